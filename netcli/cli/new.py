@@ -73,8 +73,8 @@ def _flags(read: "ReadOptions") -> list[str]:
     """The options that `train` needs to read the data in the same way."""
     flags = []
     for name, value in read._asdict().items():
-        if name == "header" and value is not None:
-            flags.append("--header" if value else "--no-header")
+        if isinstance(value, bool):
+            flags.append(f"--{name}" if value else f"--no-{name}")
         elif value != read._field_defaults[name]:
             flags += [f"--{name.replace('_', '-')}", "tab" if value == "\t" else str(value)]
     return flags

@@ -68,6 +68,19 @@ _READING = (
         "--skip-rows", type=click.IntRange(min=0), metavar="N", help="Lines above the table."
     ),
     click.option("--encoding", default="utf-8", metavar="NAME", help="Such as cp1252 or utf-16."),
+    click.option(
+        "--quote", type=click.Choice(["double", "none"]), help="Whether quotes enclose cells."
+    ),
+    click.option(
+        "--header-rows",
+        type=COUNT,
+        metavar="N",
+        help="Rows that the header takes. The first holds the names.",
+    ),
+    click.option(
+        "--totals/--no-totals", default=None, help="Whether its last row holds totals, to skip."
+    ),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook to read."),
 )
 
 

@@ -5,7 +5,7 @@ and JSON Lines, an array.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -20,13 +20,17 @@ DateOrder = Literal["day_first", "month_first"]
 
 
 class ReadOptions(NamedTuple):
-    """The user's overrides for a text table. None means: find it from the file."""
+    """The user's overrides for a text table or a workbook. None means: find it from the file."""
 
     delimiter: str | None = None
     decimal: str | None = None
     header: bool | None = None
     skip_rows: int | None = None
     encoding: str = "utf-8"
+    quote: str | None = None
+    header_rows: int | None = None
+    totals: bool | None = None
+    sheet: str | None = None
 
 
 class ExpectedColumn(NamedTuple):
@@ -125,6 +129,14 @@ class Source(ABC):
     def column_name(self, column: int) -> str:
         """The header's name, or the position counted from 1."""
         return str(column + 1) if self.names is None else self.names[column]
+
+    def decimal_mark(self, column: int) -> str | None:
+        """The mark that this column's numbers have been read with, if they needed one."""
+        return None
+
+    def presume_decimal_marks(self, marks: Mapping[int, str]) -> None:
+        """Read these columns with these marks, unless a column's own cells rule its mark out."""
+        return
 
     @abstractmethod
     def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
