@@ -57,7 +57,7 @@ def open_source(
     """
     is_folder = str(path) != "-" and os.path.isdir(path)  # noqa: PTH112 (is_dir raises on a long name)
     if is_folder or path.suffix.lower() in IMAGE_SUFFIXES:
-        from netcli.data.image_folder import open_image_folder
+        from netcli.data.formats.image_folder import open_image_folder
 
         return open_image_folder(path)
     stream = Stream.open(path)
@@ -94,15 +94,15 @@ def _kind(stream: Stream, extension: str) -> str:
 
 def _open(kind: str, stream: Stream, options: ReadOptions, expected: Expected) -> Source:
     if kind in ("npy", "npz"):
-        from netcli.data.arrays import open_npy, open_npz
+        from netcli.data.formats.npy import open_npy, open_npz
 
         return open_npy(stream) if kind == "npy" else open_npz(stream)
     if kind == "parquet":
-        from netcli.data.parquet import ParquetTable
+        from netcli.data.formats.parquet import ParquetTable
 
         return ParquetTable(stream)
     if kind == "jsonl":
-        from netcli.data.json_lines import JsonLines
+        from netcli.data.formats.json_lines import JsonLines
 
         return JsonLines(stream, options.encoding, expected)
     from netcli.data.text.table import TextTable

@@ -25,7 +25,7 @@ def literal_tensors(drafts: Sequence[Draft]) -> Tensors:
 
 def _read(draft: Draft, name: str, given: object) -> Array:
     if isinstance(given, str):
-        from netcli.data.arrays import load_array
+        from netcli.data.formats.npy import load_array
 
         try:
             given = load_array(draft.layer.path(given))

@@ -7,7 +7,7 @@ import numpy as np
 import safetensors
 
 from netcli.arrays import Array
-from netcli.data.arrays import load_npz
+from netcli.data.formats.npy import load_npz
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError, quoted
 from netcli.model.model import Model, split_members

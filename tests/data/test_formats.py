@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from netcli.data.arrays import load_array, load_npz
+from netcli.data.formats.npy import load_array, load_npz
 from netcli.data.opening import open_source
 from netcli.errors import NetcliError
 from tests.data.reading import batches, dates, expecting, from_pipe, labels, notices, numbers, texts

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image, ImageOps
 
-from netcli.data.image_folder import open_image_folder
+from netcli.data.formats.image_folder import open_image_folder
 from netcli.data.images import IMAGE_SUFFIXES, fit_pixels, load_image, save_image, to_color
 from netcli.errors import NetcliError
 from netcli.notices import listening

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from netcli.data import wide_parquet
+from netcli.data.formats import wide_parquet
 from netcli.data.opening import open_source
 
 

@@ -13,10 +13,10 @@ from pyarrow import parquet, types
 from netcli.data import arrow
 from netcli.data.batches import ColumnBatch, ColumnSource, numbered_rows
 from netcli.data.columns import ArrayColumn, Column, ListColumn, common_shape
+from netcli.data.formats.wide_parquet import is_wide, read_wide
 from netcli.data.limits import BATCH_BYTES
 from netcli.data.source import Batch, Categories, CellShape
 from netcli.data.streams import Stream
-from netcli.data.wide_parquet import is_wide, read_wide
 from netcli.errors import NetcliError, printable
 
 _SAMPLE_ROWS = 256
