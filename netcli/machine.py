@@ -60,7 +60,7 @@ def limit_threads(count: int | None) -> None:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """For the time of a computation, or of several at once. layers/workers.py gives the reason."""
+    """For the time of a computation, or of several at once. kernels/threads.py gives the reason."""
     if all(os.environ.get(variable) == "1" for variable in _BLAS_VARIABLES):
         yield
         return

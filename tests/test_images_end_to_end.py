@@ -16,7 +16,7 @@ from PIL import Image, ImageDraw
 import netcli
 from netcli import machine
 from netcli.arrays import Packed, offsets_of, steps_of
-from netcli.layers import blocks, grids, workers
+from netcli.kernels import threads, windows
 from netcli.layers.convolution import Conv
 from tests.layers.bench import Bench
 from tests.layers.cases import basic, images
@@ -176,10 +176,10 @@ def test_chunks_and_threads_change_nothing(case, values, monkeypatch):
         return [inferred, steps_of(bench.forward()), *bench.gradients(bench.upstream()).values()]
 
     whole = results()
-    monkeypatch.setattr(grids, "_MOST_VALUES", values)
-    monkeypatch.setattr(blocks, "_BLOCK_VALUES", values // 20)
-    monkeypatch.setattr(blocks, "_LONG_ROW", 8)
-    monkeypatch.setattr(workers, "WORTH_A_THREAD", 1)
+    monkeypatch.setattr(windows, "_MOST_VALUES", values)
+    monkeypatch.setattr(threads, "_BLOCK_VALUES", values // 20)
+    monkeypatch.setattr(threads, "_LONG_ROW", 8)
+    monkeypatch.setattr(threads, "WORTH_A_THREAD", 1)
     monkeypatch.setattr(machine, "cores", lambda: 3)
     for found, expected in zip(results(), whole, strict=True):
         assert_allclose(found, expected, atol=1e-10)
@@ -199,7 +199,7 @@ def test_scratch_memory_is_bounded():
     """Unfolded at once, these windows would take 265 MB."""
     bench = Bench(Case([conv(1, 9, padding="same")], [2, 320, 256], None), np.float32)
     tracemalloc.start()
-    with workers.workers.limited_to(2):
+    with threads.limited_to(2):
         bench.infer(bench.inputs)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

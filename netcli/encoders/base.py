@@ -10,8 +10,8 @@ from netcli.arrays import Array, Sizes, Values
 from netcli.data.source import Batch, CellShape, Source
 from netcli.encoders.remarks import Remarks
 from netcli.errors import NetcliError, quoted
-from netcli.layers.shapes import Origin, Shape
 from netcli.options import Component
+from netcli.shapes import Origin, Shape
 
 # Is sent the training rows batch by batch, and then None, on which it stores what it learned.
 Learning = Generator[None, "Cells | None", None]

@@ -12,8 +12,8 @@ from netcli.encoders.base import Cells, Encoder, Indices, Learning
 from netcli.encoders.labels import BLANK, UNSEEN, LabelFinder, learned_labels, require_distinct
 from netcli.encoders.remarks import Remarks
 from netcli.errors import NetcliError, counted, listed, quoted
-from netcli.layers.shapes import Origin, Shape
 from netcli.options import Labels, option
+from netcli.shapes import Origin, Shape
 
 
 class Class(Encoder, type="class"):

@@ -11,8 +11,8 @@ from netcli.encoders.base import Cells, Encoder, Learning
 from netcli.encoders.numbers import remark_on_range
 from netcli.encoders.remarks import Remarks
 from netcli.encoders.statistics import Statistics
-from netcli.layers.shapes import Origin, Shape
 from netcli.options import Name, option
+from netcli.shapes import Origin, Shape
 
 _DAY = 86_400
 PERIODS = np.array([365.2425 * _DAY, 7 * _DAY, _DAY])

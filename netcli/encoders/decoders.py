@@ -15,9 +15,9 @@ from netcli.encoders.plain import Plain, natural_sizes, refuse_first
 from netcli.encoders.remarks import Remarks
 from netcli.errors import NetcliError, counted, listed, quoted, suggestion
 from netcli.layers.activations import sigmoid
-from netcli.layers.shapes import Origin, Shape
 from netcli.layers.softmax import softmax_rows
 from netcli.options import Labels, option
+from netcli.shapes import Origin, Shape
 
 # Named columns of results, as the writers take them.
 Fields = dict[str, Any]

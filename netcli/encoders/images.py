@@ -13,8 +13,8 @@ from netcli.encoders.base import Cells, Encoder, Learning
 from netcli.encoders.plain import natural_sizes, refuse_first
 from netcli.encoders.remarks import Remarks
 from netcli.errors import NetcliError
-from netcli.layers.shapes import Origin, Shape
 from netcli.options import Count, Positive, Schema, option
+from netcli.shapes import Origin, Shape
 
 _USUAL_RANGE = 255.0
 

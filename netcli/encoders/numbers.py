@@ -15,8 +15,8 @@ from netcli.encoders.plain import Plain, as_float32, natural_sizes, read_values,
 from netcli.encoders.remarks import Remarks
 from netcli.encoders.statistics import Statistics
 from netcli.errors import NetcliError, counted, quoted
-from netcli.layers.shapes import Origin, Shape
 from netcli.options import Positive, Schema, option
+from netcli.shapes import Origin, Shape
 
 SOFT_LIMIT = 3.0
 

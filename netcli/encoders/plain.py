@@ -22,7 +22,7 @@ from netcli.data.source import CellShape
 from netcli.encoders.base import Cells, Encoder
 from netcli.encoders.remarks import Remarks
 from netcli.errors import NetcliError, counted
-from netcli.layers.shapes import Origin, Shape
+from netcli.shapes import Origin, Shape
 
 
 def natural_sizes(cells: Sequence[CellShape]) -> Sizes:

@@ -14,8 +14,8 @@ from netcli.data.source import CellShape
 from netcli.encoders.base import Cells, Encoder, Indices, Learning
 from netcli.encoders.remarks import Remarks
 from netcli.errors import NetcliError
-from netcli.layers.shapes import Origin, Shape
 from netcli.options import Count, Labels, Schema, option
+from netcli.shapes import Origin, Shape
 
 # A word is a run of anything but spaces and punctuation, and may have apostrophes inside.
 # `\w` would split the scripts that write vowels as combining marks.

@@ -11,7 +11,7 @@ from netcli.arrays import Array, Packed, Values, concatenate, select
 from netcli.engine.network import Network
 from netcli.engine.runner import Runner, input_values, output_values
 from netcli.errors import ExampleError
-from netcli.layers.workers import PASS, workers
+from netcli.kernels.threads import PASS, workers
 
 # Enough rows for efficient products, and few enough for the layers' buffers to stay in cache.
 _VALUES_AT_ONCE = 2**21

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from netcli.arrays import Sizes, value_count
 from netcli.errors import NetcliError, listed, quoted, suggestion
+from netcli.initializers import Initializer
 from netcli.layers.base import Layer, Tensor, Trainable
 from netcli.layers.containers import Chain
-from netcli.layers.initializers import Initializer
 
 
 class Node(NamedTuple):

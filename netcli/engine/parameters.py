@@ -8,10 +8,10 @@ from numpy.typing import DTypeLike
 
 from netcli.arrays import Array
 from netcli.engine.network import Network, Node, Slot
+from netcli.initializers import Initializer
+from netcli.kernels.buffers import LINE_VALUES, aligned_zeros
+from netcli.kernels.gradients import FactoredGradient, SparseGradient
 from netcli.layers.base import Tensor, Trainable
-from netcli.layers.buffers import LINE_VALUES, aligned_zeros
-from netcli.layers.gradients import FactoredGradient, SparseGradient
-from netcli.layers.initializers import Initializer
 
 Tensors = dict[str, Array]
 

@@ -9,9 +9,9 @@ from numpy.typing import DTypeLike
 from netcli.arrays import Array, Packed, Values, is_varying
 from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Parameters
+from netcli.kernels.frame import NO_OFFSETS, Context, Frame
+from netcli.kernels.gradients import FactoredGradient
 from netcli.layers.base import Container
-from netcli.layers.frame import NO_OFFSETS, Context, Frame
-from netcli.layers.gradients import FactoredGradient
 
 _WORTH_FACTORING = 2**14
 

@@ -7,7 +7,7 @@ from netcli.engine.network import Network, Node, dotted
 from netcli.errors import NetcliError, counted, raise_together
 from netcli.layers.base import Container, Layer, Trainable
 from netcli.layers.containers import Chain
-from netcli.layers.shapes import Origin, Shape, Site
+from netcli.shapes import Origin, Shape, Site
 
 
 class Draft:

@@ -4,7 +4,6 @@
 from netcli.layers import (  # noqa: F401
     activations,
     attention,
-    branches,
     containers,
     convolution,
     dropout,

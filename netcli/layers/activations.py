@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from netcli.arrays import Array
+from netcli.kernels.frame import Frame
+from netcli.kernels.threads import in_blocks
 from netcli.layers.base import Layer
-from netcli.layers.blocks import in_blocks
-from netcli.layers.frame import Frame
 from netcli.options import NonNegative, Positive, option
 
 

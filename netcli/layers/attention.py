@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli.arrays import Array, Sizes, offsets_of
+from netcli.initializers import Xavier
+from netcli.kernels.frame import NO_GRADIENT, Frame
+from netcli.kernels.sequences import gather, step_numbers, step_offsets
+from netcli.kernels.threads import PASS, workers
 from netcli.layers.base import Tensor, Trainable
-from netcli.layers.frame import NO_GRADIENT, Frame
-from netcli.layers.initializers import Xavier
-from netcli.layers.shapes import Site
-from netcli.layers.steps import gather, require_steps, step_numbers, step_offsets
-from netcli.layers.workers import PASS, workers
 from netcli.options import Count, option
+from netcli.shapes import Site
 
 _TILE = 2**16  # The most weights of one head at once: few enough to stay in cache.
 
@@ -61,7 +61,7 @@ class Attention(Trainable, type="attention"):
     causal: bool = option("Each step sees only itself and those before it.", default=False)
 
     def relate(self, site: Site) -> None:
-        require_steps(site)
+        site.require_steps()
         site.input.equate(site.output)
         if (features := site.input.known(1) or 0) % self.heads:
             raise site.error(

@@ -6,10 +6,10 @@ from typing import ClassVar, NamedTuple
 
 from netcli.arrays import Array, Sizes
 from netcli.errors import NetcliError, quoted
-from netcli.layers.frame import Frame
-from netcli.layers.initializers import Initializer
-from netcli.layers.shapes import Shape, Site
+from netcli.initializers import Initializer
+from netcli.kernels.frame import Frame
 from netcli.options import Component, Name, NonNegative, option
+from netcli.shapes import Shape, Site
 
 
 class Tensor(NamedTuple):

@@ -1,10 +1,17 @@
-"""Layers made of layers."""
+"""Layers made of layers: one after another, or as branches that read the same input."""
 
-from netcli.arrays import Array
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Literal
+
+import numpy as np
+
+from netcli.arrays import VARYING, Array, Sizes, describe, is_image, is_varying
+from netcli.errors import NetcliError, counted
+from netcli.kernels.frame import NO_GRADIENT, Frame
+from netcli.kernels.threads import in_blocks
 from netcli.layers.base import Child, Container, Layer
-from netcli.layers.frame import NO_GRADIENT, Frame
-from netcli.layers.shapes import Shape, Site
-from netcli.options import option
+from netcli.options import Schema, option
+from netcli.shapes import Shape, Site
 
 
 class Chain(Container, type="chain"):
@@ -38,3 +45,193 @@ class Chain(Container, type="chain"):
                 return NO_GRADIENT
             gradient = child.backward(gradient)
         return gradient
+
+
+def _branch(branch: list[Layer] | Layer, name: str, input: Shape, output: Shape) -> Child:
+    layer = Chain(layers=branch) if isinstance(branch, list) else branch
+    return Child(layer.name or name, layer, input, output)
+
+
+class Branching(Container):
+    spares_output = True
+
+    def _results(self, x: Array, frame: Frame) -> list[Array]:
+        results = [child.forward(x, frame.offsets) for child in frame.children]
+        frame.output_offsets = frame.children[0].output_offsets
+        for child in frame.children[1:]:
+            self._require_lengths(child.output_offsets, frame)
+        return results
+
+    def _require_lengths(self, offsets: Array, frame: Frame) -> None:
+        if not is_varying(frame.output_sizes) or np.array_equal(offsets, frame.output_offsets):
+            return
+        ours, theirs = np.diff(frame.output_offsets), np.diff(offsets)
+        at = np.flatnonzero(ours != theirs)[0]
+        raise NetcliError(
+            f"the branches of this {self.type} layer must give sequences of one length, but from "
+            f"{counted(np.diff(frame.offsets)[at], 'step')} they give {ours[at]} and {theirs[at]}. "
+            "Give them the same strides, and each conv `padding: same`.",
+            self.place(),
+        )
+
+    def _back_through(self, shares: Iterable[Array], frame: Frame) -> list[Array]:
+        """Hand each branch a copy of its share of the gradient, which it may overwrite."""
+        found = []
+        for position, (child, share) in enumerate(zip(frame.children, shares, strict=True)):
+            if child.needs_backward:
+                own = frame.buffers.like(f"share {position}", child.y)
+                in_blocks(np.copyto, own, share)
+                found.append(child.backward(own))
+        return found
+
+
+def _combined(operation: np.ufunc, arrays: list[Array], out: Array) -> Array:
+    if len(arrays) == 1:
+        out[...] = arrays[0]
+        return out
+    in_blocks(operation, arrays[0], arrays[1], out)
+    for array in arrays[2:]:
+        in_blocks(operation, out, array, out)
+    return out
+
+
+class Residual(Branching, type="residual"):
+    """layers(x) + shortcut(x)."""
+
+    layers: list[Layer] = option("The layers, in order.")
+    shortcut: list[Layer] | Layer | None = option(
+        "Layers, or one layer, to bring x to the shape that `layers` give. Left out, x as it is.",
+        default=None,
+    )
+
+    def wire(self, input: Shape, output: Shape) -> list[Child]:
+        body = _branch(self.layers, "", input, output)
+        if self.shortcut is None:
+            return [body]
+        return [body, _branch(self.shortcut, "shortcut", input, output)]
+
+    def relate(self, site: Site) -> None:
+        if self.shortcut is not None:
+            return
+        if (sizes := site.input.partial) is not None:
+            site.output.fix(sizes, site.origin(f"has no shortcut, and so keeps {describe(sizes)}"))
+        site.input.equate(site.output)
+
+    def forward(self, x: Array, frame: Frame) -> Array:
+        terms = self._results(x, frame)
+        if self.shortcut is None:
+            self._require_lengths(frame.offsets, frame)
+            terms.append(x)
+        return _combined(np.add, terms, frame.buffers.like("y", terms[0]))
+
+    def backward(self, gradient: Array, frame: Frame) -> Array:
+        terms = self._back_through([gradient] * len(frame.children), frame)
+        if not frame.needs_input_gradient:
+            return NO_GRADIENT
+        if self.shortcut is None:
+            terms.append(gradient)
+        return _combined(np.add, terms, terms[0])
+
+
+class Parallel(Branching, type="parallel"):
+    """Gives its input to every branch, and joins their results."""
+
+    branches: Annotated[list[list[Layer] | Layer], Schema(minItems=1)] = option(
+        "Each is one layer or a list of layers. An empty list passes the input through."
+    )
+    join: Literal["concat", "sum", "product"] = option(
+        "How the results are joined. sum and product need equal shapes.", default="concat"
+    )
+    axis: int | None = option(
+        "The axis for concat, counting one example's dimensions from 0. "
+        "Left out, the channels of an image, and the last axis of anything else.",
+        default=None,
+    )
+
+    def check(self) -> None:
+        super().check()
+        if self.axis is not None and self.join != "concat":
+            message = f"a {self.join} has no axis. Remove it, or set join: concat."
+            raise NetcliError(message, self.place("axis"))
+
+    def wire(self, input: Shape, output: Shape) -> list[Child]:
+        return [
+            _branch(branch, str(position), input, Shape() if self.join == "concat" else output)
+            for position, branch in enumerate(self.branches)
+        ]
+
+    def relate(self, site: Site) -> None:
+        if self.join != "concat":
+            return
+        for shape in site.inner:
+            shape.equate(site.output, "rank")
+        if (sizes := site.output.partial) is None:
+            return
+        if not sizes:
+            raise site.error("cannot concat single numbers. Have each branch give a shape of [1].")
+        firsts = [shape.known(0) for shape in (*site.inner, site.output)]
+        if self.axis is None and len(sizes) == 3 and not any(firsts):
+            return  # They may yet be images or sequences.
+        axis = self._axis([VARYING, *sizes[1:]] if VARYING in firsts else sizes, site)
+        for shape in site.inner:
+            for other in set(range(len(sizes))) - {axis}:
+                shape.equate(site.output, other)
+        _relate_sum(site, axis)
+
+    def _axis(self, sizes: list[int | None], site: Site) -> int:
+        axis = site.axis(self._chosen_axis(sizes), sizes)
+        if sizes[axis] == VARYING:
+            raise site.error(
+                f"cannot concat {describe(sizes)} along the varying axis. "
+                "Pool each branch first, or join along an axis of features.",
+                "axis",
+            )
+        return axis
+
+    def resolve(self, input: Sizes, output: Sizes) -> None:
+        if self.join == "concat":
+            self.axis = self._chosen_axis(output)
+
+    def _chosen_axis(self, sizes: Sequence[int | None]) -> int:
+        if self.axis is not None:
+            return self.axis
+        return 0 if is_image(sizes) else -1
+
+    def _batch_axis(self, frame: Frame) -> int:
+        sizes = frame.output_sizes
+        return self._chosen_axis(sizes) % len(sizes) + (not is_varying(sizes))
+
+    def forward(self, x: Array, frame: Frame) -> Array:
+        results = self._results(x, frame)
+        if self.join == "concat":
+            return np.concatenate(results, self._batch_axis(frame), dtype=frame.buffers.dtype)
+        operation = np.add if self.join == "sum" else np.multiply
+        return _combined(operation, results, frame.buffers.like("y", results[0]))
+
+    def backward(self, gradient: Array, frame: Frame) -> Array:
+        terms = self._back_through(self._shares(gradient, frame), frame)
+        return _combined(np.add, terms, terms[0]) if frame.needs_input_gradient else NO_GRADIENT
+
+    def _shares(self, gradient: Array, frame: Frame) -> list[Array]:
+        """The gradient of each branch's result."""
+        results = [child.y for child in frame.children]
+        if self.join == "sum":
+            return [gradient] * len(results)
+        if self.join == "product":
+            others = ([*results[:at], *results[at + 1 :]] for at in range(len(results)))
+            return [_combined(np.multiply, [gradient, *o], np.empty_like(gradient)) for o in others]
+        axis = self._batch_axis(frame)
+        return np.split(gradient, np.cumsum([each.shape[axis] for each in results[:-1]]), axis)
+
+
+def _relate_sum(site: Site, axis: int) -> None:
+    """The branches' sizes on `axis` add up to the output's, so any one follows from the rest."""
+    parts, total = [shape.known(axis) for shape in site.inner], site.output.facts.get(axis)
+    known, unknown = sum(part or 0 for part in parts), parts.count(None)
+    if not unknown or (total and total.value < known + unknown):
+        sizes = site.output.partial or []
+        sizes[axis] = known + unknown
+        claim = f"gives {'at least ' if unknown else ''}{describe(sizes)}"
+        site.output.fix(sizes, site.origin(claim))
+    elif total and unknown == 1:
+        site.inner[parts.index(None)].learn(axis, total._replace(value=total.value - known))

@@ -8,23 +8,22 @@ import numpy as np
 
 from netcli.arrays import Array, Sizes, describe
 from netcli.errors import NetcliError
+from netcli.initializers import Kaiming
+from netcli.kernels.frame import NO_GRADIENT, Frame
+from netcli.kernels.threads import PASS
+from netcli.kernels.windows import Chunk, Grid, Slide, by_offset, grid_of, shaped
 from netcli.layers.base import Tensor, Trainable
-from netcli.layers.frame import NO_GRADIENT, Frame
-from netcli.layers.grids import Chunk, Grid, by_offset, grid_of, shaped
-from netcli.layers.initializers import Kaiming
-from netcli.layers.shapes import Site
 from netcli.layers.windows import (
     Counts,
     Naturals,
-    Slide,
     channels_at,
     relate_lengths,
     require_image_or_steps,
     require_one_per_axis,
     slides_of,
 )
-from netcli.layers.workers import PASS
 from netcli.options import Count, option
+from netcli.shapes import Site
 
 
 class Conv(Trainable, type="conv"):

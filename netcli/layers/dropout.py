@@ -3,8 +3,8 @@
 import numpy as np
 
 from netcli.arrays import Array
+from netcli.kernels.frame import Frame
 from netcli.layers.base import Layer
-from netcli.layers.frame import Frame
 from netcli.options import Fraction, option
 
 _LEVELS = 2**16  # Each value gets 16 random bits.

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 from netcli.arrays import Array, Sizes, describe
+from netcli.initializers import Normal
+from netcli.kernels.frame import NO_GRADIENT, Frame
+from netcli.kernels.gradients import fill_table
 from netcli.layers.base import Container, Layer, Tensor, Trainable
-from netcli.layers.frame import NO_GRADIENT, Frame
-from netcli.layers.gradients import fill_table
-from netcli.layers.initializers import Normal
 from netcli.layers.reshaping import Reshaping
-from netcli.layers.shapes import Origin, Shape, Site, conflict
 from netcli.options import Count, Name, Numbers, option
+from netcli.shapes import Origin, Shape, Site, conflict
 
 SPARSE_FROM = 10_000
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Literal
 
 from netcli.arrays import Array, Sizes, as_sizes, describe, is_varying
+from netcli.initializers import Xavier
+from netcli.kernels.frame import NO_GRADIENT, Frame
+from netcli.kernels.threads import workers
 from netcli.layers.base import Tensor, Trainable
-from netcli.layers.frame import NO_GRADIENT, Frame
-from netcli.layers.initializers import Xavier
-from netcli.layers.shapes import Site
-from netcli.layers.workers import workers
 from netcli.options import Count, Name, Numbers, option
+from netcli.shapes import Site
 
 
 class Linear(Trainable, type="linear"):

@@ -4,11 +4,11 @@ import numpy as np
 
 from netcli.arrays import Array, Sizes, describe, is_image
 from netcli.errors import NetcliError
+from netcli.kernels.frame import NO_GRADIENT, Frame
+from netcli.kernels.threads import LongRows, in_blocks
 from netcli.layers.base import Tensor, Trainable
-from netcli.layers.blocks import LongRows, in_blocks
-from netcli.layers.frame import NO_GRADIENT, Frame
-from netcli.layers.shapes import Site
 from netcli.options import Fraction, Positive, option
+from netcli.shapes import Site
 
 
 class Normalization(Trainable):

@@ -13,11 +13,11 @@ from typing import Annotated
 import numpy as np
 
 from netcli.arrays import Array, Sizes
+from netcli.initializers import Normal, Uniform
+from netcli.kernels.frame import NO_GRADIENT, Frame
 from netcli.layers.base import Tensor, Trainable
-from netcli.layers.frame import NO_GRADIENT, Frame
-from netcli.layers.initializers import Normal, Uniform
-from netcli.layers.shapes import Site
 from netcli.options import Count, Positive, Schema, option
+from netcli.shapes import Site
 
 # A ramp is computed as slope * x + offset. float32 cannot do that for a bin that is any narrower
 # than this, relative to its distance from 0.

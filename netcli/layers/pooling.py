@@ -5,23 +5,22 @@ import math
 import numpy as np
 
 from netcli.arrays import Array, Sizes
-from netcli.layers.axes import FixedAxis, VaryingAxis, axis_of
+from netcli.kernels.frame import Frame
+from netcli.kernels.sequences import FixedAxis, VaryingAxis, axis_of
+from netcli.kernels.threads import PASS
+from netcli.kernels.windows import Chunk, Slide, by_offset, grid_of, shaped
 from netcli.layers.base import Layer
-from netcli.layers.frame import Frame
-from netcli.layers.grids import Chunk, by_offset, grid_of, shaped
-from netcli.layers.shapes import Site
 from netcli.layers.windows import (
     Counts,
     Naturals,
-    Slide,
     channels_at,
     relate_lengths,
     require_image_or_steps,
     require_one_per_axis,
     slides_of,
 )
-from netcli.layers.workers import PASS
 from netcli.options import option
+from netcli.shapes import Site
 
 
 class Pool(Layer):

@@ -6,13 +6,13 @@ import numpy as np
 
 from netcli.arrays import Array, Sizes
 from netcli.errors import ExampleError
+from netcli.initializers import Normal
+from netcli.kernels.frame import Frame
+from netcli.kernels.gradients import fill_table
+from netcli.kernels.sequences import gather, step_numbers, step_offsets
 from netcli.layers.base import Tensor, Trainable
-from netcli.layers.frame import Frame
-from netcli.layers.gradients import fill_table
-from netcli.layers.initializers import Normal
-from netcli.layers.shapes import Site
-from netcli.layers.steps import gather, require_steps, step_numbers, step_offsets
 from netcli.options import Count, option
+from netcli.shapes import Site
 
 
 class Positions(Trainable, type="positions"):
@@ -23,7 +23,7 @@ class Positions(Trainable, type="positions"):
     length: Count = option("The most steps that an example may have. More is an error.")
 
     def relate(self, site: Site) -> None:
-        require_steps(site)
+        site.require_steps()
         site.input.equate(site.output)
         if (steps := site.input.known(0) or 0) > self.length:
             message = f"has length: {self.length}, but gets {steps} steps. Raise its length."

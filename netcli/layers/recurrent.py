@@ -7,14 +7,14 @@ from typing import ClassVar
 import numpy as np
 
 from netcli.arrays import Array, Sizes, describe, is_varying
+from netcli.initializers import Uniform, Xavier
+from netcli.kernels.frame import NO_GRADIENT, Frame
+from netcli.kernels.recurrence import Cell, GruCell, LstmCell, timetable
+from netcli.kernels.sequences import gather, step_offsets
+from netcli.kernels.threads import workers
 from netcli.layers.base import Layer, Tensor, Trainable
-from netcli.layers.cells import Cell, GruCell, LstmCell
-from netcli.layers.frame import NO_GRADIENT, Frame
-from netcli.layers.initializers import Uniform, Xavier
-from netcli.layers.shapes import Site
-from netcli.layers.steps import gather, require_steps, step_offsets, timetable
-from netcli.layers.workers import workers
 from netcli.options import Count, option
+from netcli.shapes import Site
 
 
 class Recurrent(Trainable):
@@ -36,7 +36,7 @@ class Recurrent(Trainable):
         return ["_l0", "_l0_reverse"][: 1 + self.bidirectional]
 
     def relate(self, site: Site) -> None:
-        require_steps(site)
+        site.require_steps()
         site.gives([None, self.size and self.size * len(self.directions)], "size")
         site.input.equate(site.output, 0)
         if (width := site.output.known(1) or 0) % len(self.directions):

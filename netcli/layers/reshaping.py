@@ -6,10 +6,10 @@ from typing import Literal
 import numpy as np
 
 from netcli.arrays import VARYING, Array, Sizes, as_sizes, describe, is_varying
+from netcli.kernels.frame import Frame
 from netcli.layers.base import Layer
-from netcli.layers.frame import Frame
-from netcli.layers.shapes import Site
 from netcli.options import Count, option
+from netcli.shapes import Site
 
 
 class Reshaping(Layer):

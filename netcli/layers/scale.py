@@ -3,8 +3,8 @@
 import numpy as np
 
 from netcli.arrays import Array, Sizes, is_varying
+from netcli.kernels.frame import NO_GRADIENT, Frame
 from netcli.layers.base import Tensor, Trainable
-from netcli.layers.frame import NO_GRADIENT, Frame
 
 
 class Scale(Trainable, type="scale"):

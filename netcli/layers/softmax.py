@@ -3,11 +3,11 @@
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.layers.axes import axis_of
+from netcli.kernels.frame import Frame
+from netcli.kernels.sequences import axis_of
 from netcli.layers.base import Layer
-from netcli.layers.frame import Frame
-from netcli.layers.shapes import Site
 from netcli.options import option
+from netcli.shapes import Site
 
 # NumPy reduces a short last axis row by row, which costs more than transposing.
 _SHORT_ROW = 32

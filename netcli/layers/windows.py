@@ -1,11 +1,12 @@
 """The geometry of a sliding window, and the shape rule of the layers that have one."""
 
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated
 
-from netcli.arrays import VARYING, Array, describe
-from netcli.layers.shapes import Site
+from netcli.arrays import VARYING, describe
+from netcli.kernels.windows import Slide
 from netcli.options import Count, Natural, Schema
+from netcli.shapes import Site
 
 _LARGEST = 100_000  # Far past any use, and small enough that no stride in bytes overflows.
 _Count = Annotated[Count, Schema(maximum=_LARGEST)]
@@ -13,30 +14,6 @@ _Natural = Annotated[Natural, Schema(maximum=_LARGEST)]
 # One number for every axis that the window slides along, or one for each.
 Counts = _Count | Annotated[list[_Count], Schema(minItems=1, maxItems=2)]
 Naturals = _Natural | Annotated[list[_Natural], Schema(minItems=1, maxItems=2)]
-Length = TypeVar("Length", int, Array)
-
-
-class Slide(NamedTuple):
-    """How a window moves along one axis, which is padded `before` and `after`."""
-
-    kernel: int = 1
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0
-    after: int = 0
-
-    @property
-    def span(self) -> int:
-        return self.dilation * (self.kernel - 1) + 1
-
-    def padded(self, length: Length) -> Length:
-        padded: Length = length + self.before + self.after
-        return padded
-
-    def stops(self, length: Length) -> Length:
-        """How many places the window takes: 0 or less where it does not fit."""
-        stops: Length = (self.padded(length) - self.span) // self.stride + 1
-        return stops
 
 
 def slides_of(

@@ -19,9 +19,9 @@ from netcli.layers.containers import Chain
 from netcli.layers.dropout import Dropout
 from netcli.layers.embedding import Embedding, readers_of
 from netcli.layers.reshaping import Reshaping
-from netcli.layers.shapes import Origin, Shape
 from netcli.layers.softmax import Softmax
 from netcli.model.given import check_literals, literal_tensors, oriented, shapes_by_layer
+from netcli.shapes import Origin, Shape
 from netcli.spec.sections import Input, Spec
 
 Hint = Callable[[], None]

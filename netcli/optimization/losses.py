@@ -8,9 +8,9 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.errors import NetcliError, listed, quoted
+from netcli.kernels.buffers import Buffers
+from netcli.kernels.sequences import FixedAxis, VaryingAxis
 from netcli.layers.activations import sigmoid
-from netcli.layers.axes import FixedAxis, VaryingAxis
-from netcli.layers.buffers import Buffers
 from netcli.options import Component, Fraction, NonNegative, Positive, option
 
 

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.layers.buffers import LINE_VALUES
-from netcli.layers.gradients import FactoredGradient
-from netcli.layers.workers import PASS, workers
+from netcli.kernels.buffers import LINE_VALUES
+from netcli.kernels.gradients import FactoredGradient
+from netcli.kernels.threads import PASS, workers
 from netcli.optimization.optimizers import Optimizer
 
 # An update makes ten passes over four arrays. In chunks of this size, all but one hit the cache.

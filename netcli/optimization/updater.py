@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from netcli.engine.parameters import Parameters, Tensors
-from netcli.layers.buffers import aligned_zeros
-from netcli.layers.gradients import SparseGradient
-from netcli.layers.workers import workers
+from netcli.kernels.buffers import aligned_zeros
+from netcli.kernels.gradients import SparseGradient
+from netcli.kernels.threads import workers
 from netcli.optimization.optimizers import Optimizer
 from netcli.optimization.stretches import Stretch
 

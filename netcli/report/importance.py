@@ -7,7 +7,7 @@ import numpy as np
 
 from netcli.arrays import Array, Packed, Values, is_varying, select
 from netcli.engine.inference import Inference
-from netcli.layers.buffers import Buffers
+from netcli.kernels.buffers import Buffers
 from netcli.model.model import Model
 from netcli.report.effort import Effort
 from netcli.report.sampling import count_rows, sampled

@@ -9,7 +9,6 @@ from netcli.encoders import Decoder, Encoder
 from netcli.errors import NetcliError
 from netcli.layers import Layer
 from netcli.layers.base import Container, Trainable
-from netcli.layers.shapes import Shape
 from netcli.optimization import Adam, Cosine, Loss, Optimizer, Schedule
 from netcli.options import (
     Count,
@@ -22,6 +21,7 @@ from netcli.options import (
     as_list,
     option,
 )
+from netcli.shapes import Shape
 
 ShapeOption = Count | list[Count | Literal["varying"]]
 Columns = Name | Annotated[list[Name], Schema(minItems=1, uniqueItems=True)]

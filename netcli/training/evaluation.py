@@ -13,8 +13,8 @@ from netcli.engine.inference import Inference
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError
+from netcli.kernels.buffers import Buffers
 from netcli.layers.activations import sigmoid
-from netcli.layers.buffers import Buffers
 from netcli.layers.softmax import softmax_rows
 from netcli.model.model import Model
 from netcli.training.dataset import Data, Dataset

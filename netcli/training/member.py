@@ -14,7 +14,7 @@ from netcli.engine.inference import Inference
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError
-from netcli.layers.buffers import Buffers
+from netcli.kernels.buffers import Buffers
 from netcli.layers.normalization import BatchNorm
 from netcli.training.cluster import Cluster
 from netcli.training.examples import Examples, Rows

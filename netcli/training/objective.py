@@ -12,9 +12,9 @@ from netcli.encoders.decoders import ClassDecoder, NumberDecoder
 from netcli.encoders.plain import refuse_first
 from netcli.engine.network import Network
 from netcli.errors import NetcliError
-from netcli.layers.axes import FixedAxis, VaryingAxis, axis_of
-from netcli.layers.buffers import Buffers
-from netcli.layers.frame import NO_OFFSETS
+from netcli.kernels.buffers import Buffers
+from netcli.kernels.frame import NO_OFFSETS
+from netcli.kernels.sequences import FixedAxis, VaryingAxis, axis_of
 from netcli.layers.softmax import Softmax
 from netcli.model.model import Model
 from netcli.optimization.losses import (

@@ -8,7 +8,7 @@ from netcli.arrays import Array, Values, select
 from netcli.engine.network import Network
 from netcli.engine.parameters import Parameters
 from netcli.engine.runner import Runner
-from netcli.layers.buffers import Buffers
+from netcli.kernels.buffers import Buffers
 from netcli.optimization.updater import Updater
 from netcli.spec.sections import Training
 from netcli.training.cluster import ALONE, Cluster

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from netcli import machine
 from netcli.errors import NetcliError
-from netcli.layers.workers import workers
+from netcli.kernels.threads import limited_to
 from netcli.training.cluster import ALONE, Cluster
 from netcli.training.member import Job, Member, State
 
@@ -69,7 +69,7 @@ def team_for(job: Job, states: Sequence[State | None], cluster: Cluster) -> Iter
         yield LocalTeam([Member(job, 0, cluster, states[0])], ALONE, 1)
         return
     # One thread each, wherever they run, so that the place changes no result.
-    with workers.limited_to(1):
+    with limited_to(1):
         # Forking is what lets the processes share the examples, and is safe only on Linux.
         if cluster.size > 1 or machine.cores() == 1 or sys.platform != "linux":
             yield LocalTeam(members(cluster.rank, cluster.size), cluster, -(-count // cluster.size))

@@ -6,7 +6,7 @@ import netcli
 from netcli.arrays import Packed, offsets_of, steps_of
 from netcli.engine.parameters import Parameters, arranged
 from netcli.engine.runner import Runner, output_values
-from netcli.layers.frame import NO_OFFSETS
+from netcli.kernels.frame import NO_OFFSETS
 
 LENGTHS = [3, 0, 1, 6, 2]
 

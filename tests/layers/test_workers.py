@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from netcli.layers.workers import workers
+from netcli.kernels.threads import limited_to, workers
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])
@@ -12,7 +12,7 @@ def test_a_product_is_the_same_however_it_is_split(threads, sizes):
     rows, inner, columns = sizes
     random = np.random.default_rng(0)
     left, right = random.random((rows, inner)), random.random((inner, columns))
-    with workers.limited_to(threads):
+    with limited_to(threads):
         product = workers.matmul(left, right, np.full((rows, columns), np.nan))
     assert np.allclose(product, left @ right, rtol=1e-12)
 

@@ -6,9 +6,9 @@ from netcli.arrays import VARYING, Array
 from netcli.export.flow import LOWEST, Job, converts
 from netcli.export.graph import Value
 from netcli.export.layers.basic import affine
+from netcli.kernels.recurrence import TENSORS
 from netcli.layers.attention import Attention
 from netcli.layers.base import Layer
-from netcli.layers.cells import TENSORS
 from netcli.layers.positions import Positions
 from netcli.layers.recurrent import Recurrent
 

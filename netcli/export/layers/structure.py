@@ -7,7 +7,7 @@ import numpy as np
 from netcli.export.flow import LOWEST, Flow, Job, convert, converts
 from netcli.export.graph import Value
 from netcli.layers.base import Layer
-from netcli.layers.branches import Parallel, Residual
+from netcli.layers.containers import Parallel, Residual
 from netcli.layers.reductions import Reduction
 from netcli.layers.reshaping import Transpose
 from netcli.layers.softmax import Softmax

@@ -3,9 +3,9 @@
 from typing import Any
 
 from netcli.export.flow import LOWEST, Flow, Job, converts
+from netcli.kernels.windows import Slide
 from netcli.layers.convolution import Conv
 from netcli.layers.pooling import Pool
-from netcli.layers.windows import Slide
 
 
 @converts("conv")

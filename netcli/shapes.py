@@ -148,3 +148,12 @@ class Site:
                 f"needs a last axis of fixed size, but gets {describe(sizes)}. "
                 f"Give its input a shape such as {describe([*sizes, 1])}."
             )
+
+    def require_steps(self) -> None:
+        sizes = self.input.partial
+        if sizes is not None and len(sizes) != 2:
+            raise self.error(
+                f"needs an input of shape [steps, features], but gets {describe(sizes)}. "
+                "Put an embedding or a reshape ahead of it, or change input.shape."
+            )
+        self.takes([None, None])

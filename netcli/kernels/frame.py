@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from netcli.arrays import Array, Sizes, is_varying
-from netcli.layers.buffers import Buffers, Constants
-from netcli.layers.gradients import FactoredGradient, SparseGradient
+from netcli.kernels.buffers import Buffers, Constants
+from netcli.kernels.gradients import FactoredGradient, SparseGradient
 
 # What `backward` may return when no earlier layer wants its result.
 NO_GRADIENT = np.empty(0)

@@ -8,19 +8,43 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from netcli.arrays import Array, Sizes, is_varying, offsets_of, runs
-from netcli.layers.blocks import in_blocks
-from netcli.layers.frame import Frame
-from netcli.layers.windows import Slide
-from netcli.layers.workers import workers
+from netcli.kernels.frame import Frame
+from netcli.kernels.threads import in_blocks, workers
 
 # A chunk's windows should stay in cache, yet give a matrix product enough rows to be efficient.
 _USUAL_PIXELS = 512
 _FEWEST_VALUES, _MOST_VALUES = 2**18, 2**22
+
+
+Length = TypeVar("Length", int, Array)
+
+
+class Slide(NamedTuple):
+    """How a window moves along one axis, which is padded `before` and `after`."""
+
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def span(self) -> int:
+        return self.dilation * (self.kernel - 1) + 1
+
+    def padded(self, length: Length) -> Length:
+        padded: Length = length + self.before + self.after
+        return padded
+
+    def stops(self, length: Length) -> Length:
+        """How many places the window takes: 0 or less where it does not fit."""
+        stops: Length = (self.padded(length) - self.span) // self.stride + 1
+        return stops
 
 
 class Chunk(NamedTuple):

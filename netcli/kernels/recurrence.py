@@ -5,15 +5,38 @@ which NumPy's loops are fastest. Their gradients are [row, gate * size], as the 
 """
 
 import itertools
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array
-from netcli.layers.frame import Frame
-from netcli.layers.workers import workers
+from netcli.arrays import Array, offsets_of
+from netcli.kernels.frame import Frame
+from netcli.kernels.sequences import step_numbers
+from netcli.kernels.threads import workers
 
 TENSORS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+
+
+class Timetable(NamedTuple):
+    """A batch's steps in the order in which a recurrence meets them.
+
+    Every first step comes first, then every second, and so on. Longer sequences go ahead of
+    shorter ones, so those still running at any time are the first few of the time before.
+    """
+
+    # The rows of the batch in that order: reading each sequence forward, and backward.
+    orders: tuple[Array, Array]
+    # Where each time's steps start in that order, and last where they all end.
+    bounds: Array
+
+
+def timetable(offsets: Array) -> Timetable:
+    lengths = np.diff(offsets)
+    running = len(lengths) - np.cumsum(np.bincount(lengths))[:-1]
+    bounds = offsets_of(running)
+    times = np.repeat(np.arange(len(running)), running)
+    sequences = np.argsort(-lengths, kind="stable")[step_numbers(bounds)]
+    return Timetable((offsets[sequences] + times, offsets[sequences + 1] - 1 - times), bounds)
 
 
 class Cell:

@@ -1,8 +1,27 @@
-"""Reducing along one of an example's axes, be it fixed or the varying one."""
+"""Batches of sequences, whether their length is fixed or varies: their steps, and their axes."""
 
 import numpy as np
 
 from netcli.arrays import Array, Sizes, is_varying
+from netcli.kernels.frame import Frame
+
+
+def step_offsets(frame: Frame) -> Array:
+    """Where each example starts, with the batch's steps laid end to end."""
+    if is_varying(frame.input_sizes):
+        return frame.offsets
+    return np.arange(len(frame.x) + 1) * frame.input_sizes[0]
+
+
+def step_numbers(offsets: Array) -> Array:
+    """Each step's position in its own sequence."""
+    numbers: Array = np.arange(offsets[-1]) - np.repeat(offsets[:-1], np.diff(offsets))
+    return numbers
+
+
+def gather(rows: Array, order: Array, out: Array) -> Array:
+    # Only mode="clip" writes straight to `out`.
+    return rows.take(order, axis=0, out=out, mode="clip")
 
 
 class FixedAxis:

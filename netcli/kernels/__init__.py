@@ -1,0 +1,1 @@
+"""What is tuned for speed, behind plain functions: threads, buffers, products and windows."""
