@@ -1,12 +1,15 @@
 """What every encoder provides."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
+import numpy as np
+
 from netcli.arrays import Array, Sizes, Values
+from netcli.data.names import canonical_label
 from netcli.data.source import Batch, CellShape, Source
 from netcli.encoders.remarks import Remarks
 from netcli.errors import NetcliError, quoted
@@ -16,6 +19,7 @@ from netcli.shapes import Origin, Shape
 # Is sent the training rows batch by batch, and then None, on which it stores what it learned.
 Learning = Generator[None, "Cells | None", None]
 Reads = Literal["number", "label", "text", "date", "unknown"]
+MissingWords = list[str] | Literal["any"]
 
 
 @dataclass(eq=False, repr=False)
@@ -53,6 +57,19 @@ class Cells:
 
 def cell_shapes(source: Source, columns: Sequence[int]) -> list[CellShape]:
     return [source.cell_shapes[column] for column in columns]
+
+
+def rows_without(
+    words: MissingWords, batch: Batch, column: int, is_value: Callable[[str], bool]
+) -> Array:
+    """The rows whose cell is none of `words`, where "any" means all that fail `is_value`."""
+    codes, names = batch.labels(column)
+    if words == "any":
+        kept = list(map(is_value, names))
+    else:
+        missing = set(map(canonical_label, words))
+        kept = [name not in missing for name in names]
+    return np.flatnonzero(np.array(kept, bool)[codes])
 
 
 class Indices(NamedTuple):

@@ -1,6 +1,7 @@
 """The `class` encoder."""
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
@@ -9,10 +10,19 @@ import numpy as np
 from netcli.arrays import Array, Sizes, Values
 from netcli.data.source import CellShape
 from netcli.encoders.base import Cells, Encoder, Indices, Learning
-from netcli.encoders.labels import BLANK, UNSEEN, LabelFinder, learned_labels, require_distinct
+from netcli.encoders.labels import (
+    BLANK,
+    MERGE_SPELLINGS,
+    UNSEEN,
+    LabelFinder,
+    frequent_labels,
+    label_counts,
+    learned_labels,
+    require_distinct,
+)
 from netcli.encoders.remarks import Remarks
 from netcli.errors import NetcliError, counted, listed, quoted
-from netcli.options import Labels, option
+from netcli.options import Count, Labels, option
 from netcli.shapes import Origin, Shape
 
 
@@ -30,6 +40,10 @@ class Class(Encoder, type="class"):
         "with unknown last. Left out, index when an embedding follows.",
         default=None,
     )
+    min_count: Count = option(
+        "Learn only the labels that this many rows have. Rarer ones are unknown.", default=1
+    )
+    merge_spellings: bool = option(MERGE_SPELLINGS, default=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,16 +81,24 @@ class Class(Encoder, type="class"):
         return None if self.is_fitted else "`labels`"
 
     def learn(self, rows: int, sizes: Sizes | None) -> Learning:
-        found: dict[str, set[str]] = {name: set() for name in self._columns}
+        found = {name: Counter[str]() for name in self._columns}
         while (cells := (yield)) is not None:
-            for seen, column in zip(found.values(), cells.columns, strict=True):
-                seen.update(cells.batch.labels(column).names)
-        learned = {name: learned_labels(labels, name) for name, labels in found.items()}
-        for name, labels in learned.items():
-            if not labels:
-                message = f"column {quoted(name)} is empty in every training row. Leave it out."
-                raise NetcliError(message, self.place())
+            for counts, column in zip(found.values(), cells.columns, strict=True):
+                counts.update(label_counts(cells.batch.labels(column)))
+        learned = {name: self._labels_from(counts, name) for name, counts in found.items()}
         self.labels = learned if len(learned) > 1 else learned[self._columns[0]]
+
+    def _labels_from(self, counts: Counter[str], column: str) -> list[str]:
+        if not counts:
+            message = f"column {quoted(column)} is empty in every training row. Leave it out."
+            raise NetcliError(message, self.place())
+        if not (labels := frequent_labels(counts, self.min_count, self.merge_spellings)):
+            raise NetcliError(
+                f"column {quoted(column)} has no label that {self.min_count} training rows share. "
+                "Leave it out, or lower min_count: at 1, the model stores every label.",
+                self.place("min_count"),
+            )
+        return learned_labels(labels, column)
 
     def _starts(self) -> list[int]:
         """Where each column's values or rows start, and last where they all end."""
@@ -127,8 +149,7 @@ class Class(Encoder, type="class"):
         if (positions < 0).any():
             unseen = column.codes[positions == UNSEEN]
             examples = [column.names[code] for code in dict.fromkeys(unseen[:100].tolist())]
-            remarks.count(
-                cells.name(index), len(unseen), "unseen label", "read as unknown", examples
-            )
+            noun = "unseen label" if self.min_count == 1 else "rare or unseen label"
+            remarks.count(cells.name(index), len(unseen), noun, "read as unknown", examples)
             remarks.count(cells.name(index), (positions == BLANK).sum(), "blank", "read as unknown")
         return positions

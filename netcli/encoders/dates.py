@@ -6,11 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from netcli.arrays import Array, Sizes, Values
-from netcli.data.source import CellShape, DateOrder
-from netcli.encoders.base import Cells, Encoder, Learning
+from netcli.data.dates import is_date, read_date
+from netcli.data.source import Batch, CellShape, DateOrder, Dates
+from netcli.encoders.base import Cells, Encoder, Learning, MissingWords, rows_without
 from netcli.encoders.numbers import remark_on_range
 from netcli.encoders.remarks import Remarks
 from netcli.encoders.statistics import Statistics
+from netcli.errors import NetcliError
 from netcli.options import Name, option
 from netcli.shapes import Origin, Shape
 
@@ -26,6 +28,11 @@ class Date(Encoder, type="date"):
 
     format: Name | None = option(
         "A strptime format, such as %d/%m/%Y. Left out, the column settles it.", default=None
+    )
+    missing_words: MissingWords = option(
+        "Words that mean missing, such as [TBD], or any for all that is no date. NA, null, ? and "
+        "their like always do.",
+        factory=list,
     )
 
     @property
@@ -47,7 +54,7 @@ class Date(Encoder, type="date"):
         """[rows, columns, values] with seconds in place of the trend, and each column's order."""
         usual = self.state.get("orders", [None] * len(cells.columns))
         read = [
-            cells.batch.dates(column, self.format, order)
+            dates_among(self.missing_words, cells.batch, column, self.format, order)
             for column, order in zip(cells.columns, usual, strict=True)
         ]
         seconds = np.stack([dates.seconds for dates in read], axis=1)[..., None]
@@ -91,3 +98,23 @@ class Date(Encoder, type="date"):
         std = np.broadcast_to(self.state.get("std", 100 * PERIODS[0]), columns)
         varies = np.broadcast_to(self.state.get("varies", True), columns * _VALUES)
         return mean, std, varies.reshape(columns, _VALUES)
+
+
+def dates_among(
+    words: MissingWords, batch: Batch, column: int, format: str | None, usual: DateOrder | None
+) -> Dates:
+    """A column of dates, with NaN for each of `words`."""
+    try:
+        return batch.dates(column, format, usual)  # Most batches hold no word.
+    except NetcliError:
+        if not words:
+            raise
+
+    def is_value(text: str) -> bool:
+        return read_date(text, format, None) is not None if format else is_date(text)
+
+    seconds, rows = np.full(batch.rows, np.nan), rows_without(words, batch, column, is_value)
+    if not len(rows):
+        return Dates(seconds, None)
+    seconds[rows], order = batch.take(rows).dates(column, format, usual)
+    return Dates(seconds, order)

@@ -1,27 +1,36 @@
 """Decoders: targets into what a net trains on, and its outputs into answers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from netcli.arrays import Array, Packed, Sizes, Values, describe, steps_of, with_steps
+from netcli.data.names import canonical_label
+from netcli.data.numerals import MISSING
 from netcli.data.source import Categories
 from netcli.encoders.base import Cells, Codec, Reads
-from netcli.encoders.labels import BLANK, UNSEEN, LabelFinder, require_distinct
+from netcli.encoders.labels import (
+    BLANK,
+    MERGE_SPELLINGS,
+    UNSEEN,
+    LabelFinder,
+    frequent_labels,
+    require_distinct,
+)
 from netcli.encoders.numbers import Scaling
 from netcli.encoders.plain import Plain, natural_sizes, refuse_first
 from netcli.encoders.remarks import Remarks
 from netcli.errors import NetcliError, counted, listed, quoted, suggestion
 from netcli.layers.activations import sigmoid
 from netcli.layers.softmax import softmax_rows
-from netcli.options import Labels, option
+from netcli.options import Count, Labels, option
 from netcli.shapes import Origin, Shape
 
 # Named columns of results, as the writers take them.
 Fields = dict[str, Any]
-_FLAGS = {"": np.nan, "0": 0, "no": 0, "false": 0, "1": 1, "yes": 1, "true": 1}
+_FLAGS = dict.fromkeys(MISSING, np.nan) | {"0": 0, "no": 0, "false": 0, "1": 1, "yes": 1, "true": 1}
 
 
 class Decoder(Codec, family="decoder"):
@@ -70,14 +79,39 @@ class ClassDecoder(Decoder, type="class"):
     labels: Labels | None = option(
         "In the order of the outputs. Learned when absent.", default=None
     )
+    missing_words: list[str] = option(
+        "Words that mean no target, such as NA. Left out, only an empty cell does.", factory=list
+    )
+    min_count: Count = option(
+        "Learn only the labels that this many rows have, and leave out the other rows.", default=1
+    )
+    merge_spellings: bool = option(MERGE_SPELLINGS, default=False)
 
     def check(self) -> None:
+        if both := [word for word in self.missing_words if word in (self.labels or [])]:
+            message = f"{quoted(both[0])} is both a label and a missing word. Remove one."
+            raise NetcliError(message, self.place("missing_words"))
         require_distinct(self.labels or [], self.place("labels"))
         if self.labels is not None and len(self.labels) < 2:
             raise NetcliError("a class decoder needs two labels or more.", self.place("labels"))
 
     def unstated(self) -> str | None:
         return None if self.labels else "`labels`"
+
+    def meanings(self, counts: Mapping[str, int]) -> dict[str, str]:
+        """The label that each of a column's spellings stands for, given how many rows have it.
+
+        A missing word has no entry, and nor has a new label that is too rare.
+        """
+        missing = set(map(canonical_label, self.missing_words))
+        counts = {name: count for name, count in counts.items() if name not in missing}
+        labels = self.labels or frequent_labels(counts, self.min_count, self.merge_spellings)
+        finder, known = LabelFinder(labels), set(labels)
+        return {
+            name: label
+            for name, count in counts.items()
+            if (label := finder.spelling(name)) in known or count >= self.min_count
+        }
 
     def relate(self, shape: Shape, last_layer: str | None) -> None:
         if self.labels is None:

@@ -1,6 +1,7 @@
 """Learning a list of labels, and finding cells in it."""
 
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -12,6 +13,25 @@ from netcli.notices import notify
 
 BLANK = -1
 UNSEEN = -2
+MERGE_SPELLINGS = (
+    "Learn labels that differ only in case, spaces or a final full stop as one, in the commonest "
+    "spelling."
+)
+
+
+def label_counts(column: Categories) -> Counter[str]:
+    """How many rows have each label, blanks aside."""
+    counts = np.bincount(column.codes, minlength=len(column.names)).tolist()
+    return Counter({name: n for name, n in zip(column.names, counts, strict=True) if name and n})
+
+
+def frequent_labels(counts: Mapping[str, int], min_count: int, merge_spellings: bool) -> list[str]:
+    """The labels that `min_count` rows have, in the order of `counts`."""
+    totals = dict(counts)
+    for twins in near_twins(counts) if merge_spellings else ():
+        commonest = max(sorted(twins), key=counts.__getitem__)
+        totals[commonest] += sum(totals.pop(twin) for twin in twins if twin != commonest)
+    return [label for label, count in totals.items() if count >= min_count]
 
 
 def learned_labels(found: Collection[str], column: str) -> list[str]:
@@ -19,7 +39,8 @@ def learned_labels(found: Collection[str], column: str) -> list[str]:
     if twins := near_twins(labels):
         notify(
             f"column {quoted(column)} has labels that differ only in case, spaces or a full stop, "
-            f"and they are kept apart: {'; '.join(map(listed, twins[:3]))}."
+            f"and they are kept apart: {'; '.join(map(listed, twins[:3]))}. "
+            "To learn them as one, set merge_spellings: true."
         )
     return labels
 

@@ -1,16 +1,16 @@
 """The `number` encoder."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 
 from netcli.arrays import VARYING, Array, Sizes, Values, describe, is_varying, steps_of, value_count
-from netcli.data.names import canonical_label
+from netcli.data.numerals import is_number
 from netcli.data.source import Batch, CellShape
-from netcli.encoders.base import Cells, Codec, Encoder, Learning, Reads
+from netcli.encoders.base import Cells, Codec, Encoder, Learning, MissingWords, Reads, rows_without
 from netcli.encoders.plain import Plain, as_float32, natural_sizes, read_values, refuse_first
 from netcli.encoders.remarks import Remarks
 from netcli.encoders.statistics import Statistics
@@ -33,8 +33,9 @@ class Scaling(Codec):
         "The value to divide by, for all columns or for each. Learned when absent.", default=None
     )
     missing_values: list[float] = option("Numbers that mean missing, such as -200.", factory=list)
-    missing_words: list[str] = option(
-        "Words that mean missing, such as unknown. NA, null, ? and their like always do.",
+    missing_words: MissingWords = option(
+        "Words that mean missing, such as [unknown], or any for all that is no number. NA, null, "
+        "? and their like always do.",
         factory=list,
     )
 
@@ -199,13 +200,11 @@ class Number(Scaling, Encoder, type="number"):
             remarks.count(cells.name(int(position)), counts[position], "blank", "filled in")
 
 
-def numbers_among(words: Collection[str], batch: Batch, column: int) -> Array:
+def numbers_among(words: MissingWords, batch: Batch, column: int) -> Array:
     """A column of single numbers, with NaN for each of `words`."""
     with suppress(NetcliError):  # Most batches hold no word, and are read in bulk.
         return batch.numbers([column])[:, 0]
-    values, (codes, names) = np.full(batch.rows, np.nan), batch.labels(column)
-    missing = set(map(canonical_label, words))
-    rows = np.flatnonzero(np.array([name not in missing for name in names])[codes])
+    values, rows = np.full(batch.rows, np.nan), rows_without(words, batch, column, is_number)
     if len(rows):
         values[rows] = batch.take(rows).numbers([column])[:, 0]
     return values

@@ -4,7 +4,7 @@ import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
 import numpy as np
@@ -26,6 +26,36 @@ _MOST_COUNTED = 2_000_000  # Past this many distinct tokens, the rarest are forg
 Length = Annotated[int, Schema(minimum=1, maximum=10)]
 
 
+class TokenCounts:
+    """How often each token occurs, and which of them `min_count` different texts have."""
+
+    def __init__(self, min_count: int, limit: int) -> None:
+        self._min_count, self._limit = min_count, limit
+        self.occurrences: Counter[str] = Counter()
+        self._shared: set[str] = set()
+        self._seen_in: dict[str, tuple[int, ...]] = {}  # For the others: their texts' hashes.
+
+    def add(self, tokens: list[str], text_hash: int) -> None:
+        self.occurrences.update(tokens)
+        for token in set(tokens) - self._shared:
+            texts = self._seen_in.pop(token, ())
+            if text_hash not in texts:
+                texts += (text_hash,)
+            if len(texts) < self._min_count:
+                self._seen_in[token] = texts
+            else:
+                self._shared.add(token)
+        if len(self.occurrences) > self._limit:
+            for token, _ in self.occurrences.most_common()[self._limit // 2 :]:
+                del self.occurrences[token]
+                self._shared.discard(token)
+                self._seen_in.pop(token, None)
+
+    def shared(self) -> list[str]:
+        """Commonest first."""
+        return sorted(self._shared, key=lambda token: (-self.occurrences[token], token))
+
+
 class Tokens(Encoder, type="tokens"):
     """Text as a sequence of indices into a vocabulary, with unknown last."""
 
@@ -45,6 +75,11 @@ class Tokens(Encoder, type="tokens"):
         "Ignore case. Left out, true unless the vocabulary tells cases apart.", default=None
     )
     max_vocabulary: Count = option("Learn at most this many, commonest first.", default=100_000)
+    min_count: Count = option(
+        "Learn only the tokens that this many different texts have, so that the model holds no "
+        "name or password from a single one. Copies of a text count once.",
+        default=2,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -69,10 +104,12 @@ class Tokens(Encoder, type="tokens"):
         text = unicodedata.normalize("NFKC", text).replace("\u2019", "'")
         return text.lower() if self.lowercase else text
 
-    def split(self, text: str) -> list[str]:
+    def _units(self, text: str) -> list[str]:
         text = self.normal(text)
-        units, glue = (re.findall(WORD, text), " ") if self.unit == "word" else (list(text), "")
-        tokens = list(units)
+        return re.findall(WORD, text) if self.unit == "word" else list(text)
+
+    def _tokens(self, units: list[str]) -> list[str]:
+        tokens, glue = list(units), " " if self.unit == "word" else ""
         for length in range(2, self.ngrams + 1):
             tokens += map(glue.join, zip(*(units[skip:] for skip in range(length)), strict=False))
         for word, length in itertools.product(units, self.subwords):
@@ -91,17 +128,28 @@ class Tokens(Encoder, type="tokens"):
     def unstated(self) -> str | None:
         return None if self.is_fitted else "`vocabulary`"
 
+    def count(self, texts: Iterable[str], counts: TokenCounts | None = None) -> TokenCounts:
+        """Count the tokens of `texts`, on top of any earlier `counts`."""
+        counts = counts or TokenCounts(self.min_count, max(_MOST_COUNTED, 2 * self.max_vocabulary))
+        for units in map(self._units, texts):
+            # Texts that differ only in case, spacing or dropped punctuation are copies.
+            counts.add(self._tokens(units), hash("".join("".join(units).casefold().split())))
+        return counts
+
     def learn(self, rows: int, sizes: Sizes | None) -> Learning:
-        counts: Counter[str] = Counter()
+        counts = self.count([])
         while (cells := (yield)) is not None:
-            for text in self._texts(cells):
-                counts.update(self.split(text))
-                if len(counts) > max(_MOST_COUNTED, 2 * self.max_vocabulary):
-                    counts = Counter(dict(counts.most_common(len(counts) // 2)))
-        if not counts:
+            self.count(self._texts(cells), counts)
+        if not counts.occurrences:
             raise NetcliError("the training rows hold no text to learn tokens from.", self.place())
-        ranked = sorted(counts, key=lambda token: (-counts[token], token))
-        self.vocabulary = ranked[: self.max_vocabulary]
+        if not (shared := counts.shared()):
+            raise NetcliError(
+                f"no token is in {self.min_count} different training texts, so there is no "
+                "vocabulary to learn. Give more texts, use the class encoder if these are labels, "
+                "or set min_count: 1, which stores the words of single texts in the model.",
+                self.place("min_count"),
+            )
+        self.vocabulary = shared[: self.max_vocabulary]
 
     def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
         shape.fix([VARYING], Origin("the tokens encoder gives [varying]", self.place()))
@@ -121,7 +169,7 @@ class Tokens(Encoder, type="tokens"):
         indices: list[int] = []
         lengths, strange = [], 0
         for text in self._texts(cells):
-            found = [find(token, unknown) for token in self.split(text)]
+            found = [find(token, unknown) for token in self._tokens(self._units(text))]
             strange += min(found, default=unknown) == unknown
             lengths.append(len(found))
             indices += found

@@ -1,5 +1,6 @@
 """Passes over examples and their targets: to survey them, to fit encoders, and to encode them."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from netcli.data.source import Batch, Source
 from netcli.encoders import Decoder
 from netcli.encoders.base import Cells, Codec, cell_shapes
 from netcli.encoders.decoders import ClassDecoder
-from netcli.encoders.labels import LabelFinder
+from netcli.encoders.labels import label_counts
 from netcli.encoders.remarks import Remarks
 from netcli.errors import NetcliError, counted
 from netcli.model.assembly import Columns
@@ -23,7 +24,7 @@ from netcli.notices import notify
 from netcli.spec.sections import Spec
 from netcli.training.examples import Examples
 from netcli.training.progress import Observer
-from netcli.training.spill import GrowingArray, GrowingValues
+from netcli.training.spill import GrowingValues
 
 
 class Data(NamedTuple):
@@ -99,10 +100,7 @@ class Dataset:
             raise unequal_rows(self.name, seen, targets, len(keep))
 
     def survey(self, decoder: Decoder) -> Survey:
-        usable, codes = [np.empty(0, bool)], GrowingArray()
-        labels = {"": 0}
         is_class = decoder.reads == "label" and self.target is not None
-        finder = LabelFinder(decoder.labels or [] if isinstance(decoder, ClassDecoder) else [])
         part = self.target or self.inputs[0]
         if is_class and not part.is_one_value:
             message = "a class decoder takes one label for each row. Name one target column."
@@ -114,20 +112,32 @@ class Dataset:
         ):
             message = f"these targets vary in length, so remove the {decoder.type} decoder."
             raise NetcliError(message, part.source.name)
+        if is_class and isinstance(decoder, ClassDecoder):
+            return self._survey_labels(decoder, part)
+        usable = [np.empty(0, bool)]
         for _, cells in self.scan([part], "Reading"):
-            if is_class:
-                column = cells.batch.labels(cells.columns[0])
-                spellings = map(finder.spelling, column.names)
-                found = [labels.setdefault(name, len(labels)) - 1 for name in spellings]
-                rows = np.array(found, np.int32)[column.codes]
-                usable.append(rows >= 0)
-                codes.append(rows[rows >= 0])
-            else:
-                everything = np.ones(cells.batch.rows, bool)
-                usable.append(decoder.present(cells) if self.target else everything)
+            usable.append(
+                decoder.present(cells) if self.target else np.ones(cells.batch.rows, bool)
+            )
         mask = np.concatenate(usable)
         _report_unusable(mask, part.source.name)
-        return Survey(mask, list(labels)[1:], codes.finish() if is_class else None)
+        return Survey(mask, [], None)
+
+    def _survey_labels(self, decoder: ClassDecoder, part: Part) -> Survey:
+        spellings: dict[str, int] = {}
+        counts, rows = Counter[str](), [np.empty(0, np.int32)]
+        for _, cells in self.scan([part], "Reading"):
+            column = cells.batch.labels(cells.columns[0])
+            counts.update(label_counts(column))
+            found = [spellings.setdefault(name, len(spellings)) for name in column.names]
+            rows.append(np.array(found, np.int32)[column.codes])
+        meanings = decoder.meanings(counts)
+        labels = {label: at for at, label in enumerate(dict.fromkeys(meanings.values()))}
+        table = [labels[meanings[name]] if name in meanings else -1 for name in spellings]
+        codes = np.array(table, np.int32)[np.concatenate(rows)]
+        usable = codes >= 0
+        _report_unusable(usable, part.source.name, decoder.min_count)
+        return Survey(usable, list(labels), codes[usable])
 
     def fit(self, spec: Spec, keep: Array) -> None:
         """Let each encoder and decoder that has not yet learned do so, from the rows in `keep`."""
@@ -180,12 +190,14 @@ def unequal_rows(examples: str, rows: int, targets: str, target_rows: int) -> Ne
     )
 
 
-def _report_unusable(usable: Array, name: str) -> None:
+def _report_unusable(usable: Array, name: str, min_count: int = 1) -> None:
+    too_rare = f" (or a label that fewer than {min_count} rows have)" * (min_count > 1)
     if not len(usable):
         raise NetcliError("there are no rows of data here.", name)
     if not usable.any():
-        raise NetcliError("the target is empty in every row. Fill it in, or name another.", name)
-    if not usable.all():
-        notify(
-            f"{name}: left out {counted(len(usable) - int(usable.sum()), 'row')} with no target."
+        raise NetcliError(
+            f"the target is empty{too_rare} in every row. Fill it in, or name another.", name
         )
+    if not usable.all():
+        rows = counted(len(usable) - int(usable.sum()), "row")
+        notify(f"{name}: left out {rows} with no target{too_rare}.")

@@ -175,7 +175,8 @@ def test_a_layer_is_never_fed_other_columns_than_it_learned_from(cli, old, new):
 
 
 def test_an_input_keeps_its_vocabulary_when_another_joins_it(cli):
-    text = "{name: t, columns: text, encoder: tokens, layers: [{type: embedding, size: 2}, mean]}"
+    encoder, layers = "{type: tokens, min_count: 1}", "[{type: embedding, size: 2}, mean]"
+    text = f"{{name: t, columns: text, encoder: {encoder}, layers: {layers}}}"
     trained_on(cli, text)(f"[{{columns: a}}, {text}]")
     write("other.csv", "a,text,y\n1,p q,1\n2,r s,2\n")
     cli("init new.yaml --weights old.safetensors --partial --data other.csv")
