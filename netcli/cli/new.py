@@ -13,7 +13,7 @@ from netcli.errors import printable
 
 if TYPE_CHECKING:
     from netcli.data.source import ReadOptions
-    from netcli.drafting.goal import Task
+    from netcli.drafting.targets import Task
 
 
 @click.command("new")
@@ -49,7 +49,7 @@ def command(
     from netcli.cli.overwriting import check_output
     from netcli.cli.progress import watching
     from netcli.drafting.draft import draft, open_data
-    from netcli.drafting.study import study_data
+    from netcli.drafting.profile import profile_data
     from netcli.files import replacing
 
     if output and output.suffix.lower() == ".json":
@@ -57,10 +57,10 @@ def command(
     check_output(output, [data, targets], force)
     opened = open_data(data, targets, target, ignore, read)
     with watching() as observer:
-        study = study_data(opened, target, ignore, task, observer)
+        profile = profile_data(opened, target, ignore, task, observer)
     files = [str(path) for path in (output or "SPEC", data, targets) if path]
     next_command = shlex.join(["netcli", "train", *files, *_flags(read)])
-    text = draft(study, opened, next_command)
+    text = draft(profile, opened, next_command)
     if output is None:
         show(text)
         return

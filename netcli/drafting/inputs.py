@@ -10,9 +10,9 @@ import numpy as np
 from netcli.arrays import Array
 from netcli.data.images import load_image
 from netcli.drafting import recipes
+from netcli.drafting.profile import WIDE, DataProfile
 from netcli.drafting.roles import Role, is_unspaced
-from netcli.drafting.sampling import Column
-from netcli.drafting.study import WIDE, Study
+from netcli.drafting.sampling import ColumnSample
 from netcli.errors import counted, listed
 
 _PICTURES_OPENED = 16
@@ -21,33 +21,35 @@ _SHORTEST_SIDE = 8
 _WORDS = {"ngrams": 2, "subwords": [3, 4]}
 
 
-class Input(NamedTuple):
-    remark: str
-    columns: Sequence[Column]
+class InputDraft(NamedTuple):
+    comment: str
+    columns: Sequence[ColumnSample]
     encoder: Any
     layers: Sequence[Any] = ()
     is_deep: bool = False  # Its own layers do most of the net's work.
 
 
-def inputs_of(study: Study) -> Iterator[Input]:
-    def having(kind: str) -> list[Column]:
-        return [role.column for role in study.roles if role.kind == kind]
+def inputs_of(profile: DataProfile) -> Iterator[InputDraft]:
+    def having(kind: str) -> list[ColumnSample]:
+        return [role.column for role in profile.roles if role.kind == kind]
 
-    yield from _numbers([role for role in study.roles if role.kind == "number"], study)
+    yield from _numbers([role for role in profile.roles if role.kind == "number"], profile)
     if columns := having("class"):
-        yield Input("Classes, with a 0/1 value for each label.", columns, "class")
+        yield InputDraft("Classes, with a 0/1 value for each label.", columns, "class")
     if columns := having("embedded class"):
         most = max(len(column.distinct) for column in columns)
-        remark = f"Classes with many labels (up to {most:,}). Each label learns a few numbers."
-        yield Input(remark, columns, "class", recipes.label_embedding())
+        comment = f"Classes with many labels (up to {most:,}). Each label learns a few numbers."
+        yield InputDraft(comment, columns, "class", recipes.label_embedding())
     if columns := having("date"):
-        yield Input("Dates, as a trend and a place in the year, week and day.", columns, "date")
-    yield from (_text(column, is_alone=len(study.roles) == 1) for column in having("text"))
-    yield from (_picture_files(column, study) for column in having("picture"))
+        yield InputDraft(
+            "Dates, as a trend and a place in the year, week and day.", columns, "date"
+        )
+    yield from (_text(column, is_alone=len(profile.roles) == 1) for column in having("text"))
+    yield from (_picture_files(column, profile) for column in having("picture"))
     yield from map(_array, having("array"))
 
 
-def missing_options(sentinels: Sequence[float], columns: Sequence[Column]) -> dict[str, Any]:
+def missing_options(sentinels: Sequence[float], columns: Sequence[ColumnSample]) -> dict[str, Any]:
     """The options of a `number` encoder or decoder that say what stands for a blank."""
     numbers = [int(value) if value.is_integer() else value for value in sentinels]
     words = list(dict.fromkeys(word for column in columns for word in column.words))
@@ -55,72 +57,74 @@ def missing_options(sentinels: Sequence[float], columns: Sequence[Column]) -> di
     return {key: values for key, values in options.items() if values}
 
 
-def missing_remark(options: dict[str, Any]) -> str:
-    remark = ""
+def missing_comment(options: dict[str, Any]) -> str:
+    comment = ""
     if numbers := options.get("missing_values"):
         found = " and ".join(map(str, numbers))
-        remark += f" {found} stands apart from the other values, so it is read as a blank."
+        comment += f" {found} stands apart from the other values, so it is read as a blank."
     if words := options.get("missing_words"):
-        remark += f" Words among the numbers are read as blanks: {listed(words, 3)}."
-    return remark
+        comment += f" Words among the numbers are read as blanks: {listed(words, 3)}."
+    return comment
 
 
-def _numbers(roles: Sequence[Role], study: Study) -> Iterator[Input]:
-    groups: dict[tuple[bool, tuple[float, ...]], list[Column]] = defaultdict(list)
+def _numbers(roles: Sequence[Role], profile: DataProfile) -> Iterator[InputDraft]:
+    groups: dict[tuple[bool, tuple[float, ...]], list[ColumnSample]] = defaultdict(list)
     for role in roles:
         has_blanks = not role.column.present.all() or bool(role.column.words)
         groups[has_blanks, tuple(role.sentinels)].append(role.column)
     for (has_blanks, sentinels), columns in sorted(groups.items()):
         missing = missing_options(sentinels, columns)
         encoder = {"type": "number", "scale": "robust"}
-        remark = "Numbers."
+        comment = "Numbers."
         if has_blanks:
             encoder |= {"missing": "flag", **missing}
-            remark = (
-                f"Numbers with blanks, which are filled in and flagged.{missing_remark(missing)}"
+            comment = (
+                f"Numbers with blanks, which are filled in and flagged.{missing_comment(missing)}"
             )
-        layers = [] if len(roles) > WIDE else recipes.number_embedding(columns, study)
-        yield Input(remark, columns, encoder, layers)
-    spiky = [role.column for role in roles if role.is_spiky]
-    if spiky:
-        remark = "Here, values that are close have unlike targets, so they count as labels too."
-        yield Input(remark, spiky, "class", recipes.label_embedding())
+        layers = [] if len(roles) > WIDE else recipes.number_embedding(columns, profile)
+        yield InputDraft(comment, columns, encoder, layers)
+    label_like = [role.column for role in roles if role.acts_as_label]
+    if label_like:
+        comment = "Here, values that are close have unlike targets, so they count as labels too."
+        yield InputDraft(comment, label_like, "class", recipes.label_embedding())
 
 
-def _text(column: Column, *, is_alone: bool) -> Input:
+def _text(column: ColumnSample, *, is_alone: bool) -> InputDraft:
     if is_unspaced(column):
-        remark, options = "runs of characters", {"unit": "character", "ngrams": 3}
+        comment, options = "runs of characters", {"unit": "character", "ngrams": 3}
     else:
-        remark, options = "words, pairs of words and parts of words", _WORDS
+        comment, options = "words, pairs of words and parts of words", _WORDS
     layers = recipes.bag_of_tokens(is_alone=is_alone)
-    return Input(f"Text, as a bag of {remark}.", [column], {"type": "tokens", **options}, layers)
+    return InputDraft(
+        f"Text, as a bag of {comment}.", [column], {"type": "tokens", **options}, layers
+    )
 
 
-def _picture_files(column: Column, study: Study) -> Input:
+def _picture_files(column: ColumnSample, profile: DataProfile) -> InputDraft:
     paths = column.distinct[:: -(-len(column.distinct) // _PICTURES_OPENED)]
     sizes, is_gray = [], True
     for path in paths:
-        pixels = load_image(study.folder / path, "rgb")
+        pixels = load_image(profile.folder / path, "rgb")
         sizes.append(pixels.shape[1:])
         is_gray &= bool((pixels == pixels[0]).all())
     return _picture(column, np.median(sizes, axis=0).tolist(), is_gray, {})
 
 
 def _picture(
-    column: Column, size: Sequence[float], is_gray: bool, options: dict[str, Any]
-) -> Input:
+    column: ColumnSample, size: Sequence[float], is_gray: bool, options: dict[str, Any]
+) -> InputDraft:
     shrink = min(_LONGEST_SIDE / max(size), 1)
     height, width = (max(round(side * shrink), 1) for side in size)
     encoder = {"type": "image", "size": [height, width], "color": "gray" if is_gray else "rgb"}
-    remark = "Pictures." + " They are shrunk, to train quickly." * (shrink < 1)
+    comment = "Pictures." + " They are shrunk, to train quickly." * (shrink < 1)
     layers = recipes.convolutions(height, width)
-    return Input(remark, [column], encoder | options, layers, is_deep=True)
+    return InputDraft(comment, [column], encoder | options, layers, is_deep=True)
 
 
-def _array(column: Column) -> Input:
+def _array(column: ColumnSample) -> InputDraft:
     if column.shape[0] is None:
         layers = recipes.sequence_reader(len(column.shape))
-        return Input("Sequences of numbers.", [column], "number", layers, is_deep=True)
+        return InputDraft("Sequences of numbers.", [column], "number", layers, is_deep=True)
     sizes = [size or 1 for size in column.shape]
     is_first = len(sizes) == 3 and sizes[0] <= 4 < sizes[2]
     *sides, channels = [*sizes[1:], sizes[0]] if is_first else [*sizes, 1][:3]
@@ -128,7 +132,7 @@ def _array(column: Column) -> Input:
     if is_shaped and (white := _white_of(np.concatenate(list(column.cells)))):
         options = {"range": white} | ({"channels_first": True} if is_first else {})
         return _picture(column, sides, channels == 1, options)
-    return Input(f"Arrays of {counted(math.prod(sizes), 'number')}.", [column], "number")
+    return InputDraft(f"Arrays of {counted(math.prod(sizes), 'number')}.", [column], "number")
 
 
 def _white_of(values: Array) -> int | None:

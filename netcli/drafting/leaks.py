@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.drafting.sampling import Column
+from netcli.drafting.sampling import ColumnSample
 from netcli.errors import quoted
 
 _ENOUGH_ROWS = 30
@@ -22,12 +22,14 @@ _ROWS_FITTED = 2000
 
 
 class Leak(NamedTuple):
-    columns: Sequence[Column]
+    columns: Sequence[ColumnSample]
     reason: str
     is_exact: bool
 
 
-def find_leaks(columns: Sequence[Column], target: Column, *, is_class: bool) -> Iterator[Leak]:
+def find_leaks(
+    columns: Sequence[ColumnSample], target: ColumnSample, *, is_class: bool
+) -> Iterator[Leak]:
     """`target` has a value in every row."""
     if len(target.cells) < _ENOUGH_ROWS or target.shape or len(target.distinct) < 2:
         return
@@ -45,7 +47,7 @@ def find_leaks(columns: Sequence[Column], target: Column, *, is_class: bool) -> 
         yield leak
 
 
-def _alone(column: Column, target: Column, is_class: bool) -> Leak | None:
+def _alone(column: ColumnSample, target: ColumnSample, is_class: bool) -> Leak | None:
     (_, ours, our_counts), (_, theirs, their_counts) = column.tally, target.tally
     if len(their_counts) < 2:
         return None
@@ -76,7 +78,7 @@ def _standardised(values: Array) -> Array:
     return np.asarray(np.nan_to_num(centred / centred.std(axis=0)))
 
 
-def _sum(columns: Sequence[Column], target: Column) -> Leak | None:
+def _sum(columns: Sequence[ColumnSample], target: ColumnSample) -> Leak | None:
     """Fit the target by least squares, taking in the most telling column each time."""
     rows = slice(None, None, -(-len(target.cells) // _ROWS_FITTED))
     table = np.stack([column.cells[rows] for column in columns], axis=1)

@@ -4,28 +4,28 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from netcli.drafting.page import Remarked
-from netcli.drafting.sampling import Column
-from netcli.drafting.study import Study
+from netcli.drafting.commented_yaml import Commented
+from netcli.drafting.profile import DataProfile
+from netcli.drafting.sampling import ColumnSample
 
 Layers = list[Any]
 Settings = dict[str, Any]
 
 _SMALL = 3000  # Rows.
-_CLEAR = 0.65  # The share of the target that a quick fit explains.
+_LOW_NOISE = 0.65  # The share of the target that a quick fit explains.
 _ROWS_PER_COLUMN = 40
 _MANY_COLUMNS = 20
-_WARMING = {"type": "cosine", "warmup": 0.05}
+_SCHEDULE = {"type": "cosine", "warmup": 0.05}
 
 
 class Recipe(NamedTuple):
-    remark: str
+    comment: str
     body: Layers  # Between the inputs and the last linear layer.
     training: Settings
     members: int
 
 
-class Temper(NamedTuple):
+class Hyperparameters(NamedTuple):
     """How freely a net for a table may fit."""
 
     activation: str
@@ -34,19 +34,23 @@ class Temper(NamedTuple):
     bin_multiplier: float
     steps: int
     most_epochs: int
-    remark: str = ""
+    comment: str = ""
 
 
-_NOISY = Temper("silu", (0.1, 0.1, 0.1), 1, 0.5, 1500, 50, "Few, noisy rows: the net is held back.")
-_PRECISE = Temper("silu", (0, 0, 0), 0.005, 2, 2000, 250, "Few, precise rows: the net fits freely.")
-_CLASSES = Temper("relu", (0.1, 0.1, 0.1), 0.15, 2, 2500, 80)
-_AMOUNTS = Temper("relu", (0.1, 0.1, 0), 0.02, 1.5, 3000, 100)
+_NOISY = Hyperparameters(
+    "silu", (0.1, 0.1, 0.1), 1, 0.5, 1500, 50, "Few, noisy rows: the net is held back."
+)
+_PRECISE = Hyperparameters(
+    "silu", (0, 0, 0), 0.005, 2, 2000, 250, "Few, precise rows: the net fits freely."
+)
+_CLASSES = Hyperparameters("relu", (0.1, 0.1, 0.1), 0.15, 2, 2500, 80)
+_AMOUNTS = Hyperparameters("relu", (0.1, 0.1, 0), 0.02, 1.5, 3000, 100)
 
 
-def number_embedding(columns: Sequence[Column], study: Study) -> Layers:
+def number_embedding(columns: Sequence[ColumnSample], profile: DataProfile) -> Layers:
     values = max(len(column.distinct) for column in columns)
-    bins = max(min(values - 1, 48 if study.rows < _SMALL else 128), 1)
-    multipliers = {"frequency": 15, "bin_weight": _temper(study).bin_multiplier}
+    bins = max(min(values - 1, 48 if profile.rows < _SMALL else 128), 1)
+    multipliers = {"frequency": 15, "bin_weight": _hyperparameters(profile).bin_multiplier}
     return [{"type": "numeric_embedding", "bins": bins, "lr_multiplier": multipliers}]
 
 
@@ -76,48 +80,54 @@ def sequence_reader(rank: int) -> Layers:
     return [*steps, {"type": "gru", "size": 64}, "last"]
 
 
-def recipe_for(study: Study, *, has_deep_input: bool) -> Recipe:
-    if all(role.kind == "text" for role in study.roles):
-        training = _pace(study.rows, 64, 1000, 50) | {"learning_rate": 0.01, "schedule": _WARMING}
+def recipe_for(profile: DataProfile, *, has_deep_input: bool) -> Recipe:
+    if all(role.kind == "text" for role in profile.roles):
+        training = _epochs(profile.rows, 64, 1000, 50) | {
+            "learning_rate": 0.01,
+            "schedule": _SCHEDULE,
+        }
         return Recipe("", [_dropout(0.5)], training, 1)
     if has_deep_input:
-        training = _pace(study.rows, 64, 3000, 60) | {"learning_rate": 0.003, "schedule": _WARMING}
+        training = _epochs(profile.rows, 64, 3000, 60) | {
+            "learning_rate": 0.003,
+            "schedule": _SCHEDULE,
+        }
         return Recipe("", [128, "silu", _dropout(0.2)], training, 1)
-    return _for_table(study)
+    return _for_table(profile)
 
 
-def _temper(study: Study) -> Temper:
-    is_small = study.rows < _SMALL
-    if is_small and study.explained_share < _CLEAR:
+def _hyperparameters(profile: DataProfile) -> Hyperparameters:
+    is_small = profile.rows < _SMALL
+    if is_small and profile.explained_variance < _LOW_NOISE:
         return _NOISY
-    if study.goal.kind != "number":
+    if profile.target.kind != "number":
         return _CLASSES
-    return _PRECISE if is_small and not _is_crowded(study) else _AMOUNTS
+    return _PRECISE if is_small and not _is_crowded(profile) else _AMOUNTS
 
 
-def _is_crowded(study: Study) -> bool:
-    return len(study.roles) >= max(_MANY_COLUMNS, study.rows / _ROWS_PER_COLUMN)
+def _is_crowded(profile: DataProfile) -> bool:
+    return len(profile.roles) >= max(_MANY_COLUMNS, profile.rows / _ROWS_PER_COLUMN)
 
 
-def _for_table(study: Study) -> Recipe:
-    rows, temper = study.rows, _temper(study)
-    body: Layers = [Remarked({"type": "scale", "lr_multiplier": 15}, "learns which inputs matter")]
-    if _is_crowded(study):
-        body.append(Remarked(_dropout(0.15), "many columns for so few rows"))
-    for rate in temper.dropout:
-        body += [128, temper.activation, *[_dropout(rate)] * (rate > 0)]
+def _for_table(profile: DataProfile) -> Recipe:
+    rows, chosen = profile.rows, _hyperparameters(profile)
+    body: Layers = [Commented({"type": "scale", "lr_multiplier": 15}, "learns which inputs matter")]
+    if _is_crowded(profile):
+        body.append(Commented(_dropout(0.15), "many columns for so few rows"))
+    for rate in chosen.dropout:
+        body += [128, chosen.activation, *[_dropout(rate)] * (rate > 0)]
     batch_size = 64 if rows < 4000 else 128 if rows < 12_000 else 256 if rows < 200_000 else 512
-    training = _pace(rows, batch_size, temper.steps, temper.most_epochs) | {
+    training = _epochs(rows, batch_size, chosen.steps, chosen.most_epochs) | {
         "learning_rate": 0.005,
-        "optimizer": {"type": "adamw", "betas": [0.9, 0.95], "weight_decay": temper.weight_decay},
-        "schedule": _WARMING,
+        "optimizer": {"type": "adamw", "betas": [0.9, 0.95], "weight_decay": chosen.weight_decay},
+        "schedule": _SCHEDULE,
     }
-    if study.goal.kind == "class":
+    if profile.target.kind == "class":
         training["loss"] = {"type": "cross_entropy", "label_smoothing": 0.005}
-    return Recipe(temper.remark, body, training, min(10 if rows < _SMALL else 5, rows))
+    return Recipe(chosen.comment, body, training, min(10 if rows < _SMALL else 5, rows))
 
 
-def _pace(rows: int, batch_size: int, steps: int, most_epochs: int) -> Settings:
+def _epochs(rows: int, batch_size: int, steps: int, most_epochs: int) -> Settings:
     """About `steps` steps, and more where the rows would otherwise be seen only a few times."""
     batches = math.ceil(0.8 * rows / batch_size)
     fewest = 8 if rows < 1_000_000 else 3

@@ -3,14 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from netcli.arrays import Array
 from netcli.data.images import IMAGE_SUFFIXES
 from netcli.data.numerals import is_number
-from netcli.drafting.sampling import Column
+from netcli.drafting.sampling import ColumnSample
 from netcli.errors import counted, quoted
 
 Kind = Literal["number", "class", "embedded class", "text", "date", "picture", "array", "unused"]
@@ -23,17 +25,25 @@ _TEXTS_WEIGHED = 2000
 _ID_NAME = re.compile(r"(?:^|[\W_])(?i:id|key|code|zip|postcode)$|[a-z](?:Id|ID|Code)$")
 # Kana, Chinese characters and Thai, which put no spaces between words.
 _UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\u0e00-\u0e7f]")
+_LOW_SENTINEL = re.compile(r"-(?:1|9+(?:\.9+)?|[1-9]00+)")
+_HIGH_SENTINEL = re.compile(r"99+(?:\.9+)?")
+_NEIGHBOURS = 5
+# With fewer values the numeric embedding has an edge at each, and with more they seldom repeat.
+_LABEL_LIKE_VALUES = range(50, 500)
+_ROWS_PER_VALUE = 5
+_ENOUGH_VALUES = 8
+_ROUGH = 5  # Times what chance would give.
 
 
 class Role(NamedTuple):
-    column: Column
+    column: ColumnSample
     kind: Kind
     reason: str = ""  # Why it is unused.
     sentinels: Sequence[float] = ()  # `column` has NaN in their place.
-    is_spiky: bool = False
+    acts_as_label: bool = False
 
 
-def role_of(column: Column, rows: int, folder: Path) -> Role:
+def role_of(column: ColumnSample, rows: int, folder: Path) -> Role:
     """For a file of `rows` rows, whose paths are relative to `folder`."""
     if None in column.shape[1:]:
         return Role(column, "unused", "arrays that vary in more than their first size")
@@ -48,17 +58,17 @@ def role_of(column: Column, rows: int, folder: Path) -> Role:
     return _number_role(column, rows) if column.is_numeric else _label_role(column, folder)
 
 
-def is_near_unique(column: Column) -> bool:
+def is_near_unique(column: ColumnSample) -> bool:
     present = column.present.sum()
     return bool(present >= _ENOUGH_ROWS and len(column.distinct) > present / 2)
 
 
-def is_unspaced(column: Column) -> bool:
+def is_unspaced(column: ColumnSample) -> bool:
     text = "".join(column.distinct[:_TEXTS_WEIGHED])
     return 2 * len(_UNSPACED.findall(text)) > len(text)
 
 
-def _number_role(column: Column, rows: int) -> Role:
+def _number_role(column: ColumnSample, rows: int) -> Role:
     values, present = column.distinct, column.present.sum()
     if column.is_whole and _ID_NAME.search(column.name):
         return _code_role(column)
@@ -72,7 +82,7 @@ def _number_role(column: Column, rows: int) -> Role:
     return Role(column, "number")
 
 
-def _label_role(column: Column, folder: Path) -> Role:
+def _label_role(column: ColumnSample, folder: Path) -> Role:
     if all(label.lower().endswith(IMAGE_SUFFIXES) for label in column.distinct):
         return _picture_role(column, folder)
     if len(column.distinct) <= _MOST_ONE_HOT and not _is_sentences(column):
@@ -90,14 +100,14 @@ def _label_role(column: Column, folder: Path) -> Role:
     return _code_role(column)
 
 
-def _code_role(column: Column) -> Role:
+def _code_role(column: ColumnSample) -> Role:
     if is_near_unique(column):
         share = f"{counted(len(column.distinct), 'value')} in {column.present.sum():,} cells"
         return Role(column, "unused", f"nearly unique, as an id is ({share})")
     return Role(column, "class" if len(column.distinct) <= _MOST_ONE_HOT else "embedded class")
 
 
-def _picture_role(column: Column, folder: Path) -> Role:
+def _picture_role(column: ColumnSample, folder: Path) -> Role:
     if not column.present.all():
         return Role(column, "unused", "paths of pictures, but some rows have none")
     for path in column.distinct:
@@ -113,13 +123,13 @@ def _is_file(path: Path) -> bool:
         return False
 
 
-def _is_sentences(column: Column) -> bool:
+def _is_sentences(column: ColumnSample) -> bool:
     """Whether so few labels are texts all the same, because they seldom repeat."""
     repeats = column.present.sum() / len(column.distinct)
     return bool(repeats < 2 and np.mean([len(label.split()) for label in column.distinct]) >= 3)
 
 
-def _is_text(column: Column) -> bool:
+def _is_text(column: ColumnSample) -> bool:
     """Texts have several words, and share some with a few other texts. Ids and labels do not."""
     stride = -(-len(column.distinct) // _TEXTS_WEIGHED)
     unspaced = is_unspaced(column)
@@ -129,3 +139,44 @@ def _is_text(column: Column) -> bool:
     length = counts.total() / len(texts)
     is_repeated = column.present.sum() >= 5 * len(column.distinct)
     return length >= 5 or (length >= 2 and shared >= len(texts) / 2 and not is_repeated)
+
+
+def sentinels_of(column: ColumnSample) -> list[float]:
+    """A lowest or highest value that is spelled like a code, repeats, and stands apart."""
+    if not column.is_numeric or len(column.distinct) <= 2 * _NEIGHBOURS:
+        return []
+    values, _, counts = column.tally
+    found = []
+    for step, spelling in ((1, _LOW_SENTINEL), (-1, _HIGH_SENTINEL)):
+        (end, nearest, *_, farthest), (count, *others) = (
+            each[::step][: _NEIGHBOURS + 1] for each in (values, counts)
+        )
+        if count < 3 or not spelling.fullmatch(f"{end:.15g}"):
+            continue
+        is_apart = abs(end - nearest) > max(2 * abs(nearest - farthest), 0.4 * abs(end))
+        is_lone_negative = end < 0 <= nearest and count > 5 * max(others)
+        if is_apart or is_lone_negative:
+            found.append(float(end))
+    return found
+
+
+def without(sentinels: Sequence[float], column: ColumnSample) -> ColumnSample:
+    if not sentinels or not column.is_numeric:
+        return column
+    return replace(column, cells=np.where(np.isin(column.cells, sentinels), np.nan, column.cells))
+
+
+def acts_as_label(column: ColumnSample, targets: Array) -> bool:
+    """Whether the mean target at each value strays from that at the values on either side."""
+    values, indices, counts = column.tally
+    common = counts >= _ROWS_PER_VALUE
+    if len(values) not in _LABEL_LIKE_VALUES or common.sum() < _ENOUGH_VALUES:
+        return False
+    targets = targets[column.present]
+    means = np.stack([np.bincount(indices, each) / counts for each in targets.T], axis=1)
+    noise = np.square(targets - means[indices]).sum() / (len(targets) - len(values))
+    means, spreads = means[common], noise / counts[common]
+    bends = np.square(np.diff(means, 2, axis=0)).sum(axis=1)
+    by_chance = spreads[:-2] + 4 * spreads[1:-1] + spreads[2:]
+    # With no noise, the bends of a smooth curve would count too.
+    return bool(np.mean(bends / (by_chance + 0.01 * targets.var(axis=0).sum())) > _ROUGH)

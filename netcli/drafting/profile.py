@@ -8,15 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from netcli import machine
+from netcli.arrays import Array
 from netcli.data.numerals import is_number
 from netcli.data.source import Source
-from netcli.drafting.census import Census
-from netcli.drafting.goal import Goal, Task, goal_of
-from netcli.drafting.hazards import is_sorted_by, sentinels_of, time_direction, without
 from netcli.drafting.leaks import find_leaks
-from netcli.drafting.roles import COUNTS_ROWS, Role, role_of
-from netcli.drafting.sampling import Column, choose_rows, sample
-from netcli.drafting.texture import explained_share, is_spiky
+from netcli.drafting.roles import COUNTS_ROWS, Role, acts_as_label, role_of, sentinels_of, without
+from netcli.drafting.sampling import ColumnSample, ColumnScan, choose_rows, sample
+from netcli.drafting.targets import TargetProfile, Task, profile_target
 from netcli.errors import NetcliError, listed, quoted
 from netcli.model.columns import find_columns
 from netcli.model.layouts import names_of
@@ -25,24 +24,27 @@ from netcli.training.dataset import Data, unequal_rows
 from netcli.training.progress import Observer
 
 WIDE = 200  # Number columns.
+_ENOUGH_DATES = 10
+_ROWS_FITTED = 700
+_PENALTIES = (0.003, 0.03, 0.3, 3)
 
 
 @dataclass
-class Study:
+class DataProfile:
     rows: int  # About how many have a target.
     folder: Path
-    goal: Goal
+    target: TargetProfile
     roles: list[Role]
     left_out: list[tuple[str, str]]  # Names, and why.
     warnings: list[str] = field(default_factory=list)
     ordered_by: str | None = None  # A column of dates.
 
     @cached_property
-    def explained_share(self) -> float:
+    def explained_variance(self) -> float:
         with np.errstate(all="ignore"):
-            return explained_share(self.roles, self.goal.as_numbers())
+            return _explained_variance(self.roles, self.target.as_numbers())
 
-    def leave_out(self, columns: Sequence[Column], reason: str) -> None:
+    def leave_out(self, columns: Sequence[ColumnSample], reason: str) -> None:
         names = [column.name for column in columns]
         self.roles = [role for role in self.roles if role.column.name not in names]
         self.left_out += [(name, reason) for name in names]
@@ -50,20 +52,20 @@ class Study:
 
 # A statistic that overflows only means that the pattern it looks for is not found.
 @np.errstate(all="ignore")
-def study_data(
+def profile_data(
     data: Data, targets: Sequence[str], ignore: Sequence[str], task: Task | None, observer: Observer
-) -> Study:
+) -> DataProfile:
     source = data.source
     target_columns = _target_columns(data, targets)
     columns, left_out = _candidates(source, [] if data.targets else target_columns, ignore)
     rows, inputs, outputs = _read(data, columns, target_columns, observer)
-    goal = goal_of(outputs, task, (data.targets or source).name)
-    present = goal.present
+    target = profile_target(outputs, task, (data.targets or source).name)
+    present = target.present
     if not present.any():
         raise NetcliError("no row has all of its targets. Name fewer.", source.name)
     if not present.all():
         inputs = [column.take(present) for column in inputs]
-        goal = goal._replace(columns=[column.take(present) for column in goal.columns])
+        target = target._replace(columns=[column.take(present) for column in target.columns])
     roles = _roles(inputs, rows, source.folder)
     left_out += [(role.column.name, role.reason) for role in roles if role.kind == "unused"]
     used = [role for role in roles if role.kind != "unused"]
@@ -71,11 +73,11 @@ def study_data(
         reasons = "; ".join(f"{quoted(name)}: {reason}" for name, reason in left_out[:5])
         message = f"no column is left to learn from ({reasons}). Write this spec by hand."
         raise NetcliError(message, source.name)
-    study = Study(round(rows * present.mean()), source.folder, goal, used, left_out)
-    _find_leaks(study)
-    _find_spikes(study)
-    _find_order(study)
-    return study
+    profile = DataProfile(round(rows * present.mean()), source.folder, target, used, left_out)
+    _find_leaks(profile)
+    _find_label_like_numbers(profile)
+    _find_order(profile)
+    return profile
 
 
 def _target_columns(data: Data, names: Sequence[str]) -> list[int]:
@@ -119,22 +121,22 @@ def _candidates(
 
 def _read(
     data: Data, inputs: list[int], targets: list[int], observer: Observer
-) -> tuple[int, list[Column], list[Column]]:
+) -> tuple[int, list[ColumnSample], list[ColumnSample]]:
     """The number of rows, and samples of the inputs and of the targets."""
     parts = [(data.source, inputs + targets)]
     if data.targets:
         parts = [(data.source, inputs), (data.targets, targets)]
-    censuses = [Census(source, columns, observer) for source, columns in parts]
-    rows, (last, _) = censuses[0].rows, parts[-1]
+    scans = [ColumnScan(source, columns, observer) for source, columns in parts]
+    rows, (last, _) = scans[0].rows, parts[-1]
     if not rows:
         raise NetcliError("there are no rows of data here.", data.source.name)
-    if censuses[-1].rows != rows:
-        raise unequal_rows(data.source.name, rows, last.name, censuses[-1].rows)
+    if scans[-1].rows != rows:
+        raise unequal_rows(data.source.name, rows, last.name, scans[-1].rows)
     chosen = choose_rows(rows, [source.cell_shapes[at] for source, part in parts for at in part])
     columns = [
         column
-        for part, census in zip(parts, censuses, strict=True)
-        for column in sample(*part, census, chosen)
+        for part, scan in zip(parts, scans, strict=True)
+        for column in sample(*part, scan, chosen)
     ]
     _refuse_units(data.source, dict(zip(parts[0][1], columns, strict=False)))
     outputs = columns[len(inputs) :]
@@ -147,7 +149,7 @@ def _read(
     return rows, columns[: len(inputs)], outputs
 
 
-def _refuse_units(source: Source, columns: Mapping[int, Column]) -> None:
+def _refuse_units(source: Source, columns: Mapping[int, ColumnSample]) -> None:
     """A first row with words and no number, in several columns of numbers, is no example."""
     numeric = [at for at, column in columns.items() if column.is_numeric and not column.shape]
     if len(numeric) > 1 and any(columns[at].words for at in numeric):
@@ -156,7 +158,7 @@ def _refuse_units(source: Source, columns: Mapping[int, Column]) -> None:
             first.numbers(numeric)  # The reader words the refusal, and passes mere blanks.
 
 
-def _roles(columns: Sequence[Column], rows: int, folder: Path) -> list[Role]:
+def _roles(columns: Sequence[ColumnSample], rows: int, folder: Path) -> list[Role]:
     roles = [role_of(column, rows, folder) for column in columns]
     if all(role.kind == "unused" for role in roles):  # Then a count is the x of a curve.
         return [Role(r.column, "number") if r.reason == COUNTS_ROWS else r for r in roles]
@@ -175,39 +177,95 @@ def _with_sentinels(role: Role) -> Role:
     return role._replace(column=without(sentinels, role.column), sentinels=sentinels)
 
 
-def _find_spikes(study: Study) -> None:
-    if len(study.roles) <= WIDE:
-        targets = study.goal.as_numbers()
-        study.roles = [
-            role._replace(is_spiky=role.kind == "number" and is_spiky(role.column, targets))
-            for role in study.roles
+def _find_label_like_numbers(profile: DataProfile) -> None:
+    if len(profile.roles) <= WIDE:
+        targets = profile.target.as_numbers()
+        profile.roles = [
+            role._replace(
+                acts_as_label=role.kind == "number" and acts_as_label(role.column, targets)
+            )
+            for role in profile.roles
         ]
 
 
-def _find_leaks(study: Study) -> None:
-    if len(study.goal.columns) > 1:
+def _find_leaks(profile: DataProfile) -> None:
+    if len(profile.target.columns) > 1:
         return
-    columns = [role.column for role in study.roles if not role.column.shape]
-    for leak in find_leaks(columns, study.goal.columns[0], is_class=study.goal.kind == "class"):
+    columns = [role.column for role in profile.roles if not role.column.shape]
+    for leak in find_leaks(
+        columns, profile.target.columns[0], is_class=profile.target.kind == "class"
+    ):
         names = listed(column.name for column in leak.columns)
-        if leak.is_exact and len(leak.columns) < len(study.roles):
-            study.leave_out(leak.columns, f"a leak that gives the target away: {leak.reason}")
+        if leak.is_exact and len(leak.columns) < len(profile.roles):
+            profile.leave_out(leak.columns, f"a leak that gives the target away: {leak.reason}")
             notify(f"left out {names}, a leak that gives the target away: {leak.reason}.")
         else:
-            study.warnings.append(
+            profile.warnings.append(
                 f"{names} may be a leak that gives the target away: {leak.reason}. "
                 "Leave out what will not be known when you predict."
             )
 
 
-def _find_order(study: Study) -> None:
-    if study.goal.kind == "class" and is_sorted_by(study.goal.columns[0]):
+def _find_order(profile: DataProfile) -> None:
+    if profile.target.kind == "class" and _is_sorted_by(profile.target.columns[0]):
         return
-    dates = (role.column for role in study.roles if role.kind == "date")
-    directions = {time_direction(column): column.name for column in dates}
-    study.ordered_by = directions.get(1)
-    if study.ordered_by is None and -1 in directions:
-        study.warnings.append(
+    dates = (role.column for role in profile.roles if role.kind == "date")
+    directions = {_time_direction(column): column.name for column in dates}
+    profile.ordered_by = directions.get(1)
+    if profile.ordered_by is None and -1 in directions:
+        profile.warnings.append(
             f"by {quoted(directions[-1])}, the rows run from new to old. To be scored on "
             "forecasts, reverse them and set training.split: last."
         )
+
+
+def _time_direction(dates: ColumnSample) -> int:
+    """1 if the rows run from old to new, give or take a few; -1 for new to old; else 0."""
+    _, indices, counts = dates.tally
+    if len(counts) < _ENOUGH_DATES:
+        return 0
+    ranks = (np.cumsum(counts) - counts / 2)[indices]
+    correlation = np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]
+    return int(np.sign(correlation)) if abs(correlation) > 0.98 else 0
+
+
+def _is_sorted_by(classes: ColumnSample) -> bool:
+    """Whether each class has a stretch of rows to itself, so the last rows would be one class."""
+    _, indices, counts = classes.tally
+    return bool(np.count_nonzero(np.diff(indices)) < len(counts))
+
+
+def _explained_variance(roles: Sequence[Role], targets: Array) -> float:
+    """How much of the targets' variance a quick fit to a few rows explains, from 0 to 1.
+
+    The fit is kernel ridge regression, whose leave-one-out errors have a closed form.
+    """
+    count = min(len(targets), _ROWS_FITTED)
+    rows = np.random.default_rng(0).choice(len(targets), count, replace=False)
+    targets = targets[rows] - targets[rows].mean(axis=0)
+    with machine.one_blas_thread():
+        distances = _squared_distances(roles, rows)
+        if not 0 < distances.mean() < np.inf or not 0 < targets.var() < np.inf:
+            return 0.0
+        strengths, basis = np.linalg.eigh(np.exp(-distances / distances.mean()))
+        errors = []
+        for penalty in _PENALTIES:
+            scaled = basis / (strengths + penalty)
+            left_out = scaled @ (basis.T @ targets) / (scaled * basis).sum(axis=1, keepdims=True)
+            errors.append(np.square(left_out).mean())
+    return max(float(1 - min(errors) / targets.var()), 0.0)
+
+
+def _squared_distances(roles: Sequence[Role], rows: Array) -> Array:
+    numbers, differences = [np.zeros(len(rows))], np.zeros((len(rows), len(rows)))
+    for role in roles:
+        cells = role.column.cells[rows]
+        if role.kind == "class":
+            codes = np.unique(cells, return_inverse=True)[1]
+            differences += codes[:, None] != codes
+        elif role.kind in ("number", "date") and len(present := cells[~np.isnan(cells)]):
+            scores = np.nan_to_num((cells - np.median(present)) / present.std())
+            numbers.append(scores / np.hypot(1, scores / 3))
+    table = np.stack(numbers, axis=1)
+    lengths = np.square(table).sum(axis=1)
+    return np.asarray(2 * differences + lengths[:, None] + lengths - 2 * table @ table.T)

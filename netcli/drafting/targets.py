@@ -6,9 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.drafting.hazards import sentinels_of, without
-from netcli.drafting.roles import is_near_unique
-from netcli.drafting.sampling import Column
+from netcli.drafting.roles import is_near_unique, sentinels_of, without
+from netcli.drafting.sampling import ColumnSample
 from netcli.errors import NetcliError, counted, listed, quoted
 
 Task = Literal["classification", "regression"]
@@ -20,9 +19,9 @@ _MOST_CODES = 1000
 _FIX = "Name another column with --target."
 
 
-class Goal(NamedTuple):
+class TargetProfile(NamedTuple):
     kind: Kind
-    columns: Sequence[Column]  # With sentinels as NaN.
+    columns: Sequence[ColumnSample]  # With sentinels as NaN.
     reason: str
     sentinels: Sequence[float] = ()
 
@@ -40,14 +39,14 @@ class Goal(NamedTuple):
         return np.asarray(np.nan_to_num(np.column_stack(parts)[:, :_A_FEW]), float)
 
 
-def goal_of(columns: Sequence[Column], task: Task | None, place: str) -> Goal:
+def profile_target(columns: Sequence[ColumnSample], task: Task | None, place: str) -> TargetProfile:
     for column in columns:
         _require_learnable(column, place)
     first = columns[0]
     if len(columns) > 1 or first.shape not in ((), (1,)):
         return _several(columns, task, place)
     if first.shape:
-        first = Column(first.name, (), np.concatenate(list(first.cells)).astype(float), True)
+        first = ColumnSample(first.name, (), np.concatenate(list(first.cells)).astype(float), True)
     if task == "regression" or (task is None and _is_quantity(first)):
         hint = " For labels, pass --task classification." * (task is None and first.is_whole)
         return _numbers([first], f"Regression.{hint}", place)
@@ -59,10 +58,10 @@ def goal_of(columns: Sequence[Column], task: Task | None, place: str) -> Goal:
             f"the target {quoted(first.name)} holds {found}, and not classes or numbers. {_FIX}"
         )
         raise NetcliError(message, place)
-    return Goal("class", [first], _describe_classes(first, is_guess=task is None))
+    return TargetProfile("class", [first], _describe_classes(first, is_guess=task is None))
 
 
-def _require_learnable(column: Column, place: str) -> None:
+def _require_learnable(column: ColumnSample, place: str) -> None:
     if not column.present.any():
         raise NetcliError(f"the target {quoted(column.name)} is empty. {_FIX}", place)
     if None in column.shape:
@@ -70,7 +69,7 @@ def _require_learnable(column: Column, place: str) -> None:
         raise NetcliError(message, place)
 
 
-def _is_quantity(column: Column) -> bool:
+def _is_quantity(column: ColumnSample) -> bool:
     if not column.is_numeric:
         return False
     values, _, counts = column.tally
@@ -83,7 +82,7 @@ def _is_quantity(column: Column) -> bool:
     return not (len(values) <= _FEW_CODES or (is_numbered and is_balanced))
 
 
-def _describe_classes(column: Column, *, is_guess: bool) -> str:
+def _describe_classes(column: ColumnSample, *, is_guess: bool) -> str:
     if not column.is_numeric:
         labels = column.distinct
         return f"Classification, into {counted(len(labels), 'label')}: {listed(labels, 4)}."
@@ -95,7 +94,7 @@ def _describe_classes(column: Column, *, is_guess: bool) -> str:
     return text
 
 
-def _numbers(columns: Sequence[Column], reason: str, place: str) -> Goal:
+def _numbers(columns: Sequence[ColumnSample], reason: str, place: str) -> TargetProfile:
     for column in columns:
         if not column.is_numeric and not column.shape:
             found = "dates" if column.is_dated else listed(column.distinct, 3)
@@ -105,19 +104,23 @@ def _numbers(columns: Sequence[Column], reason: str, place: str) -> Goal:
                 place,
             )
     sentinels = sorted({value for column in columns for value in sentinels_of(column)})
-    return Goal("number", [without(sentinels, column) for column in columns], reason, sentinels)
+    return TargetProfile(
+        "number", [without(sentinels, column) for column in columns], reason, sentinels
+    )
 
 
-def _several(columns: Sequence[Column], task: Task | None, place: str) -> Goal:
-    goal = _numbers(columns, "Regression, of several numbers at once.", place)
+def _several(columns: Sequence[ColumnSample], task: Task | None, place: str) -> TargetProfile:
+    target = _numbers(columns, "Regression, of several numbers at once.", place)
     if task == "regression" or any(column.shape for column in columns):
-        return goal
-    table = np.stack([column.cells for column in goal.columns], axis=1)[goal.present]
+        return target
+    table = np.stack([column.cells for column in target.columns], axis=1)[target.present]
     if not np.isin(table, (0, 1)).all():
         if task is None:
-            return goal
+            return target
         message = "several classification targets must each hold 0 or 1. Name one target."
         raise NetcliError(message, place)
     if (table.sum(axis=1) == 1).all():
-        return Goal("one-hot", columns, "Classification: each row has a 1 in one target column.")
-    return Goal("multi-label", columns, "A yes or a no for each target column.")
+        return TargetProfile(
+            "one-hot", columns, "Classification: each row has a 1 in one target column."
+        )
+    return TargetProfile("multi-label", columns, "A yes or a no for each target column.")

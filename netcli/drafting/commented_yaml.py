@@ -9,14 +9,14 @@ from netcli.spec.writing import flow
 _WIDTH = 100
 
 
-class Remarked(NamedTuple):
+class Commented(NamedTuple):
     """A value, with a comment on its line."""
 
     value: Any
-    remark: str
+    comment: str
 
 
-class Page:
+class CommentedYaml:
     def __init__(self) -> None:
         self._lines: list[str] = []
 
@@ -42,14 +42,14 @@ class Page:
 
     def entry(self, head: str, value: Any) -> None:
         """`head` ends with a key's colon or an item's dash."""
-        if not isinstance(value, Remarked):
+        if not isinstance(value, Commented):
             self.line(f"{head} {flow(value)}")
             return
         line = f"{head} {flow(value.value)}"
-        if len(line) + len(value.remark) + 4 <= _WIDTH:
-            self.line(f"{line}  # {_one_line(value.remark)}")
+        if len(line) + len(value.comment) + 4 <= _WIDTH:
+            self.line(f"{line}  # {_one_line(value.comment)}")
         else:
-            self.comment(value.remark, " " * (len(head) - len(head.lstrip())))
+            self.comment(value.comment, " " * (len(head) - len(head.lstrip())))
             self.line(line)
 
     def items(self, key: str, values: Sequence[Any], indent: str = "") -> None:
