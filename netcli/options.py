@@ -4,6 +4,7 @@ A record's fields are the single source of its options: the JSON Schema, the ref
 conversion to and from plain data all come from them.
 """
 
+import copy
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import (
     Any,
     ClassVar,
     Literal,
+    Self,
     TypeVar,
     Union,
     dataclass_transform,
@@ -67,6 +69,14 @@ class Record:
 
     def check(self) -> None:
         """Raise if options that are each valid do not go together."""
+
+    def replace(self, **options: Any) -> Self:
+        """A copy with these fields changed, whose errors still point to where this was written."""
+        if unknown := options.keys() - {field.name for field in self.options().values()}:
+            raise TypeError(f"{type(self).__name__} has no field {min(unknown)}")
+        changed = copy.copy(self)
+        vars(changed).update(options)
+        return changed
 
     def written(self) -> list[str]:
         """The keys that the spec gave, as opposed to those left to their defaults."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from netcli.arrays import VARYING, Sizes, describe
 from netcli.errors import NetcliError, Place, counted
-from netcli.options import Record
+from netcli.options import Component
 
 
 class Origin(NamedTuple):
@@ -99,12 +99,22 @@ def conflict(first: Origin, second: Origin) -> NetcliError:
 
 
 class Site:
-    """A layer's position in a net, as its shape rule sees it."""
+    """A layer's position in a net, and what has been inferred there of its shapes and options."""
 
-    def __init__(self, label: str, layer: Record, input: Shape, output: Shape) -> None:
+    def __init__(self, label: str, layer: Component, input: Shape, output: Shape) -> None:
         self.label, self.input, self.output = label, input, output
         self.inner: list[Shape] = []  # The outputs of a container's children.
+        self.inferred: dict[str, object] = {}  # Options that the layer left out.
         self._layer = layer
+        self._claims: dict[str, str] = {}
+
+    def infer(self, key: str, value: object, origin: Origin) -> None:
+        """State an option's value, which must agree with any that it has."""
+        known = self.inferred.get(key, getattr(self._layer, key))
+        if known not in (None, value):
+            claim = self._claims.get(key, f"this {self._layer.type} has {key}: {known}")
+            raise conflict(Origin(claim, self._layer.place(key)), origin)
+        self.inferred[key], self._claims[key] = value, origin.claim
 
     def takes(self, sizes: Sequence[int | None], key: str | None = None) -> None:
         """State the input's shape; `key` is the option that decides it."""

@@ -20,12 +20,18 @@ class Node(NamedTuple):
     input: Sizes
     output: Sizes
     children: "Sequence[Node]" = ()
+    unknown_rows: Sequence[int] = ()  # An embedding's rows for labels or tokens that are unknown.
 
     def walk(self) -> "Iterator[Node]":
         """Leaves out a chain that only stands for its parent's list of layers."""
         yield self
         for child in self.children:
             yield from (node for node in child.walk() if node.name != self.name)
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The layers directly inside this one."""
+        return [child.layer for child in self.children]
 
     def steps(self) -> "list[Node]":
         """The layers that run one after another here, with chains opened up."""

@@ -35,7 +35,7 @@ def initial_tensors(
     """Every tensor: as `given`, or else drawn from a stream that depends on its name alone."""
     tensors = {}
     for root in (*network.inputs, network.main):
-        for layer, slot, inherited in _with_initializers(root, network, None):
+        for slot, inherited in _with_initializers(root, network, None):
             if slot.name in given:
                 tensors[slot.name] = arranged(given[slot.name], slot.tensor)
                 continue
@@ -45,19 +45,21 @@ def initial_tensors(
                 values = (inherited or start).draw(slot.tensor.shape, random)
             else:
                 values = np.full(slot.tensor.shape, start, np.float32)
-            layer.adjust_start(slot.short_name, values)
+            if slot.node.unknown_rows:
+                # Training may never meet an unknown, and a random row would then be noise.
+                values[list(slot.node.unknown_rows)] = 0
             tensors[slot.name] = arranged(values, slot.tensor)
     return tensors
 
 
 def _with_initializers(
     node: Node, network: Network, inherited: Initializer | None
-) -> Iterator[tuple[Trainable, Slot, Initializer | None]]:
+) -> Iterator[tuple[Slot, Initializer | None]]:
     """Each tensor under `node`, with the nearest `init` on or above its layer."""
     if isinstance(node.layer, Trainable):
         inherited = node.layer.init or inherited
         for slot in network.slots_of(node):
-            yield node.layer, slot, inherited
+            yield slot, inherited
         for child in node.children:
             yield from _with_initializers(child, network, inherited)
 

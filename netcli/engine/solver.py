@@ -20,12 +20,22 @@ class Draft:
         self.children = [Draft(dotted(name, child.name), *child[1:]) for child in wired]
         self.site.inner = [child.output for child in wired]
         self.given: Mapping[str, Sizes] = {}  # The shapes of tensors that the layer must take.
+        self._unknown_rows: Sequence[int] = ()
+
+    def serve(self, count: int, unknown_rows: Sequence[int], origin: Origin) -> None:
+        """Give an embedding its number of rows, from the encoder whose indices it reads."""
+        self.site.infer("count", count, origin)
+        self._unknown_rows = unknown_rows
+
+    def so_far(self) -> Layer:
+        """The layer, with the options that have been inferred."""
+        return self.layer.replace(**self.site.inferred) if self.site.inferred else self.layer
 
     def relate(self) -> None:
-        self.layer.relate(self.site)
-        if self.given and isinstance(self.layer, Trainable):
-            self.layer.infer_from(self.given, self.site)
-            self.layer.relate(self.site)
+        self.so_far().relate(self.site)
+        if self.given and isinstance(layer := self.so_far(), Trainable):
+            layer.infer_from(self.given, self.site)
+            self.so_far().relate(self.site)
 
     def walk(self) -> Iterator["Draft"]:
         yield self
@@ -43,12 +53,15 @@ class Draft:
     @property
     def is_solved(self) -> bool:
         solved = self.site.input.is_solved and self.site.output.is_solved
-        return solved and self.layer.unknown_option() is None
+        return solved and self.so_far().unknown_option() is None
 
     def finished(self) -> Node:
         input, output = self.site.input.sizes, self.site.output.sizes
-        self.layer.resolve(input, output)
-        return Node(self.name, self.layer, input, output, [c.finished() for c in self.children])
+        layer = self.so_far().resolve(input, output)
+        children = [child.finished() for child in self.children]
+        if isinstance(layer, Container):
+            layer = layer.with_children([child.layer for child in children])
+        return Node(self.name, layer, input, output, children, self._unknown_rows)
 
 
 class Solver:
@@ -133,7 +146,7 @@ class Solver:
             if not chain.site.input.is_solved
         ]
         for draft in self.drafts:
-            site, key = draft.site, draft.layer.unknown_option()
+            site, key = draft.site, draft.so_far().unknown_option()
             if not draft.children and site.input.is_solved and not site.output.is_solved:
                 key = key or "size"
             if key:

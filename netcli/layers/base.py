@@ -1,8 +1,8 @@
 """What every layer provides."""
 
 import unicodedata
-from collections.abc import Mapping
-from typing import ClassVar, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, NamedTuple, Self
 
 from netcli.arrays import Array, Sizes
 from netcli.errors import NetcliError, quoted
@@ -31,7 +31,7 @@ class Tensor(NamedTuple):
 
 
 class Layer(Component, family="layer"):
-    """One step of a net."""
+    """One step of a net. Nothing changes a layer once it is built."""
 
     integer_shorthand = ("linear", "size")
     # The output is the layer's own buffer and `backward` does not read it, so the next layer
@@ -44,10 +44,12 @@ class Layer(Component, family="layer"):
         "Names the layer and its tensors. Left out, its position from 0.", default=None
     )
 
+    def __post_init__(self) -> None:
+        vars(self)["name"] = self.name and unicodedata.normalize("NFC", self.name)
+
     def check(self) -> None:
         if self.name is None:
             return
-        self.name = unicodedata.normalize("NFC", self.name)
         if self.name.split(".")[0] == "member":
             raise NetcliError(
                 '"member" names the copies in an ensemble. Choose another name.', self.place("name")
@@ -67,8 +69,9 @@ class Layer(Component, family="layer"):
         """An option that is still to be found even though the shapes around the layer are known."""
         return None
 
-    def resolve(self, input: Sizes, output: Sizes) -> None:
-        """Fill in the options that were left to be inferred."""
+    def resolve(self, input: Sizes, output: Sizes) -> Self:
+        """A copy as a model stores it: with inferred options, and without given tensors."""
+        return self
 
     def forward(self, x: Array, frame: Frame) -> Array:
         """Leave `x` as it is, unless `frame.output_like` hands it back."""
@@ -97,9 +100,6 @@ class Trainable(Layer):
         """The tensors that the spec gives, as nested lists or paths."""
         return {}
 
-    def drop_literals(self) -> None:
-        """Forget them, once they have become tensors."""
-
     def oriented(self, name: str, given: Array) -> Array:
         """A given tensor in the layout that the layer keeps."""
         return given
@@ -110,9 +110,6 @@ class Trainable(Layer):
     def fit(self, sample: Array) -> dict[str, Array]:
         """Its fitted tensors, from a sample of its inputs in the training data."""
         return {}
-
-    def adjust_start(self, name: str, values: Array) -> None:
-        """Change a newly initialised tensor in place."""
 
 
 class Child(NamedTuple):
@@ -131,4 +128,8 @@ class Container(Trainable):
     is_sequential: ClassVar[bool] = False
 
     def wire(self, input: Shape, output: Shape) -> list[Child]:
+        raise NotImplementedError
+
+    def with_children(self, children: Sequence[Layer]) -> Self:
+        """A copy with these in place of the layers that `wire` gives."""
         raise NotImplementedError

@@ -1,7 +1,7 @@
 """Layers made of layers: one after another, or as branches that read the same input."""
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
 
@@ -28,6 +28,9 @@ class Chain(Container, type="chain"):
             for position, layer in enumerate(self.layers)
         ]
 
+    def with_children(self, children: Sequence[Layer]) -> Self:
+        return self.replace(layers=list(children))
+
     def relate(self, site: Site) -> None:
         if not self.layers:
             site.input.equate(site.output)
@@ -50,6 +53,11 @@ class Chain(Container, type="chain"):
 def _branch(branch: list[Layer] | Layer, name: str, input: Shape, output: Shape) -> Child:
     layer = Chain(layers=branch) if isinstance(branch, list) else branch
     return Child(layer.name or name, layer, input, output)
+
+
+def _written_like(branch: list[Layer] | Layer, child: Layer) -> list[Layer] | Layer:
+    """Undo `_branch`, which makes a chain of a list."""
+    return child.layers if isinstance(branch, list) and isinstance(child, Chain) else child
 
 
 class Branching(Container):
@@ -110,6 +118,10 @@ class Residual(Branching, type="residual"):
             return [body]
         return [body, _branch(self.shortcut, "shortcut", input, output)]
 
+    def with_children(self, children: Sequence[Layer]) -> Self:
+        shortcut = self.shortcut and _written_like(self.shortcut, children[1])
+        return self.replace(layers=_written_like(self.layers, children[0]), shortcut=shortcut)
+
     def relate(self, site: Site) -> None:
         if self.shortcut is not None:
             return
@@ -160,6 +172,9 @@ class Parallel(Branching, type="parallel"):
             for position, branch in enumerate(self.branches)
         ]
 
+    def with_children(self, children: Sequence[Layer]) -> Self:
+        return self.replace(branches=list(map(_written_like, self.branches, children)))
+
     def relate(self, site: Site) -> None:
         if self.join != "concat":
             return
@@ -188,9 +203,8 @@ class Parallel(Branching, type="parallel"):
             )
         return axis
 
-    def resolve(self, input: Sizes, output: Sizes) -> None:
-        if self.join == "concat":
-            self.axis = self._chosen_axis(output)
+    def resolve(self, input: Sizes, output: Sizes) -> Self:
+        return self.replace(axis=self._chosen_axis(output)) if self.join == "concat" else self
 
     def _chosen_axis(self, sizes: Sequence[int | None]) -> int:
         if self.axis is not None:

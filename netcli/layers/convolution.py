@@ -69,9 +69,9 @@ class Conv(Trainable, type="conv"):
         if self.kernel is not None:
             relate_lengths(site, self._slides(len(sizes) - 1))
         axis, output = channels_at(len(sizes)), site.output.partial or []
-        output[axis] = self.channels = self.channels or output[axis]
+        output[axis] = site.inferred["channels"] = self.channels or output[axis]
         site.gives(output, "channels")
-        for side, count in (("input", sizes[axis]), ("output", self.channels)):
+        for side, count in (("input", sizes[axis]), ("output", output[axis])):
             if count and count % self.groups:
                 raise site.error(
                     f"cannot split its {count} {side} channels into {self.groups} equal groups. "
@@ -86,7 +86,7 @@ class Conv(Trainable, type="conv"):
             found = describe(shape)
             raise site.error(f"needs a weight of shape [channels, inputs, *kernel], not {found}.")
         outputs, inputs, *kernel = shape
-        self.channels, self.kernel = self.channels or outputs, self.kernel or kernel
+        site.inferred.update(channels=self.channels or outputs, kernel=self.kernel or kernel)
         sizes: list[int | None] = [None] * (len(shape) - 1)
         sizes[channels_at(len(sizes))] = inputs * self.groups
         site.takes(sizes)

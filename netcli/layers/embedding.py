@@ -1,6 +1,7 @@
 """Looking up rows of a table by index."""
 
 from collections.abc import Mapping, Sequence
+from typing import Self
 
 from netcli.arrays import Array, Sizes, describe
 from netcli.initializers import Normal
@@ -9,7 +10,7 @@ from netcli.kernels.gradients import fill_table
 from netcli.layers.base import Container, Layer, Tensor, Trainable
 from netcli.layers.reshaping import Reshaping
 from netcli.options import Count, Name, Numbers, option
-from netcli.shapes import Origin, Shape, Site, conflict
+from netcli.shapes import Shape, Site
 
 SPARSE_FROM = 10_000
 
@@ -28,20 +29,6 @@ class Embedding(Trainable, type="embedding"):
         "A step updates only the rows that it uses. Left out, true from 10,000 rows.", default=None
     )
 
-    def __post_init__(self) -> None:
-        self._unknown_rows: Sequence[int] = ()
-        self._count_origin = f"this embedding has count: {self.count}"
-
-    def serve(self, count: int, unknown_rows: Sequence[int], origin: Origin) -> None:
-        """Take the number of rows from the encoder whose indices this layer reads."""
-        self._fix_count(count, origin)
-        self._unknown_rows = unknown_rows
-
-    def _fix_count(self, count: int, origin: Origin) -> None:
-        if self.count not in (None, count):
-            raise conflict(Origin(self._count_origin, self.place("count")), origin)
-        self.count, self._count_origin = count, origin.claim
-
     def relate(self, site: Site) -> None:
         if (sizes := site.input.partial) is not None:
             site.gives([*sizes, self.size], "size")
@@ -55,29 +42,21 @@ class Embedding(Trainable, type="embedding"):
         if len(shape) != 2 or self.size not in (None, shape[1]):
             needed = describe([self.count, self.size])
             raise site.error(f"needs a weight of shape {needed}, not {describe(shape)}.", "weight")
-        self._fix_count(shape[0], site.origin(f"has a weight of {shape[0]:,} rows", "weight"))
-        self.size = shape[1]
+        site.infer("count", shape[0], site.origin(f"has a weight of {shape[0]:,} rows", "weight"))
+        site.inferred["size"] = shape[1]
 
     def unknown_option(self) -> str | None:
         return "count" if self.count is None else None
 
-    def resolve(self, input: Sizes, output: Sizes) -> None:
-        self.size = output[-1]
-        if self.sparse is None:
-            self.sparse = (self.count or 0) >= SPARSE_FROM
+    def resolve(self, input: Sizes, output: Sizes) -> Self:
+        sparse = (self.count or 0) >= SPARSE_FROM if self.sparse is None else self.sparse
+        return self.replace(size=output[-1], sparse=sparse, weight=None)
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
         return {"weight": Tensor((self.count or 0, output[-1]), Normal(), sparse=bool(self.sparse))}
 
     def literals(self) -> dict[str, object]:
         return {} if self.weight is None else {"weight": self.weight}
-
-    def drop_literals(self) -> None:
-        self.weight = None
-
-    def adjust_start(self, name: str, values: Array) -> None:
-        # Training may never meet an unknown, and a random row would then be noise at prediction.
-        values[list(self._unknown_rows)] = 0
 
     def forward(self, x: Array, frame: Frame) -> Array:
         weight = frame.tensors["weight"]

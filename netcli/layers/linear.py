@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, Self
 
 from netcli.arrays import Array, Sizes, as_sizes, describe, is_varying
 from netcli.initializers import Xavier
@@ -70,10 +70,12 @@ class Linear(Trainable, type="linear"):
             if self.size is None:
                 site.gives([*sizes[:-1], outputs], "weight")
 
-    def resolve(self, input: Sizes, output: Sizes) -> None:
-        if self.size is None:
+    def resolve(self, input: Sizes, output: Sizes) -> Self:
+        size = self.size
+        if size is None:
             sizes = output[-1:] if self.last_axis else output
-            self.size = sizes[0] if len(sizes) == 1 else list(sizes)
+            size = sizes[0] if len(sizes) == 1 else list(sizes)
+        return self.replace(size=size, weight=None, bias=self.bias is not False, layout=None)
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
         kept = len(input) - 1 if self.last_axis else 0
@@ -84,9 +86,6 @@ class Linear(Trainable, type="linear"):
     def literals(self) -> dict[str, object]:
         given = {"weight": self.weight, "bias": self.bias}
         return {name: value for name, value in given.items() if isinstance(value, list | str)}
-
-    def drop_literals(self) -> None:
-        self.weight, self.bias, self.layout = None, self.bias is not False, None
 
     def oriented(self, name: str, given: Array) -> Array:
         if name == "weight":

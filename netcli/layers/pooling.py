@@ -1,6 +1,7 @@
 """Pooling each channel over windows, or over a whole image or sequence."""
 
 import math
+from typing import Self
 
 import numpy as np
 
@@ -58,8 +59,8 @@ class Pool(Layer):
         relate_lengths(site, self._slides(axes))
         site.input.equate(site.output, channels_at(len(sizes)))
 
-    def resolve(self, input: Sizes, output: Sizes) -> None:
-        self.stride = self.stride or self.kernel
+    def resolve(self, input: Sizes, output: Sizes) -> Self:
+        return self.replace(stride=self.stride or self.kernel)
 
 
 class MaxPool(Pool, type="max_pool"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -51,8 +51,8 @@ class Recurrent(Trainable):
         if len(shape := given.get("weight_hh_l0", ())) == 2 and self.size is None:
             site.gives([None, shape[1] * len(self.directions)])
 
-    def resolve(self, input: Sizes, output: Sizes) -> None:
-        self.size = output[1] // len(self.directions)
+    def resolve(self, input: Sizes, output: Sizes) -> Self:
+        return self.replace(size=output[1] // len(self.directions))
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
         size = output[1] // len(self.directions)

@@ -1,7 +1,7 @@
 """Layers that rearrange values without changing them."""
 
 import math
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -87,8 +87,8 @@ class Transpose(Layer, type="transpose"):
         site.gives([input[axis] for axis in order], "axes")
         site.takes([output[order.index(axis)] for axis in range(len(order))], "axes")
 
-    def resolve(self, input: Sizes, output: Sizes) -> None:
-        self.axes = self.order(len(input))
+    def resolve(self, input: Sizes, output: Sizes) -> Self:
+        return self.replace(axes=self.order(len(input)))
 
     def _batch_order(self, frame: Frame) -> list[int]:
         order = self.order(len(frame.input_sizes))

@@ -89,7 +89,8 @@ def assemble(
     check_literals(literals, network)
     _check_ending(spec, network)
     for input, chain in zip(spec.inputs, network.inputs, strict=True):
-        input.shape = as_written(chain.input)
+        input.shape, input.layers = as_written(chain.input), chain.layers
+    spec.layers = network.main.layers
     return Assembly(network, literals, turned)
 
 
@@ -104,9 +105,9 @@ def _serve_embeddings(spec: Spec, solver: Solver) -> None:
         readers = readers_of(spec.route_of(position))
         if input.encoder is None or input.encoder.reads in ("label", "text"):
             served += readers
-        for reader in readers:
-            if input.encoder and (indices := input.encoder.indices()):
-                reader.serve(*indices)
+        for draft in solver.drafts:
+            if draft.layer in readers and input.encoder and (indices := input.encoder.indices()):
+                draft.serve(*indices)
     for draft in solver.drafts:
         if isinstance(draft.layer, Embedding) and draft.layer not in served:
             raise draft.site.error(

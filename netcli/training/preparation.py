@@ -91,9 +91,6 @@ def build_model(
 ) -> Model:
     """Solve the net and fill its tensors: from `start`, the spec or `weights`, or at random."""
     network, literals, imported = solve(spec, reading, weights)
-    for node in network.nodes():
-        if isinstance(node.layer, Trainable):
-            node.layer.drop_literals()
     layout = reading.layout if reading else None
     if start:
         return replace(start, spec=spec, network=network, layout=layout)
