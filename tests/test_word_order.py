@@ -87,7 +87,8 @@ def test_sizes_follow_from_imported_weights(cli, name, kind, sized):
     model = netcli.initialize(spec_of([stem, layer(kind, name=name, **sized)]))
     given = {key: each.copy() for key, each in model.tensors.items() if key.startswith(name)}
     save_file(given, "weights.safetensors")
-    write("net.yaml", spec_of([layer("linear", last_axis=True), layer(kind, name=name)]))
+    stated = {"heads": 1} if kind == "attention" else {}
+    write("net.yaml", spec_of([layer("linear", last_axis=True), layer(kind, name=name, **stated)]))
     cli("init net.yaml --weights weights.safetensors --partial")
     loaded = load_file("net.safetensors")
     assert loaded["0.weight"].shape == (4, 4)

@@ -57,7 +57,11 @@ class Attention(Trainable, type="attention"):
 
     spares_output = True
 
-    heads: Count = option("How many mixtures to make. It must divide the features.", default=1)
+    heads: Count = option(
+        "How many mixtures to make. It must divide the features, and be stated if weights are "
+        "imported.",
+        default=1,
+    )
     causal: bool = option("Each step sees only itself and those before it.", default=False)
 
     def relate(self, site: Site) -> None:
@@ -73,6 +77,9 @@ class Attention(Trainable, type="attention"):
     def infer_from(self, given: Mapping[str, Sizes], site: Site) -> None:
         if len(shape := given.get("out_proj.weight", ())) == 2:
             site.takes([None, shape[1]])
+
+    def unstated_for_import(self) -> list[str]:
+        return [] if "heads" in self.written() else ["heads"]
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
         features = input[1]

@@ -107,6 +107,10 @@ class Trainable(Layer):
     def infer_from(self, given: Mapping[str, Sizes], site: Site) -> None:
         """State what the shapes of given tensors imply."""
 
+    def unstated_for_import(self) -> list[str]:
+        """Options that the spec must give if tensors are imported, which cannot tell them."""
+        return []
+
     def fit(self, sample: Array) -> dict[str, Array]:
         """Its fitted tensors, from a sample of its inputs in the training data."""
         return {}

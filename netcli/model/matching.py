@@ -5,6 +5,7 @@ from netcli.encoders.decoders import ClassDecoder
 from netcli.engine.network import Network, Node, dotted
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.layers.base import Trainable
 from netcli.model.model import Model
 from netcli.model.weights import Weights
 from netcli.notices import notify
@@ -35,8 +36,24 @@ def matching_tensors(
     for name in literals.keys() & chosen:
         message = f"both the spec and this file give {quoted(name)}. Remove it from the spec."
         raise NetcliError(message, weights.file)
+    _require_stated([network.slots[name].node for name in chosen], weights)
     taken = [{name: tensors[name] for name in chosen} for tensors in imported]
     return taken * (spec.ensemble // len(taken))
+
+
+def _require_stated(nodes: list[Node], weights: Weights) -> None:
+    """Refuse a default that the weights may not have been trained with."""
+    source = (
+        {node.name: node.layer for node in weights.model.network.nodes()} if weights.model else {}
+    )
+    for node in nodes:
+        for key in node.layer.unstated_for_import() if isinstance(node.layer, Trainable) else ():
+            if getattr(source.get(node.name), key, None) != getattr(node.layer, key):
+                raise NetcliError(
+                    f"layer {node.name} ({node.layer.type}) takes its weights from {weights.file}, "
+                    f"but their shapes do not tell its `{key}`. Set it as it was in training.",
+                    node.layer.place(),
+                )
 
 
 def _require_all(network: Network, literals: Tensors, tensors: Tensors, file: str) -> None:
