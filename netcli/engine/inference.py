@@ -1,13 +1,15 @@
 """Running a net over any number of examples in bounded memory."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from queue import Empty, SimpleQueue
 
 import numpy as np
 
 from netcli import machine
-from netcli.arrays import Array, Packed, Values, concatenate, select
+from netcli.arrays import Array, Packed, Values, concatenate, select, steps_of, with_steps
 from netcli.engine.network import Network
 from netcli.engine.runner import Runner, input_values, output_values
 from netcli.errors import ExampleError
@@ -20,7 +22,10 @@ _FEWEST_ROWS = 4
 
 
 class Inference:
-    """The output of a net, or what goes into or comes out of one of its layers."""
+    """The outputs of a net's heads, or what goes into or comes out of one of its layers.
+
+    Several threads may call it at once.
+    """
 
     def __init__(
         self,
@@ -35,26 +40,31 @@ class Inference:
         if self._layer is not None:
             network.find(self._layer)
         self._new_runner = partial(Runner, network, tensors, in_place=self._layer is None)
-        self._runners: list[Runner] = []  # One for each thread.
+        self._idle: SimpleQueue[Runner] = SimpleQueue()
         self._work_per_row = network.parameters + PASS * network.values_per_example
         fitting = max(_VALUES_AT_ONCE // network.values_per_example, _FEWEST_ROWS)
         self._rows = batch_size or min(fitting, _MOST_ROWS)
         self._steps = 2 * fitting
 
-    def __call__(self, inputs: Sequence[Values]) -> Values:
+    def __call__(self, inputs: Sequence[Values]) -> list[Values]:
+        """The values of each head, or of the one layer."""
         spans = list(self._spans(inputs))
         threads = min(workers.threads_for(len(inputs[0]) * self._work_per_row), len(spans))
-        self._runners += [self._new_runner() for _ in range(threads - len(self._runners))]
-        results: list[list[Values]] = [[] for _ in range(threads)]
+        results: list[list[list[Values]]] = [[] for _ in range(threads)]
 
         def run_share(thread: int) -> None:
             share = spans[len(spans) * thread // threads : len(spans) * (thread + 1) // threads]
-            results[thread] = [self._run(self._runners[thread], inputs, rows) for rows in share]
+            try:
+                runner = self._idle.get_nowait()
+            except Empty:
+                runner = self._new_runner()
+            results[thread] = [self._run(runner, inputs, rows) for rows in share]
+            self._idle.put(runner)
 
         # Callers check the results, which says more than a warning from inside a layer.
         with machine.one_blas_thread(), np.errstate(all="ignore"):
             workers.run([partial(run_share, thread) for thread in range(threads)])
-        return concatenate([part for share in results for part in share])
+        return [concatenate(parts) for parts in zip(*itertools.chain(*results), strict=True)]
 
     def _spans(self, inputs: Sequence[Values]) -> Iterator[slice]:
         """At least one span, so that no examples give an empty result of the right shape."""
@@ -72,16 +82,13 @@ class Inference:
             if (start := stop) >= count:
                 return
 
-    def _run(self, runner: Runner, inputs: Sequence[Values], rows: slice) -> Values:
+    def _run(self, runner: Runner, inputs: Sequence[Values], rows: slice) -> list[Values]:
         try:
-            result = runner.forward([select(values, rows) for values in inputs])
+            results = runner.forward([select(values, rows) for values in inputs])
         except ExampleError as error:
             error.example += rows.start
             raise
         if self._layer is not None:
-            result = (input_values if self._wants_input else output_values)(
-                runner.frames[self._layer]
-            )
-        if isinstance(result, Packed):
-            return Packed(result.steps.copy(), result.offsets)
-        return result.copy()
+            frame = runner.frames[self._layer]
+            results = [input_values(frame) if self._wants_input else output_values(frame)]
+        return [with_steps(result, steps_of(result).copy()) for result in results]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from netcli.arrays import Sizes, value_count
 from netcli.errors import NetcliError, listed, quoted, suggestion
 from netcli.initializers import Initializer
+from netcli.kernels.joins import Join
 from netcli.layers.base import Layer, Tensor, Trainable
 from netcli.layers.containers import Chain
 
@@ -38,6 +39,15 @@ class Node(NamedTuple):
         if isinstance(self.layer, Chain):
             return [step for child in self.children for step in child.steps()]
         return [self]
+
+    def first(self, count: int) -> "Node":
+        """This chain with only `steps()[:count]`."""
+        steps = self.steps()[:count]
+        return self._replace(children=steps, output=steps[-1].output if steps else self.input)
+
+    def passing(self, sizes: Sizes) -> "Node":
+        """This chain with no layers, passing on values of `sizes`."""
+        return self._replace(input=sizes, output=sizes, children=())
 
     def tensors(self) -> dict[str, Tensor]:
         """Its own tensors, by their short names."""
@@ -73,22 +83,28 @@ class Slot(NamedTuple):
 
 
 class Network:
-    """A chain for each input, whose results are joined ahead of the main chain."""
+    """A chain for each input, the main chain on their joined results, and a chain for each head."""
 
     def __init__(
-        self, inputs: Sequence[Node], main: Node, slots: dict[str, Slot] | None = None
+        self,
+        inputs: Sequence[Node],
+        join: Join,
+        main: Node,
+        heads: Sequence[Node],
+        slots: dict[str, Slot] | None = None,
     ) -> None:
         """`slots` are those of a net that this is a part or a variant of."""
-        self.inputs, self.main = inputs, main
+        self.inputs, self.join, self.main, self.heads = inputs, join, main, heads
+        self.chains = (*inputs, main, *heads)
         if slots is None:
-            slots = _by_name([slot for root in (*inputs, main) for slot in _slots(root)])
+            slots = _by_name([slot for chain in self.chains for slot in _slots(chain)])
         names = (dotted(node.name, name) for node in self.nodes() for name in node.tensors())
         self.slots = {name: slots[name] for name in names}
 
     def nodes(self) -> Iterator[Node]:
         """Every layer that the spec lists, in order."""
-        for root in (*self.inputs, self.main):
-            for child in root.children:
+        for chain in self.chains:
+            for child in chain.children:
                 yield from child.walk()
 
     def slots_of(self, node: Node) -> list[Slot]:
@@ -118,22 +134,32 @@ class Network:
             for name, slot in self.slots.items()
             if any(_covers(pattern, name) for pattern in patterns)
         }
-        return Network(self.inputs, self.main, self.slots | slots)
+        return Network(self.inputs, self.join, self.main, self.heads, self.slots | slots)
 
     def cut(self, position: int) -> "tuple[Network, Network]":
         """The net before `main.steps()[position]`, and the rest, which reads that part's output."""
-        steps = self.main.steps()
-        sizes = steps[position].input if position < len(steps) else self.main.output
-        ahead = self.main._replace(children=steps[:position], output=sizes)
-        behind = self.main._replace(children=steps[position:], input=sizes)
-        entry = self.inputs[0]._replace(input=sizes, output=sizes, children=())
-        return Network(self.inputs, ahead, self.slots), Network([entry], behind, self.slots)
+        ahead = self.main.first(position)
+        behind = self.main._replace(children=self.main.steps()[position:], input=ahead.output)
+        entry, end = (chain.passing(ahead.output) for chain in (self.inputs[0], self.heads[0]))
+        return (
+            Network(self.inputs, self.join, ahead, [end], self.slots),
+            Network([entry], self.join, behind, self.heads, self.slots),
+        )
 
-    @property
-    def last_layer(self) -> str | None:
-        """The type of the layer that gives the output."""
-        steps = self.main.steps()
-        return steps[-1].layer.type if steps else None
+    def last_layer(self, head: int) -> Layer | None:
+        """The last of a head's layers or, if it is the only head and has none, the main chain's."""
+        steps = self.main.steps() if self._ends_with_main() else self.heads[head].steps()
+        return steps[-1].layer if steps else None
+
+    def without_last(self, flags: Sequence[bool]) -> "Network":
+        """This net less the `last_layer` of each head that is flagged."""
+        if self._ends_with_main() and flags[0]:
+            return self.cut(-1)[0]
+        heads = [h.first(-1) if flag else h for h, flag in zip(self.heads, flags, strict=True)]
+        return Network(self.inputs, self.join, self.main, heads, self.slots)
+
+    def _ends_with_main(self) -> bool:
+        return len(self.heads) == 1 and not self.heads[0].steps()
 
     @property
     def parameters(self) -> int:

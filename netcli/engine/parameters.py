@@ -34,7 +34,7 @@ def initial_tensors(
 ) -> Tensors:
     """Every tensor: as `given`, or else drawn from a stream that depends on its name alone."""
     tensors = {}
-    for root in (*network.inputs, network.main):
+    for root in network.chains:
         for slot, inherited in _with_initializers(root, network, None):
             if slot.name in given:
                 tensors[slot.name] = arranged(given[slot.name], slot.tensor)

@@ -9,8 +9,10 @@ from numpy.typing import DTypeLike
 from netcli.arrays import Array, Packed, Values, is_varying
 from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Parameters
+from netcli.errors import ExampleError, counted
 from netcli.kernels.frame import NO_OFFSETS, Context, Frame
 from netcli.kernels.gradients import FactoredGradient
+from netcli.kernels.joins import combine, part_gradients
 from netcli.layers.base import Container
 
 _WORTH_FACTORING = 2**14
@@ -40,6 +42,7 @@ class Runner:
         self._in_place, self._may_factor = in_place, may_factor
         self._inputs = [self._frame(node, False) for node in network.inputs]
         self._main = self._frame(network.main, any(each.needs_backward for each in self._inputs))
+        self._heads = [self._frame(node, self._main.needs_backward) for node in network.heads]
 
     def _frame(self, node: Node, needs_input_gradient: bool) -> Frame:
         frame = Frame(node.layer, node.input, node.output, self.context)
@@ -77,39 +80,72 @@ class Runner:
             else:
                 frame.gradients[key] = parameters.gradients[name]
 
-    def forward(self, inputs: Sequence[Values]) -> Values:
-        first = self._inputs[0]
+    def forward(self, inputs: Sequence[Values]) -> list[Values]:
+        """Each head's output, to be read only: `backward` needs it, and heads may share one."""
+        first, main = self._inputs[0], self._main
         if len(inputs) > 1:
-            self._main.forward(self._join(inputs), NO_OFFSETS)
+            main.forward(self._join(inputs), first.output_offsets)
         elif first.children:
-            self._main.forward(_enter(first, inputs[0]), first.output_offsets)
+            main.forward(_enter(first, inputs[0]), first.output_offsets)
         else:
-            _enter(self._main, inputs[0])
-        return output_values(self._main)
+            _enter(main, inputs[0])
+        outputs = []
+        for head in self._heads:
+            if head.children:
+                head.forward(main.y, main.output_offsets)
+            outputs.append(output_values(head if head.children else main))
+        return outputs
 
     def _join(self, inputs: Sequence[Values]) -> Array:
-        rows = len(inputs[0])
-        parts = [
-            _enter(frame, values).reshape(rows, math.prod(frame.output_sizes))
-            for frame, values in zip(self._inputs, inputs, strict=True)
-        ]
-        joined = self._main.buffers.get("joined", (rows, *self._main.input_sizes))
-        return np.concatenate(parts, axis=1, out=joined)
+        join, sizes, buffers = self._network.join, self._main.input_sizes, self._main.buffers
+        for frame, values in zip(self._inputs, inputs, strict=True):
+            _enter(frame, values)
+        if is_varying(sizes):
+            self._require_equal_lengths()
+        parts = self._parts()
+        if join == "concat":
+            return np.concatenate(parts, 1, buffers.get("joined", (len(parts[0]), *sizes)))
+        return combine(join, parts, buffers.get("joined", parts[0].shape))
 
-    def backward(self, gradient: Array) -> None:
-        """Take the gradient of the last output, which may be overwritten, back to the tensors."""
-        gradient = self._main.backward(gradient)
-        if not self._main.needs_input_gradient:
+    def _parts(self) -> list[Array]:
+        """The inputs' results, flattened unless they have the shape of their join."""
+        return [
+            frame.y
+            if frame.output_sizes == self._main.input_sizes
+            else frame.y.reshape(-1, math.prod(frame.output_sizes))
+            for frame in self._inputs
+        ]
+
+    def _require_equal_lengths(self) -> None:
+        first, *others = (np.diff(frame.output_offsets) for frame in self._inputs)
+        name, *other_names = (chain.name for chain in self._network.inputs)
+        for other, lengths in zip(other_names, others, strict=True):
+            for example in np.flatnonzero(lengths != first)[:1]:
+                raise ExampleError(
+                    f"a {self._network.join} needs sequences of one length, but {name} gives "
+                    f"{counted(first[example], 'step')} and {other} gives {lengths[example]:,}. "
+                    "Make them equally long, or pool each first.",
+                    example=int(example),
+                )
+
+    def backward(self, gradients: Sequence[Array]) -> None:
+        """Take each head's gradient, which may be overwritten, back to the tensors."""
+        main, terms = self._main, list(gradients)
+        for position, head in enumerate(self._heads):
+            if head.children:
+                terms[position] = head.backward(terms[position])
+        if not main.needs_backward:
+            return
+        total = main.backward(combine("sum", terms, terms[0]) if len(terms) > 1 else terms[0])
+        if not main.needs_input_gradient:
             return
         if len(self._inputs) == 1:
-            self._inputs[0].backward(gradient)
+            self._inputs[0].backward(total)
             return
-        start = 0
-        for frame in self._inputs:
-            stop = start + math.prod(frame.output_sizes)
+        shares = part_gradients(self._network.join, total, self._parts(), 1)
+        for frame, share in zip(self._inputs, shares, strict=True):
             if frame.needs_backward:
-                frame.backward(frame.as_output(np.ascontiguousarray(gradient[:, start:stop])))
-            start = stop
+                frame.backward(frame.as_output(share.copy()))
 
 
 def input_values(frame: Frame) -> Values:

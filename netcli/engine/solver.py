@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from netcli.arrays import VARYING, Sizes, describe
 from netcli.engine.network import Network, Node, dotted
 from netcli.errors import NetcliError, counted, raise_together
+from netcli.kernels.joins import Join
 from netcli.layers.base import Container, Layer, Trainable
 from netcli.layers.containers import Chain
 from netcli.shapes import Origin, Shape, Site
@@ -65,32 +66,46 @@ class Draft:
 
 
 class Solver:
-    """Fix what is known on `inputs` and `output`, then call `solve`."""
+    """Fix what is known on `inputs` and `outputs`, then call `solve`."""
 
-    def __init__(self, inputs: Sequence[tuple[str, list[Layer]]], layers: list[Layer]) -> None:
+    def __init__(
+        self,
+        inputs: Sequence[tuple[str, list[Layer]]],
+        layers: list[Layer],
+        heads: Sequence[tuple[str, list[Layer]]],
+        join: Join = "concat",
+    ) -> None:
+        """Each input and each head is a name, with its own layers."""
         self.chains = [
             Draft(f"input.{name}", Chain(layers=own), Shape(), Shape()) for name, own in inputs
         ]
-        joined = self.chains[0].site.output if len(inputs) == 1 else Shape()
-        self.main = Draft("", Chain(layers=layers), joined, Shape())
+        self._join, self._parts = join, [chain.site.output for chain in self.chains]
+        joined, shared = self._parts[0] if len(inputs) == 1 else Shape(), Shape()
+        self.main = Draft("", Chain(layers=layers), joined, shared)
+        self.heads = [
+            Draft(f"output.{name}", Chain(layers=own), shared, Shape() if own else shared)
+            for name, own in heads
+        ]
         self.inputs = [chain.site.input for chain in self.chains]
-        self.output = self.main.site.output
-        self.drafts = [draft for root in (*self.chains, self.main) for draft in root.walk()]
-        self._tour = [draft for root in (*self.chains, self.main) for draft in root.tour()]
+        self.outputs = [head.site.output for head in self.heads]
+        roots = [*self.chains, self.main, *(head for head in self.heads if head.children)]
+        self.drafts = [draft for root in roots for draft in root.walk()]
+        self._tour = [draft for root in roots for draft in root.tour()]
         ends = (shape for draft in self.drafts for shape in (draft.site.input, draft.site.output))
         self._shapes = list(dict.fromkeys(ends))
 
     def solve(self, hints: Iterable[Iterable[Callable[[], None]]]) -> Network:
         """Each group of `hints` may add facts. They are tried in turn while anything is unknown."""
         self.sweep()
-        for group in (*hints, [self._assume_vectors]):
+        for group in (*hints, [self._assume_equal_parts], [self._assume_vectors]):
             if all(draft.is_solved for draft in self.drafts):
                 break
             for hint in group:
                 hint()
             self.sweep()
         raise_together(self._unknowns())
-        return Network([chain.finished() for chain in self.chains], self.main.finished())
+        inputs, heads = ([each.finished() for each in part] for part in (self.chains, self.heads))
+        return Network(inputs, self._join, self.main.finished(), heads)
 
     def use_tensors(self, shapes: Mapping[str, Mapping[str, Sizes]]) -> None:
         """Take what is unknown from imported tensors' shapes, keyed by layer and short name."""
@@ -105,10 +120,31 @@ class Solver:
         while facts < (facts := sum(len(shape.facts) for shape in self._shapes)):
             for draft in (*self._tour, *reversed(self._tour)):
                 draft.relate()
-            if len(self.chains) > 1:
-                self._relate_join()
+            self._relate_join()
 
     def _relate_join(self) -> None:
+        if len(self.chains) > 1:
+            (self._relate_concat if self._join == "concat" else self._relate_elementwise)()
+
+    def _relate_elementwise(self) -> None:
+        """Parts of one shape keep it. Parts that only have as many values join as vectors."""
+        joined = self.main.site.input
+        has_steps = any(shape.known(0) == VARYING for shape in (*self._parts, joined))
+        for part in self._parts:
+            part.equate(joined, *(() if has_steps else ["count"]))
+        if all(part.is_solved for part in self._parts):
+            shapes = {part.sizes for part in self._parts}
+            sizes = shapes.pop() if len(shapes) == 1 else (joined.known("count"),)
+            joined.fix(sizes, Origin(f"the inputs' {self._join} is {describe(sizes)}"))
+
+    def _assume_equal_parts(self) -> None:
+        """A part of a sum or product that nothing else decides is shaped like the others."""
+        solved = [shape for shape in (*self._parts, self.main.site.input) if shape.is_solved]
+        for part in self._parts if solved and self._join != "concat" else ():
+            if not part.is_solved and part.known("rank") in (None, solved[0].known("rank")):
+                part.equate(solved[0])
+
+    def _relate_concat(self) -> None:
         for chain in self.chains:
             if chain.site.output.known(0) == VARYING:
                 raise NetcliError(
@@ -118,18 +154,19 @@ class Solver:
                 )
         joined = self.main.site.input
         joined.fix([None], Origin("the joined inputs are a vector"))
-        counts = [chain.site.output.known("count") for chain in self.chains]
+        counts = [part.known("count") for part in self._parts]
         known, total = sum(count or 0 for count in counts), joined.known("count")
         if None not in counts or (total is not None and total <= known):
             at_least = known + counts.count(None)
             joined.fix([at_least], Origin(f"the inputs join to {counted(at_least, 'value')}"))
         elif total is not None and counts.count(None) == 1:
-            rest = self.chains[counts.index(None)].site.output
-            rest.fix_count(total - known, joined.facts["count"].origin)
+            self._parts[counts.index(None)].fix_count(total - known, joined.facts["count"].origin)
 
     def _assume_vectors(self) -> None:
         """Where only the count of values is known, no layer minds their arrangement."""
         for draft in self.drafts:
+            if draft is self.main:
+                self._relate_join()
             for shape in (draft.site.input, draft.site.output):
                 if shape.partial is None and (count := shape.facts.get("count")):
                     shape.fix([count.value], count.origin)

@@ -22,7 +22,7 @@ def answers(model: Model, flow: Flow) -> Value:
     if isinstance(decoder, NumberDecoder):
         mean, std = (each.reshape(step).astype(float) for each in decoder.scaling(math.prod(step)))
         return x.cast(np.float64) * std + mean
-    if isinstance(decoder, ClassDecoder) and model.network.last_layer not in ("softmax", "sigmoid"):
+    if isinstance(decoder, ClassDecoder) and model.last_layer not in ("softmax", "sigmoid"):
         return x.op("Softmax") if math.prod(step) > 1 else x.op("Sigmoid")
     return x
 

@@ -1,13 +1,14 @@
 """Layers made of layers: one after another, or as branches that read the same input."""
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 import numpy as np
 
 from netcli.arrays import VARYING, Array, Sizes, describe, is_image, is_varying
 from netcli.errors import NetcliError, counted
 from netcli.kernels.frame import NO_GRADIENT, Frame
+from netcli.kernels.joins import Join, combine, part_gradients
 from netcli.kernels.threads import in_blocks
 from netcli.layers.base import Child, Container, Layer
 from netcli.options import Schema, option
@@ -93,16 +94,6 @@ class Branching(Container):
         return found
 
 
-def _combined(operation: np.ufunc, arrays: list[Array], out: Array) -> Array:
-    if len(arrays) == 1:
-        out[...] = arrays[0]
-        return out
-    in_blocks(operation, arrays[0], arrays[1], out)
-    for array in arrays[2:]:
-        in_blocks(operation, out, array, out)
-    return out
-
-
 class Residual(Branching, type="residual"):
     """layers(x) + shortcut(x)."""
 
@@ -134,7 +125,7 @@ class Residual(Branching, type="residual"):
         if self.shortcut is None:
             self._require_lengths(frame.offsets, frame)
             terms.append(x)
-        return _combined(np.add, terms, frame.buffers.like("y", terms[0]))
+        return combine("sum", terms, frame.buffers.like("y", terms[0]))
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
         terms = self._back_through([gradient] * len(frame.children), frame)
@@ -142,7 +133,7 @@ class Residual(Branching, type="residual"):
             return NO_GRADIENT
         if self.shortcut is None:
             terms.append(gradient)
-        return _combined(np.add, terms, terms[0])
+        return combine("sum", terms, terms[0])
 
 
 class Parallel(Branching, type="parallel"):
@@ -151,7 +142,7 @@ class Parallel(Branching, type="parallel"):
     branches: Annotated[list[list[Layer] | Layer], Schema(minItems=1)] = option(
         "Each is one layer or a list of layers. An empty list passes the input through."
     )
-    join: Literal["concat", "sum", "product"] = option(
+    join: Join = option(
         "How the results are joined. sum and product need equal shapes.", default="concat"
     )
     axis: int | None = option(
@@ -219,23 +210,13 @@ class Parallel(Branching, type="parallel"):
         results = self._results(x, frame)
         if self.join == "concat":
             return np.concatenate(results, self._batch_axis(frame), dtype=frame.buffers.dtype)
-        operation = np.add if self.join == "sum" else np.multiply
-        return _combined(operation, results, frame.buffers.like("y", results[0]))
+        return combine(self.join, results, frame.buffers.like("y", results[0]))
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
-        terms = self._back_through(self._shares(gradient, frame), frame)
-        return _combined(np.add, terms, terms[0]) if frame.needs_input_gradient else NO_GRADIENT
-
-    def _shares(self, gradient: Array, frame: Frame) -> list[Array]:
-        """The gradient of each branch's result."""
         results = [child.y for child in frame.children]
-        if self.join == "sum":
-            return [gradient] * len(results)
-        if self.join == "product":
-            others = ([*results[:at], *results[at + 1 :]] for at in range(len(results)))
-            return [_combined(np.multiply, [gradient, *o], np.empty_like(gradient)) for o in others]
-        axis = self._batch_axis(frame)
-        return np.split(gradient, np.cumsum([each.shape[axis] for each in results[:-1]]), axis)
+        axis = self._batch_axis(frame) if self.join == "concat" else 0
+        terms = self._back_through(part_gradients(self.join, gradient, results, axis), frame)
+        return combine("sum", terms, terms[0]) if frame.needs_input_gradient else NO_GRADIENT
 
 
 def _relate_sum(site: Site, axis: int) -> None:

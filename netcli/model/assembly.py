@@ -71,7 +71,7 @@ def assemble(
     """
     attach_encoders(spec)
     chains = [(input.name or str(at), input.layers) for at, input in enumerate(spec.inputs)]
-    solver = Solver(chains, spec.layers)
+    solver = Solver(chains, spec.layers, [("0", [])])
     _serve_embeddings(spec, solver)
     from_columns = [
         _relate_input(input, shape, columns, is_resolved)
@@ -137,7 +137,7 @@ def _relate_input(input: Input, shape: Shape, columns: Columns | None, is_resolv
 
 
 def _relate_output(spec: Spec, solver: Solver, target: Columns | None) -> Hint:
-    output, shape, last = spec.output, solver.output, last_layer(spec.layers)
+    output, shape, last = spec.output, solver.outputs[0], last_layer(spec.layers)
     if output.shape is not None:
         sizes = as_sizes(output.shape)
         shape.fix(sizes, Origin(f"output.shape is {describe(sizes)}", output.place("shape")))
@@ -194,7 +194,7 @@ def _check_ending(spec: Spec, network: Network) -> None:
     loss = spec.training.loss
     takes_logits = isinstance(decoder, ClassDecoder) or bool(loss and loss.includes)
     if ending and takes_logits and ending.type in ("softmax", "sigmoid"):
-        if ending.type != network.last_layer:
+        if ending is not network.last_layer(0):
             message = f"this {ending.type} must be the last of the main `layers`. Move it there."
             raise NetcliError(message, ending.place())
         if loss and loss.includes not in (None, ending.type):

@@ -51,6 +51,12 @@ class Model:
     def decoder(self) -> Decoder:
         return self.spec.output.decoder or Decoder()
 
+    @property
+    def last_layer(self) -> str | None:
+        """The type of the layer that gives the output."""
+        last = self.network.last_layer(0)
+        return last.type if last else None
+
     def note_if_random(self) -> None:
         if self.unlearned:
             notify("this model's weights are still random. Train it with netcli train.")

@@ -51,10 +51,10 @@ class Predictor:
 
     def answers(self, inputs: Sequence[Values]) -> Values:
         """For encoded inputs: the members' probabilities or numbers, averaged."""
-        results = [member(inputs) for member in self._members]
+        results = [member(inputs)[0] for member in self._members]
         if self._layer is not None:
             return results[0]
-        decoder, last = self._model.decoder, self._model.network.last_layer
+        decoder, last = self._model.decoder, self._model.last_layer
         with np.errstate(all="ignore"):
             each = [decoder.answers(steps_of(result), last) for result in results]
             return with_steps(results[0], each[0] if len(each) == 1 else np.mean(each, axis=0))

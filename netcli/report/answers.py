@@ -45,7 +45,7 @@ def _answered(
     for members, rows in trials:
         nets = [Inference(evaluation.model.network, tensors) for tensors in members]
         for chunk in rows.chunks(judge.width):
-            yield judge.answers([net(chunk.inputs) for net in nets]), judge.truth(chunk.targets)
+            yield judge.answers([net(chunk.inputs)[0] for net in nets]), judge.truth(chunk.targets)
 
 
 def _claims(answers: Array, truth: Array, is_class: bool) -> tuple[Array, Array]:

@@ -88,7 +88,8 @@ class _Shuffler:
         """Summed over the rows, and averaged over the members."""
         measure = self._objective.measure
         with np.errstate(all="ignore"):
-            losses = [measure(net(inputs), self.targets, 0, self._buffers)[0] for net in self._nets]
+            outputs = (net(inputs)[0] for net in self._nets)
+            losses = [measure(each, self.targets, 0, self._buffers)[0] for each in outputs]
         return sum(losses) / len(losses)
 
     def shuffled(self, group: Group, order: Array, random: np.random.Generator) -> list[Values]:

@@ -45,7 +45,7 @@ class Judge:
     """Puts a model's outputs and targets into the form that suits their scorer."""
 
     def __init__(self, model: Model, objective: Objective, targets: Values) -> None:
-        self._decoder, self._last_layer = model.decoder, model.network.last_layer
+        self._decoder, self._last_layer = model.decoder, model.last_layer
         self._objective, self.width = objective, objective.outputs
         output, ending = model.spec.output, objective.loss.includes or self._last_layer
         # A loss may read logits that neither a last layer nor a decoder turns into probabilities.
@@ -111,7 +111,7 @@ def score(network: Network, objective: Objective, judge: Judge, trials: Sequence
     for members, rows in trials:
         nets = [Inference(body, tensors) for tensors in members]
         for chunk in rows.chunks(len(nets) * judge.width):
-            raw = [net(chunk.inputs) for net in nets]
+            raw = [net(chunk.inputs)[0] for net in nets]
             with np.errstate(all="ignore"):
                 losses = [objective.measure(each, chunk.targets, 0.0, buffers)[0] for each in raw]
             total += sum(losses) / len(losses)
@@ -121,7 +121,8 @@ def score(network: Network, objective: Objective, judge: Judge, trials: Sequence
                     "the net's output is not a finite number for some row. Check the data for "
                     "values far larger than those that the net was trained on."
                 )
-            scorer.add(judge.answers([finish([each]) for each in raw]), judge.truth(chunk.targets))
+            finished = [finish([each])[0] for each in raw]
+            scorer.add(judge.answers(finished), judge.truth(chunk.targets))
     if not weight:
         raise NetcliError("there is nothing to score: every target is empty, or has no weight.")
     count = sum(len(trial.rows.positions) for trial in trials)

@@ -33,7 +33,7 @@ def fit_tensors(model: Model, examples: Examples, split: Split) -> None:
         assert isinstance(node.layer, Trainable)
         inputs, named = None, {}
         for member in model.members:
-            own = steps_of(Inference(model.network, member, input_of=node.name)(sample.inputs))
+            own = steps_of(Inference(model.network, member, input_of=node.name)(sample.inputs)[0])
             if inputs is None or not np.array_equal(own, inputs):  # Mostly, all see the same.
                 inputs, fitted = own, node.layer.fit(own)
                 named = {

@@ -179,7 +179,7 @@ class Member:
         sums, buffers = np.zeros(2), Buffers(np.float32)
         for chunk in share.chunks(self._objective.outputs):
             sums[0] += self._objective.measure(
-                inference(chunk.inputs), chunk.targets, 0.0, buffers
+                inference(chunk.inputs)[0], chunk.targets, 0.0, buffers
             )[0]
             sums[1] += self._objective.weight(chunk.targets)
         total, weight = self._cluster.total(sums)

@@ -28,7 +28,7 @@ from netcli.training.examples import Rows
 
 
 def default_loss(model: Model) -> Loss:
-    last, is_class = model.network.last_layer, isinstance(model.decoder, ClassDecoder)
+    last, is_class = model.last_layer, isinstance(model.decoder, ClassDecoder)
     if last == "sigmoid" or (is_class and math.prod(model.network.main.output) == 1):
         return BinaryCrossEntropy()
     return CrossEntropy() if last == "softmax" or is_class else MeanSquaredError()
@@ -42,9 +42,7 @@ class Objective:
         self.labels: Sequence[str] = (
             decoder.labels or () if isinstance(decoder, ClassDecoder) else ()
         )
-        self._is_fused = (
-            self.loss.includes is not None and self.loss.includes == model.network.last_layer
-        )
+        self._is_fused = self.loss.includes is not None and self.loss.includes == model.last_layer
         last = model.network.main.steps()[-1].layer if self._is_fused else None
         self._softmax_axis = last.axis if isinstance(last, Softmax) else -1
         is_cross_entropy = isinstance(self.loss, CrossEntropy)

@@ -53,9 +53,9 @@ class Stepper:
         return total, weight
 
     def _gradient(self, inputs: Sequence[Values], targets: Values, scale: float) -> float:
-        outputs = self._runner.forward(inputs)
+        (outputs,) = self._runner.forward(inputs)
         total, gradient = self._objective.measure(outputs, targets, scale, self._buffers)
-        self._runner.backward(gradient)
+        self._runner.backward([gradient])
         return total
 
     def _shared_gradient(self, examples: Examples, rows: Array, scale: float, step: int) -> float:

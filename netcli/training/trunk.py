@@ -32,7 +32,7 @@ def past_frozen_trunk(job: Job, observer: Observer) -> Job:
         store, count, done = GrowingValues(), len(examples.targets), 0
         for chunk in Rows(examples, np.arange(count)).chunks(value_count(trunk.main.output)):
             observer.reading("Running the frozen layers", done / count)
-            store.append(inference(chunk.inputs))
+            store.append(inference(chunk.inputs)[0])
             done += len(chunk.targets)
         return Examples([store.finish()], examples.targets)
 

@@ -16,7 +16,7 @@ def built(layers):
 
 
 def solved(layers, shape, tensors=None):
-    solver = Solver([("x", [])], layers)
+    solver = Solver([("x", [])], layers, [("y", [])])
     solver.inputs[0].fix(as_sizes(shape), Origin("the test gives the input"))
     return solver.solve([[lambda: solver.use_tensors(tensors or {})]])
 

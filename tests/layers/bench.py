@@ -34,7 +34,7 @@ class Bench:
         return arranged(values**2 + 0.5 if is_variance else values, slot.tensor, self.dtype)
 
     def infer(self, inputs):
-        return Runner(self.network, self.tensors, dtype=self.dtype).forward([inputs])
+        return Runner(self.network, self.tensors, dtype=self.dtype).forward([inputs])[0]
 
     def start_training(self):
         self.parameters = Parameters(self.network, self.tensors, self.dtype)
