@@ -74,6 +74,18 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 @contextmanager
+def temporary_space(purpose: str) -> Iterator[None]:
+    """Turn a failure to write a temporary file inside the block into advice."""
+    try:
+        yield
+    except OSError as error:
+        raise NetcliError(
+            f"cannot keep a temporary copy of {purpose}: {error.strerror or error}. "
+            "Free some space, or set TMPDIR to a folder with more."
+        ) from error
+
+
+@contextmanager
 def extra(name: str) -> Iterator[None]:
     """Turn a failed import inside the block into advice to install the extra `name`."""
     try:

@@ -17,8 +17,6 @@ Result = TypeVar("Result")
 class ColumnSource(Source):
     """A source of `ColumnBatch`es. It remembers each date column's order of day and month."""
 
-    rereadable = True
-
     def __init__(self) -> None:
         self.fraction: float | None = None
         self._date_orders: dict[int, DateOrder | None] = {}
@@ -95,6 +93,9 @@ class ColumnBatch(Batch):
     def texts(self, column: int) -> list[str]:
         codes, names = self._convert(column, lambda cells: cells.strings())
         return [names[code] for code in codes.tolist()]
+
+    def pictures(self, column: int) -> Sequence[str | bytes]:
+        return self._column(column).files() or self.texts(column)
 
     def arrays(self, column: int) -> list[NDArray[Any]]:
         return self._convert(column, lambda cells: cells.arrays())

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
 from numbers import Number
 from typing import Any
 
@@ -46,6 +47,10 @@ class Column(ABC):
     def arrays(self) -> list[NDArray[Any]]:
         return [row.reshape(()) for row in self.numbers()]
 
+    def files(self) -> list[str | bytes] | None:
+        """Where the cells hold whole files: each one's bytes, or else its path."""
+        return None
+
     def seconds(self, format: str | None) -> NDArray[np.float64] | None:
         """Seconds since 1970, where there is a quicker way than reading each cell's text."""
         return None
@@ -55,7 +60,7 @@ class ArrayColumn(Column):
     """Cells along the first axis of an array of numbers, booleans or datetime64."""
 
     def __init__(self, values: NDArray[Any]) -> None:
-        self._values = values
+        self._values = in_seconds(values) if values.dtype.kind == "m" else values
 
     def numbers(self) -> NDArray[Any]:
         values = self._values.reshape(len(self._values), math.prod(self._values.shape[1:]))
@@ -141,6 +146,13 @@ def column_of(values: NDArray[Any] | Sequence[Any], shape: CellShape) -> Column:
     return ListColumn(values.tolist(), shape)
 
 
+def in_seconds(durations: NDArray[np.timedelta64]) -> NDArray[np.float64]:
+    """With NaN for NaT. A month or a year has its mean length."""
+    if np.datetime_data(durations.dtype)[0] in ("Y", "M"):
+        durations = durations.astype("timedelta64[s]")
+    return np.asarray(durations / np.timedelta64(1, "s"))
+
+
 def categories(texts: Iterable[str]) -> Categories:
     """Number the distinct texts in order of appearance."""
     index: dict[str, int] = {}
@@ -178,6 +190,10 @@ def _shape_of(cell: Any) -> tuple[int, ...]:
 def _text_of(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
+    if isinstance(value, timedelta):
+        return str(value.total_seconds())
+    if isinstance(value, np.timedelta64):
+        value = in_seconds(np.asarray(value))[()]
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace").strip()
     return "" if _is_null(value) else str(value).strip()
@@ -194,6 +210,8 @@ def _array_of(cell: Any, row: int) -> NDArray[Any]:
         array = np.asarray(cell)
     except ValueError:
         raise CellError(row, cell, "whose lists differ in length. Give them one length.") from None
+    if array.dtype.kind == "m":
+        return in_seconds(array)
     if array.dtype.kind not in "biuf":
         values = np.asarray(cell, dtype=object)
         array = np.array([_number_of(value, row) for value in values.flat]).reshape(values.shape)

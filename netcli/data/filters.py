@@ -6,27 +6,8 @@ from itertools import chain
 
 import numpy as np
 
-from netcli.data.limits import CHUNK_BYTES
 from netcli.data.streams import Filter
 from netcli.errors import NetcliError, quoted
-
-
-def gunzip(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
-    """Decompress every member of a gzip file, a bounded piece at a time."""
-    import zlib
-
-    member = zlib.decompressobj(wbits=31)
-    try:
-        for data in chunks:
-            while data := data.lstrip(b"\0") if member.eof else data:
-                if member.eof:
-                    member = zlib.decompressobj(wbits=31)
-                yield member.decompress(data, CHUNK_BYTES)
-                data = member.unused_data if member.eof else member.unconsumed_tail
-        if not member.eof:
-            raise zlib.error("it ends too soon")
-    except zlib.error as error:
-        raise NetcliError(f"this gzip file is damaged ({error}). Copy it again.", name) from error
 
 
 def to_utf8(encoding: str) -> Filter:

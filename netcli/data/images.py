@@ -1,6 +1,10 @@
 """Pictures as float32 [channels, height, width] in 0..1. Pillow is imported only when needed."""
 
+import io
+import os
+import re
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 
@@ -19,6 +23,7 @@ Size = tuple[int, int]  # Height, width.
 
 MAX_PIXELS = 128_000_000
 _FORMATS = {
+    ".avif": "AVIF",
     ".bmp": "BMP",
     ".gif": "GIF",
     ".jpeg": "JPEG",
@@ -36,42 +41,65 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, as in Pillo
 # A JPEG may be decoded at a smaller scale while it stays this many times the size asked for.
 _DRAFT_MARGIN = 3
 _ORIENTATION_TAG = 0x0112
-# What each EXIF orientation takes: whether to swap rows and columns, then the axes to reverse.
-_ORIENTATIONS: dict[Any, tuple[bool, tuple[int, ...]]] = {
-    2: (False, (2,)),
-    3: (False, (1, 2)),
-    4: (False, (1,)),
-    5: (True, ()),
-    6: (True, (2,)),
-    7: (True, (1, 2)),
-    8: (True, (1,)),
-}
+_BITS_TAG = 0x0102
+_PHOTOMETRIC_TAG = 0x0106  # 0 where a TIFF's zero is white.
+_MAGIC = re.compile(
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|RIFF....WEBP|BM....\0{4}|....ftypavi[fs]",
+    re.DOTALL,
+)
 
 # Pillow warns of odd metadata, and of sizes that MAX_PIXELS rules on. A filter around each call
 # would not be thread-safe.
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
+def is_picture(start: bytes) -> bool:
+    """Whether a file that begins with these bytes is a picture."""
+    return bool(_MAGIC.match(start))
+
+
+def picture_path(folder: Path, cell: str) -> Path:
+    """The file that a cell names. A backslash parts folders, unless a name really has one."""
+    if "\\" in cell and not os.path.exists(folder / cell):  # noqa: PTH110 (exists raises on a long name)
+        cell = cell.replace("\\", "/")
+    return folder / cell
+
+
 def load_image(
-    path: Path, color: Color, *, size: Size | None = None, fit: Fit = "stretch"
+    file: Path | bytes,
+    color: Color,
+    *,
+    size: Size | None = None,
+    fit: Fit = "stretch",
+    on_further_frames: Callable[[], None] = lambda: None,
 ) -> Pixels:
-    """Read a picture upright, on white where it is transparent, and fitted to `size` if given."""
+    """Read a first frame upright, on white where it is transparent, and fitted to any `size`."""
     from PIL import Image, UnidentifiedImageError
 
-    name = printable(str(path))
+    name = printable(str(file)) if isinstance(file, Path) else None
     try:
-        if not path.is_file():
+        if isinstance(file, Path) and not file.is_file():
             raise NetcliError("there is no such picture file. Check the path.", name)
-        with Image.open(path, formats=sorted(set(_FORMATS.values()))) as picture:
+        # Given a path, Pillow maps an uncompressed TIFF, and then scrambles it if it is turned.
+        with (
+            file.open("rb") if isinstance(file, Path) else io.BytesIO(file) as stream,
+            Image.open(stream, formats=sorted(set(_FORMATS.values()))) as picture,
+        ):
             if picture.width * picture.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             pixels = _decode(picture, size, fit)
+            # A camera's JPEG (MPO) keeps previews and depth maps as frames.
+            if picture.format != "MPO" and getattr(picture, "is_animated", False):
+                on_further_frames()
     except Image.DecompressionBombError:
         message = f"this picture has more than {MAX_PIXELS:,} pixels. Scale it down."
         raise NetcliError(message, name) from None
     except UnidentifiedImageError:
-        message = "this is not a BMP, GIF, JPEG, PNG, PPM, TIFF or WebP picture. Convert it to one."
-        raise NetcliError(message, name) from None
+        raise NetcliError(
+            "this is not a BMP, GIF, JPEG, PNG, PPM, TIFF, WebP or AVIF picture. "
+            "Convert it to one.",
+            name,
+        ) from None
     except NetcliError:
         raise
     except Exception as error:  # Pillow's decoders raise many kinds of error on a damaged file.
@@ -121,16 +149,26 @@ def save_image(stream: BinaryIO, pixels: Pixels, suffix: str) -> None:
 def _decode(picture: "Picture", size: Size | None, fit: Fit) -> Pixels:
     draft = picture.draft(None, (_DRAFT_MARGIN * max(size),) * 2) if size else None
     picture.load()  # This turns a TIFF upright and drops its orientation.
-    swap, reverse = _ORIENTATIONS.get(picture.getexif().get(_ORIENTATION_TAG), (False, ()))
+    orientation = picture.getexif().get(_ORIENTATION_TAG, 1)
     picture = _opaque(picture)
-    if size:
+    if size:  # Before turning it, which is then cheap.
         extent = draft[1][2:] if draft else picture.size
-        picture = _resize(picture, extent, size[::-1] if swap else size, fit)
+        picture = _resize(picture, extent, size[::-1] if orientation in range(5, 9) else size, fit)
+    if orientation != 1:
+        picture = _upright(picture, orientation)
     pixels = np.atleast_3d(np.array(picture, np.float32)).transpose(2, 0, 1)
     if picture.mode != "F":
         pixels /= 255
-    pixels = np.flip(pixels.swapaxes(1, 2) if swap else pixels, reverse)
     return _pad(pixels, size) if size else pixels
+
+
+def _upright(picture: "Picture", orientation: Any) -> "Picture":
+    from PIL import ImageOps
+
+    bare = picture.copy()
+    bare.info.clear()  # Pillow would write the other tags out again, and fails on odd ones.
+    bare.getexif()[_ORIENTATION_TAG] = orientation
+    return ImageOps.exif_transpose(bare)
 
 
 def _opaque(picture: "Picture") -> "Picture":
@@ -138,10 +176,13 @@ def _opaque(picture: "Picture") -> "Picture":
     from PIL import Image
 
     if picture.mode.startswith(("I", "F")):
-        levels = np.asarray(picture)
-        white = 1 if picture.mode == "F" else 65535
+        # Past 8 bits, Pillow leaves a TIFF's levels as they are stored.
+        levels, tags = np.asarray(picture), getattr(picture, "tag_v2", {})
+        white = 1 if picture.mode == "F" else 4095 if tags.get(_BITS_TAG) == (12,) else 65535
         if not 0 <= levels.min() <= levels.max() <= white:
             raise ValueError(f"its values lie outside 0 to {white}")
+        if tags.get(_PHOTOMETRIC_TAG) == 0:
+            levels = white - levels
         if picture.has_transparency_data:
             levels = np.where(levels == picture.info["transparency"], white, levels)
         return Image.fromarray(levels.astype(np.float32) / white)

@@ -1,7 +1,7 @@
 """Arrays, columns and records in memory, as sources."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from netcli.data.batches import ColumnBatch, ColumnSource, numbered_rows
 from netcli.data.columns import Column, column_of, common_shape, native
 from netcli.data.limits import BATCH_BYTES
 from netcli.data.source import Batch, CellShape, Source
+from netcli.data.stored_arrays import StoredArray
 from netcli.errors import NetcliError, counted, quoted
 
 Cells = Sequence[Any] | NDArray[Any]
@@ -53,31 +54,33 @@ def from_records(records: Sequence[Mapping[str, Any]], name: str = "data") -> So
 
 
 class ArraySource(ColumnSource):
-    """The rows of one array. `release` lets go of a mapped file's pages after each batch."""
+    """The rows of one array, in memory or in a file. A structured array's fields are columns."""
 
-    is_array = True
-
-    def __init__(
-        self, array: NDArray[Any], name: str, release: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, array: NDArray[Any] | StoredArray, name: str) -> None:
         super().__init__()
-        self.array, self.name, self.folder, self.names = array, name, Path(), None
-        self._release = release
-        if array.ndim == 2:
+        self.array, self.name, self.folder = array, name, Path()
+        self._fields = array.dtype.names
+        self.is_array = not self._fields
+        self.names = [field.strip() for field in self._fields] if self._fields else None
+        if self._fields:
+            self.cell_shapes = [array.shape[1:] + array.dtype[key].shape for key in self._fields]
+        elif len(array.shape) == 2:
             self.cell_shapes = [()] * array.shape[1]
         else:
-            self.cell_shapes = [_cell_shape(array)]
+            self.cell_shapes = [_cell_shape(array[:]) if array.dtype == object else array.shape[1:]]
         self._every_column = list(range(self.width))
 
     def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
-        row_bytes = self.array.itemsize * math.prod(self.array.shape[1:])
-        for rows in self.row_slices(len(self.array), _batch_rows(row_bytes)):
+        row_bytes = self.array.dtype.itemsize * math.prod(self.array.shape[1:])
+        for rows in self.row_slices(self.array.shape[0], _batch_rows(row_bytes)):
             yield self._batch(self.array[rows], rows.start)
-            self._release()
 
     def _batch(self, values: NDArray[Any], start: int) -> Batch:
         def column(index: int) -> Column:
-            cells = values[:, index] if values.ndim == 2 else values
+            if self._fields:
+                cells = values[self._fields[index]]
+            else:
+                cells = values[:, index] if values.ndim == 2 else values
             return column_of(cells, self.cell_shapes[index])
 
         def at_once(columns: Sequence[int]) -> NDArray[Any] | None:

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from netcli.data.filters import gunzip
+from netcli.data.formats.compressed import decompress
 from netcli.data.images import IMAGE_SUFFIXES
 from netcli.data.source import Expected, ReadOptions, Source
 from netcli.data.streams import Stream
@@ -63,8 +63,7 @@ def open_source(
     stream = Stream.open(path)
     if rereadable and not stream.rereadable:
         stream.spool()
-    if stream.peek(2) == b"\x1f\x8b":
-        stream.add_filter(gunzip)
+    decompress(stream)
     kind = _kind(stream, Path(path.name.lower().removesuffix(".gz")).suffix)
     source = _open(kind, stream, options, expected)
     source.folder = stream.folder

@@ -89,6 +89,10 @@ class Batch(ABC):
     def texts(self, column: int) -> list[str]:
         """Each cell's text without the spaces around it."""
 
+    def pictures(self, column: int) -> Sequence[str | bytes]:
+        """Each cell as a picture's path, or as the bytes of its file."""
+        return self.texts(column)
+
     @abstractmethod
     def arrays(self, column: int) -> list[NDArray[Any]]:
         """Each cell as an array of its own shape, with NaN for missing."""
@@ -121,6 +125,7 @@ class Source(ABC):
     names: Sequence[str] | None  # The header, stripped; None where there is none.
     cell_shapes: Sequence[CellShape]  # One for each column.
     is_array: bool = False  # An NPY file or an array in memory, as opposed to a table.
+    rereadable: bool = True  # Whether `batches` may be called again, as it may not on a pipe.
 
     @property
     def width(self) -> int:
@@ -129,6 +134,10 @@ class Source(ABC):
     def column_name(self, column: int) -> str:
         """The header's name, or the position counted from 1."""
         return str(column + 1) if self.names is None else self.names[column]
+
+    def embeds_pictures(self, column: int) -> bool:
+        """Whether the cells hold the bytes of picture files."""
+        return False
 
     def decimal_mark(self, column: int) -> str | None:
         """The mark that this column's numbers have been read with, if they needed one."""

@@ -1,21 +1,25 @@
 """The bytes of a file or a pipe, in chunks, with a look at the start before they are read."""
 
+import os
 import sys
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 from typing import IO
 
 from netcli.data.limits import CHUNK_BYTES
-from netcli.errors import NetcliError
+from netcli.errors import NetcliError, temporary_space
 
 Filter = Callable[[Iterator[bytes], str], Iterator[bytes]]
 
 
 class Stream:
-    """A file's bytes after any filters. `chunks` may be called again only if `rereadable`."""
+    """A file's bytes after any filters. `chunks` may be called again only if `rereadable`.
+
+    A file that is written to while it is open is an error, so no reader sees a mix of two files.
+    """
 
     def __init__(self, file: IO[bytes], name: str, folder: Path) -> None:
         self.name = name
@@ -37,6 +41,14 @@ class Stream:
         except OSError as error:
             raise _cannot_read(str(path), error) from error
         stream = cls(file, str(path), path.parent if file.seekable() else Path())
+        weakref.finalize(stream, file.close)
+        return stream
+
+    @classmethod
+    def holding(cls, chunks: Iterable[bytes], name: str, folder: Path) -> "Stream":
+        """These bytes, kept in a temporary file."""
+        file = _temporary_copy(chunks, name)
+        stream = cls(file, name, folder)
         weakref.finalize(stream, file.close)
         return stream
 
@@ -62,37 +74,31 @@ class Stream:
         self._filters.append(apply)
 
     def fraction_read(self) -> float | None:
-        return min(self._position / self.size, 1.0) if self.size else None
+        return min(self._file.tell() / self.size, 1.0) if self.size else None
 
     def spool(self) -> None:
         """Move the bytes to a temporary file with no name, which makes a pipe rereadable."""
-        import tempfile
-
-        try:
-            file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the stream)
-            weakref.finalize(self, _discard, file)
-            file.writelines(self.chunks())
-            file.seek(0)
-        except OSError as error:
-            raise NetcliError(
-                f"cannot keep a temporary copy: {error.strerror}. "
-                "Free some space, or set TMPDIR to a folder with more.",
-                self.name,
-            ) from error
+        file = _temporary_copy(self.chunks(), self.name)
+        weakref.finalize(self, file.close)
         self._filters = []
         self._attach(file)
 
     def as_file(self) -> IO[bytes]:
-        """The bytes as a file on disk, for the formats that need to seek or be mapped."""
-        if self._filters or self._start or not self.rereadable or not _on_disk(self._file):
+        """The bytes as a file, for formats that seek. Call `require_unchanged` after reading."""
+        if self._filters or self._start or not self.rereadable:
             self.spool()
         self._file.seek(0)
         return self._file
 
+    def require_unchanged(self) -> None:
+        if self._version and self._version != _version_of(self._file):
+            raise changed_meanwhile(self.name)
+
     def _attach(self, file: IO[bytes]) -> None:
         self._file = file
         self.rereadable = file.seekable()
-        self._start = self._position = file.tell() if self.rereadable else 0
+        self._version = _version_of(file) if self.rereadable else None
+        self._start = file.tell() if self.rereadable else 0
         self.size = file.seek(0, 2) if self.rereadable else None
         self._unread = self._stored_chunks()
 
@@ -102,24 +108,55 @@ class Stream:
             try:
                 if seekable:
                     file.seek(position)  # A look ahead may have moved it.
-                chunk = file.read(CHUNK_BYTES)
+                chunk = _read_waiting(file)
             except OSError as error:
                 raise _cannot_read(self.name, error) from error
-            self._position = position = position + len(chunk)
+            self.require_unchanged()
+            position += len(chunk)
             yield chunk
-            if len(chunk) < CHUNK_BYTES:
+            # A terminal tells of its end only once, by a short read.
+            if not chunk or (len(chunk) < CHUNK_BYTES and _is_waiting_terminal(file)):
                 return
 
 
-def _on_disk(file: IO[bytes]) -> bool:
-    with suppress(OSError):
-        return file.fileno() >= 0
-    return False
+def version(status: os.stat_result) -> tuple[int, ...]:
+    """What differs once a file has been written to or replaced."""
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _discard(file: IO[bytes]) -> None:
-    with suppress(OSError):  # Closing flushes, which fails again on a full disk.
-        file.close()
+def changed_meanwhile(name: str) -> NetcliError:
+    message = "this file changed while it was being read. Try again once it is written, or copy it."
+    return NetcliError(message, name)
+
+
+def _version_of(file: IO[bytes]) -> tuple[int, ...] | None:
+    with suppress(OSError):  # Standard input may have been replaced by bytes in memory.
+        return version(os.fstat(file.fileno()))
+    return None
+
+
+def _read_waiting(file: IO[bytes]) -> bytes:
+    """The next bytes, or none at the end. A non-blocking pipe gives None during a pause."""
+    while (chunk := file.read(CHUNK_BYTES)) is None:
+        import select
+
+        select.select([file], [], [])
+    return chunk
+
+
+def _is_waiting_terminal(file: IO[bytes]) -> bool:
+    return file.isatty() and (os.name != "posix" or os.get_blocking(file.fileno()))
+
+
+def _temporary_copy(chunks: Iterable[bytes], name: str) -> IO[bytes]:
+    import tempfile
+
+    with temporary_space(name), ExitStack() as on_failure:
+        file = on_failure.enter_context(tempfile.TemporaryFile())
+        file.writelines(chunks)
+        file.seek(0)
+        on_failure.pop_all()
+    return file
 
 
 def _cannot_read(name: str, error: OSError) -> NetcliError:

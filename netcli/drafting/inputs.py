@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.data.images import load_image
+from netcli.data.images import load_image, picture_path
 from netcli.drafting import recipes
 from netcli.drafting.profile import WIDE, DataProfile
 from netcli.drafting.roles import Role, is_unspaced
 from netcli.drafting.sampling import ColumnSample
-from netcli.errors import counted, listed
+from netcli.errors import NetcliError, counted, listed, raise_together
 
 _PICTURES_OPENED = 16
 _LONGEST_SIDE = 64
@@ -103,10 +103,18 @@ def _text(column: ColumnSample, *, is_alone: bool) -> InputDraft:
 def _picture_files(column: ColumnSample, profile: DataProfile) -> InputDraft:
     paths = column.distinct[:: -(-len(column.distinct) // _PICTURES_OPENED)]
     sizes, is_gray = [], True
-    for path in paths:
-        pixels = load_image(profile.folder / path, "rgb")
+    faults = []
+    for cell in column.pictures or paths:
+        file = cell if isinstance(cell, bytes) else picture_path(profile.folder, cell)
+        try:
+            pixels = load_image(file, "rgb")
+        except NetcliError as fault:  # Training lists every damaged picture.
+            faults.append(fault)
+            continue
         sizes.append(pixels.shape[1:])
         is_gray &= bool((pixels == pixels[0]).all())
+    if not sizes:
+        raise_together(faults)
     return _picture(column, np.median(sizes, axis=0).tolist(), is_gray, {})
 
 

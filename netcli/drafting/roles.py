@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.data.images import IMAGE_SUFFIXES
+from netcli.data.images import IMAGE_SUFFIXES, picture_path
 from netcli.data.numerals import is_number
 from netcli.drafting.sampling import ColumnSample
 from netcli.errors import counted, quoted
@@ -83,7 +83,7 @@ def _number_role(column: ColumnSample, rows: int) -> Role:
 
 
 def _label_role(column: ColumnSample, folder: Path) -> Role:
-    if all(label.lower().endswith(IMAGE_SUFFIXES) for label in column.distinct):
+    if column.pictures or all(label.lower().endswith(IMAGE_SUFFIXES) for label in column.distinct):
         return _picture_role(column, folder)
     if len(column.distinct) <= _MOST_ONE_HOT and not _is_sentences(column):
         return _code_role(column)
@@ -110,8 +110,8 @@ def _code_role(column: ColumnSample) -> Role:
 def _picture_role(column: ColumnSample, folder: Path) -> Role:
     if not column.present.all():
         return Role(column, "unused", "paths of pictures, but some rows have none")
-    for path in column.distinct:
-        if not _is_file(folder / path):
+    for path in () if column.pictures else column.distinct:
+        if not _is_file(picture_path(folder, path)):
             return Role(column, "unused", f"paths of pictures, but {quoted(path)} is not there")
     return Role(column, "picture")
 

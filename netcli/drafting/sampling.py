@@ -136,6 +136,7 @@ class ColumnSample:
     is_dated: bool = False
     words: list[str] = field(default_factory=list)  # Those among its numbers.
     date_error: NetcliError | None = None
+    pictures: Sequence[str | bytes] = ()  # A few of them, where the cells hold picture files.
 
     @property
     def is_numeric(self) -> bool:
@@ -204,6 +205,7 @@ def sample(
             at in seconds,
             scan.words.get(at, []),
             scan.date_errors.get(at),
+            next(source.batches([at])).pictures(at)[:16] if source.embeds_pictures(at) else (),
         )
         for at in columns
     ]

@@ -1,22 +1,25 @@
 """The `image` encoder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
 from typing import Annotated, Literal
 
 import numpy as np
 
 from netcli import machine
 from netcli.arrays import Array, Sizes, Values, describe
-from netcli.data.images import fit_pixels, load_image, to_color
+from netcli.data.images import Size, fit_pixels, load_image, picture_path, to_color
 from netcli.data.source import CellShape
 from netcli.encoders.base import Cells, Encoder, Learning
 from netcli.encoders.plain import natural_sizes, refuse_first
 from netcli.encoders.remarks import Remarks
-from netcli.errors import NetcliError
+from netcli.errors import NetcliError, raise_together
 from netcli.options import Count, Positive, Schema, option
 from netcli.shapes import Origin, Shape
 
 _USUAL_RANGE = 255.0
+_MOST_FAULTS = 50
 
 
 class Image(Encoder, type="image"):
@@ -81,7 +84,7 @@ class Image(Encoder, type="image"):
         size = sizes[1], sizes[2]
         pixels = np.empty((cells.batch.rows, *sizes), np.float32)
         if _are_paths(cells):
-            self._load(cells, size, pixels)
+            self._load(cells, size, pixels, remarks)
         else:
             start = 0
             for stack in _arrays(cells):
@@ -98,19 +101,42 @@ class Image(Encoder, type="image"):
         mean, std = (np.array(each, np.float32).reshape(-1, 1, 1) for each in (self.mean, self.std))
         return mean, std
 
-    def _load(self, cells: Cells, size: tuple[int, int], pixels: Array) -> None:
+    def _load(self, cells: Cells, size: Size, pixels: Array, remarks: Remarks) -> None:
         from concurrent.futures import ThreadPoolExecutor
 
-        def load(row: int, path: str) -> None:
-            if not path:
-                raise cells.error(row, 0, "is empty. Give the path of an image.")
-            try:
-                pixels[row] = load_image(cells.folder / path, self.color, size=size, fit=self.fit)
-            except NetcliError as error:
-                raise NetcliError(str(error), cells.batch.place(row)) from error
+        animated: list[int] = []
 
-        with ThreadPoolExecutor(machine.cores()) as pool:
-            list(pool.map(load, range(len(pixels)), cells.batch.texts(cells.columns[0])))
+        def load(row: int, picture: str | bytes) -> None:
+            pixels[row] = self._read(cells, row, picture, size, partial(animated.append, row))
+
+        pictures = cells.batch.pictures(cells.columns[0])
+        try:
+            with ThreadPoolExecutor(machine.cores()) as pool:
+                list(pool.map(load, range(len(pixels)), pictures))
+        except NetcliError as first:
+            raise_together([first, *islice(self._faults(cells, size), _MOST_FAULTS)])
+        remarks.count(cells.name(0), len(animated), "picture", "with frames past the first, unread")
+
+    def _read(
+        self, cells: Cells, row: int, picture: str | bytes, size: Size, animated: Callable[[], None]
+    ) -> Array:
+        if not picture:
+            raise cells.error(row, 0, "is empty. Give the path of an image.")
+        file = picture_path(cells.folder, picture) if isinstance(picture, str) else picture
+        try:
+            return load_image(file, self.color, size=size, fit=self.fit, on_further_frames=animated)
+        except NetcliError as error:
+            raise NetcliError(str(error), cells.batch.place(row)) from error
+
+    def _faults(self, cells: Cells, size: Size) -> Iterator[NetcliError]:
+        """Why each picture of the source that cannot be read cannot, so all are mended at once."""
+        source, columns = cells.source, cells.columns
+        for batch in source.batches(columns) if source.rereadable else [cells.batch]:
+            for row, picture in enumerate(batch.pictures(columns[0])):
+                try:
+                    self._read(Cells(source, batch, columns), row, picture, size, lambda: None)
+                except NetcliError as error:
+                    yield error
 
     def _convert(
         self, cells: Cells, stack: Array, size: tuple[int, int], remarks: Remarks

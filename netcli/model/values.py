@@ -16,8 +16,12 @@ _NAME = "--value"
 
 def as_batch(model: Model, source: Source) -> Source:
     """An array of exactly one example's shape becomes a batch of one."""
-    if isinstance(source, ArraySource) and _is_one_example(model, source.array.shape):
-        return from_array(source.array[None], source.name)
+    if (
+        isinstance(source, ArraySource)
+        and source.is_array
+        and _is_one_example(model, source.array.shape)
+    ):
+        return from_array(source.array[:][None], source.name)
     return source
 
 

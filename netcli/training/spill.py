@@ -11,7 +11,7 @@ import numpy as np
 
 from netcli import machine
 from netcli.arrays import Array, Packed, Values, steps_of
-from netcli.errors import NetcliError
+from netcli.errors import temporary_space
 
 _SHARE_OF_MEMORY = 16  # Several arrays are alive at once, and joining the parts copies them.
 
@@ -35,16 +35,10 @@ class GrowingArray:
         if self._room >= 0:
             return
         self._empty = np.empty((0, *part.shape[1:]), part.dtype)
-        try:
+        with temporary_space("data that is too large for memory"):
             self._file = self._file or tempfile.TemporaryFile(prefix="netcli-")  # noqa: SIM115
             self._file.writelines(np.ascontiguousarray(each).data for each in self._parts)
             self._file.flush()
-        except OSError as error:
-            raise NetcliError(
-                f"the data is too large for memory, and cannot be kept here: {error.strerror}. "
-                "Free some space, or set TMPDIR to a folder on a larger disk.",
-                tempfile.gettempdir(),
-            ) from error
         self._parts.clear()
 
     def finish(self) -> Array:

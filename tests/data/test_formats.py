@@ -16,7 +16,7 @@ from pyarrow import parquet
 from netcli.data.formats.npy import load_array, load_npz
 from netcli.data.opening import open_source
 from netcli.errors import NetcliError
-from tests.data.reading import batches, dates, expecting, from_pipe, labels, notices, numbers, texts
+from tests.data.reading import dates, expecting, from_pipe, labels, notices, numbers, texts
 
 
 def saved(save, *arrays, **named):
@@ -45,13 +45,6 @@ def test_npy_in_any_dtype_and_order(table, small_batches, dtype, order):
     assert numbers(source) == array.tolist()
     assert numbers(source, [2, 0]) == array[:, [2, 0]].tolist()
     assert source.fraction_read() == 1
-
-
-def test_npy_is_mapped_and_not_copied(table):
-    source = table(saved(np.save, MATRIX.astype("f4")), name="x.npy")
-    values = next(batches(source)).numbers(range(2))
-    assert np.shares_memory(values, source.array)
-    assert not source.array.flags.writeable
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

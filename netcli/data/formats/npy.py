@@ -1,7 +1,6 @@
 """NPY and NPZ files, and the arrays that a spec names. Nothing is ever unpickled."""
 
-import math
-import mmap
+import io
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,23 +10,16 @@ from numpy.typing import NDArray
 
 from netcli.data.memory import ArraySource, from_array, from_columns
 from netcli.data.source import Expected, ReadOptions, Source
+from netcli.data.stored_arrays import StoredArray, require_length
 from netcli.data.streams import Stream
 from netcli.errors import NetcliError, quoted
 
 NPY_MAGIC = b"\x93NUMPY"
+_MAX_HEADER_BYTES = 4 << 20  # NumPy's own limit leaves room for only some 500 fields.
 
 
 def open_npy(stream: Stream) -> Source:
-    """Map the file read-only: such pages count against no limit on the data segment."""
-    array, mapping = _map_npy(stream)
-    if array.dtype.names:
-        return from_array(array, stream.name)
-
-    def release() -> None:
-        if hasattr(mmap, "MADV_DONTNEED"):
-            mapping.madvise(mmap.MADV_DONTNEED)
-
-    return ArraySource(np.atleast_1d(array), stream.name, release)
+    return ArraySource(_stored_npy(stream), stream.name)
 
 
 def open_npz(stream: Stream) -> Source:
@@ -46,7 +38,7 @@ def load_array(path: Path) -> NDArray[Any]:
     """The real numbers of an NPY file, or of a text table with no header as a matrix."""
     stream = Stream.open(path)
     if path.suffix.lower() == ".npy" or stream.peek(len(NPY_MAGIC)) == NPY_MAGIC:
-        array = np.array(_map_npy(stream)[0])
+        array = _stored_npy(stream).whole()
         if array.dtype.kind not in "biuf":
             message = f"this array holds {array.dtype} values. Save it as real numbers."
             raise NetcliError(message, stream.name)
@@ -61,16 +53,11 @@ def load_array(path: Path) -> NDArray[Any]:
     return np.ascontiguousarray(np.concatenate(parts))
 
 
-def _map_npy(stream: Stream) -> tuple[NDArray[Any], mmap.mmap]:
+def _stored_npy(stream: Stream) -> StoredArray:
     file = stream.as_file()
     shape, fortran, dtype = _read_header(file, stream.name)
-    _require_length(shape, dtype, (stream.size or 0) - file.tell(), stream.name)
-    try:
-        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        order: Any = "F" if fortran else "C"
-        return np.ndarray(shape, dtype, mapping, file.tell(), order=order), mapping
-    except (OSError, ValueError, OverflowError) as error:
-        raise NetcliError(f"cannot map this NPY file: {error}.", stream.name) from error
+    require_length(shape, dtype, (stream.size or 0) - file.tell(), stream.name)
+    return StoredArray(stream, file.tell(), shape, dtype, fortran=fortran)
 
 
 def _read_npz(stream: Stream) -> dict[str, NDArray[Any]]:
@@ -90,8 +77,10 @@ def _read_npz(stream: Stream) -> dict[str, NDArray[Any]]:
         message = f"this is not a whole NPZ file ({error}). Save it with numpy.savez."
         raise NetcliError(message, stream.name) from error
     except MemoryError:
-        message = "these arrays do not fit in memory. Save them as NPY files, which are mapped."
+        message = "these arrays do not fit in memory. Save them as NPY files, which stream."
         raise NetcliError(message, stream.name) from None
+    finally:
+        stream.require_unchanged()
     if not arrays:
         raise NetcliError("this NPZ file holds no arrays.", stream.name)
     return arrays
@@ -100,9 +89,9 @@ def _read_npz(stream: Stream) -> dict[str, NDArray[Any]]:
 def _read_member(file: IO[bytes], size: int, name: str, key: str) -> NDArray[Any]:
     place = f"{name}: array {quoted(key)}"
     shape, _, dtype = _read_header(file, place)
-    _require_length(shape, dtype, size - file.tell(), place)
+    require_length(shape, dtype, size - file.tell(), place)
     file.seek(0)
-    return npy.read_array(file, allow_pickle=False)
+    return npy.read_array(file, allow_pickle=False, max_header_size=_MAX_HEADER_BYTES)
 
 
 def _read_header(file: IO[bytes], place: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -110,8 +99,11 @@ def _read_header(file: IO[bytes], place: str) -> tuple[tuple[int, ...], bool, np
 
     try:
         major, _ = npy.read_magic(file)
-        read = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
-        shape, fortran, dtype = read(file)
+        if major == 1:
+            shape, fortran, dtype = npy.read_array_header_1_0(file, _MAX_HEADER_BYTES)
+        else:
+            header = file if major == 2 else _as_version_2(file)
+            shape, fortran, dtype = npy.read_array_header_2_0(header, _MAX_HEADER_BYTES)
     except (ValueError, TypeError, SyntaxError, TokenError) as error:
         raise NetcliError(
             "this is not an NPY file, or its header is damaged. Save the array with numpy.save; "
@@ -127,13 +119,8 @@ def _read_header(file: IO[bytes], place: str) -> tuple[tuple[int, ...], bool, np
     return shape, fortran, dtype
 
 
-def _require_length(shape: tuple[int, ...], dtype: np.dtype[Any], found: int, place: str) -> None:
-    needed = math.prod(shape) * dtype.itemsize
-    if found < needed:
-        raise NetcliError(
-            f"this array is cut short: shape {list(shape)} takes {needed:,} bytes, but there are "
-            f"{found:,}. Save or copy it again.",
-            place,
-        )
-    if 0 in shape[1:] or not dtype.itemsize:
-        raise NetcliError(f"the rows of this array, of shape {list(shape)}, are empty.", place)
+def _as_version_2(file: IO[bytes]) -> IO[bytes]:
+    """Version 3 has its header in UTF-8, and NumPy has no public reader for that."""
+    size = min(int.from_bytes(file.read(4), "little"), _MAX_HEADER_BYTES)
+    header = file.read(size).decode().encode("ascii", "backslashreplace")
+    return io.BytesIO(len(header).to_bytes(4, "little") + header)

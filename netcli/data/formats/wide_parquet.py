@@ -4,7 +4,6 @@ Arrow holds a page and a dictionary, of up to a megabyte each, for every column 
 So a few columns at a time are decoded into a temporary file, and the rows are put together from it.
 """
 
-import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from typing import IO
@@ -12,7 +11,7 @@ from typing import IO
 import pyarrow as pa
 from pyarrow import parquet
 
-from netcli.errors import NetcliError
+from netcli.errors import temporary_space
 
 _COLUMNS_AT_ONCE = 32
 _SMALL_GROUP = 32 << 20  # Bytes. Its pages cannot add up to more.
@@ -47,17 +46,13 @@ def _stored(part: pa.RecordBatch, spool: IO[bytes]) -> tuple[int, int]:
     with pa.ipc.new_stream(sink, part.schema) as writer:
         writer.write_batch(part)
     offset = spool.tell()
-    try:
+    with temporary_space("a wide Parquet file"):
         spool.write(sink.getvalue())
         spool.flush()
-    except OSError as error:
-        raise NetcliError(
-            f"cannot keep a temporary copy of a wide Parquet file: {error.strerror}. "
-            "Free some space, or set TMPDIR to a folder with more.",
-            tempfile.gettempdir(),
-        ) from error
     return spool.tell() - offset, offset
 
 
 def _loaded(span: tuple[int, int], spool: IO[bytes]) -> pa.RecordBatch:
-    return pa.ipc.open_stream(os.pread(spool.fileno(), *span)).read_next_batch()
+    size, offset = span
+    spool.seek(offset)
+    return pa.ipc.open_stream(spool.read(size)).read_next_batch()

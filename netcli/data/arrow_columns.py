@@ -1,0 +1,209 @@
+"""Typed Arrow arrays as columns, for Parquet files and for tables in memory."""
+
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import types
+
+from netcli.data import arrow
+from netcli.data.columns import (
+    ArrayColumn,
+    Column,
+    ListColumn,
+    categories,
+    common_shape,
+    in_seconds,
+)
+from netcli.data.images import is_picture
+from netcli.data.source import Categories, CellShape
+
+
+class ArrowColumn(Column):
+    """Typed cells. Plain numbers, times and strings convert in bulk, and the rest one by one."""
+
+    def __init__(self, cells: pa.Array, shape: CellShape) -> None:
+        self._cells, self._shape = _simplified(cells), shape
+
+    def numbers(self) -> NDArray[Any]:
+        return self._plain().numbers()
+
+    def strings(self) -> Categories:
+        kind = self._cells.type
+        if types.is_string(kind) or types.is_large_string(kind):
+            return arrow.distinct(self._cells)
+        if types.is_integer(kind) or types.is_boolean(kind):  # Exact, even beside a null.
+            return arrow.distinct(arrow.cast(self._cells, pa.string()))
+        if types.is_time(kind):
+            return arrow.distinct(_clock_times(self._cells))
+        if files := self.files():
+            return categories(map(_name_of, files))
+        return self._plain().strings()
+
+    def arrays(self) -> list[NDArray[Any]]:
+        return self._plain(same_shape=False).arrays()
+
+    def files(self) -> list[str | bytes] | None:
+        if not holds_files(self._cells.type):
+            return None
+        cells = self._cells.to_pylist()
+        if types.is_struct(self._cells.type):
+            return [(cell and (cell["bytes"] or cell.get("path"))) or "" for cell in cells]
+        # Some writers store text, and so paths, as bytes.
+        return [
+            cell if cell and is_picture(cell) else (cell or b"").decode(errors="backslashreplace")
+            for cell in cells
+        ]
+
+    def seconds(self, format: str | None) -> NDArray[np.float64] | None:
+        return self._plain().seconds(format) if types.is_temporal(self._cells.type) else None
+
+    def verbatim(self) -> pa.Array | list[Any]:
+        if holds_files(self._cells.type) and types.is_struct(self._cells.type):
+            return [cell and cell.get("path") for cell in self._cells.to_pylist()]
+        return _mapped(self._cells, _writable)
+
+    def take(self, rows: NDArray[np.intp]) -> Column:
+        return ArrowColumn(arrow.take(self._cells, rows), self._shape)
+
+    def _plain(self, *, same_shape: bool = True) -> Column:
+        array = _rectangular(self._cells)
+        if array is not None and (
+            not same_shape or None in self._shape or array.shape[1:] == self._shape
+        ):
+            return ArrayColumn(array)
+        return ListColumn(_python_values(self._cells), self._shape)
+
+
+def cell_shape(lists: pa.Array) -> CellShape:
+    """The shape that these lists share."""
+    return common_shape(_python_values(_simplified(lists))) or (None,)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    kind = getattr(kind, "storage_type", kind)
+    return hasattr(kind, "value_field") and not types.is_map(kind)
+
+
+def holds_files(kind: pa.DataType) -> bool:
+    """Bytes, or the `{bytes, path}` of Hugging Face's data sets."""
+    if types.is_struct(kind):
+        return any(field.name == "bytes" and holds_files(field.type) for field in kind)
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def holds_pictures(cells: pa.Array) -> bool:
+    files = ArrowColumn(cells, ()).files() or ()
+    return any(isinstance(file, bytes) and is_picture(file) for file in files)
+
+
+def _name_of(file: str | bytes) -> str:
+    """A label that tells files apart."""
+    return file.strip() if isinstance(file, str) else f"file-{zlib.crc32(file):08x}"
+
+
+def _simplified(cells: pa.Array) -> pa.Array:
+    """The same values in the layouts that all of Arrow's kernels take."""
+
+    def simplify(array: pa.Array) -> pa.Array:
+        if isinstance(array, pa.ExtensionArray):
+            return _simplified(array.storage)
+        if types.is_dictionary(array.type):
+            return arrow.call("take", _simplified(array.dictionary), array.indices)
+        if types.is_string_view(array.type):
+            return arrow.cast(array, pa.large_string())
+        return arrow.cast(array, pa.large_binary()) if types.is_binary_view(array.type) else array
+
+    return _mapped(cells, simplify)
+
+
+def _writable(cells: pa.Array) -> pa.Array:
+    """Durations as seconds and other times as text, which need neither pandas nor a unit."""
+    if types.is_duration(cells.type):
+        seconds = pa.py_buffer(_rectangular(cells))
+        return pa.Array.from_buffers(pa.float64(), len(cells), [None, seconds])
+    if not types.is_temporal(cells.type) or types.is_interval(cells.type):
+        return cells
+    try:
+        return arrow.cast(cells, pa.large_string())
+    except pa.ArrowInvalid:  # This machine does not know the time zone.
+        return arrow.cast(cells.view(pa.timestamp(cells.type.unit, "+00:00")), pa.large_string())
+
+
+def _mapped(cells: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """`cells` with `change` made to the values, however deep they lie in lists and structs."""
+    kind = cells.type
+    if types.is_struct(kind) and kind.num_fields:
+        fields = [_mapped(field, change) for field in cells.flatten()]
+        names = [field.name for field in kind]
+        return pa.StructArray.from_arrays(fields, names, mask=arrow.call("is_null", cells))
+    if isinstance(cells, pa.ExtensionArray) or not is_list(kind):
+        return change(cells)
+    items = _mapped(arrow.call("list_flatten", cells), change)
+    is_view = types.is_list_view(kind) or types.is_large_list_view(kind)
+    if items.type == kind.value_type and not is_view:
+        return cells
+    ends = pa.py_buffer(np.append(0, np.cumsum(_lengths(cells))))
+    offsets = pa.Array.from_buffers(pa.int64(), len(cells) + 1, [None, ends])
+    return pa.LargeListArray.from_arrays(offsets, items, mask=arrow.call("is_null", cells))
+
+
+def _clock_times(times: pa.Array) -> pa.Array:
+    """04:41:43, with no trailing zeros to tell the unit."""
+    texts = arrow.cast(times, pa.string()).to_pylist()
+    return arrow.from_strings(
+        [text.rstrip("0").rstrip(".") if text and "." in text else text or "" for text in texts]
+    )
+
+
+def _python_values(cells: pa.Array) -> list[Any]:
+    """Lists become arrays where they can, which is far quicker than going through Python."""
+    if is_list(cells.type) and not cells.null_count:
+        items = _rectangular(arrow.call("list_flatten", cells))
+        if items is not None:
+            return np.split(items, np.cumsum(_lengths(cells)))[:-1]
+    return list(_mapped(cells, _writable).to_pylist())
+
+
+def _lengths(lists: pa.Array) -> NDArray[np.int64]:
+    lengths = arrow.cast(arrow.call("list_value_length", lists), pa.int64())
+    return np.where(_nulls(lists), 0, arrow.values(lengths, np.int64))
+
+
+def _nulls(cells: pa.Array) -> NDArray[np.bool_]:
+    return arrow.flags(arrow.call("is_null", cells))
+
+
+def _rectangular(cells: pa.Array) -> NDArray[Any] | None:
+    """The cells as one array with NaN or NaT for nulls, if they are numbers or times of a shape.
+
+    A duration is in seconds, and so is a time of day, since midnight.
+    """
+    kind = cells.type
+    array: NDArray[Any]
+    if is_list(kind):
+        if cells.null_count or not len(cells) or np.ptp(lengths := _lengths(cells)):
+            return None
+        items = _rectangular(arrow.call("list_flatten", cells))
+        return None if items is None else items.reshape(len(cells), lengths[0], *items.shape[1:])
+    if types.is_boolean(kind):
+        array = arrow.flags(cells)
+    elif types.is_timestamp(kind):
+        array = arrow.values(cells, f"datetime64[{kind.unit}]")
+    elif types.is_date(kind):
+        array = arrow.values(arrow.cast(cells, pa.date32()), np.int32).astype("datetime64[D]")
+    elif types.is_duration(kind) or types.is_time(kind):
+        counts = arrow.values(cells, f"i{kind.bit_width // 8}")
+        array = in_seconds(counts.astype(f"timedelta64[{kind.unit}]"))
+    elif types.is_integer(kind) or types.is_floating(kind):
+        code = "f" if types.is_floating(kind) else "i" if types.is_signed_integer(kind) else "u"
+        array = arrow.values(cells, f"{code}{kind.bit_width // 8}")
+    else:
+        return None
+    if not cells.null_count:
+        return array
+    blank = np.datetime64("NaT", "D") if array.dtype.kind == "M" else np.nan
+    return np.where(_nulls(cells), blank, array)
