@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from netcli.errors import NetcliError
 from netcli.machine import limit_threads
 
 PATH = click.Path(path_type=Path, readable=False)
@@ -52,17 +53,27 @@ threads = click.option(
 
 
 def _delimiter(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
-    value = "\t" if value in ("tab", "\\t") else value
-    if value is not None and (len(value) != 1 or not value.isascii() or value in '"\r\n'):
-        raise click.BadParameter("give one ASCII character, or `tab`.")
+    if value is not None:
+        from netcli.data.text.dialect import checked_delimiter
+
+        try:
+            checked_delimiter(value)
+        except NetcliError as error:
+            raise click.UsageError(str(error)) from None
     return value
 
 
 _READING = (
     click.option(
-        "--delimiter", metavar="CHARACTER", callback=_delimiter, help="A table's separator."
+        "--delimiter",
+        metavar="CHARACTER",
+        callback=_delimiter,
+        help="A table's separator, tab or spaces.",
     ),
     click.option("--decimal", type=click.Choice([".", ","]), help="A table's decimal mark."),
+    click.option(
+        "--day-first/--month-first", default=None, help="The order of dates such as 01/02/2024."
+    ),
     click.option("--header/--no-header", default=None, help="Whether its first row holds names."),
     click.option(
         "--skip-rows", type=click.IntRange(min=0), metavar="N", help="Lines above the table."

@@ -78,9 +78,9 @@ def flags(booleans: pa.Array) -> NDArray[np.bool_]:
 
 
 def distinct(strings: pa.Array) -> Categories:
-    """The stripped text of the cells, with "" for a null."""
+    """The text of the cells, with "" for a null."""
     encoded = call("dictionary_encode", strings, options=kernels.DictionaryEncodeOptions("encode"))
-    names = [(name or "").strip() for name in encoded.dictionary.to_pylist()]
+    names = [name or "" for name in encoded.dictionary.to_pylist()]
     return Categories(values(encoded.indices, np.int32), names)
 
 

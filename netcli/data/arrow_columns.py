@@ -19,6 +19,7 @@ from netcli.data.columns import (
     in_seconds,
 )
 from netcli.data.images import is_picture
+from netcli.data.notation import Notation
 from netcli.data.source import Categories, CellShape
 
 
@@ -28,8 +29,8 @@ class ArrowColumn(Column):
     def __init__(self, cells: pa.Array, shape: CellShape) -> None:
         self._cells, self._shape = _simplified(cells), shape
 
-    def numbers(self) -> NDArray[Any]:
-        return self._plain().numbers()
+    def numbers(self, notation: Notation) -> NDArray[Any]:
+        return self._plain().numbers(notation)
 
     def strings(self) -> Categories:
         kind = self._cells.type
@@ -43,8 +44,8 @@ class ArrowColumn(Column):
             return categories(map(_name_of, files))
         return self._plain().strings()
 
-    def arrays(self) -> list[NDArray[Any]]:
-        return self._plain(same_shape=False).arrays()
+    def arrays(self, notation: Notation) -> list[NDArray[Any]]:
+        return self._plain(same_shape=False).arrays(notation)
 
     def files(self) -> list[str | bytes] | None:
         if not holds_files(self._cells.type):
@@ -78,9 +79,15 @@ class ArrowColumn(Column):
         return ListColumn(_python_values(self._cells), self._shape)
 
 
-def cell_shape(lists: pa.Array) -> CellShape:
-    """The shape that these lists share."""
-    return common_shape(_python_values(_simplified(lists))) or (None,)
+def cell_shape(cells: pa.Array) -> CellShape:
+    """The shape that these lists share, or these strings if they spell lists."""
+    shape = common_shape(_python_values(_simplified(cells)))
+    return shape or ((None,) if is_list(cells.type) else ())
+
+
+def may_hold_lists(kind: pa.DataType) -> bool:
+    kind = kind.value_type if types.is_dictionary(kind) else kind
+    return is_list(kind) or kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def is_list(kind: pa.DataType) -> bool:

@@ -1,13 +1,18 @@
 """The batch and the source that the readers share: they only need to supply columns."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
+from itertools import chain
+from operator import methodcaller
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from netcli.data.columns import CellError, Column, categories, first_row
+from netcli.data.columns import Column, categories, first_row
 from netcli.data.dates import days_and_months, is_date, order_shown, read_date
+from netcli.data.notation import CellError, Notation, first_mark_shown
 from netcli.data.source import Batch, Categories, DateOrder, Dates, Source
 from netcli.errors import NetcliError, Place, quoted
 
@@ -15,10 +20,15 @@ Result = TypeVar("Result")
 
 
 class ColumnSource(Source):
-    """A source of `ColumnBatch`es. It remembers each date column's order of day and month."""
+    """A source of `ColumnBatch`es. It remembers how each column writes its numbers and dates."""
+
+    favours_commas = False
 
     def __init__(self) -> None:
         self.fraction: float | None = None
+        self.is_answering = False
+        self._notations: dict[int, Notation] = {}
+        self._marks_ahead: dict[int, str | None] = {}
         self._date_orders: dict[int, DateOrder | None] = {}
 
     def fraction_read(self) -> float | None:
@@ -29,24 +39,50 @@ class ColumnSource(Source):
         name = self.names[column] if self.names else ""
         return f"column {quoted(name) if name else column + 1}"
 
+    def notation(self, column: int) -> Notation:
+        if column not in self._notations:
+            self._notations[column] = Notation(self, column)
+        return self._notations[column]
+
+    def decimal_mark(self, column: int) -> str | None:
+        notation = self.notation(column)
+        return notation.mark or ("." if notation.has_amounts else None)
+
+    def presume_decimal_marks(self, marks: Mapping[int, str]) -> None:
+        self.is_answering = True
+        for column, mark in marks.items():
+            self.notation(column).presumed = mark
+
+    def mark_beside(self) -> str | None:
+        return None
+
+    def mark_ahead(self, column: int) -> str | None:
+        """One pass serves all the open columns, so that many cost no more than one."""
+        if column not in self._marks_ahead:
+            marks = {at: None for at, notation in self._notations.items() if not notation.mark}
+            self._marks_ahead |= marks
+            for batch in self._read_ahead(list(marks)):
+                for at in marks:
+                    with suppress(NetcliError):  # A column of lists has no text.
+                        texts = dict.fromkeys(() if self._marks_ahead[at] else batch.texts(at))
+                        self._marks_ahead[at] = self._marks_ahead[at] or first_mark_shown(texts)
+        return self._marks_ahead[column]
+
     def date_order(self, column: int, batch: Batch, usual: DateOrder | None) -> DateOrder | None:
         """The order that the column shows anywhere, else `usual`. It never changes later."""
         if column not in self._date_orders:
-            shown = order_shown(days_and_months(batch.texts(column)))
-            self._date_orders[column] = shown or (
-                self._order_ahead(column) if self.rereadable else usual
-            )
-        order = self._date_orders[column] or usual
-        if order is None and not self.rereadable:
-            del self._date_orders[column]  # Nothing was decided, so a later batch still may.
-        return order
+            batches = chain([batch], () if usual else self._read_ahead([column]))
+            shown = (order_shown(days_and_months(each.texts(column))) for each in batches)
+            if (order := next(filter(None, shown), usual)) or self.rereadable:
+                self._date_orders[column] = order  # In a pipe, a later batch may yet decide.
+        return self._date_orders.get(column) or usual
 
-    def _order_ahead(self, column: int) -> DateOrder | None:
+    def _read_ahead(self, columns: Sequence[int]) -> Iterator[Batch]:
+        """Every row, where they can be read again, with no effect on the progress."""
         fraction = self.fraction
-        shown = (order_shown(days_and_months(b.texts(column))) for b in self.batches([column]))
-        order = next(filter(None, shown), None)
-        self.fraction = fraction
-        return order
+        for batch in self.batches(columns) if self.rereadable else ():
+            self.fraction = fraction
+            yield batch
 
     def row_slices(self, rows: int, step: int) -> Iterator[slice]:
         """Split a known number of rows into batches, keeping count of the progress."""
@@ -68,14 +104,13 @@ class ColumnBatch(Batch):
         column: Callable[[int], Column],
         locate: Callable[[int], Place | str],
         at_once: Callable[[Sequence[int]], NDArray[Any] | None] = lambda columns: None,
-        whole: "ColumnBatch | None" = None,
     ) -> None:
         self.rows = rows
         self._source = source
         self._column = column
         self._locate = locate
         self._at_once = at_once
-        self._whole = whole  # The batch that these rows were taken from.
+        self._whole: ColumnBatch | None = None  # The batch that these rows were taken from.
 
     def numbers(self, columns: Sequence[int]) -> NDArray[Any]:
         if not len(columns):
@@ -83,7 +118,11 @@ class ColumnBatch(Batch):
         values = self._at_once(columns)
         if values is not None and not (values.dtype.kind == "f" and np.isinf(values).any()):
             return values
-        parts = [self._convert(column, lambda cells: cells.numbers()) for column in columns]
+        notations = list(map(self._source.notation, columns))
+        parts = [
+            self._convert(column, methodcaller("numbers", notation))
+            for column, notation in zip(columns, notations, strict=True)
+        ]
         # Joining the transposes copies each column in one contiguous run.
         return np.concatenate([part.T for part in parts]).T if len(parts) > 1 else parts[0]
 
@@ -95,33 +134,56 @@ class ColumnBatch(Batch):
         return [names[code] for code in codes.tolist()]
 
     def pictures(self, column: int) -> Sequence[str | bytes]:
-        return self._column(column).files() or self.texts(column)
+        return self._column(column).files() or super().pictures(column)
 
     def arrays(self, column: int) -> list[NDArray[Any]]:
-        return self._convert(column, lambda cells: cells.arrays())
+        return self._convert(column, lambda cells: cells.arrays(self._source.notation(column)))
 
     def dates(self, column: int, format: str | None, usual: DateOrder | None) -> Dates:
+        if (day_first := self._source.options.day_first) is not None:
+            usual = "day_first" if day_first else "month_first"
+
         def settle() -> DateOrder | None:
+            if day_first is not None:
+                return usual
             return self._source.date_order(column, self._whole or self, usual)
 
-        return self._convert(column, lambda cells: _dates(cells, format, settle))
+        return self._convert(column, lambda cells: _dates(cells, format, usual, settle))
 
     def verbatim(self, column: int) -> Any:
         return self._column(column).verbatim()
 
     def take(self, rows: NDArray[np.intp]) -> Batch:
+        """The parts share the work on the whole, whose every row has its say in a notation."""
+        whole_column, whole_numbers = self._shared
+
         def at_once(columns: Sequence[int]) -> NDArray[Any] | None:
-            values = self._at_once(columns)
+            values = whole_numbers(tuple(columns))
             return None if values is None else values[rows]
 
-        return ColumnBatch(
+        part = ColumnBatch(
             self._source,
             len(rows),
-            lambda column: self._column(column).take(rows),
+            lambda column: whole_column(column).take(rows),
             lambda row: self._locate(int(rows[row])),
             at_once,
-            self._whole or self,
         )
+        part._whole = self._whole or self
+        return part
+
+    @cached_property
+    def _shared(self) -> tuple[Callable[[int], Column], Callable[[tuple[int, ...]], Any]]:
+        # A copy, since a cycle of references would keep every batch until the collector runs.
+        whole = ColumnBatch(
+            self._source, self.rows, cache(self._column), self._locate, self._at_once
+        )
+
+        def numbers(columns: tuple[int, ...]) -> NDArray[Any] | None:
+            with suppress(NetcliError):  # The bad cell may be in a row that is left out.
+                return whole.numbers(columns)
+            return None
+
+        return whole._column, cache(numbers)
 
     def place(self, row: int) -> Place | str:
         return self._locate(int(row))
@@ -145,16 +207,24 @@ def _labels(cells: Column) -> Categories:
     return Categories(merged.codes[codes], merged.names)
 
 
-def _dates(cells: Column, format: str | None, settle: Callable[[], DateOrder | None]) -> Dates:
+def _dates(
+    cells: Column,
+    format: str | None,
+    usual: DateOrder | None,
+    settle: Callable[[], DateOrder | None],
+) -> Dates:
     if (seconds := cells.seconds(format)) is not None:
         return Dates(seconds, None)
-    strings = cells.strings()
+    codes, names = cells.strings()
+    strings = Categories(codes, [name.strip() for name in names])
     pairs = {} if format else days_and_months(strings.names)
     order = settle() if pairs else None
-    if order is None:
+    # Alone, such a date would be read in the usual order: it must not depend on other rows.
+    if order is None or usual not in (None, order):
+        problem = _other_order(order) if order else _EITHER_ORDER
         for (first, second), index in pairs.items():
-            if first != second and is_date(strings.names[index]):
-                raise CellError(first_row(strings, index), strings.names[index], _EITHER_ORDER)
+            if first != second and max(first, second) <= 12 and is_date(strings.names[index]):
+                raise CellError(first_row(strings, index), strings.names[index], problem)
     values = [read_date(text, format, order) for text in strings.names]
     if None in values:
         index = values.index(None)
@@ -165,8 +235,15 @@ def _dates(cells: Column, format: str | None, settle: Callable[[], DateOrder | N
 
 _EITHER_ORDER = (
     "and the column does not tell whether the day or the month comes first. "
-    'Give the date encoder a format, such as "%d/%m/%Y" or "%m/%d/%Y".'
+    'Use --day-first or --month-first, or give the date encoder a format such as "%d/%m/%Y".'
 )
+
+
+def _other_order(order: DateOrder) -> str:
+    return (
+        f"which can be read two ways: its column is {order.replace('_', ' ')}, and the model's "
+        "dates were not. Use --day-first or --month-first."
+    )
 
 
 def _why_not_a_date(text: str, format: str | None, order: DateOrder | None) -> str:
@@ -175,6 +252,6 @@ def _why_not_a_date(text: str, format: str | None, order: DateOrder | None) -> s
     if order and is_date(text):
         return (
             f"but its other dates were read {order.replace('_', ' ')}. "
-            "Write them all one way, or give the date encoder a format."
+            "Write them all one way, or use --day-first or --month-first."
         )
     return "which is not a date. Write it like 2024-01-31, or give the date encoder a format."

@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from numbers import Number
 from typing import Any
@@ -11,29 +12,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netcli.data.names import canonical_label
-from netcli.data.numerals import is_ambiguous, read_number, why_not_a_number
+from netcli.data.notation import CellError, Notation
+from netcli.data.number_lists import read_list
+from netcli.data.numerals import is_missing, why_not_a_number
 from netcli.data.source import Categories, CellShape
-from netcli.errors import quoted
-
-
-class CellError(Exception):
-    """A cell that cannot be converted. The batch puts the place and column before `problem`."""
-
-    def __init__(self, row: int, value: object, problem: str) -> None:
-        super().__init__(f"holds {quoted(value)}, {problem}")
-        self.row = row
 
 
 class Column(ABC):
     """The methods mirror those of a batch."""
 
     @abstractmethod
-    def numbers(self) -> NDArray[Any]:
+    def numbers(self, notation: Notation) -> NDArray[Any]:
         """[rows, values]."""
 
     @abstractmethod
     def strings(self) -> Categories:
-        """The stripped text of each cell, with "" for a null. Names may repeat."""
+        """The text of each cell, with "" for a null. Names may repeat."""
 
     @abstractmethod
     def verbatim(self) -> Any: ...
@@ -44,8 +38,8 @@ class Column(ABC):
     def label(self, text: str) -> str:
         return canonical_label(text)
 
-    def arrays(self) -> list[NDArray[Any]]:
-        return [row.reshape(()) for row in self.numbers()]
+    def arrays(self, notation: Notation) -> list[NDArray[Any]]:
+        return [row.reshape(()) for row in self.numbers(notation)]
 
     def files(self) -> list[str | bytes] | None:
         """Where the cells hold whole files: each one's bytes, or else its path."""
@@ -62,7 +56,7 @@ class ArrayColumn(Column):
     def __init__(self, values: NDArray[Any]) -> None:
         self._values = in_seconds(values) if values.dtype.kind == "m" else values
 
-    def numbers(self) -> NDArray[Any]:
+    def numbers(self, notation: Notation) -> NDArray[Any]:
         values = self._values.reshape(len(self._values), math.prod(self._values.shape[1:]))
         if values.dtype.kind not in "biuf" and values.size:
             raise CellError(0, values[0, 0], "which is not a real number. Convert the column.")
@@ -77,8 +71,8 @@ class ArrayColumn(Column):
         distinct, codes = np.unique(self._values.reshape(-1), return_inverse=True)
         return Categories(codes, [_text_of(value) for value in distinct])
 
-    def arrays(self) -> list[NDArray[Any]]:
-        return [row.reshape(self._values.shape[1:]) for row in self.numbers()]
+    def arrays(self, notation: Notation) -> list[NDArray[Any]]:
+        return [row.reshape(self._values.shape[1:]) for row in self.numbers(notation)]
 
     def seconds(self, format: str | None) -> NDArray[np.float64] | None:
         if self._values.dtype.kind != "M" or self._values.ndim != 1:
@@ -100,13 +94,11 @@ class ListColumn(Column):
         self._cells = cells
         self._shape = shape
 
-    def numbers(self) -> NDArray[Any]:
-        if not self._shape and set(map(type, self._cells)) <= {int, float, bool, type(None)}:
-            try:
-                return ArrayColumn(np.array(self._cells, dtype=np.float64)).numbers()
-            except OverflowError:
-                pass  # The cell-by-cell path names the row.
-        arrays = self.arrays()
+    def numbers(self, notation: Notation) -> NDArray[Any]:
+        kinds = set(map(type, self._cells))
+        if not self._shape and not any(issubclass(kind, _COMPOUND) for kind in kinds):
+            return _single_numbers(self._cells, notation).reshape(-1, 1)
+        arrays = self.arrays(notation)
         if not arrays:
             return np.empty((0, math.prod(length or 0 for length in self._shape)))
         shape = arrays[0].shape if None in self._shape else self._shape
@@ -118,14 +110,15 @@ class ListColumn(Column):
 
     def strings(self) -> Categories:
         for row, cell in enumerate(self._cells):
-            if isinstance(cell, list | tuple | dict) or getattr(cell, "shape", None):
+            if isinstance(cell, _COMPOUND) and getattr(cell, "shape", True):
                 raise CellError(row, cell, _NOT_SINGLE)
         return categories(map(_text_of, self._cells))
 
-    def arrays(self) -> list[NDArray[Any]]:
+    def arrays(self, notation: Notation) -> list[NDArray[Any]]:
         blank = np.full([length or 0 for length in self._shape], np.nan)
         return [
-            blank if cell is None else _array_of(cell, row) for row, cell in enumerate(self._cells)
+            blank if _is_blank(cell) else _array_of(cell, row, notation)
+            for row, cell in enumerate(self._cells)
         ]
 
     def verbatim(self) -> list[Any]:
@@ -135,6 +128,7 @@ class ListColumn(Column):
         return ListColumn([self._cells[row] for row in rows.tolist()], self._shape)
 
 
+_COMPOUND = (list, tuple, dict, np.ndarray)
 _NOT_SINGLE = "but a single value is needed here. Give one label, text or date for each row."
 
 
@@ -172,9 +166,17 @@ def native(values: NDArray[Any]) -> NDArray[Any]:
     return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 
-def common_shape(cells: Iterable[Any]) -> CellShape:
-    """The shape that cells share, with None for each length that differs."""
-    shapes = {_shape_of(cell) for cell in cells if cell is not None}
+def common_shape(cells: Collection[Any]) -> CellShape:
+    """The shape that cells share, with None for each length that differs. Text may spell lists."""
+    shapes, has_text = set(), False
+    for cell in cells:
+        if not isinstance(cell, str):
+            shapes |= set() if cell is None else {_shape_of(cell)}
+        elif not (has_text or is_missing(cell)):
+            has_text = (items := read_list(cell)) is None
+            shapes.add(_shape_of(items))
+    if has_text and not any(isinstance(cell, list | tuple | np.ndarray) for cell in cells):
+        return ()
     rank = max(map(len, shapes), default=0)
     lengths = [{shape[axis] for shape in shapes if axis < len(shape)} for axis in range(rank)]
     return tuple(found.pop() if len(found) == 1 else None for found in lengths)
@@ -195,8 +197,8 @@ def _text_of(value: Any) -> str:
     if isinstance(value, np.timedelta64):
         value = in_seconds(np.asarray(value))[()]
     if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace").strip()
-    return "" if _is_null(value) else str(value).strip()
+        return value.decode(errors="backslashreplace")
+    return "" if _is_null(value) else str(value)
 
 
 def _is_null(value: Any) -> bool:
@@ -205,7 +207,15 @@ def _is_null(value: Any) -> bool:
     return value is None or not isinstance(differs, bool | np.bool_) or bool(differs)
 
 
-def _array_of(cell: Any, row: int) -> NDArray[Any]:
+def _is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and is_missing(cell))
+
+
+def _array_of(cell: Any, row: int, notation: Notation) -> NDArray[Any]:
+    if isinstance(cell, str) and (items := read_list(cell)) is not None:
+        cell = items
+    elif isinstance(cell, str) and "..." in cell and "[" in cell:
+        raise CellError(row, cell, "which was cut short when printed. Save it with .tolist().")
     try:
         array = np.asarray(cell)
     except ValueError:
@@ -214,19 +224,38 @@ def _array_of(cell: Any, row: int) -> NDArray[Any]:
         return in_seconds(array)
     if array.dtype.kind not in "biuf":
         values = np.asarray(cell, dtype=object)
-        array = np.array([_number_of(value, row) for value in values.flat]).reshape(values.shape)
+        try:
+            array = _single_numbers(values.ravel().tolist(), notation).reshape(values.shape)
+        except CellError as error:
+            error.row = row
+            raise
     if array.dtype.kind == "f" and np.isinf(array).any():
         raise CellError(row, cell, why_not_a_number("inf"))
     return native(array)
 
 
-def _number_of(value: Any, row: int) -> float:
-    if isinstance(value, bool | np.bool_):
-        return float(value)
-    text = _text_of(value)
-    if not isinstance(value, Number) and "," in text and is_ambiguous(text):
-        raise CellError(row, text, "which can be read two ways. Write it without the comma.")
-    number = read_number(text)
-    if number is None or math.isinf(number):
-        raise CellError(row, text, why_not_a_number(text))
-    return number
+def _single_numbers(cells: Sequence[Any], notation: Notation) -> NDArray[np.float64]:
+    """Typed numbers as they are, and every other cell by its text."""
+    values, rows = np.full(len(cells), np.nan), []
+    if set(map(type, cells)) <= {int, float, bool, type(None)}:
+        with suppress(OverflowError):
+            values, cells = np.array(cells, np.float64), ()
+    for row, cell in enumerate(cells):
+        if isinstance(cell, Number | np.bool_) and not isinstance(cell, complex | np.timedelta64):
+            try:
+                values[row] = cell
+            except OverflowError:
+                raise CellError(row, cell, why_not_a_number("1e999")) from None
+        else:
+            rows.append(row)
+    for row in np.flatnonzero(np.isinf(values))[:1]:
+        raise CellError(row, values[row], why_not_a_number("inf"))
+    for row in np.flatnonzero(abs(values) > 0)[:1]:
+        notation.require_kind("number", row, values[row])
+    strings = categories(_text_of(cells[row]).strip() for row in rows)
+    try:
+        values[rows] = np.array(notation.read(strings.names))[strings.codes]
+    except CellError as error:
+        error.row = rows[first_row(strings, error.row)]
+        raise
+    return values

@@ -16,7 +16,7 @@ _MONTHS = (
 )
 _TIME = r"""(?xi) (\d\d?) : (\d\d) (?: : (\d\d (?:[.,]\d+)?) )? \s* (?: ([ap]) \.? m \.? )?
             \s* (?: z | utc | gmt )? \s* (?: ([+-]) (\d\d) :? (\d\d)? )?"""
-_TIME_START = r"(?i)(?:t|,?\s+(?:at\s+)?)(?=\d\d?:)"
+_TIME_START = r"(?i)(?:t|,?\s+(?:at\s+)?|(?<=\d{4}[-/.]\d\d[-/.]\d\d)[-_:])(?=\d\d?:)"
 _YEAR_FIRST = r"(\d{4})([-/.])(\d\d?)\2(\d\d?)|(\d{4})-(\d\d)|(\d{4})(\d\d)(\d\d)"
 # 24-01-15 is left out: with hyphens, a short year may be at either end.
 _YEAR_LAST = r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|(?<!-)\d\d)(?!\d)"
@@ -25,7 +25,7 @@ _WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+"
 
 def read_date(text: str, format: str | None, order: DateOrder | None) -> float | None:
     """Seconds since 1970: NaN if missing, None if it is not a date. No offset means UTC."""
-    if is_missing(text) or text == "NaT":
+    if is_missing(text):
         return float("nan")
     if len(text) > _MAX_LENGTH:
         return None
@@ -49,7 +49,7 @@ def days_and_months(texts: Iterable[str]) -> dict[tuple[int, int], int]:
     """The first two numbers of each date that ends with its year, and where each first occurs."""
     pattern, found = re.compile(_YEAR_LAST), dict[tuple[int, int], int]()
     for index, text in enumerate(texts):
-        if match := pattern.match(text):
+        if match := pattern.match(text.lstrip()):
             found.setdefault((int(match[1]), int(match[3])), index)
     return found
 

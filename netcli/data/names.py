@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from netcli.errors import NetcliError, quoted
@@ -10,7 +10,8 @@ from netcli.errors import NetcliError, quoted
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _SCIENTIFIC = re.compile(r"-?[0-9]\.[0-9]{6,}e[+-][0-9]{2}")  # As C's %e and np.savetxt write.
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
-_GAPS = re.compile(r"[\s_-]+")
+_GAPS = re.compile(r"^# |[\s_-]+")  # np.savetxt begins its header with "# ".
+_TRUTHS = {"true": "1", "false": "0"}
 
 
 class NameIndex:
@@ -31,6 +32,15 @@ class NameIndex:
                 self._source_name,
             )
         return found[0] if found else None
+
+    def find_all(self, names: Iterable[str]) -> dict[str, int | None]:
+        """Each name's column. One that several names answer to goes to the exact name, or none."""
+        found = {name: self.find(name) for name in names}
+        claims = Counter(found.values())
+        return {
+            name: position if claims[position] == 1 or name in self._exact else None
+            for name, position in found.items()
+        }
 
 
 class LabelIndex:
@@ -55,7 +65,7 @@ def name_key(name: str) -> str:
 
 def canonical_label(text: str) -> str:
     """The spelling that a label is stored in: `1.0` is `1`, but `01` and `1.10` stay as typed."""
-    label = unicodedata.normalize("NFC", text.strip())
+    label = unicodedata.normalize("NFC", text.strip() or text)
     if _SCIENTIFIC.fullmatch(label):
         label = repr(float(label))
     if whole := _WHOLE_NUMBER.fullmatch(label):
@@ -64,7 +74,7 @@ def canonical_label(text: str) -> str:
 
 
 def near_twins(labels: Iterable[str]) -> list[list[str]]:
-    """Groups of labels that differ only by case, spaces, Unicode form or a final full stop."""
+    """Groups of labels that differ only in spelling: `Yes` and `yes.`, or `True` and `1`."""
     distinct = list(dict.fromkeys(labels))
     groups = _positions(distinct, _label_key).values()
     return [[distinct[index] for index in group] for group in groups if len(group) > 1]
@@ -78,7 +88,8 @@ def sorted_labels(labels: Iterable[str]) -> list[str]:
 
 def _label_key(label: str) -> str:
     squeezed = "".join(_folded(label).replace("\0", "").split())
-    return canonical_label(squeezed.removesuffix(".") or squeezed)
+    key = squeezed.removesuffix(".") or squeezed or label
+    return _TRUTHS.get(key) or canonical_label(re.sub(r"^(-?\d+),(\d{1,2}|\d{4,})$", r"\1.\2", key))
 
 
 def _folded(text: str) -> str:

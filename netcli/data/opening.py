@@ -66,7 +66,7 @@ def open_source(
     decompress(stream)
     kind = _kind(stream, Path(path.name.lower().removesuffix(".gz")).suffix)
     source = _open(kind, stream, options, expected)
-    source.folder = stream.folder
+    source.folder, source.options = stream.folder, options
     if rereadable and kind in ("text", "jsonl"):
         from netcli.data.remembering import remembered
 

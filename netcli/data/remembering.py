@@ -1,6 +1,6 @@
 """Keep a small table's batches and their conversions, so that later passes cost nothing."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,11 +31,17 @@ class _RememberedSource(Source):
 
     def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         if self._batches is None:
-            every_column = range(self.width)
-            self._batches = [_RememberedBatch(b, {}) for b in self._source.batches(every_column)]
+            # The sources that are remembered can read any column, asked for or not.
+            self._batches = [_RememberedBatch(b, {}) for b in self._source.batches(columns)]
         for count, batch in enumerate(self._batches, 1):
             self._fraction = count / len(self._batches)
             yield batch
+
+    def decimal_mark(self, column: int) -> str | None:
+        return self._source.decimal_mark(column)
+
+    def presume_decimal_marks(self, marks: Mapping[int, str]) -> None:
+        self._source.presume_decimal_marks(marks)
 
     def fraction_read(self) -> float:
         return self._fraction

@@ -1,7 +1,7 @@
 """What every reader gives: a source of rows, read in batches and converted on request.
 
-Columns are addressed by their position from 0. A cell holds one value or, in NPY, NPZ, Parquet
-and JSON Lines, an array.
+Columns are addressed by their position from 0. A cell holds one value or an array, which text
+may spell as a list.
 """
 
 from abc import ABC, abstractmethod
@@ -31,6 +31,7 @@ class ReadOptions(NamedTuple):
     header_rows: int | None = None
     totals: bool | None = None
     sheet: str | None = None
+    day_first: bool | None = None
 
 
 class ExpectedColumn(NamedTuple):
@@ -87,11 +88,11 @@ class Batch(ABC):
 
     @abstractmethod
     def texts(self, column: int) -> list[str]:
-        """Each cell's text without the spaces around it."""
+        """Each cell's text. It keeps its outer spaces, unless they are a table's padding."""
 
     def pictures(self, column: int) -> Sequence[str | bytes]:
         """Each cell as a picture's path, or as the bytes of its file."""
-        return self.texts(column)
+        return [path.strip() for path in self.texts(column)]
 
     @abstractmethod
     def arrays(self, column: int) -> list[NDArray[Any]]:
@@ -126,6 +127,7 @@ class Source(ABC):
     cell_shapes: Sequence[CellShape]  # One for each column.
     is_array: bool = False  # An NPY file or an array in memory, as opposed to a table.
     rereadable: bool = True  # Whether `batches` may be called again, as it may not on a pipe.
+    options: ReadOptions = ReadOptions()  # Those for cells hold for text in any format.
 
     @property
     def width(self) -> int:
@@ -144,7 +146,10 @@ class Source(ABC):
         return None
 
     def presume_decimal_marks(self, marks: Mapping[int, str]) -> None:
-        """Read these columns with these marks, unless a column's own cells rule its mark out."""
+        """Read these columns with these marks, unless a column's own cells rule its mark out.
+
+        From now on a cell is refused if its value would depend on other rows.
+        """
         return
 
     @abstractmethod

@@ -1,7 +1,7 @@
 """Everything that is found out about the data, before any net is chosen."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,6 @@ import numpy as np
 
 from netcli import machine
 from netcli.arrays import Array
-from netcli.data.numerals import is_number
 from netcli.data.source import Source
 from netcli.drafting.leaks import find_leaks
 from netcli.drafting.roles import COUNTS_ROWS, Role, acts_as_label, role_of, sentinels_of, without
@@ -138,7 +137,7 @@ def _read(
         for part, scan in zip(parts, scans, strict=True)
         for column in sample(*part, scan, chosen)
     ]
-    _refuse_units(data.source, dict(zip(parts[0][1], columns, strict=False)))
+
     outputs = columns[len(inputs) :]
     if not any(column.varies or column.shape for column in outputs):
         raise NetcliError(
@@ -147,15 +146,6 @@ def _read(
             last.name,
         )
     return rows, columns[: len(inputs)], outputs
-
-
-def _refuse_units(source: Source, columns: Mapping[int, ColumnSample]) -> None:
-    """A first row with words and no number, in several columns of numbers, is no example."""
-    numeric = [at for at, column in columns.items() if column.is_numeric and not column.shape]
-    if len(numeric) > 1 and any(columns[at].words for at in numeric):
-        first = next(source.batches(numeric)).take(np.arange(1))
-        if not any(is_number(first.texts(at)[0]) for at in numeric):
-            first.numbers(numeric)  # The reader words the refusal, and passes mere blanks.
 
 
 def _roles(columns: Sequence[ColumnSample], rows: int, folder: Path) -> list[Role]:

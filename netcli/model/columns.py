@@ -17,15 +17,20 @@ from netcli.spec.sections import Input, Spec
 
 
 def find_columns(
-    names: Sequence[str], source: Source, known_as: Sequence[str] | None = None
+    names: Sequence[str],
+    source: Source,
+    known_as: Sequence[str] | None = None,
+    rivals: Sequence[str] = (),
 ) -> list[int]:
-    """Positions by the source's own names, or by those that its columns are `known_as`."""
+    """Positions by the source's own names, or by those that its columns are `known_as`.
+
+    `rivals` are other wanted names, whose columns none of `names` may take.
+    """
     if not names:
         return []
     available = known_as or names_of(source)
-    index = NameIndex(available, source.name)
-    found = {name: index.find(name) for name in names}
-    if missing := [name for name, position in found.items() if position is None]:
+    found = NameIndex(available, source.name).find_all([*names, *rivals])
+    if missing := [name for name in dict.fromkeys(names) if found[name] is None]:
         headerless = " It has no header, so they are named by position." * (source.names is None)
         raise NetcliError(
             f"there is no column {listed(missing)}.{suggestion(missing[0], available)}{headerless} "
@@ -79,7 +84,7 @@ def _listed_inputs(
 ) -> list[Sequence[int]]:
     """One search for them all, so that every missing column is named at once."""
     names = [input.column_names for input in spec.inputs]
-    found = iter(find_columns(list(chain(*names)), source, known_as))
+    found = iter(find_columns(list(chain(*names)), source, known_as, spec.output.targets))
     return [list(islice(found, len(own))) for own in names]
 
 

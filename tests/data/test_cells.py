@@ -134,7 +134,7 @@ def test_an_open_order_is_refused_unless_usual_or_a_format_gives_it(table):
 
 def test_a_late_date_settles_the_order_in_a_file_but_not_in_a_pipe(table, small_batches):
     text = column(*["01/02/2024"] * 300, "01/13/2024")
-    moments, order = dates(table(text), usual="day_first")
+    moments, order = dates(table(text))
     assert (moments[0], order) == ("2024-01-02T00:00:00", "month_first")
     with pytest.raises(NetcliError, match=r":302: .* read day first"):
         dates(from_pipe(text), usual="day_first")

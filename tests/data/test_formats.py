@@ -169,7 +169,7 @@ def test_json_lines_of_different_lengths(table):
 
 def test_json_lines_of_bare_strings(table):
     source = table('"a b"\n" c\u2028d "\n', name="t.jsonl")
-    assert (source.names, texts(source)) == (None, [["a b"], ["c\u2028d"]])
+    assert (source.names, texts(source)) == (None, [["a b"], [" c\u2028d "]])
 
 
 def test_a_late_key_is_found_if_expected_and_else_reported(table, small_batches):

@@ -74,7 +74,7 @@ def test_places_count_rows_across_batches(small_batches):
         (lambda: from_array([[1], [2, 3]]), "differ in length"),
         (lambda: from_records([{"a": 1}, 2]), "row 2"),
         (lambda: labels(from_columns({"a": [[1, 2]]})), "a single value is needed"),
-        (lambda: numbers(from_columns({"a": ["1,234"]})), "two ways"),
+        (lambda: numbers(from_columns({"a": ["1,234"]})), "decimal or groups thousands"),
         (lambda: numbers(from_columns({"a": [{"b": 1}]})), "not a number"),
     ],
 )

@@ -64,7 +64,6 @@ def test_useless_columns_are_left_out_with_their_reasons(new, random):
         "nothing": ([""] * ROWS, "empty"),
         "secret": (random.normal(size=ROWS), "as --ignore asks"),
         "photo": ([f"{index}.png" for index in range(ROWS)], "paths of pictures, but"),
-        "share": ([f"{value:.1%}" for value in random.random(ROWS)], "percentages"),
         "when": ([*days(ROWS - 1), "soon"], "looks like dates, but"),
     }
     columns = {name: cells for name, (cells, _) in reasons.items()}

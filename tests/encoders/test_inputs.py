@@ -130,7 +130,7 @@ def test_a_bare_value_is_the_label_as_typed(cli):
     assert cli.json("""run net.yaml --value '["true", "1.1"]'""") == [[0, 0, 1], [1, 0, 0]]
 
 
-def test_a_date_keeps_the_order_of_training_unless_a_file_settles_its_own(cli):
+def test_a_date_keeps_the_order_of_training_unless_the_user_gives_another(cli):
     write("net.yaml", "input: {columns: day, encoder: date}\nlayers: []")
     cli(["init", "net.yaml", "--data", write_table("x.csv", day=["13/01/2024", "02/03/2024"])])
 
@@ -138,7 +138,9 @@ def test_a_date_keeps_the_order_of_training_unless_a_file_settles_its_own(cli):
         return cli.rows(["run", "net.safetensors", write_table("new.csv", day=days)])[0]
 
     assert first("01/02/2024") == first("2024-02-01") == first("1 Feb 2024")
-    assert first("01/02/2024", "01/13/2024") == first("2024-01-02")
+    run = ["run", "net.safetensors", write_table("us.csv", day=["01/02/2024", "01/13/2024"])]
+    assert "--month-first" in cli.error(run)
+    assert cli.rows([*run, "--month-first"])[0] == first("2024-01-02")
     assert "01/02/2024" in cli.error(
         ["init", "net.yaml", "--data", write_table("x.csv", day=["01/02/2024"])]
     )

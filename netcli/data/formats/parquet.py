@@ -7,7 +7,13 @@ from contextlib import contextmanager
 import pyarrow as pa
 from pyarrow import parquet
 
-from netcli.data.arrow_columns import ArrowColumn, cell_shape, holds_files, holds_pictures, is_list
+from netcli.data.arrow_columns import (
+    ArrowColumn,
+    cell_shape,
+    holds_files,
+    holds_pictures,
+    may_hold_lists,
+)
 from netcli.data.batches import ColumnBatch, ColumnSource, numbered_rows
 from netcli.data.columns import Column
 from netcli.data.formats.wide_parquet import is_wide, read_wide
@@ -73,7 +79,7 @@ class ParquetTable(ColumnSource):
 
     def _cell_shape(self, field: pa.Field) -> CellShape:
         """A list's type does not give its length, so the first rows stand for the rest."""
-        return cell_shape(self._sample(field)) if is_list(field.type) else ()
+        return cell_shape(self._sample(field)) if may_hold_lists(field.type) else ()
 
     def _sample(self, field: pa.Field) -> pa.Array:
         sample = next(self._read([field.name], _SAMPLE_ROWS), None)

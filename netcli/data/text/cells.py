@@ -1,8 +1,7 @@
 """Convert a column of text: in bulk by Arrow, and cell by cell only where that fails."""
 
-import math
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,51 +9,52 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from netcli.data import arrow
-from netcli.data.columns import CellError, Column, first_row
+from netcli.data.columns import Column, ListColumn, first_row
 from netcli.data.names import canonical_label
-from netcli.data.numerals import (
-    CURRENCIES,
-    MISSING,
-    is_ambiguous,
-    is_number,
-    read_number,
-    why_not_a_number,
-)
-from netcli.data.source import Categories
+from netcli.data.notation import CellError, Notation
+from netcli.data.numerals import MISSING
+from netcli.data.source import Categories, CellShape
 
 _MISSING = arrow.from_strings(sorted(MISSING))
 _SWAP_MARKS = bytes.maketrans(b",.", b".,")
 
 
-class Setting(NamedTuple):
-    """What a column needs to know of the table around it."""
+class TextStyle(NamedTuple):
+    """What a table's dialect means for the text of its cells."""
 
-    mark: Callable[[], str | None]  # Its decimal mark, or None if that is left open.
     commas_in_labels: bool  # Whether the label 1,5 is the label 1.5.
-    stray_row: Callable[[int], str | None]  # Why a row is no example, if it is not.
+    is_padded: bool  # Whether spaces around cells are layout, and no part of a text.
+    has_space_labels: bool  # Whether a cell of spaces is a label, and not a blank.
 
 
 class TextColumn(Column):
-    def __init__(self, cells: pa.Array, setting: Setting) -> None:
-        self._cells, self._setting = cells, setting
+    def __init__(self, cells: pa.Array, shape: CellShape, style: TextStyle) -> None:
+        self._cells, self._shape, self._style = cells, shape, style
 
-    def numbers(self) -> NDArray[Any]:
-        mark = self._setting.mark()
-        values = bulk_numbers(self._cells, mark) if mark else None
-        if values is None or np.isinf(values).any():
-            strings = self.strings()
-            each = [self._number(strings, index, mark) for index in range(len(strings.names))]
-            _require_one_currency(strings)
-            values = np.array(each, dtype=np.float64)[strings.codes]
-        return values.reshape(-1, 1)
+    def numbers(self, notation: Notation) -> NDArray[Any]:
+        if not self._shape and (values := bare_numbers(self._cells, [notation])) is not None:
+            return values
+        strings = self.strings()
+        if not self._shape and notation.mark is None:
+            notation.settle(strings.names)
+            if (values := bare_numbers(self._cells, [notation])) is not None:
+                return values
+        try:
+            return ListColumn(strings.names, self._shape).numbers(notation).take(strings.codes, 0)
+        except CellError as error:
+            error.row = first_row(strings, error.row)
+            raise
+
+    def arrays(self, notation: Notation) -> list[NDArray[Any]]:
+        return ListColumn(self._cells.to_pylist(), self._shape).arrays(notation)
 
     def strings(self) -> Categories:
-        return arrow.distinct(self._cells)
+        return arrow.distinct(arrow.trim(self._cells) if self._style.is_padded else self._cells)
 
     def label(self, text: str) -> str:
-        if self._setting.commas_in_labels and re.fullmatch(r"-?\d+,\d+", text):
+        if self._style.commas_in_labels and re.fullmatch(r"\s*-?\d+,\d+\s*", text):
             text = text.replace(",", ".")
-        return canonical_label(text)
+        return canonical_label(text if self._style.has_space_labels else text.strip())
 
     def seconds(self, format: str | None) -> NDArray[np.float64] | None:
         if format is None:
@@ -68,36 +68,30 @@ class TextColumn(Column):
         return self._cells
 
     def take(self, rows: NDArray[np.intp]) -> Column:
-        setting = self._setting._replace(stray_row=lambda i: self._setting.stray_row(int(rows[i])))
-        return TextColumn(arrow.take(self._cells, rows), setting)
-
-    def _number(self, strings: Categories, index: int, mark: str | None) -> float:
-        text = strings.names[index]
-        value = read_number(text, mark or ".")
-        if mark is None and is_ambiguous(text):
-            problem = (
-                "and nothing tells whether that mark is a decimal or groups thousands. "
-                'Use --decimal "." or --decimal ",".'
-            )
-        elif value is not None and not math.isinf(value):
-            return value
-        elif value is None and is_number(text):
-            problem = (
-                f'but the column is being read with "{mark}" as its decimal mark. '
-                "Write its numbers one way, or set the mark with --decimal."
-            )
-        else:
-            problem = self._setting.stray_row(first_row(strings, index)) or why_not_a_number(text)
-        raise CellError(first_row(strings, index), text, problem)
+        return TextColumn(arrow.take(self._cells, rows), self._shape, self._style)
 
 
-def _require_one_currency(strings: Categories) -> None:
-    first = None
-    for index, text in enumerate(strings.names):
-        for sign in set(CURRENCIES).intersection(text):
-            if sign != (first := first or sign):
-                problem = f"but earlier cells are in {first}. Convert them to one currency."
-                raise CellError(first_row(strings, index), text, problem)
+def bare_numbers(cells: pa.Array, notations: Sequence[Notation]) -> NDArray[np.float64] | None:
+    """[rows, columns] from one column's cells after another's, if none needs a closer look."""
+    data, rows = arrow.text_bytes(cells), len(cells) // len(notations)
+    marks = "".join(mark for mark in ".," if ord(mark) in data)
+    if len(marks) > 1 or not rows:
+        return None
+    starts = arrow.text_offsets(cells)[::rows].tolist()
+    unproven = {
+        at: marks if data.find(marks.encode(), starts[at], starts[at + 1]) >= 0 else ""
+        for at, notation in enumerate(notations)
+        if marks not in notation.proven_bare
+    }
+    if not all(notations[at].takes_bare(own) for at, own in unproven.items()):
+        return None
+    values = bulk_numbers(cells, marks)
+    if values is None or np.isinf(values).any():
+        return None
+    values = values.reshape(len(notations), rows)
+    for at in np.array(list(unproven), np.intp)[(abs(values[list(unproven)]) > 0).any(axis=1)]:
+        notations[at].prove_bare(unproven[at])
+    return values.T
 
 
 def bulk_numbers(cells: pa.Array, mark: str) -> NDArray[np.float64] | None:

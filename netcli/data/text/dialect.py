@@ -67,16 +67,19 @@ def _head(data: bytes, options: ReadOptions, name: str) -> Head:
     if 8 * data[:1024].count(b"\0") > len(data[:1024]):
         message = "this is not a text table: it holds zero bytes. If it is UTF-16, use --encoding."
         raise NetcliError(message, name)
+    if options.decimal not in (None, ".", ","):
+        raise NetcliError(f'--decimal must be "." or ",", not {quoted(options.decimal)}.')
     skipped, delimiters = options.skip_rows or 0, _DELIMITERS
     offset = sum(map(len, data.splitlines(keepends=True)[:skipped])) if skipped else 0
     if hint := re.compile(_EXCEL_HINT).match(data, offset):
         offset, skipped, delimiters = hint.end(), skipped + 1, hint[1].decode()
     if options.delimiter is not None:
-        delimiters = _checked(options.delimiter)
+        delimiters = checked_delimiter(options.delimiter)
     return Head(data[offset:], offset, skipped + 1, delimiters)
 
 
-def _checked(delimiter: str) -> str:
+def checked_delimiter(delimiter: str) -> str:
+    """The character that the user means by `--delimiter`."""
     delimiter = {"\\t": "\t", "tab": "\t", "space": " "}.get(delimiter.lower(), delimiter)
     if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
         raise NetcliError(

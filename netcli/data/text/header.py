@@ -7,7 +7,8 @@ from typing import Literal
 
 from netcli.data.dates import is_date
 from netcli.data.names import LabelIndex, canonical_label, name_key
-from netcli.data.numerals import is_missing, is_number, read_number
+from netcli.data.number_lists import read_list
+from netcli.data.numerals import is_bare_number, is_missing, is_number, read_number
 from netcli.data.source import Expected, ExpectedColumn
 
 Row = Sequence[str]
@@ -15,12 +16,13 @@ Row = Sequence[str]
 Verdict = Literal["header", "likely header", "data", "likely data", "unsure", "no evidence"]
 
 _MAX_COLUMNS_WEIGHED = 100  # At each end of the row.
+_MAX_EXTRA_HEADER_ROWS = 5
 
 
 def wanted_names(expected: Expected) -> set[str]:
     """The keys of the expected names. Digits are left out, since data holds them too."""
     names = (column.name for column in expected.columns)
-    return {name_key(name) for name in names if name and not is_number(name)}
+    return {name_key(name) for name in names if name and not is_bare_number(name)}
 
 
 def count_matches(row: Row, wanted: set[str]) -> int:
@@ -28,8 +30,10 @@ def count_matches(row: Row, wanted: set[str]) -> int:
 
 
 def is_value(cell: str) -> bool:
-    """Whether a cell is a number or a date, which a name seldom is."""
-    return bool(re.search(r"\d", cell)) and (is_number(cell) or is_date(cell.strip()))
+    """Whether a cell is a number, a list of them or a date, which a name seldom is."""
+    if not re.search(r"\d", cell):
+        return False
+    return is_number(cell) or is_date(cell.strip()) or read_list(cell) is not None
 
 
 def judge(first: Row, body: Sequence[Row], expected: Expected) -> Verdict:
@@ -51,6 +55,26 @@ def judge(first: Row, body: Sequence[Row], expected: Expected) -> Verdict:
     if words and not (labels and values > words):
         return "unsure"
     return "data" if values or labels else "no evidence"
+
+
+def extra_header_rows(body: Sequence[Row]) -> int:
+    """How many rows under the names hold only words above numbers, as units or questions do."""
+    count = next((at for at, row in enumerate(body) if any(map(is_value, row[:200]))), 0)
+    if not 0 < count <= _MAX_EXTRA_HEADER_ROWS:
+        return 0
+    below = body[count:]
+    columns = {at: _column(below, at) for at in range(min(len(below[0]), _MAX_COLUMNS_WEIGHED))}
+    numeric = {at: cells for at, cells in columns.items() if _holds_values(cells, ExpectedColumn())}
+    strays = [
+        (number, at)
+        for at, cells in numeric.items()
+        for number, cell in enumerate(_column(body[:count], at), 1)
+        if not (is_missing(cell) or _is_spoilt_number(cell) or cell in cells)
+    ]
+    # One word may stand for a missing number, if its row is otherwise like the rest.
+    others = [cell for at, cell in enumerate(body[0]) if at not in numeric]
+    is_lone_unit = len(strays) == 1 and others and not any(map(str.strip, others))
+    return max(strays)[0] if len(strays) > 1 or is_lone_unit else 0
 
 
 def _tally(first: Row, body: Sequence[Row], expected: Expected) -> tuple[int, int, int]:
@@ -87,7 +111,7 @@ def _column(rows: Sequence[Row], index: int) -> list[str]:
 
 def _judge_numeric_names(first: Row, expected: Expected) -> Verdict | None:
     """For a caller that expects names such as 0, 1, 2, which a row of data can equal by chance."""
-    names = {column.name for column in expected.columns if column.name and is_number(column.name)}
+    names = set(filter(is_bare_number, (column.name or "" for column in expected.columns)))
     cells = [cell for cell in first if cell]
     if not (names and cells) or len(set(cells)) < len(cells):
         return None
@@ -95,7 +119,7 @@ def _judge_numeric_names(first: Row, expected: Expected) -> Verdict | None:
         return None
     if all(name.isdigit() and 1 <= int(name) <= len(first) + 1 for name in names):
         return None  # These are what the columns of a file with no header are called.
-    return "header" if _rises_evenly([cell for cell in cells if is_number(cell)]) else "unsure"
+    return "header" if _rises_evenly([cell for cell in cells if is_bare_number(cell)]) else "unsure"
 
 
 def _holds_values(cells: Sequence[str], known: ExpectedColumn) -> bool:
@@ -106,13 +130,13 @@ def _holds_values(cells: Sequence[str], known: ExpectedColumn) -> bool:
 
 
 def _is_spoilt_number(cell: str) -> bool:
-    """Not a usable number, but no name either: `inf`, `12%`, `$5`, `#DIV/0!`."""
+    """Not a usable number, but no name either: `inf`, `<5`, `#DIV/0!`."""
     return bool(re.fullmatch(r"(?i)[-+]?inf(?:inity)?|\W*+\d[\W\d]*+|#[a-z/0]+[!?]", cell))
 
 
 def _judge_numbering(first: Row, body: Sequence[Row], words: int) -> Verdict | None:
     """For a row whose numbers rise in even steps, as pandas' 0,1,2 and a run of years do."""
-    indices = [index for index, cell in enumerate(first) if is_number(cell)]
+    indices = [index for index, cell in enumerate(first) if is_bare_number(cell)]
     if not body or not indices or not _rises_evenly([first[index] for index in indices]):
         return None
     run, columns = [first[i] for i in indices], [_column(body, i) for i in indices]

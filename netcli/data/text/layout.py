@@ -8,7 +8,7 @@ from netcli.data.limits import MAX_COLUMNS
 from netcli.data.source import Expected, ReadOptions
 from netcli.data.streams import Stream
 from netcli.data.text.dialect import read_start
-from netcli.data.text.header import judge, wanted_names
+from netcli.data.text.header import extra_header_rows, is_value, judge, wanted_names
 from netcli.data.text.records import Grammar, Record
 from netcli.data.text.titles import usual_width
 from netcli.errors import NetcliError, Place, listed, quoted
@@ -23,6 +23,7 @@ class Layout(NamedTuple):
     kept: Sequence[int]  # Which of them are columns.
     names: list[str] | None
     sample: list[list[str]]  # The first data rows.
+    is_padded: bool  # Whether it puts spaces around its cells, as in `1, 2`.
 
 
 def find_layout(stream: Stream, options: ReadOptions, expected: Expected) -> Layout:
@@ -31,20 +32,25 @@ def find_layout(stream: Stream, options: ReadOptions, expected: Expected) -> Lay
     _report_titles(titles, stream.name)
     first, has_header = rows[0], options.header
     if has_header is None:
-        has_header = _has_header(rows, expected, Place(stream.name, first.line))
-    body = rows[1:] if has_header else rows
+        place = Place(stream.name, first.line)
+        has_header = bool(options.header_rows) or _has_header(rows, expected, place)
+    header_rows = (options.header_rows or 1) if has_header else 0
+    body = rows[header_rows:]
+    if has_header and not options.header_rows:
+        _refuse_extra_header_rows(body, stream.name)
     cells = _cells_in_a_row(first, body)
     sample = [row.cells for row in body if len(row.cells) == cells]
     if has_header:
         header = [cell.strip() for cell in first.cells[:cells]] + [""] * (cells - len(first.cells))
         kept: Sequence[int] = _used_columns([header, *sample])
-        names, start = [header[index] for index in kept], first.end
+        names, start = [header[index] for index in kept], rows[:header_rows][-1].end
     else:
         kept, names = _unnamed_columns(sample or [first.cells[:cells]], expected), None
         # Rows of empty cells at the top belong to the table; blank lines do not.
         start = first.start if titles or not head.data[: first.start].strip() else 0
+    is_padded = any(c != c.strip() and (has_header or is_value(c.strip())) for c in first.cells)
     line = head.line + count_lines(head.data[:start])
-    return Layout(grammar, head.offset + start, line, cells, kept, names, sample)
+    return Layout(grammar, head.offset + start, line, cells, kept, names, sample, is_padded)
 
 
 def _require_few_columns(rows: Sequence[Record], name: str) -> None:
@@ -83,6 +89,16 @@ def _has_header(rows: Sequence[Record], expected: Expected, place: Place) -> boo
     if verdict == "likely data":
         notify(f"{place}: took {shown} for data. If it is a header, use --header.")
     return verdict in ("header", "likely header")
+
+
+def _refuse_extra_header_rows(body: Sequence[Record], name: str) -> None:
+    if count := extra_header_rows([row.cells for row in body]):
+        raise NetcliError(
+            f"this row ({listed(body[0].filled, limit=4)}) has words above numbers, as a row of "
+            f"units or questions has. Use --header-rows {count + 1} to skip "
+            f"{'it' if count == 1 else 'such rows'}, or --header-rows 1 if it is an example.",
+            Place(name, body[0].line),
+        )
 
 
 def _cells_in_a_row(first: Record, body: Sequence[Record]) -> int:

@@ -1,29 +1,32 @@
 """A text table as a source."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from numpy.typing import NDArray
 
 from netcli.data.batches import ColumnBatch, ColumnSource
-from netcli.data.columns import Column
+from netcli.data.columns import Column, common_shape
 from netcli.data.filters import single_returns, to_utf8
-from netcli.data.limits import CHUNK_BYTES
-from netcli.data.numerals import is_number
-from netcli.data.source import Batch, Expected, ReadOptions
+from netcli.data.limits import BATCH_BYTES, CHUNK_BYTES
+from netcli.data.notation import first_mark_shown
+from netcli.data.number_lists import read_list
+from netcli.data.numerals import is_missing, is_number
+from netcli.data.source import Batch, CellShape, Expected, ReadOptions
 from netcli.data.streams import Stream
 from netcli.data.text.blocks import Block, read_blocks
-from netcli.data.text.cells import Setting, TextColumn, bulk_numbers
-from netcli.data.text.decimals import DecimalMarks
-from netcli.data.text.layout import find_layout
+from netcli.data.text.cells import TextColumn, TextStyle, bare_numbers
+from netcli.data.text.layout import Layout, find_layout
 from netcli.data.text.rows import Rows
 from netcli.data.text.totals import ends_with_totals
 from netcli.errors import NetcliError, Place, counted
 from netcli.notices import notify
 
 _LINES_SHOWN = 5
+_COLUMNS_CONSULTED = 200
 
 
 class TextTable(ColumnSource):
@@ -45,14 +48,23 @@ class TextTable(ColumnSource):
             stream.add_filter(single_returns)
         self._layout = find_layout(stream, options, expected)
         self.names = self._layout.names
-        self.cell_shapes = [()] * len(self._layout.kept)
-        self._marks = DecimalMarks(self._layout, options.decimal, self._read_again)
+        self.cell_shapes = self._find_shapes()
+        self.options = options
+        self.favours_commas = self._layout.grammar.delimiter == ";"
+        self._style = TextStyle(
+            commas_in_labels=(options.decimal or "," * self.favours_commas) == ",",
+            is_padded=self._layout.is_padded,
+            has_space_labels=any(map(str.isspace, chain(*(c.labels for c in expected.columns)))),
+        )
+        self._used: set[int] = set()
+        self._beside: tuple[int, str | None] = 0, None  # For so many used columns, their mark.
         self._totals_refused = refuse_totals
         self._read_to_end = False
         self._widest_request: list[int] = []  # Of numbers. Each batch is likely to get it again.
 
     def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         self._widest_request = []
+        self._used.update(columns)
         gaps, held, count = _Gaps(), None, 0
         # Each batch is held until the next is read, so the last is checked before it is used.
         for rows in self._read():
@@ -69,6 +81,26 @@ class TextTable(ColumnSource):
         if not self._read_to_end:
             self._read_to_end = True
             gaps.report(self.name)
+
+    def mark_beside(self) -> str | None:
+        if len(self._used) != self._beside[0]:
+            self._beside = len(self._used), _shared_mark(self._layout, sorted(self._used))
+        return self._beside[1]
+
+    def _find_shapes(self) -> list[CellShape]:
+        """As in JSON Lines, a batch's worth of rows tells whether a column's lists vary."""
+        layout = self._layout
+        shapes: list[CellShape] = [()] * len(layout.kept)
+        opened = {at for row in layout.sample for at in _opening_brackets(row)}
+        if listed := [at for at, cell in enumerate(layout.kept) if cell in opened]:
+            data = self._stream.peek(layout.start + BATCH_BYTES)[layout.start :]
+            data += b"\n" * (len(data) < BATCH_BYTES)
+            rows = [*layout.sample, *(row.cells for row in layout.grammar.records(data, 0))]
+            for at in listed:
+                cell = layout.kept[at]
+                cells = {row[cell] for row in rows if cell < len(row)} - {self.column_name(at)}
+                shapes[at] = common_shape(cells)
+        return shapes
 
     def _read(self) -> Iterator[Rows]:
         """The next block is split on another thread while the caller works on this one."""
@@ -93,12 +125,8 @@ class TextTable(ColumnSource):
         return self._read() if self.rereadable else iter(())
 
     def _batch(self, rows: Rows) -> Batch:
-        stray_row = partial(self._stray_row, rows)
-
         def column(index: int) -> Column:
-            cells = rows.columns([index])
-            mark = partial(self._marks.of, index, cells)
-            return TextColumn(cells, Setting(mark, self._marks.commas_in_labels, stray_row))
+            return TextColumn(rows.columns([index]), self.cell_shapes[index], self._style)
 
         def locate(row: int) -> Place:
             return Place(self.name, int(rows.lines[row]))
@@ -107,27 +135,39 @@ class TextTable(ColumnSource):
 
     def _numbers_at_once(self, rows: Rows, columns: Sequence[int]) -> NDArray[Any] | None:
         self._widest_request = max(list(columns), self._widest_request, key=len)
-        cells = rows.columns(columns)
-        mark = self._marks.shared(columns, cells)
-        values = bulk_numbers(cells, mark) if mark else None
-        return None if values is None else values.reshape(len(columns), rows.count).T
-
-    def _stray_row(self, rows: Rows, row: int) -> str | None:
-        cells = rows.cells(row)
-        if cells == self.names:
-            return "because this row repeats the header. Delete the row."
-        is_first = rows.lines[row] == self._layout.line and row + 1 < rows.count
-        if is_first and not any(map(is_number, cells)) and any(map(is_number, rows.cells(row + 1))):
-            return "which is not a number: this looks like a row of units. Delete the row."
-        return None
+        self._used.update(columns)
+        return bare_numbers(rows.columns(columns), list(map(self.notation, columns)))
 
     def _refuse_totals(self, last: Rows, *, is_whole: bool) -> None:
-        if ends_with_totals(last, None if is_whole else self._read_again, self._marks.usual or "."):
+        if ends_with_totals(
+            last,
+            None if is_whole else self._read_again,
+            self.options.decimal or self.mark_beside() or ".",
+        ):
             raise NetcliError(
                 "this last row holds the totals of the columns, not an example. Delete it; "
                 "if it is an example, move it up.",
                 Place(self.name, int(last.lines[-1])),
             )
+
+
+def _opening_brackets(row: Sequence[str]) -> list[int]:
+    if not re.search(r"[\[({]", "".join(row)):
+        return []
+    return [at for at, cell in enumerate(row) if read_list(cell) is not None]
+
+
+def _shared_mark(layout: Layout, columns: Sequence[int]) -> str | None:
+    """The mark that those of these columns that hold numbers agree on, in the first rows."""
+    marks = set()
+    for column in columns[:_COLUMNS_CONSULTED]:
+        cells = [row[layout.kept[column]] for row in layout.sample]
+        # Points are the rule outside semicolons, so there only a comma is news.
+        if layout.grammar.delimiter == ";" or "," in "".join(cells):
+            mark = first_mark_shown(cells)
+            if mark and mark not in marks and all(is_number(c) or is_missing(c) for c in cells):
+                marks.add(mark)
+    return marks.pop() if len(marks) == 1 else None
 
 
 class _Gaps:
