@@ -79,6 +79,11 @@ def is_number(text: str) -> bool:
     return not is_missing(text) and any(read_number(text, mark) is not None for mark in ".,")
 
 
+def may_be_number(text: str) -> bool:
+    """Whether this is a number, or is one in a column that agrees, as `50M` and `45m` are."""
+    return any(read_quantity(text, mark) for mark in ".,")
+
+
 def is_bare_number(text: str) -> bool:
     """Whether this is a number with no unit. `25%` and `7 days` make good names, and `25` not."""
     return is_number(text) and not re.search(r"[%:A-DF-Za-df-z]", text)

@@ -3,19 +3,19 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from netcli.data.opening import open_source
 from netcli.data.source import Expected, ExpectedColumn, ReadOptions
 from netcli.drafting import recipes
 from netcli.drafting.commented_yaml import Commented, CommentedYaml
-from netcli.drafting.inputs import InputDraft, inputs_of, missing_comment, missing_options
+from netcli.drafting.inputs import InputDraft, component, inputs_of
 from netcli.drafting.profile import WIDE, DataProfile
 from netcli.errors import counted, listed, quoted
 from netcli.notices import notify
 from netcli.training.dataset import Data
 
 _ENDINGS = {"class": ["softmax"], "one-hot": ["softmax"], "multi-label": ["sigmoid"], "number": []}
+_DECODERS = {"class": "class", "multi-label": "multi_label", "number": "number"}
 
 
 def open_data(
@@ -58,12 +58,14 @@ def draft(profile: DataProfile, data: Data, next_command: str) -> str:
 
 def _write_findings(spec: CommentedYaml, profile: DataProfile) -> None:
     by_reason = defaultdict(list)
-    for name, reason in profile.left_out:
-        by_reason[reason].append(name)
+    for column in profile.left_out:
+        by_reason[column.reason].append(column)
     if by_reason or profile.warnings:
         spec.line()
-    for reason, names in by_reason.items():
+    for reason, columns in by_reason.items():
+        names, example = [column.name for column in columns], columns[0].example
         spec.comment(f"Left out {listed(names, 30)}: {reason}.")
+        notify(f"left out {listed(names, len(names))}: {reason}{f' ({example})' * bool(example)}.")
     for warning in profile.warnings:
         spec.comment(f"Check: {warning}")
         notify(warning)
@@ -75,7 +77,7 @@ def _write_inputs(
     available = data.source.width - (0 if data.targets else len(profile.target.columns))
     spec.line("input:")
     for input in inputs:
-        spec.comment(input.comment, "  ")
+        spec.comment(f"{input.comment} {input.notice}", "  ")
         is_everything = len(inputs) == 1 and len(input.columns) == available
         if is_everything and (data.source.is_array or available > WIDE):
             spec.entry("  - encoder:", input.encoder)
@@ -84,22 +86,18 @@ def _write_inputs(
             spec.entry("    encoder:", input.encoder)
         if input.layers:
             spec.items("layers", input.layers, "    ")
-        if "missing_values" in input.encoder or "missing_words" in input.encoder:
+        if input.notice:
             names = listed((column.name for column in input.columns), 5)
-            notify(f"in {names}:{missing_comment(input.encoder)}")
+            _notify_about(names, input.notice)
 
 
 def _write_output(spec: CommentedYaml, profile: DataProfile, data: Data) -> None:
     target = profile.target
-    decoder: Any = {"class": "class", "multi-label": "multi_label"}.get(target.kind)
-    missing = missing_options(target.sentinels, target.columns) if target.kind == "number" else {}
-    if target.kind == "number":
-        decoder = {"type": "number", **missing} if missing else "number"
+    decoder = target.kind in _DECODERS and component(_DECODERS[target.kind], target.options)
     spec.comment(target.reason)
-    if missing:
-        comment = f"{missing_comment(missing)} Rows with a blank target are left out."
-        spec.comment(comment.strip())
-        notify(f"in the target:{comment}")
+    if target.notice:
+        spec.comment(target.notice)
+        _notify_about("the target", target.notice)
     is_named = data.targets is None or data.targets.names is not None
     is_named |= data.targets is not None and data.targets.width > len(target.columns)
     if is_named or decoder:
@@ -108,6 +106,10 @@ def _write_output(spec: CommentedYaml, profile: DataProfile, data: Data) -> None
         spec.names("  target:", [column.name for column in target.columns])
     if decoder:
         spec.entry("  decoder:", decoder)
+
+
+def _notify_about(subject: str, sentences: str) -> None:
+    notify(f"in {subject}: {sentences[0].lower()}{sentences[1:]}")
 
 
 def _holding_out(profile: DataProfile) -> recipes.Settings:

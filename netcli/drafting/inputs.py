@@ -1,19 +1,21 @@
 """The inputs of a draft: columns that are alike share an encoder and layers."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from netcli.arrays import Array
 from netcli.data.images import load_image, picture_path
-from netcli.drafting import recipes
+from netcli.drafting import labels, recipes
 from netcli.drafting.profile import WIDE, DataProfile
 from netcli.drafting.roles import Role, is_unspaced
 from netcli.drafting.sampling import ColumnSample
-from netcli.errors import NetcliError, counted, listed, raise_together
+from netcli.errors import NetcliError, counted, raise_together
+
+Item = TypeVar("Item")
 
 _PICTURES_OPENED = 16
 _LONGEST_SIDE = 64
@@ -27,6 +29,7 @@ class InputDraft(NamedTuple):
     encoder: Any
     layers: Sequence[Any] = ()
     is_deep: bool = False  # Its own layers do most of the net's work.
+    notice: str = ""  # What the user should not miss about it.
 
 
 def inputs_of(profile: DataProfile) -> Iterator[InputDraft]:
@@ -34,59 +37,62 @@ def inputs_of(profile: DataProfile) -> Iterator[InputDraft]:
         return [role.column for role in profile.roles if role.kind == kind]
 
     yield from _numbers([role for role in profile.roles if role.kind == "number"], profile)
-    if columns := having("class"):
-        yield InputDraft("Classes, with a 0/1 value for each label.", columns, "class")
-    if columns := having("embedded class"):
-        most = max(len(column.distinct) for column in columns)
-        comment = f"Classes with many labels (up to {most:,}). Each label learns a few numbers."
-        yield InputDraft(comment, columns, "class", recipes.label_embedding())
-    if columns := having("date"):
-        yield InputDraft(
-            "Dates, as a trend and a place in the year, week and day.", columns, "date"
-        )
+    yield from _classes([role for role in profile.roles if role.kind == "class"])
+    yield from _classes([role for role in profile.roles if role.kind == "embedded class"])
+    for columns in _grouped(having("date"), labels.has_free_text):
+        comment = "Dates, as a trend and a place in the year, week and day."
+        options = labels.missing_options(columns)
+        notice = labels.describe_missing(options)
+        yield InputDraft(comment, columns, component("date", options), notice=notice)
     yield from (_text(column, is_alone=len(profile.roles) == 1) for column in having("text"))
     yield from (_picture_files(column, profile) for column in having("picture"))
     yield from map(_array, having("array"))
 
 
-def missing_options(sentinels: Sequence[float], columns: Sequence[ColumnSample]) -> dict[str, Any]:
-    """The options of a `number` encoder or decoder that say what stands for a blank."""
-    numbers = [int(value) if value.is_integer() else value for value in sentinels]
-    words = list(dict.fromkeys(word for column in columns for word in column.words))
-    options = {"missing_values": numbers, "missing_words": words}
-    return {key: values for key, values in options.items() if values}
+def component(type: str, options: Mapping[str, Any]) -> Any:
+    """An encoder or a decoder, as a spec writes it."""
+    return {"type": type, **options} if options else type
 
 
-def missing_comment(options: dict[str, Any]) -> str:
-    comment = ""
-    if numbers := options.get("missing_values"):
-        found = " and ".join(map(str, numbers))
-        comment += f" {found} stands apart from the other values, so it is read as a blank."
-    if words := options.get("missing_words"):
-        comment += f" Words among the numbers are read as blanks: {listed(words, 3)}."
-    return comment
+def _grouped(items: Iterable[Item], key: Callable[[Item], Any]) -> list[list[Item]]:
+    return [list(group) for _, group in groupby(sorted(items, key=key), key)]
 
 
 def _numbers(roles: Sequence[Role], profile: DataProfile) -> Iterator[InputDraft]:
-    groups: dict[tuple[bool, tuple[float, ...]], list[ColumnSample]] = defaultdict(list)
-    for role in roles:
-        has_blanks = not role.column.present.all() or bool(role.column.words)
-        groups[has_blanks, tuple(role.sentinels)].append(role.column)
-    for (has_blanks, sentinels), columns in sorted(groups.items()):
-        missing = missing_options(sentinels, columns)
-        encoder = {"type": "number", "scale": "robust"}
-        comment = "Numbers."
-        if has_blanks:
+    def has_blanks(column: ColumnSample) -> bool:
+        return not column.present.all() or bool(column.words)
+
+    def blanks(role: Role) -> Any:
+        return has_blanks(role.column), list(role.sentinels), labels.has_free_text(role.column)
+
+    for group in _grouped(roles, blanks):
+        columns = [role.column for role in group]
+        missing = labels.missing_options(columns, group[0].sentinels)
+        encoder, comment = {"type": "number", "scale": "robust"}, "Numbers."
+        if has_blanks(columns[0]):
             encoder |= {"missing": "flag", **missing}
-            comment = (
-                f"Numbers with blanks, which are filled in and flagged.{missing_comment(missing)}"
-            )
+            comment = "Numbers with blanks, which are filled in and flagged."
         layers = [] if len(roles) > WIDE else recipes.number_embedding(columns, profile)
-        yield InputDraft(comment, columns, encoder, layers)
-    label_like = [role.column for role in roles if role.acts_as_label]
-    if label_like:
+        yield InputDraft(comment, columns, encoder, layers, notice=labels.describe_missing(missing))
+    if columns := [role.column for role in roles if role.acts_as_label]:
         comment = "Here, values that are close have unlike targets, so they count as labels too."
-        yield InputDraft(comment, label_like, "class", recipes.label_embedding())
+        encoder = component("class", {"min_count": labels.MIN_COUNT})
+        yield InputDraft(comment, columns, encoder, recipes.label_embedding())
+
+
+def _classes(roles: Sequence[Role]) -> Iterator[InputDraft]:
+    for group in _grouped(roles, lambda role: list(role.options)):
+        columns, options = [role.column for role in group], group[0].options
+        comment, layers = "Classes, with a 0/1 value for each label.", []
+        if group[0].kind == "embedded class":
+            most = max(len(column.distinct) for column in columns)
+            comment = f"Classes with many labels (up to {most:,}). Each label learns a few numbers."
+            layers = recipes.label_embedding()
+        if "min_count" in options:
+            comment += " A label that just one row has is not stored, and counts as unknown."
+        merges = "merge_spellings" in options
+        notice = labels.describe_spellings(columns[0].labels) if merges else ""
+        yield InputDraft(comment, columns, component("class", options), layers, notice=notice)
 
 
 def _text(column: ColumnSample, *, is_alone: bool) -> InputDraft:

@@ -1,10 +1,12 @@
 """Everything that is found out about the data, before any net is chosen."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,14 +20,21 @@ from netcli.drafting.targets import TargetProfile, Task, profile_target
 from netcli.errors import NetcliError, listed, quoted
 from netcli.model.columns import find_columns
 from netcli.model.layouts import names_of
-from netcli.notices import notify
 from netcli.training.dataset import Data, unequal_rows
 from netcli.training.progress import Observer
 
 WIDE = 200  # Number columns.
+_ROW_NAME = re.compile(r"(?i)#|no?\.?|nr|idx|index|row.*|unnamed.*|__index.*")
+_PREDICTIVE = 0.5  # A correlation.
 _ENOUGH_DATES = 10
 _ROWS_FITTED = 700
 _PENALTIES = (0.003, 0.03, 0.3, 3)
+
+
+class LeftOut(NamedTuple):
+    name: str
+    reason: str
+    example: str = ""
 
 
 @dataclass
@@ -34,7 +43,7 @@ class DataProfile:
     folder: Path
     target: TargetProfile
     roles: list[Role]
-    left_out: list[tuple[str, str]]  # Names, and why.
+    left_out: list[LeftOut]
     warnings: list[str] = field(default_factory=list)
     ordered_by: str | None = None  # A column of dates.
 
@@ -46,7 +55,7 @@ class DataProfile:
     def leave_out(self, columns: Sequence[ColumnSample], reason: str) -> None:
         names = [column.name for column in columns]
         self.roles = [role for role in self.roles if role.column.name not in names]
-        self.left_out += [(name, reason) for name in names]
+        self.left_out += [LeftOut(name, reason) for name in names]
 
 
 # A statistic that overflows only means that the pattern it looks for is not found.
@@ -65,14 +74,19 @@ def profile_data(
     if not present.all():
         inputs = [column.take(present) for column in inputs]
         target = target._replace(columns=[column.take(present) for column in target.columns])
-    roles = _roles(inputs, rows, source.folder)
-    left_out += [(role.column.name, role.reason) for role in roles if role.kind == "unused"]
+    roles = _roles(inputs, target, rows, source.folder)
+    unused = (role for role in roles if role.kind == "unused")
+    left_out += [LeftOut(role.column.name, role.reason, role.example) for role in unused]
     used = [role for role in roles if role.kind != "unused"]
     if not used:
-        reasons = "; ".join(f"{quoted(name)}: {reason}" for name, reason in left_out[:5])
+        reasons = "; ".join(
+            f"{quoted(name)}: {reason}{f': {example}' * bool(example)}"
+            for name, reason, example in left_out[:5]
+        )
         message = f"no column is left to learn from ({reasons}). Write this spec by hand."
         raise NetcliError(message, source.name)
     profile = DataProfile(round(rows * present.mean()), source.folder, target, used, left_out)
+    profile.warnings += [f"{quoted(r.column.name)} holds {r.reason}" for r in used if r.reason]
     _find_leaks(profile)
     _find_label_like_numbers(profile)
     _find_order(profile)
@@ -97,7 +111,7 @@ def _target_columns(data: Data, names: Sequence[str]) -> list[int]:
 
 def _candidates(
     source: Source, targets: Sequence[int], ignore: Sequence[str]
-) -> tuple[list[int], list[tuple[str, str]]]:
+) -> tuple[list[int], list[LeftOut]]:
     """The columns to look at, and the others with their reasons."""
     ignored, names = set(find_columns(ignore, source)), names_of(source)
     for column in ignored.intersection(targets):
@@ -106,11 +120,11 @@ def _candidates(
     uses, columns, left_out = Counter(names), [], []
     for column, name in enumerate(names):
         if column in ignored:
-            left_out.append((name, "as --ignore asks"))
+            left_out.append(LeftOut(name, "as --ignore asks"))
         elif not name:
-            left_out.append((name, f"column {column + 1} has no name"))
+            left_out.append(LeftOut(name, f"column {column + 1} has no name"))
         elif uses[name] > 1:
-            left_out.append((name, "several columns have this name"))
+            left_out.append(LeftOut(name, "several columns have this name"))
         elif column not in targets:
             columns.append(column)
     if not columns:
@@ -125,7 +139,10 @@ def _read(
     parts = [(data.source, inputs + targets)]
     if data.targets:
         parts = [(data.source, inputs), (data.targets, targets)]
-    scans = [ColumnScan(source, columns, observer) for source, columns in parts]
+    scans = [
+        ColumnScan(source, columns, targets if source is parts[-1][0] else [], observer)
+        for source, columns in parts
+    ]
     rows, (last, _) = scans[0].rows, parts[-1]
     if not rows:
         raise NetcliError("there are no rows of data here.", data.source.name)
@@ -148,12 +165,34 @@ def _read(
     return rows, columns[: len(inputs)], outputs
 
 
-def _roles(columns: Sequence[ColumnSample], rows: int, folder: Path) -> list[Role]:
+def _roles(
+    columns: Sequence[ColumnSample], target: TargetProfile, rows: int, folder: Path
+) -> list[Role]:
     roles = [role_of(column, rows, folder) for column in columns]
     if all(role.kind == "unused" for role in roles):  # Then a count is the x of a curve.
         return [Role(r.column, "number") if r.reason == COUNTS_ROWS else r for r in roles]
+    roles = [_if_predictive(r, target) if r.reason == COUNTS_ROWS else r for r in roles]
     is_wide = sum(column.is_numeric for column in columns) > WIDE
     return list(map(_as_signal if is_wide else _with_sentinels, roles))
+
+
+def _if_predictive(role: Role, target: TargetProfile) -> Role:
+    """Take back what seemed to number the rows, such as doses 1 to 50, if the target follows it."""
+    column = role.column
+    if _ROW_NAME.fullmatch(column.name) or not column.present.all():
+        return role
+    targets = target.as_numbers()[np.argsort(column.cells)]
+    steps = np.diff(targets, axis=0)
+    # In a file that is sorted by its target, the row's number would be a leak.
+    if target.kind == "class":
+        is_sorted = bool((np.count_nonzero(steps, axis=0) <= 2).all())
+    else:
+        is_sorted = bool(((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)).any())
+    correlations = np.corrcoef(np.arange(len(targets)), targets.T)[0, 1:]
+    if is_sorted or not (np.abs(correlations) > _PREDICTIVE).any():
+        return role
+    reason = "a count that the target follows. Leave it out if it only numbers the rows."
+    return Role(column, "number", reason)
 
 
 def _as_signal(role: Role) -> Role:
@@ -188,7 +227,6 @@ def _find_leaks(profile: DataProfile) -> None:
         names = listed(column.name for column in leak.columns)
         if leak.is_exact and len(leak.columns) < len(profile.roles):
             profile.leave_out(leak.columns, f"a leak that gives the target away: {leak.reason}")
-            notify(f"left out {names}, a leak that gives the target away: {leak.reason}.")
         else:
             profile.warnings.append(
                 f"{names} may be a leak that gives the target away: {leak.reason}. "

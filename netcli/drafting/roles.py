@@ -2,17 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from netcli.arrays import Array
 from netcli.data.images import IMAGE_SUFFIXES, picture_path
 from netcli.data.numerals import is_number
+from netcli.drafting import labels
 from netcli.drafting.sampling import ColumnSample
+from netcli.drafting.structure import structure_of
+from netcli.encoders.labels import frequent_labels
+from netcli.encoders.tokens import WORD
 from netcli.errors import counted, quoted
 
 Kind = Literal["number", "class", "embedded class", "text", "date", "picture", "array", "unused"]
@@ -23,6 +27,10 @@ _FEW_NUMBERS = 10  # With words among them, this few numbers are labels too: 2, 
 _ENOUGH_ROWS = 20  # With fewer, every column looks unique.
 _TEXTS_WEIGHED = 2000
 _ID_NAME = re.compile(r"(?:^|[\W_])(?i:id|key|code|zip|postcode)$|[a-z](?:Id|ID|Code)$")
+_TIME_NAME = re.compile(
+    r"(?:^|[\W_]|(?<=[a-z])(?=[A-Z]))(?i:year|yr|quarter|month|week|day|hour|time|age)s?(?![a-z])"
+)
+_YEARS = range(1600, 2101)
 # Kana, Chinese characters and Thai, which put no spaces between words.
 _UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\u0e00-\u0e7f]")
 _LOW_SENTINEL = re.compile(r"-(?:1|9+(?:\.9+)?|[1-9]00+)")
@@ -38,9 +46,11 @@ _ROUGH = 5  # Times what chance would give.
 class Role(NamedTuple):
     column: ColumnSample
     kind: Kind
-    reason: str = ""  # Why it is unused.
+    reason: str = ""  # Why it is unused, or what to check about its use.
+    example: str = ""  # A cell that shows why, which is for the terminal and not for the spec.
     sentinels: Sequence[float] = ()  # `column` has NaN in their place.
     acts_as_label: bool = False
+    options: Mapping[str, Any] = {}  # Of its class encoder.
 
 
 def role_of(column: ColumnSample, rows: int, folder: Path) -> Role:
@@ -74,29 +84,40 @@ def _number_role(column: ColumnSample, rows: int) -> Role:
         return _code_role(column)
     # Measurements in so narrow a range would repeat.
     is_dense = values[-1] <= values[0] + 2 * rows
-    if column.is_whole and is_dense and len(values) == present >= _ENOUGH_ROWS:
+    is_time = bool(_TIME_NAME.search(column.name)) or all(
+        year in _YEARS for year in values[[0, -1]]
+    )
+    if column.is_whole and is_dense and len(values) == present >= _ENOUGH_ROWS and not is_time:
         return Role(column, "unused", COUNTS_ROWS)
     few = max(_FEW_NUMBERS, 3 * len(column.words))
     if (column.words and len(values) <= few) or set(values[:3]) <= {0, 1}:
-        return Role(column, "class")
+        return _class_role(column)
     return Role(column, "number")
 
 
 def _label_role(column: ColumnSample, folder: Path) -> Role:
-    if column.pictures or all(label.lower().endswith(IMAGE_SUFFIXES) for label in column.distinct):
+    distinct = column.distinct.tolist()
+    if column.pictures or all(label.lower().endswith(IMAGE_SUFFIXES) for label in distinct):
         return _picture_role(column, folder)
-    if len(column.distinct) <= _MOST_ONE_HOT and not _is_sentences(column):
+    if column.date_error and len(distinct) > _MOST_ONE_HOT:
+        reason = "looks like dates, but they cannot all be read"
+        return Role(column, "unused", reason, str(column.date_error))
+    if len(distinct) > 2 and (structure := structure_of(distinct)):
+        role = _code_role(column)
+        if role.kind == "unused":
+            return Role(column, "unused", f"{structure.name}; to use them, {structure.fix}")
+        reason = f"{structure.name}, which are read as labels with no order. Or {structure.fix}."
+        return role._replace(reason=reason)
+    if len(distinct) <= _MOST_ONE_HOT and not _is_sentences(column):
         return _code_role(column)
-    if column.date_error:
-        return Role(column, "unused", f"looks like dates, but {column.date_error}")
     if _is_text(column):
-        return Role(column, "text")
-    labels = column.distinct[:_TEXTS_WEIGHED]
-    if all(label.endswith("%") for label in labels):
-        return Role(column, "unused", "percentages, which must be saved as plain numbers")
-    others = [label for label in labels if not is_number(label)]
-    if others and len(others) < len(labels) / 10:
-        return Role(column, "unused", f"numbers mixed with many words, such as {quoted(others[0])}")
+        if _shares_words(column):
+            return Role(column, "text")
+        return Role(column, "unused", "texts with no word in common, which a model must not store")
+    weighed = distinct[:_TEXTS_WEIGHED]
+    others = [label for label in weighed if not is_number(label)]
+    if others and len(others) < len(weighed) / 10:
+        return Role(column, "unused", "numbers mixed with many words", quoted(others[0]))
     return _code_role(column)
 
 
@@ -104,7 +125,17 @@ def _code_role(column: ColumnSample) -> Role:
     if is_near_unique(column):
         share = f"{counted(len(column.distinct), 'value')} in {column.present.sum():,} cells"
         return Role(column, "unused", f"nearly unique, as an id is ({share})")
-    return Role(column, "class" if len(column.distinct) <= _MOST_ONE_HOT else "embedded class")
+    return _class_role(column)
+
+
+def _class_role(column: ColumnSample) -> Role:
+    has_many_labels = len(column.distinct) > _MOST_ONE_HOT
+    options = labels.input_options(column, has_many_labels=has_many_labels)
+    if not frequent_labels(
+        column.labels, options.get("min_count", 1), "merge_spellings" in options
+    ):
+        return Role(column, "unused", "no two rows have the same label")
+    return Role(column, "embedded class" if has_many_labels else "class", options=options)
 
 
 def _picture_role(column: ColumnSample, folder: Path) -> Role:
@@ -112,7 +143,7 @@ def _picture_role(column: ColumnSample, folder: Path) -> Role:
         return Role(column, "unused", "paths of pictures, but some rows have none")
     for path in () if column.pictures else column.distinct:
         if not _is_file(picture_path(folder, path)):
-            return Role(column, "unused", f"paths of pictures, but {quoted(path)} is not there")
+            return Role(column, "unused", "paths of pictures, but one is not there", quoted(path))
     return Role(column, "picture")
 
 
@@ -139,6 +170,16 @@ def _is_text(column: ColumnSample) -> bool:
     length = counts.total() / len(texts)
     is_repeated = column.present.sum() >= 5 * len(column.distinct)
     return length >= 5 or (length >= 2 and shared >= len(texts) / 2 and not is_repeated)
+
+
+def _shares_words(column: ColumnSample) -> bool:
+    """Whether two different texts have a word in common, from which a vocabulary can start."""
+    pattern, seen_in = r"\S" if is_unspaced(column) else WORD, dict[str, list[str]]()
+    for text in column.distinct:
+        words = re.findall(pattern, text.casefold())
+        if any(seen_in.setdefault(word, words) != words for word in words):
+            return True
+    return False
 
 
 def sentinels_of(column: ColumnSample) -> list[float]:

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,13 +13,18 @@ import numpy as np
 from netcli.arrays import Array
 from netcli.data.columns import categories
 from netcli.data.dates import is_date
-from netcli.data.numerals import is_missing, is_number
+from netcli.data.numerals import is_missing, is_number, may_be_number
 from netcli.data.source import Batch, CellShape, Source
+from netcli.encoders.base import MissingWords
+from netcli.encoders.dates import dates_among
+from netcli.encoders.labels import label_counts
 from netcli.encoders.numbers import numbers_among
 from netcli.errors import NetcliError
 from netcli.training.progress import Observer
 
-_MOST_WORDS = 10
+MOST_WORDS = 10  # Different ones, among numbers or dates.
+_ROWS_PER_WORD = 20  # With more words than that, the share of rows that may have one.
+_MOST_TARGET_LABELS = 20_000
 _MOST_ROWS = 50_000
 _MOST_VALUES = 4_000_000
 _FEWEST_ROWS = 100
@@ -35,71 +40,133 @@ class ColumnScan:
     A column of single values counts as `numeric` until its words say otherwise.
     """
 
-    def __init__(self, source: Source, columns: Sequence[int], observer: Observer) -> None:
+    def __init__(
+        self, source: Source, columns: Sequence[int], targets: Sequence[int], observer: Observer
+    ) -> None:
         self.rows = 0
         self.numeric = dict.fromkeys(at for at in columns if not source.cell_shapes[at])
-        self.words: dict[int, list[str]] = {}
-        self.low, self.high = np.full((2, source.width), np.nan)
-        # For each of the other columns: some of its labels, and two if it has two.
-        self.labels: dict[int, set[str]] = defaultdict(set)
         self.dated: set[int] = set()
         self.date_errors: dict[int, NetcliError] = {}
+        # The words among a column's numbers or dates, each with a least number of its rows.
+        self.words: dict[int, Counter[str]] = {}
+        self.low, self.high = np.full((2, source.width), np.nan)
+        # For each column that is not numeric: some of its labels, and two if it has two.
+        self._labels: dict[int, set[str]] = defaultdict(set)
+        # For a single target, until it has too many: the rows of each of its labels.
+        is_single = len(targets) == 1 and targets[0] in self.numeric
+        self.label_counts = {targets[0]: Counter[str]()} if is_single else {}
         for batch in source.batches(columns):
             observer.reading(f"Reading {source.name}", source.fraction_read())
             self.rows += batch.rows
             if batch.rows:
                 self._add_numbers(batch)
-                self._add_others(batch)
+                self._add_labels(batch)
+                for column in sorted(self.dated):
+                    self._add_dates(batch, column)
 
     def varies(self, column: int) -> bool:
-        labels = {*self.labels.get(column, ()), *self.words.get(column, ())}
+        labels = {*self._labels.get(column, ()), *self.words.get(column, ())}
         has_numbers = not np.isnan(self.low[column])
         return bool(self.low[column] < self.high[column]) or len(labels) + has_numbers > 1
 
+    def read_numbers(self, batch: Batch) -> Array:
+        """[rows, numeric columns] in float64, with NaN for their words."""
+        columns = list(self.numeric)
+        values = np.empty((batch.rows, len(columns)))
+        plain = [at for at, column in enumerate(columns) if column not in self.words]
+        values[:, plain] = batch.numbers([columns[at] for at in plain])
+        for at, column in enumerate(columns):
+            if column in self.words:
+                values[:, at] = numbers_among(self._missing_words(column), batch, column)
+        return values
+
+    def read_dates(self, batch: Batch, column: int) -> Array:
+        """Seconds since 1970, with NaN for the column's words."""
+        return dates_among(self._missing_words(column), batch, column, None, None).seconds
+
+    def _missing_words(self, column: int) -> MissingWords:
+        words = self.words.get(column, ())
+        return "any" if len(words) > MOST_WORDS else list(words)
+
     def _add_numbers(self, batch: Batch) -> None:
         try:
-            values = read_numbers(batch, list(self.numeric), self.words)
+            values = self.read_numbers(batch)
         except NetcliError:
             for column in list(self.numeric):
-                self._find_words(batch, column)
-            values = read_numbers(batch, list(self.numeric), self.words)
+                self._check_numeric(batch, column)
+            with or_ignore():
+                values = self.read_numbers(batch)
         columns = list(self.numeric)
         self.low[columns] = np.fmin(self.low[columns], np.fmin.reduce(values))
         self.high[columns] = np.fmax(self.high[columns], np.fmax.reduce(values))
 
-    def _find_words(self, batch: Batch, column: int) -> None:
+    def _check_numeric(self, batch: Batch, column: int) -> None:
         with suppress(NetcliError):
             batch.numbers([column])
             return
-        words = dict.fromkeys(self.words.pop(column, []))
-        has_numbers = not np.isnan(self.low[column])
-        with or_ignore():
-            names = batch.labels(column).names
-        for name in names:
-            if is_number(name):
-                has_numbers = True
-            elif not is_missing(name):
-                words[name] = None
-            if len(words) > _MOST_WORDS:
+        counts, earlier = _count_labels(batch, column), self.words.get(column, Counter())
+        # First with the likes of 50M as amounts, and then as words.
+        for is_value in (may_be_number, is_number):
+            self.words[column] = earlier.copy()
+            has_numbers = not np.isnan(self.low[column]) or any(map(is_value, counts))
+            if not has_numbers or not self._add_words(column, counts, is_value):
                 break
-        if has_numbers and len(words) <= _MOST_WORDS:
-            self.words[column] = list(words)
-            return
+            with suppress(NetcliError):
+                numbers_among(self._missing_words(column), batch, column)
+                return
+        else:
+            if not self.words[column] or len(counts) > 2 * MOST_WORDS:
+                return  # Numbers that are written in two ways, which the reader refuses.
         del self.numeric[column]
-        self.labels[column].update(words)
-        if not has_numbers and is_date(next(iter(words), "")):
+        self._labels[column].update(earlier)
+        self.words.pop(column, None)
+        commonest = [label for label, _ in counts.most_common(2 * MOST_WORDS + 1)]
+        dates = sum(map(is_date, commonest)) - sum(map(is_number, commonest))
+        if dates > 0 and 2 * dates >= sum(not is_missing(label) for label in commonest):
             self.dated.add(column)
 
-    def _add_others(self, batch: Batch) -> None:
-        for column, labels in self.labels.items():
+    def _add_words(
+        self, column: int, counts: Counter[str], is_value: Callable[[str], bool]
+    ) -> bool:
+        """Note the cells that are no values, and tell whether they can all pass for blanks."""
+        words, rows, has_digits = self.words.setdefault(column, Counter()), 0, False
+        for label, count in counts.items():
+            if is_missing(label) or is_value(label):
+                continue
+            if label in words or len(words) <= MOST_WORDS:
+                words[label] += count
+            rows += count
+            has_digits |= any(map(str.isdigit, label))
+            if len(words) > MOST_WORDS and (has_digits or _ROWS_PER_WORD * rows > self.rows):
+                return False
+        return True
+
+    def _add_labels(self, batch: Batch) -> None:
+        for column, labels in self._labels.items():
             if len(labels) < 2:
                 labels.update(filter(None, batch.labels(column).names[:3]))
-        for column in sorted(self.dated):
-            try:
-                batch.dates(column, None, None)
-            except NetcliError as error:
-                self.dated.remove(column)
-                self.date_errors[column] = error
+        for column, counts in list(self.label_counts.items()):
+            counts.update(_count_labels(batch, column))
+            if len(counts) > _MOST_TARGET_LABELS:
+                del self.label_counts[column]
+
+    def _add_dates(self, batch: Batch, column: int) -> None:
+        with suppress(NetcliError):
+            self.read_dates(batch, column)
+            return
+        if not self._add_words(column, _count_labels(batch, column), is_date):
+            del self.words[column]  # So the error is about the first of them.
+        try:
+            self.read_dates(batch, column)
+        except NetcliError as error:
+            self.dated.remove(column)
+            self.words.pop(column, None)
+            self.date_errors[column] = error
+
+
+def _count_labels(batch: Batch, column: int) -> Counter[str]:
+    with or_ignore():
+        return label_counts(batch.labels(column))
 
 
 @contextmanager
@@ -109,17 +176,6 @@ def or_ignore() -> Iterator[None]:
         yield
     except NetcliError as error:
         raise NetcliError(f"{error} Or leave the column out, with --ignore.") from error
-
-
-def read_numbers(batch: Batch, columns: Sequence[int], words: Mapping[int, list[str]]) -> Array:
-    """[rows, columns] in float64, with NaN for each column's `words`."""
-    values = np.empty((batch.rows, len(columns)))
-    plain = [at for at, column in enumerate(columns) if column not in words]
-    values[:, plain] = batch.numbers([columns[at] for at in plain])
-    for at, column in enumerate(columns):
-        if column in words:
-            values[:, at] = numbers_among(words[column], batch, column)
-    return values
 
 
 @dataclass
@@ -134,9 +190,11 @@ class ColumnSample:
     cells: Array
     varies: bool  # Anywhere in the file.
     is_dated: bool = False
-    words: list[str] = field(default_factory=list)  # Those among its numbers.
+    words: Counter[str] = field(default_factory=Counter)  # Those among its numbers or dates.
     date_error: NetcliError | None = None
     pictures: Sequence[str | bytes] = ()  # A few of them, where the cells hold picture files.
+    is_partial: bool = False  # Whether the file has more rows.
+    all_labels: Counter[str] | None = None  # From every row, for a target.
 
     @property
     def is_numeric(self) -> bool:
@@ -162,6 +220,15 @@ class ColumnSample:
     def distinct(self) -> Array:
         return self.tally[0]
 
+    @cached_property
+    def labels(self) -> Counter[str]:
+        """How many rows have each label, if the column is read as labels."""
+        if self.all_labels is not None:
+            return self.all_labels
+        values, _, counts = self.tally
+        names = (f"{value:.15g}" for value in values) if self.is_numeric else values
+        return Counter(dict(zip(names, counts.tolist(), strict=True))) + self.words
+
     @property
     def is_whole(self) -> bool:
         return self.is_numeric and not (self.distinct % 1).any()
@@ -183,7 +250,7 @@ def sample(
     seconds: dict[int, list[Array]] = {at: [] for at in _maybe_dates(scan)}
     others: dict[int, list[Array]] = {}
     for batch in _batches(source, columns, rows):
-        numbers.append(read_numbers(batch, numeric, scan.words))
+        numbers.append(scan.read_numbers(batch))
         if len(numbers) == 1:
             coded = set() if source.is_array else _zero_padded(batch, numeric, numbers[0])
             converted = (scan.numeric.keys() - coded) | scan.dated
@@ -192,7 +259,7 @@ def sample(
             parts.append(_objects(batch, at, source.cell_shapes[at]))
         for at, parts in seconds.items():
             with suppress(NetcliError):  # Eight digits need not be a date.
-                parts.append(batch.dates(at, None, None).seconds)
+                parts.append(scan.read_dates(batch, at))
     seconds = {at: parts for at, parts in seconds.items() if len(parts) == len(numbers)}
     cells = dict(zip(numeric, np.concatenate(numbers).T, strict=True))
     cells |= {at: np.concatenate(parts) for at, parts in (others | seconds).items()}
@@ -203,9 +270,11 @@ def sample(
             cells[at],
             scan.varies(at),
             at in seconds,
-            scan.words.get(at, []),
+            scan.words.get(at, Counter()),
             scan.date_errors.get(at),
             next(source.batches([at])).pictures(at)[:16] if source.embeds_pictures(at) else (),
+            len(rows) < scan.rows,
+            scan.label_counts.get(at),
         )
         for at in columns
     ]

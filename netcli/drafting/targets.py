@@ -1,13 +1,18 @@
 """What the net is to predict: a class, numbers, or several yes-or-no answers."""
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from netcli.arrays import Array
+from netcli.data.numerals import is_bare_number, may_be_number
+from netcli.drafting import labels
 from netcli.drafting.roles import is_near_unique, sentinels_of, without
 from netcli.drafting.sampling import ColumnSample
+from netcli.drafting.structure import structure_of
+from netcli.encoders.decoders import ClassDecoder
 from netcli.errors import NetcliError, counted, listed, quoted
 
 Task = Literal["classification", "regression"]
@@ -21,9 +26,10 @@ _FIX = "Name another column with --target."
 
 class TargetProfile(NamedTuple):
     kind: Kind
-    columns: Sequence[ColumnSample]  # With sentinels as NaN.
+    columns: Sequence[ColumnSample]  # Blank where the decoder reads a blank.
     reason: str
-    sentinels: Sequence[float] = ()
+    options: Mapping[str, Any] = {}  # Of its decoder.
+    notice: str = ""  # What the user should not miss about it.
 
     @property
     def present(self) -> Array:
@@ -51,6 +57,7 @@ def profile_target(columns: Sequence[ColumnSample], task: Task | None, place: st
         hint = " For labels, pass --task classification." * (task is None and first.is_whole)
         return _numbers([first], f"Regression.{hint}", place)
     if task is None and (first.is_dated or (is_near_unique(first) and not first.is_numeric)):
+        _refuse_structure(first, place)
         found = (
             "dates" if first.is_dated else f"a new text in most rows ({listed(first.distinct, 3)})"
         )
@@ -58,7 +65,7 @@ def profile_target(columns: Sequence[ColumnSample], task: Task | None, place: st
             f"the target {quoted(first.name)} holds {found}, and not classes or numbers. {_FIX}"
         )
         raise NetcliError(message, place)
-    return TargetProfile("class", [first], _describe_classes(first, is_guess=task is None))
+    return _classes(first, is_guess=task is None)
 
 
 def _require_learnable(column: ColumnSample, place: str) -> None:
@@ -75,28 +82,55 @@ def _is_quantity(column: ColumnSample) -> bool:
     values, _, counts = column.tally
     if len(values) <= 2 or (column.words and len(values) <= _FEW_CODES // 2):
         return False
-    if not column.is_whole or is_near_unique(column) or counts.mean() < 2:
+    if not column.is_whole or _has_units(column) or is_near_unique(column) or counts.mean() < 2:
         return True
     is_numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
     is_balanced = len(values) <= _MOST_CODES and counts.max() <= 2 * counts.min()
     return not (len(values) <= _FEW_CODES or (is_numbered and is_balanced))
 
 
-def _describe_classes(column: ColumnSample, *, is_guess: bool) -> str:
-    if not column.is_numeric:
-        labels = column.distinct
-        return f"Classification, into {counted(len(labels), 'label')}: {listed(labels, 4)}."
-    text = f"Classification, into {counted(len(column.distinct), 'numbered label')}."
-    if is_guess and len(column.distinct) > 2:
-        text += " If they are amounts, pass --task regression."
-    if not column.present.all():
-        text += " Some rows have none: an empty cell is left out, but a word such as NA is a label."
-    return text
+def _has_units(column: ColumnSample) -> bool:
+    """Whether its numbers are written as amounts are, such as 2 days or 1.5M."""
+    numbers = (label for label in column.labels if label not in column.words)
+    return any(may_be_number(label) and not is_bare_number(label) for label in numbers)
+
+
+def _refuse_structure(column: ColumnSample, place: str) -> None:
+    if not column.is_dated and (structure := structure_of(column.distinct.tolist())):
+        raise NetcliError(
+            f"the target {quoted(column.name)} holds {structure.name}, such as "
+            f"{quoted(column.distinct[0])}. To predict them, {structure.fix}.",
+            place,
+        )
+
+
+def _classes(column: ColumnSample, *, is_guess: bool) -> TargetProfile:
+    counts = column.labels
+    options = labels.target_options(counts)
+    meanings = ClassDecoder(**options).meanings(counts)
+    notice = labels.describe_target(options, counts)
+    names = sorted(set(meanings.values()))
+    if column.is_numeric or column.is_dated:
+        reason = f"Classification, into {counted(len(names), 'numbered label')}."
+        if is_guess and len(column.distinct) > 2:
+            reason += " If they are amounts, pass --task regression."
+        return TargetProfile("class", [column], reason, options, notice)
+    shown = [name for name in names if counts[name] >= labels.MIN_COUNT][:4]
+    examples = f"{':' if shown == names else ', such as'} {listed(shown)}" if shown else ""
+    reason = f"Classification, into {counted(len(names), 'label')}{examples}."
+    if len(names) > 2 and (structure := structure_of(names)):
+        notice += f" It holds {structure.name}, read as labels. For a regression, {structure.fix}."
+    if options:
+        column = replace(
+            column, cells=np.array([meanings.get(c, "") for c in column.cells], object)
+        )
+    return TargetProfile("class", [column], reason, options, notice.strip())
 
 
 def _numbers(columns: Sequence[ColumnSample], reason: str, place: str) -> TargetProfile:
     for column in columns:
         if not column.is_numeric and not column.shape:
+            _refuse_structure(column, place)
             found = "dates" if column.is_dated else listed(column.distinct, 3)
             raise NetcliError(
                 f"the target {quoted(column.name)} holds {found}, but regression needs numbers, "
@@ -104,9 +138,10 @@ def _numbers(columns: Sequence[ColumnSample], reason: str, place: str) -> Target
                 place,
             )
     sentinels = sorted({value for column in columns for value in sentinels_of(column)})
-    return TargetProfile(
-        "number", [without(sentinels, column) for column in columns], reason, sentinels
-    )
+    options = labels.missing_options(columns, sentinels)
+    notice = f"{labels.describe_missing(options)} Rows with a blank target are left out."
+    columns = [without(sentinels, column) for column in columns]
+    return TargetProfile("number", columns, reason, options, notice if options else "")
 
 
 def _several(columns: Sequence[ColumnSample], task: Task | None, place: str) -> TargetProfile:

@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 
 from netcli.arrays import VARYING, Array, Sizes, Values, describe, is_varying, steps_of, value_count
-from netcli.data.numerals import is_number
+from netcli.data.numerals import may_be_number
 from netcli.data.source import Batch, CellShape
 from netcli.encoders.base import Cells, Codec, Encoder, Learning, MissingWords, Reads, rows_without
 from netcli.encoders.plain import Plain, as_float32, natural_sizes, read_values, refuse_first
@@ -204,7 +204,7 @@ def numbers_among(words: MissingWords, batch: Batch, column: int) -> Array:
     """A column of single numbers, with NaN for each of `words`."""
     with suppress(NetcliError):  # Most batches hold no word, and are read in bulk.
         return batch.numbers([column])[:, 0]
-    values, rows = np.full(batch.rows, np.nan), rows_without(words, batch, column, is_number)
+    values, rows = np.full(batch.rows, np.nan), rows_without(words, batch, column, may_be_number)
     if len(rows):
         values[rows] = batch.take(rows).numbers([column])[:, 0]
     return values

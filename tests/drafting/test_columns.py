@@ -64,9 +64,9 @@ def test_useless_columns_are_left_out_with_their_reasons(new, random):
         "nothing": ([""] * ROWS, "empty"),
         "secret": (random.normal(size=ROWS), "as --ignore asks"),
         "photo": ([f"{index}.png" for index in range(ROWS)], "paths of pictures, but"),
-        "when": ([*days(ROWS - 1), "soon"], "looks like dates, but"),
+        "when": ([f"{day:%d/%m/%Y}" for day in days(ROWS) if day.day < 13] * 3, "looks like dates"),
     }
-    columns = {name: cells for name, (cells, _) in reasons.items()}
+    columns = {name: cells[:ROWS] for name, (cells, _) in reasons.items()}
     weight = random.integers(10**6, size=ROWS)  # Unique too, but no id.
     draft = new(table(random, weight=weight, **columns), "--target", "y", "--ignore", "secret")
     assert draft.kind("weight") == "number"
@@ -74,6 +74,7 @@ def test_useless_columns_are_left_out_with_their_reasons(new, random):
         assert draft.kind(name) is None
         (line,) = [line for line in draft.text.split("\n") if line.count(f'"{name}"')][:1]
         assert reason in line
+        assert [note for note in draft.notes.split("\n") if f'"{name}"' in note and reason in note]
 
 
 def test_columns_that_cannot_be_named_are_left_out(new, random):

@@ -1,0 +1,151 @@
+"""Which of a column's words are labels, which are blanks, and which a model must not store.
+
+Each function gives options for an encoder or a decoder, or tells the user what they do.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from netcli.data.names import near_twins
+from netcli.data.numerals import is_missing, is_number, may_be_number
+from netcli.drafting.sampling import MOST_WORDS, ColumnSample
+from netcli.encoders.labels import frequent_labels
+from netcli.errors import counted, listed
+
+Options = dict[str, Any]
+
+MIN_COUNT = 2
+_ROWS_PER_STRAY = 20
+_LONGEST_LABEL = 20  # Characters.
+_NO_AND_YES = (
+    *({"no", "yes"}, {"n", "y"}, {"false", "true"}, {"f", "t"}, {"0", "1"}, {"-1", "1"}),
+    *({"negative", "positive"}, {"fail", "pass"}, {"nein", "ja"}, {"non", "oui"}),
+)
+# What programs write for a blank. NA, None and ? can be labels: a region, a severity, a mark.
+_NEVER_LABELS = frozenset({"NaN", "nan", "-nan", "#N/A", "<NA>", "\\N"})
+# These say nothing of their row, so a model may store one that is in a single row.
+_PLACEHOLDERS = frozenset(
+    """absent blank broken empty err error failed invalid missing na nd nil nodata notavailable
+    notapplicable pending tba tbc tbd undefined unk unknown x div0 name num ref value""".split()  # noqa: SIM905
+)
+
+
+def missing_options(columns: Sequence[ColumnSample], sentinels: Sequence[float] = ()) -> Options:
+    """For numbers or dates: what stands for a blank."""
+    words = list(dict.fromkeys(word for column in columns for word in column.words))
+    options = {
+        "missing_values": [int(value) if value.is_integer() else value for value in sentinels],
+        "missing_words": "any" if any(map(has_free_text, columns)) else words,
+    }
+    return {key: value for key, value in options.items() if value}
+
+
+def has_free_text(column: ColumnSample) -> bool:
+    """Whether the words among its numbers or dates are too many, or too private, to list."""
+    return len(column.words) > MOST_WORDS or not all(
+        count >= MIN_COUNT or _is_placeholder(word) or (column.is_numeric and may_be_number(word))
+        for word, count in column.words.items()
+    )
+
+
+def _is_placeholder(word: str) -> bool:
+    letters = "".join(filter(str.isalnum, word.lower()))
+    return not letters or letters in _PLACEHOLDERS
+
+
+def describe_missing(options: Options) -> str:
+    sentences = []
+    if numbers := options.get("missing_values"):
+        found = " and ".join(map(str, numbers))
+        sentences.append(f"{found} stands apart from the other values, so it is read as a blank.")
+    if words := options.get("missing_words"):
+        found = ", whatever they are" if words == "any" else f": {listed(words, 3)}"
+        sentences.append(f"Words among the values are read as blanks{found}.")
+    return " ".join(sentences)
+
+
+def input_options(column: ColumnSample, *, has_many_labels: bool) -> Options:
+    """For a `class` encoder."""
+    merges = has_stray_spellings(column.labels)
+    may_have_one_offs = column.is_partial and not all(map(is_number, column.labels))
+    options: Options = {"merge_spellings": True} if merges else {}
+    if has_many_labels or may_have_one_offs or one_offs(column.labels, merges=merges):
+        options["min_count"] = MIN_COUNT
+    return options
+
+
+def target_options(counts: Mapping[str, int]) -> Options:
+    """For a `class` decoder, whose column has these labels in this many rows."""
+    missing = _missing_labels(counts)
+    counts = {label: count for label, count in counts.items() if label not in missing}
+    merges = has_stray_spellings(counts)
+    strays, others = one_offs(counts, merges=merges), frequent_labels(counts, MIN_COUNT, merges)
+    # In a handful of rows, a short label that is seen once is a class like any other.
+    are_few = _ROWS_PER_STRAY * len(strays) <= sum(counts.values())
+    are_strays = are_few or max(map(len, strays)) > max([_LONGEST_LABEL, *map(len, others)])
+    options = {
+        "missing_words": missing,
+        "merge_spellings": merges,
+        "min_count": MIN_COUNT if strays and are_strays and len(others) > 1 else None,
+    }
+    return {key: value for key, value in options.items() if value}
+
+
+def describe_target(options: Options, counts: Mapping[str, int]) -> str:
+    missing, merges = options.get("missing_words", []), "merge_spellings" in options
+    counts = {label: count for label, count in counts.items() if label not in missing}
+    sentences = []
+    if missing:
+        sentences.append(f"Rows with {listed(missing)} have no target, and are left out.")
+    if kept := list(filter(is_missing, counts)):
+        sentences.append(f"{listed(kept)} is a label. If it is a blank, list it in missing_words.")
+    if merges:
+        sentences.append(describe_spellings(counts))
+    if strays := one_offs(counts, merges=merges):
+        fate = "Those rows are left out." if "min_count" in options else "The model stores them."
+        sentences.append(f"Found {counted(len(strays), 'label')} that just one row has. {fate}")
+    return " ".join(sentences)
+
+
+def describe_spellings(counts: Mapping[str, int]) -> str:
+    example = listed(sorted(near_twins(counts)[0]), 4)
+    return f"Spellings such as {example} are read as one label."
+
+
+def one_offs(counts: Mapping[str, int], *, merges: bool) -> list[str]:
+    """The labels that a single row has, unless the column holds nothing but numbers."""
+    if all(map(is_number, counts)):
+        return []
+    shared = set(frequent_labels(counts, MIN_COUNT, merges))
+    labels = frequent_labels(counts, 1, merges)
+    return [label for label in labels if label not in shared]
+
+
+def has_stray_spellings(counts: Mapping[str, int]) -> bool:
+    """Whether labels that differ only in case, spaces or a full stop seem to mean one thing."""
+    groups = near_twins(counts)
+    merged = len(counts) - sum(len(twins) - 1 for twins in groups)
+    if not groups or merged < 2:
+        return False
+    if merged == 2 or any(len(twins[0].strip(" .")) > 2 for twins in groups):
+        return True
+    # Case can be the point of so short a label, as with the letters a and A, but then both abound.
+    rows = [[counts[twin] for twin in twins] for twins in groups]
+    return sum(map(max, rows)) >= 0.8 * sum(map(sum, rows))
+
+
+def _missing_labels(counts: Mapping[str, int]) -> list[str]:
+    """Beside yes and no, or beside numbers, the likes of NA are blanks."""
+    others = Counter({label: n for label, n in counts.items() if not is_missing(label)})
+    if len(others) < 2:
+        return []
+    common = {label.lower().rstrip(".") for label in frequent_labels(others, MIN_COUNT, True)}
+    words = {label.lower().rstrip(".") for label in others}
+    is_binary = len(common) <= 3 and any(pair <= words for pair in _NO_AND_YES)
+    is_numbered = all(map(is_number, others))
+    return [
+        label
+        for label in sorted(filter(is_missing, counts))
+        if is_binary or label in _NEVER_LABELS or (is_numbered and label.lower() != "none")
+    ]
