@@ -5,7 +5,7 @@
 and arrays are made from buffers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,8 +37,10 @@ def trim(strings: pa.Array) -> pa.Array:
     return call("utf8_trim_whitespace", strings)
 
 
-def is_in(strings: pa.Array, choices: pa.Array) -> NDArray[np.bool_]:
-    return flags(call("is_in", strings, options=kernels.SetLookupOptions(choices)))
+def is_among(strings: pa.Array, words: Iterable[str], padding: str = "") -> NDArray[np.bool_]:
+    """Whether each cell, in lower case and without `padding` around it, is one of `words`."""
+    bare = call("utf8_lower", call("utf8_trim", strings, options=kernels.TrimOptions(padding)))
+    return flags(call("is_in", bare, options=kernels.SetLookupOptions(from_strings(list(words)))))
 
 
 def replace(strings: pa.Array, old: str, new: str) -> pa.Array:

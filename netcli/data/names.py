@@ -10,7 +10,7 @@ from netcli.errors import NetcliError, quoted
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _SCIENTIFIC = re.compile(r"-?[0-9]\.[0-9]{6,}e[+-][0-9]{2}")  # As C's %e and np.savetxt write.
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
-_GAPS = re.compile(r"^# |[\s_-]+")  # np.savetxt begins its header with "# ".
+_GAPS = re.compile(r"^# ?(?=[^\W\d])|[\s_-]+")  # np.savetxt begins its header with "# ".
 _TRUTHS = {"true": "1", "false": "0"}
 
 

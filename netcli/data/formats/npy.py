@@ -45,9 +45,7 @@ def load_array(path: Path) -> NDArray[Any]:
         return array
     from netcli.data.text.table import TextTable
 
-    table = TextTable(
-        stream, ReadOptions(header=False, skip_rows=0), Expected(), refuse_totals=False
-    )
+    table = TextTable(stream, ReadOptions(header=False, skip_rows=0, totals=False), Expected())
     columns = range(table.width)
     parts = [batch.numbers(columns) for batch in table.batches(columns)]
     return np.ascontiguousarray(np.concatenate(parts))

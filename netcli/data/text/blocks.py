@@ -1,24 +1,29 @@
-"""Cut a table's bytes into blocks of whole rows, each knowing its first line."""
+"""Cut a table's bytes into blocks of whole rows, and find the examples in each."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from netcli.data import arrow
 from netcli.data.filters import count_lines
 from netcli.data.limits import BATCH_BYTES, MAX_ROW_BYTES
 from netcli.data.streams import Stream
-from netcli.data.text.layout import Layout
-from netcli.data.text.records import broken_row
-from netcli.data.text.splitting import whole_rows
-from netcli.errors import Place
+from netcli.data.text.grammar import broken_row
+from netcli.data.text.layout import TableLayout
+from netcli.data.text.splitting import split_by_grammar, split_standard, whole_rows
+from netcli.errors import NetcliError, Place, counted, listed, quoted
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     data: bytes
     line: int
     standard: bool  # Its quotes all follow RFC 4180.
 
 
-def read_blocks(stream: Stream, layout: Layout) -> Iterator[Block]:
+def read_blocks(stream: Stream, layout: TableLayout) -> Iterator[TextBlock]:
     """The rows after the header. Blank lines at the very end are left out."""
     chunks = _after(stream.chunks(), layout.start)
     size = _block_bytes(layout)
@@ -29,16 +34,16 @@ def read_blocks(stream: Stream, layout: Layout) -> Iterator[Block]:
         pending, ended = _extended(pending, chunks, more)
         # Blank lines wait for the next value: in a one-column table only then are they rows.
         data = _to_last_value(pending, layout, ended)
-        end, standard = whole_rows(data, layout.grammar)
+        end, standard = whole_rows(data, layout.grammar, ended)
         if end:
-            block = Block(data[:end], line, standard)
+            block = TextBlock(data[:end], line, standard)
             pending, line = pending[end:], line + count_lines(block.data)
             yield block
         if (ended and end < len(data)) or len(pending) > MAX_ROW_BYTES:
             raise broken_row(pending, Place(stream.name, line))
 
 
-def _block_bytes(layout: Layout) -> int:
+def _block_bytes(layout: TableLayout) -> int:
     """Fewer where cells are short, since memory follows their number; more where rows are wide."""
     cells = [cell for row in layout.sample[:20] for cell in row[:100]]
     cell_bytes = 1 + sum(map(len, cells)) / max(len(cells), 1)
@@ -62,7 +67,7 @@ def _extended(data: bytes, chunks: Iterator[bytes], size: int) -> tuple[bytes, b
     return b"".join(parts), True
 
 
-def _to_last_value(data: bytes, layout: Layout, ended: bool) -> bytes:
+def _to_last_value(data: bytes, layout: TableLayout, ended: bool) -> bytes:
     """`data` without a last line that may be unfinished, or a line end that may be."""
     if len(layout.kept) > 1:
         return data + b"\n" if ended else data.removesuffix(b"\r")
@@ -72,3 +77,128 @@ def _to_last_value(data: bytes, layout: Layout, ended: bool) -> bytes:
         last_line = max(data.rfind(b"\n", 0, end), data.rfind(b"\r", 0, end)) + 1
         return data[:last_line]
     return data[:end] + (data[end:].splitlines() or [b""])[0] + b"\n"
+
+
+class BlockRows:
+    """A block's examples: its rows, less empty ones and headers, checked against the layout."""
+
+    def __init__(self, block: TextBlock, layout: TableLayout, name: str) -> None:
+        self._layout, self._name = layout, name
+        self._kept = np.array(layout.kept)
+        self._prepared: tuple[list[int], pa.Array] | None = None
+        split = split_standard if block.standard else split_by_grammar
+        self._split = split(block.data, layout.grammar)
+        counts = self._split.counts
+        firsts = np.cumsum(counts) - counts
+        self._firsts, self._last_cells = firsts, firsts + counts - 1
+        self.lines = self._split.lines + block.line
+        if layout.grammar.quoting == "optional" and len(layout.kept) > 1:
+            self._require_no_rows_in_quotes(block)
+        empty = self._are_empty(firsts, counts)
+        self._require_even(counts[~empty], self.lines[~empty])
+        # In a one-column table an empty row is a missing value.
+        self.empty_lines = self._drop(empty & (len(layout.kept) > 1))
+        self.header_lines = self._drop(self._are_headers())
+        if layout.names is None:
+            self._require_nothing_dropped()
+
+    @property
+    def count(self) -> int:
+        return len(self.lines)
+
+    def drop_last(self) -> None:
+        self._drop(np.arange(self.count) == self.count - 1)
+
+    def prepare(self, columns: list[int]) -> None:
+        """Gather these columns now, so that asking for them later is free."""
+        self._prepared = columns, self.columns(columns)
+
+    def columns(self, columns: Sequence[int]) -> pa.Array:
+        """These columns' cells as they were written, one column after another."""
+        if self._prepared and self._prepared[0] == list(columns):
+            return self._prepared[1]
+        indices = self._kept[list(columns), None] + self._firsts
+        if len(self._kept) == 1:
+            indices = np.minimum(indices, self._last_cells)  # A blank line has just one cell.
+        return self._split.cells(indices.reshape(-1))
+
+    def cells(self, row: int) -> list[str]:
+        indices = np.minimum(self._firsts[row] + self._kept, self._last_cells[row])
+        return [cell.strip() for cell in self._split.cells(indices).to_pylist()]
+
+    def _drop(self, unwanted: NDArray[np.bool_]) -> NDArray[np.intp]:
+        """Leave these rows out, and give their lines."""
+        lines, kept = self.lines[unwanted], ~unwanted
+        if len(lines):
+            self._firsts, self._last_cells = self._firsts[kept], self._last_cells[kept]
+            self.lines, self._prepared = self.lines[kept], None
+        return lines
+
+    def _are_headers(self) -> NDArray[np.bool_]:
+        """The rows that repeat the header, as joining files leaves them."""
+        header, found = self._layout.header, np.zeros(self.count, bool)
+        if header is None:
+            return found
+        for column in header.telling:
+            found |= arrow.is_among(self.columns([column]), header.words, header.PADDING)
+        for row in np.flatnonzero(found).tolist():
+            cells = self.cells(row)
+            found[row] = header.is_repeated_by(cells)
+            if not found[row] and header.is_rivalled_by(cells):
+                raise NetcliError(
+                    f"this row ({listed(cells, 4)}) is another header, and differs from the first. "
+                    "Give the rows below it the same columns, or a file of their own.",
+                    Place(self._name, int(self.lines[row])),
+                )
+        return found
+
+    def _require_no_rows_in_quotes(self, block: TextBlock) -> None:
+        """Two stray quotes in a table that quotes nothing would make one cell of many rows."""
+        if b'"' not in block.data:
+            return
+        starts = self._split.lines
+        ends = np.append(starts[1:], count_lines(block.data))
+        spanning = np.flatnonzero(ends - starts > 1)
+        lines = block.data.splitlines() if len(spanning) else []
+        delimiter, fewest = self._layout.grammar.delimiter.encode(), self._layout.kept[-1]
+        for row in spanning:
+            gaps = [line.count(delimiter) for line in lines[starts[row] : ends[row]] if line]
+            if fewest <= min(gaps) and max(gaps) < self._layout.cells:
+                raise NetcliError(
+                    f"a quote here joins {ends[row] - starts[row]:,} lines that each look like a "
+                    "row. Use --quote none if they are rows, or --quote double if they are one.",
+                    Place(self._name, int(self.lines[row])),
+                )
+
+    def _are_blank(self, cells: NDArray[np.intp]) -> NDArray[np.bool_]:
+        lengths = arrow.call("binary_length", arrow.trim(self._split.cells(cells)))
+        return np.asarray(arrow.values(lengths, np.int32) == 0)
+
+    def _are_empty(self, firsts: NDArray[np.intp], counts: NDArray[np.intp]) -> NDArray[np.bool_]:
+        empty = self._are_blank(firsts)
+        if empty.any():  # Only the rows that begin with a blank need a further look.
+            blank = self._are_blank(np.flatnonzero(np.repeat(empty, counts)))
+            empty[empty] = np.logical_and.reduceat(blank, np.cumsum(counts[empty]) - counts[empty])
+        return empty
+
+    def _require_even(self, counts: NDArray[np.intp], lines: NDArray[np.intp]) -> None:
+        layout, needed = self._layout, self._layout.kept[-1] + 1
+        if len(ragged := np.flatnonzero((counts < needed) | (counts > layout.cells))):
+            raise NetcliError(
+                f"this row has {counted(int(counts[ragged[0]]), 'cell')}, but "
+                f"{'the header has' if layout.names else 'the first rows have'} {needed:,}. "
+                "Give every row the same number, and put quotes around any cell that holds "
+                f"{quoted(layout.grammar.delimiter)}. If the file is laid out otherwise, "
+                "use --delimiter, --quote none, or --skip-rows for lines above the table.",
+                Place(self._name, int(lines[ragged[0]])),
+            )
+
+    def _require_nothing_dropped(self) -> None:
+        for index in sorted(set(range(self._layout.cells)).difference(self._layout.kept)):
+            rows = np.flatnonzero(self._firsts + index <= self._last_cells)
+            if len(filled := rows[~self._are_blank(self._firsts[rows] + index)]):
+                raise NetcliError(
+                    f"cell {index + 1} holds a value, but that column is empty in the first rows "
+                    "and was left out. Give the file a header that names it.",
+                    Place(self._name, int(self.lines[filled[0]])),
+                )

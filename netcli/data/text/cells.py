@@ -15,7 +15,6 @@ from netcli.data.notation import CellError, Notation
 from netcli.data.numerals import MISSING
 from netcli.data.source import Categories, CellShape
 
-_MISSING = arrow.from_strings(sorted(MISSING))
 _SWAP_MARKS = bytes.maketrans(b",.", b".,")
 
 
@@ -108,7 +107,7 @@ def _bulk(cells: pa.Array, target: pa.DataType, dtype: type) -> NDArray[np.float
     if (values := _cast(cells, target, dtype)) is not None:
         return values
     cells = arrow.trim(cells)
-    is_present = ~arrow.is_in(arrow.call("ascii_lower", cells), _MISSING)
+    is_present = ~arrow.is_among(cells, MISSING)
     if is_present.all():
         return _cast(cells, target, dtype)
     present = _cast(arrow.take(cells, np.flatnonzero(is_present)), target, dtype)

@@ -1,4 +1,4 @@
-"""Whether a table's first row is a header."""
+"""Which rows of a table are its header: the first, those under it, and later repeats."""
 
 import re
 from collections.abc import Sequence
@@ -17,6 +17,41 @@ Verdict = Literal["header", "likely header", "data", "likely data", "unsure", "n
 
 _MAX_COLUMNS_WEIGHED = 100  # At each end of the row.
 _MAX_EXTRA_HEADER_ROWS = 5
+
+
+class Header:
+    """A table's header rows, which it recognises when they come again lower down."""
+
+    PADDING = ' \t"\ufeff'  # A joined file brings its byte-order mark, which hides a quote.
+
+    def __init__(self, rows: Sequence[Row], body: Sequence[Row]) -> None:
+        self._rows = [self._bare(row) for row in rows]
+        self._names = {name for name in self._rows[0] if not (is_missing(name) or is_value(name))}
+        body = [row for row in body if not self.is_repeated_by(row)]
+        named = [at for at, name in enumerate(self._rows[0]) if name in self._names]
+        ends = {at: _column(body, at) for at in named[:4] + named[-4:]}
+        numeric = [at for at, cells in ends.items() if _holds_values(cells, ExpectedColumn())]
+        self._has_values = bool(numeric)
+        # In a lone column of text, or among labels that are also names, a name is an example.
+        others = (at for at, cells in ends.items() if self._names.isdisjoint(self._bare(cells)))
+        telling = numeric or (list(others) if len(self._names) > 1 else [])
+        self.telling = sorted({*telling[:1], *telling[-1:]})  # The columns worth watching
+        extras = {row[at] for row in self._rows[1:] for at in self.telling if row[at]}
+        self.words = self._names | extras  # and what to watch them for.
+
+    def is_repeated_by(self, row: Row) -> bool:
+        is_near = any(self._bare(row[:1]) == known[:1] for known in self._rows)  # Rows may be wide.
+        return is_near and bool(self._names) and self._bare(row) in self._rows
+
+    def is_rivalled_by(self, row: Row) -> bool:
+        """Whether a row is a header too, with names in another order or with some changed."""
+        cells = [cell for cell in self._bare(row) if cell not in self._rows[0]]
+        shared = len(self._names.intersection(self._bare(row)))
+        is_wordy = not any(is_value(cell) or is_missing(cell) for cell in cells)
+        return is_wordy and shared >= (1 if self._has_values else max(len(row) / 2, 2))
+
+    def _bare(self, row: Row) -> list[str]:
+        return [cell.strip(self.PADDING).lower() for cell in row]
 
 
 def wanted_names(expected: Expected) -> set[str]:
@@ -75,6 +110,26 @@ def extra_header_rows(body: Sequence[Row]) -> int:
     others = [cell for at, cell in enumerate(body[0]) if at not in numeric]
     is_lone_unit = len(strays) == 1 and others and not any(map(str.strip, others))
     return max(strays)[0] if len(strays) > 1 or is_lone_unit else 0
+
+
+def may_be_examples(titles: Sequence[Row], body: Sequence[Row]) -> bool:
+    """Whether rows above a header could be examples like those below it."""
+    width = len(body[0])
+    columns = [_column(body, at) for at in range(min(width, _MAX_COLUMNS_WEIGHED))]
+    numeric = [at for at, cells in enumerate(columns) if _holds_values(cells, ExpectedColumn())]
+    fitting = [
+        cells
+        for cells in ([cell.strip() for cell in row] for row in titles if len(row) == width)
+        if all(is_value(cells[at]) or is_missing(cells[at]) for at in numeric)
+        and (any(is_value(cells[at]) for at in numeric) or (all(cells) and not numeric))
+    ]
+    if fitting and len(numeric) >= min(width, 2):
+        return True
+    # A title looks like one row of text, and details such as `Rows,2` like a few rows of two.
+    shares_a_label = any(
+        row[at] in cells for row in fitting for at, cells in enumerate(columns) if at not in numeric
+    )
+    return shares_a_label or len(fitting) > (3 if width == 2 else 1)
 
 
 def _tally(first: Row, body: Sequence[Row], expected: Expected) -> tuple[int, int, int]:

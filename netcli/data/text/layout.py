@@ -8,28 +8,35 @@ from netcli.data.limits import MAX_COLUMNS
 from netcli.data.source import Expected, ReadOptions
 from netcli.data.streams import Stream
 from netcli.data.text.dialect import read_start
-from netcli.data.text.header import extra_header_rows, is_value, judge, wanted_names
-from netcli.data.text.records import Grammar, Record
+from netcli.data.text.grammar import Grammar, ParsedRow
+from netcli.data.text.header import (
+    Header,
+    extra_header_rows,
+    is_value,
+    judge,
+    may_be_examples,
+    wanted_names,
+)
 from netcli.data.text.titles import usual_width
 from netcli.errors import NetcliError, Place, listed, quoted
 from netcli.notices import notify
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     grammar: Grammar
     start: int  # Where the data rows begin, as an offset
     line: int  # and as a line.
     cells: int  # In a row, with the empty ones that trailing delimiters make.
     kept: Sequence[int]  # Which of them are columns.
     names: list[str] | None
-    sample: list[list[str]]  # The first data rows.
+    header: Header | None
+    sample: list[list[str]]  # The columns of the first data rows.
     is_padded: bool  # Whether it puts spaces around its cells, as in `1, 2`.
 
 
-def find_layout(stream: Stream, options: ReadOptions, expected: Expected) -> Layout:
+def find_layout(stream: Stream, options: ReadOptions, expected: Expected) -> TableLayout:
     head, grammar, titles, rows, _ = read_start(stream, options, expected)
     _require_few_columns(rows, stream.name)
-    _report_titles(titles, stream.name)
     first, has_header = rows[0], options.header
     if has_header is None:
         place = Place(stream.name, first.line)
@@ -40,20 +47,32 @@ def find_layout(stream: Stream, options: ReadOptions, expected: Expected) -> Lay
         _refuse_extra_header_rows(body, stream.name)
     cells = _cells_in_a_row(first, body)
     sample = [row.cells for row in body if len(row.cells) == cells]
+    _check_titles(titles, first, sample if has_header else [], stream.name)
+    names = header = None
     if has_header:
-        header = [cell.strip() for cell in first.cells[:cells]] + [""] * (cells - len(first.cells))
-        kept: Sequence[int] = _used_columns([header, *sample])
-        names, start = [header[index] for index in kept], rows[:header_rows][-1].end
+        above = [(row.cells + [""] * cells)[:cells] for row in rows[:header_rows]]
+        kept: Sequence[int] = _used_columns([above[0], *sample])
+        names, start = [above[0][at].strip() for at in kept], rows[:header_rows][-1].end
+        sample = _only(kept, sample)
+        header = Header(_only(kept, above), sample)
+        sample = [row for row in sample if not header.is_repeated_by(row)]
     else:
-        kept, names = _unnamed_columns(sample or [first.cells[:cells]], expected), None
+        kept = _unnamed_columns(sample or [first.cells[:cells]], expected)
+        sample = _only(kept, sample)
         # Rows of empty cells at the top belong to the table; blank lines do not.
         start = first.start if titles or not head.data[: first.start].strip() else 0
     is_padded = any(c != c.strip() and (has_header or is_value(c.strip())) for c in first.cells)
     line = head.line + count_lines(head.data[:start])
-    return Layout(grammar, head.offset + start, line, cells, kept, names, sample, is_padded)
+    return TableLayout(
+        grammar, head.offset + start, line, cells, kept, names, header, sample, is_padded
+    )
 
 
-def _require_few_columns(rows: Sequence[Record], name: str) -> None:
+def _only(columns: Sequence[int], rows: list[list[str]]) -> list[list[str]]:
+    return [row if len(row) == len(columns) else [row[at] for at in columns] for row in rows]
+
+
+def _require_few_columns(rows: Sequence[ParsedRow], name: str) -> None:
     widest = max(rows, key=lambda row: len(row.cells))
     if len(widest.cells) > MAX_COLUMNS:
         raise NetcliError(
@@ -63,7 +82,16 @@ def _require_few_columns(rows: Sequence[Record], name: str) -> None:
         )
 
 
-def _report_titles(titles: Sequence[Record], name: str) -> None:
+def _check_titles(
+    titles: Sequence[ParsedRow], top: ParsedRow, examples: list[list[str]], name: str
+) -> None:
+    """Say which lines are skipped above the `top` row, unless they are like `examples`."""
+    if titles and examples and may_be_examples([title.cells for title in titles], examples):
+        raise NetcliError(
+            f"the rows above this header look like examples. Use --skip-rows {top.line - 1} if "
+            "they are not, and else move the header to the top.",
+            Place(name, top.line),
+        )
     if titles:
         first, last = titles[0].line, titles[-1].line
         lines = f"line {first}" if first == last else f"lines {first} to {last}"
@@ -71,7 +99,7 @@ def _report_titles(titles: Sequence[Record], name: str) -> None:
         notify(f"{name}: skipped {lines} above the table ({text}). --skip-rows overrides this.")
 
 
-def _has_header(rows: Sequence[Record], expected: Expected, place: Place) -> bool:
+def _has_header(rows: Sequence[ParsedRow], expected: Expected, place: Place) -> bool:
     first = rows[0].cells[: max(row.extent for row in rows)]
     verdict = judge(first, [row.cells for row in rows[1:]], expected)
     usable_without = any(len(layout) == len(first) for layout in expected.layouts)
@@ -81,7 +109,7 @@ def _has_header(rows: Sequence[Record], expected: Expected, place: Place) -> boo
     if verdict in ("unsure", "no evidence"):
         raise NetcliError(
             f"cannot tell whether this row ({shown}) is a header or data. "
-            "Use --header or --no-header.",
+            "Use --header or --no-header, or --skip-rows if the table begins lower down.",
             place,
         )
     if verdict == "likely header":
@@ -91,7 +119,7 @@ def _has_header(rows: Sequence[Record], expected: Expected, place: Place) -> boo
     return verdict in ("header", "likely header")
 
 
-def _refuse_extra_header_rows(body: Sequence[Record], name: str) -> None:
+def _refuse_extra_header_rows(body: Sequence[ParsedRow], name: str) -> None:
     if count := extra_header_rows([row.cells for row in body]):
         raise NetcliError(
             f"this row ({listed(body[0].filled, limit=4)}) has words above numbers, as a row of "
@@ -101,7 +129,7 @@ def _refuse_extra_header_rows(body: Sequence[Record], name: str) -> None:
         )
 
 
-def _cells_in_a_row(first: Record, body: Sequence[Record]) -> int:
+def _cells_in_a_row(first: ParsedRow, body: Sequence[ParsedRow]) -> int:
     """As the first row has, unless the others differ from it only by trailing delimiters."""
     usual = usual_width(body or [first])
     extent = max(row.extent for row in [first, *body] if row is first or len(row.cells) == usual)

@@ -11,12 +11,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from netcli.data import arrow
-from netcli.data.text.records import Grammar
+from netcli.data.text.grammar import LONGEST_OPEN_QUOTE, Grammar
 
 _QUOTE, _RETURN, _NEWLINE = b'"\r\n'
 
 
-class Split(NamedTuple):
+class SplitCells(NamedTuple):
     """Cell i is `pieces[2 * i]`. The odd pieces are what lies between cells: nothing is copied."""
 
     pieces: pa.Array
@@ -29,21 +29,22 @@ class Split(NamedTuple):
         return arrow.replace(cells, '""', '"') if self.escaped else cells
 
 
-def whole_rows(data: bytes, grammar: Grammar) -> tuple[int, bool]:
+def whole_rows(data: bytes, grammar: Grammar, ended: bool) -> tuple[int, bool]:
     """Where the last whole row ends, and whether the quoting is standard."""
-    if b'"' not in data:
+    if not grammar.has_quotes(data):
         return max(data.rfind(b"\n"), data.rfind(b"\r")) + 1, True
     text = np.frombuffer(b"\n" + data + b"\n", np.uint8)
     quotes = np.flatnonzero(text == _QUOTE)
     # Standard quotes alternate, and each has the edge of a cell or another quote on its outside.
     outside = np.concatenate([text[quotes[::2] - 1], text[quotes[1::2] + 1]])
-    if not np.isin(outside, [ord(grammar.delimiter), _QUOTE, _RETURN, _NEWLINE]).all():
-        return grammar.end_of_records(data), False
+    stays_open = len(quotes) % 2 and (ended or len(data) - quotes[-1] > LONGEST_OPEN_QUOTE)
+    if stays_open or not np.isin(outside, [ord(grammar.delimiter), *b'"\r\n']).all():
+        return grammar.end_of_rows(data, ended), False
     ends = _unquoted(np.flatnonzero((text == _NEWLINE) | (text == _RETURN))[:-1], quotes)
     return int(ends[-1]), True
 
 
-def split_standard(data: bytes, delimiter: str) -> Split:
+def split_standard(data: bytes, grammar: Grammar) -> SplitCells:
     """Find the edges of all the cells at once."""
     text = np.frombuffer(data, np.uint8)
     is_edge, crlf = text == _NEWLINE, None
@@ -53,8 +54,8 @@ def split_standard(data: bytes, delimiter: str) -> Split:
         is_edge[1:] &= ~returns[:-1]
         is_edge |= returns
     line_ends = np.flatnonzero(is_edge)
-    is_edge |= text == ord(delimiter)
-    quotes = np.flatnonzero(text == _QUOTE) if b'"' in data else np.arange(0)
+    is_edge |= text == ord(grammar.delimiter)
+    quotes = np.flatnonzero(text == _QUOTE) if grammar.has_quotes(data) else np.arange(0)
     edges, row_ends = _unquoted(np.flatnonzero(is_edge), quotes), _unquoted(line_ends, quotes)
 
     offsets = np.zeros(2 * len(edges) + 1, np.int32)
@@ -66,7 +67,7 @@ def split_standard(data: bytes, delimiter: str) -> Split:
         offsets[:-1:2] += quoted
         offsets[1::2] -= quoted
         escaped = len(quotes) > 2 * int(quoted.sum())
-    return Split(
+    return SplitCells(
         arrow.from_offsets(offsets, data),
         np.diff(np.searchsorted(edges, row_ends), prepend=-1),
         np.append(0, np.searchsorted(line_ends, row_ends[:-1]) + 1),
@@ -74,13 +75,13 @@ def split_standard(data: bytes, delimiter: str) -> Split:
     )
 
 
-def split_by_grammar(data: bytes, grammar: Grammar) -> Split:
+def split_by_grammar(data: bytes, grammar: Grammar) -> SplitCells:
     """Row by row, for quoting that is not standard."""
-    records = list(grammar.records(data, 0))
-    pieces = [piece for record in records for cell in record.cells for piece in (cell, "")]
-    counts = np.array([len(record.cells) for record in records])
-    lines = np.array([record.line for record in records])
-    return Split(arrow.from_strings(pieces), counts, lines, escaped=False)
+    rows = list(grammar.rows(data, 0, ended=True))
+    pieces = [piece for row in rows for cell in row.cells for piece in (cell, "")]
+    counts = np.array([len(row.cells) for row in rows])
+    lines = np.array([row.line for row in rows])
+    return SplitCells(arrow.from_strings(pieces), counts, lines, escaped=False)
 
 
 def _unquoted(positions: NDArray[np.intp], quotes: NDArray[np.intp]) -> NDArray[np.intp]:

@@ -17,10 +17,9 @@ from netcli.data.number_lists import read_list
 from netcli.data.numerals import is_missing, is_number
 from netcli.data.source import Batch, CellShape, Expected, ReadOptions
 from netcli.data.streams import Stream
-from netcli.data.text.blocks import Block, read_blocks
+from netcli.data.text.blocks import BlockRows, TextBlock, read_blocks
 from netcli.data.text.cells import TextColumn, TextStyle, bare_numbers
-from netcli.data.text.layout import Layout, find_layout
-from netcli.data.text.rows import Rows
+from netcli.data.text.layout import TableLayout, find_layout
 from netcli.data.text.totals import ends_with_totals
 from netcli.errors import NetcliError, Place, counted
 from netcli.notices import notify
@@ -30,16 +29,9 @@ _COLUMNS_CONSULTED = 200
 
 
 class TextTable(ColumnSource):
-    """`refuse_totals` is off for a matrix, whose last row may be anything."""
+    """Delimited text, read a block at a time."""
 
-    def __init__(
-        self,
-        stream: Stream,
-        options: ReadOptions,
-        expected: Expected,
-        *,
-        refuse_totals: bool = True,
-    ) -> None:
+    def __init__(self, stream: Stream, options: ReadOptions, expected: Expected) -> None:
         super().__init__()
         self.name, self.folder, self.rereadable = stream.name, stream.folder, stream.rereadable
         self._stream = stream
@@ -58,29 +50,30 @@ class TextTable(ColumnSource):
         )
         self._used: set[int] = set()
         self._beside: tuple[int, str | None] = 0, None  # For so many used columns, their mark.
-        self._totals_refused = refuse_totals
         self._read_to_end = False
         self._widest_request: list[int] = []  # Of numbers. Each batch is likely to get it again.
 
     def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         self._widest_request = []
         self._used.update(columns)
-        gaps, held, count = _Gaps(), None, 0
+        skipped, held, count = _Skipped(), None, 0
         # Each batch is held until the next is read, so the last is checked before it is used.
         for rows in self._read():
-            gaps.add(rows)
+            skipped.add(rows)
             if rows.count:
                 if held:
                     yield self._batch(held)
                 self.fraction = self._stream.fraction_read()
                 held, count = rows, count + 1
-        if held and self._totals_refused and not self._read_to_end:
+        if held and self.options.totals:
+            held.drop_last()
+        elif held and self.options.totals is None and not self._read_to_end:
             self._refuse_totals(held, is_whole=count == 1)
-        if held:
+        if held and held.count:
             yield self._batch(held)
         if not self._read_to_end:
             self._read_to_end = True
-            gaps.report(self.name)
+            skipped.report(self.name)
 
     def mark_beside(self) -> str | None:
         if len(self._used) != self._beside[0]:
@@ -92,17 +85,17 @@ class TextTable(ColumnSource):
         layout = self._layout
         shapes: list[CellShape] = [()] * len(layout.kept)
         opened = {at for row in layout.sample for at in _opening_brackets(row)}
-        if listed := [at for at, cell in enumerate(layout.kept) if cell in opened]:
+        if opened:
             data = self._stream.peek(layout.start + BATCH_BYTES)[layout.start :]
-            data += b"\n" * (len(data) < BATCH_BYTES)
-            rows = [*layout.sample, *(row.cells for row in layout.grammar.records(data, 0))]
-            for at in listed:
-                cell = layout.kept[at]
-                cells = {row[cell] for row in rows if cell < len(row)} - {self.column_name(at)}
-                shapes[at] = common_shape(cells)
+            ended = len(data) < BATCH_BYTES
+            rows = list(layout.grammar.rows(data + b"\n" * ended, 0, ended))
+            for at in opened:
+                cells = {row.cells[layout.kept[at]] for row in rows if row.extent > layout.kept[at]}
+                cells |= {row[at] for row in layout.sample}
+                shapes[at] = common_shape(cells - {self.column_name(at)})
         return shapes
 
-    def _read(self) -> Iterator[Rows]:
+    def _read(self) -> Iterator[BlockRows]:
         """The next block is split on another thread while the caller works on this one."""
         blocks = read_blocks(self._stream, self._layout)
         yield from map(self._split, islice(blocks, 1))
@@ -116,15 +109,15 @@ class TextTable(ColumnSource):
                     yield ready.result()
                 yield earlier.result()
 
-    def _split(self, block: Block) -> Rows:
-        rows = Rows(block, self._layout, self.name)
+    def _split(self, block: TextBlock) -> BlockRows:
+        rows = BlockRows(block, self._layout, self.name)
         rows.prepare(self._widest_request)
         return rows
 
-    def _read_again(self) -> Iterator[Rows]:
+    def _read_again(self) -> Iterator[BlockRows]:
         return self._read() if self.rereadable else iter(())
 
-    def _batch(self, rows: Rows) -> Batch:
+    def _batch(self, rows: BlockRows) -> Batch:
         def column(index: int) -> Column:
             return TextColumn(rows.columns([index]), self.cell_shapes[index], self._style)
 
@@ -133,20 +126,20 @@ class TextTable(ColumnSource):
 
         return ColumnBatch(self, rows.count, column, locate, partial(self._numbers_at_once, rows))
 
-    def _numbers_at_once(self, rows: Rows, columns: Sequence[int]) -> NDArray[Any] | None:
+    def _numbers_at_once(self, rows: BlockRows, columns: Sequence[int]) -> NDArray[Any] | None:
         self._widest_request = max(list(columns), self._widest_request, key=len)
         self._used.update(columns)
         return bare_numbers(rows.columns(columns), list(map(self.notation, columns)))
 
-    def _refuse_totals(self, last: Rows, *, is_whole: bool) -> None:
+    def _refuse_totals(self, last: BlockRows, *, is_whole: bool) -> None:
         if ends_with_totals(
             last,
             None if is_whole else self._read_again,
             self.options.decimal or self.mark_beside() or ".",
         ):
             raise NetcliError(
-                "this last row holds the totals of the columns, not an example. Delete it; "
-                "if it is an example, move it up.",
+                "this last row holds the totals of the columns. "
+                "Use --totals to skip it, or --no-totals if it is an example.",
                 Place(self.name, int(last.lines[-1])),
             )
 
@@ -157,11 +150,11 @@ def _opening_brackets(row: Sequence[str]) -> list[int]:
     return [at for at, cell in enumerate(row) if read_list(cell) is not None]
 
 
-def _shared_mark(layout: Layout, columns: Sequence[int]) -> str | None:
+def _shared_mark(layout: TableLayout, columns: Sequence[int]) -> str | None:
     """The mark that those of these columns that hold numbers agree on, in the first rows."""
     marks = set()
     for column in columns[:_COLUMNS_CONSULTED]:
-        cells = [row[layout.kept[column]] for row in layout.sample]
+        cells = [row[column] for row in layout.sample]
         # Points are the rule outside semicolons, so there only a comma is news.
         if layout.grammar.delimiter == ";" or "," in "".join(cells):
             mark = first_mark_shown(cells)
@@ -170,15 +163,17 @@ def _shared_mark(layout: Layout, columns: Sequence[int]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-class _Gaps:
-    """Counts the empty rows that have data after them."""
+class _Skipped:
+    """Counts repeated headers, and the empty rows that have data after them."""
 
     def __init__(self) -> None:
         self._first_lines: list[int] = []
         self._seen = self._between = 0
+        self._headers = 0
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: BlockRows) -> None:
         lines = rows.empty_lines
+        self._headers += len(rows.header_lines)
         if rows.count:
             trailing = int((lines > rows.lines[-1]).sum())
             self._between = self._seen + len(lines) - trailing
@@ -186,6 +181,8 @@ class _Gaps:
         self._first_lines = [*self._first_lines, *lines[:_LINES_SHOWN].tolist()][:_LINES_SHOWN]
 
     def report(self, name: str) -> None:
+        if self._headers:
+            notify(f"{name}: skipped {counted(self._headers, 'row')} of repeated header.")
         if count := self._between:
             lines = ", ".join(map(str, self._first_lines[:count]))
             more = ", ..." if count > _LINES_SHOWN else ""

@@ -5,21 +5,21 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from netcli.data.source import Expected
+from netcli.data.text.grammar import ParsedRow
 from netcli.data.text.header import count_matches, is_value, judge, wanted_names
-from netcli.data.text.records import Record
 
 _MAX_TITLE_ROWS = 50
 _MAX_ROWS_LIKE_DATA = 10
 
 
-def usual_width(rows: Sequence[Record]) -> int:
+def usual_width(rows: Sequence[ParsedRow]) -> int:
     """The number of cells in a row that accounts for most of the cells."""
     counts = Counter(len(row.cells) for row in rows)
     return max(counts, key=lambda width: counts[width] * width)
 
 
-def table_start(rows: Sequence[Record], expected: Expected) -> int:
-    """How many of the first rows to skip. A row that may be an example is never skipped."""
+def table_start(rows: Sequence[ParsedRow], expected: Expected) -> int:
+    """How many of the first rows to skip."""
     width, wanted = usual_width(rows), wanted_names(expected)
     extent = max(row.extent for row in rows if len(row.cells) == width)
     headers = [
@@ -34,18 +34,27 @@ def table_start(rows: Sequence[Record], expected: Expected) -> int:
     return next(others, len(first_rows))
 
 
+def header_beyond_reach(rows: Sequence[ParsedRow], expected: Expected) -> ParsedRow | None:
+    """The header of a table that begins below more rows of title than `table_start` skips."""
+    widest = max((row.extent for row in rows), default=0)
+    start = next((at for at, row in enumerate(rows) if row.extent == widest), 0)
+    is_even = len({len(row.cells) for row in rows[start:]}) == 1
+    is_late = start >= _MAX_TITLE_ROWS
+    return rows[start] if is_late and is_even and _is_header(rows[start:], expected) else None
+
+
 def _possible_headers(
-    rows: Sequence[Record], width: int, wanted: set[str]
+    rows: Sequence[ParsedRow], width: int, wanted: set[str]
 ) -> Iterator[tuple[int, int]]:
     """The rows with nothing of the table above them, and how many expected names each has."""
-    weighty: list[Record] = []  # Rows of the table's width that hold values or expected names.
+    weighty: list[ParsedRow] = []  # Rows of the table's width that hold values or expected names.
     for index, row in enumerate(rows[:_MAX_TITLE_ROWS]):
         matches = count_matches(row.cells, wanted)
         after_blank = index > 0 and row.start > rows[index - 1].end
         rivals = [r for r in rows[:index] if len(r.cells) == width and r.extent >= row.extent]
         clear = not any(other in rivals or is_value(other.filled[0]) for other in weighty)
         if matches and after_blank:
-            possible = all(row.filled != other.filled for other in weighty)
+            possible = all(count_matches(other.cells, wanted) < matches for other in weighty)
         else:
             possible = clear and bool(matches or after_blank or not rivals)
         if possible:
@@ -56,19 +65,19 @@ def _possible_headers(
                 return
 
 
-def _spans(rows: Sequence[Record], index: int, extent: int) -> bool:
+def _spans(rows: Sequence[ParsedRow], index: int, extent: int) -> bool:
     """Whether a row is wide enough to head the table, or to be a header that lacks a few names."""
     row = rows[index]
     touches_next = index + 1 < len(rows) and rows[index + 1].start == row.end
     return row.extent >= extent or (touches_next and 2 * row.extent > extent)
 
 
-def _is_header(rows: Sequence[Record], expected: Expected) -> bool:
+def _is_header(rows: Sequence[ParsedRow], expected: Expected) -> bool:
     verdict = judge(rows[0].cells[: rows[0].extent], [row.cells for row in rows[1:]], expected)
     return verdict in ("header", "likely header")
 
 
-def _is_caption(rows: Sequence[Record], width: int, extent: int) -> bool:
+def _is_caption(rows: Sequence[ParsedRow], width: int, extent: int) -> bool:
     """Whether the first row, above a table with no clear header, is surely not part of it."""
     row, text = rows[0], rows[0].filled[0]
     fits = row.extent <= width <= len(row.cells)
