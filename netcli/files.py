@@ -1,51 +1,50 @@
-"""Writing a file whole or not at all."""
+"""Writing a file whole or not at all, and by one writer at a time."""
 
 import os
+import stat
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
+from netcli.descriptors import STANDARD_OUTPUT, DescriptorWriter, descriptor_named
 from netcli.errors import NetcliError
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Open a file that takes the place of `path` only if the block ends without an error."""
+def replacing(path: Path, permissions_of: Path | None = None) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` only if the block ends without an error.
+
+    It gets the permissions of the file that it replaces, or else of `permissions_of`.
+    """
     try:
-        if is_device(path):
-            with path.open("wb") as stream:
-                yield stream
-            return
-        target = path.resolve()  # Write through a symbolic link, not over it.
-        draft = target.with_name(f".netcli-{os.urandom(6).hex()}.tmp")
-        try:
-            with _drafting(draft) as stream:
-                yield stream
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            draft.replace(target)
-        finally:
-            with suppress(OSError):
-                draft.unlink()
-    except BrokenPipeError:
-        raise
+        with _open_stream(path) if is_stream(path) else _replace(path, permissions_of) as stream:
+            yield stream
     except OSError as error:
+        if isinstance(error, BrokenPipeError) and descriptor_named(path) == STANDARD_OUTPUT:
+            raise
         raise _cannot_write(path, error) from error
 
 
-def is_device(path: Path) -> bool:
-    """Such as a pipe or /dev/null, which can be written to but not replaced."""
+def is_stream(path: Path) -> bool:
+    """Such as standard output, a pipe or /dev/null, which can be written to but not replaced."""
+    if descriptor_named(path) is not None:
+        return True
     return path.exists() and not path.is_file() and not path.is_dir()
+
+
+def is_read_only(path: Path) -> bool:
+    """By its mode too, which does not bind root."""
+    return path.is_file() and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK))
 
 
 def require_writable(path: Path) -> None:
     """Fail now, and not after the work, if `replacing(path)` cannot succeed."""
-    if path.is_dir():
-        raise NetcliError("this is a folder. Name a file to write.", str(path))
-    if is_device(path):
+    if is_stream(path):
         return
-    probe = path.resolve().with_name(f".netcli-{os.urandom(6).hex()}.tmp")
+    _require_replaceable(path)
+    probe = _draft_beside(path)
     try:
         probe.touch()
         probe.unlink()
@@ -54,13 +53,70 @@ def require_writable(path: Path) -> None:
 
 
 @contextmanager
-def _drafting(draft: Path) -> Iterator[BinaryIO]:
+def sole_writer(path: Path) -> Iterator[None]:
+    """Refuse to enter while another process or thread is within this block for the same file."""
+    import filelock
+
+    target = path.resolve()
+    native, marker = (target.with_name(f".{target.name}.{end}") for end in ("lock", "pid"))
+    busy = "another run is training into this file. Wait, or choose another with -o."
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(native, timeout=0, fallback_to_soft=False))
+            # Removed while it is held, so whoever opened it meanwhile sees that it is gone.
+            stack.callback(_remove, native)
+        except filelock.Timeout:
+            raise NetcliError(busy, str(path)) from None
+        except OSError:  # The file system has no locks, so a file names the process that writes.
+            _remove(native)
+            try:
+                # The wait lets it clear away the file of a process that was killed.
+                stack.enter_context(filelock.SoftFileLock(marker, timeout=0.2))
+            except filelock.Timeout:
+                raise NetcliError(f"{busy} If none is, delete {marker}.", str(path)) from None
+        yield
+
+
+def _open_stream(path: Path) -> AbstractContextManager[BinaryIO]:
+    if str(path) == "-":
+        return nullcontext(sys.stdout.buffer)
+    if (descriptor := descriptor_named(path)) is None:
+        return path.open("wb")
+    return cast(BinaryIO, DescriptorWriter(descriptor))
+
+
+@contextmanager
+def _replace(path: Path, permissions_of: Path | None) -> Iterator[BinaryIO]:
+    _require_replaceable(path)
+    target, draft = path.resolve(), _draft_beside(path)  # Write through a link, not over it.
+    try:
+        mode = stat.S_IMODE((permissions_of or target).stat().st_mode)
+    except FileNotFoundError:
+        mode = None
+    try:
+        with _drafting(draft, 0o666 if mode is None else mode) as stream:
+            yield stream
+        if mode is not None:
+            # This restores what the umask took. Some shared drives have no permissions to set.
+            with suppress(OSError):
+                draft.chmod(mode)
+        draft.replace(target)
+    finally:
+        _remove(draft)
+
+
+@contextmanager
+def _drafting(draft: Path, mode: int) -> Iterator[BinaryIO]:
     """Write `draft` durably. On Linux it is nameless until whole, so a kill leaves nothing."""
     try:
-        nameless = os.open(draft.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+        nameless = os.open(draft.parent, os.O_TMPFILE | os.O_WRONLY, mode)
     except (AttributeError, OSError):
         nameless = None
-    with draft.open("xb") if nameless is None else os.fdopen(nameless, "wb") as stream:
+
+    def opener(name: str, flags: int) -> int:
+        return os.open(name, flags, mode) if nameless is None else nameless
+
+    with open(draft, "xb", opener=opener) as stream:
         yield stream
         stream.flush()
         os.fsync(stream.fileno())
@@ -69,11 +125,32 @@ def _drafting(draft: Path) -> Iterator[BinaryIO]:
             os.link(f"/proc/self/fd/{nameless}", draft, src_dir_fd=nameless)
 
 
+def _draft_beside(path: Path) -> Path:
+    return path.resolve().with_name(f".netcli-{os.urandom(6).hex()}.tmp")
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
+
+
+def _require_replaceable(path: Path) -> None:
+    if path.is_dir():
+        raise NetcliError("this is a folder. Name a file to write.", str(path))
+    if is_read_only(path):
+        message = "this file is read-only. Choose another name, or make it writable."
+        raise NetcliError(message, str(path))
+
+
 def _cannot_write(path: Path, error: OSError) -> NetcliError:
+    cause = error.strerror or error
+    if is_stream(path):
+        place = "standard output" if str(path) == "-" else str(path)
+        return NetcliError(f"cannot write all of the output: {cause}.", place)
     if isinstance(error, FileNotFoundError):
         return NetcliError("cannot write here: the folder does not exist. Create it.", str(path))
     return NetcliError(
-        f"cannot write this file: {error.strerror or error}. It is unchanged. "
+        f"cannot write this file: {cause}. It is unchanged. "
         "Free some space or choose another place.",
         str(path),
     )

@@ -5,25 +5,30 @@ import resource
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from pathlib import Path
 from typing import Any
 
+from netcli import cgroups
 from netcli.errors import NetcliError, Place
 
-_BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+# An OpenBLAS that is built on OpenMP heeds only OMP_NUM_THREADS.
+_BLAS_VARIABLES = (
+    "OPENBLAS_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
 _thread_limit: int | None = None
 _limiters: list[Any] = []
 _limiters_lock = threading.Lock()
 
 
 def memory() -> int:
-    """Bytes: the least of the machine's memory, its container's limit and `ulimit`."""
+    """Bytes: the least of the machine's memory, its control groups' limits and `ulimit`."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-    with suppress(OSError, ValueError):  # No container, or "max".
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    limits += cgroups.memory_limits()
     return min(limit for limit in limits if limit > 0)
 
 
@@ -55,20 +60,36 @@ def limit_threads(count: int | None) -> None:
     if "numpy" not in sys.modules:
         _usual_cores()  # Before the variables change.
         os.environ.update(dict.fromkeys(_BLAS_VARIABLES, "1"))
-        os.environ["OMP_NUM_THREADS"] = str(cores())  # Arrow reads this one.
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """For the time of a computation, or of several at once. kernels/threads.py gives the reason."""
-    if all(os.environ.get(variable) == "1" for variable in _BLAS_VARIABLES):
+    """Hold BLAS to one thread within the block. kernels/threads.py gives the reason."""
+    if _is_blas_limited():
         yield
         return
+    with one_openmp_thread(), _shared_blas_limit():
+        yield
+
+
+def one_openmp_thread() -> AbstractContextManager[object]:
+    """OpenMP keeps a limit for each thread, so every thread that calls BLAS must set its own.
+
+    Without it, an OpenBLAS that is built on OpenMP also crashes in a forked process.
+    """
+    return nullcontext() if _is_blas_limited() else _libraries("openmp").limit(limits=1)
+
+
+def _is_blas_limited() -> bool:
+    return all(os.environ.get(variable) == "1" for variable in _BLAS_VARIABLES)
+
+
+@contextmanager
+def _shared_blas_limit() -> Iterator[None]:
+    """The limit of the whole process, which several computations may need at once."""
     with _limiters_lock:
         # The first to come keeps the settings that the last to leave restores.
-        _limiters.append(
-            _limiters[0] if _limiters else _libraries().limit(limits=1, user_api="blas")
-        )
+        _limiters.append(_limiters[0] if _limiters else _libraries("blas").limit(limits=1))
     try:
         yield
     finally:
@@ -79,19 +100,21 @@ def one_blas_thread() -> Iterator[None]:
 
 
 @cache
-def _libraries() -> Any:
+def _libraries(interface: str) -> Any:
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api=interface)
 
 
 @cache
 def _usual_cores() -> int:
-    asked = (os.environ.get(variable, "") for variable in (*_BLAS_VARIABLES, "OMP_NUM_THREADS"))
+    asked = (os.environ.get(variable, "") for variable in _BLAS_VARIABLES)
     return min(
         [_allowed_cpus(), *(int(count) for count in asked if count.isdecimal() and int(count))]
     )
 
 
 def _allowed_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cpus = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    return min([cpus, *cgroups.cpu_limits()])

@@ -1,28 +1,60 @@
-"""Remarks that do not stop the work. They go to standard error unless a caller listens."""
+"""Remarks that do not stop the work. They go to standard error unless a caller listens.
+
+A listener belongs to the call that set it, so calls on other threads do not hear each other.
+"""
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
-from netcli.errors import printable
+from netcli.errors import NetcliError, printable
 
 
 def show(notice: str) -> None:
-    print(f"Note: {printable(notice)}", file=sys.stderr)
+    """A standard error that cannot be written to loses the notice, and nothing else."""
+    if sys.stderr is not None:
+        with suppress(OSError, ValueError):
+            print(f"Note: {printable(notice)}", file=sys.stderr)
 
 
-_listeners: list[Callable[[str], None]] = [show]
+_listener: ContextVar[Callable[[str], None]] = ContextVar("notice listener", default=show)
 
 
 def notify(notice: str) -> None:
-    _listeners[-1](notice)
+    """On a helper thread, call this only within a copy of the caller's `contextvars` context."""
+    _listener.get()(notice)
 
 
 @contextmanager
 def listening(listener: Callable[[str], None]) -> Iterator[None]:
     """Send the notices raised inside the block to `listener`."""
-    _listeners.append(listener)
+    token = _listener.set(listener)
     try:
         yield
     finally:
-        _listeners.pop()
+        _listener.reset(token)
+
+
+class _Refusal:
+    """A listener that raises each notice as an error."""
+
+    error: NetcliError | None = None
+
+    def __call__(self, notice: str) -> None:
+        self.error = NetcliError(f"{notice} --strict refuses that: mend it, or drop --strict.")
+        raise self.error
+
+
+@contextmanager
+def refusing_notices(strict: bool) -> Iterator[None]:
+    """If `strict`, the block fails on any notice, even one whose error is caught on the way."""
+    refusal = _Refusal()
+    with listening(refusal if strict else _listener.get()):
+        yield
+    if refusal.error:
+        raise refusal.error
+
+
+def are_notices_refused() -> bool:
+    return isinstance(_listener.get(), _Refusal)

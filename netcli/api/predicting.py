@@ -1,5 +1,6 @@
 """Answers from a model."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,28 +11,44 @@ from netcli.data.source import Categories, ReadOptions, Source
 from netcli.encoders.remarks import Remarks
 from netcli.model.layouts import expected_columns
 from netcli.model.model import Model
-from netcli.model.prediction import Predictor
+from netcli.model.prediction import Answered, Predictor
 from netcli.model.results import Form, result_fields
 from netcli.model.values import as_batch
+from netcli.notices import are_notices_refused, refusing_notices
 
 
 def predict(
-    net: Net, data: Table, *, layer: str | None = None, read: ReadOptions = FIND_OUT
+    net: Net,
+    data: Table,
+    *,
+    layer: str | None = None,
+    strict: bool = False,
+    read: ReadOptions = FIND_OUT,
 ) -> dict[str, Any]:
     """Arrays with a row for each example, under the keys of `netcli run --format jsonl`.
 
-    With `layer`, the "output" is that layer's values.
+    With `layer`, the "output" is that layer's values. With `strict`, any notice is an error.
     """
-    model, remarks = runnable(net), Remarks()
-    source, predictor = open_inputs(model, data, read), Predictor(model, layer)
-    parts = [answered.answers for answered in predictor.stream(source, remarks)]
-    remarks.report(source.name)
+    with refusing_notices(strict):
+        model = runnable(net)
+        source, predictor = open_inputs(model, data, read), Predictor(model, layer)
+        parts = [answered.answers for answered in stream_answers(model, predictor, source)]
     form = Form(nested=True, hidden_layer=layer is not None)
     fields = result_fields(model, concatenate(parts or [predictor.nothing()]), form)
     return {
         key: np.array(field.names, object)[field.codes] if isinstance(field, Categories) else field
         for key, field in fields.items()
     }
+
+
+def stream_answers(
+    model: Model, predictor: Predictor, source: Source, kept: Sequence[int] = ()
+) -> Iterator[Answered]:
+    """Each batch with its answers, and the notices about the model and the data."""
+    model.note_if_random()
+    remarks = Remarks(at_once_about=source.name if are_notices_refused() else None)
+    yield from predictor.stream(source, remarks, kept)
+    remarks.report(source.name)
 
 
 def open_inputs(model: Model, data: Table, read: ReadOptions) -> Source:

@@ -14,11 +14,11 @@ from netcli.api.loading import (
     load,
     open_table,
     runnable,
-    save,
 )
+from netcli.api.outputs import ModelOutput
 from netcli.data.source import ReadOptions
 from netcli.errors import NetcliError, extra
-from netcli.files import is_device, require_writable
+from netcli.files import is_stream, require_writable, sole_writer
 from netcli.model.layouts import expected_columns, expected_targets
 from netcli.model.model import Model
 from netcli.model.weights import read_weights
@@ -71,7 +71,7 @@ def train(
     validation_targets: Table | None = None,
     freeze: str | Sequence[str] = (),
     seed: int | None = None,
-    output: FilePath | None = None,
+    output: FilePath | ModelOutput | None = None,
     resume: bool = False,
     report: FilePath | None = None,
     read: ReadOptions = FIND_OUT,
@@ -81,7 +81,7 @@ def train(
     """A new, trained model. `net` stays as it is, and the settings override its spec's.
 
     `validation` is a fraction of the rows, or data of its own. With `output`, the model is saved
-    there and checkpoints are kept beside it, from which `resume` goes on.
+    there. Beside it are kept checkpoints, from which `resume` goes on, and the model it replaces.
     """
     start, names = load(net), as_list(target)
     is_fraction = isinstance(validation, Real)
@@ -97,10 +97,11 @@ def train(
     if resume and not output:
         raise NetcliError("resume needs the `output` that the checkpoint lies beside.")
     is_writer = cluster.rank == 0
-    path = Path(output) if output and is_writer else None
-    checkpoint = Checkpoint(path, resume) if path and not is_device(path) else None
+    destination = _destination(output) if output and is_writer else None
+    is_file = destination and not is_stream(destination.path)
+    checkpoint = Checkpoint(destination.path, resume) if destination and is_file else None
     write_report = _reporter(report if is_writer else None)
-    with checkpoint.claimed() if checkpoint else nullcontext():
+    with sole_writer(checkpoint.output) if checkpoint else nullcontext():
         request = Request(
             start,
             open_data(start, data, targets, names, read),
@@ -115,8 +116,8 @@ def train(
         if finished := cluster.agree(checkpoint and checkpoint.close_if_finished(run.identity)):
             return finished
         result = run.finish(checkpoint, cluster)
-        if path:
-            save(result.model, path)
+        if destination:
+            destination.save(result.model)
         if checkpoint:
             checkpoint.remove()
     write_report(result)
@@ -152,6 +153,10 @@ def open_data(
         return Data(source)
     expected = expected_targets(spec)
     return Data(source, open_table(targets, read, expected, rereadable=True, name="targets"))
+
+
+def _destination(output: FilePath | ModelOutput) -> ModelOutput:
+    return output if isinstance(output, ModelOutput) else ModelOutput(Path(output), force=True)
 
 
 def _checked(settings: dict[str, float]) -> dict[str, float]:

@@ -1,14 +1,12 @@
 """The command line. Each command imports what it needs when it runs, so that start-up is quick."""
 
-import os
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
 
 from netcli.cli import evaluate, export, extract, info, init, new, run, schema, train
-from netcli.cli.console import show_error
+from netcli.cli.console import guard_standard_streams, show_error
 from netcli.errors import NetcliError
 
 INTERRUPTED = 130
@@ -20,30 +18,24 @@ class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
+    def main(self, *arguments: Any, **settings: Any) -> Any:
+        guard_standard_streams()
+        try:
+            return super().main(*arguments, **settings)
+        except OSError as error:  # From printing the help.
+            show_error(error)
+            sys.exit(1)
+
     def invoke(self, ctx: click.Context) -> Any:
-        for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
-            if getattr(sys, name) is None:  # The shell closed it.
-                setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
         try:
             super().invoke(ctx)
-            sys.stdout.flush()
         except BrokenPipeError:
-            pass  # The reader has had enough, as `head` does.
+            pass  # The reader of standard output has had enough, as `head` does.
         except KeyboardInterrupt:
             ctx.exit(INTERRUPTED)
         except (NetcliError, OSError, MemoryError) as error:
             show_error(error)
             ctx.exit(1)
-        finally:
-            _settle_output()
-
-
-def _settle_output() -> None:
-    """Drop what cannot be written, or Python would try again on exit, and complain."""
-    try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,31 +1,31 @@
 """Writing a model's answers in the form that `netcli run` was asked for."""
 
-import io
-import json
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
-from typing import BinaryIO
+from itertools import islice
+from typing import Any, BinaryIO
 
 import click
 import numpy as np
 
+from netcli.api.outputs import Output
+from netcli.api.predicting import stream_answers
 from netcli.arrays import Values, is_varying, steps_of
-from netcli.data.images import IMAGE_SUFFIXES, save_image
-from netcli.data.source import Source
-from netcli.data.writers import Format, Writer, json_text, open_writer
-from netcli.encoders.decoders import Fields, ImageDecoder
-from netcli.encoders.images import Image
-from netcli.encoders.remarks import Remarks
+from netcli.cli.pictures import PictureFolder, picture_files
+from netcli.data.images import IMAGE_SUFFIXES
+from netcli.data.source import Categories, Source
+from netcli.data.writers import Column, Format, Writer, json_text, open_writer
+from netcli.encoders.decoders import Fields, NumberDecoder
 from netcli.errors import NetcliError, quoted
-from netcli.files import replacing
+from netcli.files import is_stream
 from netcli.model.columns import match_kept
 from netcli.model.model import Model
-from netcli.model.prediction import Answered, Predictor
+from netcli.model.prediction import Predictor
 from netcli.model.results import Form, result_fields
 from netcli.model.values import parse_value, source_of_value
+from netcli.notices import refusing_notices
 
 _FORMATS: dict[str, Format] = {
     ".csv": "csv",
@@ -39,7 +39,7 @@ _FORMATS: dict[str, Format] = {
 @dataclass(eq=False, repr=False)
 class Answering:
     model: Model
-    output: Path | None
+    output: Output | PictureFolder
     format: Format | None
     keep: Sequence[str]
     only_as: str | None
@@ -51,33 +51,47 @@ class Answering:
 
     def __post_init__(self) -> None:
         self._predictor = Predictor(self.model, self.layer, self.batch_size)
-        self._suffix = self.output.suffix.lower() if self.output else ""
+        self._suffix = self.output.path.suffix.lower()
         if self.top and self.only_as:
             raise click.UsageError("--as writes only the prediction, so it cannot go with --top.")
-        self.model.note_if_random()
 
     def write(self, source: Source) -> None:
-        if self._suffix in IMAGE_SUFFIXES and not self.format:
-            self._write_picture(source)
-            return
-        format = self._chosen_format()
-        with self._destination() as stream:
-            writer = open_writer(stream, format, verbatim=self.verbatim, terminal=stream.isatty())
-            _write_behind(writer, self._batches(source, format))
-            writer.finish()
+        if isinstance(self.output, PictureFolder):
+            self.output.write(self._pictures(source, ".png"), self.strict)
+        elif self._suffix in IMAGE_SUFFIXES and not self.format:
+            self._write_picture(source, self.output)
+        else:
+            self._write_table(source, self.output)
 
     def write_for_value(self, text: str) -> None:
         """As JSON: the bare output or, with a decoder, its row; and a list of them for a batch."""
-        source, is_batch = source_of_value(self.model, parse_value(self.model, text))
-        if self.format or self._suffix not in ("", ".json"):
+        with refusing_notices(self.strict):
+            source, is_batch = source_of_value(self.model, parse_value(self.model, text))
+        if (
+            isinstance(self.output, PictureFolder)
+            or self.format
+            or self._suffix not in ("", ".json")
+        ):
             self.write(source)
             return
-        lines = io.BytesIO()
-        _write_behind(open_writer(lines, "jsonl"), self._batches(source, "jsonl"))
-        rows = [json.loads(line) for line in lines.getvalue().splitlines()]
+        with refusing_notices(self.strict):
+            rows = [row for fields in self._batches(source, "jsonl") for row in _rows(fields)]
         rows = [row["output"] if list(row) == ["output"] else row for row in rows]
-        with self._destination() as stream:
-            stream.write(f"{json_text(rows if is_batch else rows[0])}\n".encode())
+        with self.output.open() as stream:
+            stream.write(
+                f"{json_text(rows if is_batch else rows[0])}\n".encode(errors="backslashreplace")
+            )
+
+    def _write_table(self, source: Source, output: Output) -> None:
+        format = self._chosen_format()
+        with output.open() as destination:
+            is_held = self.strict and is_stream(output.path)
+            with _held_back(destination) if is_held else nullcontext(destination) as stream:
+                terminal = destination.isatty()
+                writer = open_writer(stream, format, verbatim=self.verbatim, terminal=terminal)
+                with refusing_notices(self.strict):
+                    _write_behind(writer, self._batches(source, format))
+                writer.finish()  # Its notice is about the output, so --strict lets it pass.
 
     def _batches(self, source: Source, format: Format) -> Iterator[Fields]:
         """The kept cells and the answers. No rows give one empty batch, which makes a header."""
@@ -89,20 +103,11 @@ class Answering:
                 "Rename it, or name the prediction with --as."
             )
         batch = None
-        for batch, answers in self._answers(source, list(kept.values())):
+        for batch, answers in stream_answers(self.model, self._predictor, source, [*kept.values()]):
             cells = {name: batch.verbatim(column) for name, column in kept.items()}
             yield cells | self._fields(answers, format)
         if batch is None:
             yield {name: [] for name in kept} | empty
-
-    def _answers(self, source: Source, kept: Sequence[int]) -> Iterator[Answered]:
-        remarks = Remarks(strict_about=source.name if self.strict else None)
-        yield from self._predictor.stream(source, remarks, kept)
-        remarks.report(source.name)
-
-    def _destination(self) -> AbstractContextManager[BinaryIO]:
-        is_file = self.output is not None and str(self.output) != "-"
-        return replacing(self.output) if self.output and is_file else nullcontext(sys.stdout.buffer)
 
     def _chosen_format(self) -> Format:
         format = self.format or _FORMATS.get(self._suffix)
@@ -114,30 +119,54 @@ class Answering:
             return "jsonl"
         if format == "npy" and (self.keep or self.top or self.only_as):
             raise click.UsageError("NPY holds the outputs alone, so no --keep, --top or --as.")
-        if format == "npy" and self.output is None and sys.stdout.isatty():
+        if format == "npy" and str(self.output.path) == "-" and sys.stdout.isatty():
             raise click.UsageError("NPY is not text. Name a file with -o.")
         return format or "csv"
 
     def _fields(self, answers: Values, format: Format) -> Fields:
         if format == "npy":
-            return {"output": steps_of(answers).astype(np.float32, copy=False)}
+            has_units = isinstance(self.model.decoder, NumberDecoder) and self.layer is None
+            dtype = np.float64 if has_units else np.float32
+            return {"output": steps_of(answers).astype(dtype, copy=False)}
         form = Form(format == "jsonl", self.only_as, self.top, self.layer is not None)
         return result_fields(self.model, answers, form)
 
-    def _write_picture(self, source: Source) -> None:
-        decoder = self.model.decoder
-        if not isinstance(decoder, ImageDecoder):
-            raise NetcliError("this net gives no picture. Its spec needs output.decoder: image.")
-        answers = [row for _, part in self._answers(source, ()) for row in steps_of(part)[:2]]
-        if len(answers) != 1:
-            message = "a picture file takes exactly one example. For any other number, write .npy."
+    def _write_picture(self, source: Source, output: Output) -> None:
+        with refusing_notices(self.strict):
+            pictures = list(islice(self._pictures(source, self._suffix), 2))
+        if len(pictures) != 1:
+            message = "a picture file takes exactly one example. Name a folder, as in -o pictures/."
             raise NetcliError(message, source.name)
-        pixels, encoder = decoder.picture(answers[0]), self.model.encoders[0]
-        if self.model.spec.output.reconstruct and isinstance(encoder, Image):
-            mean, std = encoder.scaling()
-            pixels = pixels * std + mean
-        with self._destination() as stream:
-            save_image(stream, pixels, self._suffix)
+        with output.open() as stream:
+            stream.write(pictures[0])
+
+    def _pictures(self, source: Source, suffix: str) -> Iterator[bytes]:
+        if self.format or self.keep or self.only_as or self.top:
+            raise click.UsageError("pictures have no --format, --keep, --as or --top.")
+        batches = stream_answers(self.model, self._predictor, source)
+        return picture_files(self.model, (answers for _, answers in batches), suffix)
+
+
+@contextmanager
+def _held_back(destination: BinaryIO) -> Iterator[BinaryIO]:
+    """A stream whose bytes go on to `destination` only if the block ends without an error."""
+    import shutil
+    import tempfile
+
+    with tempfile.TemporaryFile() as held:
+        yield held
+        held.seek(0)
+        shutil.copyfileobj(held, destination)
+
+
+def _rows(column: Column) -> list[Any]:
+    """Each row's value. Named columns give a mapping for each row."""
+    if isinstance(column, Mapping):
+        rows = zip(*map(_rows, column.values()), strict=True)
+        return [dict(zip(column, row, strict=True)) for row in rows]
+    if isinstance(column, Categories):
+        return [column.names[code] for code in column.codes]
+    return list(column)
 
 
 def _write_behind(writer: Writer, batches: Iterator[Fields]) -> None:

@@ -1,10 +1,47 @@
-"""Results to standard output, and errors to standard error."""
+"""Results to standard output, and messages to standard error."""
 
+import io
 import json
+import os
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout, suppress
+from pathlib import Path
+from typing import Any
 
+from netcli.descriptors import STANDARD_OUTPUT, DescriptorWriter, descriptor_named
 from netcli.errors import printable
+
+
+class _MessageWriter(DescriptorWriter):
+    """Drops what cannot be written, so that a message never costs a result."""
+
+    def write(self, data: Any) -> int:
+        with suppress(OSError):
+            super().write(data)
+        return len(data)
+
+
+def guard_standard_streams() -> None:
+    """Make each write to standard output whole or an error, and those to standard error harmless.
+
+    Python's own streams may write a part and say nothing, or hold bytes back until it is too late
+    to report a failure. Streams that a caller has put in their place are left alone.
+    """
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # The shell closed it.
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
+    for name, writer in (("stdout", DescriptorWriter), ("stderr", _MessageWriter)):
+        if (stream := getattr(sys, name)) is getattr(sys, f"__{name}__"):
+            raw: Any = writer(stream.fileno())
+            text = io.TextIOWrapper(raw, stream.encoding, stream.errors, write_through=True)
+            setattr(sys, name, text)
+
+
+def clear_of(*outputs: Path | None) -> AbstractContextManager[object]:
+    """Within this, results are shown on standard error if a file is written to standard output."""
+    is_taken = any(path and descriptor_named(path) == STANDARD_OUTPUT for path in outputs)
+    return redirect_stdout(sys.stderr) if is_taken else nullcontext()
 
 
 def show(text: str) -> None:
@@ -16,6 +53,10 @@ def show_json(value: object) -> None:
     show(json.dumps(value, indent=2))
 
 
+def show_message(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
 def show_error(error: Exception) -> None:
     if isinstance(error, OSError):
         place = f"{error.filename}: " if error.filename else ""
@@ -25,7 +66,7 @@ def show_error(error: Exception) -> None:
     else:
         text = str(error)
     for line in text.split("\n"):
-        print(("     " if line.startswith(" ") else "Error: ") + printable(line), file=sys.stderr)
+        show_message(("     " if line.startswith(" ") else "Error: ") + line)
 
 
 def table(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from netcli.cli import options
-from netcli.cli.console import show, show_json, table
+from netcli.cli.console import clear_of, show, show_json, table
 
 if TYPE_CHECKING:
     from netcli.data.source import ReadOptions
@@ -35,19 +35,24 @@ def command(
     read: "ReadOptions",
 ) -> None:
     """Score a model on examples whose targets are known."""
+    from netcli.api.loading import load
+    from netcli.api.output_kinds import REPORT
+    from netcli.api.outputs import Output, files_of
     from netcli.api.training import evaluate
-    from netcli.cli.overwriting import check_output
     from netcli.cli.progress import watching
 
-    check_output(report, [model, data, targets], force)
+    net = load(model)
+    if report:
+        Output(report, REPORT, [model, data, targets, *files_of(net)], force).checked()
     with watching() as observer:
         scores = evaluate(
-            model, data, targets, target=target, report=report, read=read, observer=observer
+            net, data, targets, target=target, report=report, read=read, observer=observer
         )
-    if as_json:
-        show_json(scores)
-    else:
-        show("\n\n".join(_tables(scores)))
+    with clear_of(report):
+        if as_json:
+            show_json(scores)
+        else:
+            show("\n\n".join(_tables(scores)))
 
 
 def _tables(scores: dict[str, Any]) -> list[str]:

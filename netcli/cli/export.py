@@ -1,14 +1,13 @@
 """`netcli export`."""
 
 import itertools
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
 from netcli.cli import options
-from netcli.cli.console import show
+from netcli.cli.console import clear_of, show, show_message
 from netcli.errors import listed, printable
 
 
@@ -20,15 +19,17 @@ def command(model: Path, output: Path, force: bool) -> None:
     """Write a model as ONNX, and say what to feed it."""
     from netcli.api.exporting import export_onnx
     from netcli.api.loading import load
-    from netcli.cli.overwriting import check_output, files_of
+    from netcli.api.output_kinds import ONNX
+    from netcli.api.outputs import Output, files_of
 
     loaded = load(model)
-    check_output(output, [model, *files_of(loaded)], force)
+    Output(output, ONNX, [model, *files_of(loaded)], force).checked()
     description = export_onnx(loaded, output)
-    for side, ports in description.items():
-        show("\n".join([f"{side.capitalize()}:", *map(printable, _lines(ports))]))
+    with clear_of(output):
+        for side, ports in description.items():
+            show("\n".join([f"{side.capitalize()}:", *map(printable, _lines(ports))]))
     done = f'Wrote {output}. Its metadata has all of this in full, as JSON under the key "netcli".'
-    print(printable(done), file=sys.stderr)
+    show_message(done)
 
 
 def _lines(ports: list[dict[str, Any]]) -> list[str]:

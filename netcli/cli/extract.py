@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from netcli.cli import options
-from netcli.cli.console import show
 from netcli.errors import NetcliError, listed, quoted, suggestion
 
 
@@ -19,18 +18,20 @@ def command(net: Path, tensor: str, output: Path | None, force: bool) -> None:
     import numpy as np
 
     from netcli.api.loading import load
+    from netcli.api.output_kinds import TENSOR
+    from netcli.api.outputs import Output, files_of
     from netcli.api.training import initialize
-    from netcli.cli.overwriting import check_output, files_of
     from netcli.data.writers import json_text, write_matrix
-    from netcli.files import replacing
+    from netcli.files import is_stream
     from netcli.model.model import Model
     from netcli.notices import notify
 
-    suffix = output.suffix.lower() if output else ".json"
+    output = output or Path("-")
+    suffix = output.suffix.lower() or (".json" if is_stream(output) else "")
     if suffix not in (".npy", ".csv", ".json"):
         raise click.UsageError("-o must end in .npy, .csv or .json.")
     loaded = load(net)
-    check_output(output, [net, *files_of(loaded)], force)
+    destination = Output(output, TENSOR, [net, *files_of(loaded)], force)
     model = loaded if isinstance(loaded, Model) else initialize(loaded)
     if tensor not in (tensors := model.tensors):
         raise NetcliError(
@@ -41,10 +42,7 @@ def command(net: Path, tensor: str, output: Path | None, force: bool) -> None:
     if model is not loaded and tensor in model.unlearned:
         notify("the spec does not give this tensor, so these are the values that init would draw.")
     values = np.ascontiguousarray(tensors[tensor])
-    if output is None:
-        show(json_text(values))
-        return
-    with replacing(output) as stream:
+    with destination.open() as stream:
         if suffix == ".npy":
             np.save(stream, values)
         elif suffix == ".csv":

@@ -1,12 +1,12 @@
 """`netcli init`."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from netcli.cli import options
+from netcli.cli.console import show_message
 
 if TYPE_CHECKING:
     from netcli.data.source import ReadOptions
@@ -36,24 +36,26 @@ def command(
     read: "ReadOptions",
 ) -> None:
     """Make a model from a spec, with random or imported weights."""
-    from netcli.api.loading import load, save
+    from netcli.api.loading import load
+    from netcli.api.output_kinds import UNTRAINED_MODEL
+    from netcli.api.outputs import Output, files_of
     from netcli.api.training import initialize
     from netcli.arrays import describe
-    from netcli.cli.overwriting import check_output, default_model_path, files_of
     from netcli.cli.progress import watching
-    from netcli.errors import counted, printable
+    from netcli.errors import counted
+    from netcli.model.storage import model_bytes
 
     if partial and weights is None:
         raise click.UsageError("--partial needs --weights.")
-    loaded, output = load(spec), output or default_model_path(spec)
-    check_output(output, [spec, data, weights, *files_of(loaded)], force)
+    loaded, output = load(spec), output or options.default_model_path(spec)
+    destination = Output(output, UNTRAINED_MODEL, [spec, data, weights, *files_of(loaded)], force)
     with watching() as observer:
         model = initialize(
             loaded, data, weights=weights, partial=partial, seed=seed, read=read, observer=observer
         )
-    save(model, output)
+    with destination.open() as stream:
+        stream.write(model_bytes(model))
     network = model.network
     inputs = " + ".join(describe(chain.input) for chain in network.inputs)
     size = counted(network.parameters * len(model.members), "parameter")
-    done = f"Wrote {output}: {inputs} to {describe(network.main.output)}, {size}."
-    print(printable(done), file=sys.stderr)
+    show_message(f"Wrote {output}: {inputs} to {describe(network.main.output)}, {size}.")

@@ -1,15 +1,13 @@
 """`netcli new`."""
 
 import shlex
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from netcli.cli import options
-from netcli.cli.console import show
-from netcli.errors import printable
+from netcli.cli.console import show_message
 
 if TYPE_CHECKING:
     from netcli.data.source import ReadOptions
@@ -46,27 +44,25 @@ def command(
     DATA is a table, an array or a folder of pictures. TARGETS is a second file with a row for
     each example, as with x.npy and y.npy.
     """
-    from netcli.cli.overwriting import check_output
+    from netcli.api.output_kinds import DRAFT
+    from netcli.api.outputs import Output
     from netcli.cli.progress import watching
     from netcli.drafting.draft import draft, open_data
     from netcli.drafting.profile import profile_data
-    from netcli.files import replacing
 
     if output and output.suffix.lower() == ".json":
         raise click.BadParameter("a draft is YAML with comments. Name it .yaml.", param_hint="-o")
-    check_output(output, [data, targets], force)
+    destination = Output(output or Path("-"), DRAFT, [data, targets], force)
     opened = open_data(data, targets, target, ignore, read)
     with watching() as observer:
         profile = profile_data(opened, target, ignore, task, observer)
     files = [str(path) for path in (output or "SPEC", data, targets) if path]
     next_command = shlex.join(["netcli", "train", *files, *_flags(read)])
     text = draft(profile, opened, next_command)
-    if output is None:
-        show(text)
-        return
-    with replacing(output) as stream:
-        stream.write(f"{text}\n".encode())
-    print(printable(f"Wrote {output}. Read it, then run: {next_command}"), file=sys.stderr)
+    with destination.open() as stream:
+        stream.write(f"{text}\n".encode(errors="backslashreplace"))
+    if output:
+        show_message(f"Wrote {output}. Read it, then run: {next_command}")
 
 
 def _flags(read: "ReadOptions") -> list[str]:

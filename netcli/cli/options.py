@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,20 @@ import click
 from netcli.errors import NetcliError
 from netcli.machine import limit_threads
 
+
+def names_folder(text: str) -> bool:
+    """Whether a path is typed with a closing slash, which `Path` would drop."""
+    return text.endswith(("/", os.sep))
+
+
+def _file_to_write(
+    context: click.Context, parameter: click.Parameter, text: str | None
+) -> Path | None:
+    if text is not None and names_folder(text):
+        raise NetcliError("this is a folder. Name a file to write.", text)
+    return None if text is None else Path(text)
+
+
 PATH = click.Path(path_type=Path, readable=False)
 COUNT = click.IntRange(min=1, max=2**31)
 
@@ -18,11 +33,14 @@ seed = click.option(
     "--seed", type=click.IntRange(min=0), metavar="N", help="Overrides training.seed."
 )
 force = click.option(
-    "--force", is_flag=True, help="Replace a spec, a trained model or another safetensors file."
+    "--force", is_flag=True, help="Replace a file that is not an earlier output of this kind."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 report = click.option(
-    "--report", type=PATH, metavar="FILE.html", help="Also write a page with scores and plots."
+    "--report",
+    callback=_file_to_write,
+    metavar="FILE.html",
+    help="Also write a page with scores and plots.",
 )
 target = click.option(
     "--target", multiple=True, metavar="COLUMN", help="The column to predict. May be repeated."
@@ -30,7 +48,13 @@ target = click.option(
 
 
 def output(help: str, metavar: str = "FILE", required: bool = False) -> Callable[[Any], Any]:
-    return click.option("-o", "--output", type=PATH, metavar=metavar, help=help, required=required)
+    return click.option(
+        "-o", "--output", callback=_file_to_write, metavar=metavar, help=help, required=required
+    )
+
+
+def default_model_path(first_argument: Path) -> Path:
+    return Path(f"{first_argument.stem}.safetensors")
 
 
 def positive(

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
+from netcli.cli.console import show_message
 from netcli.errors import printable
 from netcli.training.progress import Observer, Status
 
@@ -63,7 +64,7 @@ class Watcher(Observer):
             )
         elif is_last or now - self._last_line > max(_BETWEEN_LINES, min(now / 10, 60)):
             share = "" if fraction is None or is_last else f"  ({fraction:.0%})"
-            print(printable(text) + share, file=sys.stderr)
+            show_message(text + share)
             self._last_line = now
 
 

@@ -15,7 +15,13 @@ if TYPE_CHECKING:
 @click.argument("net", type=options.PATH, metavar="SPEC|MODEL")
 @click.argument("data", type=options.PATH, required=False)
 @click.option("--value", metavar="JSON", help="One example, or a list of them, in place of DATA.")
-@options.output("Write here, in the format of its extension.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    default="-",
+    help="Write here, in the format of its extension. A FOLDER/ gets a picture for each row.",
+)
 @click.option("--format", type=click.Choice(["csv", "jsonl", "npy"]), help="csv by default.")
 @click.option(
     "--keep", multiple=True, metavar="COLUMN", help="Copy a column to the output. May be repeated."
@@ -26,7 +32,7 @@ if TYPE_CHECKING:
 @click.option(
     "--batch-size", type=options.COUNT, metavar="N", help="The most rows computed at once."
 )
-@click.option("--strict", is_flag=True, help="Make notices about the data errors.")
+@click.option("--strict", is_flag=True, help="Fail on any notice about the data or the model.")
 @click.option(
     "--verbatim", is_flag=True, help="In CSV, leave text that looks like a formula as it is."
 )
@@ -37,6 +43,7 @@ def command(
     net: Path,
     data: Path | None,
     value: str | None,
+    output: str,
     force: bool,
     read: "ReadOptions",
     **choices: Any,
@@ -49,9 +56,12 @@ def command(
     import sys
 
     from netcli.api.loading import load, runnable
+    from netcli.api.output_kinds import ANSWERS
+    from netcli.api.outputs import Output, files_of
     from netcli.api.predicting import open_inputs
     from netcli.cli.answering import Answering
-    from netcli.cli.overwriting import check_output, files_of
+    from netcli.cli.pictures import PictureFolder
+    from netcli.notices import refusing_notices
 
     if value is not None and data is not None:
         raise click.UsageError("give DATA or --value, not both.")
@@ -59,9 +69,16 @@ def command(
         raise click.UsageError("give DATA or --value, or pipe data in.")
     data, loaded = data or Path("-"), load(net)
     reads = [net, data if value is None else Path(value), *files_of(loaded)]
-    check_output(choices["output"], reads, force)
-    answering = Answering(runnable(loaded), **choices)
-    if value is None:
-        answering.write(open_inputs(answering.model, data, read))
+    destination: Output | PictureFolder
+    if options.names_folder(output) or (output != "-" and Path(output).is_dir()):
+        destination = PictureFolder(Path(output), reads, force)
     else:
+        destination = Output(Path(output), ANSWERS, reads, force)
+    with refusing_notices(choices["strict"]):
+        model = runnable(loaded)
+        source = open_inputs(model, data, read) if value is None else None
+    answering = Answering(model, destination, **choices)
+    if source is not None:
+        answering.write(source)
+    elif value is not None:
         answering.write_for_value(value)

@@ -1,17 +1,17 @@
 """`netcli train`."""
 
 import shlex
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from netcli.cli import options
-from netcli.cli.console import show, show_json
+from netcli.cli.console import clear_of, show, show_json, show_message
 from netcli.errors import printable
 
 if TYPE_CHECKING:
+    from netcli.api.outputs import ModelOutput
     from netcli.model.model import Model
 
 
@@ -77,47 +77,51 @@ def command(
     DATA holds the examples. TARGETS, if given, holds a target for each of them.
     """
     from netcli.api.loading import load
+    from netcli.api.output_kinds import REPORT
+    from netcli.api.outputs import ModelOutput, Output, files_of
     from netcli.api.training import train
-    from netcli.cli.overwriting import check_output, default_model_path, files_of
     from netcli.cli.progress import watching
     from netcli.cli.ranks import joined
-    from netcli.cli.verdict import verdict
     from netcli.model.model import Model
     from netcli.training.run import Interrupted
 
-    output, report = output or default_model_path(net), arguments["report"]
+    output, report = output or options.default_model_path(net), arguments["report"]
     files = [arguments[name] for name in ("data", "targets", "validation", "validation_targets")]
     if report and report.resolve() == output.resolve():
         raise click.UsageError("--report and -o name the same file.")
     with joined(mpi) as cluster, watching(cluster.rank == 0) as observer:
         start = load(net)
         reads = [file for file in files if isinstance(file, Path)] + files_of(start)
+        destination = None
         if cluster.rank == 0:
             spec = None if isinstance(start, Model) else net
-            check_output(output, [spec, *reads], force, replaces_models=True)
-            check_output(report, [net, *reads], force)
+            destination = ModelOutput(output, [spec, *reads], force, start=net)
+            if report:
+                Output(report, REPORT, [net, *reads], force).checked()
         try:
-            model = train(start, output=output, observer=observer, cluster=cluster, **arguments)
+            model = train(
+                start, output=destination or output, observer=observer, cluster=cluster, **arguments
+            )
         except Interrupted as interruption:
-            if cluster.rank == 0:
-                _save_interrupted(interruption.model, output, net)
+            if destination:
+                path = destination.save_interrupted(interruption.model)
+                advice = "To go on, repeat the command with --resume."
+                show_message(f"Interrupted. The best model so far is in {path}. {advice}")
             cluster.agree(None)  # A launcher kills the other ranks as soon as one has failed.
             raise
-    if cluster.rank:
-        return
+    if destination:
+        with clear_of(output, report):
+            _show_summary(model, destination, arguments["data"], as_json)
+
+
+def _show_summary(model: "Model", output: "ModelOutput", data: Path, as_json: bool) -> None:
+    from netcli.cli.verdict import verdict
+
     if as_json:
-        show_json({"model": str(output), **(model.training or {})})
-    else:
-        next_command = shlex.join(["netcli", "run", str(output), str(arguments["data"])])
-        show(f"{verdict(model)}\n" + printable(f"Saved {output}. Next: {next_command}"))
-
-
-def _save_interrupted(model: "Model", output: Path, start: Path) -> None:
-    from netcli.api.loading import save
-
-    path = output.with_name(f"{output.stem}.interrupted.safetensors")
-    if path.resolve() == start.resolve():  # Resuming needs the model that this run started from.
-        path = path.with_name(f"{path.stem}.interrupted.safetensors")
-    save(model, path)
-    advice = "To go on, repeat the command with --resume."
-    print(printable(f"Interrupted. The best model so far is in {path}. {advice}"), file=sys.stderr)
+        files = {"model": str(output.path), "previous": output.previous and str(output.previous)}
+        show_json(files | (model.training or {}))
+        return
+    kept = [f"Kept the earlier model as {output.previous}."] if output.previous else []
+    next_command = shlex.join(["netcli", "run", str(output.path), str(data)])
+    lines = [*kept, f"Saved {output.path}. Next: {next_command}"]
+    show("\n".join([verdict(model), *map(printable, lines)]))

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.errors import counted, listed, quoted
 from netcli.notices import notify
 
 _EXAMPLES = 3
@@ -11,9 +11,9 @@ _MOST_COLUMNS = 20
 
 
 class Remarks:
-    def __init__(self, strict_about: str | None = None) -> None:
-        """`strict_about` names a source, in which the first remark is then an error."""
-        self._strict_about = strict_about
+    def __init__(self, at_once_about: str | None = None) -> None:
+        """`at_once_about` names a source, about which each remark is a notice as it is counted."""
+        self._at_once_about = at_once_about
         self._counts: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
         self._examples: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
 
@@ -27,11 +27,8 @@ class Remarks:
             for example in examples:
                 if len(kept) < _EXAMPLES:
                     kept[example] = None
-            if self._strict_about:
-                message = (
-                    f"{self._describe(column)} --strict refuses that: mend it, or drop --strict."
-                )
-                raise NetcliError(message, self._strict_about)
+            if self._at_once_about:
+                self.report(self._at_once_about)
 
     def report(self, source: str) -> None:
         for column in list(self._counts)[:_MOST_COLUMNS]:

@@ -138,8 +138,9 @@ class Workers:
 
 
 def _serve(waiting: Inbox) -> None:
-    while True:
-        _perform(*waiting.get())
+    with machine.one_openmp_thread():
+        while True:
+            _perform(*waiting.get())
 
 
 def _perform(task: Task, outbox: Outbox) -> None:

@@ -8,16 +8,33 @@ from netcli.engine.parameters import arranged
 from netcli.errors import NetcliError, Place
 from netcli.model.assembly import assemble
 from netcli.model.model import Layout, Model, split_members
-from netcli.model.tensor_files import damaged, read_document, read_tensors, write_tensors
+from netcli.model.tensor_files import (
+    damaged,
+    read_document,
+    read_tensors,
+    require_header_room,
+    tensor_file_bytes,
+    write_tensors,
+)
 from netcli.options import build, plain
 from netcli.spec.sections import Spec
 
 FORMAT = 1
 KEY = "netcli"
+_RECORD_BYTES = 1_000_000  # The losses of some 10,000 epochs.
 
 
 def save_model(model: Model, path: Path) -> None:
     write_tensors(path, model.tensors, KEY, document_of(model))
+
+
+def model_bytes(model: Model) -> bytes:
+    return tensor_file_bytes(model.tensors, KEY, document_of(model))
+
+
+def require_savable(model: Model) -> None:
+    """Fail before training, if the model will not fit its file along with the run's record."""
+    require_header_room(model.tensors, document_of(model), spare=_RECORD_BYTES)
 
 
 def document_of(model: Model) -> dict[str, Any]:

@@ -12,6 +12,10 @@ import safetensors.numpy
 from netcli.arrays import Array
 from netcli.errors import NetcliError, printable
 from netcli.files import replacing
+from netcli.machine import in_units
+
+MOST_HEADER_BYTES = 100_000_000
+_CHECKSUM_AND_KEY_BYTES = 200
 
 
 def is_safetensors(path: Path) -> bool:
@@ -25,13 +29,33 @@ def is_safetensors(path: Path) -> bool:
 def write_tensors(
     path: Path, tensors: Mapping[str, Array], key: str, document: dict[str, Any]
 ) -> None:
+    data = tensor_file_bytes(tensors, key, document)
+    with replacing(path) as stream:
+        stream.write(data)
+
+
+def tensor_file_bytes(tensors: Mapping[str, Array], key: str, document: dict[str, Any]) -> bytes:
+    require_header_room(tensors, document)
     # safetensors writes an array's memory as it lies, so any other order would be scrambled.
     ordered = {name: np.asarray(values, order="C") for name, values in tensors.items()}
     document = document | {"checksum": checksum(document, ordered)}
     # Several metadata keys would come out in random order. One keeps the bytes reproducible.
-    data = safetensors.numpy.save(ordered, {key: json.dumps(document, allow_nan=False)})
-    with replacing(path) as stream:
-        stream.write(data)
+    return safetensors.numpy.save(ordered, {key: json.dumps(document, allow_nan=False)})
+
+
+def require_header_room(
+    tensors: Mapping[str, Array], document: dict[str, Any], spare: int = 0
+) -> None:
+    """Refuse a header that safetensors could not read back, were it `spare` bytes longer."""
+    # The document is JSON within JSON. An entry's two offsets take 20 digits each at most.
+    entries = {name: [values.shape, " " * 80] for name, values in tensors.items()}
+    size = len(json.dumps([json.dumps(document), entries])) + _CHECKSUM_AND_KEY_BYTES + spare
+    if size > MOST_HEADER_BYTES:
+        raise NetcliError(
+            f"the model's labels, vocabularies and other settings take {in_units(size)}, but a "
+            f"safetensors file has room for {in_units(MOST_HEADER_BYTES)}. Leave out columns that "
+            "hold ids or long texts as labels, or raise their encoder's min_count."
+        )
 
 
 def read_document(path: Path, key: str) -> dict[str, Any] | None:

@@ -1,14 +1,10 @@
 """The file beside the output from which a run can go on."""
 
-import fcntl
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from netcli.errors import NetcliError
-from netcli.files import require_writable
 from netcli.model.model import Model
 from netcli.model.storage import KEY, load_model
 from netcli.model.tensor_files import (
@@ -32,32 +28,16 @@ class Identity(NamedTuple):
     start: str
 
 
+def checkpoint_path(output: Path) -> Path:
+    return output.with_name(f"{output.name}.checkpoint")
+
+
 class Checkpoint:
     """For the run that will write `output`."""
 
     def __init__(self, output: Path, resume: bool) -> None:
         self.output, self._resume = output, resume
-        self.path = output.with_name(f"{output.name}.checkpoint")
-
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Keep any other run from training into the same output meanwhile."""
-        require_writable(self.output)
-        lock = self.output.with_name(f".{self.output.name}.lock")
-        with lock.open("ab") as file:
-            try:
-                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                # A run that ended just now has removed the file that this one opened.
-                is_ours = os.path.samestat(os.fstat(file.fileno()), lock.stat())
-            except (BlockingIOError, PermissionError, FileNotFoundError):
-                is_ours = False
-            if not is_ours:
-                message = "another run is training into this file. Wait, or choose another with -o."
-                raise NetcliError(message, str(self.output))
-            try:
-                yield
-            finally:
-                lock.unlink(missing_ok=True)
+        self.path = checkpoint_path(output)
 
     def close_if_finished(self, identity: Identity) -> Model | None:
         """When resuming: the output, if it is this run's result. No checkpoint is left then."""

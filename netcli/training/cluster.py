@@ -7,6 +7,12 @@ from netcli.arrays import Array
 from netcli.errors import NetcliError
 
 Item = TypeVar("Item")
+# The variables in which MPICH, Open MPI and Slurm give the number of copies, and this one's rank.
+_LAUNCHERS = {
+    "PMI_SIZE": "PMI_RANK",
+    "OMPI_COMM_WORLD_SIZE": "OMPI_COMM_WORLD_RANK",
+    "SLURM_STEP_NUM_TASKS": "SLURM_PROCID",
+}
 
 
 class Cluster:
@@ -44,12 +50,14 @@ class MpiCluster(Cluster):
     def __init__(self) -> None:
         try:
             from mpi4py import MPI
+            from mpi4py.util import pkl5
         except (ImportError, RuntimeError) as error:
             raise NetcliError(
                 "--mpi needs mpi4py and an MPI library. Install netcli's `mpi` extra, and the "
                 f"`mpich` package if this machine has no MPI. ({str(error).splitlines()[0]})"
             ) from error
-        self._world, self._in_place = MPI.COMM_WORLD, MPI.IN_PLACE
+        # The plain communicator cannot send an object of over 2 GB, such as a large checkpoint.
+        self._world, self._in_place = pkl5.Intracomm(MPI.COMM_WORLD), MPI.IN_PLACE
         self.rank, self.size = self._world.rank, self._world.size
         if self.size < launched_ranks():
             raise NetcliError(
@@ -81,8 +89,15 @@ class MpiCluster(Cluster):
 
 
 def launched_ranks() -> int:
-    """How many copies of this command an MPI launcher started: MPICH's, Open MPI's or Slurm's."""
-    variables = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-    return max(
-        int(size) if size.isdecimal() else 1 for size in (os.getenv(v, "") for v in variables)
-    )
+    """How many copies of this command an MPI launcher started.
+
+    `srun -n 4 --pty bash` gives a terminal to its first task alone, so a command that is typed
+    there runs once, although it inherits that task's variables.
+    """
+    has_slurm_terminal = "SLURM_PTY_PORT" in os.environ
+    sizes = [
+        os.getenv(size, "")
+        for size, rank in _LAUNCHERS.items()
+        if not (has_slurm_terminal and os.getenv(rank, "0") == "0")
+    ]
+    return max((int(size) for size in sizes if size.isdecimal()), default=1)

@@ -10,7 +10,7 @@ from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError
 from netcli.model.model import Model
-from netcli.model.storage import document_of
+from netcli.model.storage import document_of, require_savable
 from netcli.model.tensor_files import checksum
 from netcli.options import plain
 from netcli.spec.sections import Spec
@@ -99,6 +99,8 @@ class Run:
 
     def finish(self, checkpoint: Checkpoint | None, cluster: Cluster) -> Evaluation:
         """Only rank 0 uses `checkpoint`. The caller removes it, once the model is safe."""
+        if checkpoint:
+            require_savable(self._model)
         if len(set(cluster.gather(self.identity))) > 1:
             raise NetcliError("the ranks read different data or specs. Give each the same files.")
         job = past_frozen_trunk(self._job, self._observer)

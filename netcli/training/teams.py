@@ -70,13 +70,22 @@ def team_for(job: Job, states: Sequence[State | None], cluster: Cluster) -> Iter
         return
     # One thread each, wherever they run, so that the place changes no result.
     with limited_to(1):
-        # Forking is what lets the processes share the examples, and is safe only on Linux.
-        if cluster.size > 1 or machine.cores() == 1 or sys.platform != "linux":
+        if cluster.size > 1 or machine.cores() == 1 or not _can_fork():
             yield LocalTeam(members(cluster.rank, cluster.size), cluster, -(-count // cluster.size))
             return
         processes = min(count, _PROCESSES_PER_CORE * machine.cores())
         with _forked(members, processes) as connections:
             yield ForkedTeam(connections, -(-count // processes))
+
+
+def _can_fork() -> bool:
+    """Forking lets the processes share the examples, and is safe only on Linux.
+
+    A daemon, such as a worker of a multiprocessing.Pool, may have no children.
+    """
+    import multiprocessing
+
+    return sys.platform == "linux" and not multiprocessing.current_process().daemon
 
 
 @contextmanager

@@ -49,7 +49,7 @@ def test_what_took_work_to_make_needs_force(cli):
     safetensors.numpy.save_file({"a": np.ones(1)}, "theirs.safetensors")
     assert "not a netcli model" in cli.error(f"train {XOR} -o theirs.safetensors")
     shutil.copy("specs/iris.json", "iris.json")
-    assert "this is a spec" in cli.error("extract xor.safetensors 0.bias -o iris.json")
+    assert "pass --force" in cli.error("extract xor.safetensors 0.bias -o iris.json")
 
 
 def test_a_model_is_an_ordinary_file_written_through_links(cli):

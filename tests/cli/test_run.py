@@ -148,9 +148,9 @@ def test_an_output_that_is_not_finite_is_never_decoded(cli):
 
 def test_a_bad_cell_far_down_leaves_the_old_output(cli):
     write("x.csv", "1,2\n" * 700_000 + "1,two\n")
-    write("out.csv", "old")
+    write("out.csv", "output_0\n1\n")
     assert "x.csv:700001" in cli.error("run specs/fixed_weights.yaml x.csv -o out.csv")
-    assert Path("out.csv").read_text() == "old"
+    assert Path("out.csv").read_text() == "output_0\n1\n"
 
 
 def test_a_spec_must_give_its_weights_and_random_ones_are_noted(cli):
@@ -215,3 +215,15 @@ def test_text_that_is_not_unicode_is_spelled_out(cli, format):
         "ud800"
         in cli(f"""run net.yaml --value '{{"x": 1, "id": "\\ud800"}}' --keep id {format}""").stdout
     )
+
+
+def test_an_array_keeps_every_digit_of_the_targets_units(cli):
+    decoder = {"type": "number", "mean": 1_700_000_000, "std": 100}
+    write(
+        "net.json",
+        {"layers": [{"type": "linear", "weight": [[1]]}], "output": {"decoder": decoder}},
+    )
+    cli("run net.json --value [-0.45] -o out.npy")
+    assert_allclose(np.load("out.npy"), [[1_699_999_955]], atol=1e-3, rtol=0)
+    cli("run net.json --value [-0.45] -o out.npy --layer 0")
+    assert np.load("out.npy").dtype == np.float32

@@ -40,7 +40,7 @@ def test_other_files_are_not_replaced(cli):
     cli("init specs/penguins.yaml -o model.safetensors")
     assert "reads that file" in cli.error("export model.safetensors -o model.safetensors --force")
     write("net.yaml", "layers: [1]")
-    assert "this is a spec" in cli.error("export model.safetensors -o net.yaml")
+    assert "pass --force" in cli.error("export model.safetensors -o net.yaml")
     cli("export model.safetensors -o net.yaml --force")
     assert b"bill_depth_mm" in Path("net.yaml").read_bytes()
 

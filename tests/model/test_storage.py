@@ -5,10 +5,12 @@ import random
 from pathlib import Path
 
 import numpy as np
+import pytest
 import safetensors.numpy
 
-from netcli.model.tensor_files import write_tensors
-from tests.shell import write
+from netcli.errors import NetcliError
+from netcli.model.tensor_files import read_document, write_tensors
+from tests.shell import write, write_table
 
 DATA = "sample_data/penguins.csv"
 
@@ -59,3 +61,21 @@ def test_a_mutated_model_gives_the_same_result_or_a_clean_error(cli, penguins):
         assert result.stdout == ("" if result.exit_code else expected)
         refused += result.stderr.startswith("Error: m.safetensors")
     assert refused > 130
+
+
+def test_labels_that_would_not_fit_the_header_are_refused_before_training(cli, monkeypatch):
+    monkeypatch.setattr("netcli.model.tensor_files.MOST_HEADER_BYTES", 1_050_000)
+    monkeypatch.setattr("netcli.training.run.drive", None)
+    labels = ["a" * 30_000, "b" * 30_000]
+    write_table("x.csv", x=range(20), y=labels * 10)
+    write("net.yaml", "layers: [2, softmax]\noutput: {target: y}")
+    assert "a safetensors file has room for" in cli.error("train net.yaml x.csv")
+
+
+@pytest.mark.reference
+def test_a_header_is_written_only_if_it_can_be_read(tmp_path):
+    tensors, path = {"a": np.ones(1)}, tmp_path / "file"
+    write_tensors(path, tensors, "key", {"text": "a" * 99_999_000})
+    assert len(read_document(path, "key")["text"]) == 99_999_000
+    with pytest.raises(NetcliError, match="has room for 100"):
+        write_tensors(path, tensors, "key", {"text": '"' * 25_000_000})

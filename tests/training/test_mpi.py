@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -90,3 +91,16 @@ def test_a_launch_without_the_flag_is_refused(cli):
     write_spec(1)
     assert "Add --mpi" in together(status=1)[1]
     assert not Path("net.safetensors").exists()
+
+
+def test_an_object_of_over_2_gb_reaches_every_rank():
+    code = """
+import numpy as np
+from netcli.training.cluster import MpiCluster
+cluster = MpiCluster()
+state = np.zeros(2**31 + 8, np.uint8)
+state[-1] = 7
+received = cluster.agree(None if cluster.rank else {"state": state})["state"]
+assert (len(received), received[-1], received.flags.writeable) == (len(state), 7, True)
+"""
+    subprocess.run([*TWO_RANKS, sys.executable, "-c", code], check=True, timeout=120)

@@ -1,0 +1,169 @@
+"""What an output may replace: the one rule for every file that a command writes.
+
+A file that the command reads, or a read-only one, is never replaced. Without `force`, any other is
+replaced only if it is empty or an earlier output of the same kind.
+"""
+
+import io
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+from netcli.api import output_kinds
+from netcli.api.output_kinds import OutputKind, model_origin
+from netcli.data.images import IMAGE_SUFFIXES
+from netcli.descriptors import descriptor_named
+from netcli.errors import NetcliError
+from netcli.files import is_read_only, is_stream, replacing, require_writable
+from netcli.model.model import Model
+from netcli.model.storage import model_bytes
+from netcli.spec.sections import Spec
+from netcli.training.checkpoint import checkpoint_path
+
+Reads = Iterable[Path | None]
+
+
+class Output:
+    """A file to write. Making one refuses, before any work, a place that no `force` would open."""
+
+    def __init__(self, path: Path, kind: OutputKind, reads: Reads = (), force: bool = False):
+        self.path, self._kind, self._force = path, kind, force
+        self._reads = [read for read in reads if read]
+        require_writable(path)
+        if self._is_read(path):
+            message = "this command reads that file, so it will not write it. Choose another name."
+            raise NetcliError(message, "standard output" if str(path) == "-" else str(path))
+
+    @property
+    def is_protected(self) -> bool:
+        """Whether the file that is there now must stay as it is."""
+        return not self._force and _holds_something_else(self.path, self._kind)
+
+    def checked(self) -> Path:
+        """The path, for a writer that opens it itself. A protected file is refused now."""
+        if self.is_protected:
+            raise self._refusal()
+        return self.path
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """Write the file whole or not at all.
+
+        Over a protected file nothing is written, and the block fails at the first byte that would
+        differ. So a command can be repeated even where its output is no longer recognised.
+        """
+        if self.is_protected:
+            with self.path.open("rb") as existing:
+                yield cast(BinaryIO, _Comparison(existing, self._refusal()))
+                if existing.read(1):
+                    raise self._refusal()
+            return
+        with replacing(self.path) as stream:
+            yield stream
+        if not is_stream(self.path):
+            self._kind.stamp(self.path)
+
+    def _is_read(self, path: Path) -> bool:
+        return any(_is_part_of(path, read) for read in self._reads)
+
+    def _refusal(self) -> NetcliError:
+        origin = model_origin(self.path)
+        what = f"a model with {origin} weights" if origin else f"not {self._kind.name}"
+        message = f"this file is {what}, and would be lost. Choose another name, or pass --force."
+        return NetcliError(message, str(self.path))
+
+
+class ModelOutput(Output):
+    """The model that training writes, with the files beside it. `start` is the model it began from.
+
+    After `save`, `previous` is where the model that it replaced is kept.
+    """
+
+    def __init__(
+        self, path: Path, reads: Reads = (), force: bool = False, start: Path | None = None
+    ) -> None:
+        super().__init__(path, output_kinds.MODEL, reads, force)
+        self.checked()
+        self.previous: Path | None = None
+        if not is_stream(path):
+            Output(checkpoint_path(path), output_kinds.CHECKPOINT, self._reads, force).checked()
+        # The start may be saved over, but a side file must spare it: resuming reads it again.
+        self._reads += [start] if start else []
+
+    def save(self, model: Model) -> None:
+        data = model_bytes(model)
+        self.checked()  # Again, since training took time.
+        with replacing(self.path) as stream:
+            stream.write(data)
+            stream.flush()  # A full disk shows here, before the older copy is given up.
+            if not is_stream(self.path) and model_origin(self.path) in ("trained", "imported"):
+                self._keep_unless_equal(data)
+
+    def save_interrupted(self, model: Model) -> Path:
+        """Save the best model so far beside the output, and say where."""
+        path = self._side_file("interrupted", output_kinds.INTERRUPTED_MODEL)
+        with replacing(path) as stream:
+            stream.write(model_bytes(model))
+        return path
+
+    def _keep_unless_equal(self, data: bytes) -> None:
+        if (earlier := self.path.read_bytes()) != data:
+            self.previous = self._side_file("previous", output_kinds.MODEL)
+            with replacing(self.previous, permissions_of=self.path) as stream:
+                stream.write(earlier)
+
+    def _side_file(self, label: str, kind: OutputKind) -> Path:
+        """`<stem>.<label>.safetensors`, with the label repeated until the name is free to take.
+
+        Nobody asked for this name, so `force` does not cover it, and a clash must not cost a model.
+        """
+        path = Path(self.path.name) if is_stream(self.path) else self.path
+        while True:
+            path = path.with_name(f"{path.stem}.{label}.safetensors")
+            is_taken = path.is_dir() or is_read_only(path) or _holds_something_else(path, kind)
+            if not (is_taken or self._is_read(path) or _is_part_of(path, self.path)):
+                return path
+
+
+def files_of(net: Spec | Model) -> list[Path]:
+    """The files that a net reads apart from its own."""
+    return net.files() if isinstance(net, Spec) else []
+
+
+class _Comparison(io.RawIOBase):
+    """Takes only the bytes that `existing` holds."""
+
+    def __init__(self, existing: BinaryIO, refusal: NetcliError) -> None:
+        self._existing, self._refusal = existing, refusal
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        written = bytes(data)
+        if self._existing.read(len(written)) != written:
+            raise self._refusal
+        return len(written)
+
+
+def _holds_something_else(path: Path, kind: OutputKind) -> bool:
+    if is_stream(path) or not path.is_file():
+        return False
+    return path.stat().st_size > 0 and not kind.recognizes(path)
+
+
+def _is_part_of(output: Path, read: Path) -> bool:
+    """Whether `output` is the file that `read` names, or is among the files that it stands for."""
+    if os.path.isdir(read):  # noqa: PTH112 (is_dir raises on a long --value)
+        is_picture = output.suffix.lower() in IMAGE_SUFFIXES
+        return is_picture and read.resolve() in output.resolve().parents
+    try:
+        descriptor = descriptor_named(output)
+        written = output.stat() if descriptor is None else os.fstat(descriptor)
+        is_same = os.path.samestat(written, os.fstat(0) if str(read) == "-" else read.stat())
+    except (OSError, ValueError):
+        return False
+    return is_same and stat.S_ISREG(written.st_mode)  # A terminal is both input and output.

@@ -1,0 +1,71 @@
+"""A net's answers as pictures."""
+
+import io
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from pathlib import Path
+
+from netcli.api.output_kinds import ANSWERS
+from netcli.api.outputs import Output, Reads
+from netcli.arrays import Values, steps_of
+from netcli.data.images import save_image
+from netcli.encoders.decoders import ImageDecoder
+from netcli.encoders.images import Image
+from netcli.errors import NetcliError
+from netcli.files import require_writable
+from netcli.model.model import Model
+from netcli.notices import notify, refusing_notices
+
+
+def picture_files(model: Model, batches: Iterable[Values], suffix: str) -> Iterator[bytes]:
+    """The contents of a file for each row of answers."""
+    decoder, encoder = model.decoder, model.encoders[0]
+    if not isinstance(decoder, ImageDecoder):
+        raise NetcliError(
+            "this net gives no pictures. Name a file such as answers.csv with -o, or give its "
+            "spec output.decoder: image."
+        )
+    for answers in batches:
+        for answer in steps_of(answers):
+            pixels, file = decoder.picture(answer), io.BytesIO()
+            if model.spec.output.reconstruct and isinstance(encoder, Image):
+                mean, std = encoder.scaling()
+                pixels = pixels * std + mean
+            save_image(file, pixels, suffix)
+            yield file.getvalue()
+
+
+class PictureFolder:
+    """A folder of PNG files named by row, from 000001.png. It is made if it is missing."""
+
+    def __init__(self, path: Path, reads: Reads, force: bool) -> None:
+        self.path, self._reads, self._force = path, list(reads), force
+        if path.is_dir():
+            self._output(1)
+        elif path.exists():
+            raise NetcliError("this is a file, not a folder. Choose another name.", str(path))
+        else:
+            require_writable(path)
+
+    def write(self, pictures: Iterable[bytes], strict: bool) -> None:
+        """None is put in place until all are computed, and none if any name is taken."""
+        import tempfile
+
+        with tempfile.TemporaryFile() as held:
+            with refusing_notices(strict):
+                ends = list(accumulate(map(held.write, pictures), initial=0))
+            self.path.mkdir(exist_ok=True)
+            outputs = {row: self._output(row) for row in range(1, len(ends))}
+            # A protected file is only compared, so a refusal comes before the first change.
+            for row in sorted(outputs, key=lambda row: not outputs[row].is_protected):
+                held.seek(ends[row - 1])
+                with outputs[row].open() as stream:
+                    stream.write(held.read(ends[row] - ends[row - 1]))
+        if (left_over := self._file(len(ends))).exists():
+            notify(f"{left_over} and any pictures after it are not from this run.")
+
+    def _output(self, row: int) -> Output:
+        return Output(self._file(row), ANSWERS, self._reads, self._force)
+
+    def _file(self, row: int) -> Path:
+        return self.path / f"{row:06}.png"
