@@ -33,9 +33,7 @@ class Output:
         self.path, self._kind, self._force = path, kind, force
         self._reads = [read for read in reads if read]
         require_writable(path)
-        if self._is_read(path):
-            message = "this command reads that file, so it will not write it. Choose another name."
-            raise NetcliError(message, "standard output" if str(path) == "-" else str(path))
+        require_unread(path, self._reads)
 
     @property
     def is_protected(self) -> bool:
@@ -65,9 +63,6 @@ class Output:
             yield stream
         if not is_stream(self.path):
             self._kind.stamp(self.path)
-
-    def _is_read(self, path: Path) -> bool:
-        return any(_is_part_of(path, read) for read in self._reads)
 
     def _refusal(self) -> NetcliError:
         origin = model_origin(self.path)
@@ -124,8 +119,14 @@ class ModelOutput(Output):
         while True:
             path = path.with_name(f"{path.stem}.{label}.safetensors")
             is_taken = path.is_dir() or is_read_only(path) or _holds_something_else(path, kind)
-            if not (is_taken or self._is_read(path) or _is_part_of(path, self.path)):
+            if not (is_taken or _is_among(path, [self.path, *self._reads])):
                 return path
+
+
+def require_unread(path: Path, reads: Reads) -> None:
+    if _is_among(path, reads):
+        message = "this command reads that file, so it will not write it. Choose another name."
+        raise NetcliError(message, "standard output" if str(path) == "-" else str(path))
 
 
 def files_of(net: Spec | Model) -> list[Path]:
@@ -153,6 +154,10 @@ def _holds_something_else(path: Path, kind: OutputKind) -> bool:
     if is_stream(path) or not path.is_file():
         return False
     return path.stat().st_size > 0 and not kind.recognizes(path)
+
+
+def _is_among(output: Path, reads: Reads) -> bool:
+    return any(_is_part_of(output, read) for read in reads if read)
 
 
 def _is_part_of(output: Path, read: Path) -> bool:

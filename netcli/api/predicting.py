@@ -1,6 +1,8 @@
 """Answers from a model."""
 
+import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,14 @@ from netcli.api.loading import FIND_OUT, Net, Table, open_table, runnable
 from netcli.arrays import concatenate
 from netcli.data.source import Categories, ReadOptions, Source
 from netcli.encoders.remarks import Remarks
+from netcli.errors import NetcliError
 from netcli.model.layouts import expected_columns
 from netcli.model.model import Model
 from netcli.model.prediction import Answered, Predictor
 from netcli.model.results import Form, result_fields
 from netcli.model.values import as_batch
 from netcli.notices import are_notices_refused, refusing_notices
+from netcli.spec.sections import Spec
 
 
 def predict(
@@ -49,6 +53,25 @@ def stream_answers(
     remarks = Remarks(at_once_about=source.name if are_notices_refused() else None)
     yield from predictor.stream(source, remarks, kept)
     remarks.report(source.name)
+
+
+def runnable_on(net: Spec | Model, value: str) -> Model:
+    """As `runnable`, but the JSON `value` is one example to a spec that cannot tell its shape."""
+    try:
+        return runnable(net)
+    except NetcliError as error:
+        if isinstance(net, Model) or len(net.inputs) > 1:
+            raise
+        input = net.inputs[0]
+        if input.shape is not None or input.encoder:
+            raise
+        try:
+            shape = list(np.array(json.loads(value), float).shape)
+        except (ValueError, TypeError, OverflowError, RecursionError):
+            raise error from None
+        if 0 in shape:
+            raise
+    return runnable(replace(net, input=replace(input, shape=shape)))
 
 
 def open_inputs(model: Model, data: Table, read: ReadOptions) -> Source:

@@ -6,7 +6,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from netcli.api.output_kinds import ANSWERS
-from netcli.api.outputs import Output, Reads
+from netcli.api.outputs import Output, Reads, require_unread
 from netcli.arrays import Values, steps_of
 from netcli.data.images import save_image
 from netcli.encoders.decoders import ImageDecoder
@@ -46,6 +46,7 @@ class PictureFolder:
             raise NetcliError("this is a file, not a folder. Choose another name.", str(path))
         else:
             require_writable(path)
+            require_unread(self._file(1), self._reads)
 
     def write(self, pictures: Iterable[bytes], strict: bool) -> None:
         """None is put in place until all are computed, and none if any name is taken."""

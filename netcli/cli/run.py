@@ -58,7 +58,7 @@ def command(
     from netcli.api.loading import load, runnable
     from netcli.api.output_kinds import ANSWERS
     from netcli.api.outputs import Output, files_of
-    from netcli.api.predicting import open_inputs
+    from netcli.api.predicting import open_inputs, runnable_on
     from netcli.cli.answering import Answering
     from netcli.cli.pictures import PictureFolder
     from netcli.notices import refusing_notices
@@ -75,7 +75,7 @@ def command(
     else:
         destination = Output(Path(output), ANSWERS, reads, force)
     with refusing_notices(choices["strict"]):
-        model = runnable(loaded)
+        model = runnable(loaded) if value is None else runnable_on(loaded, value)
         source = open_inputs(model, data, read) if value is None else None
     answering = Answering(model, destination, **choices)
     if source is not None:

@@ -176,7 +176,7 @@ class Solver:
         errors = [
             NetcliError(
                 f"the shape of {'the input' if len(self.chains) == 1 else chain.name} is not known"
-                f"{_so_far(chain.site.input)}. Set its `shape`, or give the data with --data.",
+                f"{_so_far(chain.site.input)}. Set its `shape`, or use init --data.",
                 next((draft.layer.place() for draft in self.drafts if draft.layer.place()), None),
             )
             for chain in self.chains

@@ -39,7 +39,7 @@ OUTPUTS = [
 ]
 every_output = pytest.mark.parametrize(("command", "name", "read"), OUTPUTS)
 XOR = "a,b,y\n" + "0,0,no\n0,1,yes\n1,0,yes\n1,1,no\n" * 5
-SPEC = "layers: [4, relu, 2, softmax]\noutput: {target: y}\n"
+SPEC = "input: {shape: [2]}\nlayers: [4, relu, 2, softmax]\noutput: {target: y}\n"
 
 
 @pytest.fixture(scope="module")

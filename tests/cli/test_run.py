@@ -227,3 +227,11 @@ def test_an_array_keeps_every_digit_of_the_targets_units(cli):
     assert_allclose(np.load("out.npy"), [[1_699_999_955]], atol=1e-3, rtol=0)
     cli("run net.json --value [-0.45] -o out.npy --layer 0")
     assert np.load("out.npy").dtype == np.float32
+
+
+def test_a_value_gives_its_shape_to_a_spec_that_has_none(cli):
+    write("net.yaml", "layers: [softmax]")
+    assert_allclose(cli.json("run net.yaml --value [1,2,3]"), [0.090031, 0.244728, 0.665241], 1e-5)
+    assert cli.json("run net.yaml --value [[0,0],[5,5]]") == [[0.5, 0.5], [0.5, 0.5]]
+    for value in ("[]", "[[1],[2,3]]", "words"):
+        assert "Set its `shape`, or use init --data" in cli.error(f"run net.yaml --value {value}")
