@@ -1,8 +1,7 @@
-"""Arrow's kernels, and ways between Arrow and NumPy, without the imports that cost most.
+"""Ways between Arrow and NumPy or Python, by way of buffers.
 
-`pyarrow.compute` spends tens of milliseconds writing docstrings for its wrappers, and `pa.array`,
-`pa.scalar` and `to_numpy` import pandas wherever it is installed. So kernels are called by name,
-and arrays are made from buffers.
+`pa.array`, `pa.scalar` and `to_numpy` import pandas wherever it is installed, which takes longer
+than most commands do.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,40 +10,26 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
-from pyarrow import _compute as kernels
+from pyarrow import compute as pc
 
 from netcli.data.source import Categories
 
-_CASTS: dict[pa.DataType, Any] = {}
-
-
-def call(kernel: str, *arrays: pa.Array, options: Any = None) -> pa.Array:
-    return kernels.call_function(kernel, arrays, options)
-
-
-def cast(array: pa.Array, target: pa.DataType) -> pa.Array:
-    if target not in _CASTS:
-        _CASTS[target] = kernels.CastOptions.safe(target)
-    return call("cast", array, options=_CASTS[target])
-
 
 def take(array: pa.Array, rows: NDArray[np.intp]) -> pa.Array:
-    indices = pa.py_buffer(np.ascontiguousarray(rows, dtype=np.int64))
-    return call("take", array, pa.Array.from_buffers(pa.int64(), len(rows), [None, indices]))
-
-
-def trim(strings: pa.Array) -> pa.Array:
-    return call("utf8_trim_whitespace", strings)
+    return array.take(from_numbers(rows))
 
 
 def is_among(strings: pa.Array, words: Iterable[str], padding: str = "") -> NDArray[np.bool_]:
     """Whether each cell, in lower case and without `padding` around it, is one of `words`."""
-    bare = call("utf8_lower", call("utf8_trim", strings, options=kernels.TrimOptions(padding)))
-    return flags(call("is_in", bare, options=kernels.SetLookupOptions(from_strings(list(words)))))
+    bare = pc.utf8_lower(pc.utf8_trim(strings, padding))
+    return flags(pc.is_in(bare, from_strings(list(words))))
 
 
-def replace(strings: pa.Array, old: str, new: str) -> pa.Array:
-    return call("replace_substring", strings, options=kernels.ReplaceSubstringOptions(old, new))
+def from_numbers(numbers: NDArray[Any]) -> pa.Array:
+    """In row-major order."""
+    flat = np.ascontiguousarray(numbers, numbers.dtype.newbyteorder("=")).ravel()
+    kind = pa.from_numpy_dtype(flat.dtype)
+    return pa.Array.from_buffers(kind, flat.size, [None, pa.py_buffer(flat)])
 
 
 def from_strings(texts: Sequence[str]) -> pa.Array:
@@ -76,17 +61,11 @@ def values(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
 
 
 def flags(booleans: pa.Array) -> NDArray[np.bool_]:
-    return values(cast(booleans, pa.uint8()), np.bool_)
+    return values(pc.cast(booleans, pa.uint8()), np.bool_)
 
 
 def distinct(strings: pa.Array) -> Categories:
     """The text of the cells, with "" for a null."""
-    encoded = call("dictionary_encode", strings, options=kernels.DictionaryEncodeOptions("encode"))
+    encoded = strings.dictionary_encode(null_encoding="encode")
     names = [name or "" for name in encoded.dictionary.to_pylist()]
     return Categories(values(encoded.indices, np.int32), names)
-
-
-def matching(strings: pa.Array, pattern: str, *, invert: bool = False) -> pa.Array:
-    """The cells in which an RE2 pattern is found, or with `invert` the others."""
-    found = call("match_substring_regex", strings, options=kernels.MatchSubstringOptions(pattern))
-    return call("filter", strings, call("invert", found) if invert else found)

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pyarrow import compute as pc
 from pyarrow import types
 
 from netcli.data import arrow
 from netcli.data.columns import (
     ArrayColumn,
-    Column,
+    BatchColumn,
     ListColumn,
     categories,
     common_shape,
@@ -23,7 +24,7 @@ from netcli.data.notation import Notation
 from netcli.data.source import Categories, CellShape
 
 
-class ArrowColumn(Column):
+class ArrowColumn(BatchColumn):
     """Typed cells. Plain numbers, times and strings convert in bulk, and the rest one by one."""
 
     def __init__(self, cells: pa.Array, shape: CellShape) -> None:
@@ -37,7 +38,7 @@ class ArrowColumn(Column):
         if types.is_string(kind) or types.is_large_string(kind):
             return arrow.distinct(self._cells)
         if types.is_integer(kind) or types.is_boolean(kind):  # Exact, even beside a null.
-            return arrow.distinct(arrow.cast(self._cells, pa.string()))
+            return arrow.distinct(pc.cast(self._cells, pa.string()))
         if types.is_time(kind):
             return arrow.distinct(_clock_times(self._cells))
         if files := self.files():
@@ -67,10 +68,10 @@ class ArrowColumn(Column):
             return [cell and cell.get("path") for cell in self._cells.to_pylist()]
         return _mapped(self._cells, _writable)
 
-    def take(self, rows: NDArray[np.intp]) -> Column:
+    def take(self, rows: NDArray[np.intp]) -> BatchColumn:
         return ArrowColumn(arrow.take(self._cells, rows), self._shape)
 
-    def _plain(self, *, same_shape: bool = True) -> Column:
+    def _plain(self, *, same_shape: bool = True) -> BatchColumn:
         array = _rectangular(self._cells)
         if array is not None and (
             not same_shape or None in self._shape or array.shape[1:] == self._shape
@@ -119,10 +120,10 @@ def _simplified(cells: pa.Array) -> pa.Array:
         if isinstance(array, pa.ExtensionArray):
             return _simplified(array.storage)
         if types.is_dictionary(array.type):
-            return arrow.call("take", _simplified(array.dictionary), array.indices)
+            return pc.take(_simplified(array.dictionary), array.indices)
         if types.is_string_view(array.type):
-            return arrow.cast(array, pa.large_string())
-        return arrow.cast(array, pa.large_binary()) if types.is_binary_view(array.type) else array
+            return pc.cast(array, pa.large_string())
+        return pc.cast(array, pa.large_binary()) if types.is_binary_view(array.type) else array
 
     return _mapped(cells, simplify)
 
@@ -130,14 +131,13 @@ def _simplified(cells: pa.Array) -> pa.Array:
 def _writable(cells: pa.Array) -> pa.Array:
     """Durations as seconds and other times as text, which need neither pandas nor a unit."""
     if types.is_duration(cells.type):
-        seconds = pa.py_buffer(_rectangular(cells))
-        return pa.Array.from_buffers(pa.float64(), len(cells), [None, seconds])
+        return arrow.from_numbers(np.asarray(_rectangular(cells)))
     if not types.is_temporal(cells.type) or types.is_interval(cells.type):
         return cells
     try:
-        return arrow.cast(cells, pa.large_string())
+        return pc.cast(cells, pa.large_string())
     except pa.ArrowInvalid:  # This machine does not know the time zone.
-        return arrow.cast(cells.view(pa.timestamp(cells.type.unit, "+00:00")), pa.large_string())
+        return pc.cast(cells.view(pa.timestamp(cells.type.unit, "+00:00")), pa.large_string())
 
 
 def _mapped(cells: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
@@ -146,21 +146,20 @@ def _mapped(cells: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array
     if types.is_struct(kind) and kind.num_fields:
         fields = [_mapped(field, change) for field in cells.flatten()]
         names = [field.name for field in kind]
-        return pa.StructArray.from_arrays(fields, names, mask=arrow.call("is_null", cells))
+        return pa.StructArray.from_arrays(fields, names, mask=pc.is_null(cells))
     if isinstance(cells, pa.ExtensionArray) or not is_list(kind):
         return change(cells)
-    items = _mapped(arrow.call("list_flatten", cells), change)
+    items = _mapped(pc.list_flatten(cells), change)
     is_view = types.is_list_view(kind) or types.is_large_list_view(kind)
     if items.type == kind.value_type and not is_view:
         return cells
-    ends = pa.py_buffer(np.append(0, np.cumsum(_lengths(cells))))
-    offsets = pa.Array.from_buffers(pa.int64(), len(cells) + 1, [None, ends])
-    return pa.LargeListArray.from_arrays(offsets, items, mask=arrow.call("is_null", cells))
+    offsets = arrow.from_numbers(np.append(0, np.cumsum(_lengths(cells))))
+    return pa.LargeListArray.from_arrays(offsets, items, mask=pc.is_null(cells))
 
 
 def _clock_times(times: pa.Array) -> pa.Array:
     """04:41:43, with no trailing zeros to tell the unit."""
-    texts = arrow.cast(times, pa.string()).to_pylist()
+    texts = pc.cast(times, pa.string()).to_pylist()
     return arrow.from_strings(
         [text.rstrip("0").rstrip(".") if text and "." in text else text or "" for text in texts]
     )
@@ -169,19 +168,19 @@ def _clock_times(times: pa.Array) -> pa.Array:
 def _python_values(cells: pa.Array) -> list[Any]:
     """Lists become arrays where they can, which is far quicker than going through Python."""
     if is_list(cells.type) and not cells.null_count:
-        items = _rectangular(arrow.call("list_flatten", cells))
+        items = _rectangular(pc.list_flatten(cells))
         if items is not None:
             return np.split(items, np.cumsum(_lengths(cells)))[:-1]
     return list(_mapped(cells, _writable).to_pylist())
 
 
 def _lengths(lists: pa.Array) -> NDArray[np.int64]:
-    lengths = arrow.cast(arrow.call("list_value_length", lists), pa.int64())
+    lengths = pc.cast(pc.list_value_length(lists), pa.int64())
     return np.where(_nulls(lists), 0, arrow.values(lengths, np.int64))
 
 
 def _nulls(cells: pa.Array) -> NDArray[np.bool_]:
-    return arrow.flags(arrow.call("is_null", cells))
+    return arrow.flags(pc.is_null(cells))
 
 
 def _rectangular(cells: pa.Array) -> NDArray[Any] | None:
@@ -194,14 +193,14 @@ def _rectangular(cells: pa.Array) -> NDArray[Any] | None:
     if is_list(kind):
         if cells.null_count or not len(cells) or np.ptp(lengths := _lengths(cells)):
             return None
-        items = _rectangular(arrow.call("list_flatten", cells))
+        items = _rectangular(pc.list_flatten(cells))
         return None if items is None else items.reshape(len(cells), lengths[0], *items.shape[1:])
     if types.is_boolean(kind):
         array = arrow.flags(cells)
     elif types.is_timestamp(kind):
         array = arrow.values(cells, f"datetime64[{kind.unit}]")
     elif types.is_date(kind):
-        array = arrow.values(arrow.cast(cells, pa.date32()), np.int32).astype("datetime64[D]")
+        array = arrow.values(pc.cast(cells, pa.date32()), np.int32).astype("datetime64[D]")
     elif types.is_duration(kind) or types.is_time(kind):
         counts = arrow.values(cells, f"i{kind.bit_width // 8}")
         array = in_seconds(counts.astype(f"timedelta64[{kind.unit}]"))

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from netcli.data.columns import Column, categories, first_row
+from netcli.data.columns import BatchColumn, categories, first_row
 from netcli.data.dates import days_and_months, is_date, order_shown, read_date
 from netcli.data.notation import CellError, Notation, first_mark_shown
 from netcli.data.source import Batch, Categories, DateOrder, Dates, Source
@@ -101,7 +101,7 @@ class ColumnBatch(Batch):
         self,
         source: ColumnSource,
         rows: int,
-        column: Callable[[int], Column],
+        column: Callable[[int], BatchColumn],
         locate: Callable[[int], Place | str],
         at_once: Callable[[Sequence[int]], NDArray[Any] | None] = lambda columns: None,
     ) -> None:
@@ -172,7 +172,7 @@ class ColumnBatch(Batch):
         return part
 
     @cached_property
-    def _shared(self) -> tuple[Callable[[int], Column], Callable[[tuple[int, ...]], Any]]:
+    def _shared(self) -> tuple[Callable[[int], BatchColumn], Callable[[tuple[int, ...]], Any]]:
         # A copy, since a cycle of references would keep every batch until the collector runs.
         whole = ColumnBatch(
             self._source, self.rows, cache(self._column), self._locate, self._at_once
@@ -188,7 +188,7 @@ class ColumnBatch(Batch):
     def place(self, row: int) -> Place | str:
         return self._locate(int(row))
 
-    def _convert(self, column: int, convert: Callable[[Column], Result]) -> Result:
+    def _convert(self, column: int, convert: Callable[[BatchColumn], Result]) -> Result:
         try:
             return convert(self._column(column))
         except CellError as error:
@@ -201,14 +201,14 @@ def numbered_rows(name: str, start: int) -> Callable[[int], str]:
     return lambda row: f"{name}: row {start + row + 1}"
 
 
-def _labels(cells: Column) -> Categories:
+def _labels(cells: BatchColumn) -> Categories:
     codes, names = cells.strings()
     merged = categories(map(cells.label, names))
     return Categories(merged.codes[codes], merged.names)
 
 
 def _dates(
-    cells: Column,
+    cells: BatchColumn,
     format: str | None,
     usual: DateOrder | None,
     settle: Callable[[], DateOrder | None],

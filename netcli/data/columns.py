@@ -18,7 +18,7 @@ from netcli.data.numerals import is_missing, why_not_a_number
 from netcli.data.source import Categories, CellShape
 
 
-class Column(ABC):
+class BatchColumn(ABC):
     """The methods mirror those of a batch."""
 
     @abstractmethod
@@ -33,7 +33,7 @@ class Column(ABC):
     def verbatim(self) -> Any: ...
 
     @abstractmethod
-    def take(self, rows: NDArray[np.intp]) -> "Column": ...
+    def take(self, rows: NDArray[np.intp]) -> "BatchColumn": ...
 
     def label(self, text: str) -> str:
         return canonical_label(text)
@@ -50,7 +50,7 @@ class Column(ABC):
         return None
 
 
-class ArrayColumn(Column):
+class ArrayColumn(BatchColumn):
     """Cells along the first axis of an array of numbers, booleans or datetime64."""
 
     def __init__(self, values: NDArray[Any]) -> None:
@@ -83,11 +83,11 @@ class ArrayColumn(Column):
     def verbatim(self) -> NDArray[Any]:
         return self._values
 
-    def take(self, rows: NDArray[np.intp]) -> Column:
+    def take(self, rows: NDArray[np.intp]) -> BatchColumn:
         return ArrayColumn(self._values[rows])
 
 
-class ListColumn(Column):
+class ListColumn(BatchColumn):
     """Python values: numbers, None, strings, booleans, dates, nested lists or arrays."""
 
     def __init__(self, cells: Sequence[Any], shape: CellShape) -> None:
@@ -124,7 +124,7 @@ class ListColumn(Column):
     def verbatim(self) -> list[Any]:
         return list(self._cells)
 
-    def take(self, rows: NDArray[np.intp]) -> Column:
+    def take(self, rows: NDArray[np.intp]) -> BatchColumn:
         return ListColumn([self._cells[row] for row in rows.tolist()], self._shape)
 
 
@@ -132,7 +132,7 @@ _COMPOUND = (list, tuple, dict, np.ndarray)
 _NOT_SINGLE = "but a single value is needed here. Give one label, text or date for each row."
 
 
-def column_of(values: NDArray[Any] | Sequence[Any], shape: CellShape) -> Column:
+def column_of(values: NDArray[Any] | Sequence[Any], shape: CellShape) -> BatchColumn:
     if not isinstance(values, np.ndarray):
         return ListColumn(values, shape)
     if values.dtype.kind not in "OSTU":

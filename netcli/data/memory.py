@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netcli.data.batches import ColumnBatch, ColumnSource, numbered_rows
-from netcli.data.columns import Column, column_of, common_shape, native
+from netcli.data.columns import BatchColumn, column_of, common_shape, native
 from netcli.data.limits import BATCH_BYTES
 from netcli.data.source import Batch, CellShape, Source
 from netcli.data.stored_arrays import StoredArray
@@ -76,7 +76,7 @@ class ArraySource(ColumnSource):
             yield self._batch(self.array[rows], rows.start)
 
     def _batch(self, values: NDArray[Any], start: int) -> Batch:
-        def column(index: int) -> Column:
+        def column(index: int) -> BatchColumn:
             if self._fields:
                 cells = values[self._fields[index]]
             else:

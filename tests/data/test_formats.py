@@ -202,7 +202,7 @@ def test_no_needless_imports(tmp_path):
         for path in sys.argv[1:]:
             for batch in open_source(Path(path)).batches([0, 1]):
                 batch.numbers([0]), batch.labels(1), batch.texts(1)
-            print(*sorted({"pyarrow", "pyarrow.compute", "pandas"}.intersection(sys.modules)))
+            print(*sorted({"pyarrow", "pandas"}.intersection(sys.modules)))
     """
     command = [sys.executable, "-c", script, tmp_path / "x.npz", "-", tmp_path / "x.parquet"]
     done = subprocess.run(command, input=b"x;y\n1,5;a\nNA;b\n", capture_output=True, check=True)

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from netcli.data.batches import ColumnBatch, ColumnSource
-from netcli.data.columns import Column, ListColumn, common_shape
+from netcli.data.columns import BatchColumn, ListColumn, common_shape
 from netcli.data.filters import to_utf8
 from netcli.data.limits import BATCH_BYTES, MAX_COLUMNS, MAX_ROW_BYTES
 from netcli.data.names import name_key
@@ -52,7 +52,7 @@ class JsonLines(ColumnSource):
             yield self._batch(lines)
 
     def _batch(self, lines: _Lines) -> Batch:
-        def column(index: int) -> Column:
+        def column(index: int) -> BatchColumn:
             return ListColumn(self._cells(lines, index), self.cell_shapes[index])
 
         return ColumnBatch(

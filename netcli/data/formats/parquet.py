@@ -15,7 +15,7 @@ from netcli.data.arrow_columns import (
     may_hold_lists,
 )
 from netcli.data.batches import ColumnBatch, ColumnSource, numbered_rows
-from netcli.data.columns import Column
+from netcli.data.columns import BatchColumn
 from netcli.data.formats.wide_parquet import is_wide, read_wide
 from netcli.data.limits import BATCH_BYTES
 from netcli.data.source import Batch, CellShape
@@ -58,7 +58,7 @@ class ParquetTable(ColumnSource):
         return filter(len, self._file.iter_batches(rows, columns=fields, use_threads=False))
 
     def _batch(self, records: pa.RecordBatch, start: int) -> Batch:
-        def column(index: int) -> Column:
+        def column(index: int) -> BatchColumn:
             cells = records.column(records.schema.get_all_field_indices(self._fields[index])[0])
             return ArrowColumn(cells, self.cell_shapes[index])
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pyarrow import compute as pc
 
 from netcli.data import arrow
 from netcli.data.filters import count_lines
@@ -171,7 +172,7 @@ class BlockRows:
                 )
 
     def _are_blank(self, cells: NDArray[np.intp]) -> NDArray[np.bool_]:
-        lengths = arrow.call("binary_length", arrow.trim(self._split.cells(cells)))
+        lengths = pc.binary_length(pc.utf8_trim_whitespace(self._split.cells(cells)))
         return np.asarray(arrow.values(lengths, np.int32) == 0)
 
     def _are_empty(self, firsts: NDArray[np.intp], counts: NDArray[np.intp]) -> NDArray[np.bool_]:

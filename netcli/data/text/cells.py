@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pyarrow import compute as pc
 
 from netcli.data import arrow
-from netcli.data.columns import Column, ListColumn, first_row
+from netcli.data.columns import BatchColumn, ListColumn, first_row
 from netcli.data.names import canonical_label
 from netcli.data.notation import CellError, Notation
 from netcli.data.numerals import MISSING
@@ -26,7 +27,7 @@ class TextStyle(NamedTuple):
     has_space_labels: bool  # Whether a cell of spaces is a label, and not a blank.
 
 
-class TextColumn(Column):
+class TextColumn(BatchColumn):
     def __init__(self, cells: pa.Array, shape: CellShape, style: TextStyle) -> None:
         self._cells, self._shape, self._style = cells, shape, style
 
@@ -48,7 +49,9 @@ class TextColumn(Column):
         return ListColumn(self._cells.to_pylist(), self._shape).arrays(notation)
 
     def strings(self) -> Categories:
-        return arrow.distinct(arrow.trim(self._cells) if self._style.is_padded else self._cells)
+        return arrow.distinct(
+            pc.utf8_trim_whitespace(self._cells) if self._style.is_padded else self._cells
+        )
 
     def label(self, text: str) -> str:
         if self._style.commas_in_labels and re.fullmatch(r"\s*-?\d+,\d+\s*", text):
@@ -66,7 +69,7 @@ class TextColumn(Column):
     def verbatim(self) -> pa.Array:
         return self._cells
 
-    def take(self, rows: NDArray[np.intp]) -> Column:
+    def take(self, rows: NDArray[np.intp]) -> BatchColumn:
         return TextColumn(arrow.take(self._cells, rows), self._shape, self._style)
 
 
@@ -106,7 +109,7 @@ def _bulk(cells: pa.Array, target: pa.DataType, dtype: type) -> NDArray[np.float
     """Cast by Arrow, with NaN for missing cells, or None if some other cell does not cast."""
     if (values := _cast(cells, target, dtype)) is not None:
         return values
-    cells = arrow.trim(cells)
+    cells = pc.utf8_trim_whitespace(cells)
     is_present = ~arrow.is_among(cells, MISSING)
     if is_present.all():
         return _cast(cells, target, dtype)
@@ -122,7 +125,7 @@ def _cast(cells: pa.Array, target: pa.DataType, dtype: type) -> NDArray[np.float
     try:
         # Arrow builds a message for every cell that fails, so a few are tried before all are.
         if len(cells) > 4096:
-            arrow.cast(arrow.take(cells, np.arange(0, len(cells), len(cells) // 128)), target)
-        return arrow.values(arrow.cast(cells, target), dtype).astype(np.float64, copy=False)
+            pc.cast(arrow.take(cells, np.arange(0, len(cells), len(cells) // 128)), target)
+        return arrow.values(pc.cast(cells, target), dtype).astype(np.float64, copy=False)
     except pa.ArrowInvalid:
         return None

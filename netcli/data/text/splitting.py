@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pyarrow import compute as pc
 
 from netcli.data import arrow
 from netcli.data.text.grammar import LONGEST_OPEN_QUOTE, Grammar
@@ -26,7 +27,7 @@ class SplitCells(NamedTuple):
 
     def cells(self, indices: NDArray[np.intp]) -> pa.Array:
         cells = arrow.take(self.pieces, 2 * indices)
-        return arrow.replace(cells, '""', '"') if self.escaped else cells
+        return pc.replace_substring(cells, '""', '"') if self.escaped else cells
 
 
 def whole_rows(data: bytes, grammar: Grammar, ended: bool) -> tuple[int, bool]:

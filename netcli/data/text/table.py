@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from netcli.data.batches import ColumnBatch, ColumnSource
-from netcli.data.columns import Column, common_shape
+from netcli.data.columns import BatchColumn, common_shape
 from netcli.data.filters import single_returns, to_utf8
 from netcli.data.limits import BATCH_BYTES, CHUNK_BYTES
 from netcli.data.notation import first_mark_shown
@@ -118,7 +118,7 @@ class TextTable(ColumnSource):
         return self._read() if self.rereadable else iter(())
 
     def _batch(self, rows: BlockRows) -> Batch:
-        def column(index: int) -> Column:
+        def column(index: int) -> BatchColumn:
             return TextColumn(rows.columns([index]), self.cell_shapes[index], self._style)
 
         def locate(row: int) -> Place:

@@ -6,15 +6,15 @@ from typing import BinaryIO, Literal, Protocol
 from netcli.data.writers.csv import CsvWriter, write_matrix
 from netcli.data.writers.json_lines import JsonLinesWriter
 from netcli.data.writers.npy import NpyWriter
-from netcli.data.writers.spelling import Column, json_text
+from netcli.data.writers.spelling import OutputColumn, json_text
 
-__all__ = ["Column", "Format", "Writer", "json_text", "open_writer", "write_matrix"]
+__all__ = ["Format", "OutputColumn", "Writer", "json_text", "open_writer", "write_matrix"]
 
 Format = Literal["csv", "jsonl", "npy"]
 
 
 class Writer(Protocol):
-    def write(self, fields: Mapping[str, Column]) -> None:
+    def write(self, fields: Mapping[str, OutputColumn]) -> None:
         """Add a batch of rows. Every batch has the same fields, in the same order."""
 
     def finish(self) -> None:

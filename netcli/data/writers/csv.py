@@ -8,10 +8,10 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from netcli.data.writers.pieces import Block, Piece, encoded
+from netcli.data.writers.pieces import NumberGrid, Piece, encoded
 from netcli.data.writers.spelling import (
-    Column,
     JsonSpelling,
+    OutputColumn,
     Spelling,
     holds_numbers,
     join,
@@ -48,7 +48,7 @@ class CsvSpelling(Spelling):
         return self.text(JsonSpelling(terminal=self.terminal).compound(value))
 
     def numbers(self, values: NDArray[Any]) -> list[Piece]:
-        return [Block(values, [","] * (values.ndim - 1), self.missing)]
+        return [NumberGrid(values, [","] * (values.ndim - 1), self.missing)]
 
 
 class CsvWriter:
@@ -57,7 +57,7 @@ class CsvWriter:
         self._spelling = CsvSpelling(verbatim=verbatim, terminal=terminal)
         self._started = False
 
-    def write(self, fields: Mapping[str, Column]) -> None:
+    def write(self, fields: Mapping[str, OutputColumn]) -> None:
         if not self._started:
             self._start(list(_header(fields)))
         pieces: list[Piece] = []
@@ -83,10 +83,10 @@ class CsvWriter:
 def write_matrix(stream: BinaryIO, array: NDArray[Any]) -> None:
     """A tensor with no header: a line for each index of its first axis."""
     rows = np.atleast_1d(array)
-    stream.write(join([Block(rows, [","] * (rows.ndim - 1), "nan"), "\n"], len(rows)))
+    stream.write(join([NumberGrid(rows, [","] * (rows.ndim - 1), "nan"), "\n"], len(rows)))
 
 
-def _header(fields: Mapping[str, Column]) -> Iterator[str]:
+def _header(fields: Mapping[str, OutputColumn]) -> Iterator[str]:
     for name, column in fields.items():
         if holds_numbers(column) and column.ndim > 1:
             yield from (f"{name}_{at}" for at in range(math.prod(column.shape[1:])))

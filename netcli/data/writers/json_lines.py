@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import BinaryIO
 
-from netcli.data.writers.spelling import Column, JsonSpelling, join, row_count
+from netcli.data.writers.spelling import JsonSpelling, OutputColumn, join, row_count
 
 
 class JsonLinesWriter:
@@ -11,7 +11,7 @@ class JsonLinesWriter:
         self._stream = stream
         self._spelling = JsonSpelling(terminal=terminal)
 
-    def write(self, fields: Mapping[str, Column]) -> None:
+    def write(self, fields: Mapping[str, OutputColumn]) -> None:
         self._stream.write(join([*self._spelling.pieces(fields), "\n"], row_count(fields)))
 
     def finish(self) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from netcli.data.source import Categories
 
 
-class Block(NamedTuple):
+class NumberGrid(NamedTuple):
     """[rows, ...] numbers, with a separator for each axis after the first and a text for NaN."""
 
     values: NDArray[Any]
@@ -26,7 +26,7 @@ class ArrowText(NamedTuple):
 
 
 # A string is the same in every row. All text is already quoted and escaped.
-Piece = str | Block | Categories | ArrowText
+Piece = str | NumberGrid | Categories | ArrowText
 
 
 def number_text(number: Any, missing: str) -> str:

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netcli.data.source import Categories
-from netcli.data.writers.pieces import ArrowText, Block, Piece, join_in_python, number_text
+from netcli.data.writers.pieces import ArrowText, NumberGrid, Piece, join_in_python, number_text
 from netcli.errors import printable
 
 # An array of [rows, ...], Categories, a list of arrays or of JSON-like values, an Arrow array or,
 # in JSON Lines, a mapping of such columns.
-Column = Any
+OutputColumn = Any
 
 # Python spells this many cells in less time than it takes to import Arrow.
 _FEW_CELLS = 20_000
@@ -53,7 +53,7 @@ class Spelling(ABC):
             return self.text(value.decode(errors="backslashreplace"))
         return self.text(str(value))
 
-    def pieces(self, column: Column) -> list[Piece]:
+    def pieces(self, column: OutputColumn) -> list[Piece]:
         if holds_numbers(column):
             infinite = np.isinf(column)
             return self.numbers(np.where(infinite, np.nan, column) if infinite.any() else column)
@@ -92,9 +92,9 @@ class JsonSpelling(Spelling):
     def numbers(self, values: NDArray[Any]) -> list[Piece]:
         rank = values.ndim - 1
         separators = ["]" * inner + ", " + "[" * inner for inner in reversed(range(rank))]
-        return ["[" * rank, Block(values, separators, self.missing), "]" * rank]
+        return ["[" * rank, NumberGrid(values, separators, self.missing), "]" * rank]
 
-    def pieces(self, column: Column) -> list[Piece]:
+    def pieces(self, column: OutputColumn) -> list[Piece]:
         if not isinstance(column, Mapping):
             return super().pieces(column)
         pieces: list[Piece] = ["{"]
@@ -108,14 +108,14 @@ def json_text(value: Any) -> str:
     return JsonSpelling(terminal=True).cell(value)
 
 
-def holds_numbers(column: Column) -> bool:
+def holds_numbers(column: OutputColumn) -> bool:
     """Whether every row has at least one number, in a dtype that NumPy and Arrow spell alike."""
     if not isinstance(column, np.ndarray) or 0 in column.shape[1:]:
         return False
     return column.dtype.kind in "iu" or column.dtype.char in "fd"
 
 
-def row_count(column: Column) -> int:
+def row_count(column: OutputColumn) -> int:
     if isinstance(column, Mapping):
         return max(map(row_count, column.values()), default=0)
     return len(column.codes if isinstance(column, Categories) else column)
@@ -124,7 +124,7 @@ def row_count(column: Column) -> int:
 def join(pieces: Sequence[Piece], rows: int) -> bytes | memoryview:
     """Row after row of the pieces. The bytes are the same by either route."""
     columns = [piece for piece in pieces if not isinstance(piece, str)]
-    cells = sum(piece.values.size if isinstance(piece, Block) else rows for piece in columns)
+    cells = sum(piece.values.size if isinstance(piece, NumberGrid) else rows for piece in columns)
     if cells <= _FEW_CELLS:
         return join_in_python(pieces, rows)
     from netcli.data.writers.kernels import join_in_arrow
