@@ -16,7 +16,7 @@ from netcli.arrays import Values, is_varying, steps_of
 from netcli.cli.pictures import PictureFolder, picture_files
 from netcli.data.images import IMAGE_SUFFIXES
 from netcli.data.source import Categories, Source
-from netcli.data.writers import Column, Format, Writer, json_text, open_writer
+from netcli.data.writers import Format, OutputColumn, Writer, json_text, open_writer
 from netcli.encoders.decoders import Fields, NumberDecoder
 from netcli.errors import NetcliError, quoted
 from netcli.files import is_stream
@@ -159,7 +159,7 @@ def _held_back(destination: BinaryIO) -> Iterator[BinaryIO]:
         shutil.copyfileobj(held, destination)
 
 
-def _rows(column: Column) -> list[Any]:
+def _rows(column: OutputColumn) -> list[Any]:
     """Each row's value. Named columns give a mapping for each row."""
     if isinstance(column, Mapping):
         rows = zip(*map(_rows, column.values()), strict=True)
