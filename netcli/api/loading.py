@@ -1,13 +1,11 @@
 """Specs, models and data, from paths or from memory."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
-
-from netcli.data.memory import from_array, from_columns, from_records
+from netcli.data.objects import open_object
 from netcli.data.opening import open_source
 from netcli.data.source import Expected, ReadOptions, Source
 from netcli.errors import NetcliError, listed
@@ -72,14 +70,4 @@ def open_table(
 ) -> Source:
     if isinstance(table, str | os.PathLike):
         return open_source(Path(table), read, expected, rereadable=rereadable)
-    if isinstance(table, Mapping) or hasattr(table, "columns"):
-        return from_columns({str(column): table[column] for column in table}, name)
-    if not isinstance(table, Sequence):
-        return from_array(np.asarray(table), name)
-    if table and isinstance(table[0], Mapping):
-        return from_records(table, name)
-    try:
-        array = np.asarray(table)
-    except ValueError:  # Sequences of different lengths.
-        return from_columns({"1": table}, name, named=False)
-    return from_array(array, name)
+    return open_object(table, expected, name)

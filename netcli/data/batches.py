@@ -44,6 +44,10 @@ class ColumnSource(Source):
             self._notations[column] = Notation(self, column)
         return self._notations[column]
 
+    def share_notation(self, column: int, notation: Notation) -> None:
+        """Read the column as the larger table that this source is a part of does."""
+        self._notations[column] = notation
+
     def decimal_mark(self, column: int) -> str | None:
         notation = self.notation(column)
         return notation.mark or ("." if notation.has_amounts else None)
@@ -107,15 +111,15 @@ class ColumnBatch(Batch):
     ) -> None:
         self.rows = rows
         self._source = source
-        self._column = column
+        self.column = column
         self._locate = locate
-        self._at_once = at_once
+        self.at_once = at_once
         self._whole: ColumnBatch | None = None  # The batch that these rows were taken from.
 
     def numbers(self, columns: Sequence[int]) -> NDArray[Any]:
         if not len(columns):
             return np.empty((self.rows, 0))
-        values = self._at_once(columns)
+        values = self.at_once(columns)
         if values is not None and not (values.dtype.kind == "f" and np.isinf(values).any()):
             return values
         notations = list(map(self._source.notation, columns))
@@ -134,7 +138,7 @@ class ColumnBatch(Batch):
         return [names[code] for code in codes.tolist()]
 
     def pictures(self, column: int) -> Sequence[str | bytes]:
-        return self._column(column).files() or super().pictures(column)
+        return self.column(column).files() or super().pictures(column)
 
     def arrays(self, column: int) -> list[NDArray[Any]]:
         return self._convert(column, lambda cells: cells.arrays(self._source.notation(column)))
@@ -151,7 +155,7 @@ class ColumnBatch(Batch):
         return self._convert(column, lambda cells: _dates(cells, format, usual, settle))
 
     def verbatim(self, column: int) -> Any:
-        return self._column(column).verbatim()
+        return self.column(column).verbatim()
 
     def take(self, rows: NDArray[np.intp]) -> Batch:
         """The parts share the work on the whole, whose every row has its say in a notation."""
@@ -174,23 +178,21 @@ class ColumnBatch(Batch):
     @cached_property
     def _shared(self) -> tuple[Callable[[int], BatchColumn], Callable[[tuple[int, ...]], Any]]:
         # A copy, since a cycle of references would keep every batch until the collector runs.
-        whole = ColumnBatch(
-            self._source, self.rows, cache(self._column), self._locate, self._at_once
-        )
+        whole = ColumnBatch(self._source, self.rows, cache(self.column), self._locate, self.at_once)
 
         def numbers(columns: tuple[int, ...]) -> NDArray[Any] | None:
             with suppress(NetcliError):  # The bad cell may be in a row that is left out.
                 return whole.numbers(columns)
             return None
 
-        return whole._column, cache(numbers)
+        return whole.column, cache(numbers)
 
     def place(self, row: int) -> Place | str:
         return self._locate(int(row))
 
     def _convert(self, column: int, convert: Callable[[BatchColumn], Result]) -> Result:
         try:
-            return convert(self._column(column))
+            return convert(self.column(column))
         except CellError as error:
             message = f"{self._source.describe(column)} {error}"
             raise NetcliError(message, self.place(error.row)) from None

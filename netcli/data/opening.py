@@ -1,46 +1,18 @@
-"""Tell what kind of data a path holds, and open it. Each reader is imported only when needed."""
+"""Open whatever a path holds as a source. Each reader is imported only when needed."""
 
-import os
-import re
 from pathlib import Path
 
+from netcli.data.batches import ColumnSource
 from netcli.data.formats.compressed import decompress
 from netcli.data.images import IMAGE_SUFFIXES
+from netcli.data.listing import Listing, list_files, names_several
+from netcli.data.recognising import format_of
 from netcli.data.source import Expected, ReadOptions, Source
 from netcli.data.streams import Stream
 from netcli.errors import NetcliError
 
-_MAGIC = {b"\x93NUMPY": "npy", b"PK\x03\x04": "npz", b"PAR1\x15": "parquet"}
-_EXTENSIONS = {
-    ".npy": "npy",
-    ".npz": "npz",
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "jsonl",
-}
-# An object's first key, or a line that is one list.
-_JSON_START = rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*"|\[\s*(?:[-\d\[\]{"]|null).*(?:(?<=\])\s*\n|$))'
-_WORKBOOK = "a spreadsheet workbook. Save the sheet as CSV"
-_PICTURE = "a picture, not a table. Give a folder of pictures, or a table of their paths"
-_ARCHIVE = "compressed in a way that netcli does not read. Unpack it, or use gzip"
-_FOREIGN = {
-    b"\xd0\xcf\x11\xe0": _WORKBOOK,
-    b"\x89PNG": _PICTURE,
-    b"\xff\xd8\xff": _PICTURE,
-    b"GIF87a": _PICTURE,
-    b"GIF89a": _PICTURE,
-    b"II*\0": _PICTURE,
-    b"MM\0*": _PICTURE,
-    b"BZh91AY": _ARCHIVE,
-    b"\xfd7zXZ": _ARCHIVE,
-    b"\x28\xb5\x2f\xfd": _ARCHIVE,
-    b"%PDF-": "a PDF document. Export the table as CSV",
-    b"ARROW1\0": "an Arrow file. Save the table as Parquet",
-    b"\x89HDF": "an HDF5 file. Save the data as NPY or Parquet",
-    b"SQLite format 3\0": "an SQLite database. Export the table as CSV",
-}
+_MOST_NESTED_ZIPS = 2
+_TEXT_TABLES = ("text", "arff", "workbook")
 
 
 def open_source(
@@ -50,48 +22,68 @@ def open_source(
     *,
     rereadable: bool = False,
 ) -> Source:
-    """Open a file, a folder of images, or standard input for `-`.
+    """Open a file, a folder, a glob, or standard input for `-`.
 
     A pipe can be read once, unless `rereadable`, which also makes a small table's later passes
     free.
     """
-    is_folder = str(path) != "-" and os.path.isdir(path)  # noqa: PTH112 (is_dir raises on a long name)
-    if is_folder or path.suffix.lower() in IMAGE_SUFFIXES:
-        from netcli.data.formats.image_folder import open_image_folder
-
-        return open_image_folder(path)
+    if names_several(path):
+        listing = list_files(path)
+        if listing.holds_pictures:
+            return _open_pictures(listing, str(path))
+        return _open_parts(listing, str(path), options, expected)
     stream = Stream.open(path)
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        return _open_pictures(Listing(path.parent, [Path(path.name)], []), str(path))
     if rereadable and not stream.rereadable:
         stream.spool()
-    decompress(stream)
-    kind = _kind(stream, Path(path.name.lower().removesuffix(".gz")).suffix)
+    kind = _unpack(stream)
     source = _open(kind, stream, options, expected)
-    source.folder, source.options = stream.folder, options
-    if rereadable and kind in ("text", "jsonl"):
+    if rereadable and kind in (*_TEXT_TABLES, "jsonl"):
         from netcli.data.remembering import remembered
 
         return remembered(source, stream)
     return source
 
 
-def _kind(stream: Stream, extension: str) -> str:
-    """The first bytes decide where they can, and else the extension."""
-    start = stream.peek(4096)
-    for magic, what in _FOREIGN.items():
-        if start.startswith(magic):
-            raise NetcliError(f"this is {what}.", stream.name)
-    if start.startswith(b"PK\x03\x04") and b".npy" not in start:
-        is_workbook = extension in (".xlsx", ".xlsm", ".ods") or b"[Content_Types]" in start
-        raise NetcliError(f"this is {_WORKBOOK if is_workbook else _ARCHIVE}.", stream.name)
-    for magic, kind in _MAGIC.items():
-        if start.startswith(magic):
+def _open_pictures(listing: Listing, name: str) -> Source:
+    from netcli.data.formats.image_folder import ImageFolder
+
+    return ImageFolder(listing, name)
+
+
+def _open_parts(listing: Listing, name: str, options: ReadOptions, expected: Expected) -> Source:
+    from netcli.data.parts import PartedTable
+
+    def open_part(stream: Stream, expected: Expected) -> ColumnSource:
+        return _open(_unpack(stream), stream, options, expected)
+
+    return PartedTable(listing, name, open_part, expected)
+
+
+def _unpack(stream: Stream) -> str:
+    """Take off any compression or archive, and give the format of what is left."""
+    for _ in range(_MOST_NESTED_ZIPS + 1):
+        decompress(stream)
+        if (kind := format_of(stream)) != "zip":
             return kind
-    if extension:
-        return _EXTENSIONS.get(extension, "text")
-    return "jsonl" if re.match(_JSON_START, start) else "text"
+        from netcli.data.formats.zipped import unzip, zip_kind
+
+        if (kind := zip_kind(stream)) != "zip":
+            return kind
+        unzip(stream)
+    raise NetcliError("this holds zips within zips. Unpack it.", stream.name)
 
 
-def _open(kind: str, stream: Stream, options: ReadOptions, expected: Expected) -> Source:
+def _open(kind: str, stream: Stream, options: ReadOptions, expected: Expected) -> ColumnSource:
+    source = _reader(kind, stream, options, expected)
+    source.folder = stream.folder
+    if kind not in _TEXT_TABLES:  # Those keep the options that they were laid out by.
+        source.options = options
+    return source
+
+
+def _reader(kind: str, stream: Stream, options: ReadOptions, expected: Expected) -> ColumnSource:
     if kind in ("npy", "npz"):
         from netcli.data.formats.npy import open_npy, open_npz
 
@@ -101,9 +93,21 @@ def _open(kind: str, stream: Stream, options: ReadOptions, expected: Expected) -
 
         return ParquetTable(stream)
     if kind == "jsonl":
-        from netcli.data.formats.json_lines import JsonLines
+        from netcli.data.formats.json_array import open_json
 
-        return JsonLines(stream, options.encoding, expected)
+        return open_json(stream, options, expected)
+    if kind == "workbook":
+        from netcli.data.formats.workbook import Sheet
+
+        return Sheet(stream, options, expected)
+    if kind == "arff":
+        from netcli.data.formats.arff import open_arff
+
+        return open_arff(stream, options, expected)
+    if kind == "idx":
+        from netcli.data.formats.idx import open_idx
+
+        return open_idx(stream)
     from netcli.data.text.table import TextTable
 
     return TextTable(stream, options, expected)

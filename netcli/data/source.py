@@ -46,11 +46,13 @@ class Expected(NamedTuple):
     """What the caller is looking for, as evidence of whether a first row is a header.
 
     `columns` are those that it will ask for, in no order. `layouts` are the whole rows that a
-    file with no header may have, told apart by their widths.
+    file with no header may have, told apart by their widths. `optional` names a trained model's
+    inputs, which records may leave out.
     """
 
     columns: Sequence[ExpectedColumn] = ()
     layouts: Sequence[Sequence[ExpectedColumn]] = ()
+    optional: Sequence[str] = ()
 
 
 class Categories(NamedTuple):

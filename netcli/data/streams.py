@@ -26,6 +26,8 @@ class Stream:
         self.folder = folder
         self._filters: list[Filter] = []
         self._peeked: list[bytes] = []
+        self._owned = ExitStack()  # The files to close with the stream.
+        weakref.finalize(self, self._owned.close)
         self._attach(file)
 
     @classmethod
@@ -41,7 +43,7 @@ class Stream:
         except OSError as error:
             raise _cannot_read(str(path), error) from error
         stream = cls(file, str(path), path.parent if file.seekable() else Path())
-        weakref.finalize(stream, file.close)
+        stream._owned.push(file)
         return stream
 
     @classmethod
@@ -49,8 +51,11 @@ class Stream:
         """These bytes, kept in a temporary file."""
         file = _temporary_copy(chunks, name)
         stream = cls(file, name, folder)
-        weakref.finalize(stream, file.close)
+        stream._owned.push(file)
         return stream
+
+    def close(self) -> None:
+        self._owned.close()
 
     def peek(self, size: int) -> bytes:
         """The first `size` bytes, or all if there are fewer. `chunks` still gives them."""
@@ -79,7 +84,7 @@ class Stream:
     def spool(self) -> None:
         """Move the bytes to a temporary file with no name, which makes a pipe rereadable."""
         file = _temporary_copy(self.chunks(), self.name)
-        weakref.finalize(self, file.close)
+        self._owned.push(file)
         self._filters = []
         self._attach(file)
 
@@ -91,13 +96,13 @@ class Stream:
         return self._file
 
     def require_unchanged(self) -> None:
-        if self._version and self._version != _version_of(self._file):
+        if self.version and self.version != _version_of(self._file):
             raise changed_meanwhile(self.name)
 
     def _attach(self, file: IO[bytes]) -> None:
         self._file = file
         self.rereadable = file.seekable()
-        self._version = _version_of(file) if self.rereadable else None
+        self.version = _version_of(file) if self.rereadable else None
         self._start = file.tell() if self.rereadable else 0
         self.size = file.seek(0, 2) if self.rereadable else None
         self._unread = self._stored_chunks()

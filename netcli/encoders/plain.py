@@ -35,9 +35,13 @@ def natural_sizes(cells: Sequence[CellShape]) -> Sizes:
 def read_values(cells: Cells, sizes: Sizes) -> Values:
     """The cells as examples of shape `sizes`, in the file's dtype, with NaN for missing."""
     first = cells.source.cell_shapes[cells.columns[0]]
-    if len(cells.columns) == 1 and None in first:
+    # The source's shape is that of its first rows, so the spec may know better.
+    may_vary = None in first or (is_varying(sizes) and not cells.source.is_array)
+    if len(cells.columns) == 1 and may_vary:
         return _read_arrays(cells, sizes)
     numbers = cells.batch.numbers(cells.columns)
+    if numbers.shape[1] == 1 and not is_varying(sizes) and np.isnan(numbers).all():
+        return np.full((len(numbers), *sizes), np.nan)  # Blanks alone show no shape.
     found = natural_sizes([first]) if len(cells.columns) == 1 else numbers.shape[1:]
     if not _fits(found, sizes):
         raise _misfit(found, sizes, cells.source.name)
@@ -49,6 +53,8 @@ def read_values(cells: Cells, sizes: Sizes) -> Values:
 
 def _read_arrays(cells: Cells, sizes: Sizes) -> Values:
     arrays = cells.batch.arrays(cells.columns[0])
+    if None not in cells.shapes[0]:  # A blank has been given the shape of the first rows.
+        arrays = [np.empty(0) if np.isnan(array).all() else array for array in arrays]
     for row, array in enumerate(arrays):
         if not _fits(array.shape, sizes):
             raise _misfit(array.shape, sizes, str(cells.batch.place(row)))

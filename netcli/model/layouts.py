@@ -108,7 +108,8 @@ def expected_columns(spec: Spec, layout: Layout | None) -> Expected:
         return known.get(name, ExpectedColumn())._replace(name=name if are_names else None)
 
     rows = [list(map(column, row)) for row in _headerless_rows(spec, layout) if row]
-    return Expected(list(map(column, known)), rows)
+    optional = list(dict.fromkeys(_input_names(spec))) if layout and are_names else []
+    return Expected(list(map(column, known)), rows, optional)
 
 
 def expected_targets(spec: Spec) -> Expected:

@@ -9,6 +9,7 @@ from netcli.data.memory import ArraySource, from_array, from_columns, from_recor
 from netcli.data.source import Source
 from netcli.encoders.images import Image
 from netcli.errors import NetcliError, quoted
+from netcli.model.layouts import expected_columns
 from netcli.model.model import Model
 
 _NAME = "--value"
@@ -78,7 +79,8 @@ def source_of_value(model: Model, value: Any) -> tuple[Source, bool]:
         rows = value if depth else [value]
         if not all(isinstance(row, dict) for row in rows):
             raise NetcliError("a batch of objects must hold nothing else.", _NAME)
-        return from_records(rows, _NAME), depth > 0
+        optional = expected_columns(model.spec, model.layout).optional
+        return from_records(rows, _NAME, optional), depth > 0
     levels = _depth_of_example(model, value, depth, innermost)
     if depth > levels + 1:
         message = (

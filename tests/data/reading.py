@@ -1,5 +1,6 @@
 """Open bytes as a source, from a file or a real pipe, and read whole columns from it."""
 
+import io
 import os
 import threading
 from contextlib import contextmanager, suppress
@@ -80,3 +81,14 @@ def notices():
     heard = []
     with listening(heard.append):
         yield heard
+
+
+def workbook(rows):
+    """The bytes of an XLSX file with one sheet."""
+    import openpyxl
+
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in rows:
+        book.active.append(row)
+    book.save(file)
+    return file.getvalue()

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image, ImageOps
 
-from netcli.data.formats.image_folder import open_image_folder
 from netcli.data.images import IMAGE_SUFFIXES, fit_pixels, load_image, save_image, to_color
+from netcli.data.opening import open_source
 from netcli.errors import NetcliError
 from netcli.notices import listening
 
@@ -168,7 +168,7 @@ def test_sub_folders_are_labels(tmp_path):
     (tmp_path / "dog/circle").symlink_to(tmp_path)
     notices = []
     with listening(notices.append):
-        source = open_image_folder(tmp_path)
+        source = open_source(tmp_path)
     assert source.folder == tmp_path
     assert table(source) == {
         "image": ["cat/old/a.jpg", "dog/b.PNG", "loose.png"],
@@ -180,7 +180,7 @@ def test_sub_folders_are_labels(tmp_path):
 
 def test_loose_pictures_have_no_label(tmp_path):
     with pytest.raises(NetcliError, match="holds no pictures"):
-        open_image_folder(tmp_path)
+        open_source(tmp_path)
     (tmp_path / "a.png").touch()
-    for source in map(open_image_folder, [tmp_path, tmp_path / "a.png"]):
+    for source in map(open_source, [tmp_path, tmp_path / "a.png"]):
         assert (source.folder, table(source)) == (tmp_path, {"image": ["a.png"]})

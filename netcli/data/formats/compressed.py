@@ -11,7 +11,6 @@ from netcli.data.limits import CHUNK_BYTES
 from netcli.data.streams import Stream
 from netcli.errors import NetcliError
 
-COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
 _MODULES = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ\0": "lzma"}
 
 

@@ -1,52 +1,54 @@
 """A folder of pictures as a table of paths and, from the sub-folders' names, labels."""
 
-from collections.abc import Iterator
-from pathlib import Path
+import re
+import shlex
+from collections.abc import Iterator, Sequence
 
-from netcli.data.images import IMAGE_SUFFIXES
-from netcli.data.memory import from_columns
-from netcli.data.source import Source
+from netcli.data.listing import Listing
+from netcli.data.memory import TableSource
+from netcli.data.source import Batch
 from netcli.errors import NetcliError, counted, listed
 from netcli.notices import notify
 
-
-def open_image_folder(path: Path) -> Source:
-    """The columns `image` and, if there are sub-folders, `label`. One file gives one row."""
-    folder, pictures = (path.parent, [Path(path.name)]) if path.is_file() else (path, _find(path))
-    columns = {"image": [picture.as_posix() for picture in pictures]}
-    labels = [picture.parts[0] if len(picture.parts) > 1 else "" for picture in pictures]
-    if any(labels):
-        columns["label"] = labels
-    source = from_columns(columns, str(path))
-    source.folder = folder
-    return source
+_TRAINING = r"(?i)(?:.*[_ -])?train(?:ing)?(?:[_ -]?(?:set|data|images))?"
+_VALIDATION = r"(?i)(?:.*[_ -])?(?:val(?:id(?:ation)?)?|dev|eval)(?:[_ -]?(?:set|data|images))?"
+_TEST = r"(?i)(?:.*[_ -])?test(?:ing)?(?:[_ -]?(?:set|data|images))?"
 
 
-def _find(folder: Path) -> list[Path]:
-    try:
-        files = [file.relative_to(folder) for file in _walk(folder, frozenset())]
-    except OSError as error:
-        message = f"cannot read this folder: {error.strerror}. Check the path and its permissions."
-        raise NetcliError(message, str(error.filename)) from error
-    pictures = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
-    if not pictures:
-        message = f"this folder holds no pictures. Their names end in {listed(IMAGE_SUFFIXES)}."
-        raise NetcliError(message, str(folder))
-    if others := [file for file in files if file.suffix.lower() not in IMAGE_SUFFIXES]:
-        skipped = counted(len(others), "file")
-        notify(f"{folder}: skipped {skipped} not named as a picture: {listed(others, 3)}.")
-    return pictures
+class ImageFolder(TableSource):
+    """The columns `image` and, if there are sub-folders, `label`."""
 
+    def __init__(self, listing: Listing, name: str) -> None:
+        columns = {"image": [picture.as_posix() for picture in listing.files]}
+        labels = [picture.parts[0] if len(picture.parts) > 1 else "" for picture in listing.files]
+        if any(labels):
+            columns["label"] = labels
+        super().__init__(list(columns.values()), list(columns), name)
+        self.folder, self._labels = listing.folder, list(dict.fromkeys(filter(None, labels)))
+        self._nested = {picture.parts[0] for picture in listing.files if len(picture.parts) > 2}
+        if listing.skipped:
+            skipped = counted(len(listing.skipped), "file")
+            names = listed(listing.skipped, 3)
+            notify(f"{name}: skipped {skipped} not named as a picture: {names}.")
 
-def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
-    """The visible files in sorted order. Links are followed, unless they lead in a circle."""
-    real = folder.resolve()
-    if real in ancestors:
-        return
-    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
-        if entry.name.startswith("."):
-            continue
-        if entry.is_dir():
-            yield from _walk(entry, ancestors | {real})
-        else:
-            yield entry
+    def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
+        if 1 in columns:
+            self._refuse_splits()
+        return super().batches(columns)
+
+    def _refuse_splits(self) -> None:
+        """`train` beside `bus` is a class, but beside `val` it is a part of the data set."""
+        training, validation, test = (
+            [label for label in self._labels if re.fullmatch(pattern, label)]
+            for pattern in (_TRAINING, _VALIDATION, _TEST)
+        )
+        held_out = validation + test
+        is_all_splits = len(training + held_out) == len(self._labels)
+        if not training or not (is_all_splits or (held_out and training[0] in self._nested)):
+            return
+        first, *others = (shlex.quote(str(self.folder / part)) for part in training[:1] + held_out)
+        fix = f"Give {first}" + (f", with --validation {others[0]}" if others else "")
+        if training[0] not in self._nested:
+            fix = f"Sort the pictures into a folder for each class, inside each of those. {fix}"
+        message = f"the folders {listed(self._labels)} are parts of a data set, not classes."
+        raise NetcliError(f"{message} {fix}.", self.name)

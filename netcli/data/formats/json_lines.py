@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from netcli.data.batches import ColumnBatch, ColumnSource
 from netcli.data.columns import BatchColumn, ListColumn, common_shape
-from netcli.data.filters import to_utf8
 from netcli.data.limits import BATCH_BYTES, MAX_COLUMNS, MAX_ROW_BYTES
+from netcli.data.memory import with_omitted
 from netcli.data.names import name_key
 from netcli.data.source import Batch, Expected
 from netcli.data.streams import Stream
@@ -17,59 +17,60 @@ from netcli.errors import NetcliError, Place, quoted
 from netcli.notices import notify
 
 
-class _Lines(NamedTuple):
+class Records(NamedTuple):
     values: list[Any]
-    numbers: list[int]
+    lines: list[int]
 
 
 class JsonLines(ColumnSource):
-    """The first batch gives the columns and the shapes of their cells."""
+    """UTF-8 text, whose first batch gives the columns and the shapes of their cells."""
 
-    def __init__(self, stream: Stream, encoding: str, expected: Expected) -> None:
+    def __init__(self, stream: Stream, expected: Expected) -> None:
         super().__init__()
         self.name, self.folder, self.rereadable = stream.name, stream.folder, stream.rereadable
         self._stream = stream
-        stream.add_filter(to_utf8(encoding))
         self._rest = self._read()
-        self._first = next(self._rest, None) or _Lines([], [])
+        self._first = next(self._rest, None) or Records([], [])
         if not self._first.values:
             raise NetcliError("there is no data here. Give one JSON value a line.", self.name)
         self._keys: list[str] | None = None
         self._known_keys: set[str] = set()  # Emptied once another key has been reported.
         self.names = None
         if isinstance(self._first.values[0], dict):
-            self._keys = self._find_keys(expected)
+            self._keys = with_omitted(self._find_keys(expected), expected.optional, self.name)
             self._known_keys = set(self._keys)
             self.names = [key.strip() for key in self._keys]
         self._check(self._first)
         width = 1 if self._keys is None else len(self._keys)
         self.cell_shapes = [common_shape(self._cells(self._first, i)) for i in range(width)]
+        if self.rereadable:  # Many files may be open, each with its first rows.
+            self._first, self._rest = Records([], []), iter(())
 
     def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
-        for lines in self._read() if self.rereadable else chain([self._first], self._rest):
+        for records in self._read() if self.rereadable else chain([self._first], self._rest):
             self.fraction = self._stream.fraction_read()
-            self._check(lines)
-            yield self._batch(lines)
+            self._check(records)
+            yield self._batch(records)
 
-    def _batch(self, lines: _Lines) -> Batch:
+    def _batch(self, records: Records) -> Batch:
         def column(index: int) -> BatchColumn:
-            return ListColumn(self._cells(lines, index), self.cell_shapes[index])
+            return ListColumn(self._cells(records, index), self.cell_shapes[index])
 
         return ColumnBatch(
-            self, len(lines.values), column, lambda row: Place(self.name, lines.numbers[row])
+            self, len(records.values), column, lambda row: Place(self.name, records.lines[row])
         )
 
-    def _cells(self, lines: _Lines, column: int) -> list[Any]:
+    def _cells(self, records: Records, column: int) -> list[Any]:
         if self._keys is None:
-            return lines.values
-        return [record.get(self._keys[column]) for record in lines.values]
+            return records.values
+        return [record.get(self._keys[column]) for record in records.values]
 
     def _find_keys(self, expected: Expected) -> list[str]:
         """The first batch's keys. A file is searched further while an expected one is absent."""
         wanted = {name_key(column.name) for column in expected.columns if column.name}
         keys: dict[str, Any] = {}
-        for lines in chain([self._first], self._rest if self.rereadable else []):
-            for value in lines.values:
+        for records in chain([self._first], self._rest if self.rereadable else []):
+            for value in records.values:
                 keys.update(value if isinstance(value, dict) else {})
             if len(keys) > MAX_COLUMNS:
                 message = f"these objects have over {MAX_COLUMNS:,} keys. Put the values in a list."
@@ -78,8 +79,8 @@ class JsonLines(ColumnSource):
                 break
         return list(keys)
 
-    def _check(self, lines: _Lines) -> None:
-        for value, line in zip(*lines, strict=True):
+    def _check(self, records: Records) -> None:
+        for value, line in zip(*records, strict=True):
             if isinstance(value, dict) != (self._keys is not None):
                 raise NetcliError(
                     "objects and bare values are mixed here. Give every line the same form.",
@@ -93,7 +94,7 @@ class JsonLines(ColumnSource):
                 )
                 self._known_keys.clear()
 
-    def _read(self) -> Iterator[_Lines]:
+    def _read(self) -> Iterator[Records]:
         pending, count = bytearray(), 0
         for chunk in chain(self._stream.chunks(), [None]):
             pending += chunk or b""
@@ -110,22 +111,26 @@ class JsonLines(ColumnSource):
             del pending[:end]
             numbers = [line for line, text in enumerate(texts, count + 1) if text.strip()]
             if numbers:
-                yield _Lines([self._parse(texts[n - count - 1], n) for n in numbers], numbers)
+                yield Records(
+                    [parse_json(texts[n - count - 1].decode(), self.name, n) for n in numbers],
+                    numbers,
+                )
             count += len(texts)
 
-    def _parse(self, text: bytearray, line: int) -> Any:
-        try:
-            value = _DECODER.decode(text.decode())
-            if b"\\ud" in text.lower():  # Half of a surrogate pair could never be written out.
-                json.dumps(value, ensure_ascii=False).encode()
-            return value
-        except (ValueError, RecursionError) as error:
-            cause = "it nests too deeply" if isinstance(error, RecursionError) else error
-            raise NetcliError(
-                f"this line is not one JSON value ({getattr(error, 'msg', cause)}). "
-                "JSON Lines has one whole example on each line.",
-                Place(self.name, line, getattr(error, "colno", None)),
-            ) from None
+
+def parse_json(text: str, name: str, line: int) -> Any:
+    try:
+        value = _DECODER.decode(text)
+        if "\\ud" in text.lower():  # Half of a surrogate pair could never be written out.
+            json.dumps(value, ensure_ascii=False).encode()
+        return value
+    except (ValueError, RecursionError) as error:
+        cause = "it nests too deeply" if isinstance(error, RecursionError) else error
+        raise NetcliError(
+            f"this line is not one JSON value ({getattr(error, 'msg', cause)}). "
+            "Give one whole example on each line, or one list with an object for each.",
+            Place(name, line, getattr(error, "colno", None)),
+        ) from None
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from netcli.data.batches import ColumnSource
 from netcli.data.memory import ArraySource, from_array, from_columns
-from netcli.data.source import Expected, ReadOptions, Source
+from netcli.data.source import Expected, ReadOptions
 from netcli.data.stored_arrays import StoredArray, require_length
 from netcli.data.streams import Stream
 from netcli.errors import NetcliError, quoted
@@ -18,11 +19,11 @@ NPY_MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 4 << 20  # NumPy's own limit leaves room for only some 500 fields.
 
 
-def open_npy(stream: Stream) -> Source:
+def open_npy(stream: Stream) -> ColumnSource:
     return ArraySource(_stored_npy(stream), stream.name)
 
 
-def open_npz(stream: Stream) -> Source:
+def open_npz(stream: Stream) -> ColumnSource:
     """Each array is a named column, but one array alone is like an NPY file."""
     arrays = _read_npz(stream)
     if len(arrays) == 1:

@@ -1,0 +1,51 @@
+"""A JSON file that is one list of objects, read an object at a time."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import chain
+
+from netcli.data.filters import to_utf8
+from netcli.data.formats.json_lines import JsonLines, Records, parse_json
+from netcli.data.limits import BATCH_BYTES, MAX_ROW_BYTES
+from netcli.data.source import Expected, ReadOptions
+from netcli.data.streams import Stream
+from netcli.errors import NetcliError, Place
+
+_BEFORE_FIRST = re.compile(r"\s*\[\s*(?=\{)")
+_BETWEEN = re.compile(r"\s*,\s*(?=\{)")
+
+
+def open_json(stream: Stream, options: ReadOptions, expected: Expected) -> JsonLines:
+    """JSON Lines, unless the file begins as a list of objects."""
+    stream.add_filter(to_utf8(options.encoding))
+    is_list = _BEFORE_FIRST.match(stream.peek(4096).decode(errors="ignore"))
+    return (JsonArray if is_list else JsonLines)(stream, expected)
+
+
+class JsonArray(JsonLines):
+    def _read(self) -> Iterator[Records]:
+        text, line, lead, skip = "", 1, _BEFORE_FIRST, json.JSONDecoder().raw_decode
+        for chunk in chain(self._stream.chunks(), [None]):
+            text += (chunk or b"").decode()
+            if chunk is not None and len(text) < BATCH_BYTES:
+                continue
+            records, done = Records([], []), 0
+            while gap := lead.match(text, done):
+                try:
+                    _, end = skip(text, gap.end())
+                except (ValueError, RecursionError):  # Its end may be yet to come.
+                    break
+                line += gap[0].count("\n")
+                records.values.append(parse_json(text[gap.end() : end], self.name, line))
+                records.lines.append(line)
+                line += text.count("\n", gap.end(), end)
+                done, lead = end, _BETWEEN
+            text = text[done:]
+            if len(text) > MAX_ROW_BYTES or (chunk is None and text.strip() != "]"):
+                raise NetcliError(
+                    "the list of objects breaks off after this line. Mend the JSON here.",
+                    Place(self.name, line),
+                )
+            if records.values:
+                yield records

@@ -1,0 +1,172 @@
+"""Which files a folder or a glob stands for. Only their names are looked at."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from netcli.data.images import IMAGE_SUFFIXES
+from netcli.errors import NetcliError
+
+# The first of these that some file has tells the tables from the notes beside them.
+_TABLE_SUFFIXES = (
+    (
+        *(".csv", ".tsv", ".tab", ".data", ".arff", ".jsonl", ".ndjson", ".parquet", ".pq"),
+        *(".npy", ".npz", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".zip"),
+    ),
+    (".json", ".txt", ".dat"),
+    ("",),
+)
+_NOTES = re.compile(r"(?:readme|licen[cs]e|copying|notice)\b", re.IGNORECASE)
+
+
+class Listing(NamedTuple):
+    """Paths below `folder`, in order of name."""
+
+    folder: Path
+    files: list[Path]
+    skipped: list[Path]
+
+    @property
+    def holds_pictures(self) -> bool:
+        return bool(self.files) and all(map(_is_picture, self.files))
+
+
+def names_several(data: Path) -> bool:
+    """Whether this is a folder or a glob. A file that exists is never a glob."""
+    if str(data) != "-" and os.path.isdir(data):  # noqa: PTH112 (is_dir raises on a long name)
+        return True
+    return glob.has_magic(str(data)) and not os.path.lexists(data)
+
+
+def list_files(data: Path, besides: Path | None = None) -> Listing:
+    """The files of a folder or a glob, as they would be if the file `besides` existed."""
+    try:
+        if data.is_dir():
+            return _list_folder(data, besides)
+        return _list_matches(data, besides)
+    except OSError as error:
+        message = f"cannot read this folder: {error.strerror}. Check the path and its permissions."
+        raise NetcliError(message, str(error.filename)) from error
+
+
+def files_read(data: Path) -> list[Path]:
+    """Every file that reading `data` opens."""
+    if names_several(data):
+        with suppress(NetcliError):  # Reading it will say why.
+            listing = list_files(data)
+            return [listing.folder / file for file in listing.files]
+    return [data]
+
+
+def would_read(data: Path, output: Path) -> bool:
+    """Whether `output` is, or once written would be, one of the files of a folder or a glob."""
+    if not names_several(data):
+        return False
+    with suppress(NetcliError):
+        listing = list_files(data, besides=output)
+        paths = (listing.folder / file for file in listing.files)
+        real, exists = os.path.realpath(output), os.path.exists(output)  # noqa: PTH110
+        # A link among the parts may lead to a file of any name.
+        return any(
+            os.path.realpath(path) == real
+            for path in paths
+            if path.name == Path(real).name or (exists and path.is_symlink())
+        )
+    return False
+
+
+def format_suffix(name: str) -> str:
+    """`.csv` for `Sales.CSV.gz`."""
+    return Path(uncompressed_name(name)).suffix.lower()
+
+
+def uncompressed_name(name: str) -> str:
+    return re.sub(r"(?i)\.(?:gz|bz2|xz)$", "", name)
+
+
+def choose_files(files: Sequence[Path], *, any_depth: bool = False) -> list[Path]:
+    """The pictures among a folder's files or, if there are more of those, its tables."""
+    pictures = list(filter(_is_picture, files))
+    near = [
+        file
+        for file in files
+        if any_depth or all("=" in folder for folder in file.parts[:-1])
+        if not is_bookkeeping(file) and not _NOTES.match(file.name)
+    ]
+    for suffixes in _TABLE_SUFFIXES[:1] if pictures else _TABLE_SUFFIXES:
+        tables = [file for file in near if format_suffix(file.name) in suffixes]
+        if len(tables) > len(pictures):
+            return tables
+    return pictures
+
+
+def is_bookkeeping(file: Path) -> bool:
+    """Hidden files, Office's locks, and markers such as Spark's `_SUCCESS`."""
+    if any(part.startswith((".", "~$")) or part == "__MACOSX" for part in file.parts):
+        return True
+    return file.name.startswith("_") and not file.suffix
+
+
+def _is_picture(file: Path) -> bool:
+    return file.suffix.lower() in IMAGE_SUFFIXES
+
+
+def _list_folder(folder: Path, besides: Path | None) -> Listing:
+    found = {file.relative_to(folder) for file in _walk(folder, frozenset())}
+    found.update(_below(folder, besides))
+    files = sorted((file for file in found if not is_bookkeeping(file)), key=lambda f: f.parts)
+    chosen = dict.fromkeys(choose_files(files))
+    return Listing(folder, list(chosen), [file for file in files if file not in chosen])
+
+
+def _list_matches(pattern: Path, besides: Path | None) -> Listing:
+    folders = takewhile(Path.is_dir, reversed(pattern.parents))
+    folder = [Path(), *folders][-1]
+    rest = pattern.relative_to(folder)
+    found = {new for new in _below(folder, besides) if _matches(new.parts, rest.parts)}
+    for match in map(Path, glob.glob(str(rest), root_dir=folder, recursive=True)):  # noqa: PTH207
+        if (folder / match).is_dir():
+            found.update(match / file for file in _list_folder(folder / match, besides).files)
+        else:
+            found.add(match)
+    files = sorted((file for file in found if not _is_marker(file)), key=lambda file: file.parts)
+    return Listing(folder, files, [])
+
+
+def _is_marker(match: Path) -> bool:
+    return is_bookkeeping(Path(match.name))
+
+
+def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
+    if not names or not patterns:
+        return not names and not patterns
+    if patterns[0] == "**":
+        rest = patterns[1:] or ["*"]
+        return any(_matches(names[skipped:], rest) for skipped in range(len(names)))
+    return fnmatchcase(names[0], patterns[0]) and _matches(names[1:], patterns[1:])
+
+
+def _below(folder: Path, file: Path | None) -> list[Path]:
+    """The file's path from the folder, if it lies there."""
+    real, root = Path(os.path.realpath(file or folder)), Path(os.path.realpath(folder))
+    return [real.relative_to(root)] if root in real.parents else []
+
+
+def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+    """The visible files. Links are followed, unless they lead in a circle."""
+    real = folder.resolve()
+    if real in ancestors:
+        return
+    for entry in folder.iterdir():
+        if entry.name.startswith("."):
+            continue
+        if entry.is_dir():
+            yield from _walk(entry, ancestors | {real})
+        else:
+            yield entry

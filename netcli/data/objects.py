@@ -1,0 +1,77 @@
+"""Tell what kind of table a Python object is, and open it. pandas and polars are never imported."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from netcli.data.memory import from_array, from_columns, from_records, is_masked
+from netcli.data.names import name_key
+from netcli.data.source import Expected, Source
+from netcli.errors import NetcliError, quoted
+
+
+def open_object(table: Any, expected: Expected, name: str) -> Source:
+    """Whatever has names is read by name."""
+    if _is_series(table):
+        return _from_series(table, expected, name)
+    if hasattr(table, "_asdict"):
+        return from_records([table._asdict()], name, expected.optional)
+    if hasattr(table, "items"):  # A mapping, or a pandas frame, whose columns may hold anything.
+        return from_columns(_by_name(table, name), name)
+    if hasattr(table, "collect"):
+        raise NetcliError("this table is only a plan. Give the result of its collect().", name)
+    if hasattr(table, "__arrow_c_stream__") or hasattr(table, "__arrow_c_array__"):
+        from netcli.data.formats.arrow_table import from_arrow
+
+        return from_arrow(table, name)
+    if isinstance(table, Iterator):
+        table = list(table)
+    if not isinstance(table, Sequence):
+        return from_array(table, name)
+    if table and _as_record(table[0], expected, name) is not table[0]:
+        table = [_as_record(row, expected, name) for row in table]
+    if table and isinstance(table[0], Mapping):
+        return from_records(table, name, expected.optional)
+    try:
+        array = np.ma.array(table) if any(map(is_masked, table)) else np.asarray(table)
+    except ValueError:  # Sequences of different lengths.
+        return from_columns({"1": table}, name, named=False)
+    return from_array(array, name)
+
+
+def _is_series(table: Any) -> bool:
+    """pandas' kind, which may be a column or a row."""
+    return hasattr(table, "items") and getattr(table, "ndim", None) == 1
+
+
+def _is_row(series: Any, expected: Expected) -> bool:
+    """Whether its index holds column names, as that of `frame.iloc[0]` does, and not ids."""
+    if not len(series) or not all(isinstance(label, str) for label in series.index):
+        return False
+    wanted = {name_key(column.name) for column in expected.columns if column.name}
+    needs_several = min(map(len, expected.layouts), default=0) > 1
+    return needs_several or not wanted.isdisjoint(map(name_key, series.index))
+
+
+def _from_series(series: Any, expected: Expected, name: str) -> Source:
+    if _is_row(series, expected):
+        return from_records([_by_name(series, name)], name, expected.optional)
+    if isinstance(series.name, str):
+        return from_columns({series.name: series}, name)
+    return from_array(series, name)
+
+
+def _as_record(row: Any, expected: Expected, name: str) -> Any:
+    if _is_series(row) and _is_row(row, expected):
+        return _by_name(row, name)
+    return row._asdict() if hasattr(row, "_asdict") else row
+
+
+def _by_name(table: Any, name: str) -> dict[str, Any]:
+    columns: dict[str, Any] = {}
+    for title, cells in table.items():
+        if str(title) in columns:
+            raise NetcliError(f"the column {quoted(title)} is doubled. Rename or remove one.", name)
+        columns[str(title)] = cells
+    return columns

@@ -1,0 +1,216 @@
+"""Several files with the same columns, as one table."""
+
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from numpy.typing import NDArray
+
+from netcli.data.batches import ColumnBatch, ColumnSource
+from netcli.data.columns import BatchColumn, ListColumn
+from netcli.data.listing import Listing, choose_files, uncompressed_name
+from netcli.data.names import NameIndex
+from netcli.data.source import Batch, CellShape, Expected, ExpectedColumn
+from netcli.data.streams import Stream, changed_meanwhile
+from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.notices import listening, notify
+
+# Later parts are opened again for each pass, since a process may hold few files open.
+_KEPT_OPEN = 48
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_FIX = "The files of one table must have the same columns. Choose some with a quoted glob."
+
+Opener = Callable[[Stream, Expected], ColumnSource]
+
+
+@dataclass
+class _Part:
+    path: Path
+    version: tuple[int, ...] | None
+    size: int
+    positions: Sequence[int]  # In this file, of each of the first file's columns.
+    keys: list[str]  # The values that its key=value folders give.
+    source: ColumnSource | None  # If it is kept open.
+
+
+class PartedTable(ColumnSource):
+    """The first file's columns, then one for each key in folder names such as `year=2024`.
+
+    Decimal marks and the order of dates are settled for the whole, as they would be in one file.
+    """
+
+    def __init__(self, listing: Listing, name: str, opener: Opener, expected: Expected) -> None:
+        super().__init__()
+        self.name, self._open = name, opener
+        listing = listing._replace(files=_filled_files(listing, name))
+        paths = [listing.folder / file for file in listing.files]
+        self.folder = paths[0].parent if len({p.parent for p in paths}) == 1 else listing.folder
+        stream = Stream.open(paths[0])
+        self._first = first = opener(stream, expected)
+        self.options, self.favours_commas = first.options, first.favours_commas
+        self._keys = [
+            key for key in _partitions(listing.files[0]) if key not in (first.names or ())
+        ]
+        self._expected = expected._replace(
+            columns=[*expected.columns, *(ExpectedColumn(name) for name in first.names or ())]
+        )
+        self._shapes = list(first.cell_shapes) if _has_rows(first) else None
+        self._parts = [self._survey(listing.files[0], paths[0], stream, first)]
+        for file, path in zip(listing.files[1:], paths[1:], strict=True):
+            stream = Stream.open(path)
+            self._parts.append(self._survey(file, path, stream, opener(stream, self._expected)))
+            if len(self._parts) > _KEPT_OPEN:
+                self._parts[-1].source = None
+                stream.close()
+        self.names = first.names and [*first.names, *self._keys]
+        self.cell_shapes = [*(self._shapes or first.cell_shapes), *[()] * len(self._keys)]
+        self.is_array = first.is_array and not self._keys
+
+    def embeds_pictures(self, column: int) -> bool:
+        return column < self._first.width and self._first.embeds_pictures(column)
+
+    def mark_beside(self) -> str | None:
+        return self._first.mark_beside()
+
+    def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
+        stored = [column for column in columns if column < self._first.width]
+        done, total = 0, sum(part.size for part in self._parts)
+        for part in self._parts:
+            with self._opened(part) as source:
+                shapes = list(source.cell_shapes)
+                for column in stored:
+                    source.share_notation(part.positions[column], self.notation(column))
+                    shapes[part.positions[column]] = self.cell_shapes[column]
+                source.cell_shapes = shapes
+                for batch in source.batches([part.positions[column] for column in stored]):
+                    assert isinstance(batch, ColumnBatch)
+                    self.fraction = (done + part.size * (source.fraction_read() or 0)) / total
+                    yield self._batch(batch, part)
+            done += part.size
+
+    def _batch(self, batch: ColumnBatch, part: _Part) -> Batch:
+        width = len(part.positions)
+
+        def column(index: int) -> BatchColumn:
+            if index < width:
+                return batch.column(part.positions[index])
+            return ListColumn([part.keys[index - width]] * batch.rows, ())
+
+        def at_once(columns: Sequence[int]) -> NDArray[Any] | None:
+            if max(columns) >= width:
+                return None
+            return batch.at_once([part.positions[index] for index in columns])
+
+        return ColumnBatch(self, batch.rows, column, batch.place, at_once)
+
+    @contextmanager
+    def _opened(self, part: _Part) -> Iterator[ColumnSource]:
+        if part.source:
+            yield part.source
+            return
+        with closing(Stream.open(part.path)) as stream:
+            if stream.version != part.version:
+                raise changed_meanwhile(stream.name)
+            with listening(lambda notice: None):  # They were given when it was first opened.
+                source = self._open(stream, self._expected)
+            yield source
+
+    def _survey(self, file: Path, path: Path, stream: Stream, source: ColumnSource) -> _Part:
+        """Check a part against the first, before any row is used."""
+        positions, keys = _positions(source, self._first), _partitions(file)
+        if set(keys).difference(source.names or ()) != set(self._keys):
+            message = f"its key=value folders differ from those of {self._first.name}. {_FIX}"
+            raise NetcliError(message, source.name)
+        shapes = [source.cell_shapes[at] for at in positions]
+        if shapes != self._shapes and _has_rows(source):
+            self._shapes = self._common_shapes(shapes, source.name)
+        values = [keys[key] for key in self._keys]
+        return _Part(path, stream.version, stream.size or 1, positions, values, source)
+
+    def _common_shapes(self, shapes: Sequence[CellShape], name: str) -> list[CellShape]:
+        common = []
+        for column, (mine, known) in enumerate(zip(shapes, self._shapes or shapes, strict=True)):
+            if len(mine) != len(known):
+                raise NetcliError(
+                    f"{self._first.describe(column)} holds lists nested {len(mine)} deep here, "
+                    f"and {len(known)} deep in earlier files. Save them alike.",
+                    name,
+                )
+            common.append(tuple(a if a == b else None for a, b in zip(mine, known, strict=True)))
+        return common
+
+
+def _filled_files(listing: Listing, name: str) -> list[Path]:
+    """The files less the empty ones, once it is clear that they are one table."""
+    folder, files, skipped = listing
+    if not files:
+        raise NetcliError(_why_no_files(listing, name), name)
+    if Path(name).is_dir():
+        _refuse_repeated_rows(listing, name)
+    if skipped:
+        notify(f"{name}: skipped {counted(len(skipped), 'other file')}: {listed(skipped, 3)}.")
+    return [file for file in files if not _is_empty(folder / file)] or files
+
+
+def _is_empty(path: Path) -> bool:
+    """As Spark leaves the file of a partition with no rows."""
+    return path.is_file() and not path.stat().st_size
+
+
+def _refuse_repeated_rows(listing: Listing, name: str) -> None:
+    if (listing.folder / "_delta_log").is_dir():
+        message = "this is a Delta table, whose folder keeps old rows too. Export it as Parquet."
+        raise NetcliError(message, name)
+    seen: dict[Path, Path] = {}
+    for file in listing.files:
+        stem = file.with_name(Path(uncompressed_name(file.name)).stem)
+        if (earlier := seen.setdefault(stem, file)) != file:
+            message = f"{listed([earlier, file])} look like one table, saved twice."
+            raise NetcliError(f"{message} Choose files with a quoted glob.", name)
+
+
+def _why_no_files(listing: Listing, name: str) -> str:
+    if not Path(name).is_dir():
+        return "there is no such file, and none matches this as a glob. Check the path."
+    if deeper := choose_files(listing.skipped, any_depth=True):
+        pattern = shlex.quote(str(listing.folder / "**" / f"*{deeper[0].suffix}"))
+        return f"the tables here lie in sub-folders. Give one of those, or all as {pattern}."
+    if any(file.suffix.lower() in (".heic", ".heif") for file in listing.skipped):
+        return "the pictures here are HEIC. Convert them to JPEG or PNG."
+    others = f", only {listed(listing.skipped, 3)}" if listing.skipped else ""
+    return f"this folder holds no pictures and no tables{others}. Check the path."
+
+
+def _has_rows(source: ColumnSource) -> bool:
+    """Only asked where it matters: lists have no length to show in a file with no rows."""
+    return not any(source.cell_shapes) or next(source.batches([]), None) is not None
+
+
+def _partitions(file: Path) -> dict[str, str]:
+    pairs = (map(unquote, folder.split("=", 1)) for folder in file.parts[:-1] if "=" in folder)
+    return {key: "" if value == _NULL_PARTITION else value for key, value in pairs}
+
+
+def _positions(source: ColumnSource, first: ColumnSource) -> Sequence[int]:
+    if source.names == first.names and source.width == first.width:
+        return range(source.width)
+    if source.names is None or first.names is None:
+        mine, theirs = (
+            f"{counted(each.width, 'column')} and {'a' if each.names else 'no'} header"
+            for each in (source, first)
+        )
+        raise NetcliError(f"this has {mine}, but {first.name} has {theirs}. {_FIX}", source.name)
+    index = NameIndex(source.names, source.name)
+    found = {name: index.find(name) for name in first.names}
+    positions = [at for at in found.values() if at is not None]
+    if missing := [name for name, at in found.items() if at is None]:
+        raise NetcliError(f"this lacks {listed(missing)} of {first.name}. {_FIX}", source.name)
+    if not len(set(positions)) == first.width == source.width:
+        extra = [name for at, name in enumerate(source.names) if at not in set(positions)]
+        what = f"{quoted(extra[0])}, which {first.name} lacks" if extra else "other columns"
+        raise NetcliError(f"this has {what}. {_FIX}", source.name)
+    return positions

@@ -1,0 +1,96 @@
+"""Tell a file's format by its first bytes and its name, and name those that are not read."""
+
+import re
+
+from netcli.data.images import is_picture
+from netcli.data.listing import format_suffix
+from netcli.data.streams import Stream
+from netcli.errors import NetcliError
+
+_BOM = rb"(?:\xef\xbb\xbf)?"
+_MAGIC = {
+    rb"\x93NUMPY": "npy",
+    rb"PK(?:\x03\x04|\x05\x06)": "zip",
+    rb"PAR1\x15": "parquet",
+    rb"\xd0\xcf\x11\xe0": "workbook",
+    rb"\0\0[\x08\x09\x0b-\x0e](?:\x01.{4}|\x02.{8}|\x03.{12}|\x04.{16})": "idx",
+    rb"%b\s*(?:%%[^\n]*+\s*)*+(?i:@relation)\s" % _BOM: "arff",
+}
+_SUFFIXES = {
+    ".npy": "npy",
+    ".npz": "npz",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
+    ".arff": "arff",
+}
+# An object's first key, a line that is one list, or a list of objects.
+_JSON_START = _BOM + rb'\s*(?:(?:\[\s*)?\{\s*"|\[\s*(?:[-\d\[\]{"]|null).*(?:(?<=\])\s*\n|$))'
+
+_PICTURE = "a picture, not a table. Give a folder of pictures, or a table of their paths"
+_ARCHIVE = "packed in a way that netcli does not read. Unpack it, and give the file or the folder"
+_PICKLE = (
+    "a Python pickle, and loading one can run code. "
+    "Save the data from Python with numpy.save or to_parquet"
+)
+_ONNX = "an ONNX model, not data. Give a table, an array or pictures"
+_STATISTICS = "a file of SAS, SPSS, Stata or R. Export the table from there as CSV"
+_FOREIGN_MAGIC = {
+    rb"....ftyp(?:hei[cxms]|hev[cx]|m[is]f1)": "a HEIC picture. Convert it to JPEG or PNG",
+    rb"\0\0\0.ftyp|RIFF....(?:WAVE|AVI )|ID3[\x02-\x04]\0|OggS\0|fLaC\0": (
+        "sound or video. Save its samples or frames as NPY"
+    ),
+    rb"\x28\xb5\x2f\xfd|\x04\x22\x4d\x18|7z\xbc\xaf|Rar!\x1a|\x1f\x9d": _ARCHIVE,
+    rb".{257}ustar(?:\0|  \0)": _ARCHIVE,
+    rb"%PDF-": "a PDF document. Export the table as CSV",
+    rb"ARROW1\0|FEA1\0|\xff{4}..\0\0": "an Arrow or Feather file. Save the table as Parquet",
+    rb"ORC[\0-\x1f]|Obj\x01": "an ORC or Avro file. Save the table as Parquet",
+    rb"\x89HDF|CDF[\x01\x02\x05]": "an HDF5 or NetCDF file. Save the data as NPY or Parquet",
+    rb"MATLAB \d\.\d MAT": "a MATLAB file. Export the data with writetable or writematrix",
+    rb"SQLite format 3\0|.{8}DUCK.\0": "a database. Export the table as CSV",
+    rb"\$FL[23]@|<stata_dta>|RD[XA][23]\n|X\n\0\0\0[\2\3]|\0{12}\xc2\xea\x81\x60": _STATISTICS,
+    rb"\x80[\x02-\x05]": _PICKLE,
+    rb"\x08[\x03-\x1f][\x12\x3a]": _ONNX,
+    rb'....\0{4}\{"': "a safetensors model, not data. The model comes first, and then the data",
+    rb"%b\s*<(?i:\?xml|!doctype|html|table)\b" % _BOM: (
+        "HTML or XML. If it holds a table, open it in a spreadsheet and save it as XLSX or CSV"
+    ),
+}
+_LIBSVM = (
+    "in libsvm's sparse format. Convert it in Python: "
+    "x, y = sklearn.datasets.load_svmlight_file(path); "
+    'numpy.savez("data.npz", x=x.toarray(), y=y)'
+)
+_FOREIGN_SUFFIXES = {".onnx": _ONNX, ".pkl": _PICKLE, ".pickle": _PICKLE, ".joblib": _PICKLE}
+
+
+def format_of(stream: Stream) -> str:
+    """The first bytes decide where they can, and else the file's name."""
+    start, suffix = stream.peek(1 << 14), format_suffix(stream.name)
+    for magic, kind in _MAGIC.items():
+        if re.match(magic, start, re.DOTALL):
+            return kind
+    if foreign := _foreign(start) or _FOREIGN_SUFFIXES.get(suffix):
+        raise NetcliError(f"this is {foreign}.", stream.name)
+    if suffix:
+        return _SUFFIXES.get(suffix, "text")
+    return "jsonl" if re.match(_JSON_START, start) else "text"
+
+
+def _foreign(start: bytes) -> str | None:
+    if is_picture(start):
+        return _PICTURE
+    if _is_libsvm(start):
+        return _LIBSVM
+    found = (what for magic, what in _FOREIGN_MAGIC.items() if re.match(magic, start, re.DOTALL))
+    return next(found, None)
+
+
+def _is_libsvm(start: bytes) -> bool:
+    """`1 3:0.5 7:1`. A row of a number and a time of day, such as `1 10:30`, is not."""
+    pair = rb"\d+:-?[\d.]++(?:[eE][-+]?\d+)?"
+    match = re.match(rb"(?:#.*\n)*+(?:[-+]?[\d.,]++\s+(?:qid:\d+ )?(?:%b\s++)++)+" % pair, start)
+    pairs = re.findall(pair, match[0]) if match else []
+    return not all(re.fullmatch(rb"\d\d?:[0-5]\d(?:\.\d+)?", pair) for pair in pairs)

@@ -1,0 +1,159 @@
+"""ARFF, IDX and JSON, and the formats that are only named."""
+
+import gzip
+import json
+import pickle
+import struct
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from PIL import Image
+from pyarrow import parquet
+
+from netcli.errors import NetcliError
+from tests.data.reading import numbers, texts
+from tests.shell import write, write_table
+
+ARFF = r"""% About the data
+@RELATION weather
+
+@attribute 'air temp' numeric
+@Attribute outlook{sunny,'light rain'}
+@attribute note string
+@data
+1.234, sunny, 'it\'s 5%, "dry"'
+?,'light rain',? % A remark
+-3,sunny,plain
+%
+"""
+
+
+def test_arff(either, small_batches):
+    source = either(ARFF.replace("\n", "\r\n"), rereadable=True)
+    assert source.names == ["air temp", "outlook", "note"]
+    assert numbers(source, [0]) == [[1.234], [None], [-3]]
+    assert [row[1:] for row in texts(source)] == [
+        ["sunny", 'it\'s 5%, "dry"'],
+        ["light rain", ""],
+        ["sunny", "plain"],
+    ]
+    with pytest.raises(NetcliError, match=r':10: column "air temp" holds "cold"'):
+        numbers(either(ARFF.replace("-3", "cold")), [0])
+
+
+def test_idx(either):
+    source = either(gzip.compress(b"\0\0\x08\x03" + struct.pack(">3I", 2, 2, 3) + bytes(range(12))))
+    assert (source.cell_shapes, numbers(source)) == ([(2, 3)], [list(range(6)), list(range(6, 12))])
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_list_of_objects(either, monkeypatch, small_batches, indent):
+    monkeypatch.setattr("netcli.data.formats.json_array.BATCH_BYTES", 32)
+    text = json.dumps(
+        [{"x": at, "y": "é}, {"} for at in range(20)], indent=indent, ensure_ascii=False
+    )
+    source = either(text.encode(), name="t.json") if hasattr(either, "func") else either(text)
+    assert texts(source) == [[str(at), "é}, {"] for at in range(20)]
+
+
+def test_a_broken_json_list(table):
+    with pytest.raises(NetcliError, match=r"t\.json:3: .*breaks off"):
+        texts(table('[\n{"x": 1},\n{"x": 2},\n{"x": ', name="t.json"))
+    with pytest.raises(NetcliError, match=r't\.json:3: column "x" holds "a"'):
+        numbers(table('[{\n"x": 1},\n{"x": "a"}]', name="t.json"))
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("+1 1:0.5 7:1\n-1 2:0.25\n", "libsvm.*load_svmlight_file"),
+        ("@relation r\n@attribute a real\n@data\n{0 1}\n", "sparse ARFF"),
+        (pickle.dumps([1]), "pickle.*to_parquet"),
+        (b"\x08\x09\x12\x07pytorch", "ONNX"),
+        (b"\0\0\0\x18ftypheic\0\0\0\0", "HEIC.*JPEG"),
+        (b"\x28\xb5\x2f\xfd\0", "Unpack it"),
+        (b"a.csv".ljust(257, b"\0") + b"ustar\x0000", "Unpack it"),
+        ("<html><table>", "HTML"),
+        (b"$FL2@(#) SPSS", "SPSS"),
+        (b"ARROW1\0\0", "Save the table as Parquet"),
+    ],
+    ids=lambda value: value[:12] if isinstance(value, str) else "",
+)
+def test_a_format_that_is_not_read_is_named(table, data, message):
+    with pytest.raises(NetcliError, match=message):
+        numbers(table(data))
+
+
+@pytest.mark.parametrize("text", ["BMI,ID3\n1,2\n", "ORC,x\n1,2\n", "X\n1\n", "1 10:30\n2 11:45\n"])
+def test_tables_that_begin_like_other_formats(table, text):
+    assert texts(table(text, header=False))
+
+
+def test_avif(cli):
+    Image.new("RGB", (4, 4), (51, 51, 51)).save("a.avif")
+    write(
+        "s.yaml",
+        {
+            "input": {"encoder": {"type": "image", "size": [1, 1], "color": "gray"}},
+            "layers": ["flatten"],
+        },
+    )
+    assert float(cli("run s.yaml a.avif").stdout.split()[-1]) == pytest.approx(0.2, abs=0.01)
+
+
+@pytest.mark.parametrize("name", ["d.jsonl", "d.parquet"])
+def test_lists_that_vary_only_in_later_rows(cli, small_batches, name):
+    lists = [[1, 2]] * 300 + [[1, 2, 3], None, [4]]
+    write(
+        "d.jsonl",
+        "".join(json.dumps({"x": cell, "y": 1 + at % 2}) + "\n" for at, cell in enumerate(lists)),
+    )
+    parquet.write_table(pa.table({"x": lists, "y": np.arange(303) % 2}), "d.parquet")
+    input = {"columns": "x", "shape": ["varying"]}
+    write("s.yaml", {"input": input, "layers": ["relu"]})
+    lines = cli(f"run s.yaml {name}").stdout.splitlines()
+    assert [json.loads(line)["output"] for line in lines] == [cell or [] for cell in lists]
+    layers = [{"type": "reshape", "shape": ["varying", 1]}, "mean", "linear"]
+    write(
+        "t.yaml",
+        {"input": input | {"encoder": "number"}, "layers": layers, "output": {"target": "y"}},
+    )
+    cli(f"train t.yaml {name} --epochs 1")
+
+
+def test_a_line_that_lacks_a_key_is_answered_alone_as_in_a_file(cli):
+    write_table(
+        "d.csv",
+        size=range(20),
+        kind="ab" * 10,
+        pair=[f"[{at}, 1]" for at in range(20)],
+        y=range(20),
+    )
+    inputs = [
+        {"columns": name, "encoder": kind}
+        for name, kind in [("size", "number"), ("kind", "class"), ("pair", "number")]
+    ]
+    cli(
+        [
+            "train",
+            write("s.yaml", {"input": inputs, "layers": ["linear"], "output": {"target": "y"}}),
+            "d.csv",
+            "--epochs",
+            1,
+        ]
+    )
+    lines = [
+        '{"size": 3, "pair": [1, 2]}',
+        '{"kind": "a", "pair": [1, 2]}',
+        '{"size": 3, "kind": "b"}',
+    ]
+    together = cli.rows("run s.safetensors -", input="\n".join(lines))
+    for line, row in zip(lines, together, strict=True):
+        expected = pytest.approx(float(row["prediction"]), rel=1e-5)
+        assert float(cli.rows("run s.safetensors -", input=line)[0]["prediction"]) == expected
+        assert cli.json(["run", "s.safetensors", "--value", line])["prediction"] == expected
+    assert 'Did you mean "sise"?' in cli.error(
+        "run s.safetensors -", input='{"sise": 3, "kind": "a"}'
+    )
+    assert "no column" in cli.error("run s.safetensors -", input='{"other": 3}')
