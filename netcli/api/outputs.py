@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, cast
 
 from netcli.api import output_kinds
 from netcli.api.output_kinds import OutputKind, model_origin
-from netcli.data.images import IMAGE_SUFFIXES
+from netcli.data.listing import files_read, is_picture_name, names_several, would_read
 from netcli.descriptors import descriptor_named
 from netcli.errors import NetcliError
 from netcli.files import is_read_only, is_stream, replacing, require_writable
@@ -125,8 +125,9 @@ class ModelOutput(Output):
 
 def require_unread(path: Path, reads: Reads) -> None:
     if _is_among(path, reads):
-        message = "this command reads that file, so it will not write it. Choose another name."
-        raise NetcliError(message, "standard output" if str(path) == "-" else str(path))
+        message = "this command reads that file, or would next time, so it will not write it."
+        place = "standard output" if str(path) == "-" else str(path)
+        raise NetcliError(f"{message} Choose another name.", place)
 
 
 def files_of(net: Spec | Model) -> list[Path]:
@@ -162,9 +163,10 @@ def _is_among(output: Path, reads: Reads) -> bool:
 
 def _is_part_of(output: Path, read: Path) -> bool:
     """Whether `output` is the file that `read` names, or is among the files that it stands for."""
-    if os.path.isdir(read):  # noqa: PTH112 (is_dir raises on a long --value)
-        is_picture = output.suffix.lower() in IMAGE_SUFFIXES
-        return is_picture and read.resolve() in output.resolve().parents
+    if names_several(read):
+        # A link may lead to a part by another name. Pictures are too many to search for each.
+        parts = [] if is_picture_name(output) else files_read(read)
+        return would_read(read, output) or _is_among(output, set(parts) - {read})
     try:
         descriptor = descriptor_named(output)
         written = output.stat() if descriptor is None else os.fstat(descriptor)

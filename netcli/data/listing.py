@@ -34,7 +34,7 @@ class Listing(NamedTuple):
 
     @property
     def holds_pictures(self) -> bool:
-        return bool(self.files) and all(map(_is_picture, self.files))
+        return bool(self.files) and all(map(is_picture_name, self.files))
 
 
 def names_several(data: Path) -> bool:
@@ -44,12 +44,10 @@ def names_several(data: Path) -> bool:
     return glob.has_magic(str(data)) and not os.path.lexists(data)
 
 
-def list_files(data: Path, besides: Path | None = None) -> Listing:
-    """The files of a folder or a glob, as they would be if the file `besides` existed."""
+def list_files(data: Path) -> Listing:
+    """The files of a folder or a glob."""
     try:
-        if data.is_dir():
-            return _list_folder(data, besides)
-        return _list_matches(data, besides)
+        return _list_folder(data) if data.is_dir() else _list_matches(data)
     except OSError as error:
         message = f"cannot read this folder: {error.strerror}. Check the path and its permissions."
         raise NetcliError(message, str(error.filename)) from error
@@ -68,16 +66,18 @@ def would_read(data: Path, output: Path) -> bool:
     """Whether `output` is, or once written would be, one of the files of a folder or a glob."""
     if not names_several(data):
         return False
-    with suppress(NetcliError):
-        listing = list_files(data, besides=output)
-        paths = (listing.folder / file for file in listing.files)
-        real, exists = os.path.realpath(output), os.path.exists(output)  # noqa: PTH110
-        # A link among the parts may lead to a file of any name.
-        return any(
-            os.path.realpath(path) == real
-            for path in paths
-            if path.name == Path(real).name or (exists and path.is_symlink())
+    folder, pattern = _split_glob(data)
+    real, root = Path(os.path.realpath(output)), Path(os.path.realpath(folder))
+    if root not in real.parents:
+        return False
+    file = real.relative_to(root)
+    if pattern.parts:
+        matched = (parent for parent in file.parents if _matches(parent.parts, pattern.parts))
+        return _matches(file.parts, pattern.parts) or any(
+            would_read(folder / parent, output) for parent in matched
         )
+    with suppress(OSError):
+        return is_picture_name(file) or file in choose_files([file, *_visible_files(folder)])
     return False
 
 
@@ -92,7 +92,7 @@ def uncompressed_name(name: str) -> str:
 
 def choose_files(files: Sequence[Path], *, any_depth: bool = False) -> list[Path]:
     """The pictures among a folder's files or, if there are more of those, its tables."""
-    pictures = list(filter(_is_picture, files))
+    pictures = list(filter(is_picture_name, files))
     near = [
         file
         for file in files
@@ -113,34 +113,36 @@ def is_bookkeeping(file: Path) -> bool:
     return file.name.startswith("_") and not file.suffix
 
 
-def _is_picture(file: Path) -> bool:
+def is_picture_name(file: Path) -> bool:
     return file.suffix.lower() in IMAGE_SUFFIXES
 
 
-def _list_folder(folder: Path, besides: Path | None) -> Listing:
-    found = {file.relative_to(folder) for file in _walk(folder, frozenset())}
-    found.update(_below(folder, besides))
-    files = sorted((file for file in found if not is_bookkeeping(file)), key=lambda f: f.parts)
+def _list_folder(folder: Path) -> Listing:
+    files = _visible_files(folder)
     chosen = dict.fromkeys(choose_files(files))
     return Listing(folder, list(chosen), [file for file in files if file not in chosen])
 
 
-def _list_matches(pattern: Path, besides: Path | None) -> Listing:
-    folders = takewhile(Path.is_dir, reversed(pattern.parents))
-    folder = [Path(), *folders][-1]
-    rest = pattern.relative_to(folder)
-    found = {new for new in _below(folder, besides) if _matches(new.parts, rest.parts)}
-    for match in map(Path, glob.glob(str(rest), root_dir=folder, recursive=True)):  # noqa: PTH207
+def _visible_files(folder: Path) -> list[Path]:
+    files = (file.relative_to(folder) for file in _walk(folder, frozenset()))
+    return [file for file in files if not is_bookkeeping(file)]
+
+
+def _list_matches(data: Path) -> Listing:
+    folder, pattern = _split_glob(data)
+    found = set[Path]()
+    for match in map(Path, glob.glob(str(pattern), root_dir=folder, recursive=True)):  # noqa: PTH207
         if (folder / match).is_dir():
-            found.update(match / file for file in _list_folder(folder / match, besides).files)
-        else:
+            found.update(match / file for file in _list_folder(folder / match).files)
+        elif not is_bookkeeping(Path(match.name)):
             found.add(match)
-    files = sorted((file for file in found if not _is_marker(file)), key=lambda file: file.parts)
-    return Listing(folder, files, [])
+    return Listing(folder, sorted(found, key=lambda file: file.parts), [])
 
 
-def _is_marker(match: Path) -> bool:
-    return is_bookkeeping(Path(match.name))
+def _split_glob(data: Path) -> tuple[Path, Path]:
+    """The leading folders, whose names may hold brackets of their own, and the rest."""
+    folder = [Path(), *takewhile(os.path.isdir, [*reversed(data.parents), data])][-1]
+    return folder, data.relative_to(folder)
 
 
 def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
@@ -152,18 +154,12 @@ def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
     return fnmatchcase(names[0], patterns[0]) and _matches(names[1:], patterns[1:])
 
 
-def _below(folder: Path, file: Path | None) -> list[Path]:
-    """The file's path from the folder, if it lies there."""
-    real, root = Path(os.path.realpath(file or folder)), Path(os.path.realpath(folder))
-    return [real.relative_to(root)] if root in real.parents else []
-
-
 def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
-    """The visible files. Links are followed, unless they lead in a circle."""
+    """The visible files in order of name. Links are followed, unless they lead in a circle."""
     real = folder.resolve()
     if real in ancestors:
         return
-    for entry in folder.iterdir():
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
         if entry.name.startswith("."):
             continue
         if entry.is_dir():

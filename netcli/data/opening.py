@@ -4,8 +4,7 @@ from pathlib import Path
 
 from netcli.data.batches import ColumnSource
 from netcli.data.formats.compressed import decompress
-from netcli.data.images import IMAGE_SUFFIXES
-from netcli.data.listing import Listing, list_files, names_several
+from netcli.data.listing import Listing, is_picture_name, list_files, names_several
 from netcli.data.recognising import format_of
 from netcli.data.source import Expected, ReadOptions, Source
 from netcli.data.streams import Stream
@@ -33,7 +32,7 @@ def open_source(
             return _open_pictures(listing, str(path))
         return _open_parts(listing, str(path), options, expected)
     stream = Stream.open(path)
-    if path.suffix.lower() in IMAGE_SUFFIXES:
+    if is_picture_name(path):
         return _open_pictures(Listing(path.parent, [Path(path.name)], []), str(path))
     if rereadable and not stream.rereadable:
         stream.spool()

@@ -158,6 +158,17 @@ def test_whether_an_output_would_be_read_as_data(data, output, is_read):
     assert files_read(Path("d")) == [Path("d/a.csv"), Path("d/b.csv")]
 
 
+@pytest.mark.parametrize("data", ["d", "d/*.csv"])
+def test_no_output_replaces_or_joins_the_parts(cli, data):
+    folder({"a.csv": "x\n1\n"})
+    Path("elsewhere.csv").write_text("x\n2\n")
+    Path("d/b.csv").symlink_to("../elsewhere.csv")
+    Path("s.yaml").write_text("{input: {columns: x, shape: [1]}, layers: [relu]}")
+    for output in ("d/a.csv", "elsewhere.csv", "d/answers.csv"):
+        assert "reads that file" in cli.error(["run", "s.yaml", data, "-o", output, "--force"])
+    assert numbers(open_source(Path(data))) == [[1], [2]]
+
+
 @pytest.mark.parametrize(
     "files",
     [
