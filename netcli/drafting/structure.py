@@ -2,61 +2,65 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from netcli.data.dates import is_date
+from netcli.data.number_lists import read_list
 from netcli.data.numerals import is_missing, is_number
 
 _CELLS_WEIGHED = 200
 _MOST_UNITS = 4
-_NUMBER = r"[-+\u2212]?(?:\d+(?:[.,]\d+)*+|\.\d+)(?:[eE][-+]?\d+)?"
-_UNIT = r"(?:[^\d\s.,;:()-]{1,12}[23]?\.?(?: [^\W\d]{1,4}\.?)?)"
-_BOUND = r"[<>~\u2264\u2265]=? ?"
-_CURRENCY = r"(?:[A-Z]{0,2}[$\u20ac\u00a3\u00a5\u20b9]|USD|EUR|GBP|Rs\.?) ?"
-_MEASURE = rf"(?:{_BOUND})?(?:{_CURRENCY})?{_NUMBER}(?: ?({_UNIT}))?"
-_CLOCK = r"\d\d?(?::[0-5]\d){1,2}(?:\.\d+)?"
-_TIME = (
-    rf"(?i)(?:{_CLOCK}|\d\d\.[0-5]\d\.[0-5]\d)(?:z|[+-]\d\d:?\d\d)?|(?:{_CLOCK}|\d\d?) ?[ap]\.?m\.?"
-)
-_OTHER_DATE = (
-    r"(?i)(?:19|20)\d\d[-_ /]?[qwm]\d\d?|q[1-4][- /](?:19|20)\d\d|\d\d-\d\d-\d\d"
-    rf"|(?=.{{,40}}$)(?=.*(?:19|20)\d\d)(?!(?:.*[a-z]{{4}}){{3}}).*{_CLOCK}.*"
-)
-_RANGE = (
-    rf"[\[(]?{_MEASURE} ?(?:[-\u2013]|to|\.\.) ?{_MEASURE}[\])]?|{_BOUND}{_MEASURE}|{_NUMBER}\+"
-)
+
+_NUMBER = r"[-+\u2212]?(?:\d++(?:\.\d++)?|\.\d++)(?:[eE][-+]?\d++)?"
+_UNIT = r"(?:[a-z]{2,6}\.? [a-z]{1,4}\.?|[^\d\s.,;:()-]{1,12}[23]?\.?)"  # sq ft, kg, m/s2
+_BOUND = r"(?:[<>~\u2264\u2265]=? ?)"
+_CURRENCY = r"(?:(?:[A-Z]{0,2}[$\u20ac\u00a3\u00a5\u20b9]|USD|EUR|GBP|Rs\.?) ?)"
+_MEASURE = rf"{_BOUND}?{_CURRENCY}?{_NUMBER}(?:,\d++)*+(?:\.\d++)?(?: ?({_UNIT}))?"
+_WITH_UNIT = rf"(?![-+\d.,eE]*$){_MEASURE}"
+_END = rf"(?:{_MEASURE}|\d++[-/.]\d++[-/.]\d++|\d\d?:\d\d)"
+_RANGE = rf"[\[(]?{_END} ?(?:[-\u2013]|to|\.\.) ?{_END}[\])]?|(?={_BOUND}){_MEASURE}|{_NUMBER}\+"
 _SEPARATOR = r"(?:\s*[,;/|x\u00d7:'\"]\s*|\s+|[\])],? ?[\[(]+)"
-_SEVERAL = (
-    rf"(?:[A-Z]+ ?(?=\())?[\[(]*\s*{_NUMBER}(?:{_SEPARATOR}{_NUMBER})++[-\s\])\",;.]*{_UNIT}?"
+# 120/80, POINT(1 2), 640x480 px. A long cell was cut, perhaps in the middle of a number.
+_SEVERAL = rf"(?:[A-Z]* ?[\[(]+\s*)?{_NUMBER}(?:{_SEPARATOR}{_NUMBER})++\W*+{_UNIT}?"
+_CLOCK = r"\d\d?(?::[0-5]\d){1,2}(?:\.\d+)?"
+_TIME = rf"(?i)(?:{_CLOCK}|\d\d?)(?: ?[ap]\.?m\.?|z|[+-]\d{{4}})|{_CLOCK}|\d\d(?:\.[0-5]\d){{2}}"
+_YEAR = r"(?:19|20)\d\d"
+_OTHER_DATE = (
+    rf"(?i){_YEAR}[-_ /]?[qwm]\d\d?|q[1-4][- /]{_YEAR}|\d\d-\d\d-\d\d"
+    rf"|(?=.{{,40}}$)(?!(?:.*[a-z]{{4}}){{3}})(?=.*{_YEAR}).*{_CLOCK}.*"  # Few words, and a time.
 )
+_JSON = r"(?s)(?:\[\s*)?\{\s*[\"'}].*"
+_SETTINGS = r"\w+=[^\s=;&,|]*+(?:[;&,| ]+\w+=[^\s=;&,|]*+)+;?"
 
 
 class Structure(NamedTuple):
-    """What the cells are, and how to make them readable."""
+    """What some cells are, and how to make them readable."""
 
     name: str
     fix: str
+    fits: Callable[[str], object]
 
 
-def _matching(pattern: str) -> Callable[[str], bool]:
-    return lambda cell: bool(re.fullmatch(pattern, cell))
+def _is_unread_date(cell: str) -> bool:
+    return is_date(cell) or bool(re.fullmatch(_OTHER_DATE, cell))
 
 
-_UNITS = Structure("numbers with a unit", "save them as plain numbers, all in one unit")
-_KINDS: dict[Structure, Callable[[str], bool]] = {
-    Structure("JSON objects", "give each field a column"): _matching(
-        r"(?s)(?:\[\s*)?\{\s*[\"'}].*"
-    ),
-    Structure("times with no date", "write them as hours:minutes:seconds"): _matching(_TIME),
-    Structure("dates that cannot be read", "write them all like 2024-01-31"): lambda cell: (
-        is_date(cell) or bool(re.fullmatch(_OTHER_DATE, cell))
-    ),
-    Structure("ranges or pairs of numbers", "give each end a column"): _matching(_RANGE),
-    Structure(
-        "several numbers in a cell", "give each a column, or write them like [1, 2]"
-    ): _matching(_SEVERAL),
-    _UNITS: _matching(_MEASURE),
-}
+def _matching(pattern: str) -> Callable[[str], object]:
+    return partial(re.fullmatch, pattern)
+
+
+_MEASURES = Structure("numbers with a unit", "save them as plain numbers", _matching(_WITH_UNIT))
+_STRUCTURES = (
+    Structure("JSON objects", "give each field a column", _matching(_JSON)),
+    Structure("key=value pairs", "give each key a column", _matching(_SETTINGS)),
+    Structure("lists of numbers among other cells", "empty the other cells", read_list),
+    Structure("times with no date", "write them as hours:minutes:seconds", _matching(_TIME)),
+    Structure("ranges or pairs", "give each end a column", _matching(_RANGE)),
+    Structure("dates that cannot be read", "write them all like 2024-01-31", _is_unread_date),
+    _MEASURES,
+    Structure("several numbers in a cell", "write them like [1, 2]", _matching(_SEVERAL)),
+)
 
 
 def structure_of(labels: Sequence[str]) -> Structure | None:
@@ -65,9 +69,9 @@ def structure_of(labels: Sequence[str]) -> Structure | None:
     cells = [cell for cell in weighed if not is_missing(cell) and not is_number(cell)]
     if len(cells) < len(weighed) / 10:
         return None
-    for structure, fits in _KINDS.items():
-        found = list(filter(fits, cells))
-        if len(found) > 0.8 * len(cells) and (structure != _UNITS or _share_units(found)):
+    for structure in _STRUCTURES:
+        found = list(filter(structure.fits, cells))
+        if len(found) > 0.8 * len(cells) and (structure != _MEASURES or _share_units(found)):
             return structure
     return None
 
