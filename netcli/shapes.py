@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from netcli.arrays import VARYING, Sizes, describe
+from netcli.arrays import VARYING, Sizes, describe, is_image
 from netcli.errors import NetcliError, Place, counted
 from netcli.options import Component
 
@@ -129,6 +129,13 @@ class Site:
     def gives_count(self, count: int, key: str | None = None) -> None:
         self.output.fix_count(count, self.origin(f"gives {counted(count, 'value')}", key))
 
+    def adds_axis(self, size: int | None) -> None:
+        """State that [...] becomes [..., size]."""
+        if (sizes := self.input.partial) is not None:
+            self.gives([*sizes, size], "size")
+        if sizes := self.output.partial:
+            self.takes(sizes[:-1])
+
     def origin(self, claim: str, key: str | None = None) -> Origin:
         return Origin(f"{self.label} {claim}", self._layer.place(key))
 
@@ -167,3 +174,13 @@ class Site:
                 "Put an embedding or a reshape ahead of it, or change input.shape."
             )
         self.takes([None, None])
+
+    def require_image_or_steps(self) -> list[int | None] | None:
+        """The input's sizes as far as they are known, or None while its rank is not."""
+        sizes = self.input.partial
+        if sizes is None or len(sizes) == 2 or is_image(sizes):
+            return sizes
+        raise self.error(
+            f"needs [steps, features] or [channels, height, width], but gets {describe(sizes)}. "
+            "Put a reshape before it; text needs an embedding, and pictures the image encoder."
+        )

@@ -10,8 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 import netcli
 from netcli.arrays import Packed, offsets_of, steps_of
-from netcli.kernels import threads
-from netcli.layers import attention
+from netcli.kernels import sequences, threads
 from tests.layers.bench import Bench
 from tests.layers.cases.parts import layer
 from tests.layers.cases.sequences import CASES
@@ -124,7 +123,7 @@ def test_tiles_and_threads_change_nothing(case, monkeypatch):
     bench.start_training()
     upstream = bench.upstream()
     output, gradients = steps_of(bench.forward()).copy(), bench.gradients(upstream)
-    monkeypatch.setattr(attention, "_TILE", 13)
+    monkeypatch.setattr(sequences, "_TILE", 13)
     monkeypatch.setattr(threads, "WORTH_A_THREAD", 1)
     with threads.limited_to(3):
         assert_allclose(steps_of(bench.forward()), output, atol=1e-12)

@@ -13,7 +13,7 @@ from netcli.arrays import Array, Packed, Values, concatenate, select, steps_of, 
 from netcli.engine.network import Network
 from netcli.engine.runner import Runner, input_values, output_values
 from netcli.errors import ExampleError
-from netcli.kernels.threads import PASS, workers
+from netcli.kernels.threads import PASS, even_parts, in_parallel, threads_for
 
 # Enough rows for efficient products, and few enough for the layers' buffers to stay in cache.
 _VALUES_AT_ONCE = 2**21
@@ -48,29 +48,28 @@ class Inference:
 
     def __call__(self, inputs: Sequence[Values]) -> list[Values]:
         """The values of each head, or of the one layer."""
-        spans = list(self._spans(inputs))
-        threads = min(workers.threads_for(len(inputs[0]) * self._work_per_row), len(spans))
-        results: list[list[list[Values]]] = [[] for _ in range(threads)]
+        threads = threads_for(len(inputs[0]) * self._work_per_row)
+        spans = list(self._spans(inputs, threads))
 
-        def run_share(thread: int) -> None:
-            share = spans[len(spans) * thread // threads : len(spans) * (thread + 1) // threads]
+        def run_share(share: slice) -> list[list[Values]]:
             try:
                 runner = self._idle.get_nowait()
             except Empty:
                 runner = self._new_runner()
-            results[thread] = [self._run(runner, inputs, rows) for rows in share]
+            results = [self._run(runner, inputs, rows) for rows in spans[share]]
             self._idle.put(runner)
+            return results
 
         # Callers check the results, which says more than a warning from inside a layer.
         with machine.one_blas_thread(), np.errstate(all="ignore"):
-            workers.run([partial(run_share, thread) for thread in range(threads)])
-        return [concatenate(parts) for parts in zip(*itertools.chain(*results), strict=True)]
+            shares = in_parallel(run_share, even_parts(len(spans), threads))
+        return [concatenate(parts) for parts in zip(*itertools.chain(*shares), strict=True)]
 
-    def _spans(self, inputs: Sequence[Values]) -> Iterator[slice]:
+    def _spans(self, inputs: Sequence[Values], threads: int) -> Iterator[slice]:
         """At least one span, so that no examples give an empty result of the right shape."""
         start, count = 0, len(inputs[0])
         # Even spans, as many as the threads can share evenly.
-        spans, threads = max(math.ceil(count / self._rows), 1), machine.cores()
+        spans = max(math.ceil(count / self._rows), 1)
         size = math.ceil(count / (spans if spans == 1 else math.ceil(spans / threads) * threads))
         while True:
             stop = min(start + size, count)

@@ -195,13 +195,16 @@ def _covers(pattern: str, tensor_name: str) -> bool:
     return fnmatchcase(tensor_name, pattern) or fnmatchcase(tensor_name, f"{pattern}.*")
 
 
-def _slots(node: Node) -> list[Slot]:
-    """The tensors in and under `node`, with its flags applied on top of its children's."""
-    slots = [Slot(node, name, tensor, 1.0) for name, tensor in node.tensors().items()]
-    slots += [slot for child in node.children for slot in _slots(child)]
+def _slots(node: Node, init: Initializer | None = None) -> list[Slot]:
+    """The tensors in and under `node`, with the nearest `init` and every layer's flags applied."""
     layer = node.layer
     if not isinstance(layer, Trainable):
-        return slots
+        return []
+    init, slots = layer.init or init, []
+    for name, tensor in node.tensors().items():
+        start = init if init and isinstance(tensor.start, Initializer) else tensor.start
+        slots.append(Slot(node, name, tensor._replace(start=start), 1.0))
+    slots += [slot for child in node.children for slot in _slots(child, init)]
     if layer.frozen is True:
         slots = [slot._replace(multiplier=0.0) for slot in slots]
     elif layer.frozen:

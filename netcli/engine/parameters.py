@@ -1,17 +1,18 @@
 """Where tensors live in memory, and how they start."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from netcli.arrays import Array
-from netcli.engine.network import Network, Node, Slot
+from netcli.engine.network import Network, Slot
 from netcli.initializers import Initializer
 from netcli.kernels.buffers import LINE_VALUES, aligned_zeros
-from netcli.kernels.gradients import FactoredGradient, SparseGradient
-from netcli.layers.base import Tensor, Trainable
+from netcli.kernels.products import FactoredGradient
+from netcli.kernels.tables import SparseGradient
+from netcli.layers.base import Tensor
 
 Tensors = dict[str, Array]
 
@@ -34,34 +35,19 @@ def initial_tensors(
 ) -> Tensors:
     """Every tensor: as `given`, or else drawn from a stream that depends on its name alone."""
     tensors = {}
-    for root in network.chains:
-        for slot, inherited in _with_initializers(root, network, None):
-            if slot.name in given:
-                tensors[slot.name] = arranged(given[slot.name], slot.tensor)
-                continue
-            start = slot.tensor.start
-            if isinstance(start, Initializer):
-                random = np.random.default_rng([seed, member, zlib.crc32(slot.name.encode())])
-                values = (inherited or start).draw(slot.tensor.shape, random)
-            else:
-                values = np.full(slot.tensor.shape, start, np.float32)
-            if slot.node.unknown_rows:
-                # Training may never meet an unknown, and a random row would then be noise.
-                values[list(slot.node.unknown_rows)] = 0
-            tensors[slot.name] = arranged(values, slot.tensor)
+    for name, slot in network.slots.items():
+        start = slot.tensor.start
+        if name in given:
+            values = given[name]
+        elif isinstance(start, Initializer):
+            random = np.random.default_rng([seed, member, zlib.crc32(name.encode())])
+            values = start.draw(slot.tensor.shape, random)
+            # Training may never meet an unknown, and a random row would then be noise.
+            values[list(slot.node.unknown_rows)] = 0
+        else:
+            values = np.full(slot.tensor.shape, start, np.float32)
+        tensors[name] = arranged(values, slot.tensor)
     return tensors
-
-
-def _with_initializers(
-    node: Node, network: Network, inherited: Initializer | None
-) -> Iterator[tuple[Slot, Initializer | None]]:
-    """Each tensor under `node`, with the nearest `init` on or above its layer."""
-    if isinstance(node.layer, Trainable):
-        inherited = node.layer.init or inherited
-        for slot in network.slots_of(node):
-            yield slot, inherited
-        for child in node.children:
-            yield from _with_initializers(child, network, inherited)
 
 
 class Parameters:

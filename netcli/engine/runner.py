@@ -11,8 +11,8 @@ from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Parameters
 from netcli.errors import ExampleError, counted
 from netcli.kernels.frame import NO_OFFSETS, Context, Frame
-from netcli.kernels.gradients import FactoredGradient
 from netcli.kernels.joins import combine, part_gradients
+from netcli.kernels.products import FactoredGradient
 from netcli.layers.base import Container
 
 _WORTH_FACTORING = 2**14
@@ -51,7 +51,7 @@ class Runner:
         self._bind_tensors(node, frame)
         sequential = isinstance(node.layer, Container) and node.layer.is_sequential
         spared = False
-        for child in node.children:
+        for child in _fused(node.children) if sequential and self._in_place else node.children:
             inner = self._frame(child, frame.needs_backward if sequential else needs_input_gradient)
             inner.may_overwrite_input = spared
             spared = sequential and self._in_place and child.layer.spares_output
@@ -74,9 +74,8 @@ class Runner:
             if slot.tensor.sparse:
                 frame.sparse_gradients[key] = parameters.sparse_gradients[name]
             elif self._may_factor and is_last and slot.size >= _WORTH_FACTORING:
-                frame.factored_gradients[key] = parameters.factored_gradients[name] = (
-                    FactoredGradient()
-                )
+                parameters.factored_gradients[name] = FactoredGradient()
+                frame.factored_gradients[key] = parameters.factored_gradients[name]
             else:
                 frame.gradients[key] = parameters.gradients[name]
 
@@ -146,6 +145,15 @@ class Runner:
         for frame, share in zip(self._inputs, shares, strict=True):
             if frame.needs_backward:
                 frame.backward(frame.as_output(share.copy()))
+
+
+def _fused(steps: Sequence[Node]) -> list[Node]:
+    result: list[Node] = []
+    for step in steps:
+        if result and (both := result[-1].layer.fused(step.layer, result[-1].input)):
+            step = result.pop()._replace(layer=both, output=step.output)
+        result.append(step)
+    return result
 
 
 def input_values(frame: Frame) -> Values:

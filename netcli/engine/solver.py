@@ -38,13 +38,8 @@ class Draft:
             layer.infer_from(self.given, self.site)
             self.so_far().relate(self.site)
 
-    def walk(self) -> Iterator["Draft"]:
-        yield self
-        for child in self.children:
-            yield from child.walk()
-
     def tour(self) -> Iterator["Draft"]:
-        """As `walk`, with a container again after its children, so one pass goes through it."""
+        """All in order, with a container again after its children, so one pass goes through it."""
         yield self
         for child in self.children:
             yield from child.tour()
@@ -89,8 +84,8 @@ class Solver:
         self.inputs = [chain.site.input for chain in self.chains]
         self.outputs = [head.site.output for head in self.heads]
         roots = [*self.chains, self.main, *(head for head in self.heads if head.children)]
-        self.drafts = [draft for root in roots for draft in root.walk()]
         self._tour = [draft for root in roots for draft in root.tour()]
+        self.drafts = list(dict.fromkeys(self._tour))
         ends = (shape for draft in self.drafts for shape in (draft.site.input, draft.site.output))
         self._shapes = list(dict.fromkeys(ends))
 

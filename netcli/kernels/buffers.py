@@ -1,7 +1,6 @@
 """Arrays that are allocated once and reused from batch to batch."""
 
 import math
-from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,7 +10,6 @@ from netcli.arrays import Array, Sizes
 _ALIGNMENT = 64  # A cache line, and the widest vector load.
 LINE_VALUES = _ALIGNMENT // 4  # Of float32.
 _MOST_VIEWS = 256  # Batches of sequences ask for ever new shapes.
-_MOST_LENGTHS = 8
 
 
 def aligned_zeros(count: int, dtype: DTypeLike) -> Array:
@@ -59,12 +57,3 @@ class Buffers:
             self._views.clear()
         self._views[key] = view
         return view
-
-
-class Constants:
-    """Arrays of zeros and ones, to be read only. NumPy is faster on these than on scalars."""
-
-    def __init__(self, dtype: DTypeLike) -> None:
-        # Buffers start as zeros, and nothing writes to these.
-        self.zeros_like = partial(Buffers(dtype).like, "zeros")
-        self.ones = lru_cache(_MOST_LENGTHS)(partial(np.ones, dtype=dtype))

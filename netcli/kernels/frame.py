@@ -11,12 +11,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from netcli.arrays import Array, Sizes, is_varying
-from netcli.kernels.buffers import Buffers, Constants
-from netcli.kernels.gradients import FactoredGradient, SparseGradient
+from netcli.kernels.buffers import Buffers
+from netcli.kernels.products import FactoredGradient, matmul, matmul_pair, sum_rows
+from netcli.kernels.tables import SparseGradient, fill_table
 
 # What `backward` may return when no earlier layer wants its result.
 NO_GRADIENT = np.empty(0)
 NO_OFFSETS = np.empty(0, np.intp)
+Factors = tuple[Array, Array]
 
 
 class Passes(Protocol):
@@ -30,7 +32,7 @@ class Context:
     def __init__(self, dtype: DTypeLike, training: bool) -> None:
         self.training = training
         self.scratch = Buffers(dtype)  # Contents last only until the layer returns.
-        self.constants = Constants(dtype)
+        self.zeros = Buffers(dtype)  # Never written to. NumPy is faster on these than on a scalar.
         # Sums an array over the processes that share a batch.
         self.total: Callable[[Array], Array] = lambda values: values
         self.seed: tuple[int, ...] = (0,)
@@ -54,7 +56,7 @@ class Frame:
         self.maps_vectors = len(input) == len(output) == 1  # So that batches need no reshaping.
         self.children: list[Frame] = []
         self.tensors: dict[str, Array] = {}
-        # `backward` sets each trained tensor's gradient, in whichever of these holds its name.
+        # A trained tensor's gradient goes to one of these. The `set_` methods skip a frozen one.
         self.gradients: dict[str, Array] = {}
         self.sparse_gradients: dict[str, SparseGradient] = {}
         self.factored_gradients: dict[str, FactoredGradient] = {}
@@ -83,7 +85,46 @@ class Frame:
         """`values` reshaped to a batch of this layer's outputs."""
         return values.reshape(self._output_shape)
 
-    def sum_rows(self, matrix: Array, out: Array | None = None) -> Array:
-        """`matrix.sum(axis=0)`, as a product with ones, which is several times faster."""
-        result: Array = self.context.constants.ones(len(matrix)).dot(matrix, out)
-        return result
+    def step_offsets(self) -> Array:
+        """Where each [steps, ...] example starts, with the batch's steps laid end to end."""
+        if is_varying(self.input_sizes):
+            return self.offsets
+        return np.arange(len(self.x) + 1) * self.input_sizes[0]
+
+    def set_gradient(self, name: str, values: Array) -> None:
+        if name in self.gradients:
+            self.gradients[name][...] = values
+
+    def set_sum(self, name: str, rows: Array) -> None:
+        """Make a vector's gradient the sum of `rows`."""
+        if name in self.gradients:
+            sum_rows(rows, self.gradients[name])
+
+    def set_product(self, name: str, left: Array, right: Array) -> None:
+        """Make a matrix's gradient `left @ right`."""
+        if name in self.gradients:
+            matmul(left, right, self.gradients[name])
+
+    def set_rows(self, name: str, rows: Array, values: Array, sources: Array | None = None) -> None:
+        """Make a table's gradient from each use of a row, as `fill_table` does."""
+        if name in self.sparse_gradients:
+            self.sparse_gradients[name].set(rows, values, sources)
+        elif name in self.gradients:
+            fill_table(self.gradients[name], rows, values, sources)
+
+    def set_products(self, of_transposed_weight: Factors, of_input: Factors) -> Array:
+        """Set the gradient of "weight" and return the input's, as far as each is wanted."""
+        wanted = self.gradients.get("weight")
+        if self.needs_input_gradient:
+            left, right = of_input
+            result = self.buffers.get("gradient", (len(left), right.shape[1]))
+            if wanted is None:
+                matmul(left, right, result)
+            else:
+                matmul_pair((left, right, result), (*of_transposed_weight, wanted.T))
+            return result if self.maps_vectors else result.reshape(self.x.shape)
+        if wanted is not None:
+            matmul(*of_transposed_weight, wanted.T)
+        elif factors := self.factored_gradients.get("weight"):
+            factors.left, factors.right = of_transposed_weight
+        return NO_GRADIENT

@@ -1,45 +1,39 @@
-"""The arithmetic of LSTM and GRU, along one direction of a batch in timetable order.
+"""The arithmetic of LSTM and GRU, along one direction of a batch in time-major order.
 
 Gates are kept as [gate, row, size], so that one gate at one time is one stretch of memory, on
 which NumPy's loops are fastest. Their gradients are [row, gate * size], as the products want.
 """
 
 import itertools
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 
-from netcli.arrays import Array, offsets_of
+from netcli.arrays import Array, offsets_of, runs
 from netcli.kernels.frame import Frame
 from netcli.kernels.sequences import step_numbers
-from netcli.kernels.threads import workers
+from netcli.kernels.threads import in_parallel, split, threads_for
 
 TENSORS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 
-class Timetable(NamedTuple):
-    """A batch's steps in the order in which a recurrence meets them.
+def time_major(offsets: Array) -> tuple[tuple[Array, Array], Array]:
+    """A batch's rows in the order in which a recurrence meets them, forward and backward, and the
+    bounds of each time's steps in that order.
 
     Every first step comes first, then every second, and so on. Longer sequences go ahead of
     shorter ones, so those still running at any time are the first few of the time before.
     """
-
-    # The rows of the batch in that order: reading each sequence forward, and backward.
-    orders: tuple[Array, Array]
-    # Where each time's steps start in that order, and last where they all end.
-    bounds: Array
-
-
-def timetable(offsets: Array) -> Timetable:
     lengths = np.diff(offsets)
     running = len(lengths) - np.cumsum(np.bincount(lengths))[:-1]
     bounds = offsets_of(running)
     times = np.repeat(np.arange(len(running)), running)
     sequences = np.argsort(-lengths, kind="stable")[step_numbers(bounds)]
-    return Timetable((offsets[sequences] + times, offsets[sequences + 1] - 1 - times), bounds)
+    return (offsets[sequences] + times, offsets[sequences + 1] - 1 - times), bounds
 
 
-class Cell:
+class RecurrentCell:
     """Holds no arrays of its own: what `forward` leaves for `backward` is in the frame."""
 
     gate_count: ClassVar[int]
@@ -70,10 +64,7 @@ class Cell:
 
     def rows_before(self) -> Array:
         """The same for each row."""
-        starts = self._bounds[:-1]
-        shifts = np.append(self.rows, starts)[:-1] - starts
-        before: Array = np.arange(self.rows) + np.repeat(shifts, np.diff(self._bounds))
-        return before
+        return runs(np.append(self.rows, self._bounds[:-1])[:-1], self._bounds)
 
     def by_gate(self, matrix: Array) -> Array:
         """[row, gate * size] seen as [gate, row, size]."""
@@ -93,7 +84,7 @@ class Cell:
             gates = np.matmul(x[rows], weights, self.gates[:, rows])
             gates += biases
 
-        workers.split(fill, self.rows, self.gates.size * x.shape[1])
+        split(fill, self.rows, self.gates.size * x.shape[1])
 
     def recurrent_weights(self) -> Array:
         """weight_hh as [gate, size in, size out]."""
@@ -112,7 +103,7 @@ class Cell:
         raise NotImplementedError
 
 
-class LstmCell(Cell):
+class LstmCell(RecurrentCell):
     """cell = forget * cell + input * candidate, and hidden = output * tanh(cell)."""
 
     gate_count = 4  # Input, forget, candidate, output.
@@ -129,8 +120,8 @@ class LstmCell(Cell):
             gates, spare = self.gates[:, now], room[:, : now.stop - now.start]
             gates += np.matmul(self.hidden[before], weights, spare)
             input, forget, candidate, output = gates
-            _sigmoid(gates[:2])
-            _sigmoid(output)
+            fast_sigmoid(gates[:2], gates[:2])
+            fast_sigmoid(output, output)
             np.tanh(candidate, candidate)
             cell = np.multiply(forget, cells[before], cells[now])
             cell += np.multiply(input, candidate, spare[0])
@@ -147,12 +138,12 @@ class LstmCell(Cell):
             input, forget, candidate, output = gates
             of_cell, of_gates = carried[:count], room[:, :count]
             of_input, of_forget, of_candidate, of_output = of_gates
-            spare = _tanh_slope(squashed[now], of_input)
+            spare = tanh_slope(squashed[now], of_input)
             spare *= output
             spare *= of_hidden
             of_cell += spare
             _sigmoid_slope(gates[:2], of_gates[:2])
-            _tanh_slope(candidate, of_candidate)
+            tanh_slope(candidate, of_candidate)
             _sigmoid_slope(output, of_output)
             of_input *= candidate
             of_forget *= cells[before]
@@ -165,7 +156,7 @@ class LstmCell(Cell):
             hidden_gradient[before] += np.matmul(result[now], self.tensors["weight_hh"], spare)
 
 
-class GruCell(Cell):
+class GruCell(RecurrentCell):
     """hidden = candidate + update * (hidden - candidate).
 
     The reset gate scales the state's share in the candidate, bias included, as in PyTorch.
@@ -187,8 +178,8 @@ class GruCell(Cell):
         for now, before in self.times():
             reset, update, candidate = self.gates[:, now]
             shares = np.matmul(self.hidden[before], weights, room[:, : len(reset)])
-            _sigmoid(np.add(reset, shares[0], reset))
-            _sigmoid(np.add(update, shares[1], update))
+            fast_sigmoid(np.add(reset, shares[0], reset), reset)
+            fast_sigmoid(np.add(update, shares[1], update), update)
             np.add(shares[2], own_bias, recalled[now])
             candidate += np.multiply(reset, recalled[now], shares[2])
             np.tanh(candidate, candidate)
@@ -211,7 +202,7 @@ class GruCell(Cell):
             np.subtract(self.hidden[before], candidate, of_update)
             of_update *= update
             of_update *= of_hidden
-            _tanh_slope(candidate, of_candidate)
+            tanh_slope(candidate, of_candidate)
             of_candidate *= of_hidden
             _sigmoid_slope(reset, of_reset)
             of_reset *= recalled[now]
@@ -222,12 +213,21 @@ class GruCell(Cell):
             hidden_gradient[before] += np.matmul(from_state[now], self.tensors["weight_hh"], kept)
 
 
-def _sigmoid(values: Array) -> None:
-    """In place, as (1 + tanh(x / 2)) / 2, which is faster than exp and cannot overflow."""
-    values *= 0.5
-    np.tanh(values, values)
-    values *= 0.5
-    values += 0.5
+def recur(function: Callable[[RecurrentCell], None], cells: list[RecurrentCell]) -> None:
+    """Run each direction, side by side if a single step is worth the threads."""
+    if threads_for(sum(cell.widest * cell.tensors["weight_hh"].size for cell in cells)) > 1:
+        in_parallel(function, cells)
+    else:
+        for cell in cells:
+            function(cell)
+
+
+def fast_sigmoid(x: Array, out: Array) -> Array:
+    """(1 + tanh(x / 2)) / 2, which is faster than exp, but rounds the far lower tail to 0."""
+    np.tanh(np.multiply(x, 0.5, out), out)
+    out *= 0.5
+    out += 0.5
+    return out
 
 
 def _sigmoid_slope(y: Array, out: Array) -> Array:
@@ -235,6 +235,6 @@ def _sigmoid_slope(y: Array, out: Array) -> Array:
     return out
 
 
-def _tanh_slope(y: Array, out: Array) -> Array:
+def tanh_slope(y: Array, out: Array) -> Array:
     np.subtract(1, np.square(y, out), out)
     return out

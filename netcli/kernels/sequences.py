@@ -1,27 +1,20 @@
-"""Batches of sequences, whether their length is fixed or varies: their steps, and their axes."""
+"""Batches of sequences, whether their length is fixed or varies: their steps, axes and tiles."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array, Sizes, is_varying
-from netcli.kernels.frame import Frame
+from netcli.arrays import Array, Sizes, is_varying, offsets_of, runs
+from netcli.kernels.threads import PASS, even_parts, in_parallel, threads_for
 
-
-def step_offsets(frame: Frame) -> Array:
-    """Where each example starts, with the batch's steps laid end to end."""
-    if is_varying(frame.input_sizes):
-        return frame.offsets
-    return np.arange(len(frame.x) + 1) * frame.input_sizes[0]
+_TILE = 2**16  # The most attention weights of one head at once: few enough to stay in cache.
 
 
 def step_numbers(offsets: Array) -> Array:
     """Each step's position in its own sequence."""
-    numbers: Array = np.arange(offsets[-1]) - np.repeat(offsets[:-1], np.diff(offsets))
-    return numbers
-
-
-def gather(rows: Array, order: Array, out: Array) -> Array:
-    # Only mode="clip" writes straight to `out`.
-    return rows.take(order, axis=0, out=out, mode="clip")
+    return runs(np.zeros_like(offsets[1:]), offsets)
 
 
 class FixedAxis:
@@ -37,8 +30,10 @@ class FixedAxis:
         """Undo `reduce`, as far as is needed to broadcast against its input."""
         return np.expand_dims(reduced, self._axis)
 
-    def divide_by_length(self, reduced: Array) -> None:
+    def divide_by_length(self, reduced: Array) -> Array:
+        """In place."""
         reduced /= self._length
+        return reduced
 
 
 class VaryingAxis:
@@ -55,9 +50,10 @@ class VaryingAxis:
     def spread(self, reduced: Array) -> Array:
         return np.repeat(reduced, self._lengths, axis=0)
 
-    def divide_by_length(self, reduced: Array) -> None:
+    def divide_by_length(self, reduced: Array) -> Array:
         divisors = np.maximum(self._lengths, 1).astype(reduced.dtype)
         reduced /= divisors.reshape(-1, *[1] * (reduced.ndim - 1))
+        return reduced
 
 
 def axis_of(axis: int, sizes: Sizes, offsets: Array) -> FixedAxis | VaryingAxis:
@@ -66,3 +62,49 @@ def axis_of(axis: int, sizes: Sizes, offsets: Array) -> FixedAxis | VaryingAxis:
     if not is_varying(sizes):
         return FixedAxis(axis + 1, sizes[axis])
     return FixedAxis(axis, sizes[axis]) if axis else VaryingAxis(offsets)
+
+
+def by_length(offsets: Array) -> tuple[Array, Array]:
+    """The lengths in rising order, and the rows of the batch in the order that this gives."""
+    sequences = np.argsort(np.diff(offsets), kind="stable")
+    lengths = np.diff(offsets)[sequences]
+    return lengths, runs(offsets[sequences], offsets_of(lengths))
+
+
+class Tile(NamedTuple):
+    """Some of the queries of sequences of one length, which lie end to end in `rows`."""
+
+    rows: slice
+    length: int
+    queries: slice
+    heads: slice
+
+    def of(self, steps: Array) -> Array:
+        """[row, head, width] seen as [sequence, head, step, width]."""
+        own = steps[self.rows].reshape(-1, self.length, *steps.shape[1:])
+        return own[:, :, self.heads].swapaxes(1, 2)
+
+    def asking(self, steps: Array) -> Array:
+        return self.of(steps)[:, :, self.queries]
+
+
+def each_tile(function: Callable[[Tile], None], lengths: Array, heads: int, features: int) -> None:
+    """Cover every query of sequences that are in order of length.
+
+    Threads take different heads or different sequences, and so never write to the same keys.
+    """
+    distinct, counts = np.unique(lengths[lengths > 0], return_counts=True)
+    bounds, groups = offsets_of(distinct * counts).tolist(), []
+    for length, start, stop in zip(distinct.tolist(), bounds, bounds[1:], strict=False):
+        size = max(_TILE // length**2, 1) * length
+        groups += [(slice(row, min(row + size, stop)), length) for row in range(start, stop, size)]
+    threads = threads_for(int(lengths @ lengths) * (features + heads * PASS))
+    stride = max(min(threads // heads, len(groups)), 1)
+
+    def cover(share: tuple[int, slice]) -> None:
+        for rows, length in groups[share[0] :: stride]:
+            queries = max(_TILE // length, 1)
+            for query in range(0, length, queries):
+                function(Tile(rows, length, slice(query, query + queries), share[1]))
+
+    in_parallel(cover, list(itertools.product(range(stride), even_parts(heads, threads))))

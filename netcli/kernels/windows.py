@@ -7,14 +7,14 @@ window is a few long runs, and the rows of a matrix product are pixels.
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from netcli.arrays import Array, Sizes, is_varying, offsets_of, runs
+from netcli.arrays import Array, Sizes, offsets_of, runs
+from netcli.kernels.buffers import Buffers
 from netcli.kernels.frame import Frame
-from netcli.kernels.threads import in_blocks, workers
+from netcli.kernels.threads import even_parts, in_blocks, in_parallel, threads_for
 
 # A chunk's windows should stay in cache, yet give a matrix product enough rows to be efficient.
 _USUAL_PIXELS = 512
@@ -58,7 +58,7 @@ class Grid:
     """A batch of images, or of fixed sequences, which are images one pixel wide."""
 
     def __init__(self, slides: Sequence[Slide], frame: Frame) -> None:
-        self._frame, self._is_image = frame, len(slides) == 2
+        self._frame, self.scratch, self._is_image = frame, frame.scratch, len(slides) == 2
         self._down, self._across = (*slides, Slide())[:2]
         examples, height, width, self.channels = self._input_shape()
         self._padded = (examples, self._down.padded(height), self._across.padded(width))
@@ -68,15 +68,13 @@ class Grid:
         ]
         self.shape = (examples, self._down.stops(height), self._across.stops(width))
         self.kernel = (self._down.kernel, self._across.kernel)
+        self.area = math.prod(self.kernel)
 
     def _input_shape(self) -> Sizes:
         return self._as_grid(self._frame.x).shape
 
     def _as_grid(self, batch: Array) -> Array:
         return batch.transpose(0, 2, 3, 1) if self._is_image else batch[:, :, None]
-
-    def _as_batch(self, grid: Array) -> Array:
-        return grid.transpose(0, 3, 1, 2) if self._is_image else grid[:, :, 0]
 
     def _padded_buffer(self, name: str) -> Array:
         frame = self._frame
@@ -106,24 +104,14 @@ class Grid:
         return padded
 
     def unpad(self, padded: Array) -> Array:
-        inside = padded[:, *self._inside]
-        if inside.shape == padded.shape:
-            return self._as_batch(padded)
-        result = self._frame.buffers.get("unpadded", inside.shape)
-        in_blocks(np.copyto, result, inside)
-        return self._as_batch(result)
+        return self.as_batch(_contiguous(padded[:, *self._inside], self._frame.buffers))
 
-    def to_output(self, grid: Array) -> Array:
-        return self._as_batch(grid)
+    def as_batch(self, grid: Array) -> Array:
+        return grid.transpose(0, 3, 1, 2) if self._is_image else grid[:, :, 0]
 
     def from_output(self, gradient: Array) -> Array:
         """The output's gradient as a contiguous grid."""
-        grid = self._as_grid(gradient)
-        if grid.flags.c_contiguous:
-            return grid
-        result = self._frame.scratch.get("grid", grid.shape)
-        in_blocks(np.copyto, result, grid)
-        return result
+        return _contiguous(self._as_grid(gradient), self.scratch)
 
     def windows(self, padded: Array) -> Array:
         """A view [examples, height, width, kernel height, kernel width, channels]."""
@@ -136,38 +124,42 @@ class Grid:
         shape = (*self.shape, *self.kernel, self.channels)
         return np.lib.stride_tricks.as_strided(padded, shape, (example, *moves, *within, channel))
 
-    def lanes(self, cost: int, *, overlapping: bool = False) -> list[list[Chunk]]:
+    def each_chunk(
+        self, work: Callable[[Chunk, Array], None], cost: int, room: int = 0, overlaps: bool = False
+    ) -> None:
+        """Call `work` with each chunk, and flat scratch of `room` values for each pixel."""
+
+        def run(thread: int) -> None:
+            for chunk in shares[thread]:
+                work(chunk, rooms[thread])
+
+        shares = self.shares(cost, overlaps=overlaps)
+        rooms = self.rooms(shares, room)
+        in_parallel(run, range(len(shares)))
+
+    def shares(self, cost: int, *, most: int = 0, overlaps: bool = False) -> list[list[Chunk]]:
         """The outputs in chunks, dealt out to threads. `cost` is the work per value in a window.
 
-        Threads that write to `overlapping` windows must not share an example.
+        If the work `overlaps`, as writing to windows does, no two threads share an example.
         """
         examples, height, _ = self.shape
-        pixels, window = math.prod(self.shape), math.prod(self.kernel) * self.channels
-        threads = workers.threads_for(pixels * window * cost)
+        pixels, window = math.prod(self.shape), self.area * self.channels
+        threads = min(threads_for(pixels * window * cost), most or pixels or 1)
         values = min(max(_USUAL_PIXELS * window, _FEWEST_VALUES), _MOST_VALUES)
         pieces = threads * math.ceil(pixels * window / values / threads)
-        bands = _even_parts(height, math.ceil(pieces / max(examples, 1)))
-        jobs = [[Chunk(some, rows) for rows in bands] for some in _even_parts(examples, pieces)]
-        if not overlapping:
+        bands = even_parts(height, math.ceil(pieces / max(examples, 1)))
+        jobs = [[Chunk(some, rows) for rows in bands] for some in even_parts(examples, pieces)]
+        if not overlaps:
             jobs = [[chunk] for job in jobs for chunk in job]
-        return [list(itertools.chain(*jobs[part])) for part in _even_parts(len(jobs), threads)]
+        return [list(itertools.chain(*jobs[part])) for part in even_parts(len(jobs), threads)]
 
-    def run(self, function: Callable[[Chunk, int], None], lanes: list[list[Chunk]]) -> None:
-        """Call `function` with each chunk and the number of its lane."""
-
-        def work(lane: int) -> None:
-            for chunk in lanes[lane]:
-                function(chunk, lane)
-
-        workers.run([partial(work, lane) for lane in range(len(lanes))])
-
-    def room(self, name: str, lanes: list[list[Chunk]], values: int) -> Array:
-        """Scratch for each lane, with `values` for every pixel of the largest chunk."""
-        sizes = (math.prod(at.stop - at.start for at in each) for each in itertools.chain(*lanes))
-        return self._frame.scratch.get(name, (len(lanes), max(sizes) * self.shape[2] * values))
+    def rooms(self, shares: list[list[Chunk]], values: int) -> Array:
+        """Scratch for each thread, with `values` for every pixel of the largest chunk."""
+        sizes = (math.prod(at.stop - at.start for at in each) for each in itertools.chain(*shares))
+        return self.scratch.get("unfolded", (len(shares), max(sizes) * self.shape[2] * values))
 
 
-class LineGrid(Grid):
+class PackedGrid(Grid):
     """Sequences of different lengths as one long one, with padding between them.
 
     Each starts at a multiple of the stride. Windows that straddle two are computed, then dropped.
@@ -195,18 +187,22 @@ class LineGrid(Grid):
     def unpad(self, padded: Array) -> Array:
         return padded[0, :, 0].take(self._steps, axis=0)
 
-    def to_output(self, grid: Array) -> Array:
+    def as_batch(self, grid: Array) -> Array:
         return grid[0, :, 0].take(self._kept, axis=0)
 
     def from_output(self, gradient: Array) -> Array:
-        grid = self._frame.scratch.get("grid", (*self.shape, gradient.shape[1]))
+        grid = self.scratch.get("grid", (*self.shape, gradient.shape[1]))
         grid.fill(0)
         grid[0, self._kept, 0] = gradient
         return grid
 
 
-def grid_of(slides: Sequence[Slide], frame: Frame) -> Grid:
-    return (LineGrid if is_varying(frame.input_sizes) else Grid)(slides, frame)
+def _contiguous(grid: Array, buffers: Buffers) -> Array:
+    if grid.flags.c_contiguous:
+        return grid
+    result = buffers.get("grid", grid.shape)
+    in_blocks(np.copyto, result, grid)
+    return result
 
 
 def by_offset(windows: Array) -> list[Array]:
@@ -219,6 +215,8 @@ def shaped(room: Array, *shape: int) -> Array:
     return room[: math.prod(shape)].reshape(shape)
 
 
-def _even_parts(length: int, count: int) -> list[slice]:
-    count = max(min(count, length), 1)
-    return [slice(length * part // count, length * (part + 1) // count) for part in range(count)]
+def copied(source: Array, room: Array) -> Array:
+    """A contiguous copy at the start of flat `room`."""
+    result = shaped(room, *source.shape)
+    result[...] = source
+    return result

@@ -16,7 +16,6 @@ from netcli.layers import (  # noqa: F401
     recurrent,
     reductions,
     reshaping,
-    scale,
     softmax,
 )
 from netcli.layers.base import Layer

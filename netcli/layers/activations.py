@@ -6,6 +6,7 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.kernels.frame import Frame
+from netcli.kernels.recurrence import fast_sigmoid, tanh_slope
 from netcli.kernels.threads import in_blocks
 from netcli.layers.base import Layer
 from netcli.options import NonNegative, Positive, option
@@ -23,8 +24,8 @@ class Relu(Layer, type="relu"):
     """max(x, 0)."""
 
     def forward(self, x: Array, frame: Frame) -> Array:
-        y, zeros = frame.output_like(x), frame.context.constants.zeros_like(x)
-        frame.saved["zeros"] = zeros
+        y = frame.output_like(x)
+        zeros = frame.saved["zeros"] = frame.context.zeros.like("zeros", x)
         in_blocks(_rectify, x, zeros, y)
         return y
 
@@ -96,8 +97,7 @@ class Tanh(Layer, type="tanh"):
         return y
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
-        squares = np.square(frame.y, frame.scratch.like("values", frame.y))
-        gradient *= np.subtract(1, squares, squares)
+        gradient *= tanh_slope(frame.y, frame.scratch.like("values", frame.y))
         return gradient
 
 
@@ -105,11 +105,7 @@ class Silu(Layer, type="silu"):
     """x * sigmoid(x)."""
 
     def forward(self, x: Array, frame: Frame) -> Array:
-        # sigmoid(x) = (1 + tanh(x / 2)) / 2, and tanh is the faster function.
-        gate = frame.saved["gate"] = np.multiply(x, 0.5, frame.buffers.like("gate", x))
-        np.tanh(gate, gate)
-        gate *= 0.5
-        gate += 0.5
+        gate = frame.saved["gate"] = fast_sigmoid(x, frame.buffers.like("gate", x))
         y: Array = np.multiply(x, gate, frame.output_like(x))
         return y
 

@@ -4,51 +4,19 @@ Sequences of one length are handled together, so nothing is padded or masked. Th
 made a tile at a time, and made again for the gradient, so memory grows only with the steps.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 
-from netcli.arrays import Array, Sizes, offsets_of
+from netcli.arrays import Array, Sizes
 from netcli.initializers import Xavier
 from netcli.kernels.frame import NO_GRADIENT, Frame
-from netcli.kernels.sequences import gather, step_numbers, step_offsets
-from netcli.kernels.threads import PASS, workers
+from netcli.kernels.products import matmul
+from netcli.kernels.sequences import Tile, by_length, each_tile
+from netcli.kernels.tables import gather
 from netcli.layers.base import Tensor, Trainable
 from netcli.options import Count, option
 from netcli.shapes import Site
-
-_TILE = 2**16  # The most weights of one head at once: few enough to stay in cache.
-
-
-class Tile(NamedTuple):
-    """Some of the queries of sequences of one length, which lie end to end in `rows`."""
-
-    rows: slice
-    length: int
-    queries: slice
-    heads: slice = slice(None)
-
-    def of(self, steps: Array) -> Array:
-        """[row, head, width] seen as [sequence, head, step, width]."""
-        own = steps[self.rows].reshape(-1, self.length, *steps.shape[1:])
-        return own[:, :, self.heads].swapaxes(1, 2)
-
-    def asking(self, steps: Array) -> Array:
-        return self.of(steps)[:, :, self.queries]
-
-
-def tiles(lengths: Array) -> Iterator[Tile]:
-    """For sequences that are in order of length."""
-    distinct, counts = np.unique(lengths[lengths > 0], return_counts=True)
-    bounds = offsets_of(distinct * counts).tolist()
-    for length, start, stop in zip(distinct.tolist(), bounds, bounds[1:], strict=False):
-        queries = max(_TILE // length, 1)
-        rows = max(queries // length, 1) * length
-        for row in range(start, stop, rows):
-            for query in range(0, length, queries):
-                asking = slice(query, min(query + queries, length))
-                yield Tile(slice(row, min(row + rows, stop)), length, asking)
 
 
 class Attention(Trainable, type="attention"):
@@ -58,8 +26,7 @@ class Attention(Trainable, type="attention"):
     spares_output = True
 
     heads: Count = option(
-        "How many mixtures to make. It must divide the features, and be stated if weights are "
-        "imported.",
+        "How many mixtures to make. It must divide the features. Imported weights need it stated.",
         default=1,
     )
     causal: bool = option("Each step sees only itself and those before it.", default=False)
@@ -92,12 +59,11 @@ class Attention(Trainable, type="attention"):
 
     def forward(self, x: Array, frame: Frame) -> Array:
         rows, saved = x.reshape(-1, x.shape[-1]), frame.saved
-        saved["lengths"], saved["order"] = _by_length(step_offsets(frame))
+        saved["lengths"], saved["order"] = by_length(frame.step_offsets())
         ordered = saved["x"] = gather(rows, saved["order"], frame.buffers.get("x", rows.shape))
         saved["projected"] = frame.buffers.get("projected", (len(rows), 3 * rows.shape[1]))
-        queries, keys, values = self._thirds(
-            _linear(ordered, "in_proj_", saved["projected"], frame)
-        )
+        _linear(ordered, "in_proj_", saved["projected"], frame)
+        queries, keys, values = self._thirds(saved["projected"])
         queries *= queries.shape[-1] ** -0.5
         saved["mixed"] = frame.buffers.get("mixed", rows.shape)
         mixed = saved["mixed"].reshape(queries.shape)
@@ -106,24 +72,23 @@ class Attention(Trainable, type="attention"):
             weights = self._weights(tile, queries, keys)
             np.matmul(weights.mT, tile.of(values), tile.asking(mixed))
 
-        self._each_tile(mix, frame)
+        each_tile(mix, saved["lengths"], self.heads, rows.shape[1])
         y, spare = frame.buffers.get("y", rows.shape), frame.scratch.get("values", rows.shape)
         y[saved["order"]] = _linear(saved["mixed"], "out_proj.", spare, frame)
         return y.reshape(x.shape)
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
-        saved, shape = frame.saved, frame.saved["x"].shape
-        spare = gather(gradient.reshape(shape), saved["order"], frame.scratch.get("values", shape))
-        _linear_gradients(saved["mixed"], "out_proj.", spare, frame)
-        result = frame.buffers.get("gradient", shape)
-        of_mixed = workers.matmul(spare, frame.tensors["out_proj.weight"], result)
-        of_projected = self._unmix(of_mixed, frame)
-        _linear_gradients(saved["x"], "in_proj_", of_projected, frame)
+        saved, tensors, shape = frame.saved, frame.tensors, frame.saved["x"].shape
+        result, spare = frame.buffers.get("gradient", shape), frame.scratch.get("values", shape)
+        gradient = gather(gradient.reshape(shape), saved["order"], spare)
+        frame.set_product("out_proj.weight", gradient.T, saved["mixed"])
+        frame.set_sum("out_proj.bias", gradient)
+        gradient = self._unmix(matmul(gradient, tensors["out_proj.weight"], result), frame)
+        frame.set_product("in_proj_weight", gradient.T, saved["x"])
+        frame.set_sum("in_proj_bias", gradient)
         if not frame.needs_input_gradient:
             return NO_GRADIENT
-        result[saved["order"]] = workers.matmul(
-            of_projected, frame.tensors["in_proj_weight"], spare
-        )
+        result[saved["order"]] = matmul(gradient, tensors["in_proj_weight"], spare)
         return result.reshape(frame.x.shape)
 
     def _unmix(self, gradient: Array, frame: Frame) -> Array:
@@ -143,7 +108,7 @@ class Attention(Trainable, type="attention"):
             tile.of(of_keys)[...] += of_scores @ tile.asking(queries)
             tile.of(of_values)[...] += weights @ upstream
 
-        self._each_tile(unmix, frame)
+        each_tile(unmix, frame.saved["lengths"], self.heads, gradient.shape[1])
         of_queries *= queries.shape[-1] ** -0.5
         return result
 
@@ -163,31 +128,8 @@ class Attention(Trainable, type="attention"):
         scores /= scores.sum(axis=2, keepdims=True)
         return scores
 
-    def _each_tile(self, function: Callable[[Tile], None], frame: Frame) -> None:
-        def some_heads(heads: slice) -> None:
-            for tile in tiles(lengths):
-                function(tile._replace(heads=heads))
-
-        lengths = frame.saved["lengths"]
-        pairs = int(lengths @ lengths)
-        workers.split(some_heads, self.heads, pairs * (frame.input_sizes[1] + self.heads * PASS))
-
-
-def _by_length(offsets: Array) -> tuple[Array, Array]:
-    """The lengths in rising order, and the rows of the batch in the order that this gives."""
-    sequences = np.argsort(np.diff(offsets), kind="stable")
-    lengths = np.diff(offsets)[sequences]
-    return lengths, np.repeat(offsets[sequences], lengths) + step_numbers(offsets_of(lengths))
-
 
 def _linear(x: Array, prefix: str, out: Array, frame: Frame) -> Array:
-    workers.matmul(x, frame.tensors[f"{prefix}weight"].T, out)
+    matmul(x, frame.tensors[f"{prefix}weight"].T, out)
     out += frame.tensors[f"{prefix}bias"]
     return out
-
-
-def _linear_gradients(x: Array, prefix: str, gradient: Array, frame: Frame) -> None:
-    if (name := f"{prefix}weight") in frame.gradients:
-        workers.matmul(gradient.T, x, frame.gradients[name])
-    if (name := f"{prefix}bias") in frame.gradients:
-        frame.sum_rows(gradient, frame.gradients[name])

@@ -73,12 +73,16 @@ class Layer(Component, family="layer"):
         """A copy as a model stores it: with inferred options, and without given tensors."""
         return self
 
+    def fused(self, following: "Layer", input: Sizes) -> "Layer | None":
+        """One layer that does the work of this and the next at less cost, if there is one."""
+        return None
+
     def forward(self, x: Array, frame: Frame) -> Array:
         """Leave `x` as it is, unless `frame.output_like` hands it back."""
         raise NotImplementedError
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
-        """Fill `frame.gradients` and return the input's gradient. May overwrite `gradient`."""
+        """Set its tensors' gradients and return the input's. May overwrite `gradient`."""
         raise NotImplementedError
 
 

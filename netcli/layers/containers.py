@@ -47,7 +47,7 @@ class Chain(Container, type="chain"):
         for child in reversed(frame.children):
             if not child.needs_backward:
                 return NO_GRADIENT
-            gradient = child.backward(gradient)
+            gradient = child.layer.backward(gradient, child)
         return gradient
 
 
@@ -83,15 +83,17 @@ class Branching(Container):
             self.place(),
         )
 
-    def _back_through(self, shares: Iterable[Array], frame: Frame) -> list[Array]:
-        """Hand each branch a copy of its share of the gradient, which it may overwrite."""
-        found = []
+    def _back_through(self, shares: Iterable[Array], frame: Frame, *direct: Array) -> Array:
+        """The input's gradient: `direct`, plus what each branch makes of its share."""
+        terms = []
         for position, (child, share) in enumerate(zip(frame.children, shares, strict=True)):
             if child.needs_backward:
-                own = frame.buffers.like(f"share {position}", child.y)
+                own = frame.buffers.like(f"share {position}", child.y)  # It may be overwritten.
                 in_blocks(np.copyto, own, share)
-                found.append(child.backward(own))
-        return found
+                terms.append(child.backward(own))
+        if not frame.needs_input_gradient:
+            return NO_GRADIENT
+        return combine("sum", [*terms, *direct], terms[0])
 
 
 class Residual(Branching, type="residual"):
@@ -128,12 +130,8 @@ class Residual(Branching, type="residual"):
         return combine("sum", terms, frame.buffers.like("y", terms[0]))
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
-        terms = self._back_through([gradient] * len(frame.children), frame)
-        if not frame.needs_input_gradient:
-            return NO_GRADIENT
-        if self.shortcut is None:
-            terms.append(gradient)
-        return combine("sum", terms, terms[0])
+        direct = [gradient] if self.shortcut is None else []
+        return self._back_through([gradient] * len(frame.children), frame, *direct)
 
 
 class Parallel(Branching, type="parallel"):
@@ -215,8 +213,7 @@ class Parallel(Branching, type="parallel"):
     def backward(self, gradient: Array, frame: Frame) -> Array:
         results = [child.y for child in frame.children]
         axis = self._batch_axis(frame) if self.join == "concat" else 0
-        terms = self._back_through(part_gradients(self.join, gradient, results, axis), frame)
-        return combine("sum", terms, terms[0]) if frame.needs_input_gradient else NO_GRADIENT
+        return self._back_through(part_gradients(self.join, gradient, results, axis), frame)
 
 
 def _relate_sum(site: Site, axis: int) -> None:

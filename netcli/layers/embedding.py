@@ -3,11 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Self
 
-from netcli.arrays import Array, Sizes, describe
+import numpy as np
+
+from netcli.arrays import VARYING, Array, Sizes, describe
 from netcli.initializers import Normal
 from netcli.kernels.frame import NO_GRADIENT, Frame
-from netcli.kernels.gradients import fill_table
+from netcli.kernels.sequences import VaryingAxis
+from netcli.kernels.tables import gather, sum_lookups
 from netcli.layers.base import Container, Layer, Tensor, Trainable
+from netcli.layers.reductions import Mean, Sum
 from netcli.layers.reshaping import Reshaping
 from netcli.options import Count, Name, Numbers, option
 from netcli.shapes import Shape, Site
@@ -30,10 +34,7 @@ class Embedding(Trainable, type="embedding"):
     )
 
     def relate(self, site: Site) -> None:
-        if (sizes := site.input.partial) is not None:
-            site.gives([*sizes, self.size], "size")
-        if sizes := site.output.partial:
-            site.takes(sizes[:-1])
+        site.adds_axis(self.size)
 
     def infer_from(self, given: Mapping[str, Sizes], site: Site) -> None:
         if "weight" not in given:
@@ -60,16 +61,33 @@ class Embedding(Trainable, type="embedding"):
 
     def forward(self, x: Array, frame: Frame) -> Array:
         weight = frame.tensors["weight"]
-        y = frame.buffers.get("y", (*x.shape, weight.shape[1]))
-        # Only mode="clip" writes straight to `out`. Indices were checked when they were encoded.
-        return weight.take(x, axis=0, out=y, mode="clip")
+        return gather(weight, x, frame.buffers.get("y", (*x.shape, weight.shape[1])))
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
-        rows, values = frame.x.ravel(), gradient.reshape(-1, gradient.shape[-1])
-        if self.sparse:
-            frame.sparse_gradients["weight"].set(rows, values)
-        else:
-            fill_table(frame.gradients["weight"], rows, values)
+        frame.set_rows("weight", frame.x.ravel(), gradient.reshape(-1, gradient.shape[-1]))
+        return NO_GRADIENT
+
+    def fused(self, following: Layer, input: Sizes) -> Layer | None:
+        if input == (VARYING,) and isinstance(following, Sum | Mean) and following.axis % 2 == 0:
+            return EmbeddingBag(count=self.count, averages=isinstance(following, Mean))
+        return None
+
+
+class EmbeddingBag(Embedding):
+    """An embedding and the sum or mean after it, with no array of every step's row between them."""
+
+    averages: bool
+
+    def forward(self, x: Array, frame: Frame) -> Array:
+        y = frame.buffers.get("y", (len(frame.offsets) - 1, *frame.output_sizes))
+        sum_lookups(frame.tensors["weight"], x, frame.offsets, y)
+        return VaryingAxis(frame.offsets).divide_by_length(y) if self.averages else y
+
+    def backward(self, gradient: Array, frame: Frame) -> Array:
+        steps = VaryingAxis(frame.offsets)
+        if self.averages:
+            steps.divide_by_length(gradient)
+        frame.set_rows("weight", frame.x, gradient, steps.spread(np.arange(len(gradient))))
         return NO_GRADIENT
 
 

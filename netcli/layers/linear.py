@@ -1,13 +1,15 @@
-"""The fully connected layer."""
+"""Linear maps: fully connected, or a factor for each value."""
 
 import math
 from collections.abc import Mapping
 from typing import Literal, Self
 
+import numpy as np
+
 from netcli.arrays import Array, Sizes, as_sizes, describe, is_varying
 from netcli.initializers import Xavier
-from netcli.kernels.frame import NO_GRADIENT, Frame
-from netcli.kernels.threads import workers
+from netcli.kernels.frame import Frame
+from netcli.kernels.products import matmul, sum_rows
 from netcli.layers.base import Tensor, Trainable
 from netcli.options import Count, Name, Numbers, option
 from netcli.shapes import Site
@@ -96,26 +98,38 @@ class Linear(Trainable, type="linear"):
         weight = frame.tensors["weight"]
         outputs, inputs = weight.shape
         rows = frame.saved["rows"] = x if frame.maps_vectors else x.reshape(-1, inputs)
-        y = workers.matmul(rows, weight.T, frame.buffers.get("y", (len(rows), outputs)))
+        y = matmul(rows, weight.T, frame.buffers.get("y", (len(rows), outputs)))
         if self.bias is not False:
             y += frame.tensors["bias"]
         return y if frame.maps_vectors else frame.as_output(y)
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
-        weight, rows, wanted = frame.tensors["weight"], frame.saved["rows"], frame.gradients
+        weight, x = frame.tensors["weight"], frame.saved["rows"]
         if not frame.maps_vectors:
             gradient = gradient.reshape(-1, len(weight))  # [rows, outputs]
-        if "bias" in wanted:
-            frame.sum_rows(gradient, wanted["bias"])
-        if not frame.needs_input_gradient:
-            if "weight" in wanted:
-                workers.matmul(rows.T, gradient, wanted["weight"].T)
-            elif "weight" in frame.factored_gradients:
-                frame.factored_gradients["weight"].set(rows.T, gradient)
-            return NO_GRADIENT
-        result = frame.buffers.get("gradient", rows.shape)
-        if "weight" in wanted:
-            workers.matmuls((gradient, weight, result), (rows.T, gradient, wanted["weight"].T))
-        else:
-            workers.matmul(gradient, weight, result)
-        return result if frame.maps_vectors else result.reshape(frame.x.shape)
+        frame.set_sum("bias", gradient)
+        return frame.set_products(of_transposed_weight=(x.T, gradient), of_input=(gradient, weight))
+
+
+class Scale(Trainable, type="scale"):
+    """Multiplies each value by a weight of its own, which starts at 1. Ahead of the first linear
+    layer, it learns which inputs matter. The steps of a sequence share their weights.
+    """
+
+    spares_output = True
+
+    def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
+        return {"weight": Tensor(input[1:] if is_varying(input) else input, 1.0)}
+
+    def forward(self, x: Array, frame: Frame) -> Array:
+        y: Array = np.multiply(x, frame.tensors["weight"], frame.buffers.get("y", x.shape))
+        return y
+
+    def backward(self, gradient: Array, frame: Frame) -> Array:
+        weight = frame.tensors["weight"]
+        products = np.multiply(gradient, frame.x, frame.scratch.get("values", gradient.shape))
+        sums = sum_rows(products.reshape(-1, weight.size))
+        frame.set_gradient("weight", sums.reshape(weight.shape))
+        if frame.needs_input_gradient:
+            gradient *= weight
+        return gradient

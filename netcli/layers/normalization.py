@@ -5,7 +5,8 @@ import numpy as np
 from netcli.arrays import Array, Sizes, describe, is_image
 from netcli.errors import NetcliError
 from netcli.kernels.frame import NO_GRADIENT, Frame
-from netcli.kernels.threads import LongRows, in_blocks
+from netcli.kernels.products import sum_rows
+from netcli.kernels.threads import by_channel
 from netcli.layers.base import Tensor, Trainable
 from netcli.options import Fraction, Positive, option
 from netcli.shapes import Site
@@ -40,10 +41,9 @@ class BatchNorm(Normalization, type="batch_norm"):
 
     def forward(self, x: Array, frame: Frame) -> Array:
         rows, tensors = _as_rows(x, frame), frame.tensors
-        long = LongRows(*rows.shape)
         spare = rows if frame.may_overwrite_input else frame.buffers.get("spare", rows.shape)
         if self._uses_batch(frame):
-            variance = self._centre_on_batch(rows, spare, long, frame)
+            variance = self._centre_on_batch(rows, spare, frame)
             rows, mean = spare, np.zeros_like(variance)
         else:
             mean, variance = tensors["running_mean"], tensors["running_var"]
@@ -51,19 +51,14 @@ class BatchNorm(Normalization, type="batch_norm"):
         frame.saved.update(rows=rows, mean=mean, scale=scale)
         # (x - mean) * scale * weight + bias, in two passes.
         factor = scale * tensors["weight"]
-        factors, shifts = long.repeated(factor), long.repeated(tensors["bias"] - mean * factor)
         y = frame.buffers.get("y", rows.shape) if frame.needs_backward else spare
-
-        def transform(block: Array, out: Array) -> None:
-            np.add(np.multiply(block, factors, out), shifts, out)
-
-        in_blocks(transform, long.of(rows), long.of(y))
+        by_channel(_scale_and_shift, [rows, y], factor, tensors["bias"] - mean * factor)
         return _as_batch(y, frame)
 
     def _uses_batch(self, frame: Frame) -> bool:
         return frame.context.training and frame.updates_statistics
 
-    def _centre_on_batch(self, rows: Array, centred: Array, long: LongRows, frame: Frame) -> Array:
+    def _centre_on_batch(self, rows: Array, centred: Array, frame: Frame) -> Array:
         """Subtract the batch's mean, update the running statistics, and return the variance."""
         total = frame.context.total
         count = frame.saved["count"] = total(np.array([len(rows)], rows.dtype))
@@ -73,46 +68,50 @@ class BatchNorm(Normalization, type="batch_norm"):
                 "Raise the batch size, or use layer_norm.",
                 self.place(),
             )
-        mean = total(long.total(in_blocks(frame.sum_rows, long.of(rows)))) / count
-        means = long.repeated(mean)
-
-        def centre(block: Array, out: Array) -> Array:
-            return _column_dots(np.subtract(block, means, out), out)
-
-        squares = long.total(in_blocks(centre, long.of(rows), long.of(centred)))
-        variance: Array = total(squares) / count
+        mean = total(by_channel(sum_rows, [rows])) / count
+        variance: Array = total(by_channel(_centre, [rows, centred], mean)) / count
         unbiased = variance * (count / (count - 1))
         for name, value in (("running_mean", mean), ("running_var", unbiased)):
             frame.tensors[name] += self.momentum * (value - frame.tensors[name])
         return variance
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
-        rows, scale = _as_rows(gradient, frame), frame.saved["scale"]
-        long = LongRows(*rows.shape)
-        pair = long.of(rows), long.of(frame.saved["rows"])
-        sums = {"bias": long.total(in_blocks(frame.sum_rows, pair[0]))}
-        dots = long.total(in_blocks(_column_dots, *pair))
-        sums["weight"] = (dots - frame.saved["mean"] * sums["bias"]) * scale
-        for name, out in frame.gradients.items():
-            out[...] = sums[name]
+        rows, x, scale = _as_rows(gradient, frame), frame.saved["rows"], frame.saved["scale"]
+        of_bias = by_channel(sum_rows, [rows])
+        of_weight = (by_channel(_column_dots, [rows, x]) - frame.saved["mean"] * of_bias) * scale
+        frame.set_gradient("bias", of_bias)
+        frame.set_gradient("weight", of_weight)
         if not frame.needs_input_gradient:
             return NO_GRADIENT
-        factors = long.repeated(frame.tensors["weight"] * scale)
-        if not self._uses_batch(frame):
-            in_blocks(lambda block: np.multiply(block, factors, block), pair[0])
-            return _as_batch(rows, frame)
-        # Every row moved the mean and the variance too.
-        total, count = frame.context.total, frame.saved["count"]
-        via_mean = long.repeated(total(sums["bias"]) / count)
-        via_variance = long.repeated(total(sums["weight"]) * scale / count)
-
-        def correct(block: Array, centred: Array) -> None:
-            block -= via_mean
-            block -= np.multiply(centred, via_variance, centred)
-            block *= factors
-
-        in_blocks(correct, *pair)
+        factor = frame.tensors["weight"] * scale
+        if self._uses_batch(frame):  # Every row moved the mean and the variance too.
+            total, count = frame.context.total, frame.saved["count"]
+            via_mean, via_variance = total(of_bias) / count, total(of_weight) * scale / count
+            by_channel(_through_statistics, [rows, x], via_mean, via_variance, factor)
+        else:
+            by_channel(_scale, [rows], factor)
         return _as_batch(rows, frame)
+
+
+def _scale(x: Array, factor: Array) -> None:
+    x *= factor
+
+
+def _scale_and_shift(x: Array, out: Array, factor: Array, shift: Array) -> None:
+    np.add(np.multiply(x, factor, out), shift, out)
+
+
+def _centre(x: Array, out: Array, mean: Array) -> Array:
+    """Returns each channel's sum of squares."""
+    return _column_dots(np.subtract(x, mean, out), out)
+
+
+def _through_statistics(
+    gradient: Array, centred: Array, via_mean: Array, via_variance: Array, factor: Array
+) -> None:
+    gradient -= via_mean
+    gradient -= np.multiply(centred, via_variance, centred)
+    gradient *= factor
 
 
 def _as_rows(batch: Array, frame: Frame) -> Array:
@@ -159,10 +158,8 @@ class LayerNorm(Normalization, type="layer_norm"):
     def backward(self, gradient: Array, frame: Frame) -> Array:
         normalized = frame.saved["normalized"]
         rows = gradient.reshape(normalized.shape)
-        if "weight" in frame.gradients:
-            np.einsum("ij,ij->j", rows, normalized, out=frame.gradients["weight"])
-        if "bias" in frame.gradients:
-            frame.sum_rows(rows, frame.gradients["bias"])
+        frame.set_gradient("weight", _column_dots(rows, normalized))
+        frame.set_sum("bias", rows)
         rows *= frame.tensors["weight"]
         normalized *= _row_means(rows, normalized)
         rows -= rows.mean(axis=1, keepdims=True)

@@ -43,10 +43,7 @@ class NumericEmbedding(Trainable, type="numeric_embedding"):
 
     def relate(self, site: Site) -> None:
         site.require_features()
-        if (sizes := site.input.partial) is not None:
-            site.gives([*sizes, self.size], "size")
-        if sizes := site.output.partial:
-            site.takes(sizes[:-1])
+        site.adds_axis(self.size)
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
         features, learned = input[-1], self.size - 1
@@ -84,20 +81,18 @@ class NumericEmbedding(Trainable, type="numeric_embedding"):
         return y.transpose(2, 0, 1).reshape(*x.shape, self.size)
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
-        tensors, saved, gradients = frame.tensors, frame.saved, frame.gradients
+        tensors, saved = frame.tensors, frame.saved
         features, _, rows = saved["points"].shape
         upstream = frame.scratch.get("upstream", (features, self.size, rows))
         upstream[...] = gradient.reshape(rows, features, self.size).transpose(1, 2, 0)
         learned = upstream[:, 1:]
-        for name, basis in (("wave_weight", saved["waves"]), ("bin_weight", saved["ramps"])):
-            if name in gradients:
-                np.matmul(learned, basis.mT, gradients[name])
+        frame.set_gradient("wave_weight", learned @ saved["waves"].mT)
+        frame.set_gradient("bin_weight", learned @ saved["ramps"].mT)
         by_angle = np.sin(saved["angles"], frame.scratch.get("values", saved["angles"].shape))
         by_angle *= -tensors["wave_weight"].mT @ learned
         by_line = by_angle @ saved["points"].mT  # [features, waves, 2]
-        for index, name in enumerate(("frequency", "phase")):
-            if name in gradients:
-                gradients[name][...] = by_line[:, :, index]
+        frame.set_gradient("frequency", by_line[:, :, 0])
+        frame.set_gradient("phase", by_line[:, :, 1])
         if not frame.needs_input_gradient:
             return NO_GRADIENT
         by_ramp = tensors["bin_weight"].mT @ learned

@@ -9,24 +9,14 @@ from netcli.arrays import Array, Sizes
 from netcli.kernels.frame import Frame
 from netcli.kernels.sequences import FixedAxis, VaryingAxis, axis_of
 from netcli.kernels.threads import PASS
-from netcli.kernels.windows import Chunk, Slide, by_offset, grid_of, shaped
+from netcli.kernels.windows import Chunk, by_offset, copied
 from netcli.layers.base import Layer
-from netcli.layers.windows import (
-    Counts,
-    Naturals,
-    channels_at,
-    relate_lengths,
-    require_image_or_steps,
-    require_one_per_axis,
-    slides_of,
-)
+from netcli.layers.windows import Counts, Naturals, Windowed, channels_at
 from netcli.options import option
 from netcli.shapes import Site
 
 
-class Pool(Layer):
-    spares_output = True
-
+class Pool(Windowed):
     kernel: Counts = option("The window's size: n, or [height, width].", default=2)
     stride: Counts | None = option(
         "How far the window moves: n, or [down, across]. Left out, the kernel.", default=None
@@ -35,28 +25,19 @@ class Pool(Layer):
         "Added at both ends: n, or [rows, columns]. At most half the kernel.", default=0
     )
 
-    def slides(self, input: Sizes) -> list[Slide]:
-        """The window's movement along the steps, or down and across."""
-        return self._slides(len(input) - 1)
-
-    def _slides(self, axes: int) -> list[Slide]:
-        return slides_of(axes, self.kernel, self.stride or self.kernel, self.padding)
+    def window(self) -> tuple[Counts, Counts, Counts, Naturals | str]:
+        return self.kernel, self.stride or self.kernel, 1, self.padding
 
     def relate(self, site: Site) -> None:
-        site.input.equate(site.output, "rank")
-        if (sizes := require_image_or_steps(site)) is None:
+        if (sizes := self.relate_rank(site)) is None:
             return
-        axes = len(sizes) - 1
-        require_one_per_axis(
-            site, axes, kernel=self.kernel, stride=self.stride, padding=self.padding
-        )
-        if any(2 * slide.before > slide.kernel for slide in self._slides(axes)):
+        if any(2 * slide.before > slide.kernel for slide in self.slides(sizes)):
             raise site.error(
                 f"has padding: {self.padding}, so some windows would hold only padding. "
                 f"Use at most half of its kernel, {self.kernel}.",
                 "padding",
             )
-        relate_lengths(site, self._slides(axes))
+        self.relate_lengths(site)
         site.input.equate(site.output, channels_at(len(sizes)))
 
     def resolve(self, input: Sizes, output: Sizes) -> Self:
@@ -67,36 +48,33 @@ class MaxPool(Pool, type="max_pool"):
     """The largest value in each window of [channels, height, width] or of [steps, features]."""
 
     def forward(self, x: Array, frame: Frame) -> Array:
-        grid = grid_of(self.slides(frame.input_sizes), frame)
-        windows, area = grid.windows(grid.pad(x, -math.inf)), math.prod(grid.kernel)
+        grid = self.grid(frame)
+        windows = grid.windows(grid.pad(x, -math.inf))
         y = frame.buffers.get("y", (*grid.shape, grid.channels))
         if frame.needs_backward:
-            frame.saved["winners"] = frame.buffers.like("winners", y, np.min_scalar_type(area))
-        lanes = grid.lanes(2 * PASS)
-        room = grid.room("unfolded", lanes, area * grid.channels)
+            frame.saved["winners"] = frame.buffers.like("winners", y, np.min_scalar_type(grid.area))
 
-        def pool(chunk: Chunk, lane: int) -> None:
-            source = windows[chunk].transpose(3, 4, 0, 1, 2, 5)  # A copy makes the loops flat.
-            shaped(room[lane], *source.shape)[...] = source
-            candidates = shaped(room[lane], area, *y[chunk].shape)
+        def pool(chunk: Chunk, room: Array) -> None:
+            flat = copied(windows[chunk].transpose(3, 4, 0, 1, 2, 5), room)  # For fast loops.
+            candidates = flat.reshape(grid.area, *y[chunk].shape)
             candidates.max(axis=0, out=y[chunk])
             if frame.needs_backward:
                 _first_match(candidates, y[chunk], frame.saved["winners"][chunk])
 
-        grid.run(pool, lanes)
-        return grid.to_output(y)
+        grid.each_chunk(pool, 2 * PASS, grid.area * grid.channels)
+        return grid.as_batch(y)
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
         # Of equal values the first takes the gradient, as in PyTorch.
-        grid, winners = grid_of(self.slides(frame.input_sizes), frame), frame.saved["winners"]
+        grid, winners = self.grid(frame), frame.saved["winners"]
         gradient, padded = grid.from_output(gradient), grid.padded_zeros()
         windows = grid.windows(padded)
 
-        def route(chunk: Chunk, lane: int) -> None:
+        def route(chunk: Chunk, room: Array) -> None:
             for index, target in enumerate(by_offset(windows[chunk])):
                 target += gradient[chunk] * (winners[chunk] == index)
 
-        grid.run(route, grid.lanes(2 * PASS, overlapping=True))
+        grid.each_chunk(route, 2 * PASS, overlaps=True)
         return grid.unpad(padded)
 
 
@@ -115,27 +93,27 @@ class AveragePool(Pool, type="avg_pool"):
     """
 
     def forward(self, x: Array, frame: Frame) -> Array:
-        grid = grid_of(self.slides(frame.input_sizes), frame)
+        grid = self.grid(frame)
         windows = grid.windows(grid.pad(x))
         y = frame.buffers.get("y", (*grid.shape, grid.channels))
 
-        def pool(chunk: Chunk, lane: int) -> None:
+        def pool(chunk: Chunk, room: Array) -> None:
             np.mean(windows[chunk], axis=(3, 4), out=y[chunk])
 
-        grid.run(pool, grid.lanes(PASS))
-        return grid.to_output(y)
+        grid.each_chunk(pool, PASS)
+        return grid.as_batch(y)
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
-        grid = grid_of(self.slides(frame.input_sizes), frame)
+        grid = self.grid(frame)
         gradient, padded = grid.from_output(gradient), grid.padded_zeros()
-        gradient /= math.prod(grid.kernel)
+        gradient /= grid.area
         windows = grid.windows(padded)
 
-        def spread(chunk: Chunk, lane: int) -> None:
+        def spread(chunk: Chunk, room: Array) -> None:
             for target in by_offset(windows[chunk]):
                 target += gradient[chunk]
 
-        grid.run(spread, grid.lanes(PASS, overlapping=True))
+        grid.each_chunk(spread, PASS, overlaps=True)
         return grid.unpad(padded)
 
 
@@ -144,7 +122,7 @@ class GlobalPool(Layer):
 
     def relate(self, site: Site) -> None:
         site.gives([None])
-        if (sizes := require_image_or_steps(site)) is None:
+        if (sizes := site.require_image_or_steps()) is None:
             return
         axis = channels_at(len(sizes))
         site.gives([sizes[axis]])
@@ -166,15 +144,12 @@ class GlobalAveragePool(GlobalPool, type="global_avg_pool"):
 
     def forward(self, x: Array, frame: Frame) -> Array:
         steps, axis = self._steps(frame)
-        y = axis.reduce(np.add, steps)
-        axis.divide_by_length(y)
-        return y
+        return axis.divide_by_length(axis.reduce(np.add, steps))
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
         steps, axis = self._steps(frame)
-        axis.divide_by_length(gradient)
         result = frame.buffers.get("gradient", steps.shape)
-        result[...] = axis.spread(gradient)
+        result[...] = axis.spread(axis.divide_by_length(gradient))
         return self._as_input(result, frame)
 
 

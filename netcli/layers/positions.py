@@ -8,8 +8,8 @@ from netcli.arrays import Array, Sizes
 from netcli.errors import ExampleError
 from netcli.initializers import Normal
 from netcli.kernels.frame import Frame
-from netcli.kernels.gradients import fill_table
-from netcli.kernels.sequences import gather, step_numbers, step_offsets
+from netcli.kernels.sequences import step_numbers
+from netcli.kernels.tables import gather
 from netcli.layers.base import Tensor, Trainable
 from netcli.options import Count, option
 from netcli.shapes import Site
@@ -37,7 +37,7 @@ class Positions(Trainable, type="positions"):
         return {"weight": Tensor((self.length, input[1]), Normal())}
 
     def forward(self, x: Array, frame: Frame) -> Array:
-        offsets = step_offsets(frame)
+        offsets = frame.step_offsets()
         lengths = np.diff(offsets)
         for example in np.flatnonzero(lengths > self.length)[:1]:
             raise ExampleError(
@@ -53,6 +53,5 @@ class Positions(Trainable, type="positions"):
         return y
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
-        if (table := frame.gradients.get("weight")) is not None:
-            fill_table(table, frame.saved["numbers"], gradient.reshape(-1, table.shape[1]))
+        frame.set_rows("weight", frame.saved["numbers"], gradient.reshape(-1, gradient.shape[-1]))
         return gradient

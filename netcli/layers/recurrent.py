@@ -1,7 +1,6 @@
 """Layers that read a sequence step by step, and the one that keeps its last step."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import ClassVar, Self
 
 import numpy as np
@@ -9,16 +8,17 @@ import numpy as np
 from netcli.arrays import Array, Sizes, describe, is_varying
 from netcli.initializers import Uniform, Xavier
 from netcli.kernels.frame import NO_GRADIENT, Frame
-from netcli.kernels.recurrence import Cell, GruCell, LstmCell, timetable
-from netcli.kernels.sequences import gather, step_offsets
-from netcli.kernels.threads import workers
+from netcli.kernels.joins import combine
+from netcli.kernels.products import matmul
+from netcli.kernels.recurrence import GruCell, LstmCell, RecurrentCell, recur, time_major
+from netcli.kernels.tables import gather
 from netcli.layers.base import Layer, Tensor, Trainable
 from netcli.options import Count, option
 from netcli.shapes import Site
 
 
 class Recurrent(Trainable):
-    cell: ClassVar[type[Cell]]
+    cell: ClassVar[type[RecurrentCell]]
     spares_output = True
 
     size: Count | None = option(
@@ -67,12 +67,12 @@ class Recurrent(Trainable):
 
     def forward(self, x: Array, frame: Frame) -> Array:
         rows = x.reshape(-1, x.shape[-1])
-        orders, frame.saved["bounds"] = timetable(step_offsets(frame))
+        orders, frame.saved["bounds"] = time_major(frame.step_offsets())
         frame.saved.update(zip(self.directions, orders, strict=False))
         cells = [self.cell(frame, direction) for direction in self.directions]
         for cell in cells:
             cell.project(gather(rows, cell.order, cell.buffer("x", *rows.shape)))
-        _side_by_side(self.cell.forward, cells)
+        recur(self.cell.forward, cells)
         y = frame.buffers.get("y", (len(rows), frame.output_sizes[1]))
         for cell, half in zip(cells, np.hsplit(y, len(cells)), strict=True):
             half[cell.order] = cell.hidden[: len(rows)]
@@ -83,43 +83,25 @@ class Recurrent(Trainable):
         cells = [self.cell(frame, direction) for direction in self.directions]
         for cell, half in zip(cells, np.hsplit(rows, len(cells)), strict=True):
             gather(half, cell.order, cell.states("hidden_gradient")[: len(rows)])
-        _side_by_side(self.cell.backward, cells)
-        for cell in cells:
-            _tensor_gradients(cell, frame)
-        if not frame.needs_input_gradient:
-            return NO_GRADIENT
-        result, *others = (_input_gradient(cell, frame) for cell in cells)
-        for other in others:
-            result += other
-        return result.reshape(frame.x.shape)
+        recur(self.cell.backward, cells)
+        terms = [_cell_gradients(cell, frame) for cell in cells]
+        return combine("sum", terms, terms[0])
 
 
-def _side_by_side(recur: Callable[[Cell], None], cells: list[Cell]) -> None:
-    """The threads meet at the interpreter lock in every step, so one step must be worth them."""
-    work = sum(cell.widest * cell.tensors["weight_hh"].size for cell in cells)
-    if workers.threads_for(work) > 1:
-        workers.run([partial(recur, cell) for cell in cells])
-    else:
-        for cell in cells:
-            recur(cell)
-
-
-def _tensor_gradients(cell: Cell, frame: Frame) -> None:
+def _cell_gradients(cell: RecurrentCell, frame: Frame) -> Array:
+    """Set the gradients of one direction's tensors, and return its share of the input's."""
     x = cell.buffer("x", cell.rows, frame.input_sizes[1])
     before = frame.scratch.get("values", (cell.rows, cell.size))
     gather(cell.hidden, cell.rows_before(), before)
-    for side, of_gates, read in zip(("ih", "hh"), cell.gate_gradients(), (x, before), strict=True):
-        if (name := f"weight_{side}{cell.direction}") in frame.gradients:
-            workers.matmul(of_gates.T, read, frame.gradients[name])
-        if (name := f"bias_{side}{cell.direction}") in frame.gradients:
-            frame.sum_rows(of_gates, frame.gradients[name])
-
-
-def _input_gradient(cell: Cell, frame: Frame) -> Array:
-    result = cell.buffer("gradient", cell.rows, frame.input_sizes[1])
-    spare = frame.scratch.get("values", result.shape)
-    result[cell.order] = workers.matmul(cell.gate_gradients()[0], cell.tensors["weight_ih"], spare)
-    return result
+    from_input, from_state = cell.gate_gradients()
+    for side, of_gates, read in (("ih", from_input, x), ("hh", from_state, before)):
+        frame.set_product(f"weight_{side}{cell.direction}", of_gates.T, read)
+        frame.set_sum(f"bias_{side}{cell.direction}", of_gates)
+    if not frame.needs_input_gradient:
+        return NO_GRADIENT
+    result, spare = cell.buffer("gradient", *x.shape), frame.scratch.get("values", x.shape)
+    result[cell.order] = matmul(from_input, cell.tensors["weight_ih"], spare)
+    return result.reshape(frame.x.shape)
 
 
 class Lstm(Recurrent, type="lstm"):
@@ -151,13 +133,13 @@ class Last(Layer, type="last"):
 
     def _ends(self, frame: Frame) -> tuple[Array, Array]:
         """The examples that have a step, and the row of each one's last."""
-        offsets = step_offsets(frame)
+        offsets = frame.step_offsets()
         filled = np.flatnonzero(np.diff(offsets))
         return filled, offsets[filled + 1] - 1
 
     def forward(self, x: Array, frame: Frame) -> Array:
         filled, ends = self._ends(frame)
-        y = frame.buffers.get("y", (len(step_offsets(frame)) - 1, *frame.output_sizes))
+        y = frame.buffers.get("y", (len(frame.step_offsets()) - 1, *frame.output_sizes))
         y.fill(0)
         y[filled] = frame.as_output(x)[ends]
         return y

@@ -49,13 +49,10 @@ class Mean(Reduction, type="mean"):
 
     def forward(self, x: Array, frame: Frame) -> Array:
         axis = self._axis(frame)
-        y = axis.reduce(np.add, x)
-        axis.divide_by_length(y)
-        return y
+        return axis.divide_by_length(axis.reduce(np.add, x))
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
-        self._axis(frame).divide_by_length(gradient)
-        return self._spread(gradient, frame)
+        return self._spread(self._axis(frame).divide_by_length(gradient), frame)
 
 
 class Max(Reduction, type="max"):

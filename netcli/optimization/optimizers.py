@@ -1,6 +1,6 @@
 """Update rules, with PyTorch's formulas and defaults.
 
-Each works in place on a stretch of values, and uses up the gradient as its scratch space.
+Each works in place on flat values, and uses up the gradient as its scratch space.
 """
 
 import math
@@ -11,6 +11,8 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.options import Component, Fraction, NonNegative, Positive, Schema, option
+
+Arrays = Sequence[Array]
 
 
 class Optimizer(Component, family="optimizer"):
@@ -30,13 +32,7 @@ class Optimizer(Component, family="optimizer"):
         """The numbers that `update` needs at `step`, counted from 1."""
         raise NotImplementedError
 
-    def update(
-        self,
-        values: Array,
-        gradient: Array,
-        moments: Sequence[Array],
-        coefficients: Sequence[Array],
-    ) -> None:
+    def update(self, values: Array, gradient: Array, moments: Arrays, coefficients: Arrays) -> None:
         raise NotImplementedError
 
     def decay(self, values: Array, gradient: Array, rate: float) -> None:
@@ -57,13 +53,7 @@ class Sgd(Optimizer, type="sgd"):
     def coefficients(self, rate: float, step: int) -> Sequence[float]:
         return rate, self.momentum
 
-    def update(
-        self,
-        values: Array,
-        gradient: Array,
-        moments: Sequence[Array],
-        coefficients: Sequence[Array],
-    ) -> None:
+    def update(self, values: Array, gradient: Array, moments: Arrays, coefficients: Arrays) -> None:
         rate, momentum = coefficients
         direction = gradient
         if moments:
@@ -93,13 +83,7 @@ class Adam(Optimizer, type="adam"):
         root_scale = math.sqrt((1 - second) / (1 - second**step))
         return first, second, self.eps / root_scale, rate * mean_scale / root_scale
 
-    def update(
-        self,
-        values: Array,
-        gradient: Array,
-        moments: Sequence[Array],
-        coefficients: Sequence[Array],
-    ) -> None:
+    def update(self, values: Array, gradient: Array, moments: Arrays, coefficients: Arrays) -> None:
         (total, squares), (first, second, eps, step_size) = moments, coefficients
         total *= first
         total += gradient
@@ -139,13 +123,7 @@ class RmsProp(Optimizer, type="rmsprop"):
         root_scale = math.sqrt(1 - self.alpha)  # Folded in as for Adam.
         return self.alpha, self.eps / root_scale, rate / root_scale
 
-    def update(
-        self,
-        values: Array,
-        gradient: Array,
-        moments: Sequence[Array],
-        coefficients: Sequence[Array],
-    ) -> None:
+    def update(self, values: Array, gradient: Array, moments: Arrays, coefficients: Arrays) -> None:
         (squares,), (alpha, eps, step_size) = moments, coefficients
         squares *= alpha
         squares += np.square(gradient)

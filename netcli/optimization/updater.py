@@ -7,15 +7,77 @@ from functools import partial
 
 import numpy as np
 
+from netcli.arrays import Array
 from netcli.engine.parameters import Parameters, Tensors
-from netcli.kernels.buffers import aligned_zeros
-from netcli.kernels.gradients import SparseGradient
-from netcli.kernels.threads import workers
+from netcli.kernels.buffers import LINE_VALUES, aligned_zeros
+from netcli.kernels.products import FactoredGradient
+from netcli.kernels.tables import SparseGradient
+from netcli.kernels.threads import PASS, even_parts, in_parallel, one_thread_each, split
 from netcli.optimization.optimizers import Optimizer
-from netcli.optimization.stretches import Stretch
 
-# Each group's stretch, and its learning-rate multiplier.
-Groups = list[tuple[Stretch, float]]
+# An update makes ten passes over four arrays. In chunks of this size, all but one hit the cache.
+_CHUNK = 2**16
+_WORK_PER_VALUE = 10 * PASS
+_COPIED_AT_ONCE = 2**19  # Values of a sparse table.
+# The moments of a dead unit decay towards denormal numbers, which are slow. Adding and then
+# subtracting _TINY rounds anything under 1e-27 to 0, well before it gets there.
+_FLUSH_EVERY = 32
+_TINY = 1e-20
+
+
+class ParameterGroup:
+    """Values that share a learning rate, with their gradient and moments, all flat.
+
+    With `factors`, the gradient is yet to be multiplied out. Each thread then does so for its own
+    rows and goes on to update them, which saves waking it twice.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        arrays: list[Array],
+        multiplier: float,
+        factors: FactoredGradient | None = None,
+    ) -> None:
+        self._optimizer, self._arrays, self.factors = optimizer, arrays, factors
+        self._multiplier, self._count = multiplier, len(arrays[0])
+        # NumPy takes an array of no dimensions faster than it converts a Python number.
+        self._numbers = np.zeros(len(optimizer.coefficients(1.0, 1)), arrays[0].dtype)
+        self._coefficients = [self._numbers[index, ...] for index in range(len(self._numbers))]
+
+    @property
+    def work(self) -> int:
+        return self._count * (_WORK_PER_VALUE + (len(self.factors.right) if self.factors else 0))
+
+    def update(self, rate: float, step: int) -> None:
+        rate *= self._multiplier
+        self._numbers[:] = self._optimizer.coefficients(rate, step)
+        if self.factors is None and self._count <= _CHUNK:
+            self._update_chunk(self._arrays, rate, step)
+        else:
+            # Threads take whole rows of the product, or else whole cache lines.
+            width = self.factors.right.shape[1] if self.factors else LINE_VALUES
+            rows = len(self.factors.left) if self.factors else math.ceil(self._count / width)
+            split(partial(self._update_rows, width, rate, step), rows, self.work)
+
+    def _update_rows(self, width: int, rate: float, step: int, rows: slice) -> None:
+        first, last = rows.start * width, rows.stop * width
+        if self.factors:
+            gradient = self._arrays[1][first:last].reshape(-1, width)
+            np.matmul(self.factors.left[rows], self.factors.right, gradient)
+        for start in range(first, last, _CHUNK):
+            stop = min(start + _CHUNK, last)
+            self._update_chunk([array[start:stop] for array in self._arrays], rate, step)
+
+    def _update_chunk(self, arrays: list[Array], rate: float, step: int) -> None:
+        values, gradient, *moments = arrays
+        if self._optimizer.weight_decay:
+            self._optimizer.decay(values, gradient, rate)
+        self._optimizer.update(values, gradient, moments, self._coefficients)
+        if step % _FLUSH_EVERY == 0:
+            for moment in moments:
+                moment += _TINY
+                moment -= _TINY
 
 
 class Updater:
@@ -31,11 +93,11 @@ class Updater:
             ]
             for name, array in ({"values": parameters.values} | tables).items()
         }
-        self._groups = groups = list(self._grouped())
-        self._plain = [group for group in groups if not group[0].factors]
-        self._factored = [group for group in groups if group[0].factors]
+        self._groups = list(self._grouped())
+        self._plain = [group for group in self._groups if not group.factors]
+        self._factored = [group for group in self._groups if group.factors]
 
-    def _grouped(self) -> Iterator[tuple[Stretch, float]]:
+    def _grouped(self) -> Iterator[ParameterGroup]:
         """Neighbours that share a multiplier are updated as one, and a factored tensor alone."""
         parameters = self._parameters
         arrays = [parameters.values, parameters.gradient, *self._moments["values"]]
@@ -45,7 +107,7 @@ class Updater:
         ):
             spans = [parameters.spans[name] for name in names]
             parts = [array[spans[0].start : spans[-1].stop] for array in arrays]
-            yield Stretch(self._optimizer, parts, factors), multiplier
+            yield ParameterGroup(self._optimizer, parts, multiplier, factors)
 
     def state(self) -> Tensors:
         """The arrays that a checkpoint must keep."""
@@ -59,26 +121,24 @@ class Updater:
         """Take step number `step`, counted from 1. It uses up the gradients."""
         if self._clip_norm:
             self._clip(self._clip_norm)
-        if self._factored and self._are_even_halves():
-            plain = partial(_update, self._plain, rate, step)
-            workers.run([plain, partial(_update, self._factored, rate, step)])
+        halves = self._plain, self._factored
+        if self._factored and one_thread_each(*map(_work, halves)):
+            in_parallel(partial(_update, rate, step), halves)
         else:
-            _update(self._groups, rate, step)
+            _update(rate, step, self._groups)
         for name, gradient in self._parameters.sparse_gradients.items():
-            self._update_table(name, gradient, rate * self._parameters.multipliers[name], step)
-
-    def _are_even_halves(self) -> bool:
-        """Whether two threads can take the two kinds of group, and so be woken only once."""
-        works = [sum(stretch.work for stretch, _ in half) for half in (self._plain, self._factored)]
-        return workers.threads_for(sum(works)) == 2 and max(works) < 2 * min(works)
+            self._update_table(name, gradient, rate, step)
 
     def _update_table(self, name: str, gradient: SparseGradient, rate: float, step: int) -> None:
+        """Update copies of the rows that were used, and put them back."""
         arrays = [self._parameters.tensors[name], *self._moments[name]]
-        touched = [array.take(gradient.rows, axis=0) for array in arrays]
-        values, *moments = (part.ravel() for part in touched)
-        Stretch(self._optimizer, [values, gradient.values.ravel(), *moments]).update(rate, step)
-        for array, part in zip(arrays, touched, strict=True):
-            array[gradient.rows] = part
+        multiplier = self._parameters.multipliers[name]
+        for part in even_parts(len(gradient.rows), gradient.values.size // _COPIED_AT_ONCE):
+            values, *moments = copies = [array.take(gradient.rows[part], 0) for array in arrays]
+            flat = [array.ravel() for array in (values, gradient.values[part], *moments)]
+            ParameterGroup(self._optimizer, flat, multiplier).update(rate, step)
+            for array, copy in zip(arrays, copies, strict=True):
+                array[gradient.rows[part]] = copy
 
     def _clip(self, limit: float) -> None:
         sparse = self._parameters.sparse_gradients
@@ -89,6 +149,10 @@ class Updater:
                 gradient *= limit / (norm + 1e-6)
 
 
-def _update(groups: Groups, rate: float, step: int) -> None:
-    for stretch, multiplier in groups:
-        stretch.update(rate * multiplier, step)
+def _work(groups: list[ParameterGroup]) -> int:
+    return sum(group.work for group in groups)
+
+
+def _update(rate: float, step: int, groups: list[ParameterGroup]) -> None:
+    for group in groups:
+        group.update(rate, step)

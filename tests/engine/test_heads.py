@@ -150,4 +150,4 @@ def test_threads_can_share_one_inference():
     expected = [inference(batch) for batch in batches]
     with ThreadPoolExecutor(4) as pool:
         for found, wanted in zip(pool.map(inference, batches), expected, strict=True):
-            assert_allclose(np.hstack(found), np.hstack(wanted), atol=1e-5)
+            assert_array_equal(np.hstack(found), np.hstack(wanted))

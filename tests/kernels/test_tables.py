@@ -1,0 +1,48 @@
+"""An embedding that is pooled never holds a row for every step."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from netcli.arrays import Packed, offsets_of
+from netcli.engine.parameters import Parameters, initial_tensors
+from netcli.engine.runner import Runner
+from netcli.optimization import Adam
+from netcli.optimization.updater import Updater
+from tests.engine.test_heads import ONE, solved
+from tests.layers.cases.parts import layer
+
+
+def trained(pooling, lengths, *, sparse, in_place=True):
+    """The output, and the table after one step."""
+    network = solved([(["varying"], [layer("embedding", count=50, size=64, sparse=sparse), pooling])], [], ONE)  # fmt: skip
+    parameters = Parameters(network, initial_tensors(network, 0, 0, {}), np.float32)
+    runner = Runner(network, parameters.tensors, parameters, in_place=in_place)
+    random = np.random.default_rng(0)
+    (output,) = runner.forward([Packed(random.integers(50, size=sum(lengths)), offsets_of(lengths))])  # fmt: skip
+    runner.backward([random.standard_normal(output.shape, np.float32)])
+    Updater(Adam(eps=1.0), parameters, None).step(0.1, 1)
+    return output, parameters.tensors["input.0.0.weight"]
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("pooling", ["mean", "sum"])
+def test_fusing_and_chunks_change_nothing(pooling, sparse, monkeypatch):
+    lengths = [0, 3, 0, 1, 40, 2, 2, 0]
+    apart = trained(pooling, lengths, sparse=sparse, in_place=False)
+    monkeypatch.setattr("netcli.kernels.tables._VALUES_AT_ONCE", 5 * 64)
+    monkeypatch.setattr("netcli.optimization.updater._COPIED_AT_ONCE", 7 * 64)
+    for found, expected in zip(trained(pooling, lengths, sparse=sparse), apart, strict=True):
+        assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_memory_does_not_grow_with_the_steps_times_the_size(sparse):
+    """A row for each step would take 26 MB."""
+    tracemalloc.start()
+    trained("mean", [2000] * 50, sparse=sparse)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10e6
