@@ -54,6 +54,7 @@ class _RememberedBatch(Batch):
         self, whole: Batch, results: dict[object, Any], chosen: NDArray[np.intp] | None = None
     ) -> None:
         self._whole, self._results = whole, results
+        self._is_whole = chosen is None
         self._chosen = np.arange(whole.rows) if chosen is None else chosen
         self.rows = len(self._chosen)
 
@@ -94,6 +95,9 @@ class _RememberedBatch(Batch):
         if key not in self._results:
             try:
                 self._results[key] = convert(self._whole)
-            except NetcliError:  # The bad cell may be in a row that was left out.
+            except NetcliError:
+                if self._is_whole:
+                    raise
+                # The bad cell may be in a row that was left out.
                 return convert(self._whole.take(self._chosen)), np.arange(self.rows)
         return self._results[key], self._chosen

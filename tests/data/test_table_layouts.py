@@ -172,3 +172,12 @@ def test_totals_take_an_option(table, either, small_batches, caption):
         texts(table(text))
     assert numbers(either(text, totals=True), [1]) == [[1]] * 500
     assert numbers(either(text, totals=False), [1])[-1] == [500]
+
+
+def test_line_ends_within_quotes_are_kept(table):
+    assert texts(table('n,text\r\n1,"a\r\r\nb"\r\n')) == [["1", "a\r\r\nb"]]
+
+
+def test_a_value_beyond_the_header_is_not_lost_among_trailing_delimiters(table):
+    with pytest.raises(NetcliError, match=":3: cell 3 holds a value"):
+        texts(table("a,b\n1,2,,\n3,5,4\n6,7,,\n"))

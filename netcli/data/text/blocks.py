@@ -100,8 +100,7 @@ class BlockRows:
         # In a one-column table an empty row is a missing value.
         self.empty_lines = self._drop(empty & (len(layout.kept) > 1))
         self.header_lines = self._drop(self._are_headers())
-        if layout.names is None:
-            self._require_nothing_dropped()
+        self._require_nothing_dropped()
 
     @property
     def count(self) -> int:
@@ -141,7 +140,11 @@ class BlockRows:
         if header is None:
             return found
         for column in header.telling:
-            found |= arrow.is_among(self.columns([column]), header.words, header.PADDING)
+            indices = np.minimum(self._firsts + self._kept[column], self._last_cells)
+            rows = np.flatnonzero(self._split.may_begin_with(indices, header.initials))
+            if len(rows):
+                texts = self._split.cells(indices[rows])
+                found[rows] |= arrow.is_among(texts, header.words, header.PADDING)
         for row in np.flatnonzero(found).tolist():
             cells = self.cells(row)
             found[row] = header.is_repeated_by(cells)
@@ -195,7 +198,8 @@ class BlockRows:
             )
 
     def _require_nothing_dropped(self) -> None:
-        for index in sorted(set(range(self._layout.cells)).difference(self._layout.kept)):
+        layout = self._layout
+        for index in sorted(set(range(layout.headed, layout.cells)).difference(layout.kept)):
             rows = np.flatnonzero(self._firsts + index <= self._last_cells)
             if len(filled := rows[~self._are_blank(self._firsts[rows] + index)]):
                 raise NetcliError(

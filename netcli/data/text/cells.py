@@ -13,7 +13,7 @@ from netcli.data import arrow
 from netcli.data.columns import BatchColumn, ListColumn, first_row
 from netcli.data.names import canonical_label
 from netcli.data.notation import CellError, Notation
-from netcli.data.numerals import MISSING
+from netcli.data.numerals import MISSING, is_missing
 from netcli.data.source import Categories, CellShape
 
 _SWAP_MARKS = bytes.maketrans(b",.", b".,")
@@ -37,7 +37,7 @@ class TextColumn(BatchColumn):
         strings = self.strings()
         if not self._shape and notation.mark is None:
             notation.settle(strings.names)
-            if (values := bare_numbers(self._cells, [notation])) is not None:
+            if notation.mark and (values := bare_numbers(self._cells, [notation])) is not None:
                 return values
         try:
             return ListColumn(strings.names, self._shape).numbers(notation).take(strings.codes, 0)
@@ -78,6 +78,9 @@ def bare_numbers(cells: pa.Array, notations: Sequence[Notation]) -> NDArray[np.f
     data, rows = arrow.text_bytes(cells), len(cells) // len(notations)
     marks = "".join(mark for mark in ".," if ord(mark) in data)
     if len(marks) > 1 or not rows:
+        return None
+    first = cells[0].as_py()
+    if first[:1].isalpha() and not is_missing(first):  # Arrow is slow to refuse a column of words.
         return None
     starts = arrow.text_offsets(cells)[::rows].tolist()
     unproven = {

@@ -38,6 +38,7 @@ class Header:
         self.telling = sorted({*telling[:1], *telling[-1:]})  # The columns worth watching
         extras = {row[at] for row in self._rows[1:] for at in self.telling if row[at]}
         self.words = self._names | extras  # and what to watch them for.
+        self.initials = self.PADDING + "".join({word[0] + word[0].upper() for word in self.words})
 
     def is_repeated_by(self, row: Row) -> bool:
         is_near = any(self._bare(row[:1]) == known[:1] for known in self._rows)  # Rows may be wide.

@@ -28,6 +28,7 @@ class TableLayout(NamedTuple):
     line: int  # and as a line.
     cells: int  # In a row, with the empty ones that trailing delimiters make.
     kept: Sequence[int]  # Which of them are columns.
+    headed: int  # How many of them lie under the header.
     names: list[str] | None
     header: Header | None
     sample: list[list[str]]  # The columns of the first data rows.
@@ -63,8 +64,9 @@ def find_layout(stream: Stream, options: ReadOptions, expected: Expected) -> Tab
         start = first.start if titles or not head.data[: first.start].strip() else 0
     is_padded = any(c != c.strip() and (has_header or is_value(c.strip())) for c in first.cells)
     line = head.line + count_lines(head.data[:start])
+    headed = len(first.cells) if has_header else 0
     return TableLayout(
-        grammar, head.offset + start, line, cells, kept, names, header, sample, is_padded
+        grammar, head.offset + start, line, cells, kept, headed, names, header, sample, is_padded
     )
 
 

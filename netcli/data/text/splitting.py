@@ -25,6 +25,13 @@ class SplitCells(NamedTuple):
     lines: NDArray[np.intp]  # Before each row.
     escaped: bool  # Whether quotes in the cells are still doubled.
 
+    def may_begin_with(self, indices: NDArray[np.intp], initials: str) -> NDArray[np.bool_]:
+        """A quick sieve by each cell's first byte. Cells that begin outside ASCII all pass."""
+        passes = np.arange(256) >= 128
+        passes[list(initials.encode())] = True
+        text = np.frombuffer(self.pieces.buffers()[2] or b" ", np.uint8)
+        return passes[text.take(arrow.text_offsets(self.pieces)[2 * indices], mode="clip")]
+
     def cells(self, indices: NDArray[np.intp]) -> pa.Array:
         cells = arrow.take(self.pieces, 2 * indices)
         return pc.replace_substring(cells, '""', '"') if self.escaped else cells

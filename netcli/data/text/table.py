@@ -36,7 +36,7 @@ class TextTable(ColumnSource):
         self.name, self.folder, self.rereadable = stream.name, stream.folder, stream.rereadable
         self._stream = stream
         stream.add_filter(to_utf8(options.encoding))
-        if b"\r\r\n" in stream.peek(CHUNK_BYTES):
+        if re.match(rb"[^\r\n]*+\r\r\n", stream.peek(CHUNK_BYTES)):
             stream.add_filter(single_returns)
         self._layout = find_layout(stream, options, expected)
         self.names = self._layout.names
