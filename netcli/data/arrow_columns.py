@@ -137,7 +137,8 @@ def _writable(cells: pa.Array) -> pa.Array:
     try:
         return pc.cast(cells, pa.large_string())
     except pa.ArrowInvalid:  # This machine does not know the time zone.
-        return pc.cast(cells.view(pa.timestamp(cells.type.unit, "+00:00")), pa.large_string())
+        in_utc = pc.cast(cells.view(pa.timestamp(cells.type.unit)), pa.string())
+        return pc.binary_join_element_wise(in_utc, *arrow.from_strings(["Z", ""]))
 
 
 def _mapped(cells: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:

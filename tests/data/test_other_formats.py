@@ -24,7 +24,7 @@ ARFF = r"""% About the data
 @data
 1.234, sunny, 'it\'s 5%, "dry"'
 ?,'light rain',? % A remark
--3,sunny,plain
+-3, sunny , plain
 %
 """
 

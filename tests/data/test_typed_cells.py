@@ -15,6 +15,9 @@ from tests.shell import write
 
 SPANS = [datetime.timedelta(days=2, seconds=5), None, datetime.timedelta(seconds=-3)]
 SECONDS = [[172_805], [None], [-3]]
+WRITES_VIEWS = pytest.mark.skipif(
+    int(pa.__version__.split(".")[0]) < 21, reason="this pyarrow cannot write string views"
+)
 
 
 @pytest.fixture
@@ -47,6 +50,7 @@ def test_int96_reaches_the_last_year(stored):
     assert dates(source)[0] == ["9999-12-31T00:00:00"]
 
 
+@WRITES_VIEWS
 def test_string_views_with_a_blank_target(cli):
     kinds = pa.array(["a", "b", None, "a"] * 5, pa.string_view())
     parquet.write_table(pa.table({"x": np.arange(20.0), "y": kinds}), "d.parquet")
@@ -59,8 +63,8 @@ def test_string_views_with_a_blank_target(cli):
 @pytest.mark.parametrize(
     ("cell", "kind", "kept"),
     [
-        (0, pa.timestamp("ms", "+09:00"), "1970-01-01 09:00:00.000+0900"),
-        (0, pa.timestamp("ms", "Mars/Olympus"), "1970-01-01 00:00:00.000+0000"),
+        (0, pa.timestamp("ms", "Asia/Tokyo"), "1970-01-01 09:00:00.000+0900"),
+        (0, pa.timestamp("ms", "Mars/Olympus"), "1970-01-01 00:00:00.000Z"),
         ([1, None], pa.list_(pa.timestamp("ns")), ["1970-01-01 00:00:00.000000001", None]),
         (
             {"at": 2**60},
@@ -68,7 +72,7 @@ def test_string_views_with_a_blank_target(cli):
             {"at": "2006-07-14 23:58:24.606846976"},
         ),
         (1500, pa.duration("ms"), 1.5),
-        (["a"], pa.list_(pa.string_view()), ["a"]),
+        pytest.param(["a"], pa.list_(pa.string_view()), ["a"], marks=WRITES_VIEWS),
         ([("k", 1)], pa.map_(pa.string(), pa.int8()), [["k", 1]]),
     ],
     ids=str,

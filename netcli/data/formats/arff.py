@@ -55,7 +55,7 @@ def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
 def _csv_row(text: bytes, name: str, line: int) -> bytes:
     text = text.strip()
     if not _NOT_PLAIN.search(text):
-        return text
+        return b",".join(map(bytes.strip, text.split(b",")))
     if text.startswith(b"{"):
         message = "this is sparse ARFF. Save it from Weka as CSV."
         raise NetcliError(message, Place(name, line))
