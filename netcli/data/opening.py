@@ -54,8 +54,8 @@ def _open_pictures(listing: Listing, name: str) -> Source:
 def _open_parts(listing: Listing, name: str, options: ReadOptions, expected: Expected) -> Source:
     from netcli.data.parts import PartedTable
 
-    def open_part(stream: Stream, expected: Expected) -> ColumnSource:
-        return _open(_unpack(stream), stream, options, expected)
+    def open_part(stream: Stream, expected: Expected, like: Source | None) -> ColumnSource:
+        return _open(_unpack(stream), stream, options, expected, like)
 
     return PartedTable(listing, name, open_part, expected)
 
@@ -74,7 +74,13 @@ def _unpack(stream: Stream) -> str:
     raise NetcliError("this holds zips within zips. Unpack it.", stream.name)
 
 
-def _open(kind: str, stream: Stream, options: ReadOptions, expected: Expected) -> ColumnSource:
+def _open(
+    kind: str, stream: Stream, options: ReadOptions, expected: Expected, like: Source | None = None
+) -> ColumnSource:
+    if kind == "text":
+        from netcli.data.text.table import TextTable
+
+        return TextTable(stream, options, expected, like)
     source = _reader(kind, stream, options, expected)
     source.folder = stream.folder
     if kind not in _TEXT_TABLES:  # Those keep the options that they were laid out by.
@@ -103,10 +109,6 @@ def _reader(kind: str, stream: Stream, options: ReadOptions, expected: Expected)
         from netcli.data.formats.arff import open_arff
 
         return open_arff(stream, options, expected)
-    if kind == "idx":
-        from netcli.data.formats.idx import open_idx
+    from netcli.data.formats.idx import open_idx
 
-        return open_idx(stream)
-    from netcli.data.text.table import TextTable
-
-    return TextTable(stream, options, expected)
+    return open_idx(stream)

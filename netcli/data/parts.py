@@ -24,7 +24,8 @@ _KEPT_OPEN = 48
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _FIX = "The files of one table must have the same columns. Choose some with a quoted glob."
 
-Opener = Callable[[Stream, Expected], ColumnSource]
+# Opens a part, given the first one if it is a later one.
+Opener = Callable[[Stream, Expected, ColumnSource | None], ColumnSource]
 
 
 @dataclass
@@ -50,7 +51,7 @@ class PartedTable(ColumnSource):
         paths = [listing.folder / file for file in listing.files]
         self.folder = paths[0].parent if len({p.parent for p in paths}) == 1 else listing.folder
         stream = Stream.open(paths[0])
-        self._first = first = opener(stream, expected)
+        self._first = first = opener(stream, expected, None)
         self.options, self.favours_commas = first.options, first.favours_commas
         self._keys = [
             key for key in _partitions(listing.files[0]) if key not in (first.names or ())
@@ -62,7 +63,8 @@ class PartedTable(ColumnSource):
         self._parts = [self._survey(listing.files[0], paths[0], stream, first)]
         for file, path in zip(listing.files[1:], paths[1:], strict=True):
             stream = Stream.open(path)
-            self._parts.append(self._survey(file, path, stream, opener(stream, self._expected)))
+            source = opener(stream, self._expected, first)
+            self._parts.append(self._survey(file, path, stream, source))
             if len(self._parts) > _KEPT_OPEN:
                 self._parts[-1].source = None
                 stream.close()
@@ -116,7 +118,7 @@ class PartedTable(ColumnSource):
             if stream.version != part.version:
                 raise changed_meanwhile(stream.name)
             with listening(lambda notice: None):  # They were given when it was first opened.
-                source = self._open(stream, self._expected)
+                source = self._open(stream, self._expected, self._first)
             yield source
 
     def _survey(self, file: Path, path: Path, stream: Stream, source: ColumnSource) -> _Part:

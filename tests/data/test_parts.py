@@ -75,6 +75,16 @@ def test_lists_that_vary_between_parts():
     ]
 
 
+def test_parts_under_one_title_and_header():
+    parts = {
+        f"{at}.csv": f"Sales report\n\nx;y\n{at};1\n{at},5;{y}\n" for at, y in enumerate("22?z")
+    }
+    source = open_source(folder(parts))
+    assert numbers(source, [0]) == [[at / 2] for at in range(8)]
+    with pytest.raises(NetcliError, match=r'3\.csv:5: column "y" holds "z"'):
+        numbers(source)
+
+
 def test_arrays_as_parts():
     np.save("a.npy", np.ones((1, 2, 2)))
     np.save("b.npy", np.zeros((2, 2, 2)))

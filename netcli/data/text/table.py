@@ -15,7 +15,7 @@ from netcli.data.limits import BATCH_BYTES, CHUNK_BYTES
 from netcli.data.notation import first_mark_shown
 from netcli.data.number_lists import read_list
 from netcli.data.numerals import is_missing, is_number
-from netcli.data.source import Batch, CellShape, Expected, ReadOptions
+from netcli.data.source import Batch, CellShape, Expected, ReadOptions, Source
 from netcli.data.streams import Stream
 from netcli.data.text.blocks import BlockRows, TextBlock, read_blocks
 from netcli.data.text.cells import TextColumn, TextStyle, bare_numbers
@@ -29,16 +29,19 @@ _COLUMNS_CONSULTED = 200
 
 
 class TextTable(ColumnSource):
-    """Delimited text, read a block at a time."""
+    """Delimited text, read a block at a time. `like` is an earlier part of the same table."""
 
-    def __init__(self, stream: Stream, options: ReadOptions, expected: Expected) -> None:
+    def __init__(
+        self, stream: Stream, options: ReadOptions, expected: Expected, like: Source | None = None
+    ) -> None:
         super().__init__()
         self.name, self.folder, self.rereadable = stream.name, stream.folder, stream.rereadable
         self._stream = stream
         stream.add_filter(to_utf8(options.encoding))
         if re.match(rb"[^\r\n]*+\r\r\n", stream.peek(CHUNK_BYTES)):
             stream.add_filter(single_returns)
-        self._layout = find_layout(stream, options, expected)
+        shared = like._layout_for(stream) if isinstance(like, TextTable) else None
+        self._layout: TableLayout = shared or find_layout(stream, options, expected)
         self.names = self._layout.names
         self.cell_shapes = self._find_shapes()
         self.options = options
@@ -79,6 +82,14 @@ class TextTable(ColumnSource):
         if len(self._used) != self._beside[0]:
             self._beside = len(self._used), _shared_mark(self._layout, sorted(self._used))
         return self._beside[1]
+
+    def _layout_for(self, other: Stream) -> TableLayout | None:
+        """This table's layout, if `other` has the same header. Finding one takes a while."""
+        layout = self._layout
+        # Columns left out as empty, and alignment by spaces, may differ below a header.
+        is_plain = len(layout.kept) == layout.cells and layout.grammar.delimiter != " "
+        is_alike = layout.names and other.peek(layout.start) == self._stream.peek(layout.start)
+        return layout if is_plain and is_alike else None
 
     def _find_shapes(self) -> list[CellShape]:
         """As in JSON Lines, a batch's worth of rows tells whether a column's lists vary."""
