@@ -20,11 +20,11 @@ import json, resource, sys, time
 path, cap = sys.argv[1], int(sys.argv[2])
 resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
 import netcli.machine; netcli.machine.limit_threads(None)
-import netcli.training.progress, netcli.training.spill
+import netcli.progress, netcli.spill
 if cap < 0:
-    netcli.training.spill._SHARE_OF_MEMORY = 1  # Keep it all in memory, to compare with.
+    netcli.spill._SHARE_OF_MEMORY = 1  # Keep it all in memory, to compare with.
 times = [time.perf_counter()]
-class Clock(netcli.training.progress.Observer):
+class Clock(netcli.progress.Observer):
     def training(self, members, epochs): times.append(time.perf_counter())
 record = netcli.train("net.json", path, target="65", epochs=1, observer=Clock()).training
 reading, training = times[1] - times[0], times[-1] - times[1]

@@ -21,7 +21,7 @@ from benchmarks.stepping import classifier, netcli_step
 from benchmarks.timing import duration, interleaved, print_table
 from netcli.arrays import Packed
 from netcli.training.checkpoint import Checkpoint
-from netcli.training.member import Member
+from netcli.training.loop import Member
 
 
 def embedding_steps():

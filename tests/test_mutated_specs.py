@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from netcli.encoders import Decoder, Encoder
+from netcli.features import Decoder, Encoder
 from netcli.layers import Layer
 from tests.shell import ROOT, write
 

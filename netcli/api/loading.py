@@ -9,8 +9,8 @@ from netcli.data.objects import open_object
 from netcli.data.opening import open_source
 from netcli.data.source import Expected, ReadOptions, Source
 from netcli.errors import NetcliError, listed
+from netcli.model.file import load_model, save_model
 from netcli.model.model import Model
-from netcli.model.storage import load_model, save_model
 from netcli.model.tensor_files import is_safetensors
 from netcli.spec.sections import Spec
 
@@ -52,8 +52,8 @@ def runnable(net: Net) -> Model:
     loaded = load(net)
     if isinstance(loaded, Model):
         return loaded
-    from netcli.training.initialization import initialize
-    from netcli.training.progress import SILENT
+    from netcli.progress import SILENT
+    from netcli.training.initialize import initialize
 
     place, fix = loaded.place(), "Make a model of it first, with netcli train or netcli init."
     if not loaded.gives_weights():

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from netcli.errors import NetcliError
-from netcli.model.storage import KEY
+from netcli.model.file import KEY
 from netcli.model.tensor_files import is_safetensors, read_document
 
 _START_BYTES = 2**16

@@ -18,8 +18,8 @@ from netcli.data.listing import files_read, is_picture_name, names_several, woul
 from netcli.descriptors import descriptor_named
 from netcli.errors import NetcliError
 from netcli.files import is_read_only, is_stream, replacing, require_writable
+from netcli.model.file import model_bytes
 from netcli.model.model import Model
-from netcli.model.storage import model_bytes
 from netcli.spec.sections import Spec
 from netcli.training.checkpoint import checkpoint_path
 

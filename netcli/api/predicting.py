@@ -10,11 +10,11 @@ import numpy as np
 from netcli.api.loading import FIND_OUT, Net, Table, open_table, runnable
 from netcli.arrays import concatenate
 from netcli.data.source import Categories, ReadOptions, Source
-from netcli.encoders.remarks import Remarks
 from netcli.errors import NetcliError
-from netcli.model.layouts import expected_columns
+from netcli.features.remarks import Remarks
+from netcli.model.headerless import expected_columns
 from netcli.model.model import Model
-from netcli.model.prediction import Answered, Predictor
+from netcli.model.predict import Answered, Predictor
 from netcli.model.results import Form, result_fields
 from netcli.model.values import as_batch
 from netcli.notices import are_notices_refused, refusing_notices

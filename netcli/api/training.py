@@ -19,18 +19,19 @@ from netcli.api.outputs import ModelOutput
 from netcli.data.source import ReadOptions
 from netcli.errors import NetcliError, extra
 from netcli.files import is_stream, require_writable, sole_writer
-from netcli.model.layouts import expected_columns, expected_targets
+from netcli.model.headerless import expected_columns, expected_targets
 from netcli.model.model import Model
 from netcli.model.weights import read_weights
 from netcli.options import as_list
+from netcli.progress import SILENT, Observer
 from netcli.spec.sections import Spec
-from netcli.training import evaluation, initialization
+from netcli.training import evaluate as evaluation
+from netcli.training import initialize as initialization
 from netcli.training.checkpoint import Checkpoint
 from netcli.training.cluster import ALONE, Cluster
 from netcli.training.dataset import Data
+from netcli.training.fit import Request, Run
 from netcli.training.metrics import Scores
-from netcli.training.progress import SILENT, Observer
-from netcli.training.run import Request, Run
 
 
 def initialize(

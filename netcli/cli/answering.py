@@ -17,12 +17,12 @@ from netcli.cli.pictures import PictureFolder, picture_files
 from netcli.data.images import IMAGE_SUFFIXES
 from netcli.data.source import Categories, Source
 from netcli.data.writers import Format, OutputColumn, Writer, json_text, open_writer
-from netcli.encoders.decoders import Fields, NumberDecoder
 from netcli.errors import NetcliError, quoted
+from netcli.features.decoders import Fields, NumberDecoder
 from netcli.files import is_stream
 from netcli.model.columns import match_kept
 from netcli.model.model import Model
-from netcli.model.prediction import Predictor
+from netcli.model.predict import Predictor
 from netcli.model.results import Form, result_fields
 from netcli.model.values import parse_value, source_of_value
 from netcli.notices import refusing_notices

@@ -3,8 +3,8 @@
 from netcli.arrays import as_sizes, describe
 from netcli.cli.console import table
 from netcli.cli.verdict import verdict
-from netcli.encoders.decoders import ClassDecoder
 from netcli.errors import listed
+from netcli.features.decoders import ClassDecoder
 from netcli.model.model import Model
 from netcli.model.summary import summary
 

@@ -30,7 +30,7 @@ def command(
     from netcli.model.summary import summary
     from netcli.options import plain
     from netcli.spec.writing import to_yaml
-    from netcli.training.initialization import outline
+    from netcli.training.initialize import outline
 
     model = load(net)
     if not isinstance(model, Model):

@@ -43,7 +43,7 @@ def command(
     from netcli.arrays import describe
     from netcli.cli.progress import watching
     from netcli.errors import counted
-    from netcli.model.storage import model_bytes
+    from netcli.model.file import model_bytes
 
     if partial and weights is None:
         raise click.UsageError("--partial needs --weights.")

@@ -9,9 +9,9 @@ from netcli.api.output_kinds import ANSWERS
 from netcli.api.outputs import Output, Reads, require_unread
 from netcli.arrays import Values, steps_of
 from netcli.data.images import save_image
-from netcli.encoders.decoders import ImageDecoder
-from netcli.encoders.images import Image
 from netcli.errors import NetcliError
+from netcli.features.decoders import ImageDecoder
+from netcli.features.images import Image
 from netcli.files import require_writable
 from netcli.model.model import Model
 from netcli.notices import notify, refusing_notices

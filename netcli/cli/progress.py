@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from netcli.cli.console import show_message
 from netcli.errors import printable
-from netcli.training.progress import Observer, Status
+from netcli.progress import Observer, Status
 
 if TYPE_CHECKING:
     from rich.progress import Progress

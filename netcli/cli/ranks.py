@@ -9,7 +9,7 @@ from netcli.cli.console import show_error
 from netcli.errors import NetcliError
 from netcli.notices import listening
 from netcli.training.cluster import ALONE, Cluster, MpiCluster, launched_ranks
-from netcli.training.run import Interrupted
+from netcli.training.fit import Interrupted
 
 # Most errors strike every rank. The others give rank 0 this long to report it and end the job.
 _GRACE_SECONDS = 3

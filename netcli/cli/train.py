@@ -83,7 +83,7 @@ def command(
     from netcli.cli.progress import watching
     from netcli.cli.ranks import joined
     from netcli.model.model import Model
-    from netcli.training.run import Interrupted
+    from netcli.training.fit import Interrupted
 
     output, report = output or options.default_model_path(net), arguments["report"]
     files = [arguments[name] for name in ("data", "targets", "validation", "validation_targets")]

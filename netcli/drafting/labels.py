@@ -10,8 +10,8 @@ from typing import Any
 from netcli.data.names import near_twins
 from netcli.data.numerals import is_missing, is_number, may_be_number
 from netcli.drafting.sampling import MOST_WORDS, ColumnSample
-from netcli.encoders.labels import frequent_labels
 from netcli.errors import counted, listed
+from netcli.features.labels import frequent_labels
 
 Options = dict[str, Any]
 

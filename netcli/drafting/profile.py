@@ -19,9 +19,9 @@ from netcli.drafting.sampling import ColumnSample, ColumnScan, choose_rows, samp
 from netcli.drafting.targets import TargetProfile, Task, profile_target
 from netcli.errors import NetcliError, listed, quoted
 from netcli.model.columns import find_columns
-from netcli.model.layouts import names_of
+from netcli.model.headerless import names_of
+from netcli.progress import Observer
 from netcli.training.dataset import Data, unequal_rows
-from netcli.training.progress import Observer
 
 WIDE = 200  # Number columns.
 _ROW_NAME = re.compile(r"(?i)#|no?\.?|nr|idx|index|row.*|unnamed.*|__index.*")

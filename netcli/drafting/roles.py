@@ -15,9 +15,9 @@ from netcli.data.numerals import is_number
 from netcli.drafting import labels
 from netcli.drafting.sampling import ColumnSample
 from netcli.drafting.structure import structure_of
-from netcli.encoders.labels import frequent_labels
-from netcli.encoders.tokens import WORD
 from netcli.errors import counted, quoted
+from netcli.features.labels import frequent_labels
+from netcli.features.tokens import WORD
 
 Kind = Literal["number", "class", "embedded class", "text", "date", "picture", "array", "unused"]
 

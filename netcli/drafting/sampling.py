@@ -15,12 +15,12 @@ from netcli.data.columns import categories
 from netcli.data.dates import is_date
 from netcli.data.numerals import is_missing, is_number, may_be_number
 from netcli.data.source import Batch, CellShape, Source
-from netcli.encoders.base import MissingWords
-from netcli.encoders.dates import dates_among
-from netcli.encoders.labels import label_counts
-from netcli.encoders.numbers import numbers_among
 from netcli.errors import NetcliError
-from netcli.training.progress import Observer
+from netcli.features.base import MissingWords
+from netcli.features.dates import dates_among
+from netcli.features.labels import label_counts
+from netcli.features.numbers import numbers_among
+from netcli.progress import Observer
 
 MOST_WORDS = 10  # Different ones, among numbers or dates.
 _ROWS_PER_WORD = 20  # With more words than that, the share of rows that may have one.

@@ -12,8 +12,8 @@ from netcli.drafting import labels
 from netcli.drafting.roles import is_near_unique, sentinels_of, without
 from netcli.drafting.sampling import ColumnSample
 from netcli.drafting.structure import structure_of
-from netcli.encoders.decoders import ClassDecoder
 from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.features.decoders import ClassDecoder
 
 Task = Literal["classification", "regression"]
 Kind = Literal["class", "one-hot", "multi-label", "number"]

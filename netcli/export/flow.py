@@ -7,7 +7,7 @@ import numpy as np
 
 from netcli.arrays import VARYING, Array, Sizes
 from netcli.engine.network import Node, dotted
-from netcli.export.graph import Value
+from netcli.onnx_graph import Value
 
 # Stands in for minus infinity, which would turn a softmax over no steps into NaN.
 LOWEST = float(np.finfo(np.float32).min)
@@ -50,7 +50,7 @@ class Flow(NamedTuple):
         return values.unsqueeze(*range(1, len(self.sizes)))
 
 
-class Job(NamedTuple):
+class Call(NamedTuple):
     """A layer to convert, with all of its net's tensors."""
 
     node: Node
@@ -69,13 +69,13 @@ class Job(NamedTuple):
         return Flow(y, sizes, (lengths or self.input.lengths) if VARYING in sizes else None)
 
 
-Converter = Callable[[Any, Job], Value | Flow]
+Converter = Callable[[Any, Call], Value | Flow]
 AnyConverter = TypeVar("AnyConverter", bound=Converter)
 CONVERTERS: dict[str, Converter] = {}
 
 
 def converts(*types: str) -> Callable[[AnyConverter], AnyConverter]:
-    """Register a function of a layer and its job. It returns a Flow only to change the lengths."""
+    """Register a function of a layer and its call. It returns a Flow only to change the lengths."""
 
     def register(converter: AnyConverter) -> AnyConverter:
         CONVERTERS.update(dict.fromkeys(types, converter))
@@ -85,6 +85,6 @@ def converts(*types: str) -> Callable[[AnyConverter], AnyConverter]:
 
 
 def convert(node: Node, input: Flow, tensors: Mapping[str, Array]) -> Flow:
-    job, input.x.graph.scope = Job(node, input, tensors), node.name
-    result = CONVERTERS[node.layer.type](node.layer, job)
-    return result if isinstance(result, Flow) else job.giving(result)
+    call, input.x.graph.scope = Call(node, input, tensors), node.name
+    result = CONVERTERS[node.layer.type](node.layer, call)
+    return result if isinstance(result, Flow) else call.giving(result)

@@ -8,16 +8,16 @@ import numpy as np
 
 from netcli.arrays import Sizes, is_varying
 from netcli.data.names import LabelIndex, canonical_label
-from netcli.encoders import Encoder
-from netcli.encoders.classes import Class
-from netcli.encoders.dates import PERIODS, Date
-from netcli.encoders.images import Image
-from netcli.encoders.numbers import SOFT_LIMIT, Number
-from netcli.encoders.plain import Plain
-from netcli.encoders.tokens import WORD, Tokens
 from netcli.errors import listed
 from netcli.export.flow import Flow
-from netcli.export.graph import Graph, Port, Value
+from netcli.features import Encoder
+from netcli.features.classes import Class
+from netcli.features.dates import PERIODS, Date
+from netcli.features.images import Image
+from netcli.features.numbers import SOFT_LIMIT, Number
+from netcli.features.plain import Plain
+from netcli.features.tokens import WORD, Tokens
+from netcli.onnx_graph import Graph, Port, Value
 from netcli.spec.sections import Input
 
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from netcli.arrays import Sizes, is_varying
-from netcli.encoders.decoders import ClassDecoder, MultiLabelDecoder, NumberDecoder
 from netcli.errors import listed
 from netcli.export.flow import Flow
-from netcli.export.graph import Port, Value
+from netcli.features.decoders import ClassDecoder, MultiLabelDecoder, NumberDecoder
 from netcli.model.model import Model
+from netcli.onnx_graph import Port, Value
 
 NAMES = ("prediction", "probabilities", "output", "output_lengths")
 

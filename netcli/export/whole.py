@@ -14,10 +14,10 @@ from netcli.engine.network import Network
 from netcli.errors import NetcliError
 from netcli.export import outputs
 from netcli.export.flow import Flow, convert
-from netcli.export.graph import Graph, Port, Value
 from netcli.export.inputs import ENCODERS, Entry
 from netcli.machine import in_units
 from netcli.model.model import Model
+from netcli.onnx_graph import Graph, Port, Value
 
 # A protobuf message holds under 2 GiB. The rest is room for labels and vocabularies.
 MOST_BYTES = 2 * 10**9

@@ -7,10 +7,10 @@ from itertools import chain, islice
 from netcli.arrays import is_varying
 from netcli.data.names import NameIndex
 from netcli.data.source import Source
-from netcli.encoders.images import Image
-from netcli.encoders.tokens import Tokens
 from netcli.errors import NetcliError, listed, quoted, suggestion
-from netcli.model.layouts import Match, names_of, positional_names
+from netcli.features.images import Image
+from netcli.features.tokens import Tokens
+from netcli.model.headerless import Match, names_of, positional_names
 from netcli.model.model import Layout
 from netcli.notices import notify
 from netcli.spec.sections import Input, Spec

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from netcli.arrays import Array
-from netcli.encoders import Decoder, Encoder
-from netcli.encoders.plain import Plain
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError
+from netcli.features import Decoder, Encoder
+from netcli.features.plain import Plain
 from netcli.layers.embedding import readers_of
 from netcli.notices import notify
 from netcli.spec.sections import Spec

@@ -7,8 +7,8 @@ import numpy as np
 
 from netcli.arrays import Array, Packed, Values
 from netcli.data.source import Categories
-from netcli.encoders.decoders import ClassDecoder, Decoder, Fields
 from netcli.errors import NetcliError
+from netcli.features.decoders import ClassDecoder, Decoder, Fields
 from netcli.model.model import Model
 
 

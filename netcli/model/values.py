@@ -7,9 +7,9 @@ from typing import Any
 from netcli.arrays import Sizes, is_varying
 from netcli.data.memory import ArraySource, from_array, from_columns, from_records
 from netcli.data.source import Source
-from netcli.encoders.images import Image
 from netcli.errors import NetcliError, quoted
-from netcli.model.layouts import expected_columns
+from netcli.features.images import Image
+from netcli.model.headerless import expected_columns
 from netcli.model.model import Model
 
 _NAME = "--value"

@@ -10,8 +10,8 @@ from netcli.arrays import Array
 from netcli.data.formats.npy import load_npz
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError, quoted
+from netcli.model.file import KEY, load_model
 from netcli.model.model import Model, split_members
-from netcli.model.storage import KEY, load_model
 from netcli.model.tensor_files import damaged, is_safetensors, read_document
 
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4"}

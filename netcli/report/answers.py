@@ -11,7 +11,7 @@ from netcli.errors import counted
 from netcli.report import plots
 from netcli.report.markup import Html, card, left_out, name, note, table, tag
 from netcli.report.sampling import count_rows, sampled
-from netcli.training.evaluation import Evaluation, Judge, Trial
+from netcli.training.evaluate import Evaluation, Judge, Trial
 from netcli.training.metrics import SCORE_NAMES, ClassScorer, NumberScorer, Scores, shown
 
 _LARGEST_TABLE = 12

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from netcli.arrays import VARYING, Packed, Sizes
 from netcli.engine.network import Network, Node
 from netcli.report.sampling import count_rows
-from netcli.training.evaluation import Trial
+from netcli.training.evaluate import Trial
 
 # Work is in multiply-adds of a matrix product. The whole budget is a few seconds of one core.
 _BUDGET = 1.5e11

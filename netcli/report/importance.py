@@ -11,7 +11,7 @@ from netcli.kernels.buffers import Buffers
 from netcli.model.model import Model
 from netcli.report.effort import Effort
 from netcli.report.sampling import count_rows, sampled
-from netcli.training.evaluation import Trial
+from netcli.training.evaluate import Trial
 from netcli.training.objective import Objective
 
 

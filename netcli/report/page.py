@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 
 from netcli.arrays import Sizes, describe
-from netcli.encoders.decoders import NumberDecoder
 from netcli.engine.network import Network, Node, dotted
 from netcli.errors import counted
+from netcli.features.decoders import NumberDecoder
 from netcli.files import replacing
 from netcli.model.model import Model
 from netcli.report import plots
 from netcli.report.answers import answer_cards
 from netcli.report.importance import Group, Importance, measure_importance
 from netcli.report.markup import Html, card, left_out, name, names, note, table, tag
-from netcli.training.evaluation import Evaluation, Judge
+from netcli.training.evaluate import Evaluation, Judge
 from netcli.training.metrics import SCORE_NAMES, shown
 from netcli.training.objective import Objective
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from netcli.arrays import steps_of
-from netcli.training.evaluation import Trial
+from netcli.training.evaluate import Trial
 
 _MOST_VALUES = 2**23
 

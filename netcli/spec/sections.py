@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from netcli.arrays import Sizes, as_sizes
-from netcli.encoders import Decoder, Encoder
 from netcli.errors import NetcliError
+from netcli.features import Decoder, Encoder
 from netcli.layers import Layer
 from netcli.layers.base import Container, Trainable
 from netcli.optimization import Adam, Cosine, Loss, Optimizer, Schedule

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netcli.errors import NetcliError
+from netcli.model.file import KEY, load_model
 from netcli.model.model import Model
-from netcli.model.storage import KEY, load_model
 from netcli.model.tensor_files import (
     checksum,
     is_safetensors,
@@ -15,7 +15,7 @@ from netcli.model.tensor_files import (
     write_tensors,
 )
 from netcli.notices import notify
-from netcli.training.member import State
+from netcli.training.loop import State
 
 _KEY = "netcli.checkpoint"
 _FORMAT = 1

@@ -9,22 +9,22 @@ import numpy as np
 
 from netcli.arrays import Array, Sizes, Values, value_count
 from netcli.data.source import Batch, Source
-from netcli.encoders import Decoder
-from netcli.encoders.base import Cells, Codec, cell_shapes
-from netcli.encoders.decoders import ClassDecoder
-from netcli.encoders.labels import label_counts
-from netcli.encoders.remarks import Remarks
 from netcli.errors import NetcliError, counted
-from netcli.model.assembly import Columns
+from netcli.features import Decoder
+from netcli.features.base import Cells, Codec, cell_shapes
+from netcli.features.decoders import ClassDecoder
+from netcli.features.labels import label_counts
+from netcli.features.remarks import Remarks
+from netcli.model.build import Columns
 from netcli.model.columns import match_examples, match_inputs, match_targets
-from netcli.model.layouts import Match
+from netcli.model.headerless import Match
 from netcli.model.model import Layout, Model
-from netcli.model.prediction import pieces
+from netcli.model.predict import pieces
 from netcli.notices import notify
+from netcli.progress import Observer
 from netcli.spec.sections import Spec
+from netcli.spill import GrowingValues
 from netcli.training.examples import Examples
-from netcli.training.progress import Observer
-from netcli.training.spill import GrowingValues
 
 
 class Data(NamedTuple):

@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from netcli.progress import Observer
 from netcli.training.checkpoint import Checkpoint, Identity
 from netcli.training.cluster import Cluster
-from netcli.training.member import DivergedError, Job, Member, Outcome, State
-from netcli.training.progress import Observer
-from netcli.training.teams import team_for
+from netcli.training.loop import DivergedError, Job, Member, Outcome, State
+from netcli.training.parallel import team_for
 
 _SLICE_SECONDS = 0.25
 # Waiting this many times as long as the last checkpoint took keeps their cost near 1%.

@@ -8,7 +8,7 @@ from netcli.engine.network import Slot
 from netcli.layers.base import Trainable
 from netcli.model.model import Model
 from netcli.training.examples import Examples
-from netcli.training.splitting import Split
+from netcli.training.split import Split
 
 _SAMPLE_ROWS = 100_000
 _SAMPLE_VALUES = 2**23

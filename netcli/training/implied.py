@@ -5,11 +5,11 @@ from itertools import islice
 
 from netcli.data.names import canonical_label
 from netcli.data.numerals import is_missing, is_number
-from netcli.encoders import Decoder
-from netcli.encoders.decoders import ClassDecoder, MultiLabelDecoder, NumberDecoder
-from netcli.encoders.labels import learned_labels
 from netcli.errors import NetcliError, listed, quoted
-from netcli.model.assembly import last_layer
+from netcli.features import Decoder
+from netcli.features.decoders import ClassDecoder, MultiLabelDecoder, NumberDecoder
+from netcli.features.labels import learned_labels
+from netcli.model.build import last_layer
 from netcli.spec.sections import Spec
 from netcli.training.dataset import Dataset, Part
 

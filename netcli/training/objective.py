@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from netcli.arrays import Array, Packed, Values, steps_of, value_count
-from netcli.encoders.base import Cells
-from netcli.encoders.decoders import ClassDecoder, NumberDecoder
-from netcli.encoders.plain import refuse_first
 from netcli.engine.network import Network
 from netcli.errors import NetcliError
+from netcli.features.base import Cells
+from netcli.features.decoders import ClassDecoder, NumberDecoder
+from netcli.features.plain import refuse_first
 from netcli.kernels.buffers import Buffers
 from netcli.kernels.frame import NO_OFFSETS
 from netcli.kernels.sequences import FixedAxis, VaryingAxis, axis_of

@@ -7,9 +7,9 @@ import numpy as np
 
 from netcli.arrays import steps_of
 from netcli.options import plain
-from netcli.training.member import Job, Outcome
+from netcli.training.loop import Job, Outcome
 from netcli.training.metrics import Scores
-from netcli.training.splitting import NOBODY
+from netcli.training.split import NOBODY
 
 _UNSCALED = 50
 

@@ -6,10 +6,10 @@ from netcli import machine
 from netcli.arrays import is_varying, steps_of, value_count
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network, Node
+from netcli.progress import Observer
+from netcli.spill import GrowingValues
 from netcli.training.examples import Examples, Rows
-from netcli.training.member import Job
-from netcli.training.progress import Observer
-from netcli.training.spill import GrowingValues
+from netcli.training.loop import Job
 
 _SHARE_OF_MEMORY = 4
 

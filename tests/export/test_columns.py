@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import netcli
-from netcli.encoders import Decoder, Encoder
 from netcli.export.inputs import ENCODERS
+from netcli.features import Decoder, Encoder
 from tests.export.running import assert_answers_match, exported, padded, run_rows
 from tests.layers.cases.parts import layer
 from tests.shell import write, write_table

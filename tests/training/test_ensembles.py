@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import netcli
 from netcli.spec.sections import Training
-from netcli.training.splitting import split_rows
+from netcli.training.split import split_rows
 from tests.shell import NETCLI, ROOT, write
 
 DATA = "sample_data/penguins.csv"

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from netcli.training import spill
+from netcli import spill
 from tests.shell import NETCLI, write
 
 

@@ -3,25 +3,25 @@
 import numpy as np
 
 from netcli.arrays import VARYING, Array
-from netcli.export.flow import LOWEST, Job, converts
-from netcli.export.graph import Value
+from netcli.export.flow import LOWEST, Call, converts
 from netcli.export.layers.basic import affine
 from netcli.kernels.recurrence import TENSORS
 from netcli.layers.attention import Attention
 from netcli.layers.base import Layer
 from netcli.layers.positions import Positions
 from netcli.layers.recurrent import Recurrent
+from netcli.onnx_graph import Value
 
 # PyTorch's gates in ONNX's order: input, output, forget, candidate; and update, reset, candidate.
 _GATE_ORDERS = {"lstm": [0, 3, 1, 2], "gru": [1, 0, 2]}
 
 
 @converts("lstm", "gru")
-def recurrent(layer: Recurrent, job: Job) -> Value:
-    flow, order = job.input, _GATE_ORDERS[layer.type]
+def recurrent(layer: Recurrent, call: Call) -> Value:
+    flow, order = call.input, _GATE_ORDERS[layer.type]
 
     def stacked(name: str) -> Array:
-        tensors = [job.tensor(name + direction) for direction in layer.directions]
+        tensors = [call.tensor(name + direction) for direction in layer.directions]
         gates = [np.split(tensor, len(order)) for tensor in tensors]
         return np.stack([np.concatenate([each[at] for at in order]) for each in gates])
 
@@ -38,12 +38,12 @@ def recurrent(layer: Recurrent, job: Job) -> Value:
         direction="bidirectional" if layer.bidirectional else "forward",
         linear_before_reset=1 if layer.type == "gru" else None,
     )  # [steps, directions, batch, size]
-    return states.transpose(2, 0, 1, 3).shaped(job.node.output)
+    return states.transpose(2, 0, 1, 3).shaped(call.node.output)
 
 
 @converts("last")
-def last(layer: Layer, job: Job) -> Value:
-    flow = job.input
+def last(layer: Layer, call: Call) -> Value:
+    flow = call.input
     if flow.lengths is None:
         return flow.x.op("Gather", -1, axis=1)
     ends = (flow.lengths - 1).op("Max", 0).unsqueeze(1)
@@ -51,8 +51,8 @@ def last(layer: Layer, job: Job) -> Value:
 
 
 @converts("positions")
-def positions(layer: Positions, job: Job) -> Value:
-    flow, weight = job.input, job.tensor("weight")
+def positions(layer: Positions, call: Call) -> Value:
+    flow, weight = call.input, call.tensor("weight")
     if flow.lengths is None:
         return flow.x + weight[: flow.sizes[0]]
     # Padding may run past the table, but a sequence may not.
@@ -63,10 +63,10 @@ def positions(layer: Positions, job: Job) -> Value:
 
 
 @converts("attention")
-def attention(layer: Attention, job: Job) -> Value:
-    flow, features = job.input, job.input.sizes[1]
+def attention(layer: Attention, call: Call) -> Value:
+    flow, features = call.input, call.input.sizes[1]
     x, width = flow.masked(), features // layer.heads
-    weights, biases = (np.split(job.tensor(f"in_proj_{name}"), 3) for name in ("weight", "bias"))
+    weights, biases = (np.split(call.tensor(f"in_proj_{name}"), 3) for name in ("weight", "bias"))
     queries, keys, values = (
         affine(x, weight, bias).shaped((VARYING, layer.heads, width)).transpose(0, 2, 1, 3)
         for weight, bias in zip(weights, biases, strict=True)
@@ -79,4 +79,4 @@ def attention(layer: Attention, job: Job) -> Value:
     elif flow.lengths is not None:
         scores = flow.is_step().unsqueeze(1, 2).op("Where", scores, LOWEST)
     mixed = scores.op("Softmax").op("MatMul", values).transpose(0, 2, 1, 3).shaped(flow.sizes)
-    return affine(mixed, job.tensor("out_proj.weight"), job.tensor("out_proj.bias"))
+    return affine(mixed, call.tensor("out_proj.weight"), call.tensor("out_proj.bias"))

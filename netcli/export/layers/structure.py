@@ -4,40 +4,42 @@ import functools
 
 import numpy as np
 
-from netcli.export.flow import LOWEST, Flow, Job, convert, converts
-from netcli.export.graph import Value
+from netcli.export.flow import LOWEST, Call, Flow, convert, converts
 from netcli.layers.base import Layer
 from netcli.layers.containers import Parallel, Residual
 from netcli.layers.reductions import Reduction
 from netcli.layers.reshaping import Transpose
 from netcli.layers.softmax import Softmax
+from netcli.onnx_graph import Value
 
 
 @converts("flatten", "reshape")
-def reshape(layer: Layer, job: Job) -> Value:
-    return job.input.x.shaped(job.node.output)
+def reshape(layer: Layer, call: Call) -> Value:
+    return call.input.x.shaped(call.node.output)
 
 
 @converts("transpose")
-def transpose(layer: Transpose, job: Job) -> Value:
-    return job.input.x.transpose(0, *(axis + 1 for axis in layer.order(len(job.input.sizes))))
+def transpose(layer: Transpose, call: Call) -> Value:
+    return call.input.x.transpose(0, *(axis + 1 for axis in layer.order(len(call.input.sizes))))
 
 
 @converts("softmax")
-def softmax(layer: Softmax, job: Job) -> Value:
-    axis = layer.axis % len(job.input.sizes)
-    return (job.input.x if axis else job.input.masked(LOWEST)).op("Softmax", axis=axis + 1)
+def softmax(layer: Softmax, call: Call) -> Value:
+    axis = layer.axis % len(call.input.sizes)
+    return (call.input.x if axis else call.input.masked(LOWEST)).op("Softmax", axis=axis + 1)
 
 
 @converts("sum", "mean", "max")
-def reduction(layer: Reduction, job: Job) -> Value:
-    return pooled(job.input, layer.type.capitalize(), layer.axis % len(job.input.sizes))
+def reduction(layer: Reduction, call: Call) -> Value:
+    return pooled(call.input, layer.type.capitalize(), layer.axis % len(call.input.sizes))
 
 
 @converts("global_avg_pool", "global_max_pool")
-def global_pool(layer: Layer, job: Job) -> Value:
+def global_pool(layer: Layer, call: Call) -> Value:
     kind = "Max" if layer.type == "global_max_pool" else "Mean"
-    return job.input.x.reduce(kind, 2, 3) if len(job.input.sizes) == 3 else pooled(job.input, kind)
+    return (
+        call.input.x.reduce(kind, 2, 3) if len(call.input.sizes) == 3 else pooled(call.input, kind)
+    )
 
 
 def pooled(flow: Flow, kind: str, axis: int = 0) -> Value:
@@ -51,32 +53,32 @@ def pooled(flow: Flow, kind: str, axis: int = 0) -> Value:
 
 
 @converts("chain")
-def chain(layer: Layer, job: Job) -> Flow:
-    flow = job.input
-    for child in job.node.children:
-        flow = convert(child, flow, job.tensors)
+def chain(layer: Layer, call: Call) -> Flow:
+    flow = call.input
+    for child in call.node.children:
+        flow = convert(child, flow, call.tensors)
     return flow
 
 
 @converts("residual")
-def residual(layer: Residual, job: Job) -> Flow:
-    terms, lengths = _aligned(_branches(job) + ([job.input] if layer.shortcut is None else []))
-    return job.giving(terms[0] + terms[1], lengths)
+def residual(layer: Residual, call: Call) -> Flow:
+    terms, lengths = _aligned(_branches(call) + ([call.input] if layer.shortcut is None else []))
+    return call.giving(terms[0] + terms[1], lengths)
 
 
 @converts("parallel")
-def parallel(layer: Parallel, job: Job) -> Flow:
-    parts, lengths = _aligned(_branches(job))
+def parallel(layer: Parallel, call: Call) -> Flow:
+    parts, lengths = _aligned(_branches(call))
     if layer.join == "concat":
         assert layer.axis is not None
-        y = job.input.x.graph.join(parts, layer.axis % len(job.node.output) + 1)
+        y = call.input.x.graph.join(parts, layer.axis % len(call.node.output) + 1)
     else:
         y = functools.reduce(Value.__add__ if layer.join == "sum" else Value.__mul__, parts)
-    return job.giving(y, lengths)
+    return call.giving(y, lengths)
 
 
-def _branches(job: Job) -> list[Flow]:
-    return [convert(child, job.input, job.tensors) for child in job.node.children]
+def _branches(call: Call) -> list[Flow]:
+    return [convert(child, call.input, call.tensors) for child in call.node.children]
 
 
 def _aligned(flows: list[Flow]) -> tuple[list[Value], Value | None]:

@@ -2,44 +2,47 @@
 
 from typing import Any
 
-from netcli.export.flow import LOWEST, Flow, Job, converts
+from netcli.export.flow import LOWEST, Call, Flow, converts
 from netcli.kernels.windows import Slide
 from netcli.layers.convolution import Conv
 from netcli.layers.pooling import Pool
 
 
 @converts("conv")
-def conv(layer: Conv, job: Job) -> Flow:
-    slides = layer.slides(job.input.sizes)
-    tensors, dilations = (job.tensor("weight"), job.optional("bias")), [s.dilation for s in slides]
-    return _sliding(job, slides, "Conv", *tensors, dilations=dilations, group=layer.groups)
+def conv(layer: Conv, call: Call) -> Flow:
+    slides = layer.slides(call.input.sizes)
+    tensors, dilations = (
+        (call.tensor("weight"), call.optional("bias")),
+        [s.dilation for s in slides],
+    )
+    return _sliding(call, slides, "Conv", *tensors, dilations=dilations, group=layer.groups)
 
 
 @converts("max_pool")
-def max_pool(layer: Pool, job: Job) -> Flow:
-    return _sliding(job, layer.slides(job.input.sizes), "MaxPool", fill=LOWEST)
+def max_pool(layer: Pool, call: Call) -> Flow:
+    return _sliding(call, layer.slides(call.input.sizes), "MaxPool", fill=LOWEST)
 
 
 @converts("avg_pool")
-def average_pool(layer: Pool, job: Job) -> Flow:
-    return _sliding(job, layer.slides(job.input.sizes), "AveragePool", count_include_pad=1)
+def average_pool(layer: Pool, call: Call) -> Flow:
+    return _sliding(call, layer.slides(call.input.sizes), "AveragePool", count_include_pad=1)
 
 
 def _sliding(
-    job: Job, slides: list[Slide], kind: str, *tensors: object, fill: float = 0.0, **options: Any
+    call: Call, slides: list[Slide], kind: str, *tensors: object, fill: float = 0.0, **options: Any
 ) -> Flow:
     options |= {
         "kernel_shape": [slide.kernel for slide in slides],
         "strides": [slide.stride for slide in slides],
         "pads": [slide.before for slide in slides] + [slide.after for slide in slides],
     }
-    flow, slide, stops = job.input, slides[0], None
+    flow, slide, stops = call.input, slides[0], None
     if len(slides) == 2:
-        return job.giving(flow.x.op(kind, *tensors, **options))
+        return call.giving(flow.x.op(kind, *tensors, **options))
     if flow.lengths is not None:
         room = flow.lengths + (slide.padded(0) - slide.span + slide.stride)
         # An empty sequence stays empty, even if its padding would hold a window.
         stops = room.op("Max", 0) / slide.stride * flow.lengths.op("Min", 1)
         flow = flow.padded_to(slide.span)
     y = flow.masked(fill).transpose(0, 2, 1).op(kind, *tensors, **options)
-    return job.giving(y.transpose(0, 2, 1), stops)
+    return call.giving(y.transpose(0, 2, 1), stops)

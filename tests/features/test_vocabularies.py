@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import netcli
-from netcli.encoders import tokens
+from netcli.features import tokens
 from tests.shell import write, write_table
 
 POOLED = [{"type": "embedding", "size": 2}, "mean"]

@@ -9,25 +9,25 @@ from netcli.arrays import Array, Packed, steps_of
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError
+from netcli.model.file import document_of, require_savable
 from netcli.model.model import Model
-from netcli.model.storage import document_of, require_savable
 from netcli.model.tensor_files import checksum
 from netcli.options import plain
+from netcli.progress import Observer
 from netcli.spec.sections import Spec
 from netcli.training.checkpoint import Checkpoint, Identity
 from netcli.training.cluster import Cluster
 from netcli.training.dataset import Data, Dataset
 from netcli.training.driving import drive
-from netcli.training.evaluation import Evaluation, Judge, Trial, baseline, score
+from netcli.training.evaluate import Evaluation, Judge, Trial, baseline, score
 from netcli.training.examples import Examples, Rows
 from netcli.training.fitting import fit_tensors
-from netcli.training.member import Job
+from netcli.training.loop import Job
 from netcli.training.objective import Objective, default_loss
-from netcli.training.preparation import build_model, has_new_head, own_spec, read_data
-from netcli.training.progress import Observer
+from netcli.training.prepare import build_model, has_new_head, own_spec, read_data
 from netcli.training.record import course_of, headline
 from netcli.training.settings import Settings, settle
-from netcli.training.splitting import EVERYBODY
+from netcli.training.split import EVERYBODY
 from netcli.training.trunk import past_frozen_trunk
 
 _SCORED_TRAINING_ROWS = 20_000

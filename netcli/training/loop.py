@@ -16,13 +16,13 @@ from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError
 from netcli.kernels.buffers import Buffers
 from netcli.layers.normalization import BatchNorm
+from netcli.progress import Epoch, Status
+from netcli.spill import spare_copy
 from netcli.training.cluster import Cluster
 from netcli.training.examples import Examples, Rows
 from netcli.training.objective import Objective
-from netcli.training.progress import Epoch, Status
 from netcli.training.settings import Settings
-from netcli.training.spill import spare_copy
-from netcli.training.splitting import Split
+from netcli.training.split import Split
 from netcli.training.stepper import Stepper
 
 _DIVERGED = 100  # Times the loss of the untrained net.

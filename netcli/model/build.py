@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from netcli.arrays import Sizes, as_sizes, as_written, describe, is_varying, value_count
 from netcli.data.source import CellShape
-from netcli.encoders.decoders import ClassDecoder
-from netcli.encoders.plain import Plain, natural_sizes
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
 from netcli.engine.solver import Solver
 from netcli.errors import NetcliError, counted
+from netcli.features.decoders import ClassDecoder
+from netcli.features.plain import Plain, natural_sizes
 from netcli.layers.base import Layer
 from netcli.layers.containers import Chain
 from netcli.layers.dropout import Dropout

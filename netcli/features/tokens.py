@@ -11,9 +11,9 @@ import numpy as np
 
 from netcli.arrays import VARYING, Packed, Sizes, Values, offsets_of
 from netcli.data.source import CellShape
-from netcli.encoders.base import Cells, Encoder, Indices, Learning
-from netcli.encoders.remarks import Remarks
 from netcli.errors import NetcliError
+from netcli.features.base import Cells, Encoder, Indices, Learning
+from netcli.features.remarks import Remarks
 from netcli.options import Count, Labels, Schema, option
 from netcli.shapes import Origin, Shape
 

@@ -11,8 +11,8 @@ import numpy as np
 from netcli.arrays import Array, Sizes, Values
 from netcli.data.names import canonical_label
 from netcli.data.source import Batch, CellShape, Source
-from netcli.encoders.remarks import Remarks
 from netcli.errors import NetcliError, quoted
+from netcli.features.remarks import Remarks
 from netcli.options import Component
 from netcli.shapes import Origin, Shape
 

@@ -8,22 +8,22 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli.arrays import Array, Values, steps_of
-from netcli.encoders.decoders import ClassDecoder, NumberDecoder
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError
+from netcli.features.decoders import ClassDecoder, NumberDecoder
 from netcli.kernels.buffers import Buffers
 from netcli.layers.activations import sigmoid
 from netcli.layers.softmax import softmax_rows
 from netcli.model.model import Model
+from netcli.progress import Observer
 from netcli.training.dataset import Data, Dataset
 from netcli.training.examples import Rows
 from netcli.training.implied import implied_decoder, target_labels
 from netcli.training.metrics import ClassScorer, MultiLabelScorer, NumberScorer, Scorer, Scores
 from netcli.training.objective import Objective
-from netcli.training.preparation import own_spec
-from netcli.training.progress import Observer
+from netcli.training.prepare import own_spec
 
 
 class Trial(NamedTuple):

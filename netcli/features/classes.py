@@ -9,8 +9,9 @@ import numpy as np
 
 from netcli.arrays import Array, Sizes, Values
 from netcli.data.source import CellShape
-from netcli.encoders.base import Cells, Encoder, Indices, Learning
-from netcli.encoders.labels import (
+from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.features.base import Cells, Encoder, Indices, Learning
+from netcli.features.labels import (
     BLANK,
     MERGE_SPELLINGS,
     UNSEEN,
@@ -20,8 +21,7 @@ from netcli.encoders.labels import (
     learned_labels,
     require_distinct,
 )
-from netcli.encoders.remarks import Remarks
-from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.features.remarks import Remarks
 from netcli.options import Count, Labels, option
 from netcli.shapes import Origin, Shape
 

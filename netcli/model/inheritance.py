@@ -4,9 +4,9 @@ import copy
 from collections.abc import Sequence
 
 from netcli.data.names import name_key
-from netcli.encoders.base import Codec
-from netcli.encoders.decoders import NumberDecoder
 from netcli.errors import NetcliError, listed, quoted
+from netcli.features.base import Codec
+from netcli.features.decoders import NumberDecoder
 from netcli.model.model import Model
 from netcli.model.weights import Weights
 from netcli.notices import notify

@@ -10,8 +10,9 @@ from netcli.arrays import Array, Packed, Sizes, Values, describe, steps_of, with
 from netcli.data.names import canonical_label
 from netcli.data.numerals import MISSING
 from netcli.data.source import Categories
-from netcli.encoders.base import Cells, Codec, Reads
-from netcli.encoders.labels import (
+from netcli.errors import NetcliError, counted, listed, quoted, suggestion
+from netcli.features.base import Cells, Codec, Reads
+from netcli.features.labels import (
     BLANK,
     MERGE_SPELLINGS,
     UNSEEN,
@@ -19,10 +20,9 @@ from netcli.encoders.labels import (
     frequent_labels,
     require_distinct,
 )
-from netcli.encoders.numbers import Scaling
-from netcli.encoders.plain import Plain, natural_sizes, refuse_first
-from netcli.encoders.remarks import Remarks
-from netcli.errors import NetcliError, counted, listed, quoted, suggestion
+from netcli.features.numbers import Scaling
+from netcli.features.plain import Plain, natural_sizes, refuse_first
+from netcli.features.remarks import Remarks
 from netcli.layers.activations import sigmoid
 from netcli.layers.softmax import softmax_rows
 from netcli.options import Count, Labels, option

@@ -16,10 +16,10 @@ from netcli.arrays import (
     with_steps,
 )
 from netcli.data.source import Batch, Source
-from netcli.encoders.base import Cells
-from netcli.encoders.remarks import Remarks
 from netcli.engine.inference import Inference
 from netcli.errors import ExampleError, NetcliError, quoted
+from netcli.features.base import Cells
+from netcli.features.remarks import Remarks
 from netcli.model.columns import match_inputs
 from netcli.model.model import Model, member_of
 

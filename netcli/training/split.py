@@ -8,7 +8,7 @@ from netcli.arrays import Array
 from netcli.errors import NetcliError, counted
 from netcli.notices import notify
 from netcli.spec.sections import Training
-from netcli.training.spill import GrowingArray
+from netcli.spill import GrowingArray
 
 NOBODY = -1
 EVERYBODY = -2

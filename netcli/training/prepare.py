@@ -9,20 +9,20 @@ import numpy as np
 
 from netcli import machine
 from netcli.arrays import Array
-from netcli.encoders.decoders import ClassDecoder, Decoder
 from netcli.engine.parameters import Tensors, initial_tensors
+from netcli.features.decoders import ClassDecoder, Decoder
 from netcli.layers.base import Trainable
-from netcli.model.adopting import retargeted
-from netcli.model.assembly import Assembly, assemble, attach_encoders, last_layer
-from netcli.model.layouts import remember_columns
-from netcli.model.matching import matching_tensors, offered_tensors
+from netcli.model.build import Assembly, assemble, attach_encoders, last_layer
+from netcli.model.headerless import remember_columns
+from netcli.model.import_weights import matching_tensors, offered_tensors
+from netcli.model.inheritance import retargeted
 from netcli.model.model import Layout, Model
 from netcli.model.weights import Weights
+from netcli.progress import Observer
 from netcli.spec.sections import Spec, Training
 from netcli.training.dataset import Data, Dataset
 from netcli.training.implied import implied_decoder, target_labels
-from netcli.training.progress import Observer
-from netcli.training.splitting import NOBODY, Split, split_rows
+from netcli.training.split import NOBODY, Split, split_rows
 
 
 class Reading(NamedTuple):

@@ -10,11 +10,11 @@ import numpy as np
 from netcli.arrays import VARYING, Array, Sizes, Values, describe, is_varying, steps_of, value_count
 from netcli.data.numerals import may_be_number
 from netcli.data.source import Batch, CellShape
-from netcli.encoders.base import Cells, Codec, Encoder, Learning, MissingWords, Reads, rows_without
-from netcli.encoders.plain import Plain, as_float32, natural_sizes, read_values, refuse_first
-from netcli.encoders.remarks import Remarks
-from netcli.encoders.statistics import Statistics
 from netcli.errors import NetcliError, counted, quoted
+from netcli.features.base import Cells, Codec, Encoder, Learning, MissingWords, Reads, rows_without
+from netcli.features.plain import Plain, as_float32, natural_sizes, read_values, refuse_first
+from netcli.features.remarks import Remarks
+from netcli.features.statistics import Statistics
 from netcli.options import Positive, Schema, option
 from netcli.shapes import Origin, Shape
 

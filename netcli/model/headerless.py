@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from netcli.data.names import NameIndex
 from netcli.data.source import Expected, ExpectedColumn, Source
-from netcli.encoders.classes import Class
-from netcli.encoders.decoders import ClassDecoder
 from netcli.errors import NetcliError, counted, listed
+from netcli.features.classes import Class
+from netcli.features.decoders import ClassDecoder
 from netcli.model.model import Layout
 from netcli.notices import notify
 from netcli.spec.sections import Spec

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from netcli.encoders.base import Codec
 from netcli.engine.parameters import arranged
 from netcli.errors import NetcliError, Place
-from netcli.model.assembly import assemble
+from netcli.features.base import Codec
+from netcli.model.build import assemble
 from netcli.model.model import Layout, Model, split_members
 from netcli.model.tensor_files import (
     damaged,

@@ -1,10 +1,10 @@
 """Which imported tensors a net takes: all of them, or those that fit."""
 
 from netcli.arrays import describe
-from netcli.encoders.decoders import ClassDecoder
 from netcli.engine.network import Network, Node, dotted
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.features.decoders import ClassDecoder
 from netcli.layers.base import Trainable
 from netcli.model.model import Model
 from netcli.model.weights import Weights

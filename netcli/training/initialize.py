@@ -2,14 +2,15 @@
 
 from netcli.engine.network import Network
 from netcli.errors import NetcliError
-from netcli.model.adopting import adopt_codecs
+from netcli.model.inheritance import adopt_codecs
 from netcli.model.model import Model
 from netcli.model.weights import Weights
 from netcli.notices import listening, notify
+from netcli.progress import Observer
 from netcli.spec.sections import Input, Spec
 from netcli.training.dataset import Data, Dataset
 from netcli.training.fitting import awaiting_data, fit_tensors
-from netcli.training.preparation import (
+from netcli.training.prepare import (
     Reading,
     build_model,
     has_new_head,
@@ -17,7 +18,6 @@ from netcli.training.preparation import (
     read_data,
     solve,
 )
-from netcli.training.progress import Observer
 
 
 def outline(spec: Spec, data: Data | None, observer: Observer) -> Model:

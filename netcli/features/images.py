@@ -11,10 +11,10 @@ from netcli import machine
 from netcli.arrays import Array, Sizes, Values, describe
 from netcli.data.images import Size, fit_pixels, load_image, picture_path, to_color
 from netcli.data.source import CellShape
-from netcli.encoders.base import Cells, Encoder, Learning
-from netcli.encoders.plain import natural_sizes, refuse_first
-from netcli.encoders.remarks import Remarks
 from netcli.errors import NetcliError, raise_together
+from netcli.features.base import Cells, Encoder, Learning
+from netcli.features.plain import natural_sizes, refuse_first
+from netcli.features.remarks import Remarks
 from netcli.options import Count, Positive, Schema, option
 from netcli.shapes import Origin, Shape
 

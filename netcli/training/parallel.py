@@ -10,7 +10,7 @@ from netcli import machine
 from netcli.errors import NetcliError
 from netcli.kernels.threads import limited_to
 from netcli.training.cluster import ALONE, Cluster
-from netcli.training.member import Job, Member, State
+from netcli.training.loop import Job, Member, State
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection

@@ -8,11 +8,11 @@ import numpy as np
 from netcli.arrays import Array, Sizes, Values
 from netcli.data.dates import is_date, read_date
 from netcli.data.source import Batch, CellShape, DateOrder, Dates
-from netcli.encoders.base import Cells, Encoder, Learning, MissingWords, rows_without
-from netcli.encoders.numbers import remark_on_range
-from netcli.encoders.remarks import Remarks
-from netcli.encoders.statistics import Statistics
 from netcli.errors import NetcliError
+from netcli.features.base import Cells, Encoder, Learning, MissingWords, rows_without
+from netcli.features.numbers import remark_on_range
+from netcli.features.remarks import Remarks
+from netcli.features.statistics import Statistics
 from netcli.options import Name, option
 from netcli.shapes import Origin, Shape
 

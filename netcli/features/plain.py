@@ -19,9 +19,9 @@ from netcli.arrays import (
     with_steps,
 )
 from netcli.data.source import CellShape
-from netcli.encoders.base import Cells, Encoder
-from netcli.encoders.remarks import Remarks
 from netcli.errors import NetcliError, counted
+from netcli.features.base import Cells, Encoder
+from netcli.features.remarks import Remarks
 from netcli.shapes import Origin, Shape
 
 
