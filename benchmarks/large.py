@@ -26,7 +26,8 @@ if cap < 0:
 times = [time.perf_counter()]
 class Clock(netcli.progress.Observer):
     def training(self, members, epochs): times.append(time.perf_counter())
-record = netcli.train("net.json", path, target="65", epochs=1, observer=Clock()).training
+with netcli.progress.watched_by(Clock()):
+    record = netcli.train("net.json", path, target="65", epochs=1).training
 reading, training = times[1] - times[0], times[-1] - times[1]
 print(json.dumps([record["rows"], reading, training, record["scores"]["accuracy"]]))
 """

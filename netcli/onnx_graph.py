@@ -1,6 +1,6 @@
 """Writing an ONNX graph as ordinary expressions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any, NamedTuple
@@ -79,6 +79,63 @@ class Value:
 
     def finite(self, complaint: str) -> "Value":
         return self.requiring(self.op("Abs").op("Less", np.inf), complaint)
+
+
+class Flow(NamedTuple):
+    """`x` is [batch, *sizes]. Sequences are padded to at least one step, and the padding may hold
+    anything, even NaN, so whatever mixes steps must first take `masked`."""
+
+    x: Value
+    sizes: Sizes
+    lengths: Value | None = None
+
+    def steps(self) -> Value:
+        """How many there are, padding included."""
+        return self.x.op("Shape").op("Gather", 1)
+
+    def step_numbers(self) -> Value:
+        return self.x.graph.op("Range", 0, self.steps(), 1)
+
+    def is_step(self) -> Value:
+        """[batch, steps], false in the padding."""
+        assert self.lengths
+        return self.step_numbers().op("Less", self.lengths.unsqueeze(1))
+
+    def masked(self, fill: object = 0.0) -> Value:
+        if self.lengths is None:
+            return self.x
+        return self.is_step().unsqueeze(*range(2, len(self.sizes) + 1)).op("Where", self.x, fill)
+
+    def padded_to(self, steps: int) -> "Flow":
+        missing = self.x.graph.op("Sub", steps, self.steps()).op("Max", 0)
+        # Pads for every axis, since ONNX Runtime's optimiser mishandles `axes` after a Transpose.
+        pads = np.zeros((2, 1 + len(self.sizes)), np.int64)  # Before and after.
+        pads[1, 1] = 1
+        return self._replace(x=self.x.op("Pad", missing * pads.ravel()))
+
+    def per_example(self, values: Value) -> Value:
+        """[batch] values, to broadcast against this batch with its steps pooled away."""
+        return values.unsqueeze(*range(1, len(self.sizes)))
+
+    def shaped(self, sizes: Sizes) -> "Flow":
+        return Flow(self.x.shaped(sizes), sizes, self.lengths)
+
+    def ports(
+        self, name: str, type: str, meaning: str, **facts: Any
+    ) -> Iterator[tuple[Port, Value]]:
+        """This batch as an output of the graph. Sequences come with their lengths."""
+        if self.lengths is None:
+            yield Port(name, type, self.sizes, f"{meaning}.", facts), self.x
+            return
+        blank = np.array("", object) if type == "string" else np.zeros((), type)
+        x = self.masked(blank).op("Slice", [0], self.lengths.reduce("Max").op("Max", [0]), [1])
+        filler = "empty texts" if type == "string" else "zeros"
+        meaning += f", padded with {filler} to the longest in the batch."
+        yield Port(name, type, self.sizes, meaning, facts), x
+        yield (
+            Port(f"{name}_lengths", "int64", (), "Each output's number of steps.", {}),
+            self.lengths,
+        )
 
 
 class Graph:

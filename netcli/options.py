@@ -4,7 +4,6 @@ A record's fields are the single source of its options: the JSON Schema, the ref
 conversion to and from plain data all come from them.
 """
 
-import copy
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -54,28 +53,49 @@ def option(description: str, *, default: Any = dataclasses.MISSING, factory: Any
     return dataclasses.field(default=default, metadata=metadata)
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(option,))
+def learned(*, default: Any = dataclasses.MISSING, factory: Any = dataclasses.MISSING) -> Any:
+    """Declare a field that is no key of the spec, and that only a copy can be given."""
+    return dataclasses.field(default=default, default_factory=factory)
+
+
+@dataclass_transform(
+    kw_only_default=True, eq_default=False, frozen_default=True, field_specifiers=(option, learned)
+)
 class Record:
-    """A mapping in a spec. Subclasses become dataclasses."""
+    """A mapping in a spec. Subclasses declare their fields as dataclasses do, and never change."""
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(kw_only=True, eq=False, repr=False)(cls)
+        # One __init__ for all: compiling a frozen class's methods would slow every start.
+        dataclasses.dataclass(init=False, eq=False, repr=False, kw_only=True)(cls)
+
+    def __init__(self, **given: Any) -> None:
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            if field.name in given:
+                vars(self)[field.name] = given.pop(field.name)
+            elif field.default_factory is not dataclasses.MISSING:
+                vars(self)[field.name] = field.default_factory()
+        if given:
+            raise TypeError(f"{type(self).__name__} has no field {min(given)}")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise dataclasses.FrozenInstanceError(f"cannot set {name}: make a copy with replace()")
 
     @classmethod
     def options(cls) -> dict[str, dataclasses.Field[Any]]:
         """The fields by their keys in a spec, where `as_` is written `as`."""
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
-        return {field.name.removesuffix("_"): field for field in fields}
+        return {field.name.removesuffix("_"): field for field in fields if field.metadata}
 
     def check(self) -> None:
         """Raise if options that are each valid do not go together."""
 
     def replace(self, **options: Any) -> Self:
         """A copy with these fields changed, whose errors still point to where this was written."""
-        if unknown := options.keys() - {field.name for field in self.options().values()}:
-            raise TypeError(f"{type(self).__name__} has no field {min(unknown)}")
-        changed = copy.copy(self)
-        vars(changed).update(options)
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        changed = type(self)(
+            **{field.name: getattr(self, field.name) for field in fields} | options
+        )
+        vars(changed)["_places"] = vars(self).get("_places", {})
         return changed
 
     def written(self) -> list[str]:

@@ -1,6 +1,8 @@
 """What a long job tells whoever is watching it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 
@@ -31,4 +33,18 @@ class Observer:
         return False
 
 
-SILENT = Observer()
+_observer = ContextVar("observer", default=Observer())  # noqa: B039 (it has no state)
+
+
+def observer() -> Observer:
+    """Whoever is watching this call."""
+    return _observer.get()
+
+
+@contextmanager
+def watched_by(watcher: Observer) -> Iterator[None]:
+    token = _observer.set(watcher)
+    try:
+        yield
+    finally:
+        _observer.reset(token)

@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from netcli.features import Decoder, Encoder
+from netcli.features import Encoder
+from netcli.heads import Decoder
 from netcli.layers import Layer
 from tests.shell import ROOT, write
 

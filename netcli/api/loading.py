@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from netcli.arrays import Sizes, as_written
 from netcli.data.objects import open_object
 from netcli.data.opening import open_source
 from netcli.data.source import Expected, ReadOptions, Source
+from netcli.engine.solver import UnknownShapeError
 from netcli.errors import NetcliError, listed
 from netcli.model.file import load_model, save_model
 from netcli.model.model import Model
@@ -47,18 +49,26 @@ def save(model: Model, path: FilePath) -> None:
     save_model(model, Path(path))
 
 
-def runnable(net: Net) -> Model:
-    """A model, or the one that a spec amounts to if it gives all of its weights."""
+def runnable(net: Net, shape: Sizes | None = None) -> Model:
+    """A model, or the one that a spec amounts to if it gives all of its weights.
+
+    `shape` is that of the examples at hand, for a spec in which nothing else tells it.
+    """
     loaded = load(net)
     if isinstance(loaded, Model):
         return loaded
-    from netcli.progress import SILENT
-    from netcli.training.initialize import initialize
+    from netcli.training.initialize import initial_model
 
     place, fix = loaded.place(), "Make a model of it first, with netcli train or netcli init."
     if not loaded.gives_weights():
         raise NetcliError(f"this spec does not give its weights. {fix}", place and place.file)
-    model = initialize(loaded, None, None, loaded.training.seed, SILENT)
+    try:
+        model = initial_model(loaded)
+    except UnknownShapeError:
+        if shape is None or len(loaded.inputs) > 1 or loaded.inputs[0].encoder:
+            raise
+        input = loaded.inputs[0].replace(shape=as_written(shape))
+        model = initial_model(loaded.with_parts([input], loaded.outputs))
     if model.unlearned:
         message = f"this spec does not give {listed(model.unlearned)}. {fix}"
         raise NetcliError(message, place and place.file)

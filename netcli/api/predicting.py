@@ -1,24 +1,19 @@
 """Answers from a model."""
 
-import json
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from netcli.api.loading import FIND_OUT, Net, Table, open_table, runnable
-from netcli.arrays import concatenate
-from netcli.data.source import Categories, ReadOptions, Source
-from netcli.errors import NetcliError
-from netcli.features.remarks import Remarks
+from netcli.api.loading import FIND_OUT, Net, Table, load, open_table, runnable
+from netcli.data.source import Batch, Categories, ReadOptions, Source
+from netcli.features.plain import natural_sizes
 from netcli.model.headerless import expected_columns
 from netcli.model.model import Model
-from netcli.model.predict import Answered, Predictor
-from netcli.model.results import Form, result_fields
+from netcli.model.predict import Answered, Form, Predictor
+from netcli.model.signature import signature_of
 from netcli.model.values import as_batch
-from netcli.notices import are_notices_refused, refusing_notices
-from netcli.spec.sections import Spec
+from netcli.notices import refusing_notices
 
 
 def predict(
@@ -34,46 +29,45 @@ def predict(
     With `layer`, the "output" is that layer's values. With `strict`, any notice is an error.
     """
     with refusing_notices(strict):
-        model = runnable(net)
-        source, predictor = open_inputs(model, data, read), Predictor(model, layer)
-        parts = [answered.answers for answered in stream_answers(model, predictor, source)]
-    form = Form(nested=True, hidden_layer=layer is not None)
-    fields = result_fields(model, concatenate(parts or [predictor.nothing()]), form)
-    return {
-        key: np.array(field.names, object)[field.codes] if isinstance(field, Categories) else field
-        for key, field in fields.items()
-    }
+        model, source = open_inputs(net, data, read)
+        predictor = predictor_of(model, layer)
+        parts = [
+            predictor.fields(answered, Form(nested=True))
+            for _, answered in stream_answers(model, predictor, source)
+        ]
+    return dict(_joined(parts or [predictor.fields(predictor.nothing(), Form(nested=True))]))
+
+
+def open_inputs(net: Net, data: Table, read: ReadOptions) -> tuple[Model, Source]:
+    loaded = load(net)
+    signature = loaded.signature if isinstance(loaded, Model) else signature_of(loaded)
+    source = open_table(data, read, expected_columns(signature), rereadable=False)
+    model = loaded if isinstance(loaded, Model) else None
+    model = model or runnable(loaded, natural_sizes(source.cell_shapes))
+    return model, as_batch(model, source)
+
+
+def predictor_of(model: Model, layer: str | None, batch_size: int | None = None) -> Predictor:
+    if layer is None and batch_size is None:
+        return model.predictor
+    return Predictor(model.signature, model.network, model.members, layer, batch_size)
 
 
 def stream_answers(
     model: Model, predictor: Predictor, source: Source, kept: Sequence[int] = ()
-) -> Iterator[Answered]:
+) -> Iterator[tuple[Batch, Answered]]:
     """Each batch with its answers, and the notices about the model and the data."""
     model.note_if_random()
-    remarks = Remarks(at_once_about=source.name if are_notices_refused() else None)
-    yield from predictor.stream(source, remarks, kept)
-    remarks.report(source.name)
+    yield from predictor.stream(source, kept)
 
 
-def runnable_on(net: Spec | Model, value: str) -> Model:
-    """As `runnable`, but the JSON `value` is one example to a spec that cannot tell its shape."""
-    try:
-        return runnable(net)
-    except NetcliError as error:
-        if isinstance(net, Model) or len(net.inputs) > 1:
-            raise
-        input = net.inputs[0]
-        if input.shape is not None or input.encoder:
-            raise
-        try:
-            shape = list(np.array(json.loads(value), float).shape)
-        except (ValueError, TypeError, OverflowError, RecursionError):
-            raise error from None
-        if 0 in shape:
-            raise
-    return runnable(replace(net, input=replace(input, shape=shape)))
-
-
-def open_inputs(model: Model, data: Table, read: ReadOptions) -> Source:
-    expected = expected_columns(model.spec, model.layout)
-    return as_batch(model, open_table(data, read, expected, rereadable=False))
+def _joined(parts: Sequence[Any]) -> Any:
+    """One field of several batches, with labels spelled out."""
+    first = parts[0]
+    if isinstance(first, dict):
+        return {key: _joined([part[key] for part in parts]) for key in first}
+    if isinstance(first, list):
+        return [row for part in parts for row in part]
+    if isinstance(first, Categories):
+        parts = [np.array(part.names, object)[part.codes] for part in parts]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

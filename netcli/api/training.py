@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 
@@ -19,19 +18,20 @@ from netcli.api.outputs import ModelOutput
 from netcli.data.source import ReadOptions
 from netcli.errors import NetcliError, extra
 from netcli.files import is_stream, require_writable, sole_writer
+from netcli.heads.scores import Scores
 from netcli.model.headerless import expected_columns, expected_targets
+from netcli.model.import_weights import read_weights
 from netcli.model.model import Model
-from netcli.model.weights import read_weights
+from netcli.model.signature import Signature, signature_of
 from netcli.options import as_list
-from netcli.progress import SILENT, Observer
 from netcli.spec.sections import Spec
-from netcli.training import evaluate as evaluation
-from netcli.training import initialize as initialization
 from netcli.training.checkpoint import Checkpoint
 from netcli.training.cluster import ALONE, Cluster
 from netcli.training.dataset import Data
-from netcli.training.fit import Request, Run
-from netcli.training.metrics import Scores
+from netcli.training.evaluate import Evaluation, evaluate_model
+from netcli.training.fit import fit
+from netcli.training.initialize import initial_model
+from netcli.training.prepare import prepare, signature_for
 
 
 def initialize(
@@ -42,7 +42,6 @@ def initialize(
     partial: bool = False,
     seed: int | None = None,
     read: ReadOptions = FIND_OUT,
-    observer: Observer = SILENT,
 ) -> Model:
     """A model with random or imported weights, and its encoders fitted to `data` if given."""
     loaded = load(spec)
@@ -50,12 +49,12 @@ def initialize(
         raise NetcliError(
             "this is a model already. To start afresh, get its spec with info --spec."
         )
-    return initialization.initialize(
+    if seed is not None:
+        loaded = loaded.replace(training=loaded.training.replace(**_checked({"seed": seed})))
+    return initial_model(
         loaded,
-        None if data is None else open_data(loaded, data, None, (), read),
+        None if data is None else open_data(signature_of(loaded), data, None, read),
         None if weights is None else read_weights(Path(weights), partial),
-        loaded.training.seed if seed is None else int(_checked({"seed": seed})["seed"]),
-        observer,
     )
 
 
@@ -76,7 +75,6 @@ def train(
     resume: bool = False,
     report: FilePath | None = None,
     read: ReadOptions = FIND_OUT,
-    observer: Observer = SILENT,
     cluster: Cluster = ALONE,
 ) -> Model:
     """A new, trained model. `net` stays as it is, and the settings override its spec's.
@@ -84,7 +82,7 @@ def train(
     `validation` is a fraction of the rows, or data of its own. With `output`, the model is saved
     there. Beside it are kept checkpoints, from which `resume` goes on, and the model it replaces.
     """
-    start, names = load(net), as_list(target)
+    start = load(net)
     is_fraction = isinstance(validation, Real)
     settings: dict[str, float | None] = {
         "epochs": epochs,
@@ -103,20 +101,14 @@ def train(
     checkpoint = Checkpoint(destination.path, resume) if destination and is_file else None
     write_report = _reporter(report if is_writer else None)
     with sole_writer(checkpoint.output) if checkpoint else nullcontext():
-        request = Request(
-            start,
-            open_data(start, data, targets, names, read),
-            None
-            if is_fraction or validation is None
-            else open_data(start, validation, validation_targets, names, read),
-            names,
-            overrides,
-            as_list(freeze),
-        )
-        run = Run(request, observer)
-        if finished := cluster.agree(checkpoint and checkpoint.close_if_finished(run.identity)):
-            return finished
-        result = run.finish(checkpoint, cluster)
+        signature, held_out = signature_for(start, as_list(target)), None
+        examples = open_data(signature, data, targets, read)
+        if validation is not None and not is_fraction:
+            held_out = open_data(signature, validation, validation_targets, read)
+        prepared = prepare(start, signature, examples, held_out, overrides, as_list(freeze))
+        result = fit(prepared, checkpoint, cluster)
+        if isinstance(result, Model):
+            return result
         if destination:
             destination.save(result.model)
         if checkpoint:
@@ -133,26 +125,20 @@ def evaluate(
     target: str | Sequence[str] = (),
     report: FilePath | None = None,
     read: ReadOptions = FIND_OUT,
-    observer: Observer = SILENT,
 ) -> Scores:
     """The scores that `netcli eval --json` prints."""
-    model, names, write_report = runnable(net), as_list(target), _reporter(report)
-    result = evaluation.evaluate(
-        model, open_data(model, data, targets, names, read), names, observer
-    )
+    model, write_report = runnable(net), _reporter(report)
+    signature = signature_for(model, as_list(target))
+    result = evaluate_model(model, signature, open_data(signature, data, targets, read))
     write_report(result)
     return result.scores
 
 
-def open_data(
-    net: Spec | Model, data: Table, targets: Table | None, names: Sequence[str], read: ReadOptions
-) -> Data:
-    spec, layout = (net.spec, net.layout) if isinstance(net, Model) else (net, None)
-    spec = replace(spec, output=replace(spec.output, target=list(names) or spec.output.target))
-    source = open_table(data, read, expected_columns(spec, layout), rereadable=True)
+def open_data(signature: Signature, data: Table, targets: Table | None, read: ReadOptions) -> Data:
+    source = open_table(data, read, expected_columns(signature), rereadable=True)
     if targets is None:
         return Data(source)
-    expected = expected_targets(spec)
+    expected = expected_targets(signature)
     return Data(source, open_table(targets, read, expected, rereadable=True, name="targets"))
 
 
@@ -170,7 +156,7 @@ def _checked(settings: dict[str, float]) -> dict[str, float]:
     return {key: getattr(section, key) for key in settings}
 
 
-def _reporter(path: FilePath | None) -> Callable[[evaluation.Evaluation], None]:
+def _reporter(path: FilePath | None) -> Callable[[Evaluation], None]:
     """Fails now, and not after the work, if the report cannot be made."""
     if path is None:
         return lambda result: None

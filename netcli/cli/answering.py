@@ -8,22 +8,20 @@ from itertools import islice
 from typing import Any, BinaryIO
 
 import click
-import numpy as np
 
 from netcli.api.outputs import Output
-from netcli.api.predicting import stream_answers
-from netcli.arrays import Values, is_varying, steps_of
-from netcli.cli.pictures import PictureFolder, picture_files
+from netcli.api.predicting import predictor_of, stream_answers
+from netcli.arrays import is_varying
+from netcli.cli.pictures import PictureFolder, picture_file
 from netcli.data.images import IMAGE_SUFFIXES
 from netcli.data.source import Categories, Source
 from netcli.data.writers import Format, OutputColumn, Writer, json_text, open_writer
 from netcli.errors import NetcliError, quoted
-from netcli.features.decoders import Fields, NumberDecoder
 from netcli.files import is_stream
+from netcli.heads.base import Fields
 from netcli.model.columns import match_kept
 from netcli.model.model import Model
-from netcli.model.predict import Predictor
-from netcli.model.results import Form, result_fields
+from netcli.model.predict import Answered, Form
 from netcli.model.values import parse_value, source_of_value
 from netcli.notices import refusing_notices
 
@@ -50,7 +48,7 @@ class Answering:
     verbatim: bool
 
     def __post_init__(self) -> None:
-        self._predictor = Predictor(self.model, self.layer, self.batch_size)
+        self._predictor = predictor_of(self.model, self.layer, self.batch_size)
         self._suffix = self.output.path.suffix.lower()
         if self.top and self.only_as:
             raise click.UsageError("--as writes only the prediction, so it cannot go with --top.")
@@ -95,7 +93,9 @@ class Answering:
 
     def _batches(self, source: Source, format: Format) -> Iterator[Fields]:
         """The kept cells and the answers. No rows give one empty batch, which makes a header."""
-        kept = dict(zip(self.keep, match_kept(self.keep, self.model.layout, source), strict=True))
+        kept = dict(
+            zip(self.keep, match_kept(self.keep, self.model.signature.layout, source), strict=True)
+        )
         empty = self._fields(self._predictor.nothing(), format)
         for name in kept.keys() & _column_names(empty, format):
             raise NetcliError(
@@ -113,7 +113,7 @@ class Answering:
         format = self.format or _FORMATS.get(self._suffix)
         if format is None and self._suffix not in ("", ".txt"):
             raise click.UsageError("-o must end in .csv, .jsonl or .npy, or be given a --format.")
-        if is_varying(self._predictor.sizes):
+        if any(is_varying(head.sizes) for head in self._predictor.heads):
             if format not in (None, "jsonl"):
                 raise NetcliError("outputs of varying length need --format jsonl.")
             return "jsonl"
@@ -123,13 +123,10 @@ class Answering:
             raise click.UsageError("NPY is not text. Name a file with -o.")
         return format or "csv"
 
-    def _fields(self, answers: Values, format: Format) -> Fields:
+    def _fields(self, answered: Answered, format: Format) -> Fields:
         if format == "npy":
-            has_units = isinstance(self.model.decoder, NumberDecoder) and self.layer is None
-            dtype = np.float64 if has_units else np.float32
-            return {"output": steps_of(answers).astype(dtype, copy=False)}
-        form = Form(format == "jsonl", self.only_as, self.top, self.layer is not None)
-        return result_fields(self.model, answers, form)
+            return {"output": self._predictor.array(answered)}
+        return self._predictor.fields(answered, Form(format == "jsonl", self.only_as, self.top))
 
     def _write_picture(self, source: Source, output: Output) -> None:
         with refusing_notices(self.strict):
@@ -144,7 +141,9 @@ class Answering:
         if self.format or self.keep or self.only_as or self.top:
             raise click.UsageError("pictures have no --format, --keep, --as or --top.")
         batches = stream_answers(self.model, self._predictor, source)
-        return picture_files(self.model, (answers for _, answers in batches), suffix)
+        self._predictor.pictures(self._predictor.nothing())  # Refuses a net that gives none.
+        stacks = (self._predictor.pictures(answered) for _, answered in batches)
+        return (picture_file(pixels, suffix) for stack in stacks for pixels in stack)
 
 
 @contextmanager

@@ -4,23 +4,21 @@ from netcli.arrays import as_sizes, describe
 from netcli.cli.console import table
 from netcli.cli.verdict import verdict
 from netcli.errors import listed
-from netcli.features.decoders import ClassDecoder
 from netcli.model.model import Model
-from netcli.model.summary import summary
 
 
 def description(model: Model) -> str:
-    facts, output = summary(model), model.spec.output
-    lines = []
-    for input, chain in zip(model.spec.inputs, model.network.inputs, strict=True):
-        encoder = f", {input.encoder.type} encoder" if input.encoder else ""
-        columns = f", from {listed(input.column_names, 6)}" if input.columns else ""
-        lines.append(f"Input   {describe(chain.input)}{encoder}{columns}")
-    decoder = f", {output.decoder.type} decoder" if output.decoder else ""
-    target = f", for {listed(output.targets, 6)}" if output.targets else ""
-    lines.append(f"Output  {describe(model.network.main.output)}{decoder}{target}")
-    if isinstance(output.decoder, ClassDecoder) and output.decoder.labels:
-        lines.append(f"Labels  {listed(output.decoder.labels)}")
+    facts, lines = model.summary(), []
+    for feature in model.features:
+        encoder = f", {feature.encoder.type} encoder" if feature.stated_encoder else ""
+        columns = f", from {listed(feature.columns, 6)}" if feature.columns else ""
+        lines.append(f"Input   {describe(feature.sizes)}{encoder}{columns}")
+    for head in model.heads:
+        decoder = f", {head.decoder.type} decoder" if head.decoder else ""
+        target = f", for {listed(head.targets, 6)}" if head.targets else ""
+        lines.append(f"Output  {describe(head.sizes)}{decoder}{target}")
+        if head.labels:
+            lines.append(f"Labels  {listed(head.labels)}")
     rows = [
         (
             layer["name"],

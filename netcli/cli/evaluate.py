@@ -44,10 +44,8 @@ def command(
     net = load(model)
     if report:
         Output(report, REPORT, [model, data, targets, *files_of(net)], force).checked()
-    with watching() as observer:
-        scores = evaluate(
-            net, data, targets, target=target, report=report, read=read, observer=observer
-        )
+    with watching():
+        scores = evaluate(net, data, targets, target=target, report=report, read=read)
     with clear_of(report):
         if as_json:
             show_json(scores)
@@ -56,7 +54,7 @@ def command(
 
 
 def _tables(scores: dict[str, Any]) -> list[str]:
-    from netcli.training.metrics import SCORE_NAMES, shown
+    from netcli.heads.scores import SCORE_NAMES, shown
 
     names = {"loss": "loss"} | SCORE_NAMES
     headline = [(name, shown(key, scores[key])) for key, name in names.items() if key in scores]

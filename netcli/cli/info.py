@@ -27,18 +27,18 @@ def command(
     from netcli.cli.description import description
     from netcli.cli.progress import watching
     from netcli.model.model import Model
-    from netcli.model.summary import summary
+    from netcli.model.signature import signature_of
     from netcli.options import plain
     from netcli.spec.writing import to_yaml
     from netcli.training.initialize import outline
 
     model = load(net)
     if not isinstance(model, Model):
-        with watching() as observer:
+        with watching():
             model = outline(
-                model, open_data(model, data, None, (), read) if data else None, observer
+                model, open_data(signature_of(model), data, None, read) if data else None
             )
     if as_json:
-        show_json(plain(model.spec) if as_spec else summary(model))
+        show_json(plain(model.spec) if as_spec else model.summary())
     else:
         show(to_yaml(plain(model.spec)).rstrip("\n") if as_spec else description(model))

@@ -49,10 +49,8 @@ def command(
         raise click.UsageError("--partial needs --weights.")
     loaded, output = load(spec), output or options.default_model_path(spec)
     destination = Output(output, UNTRAINED_MODEL, [spec, data, weights, *files_of(loaded)], force)
-    with watching() as observer:
-        model = initialize(
-            loaded, data, weights=weights, partial=partial, seed=seed, read=read, observer=observer
-        )
+    with watching():
+        model = initialize(loaded, data, weights=weights, partial=partial, seed=seed, read=read)
     with destination.open() as stream:
         stream.write(model_bytes(model))
     network = model.network

@@ -54,8 +54,8 @@ def command(
         raise click.BadParameter("a draft is YAML with comments. Name it .yaml.", param_hint="-o")
     destination = Output(output or Path("-"), DRAFT, [data, targets], force)
     opened = open_data(data, targets, target, ignore, read)
-    with watching() as observer:
-        profile = profile_data(opened, target, ignore, task, observer)
+    with watching():
+        profile = profile_data(opened, target, ignore, task)
     files = [str(path) for path in (output or "SPEC", data, targets) if path]
     next_command = shlex.join(["netcli", "train", *files, *_flags(read)])
     text = draft(profile, opened, next_command)

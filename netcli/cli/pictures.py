@@ -1,38 +1,23 @@
 """A net's answers as pictures."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import accumulate
 from pathlib import Path
 
 from netcli.api.output_kinds import ANSWERS
 from netcli.api.outputs import Output, Reads, require_unread
-from netcli.arrays import Values, steps_of
+from netcli.arrays import Array
 from netcli.data.images import save_image
 from netcli.errors import NetcliError
-from netcli.features.decoders import ImageDecoder
-from netcli.features.images import Image
 from netcli.files import require_writable
-from netcli.model.model import Model
 from netcli.notices import notify, refusing_notices
 
 
-def picture_files(model: Model, batches: Iterable[Values], suffix: str) -> Iterator[bytes]:
-    """The contents of a file for each row of answers."""
-    decoder, encoder = model.decoder, model.encoders[0]
-    if not isinstance(decoder, ImageDecoder):
-        raise NetcliError(
-            "this net gives no pictures. Name a file such as answers.csv with -o, or give its "
-            "spec output.decoder: image."
-        )
-    for answers in batches:
-        for answer in steps_of(answers):
-            pixels, file = decoder.picture(answer), io.BytesIO()
-            if model.spec.output.reconstruct and isinstance(encoder, Image):
-                mean, std = encoder.scaling()
-                pixels = pixels * std + mean
-            save_image(file, pixels, suffix)
-            yield file.getvalue()
+def picture_file(pixels: Array, suffix: str) -> bytes:
+    file = io.BytesIO()
+    save_image(file, pixels, suffix)
+    return file.getvalue()
 
 
 class PictureFolder:

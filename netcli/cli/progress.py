@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from netcli.cli.console import show_message
 from netcli.errors import printable
-from netcli.progress import Observer, Status
+from netcli.progress import Observer, Status, watched_by
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -80,9 +80,10 @@ def _new_bar() -> "Progress":
 
 
 @contextmanager
-def watching(is_shown: bool = True) -> Iterator[Observer]:
+def watching(is_shown: bool = True) -> Iterator[None]:
     with ExitStack() as stack:
         watcher = Watcher(stack, is_shown)
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.signal(number, watcher.on_signal))
-        yield watcher
+        with watched_by(watcher):
+            yield

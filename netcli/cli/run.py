@@ -58,9 +58,10 @@ def command(
     from netcli.api.loading import load, runnable
     from netcli.api.output_kinds import ANSWERS
     from netcli.api.outputs import Output, files_of
-    from netcli.api.predicting import open_inputs, runnable_on
+    from netcli.api.predicting import open_inputs
     from netcli.cli.answering import Answering
     from netcli.cli.pictures import PictureFolder
+    from netcli.model.values import shape_of_value
     from netcli.notices import refusing_notices
 
     if value is not None and data is not None:
@@ -75,8 +76,10 @@ def command(
     else:
         destination = Output(Path(output), ANSWERS, reads, force)
     with refusing_notices(choices["strict"]):
-        model = runnable(loaded) if value is None else runnable_on(loaded, value)
-        source = open_inputs(model, data, read) if value is None else None
+        if value is None:
+            model, source = open_inputs(loaded, data, read)
+        else:
+            model, source = runnable(loaded, shape_of_value(value)), None
     answering = Answering(model, destination, **choices)
     if source is not None:
         answering.write(source)

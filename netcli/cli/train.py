@@ -89,7 +89,7 @@ def command(
     files = [arguments[name] for name in ("data", "targets", "validation", "validation_targets")]
     if report and report.resolve() == output.resolve():
         raise click.UsageError("--report and -o name the same file.")
-    with joined(mpi) as cluster, watching(cluster.rank == 0) as observer:
+    with joined(mpi) as cluster, watching(cluster.rank == 0):
         start = load(net)
         reads = [file for file in files if isinstance(file, Path)] + files_of(start)
         destination = None
@@ -99,9 +99,7 @@ def command(
             if report:
                 Output(report, REPORT, [net, *reads], force).checked()
         try:
-            model = train(
-                start, output=destination or output, observer=observer, cluster=cluster, **arguments
-            )
+            model = train(start, output=destination or output, cluster=cluster, **arguments)
         except Interrupted as interruption:
             if destination:
                 path = destination.save_interrupted(interruption.model)

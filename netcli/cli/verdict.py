@@ -4,22 +4,19 @@ from typing import Any
 
 from netcli.cli.console import table
 from netcli.errors import counted
+from netcli.heads.scores import SCORE_NAMES, baseline_name, beats, shown
 from netcli.model.model import Model
-from netcli.training.metrics import SCORE_NAMES, shown
-
-# A net must cut the baseline's error by more than chance in choosing the best epoch could.
-_MARGIN = 0.97
 
 
 def verdict(model: Model) -> str:
     record = model.training or {}
-    lines = [_course(record)]
+    lines = [_summary_of_run(record)]
     if record["interrupted"]:
         return f"{lines[0]} The run was interrupted."
     scores, baseline = record["scores"], record["baseline"]
     kind = "Out-of-fold" if record["out_of_fold"] else "Held-out"
     rows = f"{kind if record['validation_rows'] else 'Training'}: {counted(scores['rows'], 'row')}"
-    usual = "always the mean" if "rmse" in scores else "always the commonest"
+    usual = baseline_name(scores)
     compared = [
         (name, shown(key, scores[key]), shown(key, baseline[key]))
         for key, name in SCORE_NAMES.items()
@@ -36,9 +33,7 @@ def verdict(model: Model) -> str:
             f"{record['discarded_loss']:.3g}, so the earlier weights are kept. "
             "Try a lower --learning-rate."
         )
-    error = "rmse" if "rmse" in scores else "log_loss"
-    is_better = scores[error] < _MARGIN * baseline[error]
-    if not is_better and scores.get("accuracy", 0) * _MARGIN <= baseline.get("accuracy", 1):
+    if not beats(scores, baseline):
         lines.append(f"This net is no better than the baseline, which is {usual}.")
         if record["unscaled"]:
             lines.append("Unscaled inputs are the likely reason. Give them `encoder: number`.")
@@ -49,7 +44,7 @@ def verdict(model: Model) -> str:
     return "\n".join(lines)
 
 
-def _course(record: dict[str, Any]) -> str:
+def _summary_of_run(record: dict[str, Any]) -> str:
     members, rows = record["members"], counted(record["rows"], "row")
     best = ", ".join(str(member["best_epoch"]) for member in members)
     ran = max(len(member["history"]) for member in members)

@@ -18,9 +18,7 @@ from netcli.drafting.roles import COUNTS_ROWS, Role, acts_as_label, role_of, sen
 from netcli.drafting.sampling import ColumnSample, ColumnScan, choose_rows, sample
 from netcli.drafting.targets import TargetProfile, Task, profile_target
 from netcli.errors import NetcliError, listed, quoted
-from netcli.model.columns import find_columns
-from netcli.model.headerless import names_of
-from netcli.progress import Observer
+from netcli.model.columns import find_columns, names_of
 from netcli.training.dataset import Data, unequal_rows
 
 WIDE = 200  # Number columns.
@@ -61,12 +59,12 @@ class DataProfile:
 # A statistic that overflows only means that the pattern it looks for is not found.
 @np.errstate(all="ignore")
 def profile_data(
-    data: Data, targets: Sequence[str], ignore: Sequence[str], task: Task | None, observer: Observer
+    data: Data, targets: Sequence[str], ignore: Sequence[str], task: Task | None
 ) -> DataProfile:
     source = data.source
     target_columns = _target_columns(data, targets)
     columns, left_out = _candidates(source, [] if data.targets else target_columns, ignore)
-    rows, inputs, outputs = _read(data, columns, target_columns, observer)
+    rows, inputs, outputs = _read(data, columns, target_columns)
     target = profile_target(outputs, task, (data.targets or source).name)
     present = target.present
     if not present.any():
@@ -133,14 +131,14 @@ def _candidates(
 
 
 def _read(
-    data: Data, inputs: list[int], targets: list[int], observer: Observer
+    data: Data, inputs: list[int], targets: list[int]
 ) -> tuple[int, list[ColumnSample], list[ColumnSample]]:
     """The number of rows, and samples of the inputs and of the targets."""
     parts = [(data.source, inputs + targets)]
     if data.targets:
         parts = [(data.source, inputs), (data.targets, targets)]
     scans = [
-        ColumnScan(source, columns, targets if source is parts[-1][0] else [], observer)
+        ColumnScan(source, columns, targets if source is parts[-1][0] else [])
         for source, columns in parts
     ]
     rows, (last, _) = scans[0].rows, parts[-1]

@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from netcli import progress
 from netcli.arrays import Array
 from netcli.data.columns import categories
 from netcli.data.dates import is_date
@@ -20,7 +21,6 @@ from netcli.features.base import MissingWords
 from netcli.features.dates import dates_among
 from netcli.features.labels import label_counts
 from netcli.features.numbers import numbers_among
-from netcli.progress import Observer
 
 MOST_WORDS = 10  # Different ones, among numbers or dates.
 _ROWS_PER_WORD = 20  # With more words than that, the share of rows that may have one.
@@ -40,9 +40,7 @@ class ColumnScan:
     A column of single values counts as `numeric` until its words say otherwise.
     """
 
-    def __init__(
-        self, source: Source, columns: Sequence[int], targets: Sequence[int], observer: Observer
-    ) -> None:
+    def __init__(self, source: Source, columns: Sequence[int], targets: Sequence[int]) -> None:
         self.rows = 0
         self.numeric = dict.fromkeys(at for at in columns if not source.cell_shapes[at])
         self.dated: set[int] = set()
@@ -56,7 +54,7 @@ class ColumnScan:
         is_single = len(targets) == 1 and targets[0] in self.numeric
         self.label_counts = {targets[0]: Counter[str]()} if is_single else {}
         for batch in source.batches(columns):
-            observer.reading(f"Reading {source.name}", source.fraction_read())
+            progress.observer().reading(f"Reading {source.name}", source.fraction_read())
             self.rows += batch.rows
             if batch.rows:
                 self._add_numbers(batch)

@@ -13,7 +13,7 @@ from netcli.drafting.roles import is_near_unique, sentinels_of, without
 from netcli.drafting.sampling import ColumnSample
 from netcli.drafting.structure import structure_of
 from netcli.errors import NetcliError, counted, listed, quoted
-from netcli.features.decoders import ClassDecoder
+from netcli.heads.classes import ClassDecoder
 
 Task = Literal["classification", "regression"]
 Kind = Literal["class", "one-hot", "multi-label", "number"]

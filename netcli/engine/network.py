@@ -111,6 +111,11 @@ class Network:
         """Its own tensors, without those of layers inside it."""
         return [self.slots[dotted(node.name, name)] for name in node.tensors()]
 
+    def slots_before(self, head: int) -> list[Slot]:
+        """The tensors on the way to one head's output, in order."""
+        chains = (*self.inputs, self.main, self.heads[head])
+        return [slot for chain in chains for node in chain.walk() for slot in self.slots_of(node)]
+
     def find(self, name: str) -> Node:
         nodes = {node.name: node for node in reversed(list(self.nodes()))}
         if name not in nodes:

@@ -4,11 +4,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from netcli.arrays import VARYING, Sizes, describe
 from netcli.engine.network import Network, Node, dotted
-from netcli.errors import NetcliError, counted, raise_together
+from netcli.errors import NetcliError, counted
 from netcli.kernels.joins import Join
 from netcli.layers.base import Container, Layer, Trainable
 from netcli.layers.containers import Chain
 from netcli.shapes import Origin, Shape, Site
+
+
+class UnknownShapeError(NetcliError):
+    """Nothing in the spec tells some of the net's sizes."""
 
 
 class Draft:
@@ -98,7 +102,8 @@ class Solver:
             for hint in group:
                 hint()
             self.sweep()
-        raise_together(self._unknowns())
+        if unknowns := self._unknowns():
+            raise UnknownShapeError("\n".join(dict.fromkeys(map(str, unknowns))))
         inputs, heads = ([each.finished() for each in part] for part in (self.chains, self.heads))
         return Network(inputs, self._join, self.main.finished(), heads)
 

@@ -9,33 +9,35 @@ import numpy as np
 from netcli.arrays import Sizes, is_varying
 from netcli.data.names import LabelIndex, canonical_label
 from netcli.errors import listed
-from netcli.export.flow import Flow
 from netcli.features import Encoder
 from netcli.features.classes import Class
 from netcli.features.dates import PERIODS, Date
+from netcli.features.feature import Feature
 from netcli.features.images import Image
 from netcli.features.numbers import SOFT_LIMIT, Number
 from netcli.features.plain import Plain
 from netcli.features.tokens import WORD, Tokens
-from netcli.onnx_graph import Graph, Port, Value
-from netcli.spec.sections import Input
+from netcli.onnx_graph import Flow, Graph, Port, Value
 
 
 class Entry(NamedTuple):
-    """One of a model's inputs, whose encoded examples have shape `sizes`."""
+    """One of a model's inputs, as the graph is to take it."""
 
     graph: Graph
-    input: Input
-    sizes: Sizes
+    feature: Feature
+
+    @property
+    def sizes(self) -> Sizes:
+        return self.feature.sizes
 
     @property
     def name(self) -> str:
-        columns = self.input.column_names
-        return columns[0] if len(columns) == 1 else self.input.name or "input"
+        columns = self.feature.columns
+        return columns[0] if len(columns) == 1 else self.feature.name or "input"
 
     def array(self, type: str, sizes: Sizes, meaning: str, **facts: Any) -> Flow:
         """One input for all of the columns, and another for the lengths of sequences."""
-        if len(columns := self.input.column_names) > 1:
+        if len(columns := self.feature.columns) > 1:
             meaning, facts = f"From {listed(columns)}. {meaning}", {"columns": columns, **facts}
         x = self.graph.input(Port(self.name, type, sizes, meaning, facts))
         if not is_varying(sizes):
@@ -44,11 +46,17 @@ class Entry(NamedTuple):
         lengths = self.graph.input(Port(f"{x.name}_lengths", "int64", (), meaning, {}))
         fits = lengths.op("Clip", 0, Flow(x, sizes).steps()).op("Equal", lengths)
         lengths = lengths.requiring(fits, "a length is negative or exceeds the padded steps", 0)
+        if limits := self.feature.step_limits:
+            is_short = lengths.op("LessOrEqual", limits.most)
+            lengths = lengths.requiring(
+                is_short, f"a sequence has more than {limits.most} steps", 0
+            )
+            lengths = lengths.op("Min", limits.trained)
         return Flow(x, sizes, lengths).padded_to(1)
 
     def numbers(self, type: str, sizes: Sizes, meaning: str) -> Flow:
         """An input for each column, where each column is one number."""
-        columns = self.input.column_names
+        columns = self.feature.columns
         if len(columns) != math.prod(sizes):
             return self.array(type, sizes, meaning)
         parts = [self.graph.column(name, type, meaning).unsqueeze(1) for name in columns]
@@ -100,7 +108,7 @@ def _sentinels(values: list[float]) -> list[float]:
 
 def classes(encoder: Class, entry: Entry) -> Flow:
     keys = list(encoder.labels) if isinstance(encoder.labels, dict) else [entry.name]
-    parts, start, names = [], 0, entry.input.column_names or keys
+    parts, start, names = [], 0, entry.feature.columns or keys
     for name, labels in zip(names, encoder.vocabularies(), strict=True):
         meaning = f"One of {listed(labels, 3)}. Any other text is unknown."
         column = entry.graph.column(name, "string", meaning, labels=labels)
@@ -140,7 +148,7 @@ def tokens(encoder: Tokens, entry: Entry) -> Flow:
     vocabulary = [encoder.normal(token) for token in encoder.vocabulary or []]
     case = ", in lower case" if encoder.lowercase else ""
     units = "the matches of `pattern`" if encoder.unit == "word" else "its characters"
-    text = "their text, joined by spaces," if len(entry.input.column_names) > 1 else "the text"
+    text = "their text, joined by spaces," if len(entry.feature.columns) > 1 else "the text"
     clauses = [f"Take {text} in NFKC form{case}, with ' for U+2019. Its tokens are {units}"]
     if encoder.ngrams > 1:
         glue = "spaces" if encoder.unit == "word" else "nothing"
@@ -198,3 +206,8 @@ ENCODERS: dict[type[Encoder], Callable[[Any, Entry], Flow]] = {
     Date: date,
     Image: image,
 }
+
+
+def encoded(graph: Graph, feature: Feature) -> Flow:
+    """Declare a feature's inputs, and give what the net reads of them."""
+    return ENCODERS[type(feature.encoder)](feature.encoder, Entry(graph, feature))

@@ -12,47 +12,48 @@ import netcli.export.layers  # noqa: F401
 from netcli.arrays import Array
 from netcli.engine.network import Network
 from netcli.errors import NetcliError
-from netcli.export import outputs
-from netcli.export.flow import Flow, convert
-from netcli.export.inputs import ENCODERS, Entry
+from netcli.export.converters import convert
+from netcli.export.inputs import encoded
 from netcli.machine import in_units
 from netcli.model.model import Model
-from netcli.onnx_graph import Graph, Port, Value
+from netcli.onnx_graph import Flow, Graph, Port, Value
 
 # A protobuf message holds under 2 GiB. The rest is room for labels and vocabularies.
 MOST_BYTES = 2 * 10**9
+_OUTPUT_NAMES = ("prediction", "probabilities", "output", "output_lengths")
 
 
 def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
     """The graph, and the description of its inputs and outputs that its metadata holds."""
-    model.require_labels()
+    model.signature.require_labels()
     if (size := sum(tensor.nbytes for tensor in model.tensors.values())) > MOST_BYTES:
         raise NetcliError(
             f"the model's tensors take {in_units(size)}, but one ONNX file holds "
             f"{in_units(MOST_BYTES)}. Make the net or the ensemble smaller."
         )
-    graph, network = Graph(outputs.NAMES), model.network
-    entries = zip(model.encoders, model.spec.inputs, network.inputs, strict=True)
-    inputs = [
-        ENCODERS[type(encoder)](encoder, Entry(graph, input, chain.input))
-        for encoder, input, chain in entries
-    ]
-    results = [_member(network, inputs, tensors) for tensors in model.members]
+    graph = Graph(_OUTPUT_NAMES)
+    inputs = [encoded(graph, feature) for feature in model.features]
+    members = [_member(model.network, inputs, tensors) for tensors in model.members]
     graph.scope = "decoder"
-    mean = _mean([outputs.answers(model, result) for result in results])
-    outputs.give(model, results[0]._replace(x=mean))
+    for head, outputs in zip(model.heads, zip(*members, strict=True), strict=True):
+        finite = (each.masked().finite("the output is not a finite number") for each in outputs)
+        answers = outputs[0]._replace(x=_mean([head.export_link(x) for x in finite]))
+        for port, value in head.export_fields(answers, inputs):
+            graph.output(port, value)
     description = {"inputs": _described(graph.inputs), "outputs": _described(graph.outputs)}
     proto = graph.finished()
     onnx.helper.set_model_props(proto, {"netcli": json.dumps(description)})
     return proto, description
 
 
-def _member(network: Network, inputs: Sequence[Flow], tensors: Mapping[str, Array]) -> Flow:
-    flows = [convert(*pair, tensors) for pair in zip(network.inputs, inputs, strict=True)]
-    if len(flows) == 1:
-        return convert(network.main, flows[0], tensors)
-    parts = [flow.x.shaped((math.prod(flow.sizes),)) for flow in flows]
-    return convert(network.main, Flow(parts[0].graph.join(parts, 1), network.main.input), tensors)
+def _member(network: Network, inputs: Sequence[Flow], tensors: Mapping[str, Array]) -> list[Flow]:
+    """One net's output for each head."""
+    joined, *others = (convert(*pair, tensors) for pair in zip(network.inputs, inputs, strict=True))
+    if others:
+        parts = [flow.x.shaped((math.prod(flow.sizes),)) for flow in (joined, *others)]
+        joined = Flow(joined.x.graph.join(parts, 1), network.main.input)
+    shared = convert(network.main, joined, tensors)
+    return [convert(head, shared, tensors) for head in network.heads]
 
 
 def _mean(answers: list[Value]) -> Value:

@@ -1,8 +1,7 @@
-"""Cells to arrays, and outputs back to answers."""
+"""A net's inputs: which columns each reads, and the encoders that turn cells into arrays."""
 
-# Importing a module is what adds its members to their family.
+# Importing a module is what adds its encoder to the family.
 from netcli.features import classes, dates, images, numbers, tokens  # noqa: F401
 from netcli.features.base import Encoder
-from netcli.features.decoders import Decoder
 
-__all__ = ["Decoder", "Encoder"]
+__all__ = ["Encoder"]

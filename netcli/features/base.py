@@ -1,10 +1,11 @@
 """What every encoder provides."""
 
-from collections.abc import Callable, Generator, Sequence
+import math
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -13,13 +14,35 @@ from netcli.data.names import canonical_label
 from netcli.data.source import Batch, CellShape, Source
 from netcli.errors import NetcliError, quoted
 from netcli.features.remarks import Remarks
-from netcli.options import Component
+from netcli.options import Component, learned
 from netcli.shapes import Origin, Shape
 
-# Is sent the training rows batch by batch, and then None, on which it stores what it learned.
-Learning = Generator[None, "Cells | None", None]
 Reads = Literal["number", "label", "text", "date", "unknown"]
 MissingWords = list[str] | Literal["any"]
+
+
+class Selection(NamedTuple):
+    """The columns of one input, or of one target."""
+
+    source: Source
+    columns: Sequence[int]
+
+    @property
+    def shapes(self) -> list[CellShape]:
+        return [self.source.cell_shapes[column] for column in self.columns]
+
+    @property
+    def names(self) -> list[str]:
+        return list(map(self.source.column_name, self.columns))
+
+    @property
+    def is_one_value(self) -> bool:
+        return self.shapes in ([()], [(1,)])
+
+    @property
+    def values(self) -> int:
+        """How many a row holds, counting one step of a sequence."""
+        return sum(math.prod(size or 1 for size in shape) for shape in self.shapes)
 
 
 @dataclass(eq=False, repr=False)
@@ -30,9 +53,13 @@ class Cells:
     batch: Batch
     columns: Sequence[int]
 
+    @property
+    def selection(self) -> Selection:
+        return Selection(self.source, self.columns)
+
     @cached_property
     def shapes(self) -> list[CellShape]:
-        return cell_shapes(self.source, self.columns)
+        return self.selection.shapes
 
     @cached_property
     def hold_arrays(self) -> bool:
@@ -53,10 +80,6 @@ class Cells:
 
     def error(self, row: int, position: int, message: str) -> NetcliError:
         return NetcliError(f"column {quoted(self.name(position))} {message}", self.batch.place(row))
-
-
-def cell_shapes(source: Source, columns: Sequence[int]) -> list[CellShape]:
-    return [source.cell_shapes[column] for column in columns]
 
 
 def rows_without(
@@ -86,9 +109,8 @@ class Codec(Component):
     # What it reads, as evidence of whether a file's first row is a header.
     reads: ClassVar[Reads] = "unknown"
 
-    def __post_init__(self) -> None:
-        # What it learned, beyond the labels or vocabulary, which become its options.
-        self.state: dict[str, Any] = {}
+    # What it has learned, beyond labels or a vocabulary, which fill in its options.
+    state: Mapping[str, Any] = learned(factory=dict)
 
     @property
     def is_fitted(self) -> bool:
@@ -98,20 +120,35 @@ class Codec(Component):
         """The options that weights from elsewhere would need, if they are not known."""
         return None
 
-    def learn(self, rows: int, sizes: Sizes | None) -> Learning:
-        """Fit on `rows` rows in all. `sizes` is the shape that the spec states, if any."""
+    def learn(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Self]:
+        """Is sent `rows` rows batch by batch, and then None, on which it returns a fitted copy.
+
+        `sizes` is the shape that the spec states, if any.
+        """
         raise NotImplementedError
 
-    def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
-        """A batch of examples of shape `sizes`."""
-        raise NotImplementedError
+    def fits(self, cells: Cells) -> Array:
+        """For each column, the share of its cells that are like those that were learned."""
+        return np.ones(len(cells.columns))
 
 
 class Encoder(Codec, family="encoder"):
     """How an input's cells become numbers."""
 
-    def attach(self, columns: Sequence[str] | None, feeds_embedding: bool) -> None:
-        """Learn its surroundings: the names of its columns, where known, and what follows it."""
+    def attached(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
+        """A copy for these columns, where they are known, and for what follows it."""
+        return self
+
+    def indexing(self, rows: int) -> Self:
+        """A copy whose values are indices into embeddings of at least this many rows."""
+        return self
+
+    def labels_of(self, column: str) -> list[str]:
+        return []
+
+    def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
+        """A batch of examples of shape `sizes`."""
+        raise NotImplementedError
 
     def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
         """State what must hold of the encoded shape, given the columns' shapes where known."""

@@ -2,15 +2,16 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Generator, Sequence
+from functools import cached_property
+from typing import Literal, Self
 
 import numpy as np
 
 from netcli.arrays import Array, Sizes, Values
 from netcli.data.source import CellShape
 from netcli.errors import NetcliError, counted, listed, quoted
-from netcli.features.base import Cells, Encoder, Indices, Learning
+from netcli.features.base import Cells, Encoder, Indices
 from netcli.features.labels import (
     BLANK,
     MERGE_SPELLINGS,
@@ -22,7 +23,7 @@ from netcli.features.labels import (
     require_distinct,
 )
 from netcli.features.remarks import Remarks
-from netcli.options import Count, Labels, option
+from netcli.options import Count, Labels, learned, option
 from netcli.shapes import Origin, Shape
 
 
@@ -45,33 +46,31 @@ class Class(Encoder, type="class"):
     )
     merge_spellings: bool = option(MERGE_SPELLINGS, default=False)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._columns: Sequence[str] = [""]
-        self._finders: list[LabelFinder] = []
+    columns: Sequence[str] = learned(default=("",))
 
     def check(self) -> None:
         for labels in self.labels.values() if isinstance(self.labels, dict) else [self.labels]:
             require_distinct(labels or [], self.place("labels"))
 
-    def attach(self, columns: Sequence[str] | None, feeds_embedding: bool) -> None:
+    def attached(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
         by_column = self.labels if isinstance(self.labels, dict) else {}
-        self._columns = columns or list(by_column) or [""]
-        self.as_ = self.as_ or ("index" if feeds_embedding else "one_hot")
+        columns = columns or list(by_column) or [""]
         if feeds_embedding and self.as_ == "one_hot":
             raise NetcliError("an embedding reads indices. Remove `as: one_hot`.", self.place("as"))
-        if by_column and set(by_column) != set(self._columns):
+        if by_column and set(by_column) != set(columns):
             raise NetcliError(
                 f"labels are given for {listed(by_column)}, but the columns are "
-                f"{listed(self._columns)}. Give a list for each column.",
+                f"{listed(columns)}. Give a list for each column.",
                 self.place("labels"),
             )
+        form = self.as_ or ("index" if feeds_embedding else "one_hot")
+        return self.replace(columns=columns, as_=form)
 
     def labels_of(self, column: str) -> list[str]:
         return self.labels.get(column, []) if isinstance(self.labels, dict) else self.labels or []
 
     def vocabularies(self) -> list[list[str]]:
-        return [self.labels_of(column) for column in self._columns]
+        return [self.labels_of(column) for column in self.columns]
 
     @property
     def is_fitted(self) -> bool:
@@ -80,13 +79,23 @@ class Class(Encoder, type="class"):
     def unstated(self) -> str | None:
         return None if self.is_fitted else "`labels`"
 
-    def learn(self, rows: int, sizes: Sizes | None) -> Learning:
-        found = {name: Counter[str]() for name in self._columns}
+    def learn(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Self]:
+        found = {name: Counter[str]() for name in self.columns}
         while (cells := (yield)) is not None:
             for counts, column in zip(found.values(), cells.columns, strict=True):
                 counts.update(label_counts(cells.batch.labels(column)))
-        learned = {name: self._labels_from(counts, name) for name, counts in found.items()}
-        self.labels = learned if len(learned) > 1 else learned[self._columns[0]]
+        labels = {name: self._labels_from(counts, name) for name, counts in found.items()}
+        return self.replace(labels=labels if len(labels) > 1 else labels[self.columns[0]])
+
+    @cached_property
+    def _finders(self) -> list[LabelFinder]:
+        return [LabelFinder(labels) for labels in self.vocabularies()]
+
+    def fits(self, cells: Cells) -> Array:
+        if not self.is_fitted or self.min_count > 1:  # Most of its labels may be rare.
+            return super().fits(cells)
+        pairs = zip(self._finders, map(cells.batch.labels, cells.columns), strict=True)
+        return np.array([finder.share_known(column) for finder, column in pairs])
 
     def _labels_from(self, counts: Counter[str], column: str) -> list[str]:
         if not counts:
@@ -107,7 +116,7 @@ class Class(Encoder, type="class"):
 
     def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
         if self.as_ == "index":
-            shape.fix_count(len(self._columns), origin)
+            shape.fix_count(len(self.columns), origin)
         elif self.is_fitted:
             count = self._starts()[-1]
             claim = f"the class encoder has {counted(count, 'label')}"
@@ -118,7 +127,7 @@ class Class(Encoder, type="class"):
 
     def columns_behind(self, sizes: Sizes) -> Array:
         widths = 1 if self.as_ == "index" else np.diff(self._starts())
-        return np.arange(len(self._columns)).repeat(widths)
+        return np.arange(len(self.columns)).repeat(widths)
 
     def indices(self) -> Indices | None:
         if self.as_ != "index" or not self.is_fitted:
@@ -129,7 +138,6 @@ class Class(Encoder, type="class"):
 
     def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
         rows, starts = cells.batch.rows, self._starts()
-        self._finders = self._finders or [LabelFinder(labels) for labels in self.vocabularies()]
         if self.as_ == "index":
             result = np.empty((rows, len(cells.columns)), np.intp)
         else:

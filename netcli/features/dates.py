@@ -1,7 +1,8 @@
 """The `date` encoder."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from netcli.arrays import Array, Sizes, Values
 from netcli.data.dates import is_date, read_date
 from netcli.data.source import Batch, CellShape, DateOrder, Dates
 from netcli.errors import NetcliError
-from netcli.features.base import Cells, Encoder, Learning, MissingWords, rows_without
+from netcli.features.base import Cells, Encoder, MissingWords, rows_without
 from netcli.features.numbers import remark_on_range
 from netcli.features.remarks import Remarks
 from netcli.features.statistics import Statistics
@@ -62,7 +63,7 @@ class Date(Encoder, type="date"):
         values = np.concatenate([seconds, np.sin(angles), np.cos(angles)], axis=2)
         return values, [dates.order for dates in read]
 
-    def learn(self, rows: int, sizes: Sizes | None) -> Learning:
+    def learn(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Self]:
         statistics = Statistics(rows)
         orders: dict[int, DateOrder | None] = {}
         while (cells := (yield)) is not None:
@@ -70,7 +71,7 @@ class Date(Encoder, type="date"):
             statistics.add(values.reshape(len(values), -1))
             orders = {index: order or orders.get(index) for index, order in enumerate(found)}
         trend = slice(None, None, _VALUES)
-        self.state = {
+        state = {
             "orders": list(orders.values()),
             "mean": statistics.centre[trend].tolist(),
             "std": statistics.spread[trend].tolist(),
@@ -78,6 +79,7 @@ class Date(Encoder, type="date"):
             "high": statistics.high[trend].tolist(),
             "varies": (statistics.low < statistics.high).tolist(),
         }
+        return self.replace(state=state)
 
     def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
         values = self._read(cells)[0]

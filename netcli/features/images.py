@@ -1,9 +1,9 @@
 """The `image` encoder."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from netcli.arrays import Array, Sizes, Values, describe
 from netcli.data.images import Size, fit_pixels, load_image, picture_path, to_color
 from netcli.data.source import CellShape
 from netcli.errors import NetcliError, raise_together
-from netcli.features.base import Cells, Encoder, Learning
+from netcli.features.base import Cells, Encoder
 from netcli.features.plain import natural_sizes, refuse_first
 from netcli.features.remarks import Remarks
 from netcli.options import Count, Positive, Schema, option
@@ -66,7 +66,7 @@ class Image(Encoder, type="image"):
     def is_fitted(self) -> bool:
         return self.range is not None
 
-    def learn(self, rows: int, sizes: Sizes | None) -> Learning:
+    def learn(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Self]:
         all_within_one, source = True, ""
         while (cells := (yield)) is not None:
             source = cells.source.name
@@ -78,7 +78,7 @@ class Image(Encoder, type="image"):
                 "Set `range: 1`, or `range: 255` if the pictures really are that dark.",
                 source,
             )
-        self.range = _USUAL_RANGE
+        return self.replace(range=_USUAL_RANGE)
 
     def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
         size = sizes[1], sizes[2]

@@ -64,6 +64,11 @@ class LabelFinder:
         position = self._index.find(name) if name else None
         return name if position is None else self._labels[position]
 
+    def share_known(self, column: Categories, missing_words: Collection[str] = ()) -> float:
+        """Of the rows: those with a label, a blank or one of these words."""
+        is_missing = np.array([name in missing_words for name in column.names])[column.codes]
+        return float(np.mean(is_missing | (self.positions(column) != UNSEEN)))
+
     def positions(self, column: Categories) -> Array:
         """Each row's position in the labels, or BLANK or UNSEEN."""
         found = (self._index.find(name) if name else BLANK for name in column.names)

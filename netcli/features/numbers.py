@@ -1,9 +1,10 @@
 """The `number` encoder."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import suppress
-from typing import Annotated, ClassVar, Literal
+from functools import partial
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -11,8 +12,15 @@ from netcli.arrays import VARYING, Array, Sizes, Values, describe, is_varying, s
 from netcli.data.numerals import may_be_number
 from netcli.data.source import Batch, CellShape
 from netcli.errors import NetcliError, counted, quoted
-from netcli.features.base import Cells, Codec, Encoder, Learning, MissingWords, Reads, rows_without
-from netcli.features.plain import Plain, as_float32, natural_sizes, read_values, refuse_first
+from netcli.features.base import Cells, Codec, Encoder, MissingWords, Reads, rows_without
+from netcli.features.plain import (
+    Plain,
+    as_float32,
+    natural_sizes,
+    read_values,
+    refuse_first,
+    share_between,
+)
 from netcli.features.remarks import Remarks
 from netcli.features.statistics import Statistics
 from netcli.options import Positive, Schema, option
@@ -64,7 +72,7 @@ class Scaling(Codec):
         columns = [numbers_among(words, cells.batch, column) for column in cells.columns]
         return np.stack(columns, axis=1).reshape(-1, *sizes)
 
-    def learn(self, rows: int, sizes: Sizes | None) -> Learning:
+    def learn(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Self]:
         statistics, last = Statistics(rows), None
         while (cells := (yield)) is not None:
             shape = self.unencoded(sizes) if sizes and is_varying(sizes) else None
@@ -76,10 +84,19 @@ class Scaling(Codec):
             name = last.name(int(np.isfinite(statistics.spread).argmin()))
             message = f"column {quoted(name)} holds numbers too large to scale. Rescale it."
             raise NetcliError(message, last.source.name)
-        self.state = {name: values.tolist() for name, values in self._summary(statistics).items()}
+        state = {name: values.tolist() for name, values in self._summary(statistics).items()}
+        return self.replace(state=state)
+
+    def fits(self, cells: Cells) -> Array:
+        if self.missing_words or self.missing_values or cells.hold_arrays:
+            return super().fits(cells)
+        unknown = np.full(len(cells.columns), np.inf)
+        lows, highs = self.state.get("low", -unknown), self.state.get("high", unknown)
+        return np.array(list(map(partial(share_between, cells), cells.columns, lows, highs)))
 
     def _summary(self, statistics: Statistics) -> dict[str, Array]:
-        return {"mean": statistics.centre, "std": statistics.spread}
+        extent = {"low": statistics.low, "high": statistics.high}
+        return extent | {"mean": statistics.centre, "std": statistics.spread}
 
     def unencoded(self, sizes: Sizes) -> Sizes:
         return sizes

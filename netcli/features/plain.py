@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from netcli.data.source import CellShape
 from netcli.errors import NetcliError, counted
 from netcli.features.base import Cells, Encoder
 from netcli.features.remarks import Remarks
+from netcli.options import learned
 from netcli.shapes import Origin, Shape
 
 
@@ -107,14 +109,27 @@ def as_float32(cells: Cells, values: Values, scaled: Array) -> Values:
     return with_steps(values, result)
 
 
+def share_between(cells: Cells, column: int, low: float = -np.inf, high: float = np.inf) -> float:
+    """Of a column's cells: those that are blank, or numbers in or near this range."""
+    try:
+        values, margin = cells.batch.numbers([column]), (high - low) / 10
+    except NetcliError:
+        return 0.0
+    return 1 - float(np.mean((values < low - margin) | (values > high + margin)))
+
+
 class Plain(Encoder):
     """What an input or a target with no encoder gets."""
 
     reads = "number"
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.index_limit: int | None = None  # Set where the numbers are indices.
+    index_limit: int | None = learned(default=None)  # Where the numbers are indices.
+
+    def indexing(self, rows: int) -> Self:
+        return self.replace(index_limit=rows)
+
+    def fits(self, cells: Cells) -> Array:
+        return np.array([share_between(cells, column) for column in cells.columns])
 
     def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
         if cells and shape.known(0) != VARYING and not is_varying(natural_sizes(cells)):

@@ -4,16 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from netcli.errors import counted, listed, quoted
-from netcli.notices import notify
+from netcli.notices import are_notices_refused, notify
 
 _EXAMPLES = 3
 _MOST_COLUMNS = 20
 
 
 class Remarks:
-    def __init__(self, at_once_about: str | None = None) -> None:
-        """`at_once_about` names a source, about which each remark is a notice as it is counted."""
-        self._at_once_about = at_once_about
+    def __init__(self, source: str) -> None:
+        self._source = source
         self._counts: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
         self._examples: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
 
@@ -27,14 +26,14 @@ class Remarks:
             for example in examples:
                 if len(kept) < _EXAMPLES:
                     kept[example] = None
-            if self._at_once_about:
-                self.report(self._at_once_about)
+            if are_notices_refused():  # Then there is no point in reading on.
+                self.report()
 
-    def report(self, source: str) -> None:
+    def report(self) -> None:
         for column in list(self._counts)[:_MOST_COLUMNS]:
-            notify(f"{source}: {self._describe(column)}")
+            notify(f"{self._source}: {self._describe(column)}")
         if (rest := len(self._counts) - _MOST_COLUMNS) > 0:
-            notify(f"{source}: likewise in {counted(rest, 'more column')}.")
+            notify(f"{self._source}: likewise in {counted(rest, 'more column')}.")
 
     def _describe(self, column: str) -> str:
         parts = []

@@ -4,15 +4,16 @@ import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Annotated, Literal
+from collections.abc import Generator, Iterable, Sequence
+from functools import cached_property
+from typing import Annotated, Literal, Self
 
 import numpy as np
 
 from netcli.arrays import VARYING, Packed, Sizes, Values, offsets_of
 from netcli.data.source import CellShape
 from netcli.errors import NetcliError
-from netcli.features.base import Cells, Encoder, Indices, Learning
+from netcli.features.base import Cells, Encoder, Indices
 from netcli.features.remarks import Remarks
 from netcli.options import Count, Labels, Schema, option
 from netcli.shapes import Origin, Shape
@@ -81,28 +82,29 @@ class Tokens(Encoder, type="tokens"):
         default=2,
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._positions: dict[str, int] = {}
-        if self.lowercase is None:
-            given = self.vocabulary or []
-            self.lowercase = len({token.lower() for token in given}) == len(given)
-
     def check(self) -> None:
         if self.subwords and self.unit != "word":
             raise NetcliError("subwords needs unit: word. Use ngrams.", self.place("subwords"))
 
-    def attach(self, columns: Sequence[str] | None, feeds_embedding: bool) -> None:
+    def attached(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
         if not feeds_embedding:
             raise NetcliError(
                 "tokens are indices, which only an embedding can read. Start its layers with one, "
                 "as in [{type: embedding, size: 32}, mean].",
                 self.place(),
             )
+        if self.lowercase is not None:
+            return self
+        given = self.vocabulary or []
+        return self.replace(lowercase=len({token.lower() for token in given}) == len(given))
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {self.normal(token): at for at, token in enumerate(self.vocabulary or [])}
 
     def normal(self, text: str) -> str:
         text = unicodedata.normalize("NFKC", text).replace("\u2019", "'")
-        return text.lower() if self.lowercase else text
+        return text if self.lowercase is False else text.lower()
 
     def _units(self, text: str) -> list[str]:
         text = self.normal(text)
@@ -136,7 +138,7 @@ class Tokens(Encoder, type="tokens"):
             counts.add(self._tokens(units), hash("".join("".join(units).casefold().split())))
         return counts
 
-    def learn(self, rows: int, sizes: Sizes | None) -> Learning:
+    def learn(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Self]:
         counts = self.count([])
         while (cells := (yield)) is not None:
             self.count(self._texts(cells), counts)
@@ -149,7 +151,7 @@ class Tokens(Encoder, type="tokens"):
                 "or set min_count: 1, which stores the words of single texts in the model.",
                 self.place("min_count"),
             )
-        self.vocabulary = shared[: self.max_vocabulary]
+        return self.replace(vocabulary=shared[: self.max_vocabulary])
 
     def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
         shape.fix([VARYING], Origin("the tokens encoder gives [varying]", self.place()))
@@ -162,10 +164,7 @@ class Tokens(Encoder, type="tokens"):
         return Indices(known + 1, [known], Origin(claim, self.place("vocabulary")))
 
     def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
-        vocabulary = self.vocabulary or []
-        if not self._positions:
-            self._positions = {self.normal(token): at for at, token in enumerate(vocabulary)}
-        unknown, find = len(vocabulary), self._positions.get
+        unknown, find = len(self.vocabulary or []), self._positions.get
         indices: list[int] = []
         lengths, strange = [], 0
         for text in self._texts(cells):

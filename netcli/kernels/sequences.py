@@ -56,7 +56,10 @@ class VaryingAxis:
         return reduced
 
 
-def axis_of(axis: int, sizes: Sizes, offsets: Array) -> FixedAxis | VaryingAxis:
+Axis = FixedAxis | VaryingAxis
+
+
+def axis_of(axis: int, sizes: Sizes, offsets: Array) -> Axis:
     """Axis `axis` of the examples in a batch, each of shape `sizes`."""
     axis %= len(sizes)
     if not is_varying(sizes):

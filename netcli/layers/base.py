@@ -44,12 +44,10 @@ class Layer(Component, family="layer"):
         "Names the layer and its tensors. Left out, its position from 0.", default=None
     )
 
-    def __post_init__(self) -> None:
-        vars(self)["name"] = self.name and unicodedata.normalize("NFC", self.name)
-
     def check(self) -> None:
         if self.name is None:
             return
+        vars(self)["name"] = unicodedata.normalize("NFC", self.name)  # Still as it is being read.
         if self.name.split(".")[0] == "member":
             raise NetcliError(
                 '"member" names the copies in an ensemble. Choose another name.', self.place("name")

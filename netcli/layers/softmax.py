@@ -4,7 +4,7 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.kernels.frame import Frame
-from netcli.kernels.sequences import axis_of
+from netcli.kernels.sequences import Axis, axis_of
 from netcli.layers.base import Layer
 from netcli.options import option
 from netcli.shapes import Site
@@ -20,6 +20,13 @@ def softmax_rows(logits: Array) -> Array:
     np.exp(result, result)
     result /= result.sum(axis=1, keepdims=True)
     return np.ascontiguousarray(result)
+
+
+def softmax_along(axis: Axis, logits: Array, out: Array | None = None) -> Array:
+    result: Array = np.subtract(logits, axis.spread(axis.reduce(np.maximum, logits)), out)
+    np.exp(result, result)
+    result /= axis.spread(axis.reduce(np.add, result))
+    return result
 
 
 class Softmax(Layer, type="softmax"):
@@ -40,10 +47,7 @@ class Softmax(Layer, type="softmax"):
         if x.ndim == 2 and len(frame.input_sizes) == 1:
             return softmax_rows(x)
         axis = axis_of(self.axis, frame.input_sizes, frame.offsets)
-        y: Array = np.subtract(x, axis.spread(axis.reduce(np.maximum, x)), frame.output_like(x))
-        np.exp(y, y)
-        y /= axis.spread(axis.reduce(np.add, y))
-        return y
+        return softmax_along(axis, x, frame.output_like(x))
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
         axis = axis_of(self.axis, frame.input_sizes, frame.offsets)

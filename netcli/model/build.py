@@ -3,110 +3,92 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from netcli.arrays import Sizes, as_sizes, as_written, describe, is_varying, value_count
-from netcli.data.source import CellShape
+from netcli.arrays import Sizes, as_sizes, as_written, describe, is_varying
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
 from netcli.engine.solver import Solver
 from netcli.errors import NetcliError, counted
-from netcli.features.decoders import ClassDecoder
-from netcli.features.plain import Plain, natural_sizes
-from netcli.layers.base import Layer
-from netcli.layers.containers import Chain
+from netcli.features.base import Selection
+from netcli.features.feature import Feature
+from netcli.features.plain import natural_sizes
+from netcli.heads.base import Expectation, Head
 from netcli.layers.dropout import Dropout
 from netcli.layers.embedding import Embedding, readers_of
 from netcli.layers.reshaping import Reshaping
 from netcli.layers.softmax import Softmax
+from netcli.model.columns import Match
 from netcli.model.given import check_literals, literal_tensors, oriented, shapes_by_layer
+from netcli.model.signature import Signature
 from netcli.shapes import Origin, Shape
-from netcli.spec.sections import Input, Spec
+from netcli.spec.sections import Input, Output, Spec
 
 Hint = Callable[[], None]
 
 
-class Columns(NamedTuple):
-    """What a file holds for one input, or for the target."""
-
-    file: str
-    cells: Sequence[CellShape]
-
-    @property
-    def values(self) -> int:
-        """How many a row holds, counting one step of a sequence."""
-        return value_count(natural_sizes(self.cells))
-
-    def origin(self, role: str) -> Origin:
-        sizes = natural_sizes(self.cells)
-        held = counted(sizes[0], "value") if len(sizes) == 1 and sizes[0] > 0 else describe(sizes)
-        return Origin(f"{self.file} has {held} for each {role}")
-
-
-class Assembly(NamedTuple):
+class Solution(NamedTuple):
+    spec: Spec  # With every size, label and default spelled out.
+    signature: Signature
     network: Network
     literals: Tensors  # The tensors that the spec gave.
     imported: list[Tensors]  # Those passed in, in the layers' own layouts.
 
 
-def attach_encoders(spec: Spec) -> None:
-    for position, input in enumerate(spec.inputs):
-        if input.encoder:
-            input.encoder.attach(input.column_names, bool(readers_of(spec.route_of(position))))
-
-
-def assemble(
+def solve(
     spec: Spec,
-    inputs: Sequence[Columns] = (),
-    target: Columns | None = None,
+    signature: Signature,
+    data: Match | None = None,
     imported: Sequence[Tensors] = (),
     *,
     is_oriented: bool = False,
     is_resolved: bool = False,
-) -> Assembly:
-    """Solve the net, and write what was inferred into `spec`, which then `is_resolved`.
+) -> Solution:
+    """The layers are the spec's, and what they read and answer is the signature's.
 
-    Tensors from a netcli model are `is_oriented` already, whatever `layout` the spec gives.
+    Tensors from a netcli model are `is_oriented` already, whatever `layout` the spec gives. A
+    model's own spec `is_resolved`.
     """
-    attach_encoders(spec)
-    chains = [(input.name or str(at), input.layers) for at, input in enumerate(spec.inputs)]
-    solver = Solver(chains, spec.layers, [("0", [])])
-    _serve_embeddings(spec, solver)
+    solver = Solver(
+        [(input.name or str(at), input.layers) for at, input in enumerate(spec.inputs)],
+        spec.layers,
+        [("0", [])],
+    )
+    _serve_embeddings(spec, signature.features, solver)
+    inputs = zip(spec.inputs, signature.features, solver.inputs, strict=True)
     from_columns = [
-        _relate_input(input, shape, columns, is_resolved)
-        for input, shape, columns in itertools.zip_longest(spec.inputs, solver.inputs, inputs)
+        _relate_input(*parts, data.inputs[at] if data else None, is_resolved)
+        for at, parts in enumerate(inputs)
     ]
     literals = literal_tensors(solver.drafts)
-    solver.sweep()  # So that a conflict with the output is laid at the door of the last layer.
-    from_target = _relate_output(spec, solver, target)
+    solver.sweep()  # So that a conflict with an output is laid at the door of its last layer.
+    outputs = zip(spec.outputs, signature.heads, solver.outputs, strict=True)
+    from_targets = [
+        _relate_output(*parts, data.targets[at] if data else None, signature.features, solver)
+        for at, parts in enumerate(outputs)
+    ]
     turned = [each if is_oriented else oriented(each, solver.drafts) for each in imported]
     shapes = shapes_by_layer(turned[0] if turned else {}, solver.drafts)
     from_weights = [partial(solver.use_tensors, shapes)]
     # Data knows the inputs best. A bare list of columns knows less than the weights do.
-    first = (from_columns, from_weights) if inputs else (from_weights, from_columns)
-    network = solver.solve([*first, [from_target]])
+    first = (from_columns, from_weights) if data else (from_weights, from_columns)
+    network = solver.solve([*first, from_targets])
     check_literals(literals, network)
-    _check_ending(spec, network)
-    for input, chain in zip(spec.inputs, network.inputs, strict=True):
-        input.shape, input.layers = as_written(chain.input), chain.layers
-    spec.layers = network.main.layers
-    return Assembly(network, literals, turned)
+    spec = _with_solved_layers(spec, network)
+    signature = _solved_signature(spec, signature, network)
+    return Solution(_spelled_out(spec, signature), signature, network, literals, turned)
 
 
-def last_layer(layers: Sequence[Layer]) -> Layer | None:
-    last = layers[-1] if layers else None
-    return last_layer(last.layers) if isinstance(last, Chain) else last
-
-
-def _serve_embeddings(spec: Spec, solver: Solver) -> None:
+def _serve_embeddings(spec: Spec, features: Sequence[Feature], solver: Solver) -> None:
     served = []
-    for position, input in enumerate(spec.inputs):
+    for position, feature in enumerate(features):
         readers = readers_of(spec.route_of(position))
-        if input.encoder is None or input.encoder.reads in ("label", "text"):
+        if feature.stated_encoder is None or feature.encoder.reads in ("label", "text"):
             served += readers
         for draft in solver.drafts:
-            if draft.layer in readers and input.encoder and (indices := input.encoder.indices()):
+            if draft.layer in readers and (indices := feature.encoder.indices()):
                 draft.serve(*indices)
     for draft in solver.drafts:
         if isinstance(draft.layer, Embedding) and draft.layer not in served:
@@ -116,51 +98,48 @@ def _serve_embeddings(spec: Spec, solver: Solver) -> None:
             )
 
 
-def _relate_input(input: Input, shape: Shape, columns: Columns | None, is_resolved: bool) -> Hint:
-    encoder, names = input.encoder or Plain(), input.column_names
-    if input.sizes is not None:
-        claim = f"input.shape is {describe(input.sizes)}"
-        shape.fix(input.sizes, Origin(claim, input.place("shape")))
-    if columns:
-        cells, origin = columns.cells, columns.origin("example")
+def _relate_input(
+    input: Input, feature: Feature, shape: Shape, data: Selection | None, is_resolved: bool
+) -> Hint:
+    encoder, names = feature.encoder, feature.columns
+    if feature.shape is not None:
+        claim = f"input.shape is {describe(feature.shape)}"
+        shape.fix(feature.shape, Origin(claim, input.place("shape")))
+    if data:
+        cells, origin = data.shapes, _origin_of(data, "example")
     else:
         cells = [()] * len(names)
         origin = Origin(f"the input has {counted(len(names), 'column')}", input.place("columns"))
     # Without the data, a column may yet turn out to hold arrays. Several seldom do.
-    is_certain = columns is not None or (len(names) > 1 and not is_resolved)
+    is_certain = data is not None or (len(names) > 1 and not is_resolved)
     encoder.relate(shape, cells if is_certain else None, origin)
-
-    def hint() -> None:
-        _suggest(shape, encoder.natural_shape(cells) if cells else None, origin)
-
-    return hint
+    return partial(_suggest, shape, encoder.natural_shape(cells) if cells else None, origin)
 
 
-def _relate_output(spec: Spec, solver: Solver, target: Columns | None) -> Hint:
-    output, shape, last = spec.output, solver.outputs[0], last_layer(spec.layers)
+def _relate_output(
+    output: Output,
+    head: Head,
+    shape: Shape,
+    data: Selection | None,
+    features: Sequence[Feature],
+    solver: Solver,
+) -> Hint:
     if output.shape is not None:
         sizes = as_sizes(output.shape)
         shape.fix(sizes, Origin(f"output.shape is {describe(sizes)}", output.place("shape")))
-    if output.decoder:
-        output.decoder.relate(shape, last.type if last else None)
-    if output.reconstruct:
-        if len(solver.inputs) > 1 or readers_of(spec.route_of(0)):
+    if head.reconstructs:
+        if len(features) > 1 or features[0].feeds_embedding:
             message = "reconstruct needs a single input of numbers or pixels."
             raise NetcliError(message, output.place("reconstruct"))
         return partial(shape.equate, solver.inputs[0])
-    natural: Sizes | None
-    if isinstance(output.decoder, ClassDecoder):
-        natural, origin = output.decoder.natural_shape(), Origin("the labels give its size")
-    elif target:
-        natural, origin = natural_sizes(target.cells), target.origin("target")
-        if not is_varying(natural) and not is_varying(shape.partial or []):
-            shape.fix_count(math.prod(natural), origin)
-    else:
-        natural = (len(output.targets),) if output.targets else None
-        origin = Origin(
-            f"the output has {counted(len(output.targets), 'target')}", output.place("target")
-        )
-    return partial(_suggest, shape, natural, origin)
+    found = Expectation(natural_sizes(data.shapes), _origin_of(data, "target")) if data else None
+    return partial(_suggest, shape, *head.relate(shape, found))
+
+
+def _origin_of(data: Selection, role: str) -> Origin:
+    sizes = natural_sizes(data.shapes)
+    held = counted(sizes[0], "value") if len(sizes) == 1 and sizes[0] > 0 else describe(sizes)
+    return Origin(f"{data.source.name} has {held} for each {role}")
 
 
 def _suggest(shape: Shape, sizes: Sizes | None, origin: Origin) -> None:
@@ -173,10 +152,31 @@ def _suggest(shape: Shape, sizes: Sizes | None, origin: Origin) -> None:
         shape.fix_count(math.prod(sizes), origin)
 
 
-def _check_ending(spec: Spec, network: Network) -> None:
+def _with_solved_layers(spec: Spec, network: Network) -> Spec:
+    inputs = [
+        input.replace(shape=as_written(chain.input), layers=chain.layers)
+        for input, chain in zip(spec.inputs, network.inputs, strict=True)
+    ]
+    return spec.with_parts(inputs, spec.outputs).replace(layers=network.main.layers)
+
+
+def _solved_signature(spec: Spec, signature: Signature, network: Network) -> Signature:
+    features = []
+    for position, feature in enumerate(signature.features):
+        rows = [layer.count or 0 for layer in readers_of(spec.route_of(position))]
+        encoder = feature.encoder.indexing(min(rows)) if rows else feature.encoder
+        features.append(replace(feature, encoder=encoder, shape=network.inputs[position].input))
+    heads = []
+    for position, head in enumerate(signature.heads):
+        _check_ending(head, network, position)
+        heads.append(head.solved(network.heads[position].output, features))
+    return replace(signature, features=features, heads=heads)
+
+
+def _check_ending(head: Head, network: Network, position: int) -> None:
     """Refuse what would turn probabilities into probabilities again."""
     own = network.inputs[0].steps() if len(network.inputs) == 1 else []
-    steps = [*own, *network.main.steps()]
+    steps = [*own, *network.main.steps(), *network.heads[position].steps()]
     steps = [step for step in steps if not isinstance(step.layer, Reshaping | Dropout)]
     for first, second in itertools.pairwise(steps):
         if isinstance(first.layer, Softmax) and isinstance(second.layer, Softmax):
@@ -184,17 +184,9 @@ def _check_ending(spec: Spec, network: Network) -> None:
             if same_axis and first.output == second.input:
                 message = "softmax is applied twice in a row. Remove one."
                 raise NetcliError(message, second.layer.place())
-    decoder = spec.output.decoder
-    if decoder and not decoder.takes_sequences and is_varying(network.main.output):
-        message = (
-            f"a {decoder.type} decoder cannot take a sequence. Pool it, or remove the decoder."
-        )
-        raise NetcliError(message, decoder.place())
-    ending = steps[-1].layer if steps else None
-    loss = spec.training.loss
-    takes_logits = isinstance(decoder, ClassDecoder) or bool(loss and loss.includes)
-    if ending and takes_logits and ending.type in ("softmax", "sigmoid"):
-        if ending is not network.last_layer(0):
+    ending, loss = steps[-1].layer if steps else None, head.stated_loss
+    if ending and head.takes_logits and ending.type in ("softmax", "sigmoid"):
+        if ending is not network.last_layer(position):
             message = f"this {ending.type} must be the last of the main `layers`. Move it there."
             raise NetcliError(message, ending.place())
         if loss and loss.includes not in (None, ending.type):
@@ -203,3 +195,27 @@ def _check_ending(spec: Spec, network: Network) -> None:
                 "Change one, or leave the loss out.",
                 loss.place(),
             )
+
+
+def _spelled_out(spec: Spec, signature: Signature) -> Spec:
+    """With the columns, the labels and the loss of the signature, and none of its statistics."""
+    inputs = [
+        input.replace(
+            columns=_as_written(feature.columns, input.columns),
+            encoder=feature.stated_encoder and feature.encoder.replace(state={}),
+        )
+        for input, feature in zip(spec.inputs, signature.features, strict=True)
+    ]
+    outputs = [
+        output.replace(
+            target=_as_written(head.targets, output.target),
+            decoder=head.decoder and head.decoder.replace(state={}),
+        )
+        for output, head in zip(spec.outputs, signature.heads, strict=True)
+    ]
+    training = spec.training.replace(loss=signature.heads[0].loss)
+    return spec.with_parts(inputs, outputs).replace(training=training)
+
+
+def _as_written(names: Sequence[str], written: str | list[str] | None) -> str | list[str] | None:
+    return written if list(names) == [written] else list(names) or None

@@ -1,19 +1,112 @@
-"""Which of a file's columns feed each input, and which hold the target."""
+"""Which of a file's columns feed each input, and which hold each target, by name."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
+from typing import NamedTuple
+
+import numpy as np
 
 from netcli.arrays import is_varying
 from netcli.data.names import NameIndex
-from netcli.data.source import Source
+from netcli.data.source import Batch, Source
 from netcli.errors import NetcliError, listed, quoted, suggestion
+from netcli.features.base import Selection
+from netcli.features.classes import Class
+from netcli.features.feature import Feature
 from netcli.features.images import Image
 from netcli.features.tokens import Tokens
-from netcli.model.headerless import Match, names_of, positional_names
-from netcli.model.model import Layout
+from netcli.model.headerless import checked_batches, positional_names
+from netcli.model.signature import Layout, Signature
 from netcli.notices import notify
-from netcli.spec.sections import Input, Spec
+
+# Encoding can make far more of a row than the file holds, as with pictures and one-hot labels.
+_ENCODED_VALUES = 2**22
+
+
+class Match(NamedTuple):
+    """The columns of each feature and of each head. A head may have none to read."""
+
+    signature: Signature
+    inputs: Sequence[Selection]
+    targets: Sequence[Selection | None]
+    # The model's names for the columns of the inputs' source, where they go by position.
+    known_as: Sequence[str] | None = None
+
+    @property
+    def source(self) -> Source:
+        return self.inputs[0].source
+
+    @property
+    def target_source(self) -> Source:
+        return next(filter(None, self.targets), self.inputs[0]).source
+
+    def _named_columns(self) -> Iterator[tuple[str, Source, int]]:
+        names = [feature.columns for feature in self.signature.features]
+        names += [head.targets for head in self.signature.heads]
+        for own, selection in zip(names, (*self.inputs, *self.targets), strict=True):
+            if selection and len(own) == len(selection.columns):
+                for name, column in zip(own, selection.columns, strict=True):
+                    yield name, selection.source, column
+
+    def decimal_marks(self) -> dict[str, str]:
+        """Those that the model knows, and those that reading has settled since."""
+        found = {name: source.decimal_mark(at) for name, source, at in self._named_columns()}
+        marks = {name: mark for name, mark in found.items() if mark}
+        return marks | dict(self.signature.decimal_marks)
+
+    def batches(
+        self, source: Source, columns: Sequence[Sequence[int]], values_per_row: int
+    ) -> Iterator[Batch]:
+        """A source's batches, none empty, cut down to what can be encoded at once."""
+        marks = self.signature.decimal_marks
+        named = self._named_columns() if marks else ()
+        source.presume_decimal_marks(
+            {at: marks[name] for name, own, at in named if own is source and name in marks}
+        )
+        known_as = self.known_as if source is self.source else None
+        most = max(_ENCODED_VALUES // max(values_per_row, 1), 1)
+        for batch in checked_batches(self.signature, source, known_as, set(chain(*columns))):
+            for start in range(0, batch.rows, most):
+                rows = np.arange(start, min(start + most, batch.rows))
+                yield batch if len(rows) == batch.rows else batch.take(rows)
+
+    def remembered(self) -> "Match":
+        """With the names and the order of a first training file's columns in its signature."""
+        signature, source, first = self.signature, self.source, self.signature.features[0]
+        if signature.layout and set(signature.target_names) <= set(signature.layout.columns):
+            return self
+        is_whole = source.is_array and len(self.inputs[0].columns) == source.width
+        if is_whole and len(first.columns) != source.width and not isinstance(first.encoder, Class):
+            return self  # An array has a shape, and needs no names.
+        found = names_of(source)
+        index = NameIndex(found, source.name)
+
+        def names(own: Sequence[str], selection: Selection | None) -> Sequence[str]:
+            if own or selection is None or selection.source is not source:
+                return own
+            for column in selection.columns:
+                index.find(found[column])  # Refuses a doubled name.
+            return [found[column] for column in selection.columns]
+
+        features = zip(signature.features, self.inputs, strict=True)
+        heads = zip(signature.heads, self.targets, strict=True)
+        signature = replace(
+            signature,
+            features=[each.reading(names(each.columns, own)) for each, own in features],
+            heads=[replace(each, targets=names(each.targets, own)) for each, own in heads],
+        )
+        # The spec's spellings win, and it may have named the columns of a file with no header.
+        named = self._replace(signature=signature)._named_columns()
+        spelled = {column: name for name, own, column in named if own is source}
+        columns = [spelled.get(column, name) for column, name in enumerate(found)]
+        layout = Layout(columns, has_header=source.names is not None or columns != found)
+        return self._replace(signature=replace(signature, layout=layout), known_as=None)
+
+
+def names_of(source: Source) -> list[str]:
+    return [source.column_name(column) for column in range(source.width)]
 
 
 def find_columns(
@@ -40,52 +133,96 @@ def find_columns(
     return [position for name in names if (position := found[name]) is not None]
 
 
-def match_inputs(
-    spec: Spec, layout: Layout | None, source: Source, spare: Sequence[int] = ()
-) -> list[Sequence[int]]:
-    """An input that lists no columns takes the rest, less `spare` ones it does not need."""
-    if _is_whole_input(spec, layout, source):
-        return [range(source.width)]
-    known_as = _known_as(spec, layout, source)
-    inputs = _listed_inputs(spec, source, known_as)
-    if all(inputs):
-        return inputs
-    index = NameIndex(known_as or names_of(source))
-    targets = [at for name in spec.output.targets if (at := index.find(name)) is not None]
-    rest, position = _unclaimed(source, [*inputs, targets]), _the_open_input(spec)
-    count = _columns_needed(spec.inputs[position], rest, source)
-    if count is not None and count < len(rest):
-        rest = [column for column in rest if column not in spare]
-    is_picture = isinstance(spec.inputs[position].encoder, Image) and count == 1
-    inputs[position] = _not_empty(rest[:1] if is_picture else rest, source)
-    return inputs
+def match_inputs(signature: Signature, source: Source, spare: Sequence[int] = ()) -> Match:
+    """An input that lists no columns takes the rest, less `spare` ones that it does not need."""
+    no_targets = [None] * len(signature.heads)
+    if _is_whole_input(signature, source):
+        return Match(signature, [Selection(source, range(source.width))], no_targets)
+    known_as = _known_as(signature, source)
+    names = [feature.columns for feature in signature.features]
+    inputs = _find_each(names, source, known_as, signature.target_names)
+    if not all(inputs):
+        index = NameIndex(known_as or names_of(source))
+        targets = [at for name in signature.target_names if (at := index.find(name)) is not None]
+        rest, position = _unclaimed(source, [*inputs, targets]), _the_open_input(signature)
+        feature = signature.features[position]
+        count = _columns_needed(feature, rest, source)
+        if count is not None and count < len(rest):
+            rest = [column for column in rest if column not in spare]
+        is_picture = isinstance(feature.encoder, Image) and count == 1
+        inputs[position] = _not_empty(rest[:1] if is_picture else rest, source)
+    return Match(signature, [Selection(source, own) for own in inputs], no_targets, known_as)
 
 
-def match_examples(spec: Spec, layout: Layout | None, source: Source) -> Match:
-    """The inputs and, beside them, the targets: as named, or else what the inputs leave over."""
-    known_as = _known_as(spec, layout, source)
-    inputs = _listed_inputs(spec, source, known_as)
-    targets = find_columns(spec.output.targets, source, known_as)
-    for column in set(targets).intersection(chain(*inputs)):
+def match_examples(signature: Signature, source: Source, targets: Source | None) -> Match:
+    """The inputs and the targets, which are beside them or in a source of their own."""
+    if all(head.reconstructs for head in signature.heads):
+        if targets:
+            message = "output.reconstruct makes the input the target, so this file has no use."
+            raise NetcliError(message, targets.name)
+        return match_inputs(signature, source)
+    if targets is None:
+        return _match_beside(signature, source)
+    if targets.names and not signature.target_names:
+        signature = signature.with_targets(list(filter(None, targets.names)))
+    selections = [
+        None if head.reconstructs else Selection(targets, _own_columns(head.targets, targets))
+        for head in signature.heads
+    ]
+    return match_inputs(signature, source)._replace(targets=selections)
+
+
+def _match_beside(signature: Signature, source: Source) -> Match:
+    """The targets are as named, or else what the inputs leave over."""
+    known_as, names = _known_as(signature, source), [each.columns for each in signature.features]
+    inputs = _find_each(names, source, known_as, signature.target_names)
+    targets = _find_each([head.targets for head in signature.heads], source, known_as)
+    for column in set(chain(*targets)).intersection(chain(*inputs)):
         raise NetcliError(
             f"column {quoted(source.column_name(column))} is both an input and the target, which "
             "gives the answer away. Leave it out of the input in the spec.",
             source.name,
         )
     if not all(inputs):
-        rest, position = _unclaimed(source, [*inputs, targets]), _the_open_input(spec)
-        count = None if targets else _columns_needed(spec.inputs[position], rest, source)
-        inputs[position] = _not_empty(rest[:count], source)
-    return Match(inputs, targets or _left_over(inputs, source))
+        rest, position = _unclaimed(source, [*inputs, *targets]), _the_open_input(signature)
+        needed = _columns_needed(signature.features[position], rest, source)
+        inputs[position] = _not_empty(rest if any(targets) else rest[:needed], source)
+    selections = [
+        None if head.reconstructs else Selection(source, own or _left_over(inputs, source))
+        for head, own in zip(signature.heads, targets, strict=True)
+    ]
+    return Match(signature, [Selection(source, own) for own in inputs], selections, known_as)
 
 
-def _listed_inputs(
-    spec: Spec, source: Source, known_as: Sequence[str] | None
-) -> list[Sequence[int]]:
+def match_kept(names: Sequence[str], layout: Layout | None, source: Source) -> list[int]:
+    """A file with no header answers to the training file's names too, if it has that width."""
+    by_layout = layout and source.names is None and len(layout.columns) == source.width
+    if layout and by_layout and not all(map(str.isdecimal, names)):
+        return find_columns(names, source, layout.columns)
+    return find_columns(names, source)
+
+
+def _find_each(
+    groups: Sequence[Sequence[str]],
+    source: Source,
+    known_as: Sequence[str] | None,
+    rivals: Sequence[str] = (),
+) -> list[list[int]]:
     """One search for them all, so that every missing column is named at once."""
-    names = [input.column_names for input in spec.inputs]
-    found = iter(find_columns(list(chain(*names)), source, known_as, spec.output.targets))
-    return [list(islice(found, len(own))) for own in names]
+    found = iter(find_columns(list(chain(*groups)), source, known_as, rivals))
+    return [list(islice(found, len(names))) for names in groups]
+
+
+def _own_columns(names: Sequence[str], source: Source) -> list[int]:
+    """A target's columns in a file of its own."""
+    columns = _unclaimed(source, [])
+    if not names or source.names is None:
+        return columns
+    if len(columns) == len(names) == 1 and NameIndex(source.names).find(names[0]) is None:
+        found = quoted(source.names[columns[0]])
+        notify(f"{source.name}: its one column, {found}, is taken as the target {listed(names)}.")
+        return columns
+    return find_columns(names, source)
 
 
 def _unclaimed(source: Source, claimed: Sequence[Sequence[int]]) -> list[int]:
@@ -100,48 +237,47 @@ def _not_empty(columns: list[int], source: Source) -> list[int]:
     return columns
 
 
-def _is_whole_input(spec: Spec, layout: Layout | None, source: Source) -> bool:
+def _is_whole_input(signature: Signature, source: Source) -> bool:
     """Whether an unnamed array is one input's values, whatever columns they once came from."""
-    if len(spec.inputs) > 1 or source.names is not None:
+    (feature, *others), layout = signature.features, signature.layout
+    if others or source.names is not None:
         return False
-    names = spec.inputs[0].column_names
     if source.width == 1 and source.cell_shapes[0]:
         return True
     is_training_width = layout is not None and len(layout.columns) == source.width
-    encoder = spec.inputs[0].encoder
-    holds_arrays = len(names) == 1 and (isinstance(encoder, Image) or not is_training_width)
-    return source.is_array and (not names or holds_arrays)
+    is_picture = isinstance(feature.encoder, Image)
+    holds_arrays = len(feature.columns) == 1 and (is_picture or not is_training_width)
+    return source.is_array and (not feature.columns or holds_arrays)
 
 
-def _known_as(spec: Spec, layout: Layout | None, source: Source) -> list[str] | None:
+def _known_as(signature: Signature, source: Source) -> list[str] | None:
     """The model's names for a source's columns, where the source's own will not do."""
-    first = spec.inputs[0]
+    feature, *others = signature.features
     is_folder = list(source.names or []) in (["image"], ["image", "label"])
-    if is_folder and len(spec.inputs) == 1 and isinstance(first.encoder, Image):
+    if is_folder and not others and isinstance(feature.encoder, Image):
         # A folder of pictures suits any net of one picture, whatever its columns were called.
-        names = [(first.column_names or ["image"])[0], (spec.output.targets or ["label"])[0]]
+        names = [(feature.columns or ["image"])[0], (signature.target_names or ["label"])[0]]
         return names[: source.width]
-    return positional_names(spec, layout, source)
+    return positional_names(signature, source)
 
 
-def _the_open_input(spec: Spec) -> int:
-    first, *others = (at for at, input in enumerate(spec.inputs) if not input.column_names)
+def _the_open_input(signature: Signature) -> int:
+    first, *others = (at for at, feature in enumerate(signature.features) if not feature.columns)
     if others:
-        message = "only one input may leave out `columns`. List this one's."
-        raise NetcliError(message, spec.inputs[others[0]].place())
+        message = f"only one input may leave out `columns`. List those of input {others[0] + 1}."
+        raise NetcliError(message, signature.features[others[0]].encoder.place())
     return first
 
 
-def _columns_needed(input: Input, available: Sequence[int], source: Source) -> int | None:
+def _columns_needed(feature: Feature, available: Sequence[int], source: Source) -> int | None:
     """How many of the first columns fill an input, where that can be told."""
-    encoder, sizes = input.encoder, input.sizes
+    encoder, sizes = feature.encoder, feature.shape
     if isinstance(encoder, Image) and len(available) > 2:
         return encoder.channels * math.prod(encoder.size) if encoder.size else None
     if isinstance(encoder, Image | Tokens) or (available and source.cell_shapes[available[0]]):
         return 1 if len(available) <= 2 else None
-    if encoder and encoder.reads != "number":
-        return None
-    return None if sizes is None or is_varying(sizes) else math.prod(sizes)
+    is_fixed = sizes is not None and not is_varying(sizes)
+    return math.prod(sizes or ()) if is_fixed and encoder.reads == "number" else None
 
 
 def _left_over(inputs: Sequence[Sequence[int]], source: Source) -> list[int]:
@@ -155,24 +291,3 @@ def _left_over(inputs: Sequence[Sequence[int]], source: Source) -> list[int]:
     names = listed(source.column_name(column) for column in rest)
     notify(f"{source.name}: no target was named, so it is {names}, which the input leaves over.")
     return rest
-
-
-def match_targets(spec: Spec, source: Source) -> Sequence[int]:
-    """The target's columns in a file of its own."""
-    names = spec.output.targets
-    columns = _unclaimed(source, [])
-    if not names or source.names is None:
-        return columns
-    if len(columns) == len(names) == 1 and NameIndex(source.names).find(names[0]) is None:
-        found = quoted(source.names[columns[0]])
-        notify(f"{source.name}: its one column, {found}, is taken as the target {listed(names)}.")
-        return columns
-    return find_columns(names, source)
-
-
-def match_kept(names: Sequence[str], layout: Layout | None, source: Source) -> list[int]:
-    """A file with no header answers to the training file's names too, if it has that width."""
-    by_layout = layout and source.names is None and len(layout.columns) == source.width
-    if layout and by_layout and not all(map(str.isdecimal, names)):
-        return find_columns(names, source, layout.columns)
-    return find_columns(names, source)

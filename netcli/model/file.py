@@ -1,26 +1,34 @@
 """The model file."""
 
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from netcli.engine.parameters import arranged
-from netcli.errors import NetcliError, Place
-from netcli.features.base import Codec
-from netcli.model.build import assemble
-from netcli.model.model import Layout, Model, split_members
+from netcli.errors import NetcliError, Place, listed
+from netcli.features.feature import StepLimits
+from netcli.model.build import solve
+from netcli.model.migration import migrated
+from netcli.model.model import Model
+from netcli.model.signature import Layout, Signature, signature_of
 from netcli.model.tensor_files import (
-    damaged,
     read_document,
     read_tensors,
     require_header_room,
+    split_members,
     tensor_file_bytes,
     write_tensors,
 )
 from netcli.options import build, plain
 from netcli.spec.sections import Spec
 
-FORMAT = 1
+FORMAT = 2
 KEY = "netcli"
+_KEYS = {
+    *("format", "spec", "features", "heads", "layout", "decimal_marks", "origin", "unlearned"),
+    *("training", "checksum", "state", "step_limits"),
+}
 _RECORD_BYTES = 1_000_000  # The losses of some 10,000 epochs.
 
 
@@ -38,11 +46,17 @@ def require_savable(model: Model) -> None:
 
 
 def document_of(model: Model) -> dict[str, Any]:
+    signature = model.signature
     return {
         "format": FORMAT,
         "spec": plain(model.spec),
-        "state": {name: codec.state for name, codec in _codecs(model.spec).items() if codec.state},
-        "layout": model.layout and model.layout._asdict(),
+        "features": [
+            {"state": feature.encoder.state, "step_limits": feature.step_limits}
+            for feature in signature.features
+        ],
+        "heads": [{"state": head.decoder.state if head.decoder else {}} for head in model.heads],
+        "layout": signature.layout and signature.layout._asdict(),
+        "decimal_marks": signature.decimal_marks,
         "origin": model.origin,
         "unlearned": model.unlearned,
         "training": model.training,
@@ -66,24 +80,43 @@ def load_model(path: Path) -> Model:
         )
     tensors = read_tensors(path, document)
     try:
+        document = migrated(document)
         spec = build(Spec, document["spec"], lambda _: Place(str(path)))
-        for name, codec in _codecs(spec).items():
-            codec.state = document["state"].get(name, {})
-        network = assemble(spec, is_resolved=True).network
+        spec, signature, network, *_ = solve(spec, _signature(spec, document), is_resolved=True)
         members = [
             {name: arranged(member[name], slot.tensor) for name, slot in network.slots.items()}
             for member in split_members(tensors)
         ]
-        layout = document["layout"] and Layout(**document["layout"])
-        origin, unlearned, training = (document[key] for key in ("origin", "unlearned", "training"))
+        history = (document[key] for key in ("origin", "unlearned", "training"))
+        model = Model(spec, signature, network, members, *history)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise damaged(path, repr(error)) from error
-    return Model(spec, network, members, origin, unlearned, layout, training)
+        raise _from_a_newer_netcli(path, repr(error)) from error
+    keys = chain(document, tensors, *document["features"], *document["heads"])
+    if unknown := set(keys) - _KEYS - model.tensors.keys():
+        raise _from_a_newer_netcli(path, listed(sorted(unknown), 3))
+    return model
 
 
-def _codecs(spec: Spec) -> dict[str, Codec]:
-    named: dict[str, Codec | None] = {
-        f"input.{position}": input.encoder for position, input in enumerate(spec.inputs)
-    }
-    named["output"] = spec.output.decoder
-    return {name: codec for name, codec in named.items() if codec}
+def _from_a_newer_netcli(path: Path, what: str) -> NetcliError:
+    """Its checksum holds, so it is not damaged."""
+    message = f"this model holds something that this netcli does not know ({what}). Upgrade netcli."
+    return NetcliError(message, str(path))
+
+
+def _signature(spec: Spec, document: dict[str, Any]) -> Signature:
+    """The spec's, with all that the document says was learned."""
+    stated = signature_of(spec)
+    features = [
+        replace(
+            feature,
+            encoder=feature.encoder.replace(state=learned["state"]),
+            step_limits=learned["step_limits"] and StepLimits(*learned["step_limits"]),
+        )
+        for feature, learned in zip(stated.features, document["features"], strict=True)
+    ]
+    heads = [
+        replace(head, decoder=head.decoder and head.decoder.replace(state=learned["state"]))
+        for head, learned in zip(stated.heads, document["heads"], strict=True)
+    ]
+    layout = document["layout"] and Layout(**document["layout"])
+    return Signature(features, heads, layout, document["decimal_marks"])

@@ -1,62 +1,51 @@
-"""The training file's columns: remembering them, and reading files with no header by them."""
+"""Files with no header: telling them from those with one, and matching columns by position."""
 
-from collections.abc import Sequence
-from itertools import chain
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from netcli.data.names import NameIndex
-from netcli.data.source import Expected, ExpectedColumn, Source
-from netcli.errors import NetcliError, counted, listed
-from netcli.features.classes import Class
-from netcli.features.decoders import ClassDecoder
-from netcli.model.model import Layout
+import numpy as np
+
+from netcli.data.source import Batch, Expected, ExpectedColumn, Source
+from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.features.base import Cells
+from netcli.features.feature import Feature
+from netcli.heads import Head
+from netcli.model.signature import Signature
 from netcli.notices import notify
-from netcli.spec.sections import Spec
+
+_ROWS_CHECKED = 200
 
 
-class Match(NamedTuple):
-    """Positions in a source."""
+def expected_columns(signature: Signature) -> Expected:
+    """What the reader should look for, to tell a header from data."""
+    known = {column.name: column for column in expected_targets(signature).columns if column.name}
+    for feature in signature.features:
+        for name in feature.columns:
+            known[name] = ExpectedColumn(
+                name, feature.encoder.reads, feature.encoder.labels_of(name)
+            )
+    layout = signature.layout
+    are_names = layout.has_header if layout else not all(map(str.isdecimal, known))
 
-    inputs: list[Sequence[int]]
-    targets: Sequence[int]
+    def column(name: str) -> ExpectedColumn:
+        return known.get(name, ExpectedColumn())._replace(name=name if are_names else None)
 
-
-def names_of(source: Source) -> list[str]:
-    return [source.column_name(column) for column in range(source.width)]
-
-
-def remember_columns(
-    spec: Spec, layout: Layout | None, source: Source, match: Match
-) -> Layout | None:
-    """Write the names of a first training file's columns into `spec`, and return its layout."""
-    if layout is not None and set(spec.output.targets) <= set(layout.columns):
-        return layout
-    first = spec.inputs[0]
-    is_whole = source.is_array and len(match.inputs[0]) == source.width
-    if (
-        is_whole
-        and len(first.column_names) != source.width
-        and not isinstance(first.encoder, Class)
-    ):
-        return layout  # An array has a shape, and needs no names.
-    found, index = names_of(source), NameIndex(names_of(source), source.name)
-    for input, columns in zip(spec.inputs, match.inputs, strict=True):
-        if input.columns is None:
-            input.columns = [found[column] for column in columns]
-            for name in input.columns:
-                index.find(name)  # Refuses a doubled name.
-    if match.targets and not spec.output.targets:
-        spec.output.target = [found[column] for column in match.targets]
-    # The spec's spellings win, and it may have named the columns of a file with no header.
-    spelled = dict(zip(chain(*match.inputs), _input_names(spec), strict=False))
-    spelled |= zip(match.targets, spec.output.targets, strict=False)
-    names = [spelled.get(column, name) for column, name in enumerate(found)]
-    return Layout(names, has_header=source.names is not None or names != found)
+    rows = [list(map(column, row)) for row in _possible_rows(signature) if row]
+    optional = list(dict.fromkeys(signature.input_names)) if layout and are_names else []
+    return Expected(list(map(column, known)), rows, optional)
 
 
-def positional_names(spec: Spec, layout: Layout | None, source: Source) -> list[str] | None:
+def expected_targets(signature: Signature) -> Expected:
+    columns = [
+        ExpectedColumn(name or None, head.reads if head.decoder else "unknown", head.labels)
+        for head in signature.heads
+        for name in head.targets or [""]
+    ]
+    return Expected(columns, [columns])
+
+
+def positional_names(signature: Signature, source: Source) -> list[str] | None:
     """The model's names for a source's columns, unless the two can be matched by name."""
-    wanted = _input_names(spec)
+    wanted, layout = signature.input_names, signature.layout
     if source.names is not None and (layout is None or layout.has_header):
         return None
     if source.names is not None and set(wanted) <= set(source.names) and "0" not in source.names:
@@ -64,7 +53,7 @@ def positional_names(spec: Spec, layout: Layout | None, source: Source) -> list[
     if layout is None:
         is_numbered = all(name.isdecimal() for name in wanted)
         return wanted if len(wanted) == source.width and not is_numbered else None
-    rows = _headerless_rows(spec, layout)
+    rows = _possible_rows(signature)
     row = next((row for row in rows if len(row) == source.width), None)
     if row is None:
         widths = " or ".join(map(str, dict.fromkeys(map(len, rows))))
@@ -82,39 +71,68 @@ def positional_names(spec: Spec, layout: Layout | None, source: Source) -> list[
     return row
 
 
-def _input_names(spec: Spec) -> list[str]:
-    return [name for input in spec.inputs for name in input.column_names]
-
-
-def _headerless_rows(spec: Spec, layout: Layout | None) -> list[list[str]]:
+def _possible_rows(signature: Signature) -> list[list[str]]:
     """The training file's columns, then those less the targets, then the spec's inputs alone."""
-    inputs, targets = list(dict.fromkeys(_input_names(spec))), set(spec.output.targets)
-    if layout is None:
+    inputs, targets = list(dict.fromkeys(signature.input_names)), set(signature.target_names)
+    if signature.layout is None:
         return [inputs]
-    return [layout.columns, [name for name in layout.columns if name not in targets], inputs]
+    columns = signature.layout.columns
+    return [columns, [name for name in columns if name not in targets], inputs]
 
 
-def expected_columns(spec: Spec, layout: Layout | None) -> Expected:
-    """What the reader should look for, to tell a header from data."""
-    known = dict(zip(spec.output.targets, expected_targets(spec).columns, strict=False))
-    for input in spec.inputs:
-        encoder = input.encoder
-        for name in input.column_names:
-            labels = encoder.labels_of(name) if isinstance(encoder, Class) else []
-            known[name] = ExpectedColumn(name, encoder.reads if encoder else "number", labels)
-    are_names = layout.has_header if layout else not all(map(str.isdecimal, known))
+def checked_batches(
+    signature: Signature, source: Source, known_as: Sequence[str] | None, columns: Collection[int]
+) -> Iterator[Batch]:
+    """A source's batches. Where names were guessed by position, the first rows must fit them."""
+    layout, row = signature.layout, list(known_as or ())
+    has_target = not set(signature.target_names).isdisjoint(row)
+    is_guess = layout and (has_target if source.names is None else not layout.has_header)
+    if not (row and is_guess):
+        yield from source.batches(sorted(columns))
+        return
+    for count, batch in enumerate(source.batches(range(source.width))):
+        if not count and batch.rows:
+            first = batch.take(np.arange(min(batch.rows, _ROWS_CHECKED)))
+            _require_fit(signature, source, row, first)
+        yield batch
 
-    def column(name: str) -> ExpectedColumn:
-        return known.get(name, ExpectedColumn())._replace(name=name if are_names else None)
 
-    rows = [list(map(column, row)) for row in _headerless_rows(spec, layout) if row]
-    optional = list(dict.fromkeys(_input_names(spec))) if layout and are_names else []
-    return Expected(list(map(column, known)), rows, optional)
+def _require_fit(signature: Signature, source: Source, row: list[str], batch: Batch) -> None:
+    def misfits(names: Sequence[str], offset: int = 0) -> list[str]:
+        return _misfits(signature, source, batch, {n: at + offset for at, n in enumerate(names)})
+
+    if not (wrong := misfits(row)):
+        return
+    if source.names is not None:
+        raise NetcliError(
+            "the training file had no header, so these columns go by position, but the values of "
+            f"{quoted(source.names[row.index(wrong[0])])} are unlike those of its column "
+            f"{wrong[0]}. Put the columns in that file's order or, if they are, pass "
+            "--skip-rows 1 --no-header.",
+            source.name,
+        )
+    targets = signature.target_names
+    inputs_alone = [name for name in row if name not in targets]
+    if set(wrong) & set(targets) or not misfits(inputs_alone, len(row) - len(inputs_alone)):
+        raise NetcliError(
+            f"this has no header and as many columns as the training file, but column "
+            f"{row.index(wrong[-1]) + 1} cannot be {quoted(wrong[-1])}, as it was there. If it "
+            "has an id and no target, remove the id. Or give it a header.",
+            source.name,
+        )
 
 
-def expected_targets(spec: Spec) -> Expected:
-    decoder = spec.output.decoder
-    labels = decoder.labels if isinstance(decoder, ClassDecoder) else None
-    column = ExpectedColumn(None, decoder.reads if decoder else "unknown", labels or ())
-    columns = [column._replace(name=name) for name in spec.output.targets] or [column]
-    return Expected(columns, [columns])
+def _misfits(
+    signature: Signature, source: Source, batch: Batch, positions: Mapping[str, int]
+) -> list[str]:
+    """The names at whose positions most values are unlike those that were trained on."""
+    readers: list[tuple[Feature | Head, Sequence[str]]] = [
+        *((feature, feature.columns) for feature in signature.features),
+        *((head, head.targets) for head in signature.heads),
+    ]
+    wrong = []
+    for reader, names in readers:
+        if names and set(names) <= positions.keys():
+            fits = reader.fits(Cells(source, batch, [positions[name] for name in names]))
+            wrong += [name for name, share in zip(names, fits, strict=True) if share < 0.5]
+    return wrong

@@ -1,33 +1,101 @@
-"""Which imported tensors a net takes: all of them, or those that fit."""
+"""Reading the weights of another net, and choosing those to take: all, or those that fit."""
 
-from netcli.arrays import describe
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import safetensors
+
+from netcli.arrays import Array, describe
+from netcli.data.formats.npy import load_npz
 from netcli.engine.network import Network, Node, dotted
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError, counted, listed, quoted
-from netcli.features.decoders import ClassDecoder
 from netcli.layers.base import Trainable
+from netcli.model.file import KEY, load_model
 from netcli.model.model import Model
-from netcli.model.weights import Weights
+from netcli.model.signature import Signature
+from netcli.model.tensor_files import damaged, is_safetensors, read_document, split_members
 from netcli.notices import notify
-from netcli.options import plain
-from netcli.spec.sections import Spec
+
+_DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4"}
 
 
-def offered_tensors(spec: Spec, weights: Weights) -> list[Tensors]:
+class Weights(NamedTuple):
+    """`model` is set where the file is a netcli model. `partial` lets some tensors not match."""
+
+    file: str
+    members: Sequence[Tensors]
+    model: Model | None
+    partial: bool
+    # The model's layers whose inputs or outputs mean something else in the new net.
+    unfit: frozenset[str] = frozenset()
+
+
+def read_weights(path: Path, partial: bool) -> Weights:
+    if is_safetensors(path):
+        if read_document(path, KEY) is not None:
+            model = load_model(path)
+            return Weights(str(path), model.members, model, partial)
+        tensors = _read_safetensors(path)
+    elif path.suffix.lower() == ".npz" or not path.exists():
+        tensors = load_npz(path)
+    else:
+        raise NetcliError(
+            "weights must be a safetensors or .npz file. Pickles such as .pt are never opened: "
+            "save the state_dict with safetensors.torch.save_file.",
+            str(path),
+        )
+    tensors = {
+        name: _as_float32(values, name, path)
+        for name, values in tensors.items()
+        if not name.endswith(".num_batches_tracked")
+    }
+    return Weights(str(path), split_members(tensors), None, partial)
+
+
+def _read_safetensors(path: Path) -> Tensors:
+    try:
+        entries = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
+    except safetensors.SafetensorError as error:
+        raise damaged(path, str(error)) from error
+    tensors = {}
+    for name, entry in sorted(entries):
+        if entry["dtype"] == "BF16":  # The upper half of a float32.
+            values = (np.frombuffer(entry["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
+        elif entry["dtype"] in _DTYPES:
+            values = np.frombuffer(entry["data"], _DTYPES[entry["dtype"]])
+        else:
+            message = f"tensor {quoted(name)} is of type {entry['dtype']}. Save it as float32."
+            raise NetcliError(message, str(path))
+        tensors[name] = values.reshape(entry["shape"])
+    return tensors
+
+
+def _as_float32(values: Array, name: str, path: Path) -> Array:
+    with np.errstate(over="ignore"):
+        result = values.astype(np.float32, copy=False) if values.dtype.kind in "fiub" else None
+    if result is None or not np.isfinite(result).all():
+        raise NetcliError(f"tensor {quoted(name)} must hold finite float32 numbers.", str(path))
+    return result
+
+
+def offered_tensors(signature: Signature, weights: Weights) -> Sequence[Tensors]:
     """For each member, the file's tensors, less those whose meaning would change in this net."""
     source = weights.model
     if source is None or not weights.partial:
         return weights.members
-    unfit = weights.unfit | {_head_for_other_outputs(spec, source)}
+    unfit = weights.unfit | _heads_for_other_outputs(signature, source)
     names = [name for name, slot in source.network.slots.items() if slot.node.name not in unfit]
     return [{name: member[name] for name in names} for member in weights.members]
 
 
 def matching_tensors(
-    spec: Spec, network: Network, literals: Tensors, imported: list[Tensors], weights: Weights
+    members: int, network: Network, literals: Tensors, imported: list[Tensors], weights: Weights
 ) -> list[Tensors]:
     """For each member of the ensemble, the imported tensors that it takes."""
-    if len(imported) not in (1, spec.ensemble):
+    if len(imported) not in (1, members):
         message = f"this is an ensemble of {len(imported)}. Set ensemble: {len(imported)}."
         raise NetcliError(message, weights.file)
     for tensors in imported if not weights.partial else ():
@@ -38,7 +106,7 @@ def matching_tensors(
         raise NetcliError(message, weights.file)
     _require_stated([network.slots[name].node for name in chosen], weights)
     taken = [{name: tensors[name] for name in chosen} for tensors in imported]
-    return taken * (spec.ensemble // len(taken))
+    return taken * (members // len(taken))
 
 
 def _require_stated(nodes: list[Node], weights: Weights) -> None:
@@ -118,13 +186,12 @@ def _same_kind(mine: Node, theirs: Node | None) -> bool:
     return theirs is not None and mine.layer.type == theirs.layer.type
 
 
-def _head_for_other_outputs(spec: Spec, source: Model) -> str | None:
-    """The name of the source's last layer with tensors, unless its outputs mean the same here."""
-    if not source.network.slots:
-        return None
-    mine, theirs = spec.output.decoder, source.spec.output.decoder
-    if isinstance(theirs, ClassDecoder):
-        is_same = isinstance(mine, ClassDecoder) and mine.labels == theirs.labels
-    else:
-        is_same = plain(mine) == plain(theirs) and spec.output.targets == source.spec.output.targets
-    return None if is_same else list(source.network.slots.values())[-1].node.name
+def _heads_for_other_outputs(signature: Signature, source: Model) -> set[str]:
+    """The source's last layer with tensors before each output that means something else here."""
+    mine = {head.name: head for head in signature.heads}
+    return {
+        slot.node.name
+        for position, theirs in enumerate(source.heads)
+        if theirs.name not in mine or not theirs.means_the_same(mine[theirs.name])
+        for slot in source.network.slots_before(position)[-1:]
+    }

@@ -1,51 +1,59 @@
-"""Taking over the encoders and decoder that imported weights were trained with."""
+"""What a new net takes over from a model with its weights: encoders, decoders and layers."""
 
-import copy
-from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
 
-from netcli.data.names import name_key
 from netcli.errors import NetcliError, listed, quoted
 from netcli.features.base import Codec
-from netcli.features.decoders import NumberDecoder
+from netcli.features.feature import Feature
+from netcli.heads import Head
+from netcli.heads.implied import with_decoder
+from netcli.model.import_weights import Weights
 from netcli.model.model import Model
-from netcli.model.weights import Weights
+from netcli.model.signature import Signature, retargeted
 from netcli.notices import notify
 from netcli.options import plain
-from netcli.spec.sections import Input, Output, Spec
+
+AnyCodec = TypeVar("AnyCodec", bound=Codec)
 
 
-def adopt_codecs(spec: Spec, weights: Weights) -> Weights:
+def inherit(signature: Signature, weights: Weights) -> tuple[Signature, Weights]:
     """Carry over what a model's encoders learned, without which its weights mean nothing."""
-    if weights.model is None:
-        return weights
-    source = copy.deepcopy(weights.model.spec)
-    origins = [_origin_of(position, spec, source) for position in range(len(spec.inputs))]
-    for input, origin in zip(spec.inputs, origins, strict=True):
-        if origin is not None:
-            _adopt_input(input, copy.deepcopy(source.inputs[origin]), weights.file)
-    unfit = _misled_layers(spec, origins, weights.model)
+    source = weights.model
+    if source is None:
+        return signature, weights
+    origins = [_origin_of(at, signature, source) for at in range(len(signature.features))]
+    features = [
+        feature if origin is None else _inherited_feature(feature, source.features[origin], weights)
+        for feature, origin in zip(signature.features, origins, strict=True)
+    ]
+    unfit = _misled_layers(signature, origins, source)
     if unfit and not weights.partial:
-        columns = "; ".join(listed(input.column_names) or "an array" for input in source.inputs)
+        columns = "; ".join(listed(each.columns) or "an array" for each in source.features)
         raise NetcliError(
             f"these weights were trained on other inputs, or in another order: {columns}. "
             "Match them, or pass --partial to start the layers that read them afresh.",
             weights.file,
         )
-    _adopt_output(spec.output, source.output, weights)
-    return weights._replace(unfit=unfit)
+    theirs = {head.name: head for head in source.heads}
+    heads = [_inherited_head(head, theirs.get(head.name), weights) for head in signature.heads]
+    inherited = Signature(features, heads, None, source.signature.decimal_marks)
+    if _columns(inherited) == _columns(source.signature):
+        inherited = replace(inherited, layout=source.signature.layout)
+    return inherited, weights._replace(unfit=unfit)
 
 
-def _origin_of(position: int, spec: Spec, source: Spec) -> int | None:
-    """Which of the source's inputs reads the same things as the spec's input at `position`."""
-    mine = spec.inputs[position]
-    names = set(mine.column_names)
-    same_columns = [
-        at for at, each in enumerate(source.inputs) if names and names == set(each.column_names)
-    ]
-    same_name = [
-        at for at, each in enumerate(source.inputs) if mine.name and mine.name == each.name
-    ]
-    same_place = [position] if len(spec.inputs) == len(source.inputs) else []
+def _columns(signature: Signature) -> list[list[str]]:
+    return [*(list(each.columns) for each in signature.features), signature.target_names]
+
+
+def _origin_of(position: int, signature: Signature, source: Model) -> int | None:
+    """Which of the source's features reads the same things as the one at `position`."""
+    mine, theirs = signature.features[position], list(enumerate(source.features))
+    names = set(mine.columns)
+    same_columns = [at for at, each in theirs if names and names == set(each.columns)]
+    same_name = [at for at, each in theirs if mine.name and mine.name == each.name]
+    same_place = [position] if len(signature.features) == len(theirs) else []
     for candidate in (*same_name, *same_place):
         if candidate in same_columns or (
             not same_columns and _may_stand_for(names, candidate, source)
@@ -54,17 +62,19 @@ def _origin_of(position: int, spec: Spec, source: Spec) -> int | None:
     return next(iter(same_columns), None)
 
 
-def _may_stand_for(names: set[str], position: int, source: Spec) -> bool:
+def _may_stand_for(names: set[str], position: int, source: Model) -> bool:
     """Columns that are all new may be the old ones renamed. A mix of old and new is not."""
-    theirs = source.inputs[position].column_names
-    are_new = not any(names.intersection(input.column_names) for input in source.inputs)
+    theirs = source.features[position].columns
+    are_new = names.isdisjoint(source.signature.input_names)
     return not names or not theirs or (are_new and len(names) == len(theirs))
 
 
-def _misled_layers(spec: Spec, origins: list[int | None], source: Model) -> frozenset[str]:
-    """The source's first layers with weights, where the spec would feed them something else."""
+def _misled_layers(
+    signature: Signature, origins: list[int | None], source: Model
+) -> frozenset[str]:
+    """The source's first layers with weights, where they would be fed something else."""
     network = source.network
-    prefixes = [f"input.{input.name or at}" for at, input in enumerate(spec.inputs)]
+    prefixes = [f"input.{each.name or at}" for at, each in enumerate(signature.features)]
     feeding = dict(zip(prefixes, origins, strict=True))
     roots = [chain for at, chain in enumerate(network.inputs) if feeding.get(chain.name, at) != at]
     if origins != list(range(len(network.inputs))):
@@ -73,45 +83,38 @@ def _misled_layers(spec: Spec, origins: list[int | None], source: Model) -> froz
     return frozenset(node.name for node in firsts if node)
 
 
-def _adopt_input(mine: Input, theirs: Input, file: str) -> None:
-    names, their_names = mine.column_names, theirs.column_names
-    if not names or set(names) == set(their_names):
-        mine.columns = theirs.columns
-    elif their_names:
-        notify(f"{file} was trained on {listed(their_names)}, which {listed(names)} now stand for.")
-    if mine.encoder:
-        _require_agreement(mine.encoder, theirs.encoder, file)
-    mine.encoder = theirs.encoder
-    if mine.shape is None and not getattr(mine.encoder, "size", None):
-        mine.shape = theirs.shape
+def _inherited_feature(mine: Feature, theirs: Feature, weights: Weights) -> Feature:
+    columns, encoder = mine.columns, theirs.encoder
+    if not columns or set(columns) == set(theirs.columns):
+        columns = theirs.columns
+    elif theirs.columns:
+        old, new = listed(theirs.columns), listed(columns)
+        notify(f"{weights.file} was trained on {old}, which {new} now stand for.")
+    if mine.stated_encoder:
+        encoder = _agreed(mine.encoder, theirs.stated_encoder, weights.file)
+    is_open = mine.shape is None and not getattr(encoder, "size", None)
+    shape = theirs.shape if is_open else mine.shape
+    inherited = replace(mine, encoder=encoder, shape=shape, step_limits=theirs.step_limits)
+    return inherited.reading(columns)
 
 
-def _adopt_output(mine: Output, theirs: Output, weights: Weights) -> None:
-    same_number = isinstance(theirs.decoder, NumberDecoder) and mine.targets == theirs.targets
-    if theirs.decoder and (same_number or not weights.partial):
-        if mine.decoder:
-            _require_agreement(mine.decoder, theirs.decoder, weights.file)
-        mine.decoder, mine.target = theirs.decoder, retargeted(theirs.targets, mine.targets) or None
+def _inherited_head(mine: Head, theirs: Head | None, weights: Weights) -> Head:
+    if theirs is None or theirs.decoder is None:
+        return mine
+    # Under --partial a head is new, unless it is for the numbers whose scale the old one learned.
+    if weights.partial and not (theirs.decoder.state and list(mine.targets) == theirs.targets):
+        return mine
+    decoder = _agreed(mine.decoder, theirs.decoder, weights.file) if mine.decoder else None
+    head = replace(mine, targets=retargeted(theirs.targets, mine.targets))
+    return with_decoder(head, decoder or theirs.decoder)
 
 
-def retargeted(learned: Sequence[str], asked: Sequence[str]) -> list[str]:
-    """The columns that hold a trained net's targets, in the order of its outputs."""
-    if not learned or not asked or set(map(name_key, asked)) == set(map(name_key, learned)):
-        return list(learned or asked)
-    fix = "For another target, give it a new head with init --weights --partial."
-    if len(asked) != len(learned) or set(map(name_key, asked)) & set(map(name_key, learned)):
-        raise NetcliError(f"the net was trained for {listed(learned)}, not {listed(asked)}. {fix}")
-    notify(
-        f"the net was trained for {listed(learned)}, which {listed(asked)} now stands for. {fix}"
-    )
-    return list(asked)
-
-
-def _require_agreement(mine: Codec, theirs: Codec | None, file: str) -> None:
+def _agreed(mine: AnyCodec, theirs: AnyCodec | None, file: str) -> AnyCodec:
+    """`theirs`, unless the spec states something else of it."""
     ours, learned = plain(mine), plain(theirs) or {}
     for key in ("type", *mine.written()):
         if key == "size" and theirs:  # A convolutional trunk takes pictures of any size.
-            setattr(theirs, key, ours[key])
+            theirs = theirs.replace(size=ours[key])
         elif ours.get(key) != learned.get(key):
             raise NetcliError(
                 f"the weights in {file} were trained with {key}: {quoted(learned.get(key))} for "
@@ -119,3 +122,5 @@ def _require_agreement(mine: Codec, theirs: Codec | None, file: str) -> None:
                 f"{', or pass --partial for a new head' if mine.family == 'decoder' else ''}.",
                 mine.place(key),
             )
+    assert theirs
+    return theirs

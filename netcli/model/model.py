@@ -1,98 +1,91 @@
 """The model itself."""
 
-import re
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Literal
 
-from netcli.arrays import Array
-from netcli.engine.network import Network
+from netcli.arrays import Array, as_written
+from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Tensors
-from netcli.errors import NetcliError
-from netcli.features import Decoder, Encoder
-from netcli.features.plain import Plain
-from netcli.layers.embedding import readers_of
+from netcli.features.feature import Feature
+from netcli.heads import Head
+from netcli.model.predict import Predictor
+from netcli.model.signature import Signature
+from netcli.model.tensor_files import named_by_member
 from netcli.notices import notify
 from netcli.spec.sections import Spec
 
 
-class Layout(NamedTuple):
-    """The training file's columns, in order. Without a header they are named 1, 2, ..."""
-
-    columns: list[str]
-    has_header: bool
-
-
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """A net that can run. `spec` is resolved: it spells out every size, label and default."""
+    """A net that can run. It never changes: training gives a new one."""
 
-    spec: Spec
+    spec: Spec  # A spec of this net that spells out every size, label and default.
+    signature: Signature
     network: Network
     # The tensors of each member of the ensemble, or of the one net.
-    members: list[Tensors]
+    members: Sequence[Tensors]
     origin: Literal["initialized", "imported", "trained"] = "initialized"
     # The tensors that are still as they were drawn, or that still await data to be fitted.
-    unlearned: list[str] = field(default_factory=list)
-    layout: Layout | None = None
+    unlearned: Sequence[str] = ()
     # How the latest training went, as plain data.
     training: dict[str, Any] | None = None
 
     @property
-    def encoders(self) -> list[Encoder]:
-        encoders = []
-        for position, input in enumerate(self.spec.inputs):
-            plain = Plain()
-            counts = [layer.count or 0 for layer in readers_of(self.spec.route_of(position))]
-            plain.index_limit = min(counts, default=None)
-            encoders.append(input.encoder or plain)
-        return encoders
+    def features(self) -> Sequence[Feature]:
+        return self.signature.features
 
     @property
-    def decoder(self) -> Decoder:
-        return self.spec.output.decoder or Decoder()
+    def heads(self) -> Sequence[Head]:
+        return self.signature.heads
 
     @property
-    def last_layer(self) -> str | None:
-        """The type of the layer that gives the output."""
-        last = self.network.last_layer(0)
-        return last.type if last else None
+    def tensors(self) -> dict[str, Array]:
+        """Every tensor, by its name in the model file."""
+        return named_by_member(self.members)
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        """Ready for any number of calls, from any number of threads."""
+        return Predictor(self.signature, self.network, self.members)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the predictor's buffers out of a pickle or a copy."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def has_new_head(self, position: int) -> bool:
+        """Whether the last weight before this output is still to be learned from nothing."""
+        weights = [slot.name for slot in self.network.slots_before(position) if slot.is_drawn]
+        return bool(weights) and weights[-1] in self.unlearned
 
     def note_if_random(self) -> None:
         if self.unlearned:
             notify("this model's weights are still random. Train it with netcli train.")
 
-    @property
-    def tensors(self) -> dict[str, Array]:
-        """Every tensor, by its name in the model file."""
-        if len(self.members) == 1:
-            return self.members[0]
+    def summary(self) -> dict[str, Any]:
+        """Its structure as plain data. The totals count every member, and each layer's one."""
+        network, members = self.network, self.spec.ensemble
+        inputs = [as_written(chain.input) for chain in network.inputs]
+        outputs = [as_written(chain.output) for chain in network.heads]
         return {
-            f"member.{index}.{name}": values
-            for index, member in enumerate(self.members)
-            for name, values in member.items()
+            "input_shape": inputs[0] if len(inputs) == 1 else inputs,
+            "output_shape": outputs[0] if len(outputs) == 1 else outputs,
+            "parameters": members * network.parameters,
+            "trainable_parameters": members * network.trainable_parameters,
+            "ensemble": members,
+            "layers": [self._summary_of(node) for node in network.nodes()],
+            "training": self.training,
         }
 
-    def require_labels(self) -> None:
-        """Refuse to answer while an encoder has no labels or vocabulary to look cells up in."""
-        for encoder in self.encoders:
-            if encoder.reads in ("label", "text") and not encoder.is_fitted:
-                message = (
-                    f"the {encoder.type} encoder has no {encoder.unstated()} yet. Train it first."
-                )
-                raise NetcliError(message, encoder.place())
-
-
-def member_of(name: str) -> tuple[int, str] | None:
-    """The member and the rest of a name such as `member.2.head.weight`."""
-    match = re.fullmatch(r"member\.([0-9]{1,9})\.(.+)", name, re.DOTALL)
-    return (int(match[1]), match[2]) if match else None
-
-
-def split_members(tensors: Tensors) -> list[Tensors]:
-    """The reverse of `Model.tensors`."""
-    members: dict[int, Tensors] = {}
-    for name, values in tensors.items():
-        if (parts := member_of(name)) is None:
-            return [tensors]
-        members.setdefault(parts[0], {})[parts[1]] = values
-    return [members[index] for index in sorted(members)] or [tensors]
+    def _summary_of(self, node: Node) -> dict[str, Any]:
+        slots = self.network.slots_of(node)
+        learned = [slot for slot in slots if not slot.tensor.statistic]
+        return {
+            "name": node.name,
+            "type": node.layer.type,
+            "output_shape": as_written(node.output),
+            "parameters": sum(slot.size for slot in learned),
+            "tensors": {slot.short_name: list(slot.tensor.shape) for slot in slots},
+            "frozen": [slot.short_name for slot in learned if not slot.is_trained],
+        }

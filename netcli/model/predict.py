@@ -1,13 +1,15 @@
-"""A model's answers for the rows of a source, batch by batch."""
+"""A model's answers for the rows of a source, batch by batch, and their named columns."""
 
+import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from netcli.arrays import (
     Array,
     Packed,
+    Sizes,
     Values,
     example_of,
     is_varying,
@@ -15,92 +17,120 @@ from netcli.arrays import (
     value_count,
     with_steps,
 )
-from netcli.data.source import Batch, Source
+from netcli.data.source import Batch, Categories, Source
 from netcli.engine.inference import Inference
+from netcli.engine.network import Network
+from netcli.engine.parameters import Tensors
 from netcli.errors import ExampleError, NetcliError, quoted
 from netcli.features.base import Cells
 from netcli.features.remarks import Remarks
+from netcli.heads.base import Fields, Head
 from netcli.model.columns import match_inputs
-from netcli.model.model import Model, member_of
-
-# Encoding can make far more of a row than the file holds, as with pictures and one-hot labels.
-_ENCODED_VALUES = 2**22
+from netcli.model.signature import Signature
+from netcli.model.tensor_files import member_of
 
 
 class Answered(NamedTuple):
-    batch: Batch
-    answers: Values
+    """Encoded inputs, and each head's answers for them."""
+
+    inputs: Sequence[Values]
+    answers: Sequence[Values]
+
+
+class Form(NamedTuple):
+    """`nested` is for JSON. `only_as` names a lone prediction, and `top` limits the labels."""
+
+    nested: bool = False
+    only_as: str | None = None
+    top: int | None = None
 
 
 class Predictor:
-    """Gives a model's answers, or the values of its layer named `layer`."""
+    """Gives a net's answers, or the values of its layer named `layer`."""
 
     def __init__(
-        self, model: Model, layer: str | None = None, batch_size: int | None = None
+        self,
+        signature: Signature,
+        network: Network,
+        members: Sequence[Tensors],
+        layer: str | None = None,
+        batch_size: int | None = None,
     ) -> None:
-        self._model, self._layer = model, layer
-        members = model.members
-        if layer is not None and len(members) > 1:
-            index, layer = _member_and_layer(layer, len(members))
-            members = members[index : index + 1]
-        self._members = [
-            Inference(model.network, tensors, output_of=layer, batch_size=batch_size)
+        self._signature, self.heads = signature, signature.heads
+        if layer is not None:
+            if len(members) > 1:
+                index, layer = _member_and_layer(layer, len(members))
+                members = [members[index]]
+            self.heads = [Head(sizes=network.find(layer).output)]
+        self._nets = [
+            Inference(network, tensors, output_of=layer, batch_size=batch_size)
             for tensors in members
         ]
-        self.sizes = (model.network.main if layer is None else model.network.find(layer)).output
 
-    def answers(self, inputs: Sequence[Values]) -> Values:
-        """For encoded inputs: the members' probabilities or numbers, averaged."""
-        results = [member(inputs)[0] for member in self._members]
-        if self._layer is not None:
-            return results[0]
-        decoder, last = self._model.decoder, self._model.last_layer
-        with np.errstate(all="ignore"):
-            each = [decoder.answers(steps_of(result), last) for result in results]
-            return with_steps(results[0], each[0] if len(each) == 1 else np.mean(each, axis=0))
+    def answers(self, inputs: Sequence[Values]) -> list[Values]:
+        """For each head, the members' probabilities or numbers, averaged."""
+        answers = []
+        by_head = zip(*(net(inputs) for net in self._nets), strict=True)
+        for head, outputs in zip(self.heads, by_head, strict=True):
+            with np.errstate(all="ignore"):
+                each = [head.link(steps_of(output)) for output in outputs]
+                mean = each[0] if len(each) == 1 else np.mean(each, axis=0)
+            answers.append(with_steps(outputs[0], mean))
+        return answers
 
-    def stream(
-        self, source: Source, remarks: Remarks, kept: Sequence[int] = ()
-    ) -> Iterator[Answered]:
+    def stream(self, source: Source, kept: Sequence[int] = ()) -> Iterator[tuple[Batch, Answered]]:
         """Every row, in order. The `kept` columns can be read from each batch as well."""
-        model = self._model
-        model.require_labels()
-        positions = match_inputs(model.spec, model.layout, source, spare=kept)
-        readers = list(zip(model.encoders, positions, model.network.inputs, strict=True))
-        shapes = [self.sizes, *(chain.input for chain in model.network.inputs)]
-        width = sum(map(value_count, shapes))
-        for batch in pieces(source, [*positions, kept], width):
+        self._signature.require_labels()
+        features, remarks = self._signature.features, Remarks(source.name)
+        match = match_inputs(self._signature, source, spare=kept)
+        columns = [selection.columns for selection in match.inputs]
+        width = sum(value_count(each.sizes) for each in features)
+        width += sum(head.width for head in self.heads)
+        for batch in match.batches(source, [*columns, kept], width):
             inputs = [
-                encoder.encode(Cells(source, batch, columns), chain.input, remarks)
-                for encoder, columns, chain in readers
+                feature.encode(Cells(source, batch, own), remarks)
+                for feature, own in zip(features, columns, strict=True)
             ]
             try:
                 answers = self.answers(inputs)
             except ExampleError as error:
                 raise NetcliError(error.message, batch.place(error.example)) from error
-            yield Answered(batch, _finite(answers, batch))
+            yield batch, Answered(inputs, [_finite(each, batch) for each in answers])
+        remarks.report()
 
-    def nothing(self) -> Values:
+    def nothing(self) -> Answered:
         """The answers for no rows."""
-        if is_varying(self.sizes):
-            return Packed(np.empty((0, *self.sizes[1:]), np.float32), np.zeros(1, np.intp))
-        return np.empty((0, *self.sizes), np.float32)
+        inputs = [_no_rows(feature.sizes) for feature in self._signature.features]
+        outputs = [(head, _no_rows(head.sizes)) for head in self.heads]
+        return Answered(inputs, [with_steps(y, head.link(steps_of(y))) for head, y in outputs])
+
+    def fields(self, answered: Answered, form: Form) -> Fields:
+        """The answers as named columns."""
+        (head,), (answers,) = self.heads, answered.answers
+        fields = head.fields(answers, answered.inputs)
+        if form.only_as is not None:
+            return {form.only_as: _lone(fields, form.nested)}
+        if form.top is not None:
+            likeliest = _likeliest(head, answers, form.top, form.nested)
+            fields = {"prediction": fields["prediction"]} | likeliest
+        return fields if form.nested else _flattened(fields)
+
+    def array(self, answered: Answered) -> Array:
+        """The answers as NPY holds them."""
+        return steps_of(answered.answers[0])
+
+    def pictures(self, answered: Answered) -> Array:
+        return self.heads[0].pictures(answered.answers[0])
 
 
-def pieces(
-    source: Source, columns: Sequence[Sequence[int]], values_per_row: int
-) -> Iterator[Batch]:
-    """The source's batches, none empty, cut down to what can be encoded at once."""
-    most = max(_ENCODED_VALUES // max(values_per_row, 1), 1)
-    for batch in source.batches(sorted({column for group in columns for column in group})):
-        for start in range(0, batch.rows, most):
-            rows = np.arange(start, min(start + most, batch.rows))
-            yield batch if len(rows) == batch.rows else batch.take(rows)
+def _no_rows(sizes: Sizes) -> Values:
+    if is_varying(sizes):
+        return Packed(np.empty((0, *sizes[1:]), np.float32), np.zeros(1, np.intp))
+    return np.empty((0, *sizes), np.float32)
 
 
 def _finite(answers: Values, batch: Batch) -> Values:
-    steps: Array = steps_of(answers)
-    if not (finite := np.isfinite(steps)).all():
+    if not (finite := np.isfinite(steps_of(answers))).all():
         step = int(finite.argmin()) // (finite.size // len(finite))
         raise NetcliError(
             "the net's output for this row is not a finite number. Check the row for values far "
@@ -118,3 +148,41 @@ def _member_and_layer(name: str, members: int) -> tuple[int, str]:
             f"--layer {quoted(f'member.0.{name}')}."
         )
     return parts
+
+
+def _flattened(fields: Fields, prefix: str = "") -> Fields:
+    """For CSV: columns within columns join their names, and each value gets a column."""
+    flat: Fields = {}
+    for key, field in fields.items():
+        name = f"{prefix}_{key}" if prefix else "p" if key == "probabilities" else key
+        if isinstance(field, dict):
+            flat |= _flattened(field, name)
+        elif name.startswith("output") and isinstance(field, np.ndarray):
+            flat[name] = field.reshape(-1, math.prod(field.shape[1:]))
+        else:
+            flat[name] = field
+    return flat
+
+
+def _lone(fields: Fields, nested: bool) -> Any:
+    first = next(iter(fields.values()))
+    while isinstance(first, dict) and len(first) == 1:
+        (first,) = first.values()
+    values = math.prod(first.shape[1:]) if isinstance(first, np.ndarray) else 1
+    if isinstance(first, dict) or (values > 1 and not nested):
+        raise NetcliError("--as names one prediction, but this net gives several. Leave it out.")
+    return first.ravel() if isinstance(first, np.ndarray) and values == 1 else first
+
+
+def _likeliest(head: Head, answers: Values, count: int, nested: bool) -> Fields:
+    order, chances = head.ranked(answers, count)
+    if nested:
+        # Through text, so that a float32 keeps its short spelling.
+        rows = zip(order.tolist(), chances.astype(str).tolist(), strict=True)
+        labelled = [{head.labels[at]: float(p) for at, p in zip(*row, strict=True)} for row in rows]
+        return {"probabilities": labelled}
+    fields: Fields = {}
+    for rank in range(order.shape[1]):
+        fields[f"top_{rank + 1}"] = Categories(order[:, rank], head.labels)
+        fields[f"top_{rank + 1}_p"] = chances[:, rank]
+    return fields

@@ -4,6 +4,8 @@ import json
 from collections import Counter
 from typing import Any
 
+import numpy as np
+
 from netcli.arrays import Sizes, is_varying
 from netcli.data.memory import ArraySource, from_array, from_columns, from_records
 from netcli.data.source import Source
@@ -27,11 +29,11 @@ def as_batch(model: Model, source: Source) -> Source:
 
 
 def _is_one_example(model: Model, shape: Sizes) -> bool:
-    encoder, sizes = model.encoders[0], model.network.inputs[0].input
-    columns = sum(len(input.column_names) for input in model.spec.inputs)
+    encoder, sizes = model.features[0].encoder, model.features[0].sizes
+    columns = len(model.signature.input_names)
     if columns > 1 and shape == (columns,):
         return True
-    if len(model.encoders) > 1:
+    if len(model.features) > 1:
         return False
     if isinstance(encoder, Image):
         picture = shape[-2:] if encoder.channels_first else shape[:2]
@@ -47,7 +49,7 @@ def _is_one_example(model: Model, shape: Sizes) -> bool:
 
 def parse_value(model: Model, text: str) -> Any:
     """JSON, or else the text itself where the input is a label, a text, a date or a path."""
-    takes_text = model.encoders[0].reads != "number"
+    takes_text = model.features[0].encoder.reads != "number"
     try:
         value = json.loads(text, object_pairs_hook=_object)
     except (ValueError, RecursionError) as error:
@@ -58,6 +60,15 @@ def parse_value(model: Model, text: str) -> Any:
         ) from None
     # Bare `1.10` or `true` is the text as typed, not what JSON makes of it.
     return text if takes_text and not isinstance(value, str | list | dict) else value
+
+
+def shape_of_value(text: str) -> Sizes | None:
+    """That of an array in JSON, which is one example to a spec that cannot tell its shape."""
+    try:
+        shape = np.array(json.loads(text), float).shape
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        return None
+    return None if 0 in shape else shape
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -79,7 +90,7 @@ def source_of_value(model: Model, value: Any) -> tuple[Source, bool]:
         rows = value if depth else [value]
         if not all(isinstance(row, dict) for row in rows):
             raise NetcliError("a batch of objects must hold nothing else.", _NAME)
-        optional = expected_columns(model.spec, model.layout).optional
+        optional = expected_columns(model.signature).optional
         return from_records(rows, _NAME, optional), depth > 0
     levels = _depth_of_example(model, value, depth, innermost)
     if depth > levels + 1:
@@ -89,8 +100,12 @@ def source_of_value(model: Model, value: Any) -> tuple[Source, bool]:
         raise NetcliError(message, _NAME)
     is_batch = depth > levels
     rows = value if is_batch else [value]
-    by_position = len(model.encoders) > 1 or model.encoders[0].reads in ("label", "date")
-    if (by_position or model.layout) and depth - is_batch == 1 and not _holds_arrays(model):
+    by_position = len(model.features) > 1 or model.features[0].encoder.reads in ("label", "date")
+    if (
+        (by_position or model.signature.layout)
+        and depth - is_batch == 1
+        and not _holds_arrays(model)
+    ):
         if not all(isinstance(row, list) and len(row) == len(rows[0]) > 0 for row in rows):
             raise NetcliError("every row must be a list of the same length.", _NAME)
         columns = {str(at): column for at, column in enumerate(zip(*rows, strict=True), 1)}
@@ -100,14 +115,14 @@ def source_of_value(model: Model, value: Any) -> tuple[Source, bool]:
 
 def _holds_arrays(model: Model) -> bool:
     """Whether the input is one column, whose cells may then be arrays."""
-    return len(model.encoders) == 1 and len(model.spec.inputs[0].column_names) <= 1
+    return len(model.features) == 1 and len(model.features[0].columns) <= 1
 
 
 def _depth_of_example(model: Model, value: Any, depth: int, innermost: Any) -> int:
     """How many levels of list one example has, before it is encoded."""
-    encoder, sizes = model.encoders[0], model.network.inputs[0].input
+    encoder, sizes = model.features[0].encoder, model.features[0].sizes
     if not _holds_arrays(model):
-        return max(len(sizes), 1) if len(model.encoders) == 1 and encoder.reads == "number" else 1
+        return max(len(sizes), 1) if len(model.features) == 1 and encoder.reads == "number" else 1
     if isinstance(encoder, Image) and not isinstance(innermost, str):
         is_color = depth > 2 and len(value if encoder.channels_first else value[0][0]) <= 4
         is_stack = depth == 3 and (len(value[0]), len(value[0][0])) == sizes[1:]

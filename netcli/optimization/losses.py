@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from netcli.arrays import Array
 from netcli.errors import NetcliError, listed, quoted
 from netcli.kernels.buffers import Buffers
-from netcli.kernels.sequences import FixedAxis, VaryingAxis
+from netcli.kernels.sequences import Axis, FixedAxis
 from netcli.layers.activations import sigmoid
-from netcli.options import Component, Fraction, NonNegative, Positive, option
+from netcli.options import Component, Fraction, NonNegative, Positive, learned, option
 
 
 class Loss(Component, family="loss"):
@@ -73,11 +73,10 @@ class ClassLoss(Loss):
         default=None,
     )
 
-    def __post_init__(self) -> None:
-        self._weights: Array | None = None
+    weights: Array | None = learned(default=None)  # Those of the labels, in order.
 
-    def weigh(self, labels: Sequence[str], counts: Array) -> None:
-        """Settle `class_weights`, given how often each label occurs in training."""
+    def weighed(self, labels: Sequence[str], counts: Array) -> Self:
+        """With `class_weights` settled, given how often each label occurs in training."""
         asked, place = self.class_weights, self.place("class_weights")
         if isinstance(asked, dict):
             for label in asked.keys() - set(labels):
@@ -94,21 +93,13 @@ class ClassLoss(Loss):
                 f"{listed(labels)}. Give one for each.",
                 place,
             )
-        self._weights = None if asked is None else np.array(asked, np.float32)
+        return self.replace(weights=None if asked is None else np.array(asked, np.float32))
 
 
 class BinaryCrossEntropy(ClassLoss, type="binary_cross_entropy"):
     """The cross-entropy of each output as a yes or no, from its logit."""
 
     includes = "sigmoid"
-
-    def weight(self, targets: Array) -> float:
-        return targets.size if self._weights is None else float(self._each(targets).sum())
-
-    def _each(self, targets: Array) -> Array:
-        no, yes = (1, 1) if self._weights is None else self._weights
-        weights: Array = no + (yes - no) * targets
-        return weights
 
     def measure(
         self, outputs: Array, targets: Array, scale: float, buffers: Buffers
@@ -118,9 +109,11 @@ class BinaryCrossEntropy(ClassLoss, type="binary_cross_entropy"):
         gradient = sigmoid(outputs, buffers.get("gradient", outputs.shape))
         gradient -= targets
         gradient *= scale
-        if self._weights is not None:
-            losses *= self._each(targets)
-            gradient *= self._each(targets)
+        if self.weights is not None:
+            no, yes = self.weights
+            each = no + (yes - no) * targets
+            losses *= each
+            gradient *= each
         return float(losses.sum()), gradient
 
 
@@ -132,13 +125,13 @@ class CrossEntropy(ClassLoss, type="cross_entropy"):
     label_smoothing: Fraction = option("The share of each target spread evenly.", default=0.0)
 
     def weight(self, targets: Array) -> float:
-        return targets.size if self._weights is None else float(self._weights[targets].sum())
+        return targets.size if self.weights is None else float(self.weights[targets].sum())
 
     def measure(
         self, outputs: Array, targets: Array, scale: float, buffers: Buffers
     ) -> tuple[float, Array]:
         """`outputs` is [rows, labels], and `targets` holds each row's label."""
-        if self._weights is not None:
+        if self.weights is not None:
             wanted = np.zeros_like(outputs)
             wanted[np.arange(len(targets)), targets] = 1
             return self.against(outputs, wanted, scale, FixedAxis(1, outputs.shape[1]))
@@ -159,15 +152,15 @@ class CrossEntropy(ClassLoss, type="cross_entropy"):
         return float(row_ones.dot(np.log(sums, sums) - picked)), logits.T
 
     def against(
-        self, logits: Array, wanted: Array, scale: float, axis: FixedAxis | VaryingAxis
+        self, logits: Array, wanted: Array, scale: float, axis: Axis
     ) -> tuple[float, Array]:
         """`measure` for targets that are probabilities along `axis`."""
         if self.label_smoothing:
             even = axis.reduce(np.add, wanted)
             axis.divide_by_length(even)
             wanted = wanted + self.label_smoothing * (axis.spread(even) - wanted)
-        if self._weights is not None:
-            wanted = wanted * self._weights
+        if self.weights is not None:
+            wanted = wanted * self.weights
         shifted = logits - axis.spread(axis.reduce(np.maximum, logits))
         log_probabilities = shifted - axis.spread(np.log(axis.reduce(np.add, np.exp(shifted))))
         gradient = np.exp(log_probabilities) * axis.spread(axis.reduce(np.add, wanted)) - wanted

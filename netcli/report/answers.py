@@ -1,76 +1,50 @@
 """The cards that set a net's answers beside the truth."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from netcli.arrays import Array, steps_of
-from netcli.engine.inference import Inference
+from netcli.arrays import Array
 from netcli.errors import counted
+from netcli.heads.scores import (
+    SCORE_NAMES,
+    Chart,
+    Confusion,
+    LabelScores,
+    Reliability,
+    Scatter,
+    Scores,
+    shown,
+)
 from netcli.report import plots
 from netcli.report.markup import Html, card, left_out, name, note, table, tag
-from netcli.report.sampling import count_rows, sampled
-from netcli.training.evaluate import Evaluation, Judge, Trial
-from netcli.training.metrics import SCORE_NAMES, ClassScorer, NumberScorer, Scores, shown
 
 _LARGEST_TABLE = 12
 _LARGEST_MAP = 300
 _LISTED, _MISTAKES, _PLOTTED_TARGETS, _POINTS, _BINS = 15, 8, 4, 5000, 10
 
 
-def answer_cards(evaluation: Evaluation, judge: Judge) -> list[Html]:
-    """The most telling card comes first."""
-    if not steps_of(evaluation.trials[0].rows.examples.targets).size:
-        return []  # Every sequence is empty.
-    if judge.kind is NumberScorer:
-        return _number_cards(evaluation, judge)
-    is_class, labels = judge.kind is ClassScorer, judge.names
-    bins, mistakes = np.zeros((3, _BINS)), Counter[tuple[int, int]]()
-    for answers, truth in _answered(evaluation, judge, evaluation.trials):
-        bins += _binned(*_claims(answers, truth, is_class))
-        if is_class:
-            predicted = answers.argmax(axis=1)
-            wrong = predicted != truth
-            mistakes.update(zip(truth[wrong].tolist(), predicted[wrong].tolist(), strict=True))
-    cards = [_label_scores(evaluation.scores["classes"]), _calibration(bins, labels, is_class)]
-    if not is_class:
-        return cards
-    return [_confusion(evaluation.scores, labels, mistakes), *reversed(cards)]
+def chart_cards(chart: Chart) -> list[Html]:
+    match chart:
+        case Confusion():
+            return [_confusion(chart)]
+        case Reliability():
+            return [_calibration(chart)]
+        case LabelScores():
+            return [_label_scores(chart.scores["classes"])]
+        case Scatter():
+            return _number_cards(chart)
 
 
-def _answered(
-    evaluation: Evaluation, judge: Judge, trials: Sequence[Trial]
-) -> Iterator[tuple[Array, Array]]:
-    for members, rows in trials:
-        nets = [Inference(evaluation.model.network, tensors) for tensors in members]
-        for chunk in rows.chunks(judge.width):
-            yield judge.answers([net(chunk.inputs)[0] for net in nets]), judge.truth(chunk.targets)
-
-
-def _claims(answers: Array, truth: Array, is_class: bool) -> tuple[Array, Array]:
-    """Probabilities that the net gave, and whether each came true."""
-    if not is_class:
-        return answers.ravel(), truth.ravel() > 0.5
-    if answers.shape[1] == 2:
-        return answers[:, 1], truth == 1
-    return answers.max(axis=1), answers.argmax(axis=1) == truth
-
-
-def _binned(given: Array, came_true: Array) -> Array:
-    """[3, bins]: the count, the summed probability, and how many came true."""
-    bins = np.minimum((given * _BINS).astype(np.intp), _BINS - 1)
-    return np.stack([np.bincount(bins, weights, _BINS) for weights in (None, given, came_true)])
-
-
-def _calibration(bins: Array, labels: Sequence[str], is_class: bool) -> Html:
-    counts, given, came_true = bins[:, bins[0] > 0]
-    subject: str = "the predicted label" if is_class else "every label"
+def _calibration(chart: Reliability) -> Html:
+    bins = np.minimum((chart.given * _BINS).astype(np.intp), _BINS - 1)
+    sums = np.stack([np.bincount(bins, each) for each in (None, chart.given, chart.came_true)])
+    counts, given, came_true = sums[:, sums[0] > 0]
     return card(
         "Calibration",
         note(
             "The probability of ",
-            name(labels[1]) if is_class and len(labels) == 2 else subject,
+            name(chart.subject) if chart.is_label else chart.subject,
             f" is off by {100 * np.abs(given - came_true).sum() / counts.sum():.1f} points on "
             "average. Below the line, it is too high. Larger dots hold more answers.",
         ),
@@ -78,7 +52,8 @@ def _calibration(bins: Array, labels: Sequence[str], is_class: bool) -> Html:
     )
 
 
-def _confusion(scores: Scores, labels: Sequence[str], mistakes: Counter[tuple[int, int]]) -> Html:
+def _confusion(chart: Confusion) -> Html:
+    labels, scores, mistakes = chart
     total = sum(each["support"] for each in scores["classes"].values())
     parts = [note(f"Wrong: {mistakes.total():,} of {counted(total, 'answer')}.")]
     if len(labels) <= _LARGEST_TABLE:
@@ -134,17 +109,12 @@ def _label_scores(classes: Scores) -> Html:
     )
 
 
-def _number_cards(evaluation: Evaluation, judge: Judge) -> list[Html]:
-    trials = sampled(evaluation.trials, _POINTS)
-    batches = zip(*_answered(evaluation, judge, trials), strict=True)
-    answers, truth = (np.concatenate(each, dtype=np.float64) for each in batches)
-    if not truth.size:
-        return []
-    rows, total = count_rows(trials), evaluation.scores["rows"]
-    sample = f" A sample of {rows:,} of the {total:,} rows." if rows < total else ""
+def _number_cards(chart: Scatter) -> list[Html]:
+    names, answers, truth, total, scores = chart
+    sample = f" A sample of {len(truth):,} of the {total:,} rows." if len(truth) < total else ""
     subjects: list[tuple[str, Array, Array]] = [
         (name(target), answers[:, at], truth[:, at])
-        for at, target in enumerate(judge.names[:_PLOTTED_TARGETS])
+        for at, target in enumerate(names[:_PLOTTED_TARGETS])
     ] or [("the output" if truth.shape[1] == 1 else "all outputs", answers.ravel(), truth.ravel())]
     scatters, calibrations = [], []
     for subject, predicted, actual in subjects:
@@ -163,7 +133,7 @@ def _number_cards(evaluation: Evaluation, judge: Judge) -> list[Html]:
                 plots.mean_actual(predicted, actual),
             )
         )
-    targets = evaluation.scores.get("targets")
+    targets = scores.get("targets")
     return [*([_target_scores(targets)] if targets else []), *scatters, *calibrations]
 
 

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from netcli.arrays import VARYING, Packed, Sizes
 from netcli.engine.network import Network, Node
-from netcli.report.sampling import count_rows
-from netcli.training.evaluate import Trial
+from netcli.training.evaluate import Fold, count_rows
 
 # Work is in multiply-adds of a matrix product. The whole budget is a few seconds of one core.
 _BUDGET = 1.5e11
@@ -19,16 +18,16 @@ _MOST_REPEATS = 5
 class Effort:
     """As work grows, the rows go down to 200, then the repeats to 1, then the groups, then rows."""
 
-    def __init__(self, network: Network, trials: Sequence[Trial]) -> None:
-        inputs, members = trials[0].rows.examples.inputs, len(trials[0].members)
+    def __init__(self, network: Network, folds: Sequence[Fold]) -> None:
+        inputs, members = folds[0].rows.examples.inputs, len(folds[0].members)
         lengths = [len(each.steps) / len(each) for each in inputs if isinstance(each, Packed)]
         length, nodes = max(lengths, default=1), list(network.nodes())
         work = sum(_work(node, length) for node in nodes)
         work += _PER_VALUE * sum(_count(chain.input, length) for chain in network.inputs)
-        work += _PER_OUTPUT * _count(network.main.output, length)
+        work += _PER_OUTPUT * sum(_count(head.output, length) for head in network.heads)
         self._per_row = members * max(work, 1)
-        self._per_pass = members * len(trials) * (len(nodes) + 4) * _PER_CALL
-        self._available = count_rows(trials)
+        self._per_pass = members * len(folds) * (len(nodes) + 4) * _PER_CALL
+        self._available = count_rows(folds)
 
     def _passes(self, rows: int) -> int:
         return int(_BUDGET / (self._per_pass + self._per_row * min(rows, self._available)))

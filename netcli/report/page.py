@@ -8,16 +8,14 @@ import numpy as np
 from netcli.arrays import Sizes, describe
 from netcli.engine.network import Network, Node, dotted
 from netcli.errors import counted
-from netcli.features.decoders import NumberDecoder
 from netcli.files import replacing
+from netcli.heads.scores import SCORE_NAMES, baseline_name, shown
 from netcli.model.model import Model
 from netcli.report import plots
-from netcli.report.answers import answer_cards
+from netcli.report.answers import chart_cards
 from netcli.report.importance import Group, Importance, measure_importance
 from netcli.report.markup import Html, card, left_out, name, names, note, table, tag
-from netcli.training.evaluate import Evaluation, Judge
-from netcli.training.metrics import SCORE_NAMES, shown
-from netcli.training.objective import Objective
+from netcli.training.evaluate import Evaluation
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _BARS = 20
@@ -25,7 +23,7 @@ _BARS = 20
 
 def write_report(evaluation: Evaluation, path: Path) -> None:
     """One HTML file that needs nothing else. The same evaluation gives the same bytes."""
-    targets = evaluation.model.spec.output.targets
+    targets = evaluation.model.signature.target_names
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -41,23 +39,21 @@ def write_report(evaluation: Evaluation, path: Path) -> None:
 
 
 def _cards(evaluation: Evaluation) -> list[Html]:
-    model, rows = evaluation.model, evaluation.trials[0].rows
-    objective = Objective(model)
-    objective.weigh(rows)
-    answers = answer_cards(evaluation, Judge(model, objective, rows.examples.targets))
+    model, charts = evaluation.model, evaluation.scorers[0].charts()
+    answers = [card for chart in charts for card in chart_cards(chart)]
     cards = [*answers[:1], *_learning(model), *answers[1:], _net(model)]
-    if all(len(trial.rows.positions) < 2 for trial in evaluation.trials):
+    if all(len(fold.rows.positions) < 2 for fold in evaluation.folds):
         return [*cards, card("Column importance", note("Shuffling takes two rows or more."))]
-    importance = measure_importance(model, objective, evaluation.trials)
+    importance = measure_importance(model, evaluation.objective, evaluation.folds)
     # A lone bar compares nothing, so it comes last.
     cards.insert(1 if len(importance.groups) > 1 else len(cards), _importance(importance))
     return cards
 
 
 def _header(evaluation: Evaluation) -> Html:
-    output = evaluation.model.spec.output
-    unnamed = "Reconstructing the input" if output.reconstruct else "How the net does"
-    title = ["Predicting ", names(output.targets, 3)] if output.targets else [unnamed]
+    targets, head = evaluation.model.signature.target_names, evaluation.model.heads[0]
+    unnamed = "Reconstructing the input" if head.reconstructs else "How the net does"
+    title = ["Predicting ", names(targets, 3)] if targets else [unnamed]
     return tag("header", tag("p.brand", "netcli report"), tag("h1", *title), _which(evaluation))
 
 
@@ -77,7 +73,7 @@ def _which(evaluation: Evaluation) -> Html:
 def _scores(evaluation: Evaluation) -> Html:
     scores, record = evaluation.scores, evaluation.model.training or {}
     baseline = record["baseline"] if evaluation.is_from_training else {}
-    usual = "always the mean" if "rmse" in scores else "always the commonest"
+    usual = baseline_name(scores)
     tiles = [
         tag(
             "div",
@@ -95,8 +91,7 @@ def _learning(model: Model) -> list[Html]:
     record = model.training
     if not record or not all(member["history"] for member in record["members"]):
         return []
-    members, loss = record["members"], record["settings"]["loss"]["type"].replace("_", " ")
-    loss += " of standardised targets" * isinstance(model.decoder, NumberDecoder)
+    members, loss = record["members"], model.heads[0].loss_in_words
     best = ", ".join(str(member["best_epoch"]) for member in members)
     ran = max(len(member["history"]) for member in members)
     choice = ("Best epoch" if record["validation_rows"] else "Kept epoch") + "s" * (
@@ -141,9 +136,9 @@ def _group_name(group: Group) -> Html:
 
 def _net(model: Model) -> Html:
     network, members, rows = model.network, len(model.members), list[tuple[str, ...]]()
-    for input, chain in zip(model.spec.inputs, network.inputs, strict=True):
-        source = names(input.column_names, 1) if input.column_names else "input"
-        kind = f"{input.encoder.type} encoder" if input.encoder else "numbers"
+    for feature, chain in zip(model.features, network.inputs, strict=True):
+        source = names(feature.columns, 1) if feature.columns else "input"
+        kind = f"{feature.encoder.type} encoder" if feature.stated_encoder else "numbers"
         rows.append((source, tag("span.input", kind), _shape(chain.input), ""))
         rows += _layers(chain, network)
     if len(network.inputs) > 1:

@@ -1,14 +1,16 @@
 """The sections of a spec."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from netcli.arrays import Sizes, as_sizes
 from netcli.errors import NetcliError
-from netcli.features import Decoder, Encoder
+from netcli.features import Encoder
+from netcli.heads import Decoder
 from netcli.layers import Layer
 from netcli.layers.base import Container, Trainable
+from netcli.layers.containers import Chain
 from netcli.optimization import Adam, Cosine, Loss, Optimizer, Schedule
 from netcli.options import (
     Count,
@@ -129,6 +131,22 @@ class Spec(Record):
     @property
     def inputs(self) -> list[Input]:
         return self.input if isinstance(self.input, list) else [self.input]
+
+    @property
+    def outputs(self) -> list[Output]:
+        return [self.output]
+
+    def with_parts(self, inputs: Sequence[Input], outputs: Sequence[Output]) -> Self:
+        """A copy with these inputs and outputs, each in a list if this spec has one."""
+        input = list(inputs) if isinstance(self.input, list) else inputs[0]
+        return self.replace(input=input, output=outputs[0])
+
+    def last_layer(self, output: int) -> Layer | None:
+        """The layer that gives an output."""
+        layers = self.layers
+        while layers and isinstance(layers[-1], Chain):
+            layers = layers[-1].layers
+        return layers[-1] if layers else None
 
     def every_layer(self) -> Iterator[Layer]:
         """The layers of the inputs and of the main chain, and all those inside them."""

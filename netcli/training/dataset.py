@@ -1,185 +1,172 @@
-"""Passes over examples and their targets: to survey them, to fit encoders, and to encode them."""
+"""Passes over examples and their targets: to survey them, to learn from them, to encode them."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array, Sizes, Values, value_count
+from netcli import progress
+from netcli.arrays import Array, value_count
+from netcli.data.names import name_key
 from netcli.data.source import Batch, Source
 from netcli.errors import NetcliError, counted
-from netcli.features import Decoder
-from netcli.features.base import Cells, Codec, cell_shapes
-from netcli.features.decoders import ClassDecoder
-from netcli.features.labels import label_counts
+from netcli.features.base import Cells, Selection
+from netcli.features.feature import Feature
 from netcli.features.remarks import Remarks
-from netcli.model.build import Columns
-from netcli.model.columns import match_examples, match_inputs, match_targets
-from netcli.model.headerless import Match
-from netcli.model.model import Layout, Model
-from netcli.model.predict import pieces
+from netcli.heads import Head
+from netcli.heads.implied import implied_head
+from netcli.model.columns import Match
+from netcli.model.signature import Signature
 from netcli.notices import notify
-from netcli.progress import Observer
-from netcli.spec.sections import Spec
 from netcli.spill import GrowingValues
-from netcli.training.examples import Examples
+from netcli.training.examples import Examples, Targets, numbered
 
 
-class Data(NamedTuple):
+@dataclass(frozen=True)
+class Data:
     """Examples, with their targets beside them or in a source of their own."""
 
     source: Source
     targets: Source | None = None
 
-
-class Part(NamedTuple):
-    """The columns of one input, or of the target."""
-
-    source: Source
-    columns: Sequence[int]
-
-    @property
-    def shapes(self) -> Columns:
-        return Columns(self.source.name, cell_shapes(self.source, self.columns))
-
-    @property
-    def is_one_value(self) -> bool:
-        return list(self.shapes.cells) in ([()], [(1,)])
-
-
-class Survey(NamedTuple):
-    """Which rows have a target and, for classes, each of those rows' index into `labels`."""
-
-    usable: Array
-    labels: list[str]
-    codes: Array | None
-
-
-class Dataset:
-    def __init__(
-        self, spec: Spec, layout: Layout | None, data: Data, observer: Observer, has_target: bool
-    ) -> None:
-        self.name, self._observer = data.source.name, observer
-        if spec.output.reconstruct and data.targets:
-            message = "output.reconstruct makes the input the target, so this file has no use."
-            raise NetcliError(message, data.targets.name)
-        has_target &= not spec.output.reconstruct
-        beside = has_target and data.targets is None
-        if beside:
-            self.match = match_examples(spec, layout, data.source)
-        else:
-            self.match = Match(match_inputs(spec, layout, data.source), [])
-        self.inputs = [Part(data.source, columns) for columns in self.match.inputs]
-        self.target = Part(data.source, self.match.targets) if beside else None
-        if data.targets:
-            self.target = Part(data.targets, match_targets(spec, data.targets))
-
-    def scan(
-        self, parts: Sequence[Part], task: str, keep: Array | None = None, values_per_row: int = 1
-    ) -> Iterator[tuple[int, Cells]]:
-        """Each part's index and cells, in the rows where `keep` holds. A source is read once."""
-        for source in dict.fromkeys(part.source for part in parts):
-            mine = {at: part.columns for at, part in enumerate(parts) if part.source is source}
-            batches = pieces(source, list(mine.values()), values_per_row)
-            for batch in batches if keep is None else self._kept(batches, keep):
-                self._observer.reading(f"{task} {source.name}", source.fraction_read())
-                for index, columns in mine.items():
-                    yield index, Cells(source, batch, columns)
-
-    def _kept(self, batches: Iterator[Batch], keep: Array) -> Iterator[Batch]:
-        seen = 0
-        for batch in batches:
-            rows = np.flatnonzero(keep[seen : seen + batch.rows])
-            seen += batch.rows
-            if len(rows):
-                yield batch if len(rows) == batch.rows else batch.take(rows)
-        if seen != len(keep):
-            targets = (self.target or self.inputs[0]).source.name
-            raise unequal_rows(self.name, seen, targets, len(keep))
-
-    def survey(self, decoder: Decoder) -> Survey:
-        is_class = decoder.reads == "label" and self.target is not None
-        part = self.target or self.inputs[0]
-        if is_class and not part.is_one_value:
-            message = "a class decoder takes one label for each row. Name one target column."
-            raise NetcliError(message, part.source.name)
-        if (
-            self.target
-            and not decoder.takes_sequences
-            and any(None in cell for cell in part.shapes.cells)
-        ):
-            message = f"these targets vary in length, so remove the {decoder.type} decoder."
-            raise NetcliError(message, part.source.name)
-        if is_class and isinstance(decoder, ClassDecoder):
-            return self._survey_labels(decoder, part)
-        usable = [np.empty(0, bool)]
-        for _, cells in self.scan([part], "Reading"):
-            usable.append(
-                decoder.present(cells) if self.target else np.ones(cells.batch.rows, bool)
+    def __post_init__(self) -> None:
+        ours, theirs = self.source.names, self.targets and self.targets.names
+        if self.targets and ours and theirs and {*map(name_key, ours)} == {*map(name_key, theirs)}:
+            raise NetcliError(
+                f"this has the same columns as {self.source.name}, so it holds more examples, and "
+                "not their targets. To read several files as one table, put them in a folder, or "
+                "give a pattern in quotes, such as 'sales-*.csv'.",
+                self.targets.name,
             )
-        mask = np.concatenate(usable)
-        _report_unusable(mask, part.source.name)
-        return Survey(mask, [], None)
 
-    def _survey_labels(self, decoder: ClassDecoder, part: Part) -> Survey:
-        spellings: dict[str, int] = {}
-        counts, rows = Counter[str](), [np.empty(0, np.int32)]
-        for _, cells in self.scan([part], "Reading"):
-            column = cells.batch.labels(cells.columns[0])
-            counts.update(label_counts(column))
-            found = [spellings.setdefault(name, len(spellings)) for name in column.names]
-            rows.append(np.array(found, np.int32)[column.codes])
-        meanings = decoder.meanings(counts)
-        labels = {label: at for at, label in enumerate(dict.fromkeys(meanings.values()))}
-        table = [labels[meanings[name]] if name in meanings else -1 for name in spellings]
-        codes = np.array(table, np.int32)[np.concatenate(rows)]
-        usable = codes >= 0
-        _report_unusable(usable, part.source.name, decoder.min_count)
-        return Survey(usable, list(labels), codes[usable])
 
-    def fit(self, spec: Spec, keep: Array) -> None:
-        """Let each encoder and decoder that has not yet learned do so, from the rows in `keep`."""
-        codecs: list[tuple[Codec | None, Part | None, Sizes | None]] = [
-            (input.encoder, part, input.sizes)
-            for input, part in zip(spec.inputs, self.inputs, strict=True)
-        ]
-        learners = [
-            (part, codec.learn(int(keep.sum()), sizes))
-            for codec, part, sizes in (*codecs, (spec.output.decoder, self.target, None))
-            if codec and part and not codec.is_fitted
-        ]
-        for _, learner in learners:
+class Dataset(NamedTuple):
+    """Matched columns, and which of their rows have a target."""
+
+    match: Match
+    usable: Array  # For each row: whether any head has a target.
+    present: Sequence[Array]  # For each head and usable row: whether that head has.
+    strata: Array | None  # For each usable row: its class, where a split should mind them.
+
+    def learn(self, keep: Array) -> Signature:
+        """With each encoder and decoder fitted that was not yet, to the usable rows in `keep`."""
+        signature, rows = self.match.signature, self.usable.copy()
+        rows[self.usable] = keep
+        readers: list[Any] = [*signature.features, *signature.heads]
+        selections = [*self.match.inputs, *self.match.targets]
+        waiting = {
+            at: selection
+            for at, selection in enumerate(selections)
+            if selection and not readers[at].is_fitted
+        }
+        learners: dict[int, Generator[None, Cells | None, Feature | Head]] = {
+            at: readers[at].learn(int(keep.sum())) for at in waiting
+        }
+        for learner in learners.values():
             next(learner)
-        parts = [part for part, _ in learners]
-        width = sum(part.shapes.values for part in parts)
-        for index, cells in self.scan(parts, "Learning from", keep, width):
-            learners[index][1].send(cells)
-        for _, learner in learners:
-            with suppress(StopIteration):
+        width = sum(selection.values for selection in waiting.values())
+        for at, cells in _scan(self.match, waiting, "Learning from", rows, width):
+            learners[at].send(cells)
+        for at, learner in learners.items():
+            try:
                 learner.send(None)
+            except StopIteration as finished:
+                readers[at] = finished.value
+        count = len(signature.features)
+        return replace(signature, features=readers[:count], heads=readers[count:])
 
-    def encode(
-        self, model: Model, keep: Array, check_target: Callable[[Cells, Values], None] | None
-    ) -> Examples:
-        """With no `check_target`, the targets are left unread and the first input stands in."""
-        parts, codecs = list(self.inputs), list[Codec](model.encoders)
-        shapes = [chain.input for chain in model.network.inputs]
-        if self.target and check_target:
-            parts.append(self.target)
-            codecs.append(model.decoder)
-            shapes.append(model.network.main.output)
-        stores, remarks = [GrowingValues(len(parts)) for _ in parts], Remarks()
-        width = sum(map(value_count, shapes))
-        for index, cells in self.scan(parts, "Encoding", keep, width):
-            values = codecs[index].encode(cells, shapes[index], remarks)
-            if check_target and index == len(parts) - 1:
-                check_target(cells, values)
-            stores[index].append(values)
-        remarks.report(self.name)
-        encoded = [store.finish() for store in stores]
-        return Examples(encoded[: len(self.inputs)], encoded[-1])
+    def encode(self, signature: Signature) -> Examples:
+        """Every usable row, for the solved features and heads of `signature`."""
+        readers: list[Feature | Head] = [*signature.features, *signature.heads]
+        selections, count = [*self.match.inputs, *self.match.targets], len(signature.features)
+        read = {at: selection for at, selection in enumerate(selections) if selection}
+        stores = {at: GrowingValues(len(read)) for at in read}
+        done, remarks = dict.fromkeys(read, 0), Remarks(self.match.source.name)
+        width = sum(value_count(readers[at].sizes) for at in read)
+        for at, cells in _scan(self.match, read, "Encoding", self.usable, width):
+            rows = slice(done[at], done[at] + cells.batch.rows)
+            done[at] = rows.stop
+            if at >= count and not (present := self.present[at - count][rows]).all():
+                cells = cells.take(np.flatnonzero(present))
+            stores[at].append(readers[at].encode(cells, remarks))
+        remarks.report()
+        encoded = {at: store.finish() for at, store in stores.items()}
+        inputs = [encoded[at] for at in range(count)]
+        targets = [
+            Targets(encoded[at], numbered(present)) if at in read else Targets(inputs[0])
+            for at, present in enumerate(self.present, count)
+        ]
+        return Examples(inputs, targets)
+
+    def encode_inputs(self, signature: Signature) -> Examples:
+        """As `encode`, with the targets left unread."""
+        inputs_alone = self._replace(match=self.match._replace(targets=[None] * len(self.present)))
+        return inputs_alone._replace(present=[]).encode(signature)
+
+
+def survey(match: Match, are_new: Sequence[bool]) -> Dataset:
+    """Settle each head's kind and labels, and find the rows that have targets.
+
+    `are_new` says, for each head, whether its last weights are still to be learned.
+    """
+    heads, masks, strata = list(match.signature.heads), {}, None
+    for at, (target, is_new) in enumerate(zip(match.targets, are_new, strict=True)):
+        if target:
+            scan = partial(_cells_of, match, target)
+            head = implied_head(heads[at], target, scan, is_new)
+            heads[at], masks[at], classes = head.survey(_checked(head, target, scan()), is_new)
+            strata = classes if strata is None else strata
+    if len(masks) < len(heads):  # A head that reads no target can use every row.
+        rows = sum(cells.batch.rows for cells in _cells_of(match, match.inputs[0]))
+        masks = {at: masks.get(at, np.ones(rows, bool)) for at in range(len(heads))}
+    usable = np.logical_or.reduce(list(masks.values()))
+    _report_unusable(usable, match.target_source.name, heads[0].absence)
+    present = [masks[at][usable] for at in range(len(heads))]
+    if strata is not None and not usable.all():
+        strata = strata[usable]
+    signature = replace(match.signature, heads=heads)
+    return Dataset(match._replace(signature=signature), usable, present, strata)
+
+
+def _checked(head: Head, target: Selection, batches: Iterator[Cells]) -> Iterator[Cells]:
+    if head.decoder and not head.takes_sequences and any(None in cell for cell in target.shapes):
+        message = f"these targets vary in length, so remove the {head.decoder.type} decoder."
+        raise NetcliError(message, target.source.name)
+    return batches
+
+
+def _cells_of(match: Match, selection: Selection) -> Iterator[Cells]:
+    return (cells for _, cells in _scan(match, {0: selection}, "Reading"))
+
+
+def _scan(
+    match: Match,
+    selections: dict[int, Selection],
+    task: str,
+    keep: Array | None = None,
+    values_per_row: int = 1,
+) -> Iterator[tuple[int, Cells]]:
+    """Each selection's key and cells, in the rows where `keep` holds. A source is read once."""
+    for source in dict.fromkeys(selection.source for selection in selections.values()):
+        own = {at: each.columns for at, each in selections.items() if each.source is source}
+        batches = match.batches(source, list(own.values()), values_per_row)
+        for batch in batches if keep is None else _kept(match, batches, keep):
+            progress.observer().reading(f"{task} {source.name}", source.fraction_read())
+            for at, columns in own.items():
+                yield at, Cells(source, batch, columns)
+
+
+def _kept(match: Match, batches: Iterator[Batch], keep: Array) -> Iterator[Batch]:
+    seen = 0
+    for batch in batches:
+        rows = np.flatnonzero(keep[seen : seen + batch.rows])
+        seen += batch.rows
+        if len(rows):
+            yield batch if len(rows) == batch.rows else batch.take(rows)
+    if seen != len(keep):
+        raise unequal_rows(match.source.name, seen, match.target_source.name, len(keep))
 
 
 def unequal_rows(examples: str, rows: int, targets: str, target_rows: int) -> NetcliError:
@@ -190,14 +177,12 @@ def unequal_rows(examples: str, rows: int, targets: str, target_rows: int) -> Ne
     )
 
 
-def _report_unusable(usable: Array, name: str, min_count: int = 1) -> None:
-    too_rare = f" (or a label that fewer than {min_count} rows have)" * (min_count > 1)
+def _report_unusable(usable: Array, name: str, aside: str) -> None:
     if not len(usable):
         raise NetcliError("there are no rows of data here.", name)
     if not usable.any():
-        raise NetcliError(
-            f"the target is empty{too_rare} in every row. Fill it in, or name another.", name
-        )
+        message = f"the target is empty{aside} in every row. Fill it in, or name another."
+        raise NetcliError(message, name)
     if not usable.all():
-        rows = counted(len(usable) - int(usable.sum()), "row")
-        notify(f"{name}: left out {rows} with no target{too_rare}.")
+        count = counted(len(usable) - int(usable.sum()), "row")
+        notify(f"{name}: left out {count} with no target{aside}.")

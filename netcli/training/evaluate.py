@@ -1,32 +1,26 @@
 """Scoring a model on examples whose targets are known."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array, Values, steps_of
+from netcli.arrays import select
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError
-from netcli.features.decoders import ClassDecoder, NumberDecoder
-from netcli.kernels.buffers import Buffers
-from netcli.layers.activations import sigmoid
-from netcli.layers.softmax import softmax_rows
+from netcli.heads.scores import Scorer, Scores
+from netcli.model.columns import match_examples
 from netcli.model.model import Model
-from netcli.progress import Observer
-from netcli.training.dataset import Data, Dataset
+from netcli.model.signature import Signature
+from netcli.training.dataset import Data, survey
 from netcli.training.examples import Rows
-from netcli.training.implied import implied_decoder, target_labels
-from netcli.training.metrics import ClassScorer, MultiLabelScorer, NumberScorer, Scorer, Scores
 from netcli.training.objective import Objective
-from netcli.training.prepare import own_spec
 
 
-class Trial(NamedTuple):
+class Fold(NamedTuple):
     """Rows, and the members whose averaged answers are scored on them."""
 
     members: Sequence[Tensors]
@@ -34,127 +28,72 @@ class Trial(NamedTuple):
 
 
 class Evaluation(NamedTuple):
+    """A model's scores, with what a report needs to say more."""
+
     model: Model
+    objective: Objective
+    folds: Sequence[Fold]
     scores: Scores
-    trials: Sequence[Trial]
+    scorers: Sequence[Scorer]  # One for each head.
     # Whether the rows are those of the run that `model.training` records.
     is_from_training: bool = False
 
 
-class Judge:
-    """Puts a model's outputs and targets into the form that suits their scorer."""
-
-    def __init__(self, model: Model, objective: Objective, targets: Values) -> None:
-        self._decoder, self._last_layer = model.decoder, model.last_layer
-        self._objective, self.width = objective, objective.outputs
-        output, ending = model.spec.output, objective.loss.includes or self._last_layer
-        # A loss may read logits that neither a last layer nor a decoder turns into probabilities.
-        self._squash = ending if ending != self._last_layer and not objective.labels else None
-        self.kind: type[Scorer] = NumberScorer
-        if objective.labels or (
-            ending == "softmax" and model.network.main.output[-1] == self.width
-        ):
-            self.kind = ClassScorer
-        elif ending == "sigmoid" and not output.reconstruct:
-            are_flags = np.isin(steps_of(targets)[:10_000], (0, 1)).all()
-            self.kind = MultiLabelScorer if are_flags else NumberScorer
-        self.names = objective.labels or (
-            output.targets if len(output.targets) == self.width else []
-        )
-        if not self.names and self.kind is not NumberScorer:
-            self.names = [str(position) for position in range(self.width)]
-
-    def scorer(self, trials: Sequence[Trial]) -> Scorer:
-        return self.kind(self.names, sum(len(trial.rows.positions) for trial in trials))
-
-    def answers(self, outputs: Sequence[Values]) -> Array:
-        """The members' outputs as one table of probabilities, or of numbers in their units."""
-        mean: Array = np.mean([self._answers(steps_of(output)) for output in outputs], axis=0)
-        if isinstance(self._decoder, ClassDecoder):
-            return self._decoder.table(mean)
-        return mean.reshape(-1, self.width)
-
-    def _answers(self, outputs: Array) -> Array:
-        if self._squash == "softmax":
-            return softmax_rows(outputs.reshape(-1, outputs.shape[-1]))
-        if self._squash == "sigmoid":
-            with np.errstate(over="ignore"):
-                return sigmoid(outputs, np.empty_like(outputs))
-        return self._decoder.answers(outputs, self._last_layer)
-
-    def truth(self, targets: Values) -> Array:
-        steps = steps_of(targets)
-        if self._objective.labels:
-            return steps
-        if isinstance(self._decoder, NumberDecoder):
-            steps = self._decoder.answers(steps, None)
-        table = steps.reshape(-1, self.width)
-        return table.argmax(axis=1) if self.kind is ClassScorer else table
-
-    def usual_answer(self, rows: Rows) -> Array:
-        """The mean target, or each label's share: the best answer that ignores the input."""
-        total, count = np.zeros(1), 0
-        for truth in map(self.truth, rows.targets()):
-            is_class = self.kind is ClassScorer
-            sums = (
-                np.bincount(truth, minlength=len(self.names)) if is_class else truth.sum(0, float)
-            )
-            total, count = total + sums, count + len(truth)
-        return total / max(count, 1)
+def evaluate_model(model: Model, signature: Signature, data: Data) -> Evaluation:
+    """Nothing is fitted. A net with no labels of its own takes positions from 0 as its labels."""
+    match = match_examples(signature, data.source, data.targets)
+    dataset = survey(match, [False] * len(model.heads))
+    signature = dataset.match.signature
+    rows = dataset.encode(signature).every_row()
+    features = [  # With names for the columns, which a report shows.
+        feature if feature.columns or source.is_array else replace(feature, columns=own.names)
+        for feature, own in zip(signature.features, match.inputs, strict=True)
+        for source in [own.source]
+    ]
+    model = replace(model, signature=replace(signature, features=features))
+    objective, folds = Objective(model.heads, rows), [Fold(model.members, rows)]
+    return Evaluation(model, objective, folds, *score(model.network, objective, folds))
 
 
-def score(network: Network, objective: Objective, judge: Judge, trials: Sequence[Trial]) -> Scores:
+def score(
+    network: Network, objective: Objective, folds: Sequence[Fold]
+) -> tuple[Scores, list[Scorer]]:
     """An ensemble's loss is the mean of its members'. Every other score is of their average."""
-    body, ending = objective.cut(network)
-    scorer, buffers, total, weight = judge.scorer(trials), Buffers(np.float32), 0.0, 0.0
-    finish = Inference(ending, {})
-    for members, rows in trials:
+    heads, body, scorers = objective.heads, objective.body(network), _scorers(objective, folds)
+    sums = np.zeros((2, len(heads)))
+    for members, rows in folds:
         nets = [Inference(body, tensors) for tensors in members]
-        for chunk in rows.chunks(len(nets) * judge.width):
-            raw = [net(chunk.inputs)[0] for net in nets]
-            with np.errstate(all="ignore"):
-                losses = [objective.measure(each, chunk.targets, 0.0, buffers)[0] for each in raw]
-            total += sum(losses) / len(losses)
-            weight += objective.weight(chunk.targets)
-            if not math.isfinite(total):
+        for chunk, outputs, own in objective.passes(nets, rows.chunks(len(nets) * objective.width)):
+            sums += own
+            if not np.isfinite(sums).all():
                 raise NetcliError(
                     "the net's output is not a finite number for some row. Check the data for "
                     "values far larger than those that the net was trained on."
                 )
-            finished = [finish([each])[0] for each in raw]
-            scorer.add(judge.answers(finished), judge.truth(chunk.targets))
-    if not weight:
+            for at, (head, targets) in enumerate(zip(heads, chunk.targets, strict=True)):
+                present = targets.present
+                raw = [y[at] if present is None else select(y[at], present) for y in outputs]
+                scorers[at].add(head.estimates(raw), head.truth(targets.values))
+    if not sums[1].any():
         raise NetcliError("there is nothing to score: every target is empty, or has no weight.")
-    count = sum(len(trial.rows.positions) for trial in trials)
-    return {"rows": count, "loss": total / weight} | scorer.scores()
+    return {"rows": count_rows(folds), "loss": objective.value(sums)} | scorers[0].scores(), scorers
 
 
-def baseline(judge: Judge, training: Rows, trials: Sequence[Trial]) -> Scores:
-    """The scores of always giving the usual answer of the `training` rows."""
-    scorer, answer = judge.scorer(trials), judge.usual_answer(training)
-    for trial in trials:
-        for truth in map(judge.truth, trial.rows.targets(judge.width)):
-            scorer.add(np.broadcast_to(answer, (len(truth), len(answer))), truth)
-    return scorer.scores()
+def baseline(objective: Objective, training: Rows, folds: Sequence[Fold]) -> Scores:
+    """The scores of always giving the answer that is best for the `training` rows."""
+    scorers = _scorers(objective, folds)
+    for at, (head, scorer) in enumerate(zip(objective.heads, scorers, strict=True)):
+        answer = scorer.constant_answer(map(head.truth, training.targets(at)))
+        for fold in folds:
+            for truth in map(head.truth, fold.rows.targets(at, head.width)):
+                scorer.add(np.broadcast_to(answer, (len(truth), len(answer))), truth)
+    return scorers[0].scores()
 
 
-def evaluate(model: Model, data: Data, targets: Sequence[str], observer: Observer) -> Evaluation:
-    """Nothing is fitted. A net with no labels of its own takes positions from 0 as its labels."""
-    spec = own_spec(model, targets)
-    dataset = Dataset(spec, model.layout, data, observer, has_target=True)
-    decoder = spec.output.decoder or implied_decoder(spec, dataset, has_new_head=False)
-    spec.output.decoder = decoder
-    model = replace(model, spec=spec)
-    survey = dataset.survey(model.decoder)
-    if isinstance(decoder, ClassDecoder) and decoder.labels is None and dataset.target:
-        outputs = math.prod(model.network.main.output)
-        decoder.labels = target_labels(survey.labels, dataset.target, outputs)
-    objective = Objective(model)
-    examples = dataset.encode(model, survey.usable, objective.check)
-    trials = [Trial(model.members, Rows(examples, np.arange(len(examples.targets))))]
-    objective.weigh(trials[0].rows)
-    scores = score(model.network, objective, Judge(model, objective, examples.targets), trials)
-    for input, (source, columns) in zip(spec.inputs, dataset.inputs, strict=True):
-        if not input.columns and not source.is_array:  # So that a report can name them.
-            input.columns = [source.column_name(column) for column in columns]
-    return Evaluation(model, scores, trials)
+def count_rows(folds: Sequence[Fold]) -> int:
+    return sum(len(fold.rows.positions) for fold in folds)
+
+
+def _scorers(objective: Objective, folds: Sequence[Fold]) -> list[Scorer]:
+    pairs = zip(objective.heads, folds[0].rows.examples.targets, strict=True)
+    return [head.scorer(count_rows(folds), targets.values) for head, targets in pairs]

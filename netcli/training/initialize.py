@@ -1,87 +1,183 @@
-"""Making a model without training it."""
+"""Making a model from a spec: its signature learned from data, and its first tensors."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from netcli import machine
+from netcli.arrays import steps_of, value_count
+from netcli.data.names import NameIndex
+from netcli.engine.inference import Inference
 from netcli.engine.network import Network
-from netcli.errors import NetcliError
-from netcli.model.inheritance import adopt_codecs
+from netcli.engine.parameters import Tensors, initial_tensors
+from netcli.errors import NetcliError, listed, suggestion
+from netcli.layers.base import Trainable
+from netcli.model.build import solve
+from netcli.model.columns import Match, match_examples, match_inputs, names_of
+from netcli.model.import_weights import Weights, matching_tensors, offered_tensors
+from netcli.model.inheritance import inherit
 from netcli.model.model import Model
-from netcli.model.weights import Weights
+from netcli.model.signature import Signature, signature_of
 from netcli.notices import listening, notify
-from netcli.progress import Observer
-from netcli.spec.sections import Input, Spec
-from netcli.training.dataset import Data, Dataset
-from netcli.training.fitting import awaiting_data, fit_tensors
-from netcli.training.prepare import (
-    Reading,
-    build_model,
-    has_new_head,
-    own_spec,
-    read_data,
-    solve,
-)
+from netcli.spec.sections import Spec, Training
+from netcli.training.dataset import Data, Dataset, survey
+from netcli.training.examples import Examples
+from netcli.training.split import NOBODY, Split, split_rows
+
+_SAMPLE_ROWS = 100_000
+_SAMPLE_VALUES = 2**23
 
 
-def outline(spec: Spec, data: Data | None, observer: Observer) -> Model:
-    """The model that `initialize` would make, without its tensors."""
-    spec = own_spec(spec)
-    reading = data and _read_for_init(spec, data, observer, has_new_head(spec, None))
-    return Model(spec, solve(spec, reading, None).network, [])
+class Learned(NamedTuple):
+    """Surveyed data, how its rows are split, and the signature that has learned from them."""
+
+    dataset: Dataset
+    split: Split
+    signature: Signature
 
 
-def initialize(
-    spec: Spec, data: Data | None, weights: Weights | None, seed: int, observer: Observer
-) -> Model:
-    spec = own_spec(spec)
-    spec.training.seed = seed
+def initial_model(spec: Spec, data: Data | None = None, weights: Weights | None = None) -> Model:
+    signature = signature_of(spec)
     if weights:
-        weights = adopt_codecs(spec, weights)
+        signature, weights = inherit(signature, weights)
     if data is None:
-        model = build_model(spec, None, None, weights, seed)
+        model = new_model(spec, signature, None, weights, seed=spec.training.seed)
         if weights or not model.unlearned:
             _require_stated(model)
-        if weights and weights.model and _same_columns(spec, weights.model.spec):
-            model.layout = weights.model.layout
         return model
-    if weights and not weights.model and any(_is_unstated(input) for input in spec.inputs):
+    if weights and not weights.model and any(f.encoder.unstated() for f in signature.features):
         notify("the encoders learn from --data. The weights suit them only if trained likewise.")
-    is_new = weights is None and has_new_head(spec, None)
-    reading = _read_for_init(spec, data, observer, is_new)
-    model = build_model(spec, None, reading, weights, seed)
-    if awaiting_data(model):
-        fit_tensors(model, reading.dataset.encode(model, reading.usable, None), reading.split)
-    return model
+    are_new = [not weights and is_new for is_new in new_heads(spec)]
+    match = _match_for_init(replace(signature, layout=None), data)
+    dataset, split, signature = learn(match, are_new, spec.training, spec.ensemble)
+    model = new_model(spec, signature, dataset.match, weights, seed=spec.training.seed)
+    if not _awaiting_data(model):
+        return model
+    return with_fitted_tensors(model, dataset.encode_inputs(model.signature), split)
 
 
-def _is_unstated(input: Input) -> bool:
-    return bool(input.encoder and input.encoder.unstated())
+def outline(spec: Spec, data: Data | None) -> Model:
+    """The model that `initial_model` would make, without its tensors."""
+    signature, match = signature_of(spec), None
+    if data:
+        match = _match_for_init(signature, data)
+        dataset, _, signature = learn(match, new_heads(spec), spec.training, spec.ensemble)
+        match = dataset.match
+    return Model(*solve(spec, signature, match)[:3], members=[])
 
 
-def _same_columns(spec: Spec, other: Spec) -> bool:
-    names = [[input.column_names for input in each.inputs] for each in (spec, other)]
-    return names[0] == names[1] and spec.output.targets == other.output.targets
+def new_heads(net: Spec | Model) -> list[bool]:
+    """For each head, whether its last layer with a weight is still to be learned from nothing."""
+    if isinstance(net, Model):
+        return [net.has_new_head(position) for position in range(len(net.heads))]
+    lasts = map(net.last_layer, range(len(net.outputs)))
+    return [not (isinstance(last, Trainable) and "weight" in last.literals()) for last in lasts]
 
 
-def _read_for_init(spec: Spec, data: Data, observer: Observer, is_new: bool) -> Reading:
+def learn(match: Match, are_new: Sequence[bool], training: Training, members: int) -> Learned:
+    """Survey and split the data, and fit to it whatever in the signature has yet to learn."""
+    dataset = survey(match.remembered(), are_new)
+    split = split_rows(len(dataset.present[0]), dataset.strata, training, members)
+    signature = dataset.learn((split.folds == NOBODY) | (members > 1))
+    return Learned(dataset, split, replace(signature, decimal_marks=dataset.match.decimal_marks()))
+
+
+def new_model(
+    spec: Spec,
+    signature: Signature,
+    data: Match | None,
+    weights: Weights | None = None,
+    *,
+    seed: int,
+) -> Model:
+    """Solve the net, and fill its tensors: from the spec or `weights`, or else at random."""
+    offered = offered_tensors(signature, weights) if weights else ()
+    spec, signature, network, literals, imported = solve(
+        spec, signature, data, offered, is_oriented=bool(weights and weights.model)
+    )
+    largest = max(network.slots.values(), key=lambda slot: slot.size, default=None)
+    machine.require_memory(
+        4 * (spec.ensemble * network.parameters + network.values_per_example),
+        f"this net of {spec.ensemble * network.parameters:,} parameters",
+        "Make its layers smaller.",
+        largest.node.layer.place("size") if largest else None,
+    )
+    taken: list[Tensors] = [{}] * spec.ensemble
+    if weights:
+        taken = matching_tensors(spec.ensemble, network, literals, imported, weights)
+    members = [initial_tensors(network, seed, at, literals | own) for at, own in enumerate(taken)]
+    given = literals.keys() | taken[0].keys()
+    if weights and weights.model:
+        given -= set(weights.model.unlearned)
+    unlearned = [
+        name
+        for name, slot in network.slots.items()
+        if name not in given and (slot.is_drawn or slot.tensor.fitted)
+    ]
+    return Model(
+        spec, signature, network, members, "imported" if weights else "initialized", unlearned
+    )
+
+
+def with_fitted_tensors(model: Model, examples: Examples, split: Split) -> Model:
+    """With the tensors that layers take from the data, from a sample of the training rows."""
+    if not (waiting := _awaiting_data(model)):
+        return model
+    network, members = model.network, [dict(member) for member in model.members]
+    rows = split.rows(0 if len(members) == 1 else len(members), held_out=False)
+    width = sum(value_count(chain.input) for chain in network.inputs)
+    count = min(len(rows), _SAMPLE_ROWS, max(_SAMPLE_VALUES // width, 100))
+    sample = examples.select(np.sort(np.random.default_rng(0).choice(rows, count, replace=False)))
+    nodes = (network.slots[name].node for name in waiting)
+    for node in {node.name: node for node in nodes}.values():
+        assert isinstance(node.layer, Trainable)
+        inputs, named = None, {}
+        for member in members:
+            own = steps_of(Inference(network, member, input_of=node.name)(sample.inputs)[0])
+            if inputs is None or not np.array_equal(own, inputs):  # Mostly, all see the same.
+                inputs, fitted = own, node.layer.fit(own).items()
+                named = {f"{node.name}.{name}": each.astype(np.float32) for name, each in fitted}
+            member |= named
+    unlearned = [name for name in model.unlearned if name not in waiting]
+    return replace(model, members=members, unlearned=unlearned)
+
+
+def _awaiting_data(model: Model) -> list[str]:
+    return [name for name in model.unlearned if model.network.slots[name].tensor.fitted]
+
+
+def _match_for_init(signature: Signature, data: Data) -> Match:
     """As for training, except that the data may hold inputs alone."""
-    has_target = True
+    source, targets = data.source, signature.target_names
     try:
         with listening(lambda _: None):
-            Dataset(spec, None, data, observer, has_target=True)
+            match_examples(signature, source, None)
     except NetcliError:
-        has_target = False
-    return read_data(
-        spec, None, data, spec.training, observer, has_target=has_target, has_new_head=is_new
-    )
+        match = match_inputs(signature, source)
+        if targets and source.names is not None:
+            index, spare = NameIndex(source.names), set(names_of(source))
+            spare -= set(signature.input_names)
+            is_open = any(not each.columns and not each.shape for each in signature.features)
+            is_misspelt = any(suggestion(name, spare) for name in targets)
+            if is_open or is_misspelt or any(index.find(name) is not None for name in targets):
+                raise
+            notify(f"{source.name}: there is no column {listed(targets)}, so only inputs are read.")
+        return match
+    return match_examples(signature, source, None)
 
 
 def _require_stated(model: Model) -> None:
     """Weights that were trained elsewhere mean nothing without their scaling and labels."""
-    network, decoder = model.network, model.spec.output.decoder
-    codecs = [
-        input.encoder
-        for input, chain in zip(model.spec.inputs, network.inputs, strict=True)
+    network = model.network
+    encoders = [
+        feature.encoder
+        for feature, chain in zip(model.features, network.inputs, strict=True)
         if _first_weight(network, chain.name) not in model.unlearned
     ]
-    for codec in (*codecs, None if has_new_head(model.spec, model) else decoder):
+    decoders = [head.decoder for at, head in enumerate(model.heads) if not model.has_new_head(at)]
+    for codec in (*encoders, *decoders):
         if codec and (missing := codec.unstated()):
             raise NetcliError(
                 f"the weights are given, so this {codec.type} {codec.family} must state {missing} "
@@ -91,7 +187,7 @@ def _require_stated(model: Model) -> None:
 
 
 def _first_weight(network: Network, input_name: str) -> str | None:
-    """The first weight that an input meets: in its own layers, or else in the main chain."""
+    """The first weight that an input meets: in its own layers, or else after them."""
     drawn = [name for name, slot in network.slots.items() if slot.is_drawn]
     own = [name for name in drawn if name.startswith(f"{input_name}.")]
     return next(iter(own or [name for name in drawn if not name.startswith("input.")]), None)

@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,18 +11,14 @@ import numpy as np
 from netcli import machine
 from netcli.arrays import Array
 from netcli.engine.inference import Inference
-from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError
-from netcli.kernels.buffers import Buffers
 from netcli.layers.normalization import BatchNorm
 from netcli.progress import Epoch, Status
 from netcli.spill import spare_copy
 from netcli.training.cluster import Cluster
-from netcli.training.examples import Examples, Rows
-from netcli.training.objective import Objective
-from netcli.training.settings import Settings
-from netcli.training.split import Split
+from netcli.training.examples import Rows
+from netcli.training.prepare import Prepared
 from netcli.training.stepper import Stepper
 
 _DIVERGED = 100  # Times the loss of the untrained net.
@@ -32,31 +28,12 @@ class DivergedError(NetcliError):
     pass
 
 
-class Job(NamedTuple):
-    """Everything that the members of a run train from."""
-
-    network: Network
-    members: Sequence[Tensors]
-    objective: Objective
-    settings: Settings
-    examples: Examples
-    split: Split
-    validation: Examples | None  # From a file of its own.
-
-    def training_rows(self, member: int) -> Rows:
-        return Rows(self.examples, self.split.rows(member, held_out=False))
-
-    def validation_rows(self, member: int) -> Rows:
-        if self.validation:
-            return Rows(self.validation, np.arange(len(self.validation.targets)))
-        return Rows(self.examples, self.split.rows(member, held_out=True))
-
-
 @dataclass
 class Counters:
     step: int = 0
-    epoch_total: float = 0.0
-    epoch_weight: float = 0.0
+    # For each head, in this epoch so far: the summed loss, and what to divide it by.
+    totals: list[float] = field(default_factory=list)
+    weights: list[float] = field(default_factory=list)
     best_epoch: int = 0
     history: list[Epoch] = field(default_factory=list)
 
@@ -75,12 +52,22 @@ class Outcome(NamedTuple):
 
 
 class Member:
-    def __init__(self, job: Job, index: int, cluster: Cluster, state: State | None) -> None:
-        self._index, self._cluster, self._objective = index, cluster, job.objective
-        self._settings, self._start = job.settings, job.members[index]
-        self._training, self._validation = job.training_rows(index), job.validation_rows(index)
+    def __init__(
+        self, prepared: Prepared, index: int, cluster: Cluster, state: State | None
+    ) -> None:
+        self._index, self._cluster, self._objective = index, cluster, prepared.objective
+        self._settings, self._start = prepared.settings, prepared.model.members[index]
+        self._training, self._validation = (
+            prepared.training_rows(index),
+            prepared.validation_rows(index),
+        )
         self._stepper = Stepper(
-            job.network, self._start, job.objective, job.settings.section, index, cluster
+            prepared.network,
+            self._start,
+            prepared.objective,
+            prepared.settings.section,
+            index,
+            cluster,
         )
         self._inference = Inference(self._stepper.network, self._stepper.parameters.tensors)
         self._current = self._stepper.parameters.changing()
@@ -88,11 +75,11 @@ class Member:
         self._order, self._shuffled_epoch = spare_copy(self._training.positions), -1
         rows = len(self._order)
         # Batch norm cannot train on one row, so such a last batch joins the one before it.
-        slots = job.network.slots.values()
+        slots = prepared.network.slots.values()
         needs_pairs = any(
             isinstance(slot.node.layer, BatchNorm) and slot.is_trained for slot in slots
         )
-        self._batches = max(math.ceil((rows - needs_pairs) / job.settings.batch_size), 1)
+        self._batches = max(math.ceil((rows - needs_pairs) / prepared.settings.batch_size), 1)
         self._counters = Counters()
         if state:
             self._counters = Counters(**state.counters)
@@ -136,10 +123,10 @@ class Member:
             rows = order[batch * size : None if is_last else (batch + 1) * size]
             rate = settings.learning_rate * schedule.factor(counters.step, steps)
             counters.step += 1
-            total, weight = self._stepper.step(examples, rows, rate, counters.step)
-            counters.epoch_total += total
-            counters.epoch_weight += weight
-            if not math.isfinite(total):
+            totals, weights = self._stepper.step(examples, rows, rate, counters.step)
+            counters.totals = list(map(add, counters.totals, totals)) if batch else totals
+            counters.weights = list(map(add, counters.weights, weights)) if batch else weights
+            if not math.isfinite(sum(totals)):
                 raise self._diverged("is no longer a finite number")
             if is_last:
                 self._end_epoch()
@@ -164,10 +151,8 @@ class Member:
             held_out = self._loss(self._inference, self._validation)
             if not math.isfinite(held_out):
                 raise self._diverged("on the held-out rows is no longer a finite number")
-        counters.history.append(
-            Epoch(counters.epoch_total / (counters.epoch_weight or 1), held_out)
-        )
-        counters.epoch_total = counters.epoch_weight = 0.0
+        loss = self._objective.value([counters.totals, counters.weights])
+        counters.history.append(Epoch(loss, held_out))
         best = counters.history[counters.best_epoch - 1].validation_loss
         if held_out is None or best is None or held_out < best or not counters.best_epoch:
             counters.best_epoch = len(counters.history)
@@ -176,14 +161,8 @@ class Member:
 
     def _loss(self, inference: Inference, rows: Rows) -> float:
         share = rows._replace(positions=rows.positions[self._cluster.rank :: self._cluster.size])
-        sums, buffers = np.zeros(2), Buffers(np.float32)
-        for chunk in share.chunks(self._objective.outputs):
-            sums[0] += self._objective.measure(
-                inference(chunk.inputs)[0], chunk.targets, 0.0, buffers
-            )[0]
-            sums[1] += self._objective.weight(chunk.targets)
-        total, weight = self._cluster.total(sums)
-        return float(total / (weight or 1))
+        sums = self._objective.sums([inference], share.chunks(self._objective.width))
+        return self._objective.value(self._cluster.total(sums))
 
     def outcome(self) -> Outcome:
         """The best epoch's tensors, or the latest in the first epoch. Training ends here."""

@@ -10,7 +10,8 @@ from netcli import machine
 from netcli.errors import NetcliError
 from netcli.kernels.threads import limited_to
 from netcli.training.cluster import ALONE, Cluster
-from netcli.training.loop import Job, Member, State
+from netcli.training.loop import Member, State
+from netcli.training.prepare import Prepared
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -20,14 +21,14 @@ Result = TypeVar("Result")
 _PROCESSES_PER_CORE = 4
 
 
-class Team(Protocol):
+class MemberPool(Protocol):
     turns: int  # The most members that one process must serve.
 
     def each(self, method: Callable[..., Result], *arguments: Any) -> list[Result]:
         """Call a method of every member, and return the results in order."""
 
 
-class LocalTeam:
+class LocalPool:
     """Members in this process. With several in `cluster`, each has every so many members."""
 
     def __init__(self, members: Sequence[Member], cluster: Cluster, turns: int) -> None:
@@ -38,7 +39,7 @@ class LocalTeam:
         return _interleaved(self._cluster.gather(own))
 
 
-class ForkedTeam:
+class ForkedPool:
     def __init__(self, connections: Sequence["Connection"], turns: int) -> None:
         self._connections, self.turns = connections, turns
 
@@ -59,23 +60,25 @@ class ForkedTeam:
 
 
 @contextmanager
-def team_for(job: Job, states: Sequence[State | None], cluster: Cluster) -> Iterator[Team]:
+def pool_for(
+    prepared: Prepared, states: Sequence[State | None], cluster: Cluster
+) -> Iterator[MemberPool]:
     def members(first: int, stride: int) -> list[Member]:
         indices = range(first, len(states), stride)
-        return [Member(job, index, ALONE, states[index]) for index in indices]
+        return [Member(prepared, index, ALONE, states[index]) for index in indices]
 
     count = len(states)
     if count == 1:
-        yield LocalTeam([Member(job, 0, cluster, states[0])], ALONE, 1)
+        yield LocalPool([Member(prepared, 0, cluster, states[0])], ALONE, 1)
         return
     # One thread each, wherever they run, so that the place changes no result.
     with limited_to(1):
         if cluster.size > 1 or machine.cores() == 1 or not _can_fork():
-            yield LocalTeam(members(cluster.rank, cluster.size), cluster, -(-count // cluster.size))
+            yield LocalPool(members(cluster.rank, cluster.size), cluster, -(-count // cluster.size))
             return
         processes = min(count, _PROCESSES_PER_CORE * machine.cores())
         with _forked(members, processes) as connections:
-            yield ForkedTeam(connections, -(-count // processes))
+            yield ForkedPool(connections, -(-count // processes))
 
 
 def _can_fork() -> bool:

@@ -1,129 +1,190 @@
-"""From a spec or a model, with data and weights where given, to a model that is ready to train."""
+"""From a spec or a model, and data, to all that training needs."""
 
-import copy
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from netcli import machine
-from netcli.arrays import Array
-from netcli.engine.parameters import Tensors, initial_tensors
-from netcli.features.decoders import ClassDecoder, Decoder
-from netcli.layers.base import Trainable
-from netcli.model.build import Assembly, assemble, attach_encoders, last_layer
-from netcli.model.headerless import remember_columns
-from netcli.model.import_weights import matching_tensors, offered_tensors
-from netcli.model.inheritance import retargeted
-from netcli.model.model import Layout, Model
-from netcli.model.weights import Weights
-from netcli.progress import Observer
+from netcli.arrays import Packed, is_varying
+from netcli.engine.network import Network
+from netcli.errors import NetcliError
+from netcli.features.feature import StepLimits
+from netcli.layers.embedding import Embedding
+from netcli.layers.positions import Positions
+from netcli.model.build import solve
+from netcli.model.columns import match_examples
+from netcli.model.model import Model
+from netcli.model.signature import Signature, signature_of
 from netcli.spec.sections import Spec, Training
-from netcli.training.dataset import Data, Dataset
-from netcli.training.implied import implied_decoder, target_labels
-from netcli.training.split import NOBODY, Split, split_rows
+from netcli.training.dataset import Data, survey
+from netcli.training.examples import Examples, Rows
+from netcli.training.initialize import learn, new_heads, new_model, with_fitted_tensors
+from netcli.training.objective import Objective
+from netcli.training.split import NOBODY, Split
+
+_USUAL_STEPS = 4000
+_MOST_STEPS = 200_000
+_MOST_EPOCHS = 1000
+_USUAL_EPOCHS = 15
 
 
-class Reading(NamedTuple):
-    """A dataset, which of its rows have a target, and how those rows are split."""
+class Settings(NamedTuple):
+    """A training section, and the values of those of its keys that it may leave out."""
 
-    dataset: Dataset
-    usable: Array
+    section: Training
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    patience: int
+    freeze: Sequence[str]
+
+    def as_section(self) -> Training:
+        chosen = ("epochs", "batch_size", "learning_rate", "patience")
+        return self.section.replace(**{key: getattr(self, key) for key in chosen})
+
+
+class Prepared(NamedTuple):
+    """What every member of a run trains from. Nothing in it changes, so runs can share it."""
+
+    model: Model  # With the tensors to start from.
+    network: Network  # The part of its net that is trained, with --freeze applied.
+    objective: Objective
+    settings: Settings
+    examples: Examples
     split: Split
-    layout: Layout | None
+    validation: Examples | None  # From a file of its own.
+
+    def training_rows(self, member: int) -> Rows:
+        return Rows(self.examples, self.split.rows(member, held_out=False))
+
+    def validation_rows(self, member: int) -> Rows:
+        if self.validation:
+            return self.validation.every_row()
+        return Rows(self.examples, self.split.rows(member, held_out=True))
 
 
-def own_spec(start: Spec | Model, targets: Sequence[str] = ()) -> Spec:
-    """A copy to resolve, with `targets` in place of its own if given."""
-    spec = copy.deepcopy(start.spec if isinstance(start, Model) else start)
-    if targets:
-        has_learned = isinstance(start, Model) and not has_new_head(spec, start)
-        spec.output.target = retargeted(spec.output.targets if has_learned else [], targets)
-        spec.output.check()
-    return spec
+def signature_for(net: Spec | Model, targets: Sequence[str] = ()) -> Signature:
+    """That of a spec or a model, with any `targets` that the user names for this run."""
+    signature = net.signature if isinstance(net, Model) else signature_of(net)
+    return signature.with_targets(targets, isinstance(net, Spec) or all(new_heads(net)))
 
 
-def read_data(
-    spec: Spec,
-    model: Model | None,
+def prepare(
+    start: Spec | Model,
+    signature: Signature,
     data: Data,
-    training: Training,
-    observer: Observer,
-    *,
-    has_target: bool = True,
-    has_new_head: bool,
-) -> Reading:
-    """Match, survey and split the data, and fit to it whatever in `spec` has yet to learn."""
-    layout, output = model.layout if model else None, spec.output
-    if data.targets and data.targets.names and not output.targets and not output.reconstruct:
-        output.target = list(filter(None, data.targets.names))
-    dataset = Dataset(spec, layout, data, observer, has_target)
-    layout = remember_columns(spec, layout, data.source, dataset.match)
-    target = dataset.target
-    attach_encoders(spec)
-    output.decoder = output.decoder or implied_decoder(spec, dataset, has_new_head)
-    survey = dataset.survey(output.decoder or Decoder())
-    if target and isinstance(output.decoder, ClassDecoder) and output.decoder.labels is None:
-        outputs = int(np.prod(model.network.main.output)) if model and not has_new_head else None
-        output.decoder.labels = target_labels(survey.labels, target, outputs)
+    validation: Data | None,
+    overrides: Mapping[str, Any],
+    freeze: Sequence[str],
+) -> Prepared:
+    """Read, learn from and encode the data. `overrides` replace keys of the training section."""
+    spec = start.spec if isinstance(start, Model) else start
+    section = spec.training.replace(**{**overrides, **({"validation": 0.0} if validation else {})})
     # A trained model keeps its split, so that on the same data it holds out the same rows.
-    seed = model.training["split"]["seed"] if model and model.training else training.seed
-    split = split_rows(int(survey.usable.sum()), survey.codes, training, spec.ensemble, seed)
-    learning = survey.usable.copy()
-    if spec.ensemble == 1:
-        learning[survey.usable] = split.holders == NOBODY
-    dataset.fit(spec, learning)
-    return Reading(dataset, survey.usable, split, layout)
+    earlier = isinstance(start, Model) and start.training
+    splitting = section.replace(seed=earlier["split"]["seed"]) if earlier else section
+    match = match_examples(signature, data.source, data.targets)
+    dataset, split, signature = learn(match, new_heads(start), splitting, spec.ensemble)
+    if isinstance(start, Model):
+        spec, signature, network, *_ = solve(spec, signature, dataset.match)
+        model = replace(start, spec=spec, signature=signature, network=network)
+    else:
+        model = new_model(spec, signature, dataset.match, seed=section.seed)
+
+    network, rows = model.network.frozen(freeze), len(split.rows(0, held_out=False))
+    if not network.trainable_parameters:
+        raise NetcliError("there is nothing to train: the net has no tensor that is not frozen.")
+    settings = _settled(section.replace(loss=model.spec.training.loss), freeze, rows, network)
+    _require_memory(network, settings, rows, spec.ensemble)
+
+    examples = dataset.encode(_without_step_limits(model, network))
+    model = with_fitted_tensors(model, examples, split)
+    model, split = _with_step_limits(model, network, examples, split)
+    marks = dataset.match.decimal_marks()
+    model = replace(model, signature=replace(model.signature, decimal_marks=marks))
+    objective = Objective(model.heads, Rows(examples, split.rows(0, held_out=False)))
+    held_out = _encoded(validation, model.signature) if validation else None
+    return Prepared(model, network, objective, settings, examples, split, held_out)
 
 
-def has_new_head(spec: Spec, model: Model | None) -> bool:
-    """Whether the last layer with a weight is still to be learned from nothing."""
-    if model is None:
-        last = last_layer(spec.layers)
-        return not (isinstance(last, Trainable) and "weight" in last.literals())
-    weights = [name for name, slot in model.network.slots.items() if slot.is_drawn]
-    return bool(weights) and weights[-1] in model.unlearned
+def _encoded(data: Data, signature: Signature) -> Examples:
+    match = match_examples(signature, data.source, data.targets)
+    return survey(match, [False] * len(signature.heads)).encode(signature)
 
 
-def build_model(
-    spec: Spec, start: Model | None, reading: Reading | None, weights: Weights | None, seed: int
-) -> Model:
-    """Solve the net and fill its tensors: from `start`, the spec or `weights`, or at random."""
-    network, literals, imported = solve(spec, reading, weights)
-    layout = reading.layout if reading else None
-    if start:
-        return replace(start, spec=spec, network=network, layout=layout)
-    largest = max(network.slots.values(), key=lambda slot: slot.size, default=None)
-    machine.require_memory(
-        4 * (spec.ensemble * network.parameters + network.values_per_example),
-        f"this net of {spec.ensemble * network.parameters:,} parameters",
-        "Make its layers smaller.",
-        largest.node.layer.place("size") if largest else None,
-    )
-    taken: list[Tensors] = [{}] * spec.ensemble
-    if weights:
-        taken = matching_tensors(spec, network, literals, imported, weights)
-    members = [initial_tensors(network, seed, at, literals | own) for at, own in enumerate(taken)]
-    given = literals.keys() | taken[0].keys()
-    if weights and weights.model:
-        given -= set(weights.model.unlearned)
-    unlearned = [
-        name
-        for name, slot in network.slots.items()
-        if name not in given and (slot.is_drawn or slot.tensor.fitted)
+def _learning_positions(model: Model, network: Network, position: int) -> list[Positions]:
+    """The positions layers on an input's way whose later rows only this run could train."""
+    chains = [network.inputs[position], *([network.main] if len(network.inputs) == 1 else [])]
+    was_limited = model.features[position].step_limits is not None
+    return [
+        node.layer
+        for chain in chains
+        for node in chain.walk()
+        if isinstance(node.layer, Positions)
+        for slot in network.slots_of(node)
+        if slot.is_trained and (was_limited or slot.name in model.unlearned)
     ]
-    return Model(
-        spec, network, members, "imported" if weights else "initialized", unlearned, layout
-    )
 
 
-def solve(spec: Spec, reading: Reading | None, weights: Weights | None) -> Assembly:
-    dataset = reading.dataset if reading else None
-    return assemble(
-        spec,
-        [part.shapes for part in dataset.inputs] if dataset else (),
-        dataset.target.shapes if dataset and dataset.target else None,
-        offered_tensors(spec, weights) if weights else (),
-        is_oriented=bool(weights and weights.model),
+def _without_step_limits(model: Model, network: Network) -> Signature:
+    features = [
+        replace(feature, step_limits=None) if _learning_positions(model, network, at) else feature
+        for at, feature in enumerate(model.features)
+    ]
+    return replace(model.signature, features=features)
+
+
+def _with_step_limits(
+    model: Model, network: Network, examples: Examples, split: Split
+) -> tuple[Model, Split]:
+    """Keep the model from positions that it never trained. Its longest row is never held out."""
+    features, folds = list(model.features), split.folds
+    for at, (feature, values) in enumerate(zip(features, examples.inputs, strict=True)):
+        if isinstance(values, Packed) and (layers := _learning_positions(model, network, at)):
+            lengths, folds = np.where(folds >= NOBODY, np.diff(values.offsets), -1), folds.copy()
+            folds[lengths.argmax()] = NOBODY
+            trained = max(int(lengths.max()), (feature.step_limits or [1])[0])
+            # An answer for each step cannot be cut short.
+            may_cut = not any(is_varying(head.sizes) for head in model.heads)
+            most = max(trained, min(layer.length for layer in layers) * may_cut)
+            features[at] = replace(feature, step_limits=StepLimits(trained, most))
+    signature = replace(model.signature, features=features)
+    return replace(model, signature=signature), split._replace(folds=folds)
+
+
+def _settled(section: Training, freeze: Sequence[str], rows: int, network: Network) -> Settings:
+    """With what the section leaves out chosen from the data and the net."""
+    batch_size = section.batch_size or (
+        32 if rows < 2000 else 64 if rows < 10_000 else 128 if rows < 40_000 else 256
     )
+    epochs = section.epochs or _epochs(math.ceil(rows / batch_size))
+    rate = section.learning_rate or section.optimizer.relative_rate * _adam_rate(network)
+    patience = section.patience or max(epochs // 3, 10)
+    return Settings(section, epochs, batch_size, rate, patience, list(freeze))
+
+
+def _epochs(steps_per_epoch: int) -> int:
+    fewest = min(_USUAL_EPOCHS, math.ceil(_MOST_STEPS / steps_per_epoch))
+    return min(max(math.ceil(_USUAL_STEPS / steps_per_epoch), fewest), _MOST_EPOCHS)
+
+
+def _adam_rate(network: Network) -> float:
+    """Adam moves every weight about as far, so a unit with more inputs needs a lower rate."""
+    widest = max(
+        math.prod(slot.tensor.shape[1:]) if not isinstance(slot.node.layer, Embedding) else 1
+        for slot in network.slots.values()
+        if slot.is_trained
+    )
+    return round(min(max(0.08 / math.sqrt(widest), 0.001), 0.01), 4)
+
+
+def _require_memory(network: Network, settings: Settings, rows: int, members: int) -> None:
+    # The start, the values, the best values, the gradient and the moments; outputs and gradients.
+    copies = 3 + settings.section.optimizer.moments
+    batch = 2 * min(settings.batch_size, rows) * network.values_per_example
+    values = network.parameters + copies * network.trainable_parameters + batch
+    fix = "Make the net or the batch size smaller."
+    machine.require_memory(4 * members * values, "training this net", fix)

@@ -20,65 +20,68 @@ _BLOCK = 2**20  # Rows are dealt a block at a time, so that no step needs much m
 class Split(NamedTuple):
     """For each row: the member that holds it out, or NOBODY or EVERYBODY."""
 
-    holders: Array
+    folds: Array
     seed: int
 
     def rows(self, member: int, *, held_out: bool) -> Array:
         rows = GrowingArray()
-        for start in range(0, len(self.holders), _BLOCK):
-            holders = self.holders[start : start + _BLOCK]
-            is_held = (holders == member) | (holders == EVERYBODY)
+        for start in range(0, len(self.folds), _BLOCK):
+            folds = self.folds[start : start + _BLOCK]
+            is_held = (folds == member) | (folds == EVERYBODY)
             rows.append(start + np.flatnonzero(is_held == held_out))
         return rows.finish()
 
 
-def split_rows(
-    rows: int, codes: Array | None, training: Training, members: int, seed: int
-) -> Split:
-    """`codes` gives each row's class, where there are classes to keep in proportion."""
-    folds = members if training.split == "random" else 1
+def split_rows(rows: int, strata: Array | None, training: Training, members: int) -> Split:
+    """`strata` gives each row's class, where there are classes to keep in proportion."""
+    seed = training.seed
+    fold_count = members if training.split == "random" else 1
     fraction = (
-        _default_fraction(rows, folds) if training.validation is None else training.validation
+        _default_fraction(rows, fold_count) if training.validation is None else training.validation
     )
-    holders = np.full(rows, NOBODY, np.int8)
+    folds = np.full(rows, NOBODY, np.int8)
     if not fraction:
-        return Split(holders, seed)
-    if rows < max(folds, 2):
+        return Split(folds, seed)
+    if rows < max(fold_count, 2):
         raise NetcliError(f"{counted(rows, 'row')} cannot be split. Pass --validation 0.")
     if training.split == "last":
-        holders[-min(max(round(fraction * rows), 1), rows - 1) :] = EVERYBODY
-        return Split(holders, seed)
-    if fraction * folds > 1 + 1e-9:
-        notify(f"each of the {folds} members holds out its own fold, 1/{folds} of the rows.")
-    share = min(max(fraction * folds, folds / rows), 1 if folds > 1 else 1 - 1 / rows)
+        folds[-min(max(round(fraction * rows), 1), rows - 1) :] = EVERYBODY
+        return Split(folds, seed)
+    if fraction * fold_count > 1 + 1e-9:
+        notify(
+            f"each of the {fold_count} members holds out its own fold, 1/{fold_count} of the rows."
+        )
+    share = min(
+        max(fraction * fold_count, fold_count / rows), 1 if fold_count > 1 else 1 - 1 / rows
+    )
     random = np.random.default_rng([seed, rows])
     for start in range(0, rows, _BLOCK):
         block = slice(start, start + _BLOCK)
-        _deal(holders[block], None if codes is None else codes[block], share, folds, random)
-    return Split(holders, seed)
+        _deal(folds[block], None if strata is None else strata[block], share, fold_count, random)
+    return Split(folds, seed)
 
 
-def _default_fraction(rows: int, folds: int) -> float:
-    if rows < max(_HANDFUL, folds):
+def _default_fraction(rows: int, fold_count: int) -> float:
+    if rows < max(_HANDFUL, fold_count):
         return 0.0
-    if folds > 1:
-        return 1 / folds
+    if fold_count > 1:
+        return 1 / fold_count
     return min(0.2 if rows < 2000 else 0.1, _MOST_HELD_OUT / rows)
 
 
 def _deal(
-    holders: Array, codes: Array | None, share: float, folds: int, random: "np.random.Generator"
+    folds: Array, strata: Array | None, share: float, fold_count: int, random: "np.random.Generator"
 ) -> None:
     """Shuffle, line the rows up by class, and deal every so many to the folds in turn."""
-    order = random.permutation(len(holders))
-    if codes is not None:
+    order = random.permutation(len(folds))
+    if strata is not None:
         # Classes are numbered as the file happens to meet them, so rank them by their first row.
-        _, first, classes = np.unique(codes, return_index=True, return_inverse=True)
+        _, first, classes = np.unique(strata, return_index=True, return_inverse=True)
         order = order[np.argsort(first[classes[order]], kind="stable")]
-    count = round(share * len(order))
-    held = order[((np.arange(count) + 0.5) * len(order) / max(count, 1)).astype(np.intp)]
-    holders[held] = np.arange(count) % folds
-    if codes is not None and folds == 1:
+    chosen = round(share * len(order))
+    held = order[((np.arange(chosen) + 0.5) * len(order) / max(chosen, 1)).astype(np.intp)]
+    folds[held] = np.arange(chosen) % fold_count
+    if strata is not None and fold_count == 1:
         # A label with no row left to train on could never be predicted.
-        starved = np.bincount(classes[holders == NOBODY], minlength=len(first)) == 0
-        holders[first[starved]] = NOBODY
+        starved = np.bincount(classes[folds == NOBODY], minlength=len(first)) == 0
+        folds[first[starved]] = NOBODY

@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from netcli.arrays import Array, Values, select
+from netcli.arrays import Array
 from netcli.engine.network import Network
 from netcli.engine.parameters import Parameters
 from netcli.engine.runner import Runner
-from netcli.kernels.buffers import Buffers
 from netcli.optimization.updater import Updater
 from netcli.spec.sections import Training
 from netcli.training.cluster import ALONE, Cluster
@@ -28,7 +27,7 @@ class Stepper:
         member: int = 0,
         cluster: Cluster = ALONE,
     ) -> None:
-        self.network = objective.cut(network)[0]
+        self.network = objective.body(network)
         self.parameters = Parameters(self.network, tensors, np.float32)
         # Clipping, and summing over processes, need the whole gradient before any update.
         may_factor = not training.clip_norm and cluster.size == 1
@@ -36,36 +35,41 @@ class Stepper:
             self.network, self.parameters.tensors, self.parameters, may_factor=may_factor
         )
         self.updater = Updater(training.optimizer, self.parameters, training.clip_norm)
-        self._objective, self._cluster, self._buffers = objective, cluster, Buffers(np.float32)
+        self._objective, self._cluster, self._buffers = objective, cluster, objective.buffers()
         self._seed, self._member = training.seed, member
 
-    def step(self, examples: Examples, rows: Array, rate: float, step: int) -> tuple[float, float]:
-        """Take step number `step`, from 1. Returns the summed loss and what to divide it by."""
-        targets = select(examples.targets, rows)
-        weight = self._objective.weight(targets)
-        scale = 1 / weight if weight else 0.0
+    def step(
+        self, examples: Examples, rows: Array, rate: float, step: int
+    ) -> tuple[list[float], list[float]]:
+        """Take step number `step`, from 1. Returns each head's summed loss, and its divisor."""
         if self._cluster.size > 1:
-            total = self._shared_gradient(examples, rows, scale, step)
+            weights = self._objective.weights([each.select(rows) for each in examples.targets])
+            totals = self._shared_gradient(examples, rows, weights, step)
         else:
             self._runner.context.seed = self._seed, self._member, step, 0
-            total = self._gradient([select(x, rows) for x in examples.inputs], targets, scale)
+            batch = examples.select(rows)
+            weights = self._objective.weights(batch.targets)
+            totals = self._gradient(batch, weights)
         self.updater.step(rate, step)
-        return total, weight
+        return totals, weights
 
-    def _gradient(self, inputs: Sequence[Values], targets: Values, scale: float) -> float:
-        (outputs,) = self._runner.forward(inputs)
-        total, gradient = self._objective.measure(outputs, targets, scale, self._buffers)
-        self._runner.backward([gradient])
-        return total
+    def _gradient(self, batch: Examples, weights: Sequence[float]) -> list[float]:
+        outputs = self._runner.forward(batch.inputs)
+        totals, gradients = self._objective.measure(outputs, batch.targets, weights, self._buffers)
+        self._runner.backward(gradients)
+        return totals
 
-    def _shared_gradient(self, examples: Examples, rows: Array, scale: float, step: int) -> float:
+    def _shared_gradient(
+        self, examples: Examples, rows: Array, weights: Sequence[float], step: int
+    ) -> list[float]:
         cluster, context = self._cluster, self._runner.context
         # With too few rows to go round, every process takes them all, and counts for a fraction.
         sharers, copies = (cluster, 1) if len(rows) >= cluster.size else (ALONE, cluster.size)
         context.seed, context.total = (self._seed, self._member, step, sharers.rank), sharers.total
-        total = self._gradient(*examples.select(rows[sharers.rank :: sharers.size]), scale / copies)
+        share = examples.select(rows[sharers.rank :: sharers.size])
+        totals = self._gradient(share, [weight * copies for weight in weights])
         cluster.add_up(self.parameters.gradient)
         for own in self.parameters.sparse_gradients.values():
             parts = zip(*cluster.gather((own.rows, own.values)), strict=True)
             own.set(*map(np.concatenate, parts))
-        return float(cluster.total(np.array([total / copies]))[0])
+        return list(cluster.total(np.array(totals) / copies).tolist())

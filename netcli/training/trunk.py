@@ -2,42 +2,47 @@
 
 import numpy as np
 
-from netcli import machine
+from netcli import machine, progress
 from netcli.arrays import is_varying, steps_of, value_count
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network, Node
-from netcli.progress import Observer
 from netcli.spill import GrowingValues
-from netcli.training.examples import Examples, Rows
-from netcli.training.loop import Job
+from netcli.training.examples import Examples
+from netcli.training.prepare import Prepared
 
 _SHARE_OF_MEMORY = 4
 
 
-def past_frozen_trunk(job: Job, observer: Observer) -> Job:
-    """The same job on the trunk's outputs, where there is a trunk and they fit in memory."""
-    network = job.network
+def past_frozen_trunk(prepared: Prepared) -> Prepared:
+    """The same run on the trunk's outputs, where there is a trunk and they fit in memory."""
+    network = prepared.network
     if not all(_is_fixed(chain, network) for chain in network.inputs):
-        return job
+        return prepared
     steps = network.main.steps()
-    length = next(at for at, step in enumerate(steps) if not _is_fixed(step, network))
+    length = next((at for at, step in enumerate(steps) if not _is_fixed(step, network)), len(steps))
     trunk, head = network.cut(length)
-    first, *others = job.members
+    first, *others = prepared.model.members
     is_shared = all(np.array_equal(first[n], other[n]) for other in others for n in trunk.slots)
-    if not trunk.slots or not is_shared or _size(trunk, job) > machine.memory() // _SHARE_OF_MEMORY:
-        return job
+    if (
+        not trunk.slots
+        or not is_shared
+        or _size(trunk, prepared) > machine.memory() // _SHARE_OF_MEMORY
+    ):
+        return prepared
     inference = Inference(trunk, first)
 
     def features(examples: Examples) -> Examples:
-        store, count, done = GrowingValues(), len(examples.targets), 0
-        for chunk in Rows(examples, np.arange(count)).chunks(value_count(trunk.main.output)):
-            observer.reading("Running the frozen layers", done / count)
+        store, count, done = GrowingValues(), len(examples.inputs[0]), 0
+        for chunk in examples.every_row().chunks(value_count(trunk.main.output)):
+            progress.observer().reading("Running the frozen layers", done / count)
             store.append(inference(chunk.inputs)[0])
-            done += len(chunk.targets)
+            done += len(chunk.inputs[0])
         return Examples([store.finish()], examples.targets)
 
-    validation = job.validation and features(job.validation)
-    return job._replace(network=head, examples=features(job.examples), validation=validation)
+    validation = prepared.validation and features(prepared.validation)
+    return prepared._replace(
+        network=head, examples=features(prepared.examples), validation=validation
+    )
 
 
 def _is_fixed(root: Node, network: Network) -> bool:
@@ -47,7 +52,7 @@ def _is_fixed(root: Node, network: Network) -> bool:
     )
 
 
-def _size(trunk: Network, job: Job) -> int:
+def _size(trunk: Network, prepared: Prepared) -> int:
     """The bytes of the trunk's outputs. A sequence is taken to keep its length."""
-    sizes, inputs = trunk.main.output, job.examples.inputs[0]
+    sizes, inputs = trunk.main.output, prepared.examples.inputs[0]
     return 4 * value_count(sizes) * len(steps_of(inputs) if is_varying(sizes) else inputs)

@@ -190,15 +190,15 @@ def test_quantities_are_numbers_as_inputs_and_as_targets(new, cli, random, form,
     a, b = random.integers(1, 15, (2, ROWS))
     cells = {"cell": [*map(form.format, a[1:]), "pending"], "y": list(map(form.format, b))}
     new(write_table("data.csv", **cells), "--target", "y", epochs=0)
-    spec = learned(cli)
-    assert spec.inputs[0].encoder.state["high"] == pytest.approx([value(a.max())])
-    assert spec.output.decoder.state["mean"] == pytest.approx([value(b).mean()])
+    model = netcli.initialize("net.yaml", "data.csv")
+    assert model.features[0].encoder.state["high"] == pytest.approx([value(a.max())])
+    assert model.heads[0].decoder.state["mean"] == pytest.approx([value(b).mean()])
 
 
 def test_amounts_that_only_their_column_explains_survive_a_stray_word(new, cli, random):
     cells = [f"{1 + row % 40}{'KM'[row % 2]}" for row in range(ROWS - 1)]
     new(write_table("data.csv", cell=[*cells, SECRET], y=cycle(*"ab")), "--target", "y", epochs=0)
-    assert learned(cli).inputs[0].encoder.state["high"] == [40e6]
+    assert netcli.initialize("net.yaml", "data.csv").features[0].encoder.state["high"] == [40e6]
 
 
 def test_codes_that_look_like_amounts_are_labels(new, random):

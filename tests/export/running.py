@@ -84,7 +84,9 @@ def assert_answers_match(found, rows, model):
             assert_array_equal(found["output_lengths"], lengths)
         assert found[key].shape == np.shape(expected)
         if found[key].dtype == np.float64:
-            mean, std = model.decoder.scaling(found[key].shape[-1] if found[key].ndim > 1 else 1)
+            mean, std = model.heads[0].decoder.scaling(
+                found[key].shape[-1] if found[key].ndim > 1 else 1
+            )
             assert_allclose((found[key] - mean) / std, (expected - mean) / std, **TOLERANCE)
         elif found[key].dtype == np.float32:
             assert_allclose(found[key], expected, **TOLERANCE)

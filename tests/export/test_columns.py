@@ -7,7 +7,8 @@ import pytest
 
 import netcli
 from netcli.export.inputs import ENCODERS
-from netcli.features import Decoder, Encoder
+from netcli.features import Encoder
+from netcli.heads import Decoder
 from tests.export.running import assert_answers_match, exported, padded, run_rows
 from tests.layers.cases.parts import layer
 from tests.shell import write, write_table

@@ -1,5 +1,7 @@
 """Every layer gives the same in ONNX Runtime."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -7,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import netcli
 import netcli.export.layers
 from netcli.arrays import Packed
-from netcli.export.flow import CONVERTERS
+from netcli.export.converters import CONVERTERS
 from netcli.layers import Layer
 from tests.export.running import TOLERANCE, exported, padded
 from tests.layers.bench import Bench
@@ -34,7 +36,7 @@ def test_every_layer_has_a_converter():
 @pytest.mark.parametrize("case", NETS.values(), ids=NETS)
 def test_a_layer_gives_the_same_whatever_the_batch_and_the_padding(case, tmp_path):
     bench, dtype = Bench(case, np.float32), np.int64 if case.indices else np.float64
-    bench.model.members = [bench.tensors]
+    bench.model = replace(bench.model, members=[bench.tensors])
     run, is_sequence = exported(bench.model, tmp_path), isinstance(bench.inputs, Packed)
     examples = bench.inputs.unpacked() if is_sequence else list(bench.inputs)
     expected = netcli.predict(bench.model, {"x": examples})["output"]

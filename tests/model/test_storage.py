@@ -29,7 +29,7 @@ def test_a_model_is_complete_in_itself(cli):
     Path("w.npy").unlink()
     tensors, document = contents("net.safetensors")
     assert tensors["0.weight"].tolist() == [[1, 4], [2, 5], [3, 6]]
-    assert document["format"] == 1
+    assert document["format"] == 2
     linear, dropout = document["spec"]["layers"]
     assert (linear["size"], dropout["rate"]) == (3, 0.5)
     assert not {"weight", "layout"} & set(linear)
@@ -42,9 +42,11 @@ def test_the_record_holds_no_path(penguins):
 
 def test_a_newer_format_and_a_foreign_file_are_told_apart(cli, penguins):
     tensors, document = contents(penguins)
-    write_tensors(Path("newer.safetensors"), tensors, "netcli", document | {"format": 2})
+    write_tensors(Path("newer.safetensors"), tensors, "netcli", document | {"format": 3})
     safetensors.numpy.save_file(tensors, "foreign.safetensors")
-    assert "format 2, which is newer" in cli.error("info newer.safetensors")
+    write_tensors(Path("grown.safetensors"), tensors, "netcli", document | {"novelty": 1})
+    assert '("novelty"). Upgrade netcli' in cli.error("info grown.safetensors")
+    assert "format 3, which is newer" in cli.error("info newer.safetensors")
     assert "init SPEC --weights" in cli.error("info foreign.safetensors")
 
 
@@ -65,7 +67,7 @@ def test_a_mutated_model_gives_the_same_result_or_a_clean_error(cli, penguins):
 
 def test_labels_that_would_not_fit_the_header_are_refused_before_training(cli, monkeypatch):
     monkeypatch.setattr("netcli.model.tensor_files.MOST_HEADER_BYTES", 1_050_000)
-    monkeypatch.setattr("netcli.training.fit.drive", None)
+    monkeypatch.setattr("netcli.training.fit._train_members", None)
     labels = ["a" * 30_000, "b" * 30_000]
     write_table("x.csv", x=range(20), y=labels * 10)
     write("net.yaml", "layers: [2, softmax]\noutput: {target: y}")

@@ -180,4 +180,4 @@ def test_an_input_keeps_its_vocabulary_when_another_joins_it(cli):
     trained_on(cli, text)(f"[{{columns: a}}, {text}]")
     write("other.csv", "a,text,y\n1,p q,1\n2,r s,2\n")
     cli("init new.yaml --weights old.safetensors --partial --data other.csv")
-    assert netcli.load("new.safetensors").encoders[1].vocabulary == ["w0", "w1", "w2", "w3"]
+    assert netcli.load("new.safetensors").features[1].encoder.vocabulary == ["w0", "w1", "w2", "w3"]

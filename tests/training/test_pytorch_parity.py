@@ -96,3 +96,16 @@ def test_each_optimizer_and_loss(optimizer, loss):
 @pytest.mark.parametrize("training", [{"schedule": "cosine"}, {"clip_norm": 0.1}], ids=str)
 def test_the_schedule_and_clipping(training):
     compare(OPTIMIZERS[1], LOSSES[0], **training)
+
+
+def test_weighted_binary_cross_entropy_is_divided_by_the_count():
+    import torch
+
+    loss, flags = {"type": "binary_cross_entropy", "class_weights": [1, 5]}, LABELS % 2
+    spec = {"input": {"shape": 5}, "layers": [1, "sigmoid"], "training": {"loss": loss}}
+    model = netcli.initialize(spec)
+    logits = torch.tensor(netcli.predict(model, X, layer="0")["output"][:, 0])
+    expected = torch.nn.BCEWithLogitsLoss(pos_weight=torch.tensor(5.0))(
+        logits, torch.tensor(flags, dtype=torch.float32)
+    )
+    assert netcli.evaluate(model, X, flags)["loss"] == pytest.approx(expected.item(), rel=1e-5)

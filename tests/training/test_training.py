@@ -82,7 +82,7 @@ def test_a_frozen_trunk_is_computed_once_with_the_same_result(monkeypatch):
     start = spec({"type": "linear", "size": 7, "frozen": True}, "relu", "dropout")
     cached = netcli.train(start, X, Y, epochs=5)
     assert sum(rows) == len(X)
-    monkeypatch.setattr("netcli.training.fit.past_frozen_trunk", lambda job, observer: job)
+    monkeypatch.setattr("netcli.training.fit.past_frozen_trunk", lambda prepared: prepared)
     assert_allclose(
         netcli.train(start, X, Y, epochs=5).tensors["3.weight"],
         cached.tensors["3.weight"],
@@ -127,8 +127,11 @@ def test_scaling_and_vocabularies_come_from_the_training_side_and_are_never_refi
     start = {"input": inputs, "layers": ["linear", "softmax"], "training": {"split": "last"}}
     model = netcli.train(start, data, target="y", validation=0.2, epochs=1)
     for each in (model, netcli.train(model, data, validation=0, epochs=1)):
-        assert (each.encoders[0].state["mean"], each.encoders[1].labels) == ([2], ["old"])
-        assert each.decoder.labels == ["a", "b", "c"]
+        assert (each.features[0].encoder.state["mean"], each.features[1].encoder.labels) == (
+            [2],
+            ["old"],
+        )
+        assert each.heads[0].labels == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize("patience", [3, 1000])

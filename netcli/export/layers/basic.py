@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from netcli.arrays import Array, is_image
-from netcli.export.flow import Call, converts
+from netcli.export.converters import Call, converts
 from netcli.layers.activations import Elu, LeakyRelu
 from netcli.layers.base import Layer
 from netcli.layers.linear import Linear

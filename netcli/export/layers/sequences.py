@@ -3,7 +3,7 @@
 import numpy as np
 
 from netcli.arrays import VARYING, Array
-from netcli.export.flow import LOWEST, Call, converts
+from netcli.export.converters import LOWEST, Call, converts
 from netcli.export.layers.basic import affine
 from netcli.kernels.recurrence import TENSORS
 from netcli.layers.attention import Attention

@@ -4,13 +4,13 @@ import functools
 
 import numpy as np
 
-from netcli.export.flow import LOWEST, Call, Flow, convert, converts
+from netcli.export.converters import LOWEST, Call, convert, converts
 from netcli.layers.base import Layer
 from netcli.layers.containers import Parallel, Residual
 from netcli.layers.reductions import Reduction
 from netcli.layers.reshaping import Transpose
 from netcli.layers.softmax import Softmax
-from netcli.onnx_graph import Value
+from netcli.onnx_graph import Flow, Value
 
 
 @converts("flatten", "reshape")

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from netcli.export.flow import LOWEST, Call, Flow, converts
+from netcli.export.converters import LOWEST, Call, converts
 from netcli.kernels.windows import Slide
 from netcli.layers.convolution import Conv
 from netcli.layers.pooling import Pool
+from netcli.onnx_graph import Flow
 
 
 @converts("conv")

@@ -1,13 +1,15 @@
-"""Scores for labels and for numbers, defined as scikit-learn defines them."""
+"""Scores for labels and for numbers, as scikit-learn defines them, and the data for charts."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from netcli.arrays import Array
 
 Scores = dict[str, Any]
+
 SCORE_NAMES = {
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
@@ -19,7 +21,42 @@ SCORE_NAMES = {
 }
 _LARGEST_CONFUSION_MATRIX = 1000
 _MOST_RANKED = 2**23
+_PLOTTED_ROWS, _PLOTTED_VALUES = 5000, 2**22
 _TINY = np.finfo(np.float64).eps
+# A net must cut the baseline's error by more than chance in choosing the best epoch could.
+_MARGIN = 0.97
+
+
+class Confusion(NamedTuple):
+    labels: Sequence[str]
+    scores: Scores
+    mistakes: Counter[tuple[int, int]]  # By the positions of the actual and the predicted label.
+
+
+class Reliability(NamedTuple):
+    """Probabilities that the net gave, and whether each came true."""
+
+    given: Array
+    came_true: Array
+    subject: str
+    is_label: bool = False  # The subject is a label, and not a description.
+
+
+class LabelScores(NamedTuple):
+    scores: Scores
+
+
+class Scatter(NamedTuple):
+    """[rows, targets] each, for a sample of `total` rows."""
+
+    names: Sequence[str]
+    predicted: Array
+    actual: Array
+    total: int
+    scores: Scores
+
+
+Chart = Confusion | Reliability | LabelScores | Scatter
 
 
 class Scorer:
@@ -34,6 +71,20 @@ class Scorer:
 
     def scores(self) -> Scores:
         raise NotImplementedError
+
+    def charts(self) -> list[Chart]:
+        """The most telling comes first."""
+        raise NotImplementedError
+
+    def constant_answer(self, truths: Iterable[Array]) -> Array:
+        """The best answer that ignores the input: the mean target, or each label's share."""
+        total, count = np.zeros(1), 0
+        for truth in truths:
+            total, count = total + self._summed(truth), count + len(truth)
+        return total / max(count, 1)
+
+    def _summed(self, truth: Array) -> Array:
+        return np.asarray(truth.sum(0, float))
 
     def _everything(self) -> list[Array]:
         return [np.concatenate(parts) for parts in zip(*self._batches, strict=True)]
@@ -53,13 +104,13 @@ class ClassScorer(Scorer):
         given = answers[np.arange(len(truth)), truth]
         self._batches.append((truth, answers.argmax(axis=1), given, answers[kept], truth[kept]))
 
+    def _summed(self, truth: Array) -> Array:
+        return np.bincount(truth, minlength=len(self.names))
+
     def scores(self) -> Scores:
         truth, predicted, given_to_truth, table, table_truth = self._everything()
         count = len(self.names)
-        hits, guesses, support = (
-            np.bincount(labels, minlength=count)
-            for labels in (truth[predicted == truth], predicted, truth)
-        )
+        hits, guesses, support = map(self._summed, (truth[predicted == truth], predicted, truth))
         ranked = [1] if count == 2 else np.flatnonzero(support).tolist()
         scores: Scores = {
             "accuracy": float(hits.sum() / len(truth)),
@@ -72,6 +123,17 @@ class ClassScorer(Scorer):
             cells = np.bincount(truth * count + predicted, minlength=count * count)
             scores["confusion_matrix"] = cells.reshape(count, count).tolist()
         return scores
+
+    def charts(self) -> list[Chart]:
+        (truth, predicted, _, table, table_truth), scores = self._everything(), self.scores()
+        wrong = predicted != truth
+        mistakes = Counter(zip(truth[wrong].tolist(), predicted[wrong].tolist(), strict=True))
+        if len(self.names) == 2:
+            reliability = Reliability(table[:, 1], table_truth == 1, self.names[1], is_label=True)
+        else:
+            is_right = table.argmax(axis=1) == table_truth
+            reliability = Reliability(table.max(axis=1), is_right, "the predicted label")
+        return [Confusion(self.names, scores, mistakes), reliability, LabelScores(scores)]
 
 
 class MultiLabelScorer(Scorer):
@@ -88,14 +150,20 @@ class MultiLabelScorer(Scorer):
             "classes": _per_label(self.names, *counts),
         }
 
+    def charts(self) -> list[Chart]:
+        probabilities, truth = self._everything()
+        reliability = Reliability(probabilities.ravel(), truth.ravel() > 0.5, "every label")
+        return [LabelScores(self.scores()), reliability]
+
 
 class NumberScorer(Scorer):
-    """Keeps only sums. Several targets are scored one by one, and the scores averaged."""
+    """Keeps sums, and a sample to plot. Several targets' scores are averaged."""
 
     def __init__(self, names: Sequence[str], rows: int) -> None:
         super().__init__(names, rows)
         self._rows, self._sums = 0, np.zeros((4, 1))
         self._reference: Array | None = None  # Near the mean, so that no large squares cancel.
+        self._random = np.random.default_rng(0)
 
     def add(self, answers: Array, truth: Array) -> None:
         if not len(truth):
@@ -107,6 +175,12 @@ class NumberScorer(Scorer):
         terms = (errors**2, np.abs(errors), centred, centred**2)
         self._sums = self._sums + [term.sum(axis=0) for term in terms]
         self._rows += len(truth)
+        # The rows with the lowest of these random keys are an even sample of all so far.
+        self._batches.append((self._random.random(len(truth)), answers, truth))
+        keys, *columns = self._everything()
+        count = max(min(_PLOTTED_ROWS, _PLOTTED_VALUES // truth.shape[1]), 1)
+        kept = np.argpartition(keys, min(count, len(keys)) - 1)[:count]
+        self._batches = [tuple(column[kept] for column in (keys, *columns))]
 
     def scores(self) -> Scores:
         squared, absolute, mean, square = self._sums / max(self._rows, 1)
@@ -122,6 +196,12 @@ class NumberScorer(Scorer):
                 for at, name in enumerate(self.names)
             }
         return scores
+
+    def charts(self) -> list[Chart]:
+        if not self._rows:
+            return []
+        _, predicted, actual = self._everything()
+        return [Scatter(self.names, predicted, actual, self._rows, self.scores())]
 
 
 def _log_loss(given_to_truth: Array) -> float:
@@ -154,6 +234,16 @@ def _per_label(names: Sequence[str], hits: Array, guesses: Array, support: Array
             names, hits.tolist(), guesses.tolist(), support.tolist(), strict=True
         )
     }
+
+
+def baseline_name(scores: Scores) -> str:
+    return "always the mean" if "rmse" in scores else "always the commonest"
+
+
+def beats(scores: Scores, baseline: Scores) -> bool:
+    error = "rmse" if "rmse" in scores else "log_loss"
+    is_more_accurate = scores.get("accuracy", 0) * _MARGIN > baseline.get("accuracy", 1)
+    return bool(scores[error] < _MARGIN * baseline[error] or is_more_accurate)
 
 
 def shown(key: str, value: float | None) -> str:

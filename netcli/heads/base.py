@@ -1,0 +1,330 @@
+"""What every kind of head provides."""
+
+import math
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from netcli.arrays import Array, Packed, Sizes, Values, is_varying, steps_of, value_count
+from netcli.errors import NetcliError, counted
+from netcli.features.base import Cells, Codec, Reads
+from netcli.features.feature import Feature
+from netcli.features.plain import Plain, refuse_first
+from netcli.features.remarks import Remarks
+from netcli.heads.scores import NumberScorer, Scorer
+from netcli.kernels.buffers import Buffers
+from netcli.kernels.sequences import Axis, axis_of
+from netcli.layers.activations import sigmoid
+from netcli.layers.base import Layer
+from netcli.layers.softmax import softmax_along, softmax_rows
+from netcli.optimization.losses import (
+    BinaryCrossEntropy,
+    ClassLoss,
+    CrossEntropy,
+    Loss,
+    MeanSquaredError,
+)
+from netcli.options import plain
+from netcli.shapes import Origin, Shape
+
+if TYPE_CHECKING:
+    from netcli.onnx_graph import Flow, Port, Value
+
+# Named columns of results, as the writers take them. A column may be columns by name in turn.
+Fields = dict[str, Any]
+
+
+class Decoder(Codec, family="decoder"):
+    """How a net's outputs become answers."""
+
+    def head_type(self) -> "type[Head]":
+        """The kind of head that it asks for."""
+        raise NotImplementedError
+
+
+class Survey(NamedTuple):
+    """Which rows have a target and, where a split should keep classes in proportion, theirs.
+
+    `head` is the head with any labels that it found.
+    """
+
+    head: "Head"
+    present: Array
+    strata: Array | None = None
+
+
+class Expectation(NamedTuple):
+    """The shape that an output takes if nothing else fixes it, and why."""
+
+    sizes: Sizes | None
+    origin: Origin
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Head:
+    """One output of a net: how its targets are read, its loss, its answers and its scores.
+
+    As they stand, the methods take targets and give outputs unchanged. Each kind overrides those
+    in which it differs. A head never changes: what it learns comes back in a copy.
+    """
+
+    reads: ClassVar[Reads] = "number"
+    takes_sequences: ClassVar[bool] = True
+    # Its target is the encoded input, and no column.
+    reconstructs: ClassVar[bool] = False
+
+    name: str | None = None  # None for a spec whose `output` is not a list.
+    targets: Sequence[str] = ()
+    decoder: Decoder | None = None
+    stated_loss: Loss | None = None
+    loss_weight: float = 1.0
+    last_layer: Layer | None = None
+    sizes: Sizes = ()  # Of one output, once the net is solved.
+
+    @property
+    def ending(self) -> str | None:
+        """The type of the layer that gives the output."""
+        return self.last_layer.type if self.last_layer else None
+
+    @property
+    def labels(self) -> Sequence[str]:
+        return ()
+
+    @cached_property
+    def width(self) -> int:
+        """The values in one output, or in one step of it."""
+        return value_count(self.sizes)
+
+    def means_the_same(self, other: "Head") -> bool:
+        """Whether weights that were trained for `other` give this head's outputs."""
+        is_alike = plain(self.decoder) == plain(other.decoder)
+        return bool(is_alike and list(self.targets) == list(other.targets))
+
+    # Shapes
+
+    def relate(self, shape: Shape, data: Expectation | None) -> Expectation:
+        """State what must hold of the output's shape. `data` is the target's, where known."""
+        if data is None:
+            count = len(self.targets)
+            origin = Origin(f"the output has {counted(count, 'target')}")
+            return Expectation((count,) if count else None, origin)
+        if data.sizes and not is_varying(data.sizes) and not is_varying(shape.partial or []):
+            shape.fix_count(math.prod(data.sizes), data.origin)
+        return data
+
+    def solved(self, sizes: Sizes, features: Sequence[Feature]) -> Self:
+        """This head for a net that gives `sizes` from `features`."""
+        if self.decoder and not self.takes_sequences and is_varying(sizes):
+            raise NetcliError(
+                f"a {self.decoder.type} decoder cannot take a sequence. "
+                "Pool it, or remove the decoder.",
+                self.decoder.place(),
+            )
+        return replace(self, sizes=sizes)
+
+    # Targets
+
+    def survey(self, batches: Iterable[Cells], is_new: bool) -> Survey:
+        """Look at every target. `is_new` says that the last weights are still to be learned."""
+        return Survey(self, np.concatenate([np.empty(0, bool), *map(self.present, batches)]))
+
+    @property
+    def absence(self) -> str:
+        """What else leaves a row with no target, as an aside in a message."""
+        return ""
+
+    def present(self, cells: Cells) -> Array:
+        """Which rows have a whole target."""
+        if any(None in shape for shape in cells.shapes):
+            arrays = cells.batch.arrays(cells.columns[0])
+            return np.array([not np.isnan(array).any() for array in arrays], bool)
+        return complete_rows(cells.batch.numbers(cells.columns))
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.decoder is None or self.decoder.is_fitted
+
+    def learn(self, rows: int) -> Generator[None, Cells | None, Self]:
+        """As `Codec.learn`."""
+        assert self.decoder
+        return replace(self, decoder=(yield from self.decoder.learn(rows, None)))
+
+    def fits(self, cells: Cells) -> Array:
+        """As `Codec.fits`."""
+        return (self.decoder or Plain()).fits(cells)
+
+    def encode(self, cells: Cells, remarks: Remarks) -> Values:
+        """The targets of rows that have one, as the loss takes them."""
+        return self.checked(cells, Plain().encode(cells, self.sizes, remarks))
+
+    def checked(self, cells: Cells, targets: Values) -> Values:
+        """Refuse targets that the loss would make nonsense of."""
+        steps = steps_of(targets)
+        if self.loss.includes:
+            message = f"gives the target {{}}, but {self.loss.type} needs 0..1. Use the loss mse."
+            refuse_first(cells, targets, (steps < 0) | (steps > 1), message)
+        if isinstance(self.loss, CrossEntropy):
+            axis = self.label_axis(targets)
+            wrong = axis.spread(np.abs(axis.reduce(np.add, steps) - 1) > 0.01)
+            message = (
+                "does not sum to 1, as a target of softmax must. "
+                "For several labels in a row, end the net with sigmoid."
+            )
+            refuse_first(cells, targets, np.broadcast_to(wrong, steps.shape), message)
+        return targets
+
+    # Loss
+
+    @cached_property
+    def loss(self) -> Loss:
+        return self.stated_loss or self.default_loss()
+
+    @property
+    def loss_in_words(self) -> str:
+        return self.loss.type.replace("_", " ")
+
+    def default_loss(self) -> Loss:
+        if self.ending == "softmax":
+            return CrossEntropy()
+        return BinaryCrossEntropy() if self.ending == "sigmoid" else MeanSquaredError()
+
+    @property
+    def takes_logits(self) -> bool:
+        """Whether outputs that no softmax or sigmoid gave are taken for logits."""
+        return bool(self.stated_loss and self.stated_loss.includes)
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether the loss stands in for the last layer, and reads the logits before it."""
+        return self.loss.includes is not None and self.loss.includes == self.ending
+
+    def weighed(self, targets: Iterator[Values]) -> Self:
+        """This head with its loss ready for these targets, or an error if it cannot take them."""
+        if isinstance(self.loss, CrossEntropy) and self.width == 1:
+            raise self.loss_error("needs an output for each label. Use binary_cross_entropy.")
+        if not isinstance(self.loss, ClassLoss) or self.loss.class_weights is None:
+            return self
+        counts = sum(map(self.count_labels, targets), np.zeros(len(self.labels), int))
+        return replace(self, stated_loss=self.loss.weighed(self.labels, counts))
+
+    def count_labels(self, targets: Values) -> Array:
+        raise self.loss_error("takes class_weights only where each row has one label.")
+
+    def loss_error(self, reason: str) -> NetcliError:
+        return NetcliError(f"the loss {self.loss.type} {reason}", self.loss.place())
+
+    def label_axis(self, values: Values) -> Axis:
+        """The axis along which a batch of outputs or targets holds its probabilities."""
+        offsets = values.offsets if isinstance(values, Packed) else np.empty(0, np.intp)
+        axis = getattr(self.last_layer, "axis", -1) if self.is_fused else -1
+        return axis_of(axis, self.sizes, offsets)
+
+    def weight(self, targets: Values) -> float:
+        """What the summed loss of these targets is divided by."""
+        if isinstance(self.loss, CrossEntropy):
+            return self.label_axis(targets).reduce(np.add, steps_of(targets)).size
+        return steps_of(targets).size
+
+    def measure(
+        self, outputs: Values, targets: Values, scale: float, buffers: Buffers
+    ) -> tuple[float, Array]:
+        """The summed loss, and `scale` times its gradient."""
+        require_equal_lengths(outputs, targets)
+        values = steps_of(outputs)
+        wanted = steps_of(targets).astype(values.dtype, copy=False).reshape(values.shape)
+        if isinstance(self.loss, CrossEntropy):
+            return self.loss.against(values, wanted, scale, self.label_axis(outputs))
+        return self.loss.measure(values, wanted, scale, buffers)
+
+    # Answers
+
+    def link(self, outputs: Array) -> Array:
+        """Outputs as probabilities, or in the target's units: what an ensemble averages."""
+        return outputs
+
+    def fields(self, answers: Values, inputs: Sequence[Values]) -> Fields:
+        """The answers for these encoded inputs, under the keys of JSON Lines."""
+        return {"output": answers.unpacked() if isinstance(answers, Packed) else answers}
+
+    def ranked(self, answers: Values, count: int) -> tuple[Array, Array]:
+        """[rows, count] each: the positions of the likeliest labels, and their probabilities."""
+        raise NetcliError("--top ranks labels, and this output has none. Leave it out.")
+
+    def pictures(self, answers: Values) -> Array:
+        """[rows, channels, height, width] in 0..1."""
+        raise NetcliError(
+            "this net gives no pictures. Name a file such as answers.csv with -o, or give its "
+            "spec output.decoder: image."
+        )
+
+    # Scores
+
+    def scorer(self, rows: int, targets: Values) -> Scorer:
+        """For `rows` rows, of which `targets` is a sample."""
+        return NumberScorer(self.value_names(), rows)
+
+    def value_names(self) -> Sequence[str]:
+        """The target behind each of an output's values, where that is one column each."""
+        return self.targets if len(self.targets) == self.width else ()
+
+    def estimates(self, members: Sequence[Values]) -> Array:
+        """From what the loss reads of each member, the table that the scorer takes."""
+        answers = np.mean([self.link(self.finished(outputs)) for outputs in members], axis=0)
+        return self.table(answers)
+
+    def finished(self, outputs: Values) -> Array:
+        """What the loss reads, after any last layer that the loss stands in for."""
+        return self.squashed(outputs) if self.is_fused else steps_of(outputs)
+
+    def squashed(self, logits: Values) -> Array:
+        """Probabilities, by the layer that the loss includes."""
+        if self.loss.includes == "softmax" and self.sizes == (self.width,):
+            return softmax_rows(steps_of(logits))
+        if self.loss.includes == "softmax":
+            return softmax_along(self.label_axis(logits), steps_of(logits))
+        return probability(steps_of(logits))
+
+    def table(self, answers: Array) -> Array:
+        """A row for each answer that is scored."""
+        return answers.reshape(-1, self.width)
+
+    def truth(self, targets: Values) -> Array:
+        """Encoded targets as the scorer takes them."""
+        return self.table(steps_of(targets))
+
+    # ONNX
+
+    def export_link(self, outputs: "Value") -> "Value":
+        """As `link`."""
+        return outputs
+
+    def export_fields(
+        self, answers: "Flow", inputs: "Sequence[Flow]"
+    ) -> "Iterator[tuple[Port, Value]]":
+        """As `fields`."""
+        yield from answers.ports("output", "float32", "The net's output")
+
+
+def complete_rows(table: Array) -> Array:
+    return np.asarray(~np.isnan(table).any(axis=1))
+
+
+def probability(logits: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return sigmoid(logits, np.empty_like(logits))
+
+
+def require_equal_lengths(outputs: Values, targets: Values) -> None:
+    if isinstance(outputs, Packed):
+        assert isinstance(targets, Packed)
+        if not np.array_equal(outputs.offsets, targets.offsets):
+            raise NetcliError("each target sequence must be as long as the net's output for it.")
+
+
+def by_name(names: Sequence[str], values: Array) -> dict[str, Array]:
+    """Each value of a row under its name, or else under its position."""
+    table = values.reshape(-1, math.prod(values.shape[1:]))
+    return dict(zip(names or map(str, range(table.shape[1])), table.T, strict=True))

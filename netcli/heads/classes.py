@@ -1,0 +1,277 @@
+"""One label as the answer, with the probability of every label."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from netcli.arrays import Array, Values, steps_of
+from netcli.data.names import canonical_label
+from netcli.data.numerals import is_number
+from netcli.data.source import Categories
+from netcli.errors import NetcliError, counted, listed, quoted, suggestion
+from netcli.features.base import Cells
+from netcli.features.labels import (
+    MERGE_SPELLINGS,
+    UNSEEN,
+    LabelFinder,
+    frequent_labels,
+    label_counts,
+    learned_labels,
+    require_distinct,
+)
+from netcli.features.remarks import Remarks
+from netcli.heads.base import Decoder, Expectation, Fields, Head, Survey, probability
+from netcli.heads.scores import ClassScorer, Scorer
+from netcli.kernels.buffers import Buffers
+from netcli.layers.softmax import softmax_rows
+from netcli.optimization.losses import BinaryCrossEntropy, CrossEntropy, Loss
+from netcli.options import Count, Labels, option
+from netcli.shapes import Origin, Shape
+
+if TYPE_CHECKING:
+    from netcli.onnx_graph import Flow, Port, Value
+
+_MOST_FRACTIONS = 50
+
+
+class ClassDecoder(Decoder, type="class"):
+    """One label for each row, with the probability of every label."""
+
+    labels: Labels | None = option(
+        "In the order of the outputs. Learned when absent.", default=None
+    )
+    missing_words: list[str] = option(
+        "Words that mean no target, such as NA. Left out, only an empty cell does.", factory=list
+    )
+    min_count: Count = option(
+        "Learn only the labels that this many rows have, and leave out the other rows.", default=1
+    )
+    merge_spellings: bool = option(MERGE_SPELLINGS, default=False)
+
+    def head_type(self) -> type[Head]:
+        return ClassHead
+
+    def check(self) -> None:
+        if both := [word for word in self.missing_words if word in (self.labels or [])]:
+            message = f"{quoted(both[0])} is both a label and a missing word. Remove one."
+            raise NetcliError(message, self.place("missing_words"))
+        require_distinct(self.labels or [], self.place("labels"))
+        if self.labels is not None and len(self.labels) < 2:
+            raise NetcliError("a class decoder needs two labels or more.", self.place("labels"))
+
+    def unstated(self) -> str | None:
+        return None if self.labels else "`labels`"
+
+    @cached_property
+    def finder(self) -> LabelFinder:
+        return LabelFinder(self.labels or [])
+
+    def fits(self, cells: Cells) -> Array:
+        if not self.labels:
+            return super().fits(cells)
+        column = cells.batch.labels(cells.columns[0])
+        return np.array([self.finder.share_known(column, self.missing_words)])
+
+    def meanings(self, counts: Mapping[str, int]) -> dict[str, str]:
+        """The label that each of a column's spellings stands for, given how many rows have it.
+
+        A missing word has no entry, and nor has a new label that is too rare.
+        """
+        missing = set(map(canonical_label, self.missing_words))
+        counts = {name: count for name, count in counts.items() if name not in missing}
+        labels = self.labels or frequent_labels(counts, self.min_count, self.merge_spellings)
+        finder, known = LabelFinder(labels), set(labels)
+        return {
+            name: label
+            for name, count in counts.items()
+            if (label := finder.spelling(name)) in known or count >= self.min_count
+        }
+
+
+class ClassHead(Head):
+    """Its targets are the labels' positions. One unit gives the second of two labels."""
+
+    reads = "label"
+    takes_sequences = False
+
+    decoder: ClassDecoder
+
+    @property
+    def labels(self) -> Sequence[str]:
+        return self.decoder.labels or ()
+
+    def means_the_same(self, other: Head) -> bool:
+        return type(other) is type(self) and list(self.labels) == list(other.labels)
+
+    def relate(self, shape: Shape, data: Expectation | None) -> Expectation:
+        count = len(self.labels)
+        claim = f"the target has {counted(count, 'label')} ({listed(self.labels, 3)})"
+        origin = Origin(claim, self.decoder.place("labels"))
+        if count and self.ending == "sigmoid":
+            if count > 2:
+                fix = "End the net with softmax, or give a 0/1 column for each label."
+                raise NetcliError(f"{claim}, but sigmoid tells only two apart. {fix}", origin.place)
+            shape.fix_count(1, origin._replace(claim=f"{claim}, for which sigmoid needs one unit"))
+        elif count and (self.ending == "softmax" or count > 2 or (shape.known("count") or 1) > 1):
+            shape.fix([count], origin)
+        return Expectation((count,) if count else None, Origin("the labels give its size"))
+
+    def survey(self, batches: Iterable[Cells], is_new: bool) -> Survey:
+        spellings: dict[str, int] = {}
+        counts, rows, cells = Counter[str](), [np.empty(0, np.int32)], None
+        for cells in batches:
+            if not cells.selection.is_one_value:
+                message = "a class decoder takes one label for each row. Name one target column."
+                raise NetcliError(message, cells.source.name)
+            column = cells.batch.labels(cells.columns[0])
+            counts.update(label_counts(column))
+            found = [spellings.setdefault(name, len(spellings)) for name in column.names]
+            rows.append(np.array(found, np.int32)[column.codes])
+        meanings = self.decoder.meanings(counts)
+        labels = {label: at for at, label in enumerate(dict.fromkeys(meanings.values()))}
+        table = [labels[meanings[name]] if name in meanings else -1 for name in spellings]
+        codes, head = np.array(table, np.int32)[np.concatenate(rows)], self
+        if cells and labels and not self.labels:
+            learned = self.labels_from(list(labels), cells, is_new)
+            head = replace(self, decoder=self.decoder.replace(labels=learned))
+        return Survey(head, codes >= 0, codes)
+
+    @property
+    def absence(self) -> str:
+        count = self.decoder.min_count
+        return f" (or a label that fewer than {count} rows have)" * (count > 1)
+
+    def labels_from(self, found: Sequence[str], cells: Cells, is_new: bool) -> list[str]:
+        """Those found or, where the weights are already there, the outputs' positions."""
+        column, place = cells.name(0), cells.source.name
+        if not is_new and self.sizes:
+            positions = [str(position) for position in range(max(self.width, 2))]
+            if not set(map(canonical_label, found)) <= set(positions):
+                raise NetcliError(
+                    f"column {quoted(column)} holds {listed(found, 5)}, but the model does not "
+                    "know which of its outputs is which label. List them in order in the spec, as "
+                    "output.decoder: {type: class, labels: [...]}.",
+                    place,
+                )
+            return positions
+        if len(found) < 2:
+            raise NetcliError(
+                f"the target {quoted(column)} is {listed(found)} in every row, so there is nothing "
+                "to learn. Give data with two labels or more.",
+                place,
+            )
+        if sum(is_number(label) and "." in label for label in found) > _MOST_FRACTIONS:
+            raise NetcliError(
+                f"the target {quoted(column)} holds {len(found):,} different numbers, and each "
+                "would be a label. To predict a number, end the net with a linear layer.",
+                place,
+            )
+        return learned_labels(found, column)
+
+    def encode(self, cells: Cells, remarks: Remarks) -> Values:
+        column = cells.batch.labels(cells.columns[0])
+        positions = self.decoder.finder.positions(column)
+        for row in np.flatnonzero(positions == UNSEEN)[:1]:
+            raise self.unknown_label(cells, int(row), column.names[column.codes[row]])
+        return positions
+
+    def unknown_label(self, cells: Cells, row: int, label: str) -> NetcliError:
+        return cells.error(
+            row,
+            0,
+            f"holds {quoted(label)}, a label that the model does not have."
+            f"{suggestion(label, self.labels)} Its labels are {listed(self.labels)}. Correct the "
+            "cell, or list the labels in output.decoder.",
+        )
+
+    def default_loss(self) -> Loss:
+        is_binary = self.ending == "sigmoid" or self.width == 1
+        return BinaryCrossEntropy() if is_binary else CrossEntropy()
+
+    @property
+    def takes_logits(self) -> bool:
+        return True
+
+    def count_labels(self, targets: Values) -> Array:
+        if self.width > 1 and not isinstance(self.loss, CrossEntropy):
+            return super().count_labels(targets)
+        return np.bincount(steps_of(targets), minlength=len(self.labels))
+
+    def _wanted(self, targets: Values) -> Array:
+        """Cross-entropy takes a label's position as it is. Any other loss needs it spelled out."""
+        positions = steps_of(targets)
+        if isinstance(self.loss, CrossEntropy):
+            return positions
+        one_hot: Array = positions[:, None] == np.arange(len(self.labels))[-self.width :]
+        return one_hot.astype(np.float32).reshape(-1, *self.sizes)
+
+    def weight(self, targets: Values) -> float:
+        return self.loss.weight(self._wanted(targets))
+
+    def measure(
+        self, outputs: Values, targets: Values, scale: float, buffers: Buffers
+    ) -> tuple[float, Array]:
+        return self.loss.measure(steps_of(outputs), self._wanted(targets), scale, buffers)
+
+    def link(self, outputs: Array) -> Array:
+        if self.ending in ("softmax", "sigmoid"):
+            return outputs
+        return softmax_rows(outputs) if self.width > 1 else probability(outputs)
+
+    def table(self, answers: Array) -> Array:
+        """[rows, labels] probabilities, even from a single unit."""
+        return answers if self.width > 1 else np.stack([1 - answers.ravel(), answers.ravel()], 1)
+
+    def fields(self, answers: Values, inputs: Sequence[Values]) -> Fields:
+        if not self.labels:
+            return super().fields(answers, inputs)
+        table = self.table(steps_of(answers))
+        probabilities = dict(zip(self.labels, table.T, strict=True))
+        prediction = Categories(table.argmax(axis=1), self.labels)
+        return {"prediction": prediction, "probabilities": probabilities}
+
+    def ranked(self, answers: Values, count: int) -> tuple[Array, Array]:
+        if not self.labels:
+            return super().ranked(answers, count)
+        table = self.table(steps_of(answers))
+        count = min(count, table.shape[1])
+        # Only the labels that reach each row's cut-off are sorted. Ties go to the earlier label.
+        cut_off = np.partition(table, -count, axis=1)[:, -count, None]
+        rows, labels = np.nonzero(table >= cut_off)
+        labels = labels[np.lexsort((-table[rows, labels], rows))]
+        order = labels[rows.searchsorted(np.arange(len(table)))[:, None] + np.arange(count)]
+        return order, np.take_along_axis(table, order, axis=1)
+
+    def scorer(self, rows: int, targets: Values) -> Scorer:
+        return ClassScorer(self.labels, rows)
+
+    def truth(self, targets: Values) -> Array:
+        return steps_of(targets)
+
+    def export_link(self, outputs: "Value") -> "Value":
+        if self.ending in ("softmax", "sigmoid"):
+            return outputs
+        return outputs.op("Softmax" if self.width > 1 else "Sigmoid")
+
+    def export_fields(
+        self, answers: "Flow", inputs: "Sequence[Flow]"
+    ) -> "Iterator[tuple[Port, Value]]":
+        if not self.labels:
+            yield from super().export_fields(answers, inputs)
+            return
+        labels, table = list(self.labels), answers.shaped((self.width,)).x
+        if self.width == 1:
+            table = table.graph.join([table.graph.op("Sub", 1.0, table), table], 1)
+        likeliest = table.op("ArgMax", axis=1, keepdims=0)
+        chosen = table.graph.op("Gather", np.array(labels, object), likeliest)
+        yield from answers._replace(x=chosen, sizes=()).ports(
+            "prediction", "string", "The likeliest label"
+        )
+        meaning = f"Those of {listed(labels, 3)}, in the order of `labels`"
+        yield from answers._replace(x=table, sizes=(len(labels),)).ports(
+            "probabilities", "float32", meaning, labels=labels
+        )

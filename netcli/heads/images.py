@@ -1,0 +1,31 @@
+"""A picture as the answer."""
+
+from netcli.arrays import Array, Values, describe, steps_of
+from netcli.errors import NetcliError
+from netcli.heads.base import Decoder, Head
+from netcli.heads.plain import PlainHead
+
+
+class ImageDecoder(Decoder, type="image"):
+    """A picture, [channels, height, width] or [height, width] in 0..1, for `run -o out.png`."""
+
+    def head_type(self) -> type[Head]:
+        return ImageHead
+
+
+class ImageHead(PlainHead):
+    takes_sequences = False
+
+    def pictures(self, answers: Values) -> Array:
+        return as_pictures(self, answers)
+
+
+def as_pictures(head: Head, answers: Values) -> Array:
+    sizes = head.sizes
+    if len(sizes) == 2 or (len(sizes) == 3 and sizes[0] in (1, 3)):
+        return steps_of(answers).reshape(-1, *(1, *sizes)[-3:])
+    raise NetcliError(
+        f"the output {describe(sizes)} is not a picture of 1 or 3 channels. "
+        "Set output.shape to [channels, height, width].",
+        head.decoder.place() if head.decoder else None,
+    )

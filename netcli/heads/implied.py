@@ -1,0 +1,67 @@
+"""The kind of head that a spec with no decoder gets, from its last layer and its target."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import fields, replace
+from itertools import islice
+
+from netcli.data.numerals import is_missing, is_number
+from netcli.errors import NetcliError, listed, quoted
+from netcli.features.base import Cells, Selection
+from netcli.heads.base import Decoder, Head
+from netcli.heads.classes import ClassDecoder
+from netcli.heads.multi_label import MultiLabelDecoder, read_flags
+from netcli.heads.numbers import NumberDecoder
+
+# Starts a pass over the target's cells.
+Scan = Callable[[], Iterator[Cells]]
+
+
+def with_decoder(head: Head, decoder: Decoder | None) -> Head:
+    """`head` as the kind that `decoder` asks for."""
+    kind = decoder.head_type() if decoder and not head.reconstructs else type(head)
+    common = {field.name: getattr(head, field.name) for field in fields(Head)}
+    return replace(kind(**common), decoder=decoder)
+
+
+def implied_head(head: Head, target: Selection, scan: Scan, is_new: bool) -> Head:
+    """`is_new` says that its last weights are still to be learned, so its scale is free."""
+    return head if head.decoder else with_decoder(head, _implied(head, target, scan, is_new))
+
+
+def _implied(head: Head, target: Selection, scan: Scan, is_new: bool) -> Decoder | None:
+    ending = (head.stated_loss and head.stated_loss.includes) or head.ending
+    is_table = not target.source.is_array and not any(target.shapes)
+    if target.is_one_value and (ending == "softmax" or (ending == "sigmoid" and _are_labels(scan))):
+        return ClassDecoder()
+    if is_table and not target.is_one_value and ending == head.ending == "sigmoid":
+        are_shares = (((flags > 0) & (flags < 1)).any() for flags in map(read_flags, scan()))
+        return None if any(are_shares) else MultiLabelDecoder()
+    if is_table and target.is_one_value and ending != "sigmoid":
+        _refuse_words(scan)
+    return NumberDecoder() if ending == "linear" and is_table and is_new else None
+
+
+def _are_labels(scan: Scan) -> bool:
+    """As opposed to probabilities."""
+    found: set[str] = set()
+    for cells in scan():
+        found.update(filter(None, cells.batch.labels(cells.columns[0]).names))
+        if len(found) > 2:
+            break
+    try:
+        numbers = [float(label) for label in found]
+    except ValueError:
+        return True
+    return len(numbers) <= 2 and all(number.is_integer() for number in numbers)
+
+
+def _refuse_words(scan: Scan) -> None:
+    for cells in islice(scan(), 1):
+        names = cells.batch.labels(cells.columns[0]).names
+        found = [name for name in names if not is_missing(name)]
+        if len(found) > 1 and not any(map(is_number, found)):
+            raise NetcliError(
+                f"the target {quoted(cells.name(0))} holds labels ({listed(found, 3)}), but the "
+                "net gives numbers. End its layers with `linear, softmax` to classify.",
+                cells.source.name,
+            )

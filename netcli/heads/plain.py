@@ -1,0 +1,35 @@
+"""An output with no decoder: its values are the answer, and its ending tells how to score them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from netcli.arrays import Array, Values, steps_of
+from netcli.heads.base import Head
+from netcli.heads.scores import ClassScorer, MultiLabelScorer, Scorer
+
+
+class PlainHead(Head):
+    @property
+    def _squashing(self) -> str | None:
+        return self.loss.includes or self.ending
+
+    @property
+    def _is_distribution(self) -> bool:
+        return self._squashing == "softmax" and self.sizes[-1] == self.width
+
+    def scorer(self, rows: int, targets: Values) -> Scorer:
+        names: Sequence[str] = self.value_names() or [str(at) for at in range(self.width)]
+        if self._is_distribution:
+            return ClassScorer(names, rows)
+        if self._squashing == "sigmoid" and np.isin(steps_of(targets)[:10_000], (0, 1)).all():
+            return MultiLabelScorer(names, rows)
+        return super().scorer(rows, targets)
+
+    def finished(self, outputs: Values) -> Array:
+        # A loss may read logits that no last layer turns into probabilities.
+        return self.squashed(outputs) if self.loss.includes else steps_of(outputs)
+
+    def truth(self, targets: Values) -> Array:
+        table = super().truth(targets)
+        return table.argmax(axis=1) if self._is_distribution else table
