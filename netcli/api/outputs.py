@@ -166,7 +166,8 @@ def _is_part_of(output: Path, read: Path) -> bool:
     if names_several(read):
         # A link may lead to a part by another name. Pictures are too many to search for each.
         parts = [] if is_picture_name(output) else files_read(read)
-        return would_read(read, output) or _is_among(output, set(parts) - {read})
+        is_future_part = not is_stream(output) and would_read(read, output)
+        return is_future_part or _is_among(output, set(parts) - {read})
     try:
         descriptor = descriptor_named(output)
         written = output.stat() if descriptor is None else os.fstat(descriptor)

@@ -61,6 +61,7 @@ def command(
     from netcli.api.predicting import open_inputs
     from netcli.cli.answering import Answering
     from netcli.cli.pictures import PictureFolder
+    from netcli.data.listing import is_picture_name
     from netcli.model.values import shape_of_value
     from netcli.notices import refusing_notices
 
@@ -69,7 +70,8 @@ def command(
     if value is None and data is None and sys.stdin.isatty():
         raise click.UsageError("give DATA or --value, or pipe data in.")
     data, loaded = data or Path("-"), load(net)
-    reads = [net, data if value is None else Path(value), *files_of(loaded)]
+    picture = Path(value) if value and is_picture_name(Path(value)) else None
+    reads = [net, data if value is None else picture, *files_of(loaded)]
     destination: Output | PictureFolder
     if options.names_folder(output) or (output != "-" and Path(output).is_dir()):
         destination = PictureFolder(Path(output), reads, force)
