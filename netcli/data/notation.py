@@ -72,7 +72,12 @@ class Notation:
             self.mark = (
                 self._mark_taken_for_granted(unclear)
                 or self._source.mark_ahead(self._column)
-                or (None if self._mark_alone(unclear) else self._source.mark_beside())
+                # Other columns have no say over one whose mark a model knows.
+                or (
+                    None
+                    if self.presumed or self._mark_alone(unclear)
+                    else self._source.mark_beside()
+                )
             )
 
     def read(self, texts: Sequence[str]) -> list[float]:
