@@ -33,6 +33,8 @@ class Match(NamedTuple):
     targets: Sequence[Selection | None]
     # The model's names for the columns of the inputs' source, where they go by position.
     known_as: Sequence[str] | None = None
+    # A first training file settles its decimal marks for itself, and the model learns them.
+    teaches_marks: bool = False
 
     @property
     def source(self) -> Source:
@@ -62,9 +64,10 @@ class Match(NamedTuple):
         """A source's batches, none empty, cut down to what can be encoded at once."""
         marks = self.signature.decimal_marks
         named = self._named_columns() if marks else ()
-        source.presume_decimal_marks(
-            {at: marks[name] for name, own, at in named if own is source and name in marks}
-        )
+        if marks or not self.teaches_marks:
+            source.presume_decimal_marks(
+                {at: marks[name] for name, own, at in named if own is source and name in marks}
+            )
         known_as = self.known_as if source is self.source else None
         most = max(_ENCODED_VALUES // max(values_per_row, 1), 1)
         for batch in checked_batches(self.signature, source, known_as, set(chain(*columns))):

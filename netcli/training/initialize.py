@@ -78,6 +78,7 @@ def new_heads(net: Spec | Model) -> list[bool]:
 
 def learn(match: Match, are_new: Sequence[bool], training: Training, members: int) -> Learned:
     """Survey and split the data, and fit to it whatever in the signature has yet to learn."""
+    match = match._replace(teaches_marks=match.signature.layout is None)
     dataset = survey(match.remembered(), are_new)
     split = split_rows(len(dataset.present[0]), dataset.strata, training, members)
     signature = dataset.learn((split.folds == NOBODY) | (members > 1))
