@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := build/lowest
 
-.PHONY: demo test test-reference check docs bench
+.PHONY: demo test test-reference test-lowest check docs bench
 
 demo: .venv/installed
 	mkdir -p build
@@ -15,6 +16,10 @@ test: demo .venv/installed-test
 # Against PyTorch, real MPI ranks, and the public data in $NETCLI_DATA if that is set.
 test-reference: .venv/installed-test .venv/installed-reference
 	$(BIN)/pytest -n auto -m reference
+
+# The README's examples, the formats and the file lock, with the oldest libraries that are allowed.
+test-lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/pytest "tests/test_docs.py::test_examples_run[README.md]" tests/test_libraries.py tests/test_files.py
 
 check: .venv/installed-test .venv/installed-check
 	$(BIN)/ruff check
@@ -32,6 +37,12 @@ bench: .venv/installed-bench
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet "pip>=25.1"
 	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(LOWEST)/installed: pyproject.toml .ci/lowest.py
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(PYTHON) .ci/lowest.py > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/constraints.txt --editable ".[report,onnx]" openpyxl pytest
 	touch $@
 
 # A dependency group of pyproject.toml.

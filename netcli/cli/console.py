@@ -54,7 +54,7 @@ def show_json(value: object) -> None:
 
 
 def show_message(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+    print(printable(text), file=sys.stderr, flush=True)
 
 
 def show_error(error: Exception) -> None:
