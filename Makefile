@@ -19,7 +19,8 @@ test-reference: .venv/installed-test .venv/installed-reference
 
 # The README's examples, the formats and the file lock, with the oldest libraries that are allowed.
 test-lowest: $(LOWEST)/installed
-	$(LOWEST)/bin/pytest "tests/test_docs.py::test_examples_run[README.md]" tests/test_libraries.py tests/test_files.py
+	$(LOWEST)/bin/pytest "tests/test_docs.py::test_examples_run[README.md]" \
+		tests/test_libraries.py tests/test_files.py tests/data/test_typed_cells.py
 
 check: .venv/installed-test .venv/installed-check
 	$(BIN)/ruff check

@@ -7,14 +7,14 @@ replaced only if it is empty or an earlier output of the same kind.
 import io
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from netcli.api import output_kinds
 from netcli.api.output_kinds import OutputKind, model_origin
-from netcli.data.listing import files_read, is_picture_name, names_several, would_read
+from netcli.data.listing import files_read, would_read
 from netcli.descriptors import descriptor_named
 from netcli.errors import NetcliError
 from netcli.files import is_read_only, is_stream, replacing, require_writable
@@ -33,7 +33,7 @@ class Output:
         self.path, self._kind, self._force = path, kind, force
         self._reads = [read for read in reads if read]
         require_writable(path)
-        require_unread(path, self._reads)
+        require_unread([path], self._reads)
 
     @property
     def is_protected(self) -> bool:
@@ -119,15 +119,18 @@ class ModelOutput(Output):
         while True:
             path = path.with_name(f"{path.stem}.{label}.safetensors")
             is_taken = path.is_dir() or is_read_only(path) or _holds_something_else(path, kind)
-            if not (is_taken or _is_among(path, [self.path, *self._reads])):
+            if not (is_taken or _first_read([path], [self.path, *self._reads])):
                 return path
 
 
-def require_unread(path: Path, reads: Reads) -> None:
-    if _is_among(path, reads):
-        message = "this command reads that file, or would next time, so it will not write it."
-        place = "standard output" if str(path) == "-" else str(path)
-        raise NetcliError(f"{message} Choose another name.", place)
+def require_unread(paths: Sequence[Path], reads: Reads) -> None:
+    """Refuse if any of `paths`, which are alike but for their names, is an input."""
+    if read := _first_read(paths, reads):
+        raise NetcliError(
+            "this command reads that file, or would next time, so it will not write it. "
+            "Choose another name.",
+            "standard output" if str(read) == "-" else str(read),
+        )
 
 
 def files_of(net: Spec | Model) -> list[Path]:
@@ -157,21 +160,21 @@ def _holds_something_else(path: Path, kind: OutputKind) -> bool:
     return path.stat().st_size > 0 and not kind.recognizes(path)
 
 
-def _is_among(output: Path, reads: Reads) -> bool:
-    return any(_is_part_of(output, read) for read in reads if read)
+def _first_read(outputs: Sequence[Path], reads: Reads) -> Path | None:
+    """An output that is one of the files read, or would join a folder or a glob that is read."""
+    named = [read for read in reads if read]
+    if not is_stream(outputs[0]) and any(would_read(read, outputs[0]) for read in named):
+        return outputs[0]
+    existing = {_identity(descriptor_named(path) or path): path for path in outputs}
+    existing.pop(None, None)
+    files = (0 if str(file) == "-" else file for read in named for file in files_read(read))
+    return next(filter(None, map(existing.get, map(_identity, files))), None) if existing else None
 
 
-def _is_part_of(output: Path, read: Path) -> bool:
-    """Whether `output` is the file that `read` names, or is among the files that it stands for."""
-    if names_several(read):
-        # A link may lead to a part by another name. Pictures are too many to search for each.
-        parts = [] if is_picture_name(output) else files_read(read)
-        is_future_part = not is_stream(output) and would_read(read, output)
-        return is_future_part or _is_among(output, set(parts) - {read})
+def _identity(file: Path | int) -> tuple[int, int] | None:
+    """None but for a regular file. A terminal, say, may well be both input and output."""
     try:
-        descriptor = descriptor_named(output)
-        written = output.stat() if descriptor is None else os.fstat(descriptor)
-        is_same = os.path.samestat(written, os.fstat(0) if str(read) == "-" else read.stat())
-    except (OSError, ValueError):
-        return False
-    return is_same and stat.S_ISREG(written.st_mode)  # A terminal is both input and output.
+        status = os.stat(file)  # noqa: PTH116 (it may be a descriptor)
+    except OSError:
+        return None
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None

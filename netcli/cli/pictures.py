@@ -24,14 +24,12 @@ class PictureFolder:
     """A folder of PNG files named by row, from 000001.png. It is made if it is missing."""
 
     def __init__(self, path: Path, reads: Reads, force: bool) -> None:
-        self.path, self._reads, self._force = path, list(reads), force
-        if path.is_dir():
-            self._output(1)
-        elif path.exists():
+        self.path, self._force = path, force
+        if path.exists() and not path.is_dir():
             raise NetcliError("this is a file, not a folder. Choose another name.", str(path))
-        else:
-            require_writable(path)
-            require_unread(self._file(1), self._reads)
+        require_writable(self._file(1) if path.exists() else path)
+        # One look at the inputs for all of the names, since there may be many of both.
+        require_unread([self._file(1), *path.glob("[0-9]" * 6 + "*.png")], reads)
 
     def write(self, pictures: Iterable[bytes], strict: bool) -> None:
         """None is put in place until all are computed, and none if any name is taken."""
@@ -51,7 +49,7 @@ class PictureFolder:
             notify(f"{left_over} and any pictures after it are not from this run.")
 
     def _output(self, row: int) -> Output:
-        return Output(self._file(row), ANSWERS, self._reads, self._force)
+        return Output(self._file(row), ANSWERS, force=self._force)
 
     def _file(self, row: int) -> Path:
         return self.path / f"{row:06}.png"

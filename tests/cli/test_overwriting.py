@@ -234,3 +234,25 @@ def test_a_folder_gets_a_picture_for_each_row_or_none(cli):
     assert "reads that file" in cli.error("run painter.yaml photos -o photos/out/")
     assert not Path("photos/out").exists()
     assert "gives no pictures" in cli.error("run model xor.csv -o pictures/")
+
+
+@pytest.mark.parametrize("data", ["parts", "'parts/*.csv'"])
+def test_the_parts_of_a_table_are_inputs(cli, data):
+    Path("parts").mkdir()
+    write("parts/1.csv", XOR), write("parts/2.csv", XOR)
+    for name in ("2.csv", "answers.csv"):
+        assert "reads that file" in cli.error(f"run model {data} -o parts/{name} --force")
+    for _ in range(2):
+        cli(f"run model {data} -o answers.csv")
+        cli(f"train xor.yaml {data} --epochs 1 -o parts/m.safetensors")
+    assert sorted(path.name for path in Path("parts").iterdir()) == [
+        "1.csv",
+        "2.csv",
+        "m.safetensors",
+    ]
+
+
+def test_a_picture_that_is_read_is_not_replaced_from_its_folder(cli):
+    cli("run painter.yaml in.png -o out/")
+    Path("out/000001.png").rename("out/000002.png")
+    assert "reads that file" in cli.error("run painter.yaml out/000002.png -o out/ --force")
