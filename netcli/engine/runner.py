@@ -42,7 +42,10 @@ class Runner:
         self._in_place, self._may_factor = in_place, may_factor
         self._inputs = [self._frame(node, False) for node in network.inputs]
         self._main = self._frame(network.main, any(each.needs_backward for each in self._inputs))
-        self._heads = [self._frame(node, self._main.needs_backward) for node in network.heads]
+        heads = [self._frame(node, self._main.needs_backward) for node in network.heads]
+        # A head with no layers is skipped: its output is the main chain's.
+        self._heads = [(position, head) for position, head in enumerate(heads) if head.children]
+        self._ends = [head if head.children else self._main for head in heads]
 
     def _frame(self, node: Node, needs_input_gradient: bool) -> Frame:
         frame = Frame(node.layer, node.input, node.output, self.context)
@@ -88,12 +91,9 @@ class Runner:
             main.forward(_enter(first, inputs[0]), first.output_offsets)
         else:
             _enter(main, inputs[0])
-        outputs = []
-        for head in self._heads:
-            if head.children:
-                head.forward(main.y, main.output_offsets)
-            outputs.append(output_values(head if head.children else main))
-        return outputs
+        for _, head in self._heads:
+            head.forward(main.y, main.output_offsets)
+        return [*map(output_values, self._ends)]
 
     def _join(self, inputs: Sequence[Values]) -> Array:
         join, sizes, buffers = self._network.join, self._main.input_sizes, self._main.buffers
@@ -129,10 +129,9 @@ class Runner:
 
     def backward(self, gradients: Sequence[Array]) -> None:
         """Take each head's gradient, which may be overwritten, back to the tensors."""
-        main, terms = self._main, list(gradients)
-        for position, head in enumerate(self._heads):
-            if head.children:
-                terms[position] = head.backward(terms[position])
+        main, terms = self._main, [*gradients]
+        for position, head in self._heads:
+            terms[position] = head.backward(terms[position])
         if not main.needs_backward:
             return
         total = main.backward(combine("sum", terms, terms[0]) if len(terms) > 1 else terms[0])

@@ -38,7 +38,7 @@ class FixedAxis:
 
 class VaryingAxis:
     def __init__(self, offsets: Array) -> None:
-        self._starts, self._lengths = offsets[:-1], np.diff(offsets)
+        self._starts, self._lengths = offsets[:-1], offsets[1:] - offsets[:-1]
 
     def reduce(self, operation: np.ufunc, values: Array) -> Array:
         # reduceat would give the next row for an empty sequence.
@@ -48,7 +48,7 @@ class VaryingAxis:
         return result
 
     def spread(self, reduced: Array) -> Array:
-        return np.repeat(reduced, self._lengths, axis=0)
+        return reduced.repeat(self._lengths, axis=0)
 
     def divide_by_length(self, reduced: Array) -> Array:
         divisors = np.maximum(self._lengths, 1).astype(reduced.dtype)
