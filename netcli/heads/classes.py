@@ -124,7 +124,7 @@ class ClassHead(Head):
         spellings: dict[str, int] = {}
         counts, rows, cells = Counter[str](), [np.empty(0, np.int32)], None
         for cells in batches:
-            if not cells.selection.is_one_value:
+            if len(cells.columns) > 1:
                 message = "a class decoder takes one label for each row. Name one target column."
                 raise NetcliError(message, cells.source.name)
             column = cells.batch.labels(cells.columns[0])

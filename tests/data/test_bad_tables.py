@@ -26,6 +26,7 @@ FILLER = "5,6\n" * 400
         ("a;b\n1;1,5\n2;2.5\n", ':3: .* "2.5", but .* "," as its decimal mark'),
         ("a,b\nkg,m\n1,2\n3,4\n", ":2: .* row of units"),
         ("a,b\n1,2\n3\n4,5\n", ":3: this row has 1 cell, but the header has 2"),
+        ("a,b\n1,2\n3,4\n```\n", ":4: this is a Markdown code fence"),
         ("a,b\n1,2\n3,4,5\n6,7\n", ":3: this row has 3 cells"),
         ("a,b,c\n1,2\n", ":2: this row has 2 cells, but the header has 3"),
         ("a,b\n1,2,3\n4,5,6\n", ":2: this row has 3 cells, but the header has 2"),

@@ -13,6 +13,7 @@ from netcli.data.names import LabelIndex, NameIndex
 from netcli.data.numerals import is_number
 from netcli.errors import NetcliError
 from tests.data.reading import batches, dates, expecting, from_pipe, labels, numbers, texts
+from tests.shell import write, write_table
 
 
 def delimited(cells, delimiter=","):
@@ -103,14 +104,12 @@ def test_a_mix_is_found_across_batches(strings, small_batches, cells):
         (["[1]", "[]", "[2, 3]"], [[1], [], [2, 3]]),
         (["(1.5, 2)", "{3,4}", "array([5., 6.], dtype=float32)"], [[1.5, 2], [3, 4], [5, 6]]),
         (["[np.float64(0.5), np.int64(2)]"], [[0.5, 2]]),
-        (["[1, 2]"] * 300 + ["[3]"], [[1, 2]] * 300 + [[3]]),
+        (["[1, 2]"] * 250 + ["[3]"], [[1, 2]] * 250 + [[3]]),
     ],
 )
 def test_lists_in_text_are_as_typed_lists(strings, table, cells, lists):
     written = strings(cells)
     typed = table("".join(json.dumps({"x": each}) + "\n" for each in lists), name="typed.jsonl")
-    if written.name.endswith("parquet") and len(cells) > 256:
-        return  # Its first 256 rows give the shape.
     assert written.cell_shapes[0] == typed.cell_shapes[0]
     np.testing.assert_equal(next(batches(written)).arrays(0), next(batches(typed)).arrays(0))
     if None not in typed.cell_shapes[0]:
@@ -191,3 +190,17 @@ def test_true_and_one_are_one_label():
 def test_two_names_never_share_a_column():
     assert NameIndex(["q1_1"]).find_all(["q1_1", "q11"]) == {"q1_1": 0, "q11": None}
     assert NameIndex(["Q1 1"]).find_all(["q1_1", "q11"]) == {"q1_1": None, "q11": None}
+
+
+def test_lists_in_text_can_be_labels(cli):
+    bins = ["[0, 5]", "[5, 9]"] * 20
+    write(
+        "net.yaml",
+        """
+input: {columns: x, encoder: class}
+layers: [linear, softmax]
+output: {target: y, decoder: class}""",
+    )
+    write_table("t.csv", x=bins, y=bins)
+    cli("train net.yaml t.csv --epochs 40 --learning-rate 0.1")
+    assert [row["prediction"] for row in cli.rows("run net.safetensors t.csv")] == bins

@@ -7,7 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from netcli.data.arrow_columns import ArrowColumn, cell_shape, holds_files, holds_pictures, is_list
+from netcli.data.arrow_columns import (
+    ArrowColumn,
+    cell_shape,
+    holds_files,
+    holds_pictures,
+    may_hold_lists,
+)
 from netcli.data.batches import ColumnBatch, ColumnSource, numbered_rows
 from netcli.data.columns import BatchColumn
 from netcli.data.memory import batch_rows
@@ -39,7 +45,7 @@ class ArrowTable(ColumnSource):
         super().__init__()
         self.name, self.folder, self.names, self._columns = name, Path(), names, columns
         self.cell_shapes = [
-            cell_shape(self._cells(at, slice(_SAMPLE_ROWS))) if is_list(column.type) else ()
+            cell_shape(self._cells(at, slice(_SAMPLE_ROWS))) if may_hold_lists(column.type) else ()
             for at, column in enumerate(columns)
         ]
 

@@ -96,7 +96,7 @@ class BlockRows:
         if layout.grammar.quoting == "optional" and len(layout.kept) > 1:
             self._require_no_rows_in_quotes(block)
         empty = self._are_empty(firsts, counts)
-        self._require_even(counts[~empty], self.lines[~empty])
+        self._require_even(counts, empty)
         # In a one-column table an empty row is a missing value.
         self.empty_lines = self._drop(empty & (len(layout.kept) > 1))
         self.header_lines = self._drop(self._are_headers())
@@ -185,16 +185,19 @@ class BlockRows:
             empty[empty] = np.logical_and.reduceat(blank, np.cumsum(counts[empty]) - counts[empty])
         return empty
 
-    def _require_even(self, counts: NDArray[np.intp], lines: NDArray[np.intp]) -> None:
+    def _require_even(self, counts: NDArray[np.intp], empty: NDArray[np.bool_]) -> None:
         layout, needed = self._layout, self._layout.kept[-1] + 1
-        if len(ragged := np.flatnonzero((counts < needed) | (counts > layout.cells))):
+        for row in np.flatnonzero(((counts < needed) | (counts > layout.cells)) & ~empty).tolist():
+            place = Place(self._name, int(self.lines[row]))
+            if self._split.cells(self._firsts[[row]])[0].as_py().startswith("```"):
+                raise NetcliError("this is a Markdown code fence, not a row. Delete it.", place)
             raise NetcliError(
-                f"this row has {counted(int(counts[ragged[0]]), 'cell')}, but "
+                f"this row has {counted(int(counts[row]), 'cell')}, but "
                 f"{'the header has' if layout.names else 'the first rows have'} {needed:,}. "
                 "Give every row the same number, and put quotes around any cell that holds "
                 f"{quoted(layout.grammar.delimiter)}. If the file is laid out otherwise, "
                 "use --delimiter, --quote none, or --skip-rows for lines above the table.",
-                Place(self._name, int(lines[ragged[0]])),
+                place,
             )
 
     def _require_nothing_dropped(self) -> None:
