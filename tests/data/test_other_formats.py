@@ -57,6 +57,14 @@ def test_a_json_list_of_objects(either, monkeypatch, small_batches, indent):
     assert texts(source) == [[str(at), "é}, {"] for at in range(20)]
 
 
+@pytest.mark.parametrize(
+    "text", ['{"a": {"0": 1}}', '{"columns": ["a"], "index": [0], "data": [[1]]}']
+)
+def test_a_table_in_one_json_object(table, text):
+    with pytest.raises(NetcliError, match='orient="records"'):
+        table(text, name="t.json")
+
+
 def test_a_broken_json_list(table):
     with pytest.raises(NetcliError, match=r"t\.json:3: .*breaks off"):
         texts(table('[\n{"x": 1},\n{"x": 2},\n{"x": ', name="t.json"))

@@ -33,6 +33,12 @@ class JsonLines(ColumnSource):
         self._first = next(self._rest, None) or Records([], [])
         if not self._first.values:
             raise NetcliError("there is no data here. Give one JSON value a line.", self.name)
+        if len(self._first.values) == 1 and _is_whole_frame(self._first.values[0]):
+            raise NetcliError(
+                "this is a whole table in one JSON object, as pandas writes by default. "
+                'Save it with to_json(orient="records"), or as Parquet.',
+                self.name,
+            )
         self._keys: list[str] | None = None
         self._known_keys: set[str] = set()  # Emptied once another key has been reported.
         self.names = None
@@ -116,6 +122,13 @@ class JsonLines(ColumnSource):
                     numbers,
                 )
             count += len(texts)
+
+
+def _is_whole_frame(value: Any) -> bool:
+    if not isinstance(value, dict) or not value:
+        return False
+    by_column = all(isinstance(cells, dict) for cells in value.values())
+    return by_column or list(value) in (["columns", "index", "data"], ["schema", "data"])
 
 
 def parse_json(text: str, name: str, line: int) -> Any:
