@@ -69,6 +69,18 @@ def reviews(count: int, chance: random.Random) -> list[tuple[str, str]]:
     return chance.sample(list(sentiments.items()), count)
 
 
+def ratings(count: int, chance: random.Random) -> list[tuple[str, str, float]]:
+    """Each is 3, plus the product of a user's two tastes and an item's two traits, plus noise."""
+    users, items = ([(chance.gauss(), chance.gauss()) for _ in range(n)] for n in (60, 50))
+    pairs = chance.sample([(user, item) for user in range(60) for item in range(50)], count)
+
+    def rating(user: int, item: int) -> float:
+        liking = sum(taste * trait for taste, trait in zip(users[user], items[item], strict=True))
+        return round(3 + 0.6 * liking + chance.gauss(0, 0.2), 1)
+
+    return [(f"u{user}", f"i{item}", rating(user, item)) for user, item in pairs]
+
+
 def word_orders(count: int, chance: random.Random) -> list[tuple[str, str]]:
     """Distinct sentences, each with a twin in which only `cat` and `dog` have changed places."""
     labels: dict[str, str] = {}
@@ -83,5 +95,6 @@ def word_orders(count: int, chance: random.Random) -> list[tuple[str, str]]:
 if __name__ == "__main__":
     copy_published()
     write_table("xor.csv", ["a", "b", "xor"], [(a, b, a ^ b) for a in (0, 1) for b in (0, 1)])
+    write_table("ratings.csv", ["user", "item", "rating"], ratings(1500, random.Random(0)))
     write_table("reviews.csv", ["text", "sentiment"], reviews(600, random.Random(0)))
     write_table("word_order.csv", ["text", "label"], word_orders(2000, random.Random(0)))

@@ -15,8 +15,11 @@ TARGETS = {
     "iris": ("accuracy", 0.9),
     "reviews": ("accuracy", 0.95),
     "fine_tune": ("accuracy", 0.75),
+    "ratings": ("r2", 0.85),
+    "anomalies": ("r2", 0.85),
     "diabetes": ("r2", 0.35),
 }
+LEARNS_LABELS = {"anomalies": "penguins.csv", "two_heads": "penguins.csv", "ratings": "ratings.csv"}
 # JSON has no comments.
 COMMANDS = {"iris": ["train specs/iris.json sample_data/iris.csv"]}
 
@@ -25,7 +28,10 @@ COMMANDS = {"iris": ["train specs/iris.json sample_data/iris.csv"]}
 def test_a_spec_inits_and_runs_on_the_sample_data(cli, path):
     text = path.read_text()
     if "tokens" not in text:
-        cli(f"init specs/{path.name} -o initialized")
+        data = (
+            f"--data sample_data/{LEARNS_LABELS[path.stem]}" if path.stem in LEARNS_LABELS else ""
+        )
+        cli(f"init specs/{path.name} -o initialized {data}")
     listed = COMMANDS.get(path.stem) or re.findall(r"^#\s+netcli (.*)", text, re.MULTILINE)
     assert listed
     for command in listed:

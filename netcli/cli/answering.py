@@ -184,6 +184,6 @@ def _write_behind(writer: Writer, batches: Iterator[Fields]) -> None:
 
 
 def _column_names(fields: Fields, format: Format) -> set[str]:
-    if format == "csv" and "output" in fields and fields["output"].ndim > 1:
-        return {"output", *(f"output_{at}" for at in range(fields["output"].shape[1]))}
-    return set(fields)
+    widths = {name: getattr(field, "shape", ())[1:] for name, field in fields.items()}
+    spread = {f"{name}_{at}" for name, sizes in widths.items() for n in sizes for at in range(n)}
+    return set(fields) | (spread if format == "csv" else set())

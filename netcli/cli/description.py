@@ -3,7 +3,7 @@
 from netcli.arrays import as_sizes, describe
 from netcli.cli.console import table
 from netcli.cli.verdict import verdict
-from netcli.errors import listed
+from netcli.errors import listed, quoted
 from netcli.model.model import Model
 
 
@@ -16,7 +16,8 @@ def description(model: Model) -> str:
     for head in model.heads:
         decoder = f", {head.decoder.type} decoder" if head.decoder else ""
         target = f", for {listed(head.targets, 6)}" if head.targets else ""
-        lines.append(f"Output  {describe(head.sizes)}{decoder}{target}")
+        name = "" if head.name in (None, *head.targets) else f", named {quoted(head.name)}"
+        lines.append(f"Output  {describe(head.sizes)}{decoder}{target}{name}")
         if head.labels:
             lines.append(f"Labels  {listed(head.labels)}")
     rows = [
@@ -39,8 +40,12 @@ def description(model: Model) -> str:
     lines.append(f"{facts['parameters']:,} parameters{members}, {trainable}.")
     if model.training:
         settings = model.training["settings"]
+        loss = " + ".join(
+            f"{head.loss_weight:g} * " * (head.loss_weight != 1) + head.loss.type
+            for head in model.heads
+        )
         lines.append(
-            f"Optimiser {settings['optimizer']['type']}, loss {settings['loss']['type']}, "
+            f"Optimiser {settings['optimizer']['type']}, loss {loss}, "
             f"learning rate {settings['learning_rate']:g} ({settings['schedule']['type']}), "
             f"batch size {settings['batch_size']}, seed {settings['seed']}."
         )

@@ -50,15 +50,23 @@ def command(
         if as_json:
             show_json(scores)
         else:
-            show("\n\n".join(_tables(scores)))
+            show("\n\n".join(_all_tables(scores)))
 
 
-def _tables(scores: dict[str, Any]) -> list[str]:
+def _all_tables(scores: dict[str, Any]) -> list[str]:
+    from netcli.heads.scores import by_head
+
+    return [each for name, own in by_head(scores).items() for each in _tables(name, own)]
+
+
+def _tables(output: str | None, scores: dict[str, Any]) -> list[str]:
     from netcli.heads.scores import SCORE_NAMES, shown
 
     names = {"loss": "loss"} | SCORE_NAMES
     headline = [(name, shown(key, scores[key])) for key, name in names.items() if key in scores]
-    tables = [table(("rows", f"{scores['rows']:,}"), headline)]
+    tables = [
+        table(("rows" if output is None else f"{output}: rows", f"{scores['rows']:,}"), headline)
+    ]
     if each := scores.get("targets"):
         rows = [(name, *map(shown, own, own.values())) for name, own in each.items()]
         tables.append(table(("target", "RMSE", "MAE", "R²"), rows))

@@ -55,5 +55,6 @@ def command(
         stream.write(model_bytes(model))
     network = model.network
     inputs = " + ".join(describe(chain.input) for chain in network.inputs)
+    outputs = " + ".join(describe(chain.output) for chain in network.heads)
     size = counted(network.parameters * len(model.members), "parameter")
-    show_message(f"Wrote {output}: {inputs} to {describe(network.main.output)}, {size}.")
+    show_message(f"Wrote {output}: {inputs} to {outputs}, {size}.")

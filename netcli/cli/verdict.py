@@ -3,8 +3,8 @@
 from typing import Any
 
 from netcli.cli.console import table
-from netcli.errors import counted
-from netcli.heads.scores import SCORE_NAMES, baseline_name, beats, shown
+from netcli.errors import counted, printable, quoted
+from netcli.heads.scores import SCORE_NAMES, Scores, baseline_name, beats, by_head, shown
 from netcli.model.model import Model
 
 
@@ -13,16 +13,20 @@ def verdict(model: Model) -> str:
     lines = [_summary_of_run(record)]
     if record["interrupted"]:
         return f"{lines[0]} The run was interrupted."
-    scores, baseline = record["scores"], record["baseline"]
+    scores, baselines = record["scores"], by_head(record["baseline"])
     kind = "Out-of-fold" if record["out_of_fold"] else "Held-out"
-    rows = f"{kind if record['validation_rows'] else 'Training'}: {counted(scores['rows'], 'row')}"
-    usual = baseline_name(scores)
-    compared = [
-        (name, shown(key, scores[key]), shown(key, baseline[key]))
-        for key, name in SCORE_NAMES.items()
-        if scores.get(key) is not None and key in baseline
-    ]
-    lines += ["", table((rows, "this net", usual), compared), ""]
+    kind, beaten = kind if record["validation_rows"] else "Training", []
+    for name, own in by_head(scores).items():
+        lines += [
+            "",
+            _comparison(kind if name is None else f"{name}, {kind.lower()}", own, baselines[name]),
+        ]
+        if "loss" in own and not beats(own, baselines[name]):
+            subject = "This net" if name is None else f"The output {quoted(name)}"
+            beaten.append(
+                f"{subject} is no better than the baseline, which is {baseline_name(own)}."
+            )
+    lines.append("")
     if not record["validation_rows"]:
         lines.append("No rows were held out, so these scores say little about new data.")
     elif not record["split"]["is_clean"] and not record["validation_file"]:
@@ -33,8 +37,8 @@ def verdict(model: Model) -> str:
             f"{record['discarded_loss']:.3g}, so the earlier weights are kept. "
             "Try a lower --learning-rate."
         )
-    if not beats(scores, baseline):
-        lines.append(f"This net is no better than the baseline, which is {usual}.")
+    if beaten:
+        lines += beaten
         if record["unscaled"]:
             lines.append("Unscaled inputs are the likely reason. Give them `encoder: number`.")
         else:
@@ -42,6 +46,18 @@ def verdict(model: Model) -> str:
     elif record["unscaled"]:
         lines.append("The inputs are large and unscaled. `encoder: number` would likely do better.")
     return "\n".join(lines)
+
+
+def _comparison(kind: str, scores: Scores, baseline: Scores) -> str:
+    compared = [
+        (name, shown(key, scores[key]), shown(key, baseline[key]))
+        for key, name in SCORE_NAMES.items()
+        if scores.get(key) is not None and key in baseline
+    ]
+    rows = f"{kind}: {counted(scores['rows'], 'row')}"
+    return (
+        table((rows, "this net", baseline_name(scores)), compared) if compared else printable(rows)
+    )
 
 
 def _summary_of_run(record: dict[str, Any]) -> str:

@@ -86,7 +86,7 @@ def number(encoder: Number, entry: Entry) -> Flow:
         missing = missing.op("Or", flow.x.op("Equal", np.float64(sentinel)))
     fill = np.float64("nan") if refuses else np.reshape(encoder.state.get("fill", mean), step)
     x = (missing.op("Where", fill, flow.x) - mean) / std
-    if encoder.scale == "robust" and encoder.unstated() is None:
+    if encoder.squeezes:
         x /= _hypot_with_one(x / np.float64(SOFT_LIMIT))
     if encoder.missing == "flag":
         flagged = np.reshape(encoder.state.get("flagged", np.ones(step)), step).astype(float)

@@ -14,13 +14,14 @@ from netcli.engine.network import Network
 from netcli.errors import NetcliError
 from netcli.export.converters import convert
 from netcli.export.inputs import encoded
+from netcli.export.layers.structure import aligned, combined
+from netcli.heads import Head
 from netcli.machine import in_units
 from netcli.model.model import Model
 from netcli.onnx_graph import Flow, Graph, Port, Value
 
 # A protobuf message holds under 2 GiB. The rest is room for labels and vocabularies.
 MOST_BYTES = 2 * 10**9
-_OUTPUT_NAMES = ("prediction", "probabilities", "output", "output_lengths")
 
 
 def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
@@ -31,7 +32,7 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
             f"the model's tensors take {in_units(size)}, but one ONNX file holds "
             f"{in_units(MOST_BYTES)}. Make the net or the ensemble smaller."
         )
-    graph = Graph(_OUTPUT_NAMES)
+    graph = Graph([_port_name(name, head) for head in model.heads for name in head.port_names()])
     inputs = [encoded(graph, feature) for feature in model.features]
     members = [_member(model.network, inputs, tensors) for tensors in model.members]
     graph.scope = "decoder"
@@ -39,19 +40,27 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
         finite = (each.masked().finite("the output is not a finite number") for each in outputs)
         answers = outputs[0]._replace(x=_mean([head.export_link(x) for x in finite]))
         for port, value in head.export_fields(answers, inputs):
-            graph.output(port, value)
+            graph.output(port._replace(name=_port_name(port.name, head)), value)
     description = {"inputs": _described(graph.inputs), "outputs": _described(graph.outputs)}
     proto = graph.finished()
     onnx.helper.set_model_props(proto, {"netcli": json.dumps(description)})
     return proto, description
 
 
+def _port_name(name: str, head: Head) -> str:
+    return name if head.name is None else f"{name}_{head.name}"
+
+
 def _member(network: Network, inputs: Sequence[Flow], tensors: Mapping[str, Array]) -> list[Flow]:
     """One net's output for each head."""
-    joined, *others = (convert(*pair, tensors) for pair in zip(network.inputs, inputs, strict=True))
-    if others:
-        parts = [flow.x.shaped((math.prod(flow.sizes),)) for flow in (joined, *others)]
+    flows = [convert(*pair, tensors) for pair in zip(network.inputs, inputs, strict=True)]
+    joined = flows[0]
+    if len(flows) > 1 and network.join == "concat":
+        parts = [flow.x.shaped((math.prod(flow.sizes),)) for flow in flows]
         joined = Flow(joined.x.graph.join(parts, 1), network.main.input)
+    elif len(flows) > 1:
+        parts, lengths = aligned([flow.shaped(network.main.input) for flow in flows])
+        joined = Flow(combined(network.join, parts), network.main.input, lengths)
     shared = convert(network.main, joined, tensors)
     return [convert(head, shared, tensors) for head in network.heads]
 

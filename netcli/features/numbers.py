@@ -138,6 +138,11 @@ class Number(Scaling, Encoder, type="number"):
     def unstated(self) -> str | None:
         return None if self.scale == "none" else super().unstated()
 
+    @property
+    def squeezes(self) -> bool:
+        """Whether it brings scaled values smoothly within the soft limit."""
+        return self.scale == "robust" and self.unstated() is None
+
     def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
         if self.missing != "flag":
             Plain().relate(shape, cells, origin)
@@ -194,7 +199,7 @@ class Number(Scaling, Encoder, type="number"):
         with np.errstate(over="ignore"):
             table -= mean
             table /= std
-        if self.scale == "robust" and self.unstated() is None:
+        if self.squeezes:
             table /= np.hypot(1, table / SOFT_LIMIT)
         table = table.reshape(steps_of(values).shape)
         if self.missing == "flag":

@@ -108,7 +108,8 @@ class Head:
     def relate(self, shape: Shape, data: Expectation | None) -> Expectation:
         """State what must hold of the output's shape. `data` is the target's, where known."""
         if data is None:
-            count = len(self.targets)
+            # Under softmax, one target is a column of labels, whose number is not known yet.
+            count = len(self.targets) * (len(self.targets) > 1 or self.ending != "softmax")
             origin = Origin(f"the output has {counted(count, 'target')}")
             return Expectation((count,) if count else None, origin)
         if data.sizes and not is_varying(data.sizes) and not is_varying(shape.partial or []):
@@ -264,7 +265,8 @@ class Head:
 
     def scorer(self, rows: int, targets: Values) -> Scorer:
         """For `rows` rows, of which `targets` is a sample."""
-        return NumberScorer(self.value_names(), rows)
+        is_grid = len(self.sizes) - is_varying(self.sizes) > 1 and not self.value_names()
+        return NumberScorer(self.value_names(), rows, is_pooled=is_grid)
 
     def value_names(self) -> Sequence[str]:
         """The target behind each of an output's values, where that is one column each."""
@@ -300,6 +302,11 @@ class Head:
     def export_link(self, outputs: "Value") -> "Value":
         """As `link`."""
         return outputs
+
+    def port_names(self) -> list[str]:
+        """Those that `export_fields` may give, which no input of the graph may take."""
+        names = ["prediction", "probabilities", "output"]
+        return [*names, *(f"{name}_lengths" for name in names)]
 
     def export_fields(
         self, answers: "Flow", inputs: "Sequence[Flow]"

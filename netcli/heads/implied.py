@@ -1,16 +1,19 @@
 """The kind of head that a spec with no decoder gets, from its last layer and its target."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
 from itertools import islice
 
+from netcli.arrays import is_varying
 from netcli.data.numerals import is_missing, is_number
 from netcli.errors import NetcliError, listed, quoted
 from netcli.features.base import Cells, Selection
+from netcli.features.feature import Feature
 from netcli.heads.base import Decoder, Head
 from netcli.heads.classes import ClassDecoder
 from netcli.heads.multi_label import MultiLabelDecoder, read_flags
 from netcli.heads.numbers import NumberDecoder
+from netcli.heads.reconstruction import ColumnsDecoder, ReconstructionHead, gives_columns_back
 
 # Starts a pass over the target's cells.
 Scan = Callable[[], Iterator[Cells]]
@@ -18,7 +21,9 @@ Scan = Callable[[], Iterator[Cells]]
 
 def with_decoder(head: Head, decoder: Decoder | None) -> Head:
     """`head` as the kind that `decoder` asks for."""
-    kind = decoder.head_type() if decoder and not head.reconstructs else type(head)
+    kind = decoder.head_type() if decoder else type(head)
+    if head.reconstructs and not kind.reconstructs:
+        kind = ReconstructionHead  # It gives pictures too.
     common = {field.name: getattr(head, field.name) for field in fields(Head)}
     return replace(kind(**common), decoder=decoder)
 
@@ -26,6 +31,18 @@ def with_decoder(head: Head, decoder: Decoder | None) -> Head:
 def implied_head(head: Head, target: Selection, scan: Scan, is_new: bool) -> Head:
     """`is_new` says that its last weights are still to be learned, so its scale is free."""
     return head if head.decoder else with_decoder(head, _implied(head, target, scan, is_new))
+
+
+def implied_reconstruction(
+    head: Head, features: Sequence[Feature], inputs: Sequence[Selection]
+) -> Head:
+    """A table is given back as a table."""
+    is_table = not any(each.source.is_array or any(each.shapes) for each in inputs)
+    if head.decoder or not is_table or not any(map(gives_columns_back, features)):
+        return head
+    is_sequence = any(feature.shape and is_varying(feature.shape) for feature in features)
+    head = head if is_sequence else with_decoder(head, ColumnsDecoder())
+    return head.solved(head.sizes, features)
 
 
 def _implied(head: Head, target: Selection, scan: Scan, is_new: bool) -> Decoder | None:

@@ -157,10 +157,14 @@ class MultiLabelScorer(Scorer):
 
 
 class NumberScorer(Scorer):
-    """Keeps sums, and a sample to plot. Several targets' scores are averaged."""
+    """Keeps sums, and a sample to plot.
 
-    def __init__(self, names: Sequence[str], rows: int) -> None:
+    Several targets' scores are averaged. Values in one unit, such as pixels, are `is_pooled`.
+    """
+
+    def __init__(self, names: Sequence[str], rows: int, *, is_pooled: bool = False) -> None:
         super().__init__(names, rows)
+        self._is_pooled = is_pooled
         self._rows, self._sums = 0, np.zeros((4, 1))
         self._reference: Array | None = None  # Near the mean, so that no large squares cancel.
         self._random = np.random.default_rng(0)
@@ -185,6 +189,8 @@ class NumberScorer(Scorer):
     def scores(self) -> Scores:
         squared, absolute, mean, square = self._sums / max(self._rows, 1)
         variance = square - mean**2
+        if self._is_pooled:
+            squared, variance = squared.mean(keepdims=True), variance.mean(keepdims=True)
         explained = np.where(
             variance > 0, 1 - squared / np.where(variance > 0, variance, 1), squared == 0
         )
@@ -234,6 +240,11 @@ def _per_label(names: Sequence[str], hits: Array, guesses: Array, support: Array
             names, hits.tolist(), guesses.tolist(), support.tolist(), strict=True
         )
     }
+
+
+def by_head(scores: Scores) -> dict[str | None, Scores]:
+    """Each head's own scores, under None for a spec whose `output` is not a list."""
+    return dict(scores["outputs"]) if "outputs" in scores else {None: scores}
 
 
 def baseline_name(scores: Scores) -> str:

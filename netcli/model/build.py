@@ -11,7 +11,7 @@ from netcli.arrays import Sizes, as_sizes, as_written, describe, is_varying
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
 from netcli.engine.solver import Solver
-from netcli.errors import NetcliError, counted
+from netcli.errors import NetcliError, counted, quoted
 from netcli.features.base import Selection
 from netcli.features.feature import Feature
 from netcli.features.plain import natural_sizes
@@ -54,7 +54,8 @@ def solve(
     solver = Solver(
         [(input.name or str(at), input.layers) for at, input in enumerate(spec.inputs)],
         spec.layers,
-        [("0", [])],
+        [(name, each.layers) for name, each in zip(spec.output_names, spec.outputs, strict=True)],
+        spec.join,
     )
     _serve_embeddings(spec, signature.features, solver)
     inputs = zip(spec.inputs, signature.features, solver.inputs, strict=True)
@@ -128,10 +129,10 @@ def _relate_output(
         sizes = as_sizes(output.shape)
         shape.fix(sizes, Origin(f"output.shape is {describe(sizes)}", output.place("shape")))
     if head.reconstructs:
-        if len(features) > 1 or features[0].feeds_embedding:
-            message = "reconstruct needs a single input of numbers or pixels."
+        if any(feature.feeds_embedding for feature in features):
+            message = "reconstruct needs inputs of numbers, pixels or 0/1 labels, not indices."
             raise NetcliError(message, output.place("reconstruct"))
-        return partial(shape.equate, solver.inputs[0])
+        return partial(_suggest_like, shape, solver.inputs)
     found = Expectation(natural_sizes(data.shapes), _origin_of(data, "target")) if data else None
     return partial(_suggest, shape, *head.relate(shape, found))
 
@@ -152,12 +153,27 @@ def _suggest(shape: Shape, sizes: Sizes | None, origin: Origin) -> None:
         shape.fix_count(math.prod(sizes), origin)
 
 
+def _suggest_like(shape: Shape, inputs: Sequence[Shape]) -> None:
+    """The shape of one input, or a vector of the values of several."""
+    counts = [each.known("count") or 0 for each in inputs]
+    if len(inputs) == 1:
+        shape.equate(inputs[0])
+    elif all(counts):
+        _suggest(shape, (sum(counts),), Origin(f"the inputs hold {sum(counts):,} values"))
+
+
 def _with_solved_layers(spec: Spec, network: Network) -> Spec:
     inputs = [
         input.replace(shape=as_written(chain.input), layers=chain.layers)
         for input, chain in zip(spec.inputs, network.inputs, strict=True)
     ]
-    return spec.with_parts(inputs, spec.outputs).replace(layers=network.main.layers)
+    outputs = [  # A name that tensors or answers have must outlast a change of target.
+        output.replace(name=name, layers=chain.layers)
+        if output.layers or isinstance(spec.output, list)
+        else output
+        for output, name, chain in zip(spec.outputs, spec.output_names, network.heads, strict=True)
+    ]
+    return spec.with_parts(inputs, outputs).replace(layers=network.main.layers)
 
 
 def _solved_signature(spec: Spec, signature: Signature, network: Network) -> Signature:
@@ -187,7 +203,8 @@ def _check_ending(head: Head, network: Network, position: int) -> None:
     ending, loss = steps[-1].layer if steps else None, head.stated_loss
     if ending and head.takes_logits and ending.type in ("softmax", "sigmoid"):
         if ending is not network.last_layer(position):
-            message = f"this {ending.type} must be the last of the main `layers`. Move it there."
+            home = "the main" if head.name is None else f"the output {quoted(head.name)}'s own"
+            message = f"this {ending.type} must be the last of {home} `layers`. Move it there."
             raise NetcliError(message, ending.place())
         if loss and loss.includes not in (None, ending.type):
             raise NetcliError(
@@ -210,10 +227,11 @@ def _spelled_out(spec: Spec, signature: Signature) -> Spec:
         output.replace(
             target=_as_written(head.targets, output.target),
             decoder=head.decoder and head.decoder.replace(state={}),
+            loss=head.loss if output.loss or head.name else None,
         )
         for output, head in zip(spec.outputs, signature.heads, strict=True)
     ]
-    training = spec.training.replace(loss=signature.heads[0].loss)
+    training = spec.training.replace(loss=None if outputs[0].loss else signature.heads[0].loss)
     return spec.with_parts(inputs, outputs).replace(training=training)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -168,8 +169,12 @@ def match_examples(signature: Signature, source: Source, targets: Source | None)
         return _match_beside(signature, source)
     if targets.names and not signature.target_names:
         signature = signature.with_targets(list(filter(None, targets.names)))
+    names = signature.target_names
+    # With several heads, a file with no header holds their targets in order.
+    in_order = names if targets.names is None and len(names) == targets.width else None
+    find = _own_columns if len(signature.heads) == 1 else partial(find_columns, known_as=in_order)
     selections = [
-        None if head.reconstructs else Selection(targets, _own_columns(head.targets, targets))
+        None if head.reconstructs else Selection(targets, find(head.targets, targets))
         for head in signature.heads
     ]
     return match_inputs(signature, source)._replace(targets=selections)

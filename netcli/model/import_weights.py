@@ -12,6 +12,7 @@ from netcli.data.formats.npy import load_npz
 from netcli.engine.network import Network, Node, dotted
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.heads import Head
 from netcli.layers.base import Trainable
 from netcli.model.file import KEY, load_model
 from netcli.model.model import Model
@@ -188,10 +189,20 @@ def _same_kind(mine: Node, theirs: Node | None) -> bool:
 
 def _heads_for_other_outputs(signature: Signature, source: Model) -> set[str]:
     """The source's last layer with tensors before each output that means something else here."""
-    mine = {head.name: head for head in signature.heads}
     return {
         slot.node.name
         for position, theirs in enumerate(source.heads)
-        if theirs.name not in mine or not theirs.means_the_same(mine[theirs.name])
+        if not (mine := counterpart(theirs, signature.heads)) or not theirs.means_the_same(mine)
         for slot in source.network.slots_before(position)[-1:]
     }
+
+
+def counterpart(head: Head, others: Sequence[Head]) -> Head | None:
+    """The head of another net that has this one's name or, where either has none, its target."""
+    alike = (
+        other
+        for other in others
+        if other.name == head.name
+        or (None in (other.name, head.name) and list(other.targets) == list(head.targets))
+    )
+    return next(alike, None)

@@ -8,7 +8,7 @@ from netcli.features.base import Codec
 from netcli.features.feature import Feature
 from netcli.heads import Head
 from netcli.heads.implied import with_decoder
-from netcli.model.import_weights import Weights
+from netcli.model.import_weights import Weights, counterpart
 from netcli.model.model import Model
 from netcli.model.signature import Signature, retargeted
 from netcli.notices import notify
@@ -35,8 +35,9 @@ def inherit(signature: Signature, weights: Weights) -> tuple[Signature, Weights]
             "Match them, or pass --partial to start the layers that read them afresh.",
             weights.file,
         )
-    theirs = {head.name: head for head in source.heads}
-    heads = [_inherited_head(head, theirs.get(head.name), weights) for head in signature.heads]
+    heads = [
+        _inherited_head(head, counterpart(head, source.heads), weights) for head in signature.heads
+    ]
     inherited = Signature(features, heads, None, source.signature.decimal_marks)
     if _columns(inherited) == _columns(source.signature):
         inherited = replace(inherited, layout=source.signature.layout)

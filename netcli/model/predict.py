@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,21 +107,35 @@ class Predictor:
 
     def fields(self, answered: Answered, form: Form) -> Fields:
         """The answers as named columns."""
-        (head,), (answers,) = self.heads, answered.answers
-        fields = head.fields(answers, answered.inputs)
+        fields: Fields = {}
+        if form.top is not None and not any(head.labels for head in self.heads):
+            raise NetcliError("--top ranks labels, and this output has none. Leave it out.")
+        for head, answers in zip(self.heads, answered.answers, strict=True):
+            own = head.fields(answers, answered.inputs)
+            if form.top is not None and head.labels:
+                likeliest = _likeliest(head, answers, form.top, form.nested)
+                own = {key: own[key] for key in own if key != "probabilities"} | likeliest
+            for key, field in own.items():
+                fields[key] = (
+                    field if head.name is None else fields.get(key, {}) | {head.name: field}
+                )
         if form.only_as is not None:
-            return {form.only_as: _lone(fields, form.nested)}
-        if form.top is not None:
-            likeliest = _likeliest(head, answers, form.top, form.nested)
-            fields = {"prediction": fields["prediction"]} | likeliest
+            return {form.only_as: _lone(fields, form.nested, len(self.heads))}
         return fields if form.nested else _flattened(fields)
 
     def array(self, answered: Answered) -> Array:
         """The answers as NPY holds them."""
+        if len(self.heads) > 1:
+            raise NetcliError("NPY holds one output, and this net has several. Write CSV or JSON.")
         return steps_of(answered.answers[0])
 
     def pictures(self, answered: Answered) -> Array:
-        return self.heads[0].pictures(answered.answers[0])
+        """Those of the first head that gives any."""
+        *others, (head, answers) = zip(self.heads, answered.answers, strict=True)
+        for other, own in others:
+            with suppress(NetcliError):
+                return other.pictures(own)
+        return head.pictures(answers)
 
 
 def _no_rows(sizes: Sizes) -> Values:
@@ -150,26 +165,31 @@ def _member_and_layer(name: str, members: int) -> tuple[int, str]:
     return parts
 
 
-def _flattened(fields: Fields, prefix: str = "") -> Fields:
-    """For CSV: columns within columns join their names, and each value gets a column."""
+def _flattened(fields: Fields) -> Fields:
+    """For CSV: columns within columns join their names, and each output value gets a column."""
     flat: Fields = {}
-    for key, field in fields.items():
-        name = f"{prefix}_{key}" if prefix else "p" if key == "probabilities" else key
-        if isinstance(field, dict):
-            flat |= _flattened(field, name)
-        elif name.startswith("output") and isinstance(field, np.ndarray):
-            flat[name] = field.reshape(-1, math.prod(field.shape[1:]))
-        else:
-            flat[name] = field
+    for name, field in _leaves({{"probabilities": "p"}.get(k, k): v for k, v in fields.items()}):
+        if name in flat:
+            raise NetcliError(f"two answers would be named {quoted(name)}. Use --format jsonl.")
+        is_array = name.startswith("output") and isinstance(field, np.ndarray)
+        flat[name] = field.reshape(-1, math.prod(field.shape[1:])) if is_array else field
     return flat
 
 
-def _lone(fields: Fields, nested: bool) -> Any:
+def _leaves(fields: Fields, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, field in fields.items():
+        if isinstance(field, dict):
+            yield from _leaves(field, f"{prefix}{key}_")
+        else:
+            yield f"{prefix}{key}", field
+
+
+def _lone(fields: Fields, nested: bool, heads: int) -> Any:
     first = next(iter(fields.values()))
     while isinstance(first, dict) and len(first) == 1:
         (first,) = first.values()
     values = math.prod(first.shape[1:]) if isinstance(first, np.ndarray) else 1
-    if isinstance(first, dict) or (values > 1 and not nested):
+    if heads > 1 or isinstance(first, dict) or (values > 1 and not nested):
         raise NetcliError("--as names one prediction, but this net gives several. Leave it out.")
     return first.ravel() if isinstance(first, np.ndarray) and values == 1 else first
 

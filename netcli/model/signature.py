@@ -45,6 +45,13 @@ class Signature:
         head = self.heads[0]
         if not names:
             return self
+        if len(self.heads) > 1:
+            if set(map(name_key, names)) == set(map(name_key, self.target_names)):
+                return self
+            raise NetcliError(
+                f"each of this net's outputs names its own target ({listed(self.target_names)}), "
+                "so leave out --target."
+            )
         if head.reconstructs:
             raise NetcliError("reconstruct makes the input the target, so leave out --target.")
         return replace(
@@ -76,16 +83,16 @@ def signature_of(spec: Spec) -> Signature:
     heads = [
         with_decoder(
             (ReconstructionHead if output.reconstruct else PlainHead)(
-                name=None,
+                name=name if isinstance(spec.output, list) else None,
                 targets=output.targets,
                 decoder=None,
-                stated_loss=spec.training.loss,
-                loss_weight=1.0,
+                stated_loss=output.loss or spec.training.loss,
+                loss_weight=output.loss_weight,
                 last_layer=spec.last_layer(position),
             ),
             output.decoder,
         )
-        for position, output in enumerate(spec.outputs)
+        for position, (output, name) in enumerate(zip(spec.outputs, spec.output_names, strict=True))
     ]
     return Signature(features, heads)
 

@@ -46,6 +46,13 @@ def card(title: str, *children: str) -> Html:
     return tag("section", tag("h2", title), *children)
 
 
+def titled(section: Html, subject: str | None) -> Html:
+    """A card with its subject, if any, after its title."""
+    if subject is None:
+        return section
+    return Html(section.replace("</h2>", f": {name(subject)}</h2>", 1))
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], words: int = 1) -> Html:
     """The first `words` columns hold words, and the others numbers."""
 

@@ -1,5 +1,6 @@
 """The page as a whole, and the cards that every kind of net has."""
 
+from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 
@@ -9,12 +10,12 @@ from netcli.arrays import Sizes, describe
 from netcli.engine.network import Network, Node, dotted
 from netcli.errors import counted
 from netcli.files import replacing
-from netcli.heads.scores import SCORE_NAMES, baseline_name, shown
+from netcli.heads.scores import SCORE_NAMES, Scores, baseline_name, by_head, shown
 from netcli.model.model import Model
 from netcli.report import plots
 from netcli.report.answers import chart_cards
 from netcli.report.importance import Group, Importance, measure_importance
-from netcli.report.markup import Html, card, left_out, name, names, note, table, tag
+from netcli.report.markup import Html, card, left_out, name, names, note, table, tag, titled
 from netcli.training.evaluate import Evaluation
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -32,21 +33,27 @@ def write_report(evaluation: Evaluation, path: Path) -> None:
         tag("title", " · ".join([*targets[:1], "netcli report"])),
         tag("style", Html(files("netcli.report").joinpath("style.css").read_text("utf-8"))),
     )
-    body = tag("body", _header(evaluation), _scores(evaluation), tag("main", *_cards(evaluation)))
+    body = tag("body", _header(evaluation), *_scores(evaluation), tag("main", *_cards(evaluation)))
     page = f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
     with replacing(path) as stream:
         stream.write(page.encode("utf-8", "backslashreplace"))
 
 
 def _cards(evaluation: Evaluation) -> list[Html]:
-    model, charts = evaluation.model, evaluation.scorers[0].charts()
-    answers = [card for chart in charts for card in chart_cards(chart)]
-    cards = [*answers[:1], *_learning(model), *answers[1:], _net(model)]
+    model, scored = evaluation.model, by_head(evaluation.scores).items()
+    each = [
+        [titled(card, name) for chart in scorer.charts() for card in chart_cards(chart)]
+        for (name, own), scorer in zip(scored, evaluation.scorers, strict=True)
+        if "loss" in own
+    ]
+    # Every head's most telling card comes before any head's others.
+    firsts, others = [own[0] for own in each if own], [card for own in each for card in own[1:]]
+    cards = [*firsts, *_learning(model), *others, _net(model)]
     if all(len(fold.rows.positions) < 2 for fold in evaluation.folds):
         return [*cards, card("Column importance", note("Shuffling takes two rows or more."))]
     importance = measure_importance(model, evaluation.objective, evaluation.folds)
     # A lone bar compares nothing, so it comes last.
-    cards.insert(1 if len(importance.groups) > 1 else len(cards), _importance(importance))
+    cards.insert(len(firsts) if len(importance.groups) > 1 else len(cards), _importance(importance))
     return cards
 
 
@@ -70,9 +77,16 @@ def _which(evaluation: Evaluation) -> Html:
     return tag("p", "Scored on ", tag("strong", counted(evaluation.scores["rows"], kind)), rest)
 
 
-def _scores(evaluation: Evaluation) -> Html:
-    scores, record = evaluation.scores, evaluation.model.training or {}
-    baseline = record["baseline"] if evaluation.is_from_training else {}
+def _scores(evaluation: Evaluation) -> Iterator[Html]:
+    record = evaluation.model.training or {}
+    baselines = by_head(record["baseline"]) if evaluation.is_from_training else {}
+    for output, scores in by_head(evaluation.scores).items():
+        if output is not None:
+            yield tag("h2", name(output), f", on {counted(scores['rows'], 'row')}")
+        yield _tiles(scores, baselines.get(output, {}))
+
+
+def _tiles(scores: Scores, baseline: Scores) -> Html:
     usual = baseline_name(scores)
     tiles = [
         tag(
@@ -91,7 +105,11 @@ def _learning(model: Model) -> list[Html]:
     record = model.training
     if not record or not all(member["history"] for member in record["members"]):
         return []
-    members, loss = record["members"], model.heads[0].loss_in_words
+    members = record["members"]
+    loss = ", plus ".join(
+        f"{head.loss_weight:g} times " * (head.loss_weight != 1) + head.loss_in_words
+        for head in model.heads
+    )
     best = ", ".join(str(member["best_epoch"]) for member in members)
     ran = max(len(member["history"]) for member in members)
     choice = ("Best epoch" if record["validation_rows"] else "Kept epoch") + "s" * (
@@ -142,8 +160,14 @@ def _net(model: Model) -> Html:
         rows.append((source, tag("span.input", kind), _shape(chain.input), ""))
         rows += _layers(chain, network)
     if len(network.inputs) > 1:
-        rows.append(("", tag("span.input", "joined"), _shape(network.main.input), ""))
+        rows.append(
+            ("", tag("span.input", f"joined by {network.join}"), _shape(network.main.input), "")
+        )
     rows += _layers(network.main, network)
+    for head, chain in zip(model.heads, network.heads, strict=True):
+        if head.name is not None:
+            rows.append((name(head.name), tag("span.input", "output"), _shape(chain.input), ""))
+        rows += _layers(chain, network)
     each = f" in each of {members} members" if members > 1 else ""
     trainable = f"{network.trainable_parameters:,} trainable"
     return card(

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from netcli.arrays import Sizes, as_sizes
-from netcli.errors import NetcliError
+from netcli.errors import NetcliError, quoted
 from netcli.features import Encoder
 from netcli.heads import Decoder
 from netcli.layers import Layer
@@ -17,6 +17,7 @@ from netcli.options import (
     Fraction,
     Name,
     Natural,
+    NonNegative,
     Positive,
     Record,
     Schema,
@@ -58,12 +59,20 @@ class Input(Record):
 class Output(Record):
     """What the net is trained to give, and how its outputs are read."""
 
+    name: Name | None = option(
+        "Names its tensors and, in a list, its answers. Left out, the target.", default=None
+    )
     target: Columns | None = option("The column or columns to predict.", default=None)
+    layers: list[Layer] = option(
+        "Layers for this output alone, after the main chain.", factory=list
+    )
     shape: ShapeOption | None = option("Fixes the shape of one output.", default=None)
     reconstruct: bool = option("Make the encoded input the target.", default=False)
     decoder: Decoder | None = option(
         "How outputs become answers. Often implied by the last layer and the target.", default=None
     )
+    loss: Loss | None = option("This output's loss, in place of training.loss.", default=None)
+    loss_weight: NonNegative = option("Its loss is multiplied by this in the sum.", default=1.0)
 
     @property
     def targets(self) -> list[str]:
@@ -73,9 +82,12 @@ class Output(Record):
         if self.reconstruct and self.target is not None:
             message = "reconstruct makes the input the target, so remove one of the two."
             raise NetcliError(message, self.place("target"))
-        if self.reconstruct and self.decoder and self.decoder.type != "image":
-            message = "reconstruct gives the input as encoded, so only an image decoder suits it."
+        gives_input = self.decoder and self.decoder.head_type().reconstructs
+        if self.reconstruct and self.decoder and not gives_input and self.decoder.type != "image":
+            message = "reconstruct gives the input back, so only columns or image can decode it."
             raise NetcliError(message, self.place("decoder"))
+        if gives_input and not self.reconstruct:
+            raise NetcliError("this decoder needs reconstruct: true.", self.place("decoder"))
 
 
 class Training(Record):
@@ -113,16 +125,22 @@ class Training(Record):
 
 
 class Spec(Record):
-    """A neural net: its inputs, its chain of layers, its output and how to train it."""
+    """A neural net: its inputs, its chain of layers, its outputs and how to train it."""
 
     input: Input | Annotated[list[Input], Schema(minItems=1)] = option(
-        "One input, or a list of inputs whose results are flattened and joined.", factory=Input
+        "One input, or a list of inputs whose results are joined.", factory=Input
+    )
+    join: Literal["concat", "sum", "product"] = option(
+        "How several inputs' results are joined. sum and product need equal sizes.",
+        default="concat",
     )
     layers: list[Layer] = option(
         "The main chain. A bare integer is a linear layer of that size, and a bare word a layer "
         "with its defaults."
     )
-    output: Output = option("The target and the decoder.", factory=Output)
+    output: Output | Annotated[list[Output], Schema(minItems=1)] = option(
+        "One output, or a list of heads that each read the main chain's result.", factory=Output
+    )
     training: Training = option("Training settings.", factory=Training)
     ensemble: Annotated[int, Schema(minimum=1, maximum=100)] = option(
         "Train this many copies, each on its own folds, and average their answers.", default=1
@@ -134,23 +152,45 @@ class Spec(Record):
 
     @property
     def outputs(self) -> list[Output]:
-        return [self.output]
+        return self.output if isinstance(self.output, list) else [self.output]
+
+    @property
+    def output_names(self) -> list[str]:
+        """As given, or else the one target, or else the position."""
+        return [
+            output.name or (output.targets[0] if len(output.targets) == 1 else str(position))
+            for position, output in enumerate(self.outputs)
+        ]
+
+    def check(self) -> None:
+        names = self.output_names
+        for position, output in enumerate(self.outputs if len(names) > 1 else ()):
+            if not output.targets and not output.reconstruct:
+                raise NetcliError("each of several outputs needs a `target`.", output.place())
+            if names[position] in names[:position]:
+                message = f"two outputs are named {quoted(names[position])}. Give each a `name`."
+                raise NetcliError(message, output.place("name"))
+        if not any(output.loss_weight for output in self.outputs):
+            message = "every loss_weight is 0, so nothing would be learned. Raise one."
+            raise NetcliError(message, self.outputs[0].place("loss_weight"))
 
     def with_parts(self, inputs: Sequence[Input], outputs: Sequence[Output]) -> Self:
         """A copy with these inputs and outputs, each in a list if this spec has one."""
         input = list(inputs) if isinstance(self.input, list) else inputs[0]
-        return self.replace(input=input, output=outputs[0])
+        output = list(outputs) if isinstance(self.output, list) else outputs[0]
+        return self.replace(input=input, output=output)
 
     def last_layer(self, output: int) -> Layer | None:
-        """The layer that gives an output."""
-        layers = self.layers
+        """The last of an output's layers or, if it is alone and has none, of the main chain."""
+        layers = self.outputs[output].layers or (self.layers if len(self.outputs) == 1 else [])
         while layers and isinstance(layers[-1], Chain):
             layers = layers[-1].layers
         return layers[-1] if layers else None
 
     def every_layer(self) -> Iterator[Layer]:
-        """The layers of the inputs and of the main chain, and all those inside them."""
-        waiting = [*(layer for input in self.inputs for layer in input.layers), *self.layers]
+        """The layers of the inputs, the main chain and the outputs, and all those inside them."""
+        ends: list[Input | Output] = [*self.inputs, *self.outputs]
+        waiting = [*(layer for end in ends for layer in end.layers), *self.layers]
         while waiting:
             yield (layer := waiting.pop())
             if isinstance(layer, Container):

@@ -8,20 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netcli import progress
-from netcli.arrays import Array, value_count
+from netcli.arrays import Array, Values, select, value_count
 from netcli.data.names import name_key
 from netcli.data.source import Batch, Source
-from netcli.errors import NetcliError, counted
+from netcli.errors import NetcliError, counted, listed
 from netcli.features.base import Cells, Selection
 from netcli.features.feature import Feature
 from netcli.features.remarks import Remarks
 from netcli.heads import Head
-from netcli.heads.implied import implied_head
+from netcli.heads.implied import implied_head, implied_reconstruction
+from netcli.heads.reconstruction import flattened
 from netcli.model.columns import Match
 from netcli.model.signature import Signature
 from netcli.notices import notify
 from netcli.spill import GrowingValues
 from netcli.training.examples import Examples, Targets, numbered
+
+_ROWS_JOINED = 2**12
 
 
 @dataclass(frozen=True)
@@ -89,21 +92,33 @@ class Dataset(NamedTuple):
             rows = slice(done[at], done[at] + cells.batch.rows)
             done[at] = rows.stop
             if at >= count and not (present := self.present[at - count][rows]).all():
+                if not present.any():
+                    continue
                 cells = cells.take(np.flatnonzero(present))
             stores[at].append(readers[at].encode(cells, remarks))
         remarks.report()
-        encoded = {at: store.finish() for at, store in stores.items()}
-        inputs = [encoded[at] for at in range(count)]
-        targets = [
-            Targets(encoded[at], numbered(present)) if at in read else Targets(inputs[0])
-            for at, present in enumerate(self.present, count)
-        ]
+        inputs, targets = [stores[at].finish() for at in range(count)], []
+        for at, present in enumerate(self.present, count):
+            if at not in read:
+                targets.append(Targets(_as_one_target(inputs)))
+            else:
+                values = stores[at].finish() if present.any() else np.empty(0)
+                targets.append(Targets(values, numbered(present)))
         return Examples(inputs, targets)
 
     def encode_inputs(self, signature: Signature) -> Examples:
         """As `encode`, with the targets left unread."""
         inputs_alone = self._replace(match=self.match._replace(targets=[None] * len(self.present)))
         return inputs_alone._replace(present=[]).encode(signature)
+
+
+def _as_one_target(inputs: Sequence[Values]) -> Values:
+    if len(inputs) == 1:
+        return inputs[0]
+    store = GrowingValues()
+    for start in range(0, len(inputs[0]), _ROWS_JOINED):
+        store.append(flattened([select(x, slice(start, start + _ROWS_JOINED)) for x in inputs]))
+    return store.finish()
 
 
 def survey(match: Match, are_new: Sequence[bool]) -> Dataset:
@@ -118,11 +133,20 @@ def survey(match: Match, are_new: Sequence[bool]) -> Dataset:
             head = implied_head(heads[at], target, scan, is_new)
             heads[at], masks[at], classes = head.survey(_checked(head, target, scan()), is_new)
             strata = classes if strata is None else strata
+        elif heads[at].reconstructs:
+            heads[at] = implied_reconstruction(heads[at], match.signature.features, match.inputs)
     if len(masks) < len(heads):  # A head that reads no target can use every row.
         rows = sum(cells.batch.rows for cells in _cells_of(match, match.inputs[0]))
         masks = {at: masks.get(at, np.ones(rows, bool)) for at in range(len(heads))}
     usable = np.logical_or.reduce(list(masks.values()))
     _report_unusable(usable, match.target_source.name, heads[0].absence)
+    for at, head in enumerate(heads):
+        if are_new[at] and not masks[at].any():
+            raise NetcliError(
+                f"the target {listed(head.targets)} is empty in every row. "
+                "Fill it in, or remove its output.",
+                match.target_source.name,
+            )
     present = [masks[at][usable] for at in range(len(heads))]
     if strata is not None and not usable.all():
         strata = strata[usable]

@@ -60,7 +60,7 @@ def score(
 ) -> tuple[Scores, list[Scorer]]:
     """An ensemble's loss is the mean of its members'. Every other score is of their average."""
     heads, body, scorers = objective.heads, objective.body(network), _scorers(objective, folds)
-    sums = np.zeros((2, len(heads)))
+    sums, counts = np.zeros((2, len(heads))), [0] * len(heads)
     for members, rows in folds:
         nets = [Inference(body, tensors) for tensors in members]
         for chunk, outputs, own in objective.passes(nets, rows.chunks(len(nets) * objective.width)):
@@ -71,23 +71,42 @@ def score(
                     "values far larger than those that the net was trained on."
                 )
             for at, (head, targets) in enumerate(zip(heads, chunk.targets, strict=True)):
-                present = targets.present
+                if not len(targets.values):
+                    continue
+                present, counts[at] = targets.present, counts[at] + len(targets.values)
                 raw = [y[at] if present is None else select(y[at], present) for y in outputs]
                 scorers[at].add(head.estimates(raw), head.truth(targets.values))
     if not sums[1].any():
         raise NetcliError("there is nothing to score: every target is empty, or has no weight.")
-    return {"rows": count_rows(folds), "loss": objective.value(sums)} | scorers[0].scores(), scorers
+    each = [
+        {"rows": count, "loss": total / weight} | scorer.scores() if weight else {"rows": count}
+        for count, total, weight, scorer in zip(counts, *sums.tolist(), scorers, strict=True)
+    ]
+    whole = {"rows": count_rows(folds), "loss": objective.value(sums)}
+    return whole | _named(objective, each) | whole, scorers
 
 
 def baseline(objective: Objective, training: Rows, folds: Sequence[Fold]) -> Scores:
     """The scores of always giving the answer that is best for the `training` rows."""
-    scorers = _scorers(objective, folds)
+    scorers, each = _scorers(objective, folds), []
     for at, (head, scorer) in enumerate(zip(objective.heads, scorers, strict=True)):
-        answer = scorer.constant_answer(map(head.truth, training.targets(at)))
+        truths = map(head.truth, training.targets(at))
+        answer, is_scored = scorer.constant_answer(truths), False
         for fold in folds:
             for truth in map(head.truth, fold.rows.targets(at, head.width)):
-                scorer.add(np.broadcast_to(answer, (len(truth), len(answer))), truth)
-    return scorers[0].scores()
+                scorer.add(
+                    np.broadcast_to(answer, (len(truth), max(len(answer), len(scorer.names)))),
+                    truth,
+                )
+                is_scored = True
+        each.append(scorer.scores() if is_scored else {})
+    return _named(objective, each)
+
+
+def _named(objective: Objective, each: Sequence[Scores]) -> Scores:
+    """The reverse of `by_head`."""
+    names = [head.name for head in objective.heads]
+    return each[0] if names == [None] else {"outputs": dict(zip(names, each, strict=True))}
 
 
 def count_rows(folds: Sequence[Fold]) -> int:

@@ -79,4 +79,4 @@ class Rows(NamedTuple):
     def targets(self, head: int, outputs: int = 0) -> Iterator[Values]:
         """One head's targets alone, in chunks."""
         alone = Rows(Examples([], [self.examples.targets[head]]), self.positions)
-        return (chunk.targets[0].values for chunk in alone.chunks(outputs))
+        return filter(len, (chunk.targets[0].values for chunk in alone.chunks(outputs)))

@@ -138,7 +138,9 @@ def _folds(prepared: Prepared, members: Sequence[Tensors]) -> list[Fold]:
 
 def _headline(scores: Scores) -> Scores:
     """Without the tables for each label or target."""
-    return {key: value for key, value in scores.items() if not isinstance(value, list | dict)}
+    kept = {key: value for key, value in scores.items() if not isinstance(value, list | dict)}
+    outputs = {name: _headline(own) for name, own in scores.get("outputs", {}).items()}
+    return kept | ({"outputs": outputs} if outputs else {})
 
 
 def _digest_of_rows(prepared: Prepared) -> str:

@@ -24,7 +24,8 @@ class Objective:
 
     def weights(self, targets: Sequence[Targets]) -> list[float]:
         """What each head's summed loss is divided by."""
-        return [head.weight(own.values) for head, own in zip(self.heads, targets, strict=True)]
+        pairs = zip(self.heads, targets, strict=True)
+        return [head.weight(own.values) if len(own.values) else 0 for head, own in pairs]
 
     def measure(
         self,

@@ -117,7 +117,7 @@ def _encoded(data: Data, signature: Signature) -> Examples:
 
 def _learning_positions(model: Model, network: Network, position: int) -> list[Positions]:
     """The positions layers on an input's way whose later rows only this run could train."""
-    chains = [network.inputs[position], *([network.main] if len(network.inputs) == 1 else [])]
+    chains = [network.inputs[position], *network.chains[len(network.inputs) :]]
     was_limited = model.features[position].step_limits is not None
     return [
         node.layer

@@ -34,6 +34,10 @@ def assert_matches_after_training(cli, spec, data):
     assert_answers_match(run(run.feed(columns)), expected, model)
 
 
+# Their outputs are named apart, and tests/heads checks them.
+SPECS = [spec for spec in SPECS if spec.stem not in ("two_heads", "anomalies")]
+
+
 @pytest.mark.parametrize("spec", [s for s in SPECS if table_for(s)], ids=lambda path: path.name)
 def test_a_spec_for_a_table(cli, spec):
     assert_matches_after_training(cli, spec, Path(f"sample_data/{table_for(spec)}.csv"))

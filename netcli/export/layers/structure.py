@@ -62,26 +62,31 @@ def chain(layer: Layer, call: Call) -> Flow:
 
 @converts("residual")
 def residual(layer: Residual, call: Call) -> Flow:
-    terms, lengths = _aligned(_branches(call) + ([call.input] if layer.shortcut is None else []))
+    terms, lengths = aligned(_branches(call) + ([call.input] if layer.shortcut is None else []))
     return call.giving(terms[0] + terms[1], lengths)
 
 
 @converts("parallel")
 def parallel(layer: Parallel, call: Call) -> Flow:
-    parts, lengths = _aligned(_branches(call))
+    parts, lengths = aligned(_branches(call))
     if layer.join == "concat":
         assert layer.axis is not None
         y = call.input.x.graph.join(parts, layer.axis % len(call.node.output) + 1)
     else:
-        y = functools.reduce(Value.__add__ if layer.join == "sum" else Value.__mul__, parts)
+        y = combined(layer.join, parts)
     return call.giving(y, lengths)
+
+
+def combined(join: str, parts: list[Value]) -> Value:
+    """Their sum or their product."""
+    return functools.reduce(Value.__add__ if join == "sum" else Value.__mul__, parts)
 
 
 def _branches(call: Call) -> list[Flow]:
     return [convert(child, call.input, call.tensors) for child in call.node.children]
 
 
-def _aligned(flows: list[Flow]) -> tuple[list[Value], Value | None]:
+def aligned(flows: list[Flow]) -> tuple[list[Value], Value | None]:
     """The branches' results with equal padding, and the lengths that they must share."""
     lengths, *others = dict.fromkeys(flow.lengths for flow in flows)
     if lengths is None or not others:
