@@ -10,6 +10,7 @@ from netcli.drafting import recipes
 from netcli.drafting.commented_yaml import Commented, CommentedYaml
 from netcli.drafting.inputs import InputDraft, component, inputs_of
 from netcli.drafting.profile import WIDE, DataProfile
+from netcli.drafting.targets import TargetProfile
 from netcli.errors import counted, listed, quoted
 from netcli.notices import notify
 from netcli.training.dataset import Data
@@ -42,11 +43,15 @@ def draft(profile: DataProfile, data: Data, next_command: str) -> str:
     spec.line()
     _write_inputs(spec, inputs, profile, data)
     spec.line()
-    head = Commented({"type": "linear", "init": "zeros"}, "its size follows from the target")
     spec.comment(recipe.comment)
-    spec.items("layers", [*recipe.body, head, *_ENDINGS[profile.target.kind]])
-    spec.line()
-    _write_output(spec, profile, data)
+    if len(profile.targets) == 1:
+        spec.items("layers", [*recipe.body, *_last_layers(profile.targets[0])])
+        spec.line()
+        _write_output(spec, profile.targets[0], data)
+    else:
+        spec.items("layers", recipe.body)
+        spec.line()
+        _write_heads(spec, profile.targets)
     spec.line()
     spec.section("training", recipe.training | _holding_out(profile))
     if recipe.members > 1:
@@ -74,7 +79,8 @@ def _write_findings(spec: CommentedYaml, profile: DataProfile) -> None:
 def _write_inputs(
     spec: CommentedYaml, inputs: Sequence[InputDraft], profile: DataProfile, data: Data
 ) -> None:
-    available = data.source.width - (0 if data.targets else len(profile.target.columns))
+    targets = 0 if data.targets else sum(len(target.columns) for target in profile.targets)
+    available = data.source.width - targets
     spec.line("input:")
     for input in inputs:
         spec.comment(f"{input.comment} {input.notice}", "  ")
@@ -91,13 +97,34 @@ def _write_inputs(
             _notify_about(names, input.notice)
 
 
-def _write_output(spec: CommentedYaml, profile: DataProfile, data: Data) -> None:
-    target = profile.target
-    decoder = target.kind in _DECODERS and component(_DECODERS[target.kind], target.options)
-    spec.comment(target.reason)
+def _last_layers(target: TargetProfile) -> recipes.Layers:
+    linear = Commented({"type": "linear", "init": "zeros"}, "its size follows from the target")
+    return [linear, *_ENDINGS[target.kind]]
+
+
+def _decoder(target: TargetProfile) -> object:
+    return target.kind in _DECODERS and component(_DECODERS[target.kind], target.options)
+
+
+def _describe(spec: CommentedYaml, target: TargetProfile, subject: str, indent: str = "") -> None:
+    spec.comment(target.reason, indent)
     if target.notice:
-        spec.comment(target.notice)
-        _notify_about("the target", target.notice)
+        spec.comment(target.notice, indent)
+        _notify_about(subject, target.notice)
+
+
+def _write_heads(spec: CommentedYaml, targets: Sequence[TargetProfile]) -> None:
+    spec.line("output:")
+    for target in targets:
+        _describe(spec, target, f"the target {quoted(target.columns[0].name)}", "  ")
+        spec.names("  - target:", [column.name for column in target.columns])
+        spec.entry("    decoder:", _decoder(target))
+        spec.items("layers", _last_layers(target), "    ")
+
+
+def _write_output(spec: CommentedYaml, target: TargetProfile, data: Data) -> None:
+    decoder = _decoder(target)
+    _describe(spec, target, "the target")
     is_named = data.targets is None or data.targets.names is not None
     is_named |= data.targets is not None and data.targets.width > len(target.columns)
     if is_named or decoder:

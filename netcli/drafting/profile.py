@@ -16,7 +16,7 @@ from netcli.data.source import Source
 from netcli.drafting.leaks import find_leaks
 from netcli.drafting.roles import COUNTS_ROWS, Role, acts_as_label, role_of, sentinels_of, without
 from netcli.drafting.sampling import ColumnSample, ColumnScan, choose_rows, sample
-from netcli.drafting.targets import TargetProfile, Task, profile_target
+from netcli.drafting.targets import TargetProfile, Task, profile_targets
 from netcli.errors import NetcliError, listed, quoted
 from netcli.model.columns import find_columns, names_of
 from netcli.training.dataset import Data, unequal_rows
@@ -39,16 +39,24 @@ class LeftOut(NamedTuple):
 class DataProfile:
     rows: int  # About how many have a target.
     folder: Path
-    target: TargetProfile
+    targets: list[TargetProfile]  # One for each head.
     roles: list[Role]
     left_out: list[LeftOut]
     warnings: list[str] = field(default_factory=list)
     ordered_by: str | None = None  # A column of dates.
 
     @cached_property
+    def target_numbers(self) -> Array:
+        """[rows, a few]: what is to be predicted, with several heads on one scale."""
+        tables = [target.as_numbers() for target in self.targets]
+        if len(tables) == 1:
+            return tables[0]
+        return np.column_stack([table / (table.std(axis=0).max() or 1) for table in tables])
+
+    @cached_property
     def explained_variance(self) -> float:
         with np.errstate(all="ignore"):
-            return _explained_variance(self.roles, self.target.as_numbers())
+            return _explained_variance(self.roles, self.target_numbers)
 
     def leave_out(self, columns: Sequence[ColumnSample], reason: str) -> None:
         names = [column.name for column in columns]
@@ -65,14 +73,14 @@ def profile_data(
     target_columns = _target_columns(data, targets)
     columns, left_out = _candidates(source, [] if data.targets else target_columns, ignore)
     rows, inputs, outputs = _read(data, columns, target_columns)
-    target = profile_target(outputs, task, (data.targets or source).name)
-    present = target.present
+    heads = profile_targets(outputs, task, (data.targets or source).name)
+    present = np.any([head.present for head in heads], axis=0)
     if not present.any():
         raise NetcliError("no row has all of its targets. Name fewer.", source.name)
     if not present.all():
         inputs = [column.take(present) for column in inputs]
-        target = target._replace(columns=[column.take(present) for column in target.columns])
-    roles = _roles(inputs, target, rows, source.folder)
+        heads = [head.take(present) for head in heads]
+    roles = _roles(inputs, heads[0], rows, source.folder)
     unused = (role for role in roles if role.kind == "unused")
     left_out += [LeftOut(role.column.name, role.reason, role.example) for role in unused]
     used = [role for role in roles if role.kind != "unused"]
@@ -83,9 +91,10 @@ def profile_data(
         )
         message = f"no column is left to learn from ({reasons}). Write this spec by hand."
         raise NetcliError(message, source.name)
-    profile = DataProfile(round(rows * present.mean()), source.folder, target, used, left_out)
+    profile = DataProfile(round(rows * present.mean()), source.folder, heads, used, left_out)
     profile.warnings += [f"{quoted(r.column.name)} holds {r.reason}" for r in used if r.reason]
-    _find_leaks(profile)
+    for head in heads:
+        _find_leaks(profile, head)
     _find_label_like_numbers(profile)
     _find_order(profile)
     return profile
@@ -206,7 +215,7 @@ def _with_sentinels(role: Role) -> Role:
 
 def _find_label_like_numbers(profile: DataProfile) -> None:
     if len(profile.roles) <= WIDE:
-        targets = profile.target.as_numbers()
+        targets = profile.target_numbers
         profile.roles = [
             role._replace(
                 acts_as_label=role.kind == "number" and acts_as_label(role.column, targets)
@@ -215,13 +224,13 @@ def _find_label_like_numbers(profile: DataProfile) -> None:
         ]
 
 
-def _find_leaks(profile: DataProfile) -> None:
-    if len(profile.target.columns) > 1:
+def _find_leaks(profile: DataProfile, target: TargetProfile) -> None:
+    if len(target.columns) > 1:
         return
     columns = [role.column for role in profile.roles if not role.column.shape]
-    for leak in find_leaks(
-        columns, profile.target.columns[0], is_class=profile.target.kind == "class"
-    ):
+    if not (present := target.present).all():
+        columns, target = [column.take(present) for column in columns], target.take(present)
+    for leak in find_leaks(columns, target.columns[0], is_class=target.kind == "class"):
         names = listed(column.name for column in leak.columns)
         if leak.is_exact and len(leak.columns) < len(profile.roles):
             profile.leave_out(leak.columns, f"a leak that gives the target away: {leak.reason}")
@@ -233,7 +242,7 @@ def _find_leaks(profile: DataProfile) -> None:
 
 
 def _find_order(profile: DataProfile) -> None:
-    if profile.target.kind == "class" and _is_sorted_by(profile.target.columns[0]):
+    if any(each.kind == "class" and _is_sorted_by(each.columns[0]) for each in profile.targets):
         return
     dates = (role.column for role in profile.roles if role.kind == "date")
     directions = {_time_direction(column): column.name for column in dates}

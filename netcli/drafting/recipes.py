@@ -100,7 +100,7 @@ def _hyperparameters(profile: DataProfile) -> Hyperparameters:
     is_small = profile.rows < _SMALL
     if is_small and profile.explained_variance < _LOW_NOISE:
         return _NOISY
-    if profile.target.kind != "number":
+    if any(target.kind != "number" for target in profile.targets):
         return _CLASSES
     return _PRECISE if is_small and not _is_crowded(profile) else _AMOUNTS
 
@@ -122,7 +122,7 @@ def _for_table(profile: DataProfile) -> Recipe:
         "optimizer": {"type": "adamw", "betas": [0.9, 0.95], "weight_decay": chosen.weight_decay},
         "schedule": _SCHEDULE,
     }
-    if profile.target.kind == "class":
+    if [target.kind for target in profile.targets] == ["class"]:
         training["loss"] = {"type": "cross_entropy", "label_smoothing": 0.005}
     return Recipe(chosen.comment, body, training, min(10 if rows < _SMALL else 5, rows))
 

@@ -23,6 +23,7 @@ from netcli.features.labels import label_counts
 from netcli.features.numbers import numbers_among
 
 MOST_WORDS = 10  # Different ones, among numbers or dates.
+MOST_HEADS = 50
 _ROWS_PER_WORD = 20  # With more words than that, the share of rows that may have one.
 _MOST_TARGET_LABELS = 20_000
 _MOST_ROWS = 50_000
@@ -50,9 +51,9 @@ class ColumnScan:
         self.low, self.high = np.full((2, source.width), np.nan)
         # For each column that is not numeric: some of its labels, and two if it has two.
         self._labels: dict[int, set[str]] = defaultdict(set)
-        # For a single target, until it has too many: the rows of each of its labels.
-        is_single = len(targets) == 1 and targets[0] in self.numeric
-        self.label_counts = {targets[0]: Counter[str]()} if is_single else {}
+        # For each of a few targets, until it has too many: the rows of each of its labels.
+        counted = [at for at in targets if at in self.numeric] if len(targets) <= MOST_HEADS else []
+        self.label_counts = {at: Counter[str]() for at in counted}
         for batch in source.batches(columns):
             progress.observer().reading(f"Reading {source.name}", source.fraction_read())
             self.rows += batch.rows

@@ -10,7 +10,7 @@ from netcli.arrays import Array
 from netcli.data.numerals import is_bare_number, may_be_number
 from netcli.drafting import labels
 from netcli.drafting.roles import is_near_unique, sentinels_of, without
-from netcli.drafting.sampling import ColumnSample
+from netcli.drafting.sampling import MOST_HEADS, ColumnSample
 from netcli.drafting.structure import structure_of
 from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.heads.classes import ClassDecoder
@@ -36,13 +36,37 @@ class TargetProfile(NamedTuple):
         return np.asarray(np.all([column.present for column in self.columns], axis=0))
 
     def as_numbers(self) -> Array:
-        """[rows, a few]: the first targets, or a 0/1 value for each of the commonest labels."""
+        """[rows, a few]: the first targets, or a 0/1 value for each of the commonest labels.
+
+        A row with no target gets the mean.
+        """
         first = self.columns[0]
         if self.kind == "class":
             _, indices, counts = first.tally
-            return np.asarray(indices[:, None] == np.argsort(-counts)[:_A_FEW], float)
-        parts = [np.stack(list(each.cells)) if each.shape else each.cells for each in self.columns]
-        return np.asarray(np.nan_to_num(np.column_stack(parts)[:, :_A_FEW]), float)
+            table = np.full((len(first.cells), min(len(counts), _A_FEW)), np.nan)
+            table[first.present] = indices[:, None] == np.argsort(-counts)[:_A_FEW]
+        else:
+            parts = [np.stack(list(c.cells)) if c.shape else c.cells for c in self.columns]
+            table = np.column_stack(parts)[:, :_A_FEW].astype(float)
+        known = ~np.isnan(table)
+        return np.where(known, table, np.nansum(table, axis=0) / np.maximum(known.sum(axis=0), 1))
+
+    def take(self, rows: Array) -> "TargetProfile":
+        return self._replace(columns=[column.take(rows) for column in self.columns])
+
+
+def profile_targets(
+    columns: Sequence[ColumnSample], task: Task | None, place: str
+) -> list[TargetProfile]:
+    """One head for all of the columns or, where they differ in kind, one for each."""
+    if 1 < len(columns) <= MOST_HEADS and task != "regression":
+        are_numbers = [bool(column.shape) or _is_quantity(column) for column in columns]
+        are_words = [not column.shape and not column.is_numeric for column in columns]
+        are_flags = all(c.is_numeric and np.isin(c.distinct, (0, 1)).all() for c in columns)
+        is_mixed = any(are_numbers) and not all(are_numbers)
+        if any(are_words) or (is_mixed if task is None else not are_flags):
+            return [profile_target([column], task, place) for column in columns]
+    return [profile_target(columns, task, place)]
 
 
 def profile_target(columns: Sequence[ColumnSample], task: Task | None, place: str) -> TargetProfile:
@@ -133,8 +157,8 @@ def _numbers(columns: Sequence[ColumnSample], reason: str, place: str) -> Target
             _refuse_structure(column, place)
             found = "dates" if column.is_dated else listed(column.distinct, 3)
             raise NetcliError(
-                f"the target {quoted(column.name)} holds {found}, but regression needs numbers, "
-                "as do several targets. Name one target, with --task classification.",
+                f"the target {quoted(column.name)} holds {found}, but regression needs numbers. "
+                "Leave out --task, or name another target.",
                 place,
             )
     sentinels = sorted({value for column in columns for value in sentinels_of(column)})
@@ -152,7 +176,7 @@ def _several(columns: Sequence[ColumnSample], task: Task | None, place: str) -> 
     if not np.isin(table, (0, 1)).all():
         if task is None:
             return target
-        message = "several classification targets must each hold 0 or 1. Name one target."
+        message = f"over {MOST_HEADS} classification targets must each hold 0 or 1. Name fewer."
         raise NetcliError(message, place)
     if (table.sum(axis=1) == 1).all():
         return TargetProfile(

@@ -161,7 +161,12 @@ def _net(model: Model) -> Html:
         rows += _layers(chain, network)
     if len(network.inputs) > 1:
         rows.append(
-            ("", tag("span.input", f"joined by {network.join}"), _shape(network.main.input), "")
+            (
+                "",
+                tag("span.input", "joined" if network.join == "concat" else network.join),
+                _shape(network.main.input),
+                "",
+            )
         )
     rows += _layers(network.main, network)
     for head, chain in zip(model.heads, network.heads, strict=True):

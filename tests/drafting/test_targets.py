@@ -44,6 +44,19 @@ def test_several_targets(new, random):
     assert new(flags, *options).spec["layers"][-1] == "sigmoid"
 
 
+def test_targets_of_different_kinds_get_a_head_each(new, cli, random):
+    x, z = random.normal(size=(2, ROWS))
+    kind, size = np.where(x > 0, "up", "down"), (100 + 20 * z).round(2).astype(object)
+    kind[::5], size[1::5] = "", ""
+    data = write_table("data.csv", x=x, z=z, again=np.where(x > 0, "u", "d"), kind=kind, size=size)
+    draft = new(data, "--target", "kind", "--target", "size", epochs=15)
+    assert [head["target"] for head in draft.spec["output"]] == ["kind", "size"]
+    assert 'left out "again"' in draft.notes
+    scores = cli.json("eval net.safetensors data.csv --json")["outputs"]
+    assert scores["kind"]["accuracy"] > 0.9
+    assert scores["size"]["r2"] > 0.9
+
+
 def test_exact_leaks_are_left_out(new, random):
     a, b, c = random.poisson(50, (3, ROWS))
     data = write_table("data.csv", a=a, x=c, b=b, cents=100 * (a + b), y=a + b)

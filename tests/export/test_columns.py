@@ -99,7 +99,7 @@ ENDINGS = {
     "multi-label": (["linear", "sigmoid"], {"target": ["wet", "cold"]}),
     "number": (["linear"], {"target": "price"}),
     "numbers": (["linear"], {"target": ["price", "weight"]}),
-    "no decoder": (["linear"], {"reconstruct": True}),
+    "no decoder": (["linear", "tanh"], {"target": "weight"}),
 }
 
 
