@@ -135,6 +135,8 @@ def _remove(path: Path) -> None:
 
 
 def _require_replaceable(path: Path) -> None:
+    if Path(os.path.realpath(path)).is_symlink():
+        raise NetcliError("this link leads in a circle. Remove it.", str(path))
     if path.is_dir():
         raise NetcliError("this is a folder. Name a file to write.", str(path))
     if is_read_only(path):

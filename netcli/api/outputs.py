@@ -21,7 +21,6 @@ from netcli.files import is_read_only, is_stream, replacing, require_writable
 from netcli.model.file import model_bytes
 from netcli.model.model import Model
 from netcli.spec.sections import Spec
-from netcli.training.checkpoint import checkpoint_path
 
 Reads = Iterable[Path | None]
 
@@ -80,6 +79,8 @@ class ModelOutput(Output):
     def __init__(
         self, path: Path, reads: Reads = (), force: bool = False, start: Path | None = None
     ) -> None:
+        from netcli.training.checkpoint import checkpoint_path  # Too slow to load for `run`.
+
         super().__init__(path, output_kinds.MODEL, reads, force)
         self.checked()
         self.previous: Path | None = None

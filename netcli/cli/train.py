@@ -1,5 +1,6 @@
 """`netcli train`."""
 
+import os
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -87,7 +88,7 @@ def command(
 
     output, report = output or options.default_model_path(net), arguments["report"]
     files = [arguments[name] for name in ("data", "targets", "validation", "validation_targets")]
-    if report and report.resolve() == output.resolve():
+    if report and os.path.realpath(report) == os.path.realpath(output):
         raise click.UsageError("--report and -o name the same file.")
     with joined(mpi) as cluster, watching(cluster.rank == 0):
         start = load(net)

@@ -62,9 +62,11 @@ def test_a_model_is_an_ordinary_file_written_through_links(cli):
 
 
 @pytest.mark.parametrize(
-    ("output", "cause"), [("no/such/m", "does not exist"), ("specs", "a folder")]
+    ("output", "cause"),
+    [("no/such/m", "does not exist"), ("specs", "a folder"), ("loop", "a circle")],
 )
 def test_an_unwritable_output_fails_before_the_data_is_read(cli, output, cause):
+    Path("loop").symlink_to("loop")
     assert cause in cli.error(f"train specs/xor.yaml missing.csv -o {output}")
 
 

@@ -186,7 +186,10 @@ def test_it_is_a_filter_that_ends_quietly_when_the_reader_does(cli):
     ("arguments", "unwanted"),
     [
         ("--help", "numpy"),
-        ("run fixed_weights.safetensors x.npy", "yaml jsonschema pyarrow PIL rich threadpoolctl"),
+        (
+            "run fixed_weights.safetensors x.npy",
+            "yaml jsonschema pyarrow PIL rich threadpoolctl filelock netcli.training",
+        ),
         ("run fixed_weights.safetensors x.csv", "yaml jsonschema pandas PIL rich"),
     ],
 )
