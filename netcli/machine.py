@@ -5,7 +5,7 @@ import resource
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -72,12 +72,18 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-def one_openmp_thread() -> AbstractContextManager[object]:
+@contextmanager
+def one_openmp_thread() -> Iterator[None]:
     """OpenMP keeps a limit for each thread, so every thread that calls BLAS must set its own.
 
     Without it, an OpenBLAS that is built on OpenMP also crashes in a forked process.
     """
-    return nullcontext() if _is_blas_limited() else _libraries("openmp").limit(limits=1)
+    limiter = None if _is_blas_limited() else _libraries("openmp").limit(limits=1)
+    try:
+        yield
+    finally:
+        if limiter:
+            limiter.restore_original_limits()
 
 
 def _is_blas_limited() -> bool:
@@ -86,17 +92,27 @@ def _is_blas_limited() -> bool:
 
 @contextmanager
 def _shared_blas_limit() -> Iterator[None]:
-    """The limit of the whole process, which several computations may need at once."""
+    """The limit of the whole process, which several computations may need at once.
+
+    The first to come keeps the settings that the last to leave restores. threadpoolctl ignores all
+    other threads until the one that made a change leaves its outermost `with` on a limiter, so an
+    empty one follows each change.
+    """
     with _limiters_lock:
-        # The first to come keeps the settings that the last to leave restores.
-        _limiters.append(_limiters[0] if _limiters else _libraries("blas").limit(limits=1))
+        if _limiters:
+            _limiters.append(_limiters[0])
+        else:
+            _limiters.append(_libraries("blas").limit(limits=1))
+            with _libraries("blas").limit():
+                pass
     try:
         yield
     finally:
         with _limiters_lock:
             limiter = _limiters.pop()
             if not _limiters:
-                limiter.restore_original_limits()
+                with limiter:
+                    pass
 
 
 @cache

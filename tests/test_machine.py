@@ -4,9 +4,11 @@ import multiprocessing
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from threadpoolctl import ThreadpoolController
 
 import netcli
 from netcli import cgroups, machine
@@ -124,3 +126,20 @@ print(seen)
     environment = os.environ | {"OMP_NUM_THREADS": "4"}
     output = subprocess.check_output([sys.executable, "-c", code], env=environment, cwd=ROOT)
     assert output == b"[{1}, {1}]\n"
+
+
+def test_blas_stays_on_one_thread_whichever_thread_comes_first_or_leaves_last():
+    blas = ThreadpoolController().select(user_api="blas")
+
+    def limits(_):
+        with machine.one_blas_thread():
+            return {library["num_threads"] for library in blas.info()}
+
+    before, interval = blas.info(), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(2) as pool:
+            assert set().union(limits(0), *pool.map(limits, range(1500))) <= {1}
+    finally:
+        sys.setswitchinterval(interval)
+    assert blas.info() == before
