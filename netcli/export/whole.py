@@ -1,6 +1,5 @@
 """A whole model: encoders, members, their mean, and the description that travels with it."""
 
-import functools
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -18,7 +17,7 @@ from netcli.export.layers.structure import aligned, combined
 from netcli.heads import Head
 from netcli.machine import in_units
 from netcli.model.model import Model
-from netcli.onnx_graph import Flow, Graph, Port, Value
+from netcli.onnx_graph import Flow, Graph, Port
 
 # A protobuf message holds under 2 GiB. The rest is room for labels and vocabularies.
 MOST_BYTES = 2 * 10**9
@@ -38,7 +37,7 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
     graph.scope = "decoder"
     for head, outputs in zip(model.heads, zip(*members, strict=True), strict=True):
         finite = (each.masked().finite("the output is not a finite number") for each in outputs)
-        answers = outputs[0]._replace(x=_mean([head.export_link(x) for x in finite]))
+        answers = outputs[0]._replace(x=head.export_answers([head.export_link(x) for x in finite]))
         for port, value in head.export_fields(answers, inputs):
             graph.output(port._replace(name=_port_name(port.name, head)), value)
     description = {"inputs": _described(graph.inputs), "outputs": _described(graph.outputs)}
@@ -63,11 +62,6 @@ def _member(network: Network, inputs: Sequence[Flow], tensors: Mapping[str, Arra
         joined = Flow(combined(network.join, parts), network.main.input, lengths)
     shared = convert(network.main, joined, tensors)
     return [convert(head, shared, tensors) for head in network.heads]
-
-
-def _mean(answers: list[Value]) -> Value:
-    total = functools.reduce(Value.__add__, answers)
-    return total if len(answers) == 1 else total / total.graph.op("CastLike", len(answers), total)
 
 
 def _described(ports: list[Port]) -> list[dict[str, Any]]:

@@ -1,8 +1,8 @@
 """What every kind of head provides."""
 
 import math
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -26,6 +26,7 @@ from netcli.optimization.losses import (
     CrossEntropy,
     Loss,
     MeanSquaredError,
+    by_row,
 )
 from netcli.options import plain
 from netcli.shapes import Origin, Shape
@@ -56,6 +57,16 @@ class Survey(NamedTuple):
     strata: Array | None = None
 
 
+class Estimates(NamedTuple):
+    """A head's answers for some rows, before any calibration, beside their encoded targets."""
+
+    answers: Array  # A row for each step.
+    targets: Array
+    weights: Array | None
+    # What each member answered alone, where `answers` is the average of several.
+    members: Sequence[Array] = ()
+
+
 class Expectation(NamedTuple):
     """The shape that an output takes if nothing else fixes it, and why."""
 
@@ -83,6 +94,8 @@ class Head:
     loss_weight: float = 1.0
     last_layer: Layer | None = None
     sizes: Sizes = ()  # Of one output, once the net is solved.
+    # What held-out rows taught it, as plain data. It outlasts a refit of the net and its scaling.
+    calibration: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def ending(self) -> str | None:
@@ -230,21 +243,39 @@ class Head:
         return steps_of(targets).size
 
     def measure(
-        self, outputs: Values, targets: Values, scale: float, buffers: Buffers
+        self,
+        outputs: Values,
+        targets: Values,
+        scale: float,
+        buffers: Buffers,
+        weights: Array | None,
     ) -> tuple[float, Array]:
-        """The summed loss, and `scale` times its gradient."""
+        """The summed loss, and `scale` times its gradient. `weights` has one for each step."""
         require_equal_lengths(outputs, targets)
         values = steps_of(outputs)
         wanted = steps_of(targets).astype(values.dtype, copy=False).reshape(values.shape)
         if isinstance(self.loss, CrossEntropy):
+            wanted = wanted if weights is None else wanted * by_row(weights, wanted)
             return self.loss.against(values, wanted, scale, self.label_axis(outputs))
-        return self.loss.measure(values, wanted, scale, buffers)
+        return self.loss.measure(values, wanted, scale, buffers, weights)
 
     # Answers
 
     def link(self, outputs: Array) -> Array:
         """Outputs as probabilities, or in the target's units: what an ensemble averages."""
         return outputs
+
+    def averaged(self, members: Sequence[Array]) -> Array:
+        """An ensemble's answers, from each member's."""
+        return members[0] if len(members) == 1 else np.asarray(np.mean(members, axis=0))
+
+    def calibrated(self, held_out: Sequence[Estimates]) -> Self:
+        """This head with the `calibration` that these rows teach. There may be none."""
+        return self
+
+    def corrected(self, answers: Array) -> Array:
+        """Averaged answers, after the calibration."""
+        return answers
 
     def fields(self, answers: Values, inputs: Sequence[Values]) -> Fields:
         """The answers for these encoded inputs, under the keys of JSON Lines."""
@@ -272,10 +303,17 @@ class Head:
         """The target behind each of an output's values, where that is one column each."""
         return self.targets if len(self.targets) == self.width else ()
 
-    def estimates(self, members: Sequence[Values]) -> Array:
-        """From what the loss reads of each member, the table that the scorer takes."""
-        answers = np.mean([self.link(self.finished(outputs)) for outputs in members], axis=0)
-        return self.table(answers)
+    def estimates(
+        self, members: Sequence[Values], targets: Values, weights: Array | None
+    ) -> Estimates:
+        """From what the loss reads of each member."""
+        each = [self.link(self.finished(outputs)) for outputs in members]
+        return Estimates(self.averaged(each), steps_of(targets), weights, each * (len(each) > 1))
+
+    def score(self, scorer: Scorer, estimates: Estimates) -> None:
+        """Hand these rows to its scorer, calibrated."""
+        table, truth = self.table(self.corrected(estimates.answers)), self.truth(estimates.targets)
+        scorer.add(table, truth, repeated(estimates.weights, len(truth)))
 
     def finished(self, outputs: Values) -> Array:
         """What the loss reads, after any last layer that the loss stands in for."""
@@ -303,6 +341,13 @@ class Head:
         """As `link`."""
         return outputs
 
+    def export_answers(self, members: "Sequence[Value]") -> "Value":
+        """As `averaged`, and then `corrected`."""
+        total = sum(members[1:], members[0])
+        return (
+            total if len(members) == 1 else total / total.graph.op("CastLike", len(members), total)
+        )
+
     def port_names(self) -> list[str]:
         """Those that `export_fields` may give, which no input of the graph may take."""
         names = ["prediction", "probabilities", "output"]
@@ -313,6 +358,11 @@ class Head:
     ) -> "Iterator[tuple[Port, Value]]":
         """As `fields`."""
         yield from answers.ports("output", "float32", "The net's output")
+
+
+def repeated(weights: Array | None, rows: int) -> Array | None:
+    """Each example's weight, for every one of the equally many rows that it is scored as."""
+    return None if weights is None else weights.repeat(rows // max(len(weights), 1))
 
 
 def complete_rows(table: Array) -> Array:

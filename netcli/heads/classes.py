@@ -213,9 +213,14 @@ class ClassHead(Head):
         return self.loss.weight(self._wanted(targets))
 
     def measure(
-        self, outputs: Values, targets: Values, scale: float, buffers: Buffers
+        self,
+        outputs: Values,
+        targets: Values,
+        scale: float,
+        buffers: Buffers,
+        weights: Array | None,
     ) -> tuple[float, Array]:
-        return self.loss.measure(steps_of(outputs), self._wanted(targets), scale, buffers)
+        return self.loss.measure(steps_of(outputs), self._wanted(targets), scale, buffers, weights)
 
     def link(self, outputs: Array) -> Array:
         if self.ending in ("softmax", "sigmoid"):

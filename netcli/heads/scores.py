@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ SCORE_NAMES = {
 _LARGEST_CONFUSION_MATRIX = 1000
 _MOST_RANKED = 2**23
 _PLOTTED_ROWS, _PLOTTED_VALUES = 5000, 2**22
+_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 _TINY = np.finfo(np.float64).eps
 # A net must cut the baseline's error by more than chance in choosing the best epoch could.
 _MARGIN = 0.97
@@ -66,8 +67,8 @@ class Scorer:
         self.names = names
         self._batches: list[tuple[Array, ...]] = []
 
-    def add(self, answers: Array, truth: Array) -> None:
-        self._batches.append((answers, truth))
+    def add(self, answers: Array, truth: Array, weights: Array | None = None) -> None:
+        self._batches.append((answers, truth, _or_ones(weights, truth)))
 
     def scores(self) -> Scores:
         raise NotImplementedError
@@ -76,15 +77,16 @@ class Scorer:
         """The most telling comes first."""
         raise NotImplementedError
 
-    def constant_answer(self, truths: Iterable[Array]) -> Array:
-        """The best answer that ignores the input: the mean target, or each label's share."""
-        total, count = np.zeros(1), 0
-        for truth in truths:
-            total, count = total + self._summed(truth), count + len(truth)
-        return total / max(count, 1)
+    def constant_answer(self, batches: Iterable[tuple[Array, Array | None]]) -> Array:
+        """The best answer that ignores the input: the mean truth, or each label's share."""
+        total, weight = np.zeros(1), 0.0
+        for truth, weights in batches:
+            weights = _or_ones(weights, truth)
+            total, weight = total + self._summed(truth, weights), weight + weights.sum()
+        return total / (weight or 1)
 
-    def _summed(self, truth: Array) -> Array:
-        return np.asarray(truth.sum(0, float))
+    def _summed(self, truth: Array, weights: Array) -> Array:
+        return np.asarray(weights @ truth)
 
     def _everything(self) -> list[Array]:
         return [np.concatenate(parts) for parts in zip(*self._batches, strict=True)]
@@ -99,33 +101,36 @@ class ClassScorer(Scorer):
         self._share = _MOST_RANKED / (rows * len(names))
         self._random = np.random.default_rng(0)
 
-    def add(self, answers: Array, truth: Array) -> None:
+    def add(self, answers: Array, truth: Array, weights: Array | None = None) -> None:
         kept = self._random.random(len(truth)) < self._share
-        given = answers[np.arange(len(truth)), truth]
-        self._batches.append((truth, answers.argmax(axis=1), given, answers[kept], truth[kept]))
+        given, weights = answers[np.arange(len(truth)), truth], _or_ones(weights, truth)
+        self._batches.append((truth, answers.argmax(axis=1), given, weights, kept, answers[kept]))
 
-    def _summed(self, truth: Array) -> Array:
-        return np.bincount(truth, minlength=len(self.names))
+    def _summed(self, truth: Array, weights: Array) -> Array:
+        return np.bincount(truth, weights, len(self.names))
 
     def scores(self) -> Scores:
-        truth, predicted, given_to_truth, table, table_truth = self._everything()
-        count = len(self.names)
-        hits, guesses, support = map(self._summed, (truth[predicted == truth], predicted, truth))
+        truth, predicted, given_to_truth, weights, kept, table = self._everything()
+        count, rows = len(self.names), np.bincount(truth, minlength=len(self.names))
+        hits = self._summed(truth, weights * (predicted == truth))
+        guesses, support = self._summed(predicted, weights), self._summed(truth, weights)
         ranked = [1] if count == 2 else np.flatnonzero(support).tolist()
+        sampled, sampled_weights = truth[kept], weights[kept]
         scores: Scores = {
-            "accuracy": float(hits.sum() / len(truth)),
+            "accuracy": float(hits.sum() / support.sum()),
             "balanced_accuracy": float(np.mean(hits[support > 0] / support[support > 0])),
-            "log_loss": _log_loss(given_to_truth),
-            "auc": _mean([_auc(table[:, label], table_truth == label) for label in ranked]),
-            "classes": _per_label(self.names, hits, guesses, support),
+            "log_loss": _log_loss(given_to_truth, weights),
+            "auc": _mean([_auc(table[:, at], sampled == at, sampled_weights) for at in ranked]),
+            "classes": _per_label(self.names, hits, guesses, support, rows),
         }
-        if count <= _LARGEST_CONFUSION_MATRIX:  # A row for each true label.
+        if count <= _LARGEST_CONFUSION_MATRIX:  # Of rows, with a line for each true label.
             cells = np.bincount(truth * count + predicted, minlength=count * count)
             scores["confusion_matrix"] = cells.reshape(count, count).tolist()
         return scores
 
     def charts(self) -> list[Chart]:
-        (truth, predicted, _, table, table_truth), scores = self._everything(), self.scores()
+        (truth, predicted, _, _, kept, table), scores = self._everything(), self.scores()
+        table_truth = truth[kept]
         wrong = predicted != truth
         mistakes = Counter(zip(truth[wrong].tolist(), predicted[wrong].tolist(), strict=True))
         if len(self.names) == 2:
@@ -140,18 +145,20 @@ class MultiLabelScorer(Scorer):
     """A yes or no for each label. A row is accurate when all of them are right."""
 
     def scores(self) -> Scores:
-        probabilities, truth = self._everything()
+        probabilities, truth, weights = self._everything()
         predicted, truth = probabilities > 0.5, truth > 0.5
-        counts = (each.sum(axis=0) for each in (predicted & truth, predicted, truth))
+        hits, guesses, support = (weights @ each for each in (predicted & truth, predicted, truth))
+        given_to_truth = np.where(truth, probabilities, 1 - probabilities.astype(float))
+        columns = zip(probabilities.T, truth.T, strict=True)
         return {
-            "accuracy": float((predicted == truth).all(axis=1).mean()),
-            "log_loss": _log_loss(np.where(truth, probabilities, 1 - probabilities.astype(float))),
-            "auc": _mean([_auc(*pair) for pair in zip(probabilities.T, truth.T, strict=True)]),
-            "classes": _per_label(self.names, *counts),
+            "accuracy": float(np.average((predicted == truth).all(axis=1), weights=weights)),
+            "log_loss": _log_loss(given_to_truth, weights),
+            "auc": _mean([_auc(*column, weights) for column in columns]),
+            "classes": _per_label(self.names, hits, guesses, support, truth.sum(axis=0)),
         }
 
     def charts(self) -> list[Chart]:
-        probabilities, truth = self._everything()
+        probabilities, truth, _ = self._everything()
         reliability = Reliability(probabilities.ravel(), truth.ravel() > 0.5, "every label")
         return [LabelScores(self.scores()), reliability]
 
@@ -165,11 +172,11 @@ class NumberScorer(Scorer):
     def __init__(self, names: Sequence[str], rows: int, *, is_pooled: bool = False) -> None:
         super().__init__(names, rows)
         self._is_pooled = is_pooled
-        self._rows, self._sums = 0, np.zeros((4, 1))
+        self._rows, self._weight, self._sums = 0, 0.0, np.zeros((4, 1))
         self._reference: Array | None = None  # Near the mean, so that no large squares cancel.
         self._random = np.random.default_rng(0)
 
-    def add(self, answers: Array, truth: Array) -> None:
+    def add(self, answers: Array, truth: Array, weights: Array | None = None) -> None:
         if not len(truth):
             return
         truth = truth.astype(np.float64)
@@ -177,8 +184,9 @@ class NumberScorer(Scorer):
             self._reference = truth[0]
         errors, centred = answers - truth, truth - self._reference
         terms = (errors**2, np.abs(errors), centred, centred**2)
-        self._sums = self._sums + [term.sum(axis=0) for term in terms]
-        self._rows += len(truth)
+        weights = _or_ones(weights, truth)
+        self._sums = self._sums + [weights @ term for term in terms]
+        self._rows, self._weight = self._rows + len(truth), self._weight + weights.sum()
         # The rows with the lowest of these random keys are an even sample of all so far.
         self._batches.append((self._random.random(len(truth)), answers, truth))
         keys, *columns = self._everything()
@@ -187,7 +195,7 @@ class NumberScorer(Scorer):
         self._batches = [tuple(column[kept] for column in (keys, *columns))]
 
     def scores(self) -> Scores:
-        squared, absolute, mean, square = self._sums / max(self._rows, 1)
+        squared, absolute, mean, square = self._sums / (self._weight or 1)
         variance = square - mean**2
         if self._is_pooled:
             squared, variance = squared.mean(keepdims=True), variance.mean(keepdims=True)
@@ -210,17 +218,23 @@ class NumberScorer(Scorer):
         return [Scatter(self.names, predicted, actual, self._rows, self.scores())]
 
 
-def _log_loss(given_to_truth: Array) -> float:
-    return float(-np.log(np.maximum(given_to_truth.astype(np.float64), _TINY)).mean()) + 0.0
+def _or_ones(weights: Array | None, rows: Array) -> Array:
+    return np.ones(len(rows)) if weights is None else weights.astype(float)
 
 
-def _auc(scores: Array, positive: Array) -> float | None:
+def _log_loss(given_to_truth: Array, weights: Array) -> float:
+    losses = -np.log(np.maximum(given_to_truth.astype(np.float64), _TINY))
+    return float(np.mean(weights @ losses / weights.sum())) + 0.0
+
+
+def _auc(scores: Array, positive: Array, weights: Array) -> float | None:
     """The chance that a positive row outranks a negative one, a tie counting half."""
-    negatives, positives = np.sort(scores[~positive]), scores[positive]
-    if not len(negatives) or not len(positives):
+    order = np.argsort(scores[~positive])
+    negatives, below = scores[~positive][order], np.append(0, weights[~positive][order].cumsum())
+    if not below[-1] or not weights[positive].any():
         return None
-    below = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
-    return float(below.mean() / (2 * len(negatives)))
+    ranks = [below[negatives.searchsorted(scores[positive], side)] for side in _SIDES]
+    return float(np.average(ranks[0] + ranks[1], weights=weights[positive]) / (2 * below[-1]))
 
 
 def _mean(values: Sequence[float | None]) -> float | None:
@@ -228,16 +242,19 @@ def _mean(values: Sequence[float | None]) -> float | None:
     return sum(defined) / len(defined) if defined else None
 
 
-def _per_label(names: Sequence[str], hits: Array, guesses: Array, support: Array) -> Scores:
+def _per_label(
+    names: Sequence[str], hits: Array, guesses: Array, actual: Array, rows: Array
+) -> Scores:
+    """From each label's summed weights, and its number of rows."""
     return {
         name: {
-            "precision": hit / max(guessed, 1),
-            "recall": hit / max(actual, 1),
-            "f1": 2 * hit / max(guessed + actual, 1),
-            "support": actual,
+            "precision": hit / (guessed or 1),
+            "recall": hit / (true or 1),
+            "f1": 2 * hit / (guessed + true or 1),
+            "support": support,
         }
-        for name, hit, guessed, actual in zip(
-            names, hits.tolist(), guesses.tolist(), support.tolist(), strict=True
+        for name, hit, guessed, true, support in zip(
+            names, hits.tolist(), guesses.tolist(), actual.tolist(), rows.tolist(), strict=True
         )
     }
 

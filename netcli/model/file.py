@@ -27,7 +27,7 @@ FORMAT = 2
 KEY = "netcli"
 _KEYS = {
     *("format", "spec", "features", "heads", "layout", "decimal_marks", "origin", "unlearned"),
-    *("training", "checksum", "state", "step_limits"),
+    *("training", "checksum", "state", "step_limits", "calibration"),
 }
 _RECORD_BYTES = 1_000_000  # The losses of some 10,000 epochs.
 
@@ -54,7 +54,10 @@ def document_of(model: Model) -> dict[str, Any]:
             {"state": feature.encoder.state, "step_limits": feature.step_limits}
             for feature in signature.features
         ],
-        "heads": [{"state": head.decoder.state if head.decoder else {}} for head in model.heads],
+        "heads": [
+            {"state": head.decoder.state if head.decoder else {}, "calibration": head.calibration}
+            for head in model.heads
+        ],
         "layout": signature.layout and signature.layout._asdict(),
         "decimal_marks": signature.decimal_marks,
         "origin": model.origin,
@@ -115,7 +118,11 @@ def _signature(spec: Spec, document: dict[str, Any]) -> Signature:
         for feature, learned in zip(stated.features, document["features"], strict=True)
     ]
     heads = [
-        replace(head, decoder=head.decoder and head.decoder.replace(state=learned["state"]))
+        replace(
+            head,
+            decoder=head.decoder and head.decoder.replace(state=learned["state"]),
+            calibration=learned["calibration"],
+        )
         for head, learned in zip(stated.heads, document["heads"], strict=True)
     ]
     layout = document["layout"] and Layout(**document["layout"])

@@ -107,6 +107,8 @@ def _inherited_head(mine: Head, theirs: Head | None, weights: Weights) -> Head:
         return mine
     decoder = _agreed(mine.decoder, theirs.decoder, weights.file) if mine.decoder else None
     head = replace(mine, targets=retargeted(theirs.targets, mine.targets))
+    if not weights.partial:  # Then it is the same net, with the same faults.
+        head = replace(head, calibration=theirs.calibration)
     return with_decoder(head, decoder or theirs.decoder)
 
 

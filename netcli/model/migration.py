@@ -16,6 +16,6 @@ def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
         "features": [
             {"state": state.get(f"input.{at}", {}), "step_limits": None} for at in positions
         ],
-        "heads": [{"state": state.get("output", {})}],
+        "heads": [{"state": state.get("output", {}), "calibration": {}}],
         "decimal_marks": {},
     }

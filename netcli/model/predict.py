@@ -74,8 +74,7 @@ class Predictor:
         by_head = zip(*(net(inputs) for net in self._nets), strict=True)
         for head, outputs in zip(self.heads, by_head, strict=True):
             with np.errstate(all="ignore"):
-                each = [head.link(steps_of(output)) for output in outputs]
-                mean = each[0] if len(each) == 1 else np.mean(each, axis=0)
+                mean = head.corrected(head.averaged([head.link(steps_of(y)) for y in outputs]))
             answers.append(with_steps(outputs[0], mean))
         return answers
 

@@ -24,33 +24,41 @@ class Loss(Component, family="loss"):
         """What the sum over these targets is divided by."""
         return targets.size
 
-    def measure(
-        self, outputs: Array, targets: Array, scale: float, buffers: Buffers
-    ) -> tuple[float, Array]:
-        """The summed loss, and `scale` times its gradient. `targets` has the shape of `outputs`."""
+    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        """Each value's loss and its derivative, in new arrays. The two arguments have one shape."""
         raise NotImplementedError
+
+    def measure(
+        self, outputs: Array, targets: Array, scale: float, buffers: Buffers, weights: Array | None
+    ) -> tuple[float, Array]:
+        """The summed loss, and `scale` times its gradient. `weights` has one for each row."""
+        losses, gradient = self.terms(outputs, targets)
+        if weights is not None:
+            losses *= by_row(weights, losses)
+            gradient *= by_row(weights, gradient)
+        gradient *= scale
+        return float(losses.sum()), gradient
+
+
+def by_row(weights: Array, values: Array) -> Array:
+    """A weight for each row, shaped to broadcast over `values`."""
+    return weights.reshape(-1, *[1] * (values.ndim - 1))
 
 
 class MeanSquaredError(Loss, type="mse"):
     """The mean squared error."""
 
-    def measure(
-        self, outputs: Array, targets: Array, scale: float, buffers: Buffers
-    ) -> tuple[float, Array]:
-        errors = np.subtract(outputs, targets, buffers.get("gradient", outputs.shape))
-        total = float(np.vdot(errors, errors))
-        errors *= 2 * scale
-        return total, errors
+    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        errors = outputs - targets
+        return errors * errors, errors + errors
 
 
 class MeanAbsoluteError(Loss, type="mae"):
     """The mean absolute error."""
 
-    def measure(
-        self, outputs: Array, targets: Array, scale: float, buffers: Buffers
-    ) -> tuple[float, Array]:
+    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         errors = outputs - targets
-        return float(np.abs(errors).sum()), np.sign(errors) * scale
+        return np.abs(errors), np.sign(errors)
 
 
 class Huber(Loss, type="huber"):
@@ -58,12 +66,10 @@ class Huber(Loss, type="huber"):
 
     delta: Positive = option("Where it turns linear.", default=1.0)
 
-    def measure(
-        self, outputs: Array, targets: Array, scale: float, buffers: Buffers
-    ) -> tuple[float, Array]:
+    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         errors = outputs - targets
         clipped = np.clip(errors, -self.delta, self.delta)
-        return float(np.vdot(clipped, errors - clipped / 2)), clipped * scale
+        return clipped * (errors - clipped / 2), clipped
 
 
 class ClassLoss(Loss):
@@ -73,7 +79,7 @@ class ClassLoss(Loss):
         default=None,
     )
 
-    weights: Array | None = learned(default=None)  # Those of the labels, in order.
+    label_weights: Array | None = learned(default=None)
 
     def weighed(self, labels: Sequence[str], counts: Array) -> Self:
         """With `class_weights` settled, given how often each label occurs in training."""
@@ -93,7 +99,7 @@ class ClassLoss(Loss):
                 f"{listed(labels)}. Give one for each.",
                 place,
             )
-        return self.replace(weights=None if asked is None else np.array(asked, np.float32))
+        return self.replace(label_weights=None if asked is None else np.array(asked, np.float32))
 
 
 class BinaryCrossEntropy(ClassLoss, type="binary_cross_entropy"):
@@ -101,20 +107,17 @@ class BinaryCrossEntropy(ClassLoss, type="binary_cross_entropy"):
 
     includes = "sigmoid"
 
-    def measure(
-        self, outputs: Array, targets: Array, scale: float, buffers: Buffers
-    ) -> tuple[float, Array]:
+    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         # log(1 + exp(x)) - x * target, arranged so that nothing overflows.
         losses = np.log1p(np.exp(-np.abs(outputs))) + np.maximum(outputs, 0) - outputs * targets
-        gradient = sigmoid(outputs, buffers.get("gradient", outputs.shape))
+        gradient = sigmoid(outputs, np.empty_like(outputs))
         gradient -= targets
-        gradient *= scale
-        if self.weights is not None:
-            no, yes = self.weights
+        if self.label_weights is not None:
+            no, yes = self.label_weights
             each = no + (yes - no) * targets
             losses *= each
             gradient *= each
-        return float(losses.sum()), gradient
+        return losses, gradient
 
 
 class CrossEntropy(ClassLoss, type="cross_entropy"):
@@ -125,15 +128,17 @@ class CrossEntropy(ClassLoss, type="cross_entropy"):
     label_smoothing: Fraction = option("The share of each target spread evenly.", default=0.0)
 
     def weight(self, targets: Array) -> float:
-        return targets.size if self.weights is None else float(self.weights[targets].sum())
+        return (
+            targets.size if self.label_weights is None else float(self.label_weights[targets].sum())
+        )
 
     def measure(
-        self, outputs: Array, targets: Array, scale: float, buffers: Buffers
+        self, outputs: Array, targets: Array, scale: float, buffers: Buffers, weights: Array | None
     ) -> tuple[float, Array]:
         """`outputs` is [rows, labels], and `targets` holds each row's label."""
-        if self.weights is not None:
+        if self.label_weights is not None or weights is not None:
             wanted = np.zeros_like(outputs)
-            wanted[np.arange(len(targets)), targets] = 1
+            wanted[np.arange(len(targets)), targets] = 1 if weights is None else weights
             return self.against(outputs, wanted, scale, FixedAxis(1, outputs.shape[1]))
         # With a row for each label, every reduction and broadcast runs along contiguous memory.
         logits = buffers.get("logits", outputs.shape[::-1])
@@ -159,8 +164,8 @@ class CrossEntropy(ClassLoss, type="cross_entropy"):
             even = axis.reduce(np.add, wanted)
             axis.divide_by_length(even)
             wanted = wanted + self.label_smoothing * (axis.spread(even) - wanted)
-        if self.weights is not None:
-            wanted = wanted * self.weights
+        if self.label_weights is not None:
+            wanted = wanted * self.label_weights
         shifted = logits - axis.spread(axis.reduce(np.maximum, logits))
         log_probabilities = shifted - axis.spread(np.log(axis.reduce(np.add, np.exp(shifted))))
         gradient = np.exp(log_probabilities) * axis.spread(axis.reduce(np.add, wanted)) - wanted

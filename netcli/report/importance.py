@@ -40,7 +40,7 @@ def measure_importance(model: Model, objective: Objective, folds: Sequence[Fold]
     rows, random, body = count_rows(folds), np.random.default_rng(0), objective.body(model.network)
     intact = np.zeros((2, len(model.heads)))
     shuffled = np.zeros((len(groups), effort.repeats(len(groups), rows), *intact.shape))
-    for members, (examples, chosen) in folds:
+    for members, (examples, chosen), *_ in folds:
         nets, sample = [Inference(body, tensors) for tensors in members], examples.select(chosen)
         intact += objective.sums(nets, [sample])
         for repeat in range(shuffled.shape[1]):
@@ -61,7 +61,7 @@ def _sampled(folds: Sequence[Fold], rows: int) -> list[Fold]:
         positions = fold.rows.positions
         count = min(max(int(share * len(positions) + 0.5), 2), len(positions))
         chosen = np.sort(random.choice(positions, count, replace=False))
-        result.append(fold._replace(rows=fold.rows._replace(positions=chosen)))
+        result.append(Fold(fold.members, fold.rows._replace(positions=chosen)))
     return [fold for fold in result if len(fold.rows.positions)]
 
 

@@ -1,22 +1,25 @@
 """Scoring a model on examples whose targets are known."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import starmap
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
-from netcli.arrays import select
+from netcli.arrays import Array, Values, select
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError
+from netcli.heads.base import Estimates, Head, repeated
 from netcli.heads.scores import Scorer, Scores
 from netcli.model.columns import match_examples
 from netcli.model.model import Model
 from netcli.model.signature import Signature
 from netcli.training.dataset import Data, survey
-from netcli.training.examples import Rows
+from netcli.training.examples import Rows, Targets
 from netcli.training.objective import Objective
 
 
@@ -25,6 +28,25 @@ class Fold(NamedTuple):
 
     members: Sequence[Tensors]
     rows: Rows
+    # Rows that are alike share a block, so that blocks are independent of each other.
+    blocks: Array | None = None  # For each of the rows.
+    are_rows_independent: bool = True
+
+    def every(self, stride: int) -> "Fold":
+        """A seeded sample of one row in `stride`."""
+        count = len(self.rows.positions)
+        chosen = np.sort(np.random.default_rng(0).choice(count, -(-count // stride), replace=False))
+        rows = self.rows._replace(positions=self.rows.positions[chosen])
+        return self._replace(rows=rows, blocks=None if self.blocks is None else self.blocks[chosen])
+
+
+class Block(NamedTuple):
+    """Rows of one block: their part of `Objective.sums`, and each head's estimates, if any."""
+
+    block: int
+    sums: Array
+    rows: Sequence[int]
+    estimates: Sequence[Estimates | None]
 
 
 class Evaluation(NamedTuple):
@@ -52,30 +74,59 @@ def evaluate_model(model: Model, signature: Signature, data: Data) -> Evaluation
     ]
     model = replace(model, signature=replace(signature, features=features))
     objective, folds = Objective(model.heads, rows), [Fold(model.members, rows)]
-    return Evaluation(model, objective, folds, *score(model.network, objective, folds))
+    blocks = answer(model.network, objective, folds)
+    return Evaluation(model, objective, folds, *score(objective, folds, blocks, [model.heads]))
+
+
+def answer(network: Network, objective: Objective, folds: Sequence[Fold]) -> Iterator[Block]:
+    """Run each fold's members on its rows, a part of a block at a time."""
+    body = objective.body(network)
+    for members, (examples, positions), blocks, _ in folds:
+        nets = [Inference(body, tensors) for tensors in members]
+        for block in [0] if blocks is None else np.unique(blocks).tolist():
+            rows = Rows(examples, positions if blocks is None else positions[blocks == block])
+            for chunk, outputs, sums in objective.passes(
+                nets, rows.chunks(len(nets) * objective.width)
+            ):
+                if not np.isfinite(sums).all():
+                    raise NetcliError(
+                        "the net's output is not a finite number for some row. Check the data "
+                        "for values far larger than those that the net was trained on."
+                    )
+                by_head = zip(
+                    objective.heads, zip(*outputs, strict=True), chunk.targets, strict=True
+                )
+                counts = [len(own.values) for own in chunk.targets]
+                yield Block(block, sums, counts, list(starmap(_estimates, by_head)))
+
+
+def _estimates(head: Head, outputs: Sequence[Values], targets: Targets) -> Estimates | None:
+    if not len(targets.values):
+        return None
+    if (present := targets.present) is not None:
+        outputs = [select(each, present) for each in outputs]
+    return head.estimates(outputs, targets.values, targets.step_weights)
 
 
 def score(
-    network: Network, objective: Objective, folds: Sequence[Fold]
+    objective: Objective,
+    folds: Sequence[Fold],
+    blocks: Iterable[Block],
+    calibrated: Sequence[Sequence[Head]],
 ) -> tuple[Scores, list[Scorer]]:
-    """An ensemble's loss is the mean of its members'. Every other score is of their average."""
-    heads, body, scorers = objective.heads, objective.body(network), _scorers(objective, folds)
-    sums, counts = np.zeros((2, len(heads))), [0] * len(heads)
-    for members, rows in folds:
-        nets = [Inference(body, tensors) for tensors in members]
-        for chunk, outputs, own in objective.passes(nets, rows.chunks(len(nets) * objective.width)):
-            sums += own
-            if not np.isfinite(sums).all():
-                raise NetcliError(
-                    "the net's output is not a finite number for some row. Check the data for "
-                    "values far larger than those that the net was trained on."
-                )
-            for at, (head, targets) in enumerate(zip(heads, chunk.targets, strict=True)):
-                if not len(targets.values):
-                    continue
-                present, counts[at] = targets.present, counts[at] + len(targets.values)
-                raw = [y[at] if present is None else select(y[at], present) for y in outputs]
-                scorers[at].add(head.estimates(raw), head.truth(targets.values))
+    """The blocks take turns to be answered by each list of `calibrated` heads.
+
+    An ensemble's loss is the mean of its members'. Every other score is of their average.
+    """
+    scorers = _scorers(objective, folds)
+    sums, counts = np.zeros((2, len(scorers))), [0] * len(scorers)
+    for block, own, rows, estimates in blocks:
+        sums, counts = sums + own, list(map(add, counts, rows))
+        for head, scorer, part in zip(
+            calibrated[block % len(calibrated)], scorers, estimates, strict=True
+        ):
+            if part:
+                head.score(scorer, part)
     if not sums[1].any():
         raise NetcliError("there is nothing to score: every target is empty, or has no weight.")
     each = [
@@ -83,27 +134,32 @@ def score(
         for count, total, weight, scorer in zip(counts, *sums.tolist(), scorers, strict=True)
     ]
     whole = {"rows": count_rows(folds), "loss": objective.value(sums)}
-    return whole | _named(objective, each) | whole, scorers
+    return whole | named(objective, each) | whole, scorers
 
 
 def baseline(objective: Objective, training: Rows, folds: Sequence[Fold]) -> Scores:
     """The scores of always giving the answer that is best for the `training` rows."""
-    scorers, each = _scorers(objective, folds), []
-    for at, (head, scorer) in enumerate(zip(objective.heads, scorers, strict=True)):
-        truths = map(head.truth, training.targets(at))
-        answer, is_scored = scorer.constant_answer(truths), False
+    each = []
+    for at, (head, scorer) in enumerate(
+        zip(objective.heads, _scorers(objective, folds), strict=True)
+    ):
+        constant, is_scored = scorer.constant_answer(_truths(head, training.targets(at))), False
         for fold in folds:
-            for truth in map(head.truth, fold.rows.targets(at, head.width)):
-                scorer.add(
-                    np.broadcast_to(answer, (len(truth), max(len(answer), len(scorer.names)))),
-                    truth,
-                )
-                is_scored = True
+            for truth, weights in _truths(head, fold.rows.targets(at, head.width)):
+                width = max(len(constant), len(scorer.names))
+                scorer.add(np.broadcast_to(constant, (len(truth), width)), truth, weights)
+                is_scored |= weights is None or bool(weights.any())
         each.append(scorer.scores() if is_scored else {})
-    return _named(objective, each)
+    return named(objective, each)
 
 
-def _named(objective: Objective, each: Sequence[Scores]) -> Scores:
+def _truths(head: Head, batches: Iterable[Targets]) -> Iterator[tuple[Array, Array | None]]:
+    for targets in batches:
+        truth = head.truth(targets.values)
+        yield truth, repeated(targets.step_weights, len(truth))
+
+
+def named(objective: Objective, each: Sequence[Scores]) -> Scores:
     """The reverse of `by_head`."""
     names = [head.name for head in objective.heads]
     return each[0] if names == [None] else {"outputs": dict(zip(names, each, strict=True))}

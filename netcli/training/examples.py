@@ -17,12 +17,22 @@ class Targets(NamedTuple):
     values: Values
     # Each example's row in `values`, or -1 if it has no target. None where all have one.
     rows: Array | None = None
+    weights: Array | None = None  # For each of `values`. Over all the data, their mean is 1.
 
     def select(self, examples: Array) -> "Targets":
-        if self.rows is None:
-            return Targets(select(self.values, examples))
-        rows = self.rows[examples]
-        return Targets(select(self.values, rows[rows >= 0]), numbered(rows >= 0))
+        rows = None
+        if self.rows is not None:
+            found = self.rows[examples]
+            examples, rows = found[found >= 0], numbered(found >= 0)
+        weights = None if self.weights is None else self.weights[examples]
+        return Targets(select(self.values, examples), rows, weights)
+
+    @property
+    def step_weights(self) -> Array | None:
+        """One for each row of `steps_of(values)`."""
+        if self.weights is None or not isinstance(self.values, Packed):
+            return self.weights
+        return self.weights.repeat(np.diff(self.values.offsets))
 
     @property
     def present(self) -> Array | None:
@@ -55,8 +65,10 @@ class Examples(NamedTuple):
             arrays[str(at)] = steps_of(values)
             if isinstance(values, Packed):
                 arrays[f"{at} offsets"] = values.offsets
-        partial = ((at, each.rows) for at, each in enumerate(self.targets))
-        return arrays | {f"{at} rows": rows for at, rows in partial if rows is not None}
+        for at, (_, rows, weights) in enumerate(self.targets):
+            extras = {f"{at} rows": rows, f"{at} weights": weights}
+            arrays |= {name: array for name, array in extras.items() if array is not None}
+        return arrays
 
     @property
     def values_per_row(self) -> int:
@@ -76,7 +88,7 @@ class Rows(NamedTuple):
         for start in range(0, len(self.positions), size):
             yield self.examples.select(self.positions[start : start + size])
 
-    def targets(self, head: int, outputs: int = 0) -> Iterator[Values]:
+    def targets(self, head: int, outputs: int = 0) -> Iterator[Targets]:
         """One head's targets alone, in chunks."""
         alone = Rows(Examples([], [self.examples.targets[head]]), self.positions)
-        return filter(len, (chunk.targets[0].values for chunk in alone.chunks(outputs)))
+        return (own for chunk in alone.chunks(outputs) for own in chunk.targets if len(own.values))

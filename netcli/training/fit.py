@@ -11,6 +11,7 @@ from netcli import progress
 from netcli.arrays import steps_of
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError
+from netcli.heads import Head
 from netcli.heads.scores import Scores
 from netcli.model.file import document_of, require_savable
 from netcli.model.model import Model
@@ -18,8 +19,9 @@ from netcli.model.tensor_files import checksum
 from netcli.options import plain
 from netcli.training.checkpoint import Checkpoint, Identity
 from netcli.training.cluster import ALONE, Cluster
-from netcli.training.evaluate import Evaluation, Fold, baseline, score
+from netcli.training.evaluate import Evaluation, Fold, answer, baseline, score
 from netcli.training.examples import Rows
+from netcli.training.held_out import HeldOut
 from netcli.training.loop import DivergedError, Member, Outcome, State
 from netcli.training.parallel import pool_for
 from netcli.training.prepare import Prepared
@@ -112,12 +114,22 @@ def _scored(model: Model, prepared: Prepared) -> Evaluation:
         prepared.objective,
         _folds(prepared, model.members),
     )
-    scores, scorers = score(network, objective, folds)
-    if record["validation_rows"] and start.origin == "trained":
-        before = score(network, objective, _folds(prepared, start.members))
-        if scores["loss"] > _MUCH_WORSE * before[0]["loss"] + _NEGLIGIBLE_LOSS:
-            record["discarded_loss"] = scores["loss"]
-            model, (scores, scorers) = replace(model, members=start.members), before
+    if not record["validation_rows"]:
+        heads: Sequence[Head] = [replace(head, calibration={}) for head in objective.heads]
+        scores, scorers = score(objective, folds, answer(network, objective, folds), [heads])
+    else:
+        held_out = HeldOut(network, objective, folds)
+        heads, (scores, scorers) = held_out.heads, held_out.scores()
+        if start.origin == "trained":
+            before = HeldOut(network, objective, _folds(prepared, start.members))
+            if scores["loss"] > _MUCH_WORSE * before.scores()[0]["loss"] + _NEGLIGIBLE_LOSS:
+                record["discarded_loss"], held_out = scores["loss"], before
+                model = replace(model, members=start.members)
+                heads, (scores, scorers) = held_out.heads, held_out.scores()
+        record["margins"] = held_out.margins()
+    pairs = zip(model.heads, heads, strict=True)
+    heads = [replace(head, calibration=taught.calibration) for head, taught in pairs]
+    model = replace(model, signature=replace(model.signature, heads=heads))
     record["scores"] = _headline(scores)
     record["baseline"] = _headline(baseline(objective, prepared.training_rows(0), folds))
     model = replace(model, training=record)
@@ -132,8 +144,11 @@ def _folds(prepared: Prepared, members: Sequence[Tensors]) -> list[Fold]:
         stride = -(-len(positions) // _SCORED_TRAINING_ROWS)
         return [Fold(members, Rows(examples, positions[::stride]))]
     if prepared.validation or prepared.split.folds[-1] == EVERYBODY:
-        return [Fold(members, rows)]
-    return [Fold([member], prepared.validation_rows(at)) for at, member in enumerate(members)]
+        return [Fold(members, rows, np.arange(len(rows.positions)) % 10)]
+    each = map(prepared.validation_rows, range(len(members)))
+    return [
+        Fold([m], r, np.arange(len(r.positions)) % 10) for m, r in zip(members, each, strict=True)
+    ]
 
 
 def _headline(scores: Scores) -> Scores:

@@ -33,7 +33,7 @@ class Counters:
     step: int = 0
     # For each head, in this epoch so far: the summed loss, and what to divide it by.
     totals: list[float] = field(default_factory=list)
-    weights: list[float] = field(default_factory=list)
+    divisors: list[float] = field(default_factory=list)
     best_epoch: int = 0
     history: list[Epoch] = field(default_factory=list)
 
@@ -123,9 +123,9 @@ class Member:
             rows = order[batch * size : None if is_last else (batch + 1) * size]
             rate = settings.learning_rate * schedule.factor(counters.step, steps)
             counters.step += 1
-            totals, weights = self._stepper.step(examples, rows, rate, counters.step)
+            totals, divisors = self._stepper.step(examples, rows, rate, counters.step)
             counters.totals = list(map(add, counters.totals, totals)) if batch else totals
-            counters.weights = list(map(add, counters.weights, weights)) if batch else weights
+            counters.divisors = list(map(add, counters.divisors, divisors)) if batch else divisors
             if not math.isfinite(sum(totals)):
                 raise self._diverged("is no longer a finite number")
             if is_last:
@@ -151,7 +151,7 @@ class Member:
             held_out = self._loss(self._inference, self._validation)
             if not math.isfinite(held_out):
                 raise self._diverged("on the held-out rows is no longer a finite number")
-        loss = self._objective.value([counters.totals, counters.weights])
+        loss = self._objective.value([counters.totals, counters.divisors])
         counters.history.append(Epoch(loss, held_out))
         best = counters.history[counters.best_epoch - 1].validation_loss
         if held_out is None or best is None or held_out < best or not counters.best_epoch:

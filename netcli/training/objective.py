@@ -15,15 +15,20 @@ from netcli.training.examples import Examples, Rows, Targets
 class Objective:
     def __init__(self, heads: Sequence[Head], rows: Rows) -> None:
         """Class weights follow the labels as they occur in `rows`."""
-        self.heads = [head.weighed(rows.targets(at)) for at, head in enumerate(heads)]
+        self.heads = [
+            head.weighed(own.values for own in rows.targets(at)) for at, head in enumerate(heads)
+        ]
         self.width = sum(head.width for head in heads)
 
     def body(self, network: Network) -> Network:
         """The part of a net that the losses read."""
         return network.without_last([head.is_fused for head in self.heads])
 
-    def weights(self, targets: Sequence[Targets]) -> list[float]:
-        """What each head's summed loss is divided by."""
+    def divisors(self, targets: Sequence[Targets]) -> list[float]:
+        """What each head's summed loss is divided by in a step.
+
+        Row weights are left out, so that a batch with heavy rows counts for more.
+        """
         pairs = zip(self.heads, targets, strict=True)
         return [head.weight(own.values) if len(own.values) else 0 for head, own in pairs]
 
@@ -31,19 +36,17 @@ class Objective:
         self,
         outputs: Sequence[Values],
         targets: Sequence[Targets],
-        weights: Sequence[float],
+        divisors: Sequence[float],
         buffers: Sequence[Buffers],
     ) -> tuple[list[float], list[Array]]:
         """Each head's summed loss, and the gradient of the objective by its outputs."""
         totals, gradients = [], []
-        for head, output, own, weight, room in zip(
-            self.heads, outputs, targets, weights, buffers, strict=True
-        ):
-            scale = head.loss_weight / weight if weight else 0.0
-            if (present := own.present) is None:
-                total, gradient = head.measure(output, own.values, scale, room)
+        for at, head in enumerate(self.heads):
+            own, scale = targets[at], head.loss_weight / divisors[at] if divisors[at] else 0.0
+            if own.rows is None and own.weights is None:
+                total, gradient = head.measure(outputs[at], own.values, scale, buffers[at], None)
             else:
-                total, gradient = _measure_some(head, output, own.values, present, scale, room)
+                total, gradient = _measure_some(head, outputs[at], own, scale, buffers[at])
             totals.append(total)
             gradients.append(gradient)
         return totals, gradients
@@ -57,7 +60,10 @@ class Objective:
             outputs = [net(chunk.inputs) for net in nets]
             with np.errstate(all="ignore"):
                 totals = [self.measure(y, chunk.targets, no_gradient, buffers)[0] for y in outputs]
-            yield chunk, outputs, np.array([np.mean(totals, axis=0), self.weights(chunk.targets)])
+            weights = (own.step_weights for own in chunk.targets)
+            shares = [1 if each is None or not len(each) else each.mean() for each in weights]
+            divisors = np.multiply(self.divisors(chunk.targets), shares)
+            yield chunk, outputs, np.array([np.mean(totals, axis=0), divisors])
 
     def sums(self, nets: Sequence[Inference], chunks: Iterable[Examples]) -> Array:
         """[2, heads]: the summed losses, averaged over `nets`, and what to divide them by."""
@@ -74,13 +80,16 @@ class Objective:
 
 
 def _measure_some(
-    head: Head, outputs: Values, targets: Values, present: Array, scale: float, buffers: Buffers
+    head: Head, outputs: Values, targets: Targets, scale: float, buffers: Buffers
 ) -> tuple[float, Array]:
-    """As `Head.measure`, where only the `present` examples have targets."""
+    """As `Head.measure`, where examples have weights, or only some have targets."""
+    if (present := targets.present) is None:
+        return head.measure(outputs, targets.values, scale, buffers, targets.step_weights)
     total, gradient = 0.0, np.zeros_like(steps_of(outputs))
     if len(present):
         some = select(outputs, present)
         if isinstance(outputs, Packed) and isinstance(some, Packed):
             present = runs(outputs.offsets[present], some.offsets)
-        total, gradient[present] = head.measure(some, targets, scale, buffers)
+        measured = head.measure(some, targets.values, scale, buffers, targets.step_weights)
+        total, gradient[present] = measured
     return total, gradient

@@ -43,31 +43,31 @@ class Stepper:
     ) -> tuple[list[float], list[float]]:
         """Take step number `step`, from 1. Returns each head's summed loss, and its divisor."""
         if self._cluster.size > 1:
-            weights = self._objective.weights([each.select(rows) for each in examples.targets])
-            totals = self._shared_gradient(examples, rows, weights, step)
+            divisors = self._objective.divisors([each.select(rows) for each in examples.targets])
+            totals = self._shared_gradient(examples, rows, divisors, step)
         else:
             self._runner.context.seed = self._seed, self._member, step, 0
             batch = examples.select(rows)
-            weights = self._objective.weights(batch.targets)
-            totals = self._gradient(batch, weights)
+            divisors = self._objective.divisors(batch.targets)
+            totals = self._gradient(batch, divisors)
         self.updater.step(rate, step)
-        return totals, weights
+        return totals, divisors
 
-    def _gradient(self, batch: Examples, weights: Sequence[float]) -> list[float]:
+    def _gradient(self, batch: Examples, divisors: Sequence[float]) -> list[float]:
         outputs = self._runner.forward(batch.inputs)
-        totals, gradients = self._objective.measure(outputs, batch.targets, weights, self._buffers)
+        totals, gradients = self._objective.measure(outputs, batch.targets, divisors, self._buffers)
         self._runner.backward(gradients)
         return totals
 
     def _shared_gradient(
-        self, examples: Examples, rows: Array, weights: Sequence[float], step: int
+        self, examples: Examples, rows: Array, divisors: Sequence[float], step: int
     ) -> list[float]:
         cluster, context = self._cluster, self._runner.context
         # With too few rows to go round, every process takes them all, and counts for a fraction.
         sharers, copies = (cluster, 1) if len(rows) >= cluster.size else (ALONE, cluster.size)
         context.seed, context.total = (self._seed, self._member, step, sharers.rank), sharers.total
         share = examples.select(rows[sharers.rank :: sharers.size])
-        totals = self._gradient(share, [weight * copies for weight in weights])
+        totals = self._gradient(share, [divisor * copies for divisor in divisors])
         cluster.add_up(self.parameters.gradient)
         for own in self.parameters.sparse_gradients.values():
             parts = zip(*cluster.gather((own.rows, own.values)), strict=True)

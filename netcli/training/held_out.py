@@ -1,0 +1,79 @@
+"""What held-out rows tell of a trained model: its calibration, its scores and their margins.
+
+No row is scored with anything that it helped to choose. The blocks of rows form two halves, the
+even and the odd, and each half is answered with the epoch and the calibration that the other chose.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from netcli.engine.network import Network
+from netcli.heads import Head
+from netcli.heads.scores import SCORE_NAMES, Scorer, Scores, by_head
+from netcli.training.evaluate import Block, Fold, answer, count_rows, named, score
+from netcli.training.objective import Objective
+
+_KEPT_ROWS, _KEPT_VALUES = 100_000, 2**22
+_MARGIN_ROWS, _MARGIN_VALUES = 5000, 2**17
+_FEWEST_BLOCKS = 3
+# The two-sided 95% points of Student's t, from 2 degrees of freedom to 9.
+_STUDENT = (4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26)
+
+
+class HeldOut:
+    """The members' answers for held-out rows: all of them, or a sample if they are many."""
+
+    def __init__(self, network: Network, objective: Objective, folds: Sequence[Fold]) -> None:
+        self._network, self._objective, self._folds = network, objective, folds
+        sample = self._sample(_KEPT_ROWS, _KEPT_VALUES)
+        self._kept, self._is_whole = list(answer(network, objective, sample)), sample is folds
+        self.heads = self._calibrated(self._kept)
+        halves = [[each for each in self._kept if each.block % 2 != half] for half in (0, 1)]
+        self._for_each_half = list(map(self._calibrated, halves))
+
+    def _sample(self, rows: int, values: int) -> Sequence[Fold]:
+        fold = self._folds[0]
+        per_row = fold.rows.examples._replace(inputs=[]).values_per_row + self._objective.width
+        stride = -(
+            -count_rows(self._folds) // max(min(rows, values // (per_row * len(fold.members))), 20)
+        )
+        return self._folds if stride == 1 else [fold.every(stride) for fold in self._folds]
+
+    def _calibrated(self, blocks: Sequence[Block]) -> list[Head]:
+        return [
+            replace(head, calibration={}).calibrated(
+                [own for block in blocks if (own := block.estimates[at])]
+            )
+            for at, head in enumerate(self._objective.heads)
+        ]
+
+    def scores(self) -> tuple[Scores, list[Scorer]]:
+        folds = self._folds
+        blocks = self._kept if self._is_whole else answer(self._network, self._objective, folds)
+        return score(self._objective, folds, blocks, self._for_each_half)
+
+    def margins(self) -> Scores:
+        """Half the width of each score's 95% interval, by leaving out one block at a time."""
+        sample = self._sample(_MARGIN_ROWS, _MARGIN_VALUES)
+        is_kept = sample is self._folds and self._is_whole
+        blocks = self._kept if is_kept else list(answer(self._network, self._objective, sample))
+        numbers = sorted({each.block for each in blocks if each.sums[1].any()})
+        if len(numbers) < _FEWEST_BLOCKS:
+            return {}
+        rest = ([each for each in blocks if each.block != number] for number in numbers)
+        scored = [by_head(score(self._objective, sample, r, self._for_each_half)[0]) for r in rest]
+        factor = _STUDENT[len(numbers) - 3] * np.sqrt(len(numbers) - 1)
+        # A sample's margin is wider than that of all the rows, unless whole groups stray together.
+        if all(fold.are_rows_independent for fold in self._folds):
+            factor *= np.sqrt(count_rows(sample) / count_rows(self._folds))
+        each = [
+            {
+                key: float(factor * np.std(np.array(values)))
+                for key in SCORE_NAMES
+                if None not in (values := [own[name].get(key) for own in scored])
+            }
+            for name in scored[0]
+        ]
+        return named(self._objective, each)
