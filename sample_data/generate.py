@@ -33,6 +33,18 @@ TEMPLATES = [
     "For the price, the {subject} seemed {degree}{quality} to us.",
 ]
 FILLERS = ["the", "a", "old", "small", "quiet", "saw", "met", "near", "behind", "and", "then"]
+# `fish`, `duck`, `saw` and `light` have two tags each, which only their neighbours tell apart.
+WORDS = {
+    "DET": ["the", "a", "every", "that"],
+    "ADJ": ["old", "small", "quiet", "light", "green"],
+    "NOUN": ["cat", "farmer", "boat", "river", "fish", "duck", "saw", "light"],
+    "PRON": ["we", "they", "you"],
+    "VERB": ["found", "passed", "watched", "fish", "duck", "saw", "light"],
+    "ADP": ["near", "behind", "under"],
+    "CONJ": ["and", "but"],
+    "COMMA": [","],
+    "STOP": [".", "!"],
+}
 
 
 def write_table(name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -92,9 +104,27 @@ def word_orders(count: int, chance: random.Random) -> list[tuple[str, str]]:
     return chance.sample(list(labels.items()), count)
 
 
+def tagged_sentences(count: int, chance: random.Random) -> list[tuple[str, str]]:
+    """Distinct sentences, with spaces around their punctuation, and a tag for each word."""
+
+    def phrase() -> list[str]:
+        return ["DET", *["ADJ"] * chance.randint(0, 1), "NOUN"]
+
+    def clause() -> list[str]:
+        subject = chance.choice([["PRON"], phrase()])
+        return [*subject, "VERB", *chance.choice([phrase(), ["ADP", *phrase()]])]
+
+    sentences: dict[str, str] = {}
+    while len(sentences) < count:
+        tags = [*clause(), *chance.choice([[], [], ["COMMA", "CONJ", *clause()]]), "STOP"]
+        sentences[" ".join(chance.choice(WORDS[tag]) for tag in tags)] = " ".join(tags)
+    return list(sentences.items())
+
+
 if __name__ == "__main__":
     copy_published()
     write_table("xor.csv", ["a", "b", "xor"], [(a, b, a ^ b) for a in (0, 1) for b in (0, 1)])
     write_table("ratings.csv", ["user", "item", "rating"], ratings(1500, random.Random(0)))
     write_table("reviews.csv", ["text", "sentiment"], reviews(600, random.Random(0)))
     write_table("word_order.csv", ["text", "label"], word_orders(2000, random.Random(0)))
+    write_table("tagged.csv", ["words", "tags"], tagged_sentences(400, random.Random(0)))

@@ -14,6 +14,7 @@ TARGETS = {
     "digits": ("accuracy", 0.96),
     "iris": ("accuracy", 0.9),
     "reviews": ("accuracy", 0.95),
+    "tagger": ("mean_iou", 0.99),
     "fine_tune": ("accuracy", 0.75),
     "ratings": ("r2", 0.85),
     "anomalies": ("r2", 0.85),

@@ -48,6 +48,9 @@ class ArrowColumn(BatchColumn):
     def arrays(self, notation: Notation) -> list[NDArray[Any]]:
         return self._plain(same_shape=False).arrays(notation)
 
+    def python_values(self) -> list[Any]:
+        return list(_mapped(self._cells, _writable).to_pylist())
+
     def files(self) -> list[str | bytes] | None:
         if not holds_files(self._cells.type):
             return None

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from netcli.data.columns import BatchColumn, categories, first_row
 from netcli.data.dates import days_and_months, is_date, order_shown, read_date
 from netcli.data.notation import CellError, Notation, first_mark_shown
-from netcli.data.source import Batch, Categories, DateOrder, Dates, Source
+from netcli.data.source import Batch, Categories, DateOrder, Dates, Lists, Source
+from netcli.data.text_lists import lists_of
 from netcli.errors import NetcliError, Place, quoted
 
 Result = TypeVar("Result")
@@ -136,6 +137,9 @@ class ColumnBatch(Batch):
     def texts(self, column: int) -> list[str]:
         codes, names = self._convert(column, lambda cells: cells.strings())
         return [names[code] for code in codes.tolist()]
+
+    def lists(self, column: int, separator: str | None) -> Lists:
+        return self._convert(column, lambda cells: lists_of(cells.python_values(), separator))
 
     def pictures(self, column: int) -> Sequence[str | bytes]:
         return self.column(column).files() or super().pictures(column)

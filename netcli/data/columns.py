@@ -30,6 +30,10 @@ class BatchColumn(ABC):
         """The text of each cell, with "" for a null. Names may repeat."""
 
     @abstractmethod
+    def python_values(self) -> Sequence[Any]:
+        """Each cell as a single value, a list or an array."""
+
+    @abstractmethod
     def verbatim(self) -> Any: ...
 
     @abstractmethod
@@ -69,7 +73,7 @@ class ArrayColumn(BatchColumn):
         if self._values.size != len(self._values):
             raise CellError(0, self._values[0], _NOT_SINGLE)
         distinct, codes = np.unique(self._values.reshape(-1), return_inverse=True)
-        return Categories(codes, [_text_of(value) for value in distinct])
+        return Categories(codes, [text_of(value) for value in distinct])
 
     def arrays(self, notation: Notation) -> list[NDArray[Any]]:
         return [row.reshape(self._values.shape[1:]) for row in self.numbers(notation)]
@@ -79,6 +83,9 @@ class ArrayColumn(BatchColumn):
             return None
         elapsed = self._values.astype("datetime64[us]") - np.datetime64(0, "us")
         return np.asarray(elapsed / np.timedelta64(1, "s"))
+
+    def python_values(self) -> Sequence[Any]:
+        return list(self._values)
 
     def verbatim(self) -> NDArray[Any]:
         return self._values
@@ -112,7 +119,7 @@ class ListColumn(BatchColumn):
         for row, cell in enumerate(self._cells):
             if isinstance(cell, _COMPOUND) and getattr(cell, "shape", True):
                 raise CellError(row, cell, _NOT_SINGLE)
-        return categories(map(_text_of, self._cells))
+        return categories(map(text_of, self._cells))
 
     def arrays(self, notation: Notation) -> list[NDArray[Any]]:
         blank = np.full([length or 0 for length in self._shape], np.nan)
@@ -120,6 +127,9 @@ class ListColumn(BatchColumn):
             blank if _is_blank(cell) else _array_of(cell, row, notation)
             for row, cell in enumerate(self._cells)
         ]
+
+    def python_values(self) -> Sequence[Any]:
+        return self._cells
 
     def verbatim(self) -> list[Any]:
         return list(self._cells)
@@ -129,7 +139,10 @@ class ListColumn(BatchColumn):
 
 
 _COMPOUND = (list, tuple, dict, np.ndarray)
-_NOT_SINGLE = "but a single value is needed here. Give one label, text or date for each row."
+_NOT_SINGLE = (
+    "but a single value is needed here. Give one label, text or date for each row. A list is read "
+    "by the set encoder, or by tokens with unit: whitespace."
+)
 
 
 def column_of(values: NDArray[Any] | Sequence[Any], shape: CellShape) -> BatchColumn:
@@ -189,7 +202,7 @@ def _shape_of(cell: Any) -> tuple[int, ...]:
     return (*shape, *getattr(cell, "shape", ()))
 
 
-def _text_of(value: Any) -> str:
+def text_of(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, timedelta):
@@ -252,7 +265,7 @@ def _single_numbers(cells: Sequence[Any], notation: Notation) -> NDArray[np.floa
         raise CellError(row, values[row], why_not_a_number("inf"))
     for row in np.flatnonzero(abs(values) > 0)[:1]:
         notation.require_kind("number", row, values[row])
-    strings = categories(_text_of(cells[row]).strip() for row in rows)
+    strings = categories(text_of(cells[row]).strip() for row in rows)
     try:
         values[rows] = np.array(notation.read(strings.names))[strings.codes]
     except CellError as error:

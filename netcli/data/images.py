@@ -4,7 +4,8 @@ import io
 import os
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 
@@ -40,6 +41,7 @@ IMAGE_SUFFIXES = tuple(_FORMATS)
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, as in Pillow.
 # A JPEG may be decoded at a smaller scale while it stays this many times the size asked for.
 _DRAFT_MARGIN = 3
+_COLOR_STEPS = (229, 91, 157)  # Odd, so that no two of 256 levels share a colour.
 _ORIENTATION_TAG = 0x0112
 _BITS_TAG = 0x0102
 _PHOTOMETRIC_TAG = 0x0106  # 0 where a TIFF's zero is white.
@@ -74,6 +76,33 @@ def load_image(
     on_further_frames: Callable[[], None] = lambda: None,
 ) -> Pixels:
     """Read a first frame upright, on white where it is transparent, and fitted to any `size`."""
+    with _opened(file) as picture:
+        pixels = _decode(picture, size, fit)
+        # A camera's JPEG (MPO) keeps previews and depth maps as frames.
+        if picture.format != "MPO" and getattr(picture, "is_animated", False):
+            on_further_frames()
+    return np.ascontiguousarray(to_color(pixels, color))
+
+
+def load_mask(file: Path | bytes) -> NDArray[Any]:
+    """[height, width], upright: each pixel's gray level, or its index in a palette."""
+    with _opened(file) as picture:
+        if picture.format in ("JPEG", "MPO"):
+            raise ValueError("JPEG blurs the labels of a mask, which PNG keeps")
+        picture.load()
+        levels = np.asarray(_upright(picture, picture.getexif().get(_ORIENTATION_TAG, 1)))
+        if levels.ndim == 2:
+            return levels.astype(np.uint8) if levels.dtype == bool else levels
+        has_alpha = picture.mode.endswith("A")
+        colors, alpha = (levels[..., :-1], levels[..., -1]) if has_alpha else (levels, np.zeros(1))
+        if np.ptp(colors, axis=-1).any() or np.ptp(alpha):
+            raise ValueError("a mask needs gray levels or a palette, not colours or transparency")
+        return colors[..., 0]
+
+
+@contextmanager
+def _opened(file: Path | bytes) -> Iterator["Picture"]:
+    """Whatever goes wrong while it is open becomes an error that names the file."""
     from PIL import Image, UnidentifiedImageError
 
     name = printable(str(file)) if isinstance(file, Path) else None
@@ -87,10 +116,7 @@ def load_image(
         ):
             if picture.width * picture.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            pixels = _decode(picture, size, fit)
-            # A camera's JPEG (MPO) keeps previews and depth maps as frames.
-            if picture.format != "MPO" and getattr(picture, "is_animated", False):
-                on_further_frames()
+            yield picture
     except Image.DecompressionBombError:
         message = f"this picture has more than {MAX_PIXELS:,} pixels. Scale it down."
         raise NetcliError(message, name) from None
@@ -105,7 +131,15 @@ def load_image(
     except Exception as error:  # Pillow's decoders raise many kinds of error on a damaged file.
         cause = printable(getattr(error, "strerror", None) or str(error))
         raise NetcliError(f"cannot read this picture: {cause}. Replace it.", name) from error
-    return np.ascontiguousarray(to_color(pixels, color))
+
+
+def fit_mask(mask: NDArray[Any], size: Size, fit: Fit, padding: int) -> NDArray[Any]:
+    """Resize [height, width] as `load_image` does, but to each pixel's nearest neighbour."""
+    from PIL import Image
+
+    picture = Image.fromarray(mask.astype(np.int32) - padding)
+    resized = np.asarray(_resize(picture, picture.size, size, fit, is_mask=True))
+    return np.asarray(_pad(resized[None], size)[0] + padding, mask.dtype)
 
 
 def fit_pixels(pixels: Pixels, size: Size, fit: Fit) -> Pixels:
@@ -131,10 +165,16 @@ def to_color(pixels: Pixels, color: Color) -> Pixels:
     return pixels
 
 
-def save_image(stream: BinaryIO, pixels: Pixels, suffix: str) -> None:
-    """Write [channels, height, width] with 8 bits a channel, clipping to 0..1."""
+def save_image(stream: BinaryIO, pixels: NDArray[Any], suffix: str) -> None:
+    """Write [channels, height, width] with 8 bits a channel, clipping to 0..1.
+
+    Whole numbers are a mask, and are written as they are.
+    """
     from PIL import Image
 
+    if pixels.dtype.kind == "u":
+        _save_mask(stream, pixels[0], suffix)
+        return
     format = _FORMATS.get(suffix.lower())
     if format is None:
         raise NetcliError(
@@ -144,6 +184,19 @@ def save_image(stream: BinaryIO, pixels: Pixels, suffix: str) -> None:
     levels = np.rint(opaque * 255).astype(np.uint8)
     picture = Image.fromarray(levels[0] if len(levels) == 1 else levels.transpose(1, 2, 0))
     picture.save(stream, format, quality=95)
+
+
+def _save_mask(stream: BinaryIO, mask: NDArray[Any], suffix: str) -> None:
+    from PIL import Image
+
+    if suffix.lower() != ".png":
+        raise NetcliError("a mask is written as PNG, which keeps its labels exact. Use .png.")
+    picture = Image.fromarray(mask)
+    if mask.dtype == np.uint8:  # Levels 1 and 2 would look as black as 0, so each gets a colour.
+        picture.putpalette(
+            (np.arange(256)[:, None] * _COLOR_STEPS % 256).astype(np.uint8).tobytes()
+        )
+    picture.save(stream, "PNG")
 
 
 def _decode(picture: "Picture", size: Size | None, fit: Fit) -> Pixels:
@@ -194,7 +247,9 @@ def _opaque(picture: "Picture") -> "Picture":
     return picture if picture.mode == mode else picture.convert(mode)
 
 
-def _resize(picture: "Picture", extent: tuple[float, float], size: Size, fit: Fit) -> "Picture":
+def _resize(
+    picture: "Picture", extent: tuple[float, float], size: Size, fit: Fit, *, is_mask: bool = False
+) -> "Picture":
     """`extent` is the picture's width and height, which a JPEG draft can make fractional."""
     from PIL import Image
 
@@ -206,9 +261,8 @@ def _resize(picture: "Picture", extent: tuple[float, float], size: Size, fit: Fi
     elif fit == "crop":
         left = max(0, width - target[0] / max(scales)) / 2
         top = max(0, height - target[1] / max(scales)) / 2
-    return picture.resize(
-        target, Image.Resampling.BILINEAR, (left, top, width - left, height - top)
-    )
+    resampling = Image.Resampling.NEAREST if is_mask else Image.Resampling.BILINEAR
+    return picture.resize(target, resampling, (left, top, width - left, height - top))
 
 
 def _pad(pixels: Pixels, size: Size) -> Pixels:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netcli.data.source import Batch, Categories, DateOrder, Dates, Source
+from netcli.arrays import offsets_of, runs
+from netcli.data.source import Batch, Categories, DateOrder, Dates, Lists, Source
 from netcli.data.streams import Stream
 from netcli.errors import NetcliError, Place
 
@@ -71,6 +72,13 @@ class _RememberedBatch(Batch):
     def texts(self, column: int) -> list[str]:
         texts, rows = self._recall(("texts", column), lambda batch: batch.texts(column))
         return [texts[row] for row in rows.tolist()]
+
+    def lists(self, column: int, separator: str | None) -> Lists:
+        key = ("lists", column, separator)
+        whole, rows = self._recall(key, lambda batch: batch.lists(column, separator))
+        offsets = offsets_of(np.diff(whole.offsets)[rows])
+        codes = whole.items.codes[runs(whole.offsets[rows], offsets)]
+        return Lists(Categories(codes, whole.items.names), offsets, whole.is_blank[rows])
 
     def arrays(self, column: int) -> list[NDArray[Any]]:
         arrays, rows = self._recall(("arrays", column), lambda batch: batch.arrays(column))

@@ -62,6 +62,18 @@ class Categories(NamedTuple):
     names: Sequence[str]
 
 
+class Lists(NamedTuple):
+    """A column of lists of text, end to end: row i has the items from `offsets[i]` to the next."""
+
+    items: Categories
+    offsets: NDArray[np.intp]
+    is_blank: NDArray[np.bool_]  # An empty cell, as opposed to an empty list.
+
+    def item_rows(self) -> NDArray[np.intp]:
+        """The row that each item is in."""
+        return np.arange(len(self.is_blank)).repeat(np.diff(self.offsets))
+
+
 class Dates(NamedTuple):
     """Seconds since 1970 (NaN where missing), and the order of day and month that was used.
 
@@ -91,6 +103,13 @@ class Batch(ABC):
     @abstractmethod
     def texts(self, column: int) -> list[str]:
         """Each cell's text. It keeps its outer spaces, unless they are a table's padding."""
+
+    @abstractmethod
+    def lists(self, column: int, separator: str | None) -> Lists:
+        """Each cell's items, stripped, with "" for a null one.
+
+        A cell is a flat list, text that spells one, or text with `separator` between the items.
+        """
 
     def pictures(self, column: int) -> Sequence[str | bytes]:
         """Each cell as a picture's path, or as the bytes of its file."""

@@ -39,6 +39,10 @@ def inputs_of(profile: DataProfile) -> Iterator[InputDraft]:
     yield from _numbers([role for role in profile.roles if role.kind == "number"], profile)
     yield from _classes([role for role in profile.roles if role.kind == "class"])
     yield from _classes([role for role in profile.roles if role.kind == "embedded class"])
+    for role in (role for role in profile.roles if role.kind == "set"):
+        comment = "Sets of labels, with a 0/1 value for each label."
+        comment += " Rare labels are not stored, and are ignored." * ("min_count" in role.options)
+        yield InputDraft(comment, [role.column], component("set", role.options))
     for columns in _grouped(having("date"), labels.has_free_text):
         comment = "Dates, as a trend and a place in the year, week and day."
         options = labels.missing_options(columns)

@@ -16,6 +16,7 @@ from netcli.data.source import Source
 from netcli.drafting.leaks import find_leaks
 from netcli.drafting.roles import COUNTS_ROWS, Role, acts_as_label, role_of, sentinels_of, without
 from netcli.drafting.sampling import ColumnSample, ColumnScan, choose_rows, sample
+from netcli.drafting.sets import SetColumn
 from netcli.drafting.targets import TargetProfile, Task, profile_targets
 from netcli.errors import NetcliError, listed, quoted
 from netcli.model.columns import find_columns, names_of
@@ -26,6 +27,7 @@ _ROW_NAME = re.compile(r"(?i)#|no?\.?|nr|idx|index|row.*|unnamed.*|__index.*")
 _PREDICTIVE = 0.5  # A correlation.
 _ENOUGH_DATES = 10
 _ROWS_FITTED = 700
+_LABELS_FITTED = 32
 _PENALTIES = (0.003, 0.03, 0.3, 3)
 
 
@@ -73,7 +75,7 @@ def profile_data(
     target_columns = _target_columns(data, targets)
     columns, left_out = _candidates(source, [] if data.targets else target_columns, ignore)
     rows, inputs, outputs = _read(data, columns, target_columns)
-    heads = profile_targets(outputs, task, (data.targets or source).name)
+    heads = profile_targets(outputs, task, rows, (data.targets or source).name)
     present = np.any([head.present for head in heads], axis=0)
     if not present.any():
         raise NetcliError("no row has all of its targets. Name fewer.", source.name)
@@ -298,6 +300,9 @@ def _squared_distances(roles: Sequence[Role], rows: Array) -> Array:
         if role.kind == "class":
             codes = np.unique(cells, return_inverse=True)[1]
             differences += codes[:, None] != codes
+        elif role.kind == "set":
+            sets = SetColumn(role.column.take(rows), role.options.get("separator"))
+            numbers += list(sets.flags(_LABELS_FITTED).T)
         elif role.kind in ("number", "date") and len(present := cells[~np.isnan(cells)]):
             scores = np.nan_to_num((cells - np.median(present)) / present.std())
             numbers.append(scores / np.hypot(1, scores / 3))

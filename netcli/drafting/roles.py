@@ -14,12 +14,15 @@ from netcli.data.images import IMAGE_SUFFIXES, picture_path
 from netcli.data.numerals import is_number
 from netcli.drafting import labels
 from netcli.drafting.sampling import ColumnSample
+from netcli.drafting.sets import sets_in
 from netcli.drafting.structure import structure_of
 from netcli.errors import counted, quoted
 from netcli.features.labels import frequent_labels
 from netcli.features.tokens import WORD
 
-Kind = Literal["number", "class", "embedded class", "text", "date", "picture", "array", "unused"]
+Kind = Literal[
+    "number", "class", "embedded class", "set", "text", "date", "picture", "array", "unused"
+]
 
 COUNTS_ROWS = "numbers the rows, as an id does"
 _MOST_ONE_HOT = 32
@@ -50,7 +53,7 @@ class Role(NamedTuple):
     example: str = ""  # A cell that shows why, which is for the terminal and not for the spec.
     sentinels: Sequence[float] = ()  # `column` has NaN in their place.
     acts_as_label: bool = False
-    options: Mapping[str, Any] = {}  # Of its class encoder.
+    options: Mapping[str, Any] = {}  # Of its class or set encoder.
 
 
 def role_of(column: ColumnSample, rows: int, folder: Path) -> Role:
@@ -65,6 +68,11 @@ def role_of(column: ColumnSample, rows: int, folder: Path) -> Role:
         return Role(column, "unused", "the same in every row")
     if column.is_dated:
         return Role(column, "date")
+    if sets := sets_in(column):
+        options = sets.options(rows)
+        if max(sets.counts.values(), default=0) < options.get("min_count", 1):
+            return Role(column, "unused", "lists with no label in common")
+        return Role(column, "set", options=options)
     return _number_role(column, rows) if column.is_numeric else _label_role(column, folder)
 
 

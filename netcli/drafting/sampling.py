@@ -1,5 +1,6 @@
 """Reading the columns: a scan of every row, then the same seeded sample of rows from each."""
 
+import json
 import math
 import re
 from collections import Counter, defaultdict
@@ -11,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from netcli import progress
-from netcli.arrays import Array
+from netcli.arrays import Array, Packed
 from netcli.data.columns import categories
 from netcli.data.dates import is_date
 from netcli.data.numerals import is_missing, is_number, may_be_number
@@ -45,6 +46,8 @@ class ColumnScan:
         self.rows = 0
         self.numeric = dict.fromkeys(at for at in columns if not source.cell_shapes[at])
         self.dated: set[int] = set()
+        self.listed: set[int] = set()  # Their cells are lists of words.
+        self.shapes = {at: source.cell_shapes[at] for at in columns}
         self.date_errors: dict[int, NetcliError] = {}
         # The words among a column's numbers or dates, each with a least number of its rows.
         self.words: dict[int, Counter[str]] = {}
@@ -58,6 +61,8 @@ class ColumnScan:
             progress.observer().reading(f"Reading {source.name}", source.fraction_read())
             self.rows += batch.rows
             if batch.rows:
+                if self.rows == batch.rows:
+                    self._find_lists_of_words(batch)
                 self._add_numbers(batch)
                 self._add_labels(batch)
                 for column in sorted(self.dated):
@@ -86,6 +91,17 @@ class ColumnScan:
     def _missing_words(self, column: int) -> MissingWords:
         words = self.words.get(column, ())
         return "any" if len(words) > MOST_WORDS else list(words)
+
+    def _find_lists_of_words(self, batch: Batch) -> None:
+        """They are sampled as the text that would spell them in a CSV file."""
+        first = batch.take(np.arange(min(batch.rows, _SPELLINGS_CHECKED)))
+        for column in [at for at, shape in self.shapes.items() if len(shape) == 1]:
+            with suppress(NetcliError):
+                names = [name for name in first.lists(column, ",").items.names if name]
+                words = [name for name in names if not is_number(name) and not is_missing(name)]
+                if 2 * len(words) > len(names) and not {"true", "false"}.issuperset(words):
+                    self.shapes[column] = ()
+                    self.listed.add(column)
 
     def _add_numbers(self, batch: Batch) -> None:
         try:
@@ -255,7 +271,9 @@ def sample(
             converted = (scan.numeric.keys() - coded) | scan.dated
             others = {at: [] for at in columns if at not in converted}
         for at, parts in others.items():
-            parts.append(_objects(batch, at, source.cell_shapes[at]))
+            parts.append(
+                _spelled(batch, at) if at in scan.listed else _objects(batch, at, scan.shapes[at])
+            )
         for at, parts in seconds.items():
             with suppress(NetcliError):  # Eight digits need not be a date.
                 parts.append(scan.read_dates(batch, at))
@@ -265,9 +283,9 @@ def sample(
     return [
         ColumnSample(
             source.column_name(at),
-            source.cell_shapes[at],
+            scan.shapes[at],
             cells[at],
-            scan.varies(at),
+            scan.varies(at) or (at in scan.listed and len(set(cells[at])) > 1),
             at in seconds,
             scan.words.get(at, Counter()),
             scan.date_errors.get(at),
@@ -299,6 +317,14 @@ def _zero_padded(batch: Batch, columns: Sequence[int], values: Array) -> set[int
     first = batch.take(np.arange(min(batch.rows, _SPELLINGS_CHECKED)))
     whole = np.array(columns, int)[~(values % 1 > 0).any(axis=0)].tolist()
     return {at for at in whole if any(re.fullmatch(r"0\d+", text) for text in first.texts(at))}
+
+
+def _spelled(batch: Batch, column: int) -> Array:
+    with or_ignore():
+        (codes, names), offsets, is_blank = batch.lists(column, ",")
+    lists = Packed(np.array(names, object)[codes], offsets).unpacked()
+    texts = [json.dumps(own.tolist(), ensure_ascii=False)[:_KEPT_CHARACTERS] for own in lists]
+    return np.where(is_blank, "", np.array(texts, object))
 
 
 def _objects(batch: Batch, column: int, shape: CellShape) -> Array:

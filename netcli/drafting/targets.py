@@ -11,6 +11,7 @@ from netcli.data.numerals import is_bare_number, may_be_number
 from netcli.drafting import labels
 from netcli.drafting.roles import is_near_unique, sentinels_of, without
 from netcli.drafting.sampling import MOST_HEADS, ColumnSample
+from netcli.drafting.sets import SetColumn, sets_in
 from netcli.drafting.structure import structure_of
 from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.heads.classes import ClassDecoder
@@ -45,6 +46,9 @@ class TargetProfile(NamedTuple):
             _, indices, counts = first.tally
             table = np.full((len(first.cells), min(len(counts), _A_FEW)), np.nan)
             table[first.present] = indices[:, None] == np.argsort(-counts)[:_A_FEW]
+        elif self.kind == "multi-label" and first.cells.dtype == object:
+            table = SetColumn(first, self.options.get("separator")).flags(_A_FEW)
+            table[~first.present] = np.nan
         else:
             parts = [np.stack(list(c.cells)) if c.shape else c.cells for c in self.columns]
             table = np.column_stack(parts)[:, :_A_FEW].astype(float)
@@ -56,7 +60,7 @@ class TargetProfile(NamedTuple):
 
 
 def profile_targets(
-    columns: Sequence[ColumnSample], task: Task | None, place: str
+    columns: Sequence[ColumnSample], task: Task | None, rows: int, place: str
 ) -> list[TargetProfile]:
     """One head for all of the columns or, where they differ in kind, one for each."""
     if 1 < len(columns) <= MOST_HEADS and task != "regression":
@@ -65,11 +69,13 @@ def profile_targets(
         are_flags = all(c.is_numeric and np.isin(c.distinct, (0, 1)).all() for c in columns)
         is_mixed = any(are_numbers) and not all(are_numbers)
         if any(are_words) or (is_mixed if task is None else not are_flags):
-            return [profile_target([column], task, place) for column in columns]
-    return [profile_target(columns, task, place)]
+            return [profile_target([column], task, rows, place) for column in columns]
+    return [profile_target(columns, task, rows, place)]
 
 
-def profile_target(columns: Sequence[ColumnSample], task: Task | None, place: str) -> TargetProfile:
+def profile_target(
+    columns: Sequence[ColumnSample], task: Task | None, rows: int, place: str
+) -> TargetProfile:
     for column in columns:
         _require_learnable(column, place)
     first = columns[0]
@@ -80,6 +86,8 @@ def profile_target(columns: Sequence[ColumnSample], task: Task | None, place: st
     if task == "regression" or (task is None and _is_quantity(first)):
         hint = " For labels, pass --task classification." * (task is None and first.is_whole)
         return _numbers([first], f"Regression.{hint}", place)
+    if sets := sets_in(first):
+        return _label_sets(sets, rows, place)
     if task is None and (first.is_dated or (is_near_unique(first) and not first.is_numeric)):
         _refuse_structure(first, place)
         found = (
@@ -149,6 +157,22 @@ def _classes(column: ColumnSample, *, is_guess: bool) -> TargetProfile:
             column, cells=np.array([meanings.get(c, "") for c in column.cells], object)
         )
     return TargetProfile("class", [column], reason, options, notice.strip())
+
+
+def _label_sets(sets: SetColumn, rows: int, place: str) -> TargetProfile:
+    name, options = quoted(sets.column.name), sets.options(rows)
+    if sets.are_sequences:
+        raise NetcliError(
+            f"the target {name} holds sequences of labels, which repeat within a row. For a label "
+            "at each step, write the spec by hand, with decoder: {type: class, axis: -1}.",
+            place,
+        )
+    least = options.get("min_count", 1)
+    if max(sets.counts.values(), default=0) < least:
+        raise NetcliError(f"no two rows of the target {name} share a label. {_FIX}", place)
+    notice = f"Labels that fewer than {least} rows have are ignored." * (least > 1)
+    reason = "A yes or a no for each label that the target's cells list."
+    return TargetProfile("multi-label", [sets.column], reason, options, notice)
 
 
 def _numbers(columns: Sequence[ColumnSample], reason: str, place: str) -> TargetProfile:

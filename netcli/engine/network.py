@@ -5,12 +5,15 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from netcli.arrays import Sizes, value_count
+import numpy as np
+
+from netcli.arrays import Array, Sizes, value_count
 from netcli.errors import NetcliError, listed, quoted, suggestion
 from netcli.initializers import Initializer
 from netcli.kernels.joins import Join
 from netcli.layers.base import Layer, Tensor, Trainable
 from netcli.layers.containers import Chain
+from netcli.layers.windows import Windowed
 
 
 class Node(NamedTuple):
@@ -39,6 +42,15 @@ class Node(NamedTuple):
         if isinstance(self.layer, Chain):
             return [step for child in self.children for step in child.steps()]
         return [self]
+
+    def lengths_after(self, lengths: Array) -> Array:
+        """Those of the sequences that it gives, for sequences of these lengths."""
+        if isinstance(self.layer, Windowed):
+            return np.maximum(self.layer.slides(self.input)[0].stops(lengths), 0) * (lengths > 0)
+        # Branches must agree in length, so the first speaks for all.
+        for child in self.children if isinstance(self.layer, Chain) else self.children[:1]:
+            lengths = child.lengths_after(lengths)
+        return lengths
 
     def first(self, count: int) -> "Node":
         """This chain with only `steps()[:count]`."""
@@ -115,6 +127,12 @@ class Network:
         """The tensors on the way to one head's output, in order."""
         chains = (*self.inputs, self.main, self.heads[head])
         return [slot for chain in chains for node in chain.walk() for slot in self.slots_of(node)]
+
+    def output_lengths(self, head: int, lengths: Array) -> Array:
+        """Those of one head's output sequences, for input sequences of these lengths."""
+        for chain in (self.inputs[0], self.main, self.heads[head]):
+            lengths = chain.lengths_after(lengths)
+        return lengths
 
     def find(self, name: str) -> Node:
         nodes = {node.name: node for node in reversed(list(self.nodes()))}

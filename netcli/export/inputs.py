@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Sizes, is_varying
+from netcli.arrays import VARYING, Sizes, is_varying
 from netcli.data.names import LabelIndex, canonical_label
 from netcli.errors import listed
 from netcli.features import Encoder
@@ -16,6 +16,7 @@ from netcli.features.feature import Feature
 from netcli.features.images import Image
 from netcli.features.numbers import SOFT_LIMIT, Number
 from netcli.features.plain import Plain
+from netcli.features.sets import LabelSet
 from netcli.features.tokens import WORD, Tokens
 from netcli.onnx_graph import Flow, Graph, Port, Value
 
@@ -121,6 +122,21 @@ def classes(encoder: Class, entry: Entry) -> Flow:
     return Flow(entry.graph.join(parts, 1).shaped(entry.sizes), entry.sizes)
 
 
+def label_set(encoder: LabelSet, entry: Entry) -> Flow:
+    labels, graph = encoder.labels or [], entry.graph
+    meaning = f"Any of {listed(labels, 3)}, padded with empty texts. Any other text is ignored."
+    facts = {"labels": labels, "separator": encoder.separator}
+    items = graph.input(Port(entry.name, "string", (VARYING,), meaning, facts))
+    positions = _positions(items, labels)
+    ones = positions.op("GreaterOrEqual", 0).cast(np.float32)
+    # With a last column, in which the unknown labels and the padding land.
+    shape = graph.join([positions.op("Shape", end=1), graph.op("Identity", [len(labels) + 1])], 0)
+    flags = shape.op("ConstantOfShape").op(
+        "ScatterElements", positions, ones, axis=1, reduction="max"
+    )
+    return Flow(flags.op("Slice", [0], [len(labels)], [1]).shaped(entry.sizes), entry.sizes)
+
+
 def _positions(column: Value, labels: list[str]) -> Value:
     """ONNX compares text exactly, so the table lists the usual other spellings of each label."""
     index = LabelIndex([canonical_label(label) for label in labels])
@@ -147,11 +163,11 @@ def _spellings(label: str) -> list[str]:
 def tokens(encoder: Tokens, entry: Entry) -> Flow:
     vocabulary = [encoder.normal(token) for token in encoder.vocabulary or []]
     case = ", in lower case" if encoder.lowercase else ""
-    units = "the matches of `pattern`" if encoder.unit == "word" else "its characters"
+    units = "its characters" if encoder.unit == "character" else "the matches of `pattern`"
     text = "their text, joined by spaces," if len(entry.feature.columns) > 1 else "the text"
     clauses = [f"Take {text} in NFKC form{case}, with ' for U+2019. Its tokens are {units}"]
     if encoder.ngrams > 1:
-        glue = "spaces" if encoder.unit == "word" else "nothing"
+        glue = "nothing" if encoder.unit == "character" else "spaces"
         clauses.append(f"longer runs of those, up to {encoder.ngrams}, joined by {glue}")
     if encoder.subwords:
         clauses.append(f"each <word>'s pieces of lengths {encoder.subwords}, led by #")
@@ -161,7 +177,7 @@ def tokens(encoder: Tokens, entry: Entry) -> Flow:
         f"{', then '.join(clauses)}. Feed their positions in `vocabulary`, or {len(vocabulary)} "
         "for any other token.",
         **{key: getattr(encoder, key) for key in ("unit", "lowercase", "ngrams", "subwords")},
-        pattern=WORD if encoder.unit == "word" else r"[\s\S]",
+        pattern={"word": WORD, "whitespace": r"\S+", "character": r"[\s\S]"}[encoder.unit],
         vocabulary=vocabulary,
     )
 
@@ -202,6 +218,7 @@ ENCODERS: dict[type[Encoder], Callable[[Any, Entry], Flow]] = {
     Plain: plain,
     Number: number,
     Class: classes,
+    LabelSet: label_set,
     Tokens: tokens,
     Date: date,
     Image: image,

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
-from netcli.arrays import Array, Sizes, Values
+from netcli.arrays import Array, Sizes, Values, offsets_of
 from netcli.data.names import canonical_label
-from netcli.data.source import Batch, CellShape, Source
+from netcli.data.source import Batch, Categories, CellShape, Lists, Source
 from netcli.errors import NetcliError, quoted
 from netcli.features.remarks import Remarks
 from netcli.options import Component, learned
@@ -64,6 +64,18 @@ class Cells:
     @cached_property
     def hold_arrays(self) -> bool:
         return any(self.shapes)
+
+    def lists(self, separator: str | None) -> Lists:
+        """As `Batch.lists`, with each row's items from one column after another."""
+        parts = [self.batch.lists(column, separator) for column in self.columns]
+        starts = offsets_of([len(part.items.names) for part in parts])
+        codes = np.concatenate([part.items.codes + starts[at] for at, part in enumerate(parts)])
+        order = np.concatenate([part.item_rows() for part in parts]).argsort(kind="stable")
+        return Lists(
+            Categories(codes[order], [name for part in parts for name in part.items.names]),
+            np.sum([part.offsets for part in parts], axis=0),
+            np.logical_and.reduce([part.is_blank for part in parts]),
+        )
 
     def take(self, rows: Array) -> "Cells":
         return Cells(self.source, self.batch.take(rows), self.columns)
@@ -142,6 +154,11 @@ class Encoder(Codec, family="encoder"):
     def indexing(self, rows: int) -> Self:
         """A copy whose values are indices into embeddings of at least this many rows."""
         return self
+
+    @property
+    def takes_lists(self) -> bool:
+        """Whether a list of texts is one example, and not a batch."""
+        return False
 
     def labels_of(self, column: str) -> list[str]:
         return []

@@ -12,9 +12,11 @@ import numpy as np
 
 from netcli.arrays import VARYING, Packed, Sizes, Values, offsets_of
 from netcli.data.source import CellShape
+from netcli.data.text_lists import SPACE
 from netcli.errors import NetcliError
 from netcli.features.base import Cells, Encoder, Indices
 from netcli.features.remarks import Remarks
+from netcli.features.sets import holds_lists
 from netcli.options import Count, Labels, Schema, option
 from netcli.shapes import Origin, Shape
 
@@ -24,6 +26,7 @@ _LETTER = r"[^\s\x00-/:-@\[-^`{-\xa1\xab\xbb\xbf\u2010-\u205e\u3001-\u3003\u3008
 WORD = f"{_LETTER}+(?:'{_LETTER}+)*"
 _MOST_COUNTED = 2_000_000  # Past this many distinct tokens, the rarest are forgotten.
 
+Text = str | list[str]  # Or its units, where a cell gives them.
 Length = Annotated[int, Schema(minimum=1, maximum=10)]
 
 
@@ -62,8 +65,11 @@ class Tokens(Encoder, type="tokens"):
 
     reads = "text"
 
-    unit: Literal["word", "character"] = option(
-        "word splits at spaces and punctuation, and drops both.", default="word"
+    unit: Literal["word", "whitespace", "character"] = option(
+        "word splits at spaces and punctuation, and drops both. whitespace splits at spaces "
+        "alone, and takes each item of a list as a token. Left out, whitespace if the training "
+        "cells hold lists.",
+        default="word",
     )
     vocabulary: Labels | None = option("The tokens. Learned when absent.", default=None)
     ngrams: Length = option("Also adds each run of up to this many units as a token.", default=1)
@@ -83,7 +89,7 @@ class Tokens(Encoder, type="tokens"):
     )
 
     def check(self) -> None:
-        if self.subwords and self.unit != "word":
+        if self.subwords and self.unit == "character":
             raise NetcliError("subwords needs unit: word. Use ngrams.", self.place("subwords"))
 
     def attached(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
@@ -106,12 +112,18 @@ class Tokens(Encoder, type="tokens"):
         text = unicodedata.normalize("NFKC", text).replace("\u2019", "'")
         return text if self.lowercase is False else text.lower()
 
-    def _units(self, text: str) -> list[str]:
+    @property
+    def takes_lists(self) -> bool:
+        return self.unit == "whitespace"
+
+    def _units(self, text: Text) -> list[str]:
+        if isinstance(text, list):
+            return list(map(self.normal, text))
         text = self.normal(text)
         return re.findall(WORD, text) if self.unit == "word" else list(text)
 
     def _tokens(self, units: list[str]) -> list[str]:
-        tokens, glue = list(units), " " if self.unit == "word" else ""
+        tokens, glue = list(units), "" if self.unit == "character" else " "
         for length in range(2, self.ngrams + 1):
             tokens += map(glue.join, zip(*(units[skip:] for skip in range(length)), strict=False))
         for word, length in itertools.product(units, self.subwords):
@@ -119,7 +131,11 @@ class Tokens(Encoder, type="tokens"):
             tokens += (f"#{marked[at : at + length]}" for at in range(len(marked) - length + 1))
         return tokens
 
-    def _texts(self, cells: Cells) -> list[str]:
+    def _texts(self, cells: Cells) -> Sequence[Text]:
+        if self.takes_lists:
+            (codes, names), offsets, _ = cells.lists(SPACE)
+            words = Packed(np.array(names, object)[codes], offsets)
+            return [own.tolist() for own in words.unpacked()]
         columns = [cells.batch.texts(column) for column in cells.columns]
         return list(map(" ".join, zip(*columns, strict=True)))
 
@@ -130,7 +146,7 @@ class Tokens(Encoder, type="tokens"):
     def unstated(self) -> str | None:
         return None if self.is_fitted else "`vocabulary`"
 
-    def count(self, texts: Iterable[str], counts: TokenCounts | None = None) -> TokenCounts:
+    def count(self, texts: Iterable[Text], counts: TokenCounts | None = None) -> TokenCounts:
         """Count the tokens of `texts`, on top of any earlier `counts`."""
         counts = counts or TokenCounts(self.min_count, max(_MOST_COUNTED, 2 * self.max_vocabulary))
         for units in map(self._units, texts):
@@ -139,9 +155,12 @@ class Tokens(Encoder, type="tokens"):
         return counts
 
     def learn(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Self]:
-        counts = self.count([])
-        while (cells := (yield)) is not None:
-            self.count(self._texts(cells), counts)
+        encoder, counts, cells = self, self.count([]), (yield)
+        if cells and "unit" not in self.written() and holds_lists(cells):
+            encoder = self.replace(unit="whitespace")
+        while cells is not None:
+            encoder.count(encoder._texts(cells), counts)
+            cells = yield
         if not counts.occurrences:
             raise NetcliError("the training rows hold no text to learn tokens from.", self.place())
         if not (shared := counts.shared()):
@@ -151,7 +170,7 @@ class Tokens(Encoder, type="tokens"):
                 "or set min_count: 1, which stores the words of single texts in the model.",
                 self.place("min_count"),
             )
-        return self.replace(vocabulary=shared[: self.max_vocabulary])
+        return encoder.replace(vocabulary=shared[: self.max_vocabulary])
 
     def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
         shape.fix([VARYING], Origin("the tokens encoder gives [varying]", self.place()))

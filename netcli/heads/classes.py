@@ -39,7 +39,7 @@ _MOST_FRACTIONS = 50
 
 
 class ClassDecoder(Decoder, type="class"):
-    """One label for each row, with the probability of every label."""
+    """One label for each row, step or pixel, with the probability of every label."""
 
     labels: Labels | None = option(
         "In the order of the outputs. Learned when absent.", default=None
@@ -51,9 +51,15 @@ class ClassDecoder(Decoder, type="class"):
         "Learn only the labels that this many rows have, and leave out the other rows.", default=1
     )
     merge_spellings: bool = option(MERGE_SPELLINGS, default=False)
+    axis: int | None = option(
+        "Gives a label for each step or pixel: the output's axis of labels, as on softmax.",
+        default=None,
+    )
 
     def head_type(self) -> type[Head]:
-        return ClassHead
+        from netcli.heads.step_labels import StepLabelHead  # It builds on this module.
+
+        return ClassHead if self.axis is None else StepLabelHead
 
     def check(self) -> None:
         if both := [word for word in self.missing_words if word in (self.labels or [])]:
@@ -113,7 +119,10 @@ class ClassHead(Head):
         origin = Origin(claim, self.decoder.place("labels"))
         if count and self.ending == "sigmoid":
             if count > 2:
-                fix = "End the net with softmax, or give a 0/1 column for each label."
+                fix = (
+                    "End the net with softmax, or give a 0/1 column for each label. For cells "
+                    'such as a|b, set output.decoder: {type: multi_label, separator: "|"}.'
+                )
                 raise NetcliError(f"{claim}, but sigmoid tells only two apart. {fix}", origin.place)
             shape.fix_count(1, origin._replace(claim=f"{claim}, for which sigmoid needs one unit"))
         elif count and (self.ending == "softmax" or count > 2 or (shape.known("count") or 1) > 1):
@@ -176,17 +185,8 @@ class ClassHead(Head):
         column = cells.batch.labels(cells.columns[0])
         positions = self.decoder.finder.positions(column)
         for row in np.flatnonzero(positions == UNSEEN)[:1]:
-            raise self.unknown_label(cells, int(row), column.names[column.codes[row]])
+            raise unknown_label(cells, int(row), column.names[column.codes[row]], self.labels)
         return positions
-
-    def unknown_label(self, cells: Cells, row: int, label: str) -> NetcliError:
-        return cells.error(
-            row,
-            0,
-            f"holds {quoted(label)}, a label that the model does not have."
-            f"{suggestion(label, self.labels)} Its labels are {listed(self.labels)}. Correct the "
-            "cell, or list the labels in output.decoder.",
-        )
 
     def default_loss(self) -> Loss:
         is_binary = self.ending == "sigmoid" or self.width == 1
@@ -242,14 +242,7 @@ class ClassHead(Head):
     def ranked(self, answers: Values, count: int) -> tuple[Array, Array]:
         if not self.labels:
             return super().ranked(answers, count)
-        table = self.table(steps_of(answers))
-        count = min(count, table.shape[1])
-        # Only the labels that reach each row's cut-off are sorted. Ties go to the earlier label.
-        cut_off = np.partition(table, -count, axis=1)[:, -count, None]
-        rows, labels = np.nonzero(table >= cut_off)
-        labels = labels[np.lexsort((-table[rows, labels], rows))]
-        order = labels[rows.searchsorted(np.arange(len(table)))[:, None] + np.arange(count)]
-        return order, np.take_along_axis(table, order, axis=1)
+        return top_labels(self.table(steps_of(answers)), count)
 
     def scorer(self, rows: int, targets: Values) -> Scorer:
         return ClassScorer(self.labels, rows)
@@ -280,3 +273,23 @@ class ClassHead(Head):
         yield from answers._replace(x=table, sizes=(len(labels),)).ports(
             "probabilities", "float32", meaning, labels=labels
         )
+
+
+def top_labels(table: Array, count: int) -> tuple[Array, Array]:
+    """As `Head.ranked`, from [rows, labels] probabilities."""
+    count = min(count, table.shape[1])
+    # Only the labels that reach each row's cut-off are sorted. Ties go to the earlier label.
+    cut_off = np.partition(table, -count, axis=1)[:, -count, None]
+    rows, labels = np.nonzero(table >= cut_off)
+    labels = labels[np.lexsort((-table[rows, labels], rows))]
+    order = labels[rows.searchsorted(np.arange(len(table)))[:, None] + np.arange(count)]
+    return order, np.take_along_axis(table, order, axis=1)
+
+
+def unknown_label(cells: Cells, row: int, label: str, labels: Sequence[str]) -> NetcliError:
+    return cells.error(
+        row,
+        0,
+        f"holds {quoted(label)}, a label that the model does not have.{suggestion(label, labels)} "
+        f"Its labels are {listed(labels)}. Correct the cell, or list the labels in output.decoder.",
+    )

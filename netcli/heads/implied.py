@@ -4,16 +4,26 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
 from itertools import islice
 
+import numpy as np
+
 from netcli.arrays import is_varying
 from netcli.data.numerals import is_missing, is_number
+from netcli.data.text_lists import SPACE
 from netcli.errors import NetcliError, listed, quoted
 from netcli.features.base import Cells, Selection
 from netcli.features.feature import Feature
 from netcli.heads.base import Decoder, Head
 from netcli.heads.classes import ClassDecoder
-from netcli.heads.multi_label import MultiLabelDecoder, read_flags
+from netcli.heads.multi_label import (
+    LabelSetHead,
+    MultiLabelDecoder,
+    MultiLabelHead,
+    holds_sets,
+    read_flags,
+)
 from netcli.heads.numbers import NumberDecoder
 from netcli.heads.reconstruction import ColumnsDecoder, ReconstructionHead, gives_columns_back
+from netcli.heads.step_labels import names_masks, read_numbers
 
 # Starts a pass over the target's cells.
 Scan = Callable[[], Iterator[Cells]]
@@ -24,13 +34,27 @@ def with_decoder(head: Head, decoder: Decoder | None) -> Head:
     kind = decoder.head_type() if decoder else type(head)
     if head.reconstructs and not kind.reconstructs:
         kind = ReconstructionHead  # It gives pictures too.
+    return _as_kind(kind, head, decoder)
+
+
+def _as_kind(kind: type[Head], head: Head, decoder: Decoder | None) -> Head:
     common = {field.name: getattr(head, field.name) for field in fields(Head)}
     return replace(kind(**common), decoder=decoder)
 
 
-def implied_head(head: Head, target: Selection, scan: Scan, is_new: bool) -> Head:
-    """`is_new` says that its last weights are still to be learned, so its scale is free."""
-    return head if head.decoder else with_decoder(head, _implied(head, target, scan, is_new))
+def implied_head(head: Head, target: Selection, scan: Scan, is_new: bool, rank: int) -> Head:
+    """`is_new` says that its last weights are still to be learned, so its scale is free.
+
+    `rank` is that of its output, or 0 while that is not known.
+    """
+    is_open = head.decoder is None
+    if is_open and rank > 1 and (axis := _label_axis(head, scan, rank)) is not None:
+        return with_decoder(head, ClassDecoder(axis=axis))
+    if rank < 2 and (type(head) is MultiLabelHead or (is_open and head.ending == "sigmoid")):
+        for cells in islice(scan(), 1):
+            if holds_sets(cells, may_be_text=not is_open):
+                return _as_kind(LabelSetHead, head, head.decoder or MultiLabelDecoder())
+    return with_decoder(head, _implied(head, target, scan, is_new)) if is_open else head
 
 
 def implied_reconstruction(
@@ -56,6 +80,26 @@ def _implied(head: Head, target: Selection, scan: Scan, is_new: bool) -> Decoder
     if is_table and target.is_one_value and ending != "sigmoid":
         _refuse_words(scan)
     return NumberDecoder() if ending == "linear" and is_table and is_new else None
+
+
+def _label_axis(head: Head, scan: Scan, rank: int) -> int | None:
+    """The output's axis of labels, if the target has a label for each step or pixel."""
+    ending = (head.stated_loss and head.stated_loss.includes) or head.ending
+    if ending not in ("softmax", "sigmoid") or (cells := next(scan(), None)) is None:
+        return None
+    axis: int = getattr(head.last_layer, "axis", 0 if rank == 3 else -1)
+    if names_masks(cells):
+        return axis
+    if (arrays := read_numbers(cells)) is None:
+        lists = cells.lists(SPACE)
+        are_words = ending == "softmax" or not all(map(is_number, lists.items.names))
+        return axis if are_words and np.diff(lists.offsets).max() > 1 else None
+    values = np.concatenate([array.ravel() for array in arrays])
+    if ending == "sigmoid" or (values % 1 > 0).any() or arrays[0].ndim >= rank:
+        return None
+    sums = {float(array.sum()) for array in arrays if not np.isnan(array).all()}
+    is_one_hot = not (values > 1).any() and len(sums - {0}) == 1
+    return None if is_one_hot else axis
 
 
 def _are_labels(scan: Scan) -> bool:

@@ -1,19 +1,26 @@
 """A yes or a no for each of several labels."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from netcli.arrays import Array, Values, describe, steps_of
 from netcli.data.numerals import MISSING
-from netcli.errors import NetcliError, listed
+from netcli.data.text_lists import SEPARATORS
+from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.features.base import Cells
+from netcli.features.labels import UNSEEN
 from netcli.features.plain import refuse_first
 from netcli.features.remarks import Remarks
-from netcli.heads.base import Decoder, Expectation, Fields, Head, by_name, complete_rows
+from netcli.features.sets import LabelSets, holds_lists, label_lists, rows_by_label
+from netcli.heads.base import Decoder, Expectation, Fields, Head, Survey, by_name, complete_rows
+from netcli.heads.classes import top_labels, unknown_label
 from netcli.heads.scores import MultiLabelScorer, Scorer
-from netcli.shapes import Shape
+from netcli.heads.step_scores import flag_scorer
+from netcli.shapes import Origin, Shape
 
 if TYPE_CHECKING:
     from netcli.onnx_graph import Flow, Port, Value
@@ -21,14 +28,20 @@ if TYPE_CHECKING:
 _FLAGS = dict.fromkeys(MISSING, np.nan) | {"0": 0, "no": 0, "false": 0, "1": 1, "yes": 1, "true": 1}
 
 
-class MultiLabelDecoder(Decoder, type="multi_label"):
-    """A yes or no for each of several 0/1 target columns. A final sigmoid implies it."""
+class MultiLabelDecoder(LabelSets, Decoder, type="multi_label"):
+    """A yes or no for each label, from 0/1 columns or from one column of sets of labels. A final
+    sigmoid implies it."""
 
     def head_type(self) -> type[Head]:
-        return MultiLabelHead
+        return LabelSetHead if self.labels or self.separator else MultiLabelHead
+
+    def unstated(self) -> str | None:
+        return "`labels`" if self.separator and not self.labels else None
 
 
 class MultiLabelHead(Head):
+    """Its targets are 0/1 values."""
+
     takes_sequences = False
 
     decoder: MultiLabelDecoder
@@ -58,6 +71,8 @@ class MultiLabelHead(Head):
         return {"prediction": chosen, "probabilities": probabilities}
 
     def scorer(self, rows: int, targets: Values) -> Scorer:
+        if len(self.sizes) > 1:
+            return flag_scorer(self.sizes, rows)
         return MultiLabelScorer(self.value_names() or list(map(str, range(self.width))), rows)
 
     def export_fields(
@@ -65,9 +80,94 @@ class MultiLabelHead(Head):
     ) -> "Iterator[tuple[Port, Value]]":
         table = answers.shaped((self.width,))
         chosen = table._replace(x=table.x.op("Greater", 0.5).cast(np.int64))
-        named = f" for {listed(self.targets)}" if self.value_names() else ""
-        yield from chosen.ports("prediction", "int64", f"0 or 1{named}", targets=list(self.targets))
+        named = f" for {listed(self.value_names())}" if self.value_names() else ""
+        facts = {"labels": list(self.labels)} if self.labels else {"targets": list(self.targets)}
+        yield from chosen.ports("prediction", "int64", f"0 or 1{named}", **facts)
         yield from table.ports("probabilities", "float32", "The probability of each 1")
+
+
+class LabelSetHead(MultiLabelHead):
+    """Its targets are sets of labels. An empty list has none, and an empty cell is no target."""
+
+    reads = "text"
+    takes_sequences = True  # Its cells vary in length, though its output cannot.
+
+    @property
+    def labels(self) -> Sequence[str]:
+        return self.decoder.labels or ()
+
+    def means_the_same(self, other: Head) -> bool:
+        return type(other) is type(self) and list(self.labels) == list(other.labels)
+
+    def relate(self, shape: Shape, data: Expectation | None) -> Expectation:
+        claim = f"the target has {counted(len(self.labels), 'label')} ({listed(self.labels, 3)})"
+        origin = Origin(claim, self.decoder.place("labels"))
+        if self.labels:
+            shape.fix([len(self.labels)], origin)
+        return super().relate(shape, Expectation(None, origin))
+
+    def survey(self, batches: Iterable[Cells], is_new: bool) -> Survey:
+        counts, present, cells = Counter[str](), [np.empty(0, bool)], None
+        for cells in batches:
+            lists = label_lists(cells, self.decoder.separator)
+            counts.update(rows_by_label(lists))
+            present.append(~lists.is_blank)
+        if cells is None or self.labels:
+            return Survey(self, np.concatenate(present))
+        if not is_new:
+            raise NetcliError(
+                f"column {quoted(cells.name(0))} holds sets of labels, but the model does not know "
+                "which of its outputs is which label. List them in order in the spec, as "
+                "output.decoder: {type: multi_label, labels: [...]}.",
+                cells.source.name,
+            )
+        decoder = self.decoder.with_labels(counts, cells.name(0))
+        return Survey(replace(self, decoder=decoder), np.concatenate(present))
+
+    @property
+    def absence(self) -> str:
+        return " (for a row that has no labels, write [])"
+
+    def encode(self, cells: Cells, remarks: Remarks) -> Values:
+        lists = label_lists(cells, self.decoder.separator)
+        unseen = np.flatnonzero(self.decoder.finder.positions(lists.items) == UNSEEN)
+        if len(unseen) and self.decoder.min_count == 1:
+            label = lists.items.names[lists.items.codes[unseen[0]]]
+            raise unknown_label(cells, int(lists.item_rows()[unseen[0]]), label, self.labels)
+        return self.decoder.flags(lists, cells.name(0), remarks)
+
+    def value_names(self) -> Sequence[str]:
+        return self.labels
+
+    def fields(self, answers: Values, inputs: Sequence[Values]) -> Fields:
+        if not self.labels:
+            return super().fields(answers, inputs)
+        table, labels = steps_of(answers), np.array(self.labels, object)
+        chosen = [labels[row].tolist() for row in table > 0.5]
+        return {"prediction": chosen, "probabilities": by_name(self.labels, table)}
+
+    def ranked(self, answers: Values, count: int) -> tuple[Array, Array]:
+        return top_labels(steps_of(answers), count)
+
+
+def holds_sets(cells: Cells, *, may_be_text: bool) -> bool:
+    """Whether one column holds sets of labels, as opposed to flags or probabilities.
+
+    Text with separators counts only if it `may_be_text`, since it could be single labels.
+    """
+    if len(cells.columns) > 1 or len(cells.shapes[0]) > 1:
+        return False
+    try:
+        if None not in cells.shapes[0]:
+            read_flags(cells)
+            return False
+        return any((array > 1).any() for array in cells.batch.arrays(cells.columns[0]))
+    except NetcliError:
+        if holds_lists(cells):  # Lists of flags with a fault in them stay flags.
+            names = label_lists(cells, ",").items.names
+            return not names or not all(name.lower() in _FLAGS for name in names)
+    names = cells.batch.labels(cells.columns[0]).names
+    return may_be_text and any(mark in name for name in names for mark in SEPARATORS)
 
 
 def read_flags(cells: Cells) -> Array:

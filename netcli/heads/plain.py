@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netcli.arrays import Array, Values, steps_of
+from netcli.arrays import Array, Values, is_varying, steps_of
 from netcli.heads.base import Head
 from netcli.heads.scores import ClassScorer, MultiLabelScorer, Scorer
+from netcli.heads.step_scores import flag_scorer
 
 
 class PlainHead(Head):
@@ -23,7 +24,8 @@ class PlainHead(Head):
         if self._is_distribution:
             return ClassScorer(names, rows)
         if self._squashing == "sigmoid" and np.isin(steps_of(targets)[:10_000], (0, 1)).all():
-            return MultiLabelScorer(names, rows)
+            has_steps = len(self.sizes) > 1 or is_varying(self.sizes)
+            return flag_scorer(self.sizes, rows) if has_steps else MultiLabelScorer(names, rows)
         return super().scorer(rows, targets)
 
     def finished(self, outputs: Values) -> Array:

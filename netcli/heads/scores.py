@@ -13,13 +13,14 @@ Scores = dict[str, Any]
 SCORE_NAMES = {
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
+    "mean_iou": "mean IoU",
     "log_loss": "log-loss",
     "auc": "AUC",
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R²",
 }
-_LARGEST_CONFUSION_MATRIX = 1000
+LARGEST_CONFUSION_MATRIX = 1000
 _MOST_RANKED = 2**23
 _PLOTTED_ROWS, _PLOTTED_VALUES = 5000, 2**22
 _SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
@@ -68,7 +69,7 @@ class Scorer:
         self._batches: list[tuple[Array, ...]] = []
 
     def add(self, answers: Array, truth: Array, weights: Array | None = None) -> None:
-        self._batches.append((answers, truth, _or_ones(weights, truth)))
+        self._batches.append((answers, truth, or_ones(weights, truth)))
 
     def scores(self) -> Scores:
         raise NotImplementedError
@@ -81,7 +82,7 @@ class Scorer:
         """The best answer that ignores the input: the mean truth, or each label's share."""
         total, weight = np.zeros(1), 0.0
         for truth, weights in batches:
-            weights = _or_ones(weights, truth)
+            weights = or_ones(weights, truth)
             total, weight = total + self._summed(truth, weights), weight + weights.sum()
         return total / (weight or 1)
 
@@ -103,7 +104,7 @@ class ClassScorer(Scorer):
 
     def add(self, answers: Array, truth: Array, weights: Array | None = None) -> None:
         kept = self._random.random(len(truth)) < self._share
-        given, weights = answers[np.arange(len(truth)), truth], _or_ones(weights, truth)
+        given, weights = answers[np.arange(len(truth)), truth], or_ones(weights, truth)
         self._batches.append((truth, answers.argmax(axis=1), given, weights, kept, answers[kept]))
 
     def _summed(self, truth: Array, weights: Array) -> Array:
@@ -119,11 +120,11 @@ class ClassScorer(Scorer):
         scores: Scores = {
             "accuracy": float(hits.sum() / support.sum()),
             "balanced_accuracy": float(np.mean(hits[support > 0] / support[support > 0])),
-            "log_loss": _log_loss(given_to_truth, weights),
+            "log_loss": log_loss(given_to_truth, weights),
             "auc": _mean([_auc(table[:, at], sampled == at, sampled_weights) for at in ranked]),
-            "classes": _per_label(self.names, hits, guesses, support, rows),
+            "classes": per_label(self.names, hits, guesses, support, rows),
         }
-        if count <= _LARGEST_CONFUSION_MATRIX:  # Of rows, with a line for each true label.
+        if count <= LARGEST_CONFUSION_MATRIX:  # Of rows, with a line for each true label.
             cells = np.bincount(truth * count + predicted, minlength=count * count)
             scores["confusion_matrix"] = cells.reshape(count, count).tolist()
         return scores
@@ -152,9 +153,9 @@ class MultiLabelScorer(Scorer):
         columns = zip(probabilities.T, truth.T, strict=True)
         return {
             "accuracy": float(np.average((predicted == truth).all(axis=1), weights=weights)),
-            "log_loss": _log_loss(given_to_truth, weights),
+            "log_loss": log_loss(given_to_truth, weights),
             "auc": _mean([_auc(*column, weights) for column in columns]),
-            "classes": _per_label(self.names, hits, guesses, support, truth.sum(axis=0)),
+            "classes": per_label(self.names, hits, guesses, support, truth.sum(axis=0)),
         }
 
     def charts(self) -> list[Chart]:
@@ -184,7 +185,7 @@ class NumberScorer(Scorer):
             self._reference = truth[0]
         errors, centred = answers - truth, truth - self._reference
         terms = (errors**2, np.abs(errors), centred, centred**2)
-        weights = _or_ones(weights, truth)
+        weights = or_ones(weights, truth)
         self._sums = self._sums + [weights @ term for term in terms]
         self._rows, self._weight = self._rows + len(truth), self._weight + weights.sum()
         # The rows with the lowest of these random keys are an even sample of all so far.
@@ -218,11 +219,11 @@ class NumberScorer(Scorer):
         return [Scatter(self.names, predicted, actual, self._rows, self.scores())]
 
 
-def _or_ones(weights: Array | None, rows: Array) -> Array:
+def or_ones(weights: Array | None, rows: Array) -> Array:
     return np.ones(len(rows)) if weights is None else weights.astype(float)
 
 
-def _log_loss(given_to_truth: Array, weights: Array) -> float:
+def log_loss(given_to_truth: Array, weights: Array) -> float:
     losses = -np.log(np.maximum(given_to_truth.astype(np.float64), _TINY))
     return float(np.mean(weights @ losses / weights.sum())) + 0.0
 
@@ -242,7 +243,7 @@ def _mean(values: Sequence[float | None]) -> float | None:
     return sum(defined) / len(defined) if defined else None
 
 
-def _per_label(
+def per_label(
     names: Sequence[str], hits: Array, guesses: Array, actual: Array, rows: Array
 ) -> Scores:
     """From each label's summed weights, and its number of rows."""
@@ -280,6 +281,6 @@ def shown(key: str, value: float | None) -> str:
         return "-"
     if key.endswith("accuracy"):
         return f"{value:.2%}"
-    if key in ("auc", "r2"):
+    if key in ("auc", "r2", "mean_iou"):
         return f"{round(value, 4) + 0.0:.4f}"
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -51,12 +52,7 @@ def solve(
     Tensors from a netcli model are `is_oriented` already, whatever `layout` the spec gives. A
     model's own spec `is_resolved`.
     """
-    solver = Solver(
-        [(input.name or str(at), input.layers) for at, input in enumerate(spec.inputs)],
-        spec.layers,
-        [(name, each.layers) for name, each in zip(spec.output_names, spec.outputs, strict=True)],
-        spec.join,
-    )
+    solver = _solver_of(spec)
     _serve_embeddings(spec, signature.features, solver)
     inputs = zip(spec.inputs, signature.features, solver.inputs, strict=True)
     from_columns = [
@@ -80,6 +76,27 @@ def solve(
     spec = _with_solved_layers(spec, network)
     signature = _solved_signature(spec, signature, network)
     return Solution(_spelled_out(spec, signature), signature, network, literals, turned)
+
+
+def _solver_of(spec: Spec) -> Solver:
+    return Solver(
+        [(input.name or str(at), input.layers) for at, input in enumerate(spec.inputs)],
+        spec.layers,
+        [(name, each.layers) for name, each in zip(spec.output_names, spec.outputs, strict=True)],
+        spec.join,
+    )
+
+
+def output_ranks(spec: Spec, data: Match) -> list[int]:
+    """Each output's rank as far as the layers and the inputs tell it, or else 0."""
+    solver = _solver_of(spec)
+    inputs = zip(spec.inputs, data.signature.features, solver.inputs, data.inputs, strict=True)
+    with suppress(NetcliError):  # `solve` will say what is wrong.
+        for suggest in [_relate_input(*parts, False) for parts in inputs]:
+            solver.sweep()
+            suggest()
+        solver.sweep()
+    return [shape.known("rank") or 0 for shape in solver.outputs]
 
 
 def _serve_embeddings(spec: Spec, features: Sequence[Feature], solver: Solver) -> None:

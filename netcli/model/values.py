@@ -123,6 +123,8 @@ def _depth_of_example(model: Model, value: Any, depth: int, innermost: Any) -> i
     encoder, sizes = model.features[0].encoder, model.features[0].sizes
     if not _holds_arrays(model):
         return max(len(sizes), 1) if len(model.features) == 1 and encoder.reads == "number" else 1
+    if encoder.takes_lists:
+        return min(depth, 1)
     if isinstance(encoder, Image) and not isinstance(innermost, str):
         is_color = depth > 2 and len(value if encoder.channels_first else value[0][0]) <= 4
         is_stack = depth == 3 and (len(value[0]), len(value[0][0])) == sizes[1:]

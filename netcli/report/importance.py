@@ -36,7 +36,7 @@ def measure_importance(model: Model, objective: Objective, folds: Sequence[Fold]
     effort = Effort(model.network, folds)
     positions = range(len(model.features))
     groups = [group for at in positions for group in _groups(model, at, effort.groups())]
-    folds = _sampled(folds, effort.rows(len(groups)))
+    folds = _sampled(folds, effort.rows(len(groups)), objective.width)
     rows, random, body = count_rows(folds), np.random.default_rng(0), objective.body(model.network)
     intact = np.zeros((2, len(model.heads)))
     shuffled = np.zeros((len(groups), effort.repeats(len(groups), rows), *intact.shape))
@@ -53,9 +53,10 @@ def measure_importance(model: Model, objective: Objective, folds: Sequence[Fold]
     return Importance(groups, losses - loss, loss, rows)
 
 
-def _sampled(folds: Sequence[Fold], rows: int) -> list[Fold]:
+def _sampled(folds: Sequence[Fold], rows: int, outputs: int) -> list[Fold]:
     """About `rows` rows, or as many as are quick to hold, with the same share of each fold."""
-    share = min(rows, _MOST_VALUES / folds[0].rows.examples.values_per_row) / count_rows(folds)
+    values = folds[0].rows.examples.values_per_row + outputs
+    share = min(rows, _MOST_VALUES / values) / count_rows(folds)
     random, result = np.random.default_rng(0), []
     for fold in folds:
         positions = fold.rows.positions

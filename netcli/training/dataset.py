@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netcli import progress
-from netcli.arrays import Array, Values, select, value_count
+from netcli.arrays import Array, Packed, Values, select, value_count
 from netcli.data.names import name_key
 from netcli.data.source import Batch, Source
+from netcli.engine.network import Network
 from netcli.errors import NetcliError, counted, listed
 from netcli.features.base import Cells, Selection
 from netcli.features.feature import Feature
@@ -106,6 +107,29 @@ class Dataset(NamedTuple):
                 targets.append(Targets(values, numbered(present)))
         return Examples(inputs, targets)
 
+    def require_aligned(self, examples: Examples, network: Network) -> None:
+        """Refuse a target sequence that is not as long as the net's output for its row."""
+        inputs = examples.inputs[0]
+        for at, selection in enumerate(self.match.targets):
+            own = examples.targets[at]
+            if not (selection and isinstance(inputs, Packed) and isinstance(own.values, Packed)):
+                continue
+            rows = np.flatnonzero(self.present[at])
+            wanted = network.output_lengths(at, np.diff(inputs.offsets))[rows]
+            found = np.diff(own.values.offsets)
+            for wrong in np.flatnonzero(found != wanted)[:1]:
+                keep = np.arange(len(self.usable)) == np.flatnonzero(self.usable)[rows[wrong]]
+                _, cells = next(_scan(self.match, {0: selection}, "Reading", keep))
+                is_text = self.match.signature.features[0].encoder.reads == "text"
+                raise cells.error(
+                    0,
+                    0,
+                    f"has {counted(found[wrong], 'step')}, but the net's output for this row has "
+                    f"{wanted[wrong]:,}. Each target sequence must be as long as that."
+                    + " For one token a word, punctuation included, give the tokens encoder "
+                    "unit: whitespace, and no ngrams or subwords." * is_text,
+                )
+
     def encode_inputs(self, signature: Signature) -> Examples:
         """As `encode`, with the targets left unread."""
         inputs_alone = self._replace(match=self.match._replace(targets=[None] * len(self.present)))
@@ -121,16 +145,20 @@ def _as_one_target(inputs: Sequence[Values]) -> Values:
     return store.finish()
 
 
-def survey(match: Match, are_new: Sequence[bool]) -> Dataset:
+def survey(match: Match, are_new: Sequence[bool], ranks: Sequence[int] = ()) -> Dataset:
     """Settle each head's kind and labels, and find the rows that have targets.
 
-    `are_new` says, for each head, whether its last weights are still to be learned.
+    `are_new` says, for each head, whether its last weights are still to be learned. `ranks`
+    are those of the outputs, for a net that is not solved yet.
     """
     heads, masks, strata = list(match.signature.heads), {}, None
     for at, (target, is_new) in enumerate(zip(match.targets, are_new, strict=True)):
         if target:
             scan = partial(_cells_of, match, target)
-            head = implied_head(heads[at], target, scan, is_new)
+            sizes = heads[at].sizes
+            head = implied_head(heads[at], target, scan, is_new, ranks[at] if ranks else len(sizes))
+            if sizes and head is not heads[at]:
+                head = head.solved(sizes, match.signature.features)
             heads[at], masks[at], classes = head.survey(_checked(head, target, scan()), is_new)
             strata = classes if strata is None else strata
         elif heads[at].reconstructs:

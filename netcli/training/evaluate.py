@@ -67,6 +67,7 @@ def evaluate_model(model: Model, signature: Signature, data: Data) -> Evaluation
     dataset = survey(match, [False] * len(model.heads))
     signature = dataset.match.signature
     rows = dataset.encode(signature).every_row()
+    dataset.require_aligned(rows.examples, model.network)
     features = [  # With names for the columns, which a report shows.
         feature if feature.columns or source.is_array else replace(feature, columns=own.names)
         for feature, own in zip(signature.features, match.inputs, strict=True)

@@ -14,7 +14,7 @@ from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors, initial_tensors
 from netcli.errors import NetcliError, listed, suggestion
 from netcli.layers.base import Trainable
-from netcli.model.build import solve
+from netcli.model.build import output_ranks, solve
 from netcli.model.columns import Match, match_examples, match_inputs, names_of
 from netcli.model.import_weights import Weights, matching_tensors, offered_tensors
 from netcli.model.inheritance import inherit
@@ -51,7 +51,7 @@ def initial_model(spec: Spec, data: Data | None = None, weights: Weights | None 
         notify("the encoders learn from --data. The weights suit them only if trained likewise.")
     are_new = [not weights and is_new for is_new in new_heads(spec)]
     match = _match_for_init(replace(signature, layout=None), data)
-    dataset, split, signature = learn(match, are_new, spec.training, spec.ensemble)
+    dataset, split, signature = learn(match, are_new, spec.training, spec)
     model = new_model(spec, signature, dataset.match, weights, seed=spec.training.seed)
     if not _awaiting_data(model):
         return model
@@ -63,7 +63,7 @@ def outline(spec: Spec, data: Data | None) -> Model:
     signature, match = signature_of(spec), None
     if data:
         match = _match_for_init(signature, data)
-        dataset, _, signature = learn(match, new_heads(spec), spec.training, spec.ensemble)
+        dataset, _, signature = learn(match, new_heads(spec), spec.training, spec)
         match = dataset.match
     return Model(*solve(spec, signature, match)[:3], members=[])
 
@@ -76,10 +76,11 @@ def new_heads(net: Spec | Model) -> list[bool]:
     return [not (isinstance(last, Trainable) and "weight" in last.literals()) for last in lasts]
 
 
-def learn(match: Match, are_new: Sequence[bool], training: Training, members: int) -> Learned:
+def learn(match: Match, are_new: Sequence[bool], training: Training, spec: Spec) -> Learned:
     """Survey and split the data, and fit to it whatever in the signature has yet to learn."""
     match = match._replace(teaches_marks=match.signature.layout is None)
-    dataset = survey(match.remembered(), are_new)
+    match, members = match.remembered(), spec.ensemble
+    dataset = survey(match, are_new, output_ranks(spec, match))
     split = split_rows(len(dataset.present[0]), dataset.strata, training, members)
     signature = dataset.learn((split.folds == NOBODY) | (members > 1))
     return Learned(dataset, split, replace(signature, decimal_marks=dataset.match.decimal_marks()))

@@ -87,7 +87,7 @@ def prepare(
     earlier = isinstance(start, Model) and start.training
     splitting = section.replace(seed=earlier["split"]["seed"]) if earlier else section
     match = match_examples(signature, data.source, data.targets)
-    dataset, split, signature = learn(match, new_heads(start), splitting, spec.ensemble)
+    dataset, split, signature = learn(match, new_heads(start), splitting, spec)
     if isinstance(start, Model):
         spec, signature, network, *_ = solve(spec, signature, dataset.match)
         model = replace(start, spec=spec, signature=signature, network=network)
@@ -101,18 +101,22 @@ def prepare(
     _require_memory(network, settings, rows, spec.ensemble)
 
     examples = dataset.encode(_without_step_limits(model, network))
+    dataset.require_aligned(examples, network)
     model = with_fitted_tensors(model, examples, split)
     model, split = _with_step_limits(model, network, examples, split)
     marks = dataset.match.decimal_marks()
     model = replace(model, signature=replace(model.signature, decimal_marks=marks))
     objective = Objective(model.heads, Rows(examples, split.rows(0, held_out=False)))
-    held_out = _encoded(validation, model.signature) if validation else None
+    held_out = _encoded(validation, model) if validation else None
     return Prepared(model, network, objective, settings, examples, split, held_out)
 
 
-def _encoded(data: Data, signature: Signature) -> Examples:
-    match = match_examples(signature, data.source, data.targets)
-    return survey(match, [False] * len(signature.heads)).encode(signature)
+def _encoded(data: Data, model: Model) -> Examples:
+    match = match_examples(model.signature, data.source, data.targets)
+    dataset = survey(match, [False] * len(model.heads))
+    examples = dataset.encode(model.signature)
+    dataset.require_aligned(examples, model.network)
+    return examples
 
 
 def _learning_positions(model: Model, network: Network, position: int) -> list[Positions]:

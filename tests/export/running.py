@@ -63,7 +63,7 @@ def tokenized(text, port):
     """By the recipe that the command prints."""
     text = unicodedata.normalize("NFKC", text).replace("\u2019", "'")
     units = re.findall(port["pattern"], text.lower() if port["lowercase"] else text)
-    glue = " " if port["unit"] == "word" else ""
+    glue = "" if port["unit"] == "character" else " "
     runs = range(1, port["ngrams"] + 1)
     tokens = [glue.join(units[at : at + n]) for n in runs for at in range(len(units) - n + 1)]
     for word in (f"<{unit}>" for unit in units):
@@ -75,13 +75,16 @@ def tokenized(text, port):
 
 def assert_answers_match(found, rows, model):
     """`rows` are what `netcli run --format jsonl` printed."""
-    assert set(found) - {"output_lengths"} == set(rows[0])
+    assert {key for key in found if not key.endswith("_lengths")} == set(rows[0])
     for key in rows[0]:
         cells = [row[key] for row in rows]
         expected = [list(cell.values()) if isinstance(cell, dict) else cell for cell in cells]
-        if "output_lengths" in found:
-            expected, lengths = padded(expected, 0, float)
-            assert_array_equal(found["output_lengths"], lengths)
+        if f"{key}_lengths" in found:
+            if isinstance(cells[0], dict):  # Each label's steps, where ONNX has each step's labels.
+                expected = list(map(np.transpose, expected))
+            is_text = found[key].dtype == object
+            expected, lengths = padded(expected, *(("", object) if is_text else (0, float)))
+            assert_array_equal(found[f"{key}_lengths"], lengths)
         assert found[key].shape == np.shape(expected)
         if found[key].dtype == np.float64:
             mean, std = model.heads[0].decoder.scaling(

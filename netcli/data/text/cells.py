@@ -66,6 +66,9 @@ class TextColumn(BatchColumn):
                     return microseconds / 1e6
         return None
 
+    def python_values(self) -> list[Any]:
+        return list(self._cells.to_pylist())
+
     def verbatim(self) -> pa.Array:
         return self._cells
 

@@ -1,0 +1,135 @@
+"""The `set` encoder, and what it shares with a target of several labels."""
+
+from collections import Counter
+from collections.abc import Generator, Sequence
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+
+from netcli.arrays import Array, Sizes, Values
+from netcli.data.columns import categories
+from netcli.data.names import canonical_label
+from netcli.data.source import Categories, CellShape, Lists
+from netcli.data.text_lists import written_list
+from netcli.errors import NetcliError, counted, quoted
+from netcli.features.base import Cells, Codec, Encoder, Reads
+from netcli.features.labels import (
+    MERGE_SPELLINGS,
+    UNSEEN,
+    LabelFinder,
+    frequent_labels,
+    label_counts,
+    learned_labels,
+    require_distinct,
+)
+from netcli.features.remarks import Remarks
+from netcli.options import Count, Labels, Name, option
+from netcli.shapes import Origin, Shape
+
+_ROWS_WEIGHED = 200
+
+
+def label_lists(cells: Cells, separator: str | None) -> Lists:
+    """Each row's labels, in canonical spelling."""
+    lists = cells.lists(separator)
+    merged = categories(map(canonical_label, lists.items.names))
+    return lists._replace(items=Categories(merged.codes[lists.items.codes], merged.names))
+
+
+def rows_by_label(lists: Lists) -> Counter[str]:
+    """How many rows have each label. A repeat within a row does not count."""
+    codes, names = lists.items
+    pairs = np.unique(lists.item_rows() * len(names) + codes)
+    return label_counts(Categories(pairs % max(len(names), 1), names))
+
+
+def holds_lists(cells: Cells) -> bool:
+    """Whether the cells are lists, or most of the first ones spell lists."""
+    if cells.hold_arrays:
+        return True
+    first = cells.batch.take(np.arange(min(cells.batch.rows, _ROWS_WEIGHED)))
+    texts = list(filter(None, map(str.strip, first.texts(cells.columns[0]))))
+    return 2 * sum(written_list(text) is not None for text in texts) > len(texts)
+
+
+class LabelSets(Codec):
+    """Cells that each hold any number of labels."""
+
+    labels: Labels | None = option("In the order of the values. Learned when absent.", default=None)
+    separator: Name | None = option(
+        'What parts the labels in a cell of text, such as "|". A list needs none.', default=None
+    )
+    min_count: Count = option(
+        "Learn only the labels that this many rows have, and ignore rarer ones.", default=1
+    )
+    merge_spellings: bool = option(MERGE_SPELLINGS, default=False)
+
+    def check(self) -> None:
+        require_distinct(self.labels or [], self.place("labels"))
+
+    @cached_property
+    def finder(self) -> LabelFinder:
+        return LabelFinder(self.labels or [])
+
+    def with_labels(self, counts: Counter[str], column: str) -> Self:
+        """With the labels to learn, given how many rows have each."""
+        if not (labels := frequent_labels(counts, self.min_count, self.merge_spellings)):
+            found = f"no label that {self.min_count} rows share" if counts else "no label"
+            fix = ", or lower min_count: at 1, the model stores every label" * bool(counts)
+            message = f"column {quoted(column)} has {found}. Leave it out{fix}."
+            raise NetcliError(message, self.place("min_count"))
+        return self.replace(labels=learned_labels(labels, column))
+
+    def flags(self, lists: Lists, column: str, remarks: Remarks) -> Array:
+        """[rows, labels], with 1 for each label that a row has. Other labels are only counted."""
+        positions, (codes, names) = self.finder.positions(lists.items), lists.items
+        flags = np.zeros((len(lists.is_blank), len(self.labels or ())), np.float32)
+        flags[lists.item_rows()[positions >= 0], positions[positions >= 0]] = 1
+        unseen = codes[positions == UNSEEN]
+        examples = [names[code] for code in dict.fromkeys(unseen[:100].tolist())]
+        noun = "unseen label" if self.min_count == 1 else "rare or unseen label"
+        remarks.count(column, len(unseen), noun, "ignored", examples)
+        return flags
+
+
+class LabelSet(LabelSets, Encoder, type="set"):
+    """Any number of labels in a cell, as a 0/1 value for each. Several columns make one set."""
+
+    reads: ClassVar[Reads] = "text"
+
+    @property
+    def takes_lists(self) -> bool:
+        return True
+
+    def attached(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
+        if feeds_embedding:
+            message = "a set gives 0/1 values, and an embedding reads indices. Use a linear layer."
+            raise NetcliError(message, self.place())
+        return self
+
+    def labels_of(self, column: str) -> list[str]:
+        return self.labels or []
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.labels is not None
+
+    def unstated(self) -> str | None:
+        return None if self.is_fitted else "`labels`"
+
+    def learn(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Self]:
+        counts, column = Counter[str](), ""
+        while (cells := (yield)) is not None:
+            counts.update(rows_by_label(label_lists(cells, self.separator)))
+            column = cells.name(0)
+        return self.with_labels(counts, column)
+
+    def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
+        if self.labels:
+            claim = f"the set encoder has {counted(len(self.labels), 'label')}"
+            shape.fix_count(len(self.labels), Origin(claim, self.place("labels")))
+
+    def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
+        lists = label_lists(cells, self.separator)
+        return self.flags(lists, cells.name(0), remarks).reshape(-1, *sizes)
