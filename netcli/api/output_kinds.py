@@ -73,7 +73,7 @@ def _starting_with(pattern: bytes) -> Callable[[Path], bool]:
 
 # The first line of answers that could hardly be anything else.
 _ANSWERS = rb"""(?x)
-    (.*,)? prediction (,"?p_.+ ,"?p_.+ | ,top_1,top_1_p.*) \n
+    (.*,)? prediction (,"?p_.+ ,"?p_.+ | ,top_1,top_1_p.* | ,reason_1,reason_1_effect.*) \n
   | (prediction | output_0(,output_\d+)*) \n
   | \{.*"prediction":\ .*"probabilities":\ \{
   | \{"(prediction|output)":\ ([^,\n]*|\[[^"\n]*\]) \}\n

@@ -1,12 +1,13 @@
 """Answers from a model."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from netcli.api.loading import FIND_OUT, Net, Table, load, open_table, runnable
 from netcli.data.source import Batch, Categories, ReadOptions, Source
+from netcli.errors import NetcliError
 from netcli.features.plain import natural_sizes
 from netcli.model.headerless import expected_columns
 from netcli.model.model import Model
@@ -15,27 +16,33 @@ from netcli.model.signature import signature_of
 from netcli.model.values import as_batch
 from netcli.notices import refusing_notices
 
+if TYPE_CHECKING:
+    from netcli.model.explain import Explainer
+
 
 def predict(
     net: Net,
     data: Table,
     *,
     layer: str | None = None,
+    explain: int | None = None,
     strict: bool = False,
     read: ReadOptions = FIND_OUT,
 ) -> dict[str, Any]:
     """Arrays with a row for each example, under the keys of `netcli run --format jsonl`.
 
     With `layer`, the "output" is that layer's values. With `strict`, any notice is an error.
+    `explain` adds that many reasons for each answer.
     """
     with refusing_notices(strict):
         model, source = open_inputs(net, data, read)
         predictor = predictor_of(model, layer)
+        form = Form(nested=True, explainer=explainer_of(model, explain, layer))
         parts = [
-            predictor.fields(answered, Form(nested=True))
+            predictor.fields(answered, form)
             for _, answered in stream_answers(model, predictor, source)
         ]
-    return dict(_joined(parts or [predictor.fields(predictor.nothing(), Form(nested=True))]))
+    return dict(_joined(parts or [predictor.fields(predictor.nothing(), form)]))
 
 
 def open_inputs(net: Net, data: Table, read: ReadOptions) -> tuple[Model, Source]:
@@ -51,6 +58,16 @@ def predictor_of(model: Model, layer: str | None, batch_size: int | None = None)
     if layer is None and batch_size is None:
         return model.predictor
     return Predictor(model.signature, model.network, model.members, layer, batch_size)
+
+
+def explainer_of(model: Model, count: int | None, layer: str | None) -> "Explainer | None":
+    if count is None:
+        return None
+    if layer is not None:
+        raise NetcliError("--explain is for the net's answers, so it cannot go with --layer.")
+    from netcli.model.explain import Explainer
+
+    return Explainer(model, count)
 
 
 def stream_answers(

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import click
 
 from netcli.api.outputs import Output
-from netcli.api.predicting import predictor_of, stream_answers
+from netcli.api.predicting import explainer_of, predictor_of, stream_answers
 from netcli.arrays import is_varying
 from netcli.cli.pictures import PictureFolder, picture_file
 from netcli.data.images import IMAGE_SUFFIXES
@@ -42,6 +42,7 @@ class Answering:
     keep: Sequence[str]
     only_as: str | None
     top: int | None
+    explain: int | None
     layer: str | None
     batch_size: int | None
     strict: bool
@@ -52,6 +53,10 @@ class Answering:
         self._suffix = self.output.path.suffix.lower()
         if self.top and self.only_as:
             raise click.UsageError("--as writes only the prediction, so it cannot go with --top.")
+        if self.explain and self.only_as:
+            raise click.UsageError("--as writes only the prediction, so leave out --explain.")
+        with refusing_notices(self.strict):
+            self._explainer = explainer_of(self.model, self.explain, self.layer)
 
     def write(self, source: Source) -> None:
         if isinstance(self.output, PictureFolder):
@@ -119,6 +124,8 @@ class Answering:
             return "jsonl"
         if format == "npy" and (self.keep or self.top or self.only_as):
             raise click.UsageError("NPY holds the outputs alone, so no --keep, --top or --as.")
+        if format == "npy" and self.explain:
+            raise click.UsageError("NPY holds the outputs alone, so no --explain.")
         if format == "npy" and str(self.output.path) == "-" and sys.stdout.isatty():
             raise click.UsageError("NPY is not text. Name a file with -o.")
         return format or "csv"
@@ -126,7 +133,8 @@ class Answering:
     def _fields(self, answered: Answered, format: Format) -> Fields:
         if format == "npy":
             return {"output": self._predictor.array(answered)}
-        return self._predictor.fields(answered, Form(format == "jsonl", self.only_as, self.top))
+        form = Form(format == "jsonl", self.only_as, self.top, self._explainer)
+        return self._predictor.fields(answered, form)
 
     def _write_picture(self, source: Source, output: Output) -> None:
         with refusing_notices(self.strict):
@@ -138,8 +146,8 @@ class Answering:
             stream.write(pictures[0])
 
     def _pictures(self, source: Source, suffix: str) -> Iterator[bytes]:
-        if self.format or self.keep or self.only_as or self.top:
-            raise click.UsageError("pictures have no --format, --keep, --as or --top.")
+        if self.format or self.keep or self.only_as or self.top or self.explain:
+            raise click.UsageError("pictures have no --format, --keep, --as, --top or --explain.")
         batches = stream_answers(self.model, self._predictor, source)
         self._predictor.pictures(self._predictor.nothing())  # Refuses a net that gives none.
         stacks = (self._predictor.pictures(answered) for _, answered in batches)

@@ -28,6 +28,12 @@ if TYPE_CHECKING:
 )
 @click.option("--as", "only_as", metavar="NAME", help="Write only the prediction, under this name.")
 @click.option("--top", type=options.COUNT, metavar="K", help="Give only the K likeliest labels.")
+@click.option(
+    "--explain",
+    type=options.COUNT,
+    metavar="K",
+    help="Add the K input columns that moved each answer most, and by how much.",
+)
 @click.option("--layer", metavar="NAME", help="Give this layer's values instead of the output.")
 @click.option(
     "--batch-size", type=options.COUNT, metavar="N", help="The most rows computed at once."

@@ -169,6 +169,17 @@ class Network:
             Network([entry], self.join, behind, self.heads, self.slots),
         )
 
+    def cut_inputs(self, depths: Sequence[int]) -> "tuple[list[Network | None], Network]":
+        """A net of so many first layers of each input, or None for 0, and the net after them."""
+        entries: list[Network | None] = []
+        rest = []
+        for chain, depth in zip(self.inputs, depths, strict=True):
+            ahead = chain.first(depth)
+            main, end = (each.passing(ahead.output) for each in (self.main, self.heads[0]))
+            entries.append(Network([ahead], self.join, main, [end], self.slots) if depth else None)
+            rest.append(chain._replace(children=chain.steps()[depth:], input=ahead.output))
+        return entries, Network(rest, self.join, self.main, self.heads, self.slots)
+
     def last_layer(self, head: int) -> Layer | None:
         """The last of a head's layers or, if it is the only head and has none, the main chain's."""
         steps = self.main.steps() if self._ends_with_main() else self.heads[head].steps()

@@ -6,10 +6,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from netcli.arrays import Array, Packed, Sizes, Values, offsets_of, runs
+from netcli.arrays import Array, Packed, Sizes, Values, is_varying, offsets_of, runs
 from netcli.features.base import Cells, Encoder
 from netcli.features.plain import Plain
 from netcli.features.remarks import Remarks
+from netcli.features.typical import Typical
 
 
 class StepLimits(NamedTuple):
@@ -29,6 +30,7 @@ class Feature:
     feeds_embedding: bool
     shape: Sizes | None  # Of one encoded example: as stated, until the net is solved.
     step_limits: StepLimits | None = None  # Where the net has learned positions.
+    typical: Typical | None = None  # Of the latest training data.
 
     @property
     def sizes(self) -> Sizes:
@@ -38,6 +40,22 @@ class Feature:
     @property
     def stated_encoder(self) -> Encoder | None:
         return None if isinstance(self.encoder, Plain) else self.encoder
+
+    @property
+    def column_names(self) -> Sequence[str]:
+        """Its columns, with names made up for those of an array."""
+        if self.columns or not (behind := self.behind):
+            return self.columns or [self.name or "the whole input"]
+        return [f"{self.name or 'column'} {at + 1}" for at in range(max(behind) + 1)]
+
+    @property
+    def behind(self) -> list[int]:
+        """Which column gave each encoded value. Empty where they make one whole, as of a text."""
+        behind = None if is_varying(self.sizes) else self.encoder.columns_behind(self.sizes)
+        if behind is None:
+            return []
+        are_apart = behind.max() + 1 == len(self.columns) if self.columns else len(self.sizes) == 1
+        return behind.tolist() if are_apart else []
 
     def reading(self, columns: Sequence[str]) -> Self:
         """This feature for these columns."""
@@ -73,3 +91,7 @@ class Feature:
         remarks.count(cells.name(0), int(too_long), "sequence", remark)
         offsets = offsets_of(np.minimum(lengths, trained))
         return Packed(values.steps[runs(values.offsets[:-1], offsets)], offsets)
+
+
+def name_of_group(columns: Sequence[str]) -> str:
+    return ", ".join(columns) if len(columns) < 3 else f"{columns[0]} … {columns[-1]}"

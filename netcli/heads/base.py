@@ -292,6 +292,22 @@ class Head:
             "spec output.decoder: image."
         )
 
+    # Reasons
+
+    @property
+    def is_explainable(self) -> bool:
+        """Whether an answer is a few values, and not a sequence or a grid."""
+        return not is_varying(self.sizes) and (len(self.sizes) <= 1 or self.width == 1)
+
+    @property
+    def explained_names(self) -> Sequence[str]:
+        """Of the columns of `explained`. A lone one needs none."""
+        return () if self.width == 1 else self.value_names() or [*map(str, range(self.width))]
+
+    def explained(self, answers: Array, inputs: Sequence[Values], actual: Array) -> Array:
+        """[rows, values]: what reasons add up to, for altered rows whose own answer is `actual`."""
+        return answers.reshape(-1, self.width)
+
     # Scores
 
     def scorer(self, rows: int, targets: Values) -> Scorer:
@@ -372,6 +388,12 @@ def complete_rows(table: Array) -> Array:
 def probability(logits: Array) -> Array:
     with np.errstate(over="ignore"):
         return sigmoid(logits, np.empty_like(logits))
+
+
+def log_odds(chances: Array) -> Array:
+    """As far as float32 tells a probability from 0 and from 1."""
+    chances = np.clip(chances.astype(float), np.finfo(np.float32).tiny, 1 - 2.0**-25)
+    return np.asarray(np.log(chances) - np.log1p(-chances))
 
 
 def require_equal_lengths(outputs: Values, targets: Values) -> None:

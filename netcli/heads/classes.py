@@ -24,7 +24,7 @@ from netcli.features.labels import (
     require_distinct,
 )
 from netcli.features.remarks import Remarks
-from netcli.heads.base import Decoder, Expectation, Fields, Head, Survey, probability
+from netcli.heads.base import Decoder, Expectation, Fields, Head, Survey, log_odds, probability
 from netcli.heads.scores import ClassScorer, Scorer
 from netcli.kernels.buffers import Buffers
 from netcli.layers.softmax import softmax_rows
@@ -243,6 +243,21 @@ class ClassHead(Head):
         if not self.labels:
             return super().ranked(answers, count)
         return top_labels(self.table(steps_of(answers)), count)
+
+    @property
+    def explained_names(self) -> Sequence[str]:
+        return ()
+
+    def explained(self, answers: Array, inputs: Sequence[Values], actual: Array) -> Array:
+        """The log-odds of the second of two labels, or else of the one that the row was given."""
+        if self.width == 1:
+            return log_odds(answers.reshape(-1, 1))
+        label = actual.argmax(axis=1, keepdims=True) if self.width > 2 else 1
+        is_it = np.arange(self.width) == label
+        # The others are summed, since 1 - p loses every digit where the net is sure.
+        sums = (answers.sum(1, float, keepdims=True, where=side) for side in (is_it, ~is_it))
+        own, others = (np.log(np.maximum(each, np.finfo(np.float32).tiny)) for each in sums)
+        return np.asarray(own - others)
 
     def scorer(self, rows: int, targets: Values) -> Scorer:
         return ClassScorer(self.labels, rows)

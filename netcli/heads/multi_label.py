@@ -16,7 +16,16 @@ from netcli.features.labels import UNSEEN
 from netcli.features.plain import refuse_first
 from netcli.features.remarks import Remarks
 from netcli.features.sets import LabelSets, holds_lists, label_lists, rows_by_label
-from netcli.heads.base import Decoder, Expectation, Fields, Head, Survey, by_name, complete_rows
+from netcli.heads.base import (
+    Decoder,
+    Expectation,
+    Fields,
+    Head,
+    Survey,
+    by_name,
+    complete_rows,
+    log_odds,
+)
 from netcli.heads.classes import top_labels, unknown_label
 from netcli.heads.scores import MultiLabelScorer, Scorer
 from netcli.heads.step_scores import flag_scorer
@@ -69,6 +78,9 @@ class MultiLabelHead(Head):
         probabilities = by_name(self.value_names(), steps_of(answers))
         chosen = {name: (each > 0.5).astype(np.int64) for name, each in probabilities.items()}
         return {"prediction": chosen, "probabilities": probabilities}
+
+    def explained(self, answers: Array, inputs: Sequence[Values], actual: Array) -> Array:
+        return log_odds(self.table(answers))
 
     def scorer(self, rows: int, targets: Values) -> Scorer:
         if len(self.sizes) > 1:

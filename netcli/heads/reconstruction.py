@@ -119,8 +119,17 @@ class ColumnsHead(ReconstructionHead):
             numbers = values[:, 0].astype(float) * column.std + column.mean
             is_short = abs(column.mean) < 1000 * column.std < 1e30  # Or float32 would round it.
             columns[column.name] = numbers.astype(np.float32) if is_short else numbers
-        error = np.square(table - flattened(inputs)).mean(axis=1)
-        return {"prediction": columns, "error": error}
+        return {"prediction": columns, "error": self._error(table, inputs)}
+
+    def _error(self, answers: Array, inputs: Sequence[Values]) -> Array:
+        return np.asarray(np.square(self.table(answers) - flattened(inputs)).mean(axis=1))
+
+    @property
+    def explained_names(self) -> Sequence[str]:
+        return ()
+
+    def explained(self, answers: Array, inputs: Sequence[Values], actual: Array) -> Array:
+        return self._error(answers, inputs)[:, None]
 
     def export_fields(
         self, answers: "Flow", inputs: "Sequence[Flow]"

@@ -8,6 +8,7 @@ from typing import Any
 from netcli.engine.parameters import arranged
 from netcli.errors import NetcliError, Place, listed
 from netcli.features.feature import StepLimits
+from netcli.features.typical import Typical
 from netcli.model.build import solve
 from netcli.model.migration import migrated
 from netcli.model.model import Model
@@ -27,7 +28,7 @@ FORMAT = 2
 KEY = "netcli"
 _KEYS = {
     *("format", "spec", "features", "heads", "layout", "decimal_marks", "origin", "unlearned"),
-    *("training", "checksum", "state", "step_limits", "calibration"),
+    *("training", "checksum", "state", "step_limits", "typical", "calibration"),
 }
 _RECORD_BYTES = 1_000_000  # The losses of some 10,000 epochs.
 
@@ -51,8 +52,8 @@ def document_of(model: Model) -> dict[str, Any]:
         "format": FORMAT,
         "spec": plain(model.spec),
         "features": [
-            {"state": feature.encoder.state, "step_limits": feature.step_limits}
-            for feature in signature.features
+            {"state": each.encoder.state, "step_limits": each.step_limits, "typical": each.typical}
+            for each in signature.features
         ],
         "heads": [
             {"state": head.decoder.state if head.decoder else {}, "calibration": head.calibration}
@@ -114,6 +115,7 @@ def _signature(spec: Spec, document: dict[str, Any]) -> Signature:
             feature,
             encoder=feature.encoder.replace(state=learned["state"]),
             step_limits=learned["step_limits"] and StepLimits(*learned["step_limits"]),
+            typical=learned.get("typical") and Typical(*learned["typical"]),
         )
         for feature, learned in zip(stated.features, document["features"], strict=True)
     ]

@@ -96,7 +96,8 @@ def _inherited_feature(mine: Feature, theirs: Feature, weights: Weights) -> Feat
     is_open = mine.shape is None and not getattr(encoder, "size", None)
     shape = theirs.shape if is_open else mine.shape
     inherited = replace(mine, encoder=encoder, shape=shape, step_limits=theirs.step_limits)
-    return inherited.reading(columns)
+    typical = theirs.typical if shape == theirs.shape and not weights.partial else None
+    return replace(inherited, typical=typical).reading(columns)
 
 
 def _inherited_head(mine: Head, theirs: Head | None, weights: Weights) -> Head:

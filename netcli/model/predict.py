@@ -1,7 +1,7 @@
 """A model's answers for the rows of a source, batch by batch, and their named columns."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -44,6 +44,7 @@ class Form(NamedTuple):
     nested: bool = False
     only_as: str | None = None
     top: int | None = None
+    explainer: Callable[[Answered], Sequence[Fields]] | None = None  # Gives each head's reasons.
 
 
 class Predictor:
@@ -70,9 +71,12 @@ class Predictor:
 
     def answers(self, inputs: Sequence[Values]) -> list[Values]:
         """For each head, the members' probabilities or numbers, averaged."""
+        return self.combined([net(inputs) for net in self._nets])
+
+    def combined(self, members: Sequence[Sequence[Values]]) -> list[Values]:
+        """As `answers`, from each member's outputs."""
         answers = []
-        by_head = zip(*(net(inputs) for net in self._nets), strict=True)
-        for head, outputs in zip(self.heads, by_head, strict=True):
+        for head, outputs in zip(self.heads, zip(*members, strict=True), strict=True):
             with np.errstate(all="ignore"):
                 mean = head.corrected(head.averaged([head.link(steps_of(y)) for y in outputs]))
             answers.append(with_steps(outputs[0], mean))
@@ -109,11 +113,13 @@ class Predictor:
         fields: Fields = {}
         if form.top is not None and not any(head.labels for head in self.heads):
             raise NetcliError("--top ranks labels, and this output has none. Leave it out.")
-        for head, answers in zip(self.heads, answered.answers, strict=True):
+        reasons = form.explainer(answered) if form.explainer else [{}] * len(self.heads)
+        for head, answers, why in zip(self.heads, answered.answers, reasons, strict=True):
             own = head.fields(answers, answered.inputs)
             if form.top is not None and head.labels:
                 likeliest = _likeliest(head, answers, form.top, form.nested)
                 own = {key: own[key] for key in own if key != "probabilities"} | likeliest
+            own |= {key: why[key] for key in why if form.nested or key != "typical"}
             for key, field in own.items():
                 fields[key] = (
                     field if head.name is None else fields.get(key, {}) | {head.name: field}

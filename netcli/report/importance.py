@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array, Packed, Values, is_varying, select
+from netcli.arrays import Array, Packed, Values, select
 from netcli.engine.inference import Inference
 from netcli.model.model import Model
 from netcli.report.effort import Effort
@@ -69,13 +69,10 @@ def _sampled(folds: Sequence[Fold], rows: int, outputs: int) -> list[Fold]:
 def _groups(model: Model, position: int, most: int) -> list[Group]:
     """One for each column of an input, or `most` runs of neighbours if there are more."""
     feature = model.features[position]
-    names, sizes = feature.columns, feature.sizes
-    behind = None if is_varying(sizes) else feature.encoder.columns_behind(sizes)
-    count = 0 if behind is None else int(behind.max()) + 1
-    if not names and len(sizes) == 1:
-        names = [f"column {at + 1}" for at in range(count)]
-    if behind is None or count != len(names):
-        return [Group(names or [feature.name or "the whole input"], position, None)]
+    names, behind = feature.column_names, np.array(feature.behind)
+    if not len(behind):
+        return [Group(names, position, None)]
+    count = len(names)
     bounds = ((run[0], run[-1] + 1) for run in np.array_split(np.arange(count), min(count, most)))
     return [
         Group(names[start:stop], position, np.flatnonzero((behind >= start) & (behind < stop)))

@@ -9,12 +9,13 @@ import numpy as np
 from netcli.arrays import Sizes, describe
 from netcli.engine.network import Network, Node, dotted
 from netcli.errors import counted
+from netcli.features.feature import name_of_group
 from netcli.files import replacing
 from netcli.heads.scores import SCORE_NAMES, Scores, baseline_name, by_head, shown
 from netcli.model.model import Model
 from netcli.report import plots
 from netcli.report.answers import chart_cards
-from netcli.report.importance import Group, Importance, measure_importance
+from netcli.report.importance import Importance, measure_importance
 from netcli.report.markup import Html, card, left_out, name, names, note, table, tag, titled
 from netcli.training.evaluate import Evaluation
 
@@ -127,7 +128,7 @@ def _importance(importance: Importance) -> Html:
     bars = [
         tag(
             "tr",
-            tag("th", _group_name(groups[at]), scope="row"),
+            tag("th", name(name_of_group(groups[at].columns)), scope="row"),
             tag("td.bar", tag("div", style=f"width:{np.clip(means[at] / longest, 0, 1):.1%}")),
             tag("td.number", f"{means[at]:+.3g}"),
             tag("td.spread", f"± {rises[at].std(ddof=1):.2g}" if repeats > 1 else ""),
@@ -145,11 +146,6 @@ def _importance(importance: Importance) -> Html:
         tag("table.bars", tag("tbody", *bars)),
         left_out(len(groups), _BARS, "group" if has_runs else "column", "that matter most"),
     )
-
-
-def _group_name(group: Group) -> Html:
-    first, last = group.columns[0], group.columns[-1]
-    return name(", ".join(group.columns) if len(group.columns) < 3 else f"{first} … {last}")
 
 
 def _net(model: Model) -> Html:

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli import machine
-from netcli.arrays import steps_of, value_count
+from netcli.arrays import select, steps_of, value_count
 from netcli.data.names import NameIndex
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors, initial_tensors
 from netcli.errors import NetcliError, listed, suggestion
+from netcli.features.typical import typical_of
 from netcli.layers.base import Trainable
 from netcli.model.build import output_ranks, solve
 from netcli.model.columns import Match, match_examples, match_inputs, names_of
@@ -28,6 +29,7 @@ from netcli.training.split import NOBODY, Split, split_rows
 
 _SAMPLE_ROWS = 100_000
 _SAMPLE_VALUES = 2**23
+_TYPICAL_VALUES = 2**19
 
 
 class Learned(NamedTuple):
@@ -144,6 +146,18 @@ def with_fitted_tensors(model: Model, examples: Examples, split: Split) -> Model
             member |= named
     unlearned = [name for name in model.unlearned if name not in waiting]
     return replace(model, members=members, unlearned=unlearned)
+
+
+def with_typical_row(model: Model, examples: Examples) -> Model:
+    """With what each input usually holds, from a sample of the rows."""
+    rows, features = len(examples.inputs[0]), []
+    for feature, values in zip(model.features, examples.inputs, strict=True):
+        fitting = _TYPICAL_VALUES * rows // max(steps_of(values).size, 1)
+        count = min(rows, _SAMPLE_ROWS, max(fitting, 100))
+        sample = select(values, np.sort(np.random.default_rng(0).choice(rows, count, False)))
+        typical = typical_of(sample, feature.sizes, feature.encoder, feature.feeds_embedding)
+        features.append(replace(feature, typical=typical))
+    return replace(model, signature=replace(model.signature, features=features))
 
 
 def _awaiting_data(model: Model) -> list[str]:

@@ -21,7 +21,13 @@ from netcli.model.signature import Signature, signature_of
 from netcli.spec.sections import Spec, Training
 from netcli.training.dataset import Data, survey
 from netcli.training.examples import Examples, Rows
-from netcli.training.initialize import learn, new_heads, new_model, with_fitted_tensors
+from netcli.training.initialize import (
+    learn,
+    new_heads,
+    new_model,
+    with_fitted_tensors,
+    with_typical_row,
+)
 from netcli.training.objective import Objective
 from netcli.training.split import NOBODY, Split
 
@@ -102,7 +108,7 @@ def prepare(
 
     examples = dataset.encode(_without_step_limits(model, network))
     dataset.require_aligned(examples, network)
-    model = with_fitted_tensors(model, examples, split)
+    model = with_typical_row(with_fitted_tensors(model, examples, split), examples)
     model, split = _with_step_limits(model, network, examples, split)
     marks = dataset.match.decimal_marks()
     model = replace(model, signature=replace(model.signature, decimal_marks=marks))
