@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from numbers import Real
 from pathlib import Path
+from typing import Any
 
 from netcli.api.loading import (
     FIND_OUT,
@@ -69,6 +70,10 @@ def train(
     learning_rate: float | None = None,
     validation: float | Table | None = None,
     validation_targets: Table | None = None,
+    group: str | None = None,
+    time: str | None = None,
+    row_weights: str | None = None,
+    refit: bool | None = None,
     freeze: str | Sequence[str] = (),
     seed: int | None = None,
     output: FilePath | ModelOutput | None = None,
@@ -84,12 +89,13 @@ def train(
     """
     start = load(net)
     is_fraction = isinstance(validation, Real)
-    settings: dict[str, float | None] = {
+    settings: dict[str, Any] = {
         "epochs": epochs,
         "batch_size": batch_size,
         "learning_rate": learning_rate,
     }
     settings |= {"seed": seed, "validation": validation if is_fraction else None}
+    settings |= {"group": group, "time": time, "row_weights": row_weights, "refit": refit}
     overrides = _checked({key: value for key, value in settings.items() if value is not None})
     if validation_targets is not None and (is_fraction or validation is None):
         raise NetcliError("validation targets need a validation file to go with.")
@@ -146,7 +152,7 @@ def _destination(output: FilePath | ModelOutput) -> ModelOutput:
     return output if isinstance(output, ModelOutput) else ModelOutput(Path(output), force=True)
 
 
-def _checked(settings: dict[str, float]) -> dict[str, float]:
+def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     """The settings as a spec would hold them, or the error that it would get."""
     if not settings:
         return settings

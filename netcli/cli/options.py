@@ -47,6 +47,23 @@ target = click.option(
 )
 
 
+_HOLDING_OUT = (
+    click.option(
+        "--group", metavar="COLUMN", help="Hold out rows with one value of this together."
+    ),
+    click.option("--time", metavar="COLUMN", help="Hold out the rows that are newest by this."),
+    click.option("--row-weights", metavar="COLUMN", help="Weigh each row by this."),
+    click.option("--refit/--no-refit", default=None, help="Once scored, train again on every row."),
+)
+
+
+def holding_out(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options `group`, `time`, `row_weights` and `refit`."""
+    for option in reversed(_HOLDING_OUT):
+        command = option(command)
+    return command
+
+
 def output(help: str, metavar: str = "FILE", required: bool = False) -> Callable[[Any], Any]:
     return click.option(
         "-o", "--output", callback=_file_to_write, metavar=metavar, help=help, required=required

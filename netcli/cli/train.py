@@ -62,6 +62,7 @@ def _fraction_or_file(
     metavar="NAME",
     help="A layer, tensor or glob pattern to keep unchanged in this run. May be repeated.",
 )
+@options.holding_out
 @options.seed
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint beside the output.")
 @options.report

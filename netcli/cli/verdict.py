@@ -4,8 +4,17 @@ from typing import Any
 
 from netcli.cli.console import table
 from netcli.errors import counted, printable, quoted
-from netcli.heads.scores import SCORE_NAMES, Scores, baseline_name, beats, by_head, shown
+from netcli.heads.scores import (
+    SCORE_NAMES,
+    Scores,
+    baseline_name,
+    beats,
+    by_head,
+    shown,
+    shown_margin,
+)
 from netcli.model.model import Model
+from netcli.training.held_out import meaning_of_scores
 
 
 def verdict(model: Model) -> str:
@@ -14,12 +23,18 @@ def verdict(model: Model) -> str:
     if record["interrupted"]:
         return f"{lines[0]} The run was interrupted."
     scores, baselines = record["scores"], by_head(record["baseline"])
+    margins = by_head(record.get("margins", {}))
     kind = "Out-of-fold" if record["out_of_fold"] else "Held-out"
     kind, beaten = kind if record["validation_rows"] else "Training", []
     for name, own in by_head(scores).items():
         lines += [
             "",
-            _comparison(kind if name is None else f"{name}, {kind.lower()}", own, baselines[name]),
+            _comparison(
+                kind if name is None else f"{name}, {kind.lower()}",
+                own,
+                baselines[name],
+                margins.get(name, {}),
+            ),
         ]
         if "loss" in own and not beats(own, baselines[name]):
             subject = "This net" if name is None else f"The output {quoted(name)}"
@@ -27,9 +42,12 @@ def verdict(model: Model) -> str:
                 f"{subject} is no better than the baseline, which is {baseline_name(own)}."
             )
     lines.append("")
-    if not record["validation_rows"]:
-        lines.append("No rows were held out, so these scores say little about new data.")
-    elif not record["split"]["is_clean"] and not record["validation_file"]:
+    lines.append(meaning_of_scores(record))
+    if (
+        record["validation_rows"]
+        and not record["split"]["is_clean"]
+        and not record["validation_file"]
+    ):
         lines.append("If earlier training saw any of these rows, the scores are too good.")
     if "discarded_loss" in record:
         lines.append(
@@ -48,15 +66,22 @@ def verdict(model: Model) -> str:
     return "\n".join(lines)
 
 
-def _comparison(kind: str, scores: Scores, baseline: Scores) -> str:
+def _comparison(kind: str, scores: Scores, baseline: Scores, margins: Scores) -> str:
     compared = [
-        (name, shown(key, scores[key]), shown(key, baseline[key]))
+        (
+            name,
+            shown(key, scores[key]),
+            shown_margin(key, margins.get(key)),
+            shown(key, baseline[key]),
+        )
         for key, name in SCORE_NAMES.items()
         if scores.get(key) is not None and key in baseline
     ]
     rows = f"{kind}: {counted(scores['rows'], 'row')}"
     return (
-        table((rows, "this net", baseline_name(scores)), compared) if compared else printable(rows)
+        table((rows, "this net", "", baseline_name(scores)), compared, (0, 2))
+        if compared
+        else printable(rows)
     )
 
 

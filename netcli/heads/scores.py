@@ -284,3 +284,8 @@ def shown(key: str, value: float | None) -> str:
     if key in ("auc", "r2", "mean_iou"):
         return f"{round(value, 4) + 0.0:.4f}"
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def shown_margin(key: str, margin: float | None) -> str:
+    """A score's margin of error, to two digits."""
+    return "" if margin is None else f"± {shown(key, float(f'{margin:.2g}'))}"

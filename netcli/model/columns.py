@@ -45,6 +45,13 @@ class Match(NamedTuple):
     def target_source(self) -> Source:
         return next(filter(None, self.targets), self.inputs[0]).source
 
+    def has_column(self, name: str) -> bool:
+        return bool(_present([name], self.source, self.known_as))
+
+    def column(self, name: str) -> Selection:
+        """One more column, from beside the inputs."""
+        return Selection(self.source, find_columns([name], self.source, self.known_as))
+
     def _named_columns(self) -> Iterator[tuple[str, Source, int]]:
         names = [feature.columns for feature in self.signature.features]
         names += [head.targets for head in self.signature.heads]
@@ -146,9 +153,8 @@ def match_inputs(signature: Signature, source: Source, spare: Sequence[int] = ()
     names = [feature.columns for feature in signature.features]
     inputs = _find_each(names, source, known_as, signature.target_names)
     if not all(inputs):
-        index = NameIndex(known_as or names_of(source))
-        targets = [at for name in signature.target_names if (at := index.find(name)) is not None]
-        rest, position = _unclaimed(source, [*inputs, targets]), _the_open_input(signature)
+        others = _present([*signature.target_names, *signature.reserved], source, known_as)
+        rest, position = _unclaimed(source, [*inputs, others]), _the_open_input(signature)
         feature = signature.features[position]
         count = _columns_needed(feature, rest, source)
         if count is not None and count < len(rest):
@@ -191,12 +197,18 @@ def _match_beside(signature: Signature, source: Source) -> Match:
             "gives the answer away. Leave it out of the input in the spec.",
             source.name,
         )
+    reserved = _present(signature.reserved, source, known_as)
     if not all(inputs):
-        rest, position = _unclaimed(source, [*inputs, *targets]), _the_open_input(signature)
+        rest, position = (
+            _unclaimed(source, [*inputs, *targets, reserved]),
+            _the_open_input(signature),
+        )
         needed = _columns_needed(signature.features[position], rest, source)
         inputs[position] = _not_empty(rest if any(targets) else rest[:needed], source)
     selections = [
-        None if head.reconstructs else Selection(source, own or _left_over(inputs, source))
+        None
+        if head.reconstructs
+        else Selection(source, own or _left_over(inputs, reserved, source))
         for head, own in zip(signature.heads, targets, strict=True)
     ]
     return Match(signature, [Selection(source, own) for own in inputs], selections, known_as)
@@ -219,6 +231,12 @@ def _find_each(
     """One search for them all, so that every missing column is named at once."""
     found = iter(find_columns(list(chain(*groups)), source, known_as, rivals))
     return [list(islice(found, len(names))) for names in groups]
+
+
+def _present(names: Sequence[str], source: Source, known_as: Sequence[str] | None) -> list[int]:
+    """The positions of those of the names that the source has."""
+    index = NameIndex((known_as or names_of(source)) if names else [])
+    return [at for name in names if (at := index.find(name)) is not None]
 
 
 def _own_columns(names: Sequence[str], source: Source) -> list[int]:
@@ -288,8 +306,10 @@ def _columns_needed(feature: Feature, available: Sequence[int], source: Source) 
     return math.prod(sizes or ()) if is_fixed and encoder.reads == "number" else None
 
 
-def _left_over(inputs: Sequence[Sequence[int]], source: Source) -> list[int]:
-    rest = _unclaimed(source, inputs)
+def _left_over(
+    inputs: Sequence[Sequence[int]], reserved: Sequence[int], source: Source
+) -> list[int]:
+    rest = _unclaimed(source, [*inputs, reserved])
     if not rest or rest[0] < max(map(max, inputs)):
         raise NetcliError(
             "which column is the target? Name it with --target or output.target, or give a second "

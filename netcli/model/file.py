@@ -128,4 +128,4 @@ def _signature(spec: Spec, document: dict[str, Any]) -> Signature:
         for head, learned in zip(stated.heads, document["heads"], strict=True)
     ]
     layout = document["layout"] and Layout(**document["layout"])
-    return Signature(features, heads, layout, document["decimal_marks"])
+    return Signature(features, heads, layout, document["decimal_marks"], stated.reserved)

@@ -38,7 +38,7 @@ def inherit(signature: Signature, weights: Weights) -> tuple[Signature, Weights]
     heads = [
         _inherited_head(head, counterpart(head, source.heads), weights) for head in signature.heads
     ]
-    inherited = Signature(features, heads, None, source.signature.decimal_marks)
+    inherited = Signature(features, heads, None, source.signature.decimal_marks, signature.reserved)
     if _columns(inherited) == _columns(source.signature):
         inherited = replace(inherited, layout=source.signature.layout)
     return inherited, weights._replace(unfit=unfit)

@@ -31,6 +31,8 @@ class Signature:
     layout: Layout | None = None
     # By column, where its numbers were text.
     decimal_marks: Mapping[str, str] = field(default_factory=dict)
+    # Columns that split or weigh the rows, and that are inputs only where they are listed.
+    reserved: Sequence[str] = ()
 
     @property
     def input_names(self) -> list[str]:
@@ -94,7 +96,7 @@ def signature_of(spec: Spec) -> Signature:
         )
         for position, (output, name) in enumerate(zip(spec.outputs, spec.output_names, strict=True))
     ]
-    return Signature(features, heads)
+    return Signature(features, heads, reserved=spec.training.columns)
 
 
 def retargeted(learned: Sequence[str], asked: Sequence[str]) -> list[str]:

@@ -42,15 +42,20 @@ def measure_importance(model: Model, objective: Objective, folds: Sequence[Fold]
     shuffled = np.zeros((len(groups), effort.repeats(len(groups), rows), *intact.shape))
     for members, (examples, chosen), *_ in folds:
         nets, sample = [Inference(body, tensors) for tensors in members], examples.select(chosen)
-        intact += objective.sums(nets, [sample])
+        intact += _sums(objective, nets, sample)
         for repeat in range(shuffled.shape[1]):
             order = _derangement(len(chosen), random)
             for at, group in enumerate(groups):
                 mixed = sample._replace(inputs=_shuffled(sample, group, order, random))
-                shuffled[at, repeat] += objective.sums(nets, [mixed])
+                shuffled[at, repeat] += _sums(objective, nets, mixed)
     loss = objective.value(intact)
     losses = np.array([list(map(objective.value, repeats)) for repeats in shuffled])
     return Importance(groups, losses - loss, loss, rows)
+
+
+def _sums(objective: Objective, nets: Sequence[Inference], examples: Examples) -> Array:
+    each = [objective.sums(net(examples.inputs), examples.targets) for net in nets]
+    return np.asarray(np.mean(each, axis=0))
 
 
 def _sampled(folds: Sequence[Fold], rows: int, outputs: int) -> list[Fold]:

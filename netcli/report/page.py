@@ -11,13 +11,14 @@ from netcli.engine.network import Network, Node, dotted
 from netcli.errors import counted
 from netcli.features.feature import name_of_group
 from netcli.files import replacing
-from netcli.heads.scores import SCORE_NAMES, Scores, baseline_name, by_head, shown
+from netcli.heads.scores import SCORE_NAMES, Scores, baseline_name, by_head, shown, shown_margin
 from netcli.model.model import Model
 from netcli.report import plots
 from netcli.report.answers import chart_cards
 from netcli.report.importance import Importance, measure_importance
 from netcli.report.markup import Html, card, left_out, name, names, note, table, tag, titled
 from netcli.training.evaluate import Evaluation
+from netcli.training.held_out import meaning_of_scores
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _BARS = 20
@@ -52,7 +53,9 @@ def _cards(evaluation: Evaluation) -> list[Html]:
     cards = [*firsts, *_learning(model), *others, _net(model)]
     if all(len(fold.rows.positions) < 2 for fold in evaluation.folds):
         return [*cards, card("Column importance", note("Shuffling takes two rows or more."))]
-    importance = measure_importance(model, evaluation.objective, evaluation.folds)
+    importance = measure_importance(
+        evaluation.scored or model, evaluation.objective, evaluation.folds
+    )
     # A lone bar compares nothing, so it comes last.
     cards.insert(len(firsts) if len(importance.groups) > 1 else len(cards), _importance(importance))
     return cards
@@ -73,27 +76,30 @@ def _which(evaluation: Evaluation) -> Html:
         kind, rest = "training row", ". None were held out, so the scores say little of new data."
     elif record["out_of_fold"]:
         kind, rest = "out-of-fold row", ", each by the one member that did not train on it."
+        rest += f" {meaning_of_scores(record)}"
     else:
-        kind, rest = "held-out row", ", which also chose the best epoch."
+        kind, rest = "held-out row", f". {meaning_of_scores(record)}"
     return tag("p", "Scored on ", tag("strong", counted(evaluation.scores["rows"], kind)), rest)
 
 
 def _scores(evaluation: Evaluation) -> Iterator[Html]:
     record = evaluation.model.training or {}
     baselines = by_head(record["baseline"]) if evaluation.is_from_training else {}
+    margins = by_head(record.get("margins", {})) if evaluation.is_from_training else {}
     for output, scores in by_head(evaluation.scores).items():
         if output is not None:
             yield tag("h2", name(output), f", on {counted(scores['rows'], 'row')}")
-        yield _tiles(scores, baselines.get(output, {}))
+        yield _tiles(scores, baselines.get(output, {}), margins.get(output, {}))
 
 
-def _tiles(scores: Scores, baseline: Scores) -> Html:
+def _tiles(scores: Scores, baseline: Scores, margins: Scores) -> Html:
     usual = baseline_name(scores)
     tiles = [
         tag(
             "div",
             tag("dt", title),
             tag("dd.score", shown(key, scores[key])),
+            tag("dd", shown_margin(key, margins[key])) if key in margins else "",
             tag("dd", f"{usual}: {shown(key, baseline[key])}") if key in baseline else "",
         )
         for key, title in SCORE_NAMES.items()

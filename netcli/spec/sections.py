@@ -121,7 +121,28 @@ class Training(Record):
         "order.",
         default="random",
     )
+    group: Name | None = option(
+        "A column that names a subject, such as a patient. Its rows are held out together.",
+        default=None,
+    )
+    time: Name | None = option(
+        "A column of dates or numbers. The newest rows are held out, whatever the file's order. "
+        "It overrides group and split.",
+        default=None,
+    )
+    row_weights: Name | None = option(
+        "A column of numbers that weighs each row in the loss and the scores.", default=None
+    )
+    refit: bool = option(
+        "Once the score and the number of epochs are known, train again on every row.",
+        default=False,
+    )
     clip_norm: Positive | None = option("Scale gradients down to this norm.", default=None)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that it names."""
+        return [name for name in (self.group, self.time, self.row_weights) if name]
 
 
 class Spec(Record):

@@ -1,6 +1,7 @@
 """Passes over examples and their targets: to survey them, to learn from them, to encode them."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,9 +13,11 @@ from netcli.arrays import Array, Packed, Values, select, value_count
 from netcli.data.names import name_key
 from netcli.data.source import Batch, Source
 from netcli.engine.network import Network
-from netcli.errors import NetcliError, counted, listed
+from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.features.base import Cells, Selection
+from netcli.features.dates import Date, dates_among
 from netcli.features.feature import Feature
+from netcli.features.plain import refuse_first
 from netcli.features.remarks import Remarks
 from netcli.heads import Head
 from netcli.heads.implied import implied_head, implied_reconstruction
@@ -53,6 +56,51 @@ class Dataset(NamedTuple):
     usable: Array  # For each row: whether any head has a target.
     present: Sequence[Array]  # For each head and usable row: whether that head has.
     strata: Array | None  # For each usable row: its class, where a split should mind them.
+
+    def groups(self, name: str) -> Array:
+        """Each usable row's group, numbered from 0. A row with none is a group of its own."""
+        numbers: dict[str, int] = {}
+
+        def numbered_groups(cells: Cells) -> Array:
+            codes, names = cells.batch.labels(cells.columns[0])
+            found = [numbers.setdefault(each, len(numbers)) if each else -1 for each in names]
+            return np.array(found).take(codes)
+
+        groups = self._read(name, numbered_groups)
+        groups[groups < 0] = len(numbers) + np.arange(np.count_nonzero(groups < 0))
+        return np.unique(groups, return_inverse=True)[1]
+
+    def times(self, name: str) -> Array:
+        """Each usable row's number or date, with NaN for a blank."""
+        with suppress(NetcliError):
+            return self._read(name, lambda cells: cells.batch.numbers(cells.columns)[:, 0])
+        features = self.match.signature.features
+        encoders = (each.encoder for each in features if name in each.columns)
+        date = next((each for each in encoders if isinstance(each, Date)), Date())
+        read = partial(dates_among, date.missing_words, format=date.format, usual=None)
+        return self._read(name, lambda cells: read(cells.batch, cells.columns[0]).seconds)
+
+    def weighted(self, examples: Examples, name: str | None) -> Examples:
+        """With the row weights in this column, if any, scaled to a mean of 1."""
+
+        def checked(cells: Cells) -> Array:
+            values = cells.batch.numbers(cells.columns)
+            message = "weighs the rows, so it needs a number of 0 or more in each, and not {}."
+            refuse_first(cells, values, ~(values >= 0), message)
+            return values[:, 0].astype(float)
+
+        if name is None:
+            return examples
+        if not (weights := self._read(name, checked)).any():
+            message = f"column {quoted(name)} gives every row a weight of 0. Raise some."
+            raise NetcliError(message, self.match.source.name)
+        weights = (weights / weights.mean()).astype(np.float32)
+        pairs = zip(examples.targets, self.present, strict=True)
+        return examples._replace(targets=[own._replace(weights=weights[at]) for own, at in pairs])
+
+    def _read(self, name: str, convert: Callable[[Cells], Array]) -> Array:
+        batches = _scan(self.match, {0: self.match.column(name)}, "Reading", self.usable)
+        return np.concatenate([convert(cells) for _, cells in batches])
 
     def learn(self, keep: Array) -> Signature:
         """With each encoder and decoder fitted that was not yet, to the usable rows in `keep`."""

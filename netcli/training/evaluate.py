@@ -12,14 +12,16 @@ from netcli.arrays import Array, Values, select
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
-from netcli.errors import NetcliError
+from netcli.errors import NetcliError, quoted
 from netcli.heads.base import Estimates, Head, repeated
 from netcli.heads.scores import Scorer, Scores
 from netcli.model.columns import match_examples
 from netcli.model.model import Model
 from netcli.model.signature import Signature
-from netcli.training.dataset import Data, survey
-from netcli.training.examples import Rows, Targets
+from netcli.notices import notify
+from netcli.spec.sections import Training
+from netcli.training.dataset import Data, Dataset, survey
+from netcli.training.examples import Examples, Rows, Targets
 from netcli.training.objective import Objective
 
 
@@ -31,13 +33,17 @@ class Fold(NamedTuple):
     # Rows that are alike share a block, so that blocks are independent of each other.
     blocks: Array | None = None  # For each of the rows.
     are_rows_independent: bool = True
+    # For each member and head, the outputs to score the rows by, in place of running the member.
+    outputs: Sequence[Sequence[Values]] = ()
 
     def every(self, stride: int) -> "Fold":
         """A seeded sample of one row in `stride`."""
         count = len(self.rows.positions)
         chosen = np.sort(np.random.default_rng(0).choice(count, -(-count // stride), replace=False))
         rows = self.rows._replace(positions=self.rows.positions[chosen])
-        return self._replace(rows=rows, blocks=None if self.blocks is None else self.blocks[chosen])
+        blocks = None if self.blocks is None else self.blocks[chosen]
+        outputs = [[select(values, chosen) for values in member] for member in self.outputs]
+        return self._replace(rows=rows, blocks=blocks, outputs=outputs)
 
 
 class Block(NamedTuple):
@@ -57,8 +63,13 @@ class Evaluation(NamedTuple):
     folds: Sequence[Fold]
     scores: Scores
     scorers: Sequence[Scorer]  # One for each head.
-    # Whether the rows are those of the run that `model.training` records.
-    is_from_training: bool = False
+    # Where the rows are those of the run that `model.training` records: the model that they were
+    # held out from. It is `model` itself, unless that was refitted.
+    scored: Model | None = None
+
+    @property
+    def is_from_training(self) -> bool:
+        return self.scored is not None
 
 
 def evaluate_model(model: Model, signature: Signature, data: Data) -> Evaluation:
@@ -66,7 +77,7 @@ def evaluate_model(model: Model, signature: Signature, data: Data) -> Evaluation
     match = match_examples(signature, data.source, data.targets)
     dataset = survey(match, [False] * len(model.heads))
     signature = dataset.match.signature
-    rows = dataset.encode(signature).every_row()
+    rows = weighted_if_given(dataset, dataset.encode(signature), model.spec.training).every_row()
     dataset.require_aligned(rows.examples, model.network)
     features = [  # With names for the columns, which a report shows.
         feature if feature.columns or source.is_array else replace(feature, columns=own.names)
@@ -79,16 +90,27 @@ def evaluate_model(model: Model, signature: Signature, data: Data) -> Evaluation
     return Evaluation(model, objective, folds, *score(objective, folds, blocks, [model.heads]))
 
 
+def weighted_if_given(dataset: Dataset, examples: Examples, training: Training) -> Examples:
+    """Rows to be scored need not have the column of weights that training had."""
+    if training.row_weights and not dataset.match.has_column(training.row_weights):
+        name, column = dataset.match.source.name, quoted(training.row_weights)
+        notify(f"{name}: there is no column {column}, so every row weighs the same.")
+        return examples
+    return dataset.weighted(examples, training.row_weights)
+
+
 def answer(network: Network, objective: Objective, folds: Sequence[Fold]) -> Iterator[Block]:
     """Run each fold's members on its rows, a part of a block at a time."""
     body = objective.body(network)
-    for members, (examples, positions), blocks, _ in folds:
-        nets = [Inference(body, tensors) for tensors in members]
+    for members, (examples, positions), blocks, _, stored in folds:
+        nets = [] if stored else [Inference(body, tensors) for tensors in members]
         for block in [0] if blocks is None else np.unique(blocks).tolist():
-            rows = Rows(examples, positions if blocks is None else positions[blocks == block])
-            for chunk, outputs, sums in objective.passes(
-                nets, rows.chunks(len(nets) * objective.width)
-            ):
+            own = np.arange(len(positions)) if blocks is None else np.flatnonzero(blocks == block)
+            for chunk in Rows(examples, positions[own]).chunks(len(members) * objective.width):
+                rows, own = np.split(own, [len(chunk.inputs[0])])
+                outputs = [net(chunk.inputs) for net in nets]
+                outputs += [[select(values, rows) for values in member] for member in stored]
+                sums = np.mean([objective.sums(each, chunk.targets) for each in outputs], axis=0)
                 if not np.isfinite(sums).all():
                     raise NetcliError(
                         "the net's output is not a finite number for some row. Check the data "

@@ -1,14 +1,15 @@
 """From prepared data to a trained and scored model."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from netcli import progress
-from netcli.arrays import steps_of
+from netcli.arrays import Values, steps_of
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError
 from netcli.heads import Head
@@ -25,7 +26,7 @@ from netcli.training.held_out import HeldOut
 from netcli.training.loop import DivergedError, Member, Outcome, State
 from netcli.training.parallel import pool_for
 from netcli.training.prepare import Prepared
-from netcli.training.split import EVERYBODY, NOBODY
+from netcli.training.split import NOBODY
 from netcli.training.trunk import past_frozen_trunk
 
 _SLICE_SECONDS = 0.25
@@ -60,44 +61,79 @@ def fit(
         require_savable(start)
     if len(set(cluster.gather(identity))) > 1:
         raise NetcliError("the ranks read different data or specs. Give each the same files.")
-    shortened = past_frozen_trunk(prepared)
+    restored = cluster.agree(checkpoint.restore(identity) if checkpoint else None) or []
+    save, count = partial(checkpoint.save, identity) if checkpoint else None, len(start.members)
     try:
-        outcomes, is_finished = _train_members(shortened, identity, checkpoint, cluster)
+        run = _train_members(prepared, restored[:count], [], save, cluster)
+        record = _record(prepared, run.outcomes, identity, rows)
+        result = _scored(_trained(run, record), run)
+        if not prepared.whole or "discarded_loss" in (record := result.model.training or {}):
+            return result
+        whole = prepared.whole()._replace(last_epochs=[each.best_epoch for each in run.outcomes])
+        refit = _train_members(whole, restored[count:], run.states, save, cluster)
     except DivergedError:
         if checkpoint:
             checkpoint.remove()  # It could only diverge again.
         raise
-    members = [first | each.tensors for first, each in zip(start.members, outcomes, strict=True)]
-    record = _record(prepared, outcomes, identity, rows) | {"interrupted": not is_finished}
-    model = replace(start, members=members, origin="trained", unlearned=[], training=record)
-    if not is_finished:
-        raise Interrupted(model)
-    result = _scored(model, shortened)
-    return result._replace(folds=_folds(prepared, result.model.members))  # For the whole net.
+    # Every row has now been trained on, so no later run has rows that are new.
+    record |= {"refit": True, "split": record["split"] | {"digest": None}}
+    refitted = _calibrated_like(_trained(refit, record), result.model.heads)
+    return result._replace(model=refitted, scored=result.model)
+
+
+class _Run(NamedTuple):
+    """The members' training, finished or interrupted."""
+
+    prepared: Prepared
+    shortened: Prepared  # As it was trained: past any frozen trunk.
+    outcomes: Sequence[Outcome]
+    states: Sequence[State]  # Where a refit is to follow, for its checkpoints to carry along.
+    is_finished: bool
 
 
 def _train_members(
-    prepared: Prepared, identity: Identity, checkpoint: Checkpoint | None, cluster: Cluster
-) -> tuple[list[Outcome], bool]:
+    prepared: Prepared,
+    restored: Sequence[State],
+    earlier: Sequence[State],
+    save: Callable[[Sequence[State]], None] | None,
+    cluster: Cluster,
+) -> _Run:
     """Advance them in short slices, with progress and checkpoints between, until done or asked."""
-    restored = cluster.agree(checkpoint.restore(identity) if checkpoint else None)
     afresh: Sequence[State | None] = [None] * len(prepared.model.members)
-    observer, due = progress.observer(), time.monotonic() + _SHORTEST_WAIT
-    with pool_for(prepared, restored or afresh, cluster) as pool:
+    shortened, observer = past_frozen_trunk(prepared), progress.observer()
+    due = time.monotonic() + _SHORTEST_WAIT
+    with pool_for(shortened, restored or afresh, cluster) as pool:
         while True:
             statuses = pool.each(Member.advance, _SLICE_SECONDS / pool.turns)
-            observer.training(statuses, prepared.settings.epochs)
+            observer.training(statuses, max(prepared.last_epochs, default=prepared.settings.epochs))
             if all(status.is_finished for status in statuses):
-                return pool.each(Member.outcome), True
+                states = pool.each(Member.state) if prepared.whole else []
+                return _Run(prepared, shortened, pool.each(Member.outcome), states, True)
             is_stopping = any(cluster.gather(observer.wants_to_stop()))
             began = time.monotonic()
-            if cluster.agree(checkpoint is not None and (is_stopping or began > due)):
+            if cluster.agree(save is not None and (is_stopping or began > due)):
                 states = pool.each(Member.state)
-                if checkpoint:
-                    checkpoint.save(identity, states)
+                if save:
+                    save([*earlier, *states])
                 due = time.monotonic() + _wait_after(time.monotonic() - began)
             if is_stopping:
-                return pool.each(Member.outcome), False
+                return _Run(prepared, shortened, pool.each(Member.outcome), [], False)
+
+
+def _trained(run: _Run, record: dict[str, Any]) -> Model:
+    start, record = run.prepared.model, record | {"interrupted": not run.is_finished}
+    pairs = zip(start.members, run.outcomes, strict=True)
+    members = [first | outcome.tensors for first, outcome in pairs]
+    model = replace(start, members=members, origin="trained", unlearned=[], training=record)
+    if not run.is_finished:
+        raise Interrupted(_calibrated_like(model, [Head()] * len(model.heads)))
+    return model
+
+
+def _calibrated_like(model: Model, others: Sequence[Head]) -> Model:
+    pairs = zip(model.heads, others, strict=True)
+    heads = [replace(head, calibration=other.calibration) for head, other in pairs]
+    return replace(model, signature=replace(model.signature, heads=heads))
 
 
 def _wait_after(cost: float) -> float:
@@ -106,14 +142,11 @@ def _wait_after(cost: float) -> float:
     return max(min(wait, _LONGEST_WAIT), 0.55 * wait, _SHORTEST_WAIT)
 
 
-def _scored(model: Model, prepared: Prepared) -> Evaluation:
+def _scored(model: Model, run: _Run) -> Evaluation:
     """With its scores in its record, and its earlier weights if training has spoilt them."""
-    record, start = dict(model.training or {}), prepared.model
-    network, objective, folds = (
-        prepared.network,
-        prepared.objective,
-        _folds(prepared, model.members),
-    )
+    record, start, prepared = dict(model.training or {}), run.prepared.model, run.shortened
+    network, objective = prepared.network, prepared.objective
+    folds = _folds(prepared, model.members, [each.held_out_outputs for each in run.outcomes])
     if not record["validation_rows"]:
         heads: Sequence[Head] = [replace(head, calibration={}) for head in objective.heads]
         scores, scorers = score(objective, folds, answer(network, objective, folds), [heads])
@@ -127,27 +160,26 @@ def _scored(model: Model, prepared: Prepared) -> Evaluation:
                 model = replace(model, members=start.members)
                 heads, (scores, scorers) = held_out.heads, held_out.scores()
         record["margins"] = held_out.margins()
-    pairs = zip(model.heads, heads, strict=True)
-    heads = [replace(head, calibration=taught.calibration) for head, taught in pairs]
-    model = replace(model, signature=replace(model.signature, heads=heads))
     record["scores"] = _headline(scores)
     record["baseline"] = _headline(baseline(objective, prepared.training_rows(0), folds))
-    model = replace(model, training=record)
-    return Evaluation(model, objective, folds, scores, scorers, is_from_training=True)
+    model = _calibrated_like(replace(model, training=record), heads)
+    return Evaluation(model, objective, _folds(run.prepared, model.members), scores, scorers, model)
 
 
-def _folds(prepared: Prepared, members: Sequence[Tensors]) -> list[Fold]:
+def _folds(
+    prepared: Prepared, members: Sequence[Tensors], outputs: Sequence[Sequence[Values]] = ()
+) -> list[Fold]:
     """No member is scored on a row that it trained on, unless no row was held out."""
-    rows = prepared.validation_rows(0)
-    if not len(rows.positions):
-        examples, positions = prepared.training_rows(0)
-        stride = -(-len(positions) // _SCORED_TRAINING_ROWS)
-        return [Fold(members, Rows(examples, positions[::stride]))]
-    if prepared.validation or prepared.split.folds[-1] == EVERYBODY:
-        return [Fold(members, rows, np.arange(len(rows.positions)) % 10)]
-    each = map(prepared.validation_rows, range(len(members)))
+    count, folds = prepared.split.fold_count, []
+    for first in range(count):
+        rows, blocks = prepared.held_out(first)
+        own = outputs[first::count] if all(outputs[first::count]) else ()
+        folds.append(Fold(members[first::count], rows, blocks, prepared.split.by == "rows", own))
+    if folds := [fold for fold in folds if len(fold.rows.positions)]:
+        return folds
+    examples, positions = prepared.training_rows(0)
     return [
-        Fold([m], r, np.arange(len(r.positions)) % 10) for m, r in zip(members, each, strict=True)
+        Fold(members, Rows(examples, positions[:: -(-len(positions) // _SCORED_TRAINING_ROWS)]))
     ]
 
 
@@ -190,9 +222,16 @@ def _record(
         "settings": plain(prepared.settings.as_section()),
         "members": [
             {"best_epoch": best_epoch, "history": [epoch._asdict() for epoch in history]}
-            for _, best_epoch, history in outcomes
+            for _, best_epoch, history, _ in outcomes
         ],
         "identity": list(identity),
         "freeze": prepared.settings.freeze,
-        "split": {"seed": prepared.split.seed, "digest": rows, "is_clean": is_clean},
+        "split": {
+            "seed": prepared.split.seed,
+            "digest": rows,
+            "is_clean": is_clean,
+            "by": prepared.split.by,
+            "copies": prepared.split.copies,
+        },
+        "refit": False,
     }

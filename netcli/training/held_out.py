@@ -4,12 +4,14 @@ No row is scored with anything that it helped to choose. The blocks of rows form
 even and the odd, and each half is answered with the epoch and the calibration that the other chose.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from netcli.engine.network import Network
+from netcli.errors import counted, quoted
 from netcli.heads import Head
 from netcli.heads.scores import SCORE_NAMES, Scorer, Scores, by_head
 from netcli.training.evaluate import Block, Fold, answer, count_rows, named, score
@@ -77,3 +79,20 @@ class HeldOut:
             for name in scored[0]
         ]
         return named(self._objective, each)
+
+
+def meaning_of_scores(record: Mapping[str, Any]) -> str:
+    """What the scores of a training record estimate, in a sentence or two."""
+    split, settings = record["split"], record["settings"]
+    if not record["validation_rows"]:
+        return "No rows were held out, so these scores say little about new data."
+    subject = "rows like the validation file's" if record["validation_file"] else "new rows"
+    if split.get("by") == "groups":
+        subject = f"new groups, with a {quoted(settings['group'])} that training has not seen"
+    elif split.get("by") == "time":
+        order = quoted(settings["time"]) if "time" in settings else "the order of the rows"
+        subject = f"later times, by {order}"
+    text = f"These scores are for {subject}{', with 95% margins' * bool(record.get('margins'))}."
+    if split.get("copies"):
+        text += f" {counted(split['copies'], 'repeated row')} stayed in their originals' folds."
+    return text + " The model was then trained again on every row." * bool(record.get("refit"))

@@ -25,7 +25,7 @@ from netcli.notices import listening, notify
 from netcli.spec.sections import Spec, Training
 from netcli.training.dataset import Data, Dataset, survey
 from netcli.training.examples import Examples
-from netcli.training.split import NOBODY, Split, split_rows
+from netcli.training.split import Split, split_rows
 
 _SAMPLE_ROWS = 100_000
 _SAMPLE_VALUES = 2**23
@@ -83,8 +83,10 @@ def learn(match: Match, are_new: Sequence[bool], training: Training, spec: Spec)
     match = match._replace(teaches_marks=match.signature.layout is None)
     match, members = match.remembered(), spec.ensemble
     dataset = survey(match, are_new, output_ranks(spec, match))
-    split = split_rows(len(dataset.present[0]), dataset.strata, training, members)
-    signature = dataset.learn((split.folds == NOBODY) | (members > 1))
+    times = dataset.times(training.time) if training.time else None
+    groups = dataset.groups(training.group) if training.group else None
+    split = split_rows(len(dataset.present[0]), dataset.strata, training, members, groups, times)
+    signature = dataset.learn(split.teaching)
     return Learned(dataset, split, replace(signature, decimal_marks=dataset.match.decimal_marks()))
 
 
@@ -130,7 +132,7 @@ def with_fitted_tensors(model: Model, examples: Examples, split: Split) -> Model
     if not (waiting := _awaiting_data(model)):
         return model
     network, members = model.network, [dict(member) for member in model.members]
-    rows = split.rows(0 if len(members) == 1 else len(members), held_out=False)
+    rows = split.rows(0 if len(members) == 1 else None, held_out=False)
     width = sum(value_count(chain.input) for chain in network.inputs)
     count = min(len(rows), _SAMPLE_ROWS, max(_SAMPLE_VALUES // width, 100))
     sample = examples.select(np.sort(np.random.default_rng(0).choice(rows, count, replace=False)))

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from operator import add
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netcli import machine
-from netcli.arrays import Array
+from netcli.arrays import Array, Values
 from netcli.engine.inference import Inference
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError
@@ -17,9 +18,9 @@ from netcli.layers.normalization import BatchNorm
 from netcli.progress import Epoch, Status
 from netcli.spill import spare_copy
 from netcli.training.cluster import Cluster
-from netcli.training.examples import Rows
 from netcli.training.prepare import Prepared
 from netcli.training.stepper import Stepper
+from netcli.training.validation import Validation, mean_loss
 
 _DIVERGED = 100  # Times the loss of the untrained net.
 
@@ -49,6 +50,7 @@ class Outcome(NamedTuple):
     tensors: Tensors
     best_epoch: int
     history: list[Epoch]
+    held_out_outputs: Sequence[Values]  # As `Validation` keeps them.
 
 
 class Member:
@@ -57,10 +59,7 @@ class Member:
     ) -> None:
         self._index, self._cluster, self._objective = index, cluster, prepared.objective
         self._settings, self._start = prepared.settings, prepared.model.members[index]
-        self._training, self._validation = (
-            prepared.training_rows(index),
-            prepared.validation_rows(index),
-        )
+        self._training, self._last_epoch = prepared.training_rows(index), prepared.last_epoch(index)
         self._stepper = Stepper(
             prepared.network,
             self._start,
@@ -69,7 +68,8 @@ class Member:
             index,
             cluster,
         )
-        self._inference = Inference(self._stepper.network, self._stepper.parameters.tensors)
+        net = Inference(self._stepper.network, self._stepper.parameters.tensors)
+        self._validation = Validation(self._objective, net, *prepared.held_out(index), cluster)
         self._current = self._stepper.parameters.changing()
         self._best = {name: array.copy() for name, array in self._current.items()}
         self._order, self._shuffled_epoch = spare_copy(self._training.positions), -1
@@ -89,6 +89,7 @@ class Member:
 
     def _arrays(self) -> Tensors:
         groups = {"now": self._current, "best": self._best, "moment": self._stepper.updater.state()}
+        groups["validation"] = self._validation.state()
         return {f"{key}.{name}": group[name] for key, group in groups.items() for name in group}
 
     def state(self) -> State:
@@ -98,7 +99,7 @@ class Member:
     def _is_finished(self) -> bool:
         done = len(self._counters.history)
         stale = done - self._counters.best_epoch
-        return done >= self._settings.epochs or stale >= self._settings.patience
+        return done >= self._last_epoch or stale >= self._settings.patience
 
     def advance(self, seconds: float) -> Status:
         """Train for about this long, and at least one step. Pausing changes no result."""
@@ -107,7 +108,7 @@ class Member:
         with machine.one_blas_thread(), np.errstate(all="ignore"):
             while not self._is_finished and self._train_until(deadline):
                 pass
-        steps = self._batches * self._settings.epochs
+        steps = self._batches * self._last_epoch
         fraction = 1.0 if self._is_finished else self._counters.step / steps
         return Status(fraction, self._counters.history, self._is_finished)
 
@@ -146,11 +147,9 @@ class Member:
         counters = self._counters
         for array in self._arrays().values() if self._cluster.size > 1 else ():
             self._cluster.copy_from_first(array)  # Processors of different kinds may round apart.
-        held_out = None
-        if len(self._validation.positions):
-            held_out = self._loss(self._inference, self._validation)
-            if not math.isfinite(held_out):
-                raise self._diverged("on the held-out rows is no longer a finite number")
+        held_out = self._validation.loss()
+        if not math.isfinite(held_out or 0):
+            raise self._diverged("on the held-out rows is no longer a finite number")
         loss = self._objective.value([counters.totals, counters.divisors])
         counters.history.append(Epoch(loss, held_out))
         best = counters.history[counters.best_epoch - 1].validation_loss
@@ -158,11 +157,6 @@ class Member:
             counters.best_epoch = len(counters.history)
             for name, array in self._current.items():
                 self._best[name][...] = array
-
-    def _loss(self, inference: Inference, rows: Rows) -> float:
-        share = rows._replace(positions=rows.positions[self._cluster.rank :: self._cluster.size])
-        sums = self._objective.sums([inference], share.chunks(self._objective.width))
-        return self._objective.value(self._cluster.total(sums))
 
     def outcome(self) -> Outcome:
         """The best epoch's tensors, or the latest in the first epoch. Training ends here."""
@@ -173,11 +167,17 @@ class Member:
             self._require_no_blowup(counters.history[counters.best_epoch - 1].loss)
         if not all(np.isfinite(array).all() for array in self._current.values()):
             raise self._diverged("drove a weight past the largest number")
-        return Outcome(self._stepper.parameters.tensors, counters.best_epoch, counters.history)
+        return Outcome(
+            self._stepper.parameters.tensors,
+            counters.best_epoch,
+            counters.history,
+            self._validation.outputs,
+        )
 
     def _require_no_blowup(self, loss: float) -> None:
         if self._is_finished and loss > _DIVERGED:
-            untrained = self._loss(Inference(self._stepper.network, self._start), self._training)
+            net = Inference(self._stepper.network, self._start)
+            untrained = mean_loss(self._objective, net, self._training, self._cluster)
             if loss > _DIVERGED * untrained:
                 raise self._diverged(f"grew from {untrained:.3g} to {loss:.3g}")
 

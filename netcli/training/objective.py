@@ -1,15 +1,14 @@
 """What training minimises: the sum of the heads' mean losses, each times its weight."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from netcli.arrays import Array, Packed, Values, runs, select, steps_of
-from netcli.engine.inference import Inference
 from netcli.engine.network import Network
 from netcli.heads import Head
 from netcli.kernels.buffers import Buffers
-from netcli.training.examples import Examples, Rows, Targets
+from netcli.training.examples import Rows, Targets
 
 
 class Objective:
@@ -51,24 +50,13 @@ class Objective:
             gradients.append(gradient)
         return totals, gradients
 
-    def passes(
-        self, nets: Sequence[Inference], chunks: Iterable[Examples]
-    ) -> Iterator[tuple[Examples, list[list[Values]], Array]]:
-        """Each chunk, with the outputs of each of `nets`, and its part of `sums`."""
-        buffers, no_gradient = self.buffers(), [0.0] * len(self.heads)
-        for chunk in chunks:
-            outputs = [net(chunk.inputs) for net in nets]
-            with np.errstate(all="ignore"):
-                totals = [self.measure(y, chunk.targets, no_gradient, buffers)[0] for y in outputs]
-            weights = (own.step_weights for own in chunk.targets)
-            shares = [1 if each is None or not len(each) else each.mean() for each in weights]
-            divisors = np.multiply(self.divisors(chunk.targets), shares)
-            yield chunk, outputs, np.array([np.mean(totals, axis=0), divisors])
-
-    def sums(self, nets: Sequence[Inference], chunks: Iterable[Examples]) -> Array:
-        """[2, heads]: the summed losses, averaged over `nets`, and what to divide them by."""
-        parts = (sums for _, _, sums in self.passes(nets, chunks))
-        return sum(parts, np.zeros((2, len(self.heads))))
+    def sums(self, outputs: Sequence[Values], targets: Sequence[Targets]) -> Array:
+        """[2, heads]: the summed losses, and the summed weights to divide them by."""
+        with np.errstate(all="ignore"):
+            totals, _ = self.measure(outputs, targets, [0] * len(targets), self.buffers())
+        weights = (own.step_weights for own in targets)
+        shares = [1 if each is None or not len(each) else each.mean() for each in weights]
+        return np.array([totals, np.multiply(self.divisors(targets), shares)])
 
     def value(self, sums: Array | Sequence[Sequence[float]]) -> float:
         """The objective, from the `sums` of some rows."""

@@ -1,14 +1,14 @@
 """From a spec or a model, and data, to all that training needs."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from netcli import machine
-from netcli.arrays import Packed, is_varying
+from netcli.arrays import Array, Packed, is_varying
 from netcli.engine.network import Network
 from netcli.errors import NetcliError
 from netcli.features.feature import StepLimits
@@ -18,8 +18,11 @@ from netcli.model.build import solve
 from netcli.model.columns import match_examples
 from netcli.model.model import Model
 from netcli.model.signature import Signature, signature_of
+from netcli.notices import listening
 from netcli.spec.sections import Spec, Training
+from netcli.training.copies import find_originals
 from netcli.training.dataset import Data, survey
+from netcli.training.evaluate import weighted_if_given
 from netcli.training.examples import Examples, Rows
 from netcli.training.initialize import (
     learn,
@@ -29,8 +32,9 @@ from netcli.training.initialize import (
     with_typical_row,
 )
 from netcli.training.objective import Objective
-from netcli.training.split import NOBODY, Split
+from netcli.training.split import NOBODY, Split, random_blocks, with_copies_together
 
+_CHOSEN = ("epochs", "batch_size", "learning_rate", "patience")
 _USUAL_STEPS = 4000
 _MOST_STEPS = 200_000
 _MOST_EPOCHS = 1000
@@ -48,8 +52,7 @@ class Settings(NamedTuple):
     freeze: Sequence[str]
 
     def as_section(self) -> Training:
-        chosen = ("epochs", "batch_size", "learning_rate", "patience")
-        return self.section.replace(**{key: getattr(self, key) for key in chosen})
+        return self.section.replace(**{key: getattr(self, key) for key in _CHOSEN})
 
 
 class Prepared(NamedTuple):
@@ -62,14 +65,22 @@ class Prepared(NamedTuple):
     examples: Examples
     split: Split
     validation: Examples | None  # From a file of its own.
+    # Prepares the same run on every row, where the settings ask for a refit.
+    whole: "Callable[[], Prepared] | None" = None
+    last_epochs: Sequence[int] = ()  # In a refit, each member's best epoch from before.
+
+    def last_epoch(self, member: int) -> int:
+        return self.last_epochs[member] if self.last_epochs else self.settings.epochs
 
     def training_rows(self, member: int) -> Rows:
         return Rows(self.examples, self.split.rows(member, held_out=False))
 
-    def validation_rows(self, member: int) -> Rows:
+    def held_out(self, member: int) -> tuple[Rows, Array]:
+        """The rows that a member is validated on, and the block of each."""
         if self.validation:
-            return self.validation.every_row()
-        return Rows(self.examples, self.split.rows(member, held_out=True))
+            return self.validation.every_row(), random_blocks(len(self.validation.inputs[0]))
+        positions = self.split.rows(member, held_out=True)
+        return Rows(self.examples, positions), self.split.blocks[positions]
 
 
 def signature_for(net: Spec | Model, targets: Sequence[str] = ()) -> Signature:
@@ -88,7 +99,15 @@ def prepare(
 ) -> Prepared:
     """Read, learn from and encode the data. `overrides` replace keys of the training section."""
     spec = start.spec if isinstance(start, Model) else start
-    section = spec.training.replace(**{**overrides, **({"validation": 0.0} if validation else {})})
+    # The columns that split and weigh the rows stay with the model, unlike other overrides.
+    lasting = {key: overrides[key] for key in ("group", "time", "row_weights") if key in overrides}
+    spec = spec.replace(training=spec.training.replace(**lasting))
+    section, asked = spec.training.replace(**overrides), signature
+    if validation:
+        section = section.replace(validation=0.0, refit=False)
+    elif section.refit and section.validation == 0:
+        section = section.replace(validation=None)  # It will train on every row in the end.
+    signature = replace(signature, reserved=section.columns)
     # A trained model keeps its split, so that on the same data it holds out the same rows.
     earlier = isinstance(start, Model) and start.training
     splitting = section.replace(seed=earlier["split"]["seed"]) if earlier else section
@@ -108,13 +127,26 @@ def prepare(
 
     examples = dataset.encode(_without_step_limits(model, network))
     dataset.require_aligned(examples, network)
+    examples = dataset.weighted(examples, section.row_weights)
+    may_leak = not (section.group or section.time) and (split.folds != NOBODY).any()
+    if may_leak and (originals := find_originals(examples, model.features)) is not None:
+        split = with_copies_together(split, originals, dataset.strata, splitting)
     model = with_typical_row(with_fitted_tensors(model, examples, split), examples)
     model, split = _with_step_limits(model, network, examples, split)
     marks = dataset.match.decimal_marks()
     model = replace(model, signature=replace(model.signature, decimal_marks=marks))
     objective = Objective(model.heads, Rows(examples, split.rows(0, held_out=False)))
     held_out = _encoded(validation, model) if validation else None
-    return Prepared(model, network, objective, settings, examples, split, held_out)
+
+    def whole() -> Prepared:
+        chosen = {key: getattr(settings, key) for key in _CHOSEN} | {"refit": False}
+        with listening(lambda _: None):  # They have all been given once.
+            return prepare(
+                start, asked, data, None, {**overrides, **chosen, "validation": 0.0}, freeze
+            )
+
+    refit = whole if section.refit and (split.folds != NOBODY).any() else None
+    return Prepared(model, network, objective, settings, examples, split, held_out, refit)
 
 
 def _encoded(data: Data, model: Model) -> Examples:
@@ -122,7 +154,7 @@ def _encoded(data: Data, model: Model) -> Examples:
     dataset = survey(match, [False] * len(model.heads))
     examples = dataset.encode(model.signature)
     dataset.require_aligned(examples, model.network)
-    return examples
+    return weighted_if_given(dataset, examples, model.spec.training)
 
 
 def _learning_positions(model: Model, network: Network, position: int) -> list[Positions]:

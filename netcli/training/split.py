@@ -1,76 +1,145 @@
 """Which rows each member trains on, and which it holds out."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.errors import NetcliError, counted
-from netcli.notices import notify
+from netcli.errors import NetcliError, counted, quoted
+from netcli.notices import listening, notify
 from netcli.spec.sections import Training
 from netcli.spill import GrowingArray
 
 NOBODY = -1
 EVERYBODY = -2
+BLOCKS = 10
 _HANDFUL = 50
 _MOST_HELD_OUT = 100_000
-_BLOCK = 2**20  # Rows are dealt a block at a time, so that no step needs much memory.
+_ROWS_AT_ONCE = 2**20  # So that no step needs much memory.
 
 
 class Split(NamedTuple):
-    """For each row: the member that holds it out, or NOBODY or EVERYBODY."""
-
-    folds: Array
+    folds: Array  # For each row: the fold that holds it out, or NOBODY or EVERYBODY.
+    blocks: (
+        Array  # For each held-out row: one of BLOCKS, which a group or a stretch of time shares.
+    )
     seed: int
+    # What is new about the held-out rows, and so what their score estimates.
+    by: Literal["rows", "groups", "time"] = "rows"
+    fold_count: int = 1
+    copies: int = 0  # The rows that repeat another, and follow it into its fold.
 
-    def rows(self, member: int, *, held_out: bool) -> Array:
-        rows = GrowingArray()
-        for start in range(0, len(self.folds), _BLOCK):
-            folds = self.folds[start : start + _BLOCK]
-            is_held = (folds == member) | (folds == EVERYBODY)
+    def rows(self, member: int | None, *, held_out: bool) -> Array:
+        """With no `member`, those that all hold out, or the rest."""
+        rows, own = GrowingArray(), EVERYBODY if member is None else member % self.fold_count
+        for start in range(0, len(self.folds), _ROWS_AT_ONCE):
+            folds = self.folds[start : start + _ROWS_AT_ONCE]
+            is_held = (folds == own) | (folds == EVERYBODY)
             rows.append(start + np.flatnonzero(is_held == held_out))
         return rows.finish()
 
+    @property
+    def teaching(self) -> Array:
+        """Which rows the encoders may learn from: those that some member trains on."""
+        return np.asarray(self.folds != EVERYBODY if self.fold_count > 1 else self.folds == NOBODY)
 
-def split_rows(rows: int, strata: Array | None, training: Training, members: int) -> Split:
-    """`strata` gives each row's class, where there are classes to keep in proportion."""
-    seed = training.seed
-    fold_count = members if training.split == "random" else 1
-    fraction = (
-        _default_fraction(rows, fold_count) if training.validation is None else training.validation
-    )
-    folds = np.full(rows, NOBODY, np.int8)
+
+def split_rows(
+    rows: int,
+    strata: Array | None,
+    training: Training,
+    members: int,
+    groups: Array | None = None,
+    times: Array | None = None,
+) -> Split:
+    """Each array has a value for each row: its class, its group from 0, or its time."""
+    by_order = times is not None or training.split == "last"
+    units = rows if groups is None or by_order else int(groups.max()) + 1
+    count, fraction = 1 if by_order else min(members, units), training.validation
+    if fraction is None:
+        fraction = _default_fraction(rows, units, count)
+    folds, blocks = np.full(rows, NOBODY, np.int8), np.zeros(rows, np.int8)
     if not fraction:
-        return Split(folds, seed)
-    if rows < max(fold_count, 2):
+        return Split(folds, blocks, training.seed)
+    if rows < (2 if by_order else max(members, 2)):
         raise NetcliError(f"{counted(rows, 'row')} cannot be split. Pass --validation 0.")
-    if training.split == "last":
-        folds[-min(max(round(fraction * rows), 1), rows - 1) :] = EVERYBODY
-        return Split(folds, seed)
-    if fraction * fold_count > 1 + 1e-9:
-        notify(
-            f"each of the {fold_count} members holds out its own fold, 1/{fold_count} of the rows."
-        )
-    share = min(
-        max(fraction * fold_count, fold_count / rows), 1 if fold_count > 1 else 1 - 1 / rows
-    )
-    random = np.random.default_rng([seed, rows])
-    for start in range(0, rows, _BLOCK):
-        block = slice(start, start + _BLOCK)
-        _deal(folds[block], None if strata is None else strata[block], share, fold_count, random)
-    return Split(folds, seed)
+    if by_order:
+        newest = _newest(rows, times, fraction, training)
+        folds[newest], blocks[newest] = EVERYBODY, np.arange(len(newest)) * BLOCKS // len(newest)
+        return Split(folds, blocks, training.seed, "time")
+    if units < 2:
+        message = f"column {quoted(training.group)} names just one group, so none can be held out."
+        raise NetcliError(f"{message} Remove `group`.", training.place("group"))
+    if fraction * count > 1 + 1e-9:
+        notify(f"each of the {count} members holds out its own fold, 1/{count} of the rows.")
+    share = min(max(fraction * count, count / units), 1 if count > 1 else 1 - 1 / units)
+    if groups is not None and strata is not None:
+        strata = strata[np.unique(groups, return_index=True)[1]]
+    folds, blocks = folds[:units], blocks[:units]
+    random = np.random.default_rng([training.seed, units])
+    for start in range(0, units, _ROWS_AT_ONCE):
+        part = slice(start, start + _ROWS_AT_ONCE)
+        classes = None if strata is None else strata[part]
+        _deal(folds[part], blocks[part], classes, share, count, random)
+    if groups is None:
+        return Split(folds, blocks, training.seed, "rows", count)
+    return Split(folds[groups], blocks[groups], training.seed, "groups", count)
 
 
-def _default_fraction(rows: int, fold_count: int) -> float:
-    if rows < max(_HANDFUL, fold_count):
+def with_copies_together(
+    split: Split, originals: Array, strata: Array | None, training: Training
+) -> Split:
+    """`originals` gives, for each row, the first row that it is a copy of, or itself."""
+    copies = int(np.count_nonzero(originals != np.arange(len(originals))))
+    if split.fold_count > 1:
+        groups = np.unique(originals, return_inverse=True)[1]
+        with listening(lambda _: None):
+            dealt = split_rows(len(groups), strata, training, split.fold_count, groups)
+        return dealt._replace(by="rows", copies=copies)
+    # One net's encoders have learned from its training rows, so as few as possible move.
+    folds = split.folds[originals]
+    if (folds == NOBODY).all() or (folds != NOBODY).all():
+        return split
+    return split._replace(folds=folds, blocks=split.blocks[originals], copies=copies)
+
+
+def random_blocks(rows: int) -> Array:
+    return np.random.default_rng(0).permutation(rows) % BLOCKS
+
+
+def _default_fraction(rows: int, units: int, fold_count: int) -> float:
+    if rows < _HANDFUL:
         return 0.0
     if fold_count > 1:
         return 1 / fold_count
-    return min(0.2 if rows < 2000 else 0.1, _MOST_HELD_OUT / rows)
+    return min(0.2 if units < 2000 else 0.1, _MOST_HELD_OUT / rows)
+
+
+def _newest(rows: int, times: Array | None, fraction: float, training: Training) -> Array:
+    """The last rows, from old to new. Rows of one time stay together, and a blank is old."""
+    count = min(max(round(fraction * rows), 1), rows - 1)
+    if times is None:
+        return np.arange(rows - count, rows)
+    times = np.nan_to_num(times, nan=-np.inf)
+    later = times[times > np.min(times, where=times > -np.inf, initial=np.inf)]
+    if not len(later):
+        raise NetcliError(
+            f"column {quoted(training.time)} holds just one time, so no later rows can be held "
+            "out. Remove `time`.",
+            training.place("time"),
+        )
+    count = min(count, len(later))
+    newest = np.flatnonzero(times >= np.partition(later, -count)[-count])
+    return newest[np.argsort(times[newest], kind="stable")]
 
 
 def _deal(
-    folds: Array, strata: Array | None, share: float, fold_count: int, random: "np.random.Generator"
+    folds: Array,
+    blocks: Array,
+    strata: Array | None,
+    share: float,
+    fold_count: int,
+    random: "np.random.Generator",
 ) -> None:
     """Shuffle, line the rows up by class, and deal every so many to the folds in turn."""
     order = random.permutation(len(folds))
@@ -80,7 +149,8 @@ def _deal(
         order = order[np.argsort(first[classes[order]], kind="stable")]
     chosen = round(share * len(order))
     held = order[((np.arange(chosen) + 0.5) * len(order) / max(chosen, 1)).astype(np.intp)]
-    folds[held] = np.arange(chosen) % fold_count
+    turns, folds[held] = np.divmod(np.arange(chosen), fold_count)
+    blocks[held] = (turns + folds[held]) % BLOCKS
     if strata is not None and fold_count == 1:
         # A label with no row left to train on could never be predicted.
         starved = np.bincount(classes[folds == NOBODY], minlength=len(first)) == 0
