@@ -204,7 +204,7 @@ class ClassHead(Head):
     def _wanted(self, targets: Values) -> Array:
         """Cross-entropy takes a label's position as it is. Any other loss needs it spelled out."""
         positions = steps_of(targets)
-        if isinstance(self.loss, CrossEntropy):
+        if self.loss.includes == "softmax":
             return positions
         one_hot: Array = positions[:, None] == np.arange(len(self.labels))[-self.width :]
         return one_hot.astype(np.float32).reshape(-1, *self.sizes)

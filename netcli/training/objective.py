@@ -35,28 +35,34 @@ class Objective:
         self,
         outputs: Sequence[Values],
         targets: Sequence[Targets],
-        divisors: Sequence[float],
         buffers: Sequence[Buffers],
-    ) -> tuple[list[float], list[Array]]:
-        """Each head's summed loss, and the gradient of the objective by its outputs."""
-        totals, gradients = [], []
+        divisors: Sequence[float] = (),
+    ) -> tuple[list[float], list[float], list[Array]]:
+        """For each head: its summed loss, its divisor, and the objective's gradient by its outputs.
+
+        The `divisors` are given where these targets are only a share of a batch.
+        """
+        totals, used, gradients = [], [], []
         for at, head in enumerate(self.heads):
-            own, scale = targets[at], head.loss_weight / divisors[at] if divisors[at] else 0.0
-            if own.rows is None and own.weights is None:
-                total, gradient = head.measure(outputs[at], own.values, scale, buffers[at], None)
+            values, rows, weights = own = targets[at]
+            divisor = divisors[at] if divisors else len(values) and head.weight(values)
+            scale = head.loss_weight / divisor if divisor else 0.0
+            if rows is None and weights is None:
+                total, gradient = head.measure(outputs[at], values, scale, buffers[at], None)
             else:
                 total, gradient = _measure_some(head, outputs[at], own, scale, buffers[at])
             totals.append(total)
+            used.append(divisor)
             gradients.append(gradient)
-        return totals, gradients
+        return totals, used, gradients
 
     def sums(self, outputs: Sequence[Values], targets: Sequence[Targets]) -> Array:
         """[2, heads]: the summed losses, and the summed weights to divide them by."""
         with np.errstate(all="ignore"):
-            totals, _ = self.measure(outputs, targets, [0] * len(targets), self.buffers())
+            totals, divisors, _ = self.measure(outputs, targets, self.buffers())
         weights = (own.step_weights for own in targets)
         shares = [1 if each is None or not len(each) else each.mean() for each in weights]
-        return np.array([totals, np.multiply(self.divisors(targets), shares)])
+        return np.array([totals, np.multiply(divisors, shares)])
 
     def value(self, sums: Array | Sequence[Sequence[float]]) -> float:
         """The objective, from the `sums` of some rows."""

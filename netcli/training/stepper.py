@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from netcli.arrays import Array
+from netcli.arrays import Array, select
 from netcli.engine.network import Network
 from netcli.engine.parameters import Parameters
 from netcli.engine.runner import Runner
@@ -13,6 +13,9 @@ from netcli.spec.sections import Training
 from netcli.training.cluster import ALONE, Cluster
 from netcli.training.examples import Examples
 from netcli.training.objective import Objective
+
+# Each head's summed loss, and what to divide it by.
+Losses = tuple[list[float], list[float]]
 
 
 class Stepper:
@@ -38,38 +41,33 @@ class Stepper:
         self._objective, self._cluster, self._buffers = objective, cluster, objective.buffers()
         self._seed, self._member = training.seed, member
 
-    def step(
-        self, examples: Examples, rows: Array, rate: float, step: int
-    ) -> tuple[list[float], list[float]]:
-        """Take step number `step`, from 1. Returns each head's summed loss, and its divisor."""
+    def step(self, examples: Examples, rows: Array, rate: float, step: int) -> Losses:
+        """Take step number `step`, from 1."""
         if self._cluster.size > 1:
-            divisors = self._objective.divisors([each.select(rows) for each in examples.targets])
-            totals = self._shared_gradient(examples, rows, divisors, step)
+            losses = self._shared_gradient(examples, rows, step)
         else:
             self._runner.context.seed = self._seed, self._member, step, 0
-            batch = examples.select(rows)
-            divisors = self._objective.divisors(batch.targets)
-            totals = self._gradient(batch, divisors)
+            losses = self._gradient(examples, rows)
         self.updater.step(rate, step)
-        return totals, divisors
+        return losses
 
-    def _gradient(self, batch: Examples, divisors: Sequence[float]) -> list[float]:
-        outputs = self._runner.forward(batch.inputs)
-        totals, gradients = self._objective.measure(outputs, batch.targets, divisors, self._buffers)
+    def _gradient(self, examples: Examples, rows: Array, divisors: Sequence[float] = ()) -> Losses:
+        outputs = self._runner.forward([select(values, rows) for values in examples.inputs])
+        targets = [own.select(rows) for own in examples.targets]
+        totals, used, gradients = self._objective.measure(outputs, targets, self._buffers, divisors)
         self._runner.backward(gradients)
-        return totals
+        return totals, used
 
-    def _shared_gradient(
-        self, examples: Examples, rows: Array, divisors: Sequence[float], step: int
-    ) -> list[float]:
+    def _shared_gradient(self, examples: Examples, rows: Array, step: int) -> Losses:
+        divisors = self._objective.divisors([own.select(rows) for own in examples.targets])
         cluster, context = self._cluster, self._runner.context
         # With too few rows to go round, every process takes them all, and counts for a fraction.
         sharers, copies = (cluster, 1) if len(rows) >= cluster.size else (ALONE, cluster.size)
         context.seed, context.total = (self._seed, self._member, step, sharers.rank), sharers.total
-        share = examples.select(rows[sharers.rank :: sharers.size])
-        totals = self._gradient(share, [divisor * copies for divisor in divisors])
+        share = rows[sharers.rank :: sharers.size]
+        totals, _ = self._gradient(examples, share, [divisor * copies for divisor in divisors])
         cluster.add_up(self.parameters.gradient)
         for own in self.parameters.sparse_gradients.values():
             parts = zip(*cluster.gather((own.rows, own.values)), strict=True)
             own.set(*map(np.concatenate, parts))
-        return list(cluster.total(np.array(totals) / copies).tolist())
+        return list(cluster.total(np.array(totals) / copies).tolist()), divisors

@@ -25,7 +25,9 @@ def test_a_training_run_and_then_eval(cli):
     cli(PENGUINS)
     page, record = Page(), cli.json("info penguins.safetensors --json")["training"]
     net, usual = (f"{record[key]['accuracy']:.2%}" for key in ("scores", "baseline"))
-    assert page.scores["accuracy"] == [net, f"always the commonest: {usual}"]
+    score, margin, baseline = page.scores["accuracy"]
+    assert float(margin.strip("± %")) == pytest.approx(100 * record["margins"]["accuracy"], 0.05)
+    assert [score, baseline] == [net, f"always the commonest: {usual}"]
     assert f"{record['validation_rows']} held-out rows" in page.header
     assert {"training", "held-out", "kept"} <= set(text(page.plot("Learning curves")).split())
     assert page.rows("The net")[1:4] == [

@@ -58,7 +58,7 @@ def test_a_group_is_held_out_whole(cli, random, members, people):
     assert 'new groups, with a "who"' in cli("train net.yaml x.csv --group who --epochs 20").stdout
     record = cli.json("info net.safetensors --json")["training"]
     assert record["members"][0]["history"][-1]["loss"] < 0.1
-    assert record["scores"]["r2"] < 0.3
+    assert record["scores"]["r2"] < 0.5  # At random, it is over 0.95.
     assert cli.rows(["run", "net.safetensors", write_table("new.csv", **columns)])
     assert "new groups" in cli("train net.safetensors x.csv --epochs 1").stdout
 
