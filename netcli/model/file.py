@@ -14,11 +14,11 @@ from netcli.model.migration import migrated
 from netcli.model.model import Model
 from netcli.model.signature import Layout, Signature, signature_of
 from netcli.model.tensor_files import (
+    file_parts,
     read_document,
     read_tensors,
     require_header_room,
     split_members,
-    tensor_file_bytes,
     write_tensors,
 )
 from netcli.options import build, plain
@@ -38,7 +38,7 @@ def save_model(model: Model, path: Path) -> None:
 
 
 def model_bytes(model: Model) -> bytes:
-    return tensor_file_bytes(model.tensors, KEY, document_of(model))
+    return b"".join(file_parts(model.tensors, KEY, document_of(model)))
 
 
 def require_savable(model: Model) -> None:

@@ -1,9 +1,10 @@
 """Safetensors files, with a checksummed JSON document in their metadata."""
 
 import hashlib
+import itertools
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,18 +31,28 @@ def is_safetensors(path: Path) -> bool:
 def write_tensors(
     path: Path, tensors: Mapping[str, Array], key: str, document: dict[str, Any]
 ) -> None:
-    data = tensor_file_bytes(tensors, key, document)
+    parts = file_parts(tensors, key, document)
     with replacing(path) as stream:
-        stream.write(data)
+        stream.writelines(parts)
 
 
-def tensor_file_bytes(tensors: Mapping[str, Array], key: str, document: dict[str, Any]) -> bytes:
+def file_parts(
+    tensors: Mapping[str, Array], key: str, document: dict[str, Any]
+) -> Iterator[bytes | memoryview]:
+    """The header, and then a tensor at a time. The library would hold two more copies of all."""
     require_header_room(tensors, document)
-    # safetensors writes an array's memory as it lies, so any other order would be scrambled.
-    ordered = {name: np.asarray(values, order="C") for name, values in tensors.items()}
-    document = document | {"checksum": checksum(document, ordered)}
-    # Several metadata keys would come out in random order. One keeps the bytes reproducible.
-    return safetensors.numpy.save(ordered, {key: json.dumps(document, allow_nan=False)})
+    document = document | {"checksum": checksum(document, tensors)}
+    header: dict[str, Any] = {"__metadata__": {key: json.dumps(document, allow_nan=False)}}
+    # The widest types come first, which keeps every tensor aligned.
+    names, end = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name)), 0
+    for name in names:
+        values, start, end = tensors[name], end, end + tensors[name].nbytes
+        dtype = f"{values.dtype.kind.upper()}{8 * values.itemsize}"
+        header[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": [start, end]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    contents = (tensors[name].ravel().view(np.uint8).data for name in names)
+    return itertools.chain([len(text).to_bytes(8, "little") + text], contents)
 
 
 def require_header_room(
