@@ -288,4 +288,13 @@ def shown(key: str, value: float | None) -> str:
 
 def shown_margin(key: str, margin: float | None) -> str:
     """A score's margin of error, to two digits."""
-    return "" if margin is None else f"± {shown(key, float(f'{margin:.2g}'))}"
+    if margin is None:
+        return ""
+    digits = np.format_float_positional(
+        margin * (100 if _is_share(key) else 1), 2, True, False, "-"
+    )
+    return f"± {digits}{'%' * _is_share(key)}"
+
+
+def _is_share(key: str) -> bool:
+    return key.endswith("accuracy")
