@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 @click.option(
     "--ignore", multiple=True, metavar="COLUMN", help="A column to leave out. May be repeated."
 )
+@options.holding_out
 @options.output("The spec to write; standard output by default.", "SPEC")
 @options.force
 @options.reading
@@ -35,6 +36,10 @@ def command(
     target: tuple[str, ...],
     task: "Task | None",
     ignore: tuple[str, ...],
+    group: str | None,
+    time: str | None,
+    row_weights: str | None,
+    refit: bool | None,
     output: Path | None,
     force: bool,
     read: "ReadOptions",
@@ -48,14 +53,16 @@ def command(
     from netcli.api.outputs import Output
     from netcli.cli.progress import watching
     from netcli.drafting.draft import draft, open_data
+    from netcli.drafting.holding_out import HoldingOut
     from netcli.drafting.profile import profile_data
 
     if output and output.suffix.lower() == ".json":
         raise click.BadParameter("a draft is YAML with comments. Name it .yaml.", param_hint="-o")
     destination = Output(output or Path("-"), DRAFT, [data, targets], force)
-    opened = open_data(data, targets, target, ignore, read)
+    asked = HoldingOut(group, time, row_weights, refit)
+    opened = open_data(data, targets, target, [*ignore, *asked.columns.values()], read)
     with watching():
-        profile = profile_data(opened, target, ignore, task)
+        profile = profile_data(opened, target, ignore, task, asked)
     files = [str(path) for path in (output or "SPEC", data, targets) if path]
     next_command = shlex.join(["netcli", "train", *files, *_flags(read)])
     text = draft(profile, opened, next_command)

@@ -20,14 +20,14 @@ _DECODERS = {"class": "class", "multi-label": "multi_label", "number": "number"}
 
 
 def open_data(
-    data: Path, targets: Path | None, names: Sequence[str], ignore: Sequence[str], read: ReadOptions
+    data: Path, targets: Path | None, names: Sequence[str], others: Sequence[str], read: ReadOptions
 ) -> Data:
     """The names that the user gave are evidence of a header."""
 
     def expecting(names: Sequence[str]) -> Expected:
         return Expected([ExpectedColumn(name) for name in names])
 
-    source = open_source(data, read, expecting([*names, *ignore]), rereadable=True)
+    source = open_source(data, read, expecting([*names, *others]), rereadable=True)
     if targets is None:
         return Data(source)
     return Data(source, open_source(targets, read, expecting(names), rereadable=True))
@@ -37,7 +37,8 @@ def draft(profile: DataProfile, data: Data, next_command: str) -> str:
     """The spec. What the user should not miss in it is also given as notices."""
     spec, inputs = CommentedYaml(), list(inputs_of(profile))
     recipe = recipes.recipe_for(profile, has_deep_input=any(input.is_deep for input in inputs))
-    spec.comment(f"Drafted by netcli new from {counted(profile.rows, 'row')}. To train it:")
+    rows = counted(profile.rows, "distinct row" if profile.copies > 1 else "row")
+    spec.comment(f"Drafted by netcli new from {rows}. To train it:")
     spec.command(next_command)
     _write_findings(spec, profile)
     spec.line()
@@ -53,7 +54,7 @@ def draft(profile: DataProfile, data: Data, next_command: str) -> str:
         spec.line()
         _write_heads(spec, profile.targets)
     spec.line()
-    spec.section("training", recipe.training | _holding_out(profile))
+    spec.section("training", recipe.training | profile.holding_out.settings())
     if recipe.members > 1:
         spec.line()
         comment = "copies, whose answers are averaged; 1 is quicker and less accurate"
@@ -65,13 +66,14 @@ def _write_findings(spec: CommentedYaml, profile: DataProfile) -> None:
     by_reason = defaultdict(list)
     for column in profile.left_out:
         by_reason[column.reason].append(column)
-    if by_reason or profile.warnings:
+    warnings = [*filter(None, [profile.holding_out.finding]), *profile.warnings]
+    if by_reason or warnings:
         spec.line()
     for reason, columns in by_reason.items():
         names, example = [column.name for column in columns], columns[0].example
         spec.comment(f"Left out {listed(names, 30)}: {reason}.")
         notify(f"left out {listed(names, len(names))}: {reason}{f' ({example})' * bool(example)}.")
-    for warning in profile.warnings:
+    for warning in warnings:
         spec.comment(f"Check: {warning}")
         notify(warning)
 
@@ -137,14 +139,3 @@ def _write_output(spec: CommentedYaml, target: TargetProfile, data: Data) -> Non
 
 def _notify_about(subject: str, sentences: str) -> None:
     notify(f"in {subject}: {sentences[0].lower()}{sentences[1:]}")
-
-
-def _holding_out(profile: DataProfile) -> recipes.Settings:
-    if profile.ordered_by is None:
-        return {}
-    reason = (
-        f"the rows are in time order by {quoted(profile.ordered_by)}, so the newest are held out"
-    )
-    notify(f"{reason} (split: last).")
-    advice = "once content, train with --validation 0 to learn from the newest too"
-    return {"split": Commented("last", reason), "validation": Commented(0.1, advice)}

@@ -1,51 +1,57 @@
 """Everything that is found out about the data, before any net is chosen."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from netcli import machine
 from netcli.arrays import Array
-from netcli.data.source import Source
+from netcli.drafting.copies import find_originals
+from netcli.drafting.holding_out import (
+    HoldingOut,
+    choose_holding_out,
+    names_subjects,
+    require_usable,
+)
 from netcli.drafting.leaks import find_leaks
-from netcli.drafting.roles import COUNTS_ROWS, Role, acts_as_label, role_of, sentinels_of, without
-from netcli.drafting.sampling import ColumnSample, ColumnScan, choose_rows, sample
+from netcli.drafting.reading import LeftOut, Samples, read_samples
+from netcli.drafting.roles import (
+    COUNTS_ROWS,
+    Role,
+    acts_as_label,
+    code_role,
+    role_of,
+    sentinels_of,
+    without,
+)
+from netcli.drafting.sampling import ColumnSample
 from netcli.drafting.sets import SetColumn
 from netcli.drafting.targets import TargetProfile, Task, profile_targets
 from netcli.errors import NetcliError, listed, quoted
-from netcli.model.columns import find_columns, names_of
-from netcli.training.dataset import Data, unequal_rows
+from netcli.training.dataset import Data
 
 WIDE = 200  # Number columns.
 _ROW_NAME = re.compile(r"(?i)#|no?\.?|nr|idx|index|row.*|unnamed.*|__index.*")
 _PREDICTIVE = 0.5  # A correlation.
-_ENOUGH_DATES = 10
 _ROWS_FITTED = 700
 _LABELS_FITTED = 32
 _PENALTIES = (0.003, 0.03, 0.3, 3)
 
 
-class LeftOut(NamedTuple):
-    name: str
-    reason: str
-    example: str = ""
-
-
 @dataclass
 class DataProfile:
-    rows: int  # About how many have a target.
+    rows: int  # About how many have a target, with copies counted once.
     folder: Path
     targets: list[TargetProfile]  # One for each head.
     roles: list[Role]
     left_out: list[LeftOut]
+    copies: float = 1  # How many times the file has a row, on average.
     warnings: list[str] = field(default_factory=list)
-    ordered_by: str | None = None  # A column of dates.
+    holding_out: HoldingOut = field(default_factory=HoldingOut)
 
     @cached_property
     def target_numbers(self) -> Array:
@@ -69,109 +75,44 @@ class DataProfile:
 # A statistic that overflows only means that the pattern it looks for is not found.
 @np.errstate(all="ignore")
 def profile_data(
-    data: Data, targets: Sequence[str], ignore: Sequence[str], task: Task | None
+    data: Data, targets: Sequence[str], ignore: Sequence[str], task: Task | None, asked: HoldingOut
 ) -> DataProfile:
-    source = data.source
-    target_columns = _target_columns(data, targets)
-    columns, left_out = _candidates(source, [] if data.targets else target_columns, ignore)
-    rows, inputs, outputs = _read(data, columns, target_columns)
-    heads = profile_targets(outputs, task, rows, (data.targets or source).name)
+    source, samples = data.source, read_samples(data, targets, ignore, asked)
+    rows, copies = samples.rows, 1.0
+    if originals := find_originals(samples.inputs, samples.targets, rows, source.folder):
+        samples, copies = samples.take(originals.rows), originals.copies
+    heads = profile_targets(samples.targets, task, rows, (data.targets or source).name)
     present = np.any([head.present for head in heads], axis=0)
     if not present.any():
         raise NetcliError("no row has all of its targets. Name fewer.", source.name)
     if not present.all():
-        inputs = [column.take(present) for column in inputs]
-        heads = [head.take(present) for head in heads]
-    roles = _roles(inputs, heads[0], rows, source.folder)
+        samples, heads = samples.take(present), [head.take(present) for head in heads]
+    roles = _roles(samples.inputs, heads[0], rows, source.folder)
     unused = (role for role in roles if role.kind == "unused")
-    left_out += [LeftOut(role.column.name, role.reason, role.example) for role in unused]
+    left_out = [LeftOut(role.column.name, role.reason, role.example) for role in unused]
     used = [role for role in roles if role.kind != "unused"]
-    if not used:
-        reasons = "; ".join(
-            f"{quoted(name)}: {reason}{f': {example}' * bool(example)}"
-            for name, reason, example in left_out[:5]
-        )
-        message = f"no column is left to learn from ({reasons}). Write this spec by hand."
-        raise NetcliError(message, source.name)
-    profile = DataProfile(round(rows * present.mean()), source.folder, heads, used, left_out)
-    profile.warnings += [f"{quoted(r.column.name)} holds {r.reason}" for r in used if r.reason]
+    distinct = round(rows * present.mean() / copies)
+    profile = DataProfile(distinct, source.folder, heads, used, samples.left_out + left_out, copies)
+    _hold_out(profile, samples, source.name)
+    if not profile.roles:
+        raise _nothing_left(profile.left_out, source.name)
+    profile.warnings += [
+        f"{quoted(r.column.name)} holds {r.reason}" for r in profile.roles if r.reason
+    ]
     for head in heads:
         _find_leaks(profile, head)
     _find_label_like_numbers(profile)
-    _find_order(profile)
+    profile.roles = [_with_copies(role, round(copies)) for role in profile.roles]
     return profile
 
 
-def _target_columns(data: Data, names: Sequence[str]) -> list[int]:
-    source = data.targets or data.source
-    if names:
-        return list(dict.fromkeys(find_columns(names, source)))
-    if data.targets:
-        return [at for at, name in enumerate(names_of(source)) if name]
-    if list(source.names or []) == ["image", "label"]:
-        return [1]
-    raise NetcliError(
-        "which column is the target? Name it with --target, give a second file of targets, or "
-        "sort pictures into a folder for each class. "
-        f"The columns are {listed(names_of(source), 30)}.",
-        source.name,
+def _nothing_left(left_out: Sequence[LeftOut], place: str) -> NetcliError:
+    reasons = "; ".join(
+        f"{quoted(name)}: {reason}{f': {example}' * bool(example)}"
+        for name, reason, example in left_out[:5]
     )
-
-
-def _candidates(
-    source: Source, targets: Sequence[int], ignore: Sequence[str]
-) -> tuple[list[int], list[LeftOut]]:
-    """The columns to look at, and the others with their reasons."""
-    ignored, names = set(find_columns(ignore, source)), names_of(source)
-    for column in ignored.intersection(targets):
-        message = f"{quoted(names[column])} is the target, so it cannot be ignored."
-        raise NetcliError(message, source.name)
-    uses, columns, left_out = Counter(names), [], []
-    for column, name in enumerate(names):
-        if column in ignored:
-            left_out.append(LeftOut(name, "as --ignore asks"))
-        elif not name:
-            left_out.append(LeftOut(name, f"column {column + 1} has no name"))
-        elif uses[name] > 1:
-            left_out.append(LeftOut(name, "several columns have this name"))
-        elif column not in targets:
-            columns.append(column)
-    if not columns:
-        raise NetcliError("no column is left to learn from, beside the target.", source.name)
-    return columns, list(dict.fromkeys(left_out))
-
-
-def _read(
-    data: Data, inputs: list[int], targets: list[int]
-) -> tuple[int, list[ColumnSample], list[ColumnSample]]:
-    """The number of rows, and samples of the inputs and of the targets."""
-    parts = [(data.source, inputs + targets)]
-    if data.targets:
-        parts = [(data.source, inputs), (data.targets, targets)]
-    scans = [
-        ColumnScan(source, columns, targets if source is parts[-1][0] else [])
-        for source, columns in parts
-    ]
-    rows, (last, _) = scans[0].rows, parts[-1]
-    if not rows:
-        raise NetcliError("there are no rows of data here.", data.source.name)
-    if scans[-1].rows != rows:
-        raise unequal_rows(data.source.name, rows, last.name, scans[-1].rows)
-    chosen = choose_rows(rows, [source.cell_shapes[at] for source, part in parts for at in part])
-    columns = [
-        column
-        for part, scan in zip(parts, scans, strict=True)
-        for column in sample(*part, scan, chosen)
-    ]
-
-    outputs = columns[len(inputs) :]
-    if not any(column.varies or column.shape for column in outputs):
-        raise NetcliError(
-            f"the target {quoted(outputs[0].name)} is empty or the same in every row, so there is "
-            "nothing to learn. Name another column with --target.",
-            last.name,
-        )
-    return rows, columns[: len(inputs)], outputs
+    message = f"no column is left to learn from ({reasons}). Write this spec by hand."
+    return NetcliError(message, place)
 
 
 def _roles(
@@ -215,8 +156,37 @@ def _with_sentinels(role: Role) -> Role:
     return role._replace(column=without(sentinels, role.column), sentinels=sentinels)
 
 
+def _with_copies(role: Role, copies: int) -> Role:
+    """A label is no more common for its row's being copied."""
+    if "min_count" not in role.options:
+        return role
+    least = (role.options["min_count"] - 1) * copies + 1
+    return role._replace(options={**role.options, "min_count": least})
+
+
+def _hold_out(profile: DataProfile, samples: Samples, place: str) -> None:
+    """A subject's id is a class where its later rows are held out, and else no input."""
+    columns = {column.name: column for column in (*samples.inputs, *samples.spare)}
+    require_usable(samples.asked, columns, place)
+    taken = {samples.asked.row_weights, *(role.column.name for role in profile.roles)}
+    spare = [column for name, column in columns.items() if name not in taken]
+    profile.holding_out = chosen = choose_holding_out(
+        samples.asked, profile.roles, spare, profile.targets, profile.target_numbers, profile.rows
+    )
+    if chosen.item is not None:
+        for at, role in enumerate(profile.roles):
+            if role.column.name == chosen.item and role.kind == "number":
+                as_class = code_role(role.column)
+                profile.roles[at] = role if as_class.kind == "unused" else as_class
+    elif chosen.group is not None:
+        subjects = columns[chosen.group]
+        ids = [role.column for role in profile.roles if names_subjects(role, subjects)]
+        profile.leave_out(ids, "new subjects will not have a known one")
+
+
 def _find_label_like_numbers(profile: DataProfile) -> None:
-    if len(profile.roles) <= WIDE:
+    # With subjects, such a number would only stand in for their id.
+    if len(profile.roles) <= WIDE and profile.holding_out.group is None:
         targets = profile.target_numbers
         profile.roles = [
             role._replace(
@@ -241,35 +211,6 @@ def _find_leaks(profile: DataProfile, target: TargetProfile) -> None:
                 f"{names} may be a leak that gives the target away: {leak.reason}. "
                 "Leave out what will not be known when you predict."
             )
-
-
-def _find_order(profile: DataProfile) -> None:
-    if any(each.kind == "class" and _is_sorted_by(each.columns[0]) for each in profile.targets):
-        return
-    dates = (role.column for role in profile.roles if role.kind == "date")
-    directions = {_time_direction(column): column.name for column in dates}
-    profile.ordered_by = directions.get(1)
-    if profile.ordered_by is None and -1 in directions:
-        profile.warnings.append(
-            f"by {quoted(directions[-1])}, the rows run from new to old. To be scored on "
-            "forecasts, reverse them and set training.split: last."
-        )
-
-
-def _time_direction(dates: ColumnSample) -> int:
-    """1 if the rows run from old to new, give or take a few; -1 for new to old; else 0."""
-    _, indices, counts = dates.tally
-    if len(counts) < _ENOUGH_DATES:
-        return 0
-    ranks = (np.cumsum(counts) - counts / 2)[indices]
-    correlation = np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]
-    return int(np.sign(correlation)) if abs(correlation) > 0.98 else 0
-
-
-def _is_sorted_by(classes: ColumnSample) -> bool:
-    """Whether each class has a stretch of rows to itself, so the last rows would be one class."""
-    _, indices, counts = classes.tally
-    return bool(np.count_nonzero(np.diff(indices)) < len(counts))
 
 
 def _explained_variance(roles: Sequence[Role], targets: Array) -> float:

@@ -82,13 +82,13 @@ def sequence_reader(rank: int) -> Layers:
 
 def recipe_for(profile: DataProfile, *, has_deep_input: bool) -> Recipe:
     if all(role.kind == "text" for role in profile.roles):
-        training = _epochs(profile.rows, 64, 1000, 50) | {
+        training = _epochs(profile, 64, 1000, 50) | {
             "learning_rate": 0.01,
             "schedule": _SCHEDULE,
         }
         return Recipe("", [_dropout(0.5)], training, 1)
     if has_deep_input:
-        training = _epochs(profile.rows, 64, 3000, 60) | {
+        training = _epochs(profile, 64, 3000, 60) | {
             "learning_rate": 0.003,
             "schedule": _SCHEDULE,
         }
@@ -117,7 +117,7 @@ def _for_table(profile: DataProfile) -> Recipe:
     for rate in chosen.dropout:
         body += [128, chosen.activation, *[_dropout(rate)] * (rate > 0)]
     batch_size = 64 if rows < 4000 else 128 if rows < 12_000 else 256 if rows < 200_000 else 512
-    training = _epochs(rows, batch_size, chosen.steps, chosen.most_epochs) | {
+    training = _epochs(profile, batch_size, chosen.steps, chosen.most_epochs) | {
         "learning_rate": 0.005,
         "optimizer": {"type": "adamw", "betas": [0.9, 0.95], "weight_decay": chosen.weight_decay},
         "schedule": _SCHEDULE,
@@ -127,12 +127,14 @@ def _for_table(profile: DataProfile) -> Recipe:
     return Recipe(chosen.comment, body, training, min(10 if rows < _SMALL else 5, rows))
 
 
-def _epochs(rows: int, batch_size: int, steps: int, most_epochs: int) -> Settings:
+def _epochs(profile: DataProfile, batch_size: int, steps: int, most_epochs: int) -> Settings:
     """About `steps` steps, and more where the rows would otherwise be seen only a few times."""
+    rows = profile.rows
     batches = math.ceil(0.8 * rows / batch_size)
     fewest = 8 if rows < 1_000_000 else 3
     # A handful of rows gets one step an epoch, and still needs some hundreds.
     epochs = max(min(math.ceil(steps / batches), most_epochs), fewest, 200 // batches)
+    epochs = math.ceil(epochs / profile.copies)  # An epoch sees every copy.
     return {"epochs": epochs, "patience": math.ceil(epochs / 2), "batch_size": batch_size}
 
 

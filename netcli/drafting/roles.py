@@ -89,7 +89,7 @@ def is_unspaced(column: ColumnSample) -> bool:
 def _number_role(column: ColumnSample, rows: int) -> Role:
     values, present = column.distinct, column.present.sum()
     if column.is_whole and _ID_NAME.search(column.name):
-        return _code_role(column)
+        return code_role(column)
     # Measurements in so narrow a range would repeat.
     is_dense = values[-1] <= values[0] + 2 * rows
     is_time = bool(_TIME_NAME.search(column.name)) or all(
@@ -111,13 +111,13 @@ def _label_role(column: ColumnSample, folder: Path) -> Role:
         reason = "looks like dates, but they cannot all be read"
         return Role(column, "unused", reason, str(column.date_error))
     if len(distinct) > 2 and (structure := structure_of(distinct)):
-        role = _code_role(column)
+        role = code_role(column)
         if role.kind == "unused":
             return Role(column, "unused", f"{structure.name}; to use them, {structure.fix}")
         reason = f"{structure.name}, which are read as labels with no order. Or {structure.fix}."
         return role._replace(reason=reason)
     if len(distinct) <= _MOST_ONE_HOT and not _is_sentences(column):
-        return _code_role(column)
+        return code_role(column)
     if _is_text(column):
         if _shares_words(column):
             return Role(column, "text")
@@ -126,10 +126,10 @@ def _label_role(column: ColumnSample, folder: Path) -> Role:
     others = [label for label in weighed if not is_number(label)]
     if others and len(others) < len(weighed) / 10:
         return Role(column, "unused", "numbers mixed with many words", quoted(others[0]))
-    return _code_role(column)
+    return code_role(column)
 
 
-def _code_role(column: ColumnSample) -> Role:
+def code_role(column: ColumnSample) -> Role:
     if is_near_unique(column):
         share = f"{counted(len(column.distinct), 'value')} in {column.present.sum():,} cells"
         return Role(column, "unused", f"nearly unique, as an id is ({share})")

@@ -236,6 +236,18 @@ class ColumnSample:
         return self.tally[0]
 
     @cached_property
+    def codes(self) -> Array:
+        """For every cell, a number from 0 that equal cells share. Blanks have the highest."""
+        if self.shape:
+            return np.unique([hash(cell.tobytes()) for cell in self.cells], return_inverse=True)[1]
+        values, indices, _ = self.tally
+        if len(indices) == len(self.cells):
+            return indices
+        codes = np.full(len(self.cells), len(values))
+        codes[self.present] = indices
+        return codes
+
+    @cached_property
     def labels(self) -> Counter[str]:
         """How many rows have each label, if the column is read as labels."""
         if self.all_labels is not None:

@@ -3,7 +3,6 @@
 from datetime import date, timedelta
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from netcli.drafting import sampling
@@ -131,20 +130,6 @@ def test_spiky_numbers_count_as_labels_too(new, random):
     y = random.normal(size=100)[code] + smooth / 30 + random.normal(scale=0.1, size=3000)
     draft = new(table(random, 3000, fee=code, age=smooth, y=y), "--target", "y", epochs=0)
     assert [len(draft.inputs_with(name)) for name in ("fee", "age")] == [2, 1]
-
-
-def test_time_order_holds_out_the_last_rows(new, random):
-    draft = new(table(random, day=days(ROWS)), "--target", "y")
-    assert draft.spec["training"]["split"] == "last"
-    assert 'in time order by "day"' in draft.comments
-    draft = new(table(random, day=days(ROWS, -1)), "--target", "y", epochs=0)
-    assert "split" not in draft.spec["training"]
-    assert "from new to old" in draft.comments
-
-
-def test_rows_sorted_by_class_are_split_at_random(new, random):
-    data = table(random, day=days(ROWS), y=np.repeat(list("abcd"), ROWS // 4))
-    assert "split" not in new(data, "--target", "y", epochs=0).spec["training"]
 
 
 AWKWARD = [

@@ -1,0 +1,135 @@
+"""Which rows a draft holds out: any at random, whole subjects, or the newest."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from netcli.arrays import Array
+from netcli.drafting.commented_yaml import Commented
+from netcli.drafting.roles import Role
+from netcli.drafting.sampling import ColumnSample
+from netcli.drafting.subjects import Subject, find_subject, varies_within
+from netcli.drafting.targets import TargetProfile
+from netcli.drafting.time_order import find_time_order, is_calendar, possible_times
+from netcli.errors import NetcliError, counted, quoted
+
+_COMMENTS = {
+    "group": "rows with the same value are held out together",
+    "time": "the newest rows are held out",
+    "row_weights": "weighs each row in the loss and the scores",
+    "refit": "once scored, trains again on every row",
+}
+
+
+@dataclass(frozen=True)
+class HoldingOut:
+    """The keys of `training` that name columns, and `refit`: as asked for, or as found."""
+
+    group: str | None = None
+    time: str | None = None
+    row_weights: str | None = None
+    refit: bool | None = None
+    finding: str = ""  # Why it was chosen unasked, and how to undo that.
+    item: str | None = None  # The subject whose rows are held out by time.
+
+    @property
+    def columns(self) -> dict[str, str]:
+        named = {"group": self.group, "time": self.time, "row_weights": self.row_weights}
+        return {key: name for key, name in named.items() if name is not None}
+
+    def settings(self) -> dict[str, Any]:
+        refit = self.time is not None if self.refit is None else self.refit
+        values = self.columns | ({"refit": True} if refit else {})
+        return {key: Commented(value, _COMMENTS[key]) for key, value in values.items()}
+
+
+def flag_of(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
+
+
+def require_usable(asked: HoldingOut, columns: Mapping[str, ColumnSample], place: str) -> None:
+    """Refuse now what `train` would refuse."""
+    for key, name in asked.columns.items():
+        column, need = columns[name], ""
+        is_plain = column.is_numeric and not column.words
+        if key == "row_weights":
+            if not (is_plain and (column.cells >= 0).all()):
+                need = "a number of 0 or more in every row"
+        elif column.shape or not column.varies:
+            need = "single values that differ between rows"
+        elif key == "time" and not (is_plain or column.is_dated):
+            need = "dates or numbers"
+        if need:
+            message = f"{flag_of(key)} needs {need}, which column {quoted(name)} does not have."
+            raise NetcliError(f"{message} Mend it, or name another column.", place)
+
+
+def choose_holding_out(
+    asked: HoldingOut,
+    inputs: Sequence[Role],
+    spare: Sequence[ColumnSample],
+    targets: Sequence[TargetProfile],
+    target_numbers: Array,
+    rows: int,
+) -> HoldingOut:
+    """The cautious split, unless one is asked for. `spare` columns are read, but are no inputs."""
+    if asked.group is not None or asked.time is not None:
+        return replace(asked, item=asked.time and asked.group)
+    # Only an input's encoder can tell `train` which words among dates are blanks.
+    columns = [
+        *(role.column for role in inputs if not role.sentinels),
+        *(column for column in spare if not (column.is_dated and column.words)),
+    ]
+    subject = find_subject(columns, inputs, target_numbers, rows)
+    times = possible_times(columns)
+    if subject:
+        # What is fixed for a subject, such as the day it joined, does not order its rows. And a
+        # patient's third week is no later than another's first.
+        times = [time for time in times if varies_within(time, subject.column)]
+        times = [time for time in times if is_calendar(time) or not subject.is_named]
+        if dates := [time for time in times if time.is_dated]:
+            return _by_time(asked, dates[0], subject.column, subject)
+    if len(inputs) < 2:  # Then a number is the x of a curve.
+        times = [time for time in times if is_calendar(time)]
+    if order := find_time_order(times, columns, targets):
+        return _by_time(asked, *order, subject)
+    if subject and any(_describes(role, subject.column) for role in inputs):
+        return _by_group(asked, subject.column)
+    return asked
+
+
+def names_subjects(role: Role, subjects: ColumnSample) -> bool:
+    """Whether it is their id or one like it, whose labels a new subject would not have."""
+    column = role.column
+    if column.name == subjects.name:
+        return True
+    is_label = role.kind in ("class", "embedded class")
+    return is_label and not varies_within(subjects, column, 0)
+
+
+def _describes(role: Role, subjects: ColumnSample) -> bool:
+    """Ids alone, such as of a viewer and a film, can only be meant for the same subjects again."""
+    return role.kind != "embedded class" and not names_subjects(role, subjects)
+
+
+def _by_time(
+    asked: HoldingOut, time: ColumnSample, item: ColumnSample | None, subject: Subject | None
+) -> HoldingOut:
+    name, undo = quoted(time.name), "For a random split, remove time and refit under training."
+    found = f"the rows are in time order by {name}"
+    if item:
+        found = f"the rows follow each {quoted(item.name)} through time, by {name}"
+    if subject:
+        undo += f" For new subjects, draft again with --group {quoted(subject.column.name)}."
+    finding = f"{found}, so the newest are held out, and the score is for later times. {undo}"
+    return replace(asked, time=time.name, finding=finding, item=subject and subject.column.name)
+
+
+def _by_group(asked: HoldingOut, column: ColumnSample) -> HoldingOut:
+    count = "over " * column.is_partial + counted(len(column.distinct), "subject")
+    finding = (
+        f"{quoted(column.name)} seems to name {count} with several rows each, so whole subjects "
+        "are held out, and the score is for new ones. If you will predict for these same subjects, "
+        "remove group under training, and add the column as an input with encoder: class."
+    )
+    return replace(asked, group=column.name, finding=finding)
