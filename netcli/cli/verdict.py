@@ -14,6 +14,7 @@ from netcli.heads.scores import (
     shown_margin,
 )
 from netcli.model.model import Model
+from netcli.training.advice import advice
 from netcli.training.held_out import meaning_of_scores
 
 
@@ -55,14 +56,7 @@ def verdict(model: Model) -> str:
             f"{record['discarded_loss']:.3g}, so the earlier weights are kept. "
             "Try a lower --learning-rate."
         )
-    if beaten:
-        lines += beaten
-        if record["unscaled"]:
-            lines.append("Unscaled inputs are the likely reason. Give them `encoder: number`.")
-        else:
-            lines.append("Try more epochs, another learning rate, or more telling columns.")
-    elif record["unscaled"]:
-        lines.append("The inputs are large and unscaled. `encoder: number` would likely do better.")
+    lines += [*beaten, *advice(record)]
     return "\n".join(lines)
 
 

@@ -160,6 +160,11 @@ class Encoder(Codec, family="encoder"):
         """Whether a list of texts is one example, and not a batch."""
         return False
 
+    @property
+    def leaves_unscaled(self) -> bool:
+        """Whether numbers reach the net as large as they are written."""
+        return False
+
     def labels_of(self, column: str) -> list[str]:
         return []
 

@@ -139,6 +139,10 @@ class Number(Scaling, Encoder, type="number"):
         return None if self.scale == "none" else super().unstated()
 
     @property
+    def leaves_unscaled(self) -> bool:
+        return self.scale == "none"
+
+    @property
     def squeezes(self) -> bool:
         """Whether it brings scaled values smoothly within the soft limit."""
         return self.scale == "robust" and self.unstated() is None

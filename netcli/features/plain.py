@@ -125,6 +125,10 @@ class Plain(Encoder):
 
     index_limit: int | None = learned(default=None)  # Where the numbers are indices.
 
+    @property
+    def leaves_unscaled(self) -> bool:
+        return True
+
     def indexing(self, rows: int) -> Self:
         return self.replace(index_limit=rows)
 

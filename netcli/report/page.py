@@ -15,6 +15,7 @@ from netcli.heads.scores import SCORE_NAMES, Scores, baseline_name, by_head, sho
 from netcli.model.model import Model
 from netcli.report import plots
 from netcli.report.answers import chart_cards
+from netcli.report.diagnostics import advice_cards, layer_cards
 from netcli.report.importance import Importance, measure_importance
 from netcli.report.markup import Html, card, left_out, name, names, note, table, tag, titled
 from netcli.training.evaluate import Evaluation
@@ -35,7 +36,9 @@ def write_report(evaluation: Evaluation, path: Path) -> None:
         tag("title", " · ".join([*targets[:1], "netcli report"])),
         tag("style", Html(files("netcli.report").joinpath("style.css").read_text("utf-8"))),
     )
-    body = tag("body", _header(evaluation), *_scores(evaluation), tag("main", *_cards(evaluation)))
+    record = evaluation.model.training if evaluation.is_from_training else None
+    top = [_header(evaluation), *_scores(evaluation), *advice_cards(record)]
+    body = tag("body", *top, tag("main", *_cards(evaluation)))
     page = f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
     with replacing(path) as stream:
         stream.write(page.encode("utf-8", "backslashreplace"))
@@ -50,7 +53,7 @@ def _cards(evaluation: Evaluation) -> list[Html]:
     ]
     # Every head's most telling card comes before any head's others.
     firsts, others = [own[0] for own in each if own], [card for own in each for card in own[1:]]
-    cards = [*firsts, *_learning(model), *others, _net(model)]
+    cards = [*firsts, *_learning(model), *others, *layer_cards(model.training), _net(model)]
     if all(len(fold.rows.positions) < 2 for fold in evaluation.folds):
         return [*cards, card("Column importance", note("Shuffling takes two rows or more."))]
     importance = measure_importance(

@@ -6,10 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from netcli import progress
-from netcli.arrays import Values, steps_of
+from netcli.arrays import Values
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError
 from netcli.heads import Head
@@ -20,6 +18,7 @@ from netcli.model.tensor_files import checksum
 from netcli.options import plain
 from netcli.training.checkpoint import Checkpoint, Identity
 from netcli.training.cluster import ALONE, Cluster
+from netcli.training.diagnostics import diagnose, unscaled_columns
 from netcli.training.evaluate import Evaluation, Fold, answer, baseline, score
 from netcli.training.examples import Rows
 from netcli.training.held_out import HeldOut
@@ -36,7 +35,6 @@ _SHORTEST_WAIT, _LONGEST_WAIT = 1.0, 55.0
 _SCORED_TRAINING_ROWS = 20_000
 # Further training is undone if it raises the held-out loss by this factor, plus this amount.
 _MUCH_WORSE, _NEGLIGIBLE_LOSS = 1.5, 0.05
-_UNSCALED = 50
 
 
 class Interrupted(KeyboardInterrupt):
@@ -160,6 +158,8 @@ def _scored(model: Model, run: _Run) -> Evaluation:
                 model = replace(model, members=start.members)
                 heads, (scores, scorers) = held_out.heads, held_out.scores()
         record["margins"] = held_out.margins()
+    epochs = min(len(member["history"]) for member in record["members"])
+    record["diagnostics"] = diagnose(prepared, model.members, epochs)
     record["scores"] = _headline(scores)
     record["baseline"] = _headline(baseline(objective, prepared.training_rows(0), folds))
     model = _calibrated_like(replace(model, training=record), heads)
@@ -206,8 +206,6 @@ def _record(
 ) -> dict[str, Any]:
     """What a model file keeps of its training, apart from the scores."""
     folds, validation = prepared.split.folds, prepared.validation
-    firsts = (steps_of(values)[:1000] for values in prepared.examples.inputs)
-    largest = max(np.abs(x).max(initial=0) if x.dtype.kind == "f" else 0 for x in firsts)
     # Held-out rows are known to be new only if every earlier run held out the same ones.
     earlier = (prepared.model.training or {}).get("split")
     is_clean = not earlier or (earlier["is_clean"] and earlier["digest"] == rows)
@@ -218,7 +216,7 @@ def _record(
         ),
         "validation_file": validation is not None,
         "out_of_fold": len(outcomes) > 1 and bool((folds >= 0).any()),
-        "unscaled": bool(largest > _UNSCALED),
+        "unscaled_columns": unscaled_columns(prepared),
         "settings": plain(prepared.settings.as_section()),
         "members": [
             {"best_epoch": best_epoch, "history": [epoch._asdict() for epoch in history]}

@@ -1,0 +1,58 @@
+"""The cards on how training went inside the net, and on what to change."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from netcli.errors import counted
+from netcli.report.markup import Html, card, left_out, name, note, tag
+from netcli.training.advice import advice
+
+_ROWS = 24
+_DECADES = 6  # The length of a gradient's bar.
+
+
+def advice_cards(record: Mapping[str, Any] | None) -> list[Html]:
+    sentences = advice(record) if record and not record["interrupted"] else []
+    return [card("Advice", *(tag("p", each) for each in sentences))] if sentences else []
+
+
+def layer_cards(record: Mapping[str, Any] | None) -> list[Html]:
+    found = (record or {}).get("diagnostics")
+    if not found or len(layers := found["layers"]) < 2:
+        return []
+    worst = sorted(range(len(layers)), key=lambda at: -_trouble(layers[at]))[:_ROWS]
+    text = (
+        f"After training, on {counted(found['rows'], 'training row')}. Blue is a layer's gradient "
+        "over the last layer's, on a log scale; it vanishes below about 0.001. Orange is the share "
+        "of units that are dead or saturated for every row."
+    )
+    rows = tag("tbody", *(_row(layers[at]) for at in sorted(worst)))
+    more = left_out(len(layers), _ROWS, "layer", "that fare worst")
+    return [card("Gradients and dead units", note(text), tag("table.bars", rows), more)]
+
+
+def _kind(layer: Mapping[str, Any]) -> str:
+    return next(key for key in ("gradient", "dead", "saturated") if key in layer)
+
+
+def _trouble(layer: Mapping[str, Any]) -> float:
+    """From 0, for a healthy layer, to 1."""
+    if "gradient" not in layer:
+        return float(layer[_kind(layer)])
+    return -math.log10(min(max(layer["gradient"], 10**-_DECADES), 1)) / _DECADES
+
+
+def _row(layer: Mapping[str, Any]) -> Html:
+    kind, trouble = _kind(layer), _trouble(layer)
+    if kind == "gradient":
+        bar, figure = tag("div", style=f"width:{1 - trouble:.1%}"), f"{layer[kind]:.2g}"
+    else:
+        bar, figure = tag("div.stuck", style=f"width:{trouble:.1%}"), f"{trouble:.0%} {kind}"
+    return tag(
+        "tr",
+        tag("th", name(layer["name"]), scope="row"),
+        tag("td.spread", layer["type"]),
+        tag("td.bar", bar),
+        tag("td.number", figure),
+    )

@@ -1,0 +1,131 @@
+"""What to change about a training run. Each piece of advice rests on something in its record."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from operator import itemgetter
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from netcli.errors import listed, quoted
+from netcli.heads.scores import Scores, beats, by_head
+
+Record = Mapping[str, Any]
+
+
+class Limits(NamedTuple):
+    stuck: float  # The share of a layer's units.
+    gradient: float  # Over the last layer's.
+    squashed_gradient: float  # The same, in a net whose sigmoid or tanh layers would explain it.
+
+
+# Healthy nets have some dead units too, so it takes more to blame a layer of a net that learned.
+_IF_USELESS, _IF_USEFUL = Limits(0.75, 1e-3, 1e-2), Limits(0.9, 1e-4, 1e-4)
+_SOLVED = 0.25  # Of the baseline's error. Such a net needs no mending.
+_BEHIND = 1.03  # Of the baseline's error. A net could reach that without any telling column.
+_STILL_FALLING = 0.99  # The loss at the end, over that at half-way.
+_PARTED = 1.1  # How far the held-out loss rose, and the training loss fell, after the best epoch.
+
+
+def advice(record: Record) -> list[str]:
+    """Sentences for a finished run, and none for a healthy one."""
+    baselines = by_head(record["baseline"])
+    scored = [(own, baselines[name]) for name, own in by_head(record["scores"]).items()]
+    scored = [(own, baseline) for own, baseline in scored if "loss" in own]
+    is_useless = not all(beats(*pair) for pair in scored)
+    found = list(_about_inputs(record.get("unscaled_columns", []), is_useless))
+    error = max((_relative_error(*pair) for pair in scored), default=0)
+    if error > _SOLVED:
+        layers = record.get("diagnostics", {}).get("layers", [])
+        found += _about_layers(layers, _IF_USELESS if is_useless else _IF_USEFUL)
+    if is_useless and not found and "discarded_loss" not in record:
+        found.append(_about_curves(record["members"], bool(record["validation_rows"]), error))
+    return found
+
+
+def _relative_error(scores: Scores, baseline: Scores) -> float:
+    """The net's, over the baseline's."""
+    errors = (key for key in ("rmse", "log_loss") if key in scores and baseline.get(key))
+    return float(next((scores[key] / baseline[key] for key in errors), 1))
+
+
+def _about_inputs(unscaled: Sequence[str], is_useless: bool) -> Iterator[str]:
+    if not unscaled:
+        return
+    names, fix = listed(unscaled, 5), "`encoder: number`, with its default scale,"
+    if is_useless:
+        yield f"Unscaled inputs are the likely reason: {names}. Give them {fix[:-1]}."
+    else:
+        yield f"Some inputs are large and unscaled: {names}. With {fix} the net may do better."
+
+
+def _about_layers(layers: Sequence[Record], limits: Limits) -> Iterator[str]:
+    """Stuck units stop the gradient too, so where there are any, they alone are named."""
+    dead, saturated = (
+        sorted(
+            (x for x in layers if x.get(key, 0) >= limits.stuck), key=itemgetter(key), reverse=True
+        )
+        for key in ("dead", "saturated")
+    )
+    for layer in dead[:1]:
+        yield (
+            f"{_named(dead)} has dead units: {layer['dead']:.0%} are off for every sampled row. "
+            "Try a lower --learning-rate, or leaky_relu in its place."
+        )
+    for layer in saturated[:1]:
+        yield (
+            f"{_named(saturated)} is saturated: {layer['saturated']:.0%} of its units are at a "
+            "limit for every sampled row. Try a lower --learning-rate, layer_norm before it, or "
+            "relu in its place."
+        )
+    squashes = any("saturated" in layer for layer in layers)
+    least = limits.squashed_gradient if squashes else limits.gradient
+    # Exactly 0 means that the sample did not use the layer, as when its texts were all empty.
+    faint = [layer for layer in layers if 0 < layer.get("gradient", 1) < least]
+    faint.sort(key=itemgetter("gradient"))
+    if faint and not dead and not saturated:
+        yield (
+            f"{_named(faint)} has a vanishing gradient: {faint[0]['gradient']:.1g} times the last "
+            f"layer's. Try {'relu in place of sigmoid or tanh, ' * squashes}fewer layers, or "
+            "residual layers."
+        )
+
+
+def _named(layers: Sequence[Record]) -> str:
+    first, *others = layers
+    like = f", like {listed([layer['name'] for layer in others], 3)}," if others else ""
+    return f"Layer {quoted(first['name'])} ({first['type']}){like}"
+
+
+def _about_curves(members: Sequence[Record], is_held_out: bool, error: float) -> str:
+    """What most of the members' learning curves show."""
+    key, kind = ("validation_loss", "held-out") if is_held_out else ("loss", "training")
+    histories = [member["history"] for member in members]
+    if all(len(history) < 2 for history in histories):
+        return "One epoch makes no learning curve, so the cause is not known."
+    curves = [[epoch[key] for epoch in history] for history in histories]
+    if _most(map(_is_falling, curves)):
+        return f"The {kind} loss was still falling at the end. Try more epochs."
+    if error > _BEHIND and _most(all(b < a for a, b in pairwise(curve)) for curve in curves):
+        return f"The {kind} loss fell in every epoch, but slowly. Try a higher --learning-rate."
+    if is_held_out and _most(map(_is_overfitting, histories)):
+        return (
+            "The curves show overfitting: the training loss went on falling while the held-out "
+            "loss rose. More rows or a smaller net may help, if the columns tell the target at all."
+        )
+    return "The columns may simply not tell the target."
+
+
+def _most(findings: Iterable[bool]) -> bool:
+    return fmean(findings) > 0.5
+
+
+def _is_falling(losses: Sequence[float]) -> bool:
+    """Lowest in the last tenth of the run, and well below all of its first half."""
+    end, first_half = losses[-1 - len(losses) // 10 :], losses[: max(len(losses) // 2, 1)]
+    return min(end) == min(losses) and max(end) < _STILL_FALLING * min(first_half)
+
+
+def _is_overfitting(history: Sequence[Record]) -> bool:
+    best, last = min(history, key=lambda epoch: epoch["validation_loss"]), history[-1]
+    has_risen = last["validation_loss"] > _PARTED * best["validation_loss"]
+    return bool(has_risen and best["loss"] > _PARTED * last["loss"])
