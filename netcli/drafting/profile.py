@@ -24,6 +24,7 @@ from netcli.drafting.roles import (
     Role,
     acts_as_label,
     code_role,
+    has_outlier,
     role_of,
     sentinels_of,
     without,
@@ -85,6 +86,8 @@ def profile_data(
     present = np.any([head.present for head in heads], axis=0)
     if not present.any():
         raise NetcliError("no row has all of its targets. Name fewer.", source.name)
+    amounts = [column for head in heads if head.kind == "number" for column in head.columns]
+    present &= ~has_outlier([*samples.inputs, *amounts], len(present))
     if not present.all():
         samples, heads = samples.take(present), [head.take(present) for head in heads]
     roles = _roles(samples.inputs, heads[0], rows, source.folder)

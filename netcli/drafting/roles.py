@@ -18,6 +18,8 @@ from netcli.drafting.sets import sets_in
 from netcli.drafting.structure import structure_of
 from netcli.errors import counted, quoted
 from netcli.features.labels import frequent_labels
+from netcli.features.outliers import fences, most_rows
+from netcli.features.statistics import RowSample
 from netcli.features.tokens import WORD
 
 Kind = Literal[
@@ -213,6 +215,19 @@ def without(sentinels: Sequence[float], column: ColumnSample) -> ColumnSample:
     if not sentinels or not column.is_numeric:
         return column
     return replace(column, cells=np.where(np.isin(column.cells, sentinels), np.nan, column.cells))
+
+
+def has_outlier(columns: Sequence[ColumnSample], rows: int) -> Array:
+    """For each of the rows, whether training would leave it out for a number in these columns."""
+    found, numeric = np.zeros(rows, bool), [column for column in columns if column.is_numeric]
+    if numeric:
+        sample = RowSample(rows)
+        sample.add(np.stack([column.cells for column in numeric], axis=1))
+        for column, low, high in zip(numeric, *fences(sample), strict=True):
+            if np.isfinite(high):
+                cells = without(sentinels_of(column), column).cells
+                found |= (cells < low) | (cells > high)
+    return found if found.sum() <= most_rows(rows) else np.zeros(rows, bool)
 
 
 def acts_as_label(column: ColumnSample, targets: Array) -> bool:

@@ -46,6 +46,11 @@ class Scaling(Codec):
         "? and their like always do.",
         factory=list,
     )
+    outliers: Literal["drop", "keep"] = option(
+        "drop leaves out of training, and names, the few rows with a value that lies far beyond "
+        "all the others of its column, as a typing error does.",
+        default="drop",
+    )
 
     @property
     def is_fitted(self) -> bool:
@@ -72,13 +77,15 @@ class Scaling(Codec):
         columns = [numbers_among(words, cells.batch, column) for column in cells.columns]
         return np.stack(columns, axis=1).reshape(-1, *sizes)
 
+    def read_unsolved(self, cells: Cells, sizes: Sizes | None) -> tuple[Values, Array]:
+        """As `read`, where `sizes` is the encoded shape that the spec states, if any."""
+        shape = self.unencoded(sizes) if sizes and is_varying(sizes) else None
+        return self.read(cells, shape or natural_sizes(cells.shapes))
+
     def learn(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Self]:
         statistics, last = Statistics(rows), None
         while (cells := (yield)) is not None:
-            shape = self.unencoded(sizes) if sizes and is_varying(sizes) else None
-            statistics.add(
-                self.read(cells, shape or natural_sizes(cells.shapes))[1], cells.batch.rows
-            )
+            statistics.add(self.read_unsolved(cells, sizes)[1], cells.batch.rows)
             last = cells
         if last and not np.isfinite(statistics.spread).all():
             name = last.name(int(np.isfinite(statistics.spread).argmin()))
@@ -122,7 +129,7 @@ class Number(Scaling, Encoder, type="number"):
 
     scale: Literal["standard", "robust", "none"] = option(
         "standard subtracts the mean and divides by the standard deviation. robust centres on the "
-        "median instead, and squeezes outliers smoothly into -3..3.",
+        "median instead, lets no few values set the spread, and squeezes all smoothly into -3..3.",
         default="standard",
     )
     missing: Literal["median", "flag", "error"] = option(
@@ -173,9 +180,10 @@ class Number(Scaling, Encoder, type="number"):
     def _summary(self, statistics: Statistics) -> dict[str, Array]:
         median = statistics.median
         summary = {"fill": median, "low": statistics.low, "high": statistics.high}
-        if self.scale != "none":
-            centre = median if self.scale == "robust" else statistics.centre
-            summary |= {"mean": centre, "std": statistics.spread}
+        if self.scale == "standard":
+            summary |= {"mean": statistics.centre, "std": statistics.spread}
+        elif self.scale == "robust":
+            summary |= {"mean": median, "std": statistics.robust_spread}
         if self.missing == "flag":
             summary["flagged"] = statistics.has_missing
         return summary

@@ -1,6 +1,6 @@
 """Per-column statistics, gathered batch by batch in float64."""
 
-import warnings
+from functools import cached_property
 
 import numpy as np
 
@@ -9,26 +9,78 @@ from netcli.arrays import Array
 _SAMPLE_ROWS = 100_000
 _SAMPLE_VALUES = 2**22  # Wide data gets fewer rows, to bound memory.
 _FEWEST_SAMPLE_ROWS = 101
+_USUAL, _CRUSHING = 0.97, 3
 
 
-class Statistics:
-    """Of `rows` rows in all. NaN is left out, and a column with nothing else gets zeros."""
+class RowSample:
+    """Each column's extent, and a seeded sample of `rows` rows in all. NaN is left out.
+
+    Read it only once every row has been added. A column with nothing but NaN gets zeros.
+    """
 
     def __init__(self, rows: int) -> None:
         self._rows, self._seen = rows, 0
         self._random = np.random.default_rng(0)
         self._sample: list[Array] = []
-        self.count = self.mean = self._squares = np.zeros(1)
         self._low = self._high = np.full(1, np.nan)
 
     def add(self, values: Array, rows: int | None = None) -> None:
         """Take [values, columns], from `rows` rows if they are the steps of sequences."""
         if not len(values):
             return
-        values = values.astype(np.float64)
-        self._keep_sample(values, len(values) if rows is None else rows)
+        wanted = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // values.shape[1], _FEWEST_SAMPLE_ROWS))
+        expected = self._rows * len(values) / (len(values) if rows is None else rows)
+        if wanted >= expected:
+            self._sample.append(values.copy())
+        else:
+            self._sample.append(values[self._random.random(len(values)) < 0.98 * wanted / expected])
         self._low = np.fmin(self._low, np.fmin.reduce(values))
         self._high = np.fmax(self._high, np.fmax.reduce(values))
+        self._seen += len(values)
+
+    @cached_property
+    def values(self) -> Array:
+        return np.concatenate([np.empty((0, len(self._low))), *self._sample])
+
+    @property
+    def share(self) -> float:
+        """Of the rows, those that are in the sample."""
+        return len(self.values) / max(self._seen, 1)
+
+    @property
+    def low(self) -> Array:
+        return np.where(np.isnan(self._low), 0, self._low)
+
+    @property
+    def high(self) -> Array:
+        return np.where(np.isnan(self._high), 0, self._high)
+
+    @property
+    def centre(self) -> Array:
+        """What stands for the median of a column that is blank throughout the sample."""
+        return self.low / 2 + self.high / 2
+
+    @cached_property
+    def median(self) -> Array:
+        return self.quantile(0.5)
+
+    def quantile(self, level: float) -> Array:
+        found = quantiles(self.values, level)
+        return np.where(np.isnan(found), self.centre, found)
+
+
+class Statistics(RowSample):
+    """With the mean and the spread of every row."""
+
+    def __init__(self, rows: int) -> None:
+        super().__init__(rows)
+        self.count = self.mean = self._squares = np.zeros(1)
+
+    def add(self, values: Array, rows: int | None = None) -> None:
+        if not len(values):
+            return
+        values = values.astype(np.float64)
+        super().add(values, rows)
         missing = np.isnan(values)
         count = len(values) - missing.sum(axis=0)
         values[missing] = 0
@@ -41,23 +93,6 @@ class Statistics:
             own = np.einsum("ij,ij->j", values, values)
             self._squares = self._squares + own + gap * (gap * share * self.count)
             self.mean, self.count = self.mean + gap * share, self.count + count
-        self._seen += len(values)
-
-    def _keep_sample(self, values: Array, rows: int) -> None:
-        wanted = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // values.shape[1], _FEWEST_SAMPLE_ROWS))
-        expected = self._rows * len(values) / rows
-        if wanted >= expected:
-            self._sample.append(values.copy())
-        else:
-            self._sample.append(values[self._random.random(len(values)) < 0.98 * wanted / expected])
-
-    @property
-    def low(self) -> Array:
-        return np.where(self.count, self._low, 0)
-
-    @property
-    def high(self) -> Array:
-        return np.where(self.count, self._high, 0)
 
     @property
     def has_missing(self) -> Array:
@@ -75,9 +110,18 @@ class Statistics:
         return np.where((self.low == self.high) | (deviation == 0), 1.0, deviation)
 
     @property
-    def median(self) -> Array:
-        if not self._sample:
-            return self.centre
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # All NaN.
-            median = np.nanmedian(np.concatenate(self._sample), axis=0)
-        return np.where(np.isnan(median), self.centre, median)
+    def robust_spread(self) -> Array:
+        """`spread`, unless that is set by a few values and would crush all the others."""
+        distances = np.abs(self.values - self.median)
+        usual = quantiles(np.where(distances > 0, distances, np.nan), _USUAL)
+        return np.where(self.spread > _CRUSHING * usual, usual / 2, self.spread)
+
+
+def quantiles(values: Array, level: float) -> Array:
+    """Of each column, leaving out NaN. NumPy's own would take the columns one at a time."""
+    if not len(values):
+        return np.full(values.shape[1], np.nan)
+    ordered, columns = np.sort(values, axis=0), np.arange(values.shape[1])
+    position = level * np.maximum(np.count_nonzero(~np.isnan(values), axis=0) - 1, 0)
+    below, above = (ordered[way(position).astype(int), columns] for way in (np.floor, np.ceil))
+    return np.asarray(below * (1 - position % 1) + above * (position % 1))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netcli import progress
-from netcli.arrays import Array, Packed, Values, select, value_count
+from netcli.arrays import Array, Packed, Sizes, Values, select, value_count
 from netcli.data.names import name_key
 from netcli.data.source import Batch, Source
 from netcli.engine.network import Network
@@ -17,6 +17,7 @@ from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.features.base import Cells, Selection
 from netcli.features.dates import Date, dates_among
 from netcli.features.feature import Feature
+from netcli.features.numbers import Scaling
 from netcli.features.plain import refuse_first
 from netcli.features.remarks import Remarks
 from netcli.heads import Head
@@ -27,6 +28,7 @@ from netcli.model.signature import Signature
 from netcli.notices import notify
 from netcli.spill import GrowingValues
 from netcli.training.examples import Examples, Targets, numbered
+from netcli.training.outliers import Outlier, find_outliers, leave_out
 
 _ROWS_JOINED = 2**12
 
@@ -101,6 +103,32 @@ class Dataset(NamedTuple):
     def _read(self, name: str, convert: Callable[[Cells], Array]) -> Array:
         batches = _scan(self.match, {0: self.match.column(name)}, "Reading", self.usable)
         return np.concatenate([convert(cells) for _, cells in batches])
+
+    def outliers(self, *, in_inputs: bool) -> list[Outlier]:
+        """Among the usable rows: in the number targets and, if asked, the number inputs."""
+        signature, selections = self.match.signature, [*self.match.inputs, *self.match.targets]
+        codecs: list[tuple[Any, Sizes | None]] = [
+            *((each.encoder if in_inputs else None, each.shape) for each in signature.features),
+            *((head.decoder, None) for head in signature.heads),
+        ]
+        read = {
+            at: selection
+            for at, ((codec, _), selection) in enumerate(zip(codecs, selections, strict=True))
+            if selection and isinstance(codec, Scaling) and codec.outliers == "drop"
+        }
+
+        def scan(keys: list[int]) -> Iterator[tuple[int, Cells]]:
+            width = sum(read[at].values for at in keys)
+            return _scan(self.match, {at: read[at] for at in keys}, "Checking", self.usable, width)
+
+        return find_outliers({at: codecs[at] for at in read}, scan, len(self.present[0]))
+
+    def without_outliers(self) -> "Dataset":
+        kept = leave_out(self.outliers(in_inputs=True), self.strata, len(self.present[0]))
+        usable, strata = self.usable.copy(), None if self.strata is None else self.strata[kept]
+        usable[self.usable] = kept
+        present = [each[kept] for each in self.present]
+        return self._replace(usable=usable, present=present, strata=strata)
 
     def learn(self, keep: Array) -> Signature:
         """With each encoder and decoder fitted that was not yet, to the usable rows in `keep`."""

@@ -23,6 +23,7 @@ from netcli.spec.sections import Training
 from netcli.training.dataset import Data, Dataset, survey
 from netcli.training.examples import Examples, Rows, Targets
 from netcli.training.objective import Objective
+from netcli.training.outliers import report
 
 
 class Fold(NamedTuple):
@@ -76,6 +77,7 @@ def evaluate_model(model: Model, signature: Signature, data: Data) -> Evaluation
     """Nothing is fitted. A net with no labels of its own takes positions from 0 as its labels."""
     match = match_examples(signature, data.source, data.targets)
     dataset = survey(match, [False] * len(model.heads))
+    report(dataset.outliers(in_inputs=False), "and it counts in these scores.")
     signature = dataset.match.signature
     rows = weighted_if_given(dataset, dataset.encode(signature), model.spec.training).every_row()
     dataset.require_aligned(rows.examples, model.network)

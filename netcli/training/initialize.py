@@ -82,7 +82,7 @@ def learn(match: Match, are_new: Sequence[bool], training: Training, spec: Spec)
     """Survey and split the data, and fit to it whatever in the signature has yet to learn."""
     match = match._replace(teaches_marks=match.signature.layout is None)
     match, members = match.remembered(), spec.ensemble
-    dataset = survey(match, are_new, output_ranks(spec, match))
+    dataset = survey(match, are_new, output_ranks(spec, match)).without_outliers()
     times = dataset.times(training.time) if training.time else None
     groups = dataset.groups(training.group) if training.group else None
     split = split_rows(len(dataset.present[0]), dataset.strata, training, members, groups, times)

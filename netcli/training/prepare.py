@@ -151,7 +151,7 @@ def prepare(
 
 def _encoded(data: Data, model: Model) -> Examples:
     match = match_examples(model.signature, data.source, data.targets)
-    dataset = survey(match, [False] * len(model.heads))
+    dataset = survey(match, [False] * len(model.heads)).without_outliers()
     examples = dataset.encode(model.signature)
     dataset.require_aligned(examples, model.network)
     return weighted_if_given(dataset, examples, model.spec.training)
