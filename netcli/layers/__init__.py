@@ -8,6 +8,7 @@ from netcli.layers import (  # noqa: F401
     convolution,
     dropout,
     embedding,
+    ends,
     linear,
     normalization,
     numeric_embedding,

@@ -11,26 +11,42 @@ from netcli.kernels.frame import NO_GRADIENT, Frame
 from netcli.kernels.joins import Join, combine, part_gradients
 from netcli.kernels.threads import in_blocks
 from netcli.layers.base import Child, Container, Layer
-from netcli.options import Schema, option
+from netcli.options import Count, Schema, option, plain
 from netcli.shapes import Shape, Site
+
+MAX_COPIED_LAYERS = 10_000
 
 
 class Chain(Container, type="chain"):
-    """Layers one after another, to be named or frozen as one."""
+    """Layers one after another, to be named, frozen or repeated as one."""
 
     is_sequential = True
 
     layers: list[Layer] = option("The layers, in order.")
+    repeat: Count | None = option(
+        "Run this many copies of the layers, each with tensors of its own, named <chain>.0, "
+        f"<chain>.1 and so on. A spec's repeats may add {MAX_COPIED_LAYERS:,} layers in all.",
+        default=None,
+    )
 
     def wire(self, input: Shape, output: Shape) -> list[Child]:
-        shapes = [input, *(Shape() for _ in self.layers[1:]), output]
+        layers = self.layers
+        if self.repeat is not None:
+            first = Chain(layers=layers)
+            layers = [first, *(_copy(first) for _ in range(self.repeat - 1))]
+        shapes = [input, *(Shape() for _ in layers[1:]), output]
         return [
             Child(layer.name or str(position), layer, shapes[position], shapes[position + 1])
-            for position, layer in enumerate(self.layers)
+            for position, layer in enumerate(layers)
         ]
 
     def with_children(self, children: Sequence[Layer]) -> Self:
-        return self.replace(layers=list(children))
+        if self.repeat is not None and isinstance(first := children[0], Chain):
+            written = plain(first)
+            if all(plain(copy) == written for copy in children[1:]):
+                return self.replace(layers=first.layers)
+        # Copies whose sizes were inferred differently are written out, under the same names.
+        return self.replace(layers=list(children), repeat=None)
 
     def relate(self, site: Site) -> None:
         if not self.layers:
@@ -49,6 +65,36 @@ class Chain(Container, type="chain"):
                 return NO_GRADIENT
             gradient = child.layer.backward(gradient, child)
         return gradient
+
+
+def _inside(layer: Layer) -> list[Layer]:
+    """The layers directly inside one, before any repeat."""
+    if isinstance(layer, Chain):
+        return layer.layers
+    wired = layer.wire(Shape(), Shape()) if isinstance(layer, Container) else []
+    return [child.layer for child in wired]
+
+
+def _copy(layer: Layer) -> Layer:
+    """An equal layer that is not the same object, since a layer's identity is its place."""
+    copies = [_copy(inner) for inner in _inside(layer)]
+    if isinstance(layer, Chain):
+        return layer.replace(layers=copies)
+    return layer.with_children(copies) if isinstance(layer, Container) else layer.replace()
+
+
+def check_repeats(layers: Iterable[Layer]) -> None:
+    """Refuse too many copies, before any is made."""
+    copied, waiting = 0, [(layer, 1) for layer in layers]
+    while waiting:
+        layer, times = waiting.pop()
+        if isinstance(layer, Chain) and layer.repeat:
+            times *= layer.repeat
+        copied += times - 1
+        if copied > MAX_COPIED_LAYERS:
+            message = f"`repeat` may add at most {MAX_COPIED_LAYERS:,} layers in all. Lower it."
+            raise NetcliError(message, layer.place("repeat"))
+        waiting += [(inner, times) for inner in _inside(layer)]
 
 
 def _branch(branch: list[Layer] | Layer, name: str, input: Shape, output: Shape) -> Child:

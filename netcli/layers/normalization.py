@@ -1,4 +1,4 @@
-"""Batch and layer normalisation."""
+"""Layers that standardise values, or scale them to length 1."""
 
 import numpy as np
 
@@ -6,8 +6,9 @@ from netcli.arrays import Array, Sizes, describe, is_image
 from netcli.errors import NetcliError
 from netcli.kernels.frame import NO_GRADIENT, Frame
 from netcli.kernels.products import sum_rows
+from netcli.kernels.sequences import axis_of
 from netcli.kernels.threads import by_channel
-from netcli.layers.base import Tensor, Trainable
+from netcli.layers.base import Layer, Tensor, Trainable
 from netcli.options import Fraction, Positive, option
 from netcli.shapes import Site
 
@@ -172,3 +173,28 @@ def _row_means(first: Array, second: Array) -> Array:
     """The mean of `first * second` in each row, as a column."""
     means: Array = np.einsum("ij,ij->i", first, second)[:, None] / first.shape[1]
     return means
+
+
+class Normalize(Layer, type="normalize"):
+    """Scales the values along an axis to a Euclidean length of 1."""
+
+    axis: int = option("Counts one example's dimensions from 0; it may be varying.", default=-1)
+    eps: Positive = option("The least length that is divided by.", default=1e-12)
+
+    def relate(self, site: Site) -> None:
+        site.input.equate(site.output)
+        if (sizes := site.input.partial) is not None:
+            site.axis(self.axis, sizes)
+
+    def forward(self, x: Array, frame: Frame) -> Array:
+        axis = axis_of(self.axis, frame.input_sizes, frame.offsets)
+        lengths = frame.saved["lengths"] = np.sqrt(axis.reduce(np.add, x * x))
+        y: Array = np.divide(x, axis.spread(np.maximum(lengths, self.eps)), frame.output_like(x))
+        return y
+
+    def backward(self, gradient: Array, frame: Frame) -> Array:
+        axis, lengths = axis_of(self.axis, frame.input_sizes, frame.offsets), frame.saved["lengths"]
+        along = axis.reduce(np.add, gradient * frame.y) * (lengths >= self.eps)
+        gradient -= frame.y * axis.spread(along)
+        gradient /= axis.spread(np.maximum(lengths, self.eps))
+        return gradient

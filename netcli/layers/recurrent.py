@@ -1,18 +1,18 @@
-"""Layers that read a sequence step by step, and the one that keeps its last step."""
+"""Layers that read a sequence step by step."""
 
 from collections.abc import Mapping
 from typing import ClassVar, Self
 
 import numpy as np
 
-from netcli.arrays import Array, Sizes, describe, is_varying
+from netcli.arrays import Array, Sizes
 from netcli.initializers import Uniform, Xavier
 from netcli.kernels.frame import NO_GRADIENT, Frame
 from netcli.kernels.joins import combine
 from netcli.kernels.products import matmul
 from netcli.kernels.recurrence import GruCell, LstmCell, RecurrentCell, recur, time_major
 from netcli.kernels.tables import gather
-from netcli.layers.base import Layer, Tensor, Trainable
+from netcli.layers.base import Tensor, Trainable
 from netcli.options import Count, option
 from netcli.shapes import Site
 
@@ -114,39 +114,3 @@ class Gru(Recurrent, type="gru"):
     """Gated recurrent unit: [steps, features] becomes each step's state, [steps, size]."""
 
     cell = GruCell
-
-
-class Last(Layer, type="last"):
-    """The last step: [steps, ...] becomes [...]. An empty sequence gives zeros."""
-
-    spares_output = True
-
-    def relate(self, site: Site) -> None:
-        if (sizes := site.input.partial) is not None:
-            if not sizes:
-                raise site.error("needs an input with steps, but gets one number. Remove it.")
-            site.gives(sizes[1:])
-        if (sizes := site.output.partial) is not None:
-            if is_varying(sizes):
-                raise site.error(f"gives one step, so it cannot give {describe(sizes)}. Remove it.")
-            site.takes([None, *sizes])
-
-    def _ends(self, frame: Frame) -> tuple[Array, Array]:
-        """The examples that have a step, and the row of each one's last."""
-        offsets = frame.step_offsets()
-        filled = np.flatnonzero(np.diff(offsets))
-        return filled, offsets[filled + 1] - 1
-
-    def forward(self, x: Array, frame: Frame) -> Array:
-        filled, ends = self._ends(frame)
-        y = frame.buffers.get("y", (len(frame.step_offsets()) - 1, *frame.output_sizes))
-        y.fill(0)
-        y[filled] = frame.as_output(x)[ends]
-        return y
-
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        filled, ends = self._ends(frame)
-        result = frame.buffers.get("gradient", frame.x.shape)
-        result.fill(0)
-        frame.as_output(result)[ends] = gradient[filled]
-        return result

@@ -10,7 +10,7 @@ from netcli.features import Encoder
 from netcli.heads import Decoder
 from netcli.layers import Layer
 from netcli.layers.base import Container, Trainable
-from netcli.layers.containers import Chain
+from netcli.layers.containers import Chain, check_repeats
 from netcli.optimization import Adam, Cosine, Loss, Optimizer, Schedule
 from netcli.options import (
     Count,
@@ -184,6 +184,7 @@ class Spec(Record):
         ]
 
     def check(self) -> None:
+        check_repeats(self._outer_layers())
         names = self.output_names
         for position, output in enumerate(self.outputs if len(names) > 1 else ()):
             if not output.targets and not output.reconstruct:
@@ -208,10 +209,13 @@ class Spec(Record):
             layers = layers[-1].layers
         return layers[-1] if layers else None
 
+    def _outer_layers(self) -> list[Layer]:
+        ends: list[Input | Output] = [*self.inputs, *self.outputs]
+        return [*(layer for end in ends for layer in end.layers), *self.layers]
+
     def every_layer(self) -> Iterator[Layer]:
         """The layers of the inputs, the main chain and the outputs, and all those inside them."""
-        ends: list[Input | Output] = [*self.inputs, *self.outputs]
-        waiting = [*(layer for end in ends for layer in end.layers), *self.layers]
+        waiting = self._outer_layers()
         while waiting:
             yield (layer := waiting.pop())
             if isinstance(layer, Container):

@@ -41,6 +41,11 @@ def recurrent(layer: Recurrent, call: Call) -> Value:
     return states.transpose(2, 0, 1, 3).shaped(call.node.output)
 
 
+@converts("first")
+def first(layer: Layer, call: Call) -> Value:
+    return call.input.masked().op("Gather", 0, axis=1)
+
+
 @converts("last")
 def last(layer: Layer, call: Call) -> Value:
     flow = call.input

@@ -7,6 +7,7 @@ import numpy as np
 from netcli.export.converters import LOWEST, Call, convert, converts
 from netcli.layers.base import Layer
 from netcli.layers.containers import Parallel, Residual
+from netcli.layers.normalization import Normalize
 from netcli.layers.reductions import Reduction
 from netcli.layers.reshaping import Transpose
 from netcli.layers.softmax import Softmax
@@ -27,6 +28,13 @@ def transpose(layer: Transpose, call: Call) -> Value:
 def softmax(layer: Softmax, call: Call) -> Value:
     axis = layer.axis % len(call.input.sizes)
     return (call.input.x if axis else call.input.masked(LOWEST)).op("Softmax", axis=axis + 1)
+
+
+@converts("normalize")
+def normalize(layer: Normalize, call: Call) -> Value:
+    x = call.input.masked()
+    lengths = x.op("ReduceL2", [layer.axis % len(call.input.sizes) + 1])
+    return x / lengths.op("Max", float(layer.eps))
 
 
 @converts("sum", "mean", "max")

@@ -13,6 +13,12 @@ def largest(torch, x, t):
     return x.amax(1) if x.shape[1] else x.sum(1)
 
 
+def doubled_twice(torch, x, t):
+    for copy in range(2):
+        x = torch.cat([x, x + dense(x, t, f"0.{copy}.0.1.0")], 1)
+    return x
+
+
 # fmt: off
 CASES = {
     "linear": Case([4], [3], lambda torch, x, t: dense(x, t)),
@@ -59,6 +65,12 @@ CASES = {
     "batch_norm of image": Case(["batch_norm", "relu"], [2, 3, 4], lambda torch, x, t: batch_norm(torch, x, t).relu(), coupled=True),
     "layer_norm": Case(["layer_norm"], [2, 4], layer_norm),
     "layer_norm of sequence": Case(["layer_norm"], SEQUENCE, layer_norm),
+    "normalize": Case([4, "normalize"], [3], lambda torch, x, t: torch.nn.functional.normalize(dense(x, t))),
+    "normalize channels": Case([layer("normalize", axis=0, eps=1.5)], [3, 2, 2], functional("normalize", 2, 1, 1.5)),
+    "normalize steps": Case(["normalize"], SEQUENCE, functional("normalize", 2, -1)),
+    "normalize on varying axis": Case([layer("normalize", axis=0)], SEQUENCE, functional("normalize", 2, 1)),
+    "repeat": Case([layer("chain", name="stack", repeat=2, layers=[layer("linear", name="fc", size=4), "tanh"])], [3], lambda torch, x, t: dense(dense(x, t, "stack.0.fc").tanh(), t, "stack.1.fc").tanh()),
+    "repeats that differ": Case([layer("chain", repeat=2, layers=[layer("parallel", branches=[[], layer("residual", layers=["linear"])])])], [2], doubled_twice),
     "chain": Case([layer("chain", name="inner", layers=[4, "tanh"]), 2], [3], lambda torch, x, t: dense(dense(x, t, "inner.0").tanh(), t, "1")),
 }
 # fmt: on

@@ -53,6 +53,8 @@ CASES = {
         [layer("lstm", size=4), layer("gru", size=3, frozen=["weight_hh_l0", "bias_ih_l0"]), "last", 2], SEQUENCE,
         lambda torch, x, t: dense(last(torch, recurrent("GRU", 3, "1")(torch, recurrent("LSTM", 4)(torch, x, t), t), t), t, "3"),
     ),
+    "first": Case(["first"], SEQUENCE, lambda torch, x, t: x[:, :1].sum(1)),
+    "first of fixed steps": Case(["first"], [4, 3, 2], lambda torch, x, t: x[:, 0]),
     "last": Case(["last"], SEQUENCE, last),
     "last number": Case(["last"], ["varying"], last),
     "last of fixed steps": Case(["last"], [4, 3, 2], last),
