@@ -23,6 +23,7 @@ def command(net: Path, tensor: str, output: Path | None, force: bool) -> None:
     from netcli.api.training import initialize
     from netcli.data.writers import json_text, write_matrix
     from netcli.files import is_stream
+    from netcli.model.members import member_of
     from netcli.model.model import Model
     from netcli.notices import notify
 
@@ -33,7 +34,10 @@ def command(net: Path, tensor: str, output: Path | None, force: bool) -> None:
     loaded = load(net)
     destination = Output(output, TENSOR, [net, *files_of(loaded)], force)
     model = loaded if isinstance(loaded, Model) else initialize(loaded)
-    if tensor not in (tensors := model.tensors):
+    tensors, parts = model.tensors, member_of(tensor)
+    if parts and parts[0] < len(model.members) > 1 and parts[1] in tensors:
+        tensor = parts[1]  # The members share it.
+    if tensor not in tensors:
         raise NetcliError(
             f"there is no tensor {quoted(tensor)}.{suggestion(tensor, tensors)} "
             f"The tensors are {listed(tensors, 30) or 'none'}.",

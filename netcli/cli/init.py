@@ -56,5 +56,5 @@ def command(
     network = model.network
     inputs = " + ".join(describe(chain.input) for chain in network.inputs)
     outputs = " + ".join(describe(chain.output) for chain in network.heads)
-    size = counted(network.parameters * len(model.members), "parameter")
+    size = counted(model.parameters, "parameter")
     show_message(f"Wrote {output}: {inputs} to {outputs}, {size}.")

@@ -10,6 +10,7 @@ import onnx
 import netcli.export.layers  # noqa: F401
 from netcli.arrays import Array
 from netcli.engine.network import Network
+from netcli.engine.trunk import common_trunk
 from netcli.errors import NetcliError
 from netcli.export.converters import convert
 from netcli.export.inputs import encoded
@@ -26,14 +27,20 @@ MOST_BYTES = 2 * 10**9
 def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
     """The graph, and the description of its inputs and outputs that its metadata holds."""
     model.signature.require_labels()
-    if (size := sum(tensor.nbytes for tensor in model.tensors.values())) > MOST_BYTES:
+    trunk = common_trunk(model.network, model.members)
+    copies = [*trunk.networks, *[trunk.rest] * len(model.members)]
+    if (size := 4 * sum(slot.size for net in copies for slot in net.slots.values())) > MOST_BYTES:
         raise NetcliError(
             f"the model's tensors take {in_units(size)}, but one ONNX file holds "
             f"{in_units(MOST_BYTES)}. Make the net or the ensemble smaller."
         )
     graph = Graph([_port_name(name, head) for head in model.heads for name in head.port_names()])
     inputs = [encoded(graph, feature) for feature in model.features]
-    members = [_member(model.network, inputs, tensors) for tensors in model.members]
+    shared = [
+        (_member(stem, inputs[span], model.members[0]) if stem else inputs[span])[0]
+        for span, stem in trunk.stems
+    ]
+    members = [_member(trunk.rest, shared, tensors) for tensors in model.members]
     graph.scope = "decoder"
     for head, outputs in zip(model.heads, zip(*members, strict=True), strict=True):
         finite = (each.masked().finite("the output is not a finite number") for each in outputs)

@@ -6,6 +6,7 @@ in the coalition's columns, and typical values in the others.
 
 import math
 from collections.abc import Sequence
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +16,14 @@ from netcli.data.source import Categories
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network, Node, dotted
 from netcli.engine.parameters import Tensors
+from netcli.engine.trunk import Ensemble
 from netcli.errors import NetcliError, counted
 from netcli.features.feature import Feature, name_of_group
 from netcli.features.typical import Typical, blank
 from netcli.heads.base import Fields, Head
 from netcli.layers.embedding import Embedding
 from netcli.layers.numeric_embedding import NumericEmbedding
+from netcli.model.members import shared_names
 from netcli.model.model import Model
 from netcli.model.predict import Answered
 from netcli.model.shapley import coalitions_of
@@ -55,12 +58,9 @@ class Explainer:
             each.typical or blank(each.sizes, each.encoder, each.feeds_embedding)
             for each in model.features
         ]
-        self._members = [
-            _Mixer(model.network, tensors, typical, self._players) for tensors in model.members
-        ]
+        self._mixer = _Mixer(model.network, model.members, typical, self._players)
         self._typical = Answered(
-            self._members[0].typical_inputs,
-            model.predictor.combined([member.typical_outputs for member in self._members]),
+            self._mixer.typical_inputs, model.predictor.combined(self._mixer.typical_outputs)
         )
         width = sum(value_count(chain.output) for chain in model.network.inputs)
         width += sum(value_count(feature.sizes) for feature in model.features if feature.behind)
@@ -108,7 +108,7 @@ class Explainer:
             for own, typical in zip(self._worths(rows, rows, 1), nobody, strict=True)
         ]
         if count and len(members) > 2:
-            entered = [member.entered(rows.inputs) for member in self._members]
+            entered = self._mixer.entered(rows.inputs)
             for start in range(1, len(members) - 1, self._mixes_at_once):
                 some = slice(start, min(start + self._mixes_at_once, len(members) - 1))
                 mixed = self._mixed(rows, entered, members[some])
@@ -127,8 +127,7 @@ class Explainer:
 
     def _mixed(self, rows: Answered, entered: Sequence[Sequence[Array]], kept: Array) -> Answered:
         """Each row once for every coalition of `kept`, with its answers."""
-        pairs = zip(self._members, entered, strict=True)
-        answers = self._model.predictor.combined([mixer.outputs(own, kept) for mixer, own in pairs])
+        answers = self._model.predictor.combined(self._mixer.outputs(entered, kept))
         if not any(self._model.heads[at].reconstructs for at in self._heads):
             return Answered((), answers)
         inputs = zip(rows.inputs, self._typical.inputs, self._players.behind, strict=True)
@@ -178,37 +177,54 @@ def players_of(features: Sequence[Feature]) -> Players:
 
 
 class _Mixer:
-    """One member's outputs for mixes of rows and the typical row.
+    """The members' outputs for mixes of rows and the typical row.
 
     An input's first layers, as far as they keep the players apart, run once for each row and not
     for each mix. That spares most of the work on a text or a picture.
     """
 
     def __init__(
-        self, network: Network, tensors: Tensors, typical: Sequence[Typical], players: Players
+        self,
+        network: Network,
+        members: Sequence[Tensors],
+        typical: Sequence[Typical],
+        players: Players,
     ) -> None:
-        tensors, self.typical_inputs = dict(tensors), list[Values]()
+        shared, members = shared_names(members), list(map(dict, members))
+        self.typical_inputs = list[Values]()
         for at, (chain, usual) in enumerate(zip(network.inputs, typical, strict=True)):
             names = _tables_reading(network, at) if usual.indices else []
-            first = max((len(tensors[name]) for name in names), default=0)
+            first = max((len(members[0][name]) for name in names), default=0)
             for name in names:
-                table = np.pad(tensors[name], [(0, first - len(tensors[name])), (0, 0)])
-                tensors[name] = np.concatenate([table, usual.mean_rows(table)], dtype=np.float32)
+                owners = members[:1] if name in shared else members
+                tables = [_with_mean_rows(own[name], first, usual) for own in owners]
+                for member, table in zip(members, cycle(tables)):
+                    member[name] = table
             self.typical_inputs.append(usual.example(chain.input, first))
-        self.typical_outputs = Inference(network, tensors)(self.typical_inputs)
+        self.typical_outputs = Ensemble(network, members)(self.typical_inputs)
         depths = list(map(_depth_apart, network.inputs, players.behind))
         entries, rest = network.cut_inputs(depths)
-        self._entries = [Inference(each, tensors) if each else None for each in entries]
-        self._rest, self._behind = Inference(rest, tensors), players.behind
+        self._entries = [Ensemble(each, members) if each else None for each in entries]
+        self._rests, self._behind = [Inference(rest, each) for each in members], players.behind
         self._typical = self.entered(self.typical_inputs)
 
-    def entered(self, inputs: Sequence[Values]) -> list[Array]:
-        pairs = zip(self._entries, inputs, strict=True)
-        return [steps_of(entry([values])[0] if entry else values) for entry, values in pairs]
+    def entered(self, inputs: Sequence[Values]) -> list[Sequence[Array]]:
+        """For each member, what each input's first layers give."""
+        by_input = (
+            [steps_of(own[0]) for own in (entry([x]) if entry else [[x]] * len(self._rests))]
+            for entry, x in zip(self._entries, inputs, strict=True)
+        )
+        return list(zip(*by_input, strict=True))
 
-    def outputs(self, entered: Sequence[Array], kept: Array) -> list[Values]:
-        inputs = zip(entered, self._typical, self._behind, strict=True)
-        return self._rest([_mix(rows, typical, kept[:, own]) for rows, typical, own in inputs])
+    def outputs(self, entered: Sequence[Sequence[Array]], kept: Array) -> list[list[Values]]:
+        masks = [kept[:, own] for own in self._behind]
+        members = zip(self._rests, entered, self._typical, strict=True)
+        return [rest(list(map(_mix, rows, typical, masks))) for rest, rows, typical in members]
+
+
+def _with_mean_rows(table: Array, first: int, typical: Typical) -> Array:
+    padding = np.zeros((first - len(table), table.shape[1]))
+    return np.concatenate([table, padding, typical.mean_rows(table)], dtype=np.float32)
 
 
 def _depth_apart(chain: Node, behind: Array) -> int:

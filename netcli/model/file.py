@@ -10,6 +10,7 @@ from netcli.errors import NetcliError, Place, listed
 from netcli.features.feature import StepLimits
 from netcli.features.typical import Typical
 from netcli.model.build import solve
+from netcli.model.members import split_members, without_member
 from netcli.model.migration import migrated
 from netcli.model.model import Model
 from netcli.model.signature import Layout, Signature, signature_of
@@ -18,7 +19,6 @@ from netcli.model.tensor_files import (
     read_document,
     read_tensors,
     require_header_room,
-    split_members,
     write_tensors,
 )
 from netcli.options import build, plain
@@ -87,10 +87,11 @@ def load_model(path: Path) -> Model:
         document = migrated(document)
         spec = build(Spec, document["spec"], lambda _: Place(str(path)))
         spec, signature, network, *_ = solve(spec, _signature(spec, document), is_resolved=True)
-        members = [
-            {name: arranged(member[name], slot.tensor) for name, slot in network.slots.items()}
-            for member in split_members(tensors)
-        ]
+        for name, values in tensors.items():
+            if slot := network.slots.get(without_member(name)):
+                tensors[name] = arranged(values, slot.tensor)
+        members = [{name: each[name] for name in network.slots} for each in split_members(tensors)]
+        members *= spec.ensemble // len(members)
         history = (document[key] for key in ("origin", "unlearned", "training"))
         model = Model(spec, signature, network, members, *history)
     except (KeyError, TypeError, ValueError, AttributeError) as error:

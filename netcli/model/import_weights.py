@@ -15,9 +15,10 @@ from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.heads import Head
 from netcli.layers.base import Trainable
 from netcli.model.file import KEY, load_model
+from netcli.model.members import split_members
 from netcli.model.model import Model
 from netcli.model.signature import Signature
-from netcli.model.tensor_files import damaged, is_safetensors, read_document, split_members
+from netcli.model.tensor_files import damaged, is_safetensors, read_document
 from netcli.notices import notify
 
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4"}

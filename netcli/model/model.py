@@ -10,9 +10,9 @@ from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Tensors
 from netcli.features.feature import Feature
 from netcli.heads import Head
+from netcli.model.members import named_by_member, shared_names
 from netcli.model.predict import Predictor
 from netcli.model.signature import Signature
-from netcli.model.tensor_files import named_by_member
 from netcli.notices import notify
 from netcli.spec.sections import Spec
 
@@ -24,7 +24,7 @@ class Model:
     spec: Spec  # A spec of this net that spells out every size, label and default.
     signature: Signature
     network: Network
-    # The tensors of each member of the ensemble, or of the one net.
+    # The tensors of each member of the ensemble, or of the one net. They may share arrays.
     members: Sequence[Tensors]
     origin: Literal["initialized", "imported", "trained"] = "initialized"
     # The tensors that are still as they were drawn, or that still await data to be fitted.
@@ -44,6 +44,16 @@ class Model:
     def tensors(self) -> dict[str, Array]:
         """Every tensor, by its name in the model file."""
         return named_by_member(self.members)
+
+    @property
+    def parameters(self) -> int:
+        """Those of every member, with any that they share counted once."""
+        shared = shared_names(self.members) if self.members else set()
+        return sum(
+            slot.size * (1 if name in shared else self.spec.ensemble)
+            for name, slot in self.network.slots.items()
+            if not slot.tensor.statistic
+        )
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -71,7 +81,7 @@ class Model:
         return {
             "input_shape": inputs[0] if len(inputs) == 1 else inputs,
             "output_shape": outputs[0] if len(outputs) == 1 else outputs,
-            "parameters": members * network.parameters,
+            "parameters": self.parameters,
             "trainable_parameters": members * network.trainable_parameters,
             "ensemble": members,
             "layers": [self._summary_of(node) for node in network.nodes()],

@@ -20,15 +20,16 @@ from netcli.arrays import (
 )
 from netcli.data.source import Batch, Categories, Source
 from netcli.engine.inference import Inference
-from netcli.engine.network import Network
+from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Tensors
+from netcli.engine.trunk import Ensemble, common_trunk
 from netcli.errors import ExampleError, NetcliError, quoted
 from netcli.features.base import Cells
 from netcli.features.remarks import Remarks
 from netcli.heads.base import Fields, Head
 from netcli.model.columns import match_inputs
+from netcli.model.members import member_of
 from netcli.model.signature import Signature
-from netcli.model.tensor_files import member_of
 
 
 class Answered(NamedTuple):
@@ -59,19 +60,18 @@ class Predictor:
         batch_size: int | None = None,
     ) -> None:
         self._signature, self.heads = signature, signature.heads
-        if layer is not None:
-            if len(members) > 1:
-                index, layer = _member_and_layer(layer, len(members))
-                members = [members[index]]
-            self.heads = [Head(sizes=network.find(layer).output)]
-        self._nets = [
-            Inference(network, tensors, output_of=layer, batch_size=batch_size)
-            for tensors in members
-        ]
+        self._outputs: Callable[[Sequence[Values]], Sequence[Sequence[Values]]]
+        if layer is None:
+            self._outputs = Ensemble(network, members, batch_size)
+            return
+        index, layer = _member_and_layer(layer, network, members)
+        self.heads = [Head(sizes=network.find(layer).output)]
+        net = Inference(network, members[index], output_of=layer, batch_size=batch_size)
+        self._outputs = lambda inputs: [net(inputs)]
 
     def answers(self, inputs: Sequence[Values]) -> list[Values]:
         """For each head, the members' probabilities or numbers, averaged."""
-        return self.combined([net(inputs) for net in self._nets])
+        return self.combined(self._outputs(inputs))
 
     def combined(self, members: Sequence[Sequence[Values]]) -> list[Values]:
         """As `answers`, from each member's outputs."""
@@ -160,14 +160,23 @@ def _finite(answers: Values, batch: Batch) -> Values:
     return answers
 
 
-def _member_and_layer(name: str, members: int) -> tuple[int, str]:
+def _member_and_layer(name: str, network: Network, members: Sequence[Tensors]) -> tuple[int, str]:
+    """A layer of the members' common trunk needs no member."""
     parts = member_of(name)
-    if parts is None or parts[0] >= members:
+    if len(members) == 1 or (parts is None and _is_common(network.find(name), network, members)):
+        return 0, name
+    if parts is None or parts[0] >= len(members):
         raise NetcliError(
-            f"each of the {members} members has hidden values of its own. Name one, as in "
+            f"each of the {len(members)} members has hidden values of its own. Name one, as in "
             f"--layer {quoted(f'member.0.{name}')}."
         )
     return parts
+
+
+def _is_common(layer: Node, network: Network, members: Sequence[Tensors]) -> bool:
+    stems = common_trunk(network, members).networks
+    common = {node.name for stem in stems for node in stem.nodes()}
+    return all(step.name in common for step in layer.steps())
 
 
 def _flattened(fields: Fields) -> Fields:

@@ -3,8 +3,7 @@
 import hashlib
 import itertools
 import json
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -107,30 +106,3 @@ def damaged(path: Path, reason: str) -> NetcliError:
         "Copy it again from its source, or make it anew.",
         str(path),
     )
-
-
-def named_by_member(members: Sequence[dict[str, Array]]) -> dict[str, Array]:
-    """The tensors of one net as they are, and those of several under `member.<k>.`."""
-    if len(members) == 1:
-        return members[0]
-    return {
-        f"member.{index}.{name}": values
-        for index, member in enumerate(members)
-        for name, values in member.items()
-    }
-
-
-def member_of(name: str) -> tuple[int, str] | None:
-    """The member and the rest of a name such as `member.2.head.weight`."""
-    match = re.fullmatch(r"member\.([0-9]{1,9})\.(.+)", name, re.DOTALL)
-    return (int(match[1]), match[2]) if match else None
-
-
-def split_members(tensors: dict[str, Array]) -> list[dict[str, Array]]:
-    """The reverse of `named_by_member`."""
-    members: dict[int, dict[str, Array]] = {}
-    for name, values in tensors.items():
-        if (parts := member_of(name)) is None:
-            return [tensors]
-        members.setdefault(parts[0], {})[parts[1]] = values
-    return [members[index] for index in sorted(members)] or [tensors]

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array, Packed, Values, select
-from netcli.engine.inference import Inference
+from netcli.arrays import Array, Packed, Values, is_varying, select
+from netcli.engine.network import Network, Node
+from netcli.engine.trunk import Ensemble, Trunk, TrunkInference, depth_of, is_alike, trunk_of_inputs
 from netcli.model.model import Model
 from netcli.report.effort import Effort
 from netcli.training.evaluate import Fold, count_rows
@@ -33,15 +34,18 @@ class Importance(NamedTuple):
 
 def measure_importance(model: Model, objective: Objective, folds: Sequence[Fold]) -> Importance:
     """Rows are shuffled within their fold, so no member meets a row that it trained on."""
-    effort = Effort(model.network, folds)
+    trunk = _unshuffled_trunk(model, objective.body(model.network))
+    effort = Effort(trunk.rest if trunk.networks else model.network, folds)
+    once = Effort(model.network, [fold._replace(members=fold.members[:1]) for fold in folds])
     positions = range(len(model.features))
     groups = [group for at in positions for group in _groups(model, at, effort.groups())]
-    folds = _sampled(folds, effort.rows(len(groups)), objective.width)
-    rows, random, body = count_rows(folds), np.random.default_rng(0), objective.body(model.network)
+    folds = _sampled(folds, min(effort.rows(len(groups)), once.rows(1)), objective.width)
+    rows, random = count_rows(folds), np.random.default_rng(0)
     intact = np.zeros((2, len(model.heads)))
     shuffled = np.zeros((len(groups), effort.repeats(len(groups), rows), *intact.shape))
     for members, (examples, chosen), *_ in folds:
-        nets, sample = [Inference(body, tensors) for tensors in members], examples.select(chosen)
+        nets, sample = Ensemble(trunk.rest, members), examples.select(chosen)
+        sample = sample._replace(inputs=TrunkInference(trunk, members[0])(sample.inputs))
         intact += _sums(objective, nets, sample)
         for repeat in range(shuffled.shape[1]):
             order = _derangement(len(chosen), random)
@@ -53,8 +57,21 @@ def measure_importance(model: Model, objective: Objective, folds: Sequence[Fold]
     return Importance(groups, losses - loss, loss, rows)
 
 
-def _sums(objective: Objective, nets: Sequence[Inference], examples: Examples) -> Array:
-    each = [objective.sums(net(examples.inputs), examples.targets) for net in nets]
+def _unshuffled_trunk(model: Model, network: Network) -> Trunk:
+    """Where an input moves whole, its frozen layers can run once, and their outputs move."""
+    by_step = any(is_varying(head.sizes) for head in model.heads)
+
+    def belongs(step: Node) -> bool:
+        slots = (slot for node in step.walk() for slot in network.slots_of(node))
+        return not any(slot.is_trained for slot in slots) and is_alike(step, network, model.members)
+
+    pairs = zip(model.features, network.inputs, strict=True)
+    depths = [0 if by_step or own.behind else depth_of(chain, belongs) for own, chain in pairs]
+    return trunk_of_inputs(network, depths)
+
+
+def _sums(objective: Objective, nets: Ensemble, examples: Examples) -> Array:
+    each = [objective.sums(outputs, examples.targets) for outputs in nets(examples.inputs)]
     return np.asarray(np.mean(each, axis=0))
 
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli.arrays import Array, Values, select
-from netcli.engine.inference import Inference
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
+from netcli.engine.trunk import Ensemble
 from netcli.errors import NetcliError, quoted
 from netcli.heads.base import Estimates, Head, repeated
 from netcli.heads.scores import Scorer, Scores
@@ -105,12 +105,12 @@ def answer(network: Network, objective: Objective, folds: Sequence[Fold]) -> Ite
     """Run each fold's members on its rows, a part of a block at a time."""
     body = objective.body(network)
     for members, (examples, positions), blocks, _, stored in folds:
-        nets = [] if stored else [Inference(body, tensors) for tensors in members]
+        ensemble = None if stored else Ensemble(body, members)
         for block in [0] if blocks is None else np.unique(blocks).tolist():
             own = np.arange(len(positions)) if blocks is None else np.flatnonzero(blocks == block)
             for chunk in Rows(examples, positions[own]).chunks(len(members) * objective.width):
                 rows, own = np.split(own, [len(chunk.inputs[0])])
-                outputs = [net(chunk.inputs) for net in nets]
+                outputs = ensemble(chunk.inputs) if ensemble else []
                 outputs += [[select(values, rows) for values in member] for member in stored]
                 sums = np.mean([objective.sums(each, chunk.targets) for each in outputs], axis=0)
                 if not np.isfinite(sums).all():

@@ -13,6 +13,7 @@ from netcli.errors import NetcliError
 from netcli.heads import Head
 from netcli.heads.scores import Scores
 from netcli.model.file import document_of, require_savable
+from netcli.model.members import sharing_frozen
 from netcli.model.model import Model
 from netcli.model.tensor_files import checksum
 from netcli.options import plain
@@ -61,14 +62,15 @@ def fit(
         raise NetcliError("the ranks read different data or specs. Give each the same files.")
     restored = cluster.agree(checkpoint.restore(identity) if checkpoint else None) or []
     save, count = partial(checkpoint.save, identity) if checkpoint else None, len(start.members)
+    trunk_outputs: dict[str, Values] = {}
     try:
-        run = _train_members(prepared, restored[:count], [], save, cluster)
+        run = _train_members(prepared, trunk_outputs, restored[:count], [], save, cluster)
         record = _record(prepared, run.outcomes, identity, rows)
         result = _scored(_trained(run, record), run)
         if not prepared.whole or "discarded_loss" in (record := result.model.training or {}):
             return result
         whole = prepared.whole()._replace(last_epochs=[each.best_epoch for each in run.outcomes])
-        refit = _train_members(whole, restored[count:], run.states, save, cluster)
+        refit = _train_members(whole, trunk_outputs, restored[count:], run.states, save, cluster)
     except DivergedError:
         if checkpoint:
             checkpoint.remove()  # It could only diverge again.
@@ -91,6 +93,7 @@ class _Run(NamedTuple):
 
 def _train_members(
     prepared: Prepared,
+    trunk_outputs: dict[str, Values],
     restored: Sequence[State],
     earlier: Sequence[State],
     save: Callable[[Sequence[State]], None] | None,
@@ -98,7 +101,7 @@ def _train_members(
 ) -> _Run:
     """Advance them in short slices, with progress and checkpoints between, until done or asked."""
     afresh: Sequence[State | None] = [None] * len(prepared.model.members)
-    shortened, observer = past_frozen_trunk(prepared), progress.observer()
+    shortened, observer = past_frozen_trunk(prepared, trunk_outputs), progress.observer()
     due = time.monotonic() + _SHORTEST_WAIT
     with pool_for(shortened, restored or afresh, cluster) as pool:
         while True:
@@ -121,7 +124,7 @@ def _train_members(
 def _trained(run: _Run, record: dict[str, Any]) -> Model:
     start, record = run.prepared.model, record | {"interrupted": not run.is_finished}
     pairs = zip(start.members, run.outcomes, strict=True)
-    members = [first | outcome.tensors for first, outcome in pairs]
+    members = sharing_frozen(run.prepared.network, (own | new.tensors for own, new in pairs))
     model = replace(start, members=members, origin="trained", unlearned=[], training=record)
     if not run.is_finished:
         raise Interrupted(_calibrated_like(model, [Head()] * len(model.heads)))

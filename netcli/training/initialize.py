@@ -10,7 +10,7 @@ from netcli import machine
 from netcli.arrays import select, steps_of, value_count
 from netcli.data.names import NameIndex
 from netcli.engine.inference import Inference
-from netcli.engine.network import Network
+from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Tensors, initial_tensors
 from netcli.errors import NetcliError, listed, suggestion
 from netcli.features.typical import typical_of
@@ -19,6 +19,7 @@ from netcli.model.build import output_ranks, solve
 from netcli.model.columns import Match, match_examples, match_inputs, names_of
 from netcli.model.import_weights import Weights, matching_tensors, offered_tensors
 from netcli.model.inheritance import inherit
+from netcli.model.members import sharing_frozen
 from netcli.model.model import Model
 from netcli.model.signature import Signature, signature_of
 from netcli.notices import listening, notify
@@ -103,9 +104,10 @@ def new_model(
     spec, signature, network, literals, imported = solve(
         spec, signature, data, offered, is_oriented=bool(weights and weights.model)
     )
+    copied = (spec.ensemble - 1) * network.trainable_parameters  # The rest may be shared.
     largest = max(network.slots.values(), key=lambda slot: slot.size, default=None)
     machine.require_memory(
-        4 * (spec.ensemble * network.parameters + network.values_per_example),
+        4 * (network.parameters + copied + network.values_per_example),
         f"this net of {spec.ensemble * network.parameters:,} parameters",
         "Make its layers smaller.",
         largest.node.layer.place("size") if largest else None,
@@ -113,7 +115,8 @@ def new_model(
     taken: list[Tensors] = [{}] * spec.ensemble
     if weights:
         taken = matching_tensors(spec.ensemble, network, literals, imported, weights)
-    members = [initial_tensors(network, seed, at, literals | own) for at, own in enumerate(taken)]
+    drawn = (initial_tensors(network, seed, at, literals | own) for at, own in enumerate(taken))
+    members = sharing_frozen(network, drawn)
     given = literals.keys() | taken[0].keys()
     if weights and weights.model:
         given -= set(weights.model.unlearned)
@@ -140,14 +143,24 @@ def with_fitted_tensors(model: Model, examples: Examples, split: Split) -> Model
     for node in {node.name: node for node in nodes}.values():
         assert isinstance(node.layer, Trainable)
         inputs, named = None, {}
+        part, read = _part_with(node, network)
         for member in members:
-            own = steps_of(Inference(network, member, input_of=node.name)(sample.inputs)[0])
+            own = steps_of(Inference(part, member, input_of=node.name)(sample.inputs[read])[0])
             if inputs is None or not np.array_equal(own, inputs):  # Mostly, all see the same.
                 inputs, fitted = own, node.layer.fit(own).items()
                 named = {f"{node.name}.{name}": each.astype(np.float32) for name, each in fitted}
-            member |= named
+            member |= {name: values.copy() for name, values in named.items()}
     unlearned = [name for name in model.unlearned if name not in waiting]
     return replace(model, members=members, unlearned=unlearned)
+
+
+def _part_with(node: Node, network: Network) -> tuple[Network, slice]:
+    """The layers of the input that holds `node`, or else the whole net, and the inputs it reads."""
+    entries, _ = network.cut_inputs([len(chain.steps()) for chain in network.inputs])
+    for at, entry in enumerate(entries):
+        if entry and any(each is node for each in entry.nodes()):
+            return entry, slice(at, at + 1)
+    return network, slice(None)
 
 
 def with_typical_row(model: Model, examples: Examples) -> Model:

@@ -225,8 +225,9 @@ def _adam_rate(network: Network) -> float:
 
 def _require_memory(network: Network, settings: Settings, rows: int, members: int) -> None:
     # The start, the values, the best values, the gradient and the moments; outputs and gradients.
-    copies = 3 + settings.section.optimizer.moments
+    copies = 4 + settings.section.optimizer.moments
     batch = 2 * min(settings.batch_size, rows) * network.values_per_example
-    values = network.parameters + copies * network.trainable_parameters + batch
+    frozen = network.parameters - network.trainable_parameters
+    values = frozen + members * (copies * network.trainable_parameters + batch)
     fix = "Make the net or the batch size smaller."
-    machine.require_memory(4 * members * values, "training this net", fix)
+    machine.require_memory(4 * values, "training this net", fix)

@@ -1,47 +1,51 @@
 """Computing the frozen start of a net once, and not in every epoch."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 from netcli import machine, progress
-from netcli.arrays import is_varying, steps_of, value_count
+from netcli.arrays import Values, value_count
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network, Node
+from netcli.engine.parameters import Tensors
+from netcli.engine.trunk import is_alike, trunk_of
+from netcli.model.tensor_files import checksum
 from netcli.spill import GrowingValues
-from netcli.training.examples import Examples
+from netcli.training.examples import Examples, Rows
 from netcli.training.prepare import Prepared
 
 _SHARE_OF_MEMORY = 4
+_FEWEST_ROWS, _MOST_REPORTS = 64, 100  # Between reports of progress, and of them.
 
 
-def past_frozen_trunk(prepared: Prepared) -> Prepared:
-    """The same run on the trunk's outputs, where there is a trunk and they fit in memory."""
-    network = prepared.network
-    if not all(_is_fixed(chain, network) for chain in network.inputs):
+def past_frozen_trunk(prepared: Prepared, known: dict[str, Values]) -> Prepared:
+    """The same run on the trunk's outputs, where there is a trunk and they fit in memory.
+
+    They are kept in `known`, by a checksum of what they come from, for another run on the net.
+    """
+    network, members = prepared.network, prepared.model.members
+    trunk = trunk_of(
+        network, lambda step: _is_fixed(step, network) and is_alike(step, network, members)
+    )
+    size = 4 * trunk.value_count(prepared.examples.inputs)
+    if not trunk.networks or size > machine.memory() // _SHARE_OF_MEMORY:
         return prepared
-    steps = network.main.steps()
-    length = next((at for at, step in enumerate(steps) if not _is_fixed(step, network)), len(steps))
-    trunk, head = network.cut(length)
-    first, *others = prepared.model.members
-    is_shared = all(np.array_equal(first[n], other[n]) for other in others for n in trunk.slots)
-    if (
-        not trunk.slots
-        or not is_shared
-        or _size(trunk, prepared) > machine.memory() // _SHARE_OF_MEMORY
-    ):
-        return prepared
-    inference = Inference(trunk, first)
 
-    def features(examples: Examples) -> Examples:
-        store, count, done = GrowingValues(), len(examples.inputs[0]), 0
-        for chunk in examples.every_row().chunks(value_count(trunk.main.output)):
-            progress.observer().reading("Running the frozen layers", done / count)
-            store.append(inference(chunk.inputs)[0])
-            done += len(chunk.inputs[0])
-        return Examples([store.finish()], examples.targets)
+    def outputs(stem: Network, inputs: Sequence[Values]) -> Values:
+        tensors = {name: members[0][name] for name in stem.slots}
+        if (key := checksum({}, Examples(inputs, []).arrays() | tensors)) not in known:
+            known[key] = _run(stem, tensors, inputs)
+        return known[key]
 
-    validation = prepared.validation and features(prepared.validation)
+    def past(examples: Examples) -> Examples:
+        stems = ((stem, examples.inputs[span]) for span, stem in trunk.stems)
+        return examples._replace(inputs=[outputs(stem, x) if stem else x[0] for stem, x in stems])
+
+    examples, validation = past(prepared.examples), prepared.validation
     return prepared._replace(
-        network=head, examples=features(prepared.examples), validation=validation
+        network=trunk.rest, examples=examples, validation=validation and past(validation)
     )
 
 
@@ -52,7 +56,12 @@ def _is_fixed(root: Node, network: Network) -> bool:
     )
 
 
-def _size(trunk: Network, prepared: Prepared) -> int:
-    """The bytes of the trunk's outputs. A sequence is taken to keep its length."""
-    sizes, inputs = trunk.main.output, prepared.examples.inputs[0]
-    return 4 * value_count(sizes) * len(steps_of(inputs) if is_varying(sizes) else inputs)
+def _run(network: Network, tensors: Tensors, inputs: Sequence[Values]) -> Values:
+    inference, store, count, done = Inference(network, tensors), GrowingValues(), len(inputs[0]), 0
+    parts = min(math.ceil(count / _FEWEST_ROWS), _MOST_REPORTS)
+    for positions in np.array_split(np.arange(count), parts):
+        for chunk in Rows(Examples(inputs, []), positions).chunks(value_count(network.main.output)):
+            progress.observer().reading("Running the frozen layers", done / count)
+            store.append(inference(chunk.inputs)[0])
+            done += len(chunk.inputs[0])
+    return store.finish()

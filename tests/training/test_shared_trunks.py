@@ -1,0 +1,157 @@
+"""A frozen trunk beside trained columns, in an ensemble: computed once, and stored once."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.numpy import load_file
+
+import netcli
+from netcli.layers.linear import Linear
+from netcli.model.file import save_model
+from tests.export.running import Exported
+from tests.shell import write, write_table
+
+ROWS, WIDTH = 60, 7
+RANDOM = np.random.default_rng(0)
+WEIGHT = RANDOM.normal(size=(WIDTH, 4)).astype(np.float32)
+TRUNK = "input.0.trunk.weight"
+WORDS = RANDOM.choice(["red", "green", "blue", "gray"], (ROWS, 3))
+AGE = RANDOM.normal(size=ROWS).round(3)
+
+
+def spec(frozen=True, **training):
+    table = {"type": "embedding", "size": 4, "weight": np.eye(5, 4).tolist(), "frozen": frozen}
+    trunk = {"type": "linear", "name": "trunk", "weight": WEIGHT.tolist(), "frozen": frozen}
+    words = {"type": "tokens", "vocabulary": ["red", "green", "blue", "gray"]}
+    return {
+        "input": [
+            {"columns": "text", "encoder": words, "layers": [table, "mean", trunk, "tanh", 3]},
+            {"columns": "age", "encoder": "number", "layers": ["numeric_embedding"]},
+        ],
+        "layers": ["linear"],
+        "output": {"target": "y"},
+        "training": {"epochs": 2, **training},
+        "ensemble": 3,
+    }
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """Gives how many times the rows have gone through the trunk since it was last asked."""
+    rows, forward = [], Linear.forward
+
+    def counting(layer, x, frame):
+        rows.append(len(x) * (layer.name == "trunk"))
+        return forward(layer, x, frame)
+
+    def count():
+        total = sum(rows)
+        rows.clear()
+        return total / ROWS
+
+    monkeypatch.setattr(Linear, "forward", counting)
+    monkeypatch.setattr("netcli.training.parallel._can_fork", lambda: False)
+    return count
+
+
+@pytest.fixture(autouse=True)
+def data(cli):
+    y = AGE + (WORDS == "red").sum(axis=1)
+    write_table("data.csv", text=map(" ".join, WORDS), age=AGE, y=y)
+    write("net.json", spec())
+
+
+def members_alone(model):
+    single = model.spec.replace(ensemble=1)
+    return [replace(model, spec=single, members=[each]) for each in model.members]
+
+
+def predictions(model):
+    return netcli.predict(model, "data.csv")["prediction"]
+
+
+def test_each_command_runs_the_trunk_once(cli, passes):
+    cli("train net.json data.csv --refit")
+    assert passes() == 1
+    for command in ("run", "eval"):
+        cli(f"{command} net.safetensors data.csv")
+        assert passes() == 1
+    cli("eval net.safetensors data.csv --report page.html")
+    assert passes() == 2
+    cli("run net.safetensors data.csv --explain 2")
+    assert 2 <= passes() < 2.1
+
+
+def test_training_gives_what_it_would_without_sharing(monkeypatch):
+    quick = predictions(netcli.train(spec(refit=True), "data.csv"))
+    monkeypatch.setattr("netcli.training.fit.past_frozen_trunk", lambda prepared, _: prepared)
+    slow = netcli.train(spec(refit=True), "data.csv")
+    assert_allclose(quick, predictions(slow), atol=1e-5)
+    assert TRUNK in slow.tensors
+
+
+@pytest.mark.parametrize("at_once", [2**23, 100])
+def test_answers_are_the_mean_of_the_members_alone(monkeypatch, at_once):
+    monkeypatch.setattr("netcli.engine.trunk._VALUES_AT_ONCE", at_once)
+    model = netcli.train(spec(), "data.csv")
+    each = list(map(predictions, members_alone(model)))
+    assert_allclose(predictions(model), np.mean(each, axis=0), atol=1e-5)
+    assert not np.allclose(each[0], each[1])
+
+
+def test_the_file_and_memory_hold_the_trunk_once(cli):
+    cli("train net.json data.csv")
+    stored, model = load_file("net.safetensors"), netcli.load("net.safetensors")
+    assert [name for name in stored if name.endswith("trunk.weight")] == [TRUNK]
+    assert model.members[0][TRUNK] is model.members[2][TRUNK]
+    for name in (TRUNK, f"member.2.{TRUNK}"):
+        assert_allclose(cli.json(f"extract net.safetensors {name}"), WEIGHT)
+    info = cli.json("info net.safetensors --json")
+    assert info["parameters"] - info["trainable_parameters"] == 5 * 4 + WEIGHT.size + WIDTH
+    plain, named = (
+        cli(f"run net.safetensors data.csv --layer {prefix}input.0.trunk").stdout
+        for prefix in ("", "member.1.")
+    )
+    assert plain == named
+    assert "member.0.input.0.4" in cli.error("run net.safetensors data.csv --layer input.0.4")
+
+
+def test_a_file_with_a_copy_for_each_member_answers_alike():
+    model = netcli.train(spec(), "data.csv")
+    copies = [{name: each.copy() for name, each in own.items()} for own in model.members]
+    save_model(replace(model, members=copies), Path("copies.safetensors"))
+    assert f"member.1.{TRUNK}" in load_file("copies.safetensors")
+    assert_array_equal(predictions("copies.safetensors"), predictions(model))
+    assert TRUNK in netcli.train("copies.safetensors", "data.csv").tensors
+
+
+def test_an_unfrozen_trunk_becomes_each_members_own(cli):
+    cli("train net.json data.csv")
+    thawed = spec(frozen=False)
+    for layer in thawed["input"][0]["layers"][:3:2]:
+        del layer["weight"]
+    cli(["init", write("thawed.json", thawed), "--weights", "net.safetensors"])
+    cli("train thawed.safetensors data.csv -o tuned.safetensors")
+    tensors = load_file("tuned.safetensors")
+    first, second = (tensors[f"member.{k}.{TRUNK}"] for k in (0, 1))
+    assert 0 < abs(first - second).max() < 0.5 and abs(first - WEIGHT).max() < 0.5
+
+
+def test_an_ensemble_that_shares_everything_keeps_its_members(cli):
+    layer = {"type": "linear", "weight": [[2.0]], "frozen": True}
+    cli(["init", write("fixed.json", {"input": {"shape": 1}, "layers": [layer], "ensemble": 2})])
+    assert len(netcli.load("fixed.safetensors").members) == 2
+    assert_allclose(netcli.predict("fixed.safetensors", np.array([[3.0]]))["output"].ravel(), 6)
+
+
+def test_the_onnx_graph_has_the_trunk_once(cli):
+    cli("train net.json data.csv")
+    cli("export net.safetensors -o net.onnx")
+    assert [node.op_type for node in onnx.load("net.onnx").graph.node].count("Tanh") == 1
+    net = Exported("net.onnx")
+    found = net(net.feed({"text": list(map(" ".join, WORDS)), "age": AGE}))
+    assert_allclose(found["prediction"], predictions("net.safetensors"), atol=1e-4)
