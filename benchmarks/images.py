@@ -12,7 +12,7 @@ import netcli
 from benchmarks.stepping import netcli_step
 from benchmarks.timing import against, duration, interleaved, print_table
 from netcli.engine.inference import Inference
-from tests.resnet import resnet18
+from tests.resnet import resnet
 
 SPECS = Path(__file__).parent.parent / "specs"
 FORMATS = {"PyTorch": torch.contiguous_format, "PyTorch, channels last": torch.channels_last}
@@ -60,7 +60,7 @@ def torch_inference(pictures, tensors, memory_format):
         return tensor.contiguous(memory_format=memory_format) if tensor.ndim == 4 else tensor
 
     weights = {name: converted(values) for name, values in tensors.items()}
-    return torch.inference_mode()(partial(resnet18, converted(pictures), weights))
+    return torch.inference_mode()(partial(resnet, converted(pictures), weights))
 
 
 def inference(random, count):

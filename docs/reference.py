@@ -72,7 +72,7 @@ def spec_page():
     definitions = schema["$defs"]
     parts = ["# Spec reference", NOTE, "[Specs](specs.md) explains how these fit together."]
     sections = {"Top level": schema} | {
-        key: definitions[key] for key in ("input", "output", "training")
+        key: definitions[key] for key in ("input", "pretrained", "output", "training")
     }
     for title, record in sections.items():
         parts += [f"## {title}", record["description"], *_options(record, record["properties"])]

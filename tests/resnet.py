@@ -1,15 +1,16 @@
-"""ResNet-18 in PyTorch, written apart from the spec, to compare with."""
+"""The ResNets in PyTorch, written apart from the specs, to compare with."""
 
 from pathlib import Path
 
 
-def pretrained_weights():
+def pretrained_weights(name="resnet18"):
     from huggingface_hub import hf_hub_download
 
-    return Path(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    return Path(hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors"))
 
 
-def resnet18(x, tensors):
+def resnet(x, tensors):
+    """The logits. The tensors tell how many blocks there are, and whether they are bottlenecks."""
     from torch.nn import functional
 
     def unit(x, conv, norm, stride=1):
@@ -19,10 +20,13 @@ def resnet18(x, tensors):
         return functional.batch_norm(x, *(tensors[f"{norm}.{key}"] for key in keys))
 
     x = functional.max_pool2d(unit(x, "conv1", "bn1", 2).relu_(), 3, 2, 1)
-    for name in (f"layer{stage}.{block}" for stage in range(1, 5) for block in range(2)):
-        stride = 2 if f"{name}.downsample.0.weight" in tensors else 1
-        y = unit(x, f"{name}.conv1", f"{name}.bn1", stride).relu_()
-        y = unit(y, f"{name}.conv2", f"{name}.bn2")
-        y += x if stride == 1 else unit(x, f"{name}.downsample.0", f"{name}.downsample.1", 2)
-        x = y.relu_()
+    depth = 3 if "layer1.0.conv3.weight" in tensors else 2
+    for name in sorted({key[:8] for key in tensors if key.startswith("layer")}):
+        y, stride = x, 2 if name in ("layer2.0", "layer3.0", "layer4.0") else 1
+        for at in range(1, depth + 1):
+            y = unit(y, f"{name}.conv{at}", f"{name}.bn{at}", stride if at == depth - 1 else 1)
+            y = y.relu_() if at < depth else y
+        if f"{name}.downsample.0.weight" in tensors:
+            x = unit(x, f"{name}.downsample.0", f"{name}.downsample.1", stride)
+        x = y.add_(x).relu_()
     return functional.linear(x.mean((2, 3)), tensors["fc.weight"], tensors["fc.bias"])

@@ -22,7 +22,7 @@ from tests.layers.bench import Bench
 from tests.layers.cases import basic, images
 from tests.layers.cases.images import conv
 from tests.layers.cases.parts import SEQUENCE, Case, layer
-from tests.resnet import pretrained_weights, resnet18
+from tests.resnet import pretrained_weights, resnet
 from tests.shell import ROOT, write, write_table
 
 IMAGE = [3, 8, 8]
@@ -271,7 +271,7 @@ def test_pretrained_resnet18_matches_pytorch(cli, dtype):
     np.save("x.npy", pixels)
     cli("run resnet18.safetensors x.npy -o y.npy")
     x = torch.tensor((pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).float()
-    expected = resnet18(x.permute(0, 3, 1, 2), {k: each.float() for k, each in tensors.items()})
+    expected = resnet(x.permute(0, 3, 1, 2), {k: each.float() for k, each in tensors.items()})
     assert_allclose(np.load("y.npy"), expected, atol=1e-3, rtol=0)
 
 

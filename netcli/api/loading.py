@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from netcli.arrays import Sizes, as_written
 from netcli.data.objects import open_object
@@ -16,6 +16,9 @@ from netcli.model.model import Model
 from netcli.model.tensor_files import is_safetensors
 from netcli.spec.sections import Spec
 
+if TYPE_CHECKING:
+    from netcli.pretrained.catalogue import PublishedNet
+
 FilePath = str | os.PathLike[str]
 # A spec or a model: loaded, in a file, or as the mapping that a spec file would hold.
 Net = Spec | Model | FilePath | Mapping[str, Any]
@@ -27,8 +30,28 @@ FIND_OUT = ReadOptions()
 
 def load(net: Net) -> Spec | Model:
     """A model or a spec, whichever the file holds; or the spec that a mapping describes."""
+    loaded = _read(net)
+    if isinstance(loaded, Model) or not any(input.pretrained for input in loaded.inputs):
+        return loaded
+    from netcli.pretrained.trunks import with_trunks
+
+    return with_trunks(loaded)
+
+
+def published_net_named(net: Net) -> "PublishedNet | None":
+    """The net of the catalogue with this name, unless a file has it too."""
+    if not isinstance(net, str | os.PathLike) or Path(net).is_file():
+        return None
+    from netcli.pretrained.catalogue import published_nets
+
+    return published_nets().get(os.fspath(net))
+
+
+def _read(net: Net) -> Spec | Model:
     if isinstance(net, Spec | Model):
         return net
+    if published_net_named(net):
+        raise NetcliError(f"{net} is a pretrained net. Make a model of it with: netcli init {net}")
     if not isinstance(net, Mapping):
         path = Path(net)
         if not path.exists():

@@ -13,6 +13,7 @@ from netcli.api.loading import (
     Table,
     load,
     open_table,
+    published_net_named,
     runnable,
 )
 from netcli.api.outputs import ModelOutput
@@ -31,7 +32,7 @@ from netcli.training.cluster import ALONE, Cluster
 from netcli.training.dataset import Data
 from netcli.training.evaluate import Evaluation, evaluate_model
 from netcli.training.fit import fit
-from netcli.training.initialize import initial_model
+from netcli.training.initialize import initial_model, published_model
 from netcli.training.prepare import prepare, signature_for
 
 
@@ -44,7 +45,18 @@ def initialize(
     seed: int | None = None,
     read: ReadOptions = FIND_OUT,
 ) -> Model:
-    """A model with random or imported weights, and its encoders fitted to `data` if given."""
+    """A model with random or imported weights, and its encoders fitted to `data` if given.
+
+    `spec` may name a pretrained net, whose files `weights` may give as a folder.
+    """
+    if net := published_net_named(spec):
+        if data is not None or partial or (weights and Path(weights).is_file()):
+            raise NetcliError(
+                f"{net.name} comes whole, so it takes no --data or --partial, and --weights only "
+                f"as a folder of its files. To build on it, write `pretrained: {net.name}` on an "
+                "input of a spec."
+            )
+        return published_model(net, None if weights is None else Path(weights))
     loaded = load(spec)
     if not isinstance(loaded, Spec):
         raise NetcliError(

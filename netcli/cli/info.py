@@ -6,39 +6,65 @@ from typing import TYPE_CHECKING
 import click
 
 from netcli.cli import options
-from netcli.cli.console import show, show_json
+from netcli.cli.console import show, show_json, table
 
 if TYPE_CHECKING:
     from netcli.data.source import ReadOptions
 
 
 @click.command("info")
-@click.argument("net", type=options.PATH, metavar="SPEC|MODEL")
+@click.argument("net", type=options.PATH, metavar="SPEC|MODEL", required=False)
 @click.option("--data", type=options.PATH, metavar="FILE", help="Find a spec's sizes from this.")
 @click.option("--spec", "as_spec", is_flag=True, help="Print the spec with nothing left out.")
+@click.option("--pretrained", is_flag=True, help="List the pretrained nets instead.")
 @options.as_json
 @options.reading
 def command(
-    net: Path, data: Path | None, as_spec: bool, as_json: bool, read: "ReadOptions"
+    net: Path | None,
+    data: Path | None,
+    as_spec: bool,
+    pretrained: bool,
+    as_json: bool,
+    read: "ReadOptions",
 ) -> None:
     """Show a net's layers and shapes, and how it was trained."""
-    from netcli.api.loading import load
+    if pretrained == bool(net):
+        raise click.UsageError("Give either a spec or a model, or --pretrained.")
+    if net is None:
+        _list_pretrained(as_json)
+        return
+    from netcli.api.loading import load, published_net_named
     from netcli.api.training import open_data
     from netcli.cli.description import description
     from netcli.cli.progress import watching
     from netcli.model.model import Model
     from netcli.model.signature import signature_of
     from netcli.options import plain
+    from netcli.pretrained.trunks import without_trunks
     from netcli.spec.writing import to_yaml
     from netcli.training.initialize import outline
 
-    model = load(net)
+    model = published.spec() if (published := published_net_named(net)) else load(net)
     if not isinstance(model, Model):
         with watching():
             model = outline(
                 model, open_data(signature_of(model), data, None, read) if data else None
             )
+    spec = plain(without_trunks(model.spec))
     if as_json:
-        show_json(plain(model.spec) if as_spec else model.summary())
+        show_json(spec if as_spec else model.summary())
     else:
-        show(to_yaml(plain(model.spec)).rstrip("\n") if as_spec else description(model))
+        show(to_yaml(spec).rstrip("\n") if as_spec else description(model))
+
+
+def _list_pretrained(as_json: bool) -> None:
+    from netcli.machine import in_units
+    from netcli.pretrained.catalogue import published_nets
+
+    nets = published_nets().values()
+    if as_json:
+        keys = ("name", "description", "size", "licence", "source", "revision")
+        show_json([{key: getattr(net, key) for key in keys} for net in nets])
+        return
+    rows = [(n.name, n.description, in_units(n.size), n.licence, n.source) for n in nets]
+    show(table(("name", "reads", "download", "licence", "source"), rows, (0, 1, 3, 4)))

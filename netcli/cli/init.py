@@ -35,8 +35,12 @@ def command(
     force: bool,
     read: "ReadOptions",
 ) -> None:
-    """Make a model from a spec, with random or imported weights."""
-    from netcli.api.loading import load
+    """Make a model from a spec, with random or imported weights.
+
+    SPEC may also name a pretrained net, such as resnet18, to get it whole. --weights may then give
+    a folder of its files, in place of a download.
+    """
+    from netcli.api.loading import load, published_net_named
     from netcli.api.output_kinds import UNTRAINED_MODEL
     from netcli.api.outputs import Output, files_of
     from netcli.api.training import initialize
@@ -47,10 +51,14 @@ def command(
 
     if partial and weights is None:
         raise click.UsageError("--partial needs --weights.")
-    loaded, output = load(spec), output or options.default_model_path(spec)
-    destination = Output(output, UNTRAINED_MODEL, [spec, data, weights, *files_of(loaded)], force)
+    loaded = None if published_net_named(spec) else load(spec)
+    output = output or options.default_model_path(spec)
+    reads = [spec, data, weights, *(files_of(loaded) if loaded else ())]
+    destination = Output(output, UNTRAINED_MODEL, reads, force)
     with watching():
-        model = initialize(loaded, data, weights=weights, partial=partial, seed=seed, read=read)
+        model = initialize(
+            loaded or spec, data, weights=weights, partial=partial, seed=seed, read=read
+        )
     with destination.open() as stream:
         stream.write(model_bytes(model))
     network = model.network

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Color = Literal["rgb", "gray"]
 Fit = Literal["stretch", "pad", "crop"]
+Resampling = Literal["bilinear", "bicubic"]
 Pixels = NDArray[np.float32]
 Size = tuple[int, int]  # Height, width.
 
@@ -41,6 +42,7 @@ IMAGE_SUFFIXES = tuple(_FORMATS)
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, as in Pillow.
 # A JPEG may be decoded at a smaller scale while it stays this many times the size asked for.
 _DRAFT_MARGIN = 3
+_MOST_SCALED_PIXELS = 16_000_000
 _COLOR_STEPS = (229, 91, 157)  # Odd, so that no two of 256 levels share a colour.
 _ORIENTATION_TAG = 0x0112
 _BITS_TAG = 0x0102
@@ -53,6 +55,17 @@ _MAGIC = re.compile(
 # Pillow warns of odd metadata, and of sizes that MAX_PIXELS rules on. A filter around each call
 # would not be thread-safe.
 warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+class Framing(NamedTuple):
+    """How a picture is brought to a size. The fields are options of the image encoder."""
+
+    fit: Fit = "stretch"
+    crop_share: float | None = None
+    resampling: Resampling | Literal["nearest"] = "bilinear"
+
+
+STRETCHED = Framing()
 
 
 def is_picture(start: bytes) -> bool:
@@ -72,12 +85,12 @@ def load_image(
     color: Color,
     *,
     size: Size | None = None,
-    fit: Fit = "stretch",
+    framing: Framing = STRETCHED,
     on_further_frames: Callable[[], None] = lambda: None,
 ) -> Pixels:
     """Read a first frame upright, on white where it is transparent, and fitted to any `size`."""
     with _opened(file) as picture:
-        pixels = _decode(picture, size, fit)
+        pixels = _decode(picture, size, framing)
         # A camera's JPEG (MPO) keeps previews and depth maps as frames.
         if picture.format != "MPO" and getattr(picture, "is_animated", False):
             on_further_frames()
@@ -133,23 +146,25 @@ def _opened(file: Path | bytes) -> Iterator["Picture"]:
         raise NetcliError(f"cannot read this picture: {cause}. Replace it.", name) from error
 
 
-def fit_mask(mask: NDArray[Any], size: Size, fit: Fit, padding: int) -> NDArray[Any]:
+def fit_mask(mask: NDArray[Any], size: Size, framing: Framing, padding: int) -> NDArray[Any]:
     """Resize [height, width] as `load_image` does, but to each pixel's nearest neighbour."""
     from PIL import Image
 
     picture = Image.fromarray(mask.astype(np.int32) - padding)
-    resized = np.asarray(_resize(picture, picture.size, size, fit, is_mask=True))
+    resized = np.asarray(
+        _resize(picture, picture.size, size, framing._replace(resampling="nearest"))
+    )
     return np.asarray(_pad(resized[None], size)[0] + padding, mask.dtype)
 
 
-def fit_pixels(pixels: Pixels, size: Size, fit: Fit) -> Pixels:
+def fit_pixels(pixels: Pixels, size: Size, framing: Framing) -> Pixels:
     """Resize [channels, height, width] as `load_image` does."""
-    if pixels.shape[1:] == tuple(size):
+    if pixels.shape[1:] == tuple(size) and not framing.crop_share:
         return pixels
     from PIL import Image
 
     planes = (Image.fromarray(np.asarray(plane, np.float32)) for plane in pixels)
-    resized = [np.asarray(_resize(plane, plane.size, size, fit)) for plane in planes]
+    resized = [np.asarray(_resize(plane, plane.size, size, framing)) for plane in planes]
     return _pad(np.stack(resized), size)
 
 
@@ -199,14 +214,19 @@ def _save_mask(stream: BinaryIO, mask: NDArray[Any], suffix: str) -> None:
     picture.save(stream, "PNG")
 
 
-def _decode(picture: "Picture", size: Size | None, fit: Fit) -> Pixels:
-    draft = picture.draft(None, (_DRAFT_MARGIN * max(size),) * 2) if size else None
+def _decode(picture: "Picture", size: Size | None, framing: Framing) -> Pixels:
+    # A net that states its crop gets the very pixels that it was published with: no shortcuts.
+    is_exact = framing.crop_share is not None
+    draft = picture.draft(None, (_DRAFT_MARGIN * max(size),) * 2) if size and not is_exact else None
     picture.load()  # This turns a TIFF upright and drops its orientation.
     orientation = picture.getexif().get(_ORIENTATION_TAG, 1)
     picture = _opaque(picture)
+    if is_exact and orientation != 1:
+        picture, orientation = _upright(picture, orientation), 1
     if size:  # Before turning it, which is then cheap.
         extent = draft[1][2:] if draft else picture.size
-        picture = _resize(picture, extent, size[::-1] if orientation in range(5, 9) else size, fit)
+        unturned = size[::-1] if orientation in range(5, 9) else size
+        picture = _resize(picture, extent, unturned, framing)
     if orientation != 1:
         picture = _upright(picture, orientation)
     pixels = np.atleast_3d(np.array(picture, np.float32)).transpose(2, 0, 1)
@@ -248,12 +268,15 @@ def _opaque(picture: "Picture") -> "Picture":
 
 
 def _resize(
-    picture: "Picture", extent: tuple[float, float], size: Size, fit: Fit, *, is_mask: bool = False
+    picture: "Picture", extent: tuple[float, float], size: Size, framing: Framing
 ) -> "Picture":
     """`extent` is the picture's width and height, which a JPEG draft can make fractional."""
     from PIL import Image
 
-    (width, height), target = extent, size[::-1]
+    (width, height), target, fit = extent, size[::-1], framing.fit
+    resampling = Image.Resampling[framing.resampling.upper()]
+    if framing.crop_share:
+        return _scale_then_crop(picture, size, framing.crop_share, resampling)
     scales = (target[0] / width, target[1] / height)
     left = top = 0.0
     if fit == "pad":
@@ -261,8 +284,20 @@ def _resize(
     elif fit == "crop":
         left = max(0, width - target[0] / max(scales)) / 2
         top = max(0, height - target[1] / max(scales)) / 2
-    resampling = Image.Resampling.NEAREST if is_mask else Image.Resampling.BILINEAR
     return picture.resize(target, resampling, (left, top, width - left, height - top))
+
+
+def _scale_then_crop(picture: "Picture", size: Size, share: float, resampling: int) -> "Picture":
+    """As timm and torchvision do: scale to whole pixels that cover size / share, then crop."""
+    extent, target = np.array(picture.size), np.array(size[::-1])
+    covered = (target / share).astype(int)
+    tight = (covered / extent).argmax()
+    scaled = np.maximum(extent * covered[tight] // extent[tight], target)
+    corner = np.rint((scaled - target) / 2)
+    box = np.concatenate([corner, corner + target])
+    if scaled.prod() > _MOST_SCALED_PIXELS:  # Of a sliver, scale just what is kept.
+        return picture.resize(size[::-1], resampling, tuple(box * np.tile(extent / scaled, 2)))
+    return picture.resize(tuple(scaled.tolist()), resampling).crop(tuple(box))
 
 
 def _pad(pixels: Pixels, size: Size) -> Pixels:

@@ -17,6 +17,7 @@ from netcli.features.images import Image
 from netcli.features.numbers import SOFT_LIMIT, Number
 from netcli.features.plain import Plain
 from netcli.features.sets import LabelSet
+from netcli.features.tokenizer import Tokenizer
 from netcli.features.tokens import WORD, Tokens
 from netcli.onnx_graph import Flow, Graph, Port, Value
 
@@ -182,6 +183,16 @@ def tokens(encoder: Tokens, entry: Entry) -> Flow:
     )
 
 
+def tokenizer(encoder: Tokenizer, entry: Entry) -> Flow:
+    text = "their text, joined by spaces" if len(entry.feature.columns) > 1 else "the text"
+    meaning = (
+        f"The ids that `tokenizer`, the text of a tokenizer.json, gives for {text}: stripped, with "
+        f"special tokens, and truncated to {encoder.max_length}."
+    )
+    facts = {"max_length": encoder.max_length, "tokenizer": encoder.definition}
+    return entry.array("int64", entry.sizes, meaning, **facts)
+
+
 def date(encoder: Date, entry: Entry) -> Flow:
     width = 1 + 2 * len(PERIODS)
     count = math.prod(entry.sizes) // width
@@ -202,14 +213,16 @@ def date(encoder: Date, entry: Entry) -> Flow:
 
 def image(encoder: Image, entry: Entry) -> Flow:
     facts = {key: getattr(encoder, key) for key in ("color", "fit", "mean", "std")}
+    facts |= {"crop_share": encoder.crop_share, "resampling": encoder.resampling}
+    share = f", crop_share: {encoder.crop_share}" if encoder.crop_share else ""
     scaling = "."
     if np.any(encoder.mean) or np.any(np.not_equal(encoder.std, 1)):
         scaling = f", then minus {encoder.mean} and divided by {encoder.std}, by channel."
     white = encoder.range or 255
     arrays = "" if white == 255 else f" (an array's by {white:g})"
     meaning = (
-        f"Pictures in {encoder.color}, brought to this size (fit: {encoder.fit}), channels first. "
-        f"Pixels divided by 255{arrays}{scaling}"
+        f"Pictures in {encoder.color}, brought to this size (fit: {encoder.fit}{share}, "
+        f"{encoder.resampling}), channels first. Pixels divided by 255{arrays}{scaling}"
     )
     return _checked(entry.array("float32", entry.sizes, meaning, range=white, **facts))
 
@@ -220,6 +233,7 @@ ENCODERS: dict[type[Encoder], Callable[[Any, Entry], Flow]] = {
     Class: classes,
     LabelSet: label_set,
     Tokens: tokens,
+    Tokenizer: tokenizer,
     Date: date,
     Image: image,
 }

@@ -9,7 +9,15 @@ import numpy as np
 
 from netcli import machine
 from netcli.arrays import Array, Sizes, Values, describe
-from netcli.data.images import Size, fit_pixels, load_image, picture_path, to_color
+from netcli.data.images import (
+    Framing,
+    Resampling,
+    Size,
+    fit_pixels,
+    load_image,
+    picture_path,
+    to_color,
+)
 from netcli.data.source import CellShape
 from netcli.errors import NetcliError, raise_together
 from netcli.features.base import Cells, Encoder
@@ -32,6 +40,11 @@ class Image(Encoder, type="image"):
     fit: Literal["stretch", "pad", "crop"] = option(
         "How a picture of other proportions is made to fit.", default="stretch"
     )
+    crop_share: Annotated[float, Schema(minimum=0.1, maximum=1)] | None = option(
+        "With fit: crop, the share of the shorter side that is kept, as timm's crop_pct.",
+        default=None,
+    )
+    resampling: Resampling = option("How pixels are blended in resizing.", default="bilinear")
     mean: float | list[float] = option("Subtracted, for all channels or each.", default=0.0)
     std: Positive | list[Positive] = option("Divides, for all channels or each.", default=1.0)
     channels_first: bool = option("Arrays are [c, h, w] and not [h, w, c].", default=False)
@@ -41,7 +54,14 @@ class Image(Encoder, type="image"):
     def channels(self) -> int:
         return 3 if self.color == "rgb" else 1
 
+    @property
+    def framing(self) -> Framing:
+        return Framing(self.fit, self.crop_share, self.resampling)
+
     def check(self) -> None:
+        if self.crop_share and self.fit != "crop":
+            message = "crop_share needs fit: crop. Set that, or remove it."
+            raise NetcliError(message, self.place("crop_share"))
         for key, values in (("mean", self.mean), ("std", self.std)):
             if isinstance(values, list) and len(values) != self.channels:
                 raise NetcliError(
@@ -124,7 +144,9 @@ class Image(Encoder, type="image"):
             raise cells.error(row, 0, "is empty. Give the path of an image.")
         file = picture_path(cells.folder, picture) if isinstance(picture, str) else picture
         try:
-            return load_image(file, self.color, size=size, fit=self.fit, on_further_frames=animated)
+            return load_image(
+                file, self.color, size=size, framing=self.framing, on_further_frames=animated
+            )
         except NetcliError as error:
             raise NetcliError(str(error), cells.batch.place(row)) from error
 
@@ -149,9 +171,10 @@ class Image(Encoder, type="image"):
             remarks.count(cells.name(0), len(stack), "picture", remark)
         stack = self._with_channels_first(stack, size, cells)
         pixels = to_color(np.divide(stack, white, dtype=np.float32), self.color)
-        if pixels.shape[2:] == size:
+        if pixels.shape[2:] == size and not self.crop_share:
             return pixels
-        return np.stack([fit_pixels(picture, size, self.fit) for picture in pixels])
+        fitted = np.stack([fit_pixels(picture, size, self.framing) for picture in pixels])
+        return fitted.clip(0, 1) if self.resampling == "bicubic" else fitted  # It overshoots.
 
     def _with_channels_first(self, stack: Array, size: tuple[int, int], cells: Cells) -> Array:
         found = stack.shape[1:]

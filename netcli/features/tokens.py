@@ -30,6 +30,21 @@ Text = str | list[str]  # Or its units, where a cell gives them.
 Length = Annotated[int, Schema(minimum=1, maximum=10)]
 
 
+def joined_texts(cells: Cells) -> list[str]:
+    """Each row's text, with a space between its columns."""
+    columns = [cells.batch.texts(column) for column in cells.columns]
+    return list(map(" ".join, zip(*columns, strict=True)))
+
+
+def require_embedding(encoder: Encoder, feeds_embedding: bool) -> None:
+    if not feeds_embedding:
+        raise NetcliError(
+            "tokens are indices, which only an embedding can read. Start its layers with one, "
+            "as in [{type: embedding, size: 32}, mean].",
+            encoder.place(),
+        )
+
+
 class TokenCounts:
     """How often each token occurs, and which of them `min_count` different texts have."""
 
@@ -93,12 +108,7 @@ class Tokens(Encoder, type="tokens"):
             raise NetcliError("subwords needs unit: word. Use ngrams.", self.place("subwords"))
 
     def attached(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
-        if not feeds_embedding:
-            raise NetcliError(
-                "tokens are indices, which only an embedding can read. Start its layers with one, "
-                "as in [{type: embedding, size: 32}, mean].",
-                self.place(),
-            )
+        require_embedding(self, feeds_embedding)
         if self.lowercase is not None:
             return self
         given = self.vocabulary or []
@@ -136,8 +146,7 @@ class Tokens(Encoder, type="tokens"):
             (codes, names), offsets, _ = cells.lists(SPACE)
             words = Packed(np.array(names, object)[codes], offsets)
             return [own.tolist() for own in words.unpacked()]
-        columns = [cells.batch.texts(column) for column in cells.columns]
-        return list(map(" ".join, zip(*columns, strict=True)))
+        return joined_texts(cells)
 
     @property
     def is_fitted(self) -> bool:

@@ -21,7 +21,7 @@ from netcli.arrays import (
     steps_of,
     with_steps,
 )
-from netcli.data.images import IMAGE_SUFFIXES, Fit, fit_mask, load_mask, picture_path
+from netcli.data.images import IMAGE_SUFFIXES, STRETCHED, Framing, fit_mask, load_mask, picture_path
 from netcli.data.names import canonical_label
 from netcli.data.numerals import is_number
 from netcli.data.text_lists import SPACE
@@ -67,7 +67,7 @@ class StepLabelHead(ClassHead):
     takes_sequences = True
 
     decoder: ClassDecoder
-    fit: Fit = "stretch"  # As the input's pictures are fitted, so that masks stay aligned.
+    framing: Framing = STRETCHED  # As the input's pictures are fitted, so that masks stay aligned.
 
     @property
     def _axis(self) -> int:
@@ -136,8 +136,8 @@ class StepLabelHead(ClassHead):
 
     def solved(self, sizes: Sizes, features: Sequence[Feature]) -> Self:
         self._require_axis(sizes)
-        fits = (each.encoder.fit for each in features if isinstance(each.encoder, Image))
-        head = replace(self, sizes=sizes, fit=next(fits, self.fit))
+        framings = (each.encoder.framing for each in features if isinstance(each.encoder, Image))
+        head = replace(self, sizes=sizes, framing=next(framings, self.framing))
         last = self.last_layer
         if isinstance(last, Softmax) and last.axis % len(sizes) != head._axis:
             raise NetcliError(
@@ -206,9 +206,9 @@ class StepLabelHead(ClassHead):
         elif found in ((math.prod(sizes),), tuple(size for size in sizes if size != 1)):
             return positions.reshape(sizes)
         elif len(sizes) == 2 and is_file:
-            return fit_mask(positions, (sizes[0], sizes[1]), self.fit, _UNLABELLED)
+            return fit_mask(positions, (sizes[0], sizes[1]), self.framing, _UNLABELLED)
         elif len(sizes) == len(found) == 2 and found[0] * sizes[1] == found[1] * sizes[0]:
-            return fit_mask(positions.reshape(found), (sizes[0], sizes[1]), "stretch", _UNLABELLED)
+            return fit_mask(positions.reshape(found), (sizes[0], sizes[1]), STRETCHED, _UNLABELLED)
         held = counted(positions.size, "label") if len(found) < 2 else f"shape {describe(found)}"
         message = f"has {held}, but the net answers {describe(sizes)}. Give one label for each."
         raise cells.error(row, 0, message)

@@ -17,7 +17,6 @@ from netcli.features.base import Selection
 from netcli.features.classes import Class
 from netcli.features.feature import Feature
 from netcli.features.images import Image
-from netcli.features.tokens import Tokens
 from netcli.model.headerless import checked_batches, positional_names
 from netcli.model.signature import Layout, Signature
 from netcli.notices import notify
@@ -300,7 +299,8 @@ def _columns_needed(feature: Feature, available: Sequence[int], source: Source) 
     encoder, sizes = feature.encoder, feature.shape
     if isinstance(encoder, Image) and len(available) > 2:
         return encoder.channels * math.prod(encoder.size) if encoder.size else None
-    if isinstance(encoder, Image | Tokens) or (available and source.cell_shapes[available[0]]):
+    is_whole = isinstance(encoder, Image) or encoder.reads == "text"
+    if is_whole or (available and source.cell_shapes[available[0]]):
         return 1 if len(available) <= 2 else None
     is_fixed = sizes is not None and not is_varying(sizes)
     return math.prod(sizes or ()) if is_fixed and encoder.reads == "number" else None

@@ -26,8 +26,28 @@ from netcli.options import (
 )
 from netcli.shapes import Shape
 
+PUBLISHED_WEIGHTS = "model.safetensors"
+
 ShapeOption = Count | list[Count | Literal["varying"]]
 Columns = Name | Annotated[list[Name], Schema(minItems=1, uniqueItems=True)]
+
+
+class Pretrained(Record):
+    """A published net that reads an input."""
+
+    type: Name = option("Its name. `netcli info --pretrained` lists them.")
+    frozen: bool = option("Keep its weights as published. false fine-tunes them.", default=True)
+    lr_multiplier: Positive | None = option(
+        "Scales its steps in fine-tuning. Left out, it suits the default learning rate.",
+        default=None,
+    )
+    path_: Name | None = option(
+        "A folder that holds its files, so that nothing is downloaded.", default=None
+    )
+
+    @property
+    def folder(self) -> Path | None:
+        return self.path(self.path_) if self.path_ else None
 
 
 class Input(Record):
@@ -45,7 +65,18 @@ class Input(Record):
     encoder: Encoder | None = option(
         "How cells become numbers. With none, numbers go in unchanged.", default=None
     )
+    pretrained: Name | Pretrained | None = option(
+        "A published net, such as resnet18 or minilm. It supplies the encoder and the first "
+        "layers, with their weights.",
+        default=None,
+    )
     layers: list[Layer] = option("Layers for this input alone, ahead of the join.", factory=list)
+
+    @property
+    def pretrained_net(self) -> Pretrained | None:
+        """`pretrained` in its full form."""
+        given = self.pretrained
+        return Pretrained(type=given) if isinstance(given, str) else given
 
     @property
     def column_names(self) -> list[str]:
@@ -223,13 +254,17 @@ class Spec(Record):
 
     def gives_weights(self) -> bool:
         """Whether every layer that could be given its weight has been."""
+        if any(input.pretrained for input in self.inputs):
+            return False
         return all(getattr(layer, "weight", True) is not None for layer in self.every_layer())
 
     def files(self) -> list[Path]:
         """The files of weights that it names."""
         layers = [layer for layer in self.every_layer() if isinstance(layer, Trainable)]
         named = [(layer, given) for layer in layers for given in layer.literals().values()]
-        return [layer.path(given) for layer, given in named if isinstance(given, str)]
+        nets = (input.pretrained_net for input in self.inputs)
+        published = [net.folder / PUBLISHED_WEIGHTS for net in nets if net and net.folder]
+        return [layer.path(given) for layer, given in named if isinstance(given, str)] + published
 
     def route_of(self, position: int) -> list[Layer]:
         """The layers that an input passes through before it is joined to any other."""

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,9 @@ from netcli.spec.sections import Spec, Training
 from netcli.training.dataset import Data, Dataset, survey
 from netcli.training.examples import Examples
 from netcli.training.split import Split, split_rows
+
+if TYPE_CHECKING:
+    from netcli.pretrained.catalogue import PublishedNet
 
 _SAMPLE_ROWS = 100_000
 _SAMPLE_VALUES = 2**23
@@ -59,6 +63,17 @@ def initial_model(spec: Spec, data: Data | None = None, weights: Weights | None 
     if not _awaiting_data(model):
         return model
     return with_fitted_tensors(model, dataset.encode_inputs(model.signature), split)
+
+
+def published_model(net: "PublishedNet", folder: Path | None) -> Model:
+    """A whole net of the catalogue, as it was published."""
+    from netcli.pretrained.loading import load_published
+
+    spec = net.spec()
+    bare = outline(spec, None)
+    encoder, tensors = load_published(net, folder, bare.features[0].encoder, bare.network.slots)
+    spec = spec.replace(input=spec.inputs[0].replace(encoder=encoder))
+    return initial_model(spec, None, Weights(net.source, [tensors], None, partial=False))
 
 
 def outline(spec: Spec, data: Data | None) -> Model:
@@ -112,6 +127,11 @@ def new_model(
         "Make its layers smaller.",
         largest.node.layer.place("size") if largest else None,
     )
+    if any(input.pretrained for input in spec.inputs):
+        from netcli.pretrained.trunks import load_trunks
+
+        signature, trunks = load_trunks(spec, signature, network, imported[0] if imported else ())
+        literals = trunks | literals
     taken: list[Tensors] = [{}] * spec.ensemble
     if weights:
         taken = matching_tensors(spec.ensemble, network, literals, imported, weights)

@@ -36,6 +36,7 @@ from netcli.training.split import NOBODY, Split, random_blocks, with_copies_toge
 
 _CHOSEN = ("epochs", "batch_size", "learning_rate", "patience")
 _USUAL_STEPS = 4000
+_FINE_TUNING_STEPS = 1000
 _MOST_STEPS = 200_000
 _MOST_EPOCHS = 1000
 _USUAL_EPOCHS = 15
@@ -122,6 +123,8 @@ def prepare(
     network, rows = model.network.frozen(freeze), len(split.rows(0, held_out=False))
     if not network.trainable_parameters:
         raise NetcliError("there is nothing to train: the net has no tensor that is not frozen.")
+    if any(net and not net.frozen for net in (input.pretrained_net for input in spec.inputs)):
+        section = _for_fine_tuning(section, rows)
     settings = _settled(section.replace(loss=model.spec.training.loss), freeze, rows, network)
     _require_memory(network, settings, rows, spec.ensemble)
 
@@ -195,6 +198,13 @@ def _with_step_limits(
             features[at] = replace(feature, step_limits=StepLimits(trained, most))
     signature = replace(model.signature, features=features)
     return replace(model, signature=signature), split._replace(folds=folds)
+
+
+def _for_fine_tuning(section: Training, rows: int) -> Training:
+    """A pretrained net's steps are dear, and it needs few: 3 to 10 epochs of small batches."""
+    batch_size = section.batch_size or 32
+    epochs = min(max(math.ceil(_FINE_TUNING_STEPS * batch_size / rows), 3), 10)
+    return section.replace(batch_size=batch_size, epochs=section.epochs or epochs)
 
 
 def _settled(section: Training, freeze: Sequence[str], rows: int, network: Network) -> Settings:

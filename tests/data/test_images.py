@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image, ImageOps
 
-from netcli.data.images import IMAGE_SUFFIXES, fit_pixels, load_image, save_image, to_color
+from netcli.data.images import IMAGE_SUFFIXES, Framing, fit_pixels, load_image, save_image, to_color
 from netcli.data.opening import open_source
 from netcli.errors import NetcliError
 from netcli.notices import listening
@@ -54,8 +54,8 @@ def test_pictures_are_turned_upright(saved, orientation, name):
     path = saved(picture, name, exif=exif)
     assert np.array_equal(load_image(path, "rgb"), upright)
     for fit in FITS:
-        fitted = load_image(path, "rgb", size=(5, 8), fit=fit)
-        assert_allclose(fitted, fit_pixels(upright, (5, 8), fit), atol=LEVEL)
+        fitted = load_image(path, "rgb", size=(5, 8), framing=Framing(fit))
+        assert_allclose(fitted, fit_pixels(upright, (5, 8), Framing(fit)), atol=LEVEL)
 
 
 def palette_picture():
@@ -87,26 +87,28 @@ def test_modes(saved, picture, options, expected):
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
 def test_a_file_and_its_array_agree(saved, channels, color):
     levels = noise(15, 22, channels)
-    loaded = load_image(saved(levels.squeeze()), color, size=(8, 8), fit="pad")
+    loaded = load_image(saved(levels.squeeze()), color, size=(8, 8), framing=Framing("pad"))
     converted = to_color(planes(levels)[None], color)[0]
-    assert_allclose(loaded, fit_pixels(converted, (8, 8), "pad"), atol=1.5 * LEVEL)
+    assert_allclose(loaded, fit_pixels(converted, (8, 8), Framing("pad")), atol=1.5 * LEVEL)
 
 
 def test_padding_and_cropping_are_centred():
     row = np.float32([[[0.1, 0.2, 0.3, 0.4]]])
-    assert_allclose(fit_pixels(row, (1, 2), "crop"), [[[0.2, 0.3]]])
-    assert_allclose(fit_pixels(row, (3, 4), "pad")[0], [[0] * 4, row[0, 0], [0] * 4])
+    assert_allclose(fit_pixels(row, (1, 2), Framing("crop")), [[[0.2, 0.3]]])
+    assert_allclose(fit_pixels(row, (3, 4), Framing("pad"))[0], [[0] * 4, row[0, 0], [0] * 4])
     # A triangle twice as wide as a source pixel weighs them 3:3:1 at the edge.
-    assert_allclose(fit_pixels(row, (1, 2), "stretch"), [[[1.2 / 7, 2.3 / 7]]], rtol=1e-6)
+    assert_allclose(fit_pixels(row, (1, 2), Framing("stretch")), [[[1.2 / 7, 2.3 / 7]]], rtol=1e-6)
 
 
 @pytest.mark.parametrize("fit", FITS)
 def test_a_large_jpeg_agrees_with_its_full_decoding(saved, fit):
     photo = Image.fromarray(noise(9, 12, 3)).resize((1001, 755), Image.Resampling.NEAREST)
     path = saved(photo, "photo.jpg", subsampling=0)
-    expected = fit_pixels(load_image(path, "rgb"), (24, 24), fit)
+    expected = fit_pixels(load_image(path, "rgb"), (24, 24), Framing(fit))
     with ThreadPoolExecutor(2) as pool:
-        for pixels in pool.map(lambda _: load_image(path, "rgb", size=(24, 24), fit=fit), range(4)):
+        for pixels in pool.map(
+            lambda _: load_image(path, "rgb", size=(24, 24), framing=Framing(fit)), range(4)
+        ):
             assert_allclose(pixels, expected, atol=4 * LEVEL)
 
 

@@ -1,0 +1,1 @@
+"""Published nets that a spec can name: their catalogue, their files, and their place in a net."""

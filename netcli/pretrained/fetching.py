@@ -1,0 +1,83 @@
+"""A published net's files, from a folder, the Hugging Face cache or the Hub, and always checked."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from netcli import progress
+from netcli.errors import NetcliError, extra, listed, printable
+from netcli.machine import in_units
+from netcli.notices import notify
+from netcli.pretrained.catalogue import PublishedNet
+
+
+def fetch(net: PublishedNet, folder: Path | None) -> dict[str, Path]:
+    """Each of its files, by name. With a `folder`, or once they are cached, it uses no network."""
+    paths = {name: folder / name for name in net.files} if folder else _from_hub(net)
+    for name, path in paths.items():
+        if not path.is_file():
+            message = f"there is no such file. Put it there with: {_download_command(net)}"
+            raise NetcliError(message, str(path))
+        with path.open("rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        if digest != net.files[name].sha256:
+            fix = f"Replace it with: {_download_command(net)}" if folder else "Delete it and retry."
+            raise NetcliError(
+                f"this is not the {name} of {net.name}: its checksum is wrong, so it is damaged "
+                f"or belongs to another net. {fix}",
+                str(path if folder else path.resolve()),
+            )
+    return paths
+
+
+def _from_hub(net: PublishedNet) -> dict[str, Path]:
+    with extra("pretrained"):
+        from huggingface_hub import try_to_load_from_cache
+
+    cached = {
+        name: Path(path)
+        for name in net.files
+        if isinstance(path := try_to_load_from_cache(net.source, name, revision=net.revision), str)
+    }
+    if missing := [name for name in net.files if name not in cached]:
+        size = in_units(sum(net.files[name].size for name in missing))
+        notify(f"downloading {net.name}, once: {size} from {net.source} ({net.licence}).")
+    return cached | {name: _download(net, name) for name in missing}
+
+
+def _download(net: PublishedNet, name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    bar = _progress_bar(f"Downloading {net.name}", net.files[name].size)
+    try:
+        return Path(hf_hub_download(net.source, name, revision=net.revision, tqdm_class=bar))
+    except Exception as error:  # The client passes on the errors of whichever transport it uses.
+        cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+        raise NetcliError(
+            f"cannot download {listed([name])} of {net.source}: {printable(cause)}. Check the "
+            f"connection and retry. Or run this elsewhere: {_download_command(net)} and bring the "
+            f"folder here, for `pretrained: {{type: {net.name}, path: FOLDER}}` or "
+            f"`init {net.name} --weights FOLDER`."
+        ) from error
+
+
+def _progress_bar(task: str, size: int) -> Any:
+    """A tqdm class that draws nothing, and tells the observer instead."""
+    from huggingface_hub.utils.tqdm import tqdm
+
+    observer = progress.observer()  # The client may call from a thread of its own.
+
+    class Bar(tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
+
+        def update(self, n: float | None = 1) -> None:
+            self.n += n or 0
+            observer.reading(task, min(self.n / size, 1))
+
+    return Bar
+
+
+def _download_command(net: PublishedNet) -> str:
+    files = " ".join(net.files)
+    return f"`hf download {net.source} {files} --revision {net.revision} --local-dir FOLDER`"

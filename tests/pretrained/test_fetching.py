@@ -1,0 +1,106 @@
+"""When the network is used, and what is said when a net's files cannot be had."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import netcli
+from netcli.progress import Observer, watched_by
+from tests.shell import write
+
+
+def spec(pretrained):
+    return {"input": {"pretrained": pretrained}, "layers": [2]}
+
+
+def test_a_net_is_downloaded_once_with_its_size_said_first(cli, downloads, made_up):
+    size = sum(file.stat().st_size for file in (made_up / "words").iterdir())
+    write("net.json", spec("words"))
+    said = cli("init net.json").stderr
+    assert said.startswith(
+        f"Note: downloading words, once: {size:,} bytes from made-up/words (MIT)"
+    )
+    assert "download" not in cli("init net.json").stderr + cli("init words").stderr
+    assert sorted(downloads) == ["model.safetensors", "tokenizer.json"]
+
+
+def test_a_download_tells_its_progress(downloads):
+    seen = []
+
+    class Watcher(Observer):
+        def reading(self, task, fraction):
+            seen.append((task, round(fraction, 1)))
+
+    with watched_by(Watcher()):
+        netcli.initialize("pictures")
+    assert seen == [("Downloading pictures", 0.5), ("Downloading pictures", 1)]
+
+
+def test_only_init_and_train_download(cli, downloads):
+    write("net.json", spec("words"))
+    assert "input.0.words.block.1.feed.up" in cli("info net.json").stdout
+    assert "block.1.feed.up" in cli("info words").stdout
+    write("bare.json", {"input": {"pretrained": "pictures"}, "layers": []})
+    for net in ("net.json", "bare.json"):
+        assert "Make a model of it first" in cli.error(f"run {net} --value good")
+    assert "netcli init words" in cli.error("run words --value good")
+    assert downloads == []
+
+
+def test_a_folder_is_relative_to_the_spec_and_needs_no_hub(cli, downloads, made_up, monkeypatch):
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    shutil.copytree(made_up / "pictures", "inner/files")
+    cli(["init", write("inner/net.json", spec({"type": "pictures", "path": "files"}))])
+    cli("init pictures --weights inner/files")
+    assert "model.safetensors" in cli.error(
+        "init inner/net.json -o inner/files/model.safetensors --force"
+    )
+    Path("inner/files/model.safetensors").unlink()
+    assert "no such file. Put it there with: `hf download made-up/pictures" in cli.error(
+        "init inner/net.json -o new"
+    )
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "tokenizer.json"])
+def test_a_wrong_checksum_is_refused(cli, downloads, offline, name):
+    cli("init words")
+    (cached,) = offline.rglob(name)
+    cached.write_bytes(cached.read_bytes()[:-1] + b" ")
+    for command in ("init words -o new", f"init words -o new --weights {cached.parent}"):
+        assert f"{cached}: this is not the {name} of words: its checksum" in cli.error(command)
+
+
+def test_offline_the_error_says_how_to_do_without(cli, offline):
+    said = cli.error("init resnet18")
+    assert "46.8 MB" in said
+    assert 'cannot download "model.safetensors" of timm/resnet18.a1_in1k' in said
+    assert "path: FOLDER" in said
+
+
+@pytest.mark.parametrize("library", ["huggingface_hub", "tokenizers"])
+def test_a_missing_extra_is_named_before_any_download(cli, downloads, monkeypatch, library):
+    monkeypatch.setitem(sys.modules, library, None)
+    write("net.json", spec("words"))
+    cli("info net.json")
+    assert f"needs {library}, which comes with netcli's `pretrained` extra" in cli.error(
+        "init net.json"
+    )
+    assert downloads == []
+
+
+def test_the_catalogue_is_listed_and_its_specs_have_the_published_sizes(cli, offline):
+    sizes = {  # The text nets lack BERT's pooler and its table of token types.
+        "resnet18": 11_689_512,
+        "resnet50": 25_557_032,
+        "minilm": 22_713_216 - 385 * 384 - 2 * 384,
+        "minilm_multilingual": 117_653_760 - 385 * 384 - 2 * 384,
+    }
+    assert [net["name"] for net in cli.json("info --pretrained --json")] == list(sizes)
+    assert "46.8 MB  Apache-2.0" in cli("info --pretrained").stdout
+    assert {name: cli.json(f"info {name} --json")["parameters"] for name in sizes} == sizes
+    labels = cli.json("info resnet18 --spec --json")["output"]["decoder"]["labels"]
+    assert len({label.casefold() for label in labels}) == 1000
+    assert (labels[0], labels[309], labels[-1]) == ("tench", "bee", "toilet tissue")
+    cli("info", status=2)

@@ -1,0 +1,156 @@
+"""`pretrained` on an input, with tiny made-up nets."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+import netcli
+from tests.pretrained.references import bert
+from tests.shell import write, write_table
+
+pytestmark = pytest.mark.usefixtures("downloads")
+
+TOKENS = {
+    "Very GOOD films": [1, 8, 3, 5, 6, 2],
+    "café 😀": [1, 7, 0, 2],
+    "": [1, 2],
+    "a a a a a bad": [1, 9, 9, 9, 9, 9, 4, 2],
+    "a a a a a bad film": [1, 9, 9, 9, 9, 9, 4, 2],
+}
+TEXT = {"columns": "text", "pretrained": "words"}
+
+
+@pytest.fixture
+def reviews(cli):
+    random = np.random.default_rng(0)
+    labels = random.choice(["good", "bad"], 60)
+    texts = [f"{'very ' * random.integers(3)}{label} film" for label in labels]
+    for at in range(len(labels)):
+        Image.new("RGB", (12, 10), tuple(random.integers(256, size=3).tolist())).save(f"{at}.png")
+    photos = [f"{at}.png" for at in range(len(labels))]
+    return write_table("reviews.csv", text=texts, photo=photos, age=range(60), label=labels)
+
+
+def classifier(input, **sections):
+    spec = {"input": input, "layers": ["linear", "softmax"], "output": {"target": "label"}}
+    return write("net.json", spec | sections)
+
+
+def trunk_of(path):
+    return netcli.load(path).members[0]["input.0.words.block.0.feed.up.weight"]
+
+
+@pytest.mark.parametrize("net", ["words", "net.json"])
+def test_a_text_net_computes_what_was_published(cli, made_up, net):
+    write("net.json", {"input": TEXT, "layers": []})
+    cli(f"init {net} -o model.safetensors")
+    write_table("texts.csv", text=list(TOKENS))
+    said = cli("run model.safetensors texts.csv --header -o y.npy").stderr
+    assert "1 text cut to the first 8 tokens; 1 text left blank" in said
+    tensors = safetensors.numpy.load_file(made_up / "words/model.safetensors")
+    means = np.array([bert(ids, tensors, heads=2) for ids in TOKENS.values()])
+    assert_allclose(np.load("y.npy"), means / np.linalg.norm(means, axis=1)[:, None], atol=1e-5)
+
+
+def test_a_whole_net_has_its_labels(cli, reviews):
+    cli("init pictures")
+    (answer,) = cli.rows("run pictures.safetensors 0.png --top 3")
+    assert {answer[f"top_{rank}"] for rank in (1, 2, 3)} == {"red", "green", "blue"}
+    assert "pretrained: pictures" in cli.error("init pictures --data reviews.csv")
+
+
+def test_a_model_needs_neither_the_files_nor_the_catalogue(
+    cli, reviews, downloads, offline, monkeypatch
+):
+    others = [
+        {"columns": "photo", "pretrained": "pictures"},
+        {"columns": "age", "encoder": "number"},
+    ]
+    cli(["train", classifier([TEXT, *others], ensemble=2), reviews, "--epochs", 3])
+    published = trunk_of("net.safetensors")
+    shutil.rmtree(offline)
+    downloads.clear()
+    monkeypatch.setattr("netcli.pretrained.catalogue.FOLDER", Path("nowhere"))
+    for command in ("run {} --explain 2", "eval {}", "train {} --epochs 1"):
+        cli(command.format("net.safetensors reviews.csv"))
+    cli("export net.safetensors -o net.onnx")
+    assert downloads == []
+    assert_array_equal(trunk_of("net.safetensors"), published)
+
+
+def test_fine_tuning_takes_few_and_small_steps(cli, reviews, made_up):
+    tensors = safetensors.numpy.load_file(made_up / "words/model.safetensors")
+    published = tensors["encoder.layer.0.intermediate.dense.weight"]
+    cli(["train", classifier(TEXT), reviews, "--epochs", 2])
+    assert_array_equal(trunk_of("net.safetensors"), published)
+    cli(["train", classifier(TEXT | {"pretrained": {"type": "words", "frozen": False}}), reviews])
+    assert 0 < np.abs(trunk_of("net.safetensors") - published).max() < 0.01
+    assert netcli.load("net.safetensors").training["settings"]["epochs"] == 10
+
+
+def test_the_spec_of_a_model_makes_it_again(cli, reviews, downloads, offline):
+    cli(["train", classifier(TEXT), reviews, "--epochs", 2])
+    answers = cli("run net.safetensors reviews.csv").stdout
+    write("again.yaml", spelled_out := cli("info net.safetensors --spec").stdout)
+    assert cli("info again.yaml --spec").stdout == spelled_out
+    cli("train again.yaml reviews.csv --epochs 2")
+    assert cli("run again.safetensors reviews.csv").stdout == answers
+
+    shutil.rmtree(offline)
+    downloads.clear()
+    write("thawed.yaml", spelled_out.replace("frozen: true", "frozen: false", 1))
+    cli("init thawed.yaml --weights net.safetensors")
+    assert cli("run thawed.safetensors reviews.csv").stdout == answers
+    facts = cli.json("info thawed.safetensors --json")
+    assert facts["trainable_parameters"] == facts["parameters"]
+    assert downloads == []
+
+
+def test_an_encoders_options_change_those_of_the_net(cli):
+    input = {"pretrained": "pictures", "encoder": {"type": "image", "size": [12, 12]}}
+    write("net.json", {"input": input, "layers": []})
+    encoder = cli.json("info net.json --spec --json")["input"]["encoder"]
+    assert (encoder["size"], encoder["crop_share"]) == ([12, 12], 0.8)
+
+
+EDITED = [
+    {
+        "type": "chain",
+        "name": "pictures",
+        "layers": [{"type": "conv", "name": "conv1", "channels": 5, "kernel": 3}],
+    }
+]
+
+
+@pytest.mark.parametrize(
+    ("input", "message"),
+    [
+        ({"pretrained": "word"}, 'net.json:1:26: unknown pretrained net "word". Did you mean "words"?'),
+        ({"pretrained": {"frozen": False}}, 'needs the key "type"'),
+        ({"pretrained": "words", "encoder": "tokens"}, "words brings its own tokenizer encoder"),
+        ({"pretrained": "pictures", "layers": EDITED}, 'pictures has no tensor "conv1.weight" of shape [5, 3, 3, 3]'),
+        ({"encoder": {"type": "image", "crop_share": 0.9}}, "crop_share needs fit: crop"),
+    ],
+)  # fmt: skip
+def test_a_spec_that_cannot_be_met_is_refused(cli, input, message):
+    assert message in cli.error(["init", write("net.json", {"input": input, "layers": [2]})])
+
+
+def test_a_tokenizer_of_ones_own(cli, reviews, made_up):
+    def spec(count, **options):
+        layers = [{"type": "embedding", "count": count, "size": 4}, "mean"]
+        encoder = {"type": "tokenizer", **options}
+        return classifier({"columns": "text", "encoder": encoder, "layers": layers})
+
+    shutil.copy(made_up / "words/tokenizer.json", "own.json")
+    assert "needs `file`" in cli.error(["train", spec(10), reviews])
+    assert "cannot read this tokenizer" in cli.error(["train", spec(10, file=reviews), reviews])
+    assert "has 10 tokens, but" in cli.error(["train", spec(9, file="own.json"), reviews])
+    cli(["train", spec(10, file="own.json"), reviews, "--epochs", 60])
+    Path("own.json").unlink()
+    assert cli.json("eval net.safetensors reviews.csv --json")["accuracy"] == 1
