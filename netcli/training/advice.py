@@ -34,12 +34,24 @@ def advice(record: Record) -> list[str]:
     is_useless = not all(beats(*pair) for pair in scored)
     found = list(_about_inputs(record.get("unscaled_columns", []), is_useless))
     error = max((_relative_error(*pair) for pair in scored), default=0)
-    if error > _SOLVED:
-        layers = record.get("diagnostics", {}).get("layers", [])
+    layers = record.get("diagnostics", {}).get("layers", [])
+    has_faded = _has_faded(layers, record["settings"])
+    if error > _SOLVED and not has_faded:
         found += _about_layers(layers, _IF_USELESS if is_useless else _IF_USEFUL)
     if is_useless and not found and "discarded_loss" not in record:
         found.append(_about_curves(record["members"], bool(record["validation_rows"]), error))
+        if has_faded:
+            found.append("Weight decay has shrunk the net. If the columns are telling, lower it.")
     return found
+
+
+def _has_faded(layers: Sequence[Record], settings: Record) -> bool:
+    """With nothing to learn, weight decay switches units off: an effect, and not a cause.
+
+    Such units lie just below 0, while a high learning rate throws them far.
+    """
+    sizes = [layer["input"] for layer in layers if layer.get("dead", 0) >= _IF_USELESS.stuck]
+    return bool(sizes and max(sizes) < 1 and settings["optimizer"]["weight_decay"])
 
 
 def _relative_error(scores: Scores, baseline: Scores) -> float:

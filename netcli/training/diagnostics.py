@@ -18,6 +18,8 @@ from netcli.training.examples import Examples
 from netcli.training.objective import Objective
 from netcli.training.prepare import Prepared
 
+Figures = dict[str, float]
+
 _FEWEST_ROWS, _MOST_ROWS, _MOST_VALUES = 32, 256, 2**21
 _SHARE_OF_TRAINING = 0.01
 # Each activation's word for a stuck unit, and the slope below which it passes on next to nothing.
@@ -37,11 +39,11 @@ def diagnose(prepared: Prepared, members: Sequence[Tensors], epochs: int) -> dic
         each = [_measure(network, tensors, objective, sample) for tensors in members]
     layers = []
     for node in network.nodes():
-        figures = [own[node.name] for own in each if math.isfinite(own.get(node.name, math.nan))]
-        if figures:
-            key = _FLAT[node.layer.type][0] if node.layer.type in _FLAT else "gradient"
-            figure = float(f"{np.median(figures):.3g}")
-            layers.append({"name": node.name, "type": node.layer.type, key: figure})
+        measured = [own[node.name] for own in each if node.name in own]
+        if measured := [own for own in measured if all(map(math.isfinite, own.values()))]:
+            medians = {key: np.median([own[key] for own in measured]) for key in measured[0]}
+            figures = {key: float(f"{median:.3g}") for key, median in medians.items()}
+            layers.append({"name": node.name, "type": node.layer.type} | figures)
     return {"rows": len(sample.inputs[0]), "layers": layers}
 
 
@@ -58,16 +60,16 @@ def _sample(prepared: Prepared, epochs: int) -> Examples:
 
 def _measure(
     network: Network, tensors: Tensors, objective: Objective, sample: Examples
-) -> dict[str, float]:
+) -> dict[str, Figures]:
     """By layer: the share of its units that are stuck, or its gradient over the last layer's."""
     parameters = Parameters(network, tensors, np.float32)
-    runner = Runner(network, parameters.tensors, parameters)
+    runner = Runner(network, parameters.tensors, parameters, in_place=False)
     runner.context.training = False  # As the net answers: with no dropout, and fixed statistics.
     outputs = runner.forward(sample.inputs)
     figures = {
-        node.name: _stuck_share(node, runner.frames[node.name])
+        node.name: _activation(node, runner.frames[node.name])
         for node in network.nodes()
-        if node.layer.type in _FLAT
+        if node.layer.type in _FLAT and runner.frames[node.name].y.size
     }
     *_, gradients = objective.measure(outputs, sample.targets, objective.buffers())
     runner.backward(gradients)
@@ -79,7 +81,7 @@ def _measure(
     ways = (network.slots_before(head) for head in range(len(network.heads)))
     lasts = [[slot for slot in way if slot.is_trained][-1:] for way in ways]
     last = max((norms[slot.node.name] for slots in lasts for slot in slots), default=0)
-    return figures | {layer: norm / last for layer, norm in norms.items() if last}
+    return figures | {layer: {"gradient": norm / last} for layer, norm in norms.items() if last}
 
 
 def _norm(gradient: Array) -> float:
@@ -88,16 +90,15 @@ def _norm(gradient: Array) -> float:
     return math.sqrt(np.einsum("i,i", values, values, dtype=float))
 
 
-def _stuck_share(node: Node, frame: Frame) -> float:
-    """Of the units, or of a picture's channels: those with no slope in any row."""
-    if not frame.y.size:
-        return math.nan
+def _activation(node: Node, frame: Frame) -> Figures:
+    """The share of units, or of channels, with no slope in any row; and the inputs' mean size."""
+    word, flat = _FLAT[node.layer.type]
     slopes = np.abs(frame.backward(np.ones_like(frame.y)))
     if is_image(node.output):
         steepest = slopes.max(axis=(0, 2, 3))
     else:
         steepest = slopes.reshape(-1, value_count(node.output[-1:])).max(axis=0)
-    return float(np.mean(steepest < _FLAT[node.layer.type][1]))
+    return {word: float(np.mean(steepest < flat)), "input": float(np.abs(frame.x).mean())}
 
 
 def unscaled_columns(prepared: Prepared) -> list[str]:

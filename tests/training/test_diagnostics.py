@@ -37,6 +37,7 @@ def test_the_figures_are_those_of_the_saved_weights():
     model = netcli.train({"layers": layers}, x, y, epochs=3)
     w0, b0, w1, b1 = model.tensors.values()
     hidden = np.maximum(x @ w0.T + b0, 0)
+    size = np.abs(x @ w0.T + b0).mean()
     error = hidden @ w1.T + b1 - y
     inner = error @ w1 * (hidden > 0)
     first, last = (
@@ -47,7 +48,7 @@ def test_the_figures_are_those_of_the_saved_weights():
         "rows": 30,
         "layers": [
             {"name": "0", "type": "linear", "gradient": pytest.approx(first / last, 0.01)},
-            {"name": "1", "type": "relu", "dead": 0.6},
+            {"name": "1", "type": "relu", "dead": 0.6, "input": pytest.approx(size, 0.01)},
             {"name": "3", "type": "linear", "gradient": 1},
         ],
     }
@@ -88,6 +89,13 @@ def test_dead_units_do_not_matter_in_a_net_that_has_solved_its_task(summary):
     first = {"type": "linear", "size": 40, "bias": [3] * 3 + [-30] * 37}
     assert not remedies(summary([first, "relu", 1], learning_rate=0.05))
     assert netcli.load("net.safetensors").training["diagnostics"]["layers"][1]["dead"] > 0.9
+
+
+def test_units_that_faded_for_want_of_anything_to_learn_are_not_blamed(summary):
+    first = {"type": "linear", "size": 4, "weight": [[0.01, 0.01]] * 4, "bias": [-0.2] * 4}
+    decaying = {"type": "adamw", "weight_decay": 0.1}
+    assert remedies(summary([first, "relu", 1], target="noise", optimizer=decaying)) == ["not tell"]
+    assert remedies(summary([first, "relu", 1])) == ["dead"]
 
 
 def test_a_deep_sigmoid_net_has_a_vanishing_gradient_in_its_first_layer(summary):
