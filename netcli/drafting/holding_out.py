@@ -13,6 +13,7 @@ from netcli.drafting.targets import TargetProfile
 from netcli.drafting.time_order import find_time_order, is_calendar, possible_times
 from netcli.errors import NetcliError, counted, quoted
 
+_MANY_SUBJECTS = 1000
 _COMMENTS = {
     "group": "rows with the same value are held out together",
     "time": "the newest rows are held out",
@@ -105,6 +106,12 @@ def names_subjects(role: Role, subjects: ColumnSample) -> bool:
         return True
     is_label = role.kind in ("class", "embedded class")
     return is_label and not varies_within(subjects, column, 0)
+
+
+def is_trait(role: Role, subjects: ColumnSample) -> bool:
+    """Whether it is a number that is fixed for each subject, of too few to learn its fine shape."""
+    are_few = len(subjects.distinct) < _MANY_SUBJECTS
+    return are_few and role.kind == "number" and not varies_within(role.column, subjects, 0.1)
 
 
 def _describes(role: Role, subjects: ColumnSample) -> bool:

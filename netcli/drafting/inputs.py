@@ -69,7 +69,7 @@ def _numbers(roles: Sequence[Role], profile: DataProfile) -> Iterator[InputDraft
     def blanks(role: Role) -> Any:
         return has_blanks(role.column), list(role.sentinels), labels.has_free_text(role.column)
 
-    for group in _grouped(roles, blanks):
+    for group in _grouped(roles, lambda role: (role.is_trait, blanks(role))):
         columns = [role.column for role in group]
         missing = labels.missing_options(columns, group[0].sentinels)
         encoder, comment = {"type": "number", "scale": "robust"}, "Numbers."
@@ -77,6 +77,9 @@ def _numbers(roles: Sequence[Role], profile: DataProfile) -> Iterator[InputDraft
             encoder |= {"missing": "flag", **missing}
             comment = "Numbers with blanks, which are filled in and flagged."
         layers = [] if len(roles) > WIDE else recipes.number_embedding(columns, profile)
+        if group[0].is_trait:
+            comment += " They are fixed for each subject, so an embedding would learn who is who."
+            layers = []
         yield InputDraft(comment, columns, encoder, layers, notice=labels.describe_missing(missing))
     if columns := [role.column for role in roles if role.acts_as_label]:
         comment = "Here, values that are close have unlike targets, so they count as labels too."

@@ -14,6 +14,7 @@ from netcli.drafting.copies import find_originals
 from netcli.drafting.holding_out import (
     HoldingOut,
     choose_holding_out,
+    is_trait,
     names_subjects,
     require_usable,
 )
@@ -185,6 +186,7 @@ def _hold_out(profile: DataProfile, samples: Samples, place: str) -> None:
         subjects = columns[chosen.group]
         ids = [role.column for role in profile.roles if names_subjects(role, subjects)]
         profile.leave_out(ids, "new subjects will not have a known one")
+        profile.roles = [role._replace(is_trait=is_trait(role, subjects)) for role in profile.roles]
 
 
 def _find_label_like_numbers(profile: DataProfile) -> None:

@@ -55,6 +55,7 @@ class Role(NamedTuple):
     example: str = ""  # A cell that shows why, which is for the terminal and not for the spec.
     sentinels: Sequence[float] = ()  # `column` has NaN in their place.
     acts_as_label: bool = False
+    is_trait: bool = False  # Fixed for each of a few subjects, so that it tells them apart.
     options: Mapping[str, Any] = {}  # Of its class or set encoder.
 
 

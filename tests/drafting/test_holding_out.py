@@ -70,6 +70,12 @@ def test_subjects_are_found_under_any_name(split, panel, random, ids, order):
     assert split(panel(order, Proband=ids, height=height)) == {"group": "Proband"}
 
 
+def test_a_subjects_fixed_numbers_get_no_embedding(new, panel, random):
+    data = panel(patient=WHO, height=each_subject(random.normal(170, 9, SUBJECTS)))
+    draft = new(data, "--target", "y")
+    assert ["layers" in draft.inputs_with(name)[0] for name in ("height", "x")] == [False, True]
+
+
 def test_an_ignored_subject_is_found_beside_an_unreadable_column(split, panel):
     data = panel(patient=CODES, mixed=np.where(VISIT, "12%", "12"))
     assert split(data, "--ignore", "patient", "--ignore", "mixed") == {"group": "patient"}
