@@ -121,6 +121,26 @@ def tagged_sentences(count: int, chance: random.Random) -> list[tuple[str, str]]
     return list(sentences.items())
 
 
+def shapes(count: int, chance: random.Random) -> dict[str, np.ndarray]:
+    """Pictures of one or two shapes, and masks: 0 for the ground, 1 for a disc and 2 for a square.
+
+    Any shape may have any colour, so only its outline tells what it is.
+    """
+    pictures, masks = np.empty((count, 32, 32, 3), np.uint8), np.zeros((count, 32, 32), np.uint8)
+    for picture, mask in zip(pictures, masks, strict=True):
+        picture[:] = [chance.randrange(100) for _ in "rgb"]
+        while len(np.unique(picture.reshape(-1, 3), axis=0)) < 3:
+            radius, label = chance.uniform(4, 7), chance.choice([1, 2])
+            centre = [[[chance.uniform(radius, 31 - radius)]] for _ in "yx"]
+            distances = np.linalg.norm(np.indices(mask.shape) - centre, [2, np.inf][label - 1], 0)
+            if not mask[distances < radius + 2].any():
+                mask[distances < radius] = label
+                picture[distances < radius] = [chance.randrange(100, 256) for _ in "rgb"]
+            elif chance.random() < 0.1:  # The first may have left no room.
+                break
+    return {"picture": pictures, "mask": masks}
+
+
 if __name__ == "__main__":
     copy_published()
     write_table("xor.csv", ["a", "b", "xor"], [(a, b, a ^ b) for a in (0, 1) for b in (0, 1)])
@@ -128,3 +148,4 @@ if __name__ == "__main__":
     write_table("reviews.csv", ["text", "sentiment"], reviews(600, random.Random(0)))
     write_table("word_order.csv", ["text", "label"], word_orders(2000, random.Random(0)))
     write_table("tagged.csv", ["words", "tags"], tagged_sentences(400, random.Random(0)))
+    np.savez_compressed(FOLDER / "shapes.npz", **shapes(500, random.Random(0)))

@@ -21,6 +21,7 @@ TARGETS = {
     "diabetes": ("r2", 0.35),
 }
 LEARNS_LABELS = {"anomalies": "penguins.csv", "two_heads": "penguins.csv", "ratings": "ratings.csv"}
+SLOW = {"unet"}
 # JSON has no comments.
 COMMANDS = {"iris": ["train specs/iris.json sample_data/iris.csv"]}
 
@@ -37,9 +38,15 @@ def test_a_spec_inits_and_runs_on_the_sample_data(cli, path):
     assert listed
     for command in listed:
         if re.search("sample_data|--value|penguins", command):
-            cli(command)
+            cli(command + " --epochs 1" * (path.stem in SLOW and command.startswith("train")))
     if path.stem in TARGETS:
         score, least = TARGETS[path.stem]
         assert (
             cli.json(f"info {path.stem}.safetensors --json")["training"]["scores"][score] >= least
         )
+
+
+@pytest.mark.reference
+def test_the_unet_segments_shapes(cli):
+    cli("train specs/unet.yaml sample_data/shapes.npz")
+    assert cli.json("info unet.safetensors --json")["training"]["scores"]["mean_iou"] >= 0.9

@@ -5,15 +5,12 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-import numpy as np
-
 from netcli.arrays import Array, Sizes, value_count
 from netcli.errors import NetcliError, listed, quoted, suggestion
 from netcli.initializers import Initializer
 from netcli.kernels.joins import Join
 from netcli.layers.base import Layer, Tensor, Trainable
 from netcli.layers.containers import Chain
-from netcli.layers.windows import Windowed
 
 
 class Node(NamedTuple):
@@ -45,12 +42,10 @@ class Node(NamedTuple):
 
     def lengths_after(self, lengths: Array) -> Array:
         """Those of the sequences that it gives, for sequences of these lengths."""
-        if isinstance(self.layer, Windowed):
-            return np.maximum(self.layer.slides(self.input)[0].stops(lengths), 0) * (lengths > 0)
         # Branches must agree in length, so the first speaks for all.
         for child in self.children if isinstance(self.layer, Chain) else self.children[:1]:
             lengths = child.lengths_after(lengths)
-        return lengths
+        return self.layer.lengths_after(lengths, self.input)
 
     def first(self, count: int) -> "Node":
         """This chain with only `steps()[:count]`."""

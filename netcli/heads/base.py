@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from netcli.arrays import Array, Packed, Sizes, Values, is_varying, steps_of, value_count
+from netcli.arrays import Array, Packed, Sizes, Values, is_image, is_varying, steps_of, value_count
 from netcli.errors import NetcliError, counted
 from netcli.features.base import Cells, Codec, Reads
 from netcli.features.feature import Feature
@@ -65,6 +65,13 @@ class Estimates(NamedTuple):
     weights: Array | None
     # What each member answered alone, where `answers` is the average of several.
     members: Sequence[Array] = ()
+
+
+class Picture(NamedTuple):
+    """Where a flattened target holds a picture, and its [channels, height, width]."""
+
+    span: slice
+    sizes: Sizes
 
 
 class Expectation(NamedTuple):
@@ -173,6 +180,17 @@ class Head:
     def encode(self, cells: Cells, remarks: Remarks) -> Values:
         """The targets of rows that have one, as the loss takes them."""
         return self.checked(cells, Plain().encode(cells, self.sizes, remarks))
+
+    def picture_like(self, input: int, sizes: Sizes) -> Picture | None:
+        """The part of a target that shows the same scene as an input, a picture of `sizes`."""
+        if self.labels or is_varying(self.sizes):
+            return None
+        if is_image(self.sizes):
+            return Picture(slice(None), self.sizes)
+        pixels = math.prod(sizes[1:])
+        if self.width in (pixels, math.prod(sizes)):
+            return Picture(slice(None), (self.width // pixels, *sizes[1:]))
+        return None
 
     def checked(self, cells: Cells, targets: Values) -> Values:
         """Refuse targets that the loss would make nonsense of."""

@@ -1,8 +1,8 @@
 """A picture as the answer."""
 
-from netcli.arrays import Array, Values, describe, steps_of
+from netcli.arrays import Array, Sizes, Values, describe, steps_of
 from netcli.errors import NetcliError
-from netcli.heads.base import Decoder, Head
+from netcli.heads.base import Decoder, Head, Picture
 from netcli.heads.plain import PlainHead
 
 
@@ -15,6 +15,11 @@ class ImageDecoder(Decoder, type="image"):
 
 class ImageHead(PlainHead):
     takes_sequences = False
+
+    def picture_like(self, input: int, sizes: Sizes) -> Picture | None:
+        if len(self.sizes) == 2:
+            return Picture(slice(None), (1, *self.sizes))
+        return super().picture_like(input, sizes)
 
     def pictures(self, answers: Values) -> Array:
         return as_pictures(self, answers)

@@ -16,7 +16,7 @@ from netcli.features.feature import Feature
 from netcli.features.images import Image
 from netcli.features.numbers import SOFT_LIMIT, Number
 from netcli.features.plain import Plain
-from netcli.heads.base import Decoder, Fields, Head
+from netcli.heads.base import Decoder, Fields, Head, Picture
 from netcli.heads.images import as_pictures
 from netcli.heads.scores import NumberScorer, Scorer
 
@@ -46,6 +46,10 @@ class ReconstructionHead(Head):
 
     def solved(self, sizes: Sizes, features: Sequence[Feature]) -> Self:
         return replace(super().solved(sizes, features), features=features)
+
+    def picture_like(self, input: int, sizes: Sizes) -> Picture | None:
+        start = sum(value_count(feature.sizes) for feature in self.features[:input])
+        return Picture(slice(start, start + math.prod(sizes)), sizes)
 
     def weighed(self, targets: Iterator[Values]) -> Self:
         self._require_input_shape()

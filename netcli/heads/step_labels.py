@@ -33,7 +33,15 @@ from netcli.features.labels import UNSEEN
 from netcli.features.plain import natural_sizes
 from netcli.features.remarks import Remarks
 from netcli.features.sets import label_lists
-from netcli.heads.base import Expectation, Fields, Head, Survey, repeated, require_equal_lengths
+from netcli.heads.base import (
+    Expectation,
+    Fields,
+    Head,
+    Picture,
+    Survey,
+    repeated,
+    require_equal_lengths,
+)
 from netcli.heads.classes import ClassDecoder, ClassHead, unknown_label
 from netcli.heads.scores import Scorer
 from netcli.heads.step_scores import StepScorer
@@ -182,6 +190,12 @@ class StepLabelHead(ClassHead):
         if not is_varying(self.sizes):
             return np.stack(targets)
         return Packed(np.concatenate(targets), offsets_of(list(map(len, targets))))
+
+    def picture_like(self, input: int, sizes: Sizes) -> Picture | None:
+        mask = self._target_sizes
+        if mask == (math.prod(sizes[1:]),):
+            mask = sizes[1:]
+        return None if len(mask) < 2 or is_varying(mask) else Picture(slice(None), (1, *mask)[-3:])
 
     def _positions(self, names: Sequence[str]) -> Array:
         """Each name's label. Where the labels are words, a whole number is a position."""

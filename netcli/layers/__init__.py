@@ -4,6 +4,7 @@
 from netcli.layers import (  # noqa: F401
     activations,
     attention,
+    augment,
     containers,
     convolution,
     dropout,
@@ -17,6 +18,7 @@ from netcli.layers import (  # noqa: F401
     recurrent,
     reductions,
     reshaping,
+    resizing,
     softmax,
 )
 from netcli.layers.base import Layer

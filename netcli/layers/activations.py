@@ -101,6 +101,20 @@ class Tanh(Layer, type="tanh"):
         return gradient
 
 
+class Softplus(Layer, type="softplus"):
+    """log(1 + exp(x)), which is always above 0."""
+
+    def forward(self, x: Array, frame: Frame) -> Array:
+        excess = np.log1p(np.exp(-np.abs(x)))  # In this form nothing overflows.
+        y: Array = np.maximum(x, 0, out=frame.output_like(x))
+        y += excess
+        return y
+
+    def backward(self, gradient: Array, frame: Frame) -> Array:
+        gradient *= -np.expm1(-frame.y)
+        return gradient
+
+
 class Silu(Layer, type="silu"):
     """x * sigmoid(x)."""
 

@@ -71,6 +71,10 @@ class Layer(Component, family="layer"):
         """A copy as a model stores it: with inferred options, and without given tensors."""
         return self
 
+    def lengths_after(self, lengths: Array, input: Sizes) -> Array:
+        """Those of the sequences that it gives, for sequences of these lengths."""
+        return lengths
+
     def fused(self, following: "Layer", input: Sizes) -> "Layer | None":
         """One layer that does the work of this and the next at less cost, if there is one."""
         return None

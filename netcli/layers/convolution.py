@@ -1,7 +1,7 @@
 """Convolution."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -17,15 +17,16 @@ from netcli.kernels.convolution import (
 )
 from netcli.kernels.frame import NO_GRADIENT, Frame
 from netcli.layers.base import Tensor, Trainable
-from netcli.layers.windows import Counts, Naturals, Windowed, channels_at
+from netcli.layers.windows import Counts, Naturals, Spatial, Windowed, along, channels_at
 from netcli.options import Count, option
 from netcli.shapes import Site
 
 
-class Conv(Windowed, Trainable, type="conv"):
-    """Slides filters over [channels, height, width], or along the steps of [steps, features].
-    weight is [channels, input channels / groups, *kernel].
-    """
+class Filters(Spatial, Trainable):
+    """What a convolution and its transpose share."""
+
+    # Its weight has the input channels first.
+    is_transposed: ClassVar[bool] = False
 
     channels: Count | None = option(
         "The number of filters. Leave it out to infer it.", default=None
@@ -33,22 +34,9 @@ class Conv(Windowed, Trainable, type="conv"):
     kernel: Counts | None = option(
         "The filters' size: n, or [height, width]. Imported weights tell it.", default=None
     )
-    stride: Counts = option("How far the filters move: n, or [down, across].", default=1)
-    padding: Naturals | Literal["same"] = option(
-        "Zeros added at both ends: n, [rows, columns], or `same` to keep the size.", default=0
-    )
     dilation: Counts = option("The spacing of a filter's taps: n, or [down, across].", default=1)
     groups: Count = option("Splits the channels into groups that do not mix.", default=1)
     bias: bool = option("false for no bias, as before a batch_norm.", default=True)
-
-    def check(self) -> None:
-        super().check()
-        if self.padding == "same" and np.any(np.not_equal(self.stride, 1)):
-            message = "padding: same needs a stride of 1. Give a number, such as half the kernel."
-            raise NetcliError(message, self.place("padding"))
-
-    def window(self) -> tuple[Counts, Counts, Counts, Naturals | str]:
-        return self.kernel or 1, self.stride, self.dilation, self.padding
 
     def relate(self, site: Site) -> None:
         if (sizes := self.relate_rank(site)) is None:
@@ -70,22 +58,46 @@ class Conv(Windowed, Trainable, type="conv"):
         if (shape := given.get("weight")) is None:
             return
         if len(shape) not in (3, 4) or not all(shape):
-            found = describe(shape)
-            raise site.error(f"needs a weight of shape [channels, inputs, *kernel], not {found}.")
-        outputs, inputs, *kernel = shape
+            first = "inputs, channels" if self.is_transposed else "channels, inputs"
+            raise site.error(f"needs a weight of shape [{first}, *kernel], not {describe(shape)}.")
+        outputs, inputs, kernel = shape[0], shape[1] * self.groups, list(shape[2:])
+        if self.is_transposed:
+            outputs, inputs = inputs, outputs
         site.inferred.update(channels=self.channels or outputs, kernel=self.kernel or kernel)
         sizes: list[int | None] = [None] * (len(shape) - 1)
-        sizes[channels_at(len(sizes))] = inputs * self.groups
+        sizes[channels_at(len(sizes))] = inputs
         site.takes(sizes)
 
     def unknown_option(self) -> str | None:
         return next((key for key in ("kernel", "channels") if getattr(self, key) is None), None)
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
-        axis, kernel = channels_at(len(input)), [slide.kernel for slide in self.slides(input)]
-        shape = (output[axis], input[axis] // self.groups, *kernel)
+        axis = channels_at(len(input))
+        first, second = (input, output) if self.is_transposed else (output, input)
+        kernel = [along(each, self.kernel or 1) for each in range(len(input) - 1)]
+        shape = (first[axis], second[axis] // self.groups, *kernel)
         weight = Tensor(shape, Kaiming(), memory_order=product_order(len(shape)))
-        return {"weight": weight} | ({"bias": Tensor(shape[:1])} if self.bias else {})
+        return {"weight": weight} | ({"bias": Tensor((output[axis],))} if self.bias else {})
+
+
+class Conv(Filters, Windowed, type="conv"):
+    """Slides filters over [channels, height, width], or along the steps of [steps, features].
+    weight is [channels, input channels / groups, *kernel].
+    """
+
+    stride: Counts = option("How far the filters move: n, or [down, across].", default=1)
+    padding: Naturals | Literal["same"] = option(
+        "Zeros added at both ends: n, [rows, columns], or `same` to keep the size.", default=0
+    )
+
+    def check(self) -> None:
+        super().check()
+        if self.padding == "same" and np.any(np.not_equal(self.stride, 1)):
+            message = "padding: same needs a stride of 1. Give a number, such as half the kernel."
+            raise NetcliError(message, self.place("padding"))
+
+    def window(self) -> tuple[Counts, Counts, Counts, Naturals | str]:
+        return self.kernel or 1, self.stride, self.dilation, self.padding
 
     def forward(self, x: Array, frame: Frame) -> Array:
         grid, weight = self.grid(frame), frame.tensors["weight"]

@@ -1,15 +1,17 @@
 """Layers that standardise values, or scale them to length 1."""
 
+import math
+
 import numpy as np
 
-from netcli.arrays import Array, Sizes, describe, is_image
+from netcli.arrays import Array, Sizes, describe, is_image, is_varying
 from netcli.errors import NetcliError
 from netcli.kernels.frame import NO_GRADIENT, Frame
 from netcli.kernels.products import sum_rows
-from netcli.kernels.sequences import axis_of
+from netcli.kernels.sequences import FixedAxis, VaryingAxis, axis_of
 from netcli.kernels.threads import by_channel
 from netcli.layers.base import Layer, Tensor, Trainable
-from netcli.options import Fraction, Positive, option
+from netcli.options import Count, Fraction, Positive, option
 from netcli.shapes import Site
 
 
@@ -173,6 +175,67 @@ def _row_means(first: Array, second: Array) -> Array:
     """The mean of `first * second` in each row, as a column."""
     means: Array = np.einsum("ij,ij->i", first, second)[:, None] / first.shape[1]
     return means
+
+
+class GroupNorm(Normalization, type="group_norm"):
+    """Standardises each group of channels over one example's pixels or steps, then applies weight
+    and bias. It does not depend on the batch.
+    """
+
+    groups: Count = option("How many groups the channels are split into.")
+
+    def relate(self, site: Site) -> None:
+        super().relate(site)
+        sizes = site.input.partial
+        if sizes is None or (len(sizes) > 1 and None in (site.require_image_or_steps() or ())):
+            return
+        channels = sizes[0 if is_image(sizes) else -1]
+        if channels and channels % self.groups:
+            message = f"cannot split {channels} channels into {self.groups} equal groups."
+            raise site.error(f"{message} Set groups to a number that divides them.", "groups")
+        if site.input.known("count") == self.groups:
+            raise site.error("would erase its input, with one value in a group. Use fewer groups.")
+
+    def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
+        shape = (input[0 if is_image(input) else -1],)
+        return {"weight": Tensor(shape, 1.0), "bias": Tensor(shape)}
+
+    def _means(self, rows: Array, frame: Frame) -> Array:
+        """The mean of each value's group, to broadcast against `_by_example`."""
+        is_packed = is_varying(frame.input_sizes)
+        axis = VaryingAxis(frame.offsets) if is_packed else FixedAxis(1, rows.shape[1])
+        means = axis.divide_by_length(axis.reduce(np.add, rows))
+        size = means.shape[1] // self.groups
+        return axis.spread(means.reshape(-1, self.groups, size).mean(axis=2).repeat(size, axis=1))
+
+    def _by_example(self, batch: Array, frame: Frame) -> Array:
+        """[examples, pixels or steps, channels], unless the steps are packed."""
+        rows = _as_rows(batch, frame)
+        if is_varying(frame.input_sizes):
+            return rows
+        return rows.reshape(-1, math.prod(frame.input_sizes) // rows.shape[1], rows.shape[1])
+
+    def forward(self, x: Array, frame: Frame) -> Array:
+        rows = self._by_example(x, frame)
+        normalized = frame.saved["normalized"] = frame.buffers.get("normalized", rows.shape)
+        y = frame.buffers.get("y", rows.shape)
+        np.subtract(rows, self._means(rows, frame), normalized)
+        frame.saved["scale"] = 1 / np.sqrt(self._means(np.square(normalized, y), frame) + self.eps)
+        normalized *= frame.saved["scale"]
+        _scale_and_shift(normalized, y, frame.tensors["weight"], frame.tensors["bias"])
+        return _as_batch(y, frame)
+
+    def backward(self, gradient: Array, frame: Frame) -> Array:
+        rows, normalized = self._by_example(gradient, frame), frame.saved["normalized"]
+        flat = rows.reshape(-1, rows.shape[-1])
+        frame.set_gradient("weight", _column_dots(flat, normalized.reshape(flat.shape)))
+        frame.set_sum("bias", flat)
+        rows *= frame.tensors["weight"]
+        normalized *= self._means(rows * normalized, frame)
+        rows -= self._means(rows, frame)
+        rows -= normalized
+        rows *= frame.saved["scale"]
+        return _as_batch(rows, frame)
 
 
 class Normalize(Layer, type="normalize"):

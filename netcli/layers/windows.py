@@ -1,9 +1,11 @@
-"""What the layers with a sliding window share: its options, and their shape rule."""
+"""What the layers that work along pixels or steps share: options, and shape rules."""
 
 from collections.abc import Sequence
 from typing import Annotated
 
-from netcli.arrays import VARYING, describe
+import numpy as np
+
+from netcli.arrays import VARYING, Array, Sizes, describe
 from netcli.kernels.frame import Frame
 from netcli.kernels.windows import Grid, PackedGrid, Slide
 from netcli.layers.base import Layer
@@ -18,42 +20,58 @@ Counts = _Count | Annotated[list[_Count], Schema(minItems=1, maxItems=2)]
 Naturals = _Natural | Annotated[list[_Natural], Schema(minItems=1, maxItems=2)]
 
 
-class Windowed(Layer):
-    """Slides a window over [channels, height, width], or along [steps, features]."""
+class Spatial(Layer):
+    """Works along the height and width of [channels, height, width], or along [steps, features]."""
 
     spares_output = True
 
-    def window(self) -> tuple[Counts, Counts, Counts, Naturals | str]:
-        """Its kernel, stride, dilation and padding."""
+    def by_axis(self) -> dict[str, object]:
+        """Its options that may be a list, with a number for each of those axes."""
         raise NotImplementedError
-
-    def slides(self, input: Sequence[int | None]) -> list[Slide]:
-        """The window's movement along the steps, or down and across."""
-        (kernel, stride, dilation, padding), slides = self.window(), []
-        for axis in range(len(input) - 1):
-            slide = Slide(*(_along(axis, each) for each in (kernel, stride, dilation)))
-            # `same` puts an odd zero last, as PyTorch does.
-            total = slide.span - 1 if isinstance(padding, str) else 2 * _along(axis, padding)
-            slides.append(slide._replace(before=total // 2, after=total - total // 2))
-        return slides
-
-    def grid(self, frame: Frame) -> Grid:
-        sizes = frame.input_sizes
-        return (PackedGrid if sizes[0] == VARYING else Grid)(self.slides(sizes), frame)
 
     def relate_rank(self, site: Site) -> list[int | None] | None:
         """The input's sizes as far as they are known, or None while its rank is not."""
         site.input.equate(site.output, "rank")
         if (sizes := site.require_image_or_steps()) is None:
             return None
-        keys = ("kernel", "stride", "dilation", "padding")
-        for key, value in zip(keys, self.window(), strict=True):
+        for key, value in self.by_axis().items():
             if isinstance(value, list) and len(value) != len(sizes) - 1:
-                along = "its height and width" if len(sizes) == 3 else "its steps alone"
+                axes = "its height and width" if len(sizes) == 3 else "its steps alone"
                 fix = "one number or a pair" if len(sizes) == 3 else "one number"
-                message = f"has {key}: {value}, but on {describe(sizes)} it slides along {along}."
+                message = f"has {key}: {value}, but on {describe(sizes)} it works along {axes}."
                 raise site.error(f"{message} Give {fix}.", key)
         return sizes
+
+    def relate_lengths(self, site: Site) -> None:
+        raise NotImplementedError
+
+
+class Windowed(Spatial):
+    """Slides a window along those axes."""
+
+    def window(self) -> tuple[Counts, Counts, Counts, Naturals | str]:
+        """Its kernel, stride, dilation and padding."""
+        raise NotImplementedError
+
+    def by_axis(self) -> dict[str, object]:
+        return dict(zip(("kernel", "stride", "dilation", "padding"), self.window(), strict=True))
+
+    def lengths_after(self, lengths: Array, input: Sizes) -> Array:
+        return np.maximum(self.slides(input)[0].stops(lengths), 0) * (lengths > 0)
+
+    def slides(self, input: Sequence[int | None]) -> list[Slide]:
+        """The window's movement along the steps, or down and across."""
+        (kernel, stride, dilation, padding), slides = self.window(), []
+        for axis in range(len(input) - 1):
+            slide = Slide(*(along(axis, each) for each in (kernel, stride, dilation)))
+            # `same` puts an odd zero last, as PyTorch does.
+            total = slide.span - 1 if isinstance(padding, str) else 2 * along(axis, padding)
+            slides.append(slide._replace(before=total // 2, after=total - total // 2))
+        return slides
+
+    def grid(self, frame: Frame) -> Grid:
+        sizes = frame.input_sizes
+        return (PackedGrid if sizes[0] == VARYING else Grid)(self.slides(sizes), frame)
 
     def relate_lengths(self, site: Site) -> None:
         """Lengths follow forward, and also backward where no stride has lost a remainder."""
@@ -77,7 +95,7 @@ class Windowed(Layer):
         site.gives(output)
 
 
-def _along(axis: int, value: int | list[int]) -> int:
+def along(axis: int, value: int | list[int]) -> int:
     return value if isinstance(value, int) else value[axis]
 
 

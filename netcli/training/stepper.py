@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from netcli.arrays import Array, select
+from netcli.arrays import Array, Values, select
 from netcli.engine.network import Network
 from netcli.engine.parameters import Parameters
 from netcli.engine.runner import Runner
 from netcli.optimization.updater import Updater
 from netcli.spec.sections import Training
+from netcli.training.augmenting import followers
 from netcli.training.cluster import ALONE, Cluster
-from netcli.training.examples import Examples
+from netcli.training.examples import Examples, Targets
 from netcli.training.objective import Objective
 
 # Each head's summed loss, and what to divide it by.
@@ -40,6 +41,7 @@ class Stepper:
         self.updater = Updater(training.optimizer, self.parameters, training.clip_norm)
         self._objective, self._cluster, self._buffers = objective, cluster, objective.buffers()
         self._seed, self._member = training.seed, member
+        self._followers = list(followers(self.network, objective.heads))
 
     def step(self, examples: Examples, rows: Array, rate: float, step: int) -> Losses:
         """Take step number `step`, from 1."""
@@ -47,25 +49,35 @@ class Stepper:
             losses = self._shared_gradient(examples, rows, step)
         else:
             self._runner.context.seed = self._seed, self._member, step, 0
-            losses = self._gradient(examples, rows)
+            losses = self._gradient(*self._forward(examples, rows))
         self.updater.step(rate, step)
         return losses
 
-    def _gradient(self, examples: Examples, rows: Array, divisors: Sequence[float] = ()) -> Losses:
+    def _forward(self, examples: Examples, rows: Array) -> tuple[list[Values], list[Targets]]:
         outputs = self._runner.forward([select(values, rows) for values in examples.inputs])
         targets = [own.select(rows) for own in examples.targets]
+        for follower in self._followers:
+            targets[follower.head] = follower.moved(targets[follower.head], self._runner.frames)
+        return outputs, targets
+
+    def _gradient(
+        self, outputs: list[Values], targets: list[Targets], divisors: Sequence[float] = ()
+    ) -> Losses:
         totals, used, gradients = self._objective.measure(outputs, targets, self._buffers, divisors)
         self._runner.backward(gradients)
         return totals, used
 
     def _shared_gradient(self, examples: Examples, rows: Array, step: int) -> Losses:
-        divisors = self._objective.divisors([own.select(rows) for own in examples.targets])
         cluster, context = self._cluster, self._runner.context
         # With too few rows to go round, every process takes them all, and counts for a fraction.
         sharers, copies = (cluster, 1) if len(rows) >= cluster.size else (ALONE, cluster.size)
         context.seed, context.total = (self._seed, self._member, step, sharers.rank), sharers.total
-        share = rows[sharers.rank :: sharers.size]
-        totals, _ = self._gradient(examples, share, [divisor * copies for divisor in divisors])
+        outputs, targets = self._forward(examples, rows[sharers.rank :: sharers.size])
+        if self._followers:  # A crop changes how many pixels of a mask have each label.
+            divisors = sharers.total(np.array(self._objective.divisors(targets), float)).tolist()
+        else:
+            divisors = self._objective.divisors([own.select(rows) for own in examples.targets])
+        totals, _ = self._gradient(outputs, targets, [divisor * copies for divisor in divisors])
         cluster.add_up(self.parameters.gradient)
         for own in self.parameters.sparse_gradients.values():
             parts = zip(*cluster.gather((own.rows, own.values)), strict=True)

@@ -33,6 +33,9 @@ def test_declared_shape_and_dtype_are_real(case):
     assert len(output) == len(LENGTHS)
     assert isinstance(output, Packed) == is_varying(declared)
     assert steps_of(output).shape[1:] == declared[is_varying(declared) :]
+    if isinstance(output, Packed):
+        lengths = bench.network.output_lengths(0, np.array(LENGTHS))
+        assert_array_equal(np.diff(output.offsets), lengths)
     assert steps_of(output).dtype == np.float32
     bench.start_training()
     assert all(each.dtype == np.float32 for each in bench.gradients(bench.upstream()).values())

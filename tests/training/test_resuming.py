@@ -25,7 +25,8 @@ def files():
     [(3, 200, 1), (2, 150, 2), pytest.param(20, 900, 1, marks=pytest.mark.reference)],
 )
 def test_killed_at_random_moments_a_run_ends_byte_identical(cli, kills, epochs, ensemble):
-    write_spec(epochs, ensemble)
+    augment = [{"type": "augment", "crop": 1, "color": True}] * (kills > 3)
+    write_spec(epochs, ensemble, [*augment, 32, "batch_norm", "relu", "dropout"])
     cli(f"{TRAIN} -o whole")
     chance = random.Random(0)
     for _ in range(kills):

@@ -14,7 +14,7 @@ from netcli.layers.numeric_embedding import NumericEmbedding
 from netcli.onnx_graph import Value
 
 
-@converts("relu", "sigmoid", "tanh")
+@converts("relu", "sigmoid", "tanh", "softplus")
 def activation(layer: Layer, call: Call) -> Value:
     return call.input.x.op(layer.type.capitalize())
 
@@ -39,8 +39,8 @@ def gelu(layer: Layer, call: Call) -> Value:
     return call.input.x * ((call.input.x / math.sqrt(2)).op("Erf") + 1.0) * 0.5
 
 
-@converts("dropout")
-def dropout(layer: Layer, call: Call) -> Value:
+@converts("dropout", "augment")
+def only_in_training(layer: Layer, call: Call) -> Value:
     return call.input.x
 
 

@@ -1,13 +1,15 @@
 """The layers that rearrange or pool axes, and those that are made of layers."""
 
 import functools
+import math
 
 import numpy as np
 
+from netcli.arrays import is_image
 from netcli.export.converters import LOWEST, Call, convert, converts
 from netcli.layers.base import Layer
 from netcli.layers.containers import Parallel, Residual
-from netcli.layers.normalization import Normalize
+from netcli.layers.normalization import GroupNorm, Normalize
 from netcli.layers.reductions import Reduction
 from netcli.layers.reshaping import Transpose
 from netcli.layers.softmax import Softmax
@@ -35,6 +37,26 @@ def normalize(layer: Normalize, call: Call) -> Value:
     x = call.input.masked()
     lengths = x.op("ReduceL2", [layer.axis % len(call.input.sizes) + 1])
     return x / lengths.op("Max", float(layer.eps))
+
+
+@converts("group_norm")
+def group_norm(layer: GroupNorm, call: Call) -> Value:
+    flow, weight, bias = call.input, call.tensor("weight"), call.tensor("bias")
+    x, sizes, size = flow.x, flow.sizes, len(weight) // layer.groups
+    if is_image(sizes):
+        weight, bias = weight[:, None, None], bias[:, None, None]
+        grouped = Flow(x.shaped((layer.groups, math.prod(sizes) // layer.groups)), sizes)
+    else:
+        grouped = flow.shaped((sizes[0] if len(sizes) == 2 else 1, layer.groups, size))
+
+    def means(values: Value) -> Value:
+        if not is_image(sizes):
+            values = pooled(grouped._replace(x=values), "Mean").unsqueeze(1)
+        return values.op("ReduceMean", [-1])
+
+    centred = grouped.x - means(grouped.x)
+    deviations = (means(centred * centred) + float(layer.eps)).op("Sqrt")
+    return (centred / deviations).shaped(sizes) * weight + bias
 
 
 @converts("sum", "mean", "max")

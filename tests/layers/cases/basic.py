@@ -32,6 +32,7 @@ CASES = {
     "relu": Case(["relu"], [2, 3], functional("relu")),
     "sigmoid": Case(["sigmoid"], [5], functional("sigmoid")),
     "tanh": Case(["tanh"], SEQUENCE, functional("tanh")),
+    "softplus": Case([5, "softplus"], [5], lambda torch, x, t: torch.nn.functional.softplus(dense(x, t))),
     "silu": Case(["silu"], [5], functional("silu")),
     "gelu": Case(["gelu"], [5], functional("gelu")),
     "elu": Case([layer("elu", alpha=0.7)], [5], functional("elu", 0.7)),

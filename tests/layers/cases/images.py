@@ -63,6 +63,52 @@ def text_filters(torch, x, t):
     return torch.cat([largest_step(torch, pairs, t), largest_step(torch, triples, t)], 1)
 
 
+def spatially(function):
+    """PyTorch has steps last, and refuses an empty sequence."""
+
+    def reference(torch, x, t):
+        if x.ndim == 4:
+            return function(torch.nn.functional, x, t)
+        if x.shape[1]:
+            return function(torch.nn.functional, x.mT, t).mT
+        return function(torch.nn.functional, x.new_ones(1, x.shape[2], 5), t).mT[:, :0]
+
+    return reference
+
+
+def transposed(channels, kernel, shape=IMAGE, bias=True, **options):
+    name = f"conv_transpose{len(shape) - 1}d"
+    return Case(
+        [layer("conv_transpose", channels=channels, kernel=kernel, bias=bias, **options)],
+        shape,
+        spatially(lambda f, x, t: getattr(f, name)(x, t["0.weight"], t.get("0.bias"), **options)),
+    )
+
+
+def upsample(shape, scale, mode):
+    theirs = mode if len(shape) == 3 else mode.replace("bilinear", "linear")
+    reference = spatially(lambda f, x, t: f.interpolate(x, scale_factor=scale, mode=theirs))
+    return Case([layer("upsample", scale=scale, mode=mode)], shape, reference)
+
+
+def pad(shape, theirs, **options):
+    mode = options.get("mode", "constant")
+    return Case([layer("pad", **options)], shape, spatially(lambda f, x, t: f.pad(x, theirs, mode)))
+
+
+def group_norm(shape, groups):
+    def reference(f, x, t):
+        return f.group_norm(x, groups, t["0.weight"], t["0.bias"])
+
+    whole = spatially(reference) if shape[1:] else lambda torch, x, t: reference(torch, x, t)
+    return Case([layer("group_norm", groups=groups)], shape, whole)
+
+
+def enlarged_twice(torch, x, t):
+    first = torch.conv_transpose2d(x, t["0.weight"], t["0.bias"], 2).relu()
+    return torch.conv_transpose2d(first, t["2.weight"], t["2.bias"], 1, 1)
+
+
 # fmt: off
 CASES = {
     "conv": on_image(3, 3),
@@ -79,6 +125,28 @@ CASES = {
     "conv of sequence": on_steps(2, 3, SEQUENCE, shortest=3),
     "conv of sequence same": on_steps(2, 2, SEQUENCE, padding="same", dilation=3),
     "conv of sequence strided": on_steps(3, 2, SEQUENCE, stride=2, padding=1, groups=3),
+    "conv_transpose": transposed(3, 2, stride=2),
+    "conv_transpose of pairs": transposed(2, [3, 2], stride=[2, 3], padding=[1, 0], output_padding=[1, 2], dilation=[1, 2], bias=False),
+    "conv_transpose in groups": transposed(6, 3, groups=2, padding=1),
+    "conv_transpose of steps": transposed(1, 4, [5, 3], stride=2, padding=1),
+    "conv_transpose of sequence": transposed(2, 3, SEQUENCE, stride=2, padding=1, output_padding=1),
+    "conv_transpose of sequence with gaps": transposed(3, 1, SEQUENCE, stride=3, groups=3),
+    "conv_transpose twice": Case([layer("conv_transpose", channels=2, kernel=2, stride=2), "relu", layer("conv_transpose", channels=2, kernel=3, padding=1)], [1, 2, 3], enlarged_twice),
+    "upsample": upsample(IMAGE, 2, "nearest"),
+    "upsample bilinear": upsample(IMAGE, [2, 3], "bilinear"),
+    "upsample one row": upsample([2, 1, 3], [4, 1], "bilinear"),
+    "upsample steps": upsample([4, 3], 2, "bilinear"),
+    "upsample sequence": upsample(SEQUENCE, 3, "nearest"),
+    "upsample sequence linearly": upsample(SEQUENCE, 4, "bilinear"),
+    "pad": pad(IMAGE, (2, 2, 1, 1), padding=[1, 2]),
+    "pad by reflection": pad(IMAGE, (4, 2, 1, 2), padding=2, before=[1, 4], mode="reflect"),
+    "pad steps with the edge": pad([2, 3], (0, 3), after=3, mode="replicate"),
+    "pad sequence": pad(SEQUENCE, (2, 1), before=2, after=1),
+    "group_norm": group_norm(IMAGE, 2),
+    "group_norm of vector": group_norm([6], 2),
+    "group_norm of steps": group_norm([3, 4], 4),
+    "group_norm of sequence": group_norm(["varying", 6], 2),
+    "augment": Case([layer("augment", flip="both", crop=2, color=0.4)], IMAGE, lambda torch, x, t: x, random=True),
     "max_pool": pool("max_pool", IMAGE, 2),
     "max_pool overlapping": pool("max_pool", IMAGE, [3, 2], stride=[2, 1], padding=1),
     "max_pool of steps": pool("max_pool", [7, 2], 3, stride=2),

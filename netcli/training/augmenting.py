@@ -1,0 +1,60 @@
+"""Giving targets that are pictures the flips and crops that `augment` gave their inputs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from netcli.arrays import is_image, steps_of
+from netcli.engine.network import Network, Node
+from netcli.errors import NetcliError
+from netcli.heads.base import Head, Picture
+from netcli.kernels.frame import Frame
+from netcli.layers.augment import Augment
+from netcli.layers.reshaping import Reshape
+from netcli.training.examples import Targets
+
+
+class Follower(NamedTuple):
+    """The picture in one head's targets, and the layer whose moves it follows."""
+
+    head: int
+    picture: Picture
+    name: str
+    layer: Augment
+
+    def moved(self, targets: Targets, frames: Mapping[str, Frame]) -> Targets:
+        """A batch's targets, after the forward pass on that batch."""
+        values, (span, sizes) = steps_of(targets.values), self.picture
+        if not len(values):
+            return targets
+        rows = values.reshape(len(values), -1).copy()
+        examples = slice(None) if targets.present is None else targets.present
+        pictures = self.layer.move(rows[:, span].reshape(-1, *sizes), frames[self.name], examples)
+        rows[:, span] = pictures.reshape(len(rows), -1)
+        return targets._replace(values=rows.reshape(values.shape))
+
+
+def followers(network: Network, heads: Sequence[Head]) -> Iterator[Follower]:
+    for at, head in enumerate(heads):
+        for chain in (*network.inputs, network.main, network.heads[at]):
+            input = next((k for k, each in enumerate(network.inputs) if each is chain), 0)
+            for node in chain.walk():
+                if not isinstance(node.layer, Augment) or not node.layer.moves_pixels:
+                    continue
+                if picture := head.picture_like(input, node.input):
+                    _require_first(node, network, input, at)
+                    yield Follower(at, picture, node.name, node.layer)
+
+
+def _require_first(node: Node, network: Network, input: int, head: int) -> None:
+    """Refuse a net in which some of the pixels that lead to a head would not move."""
+    others = [chain for at, chain in enumerate(network.inputs) if at != input]
+    chains = [network.inputs[input], *([] if others else [network.main, network.heads[head]])]
+    steps = (step for chain in chains for step in chain.steps())
+    if any(is_image(chain.input) for chain in others):
+        fix = "the other pictures among the inputs would not. Use only its `color`"
+    elif next((step for step in steps if not isinstance(step.layer, Reshape)), None) is not node:
+        fix = "then it must be the first layer of its input, outside any branch. Move it there"
+    else:
+        return
+    message = f"the target is a picture, so it gets the flip and crop of this augment, but {fix}."
+    raise NetcliError(message, node.layer.place())
