@@ -15,14 +15,14 @@ class UnknownShapeError(NetcliError):
     """Nothing in the spec tells some of the net's sizes."""
 
 
-class Draft:
+class Placement:
     """A layer in its place, while its shapes are still unknowns."""
 
     def __init__(self, name: str, layer: Layer, input: Shape, output: Shape) -> None:
         self.name, self.layer = name, layer
         self.site = Site(f"layer {name} ({layer.type})", layer, input, output)
         wired = layer.wire(input, output) if isinstance(layer, Container) else []
-        self.children = [Draft(dotted(name, child.name), *child[1:]) for child in wired]
+        self.children = [Placement(dotted(name, child.name), *child[1:]) for child in wired]
         self.site.inner = [child.output for child in wired]
         self.given: Mapping[str, Sizes] = {}  # The shapes of tensors that the layer must take.
         self._unknown_rows: Sequence[int] = ()
@@ -42,7 +42,7 @@ class Draft:
             layer.infer_from(self.given, self.site)
             self.so_far().relate(self.site)
 
-    def tour(self) -> Iterator["Draft"]:
+    def tour(self) -> Iterator["Placement"]:
         """All in order, with a container again after its children, so one pass goes through it."""
         yield self
         for child in self.children:
@@ -76,28 +76,32 @@ class Solver:
     ) -> None:
         """Each input and each head is a name, with its own layers."""
         self.chains = [
-            Draft(f"input.{name}", Chain(layers=own), Shape(), Shape()) for name, own in inputs
+            Placement(f"input.{name}", Chain(layers=own), Shape(), Shape()) for name, own in inputs
         ]
         self._join, self._parts = join, [chain.site.output for chain in self.chains]
         joined, shared = self._parts[0] if len(inputs) == 1 else Shape(), Shape()
-        self.main = Draft("", Chain(layers=layers), joined, shared)
+        self.main = Placement("", Chain(layers=layers), joined, shared)
         self.heads = [
-            Draft(f"output.{name}", Chain(layers=own), shared, Shape() if own else shared)
+            Placement(f"output.{name}", Chain(layers=own), shared, Shape() if own else shared)
             for name, own in heads
         ]
         self.inputs = [chain.site.input for chain in self.chains]
         self.outputs = [head.site.output for head in self.heads]
         roots = [*self.chains, self.main, *(head for head in self.heads if head.children)]
-        self._tour = [draft for root in roots for draft in root.tour()]
-        self.drafts = list(dict.fromkeys(self._tour))
-        ends = (shape for draft in self.drafts for shape in (draft.site.input, draft.site.output))
+        self._tour = [placement for root in roots for placement in root.tour()]
+        self.placements = list(dict.fromkeys(self._tour))
+        ends = (
+            shape
+            for placement in self.placements
+            for shape in (placement.site.input, placement.site.output)
+        )
         self._shapes = list(dict.fromkeys(ends))
 
     def solve(self, hints: Iterable[Iterable[Callable[[], None]]]) -> Network:
         """Each group of `hints` may add facts. They are tried in turn while anything is unknown."""
         self.sweep()
         for group in (*hints, [self._assume_equal_parts], [self._assume_vectors]):
-            if all(draft.is_solved for draft in self.drafts):
+            if all(placement.is_solved for placement in self.placements):
                 break
             for hint in group:
                 hint()
@@ -109,17 +113,17 @@ class Solver:
 
     def use_tensors(self, shapes: Mapping[str, Mapping[str, Sizes]]) -> None:
         """Take what is unknown from imported tensors' shapes, keyed by layer and short name."""
-        for draft in self.drafts:
-            draft.relate()
-            if not draft.is_solved and not draft.given:
-                draft.given = shapes.get(draft.name, {})
-                draft.relate()
+        for placement in self.placements:
+            placement.relate()
+            if not placement.is_solved and not placement.given:
+                placement.given = shapes.get(placement.name, {})
+                placement.relate()
 
     def sweep(self) -> None:
         facts = -1
         while facts < (facts := sum(len(shape.facts) for shape in self._shapes)):
-            for draft in (*self._tour, *reversed(self._tour)):
-                draft.relate()
+            for placement in (*self._tour, *reversed(self._tour)):
+                placement.relate()
             self._relate_join()
 
     def _relate_join(self) -> None:
@@ -164,33 +168,40 @@ class Solver:
 
     def _assume_vectors(self) -> None:
         """Where only the count of values is known, no layer minds their arrangement."""
-        for draft in self.drafts:
-            if draft is self.main:
+        for placement in self.placements:
+            if placement is self.main:
                 self._relate_join()
-            for shape in (draft.site.input, draft.site.output):
+            for shape in (placement.site.input, placement.site.output):
                 if shape.partial is None and (count := shape.facts.get("count")):
                     shape.fix([count.value], count.origin)
-                draft.relate()
+                placement.relate()
 
     def _unknowns(self) -> list[NetcliError]:
         errors = [
             NetcliError(
                 f"the shape of {'the input' if len(self.chains) == 1 else chain.name} is not known"
                 f"{_so_far(chain.site.input)}. Set its `shape`, or use init --data.",
-                next((draft.layer.place() for draft in self.drafts if draft.layer.place()), None),
+                next(
+                    (
+                        placement.layer.place()
+                        for placement in self.placements
+                        if placement.layer.place()
+                    ),
+                    None,
+                ),
             )
             for chain in self.chains
             if not chain.site.input.is_solved
         ]
-        for draft in self.drafts:
-            site, key = draft.site, draft.so_far().unknown_option()
-            if not draft.children and site.input.is_solved and not site.output.is_solved:
+        for placement in self.placements:
+            site, key = placement.site, placement.so_far().unknown_option()
+            if not placement.children and site.input.is_solved and not site.output.is_solved:
                 key = key or "size"
             if key:
                 hint = ", or give the labels, or the data with --data" * (key != "kernel")
                 fix = f"Set its `{key}`{hint}."
                 errors.append(site.error(f"has no {key}, and nothing else tells it. {fix}"))
-        if not errors and not all(draft.is_solved for draft in self.drafts):
+        if not errors and not all(placement.is_solved for placement in self.placements):
             errors.append(NetcliError("the net's shapes cannot be inferred. Set input.shape."))
         return errors
 

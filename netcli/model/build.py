@@ -59,15 +59,15 @@ def solve(
         _relate_input(*parts, data.inputs[at] if data else None, is_resolved)
         for at, parts in enumerate(inputs)
     ]
-    literals = literal_tensors(solver.drafts)
+    literals = literal_tensors(solver.placements)
     solver.sweep()  # So that a conflict with an output is laid at the door of its last layer.
     outputs = zip(spec.outputs, signature.heads, solver.outputs, strict=True)
     from_targets = [
         _relate_output(*parts, data.targets[at] if data else None, signature.features, solver)
         for at, parts in enumerate(outputs)
     ]
-    turned = [each if is_oriented else oriented(each, solver.drafts) for each in imported]
-    shapes = shapes_by_layer(turned[0] if turned else {}, solver.drafts)
+    turned = [each if is_oriented else oriented(each, solver.placements) for each in imported]
+    shapes = shapes_by_layer(turned[0] if turned else {}, solver.placements)
     from_weights = [partial(solver.use_tensors, shapes)]
     # Data knows the inputs best. A bare list of columns knows less than the weights do.
     first = (from_columns, from_weights) if data else (from_weights, from_columns)
@@ -105,12 +105,12 @@ def _serve_embeddings(spec: Spec, features: Sequence[Feature], solver: Solver) -
         readers = readers_of(spec.route_of(position))
         if feature.stated_encoder is None or feature.encoder.reads in ("label", "text"):
             served += readers
-        for draft in solver.drafts:
-            if draft.layer in readers and (indices := feature.encoder.indices()):
-                draft.serve(*indices)
-    for draft in solver.drafts:
-        if isinstance(draft.layer, Embedding) and draft.layer not in served:
-            raise draft.site.error(
+        for placement in solver.placements:
+            if placement.layer in readers and (indices := feature.encoder.indices()):
+                placement.serve(*indices)
+    for placement in solver.placements:
+        if isinstance(placement.layer, Embedding) and placement.layer not in served:
+            raise placement.site.error(
                 "needs indices, so it must come first in the layers of an input whose encoder is "
                 "class or tokens, or that has none."
             )

@@ -7,37 +7,37 @@ import numpy as np
 from netcli.arrays import Array, Sizes, describe
 from netcli.engine.network import Network, dotted
 from netcli.engine.parameters import Tensors
-from netcli.engine.solver import Draft
+from netcli.engine.solver import Placement
 from netcli.errors import NetcliError, raise_together
 from netcli.layers.base import Trainable
 
 
-def literal_tensors(drafts: Sequence[Draft]) -> Tensors:
+def literal_tensors(placements: Sequence[Placement]) -> Tensors:
     tensors: Tensors = {}
-    for draft in drafts:
-        if isinstance(draft.layer, Trainable) and (literals := draft.layer.literals()):
-            arrays = {name: _read(draft, name, given) for name, given in literals.items()}
-            arrays = {name: draft.layer.oriented(name, array) for name, array in arrays.items()}
-            draft.given = {name: array.shape for name, array in arrays.items()}
-            tensors |= {dotted(draft.name, name): array for name, array in arrays.items()}
+    for placement in placements:
+        if isinstance(placement.layer, Trainable) and (literals := placement.layer.literals()):
+            arrays = {name: _read(placement, name, given) for name, given in literals.items()}
+            arrays = {name: placement.layer.oriented(name, array) for name, array in arrays.items()}
+            placement.given = {name: array.shape for name, array in arrays.items()}
+            tensors |= {dotted(placement.name, name): array for name, array in arrays.items()}
     return tensors
 
 
-def _read(draft: Draft, name: str, given: object) -> Array:
+def _read(placement: Placement, name: str, given: object) -> Array:
     if isinstance(given, str):
         from netcli.data.formats.npy import load_array
 
         try:
-            given = load_array(draft.layer.path(given))
+            given = load_array(placement.layer.path(given))
         except NetcliError as error:
-            raise NetcliError(str(error), draft.layer.place(name)) from error
+            raise NetcliError(str(error), placement.layer.place(name)) from error
     try:
         with np.errstate(over="ignore"):
             array = np.asarray(given, np.float32)
     except ValueError:
-        raise draft.site.error(f"has a {name} whose rows differ in length.", name) from None
+        raise placement.site.error(f"has a {name} whose rows differ in length.", name) from None
     if not array.size or not np.isfinite(array).all():
-        raise draft.site.error(f"needs a {name} of finite float32 numbers.", name)
+        raise placement.site.error(f"needs a {name} of finite float32 numbers.", name)
     return array
 
 
@@ -56,8 +56,8 @@ def check_literals(literals: Tensors, network: Network) -> None:
     )
 
 
-def oriented(tensors: Tensors, drafts: Sequence[Draft]) -> Tensors:
-    layers = {draft.name: draft.layer for draft in drafts}
+def oriented(tensors: Tensors, placements: Sequence[Placement]) -> Tensors:
+    layers = {placement.name: placement.layer for placement in placements}
     result = {}
     for name, values in tensors.items():
         owner, short_name = _owner_of(name, layers)
@@ -68,8 +68,10 @@ def oriented(tensors: Tensors, drafts: Sequence[Draft]) -> Tensors:
     return result
 
 
-def shapes_by_layer(tensors: Tensors, drafts: Sequence[Draft]) -> dict[str, dict[str, Sizes]]:
-    shapes: dict[str, dict[str, Sizes]] = {draft.name: {} for draft in drafts}
+def shapes_by_layer(
+    tensors: Tensors, placements: Sequence[Placement]
+) -> dict[str, dict[str, Sizes]]:
+    shapes: dict[str, dict[str, Sizes]] = {placement.name: {} for placement in placements}
     for name, values in tensors.items():
         owner, short_name = _owner_of(name, shapes)
         shapes[owner][short_name] = values.shape

@@ -55,7 +55,7 @@ def too_deep(place: Place) -> NetcliError:
 
 
 @dataclass(slots=True)
-class _Draft:
+class _Collection:
     """A collection that is still open. In a mapping, keys and values alternate."""
 
     place: Place
@@ -68,7 +68,7 @@ class Builder:
     """Makes a tree from a parser's events, within the limits, and with no recursion."""
 
     def __init__(self, name: str) -> None:
-        self._drafts = [_Draft(Place(name), is_mapping=False, anchor=None)]
+        self._open = [_Collection(Place(name), is_mapping=False, anchor=None)]
         self._anchors: dict[str, Node] = {}
         self._values = 0
         self._aliased = 0
@@ -76,17 +76,21 @@ class Builder:
 
     @property
     def documents(self) -> list[Node]:
-        return self._drafts[0].children
+        return self._open[0].children
 
     def open(self, place: Place, *, is_mapping: bool, anchor: str | None = None) -> None:
-        if len(self._drafts) > MAX_NESTING:
+        if len(self._open) > MAX_NESTING:
             raise too_deep(place)
-        self._drafts.append(_Draft(place, is_mapping, anchor))
+        self._open.append(_Collection(place, is_mapping, anchor))
 
     def close(self) -> None:
-        draft = self._drafts.pop()
-        node = self._pairs(draft) if draft.is_mapping else Items(draft.place, draft.children)
-        self.add(node, draft.anchor)
+        collection = self._open.pop()
+        node = (
+            self._pairs(collection)
+            if collection.is_mapping
+            else Items(collection.place, collection.children)
+        )
+        self.add(node, collection.anchor)
 
     def add(self, node: Node, anchor: str | None = None) -> None:
         self._values += 1
@@ -95,7 +99,7 @@ class Builder:
             raise NetcliError(message, node.place)
         if anchor:
             self._anchors[anchor] = node
-        self._drafts[-1].children.append(node)
+        self._open[-1].children.append(node)
 
     def alias(self, place: Place, anchor: str) -> None:
         if anchor not in self._anchors:
@@ -104,7 +108,7 @@ class Builder:
                 "If it is meant as text, put it in quotes.",
                 place,
             )
-        self._charge(self._anchors[anchor], len(self._drafts), place)
+        self._charge(self._anchors[anchor], len(self._open), place)
         self.add(self._anchors[anchor])
 
     def _charge(self, node: Node, depth: int, place: Place) -> None:
@@ -122,10 +126,10 @@ class Builder:
         for child in node.items if isinstance(node, Items) else node.values.values():
             self._charge(child, depth + 1, place)
 
-    def _pairs(self, draft: _Draft) -> Pairs:
-        pairs = Pairs(draft.place)
+    def _pairs(self, collection: _Collection) -> Pairs:
+        pairs = Pairs(collection.place)
         merged: list[Node] = []
-        for key, value in zip(draft.children[::2], draft.children[1::2], strict=True):
+        for key, value in zip(collection.children[::2], collection.children[1::2], strict=True):
             if not isinstance(key, Scalar):
                 raise NetcliError("a key must be text, and not a list or a mapping.", key.place)
             if key.plain and key.text == "<<":
