@@ -1,12 +1,12 @@
 """Writes the reference pages from the command line and the schema: `make docs`."""
 
-import json
 from pathlib import Path
 
 import click
 
 from netcli.cli import main
-from netcli.spec.schema import choices, spec_schema
+from netcli.spec.reference import members_of, option_texts
+from netcli.spec.schema import spec_schema
 
 NOTE = "<!-- Written by `make docs`. Edit the source, not this page. -->"
 FAMILIES = {
@@ -20,7 +20,6 @@ FAMILIES = {
 }
 # Given once, and not for each layer.
 SHARED = ("name", "frozen", "lr_multiplier", "init")
-KINDS = {"array": "list", "object": "mapping", "boolean": "true or false", "text": "text"}
 
 
 def commands_page():
@@ -37,29 +36,10 @@ def commands_page():
     return "\n\n".join(parts) + "\n"
 
 
-def _values(schema):
-    words = []
-    for kind, form in choices(schema):
-        if "title" in form:
-            words.append(form["title"])
-        elif "enum" in form:
-            words += [f"`{word}`" for word in form["enum"]]
-        elif kind != "null" and "description" not in form.keys() - schema.keys():
-            words.append(KINDS.get(kind, kind))
-    return ", ".join(dict.fromkeys(words))
-
-
-def _default(key, record):
-    default = record["properties"][key].get("default")
-    if key in record["required"]:
-        return "required"
-    return "" if default in (None, []) or isinstance(default, dict) else f"`{json.dumps(default)}`"
-
-
 def _options(record, keys):
     rows = [
-        f"| `{key}` | {_values(option)} | {_default(key, record)} | {option['description']} |"
-        for key, option in record["properties"].items()
+        f"| `{key}` | {values} | {default} | {meaning} |"
+        for key, values, default, meaning in option_texts(record)
         if key in keys
     ]
     return ["\n".join(["| Key | Value | Default | Meaning |", "|---|---|---|---|", *rows])] * bool(
@@ -84,10 +64,9 @@ def spec_page():
                 "Every layer takes `name`. Those with tensors or layers in them take all four."
             )
             parts += _options(definitions["layer.linear"], shared)
-        for name, record in sorted(definitions.items()):
-            if name.startswith(f"{family}."):
-                own = record["properties"].keys() - {"type", *shared}
-                parts += [f"### {record['title']}", record["description"], *_options(record, own)]
+        for record in members_of(family).values():
+            own = record["properties"].keys() - set(shared)
+            parts += [f"### {record['title']}", record["description"], *_options(record, own)]
     return "\n\n".join(parts) + "\n"
 
 

@@ -1,6 +1,6 @@
 """Making, training and scoring models."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from numbers import Real
 from pathlib import Path
@@ -22,7 +22,7 @@ from netcli.errors import NetcliError, extra
 from netcli.files import is_stream, require_writable, sole_writer
 from netcli.heads.scores import Scores
 from netcli.model.headerless import expected_columns, expected_targets
-from netcli.model.import_weights import read_weights
+from netcli.model.import_weights import named_for, read_weights
 from netcli.model.model import Model
 from netcli.model.signature import Signature, signature_of
 from netcli.options import as_list
@@ -42,19 +42,23 @@ def initialize(
     *,
     weights: FilePath | None = None,
     partial: bool = False,
+    rename: Mapping[str, str] | None = None,
     seed: int | None = None,
     read: ReadOptions = FIND_OUT,
 ) -> Model:
     """A model with random or imported weights, and its encoders fitted to `data` if given.
 
-    `spec` may name a pretrained net, whose files `weights` may give as a folder.
+    `spec` may name a pretrained net, whose files `weights` may give as a folder. `rename` maps
+    the starts of names in `weights` to those that the spec's layers have.
     """
+    if rename and weights is None:
+        raise NetcliError("rename needs the `weights` whose names it changes.")
     if net := published_net_named(spec):
-        if data is not None or partial or (weights and Path(weights).is_file()):
+        if data is not None or partial or rename or (weights and Path(weights).is_file()):
             raise NetcliError(
-                f"{net.name} comes whole, so it takes no --data or --partial, and --weights only "
-                f"as a folder of its files. To build on it, write `pretrained: {net.name}` on an "
-                "input of a spec."
+                f"{net.name} comes whole, so it takes no --data or --partial, nor --rename, and "
+                "--weights only as a folder of its files. To build on it, write "
+                f"`pretrained: {net.name}` on an input of a spec."
             )
         return published_model(net, None if weights is None else Path(weights))
     loaded = load(spec)
@@ -64,10 +68,11 @@ def initialize(
         )
     if seed is not None:
         loaded = loaded.replace(training=loaded.training.replace(**_checked({"seed": seed})))
+    given = None if weights is None else read_weights(Path(weights), partial)
     return initial_model(
         loaded,
         None if data is None else open_data(signature_of(loaded), data, None, read),
-        None if weights is None else read_weights(Path(weights), partial),
+        given and named_for(loaded, given, rename or {}),
     )
 
 

@@ -1,5 +1,6 @@
 """`netcli info`."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @click.command("info")
-@click.argument("net", type=options.PATH, metavar="SPEC|MODEL", required=False)
+@click.argument("net", type=options.PATH, metavar="SPEC|MODEL|WEIGHTS", required=False)
 @click.option("--data", type=options.PATH, metavar="FILE", help="Find a spec's sizes from this.")
 @click.option("--spec", "as_spec", is_flag=True, help="Print the spec with nothing left out.")
 @click.option("--pretrained", is_flag=True, help="List the pretrained nets instead.")
@@ -27,7 +28,10 @@ def command(
     as_json: bool,
     read: "ReadOptions",
 ) -> None:
-    """Show a net's layers and shapes, and how it was trained."""
+    """Show a net's layers and shapes, and how it was trained.
+
+    Of anyone else's safetensors or NPZ file, show the tensors' names, shapes and types.
+    """
     if pretrained == bool(net):
         raise click.UsageError("Give either a spec or a model, or --pretrained.")
     if net is None:
@@ -37,6 +41,7 @@ def command(
     from netcli.api.training import open_data
     from netcli.cli.description import description
     from netcli.cli.progress import watching
+    from netcli.model.import_weights import foreign_tensors
     from netcli.model.model import Model
     from netcli.model.signature import signature_of
     from netcli.options import plain
@@ -44,6 +49,9 @@ def command(
     from netcli.spec.writing import to_yaml
     from netcli.training.initialize import outline
 
+    if not (data or as_spec) and (tensors := foreign_tensors(net)) is not None:
+        _list_tensors(tensors, as_json)
+        return
     model = published.spec() if (published := published_net_named(net)) else load(net)
     if not isinstance(model, Model):
         with watching():
@@ -55,6 +63,23 @@ def command(
         show_json(spec if as_spec else model.summary())
     else:
         show(to_yaml(spec).rstrip("\n") if as_spec else description(model))
+
+
+def _list_tensors(tensors: dict[str, tuple[tuple[int, ...], str]], as_json: bool) -> None:
+    from netcli.arrays import describe
+    from netcli.errors import counted
+
+    values = sum(math.prod(shape) for shape, _ in tensors.values())
+    if as_json:
+        listing = {name: {"shape": shape, "type": type} for name, (shape, type) in tensors.items()}
+        show_json({"tensors": listing, "values": values})
+        return
+    rows = [(name, describe(shape), type) for name, (shape, type) in tensors.items()]
+    show(table(("tensor", "shape", "type"), rows, (0, 1, 2)))
+    show(
+        f"\n{counted(len(rows), 'tensor')}, with {counted(values, 'value')}. To use them as a "
+        "net's weights: netcli init SPEC --weights FILE"
+    )
 
 
 def _list_pretrained(as_json: bool) -> None:

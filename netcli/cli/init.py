@@ -22,6 +22,12 @@ if TYPE_CHECKING:
     "--weights", type=options.PATH, metavar="FILE", help="Import a safetensors or NPZ file."
 )
 @click.option("--partial", is_flag=True, help="Import the layers that match, and list the rest.")
+@click.option(
+    "--rename",
+    multiple=True,
+    metavar="OLD=NEW",
+    help="Change how the imported tensors' names start; * is any text. May be repeated.",
+)
 @options.seed
 @options.force
 @options.reading
@@ -31,6 +37,7 @@ def command(
     data: Path | None,
     weights: Path | None,
     partial: bool,
+    rename: tuple[str, ...],
     seed: int | None,
     force: bool,
     read: "ReadOptions",
@@ -49,15 +56,24 @@ def command(
     from netcli.errors import counted
     from netcli.model.file import model_bytes
 
-    if partial and weights is None:
-        raise click.UsageError("--partial needs --weights.")
+    if (partial or rename) and weights is None:
+        raise click.UsageError(f"{'--partial' if partial else '--rename'} needs --weights.")
+    rules = dict(rule.split("=", 1) for rule in rename if "=" in rule)
+    if len(rules) < len(rename):
+        raise click.UsageError("Each --rename is OLD=NEW, with an OLD of its own, as in fc=head.")
     loaded = None if published_net_named(spec) else load(spec)
     output = output or options.default_model_path(spec)
     reads = [spec, data, weights, *(files_of(loaded) if loaded else ())]
     destination = Output(output, UNTRAINED_MODEL, reads, force)
     with watching():
         model = initialize(
-            loaded or spec, data, weights=weights, partial=partial, seed=seed, read=read
+            loaded or spec,
+            data,
+            weights=weights,
+            partial=partial,
+            rename=rules,
+            seed=seed,
+            read=read,
         )
     with destination.open() as stream:
         stream.write(model_bytes(model))

@@ -111,6 +111,12 @@ class Solver:
         inputs, heads = ([each.finished() for each in part] for part in (self.chains, self.heads))
         return Network(inputs, self._join, self.main.finished(), heads)
 
+    def use_names(self, shapes: Mapping[str, Mapping[str, Sizes]]) -> None:
+        """Take what imported tensors' names tell, which no shape around a layer could."""
+        for placement in self.placements:
+            if isinstance(layer := placement.layer, Trainable):
+                placement.site.inferred |= layer.options_from(shapes.get(placement.name, {}))
+
     def use_tensors(self, shapes: Mapping[str, Mapping[str, Sizes]]) -> None:
         """Take what is unknown from imported tensors' shapes, keyed by layer and short name."""
         for placement in self.placements:

@@ -113,6 +113,10 @@ class Trainable(Layer):
     def infer_from(self, given: Mapping[str, Sizes], site: Site) -> None:
         """State what the shapes of given tensors imply."""
 
+    def options_from(self, given: Mapping[str, Sizes]) -> dict[str, object]:
+        """Options that it leaves out, and that the names of imported tensors tell."""
+        return {}
+
     def unstated_for_import(self) -> list[str]:
         """Options that the spec must give if tensors are imported, which cannot tell them."""
         return []

@@ -1,7 +1,7 @@
 """Layers that read a sequence step by step."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 
@@ -13,8 +13,10 @@ from netcli.kernels.products import matmul
 from netcli.kernels.recurrence import GruCell, LstmCell, RecurrentCell, recur, time_major
 from netcli.kernels.tables import gather
 from netcli.layers.base import Tensor, Trainable
-from netcli.options import Count, option
+from netcli.options import Count, Schema, option
 from netcli.shapes import Site
+
+_DEEPEST = 100
 
 
 class Recurrent(Trainable):
@@ -29,17 +31,30 @@ class Recurrent(Trainable):
         "2 * size values: the forward state, then the backward one.",
         default=False,
     )
+    depth: Annotated[Count, Schema(maximum=_DEEPEST)] | None = option(
+        "How many are stacked, as PyTorch's num_layers. Left out, 1, or as in imported weights.",
+        default=None,
+    )
 
     @property
-    def directions(self) -> list[str]:
-        """How each direction's tensors' names end."""
-        return ["_l0", "_l0_reverse"][: 1 + self.bidirectional]
+    def levels(self) -> list[list[str]]:
+        """For each level of the stack, how each direction's tensors' names end."""
+        ends = ["", "_reverse"][: self.directions]
+        return [[f"_l{level}{end}" for end in ends] for level in range(self.depth or 1)]
+
+    @property
+    def directions(self) -> int:
+        return 1 + self.bidirectional
+
+    def options_from(self, given: Mapping[str, Sizes]) -> dict[str, object]:
+        depth = next((at for at in range(_DEEPEST) if f"weight_ih_l{at}" not in given), _DEEPEST)
+        return {"depth": depth} if depth > 1 and self.depth is None else {}
 
     def relate(self, site: Site) -> None:
         site.require_steps()
-        site.gives([None, self.size and self.size * len(self.directions)], "size")
+        site.gives([None, self.size and self.size * self.directions], "size")
         site.input.equate(site.output, 0)
-        if (width := site.output.known(1) or 0) % len(self.directions):
+        if (width := site.output.known(1) or 0) % self.directions:
             raise site.error(
                 f"must give {width} values a step, which two directions cannot share. "
                 "Set its size, and follow it with a linear layer."
@@ -49,59 +64,66 @@ class Recurrent(Trainable):
         if len(shape := given.get("weight_ih_l0", ())) == 2:
             site.takes([None, shape[1]])
         if len(shape := given.get("weight_hh_l0", ())) == 2 and self.size is None:
-            site.gives([None, shape[1] * len(self.directions)])
+            site.gives([None, shape[1] * self.directions])
 
     def resolve(self, input: Sizes, output: Sizes) -> Self:
-        return self.replace(size=output[1] // len(self.directions))
+        return self.replace(size=output[1] // self.directions)
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
-        size = output[1] // len(self.directions)
+        size = output[1] // self.directions
         gates = self.cell.gate_count * size
-        each = {
-            "weight_ih": Tensor((gates, input[1]), Xavier()),
-            "weight_hh": Tensor((gates, size), Uniform()),
-            "bias_ih": Tensor((gates,)),
-            "bias_hh": Tensor((gates,)),
-        }
-        return {name + end: tensor for end in self.directions for name, tensor in each.items()}
+        tensors: dict[str, Tensor] = {}
+        for level, ends in enumerate(self.levels):
+            each = {
+                "weight_ih": Tensor((gates, (output if level else input)[1]), Xavier()),
+                "weight_hh": Tensor((gates, size), Uniform()),
+                "bias_ih": Tensor((gates,)),
+                "bias_hh": Tensor((gates,)),
+            }
+            tensors |= {name + end: tensor for end in ends for name, tensor in each.items()}
+        return tensors
 
     def forward(self, x: Array, frame: Frame) -> Array:
         rows = x.reshape(-1, x.shape[-1])
         orders, frame.saved["bounds"] = time_major(frame.step_offsets())
-        frame.saved.update(zip(self.directions, orders, strict=False))
-        cells = [self.cell(frame, direction) for direction in self.directions]
-        for cell in cells:
-            cell.project(gather(rows, cell.order, cell.buffer("x", *rows.shape)))
-        recur(self.cell.forward, cells)
-        y = frame.buffers.get("y", (len(rows), frame.output_sizes[1]))
-        for cell, half in zip(cells, np.hsplit(y, len(cells)), strict=True):
-            half[cell.order] = cell.hidden[: len(rows)]
-        return frame.as_output(y)
+        for ends in self.levels:
+            frame.saved.update(zip(ends, orders, strict=False))
+            cells = [self.cell(frame, end) for end in ends]
+            for cell in cells:
+                cell.project(gather(rows, cell.order, cell.buffer("x", *rows.shape)))
+            recur(self.cell.forward, cells)
+            rows = frame.buffers.get("y", (len(rows), frame.output_sizes[1]))
+            for cell, half in zip(cells, np.hsplit(rows, len(cells)), strict=True):
+                half[cell.order] = cell.hidden[: len(rows)]
+        return frame.as_output(rows)
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
         rows = gradient.reshape(-1, gradient.shape[-1])
-        cells = [self.cell(frame, direction) for direction in self.directions]
-        for cell, half in zip(cells, np.hsplit(rows, len(cells)), strict=True):
-            gather(half, cell.order, cell.states("hidden_gradient")[: len(rows)])
-        recur(self.cell.backward, cells)
-        terms = [_cell_gradients(cell, frame) for cell in cells]
-        return combine("sum", terms, terms[0])
+        for level, ends in reversed(list(enumerate(self.levels))):
+            cells = [self.cell(frame, end) for end in ends]
+            for cell, half in zip(cells, np.hsplit(rows, len(cells)), strict=True):
+                gather(half, cell.order, cell.states("hidden_gradient")[: len(rows)])
+            recur(self.cell.backward, cells)
+            is_wanted = level > 0 or frame.needs_input_gradient
+            terms = [_cell_gradients(cell, frame, is_wanted) for cell in cells]
+            rows = combine("sum", terms, terms[0])
+        return rows.reshape(frame.x.shape) if frame.needs_input_gradient else NO_GRADIENT
 
 
-def _cell_gradients(cell: RecurrentCell, frame: Frame) -> Array:
+def _cell_gradients(cell: RecurrentCell, frame: Frame, needs_input_gradient: bool) -> Array:
     """Set the gradients of one direction's tensors, and return its share of the input's."""
-    x = cell.buffer("x", cell.rows, frame.input_sizes[1])
+    x = cell.buffer("x", cell.rows, cell.tensors["weight_ih"].shape[1])
     before = frame.scratch.get("values", (cell.rows, cell.size))
     gather(cell.hidden, cell.rows_before(), before)
     from_input, from_state = cell.gate_gradients()
     for side, of_gates, read in (("ih", from_input, x), ("hh", from_state, before)):
         frame.set_product(f"weight_{side}{cell.direction}", of_gates.T, read)
         frame.set_sum(f"bias_{side}{cell.direction}", of_gates)
-    if not frame.needs_input_gradient:
+    if not needs_input_gradient:
         return NO_GRADIENT
     result, spare = cell.buffer("gradient", *x.shape), frame.scratch.get("values", x.shape)
     result[cell.order] = matmul(from_input, cell.tensors["weight_ih"], spare)
-    return result.reshape(frame.x.shape)
+    return result
 
 
 class Lstm(Recurrent, type="lstm"):

@@ -17,6 +17,7 @@ from netcli.features.base import Selection
 from netcli.features.feature import Feature
 from netcli.features.plain import natural_sizes
 from netcli.heads.base import Expectation, Head
+from netcli.layers.base import Layer
 from netcli.layers.dropout import Dropout
 from netcli.layers.embedding import Embedding, readers_of
 from netcli.layers.reshaping import Reshaping
@@ -68,6 +69,7 @@ def solve(
     ]
     turned = [each if is_oriented else oriented(each, solver.placements) for each in imported]
     shapes = shapes_by_layer(turned[0] if turned else {}, solver.placements)
+    solver.use_names(shapes)
     from_weights = [partial(solver.use_tensors, shapes)]
     # Data knows the inputs best. A bare list of columns knows less than the weights do.
     first = (from_columns, from_weights) if data else (from_weights, from_columns)
@@ -85,6 +87,11 @@ def _solver_of(spec: Spec) -> Solver:
         [(name, each.layers) for name, each in zip(spec.output_names, spec.outputs, strict=True)],
         spec.join,
     )
+
+
+def layers_by_name(spec: Spec) -> dict[str, Layer]:
+    """In order, and as they were written."""
+    return {placement.name: placement.layer for placement in _solver_of(spec).placements}
 
 
 def output_ranks(spec: Spec, data: Match) -> list[int]:

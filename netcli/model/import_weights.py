@@ -1,25 +1,29 @@
 """Reading the weights of another net, and choosing those to take: all, or those that fit."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import safetensors
 
-from netcli.arrays import Array, describe
-from netcli.data.formats.npy import load_npz
+from netcli.arrays import Array, Sizes, describe
+from netcli.data.formats.npy import list_npz, load_npz
 from netcli.engine.network import Network, Node, dotted
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.heads import Head
 from netcli.layers.base import Trainable
+from netcli.model.build import layers_by_name
 from netcli.model.file import KEY, load_model
 from netcli.model.members import split_members
 from netcli.model.model import Model
+from netcli.model.renaming import new_names
 from netcli.model.signature import Signature
 from netcli.model.tensor_files import damaged, is_safetensors, read_document
 from netcli.notices import notify
+from netcli.spec.sections import Spec
 
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4"}
 
@@ -55,6 +59,43 @@ def read_weights(path: Path, partial: bool) -> Weights:
         if not name.endswith(".num_batches_tracked")
     }
     return Weights(str(path), split_members(tensors), None, partial)
+
+
+def foreign_tensors(path: Path) -> dict[str, tuple[Sizes, str]] | None:
+    """The shapes and types in a file of tensors that is no netcli model. None is loaded."""
+    if path.suffix.lower() == ".npz" and not is_safetensors(path):
+        return {name: (shape, dtype.name) for name, (shape, dtype) in list_npz(path).items()}
+    if not is_safetensors(path) or read_document(path, KEY) is not None:
+        return None
+    with safetensors.safe_open(path, "numpy") as file:
+        slices = {name: file.get_slice(name) for name in sorted(file.keys(), key=_by_numbers)}
+        return {
+            name: (tuple(s.get_shape()), _type_name(s.get_dtype())) for name, s in slices.items()
+        }
+
+
+def _by_numbers(name: str) -> str:
+    """Puts layer 2 before layer 10."""
+    return re.sub("[0-9]+", lambda number: number[0].zfill(9), name)
+
+
+def _type_name(code: str) -> str:
+    """float32 for F32."""
+    kinds = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex"}
+    return re.sub("^[A-Z]+", lambda kind: kinds.get(kind[0], kind[0]), code).lower()
+
+
+def named_for(spec: Spec, weights: Weights, rules: Mapping[str, str]) -> Weights:
+    """With the names that the spec's layers have. `rules` map old starts of names to new ones."""
+    if weights.model and rules:
+        message = "a netcli model's layers keep their names. Give the spec's layers the same."
+        raise NetcliError(f"--rename is for others' files: {message}", weights.file)
+    if weights.model:
+        return weights
+    old = dict.fromkeys(name for member in weights.members for name in member)
+    new = new_names(old, rules, layers_by_name(spec), weights.file)
+    members = [{new[name]: each for name, each in member.items()} for member in weights.members]
+    return weights._replace(members=members)
 
 
 def _read_safetensors(path: Path) -> Tensors:
@@ -141,7 +182,10 @@ def _require_all(network: Network, literals: Tensors, tensors: Tensors, file: st
         if name not in network.slots
     ]
     if faults:
-        fix = "Give the layers these names and sizes, or pass --partial to load what matches."
+        fix = (
+            "Give the layers these names and sizes, change the file's names with --rename, "
+            "or pass --partial to load what matches."
+        )
         raise NetcliError("\n  ".join(["the tensors do not fit the net.", *faults, fix]), file)
 
 

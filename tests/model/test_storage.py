@@ -47,7 +47,7 @@ def test_a_newer_format_and_a_foreign_file_are_told_apart(cli, penguins):
     write_tensors(Path("grown.safetensors"), tensors, "netcli", document | {"novelty": 1})
     assert '("novelty"). Upgrade netcli' in cli.error("info grown.safetensors")
     assert "format 3, which is newer" in cli.error("info newer.safetensors")
-    assert "init SPEC --weights" in cli.error("info foreign.safetensors")
+    assert "init SPEC --weights" in cli.error("run foreign.safetensors --value 1")
 
 
 def test_a_mutated_model_gives_the_same_result_or_a_clean_error(cli, penguins):

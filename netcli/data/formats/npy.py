@@ -1,8 +1,9 @@
 """NPY and NPZ files, and the arrays that a spec names. Nothing is ever unpickled."""
 
 import io
+from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 from numpy.lib import format as npy
@@ -17,6 +18,7 @@ from netcli.errors import NetcliError, quoted
 
 NPY_MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 4 << 20  # NumPy's own limit leaves room for only some 500 fields.
+Member = TypeVar("Member")
 
 
 def open_npy(stream: Stream) -> ColumnSource:
@@ -25,14 +27,19 @@ def open_npy(stream: Stream) -> ColumnSource:
 
 def open_npz(stream: Stream) -> ColumnSource:
     """Each array is a named column, but one array alone is like an NPY file."""
-    arrays = _read_npz(stream)
+    arrays = _read_npz(stream, _read_member)
     if len(arrays) == 1:
         return from_array(arrays.popitem()[1], stream.name)
     return from_columns(arrays, stream.name)
 
 
 def load_npz(path: Path) -> dict[str, NDArray[Any]]:
-    return _read_npz(Stream.open(path))
+    return _read_npz(Stream.open(path), _read_member)
+
+
+def list_npz(path: Path) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
+    """Each array's shape and type, from its header alone."""
+    return _read_npz(Stream.open(path), _describe_member)
 
 
 def load_array(path: Path) -> NDArray[Any]:
@@ -59,7 +66,7 @@ def _stored_npy(stream: Stream) -> StoredArray:
     return StoredArray(stream, file.tell(), shape, dtype, fortran=fortran)
 
 
-def _read_npz(stream: Stream) -> dict[str, NDArray[Any]]:
+def _read_npz(stream: Stream, read: Callable[[IO[bytes], int, str], Member]) -> dict[str, Member]:
     import zipfile
     import zlib
 
@@ -71,7 +78,8 @@ def _read_npz(stream: Stream) -> dict[str, NDArray[Any]]:
                     raise zipfile.BadZipFile(f"it holds {quoted(member.filename)}")
                 key = member.filename.removesuffix(".npy")
                 with archive.open(member) as file:
-                    arrays[key] = _read_member(file, member.file_size, stream.name, key)
+                    place = f"{stream.name}: array {quoted(key)}"
+                    arrays[key] = read(file, member.file_size, place)
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
         message = f"this is not a whole NPZ file ({error}). Save it with numpy.savez."
         raise NetcliError(message, stream.name) from error
@@ -85,10 +93,16 @@ def _read_npz(stream: Stream) -> dict[str, NDArray[Any]]:
     return arrays
 
 
-def _read_member(file: IO[bytes], size: int, name: str, key: str) -> NDArray[Any]:
-    place = f"{name}: array {quoted(key)}"
+def _describe_member(
+    file: IO[bytes], size: int, place: str
+) -> tuple[tuple[int, ...], np.dtype[Any]]:
     shape, _, dtype = _read_header(file, place)
     require_length(shape, dtype, size - file.tell(), place)
+    return shape, dtype
+
+
+def _read_member(file: IO[bytes], size: int, place: str) -> NDArray[Any]:
+    _describe_member(file, size, place)
     file.seek(0)
     return npy.read_array(file, allow_pickle=False, max_header_size=_MAX_HEADER_BYTES)
 

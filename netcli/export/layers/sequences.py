@@ -18,10 +18,17 @@ _GATE_ORDERS = {"lstm": [0, 3, 1, 2], "gru": [1, 0, 2]}
 
 @converts("lstm", "gru")
 def recurrent(layer: Recurrent, call: Call) -> Value:
+    flow = call.input
+    for ends in layer.levels:
+        flow = call.giving(_level(layer, call._replace(input=flow), ends))
+    return flow.x
+
+
+def _level(layer: Recurrent, call: Call, ends: list[str]) -> Value:
     flow, order = call.input, _GATE_ORDERS[layer.type]
 
     def stacked(name: str) -> Array:
-        tensors = [call.tensor(name + direction) for direction in layer.directions]
+        tensors = [call.tensor(name + end) for end in ends]
         gates = [np.split(tensor, len(order)) for tensor in tensors]
         return np.stack([np.concatenate([each[at] for at in order]) for each in gates])
 

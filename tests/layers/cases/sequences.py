@@ -10,12 +10,12 @@ def run_module(torch, module, t, name, *arguments, **options):
     return torch.func.functional_call(module.double(), own, arguments, options)[0]
 
 
-def recurrent(kind, size, name="0", bidirectional=False):
+def recurrent(kind, size, name="0", bidirectional=False, depth=1):
     def reference(torch, x, t):
         if not x.shape[1]:
             return x.new_zeros(1, 0, size * (1 + bidirectional))
         module = getattr(torch.nn, kind)(
-            x.shape[2], size, batch_first=True, bidirectional=bidirectional
+            x.shape[2], size, depth, batch_first=True, bidirectional=bidirectional
         )
         return run_module(torch, module, t, name, x)
 
@@ -49,6 +49,8 @@ CASES = {
     "gru": Case([layer("gru", size=4)], SEQUENCE, recurrent("GRU", 4)),
     "gru both ways": Case([layer("gru", size=2, bidirectional=True)], SEQUENCE, recurrent("GRU", 2, bidirectional=True)),
     "gru of fixed steps both ways": Case([layer("gru", size=1, bidirectional=True)], [4, 3], recurrent("GRU", 1, bidirectional=True)),
+    "stacked lstm both ways": Case([layer("lstm", size=2, bidirectional=True, depth=2)], SEQUENCE, recurrent("LSTM", 2, bidirectional=True, depth=2)),
+    "stacked gru": Case([layer("gru", size=2, depth=3)], [4, 3], recurrent("GRU", 2, depth=3)),
     "recurrent classifier": Case(
         [layer("lstm", size=4), layer("gru", size=3, frozen=["weight_hh_l0", "bias_ih_l0"]), "last", 2], SEQUENCE,
         lambda torch, x, t: dense(last(torch, recurrent("GRU", 3, "1")(torch, recurrent("LSTM", 4)(torch, x, t), t), t), t, "3"),
