@@ -19,7 +19,7 @@ from benchmarks.timing import against, duration, interleaved, print_table
 from netcli import machine
 from tests.pretrained.references import OnnxMinilm
 
-BATCH_SIZES = (32, 128)
+BATCH_SIZES = (16, 32, 128)
 
 
 def main():

@@ -9,16 +9,30 @@ from queue import Empty, SimpleQueue
 import numpy as np
 
 from netcli import machine
-from netcli.arrays import Array, Packed, Values, concatenate, select, steps_of, with_steps
+from netcli.arrays import (
+    Array,
+    Packed,
+    Values,
+    concatenate,
+    is_image,
+    is_varying,
+    select,
+    steps_of,
+    with_steps,
+)
 from netcli.engine.network import Network
 from netcli.engine.runner import Runner, input_values, output_values
 from netcli.errors import ExampleError
 from netcli.kernels.threads import PASS, even_parts, in_parallel, threads_for
+from netcli.layers.attention import Attention
 
 # Enough rows for efficient products, and few enough for the layers' buffers to stay in cache.
 _VALUES_AT_ONCE = 2**21
 _MOST_ROWS = 2048
 _FEWEST_ROWS = 4
+_FEWEST_ATTENDING_STEPS = 1024  # A transformer is mostly products, which fewer would slow.
+# To broadcast along rows shorter than its buffer, NumPy copies them, which only pays for tiny ones.
+_UFUNC_BUFFER = 256
 
 
 class Inference:
@@ -45,9 +59,27 @@ class Inference:
         fitting = max(_VALUES_AT_ONCE // network.values_per_example, _FEWEST_ROWS)
         self._rows = batch_size or min(fitting, _MOST_ROWS)
         self._steps = 2 * fitting
+        self._attends = any(
+            isinstance(node.layer, Attention) and is_varying(node.input) for node in network.nodes()
+        )
+        if self._attends and not any(is_image(chain.input) for chain in network.inputs):
+            self._steps = max(self._steps, _FEWEST_ATTENDING_STEPS)
+            self._rows = batch_size or max(self._rows, _FEWEST_ATTENDING_STEPS)
 
     def __call__(self, inputs: Sequence[Values]) -> list[Values]:
         """The values of each head, or of the one layer."""
+        if not self._attends or not isinstance(first := inputs[0], Packed):
+            return self._in_spans(inputs)
+        # Attention handles sequences of one length together, so they should share a span.
+        order = np.diff(first.offsets).argsort(kind="stable")
+        try:
+            results = self._in_spans([select(values, order) for values in inputs])
+        except ExampleError as error:
+            error.example = int(order[error.example])
+            raise
+        return [select(values, order.argsort()) for values in results]
+
+    def _in_spans(self, inputs: Sequence[Values]) -> list[Values]:
         threads = threads_for(len(inputs[0]) * self._work_per_row)
         spans = list(self._spans(inputs, threads))
 
@@ -62,6 +94,8 @@ class Inference:
 
         # Callers check the results, which says more than a warning from inside a layer.
         with machine.one_blas_thread(), np.errstate(all="ignore"):
+            if self._attends:  # It lasts as long as the error state.
+                np.setbufsize(_UFUNC_BUFFER)
             shares = in_parallel(run_share, even_parts(len(spans), threads))
         return [concatenate(parts) for parts in zip(*itertools.chain(*shares), strict=True)]
 

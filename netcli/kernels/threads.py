@@ -134,18 +134,22 @@ def _perform(task: Callable[[], None], outbox: Outbox) -> None:
         outbox.put(None)
 
 
-def in_blocks(function: Callable[..., Result], *arrays: Array) -> list[Result]:
+def in_blocks(
+    function: Callable[..., Result], *arrays: Array, size: int = _BLOCK_VALUES
+) -> list[Result]:
     """The results of `function` on the same few rows of each array, in order."""
-    if arrays[0].size <= 2 * _BLOCK_VALUES:
+    if arrays[0].size <= 2 * size:
         return [function(*arrays)]
-    return _in_several_blocks(function, arrays)
+    return _in_several_blocks(function, arrays, size)
 
 
-def _in_several_blocks(function: Callable[..., Result], arrays: Sequence[Array]) -> list[Result]:
+def _in_several_blocks(
+    function: Callable[..., Result], arrays: Sequence[Array], size: int
+) -> list[Result]:
     def work(some: slice) -> list[Result]:
         return [function(*(array[rows] for array in arrays)) for rows in blocks[some]]
 
-    blocks = even_parts(len(arrays[0]), arrays[0].size // _BLOCK_VALUES)
+    blocks = even_parts(len(arrays[0]), arrays[0].size // size)
     return list(itertools.chain(*split(work, len(blocks), 3 * PASS * arrays[0].size)))
 
 

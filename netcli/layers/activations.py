@@ -11,6 +11,14 @@ from netcli.kernels.threads import in_blocks
 from netcli.layers.base import Layer
 from netcli.options import NonNegative, Positive, option
 
+# NumPy has no erf, and its exp is slow. P(Z > x) is polynomial(x) ** -16 to within 1.5e-7
+# (Abramowitz and Stegun, 26.2.19, with its factor of a half brought inside).
+_TAIL = [
+    np.array(2 ** (1 / 16) * each, np.float32)  # NumPy takes these faster than Python's numbers.
+    for each in (5.383e-6, 4.88906e-5, 3.80036e-5, 0.0032776263, 0.0211410061, 0.049867347, 1)
+]
+_GELU_BLOCK = 40_000  # It makes twenty passes, so it pays to stay in the nearer cache.
+
 
 def sigmoid(x: Array, out: Array) -> Array:
     """1 / (1 + exp(-x)). The exponential may overflow, which rightly gives 0."""
@@ -136,19 +144,35 @@ class Gelu(Layer, type="gelu"):
     """x times the normal distribution function of x (not the tanh approximation)."""
 
     def forward(self, x: Array, frame: Frame) -> Array:
-        # NumPy has no erf. The upper tail is density * polynomial(t) to within 7.5e-8
-        # (Abramowitz and Stegun, 26.2.17).
-        density = frame.saved["density"] = np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
-        t = 1 / (1 + 0.2316419 * np.abs(x))
-        tail = 1.330274429 * t
-        for coefficient in (-1.821255978, 1.781477937, -0.356563782, 0.319381530):
-            tail += coefficient
-            tail *= t
-        tail *= density
-        gate = frame.saved["gate"] = np.where(x < 0, tail, 1 - tail)
-        y: Array = np.multiply(x, gate, frame.buffers.like("y", x))
+        y = frame.buffers.like("y", x) if frame.needs_backward else frame.output_like(x)
+        in_blocks(_gelu, x, frame.context.zeros.like("zeros", x), y, size=_GELU_BLOCK)
         return y
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
-        gradient *= frame.saved["gate"] + frame.x * frame.saved["density"]
+        in_blocks(_times_gelu_slope, gradient, frame.x)
         return gradient
+
+
+def _one_over_tail(x: Array) -> Array:
+    """1 / P(Z > x), for x >= 0. It may overflow, which rightly makes that probability 0."""
+    result = _TAIL[0] * x
+    for coefficient in _TAIL[1:-1]:
+        result += coefficient
+        result *= x
+    result += _TAIL[-1]
+    for _ in range(4):
+        np.square(result, result)
+    return result
+
+
+def _gelu(x: Array, zeros: Array, y: Array) -> None:
+    """max(x, 0) - |x| * P(Z > |x|)."""
+    excess = _one_over_tail(size := np.abs(x))
+    np.divide(size, excess, excess)
+    np.maximum(x, zeros, out=y)
+    y -= excess
+
+
+def _times_gelu_slope(gradient: Array, x: Array) -> None:
+    below = 0.5 + np.copysign(0.5 - 1 / _one_over_tail(np.abs(x)), x)
+    gradient *= below + x * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)

@@ -60,12 +60,16 @@ class Attention(Trainable, type="attention"):
     def forward(self, x: Array, frame: Frame) -> Array:
         rows, saved = x.reshape(-1, x.shape[-1]), frame.saved
         saved["lengths"], saved["order"] = by_length(frame.step_offsets())
-        ordered = saved["x"] = gather(rows, saved["order"], frame.buffers.get("x", rows.shape))
-        saved["projected"] = frame.buffers.get("projected", (len(rows), 3 * rows.shape[1]))
-        _linear(ordered, "in_proj_", saved["projected"], frame)
+        # What no gradient will need goes where other layers have left the cache warm.
+        kept = frame.buffers if frame.needs_backward else frame.scratch
+        is_ordered = np.array_equal(saved["lengths"], np.diff(frame.step_offsets()))
+        if not is_ordered or frame.needs_backward:
+            rows = saved["x"] = gather(rows, saved["order"], kept.get("x", rows.shape))
+        saved["projected"] = kept.get("projected", (len(rows), 3 * rows.shape[1]))
+        _linear(rows, "in_proj_", saved["projected"], frame)
         queries, keys, values = self._thirds(saved["projected"])
         queries *= queries.shape[-1] ** -0.5
-        saved["mixed"] = frame.buffers.get("mixed", rows.shape)
+        saved["mixed"] = kept.get("mixed", rows.shape)
         mixed = saved["mixed"].reshape(queries.shape)
 
         def mix(tile: Tile) -> None:
@@ -74,7 +78,10 @@ class Attention(Trainable, type="attention"):
 
         each_tile(mix, saved["lengths"], self.heads, rows.shape[1])
         y, spare = frame.buffers.get("y", rows.shape), frame.scratch.get("values", rows.shape)
-        y[saved["order"]] = _linear(saved["mixed"], "out_proj.", spare, frame)
+        if is_ordered:
+            _linear(saved["mixed"], "out_proj.", y, frame)
+        else:
+            y[saved["order"]] = _linear(saved["mixed"], "out_proj.", spare, frame)
         return y.reshape(x.shape)
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
@@ -118,8 +125,10 @@ class Attention(Trainable, type="attention"):
         return projected.reshape(-1, 3, self.heads, width).swapaxes(0, 1)
 
     def _weights(self, tile: Tile, queries: Array, keys: Array) -> Array:
-        """[sequence, head, key, query], as NumPy reduces an inner axis faster than the last."""
-        scores: Array = tile.of(keys) @ tile.asking(queries).mT
+        """[sequence, head, key, query], with the keys outermost in memory, to reduce fastest."""
+        asking = tile.asking(queries)
+        scores = np.empty((tile.length, *asking.shape[:3]), keys.dtype).transpose(1, 2, 0, 3)
+        np.matmul(tile.of(keys), asking.mT, scores)
         if self.causal:
             steps = np.arange(tile.length)
             np.copyto(scores, -np.inf, where=steps[:, None] > steps[tile.queries])

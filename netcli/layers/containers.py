@@ -173,6 +173,8 @@ class Residual(Branching, type="residual"):
         if self.shortcut is None:
             self._require_lengths(frame.offsets, frame)
             terms.append(x)
+            if frame.may_overwrite_input and not frame.needs_backward:
+                return combine("sum", terms, x)
         return combine("sum", terms, frame.buffers.like("y", terms[0]))
 
     def backward(self, gradient: Array, frame: Frame) -> Array:

@@ -149,11 +149,12 @@ class LayerNorm(Normalization, type="layer_norm"):
 
     def forward(self, x: Array, frame: Frame) -> Array:
         rows = x.reshape(-1, x.shape[-1])
-        normalized = frame.saved["normalized"] = frame.buffers.get("normalized", rows.shape)
-        np.subtract(rows, rows.mean(axis=1, keepdims=True), normalized)
+        spare = rows if frame.may_overwrite_input else frame.buffers.get("spare", rows.shape)
+        means = np.einsum("ij->i", rows)[:, None] / rows.shape[1]  # Faster than `mean`.
+        normalized = frame.saved["normalized"] = np.subtract(rows, means, spare)
         frame.saved["scale"] = 1 / np.sqrt(_row_means(normalized, normalized) + self.eps)
         normalized *= frame.saved["scale"]
-        y = frame.buffers.get("y", rows.shape)
+        y = frame.buffers.get("y", rows.shape) if frame.needs_backward else spare
         np.multiply(normalized, frame.tensors["weight"], y)
         y += frame.tensors["bias"]
         return y.reshape(x.shape)
