@@ -1,8 +1,8 @@
-# ResNet-18 (He, Zhang, Ren and Sun, 2015), with the tensor names of timm and torchvision:
-#   hf download timm/resnet18.a1_in1k model.safetensors --local-dir .
+# ResNet-18 (He, Zhang, Ren and Sun, 2015), with the tensor names of timm and torchvision,
+# for weights of your own:
 #   netcli init specs/resnet18.yaml --weights model.safetensors
 #   netcli run resnet18.safetensors photo.jpg
-# It gives the logits of the 1,000 ImageNet classes. docs/images.md trains it on other labels.
+# It gives 1,000 logits. For the published net with its labels, see docs/pretrained.md.
 input:
   encoder:
     type: image

@@ -1,9 +1,6 @@
 """Convolutional nets and branches, as a user meets them."""
 
-import os
 import re
-import subprocess
-import sys
 import tracemalloc
 from pathlib import Path
 
@@ -276,23 +273,12 @@ def test_pretrained_resnet18_matches_pytorch(cli, dtype):
 
 
 @pytest.mark.reference
-def test_the_recipe_for_ones_own_photos(cli, monkeypatch):
+def test_the_manuals_spec_for_ones_own_photos(cli, monkeypatch):
     random = np.random.default_rng(0)
     draw_shapes("photos", 20, random)
     draw_shapes("new_photos", 8, random)
-    Path("model.safetensors").symlink_to(pretrained_weights())
-    page = (ROOT / "docs/images.md").read_text().partition("### Your own photos")[2]
-    recipe = re.findall(r"```text\n(.*?)```", page, re.DOTALL)[0]
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    printed = subprocess.check_output(["sh", "-ec", recipe], text=True)
-    answers = re.findall(r"^(\w+)/\d+\.jpg,(\w+),", printed, re.MULTILINE)
-    assert len(answers) == 24
-    assert sum(label == answer for label, answer in answers) >= 23
-    before, after = map(safetensors.numpy.load_file, ["model.safetensors", "photos.safetensors"])
-    assert after.keys() - before.keys() == {"head.weight", "head.bias"}
-    for name in after.keys() & before.keys():
-        assert_array_equal(after[name], before[name])
-
+    page = (ROOT / "docs/pretrained.md").read_text()
+    write("photos.yaml", re.findall(r"```yaml\n(# photos.yaml.*?)```", page, re.DOTALL)[0])
     seen, forward = [], Conv.forward
 
     def counting(self, x, frame):
@@ -300,5 +286,9 @@ def test_the_recipe_for_ones_own_photos(cli, monkeypatch):
         return forward(self, x, frame)
 
     monkeypatch.setattr(Conv, "forward", counting)
-    cli(re.search("netcli (train .*)", recipe)[1])
+    cli("train photos.yaml photos")
     assert sum(seen) == 60
+    assert cli.json("eval photos.safetensors new_photos --json")["accuracy"] >= 23 / 24
+    before, after = map(safetensors.numpy.load_file, [pretrained_weights(), "photos.safetensors"])
+    for name in after.keys() - {"0.weight", "0.bias"}:
+        assert_array_equal(after[name], before[name.removeprefix("input.0.resnet18.")])

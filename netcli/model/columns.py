@@ -17,6 +17,7 @@ from netcli.features.base import Selection
 from netcli.features.classes import Class
 from netcli.features.feature import Feature
 from netcli.features.images import Image
+from netcli.features.tokenizer import Tokenizer
 from netcli.model.headerless import checked_batches, positional_names
 from netcli.model.signature import Layout, Signature
 from netcli.notices import notify
@@ -158,9 +159,23 @@ def match_inputs(signature: Signature, source: Source, spare: Sequence[int] = ()
         count = _columns_needed(feature, rest, source)
         if count is not None and count < len(rest):
             rest = [column for column in rest if column not in spare]
+        if isinstance(feature.encoder, Tokenizer):
+            rest = _one_text(rest, spare, source)
         is_picture = isinstance(feature.encoder, Image) and count == 1
         inputs[position] = _not_empty(rest[:1] if is_picture else rest, source)
     return Match(signature, [Selection(source, own) for own in inputs], no_targets, known_as)
+
+
+def _one_text(columns: list[int], spare: Sequence[int], source: Source) -> list[int]:
+    """A published net knows no columns, and would answer for ids and text run together."""
+    unkept = [column for column in columns if column not in spare] or columns
+    if len(unkept) > 1:
+        raise NetcliError(
+            f"the net reads one text, which could be {listed(map(source.column_name, unkept))}. "
+            "Pass the others to --keep, or give the input `columns` in a spec.",
+            source.name,
+        )
+    return unkept
 
 
 def match_examples(signature: Signature, source: Source, targets: Source | None) -> Match:

@@ -1,5 +1,6 @@
 """`pretrained` on an input, with tiny made-up nets."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -55,6 +56,45 @@ def test_a_text_net_computes_what_was_published(cli, made_up, net):
     tensors = safetensors.numpy.load_file(made_up / "words/model.safetensors")
     means = np.array([bert(ids, tensors, heads=2) for ids in TOKENS.values()])
     assert_allclose(np.load("y.npy"), means / np.linalg.norm(means, axis=1)[:, None], atol=1e-5)
+
+
+def test_a_whole_text_net_does_not_run_columns_together(cli, reviews):
+    cli("init words")
+    assert 'could be "text", "photo", "age"' in cli.error(
+        f"run words.safetensors {reviews} --keep label"
+    )
+    first, *_ = cli.rows(f"run words.safetensors {reviews} --keep label --keep photo --keep age")
+    text = Path(reviews).read_text().splitlines()[1].partition(",")[0]
+    expected = cli.json(["run", "words.safetensors", "--value", text])
+    assert_allclose(np.float32(list(first.values())[3:]), expected, atol=1e-5)
+
+
+def test_an_exported_text_net_carries_its_tokenizer(cli):
+    import onnxruntime
+    from tokenizers import Tokenizer
+
+    cli("init words")
+    cli("export words.safetensors -o words.onnx")
+    session = onnxruntime.InferenceSession("words.onnx")
+    facts = json.loads(session.get_modelmeta().custom_metadata_map["netcli"])["inputs"][0]
+    ids = Tokenizer.from_str(facts["tokenizer"]).compile().encode("good films").ids
+    (found,) = session.run(None, {"input": [ids], "input_lengths": [len(ids)]})
+    assert_allclose(found[0], cli.json("run words.safetensors --value 'good films'"), atol=1e-5)
+
+
+def test_augmenting_comes_before_the_trunk(cli, reviews):
+    layers = [{"type": "augment", "flip": True}, "relu"]
+    cli(
+        [
+            "train",
+            classifier({"columns": "photo", "pretrained": "pictures", "layers": layers}),
+            reviews,
+            "--epochs",
+            1,
+        ]
+    )
+    found = netcli.load("net.safetensors").spec.inputs[0].layers
+    assert [layer.type for layer in found] == ["augment", "chain", "relu"]
 
 
 def test_a_whole_net_has_its_labels(cli, reviews):
