@@ -27,6 +27,7 @@ from netcli.optimization.losses import (
     Loss,
     MeanSquaredError,
     by_row,
+    weighed_size,
 )
 from netcli.options import plain
 from netcli.shapes import Origin, Shape
@@ -254,11 +255,12 @@ class Head:
         axis = getattr(self.last_layer, "axis", -1) if self.is_fused else -1
         return axis_of(axis, self.sizes, offsets)
 
-    def weight(self, targets: Values) -> float:
-        """What the summed loss of these targets is divided by."""
+    def weight(self, targets: Values, weights: Array | None = None) -> float:
+        """What the summed loss of these targets is divided by. `weights` has one for each step."""
+        terms = steps_of(targets)
         if isinstance(self.loss, CrossEntropy):
-            return self.label_axis(targets).reduce(np.add, steps_of(targets)).size
-        return steps_of(targets).size
+            terms = self.label_axis(targets).reduce(np.add, terms)
+        return weighed_size(terms, weights)
 
     def measure(
         self,
@@ -298,6 +300,11 @@ class Head:
     def fields(self, answers: Values, inputs: Sequence[Values]) -> Fields:
         """The answers for these encoded inputs, under the keys of JSON Lines."""
         return {"output": answers.unpacked() if isinstance(answers, Packed) else answers}
+
+    @property
+    def is_ranked(self) -> bool:
+        """Whether an answer has labels that `ranked` can put in order."""
+        return bool(self.labels)
 
     def ranked(self, answers: Values, count: int) -> tuple[Array, Array]:
         """[rows, count] each: the positions of the likeliest labels, and their probabilities."""

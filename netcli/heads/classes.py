@@ -209,8 +209,8 @@ class ClassHead(Head):
         one_hot: Array = positions[:, None] == np.arange(len(self.labels))[-self.width :]
         return one_hot.astype(np.float32).reshape(-1, *self.sizes)
 
-    def weight(self, targets: Values) -> float:
-        return self.loss.weight(self._wanted(targets))
+    def weight(self, targets: Values, weights: Array | None = None) -> float:
+        return self.loss.weight(self._wanted(targets), weights)
 
     def measure(
         self,

@@ -235,8 +235,11 @@ class StepLabelHead(ClassHead):
     def count_labels(self, targets: Values) -> Array:
         return self._step.count_labels(_labelled(targets))
 
-    def weight(self, targets: Values) -> float:
-        return self._step.weight(_labelled(targets))
+    def weight(self, targets: Values, weights: Array | None = None) -> float:
+        positions = self.truth(targets)
+        weights = repeated(weights, len(positions))
+        labelled = None if weights is None else weights[positions >= 0]
+        return self._step.weight(_labelled(targets), labelled)
 
     def measure(
         self,
@@ -287,6 +290,10 @@ class StepLabelHead(ClassHead):
             "prediction": by_row(np.array(self.labels, object)[chances.argmax(axis=0)]),
             "probabilities": dict(zip(self.labels, map(by_row, chances), strict=True)),
         }
+
+    @property
+    def is_ranked(self) -> bool:
+        return False
 
     def ranked(self, answers: Values, count: int) -> tuple[Array, Array]:
         raise NetcliError("--top ranks a row's labels, and here each step has its own. Remove it.")

@@ -111,12 +111,12 @@ class Predictor:
     def fields(self, answered: Answered, form: Form) -> Fields:
         """The answers as named columns."""
         fields: Fields = {}
-        if form.top is not None and not any(head.labels for head in self.heads):
-            raise NetcliError("--top ranks labels, and this output has none. Leave it out.")
+        # Where no head can rank its labels, the first is asked all the same, and says why not.
+        ranked = [head for head in self.heads if head.is_ranked] or self.heads[:1]
         reasons = form.explainer(answered) if form.explainer else [{}] * len(self.heads)
         for head, answers, why in zip(self.heads, answered.answers, reasons, strict=True):
             own = head.fields(answers, answered.inputs)
-            if form.top is not None and head.labels:
+            if form.top is not None and head in ranked:
                 likeliest = _likeliest(head, answers, form.top, form.nested)
                 own = {key: own[key] for key in own if key != "probabilities"} | likeliest
             own |= {key: why[key] for key in why if form.nested or key != "typical"}

@@ -20,9 +20,9 @@ class Loss(Component, family="loss"):
     # The type of a last layer that this loss includes, working from the logits before it.
     includes: ClassVar[str | None] = None
 
-    def weight(self, targets: Array) -> float:
-        """What the sum over these targets is divided by."""
-        return targets.size
+    def weight(self, targets: Array, weights: Array | None = None) -> float:
+        """What the sum over these targets is divided by. `weights` has one for each row."""
+        return weighed_size(targets, weights)
 
     def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         """Each value's loss and its derivative, in new arrays. The two arguments have one shape."""
@@ -38,6 +38,11 @@ class Loss(Component, family="loss"):
             gradient *= by_row(weights, gradient)
         gradient *= scale
         return float(losses.sum()), gradient
+
+
+def weighed_size(values: Array, weights: Array | None) -> float:
+    """How many values there are, where each counts for its row's weight."""
+    return values.size * (1 if weights is None or not len(weights) else float(weights.mean()))
 
 
 def by_row(weights: Array, values: Array) -> Array:
@@ -127,10 +132,11 @@ class CrossEntropy(ClassLoss, type="cross_entropy"):
 
     label_smoothing: Fraction = option("The share of each target spread evenly.", default=0.0)
 
-    def weight(self, targets: Array) -> float:
-        return (
-            targets.size if self.label_weights is None else float(self.label_weights[targets].sum())
-        )
+    def weight(self, targets: Array, weights: Array | None = None) -> float:
+        if self.label_weights is None:
+            return super().weight(targets, weights)
+        each = self.label_weights[targets]
+        return float(each.sum() if weights is None else each @ weights)
 
     def measure(
         self, outputs: Array, targets: Array, scale: float, buffers: Buffers, weights: Array | None

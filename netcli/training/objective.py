@@ -60,9 +60,10 @@ class Objective:
         """[2, heads]: the summed losses, and the summed weights to divide them by."""
         with np.errstate(all="ignore"):
             totals, divisors, _ = self.measure(outputs, targets, self.buffers())
-        weights = (own.step_weights for own in targets)
-        shares = [1 if each is None or not len(each) else each.mean() for each in weights]
-        return np.array([totals, np.multiply(divisors, shares)])
+        for at, (head, own) in enumerate(zip(self.heads, targets, strict=True)):
+            if own.weights is not None and len(own.values):
+                divisors[at] = head.weight(own.values, own.step_weights)
+        return np.array([totals, divisors], float)
 
     def value(self, sums: Array | Sequence[Sequence[float]]) -> float:
         """The objective, from the `sums` of some rows."""
