@@ -37,8 +37,11 @@ def verdict(model: Model) -> str:
                 margins.get(name, {}),
             ),
         ]
-        if "loss" in own and not beats(own, baselines[name]):
-            subject = "This net" if name is None else f"The output {quoted(name)}"
+        subject = "This net" if name is None else f"The output {quoted(name)}"
+        if "loss" not in own:
+            lack = "both its target and a weight" if own["rows"] else "its target"
+            beaten.append(f"{subject} has no score, since none of these rows has {lack}.")
+        elif not beats(own, baselines[name]):
             beaten.append(
                 f"{subject} is no better than the baseline, which is {baseline_name(own)}."
             )

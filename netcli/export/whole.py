@@ -54,7 +54,9 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
 
 
 def _port_name(name: str, head: Head) -> str:
-    return name if head.name is None else f"{name}_{head.name}"
+    """The head's name follows the first word, as in the columns of CSV."""
+    first, *rest = name.split("_", 1)
+    return name if head.name is None else "_".join([first, head.name, *rest])
 
 
 def _member(network: Network, inputs: Sequence[Flow], tensors: Mapping[str, Array]) -> list[Flow]:

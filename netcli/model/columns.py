@@ -200,6 +200,26 @@ def match_examples(signature: Signature, source: Source, targets: Source | None)
     return match_inputs(signature, source)._replace(targets=selections)
 
 
+def match_scored(signature: Signature, source: Source, targets: Source | None) -> Match:
+    """As `match_examples`, for rows that are only scored. They may lack some heads' targets."""
+    holder, layout = targets or source, signature.layout
+    is_by_name = holder.names is not None and (layout is None or layout.has_header)
+    lacking = [
+        head
+        for head in signature.heads
+        if is_by_name and head.targets and not _present(head.targets, holder, None)
+    ]
+    if len(lacking) in (0, len(signature.heads)):
+        return match_examples(signature, source, targets)
+    for head in lacking:
+        absent = f"there is no column {listed(head.targets)}"
+        notify(f"{holder.name}: {absent}, so the output {quoted(head.name or '')} is not scored.")
+    others = [head for head in signature.heads if head not in lacking]
+    match = match_examples(replace(signature, heads=others), source, targets)
+    found = dict(zip(others, match.targets, strict=True))
+    return match._replace(signature=signature, targets=list(map(found.get, signature.heads)))
+
+
 def _match_beside(signature: Signature, source: Source) -> Match:
     """The targets are as named, or else what the inputs leave over."""
     known_as, names = _known_as(signature, source), [each.columns for each in signature.features]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from netcli.arrays import Sizes, as_sizes
-from netcli.errors import NetcliError, quoted
+from netcli.errors import NetcliError, listed, quoted
 from netcli.features import Encoder
 from netcli.heads import Decoder
 from netcli.layers import Layer
@@ -208,10 +208,11 @@ class Spec(Record):
 
     @property
     def output_names(self) -> list[str]:
-        """As given, or else the one target, or else the position."""
+        """As given, or else what it predicts if that has one name, or else the position."""
+        subjects = (["input"] if each.reconstruct else each.targets for each in self.outputs)
         return [
-            output.name or (output.targets[0] if len(output.targets) == 1 else str(position))
-            for position, output in enumerate(self.outputs)
+            output.name or (subject[0] if len(subject) == 1 else str(position))
+            for position, (output, subject) in enumerate(zip(self.outputs, subjects, strict=True))
         ]
 
     def check(self) -> None:
@@ -223,9 +224,26 @@ class Spec(Record):
             if names[position] in names[:position]:
                 message = f"two outputs are named {quoted(names[position])}. Give each a `name`."
                 raise NetcliError(message, output.place("name"))
+        self._check_shared_loss()
         if not any(output.loss_weight for output in self.outputs):
             message = "every loss_weight is 0, so nothing would be learned. Raise one."
             raise NetcliError(message, self.outputs[0].place("loss_weight"))
+
+    def _check_shared_loss(self) -> None:
+        """One loss for labels and for numbers would train one of them as if it were the other."""
+        if self.training.loss is None:
+            return
+        by_ending: dict[str | None, str] = {}
+        for position, name in enumerate(self.output_names):
+            if self.outputs[position].loss is None:
+                ending = getattr(self.last_layer(position), "type", None)
+                by_ending.setdefault(ending if ending in ("softmax", "sigmoid") else None, name)
+        if len(by_ending) > 1:
+            raise NetcliError(
+                f"this loss would apply to the outputs {listed(by_ending.values())}, which differ "
+                "in kind. Move it to the `loss` of the output that it is meant for.",
+                self.training.place("loss"),
+            )
 
     def with_parts(self, inputs: Sequence[Input], outputs: Sequence[Output]) -> Self:
         """A copy with these inputs and outputs, each in a list if this spec has one."""

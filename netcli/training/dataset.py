@@ -176,7 +176,7 @@ class Dataset(NamedTuple):
         remarks.report()
         inputs, targets = [stores[at].finish() for at in range(count)], []
         for at, present in enumerate(self.present, count):
-            if at not in read:
+            if signature.heads[at - count].reconstructs:
                 targets.append(Targets(_as_one_target(inputs)))
             else:
                 values = stores[at].finish() if present.any() else np.empty(0)
@@ -239,9 +239,9 @@ def survey(match: Match, are_new: Sequence[bool], ranks: Sequence[int] = ()) -> 
             strata = classes if strata is None else strata
         elif heads[at].reconstructs:
             heads[at] = implied_reconstruction(heads[at], match.signature.features, match.inputs)
-    if len(masks) < len(heads):  # A head that reads no target can use every row.
+    if len(masks) < len(heads):  # With no column, a reconstruction has every row, and others none.
         rows = sum(cells.batch.rows for cells in _cells_of(match, match.inputs[0]))
-        masks = {at: masks.get(at, np.ones(rows, bool)) for at in range(len(heads))}
+        masks = {at: np.full(rows, head.reconstructs) for at, head in enumerate(heads)} | masks
     usable = np.logical_or.reduce(list(masks.values()))
     _report_unusable(usable, match.target_source.name, heads[0].absence)
     for at, head in enumerate(heads):

@@ -15,7 +15,7 @@ from netcli.engine.trunk import Ensemble
 from netcli.errors import NetcliError, quoted
 from netcli.heads.base import Estimates, Head, repeated
 from netcli.heads.scores import Scorer, Scores
-from netcli.model.columns import match_examples
+from netcli.model.columns import match_scored
 from netcli.model.model import Model
 from netcli.model.signature import Signature
 from netcli.notices import notify
@@ -75,7 +75,7 @@ class Evaluation(NamedTuple):
 
 def evaluate_model(model: Model, signature: Signature, data: Data) -> Evaluation:
     """Nothing is fitted. A net with no labels of its own takes positions from 0 as its labels."""
-    match = match_examples(signature, data.source, data.targets)
+    match = match_scored(signature, data.source, data.targets)
     dataset = survey(match, [False] * len(model.heads))
     report(dataset.outliers(in_inputs=False), "and it counts in these scores.")
     signature = dataset.match.signature

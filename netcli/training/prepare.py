@@ -10,12 +10,13 @@ import numpy as np
 from netcli import machine
 from netcli.arrays import Array, Packed, is_varying
 from netcli.engine.network import Network
-from netcli.errors import NetcliError
+from netcli.errors import NetcliError, listed
 from netcli.features.feature import StepLimits
+from netcli.heads import Head
 from netcli.layers.embedding import Embedding
 from netcli.layers.positions import Positions
 from netcli.model.build import solve
-from netcli.model.columns import match_examples
+from netcli.model.columns import match_examples, match_scored
 from netcli.model.model import Model
 from netcli.model.signature import Signature, signature_of
 from netcli.notices import listening
@@ -136,6 +137,7 @@ def prepare(
         split = with_copies_together(split, originals, dataset.strata, splitting)
     model = with_typical_row(with_fitted_tensors(model, examples, split), examples)
     model, split = _with_step_limits(model, network, examples, split)
+    _require_targets(model.heads, new_heads(start), examples, split, spec.ensemble)
     marks = dataset.match.decimal_marks()
     model = replace(model, signature=replace(model.signature, decimal_marks=marks))
     objective = Objective(model.heads, Rows(examples, split.rows(0, held_out=False)))
@@ -152,8 +154,29 @@ def prepare(
     return Prepared(model, network, objective, settings, examples, split, held_out, refit)
 
 
+def _require_targets(
+    heads: Sequence[Head], are_new: Sequence[bool], examples: Examples, split: Split, members: int
+) -> None:
+    """Refuse a split that would leave one of several heads with its random weights."""
+    for head, is_new, targets in zip(heads, are_new, examples.targets, strict=True):
+        if not is_new or targets.rows is None:
+            continue
+        for member in range(members):
+            rows = targets.rows[split.rows(member, held_out=False)]
+            rows = rows[rows >= 0]
+            if len(rows) and (targets.weights is None or targets.weights[rows].any()):
+                continue
+            cause, fix = "has a weight of 0", "Raise some"
+            if not len(rows):
+                cause, fix = "is held out", "Hold out other rows, or none with --validation 0"
+            raise NetcliError(
+                f"every row that has the target {listed(head.targets)} {cause}, so nothing would "
+                f"train its output. {fix}, or remove the output."
+            )
+
+
 def _encoded(data: Data, model: Model) -> Examples:
-    match = match_examples(model.signature, data.source, data.targets)
+    match = match_scored(model.signature, data.source, data.targets)
     dataset = survey(match, [False] * len(model.heads)).without_outliers()
     examples = dataset.encode(model.signature)
     dataset.require_aligned(examples, model.network)
