@@ -207,13 +207,14 @@ def _find_leaks(profile: DataProfile, target: TargetProfile) -> None:
     columns = [role.column for role in profile.roles if not role.column.shape]
     if not (present := target.present).all():
         columns, target = [column.take(present) for column in columns], target.take(present)
+    subject = "the target" + f" {quoted(target.columns[0].name)}" * (len(profile.targets) > 1)
     for leak in find_leaks(columns, target.columns[0], is_class=target.kind == "class"):
         names = listed(column.name for column in leak.columns)
         if leak.is_exact and len(leak.columns) < len(profile.roles):
-            profile.leave_out(leak.columns, f"a leak that gives the target away: {leak.reason}")
+            profile.leave_out(leak.columns, f"a leak that gives {subject} away: {leak.reason}")
         else:
             profile.warnings.append(
-                f"{names} may be a leak that gives the target away: {leak.reason}. "
+                f"{names} may be a leak that gives {subject} away: {leak.reason}. "
                 "Leave out what will not be known when you predict."
             )
 

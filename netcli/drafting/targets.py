@@ -22,6 +22,7 @@ Kind = Literal["class", "one-hot", "multi-label", "number"]
 _A_FEW = 10
 _FEW_CODES = 20
 _MOST_CODES = 1000
+_MOST_KEPT = 0.95
 _FIX = "Name another column with --target."
 
 
@@ -62,7 +63,9 @@ class TargetProfile(NamedTuple):
 def profile_targets(
     columns: Sequence[ColumnSample], task: Task | None, rows: int, place: str
 ) -> list[TargetProfile]:
-    """One head for all of the columns or, where they differ in kind, one for each."""
+    """One head for all of the columns or, where they differ in kind or gaps, one for each."""
+    if 1 < len(columns) <= MOST_HEADS and _differ_in_gaps(columns):
+        return [profile_target([column], task, rows, place) for column in columns]
     if 1 < len(columns) <= MOST_HEADS and task != "regression":
         are_numbers = [bool(column.shape) or _is_quantity(column) for column in columns]
         are_words = [not column.shape and not column.is_numeric for column in columns]
@@ -71,6 +74,13 @@ def profile_targets(
         if any(are_words) or (is_mixed if task is None else not are_flags):
             return [profile_target([column], task, rows, place) for column in columns]
     return [profile_target(columns, task, rows, place)]
+
+
+def _differ_in_gaps(columns: Sequence[ColumnSample]) -> bool:
+    """Whether one head, which needs all of a row's targets, would lose many of them."""
+    present = np.array([column.present for column in columns])
+    are_learnable = all(column.shape or len(column.distinct) > 1 for column in columns)
+    return are_learnable and present.all(axis=0).mean() < _MOST_KEPT * present.mean()
 
 
 def profile_target(
