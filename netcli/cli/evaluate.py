@@ -7,6 +7,7 @@ import click
 
 from netcli.cli import options
 from netcli.cli.console import clear_of, show, show_json, table
+from netcli.errors import quoted
 
 if TYPE_CHECKING:
     from netcli.data.source import ReadOptions
@@ -64,18 +65,19 @@ def _tables(output: str | None, scores: dict[str, Any]) -> list[str]:
 
     names = {"loss": "loss"} | SCORE_NAMES
     headline = [(name, shown(key, scores[key])) for key, name in names.items() if key in scores]
-    tables = [
-        table(("rows" if output is None else f"{output}: rows", f"{scores['rows']:,}"), headline)
-    ]
+    heading = "" if output is None else f"Output {quoted(output)}\n"
+    tables = [heading + table(("rows", f"{scores['rows']:,}"), headline)]
     if each := scores.get("targets"):
         rows = [(name, *map(shown, own, own.values())) for name, own in each.items()]
         tables.append(table(("target", "RMSE", "MAE", "R²"), rows))
     if classes := scores.get("classes"):
+        by_step = "mean_iou" in scores
+        keys = ["precision", "recall", "F1", *["IoU"] * by_step]
         rows = [
-            (label, *(f"{own[key]:.3f}" for key in ("precision", "recall", "f1")), own["support"])
+            (label, *(f"{own[key.lower()]:.3f}" for key in keys), own["support"])
             for label, own in classes.items()
         ]
-        tables.append(table(("label", "precision", "recall", "F1", "rows"), rows))
+        tables.append(table(("label", *keys, "steps" if by_step else "rows"), rows))
         if "confusion_matrix" in scores and len(classes) <= _LARGEST_MATRIX_SHOWN:
             rows = [
                 (label, *row)

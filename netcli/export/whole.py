@@ -11,7 +11,7 @@ import netcli.export.layers  # noqa: F401
 from netcli.arrays import Array
 from netcli.engine.network import Network
 from netcli.engine.trunk import common_trunk
-from netcli.errors import NetcliError
+from netcli.errors import NetcliError, quoted
 from netcli.export.converters import convert
 from netcli.export.inputs import encoded
 from netcli.export.layers.structure import aligned, combined
@@ -46,7 +46,11 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
         finite = (each.masked().finite("the output is not a finite number") for each in outputs)
         answers = outputs[0]._replace(x=head.export_answers([head.export_link(x) for x in finite]))
         for port, value in head.export_fields(answers, inputs):
-            graph.output(port._replace(name=_port_name(port.name, head)), value)
+            name = _port_name(port.name, head)
+            if any(name == earlier.name for earlier in graph.outputs):
+                message = f"two answers would be named {quoted(name)}. Give an output another name."
+                raise NetcliError(message)
+            graph.output(port._replace(name=name), value)
     description = {"inputs": _described(graph.inputs), "outputs": _described(graph.outputs)}
     proto = graph.finished()
     onnx.helper.set_model_props(proto, {"netcli": json.dumps(description)})

@@ -44,6 +44,12 @@ def rows_by_label(lists: Lists) -> Counter[str]:
     return label_counts(Categories(pairs % max(len(names), 1), names))
 
 
+def chosen_labels(labels: Sequence[str], is_chosen: Array) -> list[list[str]]:
+    """Each row's list, from [rows, labels]."""
+    names = np.array(labels, object)
+    return [names[row].tolist() for row in is_chosen]
+
+
 def holds_lists(cells: Cells) -> bool:
     """Whether the cells are lists, or most of the first ones spell lists."""
     if cells.hold_arrays:

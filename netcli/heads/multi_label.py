@@ -15,7 +15,7 @@ from netcli.features.base import Cells
 from netcli.features.labels import UNSEEN
 from netcli.features.plain import refuse_first
 from netcli.features.remarks import Remarks
-from netcli.features.sets import LabelSets, holds_lists, label_lists, rows_by_label
+from netcli.features.sets import LabelSets, chosen_labels, holds_lists, label_lists, rows_by_label
 from netcli.heads.base import (
     Decoder,
     Expectation,
@@ -154,8 +154,8 @@ class LabelSetHead(MultiLabelHead):
     def fields(self, answers: Values, inputs: Sequence[Values]) -> Fields:
         if not self.labels:
             return super().fields(answers, inputs)
-        table, labels = steps_of(answers), np.array(self.labels, object)
-        chosen = [labels[row].tolist() for row in table > 0.5]
+        table = steps_of(answers)
+        chosen = chosen_labels(self.labels, table > 0.5)
         return {"prediction": chosen, "probabilities": by_name(self.labels, table)}
 
     def ranked(self, answers: Values, count: int) -> tuple[Array, Array]:

@@ -16,6 +16,7 @@ from netcli.features.feature import Feature
 from netcli.features.images import Image
 from netcli.features.numbers import SOFT_LIMIT, Number
 from netcli.features.plain import Plain
+from netcli.features.sets import LabelSet, chosen_labels
 from netcli.heads.base import Decoder, Fields, Head, Picture
 from netcli.heads.images import as_pictures
 from netcli.heads.scores import NumberScorer, Scorer
@@ -88,6 +89,7 @@ class _Restored(NamedTuple):
     mean: float = 0.0
     std: float = 1.0
     is_squeezed: bool = False
+    is_set: bool = False  # It has any number of its labels, and not just one.
 
     @property
     def span(self) -> slice:
@@ -96,7 +98,7 @@ class _Restored(NamedTuple):
 
 def gives_columns_back(feature: Feature) -> bool:
     """Dates and pictures are encoded for good, and count only in a row's error."""
-    return isinstance(feature.encoder, Number | Plain | Class)
+    return isinstance(feature.encoder, Number | Plain | Class | LabelSet)
 
 
 class ColumnsHead(ReconstructionHead):
@@ -114,6 +116,9 @@ class ColumnsHead(ReconstructionHead):
         columns: Fields = {}
         for column in self._columns:
             values = table[:, column.span]
+            if column.is_set:
+                columns[column.name] = chosen_labels(column.labels, values > 0.5)
+                continue
             if column.labels:
                 columns[column.name] = Categories(values.argmax(axis=1), column.labels)
                 continue
@@ -146,6 +151,12 @@ class ColumnsHead(ReconstructionHead):
         for column in self._columns:
             x = table.op("Slice", [column.span.start], [column.span.stop], [1])
             name = f"prediction_{column.name}"
+            if column.is_set:
+                flags = x.op("Greater", 0.5).cast(np.int64)
+                yield from answers._replace(x=flags, sizes=(len(column.labels),)).ports(
+                    name, "int64", "0 or 1 for each of `labels`", labels=list(column.labels)
+                )
+                continue
             if column.labels:
                 likeliest = x.op("ArgMax", axis=1, keepdims=0)
                 label = graph.op("Gather", np.array(column.labels, object), likeliest)
@@ -176,6 +187,8 @@ def _restored(feature: Feature, start: int) -> Iterator[_Restored]:
         for name, labels in zip(names, encoder.vocabularies(), strict=False):
             yield _Restored(name, start, labels)
             start += len(labels)
+    elif isinstance(encoder, LabelSet):
+        yield _Restored([*names, "1"][0], start, encoder.labels or (), is_set=True)
     elif gives_columns_back(feature):
         sizes = encoder.unencoded(feature.sizes) if isinstance(encoder, Number) else feature.sizes
         count = math.prod(sizes)

@@ -96,3 +96,31 @@ def test_a_reconstruction_among_heads_has_the_same_names_in_csv_and_onnx(cli):
     assert (
         {port["name"] for port in ports} == set(cli.rows("run net.safetensors x.csv")[0]) == names
     )
+
+
+def test_a_set_is_reconstructed_as_a_list(cli):
+    sets = [["a", "b"], ["c"], []]
+    encoder = {"type": "set", "labels": ["a", "b", "c"]}
+    layers = [{"type": "linear", "weight": np.eye(3).tolist()}]
+    spec = {"input": {"columns": "tags", "encoder": encoder}, "layers": layers}
+    model = netcli.initialize(spec | {"output": {"reconstruct": True, "decoder": "columns"}})
+    assert netcli.predict(model, {"tags": sets})["prediction"] == {"tags": sets}
+    netcli.export_onnx(model, "net.onnx")
+    feed = {"tags": np.array([["b", "a"]], object)}
+    (flags,) = onnxruntime.InferenceSession("net.onnx").run(["prediction_tags"], feed)
+    assert flags.tolist() == [[1, 1, 0]]
+
+
+def test_onnx_outputs_of_one_name_are_refused(cli):
+    heads = [{"reconstruct": True, "layers": ["linear"]}, SIZE | {"name": "input_x"}]
+    write("net.yaml", SPEC | {"output": heads})
+    cli(f"train net.yaml {write_table('x.csv', **TABLE)} --epochs 1")
+    assert 'named "prediction_input_x"' in cli.error("export net.safetensors -o net.onnx")
+
+
+def test_numbers_that_are_blank_in_different_rows_get_a_head_each(cli):
+    is_even = TABLE["day"] % 2 == 0
+    write_table("x.csv", x=X, a=np.where(is_even, X**2, np.nan), b=np.where(is_even, np.nan, X * 3))
+    result = cli("new x.csv --target a --target b -o net.yaml")
+    assert [output.target for output in netcli.load("net.yaml").outputs] == ["a", "b"]
+    assert 'gives the target "b" away' in result.stderr
