@@ -1,6 +1,7 @@
 """Answers from a model."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,16 +27,19 @@ def predict(
     *,
     layer: str | None = None,
     explain: int | None = None,
+    threshold: float | None = None,
     strict: bool = False,
     read: ReadOptions = FIND_OUT,
 ) -> dict[str, Any]:
     """Arrays with a row for each example, under the keys of `netcli run --format jsonl`.
 
     With `layer`, the "output" is that layer's values. With `strict`, any notice is an error.
-    `explain` adds that many reasons for each answer.
+    `explain` adds that many reasons for each answer. The second of two labels is answered where
+    its probability reaches `threshold`.
     """
     with refusing_notices(strict):
         model, source = open_inputs(net, data, read)
+        model = with_threshold(model, threshold, layer)
         predictor = predictor_of(model, layer)
         form = Form(nested=True, explainer=explainer_of(model, explain, layer))
         parts = [
@@ -58,6 +62,24 @@ def predictor_of(model: Model, layer: str | None, batch_size: int | None = None)
     if layer is None and batch_size is None:
         return model.predictor
     return Predictor(model.signature, model.network, model.members, layer, batch_size)
+
+
+def with_threshold(model: Model, threshold: float | None, layer: str | None) -> Model:
+    """A model whose every output with two labels has this threshold."""
+    if threshold is None:
+        return model
+    if not 0 <= threshold <= 1:
+        raise NetcliError(f"--threshold is a probability, from 0 to 1, and not {threshold}.")
+    if layer is not None:
+        raise NetcliError("--threshold is for the net's answers, so it cannot go with --layer.")
+    model.signature.require_labels()
+    heads = [head.with_threshold(float(threshold)) for head in model.heads]
+    if heads == list(model.heads):
+        raise NetcliError(
+            "--threshold decides between two labels for a row, and this net gives no such answer. "
+            "Leave it out."
+        )
+    return replace(model, signature=replace(model.signature, heads=heads))
 
 
 def explainer_of(model: Model, count: int | None, layer: str | None) -> "Explainer | None":

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import click
 
 from netcli.api.outputs import Output
-from netcli.api.predicting import explainer_of, predictor_of, stream_answers
+from netcli.api.predicting import explainer_of, predictor_of, stream_answers, with_threshold
 from netcli.arrays import is_varying
 from netcli.cli.pictures import PictureFolder, picture_file
 from netcli.data.images import IMAGE_SUFFIXES
@@ -42,6 +42,7 @@ class Answering:
     keep: Sequence[str]
     only_as: str | None
     top: int | None
+    threshold: float | None
     explain: int | None
     layer: str | None
     batch_size: int | None
@@ -49,6 +50,7 @@ class Answering:
     verbatim: bool
 
     def __post_init__(self) -> None:
+        self.model = with_threshold(self.model, self.threshold, self.layer)
         self._predictor = predictor_of(self.model, self.layer, self.batch_size)
         self._suffix = self.output.path.suffix.lower()
         if self.top and self.only_as:
@@ -126,6 +128,8 @@ class Answering:
             raise click.UsageError("NPY holds the outputs alone, so no --keep, --top or --as.")
         if format == "npy" and self.explain:
             raise click.UsageError("NPY holds the outputs alone, so no --explain.")
+        if format == "npy" and self.threshold is not None:
+            raise click.UsageError("NPY holds the probabilities alone, so no --threshold.")
         if format == "npy" and str(self.output.path) == "-" and sys.stdout.isatty():
             raise click.UsageError("NPY is not text. Name a file with -o.")
         return format or "csv"

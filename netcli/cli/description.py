@@ -20,6 +20,8 @@ def description(model: Model) -> str:
         lines.append(f"Output  {describe(head.sizes)}{decoder}{target}{name}")
         if head.labels:
             lines.append(f"Labels  {listed(head.labels)}")
+        if not model.training or model.training["interrupted"]:  # Or else the verdict has them.
+            lines += [f"        {note}" for note in head.notes()]
     rows = [
         (
             layer["name"],

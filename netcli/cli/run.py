@@ -29,6 +29,12 @@ if TYPE_CHECKING:
 @click.option("--as", "only_as", metavar="NAME", help="Write only the prediction, under this name.")
 @click.option("--top", type=options.COUNT, metavar="K", help="Give only the K likeliest labels.")
 @click.option(
+    "--threshold",
+    type=float,
+    metavar="P",
+    help="Answer the second of two labels where its probability is P or more.",
+)
+@click.option(
     "--explain",
     type=options.COUNT,
     metavar="K",

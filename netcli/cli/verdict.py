@@ -27,7 +27,7 @@ def verdict(model: Model) -> str:
     margins = by_head(record.get("margins", {}))
     kind = "Out-of-fold" if record["out_of_fold"] else "Held-out"
     kind, beaten = kind if record["validation_rows"] else "Training", []
-    for name, own in by_head(scores).items():
+    for head, (name, own) in zip(model.heads, by_head(scores).items(), strict=True):
         lines += [
             "",
             _comparison(
@@ -36,6 +36,7 @@ def verdict(model: Model) -> str:
                 baselines[name],
                 margins.get(name, {}),
             ),
+            *map(printable, head.notes()),
         ]
         subject = "This net" if name is None else f"The output {quoted(name)}"
         if "loss" not in own:

@@ -122,8 +122,6 @@ def _for_table(profile: DataProfile) -> Recipe:
         "optimizer": {"type": "adamw", "betas": [0.9, 0.95], "weight_decay": chosen.weight_decay},
         "schedule": _SCHEDULE,
     }
-    if [target.kind for target in profile.targets] == ["class"]:
-        training["loss"] = {"type": "cross_entropy", "label_smoothing": 0.005}
     return Recipe(chosen.comment, body, training, min(10 if rows < _SMALL else 5, rows))
 
 

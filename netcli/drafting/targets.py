@@ -1,5 +1,6 @@
 """What the net is to predict: a class, numbers, or several yes-or-no answers."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from netcli.arrays import Array
+from netcli.data.names import sorted_labels
 from netcli.data.numerals import is_bare_number, may_be_number
 from netcli.drafting import labels
 from netcli.drafting.roles import is_near_unique, sentinels_of, without
@@ -14,6 +16,7 @@ from netcli.drafting.sampling import MOST_HEADS, ColumnSample
 from netcli.drafting.sets import SetColumn, sets_in
 from netcli.drafting.structure import structure_of
 from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.heads.calibration import RARE
 from netcli.heads.classes import ClassDecoder
 
 Task = Literal["classification", "regression"]
@@ -152,11 +155,13 @@ def _classes(column: ColumnSample, *, is_guess: bool) -> TargetProfile:
     meanings = ClassDecoder(**options).meanings(counts)
     notice = labels.describe_target(options, counts)
     names = sorted(set(meanings.values()))
+    rare_options, rare_notice = _for_rare_label(meanings, counts)
+    decoder, notice = options | {"calibrate": True} | rare_options, f"{notice} {rare_notice}"
     if column.is_numeric or column.is_dated:
         reason = f"Classification, into {counted(len(names), 'numbered label')}."
         if is_guess and len(column.distinct) > 2:
             reason += " If they are amounts, pass --task regression."
-        return TargetProfile("class", [column], reason, options, notice)
+        return TargetProfile("class", [column], reason, decoder, notice.strip())
     shown = [name for name in names if counts[name] >= labels.MIN_COUNT][:4]
     examples = f"{':' if shown == names else ', such as'} {listed(shown)}" if shown else ""
     reason = f"Classification, into {counted(len(names), 'label')}{examples}."
@@ -166,7 +171,28 @@ def _classes(column: ColumnSample, *, is_guess: bool) -> TargetProfile:
         column = replace(
             column, cells=np.array([meanings.get(c, "") for c in column.cells], object)
         )
-    return TargetProfile("class", [column], reason, options, notice.strip())
+    return TargetProfile("class", [column], reason, decoder, notice.strip())
+
+
+def _for_rare_label(
+    meanings: Mapping[str, str], counts: Mapping[str, int]
+) -> tuple[labels.Options, str]:
+    """The decoder's options if one of two labels is rare, and what they do."""
+    totals = Counter[str]()
+    for spelling, label in meanings.items():
+        totals[label] += counts[spelling]
+    if len(totals) != 2:
+        return {}, ""
+    (common, _), (rare, rows) = totals.most_common()
+    if (share := rows / totals.total()) > RARE:
+        return {}, ""
+    # A threshold and average precision are for the second label.
+    order = {} if sorted_labels([common, rare]) == [common, rare] else {"labels": [common, rare]}
+    notice = (
+        f"The label {quoted(rare)} is rare ({100 * share:.2g}% of rows), so it is answered from a "
+        "threshold that held-out rows choose. To answer the likelier label, remove `threshold`."
+    )
+    return order | {"threshold": "f1"}, notice
 
 
 def _label_sets(sets: SetColumn, rows: int, place: str) -> TargetProfile:

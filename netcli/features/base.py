@@ -120,6 +120,8 @@ class Codec(Component):
 
     # What it reads, as evidence of whether a file's first row is a header.
     reads: ClassVar[Reads] = "unknown"
+    # The options that a spec may change and still take a model's weights.
+    adjustable: ClassVar[Sequence[str]] = ()
 
     # What it has learned, beyond labels or a vocabulary, which fill in its options.
     state: Mapping[str, Any] = learned(factory=dict)

@@ -286,16 +286,36 @@ class Head:
         return outputs
 
     def averaged(self, members: Sequence[Array]) -> Array:
-        """An ensemble's answers, from each member's."""
+        """An ensemble's answers, from each member's. A head may calibrate them on the way."""
         return members[0] if len(members) == 1 else np.asarray(np.mean(members, axis=0))
 
     def calibrated(self, held_out: Sequence[Estimates]) -> Self:
         """This head with the `calibration` that these rows teach. There may be none."""
         return self
 
+    def for_ensemble(self, rows: Iterable[Estimates]) -> Self:
+        """After `calibrated` by single folds: this head, given every member's answers for them.
+
+        Most members trained on these rows, which are computed only if they are read.
+        """
+        return self
+
     def corrected(self, answers: Array) -> Array:
         """Averaged answers, after the calibration."""
         return answers
+
+    @property
+    def threshold(self) -> float | None:
+        """The probability from which the second of two labels is answered, if one is set."""
+        return None
+
+    def with_threshold(self, threshold: float) -> Self:
+        """This very head, unless it decides between two labels."""
+        return self
+
+    def notes(self) -> list[str]:
+        """Sentences on what is done to the net's answers, such as their calibration."""
+        return []
 
     def fields(self, answers: Values, inputs: Sequence[Values]) -> Fields:
         """The answers for these encoded inputs, under the keys of JSON Lines."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 
@@ -24,22 +24,36 @@ from netcli.features.labels import (
     require_distinct,
 )
 from netcli.features.remarks import Remarks
-from netcli.heads.base import Decoder, Expectation, Fields, Head, Survey, log_odds, probability
-from netcli.heads.scores import ClassScorer, Scorer
+from netcli.heads.base import (
+    Decoder,
+    Estimates,
+    Expectation,
+    Fields,
+    Head,
+    Survey,
+    log_odds,
+    probability,
+)
+from netcli.heads.calibration import Calibration, Outcomes, Threshold, f1_threshold, fitted, undoing
+from netcli.heads.scores import ClassScorer, Scorer, chosen_labels, or_ones
 from netcli.kernels.buffers import Buffers
 from netcli.layers.softmax import softmax_rows
-from netcli.optimization.losses import BinaryCrossEntropy, CrossEntropy, Loss
-from netcli.options import Count, Labels, option
+from netcli.optimization.losses import BinaryCrossEntropy, ClassLoss, CrossEntropy, Loss
+from netcli.options import Count, Labels, Schema, option
 from netcli.shapes import Origin, Shape
 
 if TYPE_CHECKING:
     from netcli.onnx_graph import Flow, Port, Value
 
 _MOST_FRACTIONS = 50
+# Added to a probability before its log is taken. Near 1, a float32 sigmoid has few digits left.
+_SOFTMAX_FLOOR, _SIGMOID_FLOOR = 1e-12, 1e-6
 
 
 class ClassDecoder(Decoder, type="class"):
     """One label for each row, step or pixel, with the probability of every label."""
+
+    adjustable = ("calibrate", "threshold")
 
     labels: Labels | None = option(
         "In the order of the outputs. Learned when absent.", default=None
@@ -55,6 +69,14 @@ class ClassDecoder(Decoder, type="class"):
         "Gives a label for each step or pixel: the output's axis of labels, as on softmax.",
         default=None,
     )
+    calibrate: bool = option(
+        "Correct the probabilities from held-out rows, and undo class_weights.", default=False
+    )
+    threshold: Annotated[float, Schema(minimum=0, maximum=1)] | Literal["f1"] | None = option(
+        "Answer the second of two labels where its probability is this or more. f1 takes the "
+        "threshold with the best F1 on held-out rows.",
+        default=None,
+    )
 
     def head_type(self) -> type[Head]:
         from netcli.heads.step_labels import StepLabelHead  # It builds on this module.
@@ -68,6 +90,10 @@ class ClassDecoder(Decoder, type="class"):
         require_distinct(self.labels or [], self.place("labels"))
         if self.labels is not None and len(self.labels) < 2:
             raise NetcliError("a class decoder needs two labels or more.", self.place("labels"))
+        if self.axis is not None and (self.calibrate or self.threshold is not None):
+            key = "calibrate" if self.calibrate else "threshold"
+            message = f"{key} is for one label a row, and here each step has its own. Remove it."
+            raise NetcliError(message, self.place(key))
 
     def unstated(self) -> str | None:
         return None if self.labels else "`labels`"
@@ -117,6 +143,9 @@ class ClassHead(Head):
         count = len(self.labels)
         claim = f"the target has {counted(count, 'label')} ({listed(self.labels, 3)})"
         origin = Origin(claim, self.decoder.place("labels"))
+        if count > 2 and self.decoder.threshold is not None:
+            message = f"{claim}, but a threshold decides between two. Remove it."
+            raise NetcliError(message, self.decoder.place("threshold"))
         if count and self.ending == "sigmoid":
             if count > 2:
                 fix = (
@@ -227,6 +256,79 @@ class ClassHead(Head):
             return outputs
         return softmax_rows(outputs) if self.width > 1 else probability(outputs)
 
+    @property
+    def _taught(self) -> Mapping[str, Any]:
+        """Its `calibration`, unless `calibrate` has been turned off since that was learned."""
+        is_stale = "probabilities" in self.calibration and not self.decoder.calibrate
+        return {} if is_stale else self.calibration
+
+    @cached_property
+    def _correction(self) -> Calibration | None:
+        learned = self._taught.get("probabilities")
+        return Calibration(**learned) if learned else None
+
+    @property
+    def threshold(self) -> float | None:
+        stated, learned = self.decoder.threshold, self._taught.get("threshold")
+        return stated if stated != "f1" else Threshold(**learned).level if learned else None
+
+    def with_threshold(self, threshold: float) -> Self:
+        if len(self.labels) != 2 or self.decoder.axis is not None:
+            return self
+        return replace(self, decoder=self.decoder.replace(threshold=threshold))
+
+    def averaged(self, members: Sequence[Array]) -> Array:
+        """Members are calibrated one by one, since that is how held-out rows are answered."""
+        if not self._correction:
+            return super().averaged(members)
+        table = self._correction.averaged(list(map(self.table, members)))
+        return table[:, -self.width :].reshape(members[0].shape)
+
+    def calibrated(self, held_out: Sequence[Estimates]) -> Self:
+        calibrates, chooses = self.decoder.calibrate, self.decoder.threshold == "f1"
+        if not calibrates and not chooses:
+            return self
+        by_label = self.loss.label_weights if isinstance(self.loss, ClassLoss) else None
+        floor = _SOFTMAX_FLOOR if self.width > 1 else _SIGMOID_FLOOR
+        correction = undoing(np.ones(len(self.labels)) if by_label is None else by_label, floor)
+        parts = [
+            Outcomes(list(map(self.table, members or [answers])), truth, or_ones(weights, truth))
+            for answers, truth, weights, members in held_out
+            if weights is None or weights.any()
+        ]
+        correction = fitted(correction, parts)
+        learned: dict[str, Any] = {"probabilities": correction._asdict()} if calibrates else {}
+        if chooses and parts:
+            learned["threshold"] = f1_threshold(
+                correction, parts, is_corrected=calibrates
+            )._asdict()
+        return replace(self, calibration=learned)
+
+    def for_ensemble(self, rows: Iterable[Estimates]) -> Self:
+        if not (learned := self._taught.get("threshold")):
+            return self
+        chances = np.concatenate([self.table(self.averaged(own.members))[:, 1] for own in rows])
+        threshold = Threshold(**learned).within_reach(chances)._asdict()
+        return replace(self, calibration={**self.calibration, "threshold": threshold})
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self._correction:
+            notes.append(
+                f"Probabilities are calibrated (temperature {1 / self._correction.scale:.3g})."
+            )
+        elif self.decoder.calibrate:
+            notes.append("Probabilities are not calibrated yet. Training does that.")
+        if self.threshold is not None and self.labels:
+            how = ", chosen for the best F1" * (self.decoder.threshold == "f1")
+            where = f"where its probability reaches the threshold of {self.threshold:.4g}"
+            notes.append(f"The answer is {quoted(self.labels[1])} {where}{how}.")
+        elif self.decoder.threshold == "f1":
+            notes.append(
+                "No held-out rows have chosen a threshold, so the likelier label is answered."
+            )
+        return notes
+
     def table(self, answers: Array) -> Array:
         """[rows, labels] probabilities, even from a single unit."""
         return answers if self.width > 1 else np.stack([1 - answers.ravel(), answers.ravel()], 1)
@@ -236,7 +338,7 @@ class ClassHead(Head):
             return super().fields(answers, inputs)
         table = self.table(steps_of(answers))
         probabilities = dict(zip(self.labels, table.T, strict=True))
-        prediction = Categories(table.argmax(axis=1), self.labels)
+        prediction = Categories(chosen_labels(table, self.threshold), self.labels)
         return {"prediction": prediction, "probabilities": probabilities}
 
     def ranked(self, answers: Values, count: int) -> tuple[Array, Array]:
@@ -262,6 +364,18 @@ class ClassHead(Head):
     def scorer(self, rows: int, targets: Values) -> Scorer:
         return ClassScorer(self.labels, rows)
 
+    def estimates(
+        self, members: Sequence[Values], targets: Values, weights: Array | None
+    ) -> Estimates:
+        return Head.estimates(replace(self, calibration={}), members, targets, weights)
+
+    def score(self, scorer: Scorer, estimates: Estimates) -> None:
+        if isinstance(scorer, ClassScorer):
+            table = self.table(self.averaged(estimates.members or [estimates.answers]))
+            scorer.add(table, estimates.targets, estimates.weights, self.threshold)
+        else:
+            super().score(scorer, estimates)
+
     def truth(self, targets: Values) -> Array:
         return steps_of(targets)
 
@@ -270,20 +384,36 @@ class ClassHead(Head):
             return outputs
         return outputs.op("Softmax" if self.width > 1 else "Sigmoid")
 
+    def _export_table(self, answers: "Value") -> "Value":
+        """As `table`."""
+        graph, table = answers.graph, answers.shaped((self.width,))
+        return table if self.width > 1 else graph.join([graph.op("Sub", 1.0, table), table], 1)
+
+    def export_answers(self, members: "Sequence[Value]") -> "Value":
+        if not self._correction:
+            return super().export_answers(members)
+        table = self._correction.export(list(map(self._export_table, members)))
+        return table if self.width > 1 else table.op("Gather", [1], axis=1)
+
     def export_fields(
         self, answers: "Flow", inputs: "Sequence[Flow]"
     ) -> "Iterator[tuple[Port, Value]]":
         if not self.labels:
             yield from super().export_fields(answers, inputs)
             return
-        labels, table = list(self.labels), answers.shaped((self.width,)).x
-        if self.width == 1:
-            table = table.graph.join([table.graph.op("Sub", 1.0, table), table], 1)
-        likeliest = table.op("ArgMax", axis=1, keepdims=0)
-        chosen = table.graph.op("Gather", np.array(labels, object), likeliest)
-        yield from answers._replace(x=chosen, sizes=()).ports(
-            "prediction", "string", "The likeliest label"
-        )
+        labels, table = list(self.labels), self._export_table(answers.x)
+        if self.threshold is None:
+            positions, rule, facts = (
+                table.op("ArgMax", axis=1, keepdims=0),
+                "The likeliest label",
+                {},
+            )
+        else:
+            positions = table.op("Gather", 1, axis=1).op("GreaterOrEqual", self.threshold)
+            rule = f"{quoted(labels[1])} where its probability reaches `threshold`"
+            positions, facts = positions.cast(np.int64), {"threshold": self.threshold}
+        chosen = table.graph.op("Gather", np.array(labels, object), positions)
+        yield from answers._replace(x=chosen, sizes=()).ports("prediction", "string", rule, **facts)
         meaning = f"Those of {listed(labels, 3)}, in the order of `labels`"
         yield from answers._replace(x=table, sizes=(len(labels),)).ports(
             "probabilities", "float32", meaning, labels=labels

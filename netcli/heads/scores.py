@@ -16,6 +16,7 @@ SCORE_NAMES = {
     "mean_iou": "mean IoU",
     "log_loss": "log-loss",
     "auc": "AUC",
+    "average_precision": "average precision",
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R²",
@@ -27,6 +28,10 @@ _SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 _TINY = np.finfo(np.float64).eps
 # A net must cut the baseline's error by more than chance in choosing the best epoch could.
 _MARGIN = 0.97
+# On noise, held-out log-loss sums to this much below the baseline's one time in exp(3), at most.
+_EVIDENCE = 3.0
+_LEAST_GAIN, _PLAIN_GAIN = 0.005, 0.1  # Shares of the baseline's log-loss.
+_LEAST_AUC, _STANDARD_ERRORS = 0.6, 3.0
 
 
 class Confusion(NamedTuple):
@@ -44,6 +49,15 @@ class Reliability(NamedTuple):
     is_label: bool = False  # The subject is a label, and not a description.
 
 
+class PrecisionRecall(NamedTuple):
+    """For the second of two labels, at each threshold from the highest down."""
+
+    label: str
+    precision: Array
+    recall: Array
+    scores: Scores
+
+
 class LabelScores(NamedTuple):
     scores: Scores
 
@@ -58,7 +72,7 @@ class Scatter(NamedTuple):
     scores: Scores
 
 
-Chart = Confusion | Reliability | LabelScores | Scatter
+Chart = Confusion | PrecisionRecall | Reliability | LabelScores | Scatter
 
 
 class Scorer:
@@ -102,10 +116,17 @@ class ClassScorer(Scorer):
         self._share = _MOST_RANKED / (rows * len(names))
         self._random = np.random.default_rng(0)
 
-    def add(self, answers: Array, truth: Array, weights: Array | None = None) -> None:
+    def add(
+        self,
+        answers: Array,
+        truth: Array,
+        weights: Array | None = None,
+        threshold: float | None = None,
+    ) -> None:
         kept = self._random.random(len(truth)) < self._share
         given, weights = answers[np.arange(len(truth)), truth], or_ones(weights, truth)
-        self._batches.append((truth, answers.argmax(axis=1), given, weights, kept, answers[kept]))
+        predicted = chosen_labels(answers, threshold)
+        self._batches.append((truth, predicted, given, weights, kept, answers[kept]))
 
     def _summed(self, truth: Array, weights: Array) -> Array:
         return np.bincount(truth, weights, len(self.names))
@@ -122,24 +143,30 @@ class ClassScorer(Scorer):
             "balanced_accuracy": float(np.mean(hits[support > 0] / support[support > 0])),
             "log_loss": log_loss(given_to_truth, weights),
             "auc": _mean([_auc(table[:, at], sampled == at, sampled_weights) for at in ranked]),
-            "classes": per_label(self.names, hits, guesses, support, rows),
         }
+        if count == 2:
+            scores["average_precision"] = _average_precision(table[:, 1], sampled, sampled_weights)
+        scores["classes"] = per_label(self.names, hits, guesses, support, rows)
         if count <= LARGEST_CONFUSION_MATRIX:  # Of rows, with a line for each true label.
             cells = np.bincount(truth * count + predicted, minlength=count * count)
             scores["confusion_matrix"] = cells.reshape(count, count).tolist()
         return scores
 
     def charts(self) -> list[Chart]:
-        (truth, predicted, _, _, kept, table), scores = self._everything(), self.scores()
+        (truth, predicted, _, weights, kept, table), scores = self._everything(), self.scores()
         table_truth = truth[kept]
         wrong = predicted != truth
         mistakes = Counter(zip(truth[wrong].tolist(), predicted[wrong].tolist(), strict=True))
+        curves = []
+        if scores.get("average_precision") is not None:
+            curve = _precision_recall(table[:, 1], table_truth, weights[kept])
+            curves.append(PrecisionRecall(self.names[1], *curve, scores))
         if len(self.names) == 2:
             reliability = Reliability(table[:, 1], table_truth == 1, self.names[1], is_label=True)
         else:
             is_right = table.argmax(axis=1) == table_truth
             reliability = Reliability(table.max(axis=1), is_right, "the predicted label")
-        return [Confusion(self.names, scores, mistakes), reliability, LabelScores(scores)]
+        return [Confusion(self.names, scores, mistakes), *curves, reliability, LabelScores(scores)]
 
 
 class MultiLabelScorer(Scorer):
@@ -238,6 +265,30 @@ def _auc(scores: Array, positive: Array, weights: Array) -> float | None:
     return float(np.average(ranks[0] + ranks[1], weights=weights[positive]) / (2 * below[-1]))
 
 
+def chosen_labels(table: Array, threshold: float | None) -> Array:
+    """Each row's likeliest label or, with a threshold, the second where it reaches that."""
+    return table.argmax(axis=1) if threshold is None else (table[:, 1] >= threshold).astype(np.intp)
+
+
+def rows_above(chances: Array, amounts: Sequence[Array]) -> tuple[Array, list[Array]]:
+    """Each distinct chance from the highest down, and the `amounts` of the rows that reach it."""
+    levels, ranks = np.unique(-chances, return_inverse=True)
+    return -levels, [np.bincount(ranks, each).cumsum() for each in amounts]
+
+
+def _precision_recall(chances: Array, truth: Array, weights: Array) -> tuple[Array, Array]:
+    _, (flagged, found) = rows_above(chances, [weights, weights * truth])
+    flagged, found = flagged[flagged > 0], found[flagged > 0]
+    return found / flagged, found / found[-1]
+
+
+def _average_precision(chances: Array, truth: Array, weights: Array) -> float | None:
+    if not weights @ truth:
+        return None
+    precision, recall = _precision_recall(chances, truth, weights)
+    return float(precision @ np.diff(recall, prepend=0))
+
+
 def _mean(values: Sequence[float | None]) -> float | None:
     defined = [value for value in values if value is not None]
     return sum(defined) / len(defined) if defined else None
@@ -270,9 +321,18 @@ def baseline_name(scores: Scores) -> str:
 
 
 def beats(scores: Scores, baseline: Scores) -> bool:
-    error = "rmse" if "rmse" in scores else "log_loss"
-    is_more_accurate = scores.get("accuracy", 0) * _MARGIN > baseline.get("accuracy", 1)
-    return bool(scores[error] < _MARGIN * baseline[error] or is_more_accurate)
+    """Whether the net is better than the baseline by more than chance."""
+    if "rmse" in scores:
+        return bool(scores["rmse"] < _MARGIN * baseline["rmse"])
+    rows, usual = scores["rows"], baseline["log_loss"]
+    needed = np.clip(_EVIDENCE / rows, _LEAST_GAIN * usual, _PLAIN_GAIN * usual)
+    if usual - scores["log_loss"] > needed:
+        return True
+    # Class weights spoil uncalibrated probabilities, however well they rank the rows.
+    auc, share = scores.get("auc") or 0, baseline["accuracy"]
+    # On noise, the variance of AUC is 1 / (12 * rows * share * (1 - share)).
+    errors = (auc - 0.5) * np.sqrt(12 * rows * share * (1 - share))
+    return bool(auc > _LEAST_AUC and errors > _STANDARD_ERRORS)
 
 
 def shown(key: str, value: float | None) -> str:
@@ -281,7 +341,7 @@ def shown(key: str, value: float | None) -> str:
         return "-"
     if key.endswith("accuracy"):
         return f"{value:.2%}"
-    if key in ("auc", "r2", "mean_iou"):
+    if key in ("auc", "average_precision", "r2", "mean_iou"):
         return f"{round(value, 4) + 0.0:.4f}"
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 

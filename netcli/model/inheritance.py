@@ -119,6 +119,8 @@ def _agreed(mine: AnyCodec, theirs: AnyCodec | None, file: str) -> AnyCodec:
     for key in ("type", *mine.written()):
         if key == "size" and theirs:  # A convolutional trunk takes pictures of any size.
             theirs = theirs.replace(size=ours[key])
+        elif key in mine.adjustable and theirs:
+            theirs = theirs.replace(**{key: ours.get(key)})
         elif ours.get(key) != learned.get(key):
             raise NetcliError(
                 f"the weights in {file} were trained with {key}: {quoted(learned.get(key))} for "

@@ -78,6 +78,7 @@ class Model:
         network, members = self.network, self.spec.ensemble
         inputs = [as_written(chain.input) for chain in network.inputs]
         outputs = [as_written(chain.output) for chain in network.heads]
+        taught = [dict(head.calibration) for head in self.heads]
         return {
             "input_shape": inputs[0] if len(inputs) == 1 else inputs,
             "output_shape": outputs[0] if len(outputs) == 1 else outputs,
@@ -85,6 +86,7 @@ class Model:
             "trainable_parameters": members * network.trainable_parameters,
             "ensemble": members,
             "layers": [self._summary_of(node) for node in network.nodes()],
+            "calibration": taught[0] if len(taught) == 1 else taught,
             "training": self.training,
         }
 

@@ -11,6 +11,7 @@ from netcli.heads.scores import (
     Chart,
     Confusion,
     LabelScores,
+    PrecisionRecall,
     Reliability,
     Scatter,
     Scores,
@@ -24,16 +25,35 @@ _LARGEST_MAP = 300
 _LISTED, _MISTAKES, _PLOTTED_TARGETS, _POINTS, _BINS = 15, 8, 4, 5000, 10
 
 
-def chart_cards(chart: Chart) -> list[Html]:
+def chart_cards(chart: Chart, threshold: float | None) -> list[Html]:
     match chart:
         case Confusion():
             return [_confusion(chart)]
+        case PrecisionRecall():
+            return [_precision_recall(chart, threshold)]
         case Reliability():
             return [_calibration(chart)]
         case LabelScores():
             return [_label_scores(chart.scores["classes"])]
         case Scatter():
             return _number_cards(chart)
+
+
+def _precision_recall(chart: PrecisionRecall, threshold: float | None) -> Html:
+    own, threshold = chart.scores["classes"][chart.label], 0.5 if threshold is None else threshold
+    found = f"{own['recall']:.1%} of its rows are found"
+    found += f", and {own['precision']:.1%} of those flagged have it" * bool(own["recall"])
+    return card(
+        "Precision and recall",
+        note(
+            "For ",
+            name(chart.label),
+            f". At the threshold of {threshold:.4g}, {found}. A lower one finds more.",
+        ),
+        plots.precision_recall(
+            chart.precision, chart.recall, (own["recall"], own["precision"]), threshold
+        ),
+    )
 
 
 def _calibration(chart: Reliability) -> Html:

@@ -47,8 +47,12 @@ def write_report(evaluation: Evaluation, path: Path) -> None:
 def _cards(evaluation: Evaluation) -> list[Html]:
     model, scored = evaluation.model, by_head(evaluation.scores).items()
     each = [
-        [titled(card, name) for chart in scorer.charts() for card in chart_cards(chart)]
-        for (name, own), scorer in zip(scored, evaluation.scorers, strict=True)
+        [
+            titled(card, name)
+            for chart in scorer.charts()
+            for card in chart_cards(chart, head.threshold)
+        ]
+        for (name, own), scorer, head in zip(scored, evaluation.scorers, model.heads, strict=True)
         if "loss" in own
     ]
     # Every head's most telling card comes before any head's others.

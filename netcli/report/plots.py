@@ -18,6 +18,7 @@ from netcli.report.markup import Html, tag
 
 _Data = ParamSpec("_Data")
 _BLUE, _ORANGE, _GREY = "#2563c9", "#d9730d", "#667085"
+_CURVE_STEPS = 500
 _STYLE: dict[str, Any] = {
     "svg.hashsalt": "netcli",  # Or else the ids in a picture are random.
     "svg.fonttype": "none",
@@ -90,6 +91,23 @@ def confusion_map(axes: Axes, counts: Array) -> None:
     axes.figure.colorbar(image, format=PercentFormatter(1), label="share of the actual label")
     axes.set(xlabel="predicted label, by position", ylabel="actual label, by position")
     axes.grid(False)
+
+
+@_plot
+def precision_recall(
+    axes: Axes, precision: Array, recall: Array, point: tuple[float, float], threshold: float
+) -> None:
+    """Precision against recall at every threshold, with the model's own marked."""
+    # The first threshold to reach each recall, as average precision counts them.
+    steps = np.unique(recall.searchsorted(np.linspace(0, 1, _CURVE_STEPS + 1)[1:]))
+    heights = precision[[steps[0], *steps]]
+    axes.plot([0, *recall[steps]], heights, color=_BLUE, drawstyle="steps-pre")
+    axes.axhline(precision[-1], linestyle="--", color=_GREY, linewidth=1, label="chance")
+    axes.plot(*point, "o", color=_ORANGE, clip_on=False, label=f"threshold {threshold:.4g}")
+    axes.legend(ncols=2, loc="lower right", bbox_to_anchor=(1, 0.97))
+    axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.03), ylim=(0, 1.05))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
 
 
 @_plot

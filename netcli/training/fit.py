@@ -127,8 +127,13 @@ def _trained(run: _Run, record: dict[str, Any]) -> Model:
     members = sharing_frozen(run.prepared.network, (own | new.tensors for own, new in pairs))
     model = replace(start, members=members, origin="trained", unlearned=[], training=record)
     if not run.is_finished:
-        raise Interrupted(_calibrated_like(model, [Head()] * len(model.heads)))
+        raise Interrupted(_calibrated_like(model, _without_held_out(run.prepared.objective.heads)))
     return model
+
+
+def _without_held_out(heads: Sequence[Head]) -> list[Head]:
+    """Calibrated by what their losses alone tell, such as class weights."""
+    return [replace(head, calibration={}).calibrated([]) for head in heads]
 
 
 def _calibrated_like(model: Model, others: Sequence[Head]) -> Model:
@@ -149,7 +154,7 @@ def _scored(model: Model, run: _Run) -> Evaluation:
     network, objective = prepared.network, prepared.objective
     folds = _folds(prepared, model.members, [each.held_out_outputs for each in run.outcomes])
     if not record["validation_rows"]:
-        heads: Sequence[Head] = [replace(head, calibration={}) for head in objective.heads]
+        heads = _without_held_out(objective.heads)
         scores, scorers = score(objective, folds, answer(network, objective, folds), [heads])
     else:
         held_out = HeldOut(network, objective, folds)

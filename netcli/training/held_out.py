@@ -4,7 +4,7 @@ No row is scored with anything that it helped to choose. The blocks of rows form
 even and the odd, and each half is answered with the epoch and the calibration that the other chose.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from netcli.engine.network import Network
 from netcli.errors import counted, quoted
 from netcli.heads import Head
+from netcli.heads.base import Estimates
 from netcli.heads.scores import SCORE_NAMES, Scorer, Scores, by_head
 from netcli.training.evaluate import Block, Fold, answer, count_rows, named, score
 from netcli.training.objective import Objective
@@ -32,6 +33,11 @@ class HeldOut:
         sample = self._sample(_KEPT_ROWS, _KEPT_VALUES)
         self._kept, self._is_whole = list(answer(network, objective, sample)), sample is folds
         self.heads = self._calibrated(self._kept)
+        if len(folds) > 1:
+            self.heads = [
+                head.for_ensemble(self._by_every_member(sample, at))
+                for at, head in enumerate(self.heads)
+            ]
         halves = [[each for each in self._kept if each.block % 2 != half] for half in (0, 1)]
         self._for_each_half = list(map(self._calibrated, halves))
 
@@ -42,6 +48,11 @@ class HeldOut:
             -count_rows(self._folds) // max(min(rows, values // (per_row * len(fold.members))), 20)
         )
         return self._folds if stride == 1 else [fold.every(stride) for fold in self._folds]
+
+    def _by_every_member(self, folds: Sequence[Fold], head: int) -> Iterator[Estimates]:
+        members = [member for fold in folds for member in fold.members]
+        blocks = answer(self._network, self._objective, [Fold(members, f.rows) for f in folds])
+        return (own for block in blocks if (own := block.estimates[head]))
 
     def _calibrated(self, blocks: Sequence[Block]) -> list[Head]:
         return [
