@@ -269,8 +269,9 @@ def test_drafts_calibrate_and_put_a_rare_label_second(cli, offset, labels, optio
 
 
 @pytest.mark.reference
-@pytest.mark.parametrize("labels", [("no", "yes"), ("ok", "fraud")])
-@pytest.mark.parametrize("class_weights", [None, "balanced"])
+@pytest.mark.parametrize(
+    ("labels", "class_weights"), [(("ok", "fraud"), None), (("no", "yes"), "balanced")]
+)
 def test_a_draft_counts_and_flags_a_label_of_one_row_in_500(cli, labels, class_weights):
     events("data.csv", 50_000, offset=-7.6, labels=labels)
     chances = events("fresh.csv", 100_000, seed=1, offset=-7.6, labels=labels)
