@@ -67,6 +67,7 @@ def _calibration(chart: Reliability) -> Html:
             name(chart.subject) if chart.is_label else chart.subject,
             f" is off by {100 * np.abs(given - came_true).sum() / counts.sum():.1f} points on "
             "average. Below the line, it is too high. Larger dots hold more answers.",
+            f" Probabilities add up to {given.sum():,.0f}, and {came_true.sum():,.0f} came true.",
         ),
         plots.reliability(given / counts, came_true / counts, counts),
     )

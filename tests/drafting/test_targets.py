@@ -6,11 +6,12 @@ import pytest
 from tests.shell import write, write_table
 
 ROWS = 300
+CLASS = {"type": "class", "calibrate": True}
 TARGETS = {
-    "words": (lambda random: random.choice(["cat", "dog"], ROWS), "class"),
-    "two numbers": (lambda random: random.choice([-0.5, 0.5], ROWS), "class"),
-    "a few whole numbers": (lambda random: random.integers(3, 9, ROWS), "class"),
-    "balanced codes": (lambda random: np.arange(ROWS) % 50, "class"),
+    "words": (lambda random: random.choice(["cat", "dog"], ROWS), CLASS),
+    "two numbers": (lambda random: random.choice([-0.5, 0.5], ROWS), CLASS),
+    "a few whole numbers": (lambda random: random.integers(3, 9, ROWS), CLASS),
+    "balanced codes": (lambda random: np.arange(ROWS) % 50, CLASS),
     "counts": (lambda random: random.poisson(40, ROWS), "number"),
     "fractions": (lambda random: random.choice([0.1, 0.2, 0.7], ROWS), "number"),
 }
@@ -21,12 +22,10 @@ def test_the_task_follows_the_target(new, random, make, decoder):
     data = write_table("data.csv", x=random.normal(size=ROWS), y=make(random))
     spec = new(data, "--target", "y", epochs=0).spec
     assert spec["output"]["decoder"] == decoder
-    assert (spec["layers"][-1] == "softmax") == (decoder == "class")
+    assert (spec["layers"][-1] == "softmax") == (decoder == CLASS)
 
 
-@pytest.mark.parametrize(
-    ("task", "decoder"), [("regression", "number"), ("classification", "class")]
-)
+@pytest.mark.parametrize(("task", "decoder"), [("regression", "number"), ("classification", CLASS)])
 def test_the_task_can_be_stated(new, random, task, decoder):
     y = random.integers(3 if task == "regression" else 40, size=ROWS) * 7
     data = write_table("data.csv", x=random.normal(size=ROWS), y=y)

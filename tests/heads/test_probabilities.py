@@ -172,6 +172,8 @@ def test_every_way_out_gives_the_same_answers(cli, ending):
     threshold = cli.json("info m.safetensors --json")["calibration"]["threshold"]["level"]
     for text in (summary, cli("info m.safetensors").stdout, Page().text("Precision and recall")):
         assert f"threshold of {threshold:.4g}" in text
+    positives = (pd.read_csv("data.csv").y == "yes").sum()
+    assert f"and {positives} came true" in Page().text("Calibration")
     assert "average precision" in summary
     assert "Probabilities are calibrated" in summary
 
