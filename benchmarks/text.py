@@ -30,11 +30,11 @@ def run_svm(training, test, *features):
     return model.score(test["text"], test["category"]), seconds
 
 
-def run_netcli(training, test):
+def run_netcli(training, test, *options):
     with tempfile.TemporaryDirectory() as folder:
         spec, model = Path(folder, "net.yaml"), Path(folder, "net.safetensors")
         began = time.perf_counter()
-        netcli("new", training, "--target", "category", "-o", spec)
+        netcli("new", training, *options, "-o", spec)
         netcli("train", spec, training, "-o", model)
         seconds = time.perf_counter() - began
         return json.loads(netcli("eval", model, test, "--json"))["accuracy"], seconds
@@ -48,7 +48,7 @@ def main():
     results = {
         "TF-IDF of words and pairs, linear SVM": run_svm(*files, words),
         "The same, with parts of words": run_svm(*files, words, pieces),
-        "netcli": run_netcli(*files),
+        "netcli": run_netcli(*files, "--target", "category", "--pretrained", "none"),
     }
     rows = ([name, f"{score:.2%}", duration(taken)] for name, (score, taken) in results.items())
     print_table(["banking77", "Test accuracy", "Training"], rows)

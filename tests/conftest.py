@@ -17,7 +17,11 @@ def public_data():
 
 @pytest.fixture
 def cli(tmp_path, monkeypatch):
-    """Runs netcli in an empty folder, beside links to specs/ and sample_data/."""
+    """Runs netcli in an empty folder, beside links to specs/ and sample_data/.
+
+    `new` drafts as it does without the `pretrained` extra, so that training downloads nothing.
+    """
+    monkeypatch.setattr("netcli.drafting.pretrained.has_extra", lambda: False)
     monkeypatch.chdir(tmp_path)
     for name in ("specs", "sample_data"):
         (tmp_path / name).symlink_to(ROOT / name)

@@ -26,6 +26,11 @@ if TYPE_CHECKING:
 @click.option(
     "--ignore", multiple=True, metavar="COLUMN", help="A column to leave out. May be repeated."
 )
+@click.option(
+    "--pretrained",
+    metavar="NAME|none",
+    help="The pretrained net for the pictures or the text. Left out, one is chosen where it suits.",
+)
 @options.holding_out
 @options.output("The spec to write; standard output by default.", "SPEC")
 @options.force
@@ -36,6 +41,7 @@ def command(
     target: tuple[str, ...],
     task: "Task | None",
     ignore: tuple[str, ...],
+    pretrained: str | None,
     group: str | None,
     time: str | None,
     row_weights: str | None,
@@ -54,10 +60,12 @@ def command(
     from netcli.cli.progress import watching
     from netcli.drafting.draft import draft, open_data
     from netcli.drafting.holding_out import HoldingOut
+    from netcli.drafting.pretrained import check_name
     from netcli.drafting.profile import profile_data
 
     if output and output.suffix.lower() == ".json":
         raise click.BadParameter("a draft is YAML with comments. Name it .yaml.", param_hint="-o")
+    check_name(pretrained)
     destination = Output(output or Path("-"), DRAFT, [data, targets], force)
     asked = HoldingOut(group, time, row_weights, refit)
     opened = open_data(data, targets, target, [*ignore, *asked.columns.values()], read)
@@ -65,7 +73,7 @@ def command(
         profile = profile_data(opened, target, ignore, task, asked)
     files = [str(path) for path in (output or "SPEC", data, targets) if path]
     next_command = shlex.join(["netcli", "train", *files, *_flags(read)])
-    text = draft(profile, opened, next_command)
+    text = draft(profile, opened, next_command, pretrained)
     with destination.open() as stream:
         stream.write(f"{text}\n".encode(errors="backslashreplace"))
     if output:

@@ -9,6 +9,7 @@ from netcli.data.source import Expected, ExpectedColumn, ReadOptions
 from netcli.drafting import recipes
 from netcli.drafting.commented_yaml import Commented, CommentedYaml
 from netcli.drafting.inputs import InputDraft, component, inputs_of
+from netcli.drafting.pretrained import with_pretrained
 from netcli.drafting.profile import WIDE, DataProfile
 from netcli.drafting.targets import TargetProfile
 from netcli.errors import counted, listed, quoted
@@ -33,10 +34,15 @@ def open_data(
     return Data(source, open_source(targets, read, expecting(names), rereadable=True))
 
 
-def draft(profile: DataProfile, data: Data, next_command: str) -> str:
+def draft(profile: DataProfile, data: Data, next_command: str, pretrained: str | None) -> str:
     """The spec. What the user should not miss in it is also given as notices."""
-    spec, inputs = CommentedYaml(), list(inputs_of(profile))
-    recipe = recipes.recipe_for(profile, has_deep_input=any(input.is_deep for input in inputs))
+    spec = CommentedYaml()
+    inputs, remark = with_pretrained(list(inputs_of(profile)), profile, pretrained)
+    recipe = recipes.recipe_for(
+        profile,
+        has_deep_input=any(input.is_deep for input in inputs),
+        has_trunk=any(input.pretrained for input in inputs),
+    )
     rows = counted(profile.rows, "distinct row" if profile.copies > 1 else "row")
     spec.comment(f"Drafted by netcli new from {rows}. To train it:")
     spec.command(next_command)
@@ -59,6 +65,8 @@ def draft(profile: DataProfile, data: Data, next_command: str) -> str:
         spec.line()
         comment = "copies, whose answers are averaged; 1 is quicker and less accurate"
         spec.entry("ensemble:", Commented(recipe.members, comment))
+    if remark:
+        notify(remark)
     return str(spec)
 
 
@@ -87,11 +95,14 @@ def _write_inputs(
     for input in inputs:
         spec.comment(f"{input.comment} {input.notice}", "  ")
         is_everything = len(inputs) == 1 and len(input.columns) == available
-        if is_everything and (data.source.is_array or available > WIDE):
-            spec.entry("  - encoder:", input.encoder)
-        else:
+        head = "  - "
+        if not (is_everything and (data.source.is_array or available > WIDE)):
             spec.names("  - columns:", [column.name for column in input.columns])
-            spec.entry("    encoder:", input.encoder)
+            head = "    "
+        for key, value in (("pretrained", input.pretrained), ("encoder", input.encoder)):
+            if value:
+                spec.entry(f"{head}{key}:", value)
+                head = "    "
         if input.layers:
             spec.items("layers", input.layers, "    ")
         if input.notice:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -30,6 +30,9 @@ class InputDraft(NamedTuple):
     layers: Sequence[Any] = ()
     is_deep: bool = False  # Its own layers do most of the net's work.
     notice: str = ""  # What the user should not miss about it.
+    pretrained: str = ""  # The net that reads it.
+    kind: Literal["text", "picture", "other"] = "other"  # Of what a pretrained net could read.
+    shorter_side: float = 0  # Of its pictures, as they are stored.
 
 
 def inputs_of(profile: DataProfile) -> Iterator[InputDraft]:
@@ -48,7 +51,7 @@ def inputs_of(profile: DataProfile) -> Iterator[InputDraft]:
         options = labels.missing_options(columns)
         notice = labels.describe_missing(options)
         yield InputDraft(comment, columns, component("date", options), notice=notice)
-    yield from (_text(column, is_alone=len(profile.roles) == 1) for column in having("text"))
+    yield from (bag_of_words(column, profile) for column in having("text"))
     yield from (_picture_files(column, profile) for column in having("picture"))
     yield from map(_array, having("array"))
 
@@ -102,15 +105,18 @@ def _classes(roles: Sequence[Role]) -> Iterator[InputDraft]:
         yield InputDraft(comment, columns, component("class", options), layers, notice=notice)
 
 
-def _text(column: ColumnSample, *, is_alone: bool) -> InputDraft:
+def bag_of_words(
+    column: ColumnSample, profile: DataProfile, *, has_subwords: bool = True
+) -> InputDraft:
     if is_unspaced(column):
         comment, options = "runs of characters", {"unit": "character", "ngrams": 3}
-    else:
+    elif has_subwords:
         comment, options = "words, pairs of words and parts of words", _WORDS
-    layers = recipes.bag_of_tokens(is_alone=is_alone)
-    return InputDraft(
-        f"Text, as a bag of {comment}.", [column], {"type": "tokens", **options}, layers
-    )
+    else:
+        comment, options = "words and pairs of words", {"ngrams": 2}
+    layers = recipes.bag_of_tokens(is_alone=len(profile.roles) == 1)
+    encoder = {"type": "tokens", **options}
+    return InputDraft(f"Text, as a bag of {comment}.", [column], encoder, layers, kind="text")
 
 
 def _picture_files(column: ColumnSample, profile: DataProfile) -> InputDraft:
@@ -139,7 +145,8 @@ def _picture(
     encoder = {"type": "image", "size": [height, width], "color": "gray" if is_gray else "rgb"}
     comment = "Pictures." + " They are shrunk, to train quickly." * (shrink < 1)
     layers = recipes.convolutions(height, width)
-    return InputDraft(comment, [column], encoder | options, layers, is_deep=True)
+    draft = InputDraft(comment, [column], encoder | options, layers, is_deep=True)
+    return draft._replace(kind="picture", shorter_side=min(size))
 
 
 def _array(column: ColumnSample) -> InputDraft:

@@ -1,4 +1,4 @@
-"""The layers and training settings of a draft. benchmarks/tables.py and text.py measure them."""
+"""The layers and training settings of a draft. benchmarks/ has what measures them."""
 
 import math
 from collections.abc import Sequence
@@ -63,6 +63,13 @@ def bag_of_tokens(*, is_alone: bool) -> Layers:
     return [{"type": "embedding", "size": size, "init": {"type": "normal", "std": 0.01}}, "mean"]
 
 
+def after_trunk(profile: DataProfile) -> Layers:
+    """Beside columns, its hundreds of values are cut down, so that they do not drown the rest."""
+    if _has_no_table(profile):
+        return ["layer_norm"]
+    return ["layer_norm", _dropout(0.3), {"type": "linear", "size": 32, "lr_multiplier": 0.2}]
+
+
 def convolutions(height: int, width: int) -> Layers:
     """Each block halves the picture, until it is a few pixels across."""
     layers: Layers = []
@@ -80,7 +87,9 @@ def sequence_reader(rank: int) -> Layers:
     return [*steps, {"type": "gru", "size": 64}, "last"]
 
 
-def recipe_for(profile: DataProfile, *, has_deep_input: bool) -> Recipe:
+def recipe_for(profile: DataProfile, *, has_deep_input: bool, has_trunk: bool) -> Recipe:
+    if has_trunk and not has_deep_input and _has_no_table(profile):
+        return _for_trunks(profile)
     if all(role.kind == "text" for role in profile.roles):
         training = _epochs(profile, 64, 1000, 50) | {
             "learning_rate": 0.01,
@@ -94,6 +103,19 @@ def recipe_for(profile: DataProfile, *, has_deep_input: bool) -> Recipe:
         }
         return Recipe("", [128, "silu", _dropout(0.2)], training, 1)
     return _for_table(profile)
+
+
+def _has_no_table(profile: DataProfile) -> bool:
+    return all(role.kind in ("text", "picture") for role in profile.roles)
+
+
+def _for_trunks(profile: DataProfile) -> Recipe:
+    """Members cost little past a shared trunk, but each would hold a bag of words of its own."""
+    training = _epochs(profile, 64, 1300, 50) | {"learning_rate": 0.001, "schedule": _SCHEDULE}
+    if any(role.kind == "text" for role in profile.roles):
+        refit = {"refit": True} if profile.holding_out.refit is None else {}
+        return Recipe("", [_dropout(0.5)], training | {"learning_rate": 0.003} | refit, 1)
+    return Recipe("", [_dropout(0.5)], training, min(5, profile.rows))
 
 
 def _hyperparameters(profile: DataProfile) -> Hyperparameters:

@@ -118,6 +118,13 @@ class Network:
         """Its own tensors, without those of layers inside it."""
         return [self.slots[dotted(node.name, name)] for name in node.tensors()]
 
+    def is_fixed(self, root: Node) -> bool:
+        """Whether this layer gives the same for an example all through training."""
+        return not any(
+            node.layer.is_random or any(slot.is_trained for slot in self.slots_of(node))
+            for node in root.walk()
+        )
+
     def slots_before(self, head: int) -> list[Slot]:
         """The tensors on the way to one head's output, in order."""
         chains = (*self.inputs, self.main, self.heads[head])

@@ -48,12 +48,21 @@ class Model:
     @property
     def parameters(self) -> int:
         """Those of every member, with any that they share counted once."""
-        shared = shared_names(self.members) if self.members else set()
+        shared = shared_names(self.members) if self.members else self._published_names()
         return sum(
             slot.size * (1 if name in shared else self.spec.ensemble)
             for name, slot in self.network.slots.items()
             if not slot.tensor.statistic
         )
+
+    def _published_names(self) -> set[str]:
+        """The tensors of its frozen pretrained nets, which members will share."""
+        prefixes = tuple(
+            f"{chain.name}.{net.type}."
+            for input, chain in zip(self.spec.inputs, self.network.inputs, strict=True)
+            if (net := input.pretrained_net) and net.frozen
+        )
+        return {name for name in self.network.slots if name.startswith(prefixes)}
 
     @cached_property
     def predictor(self) -> Predictor:

@@ -62,8 +62,7 @@ def _unshuffled_trunk(model: Model, network: Network) -> Trunk:
     by_step = any(is_varying(head.sizes) for head in model.heads)
 
     def belongs(step: Node) -> bool:
-        slots = (slot for node in step.walk() for slot in network.slots_of(node))
-        return not any(slot.is_trained for slot in slots) and is_alike(step, network, model.members)
+        return network.is_fixed(step) and is_alike(step, network, model.members)
 
     pairs = zip(model.features, network.inputs, strict=True)
     depths = [0 if by_step or own.behind else depth_of(chain, belongs) for own, chain in pairs]

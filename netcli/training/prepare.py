@@ -10,6 +10,7 @@ import numpy as np
 from netcli import machine
 from netcli.arrays import Array, Packed, is_varying
 from netcli.engine.network import Network
+from netcli.engine.trunk import trunk_of
 from netcli.errors import NetcliError, listed
 from netcli.features.feature import StepLimits
 from netcli.heads import Head
@@ -259,7 +260,8 @@ def _adam_rate(network: Network) -> float:
 def _require_memory(network: Network, settings: Settings, rows: int, members: int) -> None:
     # The start, the values, the best values, the gradient and the moments; outputs and gradients.
     copies = 4 + settings.section.optimizer.moments
-    batch = 2 * min(settings.batch_size, rows) * network.values_per_example
+    trained = trunk_of(network, network.is_fixed).rest  # A trunk runs first, a few rows at a time.
+    batch = 2 * min(settings.batch_size, rows) * trained.values_per_example
     frozen = network.parameters - network.trainable_parameters
     values = frozen + members * (copies * network.trainable_parameters + batch)
     fix = "Make the net or the batch size smaller."

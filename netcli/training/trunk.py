@@ -8,7 +8,7 @@ import numpy as np
 from netcli import machine, progress
 from netcli.arrays import Values, value_count
 from netcli.engine.inference import Inference
-from netcli.engine.network import Network, Node
+from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
 from netcli.engine.trunk import is_alike, trunk_of
 from netcli.model.tensor_files import checksum
@@ -27,7 +27,7 @@ def past_frozen_trunk(prepared: Prepared, known: dict[str, Values]) -> Prepared:
     """
     network, members = prepared.network, prepared.model.members
     trunk = trunk_of(
-        network, lambda step: _is_fixed(step, network) and is_alike(step, network, members)
+        network, lambda step: network.is_fixed(step) and is_alike(step, network, members)
     )
     size = 4 * trunk.value_count(prepared.examples.inputs)
     if not trunk.networks or size > machine.memory() // _SHARE_OF_MEMORY:
@@ -46,13 +46,6 @@ def past_frozen_trunk(prepared: Prepared, known: dict[str, Values]) -> Prepared:
     examples, validation = past(prepared.examples), prepared.validation
     return prepared._replace(
         network=trunk.rest, examples=examples, validation=validation and past(validation)
-    )
-
-
-def _is_fixed(root: Node, network: Network) -> bool:
-    return not any(
-        node.layer.is_random or any(slot.is_trained for slot in network.slots_of(node))
-        for node in root.walk()
     )
 
 

@@ -148,6 +148,15 @@ def test_an_ensemble_that_shares_everything_keeps_its_members(cli):
     assert_allclose(netcli.predict("fixed.safetensors", np.array([[3.0]]))["output"].ravel(), 6)
 
 
+def test_a_trunk_needs_no_memory_for_a_batch(monkeypatch):
+    monkeypatch.setattr("netcli.machine.memory", lambda: 2**28)
+    wide = {"type": "chain", "layers": [10_000, *["tanh"] * 9, 2]}
+    x, options = RANDOM.normal(size=(500, 1)), {"epochs": 1, "batch_size": 500, "validation": 0}
+    with pytest.raises(netcli.NetcliError, match="of memory"):
+        netcli.train({"layers": [wide, "linear"]}, x, x, **options)
+    netcli.train({"layers": [wide | {"frozen": True}, "linear"]}, x, x, **options)
+
+
 def test_the_onnx_graph_has_the_trunk_once(cli):
     cli("train net.json data.csv")
     cli("export net.safetensors -o net.onnx")

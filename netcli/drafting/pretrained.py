@@ -1,0 +1,145 @@
+"""Which inputs of a draft get a pretrained net, which net, and what that costs."""
+
+import math
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import numpy as np
+
+from netcli.arrays import is_image
+from netcli.drafting import recipes
+from netcli.drafting.inputs import InputDraft, bag_of_words
+from netcli.drafting.profile import DataProfile
+from netcli.drafting.prose import language_of
+from netcli.drafting.roles import is_unspaced
+from netcli.errors import NetcliError, counted
+from netcli.features.tokenizer import Tokenizer
+from netcli.machine import in_units
+from netcli.pretrained.catalogue import published_net
+from netcli.training.initialize import outline
+
+NONE = "none"
+_SHORTEST_SIDE = 64  # Pixels. A smaller picture is no photo.
+_QUICK, _TOO_SLOW = 120, 900  # Seconds.
+# Work is counted, not timed, so that drafts repeat. These are the speeds of two modest cores.
+_MULTIPLY_ADDS_A_SECOND = 6e10
+_SECONDS_A_ROW = 0.002  # For the layers that are trained.
+_CHARACTERS_A_TOKEN, _UNSPACED_CHARACTERS_A_TOKEN = 4.3, 1.5
+_INSTALL = 'pip install ".[pretrained]"'
+
+
+class Candidate(NamedTuple):
+    name: str
+    seconds: float  # To run it on every row.
+
+
+class Plan(NamedTuple):
+    inputs: list[InputDraft]
+    remark: str = ""  # How long training will take, where that is down to a pretrained net.
+
+
+def has_extra() -> bool:
+    return all(map(find_spec, ("huggingface_hub", "tokenizers")))
+
+
+def check_name(asked: str | None) -> None:
+    if asked not in (None, NONE):
+        published_net(asked or "")
+
+
+def with_pretrained(inputs: Sequence[InputDraft], profile: DataProfile, asked: str | None) -> Plan:
+    """The net that is `asked` for reads every input of its kind. The others get what suits them."""
+    if asked == NONE:
+        return Plan(list(inputs))
+    kind = asked and ("text" if _tokenizer_of(asked) else "picture")
+    if asked and not any(input.kind == kind for input in inputs):
+        raise NetcliError(
+            f"{asked} reads {kind}s, and no input column holds any. Leave out --pretrained."
+        )
+    rows, spent, result = profile.rows * profile.copies, 0.0, []
+    for input in inputs:
+        name = asked if input.kind == kind else None
+        found = _candidate(name, input, rows) if name else _best(input, rows)
+        if found is None:
+            result.append(input)
+        elif not name and (obstacle := _obstacle(found, spent)):
+            result.append(input._replace(notice=obstacle))
+        else:
+            spent += found.seconds
+            result += _read_by(found.name, input, profile)
+    if not spent:
+        return Plan(result)
+    remark = f"training will take about {_duration(spent + rows * _SECONDS_A_ROW)} on two cores."
+    return Plan(result, remark + f" It needs an extra: {_INSTALL}." * (not has_extra()))
+
+
+def _best(input: InputDraft, rows: float) -> Candidate | None:
+    if input.kind == "picture" and input.shorter_side >= _SHORTEST_SIDE:
+        larger = _candidate("resnet50", input, rows)
+        return larger if larger.seconds <= _QUICK else _candidate("resnet18", input, rows)
+    if input.kind == "text" and (language := language_of(input.columns[0])):
+        return _candidate("minilm" if language == "english" else "minilm_multilingual", input, rows)
+    return None
+
+
+def _obstacle(candidate: Candidate, spent: float) -> str:
+    name, seconds = candidate
+    if spent + seconds > _TOO_SLOW:
+        return (
+            f"The pretrained {name} is often more accurate, but would take about "
+            f"{_duration(seconds)} on two cores. To use it anyway, add --pretrained {name}."
+        )
+    if not has_extra():
+        return f"The pretrained {name} is often more accurate. For drafts that use it: {_INSTALL}."
+    return ""
+
+
+def _read_by(name: str, input: InputDraft, profile: DataProfile) -> list[InputDraft]:
+    """A text keeps its bag of words, which learns the words that the net blurs."""
+    net = published_net(name)
+    notice = (
+        f"The pretrained {name} reads it, frozen. The first train downloads {in_units(net.size)}. "
+        "To do without, add --pretrained none."
+    )
+    column, layers = input.columns[0], recipes.after_trunk(profile)
+    trunk = InputDraft(
+        f"{net.description}.", [column], None, layers, notice=notice, pretrained=name
+    )
+    if input.kind == "text":
+        return [trunk, bag_of_words(column, profile, has_subwords=False)]
+    reading = {
+        key: input.encoder[key] for key in ("range", "channels_first") if key in input.encoder
+    }
+    return [trunk._replace(encoder=reading and {"type": "image", **reading})]
+
+
+def _tokenizer_of(name: str) -> Tokenizer | None:
+    encoder = published_net(name).spec().inputs[0].encoder
+    return encoder if isinstance(encoder, Tokenizer) else None
+
+
+def _candidate(name: str, input: InputDraft, rows: float) -> Candidate:
+    steps, column = 1.0, input.columns[0]
+    if tokenizer := _tokenizer_of(name):
+        size = _UNSPACED_CHARACTERS_A_TOKEN if is_unspaced(column) else _CHARACTERS_A_TOKEN
+        lengths = np.array([len(text) for text in column.cells]) / size + 2  # With special tokens.
+        steps = float(np.minimum(lengths, tokenizer.max_length).mean())
+    return Candidate(name, rows * steps * _multiply_adds(name) / _MULTIPLY_ADDS_A_SECOND)
+
+
+def _multiply_adds(name: str) -> int:
+    """For one picture, or for one token. Each weight is used once at every pixel."""
+    return sum(
+        slot.size * (math.prod(slot.node.output[1:]) if is_image(slot.node.output) else 1)
+        for slot in outline(published_net(name).spec(), None).network.slots.values()
+        if not slot.tensor.sparse
+    )
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 55:
+        return counted(10 * math.ceil(seconds / 10), "second")
+    if seconds < 5400:
+        return counted(round(seconds / 60), "minute")
+    return counted(round(seconds / 3600), "hour")

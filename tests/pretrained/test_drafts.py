@@ -1,0 +1,125 @@
+"""What `new` chooses. It runs offline with an empty cache, and only made-up nets are trained."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from PIL import Image
+
+import netcli
+from tests.shell import write_table
+
+REVIEWS = "sample_data/reviews.csv --target sentiment"
+TEXTS = {
+    "english": "the my parcel has not arrived and I would like to have money back please",
+    "german": "das Paket ist nicht angekommen und ich will mein Geld sofort haben",
+    "russian": "посылка не пришла и я хочу вернуть деньги как можно скорее",
+    "names": "Anna Maria De La Cruz Van Berg Smith Jones Lee",
+    "codes": "a1 b22 the x9 e404 t7 in k300 z5",
+    "tags": "steel bottle blue outdoor kitchen large cotton shirt",
+}
+
+
+@pytest.fixture(autouse=True)
+def with_extra(offline, monkeypatch):
+    monkeypatch.setattr("netcli.drafting.pretrained.has_extra", lambda: True)
+
+
+def draft(cli, arguments):
+    """The spec, the net that reads each input, and the notices."""
+    notes = cli(f"new {arguments} -o net.yaml --force").stderr
+    spec = yaml.safe_load(Path("net.yaml").read_text("utf-8"))
+    return spec, [each.get("pretrained") for each in spec["input"]], notes
+
+
+def texts(words, rows=60, **columns):
+    random = np.random.default_rng(0)
+    text = [" ".join(random.choice(words.split(), 8)) for _ in range(rows)]
+    columns = {name: random.normal(size=rows).round(3) for name in columns}
+    write_table("data.csv", text=text, y=random.choice(["a", "b"], rows), **columns)
+    return "data.csv --target y"
+
+
+def pictures(side, count=12):
+    random = np.random.default_rng(0)
+    for number in range(count):
+        (folder := Path("photos", "ab"[number % 2])).mkdir(parents=True, exist_ok=True)
+        pixels = random.integers(256, size=(side, side + 10, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+    return "photos"
+
+
+@pytest.mark.parametrize(
+    ("kind", "net"),
+    [
+        ("english", "minilm"),
+        ("german", "minilm_multilingual"),
+        ("russian", "minilm_multilingual"),
+        *((kind, None) for kind in ("names", "codes", "tags")),
+    ],
+)
+def test_prose_gets_a_net_for_its_language_beside_its_bag_of_words(cli, kind, net):
+    spec, nets, _ = draft(cli, texts(TEXTS[kind]))
+    assert nets == [net] * bool(net) + [None]
+    assert spec["input"][-1]["encoder"]["type"] == "tokens"
+
+
+def test_it_says_what_it_chose_and_what_that_costs(cli):
+    spec, _, notes = draft(cli, REVIEWS)
+    assert "pretrained minilm" in notes and "downloads 91.3 MB" in notes
+    assert "training will take about 10 seconds" in notes
+    assert spec["training"]["refit"]
+    assert "refit" not in draft(cli, f"{REVIEWS} --no-refit")[0]["training"]
+
+
+def test_more_photos_get_a_smaller_net_and_then_none(cli, monkeypatch):
+    assert draft(cli, pictures(64))[1] == ["resnet50"]
+    monkeypatch.setattr("netcli.drafting.pretrained._MULTIPLY_ADDS_A_SECOND", 1e8)
+    _, nets, notes = draft(cli, "photos")
+    assert nets == ["resnet18"] and "about 4 minutes" in notes  # 12 times 1.8e9.
+    monkeypatch.setattr("netcli.drafting.pretrained._MULTIPLY_ADDS_A_SECOND", 1e7)
+    _, nets, notes = draft(cli, "photos")
+    assert nets == [None] and "add --pretrained resnet18" in notes
+    assert draft(cli, "photos --pretrained resnet50")[1] == ["resnet50"]
+
+
+def test_tiny_pictures_get_none(cli):
+    _, nets, notes = draft(cli, pictures(32))
+    assert nets == [None] and "pretrained" not in notes
+
+
+def test_without_the_extra_it_drafts_no_net_and_says_what_one_would_bring(cli, monkeypatch):
+    plain, nets, notes = draft(cli, f"{REVIEWS} --pretrained none")
+    assert nets == [None] and "pretrained" not in notes
+    monkeypatch.setattr("netcli.drafting.pretrained.has_extra", lambda: False)
+    spec, _, notes = draft(cli, REVIEWS)
+    assert spec == plain and "minilm" in notes and ".[pretrained]" in notes
+
+
+def test_a_net_that_is_unknown_or_has_nothing_to_read_is_refused(cli):
+    assert 'Did you mean "minilm"' in cli.error(f"new {REVIEWS} --pretrained minlm")
+    assert "resnet18 reads pictures" in cli.error(f"new {REVIEWS} --pretrained resnet18")
+
+
+@pytest.mark.parametrize("columns", [{}, {"price": None}])
+def test_a_draft_for_text_trains(cli, downloads, columns):
+    assert "words" in draft(cli, f"{texts('good bad film cafe', **columns)} --pretrained words")[1]
+    assert downloads == []
+    cli("train net.yaml data.csv --epochs 1 --threads 1")
+    assert f"input.{len(columns)}.words.words.weight" in netcli.load("net.safetensors").tensors
+
+
+def test_a_draft_for_arrays_of_pixels_trains(cli, downloads):
+    np.save("x.npy", np.random.default_rng(0).random((20, 3, 10, 10)))
+    np.save("y.npy", np.arange(20) % 2)
+    assert draft(cli, "x.npy y.npy --pretrained pictures")[1] == ["pictures"]
+    cli("train net.yaml x.npy y.npy --epochs 1 --threads 1")
+    assert "input.0.pictures.conv1.weight" in netcli.load("net.safetensors").tensors
+
+
+def test_info_counts_a_drafted_ensembles_trunk_once(cli):
+    draft(cli, f"{pictures(64)} --pretrained resnet18")
+    info = cli.json("info net.yaml --data photos --json")
+    assert info["ensemble"] == 5
+    assert info["parameters"] - info["trainable_parameters"] == 11_176_512
