@@ -243,6 +243,9 @@ class Head:
         counts = sum(map(self.count_labels, targets), np.zeros(len(self.labels), int))
         return replace(self, stated_loss=self.loss.weighed(self.labels, counts))
 
+    def require_learnable(self, targets: Iterator[Values]) -> None:
+        """Refuse first training targets that `encode` did not see, and that the net cannot give."""
+
     def count_labels(self, targets: Values) -> Array:
         raise self.loss_error("takes class_weights only where each row has one label.")
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from netcli.onnx_graph import Flow, Port, Value
 
 _MOST_SQUEEZED = 0.999  # Of the soft limit, at which the way back would be infinite.
+_ROUNDING = 1e-3
 
 
 class ColumnsDecoder(Decoder, type="columns"):
@@ -55,6 +56,16 @@ class ReconstructionHead(Head):
     def weighed(self, targets: Iterator[Values]) -> Self:
         self._require_input_shape()
         return super().weighed(targets)
+
+    def require_learnable(self, targets: Iterator[Values]) -> None:
+        for values in map(steps_of, targets if self.loss.includes else ()):
+            for value in values[np.abs(values - 0.5) > 0.5 + _ROUNDING][:1]:
+                raise NetcliError(
+                    f"the encoded input holds {value:.3g}, but a reconstruction by "
+                    f"{self.loss.includes} gives only 0..1. End the net with linear and the loss "
+                    "mse, or scale the input to 0..1.",
+                    self.last_layer.place() if self.last_layer else None,
+                )
 
     def _require_input_shape(self) -> None:
         needed = sum(value_count(feature.sizes) for feature in self.features)
@@ -110,6 +121,20 @@ class ColumnsHead(ReconstructionHead):
         starts = np.cumsum([0, *(math.prod(feature.sizes) for feature in self.features)])
         pairs = zip(self.features, starts.tolist(), strict=False)
         return [column for pair in pairs for column in _restored(*pair)]
+
+    @property
+    def _gives_logits(self) -> bool:
+        return self.takes_logits and not self.is_fused
+
+    def link(self, outputs: Array) -> Array:
+        return self.squashed(outputs) if self._gives_logits else outputs
+
+    def finished(self, outputs: Values) -> Array:
+        return Head.finished(self, outputs)
+
+    def export_link(self, outputs: "Value") -> "Value":
+        is_softmax = self.loss.includes == "softmax"
+        return outputs.op("Softmax" if is_softmax else "Sigmoid") if self._gives_logits else outputs
 
     def fields(self, answers: Values, inputs: Sequence[Values]) -> Fields:
         table = self.table(steps_of(answers))

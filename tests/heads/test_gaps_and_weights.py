@@ -124,3 +124,21 @@ def test_numbers_that_are_blank_in_different_rows_get_a_head_each(cli):
     result = cli("new x.csv --target a --target b -o net.yaml")
     assert [output.target for output in netcli.load("net.yaml").outputs] == ["a", "b"]
     assert 'gives the target "b" away' in result.stderr
+
+
+def test_a_sigmoid_cannot_reconstruct_standardised_numbers(cli):
+    spec = SPEC | {"layers": ["linear", "sigmoid"], "output": {"reconstruct": True}}
+    message = cli.error(f"train {write('net.yaml', spec)} {write_table('x.csv', **TABLE)}")
+    assert "a reconstruction by sigmoid gives only 0..1" in message
+
+
+def test_a_reconstructions_error_is_of_probabilities_and_not_of_logits():
+    output = {"reconstruct": True, "loss": "binary_cross_entropy"}
+    spec = {"input": {"columns": "sign", "encoder": "class"}, "layers": ["linear"]}
+    model = netcli.train(spec | {"output": output}, TABLE, epochs=2)
+    errors = netcli.predict(model, TABLE)["error"]
+    assert errors.mean() == pytest.approx(netcli.evaluate(model, TABLE)["rmse"] ** 2, rel=1e-4)
+    netcli.export_onnx(model, "net.onnx")
+    feed = {"sign": TABLE["sign"].astype(object)}
+    (exported,) = onnxruntime.InferenceSession("net.onnx").run(["error"], feed)
+    assert exported == pytest.approx(errors, rel=1e-4)
