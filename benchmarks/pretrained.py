@@ -20,14 +20,21 @@ SETS = {
 }
 
 
+def cpu_seconds():
+    """Of the commands that have ended."""
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def main():
     folder, rows = Path(os.environ["NETCLI_DATA"]), []
     for name in sys.argv[1:] or SETS:
         training, test, target = SETS[name]
         options = ["--target", target] if target else []
-        accuracy, seconds = run_netcli(folder / training, folder / test, *options)
-        rows.append([name, f"{accuracy:.2%}", duration(seconds)])
-    print_table(["Data", "Test accuracy", "Training"], rows)
+        before = cpu_seconds()
+        accuracy, _ = run_netcli(folder / training, folder / test, *options)
+        rows.append([name, f"{accuracy:.2%}", duration(cpu_seconds() - before)])
+    print_table(["Data", "Test accuracy", "CPU time"], rows)
 
 
 if __name__ == "__main__":
