@@ -143,7 +143,8 @@ def matching_tensors(
         raise NetcliError(message, weights.file)
     for tensors in imported if not weights.partial else ():
         _require_all(network, literals, tensors, weights.file)
-    chosen = _partial_choice(network, imported[0], weights) if weights.partial else imported[0]
+    first = imported[0]
+    chosen = _partial_choice(network, literals, first, weights) if weights.partial else first
     for name in literals.keys() & chosen:
         message = f"both the spec and this file give {quoted(name)}. Remove it from the spec."
         raise NetcliError(message, weights.file)
@@ -189,7 +190,9 @@ def _require_all(network: Network, literals: Tensors, tensors: Tensors, file: st
         raise NetcliError("\n  ".join(["the tensors do not fit the net.", *faults, fix]), file)
 
 
-def _partial_choice(network: Network, tensors: Tensors, weights: Weights) -> list[str]:
+def _partial_choice(
+    network: Network, literals: Tensors, tensors: Tensors, weights: Weights
+) -> list[str]:
     """Layers load whole or not at all."""
     source = weights.model
     theirs = {node.name: node for node in source.network.nodes()} if source else {}
@@ -219,7 +222,7 @@ def _partial_choice(network: Network, tensors: Tensors, weights: Weights) -> lis
             weights.file,
         )
     loaded = set(chosen)
-    fresh = [name for name in network.slots if name not in loaded]
+    fresh = [name for name in network.slots if name not in loaded and name not in literals]
     unused = [name for name in weights.members[0] if name not in loaded]
     notify(
         f"loaded {counted(len(chosen), 'tensor')} from {weights.file}. Starting afresh: "
