@@ -17,6 +17,8 @@ from netcli.data.text.layout import TableLayout
 from netcli.data.text.splitting import split_by_grammar, split_standard, whole_rows
 from netcli.errors import NetcliError, Place, counted, listed, quoted
 
+_ASCII_SPACES = "".join(filter(str.isspace, map(chr, range(128))))
+
 
 class TextBlock(NamedTuple):
     data: bytes
@@ -175,8 +177,11 @@ class BlockRows:
                 )
 
     def _are_blank(self, cells: NDArray[np.intp]) -> NDArray[np.bool_]:
-        lengths = pc.binary_length(pc.utf8_trim_whitespace(self._split.cells(cells)))
-        return np.asarray(arrow.values(lengths, np.int32) == 0)
+        blank = self._split.may_begin_with(cells, _ASCII_SPACES)
+        if blank.any():
+            lengths = pc.binary_length(pc.utf8_trim_whitespace(self._split.cells(cells[blank])))
+            blank[blank] = arrow.values(lengths, np.int32) == 0
+        return blank
 
     def _are_empty(self, firsts: NDArray[np.intp], counts: NDArray[np.intp]) -> NDArray[np.bool_]:
         empty = self._are_blank(firsts)

@@ -26,11 +26,12 @@ class SplitCells(NamedTuple):
     escaped: bool  # Whether quotes in the cells are still doubled.
 
     def may_begin_with(self, indices: NDArray[np.intp], initials: str) -> NDArray[np.bool_]:
-        """A quick sieve by each cell's first byte. Cells that begin outside ASCII all pass."""
+        """A quick sieve by each cell's first byte. Empty cells and those outside ASCII pass."""
         passes = np.arange(256) >= 128
         passes[list(initials.encode())] = True
         text = np.frombuffer(self.pieces.buffers()[2] or b" ", np.uint8)
-        return passes[text.take(arrow.text_offsets(self.pieces)[2 * indices], mode="clip")]
+        starts, ends = arrow.text_offsets(self.pieces)[:-1].reshape(-1, 2).take(indices, 0).T
+        return np.asarray(passes.take(text.take(starts, mode="clip")) | (starts == ends))
 
     def cells(self, indices: NDArray[np.intp]) -> pa.Array:
         cells = arrow.take(self.pieces, 2 * indices)

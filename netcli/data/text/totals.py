@@ -14,6 +14,7 @@ from netcli.data.text.cells import bulk_numbers
 
 _CAPTION = r"(?i)(?:grand |sub-?)?(?:totals?|sum|summe|gesamt|totale|totaal)(?: ?\(.*\))? ?:?"
 _MAX_COLUMNS_SUMMED = 8
+_ROUNDING = 1e-6
 
 
 def ends_with_totals(
@@ -28,6 +29,10 @@ def ends_with_totals(
     marks = {index: mark_shown(cells[index]) or mark for index in numeric[:_MAX_COLUMNS_SUMMED]}
     totals = np.array([read_number(cells[index], marks[index]) for index in marks], dtype=float)
     with np.errstate(all="ignore"):
+        if every_row is None and not caption:  # Every column must add up, so one can rule it out.
+            first = _values(last, {numeric[0]: marks[numeric[0]]})[:-1].sum()
+            if not abs(totals[0] - first) <= _ROUNDING * abs(first):
+                return False
         above = _values(last, marks)[:-1]
         largest = abs(above).max(axis=0, initial=0)
         # `Total` is believed above any outstanding number. `sum` may be a label beside `mean`.
@@ -42,9 +47,9 @@ def ends_with_totals(
             return False
         if caption:
             return bool((np.isclose(totals, sums, rtol=0.01, atol=0) & (totals != 0)).any())
-        if not len(above) or not np.allclose(totals, sums, rtol=1e-6, atol=0):
+        if not len(above) or not np.allclose(totals, sums, rtol=_ROUNDING, atol=0):
             return False
-        if np.allclose(2 * above[-1], totals, rtol=1e-6, atol=0) and "" not in cells:
+        if np.allclose(2 * above[-1], totals, rtol=_ROUNDING, atol=0) and "" not in cells:
             return False  # Each of 1, 1, 2, 4, 8 is the sum of those before it.
     # 1, 2, 3 ends with its sum by chance. Many terms, or a blank beside the sums, rule that out.
     terms = np.count_nonzero(above[:, totals != 0], axis=0)
