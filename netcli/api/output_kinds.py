@@ -71,9 +71,9 @@ def _starting_with(pattern: bytes) -> Callable[[Path], bool]:
     return matches
 
 
-# The first line of answers that could hardly be anything else.
+# The first line of answers that could hardly be anything else. A column of notes spoils it.
 _ANSWERS = rb"""(?x)
-    (.*,)? prediction (,"?p_.+ ,"?p_.+ | ,top_1,top_1_p.* | ,reason_1,reason_1_effect.*) \n
+    (.*,)? prediction (,(p_|top_\d|reason_\d)[^,\n]*+ | ,"(p_|reason_\d)([^"]|"")*+"){2,} \n
   | (prediction | output_0(,output_\d+)*) \n
   | \{.*"prediction":\ .*"probabilities":\ \{
   | \{"(prediction|output)":\ ([^,\n]*|\[[^"\n]*\]) \}\n

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cache, cached_property
 from itertools import chain
 from operator import methodcaller
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,8 +13,9 @@ from numpy.typing import NDArray
 
 from netcli.data.columns import BatchColumn, categories, first_row
 from netcli.data.dates import days_and_months, is_date, order_shown, read_date
+from netcli.data.images import picture_path
 from netcli.data.notation import CellError, Notation, first_mark_shown
-from netcli.data.source import Batch, Categories, DateOrder, Dates, Lists, Source
+from netcli.data.source import Batch, Categories, DateOrder, Dates, Lists, PictureFile, Source
 from netcli.data.text_lists import lists_of
 from netcli.errors import NetcliError, Place, quoted
 
@@ -23,6 +25,7 @@ Result = TypeVar("Result")
 class ColumnSource(Source):
     """A source of `ColumnBatch`es. It remembers how each column writes its numbers and dates."""
 
+    folder = Path()  # Paths in cells are relative to it.
     favours_commas = False
 
     def __init__(self) -> None:
@@ -111,7 +114,7 @@ class ColumnBatch(Batch):
         at_once: Callable[[Sequence[int]], NDArray[Any] | None] = lambda columns: None,
     ) -> None:
         self.rows = rows
-        self._source = source
+        self._source, self.folder = source, source.folder
         self.column = column
         self._locate = locate
         self.at_once = at_once
@@ -131,6 +134,10 @@ class ColumnBatch(Batch):
         # Joining the transposes copies each column in one contiguous run.
         return np.concatenate([part.T for part in parts]).T if len(parts) > 1 else parts[0]
 
+    def numbers_at(self, rows: NDArray[np.intp], column: int) -> NDArray[Any]:
+        convert = methodcaller("numbers", self._source.notation(column))
+        return np.asarray(self.take(rows)._convert(column, convert))
+
     def labels(self, column: int) -> Categories:
         return self._convert(column, _labels)
 
@@ -141,8 +148,12 @@ class ColumnBatch(Batch):
     def lists(self, column: int, separator: str | None) -> Lists:
         return self._convert(column, lambda cells: lists_of(cells.python_values(), separator))
 
-    def pictures(self, column: int) -> Sequence[str | bytes]:
-        return self.column(column).files() or super().pictures(column)
+    def pictures(self, column: int) -> Iterator[PictureFile | None]:
+        for cell in self.column(column).files() or self.texts(column):
+            if isinstance(cell, bytes):
+                yield cell
+            else:
+                yield picture_path(self.folder, cell.strip()) if cell.strip() else None
 
     def arrays(self, column: int) -> list[NDArray[Any]]:
         return self._convert(column, lambda cells: cells.arrays(self._source.notation(column)))
@@ -161,7 +172,7 @@ class ColumnBatch(Batch):
     def verbatim(self, column: int) -> Any:
         return self.column(column).verbatim()
 
-    def take(self, rows: NDArray[np.intp]) -> Batch:
+    def take(self, rows: NDArray[np.intp]) -> "ColumnBatch":
         """The parts share the work on the whole, whose every row has its say in a notation."""
         whole_column, whole_numbers = self._shared
 
@@ -176,7 +187,7 @@ class ColumnBatch(Batch):
             lambda row: self._locate(int(rows[row])),
             at_once,
         )
-        part._whole = self._whole or self
+        part._whole, part.folder = self._whole or self, self.folder
         return part
 
     @cached_property

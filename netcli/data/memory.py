@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -96,7 +95,7 @@ class ArraySource(ColumnSource):
 
     def __init__(self, array: NDArray[Any] | StoredArray, name: str) -> None:
         super().__init__()
-        self.array, self.name, self.folder = array, name, Path()
+        self.array, self.name = array, name
         self._fields = array.dtype.names
         self.is_array = not self._fields
         self.names = [field.strip() for field in self._fields] if self._fields else None
@@ -135,7 +134,7 @@ class TableSource(ColumnSource):
 
     def __init__(self, columns: Sequence[Cells], names: Sequence[str] | None, name: str) -> None:
         super().__init__()
-        self.name, self.folder, self.names = name, Path(), names
+        self.name, self.names = name, names
         self.cell_shapes = [_cell_shape(cells) for cells in columns]
         self._columns = columns
 

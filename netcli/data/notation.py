@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from netcli.data.numerals import (
+    TRUTHS,
     Quantity,
     is_ambiguous,
     is_missing,
@@ -16,7 +17,6 @@ from netcli.data.source import ReadOptions
 from netcli.errors import quoted
 
 _NAME_THE_MARK = 'Use --decimal "." or --decimal ",".'
-_TRUTHS = {"true": 1.0, "false": 0.0}
 
 
 class CellError(Exception):
@@ -69,16 +69,11 @@ class Notation:
         """Choose the decimal mark, if these cells need one and there is none yet."""
         self.mark = self.mark or first_mark_shown(texts)
         if self.mark is None and (unclear := "".join(filter(is_ambiguous, texts))):
-            self.mark = (
-                self._mark_taken_for_granted(unclear)
-                or self._source.mark_ahead(self._column)
-                # Other columns have no say over one whose mark a model knows.
-                or (
-                    None
-                    if self.presumed or self._mark_alone(unclear)
-                    else self._source.mark_beside()
-                )
-            )
+            source = self._source
+            self.mark = self._mark_taken_for_granted(unclear) or source.mark_ahead(self._column)
+            # A model's answer for a row must not depend on how other columns are written.
+            if not (self.mark or source.is_answering or self._mark_alone(unclear)):
+                self.mark = source.mark_beside()
 
     def read(self, texts: Sequence[str]) -> list[float]:
         """Each text's value, with NaN for missing. An error's row is the text's index."""
@@ -114,8 +109,8 @@ class Notation:
     def _quantity(self, text: str, index: int) -> Quantity:
         if is_missing(text):
             return Quantity(math.nan)
-        if self._source.is_answering and text.lower() in _TRUTHS:
-            return Quantity(_TRUTHS[text.lower()])
+        if self._source.is_answering and text.lower() in TRUTHS:
+            return Quantity(TRUTHS[text.lower()])
         quantity = read_quantity(text, self.mark or ".")
         if problem := self._problem(text, quantity):
             raise CellError(index, text, problem)

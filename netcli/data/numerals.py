@@ -5,6 +5,7 @@ import re
 from typing import Literal, NamedTuple
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "?", "\\n"})
+TRUTHS = {"true": 1.0, "false": 0.0}
 _CURRENCIES = "$\u20ac\u00a3\u00a5\u20b9"
 _MAX_LENGTH = 1000
 
@@ -15,8 +16,10 @@ _TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '") | 
 _SWAP_MARKS = str.maketrans(",.", ".,")
 _GROUPING = str.maketrans("", "", ", '")
 
-# Patterns are compiled when first used, which a table of plain numbers never does.
+_SHORT_DECIMAL = re.compile(r"-?[0-9]{1,20}(?:\.[0-9]{1,20})?")
+# Other patterns are compiled when first used, which a table of plain numbers never does.
 _CURRENCY = rf"^([-+(]?)([{_CURRENCIES}]) ?| ?([{_CURRENCIES}])(?=\)?$)"
+_START = rf"(?:\W{{0,3}}|-?PT?)\d|[{_CURRENCIES}]\s*-$|-\s*[{_CURRENCIES}]$"
 _LEDGER_NEGATIVE = r"\(([\d.].*)\)|([\d.,' ]+)-"
 _NUMBER = r"""(?xa)
     ( [+-]? (?: (?: \d+ | [1-9]\d{0,2} ([, ']) \d{3} (?:\2\d{3})*
@@ -58,7 +61,9 @@ def is_missing(text: str) -> bool:
 def read_quantity(text: str, mark: str = ".") -> Quantity | None:
     """The cell under this decimal mark, or None if it is missing or no quantity."""
     plain = text.strip()
-    if len(plain) > _MAX_LENGTH or not re.match(r"(?:\W{0,3}|-?PT?)\d", plain):
+    if mark == "." and _SHORT_DECIMAL.fullmatch(plain):
+        return Quantity(float(plain))
+    if len(plain) > _MAX_LENGTH or not re.match(_START, plain):
         return None
     plain = plain.translate(_TYPOGRAPHY)
     if mark == ",":
@@ -121,6 +126,10 @@ def _amount(text: str) -> Quantity | None:
     currency = ""
     if sign := re.search(_CURRENCY, text):
         text, currency = text.replace(sign[0], sign[1] or "", 1), sign[2] or sign[3]
+    if currency and text.strip() == "-":  # Zero, in a spreadsheet's accounting format.
+        return Quantity(0.0, currency=currency)
+    if text.endswith(".-"):  # A price with no cents, as in German and Swiss use.
+        text = text.removesuffix("-")
     if negative := re.fullmatch(_LEDGER_NEGATIVE, text):
         text = f"-{negative[1] or negative[2]}"
     if not (match := re.fullmatch(_NUMBER, text)):

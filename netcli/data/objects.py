@@ -18,13 +18,16 @@ def open_object(table: Any, expected: Expected, name: str) -> Source:
     if hasattr(table, "_asdict"):
         return from_records([table._asdict()], name, expected.optional)
     if hasattr(table, "items"):  # A mapping, or a pandas frame, whose columns may hold anything.
-        return from_columns(_by_name(table, name), name)
+        return from_columns(_wanted_index(table, expected) | _by_name(table, name), name)
     if hasattr(table, "collect"):
         raise NetcliError("this table is only a plan. Give the result of its collect().", name)
     if hasattr(table, "__arrow_c_stream__") or hasattr(table, "__arrow_c_array__"):
         from netcli.data.formats.arrow_table import from_arrow
 
         return from_arrow(table, name)
+    if table is None or hasattr(table, "read"):
+        what = "None" if table is None else "an open file"
+        raise NetcliError(f"this is {what}. Give a path, a table or an array.", name)
     if isinstance(table, Iterator):
         table = list(table)
     if not isinstance(table, Sequence):
@@ -37,7 +40,16 @@ def open_object(table: Any, expected: Expected, name: str) -> Source:
         array = np.ma.array(table) if any(map(is_masked, table)) else np.asarray(table)
     except ValueError:  # Sequences of different lengths.
         return from_columns({"1": table}, name, named=False)
+    if array.dtype.kind == "U" and not is_masked(array):
+        array = np.array(table, object)  # Or a number beside a word would be read as text.
     return from_array(array, name)
+
+
+def _wanted_index(frame: Any, expected: Expected) -> dict[str, Any]:
+    """Those levels of a pandas index that are asked for by name."""
+    wanted = {column.name for column in expected.columns if column.name}
+    levels = frame.index.names if hasattr(frame, "reset_index") else ()
+    return {level: frame.index.get_level_values(level) for level in levels if level in wanted}
 
 
 def _is_series(table: Any) -> bool:

@@ -77,18 +77,20 @@ def _unpack(stream: Stream) -> str:
 def _open(
     kind: str, stream: Stream, options: ReadOptions, expected: Expected, like: Source | None = None
 ) -> ColumnSource:
-    if kind == "text":
-        from netcli.data.text.table import TextTable
-
-        return TextTable(stream, options, expected, like)
-    source = _reader(kind, stream, options, expected)
+    source = _reader(kind, stream, options, expected, like)
     source.folder = stream.folder
     if kind not in _TEXT_TABLES:  # Those keep the options that they were laid out by.
         source.options = options
     return source
 
 
-def _reader(kind: str, stream: Stream, options: ReadOptions, expected: Expected) -> ColumnSource:
+def _reader(
+    kind: str, stream: Stream, options: ReadOptions, expected: Expected, like: Source | None
+) -> ColumnSource:
+    if kind == "text":
+        from netcli.data.text.table import TextTable
+
+        return TextTable(stream, options, expected, like)
     if kind in ("npy", "npz"):
         from netcli.data.formats.npy import open_npy, open_npz
 

@@ -1,7 +1,7 @@
 """Several files with the same columns, as one table."""
 
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,7 +49,6 @@ class PartedTable(ColumnSource):
         self.name, self._open = name, opener
         listing = listing._replace(files=_filled_files(listing, name))
         paths = [listing.folder / file for file in listing.files]
-        self.folder = paths[0].parent if len({p.parent for p in paths}) == 1 else listing.folder
         stream = Stream.open(paths[0])
         self._first = first = opener(stream, expected, None)
         self.options, self.favours_commas = first.options, first.favours_commas
@@ -74,6 +73,9 @@ class PartedTable(ColumnSource):
 
     def embeds_pictures(self, column: int) -> bool:
         return column < self._first.width and self._first.embeds_pictures(column)
+
+    def expect_use(self, columns: Iterable[int]) -> None:
+        self._first.expect_use(column for column in columns if column < self._first.width)
 
     def mark_beside(self) -> str | None:
         return self._first.mark_beside()
@@ -107,7 +109,9 @@ class PartedTable(ColumnSource):
                 return None
             return batch.at_once([part.positions[index] for index in columns])
 
-        return ColumnBatch(self, batch.rows, column, batch.place, at_once)
+        joined = ColumnBatch(self, batch.rows, column, batch.place, at_once)
+        joined.folder = batch.folder
+        return joined
 
     @contextmanager
     def _opened(self, part: _Part) -> Iterator[ColumnSource]:

@@ -1,13 +1,13 @@
 """Keep a small table's batches and their conversions, so that later passes cost nothing."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from netcli.arrays import offsets_of, runs
-from netcli.data.source import Batch, Categories, DateOrder, Dates, Lists, Source
+from netcli.data.source import Batch, Categories, DateOrder, Dates, Lists, PictureFile, Source
 from netcli.data.streams import Stream
 from netcli.errors import NetcliError, Place
 
@@ -24,8 +24,7 @@ def remembered(source: Source, stream: Stream) -> Source:
 
 class _RememberedSource(Source):
     def __init__(self, source: Source) -> None:
-        self.name, self.folder = source.name, source.folder
-        self.names, self.cell_shapes = source.names, source.cell_shapes
+        self.name, self.names, self.cell_shapes = source.name, source.names, source.cell_shapes
         self._source = source
         self._batches: list[Batch] | None = None
         self._fraction = 0.0
@@ -40,6 +39,9 @@ class _RememberedSource(Source):
 
     def decimal_mark(self, column: int) -> str | None:
         return self._source.decimal_mark(column)
+
+    def expect_use(self, columns: Iterable[int]) -> None:
+        self._source.expect_use(columns)
 
     def presume_decimal_marks(self, marks: Mapping[int, str]) -> None:
         self._source.presume_decimal_marks(marks)
@@ -62,6 +64,9 @@ class _RememberedBatch(Batch):
     def numbers(self, columns: Sequence[int]) -> NDArray[Any]:
         values, rows = self._recall(("numbers", *columns), lambda batch: batch.numbers(columns))
         return np.asarray(values[rows])
+
+    def numbers_at(self, rows: NDArray[np.intp], column: int) -> NDArray[Any]:
+        return self._whole.numbers_at(self._chosen[rows], column)
 
     def labels(self, column: int) -> Categories:
         (codes, names), rows = self._recall(("labels", column), lambda batch: batch.labels(column))
@@ -88,6 +93,9 @@ class _RememberedBatch(Batch):
         key = ("dates", column, format, usual)
         (seconds, order), rows = self._recall(key, lambda batch: batch.dates(column, format, usual))
         return Dates(seconds[rows], order)
+
+    def pictures(self, column: int) -> Iterator[PictureFile | None]:
+        return self._whole.take(self._chosen).pictures(column)
 
     def verbatim(self, column: int) -> Any:
         return self._whole.take(self._chosen).verbatim(column)

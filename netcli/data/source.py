@@ -5,7 +5,7 @@ may spell as a list.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -16,6 +16,7 @@ from netcli.errors import Place
 
 # The shape of one cell: () for a single value, with None for a length that differs between rows.
 CellShape = tuple[int | None, ...]
+PictureFile = Path | bytes
 DateOrder = Literal["day_first", "month_first"]
 
 
@@ -97,6 +98,10 @@ class Batch(ABC):
         """
 
     @abstractmethod
+    def numbers_at(self, rows: NDArray[np.intp], column: int) -> NDArray[Any]:
+        """Of one column, as if it had no other rows: those have no say in how it is written."""
+
+    @abstractmethod
     def labels(self, column: int) -> Categories:
         """Distinct labels in canonical spelling. An empty cell has the name ""."""
 
@@ -111,9 +116,9 @@ class Batch(ABC):
         A cell is a flat list, text that spells one, or text with `separator` between the items.
         """
 
-    def pictures(self, column: int) -> Sequence[str | bytes]:
-        """Each cell as a picture's path, or as the bytes of its file."""
-        return [path.strip() for path in self.texts(column)]
+    @abstractmethod
+    def pictures(self, column: int) -> Iterator[PictureFile | None]:
+        """Each cell as the file that it names, the bytes of one, or None if it is empty."""
 
     @abstractmethod
     def arrays(self, column: int) -> list[NDArray[Any]]:
@@ -143,7 +148,6 @@ class Source(ABC):
     """A file, a folder, a stream or values in memory, seen as a table."""
 
     name: str  # For messages.
-    folder: Path  # Paths in cells are relative to it.
     names: Sequence[str] | None  # The header, stripped; None where there is none.
     cell_shapes: Sequence[CellShape]  # One for each column.
     is_array: bool = False  # An NPY file or an array in memory, as opposed to a table.
@@ -165,6 +169,10 @@ class Source(ABC):
     def decimal_mark(self, column: int) -> str | None:
         """The mark that this column's numbers have been read with, if they needed one."""
         return None
+
+    def expect_use(self, columns: Iterable[int]) -> None:
+        """These columns will be read in some pass, so they may show an open column's mark."""
+        return
 
     def presume_decimal_marks(self, marks: Mapping[int, str]) -> None:
         """Read these columns with these marks, unless a column's own cells rule its mark out.

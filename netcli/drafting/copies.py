@@ -1,7 +1,6 @@
 """Copies of a row, which would make every column look like a few values that repeat."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -21,12 +20,12 @@ class Originals(NamedTuple):
 
 
 def find_originals(
-    inputs: Sequence[ColumnSample], targets: Sequence[ColumnSample], rows: int, folder: Path
+    inputs: Sequence[ColumnSample], targets: Sequence[ColumnSample], rows: int
 ) -> Originals | None:
     """None unless many rows are copies, as opposed to alike by nature. The file has `rows` rows."""
 
     def is_usable(column: ColumnSample) -> bool:
-        return role_of(column, rows, folder).kind != "unused"
+        return role_of(column, rows).kind != "unused"
 
     count, compared = len(targets[0].cells), []
     for column in inputs:

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.data.images import load_image, picture_path
+from netcli.data.images import load_image
 from netcli.drafting import labels, recipes
 from netcli.drafting.profile import WIDE, DataProfile
 from netcli.drafting.roles import Role, is_unspaced
@@ -52,7 +52,7 @@ def inputs_of(profile: DataProfile) -> Iterator[InputDraft]:
         notice = labels.describe_missing(options)
         yield InputDraft(comment, columns, component("date", options), notice=notice)
     yield from (bag_of_words(column, profile) for column in having("text"))
-    yield from (_picture_files(column, profile) for column in having("picture"))
+    yield from (_picture_files(column) for column in having("picture"))
     yield from map(_array, having("array"))
 
 
@@ -119,12 +119,10 @@ def bag_of_words(
     return InputDraft(f"Text, as a bag of {comment}.", [column], encoder, layers, kind="text")
 
 
-def _picture_files(column: ColumnSample, profile: DataProfile) -> InputDraft:
-    paths = column.distinct[:: -(-len(column.distinct) // _PICTURES_OPENED)]
+def _picture_files(column: ColumnSample) -> InputDraft:
     sizes, is_gray = [], True
     faults = []
-    for cell in column.pictures or paths:
-        file = cell if isinstance(cell, bytes) else picture_path(profile.folder, cell)
+    for file in column.pictures[:: -(-len(column.pictures) // _PICTURES_OPENED)]:
         try:
             pixels = load_image(file, "rgb")
         except NetcliError as fault:  # Training lists every damaged picture.

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
@@ -47,7 +46,6 @@ _PENALTIES = (0.003, 0.03, 0.3, 3)
 @dataclass
 class DataProfile:
     rows: int  # About how many have a target, with copies counted once.
-    folder: Path
     targets: list[TargetProfile]  # One for each head.
     roles: list[Role]
     left_out: list[LeftOut]
@@ -81,7 +79,7 @@ def profile_data(
 ) -> DataProfile:
     source, samples = data.source, read_samples(data, targets, ignore, asked)
     rows, copies = samples.rows, 1.0
-    if originals := find_originals(samples.inputs, samples.targets, rows, source.folder):
+    if originals := find_originals(samples.inputs, samples.targets, rows):
         samples, copies = samples.take(originals.rows), originals.copies
     heads = profile_targets(samples.targets, task, rows, (data.targets or source).name)
     present = np.any([head.present for head in heads], axis=0)
@@ -91,12 +89,12 @@ def profile_data(
     present &= ~has_outlier([*samples.inputs, *amounts], len(present))
     if not present.all():
         samples, heads = samples.take(present), [head.take(present) for head in heads]
-    roles = _roles(samples.inputs, heads[0], rows, source.folder)
+    roles = _roles(samples.inputs, heads[0], rows)
     unused = (role for role in roles if role.kind == "unused")
     left_out = [LeftOut(role.column.name, role.reason, role.example) for role in unused]
     used = [role for role in roles if role.kind != "unused"]
     distinct = round(rows * present.mean() / copies)
-    profile = DataProfile(distinct, source.folder, heads, used, samples.left_out + left_out, copies)
+    profile = DataProfile(distinct, heads, used, samples.left_out + left_out, copies)
     _hold_out(profile, samples, source.name)
     if not profile.roles:
         raise _nothing_left(profile.left_out, source.name)
@@ -119,10 +117,8 @@ def _nothing_left(left_out: Sequence[LeftOut], place: str) -> NetcliError:
     return NetcliError(message, place)
 
 
-def _roles(
-    columns: Sequence[ColumnSample], target: TargetProfile, rows: int, folder: Path
-) -> list[Role]:
-    roles = [role_of(column, rows, folder) for column in columns]
+def _roles(columns: Sequence[ColumnSample], target: TargetProfile, rows: int) -> list[Role]:
+    roles = [role_of(column, rows) for column in columns]
     if all(role.kind == "unused" for role in roles):  # Then a count is the x of a curve.
         return [Role(r.column, "number") if r.reason == COUNTS_ROWS else r for r in roles]
     roles = [_if_predictive(r, target) if r.reason == COUNTS_ROWS else r for r in roles]

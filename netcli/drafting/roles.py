@@ -10,7 +10,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.data.images import IMAGE_SUFFIXES, picture_path
 from netcli.data.numerals import is_number
 from netcli.drafting import labels
 from netcli.drafting.sampling import ColumnSample
@@ -59,8 +58,8 @@ class Role(NamedTuple):
     options: Mapping[str, Any] = {}  # Of its class or set encoder.
 
 
-def role_of(column: ColumnSample, rows: int, folder: Path) -> Role:
-    """For a file of `rows` rows, whose paths are relative to `folder`."""
+def role_of(column: ColumnSample, rows: int) -> Role:
+    """For a file of `rows` rows."""
     if None in column.shape[1:]:
         return Role(column, "unused", "arrays that vary in more than their first size")
     if column.shape:
@@ -76,7 +75,7 @@ def role_of(column: ColumnSample, rows: int, folder: Path) -> Role:
         if max(sets.counts.values(), default=0) < options.get("min_count", 1):
             return Role(column, "unused", "lists with no label in common")
         return Role(column, "set", options=options)
-    return _number_role(column, rows) if column.is_numeric else _label_role(column, folder)
+    return _number_role(column, rows) if column.is_numeric else _label_role(column)
 
 
 def is_near_unique(column: ColumnSample) -> bool:
@@ -106,10 +105,10 @@ def _number_role(column: ColumnSample, rows: int) -> Role:
     return Role(column, "number")
 
 
-def _label_role(column: ColumnSample, folder: Path) -> Role:
+def _label_role(column: ColumnSample) -> Role:
     distinct = column.distinct.tolist()
-    if column.pictures or all(label.lower().endswith(IMAGE_SUFFIXES) for label in distinct):
-        return _picture_role(column, folder)
+    if column.pictures:
+        return _picture_role(column)
     if column.date_error and len(distinct) > _MOST_ONE_HOT:
         reason = "looks like dates, but they cannot all be read"
         return Role(column, "unused", reason, str(column.date_error))
@@ -149,11 +148,11 @@ def _class_role(column: ColumnSample) -> Role:
     return Role(column, "embedded class" if has_many_labels else "class", options=options)
 
 
-def _picture_role(column: ColumnSample, folder: Path) -> Role:
+def _picture_role(column: ColumnSample) -> Role:
     if not column.present.all():
         return Role(column, "unused", "paths of pictures, but some rows have none")
-    for path in () if column.pictures else column.distinct:
-        if not _is_file(picture_path(folder, path)):
+    for path in column.pictures:
+        if isinstance(path, Path) and not _is_file(path):
             return Role(column, "unused", "paths of pictures, but one is not there", quoted(path))
     return Role(column, "picture")
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from netcli import progress
 from netcli.arrays import Array, Packed
 from netcli.data.columns import categories
 from netcli.data.dates import is_date
+from netcli.data.images import IMAGE_SUFFIXES
 from netcli.data.numerals import is_missing, is_number, may_be_number
-from netcli.data.source import Batch, CellShape, Source
+from netcli.data.source import Batch, CellShape, PictureFile, Source
 from netcli.errors import NetcliError
 from netcli.features.base import MissingWords
 from netcli.features.dates import dates_among
@@ -33,6 +35,7 @@ _FEWEST_ROWS = 100
 _GUESSED_LENGTH = 100  # Of an array whose length varies.
 _KEPT_CHARACTERS = 1000
 _SPELLINGS_CHECKED = 200
+_PICTURES_HELD = 16
 _COMPACT_DATES = (19000101, 21001231)
 
 
@@ -207,7 +210,7 @@ class ColumnSample:
     is_dated: bool = False
     words: Counter[str] = field(default_factory=Counter)  # Those among its numbers or dates.
     date_error: NetcliError | None = None
-    pictures: Sequence[str | bytes] = ()  # A few of them, where the cells hold picture files.
+    pictures: Sequence[PictureFile] = ()  # The files that the cells name, or a few that they hold.
     is_partial: bool = False  # Whether the file has more rows.
     all_labels: Counter[str] | None = None  # From every row, for a target.
 
@@ -301,7 +304,7 @@ def sample(
             at in seconds,
             scan.words.get(at, Counter()),
             scan.date_errors.get(at),
-            next(source.batches([at])).pictures(at)[:16] if source.embeds_pictures(at) else (),
+            _pictures(source, at, cells[at], rows),
             len(rows) < scan.rows,
             scan.label_counts.get(at),
         )
@@ -322,6 +325,16 @@ def _batches(source: Source, columns: Sequence[int], rows: Array) -> Iterator[Ba
         if first < last:
             yield batch if last - first == batch.rows else batch.take(rows[first:last] - start)
         start += batch.rows
+
+
+def _pictures(source: Source, column: int, cells: Array, rows: Array) -> list[PictureFile]:
+    if source.embeds_pictures(column):
+        held = filter(None, next(source.batches([column])).pictures(column))
+        return list(islice(held, _PICTURES_HELD))
+    if not all(isinstance(c, str) and (not c or c.lower().endswith(IMAGE_SUFFIXES)) for c in cells):
+        return []
+    named = (file for batch in _batches(source, [column], rows) for file in batch.pictures(column))
+    return list(dict.fromkeys(filter(None, named)))
 
 
 def _zero_padded(batch: Batch, columns: Sequence[int], values: Array) -> set[int]:

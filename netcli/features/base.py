@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -79,10 +78,6 @@ class Cells:
 
     def take(self, rows: Array) -> "Cells":
         return Cells(self.source, self.batch.take(rows), self.columns)
-
-    @property
-    def folder(self) -> Path:
-        return self.source.folder
 
     def name(self, position: int) -> str:
         """Names the column that holds each row's value number `position`."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Generator, Sequence
+from contextlib import suppress
 from typing import Self
 
 import numpy as np
@@ -106,15 +107,15 @@ def dates_among(
     words: MissingWords, batch: Batch, column: int, format: str | None, usual: DateOrder | None
 ) -> Dates:
     """A column of dates, with NaN for each of `words`."""
-    try:
-        return batch.dates(column, format, usual)  # Most batches hold no word.
-    except NetcliError:
-        if not words:
-            raise
 
     def is_value(text: str) -> bool:
         return read_date(text, format, None) is not None if format else is_date(text)
 
+    if not words:
+        return batch.dates(column, format, usual)
+    if words == "any" or not any(map(is_value, words)):
+        with suppress(NetcliError):  # Most batches hold no word.
+            return batch.dates(column, format, usual)
     seconds, rows = np.full(batch.rows, np.nan), rows_without(words, batch, column, is_value)
     if not len(rows):
         return Dates(seconds, None)

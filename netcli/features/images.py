@@ -15,10 +15,9 @@ from netcli.data.images import (
     Size,
     fit_pixels,
     load_image,
-    picture_path,
     to_color,
 )
-from netcli.data.source import CellShape
+from netcli.data.source import CellShape, PictureFile
 from netcli.errors import NetcliError, raise_together
 from netcli.features.base import Cells, Encoder
 from netcli.features.plain import natural_sizes, refuse_first
@@ -126,7 +125,7 @@ class Image(Encoder, type="image"):
 
         animated: list[int] = []
 
-        def load(row: int, picture: str | bytes) -> None:
+        def load(row: int, picture: PictureFile | None) -> None:
             pixels[row] = self._read(cells, row, picture, size, partial(animated.append, row))
 
         pictures = cells.batch.pictures(cells.columns[0])
@@ -138,11 +137,15 @@ class Image(Encoder, type="image"):
         remarks.count(cells.name(0), len(animated), "picture", "with frames past the first, unread")
 
     def _read(
-        self, cells: Cells, row: int, picture: str | bytes, size: Size, animated: Callable[[], None]
+        self,
+        cells: Cells,
+        row: int,
+        file: PictureFile | None,
+        size: Size,
+        animated: Callable[[], None],
     ) -> Array:
-        if not picture:
+        if not file:
             raise cells.error(row, 0, "is empty. Give the path of an image.")
-        file = picture_path(cells.folder, picture) if isinstance(picture, str) else picture
         try:
             return load_image(
                 file, self.color, size=size, framing=self.framing, on_further_frames=animated

@@ -9,7 +9,7 @@ from typing import Annotated, ClassVar, Literal, Self
 import numpy as np
 
 from netcli.arrays import VARYING, Array, Sizes, Values, describe, is_varying, steps_of, value_count
-from netcli.data.numerals import may_be_number
+from netcli.data.numerals import TRUTHS, may_be_number
 from netcli.data.source import Batch, CellShape
 from netcli.errors import NetcliError, counted, quoted
 from netcli.features.base import Cells, Codec, Encoder, MissingWords, Reads, rows_without
@@ -236,11 +236,13 @@ class Number(Scaling, Encoder, type="number"):
 
 def numbers_among(words: MissingWords, batch: Batch, column: int) -> Array:
     """A column of single numbers, with NaN for each of `words`."""
-    with suppress(NetcliError):  # Most batches hold no word, and are read in bulk.
-        return batch.numbers([column])[:, 0]
+    # Most batches hold no word, and are read in bulk. But a word such as 5k would pass unnoticed.
+    if words == "any" or not any(may_be_number(word) or word.lower() in TRUTHS for word in words):
+        with suppress(NetcliError):
+            return batch.numbers([column])[:, 0]
     values, rows = np.full(batch.rows, np.nan), rows_without(words, batch, column, may_be_number)
     if len(rows):
-        values[rows] = batch.take(rows).numbers([column])[:, 0]
+        values[rows] = batch.numbers_at(rows, column)[:, 0]
     return values
 
 

@@ -21,7 +21,7 @@ from netcli.arrays import (
     steps_of,
     with_steps,
 )
-from netcli.data.images import IMAGE_SUFFIXES, STRETCHED, Framing, fit_mask, load_mask, picture_path
+from netcli.data.images import IMAGE_SUFFIXES, STRETCHED, Framing, fit_mask, load_mask
 from netcli.data.names import canonical_label
 from netcli.data.numerals import is_number
 from netcli.data.text_lists import SPACE
@@ -363,7 +363,7 @@ def names_masks(cells: Cells) -> bool:
         return False
     files = filter(None, cells.batch.pictures(cells.columns[0]))
     first = next(files, "")
-    return isinstance(first, bytes) or first.lower().endswith(IMAGE_SUFFIXES)
+    return isinstance(first, bytes) or str(first).lower().endswith(IMAGE_SUFFIXES)
 
 
 def read_numbers(cells: Cells) -> Sequence[Array] | None:
@@ -385,8 +385,7 @@ def read_steps(cells: Cells) -> Iterator[Labelled]:
     if names_masks(cells):
         for row, file in enumerate(cells.batch.pictures(cells.columns[0])):
             try:
-                path = picture_path(cells.folder, file) if isinstance(file, str) else file
-                mask = load_mask(path) if file else np.empty(0)
+                mask = load_mask(file) if file else np.empty(0)
             except NetcliError as error:
                 raise NetcliError(str(error), cells.batch.place(row)) from error
             yield _numbered([mask], cells, row)

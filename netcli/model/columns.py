@@ -70,6 +70,8 @@ class Match(NamedTuple):
         self, source: Source, columns: Sequence[Sequence[int]], values_per_row: int
     ) -> Iterator[Batch]:
         """A source's batches, none empty, cut down to what can be encoded at once."""
+        for selection in filter(None, (*self.inputs, *self.targets)):
+            selection.source.expect_use(selection.columns)
         marks = self.signature.decimal_marks
         named = self._named_columns() if marks else ()
         if marks or not self.teaches_marks:

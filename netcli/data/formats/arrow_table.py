@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -43,7 +42,7 @@ class ArrowTable(ColumnSource):
         self, columns: Sequence[pa.ChunkedArray], names: list[str] | None, name: str
     ) -> None:
         super().__init__()
-        self.name, self.folder, self.names, self._columns = name, Path(), names, columns
+        self.name, self.names, self._columns = name, names, columns
         self.cell_shapes = [
             cell_shape(self._cells(at, slice(_SAMPLE_ROWS))) if may_hold_lists(column.type) else ()
             for at, column in enumerate(columns)

@@ -27,7 +27,7 @@ class JsonLines(ColumnSource):
 
     def __init__(self, stream: Stream, expected: Expected) -> None:
         super().__init__()
-        self.name, self.folder, self.rereadable = stream.name, stream.folder, stream.rereadable
+        self.name, self.rereadable = stream.name, stream.rereadable
         self._stream = stream
         self._rest = self._read()
         self._first = next(self._rest, None) or Records([], [])

@@ -28,7 +28,7 @@ _SAMPLE_ROWS = 256
 class ParquetTable(ColumnSource):
     def __init__(self, stream: Stream) -> None:
         super().__init__()
-        self.name, self.folder, self._stream = stream.name, stream.folder, stream
+        self.name, self._stream = stream.name, stream
         with self._reading():
             # Without a buffer size Arrow reads a row group's whole column at once.
             self._file = parquet.ParquetFile(

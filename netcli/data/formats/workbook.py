@@ -7,8 +7,9 @@ headers, empty rows and totals are treated alike. The values come from the typed
 import csv
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from python_calamine import (
@@ -16,6 +17,7 @@ from python_calamine import (
     CalamineSheet,
     CalamineWorkbook,
     CellError,
+    MergedCellsNotSupported,
     PasswordError,
     SheetTypeEnum,
     SheetVisibleEnum,
@@ -42,6 +44,7 @@ class Sheet(TextTable):
             name = f"{stream.name}[{printable(sheet.name)}]"
             self._values = _values_of(sheet, name)
         copy = Stream.holding(_as_csv(self._values), name, stream.folder)
+        _fill_merged(self._values, sheet)
         as_written = options._replace(delimiter=",", encoding="utf-8", quote="double")
         super().__init__(copy, as_written, expected)
 
@@ -66,15 +69,31 @@ def _chosen_sheet(stream: Stream, name: str | None) -> CalamineSheet:
     elif not (wanted := [each for each in names if _folded(each) == _folded(name)]):
         message = f"there is no sheet {quoted(name)}.{suggestion(name, names)}"
         raise NetcliError(f"{message} The sheets are {listed(names)}.", stream.name)
-    sheets = (book.get_sheet_by_name(each, load_merged_cells=False) for each in wanted)
-    filled = (sheet for sheet in sheets if sheet.height)
+    filled = (sheet for sheet in map(partial(_loaded, book), wanted) if sheet.height)
     if (first := next(filled, None)) is None:
         message = f"there are no rows here. The sheets are {listed(names)}: name one with --sheet."
         raise NetcliError(message, stream.name)
-    if next(filled, None) is not None:
-        message = f"several sheets hold data. Name one of {listed(wanted)} with --sheet."
+    if others := [sheet.name for sheet in filled]:
+        choices = listed([first.name, *others])
+        message = f"several sheets hold data. Name one of {choices} with --sheet."
         raise NetcliError(message, stream.name)
     return first
+
+
+def _loaded(book: CalamineWorkbook, name: str) -> CalamineSheet:
+    try:
+        return book.get_sheet_by_name(name, load_merged_cells=True)
+    except MergedCellsNotSupported:
+        return book.get_sheet_by_name(name, load_merged_cells=False)
+
+
+def _fill_merged(rows: list[list[Any]], sheet: CalamineSheet) -> None:
+    """A cell that is merged down over several rows, as a group's name is, belongs to each."""
+    with suppress(MergedCellsNotSupported):
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+            at = left - (sheet.start or (0, 0))[1]
+            for row in rows[top + 1 : bottom + 1] if at in range(sheet.width) else ():
+                row[at] = rows[top][at]
 
 
 def _folded(name: str) -> str:

@@ -93,23 +93,32 @@ def judge(first: Row, body: Sequence[Row], expected: Expected) -> Verdict:
     return "data" if values or labels else "no evidence"
 
 
-def extra_header_rows(body: Sequence[Row]) -> int:
+def extra_header_rows(names: Row, body: Sequence[Row], expected: Expected) -> int:
     """How many rows under the names hold only words above numbers, as units or questions do."""
     count = next((at for at, row in enumerate(body) if any(map(is_value, row[:200]))), 0)
     if not 0 < count <= _MAX_EXTRA_HEADER_ROWS:
         return 0
     below = body[count:]
     columns = {at: _column(below, at) for at in range(min(len(below[0]), _MAX_COLUMNS_WEIGHED))}
-    numeric = {at: cells for at, cells in columns.items() if _holds_values(cells, ExpectedColumn())}
+    numeric = [at for at, cells in columns.items() if _holds_values(cells, ExpectedColumn())]
+    labels = {name_key(column.name or ""): column.labels for column in expected.columns}
+
+    def is_familiar(cell: str, at: int) -> bool:
+        known = labels.get(name_key(names[at]), ()) if at < len(names) else ()
+        return cell in columns[at] or LabelIndex(known).find(canonical_label(cell)) is not None
+
     strays = [
         (number, at)
-        for at, cells in numeric.items()
+        for at in numeric
         for number, cell in enumerate(_column(body[:count], at), 1)
-        if not (is_missing(cell) or _is_spoilt_number(cell) or cell in cells)
+        if not (is_missing(cell) or _is_spoilt_number(cell) or is_familiar(cell, at))
     ]
+    others = {at: cell.strip() for at, cell in enumerate(body[0]) if at not in numeric}
+    words = ((cell, at) for at, cell in others.items() if at in columns and cell[:1].isalpha())
+    if any(not is_missing(cell) and is_familiar(cell, at) for cell, at in words):
+        return 0  # A row of units or questions shares no label with the examples.
     # One word may stand for a missing number, if its row is otherwise like the rest.
-    others = [cell for at, cell in enumerate(body[0]) if at not in numeric]
-    is_lone_unit = len(strays) == 1 and others and not any(map(str.strip, others))
+    is_lone_unit = len(strays) == 1 and others and not any(others.values())
     return max(strays)[0] if len(strays) > 1 or is_lone_unit else 0
 
 

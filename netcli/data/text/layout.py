@@ -45,7 +45,7 @@ def find_layout(stream: Stream, options: ReadOptions, expected: Expected) -> Tab
     header_rows = (options.header_rows or 1) if has_header else 0
     body = rows[header_rows:]
     if has_header and not options.header_rows:
-        _refuse_extra_header_rows(body, stream.name)
+        _refuse_extra_header_rows(first, body, expected, stream.name)
     cells = _cells_in_a_row(first, body)
     sample = [row.cells for row in body if len(row.cells) == cells]
     _check_titles(titles, first, sample if has_header else [], stream.name)
@@ -121,8 +121,10 @@ def _has_header(rows: Sequence[ParsedRow], expected: Expected, place: Place) -> 
     return verdict in ("header", "likely header")
 
 
-def _refuse_extra_header_rows(body: Sequence[ParsedRow], name: str) -> None:
-    if count := extra_header_rows([row.cells for row in body]):
+def _refuse_extra_header_rows(
+    first: ParsedRow, body: Sequence[ParsedRow], expected: Expected, name: str
+) -> None:
+    if count := extra_header_rows(first.cells, [row.cells for row in body], expected):
         raise NetcliError(
             f"this row ({listed(body[0].filled, limit=4)}) has words above numbers, as a row of "
             f"units or questions has. Use --header-rows {count + 1} to skip "

@@ -1,7 +1,7 @@
 """A text table as a source."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from typing import Any
@@ -35,7 +35,7 @@ class TextTable(ColumnSource):
         self, stream: Stream, options: ReadOptions, expected: Expected, like: Source | None = None
     ) -> None:
         super().__init__()
-        self.name, self.folder, self.rereadable = stream.name, stream.folder, stream.rereadable
+        self.name, self.rereadable = stream.name, stream.rereadable
         self._stream = stream
         stream.add_filter(to_utf8(options.encoding))
         if re.match(rb"[^\r\n]*+\r\r\n", stream.peek(CHUNK_BYTES)):
@@ -58,7 +58,7 @@ class TextTable(ColumnSource):
 
     def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         self._widest_request = []
-        self._used.update(columns)
+        self.expect_use(columns)
         skipped, held, count = _Skipped(), None, 0
         # Each batch is held until the next is read, so the last is checked before it is used.
         for rows in self._read():
@@ -78,6 +78,9 @@ class TextTable(ColumnSource):
             self._read_to_end = True
             skipped.report(self.name)
 
+    def expect_use(self, columns: Iterable[int]) -> None:
+        self._used.update(columns)
+
     def mark_beside(self) -> str | None:
         if len(self._used) != self._beside[0]:
             self._beside = len(self._used), _shared_mark(self._layout, sorted(self._used))
@@ -95,8 +98,7 @@ class TextTable(ColumnSource):
         """As in JSON Lines, a batch's worth of rows tells whether a column's lists vary."""
         layout = self._layout
         shapes: list[CellShape] = [()] * len(layout.kept)
-        opened = {at for row in layout.sample for at in _opening_brackets(row)}
-        if opened:
+        if opened := _columns_of_lists(layout.sample):
             data = self._stream.peek(layout.start + BATCH_BYTES)[layout.start :]
             ended = len(data) < BATCH_BYTES
             rows = list(layout.grammar.rows(data + b"\n" * ended, 0, ended))
@@ -139,7 +141,6 @@ class TextTable(ColumnSource):
 
     def _numbers_at_once(self, rows: BlockRows, columns: Sequence[int]) -> NDArray[Any] | None:
         self._widest_request = max(list(columns), self._widest_request, key=len)
-        self._used.update(columns)
         return bare_numbers(rows.columns(columns), list(map(self.notation, columns)))
 
     def _refuse_totals(self, last: BlockRows, *, is_whole: bool) -> None:
@@ -155,10 +156,12 @@ class TextTable(ColumnSource):
             )
 
 
-def _opening_brackets(row: Sequence[str]) -> list[int]:
-    if not re.search(r"[\[({]", "".join(row)):
-        return []
-    return [at for at, cell in enumerate(row) if read_list(cell) is not None]
+def _columns_of_lists(rows: Sequence[Sequence[str]]) -> list[int]:
+    return [
+        at
+        for at, cells in enumerate(zip(*rows, strict=True))
+        if re.search(r"[\[({]", "".join(cells)) and any(read_list(c) is not None for c in cells)
+    ]
 
 
 def _shared_mark(layout: TableLayout, columns: Sequence[int]) -> str | None:
