@@ -52,7 +52,7 @@ REFUSALS = [
     (IMAGE, ["max_pool"] * 4, "layer 3 (max_pool) has a window 2 long"),
     ([9], [conv(2, 3)], "needs [steps, features] or [channels, height, width], but gets [9]"),
     (["varying", 3, 3], ["global_avg_pool"], "but gets [varying, 3, 3]"),
-    ([9, 2], [conv(2, [3, 3])], "slides along its steps alone"),
+    ([9, 2], [conv(2, [3, 3])], "works along its steps alone"),
     (IMAGE, [layer("avg_pool", stride=[2])], "Give one number or a pair"),
     (IMAGE, [conv(4, 3, groups=2)], "its 3 input channels into 2 equal groups"),
     (IMAGE, [conv(4, 3, groups=3)], "its 4 output channels into 3 equal groups"),

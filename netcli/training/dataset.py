@@ -241,7 +241,9 @@ def survey(match: Match, are_new: Sequence[bool], ranks: Sequence[int] = ()) -> 
             heads[at] = implied_reconstruction(heads[at], match.signature.features, match.inputs)
     if len(masks) < len(heads):  # With no column, a reconstruction has every row, and others none.
         rows = sum(cells.batch.rows for cells in _cells_of(match, match.inputs[0]))
-        masks = {at: np.full(rows, head.reconstructs) for at, head in enumerate(heads)} | masks
+        # Data with no target at all, as `init` takes, is there for the encoders to learn from.
+        has_rows = [head.reconstructs or not masks for head in heads]
+        masks = {at: np.full(rows, has) for at, has in enumerate(has_rows)} | masks
     usable = np.logical_or.reduce(list(masks.values()))
     _report_unusable(usable, match.target_source.name, heads[0].absence)
     for at, head in enumerate(heads):
