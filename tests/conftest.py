@@ -22,6 +22,8 @@ def cli(tmp_path, monkeypatch):
     `new` drafts as it does without the `pretrained` extra, so that training downloads nothing.
     """
     monkeypatch.setattr("netcli.drafting.pretrained.has_extra", lambda: False)
+    # Whether reading takes long enough to be mentioned would depend on the machine's load.
+    monkeypatch.setattr("netcli.cli.progress._QUIET_READING", float("inf"))
     monkeypatch.chdir(tmp_path)
     for name in ("specs", "sample_data"):
         (tmp_path / name).symlink_to(ROOT / name)
