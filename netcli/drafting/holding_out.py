@@ -8,9 +8,15 @@ from netcli.arrays import Array
 from netcli.drafting.commented_yaml import Commented
 from netcli.drafting.roles import Role
 from netcli.drafting.sampling import ColumnSample
-from netcli.drafting.subjects import Subject, find_subject, varies_within
+from netcli.drafting.subjects import Subject, find_subject, residuals, varies_within
 from netcli.drafting.targets import TargetProfile
-from netcli.drafting.time_order import find_time_order, is_calendar, possible_times
+from netcli.drafting.time_order import (
+    find_shuffled_series,
+    find_time_order,
+    is_calendar,
+    is_in_order,
+    possible_times,
+)
 from netcli.errors import NetcliError, counted, quoted
 
 _MANY_SUBJECTS = 1000
@@ -96,6 +102,10 @@ def choose_holding_out(
         return _by_time(asked, *order, subject)
     if subject and any(_describes(role, subject.column) for role in inputs):
         return _by_group(asked, subject.column)
+    dates = [time for time in times if time.is_dated and not is_in_order(time)]
+    if dates and (date := find_shuffled_series(dates, residuals(target_numbers, inputs))):
+        found = f"rows that are close in {quoted(date.name)} have similar targets"
+        return _by_time(asked, date, None, subject, found)
     return asked
 
 
@@ -120,10 +130,14 @@ def _describes(role: Role, subjects: ColumnSample) -> bool:
 
 
 def _by_time(
-    asked: HoldingOut, time: ColumnSample, item: ColumnSample | None, subject: Subject | None
+    asked: HoldingOut,
+    time: ColumnSample,
+    item: ColumnSample | None,
+    subject: Subject | None,
+    found: str = "",
 ) -> HoldingOut:
     name, undo = quoted(time.name), "For a random split, remove time and refit under training."
-    found = f"the rows are in time order by {name}"
+    found = found or f"the rows are in time order by {name}"
     if item:
         found = f"the rows follow each {quoted(item.name)} through time, by {name}"
     if subject:

@@ -169,20 +169,25 @@ def _has_traits(column: ColumnSample, others: Sequence[Role]) -> bool:
 
 def _target_clusters(column: ColumnSample, others: Sequence[Role], targets: Array) -> bool:
     """Whether it explains a good part of what a linear fit to the other columns leaves."""
+    left = residuals(targets, others, len(column.distinct) / 2)
+    return any(_share_between(column, each) > _CLUSTERED for each in left.T)
+
+
+def residuals(targets: Array, inputs: Sequence[Role], most_labels: float = _MANY) -> Array:
+    """What a linear fit to the inputs leaves of the targets, [rows, values]."""
     terms = [np.ones(len(targets))]
-    for role in others:
+    for role in inputs:
         cells = role.column.cells
         if role.kind in ("number", "date"):
             terms.append(np.nan_to_num((cells - np.nanmean(cells)) / np.nanstd(cells), posinf=0))
-        elif role.kind == "class" and len(role.column.distinct) < len(column.distinct) / 2:
+        elif role.kind == "class" and len(role.column.distinct) < most_labels:
             terms += [role.column.codes == code for code in range(1, len(role.column.distinct))]
         if len(terms) >= min(_MOST_TERMS, len(targets) / 10):
             break
     table = np.stack(terms, axis=1).clip(-5, 5)
     with machine.one_blas_thread():
         factors = np.linalg.solve(table.T @ table + np.eye(len(terms)), table.T @ targets)
-        left = targets - table @ factors
-    return any(_share_between(column, each) > _CLUSTERED for each in left.T)
+        return np.asarray(targets - table @ factors)
 
 
 def _share_between(column: ColumnSample, values: Array) -> float:

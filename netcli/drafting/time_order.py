@@ -14,10 +14,14 @@ from netcli.drafting.targets import TargetProfile
 _ORIGINS = re.compile("birth.*|born|[dy]ob|bday|built|founded|age|vintage")
 _PERIODS = re.compile("year|yr|quarter|month|week|day|date|period|time(stamp|step)?|ts?|yyyymm")
 _COUNTERS = ("no", "nr", "num", "number", "index", "idx", "id", "#")
+_UNITS = ("s", "sec", "seconds", "ms", "min", "minutes", "h", "hours", "utc", "unix")
+_CLOCKS = re.compile("time(stamp)?|ts|elapsed")
+_UNIX_TIMES = (1e9, 2.2e9)  # 2001 to 2039, in seconds.
 _YEARS = (1900, 2100)
 _ENOUGH_TIMES = 10
 _ENOUGH_PERIODS = 4  # Of years, or of times that each item goes through.
 _ENOUGH_STEPS = 10
+_AUTOCORRELATED = 0.3
 _MOST_WEIGHED = 8  # Columns, since each is compared with every possible item.
 
 
@@ -42,16 +46,24 @@ def possible_times(columns: Sequence[ColumnSample]) -> list[ColumnSample]:
 
 
 def _may_be_time(column: ColumnSample) -> bool:
-    if not column.is_dated and (not column.is_whole or column.words):
+    if not column.is_dated and (not column.is_numeric or column.words):
         return False
     if column.present.mean() < 0.9 or len(column.distinct) < _ENOUGH_PERIODS:
         return False
-    words = [word for word in words_of(column.name) if word not in _COUNTERS]
+    words = [word for word in words_of(column.name) if word not in _COUNTERS + _UNITS]
+    is_clock = (len(words) == 1 and bool(_CLOCKS.fullmatch(words[0]))) or _is_unix_time(column)
     # A time of 90 may be a duration, as in delivery_time.
     is_period = bool(words and _PERIODS.fullmatch(words[-1])) and (
         len(words) == 1 or words[-1] != "time"
     )
-    return not has_word(_ORIGINS, column.name) and (is_calendar(column) or is_period)
+    is_time = is_calendar(column) or is_clock or (is_period and column.is_whole)
+    return is_time and not has_word(_ORIGINS, column.name)
+
+
+def _is_unix_time(column: ColumnSample) -> bool:
+    """In seconds or milliseconds, over a day or more, which ids handed out in turn do not span."""
+    low, high = column.distinct[[0, -1]] / (1000 if column.distinct[0] > 1e11 else 1)
+    return bool(_UNIX_TIMES[0] <= low < high - 86_400 and high <= _UNIX_TIMES[1])
 
 
 def find_time_order(
@@ -60,7 +72,7 @@ def find_time_order(
     """By the first of `times` that gives one. The item, if any, is one of `columns`."""
     items = [c for c in columns if times and may_name_things(c) and comes_in_runs(c)]
     for time in times:
-        if _is_in_order(time):
+        if is_in_order(time):
             if not any(_is_sorted_by(target, time) for target in targets):
                 return TimeOrder(time)
         elif item := next((item for item in items if _is_stacked(time, item)), None):
@@ -70,7 +82,20 @@ def find_time_order(
     return None
 
 
-def _is_in_order(time: ColumnSample) -> bool:
+def find_shuffled_series(times: Sequence[ColumnSample], residuals: Array) -> ColumnSample | None:
+    """The first by which rows resemble their neighbours, in what the inputs leave unexplained."""
+    for time in times:
+        rows = np.flatnonzero(time.present)
+        # Ties are broken at random, since the file may be sorted by its target.
+        rows = np.random.default_rng(0).permutation(rows)
+        series = residuals[rows[np.argsort(time.cells[rows], kind="stable")]]
+        least = max(_AUTOCORRELATED, 4 / np.sqrt(len(rows))) * np.square(series).sum(axis=0)
+        if ((series[1:] * series[:-1]).sum(axis=0) > least).any():
+            return time
+    return None
+
+
+def is_in_order(time: ColumnSample) -> bool:
     """From old to new or from new to old, give or take a few rows."""
     _, indices, counts = time.tally
     is_year = not time.is_dated and (is_calendar(time) or words_of(time.name)[-1] in ("year", "yr"))

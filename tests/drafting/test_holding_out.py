@@ -129,6 +129,9 @@ def test_time_order_holds_out_the_newest_rows_and_refits(new, panel):
         {"week_no": VISIT, "item": CODES},
         {"year": 90 + np.arange(ROWS) // 48, "month": np.arange(ROWS) // 4 % 12},
         {"period": np.arange(ROWS) // 2},
+        {"Time (s)": np.arange(ROWS) / 4},
+        {"created": 1_700_000_000 + 3600 * np.arange(ROWS)},
+        {"logged_at": 1_700_000_000_000 + 600_007 * np.arange(ROWS)},
     ],
     ids=" ".join,
 )
@@ -156,6 +159,8 @@ def test_a_subjects_own_clock_and_fixed_dates_are_no_time_order(split, panel):
         {"date_of_birth": dates(np.arange(ROWS))},
         {"YearBuilt": 1950 + WHO},
         {"delivery_time": WHO},
+        {"lap_time_s": np.arange(ROWS) / 4},
+        {"invoice": 1_700_000_000 + np.arange(ROWS)},
         {"month": np.arange(ROWS) % 12, "shop": np.repeat(["a", "b"], ROWS // 2)},
         {"day": np.arange(ROWS) % 30, "month": np.arange(ROWS) // 30 % 9},
         {"when": dates(np.arange(ROWS)), "y": np.repeat(list("abcd"), ROWS // 4)},
@@ -165,6 +170,13 @@ def test_a_subjects_own_clock_and_fixed_dates_are_no_time_order(split, panel):
 )
 def test_what_is_no_time_order(split, panel, columns):
     assert split(panel(**columns)) == {}
+
+
+def test_a_series_is_found_in_any_order(new, panel, random):
+    data = panel(SHUFFLED, day=dates(np.arange(ROWS)), y=random.normal(size=ROWS).cumsum())
+    draft = new(data, "--target", "y", epochs=0)
+    assert draft.spec["training"]["time"] == "day"
+    assert 'rows that are close in "day" have similar targets' in draft.notes
 
 
 def test_a_growing_total_is_a_series(split, panel, random):
