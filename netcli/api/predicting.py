@@ -10,6 +10,7 @@ from netcli.api.loading import FIND_OUT, Net, Table, load, open_table, runnable
 from netcli.data.source import Batch, Categories, ReadOptions, Source
 from netcli.errors import NetcliError
 from netcli.features.plain import natural_sizes
+from netcli.heads.intervals import MOST_VALUES
 from netcli.model.headerless import expected_columns
 from netcli.model.model import Model
 from netcli.model.predict import Answered, Form, Predictor
@@ -28,18 +29,21 @@ def predict(
     layer: str | None = None,
     explain: int | None = None,
     threshold: float | None = None,
+    interval: float | None = None,
     strict: bool = False,
     read: ReadOptions = FIND_OUT,
 ) -> dict[str, Any]:
     """Arrays with a row for each example, under the keys of `netcli run --format jsonl`.
 
     With `layer`, the "output" is that layer's values. With `strict`, any notice is an error.
+    `interval` adds "lower" and "upper", between which that share of the targets lie.
     `explain` adds that many reasons for each answer. The second of two labels is answered where
     its probability reaches `threshold`.
     """
     with refusing_notices(strict):
         model, source = open_inputs(net, data, read)
         model = with_threshold(model, threshold, layer)
+        model = with_interval(model, interval, layer)
         predictor = predictor_of(model, layer)
         form = Form(nested=True, explainer=explainer_of(model, explain, layer))
         parts = [
@@ -90,6 +94,23 @@ def explainer_of(model: Model, count: int | None, layer: str | None) -> "Explain
     from netcli.model.explain import Explainer
 
     return Explainer(model, count)
+
+
+def with_interval(model: Model, level: float | None, layer: str | None = None) -> Model:
+    """A model whose every number comes with an interval that holds this share of the targets."""
+    if level is None:
+        return model
+    if not 0 < level < 1:
+        raise NetcliError(f"--interval is a share between 0 and 1, such as 0.9, and not {level:g}.")
+    if layer is not None:
+        raise NetcliError("--interval is for the net's answers, so it cannot go with --layer.")
+    heads = [head.with_interval(level) for head in model.heads]
+    if heads == list(model.heads):
+        raise NetcliError(
+            f"--interval is for a number decoder that gives up to {MOST_VALUES} numbers for a row, "
+            "and this net has none. Leave it out."
+        )
+    return replace(model, signature=replace(model.signature, heads=heads))
 
 
 def stream_answers(

@@ -10,7 +10,13 @@ from typing import Any, BinaryIO
 import click
 
 from netcli.api.outputs import Output
-from netcli.api.predicting import explainer_of, predictor_of, stream_answers, with_threshold
+from netcli.api.predicting import (
+    explainer_of,
+    predictor_of,
+    stream_answers,
+    with_interval,
+    with_threshold,
+)
 from netcli.arrays import is_varying
 from netcli.cli.pictures import PictureFolder, picture_file
 from netcli.data.images import IMAGE_SUFFIXES
@@ -44,6 +50,7 @@ class Answering:
     top: int | None
     threshold: float | None
     explain: int | None
+    interval: float | None
     layer: str | None
     batch_size: int | None
     strict: bool
@@ -51,14 +58,22 @@ class Answering:
 
     def __post_init__(self) -> None:
         self.model = with_threshold(self.model, self.threshold, self.layer)
+        self.model = with_interval(self.model, self.interval, self.layer)
         self._predictor = predictor_of(self.model, self.layer, self.batch_size)
         self._suffix = self.output.path.suffix.lower()
         if self.top and self.only_as:
             raise click.UsageError("--as writes only the prediction, so it cannot go with --top.")
-        if self.explain and self.only_as:
-            raise click.UsageError("--as writes only the prediction, so leave out --explain.")
+        if self._addition and self.only_as:
+            raise click.UsageError(
+                f"--as writes only the prediction, so leave out {self._addition}."
+            )
         with refusing_notices(self.strict):
             self._explainer = explainer_of(self.model, self.explain, self.layer)
+
+    @property
+    def _addition(self) -> str | None:
+        """An option that was given, and that adds columns to the answers."""
+        return "--explain" if self.explain else "--interval" if self.interval else None
 
     def write(self, source: Source) -> None:
         if isinstance(self.output, PictureFolder):
@@ -126,8 +141,8 @@ class Answering:
             return "jsonl"
         if format == "npy" and (self.keep or self.top or self.only_as):
             raise click.UsageError("NPY holds the outputs alone, so no --keep, --top or --as.")
-        if format == "npy" and self.explain:
-            raise click.UsageError("NPY holds the outputs alone, so no --explain.")
+        if format == "npy" and self._addition:
+            raise click.UsageError(f"NPY holds the outputs alone, so no {self._addition}.")
         if format == "npy" and self.threshold is not None:
             raise click.UsageError("NPY holds the probabilities alone, so no --threshold.")
         if format == "npy" and str(self.output.path) == "-" and sys.stdout.isatty():
@@ -150,8 +165,10 @@ class Answering:
             stream.write(pictures[0])
 
     def _pictures(self, source: Source, suffix: str) -> Iterator[bytes]:
-        if self.format or self.keep or self.only_as or self.top or self.explain:
-            raise click.UsageError("pictures have no --format, --keep, --as, --top or --explain.")
+        if self.format or self.keep or self.only_as or self.top or self._addition:
+            raise click.UsageError(
+                "pictures have no --format, --keep, --as, --top, --explain or --interval."
+            )
         batches = stream_answers(self.model, self._predictor, source)
         self._predictor.pictures(self._predictor.nothing())  # Refuses a net that gives none.
         stacks = (self._predictor.pictures(answered) for _, answered in batches)

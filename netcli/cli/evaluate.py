@@ -69,7 +69,7 @@ def _tables(output: str | None, scores: dict[str, Any]) -> list[str]:
     tables = [heading + table(("rows", f"{scores['rows']:,}"), headline)]
     if each := scores.get("targets"):
         rows = [(name, *map(shown, own, own.values())) for name, own in each.items()]
-        tables.append(table(("target", "RMSE", "MAE", "R²"), rows))
+        tables.append(table(("target", *map(names.__getitem__, next(iter(each.values())))), rows))
     if classes := scores.get("classes"):
         by_step = "mean_iou" in scores
         keys = ["precision", "recall", "F1", *["IoU"] * by_step]

@@ -14,8 +14,9 @@ from netcli.errors import listed, printable
 @click.command("export")
 @click.argument("model", type=options.PATH)
 @options.output("The file to write.", "FILE.onnx", required=True)
+@options.interval
 @options.force
-def command(model: Path, output: Path, force: bool) -> None:
+def command(model: Path, output: Path, interval: float | None, force: bool) -> None:
     """Write a model as ONNX, and say what to feed it."""
     from netcli.api.exporting import export_onnx
     from netcli.api.loading import load
@@ -24,7 +25,7 @@ def command(model: Path, output: Path, force: bool) -> None:
 
     loaded = load(model)
     Output(output, ONNX, [model, *files_of(loaded)], force).checked()
-    description = export_onnx(loaded, output)
+    description = export_onnx(loaded, output, interval=interval)
     with clear_of(output):
         for side, ports in description.items():
             show("\n".join([f"{side.capitalize()}:", *map(printable, _lines(ports))]))

@@ -32,6 +32,12 @@ COUNT = click.IntRange(min=1, max=2**31)
 seed = click.option(
     "--seed", type=click.IntRange(min=0), metavar="N", help="Overrides training.seed."
 )
+interval = click.option(
+    "--interval",
+    type=float,
+    metavar="LEVEL",
+    help="Add lower and upper, which hold this share of fresh targets, such as 0.9.",
+)
 force = click.option(
     "--force", is_flag=True, help="Replace a file that is not an earlier output of this kind."
 )

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     metavar="K",
     help="Add the K input columns that moved each answer most, and by how much.",
 )
+@options.interval
 @click.option("--layer", metavar="NAME", help="Give this layer's values instead of the output.")
 @click.option(
     "--batch-size", type=options.COUNT, metavar="N", help="The most rows computed at once."

@@ -132,6 +132,8 @@ def _write_heads(spec: CommentedYaml, targets: Sequence[TargetProfile]) -> None:
         _describe(spec, target, f"the target {quoted(target.columns[0].name)}", "  ")
         spec.names("  - target:", [column.name for column in target.columns])
         spec.entry("    decoder:", _decoder(target))
+        if target.loss:
+            spec.entry("    loss:", target.loss)
         spec.items("layers", _last_layers(target), "    ")
 
 

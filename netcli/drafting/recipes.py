@@ -88,6 +88,13 @@ def sequence_reader(rank: int) -> Layers:
 
 
 def recipe_for(profile: DataProfile, *, has_deep_input: bool, has_trunk: bool) -> Recipe:
+    recipe, (first, *others) = _for_inputs(profile, has_deep_input, has_trunk), profile.targets
+    if first.loss and not others:
+        return recipe._replace(training={"loss": first.loss} | recipe.training)
+    return recipe
+
+
+def _for_inputs(profile: DataProfile, has_deep_input: bool, has_trunk: bool) -> Recipe:
     if has_trunk and not has_deep_input and _has_no_table(profile):
         return _for_trunks(profile)
     if all(role.kind == "text" for role in profile.roles):

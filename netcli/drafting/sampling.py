@@ -213,6 +213,7 @@ class ColumnSample:
     pictures: Sequence[PictureFile] = ()  # The files that the cells name, or a few that they hold.
     is_partial: bool = False  # Whether the file has more rows.
     all_labels: Counter[str] | None = None  # From every row, for a target.
+    lowest: float = math.nan  # In the whole file.
 
     @property
     def is_numeric(self) -> bool:
@@ -307,6 +308,7 @@ def sample(
             _pictures(source, at, cells[at], rows),
             len(rows) < scan.rows,
             scan.label_counts.get(at),
+            scan.low[at],
         )
         for at in columns
     ]

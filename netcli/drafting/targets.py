@@ -10,7 +10,7 @@ import numpy as np
 from netcli.arrays import Array
 from netcli.data.names import sorted_labels
 from netcli.data.numerals import is_bare_number, may_be_number
-from netcli.drafting import labels
+from netcli.drafting import amounts, labels
 from netcli.drafting.roles import is_near_unique, sentinels_of, without
 from netcli.drafting.sampling import MOST_HEADS, ColumnSample
 from netcli.drafting.sets import SetColumn, sets_in
@@ -35,6 +35,7 @@ class TargetProfile(NamedTuple):
     reason: str
     options: Mapping[str, Any] = {}  # Of its decoder.
     notice: str = ""  # What the user should not miss about it.
+    loss: Any = None  # As a spec writes it, where the default does not suit.
 
     @property
     def present(self) -> Array:
@@ -67,7 +68,9 @@ def profile_targets(
     columns: Sequence[ColumnSample], task: Task | None, rows: int, place: str
 ) -> list[TargetProfile]:
     """One head for all of the columns or, where they differ in kind or gaps, one for each."""
-    if 1 < len(columns) <= MOST_HEADS and _differ_in_gaps(columns):
+    if 1 < len(columns) <= MOST_HEADS and (
+        _differ_in_gaps(columns) or _differ_in_loss(columns, task)
+    ):
         return [profile_target([column], task, rows, place) for column in columns]
     if 1 < len(columns) <= MOST_HEADS and task != "regression":
         are_numbers = [bool(column.shape) or _is_quantity(column) for column in columns]
@@ -86,6 +89,14 @@ def _differ_in_gaps(columns: Sequence[ColumnSample]) -> bool:
     return are_learnable and present.all(axis=0).mean() < _MOST_KEPT * present.mean()
 
 
+def _differ_in_loss(columns: Sequence[ColumnSample], task: Task | None) -> bool:
+    """Whether some of these numbers are counts or often 0, and others are not."""
+    if task == "classification" or not (task or all(map(_is_quantity, columns))):
+        return False
+    found = list(map(amounts.likelihood_of, columns))
+    return any(each and each.is_needed for each in found) and found.count(found[0]) < len(found)
+
+
 def profile_target(
     columns: Sequence[ColumnSample], task: Task | None, rows: int, place: str
 ) -> TargetProfile:
@@ -98,7 +109,7 @@ def profile_target(
         first = ColumnSample(first.name, (), np.concatenate(list(first.cells)).astype(float), True)
     if task == "regression" or (task is None and _is_quantity(first)):
         hint = " For labels, pass --task classification." * (task is None and first.is_whole)
-        return _numbers([first], f"Regression.{hint}", place)
+        return _numbers([first], "Regression.", hint, place)
     if sets := sets_in(first):
         return _label_sets(sets, rows, place)
     if task is None and (first.is_dated or (is_near_unique(first) and not first.is_numeric)):
@@ -128,6 +139,8 @@ def _is_quantity(column: ColumnSample) -> bool:
     if len(values) <= 2 or (column.words and len(values) <= _FEW_CODES // 2):
         return False
     if not column.is_whole or _has_units(column) or is_near_unique(column) or counts.mean() < 2:
+        return True
+    if amounts.is_count(column):
         return True
     is_numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
     is_balanced = len(values) <= _MOST_CODES and counts.max() <= 2 * counts.min()
@@ -211,7 +224,7 @@ def _label_sets(sets: SetColumn, rows: int, place: str) -> TargetProfile:
     return TargetProfile("multi-label", [sets.column], reason, options, notice)
 
 
-def _numbers(columns: Sequence[ColumnSample], reason: str, place: str) -> TargetProfile:
+def _numbers(columns: Sequence[ColumnSample], reason: str, hint: str, place: str) -> TargetProfile:
     for column in columns:
         if not column.is_numeric and not column.shape:
             _refuse_structure(column, place)
@@ -224,12 +237,17 @@ def _numbers(columns: Sequence[ColumnSample], reason: str, place: str) -> Target
     sentinels = sorted({value for column in columns for value in sentinels_of(column)})
     options = labels.missing_options(columns, sentinels)
     notice = f"{labels.describe_missing(options)} Rows with a blank target are left out."
+    notice, likelihoods = notice if options else "", list(map(amounts.likelihood_of, columns))
+    options = options | ({"minimum": 0} if all(map(amounts.is_never_negative, columns)) else {})
+    loss = None
+    if likelihoods[0] and all(each == likelihoods[0] for each in likelihoods):
+        loss, reason, _ = likelihoods[0]
     columns = [without(sentinels, column) for column in columns]
-    return TargetProfile("number", columns, reason, options, notice if options else "")
+    return TargetProfile("number", columns, reason + hint, options, notice, loss)
 
 
 def _several(columns: Sequence[ColumnSample], task: Task | None, place: str) -> TargetProfile:
-    target = _numbers(columns, "Regression, of several numbers at once.", place)
+    target = _numbers(columns, "Regression, of several numbers at once.", "", place)
     if task == "regression" or any(column.shape for column in columns):
         return target
     table = np.stack([column.cells for column in target.columns], axis=1)[target.present]

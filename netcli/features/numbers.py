@@ -1,7 +1,7 @@
 """The `number` encoder."""
 
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Annotated, ClassVar, Literal, Self
@@ -82,7 +82,12 @@ class Scaling(Codec):
         shape = self.unencoded(sizes) if sizes and is_varying(sizes) else None
         return self.read(cells, shape or natural_sizes(cells.shapes))
 
-    def learn(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Self]:
+    def knowing(self, summary: Mapping[str, Array]) -> Self:
+        """A copy that has learned this."""
+        return self.replace(state={name: values.tolist() for name, values in summary.items()})
+
+    def gather(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Statistics]:
+        """As `learn`, but returns the columns' statistics."""
         statistics, last = Statistics(rows), None
         while (cells := (yield)) is not None:
             statistics.add(self.read_unsolved(cells, sizes)[1], cells.batch.rows)
@@ -91,8 +96,7 @@ class Scaling(Codec):
             name = last.name(int(np.isfinite(statistics.spread).argmin()))
             message = f"column {quoted(name)} holds numbers too large to scale. Rescale it."
             raise NetcliError(message, last.source.name)
-        state = {name: values.tolist() for name, values in self._summary(statistics).items()}
-        return self.replace(state=state)
+        return statistics
 
     def fits(self, cells: Cells) -> Array:
         if self.missing_words or self.missing_values or cells.hold_arrays:
@@ -100,10 +104,6 @@ class Scaling(Codec):
         unknown = np.full(len(cells.columns), np.inf)
         lows, highs = self.state.get("low", -unknown), self.state.get("high", unknown)
         return np.array(list(map(partial(share_between, cells), cells.columns, lows, highs)))
-
-    def _summary(self, statistics: Statistics) -> dict[str, Array]:
-        extent = {"low": statistics.low, "high": statistics.high}
-        return extent | {"mean": statistics.centre, "std": statistics.spread}
 
     def unencoded(self, sizes: Sizes) -> Sizes:
         return sizes
@@ -177,7 +177,8 @@ class Number(Scaling, Encoder, type="number"):
             )
         return (*sizes[:-1], sizes[-1] // 2)
 
-    def _summary(self, statistics: Statistics) -> dict[str, Array]:
+    def learn(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Self]:
+        statistics = yield from self.gather(rows, sizes)
         median = statistics.median
         summary = {"fill": median, "low": statistics.low, "high": statistics.high}
         if self.scale == "standard":
@@ -186,7 +187,7 @@ class Number(Scaling, Encoder, type="number"):
             summary |= {"mean": median, "std": statistics.robust_spread}
         if self.missing == "flag":
             summary["flagged"] = statistics.has_missing
-        return summary
+        return self.knowing(summary)
 
     def scaling(self, width: int) -> tuple[Array, Array]:
         mean, std = super().scaling(width)

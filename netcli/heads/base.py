@@ -24,6 +24,7 @@ from netcli.optimization.losses import (
     BinaryCrossEntropy,
     ClassLoss,
     CrossEntropy,
+    Deviance,
     Loss,
     MeanSquaredError,
     by_row,
@@ -33,10 +34,13 @@ from netcli.options import plain
 from netcli.shapes import Origin, Shape
 
 if TYPE_CHECKING:
+    from netcli.heads.intervals import Errors, Position
     from netcli.onnx_graph import Flow, Port, Value
 
 # Named columns of results, as the writers take them. A column may be columns by name in turn.
 Fields = dict[str, Any]
+# Last layers that cannot give every number.
+BOUNDED = ("relu", "sigmoid", "tanh", "softmax")
 
 
 class Decoder(Codec, family="decoder"):
@@ -122,6 +126,7 @@ class Head:
     def means_the_same(self, other: "Head") -> bool:
         """Whether weights that were trained for `other` give this head's outputs."""
         is_alike = plain(self.decoder) == plain(other.decoder)
+        is_alike &= self.loss.takes_logs == other.loss.takes_logs
         return bool(is_alike and list(self.targets) == list(other.targets))
 
     # Shapes
@@ -199,6 +204,13 @@ class Head:
         if self.loss.includes:
             message = f"gives the target {{}}, but {self.loss.type} needs 0..1. Use the loss mse."
             refuse_first(cells, targets, (steps < 0) | (steps > 1), message)
+        if isinstance(self.loss, Deviance):
+            takes_zero = self.loss.variance_power < 2
+            needed = "0 or more" if takes_zero else "more than 0 at power 2"
+            message = (
+                f"gives the target {{}}, but {self.loss.type} needs {needed}. Use the loss mse."
+            )
+            refuse_first(cells, targets, steps < 0 if takes_zero else steps <= 0, message)
         if isinstance(self.loss, CrossEntropy):
             axis = self.label_axis(targets)
             wrong = axis.spread(np.abs(axis.reduce(np.add, steps) - 1) > 0.01)
@@ -238,6 +250,8 @@ class Head:
         """This head with its loss ready for these targets, or an error if it cannot take them."""
         if isinstance(self.loss, CrossEntropy) and self.width == 1:
             raise self.loss_error("needs an output for each label. Use binary_cross_entropy.")
+        if self.loss.takes_logs and (self.labels or self.reconstructs or self.ending in BOUNDED):
+            raise self.loss_error("needs a column of numbers, and a net that ends with `linear`.")
         if not isinstance(self.loss, ClassLoss) or self.loss.class_weights is None:
             return self
         counts = sum(map(self.count_labels, targets), np.zeros(len(self.labels), int))
@@ -303,6 +317,10 @@ class Head:
         """
         return self
 
+    def balanced(self, training: Iterable[Estimates]) -> Self:
+        """This head, given its answers for the training rows. They are computed only if read."""
+        return self
+
     def corrected(self, answers: Array) -> Array:
         """Averaged answers, after the calibration."""
         return answers
@@ -340,6 +358,21 @@ class Head:
             "spec output.decoder: image."
         )
 
+    # Intervals
+
+    @property
+    def covariates(self) -> "Mapping[str, Position] | None":
+        """The encoded values that the size of its errors may follow, if it gives intervals."""
+        return None
+
+    def knowing_errors(self, errors: "Errors") -> Self:
+        """This head with intervals in its `calibration`."""
+        return self
+
+    def with_interval(self, level: float) -> Self:
+        """A copy whose fields include an interval, or this very head if it gives no numbers."""
+        return self
+
     # Reasons
 
     @property
@@ -361,7 +394,7 @@ class Head:
     def scorer(self, rows: int, targets: Values) -> Scorer:
         """For `rows` rows, of which `targets` is a sample."""
         is_grid = len(self.sizes) - is_varying(self.sizes) > 1 and not self.value_names()
-        return NumberScorer(self.value_names(), rows, is_pooled=is_grid)
+        return NumberScorer(self.value_names(), rows, self.loss, is_pooled=is_grid)
 
     def value_names(self) -> Sequence[str]:
         """The target behind each of an output's values, where that is one column each."""

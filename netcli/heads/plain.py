@@ -1,6 +1,7 @@
 """An output with no decoder: its values are the answer, and its ending tells how to score them."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -8,6 +9,9 @@ from netcli.arrays import Array, Values, is_varying, steps_of
 from netcli.heads.base import Head
 from netcli.heads.scores import ClassScorer, MultiLabelScorer, Scorer
 from netcli.heads.step_scores import flag_scorer
+
+if TYPE_CHECKING:
+    from netcli.onnx_graph import Value
 
 
 class PlainHead(Head):
@@ -31,6 +35,12 @@ class PlainHead(Head):
     def finished(self, outputs: Values) -> Array:
         # A loss may read logits that no last layer turns into probabilities.
         return self.squashed(outputs) if self.loss.includes else steps_of(outputs)
+
+    def link(self, outputs: Array) -> Array:
+        return np.exp(outputs) if self.loss.takes_logs else outputs
+
+    def export_link(self, outputs: "Value") -> "Value":
+        return outputs.op("Exp") if self.loss.takes_logs else outputs
 
     def truth(self, targets: Values) -> Array:
         table = super().truth(targets)

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from netcli.arrays import Array
+from netcli.optimization.losses import Deviance, Loss, Quantile
 
 Scores = dict[str, Any]
 
@@ -17,6 +18,9 @@ SCORE_NAMES = {
     "log_loss": "log-loss",
     "auc": "AUC",
     "average_precision": "average precision",
+    "deviance": "deviance",
+    "pinball_loss": "pinball loss",
+    "share_below": "targets below",
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R²",
@@ -32,6 +36,7 @@ _MARGIN = 0.97
 _EVIDENCE = 3.0
 _LEAST_GAIN, _PLAIN_GAIN = 0.005, 0.1  # Shares of the baseline's log-loss.
 _LEAST_AUC, _STANDARD_ERRORS = 0.6, 3.0
+_DEVIANCE_ROWS = 20  # On noise, deviance falls by less than the share of this many rows.
 
 
 class Confusion(NamedTuple):
@@ -195,12 +200,16 @@ class NumberScorer(Scorer):
     """Keeps sums, and a sample to plot.
 
     Several targets' scores are averaged. Values in one unit, such as pixels, are `is_pooled`.
+    A `loss` that is a deviance or a quantile's is a score too.
     """
 
-    def __init__(self, names: Sequence[str], rows: int, *, is_pooled: bool = False) -> None:
+    def __init__(
+        self, names: Sequence[str], rows: int, loss: Loss | None = None, *, is_pooled: bool = False
+    ) -> None:
         super().__init__(names, rows)
-        self._is_pooled = is_pooled
-        self._rows, self._weight, self._sums = 0, 0.0, np.zeros((4, 1))
+        self._loss, self._is_pooled = loss, is_pooled
+        self._own_keys = list(self._own_terms(np.ones(1), np.ones(1)))
+        self._rows, self._weight, self._sums = 0, 0.0, np.zeros((4 + len(self._own_keys), 1))
         self._reference: Array | None = None  # Near the mean, so that no large squares cancel.
         self._random = np.random.default_rng(0)
 
@@ -211,7 +220,8 @@ class NumberScorer(Scorer):
         if self._reference is None:
             self._reference = truth[0]
         errors, centred = answers - truth, truth - self._reference
-        terms = (errors**2, np.abs(errors), centred, centred**2)
+        terms = [errors**2, np.abs(errors), centred, centred**2]
+        terms += list(self._own_terms(answers.astype(np.float64), truth).values())
         weights = or_ones(weights, truth)
         self._sums = self._sums + [weights @ term for term in terms]
         self._rows, self._weight = self._rows + len(truth), self._weight + weights.sum()
@@ -222,15 +232,42 @@ class NumberScorer(Scorer):
         kept = np.argpartition(keys, min(count, len(keys)) - 1)[:count]
         self._batches = [tuple(column[kept] for column in (keys, *columns))]
 
+    def _own_terms(self, answers: Array, truth: Array) -> dict[str, Array]:
+        if isinstance(self._loss, Deviance):
+            # In units of each answer, since the loss is made for numbers near 1.
+            answers = np.maximum(answers, _TINY**2)
+            halves = self._loss.terms(np.zeros_like(truth), truth / answers)[0]
+            return {"deviance": 2 * halves * answers ** (2 - self._loss.variance_power)}
+        if isinstance(self._loss, Quantile):
+            losses = self._loss.terms(answers, truth)[0]
+            return {"pinball_loss": losses, "share_below": truth <= answers}
+        return {}
+
+    def constant_answer(self, batches: Iterable[tuple[Array, Array | None]]) -> Array:
+        if not isinstance(self._loss, Quantile):
+            return super().constant_answer(batches)
+        parts, values = [], 0
+        for truth, weights in batches:
+            # Ever fewer rows are kept, and they stand for the rest.
+            values += truth.size
+            stride = 1 + values // _PLOTTED_VALUES
+            parts.append((truth[::stride], or_ones(weights, truth)[::stride] * stride))
+        if not parts:
+            return np.zeros(1)
+        truth, weights = map(np.concatenate, zip(*parts, strict=True))
+        level, weights = self._loss.level, np.maximum(weights, _TINY)
+        return np.asarray(np.quantile(truth, level, 0, method="inverted_cdf", weights=weights))
+
     def scores(self) -> Scores:
-        squared, absolute, mean, square = self._sums / (self._weight or 1)
+        squared, absolute, mean, square, *own = self._sums / (self._weight or 1)
         variance = square - mean**2
         if self._is_pooled:
             squared, variance = squared.mean(keepdims=True), variance.mean(keepdims=True)
         explained = np.where(
             variance > 0, 1 - squared / np.where(variance > 0, variance, 1), squared == 0
         )
-        columns = {"rmse": np.sqrt(squared), "mae": absolute, "r2": explained}
+        columns = dict(zip(self._own_keys, own, strict=True))
+        columns |= {"rmse": np.sqrt(squared), "mae": absolute, "r2": explained}
         scores: Scores = {key: float(values.mean()) for key, values in columns.items()}
         if 1 < len(self.names) == len(squared):
             scores["targets"] = {
@@ -317,11 +354,17 @@ def by_head(scores: Scores) -> dict[str | None, Scores]:
 
 
 def baseline_name(scores: Scores) -> str:
+    if "pinball_loss" in scores:
+        return "always the quantile"
     return "always the mean" if "rmse" in scores else "always the commonest"
 
 
 def beats(scores: Scores, baseline: Scores) -> bool:
     """Whether the net is better than the baseline by more than chance."""
+    for key in scores.keys() & {"deviance", "pinball_loss"}:
+        # Rare events leave little to gain, and many rows can show that it is no chance.
+        gain = np.clip(_DEVIANCE_ROWS / scores["rows"], _LEAST_GAIN, 1 - _MARGIN)
+        return bool(scores[key] < (1 - gain) * baseline[key])
     if "rmse" in scores:
         return bool(scores["rmse"] < _MARGIN * baseline["rmse"])
     rows, usual = scores["rows"], baseline["log_loss"]
@@ -339,7 +382,7 @@ def shown(key: str, value: float | None) -> str:
     """A score as people read it."""
     if value is None:
         return "-"
-    if key.endswith("accuracy"):
+    if _is_share(key):
         return f"{value:.2%}"
     if key in ("auc", "average_precision", "r2", "mean_iou"):
         return f"{round(value, 4) + 0.0:.4f}"
@@ -357,4 +400,4 @@ def shown_margin(key: str, margin: float | None) -> str:
 
 
 def _is_share(key: str) -> bool:
-    return key.endswith("accuracy")
+    return key.endswith("accuracy") or key == "share_below"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from netcli.errors import NetcliError, listed, quoted
 from netcli.kernels.buffers import Buffers
 from netcli.kernels.sequences import Axis, FixedAxis
 from netcli.layers.activations import sigmoid
-from netcli.options import Component, Fraction, NonNegative, Positive, learned, option
+from netcli.options import Component, Fraction, NonNegative, Positive, Schema, learned, option
+
+_LARGEST_LOG = 35.0  # Keeps sums of exponentials within float32.
 
 
 class Loss(Component, family="loss"):
@@ -19,6 +21,10 @@ class Loss(Component, family="loss"):
 
     # The type of a last layer that this loss includes, working from the logits before it.
     includes: ClassVar[str | None] = None
+    # Whether it reads each output as the log of the answer.
+    takes_logs: ClassVar[bool] = False
+    # Whether the answer that minimises it is the mean, or is meant to be near the mean.
+    seeks_mean: ClassVar[bool] = True
 
     def weight(self, targets: Array, weights: Array | None = None) -> float:
         """What the sum over these targets is divided by. `weights` has one for each row."""
@@ -61,6 +67,8 @@ class MeanSquaredError(Loss, type="mse"):
 class MeanAbsoluteError(Loss, type="mae"):
     """The mean absolute error."""
 
+    seeks_mean = False
+
     def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         errors = outputs - targets
         return np.abs(errors), np.sign(errors)
@@ -75,6 +83,61 @@ class Huber(Loss, type="huber"):
         errors = outputs - targets
         clipped = np.clip(errors, -self.delta, self.delta)
         return clipped * (errors - clipped / 2), clipped
+
+
+class Quantile(Loss, type="quantile"):
+    """The pinball loss, whose best answer has the share `level` of targets below it."""
+
+    seeks_mean = False
+
+    level: Annotated[float, Schema(exclusiveMinimum=0, exclusiveMaximum=1)] = option(
+        "Which quantile: 0.5 is the median.", default=0.5
+    )
+
+    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        errors = outputs - targets
+        slopes = np.sign(errors) / 2 + (0.5 - self.level)
+        return slopes * errors, slopes
+
+
+class Deviance(Loss):
+    """Half a Tweedie deviance: the negative log-likelihood, less that of an exact answer."""
+
+    takes_logs = True
+
+    @property
+    def variance_power(self) -> float:
+        return 1
+
+    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        logs, power = np.clip(outputs, -_LARGEST_LOG, _LARGEST_LOG), self.variance_power
+        answered, wanted = np.exp((2 - power) * logs), targets * np.exp((1 - power) * logs)
+        gradient = answered - wanted
+        if 1 < power < 2:
+            exact = targets ** (2 - power) / (1 - power)
+            return (answered + exact) / (2 - power) + wanted / (power - 1), gradient
+        gaps = np.log(np.where(targets > 0, targets, 1)) - logs
+        return (targets * gaps + gradient if power == 1 else -gaps - gradient), gradient
+
+
+class Poisson(Deviance, type="poisson"):
+    """Half the Poisson deviance, for counts. The net gives the log of the answer."""
+
+
+class Tweedie(Deviance, type="tweedie"):
+    """Half the Tweedie deviance, for skewed amounts that may often be 0. The net gives the log of
+    the answer.
+    """
+
+    power: Annotated[float, Schema(minimum=1, maximum=2)] = option(
+        "The variance grows as the mean to this power. 1 is Poisson, and 2 is gamma, which takes "
+        "no zeros.",
+        default=1.5,
+    )
+
+    @property
+    def variance_power(self) -> float:
+        return self.power
 
 
 class ClassLoss(Loss):

@@ -159,7 +159,7 @@ def _number_cards(chart: Scatter) -> list[Html]:
 
 
 def _target_scores(targets: Scores) -> Html:
-    keys, names = ("rmse", "mae", "r2"), list(targets)
+    keys, names = list(next(iter(targets.values()))), list(targets)
     if len(names) > _LISTED:
         names.sort(key=lambda target: targets[target]["r2"])
     rows = [(name(each), *(shown(key, targets[each][key]) for key in keys)) for each in names]

@@ -56,7 +56,8 @@ def _has_faded(layers: Sequence[Record], settings: Record) -> bool:
 
 def _relative_error(scores: Scores, baseline: Scores) -> float:
     """The net's, over the baseline's."""
-    errors = (key for key in ("rmse", "log_loss") if key in scores and baseline.get(key))
+    keys = ("deviance", "pinball_loss", "rmse", "log_loss")
+    errors = (key for key in keys if key in scores and baseline.get(key))
     return float(next((scores[key] / baseline[key] for key in errors), 1))
 
 

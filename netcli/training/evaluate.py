@@ -40,7 +40,10 @@ class Fold(NamedTuple):
     def every(self, stride: int) -> "Fold":
         """A seeded sample of one row in `stride`."""
         count = len(self.rows.positions)
-        chosen = np.sort(np.random.default_rng(0).choice(count, -(-count // stride), replace=False))
+        chosen = np.random.default_rng(0).choice(count, -(-count // stride), replace=False)
+        return self.take(np.sort(chosen))
+
+    def take(self, chosen: Array) -> "Fold":
         rows = self.rows._replace(positions=self.rows.positions[chosen])
         blocks = None if self.blocks is None else self.blocks[chosen]
         outputs = [[select(values, chosen) for values in member] for member in self.outputs]

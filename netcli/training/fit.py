@@ -1,7 +1,7 @@
 """From prepared data to a trained and scored model."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from netcli.arrays import Values
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError
 from netcli.heads import Head
+from netcli.heads.base import Estimates
 from netcli.heads.scores import Scores
 from netcli.model.file import document_of, require_savable
 from netcli.model.members import sharing_frozen
@@ -23,6 +24,7 @@ from netcli.training.diagnostics import diagnose, unscaled_columns
 from netcli.training.evaluate import Evaluation, Fold, answer, baseline, score
 from netcli.training.examples import Rows
 from netcli.training.held_out import HeldOut
+from netcli.training.intervals import with_intervals
 from netcli.training.loop import DivergedError, Member, Outcome, State
 from netcli.training.parallel import pool_for
 from netcli.training.prepare import Prepared
@@ -34,6 +36,7 @@ _SLICE_SECONDS = 0.25
 _CHECKPOINT_SPACING = 100
 _SHORTEST_WAIT, _LONGEST_WAIT = 1.0, 55.0
 _SCORED_TRAINING_ROWS = 20_000
+_BALANCED_ROWS = 500_000
 # Further training is undone if it raises the held-out loss by this factor, plus this amount.
 _MUCH_WORSE, _NEGLIGIBLE_LOSS = 1.5, 0.05
 
@@ -154,7 +157,7 @@ def _scored(model: Model, run: _Run) -> Evaluation:
     network, objective = prepared.network, prepared.objective
     folds = _folds(prepared, model.members, [each.held_out_outputs for each in run.outcomes])
     if not record["validation_rows"]:
-        heads = _without_held_out(objective.heads)
+        heads = _balanced(_without_held_out(objective.heads), prepared, model.members)
         scores, scorers = score(objective, folds, answer(network, objective, folds), [heads])
     else:
         held_out = HeldOut(network, objective, folds)
@@ -166,12 +169,25 @@ def _scored(model: Model, run: _Run) -> Evaluation:
                 model = replace(model, members=start.members)
                 heads, (scores, scorers) = held_out.heads, held_out.scores()
         record["margins"] = held_out.margins()
+        heads = _balanced(heads, prepared, model.members)
+        encoded = run.prepared.held_out(0)[0].examples
+        heads = with_intervals(heads, network, objective, held_out.folds, encoded)
     epochs = min(len(member["history"]) for member in record["members"])
     record["diagnostics"] = diagnose(prepared, model.members, epochs)
     record["scores"] = _headline(scores)
     record["baseline"] = _headline(baseline(objective, prepared.training_rows(0), folds))
     model = _calibrated_like(replace(model, training=record), heads)
     return Evaluation(model, objective, _folds(run.prepared, model.members), scores, scorers, model)
+
+
+def _balanced(heads: Sequence[Head], prepared: Prepared, members: Sequence[Tensors]) -> list[Head]:
+    def estimates(head: int) -> Iterator[Estimates]:
+        rows = prepared.split.rows(0 if len(members) == 1 else None, held_out=False)
+        fold = Fold(members, Rows(prepared.examples, rows)).every(-(-len(rows) // _BALANCED_ROWS))
+        for block in answer(prepared.network, prepared.objective, [fold]):
+            yield from filter(None, [block.estimates[head]])
+
+    return [head.balanced(estimates(at)) for at, head in enumerate(heads)]
 
 
 def _folds(

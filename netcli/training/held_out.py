@@ -29,7 +29,7 @@ class HeldOut:
     """The members' answers for held-out rows: all of them, or a sample if they are many."""
 
     def __init__(self, network: Network, objective: Objective, folds: Sequence[Fold]) -> None:
-        self._network, self._objective, self._folds = network, objective, folds
+        self._network, self._objective, self.folds = network, objective, folds
         sample = self._sample(_KEPT_ROWS, _KEPT_VALUES)
         self._kept, self._is_whole = list(answer(network, objective, sample)), sample is folds
         self.heads = self._calibrated(self._kept)
@@ -42,12 +42,12 @@ class HeldOut:
         self._for_each_half = list(map(self._calibrated, halves))
 
     def _sample(self, rows: int, values: int) -> Sequence[Fold]:
-        fold = self._folds[0]
+        fold = self.folds[0]
         per_row = fold.rows.examples._replace(inputs=[]).values_per_row + self._objective.width
         stride = -(
-            -count_rows(self._folds) // max(min(rows, values // (per_row * len(fold.members))), 20)
+            -count_rows(self.folds) // max(min(rows, values // (per_row * len(fold.members))), 20)
         )
-        return self._folds if stride == 1 else [fold.every(stride) for fold in self._folds]
+        return self.folds if stride == 1 else [fold.every(stride) for fold in self.folds]
 
     def _by_every_member(self, folds: Sequence[Fold], head: int) -> Iterator[Estimates]:
         members = [member for fold in folds for member in fold.members]
@@ -63,14 +63,14 @@ class HeldOut:
         ]
 
     def scores(self) -> tuple[Scores, list[Scorer]]:
-        folds = self._folds
+        folds = self.folds
         blocks = self._kept if self._is_whole else answer(self._network, self._objective, folds)
         return score(self._objective, folds, blocks, self._for_each_half)
 
     def margins(self) -> Scores:
         """Half the width of each score's 95% interval, by leaving out one block at a time."""
         sample = self._sample(_MARGIN_ROWS, _MARGIN_VALUES)
-        is_kept = sample is self._folds and self._is_whole
+        is_kept = sample is self.folds and self._is_whole
         blocks = self._kept if is_kept else list(answer(self._network, self._objective, sample))
         numbers = sorted({each.block for each in blocks if each.sums[1].any()})
         if len(numbers) < _FEWEST_BLOCKS:
@@ -79,8 +79,8 @@ class HeldOut:
         scored = [by_head(score(self._objective, sample, r, self._for_each_half)[0]) for r in rest]
         factor = _STUDENT[len(numbers) - 3] * np.sqrt(len(numbers) - 1)
         # A sample's margin is wider than that of all the rows, unless whole groups stray together.
-        if all(fold.are_rows_independent for fold in self._folds):
-            factor *= np.sqrt(count_rows(sample) / count_rows(self._folds))
+        if all(fold.are_rows_independent for fold in self.folds):
+            factor *= np.sqrt(count_rows(sample) / count_rows(self.folds))
         each = [
             {
                 key: float(factor * np.std(np.array(values)))

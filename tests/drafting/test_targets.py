@@ -7,13 +7,15 @@ from tests.shell import write, write_table
 
 ROWS = 300
 CLASS = {"type": "class", "calibrate": True}
+AMOUNT = {"type": "number", "minimum": 0}
 TARGETS = {
     "words": (lambda random: random.choice(["cat", "dog"], ROWS), CLASS),
     "two numbers": (lambda random: random.choice([-0.5, 0.5], ROWS), CLASS),
     "a few whole numbers": (lambda random: random.integers(3, 9, ROWS), CLASS),
     "balanced codes": (lambda random: np.arange(ROWS) % 50, CLASS),
-    "counts": (lambda random: random.poisson(40, ROWS), "number"),
-    "fractions": (lambda random: random.choice([0.1, 0.2, 0.7], ROWS), "number"),
+    "counts": (lambda random: random.poisson(40, ROWS), AMOUNT),
+    "fractions": (lambda random: random.choice([0.1, 0.2, 0.7], ROWS), AMOUNT),
+    "either sign": (lambda random: random.normal(size=ROWS), "number"),
 }
 
 
@@ -25,7 +27,7 @@ def test_the_task_follows_the_target(new, random, make, decoder):
     assert (spec["layers"][-1] == "softmax") == (decoder == CLASS)
 
 
-@pytest.mark.parametrize(("task", "decoder"), [("regression", "number"), ("classification", CLASS)])
+@pytest.mark.parametrize(("task", "decoder"), [("regression", AMOUNT), ("classification", CLASS)])
 def test_the_task_can_be_stated(new, random, task, decoder):
     y = random.integers(3 if task == "regression" else 40, size=ROWS) * 7
     data = write_table("data.csv", x=random.normal(size=ROWS), y=y)

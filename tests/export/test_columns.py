@@ -63,8 +63,8 @@ def test_every_encoder_and_decoder_is_known():
 
 def test_every_option_for_numbers_is_known():
     """A new one must be written into netcli/export, or exports would silently ignore it."""
-    shared = {"mean", "std", "missing_values", "missing_words"}
-    assert set(Decoder.members["number"].options()) == shared
+    shared = {"mean", "std", "missing_values", "missing_words", "outliers"}
+    assert set(Decoder.members["number"].options()) == shared | {"transform", "minimum"}
     assert set(Encoder.members["number"].options()) == shared | {"scale", "missing"}
 
 
