@@ -38,6 +38,7 @@ class PublishedNet:
     files: Mapping[str, PublishedFile]
     rules: Sequence[TensorRule]  # A tensor that none matches has its published name.
     lr_multiplier: float  # For fine-tuning.
+    kept: Sequence[str]  # The tensors of each layer that fine-tuning leaves frozen.
     labels: str | None = None  # The file that lists them.
 
     @property
@@ -89,6 +90,7 @@ def _read_catalogue(path: Path) -> dict[str, PublishedNet]:
             files={key: PublishedFile(**file) for key, file in files.items()},
             rules=[TensorRule(**rule) for rule in content["families"][family]["tensors"]],
             lr_multiplier=content["families"][family]["lr_multiplier"],
+            kept=content["families"][family].get("kept", []),
             **facts,
         )
 

@@ -47,7 +47,7 @@ def _with_trunk(input: Input) -> Input:
         layers.insert(len(augmenting), Chain(name=net.name, layers=net.trunk()))
     multiplier = 1.0 if choice.frozen else choice.lr_multiplier or net.lr_multiplier
     layers = [
-        layer.replace(frozen=choice.frozen, lr_multiplier=multiplier)
+        layer.replace(frozen=choice.frozen or list(net.kept) or False, lr_multiplier=multiplier)
         if _is_trunk(layer, input)
         else layer
         for layer in layers

@@ -39,6 +39,7 @@ from netcli.training.split import NOBODY, Split, random_blocks, with_copies_toge
 _CHOSEN = ("epochs", "batch_size", "learning_rate", "patience")
 _USUAL_STEPS = 4000
 _FINE_TUNING_STEPS = 1000
+_FINE_TUNING_RATE = 0.005
 _MOST_STEPS = 200_000
 _MOST_EPOCHS = 1000
 _USUAL_EPOCHS = 15
@@ -230,7 +231,11 @@ def _for_fine_tuning(section: Training, rows: int) -> Training:
     """A pretrained net's steps are dear, and it needs few: 3 to 10 epochs of small batches."""
     batch_size = section.batch_size or 32
     epochs = min(max(math.ceil(_FINE_TUNING_STEPS * batch_size / rows), 3), 10)
-    return section.replace(batch_size=batch_size, epochs=section.epochs or epochs)
+    # The new layers have few steps to learn in, and the trunk's multiplier slows it alone.
+    rate = section.learning_rate or section.optimizer.relative_rate * _FINE_TUNING_RATE
+    return section.replace(
+        batch_size=batch_size, epochs=section.epochs or epochs, learning_rate=rate
+    )
 
 
 def _settled(section: Training, freeze: Sequence[str], rows: int, network: Network) -> Settings:

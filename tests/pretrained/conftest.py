@@ -18,6 +18,7 @@ input:
   encoder: {type: image, size: [8, 8], fit: crop, crop_share: 0.8, resampling: bicubic}
 layers:
   - {type: conv, name: conv1, channels: 4, kernel: 3}
+  - {type: batch_norm, name: bn1}
   - {type: global_avg_pool, name: features}
   - {type: linear, name: fc}
   - softmax
@@ -95,6 +96,9 @@ def made_up(tmp_path_factory):
     for name, entry in content["nets"].items():
         (own := folder / name).mkdir()
         tensors = {key: random.standard_normal(each, "f4") for key, each in shapes[name].items()}
+        if name == "pictures":
+            keys = ("weight", "bias", "running_mean", "running_var")
+            tensors |= {f"bn1.{key}": np.full(4, 0.5, "f4") for key in keys}
         safetensors.numpy.save_file(tensors, own / "model.safetensors")
         if name == "words":
             (own / "tokenizer.json").write_text(json.dumps(tokenizer_json()))

@@ -133,6 +133,15 @@ def test_fine_tuning_takes_few_and_small_steps(cli, reviews, made_up):
     assert netcli.load("net.safetensors").training["settings"]["epochs"] == 10
 
 
+def test_fine_tuning_keeps_the_published_statistics(cli, reviews):
+    input = {"columns": "photo", "pretrained": {"type": "pictures", "frozen": False}}
+    cli(["train", classifier(input), reviews, "--epochs", 2, "--validation", 0])
+    tensors = netcli.load("net.safetensors").members[0]
+    assert (tensors["input.0.pictures.bn1.weight"] != 0.5).any()
+    for name in ("running_mean", "running_var"):
+        assert_array_equal(tensors[f"input.0.pictures.bn1.{name}"], 0.5)
+
+
 def test_the_spec_of_a_model_makes_it_again(cli, reviews, downloads, offline):
     cli(["train", classifier(TEXT), reviews, "--epochs", 2])
     answers = cli("run net.safetensors reviews.csv").stdout

@@ -50,13 +50,15 @@ nets:
         sha256: 2c3387be76557bd40970cec13153b3bbf80407865484b209e655e5e4729076b8
 
 # `tensors` says where a spec's tensors are in the published file, where the names differ.
-# `lr_multiplier` brings the default learning rate down to one that suits fine-tuning.
+# `lr_multiplier` brings the default learning rate down to one that suits fine-tuning, which
+# leaves the tensors in `kept` frozen.
 families:
   resnet:
-    lr_multiplier: 0.1
+    lr_multiplier: 0.02
+    kept: [running_mean, running_var]  # Those of a few small batches would undo what it learned.
     tensors: []
   bert:
-    lr_multiplier: 0.025
+    lr_multiplier: 0.01
     tensors:
       - pattern: words.weight
         sources: [embeddings.word_embeddings.weight]
