@@ -27,6 +27,12 @@ def find_originals(
     def is_usable(column: ColumnSample) -> bool:
         return role_of(column, rows).kind != "unused"
 
+    def tells_rows_apart(column: ColumnSample) -> bool:
+        """Sets of a few labels have many spellings, and yet repeat by nature."""
+        return bool(column.shape) or (
+            is_near_unique(column) and role_of(column, rows).kind not in ("unused", "set")
+        )
+
     count, compared = len(targets[0].cells), []
     for column in inputs:
         if column.codes.max() < count - 1:
@@ -48,10 +54,9 @@ def find_originals(
         return None
     # A few categories repeat just as often when each column is shuffled on its own.
     shuffled = _hashes((random.permutation(column.codes) for column in compared), random)
-    if count - len(first) < _BEYOND_CHANCE * (count - len(np.unique(shuffled))):
-        once = (column.take(first) for column in compared)
-        if not any(c.shape or (is_near_unique(c) and is_usable(c)) for c in once):
-            return None
+    is_like_chance = count - len(first) < _BEYOND_CHANCE * (count - len(np.unique(shuffled)))
+    if is_like_chance and not any(tells_rows_apart(column.take(first)) for column in compared):
+        return None
     return Originals(first, copies)
 
 
