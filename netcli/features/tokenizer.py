@@ -58,8 +58,11 @@ class Tokenizer(Encoder, type="tokenizer"):
 
     @property
     def definition(self) -> str:
-        """The text of its tokenizer.json."""
-        return _unpacked(self._packed)
+        """A tokenizer.json that pads and cuts as this does. A published one may do otherwise."""
+        tokenizers = self.require_library()
+        tokenizer = tokenizers.Tokenizer.from_str(_unpacked(self._packed))
+        tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(self.max_length)
+        return str(tokenizer.to_str())
 
     @property
     def _packed(self) -> str:

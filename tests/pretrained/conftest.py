@@ -37,6 +37,15 @@ def tokenizer_json():
     return {
         "version": "1.0",
         "added_tokens": [],
+        # As in published files, these are not what the net was trained with.
+        "truncation": {"max_length": 6, "strategy": "LongestFirst", "stride": 0},
+        "padding": {
+            "strategy": {"Fixed": 6},
+            "direction": "Right",
+            "pad_id": 0,
+            "pad_type_id": 0,
+            "pad_token": "[UNK]",
+        },
         "normalizer": {"type": "BertNormalizer", "strip_accents": None, **cleaning},
         "pre_tokenizer": {"type": "BertPreTokenizer"},
         "post_processor": {

@@ -69,7 +69,8 @@ def test_a_whole_text_net_does_not_run_columns_together(cli, reviews):
     assert_allclose(np.float32(list(first.values())[3:]), expected, atol=1e-5)
 
 
-def test_an_exported_text_net_carries_its_tokenizer(cli):
+@pytest.mark.parametrize("text", ["good film", "a very good film " * 3])
+def test_an_exported_text_net_carries_its_tokenizer(cli, text):
     import onnxruntime
     from tokenizers import Tokenizer
 
@@ -77,9 +78,9 @@ def test_an_exported_text_net_carries_its_tokenizer(cli):
     cli("export words.safetensors -o words.onnx")
     session = onnxruntime.InferenceSession("words.onnx")
     facts = json.loads(session.get_modelmeta().custom_metadata_map["netcli"])["inputs"][0]
-    ids = Tokenizer.from_str(facts["tokenizer"]).compile().encode("good films").ids
+    ids = Tokenizer.from_str(facts["tokenizer"]).compile().encode(text).ids
     (found,) = session.run(None, {"input": [ids], "input_lengths": [len(ids)]})
-    assert_allclose(found[0], cli.json("run words.safetensors --value 'good films'"), atol=1e-5)
+    assert_allclose(found[0], cli.json(["run", "words.safetensors", "--value", text]), atol=1e-5)
 
 
 def test_augmenting_comes_before_the_trunk(cli, reviews):
