@@ -298,6 +298,8 @@ class ClassHead(Head):
         ]
         correction = fitted(correction, parts)
         learned: dict[str, Any] = {"probabilities": correction._asdict()} if calibrates else {}
+        if calibrates and not parts:
+            learned["held_out"] = False
         if chooses and parts:
             learned["threshold"] = f1_threshold(
                 correction, parts, is_corrected=calibrates
@@ -313,7 +315,9 @@ class ClassHead(Head):
 
     def notes(self) -> list[str]:
         notes = []
-        if self._correction:
+        if not self._taught.get("held_out", True):
+            notes.append("Probabilities are not calibrated, since that takes held-out rows.")
+        elif self._correction:
             notes.append(
                 f"Probabilities are calibrated (temperature {1 / self._correction.scale:.3g})."
             )
