@@ -81,15 +81,22 @@ class HeldOut:
         # A sample's margin is wider than that of all the rows, unless whole groups stray together.
         if all(fold.are_rows_independent for fold in self.folds):
             factor *= np.sqrt(count_rows(sample) / count_rows(self.folds))
-        each = [
-            {
-                key: float(factor * np.std(np.array(values)))
-                for key in SCORE_NAMES
-                if None not in (values := [own[name].get(key) for own in scored])
-            }
-            for name in scored[0]
-        ]
+        rows = count_rows(self.folds)
+        each = [_margins([own[name] for own in scored], factor, rows) for name in scored[0]]
         return named(self._objective, each)
+
+
+def _margins(scored: Sequence[Scores], factor: float, rows: int) -> Scores:
+    """From the scores with each block left out. A perfect score has no spread, but is not sure."""
+    margins = {}
+    for key in SCORE_NAMES:
+        if None in (values := [own.get(key) for own in scored]):
+            continue
+        if set(values) != {1}:
+            margins[key] = float(factor * np.std(np.array(values)))
+        elif key == "accuracy":  # At this rate of mistakes, there are none one time in 20.
+            margins[key] = 1 - 0.05 ** (1 / rows)
+    return margins
 
 
 def meaning_of_scores(record: Mapping[str, Any]) -> str:

@@ -125,6 +125,26 @@ def test_the_margin_is_that_of_a_share(random):
     assert 0.5 * expected < record["margins"]["accuracy"] < 1.7 * expected
 
 
+def test_a_perfect_score_is_not_certain(random):
+    y = np.arange(100) % 2
+    x = y[:, None] + random.normal(0, 0.01, (100, 1))
+    spec = {"layers": ["linear", "softmax"]}
+    record = netcli.train(spec, x, y, epochs=20, learning_rate=0.3).training
+    assert record["scores"]["accuracy"] == 1
+    assert (1 - record["margins"]["accuracy"]) ** record["scores"]["rows"] == pytest.approx(0.05)
+    assert "auc" not in record["margins"]
+
+
+def test_calibration_is_not_claimed_without_held_out_rows(random):
+    spec = {
+        "layers": ["linear", "softmax"],
+        "output": {"decoder": {"type": "class", "calibrate": True}},
+    }
+    for rows, claim in [(10, "are not calibrated"), (100, "are calibrated")]:
+        model = netcli.train(spec, random.normal(size=(rows, 2)), np.arange(rows) % 2, epochs=1)
+        assert claim in model.heads[0].notes()[0]
+
+
 @pytest.mark.parametrize("ending", [["softmax"], ["sigmoid"], []])
 def test_a_weight_counts_as_that_many_rows(random, ending):
     x, weights = random.normal(size=(40, 2)), random.integers(4, size=40)
