@@ -30,7 +30,7 @@ def as_batch(model: Model, source: Source) -> Source:
 
 def _is_one_example(model: Model, shape: Sizes) -> bool:
     encoder, sizes = model.features[0].encoder, model.features[0].sizes
-    columns = len(model.signature.input_names)
+    columns = len(set(model.signature.input_names))
     if columns > 1 and shape == (columns,):
         return True
     if len(model.features) > 1:
@@ -114,8 +114,14 @@ def source_of_value(model: Model, value: Any) -> tuple[Source, bool]:
 
 
 def _holds_arrays(model: Model) -> bool:
-    """Whether the input is one column, whose cells may then be arrays."""
-    return len(model.features) == 1 and len(model.features[0].columns) <= 1
+    """Whether the input is one column, whose cells may then be arrays. Several may read it."""
+    first, *others = model.features
+    if not others:
+        return len(first.columns) <= 1
+    return len(first.columns) == 1 and all(
+        (other.columns, other.encoder.reads) == (first.columns, first.encoder.reads)
+        for other in others
+    )
 
 
 def _depth_of_example(model: Model, value: Any, depth: int, innermost: Any) -> int:

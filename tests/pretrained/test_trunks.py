@@ -204,3 +204,18 @@ def test_a_tokenizer_of_ones_own(cli, reviews, made_up):
     cli(["train", spec(10, file="own.json"), reviews, "--epochs", 60])
     Path("own.json").unlink()
     assert cli.json("eval net.safetensors reviews.csv --json")["accuracy"] == 1
+
+
+def test_a_list_of_texts_is_a_batch_however_many_inputs_read_them(cli):
+    bag = {
+        "columns": "text",
+        "encoder": "tokens",
+        "layers": [{"type": "embedding", "size": 2}, "mean"],
+    }
+    data = write_table("t.csv", text=["good film", "bad film"] * 5, label=["good", "bad"] * 5)
+    cli(["train", classifier([TEXT, bag]), data, "--epochs", 1])
+    texts = ["a good film", "bad"]  # Also a row of the training file, with its target.
+    expected = netcli.predict("net.safetensors", {"text": texts})["probabilities"]["good"]
+    assert_array_equal(netcli.predict("net.safetensors", texts)["probabilities"]["good"], expected)
+    answers = cli.json(["run", "net.safetensors", "--value", json.dumps(texts)])
+    assert_allclose([each["probabilities"]["good"] for each in answers], expected, rtol=1e-6)
