@@ -14,8 +14,7 @@ from netcli.drafting.targets import TargetProfile
 _ORIGINS = re.compile("birth.*|born|[dy]ob|bday|built|founded|age|vintage")
 _PERIODS = re.compile("year|yr|quarter|month|week|day|date|period|time(stamp|step)?|ts?|yyyymm")
 _COUNTERS = ("no", "nr", "num", "number", "index", "idx", "id", "#")
-_UNITS = ("s", "sec", "seconds", "ms", "min", "minutes", "h", "hours", "utc", "unix")
-_CLOCKS = re.compile("time(stamp)?|ts|elapsed")
+_CLOCKS = re.compile("(time(stamp)?|elapsed( time)?)( (m?s|sec(ond)?s?|min(ute)?s?|h|hours))?")
 _UNIX_TIMES = (1e9, 2.2e9)  # 2001 to 2039, in seconds.
 _YEARS = (1900, 2100)
 _ENOUGH_TIMES = 10
@@ -50,8 +49,8 @@ def _may_be_time(column: ColumnSample) -> bool:
         return False
     if column.present.mean() < 0.9 or len(column.distinct) < _ENOUGH_PERIODS:
         return False
-    words = [word for word in words_of(column.name) if word not in _COUNTERS + _UNITS]
-    is_clock = (len(words) == 1 and bool(_CLOCKS.fullmatch(words[0]))) or _is_unix_time(column)
+    words = [word for word in words_of(column.name) if word not in _COUNTERS]
+    is_clock = bool(_CLOCKS.fullmatch(" ".join(words))) or _is_unix_time(column)
     # A time of 90 may be a duration, as in delivery_time.
     is_period = bool(words and _PERIODS.fullmatch(words[-1])) and (
         len(words) == 1 or words[-1] != "time"
