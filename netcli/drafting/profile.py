@@ -31,7 +31,7 @@ from netcli.drafting.roles import (
 )
 from netcli.drafting.sampling import ColumnSample
 from netcli.drafting.sets import SetColumn
-from netcli.drafting.targets import TargetProfile, Task, profile_targets
+from netcli.drafting.targets import TargetProfile, Task, minding_rare_label, profile_targets
 from netcli.errors import NetcliError, listed, quoted
 from netcli.training.dataset import Data
 
@@ -96,6 +96,8 @@ def profile_data(
     distinct = round(rows * present.mean() / copies)
     profile = DataProfile(distinct, heads, used, samples.left_out + left_out, copies)
     _hold_out(profile, samples, source.name)
+    weights = next((each for each in samples.spare if each.name == samples.asked.row_weights), None)
+    profile.targets = [minding_rare_label(head, weights) for head in heads]
     if not profile.roles:
         raise _nothing_left(profile.left_out, source.name)
     profile.warnings += [

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -256,9 +257,15 @@ class ColumnSample:
         """How many rows have each label, if the column is read as labels."""
         if self.all_labels is not None:
             return self.all_labels
-        values, _, counts = self.tally
-        names = (f"{value:.15g}" for value in values) if self.is_numeric else values
-        return Counter(dict(zip(names, counts.tolist(), strict=True))) + self.words
+        return Counter(self._by_label(self.tally[2])) + self.words
+
+    def weights_of_labels(self, weights: Array) -> dict[str, float]:
+        """The sum of these weights, one for each cell, over each label's cells."""
+        return self._by_label(np.bincount(self.tally[1], weights[self.present]))
+
+    def _by_label(self, amounts: Array) -> dict[str, Any]:
+        names = (f"{value:.15g}" for value in self.distinct) if self.is_numeric else self.distinct
+        return dict(zip(names, amounts.tolist(), strict=True))
 
     @property
     def is_whole(self) -> bool:

@@ -1,6 +1,6 @@
 """What the net is to predict: a class, numbers, or several yes-or-no answers."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
@@ -168,8 +168,7 @@ def _classes(column: ColumnSample, *, is_guess: bool) -> TargetProfile:
     meanings = ClassDecoder(**options).meanings(counts)
     notice = labels.describe_target(options, counts)
     names = sorted(set(meanings.values()))
-    rare_options, rare_notice = _for_rare_label(meanings, counts)
-    decoder, notice = options | {"calibrate": True} | rare_options, f"{notice} {rare_notice}"
+    decoder = options | {"calibrate": True}
     if column.is_numeric or column.is_dated:
         reason = f"Classification, into {counted(len(names), 'numbered label')}."
         if is_guess and len(column.distinct) > 2:
@@ -187,25 +186,30 @@ def _classes(column: ColumnSample, *, is_guess: bool) -> TargetProfile:
     return TargetProfile("class", [column], reason, decoder, notice.strip())
 
 
-def _for_rare_label(
-    meanings: Mapping[str, str], counts: Mapping[str, int]
-) -> tuple[labels.Options, str]:
-    """The decoder's options if one of two labels is rare, and what they do."""
-    totals = Counter[str]()
-    for spelling, label in meanings.items():
-        totals[label] += counts[spelling]
+def minding_rare_label(target: TargetProfile, weights: ColumnSample | None) -> TargetProfile:
+    """With a threshold if one of two labels is rare, counting each row by any `weights`."""
+    if target.kind != "class":
+        return target
+    column, totals = target.columns[0], defaultdict[str, float](float)
+    counts = column.labels if weights is None else column.weights_of_labels(weights.cells)
+    meanings = ClassDecoder(**target.options).meanings(column.labels)
+    for spelling, count in counts.items():
+        if spelling in meanings:
+            totals[meanings[spelling]] += count
     if len(totals) != 2:
-        return {}, ""
-    (common, _), (rare, rows) = totals.most_common()
-    if (share := rows / totals.total()) > RARE:
-        return {}, ""
+        return target
+    rare, common = sorted(totals, key=totals.__getitem__)
+    if not 0 < totals[rare] <= RARE * (total := sum(totals.values())):
+        return target
+    share = f"{100 * totals[rare] / total:.2g}% of {'rows' if weights is None else 'the weight'}"
     # A threshold and average precision are for the second label.
     order = {} if sorted_labels([common, rare]) == [common, rare] else {"labels": [common, rare]}
     notice = (
-        f"The label {quoted(rare)} is rare ({100 * share:.2g}% of rows), so it is answered from a "
+        f"The label {quoted(rare)} is rare ({share}), so it is answered from a "
         "threshold that held-out rows choose. To answer the likelier label, remove `threshold`."
     )
-    return order | {"threshold": "f1"}, notice
+    options = {**target.options, **order, "threshold": "f1"}
+    return target._replace(options=options, notice=f"{target.notice} {notice}".strip())
 
 
 def _label_sets(sets: SetColumn, rows: int, place: str) -> TargetProfile:

@@ -270,6 +270,17 @@ def test_drafts_calibrate_and_put_a_rare_label_second(cli, offset, labels, optio
     assert "loss" not in draft["training"]
 
 
+@pytest.mark.parametrize("labels", [("ok", "fraud"), ("1", "0")])
+def test_a_label_is_rare_by_its_weight(cli, labels):
+    events("data.csv", 400, offset=-1, labels=labels)
+    table = pd.read_csv("data.csv", dtype=str)
+    table.assign(w=np.where(table.y == labels[0], 20, 1)).to_csv("data.csv", index=False)
+    decoder = yaml.safe_load(cli("new data.csv --target y --row-weights w").stdout)["output"][
+        "decoder"
+    ]
+    assert (decoder["labels"], decoder["threshold"]) == (list(labels), "f1")
+
+
 @pytest.mark.reference
 @pytest.mark.parametrize(
     ("labels", "class_weights"), [(("ok", "fraud"), None), (("no", "yes"), "balanced")]
