@@ -136,7 +136,7 @@ def prepare(
     examples = dataset.weighted(examples, section.row_weights)
     for at in np.flatnonzero(new_heads(start)).tolist():
         model.heads[at].require_learnable(own.values for own in examples.every_row().targets(at))
-    may_leak = not (section.group or section.time) and (split.folds != NOBODY).any()
+    may_leak = (split.folds != NOBODY).any()
     if may_leak and (originals := find_originals(examples, model.features)) is not None:
         split = with_copies_together(split, originals, dataset.strata, splitting)
     model = with_typical_row(with_fitted_tensors(model, examples, split), examples)

@@ -28,6 +28,7 @@ class Split(NamedTuple):
     by: Literal["rows", "groups", "time"] = "rows"
     fold_count: int = 1
     copies: int = 0  # The rows that repeat another, and follow it into its fold.
+    groups: Array | None = None  # Each row's, in a split by groups.
 
     def rows(self, member: int | None, *, held_out: bool) -> Array:
         """With no `member`, those that all hold out, or the rest."""
@@ -83,7 +84,7 @@ def split_rows(
         _deal(folds[part], blocks[part], classes, share, count, random)
     if groups is None:
         return Split(folds, blocks, training.seed, "rows", count)
-    return Split(folds[groups], blocks[groups], training.seed, "groups", count)
+    return Split(folds[groups], blocks[groups], training.seed, "groups", count, groups=groups)
 
 
 def with_copies_together(
@@ -91,16 +92,42 @@ def with_copies_together(
 ) -> Split:
     """`originals` gives, for each row, the first row that it is a copy of, or itself."""
     copies = int(np.count_nonzero(originals != np.arange(len(originals))))
+    if split.by != "rows" and (split.folds == split.folds[originals]).all():
+        return split
+    if split.by == "time":
+        # A copy of an older row is not new, and training on it tells nothing of later times.
+        is_old = np.isin(originals, originals[split.folds == NOBODY])
+        folds = np.where(is_old, NOBODY, split.folds).astype(np.int8)
+        if is_old.all():
+            notify("every one of the newest rows repeats an older one, so the scores are too good.")
+        return split if is_old.all() else split._replace(folds=folds, copies=copies)
+    by: Literal["rows", "groups"] = "rows"
+    if split.groups is not None:
+        joined = _joined_by_copies(split.groups, originals)
+        # Where copies tie most groups into one, the copies alone can be kept together.
+        if 2 * np.bincount(joined).max() <= len(joined):
+            originals, by = joined, "groups"
     if split.fold_count > 1:
         groups = np.unique(originals, return_inverse=True)[1]
         with listening(lambda _: None):
             dealt = split_rows(len(groups), strata, training, split.fold_count, groups)
-        return dealt._replace(by="rows", copies=copies)
+        return dealt._replace(by=by, copies=copies)
     # One net's encoders have learned from its training rows, so as few as possible move.
     folds = split.folds[originals]
     if (folds == NOBODY).all() or (folds != NOBODY).all():
         return split
-    return split._replace(folds=folds, blocks=split.blocks[originals], copies=copies)
+    return split._replace(folds=folds, blocks=split.blocks[originals], by=by, copies=copies)
+
+
+def _joined_by_copies(groups: Array, originals: Array) -> Array:
+    """For each row, the first row of all the groups that a chain of copies links to its own."""
+    roots = np.arange(int(groups.max()) + 1)
+    while ((ours := roots[groups]) != (theirs := ours[originals])).any():
+        np.minimum.at(roots, np.maximum(ours, theirs), np.minimum(ours, theirs))
+        while (roots != (higher := roots[roots])).any():
+            roots = higher
+    _, first, joined = np.unique(ours, return_index=True, return_inverse=True)
+    return np.asarray(first[joined])
 
 
 def random_blocks(rows: int) -> Array:
@@ -120,7 +147,7 @@ def _newest(rows: int, times: Array | None, fraction: float, training: Training)
     count = min(max(round(fraction * rows), 1), rows - 1)
     if times is None:
         return np.arange(rows - count, rows)
-    times = np.nan_to_num(times, nan=-np.inf)
+    times = np.nan_to_num(times.astype(float), nan=-np.inf)
     later = times[times > np.min(times, where=times > -np.inf, initial=np.inf)]
     if not len(later):
         raise NetcliError(

@@ -32,6 +32,27 @@ def test_copies_share_a_fold(random, settings):
     assert record["scores"]["auc"] < 0.75
 
 
+@pytest.mark.parametrize("members", [1, 3])
+@pytest.mark.parametrize("by", ["groups", "rows"])
+def test_copies_in_different_groups_share_a_fold(random, members, by):
+    rows = np.tile(np.arange(200), 3)
+    # Each person is filed under three ids, or else the ids are dealt at random.
+    who = np.arange(600) // 5 if by == "groups" else random.integers(40, size=600)
+    columns = {f"x{at}": each[rows] for at, each in enumerate(random.normal(size=(20, 200)))}
+    table = columns | {"who": who, "y": random.integers(2, size=200)[rows]}
+    spec = MEMORISER | {"ensemble": members}
+    record = netcli.train(spec, table, target="y", group="who", epochs=20).training
+    assert (record["split"]["by"], record["split"]["copies"]) == (by, 400)
+    assert record["scores"]["auc"] < 0.75
+
+
+def test_a_later_copy_of_a_row_is_not_held_out(random):
+    rows = np.append(np.arange(180), np.arange(20))[::-1]
+    x, z = random.normal(size=(2, 180))[:, rows]
+    table = {"x": x, "z": z, "y": x + z, "day": np.arange(200)[::-1]}
+    assert netcli.train(LINE, table, time="day", epochs=1).training["validation_rows"] == 20
+
+
 def test_copies_of_a_text_share_a_fold_and_other_orders_do_not(random):
     texts = [" ".join(random.permutation(list("abcdefgh"))) for _ in range(60)]
     layers = [{"type": "embedding", "size": 2}, "mean", "linear"]
