@@ -321,6 +321,14 @@ class Head:
         """This head, given its answers for the training rows. They are computed only if read."""
         return self
 
+    def refitted(self, training: Iterable[Estimates], newest: Iterable[Estimates] | None) -> Self:
+        """This head for a net that was trained again on every row, given that net's answers.
+
+        `newest` are those for rows that were held out by time. A correction that made up for a
+        drift in them would count twice, now that the net has learned it.
+        """
+        return self
+
     def corrected(self, answers: Array) -> Array:
         """Averaged answers, after the calibration."""
         return answers

@@ -112,6 +112,23 @@ def fitted(start: Calibration, parts: Sequence[Outcomes]) -> Calibration:
     return calibration._replace(sharpening=_MOST_SHARPENING * explained**2)
 
 
+def recentred(calibration: Calibration, parts: Sequence[Outcomes]) -> Calibration:
+    """With the biases that give each label about its total in these rows."""
+    *members, truth, weights = _joined((*members, *rest) for members, *rest in parts)
+    weights = weights * (weights.sum() / (weights @ weights))
+    actual, prior = np.bincount(truth, weights, len(calibration.bias)), _BIAS_SPREAD**-2
+    expected = weights @ calibration.averaged(members) + _NEGLIGIBLE
+    # The total of a label that few rows have moves only part of the way.
+    wanted = expected * (actual + prior) / (expected + prior)
+    wanted *= expected.sum() / wanted.sum()
+    for _ in range(_MOST_STEPS):
+        if np.abs(changes := np.log(wanted / expected)).max() < _NEGLIGIBLE:
+            break
+        calibration = calibration._replace(bias=(calibration.bias + changes).tolist())
+        expected = weights @ calibration.averaged(members) + _NEGLIGIBLE
+    return calibration
+
+
 class _Posterior:
     """Newton's method on the changes to the scale and to the commonest labels' biases.
 

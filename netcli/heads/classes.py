@@ -34,7 +34,15 @@ from netcli.heads.base import (
     log_odds,
     probability,
 )
-from netcli.heads.calibration import Calibration, Outcomes, Threshold, f1_threshold, fitted, undoing
+from netcli.heads.calibration import (
+    Calibration,
+    Outcomes,
+    Threshold,
+    f1_threshold,
+    fitted,
+    recentred,
+    undoing,
+)
 from netcli.heads.scores import ClassScorer, Scorer, chosen_labels, or_ones
 from netcli.kernels.buffers import Buffers
 from netcli.layers.softmax import softmax_rows
@@ -291,11 +299,7 @@ class ClassHead(Head):
         by_label = self.loss.label_weights if isinstance(self.loss, ClassLoss) else None
         floor = _SOFTMAX_FLOOR if self.width > 1 else _SIGMOID_FLOOR
         correction = undoing(np.ones(len(self.labels)) if by_label is None else by_label, floor)
-        parts = [
-            Outcomes(list(map(self.table, members or [answers])), truth, or_ones(weights, truth))
-            for answers, truth, weights, members in held_out
-            if weights is None or weights.any()
-        ]
+        parts = self._outcomes(held_out)
         correction = fitted(correction, parts)
         learned: dict[str, Any] = {"probabilities": correction._asdict()} if calibrates else {}
         if calibrates and not parts:
@@ -305,6 +309,19 @@ class ClassHead(Head):
                 correction, parts, is_corrected=calibrates
             )._asdict()
         return replace(self, calibration=learned)
+
+    def _outcomes(self, rows: Iterable[Estimates]) -> list[Outcomes]:
+        return [
+            Outcomes(list(map(self.table, members or [answers])), truth, or_ones(weights, truth))
+            for answers, truth, weights, members in rows
+            if weights is None or weights.any()
+        ]
+
+    def refitted(self, training: Iterable[Estimates], newest: Iterable[Estimates] | None) -> Self:
+        if not self._correction or not (parts := self._outcomes(newest or ())):
+            return self
+        correction = recentred(self._correction, parts)._asdict()
+        return replace(self, calibration={**self.calibration, "probabilities": correction})
 
     def for_ensemble(self, rows: Iterable[Estimates]) -> Self:
         if not (learned := self._taught.get("threshold")):

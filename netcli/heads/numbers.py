@@ -192,6 +192,12 @@ class NumberHead(Head):
         factors = np.divide(actual, answered, np.ones(self.width), where=actual * answered > 0)
         return replace(self, calibration={"factors": factors.tolist()})
 
+    def refitted(self, training: Iterable[Estimates], newest: Iterable[Estimates] | None) -> Self:
+        if (rows := training if self.loss.takes_logs else newest) is None:
+            return self
+        anew = replace(self, calibration={}).balanced(rows).calibration
+        return replace(self, calibration={**self.calibration, **anew})
+
     def corrected(self, answers: Array) -> Array:
         if "factors" in self.calibration:
             answers = answers * self._per_value(self.calibration["factors"])

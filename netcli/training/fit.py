@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from netcli import progress
-from netcli.arrays import Values
+from netcli.arrays import Array, Values
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError
 from netcli.heads import Head
@@ -37,6 +37,7 @@ _CHECKPOINT_SPACING = 100
 _SHORTEST_WAIT, _LONGEST_WAIT = 1.0, 55.0
 _SCORED_TRAINING_ROWS = 20_000
 _BALANCED_ROWS = 500_000
+_KEPT_VALUES = 2**20
 # Further training is undone if it raises the held-out loss by this factor, plus this amount.
 _MUCH_WORSE, _NEGLIGIBLE_LOSS = 1.5, 0.05
 
@@ -80,8 +81,9 @@ def fit(
         raise
     # Every row has now been trained on, so no later run has rows that are new.
     record |= {"refit": True, "split": record["split"] | {"digest": None}}
-    refitted = _calibrated_like(_trained(refit, record), result.model.heads)
-    return result._replace(model=refitted, scored=result.model)
+    model = _calibrated_like(_trained(refit, record), result.model.heads)
+    heads = _refitted(model, refit.shortened, prepared.split.rows(None, held_out=True))
+    return result._replace(model=_calibrated_like(model, heads), scored=result.model)
 
 
 class _Run(NamedTuple):
@@ -181,13 +183,28 @@ def _scored(model: Model, run: _Run) -> Evaluation:
 
 
 def _balanced(heads: Sequence[Head], prepared: Prepared, members: Sequence[Tensors]) -> list[Head]:
-    def estimates(head: int) -> Iterator[Estimates]:
-        rows = prepared.split.rows(0 if len(members) == 1 else None, held_out=False)
-        fold = Fold(members, Rows(prepared.examples, rows)).every(-(-len(rows) // _BALANCED_ROWS))
-        for block in answer(prepared.network, prepared.objective, [fold]):
-            yield from filter(None, [block.estimates[head]])
+    return [head.balanced(_estimates(prepared, members, at)) for at, head in enumerate(heads)]
 
-    return [head.balanced(estimates(at)) for at, head in enumerate(heads)]
+
+def _refitted(model: Model, whole: Prepared, newest: Array) -> list[Head]:
+    """`newest` has the rows that were held out by time, if any."""
+    estimates, heads = partial(_estimates, whole, model.members), []
+    for at, head in enumerate(model.heads):
+        most = max(_KEPT_VALUES // (head.width * len(model.members)), 1)
+        later = estimates(at, newest[:: -(-len(newest) // most)]) if len(newest) else None
+        heads.append(head.refitted(estimates(at), later))
+    return heads
+
+
+def _estimates(
+    prepared: Prepared, members: Sequence[Tensors], head: int, rows: Array | None = None
+) -> Iterator[Estimates]:
+    """For these rows, or else for the training rows."""
+    if rows is None:
+        rows = prepared.split.rows(0 if len(members) == 1 else None, held_out=False)
+    fold = Fold(members, Rows(prepared.examples, rows)).every(-(-len(rows) // _BALANCED_ROWS))
+    for block in answer(prepared.network, prepared.objective, [fold]):
+        yield from filter(None, [block.estimates[head]])
 
 
 def _folds(

@@ -109,6 +109,24 @@ def test_refit_learns_from_the_newest_rows_and_keeps_the_held_out_score(cli):
     assert "trained again on every row" in Path("page.html").read_text("utf-8")
 
 
+@pytest.mark.parametrize("kind", ["log", "label"])
+def test_a_drift_that_a_refit_learns_is_not_corrected_twice(random, kind):
+    is_late = np.arange(1000) >= 800
+    table = {"day": np.arange(1000), "late": is_late * 1.0, "x": random.normal(size=1000)}
+    spec = {"input": {"columns": ["late", "x"], "encoder": "number"}, "layers": ["linear"]}
+    if kind == "log":
+        y = np.exp(is_late + 0.2 * random.normal(size=1000))
+        spec["output"] = {"target": "y", "decoder": {"type": "number", "transform": "log"}}
+    else:
+        y = (random.logistic(size=1000) < 1.5 * table["x"] + 2 * is_late - 2).astype(int)
+        spec["output"] = {"target": "y", "decoder": {"type": "class", "calibrate": True}}
+    options = {"time": "day", "refit": True, "epochs": 10, "learning_rate": 0.05}
+    model = netcli.train(spec, table | {"y": y}, **options)
+    answers = netcli.predict(model, table)
+    answered = answers["prediction"] if kind == "log" else answers["probabilities"]["1"]
+    assert_allclose(answered[is_late].mean(), y[is_late].mean(), rtol=0.05)
+
+
 @pytest.mark.parametrize("steps", [7, 30])
 def test_a_refit_resumes_to_the_same_bytes(cli, monkeypatch, random, steps):
     class Impatient(Observer):
