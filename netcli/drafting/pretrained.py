@@ -13,7 +13,7 @@ from netcli.drafting.inputs import InputDraft, bag_of_words
 from netcli.drafting.profile import DataProfile
 from netcli.drafting.prose import language_of
 from netcli.drafting.roles import is_unspaced
-from netcli.errors import NetcliError, counted
+from netcli.errors import NetcliError, counted, quoted
 from netcli.features.tokenizer import Tokenizer
 from netcli.machine import in_units
 from netcli.pretrained.catalogue import published_net
@@ -54,8 +54,10 @@ def with_pretrained(inputs: Sequence[InputDraft], profile: DataProfile, asked: s
         return Plan(list(inputs))
     kind = asked and ("text" if _tokenizer_of(asked) else "picture")
     if asked and not any(input.kind == kind for input in inputs):
+        unused = [f" Left out {quoted(name)}: {reason}." for name, reason, _ in profile.left_out]
         raise NetcliError(
-            f"{asked} reads {kind}s, and no input column holds any. Leave out --pretrained."
+            f"{asked} reads {kind}s, and no input column holds any.{''.join(unused[:5])} "
+            f"{'Mend the data, or leave' if unused else 'Leave'} out --pretrained."
         )
     rows, spent, result = profile.rows * profile.copies, 0.0, []
     for input in inputs:

@@ -100,6 +100,8 @@ def test_without_the_extra_it_drafts_no_net_and_says_what_one_would_bring(cli, m
 def test_a_net_that_is_unknown_or_has_nothing_to_read_is_refused(cli):
     assert 'Did you mean "minilm"' in cli.error(f"new {REVIEWS} --pretrained minlm")
     assert "resnet18 reads pictures" in cli.error(f"new {REVIEWS} --pretrained resnet18")
+    write_table("gaps.csv", photo=["a.png", "b.png", ""], age=[3, 4, 5], label=list("xyx"))
+    assert "some rows have none" in cli.error("new gaps.csv --target label --pretrained resnet18")
 
 
 @pytest.mark.parametrize("columns", [{}, {"price": None}])
