@@ -13,6 +13,9 @@ from netcli.pretrained.catalogue import PublishedNet
 
 def fetch(net: PublishedNet, folder: Path | None) -> dict[str, Path]:
     """Each of its files, by name. With a `folder`, or once they are cached, it uses no network."""
+    if folder and folder.is_file():
+        message = f"this is a file. Give the folder that holds {listed(net.files)}."
+        raise NetcliError(message, str(folder))
     paths = {name: folder / name for name in net.files} if folder else _from_hub(net)
     for name, path in paths.items():
         if not path.is_file():

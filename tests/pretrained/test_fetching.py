@@ -57,6 +57,10 @@ def test_a_folder_is_relative_to_the_spec_and_needs_no_hub(cli, downloads, made_
     assert "model.safetensors" in cli.error(
         "init inner/net.json -o inner/files/model.safetensors --force"
     )
+    to_file = write(
+        "file.json", spec({"type": "pictures", "path": "inner/files/model.safetensors"})
+    )
+    assert "this is a file. Give the folder" in cli.error(["init", to_file])
     Path("inner/files/model.safetensors").unlink()
     assert "no such file. Put it there with: `hf download made-up/pictures" in cli.error(
         "init inner/net.json -o new"
