@@ -1,5 +1,7 @@
 """What `netcli info` prints."""
 
+from typing import Any
+
 from netcli.arrays import as_sizes, describe
 from netcli.cli.console import table
 from netcli.cli.verdict import verdict
@@ -30,7 +32,7 @@ def description(model: Model) -> str:
             f"{layer['parameters']:,}" if layer["parameters"] else "",
             ", ".join(layer["frozen"]),
         )
-        for layer in facts["layers"]
+        for layer in _with_trunks_folded(model, facts["layers"])
     ]
     lines += [
         "",
@@ -55,3 +57,19 @@ def description(model: Model) -> str:
     elif model.members:
         lines.append("Not trained yet." if model.unlearned else "Its weights were given.")
     return "\n".join(lines)
+
+
+def _with_trunks_folded(model: Model, layers: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A frozen pretrained trunk takes one row, or its scores of layers would bury the user's."""
+    for input, chain in zip(model.spec.inputs, model.network.inputs, strict=True):
+        if (choice := input.pretrained_net) and choice.frozen:
+            name = f"{chain.name}.{choice.type}"
+            inside = [layer for layer in layers if layer["name"].startswith(f"{name}.")]
+            total = sum(layer["parameters"] for layer in inside)
+            folded = {"type": "pretrained", "parameters": total, "frozen": ["all"]}
+            layers = [
+                layer | folded if layer["name"] == name else layer
+                for layer in layers
+                if layer not in inside
+            ]
+    return layers

@@ -139,8 +139,9 @@ class Network:
     def find(self, name: str) -> Node:
         nodes = {node.name: node for node in reversed(list(self.nodes()))}
         if name not in nodes:
+            in_full = next((each for each in nodes if each.endswith(f".{name}")), name)
             raise NetcliError(
-                f"no layer is named {quoted(name)}.{suggestion(name, nodes)} "
+                f"no layer is named {quoted(name)}.{suggestion(in_full, nodes)} "
                 f"The layers are {listed(reversed(nodes))}."
             )
         return nodes[name]

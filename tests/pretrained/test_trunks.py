@@ -219,3 +219,17 @@ def test_a_list_of_texts_is_a_batch_however_many_inputs_read_them(cli):
     assert_array_equal(netcli.predict("net.safetensors", texts)["probabilities"]["good"], expected)
     answers = cli.json(["run", "net.safetensors", "--value", json.dumps(texts)])
     assert_allclose([each["probabilities"]["good"] for each in answers], expected, rtol=1e-6)
+
+
+def test_info_gives_a_frozen_trunk_one_row(cli):
+    def rows(frozen):
+        pretrained = {"type": "pictures", "frozen": frozen}
+        spec = write("net.json", {"input": {"pretrained": pretrained}, "layers": [2]})
+        return [line.split() for line in cli(["info", spec]).stdout.splitlines() if ".pic" in line]
+
+    assert rows(frozen=True) == [["input.0.pictures", "pretrained", "[4]", "120", "all"]]
+    assert len(rows(frozen=False)) == 4
+    cli("init net.json")
+    assert 'mean "input.0.pictures.features"' in cli.error(
+        "run net.safetensors --value x.png --layer features"
+    )
