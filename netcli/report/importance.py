@@ -8,6 +8,7 @@ import numpy as np
 from netcli.arrays import Array, Packed, Values, is_varying, select
 from netcli.engine.network import Network, Node
 from netcli.engine.trunk import Ensemble, Trunk, TrunkInference, depth_of, is_alike, trunk_of_inputs
+from netcli.features.feature import Feature
 from netcli.model.model import Model
 from netcli.report.effort import Effort
 from netcli.training.evaluate import Fold, count_rows
@@ -18,11 +19,15 @@ _MOST_VALUES = 2**23
 
 
 class Group(NamedTuple):
-    """Columns that move together, and their values in an input: all of it, if None."""
+    """Columns that move together, and their values in each input that reads them: all, if None."""
 
     columns: Sequence[str]
-    input: int
-    values: Array | None
+    values: dict[int, Array | None]
+
+    @property
+    def is_run(self) -> bool:
+        """Whether these are neighbours, which could have moved one by one."""
+        return len(self.columns) > 1 and all(each is not None for each in self.values.values())
 
 
 class Importance(NamedTuple):
@@ -37,8 +42,7 @@ def measure_importance(model: Model, objective: Objective, folds: Sequence[Fold]
     trunk = _unshuffled_trunk(model, objective.body(model.network))
     effort = Effort(trunk.rest if trunk.networks else model.network, folds)
     once = Effort(model.network, [fold._replace(members=fold.members[:1]) for fold in folds])
-    positions = range(len(model.features))
-    groups = [group for at in positions for group in _groups(model, at, effort.groups())]
+    groups = _groups(model, effort.groups())
     folds = _sampled(folds, min(effort.rows(len(groups)), once.rows(1)), objective.width)
     rows, random = count_rows(folds), np.random.default_rng(0)
     intact = np.zeros((2, len(model.heads)))
@@ -87,16 +91,25 @@ def _sampled(folds: Sequence[Fold], rows: int, outputs: int) -> list[Fold]:
     return [fold for fold in result if len(fold.rows.positions)]
 
 
-def _groups(model: Model, position: int, most: int) -> list[Group]:
+def _groups(model: Model, most: int) -> list[Group]:
+    """A column that several inputs read moves in all of them at once."""
+    groups: dict[tuple[int | None, *tuple[str, ...]], Group] = {}
+    for at, feature in enumerate(model.features):
+        for names, values in _parts(feature, most):
+            key = (None if feature.columns else at, *names)  # Made-up names may coincide.
+            groups.setdefault(key, Group(names, {})).values[at] = values
+    return list(groups.values())
+
+
+def _parts(feature: Feature, most: int) -> list[tuple[Sequence[str], Array | None]]:
     """One for each column of an input, or `most` runs of neighbours if there are more."""
-    feature = model.features[position]
     names, behind = feature.column_names, np.array(feature.behind)
     if not len(behind):
-        return [Group(names, position, None)]
+        return [(names, None)]
     count = len(names)
     bounds = ((run[0], run[-1] + 1) for run in np.array_split(np.arange(count), min(count, most)))
     return [
-        Group(names[start:stop], position, np.flatnonzero((behind >= start) & (behind < stop)))
+        (names[start:stop], np.flatnonzero((behind >= start) & (behind < stop)))
         for start, stop in bounds
     ]
 
@@ -112,14 +125,16 @@ def _shuffled(
     examples: Examples, group: Group, order: Array, random: np.random.Generator
 ) -> list[Values]:
     inputs = list(examples.inputs)
-    values = inputs[group.input]
-    if isinstance(values, Packed) and any(isinstance(y.values, Packed) for y in examples.targets):
-        # Each sequence must stay as long as its target, so the steps move instead.
-        inputs[group.input] = Packed(random.permutation(values.steps), values.offsets)
-    elif isinstance(values, Packed) or group.values is None:
-        inputs[group.input] = select(values, order)
-    else:
-        table = values.reshape(len(values), -1).copy()
-        table[:, group.values] = table[np.ix_(order, group.values)]
-        inputs[group.input] = table.reshape(values.shape)
+    by_step = any(isinstance(target.values, Packed) for target in examples.targets)
+    for at, own in group.values.items():
+        values = inputs[at]
+        if isinstance(values, Packed) and by_step:
+            # Each sequence must stay as long as its target, so the steps move instead.
+            inputs[at] = Packed(random.permutation(values.steps), values.offsets)
+        elif isinstance(values, Packed) or own is None:
+            inputs[at] = select(values, order)
+        else:
+            table = values.reshape(len(values), -1).copy()
+            table[:, own] = table[np.ix_(order, own)]
+            inputs[at] = table.reshape(values.shape)
     return inputs

@@ -148,7 +148,7 @@ def _importance(importance: Importance) -> Html:
         )
         for at in np.argsort(-means, kind="stable")[:_BARS]
     ]
-    has_runs = any(len(group.columns) > 1 and group.values is not None for group in groups)
+    has_runs = any(group.is_run for group in groups)
     return card(
         "Column importance",
         note(

@@ -25,6 +25,17 @@ def test_the_rise_is_what_theory_gives(cli):
     assert found == pytest.approx({"column 3": 18, "column 1": 2, "column 2": 0}, rel=0.06)
 
 
+def test_a_column_moves_in_every_input_that_reads_it(cli):
+    x, z = np.random.default_rng(0).standard_normal((2, 3000))
+    write_table("data.csv", x=x, z=z, y=2 * x + z)
+    inputs = [{"columns": ["z", "x"]}, {"columns": "x"}]
+    layers = [{"type": "linear", "weight": [[1, 1, 1]], "bias": False}]
+    write("net.yaml", {"input": inputs, "layers": layers, "output": {"target": "y"}})
+    cli("eval net.yaml data.csv --report report.html")
+    assert len(Page().rows("Column importance")) == 2
+    assert Page().importance == pytest.approx({"x": 8, "z": 2}, rel=0.1)
+
+
 def test_one_pixel_in_784_is_found(cli):
     page = sum_of(cli, np.eye(784)[300].tolist(), 30)
     assert [name for name, rise in page.importance.items() if rise] == ["column 301"]
