@@ -1,7 +1,8 @@
 """Reading the weights of another net, and choosing those to take: all, or those that fit."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -96,6 +97,23 @@ def named_for(spec: Spec, weights: Weights, rules: Mapping[str, str]) -> Weights
     new = new_names(old, rules, layers_by_name(spec), weights.file)
     members = [{new[name]: each for name, each in member.items()} for member in weights.members]
     return weights._replace(members=members)
+
+
+@contextmanager
+def naming_strays(spec: Spec, weights: Weights | None) -> Iterator[None]:
+    """Adds to an error the tensors that belong to no layer, whose sizes may be the missing ones."""
+    try:
+        yield
+    except NetcliError as error:
+        if weights is None or weights.model or weights.partial:
+            raise
+        starts = tuple(f"{name}." for name in layers_by_name(spec))
+        if not (strays := [name for name in weights.members[0] if not name.startswith(starts)]):
+            raise
+        raise NetcliError(
+            f"{error}\n{weights.file}: no layer takes {listed(strays)}. Name the layers to match, "
+            "or change the file's names with --rename."
+        ) from error
 
 
 def _read_safetensors(path: Path) -> Tensors:

@@ -18,7 +18,7 @@ from netcli.features.typical import typical_of
 from netcli.layers.base import Trainable
 from netcli.model.build import output_ranks, solve
 from netcli.model.columns import Match, match_examples, match_inputs, names_of
-from netcli.model.import_weights import Weights, matching_tensors, offered_tensors
+from netcli.model.import_weights import Weights, matching_tensors, naming_strays, offered_tensors
 from netcli.model.inheritance import inherit
 from netcli.model.members import sharing_frozen
 from netcli.model.model import Model
@@ -116,9 +116,10 @@ def new_model(
 ) -> Model:
     """Solve the net, and fill its tensors: from the spec or `weights`, or else at random."""
     offered = offered_tensors(signature, weights) if weights else ()
-    spec, signature, network, literals, imported = solve(
-        spec, signature, data, offered, is_oriented=bool(weights and weights.model)
-    )
+    with naming_strays(spec, weights):
+        spec, signature, network, literals, imported = solve(
+            spec, signature, data, offered, is_oriented=bool(weights and weights.model)
+        )
     copied = (spec.ensemble - 1) * network.trainable_parameters  # The rest may be shared.
     largest = max(network.slots.values(), key=lambda slot: slot.size, default=None)
     machine.require_memory(

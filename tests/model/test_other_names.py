@@ -109,3 +109,10 @@ def test_info_lists_an_npz_file(cli):
     np.savez_compressed("w.npz", w=np.ones((4, 2), np.float16))
     assert cli.json("info w.npz --json") == {"tensors": {"w": {"shape": [4, 2], "type": "float16"}}, "values": 8}  # fmt: skip
     assert "not a whole NPZ file" in cli.error(f"info {write('bad.npz', 'text')}")
+
+
+def test_a_size_that_is_missing_points_to_the_tensors_that_no_layer_takes(cli):
+    np.savez("w.npz", **{"body.weight": np.ones((4, 3)), "fc.weight": np.ones((2, 4))})
+    layers = [{"type": "linear", "name": name} for name in ("body", "head")]
+    said = cli.error(["init", write("net.yaml", {"layers": layers}), "--weights", "w.npz"])
+    assert "has no size" in said and 'no layer takes "fc.weight". ' in said
