@@ -93,7 +93,7 @@ def _sampled(folds: Sequence[Fold], rows: int, outputs: int) -> list[Fold]:
 
 def _groups(model: Model, most: int) -> list[Group]:
     """A column that several inputs read moves in all of them at once."""
-    groups: dict[tuple[int | None, *tuple[str, ...]], Group] = {}
+    groups: dict[tuple[int | str | None, ...], Group] = {}
     for at, feature in enumerate(model.features):
         for names, values in _parts(feature, most):
             key = (None if feature.columns else at, *names)  # Made-up names may coincide.
