@@ -73,6 +73,21 @@ def with_omitted(keys: list[str], optional: Sequence[str], name: str) -> list[st
     return [*keys, *omitted]
 
 
+def with_pixels(cells: Sequence[Any], name: str) -> Sequence[Any]:
+    """With an array for each Pillow image. In other modes its numbers are not levels of light."""
+    kinds = tuple(kind for kind in set(map(type, cells)) if hasattr(kind, "getbands"))
+    if not kinds:
+        return cells
+    for row, cell in enumerate(cells, 1):
+        if hasattr(cell, "getbands") and cell.mode not in ("L", "LA", "RGB", "RGBA"):
+            raise NetcliError(
+                f"this Pillow image has the mode {quoted(cell.mode)}. Give its file's path or its "
+                'convert("RGB") or, if it is a mask, np.asarray of it.',
+                f"{name}: row {row}",
+            )
+    return [np.asarray(cell) if isinstance(cell, kinds) else cell for cell in cells]
+
+
 def is_masked(cells: Any) -> bool:
     return isinstance(cells, np.ndarray) and hasattr(cells, "mask")
 
@@ -162,6 +177,7 @@ def _cells_of(values: Any, title: str, name: str) -> Cells:
     if hasattr(values, "__array__") and (array := np.asarray(_unmasked(values))).ndim:
         return array
     if isinstance(values, Sequence) and not isinstance(values, str | bytes):
+        values = with_pixels(values, name)
         has_arrays = any(issubclass(kind, np.ndarray) for kind in set(map(type, values)))
         return list(map(_unmasked, values) if has_arrays else values)
     message = f"{quoted(title)} is a single value. Give a list, with one value for each example."

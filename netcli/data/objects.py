@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from netcli.data.memory import from_array, from_columns, from_records, is_masked
+from netcli.data.memory import from_array, from_columns, from_records, is_masked, with_pixels
 from netcli.data.names import name_key
 from netcli.data.source import Expected, Source
 from netcli.errors import NetcliError, quoted
@@ -13,6 +13,8 @@ from netcli.errors import NetcliError, quoted
 
 def open_object(table: Any, expected: Expected, name: str) -> Source:
     """Whatever has names is read by name."""
+    if hasattr(type(table), "getbands"):  # Pillow would offer Arrow a row for each pixel.
+        table = [table]
     if _is_series(table):
         return _from_series(table, expected, name)
     if hasattr(table, "_asdict"):
@@ -32,6 +34,7 @@ def open_object(table: Any, expected: Expected, name: str) -> Source:
         table = list(table)
     if not isinstance(table, Sequence):
         return from_array(table, name)
+    table = with_pixels(table, name)
     if table and _as_record(table[0], expected, name) is not table[0]:
         table = [_as_record(row, expected, name) for row in table]
     if table and isinstance(table[0], Mapping):

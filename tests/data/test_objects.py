@@ -113,3 +113,16 @@ def test_a_mask_is_blanks(dtype):
         fields,
     ):
         assert numbers(opened(table)) == [[1, None], [3, 4]]
+
+
+@pytest.mark.parametrize("table", [lambda one: one, lambda one: [one], lambda one: {"x": [one]}])
+def test_a_pillow_image_is_read_as_its_pixels_or_refused(table):
+    from PIL import Image
+
+    encoder = {"type": "image", "size": [2, 2], "range": 255}
+    net = {"input": {"encoder": encoder}, "layers": ["global_avg_pool"]}
+    picture = Image.new("RGB", (2, 2), (255, 0, 51))
+    np.testing.assert_allclose(netcli.predict(net, table(picture))["output"], [[1, 0, 0.2]])
+    for mode in ("P", "CMYK"):
+        with pytest.raises(netcli.NetcliError, match=f'mode "{mode}"'):
+            netcli.predict(net, table(picture.convert(mode)))
