@@ -310,6 +310,11 @@ class Head:
         """This head with the `calibration` that these rows teach. There may be none."""
         return self
 
+    @property
+    def needs_saved_epoch(self) -> bool:
+        """Whether it is calibrated at the saved epoch, and not at those that rows are scored by."""
+        return False
+
     def for_ensemble(self, rows: Iterable[Estimates]) -> Self:
         """After `calibrated` by single folds: this head, given every member's answers for them.
 

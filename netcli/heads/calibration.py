@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 RARE = 0.1  # A label's share of the rows.
 # Before any row is seen, the scale and each bias are expected about this close to no change.
 _SCALE_SPREAD, _BIAS_SPREAD = 0.3, 0.6
+_TRUSTED_ROWS = 1000
 _SCALES = 0.05, 10.0
 _MOST_BIASES = 100
 _MOST_STEPS = 50
@@ -141,7 +142,9 @@ class _Posterior:
         self._free = np.argsort(-self.counts, kind="stable")[:_MOST_BIASES]
         # A net may heed class weights only in part.
         doubts = np.abs(np.subtract(start.bias, np.mean(start.bias)))[self._free]
-        self._variances = np.append(_SCALE_SPREAD, _BIAS_SPREAD + doubts) ** 2
+        # A few rows, which also chose the epoch, tell less than their number suggests.
+        trust = min(weights.sum() / _TRUSTED_ROWS, 1)
+        self._variances = np.append(_SCALE_SPREAD * trust**0.5, _BIAS_SPREAD * trust + doubts) ** 2
         # What a net answers that knows nothing. The scale stretches each answer's distance from it.
         self._centre = np.log(self.counts + 1) - start.bias
         self._logs = np.log(table.astype(float) + start.floor) - self._centre

@@ -323,6 +323,11 @@ class ClassHead(Head):
         correction = recentred(self._correction, parts)._asdict()
         return replace(self, calibration={**self.calibration, "probabilities": correction})
 
+    @property
+    def needs_saved_epoch(self) -> bool:
+        """How sure a net is changes much from one epoch to another."""
+        return self.decoder.calibrate or self.decoder.threshold == "f1"
+
     def for_ensemble(self, rows: Iterable[Estimates]) -> Self:
         if not (learned := self._taught.get("threshold")):
             return self

@@ -33,6 +33,10 @@ class HeldOut:
         sample = self._sample(_KEPT_ROWS, _KEPT_VALUES)
         self._kept, self._is_whole = list(answer(network, objective, sample)), sample is folds
         self.heads = self._calibrated(self._kept)
+        if any(fold.outputs for fold in folds) and any(h.needs_saved_epoch for h in self.heads):
+            saved = answer(network, objective, [fold._replace(outputs=()) for fold in sample])
+            pairs = zip(self.heads, self._calibrated(list(saved)), strict=True)
+            self.heads = [again if head.needs_saved_epoch else head for head, again in pairs]
         if len(folds) > 1:
             self.heads = [
                 head.for_ensemble(self._by_every_member(sample, at))

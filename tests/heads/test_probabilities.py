@@ -17,6 +17,7 @@ from netcli.heads.scores import ClassScorer, beats
 from tests.export.running import exported
 from tests.report.reading import Page
 from tests.shell import write
+from tests.training import runs
 
 UNCHANGED = undoing(np.ones(2), 1e-12)
 NO_BETTER = "no better than the baseline"
@@ -218,6 +219,32 @@ def test_weights_bring_their_calibration_and_a_spec_may_change_its_use(cli):
     again = netcli.train(trained, "data.csv", validation=0, epochs=1)
     assert again.heads[0].threshold is None
     assert again.heads[0].calibration["probabilities"]["scale"] == 1
+
+
+def test_the_saved_epoch_is_the_one_that_is_calibrated(cli):
+    events("data.csv", 200, offset=0)
+    events("held.csv", 40, seed=1, offset=0)
+    training = {"epochs": 30, "patience": 30, "learning_rate": 0.3, "schedule": "constant"}
+    net = spec(training=training, calibrate=True)
+    model = netcli.train(net, "data.csv", validation="held.csv", output="m.safetensors")
+    plain = netcli.initialize(spec(calibrate=False), weights="m.safetensors")
+    chances, truth = chances_of(plain, "held.csv"), pd.read_csv("held.csv").y == "yes"
+    rows = Outcomes([np.stack([1 - chances, chances], 1)], truth.to_numpy(int), np.ones(40))
+    bias = model.heads[0].calibration["probabilities"]["bias"]
+    assert_allclose(bias, fitted(UNCHANGED, [rows]).bias, atol=1e-4)
+
+
+def test_a_resumed_run_learns_the_same_calibration(cli):
+    spec = yaml.safe_load(Path(runs.write_spec(12, 2, [8])).read_text("utf-8"))
+    write("net.yaml", spec | {"output": {"decoder": {"type": "class", "calibrate": True}}})
+    cli(["train", "net.yaml", *runs.DATA, "-o", "whole"])
+    with runs.start() as process:
+        assert runs.wait_for_checkpoint(process)
+        process.kill()
+        process.communicate()
+    assert "going on from" in cli(["train", "net.yaml", *runs.DATA, "--resume"]).stderr
+    assert netcli.load("whole").heads[0].calibration["probabilities"]["scale"] != 1
+    assert Path("net.safetensors").read_bytes() == Path("whole").read_bytes()
 
 
 def test_a_threshold_at_run_time_is_for_every_head_with_two_labels(cli):
