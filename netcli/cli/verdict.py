@@ -53,7 +53,10 @@ def verdict(model: Model) -> str:
         and not record["split"]["is_clean"]
         and not record["validation_file"]
     ):
-        lines.append("If earlier training saw any of these rows, the scores are too good.")
+        lines.append(
+            "If earlier training saw any of these rows, the scores are too good, and probabilities "
+            "and intervals too sure. Training from the spec avoids that."
+        )
     if "discarded_loss" in record:
         lines.append(
             f"Training raised the held-out loss from {scores['loss']:.3g} to "

@@ -241,7 +241,8 @@ class NumberHead(Head):
         if "intervals" not in self.calibration:
             raise NetcliError(
                 "intervals are learned from held-out rows when training ends, and this model has "
-                "none: it held out no rows, was stopped early, or is from an earlier netcli. "
+                f"none{f' for {listed(self.targets)}' * bool(self.targets)}: it held out no rows "
+                "with that target, was stopped early, or is from an earlier netcli. "
                 "Train it with rows held out. To learn from every row too, set training.refit."
             )
         intervals = Intervals(self.calibration["intervals"], level, self.features)

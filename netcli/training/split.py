@@ -28,7 +28,6 @@ class Split(NamedTuple):
     by: Literal["rows", "groups", "time"] = "rows"
     fold_count: int = 1
     copies: int = 0  # The rows that repeat another, and follow it into its fold.
-    groups: Array | None = None  # Each row's, in a split by groups.
 
     def rows(self, member: int | None, *, held_out: bool) -> Array:
         """With no `member`, those that all hold out, or the rest."""
@@ -84,7 +83,7 @@ def split_rows(
         _deal(folds[part], blocks[part], classes, share, count, random)
     if groups is None:
         return Split(folds, blocks, training.seed, "rows", count)
-    return Split(folds[groups], blocks[groups], training.seed, "groups", count, groups=groups)
+    return Split(folds[groups], blocks[groups], training.seed, "groups", count)
 
 
 def with_copies_together(
@@ -101,33 +100,18 @@ def with_copies_together(
         if is_old.all():
             notify("every one of the newest rows repeats an older one, so the scores are too good.")
         return split if is_old.all() else split._replace(folds=folds, copies=copies)
-    by: Literal["rows", "groups"] = "rows"
-    if split.groups is not None:
-        joined = _joined_by_copies(split.groups, originals)
-        # Where copies tie most groups into one, the copies alone can be kept together.
-        if 2 * np.bincount(joined).max() <= len(joined):
-            originals, by = joined, "groups"
-    if split.fold_count > 1:
-        groups = np.unique(originals, return_inverse=True)[1]
-        with listening(lambda _: None):
-            dealt = split_rows(len(groups), strata, training, split.fold_count, groups)
-        return dealt._replace(by=by, copies=copies)
-    # One net's encoders have learned from its training rows, so as few as possible move.
+    # One net's encoders have learned from its training rows, and groups are to stay in their folds,
+    # so as few rows as possible move. A copy tells no more of its group than its original does.
     folds = split.folds[originals]
-    if (folds == NOBODY).all() or (folds != NOBODY).all():
+    is_whole = len(np.unique(folds)) == len(np.unique(split.folds))
+    if is_whole and (split.fold_count == 1 or split.by == "groups"):
+        return split._replace(folds=folds, blocks=split.blocks[originals], copies=copies)
+    if split.fold_count == 1:
         return split
-    return split._replace(folds=folds, blocks=split.blocks[originals], by=by, copies=copies)
-
-
-def _joined_by_copies(groups: Array, originals: Array) -> Array:
-    """For each row, the first row of all the groups that a chain of copies links to its own."""
-    roots = np.arange(int(groups.max()) + 1)
-    while ((ours := roots[groups]) != (theirs := ours[originals])).any():
-        np.minimum.at(roots, np.maximum(ours, theirs), np.minimum(ours, theirs))
-        while (roots != (higher := roots[roots])).any():
-            roots = higher
-    _, first, joined = np.unique(ours, return_index=True, return_inverse=True)
-    return np.asarray(first[joined])
+    groups = np.unique(originals, return_inverse=True)[1]
+    with listening(lambda _: None):
+        dealt = split_rows(len(groups), strata, training, split.fold_count, groups)
+    return dealt._replace(by="rows", copies=copies)
 
 
 def random_blocks(rows: int) -> Array:

@@ -33,16 +33,16 @@ def test_copies_share_a_fold(random, settings):
 
 
 @pytest.mark.parametrize("members", [1, 3])
-@pytest.mark.parametrize("by", ["groups", "rows"])
-def test_copies_in_different_groups_share_a_fold(random, members, by):
+@pytest.mark.parametrize("is_refiled", [True, False])
+def test_copies_in_different_groups_share_a_fold(random, members, is_refiled):
     rows = np.tile(np.arange(200), 3)
     # Each person is filed under three ids, or else the ids are dealt at random.
-    who = np.arange(600) // 5 if by == "groups" else random.integers(40, size=600)
+    who = np.arange(600) // 5 if is_refiled else random.integers(40, size=600)
     columns = {f"x{at}": each[rows] for at, each in enumerate(random.normal(size=(20, 200)))}
     table = columns | {"who": who, "y": random.integers(2, size=200)[rows]}
     spec = MEMORISER | {"ensemble": members}
     record = netcli.train(spec, table, target="y", group="who", epochs=20).training
-    assert (record["split"]["by"], record["split"]["copies"]) == (by, 400)
+    assert (record["split"]["by"], record["split"]["copies"]) == ("groups", 400)
     assert record["scores"]["auc"] < 0.75
 
 
