@@ -6,6 +6,7 @@ from netcli.arrays import Array
 from netcli.features.statistics import RowSample
 
 _MOST_OUTLIERS = 5  # In a column's sample. Any more are part of the data.
+_MOST_COPIES = 20  # Of a row with an outlier.
 _LARGEST_SHARE = 0.01
 _TAIL, _SHORTEST_TAIL = 20, 3  # The values that show how heavy a tail is.
 _FALSE_ALARMS = 0.005  # In Pareto tails. Lighter tails raise far fewer.
@@ -28,7 +29,8 @@ def fences(sample: RowSample) -> tuple[Array, Array]:
         distances = np.nan_to_num(np.abs(values - median))
         farthest = np.maximum(sample.high - median, median - sample.low)
     if len(values) > _MOST_OUTLIERS:
-        rest = np.partition(distances, -1 - _MOST_OUTLIERS, axis=0)[-1 - _MOST_OUTLIERS]
+        rank = -min(1 + _MOST_COPIES, len(values))
+        rest = np.partition(distances, rank, axis=0)[rank]
         for at in np.flatnonzero(farthest / _SMALLEST_GAP > rest):
             # Counts stand a whole step apart, which is no gap.
             step = 1.0 if not (distances[:, at] % 1).any() else 0.0
@@ -38,7 +40,10 @@ def fences(sample: RowSample) -> tuple[Array, Array]:
 
 def _reach(distances: Array, farthest: float, step: float, share: float) -> float:
     """How far from the median values may lie, given those of this `share` of the rows."""
-    logs = np.log(np.sort(distances[distances > 0])[::-1] + step)
+    distinct, counts = np.unique(distances[distances > 0], return_counts=True)
+    if len(distinct) > _TAIL:  # Where every row is repeated, so is a mistyped one.
+        counts //= np.gcd.reduce(counts)
+    logs = np.log(distinct.repeat(counts)[::-1] + step)
     for count in range(_MOST_OUTLIERS, 0, -1):
         # A sample may have missed the farthest value, which is known all the same.
         for first in [count] if count > 1 else [1, 0]:

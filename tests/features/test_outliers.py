@@ -121,3 +121,13 @@ def test_quantiles_are_numpys():
     values[values > 1] = np.nan
     for level in (0, 0.5, 0.97, 1):
         assert quantiles(values, level) == pytest.approx(np.nanquantile(values, level, axis=0))
+
+
+def test_copies_of_a_mistyped_row_count_as_one(cli):
+    x = np.random.default_rng(0).normal(size=150).round(4)
+    y = 50 + 5 * x
+    y[7] *= 10_000
+    write_table("copies.csv", x=np.tile(x, 8), y=np.tile(y, 8))
+    write("line.yaml", {"input": {"encoder": "number"}, "layers": ["linear"]})
+    result = cli("train line.yaml copies.csv --target y --epochs 1")
+    assert result.stderr.count("far from all its other values") == 8
