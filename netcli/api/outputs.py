@@ -25,7 +25,7 @@ from netcli.spec.sections import Spec
 Reads = Iterable[Path | None]
 
 
-class Output:
+class Destination:
     """A file to write. Making one refuses, before any work, a place that no `force` would open."""
 
     def __init__(self, path: Path, kind: OutputKind, reads: Reads = (), force: bool = False):
@@ -70,7 +70,7 @@ class Output:
         return NetcliError(message, str(self.path))
 
 
-class ModelOutput(Output):
+class ModelDestination(Destination):
     """The model that training writes, with the files beside it. `start` is the model it began from.
 
     After `save`, `previous` is where the model that it replaced is kept.
@@ -85,7 +85,9 @@ class ModelOutput(Output):
         self.checked()
         self.previous: Path | None = None
         if not is_stream(path):
-            Output(checkpoint_path(path), output_kinds.CHECKPOINT, self._reads, force).checked()
+            Destination(
+                checkpoint_path(path), output_kinds.CHECKPOINT, self._reads, force
+            ).checked()
         # The start may be saved over, but a side file must spare it: resuming reads it again.
         self._reads += [start] if start else []
 

@@ -16,7 +16,7 @@ from netcli.api.loading import (
     published_net_named,
     runnable,
 )
-from netcli.api.outputs import ModelOutput
+from netcli.api.outputs import ModelDestination
 from netcli.data.source import ReadOptions
 from netcli.errors import NetcliError, extra
 from netcli.files import is_stream, require_writable, sole_writer
@@ -93,7 +93,7 @@ def train(
     refit: bool | None = None,
     freeze: str | Sequence[str] = (),
     seed: int | None = None,
-    output: FilePath | ModelOutput | None = None,
+    output: FilePath | ModelDestination | None = None,
     resume: bool = False,
     report: FilePath | None = None,
     read: ReadOptions = FIND_OUT,
@@ -165,8 +165,12 @@ def open_data(signature: Signature, data: Table, targets: Table | None, read: Re
     return Data(source, open_table(targets, read, expected, rereadable=True, name="targets"))
 
 
-def _destination(output: FilePath | ModelOutput) -> ModelOutput:
-    return output if isinstance(output, ModelOutput) else ModelOutput(Path(output), force=True)
+def _destination(output: FilePath | ModelDestination) -> ModelDestination:
+    return (
+        output
+        if isinstance(output, ModelDestination)
+        else ModelDestination(Path(output), force=True)
+    )
 
 
 def _checked(settings: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import click
 
-from netcli.api.outputs import Output
+from netcli.api.outputs import Destination
 from netcli.api.predicting import (
     explainer_of,
     predictor_of,
@@ -43,7 +43,7 @@ _FORMATS: dict[str, Format] = {
 @dataclass(eq=False, repr=False)
 class Answering:
     model: Model
-    output: Output | PictureFolder
+    output: Destination | PictureFolder
     format: Format | None
     keep: Sequence[str]
     only_as: str | None
@@ -102,7 +102,7 @@ class Answering:
                 f"{json_text(rows if is_batch else rows[0])}\n".encode(errors="backslashreplace")
             )
 
-    def _write_table(self, source: Source, output: Output) -> None:
+    def _write_table(self, source: Source, output: Destination) -> None:
         format = self._chosen_format()
         with output.open() as destination:
             is_held = self.strict and is_stream(output.path)
@@ -155,7 +155,7 @@ class Answering:
         form = Form(format == "jsonl", self.only_as, self.top, self._explainer)
         return self._predictor.fields(answered, form)
 
-    def _write_picture(self, source: Source, output: Output) -> None:
+    def _write_picture(self, source: Source, output: Destination) -> None:
         with refusing_notices(self.strict):
             pictures = list(islice(self._pictures(source, self._suffix), 2))
         if len(pictures) != 1:

@@ -38,13 +38,13 @@ def command(
     """Score a model on examples whose targets are known."""
     from netcli.api.loading import load
     from netcli.api.output_kinds import REPORT
-    from netcli.api.outputs import Output, files_of
+    from netcli.api.outputs import Destination, files_of
     from netcli.api.training import evaluate
     from netcli.cli.progress import watching
 
     net = load(model)
     if report:
-        Output(report, REPORT, [model, data, targets, *files_of(net)], force).checked()
+        Destination(report, REPORT, [model, data, targets, *files_of(net)], force).checked()
     with watching():
         scores = evaluate(net, data, targets, target=target, report=report, read=read)
     with clear_of(report):

@@ -21,10 +21,10 @@ def command(model: Path, output: Path, interval: float | None, force: bool) -> N
     from netcli.api.exporting import export_onnx
     from netcli.api.loading import load
     from netcli.api.output_kinds import ONNX
-    from netcli.api.outputs import Output, files_of
+    from netcli.api.outputs import Destination, files_of
 
     loaded = load(model)
-    Output(output, ONNX, [model, *files_of(loaded)], force).checked()
+    Destination(output, ONNX, [model, *files_of(loaded)], force).checked()
     description = export_onnx(loaded, output, interval=interval)
     with clear_of(output):
         for side, ports in description.items():

@@ -49,7 +49,7 @@ def command(
     """
     from netcli.api.loading import load, published_net_named
     from netcli.api.output_kinds import UNTRAINED_MODEL
-    from netcli.api.outputs import Output, files_of
+    from netcli.api.outputs import Destination, files_of
     from netcli.api.training import initialize
     from netcli.arrays import describe
     from netcli.cli.progress import watching
@@ -64,7 +64,7 @@ def command(
     loaded = None if published_net_named(spec) else load(spec)
     output = output or options.default_model_path(spec)
     reads = [spec, data, weights, *(files_of(loaded) if loaded else ())]
-    destination = Output(output, UNTRAINED_MODEL, reads, force)
+    destination = Destination(output, UNTRAINED_MODEL, reads, force)
     with watching():
         model = initialize(
             loaded or spec,

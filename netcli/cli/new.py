@@ -56,7 +56,7 @@ def command(
     each example, as with x.npy and y.npy.
     """
     from netcli.api.output_kinds import DRAFT
-    from netcli.api.outputs import Output
+    from netcli.api.outputs import Destination
     from netcli.cli.progress import watching
     from netcli.drafting.draft import draft, open_data
     from netcli.drafting.holding_out import HoldingOut
@@ -66,7 +66,7 @@ def command(
     if output and output.suffix.lower() == ".json":
         raise click.BadParameter("a draft is YAML with comments. Name it .yaml.", param_hint="-o")
     check_name(pretrained)
-    destination = Output(output or Path("-"), DRAFT, [data, targets], force)
+    destination = Destination(output or Path("-"), DRAFT, [data, targets], force)
     asked = HoldingOut(group, time, row_weights, refit)
     opened = open_data(data, targets, target, [*ignore, *asked.columns.values()], read)
     with watching():

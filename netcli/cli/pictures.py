@@ -6,7 +6,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from netcli.api.output_kinds import ANSWERS
-from netcli.api.outputs import Output, Reads, require_unread
+from netcli.api.outputs import Destination, Reads, require_unread
 from netcli.arrays import Array
 from netcli.data.images import save_image
 from netcli.errors import NetcliError
@@ -48,8 +48,8 @@ class PictureFolder:
         if (left_over := self._file(len(ends))).exists():
             notify(f"{left_over} and any pictures after it are not from this run.")
 
-    def _output(self, row: int) -> Output:
-        return Output(self._file(row), ANSWERS, force=self._force)
+    def _output(self, row: int) -> Destination:
+        return Destination(self._file(row), ANSWERS, force=self._force)
 
     def _file(self, row: int) -> Path:
         return self.path / f"{row:06}.png"

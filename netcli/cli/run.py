@@ -70,7 +70,7 @@ def command(
 
     from netcli.api.loading import load, runnable
     from netcli.api.output_kinds import ANSWERS
-    from netcli.api.outputs import Output, files_of
+    from netcli.api.outputs import Destination, files_of
     from netcli.api.predicting import open_inputs
     from netcli.cli.answering import Answering
     from netcli.cli.pictures import PictureFolder
@@ -85,11 +85,11 @@ def command(
     data, loaded = data or Path("-"), load(net)
     picture = Path(value) if value and is_picture_name(Path(value)) else None
     reads = [net, data if value is None else picture, *files_of(loaded)]
-    destination: Output | PictureFolder
+    destination: Destination | PictureFolder
     if options.names_folder(output) or (output != "-" and Path(output).is_dir()):
         destination = PictureFolder(Path(output), reads, force)
     else:
-        destination = Output(Path(output), ANSWERS, reads, force)
+        destination = Destination(Path(output), ANSWERS, reads, force)
     with refusing_notices(choices["strict"]):
         if value is None:
             model, source = open_inputs(loaded, data, read)

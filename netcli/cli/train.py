@@ -12,7 +12,7 @@ from netcli.cli.console import clear_of, show, show_json, show_message
 from netcli.errors import printable
 
 if TYPE_CHECKING:
-    from netcli.api.outputs import ModelOutput
+    from netcli.api.outputs import ModelDestination
     from netcli.model.model import Model
 
 
@@ -80,7 +80,7 @@ def command(
     """
     from netcli.api.loading import load
     from netcli.api.output_kinds import REPORT
-    from netcli.api.outputs import ModelOutput, Output, files_of
+    from netcli.api.outputs import Destination, ModelDestination, files_of
     from netcli.api.training import train
     from netcli.cli.progress import watching
     from netcli.cli.ranks import joined
@@ -97,9 +97,9 @@ def command(
         destination = None
         if cluster.rank == 0:
             spec = None if isinstance(start, Model) else net
-            destination = ModelOutput(output, [spec, *reads], force, start=net)
+            destination = ModelDestination(output, [spec, *reads], force, start=net)
             if report:
-                Output(report, REPORT, [net, *reads], force).checked()
+                Destination(report, REPORT, [net, *reads], force).checked()
         try:
             model = train(start, output=destination or output, cluster=cluster, **arguments)
         except Interrupted as interruption:
@@ -114,7 +114,7 @@ def command(
             _show_summary(model, destination, arguments["data"], as_json)
 
 
-def _show_summary(model: "Model", output: "ModelOutput", data: Path, as_json: bool) -> None:
+def _show_summary(model: "Model", output: "ModelDestination", data: Path, as_json: bool) -> None:
     from netcli.cli.verdict import verdict
 
     if as_json:

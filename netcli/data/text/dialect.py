@@ -18,13 +18,13 @@ from netcli.errors import NetcliError, Place, quoted
 _DELIMITERS = "\t;|,"
 _NAMED = {"\\t": "\t", "tab": "\t", "space": " ", "spaces": " "}
 _EXCEL_HINT = rb'(?i)"?sep=([^\w"\r\n\x80-\xff])"?[,;\t]*(?:\r\n|\n|\r)'
-_HEAD_BYTES = 1 << 18
+_OPENING_BYTES = 1 << 18
 _MIN_SAMPLE_ROWS = 8
 _MAX_SAMPLE_ROWS = 200
 _MAX_EMPTY_ROWS = 10_000  # Spreadsheets can leave a million below the data.
 
 
-class Head(NamedTuple):
+class Opening(NamedTuple):
     """The start of a file, after the lines that the user skips and Excel's `sep=` line."""
 
     data: bytes
@@ -35,9 +35,9 @@ class Head(NamedTuple):
 
 
 class TrialReading(NamedTuple):
-    """A head as one delimiter splits it."""
+    """An opening as one delimiter splits it."""
 
-    head: Head
+    opening: Opening
     grammar: Grammar
     titles: list[ParsedRow]
     rows: list[ParsedRow]  # From the table's first row on, without the empty ones.
@@ -65,27 +65,27 @@ def _require_known(value: str | None, option: str, *choices: str) -> None:
 
 def _read_head(stream: Stream, options: ReadOptions, expected: Expected) -> TrialReading:
     """The best reading of as much of the file as it takes to see a few rows."""
-    size, skipped = _HEAD_BYTES, options.skip_rows or 0
+    size, skipped = _OPENING_BYTES, options.skip_rows or 0
     while True:
         data = stream.peek(size)
         ended = len(data) < size
         no_more = ended or size > MAX_ROW_BYTES
         if no_more or count_lines(data) >= skipped + _MIN_SAMPLE_ROWS:
-            head = _head(data, ended, options, stream.name)
-            reading = _best_reading(head, options, expected, stream.name)
+            opening = _opening(data, ended, options, stream.name)
+            reading = _best_reading(opening, options, expected, stream.name)
             if no_more or len(reading.rows) >= _MIN_SAMPLE_ROWS:
                 break
-        size = min(4 * size, MAX_ROW_BYTES + _HEAD_BYTES)
+        size = min(4 * size, MAX_ROW_BYTES + _OPENING_BYTES)
     if reading.unread and (ended or not reading.rows):
-        line = head.line + count_lines(head.data.removesuffix(reading.unread))
+        line = opening.line + count_lines(opening.data.removesuffix(reading.unread))
         raise broken_row(reading.unread, Place(stream.name, line))
-    if not reading.rows or not head.data.strip(b" \r\n" + _DELIMITERS.encode()):
+    if not reading.rows or not opening.data.strip(b" \r\n" + _DELIMITERS.encode()):
         after = " after the skipped lines" if skipped else ""
         raise NetcliError(f"there are no rows here{after}, not even a header.", stream.name)
     return reading
 
 
-def _head(data: bytes, ended: bool, options: ReadOptions, name: str) -> Head:
+def _opening(data: bytes, ended: bool, options: ReadOptions, name: str) -> Opening:
     if 8 * data[:1024].count(b"\0") > len(data[:1024]):
         message = "this is not a text table: it holds zero bytes. If it is UTF-16, use --encoding."
         raise NetcliError(message, name)
@@ -96,7 +96,7 @@ def _head(data: bytes, ended: bool, options: ReadOptions, name: str) -> Head:
         offset, skipped, delimiters = hint.end(), skipped + 1, hint[1].decode()
     if options.delimiter is not None:
         delimiters = checked_delimiter(options.delimiter)
-    return Head(data[offset:], offset, skipped + 1, delimiters, ended)
+    return Opening(data[offset:], offset, skipped + 1, delimiters, ended)
 
 
 def checked_delimiter(delimiter: str) -> str:
@@ -109,11 +109,13 @@ def checked_delimiter(delimiter: str) -> str:
     return delimiter
 
 
-def _best_reading(head: Head, options: ReadOptions, expected: Expected, name: str) -> TrialReading:
+def _best_reading(
+    opening: Opening, options: ReadOptions, expected: Expected, name: str
+) -> TrialReading:
     # All the delimiters that do not occur give the same reading, of one column.
-    absent = [delimiter for delimiter in head.delimiters if ord(delimiter) not in head.data]
-    tried = [delimiter for delimiter in head.delimiters if delimiter not in absent[1:]]
-    readings = [_try(head, delimiter, options, expected) for delimiter in tried]
+    absent = [delimiter for delimiter in opening.delimiters if ord(delimiter) not in opening.data]
+    tried = [delimiter for delimiter in opening.delimiters if delimiter not in absent[1:]]
+    readings = [_try(opening, delimiter, options, expected) for delimiter in tried]
     best = max(readings, key=lambda reading: _merit(reading, expected))
     if options.skip_rows is None and not options.header and not _merit(best, expected)[0]:
         for reading in readings:
@@ -123,25 +125,27 @@ def _best_reading(head: Head, options: ReadOptions, expected: Expected, name: st
     return best
 
 
-def _try(head: Head, delimiter: str, options: ReadOptions, expected: Expected) -> TrialReading:
+def _try(
+    opening: Opening, delimiter: str, options: ReadOptions, expected: Expected
+) -> TrialReading:
     if options.quote is None:
         grammar = Grammar(delimiter, "optional" if delimiter == "\t" else "double")
     else:
         grammar = Grammar(delimiter, "none" if options.quote == "none" else "double")
-    rows, unread = _sample(head, grammar)
+    rows, unread = _sample(opening, grammar)
     start = table_start(rows, expected) if rows and options.skip_rows is None else 0
-    return TrialReading(head, grammar, rows[:start], rows[start:], unread)
+    return TrialReading(opening, grammar, rows[:start], rows[start:], unread)
 
 
-def _sample(head: Head, grammar: Grammar) -> tuple[list[ParsedRow], bytes]:
+def _sample(opening: Opening, grammar: Grammar) -> tuple[list[ParsedRow], bytes]:
     rows, end = [], 0
-    for count, row in enumerate(grammar.rows(head.data, head.line, head.ended)):
+    for count, row in enumerate(grammar.rows(opening.data, opening.line, opening.ended)):
         end = row.end
         if row.extent:
             rows.append(row)
         if len(rows) == _MAX_SAMPLE_ROWS or (rows and count > _MAX_EMPTY_ROWS):
             return rows, b""
-    return rows, head.data[end:]
+    return rows, opening.data[end:]
 
 
 def _merit(reading: TrialReading, expected: Expected) -> tuple[int, ...]:
@@ -169,8 +173,8 @@ def _is_parted_by_spaces(usual: TrialReading, options: ReadOptions, expected: Ex
         usual.grammar.delimiter != "\t" or any(map(is_value, last))
     ):
         return False
-    data = usual.head.data[: usual.rows[-1].end]
-    spaced = _try(usual.head._replace(data=_squeezed(data)), " ", options, expected)
+    data = usual.opening.data[: usual.rows[-1].end]
+    spaced = _try(usual.opening._replace(data=_squeezed(data)), " ", options, expected)
     rows = spaced.rows
     if not rows or (width := usual_width(rows)) < 2:
         return False
