@@ -1,6 +1,7 @@
 """Start-up, streaming a large table, and batch inference."""
 
 import sys
+from dataclasses import replace
 
 import numpy as np
 
@@ -67,7 +68,7 @@ def inference(sizes):
     rows = 200_000 if sizes == SMALL else 20_000
     np.save("x.npy", random_data(sizes, rows)[0])
     model, module = netcli.initialize(spec_of(sizes)), module_of(sizes)
-    model.unlearned = []  # Random weights are as fast as any, and need no notice.
+    model = replace(model, unlearned=())  # Random weights are as fast as any, and need no notice.
     netcli.export_onnx(model, "model.onnx")
     session = onnxruntime.InferenceSession("model.onnx")
 

@@ -26,7 +26,11 @@ def blocks(page):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in MANUAL if {"sh", "python"} & dict(blocks(page)).keys()],
+    [
+        pytest.param(page, marks=() if page.name == "README.md" else pytest.mark.reference)
+        for page in MANUAL
+        if {"sh", "python"} & dict(blocks(page)).keys()
+    ],
     ids=lambda page: page.name,
 )
 def test_examples_run(cli, page):

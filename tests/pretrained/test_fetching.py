@@ -1,5 +1,6 @@
 """When the network is used, and what is said when a net's files cannot be had."""
 
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -40,7 +41,7 @@ def test_a_download_tells_its_progress(downloads):
 
 def test_only_init_and_train_download(cli, downloads):
     write("net.json", spec("words"))
-    assert "input.0.words.block.1.feed.up" in cli("info net.json").stdout
+    assert re.search(r"input.0.words +pretrained +\[8\]", cli("info net.json").stdout)
     assert "block.1.feed.up" in cli("info words").stdout
     write("bare.json", {"input": {"pretrained": "pictures"}, "layers": []})
     for net in ("net.json", "bare.json"):

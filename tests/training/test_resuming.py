@@ -22,7 +22,11 @@ def files():
 
 @pytest.mark.parametrize(
     ("kills", "epochs", "ensemble"),
-    [(3, 200, 1), (2, 150, 2), pytest.param(20, 900, 1, marks=pytest.mark.reference)],
+    [
+        (2, 150, 2),
+        pytest.param(3, 200, 1, marks=pytest.mark.reference),
+        pytest.param(20, 900, 1, marks=pytest.mark.reference),
+    ],
 )
 def test_killed_at_random_moments_a_run_ends_byte_identical(cli, kills, epochs, ensemble):
     augment = [{"type": "augment", "crop": 1, "color": True}] * (kills > 3)
