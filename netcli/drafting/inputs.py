@@ -114,7 +114,7 @@ def bag_of_words(
         comment, options = "words, pairs of words and parts of words", _WORDS
     else:
         comment, options = "words and pairs of words", {"ngrams": 2}
-    layers = recipes.bag_of_tokens(is_alone=len(profile.roles) == 1)
+    layers = recipes.bag_of_tokens(column, profile)
     encoder = {"type": "tokens", **options}
     return InputDraft(f"Text, as a bag of {comment}.", [column], encoder, layers, kind="text")
 

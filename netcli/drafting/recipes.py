@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from netcli.drafting.commented_yaml import Commented
 from netcli.drafting.profile import DataProfile
 from netcli.drafting.sampling import ColumnSample
@@ -15,6 +17,8 @@ _SMALL = 3000  # Rows.
 _LOW_NOISE = 0.65  # The share of the target that a quick fit explains.
 _ROWS_PER_COLUMN = 40
 _MANY_COLUMNS = 20
+_FEW_TEXTS, _FEW_ANSWERS = 1000, 8
+_LONG_TEXT = 800  # Characters, of the 1,000 that the sample keeps.
 _SCHEDULE = {"type": "cosine", "warmup": 0.05}
 
 
@@ -58,8 +62,11 @@ def label_embedding() -> Layers:
     return [{"type": "embedding", "size": 4, "init": {"type": "normal", "std": 0.1}}]
 
 
-def bag_of_tokens(*, is_alone: bool) -> Layers:
-    size = 128 if is_alone else 16
+def bag_of_tokens(column: ColumnSample, profile: DataProfile) -> Layers:
+    """A few long texts make a large table, whose width gains nothing for a few labels."""
+    is_long = np.mean([len(text) for text in column.cells[column.present]]) > _LONG_TEXT
+    is_simple = profile.rows < _FEW_TEXTS and profile.target_numbers.shape[1] <= _FEW_ANSWERS
+    size = 16 if len(profile.roles) > 1 else 32 if is_long and is_simple else 128
     return [{"type": "embedding", "size": size, "init": {"type": "normal", "std": 0.01}}, "mean"]
 
 

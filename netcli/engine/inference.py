@@ -53,7 +53,8 @@ class Inference:
         self._layer, self._wants_input = output_of or input_of, input_of is not None
         if self._layer is not None:
             network.find(self._layer)
-        self._new_runner = partial(Runner, network, tensors, in_place=self._layer is None)
+        is_whole = self._layer is None
+        self._new_runner = partial(Runner, network, tensors, in_place=is_whole, may_fuse=is_whole)
         self._idle: SimpleQueue[Runner] = SimpleQueue()
         self._work_per_row = network.parameters + PASS * network.values_per_example
         fitting = max(_VALUES_AT_ONCE // network.values_per_example, _FEWEST_ROWS)

@@ -22,8 +22,9 @@ class Runner:
     """One thread's use of a net. What it returns lasts until its next call.
 
     Given `parameters`, it trains: dropout is on, and `backward` fills their gradients.
-    `in_place=False` keeps every layer's output, for `frames` to show. `may_factor` leaves the
-    last large gradients as factors, for the update to multiply out.
+    `in_place=False` keeps every layer's output, for `frames` to show, and `may_fuse=False` runs
+    every layer apart. `may_factor` leaves the last large gradients as factors, for the update to
+    multiply out.
     """
 
     def __init__(
@@ -34,12 +35,13 @@ class Runner:
         *,
         dtype: DTypeLike = np.float32,
         in_place: bool = True,
+        may_fuse: bool = True,
         may_factor: bool = False,
     ) -> None:
         self.context = Context(dtype, training=parameters is not None)
         self.frames: dict[str, Frame] = {}
         self._network, self._tensors, self._parameters = network, tensors, parameters
-        self._in_place, self._may_factor = in_place, may_factor
+        self._in_place, self._may_fuse, self._may_factor = in_place, may_fuse, may_factor
         self._inputs = [self._frame(node, False) for node in network.inputs]
         self._main = self._frame(network.main, any(each.needs_backward for each in self._inputs))
         heads = [self._frame(node, self._main.needs_backward) for node in network.heads]
@@ -54,7 +56,7 @@ class Runner:
         self._bind_tensors(node, frame)
         sequential = isinstance(node.layer, Container) and node.layer.is_sequential
         spared = False
-        for child in _fused(node.children) if sequential and self._in_place else node.children:
+        for child in _fused(node.children) if sequential and self._may_fuse else node.children:
             inner = self._frame(child, frame.needs_backward if sequential else needs_input_gradient)
             inner.may_overwrite_input = spared
             spared = sequential and self._in_place and child.layer.spares_output

@@ -136,3 +136,11 @@ def test_public_tables_as_they_are(new, cli, public_data, name):
     assert ("split" in draft.spec["training"]) == ("hour" in name or "AirQuality" in name)
     assert ("leak" in draft.comments) == ("hour" in name)
     assert len(cli.rows("run net.safetensors data.csv")) > 100
+
+
+@pytest.mark.parametrize(("words", "labels", "size"), [(300, 2, 32), (300, 20, 128), (10, 2, 128)])
+def test_a_few_long_texts_get_a_narrow_table_unless_the_labels_are_many(cli, words, labels, size):
+    random, vocabulary = np.random.default_rng(0), ["the", "parcel", "came", "late", "and", "wet"]
+    texts = [" ".join(random.choice(vocabulary, words)) for _ in range(100)]
+    write_table("d.csv", text=texts, y=[f"kind {at}" for at in random.integers(labels, size=100)])
+    assert f"type: embedding, size: {size}," in cli("new d.csv --target y").stdout

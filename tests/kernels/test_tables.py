@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import netcli
 from netcli.arrays import Packed, offsets_of
 from netcli.engine.parameters import Parameters, initial_tensors
 from netcli.engine.runner import Runner
@@ -15,11 +16,11 @@ from tests.engine.test_heads import ONE, solved
 from tests.layers.cases.parts import layer
 
 
-def trained(pooling, lengths, *, sparse, in_place=True):
+def trained(pooling, lengths, *, sparse, may_fuse=True):
     """The output, and the table after one step."""
     network = solved([(["varying"], [layer("embedding", count=50, size=64, sparse=sparse), pooling])], [], ONE)  # fmt: skip
     parameters = Parameters(network, initial_tensors(network, 0, 0, {}), np.float32)
-    runner = Runner(network, parameters.tensors, parameters, in_place=in_place)
+    runner = Runner(network, parameters.tensors, parameters, may_fuse=may_fuse)
     random = np.random.default_rng(0)
     (output,) = runner.forward([Packed(random.integers(50, size=sum(lengths)), offsets_of(lengths))])  # fmt: skip
     runner.backward([random.standard_normal(output.shape, np.float32)])
@@ -31,7 +32,7 @@ def trained(pooling, lengths, *, sparse, in_place=True):
 @pytest.mark.parametrize("pooling", ["mean", "sum"])
 def test_fusing_and_chunks_change_nothing(pooling, sparse, monkeypatch):
     lengths = [0, 3, 0, 1, 40, 2, 2, 0]
-    apart = trained(pooling, lengths, sparse=sparse, in_place=False)
+    apart = trained(pooling, lengths, sparse=sparse, may_fuse=False)
     monkeypatch.setattr("netcli.kernels.tables._VALUES_AT_ONCE", 5 * 64)
     monkeypatch.setattr("netcli.optimization.updater._COPIED_AT_ONCE", 7 * 64)
     for found, expected in zip(trained(pooling, lengths, sparse=sparse), apart, strict=True):
@@ -46,3 +47,21 @@ def test_memory_does_not_grow_with_the_steps_times_the_size(sparse):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10e6
+
+
+def test_no_stage_of_training_makes_a_row_for_each_step():
+    """For a batch of these texts, such rows would take 33 MB."""
+    words = np.random.default_rng(0).integers(50, size=(40, 1000))
+    data = {"text": [" ".join(f"w{word}" for word in text) for text in words], "y": ["a", "b"] * 20}
+    spec = {
+        "input": {"columns": "text", "encoder": "tokens"},
+        "layers": [{"type": "embedding", "size": 256}, "mean", "linear", "softmax"],
+        "output": {"target": "y"},
+        "training": {"epochs": 1},
+    }
+    netcli.train(spec, data)  # Imports take memory too.
+    tracemalloc.start()
+    netcli.train(spec, data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 15e6
