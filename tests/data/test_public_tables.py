@@ -42,7 +42,8 @@ TABLES = {
 def test_tables_read_as_the_csv_module_reads_them(public_data, name):
     target, delimiter, titles = TABLES[name]
     with (public_data / name).open(newline="", encoding="utf-8") as file:
-        rows = [[cell.strip() for cell in row] for row in csv.reader(file, delimiter=delimiter)]
+        is_padded = "adult" in name  # A space follows each comma.
+        rows = list(csv.reader(file, delimiter=delimiter, skipinitialspace=is_padded))
     rows = [row for row in rows[titles:] if any(row)]
     header = [cell for cell in rows.pop(0) if cell] if target else None
     rows = [row[: len(header or row)] for row in rows]

@@ -103,25 +103,32 @@ def test_paths_of_pictures_beside_other_columns(new, pictures, random):
     assert (draft.kind("photo"), draft.kind("x")) == ("image", "number")
 
 
+LABEL, AMOUNT = {"type": "class", "calibrate": True}, {"type": "number", "minimum": 0}
 # The target, its decoder, and what must be left out.
 PUBLIC = {
-    "tables/titanic-train.csv": ("Survived", "class", ["PassengerId", "Name", "Ticket"]),
-    "tables/titanic-test.csv": ("Fare", "number", ["PassengerId"]),
-    "tables/ames.csv": ("SalePrice", "number", ["Id"]),
-    "tables/abalone.data": ("9", "number", []),
-    "tables/winequality-white.csv": ("quality", "class", []),
-    "tables/Telco-Customer-Churn.csv": ("Churn", "class", ["customerID"]),
-    "tables/hour.csv": ("cnt", "number", ["instant", "casual", "registered"]),
-    "tables/letter-recognition.data": ("1", "class", []),
-    "tables/housing.csv": ("median_house_value", "number", []),
-    "tables/adult.data": ("15", "class", []),
-    "tables/adult.test": ("15", "class", []),
-    "tables/bank-full.csv": ("y", "class", []),
-    "tables/penguins_raw.csv": ("Species", "class", ["Region", "Stage"]),
-    "tables/iris.data": ("5", "class", []),
-    "tables/mpg.csv": ("mpg", "number", []),
-    "tables/AirQualityUCI.csv": ("C6H6(GT)", {"type": "number", "missing_values": [-200]}, []),
-    "text/banking77-test.csv": ("category", "class", []),
+    "tables/titanic-train.csv": ("Survived", LABEL, ["PassengerId", "Name", "Ticket"]),
+    "tables/titanic-test.csv": ("Fare", AMOUNT, ["PassengerId"]),
+    "tables/ames.csv": ("SalePrice", AMOUNT, ["Id"]),
+    "tables/abalone.data": ("9", AMOUNT, []),
+    "tables/winequality-white.csv": ("quality", LABEL, []),
+    "tables/Telco-Customer-Churn.csv": ("Churn", LABEL, ["customerID"]),
+    "tables/hour.csv": ("cnt", AMOUNT, ["instant", "casual", "registered"]),
+    "tables/letter-recognition.data": ("1", LABEL, []),
+    "tables/housing.csv": ("median_house_value", AMOUNT, []),
+    "tables/adult.data": ("15", LABEL, []),
+    "tables/adult.test": ("15", LABEL, []),
+    "tables/bank-full.csv": ("y", LABEL, []),
+    "tables/penguins_raw.csv": ("Species", LABEL, ["Region", "Stage"]),
+    "tables/iris.data": ("5", LABEL, []),
+    "tables/mpg.csv": ("mpg", AMOUNT, []),
+    "tables/AirQualityUCI.csv": ("C6H6(GT)", AMOUNT | {"missing_values": [-200]}, []),
+    "text/banking77-test.csv": ("category", LABEL, []),
+}
+TIMES = {
+    "tables/hour.csv": "dteday",
+    "tables/mpg.csv": "model_year",
+    "tables/penguins_raw.csv": "Date Egg",  # The birds of one nest share a date and a species.
+    "tables/AirQualityUCI.csv": "Date",
 }
 
 
@@ -133,7 +140,7 @@ def test_public_tables_as_they_are(new, cli, public_data, name):
     draft = new("data.csv", "--target", target, epochs=2)
     assert draft.spec["output"]["decoder"] == decoder
     assert [column for column in left_out if draft.kind(column)] == []
-    assert ("split" in draft.spec["training"]) == ("hour" in name or "AirQuality" in name)
+    assert draft.spec["training"].get("time") == TIMES.get(name)
     assert ("leak" in draft.comments) == ("hour" in name)
     assert len(cli.rows("run net.safetensors data.csv")) > 100
 
