@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.kernels.threads import WORTH_A_THREAD, in_parallel, one_thread_each, split, threads_for
+from netcli.kernels.threads import in_parallel, split, threads_for
 
 Product = tuple[Array, Array, Array]  # Left, right and out.
 _SMALL = 1_000_000
@@ -50,7 +50,7 @@ def _split_matmul(left: Array, right: Array, out: Array, work: int) -> None:
 def matmul_pair(first: Product, second: Product) -> None:
     """Two `matmul`s of one size."""
     work = first[2].size * len(first[1])
-    if work >= WORTH_A_THREAD and one_thread_each(work, work):
+    if threads_for(2 * work) == 2:  # Side by side, a thread is woken just once.
         in_parallel(lambda product: np.matmul(*product), (first, second))
     else:
         matmul(*first)

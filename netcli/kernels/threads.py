@@ -58,11 +58,6 @@ def threads_for(work: int) -> int:
     return min(_limit.get() or machine.cores(), math.isqrt(2 * work // WORTH_A_THREAD))
 
 
-def one_thread_each(first: int, second: int) -> bool:
-    """Whether two jobs of this much work are best run side by side, to wake a thread just once."""
-    return threads_for(first + second) == 2 and max(first, second) < 2 * min(first, second)
-
-
 def even_parts(length: int, count: int) -> list[slice]:
     """range(length) in `count` parts, or fewer if it is too short."""
     count = max(min(count, length), 1)

@@ -12,7 +12,7 @@ from netcli.engine.parameters import Parameters, Tensors
 from netcli.kernels.buffers import LINE_VALUES, aligned_zeros
 from netcli.kernels.products import FactoredGradient
 from netcli.kernels.tables import SparseGradient
-from netcli.kernels.threads import PASS, even_parts, in_parallel, one_thread_each, split
+from netcli.kernels.threads import PASS, even_parts, split
 from netcli.optimization.optimizers import Optimizer
 
 # An update makes ten passes over four arrays. In chunks of this size, all but one hit the cache.
@@ -94,8 +94,6 @@ class Updater:
             for name, array in ({"values": parameters.values} | tables).items()
         }
         self._groups = list(self._grouped())
-        self._plain = [group for group in self._groups if not group.factors]
-        self._factored = [group for group in self._groups if group.factors]
 
     def _grouped(self) -> Iterator[ParameterGroup]:
         """Neighbours that share a multiplier are updated as one, and a factored tensor alone."""
@@ -121,11 +119,8 @@ class Updater:
         """Take step number `step`, counted from 1. It uses up the gradients."""
         if self._clip_norm:
             self._clip(self._clip_norm)
-        halves = self._plain, self._factored
-        if self._factored and one_thread_each(*map(_work, halves)):
-            in_parallel(partial(_update, rate, step), halves)
-        else:
-            _update(rate, step, self._groups)
+        for group in self._groups:
+            group.update(rate, step)
         for name, gradient in self._parameters.sparse_gradients.items():
             self._update_table(name, gradient, rate, step)
 
@@ -147,12 +142,3 @@ class Updater:
         if norm > limit:
             for gradient in gradients:
                 gradient *= limit / (norm + 1e-6)
-
-
-def _work(groups: list[ParameterGroup]) -> int:
-    return sum(group.work for group in groups)
-
-
-def _update(rate: float, step: int, groups: list[ParameterGroup]) -> None:
-    for group in groups:
-        group.update(rate, step)
