@@ -1,5 +1,6 @@
 """The batch and the source that the readers share: they only need to supply columns."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
@@ -91,6 +92,10 @@ class ColumnSource(Source):
         for batch in self.batches(columns) if self.rereadable else ():
             self.fraction = fraction
             yield batch
+
+    def values_per_row(self, columns: Sequence[int]) -> int:
+        """About how many these columns hold, with a guess for lists that vary in length."""
+        return sum(math.prod(n or 64 for n in self.cell_shapes[index]) for index in columns)
 
     def row_slices(self, rows: int, step: int) -> Iterator[slice]:
         """Split a known number of rows into batches, keeping count of the progress."""

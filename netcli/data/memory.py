@@ -154,7 +154,7 @@ class TableSource(ColumnSource):
         self._columns = columns
 
     def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
-        values = sum(math.prod(n or 64 for n in self.cell_shapes[index]) for index in columns)
+        values = self.values_per_row(columns)
         count = len(self._columns[0]) if self._columns else 0
         return map(self._batch, self.row_slices(count, batch_rows(8 * values)))
 

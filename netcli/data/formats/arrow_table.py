@@ -1,6 +1,5 @@
 """Tables in memory that offer Arrow's interchange, as those of pyarrow, polars and DuckDB do."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -52,7 +51,7 @@ class ArrowTable(ColumnSource):
         return holds_pictures(self._cells(column, slice(_SAMPLE_ROWS)))
 
     def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
-        values = sum(math.prod(n or 64 for n in self.cell_shapes[index]) for index in columns)
+        values = self.values_per_row(columns)
         count = len(self._columns[0]) if self._columns else 0
         return map(self._batch, self.row_slices(count, batch_rows(8 * values)))
 

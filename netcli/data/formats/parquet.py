@@ -1,6 +1,5 @@
 """Parquet files, read a few pages at a time."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -67,7 +66,7 @@ class ParquetTable(ColumnSource):
     def _batch_rows(self, columns: Sequence[int]) -> int:
         metadata = self._file.metadata
         stored = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
-        values = sum(math.prod(n or 64 for n in self.cell_shapes[index]) for index in columns)
+        values = self.values_per_row(columns)
         row_bytes = max(stored / max(metadata.num_rows, 1), 8 * values, 64)
         fewest = min(len(columns) // 16, 128)  # Each column of a batch has a fixed cost to spread.
         return max(int(2 * BATCH_BYTES / row_bytes), fewest, 1)
