@@ -39,32 +39,31 @@ class ParameterGroup:
         multiplier: float,
         factors: FactoredGradient | None = None,
     ) -> None:
-        self._optimizer, self._arrays, self.factors = optimizer, arrays, factors
+        self._optimizer, self._arrays, self._factors = optimizer, arrays, factors
         self._multiplier, self._count = multiplier, len(arrays[0])
         # NumPy takes an array of no dimensions faster than it converts a Python number.
         self._numbers = np.zeros(len(optimizer.coefficients(1.0, 1)), arrays[0].dtype)
         self._coefficients = [self._numbers[index, ...] for index in range(len(self._numbers))]
 
-    @property
-    def work(self) -> int:
-        return self._count * (_WORK_PER_VALUE + (len(self.factors.right) if self.factors else 0))
-
     def update(self, rate: float, step: int) -> None:
         rate *= self._multiplier
         self._numbers[:] = self._optimizer.coefficients(rate, step)
-        if self.factors is None and self._count <= _CHUNK:
+        if self._factors is None and self._count <= _CHUNK:
             self._update_chunk(self._arrays, rate, step)
         else:
             # Threads take whole rows of the product, or else whole cache lines.
-            width = self.factors.right.shape[1] if self.factors else LINE_VALUES
-            rows = len(self.factors.left) if self.factors else math.ceil(self._count / width)
-            split(partial(self._update_rows, width, rate, step), rows, self.work)
+            if self._factors:
+                rows, (inner, width) = len(self._factors.left), self._factors.right.shape
+            else:
+                rows, inner, width = math.ceil(self._count / LINE_VALUES), 0, LINE_VALUES
+            work = self._count * (_WORK_PER_VALUE + inner)
+            split(partial(self._update_rows, width, rate, step), rows, work)
 
     def _update_rows(self, width: int, rate: float, step: int, rows: slice) -> None:
         first, last = rows.start * width, rows.stop * width
-        if self.factors:
+        if self._factors:
             gradient = self._arrays[1][first:last].reshape(-1, width)
-            np.matmul(self.factors.left[rows], self.factors.right, gradient)
+            np.matmul(self._factors.left[rows], self._factors.right, gradient)
         for start in range(first, last, _CHUNK):
             stop = min(start + _CHUNK, last)
             self._update_chunk([array[start:stop] for array in self._arrays], rate, step)
