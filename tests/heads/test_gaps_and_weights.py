@@ -132,7 +132,7 @@ def test_a_sigmoid_cannot_reconstruct_standardised_numbers(cli):
     assert "a reconstruction by sigmoid gives only 0..1" in message
 
 
-def test_a_reconstructions_error_is_of_probabilities_and_not_of_logits():
+def test_a_reconstructions_error_is_of_probabilities_and_not_of_logits(cli):
     output = {"reconstruct": True, "loss": "binary_cross_entropy"}
     spec = {"input": {"columns": "sign", "encoder": "class"}, "layers": ["linear"]}
     model = netcli.train(spec | {"output": output}, TABLE, epochs=2)
