@@ -12,7 +12,9 @@ from netcli.training.cluster import ALONE, Cluster, MpiCluster, launched_ranks
 from netcli.training.fit import Interrupted
 
 # Most errors strike every rank. The others give rank 0 this long to report it and end the job.
-_GRACE_SECONDS = 3
+_GRACE_SECONDS = 5
+# A launcher that is asked to end the job drops whatever output it has not yet passed on.
+_FORWARDING_SECONDS = 1
 
 
 @contextmanager
@@ -36,5 +38,6 @@ def joined(use_mpi: bool) -> Iterator[Cluster]:
                 show_error(error)
             elif isinstance(error, Exception):
                 sys.excepthook(type(error), error, error.__traceback__)
+            time.sleep(_FORWARDING_SECONDS)
             cluster.abort(1 if isinstance(error, Exception) else 130)
         raise
