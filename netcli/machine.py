@@ -1,11 +1,10 @@
-"""How much memory and how many cores this process may use."""
+"""What the system gives this process: memory, cores and signals."""
 
 import os
-import resource
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -26,10 +25,19 @@ _limiters_lock = threading.Lock()
 
 def memory() -> int:
     """Bytes: the least of the machine's memory, its control groups' limits and `ulimit`."""
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-    limits += cgroups.memory_limits()
+    limits = [_installed_memory(), *cgroups.memory_limits()]
+    with suppress(ModuleNotFoundError):  # Windows has no ulimit.
+        from resource import RLIMIT_AS, RLIMIT_DATA, getrlimit
+
+        limits += [getrlimit(kind)[0] for kind in (RLIMIT_AS, RLIMIT_DATA)]
     return min(limit for limit in limits if limit > 0)
+
+
+@cache
+def _installed_memory() -> int:
+    import psutil
+
+    return int(psutil.virtual_memory().total)
 
 
 def require_memory(needed: int, what: str, fix: str, place: Place | None = None) -> None:
@@ -51,6 +59,13 @@ def in_units(size: int) -> str:
 def cores() -> int:
     """The CPUs that this process may run on, or fewer if --threads or a thread variable says so."""
     return _thread_limit or _usual_cores()
+
+
+def stop_signals() -> list[int]:
+    """Those that ask a process to stop: Ctrl-C, `kill` and, on Windows, Ctrl-Break."""
+    from signal import Signals
+
+    return [each for each in Signals if each.name in ("SIGINT", "SIGTERM", "SIGBREAK")]
 
 
 def limit_threads(count: int | None) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from netcli.cli.console import show_message
 from netcli.errors import printable
+from netcli.machine import stop_signals
 from netcli.progress import Observer, Status, watched_by
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ def _new_bar() -> "Progress":
 def watching(is_shown: bool = True) -> Iterator[None]:
     with ExitStack() as stack:
         watcher = Watcher(stack, is_shown)
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in stop_signals():
             stack.callback(signal.signal, number, signal.signal(number, watcher.on_signal))
         with watched_by(watcher):
             yield

@@ -54,7 +54,7 @@ def passes(monkeypatch):
         return total / ROWS
 
     monkeypatch.setattr(Linear, "forward", counting)
-    monkeypatch.setattr("netcli.training.parallel._can_fork", lambda: False)
+    monkeypatch.setattr("netcli.processes.processes_for", lambda jobs: 1)
     return count
 
 
