@@ -38,7 +38,8 @@ _UFUNC_BUFFER = 256
 class Inference:
     """The outputs of a net's heads, or what goes into or comes out of one of its layers.
 
-    Several threads may call it at once.
+    Several threads may call it at once. With so many `members` stacked in the tensors, each result
+    is [examples, members, ...]. `tensors_change` says that they may, between calls.
     """
 
     def __init__(
@@ -49,15 +50,21 @@ class Inference:
         output_of: str | None = None,
         input_of: str | None = None,
         batch_size: int | None = None,
+        members: int = 0,
+        tensors_change: bool = False,
     ) -> None:
         self._layer, self._wants_input = output_of or input_of, input_of is not None
         if self._layer is not None:
             network.find(self._layer)
         is_whole = self._layer is None
-        self._new_runner = partial(Runner, network, tensors, in_place=is_whole, may_fuse=is_whole)
+        self._new_runner = partial(
+            Runner, network, tensors, in_place=is_whole, may_fuse=is_whole, members=members, kept={}
+        )
+        self._members, self._tensors_change = members, tensors_change
         self._idle: SimpleQueue[Runner] = SimpleQueue()
-        self._work_per_row = network.parameters + PASS * network.values_per_example
-        fitting = max(_VALUES_AT_ONCE // network.values_per_example, _FEWEST_ROWS)
+        values = (members or 1) * network.values_per_example
+        self._work_per_row = (members or 1) * network.parameters + PASS * values
+        fitting = max(_VALUES_AT_ONCE // values, _FEWEST_ROWS)
         self._rows = batch_size or min(fitting, _MOST_ROWS)
         self._steps = 2 * fitting
         self._attends = any(
@@ -89,6 +96,7 @@ class Inference:
                 runner = self._idle.get_nowait()
             except Empty:
                 runner = self._new_runner()
+                runner.context.tensors_change = self._tensors_change
             results = [self._run(runner, inputs, rows) for rows in spans[share]]
             self._idle.put(runner)
             return results
@@ -117,8 +125,12 @@ class Inference:
                 return
 
     def _run(self, runner: Runner, inputs: Sequence[Values], rows: slice) -> list[Values]:
+        batch = [select(values, rows) for values in inputs]
+        if members := self._members:
+            stacked = runner.forward([concatenate([values] * members) for values in batch])
+            return [runner.by_example(steps_of(values)) for values in stacked]
         try:
-            results = runner.forward([select(values, rows) for values in inputs])
+            results = runner.forward(batch)
         except ExampleError as error:
             error.example += rows.start
             raise

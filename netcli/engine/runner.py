@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -24,7 +25,8 @@ class Runner:
     Given `parameters`, it trains: dropout is on, and `backward` fills their gradients.
     `in_place=False` keeps every layer's output, for `frames` to show, and `may_fuse=False` runs
     every layer apart. `may_factor` leaves the last large gradients as factors, for the update to
-    multiply out.
+    multiply out. `members` is how many are stacked in the tensors. Runners of the same tensors can
+    share what the layers derive from them, in `kept`.
     """
 
     def __init__(
@@ -37,13 +39,19 @@ class Runner:
         in_place: bool = True,
         may_fuse: bool = True,
         may_factor: bool = False,
+        members: int = 0,
+        kept: dict[str, dict[str, Any]] | None = None,
     ) -> None:
-        self.context = Context(dtype, training=parameters is not None)
+        self.context = Context(dtype, training=parameters is not None, members=members)
+        self._kept = {} if kept is None else kept
         self.frames: dict[str, Frame] = {}
         self._network, self._tensors, self._parameters = network, tensors, parameters
         self._in_place, self._may_fuse, self._may_factor = in_place, may_fuse, may_factor
         self._inputs = [self._frame(node, False) for node in network.inputs]
         self._main = self._frame(network.main, any(each.needs_backward for each in self._inputs))
+        for chain in self._inputs:
+            for first in chain.children[:1]:
+                first.reads_input = True
         heads = [self._frame(node, self._main.needs_backward) for node in network.heads]
         # A head with no layers is skipped: its output is the main chain's.
         self._heads = [(position, head) for position, head in enumerate(heads) if head.children]
@@ -67,6 +75,7 @@ class Runner:
     def _bind_tensors(self, node: Node, frame: Frame) -> None:
         slots = self._network.slots_of(node)
         frame.tensors = {slot.short_name: self._tensors[slot.name] for slot in slots}
+        frame.kept = self._kept.setdefault(node.name, {})
         trained = [slot for slot in slots if slot.is_trained]
         if self._parameters is None or not trained:
             return
@@ -96,6 +105,10 @@ class Runner:
         for _, head in self._heads:
             head.forward(main.y, main.output_offsets)
         return [*map(output_values, self._ends)]
+
+    def by_example(self, values: Array) -> Array:
+        """A copy of stacked members' `values`, as [examples, members, ...]."""
+        return self._main.by_member(values).swapaxes(0, 1).copy()
 
     def _join(self, inputs: Sequence[Values]) -> Array:
         join, sizes, buffers = self._network.join, self._main.input_sizes, self._main.buffers

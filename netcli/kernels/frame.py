@@ -2,10 +2,13 @@
 
 A batch of fixed shape is an array [examples, *sizes]. A batch of sequences is their steps end to
 end, [steps, *sizes[1:]], with `frame.offsets` marking where each starts.
+
+Members that are stacked run as one net. A batch then holds the examples once for each member in
+turn, and every tensor has a first axis of members.
 """
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -19,6 +22,7 @@ from netcli.kernels.tables import SparseGradient, fill_table
 NO_GRADIENT = np.empty(0)
 NO_OFFSETS = np.empty(0, np.intp)
 Factors = tuple[Array, Array]
+Derived = TypeVar("Derived")
 
 
 class Passes(Protocol):
@@ -29,8 +33,10 @@ class Passes(Protocol):
 class Context:
     """What the frames of one pass share."""
 
-    def __init__(self, dtype: DTypeLike, training: bool) -> None:
+    def __init__(self, dtype: DTypeLike, training: bool, members: int = 0) -> None:
         self.training = training
+        self.tensors_change = training  # From one batch to the next.
+        self.members = members  # How many are stacked, if any.
         self.scratch = Buffers(dtype)  # Contents last only until the layer returns.
         self.zeros = Buffers(dtype)  # Never written to. NumPy is faster on these than on a scalar.
         # Sums an array over the processes that share a batch.
@@ -67,6 +73,8 @@ class Frame:
         self.x = self.y = NO_GRADIENT
         self.offsets = self.output_offsets = NO_OFFSETS
         self.saved: dict[str, Array] = {}  # Whatever else `forward` leaves for `backward`.
+        self.kept: dict[str, Any] = {}  # Threads share it.
+        self.reads_input = False  # If so, stacked members all get the same values.
 
     def forward(self, x: Array, offsets: Array) -> Array:
         self.x = x
@@ -76,6 +84,22 @@ class Frame:
 
     def backward(self, gradient: Array) -> Array:
         return self.layer.backward(gradient, self)
+
+    def once(self, name: str, make: Callable[[], Derived]) -> Derived:
+        """What `make` gave when it was first called."""
+        if name not in self.kept:
+            self.kept[name] = make()
+        result: Derived = self.kept[name]
+        return result
+
+    def derived(self, name: str, make: Callable[[], Derived]) -> Derived:
+        """What `make` computes from the tensors: once, unless they change."""
+        return make() if self.context.tensors_change else self.once(name, make)
+
+    def by_member(self, batch: Array) -> Array:
+        """A view of a batch that has a first axis of members, as the tensors do, if they do."""
+        members = self.context.members
+        return batch.reshape(members, len(batch) // members, *batch.shape[1:]) if members else batch
 
     def output_like(self, x: Array) -> Array:
         """Room for an elementwise result: `x` itself, where nothing will read it again."""

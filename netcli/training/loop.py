@@ -68,7 +68,9 @@ class Member:
             index,
             cluster,
         )
-        net = Inference(self._stepper.network, self._stepper.parameters.tensors)
+        net = Inference(
+            self._stepper.network, self._stepper.parameters.tensors, tensors_change=True
+        )
         self._validation = Validation(self._objective, net, *prepared.held_out(index), cluster)
         self._current = self._stepper.parameters.changing()
         self._best = {name: array.copy() for name, array in self._current.items()}
