@@ -43,5 +43,5 @@ def __getattr__(name: str) -> object:
     """Import on first use, so that the command line starts without NumPy."""
     for module, names in _HOMES.items():
         if name in names:
-            return getattr(import_module(f"netcli.{module}"), name)
+            return globals().setdefault(name, getattr(import_module(f"netcli.{module}"), name))
     raise AttributeError(f"module 'netcli' has no attribute {name!r}")

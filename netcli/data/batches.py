@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from netcli.data.columns import BatchColumn, categories, first_row
+from netcli.data.columns import BatchColumn, categories, first_row, has_infinity
 from netcli.data.dates import days_and_months, is_date, order_shown, read_date
 from netcli.data.images import picture_path
 from netcli.data.notation import CellError, Notation, first_mark_shown
@@ -33,6 +33,7 @@ class ColumnSource(Source):
         self.fraction: float | None = None
         self.is_answering = False
         self._notations: dict[int, Notation] = {}
+        self._presumed_marks: dict[int, str] = {}
         self._marks_ahead: dict[int, str | None] = {}
         self._date_orders: dict[int, DateOrder | None] = {}
 
@@ -46,7 +47,7 @@ class ColumnSource(Source):
 
     def notation(self, column: int) -> Notation:
         if column not in self._notations:
-            self._notations[column] = Notation(self, column)
+            self._notations[column] = Notation(self, column, self._presumed_marks.get(column))
         return self._notations[column]
 
     def share_notation(self, column: int, notation: Notation) -> None:
@@ -59,8 +60,9 @@ class ColumnSource(Source):
 
     def presume_decimal_marks(self, marks: Mapping[int, str]) -> None:
         self.is_answering = True
-        for column, mark in marks.items():
-            self.notation(column).presumed = mark
+        self._presumed_marks |= marks
+        for column in marks.keys() & self._notations.keys():
+            self._notations[column].presumed = marks[column]
 
     def mark_beside(self) -> str | None:
         return None
@@ -68,7 +70,8 @@ class ColumnSource(Source):
     def mark_ahead(self, column: int) -> str | None:
         """One pass serves all the open columns, so that many cost no more than one."""
         if column not in self._marks_ahead:
-            marks = {at: None for at, notation in self._notations.items() if not notation.mark}
+            known = {*self._notations, *self._presumed_marks}
+            marks = {at: None for at in sorted(known) if not self.notation(at).mark}
             self._marks_ahead |= marks
             for batch in self._read_ahead(list(marks)):
                 for at in marks:
@@ -129,7 +132,7 @@ class ColumnBatch(Batch):
         if not len(columns):
             return np.empty((self.rows, 0))
         values = self.at_once(columns)
-        if values is not None and not (values.dtype.kind == "f" and np.isinf(values).any()):
+        if values is not None and not has_infinity(values):
             return values
         notations = list(map(self._source.notation, columns))
         parts = [

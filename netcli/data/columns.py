@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
 from datetime import timedelta
 from numbers import Number
 from typing import Any
@@ -13,9 +12,13 @@ from numpy.typing import NDArray
 
 from netcli.data.names import canonical_label
 from netcli.data.notation import CellError, Notation
-from netcli.data.number_lists import read_list
+from netcli.data.number_lists import CLOSINGS, read_list
 from netcli.data.numerals import is_missing, why_not_a_number
 from netcli.data.source import Categories, CellShape
+
+# The types of cell that mean the same in a list as in an array of their own.
+PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.int64, np.bool_, type(None)})
+PLAIN_CELLS = PLAIN_NUMBERS | {str, np.str_}
 
 
 class BatchColumn(ABC):
@@ -64,7 +67,7 @@ class ArrayColumn(BatchColumn):
         values = self._values.reshape(len(self._values), math.prod(self._values.shape[1:]))
         if values.dtype.kind not in "biuf" and values.size:
             raise CellError(0, values[0, 0], "which is not a real number. Convert the column.")
-        if values.dtype.kind == "f" and np.isinf(values).any():
+        if has_infinity(values):
             row, index = np.argwhere(np.isinf(values))[0]
             raise CellError(row, values[row, index], why_not_a_number("inf"))
         return native(values)
@@ -179,8 +182,31 @@ def native(values: NDArray[Any]) -> NDArray[Any]:
     return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 
+def has_infinity(values: NDArray[Any]) -> bool:
+    return values.dtype.kind == "f" and bool(np.count_nonzero(np.isinf(values)))
+
+
+def are_single(cells: Collection[Any]) -> bool:
+    """A quick check that every cell is a plain number, a blank, or text that spells no list."""
+    if (kinds := set(map(type, cells))) <= PLAIN_NUMBERS:
+        return True
+    if not kinds <= PLAIN_CELLS:
+        return False
+    return CLOSINGS.isdisjoint([cell.rstrip()[-1:] for cell in cells if isinstance(cell, str)])
+
+
+def plain_numbers(cells: Sequence[Any]) -> NDArray[np.float64] | None:
+    """The cells' values, if each is a plain number that a float can hold, or a blank."""
+    try:
+        return np.array(cells, np.float64) if PLAIN_NUMBERS.issuperset(map(type, cells)) else None
+    except OverflowError:
+        return None
+
+
 def common_shape(cells: Collection[Any]) -> CellShape:
     """The shape that cells share, with None for each length that differs. Text may spell lists."""
+    if are_single(cells):
+        return ()
     shapes, has_text = set(), False
     for cell in cells:
         if not isinstance(cell, str):
@@ -203,6 +229,8 @@ def _shape_of(cell: Any) -> tuple[int, ...]:
 
 
 def text_of(value: Any) -> str:
+    if type(value) is str:
+        return value
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, timedelta):
@@ -242,18 +270,16 @@ def _array_of(cell: Any, row: int, notation: Notation) -> NDArray[Any]:
         except CellError as error:
             error.row = row
             raise
-    if array.dtype.kind == "f" and np.isinf(array).any():
+    if has_infinity(array):
         raise CellError(row, cell, why_not_a_number("inf"))
     return native(array)
 
 
 def _single_numbers(cells: Sequence[Any], notation: Notation) -> NDArray[np.float64]:
     """Typed numbers as they are, and every other cell by its text."""
-    values, rows = np.full(len(cells), np.nan), []
-    if set(map(type, cells)) <= {int, float, bool, type(None)}:
-        with suppress(OverflowError):
-            values, cells = np.array(cells, np.float64), ()
-    for row, cell in enumerate(cells):
+    plain, rows = plain_numbers(cells), []
+    values: NDArray[Any] = np.full(len(cells), np.nan) if plain is None else plain
+    for row, cell in enumerate(cells if plain is None else ()):
         if isinstance(cell, Number | np.bool_) and not isinstance(cell, complex | np.timedelta64):
             try:
                 values[row] = cell
@@ -261,9 +287,9 @@ def _single_numbers(cells: Sequence[Any], notation: Notation) -> NDArray[np.floa
                 raise CellError(row, cell, why_not_a_number("1e999")) from None
         else:
             rows.append(row)
-    for row in np.flatnonzero(np.isinf(values))[:1]:
+    for row in np.isinf(values).nonzero()[0][:1].tolist():
         raise CellError(row, values[row], why_not_a_number("inf"))
-    for row in np.flatnonzero(abs(values) > 0)[:1]:
+    for row in (abs(values) > 0).nonzero()[0][:1].tolist():
         notation.require_kind("number", row, values[row])
     strings = categories(text_of(cells[row]).strip() for row in rows)
     try:

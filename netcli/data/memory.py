@@ -1,22 +1,35 @@
 """Arrays, columns and records in memory, as sources."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from netcli.data.batches import ColumnBatch, ColumnSource, numbered_rows
-from netcli.data.columns import BatchColumn, column_of, common_shape, native
+from netcli.data.columns import (
+    PLAIN_CELLS,
+    BatchColumn,
+    are_single,
+    column_of,
+    common_shape,
+    native,
+    plain_numbers,
+    text_of,
+)
 from netcli.data.limits import BATCH_BYTES
-from netcli.data.names import name_key
-from netcli.data.source import Batch, CellShape
+from netcli.data.names import canonical_label, name_key
+from netcli.data.source import Batch, CellShape, LabelGrid
 from netcli.data.stored_arrays import StoredArray
 from netcli.errors import NetcliError, counted, listed, quoted, suggestion
 from netcli.notices import notify
 
 Cells = Sequence[Any] | NDArray[Any]
+# Up to here, converting cell by cell costs less than the calls that convert a column.
+_FEW_ROWS = 16
 
 
 def from_array(array: Any, name: str = "data") -> ColumnSource:
@@ -35,7 +48,10 @@ def from_columns(
 ) -> ColumnSource:
     """A table of equally long columns, whose cells are single values, lists or arrays."""
     titles = [str(title).strip() for title in columns]
-    cells = [_cells_of(values, title, name) for title, values in columns.items()]
+    cells = list(columns.values())
+    are_lists = set(map(type, cells)) == {list}
+    if not (are_lists and PLAIN_CELLS.issuperset(map(type, chain(*cells)))):
+        cells = [_cells_of(values, title, name) for title, values in columns.items()]
     for title, values in zip(titles, cells, strict=True):
         if len(values) != len(cells[0]):
             raise NetcliError(
@@ -54,9 +70,19 @@ def from_records(
         if not isinstance(record, Mapping):
             message = f"{quoted(record)} does not name its columns, as every row must."
             raise NetcliError(message, f"{name}: row {row}")
-    keys = list(dict.fromkeys(key for record in records for key in record))
-    keys = with_omitted(keys, optional, name)
-    return from_columns({key: [record.get(key) for record in records] for key in keys}, name)
+    keys = with_omitted(list(dict.fromkeys(chain(*records))), optional, name)
+    columns = zip(*(map(record.get, keys) for record in records), strict=True)
+    return from_columns(dict(zip(keys, map(list, columns), strict=True)), name)
+
+
+def by_name(items: Iterable[tuple[Any, Any]], name: str) -> dict[str, Any]:
+    """Each column or cell under its title, as text."""
+    columns: dict[str, Any] = {}
+    for title, cells in items:
+        if str(title) in columns:
+            raise NetcliError(f"the column {quoted(title)} is doubled. Rename or remove one.", name)
+        columns[str(title)] = cells
+    return columns
 
 
 def with_omitted(keys: list[str], optional: Sequence[str], name: str) -> list[str]:
@@ -64,6 +90,8 @@ def with_omitted(keys: list[str], optional: Sequence[str], name: str) -> list[st
 
     Nothing is added if the records look like other data, or if a key looks misspelt.
     """
+    if set(keys).issuperset(optional):
+        return keys
     present, wanted = {name_key(str(key)): str(key) for key in keys}, set(map(name_key, optional))
     omitted = [key for key in optional if name_key(key) not in present]
     unused = [key for folded, key in present.items() if folded not in wanted]
@@ -149,22 +177,52 @@ class TableSource(ColumnSource):
 
     def __init__(self, columns: Sequence[Cells], names: Sequence[str] | None, name: str) -> None:
         super().__init__()
-        self.name, self.names = name, names
-        self.cell_shapes = [_cell_shape(cells) for cells in columns]
-        self._columns = columns
+        self.name, self.names, self.columns = name, names, columns
+        self._rows = len(columns[0]) if columns else 0
+        self._is_short = 0 < self._rows <= _FEW_ROWS
+        is_flat = self._is_short and are_single(list(chain(*columns)))
+        self.cell_shapes = [()] * len(columns) if is_flat else list(map(_cell_shape, columns))
 
     def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
-        values = self.values_per_row(columns)
-        count = len(self._columns[0]) if self._columns else 0
-        return map(self._batch, self.row_slices(count, batch_rows(8 * values)))
+        if self._is_short and not any(self.cell_shapes):
+            self.fraction = 1.0
+            return iter([_ShortBatch(self)])
+        step = batch_rows(8 * self.values_per_row(columns))
+        return map(self._batch, self.row_slices(self._rows, step))
+
+    def column(self, rows: slice, index: int) -> BatchColumn:
+        return column_of(self.columns[index][rows], self.cell_shapes[index])
 
     def _batch(self, rows: slice) -> Batch:
-        return ColumnBatch(
-            self,
-            rows.stop - rows.start,
-            lambda index: column_of(self._columns[index][rows], self.cell_shapes[index]),
-            numbered_rows(self.name, rows.start),
-        )
+        places = numbered_rows(self.name, rows.start)
+        return ColumnBatch(self, rows.stop - rows.start, partial(self.column, rows), places)
+
+
+class _ShortBatch(ColumnBatch):
+    """All of a table of a few rows. It converts the plain cells of many columns in one step."""
+
+    def __init__(self, table: TableSource) -> None:
+        column, places = partial(table.column, slice(None)), numbered_rows(table.name, 0)
+        self._columns = table.columns
+        numbers = partial(_numbers_at_once, table.columns)
+        super().__init__(table, len(table.columns[0]), column, places, numbers)
+
+    def label_grid(self, columns: Sequence[int]) -> LabelGrid:
+        cells = _end_to_end(self._columns, columns)
+        if not PLAIN_CELLS.issuperset(map(type, cells)):
+            return super().label_grid(columns)
+        codes = np.arange(len(cells)).reshape(len(columns), self.rows).T
+        owners = sorted([*range(len(columns))] * self.rows)
+        return LabelGrid(codes, list(map(canonical_label, map(text_of, cells))), owners)
+
+
+def _numbers_at_once(table: Sequence[Cells], columns: Sequence[int]) -> NDArray[Any] | None:
+    values = plain_numbers(_end_to_end(table, columns))
+    return None if values is None else values.reshape(len(columns), -1).T
+
+
+def _end_to_end(table: Sequence[Cells], columns: Sequence[int]) -> list[Any]:
+    return list(chain.from_iterable(map(table.__getitem__, columns)))
 
 
 def batch_rows(row_bytes: int) -> int:

@@ -66,6 +66,8 @@ def name_key(name: str) -> str:
 def canonical_label(text: str) -> str:
     """The spelling that a label is stored in: `1.0` is `1`, but `01` and `1.10` stay as typed."""
     label = unicodedata.normalize("NFC", text.strip() or text)
+    if "." not in label:
+        return label
     if _SCIENTIFIC.fullmatch(label):
         label = repr(float(label))
     if whole := _WHOLE_NUMBER.fullmatch(label):

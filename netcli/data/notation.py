@@ -44,9 +44,9 @@ class Surroundings(Protocol):
 class Notation:
     """A column's decimal mark, its currency, and whether it holds percentages or durations."""
 
-    def __init__(self, source: Surroundings, column: int) -> None:
+    def __init__(self, source: Surroundings, column: int, presumed: str | None = None) -> None:
         self._source, self._column = source, column
-        self.presumed: str | None = None  # The mark that it had in training.
+        self.presumed = presumed  # The mark that it had in training.
         self.mark = source.options.decimal
         self.kind: str | None = None
         self._currency = ""

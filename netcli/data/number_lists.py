@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+CLOSINGS = frozenset("])}")
 # A parenthesis opens a list only before a comma and a space: (1,5) is a debt.
 _OPENING = r"[\[{]|(?:array|tensor)\(\[|\([^ ]*, "
 _WRAPPING = r"np\.\w+\(([^()]*)\)|^\w+\(|,\s*(?:dtype|shape|device|grad_fn)=.*|(?<=\])\)$"
@@ -16,7 +17,7 @@ _MAX_DEPTH = 32
 def read_list(text: str) -> list[Any] | None:
     """Nested lists of numbers, with None for a missing one. None if the text is anything else."""
     text = text.strip()
-    if not text.endswith(("]", ")", "}")) or not re.match(_OPENING, text):
+    if text[-1:] not in CLOSINGS or not re.match(_OPENING, text):
         return None
     if re.fullmatch(r"\[[-+\d.eE,\s]*\]", text):
         try:

@@ -5,22 +5,32 @@ from typing import Any
 
 import numpy as np
 
-from netcli.data.memory import from_array, from_columns, from_records, is_masked, with_pixels
+from netcli.data.formats.data_frame import from_data_frame, is_data_frame
+from netcli.data.memory import (
+    by_name,
+    from_array,
+    from_columns,
+    from_records,
+    is_masked,
+    with_pixels,
+)
 from netcli.data.names import name_key
 from netcli.data.source import Expected, Source
-from netcli.errors import NetcliError, quoted
+from netcli.errors import NetcliError
 
 
 def open_object(table: Any, expected: Expected, name: str) -> Source:
     """Whatever has names is read by name."""
     if hasattr(type(table), "getbands"):  # Pillow would offer Arrow a row for each pixel.
         table = [table]
+    if is_data_frame(table):
+        return from_data_frame(table, expected, name)
     if _is_series(table):
         return _from_series(table, expected, name)
     if hasattr(table, "_asdict"):
         return from_records([table._asdict()], name, expected.optional)
-    if hasattr(table, "items"):  # A mapping, or a pandas frame, whose columns may hold anything.
-        return from_columns(_wanted_index(table, expected) | _by_name(table, name), name)
+    if hasattr(table, "items"):
+        return from_columns(by_name(table.items(), name), name)
     if hasattr(table, "collect"):
         raise NetcliError("this table is only a plan. Give the result of its collect().", name)
     if hasattr(table, "__arrow_c_stream__") or hasattr(table, "__arrow_c_array__"):
@@ -48,13 +58,6 @@ def open_object(table: Any, expected: Expected, name: str) -> Source:
     return from_array(array, name)
 
 
-def _wanted_index(frame: Any, expected: Expected) -> dict[str, Any]:
-    """Those levels of a pandas index that are asked for by name."""
-    wanted = {column.name for column in expected.columns if column.name}
-    levels = frame.index.names if hasattr(frame, "reset_index") else ()
-    return {level: frame.index.get_level_values(level) for level in levels if level in wanted}
-
-
 def _is_series(table: Any) -> bool:
     """pandas' kind, which may be a column or a row."""
     return hasattr(table, "items") and getattr(table, "ndim", None) == 1
@@ -71,7 +74,7 @@ def _is_row(series: Any, expected: Expected) -> bool:
 
 def _from_series(series: Any, expected: Expected, name: str) -> Source:
     if _is_row(series, expected):
-        return from_records([_by_name(series, name)], name, expected.optional)
+        return from_records([by_name(series.items(), name)], name, expected.optional)
     if isinstance(series.name, str):
         return from_columns({series.name: series}, name)
     return from_array(series, name)
@@ -79,14 +82,5 @@ def _from_series(series: Any, expected: Expected, name: str) -> Source:
 
 def _as_record(row: Any, expected: Expected, name: str) -> Any:
     if _is_series(row) and _is_row(row, expected):
-        return _by_name(row, name)
+        return by_name(row.items(), name)
     return row._asdict() if hasattr(row, "_asdict") else row
-
-
-def _by_name(table: Any, name: str) -> dict[str, Any]:
-    columns: dict[str, Any] = {}
-    for title, cells in table.items():
-        if str(title) in columns:
-            raise NetcliError(f"the column {quoted(title)} is doubled. Rename or remove one.", name)
-        columns[str(title)] = cells
-    return columns

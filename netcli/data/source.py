@@ -63,6 +63,14 @@ class Categories(NamedTuple):
     names: Sequence[str]
 
 
+class LabelGrid(NamedTuple):
+    """Several columns of labels, as each cell's index into `names`, which may repeat."""
+
+    codes: NDArray[np.intp]  # [rows, columns]
+    names: Sequence[str]
+    owners: Sequence[int]  # For each name, which of the columns has it.
+
+
 class Lists(NamedTuple):
     """A column of lists of text, end to end: row i has the items from `offsets[i]` to the next."""
 
@@ -104,6 +112,17 @@ class Batch(ABC):
     @abstractmethod
     def labels(self, column: int) -> Categories:
         """Distinct labels in canonical spelling. An empty cell has the name ""."""
+
+    def label_grid(self, columns: Sequence[int]) -> LabelGrid:
+        """The `labels` of all these columns."""
+        codes = np.empty((len(columns), self.rows), np.intp)
+        names: list[str] = []
+        owners: list[int] = []
+        for at, column in enumerate(map(self.labels, columns)):
+            codes[at] = column.codes + len(names)
+            names += column.names
+            owners += [at] * len(column.names)
+        return LabelGrid(codes.T, names, owners)
 
     @abstractmethod
     def texts(self, column: int) -> list[str]:

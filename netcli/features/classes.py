@@ -1,6 +1,5 @@
 """The `class` encoder."""
 
-import itertools
 from collections import Counter
 from collections.abc import Generator, Sequence
 from functools import cached_property
@@ -8,8 +7,8 @@ from typing import Literal, Self
 
 import numpy as np
 
-from netcli.arrays import Array, Sizes, Values
-from netcli.data.source import CellShape
+from netcli.arrays import Array, Sizes, Values, offsets_of
+from netcli.data.source import Categories, CellShape
 from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.features.base import Cells, Encoder, Indices
 from netcli.features.labels import (
@@ -109,16 +108,17 @@ class Class(Encoder, type="class"):
             )
         return learned_labels(labels, column)
 
-    def _starts(self) -> list[int]:
+    @cached_property
+    def _starts(self) -> Array:
         """Where each column's values or rows start, and last where they all end."""
         extra = self.as_ == "index"
-        return [0, *itertools.accumulate(len(labels) + extra for labels in self.vocabularies())]
+        return offsets_of([len(labels) + extra for labels in self.vocabularies()])
 
     def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
         if self.as_ == "index":
             shape.fix_count(len(self.columns), origin)
         elif self.is_fitted:
-            count = self._starts()[-1]
+            count = int(self._starts[-1])
             claim = f"the class encoder has {counted(count, 'label')}"
             shape.fix_count(count, Origin(claim, self.place("labels")))
 
@@ -126,38 +126,37 @@ class Class(Encoder, type="class"):
         return () if self.as_ == "index" and len(cells) == 1 else None
 
     def columns_behind(self, sizes: Sizes) -> Array:
-        widths = 1 if self.as_ == "index" else np.diff(self._starts())
+        widths = 1 if self.as_ == "index" else np.diff(self._starts)
         return np.arange(len(self.columns)).repeat(widths)
 
     def indices(self) -> Indices | None:
         if self.as_ != "index" or not self.is_fitted:
             return None
-        starts = self._starts()
+        starts = self._starts.tolist()
         claim = f"the class encoder needs {starts[-1]:,} rows, counting one for unknown labels"
         return Indices(starts[-1], [end - 1 for end in starts[1:]], Origin(claim, self.place()))
 
     def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
-        rows, starts = cells.batch.rows, self._starts()
+        rows, starts, finders = cells.batch.rows, self._starts, self._finders
+        codes, names, owners = cells.batch.label_grid(cells.columns)
+        found = [finders[at].position(name) for at, name in zip(owners, names, strict=True)]
+        positions = np.array(found, np.intp).take(codes)  # [rows, columns]
+        places = positions + starts[:-1]
+        if unsure := {at for at, position in zip(owners, found, strict=True) if position < 0}:
+            for at in sorted(unsure):
+                self._remark(
+                    cells.name(at), Categories(codes[:, at], names), positions[:, at], remarks
+                )
+            places = np.where(positions < 0, starts[1:] - 1, places)
         if self.as_ == "index":
-            result = np.empty((rows, len(cells.columns)), np.intp)
-        else:
-            result = np.zeros((rows, starts[-1]), np.float32)
-        for index, (start, end) in enumerate(itertools.pairwise(starts)):
-            positions = self._positions(cells, index, remarks)
-            if self.as_ == "index":
-                result[:, index] = np.where(positions < 0, end - 1, start + positions)
-            else:
-                known = np.flatnonzero(positions >= 0)
-                result[known, start + positions[known]] = 1
+            return places.reshape(rows, *sizes)
+        result = np.zeros((rows, starts[-1]), np.float32)
+        result[np.arange(rows)[:, None], places] = positions >= 0 if unsure else 1
         return result.reshape(rows, *sizes)
 
-    def _positions(self, cells: Cells, index: int, remarks: Remarks) -> Array:
-        column = cells.batch.labels(cells.columns[index])
-        positions = self._finders[index].positions(column)
-        if (positions < 0).any():
-            unseen = column.codes[positions == UNSEEN]
-            examples = [column.names[code] for code in dict.fromkeys(unseen[:100].tolist())]
-            noun = "unseen label" if self.min_count == 1 else "rare or unseen label"
-            remarks.count(cells.name(index), len(unseen), noun, "read as unknown", examples)
-            remarks.count(cells.name(index), (positions == BLANK).sum(), "blank", "read as unknown")
-        return positions
+    def _remark(self, name: str, column: Categories, positions: Array, remarks: Remarks) -> None:
+        unseen = column.codes[positions == UNSEEN]
+        examples = [column.names[code] for code in dict.fromkeys(unseen[:100].tolist())]
+        noun = "unseen label" if self.min_count == 1 else "rare or unseen label"
+        remarks.count(name, len(unseen), noun, "read as unknown", examples)
+        remarks.count(name, int(np.count_nonzero(positions == BLANK)), "blank", "read as unknown")

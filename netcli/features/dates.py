@@ -3,6 +3,7 @@
 import math
 from collections.abc import Generator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from netcli.data.dates import is_date, read_date
 from netcli.data.source import Batch, CellShape, DateOrder, Dates
 from netcli.errors import NetcliError
 from netcli.features.base import Cells, Encoder, MissingWords, rows_without
-from netcli.features.numbers import remark_on_range
+from netcli.features.numbers import UsualRange
 from netcli.features.remarks import Remarks
 from netcli.features.statistics import Statistics
 from netcli.options import Name, option
@@ -59,7 +60,7 @@ class Date(Encoder, type="date"):
             dates_among(self.missing_words, cells.batch, column, self.format, order)
             for column, order in zip(cells.columns, usual, strict=True)
         ]
-        seconds = np.stack([dates.seconds for dates in read], axis=1)[..., None]
+        seconds = np.array([dates.seconds for dates in read]).T[..., None]
         angles = 2 * np.pi * (seconds % PERIODS) / PERIODS
         values = np.concatenate([seconds, np.sin(angles), np.cos(angles)], axis=2)
         return values, [dates.order for dates in read]
@@ -85,15 +86,25 @@ class Date(Encoder, type="date"):
     def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
         values = self._read(cells)[0]
         seconds = values[:, :, 0]
-        for index, count in enumerate(np.isnan(seconds).sum(axis=0)):
-            remarks.count(cells.name(index), count, "blank", "filled in")
+        if np.count_nonzero(missing := np.isnan(seconds)):
+            for index, count in enumerate(missing.sum(axis=0)):
+                remarks.count(cells.name(index), count, "blank", "filled in")
         if self.is_fitted:
-            remark_on_range(cells, seconds, self.state["low"], self.state["high"], remarks)
-        mean, std, varies = self.scaling(len(cells.columns))
+            self._usual_range.remark(cells, seconds, remarks)
+        mean, std, varies = self._learned_scaling or self.scaling(len(cells.columns))
         seconds -= mean
         seconds /= std
         values *= varies  # What never varied, like the hour of a date, feeds untrained weights.
-        return np.nan_to_num(values).astype(np.float32).reshape(-1, *sizes)
+        values[missing] = 0
+        return values.astype(np.float32).reshape(-1, *sizes)
+
+    @cached_property
+    def _learned_scaling(self) -> tuple[Array, Array, Array] | None:
+        return self.scaling(len(self.state["low"])) if self.is_fitted else None
+
+    @cached_property
+    def _usual_range(self) -> UsualRange:
+        return UsualRange.around(self.state["low"], self.state["high"])
 
     def scaling(self, columns: int) -> tuple[Array, Array, Array]:
         """Each column's mean and spread in seconds, and which of its values varied in training."""

@@ -69,8 +69,11 @@ class LabelFinder:
         is_missing = np.array([name in missing_words for name in column.names])[column.codes]
         return float(np.mean(is_missing | (self.positions(column) != UNSEEN)))
 
+    def position(self, name: str) -> int:
+        """In the labels, or BLANK or UNSEEN."""
+        found = self._index.find(name) if name else BLANK
+        return UNSEEN if found is None else found
+
     def positions(self, column: Categories) -> Array:
-        """Each row's position in the labels, or BLANK or UNSEEN."""
-        found = (self._index.find(name) if name else BLANK for name in column.names)
-        table = np.array([UNSEEN if position is None else position for position in found], np.intp)
-        return table.take(column.codes)
+        """Each row's `position`."""
+        return np.array(list(map(self.position, column.names)), np.intp).take(column.codes)

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Annotated, ClassVar, Literal, Self
+from functools import cached_property, partial
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -149,7 +149,7 @@ class Number(Scaling, Encoder, type="number"):
     def leaves_unscaled(self) -> bool:
         return self.scale == "none"
 
-    @property
+    @cached_property
     def squeezes(self) -> bool:
         """Whether it brings scaled values smoothly within the soft limit."""
         return self.scale == "robust" and self.unstated() is None
@@ -196,6 +196,14 @@ class Number(Scaling, Encoder, type="number"):
             std = np.where(np.equal(self.state["low"], self.state["high"]), np.inf, std)
         return mean, std
 
+    @cached_property
+    def _learned_scaling(self) -> tuple[Array, Array] | None:
+        return self.scaling(len(self.state["low"])) if self.is_fitted else None
+
+    @cached_property
+    def _usual_range(self) -> "UsualRange":
+        return UsualRange.around(self.state["low"], self.state["high"])
+
     def columns_behind(self, sizes: Sizes) -> Array:
         read = self.unencoded(sizes)
         columns = np.arange(math.prod(read)).reshape(read)
@@ -203,12 +211,12 @@ class Number(Scaling, Encoder, type="number"):
 
     def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
         values, table = self.read(cells, self.unencoded(sizes))
-        mean, std = self.scaling(table.shape[1])
+        mean, std = self._learned_scaling or self.scaling(table.shape[1])
         missing = np.isnan(table)
-        if missing.any():
+        if has_blanks := np.count_nonzero(missing):
             self._fill(cells, values, table, missing, remarks)
         if self.is_fitted:
-            remark_on_range(cells, table, self.state["low"], self.state["high"], remarks)
+            self._usual_range.remark(cells, table, remarks)
         with np.errstate(over="ignore"):
             table -= mean
             table /= std
@@ -217,7 +225,7 @@ class Number(Scaling, Encoder, type="number"):
         table = table.reshape(steps_of(values).shape)
         if self.missing == "flag":
             # A flag that training never raised feeds untrained weights, so it stays down.
-            flags = missing & self.state.get("flagged", True)
+            flags = missing & self.state.get("flagged", True) if has_blanks else missing
             table = np.concatenate([table, flags.reshape(table.shape)], axis=-1)
         return as_float32(cells, values, table)
 
@@ -228,11 +236,11 @@ class Number(Scaling, Encoder, type="number"):
             refuse_first(
                 cells, values, missing, "has no value. Fill it in, or set missing: median."
             )
-        fill = self.state.get("fill", self.scaling(table.shape[1])[0])
+        fill = self.state["fill"] if self.is_fitted else self.scaling(table.shape[1])[0]
         np.copyto(table, fill, where=missing)
         counts = missing.sum(axis=0)
-        for position in np.flatnonzero(counts):
-            remarks.count(cells.name(int(position)), counts[position], "blank", "filled in")
+        for position in counts.nonzero()[0].tolist():
+            remarks.count(cells.name(position), counts[position], "blank", "filled in")
 
 
 def numbers_among(words: MissingWords, batch: Batch, column: int) -> Array:
@@ -247,15 +255,21 @@ def numbers_among(words: MissingWords, batch: Batch, column: int) -> Array:
     return values
 
 
-def remark_on_range(
-    cells: Cells, table: Array, low: Sequence[float], high: Sequence[float], remarks: Remarks
-) -> None:
-    """Count values that are further outside the training range than the range is wide."""
-    width = np.subtract(high, low)
-    far = (table < low - width) | (table > high + width)
-    if far.any():
-        for position in np.flatnonzero(far.any(axis=0)):
-            count = np.count_nonzero(far[:, position])
-            remarks.count(
-                cells.name(int(position)), int(count), "value", "far outside the training range"
-            )
+class UsualRange(NamedTuple):
+    """For each column, its range in training and as much again on either side."""
+
+    low: Array
+    high: Array
+
+    @classmethod
+    def around(cls, low: Sequence[float], high: Sequence[float]) -> Self:
+        width = np.subtract(high, low)
+        return cls(low - width, high + width)
+
+    def remark(self, cells: Cells, table: Array, remarks: Remarks) -> None:
+        """Count the values outside it."""
+        if np.count_nonzero(far := (table < self.low) | (table > self.high)):
+            for position, count in enumerate(far.sum(axis=0).tolist()):
+                if count:
+                    name = cells.name(position)
+                    remarks.count(name, count, "value", "far outside the training range")

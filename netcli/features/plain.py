@@ -19,6 +19,7 @@ from netcli.arrays import (
     steps_of,
     with_steps,
 )
+from netcli.data.columns import has_infinity
 from netcli.data.source import CellShape
 from netcli.errors import NetcliError, counted
 from netcli.features.base import Cells, Encoder
@@ -42,6 +43,8 @@ def read_values(cells: Cells, sizes: Sizes) -> Values:
     if len(cells.columns) == 1 and may_vary:
         return _read_arrays(cells, sizes)
     numbers = cells.batch.numbers(cells.columns)
+    if numbers.shape[1:] == sizes and len(first) < 2:
+        return numbers
     if numbers.shape[1] == 1 and not is_varying(sizes) and np.isnan(numbers).all():
         return np.full((len(numbers), *sizes), np.nan)  # Blanks alone show no shape.
     found = natural_sizes([first]) if len(cells.columns) == 1 else numbers.shape[1:]
@@ -103,7 +106,7 @@ def as_float32(cells: Cells, values: Values, scaled: Array) -> Values:
     """`scaled`, which was made from `values`, cast for the engine."""
     with np.errstate(over="ignore"):
         result = np.ascontiguousarray(scaled, np.float32)
-    if scaled.dtype.itemsize > result.dtype.itemsize:
+    if scaled.dtype.itemsize > result.dtype.itemsize and has_infinity(result):
         message = "holds {}, which is too large to compute with. Rescale or remove it."
         refuse_first(cells, values, np.isinf(result), message)
     return with_steps(values, result)

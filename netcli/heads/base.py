@@ -302,9 +302,11 @@ class Head:
         """Outputs as probabilities, or in the target's units: what an ensemble averages."""
         return outputs
 
-    def averaged(self, members: Sequence[Array]) -> Array:
+    def averaged(self, members: Sequence[Array] | Array) -> Array:
         """An ensemble's answers, from each member's. A head may calibrate them on the way."""
-        return members[0] if len(members) == 1 else np.asarray(np.mean(members, axis=0))
+        return np.asarray(
+            members[0] if len(members) == 1 else np.add.reduce(members) / len(members)
+        )
 
     def calibrated(self, held_out: Sequence[Estimates]) -> Self:
         """This head with the `calibration` that these rows teach. There may be none."""

@@ -48,16 +48,19 @@ class Calibration(NamedTuple):
     def _offsets(self) -> Array:
         return np.array(self.bias, np.float32)
 
+    def _logits(self, tables: Array) -> Array:
+        return np.asarray(np.log(tables + self.floor) * self.scale + self._offsets)
+
     def corrected(self, table: Array) -> Array:
-        return softmax_rows(np.log(table + self.floor) * self.scale + self._offsets)
+        return softmax_rows(self._logits(table))
 
     def averaged(self, members: Sequence[Array]) -> Array:
-        mean = sum(map(self.corrected, members[1:]), self.corrected(members[0])) / len(members)
-        if len(members) == 1 or not self.sharpening:
-            return mean
-        logs = np.mean([np.log(table + self.floor) for table in members], axis=0)
-        geometric = softmax_rows(logs * self.scale + self._offsets)
-        return np.asarray(mean + (geometric - mean) * self.sharpening)
+        logits, count = self._logits(np.array(members)), len(members)
+        if is_blend := count > 1 and self.sharpening:
+            logits = np.concatenate([logits, np.add.reduce(logits, keepdims=True) / count])
+        tables = softmax_rows(logits.reshape(-1, logits.shape[-1])).reshape(logits.shape)
+        mean = np.add.reduce(tables[:count]) / count
+        return np.asarray(mean + (tables[count] - mean) * self.sharpening if is_blend else mean)
 
     def export(self, members: "Sequence[Value]") -> "Value":
         """As `averaged`."""

@@ -285,7 +285,7 @@ class ClassHead(Head):
             return self
         return replace(self, decoder=self.decoder.replace(threshold=threshold))
 
-    def averaged(self, members: Sequence[Array]) -> Array:
+    def averaged(self, members: Sequence[Array] | Array) -> Array:
         """Members are calibrated one by one, since that is how held-out rows are answered."""
         if not self._correction:
             return super().averaged(members)

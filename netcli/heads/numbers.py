@@ -4,7 +4,7 @@ import math
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -198,18 +198,26 @@ class NumberHead(Head):
         anew = replace(self, calibration={}).balanced(rows).calibration
         return replace(self, calibration={**self.calibration, **anew})
 
+    @cached_property
+    def _factors(self) -> Array:
+        return self._per_value(self.calibration["factors"])
+
     def corrected(self, answers: Array) -> Array:
         if "factors" in self.calibration:
-            answers = answers * self._per_value(self.calibration["factors"])
+            answers = answers * self._factors
         minimum = self.decoder.minimum
         return answers if minimum is None else np.maximum(answers, minimum)
 
-    def fields(self, answers: Values, inputs: Sequence[Values]) -> Fields:
+    @cached_property
+    def _answer_type(self) -> type[np.floating[Any]]:
         mean, std = self._scaling
         largest = mean + 3 * std if self._is_logarithmic else np.log(std)
         # float32 prints just the digits that matter, unless the spread is tiny beside the mean.
         is_short = (np.abs(mean) < 1000 * std).all() and largest.max() < math.log(1e30)
-        dtype = np.float32 if is_short else np.float64
+        return np.float32 if is_short else np.float64
+
+    def fields(self, answers: Values, inputs: Sequence[Values]) -> Fields:
+        dtype = self._answer_type
         if isinstance(answers, Packed):
             return super().fields(with_steps(answers, answers.steps.astype(dtype)), inputs)
         tables = {"prediction": self.table(answers)}
@@ -261,7 +269,7 @@ class NumberHead(Head):
     def export_answers(self, members: "Sequence[Value]") -> "Value":
         answers, minimum = super().export_answers(members), self.decoder.minimum
         if "factors" in self.calibration:
-            answers *= self._per_value(self.calibration["factors"])
+            answers *= self._factors
         return answers if minimum is None else answers.op("Max", np.float64(minimum))
 
     def export_fields(

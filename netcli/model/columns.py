@@ -1,9 +1,9 @@
 """Which of a file's columns feed each input, and which hold each target, by name."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -82,8 +82,8 @@ class Match(NamedTuple):
         most = max(_ENCODED_VALUES // max(values_per_row, 1), 1)
         for batch in checked_batches(self.signature, source, known_as, set(chain(*columns))):
             for start in range(0, batch.rows, most):
-                rows = np.arange(start, min(start + most, batch.rows))
-                yield batch if len(rows) == batch.rows else batch.take(rows)
+                stop = min(start + most, batch.rows)
+                yield batch if batch.rows <= most else batch.take(np.arange(start, stop))
 
     def remembered(self) -> "Match":
         """With the names and the order of a first training file's columns in its signature."""
@@ -119,7 +119,7 @@ class Match(NamedTuple):
 
 
 def names_of(source: Source) -> list[str]:
-    return [source.column_name(column) for column in range(source.width)]
+    return list(source.names or map(source.column_name, range(source.width)))
 
 
 def find_columns(
@@ -135,7 +135,7 @@ def find_columns(
     if not names:
         return []
     available = known_as or names_of(source)
-    found = NameIndex(available, source.name).find_all([*names, *rivals])
+    found = _positions_of((*names, *rivals), tuple(available), source.name)
     if missing := [name for name in dict.fromkeys(names) if found[name] is None]:
         headerless = " It has no header, so they are named by position." * (source.names is None)
         raise NetcliError(
@@ -144,6 +144,14 @@ def find_columns(
             source.name,
         )
     return [position for name in names if (position := found[name]) is not None]
+
+
+@lru_cache(maxsize=16)
+def _positions_of(
+    names: tuple[str, ...], available: tuple[str, ...], source_name: str
+) -> Mapping[str, int | None]:
+    """Remembered, since a model that answers row by row meets the same columns again and again."""
+    return NameIndex(available, source_name).find_all(names)
 
 
 def match_inputs(signature: Signature, source: Source, spare: Sequence[int] = ()) -> Match:

@@ -1,6 +1,7 @@
 """Files with no header: telling them from those with one, and matching columns by position."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,10 +14,17 @@ from netcli.model.signature import Signature
 from netcli.notices import notify
 
 _ROWS_CHECKED = 200
+_expected = WeakKeyDictionary[Signature, Expected]()
 
 
 def expected_columns(signature: Signature) -> Expected:
     """What the reader should look for, to tell a header from data."""
+    if signature not in _expected:
+        _expected[signature] = _expected_columns(signature)
+    return _expected[signature]
+
+
+def _expected_columns(signature: Signature) -> Expected:
     known = {column.name: column for column in expected_targets(signature).columns if column.name}
     for feature in signature.features:
         for name in feature.columns:

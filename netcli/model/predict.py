@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from netcli.arrays import (
     Packed,
     Sizes,
     Values,
+    concatenate,
     example_of,
     is_varying,
     steps_of,
@@ -77,8 +79,10 @@ class Predictor:
         """As `answers`, from each member's outputs."""
         answers = []
         for head, outputs in zip(self.heads, zip(*members, strict=True), strict=True):
+            steps = list(map(steps_of, outputs))
             with np.errstate(all="ignore"):
-                mean = head.corrected(head.averaged([head.link(steps_of(y)) for y in outputs]))
+                linked = head.link(steps_of(concatenate(steps)))  # All the members' in one call.
+                mean = head.corrected(head.averaged(linked.reshape(len(steps), *steps[0].shape)))
             answers.append(with_steps(outputs[0], mean))
         return answers
 
@@ -88,9 +92,7 @@ class Predictor:
         features, remarks = self._signature.features, Remarks(source.name)
         match = match_inputs(self._signature, source, spare=kept)
         columns = [selection.columns for selection in match.inputs]
-        width = sum(value_count(each.sizes) for each in features)
-        width += sum(head.width for head in self.heads)
-        for batch in match.batches(source, [*columns, kept], width):
+        for batch in match.batches(source, [*columns, kept], self._values_per_row):
             inputs = [
                 feature.encode(Cells(source, batch, own), remarks)
                 for feature, own in zip(features, columns, strict=True)
@@ -101,6 +103,11 @@ class Predictor:
                 raise NetcliError(error.message, batch.place(error.example)) from error
             yield batch, Answered(inputs, [_finite(each, batch) for each in answers])
         remarks.report()
+
+    @cached_property
+    def _values_per_row(self) -> int:
+        inputs = sum(value_count(each.sizes) for each in self._signature.features)
+        return inputs + sum(head.width for head in self.heads)
 
     def nothing(self) -> Answered:
         """The answers for no rows."""
@@ -150,7 +157,7 @@ def _no_rows(sizes: Sizes) -> Values:
 
 
 def _finite(answers: Values, batch: Batch) -> Values:
-    if not (finite := np.isfinite(steps_of(answers))).all():
+    if np.count_nonzero(finite := np.isfinite(steps_of(answers))) < finite.size:
         step = int(finite.argmin()) // (finite.size // len(finite))
         raise NetcliError(
             "the net's output for this row is not a finite number. Check the row for values far "

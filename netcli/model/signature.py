@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 from netcli.data.names import name_key
@@ -34,11 +35,11 @@ class Signature:
     # Columns that split or weigh the rows, and that are inputs only where they are listed.
     reserved: Sequence[str] = ()
 
-    @property
+    @cached_property
     def input_names(self) -> list[str]:
         return [name for feature in self.features for name in feature.columns]
 
-    @property
+    @cached_property
     def target_names(self) -> list[str]:
         return list(dict.fromkeys(name for head in self.heads for name in head.targets))
 

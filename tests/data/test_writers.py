@@ -20,19 +20,19 @@ from netcli.notices import listening
 TEXTS = st.lists(st.text("=+-@ \t\r\n\"',\\1.eé\x1b\x9b\u202e\u2028", max_size=5), min_size=1)
 
 
-def written(format, *batches, stream=None, **options):
+def written(format, *batches, stream=None, most_in_python=float("inf"), **options):
     stream = stream or io.BytesIO()
-    writer = open_writer(stream, format, **options)
-    for fields in batches:
-        writer.write(fields)
-    writer.finish()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(spelling, "_FEW_CELLS", most_in_python)
+        writer = open_writer(stream, format, **options)
+        for fields in batches:
+            writer.write(fields)
+        writer.finish()
     return stream.getvalue()
 
 
 def written_by_arrow(*arguments, **options):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(spelling, "_FEW_CELLS", 0)
-        return written(*arguments, **options)
+    return written(*arguments, most_in_python=0, **options)
 
 
 @pytest.fixture(params=[written, written_by_arrow])

@@ -1,6 +1,7 @@
 """Columns of any kind as text. CSV and JSON differ only in their `Spelling`."""
 
 import json
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,7 +17,8 @@ from netcli.errors import printable
 # in JSON Lines, a mapping of such columns.
 OutputColumn = Any
 
-# Python spells this many cells in less time than it takes to import Arrow.
+# Python spells this many cells in less time than it takes to import Arrow, and a hundredth as many
+# in less than it takes to call it.
 _FEW_CELLS = 20_000
 
 
@@ -125,7 +127,7 @@ def join(pieces: Sequence[Piece], rows: int) -> bytes | memoryview:
     """Row after row of the pieces. The bytes are the same by either route."""
     columns = [piece for piece in pieces if not isinstance(piece, str)]
     cells = sum(piece.values.size if isinstance(piece, NumberGrid) else rows for piece in columns)
-    if cells <= _FEW_CELLS:
+    if cells <= _FEW_CELLS / (100 if "pyarrow.compute" in sys.modules else 1):
         return join_in_python(pieces, rows)
     from netcli.data.writers.kernels import join_in_arrow
 
