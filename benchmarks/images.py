@@ -6,17 +6,22 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import yaml
 from torch import nn
+from torch.nn import functional
 
 import netcli
 from benchmarks.stepping import netcli_step
 from benchmarks.timing import against, duration, interleaved, print_table
 from netcli.engine.inference import Inference
+from netcli.errors import counted
 from tests.resnet import resnet
 
 SPECS = Path(__file__).parent.parent / "specs"
+NETS = Path(netcli.__file__).parent / "pretrained" / "nets"
 FORMATS = {"PyTorch": torch.contiguous_format, "PyTorch, channels last": torch.channels_last}
-BATCH = 128
+BATCH, ROUNDS = 128, 5
+VGG_CHANNELS = (64, 64, 128, 128, 256, 256, 512, 512)  # Pooling follows each pair.
 
 
 def fashion_net():
@@ -38,7 +43,7 @@ def torch_step(inputs, labels, memory_format):
         rows = next(batches)
         optimizer.zero_grad()
         logits = net(inputs[rows].to(memory_format=memory_format))
-        nn.functional.cross_entropy(logits, labels[rows], label_smoothing=0.1).backward()
+        functional.cross_entropy(logits, labels[rows], label_smoothing=0.1).backward()
         optimizer.step()
 
     return step
@@ -54,31 +59,57 @@ def training(random):
     return {"netcli": netcli_step(spec, inputs, labels, BATCH)} | peers
 
 
-def torch_inference(pictures, tensors, memory_format):
+def vgg(x, tensors):
+    for at in range(len(VGG_CHANNELS)):
+        x = functional.conv2d(x, tensors[f"conv{at}.weight"], tensors[f"conv{at}.bias"], padding=1)
+        x = functional.max_pool2d(x.relu_(), 2) if at % 2 else x.relu_()
+    return functional.linear(x.mean((2, 3)), tensors["fc.weight"], tensors["fc.bias"])
+
+
+def vgg_spec():
+    layers = []
+    for at, channels in enumerate(VGG_CHANNELS):
+        conv = {"type": "conv", "name": f"conv{at}", "channels": channels, "kernel": 3}
+        layers += [conv | {"padding": 1}, "relu", *["max_pool"] * (at % 2)]
+    layers += ["global_avg_pool", {"type": "linear", "name": "fc", "size": 1000}]
+    return {"input": {"shape": [3, 112, 112]}, "layers": layers}
+
+
+def resnet_spec(name):
+    """The published net's layers, up to the logits, to start with random weights."""
+    *layers, last, _ = yaml.safe_load((NETS / f"{name}.yaml").read_text())["layers"]
+    return {"input": {"shape": [3, 224, 224]}, "layers": [*layers, last | {"size": 1000}]}
+
+
+def torch_inference(net, pictures, tensors, memory_format):
     def converted(values):
         tensor = torch.from_numpy(np.ascontiguousarray(values))
         return tensor.contiguous(memory_format=memory_format) if tensor.ndim == 4 else tensor
 
     weights = {name: converted(values) for name, values in tensors.items()}
-    return torch.inference_mode()(partial(resnet, converted(pictures), weights))
+    return torch.inference_mode()(partial(net, converted(pictures), weights))
 
 
-def inference(random, count):
-    model = netcli.initialize(SPECS / "resnet18.yaml")
-    pictures, tensors = random.standard_normal((count, 3, 224, 224), np.float32), model.members[0]
-    peers = {name: torch_inference(pictures, tensors, each) for name, each in FORMATS.items()}
+def inference(spec, net, count, random):
+    model = netcli.initialize(spec)
+    pictures = random.standard_normal((count, *spec["input"]["shape"]), np.float32)
+    tensors = model.members[0]
+    peers = {name: torch_inference(net, pictures, tensors, each) for name, each in FORMATS.items()}
     return {"netcli": partial(Inference(model.network, tensors), [pictures])} | peers
 
 
 def rows():
     random = np.random.default_rng(0)
-    tasks = {
-        f"fashion_cnn, a training step of {BATCH}": training,
-        "ResNet-18, 1 picture": partial(inference, count=1),
-        "ResNet-18, 16 pictures": partial(inference, count=16),
+    tasks = {f"fashion_cnn, a training step of {BATCH}": training}
+    nets = {
+        "ResNet-18": (resnet_spec("resnet18"), resnet),
+        "ResNet-50": (resnet_spec("resnet50"), resnet),
+        "VGG-like": (vgg_spec(), vgg),
     }
+    for (name, net), count in itertools.product(nets.items(), (1, 16)):
+        tasks[f"{name}, {counted(count, 'picture')}"] = partial(inference, *net, count)
     for task, contestants in tasks.items():
-        times = interleaved(contestants(random))
+        times = interleaved(contestants(random), rounds=ROUNDS)
         yield [task, duration(times["netcli"]), *(against(times, peer) for peer in FORMATS)]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from netcli.arrays import Array, Packed, Values, is_varying
+from netcli.engine.folding import fold
 from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Parameters
 from netcli.errors import ExampleError, counted
@@ -53,6 +54,9 @@ class Runner:
             for first in chain.children[:1]:
                 first.reads_input = True
         heads = [self._frame(node, self._main.needs_backward) for node in network.heads]
+        if may_fuse and parameters is None:
+            for chain in (*self._inputs, self._main, *heads):
+                fold(chain)
         # A head with no layers is skipped: its output is the main chain's.
         self._heads = [(position, head) for position, head in enumerate(heads) if head.children]
         self._ends = [head if head.children else self._main for head in heads]

@@ -1,10 +1,17 @@
-"""Convolution and its gradients, as matrix products of unfolded windows, a chunk at a time."""
+"""Convolution and its gradients, a chunk at a time: as matrix products of unfolded windows or,
+where that is less work, by Winograd's method.
+"""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from netcli.arrays import Array
+from netcli.kernels import winograd
+from netcli.kernels.finishing import Finish
+from netcli.kernels.frame import NO_GRADIENT, Operation
+from netcli.kernels.products import matmul_each
 from netcli.kernels.threads import PASS, in_parallel
 from netcli.kernels.windows import Chunk, Grid, by_offset, copied, shaped
 
@@ -19,14 +26,46 @@ def as_filters(weight: Array, groups: int) -> Array:
     return _grouped(weight.transpose(product_order(weight.ndim)), groups)
 
 
-def convolve(grid: Grid, windows: Array, filters: Array, bias: Array | None, out: Array) -> None:
-    """windows @ filters + bias."""
+def convolution(grid: Grid, x: Array, filters: Array, operations: Sequence[Operation]) -> Array:
+    """The batch `x` convolved with `filters`, and then put through the `operations`."""
+    frame, (groups, _, outputs) = grid.frame, filters.shape
+    y = frame.buffers.get("y", (*grid.shape, groups * outputs))
+    finish = Finish(operations, grid.shape[2])
+    if side := winograd.tile_side(grid, filters):
+        pixels = frame.saved["pixels"] = grid.from_input(x)
+        filters = frame.derived(f"filters {side}", lambda: winograd.transformed(filters, side))
+        winograd.convolve(grid, pixels, side, filters, finish, y)
+    else:
+        windows = frame.saved["windows"] = grid.windows(grid.pad(x))
+        convolve(grid, windows, filters, y, finish)
+    return grid.as_batch(y)
+
+
+def convolution_gradients(
+    grid: Grid, gradient: Array, filters: Array, of_filters: Array | None
+) -> Array:
+    """After `convolution`, fill `of_filters` and return the input's gradient, if each is wanted."""
+    frame = grid.frame
+    if side := winograd.tile_side(grid, filters):
+        pixels = frame.saved["pixels"]
+        result = frame.buffers.get("gradient", pixels.shape) if frame.needs_input_gradient else None
+        winograd.gradients(grid, pixels, side, filters, gradient, of_filters, result)
+        return NO_GRADIENT if result is None else grid.as_batch(result)
+    if of_filters is not None:
+        filters_gradient(grid, frame.saved["windows"], gradient, of_filters)
+    return input_gradient(grid, gradient, filters) if frame.needs_input_gradient else NO_GRADIENT
+
+
+def convolve(
+    grid: Grid, windows: Array, filters: Array, out: Array, finish: Finish | None = None
+) -> None:
+    """windows @ filters."""
     groups, taps, outputs = filters.shape
 
     def multiply(chunk: Chunk, room: Array) -> None:
-        np.matmul(_unfolded(windows[chunk], groups, room), filters, _grouped(out[chunk], groups))
-        if bias is not None:
-            out[chunk] += bias
+        matmul_each(_unfolded(windows[chunk], groups, room), filters, _grouped(out[chunk], groups))
+        if finish:
+            finish(out, chunk)
 
     grid.each_chunk(multiply, outputs + PASS, groups * taps)
 
@@ -43,7 +82,8 @@ def filters_gradient(grid: Grid, windows: Array, gradient: Array, out: Array) ->
         sums[thread] = 0
         for chunk in shares[thread]:
             unfolded = _unfolded(windows[chunk], groups, rooms[thread])
-            sums[thread] += np.matmul(unfolded.mT, _grouped(gradient[chunk], groups), terms[thread])
+            rows = _grouped(gradient[chunk], groups)
+            sums[thread] += matmul_each(unfolded.mT, rows, terms[thread])
 
     in_parallel(accumulate, range(len(shares)))
     sums.sum(axis=0, out=out)
@@ -59,7 +99,7 @@ def input_gradient(grid: Grid, gradient: Array, filters: Array) -> Array:
         rows = _grouped(gradient[chunk], groups)
         term = shaped(room, *gradient[chunk].shape[:3], grid.channels)
         for target, taps in zip(by_offset(windows[chunk]), filters, strict=True):
-            np.matmul(rows, taps, _grouped(term, groups))
+            matmul_each(rows, taps, _grouped(term, groups))
             target += term
 
     grid.each_chunk(fold, outputs + PASS, grid.channels, overlaps=True)
@@ -72,7 +112,9 @@ def _grouped(values: Array, groups: int) -> Array:
 
 
 def _unfolded(windows: Array, groups: int, room: Array) -> Array:
-    """A copy [groups, pixels, kernel x inputs], with a group's channels."""
+    """[groups, pixels, kernel x inputs], with a group's channels."""
+    if windows.flags.c_contiguous and windows.shape[3:5] == (1, 1):
+        return _grouped(windows, groups)
     *pixels, height, width, channels = windows.shape
     inputs = channels // groups
     source, taps = windows.reshape(*pixels, height, width, groups, inputs), height * width * inputs

@@ -22,6 +22,8 @@ from netcli.kernels.tables import SparseGradient, fill_table
 NO_GRADIENT = np.empty(0)
 NO_OFFSETS = np.empty(0, np.intp)
 Factors = tuple[Array, Array]
+# x = function(x, operand), where the operand has a number for each channel, or is a whole batch.
+Operation = tuple[np.ufunc, Array]
 Derived = TypeVar("Derived")
 
 
@@ -61,6 +63,9 @@ class Frame:
         self._output_shape = output if is_varying(output) else (-1, *output)
         self.maps_vectors = len(input) == len(output) == 1  # So that batches need no reshaping.
         self.children: list[Frame] = []
+        # What the layers do that are folded into this one, and whether this is such a layer.
+        self.folded: list[Callable[[], list[Operation]]] = []
+        self.is_folded = False
         self.tensors: dict[str, Array] = {}
         # A trained tensor's gradient goes to one of these. The `set_` methods skip a frozen one.
         self.gradients: dict[str, Array] = {}
@@ -100,6 +105,9 @@ class Frame:
         """A view of a batch that has a first axis of members, as the tensors do, if they do."""
         members = self.context.members
         return batch.reshape(members, len(batch) // members, *batch.shape[1:]) if members else batch
+
+    def folded_operations(self) -> list[Operation]:
+        return [operation for operations in self.folded for operation in operations()]
 
     def output_like(self, x: Array) -> Array:
         """Room for an elementwise result: `x` itself, where nothing will read it again."""

@@ -47,6 +47,16 @@ def _split_matmul(left: Array, right: Array, out: Array, work: int) -> None:
         split(lambda part: np.matmul(left, right[:, part], out[:, part]), columns, work)
 
 
+def matmul_each(left: Array, right: Array, out: Array) -> Array:
+    """`left @ right` into `out`, for stacks of matrices."""
+    if len(out) == 1:
+        matmul(left[0], right[0], out[0])
+    else:
+        work = out.size * right.shape[1]
+        split(lambda some: np.matmul(left[some], right[some], out[some]), len(out), work)
+    return out
+
+
 def matmul_pair(first: Product, second: Product) -> None:
     """Two `matmul`s of one size."""
     work = first[2].size * len(first[1])

@@ -17,9 +17,10 @@ from netcli.kernels.frame import Frame
 from netcli.kernels.threads import even_parts, in_blocks, in_parallel, threads_for
 
 # A chunk's windows should stay in cache, yet give a matrix product enough rows to be efficient.
-_USUAL_PIXELS = 512
+_USUAL_PIXELS, _FEWEST_PIXELS = 512, 64
 _FEWEST_VALUES, _MOST_VALUES = 2**18, 2**22
-
+_FEW_CHANNELS = 4
+_LONG_RUN = 1024  # In bytes.
 
 Length = TypeVar("Length", int, Array)
 
@@ -53,13 +54,18 @@ class Chunk(NamedTuple):
     examples: slice
     rows: slice
 
+    @property
+    def lines(self) -> int:
+        """The rows of all its examples."""
+        return math.prod(at.stop - at.start for at in self)
+
 
 class Grid:
     """A batch of images, or of fixed sequences, which are images one pixel wide."""
 
     def __init__(self, slides: Sequence[Slide], frame: Frame) -> None:
-        self._frame, self.scratch, self._is_image = frame, frame.scratch, len(slides) == 2
-        self._down, self._across = (*slides, Slide())[:2]
+        self.frame, self.scratch, self._is_image = frame, frame.scratch, len(slides) == 2
+        self.slides = self._down, self._across = (*slides, Slide())[:2]
         examples, height, width, self.channels = self._input_shape()
         self._padded = (examples, self._down.padded(height), self._across.padded(width))
         self._inside = np.s_[
@@ -71,20 +77,25 @@ class Grid:
         self.area = math.prod(self.kernel)
 
     def _input_shape(self) -> Sizes:
-        return self._as_grid(self._frame.x).shape
+        return self._as_grid(self.frame.x).shape
 
     def _as_grid(self, batch: Array) -> Array:
         return batch.transpose(0, 2, 3, 1) if self._is_image else batch[:, :, None]
 
     def _padded_buffer(self, name: str) -> Array:
-        frame = self._frame
-        storage = frame.buffers if frame.needs_backward else frame.scratch
-        return storage.get(name, (*self._padded, self.channels))
+        return self._storage().get(name, (*self._padded, self.channels))
+
+    def _storage(self) -> Buffers:
+        return self.frame.buffers if self.frame.needs_backward else self.scratch
+
+    def from_input(self, x: Array) -> Array:
+        """The input as a contiguous grid, with no padding."""
+        return _contiguous(self._as_grid(x), self._storage(), "input")
 
     def pad(self, x: Array, fill: float = 0.0) -> Array:
         """The input as a contiguous grid, with its padding."""
         grid, (rows, columns) = self._as_grid(x), self._inside
-        is_ready = grid.flags.c_contiguous and grid.dtype == self._frame.buffers.dtype
+        is_ready = grid.flags.c_contiguous and grid.dtype == self.frame.buffers.dtype
         if is_ready and grid.shape[:3] == self._padded:
             return grid
         padded = self._padded_buffer("padded")
@@ -92,7 +103,7 @@ class Grid:
         def copy(part: Array, source: Array) -> None:
             part[:, : rows.start] = part[:, rows.stop :] = fill
             part[:, rows, : columns.start] = part[:, rows, columns.stop :] = fill
-            part[:, rows, columns] = source
+            _interleave(part[:, rows, columns], source)
 
         in_blocks(copy, padded, grid)
         return padded
@@ -104,7 +115,7 @@ class Grid:
         return padded
 
     def unpad(self, padded: Array) -> Array:
-        return self.as_batch(_contiguous(padded[:, *self._inside], self._frame.buffers))
+        return self.as_batch(_contiguous(padded[:, *self._inside], self.frame.buffers))
 
     def as_batch(self, grid: Array) -> Array:
         return grid.transpose(0, 3, 1, 2) if self._is_image else grid[:, :, 0]
@@ -123,6 +134,14 @@ class Grid:
         within = (row * down.dilation, column * across.dilation)
         shape = (*self.shape, *self.kernel, self.channels)
         return np.lib.stride_tricks.as_strided(padded, shape, (example, *moves, *within, channel))
+
+    def fold(self, terms: Array, windows: Array) -> None:
+        """Add `terms`, which are [*kernel, *pixels, channels], to windows that start at zero."""
+        if all(slide.stride >= slide.span for slide in self.slides):
+            copy_runs(windows.transpose(3, 4, 0, 1, 2, 5), terms)
+            return
+        for target, term in zip(by_offset(windows), itertools.chain(*terms), strict=True):
+            target += term
 
     def each_chunk(
         self, work: Callable[[Chunk, Array], None], cost: int, room: int = 0, overlaps: bool = False
@@ -145,18 +164,16 @@ class Grid:
         examples, height, _ = self.shape
         pixels, window = math.prod(self.shape), self.area * self.channels
         threads = min(threads_for(pixels * window * cost), most or pixels or 1)
+        if pixels < threads * _FEWEST_PIXELS:  # A product is then better split along another axis.
+            threads = 1
         values = min(max(_USUAL_PIXELS * window, _FEWEST_VALUES), _MOST_VALUES)
-        pieces = threads * math.ceil(pixels * window / values / threads)
-        bands = even_parts(height, math.ceil(pieces / max(examples, 1)))
-        jobs = [[Chunk(some, rows) for rows in bands] for some in even_parts(examples, pieces)]
-        if not overlaps:
-            jobs = [[chunk] for job in jobs for chunk in job]
-        return [list(itertools.chain(*jobs[part])) for part in even_parts(len(jobs), threads)]
+        pieces = math.ceil(pixels * window / values)
+        return dealt(examples, height, pieces, threads, whole_examples=overlaps)
 
     def rooms(self, shares: list[list[Chunk]], values: int) -> Array:
         """Scratch for each thread, with `values` for every pixel of the largest chunk."""
-        sizes = (math.prod(at.stop - at.start for at in each) for each in itertools.chain(*shares))
-        return self.scratch.get("unfolded", (len(shares), max(sizes) * self.shape[2] * values))
+        lines = max(chunk.lines for chunk in itertools.chain(*shares))
+        return self.scratch.get("unfolded", (len(shares), lines * self.shape[2] * values))
 
 
 class PackedGrid(Grid):
@@ -176,7 +193,7 @@ class PackedGrid(Grid):
         self._kept = runs(starts[:-1], frame.output_offsets)
 
     def _input_shape(self) -> Sizes:
-        return (1, self._length, 1, self._frame.input_sizes[-1])
+        return (1, self._length, 1, self.frame.input_sizes[-1])
 
     def pad(self, x: Array, fill: float = 0.0) -> Array:
         padded = self._padded_buffer("padded")
@@ -197,12 +214,40 @@ class PackedGrid(Grid):
         return grid
 
 
-def _contiguous(grid: Array, buffers: Buffers) -> Array:
-    if grid.flags.c_contiguous:
+def dealt(
+    examples: int,
+    bands: int,
+    pieces: int,
+    threads: int,
+    *,
+    rows: int = 1,
+    whole_examples: bool = False,
+) -> list[list[Chunk]]:
+    """For each thread, its share of about `pieces` chunks. An example has `bands` of `rows`."""
+    pieces = threads * math.ceil(pieces / threads)
+    parts = even_parts(bands, math.ceil(pieces / max(examples, 1)))
+    spans = [slice(part.start * rows, part.stop * rows) for part in parts]
+    jobs = [[Chunk(some, span) for span in spans] for some in even_parts(examples, pieces)]
+    if not whole_examples:
+        jobs = [[chunk] for job in jobs for chunk in job]
+    return [list(itertools.chain(*jobs[part])) for part in even_parts(len(jobs), threads)]
+
+
+def _contiguous(grid: Array, buffers: Buffers, name: str = "grid") -> Array:
+    if grid.flags.c_contiguous and grid.dtype == buffers.dtype:
         return grid
-    result = buffers.get("grid", grid.shape)
-    in_blocks(np.copyto, result, grid)
+    result = buffers.get(name, grid.shape)
+    in_blocks(_interleave, result, grid)
     return result
+
+
+def _interleave(target: Array, source: Array) -> None:
+    """Copy a grid. From a few separate planes, as a picture's colours, one at a time is faster."""
+    if source.shape[-1] <= _FEW_CHANNELS and source.strides[-1] > source.itemsize:
+        for channel in range(source.shape[-1]):
+            target[..., channel] = source[..., channel]
+    else:
+        target[...] = source
 
 
 def by_offset(windows: Array) -> list[Array]:
@@ -218,5 +263,21 @@ def shaped(room: Array, *shape: int) -> Array:
 def copied(source: Array, room: Array) -> Array:
     """A contiguous copy at the start of flat `room`."""
     result = shaped(room, *source.shape)
-    result[...] = source
+    copy_runs(result, source)
     return result
+
+
+def copy_runs(target: Array, source: Array) -> None:
+    """Copy, with the last axes as one item where they are contiguous. On short runs NumPy's loop
+    over items is twice as fast as its loop over runs.
+    """
+    axis, size = source.ndim, source.itemsize
+    while axis and (
+        source.shape[axis - 1] == 1 or source.strides[axis - 1] == target.strides[axis - 1] == size
+    ):
+        axis -= 1
+        size *= source.shape[axis]
+    if source.itemsize < size < _LONG_RUN:
+        shape = (*source.shape[:axis], size // source.itemsize)
+        target, source = (each.reshape(shape).view(f"V{size}") for each in (target, source))
+    target[...] = source

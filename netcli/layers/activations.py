@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.kernels.frame import Frame
+from netcli.kernels.frame import Frame, Operation
 from netcli.kernels.recurrence import fast_sigmoid, tanh_slope
 from netcli.kernels.threads import in_blocks
 from netcli.layers.base import Layer
@@ -40,6 +40,10 @@ class Relu(Layer, type="relu"):
     def backward(self, gradient: Array, frame: Frame) -> Array:
         in_blocks(_keep_where_above, gradient, frame.y, frame.saved["zeros"])
         return gradient
+
+    def operations(self, frame: Frame) -> list[Operation]:
+        """`forward`, to fold into a convolution."""
+        return [(np.maximum, frame.context.zeros.get("zeros", frame.input_sizes[:1]))]
 
 
 def _rectify(x: Array, zeros: Array, y: Array) -> None:

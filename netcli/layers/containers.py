@@ -7,7 +7,7 @@ import numpy as np
 
 from netcli.arrays import VARYING, Array, Sizes, describe, is_image, is_varying
 from netcli.errors import NetcliError, counted
-from netcli.kernels.frame import NO_GRADIENT, Frame
+from netcli.kernels.frame import NO_GRADIENT, Frame, Operation
 from netcli.kernels.joins import Join, combine, part_gradients
 from netcli.kernels.threads import in_blocks
 from netcli.layers.base import Child, Container, Layer
@@ -169,6 +169,10 @@ class Residual(Branching, type="residual"):
         site.input.equate(site.output)
 
     def forward(self, x: Array, frame: Frame) -> Array:
+        if frame.is_folded:  # The convolution that ends the layers does the adding.
+            layers, *shortcut = frame.children
+            frame.saved["shortcut"] = shortcut[0].forward(x, frame.offsets) if shortcut else x
+            return layers.forward(x, frame.offsets)
         terms = self._results(x, frame)
         if self.shortcut is None:
             self._require_lengths(frame.offsets, frame)
@@ -180,6 +184,10 @@ class Residual(Branching, type="residual"):
     def backward(self, gradient: Array, frame: Frame) -> Array:
         direct = [gradient] if self.shortcut is None else []
         return self._back_through([gradient] * len(frame.children), frame, *direct)
+
+    def operations(self, frame: Frame) -> list[Operation]:
+        """The sum, to fold into a convolution."""
+        return [(np.add, frame.saved["shortcut"])]
 
 
 class Parallel(Branching, type="parallel"):

@@ -8,14 +8,8 @@ import numpy as np
 from netcli.arrays import Array, Sizes, describe
 from netcli.errors import NetcliError
 from netcli.initializers import Kaiming
-from netcli.kernels.convolution import (
-    as_filters,
-    convolve,
-    filters_gradient,
-    input_gradient,
-    product_order,
-)
-from netcli.kernels.frame import NO_GRADIENT, Frame
+from netcli.kernels.convolution import as_filters, convolution, convolution_gradients, product_order
+from netcli.kernels.frame import Frame
 from netcli.layers.base import Tensor, Trainable
 from netcli.layers.windows import Counts, Naturals, Spatial, Windowed, along, channels_at
 from netcli.options import Count, option
@@ -100,19 +94,14 @@ class Conv(Filters, Windowed, type="conv"):
         return self.kernel or 1, self.stride, self.dilation, self.padding
 
     def forward(self, x: Array, frame: Frame) -> Array:
-        grid, weight = self.grid(frame), frame.tensors["weight"]
-        windows = frame.saved["windows"] = grid.windows(grid.pad(x))
-        y = frame.buffers.get("y", (*grid.shape, len(weight)))
-        convolve(grid, windows, as_filters(weight, self.groups), frame.tensors.get("bias"), y)
-        return grid.as_batch(y)
+        filters = as_filters(frame.tensors["weight"], self.groups)
+        bias = [(np.add, frame.tensors["bias"])] if self.bias else []
+        return convolution(self.grid(frame), x, filters, [*bias, *frame.folded_operations()])
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
-        grid = self.grid(frame)
+        grid, filters = self.grid(frame), as_filters(frame.tensors["weight"], self.groups)
         gradient = grid.from_output(gradient)
         frame.set_sum("bias", gradient.reshape(-1, gradient.shape[-1]))
-        if "weight" in frame.gradients:
-            result = as_filters(frame.gradients["weight"], self.groups)
-            filters_gradient(grid, frame.saved["windows"], gradient, result)
-        if not frame.needs_input_gradient:
-            return NO_GRADIENT
-        return input_gradient(grid, gradient, as_filters(frame.tensors["weight"], self.groups))
+        wanted = frame.gradients.get("weight")
+        of_filters = None if wanted is None else as_filters(wanted, self.groups)
+        return convolution_gradients(grid, gradient, filters, of_filters)

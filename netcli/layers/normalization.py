@@ -6,7 +6,7 @@ import numpy as np
 
 from netcli.arrays import Array, Sizes, describe, is_image, is_varying
 from netcli.errors import NetcliError
-from netcli.kernels.frame import NO_GRADIENT, Frame
+from netcli.kernels.frame import NO_GRADIENT, Frame, Operation
 from netcli.kernels.products import sum_rows
 from netcli.kernels.sequences import FixedAxis, VaryingAxis, axis_of
 from netcli.kernels.threads import by_channel
@@ -50,13 +50,22 @@ class BatchNorm(Normalization, type="batch_norm"):
             rows, mean = spare, np.zeros_like(variance)
         else:
             mean, variance = tensors["running_mean"], tensors["running_var"]
-        scale = 1 / np.sqrt(variance + self.eps)
-        frame.saved.update(rows=rows, mean=mean, scale=scale)
-        # (x - mean) * scale * weight + bias, in two passes.
-        factor = scale * tensors["weight"]
+        frame.saved.update(rows=rows, mean=mean)
         y = frame.buffers.get("y", rows.shape) if frame.needs_backward else spare
-        by_channel(_scale_and_shift, [rows, y], factor, tensors["bias"] - mean * factor)
+        by_channel(_scale_and_shift, [rows, y], *self._factor_and_shift(mean, variance, frame))
         return _as_batch(y, frame)
+
+    def operations(self, frame: Frame) -> list[Operation]:
+        """`forward` outside training, to fold into a convolution."""
+        mean, variance = frame.tensors["running_mean"], frame.tensors["running_var"]
+        factor, shift = self._factor_and_shift(mean, variance, frame)
+        return [(np.multiply, factor), (np.add, shift)]
+
+    def _factor_and_shift(self, mean: Array, variance: Array, frame: Frame) -> tuple[Array, Array]:
+        """(x - mean) * scale * weight + bias, as x * factor + shift."""
+        scale = frame.saved["scale"] = 1 / np.sqrt(variance + self.eps)
+        factor = scale * frame.tensors["weight"]
+        return factor, frame.tensors["bias"] - mean * factor
 
     def _uses_batch(self, frame: Frame) -> bool:
         return frame.context.training and frame.updates_statistics

@@ -9,7 +9,7 @@ from netcli.arrays import Array, Sizes
 from netcli.kernels.frame import Frame
 from netcli.kernels.sequences import FixedAxis, VaryingAxis, axis_of
 from netcli.kernels.threads import PASS
-from netcli.kernels.windows import Chunk, by_offset, copied
+from netcli.kernels.windows import Chunk, by_offset, copied, shaped
 from netcli.layers.base import Layer
 from netcli.layers.windows import Counts, Naturals, Windowed, channels_at
 from netcli.options import option
@@ -69,12 +69,14 @@ class MaxPool(Pool, type="max_pool"):
         grid, winners = self.grid(frame), frame.saved["winners"]
         gradient, padded = grid.from_output(gradient), grid.padded_zeros()
         windows = grid.windows(padded)
+        places = np.arange(grid.area, dtype=winners.dtype).reshape(*grid.kernel, 1, 1, 1, 1)
 
         def route(chunk: Chunk, room: Array) -> None:
-            for index, target in enumerate(by_offset(windows[chunk])):
-                target += gradient[chunk] * (winners[chunk] == index)
+            terms = shaped(room, *grid.kernel, *gradient[chunk].shape)
+            np.multiply(gradient[chunk], winners[chunk] == places, terms)
+            grid.fold(terms, windows[chunk])
 
-        grid.each_chunk(route, 2 * PASS, overlaps=True)
+        grid.each_chunk(route, 2 * PASS, grid.area * grid.channels, overlaps=True)
         return grid.unpad(padded)
 
 

@@ -233,5 +233,5 @@ class ConvTranspose(Filters, Resizing, type="conv_transpose"):
         if not frame.needs_input_gradient:
             return NO_GRADIENT
         result = frame.buffers.get("input gradient", (*grid.shape, len(weight)))
-        convolve(grid, windows, as_filters(weight, self.groups), None, result)
+        convolve(grid, windows, as_filters(weight, self.groups), result)
         return grid.as_batch(result)
