@@ -65,7 +65,7 @@ def open_inputs(net: Net, data: Table, read: ReadOptions) -> tuple[Model, Source
 def predictor_of(model: Model, layer: str | None, batch_size: int | None = None) -> Predictor:
     if layer is None and batch_size is None:
         return model.predictor
-    return Predictor(model.signature, model.network, model.members, layer, batch_size)
+    return Predictor(model.signature, model.blends, layer, batch_size)
 
 
 def with_threshold(model: Model, threshold: float | None, layer: str | None) -> Model:

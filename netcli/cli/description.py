@@ -24,21 +24,13 @@ def description(model: Model) -> str:
             lines.append(f"Labels  {listed(head.labels)}")
         if not model.training or model.training["interrupted"]:  # Or else the verdict has them.
             lines += [f"        {note}" for note in head.notes()]
-    rows = [
-        (
-            layer["name"],
-            layer["type"],
-            describe(as_sizes(layer["output_shape"])),
-            f"{layer['parameters']:,}" if layer["parameters"] else "",
-            ", ".join(layer["frozen"]),
-        )
-        for layer in _with_trunks_folded(model, facts["layers"])
-    ]
-    lines += [
-        "",
-        table(("layer", "type", "output", "parameters", "frozen"), rows, (0, 1, 2, 4)),
-        "",
-    ]
+    first = 0
+    for part in facts["blend"]:
+        last = first + part["members"] - 1
+        which = f"Member {first}" if first == last else f"Members {first} to {last}"
+        lines += ["", f"{which}, with {part['weight']:.0%} of the blend:", _layers(model, part)]
+        first = last + 1
+    lines += [""] if facts["blend"] else ["", _layers(model, facts), ""]
     members = f" in {facts['ensemble']} members" if facts["ensemble"] > 1 else ""
     trainable = f"{facts['trainable_parameters']:,} trainable"
     lines.append(f"{facts['parameters']:,} parameters{members}, {trainable}.")
@@ -57,6 +49,20 @@ def description(model: Model) -> str:
     elif model.members:
         lines.append("Not trained yet." if model.unlearned else "Its weights were given.")
     return "\n".join(lines)
+
+
+def _layers(model: Model, facts: dict[str, Any]) -> str:
+    rows = [
+        (
+            layer["name"],
+            layer["type"],
+            describe(as_sizes(layer["output_shape"])),
+            f"{layer['parameters']:,}" if layer["parameters"] else "",
+            ", ".join(layer["frozen"]),
+        )
+        for layer in _with_trunks_folded(model, facts["layers"])
+    ]
+    return table(("layer", "type", "output", "parameters", "frozen"), rows, (0, 1, 2, 4))
 
 
 def _with_trunks_folded(model: Model, layers: list[dict[str, Any]]) -> list[dict[str, Any]]:

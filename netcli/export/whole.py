@@ -10,13 +10,14 @@ import onnx
 import netcli.export.layers  # noqa: F401
 from netcli.arrays import Array
 from netcli.engine.network import Network
-from netcli.engine.trunk import common_trunk
+from netcli.engine.trunk import Trunk, common_trunk
 from netcli.errors import NetcliError, quoted
 from netcli.export.converters import convert
 from netcli.export.inputs import encoded
 from netcli.export.layers.structure import aligned, combined
 from netcli.heads import Head
 from netcli.machine import in_units
+from netcli.model.blends import by_network, members_in, mixed, trunk_of_nets, weighted_sum
 from netcli.model.model import Model
 from netcli.onnx_graph import Flow, Graph, Port
 
@@ -27,8 +28,12 @@ MOST_BYTES = 2 * 10**9
 def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
     """The graph, and the description of its inputs and outputs that its metadata holds."""
     model.signature.require_labels()
-    trunk = common_trunk(model.network, model.members)
-    copies = [*trunk.networks, *[trunk.rest] * len(model.members)]
+    start, blends = trunk_of_nets(model.blends)
+    members = members_in(blends)
+    groups = by_network(members)
+    trunks = {network: common_trunk(network, own) for network, own in groups.items()}
+    copies = [net for trunk in (start, *trunks.values()) for net in trunk.networks]
+    copies += [trunks[each.network].rest for each in members]
     if (size := 4 * sum(slot.size for net in copies for slot in net.slots.values())) > MOST_BYTES:
         raise NetcliError(
             f"the model's tensors take {in_units(size)}, but one ONNX file holds "
@@ -36,15 +41,14 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
         )
     graph = Graph([_port_name(name, head) for head in model.heads for name in head.port_names()])
     inputs = [encoded(graph, feature) for feature in model.features]
-    shared = [
-        (_member(stem, inputs[span], model.members[0]) if stem else inputs[span])[0]
-        for span, stem in trunk.stems
-    ]
-    members = [_member(trunk.rest, shared, tensors) for tensors in model.members]
+    started = _past(start, inputs, members[0].tensors)
+    shared = {net: _past(trunks[net], started, own[0]) for net, own in groups.items()}
+    flows = [_member(trunks[net].rest, shared[net], tensors) for net, tensors, _ in members]
     graph.scope = "decoder"
-    for head, outputs in zip(model.heads, zip(*members, strict=True), strict=True):
-        finite = (each.masked().finite("the output is not a finite number") for each in outputs)
-        answers = outputs[0]._replace(x=head.export_answers([head.export_link(x) for x in finite]))
+    for head, outputs in zip(model.heads, zip(*flows, strict=True), strict=True):
+        finite = [each.masked().finite("the output is not a finite number") for each in outputs]
+        linked = list(map(head.export_link, mixed(blends, finite, weighted_sum)))
+        answers = outputs[0]._replace(x=head.export_answers(linked))
         for port, value in head.export_fields(answers, inputs):
             name = _port_name(port.name, head)
             if any(name == earlier.name for earlier in graph.outputs):
@@ -61,6 +65,12 @@ def _port_name(name: str, head: Head) -> str:
     """The head's name follows the first word, as in the columns of CSV."""
     first, *rest = name.split("_", 1)
     return name if head.name is None else "_".join([first, head.name, *rest])
+
+
+def _past(trunk: Trunk, inputs: Sequence[Flow], tensors: Mapping[str, Array]) -> list[Flow]:
+    """The inputs of the rest of the net."""
+    stems = ((stem, inputs[span]) for span, stem in trunk.stems)
+    return [(_member(stem, own, tensors) if stem else own)[0] for stem, own in stems]
 
 
 def _member(network: Network, inputs: Sequence[Flow], tensors: Mapping[str, Array]) -> list[Flow]:

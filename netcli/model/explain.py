@@ -6,7 +6,6 @@ in the coalition's columns, and typical values in the others.
 
 import math
 from collections.abc import Sequence
-from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +14,21 @@ from netcli.arrays import Array, Values, is_varying, select, steps_of, value_cou
 from netcli.data.source import Categories
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network, Node, dotted
-from netcli.engine.parameters import Tensors
-from netcli.engine.trunk import Ensemble
 from netcli.errors import NetcliError, counted
 from netcli.features.feature import Feature, name_of_group
 from netcli.features.typical import Typical, blank
 from netcli.heads.base import Fields, Head
 from netcli.layers.embedding import Embedding
 from netcli.layers.numeric_embedding import NumericEmbedding
-from netcli.model.members import shared_names
+from netcli.model.blends import (
+    Blend,
+    Blender,
+    Outputs,
+    by_network,
+    members_in,
+    mixed,
+    with_networks,
+)
 from netcli.model.model import Model
 from netcli.model.predict import Answered
 from netcli.model.shapley import coalitions_of
@@ -58,11 +63,11 @@ class Explainer:
             each.typical or blank(each.sizes, each.encoder, each.feeds_embedding)
             for each in model.features
         ]
-        self._mixer = _Mixer(model.network, model.members, typical, self._players)
+        self._mixer = _Mixer(model.blends, typical, self._players)
         self._typical = Answered(
             self._mixer.typical_inputs, model.predictor.combined(self._mixer.typical_outputs)
         )
-        width = sum(value_count(chain.output) for chain in model.network.inputs)
+        width = max(sum(value_count(x.output) for x in part.network.inputs) for part in model.parts)
         width += sum(value_count(feature.sizes) for feature in model.features if feature.behind)
         width += len(model.members) * sum(head.width for head in model.heads)
         self._mixes_at_once = max(_VALUES_AT_ONCE // width, 1)
@@ -111,8 +116,8 @@ class Explainer:
             entered = self._mixer.entered(rows.inputs)
             for start in range(1, len(members) - 1, self._mixes_at_once):
                 some = slice(start, min(start + self._mixes_at_once, len(members) - 1))
-                mixed = self._mixed(rows, entered, members[some])
-                for at, worths in enumerate(self._worths(mixed, rows, len(members[some]))):
+                mixes = self._mixed(rows, entered, members[some])
+                for at, worths in enumerate(self._worths(mixes, rows, len(members[some]))):
                     effects[at] += (worths - nobody[at]) @ weights[some]
         if not all(np.isfinite(each).all() for each in effects):
             raise NetcliError(
@@ -134,13 +139,13 @@ class Explainer:
         mixes = [_mix(steps_of(x), steps_of(usual), kept[:, own]) for x, usual, own in inputs]
         return Answered(mixes, answers)
 
-    def _worths(self, mixed: Answered, rows: Answered, mixes: int) -> list[Array]:
+    def _worths(self, altered: Answered, rows: Answered, mixes: int) -> list[Array]:
         """For each head, [rows, answers, mixes]."""
         worths = []
         for at in self._heads:
             head, actual = self._model.heads[at], steps_of(rows.answers[at]).repeat(mixes, axis=0)
             with np.errstate(all="ignore"):
-                table = head.explained(steps_of(mixed.answers[at]), mixed.inputs, actual)
+                table = head.explained(steps_of(altered.answers[at]), altered.inputs, actual)
             worths.append(table.astype(float).reshape(-1, mixes, table.shape[1]).swapaxes(1, 2))
         return worths
 
@@ -177,49 +182,64 @@ def players_of(features: Sequence[Feature]) -> Players:
 
 
 class _Mixer:
-    """The members' outputs for mixes of rows and the typical row.
+    """The blends' outputs for mixes of rows and the typical row.
 
     An input's first layers, as far as they keep the players apart, run once for each row and not
     for each mix. That spares most of the work on a text or a picture.
     """
 
     def __init__(
-        self,
-        network: Network,
-        members: Sequence[Tensors],
-        typical: Sequence[Typical],
-        players: Players,
+        self, blends: Sequence[Blend], typical: Sequence[Typical], players: Players
     ) -> None:
-        shared, members = shared_names(members), list(map(dict, members))
-        self.typical_inputs = list[Values]()
-        for at, (chain, usual) in enumerate(zip(network.inputs, typical, strict=True)):
-            names = _tables_reading(network, at) if usual.indices else []
-            first = max((len(members[0][name]) for name in names), default=0)
-            for name in names:
-                owners = members[:1] if name in shared else members
-                tables = [_with_mean_rows(own[name], first, usual) for own in owners]
-                for member, table in zip(members, cycle(tables)):
-                    member[name] = table
-            self.typical_inputs.append(usual.example(chain.input, first))
-        self.typical_outputs = Ensemble(network, members)(self.typical_inputs)
-        depths = list(map(_depth_apart, network.inputs, players.behind))
-        entries, rest = network.cut_inputs(depths)
-        self._entries = [Ensemble(each, members) if each else None for each in entries]
-        self._rests, self._behind = [Inference(rest, each) for each in members], players.behind
-        self._typical = self.entered(self.typical_inputs)
+        blends = [[each._replace(tensors=dict(each.tensors)) for each in own] for own in blends]
+        self.typical_inputs = [_typical_input(blends, *each) for each in enumerate(typical)]
+        self.typical_outputs = Blender(blends)(self.typical_inputs)
+        networks, self._behind = list(by_network(members_in(blends))), players.behind
+        depths = np.array([list(map(_depth_apart, x.inputs, self._behind)) for x in networks])
+        depths *= depths.all(axis=0)
+        cuts = {x: x.cut_inputs(own) for x, own in zip(networks, depths.tolist(), strict=True)}
+        entries = zip(*(own for own, _ in cuts.values()), strict=True)
+        self._entries = [
+            Blender(with_networks(blends, dict(zip(networks, own, strict=True)).__getitem__))
+            if all(own)
+            else None
+            for own in entries
+        ]
+        self._rests = [Inference(cuts[net][1], tensors) for net, tensors, _ in members_in(blends)]
+        self._blends, self._typical = blends, self.entered(self.typical_inputs)
 
     def entered(self, inputs: Sequence[Values]) -> list[Sequence[Array]]:
         """For each member, what each input's first layers give."""
         by_input = (
-            [steps_of(own[0]) for own in (entry([x]) if entry else [[x]] * len(self._rests))]
+            [
+                steps_of(own[0])
+                for own in (entry.unmixed([x]) if entry else [[x]] * len(self._rests))
+            ]
             for entry, x in zip(self._entries, inputs, strict=True)
         )
         return list(zip(*by_input, strict=True))
 
-    def outputs(self, entered: Sequence[Sequence[Array]], kept: Array) -> list[list[Values]]:
+    def outputs(self, entered: Sequence[Sequence[Array]], kept: Array) -> list[Outputs]:
         masks = [kept[:, own] for own in self._behind]
         members = zip(self._rests, entered, self._typical, strict=True)
-        return [rest(list(map(_mix, rows, typical, masks))) for rest, rows, typical in members]
+        outputs = [rest(list(map(_mix, rows, typical, masks))) for rest, rows, typical in members]
+        return mixed(self._blends, outputs)
+
+
+def _typical_input(blends: Sequence[Blend], position: int, typical: Typical) -> Values:
+    """An embedding that reads it is given rows for it, in each member's tensors."""
+    members = members_in(blends)
+    readers = [
+        (tensors, name, tensors[name])
+        for network, tensors, _ in (members if typical.indices else ())
+        for name in _tables_reading(network, position)
+    ]
+    tables = {id(table): table for *_, table in readers}  # A shared table stays shared.
+    first = max(map(len, tables.values()), default=0)
+    grown = {key: _with_mean_rows(table, first, typical) for key, table in tables.items()}
+    for tensors, name, table in readers:
+        tensors[name] = grown[id(table)]
+    return typical.example(members[0].network.inputs[position].input, first)
 
 
 def _with_mean_rows(table: Array, first: int, typical: Typical) -> Array:
@@ -245,8 +265,8 @@ def _mix(rows: Array, typical: Array, kept: Array) -> Array:
     """Each row once for every line of `kept`, which covers its values in equal runs."""
     width = math.prod(rows.shape[1:])
     kept = kept.repeat(width // kept.shape[1], axis=1)
-    mixed = np.where(kept, rows.reshape(-1, 1, width), typical.ravel())
-    return mixed.reshape(-1, *rows.shape[1:])
+    mixes = np.where(kept, rows.reshape(-1, 1, width), typical.ravel())
+    return mixes.reshape(-1, *rows.shape[1:])
 
 
 def _rows_of(answered: Answered, rows: Array | slice) -> Answered:

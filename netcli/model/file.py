@@ -1,18 +1,19 @@
 """The model file."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from netcli.engine.parameters import arranged
+from netcli.engine.parameters import Tensors, arranged
 from netcli.errors import NetcliError, Place, listed
 from netcli.features.feature import StepLimits
 from netcli.features.typical import Typical
 from netcli.model.build import solve
-from netcli.model.members import split_members, without_member
+from netcli.model.members import member_of, split_members
 from netcli.model.migration import migrated
-from netcli.model.model import Model
+from netcli.model.model import Model, Part
 from netcli.model.signature import Layout, Signature, signature_of
 from netcli.model.tensor_files import (
     file_parts,
@@ -29,6 +30,7 @@ KEY = "netcli"
 _KEYS = {
     *("format", "spec", "features", "heads", "layout", "decimal_marks", "origin", "unlearned"),
     *("training", "checksum", "state", "step_limits", "typical", "calibration"),
+    *("members", "count", "weight"),
 }
 _RECORD_BYTES = 1_000_000  # The losses of some 10,000 epochs.
 
@@ -48,7 +50,7 @@ def require_savable(model: Model) -> None:
 
 def document_of(model: Model) -> dict[str, Any]:
     signature = model.signature
-    return {
+    document = {
         "format": FORMAT,
         "spec": plain(model.spec),
         "features": [
@@ -65,6 +67,17 @@ def document_of(model: Model) -> dict[str, Any]:
         "unlearned": model.unlearned,
         "training": model.training,
     }
+    members = [
+        {"count": size, "weight": weight, "spec": plain(_without_codecs(spec))}
+        for spec, _, size, weight in model.several_nets
+    ]
+    return document | ({"members": members} if members else {})
+
+
+def _without_codecs(spec: Spec) -> Spec:
+    """All the nets have the same encoders and decoders, whose labels may be many."""
+    inputs = [input.replace(encoder=None) for input in spec.inputs]
+    return spec.with_parts(inputs, [output.replace(decoder=None) for output in spec.outputs])
 
 
 def load_model(path: Path) -> Model:
@@ -85,21 +98,41 @@ def load_model(path: Path) -> Model:
     tensors = read_tensors(path, document)
     try:
         document = migrated(document)
-        spec = build(Spec, document["spec"], lambda _: Place(str(path)))
+        spec = _spec_in(document, path)
         spec, signature, network, *_ = solve(spec, _signature(spec, document), is_resolved=True)
-        for name, values in tensors.items():
-            if slot := network.slots.get(without_member(name)):
-                tensors[name] = arranged(values, slot.tensor)
-        members = [{name: each[name] for name in network.slots} for each in split_members(tensors)]
-        members *= spec.ensemble // len(members)
+        several = [_part(entry, signature, path) for entry in document.get("members", ())]
         history = (document[key] for key in ("origin", "unlearned", "training"))
-        model = Model(spec, signature, network, members, *history)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        model = Model(spec, signature, network, [], *history)
+        model = replace(model, several_nets=several)
+        model = replace(model, members=_members(tensors, model.parts))
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise _from_a_newer_netcli(path, repr(error)) from error
-    keys = chain(document, tensors, *document["features"], *document["heads"])
+    entries = (*document["features"], *document["heads"], *document.get("members", ()))
+    keys = chain(document, tensors, *entries)
     if unknown := set(keys) - _KEYS - model.tensors.keys():
         raise _from_a_newer_netcli(path, listed(sorted(unknown), 3))
     return model
+
+
+def _spec_in(entry: dict[str, Any], path: Path) -> Spec:
+    return build(Spec, entry["spec"], lambda _: Place(str(path)))
+
+
+def _part(entry: dict[str, Any], signature: Signature, path: Path) -> Part:
+    spec, _, network, *_ = solve(_spec_in(entry, path), signature, is_resolved=True)
+    return Part(spec, network, entry["count"], entry["weight"])
+
+
+def _members(tensors: Tensors, parts: Sequence[Part]) -> list[Tensors]:
+    """Each in the layouts of its own net, and with shared tensors still one array."""
+    networks = [part.network for part in parts for _ in range(part.size)]
+    for name, values in tensors.items():
+        index, own_name = member_of(name) or (0, name)
+        if slot := networks[index].slots.get(own_name):
+            tensors[name] = arranged(values, slot.tensor)
+    members = split_members(tensors)
+    pairs = zip(members * (len(networks) // len(members)), networks, strict=True)
+    return [{name: own[name] for name in network.slots} for own, network in pairs]
 
 
 def _from_a_newer_netcli(path: Path, what: str) -> NetcliError:

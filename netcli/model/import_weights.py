@@ -44,6 +44,7 @@ def read_weights(path: Path, partial: bool) -> Weights:
     if is_safetensors(path):
         if read_document(path, KEY) is not None:
             model = load_model(path)
+            model.require_one_net("give its weights to one", str(path))
             return Weights(str(path), model.members, model, partial)
         tensors = _read_safetensors(path)
     elif path.suffix.lower() == ".npz" or not path.exists():

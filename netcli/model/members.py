@@ -31,7 +31,7 @@ def sharing_frozen(network: Network, members: Iterable[Tensors]) -> list[Tensors
 def shared_names(members: Sequence[Tensors]) -> set[str]:
     """All of them, for a single net."""
     first, *others = members
-    return {name for name in first if all(other[name] is first[name] for other in others)}
+    return {name for name in first if all(other.get(name) is first[name] for other in others)}
 
 
 def named_by_member(members: Sequence[Tensors]) -> Tensors:
@@ -50,10 +50,6 @@ def member_of(name: str) -> tuple[int, str] | None:
     """The member and the rest of a name such as `member.2.head.weight`."""
     match = re.fullmatch(r"member\.([0-9]{1,9})\.(.+)", name, re.DOTALL)
     return (int(match[1]), match[2]) if match else None
-
-
-def without_member(name: str) -> str:
-    return parts[1] if (parts := member_of(name)) else name
 
 
 def split_members(tensors: Tensors) -> list[Tensors]:

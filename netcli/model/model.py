@@ -3,18 +3,29 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from netcli.arrays import Array, as_written
 from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Tensors
+from netcli.errors import NetcliError
 from netcli.features.feature import Feature
 from netcli.heads import Head
+from netcli.model.blends import Blend, WeightedNet
 from netcli.model.members import named_by_member, shared_names
 from netcli.model.predict import Predictor
 from netcli.model.signature import Signature
 from netcli.notices import notify
 from netcli.spec.sections import Spec
+
+
+class Part(NamedTuple):
+    """The members of a model that have one net: how many, and the weight of each in its blend."""
+
+    spec: Spec
+    network: Network
+    size: int
+    weight: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,6 +42,20 @@ class Model:
     unlearned: Sequence[str] = ()
     # How the latest training went, as plain data.
     training: dict[str, Any] | None = None
+    # Where the members' nets differ, those nets in their order. `spec` and `network` are the first.
+    several_nets: Sequence[Part] = ()
+
+    @property
+    def parts(self) -> Sequence[Part]:
+        return self.several_nets or [Part(self.spec, self.network, self.spec.ensemble, 1.0)]
+
+    @property
+    def blends(self) -> list[Blend]:
+        """One for each of the spec's `ensemble`. The members are dealt to them in turn."""
+        parts = (part for part in self.parts for _ in range(part.size))
+        pairs = zip(parts, self.members, strict=True)
+        members = [WeightedNet(part.network, tensors, part.weight) for part, tensors in pairs]
+        return [members[first :: self.spec.ensemble] for first in range(self.spec.ensemble)]
 
     @property
     def features(self) -> Sequence[Feature]:
@@ -49,11 +74,14 @@ class Model:
     def parameters(self) -> int:
         """Those of every member, with any that they share counted once."""
         shared = shared_names(self.members) if self.members else self._published_names()
-        return sum(
-            slot.size * (1 if name in shared else self.spec.ensemble)
-            for name, slot in self.network.slots.items()
+        sizes = [
+            (name, slot.size, part.size)
+            for part in self.parts
+            for name, slot in part.network.slots.items()
             if not slot.tensor.statistic
-        )
+        ]
+        once = {name: size for name, size, _ in sizes if name in shared}
+        return sum(once.values()) + sum(n * size for name, size, n in sizes if name not in shared)
 
     def _published_names(self) -> set[str]:
         """The tensors of its frozen pretrained nets, which members will share."""
@@ -67,7 +95,7 @@ class Model:
     @cached_property
     def predictor(self) -> Predictor:
         """Ready for any number of calls, from any number of threads."""
-        return Predictor(self.signature, self.network, self.members)
+        return Predictor(self.signature, self.blends)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the predictor's buffers out of a pickle or a copy."""
@@ -78,13 +106,21 @@ class Model:
         weights = [slot.name for slot in self.network.slots_before(position) if slot.is_drawn]
         return bool(weights) and weights[-1] in self.unlearned
 
+    def require_one_net(self, purpose: str, place: str | None = None) -> None:
+        if len(self.parts) > 1:
+            raise NetcliError(
+                f"this model blends {len(self.parts)} different nets, so it cannot {purpose}. Run "
+                "netcli tune again, or train the spec that netcli info --spec gives for it.",
+                place,
+            )
+
     def note_if_random(self) -> None:
         if self.unlearned:
             notify("this model's weights are still random. Train it with netcli train.")
 
     def summary(self) -> dict[str, Any]:
         """Its structure as plain data. The totals count every member, and each layer's one."""
-        network, members = self.network, self.spec.ensemble
+        network, parts = self.network, self.parts
         inputs = [as_written(chain.input) for chain in network.inputs]
         outputs = [as_written(chain.output) for chain in network.heads]
         taught = [dict(head.calibration) for head in self.heads]
@@ -92,21 +128,30 @@ class Model:
             "input_shape": inputs[0] if len(inputs) == 1 else inputs,
             "output_shape": outputs[0] if len(outputs) == 1 else outputs,
             "parameters": self.parameters,
-            "trainable_parameters": members * network.trainable_parameters,
-            "ensemble": members,
-            "layers": [self._summary_of(node) for node in network.nodes()],
+            "trainable_parameters": sum(p.size * p.network.trainable_parameters for p in parts),
+            "ensemble": sum(part.size for part in parts),
+            "layers": _layers_of(network),
+            "blend": [
+                {"weight": weight, "members": size, "layers": _layers_of(net)}
+                for _, net, size, weight in self.several_nets
+            ],
             "calibration": taught[0] if len(taught) == 1 else taught,
             "training": self.training,
         }
 
-    def _summary_of(self, node: Node) -> dict[str, Any]:
-        slots = self.network.slots_of(node)
-        learned = [slot for slot in slots if not slot.tensor.statistic]
-        return {
-            "name": node.name,
-            "type": node.layer.type,
-            "output_shape": as_written(node.output),
-            "parameters": sum(slot.size for slot in learned),
-            "tensors": {slot.short_name: list(slot.tensor.shape) for slot in slots},
-            "frozen": [slot.short_name for slot in learned if not slot.is_trained],
-        }
+
+def _layers_of(network: Network) -> list[dict[str, Any]]:
+    return [_summary_of(node, network) for node in network.nodes()]
+
+
+def _summary_of(node: Node, network: Network) -> dict[str, Any]:
+    slots = network.slots_of(node)
+    learned = [slot for slot in slots if not slot.tensor.statistic]
+    return {
+        "name": node.name,
+        "type": node.layer.type,
+        "output_shape": as_written(node.output),
+        "parameters": sum(slot.size for slot in learned),
+        "tensors": {slot.short_name: list(slot.tensor.shape) for slot in slots},
+        "frozen": [slot.short_name for slot in learned if not slot.is_trained],
+    }

@@ -22,13 +22,12 @@ from netcli.arrays import (
 )
 from netcli.data.source import Batch, Categories, Source
 from netcli.engine.inference import Inference
-from netcli.engine.network import Network, Node
-from netcli.engine.parameters import Tensors
-from netcli.engine.trunk import Ensemble, common_trunk
+from netcli.engine.trunk import common_trunk
 from netcli.errors import ExampleError, NetcliError, quoted
 from netcli.features.base import Cells
 from netcli.features.remarks import Remarks
 from netcli.heads.base import Fields, Head
+from netcli.model.blends import Blend, Blender, WeightedNet, by_network, members_in, trunk_of_nets
 from netcli.model.columns import match_inputs
 from netcli.model.members import member_of
 from netcli.model.signature import Signature
@@ -56,19 +55,18 @@ class Predictor:
     def __init__(
         self,
         signature: Signature,
-        network: Network,
-        members: Sequence[Tensors],
+        blends: Sequence[Blend],
         layer: str | None = None,
         batch_size: int | None = None,
     ) -> None:
         self._signature, self.heads = signature, signature.heads
         self._outputs: Callable[[Sequence[Values]], Sequence[Sequence[Values]]]
         if layer is None:
-            self._outputs = Ensemble(network, members, batch_size)
+            self._outputs = Blender(blends, batch_size)
             return
-        index, layer = _member_and_layer(layer, network, members)
+        (network, tensors, _), layer = _member_and_layer(layer, blends)
         self.heads = [Head(sizes=network.find(layer).output)]
-        net = Inference(network, members[index], output_of=layer, batch_size=batch_size)
+        net = Inference(network, tensors, output_of=layer, batch_size=batch_size)
         self._outputs = lambda inputs: [net(inputs)]
 
     def answers(self, inputs: Sequence[Values]) -> list[Values]:
@@ -76,7 +74,7 @@ class Predictor:
         return self.combined(self._outputs(inputs))
 
     def combined(self, members: Sequence[Sequence[Values]]) -> list[Values]:
-        """As `answers`, from each member's outputs."""
+        """As `answers`, from each blend's outputs."""
         answers = []
         for head, outputs in zip(self.heads, zip(*members, strict=True), strict=True):
             steps = list(map(steps_of, outputs))
@@ -167,23 +165,24 @@ def _finite(answers: Values, batch: Batch) -> Values:
     return answers
 
 
-def _member_and_layer(name: str, network: Network, members: Sequence[Tensors]) -> tuple[int, str]:
+def _member_and_layer(name: str, blends: Sequence[Blend]) -> tuple[WeightedNet, str]:
     """A layer of the members' common trunk needs no member."""
-    parts = member_of(name)
-    if len(members) == 1 or (parts is None and _is_common(network.find(name), network, members)):
-        return 0, name
+    parts, members = member_of(name), members_in(list(zip(*blends, strict=True)))
+    if len(members) == 1 or (parts is None and _is_common(name, blends)):
+        return members[0], name
     if parts is None or parts[0] >= len(members):
         raise NetcliError(
             f"each of the {len(members)} members has hidden values of its own. Name one, as in "
             f"--layer {quoted(f'member.0.{name}')}."
         )
-    return parts
+    return members[parts[0]], parts[1]
 
 
-def _is_common(layer: Node, network: Network, members: Sequence[Tensors]) -> bool:
-    stems = common_trunk(network, members).networks
-    common = {node.name for stem in stems for node in stem.nodes()}
-    return all(step.name in common for step in layer.steps())
+def _is_common(layer: str, blends: Sequence[Blend]) -> bool:
+    (network, members), *others = by_network(members_in(blends)).items()
+    trunk = trunk_of_nets(blends)[0] if others else common_trunk(network, members)
+    common = {node.name for stem in trunk.networks for node in stem.nodes()}
+    return all(step.name in common for step in network.find(layer).steps())
 
 
 def _flattened(fields: Fields) -> Fields:

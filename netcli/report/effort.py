@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from netcli.arrays import VARYING, Packed, Sizes
 from netcli.engine.network import Network, Node
+from netcli.model.blends import Blend, members_in
 from netcli.training.evaluate import Fold, count_rows
 
 # Work is in multiply-adds of a matrix product. The whole budget is a few seconds of one core.
@@ -18,15 +19,12 @@ _MOST_REPEATS = 5
 class Effort:
     """As work grows, the rows go down to 200, then the repeats to 1, then the groups, then rows."""
 
-    def __init__(self, network: Network, folds: Sequence[Fold]) -> None:
-        inputs, members = folds[0].rows.examples.inputs, len(folds[0].members)
+    def __init__(self, blends: Sequence[Blend], folds: Sequence[Fold]) -> None:
+        """For `blends` like those of each fold."""
+        inputs, networks = folds[0].rows.examples.inputs, [x.network for x in members_in(blends)]
         lengths = [len(each.steps) / len(each) for each in inputs if isinstance(each, Packed)]
-        length, nodes = max(lengths, default=1), list(network.nodes())
-        work = sum(_work(node, length) for node in nodes)
-        work += _PER_VALUE * sum(_count(chain.input, length) for chain in network.inputs)
-        work += _PER_OUTPUT * sum(_count(head.output, length) for head in network.heads)
-        self._per_row = members * max(work, 1)
-        self._per_pass = members * len(folds) * (len(nodes) + 4) * _PER_CALL
+        self._per_row = sum(_net_work(each, max(lengths, default=1)) for each in networks)
+        self._per_pass = len(folds) * sum(len(list(x.nodes())) + 4 for x in networks) * _PER_CALL
         self._available = count_rows(folds)
 
     def _passes(self, rows: int) -> int:
@@ -42,6 +40,13 @@ class Effort:
 
     def repeats(self, groups: int, rows: int) -> int:
         return min(max(round(self._passes(rows) / groups), 1), _MOST_REPEATS)
+
+
+def _net_work(network: Network, length: float) -> float:
+    work = sum(_work(node, length) for node in network.nodes())
+    work += _PER_VALUE * sum(_count(chain.input, length) for chain in network.inputs)
+    work += _PER_OUTPUT * sum(_count(head.output, length) for head in network.heads)
+    return max(work, 1)
 
 
 def _count(sizes: Sizes, length: float) -> float:

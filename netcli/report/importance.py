@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli.arrays import Array, Packed, Values, is_varying, select
-from netcli.engine.network import Network, Node
-from netcli.engine.trunk import Ensemble, Trunk, TrunkInference, depth_of, is_alike, trunk_of_inputs
+from netcli.engine.trunk import TrunkInference
 from netcli.features.feature import Feature
+from netcli.model.blends import Blender, common_depths, members_in, split_trunk
 from netcli.model.model import Model
 from netcli.report.effort import Effort
 from netcli.training.evaluate import Fold, count_rows
@@ -39,17 +39,18 @@ class Importance(NamedTuple):
 
 def measure_importance(model: Model, objective: Objective, folds: Sequence[Fold]) -> Importance:
     """Rows are shuffled within their fold, so no member meets a row that it trained on."""
-    trunk = _unshuffled_trunk(model, objective.body(model.network))
-    effort = Effort(trunk.rest if trunk.networks else model.network, folds)
-    once = Effort(model.network, [fold._replace(members=fold.members[:1]) for fold in folds])
+    depths = _unshuffled_depths(model)
+    effort = Effort(split_trunk(folds[0].blends, depths)[1], folds)
+    once = Effort([folds[0].blends[0][:1]], folds)
     groups = _groups(model, effort.groups())
     folds = _sampled(folds, min(effort.rows(len(groups)), once.rows(1)), objective.width)
     rows, random = count_rows(folds), np.random.default_rng(0)
     intact = np.zeros((2, len(model.heads)))
     shuffled = np.zeros((len(groups), effort.repeats(len(groups), rows), *intact.shape))
-    for members, (examples, chosen), *_ in folds:
-        nets, sample = Ensemble(trunk.rest, members), examples.select(chosen)
-        sample = sample._replace(inputs=TrunkInference(trunk, members[0])(sample.inputs))
+    for blends, (examples, chosen), *_ in folds:
+        (trunk, rest), sample = split_trunk(blends, depths), examples.select(chosen)
+        nets, start = objective.blender(rest), TrunkInference(trunk, blends[0][0].tensors)
+        sample = sample._replace(inputs=start(sample.inputs))
         intact += _sums(objective, nets, sample)
         for repeat in range(shuffled.shape[1]):
             order = _derangement(len(chosen), random)
@@ -61,19 +62,14 @@ def measure_importance(model: Model, objective: Objective, folds: Sequence[Fold]
     return Importance(groups, losses - loss, loss, rows)
 
 
-def _unshuffled_trunk(model: Model, network: Network) -> Trunk:
+def _unshuffled_depths(model: Model) -> list[int]:
     """Where an input moves whole, its frozen layers can run once, and their outputs move."""
     by_step = any(is_varying(head.sizes) for head in model.heads)
-
-    def belongs(step: Node) -> bool:
-        return network.is_fixed(step) and is_alike(step, network, model.members)
-
-    pairs = zip(model.features, network.inputs, strict=True)
-    depths = [0 if by_step or own.behind else depth_of(chain, belongs) for own, chain in pairs]
-    return trunk_of_inputs(network, depths)
+    pairs = zip(model.features, common_depths(members_in(model.blends), fixed=True), strict=True)
+    return [0 if by_step or own.behind else depth for own, depth in pairs]
 
 
-def _sums(objective: Objective, nets: Ensemble, examples: Examples) -> Array:
+def _sums(objective: Objective, nets: Blender, examples: Examples) -> Array:
     each = [objective.sums(outputs, examples.targets) for outputs in nets(examples.inputs)]
     return np.asarray(np.mean(each, axis=0))
 
@@ -87,7 +83,7 @@ def _sampled(folds: Sequence[Fold], rows: int, outputs: int) -> list[Fold]:
         positions = fold.rows.positions
         count = min(max(int(share * len(positions) + 0.5), 2), len(positions))
         chosen = np.sort(random.choice(positions, count, replace=False))
-        result.append(Fold(fold.members, fold.rows._replace(positions=chosen)))
+        result.append(Fold(fold.blends, fold.rows._replace(positions=chosen)))
     return [fold for fold in result if len(fold.rows.positions)]
 
 

@@ -12,7 +12,7 @@ from netcli.errors import counted
 from netcli.features.feature import name_of_group
 from netcli.files import replacing
 from netcli.heads.scores import SCORE_NAMES, Scores, baseline_name, by_head, shown, shown_margin
-from netcli.model.model import Model
+from netcli.model.model import Model, Part
 from netcli.report import plots
 from netcli.report.answers import chart_cards
 from netcli.report.diagnostics import advice_cards, layer_cards
@@ -57,7 +57,8 @@ def _cards(evaluation: Evaluation) -> list[Html]:
     ]
     # Every head's most telling card comes before any head's others.
     firsts, others = [own[0] for own in each if own], [card for own in each for card in own[1:]]
-    cards = [*firsts, *_learning(model), *others, *layer_cards(model.training), _net(model)]
+    cards = [*firsts, *_learning(model), *others, *layer_cards(model.training)]
+    cards += [_net(model, part) for part in model.parts]
     if all(len(fold.rows.positions) < 2 for fold in evaluation.folds):
         return [*cards, card("Column importance", note("Shuffling takes two rows or more."))]
     importance = measure_importance(
@@ -82,7 +83,8 @@ def _which(evaluation: Evaluation) -> Html:
     elif not record["validation_rows"]:
         kind, rest = "training row", ". None were held out, so the scores say little of new data."
     elif record["out_of_fold"]:
-        kind, rest = "out-of-fold row", ", each by the one member that did not train on it."
+        who = "the one member" if len(evaluation.model.parts) == 1 else "the members"
+        kind, rest = "out-of-fold row", f", each by {who} that did not train on it."
         rest += f" {meaning_of_scores(record)}"
     else:
         kind, rest = "held-out row", f". {meaning_of_scores(record)}"
@@ -161,8 +163,8 @@ def _importance(importance: Importance) -> Html:
     )
 
 
-def _net(model: Model) -> Html:
-    network, members, rows = model.network, len(model.members), list[tuple[str, ...]]()
+def _net(model: Model, part: Part) -> Html:
+    network, members, rows = part.network, part.size, list[tuple[str, ...]]()
     for feature, chain in zip(model.features, network.inputs, strict=True):
         source = names(feature.columns, 1) if feature.columns else "input"
         kind = f"{feature.encoder.type} encoder" if feature.stated_encoder else "numbers"
@@ -185,7 +187,7 @@ def _net(model: Model) -> Html:
     each = f" in each of {members} members" if members > 1 else ""
     trainable = f"{network.trainable_parameters:,} trainable"
     return card(
-        "The net",
+        "The net" if len(model.parts) == 1 else f"A net with {part.weight:.0%} of the blend",
         note(f"{counted(network.parameters, 'parameter')}{each}, {trainable}."),
         table(("name", "type", "shape", "parameters"), rows, words=3),
     )

@@ -1,11 +1,13 @@
 """The file beside the output from which a run can go on."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from netcli.errors import NetcliError
-from netcli.model.file import KEY, load_model
+from netcli.model.file import KEY, load_model, require_savable
 from netcli.model.model import Model
 from netcli.model.tensor_files import (
     checksum,
@@ -15,10 +17,14 @@ from netcli.model.tensor_files import (
     write_tensors,
 )
 from netcli.notices import notify
+from netcli.training.cluster import Cluster
 from netcli.training.loop import State
 
 _KEY = "netcli.checkpoint"
 _FORMAT = 1
+# Waiting this many times as long as the last checkpoint took keeps their cost near 1%.
+_SPACING = 100
+_SHORTEST_WAIT, _LONGEST_WAIT = 1.0, 55.0
 
 
 class Identity(NamedTuple):
@@ -84,7 +90,6 @@ class Checkpoint:
         for key, array in arrays.items():
             index, name = key.split(".", 1)
             states[int(index)].arrays[name] = array
-        notify(f"going on from {self.path}, after epoch {len(states[0].counters['history'])}.")
         return states
 
     def save(self, identity: Identity, states: Sequence[State]) -> None:
@@ -100,6 +105,39 @@ class Checkpoint:
 
     def remove(self) -> None:
         self.path.unlink(missing_ok=True)
+
+
+def begin(
+    start: Model, identity: Identity, checkpoint: Checkpoint | None, cluster: Cluster
+) -> Model | list[State]:
+    """The model of a run that has finished, or else any states to go on from.
+
+    Only rank 0 has a `checkpoint`.
+    """
+    if finished := cluster.agree(checkpoint and checkpoint.close_if_finished(identity)):
+        return finished
+    if checkpoint:
+        require_savable(start)
+    if len(set(cluster.gather(identity))) > 1:
+        raise NetcliError("the ranks read different data or specs. Give each the same files.")
+    return cluster.agree(checkpoint.restore(identity) if checkpoint else None) or []
+
+
+class Pace:
+    """Checkpoints are under a minute apart, unless they would then cost over 2% of the time."""
+
+    def __init__(self) -> None:
+        self._due = time.monotonic() + _SHORTEST_WAIT
+
+    def is_due(self) -> bool:
+        return time.monotonic() > self._due
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        wait = _SPACING * (time.monotonic() - began)
+        self._due = time.monotonic() + max(min(wait, _LONGEST_WAIT), 0.55 * wait, _SHORTEST_WAIT)
 
 
 def _other_run(path: Path) -> NetcliError:

@@ -9,12 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli.arrays import Array, Values, select
-from netcli.engine.network import Network
-from netcli.engine.parameters import Tensors
-from netcli.engine.trunk import Ensemble
 from netcli.errors import NetcliError, quoted
 from netcli.heads.base import Estimates, Head, repeated
 from netcli.heads.scores import Scorer, Scores
+from netcli.model.blends import Blend, Outputs, members_in
 from netcli.model.columns import match_scored
 from netcli.model.model import Model
 from netcli.model.signature import Signature
@@ -27,21 +25,15 @@ from netcli.training.outliers import report
 
 
 class Fold(NamedTuple):
-    """Rows, and the members whose averaged answers are scored on them."""
+    """Rows, and the blends whose averaged answers are scored on them."""
 
-    members: Sequence[Tensors]
+    blends: Sequence[Blend]
     rows: Rows
     # Rows that are alike share a block, so that blocks are independent of each other.
     blocks: Array | None = None  # For each of the rows.
     are_rows_independent: bool = True
-    # For each member and head, the outputs to score the rows by, in place of running the member.
-    outputs: Sequence[Sequence[Values]] = ()
-
-    def every(self, stride: int) -> "Fold":
-        """A seeded sample of one row in `stride`."""
-        count = len(self.rows.positions)
-        chosen = np.random.default_rng(0).choice(count, -(-count // stride), replace=False)
-        return self.take(np.sort(chosen))
+    # For each blend, the outputs to score the rows by, in place of running it.
+    outputs: Sequence[Outputs] = ()
 
     def take(self, chosen: Array) -> "Fold":
         rows = self.rows._replace(positions=self.rows.positions[chosen])
@@ -90,8 +82,8 @@ def evaluate_model(model: Model, signature: Signature, data: Data) -> Evaluation
         for source in [own.source]
     ]
     model = replace(model, signature=replace(signature, features=features))
-    objective, folds = Objective(model.heads, rows), [Fold(model.members, rows)]
-    blocks = answer(model.network, objective, folds)
+    objective, folds = Objective(model.heads, rows), [Fold(model.blends, rows)]
+    blocks = answer(objective, folds)
     return Evaluation(model, objective, folds, *score(objective, folds, blocks, [model.heads]))
 
 
@@ -104,16 +96,16 @@ def weighted_if_given(dataset: Dataset, examples: Examples, training: Training) 
     return dataset.weighted(examples, training.row_weights)
 
 
-def answer(network: Network, objective: Objective, folds: Sequence[Fold]) -> Iterator[Block]:
+def answer(objective: Objective, folds: Sequence[Fold]) -> Iterator[Block]:
     """Run each fold's members on its rows, a part of a block at a time."""
-    body = objective.body(network)
-    for members, (examples, positions), blocks, _, stored in folds:
-        ensemble = None if stored else Ensemble(body, members)
+    for blends, (examples, positions), blocks, _, stored in folds:
+        blender = None if stored else objective.blender(blends)
+        width = len(members_in(blends)) * objective.width
         for block in [0] if blocks is None else np.unique(blocks).tolist():
             own = np.arange(len(positions)) if blocks is None else np.flatnonzero(blocks == block)
-            for chunk in Rows(examples, positions[own]).chunks(len(members) * objective.width):
+            for chunk in Rows(examples, positions[own]).chunks(width):
                 rows, own = np.split(own, [len(chunk.inputs[0])])
-                outputs = ensemble(chunk.inputs) if ensemble else []
+                outputs = blender(chunk.inputs) if blender else []
                 outputs += [[select(values, rows) for values in member] for member in stored]
                 sums = np.mean([objective.sums(each, chunk.targets) for each in outputs], axis=0)
                 if not np.isfinite(sums).all():
@@ -144,7 +136,7 @@ def score(
 ) -> tuple[Scores, list[Scorer]]:
     """The blocks take turns to be answered by each list of `calibrated` heads.
 
-    An ensemble's loss is the mean of its members'. Every other score is of their average.
+    An ensemble's loss is the mean of its blends'. Every other score is of their average.
     """
     scorers = _scorers(objective, folds)
     sums, counts = np.zeros((2, len(scorers))), [0] * len(scorers)
@@ -195,6 +187,15 @@ def named(objective: Objective, each: Sequence[Scores]) -> Scores:
 
 def count_rows(folds: Sequence[Fold]) -> int:
     return sum(len(fold.rows.positions) for fold in folds)
+
+
+def thinned(folds: Sequence[Fold], most: int) -> list[Fold]:
+    """A seeded sample of one row in so many, which leaves about `most` or fewer."""
+    if (stride := -(-count_rows(folds) // most)) <= 1:
+        return list(folds)
+    counts = (len(fold.rows.positions) for fold in folds)
+    samples = (np.random.default_rng(0).choice(n, -(-n // stride), replace=False) for n in counts)
+    return [fold.take(np.sort(chosen)) for fold, chosen in zip(folds, samples, strict=True)]
 
 
 def _scorers(objective: Objective, folds: Sequence[Fold]) -> list[Scorer]:

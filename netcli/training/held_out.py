@@ -4,23 +4,22 @@ No row is scored with anything that it helped to choose. The blocks of rows form
 even and the odd, and each half is answered with the epoch and the calibration that the other chose.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from netcli.engine.network import Network
 from netcli.errors import counted, quoted
 from netcli.heads import Head
 from netcli.heads.base import Estimates
 from netcli.heads.scores import SCORE_NAMES, Scorer, Scores, by_head
-from netcli.training.evaluate import Block, Fold, answer, count_rows, named, score
+from netcli.training.evaluate import Block, Fold, answer, count_rows, named, score, thinned
 from netcli.training.objective import Objective
 
 _KEPT_ROWS, _KEPT_VALUES = 100_000, 2**22
 _MARGIN_ROWS, _MARGIN_VALUES = 5000, 2**17
-_FEWEST_BLOCKS = 3
+_FEWEST_ROWS, _FEWEST_BLOCKS = 20, 3
 # The two-sided 95% points of Student's t, from 2 degrees of freedom to 9.
 _STUDENT = (4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26)
 
@@ -28,13 +27,13 @@ _STUDENT = (4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26)
 class HeldOut:
     """The members' answers for held-out rows: all of them, or a sample if they are many."""
 
-    def __init__(self, network: Network, objective: Objective, folds: Sequence[Fold]) -> None:
-        self._network, self._objective, self.folds = network, objective, folds
-        sample = self._sample(_KEPT_ROWS, _KEPT_VALUES)
-        self._kept, self._is_whole = list(answer(network, objective, sample)), sample is folds
+    def __init__(self, objective: Objective, folds: Sequence[Fold]) -> None:
+        self._objective, self.folds = objective, folds
+        sample = sample_of(objective, folds, _KEPT_ROWS, _KEPT_VALUES)
+        self._kept, self._kept_rows = list(answer(objective, sample)), count_rows(sample)
         self.heads = self._calibrated(self._kept)
         if any(fold.outputs for fold in folds) and any(h.needs_saved_epoch for h in self.heads):
-            saved = answer(network, objective, [fold._replace(outputs=()) for fold in sample])
+            saved = answer(objective, [fold._replace(outputs=()) for fold in sample])
             pairs = zip(self.heads, self._calibrated(list(saved)), strict=True)
             self.heads = [again if head.needs_saved_epoch else head for head, again in pairs]
         if len(folds) > 1:
@@ -45,17 +44,9 @@ class HeldOut:
         halves = [[each for each in self._kept if each.block % 2 != half] for half in (0, 1)]
         self._for_each_half = list(map(self._calibrated, halves))
 
-    def _sample(self, rows: int, values: int) -> Sequence[Fold]:
-        fold = self.folds[0]
-        per_row = fold.rows.examples._replace(inputs=[]).values_per_row + self._objective.width
-        stride = -(
-            -count_rows(self.folds) // max(min(rows, values // (per_row * len(fold.members))), 20)
-        )
-        return self.folds if stride == 1 else [fold.every(stride) for fold in self.folds]
-
     def _by_every_member(self, folds: Sequence[Fold], head: int) -> Iterator[Estimates]:
-        members = [member for fold in folds for member in fold.members]
-        blocks = answer(self._network, self._objective, [Fold(members, f.rows) for f in folds])
+        blends = [blend for fold in folds for blend in fold.blends]
+        blocks = answer(self._objective, [Fold(blends, f.rows) for f in folds])
         return (own for block in blocks if (own := block.estimates[head]))
 
     def _calibrated(self, blocks: Sequence[Block]) -> list[Head]:
@@ -67,15 +58,17 @@ class HeldOut:
         ]
 
     def scores(self) -> tuple[Scores, list[Scorer]]:
-        folds = self.folds
-        blocks = self._kept if self._is_whole else answer(self._network, self._objective, folds)
-        return score(self._objective, folds, blocks, self._for_each_half)
+        return score(self._objective, self.folds, self._answers(self.folds), self._for_each_half)
+
+    def _answers(self, folds: Sequence[Fold]) -> Iterable[Block]:
+        """For all the rows, or a sample of them."""
+        is_kept = count_rows(folds) == self._kept_rows == count_rows(self.folds)
+        return self._kept if is_kept else answer(self._objective, folds)
 
     def margins(self) -> Scores:
         """Half the width of each score's 95% interval, by leaving out one block at a time."""
-        sample = self._sample(_MARGIN_ROWS, _MARGIN_VALUES)
-        is_kept = sample is self.folds and self._is_whole
-        blocks = self._kept if is_kept else list(answer(self._network, self._objective, sample))
+        sample = sample_of(self._objective, self.folds, _MARGIN_ROWS, _MARGIN_VALUES)
+        blocks = list(self._answers(sample))
         numbers = sorted({each.block for each in blocks if each.sums[1].any()})
         if len(numbers) < _FEWEST_BLOCKS:
             return {}
@@ -88,6 +81,13 @@ class HeldOut:
         rows = count_rows(self.folds)
         each = [_margins([own[name] for own in scored], factor, rows) for name in scored[0]]
         return named(self._objective, each)
+
+
+def sample_of(objective: Objective, folds: Sequence[Fold], rows: int, values: int) -> list[Fold]:
+    """About so many rows at most, with so many values in their targets and outputs."""
+    first = folds[0]
+    per_row = first.rows.examples._replace(inputs=[]).values_per_row + objective.width
+    return thinned(folds, max(min(rows, values // (per_row * len(first.blends))), _FEWEST_ROWS))
 
 
 def _margins(scored: Sequence[Scores], factor: float, rows: int) -> Scores:

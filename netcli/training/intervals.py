@@ -6,10 +6,9 @@ import numpy as np
 
 from netcli import machine
 from netcli.arrays import Array
-from netcli.engine.network import Network
 from netcli.heads import Head
 from netcli.heads.intervals import Errors, covariate
-from netcli.training.evaluate import Fold, answer, count_rows
+from netcli.training.evaluate import Fold, answer, thinned
 from netcli.training.examples import Examples
 from netcli.training.objective import Objective
 
@@ -20,7 +19,6 @@ _MOST_AVERAGED_AWAY = 0.5
 
 def with_intervals(
     heads: Sequence[Head],
-    network: Network,
     objective: Objective,
     folds: Sequence[Fold],
     encoded: Examples,
@@ -34,11 +32,11 @@ def with_intervals(
         if not sample:
             continue
         positions = np.concatenate([fold.rows.positions for fold in sample])
-        tables = [_answers(network, objective, fold, head, at) for fold in sample]
+        tables = [_answers(objective, fold, head, at) for fold in sample]
         answers, truth = (np.concatenate([each[part] for each in tables]) for part in (0, 1))
         columns = [covariate(encoded.inputs, each)[positions] for each in covariates.values()]
         blocks = np.concatenate([fold.blocks for fold in sample if fold.blocks is not None])
-        share = _averaged_away(network, objective, folds, head, at)
+        share = _averaged_away(objective, folds, head, at)
         errors = Errors(answers, truth, np.reshape(columns, (-1, len(positions))).T, blocks, share)
         with machine.one_blas_thread():
             result[at] = head.knowing_errors(errors)
@@ -55,15 +53,13 @@ def _sample(folds: Sequence[Fold], head: int, rows: int) -> list[Fold]:
             chosen = chosen[targets.weights[own[chosen]] > 0]
         if len(chosen):
             usable.append(fold.take(chosen))
-    return [fold.every(-(-count_rows(usable) // rows)) for fold in usable]
+    return thinned(usable, rows)
 
 
-def _answers(
-    network: Network, objective: Objective, fold: Fold, head: Head, at: int
-) -> tuple[Array, Array, Array]:
+def _answers(objective: Objective, fold: Fold, head: Head, at: int) -> tuple[Array, Array, Array]:
     """[rows, values] each: the answers, the truth, and the variance among the members."""
     parts = []
-    for block in answer(network, objective, [fold._replace(blocks=None)]):
+    for block in answer(objective, [fold._replace(blocks=None)]):
         own = block.estimates[at]
         assert own
         members = [head.table(head.corrected(each)) for each in own.members or [own.answers]]
@@ -73,9 +69,7 @@ def _answers(
     return answers, truth, variances
 
 
-def _averaged_away(
-    network: Network, objective: Objective, folds: Sequence[Fold], head: Head, at: int
-) -> Array:
+def _averaged_away(objective: Objective, folds: Sequence[Fold], head: Head, at: int) -> Array:
     """A fold's squared error is the whole ensemble's, plus the variance among the folds' answers.
 
     The other folds trained on these rows, so they agree more than on new ones. That errs on the
@@ -83,9 +77,9 @@ def _averaged_away(
     """
     variance, squared = np.zeros((2, head.width))
     for fold in _sample(folds, at, _COMPARED_ROWS) if len(folds) > 2 else ():
-        others = [m for each in folds if each.members is not fold.members for m in each.members]
-        answers, truth, _ = _answers(network, objective, fold, head, at)
-        among = _answers(network, objective, Fold(others, fold.rows), head, at)[2]
-        variance += among.sum(axis=0) / len(fold.members)
+        others = [m for each in folds if each.blends is not fold.blends for m in each.blends]
+        answers, truth, _ = _answers(objective, fold, head, at)
+        among = _answers(objective, Fold(others, fold.rows), head, at)[2]
+        variance += among.sum(axis=0) / len(fold.blends)
         squared += np.square(answers - truth).sum(axis=0)
     return np.minimum(variance / np.where(squared > 0, squared, np.inf), _MOST_AVERAGED_AWAY)

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netcli.arrays import Array, Packed, Values, runs, select, steps_of
+from netcli.arrays import Array, Packed, Values, runs, select, steps_of, with_steps
 from netcli.engine.network import Network
 from netcli.heads import Head
+from netcli.heads.base import log_odds
 from netcli.kernels.buffers import Buffers
+from netcli.model.blends import Blend, Blender, Outputs, mix_outputs, with_networks
 from netcli.training.examples import Rows, Targets
 
 
@@ -22,6 +24,24 @@ class Objective:
     def body(self, network: Network) -> Network:
         """The part of a net that the losses read."""
         return network.without_last([head.is_fused for head in self.heads])
+
+    def blender(self, blends: Sequence[Blend]) -> Blender:
+        """Gives what the losses read of each blend."""
+        return Blender(with_networks(blends, self.body), mix=self.mix)
+
+    def mix(self, members: Sequence[Outputs], weights: Sequence[float]) -> Outputs:
+        """As `mix_outputs`, for the outputs of a `body`."""
+        return self.of_body(mix_outputs(list(map(self.of_whole_net, members)), weights))
+
+    def of_whole_net(self, outputs: Outputs) -> Outputs:
+        """The outputs of a `body`, after the last layers that it leaves out."""
+        pairs = zip(self.heads, outputs, strict=True)
+        return [with_steps(y, head.finished(y)) if head.is_fused else y for head, y in pairs]
+
+    def of_body(self, outputs: Outputs) -> Outputs:
+        """The reverse of `of_whole_net`."""
+        pairs = zip(self.heads, outputs, strict=True)
+        return [with_steps(y, _logits(head, steps_of(y))) for head, y in pairs]
 
     def divisors(self, targets: Sequence[Targets]) -> list[float]:
         """What each head's summed loss is divided by in a step.
@@ -72,6 +92,14 @@ class Objective:
 
     def buffers(self) -> list[Buffers]:
         return [Buffers(np.float32) for _ in self.heads]
+
+
+def _logits(head: Head, outputs: Array) -> Array:
+    if not head.is_fused:
+        return outputs
+    if head.ending == "sigmoid":
+        return log_odds(outputs).astype(np.float32)
+    return np.asarray(np.log(np.maximum(outputs, np.finfo(np.float32).tiny)))
 
 
 def _measure_some(

@@ -102,6 +102,8 @@ def prepare(
     freeze: Sequence[str],
 ) -> Prepared:
     """Read, learn from and encode the data. `overrides` replace keys of the training section."""
+    if isinstance(start, Model):
+        start.require_one_net("be trained further")
     spec = start.spec if isinstance(start, Model) else start
     # The columns that split and weigh the rows stay with the model, unlike other overrides.
     lasting = {key: overrides[key] for key in ("group", "time", "row_weights") if key in overrides}

@@ -12,8 +12,8 @@ DATA = ["sample_data/digits_x.npy", "sample_data/digits_y.npy"]
 EAGER = [
     sys.executable,
     "-c",
-    "from netcli.training import fit as d; from netcli.cli import main;"
-    "d._SLICE_SECONDS = 0.01; d._SHORTEST_WAIT = d._CHECKPOINT_SPACING = 0; main()",
+    "from netcli.training import fit, checkpoint as d; from netcli.cli import main;"
+    "fit._SLICE_SECONDS = 0.01; d._SHORTEST_WAIT = d._SPACING = 0; main()",
 ]
 CHECKPOINT = Path("net.safetensors.checkpoint")
 

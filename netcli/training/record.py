@@ -1,0 +1,62 @@
+"""What a model file keeps of the run that trained it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from netcli.model.file import document_of
+from netcli.model.tensor_files import checksum
+from netcli.options import plain
+from netcli.training.checkpoint import Identity
+from netcli.training.diagnostics import unscaled_columns
+from netcli.training.loop import Outcome
+from netcli.training.prepare import Prepared
+from netcli.training.split import NOBODY
+
+
+def identity_of(prepared: Prepared, also: Mapping[str, Any] | None = None) -> tuple[Identity, str]:
+    """That of a run, which `also` decides, and a digest of its rows and their split."""
+    rows = checksum({}, prepared.examples.arrays() | {"split": prepared.split.folds})
+    document, settings = document_of(prepared.model), prepared.settings
+    decisive = {key: document[key] for key in ("spec", "features", "heads")} | dict(also or {})
+    decisive |= {"settings": plain(settings.as_section()), "freeze": settings.freeze, "rows": rows}
+    run = checksum(decisive, prepared.validation.arrays() if prepared.validation else {})
+    return Identity(run, checksum({}, prepared.model.tensors)), rows
+
+
+def record_of(
+    prepared: Prepared, outcomes: Sequence[Outcome], identity: Identity, rows: str
+) -> dict[str, Any]:
+    """All but the scores."""
+    folds, validation = prepared.split.folds, prepared.validation
+    # Held-out rows are known to be new only if every earlier run held out the same ones.
+    earlier = (prepared.model.training or {}).get("split")
+    is_clean = not earlier or (earlier["is_clean"] and earlier["digest"] == rows)
+    return {
+        "rows": len(folds),
+        "validation_rows": int(
+            len(validation.inputs[0]) if validation else (folds != NOBODY).sum()
+        ),
+        "validation_file": validation is not None,
+        "out_of_fold": len(outcomes) > 1 and bool((folds >= 0).any()),
+        "unscaled_columns": unscaled_columns(prepared),
+        "settings": plain(prepared.settings.as_section()),
+        "members": [
+            {"best_epoch": best_epoch, "history": [epoch._asdict() for epoch in history]}
+            for _, best_epoch, history, _ in outcomes
+        ],
+        "identity": list(identity),
+        "freeze": prepared.settings.freeze,
+        "split": {
+            "seed": prepared.split.seed,
+            "digest": rows,
+            "is_clean": is_clean,
+            "by": prepared.split.by,
+            "copies": prepared.split.copies,
+        },
+        "refit": False,
+    }
+
+
+def with_refit(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Every row has now been trained on, so no later run has rows that are new."""
+    return {**record, "refit": True, "split": record["split"] | {"digest": None}}

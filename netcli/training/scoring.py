@@ -1,0 +1,132 @@
+"""Scoring a model that has just been trained, and teaching its heads what held-out rows tell."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from netcli.arrays import Array
+from netcli.heads import Head
+from netcli.heads.base import Estimates
+from netcli.heads.scores import Scores
+from netcli.model.blends import Blend, Outputs, unblended
+from netcli.model.model import Model
+from netcli.training.diagnostics import diagnose
+from netcli.training.evaluate import Evaluation, Fold, answer, baseline, score, thinned
+from netcli.training.examples import Rows
+from netcli.training.held_out import HeldOut
+from netcli.training.intervals import with_intervals
+from netcli.training.prepare import Prepared
+
+_SCORED_TRAINING_ROWS = 20_000
+_BALANCED_ROWS = 500_000
+_KEPT_VALUES = 2**20
+# Further training is undone if it raises the held-out loss by this factor, plus this amount.
+_MUCH_WORSE, _NEGLIGIBLE_LOSS = 1.5, 0.05
+
+
+class Trained(NamedTuple):
+    """A model with its record, and what its first net was trained from."""
+
+    model: Model
+    prepared: Prepared
+    # As they were trained, past any frozen trunk: the same run, and the model's members.
+    shortened: Prepared
+    blends: Sequence[Blend]
+
+
+def folds_of(
+    prepared: Prepared, blends: Sequence[Blend], outputs: Sequence[Outputs] = ()
+) -> list[Fold]:
+    """No member is scored on a row that it trained on, unless no row was held out."""
+    count, folds = prepared.split.fold_count, []
+    for first in range(count):
+        rows, blocks = prepared.held_out(first)
+        own = outputs[first::count] if all(outputs[first::count]) else ()
+        folds.append(Fold(blends[first::count], rows, blocks, prepared.split.by == "rows", own))
+    folds = [fold for fold in folds if len(fold.rows.positions)]
+    return folds or thinned([Fold(blends, prepared.training_rows(0))], _SCORED_TRAINING_ROWS)
+
+
+def scored(trained: Trained, folds: Sequence[Fold]) -> Evaluation:
+    """With its scores in its record, and its earlier weights if training has spoilt them."""
+    model, start, prepared = trained.model, trained.prepared.model, trained.shortened
+    record, objective, blends = dict(model.training or {}), prepared.objective, trained.blends
+    if not record["validation_rows"]:
+        heads = _balanced(_without_held_out(objective.heads), prepared, blends)
+        scores, scorers = score(objective, folds, answer(objective, folds), [heads])
+    else:
+        held_out = HeldOut(objective, folds)
+        heads, (scores, scorers) = held_out.heads, held_out.scores()
+        if start.origin == "trained":
+            earlier = unblended(prepared.network, start.members)
+            before = HeldOut(objective, folds_of(prepared, earlier))
+            if scores["loss"] > _MUCH_WORSE * before.scores()[0]["loss"] + _NEGLIGIBLE_LOSS:
+                record["discarded_loss"], held_out, blends = scores["loss"], before, earlier
+                model = replace(model, members=start.members)
+                heads, (scores, scorers) = held_out.heads, held_out.scores()
+        record["margins"] = held_out.margins()
+        heads = _balanced(heads, prepared, blends)
+        encoded = trained.prepared.held_out(0)[0].examples
+        heads = with_intervals(heads, objective, held_out.folds, encoded)
+    epochs = min(len(member["history"]) for member in record["members"])
+    record["diagnostics"] = diagnose(prepared, [first.tensors for first, *_ in blends], epochs)
+    record["scores"] = _headline(scores)
+    record["baseline"] = _headline(baseline(objective, prepared.training_rows(0), folds))
+    model = _calibrated_like(replace(model, training=record), heads)
+    folds = folds_of(trained.prepared, model.blends)
+    return Evaluation(model, objective, folds, scores, scorers, model)
+
+
+def unscored(trained: Trained) -> Model:
+    """For a run that was interrupted."""
+    return _calibrated_like(trained.model, _without_held_out(trained.prepared.objective.heads))
+
+
+def refitted(result: Evaluation, prepared: Prepared, whole: Trained) -> Evaluation:
+    """The `result` of `prepared`, with its model replaced by one that has learned every row."""
+    model = _calibrated_like(whole.model, result.model.heads)
+    newest, heads = prepared.split.rows(None, held_out=True), []  # Those held out by time.
+    for at, head in enumerate(model.heads):
+        most = max(_KEPT_VALUES // (head.width * len(whole.blends)), 1)
+        later = _estimates(whole.shortened, whole.blends, at, newest, most) if len(newest) else None
+        heads.append(head.refitted(_training_estimates(whole.shortened, whole.blends, at), later))
+    return result._replace(model=_calibrated_like(model, heads), scored=result.model)
+
+
+def _without_held_out(heads: Sequence[Head]) -> list[Head]:
+    """Calibrated by what their losses alone tell, such as class weights."""
+    return [replace(head, calibration={}).calibrated([]) for head in heads]
+
+
+def _calibrated_like(model: Model, others: Sequence[Head]) -> Model:
+    pairs = zip(model.heads, others, strict=True)
+    heads = [replace(head, calibration=other.calibration) for head, other in pairs]
+    return replace(model, signature=replace(model.signature, heads=heads))
+
+
+def _balanced(heads: Sequence[Head], prepared: Prepared, blends: Sequence[Blend]) -> list[Head]:
+    return [
+        head.balanced(_training_estimates(prepared, blends, at)) for at, head in enumerate(heads)
+    ]
+
+
+def _training_estimates(
+    prepared: Prepared, blends: Sequence[Blend], head: int
+) -> Iterator[Estimates]:
+    rows = prepared.split.rows(0 if len(blends) == 1 else None, held_out=False)
+    return _estimates(prepared, blends, head, rows, _BALANCED_ROWS)
+
+
+def _estimates(
+    prepared: Prepared, blends: Sequence[Blend], head: int, rows: Array, most: int
+) -> Iterator[Estimates]:
+    folds = thinned([Fold(blends, Rows(prepared.examples, rows))], most)
+    for block in answer(prepared.objective, folds):
+        yield from filter(None, [block.estimates[head]])
+
+
+def _headline(scores: Scores) -> Scores:
+    """Without the tables for each label or target."""
+    kept = {key: value for key, value in scores.items() if not isinstance(value, list | dict)}
+    outputs = {name: _headline(own) for name, own in scores.get("outputs", {}).items()}
+    return kept | ({"outputs": outputs} if outputs else {})
