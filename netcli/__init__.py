@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from netcli.api.drafting import draft
     from netcli.api.exporting import export_onnx
     from netcli.api.loading import load, save
     from netcli.api.predicting import predict
@@ -18,6 +19,7 @@ __all__ = [
     "NetcliError",
     "ReadOptions",
     "Spec",
+    "draft",
     "evaluate",
     "export_onnx",
     "initialize",
@@ -28,6 +30,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "api.drafting": ("draft",),
     "api.exporting": ("export_onnx",),
     "api.loading": ("load", "save"),
     "api.predicting": ("predict",),

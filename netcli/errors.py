@@ -27,6 +27,10 @@ class NetcliError(Exception):
         super().__init__(f"{place}: {message}" if place else message)
 
 
+class UsageError(NetcliError):
+    """Options that cannot be given so, or together, whatever the data."""
+
+
 class ExampleError(NetcliError):
     """A layer's refusal of one example in a batch. Whoever knows that row's place can add it."""
 

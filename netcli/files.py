@@ -27,6 +27,11 @@ def replacing(path: Path, permissions_of: Path | None = None) -> Iterator[Binary
         raise _cannot_write(path, error) from error
 
 
+def names_folder(text: str) -> bool:
+    """Whether a path is typed with a closing slash, which `Path` would drop."""
+    return text.endswith(("/", os.sep))
+
+
 def is_stream(path: Path) -> bool:
     """Such as standard output, a pipe or /dev/null, which can be written to but not replaced."""
     if descriptor_named(path) is not None:

@@ -5,11 +5,12 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 from netcli import cgroups
-from netcli.errors import NetcliError, Place
+from netcli.errors import NetcliError, Place, UsageError
 
 # An OpenBLAS that is built on OpenMP heeds only OMP_NUM_THREADS.
 _BLAS_VARIABLES = (
@@ -19,6 +20,7 @@ _BLAS_VARIABLES = (
     "VECLIB_MAXIMUM_THREADS",
 )
 _thread_limit: int | None = None
+_call_limit = ContextVar[int | None]("thread limit", default=None)
 _limiters: list[Any] = []
 _limiters_lock = threading.Lock()
 
@@ -58,7 +60,19 @@ def in_units(size: int) -> str:
 
 def cores() -> int:
     """The CPUs that this process may run on, or fewer if --threads or a thread variable says so."""
-    return _thread_limit or _usual_cores()
+    return _call_limit.get() or _thread_limit or _usual_cores()
+
+
+@contextmanager
+def at_most_threads(count: int | None) -> Iterator[None]:
+    """As `limit_threads`, for what this thread starts within the block."""
+    if count is not None and count < 1:
+        raise UsageError(f"--threads is a whole number from 1, and not {count}.")
+    token = _call_limit.set(count and min(count, cores()))
+    try:
+        yield
+    finally:
+        _call_limit.reset(token)
 
 
 def stop_signals() -> list[int]:

@@ -5,7 +5,7 @@ A listener belongs to the call that set it, so calls on other threads do not hea
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 
 from netcli.errors import NetcliError, printable
@@ -46,11 +46,14 @@ class _Refusal:
         raise self.error
 
 
-@contextmanager
-def refusing_notices(strict: bool) -> Iterator[None]:
+def refusing_notices(strict: bool) -> AbstractContextManager[None]:
     """If `strict`, the block fails on any notice, even one whose error is caught on the way."""
-    refusal = _Refusal()
-    with listening(refusal if strict else _listener.get()):
+    return _refusing() if strict else nullcontext()
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    with listening(refusal := _Refusal()):
         yield
     if refusal.error:
         raise refusal.error

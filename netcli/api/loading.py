@@ -5,13 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from netcli.api.output_kinds import UNTRAINED_MODEL
+from netcli.api.outputs import Destination, ModelDestination
 from netcli.arrays import Sizes, as_written
 from netcli.data.objects import open_object
 from netcli.data.opening import open_source
 from netcli.data.source import Expected, ReadOptions, Source
 from netcli.engine.solver import UnknownShapeError
 from netcli.errors import NetcliError, listed
-from netcli.model.file import load_model, save_model
+from netcli.model.file import load_model, model_bytes
 from netcli.model.model import Model
 from netcli.model.tensor_files import is_safetensors
 from netcli.spec.sections import Spec
@@ -65,11 +67,17 @@ def _read(net: Net) -> Spec | Model:
     return spec_from_data(net) if isinstance(net, Mapping) else read_spec(Path(net))
 
 
-def save(model: Model, path: FilePath) -> None:
-    """Write the model's one file, whole or not at all."""
+def save(model: Model, path: FilePath, *, force: bool = False) -> None:
+    """Write the model's one file, whole or not at all, as `train` or else `init` would."""
     if not isinstance(model, Model):
         raise NetcliError("only a model can be saved. Make one with initialize or train.")
-    save_model(model, Path(path))
+    if model.origin == "trained":
+        destination = ModelDestination(Path(path), force=force)
+        destination.save(model)
+        destination.note_previous()
+    else:
+        with Destination(Path(path), UNTRAINED_MODEL, force=force).open() as stream:
+            stream.write(model_bytes(model))
 
 
 def runnable(net: Net, shape: Sizes | None = None) -> Model:
@@ -103,4 +111,6 @@ def open_table(
 ) -> Source:
     if isinstance(table, str | os.PathLike):
         return open_source(Path(table), read, expected, rereadable=rereadable)
-    return open_object(table, expected, name)
+    source = open_object(table, expected, name)
+    source.options = read
+    return source

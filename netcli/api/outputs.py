@@ -1,4 +1,4 @@
-"""What an output may replace: the one rule for every file that a command writes.
+"""What an output may replace: the one rule for every file that netcli writes.
 
 A file that the command reads, or a read-only one, is never replaced. Without `force`, any other is
 replaced only if it is empty or an earlier output of the same kind.
@@ -20,6 +20,7 @@ from netcli.errors import NetcliError
 from netcli.files import is_read_only, is_stream, replacing, require_writable
 from netcli.model.file import model_bytes
 from netcli.model.model import Model
+from netcli.notices import notify
 from netcli.spec.sections import Spec
 
 Reads = Iterable[Path | None]
@@ -30,9 +31,9 @@ class Destination:
 
     def __init__(self, path: Path, kind: OutputKind, reads: Reads = (), force: bool = False):
         self.path, self._kind, self._force = path, kind, force
-        self._reads = [read for read in reads if read]
+        self.reads = [read for read in reads if read]
         require_writable(path)
-        require_unread([path], self._reads)
+        require_unread([path], self.reads)
 
     @property
     def is_protected(self) -> bool:
@@ -85,11 +86,9 @@ class ModelDestination(Destination):
         self.checked()
         self.previous: Path | None = None
         if not is_stream(path):
-            Destination(
-                checkpoint_path(path), output_kinds.CHECKPOINT, self._reads, force
-            ).checked()
+            Destination(checkpoint_path(path), output_kinds.CHECKPOINT, self.reads, force).checked()
         # The start may be saved over, but a side file must spare it: resuming reads it again.
-        self._reads += [start] if start else []
+        self.reads += [start] if start else []
 
     def save(self, model: Model) -> None:
         data = model_bytes(model)
@@ -99,6 +98,10 @@ class ModelDestination(Destination):
             stream.flush()  # A full disk shows here, before the older copy is given up.
             if not is_stream(self.path) and model_origin(self.path) in ("trained", "imported"):
                 self._keep_unless_equal(data)
+
+    def note_previous(self) -> None:
+        if self.previous:
+            notify(f"kept the earlier model as {self.previous}.")
 
     def save_interrupted(self, model: Model) -> Path:
         """Save the best model so far beside the output, and say where."""
@@ -122,7 +125,7 @@ class ModelDestination(Destination):
         while True:
             path = path.with_name(f"{path.stem}.{label}.safetensors")
             is_taken = path.is_dir() or is_read_only(path) or _holds_something_else(path, kind)
-            if not (is_taken or _first_read([path], [self.path, *self._reads])):
+            if not (is_taken or _first_read([path], [self.path, *self.reads])):
                 return path
 
 
@@ -136,9 +139,23 @@ def require_unread(paths: Sequence[Path], reads: Reads) -> None:
         )
 
 
-def files_of(net: Spec | Model) -> list[Path]:
-    """The files that a net reads apart from its own."""
-    return net.files() if isinstance(net, Spec) else []
+def paths_among(*arguments: object) -> list[Path]:
+    """Those of a call's nets and tables that are given by their paths."""
+    return [Path(each) for each in arguments if isinstance(each, str | os.PathLike)]
+
+
+def paths_read(net: Spec | Model | None, *arguments: object) -> list[Path]:
+    """`paths_among`, and the files that a net reads apart from its own."""
+    return [*paths_among(*arguments), *(net.files() if isinstance(net, Spec) else ())]
+
+
+def training_destination(
+    output: Path, net: object, start: Spec | Model, tables: Sequence[object], force: bool
+) -> ModelDestination:
+    """For a run from `net`, which is loaded as `start`. It may save over a model, but no spec."""
+    own = paths_among(net)
+    reads = paths_read(start, *tables, *(() if isinstance(start, Model) else own))
+    return ModelDestination(output, reads, force, *own)
 
 
 class _Comparison(io.RawIOBase):

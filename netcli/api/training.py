@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from numbers import Real
+from os.path import realpath
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,11 @@ from netcli.api.loading import (
     published_net_named,
     runnable,
 )
-from netcli.api.outputs import ModelDestination
+from netcli.api.output_kinds import REPORT
+from netcli.api.outputs import Destination, ModelDestination, paths_read, training_destination
 from netcli.data.source import ReadOptions
-from netcli.errors import NetcliError, extra
-from netcli.files import is_stream, require_writable, sole_writer
+from netcli.errors import NetcliError, UsageError, extra
+from netcli.files import is_stream, sole_writer
 from netcli.heads.scores import Scores
 from netcli.model.headerless import expected_columns, expected_targets
 from netcli.model.import_weights import named_for, read_weights
@@ -96,6 +98,7 @@ def train(
     output: FilePath | ModelDestination | None = None,
     resume: bool = False,
     report: FilePath | None = None,
+    force: bool = False,
     read: ReadOptions = FIND_OUT,
     cluster: Cluster = ALONE,
 ) -> Model:
@@ -118,11 +121,18 @@ def train(
         raise NetcliError("validation targets need a validation file to go with.")
     if resume and not output:
         raise NetcliError("resume needs the `output` that the checkpoint lies beside.")
-    is_writer = cluster.rank == 0
-    destination = _destination(output) if output and is_writer else None
+    if cluster.rank:
+        output = report = None
+    tables = data, targets, validation, validation_targets
+    destination = output if isinstance(output, ModelDestination) else None
+    if output and not isinstance(output, ModelDestination):
+        destination = training_destination(Path(output), net, start, tables, force)
+    if destination and report and Path(realpath(report)) == Path(realpath(destination.path)):
+        raise UsageError("--report and -o name the same file.")
     is_file = destination and not is_stream(destination.path)
     checkpoint = Checkpoint(destination.path, resume) if destination and is_file else None
-    write_report = _reporter(report if is_writer else None)
+    reads = destination.reads if destination else paths_read(start, net, *tables)
+    write_report = _reporter(report, reads, force)
     with sole_writer(checkpoint.output) if checkpoint else nullcontext():
         signature, held_out = signature_for(start, as_list(target)), None
         examples = open_data(signature, data, targets, read)
@@ -134,6 +144,8 @@ def train(
             return result
         if destination:
             destination.save(result.model)
+            if destination is not output:  # A caller that made it tells in its own way.
+                destination.note_previous()
         if checkpoint:
             checkpoint.remove()
     write_report(result)
@@ -147,10 +159,13 @@ def evaluate(
     *,
     target: str | Sequence[str] = (),
     report: FilePath | None = None,
+    force: bool = False,
     read: ReadOptions = FIND_OUT,
 ) -> Scores:
     """The scores that `netcli eval --json` prints."""
-    model, write_report = runnable(net), _reporter(report)
+    loaded = load(net)
+    write_report = _reporter(report, paths_read(loaded, net, data, targets), force)
+    model = runnable(loaded)
     signature = signature_for(model, as_list(target))
     result = evaluate_model(model, signature, open_data(signature, data, targets, read))
     write_report(result)
@@ -165,14 +180,6 @@ def open_data(signature: Signature, data: Table, targets: Table | None, read: Re
     return Data(source, open_table(targets, read, expected, rereadable=True, name="targets"))
 
 
-def _destination(output: FilePath | ModelDestination) -> ModelDestination:
-    return (
-        output
-        if isinstance(output, ModelDestination)
-        else ModelDestination(Path(output), force=True)
-    )
-
-
 def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     """The settings as a spec would hold them, or the error that it would get."""
     if not settings:
@@ -183,11 +190,13 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: getattr(section, key) for key in settings}
 
 
-def _reporter(path: FilePath | None) -> Callable[[Evaluation], None]:
+def _reporter(
+    path: FilePath | None, reads: Sequence[Path], force: bool
+) -> Callable[[Evaluation], None]:
     """Fails now, and not after the work, if the report cannot be made."""
     if path is None:
         return lambda result: None
-    require_writable(Path(path))
+    Destination(Path(path), REPORT, reads, force).checked()
     with extra("report"):
         from netcli.report import write_report
     return lambda result: write_report(result, Path(path))

@@ -7,7 +7,7 @@ import click
 
 from netcli.cli import evaluate, export, extract, info, init, new, run, schema, train
 from netcli.cli.console import guard_standard_streams, show_error
-from netcli.errors import NetcliError
+from netcli.errors import NetcliError, UsageError
 
 INTERRUPTED = 130
 
@@ -35,7 +35,7 @@ class Commands(click.Group):
             ctx.exit(INTERRUPTED)
         except (NetcliError, OSError, MemoryError) as error:
             show_error(error)
-            ctx.exit(1)
+            ctx.exit(2 if isinstance(error, UsageError) else 1)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

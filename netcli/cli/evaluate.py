@@ -36,17 +36,13 @@ def command(
     read: "ReadOptions",
 ) -> None:
     """Score a model on examples whose targets are known."""
-    from netcli.api.loading import load
-    from netcli.api.output_kinds import REPORT
-    from netcli.api.outputs import Destination, files_of
     from netcli.api.training import evaluate
     from netcli.cli.progress import watching
 
-    net = load(model)
-    if report:
-        Destination(report, REPORT, [model, data, targets, *files_of(net)], force).checked()
     with watching():
-        scores = evaluate(net, data, targets, target=target, report=report, read=read)
+        scores = evaluate(
+            model, data, targets, target=target, report=report, force=force, read=read
+        )
     with clear_of(report):
         if as_json:
             show_json(scores)

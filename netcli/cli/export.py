@@ -19,13 +19,8 @@ from netcli.errors import listed, printable
 def command(model: Path, output: Path, interval: float | None, force: bool) -> None:
     """Write a model as ONNX, and say what to feed it."""
     from netcli.api.exporting import export_onnx
-    from netcli.api.loading import load
-    from netcli.api.output_kinds import ONNX
-    from netcli.api.outputs import Destination, files_of
 
-    loaded = load(model)
-    Destination(output, ONNX, [model, *files_of(loaded)], force).checked()
-    description = export_onnx(loaded, output, interval=interval)
+    description = export_onnx(model, output, interval=interval, force=force)
     with clear_of(output):
         for side, ports in description.items():
             show("\n".join([f"{side.capitalize()}:", *map(printable, _lines(ports))]))

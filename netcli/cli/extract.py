@@ -19,7 +19,7 @@ def command(net: Path, tensor: str, output: Path | None, force: bool) -> None:
 
     from netcli.api.loading import load
     from netcli.api.output_kinds import TENSOR
-    from netcli.api.outputs import Destination, files_of
+    from netcli.api.outputs import Destination, paths_read
     from netcli.api.training import initialize
     from netcli.data.writers import json_text, write_matrix
     from netcli.files import is_stream
@@ -32,7 +32,7 @@ def command(net: Path, tensor: str, output: Path | None, force: bool) -> None:
     if suffix not in (".npy", ".csv", ".json"):
         raise click.UsageError("-o must end in .npy, .csv or .json.")
     loaded = load(net)
-    destination = Destination(output, TENSOR, [net, *files_of(loaded)], force)
+    destination = Destination(output, TENSOR, paths_read(loaded, net), force)
     model = loaded if isinstance(loaded, Model) else initialize(loaded)
     tensors, parts = model.tensors, member_of(tensor)
     if parts and parts[0] < len(model.members) > 1 and parts[1] in tensors:

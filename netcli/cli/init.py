@@ -49,7 +49,7 @@ def command(
     """
     from netcli.api.loading import load, published_net_named
     from netcli.api.output_kinds import UNTRAINED_MODEL
-    from netcli.api.outputs import Destination, files_of
+    from netcli.api.outputs import Destination, paths_read
     from netcli.api.training import initialize
     from netcli.arrays import describe
     from netcli.cli.progress import watching
@@ -63,7 +63,7 @@ def command(
         raise click.UsageError("Each --rename is OLD=NEW, with an OLD of its own, as in fc=head.")
     loaded = None if published_net_named(spec) else load(spec)
     output = output or options.default_model_path(spec)
-    reads = [spec, data, weights, *(files_of(loaded) if loaded else ())]
+    reads = paths_read(loaded, spec, data, weights)
     destination = Destination(output, UNTRAINED_MODEL, reads, force)
     with watching():
         model = initialize(

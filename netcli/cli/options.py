@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,12 +9,8 @@ from typing import Any
 import click
 
 from netcli.errors import NetcliError
+from netcli.files import names_folder
 from netcli.machine import limit_threads
-
-
-def names_folder(text: str) -> bool:
-    """Whether a path is typed with a closing slash, which `Path` would drop."""
-    return text.endswith(("/", os.sep))
 
 
 def _file_to_write(

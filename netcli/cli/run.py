@@ -1,5 +1,6 @@
 """`netcli run`."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 @click.option(
     "--keep", multiple=True, metavar="COLUMN", help="Copy a column to the output. May be repeated."
 )
-@click.option("--as", "only_as", metavar="NAME", help="Write only the prediction, under this name.")
+@click.option("--as", "as_", metavar="NAME", help="Write only the prediction, under this name.")
 @click.option("--top", type=options.COUNT, metavar="K", help="Give only the K likeliest labels.")
 @click.option(
     "--threshold",
@@ -52,51 +53,38 @@ if TYPE_CHECKING:
 @options.force
 @options.threads
 @options.reading
-def command(
-    net: Path,
-    data: Path | None,
-    value: str | None,
-    output: str,
-    force: bool,
-    read: "ReadOptions",
-    **choices: Any,
-) -> None:
+def command(net: Path, data: Path | None, value: str | None, **choices: Any) -> None:
     """Give a model's answers for new data.
 
     DATA is a table, an array, a picture or a folder of pictures. With none, or -, it is read
     from standard input.
     """
-    import sys
-
-    from netcli.api.loading import load, runnable
-    from netcli.api.output_kinds import ANSWERS
-    from netcli.api.outputs import Destination, files_of
-    from netcli.api.predicting import open_inputs
-    from netcli.cli.answering import Answering
-    from netcli.cli.pictures import PictureFolder
-    from netcli.data.listing import is_picture_name
-    from netcli.model.values import shape_of_value
-    from netcli.notices import refusing_notices
+    from netcli.api.predicting import predict
 
     if value is not None and data is not None:
         raise click.UsageError("give DATA or --value, not both.")
     if value is None and data is None and sys.stdin.isatty():
         raise click.UsageError("give DATA or --value, or pipe data in.")
-    data, loaded = data or Path("-"), load(net)
-    picture = Path(value) if value and is_picture_name(Path(value)) else None
-    reads = [net, data if value is None else picture, *files_of(loaded)]
-    destination: Destination | PictureFolder
-    if options.names_folder(output) or (output != "-" and Path(output).is_dir()):
-        destination = PictureFolder(Path(output), reads, force)
+    if value is None:
+        predict(net, data or Path("-"), **choices)
     else:
-        destination = Destination(Path(output), ANSWERS, reads, force)
+        _answer_value(net, value, **choices)
+
+
+def _answer_value(net: Path, text: str, output: str, read: "ReadOptions", **choices: Any) -> None:
+    from netcli.api.answer_files import AnswerFile
+    from netcli.api.answers import Answerer, Asked
+    from netcli.api.loading import load, runnable
+    from netcli.api.outputs import paths_read
+    from netcli.data.listing import is_picture_name
+    from netcli.model.values import parse_value, shape_of_value, source_of_value
+    from netcli.notices import refusing_notices
+
+    loaded, asked = load(net), Asked(*map(choices.pop, Asked._fields))
+    picture = text if is_picture_name(Path(text)) else None
+    file = AnswerFile(output, paths_read(loaded, net, picture), **choices)
     with refusing_notices(choices["strict"]):
-        if value is None:
-            model, source = open_inputs(loaded, data, read)
-        else:
-            model, source = runnable(loaded, shape_of_value(value)), None
-    answering = Answering(model, destination, **choices)
-    if source is not None:
-        answering.write(source)
-    elif value is not None:
-        answering.write_for_value(value)
+        answerer = Answerer(runnable(loaded, shape_of_value(text)), asked)
+        source, is_batch = source_of_value(answerer.model, parse_value(answerer.model, text))
+    source.options = read
+    file.write_for_value(answerer, source, is_batch)

@@ -1,6 +1,5 @@
 """`netcli train`."""
 
-import os
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -79,29 +78,22 @@ def command(
     DATA holds the examples. TARGETS, if given, holds a target for each of them.
     """
     from netcli.api.loading import load
-    from netcli.api.output_kinds import REPORT
-    from netcli.api.outputs import Destination, ModelDestination, files_of
+    from netcli.api.outputs import training_destination
     from netcli.api.training import train
     from netcli.cli.progress import watching
     from netcli.cli.ranks import joined
-    from netcli.model.model import Model
     from netcli.training.fit import Interrupted
 
     output, report = output or options.default_model_path(net), arguments["report"]
     files = [arguments[name] for name in ("data", "targets", "validation", "validation_targets")]
-    if report and os.path.realpath(report) == os.path.realpath(output):
-        raise click.UsageError("--report and -o name the same file.")
     with joined(mpi) as cluster, watching(cluster.rank == 0):
-        start = load(net)
-        reads = [file for file in files if isinstance(file, Path)] + files_of(start)
-        destination = None
+        start, destination = load(net), None
         if cluster.rank == 0:
-            spec = None if isinstance(start, Model) else net
-            destination = ModelDestination(output, [spec, *reads], force, start=net)
-            if report:
-                Destination(report, REPORT, [net, *reads], force).checked()
+            destination = training_destination(output, net, start, files, force)
         try:
-            model = train(start, output=destination or output, cluster=cluster, **arguments)
+            model = train(
+                start, output=destination or output, cluster=cluster, force=force, **arguments
+            )
         except Interrupted as interruption:
             if destination:
                 path = destination.save_interrupted(interruption.model)

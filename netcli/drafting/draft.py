@@ -2,10 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
-from netcli.data.opening import open_source
-from netcli.data.source import Expected, ExpectedColumn, ReadOptions
 from netcli.drafting import recipes
 from netcli.drafting.commented_yaml import Commented, CommentedYaml
 from netcli.drafting.inputs import InputDraft, component, inputs_of
@@ -20,21 +17,7 @@ _ENDINGS = {"class": ["softmax"], "one-hot": ["softmax"], "multi-label": ["sigmo
 _DECODERS = {"class": "class", "multi-label": "multi_label", "number": "number"}
 
 
-def open_data(
-    data: Path, targets: Path | None, names: Sequence[str], others: Sequence[str], read: ReadOptions
-) -> Data:
-    """The names that the user gave are evidence of a header."""
-
-    def expecting(names: Sequence[str]) -> Expected:
-        return Expected([ExpectedColumn(name) for name in names])
-
-    source = open_source(data, read, expecting([*names, *others]), rereadable=True)
-    if targets is None:
-        return Data(source)
-    return Data(source, open_source(targets, read, expecting(names), rereadable=True))
-
-
-def draft(profile: DataProfile, data: Data, next_command: str, pretrained: str | None) -> str:
+def spec_text(profile: DataProfile, data: Data, next_command: str, pretrained: str | None) -> str:
     """The spec. What the user should not miss in it is also given as notices."""
     spec = CommentedYaml()
     inputs, remark = with_pretrained(list(inputs_of(profile)), profile, pretrained)

@@ -20,7 +20,6 @@ from netcli.model.tensor_files import (
     read_document,
     read_tensors,
     require_header_room,
-    write_tensors,
 )
 from netcli.options import build, plain
 from netcli.spec.sections import Spec
@@ -33,10 +32,6 @@ _KEYS = {
     *("members", "count", "weight"),
 }
 _RECORD_BYTES = 1_000_000  # The losses of some 10,000 epochs.
-
-
-def save_model(model: Model, path: Path) -> None:
-    write_tensors(path, model.tensors, KEY, document_of(model))
 
 
 def model_bytes(model: Model) -> bytes:

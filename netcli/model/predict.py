@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -68,6 +69,14 @@ class Predictor:
         self.heads = [Head(sizes=network.find(layer).output)]
         net = Inference(network, tensors, output_of=layer, batch_size=batch_size)
         self._outputs = lambda inputs: [net(inputs)]
+
+    def with_signature(self, signature: Signature) -> "Predictor":
+        """The same net, for heads that answer otherwise, as with another threshold."""
+        if signature is self._signature:
+            return self
+        predictor = copy(self)
+        predictor._signature, predictor.heads = signature, signature.heads
+        return predictor
 
     def answers(self, inputs: Sequence[Values]) -> list[Values]:
         """For each head, the members' probabilities or numbers, averaged."""

@@ -29,6 +29,12 @@ def read_spec(path: Path) -> Spec:
     return _checked(builder, name)
 
 
+def spec_from_yaml(text: str, name: str) -> Spec:
+    builder = Builder(name)
+    parse_yaml(text, name, builder)
+    return _checked(builder, name)
+
+
 def spec_from_data(data: Mapping[str, Any], name: str = "spec") -> Spec:
     builder = Builder(name)
     parse_data(data, Place(name), builder)

@@ -209,12 +209,12 @@ def test_an_unrelated_file_is_not_taken_for_a_checkpoint(cli):
     assert "read-only" in cli.error(f"{TRAIN} --force")
 
 
-def test_python_replaces_what_it_is_told_to_unless_it_is_read_only(cli):
+def test_python_replaces_what_it_is_forced_to_unless_it_is_read_only(cli):
     write("notes", "notes")
-    netcli.save(netcli.load("model"), "notes")
+    netcli.save(netcli.load("model"), "notes", force=True)
     Path("notes").chmod(0o444)
     with pytest.raises(netcli.NetcliError, match="read-only"):
-        netcli.save(netcli.load("second"), "notes")
+        netcli.save(netcli.load("second"), "notes", force=True)
     assert Path("notes").read_bytes() == Path("model").read_bytes()
 
 

@@ -11,7 +11,6 @@ from safetensors.numpy import load_file
 
 import netcli
 from netcli.layers.linear import Linear
-from netcli.model.file import save_model
 from tests.export.running import Exported
 from tests.shell import write, write_table
 
@@ -123,7 +122,7 @@ def test_the_file_and_memory_hold_the_trunk_once(cli):
 def test_a_file_with_a_copy_for_each_member_answers_alike():
     model = netcli.train(spec(), "data.csv")
     copies = [{name: each.copy() for name, each in own.items()} for own in model.members]
-    save_model(replace(model, members=copies), Path("copies.safetensors"))
+    netcli.save(replace(model, members=copies), Path("copies.safetensors"))
     assert f"member.1.{TRUNK}" in load_file("copies.safetensors")
     assert_array_equal(predictions("copies.safetensors"), predictions(model))
     assert TRUNK in netcli.train("copies.safetensors", "data.csv").tensors

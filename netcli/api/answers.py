@@ -1,0 +1,159 @@
+"""A model's answers with the options of `netcli run`: behind that, `predict` and the server."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, NamedTuple
+
+from netcli.arrays import Array, is_varying
+from netcli.data.source import Batch, Categories, Source
+from netcli.data.writers import Format, OutputColumn, json_text
+from netcli.errors import NetcliError, UsageError, quoted
+from netcli.heads.base import Fields, Head
+from netcli.heads.intervals import MOST_VALUES
+from netcli.model.columns import match_kept
+from netcli.model.model import Model
+from netcli.model.predict import Answered, Form, Predictor
+
+
+class Asked(NamedTuple):
+    """The options that say what an answer holds. `as_` is `--as`."""
+
+    keep: Sequence[str] = ()
+    as_: str | None = None
+    top: int | None = None
+    threshold: float | None = None
+    explain: int | None = None
+    interval: float | None = None
+    layer: str | None = None
+    batch_size: int | None = None
+
+    @property
+    def addition(self) -> str | None:
+        """An option that was given, and that adds columns to the answers."""
+        return "--explain" if self.explain else "--interval" if self.interval else None
+
+    def check(self) -> None:
+        for flag, count in (("--top", self.top), ("--batch-size", self.batch_size)):
+            if count is not None and not (isinstance(count, Integral) and count > 0):
+                raise UsageError(f"{flag} is a whole number from 1, and not {quoted(count)}.")
+        if self.as_ and (other := "--top" if self.top else self.addition):
+            raise UsageError(f"--as writes only the prediction, so leave out {other}.")
+        for name in ("threshold", "interval", "explain") if self.layer is not None else ():
+            if getattr(self, name) is not None:
+                message = f"--{name} is for the net's answers, so it cannot go with --layer."
+                raise NetcliError(message)
+
+
+class Answerer:
+    """Ready for any number of sources, from any number of threads."""
+
+    def __init__(self, model: Model, asked: Asked) -> None:
+        asked.check()
+        self.asked = asked
+        self.model = with_interval(_with_threshold(model, asked.threshold), asked.interval)
+        if asked.layer is None and asked.batch_size is None:
+            self._predictor = model.predictor.with_signature(self.model.signature)
+        else:
+            signature = self.model.signature
+            self._predictor = Predictor(signature, model.blends, asked.layer, asked.batch_size)
+        self._explainer = None
+        if asked.explain is not None:
+            from netcli.model.explain import Explainer
+
+            self._explainer = Explainer(self.model, asked.explain)
+
+    @property
+    def gives_sequences(self) -> bool:
+        return any(is_varying(head.sizes) for head in self._predictor.heads)
+
+    def batches(self, source: Source, format: Format) -> Iterator[Fields]:
+        """The kept cells and the answers. No rows give one empty batch, which makes a header."""
+        kept, batch = self._kept(source, format) if self.asked.keep else {}, None
+        for batch, answered in self._stream(source, list(kept.values())):
+            cells = {name: batch.verbatim(column) for name, column in kept.items()}
+            yield cells | self._fields(answered, format)
+        if batch is None:
+            yield {name: [] for name in kept} | self._fields(self._predictor.nothing(), format)
+
+    def as_json(self, source: Source, is_batch: bool) -> bytes:
+        """One line: the bare output or, with a decoder, its row; and a list of them for a batch."""
+        rows = [row for fields in self.batches(source, "jsonl") for row in _rows(fields)]
+        rows = [row["output"] if list(row) == ["output"] else row for row in rows]
+        value = rows if is_batch or len(rows) != 1 else rows[0]
+        return f"{json_text(value)}\n".encode(errors="backslashreplace")
+
+    def pictures(self, source: Source) -> Iterator[Array]:
+        self._predictor.pictures(self._predictor.nothing())  # Refuses a net that gives none.
+        stacks = (self._predictor.pictures(answered) for _, answered in self._stream(source))
+        return (pixels for stack in stacks for pixels in stack)
+
+    def _stream(self, source: Source, kept: Sequence[int] = ()) -> Iterator[tuple[Batch, Answered]]:
+        self.model.note_if_random()
+        return self._predictor.stream(source, kept)
+
+    def _kept(self, source: Source, format: Format) -> dict[str, int]:
+        names, empty = self.asked.keep, self._fields(self._predictor.nothing(), format)
+        kept = dict(zip(names, match_kept(names, self.model.signature.layout, source), strict=True))
+        for name in kept.keys() & _column_names(empty, format):
+            raise NetcliError(
+                f"the output has a column {quoted(name)} of its own, so that one cannot be kept. "
+                "Rename it, or name the prediction with --as."
+            )
+        return kept
+
+    def _fields(self, answered: Answered, format: Format) -> Fields:
+        if format == "npy":
+            return {"output": self._predictor.array(answered)}
+        form = Form(format == "jsonl", self.asked.as_, self.asked.top, self._explainer)
+        return self._predictor.fields(answered, form)
+
+
+def with_interval(model: Model, level: float | None) -> Model:
+    """A model whose every number comes with an interval that holds this share of the targets."""
+    if level is None:
+        return model
+    if not 0 < level < 1:
+        raise NetcliError(f"--interval is a share between 0 and 1, such as 0.9, and not {level:g}.")
+    return _with_heads(
+        model,
+        [head.with_interval(level) for head in model.heads],
+        f"--interval is for a number decoder that gives up to {MOST_VALUES} numbers for a row, "
+        "and this net has none.",
+    )
+
+
+def _with_threshold(model: Model, threshold: float | None) -> Model:
+    """A model whose every output with two labels has this threshold."""
+    if threshold is None:
+        return model
+    if not 0 <= threshold <= 1:
+        raise NetcliError(f"--threshold is a probability, from 0 to 1, and not {threshold}.")
+    model.signature.require_labels()
+    return _with_heads(
+        model,
+        [head.with_threshold(float(threshold)) for head in model.heads],
+        "--threshold decides between two labels for a row, and this net gives no such answer.",
+    )
+
+
+def _with_heads(model: Model, heads: list[Head], why_unchanged: str) -> Model:
+    if heads == list(model.heads):
+        raise NetcliError(f"{why_unchanged} Leave it out.")
+    return replace(model, signature=replace(model.signature, heads=heads))
+
+
+def _rows(column: OutputColumn) -> list[Any]:
+    """Each row's value. Named columns give a mapping for each row."""
+    if isinstance(column, Mapping):
+        rows = zip(*map(_rows, column.values()), strict=True)
+        return [dict(zip(column, row, strict=True)) for row in rows]
+    if isinstance(column, Categories):
+        return [column.names[code] for code in column.codes]
+    return list(column)
+
+
+def _column_names(fields: Fields, format: Format) -> set[str]:
+    widths = {name: getattr(field, "shape", ())[1:] for name, field in fields.items()}
+    spread = {f"{name}_{at}" for name, sizes in widths.items() for n in sizes for at in range(n)}
+    return set(fields) | (spread if format == "csv" else set())

@@ -1,0 +1,117 @@
+"""Specs drafted from data."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+from netcli.api.loading import FIND_OUT, FilePath, Table, open_table
+from netcli.api.output_kinds import DRAFT
+from netcli.api.outputs import Destination, paths_among
+from netcli.data.source import Expected, ExpectedColumn, ReadOptions, Source
+from netcli.drafting.draft import spec_text
+from netcli.drafting.holding_out import HoldingOut
+from netcli.drafting.pretrained import check_name
+from netcli.drafting.profile import profile_data
+from netcli.drafting.targets import Task
+from netcli.errors import UsageError, listed, quoted
+from netcli.options import as_list
+from netcli.spec.sections import Spec
+from netcli.training.dataset import Data
+
+
+class Draft(NamedTuple):
+    text: str  # YAML, with comments.
+    next_command: str
+
+    def spec(self) -> Spec:
+        from netcli.spec.reading import spec_from_yaml
+
+        return spec_from_yaml(self.text, "draft")
+
+
+def draft(
+    data: Table,
+    targets: Table | None = None,
+    *,
+    target: str | Sequence[str] = (),
+    task: Task | None = None,
+    ignore: str | Sequence[str] = (),
+    pretrained: str | None = None,
+    group: str | None = None,
+    time: str | None = None,
+    row_weights: str | None = None,
+    refit: bool | None = None,
+    output: FilePath | None = None,
+    force: bool = False,
+    read: ReadOptions = FIND_OUT,
+) -> Spec:
+    """The spec that `netcli new` drafts for this data. `output` gets it with its comments."""
+    return make_draft(
+        data,
+        targets,
+        target=as_list(target),
+        task=task,
+        ignore=as_list(ignore),
+        pretrained=pretrained,
+        holding_out=HoldingOut(group, time, row_weights, refit),
+        output=output,
+        force=force,
+        read=read,
+    ).spec()
+
+
+def make_draft(
+    data: Table,
+    targets: Table | None,
+    *,
+    holding_out: HoldingOut,
+    target: Sequence[str] = (),
+    task: Task | None = None,
+    ignore: Sequence[str] = (),
+    pretrained: str | None = None,
+    output: FilePath | None = None,
+    force: bool = False,
+    read: ReadOptions = FIND_OUT,
+) -> Draft:
+    """As `draft`, without the time that it takes to read the text back."""
+    if output and Path(output).suffix.lower() == ".json":
+        raise UsageError("a draft is YAML with comments. Name it .yaml.", os.fspath(output))
+    if task not in (None, *get_args(Task)):
+        raise UsageError(f"--task is one of {listed(get_args(Task))}, not {quoted(task)}.")
+    check_name(pretrained)
+    paths = paths_among(data, targets)
+    destination = Destination(Path(output), DRAFT, paths, force) if output else None
+    source = _open(data, [*target, *ignore, *holding_out.columns.values()], read, "data")
+    opened = Data(source, None if targets is None else _open(targets, target, read, "targets"))
+    profile = profile_data(opened, target, ignore, task, holding_out)
+    files = [_named(None if str(output) == "-" else output, "SPEC"), _named(data, "DATA")]
+    files += [] if targets is None else [_named(targets, "TARGETS")]
+    next_command = shlex.join(["netcli", "train", *files, *_flags(read)])
+    text = f"{spec_text(profile, opened, next_command, pretrained)}\n"
+    if destination:
+        with destination.open() as stream:
+            stream.write(text.encode(errors="backslashreplace"))
+    return Draft(text, next_command)
+
+
+def _open(table: Table, names: Sequence[str], read: ReadOptions, name: str) -> Source:
+    """The `names` that the user gave are evidence of a header."""
+    expected = Expected([ExpectedColumn(each) for each in names])
+    return open_table(table, read, expected, rereadable=True, name=name)
+
+
+def _named(argument: object, placeholder: str) -> str:
+    return str(next(iter(paths_among(argument)), placeholder))
+
+
+def _flags(read: ReadOptions) -> list[str]:
+    """The options that `train` needs to read the data in the same way."""
+    flags = []
+    for name, value in read._asdict().items():
+        if isinstance(value, bool):
+            flags.append(f"--{name}" if value else f"--no-{name}")
+        elif value != read._field_defaults[name]:
+            flags += [f"--{name.replace('_', '-')}", "tab" if value == "\t" else str(value)]
+    return flags

@@ -1,0 +1,106 @@
+"""The functions have the options of their commands, and spare the same files."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import netcli
+from netcli import machine
+from netcli.notices import listening
+from netcli.options import plain
+from tests.shell import write
+
+DATA = "sample_data/penguins.csv"
+
+
+def test_a_draft_is_that_of_the_command(cli):
+    cli(f"new {DATA} --target species --ignore island -o theirs.yaml")
+    spec = netcli.draft(DATA, target="species", ignore="island", output="ours.yaml")
+    assert Path("ours.yaml").read_text() == Path("theirs.yaml").read_text().replace(
+        "theirs", "ours"
+    )
+    assert plain(spec) == plain(netcli.load("theirs.yaml"))
+    frame = pd.read_csv(DATA)
+    assert plain(netcli.draft(frame, target="species", ignore="island")) == plain(spec)
+    apart = netcli.draft(frame.drop(columns=["species", "island"]), frame["species"])
+    assert plain(apart) == plain(spec)
+
+
+@pytest.mark.parametrize("table", [str, pd.read_csv])
+def test_kept_columns_and_the_likeliest_labels(cli, penguins, table):
+    lines = cli(f"run {penguins} {DATA} --keep island --top 2 --format jsonl").stdout.splitlines()
+    answers = netcli.predict(penguins, table(DATA), keep="island", top=2)
+    assert list(answers) == ["island", "prediction", "probabilities"]
+    rows = [dict(zip(answers, row, strict=True)) for row in zip(*answers.values(), strict=True)]
+    assert rows == list(map(json.loads, lines))
+
+
+def test_a_lone_prediction_under_its_own_name(cli, penguins):
+    answers = netcli.predict(
+        penguins, pd.read_csv(DATA)[:1], keep=["species"], as_="guess", batch_size=1
+    )
+    assert {name: cells.tolist() for name, cells in answers.items()} == {
+        "species": ["Adelie"],
+        "guess": ["Adelie"],
+    }
+
+
+def test_answers_are_written_as_the_command_writes_them(cli, penguins):
+    assert netcli.predict(penguins, DATA, output="answers.csv", keep="island") == {}
+    assert (
+        Path("answers.csv").read_bytes() == cli(f"run {penguins} {DATA} --keep island").stdout_bytes
+    )
+
+
+def test_threads_are_limited_for_one_call(cli, penguins):
+    usual, during = machine.cores(), []
+    with listening(lambda notice: during.append(machine.cores())):
+        netcli.predict(penguins, DATA, threads=1)
+    assert (set(during), machine.cores()) == ({1}, usual)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"top": 0}, {"batch_size": 1.5}, {"threads": 0}, {"format": "csv"}, {"format": "xml", "output": "a"}, {"as_": "y", "top": 1}],
+)  # fmt: skip
+def test_bad_options(cli, penguins, options):
+    with pytest.raises(netcli.NetcliError, match=next(iter(options)).strip("_").replace("_", "-")):
+        netcli.predict(penguins, DATA, **options)
+
+
+WRITERS = {
+    "save": lambda model, path, **force: netcli.save(netcli.load(model), path, **force),
+    "train": lambda model, path, **force: netcli.train(model, "rows.csv", epochs=1, output=path, **force),
+    "predict": lambda model, path, **force: netcli.predict(model, "rows.csv", output=path, **force),
+    "draft": lambda model, path, **force: netcli.draft("rows.csv", target="species", output=path, **force),
+    "export": netcli.export_onnx,
+    "report": lambda model, path, **force: netcli.evaluate(model, "rows.csv", report=path, **force),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_another_file_is_replaced_only_by_force(cli, penguins, name):
+    rows = write("rows.csv", Path(DATA).read_text())
+    notes = Path(write("notes.txt", "mine"))
+    with pytest.raises(netcli.NetcliError, match="would be lost"):
+        WRITERS[name](penguins, notes)
+    assert notes.read_text() == "mine"
+    if name not in ("save", "export"):
+        with pytest.raises(netcli.NetcliError, match="reads that file"):
+            WRITERS[name](penguins, rows, force=True)
+    if name != "report":  # Which is slow to draw.
+        WRITERS[name](penguins, notes, force=True)
+        WRITERS[name](penguins, notes)
+        assert notes.read_bytes() != b"mine"
+
+
+def test_saving_loses_no_trained_model(cli, penguins, capsys):
+    model = netcli.load(penguins)
+    netcli.save(model, "m.safetensors")
+    with pytest.raises(netcli.NetcliError, match="trained weights"):
+        netcli.save(netcli.initialize("specs/fixed_weights.yaml"), "m.safetensors")
+    netcli.save(netcli.train(model, DATA, epochs=1), "m.safetensors")
+    assert Path("m.previous.safetensors").read_bytes() == penguins.read_bytes()
+    assert "kept the earlier model as m.previous.safetensors" in capsys.readouterr().err
