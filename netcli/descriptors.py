@@ -1,11 +1,14 @@
-"""Writing to a file descriptor that is already open, such as standard output."""
+"""Files that are already open, such as standard output and pipes."""
 
+import errno
 import io
 import os
 import re
 import select
+import stat
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 STANDARD_OUTPUT = 1
 _MOST_LINKS = 40  # Linux follows no more.
@@ -15,26 +18,46 @@ class DescriptorWriter(io.RawIOBase):
     """Each write is whole, or raises. It never seeks, since others may write there too."""
 
     def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+        # Unlike os.write, this turns UTF-8 into what a Windows console takes.
+        self._file = open(descriptor, "wb", buffering=0, closefd=False)  # noqa: SIM115
 
     def writable(self) -> bool:
         return True
 
     def fileno(self) -> int:
-        return self._descriptor
+        return self._file.fileno()
 
     def isatty(self) -> bool:
-        return os.isatty(self._descriptor)
+        return self._file.isatty()
 
     def write(self, data: Any) -> int:
         view = memoryview(data)
         rest = view.cast("B") if view.nbytes else b""
         while rest:
-            try:
-                rest = rest[os.write(self._descriptor, rest) :]
-            except BlockingIOError:  # A full pipe that another program made non-blocking.
-                select.select([], [self._descriptor], [])
+            if (written := self._write_some(rest)) is None:
+                select.select([], [self._file], [])
+            rest = rest[written or 0 :]
         return view.nbytes
+
+    def _write_some(self, data: bytes | memoryview) -> int | None:
+        """None at a full pipe that another program made non-blocking."""
+        try:
+            return self._file.write(data)
+        except OSError as error:
+            if error.errno == errno.EINVAL and _is_pipe(self._file):  # Windows' word for it.
+                raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from error
+            raise
+
+
+def can_seek(file: IO[bytes]) -> bool:
+    """On Windows a pipe says that it can, and then goes on from where it was."""
+    return file.seekable() and not _is_pipe(file)
+
+
+def _is_pipe(file: IO[bytes]) -> bool:
+    with suppress(OSError):  # Bytes in memory have no descriptor.
+        return stat.S_ISFIFO(os.fstat(file.fileno()).st_mode)
+    return False
 
 
 def descriptor_named(path: Path) -> int | None:

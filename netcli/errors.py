@@ -1,5 +1,6 @@
 """The one error that bad input raises, and the pieces that messages are made of."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -61,6 +62,18 @@ def listed(names: Iterable[object], limit: int = 12) -> str:
     items = list(names)
     rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return ", ".join(map(quoted, items[:limit])) + rest
+
+
+def as_typed(*words: object) -> str:
+    """Words of a command, quoted so that they can be pasted into this system's shells."""
+    import shlex
+
+    texts = [str(word).replace(os.sep, "/") for word in words]
+    if os.name == "nt":  # cmd.exe knows only double quotes, and PowerShell parts words at commas.
+        return " ".join(
+            text if re.fullmatch(r"[\w+:./-]+", text) else f'"{text}"' for text in texts
+        )
+    return shlex.join(texts)
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,15 +1,23 @@
 """Writing a file whole or not at all, and by one writer at a time."""
 
 import os
+import re
 import stat
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO, cast
 
 from netcli.descriptors import STANDARD_OUTPUT, DescriptorWriter, descriptor_named
 from netcli.errors import NetcliError
+
+# Windows' errors for a file that another program has open: access denied, and sharing violation.
+_IN_USE = (5, 32)
+_PAUSES = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 1)  # Seconds.
+# What is written to aux.csv or nul.csv goes to a device, which only NUL and CON are meant to name.
+_NO_WINDOWS_NAME = r"""(?xi) [<>:"|?*] | ^(nul|con) \ * \. | ^(aux|prn|com\d|lpt\d) \ * (\.|$)"""
 
 
 @contextmanager
@@ -36,7 +44,7 @@ def is_stream(path: Path) -> bool:
     """Such as standard output, a pipe or /dev/null, which can be written to but not replaced."""
     if descriptor_named(path) is not None:
         return True
-    return path.exists() and not path.is_file() and not path.is_dir()
+    return not _is_misnamed(path) and path.exists() and not path.is_file() and not path.is_dir()
 
 
 def is_read_only(path: Path) -> bool:
@@ -52,9 +60,15 @@ def require_writable(path: Path) -> None:
     probe = _draft_beside(path)
     try:
         probe.touch()
-        probe.unlink()
+        remove(probe)
+        if path.exists():
+            _patiently(lambda: path.replace(path))  # Fails only if it is in use.
     except OSError as error:
         raise _cannot_write(path, error) from error
+
+
+def remove(path: Path) -> None:
+    _patiently(lambda: path.unlink(missing_ok=True))
 
 
 @contextmanager
@@ -69,14 +83,16 @@ def sole_writer(path: Path) -> Iterator[None]:
         try:
             stack.enter_context(filelock.FileLock(native, timeout=0, fallback_to_soft=False))
             # Removed while it is held, so whoever opened it meanwhile sees that it is gone.
-            stack.callback(_remove, native)
+            stack.callback(_discard, native)
         except filelock.Timeout:
             raise NetcliError(busy, str(path)) from None
         except OSError:  # The file system has no locks, so a file names the process that writes.
-            _remove(native)
+            _discard(native)
+            lock = filelock.SoftFileLock(marker, timeout=0)
+            with suppress(filelock.Timeout), lock:
+                pass  # A first try only clears away the file of a process that was killed.
             try:
-                # The wait lets it clear away the file of a process that was killed.
-                stack.enter_context(filelock.SoftFileLock(marker, timeout=0.2))
+                stack.enter_context(lock)
             except filelock.Timeout:
                 raise NetcliError(f"{busy} If none is, delete {marker}.", str(path)) from None
         yield
@@ -105,9 +121,9 @@ def _replace(path: Path, permissions_of: Path | None) -> Iterator[BinaryIO]:
             # This restores what the umask took. Some shared drives have no permissions to set.
             with suppress(OSError):
                 draft.chmod(mode)
-        draft.replace(target)
+        _patiently(lambda: draft.replace(target))
     finally:
-        _remove(draft)
+        _discard(draft)
 
 
 @contextmanager
@@ -134,12 +150,38 @@ def _draft_beside(path: Path) -> Path:
     return path.resolve().with_name(f".netcli-{os.urandom(6).hex()}.tmp")
 
 
-def _remove(path: Path) -> None:
+def _discard(path: Path) -> None:
     with suppress(OSError):
         path.unlink()
 
 
+def _patiently(change: Callable[[], object]) -> None:
+    """Windows moves or removes no file that is open, and virus scanners open each new one."""
+    for pause in (*_PAUSES, None):
+        try:
+            change()
+            return
+        except OSError as error:
+            if pause is None or not _is_in_use(error):
+                raise
+            time.sleep(pause)
+
+
+def _is_in_use(error: OSError) -> bool:
+    return getattr(error, "winerror", None) in _IN_USE
+
+
+def _is_misnamed(path: Path) -> bool:
+    return os.name == "nt" and bool(re.search(_NO_WINDOWS_NAME, path.name))
+
+
 def _require_replaceable(path: Path) -> None:
+    if _is_misnamed(path):
+        raise NetcliError(
+            'Windows allows no file name with any of < > : " | ? *, nor one such as aux.csv. '
+            "Choose another.",
+            str(path),
+        )
     if Path(os.path.realpath(path)).is_symlink():
         raise NetcliError("this link leads in a circle. Remove it.", str(path))
     if path.is_dir():
@@ -154,6 +196,12 @@ def _cannot_write(path: Path, error: OSError) -> NetcliError:
     if is_stream(path):
         place = "standard output" if str(path) == "-" else str(path)
         return NetcliError(f"cannot write all of the output: {cause}.", place)
+    if _is_in_use(error):
+        return NetcliError(
+            "another program has this file open, or it is protected. It is unchanged. "
+            "Close it, or choose another name.",
+            str(path),
+        )
     if isinstance(error, FileNotFoundError):
         return NetcliError("cannot write here: the folder does not exist. Create it.", str(path))
     return NetcliError(

@@ -25,21 +25,17 @@ _limiters: list[Any] = []
 _limiters_lock = threading.Lock()
 
 
+@cache
 def memory() -> int:
     """Bytes: the least of the machine's memory, its control groups' limits and `ulimit`."""
-    limits = [_installed_memory(), *cgroups.memory_limits()]
+    import psutil
+
+    limits: list[int] = [psutil.virtual_memory().total, *cgroups.memory_limits()]
     with suppress(ModuleNotFoundError):  # Windows has no ulimit.
         from resource import RLIMIT_AS, RLIMIT_DATA, getrlimit
 
         limits += [getrlimit(kind)[0] for kind in (RLIMIT_AS, RLIMIT_DATA)]
     return min(limit for limit in limits if limit > 0)
-
-
-@cache
-def _installed_memory() -> int:
-    import psutil
-
-    return int(psutil.virtual_memory().total)
 
 
 def require_memory(needed: int, what: str, fix: str, place: Place | None = None) -> None:

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -22,11 +23,16 @@ def cli(tmp_path, monkeypatch):
     `new` drafts as it does without the `pretrained` extra, so that training downloads nothing.
     """
     monkeypatch.setattr("netcli.drafting.pretrained.has_extra", lambda: False)
-    # Whether reading takes long enough to be mentioned would depend on the machine's load.
+    # Whether reading takes long enough to be mentioned, or training to leave a checkpoint, would
+    # depend on the machine's load.
+    monkeypatch.setattr("netcli.training.checkpoint._SHORTEST_WAIT", float("inf"))
     monkeypatch.setattr("netcli.cli.progress._QUIET_READING", float("inf"))
     monkeypatch.chdir(tmp_path)
     for name in ("specs", "sample_data"):
-        (tmp_path / name).symlink_to(ROOT / name)
+        if os.name == "posix":
+            (tmp_path / name).symlink_to(ROOT / name)
+        else:  # On Windows, links take a privilege.
+            shutil.copytree(ROOT / name, tmp_path / name, copy_function=shutil.copyfile)
     return Cli()
 
 

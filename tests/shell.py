@@ -3,10 +3,12 @@
 import csv
 import io
 import json
+import os
 import shlex
 import sys
 from pathlib import Path
 
+import pytest
 from click.testing import CliRunner
 
 from netcli.cli import main
@@ -14,12 +16,14 @@ from netcli.cli import main
 ROOT = Path(__file__).parent.parent
 # For what needs a process of its own.
 NETCLI = [sys.executable, "-m", "netcli"]
+posix_only = pytest.mark.skipif(os.name != "posix", reason="Windows has no such thing")
+windows_only = pytest.mark.skipif(os.name != "nt", reason="only Windows does this")
 
 
 class Cli:
     def __call__(self, command, *, input=None, status=0):
         """Any exception other than an exit fails the test, as a traceback would fail a user."""
-        arguments = shlex.split(command) if isinstance(command, str) else list(map(str, command))
+        arguments = _words(command) if isinstance(command, str) else list(map(str, command))
         result = CliRunner().invoke(main, arguments, input=input, catch_exceptions=False)
         assert result.exit_code in (status if isinstance(status, tuple) else [status]), (
             result.output
@@ -39,6 +43,13 @@ class Cli:
         assert result.stdout == ""
         assert set(Path().iterdir()) == before
         return result.stderr
+
+
+def _words(command):
+    lexer = shlex.shlex(command, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.escape = lexer.escape.replace(os.sep, "")  # On Windows it parts folders.
+    return list(lexer)
 
 
 def write(name, content):

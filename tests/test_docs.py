@@ -24,6 +24,21 @@ def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
+def run_examples(page, prelude=""):
+    """The `prelude` comes before each shell block."""
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    shells = {"sh": ["bash", "-e", "-o", "pipefail", "-c"], "python": [sys.executable, "-c"]}
+    for language, text in blocks(page):
+        if language == "yaml" and (named := re.match(r"# (\S+\.yaml)", text)):
+            Path(named[1]).write_text(text, "utf-8")
+        elif language in shells:
+            command = [*shells[language], f"{prelude}\n{text}" if language == "sh" else text]
+            done = subprocess.run(
+                command, env=environment, input="", capture_output=True, text=True
+            )
+            assert done.returncode == 0, f"{text}\n{done.stderr}"
+
+
 @pytest.mark.parametrize(
     "page",
     [
@@ -34,16 +49,7 @@ def blocks(page):
     ids=lambda page: page.name,
 )
 def test_examples_run(cli, page):
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    shells = {"sh": ["bash", "-e", "-o", "pipefail", "-c"], "python": [sys.executable, "-c"]}
-    for language, text in blocks(page):
-        if language == "yaml" and (named := re.match(r"# (\S+\.yaml)", text)):
-            Path(named[1]).write_text(text, "utf-8")
-        elif language in shells:
-            done = subprocess.run(
-                [*shells[language], text], env=environment, capture_output=True, text=True
-            )
-            assert done.returncode == 0, f"{text}\n{done.stderr}"
+    run_examples(page)
 
 
 @every_page

@@ -12,6 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 import netcli
 from netcli import cgroups, machine
+from netcli.processes import START_METHOD
 from netcli.training.cluster import launched_ranks
 from tests.shell import ROOT
 
@@ -68,7 +69,7 @@ def test_control_groups_bound_memory_and_threads(monkeypatch):
     monkeypatch.setattr(cgroups, "cpu_limits", lambda: [1])
     monkeypatch.setattr(machine, "_thread_limit", None)
     machine.limit_threads(8)
-    assert (machine.memory(), machine.cores()) == (500, 1)
+    assert (machine.memory.__wrapped__(), machine.cores()) == (500, 1)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +94,7 @@ def test_an_ensemble_trains_in_a_pools_worker():
     x = np.random.default_rng(0).normal(size=(40, 2))
     spec = {"layers": [2, "softmax"], "ensemble": 2, "training": {"epochs": 2}}
     arguments = (spec, x, x[:, 0] > 0)
-    with multiprocessing.get_context("fork").Pool(1) as pool:
+    with multiprocessing.get_context(START_METHOD).Pool(1) as pool:
         there = pool.apply(netcli.train, arguments)
     np.testing.assert_equal(there.tensors, netcli.train(*arguments).tensors)
 
@@ -103,7 +104,7 @@ def test_a_command_holds_every_kind_of_blas_to_one_thread():
     code = "import os, netcli.machine as m; m.limit_threads(None); print(os.environ['OMP_NUM_THREADS'])"
     environment = os.environ | {"OMP_NUM_THREADS": "4"}
     assert (
-        subprocess.check_output([sys.executable, "-c", code], env=environment, cwd=ROOT) == b"1\n"
+        int(subprocess.check_output([sys.executable, "-c", code], env=environment, cwd=ROOT)) == 1
     )
 
 

@@ -49,13 +49,14 @@ def test_workers_share_arrays_pass_on_errors_and_leave_nothing(method, tmp_path)
         own, (other, *seen) = ask(describe)
         assert own == os.getpid() != other
         assert seen == [array.tolist(), True, False]
-        assert not list(tmp_path.iterdir())
+        # Even a kill would now leave no file. Windows keeps the name until then.
+        assert os.name == "nt" or not list(tmp_path.iterdir())
         with pytest.raises(np.linalg.LinAlgError):
             ask(np.linalg.inv)
         assert ask(np.sum) == [own, 15]
         with pytest.raises(ChildProcessError):
             ask(die)
-    assert not multiprocessing.active_children()
+    assert not multiprocessing.active_children() and not list(tmp_path.iterdir())
 
 
 def test_a_worker_of_another_pool_spawns_none(monkeypatch):

@@ -1,7 +1,6 @@
 """Specs drafted from data."""
 
 import os
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, get_args
@@ -15,7 +14,7 @@ from netcli.drafting.holding_out import HoldingOut
 from netcli.drafting.pretrained import check_name
 from netcli.drafting.profile import profile_data
 from netcli.drafting.targets import Task
-from netcli.errors import UsageError, listed, quoted
+from netcli.errors import UsageError, as_typed, listed, quoted
 from netcli.options import as_list
 from netcli.spec.sections import Spec
 from netcli.training.dataset import Data
@@ -88,7 +87,7 @@ def make_draft(
     profile = profile_data(opened, target, ignore, task, holding_out)
     files = [_named(None if str(output) == "-" else output, "SPEC"), _named(data, "DATA")]
     files += [] if targets is None else [_named(targets, "TARGETS")]
-    next_command = shlex.join(["netcli", "train", *files, *_flags(read)])
+    next_command = as_typed("netcli", "train", *files, *_flags(read))
     text = f"{spec_text(profile, opened, next_command, pretrained)}\n"
     if destination:
         with destination.open() as stream:

@@ -191,10 +191,13 @@ def _first_read(outputs: Sequence[Path], reads: Reads) -> Path | None:
     return next(filter(None, map(existing.get, map(_identity, files))), None) if existing else None
 
 
-def _identity(file: Path | int) -> tuple[int, int] | None:
+def _identity(file: Path | int) -> tuple[int, int | Path] | None:
     """None but for a regular file. A terminal, say, may well be both input and output."""
     try:
         status = os.stat(file)  # noqa: PTH116 (it may be a descriptor)
     except OSError:
         return None
-    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    # Some network drives number every file 0.
+    return status.st_dev, status.st_ino or (file if isinstance(file, int) else file.resolve())

@@ -127,7 +127,11 @@ def train(
     destination = output if isinstance(output, ModelDestination) else None
     if output and not isinstance(output, ModelDestination):
         destination = training_destination(Path(output), net, start, tables, force)
-    if destination and report and Path(realpath(report)) == Path(realpath(destination.path)):
+    if (
+        destination
+        and report
+        and Path(Path(realpath(report))) == Path(Path(realpath(destination.path)))
+    ):
         raise UsageError("--report and -o name the same file.")
     is_file = destination and not is_stream(destination.path)
     checkpoint = Checkpoint(destination.path, resume) if destination and is_file else None

@@ -20,6 +20,8 @@ class Commands(click.Group):
 
     def main(self, *arguments: Any, **settings: Any) -> Any:
         guard_standard_streams()
+        # click would match `--freeze "layer*"` against files. The readers expand globs.
+        settings["windows_expand_args"] = False
         try:
             return super().main(*arguments, **settings)
         except OSError as error:  # From printing the help.

@@ -26,7 +26,8 @@ def guard_standard_streams() -> None:
     """Make each write to standard output whole or an error, and those to standard error harmless.
 
     Python's own streams may write a part and say nothing, or hold bytes back until it is too late
-    to report a failure. Streams that a caller has put in their place are left alone.
+    to report a failure. Files and pipes get UTF-8 in any locale. Streams that a caller has put in
+    place of Python's are left alone.
     """
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # The shell closed it.
@@ -34,7 +35,8 @@ def guard_standard_streams() -> None:
     for name, writer in (("stdout", DescriptorWriter), ("stderr", _MessageWriter)):
         if (stream := getattr(sys, name)) is getattr(sys, f"__{name}__"):
             raw: Any = writer(stream.fileno())
-            text = io.TextIOWrapper(raw, stream.encoding, stream.errors, write_through=True)
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            text = io.TextIOWrapper(raw, encoding, stream.errors, write_through=True)
             setattr(sys, name, text)
 
 

@@ -1,6 +1,5 @@
 """`netcli train`."""
 
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +7,7 @@ import click
 
 from netcli.cli import options
 from netcli.cli.console import clear_of, show, show_json, show_message
-from netcli.errors import printable
+from netcli.errors import as_typed, printable
 
 if TYPE_CHECKING:
     from netcli.api.outputs import ModelDestination
@@ -114,6 +113,6 @@ def _show_summary(model: "Model", output: "ModelDestination", data: Path, as_jso
         show_json(files | (model.training or {}))
         return
     kept = [f"Kept the earlier model as {output.previous}."] if output.previous else []
-    next_command = shlex.join(["netcli", "run", str(output.path), str(data)])
+    next_command = as_typed("netcli", "run", output.path, data)
     lines = [*kept, f"Saved {output.path}. Next: {next_command}"]
     show("\n".join([verdict(model), *map(printable, lines)]))

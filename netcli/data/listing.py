@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from fnmatch import fnmatchcase
+from fnmatch import fnmatch
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -107,10 +107,10 @@ def choose_files(files: Sequence[Path], *, any_depth: bool = False) -> list[Path
 
 
 def is_bookkeeping(file: Path) -> bool:
-    """Hidden files, Office's locks, and markers such as Spark's `_SUCCESS`."""
+    """Hidden files, Office's locks, Explorer's files, and markers such as Spark's `_SUCCESS`."""
     if any(part.startswith((".", "~$")) or part == "__MACOSX" for part in file.parts):
         return True
-    return file.name.startswith("_") and not file.suffix
+    return file.name in ("Thumbs.db", "desktop.ini") or (file.name[:1] == "_" and not file.suffix)
 
 
 def is_picture_name(file: Path) -> bool:
@@ -151,7 +151,7 @@ def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
     if patterns[0] == "**":
         rest = patterns[1:] or ["*"]
         return any(_matches(names[skipped:], rest) for skipped in range(len(names)))
-    return fnmatchcase(names[0], patterns[0]) and _matches(names[1:], patterns[1:])
+    return fnmatch(names[0], patterns[0]) and _matches(names[1:], patterns[1:])
 
 
 def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:

@@ -1,6 +1,5 @@
 """Several files with the same columns, as one table."""
 
-import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from netcli.data.listing import Listing, choose_files, uncompressed_name
 from netcli.data.names import NameIndex
 from netcli.data.source import Batch, CellShape, Expected, ExpectedColumn
 from netcli.data.streams import Stream, changed_meanwhile
-from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.errors import NetcliError, as_typed, counted, listed, quoted
 from netcli.notices import listening, notify
 
 # Later parts are opened again for each pass, since a process may hold few files open.
@@ -183,7 +182,7 @@ def _why_no_files(listing: Listing, name: str) -> str:
     if not Path(name).is_dir():
         return "there is no such file, and none matches this as a glob. Check the path."
     if deeper := choose_files(listing.skipped, any_depth=True):
-        pattern = shlex.quote(str(listing.folder / "**" / f"*{deeper[0].suffix}"))
+        pattern = as_typed(listing.folder / "**" / f"*{deeper[0].suffix}")
         return f"the tables here lie in sub-folders. Give one of those, or all as {pattern}."
     if any(file.suffix.lower() in (".heic", ".heif") for file in listing.skipped):
         return "the pictures here are HEIC. Convert them to JPEG or PNG."

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from netcli.data.limits import CHUNK_BYTES
+from netcli.descriptors import can_seek
 from netcli.errors import NetcliError, temporary_space
 
 Filter = Callable[[Iterator[bytes], str], Iterator[bytes]]
@@ -42,7 +43,7 @@ class Stream:
             raise NetcliError("there is no such file. Check the path.", str(path)) from None
         except OSError as error:
             raise _cannot_read(str(path), error) from error
-        stream = cls(file, str(path), path.parent if file.seekable() else Path())
+        stream = cls(file, str(path), path.parent if can_seek(file) else Path())
         stream._owned.push(file)
         return stream
 
@@ -101,7 +102,7 @@ class Stream:
 
     def _attach(self, file: IO[bytes]) -> None:
         self._file = file
-        self.rereadable = file.seekable()
+        self.rereadable = can_seek(file)
         self.version = _version_of(file) if self.rereadable else None
         self._start = file.tell() if self.rereadable else 0
         self.size = file.seek(0, 2) if self.rereadable else None

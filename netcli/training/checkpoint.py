@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netcli.errors import NetcliError
+from netcli.files import remove
 from netcli.model.file import KEY, load_model, require_savable
 from netcli.model.model import Model
 from netcli.model.tensor_files import (
@@ -104,7 +105,7 @@ class Checkpoint:
         )
 
     def remove(self) -> None:
-        self.path.unlink(missing_ok=True)
+        remove(self.path)
 
 
 def begin(

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from netcli.data.opening import open_source
 from netcli.data.source import Expected, ExpectedColumn, ReadOptions
@@ -29,6 +30,8 @@ def from_file(folder, data, expected=None, *, name="t.csv", rereadable=False, **
 
 
 def from_pipe(data, expected=None, *, rereadable=False, **options):
+    if os.name != "posix":
+        pytest.skip("this names a pipe by /dev/fd")
     reader, writer = os.pipe()
 
     def feed():

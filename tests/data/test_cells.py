@@ -7,6 +7,7 @@ import pytest
 
 from netcli.errors import NetcliError
 from tests.data.reading import batches, dates, from_pipe, labels, numbers
+from tests.shell import posix_only
 
 
 def column(*cells, delimiter=","):
@@ -145,6 +146,7 @@ def test_mixed_orders_are_refused(table):
         dates(table(column("13/01/2024", "01/13/2024")))
 
 
+@posix_only
 def test_dates_ignore_the_local_zone(table, monkeypatch):
     source = table("a,b\n2024-07-01 12:00,1 Jul 2024 12:00\n")
     with monkeypatch.context() as patch:

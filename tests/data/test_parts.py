@@ -111,14 +111,17 @@ def test_a_presumed_mark_reaches_every_part():
     [
         (
             {"a.csv": "x,y\n1,2\n", "b.csv": "y,x\n1,2\n3,oops\n"},
-            r'd/b\.csv:3: column "x" holds "oops"',
+            r'd.b\.csv:3: column "x" holds "oops"',
         ),
-        ({"a.csv": "x,y\n1,2\n", "b.csv": "x,z\n1,2\n"}, r'd/b\.csv: this lacks "y" of d/a\.csv'),
-        ({"a.csv": "x,y\n1,2\n", "b.csv": "x,y,z\n1,2,3\n"}, r'this has "z", which d/a\.csv lacks'),
+        ({"a.csv": "x,y\n1,2\n", "b.csv": "x,z\n1,2\n"}, r'd.b\.csv: this lacks "y" of d.a\.csv'),
+        ({"a.csv": "x,y\n1,2\n", "b.csv": "x,y,z\n1,2,3\n"}, r'this has "z", which d.a\.csv lacks'),
         ({"a.csv": "x,y\n1,2\n", "b.csv": "3,4\n5,6\n"}, "2 columns and no header"),
         ({"a.csv": "x\n1\n", "a.jsonl": '{"x": 1}'}, "saved twice"),
         ({"k=1/a.csv": "x\n1\n", "z.csv": "x\n1\n"}, "key=value folders differ"),
-        ({"train/a.csv": "x\n1\n", "test/a.csv": "x\n1\n"}, r"sub-folders.*'d/\*\*/\*\.csv'"),
+        (
+            {"train/a.csv": "x\n1\n", "test/a.csv": "x\n1\n"},
+            r"sub-folders.*['\"]d/\*\*/\*\.csv['\"]",
+        ),
         ({"a.csv": "x\n1\n", "_delta_log/0.json": "{}"}, "Delta table"),
         ({"cat/a.HEIC": "?"}, "HEIC"),
     ],

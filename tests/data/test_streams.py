@@ -16,6 +16,7 @@ from pyarrow import parquet
 from netcli.data.opening import open_source
 from netcli.errors import NetcliError
 from tests.data.reading import numbers
+from tests.shell import posix_only
 
 ROWS = np.arange(60_000.0).reshape(-1, 2)
 SAVE = {
@@ -37,6 +38,7 @@ def short_reads(monkeypatch):
         monkeypatch.setattr(f"netcli.data.{module}.BATCH_BYTES", 8192)
 
 
+@posix_only
 def test_non_blocking_input_is_read_to_its_end(monkeypatch):
     reader, writer = os.pipe()
     os.set_blocking(reader, False)
@@ -54,7 +56,9 @@ def test_non_blocking_input_is_read_to_its_end(monkeypatch):
 
 
 @pytest.mark.parametrize("suffix", SAVE)
-@pytest.mark.parametrize("change", ["cut", "rewritten", "renamed over"])
+@pytest.mark.parametrize(
+    "change", ["cut", "rewritten", pytest.param("renamed over", marks=posix_only)]
+)
 def test_a_file_that_changes_is_refused_or_read_as_it_was(tmp_path, short_reads, suffix, change):
     path, other = tmp_path / f"d.{suffix}", tmp_path / f"other.{suffix}"
     SAVE[suffix](path, ROWS[:5000])

@@ -240,8 +240,7 @@ def test_a_resumed_run_learns_the_same_calibration(cli):
     cli(["train", "net.yaml", *runs.DATA, "-o", "whole"])
     with runs.start() as process:
         assert runs.wait_for_checkpoint(process)
-        process.kill()
-        process.communicate()
+        runs.kill(process)
     assert "going on from" in cli(["train", "net.yaml", *runs.DATA, "--resume"]).stderr
     assert netcli.load("whole").heads[0].calibration["probabilities"]["scale"] != 1
     assert Path("net.safetensors").read_bytes() == Path("whole").read_bytes()

@@ -1,49 +1,53 @@
-"""Training runs in processes of their own, to be interrupted."""
+"""Training runs in processes of their own, to be interrupted however busy the machine is."""
 
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from tests.shell import write
 
 DATA = ["sample_data/digits_x.npy", "sample_data/digits_y.npy"]
-# The real command line, with checkpoints as close together as they can be.
-EAGER = [
-    sys.executable,
-    "-c",
-    "from netcli.training import fit, checkpoint as d; from netcli.cli import main;"
-    "fit._SLICE_SECONDS = 0.01; d._SHORTEST_WAIT = d._SPACING = 0; main()",
-]
+MOST_STEPS = 20
+# The real command line, with a checkpoint and a line of output after every step. After so many
+# steps it waits for the end of its input, so it cannot finish before a test gets to stop it.
+STEPWISE = f"""
+import itertools, sys
+from netcli.cli import main
+from netcli.training import checkpoint, fit
+fit._SLICE_SECONDS = -1  # Past, however coarse the clock.
+checkpoint.Pace.is_due = lambda pace: True
+save, steps = checkpoint.Checkpoint.save, itertools.count(1)
+def announce(*arguments):
+    save(*arguments)
+    print("saved", flush=True)
+    if next(steps) == {MOST_STEPS}:
+        sys.stdin.buffer.read()
+checkpoint.Checkpoint.save = announce
+main()
+"""
 CHECKPOINT = Path("net.safetensors.checkpoint")
 
 
-def write_spec(epochs, ensemble=1, layers=(32, "batch_norm", "relu", "dropout")):
+def write_spec(epochs, ensemble=1, layers=(32, "batch_norm", "relu", "dropout"), **training):
     input = {"encoder": {"type": "image", "color": "gray", "range": 16}}
-    training = {"epochs": epochs, "patience": epochs}
+    training |= {"epochs": epochs, "patience": epochs}
     spec = {"input": input, "layers": [*layers, 10, "softmax"], "training": training}
     return write("net.yaml", spec | {"ensemble": ensemble})
 
 
-def start(*flags, launcher=(), **options):
-    command = [*launcher, *EAGER, "train", "net.yaml", *DATA, *flags]
-    return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
-    )
+def start(*flags, python=(sys.executable,), files=("net.yaml", *DATA), **options):
+    command = [*python, "-c", STEPWISE, "train", *files, *flags]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(command, encoding="utf-8", **pipes, **options)
 
 
 def wait_for_checkpoint(process):
-    """Until this process has written one. Returns False if it finishes first."""
+    """Until this process has written its next. Returns False if it ends first."""
+    return process.stdout.readline() == "saved\n"
 
-    def identity():
-        try:
-            return CHECKPOINT.stat().st_mtime_ns
-        except FileNotFoundError:
-            return None
 
-    before = identity()
-    while process.poll() is None:
-        if identity() not in (before, None):
-            return True
-        time.sleep(0.002)
-    return False
+def kill(process):
+    """Returns only when its workers have ended too, since they hold its pipes."""
+    process.kill()
+    assert "Traceback" not in process.communicate()[1]
+    assert process.returncode in (-9, 1)  # SIGKILL, or what Windows gives.

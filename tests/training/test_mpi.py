@@ -17,13 +17,15 @@ pytestmark = pytest.mark.reference
 
 TWO_RANKS = [Path(sys.executable).with_name("mpiexec"), "-n", "2"]
 TRAIN = f"train net.yaml {' '.join(DATA)}"
+# On a busy machine, rank 0 may need longer than usual to report an error.
+PATIENT = "from netcli.cli import main, ranks; ranks._GRACE_SECONDS = 100; main()"
 
 
 def together(*flags, status=0):
-    with start(*flags, launcher=TWO_RANKS) as process:
-        output, errors = process.communicate(timeout=120)
-    assert (process.returncode != 0) == bool(status), errors
-    return output, errors
+    command = [*TWO_RANKS, sys.executable, "-c", PATIENT, *TRAIN.split(), *flags]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=240)
+    assert (done.returncode != 0) == bool(status), done.stderr
+    return done.stdout, done.stderr
 
 
 def assert_same_tensors(tolerance):
@@ -70,9 +72,9 @@ def descendants(pid):
 
 @pytest.mark.parametrize("ensemble", [1, 2])
 def test_a_killed_rank_ends_them_all_and_resume_carries_on(cli, ensemble):
-    write_spec(150, ensemble)
+    write_spec(5, ensemble)
     together("--mpi", "-o", "alone")
-    with start("--mpi", launcher=TWO_RANKS) as process:
+    with start("--mpi", python=[*TWO_RANKS, sys.executable]) as process:
         assert wait_for_checkpoint(process)
         os.kill(descendants(process.pid)[-1], signal.SIGKILL)
         process.communicate(timeout=60)

@@ -1,8 +1,8 @@
 """However a run ends, nothing is lost."""
 
 import random
-import resource
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -10,36 +10,46 @@ import pytest
 
 import netcli
 from netcli.model.tensor_files import read_document, read_tensors
-from tests.training.runs import CHECKPOINT, DATA, start, wait_for_checkpoint, write_spec
+from tests.shell import posix_only
+from tests.training.runs import (
+    CHECKPOINT,
+    DATA,
+    MOST_STEPS,
+    kill,
+    start,
+    wait_for_checkpoint,
+    write_spec,
+)
 
 TRAIN = f"train net.yaml {' '.join(DATA)}"
 MODEL = Path("net.safetensors")
 
 
 def files():
-    return {path.name for path in Path().iterdir()} - {"specs", "sample_data", "net.yaml", "whole"}
+    names = {path.name for path in Path().iterdir()} - {"specs", "sample_data", "net.yaml", "whole"}
+    # Only Linux can write a file that has no name until it is whole.
+    return {name for name in names if sys.platform == "linux" or not name.endswith(".tmp")}
 
 
 @pytest.mark.parametrize(
-    ("kills", "epochs", "ensemble"),
+    ("kills", "ensemble"),
     [
-        (2, 150, 2),
-        pytest.param(3, 200, 1, marks=pytest.mark.reference),
-        pytest.param(20, 900, 1, marks=pytest.mark.reference),
+        (2, 2),
+        pytest.param(3, 1, marks=pytest.mark.reference),
+        pytest.param(20, 1, marks=pytest.mark.reference),
     ],
 )
-def test_killed_at_random_moments_a_run_ends_byte_identical(cli, kills, epochs, ensemble):
+def test_killed_at_random_moments_a_run_ends_byte_identical(cli, kills, ensemble):
     augment = [{"type": "augment", "crop": 1, "color": True}] * (kills > 3)
-    write_spec(epochs, ensemble, [*augment, 32, "batch_norm", "relu", "dropout"])
+    layers = [*augment, 32, "batch_norm", "relu", "dropout"]
+    write_spec(kills * MOST_STEPS // 4 + 1, ensemble, layers, batch_size=256)  # 4 steps or more.
     cli(f"{TRAIN} -o whole")
     chance = random.Random(0)
     for _ in range(kills):
         with start("--resume") as process:
             assert wait_for_checkpoint(process)
             time.sleep(chance.uniform(0, 0.05))
-            process.kill()
-            process.communicate()  # Ends only when every process that holds the pipes has.
-        assert process.returncode == -signal.SIGKILL
+            kill(process)
         for path in map(Path, files() - {".net.safetensors.lock"}):
             assert read_tensors(path, read_document(path, "netcli.checkpoint"))
     # Forgetting the flag must not cost the checkpoint.
@@ -48,11 +58,12 @@ def test_killed_at_random_moments_a_run_ends_byte_identical(cli, kills, epochs, 
     assert {name for name in files() if not name.endswith(".tmp")} == {MODEL.name}
 
 
+@posix_only
 @pytest.mark.parametrize(("number", "ensemble"), [(signal.SIGINT, 2), (signal.SIGTERM, 1)])
 def test_an_interrupt_saves_the_best_model_and_says_how_to_go_on(cli, number, ensemble):
-    write_spec(5000, ensemble)
+    write_spec(5000, ensemble, schedule="constant")
     with start() as process:
-        assert all(wait_for_checkpoint(process) for _ in range(12))
+        assert all(wait_for_checkpoint(process) for _ in range(MOST_STEPS))
         assert "another run is training into this file" in cli(TRAIN, status=1).stderr
         cli(f"{TRAIN} --epochs 1 -o whole")
         process.send_signal(number)
@@ -84,6 +95,7 @@ def test_a_model_trained_over_itself_is_not_trained_twice_by_resume(cli):
 
 
 def test_a_full_disk_is_a_clear_error_that_leaves_the_previous_model(cli):
+    resource = pytest.importorskip("resource")
     cli(["train", write_spec(1), *DATA])
     before = MODEL.read_bytes()
     with start(

@@ -1,13 +1,12 @@
 """A folder of pictures as a table of paths and, from the sub-folders' names, labels."""
 
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 
 from netcli.data.listing import Listing
 from netcli.data.memory import TableSource
 from netcli.data.source import Batch
-from netcli.errors import NetcliError, counted, listed
+from netcli.errors import NetcliError, as_typed, counted, listed
 from netcli.notices import notify
 
 _TRAINING = r"(?i)(?:.*[_ -])?train(?:ing)?(?:[_ -]?(?:set|data|images))?"
@@ -46,7 +45,7 @@ class ImageFolder(TableSource):
         is_all_splits = len(training + held_out) == len(self._labels)
         if not training or not (is_all_splits or (held_out and training[0] in self._nested)):
             return
-        first, *others = (shlex.quote(str(self.folder / part)) for part in training[:1] + held_out)
+        first, *others = (as_typed(self.folder / part) for part in training[:1] + held_out)
         fix = f"Give {first}" + (f", with --validation {others[0]}" if others else "")
         if training[0] not in self._nested:
             fix = f"Sort the pictures into a folder for each class, inside each of those. {fix}"

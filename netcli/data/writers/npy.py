@@ -8,13 +8,14 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
+from netcli.descriptors import can_seek
 from netcli.errors import NetcliError
 
 
 class NpyWriter:
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
-        self._draft = stream if stream.seekable() else _spool()
+        self._draft = stream if can_seek(stream) else _spool()
         self._start = self._draft.tell()
         self._rows = 0
         self._template: NDArray[Any] | None = None  # No rows, in the first batch's shape and dtype.
