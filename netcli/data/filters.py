@@ -23,8 +23,8 @@ def to_utf8(encoding: str) -> Filter:
         decoder = codecs.getincrementaldecoder(encoding)()
         line, started = 1, False
         try:
-            for chunk in chain(filter(None, chunks), [b""]):
-                text = decoder.decode(chunk, final=not chunk)
+            for chunk in chain(chunks, [None]):
+                text = decoder.decode(chunk or b"", final=chunk is None)
                 data = (text if started else text.lstrip("\ufeff")).encode()
                 yield data
                 line, started = line + count_lines(data), started or bool(text)

@@ -4,7 +4,7 @@ import re
 
 from netcli.data.images import is_picture
 from netcli.data.listing import format_suffix
-from netcli.data.streams import Stream
+from netcli.data.streams import Stream, has_line
 from netcli.errors import NetcliError
 
 _BOM = rb"(?:\xef\xbb\xbf)?"
@@ -68,7 +68,7 @@ _FOREIGN_SUFFIXES = {".onnx": _ONNX, ".pkl": _PICKLE, ".pickle": _PICKLE, ".jobl
 
 def format_of(stream: Stream) -> str:
     """The first bytes decide where they can, and else the file's name."""
-    start, suffix = stream.peek(1 << 14), format_suffix(stream.name)
+    start, suffix = stream.peek(1 << 14, has_line), format_suffix(stream.name)
     for magic, kind in _MAGIC.items():
         if re.match(magic, start, re.DOTALL):
             return kind

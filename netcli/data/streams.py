@@ -4,7 +4,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import IO
@@ -27,6 +27,7 @@ class Stream:
         self.folder = folder
         self._filters: list[Filter] = []
         self._peeked: list[bytes] = []
+        self.is_paused = False  # Whether a pipe's writer had no more after the latest chunk.
         self._owned = ExitStack()  # The files to close with the stream.
         weakref.finalize(self, self._owned.close)
         self._attach(file)
@@ -37,12 +38,8 @@ class Stream:
             if sys.stdin is None:
                 raise NetcliError("standard input is closed. Name a data file, or pipe one in.")
             return cls(sys.stdin.buffer, "standard input", Path())
-        try:
+        with _reading(str(path)):
             file = path.open("rb")
-        except FileNotFoundError:
-            raise NetcliError("there is no such file. Check the path.", str(path)) from None
-        except OSError as error:
-            raise _cannot_read(str(path), error) from error
         stream = cls(file, str(path), path.parent if can_seek(file) else Path())
         stream._owned.push(file)
         return stream
@@ -58,16 +55,22 @@ class Stream:
     def close(self) -> None:
         self._owned.close()
 
-    def peek(self, size: int) -> bytes:
-        """The first `size` bytes, or all if there are fewer. `chunks` still gives them."""
+    def peek(self, size: int, will_do: Callable[[bytes], bool] = lambda start: False) -> bytes:
+        """The first `size` bytes, or all if there are fewer. `chunks` still gives them.
+
+        If a pipe pauses before that, it is waited for only until what has come `will_do`.
+        """
         chunks, start = ([], self.chunks()) if self.rereadable else (self._peeked, self._unread)
-        while sum(map(len, chunks)) < size and (chunk := next(start, None)) is not None:
+        while sum(map(len, chunks)) < size and not (self.is_paused and will_do(b"".join(chunks))):
+            if (chunk := next(start, None)) is None:
+                break
             chunks.append(chunk)
         return b"".join(chunks)[:size]
 
     def chunks(self) -> Iterator[bytes]:
         if not self.rereadable:
-            peeked, self._peeked = self._peeked, []
+            # As one chunk, if `is_paused` is to hold for it.
+            peeked, self._peeked = [b"".join(self._peeked)] if self.is_paused else self._peeked, []
             return chain(peeked, self._unread)
         chunks = self._stored_chunks()
         for apply in self._filters:
@@ -106,23 +109,29 @@ class Stream:
         self.version = _version_of(file) if self.rereadable else None
         self._start = file.tell() if self.rereadable else 0
         self.size = file.seek(0, 2) if self.rereadable else None
-        self._unread = self._stored_chunks()
+        self._unread = self._stored_chunks() if self.rereadable else self._arriving_chunks()
+        self.is_paused = False
 
     def _stored_chunks(self) -> Iterator[bytes]:
-        file, seekable, position = self._file, self.rereadable, self._start
-        while True:
-            try:
-                if seekable:
-                    file.seek(position)  # A look ahead may have moved it.
-                chunk = _read_waiting(file)
-            except OSError as error:
-                raise _cannot_read(self.name, error) from error
+        file, position, chunk = self._file, self._start, None
+        while chunk != b"":
+            with _reading(self.name):
+                file.seek(position)  # A look ahead may have moved it.
+                chunk = file.read(CHUNK_BYTES)
             self.require_unchanged()
             position += len(chunk)
             yield chunk
-            # A terminal tells of its end only once, by a short read.
-            if not chunk or (len(chunk) < CHUNK_BYTES and _is_waiting_terminal(file)):
-                return
+
+    def _arriving_chunks(self) -> Iterator[bytes]:
+        from netcli.data.pipes import pipe_chunks
+
+        with _reading(self.name):
+            for chunk, self.is_paused in pipe_chunks(self._file, CHUNK_BYTES):  # noqa: B020
+                yield chunk
+
+
+def has_line(start: bytes) -> bool:
+    return b"\n" in start
 
 
 def version(status: os.stat_result) -> tuple[int, ...]:
@@ -141,19 +150,6 @@ def _version_of(file: IO[bytes]) -> tuple[int, ...] | None:
     return None
 
 
-def _read_waiting(file: IO[bytes]) -> bytes:
-    """The next bytes, or none at the end. A non-blocking pipe gives None during a pause."""
-    while (chunk := file.read(CHUNK_BYTES)) is None:
-        import select
-
-        select.select([file], [], [])
-    return chunk
-
-
-def _is_waiting_terminal(file: IO[bytes]) -> bool:
-    return file.isatty() and (os.name != "posix" or os.get_blocking(file.fileno()))
-
-
 def _temporary_copy(chunks: Iterable[bytes], name: str) -> IO[bytes]:
     import tempfile
 
@@ -165,5 +161,11 @@ def _temporary_copy(chunks: Iterable[bytes], name: str) -> IO[bytes]:
     return file
 
 
-def _cannot_read(name: str, error: OSError) -> NetcliError:
-    return NetcliError(f"cannot read this file: {error.strerror or error}.", name)
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise NetcliError("there is no such file. Check the path.", name) from None
+    except OSError as error:
+        raise NetcliError(f"cannot read this file: {error.strerror or error}.", name) from error

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from netcli.data.limits import CHUNK_BYTES
-from netcli.data.streams import Stream
+from netcli.data.streams import Stream, has_line
 from netcli.errors import NetcliError
 
 _MODULES = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ\0": "lzma"}
@@ -16,7 +16,7 @@ _MODULES = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ\0": "lz
 
 def decompress(stream: Stream) -> None:
     """Have the stream give what it holds, if it is compressed."""
-    start = stream.peek(10)
+    start = stream.peek(10, has_line)
     for magic, module in _MODULES.items():
         if re.match(magic, start):
             stream.add_filter(partial(_decompressed, module))

@@ -19,8 +19,12 @@ _BETWEEN = re.compile(r"\s*,\s*(?=\{)")
 def open_json(stream: Stream, options: ReadOptions, expected: Expected) -> JsonLines:
     """JSON Lines, unless the file begins as a list of objects."""
     stream.add_filter(to_utf8(options.encoding))
-    is_list = _BEFORE_FIRST.match(stream.peek(4096).decode(errors="ignore"))
+    is_list = _BEFORE_FIRST.match(stream.peek(4096, _shows_form).decode(errors="ignore"))
     return (JsonArray if is_list else JsonLines)(stream, expected)
+
+
+def _shows_form(start: bytes) -> bool:
+    return bool(start.replace(b"[", b"", 1).strip())
 
 
 class JsonArray(JsonLines):

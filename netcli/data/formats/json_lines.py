@@ -104,7 +104,7 @@ class JsonLines(ColumnSource):
         pending, count = bytearray(), 0
         for chunk in chain(self._stream.chunks(), [None]):
             pending += chunk or b""
-            if chunk is not None and len(pending) < BATCH_BYTES:
+            if chunk is not None and len(pending) < BATCH_BYTES and not self._stream.is_paused:
                 continue
             end = len(pending) if chunk is None else pending.rfind(b"\n") + 1
             if not end and len(pending) > MAX_ROW_BYTES:

@@ -26,17 +26,17 @@ class TextBlock(NamedTuple):
     standard: bool  # Its quotes all follow RFC 4180.
 
 
-def read_blocks(stream: Stream, layout: TableLayout) -> Iterator[TextBlock]:
-    """The rows after the header. Blank lines at the very end are left out."""
+def read_blocks(stream: Stream, layout: TableLayout) -> Iterator[TextBlock | None]:
+    """The rows after the header, with None where a pipe pauses. Final blank lines are left out."""
     chunks = _after(stream.chunks(), layout.start)
     size = _block_bytes(layout)
     pending, line, ended = b"", layout.line, False
     while not ended:
         # A long row doubles the block, up to the limit, so that it is not searched many times.
         more = max(size, min(len(pending), MAX_ROW_BYTES - len(pending)))
-        pending, ended = _extended(pending, chunks, more)
+        pending, ended = _extended(pending, chunks, more, stream)
         # Blank lines wait for the next value: in a one-column table only then are they rows.
-        data = _to_last_value(pending, layout, ended)
+        data = _to_last_value(pending, layout, ended, stream.is_paused)
         end, standard = whole_rows(data, layout.grammar, ended)
         if end:
             block = TextBlock(data[:end], line, standard)
@@ -44,6 +44,8 @@ def read_blocks(stream: Stream, layout: TableLayout) -> Iterator[TextBlock]:
             yield block
         if (ended and end < len(data)) or len(pending) > MAX_ROW_BYTES:
             raise broken_row(pending, Place(stream.name, line))
+        if stream.is_paused:
+            yield None
 
 
 def _block_bytes(layout: TableLayout) -> int:
@@ -60,26 +62,29 @@ def _after(chunks: Iterator[bytes], count: int) -> Iterator[bytes]:
         count = max(count - len(chunk), 0)
 
 
-def _extended(data: bytes, chunks: Iterator[bytes], size: int) -> tuple[bytes, bool]:
-    """`data` and at least `size` bytes more, and whether the chunks ran out first."""
+def _extended(
+    data: bytes, chunks: Iterator[bytes], size: int, stream: Stream
+) -> tuple[bytes, bool]:
+    """`data` and `size` bytes more or all before a pause, and whether the chunks ran out first."""
     parts = [data]
     for chunk in chunks:
         parts.append(chunk)
-        if (size := size - len(chunk)) <= 0:
+        if (size := size - len(chunk)) <= 0 or stream.is_paused:
             return b"".join(parts), False
     return b"".join(parts), True
 
 
-def _to_last_value(data: bytes, layout: TableLayout, ended: bool) -> bytes:
+def _to_last_value(data: bytes, layout: TableLayout, ended: bool, is_paused: bool) -> bytes:
     """`data` without a last line that may be unfinished, or a line end that may be."""
     if len(layout.kept) > 1:
         return data + b"\n" if ended else data.removesuffix(b"\r")
     end = len(data.rstrip(b" \t\r\n" + layout.grammar.delimiter.encode()))
-    if not (ended and end):
+    if not (end and (ended or (is_paused and data.endswith(b"\n")))):
         # Stop short of the last value, which is then there to begin or end the next block.
         last_line = max(data.rfind(b"\n", 0, end), data.rfind(b"\r", 0, end)) + 1
         return data[:last_line]
-    return data[:end] + (data[end:].splitlines() or [b""])[0] + b"\n"
+    rest = (data[end:].splitlines(keepends=True) or [b""])[0]
+    return data[:end] + (rest.rstrip(b"\r\n") + b"\n" if ended else rest)
 
 
 class BlockRows:

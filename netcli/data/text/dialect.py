@@ -10,7 +10,7 @@ from netcli.data.numerals import is_number
 from netcli.data.source import Expected, ReadOptions
 from netcli.data.streams import Stream
 from netcli.data.text.grammar import Grammar, ParsedRow, broken_row
-from netcli.data.text.header import count_matches, is_value, wanted_names
+from netcli.data.text.header import count_matches, is_value, judge, wanted_names
 from netcli.data.text.titles import header_beyond_reach, table_start, usual_width
 from netcli.errors import NetcliError, Place, quoted
 
@@ -66,10 +66,17 @@ def _require_known(value: str | None, option: str, *choices: str) -> None:
 def _read_head(stream: Stream, options: ReadOptions, expected: Expected) -> TrialReading:
     """The best reading of as much of the file as it takes to see a few rows."""
     size, skipped = _OPENING_BYTES, options.skip_rows or 0
+
+    def will_do(start: bytes) -> bool:
+        opening = _opening(start, False, options, stream.name)
+        return _has_example(
+            _best_reading(opening, options, expected, stream.name), options, expected
+        )
+
     while True:
-        data = stream.peek(size)
-        ended = len(data) < size
-        no_more = ended or size > MAX_ROW_BYTES
+        data = stream.peek(size, will_do)
+        ended = len(data) < size and not stream.is_paused
+        no_more = len(data) < size or size > MAX_ROW_BYTES
         if no_more or count_lines(data) >= skipped + _MIN_SAMPLE_ROWS:
             opening = _opening(data, ended, options, stream.name)
             reading = _best_reading(opening, options, expected, stream.name)
@@ -83,6 +90,19 @@ def _read_head(stream: Stream, options: ReadOptions, expected: Expected) -> Tria
         after = " after the skipped lines" if skipped else ""
         raise NetcliError(f"there are no rows here{after}, not even a header.", stream.name)
     return reading
+
+
+def _has_example(reading: TrialReading, options: ReadOptions, expected: Expected) -> bool:
+    """Whether these first rows surely go beyond a header, so that no more need be waited for."""
+    rows = reading.rows
+    if len(rows) != 1 or options.header or options.header_rows:
+        return len(rows) > (options.header_rows or 1)
+    if options.header is False:
+        return True
+    if not options.delimiter and _is_parted_by_spaces(reading, options, expected):
+        return True  # It is about to be read again.
+    is_numbering = rows[0].cells[:3] == ["0", "1", "2"]  # As pandas names columns.
+    return not is_numbering and judge(rows[0].cells, [], expected) == "data"
 
 
 def _opening(data: bytes, ended: bool, options: ReadOptions, name: str) -> Opening:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import Any
 
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from netcli.data.notation import first_mark_shown
 from netcli.data.number_lists import read_list
 from netcli.data.numerals import is_missing, is_number
 from netcli.data.source import Batch, CellShape, Expected, ReadOptions, Source
-from netcli.data.streams import Stream
+from netcli.data.streams import Stream, has_line
 from netcli.data.text.blocks import BlockRows, TextBlock, read_blocks
 from netcli.data.text.cells import TextColumn, TextStyle, bare_numbers
 from netcli.data.text.layout import TableLayout, find_layout
@@ -38,7 +38,7 @@ class TextTable(ColumnSource):
         self.name, self.rereadable = stream.name, stream.rereadable
         self._stream = stream
         stream.add_filter(to_utf8(options.encoding))
-        if re.match(rb"[^\r\n]*+\r\r\n", stream.peek(CHUNK_BYTES)):
+        if re.match(rb"[^\r\n]*+\r\r\n", stream.peek(CHUNK_BYTES, has_line)):
             stream.add_filter(single_returns)
         shared = like._layout_for(stream) if isinstance(like, TextTable) else None
         self._layout: TableLayout = shared or find_layout(stream, options, expected)
@@ -59,19 +59,22 @@ class TextTable(ColumnSource):
     def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         self._widest_request = []
         self.expect_use(columns)
-        skipped, held, count = _Skipped(), None, 0
-        # Each batch is held until the next is read, so the last is checked before it is used.
+        skipped, last, held, count = _Skipped(), None, None, 0
+        # Each batch is held until the next is read, so the last is checked before it is used. But
+        # the writer of a pipe that pauses may be waiting for the answers.
         for rows in self._read():
-            skipped.add(rows)
-            if rows.count:
-                if held:
-                    yield self._batch(held)
+            if held and (rows.count if rows else not self.options.totals):
+                yield self._batch(held)
+                held = None
+            if rows:
+                skipped.add(rows)
+            if rows and rows.count:
                 self.fraction = self._stream.fraction_read()
-                held, count = rows, count + 1
-        if held and self.options.totals:
-            held.drop_last()
-        elif held and self.options.totals is None and not self._read_to_end:
-            self._refuse_totals(held, is_whole=count == 1)
+                last, held, count = rows, rows, count + 1
+        if last and self.options.totals:
+            last.drop_last()
+        elif last and self.options.totals is None and not self._read_to_end:
+            self._refuse_totals(last, is_whole=count == 1)
         if held and held.count:
             yield self._batch(held)
         if not self._read_to_end:
@@ -99,8 +102,8 @@ class TextTable(ColumnSource):
         layout = self._layout
         shapes: list[CellShape] = [()] * len(layout.kept)
         if opened := _columns_of_lists(layout.sample):
-            data = self._stream.peek(layout.start + BATCH_BYTES)[layout.start :]
-            ended = len(data) < BATCH_BYTES
+            data = self._stream.peek(layout.start + BATCH_BYTES, has_line)[layout.start :]
+            ended = len(data) < BATCH_BYTES and not self._stream.is_paused
             rows = list(layout.grammar.rows(data + b"\n" * ended, 0, ended))
             for at in opened:
                 cells = {row.cells[layout.kept[at]] for row in rows if row.extent > layout.kept[at]}
@@ -108,9 +111,13 @@ class TextTable(ColumnSource):
                 shapes[at] = common_shape(cells - {self.column_name(at)})
         return shapes
 
-    def _read(self) -> Iterator[BlockRows]:
+    def _read(self) -> Iterator[BlockRows | None]:
+        """With None where a pipe pauses."""
+        for is_flowing, blocks in groupby(read_blocks(self._stream, self._layout), bool):
+            yield from self._split_ahead(filter(None, blocks)) if is_flowing else [None]
+
+    def _split_ahead(self, blocks: Iterator[TextBlock]) -> Iterator[BlockRows]:
         """The next block is split on another thread while the caller works on this one."""
-        blocks = read_blocks(self._stream, self._layout)
         yield from map(self._split, islice(blocks, 1))
         if second := next(blocks, None):  # A small table starts no thread.
             from concurrent.futures import ThreadPoolExecutor
@@ -128,7 +135,7 @@ class TextTable(ColumnSource):
         return rows
 
     def _read_again(self) -> Iterator[BlockRows]:
-        return self._read() if self.rereadable else iter(())
+        return filter(None, self._read() if self.rereadable else ())
 
     def _batch(self, rows: BlockRows) -> Batch:
         def column(index: int) -> BatchColumn:
