@@ -27,8 +27,8 @@ from netcli.data.source import Categories, CellShape
 class ArrowColumn(BatchColumn):
     """Typed cells. Plain numbers, times and strings convert in bulk, and the rest one by one."""
 
-    def __init__(self, cells: pa.Array, shape: CellShape) -> None:
-        self._cells, self._shape = _simplified(cells), shape
+    def __init__(self, cells: pa.Array, shape: CellShape, nulls_are_nan: bool = False) -> None:
+        self._cells, self._shape, self._nulls_are_nan = _simplified(cells), shape, nulls_are_nan
 
     def numbers(self, notation: Notation) -> NDArray[Any]:
         return self._plain().numbers(notation)
@@ -44,6 +44,10 @@ class ArrowColumn(BatchColumn):
         if files := self.files():
             return categories(map(_name_of, files))
         return self._plain().strings()
+
+    def are_parsed(self) -> NDArray[np.bool_]:
+        is_number = types.is_integer(self._cells.type) or types.is_floating(self._cells.type)
+        return np.where(_nulls(self._cells), self._nulls_are_nan, is_number)
 
     def arrays(self, notation: Notation) -> list[NDArray[Any]]:
         return self._plain(same_shape=False).arrays(notation)
@@ -72,7 +76,7 @@ class ArrowColumn(BatchColumn):
         return _mapped(self._cells, _writable)
 
     def take(self, rows: NDArray[np.intp]) -> BatchColumn:
-        return ArrowColumn(arrow.take(self._cells, rows), self._shape)
+        return ArrowColumn(arrow.take(self._cells, rows), self._shape, self._nulls_are_nan)
 
     def _plain(self, *, same_shape: bool = True) -> BatchColumn:
         array = _rectangular(self._cells)

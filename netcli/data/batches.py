@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from netcli.data.columns import BatchColumn, categories, first_row, has_infinity
 from netcli.data.dates import days_and_months, is_date, order_shown, read_date
 from netcli.data.images import picture_path
+from netcli.data.names import canonical_label
 from netcli.data.notation import CellError, Notation, first_mark_shown
 from netcli.data.source import Batch, Categories, DateOrder, Dates, Lists, PictureFile, Source
 from netcli.data.text_lists import lists_of
@@ -149,6 +150,9 @@ class ColumnBatch(Batch):
     def labels(self, column: int) -> Categories:
         return self._convert(column, _labels)
 
+    def are_parsed(self, column: int) -> NDArray[np.bool_]:
+        return np.full(self.rows, self.column(column).are_parsed())
+
     def texts(self, column: int) -> list[str]:
         codes, names = self._convert(column, lambda cells: cells.strings())
         return [names[code] for code in codes.tolist()]
@@ -241,7 +245,8 @@ def _dates(
     if (seconds := cells.seconds(format)) is not None:
         return Dates(seconds, None)
     codes, names = cells.strings()
-    strings = Categories(codes, [name.strip() for name in names])
+    # As labels, since one blank turns a data frame's 20240131 into 20240131.0.
+    strings = Categories(codes, [canonical_label(name.strip()) for name in names])
     pairs = {} if format else days_and_months(strings.names)
     order = settle() if pairs else None
     # Alone, such a date would be read in the usual order: it must not depend on other rows.

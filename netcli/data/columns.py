@@ -45,6 +45,10 @@ class BatchColumn(ABC):
     def label(self, text: str) -> str:
         return canonical_label(text)
 
+    def are_parsed(self) -> NDArray[np.bool_] | bool:
+        """For each cell, or for all."""
+        return False
+
     def arrays(self, notation: Notation) -> list[NDArray[Any]]:
         return [row.reshape(()) for row in self.numbers(notation)]
 
@@ -77,6 +81,9 @@ class ArrayColumn(BatchColumn):
             raise CellError(0, self._values[0], _NOT_SINGLE)
         distinct, codes = np.unique(self._values.reshape(-1), return_inverse=True)
         return Categories(codes, [text_of(value) for value in distinct])
+
+    def are_parsed(self) -> bool:
+        return self._values.dtype.kind in "iuf"
 
     def arrays(self, notation: Notation) -> list[NDArray[Any]]:
         return [row.reshape(self._values.shape[1:]) for row in self.numbers(notation)]
@@ -119,10 +126,16 @@ class ListColumn(BatchColumn):
         return np.stack([array.reshape(-1) for array in arrays])
 
     def strings(self) -> Categories:
+        if set(map(type, self._cells)) <= {str, float, type(None)}:  # Then 1 cannot meet True.
+            codes, distinct = categories(self._cells)
+            return Categories(codes, list(map(text_of, distinct)))
         for row, cell in enumerate(self._cells):
             if isinstance(cell, _COMPOUND) and getattr(cell, "shape", True):
                 raise CellError(row, cell, _NOT_SINGLE)
         return categories(map(text_of, self._cells))
+
+    def are_parsed(self) -> NDArray[np.bool_]:
+        return np.array([_is_parsed(cell) for cell in self._cells], bool)
 
     def arrays(self, notation: Notation) -> list[NDArray[Any]]:
         blank = np.full([length or 0 for length in self._shape], np.nan)
@@ -246,6 +259,12 @@ def _is_null(value: Any) -> bool:
     # NaN and NaT differ from themselves. pandas' NA answers with itself, and has no truth value.
     differs = value != value
     return value is None or not isinstance(differs, bool | np.bool_) or bool(differs)
+
+
+def _is_parsed(cell: Any) -> bool:
+    if cell is None or isinstance(cell, str | bool):
+        return False
+    return isinstance(cell, Number) or _is_null(cell)
 
 
 def _is_blank(cell: Any) -> bool:

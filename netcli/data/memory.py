@@ -1,7 +1,8 @@
 """Arrays, columns and records in memory, as sources."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -30,6 +31,22 @@ from netcli.notices import notify
 Cells = Sequence[Any] | NDArray[Any]
 # Up to here, converting cell by cell costs less than the calls that convert a column.
 _FEW_ROWS = 16
+_MOST_SPARSE_CELLS = 2**24
+
+
+class TypedCells(ABC):
+    """A whole column in a form of its own, such as Arrow's, which NumPy's types cannot hold."""
+
+    shape: CellShape
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def column(self, rows: slice) -> BatchColumn: ...
+
+    @abstractmethod
+    def embeds_pictures(self) -> bool: ...
 
 
 def from_array(array: Any, name: str = "data") -> ColumnSource:
@@ -44,11 +61,11 @@ def from_array(array: Any, name: str = "data") -> ColumnSource:
 
 
 def from_columns(
-    columns: Mapping[str, Cells], name: str = "data", *, named: bool = True
+    columns: Mapping[str, Any], name: str = "data", *, named: bool = True
 ) -> ColumnSource:
     """A table of equally long columns, whose cells are single values, lists or arrays."""
     titles = [str(title).strip() for title in columns]
-    cells = list(columns.values())
+    cells: list[Any] = list(columns.values())
     are_lists = set(map(type, cells)) == {list}
     if not (are_lists and PLAIN_CELLS.issuperset(map(type, chain(*cells)))):
         cells = [_cells_of(values, title, name) for title, values in columns.items()]
@@ -71,6 +88,9 @@ def from_records(
             message = f"{quoted(record)} does not name its columns, as every row must."
             raise NetcliError(message, f"{name}: row {row}")
     keys = with_omitted(list(dict.fromkeys(chain(*records))), optional, name)
+    if len(keys) * len(records) > max(_MOST_SPARSE_CELLS, 100 * sum(map(len, records))):
+        message = f"these rows have {len(keys):,} keys, and share few. Give them the same columns."
+        raise NetcliError(message, name)
     columns = zip(*(map(record.get, keys) for record in records), strict=True)
     return from_columns(dict(zip(keys, map(list, columns), strict=True)), name)
 
@@ -173,42 +193,55 @@ class ArraySource(ColumnSource):
 
 
 class TableSource(ColumnSource):
-    """Columns that are each an array or a list."""
+    """Columns that are each an array, a list or `TypedCells`."""
 
-    def __init__(self, columns: Sequence[Cells], names: Sequence[str] | None, name: str) -> None:
+    def __init__(
+        self, columns: Sequence[Cells | TypedCells], names: Sequence[str] | None, name: str
+    ) -> None:
         super().__init__()
-        self.name, self.names, self.columns = name, names, columns
+        self.name, self.names, self._columns = name, names, columns
         self._rows = len(columns[0]) if columns else 0
-        self._is_short = 0 < self._rows <= _FEW_ROWS
-        is_flat = self._is_short and are_single(list(chain(*columns)))
+        self._short: list[Cells] = []  # The columns again, if they are worth reading cell by cell.
+        if 0 < self._rows <= _FEW_ROWS:
+            plain: list[Cells] = [
+                cells for cells in columns if isinstance(cells, (list, np.ndarray))
+            ]
+            self._short = plain if len(plain) == len(columns) else []
+        is_flat = self._short and are_single(list(chain(*self._short)))
         self.cell_shapes = [()] * len(columns) if is_flat else list(map(_cell_shape, columns))
 
+    def embeds_pictures(self, column: int) -> bool:
+        cells = self._columns[column]
+        return isinstance(cells, TypedCells) and cells.embeds_pictures()
+
     def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
-        if self._is_short and not any(self.cell_shapes):
+        if self._short and not any(self.cell_shapes):
             self.fraction = 1.0
-            return iter([_ShortBatch(self)])
+            return iter([_ShortBatch(self, self._short, partial(self._column, slice(None)))])
         step = batch_rows(8 * self.values_per_row(columns))
         return map(self._batch, self.row_slices(self._rows, step))
 
-    def column(self, rows: slice, index: int) -> BatchColumn:
-        return column_of(self.columns[index][rows], self.cell_shapes[index])
+    def _column(self, rows: slice, index: int) -> BatchColumn:
+        if isinstance(cells := self._columns[index], TypedCells):
+            return cells.column(rows)
+        return column_of(cells[rows], self.cell_shapes[index])
 
     def _batch(self, rows: slice) -> Batch:
         places = numbered_rows(self.name, rows.start)
-        return ColumnBatch(self, rows.stop - rows.start, partial(self.column, rows), places)
+        return ColumnBatch(self, rows.stop - rows.start, partial(self._column, rows), places)
 
 
 class _ShortBatch(ColumnBatch):
     """All of a table of a few rows. It converts the plain cells of many columns in one step."""
 
-    def __init__(self, table: TableSource) -> None:
-        column, places = partial(table.column, slice(None)), numbered_rows(table.name, 0)
-        self._columns = table.columns
-        numbers = partial(_numbers_at_once, table.columns)
-        super().__init__(table, len(table.columns[0]), column, places, numbers)
+    def __init__(
+        self, source: ColumnSource, table: Sequence[Cells], column: Callable[[int], BatchColumn]
+    ) -> None:
+        self._table, places = table, numbered_rows(source.name, 0)
+        super().__init__(source, len(table[0]), column, places, partial(_numbers_at_once, table))
 
     def label_grid(self, columns: Sequence[int]) -> LabelGrid:
-        cells = _end_to_end(self._columns, columns)
+        cells = _end_to_end(self._table, columns)
         if not PLAIN_CELLS.issuperset(map(type, cells)):
             return super().label_grid(columns)
         codes = np.arange(len(cells)).reshape(len(columns), self.rows).T
@@ -231,7 +264,17 @@ def batch_rows(row_bytes: int) -> int:
     return int(max(fitting, min(32, 16 * fitting), 1))
 
 
-def _cells_of(values: Any, title: str, name: str) -> Cells:
+def offers_arrow(values: Any) -> bool:
+    return hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__")
+
+
+def _cells_of(values: Any, title: str, name: str) -> Cells | TypedCells:
+    is_numpy = isinstance(getattr(values, "dtype", None), np.dtype)
+    if not is_numpy and offers_arrow(values) and len(getattr(values, "shape", ())) < 2:
+        from netcli.data.formats.arrow_table import arrow_cells
+
+        if (cells := arrow_cells(values)) is not None:
+            return cells
     if hasattr(values, "__array__") and (array := np.asarray(_unmasked(values))).ndim:
         return array
     if isinstance(values, Sequence) and not isinstance(values, str | bytes):
@@ -242,7 +285,9 @@ def _cells_of(values: Any, title: str, name: str) -> Cells:
     raise NetcliError(message, name)
 
 
-def _cell_shape(cells: Cells) -> CellShape:
+def _cell_shape(cells: Cells | TypedCells) -> CellShape:
+    if isinstance(cells, TypedCells):
+        return cells.shape
     if isinstance(cells, np.ndarray) and (cells.dtype != object or cells.ndim > 1):
         return cells.shape[1:]
     return common_shape(cells)

@@ -9,7 +9,7 @@ from netcli.errors import NetcliError, quoted
 
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _SCIENTIFIC = re.compile(r"-?[0-9]\.[0-9]{6,}e[+-][0-9]{2}")  # As C's %e and np.savetxt write.
-_NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+DECIMAL = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _GAPS = re.compile(r"^# ?(?=[^\W\d])|[\s_-]+")  # np.savetxt begins its header with "# ".
 _TRUTHS = {"true": "1", "false": "0"}
 
@@ -85,7 +85,7 @@ def near_twins(labels: Iterable[str]) -> list[list[str]]:
 def sorted_labels(labels: Iterable[str]) -> list[str]:
     """In order of value when all are numbers, else of code point."""
     ordered = sorted(labels)
-    return sorted(ordered, key=float) if all(map(_NUMBER.fullmatch, ordered)) else ordered
+    return sorted(ordered, key=float) if all(map(DECIMAL.fullmatch, ordered)) else ordered
 
 
 def _label_key(label: str) -> str:

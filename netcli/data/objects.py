@@ -12,6 +12,7 @@ from netcli.data.memory import (
     from_columns,
     from_records,
     is_masked,
+    offers_arrow,
     with_pixels,
 )
 from netcli.data.names import name_key
@@ -33,7 +34,7 @@ def open_object(table: Any, expected: Expected, name: str) -> Source:
         return from_columns(by_name(table.items(), name), name)
     if hasattr(table, "collect"):
         raise NetcliError("this table is only a plan. Give the result of its collect().", name)
-    if hasattr(table, "__arrow_c_stream__") or hasattr(table, "__arrow_c_array__"):
+    if offers_arrow(table):
         from netcli.data.formats.arrow_table import from_arrow
 
         return from_arrow(table, name)

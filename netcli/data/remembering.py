@@ -74,6 +74,9 @@ class _RememberedBatch(Batch):
         renumbered = np.cumsum(occurs) - 1
         return Categories(renumbered[codes[rows]], [names[i] for i in np.flatnonzero(occurs)])
 
+    def are_parsed(self, column: int) -> NDArray[np.bool_]:
+        return self._whole.are_parsed(column)[self._chosen]
+
     def texts(self, column: int) -> list[str]:
         texts, rows = self._recall(("texts", column), lambda batch: batch.texts(column))
         return [texts[row] for row in rows.tolist()]

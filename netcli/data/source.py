@@ -125,6 +125,10 @@ class Batch(ABC):
         return LabelGrid(codes.T, names, owners)
 
     @abstractmethod
+    def are_parsed(self, column: int) -> NDArray[np.bool_]:
+        """Which cells are numbers or NaN, and so no longer show how a file spelled them."""
+
+    @abstractmethod
     def texts(self, column: int) -> list[str]:
         """Each cell's text. It keeps its outer spaces, unless they are a table's padding."""
 
@@ -170,6 +174,7 @@ class Source(ABC):
     names: Sequence[str] | None  # The header, stripped; None where there is none.
     cell_shapes: Sequence[CellShape]  # One for each column.
     is_array: bool = False  # An NPY file or an array in memory, as opposed to a table.
+    is_data_frame: bool = False  # One of pandas.
     rereadable: bool = True  # Whether `batches` may be called again, as it may not on a pipe.
     options: ReadOptions = ReadOptions()  # Those for cells hold for text in any format.
 

@@ -8,7 +8,7 @@ from typing import Literal, Self
 import numpy as np
 
 from netcli.arrays import Array, Sizes, Values, offsets_of
-from netcli.data.source import Categories, CellShape
+from netcli.data.source import Categories, CellShape, LabelGrid
 from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.features.base import Cells, Encoder, Indices
 from netcli.features.labels import (
@@ -21,6 +21,7 @@ from netcli.features.labels import (
     learned_labels,
     require_distinct,
 )
+from netcli.features.parsed_labels import parsed, restored, spellings_of
 from netcli.features.remarks import Remarks
 from netcli.options import Count, Labels, learned, option
 from netcli.shapes import Origin, Shape
@@ -80,11 +81,25 @@ class Class(Encoder, type="class"):
 
     def learn(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Self]:
         found = {name: Counter[str]() for name in self.columns}
+        numeric = set(range(len(found)))  # The columns that a data frame held as numbers.
         while (cells := (yield)) is not None:
             for counts, column in zip(found.values(), cells.columns, strict=True):
                 counts.update(label_counts(cells.batch.labels(column)))
+            numeric = {
+                at
+                for at in numeric
+                if cells.source.is_data_frame and cells.batch.are_parsed(cells.columns[at]).all()
+            }
         labels = {name: self._labels_from(counts, name) for name, counts in found.items()}
-        return self.replace(labels=labels if len(labels) > 1 else labels[self.columns[0]])
+        spellings = [
+            spellings_of(counts + Counter({"": rows - counts.total()}), labels[name])
+            for name, counts in found.items()
+        ]
+        state = {"spellings": spellings if any(spellings) else [], "numeric": sorted(numeric)}
+        return self.replace(
+            labels=labels if len(labels) > 1 else labels[self.columns[0]],
+            state={key: value for key, value in state.items() if value},
+        )
 
     @cached_property
     def _finders(self) -> list[LabelFinder]:
@@ -138,7 +153,7 @@ class Class(Encoder, type="class"):
 
     def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
         rows, starts, finders = cells.batch.rows, self._starts, self._finders
-        codes, names, owners = cells.batch.label_grid(cells.columns)
+        codes, names, owners = self._read(cells, remarks)
         found = [finders[at].position(name) for at, name in zip(owners, names, strict=True)]
         positions = np.array(found, np.intp).take(codes)  # [rows, columns]
         places = positions + starts[:-1]
@@ -153,6 +168,18 @@ class Class(Encoder, type="class"):
         result = np.zeros((rows, starts[-1]), np.float32)
         result[np.arange(rows)[:, None], places] = positions >= 0 if unsure else 1
         return result.reshape(rows, *sizes)
+
+    def _read(self, cells: Cells, remarks: Remarks) -> LabelGrid:
+        """A file and a data frame of it give the same labels, whichever was trained on."""
+        grid = cells.batch.label_grid(cells.columns)
+        if numeric := self.state.get("numeric"):
+            names = [
+                parsed(name) if at in numeric and self._finders[at].position(name) < 0 else name
+                for at, name in zip(grid.owners, grid.names, strict=True)
+            ]
+            grid = grid._replace(names=names)
+        spellings = self.state.get("spellings")
+        return restored(grid, cells, spellings, remarks) if spellings else grid
 
     def _remark(self, name: str, column: Categories, positions: Array, remarks: Remarks) -> None:
         unseen = column.codes[positions == UNSEEN]

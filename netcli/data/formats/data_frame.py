@@ -9,6 +9,7 @@ from netcli.data.columns import PLAIN_CELLS
 from netcli.data.memory import by_name, from_columns
 from netcli.data.source import Expected, Source
 
+_UNNAMED = "Unnamed: "  # And its position: read_csv's name for a column that has none.
 _WIDEST_NUMBERS = {np.dtype(np.float64), np.dtype(np.int64)}
 
 
@@ -19,10 +20,21 @@ def is_data_frame(table: Any) -> bool:
 def from_data_frame(frame: Any, expected: Expected, name: str) -> Source:
     """Its columns, and those levels of its index that are asked for by name."""
     columns = by_name(zip(frame.columns.tolist(), _columns(frame), strict=True), name)
-    if levels := [level for level in frame.index.names if level is not None]:
-        wanted = {column.name for column in expected.columns}.intersection(levels)
-        columns = {at: frame.index.get_level_values(at) for at in levels if at in wanted} | columns
-    return from_columns(columns, name)
+    if levels := [level for level in frame.index.names if _is_wanted(level, expected)]:
+        columns = {level: frame.index.get_level_values(level) for level in levels} | columns
+    source = from_columns(columns, name)
+    source.is_data_frame = True
+    if _UNNAMED in "".join(columns):
+        titles = enumerate(source.names or ())
+        source.names = [
+            "" if title == f"{_UNNAMED}{at}" and not _is_wanted(title, expected) else title
+            for at, title in titles
+        ]
+    return source
+
+
+def _is_wanted(title: Any, expected: Expected) -> bool:
+    return title is not None and any(column.name == title for column in expected.columns)
 
 
 def _columns(frame: Any) -> Iterable[Any]:
