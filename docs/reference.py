@@ -52,7 +52,7 @@ def spec_page():
     definitions = schema["$defs"]
     parts = ["# Spec reference", NOTE, "[Specs](specs.md) explains how these fit together."]
     sections = {"Top level": schema} | {
-        key: definitions[key] for key in ("input", "pretrained", "output", "training")
+        key: definitions[key] for key in ("input", "pretrained", "output", "training", "search")
     }
     for title, record in sections.items():
         parts += [f"## {title}", record["description"], *_options(record, record["properties"])]

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from netcli.api.loading import load, save
     from netcli.api.predicting import predict
     from netcli.api.training import evaluate, initialize, train
+    from netcli.api.tuning import tune
     from netcli.data.source import ReadOptions
     from netcli.errors import NetcliError
     from netcli.model.model import Model
@@ -27,6 +28,7 @@ __all__ = [
     "predict",
     "save",
     "train",
+    "tune",
 ]
 
 _HOMES = {
@@ -35,6 +37,7 @@ _HOMES = {
     "api.loading": ("load", "save"),
     "api.predicting": ("predict",),
     "api.training": ("evaluate", "initialize", "train"),
+    "api.tuning": ("tune",),
     "data.source": ("ReadOptions",),
     "errors": ("NetcliError",),
     "model.model": ("Model",),

@@ -98,6 +98,13 @@ class Record:
         vars(changed)["_places"] = vars(self).get("_places", {})
         return changed
 
+    def rewritten(self, key: str, value: Any, place: Place) -> Self:
+        """A checked copy with this option. Unless it was written before, it now is, at `place`."""
+        changed = self.replace(**{self.options()[key].name: value})
+        vars(changed)["_places"] = {key: place} | vars(changed)["_places"]
+        changed.check()
+        return changed
+
     def written(self) -> list[str]:
         """The keys that the spec gave, as opposed to those left to their defaults."""
         return [key for key in vars(self).get("_places", {}) if key in self.options()]
@@ -152,6 +159,8 @@ def plain(value: Any) -> Any:
         return head | {name: plain(item) for name, item in given if item is not None}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
     return value
 
 

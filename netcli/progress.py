@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Epoch(NamedTuple):
@@ -19,6 +19,19 @@ class Status(NamedTuple):
     is_finished: bool
 
 
+class Trial(NamedTuple):
+    """How far one variant of a spec has got in a search."""
+
+    number: int  # From 1.
+    values: dict[str, Any]
+    state: str = "running"  # Then done, dropped, diverged, failed, unfinished or cut short.
+    loss: float | None = None  # On the held-out rows, once it has finished.
+    screening: Sequence[float] = ()  # The early losses by which it was kept or dropped.
+    parameters: int = 0  # Those that its members train.
+    seconds: float = 0.0  # Summed over its members.
+    error: str = ""
+
+
 class Observer:
     """Watches in silence. Override what is of interest."""
 
@@ -28,8 +41,11 @@ class Observer:
     def training(self, members: Sequence[Status], epochs: int) -> None:
         """Called a few times a second."""
 
+    def searching(self, closed: Sequence[Trial], running: Sequence[Trial], fraction: float) -> None:
+        """Called a few times a second. A trial that is `closed` stays as it is."""
+
     def wants_to_stop(self) -> bool:
-        """Asked as often as `training` is called. Yes ends the run with `Interrupted`."""
+        """Asked as often as those two are called. Yes ends the run with `Interrupted`."""
         return False
 
 

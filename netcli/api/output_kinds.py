@@ -82,6 +82,7 @@ _ANSWERS = rb"""(?x)
 ANSWERS = OutputKind("an earlier output of netcli run", _starting_with(_ANSWERS), is_stamped=True)
 TENSOR = OutputKind("an earlier output of netcli extract", is_stamped=True)
 DRAFT = OutputKind("an unedited draft of netcli new", is_stamped=True)
+TUNED_SPEC = OutputKind("an unedited spec from netcli tune", is_stamped=True)
 MODEL = OutputKind("a netcli model", lambda path: model_origin(path) is not None)
 UNTRAINED_MODEL = OutputKind(
     "an untrained netcli model", lambda path: model_origin(path) == "initialized"

@@ -7,8 +7,9 @@ replaced only if it is empty or an earlier output of the same kind.
 import io
 import os
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import combinations
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -16,7 +17,7 @@ from netcli.api import output_kinds
 from netcli.api.output_kinds import OutputKind, model_origin
 from netcli.data.listing import files_read, would_read
 from netcli.descriptors import descriptor_named
-from netcli.errors import NetcliError
+from netcli.errors import NetcliError, UsageError
 from netcli.files import is_read_only, is_stream, replacing, require_writable
 from netcli.model.file import model_bytes
 from netcli.model.model import Model
@@ -137,6 +138,15 @@ def require_unread(paths: Sequence[Path], reads: Reads) -> None:
             "Choose another name.",
             "standard output" if str(read) == "-" else str(read),
         )
+
+
+def require_different(outputs: Mapping[str, "str | os.PathLike[str] | Destination | None"]) -> None:
+    """Refuse one file for two of a command's outputs, which come by their options' names."""
+    given = {name: x.path if isinstance(x, Destination) else x for name, x in outputs.items()}
+    paths = [(name, Path(os.path.realpath(path))) for name, path in given.items() if path]
+    for (name, path), (other_name, other) in combinations(paths, 2):
+        if path == other:
+            raise UsageError(f"{name} and {other_name} name the same file.")
 
 
 def paths_among(*arguments: object) -> list[Path]:

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from numbers import Real
-from os.path import realpath
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from netcli.api.loading import (
     FIND_OUT,
@@ -18,9 +17,15 @@ from netcli.api.loading import (
     runnable,
 )
 from netcli.api.output_kinds import REPORT
-from netcli.api.outputs import Destination, ModelDestination, paths_read, training_destination
+from netcli.api.outputs import (
+    Destination,
+    ModelDestination,
+    paths_read,
+    require_different,
+    training_destination,
+)
 from netcli.data.source import ReadOptions
-from netcli.errors import NetcliError, UsageError, extra
+from netcli.errors import NetcliError, extra, quoted
 from netcli.files import is_stream, sole_writer
 from netcli.heads.scores import Scores
 from netcli.model.headerless import expected_columns, expected_targets
@@ -35,7 +40,22 @@ from netcli.training.dataset import Data
 from netcli.training.evaluate import Evaluation, evaluate_model
 from netcli.training.fit import fit
 from netcli.training.initialize import initial_model, published_model
-from netcli.training.prepare import prepare, signature_for
+from netcli.training.prepare import Prepared, prepare, signature_for
+
+
+class Job(NamedTuple):
+    """What `train` has made ready for its `method`."""
+
+    start: Spec | Model
+    settings: Mapping[str, Any]  # They replace keys of its training section.
+    prepared: Prepared
+    checkpoint: Checkpoint | None
+    cluster: Cluster
+    reads: Sequence[Path]
+
+
+def _fit(job: Job) -> Evaluation | Model:
+    return fit(job.prepared, job.checkpoint, job.cluster)
 
 
 def initialize(
@@ -95,19 +115,22 @@ def train(
     refit: bool | None = None,
     freeze: str | Sequence[str] = (),
     seed: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
     output: FilePath | ModelDestination | None = None,
     resume: bool = False,
     report: FilePath | None = None,
     force: bool = False,
     read: ReadOptions = FIND_OUT,
     cluster: Cluster = ALONE,
+    method: Callable[[Job], Evaluation | Model] = _fit,
 ) -> Model:
     """A new, trained model. `net` stays as it is, and the settings override its spec's.
 
-    `validation` is a fraction of the rows, or data of its own. With `output`, the model is saved
-    there. Beside it are kept checkpoints, from which `resume` goes on, and the model it replaces.
+    `overrides` has values for paths into the spec, such as "layers.hidden.size". `validation` is a
+    fraction of the rows, or data of its own. With `output`, the model is saved there. Beside it are
+    kept checkpoints, from which `resume` goes on, and the model it replaces.
     """
-    start = load(net)
+    start, changed = _overridden(load(net), overrides or {})
     is_fraction = isinstance(validation, Real)
     settings: dict[str, Any] = {
         "epochs": epochs,
@@ -116,7 +139,7 @@ def train(
     }
     settings |= {"seed": seed, "validation": validation if is_fraction else None}
     settings |= {"group": group, "time": time, "row_weights": row_weights, "refit": refit}
-    overrides = _checked({key: value for key, value in settings.items() if value is not None})
+    settings = changed | _checked({key: x for key, x in settings.items() if x is not None})
     if validation_targets is not None and (is_fraction or validation is None):
         raise NetcliError("validation targets need a validation file to go with.")
     if resume and not output:
@@ -127,12 +150,7 @@ def train(
     destination = output if isinstance(output, ModelDestination) else None
     if output and not isinstance(output, ModelDestination):
         destination = training_destination(Path(output), net, start, tables, force)
-    if (
-        destination
-        and report
-        and Path(Path(realpath(report))) == Path(Path(realpath(destination.path)))
-    ):
-        raise UsageError("--report and -o name the same file.")
+    require_different({"--report": report, "-o": output})
     is_file = destination and not is_stream(destination.path)
     checkpoint = Checkpoint(destination.path, resume) if destination and is_file else None
     reads = destination.reads if destination else paths_read(start, net, *tables)
@@ -142,8 +160,8 @@ def train(
         examples = open_data(signature, data, targets, read)
         if validation is not None and not is_fraction:
             held_out = open_data(signature, validation, validation_targets, read)
-        prepared = prepare(start, signature, examples, held_out, overrides, as_list(freeze))
-        result = fit(prepared, checkpoint, cluster)
+        prepared = prepare(start, signature, examples, held_out, settings, as_list(freeze))
+        result = method(Job(start, settings, prepared, checkpoint, cluster, reads))
         if isinstance(result, Model):
             return result
         if destination:
@@ -182,6 +200,28 @@ def open_data(signature: Signature, data: Table, targets: Table | None, read: Re
         return Data(source)
     expected = expected_targets(signature)
     return Data(source, open_table(targets, read, expected, rereadable=True, name="targets"))
+
+
+def _overridden(
+    net: Spec | Model, overrides: Mapping[str, Any]
+) -> tuple[Spec | Model, dict[str, Any]]:
+    """The spec with these values or, for a model, the keys of its training section that change."""
+    if not overrides:
+        return net, {}
+    from netcli.pretrained.trunks import without_trunks
+    from netcli.spec.paths import SET, with_value
+
+    spec = without_trunks(net if isinstance(net, Spec) else net.spec)
+    for path, value in overrides.items():
+        spec = with_value(spec, path, value)
+    if isinstance(net, Spec):
+        return load(spec), {}
+    for path in overrides:
+        if not path.startswith("training.") or path.split(".")[1] == "loss":
+            message = f"a model keeps its net and its loss, so {quoted(path)} cannot change."
+            raise NetcliError(f"{message} Train from its spec, which info --spec gives.", SET)
+    keys = (path.split(".")[1] for path in overrides)
+    return net, {key: getattr(spec.training, key) for key in keys}
 
 
 def _checked(settings: dict[str, Any]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ def description(model: Model) -> str:
         lines.append(f"Output  {describe(head.sizes)}{decoder}{target}{name}")
         if head.labels:
             lines.append(f"Labels  {listed(head.labels)}")
-        if not model.training or model.training["interrupted"]:  # Or else the verdict has them.
+        if "scores" not in (model.training or {}):  # Or else the verdict has them.
             lines += [f"        {note}" for note in head.notes()]
     first = 0
     for part in facts["blend"]:

@@ -12,8 +12,10 @@ from netcli.errors import NetcliError
 from netcli.files import names_folder
 from netcli.machine import limit_threads
 
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
-def _file_to_write(
+
+def file_to_write(
     context: click.Context, parameter: click.Parameter, text: str | None
 ) -> Path | None:
     if text is not None and names_folder(text):
@@ -39,7 +41,7 @@ force = click.option(
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 report = click.option(
     "--report",
-    callback=_file_to_write,
+    callback=file_to_write,
     metavar="FILE.html",
     help="Also write a page with scores and plots.",
 )
@@ -48,7 +50,12 @@ target = click.option(
 )
 
 
-_HOLDING_OUT = (
+def together(*decorators: Decorator) -> Decorator:
+    """One decorator that adds all these options, in this order."""
+    return lambda command: functools.reduce(lambda x, add: add(x), reversed(decorators), command)
+
+
+holding_out = together(
     click.option(
         "--group", metavar="COLUMN", help="Hold out rows with one value of this together."
     ),
@@ -58,16 +65,9 @@ _HOLDING_OUT = (
 )
 
 
-def holding_out(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the options `group`, `time`, `row_weights` and `refit`."""
-    for option in reversed(_HOLDING_OUT):
-        command = option(command)
-    return command
-
-
 def output(help: str, metavar: str = "FILE", required: bool = False) -> Callable[[Any], Any]:
     return click.option(
-        "-o", "--output", callback=_file_to_write, metavar=metavar, help=help, required=required
+        "-o", "--output", callback=file_to_write, metavar=metavar, help=help, required=required
     )
 
 
@@ -105,7 +105,7 @@ def _delimiter(context: click.Context, parameter: click.Parameter, value: str | 
     return value
 
 
-_READING = (
+_reading = together(
     click.option(
         "--delimiter",
         metavar="CHARACTER",
@@ -147,7 +147,4 @@ def reading(command: Callable[..., None]) -> Callable[..., None]:
         read = ReadOptions(**{name: arguments.pop(name) for name in ReadOptions._fields})
         command(read=read, **arguments)
 
-    result: Callable[..., None] = gathered
-    for option in reversed(_READING):
-        result = option(result)
-    return result
+    return _reading(gathered)

@@ -3,14 +3,14 @@
 import signal
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from netcli.cli.console import show_message
-from netcli.errors import printable
+from netcli.errors import counted, printable
 from netcli.machine import stop_signals
-from netcli.progress import Observer, Status, watched_by
+from netcli.progress import Observer, Status, Trial, watched_by
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -27,6 +27,7 @@ class Watcher(Observer):
         self._began, self._last_line = time.monotonic(), -_BETWEEN_LINES
         self._is_training = self._is_stopping = False
         self._bar: Progress | None = None
+        self._table, self._trials_shown = "", 0
 
     def on_signal(self, number: int, frame: object) -> None:
         if self._is_stopping or not self._is_training:
@@ -54,12 +55,25 @@ class Watcher(Observer):
         if fraction:
             self._show(text, fraction, is_last=fraction == 1)
 
+    def searching(self, closed: Sequence[Trial], running: Sequence[Trial], fraction: float) -> None:
+        from netcli.cli.trials import live_table, trial_line
+
+        self._is_training = True
+        if self._is_shown and sys.stderr.isatty():
+            self._table = live_table([*closed, *running])
+            self._show(f"{counted(len(closed), 'trial')} so far", fraction)
+        elif self._is_shown:
+            for trial in closed[self._trials_shown :]:
+                show_message(trial_line(trial))
+        self._trials_shown = len(closed)
+
     def _show(self, text: str, fraction: float | None, is_last: bool = False) -> None:
         now = time.monotonic() - self._began
         if not self._is_shown:
             return
         if sys.stderr.isatty():
-            bar = self._bar = self._bar or self._stack.enter_context(_new_bar())
+            bar = self._bar or self._stack.enter_context(_new_bar(lambda: self._table))
+            self._bar = bar
             bar.update(
                 bar.task_ids[0], description=printable(text), completed=fraction or 0, refresh=True
             )
@@ -69,13 +83,20 @@ class Watcher(Observer):
             self._last_line = now
 
 
-def _new_bar() -> "Progress":
-    from rich.console import Console
+def _new_bar(above: Callable[[], str]) -> "Progress":
+    from rich.console import Console, RenderableType
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+    from rich.text import Text
+
+    class Bar(Progress):
+        def get_renderables(self) -> Iterator[RenderableType]:
+            if text := above():
+                yield Text(text, no_wrap=True, overflow="ellipsis")
+            yield from super().get_renderables()
 
     columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     # With no thread of its own to refresh it, the bar is safe to have while forking.
-    bar = Progress(*columns, console=Console(file=sys.stderr), transient=True, auto_refresh=False)
+    bar = Bar(*columns, console=Console(file=sys.stderr), transient=True, auto_refresh=False)
     bar.add_task("", total=1)
     return bar
 

@@ -1,5 +1,7 @@
 """`netcli train`."""
 
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,63 +30,103 @@ def _fraction_or_file(
     return fraction
 
 
+def _overrides(
+    context: click.Context, parameter: click.Parameter, texts: Sequence[str]
+) -> dict[str, str]:
+    if not all(re.match("[^=]+=", text) for text in texts):
+        raise click.BadParameter("write PATH=VALUE, as in training.epochs=50.")
+    return dict(text.split("=", 1) for text in texts)
+
+
+training_options = options.together(
+    click.argument("data", type=options.PATH),
+    click.argument("targets", type=options.PATH, required=False),
+    options.output(
+        "The model to write; the first argument's name with .safetensors by default.", "MODEL"
+    ),
+    options.target,
+    click.option(
+        "--epochs", type=options.COUNT, metavar="N", help="The most passes over the data."
+    ),
+    click.option("--batch-size", type=options.COUNT, metavar="N", help="Rows in each step."),
+    click.option(
+        "--learning-rate",
+        type=float,
+        callback=options.positive,
+        metavar="X",
+        help="The peak step size.",
+    ),
+    click.option(
+        "--validation",
+        callback=_fraction_or_file,
+        metavar="FRACTION|FILE",
+        help="The rows to hold out. 0 trains on every row and keeps the last epoch.",
+    ),
+    click.option(
+        "--validation-targets", type=options.PATH, metavar="FILE", help="Targets for that file."
+    ),
+    click.option(
+        "--set",
+        "overrides",
+        multiple=True,
+        callback=_overrides,
+        metavar="PATH=VALUE",
+        help="Change a value of the spec for this run, such as layers.0.size=64. May be repeated.",
+    ),
+    click.option(
+        "--freeze",
+        multiple=True,
+        metavar="NAME",
+        help="A layer, tensor or glob pattern to keep unchanged in this run. May be repeated.",
+    ),
+    options.holding_out,
+    options.seed,
+    click.option("--resume", is_flag=True, help="Go on from the checkpoint beside the output."),
+    options.report,
+    options.as_json,
+    options.force,
+    options.threads,
+    click.option("--mpi", is_flag=True, help="Train together with the other ranks under mpiexec."),
+    options.reading,
+)
+
+
 @click.command("train")
 @click.argument("net", type=options.PATH, metavar="SPEC|MODEL")
-@click.argument("data", type=options.PATH)
-@click.argument("targets", type=options.PATH, required=False)
-@options.output(
-    "The model to write; the first argument's name with .safetensors by default.", "MODEL"
-)
-@options.target
-@click.option("--epochs", type=options.COUNT, metavar="N", help="The most passes over the data.")
-@click.option("--batch-size", type=options.COUNT, metavar="N", help="Rows in each step.")
-@click.option(
-    "--learning-rate",
-    type=float,
-    callback=options.positive,
-    metavar="X",
-    help="The peak step size.",
-)
-@click.option(
-    "--validation",
-    callback=_fraction_or_file,
-    metavar="FRACTION|FILE",
-    help="The rows to hold out. 0 trains on every row and keeps the last epoch.",
-)
-@click.option(
-    "--validation-targets", type=options.PATH, metavar="FILE", help="Targets for that file."
-)
-@click.option(
-    "--freeze",
-    multiple=True,
-    metavar="NAME",
-    help="A layer, tensor or glob pattern to keep unchanged in this run. May be repeated.",
-)
-@options.holding_out
-@options.seed
-@click.option("--resume", is_flag=True, help="Go on from the checkpoint beside the output.")
-@options.report
-@options.as_json
-@options.force
-@options.threads
-@click.option("--mpi", is_flag=True, help="Train together with the other ranks under mpiexec.")
-@options.reading
-def command(
-    net: Path, output: Path | None, as_json: bool, force: bool, mpi: bool, **arguments: Any
-) -> None:
+@training_options
+def command(net: Path, **arguments: Any) -> None:
     """Train a spec, or train a model further, and say how good it is.
 
     DATA holds the examples. TARGETS, if given, holds a target for each of them.
     """
+    from netcli.api.training import train
+
+    run_training(train, net, **arguments)
+
+
+def run_training(
+    train: "Callable[..., Model]",
+    net: Path,
+    *,
+    output: Path | None,
+    as_json: bool,
+    force: bool,
+    mpi: bool,
+    **arguments: Any,
+) -> None:
+    """Call `train` or its like while showing progress, and then show the summary."""
     from netcli.api.loading import load
     from netcli.api.outputs import training_destination
-    from netcli.api.training import train
     from netcli.cli.progress import watching
     from netcli.cli.ranks import joined
     from netcli.training.fit import Interrupted
 
     output, report = output or options.default_model_path(net), arguments["report"]
     files = [arguments[name] for name in ("data", "targets", "validation", "validation_targets")]
+    if texts := arguments["overrides"]:
+        from netcli.spec.paths import parsed_value
+
+        arguments["overrides"] = {path: parsed_value(text) for path, text in texts.items()}
     with joined(mpi) as cluster, watching(cluster.rank == 0):
         start, destination = load(net), None
         if cluster.rank == 0:
@@ -101,11 +143,13 @@ def command(
             cluster.agree(None)  # A launcher kills the other ranks as soon as one has failed.
             raise
     if destination:
-        with clear_of(output, report):
-            _show_summary(model, destination, arguments["data"], as_json)
+        with clear_of(output, report, spec := arguments.get("save_spec")):
+            _show_summary(model, destination, arguments["data"], as_json, spec)
 
 
-def _show_summary(model: "Model", output: "ModelDestination", data: Path, as_json: bool) -> None:
+def _show_summary(
+    model: "Model", output: "ModelDestination", data: Path, as_json: bool, spec: Path | None
+) -> None:
     from netcli.cli.verdict import verdict
 
     if as_json:
@@ -113,6 +157,7 @@ def _show_summary(model: "Model", output: "ModelDestination", data: Path, as_jso
         show_json(files | (model.training or {}))
         return
     kept = [f"Kept the earlier model as {output.previous}."] if output.previous else []
+    kept += [f"Wrote the best single trial as {spec}."] if spec else []
     next_command = as_typed("netcli", "run", output.path, data)
     lines = [*kept, f"Saved {output.path}. Next: {next_command}"]
     show("\n".join([verdict(model), *map(printable, lines)]))

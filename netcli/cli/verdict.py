@@ -3,6 +3,7 @@
 from typing import Any
 
 from netcli.cli.console import table
+from netcli.cli.trials import summary_of_search
 from netcli.errors import counted, printable, quoted
 from netcli.heads.scores import (
     SCORE_NAMES,
@@ -20,9 +21,10 @@ from netcli.training.held_out import meaning_of_scores
 
 def verdict(model: Model) -> str:
     record = model.training or {}
-    lines = [_summary_of_run(record)]
-    if record["interrupted"]:
+    lines = [summary_of_search(record) if "search" in record else _summary_of_run(record)]
+    if "scores" not in record:
         return f"{lines[0]} The run was interrupted."
+    lines += ["The search was interrupted."] * record["interrupted"]
     scores, baselines = record["scores"], by_head(record["baseline"])
     margins = by_head(record.get("margins", {}))
     kind = "Out-of-fold" if record["out_of_fold"] else "Held-out"

@@ -73,7 +73,7 @@ class Model:
     @property
     def parameters(self) -> int:
         """Those of every member, with any that they share counted once."""
-        shared = shared_names(self.members) if self.members else self._published_names()
+        shared = shared_names(self.members) if self.members else self.published_names(frozen=True)
         sizes = [
             (name, slot.size, part.size)
             for part in self.parts
@@ -83,12 +83,12 @@ class Model:
         once = {name: size for name, size, _ in sizes if name in shared}
         return sum(once.values()) + sum(n * size for name, size, n in sizes if name not in shared)
 
-    def _published_names(self) -> set[str]:
-        """The tensors of its frozen pretrained nets, which members will share."""
+    def published_names(self, *, frozen: bool = False) -> set[str]:
+        """The tensors of its pretrained nets, or of the `frozen` ones, which members will share."""
         prefixes = tuple(
             f"{chain.name}.{net.type}."
             for input, chain in zip(self.spec.inputs, self.network.inputs, strict=True)
-            if (net := input.pretrained_net) and net.frozen
+            if (net := input.pretrained_net) and (net.frozen or not frozen)
         )
         return {name for name in self.network.slots if name.startswith(prefixes)}
 

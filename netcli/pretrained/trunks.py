@@ -9,7 +9,6 @@ from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError, Place, quoted
 from netcli.features import Encoder
-from netcli.layers import Layer
 from netcli.layers.containers import Chain
 from netcli.model.signature import Signature
 from netcli.options import build, plain
@@ -26,15 +25,10 @@ def with_trunks(spec: Spec) -> Spec:
 def without_trunks(spec: Spec) -> Spec:
     """Less the layers that `pretrained` supplies, as one would write it."""
     inputs = [
-        input.replace(layers=[layer for layer in input.layers if not _is_trunk(layer, input)])
+        input.replace(layers=[layer for layer in input.layers if not input.is_trunk(layer)])
         for input in spec.inputs
     ]
     return spec.with_parts(inputs, spec.outputs)
-
-
-def _is_trunk(layer: Layer, input: Input) -> bool:
-    choice = input.pretrained_net
-    return choice is not None and isinstance(layer, Chain) and layer.name == choice.type
 
 
 def _with_trunk(input: Input) -> Input:
@@ -42,13 +36,13 @@ def _with_trunk(input: Input) -> Input:
         return input
     place = input.place("pretrained")
     net, layers = published_net(choice.type, place), list(input.layers)
-    if not any(_is_trunk(layer, input) for layer in layers):
+    if not any(input.is_trunk(layer) for layer in layers):
         augmenting = list(takewhile(lambda layer: layer.type == "augment", layers))
         layers.insert(len(augmenting), Chain(name=net.name, layers=net.trunk()))
     multiplier = 1.0 if choice.frozen else choice.lr_multiplier or net.lr_multiplier
     layers = [
         layer.replace(frozen=choice.frozen or list(net.kept) or False, lr_multiplier=multiplier)
-        if _is_trunk(layer, input)
+        if input.is_trunk(layer)
         else layer
         for layer in layers
     ]

@@ -1,16 +1,17 @@
 """From a file or from plain data to a checked `Spec`."""
 
-from collections.abc import Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Mapping
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from netcli.errors import NetcliError, Place, raise_together
-from netcli.options import build
+from netcli.options import KeyPath, build
 from netcli.spec.messages import Problem, problems
-from netcli.spec.nodes import Builder, Node, Scalar, nearest
+from netcli.spec.nodes import Builder, Node, Pairs, Scalar, nearest
 from netcli.spec.parsing import parse_data, parse_json, parse_yaml
-from netcli.spec.schema import spec_schema
+from netcli.spec.schema import JsonSchema, option_schema, spec_schema
 from netcli.spec.sections import Spec
 from netcli.spec.validation import violations
 from netcli.spec.values import typed
@@ -59,9 +60,24 @@ def _read_text(path: Path) -> str:
 
 def _checked(builder: Builder, name: str) -> Spec:
     root = _only_document(builder.documents, name)
-    data = typed(root, spec_schema())
-    _refuse(list(islice(_problems(builder, root, data), _PROBLEMS_SOUGHT)))
-    return build(Spec, data, lambda path: nearest(root, path).place)
+    return build(Spec, _valid(root, spec_schema(), builder.errors), partial(_place_in, root))
+
+
+def checked_value(node: Node, annotation: Any, name: str) -> Any:
+    """One option's value, which messages call `name`."""
+    data = _valid(Pairs(node.place, {name: node}), option_schema(name, annotation), ())
+    return build(annotation, data[name], partial(_place_in, node))
+
+
+def _valid(root: Node, schema: JsonSchema, known: Iterable[Problem]) -> Any:
+    data = typed(root, schema)
+    found = (each for violation in violations(data, schema) for each in problems(violation, root))
+    _refuse(list(islice(chain(known, found), _PROBLEMS_SOUGHT)))
+    return data
+
+
+def _place_in(root: Node, path: KeyPath) -> Place:
+    return nearest(root, path).place
 
 
 def _only_document(documents: list[Node], name: str) -> Node:
@@ -71,12 +87,6 @@ def _only_document(documents: list[Node], name: str) -> Node:
     if len(filled) > 1:
         raise NetcliError("a second document starts here. Keep one spec a file.", filled[1].place)
     return filled[0]
-
-
-def _problems(builder: Builder, root: Node, data: Any) -> Iterator[Problem]:
-    yield from builder.errors
-    for violation in violations(data):
-        yield from problems(violation, root)
 
 
 def _refuse(found: list[Problem]) -> None:

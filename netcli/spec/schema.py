@@ -36,6 +36,13 @@ def spec_schema() -> JsonSchema:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": definitions}
 
 
+def option_schema(name: str, annotation: Any) -> JsonSchema:
+    """That of a mapping with just one of the spec's options, under this name."""
+    definitions = spec_schema()["$defs"]
+    properties = {name: _annotation(annotation, definitions)}
+    return {"type": "object", "properties": properties, "required": [name], "$defs": definitions}
+
+
 def choices(schema: JsonSchema) -> Iterator[tuple[str, JsonSchema]]:
     """The forms that a schema allows, each with its JSON type, or "text" for free text."""
     if "$ref" in schema:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from netcli.arrays import Sizes, as_sizes
 from netcli.errors import NetcliError, listed, quoted
@@ -77,6 +77,11 @@ class Input(Record):
         """`pretrained` in its full form."""
         given = self.pretrained
         return Pretrained(type=given) if isinstance(given, str) else given
+
+    def is_trunk(self, layer: Layer) -> bool:
+        """Whether this is the chain that `pretrained` supplies."""
+        net = self.pretrained_net
+        return net is not None and isinstance(layer, Chain) and layer.name == net.type
 
     @property
     def column_names(self) -> list[str]:
@@ -176,6 +181,28 @@ class Training(Record):
         return [name for name in (self.group, self.time, self.row_weights) if name]
 
 
+class Search(Record):
+    """The values that `netcli tune` tries for one path into the spec."""
+
+    between: Annotated[list[float], Schema(minItems=2, maxItems=2)] | None = option(
+        "The lowest and the highest. Whole numbers, if the option takes no others.", default=None
+    )
+    log: bool = option("Spread those evenly on a log scale, as suits a rate.", default=False)
+    choose: Annotated[list[Any], Schema(minItems=1)] | None = option(
+        "The values themselves, of any kind.", default=None
+    )
+
+    def check(self) -> None:
+        if (self.between is None) == (self.choose is None):
+            raise NetcliError("give either `between` or `choose`.", self.place())
+        if self.between and self.between[0] >= self.between[1]:
+            message = "between takes a lower number and then a higher one."
+            raise NetcliError(message, self.place("between"))
+        if self.log and not (self.between and self.between[0] > 0):
+            message = "log goes with `between` two numbers above 0. Remove it, or change them."
+            raise NetcliError(message, self.place("log"))
+
+
 class Spec(Record):
     """A neural net: its inputs, its chain of layers, its outputs and how to train it."""
 
@@ -196,6 +223,11 @@ class Spec(Record):
     training: Training = option("Training settings.", factory=Training)
     ensemble: Annotated[int, Schema(minimum=1, maximum=100)] = option(
         "Train this many copies, each on its own folds, and average their answers.", default=1
+    )
+    search: dict[str, Search] | None = option(
+        "For `netcli tune` alone: paths such as training.learning_rate or layers.hidden.size, "
+        "each with the values to try.",
+        default=None,
     )
 
     @property

@@ -10,16 +10,16 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
 
-from netcli.spec.schema import NUMBERS, TEXT, JsonSchema, choices, member, spec_schema
+from netcli.spec.schema import NUMBERS, TEXT, JsonSchema, choices, member
 
 Errors = Iterator[ValidationError]
 
 _STOCK = Draft202012Validator
 
 
-def violations(data: Any) -> Errors:
+def violations(data: Any, schema: JsonSchema) -> Errors:
     """Each error's `schema` is the one branch meant for its value, or the `anyOf` if none is."""
-    errors: Errors = _Validator(spec_schema()).iter_errors(data)
+    errors: Errors = _Validator(schema).iter_errors(data)
     return errors
 
 

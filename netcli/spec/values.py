@@ -38,7 +38,7 @@ def _scalar(node: Scalar, forms: Forms) -> Any:
         return text
     if text.lower() in NULLS:
         return None
-    if "boolean" in forms and (boolean := as_boolean(text)) is not None:
+    if ("boolean" in forms or not forms) and (boolean := as_boolean(text)) is not None:
         return boolean
     number = as_number(text)
     return text if number is None else number

@@ -115,6 +115,7 @@ def new_model(
     seed: int,
 ) -> Model:
     """Solve the net, and fill its tensors: from the spec or `weights`, or else at random."""
+    spec = spec.replace(search=None)  # Only tune reads it, and not from a model.
     offered = offered_tensors(signature, weights) if weights else ()
     with naming_strays(spec, weights):
         spec, signature, network, literals, imported = solve(

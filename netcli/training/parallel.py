@@ -16,6 +16,42 @@ Result = TypeVar("Result")
 Call = tuple[Callable[..., Any], Sequence[Any]]
 
 
+# Given the number of processes and its own, makes the function that answers a process's requests.
+ProcessSetup = Callable[[int, int], Callable[[Any], Any]]
+
+
+class Processes(NamedTuple):
+    ask: Callable[[Any], Sequence[Any]]  # Gives every process's answer to one request.
+    size: int
+
+
+@contextmanager
+def processes_with(setup: ProcessSetup, jobs: int, cluster: Cluster) -> Iterator[Processes]:
+    """The ranks, or else as many processes as suit so many jobs. `setup` must pickle."""
+    if cluster.size > 1:
+        own = _on_one_thread(setup, cluster.size, cluster.rank)
+        yield Processes(lambda request: cluster.gather(own(request)), cluster.size)
+        return
+    from netcli.processes import processes_for, workers
+
+    count = processes_for(jobs)
+    try:
+        with workers(partial(_on_one_thread, setup, count), count) as ask:
+            yield Processes(ask, count)
+    except ChildProcessError as error:
+        raise NetcliError(
+            "a training process was killed, perhaps for want of memory. "
+            "Go on with --resume --threads 1."
+        ) from error
+
+
+def _on_one_thread(setup: ProcessSetup, count: int, number: int) -> Callable[[Any], Any]:
+    """Work has one thread wherever it runs, so that the place changes no result."""
+    with limited_to(1):
+        answer = setup(count, number)
+    return limited_to(1)(answer)
+
+
 class MemberPool(NamedTuple):
     # Makes a call in each process. Of n processes, each has every nth member.
     ask: Callable[[Call], Sequence[Sequence[Any]]]
@@ -23,13 +59,7 @@ class MemberPool(NamedTuple):
 
     def each(self, method: Callable[..., Result], *arguments: Any) -> list[Result]:
         """Call a method of every member, and return the results in order."""
-        try:
-            shares = self.ask((method, arguments))
-        except ChildProcessError as error:
-            raise NetcliError(
-                "a training process was killed, perhaps for want of memory. "
-                "Go on with --resume --threads 1."
-            ) from error
+        shares = self.ask((method, arguments))
         count = sum(map(len, shares))
         return [shares[index % len(shares)][index // len(shares)] for index in range(count)]
 
@@ -45,31 +75,14 @@ def pool_for(
         return
     # Workers may get this as a pickle, which cannot hold the function that prepares a refit.
     share = partial(_share, prepared._replace(whole=None), states)
-    if cluster.size > 1:
-        own = share(cluster.size, cluster.rank)
-        yield MemberPool(lambda call: cluster.gather(own(call)), -(-count // cluster.size))
-        return
-    from netcli.processes import processes_for, workers
-
-    processes = processes_for(count)
-    with workers(partial(share, processes), processes) as ask:
-        yield MemberPool(ask, -(-count // processes))
+    with processes_with(share, count, cluster) as processes:
+        yield MemberPool(processes.ask, -(-count // processes.size))
 
 
 def _share(
     prepared: Prepared, states: Sequence[State | None], stride: int, first: int
 ) -> Callable[[Call], list[Any]]:
-    """Make one process's members, and a function that calls them all.
-
-    They have one thread each, wherever they run, so that the place changes no result.
-    """
-    with limited_to(1):
-        indices = range(first, len(states), stride)
-        members = [Member(prepared, index, ALONE, states[index]) for index in indices]
-
-    def answer(call: Call) -> list[Any]:
-        method, arguments = call
-        with limited_to(1):
-            return [method(member, *arguments) for member in members]
-
-    return answer
+    """Make one process's members, and a function that calls them all."""
+    indices = range(first, len(states), stride)
+    members = [Member(prepared, index, ALONE, states[index]) for index in indices]
+    return lambda call: [call[0](member, *call[1]) for member in members]

@@ -126,12 +126,7 @@ def prepare(
         model = new_model(spec, signature, dataset.match, seed=section.seed)
 
     network, rows = model.network.frozen(freeze), len(split.rows(0, held_out=False))
-    if not network.trainable_parameters:
-        raise NetcliError("there is nothing to train: the net has no tensor that is not frozen.")
-    if any(net and not net.frozen for net in (input.pretrained_net for input in spec.inputs)):
-        section = _for_fine_tuning(section, rows)
-    settings = _settled(section.replace(loss=model.spec.training.loss), freeze, rows, network)
-    _require_memory(network, settings, rows, spec.ensemble)
+    settings = settings_for(model.spec, section, freeze, rows, network)
 
     examples = dataset.encode(_without_step_limits(model, network))
     dataset.require_aligned(examples, network)
@@ -229,6 +224,20 @@ def _with_step_limits(
     return replace(model, signature=signature), split._replace(folds=folds)
 
 
+def settings_for(
+    spec: Spec, section: Training, freeze: Sequence[str], rows: int, network: Network
+) -> Settings:
+    """For a solved spec and so many training rows, or an error if its net cannot be trained."""
+    if not network.trainable_parameters:
+        raise NetcliError("there is nothing to train: the net has no tensor that is not frozen.")
+    if any(net and not net.frozen for net in (input.pretrained_net for input in spec.inputs)):
+        section = _for_fine_tuning(section, rows)
+    settings = _settled(section.replace(loss=spec.training.loss), freeze, rows, network)
+    needed = memory_to_train(network, settings, rows, spec.ensemble)
+    machine.require_memory(needed, "training this net", "Make the net or the batch size smaller.")
+    return settings
+
+
 def _for_fine_tuning(section: Training, rows: int) -> Training:
     """A pretrained net's steps are dear, and it needs few: 3 to 10 epochs of small batches."""
     batch_size = section.batch_size or 32
@@ -266,12 +275,11 @@ def _adam_rate(network: Network) -> float:
     return round(min(max(0.08 / math.sqrt(widest), 0.001), 0.01), 4)
 
 
-def _require_memory(network: Network, settings: Settings, rows: int, members: int) -> None:
+def memory_to_train(network: Network, settings: Settings, rows: int, members: int) -> int:
+    """In bytes."""
     # The start, the values, the best values, the gradient and the moments; outputs and gradients.
     copies = 4 + settings.section.optimizer.moments
     trained = trunk_of(network, network.is_fixed).rest  # A trunk runs first, a few rows at a time.
     batch = 2 * min(settings.batch_size, rows) * trained.values_per_example
     frozen = network.parameters - network.trainable_parameters
-    values = frozen + members * (copies * network.trainable_parameters + batch)
-    fix = "Make the net or the batch size smaller."
-    machine.require_memory(4 * values, "training this net", fix)
+    return 4 * (frozen + members * (copies * network.trainable_parameters + batch))

@@ -10,7 +10,7 @@ from netcli.arrays import Values, value_count
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
-from netcli.engine.trunk import is_alike, trunk_of
+from netcli.engine.trunk import Trunk, is_alike, trunk_of
 from netcli.model.tensor_files import checksum
 from netcli.spill import GrowingValues
 from netcli.training.examples import Examples, Rows
@@ -21,20 +21,25 @@ _FEWEST_ROWS, _MOST_REPORTS = 64, 100  # Between reports of progress, and of the
 
 
 def past_frozen_trunk(prepared: Prepared, known: dict[str, Values]) -> Prepared:
-    """The same run on the trunk's outputs, where there is a trunk and they fit in memory.
-
-    They are kept in `known`, by a checksum of what they come from, for another run on the net.
-    """
+    """As `past_trunk`, for the first layers that are frozen, and alike in every member."""
     network, members = prepared.network, prepared.model.members
     trunk = trunk_of(
         network, lambda step: network.is_fixed(step) and is_alike(step, network, members)
     )
+    return past_trunk(prepared, trunk, known)
+
+
+def past_trunk(prepared: Prepared, trunk: Trunk, known: dict[str, Values]) -> Prepared:
+    """The same run on the trunk's outputs, where there is a trunk and they fit in memory.
+
+    They are kept in `known`, by a checksum of what they come from, for another run on the net.
+    """
     size = 4 * trunk.value_count(prepared.examples.inputs)
     if not trunk.networks or size > machine.memory() // _SHARE_OF_MEMORY:
         return prepared
 
     def outputs(stem: Network, inputs: Sequence[Values]) -> Values:
-        tensors = {name: members[0][name] for name in stem.slots}
+        tensors = {name: prepared.model.members[0][name] for name in stem.slots}
         if (key := checksum({}, Examples(inputs, []).arrays() | tensors)) not in known:
             known[key] = _run(stem, tensors, inputs)
         return known[key]

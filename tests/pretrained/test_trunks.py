@@ -233,3 +233,17 @@ def test_info_gives_a_frozen_trunk_one_row(cli):
     assert 'mean "input.0.pictures.features"' in cli.error(
         "run net.safetensors --value x.png --layer features"
     )
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize("frozen", [True, False])
+def test_a_search_starts_every_trial_from_the_published_trunk(cli, reviews, frozen):
+    input = {"columns": "text", "pretrained": {"type": "words", "frozen": frozen}, "layers": [4]}
+    search = {"input.layers.0.size": {"choose": [2, 8]}}
+    net = classifier(input, search=search, training={"epochs": 1, "learning_rate": 1e-4})
+    cli(f"init {net} --data {reviews} -o start")
+    cli(f"tune {net} {reviews} --save-spec best.yaml")
+    assert_allclose(trunk_of("net.safetensors"), trunk_of("start"), atol=0 if frozen else 1e-3)
+    assert "chain" not in Path("best.yaml").read_text("utf-8")
+    cli(f"train best.yaml {reviews} --set input.pretrained.frozen=false")
+    assert not np.array_equal(trunk_of("best.safetensors"), trunk_of("start"))

@@ -56,7 +56,7 @@ def test_changed_data_gets_the_stock_verdict_and_a_spec_or_an_error(slot, value)
     data = copy.deepcopy(EXAMPLE)
     container, key = list(slots(data))[slot]
     container[key] = value
-    assert (next(violations(data), None) is None) == STOCK.is_valid(data)
+    assert (next(violations(data, spec_schema()), None) is None) == STOCK.is_valid(data)
     with suppress(NetcliError):
         STOCK.validate(plain(spec_from_data(data)))
 

@@ -1,0 +1,140 @@
+"""What all trials share, and how one trial's run is made from it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from netcli.arrays import Values, as_written
+from netcli.engine.network import Network
+from netcli.engine.parameters import Tensors, arranged, initial_tensors
+from netcli.engine.trunk import trunk_of_inputs
+from netcli.errors import NetcliError
+from netcli.layers.embedding import readers_of
+from netcli.layers.positions import Positions
+from netcli.model.blends import WeightedNet, common_depths, members_in, unblended, with_networks
+from netcli.model.build import Solution, solve
+from netcli.model.members import sharing_frozen
+from netcli.model.model import Model, Part
+from netcli.spec.sections import Spec
+from netcli.training.initialize import with_fitted_tensors
+from netcli.training.prepare import Prepared, settings_for
+from netcli.training.scoring import Trained
+from netcli.training.trunk import past_trunk
+from netcli.tuning.space import TRAINING_KEYS
+
+
+class TrainedNet(NamedTuple):
+    """A trial as a part of a blend."""
+
+    spec: Spec
+    members: Sequence[Tensors]  # Without the trunk's.
+    weight: float
+
+
+class Basis(NamedTuple):
+    """A run past a frozen trunk, which has so many layers of each input."""
+
+    shortened: Prepared
+    depths: Sequence[int]
+
+    def outline(self, spec: Spec) -> Prepared:
+        """The same run for a variant of its spec, as yet with no tensors."""
+        return self._outline(solved_like(self.shortened.model, spec))
+
+    def _outline(self, solution: Solution) -> Prepared:
+        shared, spec = self.shortened, solution.spec
+        freeze, rows = shared.settings.freeze, len(shared.training_rows(0).positions)
+        network = solution.network.frozen(freeze)
+        depths = _frozen_depths(shared.model, [network], freeze)
+        if any(own < needed for own, needed in zip(depths, self.depths, strict=True)):
+            raise NetcliError("these values change the frozen layers that all trials share.")
+        changes = {key: getattr(spec.training, key) for key in TRAINING_KEYS}
+        section = shared.settings.section.replace(**changes)
+        return shared._replace(
+            model=replace(shared.model, spec=spec, network=solution.network, members=[]),
+            network=self._rest(network),
+            settings=settings_for(spec, section, freeze, rows, network),
+        )
+
+    def started(self, spec: Spec) -> Prepared:
+        """As `outline`, with the tensors that `train` would start the same spec from."""
+        base = self.shortened.model
+        run = self._outline(solution := solved_like(base, spec))
+        network, seed = self._rest(solution.network), run.settings.section.seed
+        given = solution.literals | {name: base.members[0][name] for name in base.published_names()}
+        members = [initial_tensors(network, seed, at, given) for at in range(spec.ensemble)]
+        unlearned = [name for name in network.slots if name not in given]
+        model = replace(run.model, network=network, members=members, unlearned=unlearned)
+        return run._replace(model=with_fitted_tensors(model, run.examples, run.split))
+
+    def blended(
+        self, prepared: Prepared, nets: Sequence[TrainedNet], record: dict[str, Any]
+    ) -> Trained:
+        """The model that these make. `prepared` is the run before its trunk."""
+        runs, parts, members = [self.outline(each.spec) for each in nets], [], list[Tensors]()
+        for run, (_, own, weight) in zip(runs, nets, strict=True):
+            network, base = run.model.network, prepared.model.members[0]
+            parts.append(Part(run.model.spec, network, len(own), weight))
+            members += sharing_frozen(network, (_completed(x, base, network) for x in own))
+        model = replace(
+            runs[0].model,
+            members=members,
+            origin="trained",
+            unlearned=[],
+            training=record,
+            several_nets=parts if len(parts) > 1 else (),
+        )
+        return Trained(model, prepared, runs[0], with_networks(model.blends, self._rest))
+
+    def _rest(self, network: Network) -> Network:
+        return trunk_of_inputs(network, self.depths).rest
+
+
+def basis_of(prepared: Prepared, networks: Iterable[Network], known: dict[str, Values]) -> Basis:
+    """With the frozen layers computed that these variants of the net leave as they are."""
+    freeze = prepared.settings.freeze
+    depths = _frozen_depths(prepared.model, networks, freeze)
+    shortened = past_trunk(prepared, trunk_of_inputs(prepared.network, depths), known)
+    depths = [0] * len(depths) if shortened is prepared else depths
+    return Basis(shortened._replace(whole=None), depths)  # A worker may get it as a pickle.
+
+
+def solved_like(model: Model, spec: Spec) -> Solution:
+    """A variant of the spec that made `model`, which reads and answers as that does."""
+    pairs = zip(spec.outputs, model.heads, strict=True)
+    outputs = [output.replace(shape=as_written(head.sizes)) for output, head in pairs]
+    sized = spec.with_parts(spec.inputs, outputs).replace(search=None)
+    solution = solve(sized, model.signature, is_resolved=True)
+    theirs = _bearing_on_data(model.spec)
+    for what, own in _bearing_on_data(solution.spec).items():
+        if own != theirs[what]:
+            raise SharedPartError(f"all trials must have the same {what}.")
+    return solution
+
+
+class SharedPartError(NetcliError):
+    """A variant differs in something that the data was prepared for."""
+
+
+def _bearing_on_data(spec: Spec) -> Mapping[str, Any]:
+    lasts = map(spec.last_layer, range(len(spec.outputs)))
+    routes = map(spec.route_of, range(len(spec.inputs)))
+    return {
+        "type of last layer": [(x and x.type, getattr(x, "axis", None)) for x in lasts],
+        "count of each embedding": [{x.count for x in readers_of(route)} for route in routes],
+        "length of positions": {x.length for x in spec.every_layer() if isinstance(x, Positions)},
+    }
+
+
+def _frozen_depths(model: Model, others: Iterable[Network], freeze: Sequence[str]) -> list[int]:
+    members = members_in(unblended(model.network.frozen(freeze), model.members))
+    members += [WeightedNet(network, model.members[0]) for network in others]
+    return common_depths(members, fixed=True)
+
+
+def _completed(own: Tensors, base: Tensors, network: Network) -> Tensors:
+    """With the trunk's tensors, and its own in their layouts, which a checkpoint does not keep."""
+    return {
+        name: arranged(own[name], slot.tensor) if name in own else base[name]
+        for name, slot in network.slots.items()
+    }

@@ -1,0 +1,200 @@
+"""The space for a spec with no `search`, found from its layers."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from netcli.layers import Layer
+from netcli.layers.base import Trainable
+from netcli.layers.containers import Chain, Residual
+from netcli.layers.dropout import Dropout
+from netcli.model.build import layers_by_name
+from netcli.optimization.optimizers import Adam, AdamW
+from netcli.spec.sections import Search, Spec, Training
+from netcli.training.prepare import Prepared
+from netcli.tuning.space import Dimension, Point, Space
+
+_ACTIVATIONS = ("relu", "silu", "gelu", "elu")
+_AFTER_LINEAR = (*_ACTIVATIONS, "leaky_relu", "tanh", "batch_norm", "layer_norm", "dropout")
+_WIDTH_KEYS = {"linear": "size", "gru": "size", "lstm": "size", "conv": "channels"}
+_WIDEST = 512  # Unless the spec's own layers are wider.
+_TRAINING_PATHS = {
+    "learning_rate": "training.learning_rate",
+    "weight_decay": "training.optimizer",
+    "epochs": "training.epochs",
+}
+# Here width, learning_rate and epochs are factors on the spec's own, and depth is added to it.
+_NAMES = (
+    *("width", "depth", "activation", "dropout", "learning_rate"),
+    *("weight_decay", "epochs", "frequency", "bins"),
+)
+_FIRST = (
+    (2, 0, "silu", 0.1, 1, 0.1, 1, 0.03, 1),  # Smooth.
+    (1, 0, "relu", 0.05, 1.5, 0.02, 1.5, 3, 128),  # Sharp.
+    (1, -1, "silu", 0.3, 0.6, 1, 0.7, 0.1, 8),  # Held back.
+    (1, 0, "silu", 0, 2, 0.05, 2.5, 0.1, 1),  # Smooth, free and long.
+    (2, 0, "relu", 0.3, 0.6, 0.3, 1.5, 1, 16),  # Wide.
+    (1, 1, "silu", 0.05, 2.5, 0.3, 2, 0.3, 48),  # Deep and quick.
+    (0.5, -1, "relu", 0.1, 1, 2, 1, 0.02, 1),  # Nearly linear.
+    (3, -1, "relu", 0.15, 0.4, 0.02, 1, 10, 48),  # Wide, shallow and rough.
+)
+
+
+def built_in_space(
+    spec: Spec, prepared: Prepared, pinned: Collection[str], is_valid: Callable[[Spec], bool]
+) -> Space:
+    """With each dimension that changes this spec, and leaves it a valid one."""
+    variants, settings = _Variants(spec, prepared), prepared.settings
+    width, depth, rate = variants.width, len(variants.blocks), settings.learning_rate
+    dimensions = {
+        "width": _choice([variants.width_by(factor) for factor in (0.5, 1, 1.5, 2, 3, 4)]),
+        "depth": _choice([max(depth - 1, 1), depth, depth + 1]),
+        "activation": _choice(_ACTIVATIONS[:3]),
+        "dropout": _choice([0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5]),
+        "learning_rate": _between(rate / 5, rate * 4),
+        "weight_decay": _between(0.003, 2),
+        "epochs": _between(max(settings.epochs // 2, 1), 3 * settings.epochs, is_whole=True),
+        "frequency": _between(0.01, 20),
+        "bins": _choice([1, 8, 16, 48, 128]),
+    }
+    every = Space(dimensions, [], variants.spec_at)
+
+    def suits(name: str) -> bool:
+        points = [{name: value} for value in dimensions[name].extremes]
+        if name in _TRAINING_PATHS and any(x.startswith(_TRAINING_PATHS[name]) for x in pinned):
+            return False
+        return any(map(every.changes_spec, points)) and all(
+            is_valid(every.spec_at(point)) for point in points
+        )
+
+    def absolute(point: Point) -> Point:
+        return point | {
+            "width": variants.width_by(point["width"]) if width else 0,
+            "depth": depth + point["depth"],
+            "learning_rate": float(f"{rate * point['learning_rate']:.3g}"),
+            "epochs": max(round(settings.epochs * point["epochs"]), 1),
+        }
+
+    names = list(filter(suits, _NAMES))
+    points = (absolute(dict(zip(_NAMES, values, strict=True))) for values in _FIRST)
+    first = [{name: point[name] for name in names} for point in points]
+    return Space({name: dimensions[name] for name in names}, first, variants.spec_at)
+
+
+def _choice(values: Sequence[Any]) -> Dimension:
+    return Dimension(Search(choose=list(dict.fromkeys(values))))
+
+
+def _between(low: float, high: float, is_whole: bool = False) -> Dimension:
+    bounds = [float(f"{low:.6g}"), float(f"{high:.6g}")]
+    return Dimension(Search(between=bounds, log=True), is_whole)
+
+
+class _Variants:
+    """Changes the layers that are trained from nothing, apart from those that give the outputs."""
+
+    def __init__(self, spec: Spec, prepared: Prepared) -> None:
+        self._spec, self._epochs, network = spec, prepared.settings.epochs, prepared.network
+        layers, heads = layers_by_name(spec), range(len(network.heads))
+        weights = ([x for x in network.slots_before(head) if x.is_drawn] for head in heads)
+        lasts = {slot.node.name for slots in weights for slot in slots[-1:]}
+        fresh = (network.slots[name] for name in prepared.model.unlearned)
+        self._hidden = [
+            layers[name]
+            for name in dict.fromkeys(slot.node.name for slot in fresh if slot.is_trained)
+            if name not in lasts
+        ]
+        self._endings = [spec.last_layer(head) for head in heads]
+        # A wider autoencoder always does better, and is no use.
+        is_resizable = not any(output.reconstruct for output in spec.outputs)
+        self.width = max(map(self._width_of, self._hidden), default=0) * is_resizable
+        # --freeze may name layers by their positions, which must then stay.
+        self.blocks = [] if prepared.settings.freeze else self._dense_blocks(spec.layers)
+        self._is_repeated = is_resizable and len(self.blocks) > 1
+
+    def width_by(self, factor: float) -> int:
+        return min(round(self.width * factor), max(self.width, _WIDEST))
+
+    def _width_of(self, layer: Layer) -> int:
+        width = getattr(layer, _WIDTH_KEYS.get(layer.type, ""), 0)
+        return width if isinstance(width, int) and layer in self._hidden else 0
+
+    def _dense_blocks(self, layers: Sequence[Layer]) -> list[range]:
+        """Where a chain has a hidden linear layer, with its activation and the like."""
+        blocks = []
+        for start, layer in enumerate(layers):
+            stop = start + 1
+            while stop < len(layers) and layers[stop].type in _AFTER_LINEAR:
+                stop += 1
+            if layer.type == "linear" and self._width_of(layer) and stop > start + 1:
+                blocks.append(range(start, stop))
+        return blocks
+
+    def spec_at(self, point: Point) -> Spec:
+        spec = self._spec
+        inputs = [
+            input.replace(
+                layers=[x if input.is_trunk(x) else self._layer(x, point) for x in input.layers]
+            )
+            for input in spec.inputs
+        ]
+        outputs = [
+            output.replace(layers=[self._layer(layer, point) for layer in output.layers])
+            for output in spec.outputs
+        ]
+        spec = spec.with_parts(inputs, outputs)
+        return spec.replace(layers=self._main(point), training=self._training(point))
+
+    def _layer(self, layer: Layer, point: Point) -> Layer:
+        if isinstance(layer, Trainable) and layer.frozen is True:
+            return layer
+        if isinstance(layer, Chain | Residual):
+            return layer.replace(layers=[self._layer(each, point) for each in layer.layers])
+        if "width" in point and self.width and (width := self._width_of(layer)):
+            # A convolution is dear, so its work, not its width, grows by the factor.
+            factor = (point["width"] / self.width) ** (0.5 if layer.type == "conv" else 1)
+            return layer.replace(**{_WIDTH_KEYS[layer.type]: max(round(width * factor), 1)})
+        if "activation" in point and layer.type in _ACTIVATIONS and layer not in self._endings:
+            is_same = layer.type == point["activation"]
+            return layer if is_same else Layer.members[point["activation"]](name=layer.name)
+        if "dropout" in point and layer.type == "dropout" and not self.blocks:
+            return layer.replace(rate=point["dropout"])
+        if layer.type == "numeric_embedding" and layer in self._hidden:
+            return layer.replace(**{k: point[k] for k in ("frequency", "bins") if k in point})
+        return layer
+
+    def _main(self, point: Point) -> list[Layer]:
+        layers = [self._layer(layer, point) for layer in self._spec.layers]
+        blocks = [layers[span.start : span.stop] for span in self.blocks]
+        if "dropout" in point:
+            blocks = _with_dropout(blocks, point["dropout"])
+        if self._is_repeated and (more := point.get("depth", len(blocks)) - len(blocks)):
+            copy = [layer.replace(name=None) for layer in blocks[0]]
+            blocks[0] = blocks[0] + copy if more > 0 else []
+        for span, block in reversed(list(zip(self.blocks, blocks, strict=True))):
+            layers[span.start : span.stop] = block
+        return layers
+
+    def _training(self, point: Point) -> Training:
+        section = self._spec.training
+        section = section.replace(
+            **{k: point[k] for k in ("learning_rate", "epochs") if k in point}
+        )
+        if "epochs" in point and section.patience:
+            patience = round(section.patience * point["epochs"] / self._epochs)
+            section = section.replace(patience=max(patience, 1))
+        if "weight_decay" in point and isinstance(adam := section.optimizer, Adam):
+            options = {field.name: getattr(adam, field.name) for field in adam.options().values()}
+            optimizer = AdamW(**options | {"weight_decay": point["weight_decay"]})
+            section = section.replace(optimizer=optimizer)
+        return section
+
+
+def _with_dropout(blocks: Sequence[list[Layer]], rate: float) -> list[list[Layer]]:
+    """In the blocks that have it or, if none has, in all but the last of several."""
+    bare = [[layer for layer in block if layer.type != "dropout"] for block in blocks]
+    chosen = [at for at, block in enumerate(blocks) if block != bare[at]]
+    chosen = chosen or list(range(max(len(blocks) - 1, 1)))
+    return [
+        [*block, Dropout(rate=rate)] if rate and at in chosen else block
+        for at, block in enumerate(bare)
+    ]
