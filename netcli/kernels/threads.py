@@ -10,7 +10,7 @@ import itertools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from queue import Empty, SimpleQueue
@@ -23,6 +23,7 @@ from netcli.arrays import Array
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Job = Callable[[], object]
 Outbox = SimpleQueue[BaseException | None]
 Inbox = SimpleQueue[tuple[Callable[[], None], Outbox]]
 
@@ -106,6 +107,40 @@ def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> li
     for error in filter(None, errors):
         raise error
     return [results[index] for index in range(len(items))]
+
+
+def with_helpers(sources: Sequence[Iterable[Job]], threads: int) -> None:
+    """Go through each source on a thread, while the other threads do the jobs that it yields.
+
+    Which thread does a job is a matter of timing, so no two jobs may write to the same place.
+    """
+    queues: list[SimpleQueue[Job | None]] = [SimpleQueue() for _ in sources]
+
+    def serve(thread: int) -> None:
+        queue = queues[thread % len(sources)]
+        if thread < len(sources):
+            try:
+                for each in sources[thread]:
+                    queue.put(each)
+            finally:
+                for _ in range(threads):
+                    queue.put(None)
+        while job := queue.get():
+            job()
+
+    in_parallel(serve, range(max(threads, len(sources))))
+
+
+def only_once(job: Job) -> Job:
+    """The first thread to call it does the job. Any other waits until that is done."""
+    lock, waiting = threading.Lock(), [job]
+
+    def run() -> None:
+        with lock:
+            if waiting:
+                waiting.pop()()
+
+    return run
 
 
 @cache

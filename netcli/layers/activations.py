@@ -6,7 +6,7 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.kernels.frame import Frame, Operation
-from netcli.kernels.recurrence import fast_sigmoid, tanh_slope
+from netcli.kernels.recurrence import tanh_slope
 from netcli.kernels.threads import in_blocks
 from netcli.layers.base import Layer
 from netcli.options import NonNegative, Positive, option
@@ -25,6 +25,14 @@ def sigmoid(x: Array, out: Array) -> Array:
     np.exp(np.negative(x, out), out)
     out += 1
     np.reciprocal(out, out)
+    return out
+
+
+def fast_sigmoid(x: Array, out: Array) -> Array:
+    """(1 + tanh(x / 2)) / 2, which is faster than exp, but rounds the far lower tail to 0."""
+    np.tanh(np.multiply(x, 0.5, out), out)
+    out *= 0.5
+    out += 0.5
     return out
 
 

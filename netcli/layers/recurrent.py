@@ -9,9 +9,7 @@ from netcli.arrays import Array, Sizes
 from netcli.initializers import Uniform, Xavier
 from netcli.kernels.frame import NO_GRADIENT, Frame
 from netcli.kernels.joins import combine
-from netcli.kernels.products import matmul
 from netcli.kernels.recurrence import GruCell, LstmCell, RecurrentCell, recur, time_major
-from netcli.kernels.tables import gather
 from netcli.layers.base import Tensor, Trainable
 from netcli.options import Count, Schema, option
 from netcli.shapes import Site
@@ -71,7 +69,7 @@ class Recurrent(Trainable):
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
         size = output[1] // self.directions
-        gates = self.cell.gate_count * size
+        gates = len(self.cell.gate_factors) * size
         tensors: dict[str, Tensor] = {}
         for level, ends in enumerate(self.levels):
             each = {
@@ -89,9 +87,7 @@ class Recurrent(Trainable):
         for ends in self.levels:
             frame.saved.update(zip(ends, orders, strict=False))
             cells = [self.cell(frame, end) for end in ends]
-            for cell in cells:
-                cell.project(gather(rows, cell.order, cell.buffer("x", *rows.shape)))
-            recur(self.cell.forward, cells)
+            recur(cells, [cell.forward(rows) for cell in cells])
             rows = frame.buffers.get("y", (len(rows), frame.output_sizes[1]))
             for cell, half in zip(cells, np.hsplit(rows, len(cells)), strict=True):
                 half[cell.order] = cell.hidden[: len(rows)]
@@ -101,29 +97,16 @@ class Recurrent(Trainable):
         rows = gradient.reshape(-1, gradient.shape[-1])
         for level, ends in reversed(list(enumerate(self.levels))):
             cells = [self.cell(frame, end) for end in ends]
-            for cell, half in zip(cells, np.hsplit(rows, len(cells)), strict=True):
-                gather(half, cell.order, cell.states("hidden_gradient")[: len(rows)])
-            recur(self.cell.backward, cells)
             is_wanted = level > 0 or frame.needs_input_gradient
-            terms = [_cell_gradients(cell, frame, is_wanted) for cell in cells]
+            halves = zip(cells, np.hsplit(rows, len(cells)), strict=True)
+            recur(cells, [cell.backward(half, is_wanted) for cell, half in halves])
+            for cell in cells:
+                cell.set_gradients()
+            if not is_wanted:
+                return NO_GRADIENT
+            terms = [cell.input_gradient() for cell in cells]
             rows = combine("sum", terms, terms[0])
-        return rows.reshape(frame.x.shape) if frame.needs_input_gradient else NO_GRADIENT
-
-
-def _cell_gradients(cell: RecurrentCell, frame: Frame, needs_input_gradient: bool) -> Array:
-    """Set the gradients of one direction's tensors, and return its share of the input's."""
-    x = cell.buffer("x", cell.rows, cell.tensors["weight_ih"].shape[1])
-    before = frame.scratch.get("values", (cell.rows, cell.size))
-    gather(cell.hidden, cell.rows_before(), before)
-    from_input, from_state = cell.gate_gradients()
-    for side, of_gates, read in (("ih", from_input, x), ("hh", from_state, before)):
-        frame.set_product(f"weight_{side}{cell.direction}", of_gates.T, read)
-        frame.set_sum(f"bias_{side}{cell.direction}", of_gates)
-    if not needs_input_gradient:
-        return NO_GRADIENT
-    result, spare = cell.buffer("gradient", *x.shape), frame.scratch.get("values", x.shape)
-    result[cell.order] = matmul(from_input, cell.tensors["weight_ih"], spare)
-    return result
+        return rows.reshape(frame.x.shape)
 
 
 class Lstm(Recurrent, type="lstm"):
