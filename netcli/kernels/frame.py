@@ -7,6 +7,7 @@ Members that are stacked run as one net. A batch then holds the examples once fo
 turn, and every tensor has a first axis of members.
 """
 
+import threading
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
@@ -17,6 +18,7 @@ from netcli.arrays import Array, Sizes, is_varying
 from netcli.kernels.buffers import Buffers
 from netcli.kernels.products import FactoredGradient, matmul, matmul_pair, sum_rows
 from netcli.kernels.tables import SparseGradient, fill_table
+from netcli.kernels.threads import limited_to
 
 # What `backward` may return when no earlier layer wants its result.
 NO_GRADIENT = np.empty(0)
@@ -93,7 +95,10 @@ class Frame:
     def once(self, name: str, make: Callable[[], Derived]) -> Derived:
         """What `make` gave when it was first called."""
         if name not in self.kept:
-            self.kept[name] = make()
+            # One thread makes it, alone, so that its rounding does not depend on the first batch.
+            with self.kept.setdefault("lock", threading.RLock()), limited_to(1):
+                if name not in self.kept:
+                    self.kept[name] = make()
         result: Derived = self.kept[name]
         return result
 

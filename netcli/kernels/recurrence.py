@@ -132,7 +132,7 @@ class RecurrentCell:
                 yield partial(self.find_slopes, period.rows)
 
     def backward(self, gradient: Array, needs_input_gradient: bool) -> Iterator[Job]:
-        """From the gradient of `hidden`, fill `input_gradient` and the terms for `set_gradients`."""
+        """From that of `hidden`, fill `input_gradient` and the terms for `set_gradients`."""
         gather(gradient, self.order, self.states("hidden_gradient")[: self.rows])
         self.buffer("carried", self.widest, self.size).fill(0)
         before = self.buffer("before", self.rows, self.size)

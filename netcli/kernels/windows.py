@@ -17,10 +17,11 @@ from netcli.kernels.frame import Frame
 from netcli.kernels.threads import even_parts, in_blocks, in_parallel, threads_for
 
 # A chunk's windows should stay in cache, yet give a matrix product enough rows to be efficient.
-_USUAL_PIXELS, _FEWEST_PIXELS = 512, 64
+_USUAL_PIXELS, _FEWEST_PIXELS = 512, 128
 _FEWEST_VALUES, _MOST_VALUES = 2**18, 2**22
 _FEW_CHANNELS = 4
 _LONG_RUN = 1024  # In bytes.
+_WORTH_A_VIEW = 2**15  # In values.
 
 Length = TypeVar("Length", int, Array)
 
@@ -163,9 +164,8 @@ class Grid:
         """
         examples, height, _ = self.shape
         pixels, window = math.prod(self.shape), self.area * self.channels
-        threads = min(threads_for(pixels * window * cost), most or pixels or 1)
-        if pixels < threads * _FEWEST_PIXELS:  # A product is then better split along another axis.
-            threads = 1
+        most = min(most or pixels, pixels // _FEWEST_PIXELS)
+        threads = threads_for_chunks(pixels, _USUAL_PIXELS, window * cost, most)
         values = min(max(_USUAL_PIXELS * window, _FEWEST_VALUES), _MOST_VALUES)
         pieces = math.ceil(pixels * window / values)
         return dealt(examples, height, pieces, threads, whole_examples=overlaps)
@@ -214,6 +214,15 @@ class PackedGrid(Grid):
         return grid
 
 
+def threads_for_chunks(count: int, at_once: int, work: int, most: int) -> int:
+    """How many threads share `count` pixels or tiles of this `work` each.
+
+    It is one if a chunk's products, which are then split along other axes, can use more.
+    """
+    threads = max(min(threads_for(count * work), most), 1)
+    return threads if threads >= threads_for(min(count, at_once) * work) else 1
+
+
 def dealt(
     examples: int,
     bands: int,
@@ -230,7 +239,8 @@ def dealt(
     jobs = [[Chunk(some, span) for span in spans] for some in even_parts(examples, pieces)]
     if not whole_examples:
         jobs = [[chunk] for job in jobs for chunk in job]
-    return [list(itertools.chain(*jobs[part])) for part in even_parts(len(jobs), threads)]
+    # The last parts are the largest, and the first thread is the first to start.
+    return [list(itertools.chain(*jobs[part])) for part in even_parts(len(jobs), threads)][::-1]
 
 
 def _contiguous(grid: Array, buffers: Buffers, name: str = "grid") -> Array:
@@ -271,7 +281,7 @@ def copy_runs(target: Array, source: Array) -> None:
     """Copy, with the last axes as one item where they are contiguous. On short runs NumPy's loop
     over items is twice as fast as its loop over runs.
     """
-    axis, size = source.ndim, source.itemsize
+    axis, size = source.ndim if source.size > _WORTH_A_VIEW else 0, source.itemsize
     while axis and (
         source.shape[axis - 1] == 1 or source.strides[axis - 1] == target.strides[axis - 1] == size
     ):

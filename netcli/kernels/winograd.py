@@ -13,21 +13,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array
+from netcli.arrays import Array, Sizes
 from netcli.kernels.finishing import Finish
 from netcli.kernels.products import matmul, matmul_each
 from netcli.kernels.tables import gather
-from netcli.kernels.threads import PASS, in_parallel, threads_for
-from netcli.kernels.windows import Chunk, Grid, dealt, shaped
+from netcli.kernels.threads import PASS, in_parallel
+from netcli.kernels.windows import Chunk, Grid, dealt, shaped, threads_for_chunks
 
 # For each side of a tile, the points of interpolation, besides infinity. In float32, these for 4
 # round half as much as the usual 0, ±1 and ±2, and four times as much as a plain convolution.
 _POINTS = {2: (0, 1, -1), 4: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)}
 # A chunk's values should stay in cache, yet give each product enough rows to be efficient.
-_USUAL_TILES, _FEWEST_TILES = 128, 24
-_FEWEST_VALUES, _MOST_VALUES = 2**18, 2**22
+_USUAL_TILES, _FEWEST_TILES = 192, 32
+_FEWEST_VALUES, _MOST_VALUES = 2**19, 2**22
 # In multiply-adds: making one transformed weight and reading it back, and a call's fixed cost.
-_WEIGHT_WORK, _CALL_WORK = 40, 2_000_000
+_WEIGHT_WORK, _CALL_WORK = 40, 4_000_000
 
 
 class Transforms(NamedTuple):
@@ -58,13 +58,16 @@ def tile_side(grid: Grid, filters: Array) -> int:
     groups, _, outputs = filters.shape
     if groups > 1 or any(slide[:3] != (3, 1, 1) for slide in grid.slides):
         return 0
-    weights = 9 * grid.channels * outputs
-    work = {0: math.prod(grid.shape) * (weights + 9 * grid.channels * PASS) + weights * PASS}
+    return _cheapest_side(grid.shape, grid.channels, outputs)
+
+
+@lru_cache(256)
+def _cheapest_side(shape: Sizes, inputs: int, outputs: int) -> int:
+    weights = 9 * inputs * outputs
+    work = {0: math.prod(shape) * (weights + 9 * inputs * PASS) + weights * PASS}
     for side in _POINTS:
-        tiles = math.prod(_in_tiles(grid.shape, side))
-        weights = (side + 2) ** 2 * grid.channels * outputs
-        work[side] = tiles * _tile_work(side, grid.channels, outputs)
-        work[side] += weights * _WEIGHT_WORK + _CALL_WORK
+        tiles, weights = math.prod(_in_tiles(shape, side)), (side + 2) ** 2 * inputs * outputs
+        work[side] = tiles * _tile_work(side, inputs, outputs) + weights * _WEIGHT_WORK + _CALL_WORK
     return min(work, key=work.__getitem__)
 
 
@@ -74,7 +77,7 @@ def _tile_work(side: int, inputs: int, outputs: int) -> int:
     return points * inputs * outputs + transforming
 
 
-def _in_tiles(shape: tuple[int, ...], side: int) -> tuple[int, int, int]:
+def _in_tiles(shape: Sizes, side: int) -> tuple[int, int, int]:
     examples, height, width = shape[:3]
     return examples, -(-height // side), -(-width // side)
 
@@ -117,7 +120,8 @@ def gradients(
     The input's is a convolution of `gradient` with the filters turned around. The filters' is that
     of the product of this convolution with `x`. So both start from the same transformed tiles.
     """
-    tiling = _Tiling(grid, side, gradient, x, [2 - slide.before for slide in grid.slides], True)
+    before = [2 - slide.before for slide in grid.slides]
+    tiling = _Tiling(grid, side, gradient, x, before, sums=True)
     turned = np.ascontiguousarray(tiling.transforms.filters[:, ::-1])
     back = _transformed(filters, turned).mT
     sums, terms = grid.scratch.get("sums", (2, len(tiling.shares), *back.mT.shape))
@@ -155,6 +159,7 @@ class _Tiling:
         source: Array,
         target: Array,
         before: list[int],
+        *,
         sums: bool = False,
     ) -> None:
         self._side, self._source, self._before = side, source, before
@@ -163,14 +168,13 @@ class _Tiling:
         tiles, channels = examples * down * self._across, (source.shape[3], target.shape[3])
         # Where each thread `sums` on its own, adding up more sums would take the longest.
         most = min(tiles // _FEWEST_TILES, math.isqrt(tiles // PASS) if sums else tiles)
-        threads = max(min(threads_for(tiles * _tile_work(side, *channels)), most), 1)
+        threads = threads_for_chunks(tiles, _USUAL_TILES, _tile_work(side, *channels), most)
         width = (side + 2) ** 2 * max(channels)
         values = min(max(_USUAL_TILES * width, _FEWEST_VALUES), _MOST_VALUES)
         self.shares = dealt(examples, down, math.ceil(tiles * width / values), threads, rows=side)
         largest = max(chunk.lines for share in self.shares for chunk in share) // side
-        self.rooms = grid.scratch.get(
-            "unfolded", (len(self.shares), 3, largest * self._across * width)
-        )
+        room = largest * self._across * width
+        self.rooms = grid.scratch.get("unfolded", (len(self.shares), 3, room))
 
     def read(self, chunk: Chunk, rooms: Array) -> Array:
         """The source's overlapping squares, transformed."""

@@ -10,6 +10,8 @@ from netcli.errors import NetcliError
 from netcli.initializers import Kaiming
 from netcli.kernels.convolution import as_filters, convolution, convolution_gradients, product_order
 from netcli.kernels.frame import Frame
+from netcli.kernels.products import sum_rows
+from netcli.kernels.threads import by_channel
 from netcli.layers.base import Tensor, Trainable
 from netcli.layers.windows import Counts, Naturals, Spatial, Windowed, along, channels_at
 from netcli.options import Count, option
@@ -101,7 +103,9 @@ class Conv(Filters, Windowed, type="conv"):
     def backward(self, gradient: Array, frame: Frame) -> Array:
         grid, filters = self.grid(frame), as_filters(frame.tensors["weight"], self.groups)
         gradient = grid.from_output(gradient)
-        frame.set_sum("bias", gradient.reshape(-1, gradient.shape[-1]))
+        if "bias" in frame.gradients:
+            pixels = gradient.reshape(-1, gradient.shape[-1])
+            frame.set_gradient("bias", by_channel(sum_rows, [pixels]))
         wanted = frame.gradients.get("weight")
         of_filters = None if wanted is None else as_filters(wanted, self.groups)
         return convolution_gradients(grid, gradient, filters, of_filters)

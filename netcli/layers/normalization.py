@@ -58,7 +58,7 @@ class BatchNorm(Normalization, type="batch_norm"):
     def operations(self, frame: Frame) -> list[Operation]:
         """`forward` outside training, to fold into a convolution."""
         mean, variance = frame.tensors["running_mean"], frame.tensors["running_var"]
-        factor, shift = self._factor_and_shift(mean, variance, frame)
+        factor, shift = frame.derived("map", lambda: self._factor_and_shift(mean, variance, frame))
         return [(np.multiply, factor), (np.add, shift)]
 
     def _factor_and_shift(self, mean: Array, variance: Array, frame: Frame) -> tuple[Array, Array]:
