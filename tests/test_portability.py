@@ -1,5 +1,6 @@
 """What differs between systems. These run on each, with real processes, pipes and shells."""
 
+import gc
 import io
 import os
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import netcli
 from netcli import files
 from netcli.data.streams import Stream
 from netcli.errors import as_typed
@@ -18,7 +20,7 @@ RUN = "run specs/fixed_weights.yaml --value [1,1]"
 TRAIN = ["train", "specs/xor.yaml", "sample_data/xor.csv", "--epochs", "1"]
 
 
-def netcli(*arguments, **options):
+def finished(*arguments, **options):
     return subprocess.run([*NETCLI, *arguments], capture_output=True, **options)
 
 
@@ -26,7 +28,7 @@ def netcli(*arguments, **options):
 def test_pipes_carry_every_byte_both_ways(cli):
     array = np.frombuffer(b"\r\n\x1aA\n\n\rA" * 4, "<f4").reshape(-1, 2)  # Ctrl-Z ends a text.
     np.save("x.npy", array)
-    done = netcli(
+    done = finished(
         *("run", write("net.yaml", "layers: [relu]"), "--format", "npy"),
         input=Path("x.npy").read_bytes(),
     )
@@ -38,9 +40,9 @@ def test_results_and_messages_are_utf_8_in_any_locale(cli):
     write("net.yaml", "input: {columns: x}\nlayers: [relu]")
     write("größe.csv", "x,名前\n1,Zoë\n")
     environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
-    done = netcli("run", "net.yaml", "größe.csv", "--keep", "名前", env=environment)
+    done = finished("run", "net.yaml", "größe.csv", "--keep", "名前", env=environment)
     assert done.stdout.decode() == "名前,output_0\nZoë,1\n"
-    done = netcli("run", "net.yaml", "größe.csv", "--keep", "住所", env=environment)
+    done = finished("run", "net.yaml", "größe.csv", "--keep", "住所", env=environment)
     assert "größe.csv" in done.stderr.decode() and "住所" in done.stderr.decode()
 
 
@@ -49,7 +51,7 @@ def test_patterns_reach_the_command_as_they_were_typed(cli):
     for name in ("layer.csv", "layer2.csv"):
         write(name, "x,y\n1,2\n2,4\n3,5\n")
     write("net.yaml", "layers: [{type: linear, size: 2, name: layer1}, 1]\noutput: {target: y}")
-    done = netcli("train", "net.yaml", "layer*.csv", "--freeze", "layer*", "--epochs", "1")
+    done = finished("train", "net.yaml", "layer*.csv", "--freeze", "layer*", "--epochs", "1")
     assert done.returncode == 0, done.stderr
     record = cli.json("info net.safetensors --json")["training"]
     assert (record["freeze"], record["rows"]) == (["layer*"], 6)
@@ -83,6 +85,21 @@ def test_a_pipe_that_claims_to_seek_is_read_once():
     with Claiming(io.FileIO(reader)) as file:
         stream = Stream(file, "pipe", Path())
         assert (stream.rereadable, b"".join(stream.chunks())) == (False, b"1,2\n")
+
+
+def test_no_call_leaves_its_data_open(cli, request):
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    data = write("x.csv", Path("sample_data/iris.csv").read_text("utf-8"))
+    netcli.draft(data, target="species")
+    netcli.initialize("specs/iris.json", data)
+    model = netcli.train("specs/iris.json", data, epochs=1)
+    netcli.predict(model, data), netcli.evaluate(model, data)
+    with pytest.raises(netcli.NetcliError):
+        netcli.predict(model, data, keep="absent")
+    Path(data).unlink()  # Which only Windows would refuse.
+    if sys.platform == "linux":
+        assert not [link for link in Path("/proc/self/fd").iterdir() if data in str(link.resolve())]
 
 
 def test_the_null_device_takes_any_output(cli):

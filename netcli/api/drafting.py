@@ -9,6 +9,7 @@ from netcli.api.loading import FIND_OUT, FilePath, Table, open_table
 from netcli.api.output_kinds import DRAFT
 from netcli.api.outputs import Destination, paths_among
 from netcli.data.source import Expected, ExpectedColumn, ReadOptions, Source
+from netcli.data.streams import closing_files
 from netcli.drafting.draft import spec_text
 from netcli.drafting.holding_out import HoldingOut
 from netcli.drafting.pretrained import check_name
@@ -61,6 +62,7 @@ def draft(
     ).spec()
 
 
+@closing_files()
 def make_draft(
     data: Table,
     targets: Table | None,

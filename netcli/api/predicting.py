@@ -11,6 +11,7 @@ from netcli.api.answers import Answerer, Asked
 from netcli.api.loading import FIND_OUT, FilePath, Net, Table, load, open_table, runnable
 from netcli.api.outputs import paths_read
 from netcli.data.source import Categories, ReadOptions, Source
+from netcli.data.streams import closing_files
 from netcli.data.writers import Format
 from netcli.errors import UsageError
 from netcli.features.plain import natural_sizes
@@ -23,6 +24,7 @@ from netcli.options import as_list
 from netcli.spec.sections import Spec
 
 
+@closing_files()
 def predict(
     net: Net,
     data: Table,

@@ -25,6 +25,7 @@ from netcli.api.outputs import (
     training_destination,
 )
 from netcli.data.source import ReadOptions
+from netcli.data.streams import closing_files
 from netcli.errors import NetcliError, extra, quoted
 from netcli.files import is_stream, sole_writer
 from netcli.heads.scores import Scores
@@ -58,6 +59,7 @@ def _fit(job: Job) -> Evaluation | Model:
     return fit(job.prepared, job.checkpoint, job.cluster)
 
 
+@closing_files()
 def initialize(
     spec: Net,
     data: Table | None = None,
@@ -98,6 +100,7 @@ def initialize(
     )
 
 
+@closing_files()
 def train(
     net: Net,
     data: Table,
@@ -174,6 +177,7 @@ def train(
     return result.model
 
 
+@closing_files()
 def evaluate(
     net: Net,
     data: Table,

@@ -5,6 +5,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from itertools import chain
 from pathlib import Path
 from typing import IO
@@ -14,6 +15,8 @@ from netcli.descriptors import can_seek
 from netcli.errors import NetcliError, temporary_space
 
 Filter = Callable[[Iterator[bytes], str], Iterator[bytes]]
+
+_opened: ContextVar[ExitStack | None] = ContextVar("opened files", default=None)
 
 
 class Stream:
@@ -42,6 +45,8 @@ class Stream:
             file = path.open("rb")
         stream = cls(file, str(path), path.parent if can_seek(file) else Path())
         stream._owned.push(file)
+        if stream.rereadable and (opened := _opened.get()):
+            opened.push(file)
         return stream
 
     @classmethod
@@ -132,6 +137,17 @@ class Stream:
 
 def has_line(start: bytes) -> bool:
     return b"\n" in start
+
+
+@contextmanager
+def closing_files() -> Iterator[None]:
+    """Close the files that streams open within this, without waiting for the garbage collector.
+
+    On Windows, nobody can save over a file, move it or delete it while it is open.
+    """
+    with ExitStack() as opened:
+        opened.callback(_opened.reset, _opened.set(opened))
+        yield
 
 
 def version(status: os.stat_result) -> tuple[int, ...]:
