@@ -81,6 +81,8 @@ def read_number(text: str, mark: str = ".") -> float | None:
 
 def is_number(text: str) -> bool:
     """Whether this is a number, a percentage, an amount or a duration, under either mark."""
+    if _SHORT_DECIMAL.fullmatch(text):
+        return True
     return not is_missing(text) and any(read_number(text, mark) is not None for mark in ".,")
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import Literal
 
@@ -17,6 +18,7 @@ Verdict = Literal["header", "likely header", "data", "likely data", "unsure", "n
 
 _MAX_COLUMNS_WEIGHED = 100  # At each end of the row.
 _MAX_EXTRA_HEADER_ROWS = 5
+_MAX_REMEMBERED_LENGTH = 1000
 
 
 class Header:
@@ -67,9 +69,17 @@ def count_matches(row: Row, wanted: set[str]) -> int:
 
 def is_value(cell: str) -> bool:
     """Whether a cell is a number, a list of them or a date, which a name seldom is."""
+    return _is_short_value(cell) if len(cell) <= _MAX_REMEMBERED_LENGTH else _is_value(cell)
+
+
+def _is_value(cell: str) -> bool:
     if not re.search(r"\d", cell):
         return False
     return is_number(cell) or is_date(cell.strip()) or read_list(cell) is not None
+
+
+# Finding a table's layout asks about each of its first cells many times.
+_is_short_value = lru_cache(maxsize=4096)(_is_value)
 
 
 def judge(first: Row, body: Sequence[Row], expected: Expected) -> Verdict:
