@@ -1,10 +1,23 @@
+import gc
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 
+from netcli import processes
 from tests.shell import ROOT, Cli
+
+# As the program does. Searching all the libraries' objects for cycles would take seconds in all.
+gc.set_threshold(100_000)
+# Idle BLAS threads spin for 2 to this power cycles, after each start, fork and product.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+# Forking a process as large as this one costs more than most tests' training.
+processes._PROCESSES_PER_CORE["fork"] = 1
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from tests.shell import ROOT
@@ -21,9 +22,21 @@ TARGETS = {
     "diabetes": ("r2", 0.35),
 }
 LEARNS_LABELS = {"anomalies": "penguins.csv", "two_heads": "penguins.csv", "ratings": "ratings.csv"}
-SLOW = {"unet"}
 # JSON has no comments.
 COMMANDS = {"iris": ["train specs/iris.json sample_data/iris.csv"]}
+
+
+def shortened(command):
+    """One epoch, and the first rows of arrays, where other tests or none look at the score."""
+    for name in re.findall(r"sample_data/(\w+\.np[yz])", command):
+        loaded = np.load(ROOT / "sample_data" / name)
+        if name.endswith("npz"):
+            with loaded:
+                np.savez(name, **{key: array[:60] for key, array in loaded.items()})
+        else:
+            np.save(name, loaded[:150])
+        command = command.replace(f"sample_data/{name}", name)
+    return command + " --epochs 1" * command.startswith("train")
 
 
 @pytest.mark.parametrize("path", SPECS, ids=lambda path: path.name)
@@ -38,7 +51,7 @@ def test_a_spec_inits_and_runs_on_the_sample_data(cli, path):
     assert listed
     for command in listed:
         if re.search("sample_data|--value|penguins", command):
-            cli(command + " --epochs 1" * (path.stem in SLOW and command.startswith("train")))
+            cli(command if path.stem in TARGETS else shortened(command))
     if path.stem in TARGETS:
         score, least = TARGETS[path.stem]
         assert (

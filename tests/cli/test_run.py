@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
 
-from tests.shell import NETCLI, write, write_table
+from tests.shell import NETCLI, posix_only, write, write_table
 
 PENGUIN = [39.1, 18.7, 181, 3750, "Torgersen"]
 NAMES = ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g", "island"]
@@ -175,6 +175,7 @@ def test_a_picture_goes_in_and_comes_out(cli):
     assert Path("again.png").read_bytes() == Path("out.png").read_bytes()
 
 
+@posix_only
 def test_it_is_a_filter_that_ends_quietly_when_the_reader_does(cli):
     command = f"yes 0.5,0.8 | {' '.join(NETCLI)} run specs/fixed_weights.yaml - 2>errors | head -2"
     result = subprocess.run(command, shell=True, capture_output=True, text=True, timeout=60)
@@ -204,6 +205,7 @@ def test_a_command_imports_only_what_it_needs(cli, arguments, unwanted):
     assert not imported & set(unwanted.split())
 
 
+@posix_only
 @pytest.mark.parametrize(("redirection", "status"), [(">&-", 0), ("<&-", 0), (">/dev/full", 1)])
 def test_a_closed_or_full_stream_gives_no_traceback(cli, redirection, status):
     command = f"env -u PYTHONUNBUFFERED {' '.join(NETCLI)} run specs/fixed_weights.yaml --value [1,1] {redirection}"

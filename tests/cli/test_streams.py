@@ -2,7 +2,6 @@
 
 import io
 import os
-import resource
 import subprocess
 import time
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 import pytest
 
 import netcli
-from tests.shell import NETCLI, write
+from tests.shell import NETCLI, posix_only, write
 
 UNBUFFERED = os.environ | {"PYTHONUNBUFFERED": "1"}
 TRAIN = ["train", "specs/xor.yaml", "sample_data/xor.csv", "--epochs", "1"]
@@ -26,6 +25,7 @@ def answers(cli):
     return cli(RUN).stdout_bytes
 
 
+@posix_only
 @pytest.mark.parametrize("name", ["/dev/stdout", "/dev/fd/1", "link"])
 def test_standard_output_by_name_is_appended_to(answers, name):
     Path("link").symlink_to("/dev/stdout")
@@ -49,6 +49,7 @@ def test_a_model_on_standard_output_is_not_mixed_with_its_summary(cli):
     assert "Trained on" in result.stderr
 
 
+@posix_only
 def test_a_full_non_blocking_pipe_gets_everything(answers):
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
@@ -64,6 +65,7 @@ def test_a_full_non_blocking_pipe_gets_everything(answers):
 
 @pytest.mark.parametrize("arguments", [RUN, ["train", "--help"]])
 def test_a_limit_on_the_size_of_files_is_an_error(answers, arguments):
+    resource = pytest.importorskip("resource")
     with Path("out").open("wb") as file:
         done = subprocess.run(
             [*NETCLI, *arguments],

@@ -5,12 +5,13 @@ import gzip
 import io
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from netcli.data.source import Expected, ExpectedColumn
 from netcli.errors import NetcliError
 from tests.data.reading import batches, expecting, from_pipe, notices, numbers, texts
+from tests.properties import seeded
 
 CLEAN = "x,y,kind\n1.5,20,cat\n-2.25,30,dog\n3,40,cat\n"
 ROWS = [["1.5", "20", "cat"], ["-2.25", "30", "dog"], ["3", "40", "cat"]]
@@ -207,13 +208,7 @@ def test_a_row_may_be_longer_than_a_batch(either, small_batches):
     assert texts(either(f'n,text\n1,"{long}"\n2,b\n')) == [["1", long], ["2", "b"]]
 
 
-@settings(
-    max_examples=80,
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
+@seeded(80)
 @given(
     rows=st.lists(
         st.tuples(

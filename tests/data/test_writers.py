@@ -9,13 +9,14 @@ import sys
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from netcli.data.source import Categories
 from netcli.data.writers import json_text, open_writer, spelling, write_matrix
 from netcli.errors import NetcliError
 from netcli.notices import listening
+from tests.properties import seeded
 
 TEXTS = st.lists(st.text("=+-@ \t\r\n\"',\\1.eé\x1b\x9b\u202e\u2028", max_size=5), min_size=1)
 
@@ -128,7 +129,7 @@ def test_controls_never_reach_a_terminal(text):
     assert json_text(nasty) == escaped
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=60)
+@seeded(60)
 @given(TEXTS, st.booleans())
 def test_any_text_reads_back_and_is_the_same_by_either_route(texts, terminal):
     in_python, in_arrow = {"a": texts}, {"a": pa.array(["=sliced off", *texts])[1:]}

@@ -148,8 +148,9 @@ def test_a_draft_for_mostly_zeros_gets_the_total_right(cli, target, options):
     write_table("data.csv", a=columns["a"], b=columns["b"], y=columns[target])
     cli("new data.csv --target y -o net.yaml")
     cli(f"train net.yaml data.csv {options}")
-    assert answers(fresh).sum() == pytest.approx(fresh[target].sum(), rel=0.15)
-    assert answers(fresh).min() >= 0
+    predicted = answers(fresh)
+    assert predicted.sum() == pytest.approx(fresh[target].sum(), rel=0.15)
+    assert predicted.min() >= 0
 
 
 RANDOM = np.random.default_rng(0)

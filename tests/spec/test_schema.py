@@ -2,7 +2,7 @@ import copy
 import json
 from contextlib import suppress
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
@@ -13,9 +13,10 @@ from netcli.spec.reading import spec_from_data
 from netcli.spec.schema import spec_schema
 from netcli.spec.validation import violations
 from netcli.spec.writing import to_yaml
+from tests.properties import seeded
 from tests.spec.example import EXAMPLE, read
 
-SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=120)
+SEEDED = seeded(120)
 STOCK = Draft202012Validator(spec_schema())
 WORDS = st.sampled_from(["type", "size", "layers", "linear", "chain", "class", "varying", ""])
 VALUES = st.recursive(

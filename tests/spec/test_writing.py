@@ -1,11 +1,12 @@
 import pytest
 import yaml
-from hypothesis import example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from netcli.options import plain
 from netcli.spec.reading import spec_from_data
 from netcli.spec.writing import flow, scalar, to_yaml
+from tests.properties import seeded
 from tests.spec.example import EXAMPLE, read
 
 AWKWARD = ["no", "NULL", "~", "010", "1e3", "inf", "2024-01-01", "<<", "=", "a: b", "a #b", "- a"]
@@ -24,7 +25,7 @@ def test_the_example_reads_back():
     assert_round_trip(EXAMPLE)
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=60)
+@seeded(60)
 @given(LABELS, st.lists(st.floats(allow_nan=False, allow_infinity=False)))
 @example([*AWKWARD, "é" * 2000, "\x85\u2028\ufeff\u202e😀\\"], [1e-5, 1e16, -5e-324] * 20)
 def test_any_labels_and_numbers_read_back(labels, numbers):

@@ -1,6 +1,5 @@
 """Data that does not fit in memory."""
 
-import resource
 import subprocess
 from pathlib import Path
 
@@ -37,6 +36,7 @@ def test_spilled_data_trains_to_the_same_bytes_and_leaves_no_file(cli, spilling,
 
 @pytest.mark.reference
 def test_a_sorted_file_larger_than_the_memory_limit_trains(cli):
+    resource = pytest.importorskip("resource")
     rows, width, limit = 600_000, 256, 500_000_000
     x = np.lib.format.open_memmap("x.npy", "w+", np.float32, (rows, width))
     labels = np.arange(rows) * 3 // rows
