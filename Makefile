@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := build/lowest
 
-.PHONY: demo test test-reference test-lowest check docs bench
+.PHONY: demo test test-reference test-lowest test-windows check docs bench
 
 demo: .venv/installed
 	mkdir -p build
@@ -21,6 +21,10 @@ test-reference: .venv/installed-test .venv/installed-reference
 test-lowest: $(LOWEST)/installed
 	$(LOWEST)/bin/pytest "tests/test_docs.py::test_examples_run[README.md]" \
 		tests/test_libraries.py tests/test_files.py tests/data/test_typed_cells.py
+
+# Under Wine, with the Python for Windows that the command in $NETCLI_WINDOWS_PYTHON runs.
+test-windows: .venv/installed-test
+	.ci/windows
 
 check: .venv/installed-test .venv/installed-check
 	$(BIN)/ruff check

@@ -16,7 +16,7 @@ from netcli.cli import main
 ROOT = Path(__file__).parent.parent
 # For what needs a process of its own.
 NETCLI = [sys.executable, "-m", "netcli"]
-posix_only = pytest.mark.skipif(os.name != "posix", reason="Windows has no such thing")
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs what only POSIX is sure to have")
 windows_only = pytest.mark.skipif(os.name != "nt", reason="only Windows does this")
 
 
@@ -54,7 +54,7 @@ def _words(command):
 
 def write(name, content):
     """Text as it is, and anything else as JSON, which is YAML too."""
-    Path(name).write_text(content if isinstance(content, str) else json.dumps(content), "utf-8")
+    Path(name).write_bytes((content if isinstance(content, str) else json.dumps(content)).encode())
     return name
 
 

@@ -10,6 +10,9 @@ import pytest
 
 import netcli
 from netcli.files import sole_writer
+from tests.shell import posix_only
+
+pytestmark = posix_only
 
 TRAIN = "train specs/xor.yaml sample_data/xor.csv --epochs 1"
 # Takes the lock where flock fails with the given error, and dies holding it.

@@ -102,6 +102,19 @@ def test_no_call_leaves_its_data_open(cli, request):
         assert not [link for link in Path("/proc/self/fd").iterdir() if data in str(link.resolve())]
 
 
+def test_the_lock_keeps_a_second_run_out_and_leaves_nothing(cli):
+    with files.sole_writer(Path("xor.safetensors")):
+        assert "another run is training" in cli.error(TRAIN)
+    assert not list(Path().glob(".*"))
+
+
+def test_an_earlier_output_is_known_by_its_time_until_it_is_edited(cli):
+    cli(f"{RUN} -o out.npy")
+    cli(f"{RUN} --value [2,2] -o out.npy")
+    np.save("out.npy", [1])
+    assert "--force" in cli.error(f"{RUN} -o out.npy")
+
+
 def test_the_null_device_takes_any_output(cli):
     cli([*TRAIN, "-o", os.devnull])
     cli(f"{RUN} -o {os.devnull}")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from tests.shell import write
+from tests.shell import posix_only, write
 
 XOR = "specs/xor.yaml sample_data/xor.csv --epochs 2"
 
@@ -21,6 +21,7 @@ def test_the_same_command_writes_the_same_bytes_and_a_seed_changes_them(cli):
     assert Path("a").read_bytes() == Path("b").read_bytes() != Path("c").read_bytes()
 
 
+@posix_only
 def test_a_file_that_is_read_is_never_replaced(cli):
     shutil.copy("sample_data/xor.csv", "data.csv")
     shutil.copy("specs/xor.yaml", "xor.yaml")
@@ -52,6 +53,7 @@ def test_what_took_work_to_make_needs_force(cli):
     assert "pass --force" in cli.error("extract xor.safetensors 0.bias -o iris.json")
 
 
+@posix_only
 def test_a_model_is_an_ordinary_file_written_through_links(cli):
     Path("latest").symlink_to("model")
     cli("init specs/xor.yaml -o latest")
@@ -65,6 +67,7 @@ def test_a_model_is_an_ordinary_file_written_through_links(cli):
     ("output", "cause"),
     [("no/such/m", "does not exist"), ("specs", "a folder"), ("loop", "a circle")],
 )
+@posix_only
 def test_an_unwritable_output_fails_before_the_data_is_read(cli, output, cause):
     Path("loop").symlink_to("loop")
     assert cause in cli.error(f"train specs/xor.yaml missing.csv -o {output}")

@@ -15,6 +15,7 @@ from netcli.data.listing import files_read, would_read
 from netcli.data.opening import open_source
 from netcli.errors import NetcliError
 from tests.data.reading import dates, labels, notices, numbers, workbook
+from tests.shell import posix_only
 
 
 @pytest.fixture(autouse=True)
@@ -172,6 +173,7 @@ def test_whether_an_output_would_be_read_as_data(data, output, is_read):
 
 
 @pytest.mark.parametrize("data", ["d", "d/*.csv"])
+@posix_only
 def test_no_output_replaces_or_joins_the_parts(cli, data):
     folder({"a.csv": "x\n1\n"})
     Path("elsewhere.csv").write_text("x\n2\n")

@@ -103,7 +103,7 @@ def test_damaged_pictures_are_listed_together(cli, small_batches):
         put(f"d/{'ab'[at % 2]}/{at}.png", png(at)[: 40 if at in (0, 5, 9) else None])
     cli("new d -o s.yaml")
     lines = cli.error("train s.yaml d").splitlines()
-    assert [line.split(".png")[0][-3:] for line in lines] == ["a/0", "b/5", "b/9"]
+    assert [Path(line.split(".png")[0][-3:]).as_posix() for line in lines] == ["a/0", "b/5", "b/9"]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from pyarrow import parquet
 from netcli.data.memory import from_columns
 from netcli.data.opening import open_source
 from tests.data.reading import dates, labels, numbers
-from tests.shell import write
+from tests.shell import posix_only, write
 
 SPANS = [datetime.timedelta(days=2, seconds=5), None, datetime.timedelta(seconds=-3)]
 SECONDS = [[172_805], [None], [-3]]
@@ -63,7 +63,9 @@ def test_string_views_with_a_blank_target(cli):
 @pytest.mark.parametrize(
     ("cell", "kind", "kept"),
     [
-        (0, pa.timestamp("ms", "Asia/Tokyo"), "1970-01-01 09:00:00.000+0900"),
+        pytest.param(
+            0, pa.timestamp("ms", "Asia/Tokyo"), "1970-01-01 09:00:00.000+0900", marks=posix_only
+        ),
         (0, pa.timestamp("ms", "Mars/Olympus"), "1970-01-01 00:00:00.000Z"),
         ([1, None], pa.list_(pa.timestamp("ns")), ["1970-01-01 00:00:00.000000001", None]),
         (
