@@ -9,9 +9,9 @@ import numpy as np
 from netcli.arrays import Array, Values, concatenate, is_varying, select, steps_of, value_count
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network, Node
+from netcli.engine.stacking import Members, members_inference
 from netcli.errors import ExampleError
 
-Members = Sequence[Mapping[str, Array]]
 _VALUES_AT_ONCE = 2**23
 
 
@@ -98,7 +98,7 @@ class Ensemble:
     def __init__(self, network: Network, members: Members, batch_size: int | None = None) -> None:
         self._trunk = common_trunk(network, members)
         self._start = TrunkInference(self._trunk, members[0], batch_size)
-        self._nets = [Inference(self._trunk.rest, each, batch_size=batch_size) for each in members]
+        self._rest = members_inference(self._trunk.rest, members, batch_size)
 
     def __call__(self, inputs: Sequence[Values]) -> list[list[Values]]:
         count, values = len(inputs[0]), self._trunk.value_count(inputs)
@@ -115,5 +115,4 @@ class Ensemble:
         return [[concatenate(head) for head in zip(*own, strict=True)] for own in members]
 
     def _run(self, inputs: Sequence[Values]) -> list[list[Values]]:
-        shared = self._start(inputs)
-        return [net(shared) for net in self._nets]
+        return self._rest(self._start(inputs))

@@ -19,6 +19,15 @@ def aligned_zeros(count: int, dtype: DTypeLike) -> Array:
     return raw[start : start + size].view(dtype)
 
 
+def ordered_like(model: Array, flat: Array) -> Array:
+    """A view of `flat` with the shape and memory order of `model`."""
+    if model.flags.c_contiguous:
+        return flat.reshape(model.shape)
+    order = sorted(range(model.ndim), key=lambda axis: -model.strides[axis])
+    inverse = sorted(range(model.ndim), key=order.__getitem__)
+    return flat.reshape([model.shape[axis] for axis in order]).transpose(inverse)
+
+
 class Buffers:
     """Named storage that grows to the largest shape asked of it."""
 
@@ -39,9 +48,7 @@ class Buffers:
         key = (name, model.shape, model.strides)
         view = self._views.get(key)
         if view is None:
-            order = sorted(range(model.ndim), key=lambda axis: -model.strides[axis])
-            stored = self.get(name, tuple(model.shape[axis] for axis in order), dtype)
-            view = self._remember(key, stored.transpose(np.argsort(order)))
+            view = self._remember(key, ordered_like(model, self._flat(name, model.shape, dtype)))
         return view
 
     def _flat(self, name: str, shape: Sizes, dtype: DTypeLike | None) -> Array:

@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike
 from netcli.arrays import Array, Sizes, is_varying
 from netcli.kernels.buffers import Buffers
 from netcli.kernels.products import FactoredGradient, matmul, matmul_pair, sum_rows
+from netcli.kernels.randomness import Randomness
 from netcli.kernels.tables import SparseGradient, fill_table
 from netcli.kernels.threads import limited_to
 
@@ -45,14 +46,7 @@ class Context:
         self.zeros = Buffers(dtype)  # Never written to. NumPy is faster on these than on a scalar.
         # Sums an array over the processes that share a batch.
         self.total: Callable[[Array], Array] = lambda values: values
-        self.seed: tuple[int, ...] = (0,)
-        self._random: tuple[tuple[int, ...], np.random.BitGenerator] | None = None
-
-    def random_bits(self, count: int) -> Array:
-        """`count` uniform uint16 values from a stream that starts anew with each `seed`."""
-        if self._random is None or self._random[0] != self.seed:
-            self._random = self.seed, np.random.SFC64(self.seed)
-        return self._random[1].random_raw((count + 3) // 4).view(np.uint16)[:count]
+        self.random = Randomness(dtype)
 
 
 class Frame:
@@ -64,6 +58,7 @@ class Frame:
         self.buffers = Buffers(context.scratch.dtype)  # Contents last until the next batch.
         self._output_shape = output if is_varying(output) else (-1, *output)
         self.maps_vectors = len(input) == len(output) == 1  # So that batches need no reshaping.
+        self.name = ""
         self.children: list[Frame] = []
         # What the layers do that are folded into this one, and whether this is such a layer.
         self.folded: list[Callable[[], list[Operation]]] = []
@@ -79,7 +74,7 @@ class Frame:
         self.may_overwrite_input = False
         self.x = self.y = NO_GRADIENT
         self.offsets = self.output_offsets = NO_OFFSETS
-        self.saved: dict[str, Array] = {}  # Whatever else `forward` leaves for `backward`.
+        self.saved: dict[str, Any] = {}  # Whatever else `forward` leaves for `backward`.
         self.kept: dict[str, Any] = {}  # Threads share it.
         self.reads_input = False  # If so, stacked members all get the same values.
 

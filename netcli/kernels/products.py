@@ -20,7 +20,9 @@ class FactoredGradient:
 
 
 def matmul(left: Array, right: Array, out: Array) -> Array:
-    """`left @ right` into `out`, for matrices."""
+    """`left @ right` into `out`, for matrices or stacks of them."""
+    if out.ndim > 2:
+        return _stacked_matmul(left, right, out)
     work = out.size * len(right)
     if work < _SMALL and out.flags.c_contiguous and left.dtype is out.dtype:
         return left.dot(right, out)  # The same product, through less of NumPy's machinery.
@@ -28,6 +30,12 @@ def matmul(left: Array, right: Array, out: Array) -> Array:
         np.matmul(left, right, out)
     else:
         _split_matmul(left, right, out, work)
+    return out
+
+
+def _stacked_matmul(left: Array, right: Array, out: Array) -> Array:
+    work = out.size * left.shape[-1]
+    split(lambda part: np.matmul(left[part], right[part], out[part]), len(out), work)
     return out
 
 

@@ -22,6 +22,10 @@ class SparseGradient:
 
 
 def gather(table: Array, rows: Array, out: Array) -> Array:
+    """`table[rows]`. With a stack of tables, each has its own part of `rows`."""
+    if table.ndim > 2:
+        starts = np.arange(len(table)) * table.shape[1]
+        table, rows = table.reshape(-1, table.shape[2]), (rows.T + starts).T
     # Only mode="clip" writes straight to `out`. Indices were checked when they were encoded.
     return table.take(rows, axis=0, out=out, mode="clip")
 

@@ -7,6 +7,7 @@ import numpy as np
 from netcli.arrays import Array, describe, is_image
 from netcli.errors import NetcliError
 from netcli.kernels.frame import Frame
+from netcli.kernels.randomness import LEVELS
 from netcli.kernels.resampling import moved, moved_gradient
 from netcli.layers.base import Layer
 from netcli.options import Fraction, NonNegative, option
@@ -59,7 +60,7 @@ class Augment(Layer, type="augment"):
     def forward(self, x: Array, frame: Frame) -> Array:
         if not frame.context.training:
             return x
-        draws = (frame.context.random_bits(7 * len(x)).reshape(-1, 7) + 0.5) / 2**16
+        draws = (frame.context.random.bits(7 * len(x)).reshape(-1, 7) + 0.5) / LEVELS
         if self.moves_pixels:
             down, across = self.flip in ("vertical", "both"), self.flip not in (False, "vertical")
             sides, crop = np.array(x.shape[2:]), _USUAL_CROP if self.crop is True else self.crop

@@ -28,6 +28,8 @@ class Tensor(NamedTuple):
     factorable: bool = False
     # A fitted tensor comes from the layer's `fit`, when the net first sees data.
     fitted: bool = False
+    # It is added to or multiplied with every example, so stacked it needs an axis for them.
+    broadcast: bool = False
 
 
 class Layer(Component, family="layer"):
@@ -90,6 +92,9 @@ class Layer(Component, family="layer"):
 
 class Trainable(Layer):
     """A layer with tensors, or with layers inside it."""
+
+    # Its `forward` also runs stacked members.
+    stacks: ClassVar[bool] = False
 
     frozen: bool | list[Name] = option(
         "Keep all of its tensors, or those listed, unchanged in training.", default=False

@@ -3,11 +3,10 @@
 import numpy as np
 
 from netcli.arrays import Array
+from netcli.kernels.buffers import ordered_like
 from netcli.kernels.frame import Frame
 from netcli.layers.base import Layer
 from netcli.options import Fraction, option
-
-_LEVELS = 2**16  # Each value gets 16 random bits.
 
 
 class Dropout(Layer, type="dropout"):
@@ -20,10 +19,8 @@ class Dropout(Layer, type="dropout"):
     def forward(self, x: Array, frame: Frame) -> Array:
         if not frame.context.training:
             return x
-        threshold = min(round(self.rate * _LEVELS), _LEVELS - 1)
-        mask = frame.saved["mask"] = frame.buffers.like("mask", x)
-        np.greater_equal(frame.context.random_bits(x.size), threshold, mask.ravel(order="K"))
-        mask *= _LEVELS / (_LEVELS - threshold)
+        values = frame.context.random.mask(frame.name, self.rate, x.size)
+        mask = frame.saved["mask"] = ordered_like(x, values)
         y: Array = np.multiply(x, mask, frame.output_like(x))
         return y
 

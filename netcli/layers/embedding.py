@@ -23,6 +23,7 @@ class Embedding(Trainable, type="embedding"):
     """Looks up a row of weight for each index from 0: [...] becomes [..., size]."""
 
     spares_output = True
+    stacks = True
 
     size: Count | None = option("The length of each row. Leave it out to infer it.", default=None)
     count: Count | None = option("The number of rows. The encoder tells it.", default=None)
@@ -61,7 +62,9 @@ class Embedding(Trainable, type="embedding"):
 
     def forward(self, x: Array, frame: Frame) -> Array:
         weight = frame.tensors["weight"]
-        return gather(weight, x, frame.buffers.get("y", (*x.shape, weight.shape[1])))
+        y = frame.buffers.get("y", (*x.shape, weight.shape[-1]))
+        gather(weight, frame.by_member(x), frame.by_member(y))
+        return y
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
         frame.set_rows("weight", frame.x.ravel(), gradient.reshape(-1, gradient.shape[-1]))

@@ -19,6 +19,7 @@ class Linear(Trainable, type="linear"):
     """weight @ x + bias, on the whole input flattened. weight is [outputs, inputs]."""
 
     spares_output = True
+    stacks = True
 
     size: Count | list[Count] | None = option(
         "The output's shape: n, [n1, n2, ...], or [] for one number. Leave it out to infer it.",
@@ -83,7 +84,8 @@ class Linear(Trainable, type="linear"):
         kept = len(input) - 1 if self.last_axis else 0
         inputs, outputs = math.prod(input[kept:]), math.prod(output[kept:])
         weight = Tensor((outputs, inputs), Xavier(), memory_order=(1, 0), factorable=True)
-        return {"weight": weight} | ({} if self.bias is False else {"bias": Tensor((outputs,))})
+        bias = {} if self.bias is False else {"bias": Tensor((outputs,), broadcast=True)}
+        return {"weight": weight} | bias
 
     def literals(self) -> dict[str, object]:
         given = {"weight": self.weight, "bias": self.bias}
@@ -96,11 +98,12 @@ class Linear(Trainable, type="linear"):
 
     def forward(self, x: Array, frame: Frame) -> Array:
         weight = frame.tensors["weight"]
-        outputs, inputs = weight.shape
+        outputs, inputs = weight.shape[-2:]
         rows = frame.saved["rows"] = x if frame.maps_vectors else x.reshape(-1, inputs)
-        y = matmul(rows, weight.T, frame.buffers.get("y", (len(rows), outputs)))
+        y = frame.buffers.get("y", (len(rows), outputs))
+        product = matmul(frame.by_member(rows), weight.mT, frame.by_member(y))
         if self.bias is not False:
-            y += frame.tensors["bias"]
+            product += frame.tensors["bias"]
         return y if frame.maps_vectors else frame.as_output(y)
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
@@ -117,12 +120,14 @@ class Scale(Trainable, type="scale"):
     """
 
     spares_output = True
+    stacks = True
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
-        return {"weight": Tensor(input[1:] if is_varying(input) else input, 1.0)}
+        return {"weight": Tensor(input[1:] if is_varying(input) else input, 1.0, broadcast=True)}
 
     def forward(self, x: Array, frame: Frame) -> Array:
-        y: Array = np.multiply(x, frame.tensors["weight"], frame.buffers.get("y", x.shape))
+        y = frame.buffers.get("y", x.shape)
+        np.multiply(frame.by_member(x), frame.tensors["weight"], frame.by_member(y))
         return y
 
     def backward(self, gradient: Array, frame: Frame) -> Array:

@@ -15,12 +15,13 @@ import numpy as np
 from netcli.arrays import Array, Sizes
 from netcli.initializers import Normal, Uniform
 from netcli.kernels.frame import NO_GRADIENT, Frame
+from netcli.kernels.ramps import Ramps, ramp_slopes, ramp_sums
 from netcli.layers.base import Tensor, Trainable
-from netcli.options import Count, Positive, Schema, option
+from netcli.options import Natural, Positive, Schema, option
 from netcli.shapes import Site
 
-# A ramp is computed as slope * x + offset. float32 cannot do that for a bin that is any narrower
-# than this, relative to its distance from 0.
+# An exported ramp is slope * x + offset. float32 cannot compute that for a bin that is any
+# narrower than this, relative to its distance from 0.
 _NARROWEST = 1e-3
 
 
@@ -30,13 +31,16 @@ class NumericEmbedding(Trainable, type="numeric_embedding"):
     [..., features, size].
     """
 
+    spares_output = True
+    stacks = True
+
     size: Annotated[int, Schema(minimum=2)] = option(
         "The values that each number becomes, counting itself.", default=4
     )
     bins: Annotated[int, Schema(minimum=1, maximum=1000)] = option(
         "The most straight pieces for each feature. The training data places them.", default=48
     )
-    waves: Count = option("The cosines for each feature.", default=8)
+    waves: Natural = option("The cosines for each feature. 0 is quicker.", default=8)
     frequency: Positive = option(
         "The spread of the cosines' first frequencies, in cycles for each unit.", default=0.3
     )
@@ -47,10 +51,14 @@ class NumericEmbedding(Trainable, type="numeric_embedding"):
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
         features, learned = input[-1], self.size - 1
-        return {
+        waves = {
             "frequency": Tensor((features, self.waves), Normal(std=2 * math.pi * self.frequency)),
             "phase": Tensor((features, self.waves), Uniform(limit=math.pi)),
-            "wave_weight": Tensor((features, learned, self.waves), Uniform(limit=self.waves**-0.5)),
+            "wave_weight": Tensor(
+                (features, learned, self.waves), Uniform(limit=(self.waves or 1) ** -0.5)
+            ),
+        }
+        return (waves if self.waves else {}) | {
             "bin_weight": Tensor((features, learned, self.bins)),
             "edges": Tensor((features, self.bins + 1), statistic=True, fitted=True),
         }
@@ -62,54 +70,43 @@ class NumericEmbedding(Trainable, type="numeric_embedding"):
     def forward(self, x: Array, frame: Frame) -> Array:
         # Rows run along the last axis, so every step is a matrix product for each feature or one
         # flat loop. That is several times faster than broadcasting over a short axis.
-        tensors, get = frame.tensors, frame.buffers.get
-        numbers = x.reshape(-1, x.shape[-1]).T
-        features, rows = numbers.shape
-        points = get("points", (features, 2, rows))
-        points[:, 0], points[:, 1] = numbers, 1
-        lines = np.stack([tensors["frequency"], tensors["phase"]], axis=2)
-        angles = np.matmul(lines, points, get("angles", (features, self.waves, rows)))
-        waves = np.cos(angles, get("waves", angles.shape))
-        lines = _ramp_lines(tensors["edges"])
-        ramps = np.matmul(lines, points, get("ramps", (features, self.bins, rows)))
-        ramps.clip(0, 1, ramps)
-        frame.saved.update(points=points, angles=angles, waves=waves, ramps=ramps)
-        y = get("y", (features, self.size, rows))
-        y[:, 0] = numbers
-        np.matmul(tensors["wave_weight"], waves, y[:, 1:])
-        y[:, 1:] += tensors["bin_weight"] @ ramps
-        return y.transpose(2, 0, 1).reshape(*x.shape, self.size)
+        tensors, saved = frame.tensors, frame.saved
+        rows = frame.by_member(x.reshape(-1, x.shape[-1]))
+        own = rows[:1] if frame.reads_input and frame.context.members else rows
+        numbers = saved["numbers"] = np.ascontiguousarray(own.mT)[..., None, :]
+        ramps = frame.once("ramps", lambda: Ramps(tensors["edges"], self.size - 1))
+        table = saved["table"] = frame.derived("table", lambda: ramps.table(tensors["bin_weight"]))
+        saved["located"] = ramps.locate(numbers)
+        learned = ramp_sums(table, saved["located"])  # [features, size - 1, rows]
+        if self.waves:
+            angles = saved["angles"] = tensors["frequency"][..., None] * numbers
+            angles += tensors["phase"][..., None]
+            saved["waves"] = np.cos(angles, frame.buffers.get("waves", angles.shape))
+            learned += tensors["wave_weight"] @ saved["waves"]
+        y = frame.buffers.get("y", (*rows.shape, self.size))
+        y[..., 0] = rows
+        for output in range(1, self.size):
+            y[..., output] = learned[..., output - 1, :].mT
+        return y.reshape(*x.shape, self.size)
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
         tensors, saved = frame.tensors, frame.saved
-        features, _, rows = saved["points"].shape
-        upstream = frame.scratch.get("upstream", (features, self.size, rows))
-        upstream[...] = gradient.reshape(rows, features, self.size).transpose(1, 2, 0)
-        learned = upstream[:, 1:]
-        frame.set_gradient("wave_weight", learned @ saved["waves"].mT)
-        frame.set_gradient("bin_weight", learned @ saved["ramps"].mT)
-        by_angle = np.sin(saved["angles"], frame.scratch.get("values", saved["angles"].shape))
-        by_angle *= -tensors["wave_weight"].mT @ learned
-        by_line = by_angle @ saved["points"].mT  # [features, waves, 2]
-        frame.set_gradient("frequency", by_line[:, :, 0])
-        frame.set_gradient("phase", by_line[:, :, 1])
+        gradient = gradient.reshape(-1, len(saved["numbers"]), self.size).transpose(1, 2, 0)
+        learned = np.ascontiguousarray(gradient[:, 1:])
+        ramps, located = frame.kept["ramps"], saved["located"]
+        frame.set_gradient("bin_weight", ramps.weight_gradient(located, learned))
+        if self.waves:
+            frame.set_gradient("wave_weight", learned @ saved["waves"].mT)
+            by_angle = np.sin(saved["angles"], frame.scratch.get("values", saved["angles"].shape))
+            by_angle *= -tensors["wave_weight"].mT @ learned
+            frame.set_gradient("frequency", (by_angle @ saved["numbers"].mT)[..., 0])
+            frame.set_gradient("phase", by_angle @ np.ones(by_angle.shape[-1], by_angle.dtype))
         if not frame.needs_input_gradient:
             return NO_GRADIENT
-        by_ramp = tensors["bin_weight"].mT @ learned
-        by_ramp *= (saved["ramps"] > 0) & (saved["ramps"] < 1)
-        slopes = _ramp_lines(tensors["edges"])[:, None, :, 0]
-        by_number: Array = tensors["frequency"][:, None] @ by_angle + slopes @ by_ramp
-        by_number += upstream[:, :1]
-        return np.ascontiguousarray(by_number[:, 0].T).reshape(frame.x.shape)
-
-
-def _ramp_lines(edges: Array) -> Array:
-    """[features, bins, 2]: each ramp's slope and offset."""
-    widths = edges[:, 1:] - edges[:, :-1]
-    lines = np.zeros((*widths.shape, 2), edges.dtype)
-    slopes = np.divide(1, widths, lines[:, :, 0], where=widths > 0)
-    np.multiply(slopes, -edges[:, :-1], lines[:, :, 1])
-    return lines
+        by_number = gradient[:, 0] + (ramp_slopes(saved["table"], located) * learned).sum(axis=1)
+        if self.waves:
+            by_number += (tensors["frequency"][:, None] @ by_angle)[:, 0]
+        return np.ascontiguousarray(by_number.T).reshape(frame.x.shape)
 
 
 def _edges(values: Array, count: int) -> Array:

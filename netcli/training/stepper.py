@@ -8,6 +8,7 @@ from netcli.arrays import Array, Values, select
 from netcli.engine.network import Network
 from netcli.engine.parameters import Parameters
 from netcli.engine.runner import Runner
+from netcli.kernels.randomness import StepKey
 from netcli.optimization.updater import Updater
 from netcli.spec.sections import Training
 from netcli.training.augmenting import followers
@@ -48,7 +49,7 @@ class Stepper:
         if self._cluster.size > 1:
             losses = self._shared_gradient(examples, rows, step)
         else:
-            self._runner.context.seed = self._seed, self._member, step, 0
+            self._runner.context.random.start(StepKey(self._seed, self._member, step))
             losses = self._gradient(*self._forward(examples, rows))
         self.updater.step(rate, step)
         return losses
@@ -71,7 +72,8 @@ class Stepper:
         cluster, context = self._cluster, self._runner.context
         # With too few rows to go round, every process takes them all, and counts for a fraction.
         sharers, copies = (cluster, 1) if len(rows) >= cluster.size else (ALONE, cluster.size)
-        context.seed, context.total = (self._seed, self._member, step, sharers.rank), sharers.total
+        context.random.start(StepKey(self._seed, self._member, step, sharers.rank))
+        context.total = sharers.total
         outputs, targets = self._forward(examples, rows[sharers.rank :: sharers.size])
         if self._followers:  # A crop changes how many pixels of a mask have each label.
             divisors = sharers.total(np.array(self._objective.divisors(targets), float)).tolist()

@@ -7,6 +7,7 @@ from netcli.arrays import Packed, offsets_of, steps_of
 from netcli.engine.parameters import Parameters, arranged
 from netcli.engine.runner import Runner, output_values
 from netcli.kernels.frame import NO_OFFSETS
+from netcli.kernels.randomness import StepKey
 
 LENGTHS = [3, 0, 1, 6, 2]
 
@@ -45,7 +46,7 @@ class Bench:
         self.frame = self.runner._frame(self.network.main, not self.case.indices)
 
     def forward(self):
-        self.runner.context.seed, self.runner.context._random = (1,), None
+        self.runner.context.random.start(StepKey(1))
         offsets = self.inputs.offsets if isinstance(self.inputs, Packed) else NO_OFFSETS
         self.frame.forward(steps_of(self.inputs), offsets)
         return output_values(self.frame)

@@ -90,11 +90,12 @@ def layer_norm(layer: LayerNorm, call: Call) -> Value:
 def numeric_embedding(layer: NumericEmbedding, call: Call) -> Value:
     edges, features = call.tensor("edges"), call.input.sizes[-1]
     x = call.input.x.op("Reshape", [-1, features, 1]).transpose(1, 0, 2)  # [features, rows, 1]
-    waves = (x * call.tensor("frequency")[:, None] + call.tensor("phase")[:, None]).op("Cos")
     widths = np.diff(edges)
     slopes = np.divide(1, widths, np.zeros_like(widths), where=widths > 0)
     ramps = (x * slopes[:, None] + (slopes * -edges[:, :-1])[:, None]).op("Clip", 0.0, 1.0)
-    learned = waves.op("MatMul", call.tensor("wave_weight").mT)
-    learned += ramps.op("MatMul", call.tensor("bin_weight").mT)
+    learned = ramps.op("MatMul", call.tensor("bin_weight").mT)
+    if layer.waves:
+        waves = (x * call.tensor("frequency")[:, None] + call.tensor("phase")[:, None]).op("Cos")
+        learned += waves.op("MatMul", call.tensor("wave_weight").mT)
     shape = call.input.x.op("Shape").op("Concat", [layer.size], axis=0)
     return x.op("Concat", learned, axis=2).transpose(1, 0, 2).op("Reshape", shape, allowzero=1)

@@ -1,0 +1,95 @@
+"""Weighted sums of ramps, by looking up the one ramp that each number lies on.
+
+Ramp k of a feature rises from 0 at edges[k] to 1 at edges[k + 1], and is 0 if the two are equal.
+So the sum is that of the weights before a number's bin, plus a fraction of that bin's weight.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from netcli.arrays import Array
+
+# A search compares a number with this many edges at once: their answers fill one 64-bit word.
+_BRANCHES = 8
+
+
+class Located(NamedTuple):
+    """Where numbers lie. Each broadcasts to [..., features, sums, rows]."""
+
+    positions: Array  # Of their bins' weights, flattened.
+    fractions: Array
+    slopes: Array  # Of their ramps.
+
+
+class Ramps:
+    """For rising `edges` of [..., features, bins + 1], with so many weighted `sums` a feature."""
+
+    def __init__(self, edges: Array, sums: int) -> None:
+        *features, bins = edges[..., 1:].shape
+        self._shape = (*features, sums, bins)  # That of the weights.
+        if edges.ndim > 2 and (edges == edges[0]).all():
+            edges = edges[:1]  # One search then serves all members.
+        widths = np.diff(edges)
+        self._rises = (widths > 0).astype(edges.dtype)[..., None, :]
+        self._before = np.triu(np.ones((bins, bins), edges.dtype), 1)
+        slopes = np.divide(1, widths, np.zeros_like(widths), where=widths > 0)
+        # The bins are the leaves of a full tree for each feature. No number is at or past NaN.
+        depth = max(math.ceil((bins - 1).bit_length() / math.log2(_BRANCHES)), 1)
+        padding = [(0, 0)] * (edges.ndim - 1) + [(0, _BRANCHES**depth - bins)]
+        self._lows = np.pad(edges[..., :-1], padding, constant_values=np.nan)
+        self._slopes = np.pad(slopes, padding)
+        self._levels = [
+            self._lows[..., :: _BRANCHES**below].reshape(-1, _BRANCHES).copy()
+            for below in reversed(range(depth))
+        ]
+        for level in self._levels:
+            level[:, 0] = np.nan  # So that the edges passed count the branches before its own.
+        self._roots = np.arange(len(self._levels[0])).reshape(*edges.shape[:-1], 1, 1)
+        starts = np.arange(0, math.prod(self._shape), bins).reshape(*features, sums, 1)
+        self._leaf_to_weight = starts - self._roots * _BRANCHES**depth
+
+    def locate(self, numbers: Array) -> Located:
+        """`numbers` is [..., features, 1, rows]."""
+        # Repeated, since NumPy is slow to broadcast along a short axis.
+        nodes = self._roots.repeat(numbers.shape[-1], -1)
+        repeated = numbers[..., None].repeat(_BRANCHES, -1)
+        for level in self._levels:
+            passed = level.take(nodes, 0, mode="clip") <= repeated
+            nodes = nodes * _BRANCHES + np.bitwise_count(passed.view(np.uint64))[..., 0]
+        slopes = self._slopes.take(nodes, mode="clip")
+        fractions = (numbers - self._lows.take(nodes, mode="clip")) * slopes
+        return Located(nodes + self._leaf_to_weight, fractions.clip(0, 1, fractions), slopes)
+
+    def table(self, weight: Array) -> Array:
+        """For each bin's weight: the sum of those before it, and itself."""
+        table, before = np.empty((2, *self._shape), weight.dtype), self._before
+        own = np.multiply(weight, self._rises, table[1]).reshape(-1, len(before))
+        np.matmul(own, before, table[0].reshape(own.shape))  # NumPy's cumsum is slower.
+        return table
+
+    def weight_gradient(self, located: Located, gradient: Array) -> Array:
+        """From that of the sums."""
+        positions, before = located.positions.ravel(), self._before
+        whole, part = np.zeros((2, *self._shape), gradient.dtype)
+        np.add.at(whole.ravel(), positions, gradient.ravel())
+        np.add.at(part.ravel(), positions, (gradient * located.fractions).ravel())
+        part += (whole.reshape(-1, len(before)) @ before.T).reshape(self._shape)
+        result: Array = np.multiply(part, self._rises, part)
+        return result
+
+
+def ramp_sums(table: Array, located: Located) -> Array:
+    """[..., features, sums, rows]."""
+    sums: Array = table[1].take(located.positions, mode="clip")
+    sums *= located.fractions
+    sums += table[0].take(located.positions, mode="clip")
+    return sums
+
+
+def ramp_slopes(table: Array, located: Located) -> Array:
+    """The derivatives of `ramp_sums` by the numbers."""
+    is_rising = (located.fractions > 0) & (located.fractions < 1)
+    slopes: Array = table[1].take(located.positions) * (located.slopes * is_rising)
+    return slopes

@@ -1,0 +1,22 @@
+"""Sums of ramps by lookup, against the ramps themselves."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from netcli.kernels.ramps import Ramps, ramp_sums
+
+
+@pytest.mark.parametrize("bins", [1, 2, 8, 9, 64, 65, 513])
+def test_sums_and_gradients_on_between_and_past_repeated_edges(bins):
+    random = np.random.default_rng(bins)
+    edges = np.sort(random.integers(bins + 2, size=(3, bins + 1))).astype(float)
+    edges[0] = 1  # A constant column.
+    numbers = random.integers(-4, 2 * bins + 8, size=(3, 1, 200)) / 2
+    weight, gradient = random.normal(size=(3, 2, bins)), random.normal(size=(3, 2, 200))
+    widths = np.diff(edges)[..., None]
+    dense = ((numbers - edges[:, :-1, None]) / np.where(widths > 0, widths, np.inf)).clip(0, 1)
+    ramps = Ramps(edges, 2)
+    located = ramps.locate(numbers)
+    assert_allclose(ramp_sums(ramps.table(weight), located), weight @ dense, atol=1e-9)
+    assert_allclose(ramps.weight_gradient(located, gradient), gradient @ dense.mT, atol=1e-9)
