@@ -28,14 +28,6 @@ def sigmoid(x: Array, out: Array) -> Array:
     return out
 
 
-def fast_sigmoid(x: Array, out: Array) -> Array:
-    """(1 + tanh(x / 2)) / 2, which is faster than exp, but rounds the far lower tail to 0."""
-    np.tanh(np.multiply(x, 0.5, out), out)
-    out *= 0.5
-    out += 0.5
-    return out
-
-
 class Relu(Layer, type="relu"):
     """max(x, 0)."""
 
@@ -139,7 +131,7 @@ class Silu(Layer, type="silu"):
     """x * sigmoid(x)."""
 
     def forward(self, x: Array, frame: Frame) -> Array:
-        gate = frame.saved["gate"] = fast_sigmoid(x, frame.buffers.like("gate", x))
+        gate = frame.saved["gate"] = sigmoid(x, frame.buffers.like("gate", x))
         y: Array = np.multiply(x, gate, frame.output_like(x))
         return y
 

@@ -73,7 +73,7 @@ def tokenized(text, port):
     return [known.index(token) if token in known else len(known) for token in tokens]
 
 
-def assert_answers_match(found, rows, model):
+def assert_answers_match(found, rows, model, **tolerance):
     """`rows` are what `netcli run --format jsonl` printed."""
     assert {key for key in found if not key.endswith("_lengths")} == set(rows[0])
     for key in rows[0]:
@@ -92,7 +92,7 @@ def assert_answers_match(found, rows, model):
             )
             assert_allclose((found[key] - mean) / std, (expected - mean) / std, **TOLERANCE)
         elif found[key].dtype == np.float32:
-            assert_allclose(found[key], expected, **TOLERANCE)
+            assert_allclose(found[key], expected, **TOLERANCE | tolerance)
         else:
             assert_array_equal(found[key], expected)
 

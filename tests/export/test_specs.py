@@ -61,4 +61,6 @@ def test_a_spec_for_arrays(cli, spec):
     else:
         np.save("x.npy", x)
     found = run({port["name"]: x.astype(port["type"])})
-    assert_answers_match(found, run_rows(cli, "model.safetensors x.npy"), model)
+    # Its logits reach 100, and Winograd's method rounds them otherwise than ONNX Runtime does.
+    tolerance = {"atol": 1e-4} if spec.name == "resnet18.yaml" else {}
+    assert_answers_match(found, run_rows(cli, "model.safetensors x.npy"), model, **tolerance)
