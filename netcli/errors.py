@@ -32,6 +32,10 @@ class UsageError(NetcliError):
     """Options that cannot be given so, or together, whatever the data."""
 
 
+class MissingExtraError(NetcliError, ImportError):
+    """An optional library is not installed."""
+
+
 class ExampleError(NetcliError):
     """A layer's refusal of one example in a batch. Whoever knows that row's place can add it."""
 
@@ -108,7 +112,7 @@ def extra(name: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise NetcliError(
+        raise MissingExtraError(
             f"this needs {error.name}, which comes with netcli's `{name}` extra. "
             f'In netcli\'s folder, run: pip install ".[{name}]"'
         ) from error

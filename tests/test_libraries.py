@@ -50,6 +50,17 @@ def test_a_picture_is_read_and_written(cli):
 
 
 @pytest.mark.reference
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_estimator_is_fitted_with_weights():
+    from sklearn.datasets import load_iris
+
+    from netcli.sklearn import NetClassifier
+
+    x, y = load_iris(return_X_y=True)
+    assert NetClassifier(ensemble=1, epochs=30).fit(x, y, y + 0.5).score(x, y) > 0.9
+
+
+@pytest.mark.reference
 def test_a_report_and_an_export_are_written_and_known_again(cli, penguins):
     for _ in range(2):
         cli(f"eval {penguins} {DATA} --report page.html")

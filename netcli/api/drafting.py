@@ -75,8 +75,12 @@ def make_draft(
     output: FilePath | None = None,
     force: bool = False,
     read: ReadOptions = FIND_OUT,
+    keeps_leaks: bool = False,
 ) -> Draft:
-    """As `draft`, without the time that it takes to read the text back."""
+    """As `draft`, without the time that it takes to read the text back.
+
+    `keeps_leaks` is for inputs that the caller has chosen: one that gives the target away stays.
+    """
     if output and Path(output).suffix.lower() == ".json":
         raise UsageError("a draft is YAML with comments. Name it .yaml.", os.fspath(output))
     if task not in (None, *get_args(Task)):
@@ -86,7 +90,7 @@ def make_draft(
     destination = Destination(Path(output), DRAFT, paths, force) if output else None
     source = _open(data, [*target, *ignore, *holding_out.columns.values()], read, "data")
     opened = Data(source, None if targets is None else _open(targets, target, read, "targets"))
-    profile = profile_data(opened, target, ignore, task, holding_out)
+    profile = profile_data(opened, target, ignore, task, holding_out, keeps_leaks)
     files = [_named(None if str(output) == "-" else output, "SPEC"), _named(data, "DATA")]
     files += [] if targets is None else [_named(targets, "TARGETS")]
     next_command = as_typed("netcli", "train", *files, *_flags(read))

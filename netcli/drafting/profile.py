@@ -75,7 +75,12 @@ class DataProfile:
 # A statistic that overflows only means that the pattern it looks for is not found.
 @np.errstate(all="ignore")
 def profile_data(
-    data: Data, targets: Sequence[str], ignore: Sequence[str], task: Task | None, asked: HoldingOut
+    data: Data,
+    targets: Sequence[str],
+    ignore: Sequence[str],
+    task: Task | None,
+    asked: HoldingOut,
+    keeps_leaks: bool,
 ) -> DataProfile:
     source, samples = data.source, read_samples(data, targets, ignore, asked)
     rows, copies = samples.rows, 1.0
@@ -104,7 +109,7 @@ def profile_data(
         f"{quoted(r.column.name)} holds {r.reason}" for r in profile.roles if r.reason
     ]
     for head in heads:
-        _find_leaks(profile, head)
+        _find_leaks(profile, head, keeps_leaks)
     _find_label_like_numbers(profile)
     profile.roles = [_with_copies(role, round(copies)) for role in profile.roles]
     return profile
@@ -199,7 +204,7 @@ def _find_label_like_numbers(profile: DataProfile) -> None:
         ]
 
 
-def _find_leaks(profile: DataProfile, target: TargetProfile) -> None:
+def _find_leaks(profile: DataProfile, target: TargetProfile, keeps_them: bool) -> None:
     if len(target.columns) > 1:
         return
     columns = [role.column for role in profile.roles if not role.column.shape]
@@ -208,7 +213,7 @@ def _find_leaks(profile: DataProfile, target: TargetProfile) -> None:
     subject = "the target" + f" {quoted(target.columns[0].name)}" * (len(profile.targets) > 1)
     for leak in find_leaks(columns, target.columns[0], is_class=target.kind == "class"):
         names = listed(column.name for column in leak.columns)
-        if leak.is_exact and len(leak.columns) < len(profile.roles):
+        if leak.is_exact and not keeps_them and len(leak.columns) < len(profile.roles):
             profile.leave_out(leak.columns, f"a leak that gives {subject} away: {leak.reason}")
         else:
             profile.warnings.append(

@@ -57,8 +57,16 @@ class Inference:
         if self._layer is not None:
             network.find(self._layer)
         is_whole = self._layer is None
+        dtype = np.result_type(np.float32, *{each.dtype for each in tensors.values()})
         self._new_runner = partial(
-            Runner, network, tensors, in_place=is_whole, may_fuse=is_whole, members=members, kept={}
+            Runner,
+            network,
+            tensors,
+            dtype=dtype,
+            in_place=is_whole,
+            may_fuse=is_whole,
+            members=members,
+            kept={},
         )
         self._members, self._tensors_change = members, tensors_change
         self._idle: SimpleQueue[Runner] = SimpleQueue()

@@ -1,0 +1,370 @@
+"""Nets as scikit-learn estimators. This needs the `sklearn` extra."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, ClassVar, Self
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from netcli.api.drafting import make_draft
+from netcli.api.loading import Net, Table, load
+from netcli.api.predicting import predict
+from netcli.api.training import train
+from netcli.arrays import Array
+from netcli.data.columns import text_of
+from netcli.data.memory import by_name
+from netcli.data.names import canonical_label
+from netcli.drafting.holding_out import HoldingOut
+from netcli.drafting.targets import Task
+from netcli.errors import NetcliError, extra, listed
+from netcli.features.labels import LabelFinder
+from netcli.heads.base import Decoder
+from netcli.heads.classes import ClassDecoder
+from netcli.heads.numbers import NumberDecoder
+from netcli.model.model import Model
+from netcli.notices import listening
+from netcli.spec.sections import Spec
+
+with extra("sklearn"):
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import Tags, check_random_state
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import (
+        check_array,
+        check_consistent_length,
+        check_is_fitted,
+        column_or_1d,
+        validate_data,
+    )
+
+__all__ = ["NetClassifier", "NetRegressor"]
+
+_MOST_MEAN_COPIES = 10
+_MOST_DOUBLED_PARAMETERS = 10**7
+_doubled = WeakKeyDictionary[Model, Model]()
+
+
+class NetEstimator(BaseEstimator):
+    """What the classifier and the regressor share."""
+
+    _task: ClassVar[Task]
+
+    def __init__(
+        self,
+        spec: Net | None = None,
+        *,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        validation: float | None = None,
+        ensemble: int | None = None,
+        pretrained: str | None = None,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.spec = spec
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.validation = validation
+        self.ensemble = ensemble
+        self.pretrained = pretrained
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.three_d_array = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def fit(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train `model_`, which `netcli.save` can write. A row of weight 0 is left out."""
+        self.__dict__.pop("model_", None)
+        rows = X if _is_frame(X) else _as_array(X, fewest_rows=2)
+        validate_data(self, X if _is_frame(X) else rows, y, skip_check_array=True)
+        weights = None if sample_weight is None else _as_weights(sample_weight, len(rows))
+        check_consistent_length(rows, y)
+        values = self._learn_targets(y, weights)
+        if self.spec is None and (numbers := _numbers_in(rows)) is not None:
+            chosen, weights = _as_copies(numbers, values, weights)
+            rows, values = _taken(rows, chosen), values[chosen]
+        self._names = _names_in(rows)
+        self._reads_columns = _is_frame(rows) or weights is not None  # And not an array, whole.
+        self._adopt(self._trained(self._table(rows), values, weights))
+        return self
+
+    def _trained(self, table: Table, values: Array, weights: Array | None) -> Model:
+        weights_name = None
+        if weights is not None:
+            weights_name = "sample_weight"
+            while weights_name in table:
+                weights_name += "_"
+            table = table | {weights_name: weights}
+        with _in_sklearn_terms():
+            return train(
+                self._start(table, values, weights_name),
+                table,
+                self._targets(values),
+                epochs=self.epochs,
+                batch_size=self.batch_size,
+                learning_rate=self.learning_rate,
+                validation=self.validation,
+                row_weights=weights_name,
+                seed=_as_seed(self.random_state),
+            )
+
+    def _adopt(self, model: Model) -> None:
+        self.model_ = model
+
+    def _learn_targets(self, y: ArrayLike, weights: Array | None) -> Array:
+        """Check them, note what answers will need of them, and give them as numbers."""
+        raise NotImplementedError
+
+    def _targets(self, values: Array) -> Array:
+        """As training reads them."""
+        return values
+
+    def _decoder(self, spec: Spec) -> Decoder | None:
+        """That which the spec's only output needs."""
+        raise NotImplementedError
+
+    def _start(self, table: Table, values: Array, row_weights: str | None) -> Net:
+        if self.spec is not None:
+            start = load(self.spec)
+        else:
+            start = make_draft(
+                table,
+                values,
+                task=self._task,
+                pretrained=self.pretrained,
+                holding_out=HoldingOut(row_weights=row_weights),
+                keeps_leaks=True,
+            ).spec()
+        if self.ensemble is not None:
+            if (
+                not (isinstance(start, Spec) and isinstance(self.ensemble, Integral))
+                or self.ensemble < 1
+            ):
+                raise ValueError(
+                    "ensemble is a whole number from 1, and is for a spec, not a model."
+                )
+            start = start.replace(ensemble=int(self.ensemble))
+        if isinstance(start, Spec) and len(start.outputs) == 1:
+            return start.with_parts(
+                start.inputs, [start.outputs[0].replace(decoder=self._decoder(start))]
+            )
+        return start
+
+    def _table(self, rows: Table) -> Table:
+        """Columns go by name if they have names now and had them in `fit`, and else by position."""
+        if not self._reads_columns:
+            return rows
+        columns = _columns_of(rows)
+        names = (_names_in(rows) or self._names) if self._names else range(1, len(columns) + 1)
+        return by_name(zip(names, columns, strict=True), "X")
+
+    def _answers(self, X: Table) -> dict[str, Any]:
+        check_is_fitted(self)
+        rows = X if _is_frame(X) and self._reads_columns else _as_array(X, fewest_rows=1)
+        validate_data(self, X if _is_frame(X) else rows, reset=False, skip_check_array=True)
+        with _in_sklearn_terms():
+            return predict(_in_double_precision(self.model_), self._table(rows))
+
+
+class NetClassifier(ClassifierMixin, NetEstimator):
+    """A net that tells labels apart. `X` may hold numbers, labels, text, dates and blanks.
+
+    `spec` is a spec or a model, in any form that `netcli.train` takes. With none, each fit drafts
+    its own, with the net named by `pretrained` for any text or pictures. The other parameters
+    override the spec's, and `random_state` is its seed.
+    """
+
+    _task = "classification"
+
+    def predict(self, X: Table) -> Array:
+        """Labels from `classes_`: the likeliest, unless a spec that was given has a threshold."""
+        answered = _only(self._answers(X)["prediction"], self.model_.heads[0].name)
+        return np.asarray(self.classes_[[self._positions[label] for label in answered]])
+
+    def predict_proba(self, X: Table) -> Array:
+        """[rows, classes], in the order of `classes_`."""
+        by_label = _only(self._answers(X)["probabilities"], self.model_.heads[0].name)
+        found = np.column_stack(list(by_label.values()))
+        table = np.zeros((len(found), len(self.classes_)))
+        table[:, list(self._positions.values())] = found
+        return table
+
+    def _adopt(self, model: Model) -> None:
+        (head, *others), finder = model.heads, LabelFinder(self._labels)
+        # Of each of the net's labels, in `classes_`.
+        self._positions = {label: finder.position(canonical_label(label)) for label in head.labels}
+        if others or min(self._positions.values(), default=-1) < 0:
+            raise ValueError(
+                f"the net must have one output, with labels that y has ({listed(self._labels)}), "
+                f"but its labels are {listed(head.labels) or 'none'}. Change its decoder."
+            )
+        super()._adopt(model)
+
+    def _learn_targets(self, y: ArrayLike, weights: Array | None) -> Array:
+        labels = check_array(
+            column_or_1d(y, warn=True), dtype=None, ensure_2d=False, input_name="y"
+        )
+        check_classification_targets(labels)
+        self.classes_, positions = np.unique(labels, return_inverse=True)
+        if not np.ptp(positions if weights is None else positions[weights > 0]):
+            raise ValueError("y has only one class, so there is nothing to learn.")
+        self._labels = [canonical_label(text_of(label)) for label in self.classes_]
+        if len({label.strip() for label in self._labels} - {""}) < len(self._labels):
+            self._labels = list(map(str, range(len(self._labels))))  # As text, some would be lost.
+        return np.asarray(positions)
+
+    def _targets(self, values: Array) -> Array:
+        return np.array(self._labels, object)[values]
+
+    def _decoder(self, spec: Spec) -> Decoder:
+        """A draft's own would leave out rare labels, or answer one from a threshold."""
+        if self.spec is None:
+            return ClassDecoder(labels=self._labels, calibrate=True)
+        return spec.outputs[0].decoder or ClassDecoder(labels=self._labels)
+
+
+class NetRegressor(RegressorMixin, NetEstimator):
+    """A net that predicts one number or several. Its parameters are those of `NetClassifier`."""
+
+    _task = "regression"
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def predict(self, X: Table) -> Array:
+        """[rows], or [rows, targets] if `y` had columns."""
+        answers = self._answers(X)
+        columns = _arrays_in(answers["prediction" if "prediction" in answers else "output"])
+        return np.column_stack(columns).astype(float).reshape(-1, *self._target_shape)
+
+    def _learn_targets(self, y: ArrayLike, weights: Array | None) -> Array:
+        values: Array = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
+        self._target_shape = values.shape[1:]
+        return values
+
+    def _decoder(self, spec: Spec) -> Decoder | None:
+        """Targets are standardised if the net can reach any number, as those of a table are."""
+        is_unbounded = (last := spec.last_layer(0)) is not None and last.type == "linear"
+        return spec.outputs[0].decoder or (NumberDecoder() if is_unbounded else None)
+
+
+@contextmanager
+def _in_sklearn_terms() -> Iterator[None]:
+    """Notices become warnings, and bad input a ValueError."""
+    notices: list[str] = []
+    try:
+        with listening(notices.append):
+            yield
+    except NetcliError as error:
+        raise ValueError(str(error)) from error
+    for notice in notices:
+        warnings.warn(notice, stacklevel=5)
+
+
+def _in_double_precision(model: Model) -> Model:
+    """In float32, a row's last digits depend on its place in a batch, which scikit-learn forbids.
+
+    A large net is left as it is, since it would take twice the time and memory.
+    """
+    if model not in _doubled and model.parameters <= _MOST_DOUBLED_PARAMETERS:
+        members = [{name: x.astype(float) for name, x in each.items()} for each in model.members]
+        _doubled[model] = replace(model, members=members)
+    return _doubled.get(model, model)
+
+
+def _is_frame(X: Table) -> bool:
+    return hasattr(X, "columns")
+
+
+def _names_in(rows: Table) -> list[str] | None:
+    """To scikit-learn, only text is a name."""
+    names = list(getattr(rows, "column_names", rows.columns)) if _is_frame(rows) else []
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def _columns_of(rows: Table) -> list[Any]:
+    if not _is_frame(rows):
+        return list(rows.T) if rows.ndim == 2 else [rows]
+    if hasattr(rows, "items"):
+        return [column for _, column in rows.items()]
+    return [rows[name] for name in _names_in(rows) or ()]
+
+
+def _taken(rows: Table, chosen: Array) -> Table:
+    return rows.take(chosen) if _is_frame(rows) and hasattr(rows, "take") else rows[chosen]
+
+
+def _as_array(X: Table, fewest_rows: int) -> Array:
+    array: Array = check_array(
+        X,
+        dtype=None,
+        ensure_all_finite="allow-nan",
+        allow_nd=True,
+        ensure_min_samples=fewest_rows,
+        input_name="X",
+    )
+    if array.dtype == object and any(isinstance(cell, Mapping) for cell in array.flat):
+        raise TypeError("each cell of the X argument must be a string, a number, a date or a list.")
+    return array
+
+
+def _as_weights(sample_weight: ArrayLike, rows: int) -> Array:
+    given = np.full(rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights: Array = check_array(
+        given, dtype=float, ensure_2d=False, ensure_non_negative=True, input_name="sample_weight"
+    )
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has the shape {weights.shape}, but needs {(rows,)}.")
+    if not weights.any():
+        raise ValueError("every sample_weight is zero, so there is nothing to learn from.")
+    return weights
+
+
+def _numbers_in(rows: Table) -> Array | None:
+    """None if they hold anything else, such as dates, by which their order may matter."""
+    array = np.asarray(rows)
+    return array if array.dtype.kind in "biuf" and array.ndim == 2 else None
+
+
+def _as_copies(rows: Array, values: Array, weights: Array | None) -> tuple[Array, Array | None]:
+    """Which rows to train on, and their weights, if they still need any.
+
+    To scikit-learn the order of rows means nothing, and a weight of 3 means three copies. Both
+    hold exactly if the rows are put in an order of their own, and are copied where that is cheap.
+    """
+    table = np.column_stack([rows, values])
+    order = np.argsort(np.ascontiguousarray(table).view(f"V{table[0].nbytes}").ravel())
+    if weights is not None and weights.mean() <= _MOST_MEAN_COPIES and not (weights % 1).any():
+        order, weights = order.repeat(weights[order].astype(int)), None
+    order = np.random.default_rng(0).permutation(order)
+    return order, None if weights is None else weights[order]
+
+
+def _as_seed(random_state: int | np.random.RandomState | None) -> int | None:
+    if random_state is None or isinstance(random_state, Integral):
+        return None if random_state is None else int(random_state)
+    return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def _only(field: Any, head_name: str | None) -> Any:
+    """An output that is listed has its answers under its name."""
+    return field if head_name is None else field[head_name]
+
+
+def _arrays_in(field: Any) -> Sequence[Array]:
+    if isinstance(field, dict):
+        return [column for each in field.values() for column in _arrays_in(each)]
+    return [field]

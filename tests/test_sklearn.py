@@ -1,0 +1,122 @@
+"""The scikit-learn estimators."""
+
+import pickle
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from sklearn.base import clone
+from sklearn.datasets import load_diabetes, load_iris
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_checks
+
+import netcli
+from netcli.sklearn import NetClassifier, NetRegressor
+from tests.shell import ROOT
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+QUICK = {"ensemble": 1, "epochs": 10}
+X = np.random.default_rng(0).normal(size=(120, 2))
+SOFTMAX = {"layers": [8, "relu", "linear", "softmax"]}
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize("kind", [NetClassifier, NetRegressor])
+def test_every_check_of_scikit_learn_passes(kind):
+    estimator = kind(ensemble=2, epochs=10)
+    estimator_checks.check_estimator(estimator)
+    estimator_checks.check_dataframe_column_names_consistency(kind.__name__, estimator)
+
+
+@pytest.mark.reference
+def test_cross_validation_in_other_processes():
+    pipeline = make_pipeline(StandardScaler(), NetClassifier(ensemble=2, epochs=30))
+    assert cross_val_score(pipeline, *load_iris(return_X_y=True), cv=2, n_jobs=2).min() > 0.9
+    regressor = NetRegressor(ensemble=2)
+    assert cross_val_score(regressor, *load_diabetes(return_X_y=True), cv=2, n_jobs=2).min() > 0.35
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [[10, 9], [False, True], [1.0, 2.0], ["NA", "None"], ["1", "1.0"], ["", " "], ["Yes", "yes"], np.array(["2024-01-01", "2023-01-01"], "M8[D]")],
+    ids=str,
+)  # fmt: skip
+def test_labels_come_back_as_they_went_in(labels):
+    y = np.array(labels)[(X[:, 0] > 0).astype(int)]
+    fitted = NetClassifier(**QUICK).fit(X, y)
+    answers = fitted.predict(X)
+    assert answers.dtype == y.dtype
+    assert (answers == y).mean() > 0.9  # Though the first column gives the target away.
+    assert (fitted.classes_[fitted.predict_proba(X).argmax(axis=1)] == answers).all()
+
+
+def test_a_rare_label_keeps_its_column_and_gets_no_threshold():
+    y = np.where(X[:, 0] > 1.5, "rare", "common")
+    assert NetClassifier(**QUICK).fit(X, y).model_.heads[0].threshold is None
+    y[0] = "once"
+    assert NetClassifier(**QUICK).fit(X, y).predict_proba(X).min() > 0
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.from_pandas, pa.table])
+def test_a_frame_goes_in_with_its_types(frame, tmp_path):
+    penguins = pd.read_csv(ROOT / "sample_data/penguins.csv")
+    rows, y = frame(penguins.drop(columns="species")), penguins["species"]
+    fitted = pickle.loads(pickle.dumps(NetClassifier(**QUICK).fit(rows, y)))
+    assert fitted.score(rows, y) > 0.95
+    netcli.save(fitted.model_, tmp_path / "model")
+    answers = netcli.predict(tmp_path / "model", ROOT / "sample_data/penguins.csv")
+    np.testing.assert_allclose(
+        answers["probabilities"]["Gentoo"], fitted.predict_proba(rows)[:, 2], atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("spec", [None, {"layers": [8, "relu", "linear"]}])
+@pytest.mark.parametrize("heavy", [9, 9.5])
+def test_weights_move_the_answer(spec, heavy):
+    y = np.arange(120) % 2 * 100 - 50 + X[:, 0]
+    weights = np.where(y > 0, heavy, 1)
+    answers = NetRegressor(spec, validation=0, **QUICK).fit(X, y, weights).predict(X)
+    assert answers.mean() == pytest.approx(np.average(y, weights=weights), abs=12)
+
+
+def test_several_targets_keep_their_order():
+    y = np.column_stack([1000 + X[:, 0], -X[:, 1]])
+    assert NetRegressor(ensemble=1, epochs=40).fit(X, y).score(X, y) > 0.9
+
+
+def test_a_spec_of_ones_own_may_order_the_labels():
+    y = np.where(X[:, 0] > 0, "a", "b")
+    decoder = {"type": "class", "labels": ["b", "a"]}
+    fitted = NetClassifier(SOFTMAX | {"output": {"decoder": decoder}}, epochs=30).fit(X, y)
+    assert ((fitted.predict_proba(X)[:, 0] > 0.5) == (y == "a")).mean() > 0.9
+    decoder["labels"] = ["b", "a", "c"]
+    with pytest.raises(ValueError, match="labels that y has"):
+        clone(fitted).set_params(spec=SOFTMAX | {"output": {"decoder": decoder}}).fit(X, y)
+
+
+def test_a_row_is_answered_alike_wherever_it_stands():
+    fitted = NetClassifier(ensemble=2, epochs=2).fit(X, X[:, 0] > X[:, 1])
+    alone = np.concatenate([fitted.predict_proba(X[[at]]) for at in range(9)])
+    np.testing.assert_allclose(alone, fitted.predict_proba(X)[:9], rtol=1e-10)
+
+
+def test_notices_are_warnings_and_bad_input_a_value_error():
+    frame = pd.DataFrame({"size": X[:, 0], "kind": ["a", "b"] * 60})
+    fitted = NetRegressor(**QUICK).fit(frame, X[:, 1])
+    with pytest.warns(UserWarning, match="unseen label") as caught:
+        fitted.predict(frame.assign(kind="c"))
+    assert caught[0].filename == __file__
+    with pytest.raises(ValueError, match='row 1: column "size" holds "big"'):
+        fitted.predict(frame.assign(size="big"))
+
+
+def test_the_extra_is_named(monkeypatch):
+    monkeypatch.delitem(sys.modules, "netcli.sklearn")
+    monkeypatch.setitem(sys.modules, "sklearn.base", None)
+    with pytest.raises(ImportError, match=r"\.\[sklearn\]"):
+        __import__("netcli.sklearn")
