@@ -20,7 +20,7 @@ test-reference: .venv/installed-test .venv/installed-reference
 # The README's examples, the formats and the file lock, with the oldest libraries that are allowed.
 test-lowest: $(LOWEST)/installed
 	$(LOWEST)/bin/pytest "tests/test_docs.py::test_examples_run[README.md]" \
-		tests/test_libraries.py tests/test_files.py tests/data/test_typed_cells.py
+		tests/test_libraries.py tests/test_files.py tests/data/test_typed_cells.py tests/cli/test_serve.py
 
 # Under Wine, with the Python for Windows that the command in $NETCLI_WINDOWS_PYTHON runs.
 test-windows: .venv/installed-test
@@ -47,7 +47,7 @@ bench: .venv/installed-bench
 $(LOWEST)/installed: pyproject.toml .ci/lowest.py
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(PYTHON) .ci/lowest.py > $(LOWEST)/constraints.txt
-	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/constraints.txt --editable ".[report,onnx]" openpyxl pytest
+	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/constraints.txt --editable ".[report,onnx,serve,sklearn]" openpyxl pytest
 	touch $@
 
 # A dependency group of pyproject.toml.

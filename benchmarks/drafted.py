@@ -43,7 +43,7 @@ class Contest:
 
         self.name, problem = name, Problem(SETS["main"][name])
         self.model, self.trees = f"{name}.safetensors", f"{name}.cbm"
-        features, task = problem.features(), problem.table.task
+        features, task = problem.features, problem.table.task
         labelled = list(features.select_dtypes("category"))
         # CatBoost takes no blank label, and reads a row of strings sooner than one of categories.
         self.rows = features.astype(dict.fromkeys(labelled, str))

@@ -44,6 +44,8 @@ def test_from_a_wheel_and_from_a_git_url(cli, tmp_path):
         )
         assert ".[report]" in run(*train, "--report", "report.html", status=1)
         assert ".[pretrained]" in run("fresh/bin/netcli", "init", "resnet18", status=1)
+        assert ".[serve]" in run("fresh/bin/netcli", "serve", "iris.safetensors", status=1)
+        assert ".[sklearn]" in run("fresh/bin/python", "-c", "import netcli.sklearn", status=1)
         run(*pip, "uninstall", "--yes", "netcli")
 
 

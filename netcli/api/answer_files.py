@@ -95,10 +95,7 @@ class AnswerFile:
         format, asked = self._format or _FORMATS.get(self._suffix), answerer.asked
         if format is None and self._suffix not in ("", ".txt"):
             raise UsageError("-o must end in .csv, .jsonl or .npy, or be given a --format.")
-        if answerer.gives_sequences:
-            if format not in (None, "jsonl"):
-                raise NetcliError("outputs of varying length need --format jsonl.")
-            return "jsonl"
+        format = answerer.checked_format(format)
         if format == "npy" and (asked.keep or asked.top or asked.as_):
             raise UsageError("NPY holds the outputs alone, so no --keep, --top or --as.")
         if format == "npy" and asked.addition:
@@ -107,7 +104,7 @@ class AnswerFile:
             raise UsageError("NPY holds the probabilities alone, so no --threshold.")
         if format == "npy" and str(self._output.path) == "-" and sys.stdout.isatty():
             raise UsageError("NPY is not text. Name a file with -o.")
-        return format or "csv"
+        return format
 
     def _write_picture(self, answerer: Answerer, source: Source, output: Destination) -> None:
         with refusing_notices(self._strict):

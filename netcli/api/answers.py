@@ -63,9 +63,17 @@ class Answerer:
 
             self._explainer = Explainer(self.model, asked.explain)
 
-    @property
-    def gives_sequences(self) -> bool:
-        return any(is_varying(head.sizes) for head in self._predictor.heads)
+    def checked_format(self, format: Format | None) -> Format:
+        """With none, CSV if that can hold the answers."""
+        if not any(is_varying(head.sizes) for head in self._predictor.heads):
+            return format or "csv"
+        if format not in (None, "jsonl"):
+            raise NetcliError("outputs of varying length need --format jsonl.")
+        return "jsonl"
+
+    def nothing(self, format: Format) -> Fields:
+        """The answers' columns, with no rows."""
+        return self._fields(self._predictor.nothing(), format)
 
     def batches(self, source: Source, format: Format) -> Iterator[Fields]:
         """The kept cells and the answers. No rows give one empty batch, which makes a header."""
@@ -74,7 +82,7 @@ class Answerer:
             cells = {name: batch.verbatim(column) for name, column in kept.items()}
             yield cells | self._fields(answered, format)
         if batch is None:
-            yield {name: [] for name in kept} | self._fields(self._predictor.nothing(), format)
+            yield {name: [] for name in kept} | self.nothing(format)
 
     def as_json(self, source: Source, is_batch: bool) -> bytes:
         """One line: the bare output or, with a decoder, its row; and a list of them for a batch."""
@@ -93,9 +101,9 @@ class Answerer:
         return self._predictor.stream(source, kept)
 
     def _kept(self, source: Source, format: Format) -> dict[str, int]:
-        names, empty = self.asked.keep, self._fields(self._predictor.nothing(), format)
+        names = self.asked.keep
         kept = dict(zip(names, match_kept(names, self.model.signature.layout, source), strict=True))
-        for name in kept.keys() & _column_names(empty, format):
+        for name in kept.keys() & _column_names(self.nothing(format), format):
             raise NetcliError(
                 f"the output has a column {quoted(name)} of its own, so that one cannot be kept. "
                 "Rename it, or name the prediction with --as."

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from netcli.cli import evaluate, export, extract, info, init, new, run, schema, train, tune
+from netcli.cli import evaluate, export, extract, info, init, new, run, schema, serve, train, tune
 from netcli.cli.console import guard_standard_streams, show_error
 from netcli.errors import NetcliError, UsageError
 
@@ -46,5 +46,5 @@ def main() -> None:
     """Describe a neural net in a few lines of YAML or JSON, then train and run it."""
 
 
-for module in (new, init, train, tune, run, evaluate, info, extract, export, schema):
+for module in (new, init, train, tune, run, serve, evaluate, info, extract, export, schema):
     main.add_command(module.command)

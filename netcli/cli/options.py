@@ -12,8 +12,6 @@ from netcli.errors import NetcliError
 from netcli.files import names_folder
 from netcli.machine import limit_threads
 
-Decorator = Callable[[Callable[..., None]], Callable[..., None]]
-
 
 def file_to_write(
     context: click.Context, parameter: click.Parameter, text: str | None
@@ -22,6 +20,8 @@ def file_to_write(
         raise NetcliError("this is a folder. Name a file to write.", text)
     return None if text is None else Path(text)
 
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 PATH = click.Path(path_type=Path, readable=False)
 COUNT = click.IntRange(min=1, max=2**31)
@@ -55,6 +55,35 @@ def together(*decorators: Decorator) -> Decorator:
     return lambda command: functools.reduce(lambda x, add: add(x), reversed(decorators), command)
 
 
+answering = together(
+    click.option(
+        "--keep",
+        multiple=True,
+        metavar="COLUMN",
+        help="Copy a column to the output. May be repeated.",
+    ),
+    click.option("--as", "as_", metavar="NAME", help="Write only the prediction, under this name."),
+    click.option("--top", type=COUNT, metavar="K", help="Give only the K likeliest labels."),
+    click.option(
+        "--threshold",
+        type=float,
+        metavar="P",
+        help="Answer the second of two labels where its probability is P or more.",
+    ),
+    click.option(
+        "--explain",
+        type=COUNT,
+        metavar="K",
+        help="Add the K input columns that moved each answer most, and by how much.",
+    ),
+    interval,
+    click.option("--layer", metavar="NAME", help="Give this layer's values instead of the output."),
+    click.option("--batch-size", type=COUNT, metavar="N", help="The most rows computed at once."),
+    click.option("--strict", is_flag=True, help="Fail on any notice about the data or the model."),
+    click.option(
+        "--verbatim", is_flag=True, help="In CSV, leave text that looks like a formula as it is."
+    ),
+)
 holding_out = together(
     click.option(
         "--group", metavar="COLUMN", help="Hold out rows with one value of this together."

@@ -24,32 +24,7 @@ if TYPE_CHECKING:
     help="Write here, in the format of its extension. A FOLDER/ gets a picture for each row.",
 )
 @click.option("--format", type=click.Choice(["csv", "jsonl", "npy"]), help="csv by default.")
-@click.option(
-    "--keep", multiple=True, metavar="COLUMN", help="Copy a column to the output. May be repeated."
-)
-@click.option("--as", "as_", metavar="NAME", help="Write only the prediction, under this name.")
-@click.option("--top", type=options.COUNT, metavar="K", help="Give only the K likeliest labels.")
-@click.option(
-    "--threshold",
-    type=float,
-    metavar="P",
-    help="Answer the second of two labels where its probability is P or more.",
-)
-@click.option(
-    "--explain",
-    type=options.COUNT,
-    metavar="K",
-    help="Add the K input columns that moved each answer most, and by how much.",
-)
-@options.interval
-@click.option("--layer", metavar="NAME", help="Give this layer's values instead of the output.")
-@click.option(
-    "--batch-size", type=options.COUNT, metavar="N", help="The most rows computed at once."
-)
-@click.option("--strict", is_flag=True, help="Fail on any notice about the data or the model.")
-@click.option(
-    "--verbatim", is_flag=True, help="In CSV, leave text that looks like a formula as it is."
-)
+@options.answering
 @options.force
 @options.threads
 @options.reading

@@ -1,6 +1,8 @@
 """The batch and the source that the readers share: they only need to supply columns."""
 
+import binascii
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
@@ -22,12 +24,13 @@ from netcli.data.text_lists import lists_of
 from netcli.errors import NetcliError, Place, quoted
 
 Result = TypeVar("Result")
+_DATA_URL = re.compile(r"^data:[^,]*;base64,")
 
 
 class ColumnSource(Source):
     """A source of `ColumnBatch`es. It remembers how each column writes its numbers and dates."""
 
-    folder = Path()  # Paths in cells are relative to it.
+    folder: Path | None = Path()  # Paths in cells are relative to it. With None, they are refused.
     favours_commas = False
 
     def __init__(self) -> None:
@@ -161,11 +164,25 @@ class ColumnBatch(Batch):
         return self._convert(column, lambda cells: lists_of(cells.python_values(), separator))
 
     def pictures(self, column: int) -> Iterator[PictureFile | None]:
-        for cell in self.column(column).files() or self.texts(column):
+        for row, cell in enumerate(self.column(column).files() or self.texts(column)):
             if isinstance(cell, bytes):
                 yield cell
+            elif not (text := cell.strip()):
+                yield None
+            elif self.folder is not None and not _DATA_URL.match(text):
+                yield picture_path(self.folder, text)
             else:
-                yield picture_path(self.folder, cell.strip()) if cell.strip() else None
+                yield self._decoded(text, row, column)
+
+    def _decoded(self, text: str, row: int, column: int) -> bytes:
+        try:
+            return binascii.a2b_base64("".join(_DATA_URL.sub("", text).split()), strict_mode=True)
+        except ValueError:
+            raise NetcliError(
+                f"{self._source.describe(column)} holds {quoted(text)}, which is not base64. Give "
+                "a picture's bytes that way: here a cell cannot name a file.",
+                self.place(row),
+            ) from None
 
     def arrays(self, column: int) -> list[NDArray[Any]]:
         return self._convert(column, lambda cells: cells.arrays(self._source.notation(column)))

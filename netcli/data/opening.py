@@ -1,6 +1,8 @@
 """Open whatever a path holds as a source. Each reader is imported only when needed."""
 
+import io
 from pathlib import Path
+from typing import Literal
 
 from netcli.data.batches import ColumnSource
 from netcli.data.formats.compressed import decompress
@@ -42,6 +44,15 @@ def open_source(
         from netcli.data.remembering import remembered
 
         return remembered(source, stream)
+    return source
+
+
+def open_text(
+    text: bytes, name: str, kind: Literal["text", "jsonl"], options: ReadOptions, expected: Expected
+) -> Source:
+    """A table from someone else. It is never unpacked, and its cells cannot name files."""
+    source = _open(kind, Stream(io.BytesIO(text), name, Path()), options, expected)
+    source.folder = None
     return source
 
 

@@ -2,11 +2,13 @@
 
 import json
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from netcli.arrays import Sizes, is_varying
+from netcli.data.batches import ColumnSource
 from netcli.data.memory import ArraySource, from_array, from_columns, from_records
 from netcli.data.source import Source
 from netcli.errors import NetcliError, quoted
@@ -47,16 +49,16 @@ def _is_one_example(model: Model, shape: Sizes) -> bool:
     return len(shape) == len(sizes) and shape[is_varying(sizes) :] == sizes[is_varying(sizes) :]
 
 
-def parse_value(model: Model, text: str) -> Any:
+def parse_value(model: Model, text: str, name: str = _NAME) -> Any:
     """JSON, or else the text itself where the input is a label, a text, a date or a path."""
     takes_text = model.features[0].encoder.reads != "number"
     try:
-        value = json.loads(text, object_pairs_hook=_object)
+        value = json.loads(text, object_pairs_hook=partial(_object, name))
     except (ValueError, RecursionError) as error:
         if takes_text and not text.lstrip().startswith(("{", '["', "[[")):
             return text
         raise NetcliError(
-            f"{quoted(text)} is not JSON ({error}). Write it like '[0.5, 0.8]'.", _NAME
+            f"{quoted(text)} is not JSON ({error}). Write it like '[0.5, 0.8]'.", name
         ) from None
     # Bare `1.10` or `true` is the text as typed, not what JSON makes of it.
     return text if takes_text and not isinstance(value, str | list | dict) else value
@@ -71,14 +73,14 @@ def shape_of_value(text: str) -> Sizes | None:
     return None if 0 in shape else shape
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    for key, count in Counter(key for key, _ in pairs).most_common(1):
-        if count > 1:
-            raise NetcliError(f"the key {quoted(key)} is doubled. Give it once.", _NAME)
-    return dict(pairs)
+def _object(name: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(record := dict(pairs)) < len(pairs):
+        key, _ = Counter(key for key, _ in pairs).most_common(1)[0]
+        raise NetcliError(f"the key {quoted(key)} is doubled. Give it once.", name)
+    return record
 
 
-def source_of_value(model: Model, value: Any) -> tuple[Source, bool]:
+def source_of_value(model: Model, value: Any, name: str = _NAME) -> tuple[ColumnSource, bool]:
     """A source for a value parsed from JSON, and whether it is a batch."""
     depth, innermost = 0, value
     while isinstance(innermost, list):
@@ -89,15 +91,15 @@ def source_of_value(model: Model, value: Any) -> tuple[Source, bool]:
     if isinstance(innermost, dict):
         rows = value if depth else [value]
         if not all(isinstance(row, dict) for row in rows):
-            raise NetcliError("a batch of objects must hold nothing else.", _NAME)
+            raise NetcliError("a batch of objects must hold nothing else.", name)
         optional = expected_columns(model.signature).optional
-        return from_records(rows, _NAME, optional), depth > 0
+        return from_records(rows, name, optional), depth > 0
     levels = _depth_of_example(model, value, depth, innermost)
     if depth > levels + 1:
         message = (
             f"its lists are {depth} deep, but an example's are {levels}, and a batch's one more."
         )
-        raise NetcliError(message, _NAME)
+        raise NetcliError(message, name)
     is_batch = depth > levels
     rows = value if is_batch else [value]
     by_position = len(model.features) > 1 or model.features[0].encoder.reads in ("label", "date")
@@ -107,10 +109,10 @@ def source_of_value(model: Model, value: Any) -> tuple[Source, bool]:
         and not _holds_arrays(model)
     ):
         if not all(isinstance(row, list) and len(row) == len(rows[0]) > 0 for row in rows):
-            raise NetcliError("every row must be a list of the same length.", _NAME)
+            raise NetcliError("every row must be a list of the same length.", name)
         columns = {str(at): column for at, column in enumerate(zip(*rows, strict=True), 1)}
-        return from_columns(columns, _NAME, named=False), is_batch
-    return from_columns({"1": rows}, _NAME, named=False), is_batch
+        return from_columns(columns, name, named=False), is_batch
+    return from_columns({"1": rows}, name, named=False), is_batch
 
 
 def _holds_arrays(model: Model) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from netcli.data.listing import Listing
 from netcli.data.memory import TableSource
@@ -16,6 +17,8 @@ _TEST = r"(?i)(?:.*[_ -])?test(?:ing)?(?:[_ -]?(?:set|data|images))?"
 
 class ImageFolder(TableSource):
     """The columns `image` and, if there are sub-folders, `label`."""
+
+    folder: Path
 
     def __init__(self, listing: Listing, name: str) -> None:
         columns = {"image": [picture.as_posix() for picture in listing.files]}

@@ -1,0 +1,187 @@
+"""`netcli serve`, as a process of its own on loopback."""
+
+import base64
+import io
+import json
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from netcli.api.serving import MAX_BODY_BYTES
+from tests.shell import NETCLI, posix_only, write
+
+DATA = "sample_data/penguins.csv"
+BIRD = {"island": "Dream", "bill_length_mm": 49, "bill_depth_mm": 19, "flipper_length_mm": 196, "body_mass_g": 3800}  # fmt: skip
+
+
+class Client:
+    def __init__(self, process):
+        self.process, self.greeting = process, ""
+        while "Serving" not in self.greeting:
+            self.greeting = process.stderr.readline()
+            assert self.greeting, "the server did not start"
+        self.port = int(self.greeting.rpartition(":")[2])
+
+    def connect(self):
+        return closing(HTTPConnection("127.0.0.1", self.port, timeout=60))
+
+    def __call__(self, body=None, path="/predict", status=200, **headers):
+        body = json.dumps(body) if isinstance(body, dict | list) else body
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        with self.connect() as connection:
+            connection.request("GET" if body is None else "POST", path, body, headers)
+            response = connection.getresponse()
+            response.text = response.read().decode()
+        assert response.status == status, response.text
+        response.notices = json.loads(response.getheader("Netcli-Notices", "[]"))
+        return response
+
+    def error(self, body, status=400, **options):
+        return json.loads(self(body, status=status, **options).text)["error"]
+
+
+@contextmanager
+def serving(model, *options):
+    command = [*NETCLI, "serve", model, "--port", "0", *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield Client(process)
+        finally:
+            process.kill()
+
+
+@pytest.fixture(scope="module")
+def ask(penguins):
+    with serving(penguins) as client:
+        yield client
+
+
+def test_it_listens_on_loopback_and_describes_itself(cli, ask, penguins):
+    assert "http://127.0.0.1:" in ask.greeting
+    assert json.loads(ask(path="/health").text) == {"status": "ok"}
+    assert json.loads(ask(path="/info").text) == cli.json(f"info {penguins} --json")
+    assert ask(status=405).getheader("Allow") == "POST"
+    assert "Not Found" in ask.error(None, 404, path="/other")
+
+
+@pytest.mark.parametrize("value", [BIRD, [BIRD], [BIRD | {"island": "Biscoe"}] * 100])
+def test_a_value_gets_what_run_prints(cli, ask, penguins, value):
+    response = ask(value)
+    assert response.text == cli(["run", penguins, "--value", json.dumps(value)]).stdout
+    assert response.getheader("Content-Type") == "application/json"
+
+
+def test_a_table_gets_a_table(cli, ask, penguins):
+    response = ask(Path(DATA).read_bytes(), Content_Type="text/csv; charset=utf-8")
+    printed = cli(["run", penguins, DATA])
+    assert response.text == printed.stdout
+    assert [f"Note: {each}" for each in response.notices] == printed.stderr.replace(
+        DATA, "request"
+    ).splitlines()
+    lines = f"{json.dumps(BIRD)}\n" * 2
+    assert (
+        ask(lines, Content_Type="application/x-ndjson").text
+        == cli(f"run {penguins} --format jsonl", input=lines).stdout
+    )
+
+
+def test_bad_input_gets_the_usual_message(cli, ask, penguins):
+    value = json.dumps(BIRD | {"body_mass_g": "heavy"})
+    usual = cli.error(["run", penguins, "--value", value])
+    assert f"Error: {ask.error(value)}\n" == usual.replace("--value", "request")
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["", "{", "{}", "[]", "[[]]", "null", "7", '"x"', "[{}, 1]", "[1, {}]", "[" * 5000, b"\xff\xfe", '{"a": 1, "a": 2}', "1" * 5000,
+     *(BIRD | {"body_mass_g": cell} for cell in (1e999, 10**400, [1, 2], {"a": 1}, "\ud800")), BIRD | {"island": ["a"]}],
+    ids=lambda body: ascii(body)[-24:],
+)  # fmt: skip
+@pytest.mark.parametrize("content_type", ["application/json", "text/csv", "application/jsonl"])
+def test_no_bad_body_is_a_fault_of_the_server(ask, body, content_type):
+    assert ask.error(body, Content_Type=content_type)
+
+
+def test_notices_go_back_with_their_own_request(ask):
+    def notices(at):
+        rows = [BIRD | {"island": f"Ísle {at}"} if at % 2 else BIRD] * (1 if at % 3 else 50)
+        return ask(rows).notices
+
+    with ThreadPoolExecutor(8) as clients:
+        for at, found in enumerate(clients.map(notices, range(48))):
+            assert [f'"Ísle {at}"' in notice for notice in found] == [True] * (at % 2)
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [("localhost:1", 200), ("[::1]:1", 200), ("example.com", 400), ("127.0.0.1.example.com", 400), ("[", 400), ("", 400)],
+)  # fmt: skip
+def test_a_foreign_host_is_refused(ask, host, status):
+    ask(BIRD, status=status, Host=host)
+    ask(path="/info", status=status, Host=host)
+
+
+def test_a_body_past_the_limit_is_refused_before_it_is_sent(ask):
+    assert "16 MB" in ask.error("", 413, Content_Length=str(MAX_BODY_BYTES + 1))
+    assert "16 MB" in ask.error(iter([b" " * 2**20] * 17), 413)  # In chunks, with no length.
+
+
+@pytest.mark.reference
+def test_pictures_come_as_bytes_and_never_as_paths(cli):
+    Image.new("RGB", (4, 4), (255, 0, 51)).save(picture := io.BytesIO(), "PNG")
+    path = Path("secret.png").absolute()
+    path.write_bytes(picture.getvalue())
+    net = {"input": {"columns": "photo", "encoder": {"type": "image", "size": [2, 2]}}, "layers": ["global_avg_pool"]}  # fmt: skip
+    expected = cli(["run", write("net.json", net), "--value", path]).stdout
+    text = base64.b64encode(picture.getvalue()).decode()
+    with serving("net.json") as ask:
+        for body in (
+            picture.getvalue(),
+            {"photo": text},
+            {"photo": f"data:image/png;base64,{text}"},
+        ):
+            assert ask(body).text == expected
+        assert ask(f"photo\n{text}\n", Content_Type="text/csv").text.endswith("\n1,0,0.2\n")
+        for name in (str(path), path.name):
+            for body, kind in ((name, ""), ([name], ""), ({"photo": name}, "application/jsonl"), (f"photo\n{name}\n", "text/csv")):  # fmt: skip
+                assert "cannot name a file" in ask.error(body, Content_Type=kind)
+        assert "not a BMP" in ask.error(b"damaged", Content_Type="image/png")
+
+
+@posix_only
+@pytest.mark.reference
+def test_it_has_the_options_of_run_and_finishes_on_sigterm(penguins):
+    with (
+        serving(penguins, "--top", "1", "--keep", "island", "--strict") as ask,
+        ask.connect() as slow,
+    ):
+        assert "--strict" in ask.error(BIRD | {"island": "Atlantis"})
+        body = json.dumps(BIRD).encode()
+        slow.request("POST", "/predict", body[:9], {"Content-Length": str(len(body))})
+        with ask.connect() as idle:
+            idle.request("GET", "/health")
+            idle.getresponse().read()
+            ask.process.send_signal(signal.SIGTERM)
+            assert idle.sock.recv(1) == b""  # So it has begun to shut down.
+        slow.send(body[9:])
+        answer = json.load(slow.getresponse())
+        assert (answer["island"], len(answer["probabilities"])) == ("Dream", 1)
+        assert (ask.process.wait(60), ask.process.stderr.read()) == (0, "")
+
+
+def test_what_cannot_be_served_is_refused_at_the_start(cli, penguins, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert "Choose another --host or --port" in cli.error(f"serve {penguins} --port {port}")
+        assert "--interval is for" in cli.error(f"serve {penguins} --port {port} --interval 0.9")
+        monkeypatch.delitem(sys.modules, "netcli.api.serving")
+        monkeypatch.setitem(sys.modules, "uvicorn", None)
+        assert ".[serve]" in cli.error(f"serve {penguins} --port {port}")
