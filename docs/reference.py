@@ -52,7 +52,8 @@ def spec_page():
     definitions = schema["$defs"]
     parts = ["# Spec reference", NOTE, "[Specs](specs.md) explains how these fit together."]
     sections = {"Top level": schema} | {
-        key: definitions[key] for key in ("input", "pretrained", "output", "training", "search")
+        key: definitions[key]
+        for key in ("series", "input", "pretrained", "output", "training", "search")
     }
     for title, record in sections.items():
         parts += [f"## {title}", record["description"], *_options(record, record["properties"])]

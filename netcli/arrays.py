@@ -31,6 +31,26 @@ class Packed:
 Values = Array | Packed
 
 
+class Gathered:
+    """Stands in for an array of examples that overlap, and makes only those that are selected."""
+
+    def __init__(self, count: int, values_per_example: int) -> None:
+        self._count, self.size = count, count * values_per_example
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, rows: Array | slice) -> Array:
+        raise NotImplementedError
+
+    def take(self, rows: Array, axis: int) -> Array:
+        return self[rows]
+
+    def sources(self) -> Sequence[Array]:
+        """The arrays that the examples are made from."""
+        raise NotImplementedError
+
+
 def offsets_of(lengths: Sequence[int] | Array) -> Array:
     offsets = np.zeros(len(lengths) + 1, np.intp)
     offsets[1:] = np.cumsum(lengths)

@@ -168,6 +168,11 @@ class Graph:
             self._columns[name, type] = self.input(Port(name, type, (), meaning, facts))
         return self._columns[name, type]
 
+    def column_of_steps(self, port: Port) -> None:
+        """An input of several values for each example, which `column` then gives end to end."""
+        if (port.name, port.type) not in self._columns:
+            self._columns[port.name, port.type] = self.input(port).op("Reshape", [-1])
+
     def output(self, port: Port, value: Value) -> None:
         self._nodes.append(helper.make_node("Identity", [value.name], [port.name]))
         self.outputs.append(port)

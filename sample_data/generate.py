@@ -141,6 +141,18 @@ def shapes(count: int, chance: random.Random) -> dict[str, np.ndarray]:
     return {"picture": pictures, "mask": masks}
 
 
+def sales(days: int, future: int, chance: random.Random) -> list[tuple[object, ...]]:
+    """Stores of different sizes. The last days have their promotions planned, and no sales yet."""
+    week, rows = [0.9, 0.8, 0.85, 0.95, 1.2, 1.5, 0.8], []
+    for store, size in (("airport", 400), ("centre", 120), ("village", 25)):
+        for day in range(days + future):
+            promo = int(chance.random() < 0.1)
+            usual = size * week[day % 7] * (1 + day / 1000) * (1 + 0.4 * promo)
+            units = round(usual * chance.gauss(1, 0.06)) if day < days else ""
+            rows.append((np.datetime64("2024-01-01") + day, store, promo, units))
+    return rows
+
+
 if __name__ == "__main__":
     copy_published()
     write_table("xor.csv", ["a", "b", "xor"], [(a, b, a ^ b) for a in (0, 1) for b in (0, 1)])
@@ -148,4 +160,5 @@ if __name__ == "__main__":
     write_table("reviews.csv", ["text", "sentiment"], reviews(600, random.Random(0)))
     write_table("word_order.csv", ["text", "label"], word_orders(2000, random.Random(0)))
     write_table("tagged.csv", ["words", "tags"], tagged_sentences(400, random.Random(0)))
+    write_table("sales.csv", ["date", "store", "promo", "units"], sales(200, 14, random.Random(0)))
     np.savez_compressed(FOLDER / "shapes.npz", **shapes(500, random.Random(0)))

@@ -13,7 +13,7 @@ from netcli.heads.base import Fields, Head
 from netcli.heads.intervals import MOST_VALUES
 from netcli.model.columns import match_kept
 from netcli.model.model import Model
-from netcli.model.predict import Answered, Form, Predictor
+from netcli.model.predict import Answered, Form
 
 
 class Asked(NamedTuple):
@@ -52,11 +52,16 @@ class Answerer:
         asked.check()
         self.asked = asked
         self.model = with_interval(_with_threshold(model, asked.threshold), asked.interval)
+        for name in ("keep", "explain", "layer") if model.spec.series else ():
+            if getattr(asked, name):
+                raise NetcliError(
+                    f"--{name} is for rows that each get an answer, and forecasts are new rows, "
+                    "with a group and a time of their own. Leave it out."
+                )
         if asked.layer is None and asked.batch_size is None:
             self._predictor = model.predictor.with_signature(self.model.signature)
         else:
-            signature = self.model.signature
-            self._predictor = Predictor(signature, model.blends, asked.layer, asked.batch_size)
+            self._predictor = self.model.new_predictor(asked.layer, asked.batch_size)
         self._explainer = None
         if asked.explain is not None:
             from netcli.model.explain import Explainer

@@ -11,7 +11,7 @@ from netcli.api.outputs import Destination, paths_among
 from netcli.data.source import Expected, ExpectedColumn, ReadOptions, Source
 from netcli.data.streams import closing_files
 from netcli.drafting.draft import spec_text
-from netcli.drafting.holding_out import HoldingOut
+from netcli.drafting.holding_out import HoldingOut, SeriesRequest, requested
 from netcli.drafting.pretrained import check_name
 from netcli.drafting.profile import profile_data
 from netcli.drafting.targets import Task
@@ -39,8 +39,10 @@ def draft(
     task: Task | None = None,
     ignore: str | Sequence[str] = (),
     pretrained: str | None = None,
-    group: str | None = None,
-    time: str | None = None,
+    group: str | Sequence[str] | None = None,
+    time: str | Sequence[str] | None = None,
+    horizon: int | None = None,
+    known: str | Sequence[str] = (),
     row_weights: str | None = None,
     refit: bool | None = None,
     output: FilePath | None = None,
@@ -55,7 +57,9 @@ def draft(
         task=task,
         ignore=as_list(ignore),
         pretrained=pretrained,
-        holding_out=HoldingOut(group, time, row_weights, refit),
+        holding_out=requested(
+            as_list(group), as_list(time), row_weights, refit, horizon, as_list(known)
+        ),
         output=output,
         force=force,
         read=read,
@@ -67,7 +71,7 @@ def make_draft(
     data: Table,
     targets: Table | None,
     *,
-    holding_out: HoldingOut,
+    holding_out: HoldingOut | SeriesRequest,
     target: Sequence[str] = (),
     task: Task | None = None,
     ignore: Sequence[str] = (),
@@ -88,13 +92,20 @@ def make_draft(
     check_name(pretrained)
     paths = paths_among(data, targets)
     destination = Destination(Path(output), DRAFT, paths, force) if output else None
-    source = _open(data, [*target, *ignore, *holding_out.columns.values()], read, "data")
+    source = _open(data, [*target, *ignore, *holding_out.names], read, "data")
     opened = Data(source, None if targets is None else _open(targets, target, read, "targets"))
-    profile = profile_data(opened, target, ignore, task, holding_out, keeps_leaks)
     files = [_named(None if str(output) == "-" else output, "SPEC"), _named(data, "DATA")]
     files += [] if targets is None else [_named(targets, "TARGETS")]
     next_command = as_typed("netcli", "train", *files, *_flags(read))
-    text = f"{spec_text(profile, opened, next_command, pretrained)}\n"
+    if isinstance(holding_out, HoldingOut):
+        profile = profile_data(opened, target, ignore, task, holding_out, keeps_leaks)
+        text = f"{spec_text(profile, opened, next_command, pretrained)}\n"
+    elif task == "classification" or pretrained not in (None, "none"):
+        raise UsageError("--horizon forecasts numbers, so leave out --task and --pretrained.")
+    else:
+        from netcli.drafting.series import draft_series
+
+        text = f"{draft_series(opened, target, ignore, holding_out, next_command)}\n"
     if destination:
         with destination.open() as stream:
             stream.write(text.encode(errors="backslashreplace"))
@@ -115,7 +126,9 @@ def _flags(read: ReadOptions) -> list[str]:
     """The options that `train` needs to read the data in the same way."""
     flags = []
     for name, value in read._asdict().items():
-        if isinstance(value, bool):
+        if name == "day_first" and value is not None:
+            flags.append("--day-first" if value else "--month-first")
+        elif isinstance(value, bool):
             flags.append(f"--{name}" if value else f"--no-{name}")
         elif value != read._field_defaults[name]:
             flags += [f"--{name.replace('_', '-')}", "tab" if value == "\t" else str(value)]

@@ -38,7 +38,7 @@ from netcli.spec.sections import Spec
 from netcli.training.checkpoint import Checkpoint
 from netcli.training.cluster import ALONE, Cluster
 from netcli.training.dataset import Data
-from netcli.training.evaluate import Evaluation, evaluate_model
+from netcli.training.evaluate import Evaluation, backtest, evaluate_model
 from netcli.training.fit import fit
 from netcli.training.initialize import initial_model, published_model
 from netcli.training.prepare import Prepared, prepare, signature_for
@@ -184,16 +184,27 @@ def evaluate(
     targets: Table | None = None,
     *,
     target: str | Sequence[str] = (),
+    from_: object | None = None,
+    to: object | None = None,
     report: FilePath | None = None,
     force: bool = False,
     read: ReadOptions = FIND_OUT,
 ) -> Scores:
-    """The scores that `netcli eval --json` prints."""
+    """The scores that `netcli eval --json` prints.
+
+    For a series, `from_` and `to` are the times of the first and the last answer to score.
+    """
     loaded = load(net)
     write_report = _reporter(report, paths_read(loaded, net, data, targets), force)
     model = runnable(loaded)
     signature = signature_for(model, as_list(target))
-    result = evaluate_model(model, signature, open_data(signature, data, targets, read))
+    examples = open_data(signature, data, targets, read)
+    if model.spec.series:
+        result = backtest(model, signature, examples, from_, to)
+    elif from_ is not None or to is not None:
+        raise NetcliError("--from and --to are for a net with `series`. Leave them out.")
+    else:
+        result = evaluate_model(model, signature, examples)
     write_report(result)
     return result.scores
 

@@ -7,6 +7,7 @@ from netcli.cli.console import table
 from netcli.cli.verdict import verdict
 from netcli.errors import listed, quoted
 from netcli.model.model import Model
+from netcli.series.encoder import encoder_of
 
 
 def description(model: Model) -> str:
@@ -15,6 +16,8 @@ def description(model: Model) -> str:
         encoder = f", {feature.encoder.type} encoder" if feature.stated_encoder else ""
         columns = f", from {listed(feature.columns, 6)}" if feature.columns else ""
         lines.append(f"Input   {describe(feature.sizes)}{encoder}{columns}")
+    if model.spec.series:
+        lines.append(f"Series  {encoder_of(model.features[0])}")
     for head in model.heads:
         decoder = f", {head.decoder.type} decoder" if head.decoder else ""
         target = f", for {listed(head.targets, 6)}" if head.targets else ""

@@ -1,16 +1,13 @@
 """`netcli eval`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from netcli.cli import options
 from netcli.cli.console import clear_of, show, show_json, table
-from netcli.errors import quoted
-
-if TYPE_CHECKING:
-    from netcli.data.source import ReadOptions
+from netcli.errors import counted, quoted
 
 _LARGEST_MATRIX_SHOWN = 20
 
@@ -20,6 +17,15 @@ _LARGEST_MATRIX_SHOWN = 20
 @click.argument("data", type=options.PATH)
 @click.argument("targets", type=options.PATH, required=False)
 @options.target
+@click.option(
+    "--from",
+    "from_",
+    metavar="TIME",
+    help="Of a series, score the forecasts that start here or later.",
+)
+@click.option(
+    "--to", metavar="TIME", help="Of a series, score the forecasts that end here or earlier."
+)
 @options.report
 @options.as_json
 @options.force
@@ -29,20 +35,16 @@ def command(
     model: Path,
     data: Path,
     targets: Path | None,
-    target: tuple[str, ...],
     report: Path | None,
     as_json: bool,
-    force: bool,
-    read: "ReadOptions",
+    **choices: Any,
 ) -> None:
     """Score a model on examples whose targets are known."""
     from netcli.api.training import evaluate
     from netcli.cli.progress import watching
 
     with watching():
-        scores = evaluate(
-            model, data, targets, target=target, report=report, force=force, read=read
-        )
+        scores = evaluate(model, data, targets, report=report, **choices)
     with clear_of(report):
         if as_json:
             show_json(scores)
@@ -57,13 +59,20 @@ def _all_tables(scores: dict[str, Any]) -> list[str]:
 
 
 def _tables(output: str | None, scores: dict[str, Any]) -> list[str]:
-    from netcli.heads.scores import SCORE_NAMES, shown
+    from netcli.heads.scores import SCORE_NAMES, rivals, shown
 
     names = {"loss": "loss"} | SCORE_NAMES
-    headline = [(name, shown(key, scores[key])) for key, name in names.items() if key in scores]
+    others = rivals(scores, {})
+    headline = [
+        (name, *(shown(key, own[key]) if key in own else "" for own in (scores, *others.values())))
+        for key, name in names.items()
+        if key in scores
+    ]
     heading = "" if output is None else f"Output {quoted(output)}\n"
-    tables = [heading + table(("rows", f"{scores['rows']:,}"), headline)]
-    if each := scores.get("targets"):
+    rows: list[tuple[Any, ...]]
+    top = (counted(scores["rows"], "window"), "this net", *others)
+    tables = [heading + table(top if others else ("rows", f"{scores['rows']:,}"), headline)]
+    if len(each := scores.get("targets", {})) > bool(others):
         rows = [(name, *map(shown, own, own.values())) for name, own in each.items()]
         tables.append(table(("target", *map(names.__getitem__, next(iter(each.values())))), rows))
     if classes := scores.get("classes"):

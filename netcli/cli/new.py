@@ -26,15 +26,38 @@ from netcli.cli.console import show_message
     metavar="NAME|none",
     help="The pretrained net for the pictures or the text. Left out, one is chosen where it suits.",
 )
-@options.holding_out
+@click.option(
+    "--group",
+    multiple=True,
+    metavar="COLUMN",
+    help="Hold out rows with one value of this together. With --horizon, it tells several series "
+    "apart, and may be repeated.",
+)
+@click.option(
+    "--time",
+    multiple=True,
+    metavar="COLUMN",
+    help="Hold out the rows that are newest by this. With --horizon, a second one may have hours.",
+)
+@click.option("--horizon", type=options.COUNT, metavar="N", help="Forecast this many steps ahead.")
+@click.option(
+    "--known",
+    multiple=True,
+    metavar="COLUMN",
+    help="With --horizon, a column whose future values are known. May be repeated.",
+)
+@options.row_weights
+@options.refit
 @options.output("The spec to write; standard output by default.", "SPEC")
 @options.force
 @options.reading
 def command(
     data: Path,
     targets: Path | None,
-    group: str | None,
-    time: str | None,
+    group: tuple[str, ...],
+    time: tuple[str, ...],
+    horizon: int | None,
+    known: tuple[str, ...],
     row_weights: str | None,
     refit: bool | None,
     output: Path | None,
@@ -47,9 +70,9 @@ def command(
     """
     from netcli.api.drafting import make_draft
     from netcli.cli.progress import watching
-    from netcli.drafting.holding_out import HoldingOut
+    from netcli.drafting.holding_out import requested
 
-    holding_out = HoldingOut(group, time, row_weights, refit)
+    holding_out = requested(group, time, row_weights, refit, horizon, known)
     with watching():
         draft = make_draft(data, targets, holding_out=holding_out, output=output or "-", **choices)
     if output:

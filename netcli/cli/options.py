@@ -84,13 +84,17 @@ answering = together(
         "--verbatim", is_flag=True, help="In CSV, leave text that looks like a formula as it is."
     ),
 )
+row_weights = click.option("--row-weights", metavar="COLUMN", help="Weigh each row by this.")
+refit = click.option(
+    "--refit/--no-refit", default=None, help="Once scored, train again on every row."
+)
 holding_out = together(
     click.option(
         "--group", metavar="COLUMN", help="Hold out rows with one value of this together."
     ),
     click.option("--time", metavar="COLUMN", help="Hold out the rows that are newest by this."),
-    click.option("--row-weights", metavar="COLUMN", help="Weigh each row by this."),
-    click.option("--refit/--no-refit", default=None, help="Once scored, train again on every row."),
+    row_weights,
+    refit,
 )
 
 

@@ -8,9 +8,9 @@ from netcli.errors import counted, printable, quoted
 from netcli.heads.scores import (
     SCORE_NAMES,
     Scores,
-    baseline_name,
     beats,
     by_head,
+    rivals,
     shown,
     shown_margin,
 )
@@ -21,7 +21,8 @@ from netcli.training.held_out import meaning_of_scores
 
 def verdict(model: Model) -> str:
     record = model.training or {}
-    lines = [summary_of_search(record) if "search" in record else _summary_of_run(record)]
+    noun = model.example_noun
+    lines = [summary_of_search(record) if "search" in record else _summary_of_run(record, noun)]
     if "scores" not in record:
         return f"{lines[0]} The run was interrupted."
     lines += ["The search was interrupted."] * record["interrupted"]
@@ -34,8 +35,9 @@ def verdict(model: Model) -> str:
             "",
             _comparison(
                 kind if name is None else f"{name}, {kind.lower()}",
+                noun,
                 own,
-                baselines[name],
+                others := rivals(own, baselines[name]),
                 margins.get(name, {}),
             ),
             *map(printable, head.notes()),
@@ -44,10 +46,11 @@ def verdict(model: Model) -> str:
         if "loss" not in own:
             lack = "both its target and a weight" if own["rows"] else "its target"
             beaten.append(f"{subject} has no score, since none of these rows has {lack}.")
-        elif not beats(own, baselines[name]):
-            beaten.append(
-                f"{subject} is no better than the baseline, which is {baseline_name(own)}."
-            )
+        beaten += [
+            f"{subject} is no better than the baseline, which is {rival}."
+            for rival, theirs in others.items()
+            if "loss" in own and not beats(own, theirs)
+        ]
     lines.append("")
     lines.append(meaning_of_scores(record))
     if (
@@ -69,27 +72,25 @@ def verdict(model: Model) -> str:
     return "\n".join(lines)
 
 
-def _comparison(kind: str, scores: Scores, baseline: Scores, margins: Scores) -> str:
+def _comparison(
+    kind: str, noun: str, scores: Scores, others: dict[str, Scores], margins: Scores
+) -> str:
     compared = [
         (
             name,
             shown(key, scores[key]),
             shown_margin(key, margins.get(key)),
-            shown(key, baseline[key]),
+            *(shown(key, own[key]) for own in others.values()),
         )
         for key, name in SCORE_NAMES.items()
-        if scores.get(key) is not None and key in baseline
+        if scores.get(key) is not None and any(key in own for own in others.values())
     ]
-    rows = f"{kind}: {counted(scores['rows'], 'row')}"
-    return (
-        table((rows, "this net", "", baseline_name(scores)), compared, (0, 2))
-        if compared
-        else printable(rows)
-    )
+    rows = f"{kind}: {counted(scores['rows'], noun)}"
+    return table((rows, "this net", "", *others), compared, (0, 2)) if compared else printable(rows)
 
 
-def _summary_of_run(record: dict[str, Any]) -> str:
-    members, rows = record["members"], counted(record["rows"], "row")
+def _summary_of_run(record: dict[str, Any], noun: str) -> str:
+    members, rows = record["members"], counted(record["rows"], noun)
     best = ", ".join(str(member["best_epoch"]) for member in members)
     ran = max(len(member["history"]) for member in members)
     if len(members) > 1:

@@ -8,6 +8,7 @@ from netcli.drafting.commented_yaml import Commented, CommentedYaml
 from netcli.drafting.inputs import InputDraft, component, inputs_of
 from netcli.drafting.pretrained import with_pretrained
 from netcli.drafting.profile import WIDE, DataProfile
+from netcli.drafting.reading import LeftOut
 from netcli.drafting.targets import TargetProfile
 from netcli.errors import counted, listed, quoted
 from netcli.notices import notify
@@ -53,17 +54,21 @@ def spec_text(profile: DataProfile, data: Data, next_command: str, pretrained: s
     return str(spec)
 
 
-def _write_findings(spec: CommentedYaml, profile: DataProfile) -> None:
+def write_left_out(spec: CommentedYaml, left_out: Sequence[LeftOut]) -> None:
     by_reason = defaultdict(list)
-    for column in profile.left_out:
+    for column in left_out:
         by_reason[column.reason].append(column)
-    warnings = [*filter(None, [profile.holding_out.finding]), *profile.warnings]
-    if by_reason or warnings:
-        spec.line()
     for reason, columns in by_reason.items():
         names, example = [column.name for column in columns], columns[0].example
         spec.comment(f"Left out {listed(names, 30)}: {reason}.")
         notify(f"left out {listed(names, len(names))}: {reason}{f' ({example})' * bool(example)}.")
+
+
+def _write_findings(spec: CommentedYaml, profile: DataProfile) -> None:
+    warnings = [*filter(None, [profile.holding_out.finding]), *profile.warnings]
+    if profile.left_out or warnings:
+        spec.line()
+    write_left_out(spec, profile.left_out)
     for warning in warnings:
         spec.comment(f"Check: {warning}")
         notify(warning)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from netcli.arrays import Array
 from netcli.drafting.commented_yaml import Commented
@@ -17,7 +17,7 @@ from netcli.drafting.time_order import (
     is_in_order,
     possible_times,
 )
-from netcli.errors import NetcliError, counted, quoted
+from netcli.errors import NetcliError, UsageError, counted, quoted
 
 _MANY_SUBJECTS = 1000
 _COMMENTS = {
@@ -44,10 +44,47 @@ class HoldingOut:
         named = {"group": self.group, "time": self.time, "row_weights": self.row_weights}
         return {key: name for key, name in named.items() if name is not None}
 
+    @property
+    def names(self) -> list[str]:
+        return list(self.columns.values())
+
     def settings(self) -> dict[str, Any]:
         refit = self.time is not None if self.refit is None else self.refit
         values = self.columns | ({"refit": True} if refit else {})
         return {key: Commented(value, _COMMENTS[key]) for key, value in values.items()}
+
+
+class SeriesRequest(NamedTuple):
+    """The options of a draft that forecasts, whose newest windows are held out."""
+
+    horizon: int
+    time: Sequence[str]
+    group: Sequence[str]
+    known: Sequence[str]
+    refit: bool | None
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.time, *self.group, *self.known]
+
+
+def requested(
+    group: Sequence[str],
+    time: Sequence[str],
+    row_weights: str | None,
+    refit: bool | None,
+    horizon: int | None,
+    known: Sequence[str],
+) -> HoldingOut | SeriesRequest:
+    if horizon is None:
+        if known or len(group) > 1 or len(time) > 1:
+            raise UsageError("--known, and a second --group or --time, need --horizon.")
+        return HoldingOut(next(iter(group), None), next(iter(time), None), row_weights, refit)
+    if not time:
+        raise UsageError("--horizon needs --time, to name the column of dates or step numbers.")
+    if row_weights:
+        raise UsageError("every series counts alike, so --horizon cannot go with --row-weights.")
+    return SeriesRequest(horizon, time, group, known, refit)
 
 
 def flag_of(key: str) -> str:

@@ -32,7 +32,8 @@ from netcli.drafting.roles import (
 from netcli.drafting.sampling import ColumnSample
 from netcli.drafting.sets import SetColumn
 from netcli.drafting.targets import TargetProfile, Task, minding_rare_label, profile_targets
-from netcli.errors import NetcliError, listed, quoted
+from netcli.drafting.time_order import is_series, series_item
+from netcli.errors import NetcliError, as_typed, listed, quoted
 from netcli.training.dataset import Data
 
 WIDE = 200  # Number columns.
@@ -180,6 +181,8 @@ def _hold_out(profile: DataProfile, samples: Samples, place: str) -> None:
     profile.holding_out = chosen = choose_holding_out(
         samples.asked, profile.roles, spare, profile.targets, profile.target_numbers, profile.rows
     )
+    if all(target.kind == "number" for target in profile.targets):
+        _mention_series(profile, list(columns.values()))
     if chosen.item is not None:
         for at, role in enumerate(profile.roles):
             if role.column.name == chosen.item and role.kind == "number":
@@ -190,6 +193,21 @@ def _hold_out(profile: DataProfile, samples: Samples, place: str) -> None:
         ids = [role.column for role in profile.roles if names_subjects(role, subjects)]
         profile.leave_out(ids, "new subjects will not have a known one")
         profile.roles = [role._replace(is_trait=is_trait(role, subjects)) for role in profile.roles]
+
+
+def _mention_series(profile: DataProfile, columns: Sequence[ColumnSample]) -> None:
+    chosen = profile.holding_out
+    times = [each for each in columns if each.name == chosen.time] or [
+        each for each in columns if each.is_dated and len(each.distinct) == len(each.cells)
+    ]
+    for time in filter(is_series, times[:1]):
+        item = series_item(time, columns)
+        group = ["--group", item.name] if item else []
+        profile.warnings.append(
+            "this looks like a time series. This draft tells a row's target from its other "
+            "columns. To forecast the target from its past, draft again with "
+            f"{as_typed('--time', time.name, *group)} --horizon STEPS."
+        )
 
 
 def _find_label_like_numbers(profile: DataProfile) -> None:

@@ -39,23 +39,23 @@ class Samples(NamedTuple):
 def read_samples(
     data: Data, targets: Sequence[str], ignore: Sequence[str], asked: HoldingOut
 ) -> Samples:
-    source, target_columns = data.source, _target_columns(data, targets)
-    taken = [] if data.targets else target_columns
+    source, wanted = data.source, target_columns(data, targets)
+    taken = [] if data.targets else wanted
     named = _named_columns(asked, source, taken)
     ignored = dict.fromkeys(find_columns(ignore, source), "as --ignore asks")
     if "row_weights" in named:
         ignored[named["row_weights"]] = "it weighs the rows"
-    inputs, left_out = _candidates(source, taken, ignored)
+    inputs, left_out = candidates(source, taken, ignored)
     needed = [at for at in dict.fromkeys(named.values()) if at not in inputs]
     # An ignored column may name subjects or times. But it may be ignored for being unreadable.
     optional = [at for at in ignored if at not in needed and not source.cell_shapes[at]]
     try:
-        rows, columns, outputs = _read(data, inputs + needed + optional, target_columns)
+        rows, columns, outputs = _read(data, inputs + needed + optional, wanted)
     except NetcliError:
         readable = [at for at in optional if _is_readable(source, at)]
         if readable == optional:
             raise
-        rows, columns, outputs = _read(data, inputs + needed + readable, target_columns)
+        rows, columns, outputs = _read(data, inputs + needed + readable, wanted)
     names: dict[str, Any] = {key: source.column_name(at) for key, at in named.items()}
     count = len(inputs)
     return Samples(
@@ -73,7 +73,7 @@ def _named_columns(asked: HoldingOut, source: Source, targets: Sequence[int]) ->
     return named
 
 
-def _target_columns(data: Data, names: Sequence[str]) -> list[int]:
+def target_columns(data: Data, names: Sequence[str]) -> list[int]:
     source = data.targets or data.source
     if names:
         return list(dict.fromkeys(find_columns(names, source)))
@@ -89,7 +89,7 @@ def _target_columns(data: Data, names: Sequence[str]) -> list[int]:
     )
 
 
-def _candidates(
+def candidates(
     source: Source, targets: Sequence[int], ignored: Mapping[int, str]
 ) -> tuple[list[int], list[LeftOut]]:
     """The columns to look at, and the others with their reasons."""

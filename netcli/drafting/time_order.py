@@ -105,6 +105,27 @@ def is_in_order(time: ColumnSample) -> bool:
     return bool(max(in_order @ ranks, in_order @ ranks[::-1]) > 0.98 * (in_order @ in_order))
 
 
+def is_steady(time: ColumnSample) -> bool:
+    """Whether most of its times are one step apart."""
+    gaps = np.diff(time.distinct)
+    return bool(np.mean(gaps <= 1.15 * gaps.min()) > 0.75)
+
+
+def is_series(time: ColumnSample) -> bool:
+    """Whether it has many steady times, most of which have equally many rows."""
+    counts = time.tally[2]
+    is_even = time.is_partial or 2 * np.bincount(counts).max() > len(counts)
+    return bool(len(counts) >= 2 * _ENOUGH_TIMES and is_even and is_steady(time))
+
+
+def series_item(time: ColumnSample, columns: Sequence[ColumnSample]) -> ColumnSample | None:
+    """Where times repeat, a column that has one series for each of its labels."""
+    most = time.tally[2].max()
+    items = (c for c in columns if most > 1 and may_name_things(c) and len(c.distinct) < 2 * most)
+    pairs = ((item, time.codes * len(item.cells) + item.codes) for item in items)
+    return next((item for item, keys in pairs if len(np.unique(keys)) == len(keys)), None)
+
+
 def _is_stacked(time: ColumnSample, item: ColumnSample) -> bool:
     """Whether each item goes through time once, unlike a month or an hour, which comes round."""
     is_same = np.diff(item.codes) == 0
@@ -128,6 +149,5 @@ def _is_sorted_by(target: TargetProfile, time: ColumnSample) -> bool:
     if target.kind == "class":  # Then the newest rows would all be of one class.
         return bool(np.count_nonzero(np.diff(indices)) < len(counts))
     # A total that only grows is a series all the same, if it is recorded at a steady pace.
-    gaps, steps = np.diff(time.distinct), np.diff(indices)
-    is_steady = np.mean(gaps <= 1.15 * gaps.min()) > 0.75 and len(gaps) + 1 == time.present.sum()
-    return not is_steady and bool((steps >= 0).all() or (steps <= 0).all())
+    steps, is_total = np.diff(indices), is_steady(time) and len(time.distinct) == time.present.sum()
+    return not is_total and bool((steps >= 0).all() or (steps <= 0).all())

@@ -15,6 +15,7 @@ from netcli.errors import NetcliError, quoted
 from netcli.export.converters import convert
 from netcli.export.inputs import encoded
 from netcli.export.layers.structure import aligned, combined
+from netcli.export.series import window
 from netcli.heads import Head
 from netcli.machine import in_units
 from netcli.model.blends import by_network, members_in, mixed, trunk_of_nets, weighted_sum
@@ -40,7 +41,10 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
             f"{in_units(MOST_BYTES)}. Make the net or the ensemble smaller."
         )
     graph = Graph([_port_name(name, head) for head in model.heads for name in head.port_names()])
-    inputs = [encoded(graph, feature) for feature in model.features]
+    if model.spec.series:
+        inputs = window(graph, model.signature)
+    else:
+        inputs = [encoded(graph, feature) for feature in model.features]
     started = _past(start, inputs, members[0].tensors)
     shared = {net: _past(trunks[net], started, own[0]) for net, own in groups.items()}
     flows = [_member(trunks[net].rest, shared[net], tensors) for net, tensors, _ in members]

@@ -98,6 +98,8 @@ class Head:
     takes_sequences: ClassVar[bool] = True
     # Its target is the encoded input, and no column.
     reconstructs: ClassVar[bool] = False
+    # Its target is the later steps of a series.
+    forecasts: ClassVar[bool] = False
 
     name: str | None = None  # None for a spec whose `output` is not a list.
     targets: Sequence[str] = ()

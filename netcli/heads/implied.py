@@ -31,6 +31,8 @@ Scan = Callable[[], Iterator[Cells]]
 
 def with_decoder(head: Head, decoder: Decoder | None) -> Head:
     """`head` as the kind that `decoder` asks for."""
+    if head.forecasts:  # Its kind follows from the series.
+        return replace(head, decoder=decoder)
     kind = decoder.head_type() if decoder else type(head)
     if head.reconstructs and not kind.reconstructs:
         kind = ReconstructionHead  # It gives pictures too.

@@ -66,12 +66,27 @@ def covariate(inputs: Sequence[Values], position: Position) -> Array:
     return values.reshape(len(values), math.prod(values.shape[1:]))[:, position[1]]
 
 
+def kept_ranks(rows: int) -> Array:
+    """From 1: evenly spaced, and closer towards the top, where the scores rise fastest."""
+    even, top = np.linspace(1, rows, _KEPT_RANKS), rows + 1 - np.geomspace(1, rows, _KEPT_RANKS)
+    return np.union1d(even.round(), top.round()).astype(int)
+
+
+def rank_at(level: float, rows: int) -> int:
+    """That of the score, among those of so many held-out rows, below which this share will lie."""
+    # A new row is as likely to take any place among the held-out ones.
+    if (rank := math.ceil((rows + 1) * level - 1e-9)) > rows:
+        raise NetcliError(
+            f"--interval {level:g} needs {math.ceil(level / (1 - level) - 1e-6):,} held-out "
+            f"rows, and this model learned its intervals from {counted(rows, 'row')}. "
+            "Ask for a lower level, or train with more rows held out."
+        )
+    return rank
+
+
 def learn_intervals(errors: Errors, names: Sequence[str]) -> dict[str, Any]:
     """As plain data, for covariates with these names."""
-    rows = len(errors.answers)
-    # Evenly spaced, and closer towards the top, where the scores rise fastest.
-    even, top = np.linspace(1, rows, _KEPT_RANKS), rows + 1 - np.geomspace(1, rows, _KEPT_RANKS)
-    ranks, values = np.union1d(even.round(), top.round()).astype(int), []
+    ranks, values = kept_ranks(len(errors.answers)), []
     for answers, truth, share in zip(
         errors.answers.T, errors.truth.T, errors.averaged_away, strict=True
     ):
@@ -88,14 +103,7 @@ class Intervals:
 
     def __init__(self, learned: dict[str, Any], level: float, features: Sequence[Feature]) -> None:
         ranks, known = learned["ranks"], covariates_of(features)
-        # A new row is as likely to take any place among the held-out ones.
-        if (rank := math.ceil((ranks[-1] + 1) * level - 1e-9)) > ranks[-1]:
-            raise NetcliError(
-                f"--interval {level:g} needs {math.ceil(level / (1 - level) - 1e-6):,} held-out "
-                f"rows, and this model learned its intervals from {counted(ranks[-1], 'row')}. "
-                "Ask for a lower level, or train with more rows held out."
-            )
-        self.level = level
+        self.level, rank = level, rank_at(level, ranks[-1])
         self._multiples = [np.interp(rank, ranks, each["scores"]) for each in learned["values"]]
         # A label that is no longer known never occurs, and its curve starts at 0.
         self._curves = [

@@ -23,8 +23,10 @@ SCORE_NAMES = {
     "share_below": "targets below",
     "rmse": "RMSE",
     "mae": "MAE",
+    "mase": "MASE",
     "r2": "R²",
 }
+BASELINE_NAMES = {"last_value": "the last value", "seasonal_naive": "seasonal naive"}
 LARGEST_CONFUSION_MATRIX = 1000
 _MOST_RANKED = 2**23
 _PLOTTED_ROWS, _PLOTTED_VALUES = 5000, 2**22
@@ -359,12 +361,24 @@ def baseline_name(scores: Scores) -> str:
     return "always the mean" if "rmse" in scores else "always the commonest"
 
 
+def rivals(scores: Scores, baseline: Scores) -> dict[str, Scores]:
+    """What a head is compared with, by name: the naive forecasts that differ, or its `baseline`."""
+    if "baselines" not in scores:
+        return {baseline_name(scores): baseline} if baseline else {}
+    naive = {BASELINE_NAMES[key]: own for key, own in scores["baselines"].items()}
+    first, *others = naive.items()
+    return dict([first, *(pair for pair in others if pair[1] != first[1])])
+
+
 def beats(scores: Scores, baseline: Scores) -> bool:
     """Whether the net is better than the baseline by more than chance."""
     for key in scores.keys() & {"deviance", "pinball_loss"}:
         # Rare events leave little to gain, and many rows can show that it is no chance.
         gain = np.clip(_DEVIANCE_ROWS / scores["rows"], _LEAST_GAIN, 1 - _MARGIN)
         return bool(scores[key] < (1 - gain) * baseline[key])
+    if scores.get("mase") is not None:  # One error alone would favour large series, or zeros.
+        ours, theirs = (own["rmse"] * own["mase"] for own in (scores, baseline))
+        return bool(ours < _MARGIN**2 * theirs)
     if "rmse" in scores:
         return bool(scores["rmse"] < _MARGIN * baseline["rmse"])
     rows, usual = scores["rows"], baseline["log_loss"]

@@ -5,6 +5,7 @@ from netcli.layers import (  # noqa: F401
     activations,
     attention,
     augment,
+    autoregression,
     containers,
     convolution,
     dropout,

@@ -13,6 +13,7 @@ from netcli.model.model import Model
 from netcli.model.signature import Signature, retargeted
 from netcli.notices import notify
 from netcli.options import plain
+from netcli.series.encoder import WindowEncoder, require_same_windows
 
 AnyCodec = TypeVar("AnyCodec", bound=Codec)
 
@@ -22,6 +23,9 @@ def inherit(signature: Signature, weights: Weights) -> tuple[Signature, Weights]
     source = weights.model
     if source is None:
         return signature, weights
+    ours, theirs = signature.features[0].encoder, source.features[0].encoder
+    if source.spec.series or isinstance(ours, WindowEncoder):
+        require_same_windows(ours, theirs, weights.file)
     origins = [_origin_of(at, signature, source) for at in range(len(signature.features))]
     features = [
         feature if origin is None else _inherited_feature(feature, source.features[origin], weights)
@@ -91,6 +95,8 @@ def _inherited_feature(mine: Feature, theirs: Feature, weights: Weights) -> Feat
     elif theirs.columns:
         old, new = listed(theirs.columns), listed(columns)
         notify(f"{weights.file} was trained on {old}, which {new} now stand for.")
+    if isinstance(encoder, WindowEncoder):
+        return theirs
     if mine.stated_encoder:
         encoder = _agreed(mine.encoder, theirs.stated_encoder, weights.file)
     is_open = mine.shape is None and not getattr(encoder, "size", None)

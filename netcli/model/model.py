@@ -66,6 +66,10 @@ class Model:
         return self.signature.heads
 
     @property
+    def example_noun(self) -> str:
+        return "window" if self.spec.series else "row"
+
+    @property
     def tensors(self) -> dict[str, Array]:
         """Every tensor, by its name in the model file."""
         return named_by_member(self.members)
@@ -95,7 +99,14 @@ class Model:
     @cached_property
     def predictor(self) -> Predictor:
         """Ready for any number of calls, from any number of threads."""
-        return Predictor(self.signature, self.blends)
+        return self.new_predictor()
+
+    def new_predictor(self, layer: str | None = None, batch_size: int | None = None) -> Predictor:
+        if not self.spec.series:
+            return Predictor(self.signature, self.blends, layer, batch_size)
+        from netcli.model.forecast import Forecaster
+
+        return Forecaster(self.signature, self.blends, None, batch_size)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the predictor's buffers out of a pickle or a copy."""

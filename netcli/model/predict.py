@@ -39,6 +39,7 @@ class Answered(NamedTuple):
 
     inputs: Sequence[Values]
     answers: Sequence[Values]
+    keys: Fields | None = None  # Columns that say what each row is for, unless it is a source's.
 
 
 class Form(NamedTuple):

@@ -11,11 +11,12 @@ from netcli.features.feature import Feature
 from netcli.features.plain import Plain
 from netcli.heads import Head
 from netcli.heads.implied import with_decoder
+from netcli.heads.numbers import NumberDecoder
 from netcli.heads.plain import PlainHead
 from netcli.heads.reconstruction import ReconstructionHead
 from netcli.layers.embedding import readers_of
 from netcli.notices import notify
-from netcli.spec.sections import Spec
+from netcli.spec.sections import Series, Spec
 
 
 class Layout(NamedTuple):
@@ -73,6 +74,8 @@ class Signature:
 
 def signature_of(spec: Spec) -> Signature:
     """As the spec states it, with nothing learned."""
+    if spec.series:
+        return _series_signature(spec, spec.series)
     features = [
         Feature(
             name=input.name,
@@ -98,6 +101,21 @@ def signature_of(spec: Spec) -> Signature:
         for position, (output, name) in enumerate(zip(spec.outputs, spec.output_names, strict=True))
     ]
     return Signature(features, heads, reserved=spec.training.columns)
+
+
+def _series_signature(spec: Spec, series: Series) -> Signature:
+    from netcli.heads.forecast import ForecastHead
+    from netcli.series.encoder import stated_window
+
+    output = spec.outputs[0]
+    head = ForecastHead(
+        targets=output.targets,
+        decoder=output.decoder if isinstance(output.decoder, NumberDecoder) else NumberDecoder(),
+        stated_loss=output.loss or spec.training.loss,
+        last_layer=spec.last_layer(0),
+        horizon=series.horizon,
+    )
+    return Signature([stated_window(spec)], [head])
 
 
 def retargeted(learned: Sequence[str], asked: Sequence[str]) -> list[str]:

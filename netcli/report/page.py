@@ -11,11 +11,12 @@ from netcli.engine.network import Network, Node, dotted
 from netcli.errors import counted
 from netcli.features.feature import name_of_group
 from netcli.files import replacing
-from netcli.heads.scores import SCORE_NAMES, Scores, baseline_name, by_head, shown, shown_margin
+from netcli.heads.scores import SCORE_NAMES, Scores, by_head, rivals, shown, shown_margin
 from netcli.model.model import Model, Part
 from netcli.report import plots
 from netcli.report.answers import chart_cards
 from netcli.report.diagnostics import advice_cards, layer_cards
+from netcli.report.forecasts import forecast_cards
 from netcli.report.importance import Importance, measure_importance
 from netcli.report.markup import Html, card, left_out, name, names, note, table, tag, titled
 from netcli.training.evaluate import Evaluation
@@ -59,6 +60,8 @@ def _cards(evaluation: Evaluation) -> list[Html]:
     firsts, others = [own[0] for own in each if own], [card for own in each for card in own[1:]]
     cards = [*firsts, *_learning(model), *others, *layer_cards(model.training)]
     cards += [_net(model, part) for part in model.parts]
+    if model.spec.series:
+        return [*forecast_cards(evaluation), *cards]
     if all(len(fold.rows.positions) < 2 for fold in evaluation.folds):
         return [*cards, card("Column importance", note("Shuffling takes two rows or more."))]
     importance = measure_importance(
@@ -77,17 +80,20 @@ def _header(evaluation: Evaluation) -> Html:
 
 
 def _which(evaluation: Evaluation) -> Html:
-    record = evaluation.model.training or {}
+    record, noun = evaluation.model.training or {}, evaluation.model.example_noun
     if not evaluation.is_from_training:
-        kind, rest = "row", " of the data given to eval."
+        kind, rest = noun, " of the data given to eval."
     elif not record["validation_rows"]:
-        kind, rest = "training row", ". None were held out, so the scores say little of new data."
+        kind, rest = (
+            f"training {noun}",
+            ". None were held out, so the scores say little of new data.",
+        )
     elif record["out_of_fold"]:
         who = "the one member" if len(evaluation.model.parts) == 1 else "the members"
         kind, rest = "out-of-fold row", f", each by {who} that did not train on it."
         rest += f" {meaning_of_scores(record)}"
     else:
-        kind, rest = "held-out row", f". {meaning_of_scores(record)}"
+        kind, rest = f"held-out {noun}", f". {meaning_of_scores(record)}"
     return tag("p", "Scored on ", tag("strong", counted(evaluation.scores["rows"], kind)), rest)
 
 
@@ -102,14 +108,14 @@ def _scores(evaluation: Evaluation) -> Iterator[Html]:
 
 
 def _tiles(scores: Scores, baseline: Scores, margins: Scores) -> Html:
-    usual = baseline_name(scores)
+    others = rivals(scores, baseline).items()
     tiles = [
         tag(
             "div",
             tag("dt", title),
             tag("dd.score", shown(key, scores[key])),
             tag("dd", shown_margin(key, margins[key])) if key in margins else "",
-            tag("dd", f"{usual}: {shown(key, baseline[key])}") if key in baseline else "",
+            *(tag("dd", f"{rival}: {shown(key, own[key])}") for rival, own in others if key in own),
         )
         for key, title in SCORE_NAMES.items()
         if scores.get(key) is not None
@@ -131,7 +137,9 @@ def _learning(model: Model) -> list[Html]:
     choice = ("Best epoch" if record["validation_rows"] else "Kept epoch") + "s" * (
         len(members) > 1
     )
-    facts = f"{choice}: {best} of {ran}. The data had {counted(record['rows'], 'row')}."
+    facts = (
+        f"{choice}: {best} of {ran}. The data had {counted(record['rows'], model.example_noun)}."
+    )
     text = f"{facts} The loss is {loss}.{' The run was interrupted.' * record['interrupted']}"
     return [card("Learning curves", note(text), plots.learning_curves(members))]
 

@@ -10,6 +10,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
@@ -70,7 +71,8 @@ def learning_curves(axes: Axes, members: Sequence[Mapping[str, Any]]) -> None:
                 dot = "." if len(history) == 1 else ""
                 epochs, kept = np.arange(len(history)) + 1, losses[best - 1]
                 axes.plot(epochs, losses, color=color, alpha=alpha, marker=dot, label=label)
-        axes.plot(best, kept, "o", color="#101828", fillstyle="none", label="kept", zorder=3)
+        if best:  # Or else the start was kept.
+            axes.plot(best, kept, "o", color="#101828", fillstyle="none", label="kept", zorder=3)
     lines = {str(line.get_label()): line for line in axes.lines}
     axes.legend(lines.values(), lines, ncols=3, loc="lower right", bbox_to_anchor=(1, 0.97))
     low, high = axes.dataLim.intervaly
@@ -130,6 +132,22 @@ def predicted_against_actual(axes: Axes, predicted: Array, actual: Array) -> Non
     axes.scatter(actual, predicted, size, _BLUE, alpha=alpha, linewidths=0, rasterized=True)
     axes.locator_params(nbins=6)
     axes.set(xlabel="actual", ylabel="predicted")
+
+
+@_plot
+def forecast(axes: Axes, times: Array, actual: Array, answers: Array) -> None:
+    """A series' history, the forecast made from it with its interval, and what then happened."""
+    ahead, (predicted, *ends) = times[-len(answers) :], answers.T
+    if ends:
+        axes.fill_between(ahead, *ends, color=_ORANGE, alpha=0.2, linewidth=0, label="interval")
+    axes.plot(times, actual, color=_BLUE, linewidth=1, marker=".", markersize=2, label="actual")
+    axes.plot(ahead, predicted, color=_ORANGE, marker="." * (len(ahead) == 1), label="forecast")
+    axes.axvline(times[-len(answers) - 1], linestyle="--", color=_GREY, linewidth=1)
+    axes.legend(ncols=3, loc="lower right", bbox_to_anchor=(1, 0.97))
+    if times.dtype.kind == "M":
+        locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        formatter = ConciseDateFormatter(locator)  # type: ignore[no-untyped-call]
+        axes.xaxis.set(major_locator=locator, major_formatter=formatter)
 
 
 @_plot

@@ -23,10 +23,12 @@ from netcli.options import (
     Schema,
     as_list,
     option,
+    plain,
 )
 from netcli.shapes import Shape
 
 PUBLISHED_WEIGHTS = "model.safetensors"
+MOST_STEPS = 5000
 
 ShapeOption = Count | list[Count | Literal["varying"]]
 Columns = Name | Annotated[list[Name], Schema(minItems=1, uniqueItems=True)]
@@ -203,9 +205,68 @@ class Search(Record):
             raise NetcliError(message, self.place("log"))
 
 
+class Series(Record):
+    """Makes examples from the rows of time series: a window of the past, and the steps after it."""
+
+    time: Name | Annotated[list[Name], Schema(minItems=1, maxItems=2, uniqueItems=True)] = option(
+        "The column of dates or numbers; or one of dates, and then one of hours or times of day."
+    )
+    group: Columns | None = option(
+        "The column or columns that tell several series apart.", default=None
+    )
+    history: Annotated[int, Schema(minimum=2, maximum=MOST_STEPS)] | None = option(
+        "The steps that a forecast is made from. Left out, it follows the step and the data.",
+        default=None,
+    )
+    horizon: Annotated[int, Schema(minimum=1, maximum=MOST_STEPS)] = option(
+        "The steps to forecast."
+    )
+    known: Name | list[Name] = option(
+        "Columns whose values are known ahead, such as a price or a holiday.", factory=list
+    )
+    season: Annotated[int, Schema(minimum=1, maximum=MOST_STEPS)] | None = option(
+        "The steps in a season, for the seasonal naive forecast and MASE. Left out, a day of "
+        "shorter steps, a week of days, a year of longer steps, and 1 for plain numbers.",
+        default=None,
+    )
+    max_windows: Count | None = option(
+        "Train on a sample of this many windows, if there are more.", default=None
+    )
+
+    @property
+    def times(self) -> list[str]:
+        return as_list(self.time)
+
+    @property
+    def groups(self) -> list[str]:
+        return as_list(self.group)
+
+    @property
+    def known_ahead(self) -> list[str]:
+        return as_list(self.known)
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.times, *self.groups, *self.known_ahead]
+
+    def check(self) -> None:
+        for name in (name for name in self.columns if self.columns.count(name) > 1):
+            message = f"{quoted(name)} is named twice among time, group and known. Name it once."
+            raise NetcliError(message, self.place())
+
+    def require_other_than(self, targets: Sequence[str]) -> None:
+        if clash := [name for name in targets if name in self.columns]:
+            message = f"the target {listed(clash)} cannot also be the time, a group or known ahead."
+            raise NetcliError(f"{message} Name another column.", self.place())
+
+
 class Spec(Record):
     """A neural net: its inputs, its chain of layers, its outputs and how to train it."""
 
+    series: Series | None = option(
+        "Forecast the target. The layers then read a window of the targets and the inputs.",
+        default=None,
+    )
     input: Input | Annotated[list[Input], Schema(minItems=1)] = option(
         "One input, or a list of inputs whose results are joined.", factory=Input
     )
@@ -232,6 +293,11 @@ class Spec(Record):
 
     @property
     def inputs(self) -> list[Input]:
+        """Those of the net. For a series that is one window, made from the `written_inputs`."""
+        return [Input()] if self.series else self.written_inputs
+
+    @property
+    def written_inputs(self) -> list[Input]:
         return self.input if isinstance(self.input, list) else [self.input]
 
     @property
@@ -257,9 +323,35 @@ class Spec(Record):
                 message = f"two outputs are named {quoted(names[position])}. Give each a `name`."
                 raise NetcliError(message, output.place("name"))
         self._check_shared_loss()
+        if self.series:
+            self._check_series()
         if not any(output.loss_weight for output in self.outputs):
             message = "every loss_weight is 0, so nothing would be learned. Raise one."
             raise NetcliError(message, self.outputs[0].place("loss_weight"))
+
+    def _check_series(self) -> None:
+        for input in self.written_inputs:
+            for key in sorted({"layers", "pretrained", "shape"}.intersection(input.written())):
+                if getattr(input, key):
+                    message = f"the inputs of a series make one window, so none has its own {key}."
+                    raise NetcliError(f"{message} Remove it.", input.place(key))
+            encoder = input.encoder
+            if encoder and (
+                encoder.type not in ("number", "class") or getattr(encoder, "as_", "") == "index"
+            ):
+                message = "a series reads numbers and 0/1 labels. Use the encoder number or class."
+                raise NetcliError(message, encoder.place())
+        output = self.outputs[0]
+        if isinstance(self.output, list) or output.reconstruct:
+            message = "a series has one `output`. List every column to forecast in its `target`."
+            raise NetcliError(message, output.place())
+        stated = set(plain(output.decoder or {})) & {"transform", "mean", "std"}
+        if output.decoder and (output.decoder.type != "number" or stated):
+            raise NetcliError(
+                "a series is forecast as numbers, and each window sets its own scale. Use the "
+                "number decoder, with no transform, mean or std.",
+                output.decoder.place(),
+            )
 
     def _check_shared_loss(self) -> None:
         """One loss for labels and for numbers would train one of them as if it were the other."""
@@ -281,7 +373,7 @@ class Spec(Record):
         """A copy with these inputs and outputs, each in a list if this spec has one."""
         input = list(inputs) if isinstance(self.input, list) else inputs[0]
         output = list(outputs) if isinstance(self.output, list) else outputs[0]
-        return self.replace(input=input, output=output)
+        return self.replace(input=self.input if self.series else input, output=output)
 
     def last_layer(self, output: int) -> Layer | None:
         """The last of an output's layers or, if it is alone and has none, of the main chain."""

@@ -81,7 +81,20 @@ def evaluate_model(model: Model, signature: Signature, data: Data) -> Evaluation
         for feature, own in zip(signature.features, match.inputs, strict=True)
         for source in [own.source]
     ]
-    model = replace(model, signature=replace(signature, features=features))
+    return _evaluated(replace(model, signature=replace(signature, features=features)), rows)
+
+
+def backtest(
+    model: Model, signature: Signature, data: Data, start: object | None, end: object | None
+) -> Evaluation:
+    """As `evaluate_model`, on the windows of a series whose answers lie from `start` to `end`."""
+    from netcli.training.series import scored_examples
+
+    rows = scored_examples(signature, data, start, end).every_row()
+    return _evaluated(replace(model, signature=signature), rows)
+
+
+def _evaluated(model: Model, rows: Rows) -> Evaluation:
     objective, folds = Objective(model.heads, rows), [Fold(model.blends, rows)]
     blocks = answer(objective, folds)
     return Evaluation(model, objective, folds, *score(objective, folds, blocks, [model.heads]))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array, Packed, Values, select, steps_of
+from netcli.arrays import Array, Gathered, Packed, Values, select, steps_of
 
 _VALUES_AT_ONCE = 2**22
 _MOST_ROWS = 2**14
@@ -60,8 +60,11 @@ class Examples(NamedTuple):
 
     def arrays(self) -> dict[str, Array]:
         """All that they hold, for a checksum."""
-        arrays = {}
+        arrays: dict[str, Array] = {}
         for at, values in enumerate((*self.inputs, *(each.values for each in self.targets))):
+            if isinstance(values, Gathered):
+                arrays |= {f"{at} source {k}": own for k, own in enumerate(values.sources())}
+                continue
             arrays[str(at)] = steps_of(values)
             if isinstance(values, Packed):
                 arrays[f"{at} offsets"] = values.offsets

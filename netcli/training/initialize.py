@@ -51,9 +51,13 @@ def initial_model(spec: Spec, data: Data | None = None, weights: Weights | None 
         signature, weights = inherit(signature, weights)
     if data is None:
         model = new_model(spec, signature, None, weights, seed=spec.training.seed)
-        if weights or not model.unlearned:
+        if (weights or not model.unlearned) and not spec.series:  # A window scales itself.
             _require_stated(model)
         return model
+    if spec.series:
+        signature, examples, split = _learn_series(signature, data, spec)
+        model = new_model(spec, signature, None, weights, seed=spec.training.seed)
+        return with_fitted_tensors(model, examples, split)
     if weights and not weights.model and any(f.encoder.unstated() for f in signature.features):
         notify("the encoders learn from --data. The weights suit them only if trained likewise.")
     are_new = [not weights and is_new for is_new in new_heads(spec)]
@@ -79,11 +83,21 @@ def published_model(net: "PublishedNet", folder: Path | None) -> Model:
 def outline(spec: Spec, data: Data | None) -> Model:
     """The model that `initial_model` would make, without its tensors."""
     signature, match = signature_of(spec), None
-    if data:
+    if data and spec.series:
+        signature = _learn_series(signature, data, spec)[0]
+    elif data:
         match = _match_for_init(signature, data)
         dataset, _, signature = learn(match, new_heads(spec), spec.training, spec)
         match = dataset.match
     return Model(*solve(spec, signature, match)[:3], members=[])
+
+
+def _learn_series(
+    signature: Signature, data: Data, spec: Spec
+) -> tuple[Signature, Examples, Split]:
+    from netcli.training.series import learn_series
+
+    return learn_series(signature, data, spec.training)
 
 
 def new_heads(net: Spec | Model) -> list[bool]:
@@ -154,6 +168,10 @@ def new_model(
 
 def with_fitted_tensors(model: Model, examples: Examples, split: Split) -> Model:
     """With the tensors that layers take from the data, from a sample of the training rows."""
+    if model.spec.series:
+        from netcli.training.series import with_regression
+
+        model = with_regression(model, examples, split)
     if not (waiting := _awaiting_data(model)):
         return model
     network, members = model.network, [dict(member) for member in model.members]

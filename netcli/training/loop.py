@@ -23,6 +23,7 @@ from netcli.training.stepper import Stepper
 from netcli.training.validation import Validation, mean_loss
 
 _DIVERGED = 100  # Times the loss of the untrained net.
+_CLEARLY_BETTER = 0.97
 
 
 class DivergedError(NetcliError):
@@ -83,6 +84,10 @@ class Member:
         )
         self._batches = max(math.ceil((rows - needs_pairs) / prepared.settings.batch_size), 1)
         self._counters = Counters()
+        # The held-out loss that an epoch must get below, to be kept in place of the start.
+        self._to_beat = math.inf
+        if prepared.starts_fitted and (loss := self._validation.loss()) is not None:
+            self._to_beat = _CLEARLY_BETTER * loss
         if state:
             self._counters = Counters(**state.counters)
             self._counters.history = [Epoch(*epoch) for epoch in self._counters.history]
@@ -155,7 +160,8 @@ class Member:
         loss = self._objective.value([counters.totals, counters.divisors])
         counters.history.append(Epoch(loss, held_out))
         best = counters.history[counters.best_epoch - 1].validation_loss
-        if held_out is None or best is None or held_out < best or not counters.best_epoch:
+        best = best if counters.best_epoch else self._to_beat
+        if held_out is None or best is None or held_out < best:
             counters.best_epoch = len(counters.history)
             for name, array in self._current.items():
                 self._best[name][...] = array
@@ -163,9 +169,10 @@ class Member:
     def outcome(self) -> Outcome:
         """The best epoch's tensors, or the latest in the first epoch. Training ends here."""
         counters = self._counters
-        if counters.best_epoch:
+        if counters.history:
             for name, array in self._current.items():
                 array[...] = self._best[name]
+        if counters.best_epoch:
             self._require_no_blowup(counters.history[counters.best_epoch - 1].loss)
         if not all(np.isfinite(array).all() for array in self._current.values()):
             raise self._diverged("drove a weight past the largest number")

@@ -14,10 +14,11 @@ from netcli.engine.trunk import trunk_of
 from netcli.errors import NetcliError, listed
 from netcli.features.feature import StepLimits
 from netcli.heads import Head
+from netcli.layers.autoregression import Autoregression
 from netcli.layers.embedding import Embedding
 from netcli.layers.positions import Positions
 from netcli.model.build import solve
-from netcli.model.columns import match_examples, match_scored
+from netcli.model.columns import Match, match_examples, match_scored
 from netcli.model.model import Model
 from netcli.model.signature import Signature, signature_of
 from netcli.notices import listening
@@ -76,6 +77,13 @@ class Prepared(NamedTuple):
     def last_epoch(self, member: int) -> int:
         return self.last_epochs[member] if self.last_epochs else self.settings.epochs
 
+    @property
+    def starts_fitted(self) -> bool:
+        """Whether the net starts from a regression on these examples, which may be hard to beat."""
+        nodes = (node for node in self.network.nodes() if isinstance(node.layer, Autoregression))
+        is_fitted = any(f"{node.name}.weight" not in self.model.unlearned for node in nodes)
+        return is_fitted and self.model.origin == "initialized"
+
     def training_rows(self, member: int) -> Rows:
         return Rows(self.examples, self.split.rows(member, held_out=False))
 
@@ -105,6 +113,8 @@ def prepare(
     if isinstance(start, Model):
         start.require_one_net("be trained further")
     spec = start.spec if isinstance(start, Model) else start
+    if spec.series:
+        return _prepare_series(start, spec, signature, data, validation, overrides, freeze)
     # The columns that split and weigh the rows stay with the model, unlike other overrides.
     lasting = {key: overrides[key] for key in ("group", "time", "row_weights") if key in overrides}
     spec = spec.replace(training=spec.training.replace(**lasting))
@@ -119,12 +129,7 @@ def prepare(
     splitting = section.replace(seed=earlier["split"]["seed"]) if earlier else section
     match = match_examples(signature, data.source, data.targets)
     dataset, split, signature = learn(match, new_heads(start), splitting, spec)
-    if isinstance(start, Model):
-        spec, signature, network, *_ = solve(spec, signature, dataset.match)
-        model = replace(start, spec=spec, signature=signature, network=network)
-    else:
-        model = new_model(spec, signature, dataset.match, seed=section.seed)
-
+    model = _solved(start, spec, signature, dataset.match, section.seed)
     network, rows = model.network.frozen(freeze), len(split.rows(0, held_out=False))
     settings = settings_for(model.spec, section, freeze, rows, network)
 
@@ -143,16 +148,70 @@ def prepare(
     model = replace(model, signature=replace(model.signature, decimal_marks=marks))
     objective = Objective(model.heads, Rows(examples, split.rows(0, held_out=False)))
     held_out = _encoded(validation, model) if validation else None
+    refit = _refit(start, asked, data, overrides, settings, split)
+    return Prepared(model, network, objective, settings, examples, split, held_out, refit)
+
+
+def _prepare_series(
+    start: Spec | Model,
+    spec: Spec,
+    asked: Signature,
+    data: Data,
+    validation: Data | None,
+    overrides: Mapping[str, Any],
+    freeze: Sequence[str],
+) -> Prepared:
+    from netcli.training.series import learn_series
+
+    if validation:
+        raise NetcliError(
+            "a series is validated on its own newest windows. Put both files' rows in one table, "
+            "and give --validation the share of the windows to hold out.",
+            validation.source.name,
+        )
+    if "refit" not in spec.training.written():
+        spec = spec.replace(training=spec.training.replace(refit=True))
+    section = spec.training.replace(**overrides)
+    if section.refit and section.validation == 0:
+        section = section.replace(validation=None)
+    signature, examples, split = learn_series(asked, data, section)
+    model = _solved(start, spec, signature, None, section.seed)
+    objective = Objective(model.heads, examples.every_row())
+    network, rows = model.network.frozen(freeze), len(split.rows(0, held_out=False))
+    section = section.replace(time=model.features[0].columns[0])  # For the record of the run.
+    settings = settings_for(model.spec, section, freeze, rows, network)
+    model = with_fitted_tensors(model, examples, split)
+    refit = _refit(start, asked, data, overrides, settings, split)
+    return Prepared(model, network, objective, settings, examples, split, None, refit)
+
+
+def _solved(
+    start: Spec | Model, spec: Spec, signature: Signature, data: Match | None, seed: int
+) -> Model:
+    """With the tensors of `start`, or new ones."""
+    if isinstance(start, Spec):
+        return new_model(spec, signature, data, seed=seed)
+    spec, signature, network, *_ = solve(spec, signature, data)
+    return replace(start, spec=spec, signature=signature, network=network)
+
+
+def _refit(
+    start: Spec | Model,
+    signature: Signature,
+    data: Data,
+    overrides: Mapping[str, Any],
+    settings: Settings,
+    split: Split,
+) -> Callable[[], Prepared] | None:
+    """What prepares the same run on every row, if that is asked for and differs."""
 
     def whole() -> Prepared:
         chosen = {key: getattr(settings, key) for key in _CHOSEN} | {"refit": False}
         with listening(lambda _: None):  # They have all been given once.
-            return prepare(
-                start, asked, data, None, {**overrides, **chosen, "validation": 0.0}, freeze
-            )
+            changed = {**overrides, **chosen, "validation": 0.0}
+            return prepare(start, signature, data, None, changed, settings.freeze)
 
-    refit = whole if section.refit and (split.folds != NOBODY).any() else None
-    return Prepared(model, network, objective, settings, examples, split, held_out, refit)
+    return whole if settings.section.refit and (split.folds != NOBODY).any() else None
 
 
 def _require_targets(

@@ -71,7 +71,10 @@ def scored(trained: Trained, folds: Sequence[Fold]) -> Evaluation:
     epochs = min(len(member["history"]) for member in record["members"])
     record["diagnostics"] = diagnose(prepared, [first.tensors for first, *_ in blends], epochs)
     record["scores"] = _headline(scores)
-    record["baseline"] = _headline(baseline(objective, prepared.training_rows(0), folds))
+    if naive := record["scores"].get("baselines"):
+        record["baseline"] = min(naive.values(), key=lambda own: own["rmse"])
+    else:
+        record["baseline"] = _headline(baseline(objective, prepared.training_rows(0), folds))
     model = _calibrated_like(replace(model, training=record), heads)
     folds = folds_of(trained.prepared, model.blends)
     return Evaluation(model, objective, folds, scores, scorers, model)
@@ -128,5 +131,6 @@ def _estimates(
 def _headline(scores: Scores) -> Scores:
     """Without the tables for each label or target."""
     kept = {key: value for key, value in scores.items() if not isinstance(value, list | dict)}
-    outputs = {name: _headline(own) for name, own in scores.get("outputs", {}).items()}
-    return kept | ({"outputs": outputs} if outputs else {})
+    for key in scores.keys() & {"outputs", "baselines"}:
+        kept[key] = {name: _headline(own) for name, own in scores[key].items()}
+    return kept

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from netcli import machine, progress
-from netcli.arrays import Values, value_count
+from netcli.arrays import Gathered, Values, value_count
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
@@ -35,7 +35,8 @@ def past_trunk(prepared: Prepared, trunk: Trunk, known: dict[str, Values]) -> Pr
     They are kept in `known`, by a checksum of what they come from, for another run on the net.
     """
     size = 4 * trunk.value_count(prepared.examples.inputs)
-    if not trunk.networks or size > machine.memory() // _SHARE_OF_MEMORY:
+    is_gathered = isinstance(prepared.examples.inputs[0], Gathered)  # Its memory is to stay small.
+    if not trunk.networks or is_gathered or size > machine.memory() // _SHARE_OF_MEMORY:
         return prepared
 
     def outputs(stem: Network, inputs: Sequence[Values]) -> Values:

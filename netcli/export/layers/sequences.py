@@ -7,6 +7,7 @@ from netcli.export.converters import LOWEST, Call, converts
 from netcli.export.layers.basic import affine
 from netcli.kernels.recurrence import TENSORS
 from netcli.layers.attention import Attention
+from netcli.layers.autoregression import Autoregression
 from netcli.layers.base import Layer
 from netcli.layers.positions import Positions
 from netcli.layers.recurrent import Recurrent
@@ -14,6 +15,24 @@ from netcli.onnx_graph import Value
 
 # PyTorch's gates in ONNX's order: input, output, forget, candidate; and update, reset, candidate.
 _GATE_ORDERS = {"lstm": [0, 3, 1, 2], "gru": [1, 0, 2]}
+
+
+@converts("autoregression")
+def autoregression(layer: Autoregression, call: Call) -> Value:
+    x, weight = call.input.x, call.tensor("weight")
+    (horizon, history), targets = weight.shape, call.node.output[1]
+    effects = x.op("MatMul", call.tensor("effects").T)
+    before, after = (
+        effects.op("Slice", [start], [stop], [1])
+        for start, stop in ((0, history), (history, history + horizon))
+    )
+    usual = before.reduce("Mean", 1).unsqueeze(1)
+    rest = x.op("Slice", [0, 0], [history, targets], [1, 2]) - before + usual
+    y = rest.transpose(0, 2, 1).op("MatMul", weight.T).transpose(0, 2, 1) + after - usual
+    if not layer.recent:
+        return y
+    recent = x.op("Slice", [history - layer.recent], [history], [1]).op("Flatten")
+    return y + recent.op("MatMul", call.tensor("recent_weight").T).shaped(call.node.output)
 
 
 @converts("lstm", "gru")

@@ -41,8 +41,21 @@ def positions(torch, x, t):
     return x + t["0.weight"][: x.shape[1]]
 
 
+def autoregression(torch, x, t, horizon, targets, recent=0):
+    effects = x @ t["0.effects"].T
+    effects = effects - effects[:, :-horizon].mean(1, keepdim=True)
+    y = t["0.weight"] @ (x[..., :targets] - effects)[:, :-horizon] + effects[:, -horizon:]
+    if recent:
+        y = y + (x[:, -horizon - recent : -horizon].flatten(1) @ t["0.recent_weight"].T).view(
+            y.shape
+        )
+    return y
+
+
 # fmt: off
 CASES = {
+    "autoregression": Case([layer("autoregression", size=[2, 1])], [6, 1], lambda torch, x, t: autoregression(torch, x, t, 2, 1)),
+    "autoregression with recent steps": Case([layer("autoregression", size=[3, 2], recent=2)], [7, 4], lambda torch, x, t: autoregression(torch, x, t, 3, 2, 2)),
     "lstm": Case([layer("lstm", size=4)], SEQUENCE, recurrent("LSTM", 4)),
     "lstm of fixed steps": Case([layer("lstm", size=2), "relu"], [4, 3], lambda torch, x, t: recurrent("LSTM", 2)(torch, x, t).relu()),
     "lstm both ways": Case([layer("lstm", size=2, bidirectional=True)], SEQUENCE, recurrent("LSTM", 2, bidirectional=True)),

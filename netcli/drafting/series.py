@@ -1,0 +1,242 @@
+"""The draft of a spec that forecasts."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from netcli.data.source import Source
+from netcli.drafting import labels
+from netcli.drafting.commented_yaml import Commented, CommentedYaml
+from netcli.drafting.draft import write_left_out
+from netcli.drafting.holding_out import SeriesRequest
+from netcli.drafting.inputs import component
+from netcli.drafting.reading import LeftOut, candidates, target_columns
+from netcli.drafting.roles import Role, role_of, sentinels_of
+from netcli.drafting.sampling import ColumnSample, ColumnScan, choose_rows, sample
+from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.heads.numbers import NumberDecoder
+from netcli.model.columns import find_columns, names_of
+from netcli.notices import notify
+from netcli.series.encoder import WindowEncoder
+from netcli.series.grid import Grid, read_targets
+from netcli.series.learning import MOST_LABELS, find_season, with_history
+from netcli.series.table import SeriesTable
+from netcli.series.times import has_clock, time_of_day
+from netcli.spec.sections import Series
+from netcli.training.dataset import Data
+
+_HOUR_NAME = re.compile(r"(?i)h(ou)?r?s?|hour.*|time.*|clock|stunde|(uhr)?zeit|heure|h?ora")
+_MOST_RECENT_VALUES, _MOST_RECENT_CHANNELS = 400, 40
+# What training may cost, in values of windows: in one epoch, and in all.
+_EPOCH_VALUES, _RUN_VALUES = 2**28, 2**29
+_FEWEST_WINDOWS, _FEWEST_EPOCHS, _MOST_EPOCHS = 20_000, 2, 20
+
+
+def draft_series(
+    data: Data, targets: Sequence[str], ignore: Sequence[str], asked: SeriesRequest, command: str
+) -> str:
+    """The spec. What the user should not miss in it is also given as notices."""
+    source, names = data.source, names_of(data.source)
+    if data.targets:
+        raise NetcliError("a series has its targets beside its times, so give one file.")
+    outputs = target_columns(data, targets)
+    times, groups, known = (
+        [names[at] for at in find_columns(each, source)]
+        for each in (asked.time, asked.group, asked.known)
+    )
+    series = _checked({"time": times, "group": groups, "horizon": asked.horizon, "known": known})
+    series.require_other_than([names[at] for at in outputs])
+    ignored = dict.fromkeys(find_columns(ignore, source), "as --ignore asks")
+    columns, left_out = candidates(source, outputs, ignored)
+    scan = ColumnScan(source, [*columns, *outputs], [])
+    if not scan.rows:
+        raise NetcliError("there are no rows of data here.", source.name)
+    chosen = choose_rows(scan.rows, [()] * len(columns))
+    samples = sample(source, [*outputs, *columns], scan, chosen)
+    amounts, others = samples[: len(outputs)], samples[len(outputs) :]
+    decoder, table = _decoder(amounts, source), _table(source, series, outputs, others)
+    series, keys = table.series, {*table.series.times, *groups}
+    roles = [_role(each, scan.rows, known) for each in others if each.name not in keys]
+    left_out += [LeftOut(r.column.name, r.reason, r.example) for r in roles if r.kind == "unused"]
+    roles = [role for role in roles if role.kind != "unused"]
+
+    values = read_targets(table, [each.name for each in amounts], NumberDecoder(**decoder))
+    if not table.step.are_dates:
+        series = series.replace(season=find_season(Grid(table, values, 1, 1).targets))
+    encoder = with_history(WindowEncoder(series=series, inputs=[]), table, values)
+    grid = encoder.grid(table, values)
+    windows = len(grid.require_origins(encoder.history, source.name))
+
+    spec = CommentedYaml()
+    spec.comment(f"Drafted by netcli new from {counted(scan.rows, 'row')}. To train it:")
+    spec.command(command)
+    spec.line()
+    write_left_out(spec, left_out)
+    past = len(amounts) + sum(_width(r) for r in roles if r.column.name not in known)
+    channels = len(amounts) + sum(map(_width, roles))
+    channels += 2 * len(table.step.waves(np.ptp(table.times.values)))
+    size = channels * (encoder.history + series.horizon)
+    most = max(_EPOCH_VALUES // size, _FEWEST_WINDOWS)
+    spec.section("series", _series_keys(encoder, table, most if most < windows else None))
+    spec.line()
+    _write_inputs(spec, roles, amounts, known)
+    spec.line()
+    spec.comment(
+        "A linear forecast, which starts from a ridge regression; and beside it a net, which "
+        "starts at 0 and learns what that misses."
+    )
+    for line in _layers(encoder, past):
+        spec.line(line)
+    spec.line()
+    spec.line("output:")
+    spec.names("  target:", [each.name for each in amounts])
+    spec.entry("  decoder:", component("number", decoder))
+    spec.line()
+    spec.section("training", _training(min(windows, most), size, asked.refit is not False))
+    return str(spec)
+
+
+def _checked(keys: dict[str, Any]) -> Series:
+    from netcli.spec.reading import spec_from_data
+
+    given = {key: value for key, value in keys.items() if value != []}
+    series = spec_from_data({"series": given, "layers": []}, "options").series
+    assert series
+    return series
+
+
+def _table(
+    source: Source, series: Series, targets: Sequence[int], others: Sequence[ColumnSample]
+) -> SeriesTable:
+    """Where dates repeat because another column has their hours, with that column too."""
+
+    def ordered(series: Series) -> SeriesTable:
+        wanted = [*series.times, *series.groups, *map(source.column_name, targets)]
+        columns = dict(zip(wanted, find_columns(wanted, source), strict=True))
+        return SeriesTable(source, source.batches(sorted(columns.values())), columns, series)
+
+    try:
+        return ordered(series)
+    except NetcliError:
+        dates = next((each for each in others if [each.name] == series.times), None)
+        are_days = dates and dates.is_dated and not (dates.distinct % 86_400).any()
+        hours = [
+            each.name for each in others if each.name not in series.columns and _is_clock(each)
+        ]
+        if not are_days or not hours:
+            raise
+        table = ordered(series.replace(time=[*series.times, hours[0]]))
+        if table.step.unit != "second" or np.median(table.steps) > 1:
+            raise
+    notify(f"each date has several rows, so {quoted(hours[0])} is taken as their time of day.")
+    return table
+
+
+def _is_clock(column: ColumnSample) -> bool:
+    if column.shape or column.is_dated or len(column.distinct) < 2:
+        return False
+    is_named = _HOUR_NAME.fullmatch(column.name) or has_clock(f" {column.distinct[0]}")
+    return bool(is_named) and None not in map(time_of_day, column.labels)
+
+
+def _role(column: ColumnSample, rows: int, known: Sequence[str]) -> Role:
+    """A number or a class, or else unused."""
+    role = role_of(column, rows)
+    is_flag = column.is_numeric and not column.words and set(column.distinct[:3]) <= {0, 1}
+    if role.kind == "number" or (is_flag and role.kind == "class"):
+        return Role(column, "number", sentinels=sentinels_of(column))
+    if column.name in known and role.kind != "class":
+        return Role(column, "number" if column.is_numeric else "class")
+    if role.kind in ("class", "unused"):
+        return role
+    return Role(column, "unused", f"a series reads numbers, and up to {MOST_LABELS} labels")
+
+
+def _width(role: Role) -> int:
+    return len(role.column.labels) if role.kind == "class" else 1
+
+
+def _decoder(amounts: Sequence[ColumnSample], source: Source) -> dict[str, Any]:
+    for column in (column for column in amounts if not column.is_numeric):
+        message = f"a forecast is of numbers, which the target {quoted(column.name)} does not hold."
+        raise NetcliError(f"{message} Mend it, or name another column.", source.name)
+    sentinels = sorted({value for column in amounts for value in sentinels_of(column)})
+    options = labels.missing_options(amounts, sentinels)
+    if notice := labels.describe_missing(options):
+        notify(f"in the target: {notice[0].lower()}{notice[1:]}")
+    return options
+
+
+def _series_keys(encoder: WindowEncoder, table: SeriesTable, most: int | None) -> dict[str, Any]:
+    series, count = encoder.series, int(table.groups[-1]) + 1
+
+    def lone(names: Sequence[str]) -> Any:
+        return names[0] if len(names) == 1 else names
+
+    keys = {
+        "time": Commented(lone(series.times), f"a step is {table.step}"),
+        "group": Commented(lone(series.groups), f"{count:,} series, in one net"),
+        "history": Commented(encoder.history, "the steps that a forecast is made from"),
+        "horizon": Commented(series.horizon, "the steps that it looks ahead"),
+        "known": Commented(series.known_ahead, "`run` needs future rows that give these"),
+        "season": Commented(encoder.season, "for the seasonal naive forecast, and MASE"),
+        "max_windows": Commented(most, "a sample of them, to train quickly"),
+    }
+    return {key: entry for key, entry in keys.items() if entry.value}
+
+
+def _write_inputs(
+    spec: CommentedYaml,
+    roles: Sequence[Role],
+    amounts: Sequence[ColumnSample],
+    known: Sequence[str],
+) -> None:
+    spec.line("input:")
+    spec.comment("The target's own past. Dates bring their calendar with them.", "  ")
+    spec.names("  - columns:", [each.name for each in amounts])
+    alike: dict[str, tuple[Any, list[str]]] = {}
+    for role in roles:
+        is_number = role.kind == "number"
+        options = (
+            labels.missing_options([role.column], role.sentinels) if is_number else role.options
+        )
+        encoder = component(role.kind, options)
+        alike.setdefault(repr(encoder), (encoder, []))[1].append(role.column.name)
+    if past := [role.column.name for role in roles if role.column.name not in known]:
+        spec.comment("Other columns are read up to the forecast's origin, unless `known`.", "  ")
+        notify(
+            f"only the past of {listed(past)} is used. Name any whose future values you will have "
+            "with --known."
+        )
+    for encoder, columns in alike.values():
+        spec.names("  - columns:", columns)
+        spec.entry("    encoder:", encoder)
+
+
+def _layers(encoder: WindowEncoder, past: int) -> Iterator[str]:
+    """`past` counts the channels that end at the origin."""
+    recent = min(encoder.history, max(encoder.series.horizon, 8) * 2, _MOST_RECENT_VALUES // past)
+    leads = f"recent: {recent}, " * (1 < past <= _MOST_RECENT_CHANNELS)
+    yield "layers:"
+    yield "  - type: parallel"
+    yield "    join: sum"
+    yield "    branches:"
+    yield f"      - {{type: autoregression, {leads}lr_multiplier: 0.01}}"
+    yield "      - - {type: linear, size: 4, last_axis: true}"
+    yield "        - gelu"
+    yield "        - 64"
+    yield "        - relu"
+    yield "        - {type: dropout, rate: 0.2}"
+    yield "        - {type: linear, init: zeros}"
+
+
+def _training(windows: int, size: int, refit: bool) -> dict[str, Any]:
+    epochs = min(max(_RUN_VALUES // (windows * size), _FEWEST_EPOCHS), _MOST_EPOCHS)
+    return {
+        "epochs": epochs,
+        "patience": 4,
+        "learning_rate": 0.001,
+        "refit": Commented(refit, "after the backtest, trains again on every window"),
+    }

@@ -1,0 +1,90 @@
+"""The window of a series as the graph's inputs: a column each, with a value for every step."""
+
+import numpy as np
+
+from netcli.export.inputs import encoded
+from netcli.features.feature import Feature
+from netcli.features.numbers import Number
+from netcli.model.forecast import head_of
+from netcli.model.signature import Signature
+from netcli.onnx_graph import Flow, Graph, Port, Value
+from netcli.series.encoder import WindowEncoder, encoder_of
+from netcli.series.windows import fill_sources
+
+_ZERO, _BLANK = np.float64(0), np.float64("nan")
+
+
+def window(graph: Graph, signature: Signature) -> list[Flow]:
+    """What the net reads, as `Channels.inputs`; and then the parts of `Channels.anchor`."""
+    encoder, head = encoder_of(signature.features[0]), head_of(signature)
+    history, horizon, count = encoder.history, head.horizon, len(head.targets)
+    meaning = f"The last {history} steps, oldest first, with NaN for a blank or a missing step."
+    ports = (Port(name, "float64", (history,), meaning, {}) for name in head.targets)
+    targets = graph.join([graph.input(port).unsqueeze(2) for port in ports], 2)
+    for sentinel in head.decoder.missing_values:
+        targets = targets.op("Equal", np.float64(sentinel)).op("Where", _BLANK, targets)
+    past, rest = targets, []
+    if others := [each for each in encoder.fitted if not encoder.is_known(each)]:
+        values = graph.join([_steps(graph, each, history) for each in others], 2)
+        is_fixed = np.array(encoder.state["fixed"], bool)
+        has_row = _mean(_is_given(targets), 2).op("Greater", _ZERO)
+        varying = values.op("Gather", np.flatnonzero(~is_fixed), axis=2).cast(np.float64)
+        past = graph.join([targets, has_row.op("Where", varying, _BLANK)], 2)
+        at_origin = values.op("Gather", [history - 1] * (history + horizon), axis=1)
+        rest.append(at_origin.op("Gather", np.flatnonzero(is_fixed), axis=2))
+    rest += [_steps(graph, f, history + horizon) for f in encoder.fitted if encoder.is_known(f)]
+    if waves := encoder.state["waves"]:
+        meaning = "Of each step, past and then future: the seconds since 1970 on the local clock."
+        port = Port(encoder.series.times[0], "float64", (history + horizon,), meaning, {})
+        turns = graph.input(port).unsqueeze(2) / np.array(waves, float)
+        angles = ((turns - turns.op("Floor")) * np.float64(2 * np.pi)).cast(np.float32)
+        rest += [angles.op("Sin"), angles.op("Cos")]
+
+    for sources in fill_sources(history, encoder.state["fill_period"]):
+        past = past.op("IsNaN").op("Where", past.op("Gather", sources, axis=1), past)
+    last = past.op("Gather", [history - 1], axis=1)
+    level = _mean(past - last, 1)
+    values = past - last - level
+    scale = _mean(values * values, 1).op("Sqrt")
+    normal = scale.op("Greater", _ZERO).op("Where", values / scale, _ZERO).cast(np.float32)
+    normal = normal.op("Pad", [0, 0, 0, 0, horizon, 0])
+    ramp = _mean(normal, 2) * 0.0 + encoder.ramp[:, None]
+    x = graph.join([normal, *rest, ramp], 2)
+    level, scale = (each.op("Slice", [0], [count], [2]) for each in (last + level, scale))
+    anchor = [level, scale, _change(targets, scale, encoder), _lowest(targets, encoder)]
+    x = x.finite("a number is infinite or too large")
+    return [Flow(x, signature.features[0].sizes), *(Flow(part, (1, count)) for part in anchor)]
+
+
+def _steps(graph: Graph, feature: Feature, steps: int) -> Value:
+    """[batch, steps, channels]: its encoder takes every step for a row."""
+    for name in feature.columns:
+        if isinstance(feature.encoder, Number):
+            type, meaning, facts = "float64", "NaN for a blank", {}
+        else:
+            type, meaning = "string", "an empty text for a blank"
+            facts = {"labels": feature.encoder.labels_of(name)}
+        meaning = f"For {steps} steps from the start of the history, with {meaning}."
+        graph.column_of_steps(Port(name, type, (steps,), meaning, facts))
+    return encoded(graph, feature).x.op("Reshape", [-1, steps, *feature.sizes])
+
+
+def _mean(x: Value, axis: int) -> Value:
+    return x.reduce("Mean", axis).unsqueeze(axis)
+
+
+def _is_given(x: Value) -> Value:
+    return x.op("IsNaN").op("Not").cast(np.float64)
+
+
+def _change(targets: Value, scale: Value, encoder: WindowEncoder) -> Value:
+    lag = encoder.state["fill_period"]
+    later = targets.op("Slice", [lag], [encoder.history], [1])
+    changes = (later - targets.op("Slice", [0], [-lag], [1])).op("Abs")
+    total = _mean(changes.op("IsNaN").op("Where", _ZERO, changes), 1)
+    return total.op("Greater", _ZERO).op("Where", total / _mean(_is_given(changes), 1), scale)
+
+
+def _lowest(targets: Value, encoder: WindowEncoder) -> Value:
+    has_negative = _mean(targets.op("Less", _ZERO).cast(np.float64), 1).op("Greater", _ZERO)
+    return has_negative.op("Where", np.float64(-np.inf), encoder.lowest)

@@ -1,0 +1,227 @@
+"""The next steps of a series as the answer, scored against the naive forecasts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+
+from netcli.arrays import Array, Values, steps_of
+from netcli.errors import NetcliError
+from netcli.heads.base import Estimates, Expectation, Fields, Head, by_name
+from netcli.heads.intervals import kept_ranks, rank_at
+from netcli.heads.numbers import NumberDecoder
+from netcli.heads.scores import BASELINE_NAMES, Chart, Scorer, Scores
+from netcli.kernels.buffers import Buffers
+from netcli.shapes import Origin, Shape
+
+if TYPE_CHECKING:
+    from netcli.onnx_graph import Flow, Port, Value
+
+
+class Anchor(NamedTuple):
+    """What a window's history says of its forecast, with [windows, 1, targets] each.
+
+    An answer is `output * scale + level`. The level is NaN for a target that has no history.
+    """
+
+    level: Array
+    scale: Array
+    change: Array  # How far values move from one step or season to the next. Intervals follow it.
+    lowest: Array
+
+
+class Outlook(NamedTuple):
+    """A window's target, with all that it takes to judge a forecast of it."""
+
+    anchor: Anchor
+    unit: Array  # Errors are divided by it in the loss, so that series of all sizes count alike.
+    usual_error: Array  # That of the seasonal naive forecast before the origin, which MASE is in.
+    last: Array
+    seasonal: Array  # [windows, horizon, targets], like the next.
+    actual: Array  # NaN for a blank.
+
+    def packed(self) -> Array:
+        return np.concatenate([*self.anchor, *self[1:]], axis=1)
+
+    @classmethod
+    def unpacked(cls, targets: Values) -> Self:
+        *singles, rest = np.split(steps_of(targets), range(1, 8), axis=1)
+        return cls(Anchor(*singles[:4]), *singles[4:], *np.split(rest, 2, axis=1))
+
+    def in_units(self) -> tuple[Array, Array]:
+        """What turns outputs into the units of the loss, and the targets in those units."""
+        weights = np.nan_to_num(self.anchor.scale / self.unit)
+        return weights, (self.actual - self.anchor.level) / self.unit
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ForecastHead(Head):
+    """Its targets are packed `Outlook`s. Only an `Anchor` turns its outputs into answers."""
+
+    forecasts = True
+
+    decoder: NumberDecoder
+    horizon: int
+    level: float | None = None  # Of the intervals, where they are asked for.
+
+    def relate(self, shape: Shape, data: Expectation | None) -> Expectation:
+        if not self.targets:
+            raise NetcliError("which column is to be forecast? Name it in output.target.")
+        sizes = self.horizon, len(self.targets)
+        origin = Origin(f"a forecast has the shape {list(sizes)}")
+        shape.fix_count(sizes[0] * sizes[1], origin)
+        if shape.known("rank") == 2:
+            shape.fix(sizes, origin)
+        return Expectation(sizes, origin)
+
+    @property
+    def loss_in_words(self) -> str:
+        return f"{super().loss_in_words}, in units of each series' change over a season"
+
+    def weighed(self, targets: Iterator[Values]) -> Self:
+        if self.loss.includes or self.loss.takes_logs:
+            raise self.loss_error("does not suit a series. Use mse, mae, huber or quantile.")
+        return self
+
+    def weight(self, targets: Values, weights: Array | None = None) -> float:
+        return float(np.count_nonzero(~np.isnan(Outlook.unpacked(targets).actual)))
+
+    def measure(
+        self,
+        outputs: Values,
+        targets: Values,
+        scale: float,
+        buffers: Buffers,
+        weights: Array | None,
+    ) -> tuple[float, Array]:
+        values, (factors, wanted) = steps_of(outputs), Outlook.unpacked(targets).in_units()
+        answers = values.reshape(wanted.shape) * factors
+        losses, slopes = self.loss.terms(answers, np.nan_to_num(wanted))
+        is_given = ~np.isnan(wanted)
+        gradient = (slopes * is_given * factors * scale).astype(values.dtype)
+        return float(losses[is_given].sum()), gradient.reshape(values.shape)
+
+    def forecast(self, outputs: Array, anchor: Anchor) -> Array:
+        """[windows, horizon, 1 or 3, targets]: the answer, and the ends of any interval."""
+        shape = len(outputs), self.horizon, len(self.targets)
+        lowest = anchor.lowest if self.decoder.minimum is None else self.decoder.minimum
+        answers = np.maximum(outputs.reshape(shape) * anchor.scale + anchor.level, lowest)
+        if self.level is None:
+            return np.stack([answers], axis=2)
+        half = anchor.change * self._half_widths()
+        return np.stack([answers, np.maximum(answers - half, lowest), answers + half], axis=2)
+
+    def fields(self, answers: Values, inputs: Sequence[Values]) -> Fields:
+        """From `forecast`, with a row for each step."""
+        table, fields = steps_of(answers), {}
+        # float32 prints just the digits that matter, unless the numbers are large.
+        table = table if (np.abs(table) > 1e5).any() else table.astype(np.float32)
+        for key, own in zip(("prediction", "lower", "upper"), table.swapaxes(0, 1), strict=False):
+            fields[key] = own[:, 0] if len(self.targets) == 1 else by_name(self.targets, own)
+        return fields
+
+    def calibrated(self, held_out: Sequence[Estimates]) -> Self:
+        """With conformal intervals: multiples of a size of error that never falls with the step."""
+        ratios = []
+        for answers, targets, *_ in held_out:
+            outlook = Outlook.unpacked(targets)
+            errors = np.abs(self.forecast(answers, outlook.anchor)[:, :, 0] - outlook.actual)
+            ratios.append(
+                errors / np.where(outlook.anchor.change > 0, outlook.anchor.change, np.nan)
+            )
+        if not ratios:
+            return self
+        table = np.concatenate(ratios)
+        counts = (~np.isnan(table)).sum(axis=0)
+        means = np.nansum(table, axis=0) / np.maximum(counts, 1)
+        from_below = np.maximum.accumulate(means)
+        from_above = np.minimum.accumulate(np.where(counts, means, from_below)[::-1])[::-1]
+        sizes = (from_below + from_above) / 2
+        scores = np.sort((table / np.where(sizes > 0, sizes, 1))[~np.isnan(table)])
+        scores = scores if len(scores) else np.zeros(table.size)  # Every series was constant.
+        ranks = kept_ranks(len(scores))
+        learned = {"ranks": ranks, "scores": scores[ranks - 1], "sizes": sizes}
+        return replace(self, calibration={"intervals": {k: v.tolist() for k, v in learned.items()}})
+
+    def with_interval(self, level: float) -> Self:
+        if "intervals" not in self.calibration:
+            raise NetcliError(
+                "intervals are learned from the newest windows when training ends, and this model "
+                "held none out. Train it on a longer series, and without --validation 0."
+            )
+        rank_at(level, self.calibration["intervals"]["ranks"][-1])
+        return replace(self, level=level)
+
+    def _half_widths(self) -> Array:
+        """[horizon, targets], in multiples of an anchor's `change`."""
+        assert self.level
+        ranks, scores, sizes = map(self.calibration["intervals"].get, ("ranks", "scores", "sizes"))
+        return np.asarray(
+            np.interp(rank_at(self.level, ranks[-1]), ranks, scores) * np.array(sizes)
+        )
+
+    def scorer(self, rows: int, targets: Values) -> Scorer:
+        return ForecastScorer(self.targets, rows)
+
+    def score(self, scorer: Scorer, estimates: Estimates) -> None:
+        anchor = Outlook.unpacked(estimates.targets).anchor
+        scorer.add(self.forecast(estimates.answers, anchor)[:, :, 0], estimates.targets)
+
+    def port_names(self) -> list[str]:
+        return ["prediction", "lower", "upper"]
+
+    def export_fields(
+        self, answers: "Flow", inputs: "Sequence[Flow]"
+    ) -> "Iterator[tuple[Port, Value]]":
+        """The window is followed in `inputs` by the parts of its anchor."""
+        level, scale, change, lowest = (flow.x for flow in inputs[1:])
+        floor = lowest if self.decoder.minimum is None else np.float64(self.decoder.minimum)
+        table = answers.shaped((self.horizon, len(self.targets)))
+        x = (table.x.cast(np.float64) * scale + level).op("Max", floor)
+        parts = [("prediction", x, "The forecast for each step, in the target's units")]
+        if self.level:
+            half = change * self._half_widths()
+            end = f"end of an interval that holds {100 * self.level:g}% of targets"
+            parts.append(("lower", (x - half).op("Max", floor), f"The lower {end}"))
+            parts.append(("upper", x + half, f"The upper {end}"))
+        for name, x, meaning in parts:
+            flow = table._replace(x=x).shaped(table.sizes[: 1 + (len(self.targets) > 1)])
+            yield from flow.ports(name, "float64", meaning, targets=list(self.targets))
+
+
+class ForecastScorer(Scorer):
+    """Over every step of every window, for the net and for the naive forecasts."""
+
+    def __init__(self, names: Sequence[str], rows: int) -> None:
+        super().__init__(names, rows)
+        # For each way to forecast: its squared, absolute and scaled errors.
+        self._totals, self._counts = np.zeros((2, 1 + len(BASELINE_NAMES), 3, len(names)))
+
+    def add(self, answers: Array, truth: Array, weights: Array | None = None) -> None:
+        outlook = Outlook.unpacked(truth)
+        usual = np.where(outlook.usual_error > 0, outlook.usual_error, np.nan)
+        for at, forecast in enumerate((answers, outlook.last, outlook.seasonal)):
+            errors = np.abs(forecast - outlook.actual)
+            terms = np.stack([errors**2, errors, errors / usual])
+            self._totals[at] += np.nansum(terms, axis=(1, 2))
+            self._counts[at] += (~np.isnan(terms)).sum(axis=(1, 2))
+
+    def scores(self) -> Scores:
+        means = self._totals / np.where(self._counts > 0, self._counts, np.nan)
+        own, *others = map(self._scores, means)
+        return own | {"baselines": dict(zip(BASELINE_NAMES, others, strict=True))}
+
+    def _scores(self, means: Array) -> Scores:
+        def mean(values: Array) -> float | None:
+            return None if np.isnan(values).all() else float(np.nanmean(values))
+
+        columns = {"rmse": np.sqrt(means[0]), "mae": means[1], "mase": means[2]}
+        each = {
+            name: {key: mean(values[at : at + 1]) for key, values in columns.items()}
+            for at, name in enumerate(self.names)
+        }
+        return {key: mean(values) for key, values in columns.items()} | {"targets": each}
+
+    def charts(self) -> list[Chart]:
+        return []

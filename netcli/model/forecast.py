@@ -1,0 +1,144 @@
+"""A model's forecasts for the series in a source: a row for each group and each step ahead."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from netcli import progress
+from netcli.arrays import Array, steps_of, value_count
+from netcli.data.source import Batch, Categories, Source
+from netcli.errors import NetcliError, counted, listed
+from netcli.features.base import Selection
+from netcli.features.remarks import Remarks
+from netcli.heads.base import Fields
+from netcli.heads.forecast import ForecastHead
+from netcli.model.columns import Match, find_columns
+from netcli.model.predict import Answered, Form, Predictor
+from netcli.model.signature import Signature
+from netcli.notices import notify
+from netcli.series.encoder import encoder_of
+from netcli.series.grid import Grid, read_targets, report_gaps
+from netcli.series.table import SeriesTable
+from netcli.series.windows import Channels
+
+_VALUES_AT_ONCE = 2**22
+_NAMED = 3
+
+
+def head_of(signature: Signature) -> ForecastHead:
+    assert isinstance(signature.heads[0], ForecastHead)
+    return signature.heads[0]
+
+
+def read_series(
+    signature: Signature, source: Source, others: Sequence[str] = ()
+) -> tuple[SeriesTable, Array, Match]:
+    """The rows in order, their targets, and the columns that were read."""
+    feature, head = signature.features[0], head_of(signature)
+    encoder, inputs = encoder_of(feature), [*feature.columns, *others]
+    columns = find_columns([*inputs, *head.targets], source)
+    match = Match(
+        replace(signature, features=[replace(feature, columns=inputs)]),
+        [Selection(source, columns[: len(inputs)])],
+        [Selection(source, columns[len(inputs) :])],
+        teaches_marks=not encoder.is_fitted,
+    )
+
+    def batches() -> Iterator[Batch]:
+        for batch in match.batches(source, [columns], 1):
+            progress.observer().reading(f"Reading {source.name}", source.fraction_read())
+            yield batch
+
+    known = (encoder.step, encoder.state["order"]) if encoder.is_fitted else ()
+    positions = dict(zip([*inputs, *head.targets], columns, strict=True))
+    table = SeriesTable(source, batches(), positions, encoder.series, *known)
+    return table, read_targets(table, head.targets, head.decoder), match
+
+
+def channels_of(signature: Signature, table: SeriesTable, grid: Grid) -> Channels:
+    """With the notices about gaps, blanks and odd values."""
+    remarks = Remarks(table.source.name)
+    report_gaps(table, grid, signature.target_names, remarks)
+    channels = Channels(encoder_of(signature.features[0]), table, grid, remarks)
+    remarks.report()
+    return channels
+
+
+class Forecaster(Predictor):
+    def stream(self, source: Source, kept: Sequence[int] = ()) -> Iterator[tuple[Batch, Answered]]:
+        """The steps after each group's last target. No row of the source goes with them."""
+        signature, encoder = self._signature, encoder_of(self._signature.features[0])
+        table, targets, _ = read_series(signature, source)
+        grid = encoder.grid(table, targets)
+        channels, groups = channels_of(signature, table, grid), _answerable(signature, table, grid)
+        size = max(_VALUES_AT_ONCE // value_count(signature.features[0].sizes), 1)
+        parts = np.split(grid.lasts[groups], range(size, len(groups), size))
+        answers = np.concatenate([self.forecast(channels, origins) for origins in parts])
+        for group in groups[np.isinf(answers).any(axis=(1, 2, 3))][:1]:
+            message = f"the forecast for {table.name_of(group)} is not a finite number."
+            raise NetcliError(f"{message} Check its rows for huge values.", source.name)
+        blank = groups[np.isnan(answers).any(axis=(1, 2, 3))]
+        _notify(table, blank, "has a target with no value in the history, whose forecast is blank")
+        cells = (grid.lasts[groups, None] + 1 + np.arange(grid.horizon)).ravel()
+        keys: Fields = {
+            column: Categories(codes[grid.groups[cells]], names)
+            for column, (codes, names) in zip(encoder.series.groups, table.labels, strict=True)
+        }
+        keys |= table.spelled(grid.times.take(cells))
+        rows = answers.reshape(len(cells), *answers.shape[2:])
+        yield next(table.parts([])).batch, Answered([], [rows], keys)
+
+    def forecast(self, channels: Channels, origins: Array) -> Array:
+        """As `ForecastHead.forecast`."""
+        outputs = steps_of(self.answers([channels.inputs(origins)])[0])
+        outputs = np.where(np.isnan(outputs), np.inf, outputs)  # NaN is kept for "no history".
+        return head_of(self._signature).forecast(outputs, channels.anchor(origins))
+
+    def nothing(self) -> Answered:
+        head, series = head_of(self._signature), encoder_of(self._signature.features[0]).series
+        rows = np.empty((0, 3 if head.level else 1, len(head.targets)))
+        return Answered([], [rows], {name: [] for name in (*series.groups, *series.times)})
+
+    def fields(self, answered: Answered, form: Form) -> Fields:
+        keys, fields = answered.keys or {}, super().fields(answered, form)
+        if clash := keys.keys() & fields.keys():
+            raise NetcliError(f"two columns would be named {listed(clash)}. Use another with --as.")
+        return keys | fields
+
+    def array(self, answered: Answered) -> Array:
+        return steps_of(answered.answers[0])[:, 0]
+
+
+def _answerable(signature: Signature, table: SeriesTable, grid: Grid) -> Array:
+    """The groups that can be forecast, with a notice about the others, and about short ones."""
+    encoder, groups = encoder_of(signature.features[0]), np.flatnonzero(grid.lasts >= 0)
+    _notify(table, np.flatnonzero(grid.lasts < 0), "has no value of the target, and so no forecast")
+    if known := encoder.series.known_ahead:
+        ahead = (grid.lasts_among(grid.cells) - grid.lasts)[groups]
+        ends = grid.times.instants[grid.lasts[groups]]
+        lack = f"lacks the values of {listed(known)} for the {counted(grid.horizon, 'step')} ahead"
+        for at in np.flatnonzero((ahead < grid.horizon) & (ends == ends.max()))[:1]:
+            last = grid.cells.searchsorted(grid.lasts[groups[at]])
+            raise NetcliError(
+                f"{table.name_of(groups[at])} {lack}: it has {counted(ahead[at], 'row')} after its "
+                f"last target, at {table.time_of(last)}. Add a future row for each step, with the "
+                "time and the known columns, and with the target blank.",
+                table.source.name,
+            )
+        _notify(
+            table, groups[ahead < grid.horizon], f"ends early and {lack}, so it has no forecast"
+        )
+        groups = groups[ahead >= grid.horizon]
+    short = groups[(grid.lasts - grid.firsts + 1)[groups] < encoder.history]
+    fact = f"is shorter than the history of {encoder.history:,} steps"
+    _notify(table, short, f"{fact}, so its start was filled in, and its forecast is less sure")
+    return groups
+
+
+def _notify(table: SeriesTable, groups: Array, fact: str) -> None:
+    if len(groups):
+        first, *others = map(table.name_of, groups[:_NAMED].tolist())
+        more = [f"{len(groups) - _NAMED:,} more"] * (len(groups) > _NAMED)
+        likewise = f" Likewise {'; '.join(others + more)}." * bool(others)
+        notify(f"{table.source.name}: {first} {fact}.{likewise}")

@@ -1,0 +1,68 @@
+"""The cards of a net that forecasts: a few of its series, and its scores beside the naive ones."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from netcli.arrays import Array
+from netcli.errors import NetcliError
+from netcli.heads.scores import SCORE_NAMES, Scores, beats, rivals, shown
+from netcli.model.forecast import Forecaster
+from netcli.report import plots
+from netcli.report.markup import Html, card, name, note, table, titled
+from netcli.series.windows import Windows
+from netcli.training.evaluate import Evaluation
+from netcli.training.series import windows_of
+
+_LEVEL = 0.9
+_SERIES = 4
+_HORIZONS_SHOWN, _FEWEST_STEPS = 4, 24
+
+
+def forecast_cards(evaluation: Evaluation) -> list[Html]:
+    model, (examples, positions) = evaluation.scored or evaluation.model, evaluation.folds[0].rows
+    signature, windows, band = model.signature, windows_of(examples), ""
+    with suppress(NetcliError):  # It may have no intervals.
+        signature = replace(signature, heads=[model.heads[0].with_interval(_LEVEL)])
+        band = f" The band is meant to hold {_LEVEL:.0%} of the values."
+    forecaster, channels, cards = Forecaster(signature, model.blends), windows.channels, []
+    grid, targets = channels.grid, signature.target_names
+    shown_steps = max(_HORIZONS_SHOWN * grid.horizon, _FEWEST_STEPS)
+    for origin, target in _chosen(windows, positions, len(targets)):
+        steps = min(shown_steps, channels.encoder.history)
+        cells = np.arange(origin - steps + 1, origin + grid.horizon + 1)
+        times = grid.times.values[cells]
+        times = (times * 1000).astype("M8[ms]") if grid.times.are_dates else times
+        forecast = forecaster.forecast(channels, np.array([origin]))[0, :, :, target]
+        plot = plots.forecast(times, grid.targets[cells, target], forecast)
+        subject = ", ".join(filter(None, [targets[target], windows.names[grid.groups[origin]]]))
+        cards.append(titled(card("Forecast", note(f"The newest window.{band}"), plot), subject))
+    return [*cards, _comparison(evaluation.scores)]
+
+
+def _chosen(windows: Windows, positions: Array, targets: int) -> list[tuple[int, int]]:
+    """The newest origin and a target, for a few series that range from the largest to the least."""
+    grid = windows.channels.grid
+    origins = grid.lasts_among(windows.origins[positions])
+    origins = origins[origins >= 0]
+    sizes = np.nan_to_num(np.abs(windows.channels.anchor(origins).level[:, 0]), nan=-1).ravel()
+    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes >= 0)]
+    ranks = np.unique(np.linspace(0, len(order) - 1, min(_SERIES, len(order))).round().astype(int))
+    return [(int(origins[at // targets]), int(at % targets)) for at in order[ranks]]
+
+
+def _comparison(scores: Scores) -> Html:
+    others, keys = rivals(scores, {}), [key for key in SCORE_NAMES if key in scores]
+    rows = [
+        (method, *(shown(key, own[key]) for key in keys))
+        for method, own in ({"this net": scores} | others).items()
+    ]
+    unbeaten = " or ".join(method for method, own in others.items() if not beats(scores, own))
+    verdict = f"This net is no better than {unbeaten}." if unbeaten else "This net does better."
+    parts = [table(("", *map(SCORE_NAMES.__getitem__, keys)), rows)]
+    if len(each := scores["targets"]) > 1:
+        rows = [(name(target), *(shown(k, own[k]) for k in keys)) for target, own in each.items()]
+        parts.append(table(("target", *map(SCORE_NAMES.__getitem__, keys)), rows))
+    meaning = "MASE is the error over that of repeating the season before, in each series' past."
+    return card("Against the naive forecasts", note(f"{verdict} {meaning}"), *parts)

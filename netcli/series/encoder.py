@@ -1,0 +1,158 @@
+"""The one input of a net for a series: which columns it reads, and what it has learned of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from netcli.arrays import Array
+from netcli.data.source import CellShape
+from netcli.errors import NetcliError, counted, listed
+from netcli.features.base import Encoder
+from netcli.features.classes import Class
+from netcli.features.feature import Feature
+from netcli.features.plain import Plain
+from netcli.options import learned, plain
+from netcli.series.grid import Grid
+from netcli.series.steps import Step
+from netcli.series.table import SeriesTable
+from netcli.shapes import Origin, Shape
+from netcli.spec.sections import Input, Series, Spec
+
+
+class WindowEncoder(Encoder):
+    """Gives [history + horizon, channels]. The channels are the targets, the other columns of the
+    history, those that are fixed for a group, those that are known ahead, the calendar, and
+    the `ramp`.
+    """
+
+    type: ClassVar[str] = "window"
+
+    series: Series = learned()
+    # They encode a row at a time. Until they are fitted, they are as the spec states them.
+    inputs: Sequence[Feature] = learned()
+
+    def __str__(self) -> str:
+        series = self.series
+        facts = [
+            f"{counted(series.horizon, 'step')} of {self.step}, from the last {self.history:,}"
+        ]
+        facts += [f"for each {listed(series.groups)}"] * bool(series.groups)
+        facts += [f"given {listed(series.known_ahead)}"] * bool(series.known_ahead)
+        return ", ".join(facts)
+
+    @property
+    def is_fitted(self) -> bool:
+        return bool(self.state)
+
+    @property
+    def history(self) -> int:
+        assert self.series.history, "it is chosen when the encoder is fitted"
+        return self.series.history
+
+    @property
+    def season(self) -> int:
+        return self.series.season or self.step.season
+
+    @property
+    def step(self) -> Step:
+        return Step(*self.state["step"])
+
+    @property
+    def lowest(self) -> Array:
+        """For each target: 0 if it was never negative in training, and else minus infinity."""
+        return np.where(self.state["has_negatives"], -np.inf, 0)
+
+    @property
+    def ramp(self) -> Array:
+        """Each step's distance from the origin, in histories. Its effect is a drift."""
+        return np.arange(1 - self.history, self.series.horizon + 1, dtype=np.float32) / self.history
+
+    @property
+    def columns(self) -> list[str]:
+        """All that it reads, apart from the targets."""
+        others = (name for feature in self.inputs for name in feature.columns)
+        series = self.series
+        return list(dict.fromkeys([*series.times, *series.groups, *others, *series.known_ahead]))
+
+    @cached_property
+    def fitted(self) -> list[Feature]:
+        """The inputs, with what they have learned."""
+        pairs = zip(self.inputs, self.state["inputs"], strict=True)
+        return [sized(replace(f, encoder=f.encoder.replace(state=state))) for f, state in pairs]
+
+    def grid(self, table: SeriesTable, targets: Array) -> Grid:
+        return Grid(table, targets, max(self.history, self.season), self.series.horizon)
+
+    def is_known(self, feature: Feature) -> bool:
+        return feature.columns[0] in self.series.known_ahead
+
+    def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
+        if not self.is_fitted:
+            message = "the size of a window follows from the data. Give some, with --data."
+            raise NetcliError(message, self.series.place())
+        steps = self.history + self.series.horizon
+        channels = len(self.lowest) + 2 * len(self.state["waves"]) + 1
+        channels += sum(feature.sizes[0] for feature in self.fitted)
+        claim = f"a window has the shape [{steps}, {channels}]"
+        shape.fix((steps, channels), Origin(claim, self.series.place()))
+
+    def written_into(self, spec: Spec) -> Spec:
+        """With its history, its columns and their labels spelled out."""
+        inputs = [Input(columns=list(f.columns), encoder=f.encoder) for f in self.inputs]
+        series = self.series.replace(season=self.season)
+        return spec.replace(series=series, input=inputs or Input(columns=spec.outputs[0].target))
+
+
+def require_same_windows(ours: Encoder, theirs: Encoder, file: str) -> None:
+    """Refuse to take over the weights of a model that reads anything else."""
+    if not (isinstance(ours, WindowEncoder) and isinstance(theirs, WindowEncoder)):
+        raise NetcliError("only one of this model and the spec has `series`. Match them.", file)
+    stated, trained = plain(ours.series), plain(theirs.series)
+    differences = [
+        key for key in stated if stated[key] != trained.get(key) and key != "max_windows"
+    ]
+    if all(feature.columns for feature in ours.inputs) and {*ours.columns} != {*theirs.columns}:
+        differences.append("input")
+    for key in differences[:1]:
+        message = f"the weights in {file} were trained with another `{key}`. Match it."
+        raise NetcliError(message, ours.series.place(key))
+
+
+def sized(feature: Feature) -> Feature:
+    """A fitted input of a series, with the shape that it gives a row."""
+    encoder, cells = feature.encoder, [()] * len(feature.columns)
+    if isinstance(encoder, Class):
+        return replace(feature, shape=(sum(map(len, encoder.vocabularies())),))
+    return replace(feature, shape=encoder.natural_shape(cells))
+
+
+def row_feature(columns: Sequence[str], encoder: Encoder | None) -> Feature:
+    bare = Feature(
+        name=None, columns=(), encoder=encoder or Plain(), feeds_embedding=False, shape=None
+    )
+    return bare.reading(columns)
+
+
+def window_feature(encoder: WindowEncoder) -> Feature:
+    return row_feature(encoder.columns, encoder)
+
+
+def stated_window(spec: Spec) -> Feature:
+    """As the spec states it, with nothing learned."""
+    assert spec.series
+    return window_feature(WindowEncoder(series=spec.series, inputs=list(_stated_inputs(spec))))
+
+
+def _stated_inputs(spec: Spec) -> Iterator[Feature]:
+    for input in spec.written_inputs:
+        columns = [name for name in input.column_names if name not in spec.outputs[0].targets]
+        if columns or not input.columns:
+            yield row_feature(columns, input.encoder)
+
+
+def encoder_of(feature: Feature) -> WindowEncoder:
+    assert isinstance(feature.encoder, WindowEncoder)
+    return feature.encoder

@@ -1,0 +1,133 @@
+"""What the encoder of windows learns from a table: its columns' kinds and scaling, and more."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from netcli.arrays import Array
+from netcli.errors import NetcliError, quoted
+from netcli.features.base import Encoder
+from netcli.features.classes import Class
+from netcli.features.feature import Feature
+from netcli.features.numbers import Number
+from netcli.features.remarks import Remarks
+from netcli.notices import listening, notify
+from netcli.series.encoder import WindowEncoder, row_feature, sized
+from netcli.series.grid import Grid
+from netcli.series.steps import Step
+from netcli.series.table import SeriesTable
+from netcli.series.windows import encoded_rows
+
+MOST_LABELS = 32
+_SHORT_HISTORY, _LONG_HISTORY = 48, 512
+_LONG_PERIOD = 200
+_LONGEST_FOUND, _CELLS_SEARCHED = 400, 50_000
+_CLEAR_DIP = 0.8
+
+
+def choose_history(step: Step, season: int, horizon: int, lengths: Array) -> int:
+    """A few of each cycle, or a little over one of a long one, if series of these lengths allow."""
+    periods = [period for period in step.periods if period < 2 * _LONG_HISTORY]
+    cycles = [(1.08 if period > _LONG_PERIOD else 3) * period for period in (*periods, season)]
+    wanted = max(_SHORT_HISTORY, 2 * horizon, min(6 * season, _LONG_HISTORY), *cycles)
+    usual = np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf") - horizon
+    history = int(min(wanted, max(usual / 2, min(season + 1, usual - 1), 2)))
+    return history - history % season if history > 2 * season else history
+
+
+def with_history(encoder: WindowEncoder, table: SeriesTable, targets: Array) -> WindowEncoder:
+    """With the history and the season that the spec leaves out."""
+    series, has_target = encoder.series, ~np.isnan(targets).all(axis=1)
+    season, lengths = series.season or table.step.season, np.bincount(table.groups[has_target])
+    history = series.history or choose_history(table.step, season, series.horizon, lengths)
+    return encoder.replace(series=series.replace(history=history, season=season))
+
+
+def learn(
+    encoder: WindowEncoder, table: SeriesTable, grid: Grid, others: Sequence[str], is_old: Array
+) -> WindowEncoder:
+    """From the rows that are `is_old`. An input that lists no columns takes these `others`."""
+    rows = is_old & grid.has_target
+    inputs = [_fitted(feature, table, rows) for feature in _inputs(encoder, table, others)]
+    old = np.full_like(grid.targets, np.nan)
+    old[grid.cells[rows]] = grid.targets[grid.cells[rows]]
+    past = [sized(feature) for feature in inputs if not encoder.is_known(feature)]
+    with listening(lambda _: None):  # Encoding every row will give the notices.
+        values = encoded_rows(past, table, Remarks(table.source.name), rows)[rows]
+    is_same = np.diff(table.groups[rows]) == 0
+    season = encoder.season if encoder.season < encoder.history else 1
+    state = {
+        "step": list(table.step),
+        "order": table.times.order,
+        "waves": table.step.waves(np.ptp(table.times.values[grid.has_target])),
+        "inputs": [feature.encoder.state for feature in inputs],
+        "fixed": (np.diff(values, axis=0)[is_same] == 0).all(axis=0).tolist(),
+        # A blank is filled from the step or from the season before, whichever is more alike.
+        "fill_period": min(1, season, key=lambda lag: naive_error(old, lag)),
+        "has_negatives": (old < 0).any(axis=0).tolist(),
+    }
+    bare = [replace(feature, encoder=feature.encoder.replace(state={})) for feature in inputs]
+    return encoder.replace(inputs=bare, state=state)
+
+
+def naive_error(values: Array, lag: int) -> float:
+    """The mean absolute error of repeating the value `lag` cells before."""
+    errors = np.abs(values[lag:] - values[:-lag])
+    return np.inf if np.isnan(errors).all() else float(np.nanmean(errors))
+
+
+def find_season(values: Array) -> int:
+    """The shortest lag at which [cells, targets] clearly come round again, or 1."""
+    lags = range(1, min(_LONGEST_FOUND, len(values) // 3) + 2)
+    errors = np.array([naive_error(values[-_CELLS_SEARCHED:], lag) for lag in lags])
+    errors = errors[: np.append(np.isinf(errors), True).argmax()]
+    inner, before = errors[1:-1], np.maximum.accumulate(errors)[:-2]
+    is_dip = (inner <= errors[:-2]) & (inner <= errors[2:]) & (inner < _CLEAR_DIP * before)
+    is_deep = is_dip & (_CLEAR_DIP * inner <= inner[is_dip].min(initial=np.inf))
+    return int(is_deep.argmax()) + 2 if is_deep.any() else 1
+
+
+def _inputs(encoder: WindowEncoder, table: SeriesTable, others: Sequence[str]) -> Iterator[Feature]:
+    """Each has an encoder, and columns that are all known ahead or else none."""
+    known = encoder.series.known_ahead
+    listed = {name for feature in encoder.inputs for name in feature.columns}
+    unlisted = [name for name in known if name not in listed]
+    for feature in [*encoder.inputs, *[row_feature(unlisted, None)] * bool(unlisted)]:
+        columns = feature.columns or others
+        kinds = {name: feature.stated_encoder or _implied(name, table) for name in columns}
+        parts: dict[tuple[str, bool], list[str]] = {}
+        for name, kind in kinds.items():
+            if kind:
+                parts.setdefault((kind.type, name in known), []).append(name)
+        yield from (row_feature(names, kinds[names[0]]) for names in parts.values())
+
+
+def _implied(name: str, table: SeriesTable) -> Encoder | None:
+    """Numbers or, failing that, a few labels."""
+    parts = list(table.parts([name]))
+    with suppress(NetcliError):
+        if {cells.batch.numbers(cells.columns).shape[1] for cells in parts} == {1}:
+            return Number()
+    labels = {label for cells in parts for label in cells.batch.labels(cells.columns[0]).names}
+    if len(labels) <= MOST_LABELS or name in table.series.known_ahead:
+        return Class()
+    notify(
+        f"{table.source.name}: left out {quoted(name)}, which holds neither numbers alone nor a "
+        "few labels. To use it, list it under `input`, with an encoder."
+    )
+    return None
+
+
+def _fitted(feature: Feature, table: SeriesTable, rows: Array) -> Feature:
+    if feature.is_fitted:
+        return feature
+    learner = feature.learn(int(rows.sum()))
+    next(learner)
+    try:
+        for cells in [*table.parts(feature.columns, rows), None]:
+            learner.send(cells)
+    except StopIteration as finished:
+        feature = finished.value
+    return feature

@@ -1,0 +1,169 @@
+"""The rows of one series or many, put in order by group and time."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from netcli.arrays import Array, offsets_of
+from netcli.data.names import sorted_labels
+from netcli.data.source import Batch, Categories, DateOrder, Source
+from netcli.errors import NetcliError, Place, counted, listed, quoted
+from netcli.features.base import Cells
+from netcli.notices import notify
+from netcli.series.steps import SLACK, Step, find_step, is_repeated_hour
+from netcli.series.times import HOUR, Times, read_times, spell_times, written
+from netcli.spec.sections import Series
+
+_SPELLINGS = 48
+_GAPS_TO_TELL = 5  # That rows are further apart than the model's were.
+
+
+class SeriesTable:
+    """`columns` gives the source's positions by name. `step` and `order` are a model's, if any."""
+
+    def __init__(
+        self,
+        source: Source,
+        batches: Iterable[Batch],
+        columns: Mapping[str, int],
+        series: Series,
+        step: Step | None = None,
+        order: DateOrder | None = None,
+    ) -> None:
+        self.source, self.series, self._columns = source, series, columns
+        self._batches = [batch for batch in batches if batch.rows]
+        if not self._batches:
+            raise NetcliError("there are no rows of data here.", source.name)
+        self._starts = offsets_of([batch.rows for batch in self._batches])
+        parts = [self._cells(batch, series.times) for batch in self._batches]
+        times = read_times(parts, step and step.are_dates, order)
+        dated = np.flatnonzero(~np.isnan(times.values))
+        if not len(dated):
+            raise NetcliError(f"column {listed(series.times)} holds no time.", source.name)
+        if undated := len(times.values) - len(dated):
+            notify(f"{source.name}: left out {counted(undated, 'row')} with no time.")
+        labels = [self._labels(name) for name in series.groups]
+        keys = [times.instants, *(codes for codes, _ in reversed(labels))]
+        # Every array of rows below is in this order.
+        self._order = dated[np.lexsort([key[dated] for key in keys])]
+        self.times = times.take(self._order)
+        changes = np.zeros(len(dated) - 1, bool)
+        for codes, _ in labels:
+            changes |= np.diff(codes[self._order]) != 0
+        self.groups = np.append(0, changes.cumsum())
+        firsts = self._order[np.flatnonzero(np.append(True, changes))]
+        # For each of the columns that name the groups: every group's label.
+        self.labels = [Categories(codes[firsts], names) for codes, names in labels]
+        self.step = step or self._find_step(~changes)
+        # From each row to the next. Infinite between groups.
+        self.steps = np.where(changes, np.inf, self._whole_steps(~changes, is_given=bool(step)))
+
+    def _cells(self, batch: Batch, names: Sequence[str]) -> Cells:
+        return Cells(self.source, batch, [self._columns[name] for name in names])
+
+    def _labels(self, name: str) -> Categories:
+        parts = [batch.labels(self._columns[name]) for batch in self._batches]
+        names = sorted_labels({label for part in parts for label in part.names})
+        ranks = {label: rank for rank, label in enumerate(names)}
+        codes = [np.array([ranks[label] for label in part.names])[part.codes] for part in parts]
+        return Categories(np.concatenate(codes), names)
+
+    def _find_step(self, is_same: Array) -> Step:
+        gaps = np.diff(self.times.instants)
+        if (gaps[is_same] > 0).any():
+            return find_step(self.times, gaps[is_same & (gaps > 0)])
+        self._refuse_twins(is_same)
+        message = "no series has two times, so there is nothing to learn. Check the time and group."
+        raise NetcliError(message, self.source.name)
+
+    def _whole_steps(self, is_same: Array, is_given: bool) -> Array:
+        step, times = self.step, self.times
+        are_twins = is_same & (np.diff(times.instants) == 0)
+        if step.unit == "second" and step.size <= HOUR and not times.offsets.any():
+            is_pair = ~(np.append(are_twins[1:], False) | np.append(False, are_twins[:-1]))
+            repeated = are_twins & is_pair & is_repeated_hour(times.values[1:])
+        else:
+            repeated = np.zeros_like(are_twins)
+        self._refuse_twins(are_twins & ~repeated)
+        if count := int(repeated.sum()):
+            notify(
+                f"{self.source.name}: averaged {counted(count, 'pair')} of rows with one time, "
+                "where the clock was put back."
+            )
+        steps = step.between(times)
+        whole = steps.round()
+        is_uneven = is_same & ~are_twins & ~((np.abs(steps - whole) <= SLACK) & (whole > 0))
+        whose = "the model's" if is_given else "the other"
+        for row in np.flatnonzero(is_uneven)[:1]:
+            raise NetcliError(
+                f"the time {self.time_of(row + 1)} follows {self.time_of(row)} "
+                f"({self.place(row)}), but {whose} rows are {step} apart. Correct it, or sum or "
+                "average the rows to even times.",
+                self.place(row + 1),
+            )
+        if is_given and is_same.sum() >= _GAPS_TO_TELL and whole[is_same].min() > 1:
+            message = f"the model's rows are {step} apart, and no two of these are that close."
+            raise NetcliError(f"{message} Give it rows at that step.", self.source.name)
+        return whole
+
+    def _refuse_twins(self, are_twins: Array) -> None:
+        for row in np.flatnonzero(are_twins)[:1]:
+            of = f" of {self.name_of(self.groups[row])}" * bool(self.labels)
+            more = f" So do {are_twins.sum() - 1:,} more rows." * bool(are_twins.sum() > 1)
+            raise NetcliError(
+                f"this row repeats the time {self.time_of(row)}{of}, from {self.place(row)}.{more} "
+                "Remove one, or add them up. If they are of different series, name every column "
+                "that tells them apart, with --group or series.group. If a column has their "
+                "hours, list it second in series.time.",
+                self.place(row + 1),
+            )
+
+    def name_of(self, group: int) -> str:
+        """`store "A"`, or `the series`."""
+        pairs = zip(self.series.groups, self.labels, strict=True)
+        parts = [f"{column} {quoted(names[codes[group]])}" for column, (codes, names) in pairs]
+        return ", ".join(parts) or "the series"
+
+    def _locate(self, row: int) -> tuple[Batch, int]:
+        at = int(self._starts.searchsorted(self._order[row], "right")) - 1
+        return self._batches[at], int(self._order[row] - self._starts[at])
+
+    def place(self, row: int) -> Place | str:
+        batch, within = self._locate(row)
+        return batch.place(within)
+
+    def _texts(self, row: int) -> list[str]:
+        batch, within = self._locate(row)
+        alone = batch.take(np.array([within]))
+        return [written(alone, self._columns[name])[0] for name in self.series.times]
+
+    def time_of(self, row: int) -> str:
+        return quoted(" ".join(self._texts(row)))
+
+    def spelled(self, times: Times) -> dict[str, Any]:
+        """Its columns of time for other times, written as its own are."""
+        count = len(self._order)
+        spread = np.linspace(0, count - 1, _SPELLINGS // 2).astype(int)
+        rows = np.union1d(spread, np.arange(count)[-_SPELLINGS // 2 :])
+        texts = list(zip(*map(self._texts, rows), strict=True))
+        columns = spell_times(times, self.times.take(rows), texts)
+        return dict(zip(self.series.times, columns, strict=True))
+
+    def parts(self, names: Sequence[str], keep: Array | None = None) -> Iterator[Cells]:
+        """These columns in batches, in the file's order, for the rows in `keep`."""
+        is_kept = np.zeros(self._starts[-1], bool)
+        is_kept[self._order] = True if keep is None else keep
+        for batch, own in zip(self._batches, np.split(is_kept, self._starts[1:-1]), strict=True):
+            if own.any():
+                yield self._cells(batch if own.all() else batch.take(np.flatnonzero(own)), names)
+
+    def read(
+        self, names: Sequence[str], convert: Callable[[Cells], Array], keep: Array | None = None
+    ) -> Array:
+        """[rows, values], with NaN for the rows that are not in `keep`."""
+        found = np.concatenate(list(map(convert, self.parts(names, keep))))
+        rows = np.arange(len(self._order)) if keep is None else np.flatnonzero(keep)
+        values = np.full((len(self._order), found.shape[1]), np.nan)
+        values[rows[self._order[rows].argsort()]] = found
+        return values

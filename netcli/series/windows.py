@@ -1,0 +1,190 @@
+"""Windows of a grid as examples. They are cut out and normalised only when they are asked for."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from netcli.arrays import Array, Gathered, steps_of
+from netcli.data.memory import from_columns
+from netcli.features.base import Cells
+from netcli.features.classes import Class
+from netcli.features.feature import Feature
+from netcli.features.numbers import Number
+from netcli.features.remarks import Remarks
+from netcli.heads.forecast import Anchor, Outlook
+from netcli.notices import listening
+from netcli.series.encoder import WindowEncoder
+from netcli.series.grid import Grid
+from netcli.series.table import SeriesTable
+
+
+def fill_sources(steps: int, period: int) -> Iterator[Array]:
+    """For each step, where to look in turn for a value to fill a blank with.
+
+    The distances double, so it gets the nearest from an earlier period, or else from a later one,
+    or else from an earlier step, or else from a later one.
+    """
+    own = np.arange(steps)
+    for unit in dict.fromkeys((period, 1)):
+        for shift in (-unit, unit):
+            while abs(shift) < steps:
+                yield np.where((own + shift >= 0) & (own + shift < steps), own + shift, own)
+                shift *= 2
+
+
+def fill(windows: Array, period: int) -> Array:
+    """A copy of [..., steps], or the array itself, with blanks filled from within each window."""
+    table = windows.reshape(-1, windows.shape[-1])
+    rows, steps = np.nonzero(np.isnan(table))
+    table = table.copy() if len(rows) else table
+    for sources in fill_sources(table.shape[1], period):
+        if not len(rows):
+            break
+        table[rows, steps] = found = table[rows, sources[steps]]
+        rows, steps = rows[np.isnan(found)], steps[np.isnan(found)]
+    return table.reshape(windows.shape)
+
+
+def centred(windows: Array) -> tuple[Array, Array, Array]:
+    """[..., steps] less their means; the means; and the standard deviations."""
+    values = windows - windows[..., -1:]  # So that a constant leaves no rounding error.
+    means = values.mean(axis=-1, keepdims=True)
+    values -= means
+    variances = np.einsum("...i,...i", values, values)[..., None] / values.shape[-1]
+    return values, windows[..., -1:] + means, np.sqrt(variances)
+
+
+def encoded_rows(
+    features: Sequence[Feature], table: SeriesTable, remarks: Remarks, keep: Array | None = None
+) -> Array:
+    """[rows, channels], with NaN for the rows that are not in `keep`."""
+
+    def encoded(feature: Feature) -> Array:
+        return table.read(feature.columns, lambda c: steps_of(feature.encode(c, remarks)), keep)
+
+    return np.hstack([np.empty((len(table.groups), 0)), *map(encoded, features)])
+
+
+def _blank(feature: Feature) -> Array:
+    """What it gives for a row of blanks."""
+    encoder, columns = feature.encoder, range(len(feature.columns))
+    if isinstance(encoder, Class):
+        return np.zeros(feature.sizes)
+    if isinstance(encoder, Number) and encoder.missing == "error":
+        encoder = encoder.replace(missing="median")
+    source = from_columns(dict.fromkeys(feature.columns, (None,)))
+    cells = Cells(source, next(source.batches(columns)), columns)
+    with listening(lambda _: None):
+        return steps_of(encoder.encode(cells, feature.sizes, Remarks(source.name))).ravel()
+
+
+class Channels:
+    """A grid's values as a fitted encoder reads them."""
+
+    def __init__(
+        self, encoder: WindowEncoder, table: SeriesTable, grid: Grid, remarks: Remarks
+    ) -> None:
+        self.encoder, self.grid = encoder, grid
+        known = [feature for feature in encoder.fitted if encoder.is_known(feature)]
+        others = [feature for feature in encoder.fitted if not encoder.is_known(feature)]
+        values = grid.spread(encoded_rows(others, table, remarks, grid.has_target))
+        is_fixed = np.array(encoder.state["fixed"], bool)
+        self.past = np.vstack([grid.targets.T, values.T[~is_fixed]])  # [channels, cells]
+        self.fixed = values[:, is_fixed].astype(np.float32)
+        values = grid.spread(encoded_rows(known, table, remarks))
+        values = np.where(np.isnan(values), np.hstack([[], *map(_blank, known)]), values)
+        waves = np.array(encoder.state["waves"], float)
+        angles = (2 * np.pi * (grid.times.values[:, None] / waves % 1)).astype(np.float32)
+        self.ahead = np.hstack([values, np.sin(angles), np.cos(angles)], dtype=np.float32)
+        self.width = len(self.past) + self.fixed.shape[1] + self.ahead.shape[1] + 1
+
+    def _before(self, origins: Array, steps: int, channels: int | None = None) -> Array:
+        """[channels, windows, steps], up to each origin."""
+        return sliding_window_view(self.past[:channels], steps, axis=1)[:, origins - steps + 1]
+
+    def inputs(self, origins: Array) -> Array:
+        """[windows, history + horizon, channels]. The past's channels are 0 after the origin."""
+        history, past = self.encoder.history, len(self.past)
+        steps, first_ahead = history + self.grid.horizon, past + self.fixed.shape[1]
+        filled = fill(self._before(origins, history), self.encoder.state["fill_period"])
+        values, _, scales = centred(filled)
+        values /= np.where(scales > 0, scales, 1)
+        values[np.isnan(scales[..., 0])] = 0
+        result = np.empty((len(origins), steps, self.width), np.float32)
+        result[:, :history, :past], result[:, history:, :past] = values.transpose(1, 2, 0), 0
+        result[:, :, past:first_ahead] = self.fixed[origins, None]
+        ahead = sliding_window_view(self.ahead, steps, axis=0).mT
+        result[:, :, first_ahead:-1] = ahead[origins - history + 1]
+        result[:, :, -1] = self.encoder.ramp
+        return result
+
+    def anchor(self, origins: Array) -> Anchor:
+        lowest, lag = self.encoder.lowest, self.encoder.state["fill_period"]
+        given = self._before(origins, self.encoder.history, len(lowest))
+        _, level, scale = centred(fill(given, lag))
+        changes = np.abs(given[..., lag:] - given[..., :-lag])
+        counts = (~np.isnan(changes)).sum(axis=-1, keepdims=True)
+        change = np.nansum(changes, axis=-1, keepdims=True) / np.maximum(counts, 1)
+        lowest = np.where((given < 0).any(axis=-1, keepdims=True), -np.inf, lowest[:, None, None])
+        parts = level, scale, np.where(change > 0, change, scale), lowest
+        return Anchor(*(part.transpose(1, 2, 0) for part in parts))
+
+    def outlook(self, origins: Array, units: Array) -> Outlook:
+        anchor, season, horizon = self.anchor(origins), self.encoder.season, self.grid.horizon
+        given = self._before(origins, max(self.encoder.history, season), units.shape[1])
+        last = fill(given, 1)[..., -1:]
+        seasonal = fill(given, season)[..., np.arange(horizon) % season - season]
+        actual = self.grid.targets[origins[:, None] + 1 + np.arange(horizon)]
+        totals, counts = self._naive_errors
+        firsts = self.grid.firsts[self.grid.groups[origins]]
+        usual = (totals[origins] - totals[firsts]) / np.maximum(counts[origins] - counts[firsts], 1)
+        return Outlook(
+            anchor,
+            units[:, None],
+            usual[:, None],
+            last.transpose(1, 2, 0),
+            seasonal.transpose(1, 2, 0),
+            np.where(np.isnan(anchor.level), np.nan, actual),
+        )
+
+    @cached_property
+    def _naive_errors(self) -> tuple[Array, Array]:
+        """The running total and count of the errors of repeating the value a season before."""
+        errors = np.abs(self.grid.targets - np.roll(self.grid.targets, self.encoder.season, axis=0))
+        return np.nancumsum(errors, axis=0), (~np.isnan(errors)).cumsum(axis=0)
+
+
+class Windows(Gathered):
+    """The inputs of the windows at these origins. Each one's errors count in its `units`."""
+
+    def __init__(self, channels: Channels, origins: Array, units: Array, names: Sequence[str]):
+        super().__init__(
+            len(origins), (channels.encoder.history + channels.grid.horizon) * channels.width
+        )
+        self.channels, self.origins, self.units = channels, origins, units
+        self.names = names  # Of the groups.
+
+    def __getitem__(self, rows: Array | slice) -> Array:
+        return self.channels.inputs(self.origins[rows])
+
+    def outlook(self, rows: Array | slice) -> Outlook:
+        return self.channels.outlook(self.origins[rows], self.units[rows])
+
+    def sources(self) -> Sequence[Array]:
+        return self.channels.past, self.channels.fixed, self.channels.ahead, self.origins
+
+
+class Outlooks(Gathered):
+    """The targets of those windows."""
+
+    def __init__(self, windows: Windows) -> None:
+        super().__init__(len(windows), windows.outlook(slice(1)).packed().size)
+        self._windows = windows
+
+    def __getitem__(self, rows: Array | slice) -> Array:
+        return self._windows.outlook(rows).packed()
+
+    def sources(self) -> Sequence[Array]:
+        return [self._windows.units]

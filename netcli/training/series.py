@@ -1,0 +1,229 @@
+"""A series as examples: its windows, and which of them are held out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from netcli.arrays import Array
+from netcli.data.memory import from_columns
+from netcli.engine.network import Node
+from netcli.engine.parameters import arranged
+from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.features.base import Cells
+from netcli.features.outliers import fences
+from netcli.features.statistics import RowSample
+from netcli.layers.autoregression import Autoregression
+from netcli.layers.containers import Branching
+from netcli.model.columns import find_columns, names_of
+from netcli.model.forecast import channels_of, head_of, read_series
+from netcli.model.model import Model
+from netcli.model.signature import Signature
+from netcli.notices import notify
+from netcli.series import learning
+from netcli.series.encoder import encoder_of, window_feature
+from netcli.series.grid import Grid
+from netcli.series.regression import fit_autoregression
+from netcli.series.table import SeriesTable
+from netcli.series.times import DAY, has_clock, has_zone, read_times
+from netcli.series.windows import Outlooks, Windows
+from netcli.spec.sections import Training
+from netcli.training.dataset import Data
+from netcli.training.examples import Examples, Targets
+from netcli.training.outliers import Outlier, report
+from netcli.training.split import BLOCKS, EVERYBODY, NOBODY, Split
+
+_HELD_OUT = 0.15
+
+
+class LearnedSeries(NamedTuple):
+    signature: Signature
+    examples: Examples
+    split: Split
+
+
+def examples_of(windows: Windows) -> Examples:
+    return Examples([cast(Array, windows)], [Targets(cast(Array, Outlooks(windows)))])
+
+
+def windows_of(examples: Examples) -> Windows:
+    return cast(Windows, examples.inputs[0])
+
+
+def learn_series(signature: Signature, data: Data, training: Training) -> LearnedSeries:
+    """Split the windows by time, and fit the encoder to the rows before the held-out ones."""
+    signature, others = _with_columns(signature, data, training)
+    encoder, head = encoder_of(signature.features[0]), head_of(signature)
+    table, targets, match = read_series(signature, data.source, others)
+    if head.decoder.outliers == "drop":
+        consequence = "so it counts as a blank. Correct it or, if it is true, set outliers: keep."
+        targets[_outliers(table, targets, head.targets, consequence)] = np.nan
+    encoder = encoder if encoder.is_fitted else learning.with_history(encoder, table, targets)
+    grid = encoder.grid(table, targets)
+    cutoff, old, new = _split(grid, encoder.history, training.validation, table)
+    is_old = grid.times.instants < cutoff
+    if not encoder.is_fitted:
+        encoder = learning.learn(encoder, table, grid, others, is_old[grid.cells])
+    signature = replace(signature, features=[window_feature(encoder)])
+    channels = channels_of(signature, table, grid)
+    share = (encoder.series.max_windows or np.inf) / (len(old) + len(new))
+    old, new = _sample(old, share), _sample(new, share)
+    units = [
+        grid.units(cells, encoder.season)[grid.groups[origins]]
+        for origins, cells in ((old, grid.observed[is_old[grid.observed]]), (new, grid.observed))
+    ]
+    windows = Windows(channels, np.append(old, new), np.vstack(units), _names(table, grid))
+    folds = np.repeat(np.array([NOBODY, EVERYBODY], np.int8), [len(old), len(new)])
+    blocks = np.append(0 * old, np.arange(len(new)) * BLOCKS // max(len(new), 1)).astype(np.int8)
+    split = Split(folds, blocks, training.seed, "time")
+    signature = replace(signature, decimal_marks=match.decimal_marks())
+    return LearnedSeries(signature, examples_of(windows), split)
+
+
+def _with_columns(
+    signature: Signature, data: Data, training: Training
+) -> tuple[Signature, list[str]]:
+    """With no target among the inputs; and the columns that an input which lists none takes."""
+    encoder, targets = encoder_of(signature.features[0]), signature.target_names
+    series, source = encoder.series, data.source
+    _require_one_file(data)
+    if not targets:
+        raise NetcliError("which column is to be forecast? Name it with --target or output.target.")
+    series.require_other_than(targets)
+    strays = set(training.columns) - {*series.times, *series.groups}
+    if strays or training.row_weights:
+        raise NetcliError(
+            f"a series is split by its own time and has no row weights, so "
+            f"{listed(training.columns)} has no use. Leave out --time, --group and --row-weights, "
+            "and those keys of `training`."
+        )
+    inputs = [
+        feature.reading(own) if feature.columns else feature
+        for feature in encoder.inputs
+        if (own := [name for name in feature.columns if name not in targets]) or not feature.columns
+    ]
+    feature, others = window_feature(encoder.replace(inputs=inputs)), []
+    if not all(each.columns for each in inputs):
+        taken = find_columns([*feature.columns, *targets], source)
+        others = [name for at, name in enumerate(names_of(source)) if name and at not in taken]
+    return replace(signature, features=[feature]), others
+
+
+def _require_one_file(data: Data) -> None:
+    if data.targets:
+        message = "a series has its targets beside its times, so this file has no use. Join them."
+        raise NetcliError(message, data.targets.name)
+
+
+def _outliers(table: SeriesTable, targets: Array, names: Sequence[str], consequence: str) -> Array:
+    """Which values lie far from all the others of their column. They are named in notices."""
+    sample = RowSample(len(targets))
+    sample.add(targets)
+    low, high = fences(sample)
+    is_far = (targets < low) | (targets > high)
+    facts = (
+        f"{table.place(row)}: column {quoted(names[at])} holds {targets[row, at]:.10g}, far from "
+        "all its other values"
+        for row, at in np.argwhere(is_far)
+    )
+    report([Outlier(0, 0, fact) for fact in facts], consequence)
+    return np.asarray(is_far)
+
+
+def _split(
+    grid: Grid, history: int, fraction: float | None, table: SeriesTable
+) -> tuple[float, Array, Array]:
+    """A time, the origins of the windows that end before it, and of those that forecast from it."""
+    origins, instants = grid.require_origins(history, table.source.name), grid.times.instants
+    if fraction != 0:
+        origins = origins[instants[origins + 1].argsort(kind="stable")]
+        starts = instants[origins + 1]
+        cutoff = starts[-max(round((fraction or _HELD_OUT) * len(starts)), 1)]
+        lasts = grid.lasts_among(grid.observed[instants[grid.observed] < cutoff])
+        if len(old := grid.origins(history, lasts)):
+            return cutoff, old, origins[starts >= cutoff]
+        notify(
+            f"{table.source.name}: the series are too short to hold out their newest windows, so "
+            "there is no backtest, and there are no intervals."
+        )
+    return np.inf, np.sort(origins), origins[:0]
+
+
+def _sample(origins: Array, share: float) -> Array:
+    if share >= 1:
+        return origins
+    count = min(max(int(share * len(origins)), 1), len(origins))
+    return origins.take(np.sort(np.random.default_rng(0).choice(len(origins), count, False)))
+
+
+def _names(table: SeriesTable, grid: Grid) -> list[str]:
+    return list(map(table.name_of, range(grid.group_count))) if table.labels else [""]
+
+
+def with_regression(model: Model, examples: Examples, split: Split) -> Model:
+    """With each new autoregression layer that reads the windows fitted to the training ones."""
+    slots, windows, fitted = model.network.slots, windows_of(examples), {}
+    for node in _readers(model.network.main):
+        is_new = f"{node.name}.weight" in model.unlearned
+        if isinstance(layer := node.layer, Autoregression) and is_new and not layer.init:
+            rows = split.rows(0, held_out=False)
+            for short, values in fit_autoregression(windows, rows, layer.recent).items():
+                name = f"{node.name}.{short}"
+                fitted[name] = arranged(values, slots[name].tensor)
+            break  # A second one would give the same forecast again.
+    if not fitted:
+        return model
+    unlearned = [name for name in model.unlearned if name not in fitted]
+    return replace(model, members=[own | fitted for own in model.members], unlearned=unlearned)
+
+
+def _readers(node: Node) -> Iterator[Node]:
+    """The layers that get this one's input as it is, and whose outputs make up its own."""
+    if len(steps := node.steps()) == 1 and isinstance(steps[0].layer, Branching):
+        for branch in steps[0].children:
+            yield from _readers(branch)
+    elif len(steps) == 1:
+        yield steps[0]
+
+
+def scored_examples(
+    signature: Signature, data: Data, start: object | None, end: object | None
+) -> Examples:
+    """The windows whose answers all lie from `start` to `end`."""
+    _require_one_file(data)
+    encoder = encoder_of(signature.features[0])
+    table, targets, _ = read_series(signature, data.source)
+    _outliers(table, targets, signature.target_names, "and it counts in these scores.")
+    grid = encoder.grid(table, targets)
+    origins = grid.origins(encoder.history if start is None else 1)
+    if start is not None:
+        origins = origins[_since(grid, origins + 1, str(start), "--from") >= 0]
+    if end is not None:
+        origins = origins[_since(grid, origins + grid.horizon, str(end), "--to") <= 0]
+    if not len(origins):
+        within = " between --from and --to" * (start is not None or end is not None)
+        raise NetcliError(
+            f"there is no window to score{within}. One takes some history, and then the "
+            f"{counted(grid.horizon, 'step')} of the horizon, so give the earlier rows too.",
+            data.source.name,
+        )
+    channels = channels_of(signature, table, grid)
+    units = grid.units(grid.observed, encoder.season)[grid.groups[origins]]
+    return examples_of(Windows(channels, origins, units, _names(table, grid)))
+
+
+def _since(grid: Grid, cells: Array, text: str, option: str) -> Array:
+    """How long after the time in `text` these cells are. A date stands for all of its day."""
+    source, times = from_columns({option: [text.strip()]}, option), grid.times
+    given = read_times(
+        [Cells(source, next(source.batches([0])), [0])], times.are_dates, times.order
+    )
+    if np.isnan(given.values[0]):
+        raise NetcliError(f"{option} needs a time, written as in the data.")
+    if has_zone(text):
+        return np.asarray(times.instants[cells] - given.instants)
+    is_day = times.are_dates and not has_clock(text)
+    return np.asarray(
+        (times.values[cells] // DAY * DAY if is_day else times.values[cells]) - given.values
+    )

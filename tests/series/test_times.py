@@ -1,0 +1,131 @@
+"""The step is found from the times, and later times are written as the earlier ones were."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import netcli
+from netcli.notices import listening
+from tests.series.tables import forecast, spec
+from tests.shell import write_table
+
+
+def dates(end, frequency, form="%Y-%m-%d", count=30, **options):
+    return list(pd.date_range(end=end, periods=count, freq=frequency, **options).strftime(form))
+
+
+def berlin(end, frequency="h"):
+    return [
+        t.isoformat()
+        for t in pd.date_range(end=end, periods=30, freq=frequency, tz="Europe/Berlin")
+    ]
+
+
+def next_times(columns, **series):
+    """And the notices."""
+    table, notices = columns | {"y": np.arange(len(next(iter(columns.values())))) % 5}, []
+    with listening(notices.append):
+        model = netcli.initialize(spec(layers=["linear"], history=4, **series), table)
+        answers = netcli.predict(model, table)
+    return [list(answers[name]) for name in columns], " ".join(notices)
+
+
+# fmt: off
+CASES = {
+    "days": (dates("2024-02-27", "D"), ["2024-02-28", "2024-02-29", "2024-03-01"]),
+    "day first": (dates("2024-02-28", "D", "%d.%m.%Y"), ["29.02.2024", "01.03.2024", "02.03.2024"]),
+    "unpadded": ([f"1/{day}/2024" for day in range(1, 31)], ["1/31/2024", "2/1/2024", "2/2/2024"]),
+    "compact": (dates("2024-12-30", "D", "%Y%m%d"), ["20241231", "20250101", "20250102"]),
+    "business days": (dates("2024-03-07", "B"), ["2024-03-08", "2024-03-11", "2024-03-12"]),
+    "closed on Sundays": (dates("2024-03-08", pd.offsets.CDay(weekmask="1111110")), ["2024-03-09", "2024-03-11", "2024-03-12"]),
+    "weeks": (dates("2024-03-03", "W"), ["2024-03-10", "2024-03-17", "2024-03-24"]),
+    "four weeks": (dates("2024-03-03", "4W"), ["2024-03-31", "2024-04-28", "2024-05-26"]),
+    "ISO weeks": (dates("2020-12-21", "W-MON", "%G-W%V"), ["2020-W53", "2021-W01", "2021-W02"]),
+    "month starts": (dates("2023-11-01", "MS"), ["2023-12-01", "2024-01-01", "2024-02-01"]),
+    "month ends": (dates("2023-11-30", "ME"), ["2023-12-31", "2024-01-31", "2024-02-29"]),
+    "last working days": (dates("2024-01-31", "BME"), ["2024-02-29", "2024-03-29", "2024-04-30"]),
+    "months": (dates("2023-11-01", "MS", "%Y-%m"), ["2023-12", "2024-01", "2024-02"]),
+    "months as numbers": (dates("2023-11-01", "MS", "%Y%m"), ["202312", "202401", "202402"]),
+    "months by name": (dates("2023-11-01", "MS", "%b %Y"), ["Dec 2023", "Jan 2024", "Feb 2024"]),
+    "quarter ends": (dates("2023-09-30", "QE"), ["2023-12-31", "2024-03-31", "2024-06-30"]),
+    "quarters": ([f"{2010 + at // 4}-Q{at % 4 + 1}" for at in range(31)], ["2017-Q4", "2018-Q1", "2018-Q2"]),
+    "year starts": (dates("1969-01-01", "YS"), ["1970-01-01", "1971-01-01", "1972-01-01"]),
+    "years": (list(range(1990, 2020)), [2020, 2021, 2022]),
+    "tens": (list(range(0, 300, 10)), [300, 310, 320]),
+    "tenths": ([at / 10 for at in range(30)], [3.0, 3.1, 3.2]),
+    "quarter hours": (dates("2024-01-01 23:30", "15min", "%Y-%m-%d %H:%M"), ["2024-01-01 23:45", "2024-01-02 00:00", "2024-01-02 00:15"]),
+    "UTC": (dates("2024-01-01 22:00", "h", "%Y-%m-%dT%H:%M:%SZ"), ["2024-01-01T23:00:00Z", "2024-01-02T00:00:00Z", "2024-01-02T01:00:00Z"]),
+    "late readings": ([f"2024-01-01 10:{at:02}:0{at * at % 7}" for at in range(29)], ["2024-01-01 10:29:00", "2024-01-01 10:30:00", "2024-01-01 10:31:00"]),
+    "clock put forward": (berlin("2024-03-31 10:00"), [f"2024-03-31T{hour}:00:00+02:00" for hour in (11, 12, 13)]),
+    "clock put back": (berlin("2024-10-27 10:00"), [f"2024-10-27T{hour}:00:00+01:00" for hour in (11, 12, 13)]),
+    "local midnights": (berlin("2024-04-10", "D"), [f"2024-04-{day}T00:00:00+02:00" for day in (11, 12, 13)]),
+    "typed dates": (pd.date_range(end="2024-01-30", periods=30).to_numpy(), ["2024-01-31", "2024-02-01", "2024-02-02"]),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize(("times", "later"), CASES.values(), ids=CASES)
+def test_times_go_on_as_they_were_with_no_gap_counted(times, later):
+    found, notices = next_times({"date": times})
+    assert found == [later]
+    assert "no row" not in notices
+
+
+@pytest.mark.parametrize(
+    ("end", "notice"),
+    [("2024-03-31 10:00", "1 step of 1 hour with no row"), ("2024-10-27 10:00", "averaged 1 pair")],
+)
+def test_a_local_clock_may_change_with_no_offsets(end, notice):
+    found, notices = next_times({"date": [time[:16] for time in berlin(end)]})
+    assert found[0][0] == f"{end[:10]}T11:00"
+    assert notice in notices
+
+
+def test_a_holiday_is_a_gap_and_a_weekend_is_none():
+    times = [day for day in dates("2024-01-12", "B") if day not in ("2023-12-25", "2024-01-01")]
+    found, notices = next_times({"date": times})
+    assert found[0][0] == "2024-01-15"
+    assert "2 steps of 1 business day with no row" in notices
+
+
+@pytest.mark.parametrize(
+    ("hours", "later"),
+    [
+        (list(range(24)), [["2024-01-02", "2024-01-03", "2024-01-03"], [23, 0, 1]]),
+        (list(range(1, 25)), [["2024-01-02", "2024-01-03", "2024-01-03"], [24, 1, 2]]),
+        ([f"{at:02}.00.00" for at in range(24)], [["2024-01-02", "2024-01-03", "2024-01-03"], ["23.00.00", "00.00.00", "01.00.00"]]),
+    ],
+)  # fmt: skip
+def test_hours_may_have_a_column_of_their_own(hours, later):
+    columns = {"date": ["2024-01-01"] * 24 + ["2024-01-02"] * 23, "hour": (hours * 2)[:-1]}
+    assert next_times(columns, time=["date", "hour"])[0] == later
+
+
+def test_two_rows_for_one_time_name_both_lines(cli):
+    days = dates("2024-01-30", "D")
+    write_table("t.csv", date=[*days, days[3]], y=range(31))
+    message = cli.error("new t.csv --target y --time date --horizon 2")
+    assert message.startswith(
+        'Error: t.csv:32: this row repeats the time "2024-01-04", from t.csv:5.'
+    )
+
+
+def test_a_time_between_steps_is_refused(cli):
+    write_table("t.csv", date=[*range(0, 300, 10), 295], y=range(31))
+    assert 't.csv:32: the time "295" follows "290"' in cli.error(
+        "new t.csv --target y --time date --horizon 2"
+    )
+
+
+@pytest.mark.parametrize(
+    ("frequency", "cause"), [("W", "no two of these"), ("h", "are 1 day apart")]
+)
+def test_a_model_refuses_another_step(shop_model, frequency, cause):
+    table = {
+        "date": dates("2024-01-30", frequency, "%F %R"),
+        "y": range(30),
+        "shop": ["a"] * 30,
+        "promo": [0] * 30,
+    }
+    with pytest.raises(netcli.NetcliError, match=cause):
+        forecast(shop_model, table)
