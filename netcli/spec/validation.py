@@ -1,7 +1,8 @@
 """Checking data against the schema, with jsonschema.
 
 Stock `anyOf` and `allOf` try every branch, which is slow on long chains and buries the error that
-matters. Here they go straight to the one branch that can apply. The verdict is the same.
+matters. Here they go straight to the one branch that can apply. The verdict is the same, except
+that among several forms only a string counts as text.
 """
 
 import math

@@ -10,7 +10,7 @@ from netcli.errors import NetcliError
 from netcli.layers import Layer
 from netcli.options import plain
 from netcli.spec.reading import spec_from_data
-from netcli.spec.schema import spec_schema
+from netcli.spec.schema import TEXT, spec_schema
 from netcli.spec.validation import violations
 from netcli.spec.writing import to_yaml
 from tests.properties import seeded
@@ -18,6 +18,10 @@ from tests.spec.example import EXAMPLE, read
 
 SEEDED = seeded(120)
 STOCK = Draft202012Validator(spec_schema())
+# The schema lets numbers stand for text, as labels are written. `bias: -1` is still no path.
+STRICT = Draft202012Validator(
+    json.loads(json.dumps(spec_schema()).replace(json.dumps(TEXT), '"string"'))
+)
 WORDS = st.sampled_from(["type", "size", "layers", "linear", "chain", "class", "varying", ""])
 VALUES = st.recursive(
     WORDS | st.sampled_from([None, True, -1, 0, 3, 0.5, 2.0, 1e300]),
@@ -57,7 +61,8 @@ def test_changed_data_gets_the_stock_verdict_and_a_spec_or_an_error(slot, value)
     data = copy.deepcopy(EXAMPLE)
     container, key = list(slots(data))[slot]
     container[key] = value
-    assert (next(violations(data, spec_schema()), None) is None) == STOCK.is_valid(data)
+    is_valid = next(violations(data, spec_schema()), None) is None
+    assert is_valid == (STOCK if is_valid else STRICT).is_valid(data)
     with suppress(NetcliError):
         STOCK.validate(plain(spec_from_data(data)))
 
