@@ -9,9 +9,11 @@ from typing import Any, Concatenate, ParamSpec
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
 from netcli.arrays import Array
@@ -49,8 +51,11 @@ def _plot(draw: Callable[Concatenate[Axes, _Data], None]) -> Callable[_Data, Htm
         svg = io.BytesIO()
         # The caller's settings and matplotlibrc have no effect, and are left as they were.
         with matplotlib.style.context(["default", _STYLE]):
-            figure = Figure(figsize=(5, 3), layout="compressed")
+            layout = ConstrainedLayoutEngine(compress=True)
+            figure = FigureCanvasSVG(Figure(figsize=(5, 3), dpi=72, layout=layout)).figure
             draw(figure.add_subplot(), *arguments, **options)
+            layout.execute(figure)
+            figure.set_layout_engine(None)  # Or saving would draw it twice.
             figure.savefig(svg, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
         source = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
         return tag("img", src=source, alt=draw.__doc__ or "")
