@@ -16,6 +16,8 @@ from netcli.cli import main
 ROOT = Path(__file__).parent.parent
 # For what needs a process of its own.
 NETCLI = [sys.executable, "-m", "netcli"]
+# For a drafted ensemble, in a test that does not depend on its size.
+FEW_MEMBERS = "--set ensemble=3"
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs what only POSIX is sure to have")
 windows_only = pytest.mark.skipif(os.name != "nt", reason="only Windows does this")
 

@@ -39,13 +39,10 @@ def run_examples(page, prelude=""):
             assert done.returncode == 0, f"{text}\n{done.stderr}"
 
 
+@pytest.mark.reference
 @pytest.mark.parametrize(
     "page",
-    [
-        pytest.param(page, marks=() if page.name == "README.md" else pytest.mark.reference)
-        for page in MANUAL
-        if {"sh", "python"} & dict(blocks(page)).keys()
-    ],
+    [page for page in MANUAL if {"sh", "python"} & dict(blocks(page)).keys()],
     ids=lambda page: page.name,
 )
 def test_examples_run(cli, page):

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import yaml
 
+from tests.shell import FEW_MEMBERS
+
 
 class Draft:
     def __init__(self, result):
@@ -29,7 +31,12 @@ def new(cli):
         files = data.split()
         draft = Draft(cli(["new", *files, *options, "-o", "net.yaml", "--force"]))
         if epochs:
-            cli(["train", "net.yaml", *files, "--epochs", epochs, "--threads", 1])
+            # Fewer will do for a check of one epoch, unless groups may be too few for them all.
+            is_large = draft.spec.get("ensemble", 1) > 3 and "group" not in draft.spec.get(
+                "training", {}
+            )
+            fewer = FEW_MEMBERS.split() * (is_large and epochs == 1)
+            cli(["train", "net.yaml", *files, "--epochs", epochs, "--threads", 1, *fewer])
         return draft
 
     return run

@@ -8,7 +8,7 @@ import pytest
 
 import netcli
 from tests.export.running import Exported, assert_answers_match, run_rows
-from tests.shell import ROOT, write_table
+from tests.shell import FEW_MEMBERS, ROOT, write_table
 
 SPECS = sorted((ROOT / "specs").iterdir())
 TABLES = {path.stem for path in (ROOT / "sample_data").glob("*.csv")}
@@ -25,8 +25,8 @@ def exported_with_cli(cli):
     return Exported("model.onnx"), netcli.load("model.safetensors")
 
 
-def assert_matches_after_training(cli, spec, data):
-    cli(["train", spec, data, "--epochs", 2, "-o", "model.safetensors"])
+def assert_matches_after_training(cli, spec, data, *options):
+    cli(["train", spec, data, "--epochs", 2, "-o", "model.safetensors", *options])
     run, model = exported_with_cli(cli)
     header, *rows = list(csv.reader(data.read_text().splitlines()))[:100]
     columns = dict(zip(header, zip(*rows, strict=True), strict=True))
@@ -46,7 +46,9 @@ def test_a_spec_for_a_table(cli, spec):
 @pytest.mark.parametrize("target", ["species", "body_mass_g"])
 def test_a_drafted_spec(cli, target):
     cli(f"new sample_data/penguins.csv --target {target} -o net.yaml")
-    assert_matches_after_training(cli, "net.yaml", Path("sample_data/penguins.csv"))
+    assert_matches_after_training(
+        cli, "net.yaml", Path("sample_data/penguins.csv"), *FEW_MEMBERS.split()
+    )
 
 
 @pytest.mark.parametrize("spec", [s for s in SPECS if not table_for(s)], ids=lambda path: path.name)

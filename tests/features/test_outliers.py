@@ -7,7 +7,7 @@ import pytest
 
 from netcli.features.outliers import fences
 from netcli.features.statistics import RowSample, Statistics, quantiles
-from tests.shell import write, write_table
+from tests.shell import FEW_MEMBERS, write, write_table
 
 PLAIN = "input: {encoder: number}\nlayers: [16, relu, linear]\noutput: {target: y}\n"
 
@@ -55,7 +55,7 @@ def test_a_wild_cell_does_not_change_the_draft(cli, column):
     cli("new data.csv --target y -o net.yaml")
     clean, wild = (Path(name).read_text().splitlines()[2:] for name in ("clean.yaml", "net.yaml"))
     assert wild == clean
-    cli("train net.yaml data.csv --epochs 15")
+    cli(f"train net.yaml data.csv --epochs 15 {FEW_MEMBERS}")
     assert fresh_r2(cli) > 0.97
 
 

@@ -14,7 +14,7 @@ from sklearn.metrics import accuracy_score
 
 import netcli
 from tests.export.running import TOLERANCE, exported, padded, run_rows
-from tests.shell import write, write_table
+from tests.shell import FEW_MEMBERS, write, write_table
 
 TAGS = ["crime", "drama", "it's odd", "music"]
 GENRES = {"crime": "dark", "drama": "sad", "music": "loud"}
@@ -155,7 +155,7 @@ def test_new_drafts_sets_and_stores_no_one_off(cli, separator):
     options = {"min_count": 2} | ({"separator": separator.strip()} if separator else {})
     assert draft["input"][0]["encoder"] == {"type": "set", **options}
     assert draft["output"]["decoder"] == {"type": "multi_label", **options}
-    cli(f"train net.yaml {file} --epochs 1")
+    cli(f"train net.yaml {file} --epochs 1 {FEW_MEMBERS}")
     stored = Path("net.safetensors").read_bytes()
     assert (b"loud" in stored, b"Zelda" in stored, b"Yorick" in stored) == (True, False, False)
 

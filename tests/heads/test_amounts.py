@@ -9,7 +9,7 @@ from sklearn import metrics
 
 import netcli
 from netcli.optimization.losses import Poisson, Quantile, Tweedie
-from tests.shell import write, write_table
+from tests.shell import FEW_MEMBERS, write, write_table
 
 
 def claims(rows, seed=0):
@@ -142,7 +142,9 @@ def test_an_array_of_counts_is_answered_in_counts(cli):
 
 
 @pytest.mark.parametrize("target", ["n", "paid"])
-@pytest.mark.parametrize("options", ["--epochs 4", pytest.param("", marks=pytest.mark.reference)])
+@pytest.mark.parametrize(
+    "options", [f"--epochs 4 {FEW_MEMBERS}", pytest.param("", marks=pytest.mark.reference)]
+)
 def test_a_draft_for_mostly_zeros_gets_the_total_right(cli, target, options):
     columns, fresh = claims(2000), claims(20_000, seed=1)
     write_table("data.csv", a=columns["a"], b=columns["b"], y=columns[target])
@@ -193,7 +195,7 @@ def test_targets_that_need_different_losses_get_a_head_each(cli):
     columns = claims(500)
     spec = drafted(cli, n=columns["n"], a=columns["a"])
     assert [head.get("loss") for head in spec["output"]] == ["poisson", None]
-    cli("train net.yaml data.csv --epochs 1")
+    cli(f"train net.yaml data.csv --epochs 1 {FEW_MEMBERS}")
 
 
 def test_a_target_that_is_never_negative_gets_no_negative_answer(cli):
