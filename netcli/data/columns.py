@@ -205,7 +205,8 @@ def are_single(cells: Collection[Any]) -> bool:
         return True
     if not kinds <= PLAIN_CELLS:
         return False
-    return CLOSINGS.isdisjoint([cell.rstrip()[-1:] for cell in cells if isinstance(cell, str)])
+    closed = {cell for cell in cells if isinstance(cell, str) and cell.rstrip()[-1:] in CLOSINGS}
+    return all(read_list(text) is None for text in closed)
 
 
 def plain_numbers(cells: Sequence[Any]) -> NDArray[np.float64] | None:
