@@ -120,6 +120,7 @@ class NetEstimator(BaseEstimator):
             )
 
     def _adopt(self, model: Model) -> None:
+        """Keep it, if its answers are of this estimator's kind."""
         self.model_ = model
 
     def _learn_targets(self, y: ArrayLike, weights: Array | None) -> Array:
@@ -134,32 +135,27 @@ class NetEstimator(BaseEstimator):
         """That which the spec's only output needs."""
         raise NotImplementedError
 
-    def _start(self, table: Table, values: Array, row_weights: str | None) -> Net:
-        if self.spec is not None:
-            start = load(self.spec)
-        else:
-            start = make_draft(
-                table,
-                values,
-                task=self._task,
-                pretrained=self.pretrained,
-                holding_out=HoldingOut(row_weights=row_weights),
-                keeps_leaks=True,
-            ).spec()
+    def _start(self, table: Table, values: Array, row_weights: str | None) -> Spec | Model:
+        start = self._draft(table, values, row_weights) if self.spec is None else load(self.spec)
         if self.ensemble is not None:
-            if (
-                not (isinstance(start, Spec) and isinstance(self.ensemble, Integral))
-                or self.ensemble < 1
-            ):
-                raise ValueError(
-                    "ensemble is a whole number from 1, and is for a spec, not a model."
-                )
+            is_count = isinstance(self.ensemble, Integral) and self.ensemble > 0
+            if not (is_count and isinstance(start, Spec)):
+                raise ValueError("ensemble is a whole number from 1, and cannot go with a model.")
             start = start.replace(ensemble=int(self.ensemble))
-        if isinstance(start, Spec) and len(start.outputs) == 1:
-            return start.with_parts(
-                start.inputs, [start.outputs[0].replace(decoder=self._decoder(start))]
-            )
-        return start
+        if isinstance(start, Model) or len(start.outputs) > 1:
+            return start
+        output = start.outputs[0].replace(decoder=self._decoder(start))
+        return start.with_parts(start.inputs, [output])
+
+    def _draft(self, table: Table, values: Array, row_weights: str | None) -> Spec:
+        return make_draft(
+            table,
+            values,
+            task=self._task,
+            pretrained=self.pretrained,
+            holding_out=HoldingOut(row_weights=row_weights),
+            keeps_leaks=True,
+        ).spec()
 
     def _table(self, rows: Table) -> Table:
         """Columns go by name if they have names now and had them in `fit`, and else by position."""

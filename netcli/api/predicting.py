@@ -15,6 +15,7 @@ from netcli.data.streams import closing_files
 from netcli.data.writers import Format
 from netcli.errors import UsageError
 from netcli.features.plain import natural_sizes
+from netcli.heads.base import Fields
 from netcli.model.headerless import expected_columns
 from netcli.model.model import Model
 from netcli.model.signature import signature_of
@@ -64,11 +65,7 @@ def predict(
             model, source = _open_inputs(loaded, data, read)
             answerer = Answerer(model, asked)
             if file is None:
-                parts = list(answerer.batches(source, "jsonl"))
-                return {
-                    key: _joined([part[key] for part in parts], key in asked.keep)
-                    for key in parts[0]
-                }
+                return _as_arrays(list(answerer.batches(source, "jsonl")), asked.keep)
         file.write(answerer, source)
     return {}
 
@@ -80,16 +77,21 @@ def _open_inputs(net: Spec | Model, data: Table, read: ReadOptions) -> tuple[Mod
     return model, as_batch(model, source)
 
 
-def _joined(parts: Sequence[Any], is_kept: bool = False) -> Any:
+def _as_arrays(batches: Sequence[Fields], kept: Sequence[str]) -> dict[str, Any]:
+    return {
+        key: _joined([_kept_cells(each[key]) if key in kept else each[key] for each in batches])
+        for key in batches[0]
+    }
+
+
+def _joined(parts: Sequence[Any]) -> Any:
     """One field of several batches, with labels spelled out."""
     first = parts[0]
-    if is_kept:
-        parts = list(map(_kept_cells, parts))
-    elif isinstance(first, dict):
+    if isinstance(first, dict):
         return {key: _joined([part[key] for part in parts]) for key in first}
-    elif isinstance(first, list):
+    if isinstance(first, list):
         return [row for part in parts for row in part]
-    elif isinstance(first, Categories):
+    if isinstance(first, Categories):
         parts = [np.array(part.names, object)[part.codes] for part in parts]
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 

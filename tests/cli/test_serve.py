@@ -158,7 +158,8 @@ def test_pictures_come_as_bytes_and_never_as_paths(cli):
 
 @posix_only
 @pytest.mark.reference
-def test_it_has_the_options_of_run_and_finishes_on_sigterm(penguins):
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGTERM, 0), (signal.SIGINT, 130)])
+def test_it_has_the_options_of_run_and_finishes_when_stopped(penguins, stop, status):
     with (
         serving(penguins, "--top", "1", "--keep", "island", "--strict") as ask,
         ask.connect() as slow,
@@ -169,12 +170,12 @@ def test_it_has_the_options_of_run_and_finishes_on_sigterm(penguins):
         with ask.connect() as idle:
             idle.request("GET", "/health")
             idle.getresponse().read()
-            ask.process.send_signal(signal.SIGTERM)
+            ask.process.send_signal(stop)
             assert idle.sock.recv(1) == b""  # So it has begun to shut down.
         slow.send(body[9:])
         answer = json.load(slow.getresponse())
         assert (answer["island"], len(answer["probabilities"])) == ("Dream", 1)
-        assert (ask.process.wait(60), ask.process.stderr.read()) == (0, "")
+        assert (ask.process.wait(60), ask.process.stderr.read()) == (status, "")
 
 
 def test_what_cannot_be_served_is_refused_at_the_start(cli, penguins, monkeypatch):
