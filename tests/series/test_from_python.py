@@ -1,0 +1,35 @@
+"""Forecasts through the Python functions and the server's replies."""
+
+import io
+import json
+
+import pandas as pd
+import polars as pl
+import pytest
+
+import netcli
+from netcli.api.answers import Answerer, Asked
+from netcli.api.replies import Replier
+from netcli.options import plain
+
+SALES = "sample_data/sales.csv"
+ASKED = {"target": "units", "time": "date", "group": "store", "horizon": 14, "known": "promo"}
+
+
+def test_every_way_in_gives_the_same_forecasts(cli):
+    frame = pd.read_csv(SALES, parse_dates=["date"])
+    spec = netcli.draft(frame, **ASKED)
+    assert plain(spec) == plain(netcli.draft(SALES, **ASKED))
+    model = netcli.train(spec, frame, epochs=1, output="sales.safetensors")
+    expected = pd.read_csv(io.StringIO(cli(f"run sales.safetensors {SALES}").stdout))
+    tables = [frame, frame.set_index("date"), pl.read_csv(SALES, try_parse_dates=True)]
+    found = [pd.DataFrame(netcli.predict(model, table)) for table in tables]
+    reply = Replier(Answerer(model, Asked()), netcli.ReadOptions(), strict=False, verbatim=False)
+    text = pd.read_csv(SALES)
+    found.append(pd.read_csv(io.BytesIO(reply(text.to_csv().encode(), "text/csv").body)))
+    found.append(pd.DataFrame(json.loads(reply(text.to_json(orient="records").encode(), "").body)))
+    for each in found:
+        assert (
+            each[["store", "date"]].values.tolist() == expected[["store", "date"]].values.tolist()
+        )
+        assert each["prediction"].tolist() == pytest.approx(expected["prediction"].tolist(), 1e-5)
