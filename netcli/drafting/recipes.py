@@ -19,6 +19,7 @@ _ROWS_PER_COLUMN = 40
 _MANY_COLUMNS = 20
 _FEW_TEXTS, _FEW_ANSWERS = 1000, 8
 _LONG_TEXT = 800  # Characters, of the 1,000 that the sample keeps.
+_WIDTHS = (96, 64, 64)  # Of the hidden layers for a table.
 _SCHEDULE = {"type": "cosine", "warmup": 0.05}
 
 
@@ -42,7 +43,7 @@ class Hyperparameters(NamedTuple):
 
 
 _NOISY = Hyperparameters(
-    "silu", (0.1, 0.1, 0.1), 1, 0.5, 1500, 50, "Few, noisy rows: the net is held back."
+    "silu", (0.1, 0.1), 1, 0.5, 1500, 50, "Few, noisy rows: the net is held back."
 )
 _PRECISE = Hyperparameters(
     "silu", (0, 0, 0), 0.005, 2, 2000, 250, "Few, precise rows: the net fits freely."
@@ -54,8 +55,8 @@ _AMOUNTS = Hyperparameters("relu", (0.1, 0.1, 0), 0.02, 1.5, 3000, 100)
 def number_embedding(columns: Sequence[ColumnSample], profile: DataProfile) -> Layers:
     values = max(len(column.distinct) for column in columns)
     bins = max(min(values - 1, 48 if profile.rows < _SMALL else 128), 1)
-    multipliers = {"frequency": 15, "bin_weight": _hyperparameters(profile).bin_multiplier}
-    return [{"type": "numeric_embedding", "bins": bins, "lr_multiplier": multipliers}]
+    multiplier = _hyperparameters(profile).bin_multiplier
+    return [{"type": "numeric_embedding", "bins": bins, "waves": 0, "lr_multiplier": multiplier}]
 
 
 def label_embedding() -> Layers:
@@ -150,8 +151,8 @@ def _for_table(profile: DataProfile) -> Recipe:
     body: Layers = [Commented({"type": "scale", "lr_multiplier": 15}, "learns which inputs matter")]
     if _is_crowded(profile):
         body.append(Commented(_dropout(0.15), "many columns for so few rows"))
-    for rate in chosen.dropout:
-        body += [128, chosen.activation, *[_dropout(rate)] * (rate > 0)]
+    for width, rate in zip(_WIDTHS, chosen.dropout, strict=False):
+        body += [width, chosen.activation, *[_dropout(rate)] * (rate > 0)]
     batch_size = 64 if rows < 4000 else 128 if rows < 12_000 else 256 if rows < 200_000 else 512
     training = _epochs(profile, batch_size, chosen.steps, chosen.most_epochs) | {
         "learning_rate": 0.005,

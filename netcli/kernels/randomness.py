@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from netcli.arrays import Array
 
 LEVELS = 2**16  # Each value gets 16 random bits.
-_MASK_PLACES = 2**16
+_MASK_PLACES = 2**16  # Two bytes choose one.
 
 
 class StepKey(NamedTuple):
@@ -40,15 +40,15 @@ class Randomness:
         Drawing them would take as long as a small layer's product. So a member draws one long run
         of them, and each step and layer starts at a random place in it.
         """
-        seed, member, *_ = self._key
+        seed, member, _, _ = self._key
         run = self._masks.get((seed, member, rate))
         if run is None or len(run) < _MASK_PLACES + count:  # A longer one starts the same.
             bits = _bits(np.random.SFC64([seed, member]), _MASK_PLACES + count + count // 4)
             dropped = min(round(rate * LEVELS), LEVELS - 1)
             scale = np.array(LEVELS / (LEVELS - dropped), self._dtype)
             run = self._masks[seed, member, rate] = (bits >= dropped) * scale
-        digest = blake2b(f"{' '.join(map(str, self._key))} {layer}".encode()).digest()
-        place = int.from_bytes(digest[:4]) % _MASK_PLACES
+        digest = blake2b(b"%d %d %d %d" % self._key + layer.encode(), digest_size=2).digest()
+        place = int.from_bytes(digest)
         return run[place : place + count]
 
 
