@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from netcli import machine
 from netcli.cli import main
 
 ROOT = Path(__file__).parent.parent
@@ -26,7 +27,8 @@ class Cli:
     def __call__(self, command, *, input=None, status=0):
         """Any exception other than an exit fails the test, as a traceback would fail a user."""
         arguments = _words(command) if isinstance(command, str) else list(map(str, command))
-        result = CliRunner().invoke(main, arguments, input=input, catch_exceptions=False)
+        with machine.one_blas_thread():  # As in a process of its own, where it costs nothing.
+            result = CliRunner().invoke(main, arguments, input=input, catch_exceptions=False)
         assert result.exit_code in (status if isinstance(status, tuple) else [status]), (
             result.output
         )

@@ -2,7 +2,9 @@
 
 import random
 import re
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from netcli.features import Encoder
@@ -11,11 +13,11 @@ from netcli.layers import Layer
 from tests.shell import ROOT, write
 
 DATA = {
-    "penguins.yaml": "sample_data/penguins.csv",
-    "diabetes.yaml": "sample_data/diabetes.csv",
-    "reviews.yaml": "sample_data/reviews.csv",
-    "xor.yaml": "sample_data/xor.csv",
-    "digits.yaml": "sample_data/digits_x.npy sample_data/digits_y.npy",
+    "penguins.yaml": "penguins.csv",
+    "diabetes.yaml": "diabetes.csv",
+    "reviews.yaml": "reviews.csv",
+    "xor.yaml": "xor.csv",
+    "digits.yaml": "digits_x.npy digits_y.npy",
 }
 # A word is mostly swapped for one of its own kind, which gets past the schema.
 KINDS = [
@@ -37,9 +39,20 @@ def mutated(text, chance):
     return "".join(tokens)
 
 
+def copy_some_rows(name):
+    whole = Path("sample_data", name)
+    if name.endswith(".npy"):
+        np.save(name, np.load(whole)[:100])
+    else:
+        header, *rows = whole.read_text("utf-8").splitlines(keepends=True)
+        write(name, "".join([header, *rows[:: len(rows) // 60 + 1]]))
+
+
 @pytest.mark.parametrize("name", DATA)
 def test_init_train_and_run(cli, name):
     chance, statuses = random.Random(name), set()
+    for file in DATA[name].split():
+        copy_some_rows(file)
     for _ in range(MUTATIONS):
         write("net.yaml", mutated((ROOT / "specs" / name).read_text(), chance))
         cli("init net.yaml -o initialized", status=(0, 1))
