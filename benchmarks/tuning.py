@@ -63,13 +63,13 @@ def run_optuna(name, minutes, problem):
 
     def error(trial):
         trees = new_trees(name, problem, n_estimators=MOST_TREES, **settings_of(trial))
-        stopping = (
-            {"early_stopping_rounds": PATIENCE}
-            if is_catboost
-            else {"callbacks": [lightgbm.early_stopping(PATIENCE, verbose=False)]}
-        )
-        validation = [(features.iloc[held], truth[held])]
-        trees.fit(features.iloc[fitted], truth[fitted], eval_set=validation, **stopping)
+        inputs, targets = features.iloc[held], truth[held]
+        if is_catboost:
+            stopping = {"eval_set": (inputs, targets), "early_stopping_rounds": PATIENCE}
+        else:
+            callbacks = [lightgbm.early_stopping(PATIENCE, verbose=False)]
+            stopping = {"eval_X": inputs, "eval_y": targets, "callbacks": callbacks}
+        trees.fit(features.iloc[fitted], truth[fitted], **stopping)
         trial.set_user_attr("trees", trees.tree_count_ if is_catboost else trees.best_iteration_)
         return problem.error(answers_of(trees, problem, held), held)
 

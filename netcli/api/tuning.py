@@ -18,8 +18,9 @@ from netcli.pretrained.trunks import without_trunks
 from netcli.spec.sections import Spec
 from netcli.spec.writing import concise, to_yaml
 from netcli.training.evaluate import Evaluation
-from netcli.tuning.space import Space
-from netcli.tuning.tune import Limits, Tuner, space_of
+from netcli.tuning.built_in import built_in_space
+from netcli.tuning.space import Space, written_space
+from netcli.tuning.tune import Limits, fit_blend
 
 USUAL_TRIALS = 20
 
@@ -60,11 +61,14 @@ def tune(
             destination.checked()
         start = job.start.replace(training=job.start.training.replace(**job.settings))
         pinned = [*(options.get("overrides") or ()), *(f"training.{key}" for key in job.settings)]
-        space = space_of(start, job.prepared, pinned)
-        result = Tuner(job.prepared, space, limits, job.checkpoint, job.cluster).run()
+        space = (
+            written_space(start, pinned)
+            if start.search
+            else built_in_space(start, job.prepared, pinned)
+        )
         if destination:
             writes.append(partial(_write_best, space, destination))
-        return result
+        return fit_blend(job.prepared, space, limits, job.checkpoint, job.cluster)
 
     writes: list[Callable[[Model], None]] = []  # The model comes first, as it matters most.
     model = train(spec, data, targets, method=search, **options)

@@ -14,9 +14,8 @@ _BEST_ROWS, _ROWS = 5, 14
 def trial_line(trial: Trial) -> str:
     values = ", ".join(f"{name} {_shown(value)}" for name, value in trial.values.items())
     result = trial.state if trial.loss is None else f"loss {trial.loss:.4g}"
-    return (
-        f"Trial {trial.number}: {result}  ({values or 'the spec as it is'})  {trial.error}".strip()
-    )
+    cause = f"  {trial.error}" * (trial.state == "failed")
+    return f"Trial {trial.number}: {result}  ({values or 'the spec as it is'}){cause}"
 
 
 def live_table(trials: Sequence[Trial]) -> str:
@@ -26,8 +25,8 @@ def live_table(trials: Sequence[Trial]) -> str:
     return _table("state", [(x.number, x.state, x.loss, x.values) for x in (*best, *latest)])
 
 
-def summary_of_search(record: Mapping[str, Any]) -> str:
-    search, rows = record["search"], counted(record["rows"], "row")
+def summary_of_search(search: Mapping[str, Any], rows: str) -> str:
+    """From its part of a training record. `rows` says how many there were."""
     trials = sorted(search["trials"], key=lambda each: -each["weight"])
     chosen = [each for each in trials if each["weight"] or each["trial"] in (1, search["best"])]
     states = [each["state"] for each in trials]
@@ -40,10 +39,10 @@ def summary_of_search(record: Mapping[str, Any]) -> str:
             "weight",
             [(x["trial"], f"{x['weight']:.0%}", x["loss"], x["values"]) for x in chosen],
         ),
-        "Trial 1 is the spec as it is. A loss is that of one trial alone, on held-out rows.",
+        "A blank is as in the spec. A loss is that of one trial alone, on held-out rows.",
     ]
     if "cut short" in states:
-        lines.append("It was stopped before its last epoch, so more time would help.")
+        lines.append("Trial 1 was stopped before its last epoch, so more time would help.")
     failed = (each for each in trials if "error" in each)
     lines += [printable(f"Trial {x['trial']} failed: {x['error']}") for x in list(failed)[:1]]
     return "\n".join(lines)

@@ -22,7 +22,7 @@ from netcli.training.held_out import meaning_of_scores
 def verdict(model: Model) -> str:
     record = model.training or {}
     noun = model.example_noun
-    lines = [summary_of_search(record) if "search" in record else _summary_of_run(record, noun)]
+    lines = [_summary_of_run(record, noun)]
     if "scores" not in record:
         return f"{lines[0]} The run was interrupted."
     lines += ["The search was interrupted."] * record["interrupted"]
@@ -91,6 +91,8 @@ def _comparison(
 
 def _summary_of_run(record: dict[str, Any], noun: str) -> str:
     members, rows = record["members"], counted(record["rows"], noun)
+    if "search" in record:
+        return summary_of_search(record["search"], rows)
     best = ", ".join(str(member["best_epoch"]) for member in members)
     ran = max(len(member["history"]) for member in members)
     if len(members) > 1:

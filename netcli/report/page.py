@@ -141,6 +141,7 @@ def _learning(model: Model) -> list[Html]:
         f"{choice}: {best} of {ran}. The data had {counted(record['rows'], model.example_noun)}."
     )
     text = f"{facts} The loss is {loss}.{' The run was interrupted.' * record['interrupted']}"
+    text += " These are the members of the blend's first net." * (len(model.parts) > 1)
     return [card("Learning curves", note(text), plots.learning_curves(members))]
 
 

@@ -113,7 +113,7 @@ def _about_curves(members: Sequence[Record], is_held_out: bool, error: float) ->
     """What most of the members' learning curves show."""
     key, kind = ("validation_loss", "held-out") if is_held_out else ("loss", "training")
     histories = [member["history"] for member in members]
-    if all(len(history) < 2 for history in histories):
+    if any(len(history) < 2 for history in histories):
         return "One epoch makes no learning curve, so the cause is not known."
     curves = [[epoch[key] for epoch in history] for history in histories]
     if _most(map(_is_falling, curves)):

@@ -8,19 +8,20 @@ from netcli.arrays import Values, as_written
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors, arranged, initial_tensors
 from netcli.engine.trunk import trunk_of_inputs
-from netcli.errors import NetcliError
+from netcli.errors import NetcliError, quoted
 from netcli.layers.embedding import readers_of
 from netcli.layers.positions import Positions
 from netcli.model.blends import WeightedNet, common_depths, members_in, unblended, with_networks
 from netcli.model.build import Solution, solve
 from netcli.model.members import sharing_frozen
 from netcli.model.model import Model, Part
+from netcli.options import plain
 from netcli.spec.sections import Spec
 from netcli.training.initialize import with_fitted_tensors
 from netcli.training.prepare import Prepared, settings_for
 from netcli.training.scoring import Trained
 from netcli.training.trunk import past_trunk
-from netcli.tuning.space import TRAINING_KEYS
+from netcli.tuning.space import TRAINING_KEYS, Space
 
 
 class TrainedNet(NamedTuple):
@@ -61,7 +62,7 @@ class Basis(NamedTuple):
         base = self.shortened.model
         run = self._outline(solution := solved_like(base, spec))
         network, seed = self._rest(solution.network), run.settings.section.seed
-        given = solution.literals | {name: base.members[0][name] for name in base.published_names()}
+        given = _learned_before(base, network) | solution.literals
         members = [initial_tensors(network, seed, at, given) for at in range(spec.ensemble)]
         unlearned = [name for name in network.slots if name not in given]
         model = replace(run.model, network=network, members=members, unlearned=unlearned)
@@ -108,11 +109,34 @@ def solved_like(model: Model, spec: Spec) -> Solution:
     theirs = _bearing_on_data(model.spec)
     for what, own in _bearing_on_data(solution.spec).items():
         if own != theirs[what]:
-            raise SharedPartError(f"all trials must have the same {what}.")
+            raise _SharedPartError(f"all trials must have the same {what}.")
     return solution
 
 
-class SharedPartError(NetcliError):
+def is_valid(model: Model, spec: Spec) -> bool:
+    try:
+        solved_like(model, spec)
+    except NetcliError:
+        return False
+    return True
+
+
+def extreme_networks(model: Model, space: Space) -> list[Network]:
+    """Nets that between them differ from the model's wherever a trial may."""
+    networks = []
+    for point in space.extremes:
+        (path,), spec = point, space.spec_at(point)
+        try:
+            networks.append(solved_like(model, spec).network)
+        except _SharedPartError as error:
+            place = space.dimensions[path].search.place()
+            raise NetcliError(f"{quoted(path)} cannot be searched so: {error}", place) from error
+        except NetcliError:
+            pass  # It may be valid beside another value.
+    return networks
+
+
+class _SharedPartError(NetcliError):
     """A variant differs in something that the data was prepared for."""
 
 
@@ -124,6 +148,17 @@ def _bearing_on_data(spec: Spec) -> Mapping[str, Any]:
         "count of each embedding": [{x.count for x in readers_of(route)} for route in routes],
         "length of positions": {x.length for x in spec.every_layer() if isinstance(x, Positions)},
     }
+
+
+def _learned_before(base: Model, network: Network) -> Tensors:
+    """Pretrained tensors, and weights fitted to the data in a layer that has stayed the same."""
+    names = base.published_names()
+    for name, slot in base.network.slots.items():
+        if slot.is_drawn and name not in (*base.unlearned, *names) and name in network.slots:
+            old, new = slot.node, network.slots[name].node
+            if (old.input, plain(old.layer)) == (new.input, plain(new.layer)):
+                names.add(name)
+    return {name: base.members[0][name] for name in names}
 
 
 def _frozen_depths(model: Model, others: Iterable[Network], freeze: Sequence[str]) -> list[int]:

@@ -5,46 +5,51 @@ from typing import Any
 
 from netcli.layers import Layer
 from netcli.layers.base import Trainable
-from netcli.layers.containers import Chain, Residual
+from netcli.layers.containers import Chain, Parallel, Residual
 from netcli.layers.dropout import Dropout
+from netcli.layers.numeric_embedding import NumericEmbedding
 from netcli.model.build import layers_by_name
 from netcli.optimization.optimizers import Adam, AdamW
 from netcli.spec.sections import Search, Spec, Training
 from netcli.training.prepare import Prepared
+from netcli.tuning.basis import is_valid
 from netcli.tuning.space import Dimension, Point, Space
 
 _ACTIVATIONS = ("relu", "silu", "gelu", "elu")
 _AFTER_LINEAR = (*_ACTIVATIONS, "leaky_relu", "tanh", "batch_norm", "layer_norm", "dropout")
 _WIDTH_KEYS = {"linear": "size", "gru": "size", "lstm": "size", "conv": "channels"}
+_WAVES = 8  # For a numeric embedding that has none.
 _WIDEST = 512  # Unless the spec's own layers are wider.
 _TRAINING_PATHS = {
     "learning_rate": "training.learning_rate",
     "weight_decay": "training.optimizer",
     "epochs": "training.epochs",
 }
-# Here width, learning_rate and epochs are factors on the spec's own, and depth is added to it.
+# Here width, learning_rate and epochs are factors on the spec's own, depth is added to its own, and
+# None leaves a value as it is.
 _NAMES = (
     *("width", "depth", "activation", "dropout", "learning_rate"),
     *("weight_decay", "epochs", "frequency", "bins"),
 )
 _FIRST = (
-    (2, 0, "silu", 0.1, 1, 0.1, 1, 0.03, 1),  # Smooth.
-    (1, 0, "relu", 0.05, 1.5, 0.02, 1.5, 3, 128),  # Sharp.
-    (1, -1, "silu", 0.3, 0.6, 1, 0.7, 0.1, 8),  # Held back.
-    (1, 0, "silu", 0, 2, 0.05, 2.5, 0.1, 1),  # Smooth, free and long.
-    (2, 0, "relu", 0.3, 0.6, 0.3, 1.5, 1, 16),  # Wide.
-    (1, 1, "silu", 0.05, 2.5, 0.3, 2, 0.3, 48),  # Deep and quick.
-    (0.5, -1, "relu", 0.1, 1, 2, 1, 0.02, 1),  # Nearly linear.
-    (3, -1, "relu", 0.15, 0.4, 0.02, 1, 10, 48),  # Wide, shallow and rough.
+    (2, None, "silu", None, None, None, None, 0.03, 1),  # Smooth.
+    (1.5, None, None, None, None, None, 2.5, None, None),  # Longer.
+    (None, -1, "silu", 0.3, 0.6, 1, 0.7, 0.1, 8),  # Held back.
+    (2, None, "relu", 0.3, 0.6, 0.3, 1.5, 1, 16),  # Wide.
+    (None, 1, "silu", 0.05, 2.5, 0.3, 2, 0.3, 48),  # Deep, in long strides.
+    (0.5, -1, "relu", 0.1, None, 2, None, 0.02, 1),  # Nearly linear.
+    (None, None, "silu", 0, 2, 0.05, 2.5, 0.1, 1),  # Smooth and free.
+    (None, None, "relu", None, None, None, 1.5, 5, 128),  # Sharp.
 )
 
 
-def built_in_space(
-    spec: Spec, prepared: Prepared, pinned: Collection[str], is_valid: Callable[[Spec], bool]
-) -> Space:
-    """With each dimension that changes this spec, and leaves it a valid one."""
+def built_in_space(spec: Spec, prepared: Prepared, pinned: Collection[str]) -> Space:
+    """With each dimension that changes this spec, and leaves it a valid one.
+
+    `pinned` has the paths whose values were given for this run.
+    """
     variants, settings = _Variants(spec, prepared), prepared.settings
-    width, depth, rate = variants.width, len(variants.blocks), settings.learning_rate
+    depth, rate = len(variants.blocks), settings.learning_rate
     dimensions = {
         "width": _choice([variants.width_by(factor) for factor in (0.5, 1, 1.5, 2, 3, 4)]),
         "depth": _choice([max(depth - 1, 1), depth, depth + 1]),
@@ -63,20 +68,24 @@ def built_in_space(
         if name in _TRAINING_PATHS and any(x.startswith(_TRAINING_PATHS[name]) for x in pinned):
             return False
         return any(map(every.changes_spec, points)) and all(
-            is_valid(every.spec_at(point)) for point in points
+            is_valid(prepared.model, every.spec_at(point)) for point in points
         )
 
-    def absolute(point: Point) -> Point:
-        return point | {
-            "width": variants.width_by(point["width"]) if width else 0,
-            "depth": depth + point["depth"],
-            "learning_rate": float(f"{rate * point['learning_rate']:.3g}"),
-            "epochs": max(round(settings.epochs * point["epochs"]), 1),
-        }
-
+    absolute: dict[str, Callable[[Any], Any]] = {
+        "width": variants.width_by,
+        "depth": lambda more: depth + more,
+        "learning_rate": lambda factor: float(f"{rate * factor:.3g}"),
+        "epochs": lambda factor: max(round(settings.epochs * factor), 1),
+    }
     names = list(filter(suits, _NAMES))
-    points = (absolute(dict(zip(_NAMES, values, strict=True))) for values in _FIRST)
-    first = [{name: point[name] for name in names} for point in points]
+    first = [
+        {
+            name: absolute[name](value) if name in absolute else value
+            for name, value in zip(_NAMES, values, strict=True)
+            if name in names and value is not None
+        }
+        for values in _FIRST
+    ]
     return Space({name: dimensions[name] for name in names}, first, variants.spec_at)
 
 
@@ -137,18 +146,24 @@ class _Variants:
             )
             for input in spec.inputs
         ]
-        outputs = [
-            output.replace(layers=[self._layer(layer, point) for layer in output.layers])
-            for output in spec.outputs
-        ]
+        outputs = [each.replace(layers=self._layers(each.layers, point)) for each in spec.outputs]
         spec = spec.with_parts(inputs, outputs)
         return spec.replace(layers=self._main(point), training=self._training(point))
+
+    def _layers(self, layers: Sequence[Layer], point: Point) -> list[Layer]:
+        return [self._layer(layer, point) for layer in layers]
 
     def _layer(self, layer: Layer, point: Point) -> Layer:
         if isinstance(layer, Trainable) and layer.frozen is True:
             return layer
         if isinstance(layer, Chain | Residual):
-            return layer.replace(layers=[self._layer(each, point) for each in layer.layers])
+            return layer.replace(layers=self._layers(layer.layers, point))
+        if isinstance(layer, Parallel):
+            branches = [
+                self._layers(each, point) if isinstance(each, list) else self._layer(each, point)
+                for each in layer.branches
+            ]
+            return layer.replace(branches=branches)
         if "width" in point and self.width and (width := self._width_of(layer)):
             # A convolution is dear, so its work, not its width, grows by the factor.
             factor = (point["width"] / self.width) ** (0.5 if layer.type == "conv" else 1)
@@ -158,12 +173,14 @@ class _Variants:
             return layer if is_same else Layer.members[point["activation"]](name=layer.name)
         if "dropout" in point and layer.type == "dropout" and not self.blocks:
             return layer.replace(rate=point["dropout"])
-        if layer.type == "numeric_embedding" and layer in self._hidden:
-            return layer.replace(**{k: point[k] for k in ("frequency", "bins") if k in point})
+        if isinstance(layer, NumericEmbedding) and layer in self._hidden:
+            changes = {key: point[key] for key in ("frequency", "bins") if key in point}
+            waves = layer.waves or _WAVES * ("frequency" in point)
+            return layer.replace(waves=waves, **changes)
         return layer
 
     def _main(self, point: Point) -> list[Layer]:
-        layers = [self._layer(layer, point) for layer in self._spec.layers]
+        layers = self._layers(self._spec.layers, point)
         blocks = [layers[span.start : span.stop] for span in self.blocks]
         if "dropout" in point:
             blocks = _with_dropout(blocks, point["dropout"])

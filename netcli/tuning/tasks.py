@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from netcli import machine
 from netcli.errors import NetcliError
+from netcli.notices import listening
+from netcli.progress import Observer, watched_by
 from netcli.spec.sections import Spec
 from netcli.training.cluster import ALONE, Cluster
 from netcli.training.loop import Member, Outcome
@@ -91,7 +93,8 @@ class Worker:
     def _work(self, job: _Job, seconds: float | None) -> Report | None:
         began, blank = time.monotonic(), Report(job.task.trial, job.task.member, 0)
         try:
-            report = self._advance(job, seconds, blank)
+            with listening(lambda _: None), watched_by(Observer()):  # Only the search is shown.
+                report = self._advance(job, seconds, blank)
         except NetcliError as error:
             report = blank._replace(error=type(error)(str(error)))  # Without its stack's arrays.
         job.seconds += time.monotonic() - began

@@ -13,13 +13,15 @@ from statistics import median
 from netcli.errors import NetcliError
 from netcli.progress import Trial
 from netcli.spec.sections import Spec
+from netcli.training.cluster import Cluster
 from netcli.training.loop import DivergedError, Outcome, State
 from netcli.tuning.basis import Basis
 from netcli.tuning.selection import MOST_NETS, Candidate, Selection
 from netcli.tuning.space import Point, Space
 from netcli.tuning.tasks import FIRST_TRIAL, Report, Task, TaskQueue
 
-_FEWEST_TO_COMPARE = 3
+# How far behind one earlier trial a trial may be. It shrinks as there are more to compare with.
+_LEEWAY = 0.1
 _OPEN_PER_TASK = 3
 _MOST_FAILURES = 50  # In a row.
 # A blend may have this many times the trained values of the spec's own net, or else this many.
@@ -33,7 +35,7 @@ class _OpenTrial:
     screening: Sequence[float] = ()
     halves: Collection[int] | None = None  # Once judged, those that found it worth finishing.
     outcomes: dict[int, Outcome] = field(default_factory=dict)  # By member.
-    error: NetcliError | None = None
+    error: str = ""
 
     @property
     def is_trained(self) -> bool:
@@ -49,19 +51,21 @@ class Trials:
         self,
         basis: Basis,
         space: Space,
-        selection: Selection,
         most: int | None,
         saved: Sequence[State],
+        cluster: Cluster,
     ) -> None:
         """`saved` is from `states`, or empty."""
-        self._basis, self._space, self.selection = basis, space, selection
+        self._basis, self._space, self.most = basis, space, most
+        self.selection = selection = Selection(basis.shortened, cluster)
+        self.earlier_seconds = 0.0
         self.closed: list[Trial] = []
         self._open: dict[int, _OpenTrial] = {}
-        self._first_error: NetcliError | None = None
+        self._quickest = math.inf  # The fewest seconds in which a trial has finished.
         if saved:
             counters = saved[0].counters
             self.closed = [Trial(*each) for each in counters["trials"]]
-            selection.shortlists = counters["shortlists"]
+            selection.shortlists, self.earlier_seconds = counters["shortlists"], counters["seconds"]
             pairs = zip(counters["candidates"], saved[1:], strict=True)
             selection.candidates = {number: Candidate.restored(state) for number, state in pairs}
         self._screenings = [each.screening for each in self.closed if each.screening]
@@ -77,6 +81,16 @@ class Trials:
         first = State(counters | {"candidates": list(candidates), "seconds": seconds}, {})
         return [first, *(each.state() for each in candidates.values())]
 
+    def __getitem__(self, number: int) -> Trial:
+        return self.closed[number - FIRST_TRIAL]
+
+    def spec(self, number: int) -> Spec:
+        return self._space.spec_at(self[number].values)
+
+    def outcomes(self, number: int) -> Sequence[Outcome]:
+        """Those of a trial that may join the blend."""
+        return self.selection.candidates[number].outcomes
+
     @property
     def running(self) -> list[Trial]:
         return [each.row for each in self._open.values()]
@@ -87,10 +101,14 @@ class Trials:
 
     def is_small(self, trials: Collection[int]) -> bool:
         """Whether a blend of these would still be quick to run."""
-        size = sum(self.closed[number - 1].parameters for number in trials)
+        size = sum(self[number].parameters for number in trials)
         return len(trials) <= MOST_NETS and size <= self._largest
 
     def advance(self, queue: TaskQueue, seconds: float, seconds_left: float) -> None:
+        """Start trials while there is room and time, work for `seconds`, and give verdicts."""
+        members = self._basis.shortened.model.spec.ensemble
+        if seconds_left < self._quickest / min(members, queue.workers) < math.inf:
+            self._points = None
         # One slow trial holds up the verdicts, and those that wait for it take memory.
         most_open = _OPEN_PER_TASK * queue.capacity
         while self._points and len(queue) < queue.capacity and len(self._open) < most_open:
@@ -118,8 +136,6 @@ class Trials:
                 self._judge(trial, queue, math.inf)
             self._close(trial)
         self._open, self._points = {}, None
-        if not self.selection.candidates:
-            raise self._first_error or NetcliError(self.closed[0].error)
 
     def _start(self, point: Point | None, queue: TaskQueue) -> None:
         if point is None:
@@ -148,7 +164,7 @@ class Trials:
             has_diverged = isinstance(report.error, DivergedError)
             if report.trial == FIRST_TRIAL and not has_diverged:
                 raise report.error
-            trial.error = report.error
+            trial.error = str(report.error)
             trial.row = trial.row._replace(state="diverged" if has_diverged else "failed")
             queue.cancel(report.trial)
 
@@ -162,20 +178,20 @@ class Trials:
             trial.screening = ()  # Whether its first member had got so far is a matter of timing.
         if not trial.screening or (number == FIRST_TRIAL and not trial.is_trained):
             trial.halves = () if trial.error else None
-            return trial.error is not None
+            return bool(trial.error)
         trial.halves = [
             half
             for half, loss in enumerate(trial.screening)
-            if len(earlier) < _FEWEST_TO_COMPARE or loss <= median(own[half] for own in earlier)
+            if not earlier
+            or loss <= (1 + _LEEWAY / len(earlier)) * median(x[half] for x in earlier)
         ]
         earlier.append(trial.screening)
         trial.row = trial.row._replace(screening=trial.screening)
-        assert trial.spec
-        rest = [Task(number, member, trial.spec) for member in range(1, trial.spec.ensemble)]
         if not trial.halves:
             trial.row = trial.row._replace(state="dropped")
             queue.cancel(number)
-        elif number != FIRST_TRIAL and rest:
+        elif number != FIRST_TRIAL and trial.spec and trial.spec.ensemble > 1:
+            rest = [Task(number, member, trial.spec) for member in range(1, trial.spec.ensemble)]
             if trial.row.seconds * max(len(rest) / queue.workers, 1) < seconds_left:
                 queue.add(rest)
             else:
@@ -186,13 +202,13 @@ class Trials:
         row, candidate = trial.row, None
         if row.state in ("running", "cut short") and trial.is_trained:
             outcomes = [trial.outcomes[member] for member in range(len(trial.outcomes))]
+            self._quickest = min(self._quickest, row.seconds)
             candidate, loss = self.selection.candidate(outcomes)
             row = row._replace(loss=loss, state="done" if row.state == "running" else row.state)
         elif row.state == "running":
             row = row._replace(state="unfinished")
-        elif row.state == "failed":
-            row = row._replace(error=str(trial.error))
-        self._first_error = self._first_error or trial.error
+        elif row.state != "dropped" and trial.error:
+            row = row._replace(error=trial.error)
         self.closed.append(row)
         if candidate:
             self.selection.add(row.number, candidate, trial.halves or (), self.is_small)

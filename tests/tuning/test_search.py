@@ -81,12 +81,13 @@ def test_a_few_choices_are_each_tried_once_and_bad_trials_are_passed_over(cli):
     assert "diverged" in cli.error("tune net.yaml data.csv --learning-rate 1e30")
 
 
+@pytest.mark.reference
 def test_the_built_in_space_follows_the_layers(cli):
     def varied(*flags, **sections):
         found = cli.json(
-            ["tune", spec(None, **sections), "data.csv", "--trials=2", "--json", *flags]
+            ["tune", spec(None, ensemble=1, **sections), "data.csv", "--trials=4", "--json", *flags]
         )
-        return set(found["search"]["trials"][1]["values"])
+        return {name for each in found["search"]["trials"] for name in each["values"]}
 
     training = {"learning_rate", "weight_decay", "epochs"}
     assert varied(layers=["linear"]) == training
@@ -137,6 +138,7 @@ def test_a_frozen_trunk_is_computed_once_for_all_trials_and_the_refit(cli, monke
     assert_array_equal(model.tensors["input.0.trunk.weight"], trunk["weight"])
 
 
+@pytest.mark.reference
 @pytest.mark.parametrize(("flags", "by"), [("--group who", "groups"), ("--time day", "time")])
 def test_several_heads_with_a_refit(cli, flags, by):
     label = {"target": "label", "layers": ["linear", "softmax"]}

@@ -1,4 +1,4 @@
-"""Searches over real processes and ranks, and on tables of noise."""
+"""Searches that take longer: over real processes and ranks, and on other kinds of data."""
 
 import subprocess
 import sys
@@ -55,6 +55,22 @@ def test_noise_shows_no_signal(cli, ending):
     net = {"layers": [8, "relu", "linear", *ending], "output": {"target": "y"}, "ensemble": 3}
     write("net.yaml", net | {"training": {"epochs": 5}})
     assert "no better than the baseline" in cli("tune net.yaml noise.csv --trials 40").stdout
+
+
+def test_a_blend_of_forecasts_runs_backtests_and_exports(cli):
+    series = {"time": "date", "group": "store", "history": 14, "horizon": 3}
+    branches = ["autoregression", [8, "relu", "linear"]]
+    layers = [{"type": "parallel", "join": "sum", "branches": branches}]
+    write("net.yaml", {"series": series, "layers": layers, "output": {"target": "units"}})
+    data = "sample_data/sales.csv"
+    found = cli.json(f"tune net.yaml {data} --trials 8 --epochs 3 --json --report page.html")
+    assert found["refit"]
+    assert "width" in found["search"]["trials"][1]["values"]
+    assert len(netcli.load("net.safetensors").parts) > 1
+    scores = cli.json(f"eval net.safetensors {data} --from 2024-06-01 --json")
+    assert scores["rmse"] < scores["baselines"]["last_value"]["rmse"]
+    assert len(cli.rows(f"run net.safetensors {data} --interval 0.8")) == 9
+    cli("export net.safetensors -o net.onnx")
 
 
 def test_sequences_with_a_label_for_each_step(cli):
