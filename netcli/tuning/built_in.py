@@ -18,7 +18,7 @@ from netcli.tuning.space import Dimension, Point, Space
 _ACTIVATIONS = ("relu", "silu", "gelu", "elu")
 _AFTER_LINEAR = (*_ACTIVATIONS, "leaky_relu", "tanh", "batch_norm", "layer_norm", "dropout")
 _WIDTH_KEYS = {"linear": "size", "gru": "size", "lstm": "size", "conv": "channels"}
-_WAVES = 8  # For a numeric embedding that has none.
+_WAVES, _FREQUENCY_MULTIPLIER = 8, 15.0  # For a numeric embedding that has no waves.
 _WIDEST = 512  # Unless the spec's own layers are wider.
 _TRAINING_PATHS = {
     "learning_rate": "training.learning_rate",
@@ -33,9 +33,9 @@ _NAMES = (
 )
 _FIRST = (
     (2, None, "silu", None, None, None, None, 0.03, 1),  # Smooth.
-    (1.5, None, None, None, None, None, 2.5, None, None),  # Longer.
+    (2, None, None, None, None, None, 2.5, None, None),  # Longer.
     (None, -1, "silu", 0.3, 0.6, 1, 0.7, 0.1, 8),  # Held back.
-    (2, None, "relu", 0.3, 0.6, 0.3, 1.5, 1, 16),  # Wide.
+    (3, None, "relu", 0.3, 0.6, 0.3, 1.5, 1, 16),  # Wide.
     (None, 1, "silu", 0.05, 2.5, 0.3, 2, 0.3, 48),  # Deep, in long strides.
     (0.5, -1, "relu", 0.1, None, 2, None, 0.02, 1),  # Nearly linear.
     (None, None, "silu", 0, 2, 0.05, 2.5, 0.1, 1),  # Smooth and free.
@@ -112,6 +112,7 @@ class _Variants:
             for name in dict.fromkeys(slot.node.name for slot in fresh if slot.is_trained)
             if name not in lasts
         ]
+        self._trained = [layers[x.node.name] for x in network.slots.values() if x.is_trained]
         self._endings = [spec.last_layer(head) for head in heads]
         # A wider autoencoder always does better, and is no use.
         is_resizable = not any(output.reconstruct for output in spec.outputs)
@@ -173,10 +174,9 @@ class _Variants:
             return layer if is_same else Layer.members[point["activation"]](name=layer.name)
         if "dropout" in point and layer.type == "dropout" and not self.blocks:
             return layer.replace(rate=point["dropout"])
-        if isinstance(layer, NumericEmbedding) and layer in self._hidden:
-            changes = {key: point[key] for key in ("frequency", "bins") if key in point}
-            waves = layer.waves or _WAVES * ("frequency" in point)
-            return layer.replace(waves=waves, **changes)
+        if isinstance(layer, NumericEmbedding) and layer in self._trained:
+            layer = _with_waves(layer) if "frequency" in point and not layer.waves else layer
+            return layer.replace(**{k: point[k] for k in ("frequency", "bins") if k in point})
         return layer
 
     def _main(self, point: Point) -> list[Layer]:
@@ -185,8 +185,8 @@ class _Variants:
         if "dropout" in point:
             blocks = _with_dropout(blocks, point["dropout"])
         if self._is_repeated and (more := point.get("depth", len(blocks)) - len(blocks)):
-            copy = [layer.replace(name=None) for layer in blocks[0]]
-            blocks[0] = blocks[0] + copy if more > 0 else []
+            copy = [layer.replace(name=None) for layer in blocks[1]]
+            blocks[1] = blocks[1] + copy if more > 0 else []
         for span, block in reversed(list(zip(self.blocks, blocks, strict=True))):
             layers[span.start : span.stop] = block
         return layers
@@ -204,6 +204,14 @@ class _Variants:
             optimizer = AdamW(**options | {"weight_decay": point["weight_decay"]})
             section = section.replace(optimizer=optimizer)
         return section
+
+
+def _with_waves(layer: NumericEmbedding) -> NumericEmbedding:
+    """Frequencies are large beside weights, so they need longer steps."""
+    own = layer.lr_multiplier
+    multipliers = own if isinstance(own, dict) else {"bin_weight": own}
+    multipliers = multipliers | {"frequency": _FREQUENCY_MULTIPLIER}
+    return layer.replace(waves=_WAVES, lr_multiplier=multipliers)
 
 
 def _with_dropout(blocks: Sequence[list[Layer]], rate: float) -> list[list[Layer]]:

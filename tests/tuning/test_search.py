@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 import netcli
 from netcli.layers.linear import Linear
+from netcli.options import plain
 from netcli.progress import Observer, watched_by
 from netcli.training.fit import Interrupted
 from tests.shell import write, write_table
@@ -96,6 +97,8 @@ def test_the_built_in_space_follows_the_layers(cli):
         *("width", "depth", "activation", "dropout", "frequency", "bins")
     }
     assert "width" not in varied(layers=[4, "tanh", {"type": "reshape", "shape": [2, 2]}, 1])
+    drafted = plain(netcli.draft("data.csv", target="y", ignore=["label", "day", "who"]))
+    assert {"frequency", "bins", "depth"} < varied(input=drafted["input"], layers=drafted["layers"])
     assert "width" not in varied(output={"reconstruct": True})
 
 
@@ -144,10 +147,10 @@ def test_several_heads_with_a_refit(cli, flags, by):
     label = {"target": "label", "layers": ["linear", "softmax"]}
     label["decoder"] = {"type": "class", "calibrate": True, "threshold": "f1"}
     net = spec(layers=[HIDDEN, "tanh"], output=[{"target": "y", "layers": ["linear"]}, label])
-    plain = cli.json(f"tune {net} data.csv {flags} --trials 4 -o plain --json")
+    once = cli.json(f"tune {net} data.csv {flags} --trials 4 -o once --json")
     found = cli.json(f"tune {net} data.csv {flags} --trials 4 --refit --json")
-    assert (found["refit"], found["split"]["by"], found["scores"]) == (True, by, plain["scores"])
-    before, after = (cli.rows(f"run {model} data.csv") for model in ("plain", "net.safetensors"))
+    assert (found["refit"], found["split"]["by"], found["scores"]) == (True, by, once["scores"])
+    before, after = (cli.rows(f"run {model} data.csv") for model in ("once", "net.safetensors"))
     assert before != after
     assert "threshold of" in cli("info net.safetensors").stdout
 
