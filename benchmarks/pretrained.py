@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.text import run_netcli
-from benchmarks.timing import duration, print_table
+from benchmarks.timing import cpu_seconds, duration, print_table
 
 # The training data, the test data, and the target where there is a column to name.
 SETS = {
@@ -18,12 +18,6 @@ SETS = {
     "TREC": ("text/trec-train.csv", "text/trec-test.csv", "kind"),
     "banking77": ("text/banking77-train.csv", "text/banking77-test.csv", "category"),
 }
-
-
-def cpu_seconds():
-    """Of the commands that have ended."""
-    times = os.times()
-    return times.children_user + times.children_system
 
 
 def main():

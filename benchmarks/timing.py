@@ -1,5 +1,6 @@
 """Timing contestants in turn, and printing the results."""
 
+import os
 import statistics
 import time
 
@@ -22,6 +23,12 @@ def interleaved(contestants, seconds=0.25, rounds=ROUNDS):
                 calls += 1
             times[name].append((time.perf_counter() - began) / calls)
     return {name: statistics.median(each) for name, each in times.items()}
+
+
+def cpu_seconds():
+    """Of this process, and of the commands that have ended."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
 
 
 def duration(seconds):
