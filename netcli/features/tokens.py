@@ -1,16 +1,16 @@
 """The `tokens` encoder."""
 
-import itertools
 import re
 import unicodedata
+from array import array
 from collections import Counter
-from collections.abc import Generator, Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Generator, Iterable, Sequence
+from functools import cache, cached_property
 from typing import Annotated, Literal, Self
 
 import numpy as np
 
-from netcli.arrays import VARYING, Packed, Sizes, Values, offsets_of
+from netcli.arrays import VARYING, Packed, Sizes, Values
 from netcli.data.source import CellShape
 from netcli.data.text_lists import SPACE
 from netcli.errors import NetcliError
@@ -56,6 +56,21 @@ class TokenCounts:
 
     def add(self, tokens: list[str], text_hash: int) -> None:
         self.occurrences.update(tokens)
+        self._note_text(tokens, text_hash)
+        self._forget_rare()
+
+    def add_parts(self, words: "TokenCounts", parts_of: Callable[[str], list[str]]) -> None:
+        """As if each word's parts had been added wherever it was."""
+        for word, count in words.occurrences.items():
+            for part in (parts := parts_of(word)):
+                self.occurrences[part] += count
+            if word in words._shared:
+                self._shared.update(parts)
+            for text_hash in words._seen_in.get(word, ()):
+                self._note_text(parts, text_hash)
+            self._forget_rare()
+
+    def _note_text(self, tokens: list[str], text_hash: int) -> None:
         for token in set(tokens) - self._shared:
             texts = self._seen_in.pop(token, ())
             if text_hash not in texts:
@@ -64,6 +79,8 @@ class TokenCounts:
                 self._seen_in[token] = texts
             else:
                 self._shared.add(token)
+
+    def _forget_rare(self) -> None:
         if len(self.occurrences) > self._limit:
             for token, _ in self.occurrences.most_common()[self._limit // 2 :]:
                 del self.occurrences[token]
@@ -132,14 +149,20 @@ class Tokens(Encoder, type="tokens"):
         text = self.normal(text)
         return re.findall(WORD, text) if self.unit == "word" else list(text)
 
-    def _tokens(self, units: list[str]) -> list[str]:
+    def _runs(self, units: list[str]) -> list[str]:
+        """The units, and then their n-grams. A text's tokens are these, and then the subwords."""
         tokens, glue = list(units), "" if self.unit == "character" else " "
         for length in range(2, self.ngrams + 1):
             tokens += map(glue.join, zip(*(units[skip:] for skip in range(length)), strict=False))
-        for word, length in itertools.product(units, self.subwords):
-            marked = f"<{word}>"
-            tokens += (f"#{marked[at : at + length]}" for at in range(len(marked) - length + 1))
         return tokens
+
+    def _subwords(self, word: str) -> list[str]:
+        marked = f"<{word}>"
+        return [
+            f"#{marked[at : at + length]}"
+            for length in self.subwords
+            for at in range(len(marked) - length + 1)
+        ]
 
     def _texts(self, cells: Cells) -> Sequence[Text]:
         if self.takes_lists:
@@ -157,10 +180,18 @@ class Tokens(Encoder, type="tokens"):
 
     def count(self, texts: Iterable[Text], counts: TokenCounts | None = None) -> TokenCounts:
         """Count the tokens of `texts`, on top of any earlier `counts`."""
-        counts = counts or TokenCounts(self.min_count, max(_MOST_COUNTED, 2 * self.max_vocabulary))
+        limit = max(_MOST_COUNTED, 2 * self.max_vocabulary)
+        counts, words = (
+            counts or TokenCounts(self.min_count, limit),
+            TokenCounts(self.min_count, limit),
+        )
         for units in map(self._units, texts):
             # Texts that differ only in case, spacing or dropped punctuation are copies.
-            counts.add(self._tokens(units), hash("".join("".join(units).casefold().split())))
+            text_hash = hash("".join("".join(units).casefold().split()))
+            counts.add(self._runs(units), text_hash)
+            if self.subwords:
+                words.add(units, text_hash)
+        counts.add_parts(words, self._subwords)
         return counts
 
     def learn(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Self]:
@@ -193,12 +224,18 @@ class Tokens(Encoder, type="tokens"):
 
     def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
         unknown, find = len(self.vocabulary or []), self._positions.get
-        indices: list[int] = []
-        lengths, strange = [], 0
-        for text in self._texts(cells):
-            found = [find(token, unknown) for token in self._tokens(self._units(text))]
-            strange += min(found, default=unknown) == unknown
-            lengths.append(len(found))
+
+        def indices_of(tokens: list[str]) -> "array[int]":
+            return array("i", [find(token, unknown) for token in tokens])
+
+        of_subwords = cache(lambda word: indices_of(self._subwords(word)).tobytes())
+        indices, offsets, strange = array("i"), [0], 0
+        for units in map(self._units, self._texts(cells)):
+            found = indices_of(self._runs(units))
+            if self.subwords:
+                found.frombytes(b"".join(map(of_subwords, units)))
+            strange += not any(map(unknown.__ne__, found))
             indices += found
+            offsets.append(len(indices))
         remarks.count(cells.name(0), strange, "text", "with no known token")
-        return Packed(np.array(indices, np.int32), offsets_of(lengths))
+        return Packed(np.array(indices, np.int32), np.array(offsets, np.intp))

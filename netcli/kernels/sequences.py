@@ -10,6 +10,7 @@ from netcli.arrays import Array, Sizes, is_varying, offsets_of, runs
 from netcli.kernels.threads import PASS, even_parts, in_parallel, threads_for
 
 _TILE = 2**16  # The most attention weights of one head at once: few enough to stay in cache.
+_WIDE_STEP = 64  # Values.
 
 
 def step_numbers(offsets: Array) -> Array:
@@ -44,7 +45,13 @@ class VaryingAxis:
         # reduceat would give the next row for an empty sequence.
         filled = self._lengths > 0
         result = np.zeros((len(filled), *values.shape[1:]), values.dtype)
-        result[filled] = operation.reduceat(values, self._starts[filled], axis=0)
+        if values[:1].size < _WIDE_STEP:
+            result[filled] = operation.reduceat(values, self._starts[filled], axis=0)
+            return result
+        # reduceat takes one feature at a time, which for wide steps is several times slower.
+        starts, stops = self._starts.tolist(), (self._starts + self._lengths).tolist()
+        for at in np.flatnonzero(filled).tolist():
+            operation.reduce(values[starts[at] : stops[at]], 0, out=result[at])
         return result
 
     def spread(self, reduced: Array) -> Array:
@@ -89,6 +96,17 @@ class Tile(NamedTuple):
 
     def asking(self, steps: Array) -> Array:
         return self.of(steps)[:, :, self.queries]
+
+    def add_product(self, left: Array, right: Array, totals: Array) -> None:
+        """Add these queries' term to each step's total. The first queries start it."""
+        if self.queries.start:
+            self.of(totals)[...] += left @ right
+        else:
+            np.matmul(left, right, self.of(totals))
+
+    @property
+    def key(self) -> tuple[int, ...]:
+        return self.rows.start, self.queries.start, self.heads.start, self.heads.stop
 
 
 def each_tile(function: Callable[[Tile], None], lengths: Array, heads: int, features: int) -> None:

@@ -3,9 +3,12 @@
 import numpy as np
 
 from netcli.arrays import Array
+from netcli.kernels.products import matmul
 from netcli.kernels.sequences import VaryingAxis
 
 _VALUES_AT_ONCE = 2**17  # Few enough to stay in cache.
+_COUNTING, _SCATTERING = 64, 100  # The work for one count and for one value, in multiply-adds.
+_WORTH_COUNTING, _MOST_PAIRS = 10**7, 2**23
 
 
 class SparseGradient:
@@ -32,7 +35,13 @@ def gather(table: Array, rows: Array, out: Array) -> Array:
 
 def fill_table(table: Array, rows: Array, values: Array, sources: Array | None = None) -> None:
     """A table's whole gradient: use i adds `values[i]`, or `values[sources[i]]`, to `rows[i]`."""
-    width = table.shape[1]
+    width, pairs = table.shape[1], len(table) * len(values)
+    saved = _SCATTERING * len(rows) * width - pairs * (width + _COUNTING)
+    if sources is not None and saved > _WORTH_COUNTING and pairs <= _MOST_PAIRS:
+        # Few values are each used many times, so count how often each goes to each row.
+        counts = np.bincount(rows.astype(np.intp) * len(values) + sources, minlength=pairs)
+        matmul(counts.astype(table.dtype).reshape(len(table), -1), values, table)
+        return
     flat, uses = table.reshape(-1, copy=False), max(_VALUES_AT_ONCE // width, 1)
     flat.fill(0)
     for start in range(0, len(rows), uses):
