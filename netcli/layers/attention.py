@@ -1,7 +1,8 @@
 """Multi-head self-attention.
 
 Sequences of one length are handled together, so nothing is padded or masked. Their weights are
-made a tile at a time, and made again for the gradient, so memory grows only with the steps.
+made a tile at a time. Unless they are few, they are made again for the gradient, so memory grows
+only with the steps.
 """
 
 from collections.abc import Mapping
@@ -17,6 +18,8 @@ from netcli.kernels.tables import gather
 from netcli.layers.base import Tensor, Trainable
 from netcli.options import Count, option
 from netcli.shapes import Site
+
+_MOST_KEPT_WEIGHTS = 2**21
 
 
 class Attention(Trainable, type="attention"):
@@ -62,9 +65,12 @@ class Attention(Trainable, type="attention"):
         saved["lengths"], saved["order"] = by_length(frame.step_offsets())
         # What no gradient will need goes where other layers have left the cache warm.
         kept = frame.buffers if frame.needs_backward else frame.scratch
-        is_ordered = np.array_equal(saved["lengths"], np.diff(frame.step_offsets()))
-        if not is_ordered or frame.needs_backward:
-            rows = saved["x"] = gather(rows, saved["order"], kept.get("x", rows.shape))
+        if np.array_equal(saved["lengths"], np.diff(frame.step_offsets())):
+            saved["order"] = None
+        else:
+            rows = gather(rows, saved["order"], kept.get("x", rows.shape))
+        saved["x"], saved["weights"] = rows, {}
+        are_few = self.heads * int(saved["lengths"] @ saved["lengths"]) <= _MOST_KEPT_WEIGHTS
         saved["projected"] = kept.get("projected", (len(rows), 3 * rows.shape[1]))
         _linear(rows, "in_proj_", saved["projected"], frame)
         queries, keys, values = self._thirds(saved["projected"])
@@ -75,10 +81,12 @@ class Attention(Trainable, type="attention"):
         def mix(tile: Tile) -> None:
             weights = self._weights(tile, queries, keys)
             np.matmul(weights.mT, tile.of(values), tile.asking(mixed))
+            if are_few and frame.needs_backward:
+                saved["weights"][tile.key] = weights
 
         each_tile(mix, saved["lengths"], self.heads, rows.shape[1])
         y, spare = frame.buffers.get("y", rows.shape), frame.scratch.get("values", rows.shape)
-        if is_ordered:
+        if saved["order"] is None:
             _linear(saved["mixed"], "out_proj.", y, frame)
         else:
             y[saved["order"]] = _linear(saved["mixed"], "out_proj.", spare, frame)
@@ -87,7 +95,9 @@ class Attention(Trainable, type="attention"):
     def backward(self, gradient: Array, frame: Frame) -> Array:
         saved, tensors, shape = frame.saved, frame.tensors, frame.saved["x"].shape
         result, spare = frame.buffers.get("gradient", shape), frame.scratch.get("values", shape)
-        gradient = gather(gradient.reshape(shape), saved["order"], spare)
+        gradient = gradient.reshape(shape)
+        if (order := saved["order"]) is not None:
+            gradient = gather(gradient, order, spare)
         frame.set_product("out_proj.weight", gradient.T, saved["mixed"])
         frame.set_sum("out_proj.bias", gradient)
         gradient = self._unmix(matmul(gradient, tensors["out_proj.weight"], result), frame)
@@ -95,25 +105,32 @@ class Attention(Trainable, type="attention"):
         frame.set_sum("in_proj_bias", gradient)
         if not frame.needs_input_gradient:
             return NO_GRADIENT
-        result[saved["order"]] = matmul(gradient, tensors["in_proj_weight"], spare)
+        if order is None:
+            matmul(gradient, tensors["in_proj_weight"], result)
+        else:
+            result[order] = matmul(gradient, tensors["in_proj_weight"], spare)
         return result.reshape(frame.x.shape)
 
     def _unmix(self, gradient: Array, frame: Frame) -> Array:
         """From the gradient of the mixtures, that of the queries, keys and values."""
         queries, keys, values = self._thirds(frame.saved["projected"])
         result = frame.scratch.get("projected", frame.saved["projected"].shape)
-        result.fill(0)
         of_queries, of_keys, of_values = self._thirds(result)
-        of_mixed = gradient.reshape(queries.shape)
+        of_mixed, mixed = (each.reshape(queries.shape) for each in (gradient, frame.saved["mixed"]))
 
         def unmix(tile: Tile) -> None:
-            weights, upstream = self._weights(tile, queries, keys), tile.asking(of_mixed)
-            of_scores = tile.of(values) @ upstream.mT
-            of_scores -= np.einsum("shkq,shkq->shq", of_scores, weights)[:, :, None]
+            if (weights := frame.saved["weights"].get(tile.key)) is None:
+                weights = self._weights(tile, queries, keys)
+            upstream = tile.asking(of_mixed)
+            of_scores = np.matmul(tile.of(values), upstream.mT, np.empty_like(weights))
+            # The weighted mean of a query's gradients, by way of the mixture that they made.
+            of_scores -= np.einsum("shqw,shqw->shq", upstream, tile.asking(mixed), order="C")[
+                :, :, None
+            ]
             of_scores *= weights
             np.matmul(of_scores.mT, tile.of(keys), tile.asking(of_queries))
-            tile.of(of_keys)[...] += of_scores @ tile.asking(queries)
-            tile.of(of_values)[...] += weights @ upstream
+            tile.add_product(of_scores, tile.asking(queries), of_keys)
+            tile.add_product(weights, upstream, of_values)
 
         each_tile(unmix, frame.saved["lengths"], self.heads, gradient.shape[1])
         of_queries *= queries.shape[-1] ** -0.5
