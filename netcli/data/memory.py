@@ -26,6 +26,7 @@ from netcli.data.names import canonical_label, name_key
 from netcli.data.source import Batch, CellShape, LabelGrid
 from netcli.data.stored_arrays import StoredArray
 from netcli.errors import NetcliError, counted, listed, quoted, suggestion
+from netcli.kernels.threads import ahead
 from netcli.notices import notify
 
 Cells = Sequence[Any] | NDArray[Any]
@@ -169,13 +170,17 @@ class ArraySource(ColumnSource):
         else:
             self.cell_shapes = [_cell_shape(array[:]) if array.dtype == object else array.shape[1:]]
         self._every_column = list(range(self.width))
+        self._widest_request: list[int] = []  # Of numbers. Each batch is likely to get it again.
 
     def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         row_bytes = self.array.dtype.itemsize * math.prod(self.array.shape[1:])
-        for rows in self.row_slices(self.array.shape[0], batch_rows(row_bytes)):
-            yield self._batch(self.array[rows], rows.start)
+        self._widest_request = []
+        return ahead(map(self._batch, self.row_slices(self.array.shape[0], batch_rows(row_bytes))))
 
-    def _batch(self, values: NDArray[Any], start: int) -> Batch:
+    def _batch(self, rows: slice) -> Batch:
+        values, likely = self.array[rows], self._widest_request
+        prepared = self._numbers(values, likely) if likely else None
+
         def column(index: int) -> BatchColumn:
             if self._fields:
                 cells = values[self._fields[index]]
@@ -184,12 +189,17 @@ class ArraySource(ColumnSource):
             return column_of(cells, self.cell_shapes[index])
 
         def at_once(columns: Sequence[int]) -> NDArray[Any] | None:
-            if values.ndim != 2 or values.dtype.kind not in "biuf":
-                return None
-            chosen = list(columns)
-            return native(values if chosen == self._every_column else values[:, chosen])
+            if (chosen := list(columns)) == likely:
+                return prepared
+            self._widest_request = max(chosen, self._widest_request, key=len)
+            return self._numbers(values, chosen)
 
-        return ColumnBatch(self, len(values), column, numbered_rows(self.name, start), at_once)
+        return ColumnBatch(self, len(values), column, numbered_rows(self.name, rows.start), at_once)
+
+    def _numbers(self, values: NDArray[Any], columns: list[int]) -> NDArray[Any] | None:
+        if values.ndim != 2 or values.dtype.kind not in "biuf":
+            return None
+        return native(values if columns == self._every_column else values[:, columns])
 
 
 class TableSource(ColumnSource):

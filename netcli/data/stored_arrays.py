@@ -4,6 +4,7 @@ It is not mapped: a mapped file that another program cuts short kills the proces
 """
 
 import math
+import threading
 from typing import Any
 
 import numpy as np
@@ -32,13 +33,17 @@ class StoredArray:
         self._stream, self._file, self._offset = stream, stream.as_file(), offset
         self._row_values = math.prod(shape[1:])
         self._fortran = fortran
+        self._reading = threading.Lock()  # A pass may begin while another reads ahead.
         self._slab_start, self._slab = 0, np.empty((0, *shape[1:]), dtype)
 
     def whole(self) -> NDArray[Any]:
         return self[:].reshape(self._stored_shape)
 
     def __getitem__(self, rows: slice) -> NDArray[Any]:
-        start, stop, _ = rows.indices(self.shape[0])
+        with self._reading:
+            return self._read(*rows.indices(self.shape[0])[:2])
+
+    def _read(self, start: int, stop: int) -> NDArray[Any]:
         if not self._fortran:
             values = np.empty((stop - start, *self.shape[1:]), self.dtype)
             self._fill(values.reshape(1, -1), [start * self._row_values])

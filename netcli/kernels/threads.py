@@ -131,6 +131,23 @@ def with_helpers(sources: Sequence[Iterable[Job]], threads: int) -> None:
     in_parallel(serve, range(max(threads, len(sources))))
 
 
+def ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The items, each made on another thread while the caller works on the one before.
+
+    One item needs no thread. The caller must wait for each, so they cannot come from a pipe.
+    """
+    yield from itertools.islice(items, 1 if machine.cores() > 1 else None)
+    if made := list(itertools.islice(items, 1)):
+        from concurrent.futures import ThreadPoolExecutor
+
+        context = contextvars.copy_context()
+        with ThreadPoolExecutor(1) as thread:
+            while made:
+                coming = thread.submit(context.run, lambda: list(itertools.islice(items, 1)))
+                yield made.pop()
+                made = coming.result()
+
+
 def only_once(job: Job) -> Job:
     """The first thread to call it does the job. Any other waits until that is done."""
     lock, waiting = threading.Lock(), [job]

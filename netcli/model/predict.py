@@ -28,6 +28,7 @@ from netcli.errors import ExampleError, NetcliError, quoted
 from netcli.features.base import Cells
 from netcli.features.remarks import Remarks
 from netcli.heads.base import Fields, Head
+from netcli.kernels.threads import ahead
 from netcli.model.blends import Blend, Blender, WeightedNet, by_network, members_in, trunk_of_nets
 from netcli.model.columns import match_inputs
 from netcli.model.members import member_of
@@ -100,11 +101,13 @@ class Predictor:
         features, remarks = self._signature.features, Remarks(source.name)
         match = match_inputs(self._signature, source, spare=kept)
         columns = [selection.columns for selection in match.inputs]
-        for batch in match.batches(source, [*columns, kept], self._values_per_row):
-            inputs = [
-                feature.encode(Cells(source, batch, own), remarks)
-                for feature, own in zip(features, columns, strict=True)
-            ]
+
+        def encoded(batch: Batch) -> tuple[Batch, list[Values]]:
+            pairs = zip(features, columns, strict=True)
+            return batch, [each.encode(Cells(source, batch, own), remarks) for each, own in pairs]
+
+        batches = map(encoded, match.batches(source, [*columns, kept], self._values_per_row))
+        for batch, inputs in ahead(batches) if source.rereadable else batches:
             try:
                 answers = self.answers(inputs)
             except ExampleError as error:
