@@ -219,6 +219,10 @@ class ColumnBatch(Batch):
         part._whole, part.folder = self._whole or self, self.folder
         return part
 
+    def extended(self, other: "ColumnBatch") -> "ColumnBatch | None":
+        """These rows and then those, where they are few and alike enough to convert as one."""
+        return None
+
     @cached_property
     def _shared(self) -> tuple[Callable[[int], BatchColumn], Callable[[tuple[int, ...]], Any]]:
         # A copy, since a cycle of references would keep every batch until the collector runs.

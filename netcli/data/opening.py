@@ -8,6 +8,7 @@ from netcli.data.batches import ColumnSource
 from netcli.data.formats.compressed import decompress
 from netcli.data.listing import Listing, is_picture_name, list_files, names_several
 from netcli.data.recognising import format_of
+from netcli.data.remembering import Memory
 from netcli.data.source import Expected, ReadOptions, Source
 from netcli.data.streams import Stream
 from netcli.errors import NetcliError
@@ -28,23 +29,27 @@ def open_source(
     A pipe can be read once, unless `rereadable`, which also makes a small table's later passes
     free.
     """
+    memory = Memory()
+
+    def open_file(stream: Stream, expected: Expected, like: Source | None) -> ColumnSource:
+        kind = _unpack(stream)
+        source = _open(kind, stream, options, expected, like)
+        memory.count(stream, rereadable and kind in (*_TEXT_TABLES, "jsonl"))
+        return source
+
     if names_several(path):
         listing = list_files(path)
         if listing.holds_pictures:
             return _open_pictures(listing, str(path))
-        return _open_parts(listing, str(path), options, expected)
+        from netcli.data.parts import PartedTable
+
+        return memory.remembered(PartedTable(listing, str(path), open_file, expected))
     stream = Stream.open(path)
     if is_picture_name(path):
         return _open_pictures(Listing(path.parent, [Path(path.name)], []), str(path))
     if rereadable and not stream.rereadable:
         stream.spool()
-    kind = _unpack(stream)
-    source = _open(kind, stream, options, expected)
-    if rereadable and kind in (*_TEXT_TABLES, "jsonl"):
-        from netcli.data.remembering import remembered
-
-        return remembered(source, stream)
-    return source
+    return memory.remembered(open_file(stream, expected, None))
 
 
 def open_text(
@@ -60,15 +65,6 @@ def _open_pictures(listing: Listing, name: str) -> Source:
     from netcli.data.formats.image_folder import ImageFolder
 
     return ImageFolder(listing, name)
-
-
-def _open_parts(listing: Listing, name: str, options: ReadOptions, expected: Expected) -> Source:
-    from netcli.data.parts import PartedTable
-
-    def open_part(stream: Stream, expected: Expected, like: Source | None) -> ColumnSource:
-        return _open(_unpack(stream), stream, options, expected, like)
-
-    return PartedTable(listing, name, open_part, expected)
 
 
 def _unpack(stream: Stream) -> str:

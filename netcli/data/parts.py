@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from numpy.typing import NDArray
@@ -35,6 +35,12 @@ class _Part:
     positions: Sequence[int]  # In this file, of each of the first file's columns.
     keys: list[str]  # The values that its key=value folders give.
     source: ColumnSource | None  # If it is kept open.
+
+
+class _Piece(NamedTuple):
+    batch: ColumnBatch
+    source: ColumnSource
+    part: _Part
 
 
 class PartedTable(ColumnSource):
@@ -80,22 +86,34 @@ class PartedTable(ColumnSource):
         return self._first.mark_beside()
 
     def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
+        """Small parts are joined where they can be, since each batch has a fixed cost."""
+        held = None
+        for piece in self._pieces(columns):
+            if held and (joined := held.batch.extended(piece.batch)):
+                held = held._replace(batch=joined)
+                continue
+            if held:
+                yield self._batch(*held)
+            held = piece
+        if held:
+            yield self._batch(*held)
+
+    def _pieces(self, columns: Sequence[int]) -> Iterator[_Piece]:
         stored = [column for column in columns if column < self._first.width]
         done, total = 0, sum(part.size for part in self._parts)
         for part in self._parts:
             with self._opened(part) as source:
                 shapes = list(source.cell_shapes)
-                for column in stored:
-                    source.share_notation(part.positions[column], self.notation(column))
-                    shapes[part.positions[column]] = self.cell_shapes[column]
+                for position, shape in zip(part.positions, self.cell_shapes, strict=False):
+                    shapes[position] = shape
                 source.cell_shapes = shapes
                 for batch in source.batches([part.positions[column] for column in stored]):
                     assert isinstance(batch, ColumnBatch)
                     self.fraction = (done + part.size * (source.fraction_read() or 0)) / total
-                    yield self._batch(batch, part)
+                    yield _Piece(batch, source, part)
             done += part.size
 
-    def _batch(self, batch: ColumnBatch, part: _Part) -> Batch:
+    def _batch(self, batch: ColumnBatch, source: ColumnSource, part: _Part) -> Batch:
         width = len(part.positions)
 
         def column(index: int) -> BatchColumn:
@@ -106,6 +124,8 @@ class PartedTable(ColumnSource):
         def at_once(columns: Sequence[int]) -> NDArray[Any] | None:
             if max(columns) >= width:
                 return None
+            for index in columns:
+                source.share_notation(part.positions[index], self.notation(index))
             return batch.at_once([part.positions[index] for index in columns])
 
         joined = ColumnBatch(self, batch.rows, column, batch.place, at_once)

@@ -15,11 +15,19 @@ from netcli.errors import NetcliError, Place
 _MAX_TEXT_BYTES = 32 << 20
 
 
-def remembered(source: Source, stream: Stream) -> Source:
-    """`source` with a memory if its text is small, else as it is."""
-    if (stream.size or 0) > _MAX_TEXT_BYTES or len(stream.peek(_MAX_TEXT_BYTES)) == _MAX_TEXT_BYTES:
-        return source
-    return _RememberedSource(source)
+class Memory:
+    """Room for the text of one table, in one file or several."""
+
+    def __init__(self) -> None:
+        self._room = _MAX_TEXT_BYTES
+
+    def count(self, stream: Stream, may_keep: bool) -> None:
+        fits = may_keep and (stream.size or 0) < self._room
+        self._room = self._room - len(stream.peek(self._room)) if fits else 0
+
+    def remembered(self, source: Source) -> Source:
+        """`source` with a memory if all that was counted may be kept and fits, else as it is."""
+        return _RememberedSource(source) if self._room else source
 
 
 class _RememberedSource(Source):

@@ -223,3 +223,23 @@ def test_a_train_may_be_a_class():
         "bus",
         "train",
     ]
+
+
+@pytest.mark.parametrize("rereadable", [False, True])
+def test_small_parts_are_converted_as_one_and_keep_their_places(rereadable):
+    files = {"a.csv": "x,t\n1,p\n\n2,q\n", "b.csv": 'x,t\n3,"r,s"\nx,t\noops,u\n'}
+    files["c.csv"] = 'x,t\n5,"say ""v"""\n'
+    joined, quoting = open_source(folder(files), rereadable=rereadable).batches([0, 1])
+    assert joined.texts(1) + quoting.texts(1) == ["p", "q", "r,s", "u", 'say "v"']
+    assert joined.take(np.arange(3)).numbers([0]).tolist() == [[1], [2], [3]]
+    assert str(joined.place(1)).endswith("a.csv:4")
+    with pytest.raises(NetcliError, match=r"b\.csv:4.*oops"):
+        joined.numbers([0])
+
+
+def test_remembered_parts_give_a_column_that_the_first_pass_left_out():
+    source = open_source(
+        folder({"a.csv": "x;y\n1;1.500\n", "b.csv": "y;x\n2,5;2\n"}), rereadable=True
+    )
+    assert [batch.numbers([0]).item() for batch in source.batches([0])] == [1, 2]
+    assert [batch.numbers([1]).item() for batch in source.batches([1])] == [1500, 2.5]

@@ -1,6 +1,7 @@
 """Cut a table's bytes into blocks of whole rows, and find the examples in each."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute as pc
 
+from netcli.arrays import offsets_of
 from netcli.data import arrow
 from netcli.data.filters import count_lines
 from netcli.data.limits import BATCH_BYTES, MAX_ROW_BYTES
@@ -113,12 +115,37 @@ class BlockRows:
     def count(self) -> int:
         return len(self.lines)
 
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return int(self._split.pieces.nbytes)
+
+    def place(self, row: int) -> Place:
+        return Place(self._name, int(self.lines[row]))
+
+    def is_split_like(self, other: "BlockRows") -> bool:
+        return self._layout is other._layout and self._split.escaped == other._split.escaped
+
+    def followed_by(self, others: Sequence["BlockRows"]) -> "BlockRows":
+        """One block for the `columns` of them all, which must be split alike."""
+        if not others:
+            return self
+        whole, blocks = copy(self), [self, *others]
+        pieces = [each._split.pieces for each in blocks]
+        starts = offsets_of([len(own) // 2 for own in pieces])[:-1]
+        shifts = starts.repeat([each.count for each in blocks])
+        whole._split, whole._prepared = self._split._replace(pieces=pa.concat_arrays(pieces)), None
+        whole._firsts = np.concatenate([each._firsts for each in blocks]) + shifts
+        whole._last_cells = np.concatenate([each._last_cells for each in blocks]) + shifts
+        whole.lines = np.concatenate([each.lines for each in blocks])
+        return whole
+
     def drop_last(self) -> None:
         self._drop(np.arange(self.count) == self.count - 1)
 
     def prepare(self, columns: list[int]) -> None:
         """Gather these columns now, so that asking for them later is free."""
-        self._prepared = columns, self.columns(columns)
+        self._prepared = (columns, self.columns(columns)) if columns else None
 
     def columns(self, columns: Sequence[int]) -> pa.Array:
         """These columns' cells as they were written, one column after another."""
@@ -159,7 +186,7 @@ class BlockRows:
                 raise NetcliError(
                     f"this row ({listed(cells, 4)}) is another header, and differs from the first. "
                     "Give the rows below it the same columns, or a file of their own.",
-                    Place(self._name, int(self.lines[row])),
+                    self.place(row),
                 )
         return found
 
@@ -178,7 +205,7 @@ class BlockRows:
                 raise NetcliError(
                     f"a quote here joins {ends[row] - starts[row]:,} lines that each look like a "
                     "row. Use --quote none if they are rows, or --quote double if they are one.",
-                    Place(self._name, int(self.lines[row])),
+                    self.place(row),
                 )
 
     def _are_blank(self, cells: NDArray[np.intp]) -> NDArray[np.bool_]:
@@ -198,7 +225,7 @@ class BlockRows:
     def _require_even(self, counts: NDArray[np.intp], empty: NDArray[np.bool_]) -> None:
         layout, needed = self._layout, self._layout.kept[-1] + 1
         for row in np.flatnonzero(((counts < needed) | (counts > layout.cells)) & ~empty).tolist():
-            place = Place(self._name, int(self.lines[row]))
+            place = self.place(row)
             if self._split.cells(self._firsts[[row]])[0].as_py().startswith("```"):
                 raise NetcliError("this is a Markdown code fence, not a row. Delete it.", place)
             raise NetcliError(
@@ -218,5 +245,5 @@ class BlockRows:
                 raise NetcliError(
                     f"cell {index + 1} holds a value, but that column is empty in the first rows "
                     "and was left out. Give the file a header that names it.",
-                    Place(self._name, int(self.lines[filled[0]])),
+                    self.place(int(filled[0])),
                 )

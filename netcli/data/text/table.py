@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import chain, groupby, islice
 from typing import Any
 
 from numpy.typing import NDArray
 
+from netcli.arrays import offsets_of
 from netcli.data.batches import ColumnBatch, ColumnSource
 from netcli.data.columns import BatchColumn, common_shape
 from netcli.data.filters import single_returns, to_utf8
@@ -40,8 +41,12 @@ class TextTable(ColumnSource):
         stream.add_filter(to_utf8(options.encoding))
         if re.match(rb"[^\r\n]*+\r\r\n", stream.peek(CHUNK_BYTES, has_line)):
             stream.add_filter(single_returns)
-        shared = like._layout_for(stream) if isinstance(like, TextTable) else None
-        self._layout: TableLayout = shared or find_layout(stream, options, expected)
+        if isinstance(like, TextTable) and like._lays_out(stream):
+            self._layout: TableLayout = like._layout
+            self._list_columns: list[int] = like._list_columns
+        else:
+            self._layout = find_layout(stream, options, expected)
+            self._list_columns = _columns_of_lists(self._layout.sample)
         self.names = self._layout.names
         self.cell_shapes = self._find_shapes()
         self.options = options
@@ -89,23 +94,23 @@ class TextTable(ColumnSource):
             self._beside = len(self._used), _shared_mark(self._layout, sorted(self._used))
         return self._beside[1]
 
-    def _layout_for(self, other: Stream) -> TableLayout | None:
-        """This table's layout, if `other` has the same header. Finding one takes a while."""
+    def _lays_out(self, other: Stream) -> bool:
+        """Whether `other` has the same header, and so this layout. Finding one takes a while."""
         layout = self._layout
         # Columns left out as empty, and alignment by spaces, may differ below a header.
         is_plain = len(layout.kept) == layout.cells and layout.grammar.delimiter != " "
         is_alike = layout.names and other.peek(layout.start) == self._stream.peek(layout.start)
-        return layout if is_plain and is_alike else None
+        return is_plain and bool(is_alike)
 
     def _find_shapes(self) -> list[CellShape]:
         """As in JSON Lines, a batch's worth of rows tells whether a column's lists vary."""
         layout = self._layout
         shapes: list[CellShape] = [()] * len(layout.kept)
-        if opened := _columns_of_lists(layout.sample):
+        if self._list_columns:
             data = self._stream.peek(layout.start + BATCH_BYTES, has_line)[layout.start :]
             ended = len(data) < BATCH_BYTES and not self._stream.is_paused
             rows = list(layout.grammar.rows(data + b"\n" * ended, 0, ended))
-            for at in opened:
+            for at in self._list_columns:
                 cells = {row.cells[layout.kept[at]] for row in rows if row.extent > layout.kept[at]}
                 cells |= {row[at] for row in layout.sample}
                 shapes[at] = common_shape(cells - {self.column_name(at)})
@@ -138,15 +143,12 @@ class TextTable(ColumnSource):
         return filter(None, self._read() if self.rereadable else ())
 
     def _batch(self, rows: BlockRows) -> Batch:
-        def column(index: int) -> BatchColumn:
-            return TextColumn(rows.columns([index]), self.cell_shapes[index], self._style)
+        return _TextBatch(self, [rows], rows.count, rows.size)
 
-        def locate(row: int) -> Place:
-            return Place(self.name, int(rows.lines[row]))
+    def column_of(self, rows: BlockRows, index: int) -> BatchColumn:
+        return TextColumn(rows.columns([index]), self.cell_shapes[index], self._style)
 
-        return ColumnBatch(self, rows.count, column, locate, partial(self._numbers_at_once, rows))
-
-    def _numbers_at_once(self, rows: BlockRows, columns: Sequence[int]) -> NDArray[Any] | None:
+    def numbers_at_once(self, rows: BlockRows, columns: Sequence[int]) -> NDArray[Any] | None:
         self._widest_request = max(list(columns), self._widest_request, key=len)
         return bare_numbers(rows.columns(columns), list(map(self.notation, columns)))
 
@@ -159,8 +161,37 @@ class TextTable(ColumnSource):
             raise NetcliError(
                 "this last row holds the totals of the columns. "
                 "Use --totals to skip it, or --no-totals if it is an example.",
-                Place(self.name, int(last.lines[-1])),
+                last.place(-1),
             )
+
+
+class _TextBatch(ColumnBatch):
+    """A block of a table, or the small blocks of several parts, which have `size` bytes."""
+
+    def __init__(self, table: TextTable, blocks: list[BlockRows], rows: int, size: int) -> None:
+        self._table, self._blocks, self._size = table, blocks, size
+        whole = cache(lambda: blocks[0].followed_by(blocks[1:]))
+        super().__init__(
+            table,
+            rows,
+            lambda index: table.column_of(whole(), index),
+            partial(_place_among, blocks),
+            lambda columns: table.numbers_at_once(whole(), columns),
+        )
+
+    def extended(self, other: ColumnBatch) -> ColumnBatch | None:
+        if not isinstance(other, _TextBatch) or other.folder != self.folder:
+            return None
+        blocks, size = self._blocks + other._blocks, self._size + other._size
+        if size > BATCH_BYTES or not blocks[0].is_split_like(blocks[-1]):
+            return None
+        return _TextBatch(self._table, blocks, self.rows + other.rows, size)
+
+
+def _place_among(blocks: Sequence[BlockRows], row: int) -> Place:
+    starts = offsets_of([block.count for block in blocks])
+    at = int(starts.searchsorted(row, "right")) - 1
+    return blocks[at].place(row - starts[at])
 
 
 def _columns_of_lists(rows: Sequence[Sequence[str]]) -> list[int]:
