@@ -25,12 +25,15 @@ from netcli.engine.runner import Runner, input_values, output_values
 from netcli.errors import ExampleError
 from netcli.kernels.threads import PASS, even_parts, in_parallel, threads_for
 from netcli.layers.attention import Attention
+from netcli.layers.recurrent import Recurrent
 
 # Enough rows for efficient products, and few enough for the layers' buffers to stay in cache.
 _VALUES_AT_ONCE = 2**21
 _MOST_ROWS = 2048
 _FEWEST_ROWS = 4
 _FEWEST_ATTENDING_STEPS = 1024  # A transformer is mostly products, which fewer would slow.
+# A recurrence pays for each time step, so a span grows up to this many times to hold so many rows.
+_MOST_STRETCH, _RECURRING_ROWS = 4, 64
 # To broadcast along rows shorter than its buffer, NumPy copies them, which only pays for tiny ones.
 _UFUNC_BUFFER = 256
 
@@ -81,12 +84,17 @@ class Inference:
         if self._attends and not any(is_image(chain.input) for chain in network.inputs):
             self._steps = max(self._steps, _FEWEST_ATTENDING_STEPS)
             self._rows = batch_size or max(self._rows, _FEWEST_ATTENDING_STEPS)
+        self._recurs = any(isinstance(node.layer, Recurrent) for node in network.nodes())
+        if self._recurs and not batch_size:
+            stretched = min(_MOST_STRETCH * _VALUES_AT_ONCE // values, _RECURRING_ROWS)
+            self._rows = max(self._rows, stretched)
 
     def __call__(self, inputs: Sequence[Values]) -> list[Values]:
         """The values of each head, or of the one layer."""
-        if not self._attends or not isinstance(first := inputs[0], Packed):
+        if not (self._attends or self._recurs) or not isinstance(first := inputs[0], Packed):
             return self._in_spans(inputs)
-        # Attention handles sequences of one length together, so they should share a span.
+        # Sequences of one length share a span: attention handles them together, and a recurrence
+        # takes as many steps as the longest has.
         order = np.diff(first.offsets).argsort(kind="stable")
         try:
             results = self._in_spans([select(values, order) for values in inputs])
@@ -126,8 +134,10 @@ class Inference:
             stop = min(start + size, count)
             for values in inputs:
                 if isinstance(values, Packed):
-                    limit = values.offsets[start] + self._steps
-                    stop = min(stop, max(start + 1, int(values.offsets.searchsorted(limit))))
+                    limits = values.offsets[start] + self._steps * np.array([1, _MOST_STRETCH])
+                    usual, stretched = values.offsets.searchsorted(limits).tolist()
+                    fewest = min(start + _RECURRING_ROWS, stretched) if self._recurs else 0
+                    stop = min(stop, max(start + 1, usual, fewest))
             yield slice(start, stop)
             if (start := stop) >= count:
                 return

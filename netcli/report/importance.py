@@ -8,7 +8,7 @@ import numpy as np
 from netcli.arrays import Array, Packed, Values, is_varying, select
 from netcli.engine.trunk import TrunkInference
 from netcli.features.feature import Feature
-from netcli.model.blends import Blender, common_depths, members_in, split_trunk
+from netcli.model.blends import Outputs, common_depths, members_in, split_trunk
 from netcli.model.model import Model
 from netcli.report.effort import Effort
 from netcli.training.evaluate import Fold, count_rows
@@ -51,26 +51,47 @@ def measure_importance(model: Model, objective: Objective, folds: Sequence[Fold]
         (trunk, rest), sample = split_trunk(blends, depths), examples.select(chosen)
         nets, start = objective.blender(rest), TrunkInference(trunk, blends[0][0].tensors)
         sample = sample._replace(inputs=start(sample.inputs))
-        intact += _sums(objective, nets, sample)
+        outputs = nets(sample.inputs)
+        intact += _sums(objective, outputs, sample)
         for repeat in range(shuffled.shape[1]):
             order = _derangement(len(chosen), random)
             for at, group in enumerate(groups):
-                mixed = sample._replace(inputs=_shuffled(sample, group, order, random))
-                shuffled[at, repeat] += _sums(objective, nets, mixed)
+                if _moves_whole_rows(group, sample):  # Their outputs move with them.
+                    moved: list[Outputs] = [[select(y, order) for y in own] for own in outputs]
+                else:
+                    moved = nets(_shuffled(sample, group, order, random))
+                shuffled[at, repeat] += _sums(objective, moved, sample)
     loss = objective.value(intact)
     losses = np.array([list(map(objective.value, repeats)) for repeats in shuffled])
     return Importance(groups, losses - loss, loss, rows)
 
 
 def _unshuffled_depths(model: Model) -> list[int]:
-    """Where an input moves whole, its frozen layers can run once, and their outputs move."""
-    by_step = any(is_varying(head.sizes) for head in model.heads)
-    pairs = zip(model.features, common_depths(members_in(model.blends), fixed=True), strict=True)
-    return [0 if by_step or own.behind else depth for own, depth in pairs]
+    """Where an input moves whole, layers that the members share can run once, and their outputs
+    move: all of them if they end in a vector, which is small, and else the frozen ones."""
+    by_step, members = any(is_varying(head.sizes) for head in model.heads), members_in(model.blends)
+    depths = common_depths(members, fixed=True)
+    for at, (chain, shared) in enumerate(
+        zip(model.network.inputs, common_depths(members), strict=True)
+    ):
+        if by_step or model.features[at].behind:
+            depths[at] = 0
+        elif len(sizes := chain.first(shared).output) == 1 and not is_varying(sizes):
+            depths[at] = shared
+    return depths
 
 
-def _sums(objective: Objective, nets: Blender, examples: Examples) -> Array:
-    each = [objective.sums(outputs, examples.targets) for outputs in nets(examples.inputs)]
+def _moves_whole_rows(group: Group, examples: Examples) -> bool:
+    whole = [at for at, own in group.values.items() if own is None]
+    return len(whole) == len(examples.inputs) and not _is_by_step(examples)
+
+
+def _is_by_step(examples: Examples) -> bool:
+    return any(isinstance(target.values, Packed) for target in examples.targets)
+
+
+def _sums(objective: Objective, blends: Sequence[Outputs], examples: Examples) -> Array:
+    each = [objective.sums(outputs, examples.targets) for outputs in blends]
     return np.asarray(np.mean(each, axis=0))
 
 
@@ -120,8 +141,7 @@ def _derangement(count: int, random: np.random.Generator) -> Array:
 def _shuffled(
     examples: Examples, group: Group, order: Array, random: np.random.Generator
 ) -> list[Values]:
-    inputs = list(examples.inputs)
-    by_step = any(isinstance(target.values, Packed) for target in examples.targets)
+    inputs, by_step = list(examples.inputs), _is_by_step(examples)
     for at, own in group.values.items():
         values = inputs[at]
         if isinstance(values, Packed) and by_step:
