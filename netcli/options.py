@@ -98,6 +98,12 @@ class Record:
         vars(changed)["_places"] = vars(self).get("_places", {})
         return changed
 
+    def equals(self, other: object) -> bool:
+        """Whether `other` has the same options, and has learned the same."""
+        names = (field.name for field in dataclasses.fields(self))  # type: ignore[arg-type]
+        is_alike = type(other) is type(self)
+        return is_alike and all(getattr(self, name) == getattr(other, name) for name in names)
+
     def rewritten(self, key: str, value: Any, place: Place) -> Self:
         """A checked copy with this option. Unless it was written before, it now is, at `place`."""
         changed = self.replace(**{self.options()[key].name: value})

@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 
 from netcli import machine
-from netcli.arrays import Array, Packed, Values, steps_of
+from netcli.arrays import Array, Packed, Values
 from netcli.errors import temporary_space
 
 _SHARE_OF_MEMORY = 16  # Several arrays are alive at once, and joining the parts copies them.
@@ -21,15 +21,26 @@ def _memory_limit() -> int:
 
 
 class GrowingArray:
-    """Rows of one dtype and shape, appended in one part or more, beside `peers` - 1 others."""
+    """Rows of one dtype and shape, appended in one part or more, beside `peers` - 1 others.
 
-    def __init__(self, peers: int = 1) -> None:
+    If their number is known, as `rows`, they go straight to their place, and are not held twice.
+    """
+
+    def __init__(self, peers: int = 1, rows: int = 0) -> None:
+        self._rows, self._filled = rows, 0
+        self._whole: Array | None = None
         self._parts: list[Array] = []
         self._empty = np.empty(0)
         self._room = _memory_limit() // peers
         self._file: IO[bytes] | None = None
 
     def append(self, part: Array) -> None:
+        if not self._filled and 0 < self._rows * part[:1].nbytes <= self._room:
+            self._whole = np.empty((self._rows, *part.shape[1:]), part.dtype)
+        self._filled += len(part)
+        if self._whole is not None:
+            self._whole[self._filled - len(part) : self._filled] = part
+            return
         self._parts.append(part)
         self._room -= part.nbytes
         if self._room >= 0:
@@ -42,6 +53,8 @@ class GrowingArray:
         self._parts.clear()
 
     def finish(self) -> Array:
+        if self._whole is not None:
+            return self._whole[: self._filled]
         if self._file is None:
             parts, self._parts = self._parts, []
             return np.concatenate(parts)
@@ -51,24 +64,27 @@ class GrowingArray:
 
 
 class GrowingValues:
-    """Examples of either form, appended in batches."""
+    """Examples of either form, appended in batches. The options are those of `GrowingArray`."""
 
-    def __init__(self, peers: int = 1) -> None:
-        self._steps = GrowingArray(peers)
+    def __init__(self, peers: int = 1, rows: int = 0) -> None:
+        self._fixed, self._steps = GrowingArray(peers, rows), GrowingArray(peers)
         self._offsets: GrowingArray | None = None
         self._count = 0
 
     def append(self, values: Values) -> None:
-        self._steps.append(steps_of(values))
-        if isinstance(values, Packed):
-            is_first = self._offsets is None
-            self._offsets = self._offsets or GrowingArray()
-            self._offsets.append(values.offsets[0 if is_first else 1 :] + self._count)
-            self._count += len(values.steps)
+        if not isinstance(values, Packed):
+            self._fixed.append(values)
+            return
+        self._steps.append(values.steps)
+        is_first = self._offsets is None
+        self._offsets = self._offsets or GrowingArray()
+        self._offsets.append(values.offsets[0 if is_first else 1 :] + self._count)
+        self._count += len(values.steps)
 
     def finish(self) -> Values:
-        steps = self._steps.finish()
-        return Packed(steps, self._offsets.finish()) if self._offsets else steps
+        if self._offsets is None:
+            return self._fixed.finish()
+        return Packed(self._steps.finish(), self._offsets.finish())
 
 
 def spare_copy(array: Array) -> Array:

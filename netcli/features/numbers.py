@@ -217,11 +217,11 @@ class Number(Scaling, Encoder, type="number"):
             self._fill(cells, values, table, missing, remarks)
         if self.is_fitted:
             self._usual_range.remark(cells, table, remarks)
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", divide="ignore"):
             table -= mean
             table /= std
-        if self.squeezes:
-            table /= np.hypot(1, table / SOFT_LIMIT)
+            if self.squeezes:
+                _squeeze(table)
         table = table.reshape(steps_of(values).shape)
         if self.missing == "flag":
             # A flag that training never raised feeds untrained weights, so it stays down.
@@ -241,6 +241,15 @@ class Number(Scaling, Encoder, type="number"):
         counts = missing.sum(axis=0)
         for position in counts.nonzero()[0].tolist():
             remarks.count(cells.name(position), counts[position], "blank", "filled in")
+
+
+def _squeeze(table: Array) -> None:
+    """In place, x / hypot(1, x / SOFT_LIMIT), in a form that is quicker and cannot overflow."""
+    sizes = table * table
+    np.reciprocal(sizes, sizes)
+    sizes += SOFT_LIMIT**-2
+    np.reciprocal(np.sqrt(sizes, sizes), sizes)
+    np.copysign(sizes, table, table)
 
 
 def numbers_among(words: MissingWords, batch: Batch, column: int) -> Array:

@@ -26,7 +26,7 @@ def fences(sample: RowSample) -> tuple[Array, Array]:
     values, median = sample.values, sample.median
     reach = np.full(len(median), np.inf)
     with np.errstate(over="ignore"):
-        distances = np.nan_to_num(np.abs(values - median))
+        distances = np.fmax(np.abs(values - median), 0).clip(max=np.finfo(float).max)
         farthest = np.maximum(sample.high - median, median - sample.low)
     if len(values) > _MOST_OUTLIERS:
         rank = -min(1 + _MOST_COPIES, len(values))

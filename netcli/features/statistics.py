@@ -31,7 +31,7 @@ class RowSample:
         wanted = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // values.shape[1], _FEWEST_SAMPLE_ROWS))
         expected = self._rows * len(values) / (len(values) if rows is None else rows)
         if wanted >= expected:
-            self._sample.append(values.copy())
+            self._sample.append(values.copy("K"))
         else:
             self._sample.append(values[self._random.random(len(values)) < 0.98 * wanted / expected])
         self._low = np.fmin(self._low, np.fmin.reduce(values))
@@ -40,7 +40,9 @@ class RowSample:
 
     @cached_property
     def values(self) -> Array:
-        return np.concatenate([np.empty((0, len(self._low))), *self._sample])
+        """With each column in one stretch of memory, where it is quickest to sort."""
+        whole = np.empty((sum(map(len, self._sample)), len(self._low)), order="F")
+        return np.concatenate([whole[:0], *self._sample], out=whole)
 
     @property
     def share(self) -> float:
@@ -79,15 +81,15 @@ class Statistics(RowSample):
     def add(self, values: Array, rows: int | None = None) -> None:
         if not len(values):
             return
-        values = values.astype(np.float64)
+        values, count = values.astype(np.float64, copy=False), np.full(values.shape[1], len(values))
         super().add(values, rows)
-        missing = np.isnan(values)
-        count = len(values) - missing.sum(axis=0)
-        values[missing] = 0
+        if has_blanks := (missing := np.isnan(values)).any():
+            values, count = np.where(missing, 0, values), count - missing.sum(axis=0)
         with np.errstate(over="ignore", invalid="ignore"):
             mean = values.sum(axis=0) / np.maximum(count, 1)
-            values -= mean
-            values[missing] = 0
+            values = values - mean
+            if has_blanks:
+                values[missing] = 0
             # Chan's rule for merging two groups' means and sums of squared deviations.
             gap, share = mean - self.mean, count / np.maximum(self.count + count, 1)
             own = np.einsum("ij,ij->j", values, values)

@@ -14,7 +14,7 @@ from netcli.data.names import name_key
 from netcli.data.source import Batch, Source
 from netcli.engine.network import Network
 from netcli.errors import NetcliError, as_typed, counted, listed, quoted
-from netcli.features.base import Cells, Selection
+from netcli.features.base import Cells, Codec, Selection
 from netcli.features.dates import Date, dates_among
 from netcli.features.feature import Feature
 from netcli.features.numbers import Scaling
@@ -157,12 +157,17 @@ class Dataset(NamedTuple):
         count = len(signature.features)
         return replace(signature, features=readers[:count], heads=readers[count:])
 
-    def encode(self, signature: Signature) -> Examples:
-        """Every usable row, for the solved features and heads of `signature`."""
+    def encode(self, signature: Signature, earlier: "Encoded | None" = None) -> Examples:
+        """Every usable row, for the solved features and heads of `signature`.
+
+        Those that would encode these rows as they did `earlier` are not read again.
+        """
         readers: list[Feature | Head] = [*signature.features, *signature.heads]
         selections, count = [*self.match.inputs, *self.match.targets], len(signature.features)
-        read = {at: selection for at, selection in enumerate(selections) if selection}
-        stores = {at: GrowingValues(len(read)) for at in read}
+        known = earlier.valid_for(signature) if earlier else {}
+        read = {at: own for at, own in enumerate(selections) if own and at not in known}
+        counts = [self.usable.sum()] * count + [own.sum() for own in self.present]
+        stores = {at: GrowingValues(len(read), int(counts[at])) for at in read}
         done, remarks = dict.fromkeys(read, 0), Remarks(self.match.source.name)
         width = sum(value_count(readers[at].sizes) for at in read)
         for at, cells in _scan(self.match, read, "Encoding", self.usable, width):
@@ -174,13 +179,13 @@ class Dataset(NamedTuple):
                 cells = cells.take(np.flatnonzero(present))
             stores[at].append(readers[at].encode(cells, remarks))
         remarks.report()
-        inputs, targets = [stores[at].finish() for at in range(count)], []
+        known |= {at: store.finish() for at, store in stores.items() if counts[at]}
+        inputs, targets = [known[at] for at in range(count)], []
         for at, present in enumerate(self.present, count):
             if signature.heads[at - count].reconstructs:
                 targets.append(Targets(_as_one_target(inputs)))
             else:
-                values = stores[at].finish() if present.any() else np.empty(0)
-                targets.append(Targets(values, numbered(present)))
+                targets.append(Targets(known.get(at, np.empty(0)), numbered(present)))
         return Examples(inputs, targets)
 
     def require_aligned(self, examples: Examples, network: Network) -> None:
@@ -210,6 +215,28 @@ class Dataset(NamedTuple):
         """As `encode`, with the targets left unread."""
         inputs_alone = self._replace(match=self.match._replace(targets=[None] * len(self.present)))
         return inputs_alone._replace(present=[]).encode(signature)
+
+
+class Encoded(NamedTuple):
+    """A dataset's examples, and the signature that encoded them."""
+
+    signature: Signature
+    examples: Examples
+
+    def valid_for(self, other: Signature) -> dict[int, Values]:
+        """By position among the features and then the heads: the values that `other` would give."""
+
+        def codecs(signature: Signature) -> list[tuple[Codec | None, Sizes]]:
+            encoders = [(each.encoder, each.sizes) for each in signature.features]
+            return [*encoders, *((head.decoder, head.sizes) for head in signature.heads)]
+
+        values = [*self.examples.inputs, *(own.values for own in self.examples.targets)]
+        pairs = enumerate(zip(codecs(self.signature), codecs(other), strict=True))
+        return {
+            at: values[at]
+            for at, ((mine, sizes), (theirs, other_sizes)) in pairs
+            if sizes == other_sizes and (mine is theirs or (mine and mine.equals(theirs)))
+        }
 
 
 def _as_one_target(inputs: Sequence[Values]) -> Values:

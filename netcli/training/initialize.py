@@ -27,7 +27,7 @@ from netcli.notices import listening, notify
 from netcli.spec.sections import Spec, Training
 from netcli.training.dataset import Data, Dataset, survey
 from netcli.training.examples import Examples
-from netcli.training.split import Split, split_rows
+from netcli.training.split import Split, split_rows, unsplit
 
 if TYPE_CHECKING:
     from netcli.pretrained.catalogue import PublishedNet
@@ -118,6 +118,15 @@ def learn(match: Match, are_new: Sequence[bool], training: Training, spec: Spec)
     split = split_rows(len(dataset.present[0]), dataset.strata, training, members, groups, times)
     signature = dataset.learn(split.teaching)
     return Learned(dataset, split, replace(signature, decimal_marks=dataset.match.decimal_marks()))
+
+
+def learn_every_row(earlier: Learned) -> Learned:
+    """As `learn` would from the same data, with no row held out."""
+    dataset, split, signature = earlier
+    whole = unsplit(len(split.folds), split.seed)
+    if not split.teaching.all():
+        signature = replace(dataset.learn(whole.teaching), decimal_marks=signature.decimal_marks)
+    return Learned(dataset, whole, signature)
 
 
 def new_model(

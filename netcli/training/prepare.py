@@ -24,11 +24,13 @@ from netcli.model.signature import Signature, signature_of
 from netcli.notices import listening
 from netcli.spec.sections import Spec, Training
 from netcli.training.copies import find_originals
-from netcli.training.dataset import Data, survey
+from netcli.training.dataset import Data, Encoded, survey
 from netcli.training.evaluate import weighted_if_given
 from netcli.training.examples import Examples, Rows
 from netcli.training.initialize import (
+    Learned,
     learn,
+    learn_every_row,
     new_heads,
     new_model,
     with_fitted_tensors,
@@ -108,8 +110,12 @@ def prepare(
     validation: Data | None,
     overrides: Mapping[str, Any],
     freeze: Sequence[str],
+    earlier: tuple[Learned, Encoded] | None = None,
 ) -> Prepared:
-    """Read, learn from and encode the data. `overrides` replace keys of the training section."""
+    """Read, learn from and encode the data. `overrides` replace keys of the training section.
+
+    A refit is given what the `earlier` run made of the data, and reads only what differs.
+    """
     if isinstance(start, Model):
         start.require_one_net("be trained further")
     spec = start.spec if isinstance(start, Model) else start
@@ -125,17 +131,22 @@ def prepare(
         section = section.replace(validation=None)  # It will train on every row in the end.
     signature = replace(signature, reserved=section.columns)
     # A trained model keeps its split, so that on the same data it holds out the same rows.
-    earlier = isinstance(start, Model) and start.training
-    splitting = section.replace(seed=earlier["split"]["seed"]) if earlier else section
-    match = match_examples(signature, data.source, data.targets)
-    dataset, split, signature = learn(match, new_heads(start), splitting, spec)
+    record = isinstance(start, Model) and start.training
+    splitting = section.replace(seed=record["split"]["seed"]) if record else section
+    if earlier:
+        learned = learn_every_row(earlier[0])
+    else:
+        match = match_examples(signature, data.source, data.targets)
+        learned = learn(match, new_heads(start), splitting, spec)
+    dataset, split, signature = learned
     model = _solved(start, spec, signature, dataset.match, section.seed)
     network, rows = model.network.frozen(freeze), len(split.rows(0, held_out=False))
     settings = settings_for(model.spec, section, freeze, rows, network)
 
-    examples = dataset.encode(_without_step_limits(model, network))
-    dataset.require_aligned(examples, network)
-    examples = dataset.weighted(examples, section.row_weights)
+    signature = _without_step_limits(model, network)
+    encoded = Encoded(signature, dataset.encode(signature, earlier[1] if earlier else None))
+    dataset.require_aligned(encoded.examples, network)
+    examples = dataset.weighted(encoded.examples, section.row_weights)
     for at in np.flatnonzero(new_heads(start)).tolist():
         model.heads[at].require_learnable(own.values for own in examples.every_row().targets(at))
     may_leak = (split.folds != NOBODY).any()
@@ -148,7 +159,7 @@ def prepare(
     model = replace(model, signature=replace(model.signature, decimal_marks=marks))
     objective = Objective(model.heads, Rows(examples, split.rows(0, held_out=False)))
     held_out = _encoded(validation, model) if validation else None
-    refit = _refit(start, asked, data, overrides, settings, split)
+    refit = _refit(start, asked, data, overrides, settings, split, (learned, encoded))
     return Prepared(model, network, objective, settings, examples, split, held_out, refit)
 
 
@@ -202,6 +213,7 @@ def _refit(
     overrides: Mapping[str, Any],
     settings: Settings,
     split: Split,
+    earlier: tuple[Learned, Encoded] | None = None,
 ) -> Callable[[], Prepared] | None:
     """What prepares the same run on every row, if that is asked for and differs."""
 
@@ -209,7 +221,7 @@ def _refit(
         chosen = {key: getattr(settings, key) for key in _CHOSEN} | {"refit": False}
         with listening(lambda _: None):  # They have all been given once.
             changed = {**overrides, **chosen, "validation": 0.0}
-            return prepare(start, signature, data, None, changed, settings.freeze)
+            return prepare(start, signature, data, None, changed, settings.freeze, earlier)
 
     return whole if settings.section.refit and (split.folds != NOBODY).any() else None
 

@@ -44,6 +44,10 @@ class Split(NamedTuple):
         return np.asarray(self.folds != EVERYBODY if self.fold_count > 1 else self.folds == NOBODY)
 
 
+def unsplit(rows: int, seed: int) -> Split:
+    return Split(np.full(rows, NOBODY, np.int8), np.zeros(rows, np.int8), seed)
+
+
 def split_rows(
     rows: int,
     strata: Array | None,
@@ -58,9 +62,9 @@ def split_rows(
     count, fraction = 1 if by_order else min(members, units), training.validation
     if fraction is None:
         fraction = _default_fraction(rows, units, count)
-    folds, blocks = np.full(rows, NOBODY, np.int8), np.zeros(rows, np.int8)
+    folds, blocks, *_ = whole = unsplit(rows, training.seed)
     if not fraction:
-        return Split(folds, blocks, training.seed)
+        return whole
     if rows < (2 if by_order else max(members, 2)):
         raise NetcliError(f"{counted(rows, 'row')} cannot be split. Pass --validation 0.")
     if by_order:
