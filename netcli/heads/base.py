@@ -71,6 +71,17 @@ class Estimates(NamedTuple):
     # What each member answered alone, where `answers` is the average of several.
     members: Sequence[Array] = ()
 
+    @staticmethod
+    def joined(parts: "Sequence[Estimates]") -> "Estimates":
+        """The rows of them all. Each must have as many members."""
+        answers, targets, weights, members = zip(*parts, strict=True)
+        return Estimates(
+            np.concatenate(answers),
+            np.concatenate(targets),
+            None if weights[0] is None else np.concatenate(weights),
+            [np.concatenate(own) for own in zip(*members, strict=True)],
+        )
+
 
 class Picture(NamedTuple):
     """Where a flattened target holds a picture, and its [channels, height, width]."""

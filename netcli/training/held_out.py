@@ -68,7 +68,7 @@ class HeldOut:
     def margins(self) -> Scores:
         """Half the width of each score's 95% interval, by leaving out one block at a time."""
         sample = sample_of(self._objective, self.folds, _MARGIN_ROWS, _MARGIN_VALUES)
-        blocks = list(self._answers(sample))
+        blocks = _joined(self._answers(sample))
         numbers = sorted({each.block for each in blocks if each.sums[1].any()})
         if len(numbers) < _FEWEST_BLOCKS:
             return {}
@@ -88,6 +88,23 @@ def sample_of(objective: Objective, folds: Sequence[Fold], rows: int, values: in
     first = folds[0]
     per_row = first.rows.examples._replace(inputs=[]).values_per_row + objective.width
     return thinned(folds, max(min(rows, values // (per_row * len(first.blends))), _FEWEST_ROWS))
+
+
+def _joined(blocks: Iterable[Block]) -> list[Block]:
+    """Each block's parts from all the folds as one, which is quicker to score again and again."""
+    groups: dict[tuple[int | None, ...], list[Block]] = {}
+    for each in blocks:
+        members = (own and len(own.members) for own in each.estimates)
+        groups.setdefault((each.block, *members), []).append(each)
+    return [
+        Block(
+            numbers[0],
+            np.sum(sums, axis=0),
+            np.sum(rows, axis=0).tolist(),
+            [own[0] and Estimates.joined(own) for own in zip(*estimates, strict=True)],
+        )
+        for numbers, sums, rows, estimates in (zip(*own, strict=True) for own in groups.values())
+    ]
 
 
 def _margins(scored: Sequence[Scores], factor: float, rows: int) -> Scores:
