@@ -32,7 +32,9 @@ Values = Array | Packed
 
 
 class Gathered:
-    """Stands in for an array of examples that overlap, and makes only those that are selected."""
+    """Stands in for an array of examples, and makes only those that are selected."""
+
+    overlaps = False  # If they do, nothing is to be stored for each of them.
 
     def __init__(self, count: int, values_per_example: int) -> None:
         self._count, self.size = count, count * values_per_example

@@ -8,9 +8,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import netcli
-from netcli.arrays import offsets_of
+from netcli.arrays import offsets_of, select
 from netcli.engine import inference
+from netcli.features.images import Image
 from netcli.features.numbers import Number
+from netcli.features.stored_pictures import GrowingPictures
 from netcli.kernels.sequences import VaryingAxis
 from netcli.kernels.tables import fill_table
 from netcli.kernels.threads import ahead
@@ -110,6 +112,19 @@ def test_a_refit_encodes_again_only_what_has_learned_more(random, monkeypatch, m
     assert len(calls) == passes
     for name, values in plain.tensors.items():
         assert_array_equal(refit.tensors[name], values)
+
+
+def test_pictures_are_stored_in_bytes_where_that_loses_nothing(random):
+    encoder = Image(mean=[0.485, 0.456, 0.406], std=[0.229, 0.224, 0.225])
+    pictures = np.float32(random.integers(256, size=(6, 3, 20, 20))) / 255
+    pictures[[1, 4], 0, 0, 0] = 0.123456  # As 16 bits can give.
+    store = GrowingPictures(encoder, 1, 6)
+    for part in np.split(encoder.scaled(pictures), [1, 2]):
+        store.append(part)
+    stored = store.finish()
+    assert sum(each.nbytes for each in stored.sources()) == 1200 * (4 + 2 * 4) + 6
+    for rows in (slice(None), np.array([5, 0]), np.array([4, 3, 1, 1])):
+        assert_array_equal(select(stored, rows), pictures[rows])
 
 
 def test_long_sequences_share_spans_and_answer_as_they_do_alone(random, monkeypatch):

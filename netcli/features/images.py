@@ -110,6 +110,10 @@ class Image(Encoder, type="image"):
                 part = cells.take(np.arange(start, start + len(stack)))
                 pixels[start : start + len(stack)] = self._convert(part, stack, size, remarks)
                 start += len(stack)
+        return self.scaled(pixels)
+
+    def scaled(self, pixels: Array) -> Array:
+        """In place, from 0..1."""
         mean, std = self.scaling()
         pixels -= mean
         pixels /= std

@@ -159,6 +159,8 @@ class Channels:
 class Windows(Gathered):
     """The inputs of the windows at these origins. Each one's errors count in its `units`."""
 
+    overlaps = True
+
     def __init__(self, channels: Channels, origins: Array, units: Array, names: Sequence[str]):
         super().__init__(
             len(origins), (channels.encoder.history + channels.grid.horizon) * channels.width

@@ -1,6 +1,6 @@
 """Passes over examples and their targets: to survey them, to learn from them, to encode them."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,9 +17,11 @@ from netcli.errors import NetcliError, as_typed, counted, listed, quoted
 from netcli.features.base import Cells, Codec, Selection
 from netcli.features.dates import Date, dates_among
 from netcli.features.feature import Feature
+from netcli.features.images import Image
 from netcli.features.numbers import Scaling
 from netcli.features.plain import refuse_first
 from netcli.features.remarks import Remarks
+from netcli.features.stored_pictures import GrowingPictures
 from netcli.heads import Head
 from netcli.heads.implied import implied_head, implied_reconstruction
 from netcli.heads.reconstruction import flattened
@@ -167,7 +169,7 @@ class Dataset(NamedTuple):
         known = earlier.valid_for(signature) if earlier else {}
         read = {at: own for at, own in enumerate(selections) if own and at not in known}
         counts = [self.usable.sum()] * count + [own.sum() for own in self.present]
-        stores = {at: GrowingValues(len(read), int(counts[at])) for at in read}
+        stores = {at: _store(signature, at, read, int(counts[at])) for at in read}
         done, remarks = dict.fromkeys(read, 0), Remarks(self.match.source.name)
         width = sum(value_count(readers[at].sizes) for at in read)
         for at, cells in _scan(self.match, read, "Encoding", self.usable, width):
@@ -237,6 +239,17 @@ class Encoded(NamedTuple):
             for at, ((mine, sizes), (theirs, other_sizes)) in pairs
             if sizes == other_sizes and (mine is theirs or (mine and mine.equals(theirs)))
         }
+
+
+def _store(
+    signature: Signature, at: int, read: Mapping[int, Selection], rows: int
+) -> GrowingValues | GrowingPictures:
+    """Picture files are dear to read and to run, so that expanding them in each step is not."""
+    encoder = signature.features[at].encoder if at < len(signature.features) else None
+    is_target = any(head.reconstructs for head in signature.heads)
+    if isinstance(encoder, Image) and read[at].shapes == [()] and not is_target:
+        return GrowingPictures(encoder, len(read), rows)
+    return GrowingValues(len(read), rows)
 
 
 def _as_one_target(inputs: Sequence[Values]) -> Values:

@@ -35,8 +35,8 @@ def past_trunk(prepared: Prepared, trunk: Trunk, known: dict[str, Values]) -> Pr
     They are kept in `known`, by a checksum of what they come from, for another run on the net.
     """
     size = 4 * trunk.value_count(prepared.examples.inputs)
-    is_gathered = isinstance(prepared.examples.inputs[0], Gathered)  # Its memory is to stay small.
-    if not trunk.networks or is_gathered or size > machine.memory() // _SHARE_OF_MEMORY:
+    overlaps = isinstance(first := prepared.examples.inputs[0], Gathered) and first.overlaps
+    if not trunk.networks or overlaps or size > machine.memory() // _SHARE_OF_MEMORY:
         return prepared
 
     def outputs(stem: Network, inputs: Sequence[Values]) -> Values:
