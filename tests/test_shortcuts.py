@@ -1,6 +1,7 @@
 """Quicker ways that must give what the plain ones give."""
 
 from collections import Counter
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from netcli.features.numbers import Number
 from netcli.features.stored_pictures import GrowingPictures
 from netcli.kernels.sequences import VaryingAxis
 from netcli.kernels.tables import fill_table
-from netcli.kernels.threads import ahead
+from netcli.kernels.threads import in_turns
 from netcli.notices import listening, notify
 from tests.report.reading import Page
 
@@ -78,17 +79,35 @@ def test_robust_scaling_is_exact_from_the_smallest_number_to_the_largest():
     assert_array_equal(netcli.predict(model, x)["output"], np.float32(x / np.hypot(1, x / 3)))
 
 
-def test_items_made_ahead_keep_their_order_their_notices_and_their_error():
+@pytest.mark.parametrize("threads", [1, 3])
+def test_items_made_in_turns_keep_their_order_their_notices_and_their_error(threads):
     def items():
-        for at in range(5):
+        for at in range(9):
             notify(str(at))
             yield at
         raise KeyError
 
     heard, found = [], []
     with listening(heard.append), pytest.raises(KeyError):
-        found.extend(ahead(items()))
-    assert found == list(map(int, heard)) == [0, 1, 2, 3, 4]
+        found.extend(in_turns(str, items(), threads))
+    assert found == heard == list("012345678")
+
+
+def test_a_caller_that_stops_leaves_the_later_items_unmade():
+    items = iter(range(100))
+    with closing(in_turns(str, items, 2)) as results:
+        assert next(results) == "0"
+    assert next(items) <= 3
+
+
+def test_batches_that_are_answered_side_by_side_keep_their_order_and_places(monkeypatch):
+    monkeypatch.setattr("netcli.data.memory.batch_rows", lambda row_bytes: 10)
+    monkeypatch.setattr("netcli.machine.cores", lambda: 3)
+    spec, x = {"layers": [{"type": "linear", "weight": [[2]], "bias": False}]}, np.arange(205.0)
+    assert_array_equal(netcli.predict(spec, x[:, None])["output"].ravel(), 2 * x)
+    x[[151, 163]] = 3e38, np.nan
+    with pytest.raises(netcli.NetcliError, match=r"row 152.*not a finite"):
+        netcli.predict(spec, x[:, None])
 
 
 def test_an_array_that_is_read_ahead_trains_the_same_model(random, tmp_path, monkeypatch):

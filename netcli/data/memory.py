@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from netcli import machine
 from netcli.data.batches import ColumnBatch, ColumnSource, numbered_rows
 from netcli.data.columns import (
     PLAIN_CELLS,
@@ -26,7 +27,7 @@ from netcli.data.names import canonical_label, name_key
 from netcli.data.source import Batch, CellShape, LabelGrid
 from netcli.data.stored_arrays import StoredArray
 from netcli.errors import NetcliError, counted, listed, quoted, suggestion
-from netcli.kernels.threads import ahead
+from netcli.kernels.threads import in_turns
 from netcli.notices import notify
 
 Cells = Sequence[Any] | NDArray[Any]
@@ -175,7 +176,11 @@ class ArraySource(ColumnSource):
     def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         row_bytes = self.array.dtype.itemsize * math.prod(self.array.shape[1:])
         self._widest_request = []
-        return ahead(map(self._batch, self.row_slices(self.array.shape[0], batch_rows(row_bytes))))
+        count, step = self.array.shape[0], batch_rows(row_bytes)
+        # A model that is answering keeps the cores busy itself.
+        if count > 2 * step and machine.cores() > 1 and not self.is_answering:
+            return in_turns(self._batch, self.row_slices(count, step), 1)
+        return map(self._batch, self.row_slices(count, step))
 
     def _batch(self, rows: slice) -> Batch:
         values, likely = self.array[rows], self._widest_request

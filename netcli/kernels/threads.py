@@ -131,21 +131,38 @@ def with_helpers(sources: Sequence[Iterable[Job]], threads: int) -> None:
     in_parallel(serve, range(max(threads, len(sources))))
 
 
-def ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """The items, each made on another thread while the caller works on the one before.
+def in_turns(
+    function: Callable[[Item], Result], items: Iterator[Item], threads: int
+) -> Iterator[Result]:
+    """`map(function, items)`, on other threads that keep a little ahead of the caller.
 
-    One item needs no thread. The caller must wait for each, so they cannot come from a pipe.
+    Each in its turn makes an item, and works on it alone while it is in cache. A caller that stops
+    must wait for them, so the items cannot come from a pipe.
     """
-    yield from itertools.islice(items, 1 if machine.cores() > 1 else None)
-    if made := list(itertools.islice(items, 1)):
-        from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import Future, ThreadPoolExecutor
 
-        context = contextvars.copy_context()
-        with ThreadPoolExecutor(1) as thread:
-            while made:
-                coming = thread.submit(context.run, lambda: list(itertools.islice(items, 1)))
-                yield made.pop()
-                made = coming.result()
+    def task(previous: threading.Event, own: threading.Event) -> list[Result]:
+        previous.wait()
+        try:
+            made = [] if is_over.is_set() else list(itertools.islice(items, 1))
+        finally:
+            own.set()
+        with limited_to(1):
+            return list(map(function, made))
+
+    is_over, turn, tasks = threading.Event(), threading.Event(), list[Future[list[Result]]]()
+    turn.set()
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            while True:
+                while len(tasks) <= threads:
+                    previous, turn = turn, threading.Event()
+                    tasks.append(pool.submit(contextvars.copy_context().run, task, previous, turn))
+                if not (results := tasks.pop(0).result()):
+                    return
+                yield results.pop()
+        finally:
+            is_over.set()
 
 
 def only_once(job: Job) -> Job:

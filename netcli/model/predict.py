@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from netcli import machine
 from netcli.arrays import (
     Array,
     Packed,
@@ -28,11 +30,13 @@ from netcli.errors import ExampleError, NetcliError, quoted
 from netcli.features.base import Cells
 from netcli.features.remarks import Remarks
 from netcli.heads.base import Fields, Head
-from netcli.kernels.threads import ahead
+from netcli.kernels.threads import in_turns
 from netcli.model.blends import Blend, Blender, WeightedNet, by_network, members_in, trunk_of_nets
 from netcli.model.columns import match_inputs
 from netcli.model.members import member_of
 from netcli.model.signature import Signature
+
+_BATCHES_A_CORE = 2
 
 
 class Answered(NamedTuple):
@@ -101,19 +105,25 @@ class Predictor:
         features, remarks = self._signature.features, Remarks(source.name)
         match = match_inputs(self._signature, source, spare=kept)
         columns = [selection.columns for selection in match.inputs]
-
-        def encoded(batch: Batch) -> tuple[Batch, list[Values]]:
-            pairs = zip(features, columns, strict=True)
-            return batch, [each.encode(Cells(source, batch, own), remarks) for each, own in pairs]
-
-        batches = map(encoded, match.batches(source, [*columns, kept], self._values_per_row))
-        for batch, inputs in ahead(batches) if source.rereadable else batches:
-            try:
-                answers = self.answers(inputs)
-            except ExampleError as error:
-                raise NetcliError(error.message, batch.place(error.example)) from error
-            yield batch, Answered(inputs, [_finite(each, batch) for each in answers])
+        pairs = list(zip(features, columns, strict=True))
+        encoded = (
+            (batch, [each.encode(Cells(source, batch, own), remarks) for each, own in pairs])
+            for batch in match.batches(source, [*columns, kept], self._values_per_row)
+        )
+        yield from map(self._answered, islice(encoded, 1))
+        if _has_batches_for_every_core(source):
+            yield from in_turns(self._answered, encoded, machine.cores())
+        else:
+            yield from map(self._answered, encoded)
         remarks.report()
+
+    def _answered(self, encoded: tuple[Batch, Sequence[Values]]) -> tuple[Batch, Answered]:
+        batch, inputs = encoded
+        try:
+            answers = self.answers(inputs)
+        except ExampleError as error:
+            raise NetcliError(error.message, batch.place(error.example)) from error
+        return batch, Answered(inputs, [_finite(each, batch) for each in answers])
 
     @cached_property
     def _values_per_row(self) -> int:
@@ -159,6 +169,12 @@ class Predictor:
             with suppress(NetcliError):
                 return other.pictures(own)
         return head.pictures(answers)
+
+
+def _has_batches_for_every_core(source: Source) -> bool:
+    """Going by its first. With fewer, the cores do better to share the rows of each."""
+    share, cores = source.fraction_read() or 1, machine.cores()
+    return source.rereadable and cores > 1 and share * _BATCHES_A_CORE * cores < 1
 
 
 def _no_rows(sizes: Sizes) -> Values:

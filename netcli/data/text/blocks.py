@@ -199,7 +199,7 @@ class BlockRows:
         spanning = np.flatnonzero(ends - starts > 1)
         lines = block.data.splitlines() if len(spanning) else []
         delimiter, fewest = self._layout.grammar.delimiter.encode(), self._layout.kept[-1]
-        for row in spanning:
+        for row in spanning.tolist():
             gaps = [line.count(delimiter) for line in lines[starts[row] : ends[row]] if line]
             if fewest <= min(gaps) and max(gaps) < self._layout.cells:
                 raise NetcliError(
