@@ -18,10 +18,13 @@ _FOLDS = 4
 _ROUNDS = 2
 _MOST_VALUES, _VALUES_AT_ONCE = 2**28, 2**21
 _FEWEST_WINDOWS, _MOST_WINDOWS = 2000, 200_000
-_SHRINKAGES = (100.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.01)
-_PENALTIES = (1e9, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-5)
-_NEAR_BEST = 1.001  # Of the choices whose errors are this close, the most cautious is taken.
-_LONGEST_STRUCTURE, _STRUCTURE_ROUNDS = 640, 20
+_SHRINKAGES = (30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.02)
+_AS_GOOD = 1.01  # The weights of all shrinkages whose errors are this close are averaged.
+_PENALTIES = (1e9, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-5)
+# Of the choices whose errors are this close to the least, the most cautious is taken. The recent
+# steps have so many weights that they can seem to help a little by chance.
+_NEAR_BEST, _NEAR_BEST_RECENT = 1.001, 1.05
+_STRUCTURE_ROUNDS = 500
 
 
 class Part(NamedTuple):
@@ -67,7 +70,7 @@ def fit_autoregression(windows: Windows, rows: Array, recent: int) -> dict[str, 
                 own = design * (part.weights * part.is_given)[:, at, :, None]
                 ridge.add(part.fold, own.reshape(-1, own.shape[-1]), wanted[:, at].reshape(-1, 1))
         for at, ridge in enumerate(ridges):
-            effects[at, ahead] = ridge.solve()[:, 0]
+            effects[at, ahead] = ridge.solve(_NEAR_BEST)[:, 0]
         moments, counts = np.zeros((_FOLDS, *[history + horizon] * 2)), np.zeros(_FOLDS)
         for part in _parts(windows, folds):
             table = remainders(part).reshape(-1, history + horizon)
@@ -84,7 +87,7 @@ def fit_autoregression(windows: Windows, rows: Array, recent: int) -> dict[str, 
                 ridge.add(part.fold, design * part.weights[:, at], wanted[:, at])
         leads = np.zeros((horizon, targets, recent, channels.width))
         for at, ridge in enumerate(ridges):
-            leads[:, at, :, :past] = ridge.solve().T.reshape(horizon, recent, past)
+            leads[:, at, :, :past] = ridge.solve(_NEAR_BEST_RECENT).T.reshape(horizon, recent, past)
         tensors["recent_weight"] = leads.reshape(horizon * targets, -1)
     return tensors
 
@@ -110,10 +113,6 @@ def _parts(windows: Windows, folds: Sequence[Array]) -> Iterator[Part]:
             yield Part(fold, inputs, values, weights, ~np.isnan(wanted))
 
 
-def _most_cautious(errors: Sequence[float]) -> int:
-    return int(np.argmax(np.array(errors) <= _NEAR_BEST * min(errors) + 1e-12))
-
-
 class _Ridge:
     """A ridge regression that is given its rows in parts, and finds its own penalty."""
 
@@ -125,7 +124,7 @@ class _Ridge:
         terms = design.T @ design, design.T @ wanted, np.square(wanted, dtype=float).sum()
         self._sums[fold] = list(map(np.add, self._sums.get(fold, [0, 0, 0]), terms))
 
-    def solve(self) -> Array:
+    def solve(self, tolerance: float) -> Array:
         """[columns of the design, columns wanted]."""
         grams, crosses, squares = map(np.array, zip(*self._sums.values(), strict=True))
         gram, cross = grams.sum(axis=0), crosses.sum(axis=0)
@@ -135,7 +134,8 @@ class _Ridge:
             own = np.linalg.solve(gram - grams + penalty * unit, cross - crosses)
             return float(squares.sum() + np.vdot(own, grams @ own - 2 * crosses))
 
-        penalty = _PENALTIES[_most_cautious(list(map(error, _PENALTIES)))]
+        errors = np.array(list(map(error, _PENALTIES)))
+        penalty = _PENALTIES[np.argmax(errors <= tolerance * errors.min() + 1e-12)]
         return np.linalg.solve(gram + penalty * unit, cross)
 
 
@@ -164,29 +164,32 @@ def _weights(moments: Array, counts: Array, history: int, periods: Sequence[floa
             errors.append(np.vdot(residual @ own, residual))
         return float(sum(errors))
 
-    shrinkage = _SHRINKAGES[_most_cautious(list(map(error, _SHRINKAGES)))]
-    return solved(total, counts.sum(), shrinkage)
+    errors = np.array(list(map(error, _SHRINKAGES)))
+    good = np.extract(errors <= _AS_GOOD * errors.min() + 1e-12, _SHRINKAGES)
+    return np.asarray(np.mean([solved(total, counts.sum(), each) for each in good], axis=0))
 
 
 def _structure(observed: Array, periods: Sequence[float]) -> Array:
-    """The mixture of `_components` under which the `observed` covariance is likeliest."""
-    steps = np.arange(len(observed))
-    lags, size = np.abs(steps[:, None] - steps), min(len(steps), _LONGEST_STRUCTURE)
-    variance = np.trace(observed) / len(observed) or 1.0
-    levels = np.array(list(_components(np.abs(np.arange(-1.0, len(steps) + 1)), periods)))
+    """The mixture of `_components` under which the `observed` covariance is likeliest.
+
+    The likelihood is Whittle's, which compares a periodogram with the one that is expected.
+    """
+    size, steps = len(observed), np.arange(len(observed))
+    lags, variance = np.abs(steps[:, None] - steps), np.trace(observed) / size or 1.0
+    levels = np.array(list(_components(np.abs(np.arange(-1.0, size + 1)), periods)))
     components = -np.diff(levels, 2, axis=1)  # The autocovariances of the changes.
-    shares = np.full(len(components), variance / len(components))
-    floor = 1e-6 * variance * (steps == 0)
-    sample, near = observed[-size:, -size:], lags[:size, :size]
+
+    def periodogram(sums_by_lag: Array) -> Array:
+        return np.asarray(np.maximum(np.fft.rfft(sums_by_lag, 2 * size).real / size, 0))
+
+    found = periodogram(np.bincount(lags.ravel(), observed.ravel()))
+    spectra = periodogram(components * np.bincount(lags.ravel()))
+    shares, floor = np.full(len(components), variance / len(components)), 1e-6 * variance
     for _ in range(_STRUCTURE_ROUNDS):
         # At the maximum, each component's two terms of the likelihood's gradient are equal.
-        inverse = np.linalg.inv((shares @ components + floor)[near])
-        found, expected = (
-            components[:, :size] @ np.bincount(near.ravel(), each.ravel())
-            for each in (inverse @ sample @ inverse, inverse)
-        )
-        shares *= np.clip(found / np.maximum(expected, 1e-300), 0.1, 10)
-    return np.asarray((shares @ components + floor)[lags])
+        expected = shares @ spectra + floor
+        shares *= spectra @ (found / expected**2) / (spectra @ (1 / expected) + 1e-300)
+    return np.asarray((shares @ components + floor * (steps == 0))[lags])
 
 
 def _components(lags: Array, periods: Sequence[float]) -> Iterator[Array]:

@@ -36,9 +36,10 @@ def fill_sources(steps: int, period: int) -> Iterator[Array]:
 
 def fill(windows: Array, period: int) -> Array:
     """A copy of [..., steps], or the array itself, with blanks filled from within each window."""
-    table = windows.reshape(-1, windows.shape[-1])
-    rows, steps = np.nonzero(np.isnan(table))
-    table = table.copy() if len(rows) else table
+    if not len(blanks := np.flatnonzero(np.isnan(windows))):
+        return windows
+    table = windows.reshape(-1, windows.shape[-1]).copy()
+    rows, steps = np.divmod(blanks, table.shape[1])
     for sources in fill_sources(table.shape[1], period):
         if not len(rows):
             break
@@ -91,7 +92,8 @@ class Channels:
         others = [feature for feature in encoder.fitted if not encoder.is_known(feature)]
         values = grid.spread(encoded_rows(others, table, remarks, grid.has_target))
         is_fixed = np.array(encoder.state["fixed"], bool)
-        self.past = np.vstack([grid.targets.T, values.T[~is_fixed]])  # [channels, cells]
+        # [channels, cells], so that a window of one channel is contiguous.
+        self.past = np.ascontiguousarray(np.hstack([grid.targets, values[:, ~is_fixed]]).T)
         self.fixed = values[:, is_fixed].astype(np.float32)
         values = grid.spread(encoded_rows(known, table, remarks))
         values = np.where(np.isnan(values), np.hstack([[], *map(_blank, known)]), values)
@@ -101,8 +103,9 @@ class Channels:
         self.width = len(self.past) + self.fixed.shape[1] + self.ahead.shape[1] + 1
 
     def _before(self, origins: Array, steps: int, channels: int | None = None) -> Array:
-        """[channels, windows, steps], up to each origin."""
-        return sliding_window_view(self.past[:channels], steps, axis=1)[:, origins - steps + 1]
+        """[windows, channels, steps], up to each origin."""
+        every = sliding_window_view(self.past[:channels], steps, axis=1).swapaxes(0, 1)
+        return every[origins - steps + 1]
 
     def inputs(self, origins: Array) -> Array:
         """[windows, history + horizon, channels]. The past's channels are 0 after the origin."""
@@ -113,7 +116,7 @@ class Channels:
         values /= np.where(scales > 0, scales, 1)
         values[np.isnan(scales[..., 0])] = 0
         result = np.empty((len(origins), steps, self.width), np.float32)
-        result[:, :history, :past], result[:, history:, :past] = values.transpose(1, 2, 0), 0
+        result[:, :history, :past], result[:, history:, :past] = values.mT, 0
         result[:, :, past:first_ahead] = self.fixed[origins, None]
         ahead = sliding_window_view(self.ahead, steps, axis=0).mT
         result[:, :, first_ahead:-1] = ahead[origins - history + 1]
@@ -127,9 +130,9 @@ class Channels:
         changes = np.abs(given[..., lag:] - given[..., :-lag])
         counts = (~np.isnan(changes)).sum(axis=-1, keepdims=True)
         change = np.nansum(changes, axis=-1, keepdims=True) / np.maximum(counts, 1)
-        lowest = np.where((given < 0).any(axis=-1, keepdims=True), -np.inf, lowest[:, None, None])
+        lowest = np.where((given < 0).any(axis=-1, keepdims=True), -np.inf, lowest[:, None])
         parts = level, scale, np.where(change > 0, change, scale), lowest
-        return Anchor(*(part.transpose(1, 2, 0) for part in parts))
+        return Anchor(*(part.mT for part in parts))
 
     def outlook(self, origins: Array, units: Array) -> Outlook:
         anchor, season, horizon = self.anchor(origins), self.encoder.season, self.grid.horizon
@@ -144,8 +147,8 @@ class Channels:
             anchor,
             units[:, None],
             usual[:, None],
-            last.transpose(1, 2, 0),
-            seasonal.transpose(1, 2, 0),
+            last.mT,
+            seasonal.mT,
             np.where(np.isnan(anchor.level), np.nan, actual),
         )
 
