@@ -97,5 +97,7 @@ def _summary_of_run(record: dict[str, Any], noun: str) -> str:
     ran = max(len(member["history"]) for member in members)
     if len(members) > 1:
         return f"Trained {len(members)} members on {rows}. Best epochs: {best} of {ran}."
+    if best == "0":
+        return f"Trained on {rows}. Kept the start, since no epoch of {ran} did clearly better."
     choice = "Best" if record["validation_rows"] else "Kept"
     return f"Trained on {rows}. {choice} epoch: {best} of {ran}."

@@ -13,7 +13,7 @@ from netcli.drafting.draft import write_left_out
 from netcli.drafting.holding_out import SeriesRequest
 from netcli.drafting.inputs import component
 from netcli.drafting.reading import LeftOut, candidates, target_columns
-from netcli.drafting.roles import Role, role_of, sentinels_of
+from netcli.drafting.roles import COUNTS_ROWS, Role, role_of, sentinels_of
 from netcli.drafting.sampling import ColumnSample, ColumnScan, choose_rows, sample
 from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.heads.numbers import NumberDecoder
@@ -30,8 +30,8 @@ from netcli.training.dataset import Data
 _HOUR_NAME = re.compile(r"(?i)h(ou)?r?s?|hour.*|time.*|clock|stunde|(uhr)?zeit|heure|h?ora")
 _MOST_RECENT_VALUES, _MOST_RECENT_CHANNELS = 400, 40
 # What training may cost, in values of windows: in one epoch, and in all.
-_EPOCH_VALUES, _RUN_VALUES = 2**28, 2**29
-_FEWEST_WINDOWS, _FEWEST_EPOCHS, _MOST_EPOCHS = 20_000, 2, 20
+_EPOCH_VALUES, _RUN_VALUES = 2**28, 2**30
+_FEWEST_WINDOWS, _FEWEST_EPOCHS, _MOST_EPOCHS = 20_000, 3, 20
 
 
 def draft_series(
@@ -58,6 +58,7 @@ def draft_series(
     amounts, others = samples[: len(outputs)], samples[len(outputs) :]
     decoder, table = _decoder(amounts, source), _table(source, series, outputs, others)
     series, keys = table.series, {*table.series.times, *groups}
+    _check_counter(others, series, scan.rows)
     roles = [_role(each, scan.rows, known) for each in others if each.name not in keys]
     left_out += [LeftOut(r.column.name, r.reason, r.example) for r in roles if r.kind == "unused"]
     roles = [role for role in roles if role.kind != "unused"]
@@ -84,8 +85,8 @@ def draft_series(
     _write_inputs(spec, roles, amounts, known)
     spec.line()
     spec.comment(
-        "A linear forecast, which starts from a ridge regression; and beside it a net, which "
-        "starts at 0 and learns what that misses."
+        "A linear forecast, which starts from a ridge regression; and beside it one from learned "
+        "features of each step, which starts at 0 and adds what is not linear."
     )
     for line in _layers(encoder, past):
         spec.line(line)
@@ -139,6 +140,16 @@ def _is_clock(column: ColumnSample) -> bool:
         return False
     is_named = _HOUR_NAME.fullmatch(column.name) or has_clock(f" {column.distinct[0]}")
     return bool(is_named) and None not in map(time_of_day, column.labels)
+
+
+def _check_counter(others: Sequence[ColumnSample], series: Series, rows: int) -> None:
+    dates = [each.name for each in others if each.is_dated]
+    for time in (each for each in others if dates and [each.name] == series.times):
+        if role_of(time, rows).reason == COUNTS_ROWS:
+            notify(
+                f"{quoted(time.name)} numbers the rows, so it would hide any missing times, and it "
+                f"has no calendar. --time {quoted(dates[0])} may do better."
+            )
 
 
 def _role(column: ColumnSample, rows: int, known: Sequence[str]) -> Role:
@@ -224,12 +235,9 @@ def _layers(encoder: WindowEncoder, past: int) -> Iterator[str]:
     yield "    join: sum"
     yield "    branches:"
     yield f"      - {{type: autoregression, {leads}lr_multiplier: 0.01}}"
-    yield "      - - {type: linear, size: 4, last_axis: true}"
-    yield "        - gelu"
-    yield "        - 64"
+    yield "      - - {type: linear, size: 16, last_axis: true}"
     yield "        - relu"
-    yield "        - {type: dropout, rate: 0.2}"
-    yield "        - {type: linear, init: zeros}"
+    yield "        - {type: autoregression, lr_multiplier: {weight: 0.05}}"
 
 
 def _training(windows: int, size: int, refit: bool) -> dict[str, Any]:
@@ -237,6 +245,6 @@ def _training(windows: int, size: int, refit: bool) -> dict[str, Any]:
     return {
         "epochs": epochs,
         "patience": 4,
-        "learning_rate": 0.001,
+        "learning_rate": 0.01,
         "refit": Commented(refit, "after the backtest, trains again on every window"),
     }

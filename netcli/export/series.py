@@ -81,8 +81,9 @@ def _change(targets: Value, scale: Value, encoder: WindowEncoder) -> Value:
     lag = encoder.state["fill_period"]
     later = targets.op("Slice", [lag], [encoder.history], [1])
     changes = (later - targets.op("Slice", [0], [-lag], [1])).op("Abs")
-    total = _mean(changes.op("IsNaN").op("Where", _ZERO, changes), 1)
-    return total.op("Greater", _ZERO).op("Where", total / _mean(_is_given(changes), 1), scale)
+    weights = _is_given(changes) * encoder.recency[:, None]
+    total = _mean(changes.op("IsNaN").op("Where", _ZERO, changes) * weights, 1)
+    return total.op("Greater", _ZERO).op("Where", total / _mean(weights, 1), scale)
 
 
 def _lowest(targets: Value, encoder: WindowEncoder) -> Value:

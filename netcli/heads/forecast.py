@@ -18,6 +18,8 @@ from netcli.shapes import Origin, Shape
 if TYPE_CHECKING:
     from netcli.onnx_graph import Flow, Port, Value
 
+_PRIOR_WINDOWS = 3  # Each step's size of error leans on that of all steps, by this many windows.
+
 
 class Anchor(NamedTuple):
     """What a window's history says of its forecast, with [windows, 1, targets] each.
@@ -134,12 +136,14 @@ class ForecastHead(Head):
             return self
         table = np.concatenate(ratios)
         counts = (~np.isnan(table)).sum(axis=0)
-        means = np.nansum(table, axis=0) / np.maximum(counts, 1)
-        from_below = np.maximum.accumulate(means)
-        from_above = np.minimum.accumulate(np.where(counts, means, from_below)[::-1])[::-1]
-        sizes = (from_below + from_above) / 2
+        totals = np.nansum(table, axis=0)
+        overall = totals.sum(axis=0) / np.maximum(counts.sum(axis=0), 1)
+        means = (totals + _PRIOR_WINDOWS * overall) / (counts + _PRIOR_WINDOWS)
+        sizes = (np.maximum.accumulate(means) + np.minimum.accumulate(means[::-1])[::-1]) / 2
         scores = np.sort((table / np.where(sizes > 0, sizes, 1))[~np.isnan(table)])
         scores = scores if len(scores) else np.zeros(table.size)  # Every series was constant.
+        # Overlapping windows share their errors, and a few stretches of time may have been calm.
+        scores *= 1 + 0.5 * self.horizon / (len(table) + self.horizon)
         ranks = kept_ranks(len(scores))
         learned = {"ranks": ranks, "scores": scores[ranks - 1], "sizes": sizes}
         return replace(self, calibration={"intervals": {k: v.tolist() for k, v in learned.items()}})

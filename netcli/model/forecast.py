@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from netcli.arrays import Array, steps_of, value_count
 from netcli.data.source import Batch, Categories, Source
 from netcli.errors import NetcliError, counted, listed
 from netcli.features.base import Selection
+from netcli.features.numbers import Number
 from netcli.features.remarks import Remarks
 from netcli.heads.base import Fields
 from netcli.heads.forecast import ForecastHead
@@ -17,8 +19,8 @@ from netcli.model.columns import Match, find_columns
 from netcli.model.predict import Answered, Form, Predictor
 from netcli.model.signature import Signature
 from netcli.notices import notify
-from netcli.series.encoder import encoder_of
-from netcli.series.grid import Grid, read_targets, report_gaps
+from netcli.series.encoder import WindowEncoder, encoder_of
+from netcli.series.grid import Grid, read_numbers, read_targets, report_gaps
 from netcli.series.table import SeriesTable
 from netcli.series.windows import Channels
 
@@ -80,7 +82,7 @@ class Forecaster(Predictor):
             raise NetcliError(f"{message} Check its rows for huge values.", source.name)
         blank = groups[np.isnan(answers).any(axis=(1, 2, 3))]
         _notify(table, blank, "has a target with no value in the history, whose forecast is blank")
-        cells = (grid.lasts[groups, None] + 1 + np.arange(grid.horizon)).ravel()
+        cells = grid.after(grid.lasts[groups]).ravel()
         keys: Fields = {
             column: Categories(codes[grid.groups[cells]], names)
             for column, (codes, names) in zip(encoder.series.groups, table.labels, strict=True)
@@ -115,13 +117,15 @@ def _answerable(signature: Signature, table: SeriesTable, grid: Grid) -> Array:
     encoder, groups = encoder_of(signature.features[0]), np.flatnonzero(grid.lasts >= 0)
     _notify(table, np.flatnonzero(grid.lasts < 0), "has no value of the target, and so no forecast")
     if known := encoder.series.known_ahead:
-        ahead = (grid.lasts_among(grid.cells) - grid.lasts)[groups]
+        ahead = np.maximum(
+            grid.lasts_among(grid.cells[_gives_known(encoder, table)]) - grid.lasts, 0
+        )[groups]
         ends = grid.times.instants[grid.lasts[groups]]
         lack = f"lacks the values of {listed(known)} for the {counted(grid.horizon, 'step')} ahead"
         for at in np.flatnonzero((ahead < grid.horizon) & (ends == ends.max()))[:1]:
             last = grid.cells.searchsorted(grid.lasts[groups[at]])
             raise NetcliError(
-                f"{table.name_of(groups[at])} {lack}: it has {counted(ahead[at], 'row')} after its "
+                f"{table.name_of(groups[at])} {lack}: it has them for {ahead[at]:,} after its "
                 f"last target, at {table.time_of(last)}. Add a future row for each step, with the "
                 "time and the known columns, and with the target blank.",
                 table.source.name,
@@ -130,10 +134,24 @@ def _answerable(signature: Signature, table: SeriesTable, grid: Grid) -> Array:
             table, groups[ahead < grid.horizon], f"ends early and {lack}, so it has no forecast"
         )
         groups = groups[ahead >= grid.horizon]
+        has_rows = np.isin(grid.after(grid.lasts[groups]), grid.cells)
+        fact = f"has no row for some step ahead, where {listed(known)} count as blank"
+        _notify(table, groups[~has_rows.all(axis=1)], fact)
     short = groups[(grid.lasts - grid.firsts + 1)[groups] < encoder.history]
     fact = f"is shorter than the history of {encoder.history:,} steps"
     _notify(table, short, f"{fact}, so its start was filled in, and its forecast is less sure")
     return groups
+
+
+def _gives_known(encoder: WindowEncoder, table: SeriesTable) -> Array:
+    """Which rows have any of the numbers that are known ahead. A blank label may mean "none"."""
+    tables = [
+        table.read(feature.columns, partial(read_numbers, feature.encoder))
+        for feature in encoder.fitted
+        if encoder.is_known(feature) and isinstance(feature.encoder, Number)
+    ]
+    values = np.hstack(tables) if tables else np.zeros((len(table.groups), 1))
+    return np.asarray(~np.isnan(values).all(axis=1))
 
 
 def _notify(table: SeriesTable, groups: Array, fact: str) -> None:

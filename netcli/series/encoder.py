@@ -21,6 +21,8 @@ from netcli.series.table import SeriesTable
 from netcli.shapes import Origin, Shape
 from netcli.spec.sections import Input, Series, Spec
 
+_RECENT_SEASONS, _RECENT_STEPS = 4, 24
+
 
 class WindowEncoder(Encoder):
     """Gives [history + horizon, channels]. The channels are the targets, the other columns of the
@@ -69,6 +71,13 @@ class WindowEncoder(Encoder):
     def ramp(self) -> Array:
         """Each step's distance from the origin, in histories. Its effect is a drift."""
         return np.arange(1 - self.history, self.series.horizon + 1, dtype=np.float32) / self.history
+
+    @property
+    def recency(self) -> Array:
+        """A weight for each change in a history. Half of the whole is on the last few seasons."""
+        ages = np.arange(self.history - self.state["fill_period"])[::-1]
+        fading = np.exp(-ages / max(_RECENT_SEASONS * self.season, _RECENT_STEPS))
+        return np.asarray(fading / fading.mean() + 1)
 
     @property
     def columns(self) -> list[str]:

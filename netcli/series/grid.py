@@ -1,23 +1,31 @@
 """Series laid end to end, with a cell for every step, so that a window is a slice."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from netcli import machine
 from netcli.arrays import Array
 from netcli.errors import NetcliError, counted, listed
+from netcli.features.base import Cells
 from netcli.features.numbers import Scaling
 from netcli.features.remarks import Remarks
 from netcli.notices import notify
 from netcli.series.table import SeriesTable
 
+_ENOUGH_WHOLE = 0.2
 _LEAST_UNIT = 0.02  # Of a series' standard deviation, lest one that repeats itself outweigh all.
+
+
+def read_numbers(codec: Scaling, cells: Cells) -> Array:
+    """[rows, columns] as they are, with NaN for whatever the codec takes for a blank."""
+    return codec.read(cells, (len(cells.columns),))[1]
 
 
 def read_targets(table: SeriesTable, names: Sequence[str], decoder: Scaling) -> Array:
     """[rows, targets], with NaN for a blank."""
-    values = table.read(names, lambda cells: decoder.read(cells, (len(names),))[1])
+    values = table.read(names, partial(read_numbers, decoder))
     if empty := [name for name, own in zip(names, values.T, strict=True) if np.isnan(own).all()]:
         message = f"the target {listed(empty)} is empty in every row. Fill it in, or name another."
         raise NetcliError(message, table.source.name)
@@ -61,23 +69,28 @@ class Grid:
         result[self.cells[twins]] = (np.fmin(*pairs) + np.fmax(*pairs)) / 2
         return result
 
+    def after(self, origins: Array) -> Array:
+        """[origins, horizon]: the cells that they forecast."""
+        return np.add.outer(origins, np.arange(1, self.horizon + 1))
+
     def lasts_among(self, cells: Array) -> Array:
         """Each group's last of these cells, or -1."""
         lasts = np.full(self.group_count, -1)
         np.maximum.at(lasts, self.groups[cells], cells)
         return lasts
 
-    def origins(self, history: int, lasts: Array | None = None) -> Array:
-        """Of the windows that have a target to forecast, and end by each group's cell in `lasts`.
+    def origins(self, history: int) -> Array:
+        """Of the windows that have a target to forecast, and end within their series.
 
-        They have `history` steps behind them or, in a series too short for that, half of all.
+        They have `history` steps behind them or, where too few have, half of their series.
         """
         cells, groups = self.observed[:-1], self.groups[self.observed[:-1]]
-        latest = (self.lasts if lasts is None else lasts)[groups] - self.horizon
+        latest = self.lasts[groups] - self.horizon
         ages, oldest = cells - self.firsts[groups] + 1, latest - self.firsts[groups] + 1
-        is_old_enough = ages >= np.minimum(history, oldest // 2)
-        has_target = np.diff(self.observed) <= self.horizon
-        return np.extract(is_old_enough & (cells <= latest) & has_target, cells)
+        is_usable = (cells <= latest) & (np.diff(self.observed) <= self.horizon)
+        whole = np.extract(is_usable & (ages >= history), cells)
+        others = np.extract(is_usable & (ages >= np.minimum(history, oldest // 2)), cells)
+        return whole if len(whole) >= _ENOUGH_WHOLE * len(others) else others
 
     def require_origins(self, history: int, place: str) -> Array:
         """As `origins`, which must not be empty."""

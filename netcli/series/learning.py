@@ -19,6 +19,7 @@ from netcli.series.grid import Grid
 from netcli.series.steps import Step
 from netcli.series.table import SeriesTable
 from netcli.series.windows import encoded_rows
+from netcli.spec.sections import MOST_STEPS
 
 MOST_LABELS = 32
 _SHORT_HISTORY, _LONG_HISTORY = 48, 512
@@ -31,9 +32,11 @@ def choose_history(step: Step, season: int, horizon: int, lengths: Array) -> int
     """A few of each cycle, or a little over one of a long one, if series of these lengths allow."""
     periods = [period for period in step.periods if period < 2 * _LONG_HISTORY]
     cycles = [(1.08 if period > _LONG_PERIOD else 3) * period for period in (*periods, season)]
-    wanted = max(_SHORT_HISTORY, 2 * horizon, min(6 * season, _LONG_HISTORY), *cycles)
+    wanted = max(
+        _SHORT_HISTORY, 2 * min(horizon, _LONG_HISTORY), min(6 * season, _LONG_HISTORY), *cycles
+    )
     usual = np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf") - horizon
-    history = int(min(wanted, max(usual / 2, min(season + 1, usual - 1), 2)))
+    history = int(min(wanted, MOST_STEPS, max(usual / 2, min(season + 1, usual - 1), 2)))
     return history - history % season if history > 2 * season else history
 
 

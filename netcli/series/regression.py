@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netcli import progress
+from netcli import machine, progress
 from netcli.arrays import Array
 from netcli.series.windows import Windows, fill
 
@@ -27,90 +27,103 @@ _NEAR_BEST, _NEAR_BEST_RECENT = 1.001, 1.05
 _STRUCTURE_ROUNDS = 500
 
 
-class Part(NamedTuple):
+class _Chunk(NamedTuple):
     """Some windows of one fold."""
 
     fold: int
     inputs: Array  # [windows, steps, channels]
     values: Array  # [windows, targets, steps], in the units of the loss, with blanks filled.
-    weights: Array  # [windows, targets, 1]: what turns the net's outputs into those units.
+    factors: Array  # [windows, targets, 1]: what turns the net's outputs into those units.
     is_given: Array  # [windows, targets, horizon]
 
 
 def fit_autoregression(windows: Windows, rows: Array, recent: int) -> dict[str, Array]:
     """The layer's tensors. The effects and the weights are fitted in turn, each given the other."""
-    channels, encoder = windows.channels, windows.channels.encoder
-    history, horizon, targets = encoder.history, channels.grid.horizon, windows.units.shape[1]
-    ahead, folds = slice(channels.width - channels.ahead.shape[1] - 1, None), _folds(windows, rows)
-    periods = {*encoder.step.periods, encoder.season} - {1}
-    periods -= {round(period) for period in periods if period % 1}
-    weight, effects = np.zeros((horizon, history), np.float32), np.zeros((targets, channels.width))
-
-    def remainders(part: Part) -> Array:
-        """[windows, targets, steps]: the values, less the effects."""
-        own = (part.inputs[..., ahead] @ effects[:, ahead].T.astype(np.float32)).mT
-        own -= own[..., :history].mean(axis=-1, keepdims=True)
-        return np.asarray(part.values - part.weights * own)
-
-    def errors(values: Array, part: Part) -> Array:
-        answers = values[..., :history].reshape(-1, history) @ weight.T
-        return (
-            np.asarray(values[..., history:] - answers.reshape(part.is_given.shape)) * part.is_given
-        )
-
+    regression = _Regression(windows, rows)
     for _ in range(_ROUNDS):
-        ridges = [_Ridge() for _ in range(targets)]
-        for part in _parts(windows, folds):
-            known = part.inputs[..., ahead] - part.inputs[:, :history, ahead].mean(1, keepdims=True)
-            design, wanted = (
-                known[:, history:] - weight @ known[:, :history],
-                errors(part.values, part),
-            )
+        regression.fit_effects()
+        regression.fit_weight()
+    tensors = {"weight": regression.weight, "effects": regression.effects}
+    return tensors | ({"recent_weight": regression.recent_weight(recent)} if recent else {})
+
+
+class _Regression:
+    def __init__(self, windows: Windows, rows: Array) -> None:
+        self._windows, channels = windows, windows.channels
+        self._encoder, self._history = channels.encoder, channels.encoder.history
+        self._ahead = slice(channels.first_ahead, None)
+        self._steps = self._history + channels.grid.horizon
+        fix = "Make the history or the horizon shorter."
+        machine.require_memory(8 * 5 * _FOLDS * self._steps**2, "the linear forecast", fix)
+        self.weight = np.zeros((channels.grid.horizon, self._history), np.float32)
+        self.effects = np.zeros((windows.units.shape[1], channels.width), np.float32)
+        # The folds are stretches of time, from a sample of the windows if they are many.
+        most = np.clip(_MOST_VALUES * len(windows) // windows.size, _FEWEST_WINDOWS, _MOST_WINDOWS)
+        rows = np.random.default_rng(0).choice(rows, min(most, len(rows)), replace=False)
+        times = channels.grid.times.values[windows.origins[rows]]
+        self._folds = np.array_split(rows[times.argsort(kind="stable")], _FOLDS)
+
+    def _chunks(self) -> Iterator[_Chunk]:
+        windows = self._windows
+        size = max(_VALUES_AT_ONCE * len(windows) // windows.size, 1)
+        for fold, rows in enumerate(self._folds):
+            for own in (rows[start : start + size] for start in range(0, len(rows), size)):
+                progress.observer().reading("Fitting the linear forecast", None)
+                inputs, in_units = windows[own], windows.outlook(own).in_units()
+                factors, wanted = (each.mT.astype(np.float32) for each in in_units)
+                before = inputs[:, : self._history, : len(self.effects)].mT * factors
+                whole = np.concatenate([before, wanted], axis=-1)
+                values = fill(whole, self._encoder.state["fill_period"])
+                yield _Chunk(fold, inputs, values, factors, ~np.isnan(wanted))
+
+    def _less_effects(self, chunk: _Chunk) -> Array:
+        effects = (chunk.inputs @ self.effects.T).mT
+        effects -= effects[..., : self._history].mean(axis=-1, keepdims=True)
+        return np.asarray(chunk.values - chunk.factors * effects)
+
+    def _unexplained(self, values: Array) -> Array:
+        """[..., horizon]: what the weight leaves of [..., steps]."""
+        before, after = values[..., : self._history], values[..., self._history :]
+        return after - (before.reshape(-1, self._history) @ self.weight.T).reshape(after.shape)
+
+    def fit_effects(self) -> None:
+        """Of the channels that are known ahead. Training may give the others some."""
+        ridges, history = [_Ridge() for _ in self.effects], self._history
+        for chunk in self._chunks():
+            known = chunk.inputs[..., self._ahead]
+            known = known - known[:, :history].mean(axis=1, keepdims=True)
+            design = known[:, history:] - self.weight @ known[:, :history]
+            wanted, factors = self._unexplained(chunk.values), chunk.factors * chunk.is_given
             for at, ridge in enumerate(ridges):
-                own = design * (part.weights * part.is_given)[:, at, :, None]
-                ridge.add(part.fold, own.reshape(-1, own.shape[-1]), wanted[:, at].reshape(-1, 1))
-        for at, ridge in enumerate(ridges):
-            effects[at, ahead] = ridge.solve(_NEAR_BEST)[:, 0]
-        moments, counts = np.zeros((_FOLDS, *[history + horizon] * 2)), np.zeros(_FOLDS)
-        for part in _parts(windows, folds):
-            table = remainders(part).reshape(-1, history + horizon)
-            moments[part.fold] += table.T.astype(float) @ table
-            counts[part.fold] += len(table)
-        weight = _weights(moments, counts, history, sorted(periods)).astype(np.float32)
-    tensors = {"weight": weight, "effects": effects}
-    if recent:
-        past, ridges = len(channels.past), [_Ridge() for _ in range(targets)]
-        for part in _parts(windows, folds):
-            design = part.inputs[:, history - recent : history, :past].reshape(len(part.inputs), -1)
-            wanted = errors(remainders(part), part)
+                own = (design * factors[:, at, :, None]).reshape(-1, design.shape[-1])
+                ridge.add(chunk.fold, own, (wanted * chunk.is_given)[:, at].reshape(-1, 1))
+        self.effects[:, self._ahead] = [ridge.solve(_NEAR_BEST)[:, 0] for ridge in ridges]
+
+    def fit_weight(self) -> None:
+        moments, counts = np.zeros((_FOLDS, self._steps, self._steps)), np.zeros(_FOLDS)
+        for chunk in self._chunks():
+            table = self._less_effects(chunk).reshape(-1, self._steps).astype(float)
+            moments[chunk.fold] += table.T @ table
+            counts[chunk.fold] += len(table)
+        periods = self._encoder.step.periods
+        if (season := self._encoder.season) not in (1, *map(round, periods)):
+            periods.append(season)
+        self.weight[:] = _weights(moments, counts, self._history, periods)
+
+    def recent_weight(self, steps: int) -> Array:
+        """For the channels that end at the origin, from what the rest of the layer leaves."""
+        (targets, channels), past = self.effects.shape, len(self._windows.channels.past)
+        ridges, horizon = [_Ridge() for _ in self.effects], len(self.weight)
+        for chunk in self._chunks():
+            design = chunk.inputs[:, self._history - steps : self._history, :past]
+            wanted = self._unexplained(self._less_effects(chunk)) * chunk.is_given
             for at, ridge in enumerate(ridges):
-                ridge.add(part.fold, design * part.weights[:, at], wanted[:, at])
-        leads = np.zeros((horizon, targets, recent, channels.width))
+                own = design.reshape(len(design), -1) * chunk.factors[:, at]
+                ridge.add(chunk.fold, own, wanted[:, at])
+        weight = np.zeros((horizon, targets, steps, channels))
         for at, ridge in enumerate(ridges):
-            leads[:, at, :, :past] = ridge.solve(_NEAR_BEST_RECENT).T.reshape(horizon, recent, past)
-        tensors["recent_weight"] = leads.reshape(horizon * targets, -1)
-    return tensors
-
-
-def _folds(windows: Windows, rows: Array) -> list[Array]:
-    """Stretches of time, from a sample of the rows if they are many."""
-    most = np.clip(_MOST_VALUES * len(windows) // windows.size, _FEWEST_WINDOWS, _MOST_WINDOWS)
-    rows = np.random.default_rng(0).choice(rows, min(most, len(rows)), replace=False)
-    times = windows.channels.grid.times.values[windows.origins[rows]]
-    return np.array_split(rows[times.argsort(kind="stable")], _FOLDS)
-
-
-def _parts(windows: Windows, folds: Sequence[Array]) -> Iterator[Part]:
-    encoder, size = windows.channels.encoder, max(_VALUES_AT_ONCE * len(windows) // windows.size, 1)
-    for fold, rows in enumerate(folds):
-        for start in range(0, len(rows), size):
-            progress.observer().reading("Fitting the linear forecast", None)
-            own = rows[start : start + size]
-            inputs, outlook = windows[own], windows.outlook(own)
-            weights, wanted = (each.mT.astype(np.float32) for each in outlook.in_units())
-            before = inputs[:, : encoder.history, : weights.shape[1]].mT * weights
-            values = fill(np.concatenate([before, wanted], -1), encoder.state["fill_period"])
-            yield Part(fold, inputs, values, weights, ~np.isnan(wanted))
+            weight[:, at, :, :past] = ridge.solve(_NEAR_BEST_RECENT).T.reshape(horizon, steps, past)
+        return weight.reshape(horizon * targets, -1)
 
 
 class _Ridge:

@@ -116,7 +116,7 @@ def find_step(times: Times, gaps: Array) -> Step:
     sizes, counts = np.unique(gaps[gaps < (1 + SLACK) * shortest].round(6), return_counts=True)
     mean, size = float(np.average(sizes, weights=counts)), float(sizes[counts.argmax()])
     if not times.are_dates:
-        return Step("number", size if size.is_integer() and size < 1e9 else mean)
+        return Step("number", size if size.is_integer() else mean)
     months = round(mean / _MONTH)
     is_even = len(gaps) > 3 and not (gaps % size).any()
     if months and abs(mean - months * _MONTH) < 3 * DAY and not is_even:

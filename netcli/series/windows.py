@@ -100,7 +100,8 @@ class Channels:
         waves = np.array(encoder.state["waves"], float)
         angles = (2 * np.pi * (grid.times.values[:, None] / waves % 1)).astype(np.float32)
         self.ahead = np.hstack([values, np.sin(angles), np.cos(angles)], dtype=np.float32)
-        self.width = len(self.past) + self.fixed.shape[1] + self.ahead.shape[1] + 1
+        self.first_ahead = len(self.past) + self.fixed.shape[1]
+        self.width = self.first_ahead + self.ahead.shape[1] + 1  # The last is the ramp.
 
     def _before(self, origins: Array, steps: int, channels: int | None = None) -> Array:
         """[windows, channels, steps], up to each origin."""
@@ -110,7 +111,7 @@ class Channels:
     def inputs(self, origins: Array) -> Array:
         """[windows, history + horizon, channels]. The past's channels are 0 after the origin."""
         history, past = self.encoder.history, len(self.past)
-        steps, first_ahead = history + self.grid.horizon, past + self.fixed.shape[1]
+        steps, first_ahead = history + self.grid.horizon, self.first_ahead
         filled = fill(self._before(origins, history), self.encoder.state["fill_period"])
         values, _, scales = centred(filled)
         values /= np.where(scales > 0, scales, 1)
@@ -128,8 +129,8 @@ class Channels:
         given = self._before(origins, self.encoder.history, len(lowest))
         _, level, scale = centred(fill(given, lag))
         changes = np.abs(given[..., lag:] - given[..., :-lag])
-        counts = (~np.isnan(changes)).sum(axis=-1, keepdims=True)
-        change = np.nansum(changes, axis=-1, keepdims=True) / np.maximum(counts, 1)
+        is_given, weights = ~np.isnan(changes), self.encoder.recency[:, None]
+        change = np.where(is_given, changes, 0) @ weights / np.maximum(is_given @ weights, 1)
         lowest = np.where((given < 0).any(axis=-1, keepdims=True), -np.inf, lowest[:, None])
         parts = level, scale, np.where(change > 0, change, scale), lowest
         return Anchor(*(part.mT for part in parts))
@@ -139,7 +140,7 @@ class Channels:
         given = self._before(origins, max(self.encoder.history, season), units.shape[1])
         last = fill(given, 1)[..., -1:]
         seasonal = fill(given, season)[..., np.arange(horizon) % season - season]
-        actual = self.grid.targets[origins[:, None] + 1 + np.arange(horizon)]
+        actual = self.grid.targets[self.grid.after(origins)]
         totals, counts = self._naive_errors
         firsts = self.grid.firsts[self.grid.groups[origins]]
         usual = (totals[origins] - totals[firsts]) / np.maximum(counts[origins] - counts[firsts], 1)
@@ -160,22 +161,33 @@ class Channels:
 
 
 class Windows(Gathered):
-    """The inputs of the windows at these origins. Each one's errors count in its `units`."""
+    """The inputs of the windows at these origins. Each one's errors count in its `units`.
+
+    `names` are those of the groups. A forecast that starts before `cutoff` has no target after it.
+    """
 
     overlaps = True
 
-    def __init__(self, channels: Channels, origins: Array, units: Array, names: Sequence[str]):
-        super().__init__(
-            len(origins), (channels.encoder.history + channels.grid.horizon) * channels.width
-        )
+    def __init__(
+        self,
+        channels: Channels,
+        origins: Array,
+        units: Array,
+        names: Sequence[str],
+        cutoff: float = np.inf,
+    ) -> None:
+        super().__init__(len(origins), len(channels.encoder.ramp) * channels.width)
         self.channels, self.origins, self.units = channels, origins, units
-        self.names = names  # Of the groups.
+        self.names, self._is_old = names, channels.grid.times.instants < cutoff
 
     def __getitem__(self, rows: Array | slice) -> Array:
         return self.channels.inputs(self.origins[rows])
 
     def outlook(self, rows: Array | slice) -> Outlook:
-        return self.channels.outlook(self.origins[rows], self.units[rows])
+        outlook = self.channels.outlook(self.origins[rows], self.units[rows])
+        is_old = self._is_old[self.channels.grid.after(self.origins[rows])]
+        outlook.actual[is_old[:, :1] & ~is_old] = np.nan
+        return outlook
 
     def sources(self) -> Sequence[Array]:
         return self.channels.past, self.channels.fixed, self.channels.ahead, self.origins

@@ -73,7 +73,7 @@ def learn_series(signature: Signature, data: Data, training: Training) -> Learne
         grid.units(cells, encoder.season)[grid.groups[origins]]
         for origins, cells in ((old, grid.observed[is_old[grid.observed]]), (new, grid.observed))
     ]
-    windows = Windows(channels, np.append(old, new), np.vstack(units), _names(table, grid))
+    windows = Windows(channels, np.append(old, new), np.vstack(units), _names(table, grid), cutoff)
     folds = np.repeat(np.array([NOBODY, EVERYBODY], np.int8), [len(old), len(new)])
     blocks = np.append(0 * old, np.arange(len(new)) * BLOCKS // max(len(new), 1)).astype(np.int8)
     split = Split(folds, blocks, training.seed, "time")
@@ -134,15 +134,17 @@ def _outliers(table: SeriesTable, targets: Array, names: Sequence[str], conseque
 def _split(
     grid: Grid, history: int, fraction: float | None, table: SeriesTable
 ) -> tuple[float, Array, Array]:
-    """A time, the origins of the windows that end before it, and of those that forecast from it."""
+    """A time; the origins of the windows that end before it or, if those are few, that start before
+    it; and those of the windows that forecast from it on.
+    """
     origins, instants = grid.require_origins(history, table.source.name), grid.times.instants
     if fraction != 0:
         origins = origins[instants[origins + 1].argsort(kind="stable")]
         starts = instants[origins + 1]
         cutoff = starts[-max(round((fraction or _HELD_OUT) * len(starts)), 1)]
-        lasts = grid.lasts_among(grid.observed[instants[grid.observed] < cutoff])
-        if len(old := grid.origins(history, lasts)):
-            return cutoff, old, origins[starts >= cutoff]
+        if len(old := origins[starts < cutoff]):
+            ended = old[instants[old + grid.horizon] < cutoff]
+            return cutoff, ended if 3 * len(ended) > len(old) else old, origins[starts >= cutoff]
         notify(
             f"{table.source.name}: the series are too short to hold out their newest windows, so "
             "there is no backtest, and there are no intervals."

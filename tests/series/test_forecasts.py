@@ -46,8 +46,12 @@ def test_no_value_after_the_origin_changes_a_forecast(shop_model):
         )
 
 
-def test_no_held_out_value_reaches_the_weights_or_the_scaling():
-    table, net = shops().assign(seen=np.arange(240.0) % 11), spec(group="shop", known="promo")
+@pytest.mark.parametrize("history", [21, 114])  # The longer leaves only windows that are cut short.
+def test_no_held_out_value_reaches_the_weights_or_the_scaling(history):
+    table, net = (
+        shops().assign(seen=np.arange(240.0) % 11),
+        spec(group="shop", known="promo", history=history),
+    )
     net["layers"] = [{"type": "autoregression", "recent": 2}]
     net["training"] |= {"refit": False}
     first = netcli.train(net, table)
@@ -121,9 +125,12 @@ def test_new_and_short_groups_get_what_is_possible(shop_model):
 
 def test_known_columns_need_future_rows(shop_model):
     with pytest.raises(
-        netcli.NetcliError, match=r'shop "s0" lacks the values of "promo".* has 2 rows after'
+        netcli.NetcliError, match=r'shop "s0" lacks the values of "promo".* has them for 2 after'
     ):
         forecast(shop_model, with_future(shops(), 2))
+    table = with_future(shops())
+    with pytest.raises(netcli.NetcliError, match="has them for 0 after"):
+        forecast(shop_model, table.assign(promo=table["promo"].mask(table["y"].isna())))
 
 
 def test_constants_trends_and_rare_sales():
