@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from netcli.arrays import Array, offsets_of
-from netcli.data.names import sorted_labels
+from netcli.data.names import near_twins, sorted_labels
 from netcli.data.source import Batch, Categories, DateOrder, Source
 from netcli.errors import NetcliError, Place, counted, listed, quoted
 from netcli.features.base import Cells
@@ -65,6 +65,11 @@ class SeriesTable:
     def _labels(self, name: str) -> Categories:
         parts = [batch.labels(self._columns[name]) for batch in self._batches]
         names = sorted_labels({label for part in parts for label in part.names})
+        if twins := near_twins(names):
+            notify(
+                f"{self.source.name}: {listed(twins[0])} in column {quoted(name)} differ only in "
+                "spelling, and are taken as different series. If they are one, spell them alike."
+            )
         ranks = {label: rank for rank, label in enumerate(names)}
         codes = [np.array([ranks[label] for label in part.names])[part.codes] for part in parts]
         return Categories(np.concatenate(codes), names)

@@ -106,7 +106,7 @@ class Channels:
     def _before(self, origins: Array, steps: int, channels: int | None = None) -> Array:
         """[windows, channels, steps], up to each origin."""
         every = sliding_window_view(self.past[:channels], steps, axis=1).swapaxes(0, 1)
-        return every[origins - steps + 1]
+        return np.asarray(every[origins - steps + 1])
 
     def inputs(self, origins: Array) -> Array:
         """[windows, history + horizon, channels]. The past's channels are 0 after the origin."""

@@ -123,6 +123,11 @@ def test_new_and_short_groups_get_what_is_possible(shop_model):
     assert '"new" is shorter than the history' in notices[1]
 
 
+def test_groups_that_differ_only_in_spelling_are_named(shop_model):
+    with pytest.raises(netcli.NetcliError, match='"S0", "s0" in column "shop" differ only'):
+        forecast(shop_model, with_future(shops()).replace({"s1": "S0"}), strict=True)
+
+
 def test_known_columns_need_future_rows(shop_model):
     with pytest.raises(
         netcli.NetcliError, match=r'shop "s0" lacks the values of "promo".* has them for 2 after'
@@ -170,6 +175,23 @@ def test_a_column_that_leads_the_target_is_used():
     table = {"date": np.arange(300), "x": x, "y": np.roll(x, 3)}
     model = netcli.train(spec(layers=[{"type": "autoregression", "recent": 4}]), table)
     assert_allclose(forecast(model, table)["prediction"], x[-3:], atol=0.3)
+
+
+@pytest.mark.reference
+def test_a_draft_learns_the_year_and_a_curved_effect():
+    random, days = np.random.default_rng(0), np.arange(1100)
+    heat, year = random.normal(size=(3, 1100)), np.sin(2 * np.pi * days / 365.25)
+    sizes, noise = np.array([[1], [30], [900]]), random.normal(size=heat.shape)
+    y = sizes * (50 + 10 * year + np.resize(WEEK, 1100) + 6 * np.abs(heat) + noise)
+    dates = np.tile(np.datetime64("2020-01-01") + days, 3)
+    table = pd.DataFrame(
+        {"id": np.arange(3).repeat(1100), "date": dates, "heat": heat.ravel(), "y": y.ravel()}
+    )
+    past = table[table["date"] < "2022-10-01"]
+    draft = netcli.draft(past, target="y", time="date", group="id", known="heat", horizon=28)
+    scores = netcli.evaluate(netcli.train(draft, past), table, from_="2022-10-01")
+    # The noise alone gives a MASE of 0.19, and no linear effect of the heat could get below 0.65.
+    assert scores["mase"] < 0.4
 
 
 def test_a_mistyped_target_is_named_and_left_out():
