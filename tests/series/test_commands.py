@@ -155,6 +155,7 @@ def test_onnx_takes_the_window(cli):
         assert_allclose(values.reshape(6, 2).T, list(answers[key].values()), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.reference
 def test_the_report_draws_each_series_and_compares(cli, shop_model):
     netcli.evaluate(shop_model, shops(), from_="2024-04-20", report="report.html")
     page = Page()
