@@ -36,6 +36,8 @@ _FEWEST_ATTENDING_STEPS = 1024  # A transformer is mostly products, which fewer 
 _MOST_STRETCH, _RECURRING_ROWS = 4, 64
 # To broadcast along rows shorter than its buffer, NumPy copies them, which only pays for tiny ones.
 _UFUNC_BUFFER = 256
+# OpenBLAS keeps a product of so few multiply-adds on one thread, and takes as long to be told to.
+_TINY_PRODUCT = 2**18
 
 
 class Inference:
@@ -78,6 +80,8 @@ class Inference:
         fitting = max(_VALUES_AT_ONCE // values, _FEWEST_ROWS)
         self._rows = batch_size or min(fitting, _MOST_ROWS)
         self._steps = 2 * fitting
+        is_flat = all(len(x.input) < 2 and not is_varying(x.input) for x in network.inputs)
+        self._tiny_rows = is_flat * min(_TINY_PRODUCT // (network.parameters or 1), self._rows)
         self._attends = any(
             isinstance(node.layer, Attention) and is_varying(node.input) for node in network.nodes()
         )
@@ -91,6 +95,8 @@ class Inference:
 
     def __call__(self, inputs: Sequence[Values]) -> list[Values]:
         """The values of each head, or of the one layer."""
+        if len(inputs[0]) <= self._tiny_rows:
+            return self._run_each(inputs, [slice(0, None)])[0]
         if not (self._attends or self._recurs) or not isinstance(first := inputs[0], Packed):
             return self._in_spans(inputs)
         # Sequences of one length share a span: attention handles them together, and a recurrence
@@ -106,22 +112,11 @@ class Inference:
     def _in_spans(self, inputs: Sequence[Values]) -> list[Values]:
         threads = threads_for(len(inputs[0]) * self._work_per_row)
         spans = list(self._spans(inputs, threads))
-
-        def run_share(share: slice) -> list[list[Values]]:
-            try:
-                runner = self._idle.get_nowait()
-            except Empty:
-                runner = self._new_runner()
-                runner.context.tensors_change = self._tensors_change
-            results = [self._run(runner, inputs, rows) for rows in spans[share]]
-            self._idle.put(runner)
-            return results
-
-        # Callers check the results, which says more than a warning from inside a layer.
-        with machine.one_blas_thread(), np.errstate(all="ignore"):
-            if self._attends:  # It lasts as long as the error state.
-                np.setbufsize(_UFUNC_BUFFER)
-            shares = in_parallel(run_share, even_parts(len(spans), threads))
+        with machine.one_blas_thread():
+            shares = in_parallel(
+                partial(self._run_each, inputs),
+                [spans[share] for share in even_parts(len(spans), threads)],
+            )
         return [concatenate(parts) for parts in zip(*itertools.chain(*shares), strict=True)]
 
     def _spans(self, inputs: Sequence[Values], threads: int) -> Iterator[slice]:
@@ -142,11 +137,24 @@ class Inference:
             if (start := stop) >= count:
                 return
 
+    # Callers check the results, which says more than a warning from inside a layer.
+    @np.errstate(all="ignore")
+    def _run_each(self, inputs: Sequence[Values], spans: Sequence[slice]) -> list[list[Values]]:
+        if self._attends:  # It lasts as long as the error state.
+            np.setbufsize(_UFUNC_BUFFER)
+        try:
+            runner = self._idle.get_nowait()
+        except Empty:
+            runner = self._new_runner()
+            runner.context.tensors_change = self._tensors_change
+        results = [self._run(runner, inputs, rows) for rows in spans]
+        self._idle.put(runner)
+        return results
+
     def _run(self, runner: Runner, inputs: Sequence[Values], rows: slice) -> list[Values]:
         batch = [select(values, rows) for values in inputs]
-        if members := self._members:
-            stacked = runner.forward([concatenate([values] * members) for values in batch])
-            return [runner.by_example(steps_of(values)) for values in stacked]
+        if self._members:
+            return runner.forward_stacked(batch)
         try:
             results = runner.forward(batch)
         except ExampleError as error:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netcli.arrays import Array, Packed, Values, is_varying
+from netcli.arrays import Array, Packed, Values, is_varying, steps_of
 from netcli.engine.folding import fold
 from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Parameters
@@ -111,9 +111,13 @@ class Runner:
             head.forward(main.y, main.output_offsets)
         return [*map(output_values, self._ends)]
 
-    def by_example(self, values: Array) -> Array:
-        """A copy of stacked members' `values`, as [examples, members, ...]."""
-        return self._main.by_member(values).swapaxes(0, 1).copy()
+    def forward_stacked(self, inputs: Sequence[Values]) -> list[Values]:
+        """A copy of each head's output from every stacked member, as [examples, members, ...]."""
+        members, by_member = self.context.members, self._main.by_member
+        copies = [
+            x[None].repeat(members, 0).reshape(-1, *x.shape[1:]) for x in map(steps_of, inputs)
+        ]
+        return [by_member(steps_of(y)).swapaxes(0, 1).copy() for y in self.forward(copies)]
 
     def _join(self, inputs: Sequence[Values]) -> Array:
         join, sizes, buffers = self._network.join, self._main.input_sizes, self._main.buffers

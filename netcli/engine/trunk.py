@@ -101,6 +101,8 @@ class Ensemble:
         self._rest = members_inference(self._trunk.rest, members, batch_size)
 
     def __call__(self, inputs: Sequence[Values]) -> list[list[Values]]:
+        if not self._trunk.networks:
+            return self._rest(inputs)
         count, values = len(inputs[0]), self._trunk.value_count(inputs)
         if values <= _VALUES_AT_ONCE:
             return self._run(inputs)

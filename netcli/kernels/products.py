@@ -35,7 +35,10 @@ def matmul(left: Array, right: Array, out: Array) -> Array:
 
 def _stacked_matmul(left: Array, right: Array, out: Array) -> Array:
     work = out.size * left.shape[-1]
-    split(lambda part: np.matmul(left[part], right[part], out[part]), len(out), work)
+    if threads_for(work) == 1:
+        np.matmul(left, right, out)
+    else:
+        split(lambda part: np.matmul(left[part], right[part], out[part]), len(out), work)
     return out
 
 

@@ -13,6 +13,7 @@ from netcli.arrays import Array
 
 # A search compares a number with this many edges at once: their answers fill one 64-bit word.
 _BRANCHES = 8
+_FEW_NUMBERS = 64  # Comparing so few with every edge takes less time than the search's calls.
 
 
 class Located(NamedTuple):
@@ -48,19 +49,28 @@ class Ramps:
             level[:, 0] = np.nan  # So that the edges passed count the branches before its own.
         self._roots = np.arange(len(self._levels[0])).reshape(*edges.shape[:-1], 1, 1)
         starts = np.arange(0, math.prod(self._shape), bins).reshape(*features, sums, 1)
-        self._leaf_to_weight = starts - self._roots * _BRANCHES**depth
+        self._first_leaves = self._roots * _BRANCHES**depth
+        self._leaf_to_weight = starts - self._first_leaves
 
     def locate(self, numbers: Array) -> Located:
         """`numbers` is [..., features, 1, rows]."""
+        leaves = self._leaves(numbers)
+        slopes = self._slopes.take(leaves, mode="clip")
+        fractions = (numbers - self._lows.take(leaves, mode="clip")) * slopes
+        return Located(leaves + self._leaf_to_weight, fractions.clip(0, 1, fractions), slopes)
+
+    def _leaves(self, numbers: Array) -> Array:
+        if numbers.size <= _FEW_NUMBERS:
+            passed = self._lows[..., None, 1 : self._shape[-1], None] <= numbers[..., None, :]
+            leaves: Array = self._first_leaves + np.add.reduce(passed, -2)
+            return leaves
         # Repeated, since NumPy is slow to broadcast along a short axis.
         nodes = self._roots.repeat(numbers.shape[-1], -1)
         repeated = numbers[..., None].repeat(_BRANCHES, -1)
         for level in self._levels:
             passed = level.take(nodes, 0, mode="clip") <= repeated
             nodes = nodes * _BRANCHES + np.bitwise_count(passed.view(np.uint64))[..., 0]
-        slopes = self._slopes.take(nodes, mode="clip")
-        fractions = (numbers - self._lows.take(nodes, mode="clip")) * slopes
-        return Located(nodes + self._leaf_to_weight, fractions.clip(0, 1, fractions), slopes)
+        return nodes
 
     def table(self, weight: Array) -> Array:
         """For each bin's weight: the sum of those before it, and itself."""

@@ -7,13 +7,14 @@ from numpy.testing import assert_allclose
 from netcli.kernels.ramps import Ramps, ramp_sums
 
 
+@pytest.mark.parametrize("rows", [20, 200])
 @pytest.mark.parametrize("bins", [1, 2, 8, 9, 64, 65, 513])
-def test_sums_and_gradients_on_between_and_past_repeated_edges(bins):
+def test_sums_and_gradients_on_between_and_past_repeated_edges(bins, rows):
     random = np.random.default_rng(bins)
     edges = np.sort(random.integers(bins + 2, size=(3, bins + 1))).astype(float)
     edges[0] = 1  # A constant column.
-    numbers = random.integers(-4, 2 * bins + 8, size=(3, 1, 200)) / 2
-    weight, gradient = random.normal(size=(3, 2, bins)), random.normal(size=(3, 2, 200))
+    numbers = random.integers(-4, 2 * bins + 8, size=(3, 1, rows)) / 2
+    weight, gradient = random.normal(size=(3, 2, bins)), random.normal(size=(3, 2, rows))
     widths = np.diff(edges)[..., None]
     dense = ((numbers - edges[:, :-1, None]) / np.where(widths > 0, widths, np.inf)).clip(0, 1)
     ramps = Ramps(edges, 2)
