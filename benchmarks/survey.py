@@ -33,10 +33,8 @@ from netcli.model.explain import players_of
 from netcli.model.shapley import coalitions_of
 from netcli.notices import listening
 
-READING_JOBS = ("new", "train", "run", "eval")
-JOBS = (*READING_JOBS, "run to jsonl", "run to npy", "report", "explain", "export", "info")
-# The jobs that netcli refuses for a kind.
-REFUSED = {("heads", "run to npy"), ("series", "run to npy"), ("series", "explain")}
+READING_JOBS, WRITING_JOBS = ("new", "train", "run", "eval"), ("run to jsonl", "run to npy")
+JOBS = (*READING_JOBS, *WRITING_JOBS, "report", "explain", "export", "info")
 UNNOTICED = 0.05  # Seconds. No yardstick is shorter, or calls that nobody waits for would lead.
 SHUFFLES, SHUFFLED_ROWS = 5, 1000  # Enough to rank columns by.
 EXPLAINED_SHARE = 50  # One row in so many is explained, where there are several columns.
@@ -198,16 +196,20 @@ class Stopwatch:
         return self.least(calling(NETCLI, *job.command), repeats), yardstick
 
 
+def is_surveyed(job, kind, format):
+    """Formats matter only to the jobs that read or write them. A forecast has no reasons."""
+    if format != KINDS[kind].formats[0]:
+        return job in READING_JOBS
+    return kind == "table" if job in WRITING_JOBS else (job, kind) != ("explain", "series")
+
+
 def survey(chosen):
     """For each job, kind, format and way of calling: the time and the yardstick at each size."""
     stopwatch, found = Stopwatch(time.perf_counter if chosen.wall else cpu_seconds), {}
     for kind, size in itertools.product(chosen.kinds, chosen.sizes):
-        formats = KINDS[kind].formats
-        for format in (each for each in formats if each in chosen.formats):
+        for format in (each for each in KINDS[kind].formats if each in chosen.formats):
             case = Case(kind, size, format)
-            for name in chosen.jobs:
-                if (kind, name) in REFUSED or not (format == formats[0] or name in READING_JOBS):
-                    continue
+            for name in (each for each in chosen.jobs if is_surveyed(each, kind, format)):
                 job = case.job(name)
                 if size == "small" and "api" in chosen.ways:
                     job.call()  # The first call imports.
