@@ -6,6 +6,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from netcli import machine
 from netcli.api.loading import (
     FIND_OUT,
     FilePath,
@@ -60,6 +61,7 @@ def _fit(job: Job) -> Evaluation | Model:
 
 
 @closing_files()
+@machine.one_blas_thread()
 def initialize(
     spec: Net,
     data: Table | None = None,
@@ -101,6 +103,7 @@ def initialize(
 
 
 @closing_files()
+@machine.one_blas_thread()
 def train(
     net: Net,
     data: Table,
@@ -178,6 +181,7 @@ def train(
 
 
 @closing_files()
+@machine.one_blas_thread()
 def evaluate(
     net: Net,
     data: Table,

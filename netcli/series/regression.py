@@ -89,10 +89,11 @@ class _Regression:
     def fit_effects(self) -> None:
         """Of the channels that are known ahead. Training may give the others some."""
         ridges, history = [_Ridge() for _ in self.effects], self._history
+        # [horizon, steps]: takes off a channel's mean in the history, and what the weight explains.
+        leaving = np.hstack([-self.weight, np.eye(len(self.weight), dtype=np.float32)])
+        leaving[:, :history] -= leaving.sum(axis=1, keepdims=True) / history
         for chunk in self._chunks():
-            known = chunk.inputs[..., self._ahead]
-            known = known - known[:, :history].mean(axis=1, keepdims=True)
-            design = known[:, history:] - self.weight @ known[:, :history]
+            design = leaving @ chunk.inputs[..., self._ahead]
             wanted, factors = self._unexplained(chunk.values), chunk.factors * chunk.is_given
             for at, ridge in enumerate(ridges):
                 own = (design * factors[:, at, :, None]).reshape(-1, design.shape[-1])

@@ -103,6 +103,11 @@ class Channels:
         self.first_ahead = len(self.past) + self.fixed.shape[1]
         self.width = self.first_ahead + self.ahead.shape[1] + 1  # The last is the ramp.
 
+    @cached_property
+    def _frame(self) -> Array:
+        """`ahead` with room for the other channels, so that a window is cut out in one piece."""
+        return np.pad(self.ahead, [(0, 0), (self.first_ahead, 1)])
+
     def _before(self, origins: Array, steps: int, channels: int | None = None) -> Array:
         """[windows, channels, steps], up to each origin."""
         every = sliding_window_view(self.past[:channels], steps, axis=1).swapaxes(0, 1)
@@ -116,11 +121,9 @@ class Channels:
         values, _, scales = centred(filled)
         values /= np.where(scales > 0, scales, 1)
         values[np.isnan(scales[..., 0])] = 0
-        result = np.empty((len(origins), steps, self.width), np.float32)
+        result = sliding_window_view(self._frame, steps, axis=0).mT[origins - history + 1]
         result[:, :history, :past], result[:, history:, :past] = values.mT, 0
         result[:, :, past:first_ahead] = self.fixed[origins, None]
-        ahead = sliding_window_view(self.ahead, steps, axis=0).mT
-        result[:, :, first_ahead:-1] = ahead[origins - history + 1]
         result[:, :, -1] = self.encoder.ramp
         return result
 
