@@ -190,6 +190,8 @@ def _convert(annotation: Any, data: Any, locate: Locate, path: KeyPath) -> Any:
             return kind(data)
         if origin is list and isinstance(data, list):
             (item,) = get_args(kind)
+            if set(map(type, data)) == {item}:  # A vocabulary may be long.
+                return list(data)
             return [_convert(item, each, locate, (*path, at)) for at, each in enumerate(data)]
         if origin is dict and isinstance(data, dict):
             item = get_args(kind)[1]

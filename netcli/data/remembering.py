@@ -13,6 +13,7 @@ from netcli.errors import NetcliError, Place
 
 # Parsed and converted, a table takes several times the size of its text.
 _MAX_TEXT_BYTES = 32 << 20
+_WORTH_THE_WHOLE = 0.25  # A smaller share of a batch's lists is converted alone.
 
 
 class Memory:
@@ -90,6 +91,8 @@ class _RememberedBatch(Batch):
         return [texts[row] for row in rows.tolist()]
 
     def lists(self, column: int, separator: str | None) -> Lists:
+        if self.rows < _WORTH_THE_WHOLE * self._whole.rows:
+            return self._whole.take(self._chosen).lists(column, separator)
         key = ("lists", column, separator)
         whole, rows = self._recall(key, lambda batch: batch.lists(column, separator))
         offsets = offsets_of(np.diff(whole.offsets)[rows])

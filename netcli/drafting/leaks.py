@@ -56,14 +56,15 @@ def _alone(column: ColumnSample, target: ColumnSample, is_class: bool) -> Leak |
             return Leak([column], "it is the target again, perhaps in other units", True)
         if not is_class and abs(_correlation(ours, theirs)) > _NEARLY:
             return Leak([column], "it rises or falls with the target almost exactly", False)
-    pairs = np.unique(ours * len(their_counts) + theirs)  # In order of our values.
-    if len(pairs) > len(our_counts):
+    partners = np.empty(len(our_counts), np.intp)  # A target for each of our values, in order.
+    partners[ours] = theirs
+    if (partners[ours] != theirs).any():
         return None
     if our_counts.mean() >= _ROWS_PER_LABEL:
         if is_class and len(our_counts) == len(their_counts):
             return Leak([column], "it is the target again, under other labels", True)
         return Leak([column], "each of its values goes with just one target", False)
-    changes = np.count_nonzero(np.diff(pairs % len(their_counts)))
+    changes = np.count_nonzero(np.diff(partners))
     if is_class and column.is_numeric and changes < len(their_counts):
         return Leak([column], "its size splits the classes perfectly", False)
     return None

@@ -269,7 +269,7 @@ class ColumnSample:
 
     @property
     def is_whole(self) -> bool:
-        return self.is_numeric and not (self.distinct % 1).any()
+        return self.is_numeric and np.array_equal(self.distinct, np.floor(self.distinct))
 
     def take(self, rows: Array) -> "ColumnSample":
         return replace(self, cells=self.cells[rows])

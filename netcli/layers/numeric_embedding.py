@@ -117,8 +117,13 @@ def _edges(values: Array, count: int) -> Array:
     """
     edges = distinct = np.unique(values) if len(values) else np.zeros(1)
     if len(distinct) > count:
-        common = np.unique(np.quantile(values, np.linspace(0, 1, count // 2 + 1), method="nearest"))
+        common = np.unique(_nearest(np.sort(values), np.linspace(0, 1, count // 2 + 1)))
         shares = np.linspace(0, 1, count - len(common) + 2)[1:-1]
-        edges = np.union1d(common, np.quantile(distinct, shares, method="nearest"))
+        edges = np.union1d(common, _nearest(distinct, shares))
     edges = edges[np.diff(edges, prepend=-np.inf) > _NARROWEST * np.abs(edges) + 1e-30]
     return np.pad(edges, (0, count - len(edges)), mode="edge")
+
+
+def _nearest(ordered: Array, shares: Array) -> Array:
+    """The values nearest to these quantiles."""
+    return np.asarray(ordered[np.rint(shares * (len(ordered) - 1)).astype(np.intp)])

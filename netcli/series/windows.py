@@ -121,7 +121,7 @@ class Channels:
         values, _, scales = centred(filled)
         values /= np.where(scales > 0, scales, 1)
         values[np.isnan(scales[..., 0])] = 0
-        result = sliding_window_view(self._frame, steps, axis=0).mT[origins - history + 1]
+        result: Array = sliding_window_view(self._frame, steps, axis=0).mT[origins - history + 1]
         result[:, :history, :past], result[:, history:, :past] = values.mT, 0
         result[:, :, past:first_ahead] = self.fixed[origins, None]
         result[:, :, -1] = self.encoder.ramp

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from netcli import machine
-from netcli.arrays import select, steps_of, value_count
+from netcli.arrays import Array, Values, select, steps_of, value_count
 from netcli.data.names import NameIndex
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network, Node
@@ -194,13 +194,19 @@ def with_fitted_tensors(model: Model, examples: Examples, split: Split) -> Model
         inputs, named = None, {}
         part, read = _part_with(node, network)
         for member in members:
-            own = steps_of(Inference(part, member, input_of=node.name)(sample.inputs[read])[0])
+            own = _input_of(node, part, member, sample.inputs[read])
             if inputs is None or not np.array_equal(own, inputs):  # Mostly, all see the same.
                 inputs, fitted = own, node.layer.fit(own).items()
                 named = {f"{node.name}.{name}": each.astype(np.float32) for name, each in fitted}
             member |= {name: values.copy() for name, values in named.items()}
     unlearned = [name for name in model.unlearned if name not in waiting]
     return replace(model, members=members, unlearned=unlearned)
+
+
+def _input_of(node: Node, network: Network, tensors: Tensors, inputs: Sequence[Values]) -> Array:
+    if len(inputs) == 1 and node is next(network.nodes()):
+        return steps_of(inputs[0])
+    return steps_of(Inference(network, tensors, input_of=node.name)(inputs)[0])
 
 
 def _part_with(node: Node, network: Network) -> tuple[Network, slice]:
