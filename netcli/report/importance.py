@@ -67,16 +67,16 @@ def measure_importance(model: Model, objective: Objective, folds: Sequence[Fold]
 
 
 def _unshuffled_depths(model: Model) -> list[int]:
-    """Where an input moves whole, layers that the members share can run once, and their outputs
-    move: all of them if they end in a vector, which is small, and else the frozen ones."""
+    """Where an input moves whole, layers that the members share run once, and their outputs move.
+
+    Those are all of them if they end in a vector, which is small, and else the frozen ones.
+    """
     by_step, members = any(is_varying(head.sizes) for head in model.heads), members_in(model.blends)
-    depths = common_depths(members, fixed=True)
-    for at, (chain, shared) in enumerate(
-        zip(model.network.inputs, common_depths(members), strict=True)
-    ):
+    depths, chains = common_depths(members, fixed=True), model.network.inputs
+    for at, shared in enumerate(common_depths(members)):
         if by_step or model.features[at].behind:
             depths[at] = 0
-        elif len(sizes := chain.first(shared).output) == 1 and not is_varying(sizes):
+        elif len(sizes := chains[at].first(shared).output) == 1 and not is_varying(sizes):
             depths[at] = shared
     return depths
 

@@ -244,7 +244,7 @@ class Encoded(NamedTuple):
 def _store(
     signature: Signature, at: int, read: Mapping[int, Selection], rows: int
 ) -> GrowingValues | GrowingPictures:
-    """Picture files are dear to read and to run, so that expanding them in each step is not."""
+    """Pictures from files are kept in bytes. Beside a net for them, expanding costs little."""
     encoder = signature.features[at].encoder if at < len(signature.features) else None
     is_target = any(head.reconstructs for head in signature.heads)
     if isinstance(encoder, Image) and read[at].shapes == [()] and not is_target:
