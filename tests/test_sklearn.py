@@ -80,7 +80,7 @@ def test_a_frame_goes_in_with_its_types(frame, tmp_path):
 def test_weights_move_the_answer(spec, heavy):
     y = np.arange(120) % 2 * 100 - 50 + X[:, 0]
     weights = np.where(y > 0, heavy, 1)
-    answers = NetRegressor(spec, validation=0, **QUICK).fit(X, y, weights).predict(X)
+    answers = NetRegressor(spec, validation=0, ensemble=1, epochs=60).fit(X, y, weights).predict(X)
     assert answers.mean() == pytest.approx(np.average(y, weights=weights), abs=12)
 
 
