@@ -46,10 +46,10 @@ _NOISY = Hyperparameters(
     "silu", (0.1, 0.1), 1, 0.5, 1500, 50, "Few, noisy rows: the net is held back."
 )
 _PRECISE = Hyperparameters(
-    "silu", (0, 0, 0), 0.005, 2, 2000, 250, "Few, precise rows: the net fits freely."
+    "silu", (0, 0, 0), 0.005, 2, 2800, 350, "Few, precise rows: the net fits freely."
 )
-_CLASSES = Hyperparameters("relu", (0.1, 0.1, 0.1), 0.15, 2, 2500, 80)
-_AMOUNTS = Hyperparameters("relu", (0.1, 0.1, 0), 0.02, 1.5, 3000, 100)
+_CLASSES = Hyperparameters("relu", (0.03, 0.03, 0.03), 0.15, 2, 3500, 110)
+_AMOUNTS = Hyperparameters("relu", (0.03, 0.03, 0), 0.02, 1.5, 4200, 140)
 
 
 def number_embedding(columns: Sequence[ColumnSample], profile: DataProfile) -> Layers:
