@@ -10,6 +10,7 @@ the CPU, summed over threads and processes, unless --wall is given. Training las
 
 import argparse
 import contextlib
+import importlib
 import itertools
 import math
 import sys
@@ -191,6 +192,8 @@ class Stopwatch:
         yardstick = sum(self.least(chore, 2) for chore in job.chores)
         yardstick += job.multiply_adds * self._multiply_add
         if way == "api":
+            for library in job.libraries:
+                importlib.import_module(library)
             return self.least(job.call, repeats), max(yardstick, UNNOTICED)
         yardstick += self.start_up(", ".join(["numpy", *job.libraries]))
         return self.least(calling(NETCLI, *job.command), repeats), yardstick
@@ -212,7 +215,7 @@ def survey(chosen):
             for name in (each for each in chosen.jobs if is_surveyed(each, kind, format)):
                 job = case.job(name)
                 if size == "small" and "api" in chosen.ways:
-                    job.call()  # The first call imports.
+                    job.call()  # The first call imports parts of netcli.
                 for way in chosen.ways:
                     times = stopwatch.measure(job, way, chosen.repeats)
                     found.setdefault((name, way, kind, format), {})[size] = case.rows, *times
