@@ -36,7 +36,7 @@ from netcli.model.columns import match_inputs
 from netcli.model.members import member_of
 from netcli.model.signature import Signature
 
-_BATCHES_A_CORE = 2
+_BATCHES_A_CORE = 4
 
 
 class Answered(NamedTuple):
