@@ -129,7 +129,7 @@ def _table(
         if not are_days or not hours:
             raise
         table = ordered(series.replace(time=[*series.times, hours[0]]))
-        if table.step.unit != "second" or np.median(table.steps) > 1:
+        if not table.step.is_within_days or np.median(table.steps) > 1:
             raise
     notify(f"each date has several rows, so {quoted(hours[0])} is taken as their time of day.")
     return table

@@ -43,6 +43,12 @@ class SeriesTable:
             raise NetcliError(f"column {listed(series.times)} holds no time.", source.name)
         if undated := len(times.values) - len(dated):
             notify(f"{source.name}: left out {counted(undated, 'row')} with no time.")
+        if step and (is_skipped := step.skips(times.values[dated])).any():
+            fact = f"a step is {step}, and training had no rows on such days or at such hours."
+            if is_skipped.all():
+                raise NetcliError(f"no row can be used: {fact} Check the times.", source.name)
+            notify(f"{source.name}: left out {counted(int(is_skipped.sum()), 'row')}: {fact}")
+            dated = dated[~is_skipped]
         labels = [self._labels(name) for name in series.groups]
         keys = [times.instants, *(codes for codes, _ in reversed(labels))]
         # Every array of rows below is in this order.

@@ -38,6 +38,13 @@ CASES = {
     "compact": (dates("2024-12-30", "D", "%Y%m%d"), ["20241231", "20250101", "20250102"]),
     "business days": (dates("2024-03-07", "B"), ["2024-03-08", "2024-03-11", "2024-03-12"]),
     "closed on Sundays": (dates("2024-03-08", pd.offsets.CDay(weekmask="1111110")), ["2024-03-09", "2024-03-11", "2024-03-12"]),
+    "office hours": (dates("2024-03-08 15:00", "bh", "%F %R", 120), ["2024-03-08 16:00", "2024-03-11 09:00", "2024-03-11 10:00"]),
+    "a break for lunch": ([f"{day} {hour}" for day in dates("2024-03-08", "D") for hour in ("10:30", "11:30", "14:30")], ["2024-03-09 10:30", "2024-03-09 11:30", "2024-03-09 14:30"]),
+    "all hours of weekdays": ([f"{day} {hour:02}:00" for day in dates("2024-03-08", "B", count=12) for hour in range(24)], [f"2024-03-11 0{hour}:00" for hour in range(3)]),
+    "two weeks": (dates("2024-03-03", "2W"), ["2024-03-17", "2024-03-31", "2024-04-14"]),
+    "the 1st and the 15th": (dates("2023-12-15", "SMS"), ["2024-01-01", "2024-01-15", "2024-02-01"]),
+    "the 15th and the last": (dates("2024-02-15", "SME"), ["2024-02-29", "2024-03-15", "2024-03-31"]),
+    "the 30th": ([f"2022-{month:02}-30" for month in range(3, 13)] + ["2023-01-30", "2023-02-28"], ["2023-03-30", "2023-04-30", "2023-05-30"]),
     "weeks": (dates("2024-03-03", "W"), ["2024-03-10", "2024-03-17", "2024-03-24"]),
     "four weeks": (dates("2024-03-03", "4W"), ["2024-03-31", "2024-04-28", "2024-05-26"]),
     "ISO weeks": (dates("2020-12-21", "W-MON", "%G-W%V"), ["2020-W53", "2021-W01", "2021-W02"]),
@@ -86,6 +93,21 @@ def test_a_holiday_is_a_gap_and_a_weekend_is_none():
     found, notices = next_times({"date": times})
     assert found[0][0] == "2024-01-15"
     assert "2 steps of 1 business day with no row" in notices
+
+
+def test_rows_on_days_that_training_never_had_are_left_out_and_counted():
+    days, every = dates("2024-03-08", "B"), dates("2024-03-10", "D")
+    model, notices = netcli.initialize(spec(history=4), {"date": days, "y": range(30)}), []
+    with listening(notices.append):
+        answers = forecast(model, {"date": every, "y": range(30)})
+    assert answers["date"][0] == "2024-03-11"
+    assert "left out 10 rows: a step is 1 business day" in notices[0]
+
+
+def test_hours_that_only_happen_to_have_no_rows_are_gaps():
+    times = dates("2024-03-08 23:00", "h", "%F %R", 24 * 14)
+    kept = np.random.default_rng(0).random(len(times) // 2).repeat(2) < 0.15
+    assert "steps of 1 hour with no row" in next_times({"date": np.array(times)[kept]})[1]
 
 
 @pytest.mark.parametrize(
