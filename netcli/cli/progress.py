@@ -52,7 +52,7 @@ class Watcher(Observer):
             if held_out[0] is not None:
                 text += f"  held-out loss {sum(held_out) / len(held_out):.4g}"
         fraction = sum(member.fraction for member in members) / len(members)
-        if fraction:
+        if fraction and epochs:
             self._show(text, fraction, is_last=fraction == 1)
 
     def searching(self, closed: Sequence[Trial], running: Sequence[Trial], fraction: float) -> None:

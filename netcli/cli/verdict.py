@@ -8,11 +8,11 @@ from netcli.errors import counted, printable, quoted
 from netcli.heads.scores import (
     SCORE_NAMES,
     Scores,
-    beats,
     by_head,
     rivals,
     shown,
     shown_margin,
+    unbeaten,
 )
 from netcli.model.model import Model
 from netcli.training.advice import advice
@@ -46,11 +46,8 @@ def verdict(model: Model) -> str:
         if "loss" not in own:
             lack = "both its target and a weight" if own["rows"] else "its target"
             beaten.append(f"{subject} has no score, since none of these rows has {lack}.")
-        beaten += [
-            f"{subject} is no better than the baseline, which is {rival}."
-            for rival, theirs in others.items()
-            if "loss" in own and not beats(own, theirs)
-        ]
+        elif names := unbeaten(own, others):
+            beaten.append(f"{subject} is no better than the baseline, which is {names}.")
     lines.append("")
     lines.append(meaning_of_scores(record))
     if (

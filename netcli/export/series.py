@@ -8,7 +8,7 @@ from netcli.features.numbers import Number
 from netcli.model.forecast import head_of
 from netcli.model.signature import Signature
 from netcli.onnx_graph import Flow, Graph, Port, Value
-from netcli.series.encoder import WindowEncoder, encoder_of
+from netcli.series.encoder import PRIOR_CHANGES, WindowEncoder, encoder_of
 from netcli.series.windows import fill_sources
 
 _ZERO, _BLANK = np.float64(0), np.float64("nan")
@@ -51,7 +51,7 @@ def window(graph: Graph, signature: Signature) -> list[Flow]:
     ramp = _mean(normal, 2) * 0.0 + encoder.ramp[:, None]
     x = graph.join([normal, *rest, ramp], 2)
     level, scale = (each.op("Slice", [0], [count], [2]) for each in (last + level, scale))
-    anchor = [level, scale, _change(targets, scale, encoder), _lowest(targets, encoder)]
+    anchor = [level, scale, _change(targets, level, scale, encoder), _lowest(targets, encoder)]
     x = x.finite("a number is infinite or too large")
     return [Flow(x, signature.features[0].sizes), *(Flow(part, (1, count)) for part in anchor)]
 
@@ -77,13 +77,21 @@ def _is_given(x: Value) -> Value:
     return x.op("IsNaN").op("Not").cast(np.float64)
 
 
-def _change(targets: Value, scale: Value, encoder: WindowEncoder) -> Value:
+def _change(targets: Value, level: Value, scale: Value, encoder: WindowEncoder) -> Value:
     lag = encoder.state["fill_period"]
     later = targets.op("Slice", [lag], [encoder.history], [1])
     changes = (later - targets.op("Slice", [0], [-lag], [1])).op("Abs")
     weights = _is_given(changes) * encoder.recency[:, None]
     total = _mean(changes.op("IsNaN").op("Where", _ZERO, changes) * weights, 1)
-    return total.op("Greater", _ZERO).op("Where", total / _mean(weights, 1), scale)
+    has_moved, seen = total.op("Greater", _ZERO), _mean(_is_given(changes), 1)
+    own = has_moved.op("Where", total / _mean(weights, 1), _ZERO)
+    amounts, shares = np.array(encoder.state["swings"])
+    relative = level * shares
+    guess = relative.op("Greater", _ZERO).op("Where", relative, amounts).op("Max", scale)
+    doubtful = has_moved.op("Where", guess - guess * seen, guess)
+    return own + doubtful / (
+        seen * np.float64(len(encoder.recency) / PRIOR_CHANGES) + np.float64(1)
+    )
 
 
 def _lowest(targets: Value, encoder: WindowEncoder) -> Value:

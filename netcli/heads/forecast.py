@@ -129,8 +129,9 @@ class ForecastHead(Head):
         for answers, targets, *_ in held_out:
             outlook = Outlook.unpacked(targets)
             errors = np.abs(self.forecast(answers, outlook.anchor)[:, :, 0] - outlook.actual)
+            # Many constant histories, which mostly stay so, would narrow the bands of the rest.
             ratios.append(
-                errors / np.where(outlook.anchor.change > 0, outlook.anchor.change, np.nan)
+                errors / np.where(outlook.anchor.scale > 0, outlook.anchor.change, np.nan)
             )
         if not ratios:
             return self
@@ -141,7 +142,8 @@ class ForecastHead(Head):
         means = (totals + _PRIOR_WINDOWS * overall) / (counts + _PRIOR_WINDOWS)
         sizes = (np.maximum.accumulate(means) + np.minimum.accumulate(means[::-1])[::-1]) / 2
         scores = np.sort((table / np.where(sizes > 0, sizes, 1))[~np.isnan(table)])
-        scores = scores if len(scores) else np.zeros(table.size)  # Every series was constant.
+        if not len(scores):  # Every history was constant.
+            scores, sizes = np.ones(table.size), np.ones_like(sizes)
         # Overlapping windows share their errors, and a few stretches of time may have been calm.
         scores *= 1 + 0.5 * self.horizon / (len(table) + self.horizon)
         ranks = kept_ranks(len(scores))
@@ -205,7 +207,8 @@ class ForecastScorer(Scorer):
     def add(self, answers: Array, truth: Array, weights: Array | None = None) -> None:
         outlook = Outlook.unpacked(truth)
         usual = np.where(outlook.usual_error > 0, outlook.usual_error, np.nan)
-        for at, forecast in enumerate((answers, outlook.last, outlook.seasonal)):
+        naive = outlook.last, outlook.seasonal, outlook.anchor.level
+        for at, forecast in enumerate((answers, *naive)):
             errors = np.abs(forecast - outlook.actual)
             terms = np.stack([errors**2, errors, errors / usual])
             self._totals[at] += np.nansum(terms, axis=(1, 2))

@@ -26,7 +26,11 @@ SCORE_NAMES = {
     "mase": "MASE",
     "r2": "R²",
 }
-BASELINE_NAMES = {"last_value": "the last value", "seasonal_naive": "seasonal naive"}
+BASELINE_NAMES = {
+    "last_value": "the last value",
+    "seasonal_naive": "seasonal naive",
+    "mean": "the mean",
+}
 LARGEST_CONFUSION_MATRIX = 1000
 _MOST_RANKED = 2**23
 _PLOTTED_ROWS, _PLOTTED_VALUES = 5000, 2**22
@@ -368,6 +372,11 @@ def rivals(scores: Scores, baseline: Scores) -> dict[str, Scores]:
     naive = {BASELINE_NAMES[key]: own for key, own in scores["baselines"].items()}
     first, *others = naive.items()
     return dict([first, *(pair for pair in others if pair[1] != first[1])])
+
+
+def unbeaten(scores: Scores, others: dict[str, Scores]) -> str:
+    """The names of those `rivals` that the net does not beat, in words. Empty if there is none."""
+    return " or ".join(name for name, own in others.items() if not beats(scores, own))
 
 
 def beats(scores: Scores, baseline: Scores) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.errors import NetcliError
-from netcli.heads.scores import SCORE_NAMES, Scores, beats, rivals, shown
+from netcli.heads.scores import SCORE_NAMES, Scores, rivals, shown, unbeaten
 from netcli.model.forecast import Forecaster
 from netcli.report import plots
 from netcli.report.markup import Html, card, name, note, table, titled
@@ -58,8 +58,8 @@ def _comparison(scores: Scores) -> Html:
         (method, *(shown(key, own[key]) for key in keys))
         for method, own in ({"this net": scores} | others).items()
     ]
-    unbeaten = " or ".join(method for method, own in others.items() if not beats(scores, own))
-    verdict = f"This net is no better than {unbeaten}." if unbeaten else "This net does better."
+    names = unbeaten(scores, others)
+    verdict = f"This net is no better than {names}." if names else "This net does better."
     parts = [table(("", *map(SCORE_NAMES.__getitem__, keys)), rows)]
     if len(each := scores["targets"]) > 1:
         rows = [(name(target), *(shown(k, own[k]) for k in keys)) for target, own in each.items()]

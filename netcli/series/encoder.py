@@ -22,6 +22,7 @@ from netcli.shapes import Origin, Shape
 from netcli.spec.sections import Input, Series, Spec
 
 _RECENT_SEASONS, _RECENT_STEPS = 4, 24
+PRIOR_CHANGES = 5  # What training tells of how far a series moves counts as this many of its own.
 
 
 class WindowEncoder(Encoder):

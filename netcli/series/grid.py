@@ -103,20 +103,20 @@ class Grid:
             )
         return origins
 
+    def means(self, cells: Array, table: Array) -> Array:
+        """[groups, columns], from a row of `table` for each of these cells. 0 if all are blank."""
+        sums, counts = (
+            np.stack([np.bincount(self.groups[cells], own, self.group_count) for own in each.T], 1)
+            for each in (np.nan_to_num(table), ~np.isnan(table))
+        )
+        return np.asarray(sums / np.maximum(counts, 1))
+
     def units(self, cells: Array, season: int) -> Array:
         """[groups, targets]: how far each series moves in a season, by these cells. 1 if never."""
-        groups, values = self.groups[cells], self.targets[cells]
-
-        def means(table: Array) -> Array:
-            sums, counts = (
-                np.stack([np.bincount(groups, own, self.group_count) for own in each.T], axis=1)
-                for each in (np.nan_to_num(table), ~np.isnan(table))
-            )
-            return np.asarray(sums / np.maximum(counts, 1))
-
-        level = means(values)
-        deviations = np.sqrt(means(np.square(values - level[groups])))
-        changes = np.sqrt(means(np.square(values - self.targets[cells - season])))
+        values = self.targets[cells]
+        level = self.means(cells, values)
+        deviations = np.sqrt(self.means(cells, np.square(values - level[self.groups[cells]])))
+        changes = np.sqrt(self.means(cells, np.square(values - self.targets[cells - season])))
         units = np.where(changes > 0, np.maximum(changes, _LEAST_UNIT * deviations), deviations)
         return np.where(units > 1e-12 * np.abs(level), units, 1)
 

@@ -70,9 +70,24 @@ def learn(
         # A blank is filled from the step or from the season before, whichever is more alike.
         "fill_period": min(1, season, key=lambda lag: naive_error(old, lag)),
         "has_negatives": (old < 0).any(axis=0).tolist(),
+        "swings": _swings(grid, np.unique(grid.cells[rows]), season),
     }
     bare = [replace(feature, encoder=feature.encoder.replace(state={})) for feature in inputs]
     return encoder.replace(inputs=bare, state=state)
+
+
+def _swings(grid: Grid, cells: Array, season: int) -> list[list[float]]:
+    """For each target: how far the usual series moves within a season; and the same as a share of
+    its level, or 0 if the target is ever negative.
+    """
+    values, lags = grid.targets[cells], {1, max(season // 2, 1), season}
+    changes = [grid.means(cells, np.abs(values - grid.targets[cells - lag])) for lag in lags]
+    amounts, levels = np.max(changes, axis=0), grid.means(cells, values)
+    shares = amounts / np.where(levels > 0, levels, np.inf) * ~(values < 0).any(axis=0)
+    return [
+        [float(np.median(own[own > 0])) if own.any() else 0.0 for own in each.T]
+        for each in (amounts, shares)
+    ]
 
 
 def naive_error(values: Array, lag: int) -> float:

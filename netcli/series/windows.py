@@ -15,7 +15,7 @@ from netcli.features.numbers import Number
 from netcli.features.remarks import Remarks
 from netcli.heads.forecast import Anchor, Outlook
 from netcli.notices import listening
-from netcli.series.encoder import WindowEncoder
+from netcli.series.encoder import PRIOR_CHANGES, WindowEncoder
 from netcli.series.grid import Grid
 from netcli.series.table import SeriesTable
 
@@ -131,12 +131,21 @@ class Channels:
         lowest, lag = self.encoder.lowest, self.encoder.state["fill_period"]
         given = self._before(origins, self.encoder.history, len(lowest))
         _, level, scale = centred(fill(given, lag))
-        changes = np.abs(given[..., lag:] - given[..., :-lag])
-        is_given, weights = ~np.isnan(changes), self.encoder.recency[:, None]
-        change = np.where(is_given, changes, 0) @ weights / np.maximum(is_given @ weights, 1)
         lowest = np.where((given < 0).any(axis=-1, keepdims=True), -np.inf, lowest[:, None])
-        parts = level, scale, np.where(change > 0, change, scale), lowest
+        parts = level, scale, self._change(given, level, scale), lowest
         return Anchor(*(part.mT for part in parts))
+
+    def _change(self, given: Array, level: Array, scale: Array) -> Array:
+        """The history's mean change, plus a guess from training as far as it shows too little."""
+        encoder, lag = self.encoder, self.encoder.state["fill_period"]
+        changes = np.abs(given[..., lag:] - given[..., :-lag])
+        is_given, weights = ~np.isnan(changes), encoder.recency[:, None]
+        own = np.where(is_given, changes, 0) @ weights / np.maximum(is_given @ weights, 1)
+        amounts, shares = np.array(encoder.state["swings"])[..., None]
+        guess = np.maximum(np.where(shares * level > 0, shares * level, amounts), scale)
+        count = is_given.sum(axis=-1, keepdims=True)
+        unseen = np.where(own > 0, 1 - count / len(weights), 1)
+        return np.asarray(own + guess * unseen * PRIOR_CHANGES / (PRIOR_CHANGES + count))
 
     def outlook(self, origins: Array, units: Array) -> Outlook:
         anchor, season, horizon = self.anchor(origins), self.encoder.season, self.grid.horizon

@@ -39,7 +39,7 @@ def advice(record: Record) -> list[str]:
     if error > _SOLVED and not has_faded:
         found += _about_layers(layers, _IF_USELESS if is_useless else _IF_USEFUL)
     if is_useless and not found and "discarded_loss" not in record:
-        found.append(_about_curves(record["members"], bool(record["validation_rows"]), error))
+        found.append(_about_curves(record, error))
         if has_faded:
             found.append("Weight decay has shrunk the net. If the columns are telling, lower it.")
     return found
@@ -109,8 +109,17 @@ def _named(layers: Sequence[Record]) -> str:
     return f"Layer {quoted(first['name'])} ({first['type']}){like}"
 
 
-def _about_curves(members: Sequence[Record], is_held_out: bool, error: float) -> str:
+def _about_curves(record: Record, error: float) -> str:
     """What most of the members' learning curves show."""
+    members, is_held_out = record["members"], bool(record["validation_rows"])
+    last_resort = "The columns may simply not tell the target."
+    if "baselines" in record["scores"]:
+        last_resort = (
+            "The past may tell no more than that, or the series may have changed of late. More "
+            "history, or columns that are known ahead, may help."
+        )
+        if not any(member["best_epoch"] for member in members):  # The curves had no part in it.
+            return last_resort
     key, kind = ("validation_loss", "held-out") if is_held_out else ("loss", "training")
     histories = [member["history"] for member in members]
     if any(len(history) < 2 for history in histories):
@@ -125,7 +134,7 @@ def _about_curves(members: Sequence[Record], is_held_out: bool, error: float) ->
             "The curves show overfitting: the training loss went on falling while the held-out "
             "loss rose. More rows or a smaller net may help, if the columns tell the target at all."
         )
-    return "The columns may simply not tell the target."
+    return last_resort
 
 
 def _most(findings: Iterable[bool]) -> bool:

@@ -23,7 +23,6 @@ from netcli.training.stepper import Stepper
 from netcli.training.validation import Validation, mean_loss
 
 _DIVERGED = 100  # Times the loss of the untrained net.
-_CLEARLY_BETTER = 0.97
 
 
 class DivergedError(NetcliError):
@@ -85,9 +84,7 @@ class Member:
         self._batches = max(math.ceil((rows - needs_pairs) / prepared.settings.batch_size), 1)
         self._counters = Counters()
         # The held-out loss that an epoch must get below, to be kept in place of the start.
-        self._to_beat = math.inf
-        if prepared.starts_fitted and (loss := self._validation.loss()) is not None:
-            self._to_beat = _CLEARLY_BETTER * loss
+        self._to_beat = self._validation.favour_start() if prepared.starts_fitted else math.inf
         if state:
             self._counters = Counters(**state.counters)
             self._counters.history = [Epoch(*epoch) for epoch in self._counters.history]

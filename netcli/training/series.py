@@ -1,6 +1,7 @@
 """A series as examples: its windows, and which of them are held out."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, cast
 
@@ -65,6 +66,9 @@ def learn_series(signature: Signature, data: Data, training: Training) -> Learne
     is_old = grid.times.instants < cutoff
     if not encoder.is_fitted:
         encoder = learning.learn(encoder, table, grid, others, is_old[grid.cells])
+    until = grid.times.instants[grid.observed[is_old[grid.observed]]].max()
+    until = max(float(until), encoder.state.get("trained_until", -np.inf))
+    encoder = encoder.replace(state={**encoder.state, "trained_until": until})
     signature = replace(signature, features=[window_feature(encoder)])
     channels = channels_of(signature, table, grid)
     share = (encoder.series.max_windows or np.inf) / (len(old) + len(new))
@@ -210,19 +214,32 @@ def scored_examples(
             f"{counted(grid.horizon, 'step')} of the horizon, so give the earlier rows too.",
             data.source.name,
         )
+    _report_trained(table, grid, origins, encoder.state["trained_until"])
     channels = channels_of(signature, table, grid)
     units = grid.units(grid.observed, encoder.season)[grid.groups[origins]]
     return examples_of(Windows(channels, origins, units, _names(table, grid)))
 
 
+def _report_trained(table: SeriesTable, grid: Grid, origins: Array, until: float) -> None:
+    if count := int((grid.times.instants[origins + 1] <= until).sum()):
+        instants = table.times.instants
+        last = table.time_of(int(np.where(instants <= until, instants, -np.inf).argmax()))
+        notify(
+            f"{table.source.name}: training covered the times of {count:,} of these "
+            f"{counted(len(origins), 'window')}, so the scores are too good if it saw these "
+            f"series. For new times alone, give --from a time after {last}."
+        )
+
+
 def _since(grid: Grid, cells: Array, text: str, option: str) -> Array:
     """How long after the time in `text` these cells are. A date stands for all of its day."""
     source, times = from_columns({option: [text.strip()]}, option), grid.times
-    given = read_times(
-        [Cells(source, next(source.batches([0])), [0])], times.are_dates, times.order
-    )
-    if np.isnan(given.values[0]):
-        raise NetcliError(f"{option} needs a time, written as in the data.")
+    parts, given = [Cells(source, next(source.batches([0])), [0])], None
+    with suppress(NetcliError):
+        given = read_times(parts, times.are_dates, times.order)
+    if given is None or np.isnan(given.values[0]):
+        fix = "Write it as in the data" + ", or as in 2024-01-31" * times.are_dates
+        raise NetcliError(f"{option} cannot tell a time from {quoted(text)}. {fix}.")
     if has_zone(text):
         return np.asarray(times.instants[cells] - given.instants)
     is_day = times.are_dates and not has_clock(text)

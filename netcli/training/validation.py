@@ -18,6 +18,8 @@ from netcli.training.objective import Objective
 
 # With more rows or values than this, luck adds little to the best epoch's score.
 _MOST_ROWS, _MOST_VALUES = 2000, 2**20
+# Shares of a fitted start's loss. Luck can gain the last, over the root of the number of rows.
+_LEAST_GAIN, _PLAIN_GAIN, _LUCK = 0.03, 0.5, 1.5
 
 
 def mean_loss(objective: Objective, net: Inference, rows: Rows, cluster: Cluster) -> float:
@@ -71,6 +73,14 @@ class Validation:
                     )
                     steps_of(kept)[others] = steps_of(fresh)[others]
         return self._objective.value(sums.sum(axis=0))
+
+    def favour_start(self) -> float:
+        """The loss that an epoch must get below, to be better than the net as it stands."""
+        if (loss := self.loss()) is None:
+            return np.inf
+        gain = np.clip(_LUCK / np.sqrt(len(self._rows.positions)), _LEAST_GAIN, _PLAIN_GAIN)
+        self._lowest *= 1 - gain
+        return float((1 - gain) * loss)
 
     def state(self) -> Tensors:
         """The arrays that a checkpoint must keep."""

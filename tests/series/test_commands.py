@@ -14,7 +14,7 @@ from netcli.training.fit import Interrupted
 from tests.export.running import Exported
 from tests.report.reading import Page
 from tests.series.tables import shops, spec, with_future
-from tests.shell import write
+from tests.shell import write, write_table
 
 NEW = "new t.csv --target y --time date --group shop --horizon 3"
 
@@ -53,6 +53,23 @@ def test_the_verdict_says_when_the_net_is_no_better(cli):
     ).to_csv("t.csv")
     summary = cli(f"train {write('s.yaml', spec())} t.csv").stdout
     assert "no better than the baseline, which is the last value" in summary
+
+
+def test_on_noise_the_start_is_kept_and_is_no_better_than_the_mean(cli):
+    write_table("t.csv", date=range(200), y=np.random.default_rng(0).normal(size=200))
+    cli("new t.csv --target y --time date --horizon 3 -o s.yaml")
+    summary = cli("train s.yaml t.csv").stdout
+    assert "Kept the start" in summary
+    assert "no better than the baseline, which is the mean.\nThe past may tell no more" in summary
+
+
+def test_eval_says_which_windows_training_has_seen(cli, shop_model):
+    shops(130).to_csv("t.csv", index=False)
+    command = f"eval {shop_model.as_posix()} t.csv --from"
+    notice = cli(f"{command} 2024-04-29").stderr
+    assert "training covered the times of 2 of these 18 windows" in notice
+    assert 'after "2024-04-29"' in notice
+    assert not cli(f"{command} 2024-04-30").stderr
 
 
 @pytest.mark.parametrize(
@@ -113,7 +130,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(cli, monkeypatch):
         ),
         ("train {} t.csv -o m.safetensors --row-weights promo", "no row weights"),
         ("eval {} t.csv --from 2030-01-01", "no window to score between"),
-        ("eval {} t.csv --from soon", "which is not a date"),
+        ("eval {} t.csv --from soon", '--from cannot tell a time from "soon"'),
         ("new t.csv --target shop --time date --horizon 2", "a forecast is of numbers"),
         (f"{NEW} --known y", 'the target "y" cannot also be'),
         (f"{NEW}00", "no series is long enough"),
@@ -143,6 +160,7 @@ def test_onnx_takes_the_window(cli):
     )
     model = netcli.train(net, table)
     table = with_future(table).assign(z=lambda t: t["z"].mask(t.index % 60 > 56))
+    table.loc[:55, "z"] = np.nan  # One value says nothing of how far a series moves.
     netcli.export_onnx(model, "m.onnx", interval=0.8)
     exported, answers = Exported("m.onnx"), netcli.predict(model, table, interval=0.8)
     table["date"] = pd.to_datetime(table["date"]).astype("datetime64[s]").astype(int)

@@ -69,7 +69,7 @@ def test_no_held_out_value_reaches_the_weights_or_the_scaling(history):
 def test_scores_equal_those_worked_out_by_hand(shop_model):
     table = shops()
     scores = netcli.evaluate(shop_model, table, from_="2024-04-20", to="2024-04-24")
-    errors = {"net": [], "last_value": [], "seasonal_naive": [], "usual": []}
+    errors = {"net": [], "last_value": [], "seasonal_naive": [], "mean": [], "usual": []}
     for _, rows in table.groupby("shop"):
         y = rows["y"].to_numpy()
         for first in (110, 111, 112):  # The 20th of April is day 110, from 0.
@@ -80,6 +80,7 @@ def test_scores_equal_those_worked_out_by_hand(shop_model):
             errors["net"].append(ours["prediction"] - actual)
             errors["last_value"].append(y[first - 1] - actual)
             errors["seasonal_naive"].append(y[first - 7 : first - 4] - actual)
+            errors["mean"].append(y[first - 21 : first].mean() - actual)
             errors["usual"].append([np.abs(y[7:first] - y[: first - 7]).mean()])
     assert scores["rows"] == 6
     for name, own in ({"net": scores} | scores["baselines"]).items():
@@ -168,6 +169,21 @@ def test_intervals_widen_and_hold_their_share():
     lower, upper = (answers[key].to_numpy().reshape(150, 6) for key in ("lower", "upper"))
     assert (np.diff(upper - lower) > 0).all()
     assert 0.73 < np.mean((lower < walks[:, 40:]) & (walks[:, 40:] < upper)) < 0.87
+
+
+@pytest.mark.parametrize("steps", [1, 3, 9])
+def test_intervals_hold_for_new_series_with_few_values(steps):
+    model = netcli.train(spec(group="shop", history=21), shops().assign(promo=0))
+    table = shops(steps + 3, np.geomspace(0.01, 1e6, 100)).assign(promo=0)
+    answers = forecast(model, with_future(table), interval=0.9).merge(table)
+    assert answers["y"].between(answers["lower"], answers["upper"]).mean() > 0.8
+    assert (answers["upper"] < 4 * answers["y"]).all()
+
+
+def test_a_band_narrows_as_a_series_stays_at_0(shop_model):
+    tables = (with_future(shops(days, sizes=[0])) for days in (5, 12, 30))
+    uppers = [forecast(shop_model, table, interval=0.9)["upper"][0] for table in tables]
+    assert uppers[0] > uppers[1] > uppers[2] > 0
 
 
 def test_a_column_that_leads_the_target_is_used():
