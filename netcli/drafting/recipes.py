@@ -20,6 +20,7 @@ _MANY_COLUMNS = 20
 _FEW_TEXTS, _FEW_ANSWERS = 1000, 8
 _LONG_TEXT = 800  # Characters, of the 1,000 that the sample keeps.
 _WIDTHS = (96, 64, 64)  # Of the hidden layers for a table.
+_UNITS_PER_LABEL, _WIDEST = 6, 160  # Many labels need wider ones.
 _SCHEDULE = {"type": "cosine", "warmup": 0.05}
 
 
@@ -151,7 +152,9 @@ def _for_table(profile: DataProfile) -> Recipe:
     body: Layers = [Commented({"type": "scale", "lr_multiplier": 15}, "learns which inputs matter")]
     if _is_crowded(profile):
         body.append(Commented(_dropout(0.15), "many columns for so few rows"))
+    labels = sum(len(each.columns[0].distinct) for each in profile.targets if each.kind == "class")
     for width, rate in zip(_WIDTHS, chosen.dropout, strict=False):
+        width = max(width, min(_UNITS_PER_LABEL * labels, _WIDEST) // 16 * 16)
         body += [width, chosen.activation, *[_dropout(rate)] * (rate > 0)]
     batch_size = 64 if rows < 4000 else 128 if rows < 12_000 else 256 if rows < 200_000 else 512
     training = _epochs(profile, batch_size, chosen.steps, chosen.most_epochs) | {
