@@ -28,6 +28,13 @@ def sharing_frozen(network: Network, members: Iterable[Tensors]) -> list[Tensors
     return result
 
 
+def make_read_only(members: Iterable[Tensors]) -> None:
+    """For when something has been derived from them, which a change would not reach."""
+    for member in members:
+        for values in member.values():
+            values.flags.writeable = False
+
+
 def shared_names(members: Sequence[Tensors]) -> set[str]:
     """All of them, for a single net."""
     first, *others = members

@@ -1,18 +1,19 @@
 """The model itself."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from netcli.arrays import Array, as_written
 from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Tensors
-from netcli.errors import NetcliError
+from netcli.errors import NetcliError, counted
 from netcli.features.feature import Feature
 from netcli.heads import Head
 from netcli.model.blends import Blend, WeightedNet
-from netcli.model.members import named_by_member, shared_names
+from netcli.model.members import make_read_only, named_by_member, shared_names
 from netcli.model.predict import Predictor
 from netcli.model.signature import Signature
 from netcli.notices import notify
@@ -70,9 +71,9 @@ class Model:
         return "window" if self.spec.series else "row"
 
     @property
-    def tensors(self) -> dict[str, Array]:
-        """Every tensor, by its name in the model file."""
-        return named_by_member(self.members)
+    def tensors(self) -> Mapping[str, Array]:
+        """Every tensor, by its name in the model file. They are read-only once it has answered."""
+        return MappingProxyType(named_by_member(self.members))
 
     @property
     def parameters(self) -> int:
@@ -99,6 +100,7 @@ class Model:
     @cached_property
     def predictor(self) -> Predictor:
         """Ready for any number of calls, from any number of threads."""
+        make_read_only(self.members)  # It keeps them stacked, summed or transformed.
         return self.new_predictor()
 
     def new_predictor(self, layer: str | None = None, batch_size: int | None = None) -> Predictor:
@@ -107,6 +109,10 @@ class Model:
         from netcli.model.forecast import Forecaster
 
         return Forecaster(self.signature, self.blends, None, batch_size)
+
+    def __repr__(self) -> str:
+        members = counted(len(self.members), "member")
+        return f"<Model, {self.origin}: {members}, {counted(self.parameters, 'parameter')}>"
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the predictor's buffers out of a pickle or a copy."""
