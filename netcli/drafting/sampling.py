@@ -20,6 +20,7 @@ from netcli.data.dates import is_date
 from netcli.data.images import IMAGE_SUFFIXES
 from netcli.data.numerals import is_missing, is_number, may_be_number
 from netcli.data.source import Batch, CellShape, PictureFile, Source
+from netcli.drafting.structure import is_interval
 from netcli.errors import NetcliError
 from netcli.features.base import MissingWords
 from netcli.features.dates import dates_among
@@ -97,7 +98,10 @@ class ColumnScan:
         return "any" if len(words) > MOST_WORDS else list(words)
 
     def _find_lists_of_words(self, batch: Batch) -> None:
-        """They are sampled as the text that would spell them in a CSV file."""
+        """They are sampled as the text that would spell them in a CSV file.
+
+        Intervals only look like lists, and are labels.
+        """
         first = batch.take(np.arange(min(batch.rows, _SPELLINGS_CHECKED)))
         for column in [at for at, shape in self.shapes.items() if len(shape) == 1]:
             with suppress(NetcliError):
@@ -105,7 +109,10 @@ class ColumnScan:
                 words = [name for name in names if not is_number(name) and not is_missing(name)]
                 if 2 * len(words) > len(names) and not {"true", "false"}.issuperset(words):
                     self.shapes[column] = ()
-                    self.listed.add(column)
+                    if _holds_intervals(first, column):
+                        self._labels[column] = set()
+                    else:
+                        self.listed.add(column)
 
     def _add_numbers(self, batch: Batch) -> None:
         try:
@@ -181,6 +188,12 @@ class ColumnScan:
             self.dated.remove(column)
             self.words.pop(column, None)
             self.date_errors[column] = error
+
+
+def _holds_intervals(batch: Batch, column: int) -> bool:
+    with suppress(NetcliError):  # True lists have no text.
+        return any(map(is_interval, batch.texts(column)))
+    return False
 
 
 def _count_labels(batch: Batch, column: int) -> Counter[str]:

@@ -20,6 +20,8 @@ _MEASURE = rf"{_BOUND}?{_CURRENCY}?{_NUMBER}(?:,\d++)*+(?:\.\d++)?(?: ?({_UNIT})
 _WITH_UNIT = rf"(?![-+\d.,eE]*$){_MEASURE}"
 _END = rf"(?:{_MEASURE}|\d++[-/.]\d++[-/.]\d++|\d\d?:\d\d)"
 _RANGE = rf"[\[(]?{_END} ?(?:[-\u2013]|to|\.\.) ?{_END}[\])]?|(?={_BOUND}){_MEASURE}|{_NUMBER}\+"
+# (18, 40], as pandas and R name a band. Its brackets differ, so it is no list.
+_INTERVAL = r"\([^,()\[\]]+,[^,()\[\]]+\]|\[[^,()\[\]]+,[^,()\[\]]+\)"
 _SEPARATOR = r"(?:\s*[,;/|x\u00d7:'\"]\s*|\s+|[\])],? ?[\[(]+)"
 # 120/80, POINT(1 2), 640x480 px. A long cell was cut, perhaps in the middle of a number.
 _SEVERAL = rf"(?:[A-Z]* ?[\[(]+\s*)?{_NUMBER}(?:{_SEPARATOR}{_NUMBER})++\W*+{_UNIT}?"
@@ -50,10 +52,12 @@ def _matching(pattern: str) -> Callable[[str], object]:
     return partial(re.fullmatch, pattern)
 
 
+is_interval = _matching(_INTERVAL)
 _MEASURES = Structure("numbers with a unit", "save them as plain numbers", _matching(_WITH_UNIT))
 _STRUCTURES = (
     Structure("JSON objects", "give each field a column", _matching(_JSON)),
     Structure("key=value pairs", "give each key a column", _matching(_SETTINGS)),
+    Structure("ranges", "give each end a column", is_interval),
     Structure("lists of numbers among other cells", "empty the other cells", read_list),
     Structure("times with no date", "write them as hours:minutes:seconds", _matching(_TIME)),
     Structure("ranges or pairs", "give each end a column", _matching(_RANGE)),
