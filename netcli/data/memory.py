@@ -69,7 +69,8 @@ def from_columns(
     titles = [str(title).strip() for title in columns]
     cells: list[Any] = list(columns.values())
     are_lists = set(map(type, cells)) == {list}
-    if not (are_lists and PLAIN_CELLS.issuperset(map(type, chain(*cells)))):
+    is_plain = are_lists and PLAIN_CELLS.issuperset(map(type, chain(*cells)))
+    if not is_plain:
         cells = [_cells_of(values, title, name) for title, values in columns.items()]
     for title, values in zip(titles, cells, strict=True):
         if len(values) != len(cells[0]):
@@ -78,7 +79,9 @@ def from_columns(
                 f"has {len(cells[0]):,}. Give every column one value for each example.",
                 name,
             )
-    return TableSource(cells, titles if named else None, name)
+    source = TableSource(cells, titles if named else None, name)
+    source.is_data_frame = not is_plain and any(map(offers_arrow, columns.values()))
+    return source
 
 
 def from_records(

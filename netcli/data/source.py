@@ -174,7 +174,7 @@ class Source(ABC):
     names: Sequence[str] | None  # The header, stripped; None where there is none.
     cell_shapes: Sequence[CellShape]  # One for each column.
     is_array: bool = False  # An NPY file or an array in memory, as opposed to a table.
-    is_data_frame: bool = False  # One of pandas.
+    is_data_frame: bool = False  # Or made of its columns, whose reader may have parsed labels.
     rereadable: bool = True  # Whether `batches` may be called again, as it may not on a pipe.
     options: ReadOptions = ReadOptions()  # Those for cells hold for text in any format.
 

@@ -9,11 +9,13 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from pyarrow import csv
 
 import netcli
 from netcli.data.objects import open_object
 from netcli.data.source import Expected
 from netcli.notices import listening
+from netcli.options import plain
 from tests.data.reading import dates, labels, numbers
 from tests.shell import write_table
 
@@ -56,6 +58,14 @@ def test_both_give_the_same_answers(cli, trained_on):
     np.testing.assert_allclose(np.concatenate(rows), expected[:10], atol=1e-5)
 
 
+@pytest.mark.parametrize("read", [pl.read_csv, csv.read_csv, lambda file: dict(pd.read_csv(file))])
+def test_a_label_that_any_frame_held_as_a_number_is_found_in_the_file(cli, read):
+    file = write_table("t.csv", x=["02116", "10001", "00501"])
+    spec = {"input": {"columns": "x", "encoder": "class"}, "layers": [2]}
+    model = netcli.initialize(spec, read(file))
+    np.testing.assert_array_equal(answers(model, file), answers(model, read(file)))
+
+
 def labels_model(cells):
     spec = {"input": {"columns": "x", "encoder": "class"}, "layers": [2]}
     return netcli.initialize(spec, {"x": cells})
@@ -91,6 +101,20 @@ def test_a_saved_index_is_no_input():
     assert model.signature.input_names == ["a"]
     asked = {"input": {"columns": "Unnamed: 0"}, "layers": [1]}
     assert netcli.train(asked, frame, target="y", epochs=1).signature.input_names == ["Unnamed: 0"]
+
+
+@pytest.mark.parametrize("right", [True, False])
+@pytest.mark.parametrize("target", ["y", "band"])
+def test_bands_are_labels_in_a_frame_and_in_its_file(cli, right, target):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(60, 2)), columns=["x", "y"])
+    frame["band"] = pd.cut(random.uniform(1, 80, 60), [0, 18, 40, np.inf], right=right)
+    frame.to_csv("bands.csv", index=False)
+    spec = netcli.draft("bands.csv", target=target)
+    assert plain(spec) == plain(netcli.draft(frame, target=target))
+    model = netcli.train(spec.replace(ensemble=1), "bands.csv", epochs=1)
+    learned = model.heads[0].labels if target == "band" else model.features[1].encoder.labels
+    assert set(learned) == set(map(str, frame["band"]))
 
 
 def test_columns_keep_their_types():

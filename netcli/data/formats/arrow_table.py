@@ -29,7 +29,9 @@ def from_arrow(table: Any, name: str) -> Source:
         raise NetcliError(message, name) from error
     if pa.types.is_struct(cells.type) and not holds_files(cells.type):
         names = [field.name.strip() for field in cells.type]
-        return TableSource(list(map(ArrowCells, cells.flatten())), names, name)
+        source = TableSource(list(map(ArrowCells, cells.flatten())), names, name)
+        source.is_data_frame = True
+        return source
     title = getattr(table, "name", None)
     return TableSource([ArrowCells(cells)], [title] if title else None, name)
 
