@@ -15,7 +15,8 @@ def show(notice: str) -> None:
     """A standard error that cannot be written to loses the notice, and nothing else."""
     if sys.stderr is not None:
         with suppress(OSError, ValueError):
-            print(f"Note: {printable(notice)}", file=sys.stderr, flush=True)
+            # In one piece, so that those of several threads keep to their own lines.
+            print(f"Note: {printable(notice)}\n", end="", file=sys.stderr, flush=True)
 
 
 _listener: ContextVar[Callable[[str], None]] = ContextVar("notice listener", default=show)

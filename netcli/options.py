@@ -5,7 +5,7 @@ conversion to and from plain data all come from them.
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import UnionType
 from typing import (
@@ -21,7 +21,7 @@ from typing import (
     get_origin,
 )
 
-from netcli.errors import NetcliError, Place
+from netcli.errors import NetcliError, Place, quoted
 
 KeyPath = tuple[str | int, ...]
 Locate = Callable[[KeyPath], Place]
@@ -172,7 +172,16 @@ def plain(value: Any) -> Any:
 
 def as_list(names: str | Sequence[str] | None) -> list[str]:
     """For an option that takes one name or several."""
-    return [names] if isinstance(names, str) else list(names or ())
+    if isinstance(names, str):
+        return [names]
+    found = list(names) if isinstance(names, Iterable) else [] if names is None else [names]
+    for name in found:
+        if not isinstance(name, str):  # It could be taken for a position, from 0 or from 1.
+            raise NetcliError(
+                f"a name is text, so write {quoted(name)} in quotes. "
+                'The columns of an array are named "1", "2" and so on.'
+            )
+    return found
 
 
 def alternatives(annotation: Any) -> tuple[Any, ...]:

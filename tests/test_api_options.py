@@ -1,8 +1,10 @@
 """The functions have the options of their commands, and spare the same files."""
 
+import copy
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -104,3 +106,51 @@ def test_saving_loses_no_trained_model(cli, penguins, capsys):
     netcli.save(netcli.train(model, DATA, epochs=1), "m.safetensors")
     assert Path("m.previous.safetensors").read_bytes() == penguins.read_bytes()
     assert "kept the earlier model as m.previous.safetensors" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("members", [1, 3])
+def test_no_change_to_a_tensor_goes_unheeded(members):
+    spec = {"input": {"shape": [2]}, "layers": [4, "relu", 1], "ensemble": members}
+    model, x = netcli.initialize(spec), np.ones((1, 2))
+    before, name = netcli.predict(model, x)["output"], "member.1." * (members > 1) + "2.bias"
+    with pytest.raises(ValueError, match="read-only"):
+        model.tensors[name][:] += 3
+    with pytest.raises(TypeError):
+        model.tensors[name] = np.ones(1)
+    changed = copy.deepcopy(model)
+    changed.tensors[name][:] += 3
+    assert netcli.predict(changed, x)["output"] == pytest.approx(before + 3 / members, abs=1e-5)
+    assert f"{17 * members} parameters" in repr(model)
+    netcli.train(model, np.eye(30, 2), np.arange(30.0), epochs=1)
+
+
+def test_a_dictionary_of_single_values_is_one_row(penguins):
+    frame = pd.read_csv(DATA)[:1]
+    expected = netcli.predict(penguins, frame)["probabilities"]
+    assert netcli.predict(penguins, frame.iloc[0].to_dict())["probabilities"] == expected
+    with pytest.raises(netcli.NetcliError, match='"island" is a single value'):
+        netcli.predict(penguins, frame.to_dict("list") | {"island": "Dream"})
+
+
+def test_names_may_come_in_any_collection_and_a_layer_by_position(penguins):
+    frame = pd.read_csv(DATA)[:2]
+    assert list(netcli.predict(penguins, frame, keep=frame.columns[:2]))[:2] == list(frame)[:2]
+    by_position, by_name = (netcli.predict(penguins, frame, layer=x)["output"] for x in (1, "1"))
+    np.testing.assert_array_equal(by_position, by_name)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda model: netcli.draft(np.eye(9), target=3), 'write "3" in quotes'),
+        (lambda model: netcli.draft(DATA, target="species", ignore=0), 'write "0" in quotes'),
+        (lambda model: netcli.draft(DATA, "species"), "name it with --target"),
+        (lambda model: netcli.evaluate(model, DATA, "species"), "name it with --target"),
+        (lambda model: netcli.predict(pd.read_csv(DATA), model), "this is a DataFrame"),
+        (lambda model: netcli.predict(model, DATA, threshold="f1"), "--threshold is a number"),
+        (lambda model: netcli.predict(model, DATA, interval="0.9"), "--interval is a number"),
+    ],
+)
+def test_a_mistaken_argument_is_named(penguins, call, message):
+    with pytest.raises(netcli.NetcliError, match=message):
+        call(penguins)

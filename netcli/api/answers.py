@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from netcli.arrays import Array, is_varying
@@ -37,6 +37,9 @@ class Asked(NamedTuple):
         for flag, count in (("--top", self.top), ("--batch-size", self.batch_size)):
             if count is not None and not (isinstance(count, Integral) and count > 0):
                 raise UsageError(f"{flag} is a whole number from 1, and not {quoted(count)}.")
+        for flag, share in (("--threshold", self.threshold), ("--interval", self.interval)):
+            if share is not None and not isinstance(share, Real):
+                raise UsageError(f"{flag} is a number from 0 to 1, and not {quoted(share)}.")
         if self.as_ and (other := "--top" if self.top else self.addition):
             raise UsageError(f"--as writes only the prediction, so leave out {other}.")
         for name in ("threshold", "interval", "explain") if self.layer is not None else ():

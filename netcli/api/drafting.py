@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, get_args
 
-from netcli.api.loading import FIND_OUT, FilePath, Table, open_table
+from netcli.api.loading import FIND_OUT, FilePath, Table, open_table, open_targets
 from netcli.api.output_kinds import DRAFT
 from netcli.api.outputs import Destination, paths_among
-from netcli.data.source import Expected, ExpectedColumn, ReadOptions, Source
+from netcli.data.source import Expected, ExpectedColumn, ReadOptions
 from netcli.data.streams import closing_files
 from netcli.drafting.draft import spec_text
 from netcli.drafting.holding_out import HoldingOut, SeriesRequest, requested
@@ -92,8 +92,10 @@ def make_draft(
     check_name(pretrained)
     paths = paths_among(data, targets)
     destination = Destination(Path(output), DRAFT, paths, force) if output else None
-    source = _open(data, [*target, *ignore, *holding_out.names], read, "data")
-    opened = Data(source, None if targets is None else _open(targets, target, read, "targets"))
+    named = _expected([*target, *ignore, *holding_out.names])
+    source = open_table(data, read, named, rereadable=True)
+    apart = None if targets is None else open_targets(targets, source, read, _expected(target))
+    opened = Data(source, apart)
     files = [_named(None if str(output) == "-" else output, "SPEC"), _named(data, "DATA")]
     files += [] if targets is None else [_named(targets, "TARGETS")]
     next_command = as_typed("netcli", "train", *files, *_flags(read))
@@ -112,10 +114,9 @@ def make_draft(
     return Draft(text, next_command)
 
 
-def _open(table: Table, names: Sequence[str], read: ReadOptions, name: str) -> Source:
+def _expected(names: Sequence[str]) -> Expected:
     """The `names` that the user gave are evidence of a header."""
-    expected = Expected([ExpectedColumn(each) for each in names])
-    return open_table(table, read, expected, rereadable=True, name=name)
+    return Expected([ExpectedColumn(each) for each in names])
 
 
 def _named(argument: object, placeholder: str) -> str:

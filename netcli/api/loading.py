@@ -12,7 +12,7 @@ from netcli.data.objects import open_object
 from netcli.data.opening import open_source
 from netcli.data.source import Expected, ReadOptions, Source
 from netcli.engine.solver import UnknownShapeError
-from netcli.errors import NetcliError, listed
+from netcli.errors import NetcliError, listed, quoted
 from netcli.model.file import load_model, model_bytes
 from netcli.model.model import Model
 from netcli.model.tensor_files import is_safetensors
@@ -52,6 +52,8 @@ def published_net_named(net: Net) -> "PublishedNet | None":
 def _read(net: Net) -> Spec | Model:
     if isinstance(net, Spec | Model):
         return net
+    if not isinstance(net, str | os.PathLike | Mapping):
+        raise NetcliError(f"the spec or the model comes first, and this is a {type(net).__name__}.")
     if published_net_named(net):
         raise NetcliError(f"{net} is a pretrained net. Make a model of it with: netcli init {net}")
     if not isinstance(net, Mapping):
@@ -114,3 +116,12 @@ def open_table(
     source = open_object(table, expected, name)
     source.options = read
     return source
+
+
+def open_targets(targets: Table, beside: Source, read: ReadOptions, expected: Expected) -> Source:
+    """A table of targets for the rows of `beside`."""
+    path = os.fspath(targets) if isinstance(targets, str | os.PathLike) else ""
+    if path and path in (beside.names or ()) and not Path(path).exists():
+        message = f"there is no such file of targets. To learn the column {quoted(path)} of"
+        raise NetcliError(f"{message} {beside.name}, name it with --target.", path)
+    return open_table(targets, read, expected, rereadable=True, name="targets")

@@ -36,7 +36,7 @@ def predict(
     threshold: float | None = None,
     explain: int | None = None,
     interval: float | None = None,
-    layer: str | None = None,
+    layer: str | int | None = None,
     batch_size: int | None = None,
     strict: bool = False,
     threads: int | None = None,
@@ -59,6 +59,7 @@ def predict(
         )
     elif format is not None:
         raise UsageError("a format needs the `output` to write.")
+    layer = None if layer is None else str(layer)  # One with no name goes by its position.
     asked = Asked(as_list(keep), as_, top, threshold, explain, interval, layer, batch_size)
     with machine.at_most_threads(threads):
         with refusing_notices(strict):

@@ -14,6 +14,7 @@ from netcli.api.loading import (
     Table,
     load,
     open_table,
+    open_targets,
     published_net_named,
     runnable,
 )
@@ -217,8 +218,7 @@ def open_data(signature: Signature, data: Table, targets: Table | None, read: Re
     source = open_table(data, read, expected_columns(signature), rereadable=True)
     if targets is None:
         return Data(source)
-    expected = expected_targets(signature)
-    return Data(source, open_table(targets, read, expected, rereadable=True, name="targets"))
+    return Data(source, open_targets(targets, source, read, expected_targets(signature)))
 
 
 def _overridden(

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -43,11 +44,11 @@ def tune(
     began = time.monotonic()
     if not isinstance(load(spec), Spec):
         raise NetcliError("this is a model, and tune starts from a spec. Get it with info --spec.")
-    if trials is not None and (not isinstance(trials, int) or trials < 1):
+    if trials is not None and (not isinstance(trials, Integral) or trials < 1):
         raise NetcliError(f"trials must be a whole number from 1, and not {trials}.")
     if minutes is not None and not 0 < minutes < math.inf:
         raise NetcliError(f"minutes must be a number above 0, and not {minutes}.")
-    trials = trials or (None if minutes else USUAL_TRIALS)
+    trials = int(trials) if trials else None if minutes else USUAL_TRIALS
     limits = Limits(trials, 60 * (minutes or math.inf), began)
     others = {"-o": options.get("output"), "--report": options.get("report")}
     require_different({"--save-spec": save_spec} | others)

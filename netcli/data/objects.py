@@ -1,6 +1,6 @@
 """Tell what kind of table a Python object is, and open it. pandas and polars are never imported."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,10 @@ def open_object(table: Any, expected: Expected, name: str) -> Source:
     if hasattr(table, "_asdict"):
         return from_records([table._asdict()], name, expected.optional)
     if hasattr(table, "items"):
-        return from_columns(by_name(table.items(), name), name)
+        columns = by_name(table.items(), name)
+        if columns and all(map(_is_single, columns.values())):
+            return from_records([columns], name, expected.optional)
+        return from_columns(columns, name)
     if hasattr(table, "collect"):
         raise NetcliError("this table is only a plan. Give the result of its collect().", name)
     if offers_arrow(table):
@@ -57,6 +60,10 @@ def open_object(table: Any, expected: Expected, name: str) -> Source:
     if array.dtype.kind == "U" and not is_masked(array):
         array = np.array(table, object)  # Or a number beside a word would be read as text.
     return from_array(array, name)
+
+
+def _is_single(value: Any) -> bool:
+    return isinstance(value, str | bytes) or not isinstance(value, Iterable)
 
 
 def _is_series(table: Any) -> bool:
