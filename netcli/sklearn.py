@@ -1,5 +1,6 @@
 """Nets as scikit-learn estimators. This needs the `sklearn` extra."""
 
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from netcli.api.loading import Net, Table, load
 from netcli.api.predicting import predict
 from netcli.api.training import train
 from netcli.arrays import Array
-from netcli.data.columns import text_of
+from netcli.data.columns import is_null, text_of
 from netcli.data.memory import by_name
 from netcli.data.names import canonical_label
 from netcli.drafting.holding_out import HoldingOut
@@ -26,6 +27,7 @@ from netcli.features.labels import LabelFinder
 from netcli.heads.base import Decoder
 from netcli.heads.classes import ClassDecoder
 from netcli.heads.numbers import NumberDecoder
+from netcli.model.members import make_read_only
 from netcli.model.model import Model
 from netcli.notices import listening
 from netcli.spec.sections import Spec
@@ -46,6 +48,7 @@ __all__ = ["NetClassifier", "NetRegressor"]
 
 _MOST_MEAN_COPIES = 10
 _MOST_DOUBLED_PARAMETERS = 10**7
+_PLACE = r"^(?P<table>data|targets):(?: row (?P<row>\d+):)?"
 _doubled = WeakKeyDictionary[Model, Model]()
 
 
@@ -91,12 +94,14 @@ class NetEstimator(BaseEstimator):
         weights = None if sample_weight is None else _as_weights(sample_weight, len(rows))
         check_consistent_length(rows, y)
         values = self._learn_targets(y, weights)
+        chosen = None
         if self.spec is None and (numbers := _numbers_in(rows)) is not None:
             chosen, weights = _as_copies(numbers, values, weights)
             rows, values = _taken(rows, chosen), values[chosen]
         self._names = _names_in(rows)
         self._reads_columns = _is_frame(rows) or weights is not None  # And not an array, whole.
-        self._adopt(self._trained(self._table(rows), values, weights))
+        with _in_sklearn_terms(chosen, stack_level=4):
+            self._adopt(self._trained(self._table(rows), values, weights))
         return self
 
     def _trained(self, table: Table, values: Array, weights: Array | None) -> Model:
@@ -106,18 +111,17 @@ class NetEstimator(BaseEstimator):
             while weights_name in table:
                 weights_name += "_"
             table = table | {weights_name: weights}
-        with _in_sklearn_terms():
-            return train(
-                self._start(table, values, weights_name),
-                table,
-                self._targets(values),
-                epochs=self.epochs,
-                batch_size=self.batch_size,
-                learning_rate=self.learning_rate,
-                validation=self.validation,
-                row_weights=weights_name,
-                seed=_as_seed(self.random_state),
-            )
+        return train(
+            self._start(table, values, weights_name),
+            table,
+            self._targets(values),
+            epochs=self.epochs,
+            batch_size=self.batch_size,
+            learning_rate=self.learning_rate,
+            validation=self.validation,
+            row_weights=weights_name,
+            seed=_as_seed(self.random_state),
+        )
 
     def _adopt(self, model: Model) -> None:
         """Keep it, if its answers are of this estimator's kind."""
@@ -208,9 +212,11 @@ class NetClassifier(ClassifierMixin, NetEstimator):
         super()._adopt(model)
 
     def _learn_targets(self, y: ArrayLike, weights: Array | None) -> Array:
-        labels = check_array(
-            column_or_1d(y, warn=True), dtype=None, ensure_2d=False, input_name="y"
-        )
+        # scikit-learn would make floats of pandas' nullable integers and booleans.
+        labels = column_or_1d(np.asarray(y) if hasattr(y, "iloc") else y, warn=True)
+        if labels.dtype == object and any(map(is_null, labels)):
+            raise ValueError("y has blanks. Leave those rows out.")
+        labels = check_array(labels, dtype=None, ensure_2d=False, input_name="y")
         check_classification_targets(labels)
         self.classes_, positions = np.unique(labels, return_inverse=True)
         if not np.ptp(positions if weights is None else positions[weights > 0]):
@@ -258,16 +264,26 @@ class NetRegressor(RegressorMixin, NetEstimator):
 
 
 @contextmanager
-def _in_sklearn_terms() -> Iterator[None]:
-    """Notices become warnings, and bad input a ValueError."""
+def _in_sklearn_terms(chosen: Array | None = None, stack_level: int = 5) -> Iterator[None]:
+    """Notices become warnings, and bad input a ValueError, with their places in `X` and `y`.
+
+    `chosen` has the place in `X` of each row that netcli is given, if they were rearranged.
+    """
+
+    def as_given(place: re.Match[str]) -> str:
+        name = "X" if place["table"] == "data" else "y"
+        if not (row := int(place["row"] or 0)):
+            return f"{name}:"
+        return f"{name}: row {row if chosen is None else chosen[row - 1] + 1}:"
+
     notices: list[str] = []
     try:
         with listening(notices.append):
             yield
     except NetcliError as error:
-        raise ValueError(str(error)) from error
+        raise ValueError(re.sub(_PLACE, as_given, str(error))) from error
     for notice in notices:
-        warnings.warn(notice, stacklevel=5)
+        warnings.warn(re.sub(_PLACE, as_given, notice), stacklevel=stack_level)
 
 
 def _in_double_precision(model: Model) -> Model:
@@ -276,6 +292,7 @@ def _in_double_precision(model: Model) -> Model:
     A large net is left as it is, since it would take twice the time and memory.
     """
     if model not in _doubled and model.parameters <= _MOST_DOUBLED_PARAMETERS:
+        make_read_only(model.members)
         members = [{name: x.astype(float) for name, x in each.items()} for each in model.members]
         _doubled[model] = replace(model, members=members)
     return _doubled.get(model, model)

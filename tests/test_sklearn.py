@@ -115,6 +115,27 @@ def test_notices_are_warnings_and_bad_input_a_value_error():
         fitted.predict(frame.assign(size="big"))
 
 
+@pytest.mark.parametrize(("dtype", "kind"), [("Int64", "i"), ("boolean", "b")])
+def test_nullable_labels_keep_their_kind(dtype, kind):
+    y = pd.Series(X[:, 0] > 0).astype(dtype)
+    assert NetClassifier(**QUICK).fit(X, y).predict(X).dtype.kind == kind
+
+
+@pytest.mark.parametrize("blank", [None, np.nan, pd.NA])
+def test_a_blank_label_is_refused(blank):
+    with pytest.raises(ValueError, match="y has blanks"):
+        NetClassifier().fit(X, np.array(["a", "b", blank] * 40, object))
+
+
+def test_a_warning_names_the_row_as_it_was_given_and_weights_need_none():
+    y = np.random.default_rng(1).normal(size=len(X))
+    y[6] = 1e9
+    with pytest.warns(UserWarning) as caught:
+        NetRegressor(**QUICK).fit(X, y, sample_weight=np.linspace(0.5, 1, len(y)))
+    assert [str(each.message)[:10] for each in caught] == ["y: row 7: "]
+    assert caught[0].filename == __file__
+
+
 def test_the_extra_is_named(monkeypatch):
     monkeypatch.delitem(sys.modules, "netcli.sklearn")
     monkeypatch.setitem(sys.modules, "sklearn.base", None)

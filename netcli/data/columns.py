@@ -253,10 +253,10 @@ def text_of(value: Any) -> str:
         value = in_seconds(np.asarray(value))[()]
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    return "" if _is_null(value) else str(value)
+    return "" if is_null(value) else str(value)
 
 
-def _is_null(value: Any) -> bool:
+def is_null(value: Any) -> bool:
     # NaN and NaT differ from themselves. pandas' NA answers with itself, and has no truth value.
     differs = value != value
     return value is None or not isinstance(differs, bool | np.bool_) or bool(differs)
@@ -265,7 +265,7 @@ def _is_null(value: Any) -> bool:
 def _is_parsed(cell: Any) -> bool:
     if cell is None or isinstance(cell, str | bool):
         return False
-    return isinstance(cell, Number) or _is_null(cell)
+    return isinstance(cell, Number) or is_null(cell)
 
 
 def _is_blank(cell: Any) -> bool:

@@ -43,9 +43,8 @@ def read_samples(
     taken = [] if data.targets else wanted
     named = _named_columns(asked, source, taken)
     ignored = dict.fromkeys(find_columns(ignore, source), "as --ignore asks")
-    if "row_weights" in named:
-        ignored[named["row_weights"]] = "it weighs the rows"
-    inputs, left_out = candidates(source, taken, ignored)
+    weights = {named["row_weights"]} - ignored.keys() if "row_weights" in named else ()
+    inputs, left_out = candidates(source, [*taken, *weights], ignored)
     needed = [at for at in dict.fromkeys(named.values()) if at not in inputs]
     # An ignored column may name subjects or times. But it may be ignored for being unreadable.
     optional = [at for at in ignored if at not in needed and not source.cell_shapes[at]]
