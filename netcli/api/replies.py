@@ -17,7 +17,10 @@ from netcli.notices import listening, refusing_notices
 
 _NAME = "request"
 _CSV, _JSON = "text/csv", "application/json"
-_JSON_LINES = ("application/jsonl", "application/x-ndjson")
+# The media types of tables, each with that of its reply.
+_TABLES = {_CSV: _CSV, "text/tab-separated-values": _CSV} | {
+    each: each for each in ("application/jsonl", "application/x-ndjson")
+}
 
 
 class Reply(NamedTuple):
@@ -39,13 +42,13 @@ class Replier:
     def __call__(self, body: bytes, content_type: str) -> Reply:
         media_type, notices = content_type.partition(";")[0].strip().lower(), list[str]()
         with listening(notices.append):
-            if media_type == _CSV or media_type in _JSON_LINES:
-                return Reply(self._for_table(body, media_type), media_type, notices)
+            if reply_type := _TABLES.get(media_type):
+                return Reply(self._for_table(body, reply_type == _CSV), reply_type, notices)
             with refusing_notices(self._strict):
                 return Reply(self._for_value(body, media_type), _JSON, notices)
 
-    def _for_table(self, body: bytes, media_type: str) -> bytes:
-        is_csv, written = media_type == _CSV, io.BytesIO()
+    def _for_table(self, body: bytes, is_csv: bool) -> bytes:
+        written = io.BytesIO()
         format = self._answerer.checked_format("csv" if is_csv else "jsonl")
         writer = open_writer(written, format, verbatim=self._verbatim)
         with refusing_notices(self._strict):
@@ -72,4 +75,10 @@ class Replier:
         except UnicodeDecodeError:
             message = "this is not UTF-8 text. Send JSON, or CSV as text/csv."
             raise NetcliError(message, _NAME) from None
-        return parse_value(self.model, text, _NAME)
+        try:
+            return parse_value(self.model, text, _NAME)
+        except NetcliError as error:
+            if "\n" not in text.strip():
+                raise
+            fix = "For a table, set Content-Type to text/csv or application/jsonl."
+            raise NetcliError(f"{error} {fix}") from None

@@ -19,12 +19,15 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from netcli import machine
+from netcli.api.answers import Asked
 from netcli.api.replies import Replier, Reply
+from netcli.data.source import ReadOptions
 from netcli.data.writers import json_text
 from netcli.errors import NetcliError, counted, quoted
 
 MAX_BODY_BYTES = 16 << 20
 _UPLOAD_SECONDS = 60
+_OPTIONS = {"as", "strict", "verbatim", *Asked._fields, *ReadOptions._fields}
 _NOTICES_HEADER, _MOST_NOTICE_BYTES = "Netcli-Notices", 3000  # Proxies refuse long headers.
 # Below both, handing a request to a thread costs more than it spares the others.
 _SMALL_BODY_BYTES, _QUICK_SECONDS = 4096, 0.005
@@ -77,6 +80,7 @@ class Server:
             self._server.run([self._listener])
 
     async def _predict(self, request: Request) -> Response:
+        _require_plain(request)
         body, content_type = await _body_of(request), request.headers.get("content-type", "")
         if self._is_quick and len(body) <= _SMALL_BODY_BYTES:
             reply = self._reply(body, content_type)
@@ -126,6 +130,16 @@ class _LocalOnly:
 
 def _is_loopback(address: str) -> bool:
     return ipaddress.ip_address(address).is_loopback
+
+
+def _require_plain(request: Request) -> None:
+    """Refuse what would otherwise go unheeded: an option in the URL, or a compressed body."""
+    for key in request.query_params if request.scope["query_string"] else ():
+        if key.replace("-", "_") in _OPTIONS:
+            message = f"a request takes no options. Give --{key.replace('_', '-')} to netcli serve."
+            raise HTTPException(400, message)
+    if request.headers.get("content-encoding", "identity").lower() != "identity":
+        raise HTTPException(415, "a compressed body is not unpacked. Send it as it is.")
 
 
 async def _body_of(request: Request) -> bytes:

@@ -82,6 +82,8 @@ def _object(name: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def source_of_value(model: Model, value: Any, name: str = _NAME) -> tuple[ColumnSource, bool]:
     """A source for a value parsed from JSON, and whether it is a batch."""
+    if value == [] and not _holds_arrays(model) and (names := model.signature.input_names):
+        return from_columns({column: [] for column in names}, name), True
     depth, innermost = 0, value
     while isinstance(innermost, list):
         depth, innermost = (

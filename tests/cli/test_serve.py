@@ -1,6 +1,7 @@
 """`netcli serve`, as a process of its own on loopback."""
 
 import base64
+import gzip
 import io
 import json
 import signal
@@ -72,7 +73,7 @@ def test_it_listens_on_loopback_and_describes_itself(cli, ask, penguins):
     assert "Not Found" in ask.error(None, 404, path="/other")
 
 
-@pytest.mark.parametrize("value", [BIRD, [BIRD], [BIRD | {"island": "Biscoe"}] * 100])
+@pytest.mark.parametrize("value", [BIRD, [], [BIRD], [BIRD | {"island": "Biscoe"}] * 100])
 def test_a_value_gets_what_run_prints(cli, ask, penguins, value):
     response = ask(value)
     assert response.text == cli(["run", penguins, "--value", json.dumps(value)]).stdout
@@ -93,6 +94,20 @@ def test_a_table_gets_a_table(cli, ask, penguins):
     )
 
 
+def test_other_bodies_are_read_or_told_how_to_come(ask):
+    table = "".join(Path(DATA).read_text().splitlines(keepends=True)[:3])
+    with_tabs = ask(table.replace(",", "\t"), Content_Type="text/tab-separated-values")
+    assert with_tabs.text == ask(table, Content_Type="text/csv").text
+    assert ask([]).text == "[]\n"
+    assert "set Content-Type" in ask.error(table)
+    assert "compressed" in ask.error(gzip.compress(b"{}"), 415, Content_Encoding="gzip")
+
+
+def test_an_option_in_the_url_is_not_passed_over(ask):
+    assert "Give --threshold to netcli serve" in ask.error(BIRD, path="/predict?threshold=0.2")
+    assert ask(BIRD, path="/predict?key=1").text == ask(BIRD).text
+
+
 def test_bad_input_gets_the_usual_message(cli, ask, penguins):
     value = json.dumps(BIRD | {"body_mass_g": "heavy"})
     usual = cli.error(["run", penguins, "--value", value])
@@ -101,7 +116,7 @@ def test_bad_input_gets_the_usual_message(cli, ask, penguins):
 
 @pytest.mark.parametrize(
     "body",
-    ["", "{", "{}", "[]", "[[]]", "null", "7", '"x"', "[{}, 1]", "[1, {}]", "[" * 5000, b"\xff\xfe", '{"a": 1, "a": 2}', "1" * 5000,
+    ["", "{", "{}", "[[]]", "null", "7", '"x"', "[{}, 1]", "[1, {}]", "[" * 5000, b"\xff\xfe", '{"a": 1, "a": 2}', "1" * 5000,
      *(BIRD | {"body_mass_g": cell} for cell in (1e999, 10**400, [1, 2], {"a": 1}, "\ud800")), BIRD | {"island": ["a"]}],
     ids=lambda body: ascii(body)[-24:],
 )  # fmt: skip
