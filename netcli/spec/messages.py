@@ -33,6 +33,10 @@ _BOUNDS = {
     "maximum": "at most",
     "exclusiveMaximum": "below",
 }
+_SEARCH_FORMS = (
+    "Write each as a path with dots and then {choose: [...]} or {between: [LOW, HIGH]}, as in "
+    "training.epochs: {choose: [10, 30]}."
+)
 _FORMS = {"boolean": "true or false", "text": "text", "object": "a mapping of keys to values"}
 
 
@@ -44,6 +48,8 @@ def problems(error: ValidationError, root: Node) -> Iterator[Problem]:
         for key in node.keys:
             if key not in schema["properties"]:
                 yield node.keys[key], _unknown_key(key, schema)
+    elif path[:1] == ("search",) and len(path) == 2 and error.validator == "type":
+        yield node.place, f"{_subject(path)} is {_found(node)}. {_SEARCH_FORMS}"
     elif isinstance(node, Pairs) and error.validator == "required":
         for message in _missing_keys(node, schema):
             yield node.place, message
@@ -62,6 +68,8 @@ def _unknown_key(key: str, record: JsonSchema) -> str:
         message = f"unknown option {quoted(key)} for {_a(record['title'])}."
     else:
         message = f"unknown key {quoted(key)} in the {record['title']}."
+    if record["title"] == "search":
+        return message + (_closest(key, known) or f" {_SEARCH_FORMS}")
     if key == "activation":
         return f"{message} An activation is a layer of its own, as in [16, relu]."
     if key in ("lr", "learning_rate") and "learning_rate" not in known:

@@ -10,7 +10,7 @@ from netcli.options import Component, Record, alternatives, plain
 from netcli.spec.nodes import Builder, Node
 from netcli.spec.parsing import parse_data, parse_yaml
 from netcli.spec.reading import checked_value
-from netcli.spec.sections import Input, Output, Spec
+from netcli.spec.sections import Input, Output, Spec, Training
 
 SET = Place("--set")
 
@@ -92,7 +92,11 @@ class _Change(NamedTuple):
 
     def _unknown(self, steps: Sequence[str], known: Sequence[str]) -> NetcliError:
         holder = quoted(before) if (before := self._before(steps)) else "the spec"
-        advice = suggestion(steps[0], known) or f" It has {listed(known, 20) or 'nothing'}."
+        if not before and steps[0] in Training.options():
+            advice = f" Did you mean {quoted(f'training.{self.path}')}?"
+        else:
+            names = [name for name in known if not name.isdigit()]  # A near position is no help.
+            advice = suggestion(steps[0], names) or f" It has {listed(known, 20) or 'nothing'}."
         return NetcliError(f"{holder} has no {quoted(steps[0])}.{advice}", self.place)
 
 

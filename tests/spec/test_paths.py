@@ -45,6 +45,8 @@ def test_a_path_finds_its_value(path, text, where, expected):
     ("change", "message"),
     [
         ("layers.hiden.size=4", '"layers" has no "hiden". Did you mean "hidden"?'),
+        ("layers.-1.size=4", '"layers" has no "-1". It has "hidden", "1"'),
+        ("learning_rate=0.1", 'Did you mean "training.learning_rate"?'),
         ("layers.hidden.sise=4", 'Did you mean "size"?'),
         ("layers.hidden.size=0", "--set: layers.hidden.size must be a whole number of at least 1"),
         ("training.epochs.max=4", '"training.epochs" has no parts'),
@@ -55,6 +57,12 @@ def test_a_path_finds_its_value(path, text, where, expected):
 )
 def test_a_bad_change_is_refused(cli, change, message):
     assert message in cli.error(f"train specs/penguins.yaml {DATA} --set {change}")
+
+
+@pytest.mark.parametrize("search", [{"training.epochs": [1, 2]}, {"training": {"epochs": {"choose": [1]}}}])  # fmt: skip
+def test_a_search_in_another_form_is_shown_this_one(search):
+    with pytest.raises(netcli.NetcliError, match=r"training.epochs: \{choose"):
+        netcli.load({"layers": [1], "search": search})
 
 
 def test_set_equals_editing_the_spec_and_only_tune_reads_search(cli):
