@@ -109,14 +109,14 @@ def test_saving_loses_no_trained_model(cli, penguins, capsys):
 
 
 @pytest.mark.parametrize("members", [1, 3])
-def test_no_change_to_a_tensor_goes_unheeded(members):
+def test_a_model_that_has_answered_keeps_its_tensors(members):
     spec = {"input": {"shape": [2]}, "layers": [4, "relu", 1], "ensemble": members}
     model, x = netcli.initialize(spec), np.ones((1, 2))
     before, name = netcli.predict(model, x)["output"], "member.1." * (members > 1) + "2.bias"
     with pytest.raises(ValueError, match="read-only"):
         model.tensors[name][:] += 3
-    with pytest.raises(TypeError):
-        model.tensors[name] = np.ones(1)
+    model.tensors[name] = np.ones(1)  # Or else it would be saved, and not run.
+    assert model.tensors[name] != 1
     changed = copy.deepcopy(model)
     changed.tensors[name][:] += 3
     assert netcli.predict(changed, x)["output"] == pytest.approx(before + 3 / members, abs=1e-5)

@@ -1,9 +1,8 @@
 """The model itself."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from netcli.arrays import Array, as_written
@@ -71,9 +70,10 @@ class Model:
         return "window" if self.spec.series else "row"
 
     @property
-    def tensors(self) -> Mapping[str, Array]:
+    def tensors(self) -> dict[str, Array]:
         """Every tensor, by its name in the model file. They are read-only once it has answered."""
-        return MappingProxyType(named_by_member(self.members))
+        named = named_by_member(self.members)
+        return dict(named) if "predictor" in vars(self) else named
 
     @property
     def parameters(self) -> int:
