@@ -55,14 +55,16 @@ def step_seconds(code, problem):
 
 
 def rows_of(tables, other):
-    ratios = []
+    every = []
     for name, table in tables.items():
         problem = Problem(table)
         problem.cells.iloc[problem.training].to_csv("train.csv", index=False)
         times = {"netcli": step_seconds(ROOT, problem), "other": step_seconds(other, problem)}
-        ratios.append(times["other"] / times["netcli"])
+        every.append(times)
         yield name, duration(times["netcli"]), against(times, "other")
-    yield "Geometric mean", "", f"{statistics.geometric_mean(ratios):.2f}x"
+    for name, mean in (("Mean", statistics.fmean), ("Geometric mean", statistics.geometric_mean)):
+        times = {key: mean(each[key] for each in every) for key in every[0]}
+        yield name, duration(times["netcli"]), against(times, "other")
 
 
 def main():

@@ -63,7 +63,6 @@ class Runner:
 
     def _frame(self, node: Node, needs_input_gradient: bool) -> Frame:
         frame = Frame(node.layer, node.input, node.output, self.context)
-        frame.name = node.name
         self.frames.setdefault(node.name, frame)
         frame.needs_input_gradient = frame.needs_backward = needs_input_gradient
         self._bind_tensors(node, frame)

@@ -58,7 +58,6 @@ class Frame:
         self.buffers = Buffers(context.scratch.dtype)  # Contents last until the next batch.
         self._output_shape = output if is_varying(output) else (-1, *output)
         self.maps_vectors = len(input) == len(output) == 1  # So that batches need no reshaping.
-        self.name = ""
         self.children: list[Frame] = []
         # What the layers do that are folded into this one, and whether this is such a layer.
         self.folded: list[Callable[[], list[Operation]]] = []

@@ -33,7 +33,7 @@ class Ramps:
         if edges.ndim > 2 and (edges == edges[0]).all():
             edges = edges[:1]  # One search then serves all members.
         widths = np.diff(edges)
-        self._rises = (widths > 0).astype(edges.dtype)[..., None, :]
+        self._rises = (widths[..., None, :] > 0).repeat(sums, -2).astype(edges.dtype)
         self._before = np.triu(np.ones((bins, bins), edges.dtype), 1)
         slopes = np.divide(1, widths, np.zeros_like(widths), where=widths > 0)
         # The bins are the leaves of a full tree for each feature. No number is at or past NaN.
@@ -76,18 +76,18 @@ class Ramps:
         """For each bin's weight: the sum of those before it, and itself."""
         table, before = np.empty((2, *self._shape), weight.dtype), self._before
         own = np.multiply(weight, self._rises, table[1]).reshape(-1, len(before))
-        np.matmul(own, before, table[0].reshape(own.shape))  # NumPy's cumsum is slower.
+        own.dot(before, table[0].reshape(own.shape))  # NumPy's cumsum is slower.
         return table
 
     def weight_gradient(self, located: Located, gradient: Array) -> Array:
         """From that of the sums."""
         positions, before = located.positions.ravel(), self._before
-        whole, part = np.zeros((2, *self._shape), gradient.dtype)
-        np.add.at(whole.ravel(), positions, gradient.ravel())
-        np.add.at(part.ravel(), positions, (gradient * located.fractions).ravel())
-        part += (whole.reshape(-1, len(before)) @ before.T).reshape(self._shape)
-        result: Array = np.multiply(part, self._rises, part)
-        return result
+        whole = np.zeros(math.prod(self._shape), gradient.dtype)
+        np.add.at(whole, positions, gradient.ravel())
+        total: Array = whole.reshape(-1, len(before)).dot(before.T).reshape(self._shape)
+        np.add.at(total.ravel(), positions, (gradient * located.fractions).ravel())
+        total *= self._rises
+        return total
 
 
 def ramp_sums(table: Array, located: Located) -> Array:

@@ -1,6 +1,5 @@
 """The random values of a training step, which depend on its key alone."""
 
-from hashlib import blake2b
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.typing import DTypeLike
 from netcli.arrays import Array
 
 LEVELS = 2**16  # Each value gets 16 random bits.
-_MASK_PLACES = 2**16  # Two bytes choose one.
+_MASK_PLACES = 2**16
 
 
 class StepKey(NamedTuple):
@@ -26,7 +25,7 @@ class Randomness:
         self.start(StepKey())
 
     def start(self, key: StepKey) -> None:
-        self._key = key
+        self._key, self._masks_taken = key, 0
         self._stream: np.random.BitGenerator | None = None
 
     def bits(self, count: int) -> Array:
@@ -34,11 +33,11 @@ class Randomness:
         self._stream = self._stream or np.random.SFC64(self._key)
         return _bits(self._stream, count)
 
-    def mask(self, layer: str, rate: float, count: int) -> Array:
-        """`count` values, to be read only, that are 0 at this `rate` and average 1.
+    def mask(self, rate: float, count: int) -> Array:
+        """The step's next `count` values, to be read only, that are 0 at this `rate` and average 1.
 
         Drawing them would take as long as a small layer's product. So a member draws one long run
-        of them, and each step and layer starts at a random place in it.
+        of them, and each mask starts at a random place in it.
         """
         seed, member, _, _ = self._key
         run = self._masks.get((seed, member, rate))
@@ -47,8 +46,9 @@ class Randomness:
             dropped = min(round(rate * LEVELS), LEVELS - 1)
             scale = np.array(LEVELS / (LEVELS - dropped), self._dtype)
             run = self._masks[seed, member, rate] = (bits >= dropped) * scale
-        digest = blake2b(b"%d %d %d %d" % self._key + layer.encode(), digest_size=2).digest()
-        place = int.from_bytes(digest)
+        self._masks_taken += 1
+        # Whole numbers hash alike in every process, and the high bits are the best mixed.
+        place = (hash((self._masks_taken, self._key)) >> 40) % _MASK_PLACES
         return run[place : place + count]
 
 

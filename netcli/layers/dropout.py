@@ -19,7 +19,7 @@ class Dropout(Layer, type="dropout"):
     def forward(self, x: Array, frame: Frame) -> Array:
         if not frame.context.training:
             return x
-        values = frame.context.random.mask(frame.name, self.rate, x.size)
+        values = frame.context.random.mask(self.rate, x.size)
         mask = frame.saved["mask"] = ordered_like(x, values)
         y: Array = np.multiply(x, mask, frame.output_like(x))
         return y

@@ -7,9 +7,9 @@ from numpy.testing import assert_array_equal
 from netcli.kernels.randomness import Randomness, StepKey
 
 
-def mask(random, key, layer="0", count=500):
+def mask(random, key, layer=0, count=500):
     random.start(key)
-    return random.mask(layer, 0.3, count)
+    return [random.mask(0.3, count) for _ in range(layer + 1)][-1]
 
 
 def test_each_unit_is_dropped_at_the_rate_whatever_the_others_do():
@@ -20,7 +20,7 @@ def test_each_unit_is_dropped_at_the_rate_whatever_the_others_do():
     others = [
         np.roll(masks, 1, axis=0),
         np.roll(masks, 1, axis=1),
-        [mask(random, StepKey(step=step), "1") for step in steps],
+        [mask(random, StepKey(step=step), 1) for step in steps],
         *([mask(random, StepKey(step=step, **{part: 1})) for step in steps] for part in ("seed", "member", "rank")),
     ]  # fmt: skip
     for other in others:
