@@ -21,7 +21,7 @@ from netcli.model.columns import find_columns, names_of
 from netcli.notices import notify
 from netcli.series.encoder import WindowEncoder
 from netcli.series.grid import Grid, read_targets
-from netcli.series.learning import MOST_LABELS, find_season, with_history
+from netcli.series.learning import MOST_LABELS, choose_waves, find_season, with_history
 from netcli.series.table import SeriesTable
 from netcli.series.times import has_clock, time_of_day
 from netcli.spec.sections import Series
@@ -77,7 +77,7 @@ def draft_series(
     write_left_out(spec, left_out)
     past = len(amounts) + sum(_width(r) for r in roles if r.column.name not in known)
     channels = len(amounts) + sum(map(_width, roles))
-    channels += 2 * len(table.step.waves(np.ptp(table.times.values)))
+    channels += 2 * len(choose_waves(table.step, grid, encoder.history))
     size = channels * (encoder.history + series.horizon)
     most = max(_EPOCH_VALUES // size, _FEWEST_WINDOWS)
     spec.section("series", _series_keys(encoder, table, most if most < windows else None))

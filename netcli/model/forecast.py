@@ -116,11 +116,11 @@ def _answerable(signature: Signature, table: SeriesTable, grid: Grid) -> Array:
     """The groups that can be forecast, with a notice about the others, and about short ones."""
     encoder, groups = encoder_of(signature.features[0]), np.flatnonzero(grid.lasts >= 0)
     _notify(table, np.flatnonzero(grid.lasts < 0), "has no value of the target, and so no forecast")
+    ends = grid.times.instants[grid.lasts[groups]]
     if known := encoder.series.known_ahead:
         ahead = np.maximum(
             grid.lasts_among(grid.cells[_gives_known(encoder, table)]) - grid.lasts, 0
         )[groups]
-        ends = grid.times.instants[grid.lasts[groups]]
         lack = f"lacks the values of {listed(known)} for the {counted(grid.horizon, 'step')} ahead"
         for at in np.flatnonzero((ahead < grid.horizon) & (ends == ends.max()))[:1]:
             last = grid.cells.searchsorted(grid.lasts[groups[at]])
@@ -137,6 +137,11 @@ def _answerable(signature: Signature, table: SeriesTable, grid: Grid) -> Array:
         has_rows = np.isin(grid.after(grid.lasts[groups]), grid.cells)
         fact = f"has no row for some step ahead, where {listed(known)} count as blank"
         _notify(table, groups[~has_rows.all(axis=1)], fact)
+    else:
+        is_over = grid.times.instants[grid.lasts[groups] + grid.horizon] <= ends.max()
+        _notify(
+            table, groups[is_over], "ends early, so its whole forecast lies in the others' past"
+        )
     short = groups[(grid.lasts - grid.firsts + 1)[groups] < encoder.history]
     fact = f"is shorter than the history of {encoder.history:,} steps"
     _notify(table, short, f"{fact}, so its start was filled in, and its forecast is less sure")

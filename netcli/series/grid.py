@@ -14,7 +14,6 @@ from netcli.features.remarks import Remarks
 from netcli.notices import notify
 from netcli.series.table import SeriesTable
 
-_ENOUGH_WHOLE = 0.2
 _LEAST_UNIT = 0.02  # Of a series' standard deviation, lest one that repeats itself outweigh all.
 
 
@@ -82,15 +81,13 @@ class Grid:
     def origins(self, history: int) -> Array:
         """Of the windows that have a target to forecast, and end within their series.
 
-        They have `history` steps behind them or, where too few have, half of their series.
+        They have `history` steps behind them or, if that is less, half of their series.
         """
         cells, groups = self.observed[:-1], self.groups[self.observed[:-1]]
         latest = self.lasts[groups] - self.horizon
         ages, oldest = cells - self.firsts[groups] + 1, latest - self.firsts[groups] + 1
         is_usable = (cells <= latest) & (np.diff(self.observed) <= self.horizon)
-        whole = np.extract(is_usable & (ages >= history), cells)
-        others = np.extract(is_usable & (ages >= np.minimum(history, oldest // 2)), cells)
-        return whole if len(whole) >= _ENOUGH_WHOLE * len(others) else others
+        return np.extract(is_usable & (ages >= np.minimum(history, oldest // 2)), cells)
 
     def require_origins(self, history: int, place: str) -> Array:
         """As `origins`, which must not be empty."""

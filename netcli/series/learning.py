@@ -30,14 +30,29 @@ _CLEAR_DIP = 0.8
 
 def choose_history(step: Step, season: int, horizon: int, lengths: Array) -> int:
     """A few of each cycle, or a little over one of a long one, if series of these lengths allow."""
-    periods = [period for period in step.periods if period < 2 * _LONG_HISTORY]
-    cycles = [(1.08 if period > _LONG_PERIOD else 3) * period for period in (*periods, season)]
-    wanted = max(
-        _SHORT_HISTORY, 2 * min(horizon, _LONG_HISTORY), min(6 * season, _LONG_HISTORY), *cycles
-    )
     usual = np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf") - horizon
-    history = int(min(wanted, MOST_STEPS, max(usual / 2, min(season + 1, usual - 1), 2)))
+    # One series must leave half of itself to make windows of. Many can spare more seasons.
+    allowed = max(usual / 2, usual * (1 - 0.5 / np.sqrt(len(lengths))) // season * season)
+
+    def needed(period: float) -> float:
+        if period <= _LONG_PERIOD:
+            return 3 * period
+        # With under two turns, a short history leaves most of one to learn the calendar from.
+        is_in_reach = period == season or period < min(allowed, usual / 1.8)
+        return 1.08 * period if is_in_reach else period / 6
+
+    periods = [period for period in step.periods if period < 2 * _LONG_HISTORY]
+    least = _SHORT_HISTORY, 2 * min(horizon, _LONG_HISTORY), min(6 * season, _LONG_HISTORY)
+    wanted = max(*least, *map(needed, [*periods, season]))
+    shortest = max(min(season + max(min(season // 6, horizon), 1), usual - 1), 2)
+    history = int(min(wanted, MOST_STEPS, max(allowed, shortest)))
     return history - history % season if history > 2 * season else history
+
+
+def choose_waves(step: Step, grid: Grid, history: int) -> list[float]:
+    """Those of the calendar's cycles that the windows' targets go through."""
+    share = min(history / max((grid.lasts - grid.firsts).max(), 1), 0.5)
+    return step.waves((1 - share) * np.ptp(grid.times.values[grid.observed]))
 
 
 def with_history(encoder: WindowEncoder, table: SeriesTable, targets: Array) -> WindowEncoder:
@@ -64,7 +79,7 @@ def learn(
     state = {
         "step": list(table.step),
         "order": table.times.order,
-        "waves": table.step.waves(np.ptp(table.times.values[grid.has_target])),
+        "waves": choose_waves(table.step, grid, encoder.history),
         "inputs": [feature.encoder.state for feature in inputs],
         "fixed": (np.diff(values, axis=0)[is_same] == 0).all(axis=0).tolist(),
         # A blank is filled from the step or from the season before, whichever is more alike.

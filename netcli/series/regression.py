@@ -106,7 +106,7 @@ class _Regression:
             table = self._less_effects(chunk).reshape(-1, self._steps).astype(float)
             moments[chunk.fold] += table.T @ table
             counts[chunk.fold] += len(table)
-        periods = self._encoder.step.periods
+        periods = self._encoder.step.periods + self._encoder.step.lesser_periods
         if (season := self._encoder.season) not in (1, *map(round, periods)):
             periods.append(season)
         self.weight[:] = _weights(moments, counts, self._history, periods)

@@ -15,7 +15,7 @@ _MONTH = _YEAR / 12
 SLACK = 0.25
 # Each cycle of the calendar, in seconds, with the most harmonics that describe it.
 _CYCLES = {DAY: 4, _WEEK: 3, _YEAR: 6}
-_FEWEST_TURNS = 1.95  # With fewer, a cycle cannot be told from a trend.
+_FEWEST_TURNS = 0.9  # With fewer, a fit would run wild in the rest of the cycle.
 _LONGEST_SEASON = 1440
 _DAYS_TO_TELL = 12  # That a day of the week is always left out.
 _CHANCE = 0.01  # That a time of day which has no rows has only happened to miss them.
@@ -116,12 +116,19 @@ class Step(NamedTuple):
         return [period for period in periods if period >= 2 and self.are_dates]
 
     @property
+    def lesser_periods(self) -> list[float]:
+        """The hour and the month, in steps, which fewer series follow."""
+        if not self.are_dates or self.unit == "business":
+            return []
+        return [cycle / self._seconds for cycle in (HOUR, _MONTH) if cycle >= 2 * self._seconds]
+
+    @property
     def season(self) -> int:
         """The steps in a day, or else in a week, or else in a year."""
         return next((round(each) for each in self.periods[:1] if each <= _LONGEST_SEASON), 1)
 
     def waves(self, span: float) -> list[float]:
-        """The periods, in seconds, of the calendar values for times that span this long."""
+        """The periods, in seconds, of the calendar values for targets that span this long."""
         return [
             cycle / harmonic
             for cycle, most in _CYCLES.items()

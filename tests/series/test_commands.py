@@ -183,4 +183,5 @@ def test_the_report_draws_each_series_and_compares(cli, shop_model):
         "this net",
         "the last value",
         "seasonal naive",
+        "the mean",
     ]

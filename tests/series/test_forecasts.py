@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import netcli
 from netcli.notices import listening
-from netcli.series.learning import find_season
+from netcli.series.learning import choose_history, find_season
+from netcli.series.steps import Step
 from netcli.series.windows import fill
 from tests.series.tables import WEEK, forecast, shops, spec, with_future
 
@@ -129,6 +130,16 @@ def test_groups_that_differ_only_in_spelling_are_named(shop_model):
         forecast(shop_model, with_future(shops()).replace({"s1": "S0"}), strict=True)
 
 
+def test_a_group_that_ended_long_ago_is_named():
+    table, notices = shops(40).drop(columns="promo"), []
+    model = netcli.initialize(spec(group="shop", history=7), table)
+    with listening(notices.append):
+        forecast(model, table[:-2])
+        assert not notices
+        assert forecast(model, table[:-3])["date"].iloc[-1] == table["date"].iloc[-1]
+    assert 'shop "s1" ends early' in notices[0]
+
+
 def test_known_columns_need_future_rows(shop_model):
     with pytest.raises(
         netcli.NetcliError, match=r'shop "s0" lacks the values of "promo".* has them for 2 after'
@@ -208,6 +219,31 @@ def test_a_draft_learns_the_year_and_a_curved_effect():
     scores = netcli.evaluate(netcli.train(draft, past), table, from_="2022-10-01")
     # The noise alone gives a MASE of 0.19, and no linear effect of the heat could get below 0.65.
     assert scores["mase"] < 0.4
+
+
+def test_fourteen_months_teach_the_year():
+    dates = pd.date_range("2023-10-01", "2025-01-20")
+    peak = 60 * np.exp(-(((dates.day_of_year - 180 + 8) % 365 - 180) ** 2) / 25**2)
+    table = pd.DataFrame({"date": dates, "y": 100 + peak})
+    table["y"] += np.random.default_rng(0).normal(0, 5, len(dates))
+    model = netcli.train(spec(horizon=28), table[:426])
+    scores = netcli.evaluate(model, table, from_="2024-12-01")
+    assert scores["mae"] < 0.4 * scores["baselines"]["seasonal_naive"]["mae"]
+
+
+def test_a_daily_series_may_follow_the_month():
+    days = np.arange(530)
+    y = 10 * np.sin(2 * np.pi * days / 30.44) + np.random.default_rng(0).normal(size=530)
+    table = pd.DataFrame({"date": np.datetime64("2024-01-01") + days, "y": y})
+    model = netcli.train(spec(horizon=14), table[:350])
+    assert netcli.evaluate(model, table, from_="2024-12-16")["rmse"] < 1.3  # The noise gives 1.
+
+
+def test_many_short_series_get_a_longer_history_than_one():
+    def history(count):
+        return choose_history(Step("month", 12), 1, 6, np.full(count, 30))
+
+    assert (history(1), history(4), history(400)) == (12, 18, 23)
 
 
 def test_a_mistyped_target_is_named_and_left_out():
