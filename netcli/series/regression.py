@@ -12,7 +12,7 @@ import numpy as np
 
 from netcli import machine, progress
 from netcli.arrays import Array
-from netcli.series.windows import Windows, fill
+from netcli.series.windows import Channels, Windows, fill
 
 _FOLDS = 4
 _ROUNDS = 2
@@ -47,11 +47,23 @@ def fit_autoregression(windows: Windows, rows: Array, recent: int) -> dict[str, 
     return tensors | ({"recent_weight": regression.recent_weight(recent)} if recent else {})
 
 
+def _fitted_channels(channels: Channels, origins: Array) -> Array:
+    """Those known ahead, less the waves of a cycle that these windows' targets do not go through.
+
+    A refit, which has the held-out windows too, may well have enough for them.
+    """
+    times, encoder = channels.grid.times.values, channels.encoder
+    span = times[origins + channels.grid.horizon].max() - times[origins].min()
+    is_covered = np.isin(encoder.state["waves"], encoder.step.waves(span))
+    unfit = channels.width - 1 - 2 * len(is_covered) + np.flatnonzero(~np.tile(is_covered, 2))
+    return np.setdiff1d(np.arange(channels.first_ahead, channels.width), unfit)
+
+
 class _Regression:
     def __init__(self, windows: Windows, rows: Array) -> None:
         self._windows, channels = windows, windows.channels
         self._encoder, self._history = channels.encoder, channels.encoder.history
-        self._ahead = slice(channels.first_ahead, None)
+        self._ahead = _fitted_channels(channels, windows.origins[rows])
         self._steps = self._history + channels.grid.horizon
         fix = "Make the history or the horizon shorter."
         machine.require_memory(8 * 5 * _FOLDS * self._steps**2, "the linear forecast", fix)

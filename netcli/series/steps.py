@@ -15,7 +15,7 @@ _MONTH = _YEAR / 12
 SLACK = 0.25
 # Each cycle of the calendar, in seconds, with the most harmonics that describe it.
 _CYCLES = {DAY: 4, _WEEK: 3, _YEAR: 6}
-_FEWEST_TURNS = 0.9  # With fewer, a fit would run wild in the rest of the cycle.
+_FEWEST_TURNS = 0.97  # With fewer, a fit would run wild in the rest of the cycle.
 _LONGEST_SEASON = 1440
 _DAYS_TO_TELL = 12  # That a day of the week is always left out.
 _CHANCE = 0.01  # That a time of day which has no rows has only happened to miss them.

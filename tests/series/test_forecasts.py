@@ -227,6 +227,8 @@ def test_fourteen_months_teach_the_year():
     table = pd.DataFrame({"date": dates, "y": 100 + peak})
     table["y"] += np.random.default_rng(0).normal(0, 5, len(dates))
     model = netcli.train(spec(horizon=28), table[:426])
+    # The backtest has seen less than a year, and must not make up the rest.
+    assert model.training["scores"]["mae"] < 7
     scores = netcli.evaluate(model, table, from_="2024-12-01")
     assert scores["mae"] < 0.4 * scores["baselines"]["seasonal_naive"]["mae"]
 
