@@ -84,7 +84,7 @@ class Step(NamedTuple):
             return np.diff(self._business_steps(times.values) + lateness)
         if self.unit == "half month":
             months, days = _months_and_days(_days(times.values))
-            return np.diff(2 * (months.astype(int) + days.clip(max=30) / 30))
+            return np.asarray(np.diff(2 * (months.astype(int) + days.clip(max=30) / 30)))
         # Rows every six hours may follow the local clock through its changes, or ignore it.
         real, local = (np.diff(each) / self._seconds for each in (times.instants, times.values))
         return np.where(np.abs(local - local.round()) < np.abs(real - real.round()), local, real)
