@@ -80,7 +80,12 @@ class Inference:
         fitting = max(_VALUES_AT_ONCE // values, _FEWEST_ROWS)
         self._rows = batch_size or min(fitting, _MOST_ROWS)
         self._steps = 2 * fitting
-        is_flat = all(len(x.input) < 2 and not is_varying(x.input) for x in network.inputs)
+        # Only without steps or pixels is a weight used just once for a row.
+        is_flat = all(len(chain.input) < 2 for chain in network.inputs) and not any(
+            is_image(node.input) or is_varying(node.input)
+            for chain in network.chains
+            for node in chain.walk()
+        )
         self._tiny_rows = is_flat * min(_TINY_PRODUCT // (network.parameters or 1), self._rows)
         self._attends = any(
             isinstance(node.layer, Attention) and is_varying(node.input) for node in network.nodes()
