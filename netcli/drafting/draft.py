@@ -36,13 +36,13 @@ def spec_text(profile: DataProfile, data: Data, next_command: str, pretrained: s
     spec.line()
     spec.comment(recipe.comment)
     if len(profile.targets) == 1:
-        spec.items("layers", [*recipe.body, *_last_layers(profile.targets[0])])
+        spec.items("layers", [*recipe.body, *_last_layers(profile.targets[0], recipe)])
         spec.line()
         _write_output(spec, profile.targets[0], data)
     else:
         spec.items("layers", recipe.body)
         spec.line()
-        _write_heads(spec, profile.targets)
+        _write_heads(spec, profile.targets, recipe)
     spec.line()
     spec.section("training", recipe.training | profile.holding_out.settings())
     if recipe.members > 1:
@@ -98,8 +98,8 @@ def _write_inputs(
             _notify_about(names, input.notice)
 
 
-def _last_layers(target: TargetProfile) -> recipes.Layers:
-    linear = Commented({"type": "linear", "init": "zeros"}, "its size follows from the target")
+def _last_layers(target: TargetProfile, recipe: recipes.Recipe) -> recipes.Layers:
+    linear = Commented(recipe.last_layer, "its size follows from the target")
     return [linear, *_ENDINGS[target.kind]]
 
 
@@ -114,7 +114,9 @@ def _describe(spec: CommentedYaml, target: TargetProfile, subject: str, indent: 
         _notify_about(subject, target.notice)
 
 
-def _write_heads(spec: CommentedYaml, targets: Sequence[TargetProfile]) -> None:
+def _write_heads(
+    spec: CommentedYaml, targets: Sequence[TargetProfile], recipe: recipes.Recipe
+) -> None:
     spec.line("output:")
     for target in targets:
         _describe(spec, target, f"the target {quoted(target.columns[0].name)}", "  ")
@@ -122,7 +124,7 @@ def _write_heads(spec: CommentedYaml, targets: Sequence[TargetProfile]) -> None:
         spec.entry("    decoder:", _decoder(target))
         if target.loss:
             spec.entry("    loss:", target.loss)
-        spec.items("layers", _last_layers(target), "    ")
+        spec.items("layers", _last_layers(target, recipe), "    ")
 
 
 def _write_output(spec: CommentedYaml, target: TargetProfile, data: Data) -> None:

@@ -21,6 +21,8 @@ _FEW_TEXTS, _FEW_ANSWERS = 1000, 8
 _LONG_TEXT = 800  # Characters, of the 1,000 that the sample keeps.
 _WIDTHS = (96, 64, 64)  # Of the hidden layers for a table.
 _UNITS_PER_LABEL, _WIDEST = 6, 160  # Many labels need wider ones.
+_MOST_DECAY = 0.55
+_STARTING_AT_ZERO = {"type": "linear", "init": "zeros"}
 _SCHEDULE = {"type": "cosine", "warmup": 0.05}
 
 
@@ -29,35 +31,32 @@ class Recipe(NamedTuple):
     body: Layers  # Between the inputs and the last linear layer.
     training: Settings
     members: int
+    last_layer: Any = _STARTING_AT_ZERO
 
 
 class Hyperparameters(NamedTuple):
     """How freely a net for a table may fit."""
 
     activation: str
-    dropout: Sequence[float]  # After each hidden layer.
-    weight_decay: float
+    dropout: float
     bin_multiplier: float
+    decay: float  # Weight decay times the number of steps.
     steps: int
     most_epochs: int
     comment: str = ""
 
 
-_NOISY = Hyperparameters(
-    "silu", (0.1, 0.1), 1, 0.5, 1500, 50, "Few, noisy rows: the net is held back."
-)
-_PRECISE = Hyperparameters(
-    "silu", (0, 0, 0), 0.005, 2, 2800, 350, "Few, precise rows: the net fits freely."
-)
-_CLASSES = Hyperparameters("relu", (0.03, 0.03, 0.03), 0.15, 2, 3500, 110)
-_AMOUNTS = Hyperparameters("relu", (0.03, 0.03, 0), 0.02, 1.5, 4200, 140)
+_NOISY = Hyperparameters("silu", 0.1, 0.5, 140, 300, 30, "Few, noisy rows: the net is held back.")
+_PRECISE = Hyperparameters("silu", 0, 1.5, 30, 700, 120, "Few, precise rows: the net fits freely.")
+_MANY_ROWS = Hyperparameters("relu", 0, 2.5, 140, 1000, 50)
 
 
 def number_embedding(columns: Sequence[ColumnSample], profile: DataProfile) -> Layers:
     values = max(len(column.distinct) for column in columns)
-    bins = max(min(values - 1, 48 if profile.rows < _SMALL else 128), 1)
+    most, spread = (48, 1) if profile.rows < _SMALL else (128, 2)
+    options = {"bins": max(min(values - 1, most), 1), "spread": spread, "waves": 0}
     multiplier = _hyperparameters(profile).bin_multiplier
-    return [{"type": "numeric_embedding", "bins": bins, "waves": 0, "lr_multiplier": multiplier}]
+    return [{"type": "numeric_embedding", **options, "lr_multiplier": multiplier}]
 
 
 def label_embedding() -> Layers:
@@ -135,12 +134,10 @@ def _for_trunks(profile: DataProfile) -> Recipe:
 
 
 def _hyperparameters(profile: DataProfile) -> Hyperparameters:
-    is_small = profile.rows < _SMALL
-    if is_small and profile.explained_variance < _LOW_NOISE:
-        return _NOISY
-    if any(target.kind != "number" for target in profile.targets):
-        return _CLASSES
-    return _PRECISE if is_small and not _is_crowded(profile) else _AMOUNTS
+    if profile.rows >= _SMALL:
+        return _MANY_ROWS
+    is_noisy = profile.explained_variance < _LOW_NOISE or _is_crowded(profile)
+    return _NOISY if is_noisy else _PRECISE
 
 
 def _is_crowded(profile: DataProfile) -> bool:
@@ -153,16 +150,30 @@ def _for_table(profile: DataProfile) -> Recipe:
     if _is_crowded(profile):
         body.append(Commented(_dropout(0.15), "many columns for so few rows"))
     labels = sum(len(each.columns[0].distinct) for each in profile.targets if each.kind == "class")
-    for width, rate in zip(_WIDTHS, chosen.dropout, strict=False):
-        width = max(width, min(_UNITS_PER_LABEL * labels, _WIDEST) // 16 * 16)
-        body += [width, chosen.activation, *[_dropout(rate)] * (rate > 0)]
-    batch_size = 64 if rows < 4000 else 128 if rows < 12_000 else 256 if rows < 200_000 else 512
-    training = _epochs(profile, batch_size, chosen.steps, chosen.most_epochs) | {
-        "learning_rate": 0.005,
-        "optimizer": {"type": "adamw", "betas": [0.9, 0.95], "weight_decay": chosen.weight_decay},
-        "schedule": _SCHEDULE,
-    }
-    return Recipe(chosen.comment, body, training, min(10 if rows < _SMALL else 5, rows))
+    least = min(_UNITS_PER_LABEL * labels, _WIDEST) // 16 * 16
+    first, second, third = (max(width, least) for width in _WIDTHS)
+    after = [chosen.activation, *[_dropout(chosen.dropout)] * (chosen.dropout > 0)]
+    body += [{"type": "linear", "name": "hidden", "size": first}, *after, second, *after]
+    body += [third, chosen.activation]
+    members = min(10 if rows < _SMALL else 5, rows)
+    last = _STARTING_AT_ZERO if chosen is _NOISY else "linear"
+    return Recipe(chosen.comment, body, _table_training(profile, chosen), members, last)
+
+
+def _table_training(profile: DataProfile, chosen: Hyperparameters) -> Settings:
+    rows, holding_out = profile.rows, profile.holding_out
+    batch_size = 128 if rows < _SMALL else 256 if rows < 200_000 else 512
+    training = _epochs(profile, batch_size, chosen.steps, chosen.most_epochs)
+    steps = training["epochs"] * math.ceil(0.8 * rows * profile.copies / batch_size)
+    # A number's embedded values are much alike, so Adam is slow on the layer that reads them.
+    optimizer = {"type": "muon", "layers": ["hidden"], "lr_multiplier": 8, "momentum": 0.9}
+    optimizer |= {"iterations": 3, "betas": [0.9, 0.95]}
+    optimizer["weight_decay"] = float(f"{min(chosen.decay / steps, _MOST_DECAY):.2g}")
+    training |= {"learning_rate": 0.006, "optimizer": optimizer, "schedule": _SCHEDULE}
+    training["averaging"] = Commented(0.15, "of the weights, over this share of the epochs")
+    if rows >= _SMALL and not (holding_out.group or holding_out.time):
+        training["validation"] = Commented(0.1, "each member holds out its own tenth")
+    return training
 
 
 def _epochs(profile: DataProfile, batch_size: int, steps: int, most_epochs: int) -> Settings:

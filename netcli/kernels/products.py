@@ -1,5 +1,6 @@
 """Matrix products, on as many threads as they are worth."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -9,6 +10,8 @@ from netcli.kernels.threads import in_parallel, split, threads_for
 
 Product = tuple[Array, Array, Array]  # Left, right and out.
 _SMALL = 1_000_000
+_QUINTIC = 3.4445, -4.775, 2.0315
+_LEAST_NORM = 1e-7
 _ones = lru_cache(16)(np.ones)
 
 
@@ -82,3 +85,21 @@ def sum_rows(matrix: Array, out: Array | None = None) -> Array:
     """`matrix.sum(axis=0)`, as a product with ones, which is several times faster."""
     result: Array = _ones(len(matrix), matrix.dtype).dot(matrix, out)
     return result
+
+
+def orthogonalized(matrix: Array, iterations: int) -> Array:
+    """`matrix`, which is used up, with its singular values moved towards 1 by Newton-Schulz."""
+    matrix *= 1 / max(math.sqrt(np.vdot(matrix, matrix)), _LEAST_NORM)
+    side = min(matrix.shape)
+    gram, scaled, factor = np.empty((3, side, side), matrix.dtype)
+    result, is_tall = np.empty_like(matrix), side < len(matrix)
+    constant, linear, square = _QUINTIC
+    for _ in range(iterations):
+        result[...] = matrix  # Given one array twice, NumPy takes a routine that is slower here.
+        left, right = (result.T, matrix) if is_tall else (result, matrix.T)
+        np.multiply(matmul(left, right, gram), square, scaled)
+        scaled.ravel()[:: side + 1] += linear
+        matmul(scaled, gram, factor).ravel()[:: side + 1] += constant
+        left, right = (matrix, factor) if is_tall else (factor, matrix)
+        matrix, result = matmul(left, right, result), matrix
+    return matrix

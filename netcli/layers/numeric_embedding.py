@@ -17,7 +17,7 @@ from netcli.initializers import Normal, Uniform
 from netcli.kernels.frame import NO_GRADIENT, Frame
 from netcli.kernels.ramps import Ramps, ramp_slopes, ramp_sums
 from netcli.layers.base import Tensor, Trainable
-from netcli.options import Natural, Positive, Schema, option
+from netcli.options import Natural, NonNegative, Positive, Schema, option
 from netcli.shapes import Site
 
 # An exported ramp is slope * x + offset. float32 cannot compute that for a bin that is any
@@ -40,6 +40,10 @@ class NumericEmbedding(Trainable, type="numeric_embedding"):
     bins: Annotated[int, Schema(minimum=1, maximum=1000)] = option(
         "The most straight pieces for each feature. The training data places them.", default=48
     )
+    spread: NonNegative = option(
+        "The pieces start as a random walk that strays about this far. 0 starts them flat.",
+        default=0.0,
+    )
     waves: Natural = option("The cosines for each feature. 0 is quicker.", default=8)
     frequency: Positive = option(
         "The spread of the cosines' first frequencies, in cycles for each unit.", default=0.3
@@ -58,8 +62,9 @@ class NumericEmbedding(Trainable, type="numeric_embedding"):
                 (features, learned, self.waves), Uniform(limit=(self.waves or 1) ** -0.5)
             ),
         }
+        start = Normal(std=self.spread / math.sqrt(self.bins)) if self.spread else 0.0
         return (waves if self.waves else {}) | {
-            "bin_weight": Tensor((features, learned, self.bins)),
+            "bin_weight": Tensor((features, learned, self.bins), start),
             "edges": Tensor((features, self.bins + 1), statistic=True, fitted=True),
         }
 

@@ -2,18 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.engine.parameters import Parameters, Tensors
+from netcli.engine.network import Network
+from netcli.engine.parameters import Parameters, Tensors, laid_out
 from netcli.kernels.buffers import LINE_VALUES, aligned_zeros
-from netcli.kernels.products import FactoredGradient
+from netcli.kernels.products import FactoredGradient, matmul
 from netcli.kernels.tables import SparseGradient
 from netcli.kernels.threads import PASS, even_parts, split
-from netcli.optimization.optimizers import Optimizer
+from netcli.optimization.optimizers import Muon, Optimizer
 
 # An update makes ten passes over four arrays. In chunks of this size, all but one hit the cache.
 _CHUNK = 2**16
@@ -74,14 +75,45 @@ class ParameterGroup:
             self._optimizer.decay(values, gradient, rate)
         self._optimizer.update(values, gradient, moments, self._coefficients)
         if step % _FLUSH_EVERY == 0:
-            for moment in moments:
-                moment += _TINY
-                moment -= _TINY
+            _flush(moments)
+
+
+class MatrixGroup:
+    """One weight that is updated as a matrix, with its gradient and its first moment."""
+
+    def __init__(
+        self,
+        optimizer: Muon,
+        arrays: list[Array],
+        multiplier: float,
+        factors: FactoredGradient | None,
+    ) -> None:
+        self._optimizer, self._arrays, self._factors = optimizer, arrays, factors
+        self._multiplier = multiplier * optimizer.lr_multiplier
+
+    def update(self, rate: float, step: int) -> None:
+        values, gradient, velocity, *_ = self._arrays
+        if self._factors:
+            matmul(self._factors.left, self._factors.right, gradient)
+        self._optimizer.decay(values, gradient, rate * self._multiplier)
+        self._optimizer.update_matrix(values, gradient, velocity, rate * self._multiplier)
+        if step % _FLUSH_EVERY == 0:
+            _flush([velocity])
+
+
+def _flush(moments: Sequence[Array]) -> None:
+    for moment in moments:
+        moment += _TINY
+        moment -= _TINY
 
 
 class Updater:
     def __init__(
-        self, optimizer: Optimizer, parameters: Parameters, clip_norm: float | None
+        self,
+        optimizer: Optimizer,
+        network: Network,
+        parameters: Parameters,
+        clip_norm: float | None,
     ) -> None:
         self._optimizer, self._parameters, self._clip_norm = optimizer, parameters, clip_norm
         tables = {name: parameters.tensors[name] for name in parameters.sparse_gradients}
@@ -92,19 +124,29 @@ class Updater:
             ]
             for name, array in ({"values": parameters.values} | tables).items()
         }
-        self._groups = list(self._grouped())
+        self._groups = list(self._grouped(network))
 
-    def _grouped(self) -> Iterator[ParameterGroup]:
-        """Neighbours that share a multiplier are updated as one, and a factored tensor alone."""
-        parameters = self._parameters
+    def _grouped(self, network: Network) -> Iterator[ParameterGroup | MatrixGroup]:
+        """Neighbours that share a multiplier are updated as one. Factors and matrices are alone."""
+        optimizer, parameters = self._optimizer, self._parameters
         arrays = [parameters.values, parameters.gradient, *self._moments["values"]]
-        for (multiplier, factors), names in itertools.groupby(
+        matrices = optimizer.matrices(network) if isinstance(optimizer, Muon) else []
+        for (multiplier, factors, matrix), names in itertools.groupby(
             parameters.spans,
-            lambda name: (parameters.multipliers[name], parameters.factored_gradients.get(name)),
+            lambda name: (
+                parameters.multipliers[name],
+                parameters.factored_gradients.get(name),
+                network.slots[name] if name in matrices else None,
+            ),
         ):
             spans = [parameters.spans[name] for name in names]
             parts = [array[spans[0].start : spans[-1].stop] for array in arrays]
-            yield ParameterGroup(self._optimizer, parts, multiplier, factors)
+            if matrix and isinstance(optimizer, Muon):
+                # As it lies in memory: [inputs, outputs].
+                parts = [laid_out(part[: matrix.size], matrix.tensor).T for part in parts]
+                yield MatrixGroup(optimizer, parts, multiplier, factors)
+            else:
+                yield ParameterGroup(optimizer, parts, multiplier, factors)
 
     def state(self) -> Tensors:
         """The arrays that a checkpoint must keep."""

@@ -175,6 +175,10 @@ class Training(Record):
         "Once the score and the number of epochs are known, train again on every row.",
         default=False,
     )
+    averaging: Fraction = option(
+        "Validate and save a moving average of the weights, over about this share of the epochs.",
+        default=0.0,
+    )
     clip_norm: Positive | None = option("Scale gradients down to this norm.", default=None)
 
     @property

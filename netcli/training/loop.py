@@ -74,9 +74,11 @@ class Member:
         self._validation = Validation(self._objective, net, *prepared.held_out(index), cluster)
         self._current = self._stepper.parameters.changing()
         self._best = {name: array.copy() for name, array in self._current.items()}
+        is_averaged = self._settings.section.averaging > 0
+        self._average = {name: x.copy() for name, x in self._current.items() if is_averaged}
         self._order, self._shuffled_epoch = spare_copy(self._training.positions), -1
         rows = len(self._order)
-        # Batch norm cannot train on one row, so such a last batch joins the one before it.
+        # Batch norm cannot train on one row, so no batch is added for one.
         slots = prepared.network.slots.values()
         needs_pairs = any(
             isinstance(slot.node.layer, BatchNorm) and slot.is_trained for slot in slots
@@ -93,7 +95,7 @@ class Member:
 
     def _arrays(self) -> Tensors:
         groups = {"now": self._current, "best": self._best, "moment": self._stepper.updater.state()}
-        groups["validation"] = self._validation.state()
+        groups |= {"average": self._average, "validation": self._validation.state()}
         return {f"{key}.{name}": group[name] for key, group in groups.items() for name in group}
 
     def state(self) -> State:
@@ -119,21 +121,20 @@ class Member:
     def _train_until(self, deadline: float) -> bool:
         """To the end of the epoch, at most. Returns whether there is time left."""
         counters, settings, examples = self._counters, self._settings, self._training.examples
-        schedule, size = settings.section.schedule, settings.batch_size
-        steps = self._batches * settings.epochs
+        schedule, steps = settings.section.schedule, self._batches * settings.epochs
         epoch, first = divmod(counters.step, self._batches)
         order = self._shuffled(epoch)
         for batch in range(first, self._batches):
-            is_last = batch == self._batches - 1
-            rows = order[batch * size : None if is_last else (batch + 1) * size]
+            # All are of one size: a last batch of a few rows would end the epoch on a wild step.
+            start, stop = (len(order) * at // self._batches for at in (batch, batch + 1))
             rate = settings.learning_rate * schedule.factor(counters.step, steps)
             counters.step += 1
-            totals, divisors = self._stepper.step(examples, rows, rate, counters.step)
+            totals, divisors = self._stepper.step(examples, order[start:stop], rate, counters.step)
             counters.totals = list(map(add, counters.totals, totals)) if batch else totals
             counters.divisors = list(map(add, counters.divisors, divisors)) if batch else divisors
             if not math.isfinite(sum(totals)):
                 raise self._diverged("is no longer a finite number")
-            if is_last:
+            if stop == len(order):
                 self._end_epoch()
             if self._cluster.agree(time.monotonic() > deadline):
                 return False
@@ -148,9 +149,24 @@ class Member:
         return self._order
 
     def _end_epoch(self) -> None:
-        counters = self._counters
         for array in self._arrays().values() if self._cluster.size > 1 else ():
             self._cluster.copy_from_first(array)  # Processors of different kinds may round apart.
+        # Early on the window is a third of the epochs so far, so that it forgets the first ones.
+        done = len(self._counters.history) + 1
+        window = min(self._settings.section.averaging * self._settings.epochs, done / 3)
+        for name, average in self._average.items():
+            average += (self._current[name] - average) / max(window, 1)
+        self._swap_average()
+        self._validate()
+        self._swap_average()
+
+    def _swap_average(self) -> None:
+        for name, average in self._average.items():
+            average[...], self._current[name][...] = self._current[name], average.copy()
+
+    def _validate(self) -> None:
+        """Record the epoch's losses, and keep its tensors if they are the best so far."""
+        counters = self._counters
         held_out = self._validation.loss()
         if not math.isfinite(held_out or 0):
             raise self._diverged("on the held-out rows is no longer a finite number")

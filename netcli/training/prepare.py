@@ -301,6 +301,7 @@ def settings_for(
     """For a solved spec and so many training rows, or an error if its net cannot be trained."""
     if not network.trainable_parameters:
         raise NetcliError("there is nothing to train: the net has no tensor that is not frozen.")
+    section.optimizer.require_fit(network)
     if any(net and not net.frozen for net in (input.pretrained_net for input in spec.inputs)):
         section = _for_fine_tuning(section, rows)
     settings = _settled(section.replace(loss=spec.training.loss), freeze, rows, network)
@@ -348,8 +349,8 @@ def _adam_rate(network: Network) -> float:
 
 def memory_to_train(network: Network, settings: Settings, rows: int, members: int) -> int:
     """In bytes."""
-    # The start, the values, the best values, the gradient and the moments; outputs and gradients.
-    copies = 4 + settings.section.optimizer.moments
+    # The start, the values, the best values, the gradient the moments and any average.
+    copies = 4 + settings.section.optimizer.moments + (settings.section.averaging > 0)
     trained = trunk_of(network, network.is_fixed).rest  # A trunk runs first, a few rows at a time.
     batch = 2 * min(settings.batch_size, rows) * trained.values_per_example
     frozen = network.parameters - network.trainable_parameters

@@ -39,7 +39,9 @@ class Stepper:
         self._runner = Runner(
             self.network, self.parameters.tensors, self.parameters, may_factor=may_factor
         )
-        self.updater = Updater(training.optimizer, self.parameters, training.clip_norm)
+        self.updater = Updater(
+            training.optimizer, self.network, self.parameters, training.clip_norm
+        )
         self._objective, self._cluster, self._buffers = objective, cluster, objective.buffers()
         self._seed, self._member = training.seed, member
         self._followers = list(followers(self.network, objective.heads))

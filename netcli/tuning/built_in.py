@@ -200,9 +200,10 @@ class _Variants:
             patience = round(section.patience * point["epochs"] / self._epochs)
             section = section.replace(patience=max(patience, 1))
         if "weight_decay" in point and isinstance(adam := section.optimizer, Adam):
-            options = {field.name: getattr(adam, field.name) for field in adam.options().values()}
-            optimizer = AdamW(**options | {"weight_decay": point["weight_decay"]})
-            section = section.replace(optimizer=optimizer)
+            decaying = adam if isinstance(adam, AdamW) else AdamW(betas=adam.betas, eps=adam.eps)
+            section = section.replace(
+                optimizer=decaying.replace(weight_decay=point["weight_decay"])
+            )
         return section
 
 

@@ -24,7 +24,7 @@ def trained(pooling, lengths, *, sparse, may_fuse=True):
     random = np.random.default_rng(0)
     (output,) = runner.forward([Packed(random.integers(50, size=sum(lengths)), offsets_of(lengths))])  # fmt: skip
     runner.backward([random.standard_normal(output.shape, np.float32)])
-    Updater(Adam(eps=1.0), parameters, None).step(0.1, 1)
+    Updater(Adam(eps=1.0), network, parameters, None).step(0.1, 1)
     return output, parameters.tensors["input.0.0.weight"]
 
 
