@@ -1,5 +1,6 @@
 """Everything that is found out about the data, before any net is chosen."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -41,6 +42,7 @@ _ROW_NAME = re.compile(r"(?i)#|no?\.?|nr|idx|index|row.*|unnamed.*|__index.*")
 _PREDICTIVE = 0.5  # A correlation.
 _ROWS_FITTED = 700
 _LABELS_FITTED = 32
+_COLUMNS_FITTED = 200
 _PENALTIES = (0.003, 0.03, 0.3, 3)
 
 
@@ -243,13 +245,14 @@ def _find_leaks(profile: DataProfile, target: TargetProfile, keeps_them: bool) -
 def _explained_variance(roles: Sequence[Role], targets: Array) -> float:
     """How much of the targets' variance a quick fit to a few rows explains, from 0 to 1.
 
-    The fit is kernel ridge regression, whose leave-one-out errors have a closed form.
+    The fit is kernel ridge regression, whose leave-one-out errors have a closed form. Laplace's
+    kernel follows steps as well as slopes.
     """
     count = min(len(targets), _ROWS_FITTED)
     rows = np.random.default_rng(0).choice(len(targets), count, replace=False)
     targets = targets[rows] - targets[rows].mean(axis=0)
     with machine.one_blas_thread():
-        distances = _squared_distances(roles, rows)
+        distances = _distances(roles, rows)
         if not 0 < distances.mean() < np.inf or not 0 < targets.var() < np.inf:
             return 0.0
         strengths, basis = np.linalg.eigh(np.exp(-distances / distances.mean()))
@@ -261,19 +264,21 @@ def _explained_variance(roles: Sequence[Role], targets: Array) -> float:
     return max(float(1 - min(errors) / targets.var()), 0.0)
 
 
-def _squared_distances(roles: Sequence[Role], rows: Array) -> Array:
-    numbers, differences = [np.zeros(len(rows))], np.zeros((len(rows), len(rows)))
-    for role in roles:
+def _distances(roles: Sequence[Role], rows: Array) -> Array:
+    """Between each two rows, the sum of their columns' differences."""
+    numbers, distances = list[Array](), np.zeros((len(rows), len(rows)), np.float32)
+    for role in roles[:: math.ceil(len(roles) / _COLUMNS_FITTED) or 1]:
         cells = role.column.cells[rows]
         if role.kind == "class":
             codes = np.unique(cells, return_inverse=True)[1]
-            differences += codes[:, None] != codes
+            distances += np.float32(2) * (codes[:, None] != codes)
         elif role.kind == "set":
             sets = SetColumn(role.column.take(rows), role.options.get("separator"))
             numbers += list(sets.flags(_LABELS_FITTED).T)
         elif role.kind in ("number", "date") and len(present := cells[~np.isnan(cells)]):
             scores = np.nan_to_num((cells - np.median(present)) / present.std())
             numbers.append(scores / np.hypot(1, scores / 3))
-    table = np.stack(numbers, axis=1)
-    lengths = np.square(table).sum(axis=1)
-    return np.asarray(2 * differences + lengths[:, None] + lengths - 2 * table @ table.T)
+    differences = np.empty_like(distances)
+    for column in np.array(numbers, np.float32):
+        distances += np.abs(np.subtract(column[:, None], column, differences), differences)
+    return distances.astype(float)

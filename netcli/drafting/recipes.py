@@ -13,8 +13,8 @@ from netcli.drafting.sampling import ColumnSample
 Layers = list[Any]
 Settings = dict[str, Any]
 
-_SMALL = 3000  # Rows.
-_LOW_NOISE = 0.65  # The share of the target that a quick fit explains.
+_SMALL, _LARGE = 3000, 200_000  # Rows.
+_LOW_NOISE, _LOW_NOISE_IF_CROWDED = 0.65, 0.9  # The share of the target that a quick fit explains.
 _ROWS_PER_COLUMN = 40
 _MANY_COLUMNS = 20
 _FEW_TEXTS, _FEW_ANSWERS = 1000, 8
@@ -41,14 +41,19 @@ class Hyperparameters(NamedTuple):
     dropout: float
     bin_multiplier: float
     decay: float  # Weight decay times the number of steps.
+    batch_size: int
     steps: int
     most_epochs: int
     comment: str = ""
 
 
-_NOISY = Hyperparameters("silu", 0.1, 0.5, 140, 300, 30, "Few, noisy rows: the net is held back.")
-_PRECISE = Hyperparameters("silu", 0, 1.5, 30, 700, 120, "Few, precise rows: the net fits freely.")
-_MANY_ROWS = Hyperparameters("relu", 0, 2.5, 140, 1000, 50)
+_NOISY = Hyperparameters(
+    "silu", 0.1, 0.5, 140, 64, 400, 25, "Few, noisy rows: the net is held back."
+)
+_PRECISE = Hyperparameters(
+    "silu", 0, 1.5, 30, 128, 1100, 250, "Few, precise rows: the net fits freely."
+)
+_MANY_ROWS = Hyperparameters("relu", 0, 2.5, 140, 256, 1000, 50)
 
 
 def number_embedding(columns: Sequence[ColumnSample], profile: DataProfile) -> Layers:
@@ -136,8 +141,8 @@ def _for_trunks(profile: DataProfile) -> Recipe:
 def _hyperparameters(profile: DataProfile) -> Hyperparameters:
     if profile.rows >= _SMALL:
         return _MANY_ROWS
-    is_noisy = profile.explained_variance < _LOW_NOISE or _is_crowded(profile)
-    return _NOISY if is_noisy else _PRECISE
+    low_noise = _LOW_NOISE_IF_CROWDED if _is_crowded(profile) else _LOW_NOISE
+    return _NOISY if profile.explained_variance < low_noise else _PRECISE
 
 
 def _is_crowded(profile: DataProfile) -> bool:
@@ -162,7 +167,7 @@ def _for_table(profile: DataProfile) -> Recipe:
 
 def _table_training(profile: DataProfile, chosen: Hyperparameters) -> Settings:
     rows, holding_out = profile.rows, profile.holding_out
-    batch_size = 128 if rows < _SMALL else 256 if rows < 200_000 else 512
+    batch_size = chosen.batch_size * (1 if rows < _LARGE else 2)
     training = _epochs(profile, batch_size, chosen.steps, chosen.most_epochs)
     steps = training["epochs"] * math.ceil(0.8 * rows * profile.copies / batch_size)
     # A number's embedded values are much alike, so Adam is slow on the layer that reads them.

@@ -135,7 +135,7 @@ class Training(Record):
         "The most passes over the data. Left out, it follows the number of rows.", default=None
     )
     batch_size: Count | None = option(
-        "Rows in each step. Left out, 32 to 256, following the number of rows.", default=None
+        "The most rows in a step. Left out, 32 to 256, following the number of rows.", default=None
     )
     learning_rate: Positive | None = option(
         "The peak step size. Left out, it follows the optimiser and the widest layer.", default=None

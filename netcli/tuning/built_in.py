@@ -25,21 +25,22 @@ _TRAINING_PATHS = {
     "weight_decay": "training.optimizer",
     "epochs": "training.epochs",
 }
-# Here width, learning_rate and epochs are factors on the spec's own, depth is added to its own, and
-# None leaves a value as it is.
+_USUAL_DECAY = 0.1  # Stands in for the spec's own, where that is too small to matter.
+# Here width, learning_rate, weight_decay and epochs are factors on the spec's own, depth is added
+# to its own, and None leaves a value as it is.
 _NAMES = (
     *("width", "depth", "activation", "dropout", "learning_rate"),
     *("weight_decay", "epochs", "frequency", "bins"),
 )
 _FIRST = (
-    (2, None, "silu", None, None, None, None, 0.03, 1),  # Smooth.
-    (2, None, None, None, None, None, 2.5, None, None),  # Longer.
-    (None, -1, "silu", 0.3, 0.6, 1, 0.7, 0.1, 8),  # Held back.
-    (3, None, "relu", 0.3, 0.6, 0.3, 1.5, 1, 16),  # Wide.
-    (None, 1, "silu", 0.05, 2.5, 0.3, 2, 0.3, 48),  # Deep, in long strides.
-    (0.5, -1, "relu", 0.1, None, 2, None, 0.02, 1),  # Nearly linear.
-    (None, None, "silu", 0, 2, 0.05, 2.5, 0.1, 1),  # Smooth and free.
-    (None, None, "relu", None, None, None, 1.5, 5, 128),  # Sharp.
+    (None, None, "relu", 0, None, 0.2, 2.5, None, 128),  # Sharp and free.
+    (None, None, "silu", 0, None, 0.3, 2, None, 1),  # Smooth and free.
+    (None, -1, "silu", 0.3, None, 2, 0.7, None, 8),  # Held back.
+    (2, None, "relu", 0.15, None, 0.7, 1.5, None, None),  # Wide.
+    (None, 1, "silu", 0, 1.5, 0.1, 3, None, None),  # Deep and long.
+    (1.5, None, "silu", 0.1, 0.6, None, 1.5, 0.1, 1),  # Slow waves.
+    (0.5, -1, "relu", 0.1, None, 2, None, None, 1),  # Nearly linear.
+    (1.5, None, "relu", 0.05, 2, 0.5, 2, 2, None),  # Quick waves, in long strides.
 )
 
 
@@ -50,13 +51,15 @@ def built_in_space(spec: Spec, prepared: Prepared, pinned: Collection[str]) -> S
     """
     variants, settings = _Variants(spec, prepared), prepared.settings
     depth, rate = len(variants.blocks), settings.learning_rate
+    decay = settings.section.optimizer.weight_decay
+    decay = decay if decay > _USUAL_DECAY / 5 else _USUAL_DECAY
     dimensions = {
         "width": _choice([variants.width_by(factor) for factor in (0.5, 1, 1.5, 2, 3, 4)]),
         "depth": _choice([max(depth - 1, 1), depth, depth + 1]),
         "activation": _choice(_ACTIVATIONS[:3]),
         "dropout": _choice([0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5]),
         "learning_rate": _between(rate / 5, rate * 4),
-        "weight_decay": _between(0.003, 2),
+        "weight_decay": _between(decay / 20, decay * 3),
         "epochs": _between(max(settings.epochs // 2, 1), 3 * settings.epochs, is_whole=True),
         "frequency": _between(0.01, 20),
         "bins": _choice([1, 8, 16, 48, 128]),
@@ -75,6 +78,7 @@ def built_in_space(spec: Spec, prepared: Prepared, pinned: Collection[str]) -> S
         "width": variants.width_by,
         "depth": lambda more: depth + more,
         "learning_rate": lambda factor: float(f"{rate * factor:.3g}"),
+        "weight_decay": lambda factor: float(f"{decay * factor:.3g}"),
         "epochs": lambda factor: max(round(settings.epochs * factor), 1),
     }
     names = list(filter(suits, _NAMES))

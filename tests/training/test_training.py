@@ -31,7 +31,7 @@ def history(model, key):
     return [epoch[key] for epoch in model.training["members"][0]["history"]]
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "adam", "adamw", "rmsprop"])
+@pytest.mark.parametrize("optimizer", ["sgd", "adam", "adamw", "muon", "rmsprop"])
 @pytest.mark.parametrize("flag", [{"frozen": ["weight"]}, {"lr_multiplier": {"weight": 0}}])
 def test_a_frozen_weight_survives_weight_decay_while_its_bias_moves(optimizer, flag):
     start = spec(
