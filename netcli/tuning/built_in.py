@@ -33,11 +33,11 @@ _NAMES = (
     *("weight_decay", "epochs", "frequency", "bins"),
 )
 _FIRST = (
-    (None, None, "relu", 0, None, 0.2, 2.5, None, 128),  # Sharp and free.
+    (None, None, "relu", 0, None, 0.2, 3, None, 256),  # Sharp and free.
     (None, None, "silu", 0, None, 0.3, 2, None, 1),  # Smooth and free.
     (None, -1, "silu", 0.3, None, 2, 0.7, None, 8),  # Held back.
     (2, None, "relu", 0.15, None, 0.7, 1.5, None, None),  # Wide.
-    (None, 1, "silu", 0, 1.5, 0.1, 3, None, None),  # Deep and long.
+    (None, 1, "silu", 0, 1.5, 0.05, 5, None, None),  # Deep and long.
     (1.5, None, "silu", 0.1, 0.6, None, 1.5, 0.1, 1),  # Slow waves.
     (0.5, -1, "relu", 0.1, None, 2, None, None, 1),  # Nearly linear.
     (1.5, None, "relu", 0.05, 2, 0.5, 2, 2, None),  # Quick waves, in long strides.
@@ -60,9 +60,9 @@ def built_in_space(spec: Spec, prepared: Prepared, pinned: Collection[str]) -> S
         "dropout": _choice([0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5]),
         "learning_rate": _between(rate / 5, rate * 4),
         "weight_decay": _between(decay / 20, decay * 3),
-        "epochs": _between(max(settings.epochs // 2, 1), 3 * settings.epochs, is_whole=True),
+        "epochs": _between(max(settings.epochs // 2, 1), 5 * settings.epochs, is_whole=True),
         "frequency": _between(0.01, 20),
-        "bins": _choice([1, 8, 16, 48, 128]),
+        "bins": _choice([1, 8, 16, 48, 128, 256]),
     }
     every = Space(dimensions, [], variants.spec_at)
 
