@@ -21,7 +21,7 @@ Point = dict[str, Any]
 # The keys of the training section that have no bearing on the data or on its split.
 TRAINING_KEYS = (
     *("epochs", "batch_size", "learning_rate", "optimizer"),
-    *("schedule", "patience", "clip_norm"),
+    *("schedule", "patience", "averaging", "clip_norm"),
 )
 _SPREAD_POINTS = 8
 _MOST_REPEATS = 1000  # In a row. By then a space of a few choices has been tried out.

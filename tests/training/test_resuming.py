@@ -42,7 +42,9 @@ def files():
 def test_killed_at_random_moments_a_run_ends_byte_identical(cli, kills, ensemble):
     augment = [{"type": "augment", "crop": 1, "color": True}] * (kills > 3)
     layers = [*augment, 32, "batch_norm", "relu", "dropout"]
-    write_spec(kills * MOST_STEPS // 4 + 1, ensemble, layers, batch_size=256)  # 4 steps or more.
+    training = {"optimizer": "muon", "averaging": 0.5} if kills < 20 else {}
+    # An epoch has 4 steps or more.
+    write_spec(kills * MOST_STEPS // 4 + 1, ensemble, layers, batch_size=256, **training)
     cli(f"{TRAIN} -o whole")
     chance = random.Random(0)
     for _ in range(kills):

@@ -102,11 +102,18 @@ def test_every_row_trains_in_every_epoch(monkeypatch, rows, layers):
 
 
 def test_an_epochs_loss_weighs_batches_by_their_rows():
-    options = {"epochs": 1, "batch_size": 100, "validation": 0, "learning_rate": 1e-12}
-    model = netcli.train(spec(), X, Y, **options)
+    options = {"epochs": 1, "batch_size": 2, "validation": 0, "learning_rate": 1e-12}
+    model = netcli.train(spec(), X[:3], [0, 1, 1], **options)
     assert history(model, "loss")[0] == pytest.approx(
-        netcli.evaluate(model, X, Y)["loss"], rel=1e-6
+        netcli.evaluate(model, X[:3], [0, 1, 1])["loss"], rel=1e-6
     )
+
+
+def test_no_batch_is_left_with_a_few_rows(monkeypatch):
+    sizes, step = [], Stepper.step
+    monkeypatch.setattr(Stepper, "step", lambda *given: sizes.append(len(given[2])) or step(*given))
+    netcli.train(spec(), X, Y, epochs=1, batch_size=50, validation=0)
+    assert sorted(sizes) == [33, 34, 34]
 
 
 def test_sorted_classes_are_split_in_proportion_and_a_lone_row_trains():
