@@ -12,7 +12,7 @@ from PIL import Image
 from pyarrow import parquet
 
 from netcli.errors import NetcliError
-from tests.data.reading import numbers, texts
+from tests.data.reading import dates, numbers, texts
 from tests.shell import write, write_table
 
 ARFF = r"""% About the data
@@ -40,6 +40,12 @@ def test_arff(either, small_batches):
     ]
     with pytest.raises(NetcliError, match=r':10: column "air temp" holds "cold"'):
         numbers(either(ARFF.replace("-3", "cold")), [0])
+
+
+@pytest.mark.parametrize(("day_first", "day"), [(True, "2024-02-01"), (False, "2024-01-02")])
+def test_arff_takes_the_order_of_day_and_month(table, day_first, day):
+    text = "@relation r\n@attribute seen date dd/MM/yyyy\n@data\n01/02/2024\n"
+    assert dates(table(text, day_first=day_first))[0] == [f"{day}T00:00:00"]
 
 
 def test_idx(either):

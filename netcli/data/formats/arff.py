@@ -33,7 +33,7 @@ def open_arff(stream: Stream, options: ReadOptions, expected: Expected) -> Colum
     header = b",".join(_csv_cell(name) for name, _ in attributes)
     stream.add_filter(partial(_as_csv, above, header))
     layout = ReadOptions(",", ".", True, above, quote="double", header_rows=1, totals=False)
-    return TextTable(stream, layout, expected)
+    return TextTable(stream, layout._replace(day_first=options.day_first), expected)
 
 
 def _as_csv(above: int, header: bytes, chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
