@@ -18,7 +18,7 @@ from netcli.api.predicting import predict
 from netcli.api.training import train
 from netcli.arrays import Array
 from netcli.data.columns import is_null, text_of
-from netcli.data.memory import by_name
+from netcli.data.memory import by_title
 from netcli.data.names import canonical_label
 from netcli.drafting.holding_out import HoldingOut
 from netcli.drafting.targets import Task
@@ -167,7 +167,7 @@ class NetEstimator(BaseEstimator):
             return rows
         columns = _columns_of(rows)
         names = (_names_in(rows) or self._names) if self._names else range(1, len(columns) + 1)
-        return by_name(zip(names, columns, strict=True), "X")
+        return by_title(zip(names, columns, strict=True), "X")
 
     def _answers(self, X: Table) -> dict[str, Any]:
         check_is_fitted(self)

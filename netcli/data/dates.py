@@ -8,6 +8,7 @@ from functools import lru_cache
 from netcli.data.numerals import is_missing
 from netcli.data.source import DateOrder
 
+HOUR, DAY = 3600, 86_400  # In seconds.
 _EPOCH = date(1970, 1, 1).toordinal()
 _MAX_LENGTH = 100
 _MONTHS = (
@@ -72,7 +73,7 @@ def _day_seconds(text: str, order: DateOrder | None) -> float:
         year, month, day = _with_month_name(text)
     # Two-digit years follow POSIX: 69 is 1969 and 68 is 2068.
     century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000
-    return (date(century + int(year), int(month), int(day)).toordinal() - _EPOCH) * 86400.0
+    return float((date(century + int(year), int(month), int(day)).toordinal() - _EPOCH) * DAY)
 
 
 def _with_month_name(text: str) -> tuple[str, str, str]:
@@ -97,5 +98,5 @@ def _time_seconds(text: str) -> float:
         raise ValueError(text)
     if match[4]:
         hour = hour % 12 + 12 * (match[4].lower() == "p")
-    offset = int(match[6] or 0) * 3600 + int(match[7] or 0) * 60
-    return hour * 3600 + minute * 60 + second + (offset if match[5] == "-" else -offset)
+    offset = int(match[6] or 0) * HOUR + int(match[7] or 0) * 60
+    return hour * HOUR + minute * 60 + second + (offset if match[5] == "-" else -offset)

@@ -30,7 +30,7 @@ from netcli.errors import NetcliError, counted, listed, quoted, suggestion
 from netcli.kernels.threads import in_turns
 from netcli.notices import notify
 
-Cells = Sequence[Any] | NDArray[Any]
+PlainCells = Sequence[Any] | NDArray[Any]
 # Up to here, converting cell by cell costs less than the calls that convert a column.
 _FEW_ROWS = 16
 _MOST_SPARSE_CELLS = 2**24
@@ -100,7 +100,7 @@ def from_records(
     return from_columns(dict(zip(keys, map(list, columns), strict=True)), name)
 
 
-def by_name(items: Iterable[tuple[Any, Any]], name: str) -> dict[str, Any]:
+def by_title(items: Iterable[tuple[Any, Any]], name: str) -> dict[str, Any]:
     """Each column or cell under its title, as text."""
     columns: dict[str, Any] = {}
     for title, cells in items:
@@ -214,14 +214,16 @@ class TableSource(ColumnSource):
     """Columns that are each an array, a list or `TypedCells`."""
 
     def __init__(
-        self, columns: Sequence[Cells | TypedCells], names: Sequence[str] | None, name: str
+        self, columns: Sequence[PlainCells | TypedCells], names: Sequence[str] | None, name: str
     ) -> None:
         super().__init__()
         self.name, self.names, self._columns = name, names, columns
         self._rows = len(columns[0]) if columns else 0
-        self._short: list[Cells] = []  # The columns again, if they are worth reading cell by cell.
+        self._short: list[
+            PlainCells
+        ] = []  # The columns again, if they are worth reading cell by cell.
         if 0 < self._rows <= _FEW_ROWS:
-            plain: list[Cells] = [
+            plain: list[PlainCells] = [
                 cells for cells in columns if isinstance(cells, (list, np.ndarray))
             ]
             self._short = plain if len(plain) == len(columns) else []
@@ -253,7 +255,10 @@ class _ShortBatch(ColumnBatch):
     """All of a table of a few rows. It converts the plain cells of many columns in one step."""
 
     def __init__(
-        self, source: ColumnSource, table: Sequence[Cells], column: Callable[[int], BatchColumn]
+        self,
+        source: ColumnSource,
+        table: Sequence[PlainCells],
+        column: Callable[[int], BatchColumn],
     ) -> None:
         self._table, places = table, numbered_rows(source.name, 0)
         super().__init__(source, len(table[0]), column, places, partial(_numbers_at_once, table))
@@ -267,12 +272,12 @@ class _ShortBatch(ColumnBatch):
         return LabelGrid(codes, list(map(canonical_label, map(text_of, cells))), owners)
 
 
-def _numbers_at_once(table: Sequence[Cells], columns: Sequence[int]) -> NDArray[Any] | None:
+def _numbers_at_once(table: Sequence[PlainCells], columns: Sequence[int]) -> NDArray[Any] | None:
     values = plain_numbers(_end_to_end(table, columns))
     return None if values is None else values.reshape(len(columns), -1).T
 
 
-def _end_to_end(table: Sequence[Cells], columns: Sequence[int]) -> list[Any]:
+def _end_to_end(table: Sequence[PlainCells], columns: Sequence[int]) -> list[Any]:
     return list(chain.from_iterable(map(table.__getitem__, columns)))
 
 
@@ -286,7 +291,7 @@ def offers_arrow(values: Any) -> bool:
     return hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__")
 
 
-def _cells_of(values: Any, title: str, name: str) -> Cells | TypedCells:
+def _cells_of(values: Any, title: str, name: str) -> PlainCells | TypedCells:
     is_numpy = isinstance(getattr(values, "dtype", None), np.dtype)
     if not is_numpy and offers_arrow(values) and len(getattr(values, "shape", ())) < 2:
         from netcli.data.formats.arrow_table import arrow_cells
@@ -303,7 +308,7 @@ def _cells_of(values: Any, title: str, name: str) -> Cells | TypedCells:
     raise NetcliError(message, name)
 
 
-def _cell_shape(cells: Cells | TypedCells) -> CellShape:
+def _cell_shape(cells: PlainCells | TypedCells) -> CellShape:
     if isinstance(cells, TypedCells):
         return cells.shape
     if isinstance(cells, np.ndarray) and (cells.dtype != object or cells.ndim > 1):

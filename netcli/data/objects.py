@@ -7,7 +7,7 @@ import numpy as np
 
 from netcli.data.formats.data_frame import from_data_frame, is_data_frame
 from netcli.data.memory import (
-    by_name,
+    by_title,
     from_array,
     from_columns,
     from_records,
@@ -31,7 +31,7 @@ def open_object(table: Any, expected: Expected, name: str) -> Source:
     if hasattr(table, "_asdict"):
         return from_records([table._asdict()], name, expected.optional)
     if hasattr(table, "items"):
-        columns = by_name(table.items(), name)
+        columns = by_title(table.items(), name)
         if columns and all(map(_is_single, columns.values())):
             return from_records([columns], name, expected.optional)
         return from_columns(columns, name)
@@ -82,7 +82,7 @@ def _is_row(series: Any, expected: Expected) -> bool:
 
 def _from_series(series: Any, expected: Expected, name: str) -> Source:
     if _is_row(series, expected):
-        return from_records([by_name(series.items(), name)], name, expected.optional)
+        return from_records([by_title(series.items(), name)], name, expected.optional)
     if isinstance(series.name, str):
         return from_columns({series.name: series}, name)
     return from_array(series, name)
@@ -90,5 +90,5 @@ def _from_series(series: Any, expected: Expected, name: str) -> Source:
 
 def _as_record(row: Any, expected: Expected, name: str) -> Any:
     if _is_series(row) and _is_row(row, expected):
-        return by_name(row.items(), name)
+        return by_title(row.items(), name)
     return row._asdict() if hasattr(row, "_asdict") else row

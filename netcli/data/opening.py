@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Literal
 
 from netcli.data.batches import ColumnSource
+from netcli.data.caching import CacheBudget
 from netcli.data.formats.compressed import decompress
 from netcli.data.listing import Listing, is_picture_name, list_files, names_several
 from netcli.data.recognising import format_of
-from netcli.data.remembering import Memory
 from netcli.data.source import Expected, ReadOptions, Source
 from netcli.data.streams import Stream
 from netcli.errors import NetcliError
@@ -29,12 +29,12 @@ def open_source(
     A pipe can be read once, unless `rereadable`, which also makes a small table's later passes
     free.
     """
-    memory = Memory()
+    budget = CacheBudget()
 
     def open_file(stream: Stream, expected: Expected, like: Source | None) -> ColumnSource:
         kind = _unpack(stream)
         source = _open(kind, stream, options, expected, like)
-        memory.count(stream, rereadable and kind in (*_TEXT_TABLES, "jsonl"))
+        budget.count(stream, rereadable and kind in (*_TEXT_TABLES, "jsonl"))
         return source
 
     if names_several(path):
@@ -43,13 +43,13 @@ def open_source(
             return _open_pictures(listing, str(path))
         from netcli.data.parts import PartedTable
 
-        return memory.remembered(PartedTable(listing, str(path), open_file, expected))
+        return budget.cached(PartedTable(listing, str(path), open_file, expected))
     stream = Stream.open(path)
     if is_picture_name(path):
         return _open_pictures(Listing(path.parent, [Path(path.name)], []), str(path))
     if rereadable and not stream.rereadable:
         stream.spool()
-    return memory.remembered(open_file(stream, expected, None))
+    return budget.cached(open_file(stream, expected, None))
 
 
 def open_text(

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netcli.data.streams import Stream, changed_meanwhile
+from netcli.data.streams import Stream, changed_meanwhile, reading_file
 from netcli.errors import NetcliError
 
 # In Fortran order each column takes a read of its own, so many rows are read ahead.
@@ -59,13 +59,11 @@ class StoredArray:
     def _fill(self, runs: NDArray[Any], starts: list[int] | range) -> None:
         """Read each row of `runs` from where the value with that index lies."""
         file: Any = self._file
-        try:
+        with reading_file(self._stream.name):
             for run, start in zip(runs.view(np.uint8), starts, strict=True):
                 file.seek(self._offset + start * self.dtype.itemsize)
                 if file.readinto(run) < len(run):
                     raise changed_meanwhile(self._stream.name)
-        except OSError as error:
-            raise NetcliError(f"cannot read this file: {error}.", self._stream.name) from error
         self._stream.require_unchanged()
 
 

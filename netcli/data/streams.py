@@ -41,7 +41,7 @@ class Stream:
             if sys.stdin is None:
                 raise NetcliError("standard input is closed. Name a data file, or pipe one in.")
             return cls(sys.stdin.buffer, "standard input", Path())
-        with _reading(str(path)):
+        with reading_file(str(path)):
             file = path.open("rb")
         stream = cls(file, str(path), path.parent if can_seek(file) else Path())
         stream._owned.push(file)
@@ -120,7 +120,7 @@ class Stream:
     def _stored_chunks(self) -> Iterator[bytes]:
         file, position, chunk = self._file, self._start, None
         while chunk != b"":
-            with _reading(self.name):
+            with reading_file(self.name):
                 file.seek(position)  # A look ahead may have moved it.
                 chunk = file.read(CHUNK_BYTES)
             self.require_unchanged()
@@ -130,7 +130,7 @@ class Stream:
     def _arriving_chunks(self) -> Iterator[bytes]:
         from netcli.data.pipes import pipe_chunks
 
-        with _reading(self.name):
+        with reading_file(self.name):
             for chunk, self.is_paused in pipe_chunks(self._file, CHUNK_BYTES):  # noqa: B020
                 yield chunk
 
@@ -178,7 +178,8 @@ def _temporary_copy(chunks: Iterable[bytes], name: str) -> IO[bytes]:
 
 
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
+def reading_file(name: str) -> Iterator[None]:
+    """Turn a failure to open or read a file inside the block into an error that names it."""
     try:
         yield
     except FileNotFoundError:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from netcli.data.dates import DAY
 from netcli.data.source import Source
 from netcli.drafting import labels
 from netcli.drafting.commented_yaml import Commented, CommentedYaml
@@ -122,7 +123,7 @@ def _table(
         return ordered(series)
     except NetcliError:
         dates = next((each for each in others if [each.name] == series.times), None)
-        are_days = dates and dates.is_dated and not (dates.distinct % 86_400).any()
+        are_days = dates and dates.is_dated and not (dates.distinct % DAY).any()
         hours = [
             each.name for each in others if each.name not in series.columns and _is_clock(each)
         ]

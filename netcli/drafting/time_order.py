@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli.arrays import Array
+from netcli.data.dates import DAY
 from netcli.drafting.sampling import ColumnSample
 from netcli.drafting.subjects import comes_in_runs, has_word, may_name_things, words_of
 from netcli.drafting.targets import TargetProfile
@@ -62,7 +63,7 @@ def _may_be_time(column: ColumnSample) -> bool:
 def _is_unix_time(column: ColumnSample) -> bool:
     """In seconds or milliseconds, over a day or more, which ids handed out in turn do not span."""
     low, high = column.distinct[[0, -1]] / (1000 if column.distinct[0] > 1e11 else 1)
-    return bool(_UNIX_TIMES[0] <= low < high - 86_400 and high <= _UNIX_TIMES[1])
+    return bool(_UNIX_TIMES[0] <= low < high - DAY and high <= _UNIX_TIMES[1])
 
 
 def find_time_order(

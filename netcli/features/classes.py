@@ -9,16 +9,16 @@ import numpy as np
 
 from netcli.arrays import Array, Sizes, Values, offsets_of
 from netcli.data.source import Categories, CellShape, LabelGrid
-from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.errors import NetcliError, counted, listed
 from netcli.features.base import Cells, Encoder, Indices
 from netcli.features.labels import (
     BLANK,
     MERGE_SPELLINGS,
     UNSEEN,
     LabelFinder,
-    frequent_labels,
+    count_unseen,
     label_counts,
-    learned_labels,
+    labels_to_learn,
     require_distinct,
 )
 from netcli.features.parsed_labels import parsed, restored, spellings_of
@@ -90,7 +90,8 @@ class Class(Encoder, type="class"):
                 for at in numeric
                 if cells.source.is_data_frame and cells.batch.are_parsed(cells.columns[at]).all()
             }
-        labels = {name: self._labels_from(counts, name) for name, counts in found.items()}
+        rules = self.min_count, self.merge_spellings, self.place("min_count")
+        labels = {name: labels_to_learn(counts, name, *rules) for name, counts in found.items()}
         spellings = [
             spellings_of(counts + Counter({"": rows - counts.total()}), labels[name])
             for name, counts in found.items()
@@ -110,18 +111,6 @@ class Class(Encoder, type="class"):
             return super().fits(cells)
         pairs = zip(self._finders, map(cells.batch.labels, cells.columns), strict=True)
         return np.array([finder.share_known(column) for finder, column in pairs])
-
-    def _labels_from(self, counts: Counter[str], column: str) -> list[str]:
-        if not counts:
-            message = f"column {quoted(column)} is empty in every training row. Leave it out."
-            raise NetcliError(message, self.place())
-        if not (labels := frequent_labels(counts, self.min_count, self.merge_spellings)):
-            raise NetcliError(
-                f"column {quoted(column)} has no label that {self.min_count} training rows share. "
-                "Leave it out, or lower min_count: at 1, the model stores every label.",
-                self.place("min_count"),
-            )
-        return learned_labels(labels, column)
 
     @cached_property
     def _starts(self) -> Array:
@@ -182,8 +171,6 @@ class Class(Encoder, type="class"):
         return restored(grid, cells, spellings, remarks) if spellings else grid
 
     def _remark(self, name: str, column: Categories, positions: Array, remarks: Remarks) -> None:
-        unseen = column.codes[positions == UNSEEN]
-        examples = [column.names[code] for code in dict.fromkeys(unseen[:100].tolist())]
-        noun = "unseen label" if self.min_count == 1 else "rare or unseen label"
-        remarks.count(name, len(unseen), noun, "read as unknown", examples)
+        unseen = Categories(column.codes[positions == UNSEEN], column.names)
+        count_unseen(remarks, name, unseen, self.min_count, "read as unknown")
         remarks.count(name, int(np.count_nonzero(positions == BLANK)), "blank", "read as unknown")

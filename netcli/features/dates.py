@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from netcli.arrays import Array, Sizes, Values
-from netcli.data.dates import is_date, read_date
+from netcli.data.dates import DAY, is_date, read_date
 from netcli.data.source import Batch, CellShape, DateOrder, Dates
 from netcli.errors import NetcliError
 from netcli.features.base import Cells, Encoder, MissingWords, rows_without
@@ -19,8 +19,7 @@ from netcli.features.statistics import Statistics
 from netcli.options import Name, option
 from netcli.shapes import Origin, Shape
 
-_DAY = 86_400
-PERIODS = np.array([365.2425 * _DAY, 7 * _DAY, _DAY])
+PERIODS = np.array([365.2425 * DAY, 7 * DAY, DAY])
 _VALUES = 1 + 2 * len(PERIODS)
 
 

@@ -9,6 +9,7 @@ from netcli.arrays import Array
 from netcli.data.names import LabelIndex, canonical_label, near_twins, sorted_labels
 from netcli.data.source import Categories
 from netcli.errors import NetcliError, Place, listed, quoted
+from netcli.features.remarks import Remarks
 from netcli.notices import notify
 
 BLANK = -1
@@ -34,7 +35,25 @@ def frequent_labels(counts: Mapping[str, int], min_count: int, merge_spellings: 
     return [label for label, count in totals.items() if count >= min_count]
 
 
+def labels_to_learn(
+    counts: Mapping[str, int], column: str, min_count: int, merges: bool, place: Place | None
+) -> list[str]:
+    """The `frequent_labels` of a column, in order. It is an error if there are none."""
+    if labels := frequent_labels(counts, min_count, merges):
+        return learned_labels(labels, column)
+    if not counts:
+        raise NetcliError(
+            f"column {quoted(column)} is empty in every training row. Leave it out.", place
+        )
+    raise NetcliError(
+        f"column {quoted(column)} has no label that {min_count} training rows share. "
+        "Leave it out, or lower min_count: at 1, the model stores every label.",
+        place,
+    )
+
+
 def learned_labels(found: Collection[str], column: str) -> list[str]:
+    """In the order in which they are stored, with a notice of any that are nearly the same."""
     labels = sorted_labels([label for label in found if label])
     if twins := near_twins(labels):
         notify(
@@ -43,6 +62,15 @@ def learned_labels(found: Collection[str], column: str) -> list[str]:
             "To learn them as one, set merge_spellings: true."
         )
     return labels
+
+
+def count_unseen(
+    remarks: Remarks, column: str, unseen: Categories, min_count: int, fate: str
+) -> None:
+    """Count these cells, whose labels were not learned, and name a few."""
+    examples = [unseen.names[code] for code in dict.fromkeys(unseen.codes[:100].tolist())]
+    noun = "unseen label" if min_count == 1 else "rare or unseen label"
+    remarks.count(column, len(unseen.codes), noun, fate, examples)
 
 
 def require_distinct(labels: Sequence[str], place: Place | None) -> None:
@@ -55,6 +83,8 @@ def require_distinct(labels: Sequence[str], place: Place | None) -> None:
 
 
 class LabelFinder:
+    """Finds cells in a list of labels, however either is spelled."""
+
     def __init__(self, labels: Sequence[str]) -> None:
         self._index = LabelIndex([canonical_label(label) for label in labels])
         self._labels = labels

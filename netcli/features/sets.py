@@ -12,15 +12,15 @@ from netcli.data.columns import categories
 from netcli.data.names import canonical_label
 from netcli.data.source import Categories, CellShape, Lists
 from netcli.data.text_lists import written_list
-from netcli.errors import NetcliError, counted, quoted
+from netcli.errors import NetcliError, counted
 from netcli.features.base import Cells, Codec, Encoder, Reads
 from netcli.features.labels import (
     MERGE_SPELLINGS,
     UNSEEN,
     LabelFinder,
-    frequent_labels,
+    count_unseen,
     label_counts,
-    learned_labels,
+    labels_to_learn,
     require_distinct,
 )
 from netcli.features.remarks import Remarks
@@ -44,7 +44,7 @@ def rows_by_label(lists: Lists) -> Counter[str]:
     return label_counts(Categories(pairs % max(len(names), 1), names))
 
 
-def chosen_labels(labels: Sequence[str], is_chosen: Array) -> list[list[str]]:
+def flagged_labels(labels: Sequence[str], is_chosen: Array) -> list[list[str]]:
     """Each row's list, from [rows, labels]."""
     names = np.array(labels, object)
     return [names[row].tolist() for row in is_chosen]
@@ -59,8 +59,8 @@ def holds_lists(cells: Cells) -> bool:
     return 2 * sum(written_list(text) is not None for text in texts) > len(texts)
 
 
-class LabelSets(Codec):
-    """Cells that each hold any number of labels."""
+class SetCodec(Codec):
+    """What the `set` encoder and the `multi_label` decoder share: cells of any number of labels."""
 
     labels: Labels | None = option("In the order of the values. Learned when absent.", default=None)
     separator: Name | None = option(
@@ -80,26 +80,20 @@ class LabelSets(Codec):
 
     def with_labels(self, counts: Counter[str], column: str) -> Self:
         """With the labels to learn, given how many rows have each."""
-        if not (labels := frequent_labels(counts, self.min_count, self.merge_spellings)):
-            found = f"no label that {self.min_count} rows share" if counts else "no label"
-            fix = ", or lower min_count: at 1, the model stores every label" * bool(counts)
-            message = f"column {quoted(column)} has {found}. Leave it out{fix}."
-            raise NetcliError(message, self.place("min_count"))
-        return self.replace(labels=learned_labels(labels, column))
+        rules = self.min_count, self.merge_spellings, self.place("min_count")
+        return self.replace(labels=labels_to_learn(counts, column, *rules))
 
     def flags(self, lists: Lists, column: str, remarks: Remarks) -> Array:
         """[rows, labels], with 1 for each label that a row has. Other labels are only counted."""
         positions, (codes, names) = self.finder.positions(lists.items), lists.items
         flags = np.zeros((len(lists.is_blank), len(self.labels or ())), np.float32)
         flags[lists.item_rows()[positions >= 0], positions[positions >= 0]] = 1
-        unseen = codes[positions == UNSEEN]
-        examples = [names[code] for code in dict.fromkeys(unseen[:100].tolist())]
-        noun = "unseen label" if self.min_count == 1 else "rare or unseen label"
-        remarks.count(column, len(unseen), noun, "ignored", examples)
+        unseen = Categories(codes[positions == UNSEEN], names)
+        count_unseen(remarks, column, unseen, self.min_count, "ignored")
         return flags
 
 
-class LabelSet(LabelSets, Encoder, type="set"):
+class LabelSet(SetCodec, Encoder, type="set"):
     """Any number of labels in a cell, as a 0/1 value for each. Several columns make one set."""
 
     reads: ClassVar[Reads] = "text"

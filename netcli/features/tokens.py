@@ -181,10 +181,8 @@ class Tokens(Encoder, type="tokens"):
     def count(self, texts: Iterable[Text], counts: TokenCounts | None = None) -> TokenCounts:
         """Count the tokens of `texts`, on top of any earlier `counts`."""
         limit = max(_MOST_COUNTED, 2 * self.max_vocabulary)
-        counts, words = (
-            counts or TokenCounts(self.min_count, limit),
-            TokenCounts(self.min_count, limit),
-        )
+        counts = counts or TokenCounts(self.min_count, limit)
+        words = TokenCounts(self.min_count, limit)
         for units in map(self._units, texts):
             # Texts that differ only in case, spacing or dropped punctuation are copies.
             text_hash = hash("".join("".join(units).casefold().split()))

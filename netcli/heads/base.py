@@ -34,7 +34,7 @@ from netcli.options import plain
 from netcli.shapes import Origin, Shape
 
 if TYPE_CHECKING:
-    from netcli.heads.intervals import Errors, Position
+    from netcli.heads.intervals import HeldOutErrors, Position
     from netcli.onnx_graph import Flow, Port, Value
 
 # Named columns of results, as the writers take them. A column may be columns by name in turn.
@@ -250,6 +250,11 @@ class Head:
         return BinaryCrossEntropy() if self.ending == "sigmoid" else MeanSquaredError()
 
     @property
+    def activation(self) -> str | None:
+        """The function that a stated loss includes, such as softmax, or else the `ending`."""
+        return (self.stated_loss and self.stated_loss.includes) or self.ending
+
+    @property
     def takes_logits(self) -> bool:
         """Whether outputs that no softmax or sigmoid gave are taken for logits."""
         return bool(self.stated_loss and self.stated_loss.includes)
@@ -393,7 +398,7 @@ class Head:
         """The encoded values that the size of its errors may follow, if it gives intervals."""
         return None
 
-    def knowing_errors(self, errors: "Errors") -> Self:
+    def knowing_errors(self, errors: "HeldOutErrors") -> Self:
         """This head with intervals in its `calibration`."""
         return self
 
@@ -411,7 +416,7 @@ class Head:
     @property
     def explained_names(self) -> Sequence[str]:
         """Of the columns of `explained`. A lone one needs none."""
-        return () if self.width == 1 else self.value_names() or [*map(str, range(self.width))]
+        return () if self.width == 1 else self.names_or_positions()
 
     def explained(self, answers: Array, inputs: Sequence[Values], actual: Array) -> Array:
         """[rows, values]: what reasons add up to, for altered rows whose own answer is `actual`."""
@@ -427,6 +432,10 @@ class Head:
     def value_names(self) -> Sequence[str]:
         """The target behind each of an output's values, where that is one column each."""
         return self.targets if len(self.targets) == self.width else ()
+
+    def names_or_positions(self) -> Sequence[str]:
+        """The `value_names` or, where there are none, the values' positions from 0."""
+        return self.value_names() or [str(at) for at in range(self.width)]
 
     def estimates(
         self, members: Sequence[Values], targets: Values, weights: Array | None

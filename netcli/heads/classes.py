@@ -12,7 +12,7 @@ from netcli.arrays import Array, Values, steps_of
 from netcli.data.names import canonical_label
 from netcli.data.numerals import is_number
 from netcli.data.source import Categories
-from netcli.errors import NetcliError, counted, listed, quoted, suggestion
+from netcli.errors import NetcliError, listed, quoted
 from netcli.features.base import Cells
 from netcli.features.labels import (
     MERGE_SPELLINGS,
@@ -43,6 +43,7 @@ from netcli.heads.calibration import (
     recentred,
     undoing,
 )
+from netcli.heads.labelled import LabelledHead
 from netcli.heads.scores import ClassScorer, Scorer, chosen_labels, or_ones
 from netcli.kernels.buffers import Buffers
 from netcli.layers.softmax import softmax_rows
@@ -132,7 +133,7 @@ class ClassDecoder(Decoder, type="class"):
         }
 
 
-class ClassHead(Head):
+class ClassHead(LabelledHead):
     """Its targets are the labels' positions. One unit gives the second of two labels."""
 
     reads = "label"
@@ -140,17 +141,9 @@ class ClassHead(Head):
 
     decoder: ClassDecoder
 
-    @property
-    def labels(self) -> Sequence[str]:
-        return self.decoder.labels or ()
-
-    def means_the_same(self, other: Head) -> bool:
-        return type(other) is type(self) and list(self.labels) == list(other.labels)
-
     def relate(self, shape: Shape, data: Expectation | None) -> Expectation:
-        count = len(self.labels)
-        claim = f"the target has {counted(count, 'label')} ({listed(self.labels, 3)})"
-        origin = Origin(claim, self.decoder.place("labels"))
+        count, origin = len(self.labels), self.label_origin
+        claim = origin.claim
         if count > 2 and self.decoder.threshold is not None:
             message = f"{claim}, but a threshold decides between two. Remove it."
             raise NetcliError(message, self.decoder.place("threshold"))
@@ -197,12 +190,7 @@ class ClassHead(Head):
         if not is_new and self.sizes:
             positions = [str(position) for position in range(max(self.width, 2))]
             if not set(map(canonical_label, found)) <= set(positions):
-                raise NetcliError(
-                    f"column {quoted(column)} holds {listed(found, 5)}, but the model does not "
-                    "know which of its outputs is which label. List them in order in the spec, as "
-                    "output.decoder: {type: class, labels: [...]}.",
-                    place,
-                )
+                raise self.unknown_order(cells, listed(found, 5))
             return positions
         if len(found) < 2:
             raise NetcliError(
@@ -222,7 +210,7 @@ class ClassHead(Head):
         column = cells.batch.labels(cells.columns[0])
         positions = self.decoder.finder.positions(column)
         for row in np.flatnonzero(positions == UNSEEN)[:1]:
-            raise unknown_label(cells, int(row), column.names[column.codes[row]], self.labels)
+            raise self.unknown_label(cells, int(row), column.names[column.codes[row]])
         return positions
 
     def default_loss(self) -> Loss:
@@ -265,19 +253,19 @@ class ClassHead(Head):
         return softmax_rows(outputs) if self.width > 1 else probability(outputs)
 
     @property
-    def _taught(self) -> Mapping[str, Any]:
+    def _current_calibration(self) -> Mapping[str, Any]:
         """Its `calibration`, unless `calibrate` has been turned off since that was learned."""
         is_stale = "probabilities" in self.calibration and not self.decoder.calibrate
         return {} if is_stale else self.calibration
 
     @cached_property
     def _correction(self) -> Calibration | None:
-        learned = self._taught.get("probabilities")
+        learned = self._current_calibration.get("probabilities")
         return Calibration(**learned) if learned else None
 
     @property
     def threshold(self) -> float | None:
-        stated, learned = self.decoder.threshold, self._taught.get("threshold")
+        stated, learned = self.decoder.threshold, self._current_calibration.get("threshold")
         return stated if stated != "f1" else Threshold(**learned).level if learned else None
 
     def with_threshold(self, threshold: float) -> Self:
@@ -329,7 +317,7 @@ class ClassHead(Head):
         return self.decoder.calibrate or self.decoder.threshold == "f1"
 
     def for_ensemble(self, rows: Iterable[Estimates]) -> Self:
-        if not (learned := self._taught.get("threshold")):
+        if not (learned := self._current_calibration.get("threshold")):
             return self
         chances = np.concatenate([self.table(self.averaged(own.members))[:, 1] for own in rows])
         threshold = Threshold(**learned).within_reach(chances)._asdict()
@@ -337,7 +325,7 @@ class ClassHead(Head):
 
     def notes(self) -> list[str]:
         notes = []
-        if not self._taught.get("held_out", True):
+        if not self._current_calibration.get("held_out", True):
             notes.append("Probabilities are not calibrated, since that takes held-out rows.")
         elif self._correction:
             notes.append(
@@ -366,11 +354,6 @@ class ClassHead(Head):
         probabilities = dict(zip(self.labels, table.T, strict=True))
         prediction = Categories(chosen_labels(table, self.threshold), self.labels)
         return {"prediction": prediction, "probabilities": probabilities}
-
-    def ranked(self, answers: Values, count: int) -> tuple[Array, Array]:
-        if not self.labels:
-            return super().ranked(answers, count)
-        return top_labels(self.table(steps_of(answers)), count)
 
     @property
     def explained_names(self) -> Sequence[str]:
@@ -429,11 +412,8 @@ class ClassHead(Head):
             return
         labels, table = list(self.labels), self._export_table(answers.x)
         if self.threshold is None:
-            positions, rule, facts = (
-                table.op("ArgMax", axis=1, keepdims=0),
-                "The likeliest label",
-                {},
-            )
+            positions = table.op("ArgMax", axis=1, keepdims=0)
+            rule, facts = "The likeliest label", {}
         else:
             positions = table.op("Gather", 1, axis=1).op("GreaterOrEqual", self.threshold)
             rule = f"{quoted(labels[1])} where its probability reaches `threshold`"
@@ -444,23 +424,3 @@ class ClassHead(Head):
         yield from answers._replace(x=table, sizes=(len(labels),)).ports(
             "probabilities", "float32", meaning, labels=labels
         )
-
-
-def top_labels(table: Array, count: int) -> tuple[Array, Array]:
-    """As `Head.ranked`, from [rows, labels] probabilities."""
-    count = min(count, table.shape[1])
-    # Only the labels that reach each row's cut-off are sorted. Ties go to the earlier label.
-    cut_off = np.partition(table, -count, axis=1)[:, -count, None]
-    rows, labels = np.nonzero(table >= cut_off)
-    labels = labels[np.lexsort((-table[rows, labels], rows))]
-    order = labels[rows.searchsorted(np.arange(len(table)))[:, None] + np.arange(count)]
-    return order, np.take_along_axis(table, order, axis=1)
-
-
-def unknown_label(cells: Cells, row: int, label: str, labels: Sequence[str]) -> NetcliError:
-    return cells.error(
-        row,
-        0,
-        f"holds {quoted(label)}, a label that the model does not have.{suggestion(label, labels)} "
-        f"Its labels are {listed(labels)}. Correct the cell, or list the labels in output.decoder.",
-    )

@@ -9,7 +9,7 @@ import numpy as np
 from netcli.arrays import Array, Values, steps_of
 from netcli.errors import NetcliError
 from netcli.heads.base import Estimates, Expectation, Fields, Head, by_name
-from netcli.heads.intervals import kept_ranks, rank_at
+from netcli.heads.intervals import export_ends, kept_ranks, rank_at
 from netcli.heads.numbers import NumberDecoder
 from netcli.heads.scores import BASELINE_NAMES, Chart, Scorer, Scores
 from netcli.kernels.buffers import Buffers
@@ -33,8 +33,8 @@ class Anchor(NamedTuple):
     lowest: Array
 
 
-class Outlook(NamedTuple):
-    """A window's target, with all that it takes to judge a forecast of it."""
+class WindowTargets(NamedTuple):
+    """What followed some windows, with all that it takes to score a forecast of it."""
 
     anchor: Anchor
     unit: Array  # Errors are divided by it in the loss, so that series of all sizes count alike.
@@ -59,7 +59,7 @@ class Outlook(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ForecastHead(Head):
-    """Its targets are packed `Outlook`s. Only an `Anchor` turns its outputs into answers."""
+    """Its targets are packed `WindowTargets`. Only an `Anchor` turns its outputs into answers."""
 
     forecasts = True
 
@@ -87,7 +87,7 @@ class ForecastHead(Head):
         return self
 
     def weight(self, targets: Values, weights: Array | None = None) -> float:
-        return float(np.count_nonzero(~np.isnan(Outlook.unpacked(targets).actual)))
+        return float(np.count_nonzero(~np.isnan(WindowTargets.unpacked(targets).actual)))
 
     def measure(
         self,
@@ -97,7 +97,7 @@ class ForecastHead(Head):
         buffers: Buffers,
         weights: Array | None,
     ) -> tuple[float, Array]:
-        values, (factors, wanted) = steps_of(outputs), Outlook.unpacked(targets).in_units()
+        values, (factors, wanted) = steps_of(outputs), WindowTargets.unpacked(targets).in_units()
         answers = values.reshape(wanted.shape) * factors
         losses, slopes = self.loss.terms(answers, np.nan_to_num(wanted))
         is_given = ~np.isnan(wanted)
@@ -127,12 +127,10 @@ class ForecastHead(Head):
         """With conformal intervals: multiples of a size of error that never falls with the step."""
         ratios = []
         for answers, targets, *_ in held_out:
-            outlook = Outlook.unpacked(targets)
-            errors = np.abs(self.forecast(answers, outlook.anchor)[:, :, 0] - outlook.actual)
+            window = WindowTargets.unpacked(targets)
+            errors = np.abs(self.forecast(answers, window.anchor)[:, :, 0] - window.actual)
             # Many constant histories, which mostly stay so, would narrow the bands of the rest.
-            ratios.append(
-                errors / np.where(outlook.anchor.scale > 0, outlook.anchor.change, np.nan)
-            )
+            ratios.append(errors / np.where(window.anchor.scale > 0, window.anchor.change, np.nan))
         if not ratios:
             return self
         table = np.concatenate(ratios)
@@ -171,7 +169,7 @@ class ForecastHead(Head):
         return ForecastScorer(self.targets, rows)
 
     def score(self, scorer: Scorer, estimates: Estimates) -> None:
-        anchor = Outlook.unpacked(estimates.targets).anchor
+        anchor = WindowTargets.unpacked(estimates.targets).anchor
         scorer.add(self.forecast(estimates.answers, anchor)[:, :, 0], estimates.targets)
 
     def port_names(self) -> list[str]:
@@ -187,10 +185,7 @@ class ForecastHead(Head):
         x = (table.x.cast(np.float64) * scale + level).op("Max", floor)
         parts = [("prediction", x, "The forecast for each step, in the target's units")]
         if self.level:
-            half = change * self._half_widths()
-            end = f"end of an interval that holds {100 * self.level:g}% of targets"
-            parts.append(("lower", (x - half).op("Max", floor), f"The lower {end}"))
-            parts.append(("upper", x + half, f"The upper {end}"))
+            parts += export_ends(x, change * self._half_widths(), floor, self.level)
         for name, x, meaning in parts:
             flow = table._replace(x=x).shaped(table.sizes[: 1 + (len(self.targets) > 1)])
             yield from flow.ports(name, "float64", meaning, targets=list(self.targets))
@@ -205,11 +200,11 @@ class ForecastScorer(Scorer):
         self._totals, self._counts = np.zeros((2, 1 + len(BASELINE_NAMES), 3, len(names)))
 
     def add(self, answers: Array, truth: Array, weights: Array | None = None) -> None:
-        outlook = Outlook.unpacked(truth)
-        usual = np.where(outlook.usual_error > 0, outlook.usual_error, np.nan)
-        naive = outlook.last, outlook.seasonal, outlook.anchor.level
+        window = WindowTargets.unpacked(truth)
+        usual = np.where(window.usual_error > 0, window.usual_error, np.nan)
+        naive = window.last, window.seasonal, window.anchor.level
         for at, forecast in enumerate((answers, *naive)):
-            errors = np.abs(forecast - outlook.actual)
+            errors = np.abs(forecast - window.actual)
             terms = np.stack([errors**2, errors, errors / usual])
             self._totals[at] += np.nansum(terms, axis=(1, 2))
             self._counts[at] += (~np.isnan(terms)).sum(axis=(1, 2))

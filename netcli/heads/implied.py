@@ -23,7 +23,7 @@ from netcli.heads.multi_label import (
 )
 from netcli.heads.numbers import NumberDecoder
 from netcli.heads.reconstruction import ColumnsDecoder, ReconstructionHead, gives_columns_back
-from netcli.heads.step_labels import names_masks, read_numbers
+from netcli.heads.step_labels import names_masks, number_arrays
 
 # Starts a pass over the target's cells.
 Scan = Callable[[], Iterator[Cells]]
@@ -72,7 +72,7 @@ def implied_reconstruction(
 
 
 def _implied(head: Head, target: Selection, scan: Scan, is_new: bool) -> Decoder | None:
-    ending = (head.stated_loss and head.stated_loss.includes) or head.ending
+    ending = head.activation
     is_table = not target.source.is_array and not any(target.shapes)
     if target.is_one_value and (ending == "softmax" or (ending == "sigmoid" and _are_labels(scan))):
         return ClassDecoder()
@@ -86,13 +86,13 @@ def _implied(head: Head, target: Selection, scan: Scan, is_new: bool) -> Decoder
 
 def _label_axis(head: Head, scan: Scan, rank: int) -> int | None:
     """The output's axis of labels, if the target has a label for each step or pixel."""
-    ending = (head.stated_loss and head.stated_loss.includes) or head.ending
+    ending = head.activation
     if ending not in ("softmax", "sigmoid") or (cells := next(scan(), None)) is None:
         return None
     axis: int = getattr(head.last_layer, "axis", 0 if rank == 3 else -1)
     if names_masks(cells):
         return axis
-    if (arrays := read_numbers(cells)) is None:
+    if (arrays := number_arrays(cells)) is None:
         lists = cells.lists(SPACE)
         are_words = ending == "softmax" or not all(map(is_number, lists.items.names))
         return axis if are_words and np.diff(lists.offsets).max() > 1 else None

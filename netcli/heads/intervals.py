@@ -27,8 +27,8 @@ _KEPT_RANKS = 40
 Position = tuple[int, int]
 
 
-class Errors(NamedTuple):
-    """Held-out rows, for one head."""
+class HeldOutErrors(NamedTuple):
+    """One head's answers for held-out rows, and all else that its intervals are learned from."""
 
     answers: Array  # [rows, values]
     truth: Array
@@ -84,7 +84,7 @@ def rank_at(level: float, rows: int) -> int:
     return rank
 
 
-def learn_intervals(errors: Errors, names: Sequence[str]) -> dict[str, Any]:
+def learn_intervals(errors: HeldOutErrors, names: Sequence[str]) -> dict[str, Any]:
     """As plain data, for covariates with these names."""
     ranks, values = kept_ranks(len(errors.answers)), []
     for answers, truth, share in zip(
@@ -135,6 +135,17 @@ class Intervals:
                 parts.append(_export_curve(x, np.array(knots), np.array(heights, float)))
             widths.append(sum(parts[1:], parts[0]).op("Exp") * self._multiples[value])
         return answers.graph.join(widths, 1)
+
+
+def export_ends(
+    answers: "Value", half_widths: "Value", lowest: "Value | np.float64", level: float
+) -> "list[tuple[str, Value, str]]":
+    """The name, the value and the meaning of each end of an interval."""
+    end = f"end of an interval that holds {100 * level:g}% of targets"
+    return [
+        ("lower", (answers - half_widths).op("Max", lowest), f"The lower {end}"),
+        ("upper", answers + half_widths, f"The upper {end}"),
+    ]
 
 
 def _export_curve(x: "Value", knots: Array, heights: Array) -> "Value":

@@ -10,12 +10,12 @@ import numpy as np
 from netcli.arrays import Array, Values, describe, steps_of
 from netcli.data.numerals import MISSING
 from netcli.data.text_lists import SEPARATORS
-from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.errors import NetcliError, listed
 from netcli.features.base import Cells
 from netcli.features.labels import UNSEEN
 from netcli.features.plain import refuse_first
 from netcli.features.remarks import Remarks
-from netcli.features.sets import LabelSets, chosen_labels, holds_lists, label_lists, rows_by_label
+from netcli.features.sets import SetCodec, flagged_labels, holds_lists, label_lists, rows_by_label
 from netcli.heads.base import (
     Decoder,
     Expectation,
@@ -26,10 +26,10 @@ from netcli.heads.base import (
     complete_rows,
     log_odds,
 )
-from netcli.heads.classes import top_labels, unknown_label
+from netcli.heads.labelled import LabelledHead
 from netcli.heads.scores import MultiLabelScorer, Scorer
 from netcli.heads.step_scores import flag_scorer
-from netcli.shapes import Origin, Shape
+from netcli.shapes import Shape
 
 if TYPE_CHECKING:
     from netcli.onnx_graph import Flow, Port, Value
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 _FLAGS = dict.fromkeys(MISSING, np.nan) | {"0": 0, "no": 0, "false": 0, "1": 1, "yes": 1, "true": 1}
 
 
-class MultiLabelDecoder(LabelSets, Decoder, type="multi_label"):
+class MultiLabelDecoder(SetCodec, Decoder, type="multi_label"):
     """A yes or no for each label, from 0/1 columns or from one column of sets of labels. A final
     sigmoid implies it."""
 
@@ -85,7 +85,7 @@ class MultiLabelHead(Head):
     def scorer(self, rows: int, targets: Values) -> Scorer:
         if len(self.sizes) > 1:
             return flag_scorer(self.sizes, rows)
-        return MultiLabelScorer(self.value_names() or list(map(str, range(self.width))), rows)
+        return MultiLabelScorer(self.names_or_positions(), rows)
 
     def export_fields(
         self, answers: "Flow", inputs: "Sequence[Flow]"
@@ -98,25 +98,18 @@ class MultiLabelHead(Head):
         yield from table.ports("probabilities", "float32", "The probability of each 1")
 
 
-class LabelSetHead(MultiLabelHead):
+class LabelSetHead(LabelledHead, MultiLabelHead):
     """Its targets are sets of labels. An empty list has none, and an empty cell is no target."""
 
     reads = "text"
     takes_sequences = True  # Its cells vary in length, though its output cannot.
 
-    @property
-    def labels(self) -> Sequence[str]:
-        return self.decoder.labels or ()
-
-    def means_the_same(self, other: Head) -> bool:
-        return type(other) is type(self) and list(self.labels) == list(other.labels)
+    decoder: MultiLabelDecoder
 
     def relate(self, shape: Shape, data: Expectation | None) -> Expectation:
-        claim = f"the target has {counted(len(self.labels), 'label')} ({listed(self.labels, 3)})"
-        origin = Origin(claim, self.decoder.place("labels"))
         if self.labels:
-            shape.fix([len(self.labels)], origin)
-        return super().relate(shape, Expectation(None, origin))
+            shape.fix([len(self.labels)], self.label_origin)
+        return super().relate(shape, Expectation(None, self.label_origin))
 
     def survey(self, batches: Iterable[Cells], is_new: bool) -> Survey:
         counts, present, cells = Counter[str](), [np.empty(0, bool)], None
@@ -127,12 +120,7 @@ class LabelSetHead(MultiLabelHead):
         if cells is None or self.labels:
             return Survey(self, np.concatenate(present))
         if not is_new:
-            raise NetcliError(
-                f"column {quoted(cells.name(0))} holds sets of labels, but the model does not know "
-                "which of its outputs is which label. List them in order in the spec, as "
-                "output.decoder: {type: multi_label, labels: [...]}.",
-                cells.source.name,
-            )
+            raise self.unknown_order(cells, "sets of labels")
         decoder = self.decoder.with_labels(counts, cells.name(0))
         return Survey(replace(self, decoder=decoder), np.concatenate(present))
 
@@ -145,7 +133,7 @@ class LabelSetHead(MultiLabelHead):
         unseen = np.flatnonzero(self.decoder.finder.positions(lists.items) == UNSEEN)
         if len(unseen) and self.decoder.min_count == 1:
             label = lists.items.names[lists.items.codes[unseen[0]]]
-            raise unknown_label(cells, int(lists.item_rows()[unseen[0]]), label, self.labels)
+            raise self.unknown_label(cells, int(lists.item_rows()[unseen[0]]), label)
         return self.decoder.flags(lists, cells.name(0), remarks)
 
     def value_names(self) -> Sequence[str]:
@@ -155,11 +143,8 @@ class LabelSetHead(MultiLabelHead):
         if not self.labels:
             return super().fields(answers, inputs)
         table = steps_of(answers)
-        chosen = chosen_labels(self.labels, table > 0.5)
+        chosen = flagged_labels(self.labels, table > 0.5)
         return {"prediction": chosen, "probabilities": by_name(self.labels, table)}
-
-    def ranked(self, answers: Values, count: int) -> tuple[Array, Array]:
-        return top_labels(steps_of(answers), count)
 
 
 def holds_sets(cells: Cells, *, may_be_text: bool) -> bool:

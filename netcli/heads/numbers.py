@@ -29,10 +29,11 @@ from netcli.heads.base import (
 )
 from netcli.heads.intervals import (
     MOST_VALUES,
-    Errors,
+    HeldOutErrors,
     Intervals,
     Position,
     candidates_of,
+    export_ends,
     learn_intervals,
 )
 from netcli.heads.scores import or_ones
@@ -239,7 +240,7 @@ class NumberHead(Head):
         is_small = not is_varying(self.sizes) and self.width <= MOST_VALUES
         return candidates_of(self.features) if is_small else None
 
-    def knowing_errors(self, errors: Errors) -> Self:
+    def knowing_errors(self, errors: HeldOutErrors) -> Self:
         learned = learn_intervals(errors, list(self.covariates or ()))
         return replace(self, calibration={**self.calibration, "intervals": learned})
 
@@ -283,9 +284,7 @@ class NumberHead(Head):
         parts = [("prediction", table.x, f"The answer{named}, in its own units")]
         if self.intervals:
             half = self.intervals.export_half_widths(table.x, inputs)
-            end = f"end of an interval that holds {100 * self.intervals.level:g}% of targets"
-            parts.append(("lower", (table.x - half).op("Max", self._lowest), f"The lower {end}"))
-            parts.append(("upper", table.x + half, f"The upper {end}"))
+            parts += export_ends(table.x, half, self._lowest, self.intervals.level)
         for name, x, meaning in parts:
             flow = table._replace(x=x).shaped(() if self.width == 1 else (self.width,))
             yield from flow.ports(name, "float64", meaning, targets=list(self.targets))

@@ -1,6 +1,5 @@
 """An output with no decoder: its values are the answer, and its ending tells how to score them."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,18 +15,14 @@ if TYPE_CHECKING:
 
 class PlainHead(Head):
     @property
-    def _squashing(self) -> str | None:
-        return self.loss.includes or self.ending
-
-    @property
     def _is_distribution(self) -> bool:
-        return self._squashing == "softmax" and self.sizes[-1] == self.width
+        return self.activation == "softmax" and self.sizes[-1] == self.width
 
     def scorer(self, rows: int, targets: Values) -> Scorer:
-        names: Sequence[str] = self.value_names() or [str(at) for at in range(self.width)]
+        names = self.names_or_positions()
         if self._is_distribution:
             return ClassScorer(names, rows)
-        if self._squashing == "sigmoid" and np.isin(steps_of(targets)[:10_000], (0, 1)).all():
+        if self.activation == "sigmoid" and np.isin(steps_of(targets)[:10_000], (0, 1)).all():
             has_steps = len(self.sizes) > 1 or is_varying(self.sizes)
             return flag_scorer(self.sizes, rows) if has_steps else MultiLabelScorer(names, rows)
         return super().scorer(rows, targets)

@@ -16,7 +16,7 @@ from netcli.features.feature import Feature
 from netcli.features.images import Image
 from netcli.features.numbers import SOFT_LIMIT, Number
 from netcli.features.plain import Plain
-from netcli.features.sets import LabelSet, chosen_labels
+from netcli.features.sets import LabelSet, flagged_labels
 from netcli.heads.base import Decoder, Fields, Head, Picture
 from netcli.heads.images import as_pictures
 from netcli.heads.scores import NumberScorer, Scorer
@@ -142,7 +142,7 @@ class ColumnsHead(ReconstructionHead):
         for column in self._columns:
             values = table[:, column.span]
             if column.is_set:
-                columns[column.name] = chosen_labels(column.labels, values > 0.5)
+                columns[column.name] = flagged_labels(column.labels, values > 0.5)
                 continue
             if column.labels:
                 columns[column.name] = Categories(values.argmax(axis=1), column.labels)

@@ -42,7 +42,7 @@ from netcli.heads.base import (
     repeated,
     require_equal_lengths,
 )
-from netcli.heads.classes import ClassDecoder, ClassHead, unknown_label
+from netcli.heads.classes import ClassDecoder, ClassHead
 from netcli.heads.scores import Scorer
 from netcli.heads.step_scores import StepScorer
 from netcli.kernels.buffers import Buffers
@@ -58,7 +58,7 @@ _UNLABELLED = -1
 _NO_LABELS = frozenset({"", "-100"})
 
 
-class Labelled(NamedTuple):
+class StepTargets(NamedTuple):
     """The targets of consecutive rows, each as an array of indices into `names`."""
 
     rows: Sequence[Array]
@@ -114,8 +114,8 @@ class StepLabelHead(ClassHead):
 
     def relate(self, shape: Shape, data: Expectation | None) -> Expectation:
         axis, count, rank = self.decoder.axis or 0, len(self.labels), shape.known("rank")
-        claim = f"the target has {counted(count, 'label')} ({listed(self.labels, 3)})"
-        origin = Origin(f"{claim} on axis {axis}", self.decoder.place("labels"))
+        claim = self.label_origin.claim
+        origin = self.label_origin._replace(claim=f"{claim} on axis {axis}")
         if self.ending == "sigmoid" and count > 2:
             message = f"{claim}, but sigmoid tells only two apart. End the net with softmax."
             raise NetcliError(message, origin.place)
@@ -185,7 +185,7 @@ class StepLabelHead(ClassHead):
             for codes in rows:
                 row, positions = len(targets), table[codes]
                 for code in codes[positions == UNSEEN][:1]:
-                    raise unknown_label(cells, row, names[code], self.labels)
+                    raise self.unknown_label(cells, row, names[code])
                 targets.append(self._shaped(positions, cells, row, is_file=are_files))
         if not is_varying(self.sizes):
             return np.stack(targets)
@@ -255,10 +255,8 @@ class StepLabelHead(ClassHead):
         if (has_label := positions >= 0).all():
             total, gradient = self._step.measure(logits, positions, scale, buffers, weights)
         else:
-            gradient, weights = (
-                np.zeros_like(logits),
-                None if weights is None else weights[has_label],
-            )
+            gradient = np.zeros_like(logits)
+            weights = None if weights is None else weights[has_label]
             total, gradient[has_label] = self._step.measure(
                 logits[has_label], positions[has_label], scale, buffers, weights
             )
@@ -366,7 +364,7 @@ def names_masks(cells: Cells) -> bool:
     return isinstance(first, bytes) or str(first).lower().endswith(IMAGE_SUFFIXES)
 
 
-def read_numbers(cells: Cells) -> Sequence[Array] | None:
+def number_arrays(cells: Cells) -> Sequence[Array] | None:
     """Each row's array, if the cells hold arrays of numbers or are a number each."""
     if cells.shapes == [()]:
         return None
@@ -380,7 +378,7 @@ def read_numbers(cells: Cells) -> Sequence[Array] | None:
         return None
 
 
-def read_steps(cells: Cells) -> Iterator[Labelled]:
+def read_steps(cells: Cells) -> Iterator[StepTargets]:
     """Every row's labels. Mask files come one at a time, since each may be large."""
     if names_masks(cells):
         for row, file in enumerate(cells.batch.pictures(cells.columns[0])):
@@ -389,14 +387,14 @@ def read_steps(cells: Cells) -> Iterator[Labelled]:
             except NetcliError as error:
                 raise NetcliError(str(error), cells.batch.place(row)) from error
             yield _numbered([mask], cells, row)
-    elif (arrays := read_numbers(cells)) is not None:
+    elif (arrays := number_arrays(cells)) is not None:
         yield _numbered(arrays, cells, 0)
     else:
         (codes, names), offsets, _ = label_lists(cells, SPACE)
-        yield Labelled(Packed(codes, offsets).unpacked(), names)
+        yield StepTargets(Packed(codes, offsets).unpacked(), names)
 
 
-def _numbered(arrays: Sequence[Array], cells: Cells, first_row: int) -> Labelled:
+def _numbered(arrays: Sequence[Array], cells: Cells, first_row: int) -> StepTargets:
     values = np.unique(np.concatenate([np.unique(array) for array in arrays]))
     for fraction in values[values % 1 > 0][:1]:
         row = next(at for at, array in enumerate(arrays) if fraction in array)
@@ -406,4 +404,4 @@ def _numbered(arrays: Sequence[Array], cells: Cells, first_row: int) -> Labelled
         )
         raise cells.error(first_row + row, 0, message)
     names = ["" if math.isnan(value) else str(int(value)) for value in values.tolist()]
-    return Labelled([values.searchsorted(array) for array in arrays], names)
+    return StepTargets([values.searchsorted(array) for array in arrays], names)

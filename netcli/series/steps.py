@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from netcli.arrays import Array
+from netcli.data.dates import DAY, HOUR
 from netcli.errors import counted
-from netcli.series.times import DAY, HOUR, Times
+from netcli.series.times import Times
 
 _WEEK, _YEAR = 7 * DAY, 365.2425 * DAY
 _MONTH = _YEAR / 12

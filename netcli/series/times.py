@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netcli.arrays import Array
+from netcli.data.dates import DAY, HOUR
 from netcli.data.numerals import is_missing, may_be_number
 from netcli.data.source import Batch, Categories, DateOrder
 from netcli.errors import quoted
 from netcli.features.base import Cells
 
-HOUR, DAY = 3600, 86_400
 _EPOCH = datetime(1970, 1, 1)
 _CELLS_LOOKED_AT = 200
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])?")
@@ -168,10 +168,8 @@ def spell_times(times: Times, like: Times, texts: Sequence[Sequence[str]]) -> li
 
 
 def _spelled(template: str, seconds: float, offset: float = 0) -> str:
-    moment, (hours, minutes) = (
-        _EPOCH + timedelta(seconds=seconds),
-        divmod(abs(int(offset)) // 60, 60),
-    )
+    moment = _EPOCH + timedelta(seconds=seconds)
+    hours, minutes = divmod(abs(int(offset)) // 60, 60)
     return template.format(
         t=moment,
         quarter=(moment.month + 2) // 3,

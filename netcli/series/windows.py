@@ -13,7 +13,7 @@ from netcli.features.classes import Class
 from netcli.features.feature import Feature
 from netcli.features.numbers import Number
 from netcli.features.remarks import Remarks
-from netcli.heads.forecast import Anchor, Outlook
+from netcli.heads.forecast import Anchor, WindowTargets
 from netcli.notices import listening
 from netcli.series.encoder import PRIOR_CHANGES, WindowEncoder
 from netcli.series.grid import Grid
@@ -147,7 +147,7 @@ class Channels:
         unseen = np.where(own > 0, 1 - count / len(weights), 1)
         return np.asarray(own + guess * unseen * PRIOR_CHANGES / (PRIOR_CHANGES + count))
 
-    def outlook(self, origins: Array, units: Array) -> Outlook:
+    def targets(self, origins: Array, units: Array) -> WindowTargets:
         anchor, season, horizon = self.anchor(origins), self.encoder.season, self.grid.horizon
         given = self._before(origins, max(self.encoder.history, season), units.shape[1])
         last = fill(given, 1)[..., -1:]
@@ -156,7 +156,7 @@ class Channels:
         totals, counts = self._naive_errors
         firsts = self.grid.firsts[self.grid.groups[origins]]
         usual = (totals[origins] - totals[firsts]) / np.maximum(counts[origins] - counts[firsts], 1)
-        return Outlook(
+        return WindowTargets(
             anchor,
             units[:, None],
             usual[:, None],
@@ -195,25 +195,25 @@ class Windows(Gathered):
     def __getitem__(self, rows: Array | slice) -> Array:
         return self.channels.inputs(self.origins[rows])
 
-    def outlook(self, rows: Array | slice) -> Outlook:
-        outlook = self.channels.outlook(self.origins[rows], self.units[rows])
+    def targets(self, rows: Array | slice) -> WindowTargets:
+        targets = self.channels.targets(self.origins[rows], self.units[rows])
         is_old = self._is_old[self.channels.grid.after(self.origins[rows])]
-        outlook.actual[is_old[:, :1] & ~is_old] = np.nan
-        return outlook
+        targets.actual[is_old[:, :1] & ~is_old] = np.nan
+        return targets
 
     def sources(self) -> Sequence[Array]:
         return self.channels.past, self.channels.fixed, self.channels.ahead, self.origins
 
 
-class Outlooks(Gathered):
-    """The targets of those windows."""
+class GatheredTargets(Gathered):
+    """The packed targets of `Windows`."""
 
     def __init__(self, windows: Windows) -> None:
-        super().__init__(len(windows), windows.outlook(slice(1)).packed().size)
+        super().__init__(len(windows), windows.targets(slice(1)).packed().size)
         self._windows = windows
 
     def __getitem__(self, rows: Array | slice) -> Array:
-        return self._windows.outlook(rows).packed()
+        return self._windows.targets(rows).packed()
 
     def sources(self) -> Sequence[Array]:
         return [self._windows.units]

@@ -7,7 +7,7 @@ import numpy as np
 from netcli import machine
 from netcli.arrays import Array
 from netcli.heads import Head
-from netcli.heads.intervals import Errors, covariate
+from netcli.heads.intervals import HeldOutErrors, covariate
 from netcli.training.evaluate import Fold, answer, thinned
 from netcli.training.examples import Examples
 from netcli.training.objective import Objective
@@ -37,7 +37,9 @@ def with_intervals(
         columns = [covariate(encoded.inputs, each)[positions] for each in covariates.values()]
         blocks = np.concatenate([fold.blocks for fold in sample if fold.blocks is not None])
         share = _averaged_away(objective, folds, head, at)
-        errors = Errors(answers, truth, np.reshape(columns, (-1, len(positions))).T, blocks, share)
+        errors = HeldOutErrors(
+            answers, truth, np.reshape(columns, (-1, len(positions))).T, blocks, share
+        )
         with machine.one_blas_thread():
             result[at] = head.knowing_errors(errors)
     return result

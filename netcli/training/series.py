@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from netcli.arrays import Array
+from netcli.data.dates import DAY
 from netcli.data.memory import from_columns
 from netcli.engine.network import Node
 from netcli.engine.parameters import arranged
@@ -27,8 +28,8 @@ from netcli.series.encoder import encoder_of, window_feature
 from netcli.series.grid import Grid
 from netcli.series.regression import fit_autoregression
 from netcli.series.table import SeriesTable
-from netcli.series.times import DAY, has_clock, has_zone, read_times
-from netcli.series.windows import Outlooks, Windows
+from netcli.series.times import has_clock, has_zone, read_times
+from netcli.series.windows import GatheredTargets, Windows
 from netcli.spec.sections import Training
 from netcli.training.dataset import Data
 from netcli.training.examples import Examples, Targets
@@ -45,7 +46,7 @@ class LearnedSeries(NamedTuple):
 
 
 def examples_of(windows: Windows) -> Examples:
-    return Examples([cast(Array, windows)], [Targets(cast(Array, Outlooks(windows)))])
+    return Examples([cast(Array, windows)], [Targets(cast(Array, GatheredTargets(windows)))])
 
 
 def windows_of(examples: Examples) -> Windows:
@@ -66,8 +67,10 @@ def learn_series(signature: Signature, data: Data, training: Training) -> Learne
     is_old = grid.times.instants < cutoff
     if not encoder.is_fitted:
         encoder = learning.learn(encoder, table, grid, others, is_old[grid.cells])
-    until = grid.times.instants[grid.observed[is_old[grid.observed]]].max()
-    until = max(float(until), encoder.state.get("trained_until", -np.inf))
+    trained = grid.observed[is_old[grid.observed]]
+    until = max(
+        float(grid.times.instants[trained].max()), encoder.state.get("trained_until", -np.inf)
+    )
     encoder = encoder.replace(state={**encoder.state, "trained_until": until})
     signature = replace(signature, features=[window_feature(encoder)])
     channels = channels_of(signature, table, grid)
@@ -75,7 +78,7 @@ def learn_series(signature: Signature, data: Data, training: Training) -> Learne
     old, new = _sample(old, share), _sample(new, share)
     units = [
         grid.units(cells, encoder.season)[grid.groups[origins]]
-        for origins, cells in ((old, grid.observed[is_old[grid.observed]]), (new, grid.observed))
+        for origins, cells in ((old, trained), (new, grid.observed))
     ]
     windows = Windows(channels, np.append(old, new), np.vstack(units), _names(table, grid), cutoff)
     folds = np.repeat(np.array([NOBODY, EVERYBODY], np.int8), [len(old), len(new)])

@@ -237,7 +237,7 @@ def test_small_parts_are_converted_as_one_and_keep_their_places(rereadable):
         joined.numbers([0])
 
 
-def test_remembered_parts_give_a_column_that_the_first_pass_left_out():
+def test_cached_parts_give_a_column_that_the_first_pass_left_out():
     source = open_source(
         folder({"a.csv": "x;y\n1;1.500\n", "b.csv": "y;x\n2,5;2\n"}), rereadable=True
     )

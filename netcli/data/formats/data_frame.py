@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from netcli.data.columns import PLAIN_CELLS
-from netcli.data.memory import by_name, from_columns
+from netcli.data.memory import by_title, from_columns
 from netcli.data.source import Expected, Source
 
 _UNNAMED = "Unnamed: "  # And its position: read_csv's name for a column that has none.
@@ -19,7 +19,7 @@ def is_data_frame(table: Any) -> bool:
 
 def from_data_frame(frame: Any, expected: Expected, name: str) -> Source:
     """Its columns, and those levels of its index that are asked for by name."""
-    columns = by_name(zip(frame.columns.tolist(), _columns(frame), strict=True), name)
+    columns = by_title(zip(frame.columns.tolist(), _columns(frame), strict=True), name)
     if levels := [level for level in frame.index.names if _is_wanted(level, expected)]:
         columns = {level: frame.index.get_level_values(level) for level in levels} | columns
     source = from_columns(columns, name)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from netcli.data.filters import to_utf8
-from netcli.data.formats.json_lines import JsonLines, Records, parse_json
+from netcli.data.formats.json_lines import JsonLines, Records, parse_example
 from netcli.data.limits import BATCH_BYTES, MAX_ROW_BYTES
 from netcli.data.source import Expected, ReadOptions
 from netcli.data.streams import Stream
@@ -41,7 +41,7 @@ class JsonArray(JsonLines):
                 except (ValueError, RecursionError):  # Its end may be yet to come.
                     break
                 line += gap[0].count("\n")
-                records.values.append(parse_json(text[gap.end() : end], self.name, line))
+                records.values.append(parse_example(text[gap.end() : end], self.name, line))
                 records.lines.append(line)
                 line += text.count("\n", gap.end(), end)
                 done, lead = end, _BETWEEN

@@ -118,7 +118,7 @@ class JsonLines(ColumnSource):
             numbers = [line for line, text in enumerate(texts, count + 1) if text.strip()]
             if numbers:
                 yield Records(
-                    [parse_json(texts[n - count - 1].decode(), self.name, n) for n in numbers],
+                    [parse_example(texts[n - count - 1].decode(), self.name, n) for n in numbers],
                     numbers,
                 )
             count += len(texts)
@@ -131,7 +131,7 @@ def _is_whole_frame(value: Any) -> bool:
     return by_column or list(value) in (["columns", "index", "data"], ["schema", "data"])
 
 
-def parse_json(text: str, name: str, line: int) -> Any:
+def parse_example(text: str, name: str, line: int) -> Any:
     try:
         value = _DECODER.decode(text)
         if "\\ud" in text.lower():  # Half of a surrogate pair could never be written out.

@@ -10,7 +10,7 @@ from netcli.data.numerals import is_number
 from netcli.data.source import Expected, ReadOptions
 from netcli.data.streams import Stream
 from netcli.data.text.grammar import Grammar, ParsedRow, broken_row
-from netcli.data.text.header import count_matches, is_value, judge, wanted_names
+from netcli.data.text.header import count_matches, header_verdict, is_value, wanted_names
 from netcli.data.text.titles import header_beyond_reach, table_start, usual_width
 from netcli.errors import NetcliError, Place, quoted
 
@@ -102,7 +102,7 @@ def _has_example(reading: TrialReading, options: ReadOptions, expected: Expected
     if not options.delimiter and _is_parted_by_spaces(reading, options, expected):
         return True  # It is about to be read again.
     is_numbering = rows[0].cells[:3] == ["0", "1", "2"]  # As pandas names columns.
-    return not is_numbering and judge(rows[0].cells, [], expected) == "data"
+    return not is_numbering and header_verdict(rows[0].cells, [], expected) == "data"
 
 
 def _opening(data: bytes, ended: bool, options: ReadOptions, name: str) -> Opening:

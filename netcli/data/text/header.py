@@ -82,7 +82,7 @@ def _is_value(cell: str) -> bool:
 _is_short_value = lru_cache(maxsize=4096)(_is_value)
 
 
-def judge(first: Row, body: Sequence[Row], expected: Expected) -> Verdict:
+def header_verdict(first: Row, body: Sequence[Row], expected: Expected) -> Verdict:
     """Weigh the first row against the names that are expected and the rows below it."""
     first = [cell.strip() for cell in first]
     words, values, labels = _tally(first, body, expected)

@@ -12,8 +12,8 @@ from netcli.data.text.grammar import Grammar, ParsedRow
 from netcli.data.text.header import (
     Header,
     extra_header_rows,
+    header_verdict,
     is_value,
-    judge,
     may_be_examples,
     wanted_names,
 )
@@ -103,7 +103,7 @@ def _check_titles(
 
 def _has_header(rows: Sequence[ParsedRow], expected: Expected, place: Place) -> bool:
     first = rows[0].cells[: max(row.extent for row in rows)]
-    verdict = judge(first, [row.cells for row in rows[1:]], expected)
+    verdict = header_verdict(first, [row.cells for row in rows[1:]], expected)
     usable_without = any(len(layout) == len(first) for layout in expected.layouts)
     if verdict == "no evidence" and wanted_names(expected) and not usable_without:
         return True  # The caller will fail either way, and can now list the names that it found.

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from netcli.data.source import Expected
 from netcli.data.text.grammar import ParsedRow
-from netcli.data.text.header import count_matches, is_value, judge, wanted_names
+from netcli.data.text.header import count_matches, header_verdict, is_value, wanted_names
 
 _MAX_TITLE_ROWS = 50
 _MAX_ROWS_LIKE_DATA = 10
@@ -73,7 +73,9 @@ def _spans(rows: Sequence[ParsedRow], index: int, extent: int) -> bool:
 
 
 def _is_header(rows: Sequence[ParsedRow], expected: Expected) -> bool:
-    verdict = judge(rows[0].cells[: rows[0].extent], [row.cells for row in rows[1:]], expected)
+    verdict = header_verdict(
+        rows[0].cells[: rows[0].extent], [row.cells for row in rows[1:]], expected
+    )
     return verdict in ("header", "likely header")
 
 
