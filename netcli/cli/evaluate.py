@@ -59,7 +59,8 @@ def _all_tables(scores: dict[str, Any]) -> list[str]:
 
 
 def _tables(output: str | None, scores: dict[str, Any]) -> list[str]:
-    from netcli.heads.scores import SCORE_NAMES, rivals, shown
+    from netcli.heads.baselines import rivals
+    from netcli.heads.score_text import SCORE_NAMES, shown
 
     names = {"loss": "loss"} | SCORE_NAMES
     others = rivals(scores, {})

@@ -5,15 +5,9 @@ from typing import Any
 from netcli.cli.console import table
 from netcli.cli.trials import summary_of_search
 from netcli.errors import counted, printable, quoted
-from netcli.heads.scores import (
-    SCORE_NAMES,
-    Scores,
-    by_head,
-    rivals,
-    shown,
-    shown_margin,
-    unbeaten,
-)
+from netcli.heads.baselines import rivals, unbeaten
+from netcli.heads.score_text import SCORE_NAMES, shown, shown_margin
+from netcli.heads.scores import Scores, by_head
 from netcli.model.model import Model
 from netcli.training.advice import advice
 from netcli.training.held_out import meaning_of_scores

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.drafting.roles import has_outlier, sentinels_of, without
 from netcli.drafting.sampling import ColumnSample
+from netcli.drafting.sentinels import has_outlier, sentinels_of, without
 
 _COUNTED = re.compile(
     r"^(?:n|nb|no|num|number)_|(?:^|_)(?:counts?|cnt|nb|num|qty|quantity|frequency|freq|claims|"
@@ -53,7 +53,7 @@ def is_count(column: ColumnSample) -> bool:
     """As opposed to a rating or a class's code: counts thin out at the top, and have no end."""
     if not is_never_negative(column) or not column.is_whole:
         return False
-    values, name = _ordinary(column), _words_of(column.name)
+    values, name = _ordinary(column), _snake_case(column.name)
     distinct, rows = np.unique(values, return_counts=True)
     if len(distinct) <= 2 or len(values) < _ENOUGH_ROWS:
         return False
@@ -91,5 +91,5 @@ def _ordinary(column: ColumnSample) -> Array:
     return np.asarray(column.cells[column.present & ~has_outlier([column], len(column.cells))])
 
 
-def _words_of(name: str) -> str:
+def _snake_case(name: str) -> str:
     return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name).lower()

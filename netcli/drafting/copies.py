@@ -1,4 +1,7 @@
-"""Copies of a row, which would make every column look like a few values that repeat."""
+"""Copies of a row, which would make every column look like a few values that repeat.
+
+Training finds copies among encoded rows. Here no encoder is chosen yet, and the rows are a sample.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -14,14 +17,14 @@ _NOTICEABLE = 1.05  # Rows for each distinct one.
 _BEYOND_CHANCE = 4  # A factor.
 
 
-class Originals(NamedTuple):
+class DistinctRows(NamedTuple):
     rows: Array  # Of the sample: the first of each set of copies.
     copies: float  # How many times the file has a row, on average.
 
 
-def find_originals(
+def find_distinct_rows(
     inputs: Sequence[ColumnSample], targets: Sequence[ColumnSample], rows: int
-) -> Originals | None:
+) -> DistinctRows | None:
     """None unless many rows are copies, as opposed to alike by nature. The file has `rows` rows."""
 
     def is_usable(column: ColumnSample) -> bool:
@@ -57,7 +60,7 @@ def find_originals(
     is_like_chance = count - len(first) < _BEYOND_CHANCE * (count - len(np.unique(shuffled)))
     if is_like_chance and not any(tells_rows_apart(column.take(first)) for column in compared):
         return None
-    return Originals(first, copies)
+    return DistinctRows(first, copies)
 
 
 def rows_per_value(distinct: int, sampled: int, rows: int) -> float:

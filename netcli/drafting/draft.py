@@ -20,7 +20,6 @@ _DECODERS = {"class": "class", "multi-label": "multi_label", "number": "number"}
 
 def spec_text(profile: DataProfile, data: Data, next_command: str, pretrained: str | None) -> str:
     """The spec. What the user should not miss in it is also given as notices."""
-    spec = CommentedYaml()
     inputs, remark = with_pretrained(list(inputs_of(profile)), profile, pretrained)
     recipe = recipes.recipe_for(
         profile,
@@ -28,8 +27,7 @@ def spec_text(profile: DataProfile, data: Data, next_command: str, pretrained: s
         has_trunk=any(input.pretrained for input in inputs),
     )
     rows = counted(profile.rows, "distinct row" if profile.copies > 1 else "row")
-    spec.comment(f"Drafted by netcli new from {rows}. To train it:")
-    spec.command(next_command)
+    spec = start_spec(rows, next_command)
     _write_findings(spec, profile)
     spec.line()
     _write_inputs(spec, inputs, profile, data)
@@ -52,6 +50,14 @@ def spec_text(profile: DataProfile, data: Data, next_command: str, pretrained: s
     if remark:
         notify(remark)
     return str(spec)
+
+
+def start_spec(rows: str, next_command: str) -> CommentedYaml:
+    """The first lines of a draft from these `rows`, counted in words."""
+    spec = CommentedYaml()
+    spec.comment(f"Drafted by netcli new from {rows}. To train it:")
+    spec.command(next_command)
+    return spec
 
 
 def write_left_out(spec: CommentedYaml, left_out: Sequence[LeftOut]) -> None:
@@ -95,7 +101,7 @@ def _write_inputs(
             spec.items("layers", input.layers, "    ")
         if input.notice:
             names = listed((column.name for column in input.columns), 5)
-            _notify_about(names, input.notice)
+            notify_about(names, input.notice)
 
 
 def _last_layers(target: TargetProfile, recipe: recipes.Recipe) -> recipes.Layers:
@@ -111,7 +117,7 @@ def _describe(spec: CommentedYaml, target: TargetProfile, subject: str, indent: 
     spec.comment(target.reason, indent)
     if target.notice:
         spec.comment(target.notice, indent)
-        _notify_about(subject, target.notice)
+        notify_about(subject, target.notice)
 
 
 def _write_heads(
@@ -140,5 +146,5 @@ def _write_output(spec: CommentedYaml, target: TargetProfile, data: Data) -> Non
         spec.entry("  decoder:", decoder)
 
 
-def _notify_about(subject: str, sentences: str) -> None:
+def notify_about(subject: str, sentences: str) -> None:
     notify(f"in {subject}: {sentences[0].lower()}{sentences[1:]}")

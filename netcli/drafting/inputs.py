@@ -13,6 +13,7 @@ from netcli.drafting import labels, recipes
 from netcli.drafting.profile import WIDE, DataProfile
 from netcli.drafting.roles import Role, is_unspaced
 from netcli.drafting.sampling import ColumnSample
+from netcli.drafting.thinning import evenly
 from netcli.errors import NetcliError, counted, raise_together
 
 Item = TypeVar("Item")
@@ -122,7 +123,7 @@ def bag_of_words(
 def _picture_files(column: ColumnSample) -> InputDraft:
     sizes, is_gray = [], True
     faults = []
-    for file in column.pictures[:: -(-len(column.pictures) // _PICTURES_OPENED)]:
+    for file in column.pictures[evenly(column.pictures, _PICTURES_OPENED)]:
         try:
             pixels = load_image(file, "rgb")
         except NetcliError as fault:  # Training lists every damaged picture.

@@ -11,6 +11,7 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.drafting.sampling import ColumnSample
+from netcli.drafting.thinning import evenly
 from netcli.errors import quoted
 
 _ENOUGH_ROWS = 30
@@ -81,7 +82,7 @@ def _standardised(values: Array) -> Array:
 
 def _sum(columns: Sequence[ColumnSample], target: ColumnSample) -> Leak | None:
     """Fit the target by least squares, taking in the most telling column each time."""
-    rows = slice(None, None, -(-len(target.cells) // _ROWS_FITTED))
+    rows = evenly(target.cells, _ROWS_FITTED)
     table = np.stack([column.cells[rows] for column in columns], axis=1)
     remainders, left = _standardised(table), _standardised(target.cells[rows])
     chosen: list[int] = []

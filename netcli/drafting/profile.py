@@ -1,6 +1,5 @@
 """Everything that is found out about the data, before any net is chosen."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,9 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from netcli import machine
 from netcli.arrays import Array
-from netcli.drafting.copies import find_originals
+from netcli.drafting.copies import find_distinct_rows
 from netcli.drafting.holding_out import (
     HoldingOut,
     choose_holding_out,
@@ -19,19 +17,17 @@ from netcli.drafting.holding_out import (
     require_usable,
 )
 from netcli.drafting.leaks import find_leaks
+from netcli.drafting.quick_fit import explained_variance
 from netcli.drafting.reading import LeftOut, Samples, read_samples
 from netcli.drafting.roles import (
     COUNTS_ROWS,
     Role,
     acts_as_label,
     code_role,
-    has_outlier,
     role_of,
-    sentinels_of,
-    without,
 )
 from netcli.drafting.sampling import ColumnSample
-from netcli.drafting.sets import SetColumn
+from netcli.drafting.sentinels import has_outlier, sentinels_of, without
 from netcli.drafting.targets import TargetProfile, Task, minding_rare_label, profile_targets
 from netcli.drafting.time_order import is_series, series_item
 from netcli.errors import NetcliError, as_typed, listed, quoted
@@ -40,10 +36,6 @@ from netcli.training.dataset import Data
 WIDE = 200  # Number columns.
 _ROW_NAME = re.compile(r"(?i)#|no?\.?|nr|idx|index|row.*|unnamed.*|__index.*")
 _PREDICTIVE = 0.5  # A correlation.
-_ROWS_FITTED = 700
-_LABELS_FITTED = 32
-_COLUMNS_FITTED = 200
-_PENALTIES = (0.003, 0.03, 0.3, 3)
 
 
 @dataclass
@@ -67,7 +59,7 @@ class DataProfile:
     @cached_property
     def explained_variance(self) -> float:
         with np.errstate(all="ignore"):
-            return _explained_variance(self.roles, self.target_numbers)
+            return explained_variance(self.roles, self.target_numbers)
 
     def leave_out(self, columns: Sequence[ColumnSample], reason: str) -> None:
         names = [column.name for column in columns]
@@ -87,7 +79,7 @@ def profile_data(
 ) -> DataProfile:
     source, samples = data.source, read_samples(data, targets, ignore, asked)
     rows, copies = samples.rows, 1.0
-    if originals := find_originals(samples.inputs, samples.targets, rows):
+    if originals := find_distinct_rows(samples.inputs, samples.targets, rows):
         samples, copies = samples.take(originals.rows), originals.copies
     heads = profile_targets(samples.targets, task, rows, (data.targets or source).name)
     present = np.any([head.present for head in heads], axis=0)
@@ -240,45 +232,3 @@ def _find_leaks(profile: DataProfile, target: TargetProfile, keeps_them: bool) -
                 f"{names} may be a leak that gives {subject} away: {leak.reason}. "
                 "Leave out what will not be known when you predict."
             )
-
-
-def _explained_variance(roles: Sequence[Role], targets: Array) -> float:
-    """How much of the targets' variance a quick fit to a few rows explains, from 0 to 1.
-
-    The fit is kernel ridge regression, whose leave-one-out errors have a closed form. Laplace's
-    kernel follows steps as well as slopes.
-    """
-    count = min(len(targets), _ROWS_FITTED)
-    rows = np.random.default_rng(0).choice(len(targets), count, replace=False)
-    targets = targets[rows] - targets[rows].mean(axis=0)
-    with machine.one_blas_thread():
-        distances = _distances(roles, rows)
-        if not 0 < distances.mean() < np.inf or not 0 < targets.var() < np.inf:
-            return 0.0
-        strengths, basis = np.linalg.eigh(np.exp(-distances / distances.mean()))
-        errors = []
-        for penalty in _PENALTIES:
-            scaled = basis / (strengths + penalty)
-            left_out = scaled @ (basis.T @ targets) / (scaled * basis).sum(axis=1, keepdims=True)
-            errors.append(np.square(left_out).mean())
-    return max(float(1 - min(errors) / targets.var()), 0.0)
-
-
-def _distances(roles: Sequence[Role], rows: Array) -> Array:
-    """Between each two rows, the sum of their columns' differences."""
-    numbers, distances = list[Array](), np.zeros((len(rows), len(rows)), np.float32)
-    for role in roles[:: math.ceil(len(roles) / _COLUMNS_FITTED) or 1]:
-        cells = role.column.cells[rows]
-        if role.kind == "class":
-            codes = np.unique(cells, return_inverse=True)[1]
-            distances += np.float32(2) * (codes[:, None] != codes)
-        elif role.kind == "set":
-            sets = SetColumn(role.column.take(rows), role.options.get("separator"))
-            numbers += list(sets.flags(_LABELS_FITTED).T)
-        elif role.kind in ("number", "date") and len(present := cells[~np.isnan(cells)]):
-            scores = np.nan_to_num((cells - np.median(present)) / present.std())
-            numbers.append(scores / np.hypot(1, scores / 3))
-    differences = np.empty_like(distances)
-    for column in np.array(numbers, np.float32):
-        distances += np.abs(np.subtract(column[:, None], column, differences), differences)
-    return distances.astype(float)

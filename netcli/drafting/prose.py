@@ -5,6 +5,7 @@ from typing import Literal
 
 from netcli.drafting.roles import is_unspaced
 from netcli.drafting.sampling import ColumnSample
+from netcli.drafting.thinning import evenly
 from netcli.features.tokens import WORD
 
 _TEXTS_WEIGHED = 500
@@ -32,7 +33,7 @@ def language_of(column: ColumnSample) -> Literal["english", "other"] | None:
     """None if it is not prose. Text with a good share of another language is not English."""
     if is_unspaced(column):
         return "other"
-    texts = column.distinct[:: -(-len(column.distinct) // _TEXTS_WEIGHED)]
+    texts = column.distinct[evenly(column.distinct, _TEXTS_WEIGHED)]
     words = [word for text in texts for word in re.findall(WORD, text)]
     if (
         len(words) < _FEWEST_WORDS * len(texts)

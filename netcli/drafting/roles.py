@@ -1,9 +1,9 @@
 """What each column is, and so how it enters the net."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -15,13 +15,12 @@ from netcli.drafting import labels
 from netcli.drafting.sampling import ColumnSample
 from netcli.drafting.sets import sets_in
 from netcli.drafting.structure import structure_of
+from netcli.drafting.thinning import evenly
 from netcli.errors import counted, quoted
 from netcli.features.labels import frequent_labels
-from netcli.features.outliers import fences, most_rows
-from netcli.features.statistics import RowSample
 from netcli.features.tokens import WORD
 
-Kind = Literal[
+RoleKind = Literal[
     "number", "class", "embedded class", "set", "text", "date", "picture", "array", "unused"
 ]
 
@@ -37,9 +36,6 @@ _TIME_NAME = re.compile(
 _YEARS = range(1600, 2101)
 # Kana, Chinese characters and Thai, which put no spaces between words.
 _UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\u0e00-\u0e7f]")
-_LOW_SENTINEL = re.compile(r"-(?:1|9+(?:\.9+)?|[1-9]00+)")
-_HIGH_SENTINEL = re.compile(r"99+(?:\.9+)?")
-_NEIGHBOURS = 5
 # With fewer values the numeric embedding has an edge at each, and with more they seldom repeat.
 _LABEL_LIKE_VALUES = range(50, 500)
 _ROWS_PER_VALUE = 5
@@ -49,7 +45,7 @@ _ROUGH = 5  # Times what chance would give.
 
 class Role(NamedTuple):
     column: ColumnSample
-    kind: Kind
+    kind: RoleKind
     reason: str = ""  # Why it is unused, or what to check about its use.
     example: str = ""  # A cell that shows why, which is for the terminal and not for the spec.
     sentinels: Sequence[float] = ()  # `column` has NaN in their place.
@@ -152,16 +148,9 @@ def _picture_role(column: ColumnSample) -> Role:
     if not column.present.all():
         return Role(column, "unused", "paths of pictures, but some rows have none")
     for path in column.pictures:
-        if isinstance(path, Path) and not _is_file(path):
+        if isinstance(path, Path) and not os.path.isfile(path):  # noqa: PTH113 (is_file raises on a long name)
             return Role(column, "unused", "paths of pictures, but one is not there", quoted(path))
     return Role(column, "picture")
-
-
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # Such as a name that is too long.
-        return False
 
 
 def _is_sentences(column: ColumnSample) -> bool:
@@ -172,9 +161,9 @@ def _is_sentences(column: ColumnSample) -> bool:
 
 def _is_text(column: ColumnSample) -> bool:
     """Texts have several words, and share some with a few other texts. Ids and labels do not."""
-    stride = -(-len(column.distinct) // _TEXTS_WEIGHED)
+    weighed = column.distinct[evenly(column.distinct, _TEXTS_WEIGHED)]
     unspaced = is_unspaced(column)
-    texts = [set(text if unspaced else text.lower().split()) for text in column.distinct[::stride]]
+    texts = [set(text if unspaced else text.lower().split()) for text in weighed]
     counts = Counter(word for words in texts for word in words)
     shared = sum(count for count in counts.values() if 1 < count < 0.9 * len(texts))
     length = counts.total() / len(texts)
@@ -190,44 +179,6 @@ def _shares_words(column: ColumnSample) -> bool:
         if any(seen_in.setdefault(word, words) != words for word in words):
             return True
     return False
-
-
-def sentinels_of(column: ColumnSample) -> list[float]:
-    """A lowest or highest value that is spelled like a code, repeats, and stands apart."""
-    if not column.is_numeric or len(column.distinct) <= 2 * _NEIGHBOURS:
-        return []
-    values, _, counts = column.tally
-    found = []
-    for step, spelling in ((1, _LOW_SENTINEL), (-1, _HIGH_SENTINEL)):
-        (end, nearest, *_, farthest), (count, *others) = (
-            each[::step][: _NEIGHBOURS + 1] for each in (values, counts)
-        )
-        if count < 3 or not spelling.fullmatch(f"{end:.15g}"):
-            continue
-        is_apart = abs(end - nearest) > max(2 * abs(nearest - farthest), 0.4 * abs(end))
-        is_lone_negative = end < 0 <= nearest and count > 5 * max(others)
-        if is_apart or is_lone_negative:
-            found.append(float(end))
-    return found
-
-
-def without(sentinels: Sequence[float], column: ColumnSample) -> ColumnSample:
-    if not sentinels or not column.is_numeric:
-        return column
-    return replace(column, cells=np.where(np.isin(column.cells, sentinels), np.nan, column.cells))
-
-
-def has_outlier(columns: Sequence[ColumnSample], rows: int) -> Array:
-    """For each of the rows, whether training would leave it out for a number in these columns."""
-    found, numeric = np.zeros(rows, bool), [column for column in columns if column.is_numeric]
-    if numeric:
-        sample = RowSample(rows)
-        sample.add(np.stack([column.cells for column in numeric], axis=1))
-        for column, low, high in zip(numeric, *fences(sample), strict=True):
-            if np.isfinite(high):
-                cells = without(sentinels_of(column), column).cells
-                found |= (cells < low) | (cells > high)
-    return found if found.sum() <= most_rows(rows) else np.zeros(rows, bool)
 
 
 def acts_as_label(column: ColumnSample, targets: Array) -> bool:

@@ -10,12 +10,13 @@ from netcli.data.dates import DAY
 from netcli.data.source import Source
 from netcli.drafting import labels
 from netcli.drafting.commented_yaml import Commented, CommentedYaml
-from netcli.drafting.draft import write_left_out
+from netcli.drafting.draft import notify_about, start_spec, write_left_out
 from netcli.drafting.holding_out import SeriesRequest
 from netcli.drafting.inputs import component
 from netcli.drafting.reading import LeftOut, candidates, target_columns
-from netcli.drafting.roles import COUNTS_ROWS, Role, role_of, sentinels_of
+from netcli.drafting.roles import COUNTS_ROWS, Role, role_of
 from netcli.drafting.sampling import ColumnSample, ColumnScan, choose_rows, sample
+from netcli.drafting.sentinels import sentinels_of, shared_sentinels
 from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.heads.numbers import NumberDecoder
 from netcli.model.columns import find_columns, names_of
@@ -25,6 +26,7 @@ from netcli.series.grid import Grid, read_targets
 from netcli.series.learning import MOST_LABELS, choose_waves, find_season, with_history
 from netcli.series.table import SeriesTable
 from netcli.series.times import has_clock, time_of_day
+from netcli.spec.reading import spec_from_data
 from netcli.spec.sections import Series
 from netcli.training.dataset import Data
 
@@ -71,9 +73,7 @@ def draft_series(
     grid = encoder.grid(table, values)
     windows = len(grid.require_origins(encoder.history, source.name))
 
-    spec = CommentedYaml()
-    spec.comment(f"Drafted by netcli new from {counted(scan.rows, 'row')}. To train it:")
-    spec.command(command)
+    spec = start_spec(counted(scan.rows, "row"), command)
     spec.line()
     write_left_out(spec, left_out)
     past = len(amounts) + sum(_width(r) for r in roles if r.column.name not in known)
@@ -101,8 +101,6 @@ def draft_series(
 
 
 def _checked(keys: dict[str, Any]) -> Series:
-    from netcli.spec.reading import spec_from_data
-
     given = {key: value for key, value in keys.items() if value != []}
     series = spec_from_data({"series": given, "layers": []}, "options").series
     assert series
@@ -174,10 +172,9 @@ def _decoder(amounts: Sequence[ColumnSample], source: Source) -> dict[str, Any]:
     for column in (column for column in amounts if not column.is_numeric):
         message = f"a forecast is of numbers, which the target {quoted(column.name)} does not hold."
         raise NetcliError(f"{message} Mend it, or name another column.", source.name)
-    sentinels = sorted({value for column in amounts for value in sentinels_of(column)})
-    options = labels.missing_options(amounts, sentinels)
+    options = labels.missing_options(amounts, shared_sentinels(amounts))
     if notice := labels.describe_missing(options):
-        notify(f"in the target: {notice[0].lower()}{notice[1:]}")
+        notify_about("the target", notice)
     return options
 
 

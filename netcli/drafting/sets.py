@@ -15,6 +15,7 @@ from netcli.data.text_lists import SEPARATORS, split_text, written_list
 from netcli.drafting import labels
 from netcli.drafting.sampling import ColumnSample
 from netcli.drafting.structure import structure_of
+from netcli.drafting.thinning import evenly
 
 _MOST_LABELS = 1000  # Each takes a value in every row.
 _CELLS_WEIGHED = 2000
@@ -64,7 +65,7 @@ class SetColumn:
 def sets_in(column: ColumnSample) -> SetColumn | None:
     if column.shape or column.cells.dtype != object or not column.present.any():
         return None
-    cells = column.distinct[:: -(-len(column.distinct) // _CELLS_WEIGHED)].tolist()
+    cells = column.distinct[evenly(column.distinct, _CELLS_WEIGHED)].tolist()
     lists = [items for items in map(written_list, cells) if items is not None]
     if 2 * len(lists) > len(cells) and not all(map(is_number, filter(None, chain(*lists)))):
         others = "".join(cell for cell in cells if not cell.startswith(("[", "{", "(")))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from netcli.data.dates import is_date
 from netcli.data.number_lists import read_list
 from netcli.data.numerals import is_missing, is_number
+from netcli.drafting.thinning import evenly
 
 _CELLS_WEIGHED = 200
 _MOST_UNITS = 4
@@ -69,7 +70,7 @@ _STRUCTURES = (
 
 def structure_of(labels: Sequence[str]) -> Structure | None:
     """What most of these distinct cells are, leaving aside plain numbers."""
-    weighed = labels[:: -(-len(labels) // _CELLS_WEIGHED)]
+    weighed = labels[evenly(labels, _CELLS_WEIGHED)]
     cells = [cell for cell in weighed if not is_missing(cell) and not is_number(cell)]
     if len(cells) < len(weighed) / 10:
         return None

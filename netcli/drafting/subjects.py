@@ -11,6 +11,7 @@ from netcli.arrays import Array
 from netcli.drafting.copies import rows_per_value
 from netcli.drafting.roles import Role
 from netcli.drafting.sampling import ColumnSample
+from netcli.drafting.thinning import evenly
 
 _SUBJECTS = re.compile(
     "subj(ect)?|pat(ient)?|person|participant|individual|respondent|volunteer|donor|child|family"
@@ -147,7 +148,7 @@ def _is_like_id(column: ColumnSample) -> bool:
     if any(word.endswith("id") or _IDS.fullmatch(word) for word in words_of(column.name)[-1:]):
         return True
     if not column.is_numeric:
-        return all(map(_CODE.fullmatch, values[:: -(-len(values) // 100)]))
+        return all(map(_CODE.fullmatch, values[evenly(values, 100)]))
     # Ids are handed out in turn: they leave few gaps, and those at either end are not rare.
     fifths = [part.mean() for part in np.array_split(counts, _FEWEST)]
     is_even = values[-1] - values[0] < 2 * len(values) and max(fifths) < 2 * min(fifths)

@@ -11,8 +11,9 @@ from netcli.arrays import Array
 from netcli.data.names import sorted_labels
 from netcli.data.numerals import is_bare_number, may_be_number
 from netcli.drafting import amounts, labels
-from netcli.drafting.roles import is_near_unique, sentinels_of, without
+from netcli.drafting.roles import is_near_unique
 from netcli.drafting.sampling import MOST_HEADS, ColumnSample
+from netcli.drafting.sentinels import shared_sentinels, without
 from netcli.drafting.sets import SetColumn, sets_in
 from netcli.drafting.structure import structure_of
 from netcli.errors import NetcliError, counted, listed, quoted
@@ -20,7 +21,7 @@ from netcli.heads.calibration import RARE
 from netcli.heads.classes import ClassDecoder
 
 Task = Literal["classification", "regression"]
-Kind = Literal["class", "one-hot", "multi-label", "number"]
+TargetKind = Literal["class", "one-hot", "multi-label", "number"]
 
 _A_FEW = 10
 _FEW_CODES = 20
@@ -30,7 +31,7 @@ _FIX = "Name another column with --target."
 
 
 class TargetProfile(NamedTuple):
-    kind: Kind
+    kind: TargetKind
     columns: Sequence[ColumnSample]  # Blank where the decoder reads a blank.
     reason: str
     options: Mapping[str, Any] = {}  # Of its decoder.
@@ -68,18 +69,23 @@ def profile_targets(
     columns: Sequence[ColumnSample], task: Task | None, rows: int, place: str
 ) -> list[TargetProfile]:
     """One head for all of the columns or, where they differ in kind or gaps, one for each."""
-    if 1 < len(columns) <= MOST_HEADS and (
-        _differ_in_gaps(columns) or _differ_in_loss(columns, task)
-    ):
-        return [profile_target([column], task, rows, place) for column in columns]
-    if 1 < len(columns) <= MOST_HEADS and task != "regression":
-        are_numbers = [bool(column.shape) or _is_quantity(column) for column in columns]
-        are_words = [not column.shape and not column.is_numeric for column in columns]
-        are_flags = all(c.is_numeric and np.isin(c.distinct, (0, 1)).all() for c in columns)
-        is_mixed = any(are_numbers) and not all(are_numbers)
-        if any(are_words) or (is_mixed if task is None else not are_flags):
-            return [profile_target([column], task, rows, place) for column in columns]
-    return [profile_target(columns, task, rows, place)]
+    are_apart = 1 < len(columns) <= MOST_HEADS and (
+        _differ_in_gaps(columns) or _differ_in_loss(columns, task) or _differ_in_kind(columns, task)
+    )
+    groups = [[column] for column in columns] if are_apart else [columns]
+    return [_profile_target(group, task, rows, place) for group in groups]
+
+
+def _differ_in_kind(columns: Sequence[ColumnSample], task: Task | None) -> bool:
+    """Whether some of these hold labels, which only 0/1 columns can share a head for."""
+    if task == "regression":
+        return False
+    if any(not column.shape and not column.is_numeric for column in columns):
+        return True
+    if task == "classification":
+        return not all(c.is_numeric and np.isin(c.distinct, (0, 1)).all() for c in columns)
+    are_numbers = [bool(column.shape) or _is_quantity(column) for column in columns]
+    return any(are_numbers) and not all(are_numbers)
 
 
 def _differ_in_gaps(columns: Sequence[ColumnSample]) -> bool:
@@ -97,7 +103,7 @@ def _differ_in_loss(columns: Sequence[ColumnSample], task: Task | None) -> bool:
     return any(each and each.is_needed for each in found) and found.count(found[0]) < len(found)
 
 
-def profile_target(
+def _profile_target(
     columns: Sequence[ColumnSample], task: Task | None, rows: int, place: str
 ) -> TargetProfile:
     for column in columns:
@@ -238,7 +244,7 @@ def _numbers(columns: Sequence[ColumnSample], reason: str, hint: str, place: str
                 "Leave out --task, or name another target.",
                 place,
             )
-    sentinels = sorted({value for column in columns for value in sentinels_of(column)})
+    sentinels = shared_sentinels(columns)
     options = labels.missing_options(columns, sentinels)
     notice = f"{labels.describe_missing(options)} Rows with a blank target are left out."
     notice, likelihoods = notice if options else "", list(map(amounts.likelihood_of, columns))

@@ -40,9 +40,8 @@ def is_calendar(column: ColumnSample) -> bool:
 def possible_times(columns: Sequence[ColumnSample]) -> list[ColumnSample]:
     """Those that may tell when a row was recorded: dates first, and then the finest."""
     times = [column for column in columns if _may_be_time(column)]
-    return sorted(times, key=lambda c: (not c.is_dated, not is_calendar(c), -len(c.distinct)))[
-        :_MOST_WEIGHED
-    ]
+    times.sort(key=lambda time: (not time.is_dated, not is_calendar(time), -len(time.distinct)))
+    return times[:_MOST_WEIGHED]
 
 
 def _may_be_time(column: ColumnSample) -> bool:

@@ -11,38 +11,11 @@ from netcli.optimization.losses import Deviance, Loss, Quantile
 
 Scores = dict[str, Any]
 
-SCORE_NAMES = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "mean_iou": "mean IoU",
-    "log_loss": "log-loss",
-    "auc": "AUC",
-    "average_precision": "average precision",
-    "deviance": "deviance",
-    "pinball_loss": "pinball loss",
-    "share_below": "targets below",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "mase": "MASE",
-    "r2": "R²",
-}
-BASELINE_NAMES = {
-    "last_value": "the last value",
-    "seasonal_naive": "seasonal naive",
-    "mean": "the mean",
-}
 LARGEST_CONFUSION_MATRIX = 1000
 _MOST_RANKED = 2**23
 _PLOTTED_ROWS, _PLOTTED_VALUES = 5000, 2**22
 _SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 _TINY = np.finfo(np.float64).eps
-# A net must cut the baseline's error by more than chance in choosing the best epoch could.
-_MARGIN = 0.97
-# On noise, held-out log-loss sums to this much below the baseline's one time in exp(3), at most.
-_EVIDENCE = 3.0
-_LEAST_GAIN, _PLAIN_GAIN = 0.005, 0.1  # Shares of the baseline's log-loss.
-_LEAST_AUC, _STANDARD_ERRORS = 0.6, 3.0
-_DEVIANCE_ROWS = 20  # On noise, deviance falls by less than the share of this many rows.
 
 
 class Confusion(NamedTuple):
@@ -357,70 +330,3 @@ def per_label(
 def by_head(scores: Scores) -> dict[str | None, Scores]:
     """Each head's own scores, under None for a spec whose `output` is not a list."""
     return dict(scores["outputs"]) if "outputs" in scores else {None: scores}
-
-
-def baseline_name(scores: Scores) -> str:
-    if "pinball_loss" in scores:
-        return "always the quantile"
-    return "always the mean" if "rmse" in scores else "always the commonest"
-
-
-def rivals(scores: Scores, baseline: Scores) -> dict[str, Scores]:
-    """What a head is compared with, by name: the naive forecasts that differ, or its `baseline`."""
-    if "baselines" not in scores:
-        return {baseline_name(scores): baseline} if baseline else {}
-    naive = {BASELINE_NAMES[key]: own for key, own in scores["baselines"].items()}
-    first, *others = naive.items()
-    return dict([first, *(pair for pair in others if pair[1] != first[1])])
-
-
-def unbeaten(scores: Scores, others: dict[str, Scores]) -> str:
-    """The names of those `rivals` that the net does not beat, in words. Empty if there is none."""
-    return " or ".join(name for name, own in others.items() if not beats(scores, own))
-
-
-def beats(scores: Scores, baseline: Scores) -> bool:
-    """Whether the net is better than the baseline by more than chance."""
-    for key in scores.keys() & {"deviance", "pinball_loss"}:
-        # Rare events leave little to gain, and many rows can show that it is no chance.
-        gain = np.clip(_DEVIANCE_ROWS / scores["rows"], _LEAST_GAIN, 1 - _MARGIN)
-        return bool(scores[key] < (1 - gain) * baseline[key])
-    if scores.get("mase") is not None:  # One error alone would favour large series, or zeros.
-        ours, theirs = (own["rmse"] * own["mase"] for own in (scores, baseline))
-        return bool(ours < _MARGIN**2 * theirs)
-    if "rmse" in scores:
-        return bool(scores["rmse"] < _MARGIN * baseline["rmse"])
-    rows, usual = scores["rows"], baseline["log_loss"]
-    needed = np.clip(_EVIDENCE / rows, _LEAST_GAIN * usual, _PLAIN_GAIN * usual)
-    if usual - scores["log_loss"] > needed:
-        return True
-    # Class weights spoil uncalibrated probabilities, however well they rank the rows.
-    auc, share = scores.get("auc") or 0, baseline["accuracy"]
-    # On noise, the variance of AUC is 1 / (12 * rows * share * (1 - share)).
-    errors = (auc - 0.5) * np.sqrt(12 * rows * share * (1 - share))
-    return bool(auc > _LEAST_AUC and errors > _STANDARD_ERRORS)
-
-
-def shown(key: str, value: float | None) -> str:
-    """A score as people read it."""
-    if value is None:
-        return "-"
-    if _is_share(key):
-        return f"{value:.2%}"
-    if key in ("auc", "average_precision", "r2", "mean_iou"):
-        return f"{round(value, 4) + 0.0:.4f}"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
-
-
-def shown_margin(key: str, margin: float | None) -> str:
-    """A score's margin of error, to two digits."""
-    if margin is None:
-        return ""
-    digits = np.format_float_positional(
-        margin * (100 if _is_share(key) else 1), 2, True, False, "-"
-    )
-    return f"± {digits}{'%' * _is_share(key)}"
-
-
-def _is_share(key: str) -> bool:
-    return key.endswith("accuracy") or key == "share_below"

@@ -6,8 +6,8 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.errors import counted
+from netcli.heads.score_text import SCORE_NAMES, shown
 from netcli.heads.scores import (
-    SCORE_NAMES,
     Chart,
     Confusion,
     LabelScores,
@@ -15,7 +15,6 @@ from netcli.heads.scores import (
     Reliability,
     Scatter,
     Scores,
-    shown,
 )
 from netcli.report import plots
 from netcli.report.markup import Html, card, left_out, name, note, table, tag

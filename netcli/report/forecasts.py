@@ -7,7 +7,9 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.errors import NetcliError
-from netcli.heads.scores import SCORE_NAMES, Scores, rivals, shown, unbeaten
+from netcli.heads.baselines import rivals, unbeaten
+from netcli.heads.score_text import SCORE_NAMES, shown
+from netcli.heads.scores import Scores
 from netcli.model.forecast import Forecaster
 from netcli.report import plots
 from netcli.report.markup import Html, card, name, note, table, titled

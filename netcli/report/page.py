@@ -11,7 +11,9 @@ from netcli.engine.network import Network, Node, dotted
 from netcli.errors import counted
 from netcli.features.feature import name_of_group
 from netcli.files import replacing
-from netcli.heads.scores import SCORE_NAMES, Scores, by_head, rivals, shown, shown_margin
+from netcli.heads.baselines import rivals
+from netcli.heads.score_text import SCORE_NAMES, shown, shown_margin
+from netcli.heads.scores import Scores, by_head
 from netcli.model.model import Model, Part
 from netcli.report import plots
 from netcli.report.answers import chart_cards

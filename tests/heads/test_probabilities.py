@@ -12,8 +12,9 @@ from scipy.special import expit, softmax
 from sklearn import metrics
 
 import netcli
+from netcli.heads.baselines import beats
 from netcli.heads.calibration import Calibration, Outcomes, Threshold, f1_threshold, fitted, undoing
-from netcli.heads.scores import ClassScorer, beats
+from netcli.heads.scores import ClassScorer
 from tests.export.running import exported
 from tests.report.reading import Page
 from tests.shell import write
