@@ -2,20 +2,21 @@
 
     NETCLI_DATA=FOLDER python -m benchmarks.drafted_steps [--against COMMIT] [TABLE ...]
 
-Each commit drafts its own net, and one member of it trains on one core, as in an ensemble. A step's
-time is the CPU time of some further epochs over their steps, so it includes validation.
+Each commit drafts its own net, and one member of it trains on one core, as in an ensemble. What is
+measured is the CPU time of some further epochs, with their validation. Batches differ in size, so
+it is given for 256 rows, and for all the epochs that the draft plans, before any early stop.
 """
 
 import argparse
 import io
 import json
 import math
-import statistics
 import subprocess
 import sys
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import yaml
 
 from benchmarks.processes import ENVIRONMENT, scratch_folder
@@ -24,7 +25,7 @@ from benchmarks.timing import against, duration, print_table
 
 ROOT = Path(__file__).resolve().parents[1]
 RELEASE = "fc6ed9e"
-STEPS = 300
+STEPS, ROWS = 300, 256
 # Only what every release offers.
 EPOCHS_TIME = """
 import json, sys, time, netcli
@@ -44,14 +45,21 @@ def python(code, *arguments):
     return subprocess.run(command, env=environment, capture_output=True, check=True).stdout
 
 
-def step_seconds(code, problem):
+def seconds_for(code, problem):
+    """For ROWS rows, and for every epoch."""
     options = ["--target", problem.target, "--task", problem.table.task, "--force"]
     python(code, "-m", "netcli", "new", "train.csv", *options, "-o", "net.yaml")
     spec = yaml.safe_load(Path("net.yaml").read_text()) | {"ensemble": 1}
     batches = math.ceil(0.8 * len(problem.training) / spec["training"]["batch_size"])
     epochs = math.ceil(STEPS / batches)
     spec["training"]["patience"] = 1 + epochs
-    return float(python(code, "-c", EPOCHS_TIME, json.dumps(spec), epochs)) / (epochs * batches)
+    epoch = float(python(code, "-c", EPOCHS_TIME, json.dumps(spec), epochs)) / epochs
+    return epoch * ROWS / (0.8 * len(problem.training)), epoch * spec["training"]["epochs"]
+
+
+def cells(ours, theirs):
+    for own, other in zip(ours, theirs, strict=True):
+        yield from (duration(own), against({"netcli": own, "other": other}, "other"))
 
 
 def rows_of(tables, other):
@@ -59,12 +67,10 @@ def rows_of(tables, other):
     for name, table in tables.items():
         problem = Problem(table)
         problem.cells.iloc[problem.training].to_csv("train.csv", index=False)
-        times = {"netcli": step_seconds(ROOT, problem), "other": step_seconds(other, problem)}
-        every.append(times)
-        yield name, duration(times["netcli"]), against(times, "other")
-    for name, mean in (("Mean", statistics.fmean), ("Geometric mean", statistics.geometric_mean)):
-        times = {key: mean(each[key] for each in every) for key in every[0]}
-        yield name, duration(times["netcli"]), against(times, "other")
+        every.append([seconds_for(code, problem) for code in (ROOT, other)])
+        yield name, *cells(*every[-1])
+    yield "Mean", *cells(*np.mean(every, axis=0))
+    yield "Geometric mean", *cells(*np.exp(np.log(every).mean(axis=0)))
 
 
 def main():
@@ -76,9 +82,8 @@ def main():
     with scratch_folder(), tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall("other", filter="data")
         chosen = {name: tables[name] for name in arguments.tables}
-        print_table(
-            ["A step", "netcli", arguments.against], rows_of(chosen, Path("other").resolve())
-        )
+        header = ["Table", f"{ROWS} rows", arguments.against, "Every epoch", arguments.against]
+        print_table(header, rows_of(chosen, Path("other").resolve()))
 
 
 if __name__ == "__main__":

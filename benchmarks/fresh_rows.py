@@ -1,7 +1,8 @@
 """The score that `train` reports for a draft, beside the model's score on data that it never saw.
 
-    [NETCLI_DATA=FOLDER] python -m benchmarks.fresh_rows [copies] [subjects] [series] [noise]
+    [NETCLI_DATA=FOLDER] python -m benchmarks.fresh_rows [PART ...]
 
+The parts are copies, subjects, series, noise, and tuned, which is noise given to `tune`.
 `new` and `train` get no options. The tables are made up, but for one of Parkinson's patients, which
 is used if NETCLI_DATA is set. Each part takes a minute or two.
 """
@@ -10,6 +11,7 @@ import json
 import os
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,7 +35,7 @@ class Outcome(NamedTuple):
         return [self.held_out, f"{self.reported:.3f}", f"{self.fresh:.3f}"]
 
 
-def outcome(table, fresh, score):
+def outcome(table, fresh, score, command=("train",)):
     with tempfile.TemporaryDirectory() as folder:
         data, later, spec, model = (
             Path(folder, name) for name in ("data.csv", "fresh.csv", "net.yaml", "net.safetensors")
@@ -41,7 +43,7 @@ def outcome(table, fresh, score):
         table.to_csv(data, index=False)
         fresh.to_csv(later, index=False)
         netcli("new", data, "--target", "y", "-o", spec)
-        summary = netcli("train", spec, data, "-o", model)
+        summary = netcli(*command, spec, data, "-o", model)
         record, scores = load(model).training, json.loads(netcli("eval", model, later, "--json"))
     beats_baseline = "no better than the baseline" not in summary
     return Outcome(record["split"]["by"], record["scores"][score], scores[score], beats_baseline)
@@ -114,11 +116,11 @@ def series():
         yield [name, *outcome(part, fresh, "r2").cells()]
 
 
-def noise():
-    randoms = map(np.random.default_rng, range(NOISE_TABLES))
-    outcomes = [outcome(labelled(r, 100, 0), labelled(r, 1000, 0), "auc") for r in randoms]
+def noise(command=("train",), tables=NOISE_TABLES):
+    randoms = map(np.random.default_rng, range(tables))
+    outcomes = [outcome(labelled(r, 100, 0), labelled(r, 1000, 0), "auc", command) for r in randoms]
     held_out, reported, fresh, beats_baseline = zip(*outcomes, strict=True)
-    name = f"Mean of {NOISE_TABLES} tables; {sum(beats_baseline)} said to beat the baseline"
+    name = f"Mean of {tables} tables; {sum(beats_baseline)} said to beat the baseline"
     yield [name, *Outcome(held_out[0], np.mean(reported), np.mean(fresh), False).cells()]
 
 
@@ -127,6 +129,7 @@ PARTS = {
     "subjects": (subjects, "R²"),
     "series": (series, "R²"),
     "noise": (noise, "AUC"),
+    "tuned": (partial(noise, ("tune", "--trials", 12), NOISE_TABLES // 2), "AUC"),
 }
 
 if __name__ == "__main__":

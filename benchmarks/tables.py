@@ -1,8 +1,9 @@
 """`netcli new` then `train`, beside boosted trees at their defaults, on public tables.
 
-    NETCLI_DATA=FOLDER python -m benchmarks.tables [main] [second] [unseen]
+    NETCLI_DATA=FOLDER python -m benchmarks.tables [suite] [main] [second] [unseen]
 
-The rules of `new` were chosen on the main and second sets. The unseen set had no part in that.
+The rules of `new` were chosen on validation rows of the main and second sets, and of every other
+table of the suite, from its first. The unseen set had no part in that.
 Each set takes some minutes. A fifth of the rows are test rows; errors are RMSE or log-loss.
 """
 
@@ -240,8 +241,9 @@ def rows_of(tables, contestants):
 
 def main():
     contestants = [*(partial(run_trees, trees) for trees in TREES), run_netcli]
-    for name in sys.argv[1:] or SETS:
-        print_table([f"Table ({name} set)", *TREES, "netcli"], rows_of(SETS[name], contestants))
+    for name in sys.argv[1:] or ["suite", *SETS]:
+        tables = suite() if name == "suite" else SETS[name]
+        print_table([f"Table ({name} set)", *TREES, "netcli"], rows_of(tables, contestants))
 
 
 if __name__ == "__main__":

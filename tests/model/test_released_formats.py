@@ -1,33 +1,68 @@
 """Models that released versions wrote must open, whole, for ever. Never regenerate these files.
 
-Between them they hold every layer and encoder of their format. They were trained for a moment on
-generated data.
+Between them they hold every layer, encoder and kind of answer that their format added. They were
+trained for a moment on generated data.
 """
 
 import csv
+import json
 from pathlib import Path
 
 import pytest
 
-MODELS = sorted(Path(__file__).parent.glob("format_*/*.safetensors"))
+import netcli
+
+FORMAT_1, FORMAT_2 = (Path(__file__).with_name(f"format_{number}") for number in (1, 2))
+# Each model, with its data and the options that bring out all that it has learned.
+RUNS = {
+    "blend": ["inputs.jsonl"],
+    "heads": ["inputs.jsonl"],
+    "intervals": ["inputs.jsonl", "--interval", 0.8, "--explain", 2],
+    "pixels": ["inputs.jsonl"],
+    "reconstruction": ["inputs.jsonl"],
+    "series": ["steps.jsonl", "--interval", 0.8],
+    "tagger": ["inputs.jsonl"],
+    "tokenizer": ["inputs.jsonl"],
+}
 
 
 def approximately(cell):
     return cell if cell.isalpha() else pytest.approx(float(cell), rel=1e-5)
 
 
-@pytest.mark.parametrize("model", MODELS, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_it_gives_its_answers_tells_its_story_and_trains_further(cli, model):
-    inputs = model.with_name("inputs.jsonl")
+@pytest.mark.parametrize("name", ["image", "sequence", "table"])
+def test_format_1_gives_its_answers_tells_its_story_and_trains_further(cli, name):
+    model, inputs = FORMAT_1 / f"{name}.safetensors", FORMAT_1 / "inputs.jsonl"
     expected = list(csv.DictReader(model.with_suffix(".csv").read_text().splitlines()))
     found = cli.rows(["run", model, inputs])
     for ours, theirs in zip(found, expected, strict=True):
         assert list(ours) == list(theirs)
-        for name, cell in ours.items():
-            assert (cell if cell.isalpha() else float(cell)) == approximately(theirs[name])
+        for column, cell in ours.items():
+            assert (cell if cell.isalpha() else float(cell)) == approximately(theirs[column])
     assert "on 60 rows" in cli(["info", model]).stdout
     cli(["train", model, inputs, "--epochs", 1, "-o", "further"])
 
 
-def test_the_models_are_there():
-    assert len(MODELS) >= 3
+@pytest.mark.parametrize("name", RUNS)
+def test_format_2_gives_its_answers_and_tells_its_story(cli, name):
+    model, (data, *options) = FORMAT_2 / f"{name}.safetensors", RUNS[name]
+    found = cli(["run", model, FORMAT_2 / data, "--format", "jsonl", *options]).stdout
+    expected = [
+        json.loads(line, parse_float=lambda text: pytest.approx(float(text), rel=1e-5, abs=1e-5))
+        for line in model.with_suffix(".jsonl").read_text().splitlines()
+    ]
+    assert expected
+    assert list(map(json.loads, found.splitlines())) == expected
+    assert "These scores are for" in cli(["info", model]).stdout
+
+
+@pytest.mark.parametrize("name", sorted(RUNS.keys() - {"blend"}))
+def test_format_2_trains_further(cli, name):
+    data = FORMAT_2 / RUNS[name][0]
+    cli(["train", FORMAT_2 / f"{name}.safetensors", data, "--epochs", 1, "-o", "further"])
+
+
+def test_the_blend_keeps_its_nets_and_its_decimal_mark():
+    model = netcli.load(FORMAT_2 / "blend.safetensors")
+    assert len(model.several_nets) > 1
+    assert set(model.signature.decimal_marks.values()) == {","}
