@@ -16,12 +16,25 @@ from docs.reference import PAGES
 from netcli.cli import main
 from tests.shell import ROOT
 
-MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-every_page = pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+INDEX = ROOT / "docs/README.md"
+MANUAL = [ROOT / "README.md", *sorted(INDEX.parent.glob("*.md"))]
+every_page = pytest.mark.parametrize(
+    "page", MANUAL, ids=lambda page: "index" if page == INDEX else page.name
+)
 
 
 def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    """Those that GitHub makes of the headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def run_examples(page, prelude=""):
@@ -51,9 +64,16 @@ def test_examples_run(cli, page):
 
 @every_page
 def test_links_lead_somewhere(page):
-    for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8")):
-        assert (page.parent / link).exists(), link
-    assert page.name == "README.md" or f"(docs/{page.name})" in MANUAL[0].read_text("utf-8")
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_index_lists_every_page():
+    listed = set(re.findall(r"\]\(([\w-]+\.md)\)", prose(INDEX)))
+    assert listed == {page.name for page in INDEX.parent.glob("*.md")} - {INDEX.name}
+    assert "(docs/README.md)" in prose(ROOT / "README.md")
 
 
 @pytest.mark.parametrize("name", PAGES)
