@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from netcli.api.drafting import draft
+    from netcli.api.evaluating import evaluate
     from netcli.api.exporting import export_onnx
+    from netcli.api.initializing import initialize
     from netcli.api.loading import load, save
     from netcli.api.predicting import predict
-    from netcli.api.training import evaluate, initialize, train
+    from netcli.api.training import train
     from netcli.api.tuning import tune
     from netcli.data.source import ReadOptions
     from netcli.errors import NetcliError
@@ -33,16 +35,22 @@ __all__ = [
 
 _HOMES = {
     "api.drafting": ("draft",),
+    "api.evaluating": ("evaluate",),
     "api.exporting": ("export_onnx",),
+    "api.initializing": ("initialize",),
     "api.loading": ("load", "save"),
     "api.predicting": ("predict",),
-    "api.training": ("evaluate", "initialize", "train"),
+    "api.training": ("train",),
     "api.tuning": ("tune",),
     "data.source": ("ReadOptions",),
     "errors": ("NetcliError",),
     "model.model": ("Model",),
     "spec.sections": ("Spec",),
 }
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 def __getattr__(name: str) -> object:

@@ -1,6 +1,7 @@
 """The functions have the options of their commands, and spare the same files."""
 
 import copy
+import inspect
 import json
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 
 import netcli
 from netcli import machine
+from netcli.api.training import TrainingArguments
 from netcli.notices import listening
 from netcli.options import plain
 from tests.shell import write
@@ -154,3 +156,36 @@ def test_names_may_come_in_any_collection_and_a_layer_by_position(penguins):
 def test_a_mistaken_argument_is_named(penguins, call, message):
     with pytest.raises(netcli.NetcliError, match=message):
         call(penguins)
+
+
+def test_tune_and_the_commands_take_what_train_takes():
+    assert inspect.signature(netcli.train).parameters.keys() == set(TrainingArguments._fields)
+
+
+@pytest.mark.parametrize(
+    ("call", "note"),
+    [
+        (lambda model: netcli.save(netcli.load(model), "x.csv"), "--force is `force=True`"),
+        (lambda model: netcli.tune("specs/iris.json", DATA, output="x.csv"), "--force is `force=True`"),
+        (lambda model: netcli.predict(model, DATA, as_="y", top=1), "--as is `as_=...`; --top is `top=...`"),
+        (lambda model: netcli.train(model, DATA, overrides={"ensemble": 2}), "--set is `overrides=...`"),
+        (lambda model: netcli.draft(DATA, read=netcli.ReadOptions(decimal="x")), "--decimal is `read=netcli.ReadOptions(decimal=...)`"),
+        (lambda model: netcli.initialize(model), None),  # Its --spec is that of `info`.
+    ],
+)  # fmt: skip
+def test_an_error_gives_the_keyword_for_each_flag_that_it_names(cli, penguins, call, note):
+    write("x.csv", "mine")
+    with pytest.raises(netcli.NetcliError, match="--") as refusal:
+        call(penguins)
+    assert getattr(refusal.value, "__notes__", []) == ([f"In Python, {note}."] if note else [])
+
+
+def test_a_command_names_no_keyword(cli, penguins):
+    assert "In Python" not in cli.error(f"export {penguins} -o {write('notes.txt', 'mine')}")
+
+
+def test_the_command_that_train_suggests_reads_the_data_in_the_same_way(cli):
+    Path("x.csv").write_bytes(("größe,y\n" + "1,2\n3,5\n" * 9).encode("cp1252"))
+    write("net.yaml", {"layers": [1], "output": {"target": "y"}})
+    summary = cli("train net.yaml x.csv --epochs 1 --encoding cp1252 --header").stdout
+    assert len(cli.rows(summary.partition("Next: netcli ")[2])) == 18

@@ -72,8 +72,7 @@ class AnswerFile:
             return
         with refusing_notices(self._strict):
             line = answerer.as_json(source, is_batch)
-        with self._output.open() as stream:
-            stream.write(line)
+        self._output.write(line)
 
     def _write_table(self, answerer: Answerer, source: Source, output: Destination) -> None:
         format = self._chosen_format(answerer)
@@ -112,8 +111,7 @@ class AnswerFile:
         if len(pictures) != 1:
             message = "a picture file takes exactly one example. Name a folder, as in -o pictures/."
             raise NetcliError(message, source.name)
-        with output.open() as stream:
-            stream.write(pictures[0])
+        output.write(pictures[0])
 
     def _pictures(self, answerer: Answerer, source: Source, suffix: str) -> Iterator[bytes]:
         asked = answerer.asked

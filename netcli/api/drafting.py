@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, get_args
 
-from netcli.api.loading import FIND_OUT, FilePath, Table, open_table, open_targets
+from netcli.api.flags import reading_flags, translating_flags
+from netcli.api.loading import AUTO_DETECT, FilePath, Table, open_table, open_targets
 from netcli.api.output_kinds import DRAFT
 from netcli.api.outputs import Destination, paths_among
 from netcli.data.source import Expected, ExpectedColumn, ReadOptions
@@ -31,6 +32,7 @@ class Draft(NamedTuple):
         return spec_from_yaml(self.text, "draft")
 
 
+@translating_flags()
 def draft(
     data: Table,
     targets: Table | None = None,
@@ -47,7 +49,7 @@ def draft(
     refit: bool | None = None,
     output: FilePath | None = None,
     force: bool = False,
-    read: ReadOptions = FIND_OUT,
+    read: ReadOptions = AUTO_DETECT,
 ) -> Spec:
     """The spec that `netcli new` drafts for this data. `output` gets it with its comments."""
     return make_draft(
@@ -78,7 +80,7 @@ def make_draft(
     pretrained: str | None = None,
     output: FilePath | None = None,
     force: bool = False,
-    read: ReadOptions = FIND_OUT,
+    read: ReadOptions = AUTO_DETECT,
     keeps_leaks: bool = False,
 ) -> Draft:
     """As `draft`, without the time that it takes to read the text back.
@@ -98,7 +100,7 @@ def make_draft(
     opened = Data(source, apart)
     files = [_named(None if str(output) == "-" else output, "SPEC"), _named(data, "DATA")]
     files += [] if targets is None else [_named(targets, "TARGETS")]
-    next_command = as_typed("netcli", "train", *files, *_flags(read))
+    next_command = as_typed("netcli", "train", *files, *reading_flags(read))
     if isinstance(holding_out, HoldingOut):
         profile = profile_data(opened, target, ignore, task, holding_out, keeps_leaks)
         text = f"{spec_text(profile, opened, next_command, pretrained)}\n"
@@ -109,8 +111,7 @@ def make_draft(
 
         text = f"{draft_series(opened, target, ignore, holding_out, next_command)}\n"
     if destination:
-        with destination.open() as stream:
-            stream.write(text.encode(errors="backslashreplace"))
+        destination.write(text.encode(errors="backslashreplace"))
     return Draft(text, next_command)
 
 
@@ -121,16 +122,3 @@ def _expected(names: Sequence[str]) -> Expected:
 
 def _named(argument: object, placeholder: str) -> str:
     return str(next(iter(paths_among(argument)), placeholder))
-
-
-def _flags(read: ReadOptions) -> list[str]:
-    """The options that `train` needs to read the data in the same way."""
-    flags = []
-    for name, value in read._asdict().items():
-        if name == "day_first" and value is not None:
-            flags.append("--day-first" if value else "--month-first")
-        elif isinstance(value, bool):
-            flags.append(f"--{name}" if value else f"--no-{name}")
-        elif value != read._field_defaults[name]:
-            flags += [f"--{name.replace('_', '-')}", "tab" if value == "\t" else str(value)]
-    return flags

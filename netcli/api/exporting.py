@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from netcli.api.answers import with_interval
+from netcli.api.flags import translating_flags
 from netcli.api.loading import FilePath, Net, load, runnable
 from netcli.api.output_kinds import ONNX
 from netcli.api.outputs import Destination, paths_read
@@ -11,6 +12,7 @@ from netcli.errors import extra
 from netcli.files import replacing
 
 
+@translating_flags()
 def export_onnx(
     model: Net, path: FilePath, *, interval: float | None = None, force: bool = False
 ) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from netcli.api.flags import translating_flags
 from netcli.api.output_kinds import UNTRAINED_MODEL
 from netcli.api.outputs import Destination, ModelDestination
 from netcli.arrays import Sizes, as_written
@@ -14,12 +15,15 @@ from netcli.data.source import Expected, ReadOptions, Source
 from netcli.engine.solver import UnknownShapeError
 from netcli.errors import NetcliError, listed, quoted
 from netcli.model.file import load_model, model_bytes
+from netcli.model.headerless import expected_columns, expected_targets
 from netcli.model.model import Model
+from netcli.model.signature import Signature
 from netcli.model.tensor_files import is_safetensors
 from netcli.spec.sections import Spec
 
 if TYPE_CHECKING:
     from netcli.pretrained.catalogue import PublishedNet
+    from netcli.training.dataset import Data
 
 FilePath = str | os.PathLike[str]
 # A spec or a model: loaded, in a file, or as the mapping that a spec file would hold.
@@ -27,7 +31,7 @@ Net = Spec | Model | FilePath | Mapping[str, Any]
 # A path, an array, columns by name (a data frame will do), or a list of rows.
 Table: TypeAlias = Any
 
-FIND_OUT = ReadOptions()
+AUTO_DETECT = ReadOptions()
 
 
 def load(net: Net) -> Spec | Model:
@@ -69,6 +73,7 @@ def _read(net: Net) -> Spec | Model:
     return spec_from_data(net) if isinstance(net, Mapping) else read_spec(Path(net))
 
 
+@translating_flags()
 def save(model: Model, path: FilePath, *, force: bool = False) -> None:
     """Write the model's one file, whole or not at all, as `train` or else `init` would."""
     if not isinstance(model, Model):
@@ -78,8 +83,7 @@ def save(model: Model, path: FilePath, *, force: bool = False) -> None:
         destination.save(model)
         destination.note_previous()
     else:
-        with Destination(Path(path), UNTRAINED_MODEL, force=force).open() as stream:
-            stream.write(model_bytes(model))
+        Destination(Path(path), UNTRAINED_MODEL, force=force).write(model_bytes(model))
 
 
 def runnable(net: Net, shape: Sizes | None = None) -> Model:
@@ -106,6 +110,29 @@ def runnable(net: Net, shape: Sizes | None = None) -> Model:
         message = f"this spec does not give {listed(model.unlearned)}. {fix}"
         raise NetcliError(message, place and place.file)
     return model
+
+
+def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that are not None, as a training section would hold them, or the error it would get."""
+    given = {key: value for key, value in settings.items() if value is not None}
+    if not given:
+        return given
+    from netcli.spec.reading import spec_from_data
+
+    section = spec_from_data({"layers": [], "training": given}, "settings").training
+    return {key: getattr(section, key) for key in given}
+
+
+def open_data(
+    signature: Signature, data: Table, targets: Table | None, read: ReadOptions
+) -> "Data":
+    """Examples for a net with this signature, with any targets that come apart from them."""
+    from netcli.training.dataset import Data  # Too slow to load for `run`.
+
+    source = open_table(data, read, expected_columns(signature), rereadable=True)
+    if targets is None:
+        return Data(source)
+    return Data(source, open_targets(targets, source, read, expected_targets(signature)))
 
 
 def open_table(

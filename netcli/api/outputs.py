@@ -32,9 +32,9 @@ class Destination:
 
     def __init__(self, path: Path, kind: OutputKind, reads: Reads = (), force: bool = False):
         self.path, self._kind, self._force = path, kind, force
-        self.reads = [read for read in reads if read]
+        self._reads = [read for read in reads if read]
         require_writable(path)
-        require_unread([path], self.reads)
+        require_unread([path], self._reads)
 
     @property
     def is_protected(self) -> bool:
@@ -65,6 +65,10 @@ class Destination:
         if not is_stream(self.path):
             self._kind.stamp(self.path)
 
+    def write(self, data: bytes) -> None:
+        with self.open() as stream:
+            stream.write(data)
+
     def _refusal(self) -> NetcliError:
         origin = model_origin(self.path)
         what = f"a model with {origin} weights" if origin else f"not {self._kind.name}"
@@ -87,9 +91,11 @@ class ModelDestination(Destination):
         self.checked()
         self.previous: Path | None = None
         if not is_stream(path):
-            Destination(checkpoint_path(path), output_kinds.CHECKPOINT, self.reads, force).checked()
+            Destination(
+                checkpoint_path(path), output_kinds.CHECKPOINT, self._reads, force
+            ).checked()
         # The start may be saved over, but a side file must spare it: resuming reads it again.
-        self.reads += [start] if start else []
+        self._reads += [start] if start else []
 
     def save(self, model: Model) -> None:
         data = model_bytes(model)
@@ -126,7 +132,7 @@ class ModelDestination(Destination):
         while True:
             path = path.with_name(f"{path.stem}.{label}.safetensors")
             is_taken = path.is_dir() or is_read_only(path) or _holds_something_else(path, kind)
-            if not (is_taken or _first_read([path], [self.path, *self.reads])):
+            if not (is_taken or _first_read([path], [self.path, *self._reads])):
                 return path
 
 
@@ -140,10 +146,9 @@ def require_unread(paths: Sequence[Path], reads: Reads) -> None:
         )
 
 
-def require_different(outputs: Mapping[str, "str | os.PathLike[str] | Destination | None"]) -> None:
+def require_different(outputs: Mapping[str, str | os.PathLike[str] | None]) -> None:
     """Refuse one file for two of a command's outputs, which come by their options' names."""
-    given = {name: x.path if isinstance(x, Destination) else x for name, x in outputs.items()}
-    paths = [(name, Path(os.path.realpath(path))) for name, path in given.items() if path]
+    paths = [(name, Path(os.path.realpath(path))) for name, path in outputs.items() if path]
     for (name, path), (other_name, other) in combinations(paths, 2):
         if path == other:
             raise UsageError(f"{name} and {other_name} name the same file.")
@@ -157,15 +162,6 @@ def paths_among(*arguments: object) -> list[Path]:
 def paths_read(net: Spec | Model | None, *arguments: object) -> list[Path]:
     """`paths_among`, and the files that a net reads apart from its own."""
     return [*paths_among(*arguments), *(net.files() if isinstance(net, Spec) else ())]
-
-
-def training_destination(
-    output: Path, net: object, start: Spec | Model, tables: Sequence[object], force: bool
-) -> ModelDestination:
-    """For a run from `net`, which is loaded as `start`. It may save over a model, but no spec."""
-    own = paths_among(net)
-    reads = paths_read(start, *tables, *(() if isinstance(start, Model) else own))
-    return ModelDestination(output, reads, force, *own)
 
 
 class _Comparison(io.RawIOBase):

@@ -43,8 +43,7 @@ class PictureFolder:
             # A protected file is only compared, so a refusal comes before the first change.
             for row in sorted(outputs, key=lambda row: not outputs[row].is_protected):
                 held.seek(ends[row - 1])
-                with outputs[row].open() as stream:
-                    stream.write(held.read(ends[row] - ends[row - 1]))
+                outputs[row].write(held.read(ends[row] - ends[row - 1]))
         if (left_over := self._file(len(ends))).exists():
             notify(f"{left_over} and any pictures after it are not from this run.")
 

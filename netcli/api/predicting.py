@@ -8,7 +8,8 @@ import numpy as np
 from netcli import machine
 from netcli.api.answer_files import AnswerFile
 from netcli.api.answers import Answerer, Asked
-from netcli.api.loading import FIND_OUT, FilePath, Net, Table, load, open_table, runnable
+from netcli.api.flags import translating_flags
+from netcli.api.loading import AUTO_DETECT, FilePath, Net, Table, load, open_table, runnable
 from netcli.api.outputs import paths_read
 from netcli.data.source import Categories, ReadOptions, Source
 from netcli.data.streams import closing_files
@@ -25,6 +26,7 @@ from netcli.options import as_list
 from netcli.spec.sections import Spec
 
 
+@translating_flags()
 @closing_files()
 def predict(
     net: Net,
@@ -40,7 +42,7 @@ def predict(
     batch_size: int | None = None,
     strict: bool = False,
     threads: int | None = None,
-    read: ReadOptions = FIND_OUT,
+    read: ReadOptions = AUTO_DETECT,
     output: FilePath | None = None,
     format: Format | None = None,
     verbatim: bool = False,

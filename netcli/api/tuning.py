@@ -2,23 +2,20 @@
 
 import json
 import math
-import time
-from collections.abc import Callable
-from functools import partial
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
-from netcli.api.loading import FilePath, Net, Table, load
+from netcli.api.flags import translating_flags
+from netcli.api.loading import FilePath, Net, Table
 from netcli.api.output_kinds import TUNED_SPEC
 from netcli.api.outputs import Destination, require_different
-from netcli.api.training import Job, train
+from netcli.api.training import TrainingArguments, TrainingRun, train
 from netcli.errors import NetcliError
 from netcli.model.model import Model
 from netcli.pretrained.trunks import without_trunks
 from netcli.spec.sections import Spec
 from netcli.spec.writing import concise, to_yaml
-from netcli.training.evaluate import Evaluation
 from netcli.tuning.built_in import built_in_space
 from netcli.tuning.space import Space, written_space
 from netcli.tuning.tune import Limits, fit_blend
@@ -26,6 +23,7 @@ from netcli.tuning.tune import Limits, fit_blend
 USUAL_TRIALS = 20
 
 
+@translating_flags(train)
 def tune(
     spec: Net,
     data: Table,
@@ -41,47 +39,48 @@ def tune(
     With neither there are 20 trials. The `options` are those of `train`. `save_spec` is a file
     for the spec of the best single trial.
     """
-    began = time.monotonic()
-    if not isinstance(load(spec), Spec):
-        raise NetcliError("this is a model, and tune starts from a spec. Get it with info --spec.")
-    if trials is not None and (not isinstance(trials, Integral) or trials < 1):
-        raise NetcliError(f"trials must be a whole number from 1, and not {trials}.")
-    if minutes is not None and not 0 < minutes < math.inf:
-        raise NetcliError(f"minutes must be a number above 0, and not {minutes}.")
-    trials = int(trials) if trials else None if minutes else USUAL_TRIALS
-    limits = Limits(trials, 60 * (minutes or math.inf), began)
-    others = {"-o": options.get("output"), "--report": options.get("report")}
-    require_different({"--save-spec": save_spec} | others)
-
-    def search(job: Job) -> Evaluation | Model:
-        assert isinstance(job.start, Spec)
-        destination = None
-        if save_spec and not job.cluster.rank:
-            force = options.get("force", False)
-            destination = Destination(Path(save_spec), TUNED_SPEC, job.reads, force)
-            destination.checked()
-        start = job.start.replace(training=job.start.training.replace(**job.settings))
-        pinned = [*(options.get("overrides") or ()), *(f"training.{key}" for key in job.settings)]
-        space = (
-            written_space(start, pinned)
-            if start.search
-            else built_in_space(start, job.prepared, pinned)
-        )
-        if destination:
-            writes.append(partial(_write_best, space, destination))
-        return fit_blend(job.prepared, space, limits, job.checkpoint, job.cluster)
-
-    writes: list[Callable[[Model], None]] = []  # The model comes first, as it matters most.
-    model = train(spec, data, targets, method=search, **options)
-    for write in writes:
-        write(model)
+    run = TrainingRun(TrainingArguments(spec, data, targets, **options))
+    model = search(run, trials, minutes, save_spec)
+    run.note_previous()
     return model
 
 
+def search(
+    run: TrainingRun, trials: int | None, minutes: float | None, save_spec: FilePath | None
+) -> Model:
+    """As `TrainingRun.train`, for the best blend of trials."""
+    given, limits, destination = run.given, _limits(trials, minutes, run.began), None
+    if not isinstance(run.start, Spec):
+        raise NetcliError("this is a model, and tune starts from a spec. Get it with info --spec.")
+    require_different({"--save-spec": save_spec, "-o": given.output, "--report": given.report})
+    if save_spec and not run.cluster.rank:
+        destination = Destination(Path(save_spec), TUNED_SPEC, run.reads, given.force)
+        destination.checked()
+    start = run.start.replace(training=run.start.training.replace(**run.settings))
+    pinned = [*(given.overrides or ()), *(f"training.{key}" for key in run.settings)]
+    with run.prepared() as prepared:
+        if start.search:
+            space = written_space(start, pinned)
+        else:
+            space = built_in_space(start, prepared, pinned)
+        model = run.finish(fit_blend(prepared, space, limits, run.checkpoint, run.cluster))
+    if destination:
+        _write_best(space, destination, model)
+    return model
+
+
+def _limits(trials: int | None, minutes: float | None, began: float) -> Limits:
+    if trials is not None and not (isinstance(trials, Integral) and trials > 0):
+        raise NetcliError(f"trials must be a whole number from 1, and not {trials!r}.")
+    if minutes is not None and not (isinstance(minutes, Real) and 0 < minutes < math.inf):
+        raise NetcliError(f"minutes must be a number above 0, and not {minutes!r}.")
+    trials = int(trials) if trials else None if minutes else USUAL_TRIALS
+    return Limits(trials, 60 * (minutes or math.inf), began)
+
+
 def _write_best(space: Space, destination: Destination, model: Model) -> None:
-    search, path = (model.training or {})["search"], destination.path
-    values = next(each["values"] for each in search["trials"] if each["trial"] == search["best"])
+    record, path = (model.training or {})["search"], destination.path
+    values = next(each["values"] for each in record["trials"] if each["trial"] == record["best"])
     data = concise(without_trunks(space.spec_at(values)).replace(search=None), path.parent)
     text = f"{json.dumps(data, indent=2)}\n" if path.suffix.lower() == ".json" else to_yaml(data)
-    with destination.open() as stream:
-        stream.write(text.encode())
+    destination.write(text.encode())

@@ -40,7 +40,7 @@ def command(
     **choices: Any,
 ) -> None:
     """Score a model on examples whose targets are known."""
-    from netcli.api.training import evaluate
+    from netcli.api.evaluating import evaluate
     from netcli.cli.progress import watching
 
     with watching():

@@ -17,10 +17,10 @@ def command(net: Path, tensor: str, output: Path | None, force: bool) -> None:
     """Print or save one tensor, such as 0.weight."""
     import numpy as np
 
+    from netcli.api.initializing import initialize
     from netcli.api.loading import load
     from netcli.api.output_kinds import TENSOR
     from netcli.api.outputs import Destination, paths_read
-    from netcli.api.training import initialize
     from netcli.data.writers import json_text, write_matrix
     from netcli.files import is_stream
     from netcli.model.members import member_of

@@ -37,8 +37,7 @@ def command(
     if net is None:
         _list_pretrained(as_json)
         return
-    from netcli.api.loading import load, published_net_named
-    from netcli.api.training import open_data
+    from netcli.api.loading import load, open_data, published_net_named
     from netcli.cli.description import description
     from netcli.cli.progress import watching
     from netcli.model.import_weights import foreign_tensors

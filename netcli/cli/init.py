@@ -47,10 +47,10 @@ def command(
     SPEC may also name a pretrained net, such as resnet18, to get it whole. --weights may then give
     a folder of its files, in place of a download.
     """
+    from netcli.api.initializing import initialize
     from netcli.api.loading import load, published_net_named
     from netcli.api.output_kinds import UNTRAINED_MODEL
     from netcli.api.outputs import Destination, paths_read
-    from netcli.api.training import initialize
     from netcli.arrays import describe
     from netcli.cli.progress import watching
     from netcli.errors import counted
@@ -75,8 +75,7 @@ def command(
             seed=seed,
             read=read,
         )
-    with destination.open() as stream:
-        stream.write(model_bytes(model))
+    destination.write(model_bytes(model))
     network = model.network
     inputs = " + ".join(describe(chain.input) for chain in network.inputs)
     outputs = " + ".join(describe(chain.output) for chain in network.heads)

@@ -13,6 +13,7 @@ from netcli.errors import as_typed, printable
 
 if TYPE_CHECKING:
     from netcli.api.outputs import ModelDestination
+    from netcli.api.training import TrainingArguments, TrainingRun
     from netcli.model.model import Model
 
 
@@ -99,57 +100,58 @@ def command(net: Path, **arguments: Any) -> None:
 
     DATA holds the examples. TARGETS, if given, holds a target for each of them.
     """
-    from netcli.api.training import train
+    from netcli.api.training import TrainingRun
 
-    run_training(train, net, **arguments)
+    run_training(TrainingRun.train, net, **arguments)
 
 
 def run_training(
-    train: "Callable[..., Model]",
+    train: "Callable[[TrainingRun], Model]",
     net: Path,
     *,
     output: Path | None,
+    overrides: dict[str, Any],
     as_json: bool,
-    force: bool,
     mpi: bool,
+    save_spec: Path | None = None,
     **arguments: Any,
 ) -> None:
-    """Call `train` or its like while showing progress, and then show the summary."""
-    from netcli.api.loading import load
-    from netcli.api.outputs import training_destination
+    """Call `train` while showing progress, and then show the summary."""
+    from netcli.api.training import TrainingArguments, TrainingRun
     from netcli.cli.progress import watching
     from netcli.cli.ranks import joined
     from netcli.training.fit import Interrupted
 
-    output, report = output or options.default_model_path(net), arguments["report"]
-    files = [arguments[name] for name in ("data", "targets", "validation", "validation_targets")]
-    if texts := arguments["overrides"]:
+    if overrides:
         from netcli.spec.paths import parsed_value
 
-        arguments["overrides"] = {path: parsed_value(text) for path, text in texts.items()}
+        overrides = {path: parsed_value(text) for path, text in overrides.items()}
+    output = output or options.default_model_path(net)
+    given = TrainingArguments(net, output=output, overrides=overrides, **arguments)
     with joined(mpi) as cluster, watching(cluster.rank == 0):
-        start, destination = load(net), None
-        if cluster.rank == 0:
-            destination = training_destination(output, net, start, files, force)
+        run = TrainingRun(given, cluster)
         try:
-            model = train(
-                start, output=destination or output, cluster=cluster, force=force, **arguments
-            )
+            model = train(run)
         except Interrupted as interruption:
-            if destination:
-                path = destination.save_interrupted(interruption.model)
+            if run.destination:
+                path = run.destination.save_interrupted(interruption.model)
                 advice = "To go on, repeat the command with --resume."
                 show_message(f"Interrupted. The best model so far is in {path}. {advice}")
             cluster.agree(None)  # A launcher kills the other ranks as soon as one has failed.
             raise
-    if destination:
-        with clear_of(output, report, spec := arguments.get("save_spec")):
-            _show_summary(model, destination, arguments["data"], as_json, spec)
+    if run.destination:
+        with clear_of(output, arguments["report"], save_spec):
+            _show_summary(model, run.destination, given, as_json, save_spec)
 
 
 def _show_summary(
-    model: "Model", output: "ModelDestination", data: Path, as_json: bool, spec: Path | None
+    model: "Model",
+    output: "ModelDestination",
+    given: "TrainingArguments",
+    as_json: bool,
+    spec: Path | None,
 ) -> None:
+    from netcli.api.flags import reading_flags
     from netcli.cli.verdict import verdict
 
     if as_json:
@@ -158,7 +160,7 @@ def _show_summary(
         return
     kept = [f"Kept the earlier model as {output.previous}."] if output.previous else []
     kept += [f"Wrote the best single trial as {spec}."] if spec else []
-    next_command = as_typed("netcli", "run", output.path, data)
+    next_command = as_typed("netcli", "run", output.path, given.data, *reading_flags(given.read))
     if model.spec.series and model.spec.series.known_ahead:
         next_command += ", with future rows that give the known columns"
     lines = [*kept, f"Saved {output.path}. Next: {next_command}"]

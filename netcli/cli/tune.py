@@ -1,5 +1,6 @@
 """`netcli tune`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +32,14 @@ from netcli.cli.train import run_training, training_options
     help="Also write the best single trial as a spec.",
 )
 @training_options
-def command(net: Path, **arguments: Any) -> None:
+def command(
+    net: Path, trials: int | None, minutes: float | None, save_spec: Path | None, **arguments: Any
+) -> None:
     """Try variants of a spec, and save the best blend of them as one model.
 
     The spec's `search` section says what to vary. With none, tune varies what suits its layers.
     """
-    from netcli.api.tuning import tune
+    from netcli.api.tuning import search
 
-    run_training(tune, net, **arguments)
+    tune = partial(search, trials=trials, minutes=minutes, save_spec=save_spec)
+    run_training(tune, net, save_spec=save_spec, **arguments)

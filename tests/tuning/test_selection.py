@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import netcli
-from netcli.api.loading import FIND_OUT
-from netcli.api.training import open_data
+from netcli.api.loading import AUTO_DETECT, open_data
 from netcli.training.cluster import ALONE
 from netcli.training.loop import Outcome
 from netcli.training.prepare import prepare, signature_for
@@ -18,7 +17,7 @@ def selection_among(make_outputs, fits=lambda trials: True):
     """The selection, and the standardised targets that `make_outputs` gets."""
     spec = netcli.load({"layers": ["linear"], "output": {"decoder": "number"}})
     signature = signature_for(spec)
-    data = open_data(signature, *RANDOM.normal(size=(2, 200, 1)), FIND_OUT)
+    data = open_data(signature, *RANDOM.normal(size=(2, 200, 1)), AUTO_DETECT)
     prepared = prepare(spec, signature, data, None, {}, ())
     truth = next(prepared.held_out(0)[0].targets(0)).values
     selection = Selection(prepared, ALONE)

@@ -1,0 +1,74 @@
+"""Scoring a model, and reporting on it."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from netcli import machine
+from netcli.api.flags import translating_flags
+from netcli.api.loading import (
+    AUTO_DETECT,
+    FilePath,
+    Net,
+    Table,
+    load,
+    open_data,
+    runnable,
+)
+from netcli.api.output_kinds import REPORT
+from netcli.api.outputs import (
+    Destination,
+    paths_read,
+)
+from netcli.data.source import ReadOptions
+from netcli.data.streams import closing_files
+from netcli.errors import NetcliError, extra
+from netcli.heads.scores import Scores
+from netcli.options import as_list
+from netcli.training.evaluate import Evaluation, backtest, evaluate_model
+from netcli.training.prepare import signature_for
+
+
+@translating_flags()
+@closing_files()
+@machine.one_blas_thread()
+def evaluate(
+    net: Net,
+    data: Table,
+    targets: Table | None = None,
+    *,
+    target: str | Sequence[str] = (),
+    from_: object | None = None,
+    to: object | None = None,
+    report: FilePath | None = None,
+    force: bool = False,
+    read: ReadOptions = AUTO_DETECT,
+) -> Scores:
+    """The scores that `netcli eval --json` prints.
+
+    For a series, `from_` and `to` are the times of the first and the last answer to score.
+    """
+    loaded = load(net)
+    write_report = report_writer(report, paths_read(loaded, net, data, targets), force)
+    model = runnable(loaded)
+    signature = signature_for(model, as_list(target))
+    examples = open_data(signature, data, targets, read)
+    if model.spec.series:
+        result = backtest(model, signature, examples, from_, to)
+    elif from_ is not None or to is not None:
+        raise NetcliError("--from and --to are for a net with `series`. Leave them out.")
+    else:
+        result = evaluate_model(model, signature, examples)
+    write_report(result)
+    return result.scores
+
+
+def report_writer(
+    path: FilePath | None, reads: Sequence[Path], force: bool
+) -> Callable[[Evaluation], None]:
+    """A function that writes any report. This fails now, and not after the work, if it cannot."""
+    if path is None:
+        return lambda result: None
+    Destination(Path(path), REPORT, reads, force).checked()
+    with extra("report"):
+        from netcli.report import write_report
+    return lambda result: write_report(result, Path(path))

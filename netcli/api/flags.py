@@ -1,0 +1,76 @@
+"""From the functions' keywords to the commands' flags, and back."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from typing import ParamSpec, TypeVar
+
+from netcli.data.source import ReadOptions
+from netcli.errors import NetcliError
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+_FLAG = r"(?<![\w-])(?:--[a-z]+(?:-[a-z]+)*|-o)(?![\w-])"
+_OTHER_NAMES = {"-o": "output", "--set": "overrides", "--as": "as_", "--from": "from_"}
+# The reading options that are true or false, each with its two flags.
+_SWITCHES = {
+    "day_first": {True: "--day-first", False: "--month-first"},
+    "header": {True: "--header", False: "--no-header"},
+    "totals": {True: "--totals", False: "--no-totals"},
+}
+
+
+def reading_flags(read: ReadOptions) -> list[str]:
+    """Those that make another command read data in the same way."""
+    flags = []
+    for name, value in read._asdict().items():
+        if value == read._field_defaults[name]:
+            continue
+        if name in _SWITCHES:
+            flags.append(_SWITCHES[name][bool(value)])
+        else:
+            flags += [f"--{name.replace('_', '-')}", "tab" if value == "\t" else str(value)]
+    return flags
+
+
+def translating_flags(
+    *others: Callable[..., object],
+) -> Callable[[Callable[_Arguments, _Result]], Callable[_Arguments, _Result]]:
+    """Add a note to a function's errors, with its keyword for each flag that they name.
+
+    A traceback shows the note, and a command does not. The function takes `others`' keywords too.
+    """
+
+    def decorate(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+        @functools.wraps(function)
+        def call(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+            try:
+                return function(*arguments, **options)
+            except NetcliError as error:
+                defaults = {
+                    name: parameter.default
+                    for each in (function, *others)
+                    for name, parameter in inspect.signature(each).parameters.items()
+                    if parameter.kind == parameter.KEYWORD_ONLY
+                }
+                flags = dict.fromkeys(re.findall(_FLAG, str(error)))
+                if pairs := [f"{x} is `{own}`" for x in flags if (own := _in_python(x, defaults))]:
+                    error.add_note(f"In Python, {'; '.join(pairs)}.")
+                raise
+
+        return call
+
+    return decorate
+
+
+def _in_python(flag: str, defaults: Mapping[str, object]) -> str | None:
+    """How to give `flag` to a function whose keywords have these `defaults`, if it takes it."""
+    name = _OTHER_NAMES.get(flag, flag.removeprefix("--").replace("-", "_"))
+    if name in defaults:
+        return f"{name}={'True' if defaults[name] is False else '...'}"
+    reading = {x: f"{key}={value}" for key, own in _SWITCHES.items() for value, x in own.items()}
+    if "read" in defaults and (flag in reading or name in ReadOptions._fields):
+        return f"read=netcli.ReadOptions({reading.get(flag, f'{name}=...')})"
+    return None

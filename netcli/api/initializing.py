@@ -1,0 +1,70 @@
+"""A model with random or imported weights."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from netcli import machine
+from netcli.api.flags import translating_flags
+from netcli.api.loading import (
+    AUTO_DETECT,
+    FilePath,
+    Net,
+    Table,
+    checked_settings,
+    load,
+    open_data,
+    published_net_named,
+)
+from netcli.data.source import ReadOptions
+from netcli.data.streams import closing_files
+from netcli.errors import NetcliError
+from netcli.model.import_weights import named_for, read_weights
+from netcli.model.model import Model
+from netcli.model.signature import signature_of
+from netcli.spec.sections import Spec
+from netcli.training.initialize import initial_model, published_model
+
+
+@translating_flags()
+@closing_files()
+@machine.one_blas_thread()
+def initialize(
+    spec: Net,
+    data: Table | None = None,
+    *,
+    weights: FilePath | None = None,
+    partial: bool = False,
+    rename: Mapping[str, str] | None = None,
+    seed: int | None = None,
+    read: ReadOptions = AUTO_DETECT,
+) -> Model:
+    """A model with random or imported weights, and its encoders fitted to `data` if given.
+
+    `spec` may name a pretrained net, whose files `weights` may give as a folder. `rename` maps
+    the starts of names in `weights` to those that the spec's layers have.
+    """
+    if rename and weights is None:
+        raise NetcliError("rename needs the `weights` whose names it changes.")
+    if net := published_net_named(spec):
+        if data is not None or partial or rename or (weights and Path(weights).is_file()):
+            raise NetcliError(
+                f"{net.name} comes whole, so it takes no --data or --partial, nor --rename, and "
+                "--weights only as a folder of its files. To build on it, write "
+                f"`pretrained: {net.name}` on an input of a spec."
+            )
+        return published_model(net, None if weights is None else Path(weights))
+    loaded = load(spec)
+    if not isinstance(loaded, Spec):
+        raise NetcliError(
+            "this is a model already. To start afresh, get its spec with info --spec."
+        )
+    if seed is not None:
+        loaded = loaded.replace(
+            training=loaded.training.replace(**checked_settings({"seed": seed}))
+        )
+    given = None if weights is None else read_weights(Path(weights), partial)
+    return initial_model(
+        loaded,
+        None if data is None else open_data(signature_of(loaded), data, None, read),
+        given and named_for(loaded, given, rename or {}),
+    )
