@@ -13,7 +13,6 @@ from netcli.api.outputs import Destination, require_different
 from netcli.api.training import TrainingArguments, TrainingRun, train
 from netcli.errors import NetcliError
 from netcli.model.model import Model
-from netcli.pretrained.trunks import without_trunks
 from netcli.spec.sections import Spec
 from netcli.spec.writing import concise, to_yaml
 from netcli.tuning.built_in import built_in_space
@@ -81,6 +80,6 @@ def _limits(trials: int | None, minutes: float | None, began: float) -> Limits:
 def _write_best(space: Space, destination: Destination, model: Model) -> None:
     record, path = (model.training or {})["search"], destination.path
     values = next(each["values"] for each in record["trials"] if each["trial"] == record["best"])
-    data = concise(without_trunks(space.spec_at(values)).replace(search=None), path.parent)
+    data = concise(space.spec_at(values).replace(search=None), path.parent)
     text = f"{json.dumps(data, indent=2)}\n" if path.suffix.lower() == ".json" else to_yaml(data)
     destination.write(text.encode())

@@ -24,11 +24,7 @@ def with_trunks(spec: Spec) -> Spec:
 
 def without_trunks(spec: Spec) -> Spec:
     """Less the layers that `pretrained` supplies, as one would write it."""
-    inputs = [
-        input.replace(layers=[layer for layer in input.layers if not input.is_trunk(layer)])
-        for input in spec.inputs
-    ]
-    return spec.with_parts(inputs, spec.outputs)
+    return spec.with_parts(list(map(Input.without_trunk, spec.inputs)), spec.outputs)
 
 
 def _with_trunk(input: Input) -> Input:

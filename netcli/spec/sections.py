@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from netcli.arrays import Sizes, as_sizes
-from netcli.errors import NetcliError, listed, quoted
+from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.features import Encoder
 from netcli.heads import Decoder
 from netcli.layers import Layer
@@ -84,6 +84,9 @@ class Input(Record):
         """Whether this is the chain that `pretrained` supplies."""
         net = self.pretrained_net
         return net is not None and isinstance(layer, Chain) and layer.name == net.type
+
+    def without_trunk(self) -> Self:
+        return self.replace(layers=[layer for layer in self.layers if not self.is_trunk(layer)])
 
     @property
     def column_names(self) -> list[str]:
@@ -294,6 +297,16 @@ class Spec(Record):
         "each with the values to try.",
         default=None,
     )
+
+    def __repr__(self) -> str:
+        counts = len(self.written_inputs), len(self.layers), len(self.outputs)
+        return f"<Spec: {', '.join(map(counted, counts, ('input', 'main layer', 'output')))}>"
+
+    def __str__(self) -> str:
+        """As YAML, with any paths relative to the current folder."""
+        from netcli.spec.writing import concise, to_yaml
+
+        return to_yaml(concise(self, Path()))
 
     @property
     def inputs(self) -> list[Input]:

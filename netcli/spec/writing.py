@@ -10,7 +10,7 @@ from typing import Any
 from netcli.layers.base import Trainable
 from netcli.options import Component, Record, plain
 from netcli.spec.scalars import NULLS, as_boolean, as_number
-from netcli.spec.sections import Pretrained
+from netcli.spec.sections import Input, Pretrained
 
 _WIDTH = 100
 _LONGEST_SIMPLE_KEY = 1000  # YAML looks 1,024 characters ahead for a key's colon.
@@ -19,11 +19,12 @@ _PLAIN = re.compile(r"[^\W\d][\w.\-/()]*(?: [\w.\-/()]+)*")
 
 
 def concise(value: Any, folder: Path) -> Any:
-    """As `plain`, with the shorthands and without the defaults, for a file in `folder`."""
+    """As `plain`, with shorthands, and no defaults or pretrained layers, for a file in `folder`."""
     if isinstance(value, list):
         return [concise(item, folder) for item in value]
     if not isinstance(value, Record):
         return plain(value)
+    value = value.without_trunk() if isinstance(value, Input) else value
     files = value.literals() if isinstance(value, Trainable) else {}
     files = {"path": value.path_} if isinstance(value, Pretrained) else files
     data = {}

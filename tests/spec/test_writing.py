@@ -3,6 +3,7 @@ import yaml
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+import netcli
 from netcli.options import plain
 from netcli.spec.reading import spec_from_data
 from netcli.spec.writing import flow, scalar, to_yaml
@@ -23,6 +24,19 @@ def assert_round_trip(data):
 
 def test_the_example_reads_back():
     assert_round_trip(EXAMPLE)
+
+
+def test_a_spec_prints_as_yaml_that_reads_back():
+    spec = spec_from_data({"layers": [8, "relu", 1], "training": {"epochs": 5}})
+    assert repr(spec) == "<Spec: 1 input, 3 main layers, 1 output>"
+    assert str(spec) == "layers: [8, relu, 1]\ntraining:\n  epochs: 5\n"
+    assert plain(read(str(spec_from_data(EXAMPLE)))) == plain(spec_from_data(EXAMPLE))
+
+
+def test_a_pretrained_net_prints_by_its_name_alone():
+    text = str(netcli.load({"input": {"pretrained": "resnet18"}, "layers": [2]}))
+    assert "resnet18" in text
+    assert "conv" not in text
 
 
 @seeded(60)
