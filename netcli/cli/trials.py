@@ -1,5 +1,6 @@
 """A search's trials in words and tables."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,20 +10,26 @@ from netcli.progress import Trial
 from netcli.spec.writing import flow
 
 _BEST_ROWS, _ROWS = 5, 14
+_WIDTH = 80
 
 
 def trial_line(trial: Trial) -> str:
-    values = ", ".join(f"{name} {_shown(value)}" for name, value in trial.values.items())
-    result = trial.state if trial.loss is None else f"loss {trial.loss:.4g}"
+    result = trial.state if trial.loss is None else f"loss {_loss(trial.loss)}"
     cause = f"  {trial.error}" * (trial.state == "failed")
-    return f"Trial {trial.number}: {result}  ({values or 'the spec as it is'}){cause}"
+    return f"Trial {trial.number}: {result}  ({_changes(trial.values)}){cause}"
 
 
 def live_table(trials: Sequence[Trial]) -> str:
     """The best few, and then the latest."""
     best = sorted((x for x in trials if x.loss is not None), key=lambda x: x.loss or 0)[:_BEST_ROWS]
     latest = [each for each in trials[-_ROWS:] if each not in best][len(best) - _ROWS :]
-    return _table("state", [(x.number, x.state, x.loss, x.values) for x in (*best, *latest)])
+    names = list(dict.fromkeys(name for each in (*best, *latest) for name in each.values))
+    rows = [
+        [each.number, each.state, _loss(each.loss)]
+        + [_shown(each.values[name]) if name in each.values else "" for name in names]
+        for each in (*best, *latest)
+    ]
+    return table(("trial", "state", "loss", *names), rows, ())
 
 
 def summary_of_search(search: Mapping[str, Any], rows: str) -> str:
@@ -35,11 +42,8 @@ def summary_of_search(search: Mapping[str, Any], rows: str) -> str:
     lines = [
         f"Ran {counted(search['count'], 'trial')} on {rows}{f': {ends}' * is_whole}.",
         "",
-        _table(
-            "weight",
-            [(x["trial"], f"{x['weight']:.0%}", x["loss"], x["values"]) for x in chosen],
-        ),
-        "A blank is as in the spec. A loss is that of one trial alone, on held-out rows.",
+        *_blend_table(chosen),
+        "A loss is that of one trial alone, on held-out rows.",
     ]
     if "cut short" in states:
         lines.append("Trial 1 was stopped before its last epoch, so more time would help.")
@@ -48,14 +52,29 @@ def summary_of_search(search: Mapping[str, Any], rows: str) -> str:
     return "\n".join(lines)
 
 
-def _table(title: str, rows: Sequence[tuple[int, str, float | None, Mapping[str, Any]]]) -> str:
-    names = list(dict.fromkeys(name for *_, values in rows for name in values))
-    cells = [
-        [number, text, "" if loss is None else f"{loss:.4g}"]
-        + [_shown(values[name]) if name in values else "" for name in names]
-        for number, text, loss, values in rows
-    ]
-    return table(("trial", title, "loss", *names), cells, ())
+def _blend_table(trials: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Its last column wraps, since a search may change any number of values."""
+    rows = [(each["trial"], f"{each['weight']:.0%}", _loss(each["loss"])) for each in trials]
+    header, *starts = table(("trial", "weight", "loss"), rows, ()).split("\n")
+    lines, indent = [f"{header}  changes"], len(header) + 2
+    for start, trial in zip(starts, trials, strict=True):
+        first, *rest = textwrap.wrap(
+            _changes(trial["values"]),
+            _WIDTH - indent,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        lines += [start.ljust(indent) + first, *(" " * indent + line for line in rest)]
+    return lines
+
+
+def _changes(values: Mapping[str, Any]) -> str:
+    changes = ", ".join(f"{name}={_shown(value)}" for name, value in values.items())
+    return printable(changes) or "the spec as it is"
+
+
+def _loss(loss: float | None) -> str:
+    return "" if loss is None else f"{loss:.4g}"
 
 
 def _shown(value: Any) -> str:

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import netcli
+from netcli.cli.trials import summary_of_search
 from netcli.layers.linear import Linear
 from netcli.options import plain
 from netcli.progress import Observer, watched_by
@@ -70,6 +71,18 @@ def test_a_search_improves_on_the_spec_and_saves_its_best_trial(cli):
     assert "upper" in cli.rows("run net.safetensors data.csv --interval 0.8")[0]
     write("best.yaml", "mine")
     assert "--force" in cli.error("tune net.yaml data.csv --save-spec best.yaml")
+
+
+def test_the_summary_fits_a_terminal_however_much_was_searched():
+    values = {f"layers.hidden_{at}.size": 128 for at in range(9)}
+    ran = [
+        {"trial": 1, "values": {}, "state": "done", "loss": 0.5, "weight": 0},
+        {"trial": 2, "values": values, "state": "done", "loss": 0.25, "weight": 1},
+    ]
+    text = summary_of_search({"count": 2, "best": 2, "trials": ran}, "80 rows")
+    assert max(map(len, text.split("\n"))) <= 80
+    assert all(f"{name}=128" in text for name in values)
+    assert "    1      0%   0.5  the spec as it is" in text
 
 
 def test_a_few_choices_are_each_tried_once_and_bad_trials_are_passed_over(cli):
