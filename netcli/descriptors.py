@@ -50,7 +50,7 @@ class DescriptorWriter(io.RawIOBase):
 
 
 def can_seek(file: IO[bytes]) -> bool:
-    """On Windows a pipe says that it can, and then goes on from where it was."""
+    """As `seekable`, but false for a pipe, which on Windows says that it can and then does not."""
     return file.seekable() and not _is_pipe(file)
 
 

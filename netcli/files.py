@@ -48,7 +48,7 @@ def is_stream(path: Path) -> bool:
 
 
 def is_read_only(path: Path) -> bool:
-    """By its mode too, which does not bind root."""
+    """Whether a file may not be written, or has a mode that says so, which does not bind root."""
     return path.is_file() and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK))
 
 
@@ -57,7 +57,7 @@ def require_writable(path: Path) -> None:
     if is_stream(path):
         return
     _require_replaceable(path)
-    probe = _draft_beside(path)
+    probe = _temporary_beside(path)
     try:
         probe.touch()
         remove(probe)
@@ -109,44 +109,45 @@ def _open_stream(path: Path) -> AbstractContextManager[BinaryIO]:
 @contextmanager
 def _replace(path: Path, permissions_of: Path | None) -> Iterator[BinaryIO]:
     _require_replaceable(path)
-    target, draft = path.resolve(), _draft_beside(path)  # Write through a link, not over it.
+    target = path.resolve()  # Write through a link, not over it.
+    temporary = _temporary_beside(path)
     try:
         mode = stat.S_IMODE((permissions_of or target).stat().st_mode)
     except FileNotFoundError:
         mode = None
     try:
-        with _drafting(draft, 0o666 if mode is None else mode) as stream:
+        with _open_temporary(temporary, 0o666 if mode is None else mode) as stream:
             yield stream
         if mode is not None:
             # This restores what the umask took. Some shared drives have no permissions to set.
             with suppress(OSError):
-                draft.chmod(mode)
-        _patiently(lambda: draft.replace(target))
+                temporary.chmod(mode)
+        _patiently(lambda: temporary.replace(target))
     finally:
-        _discard(draft)
+        _discard(temporary)
 
 
 @contextmanager
-def _drafting(draft: Path, mode: int) -> Iterator[BinaryIO]:
-    """Write `draft` durably. On Linux it is nameless until whole, so a kill leaves nothing."""
+def _open_temporary(temporary: Path, mode: int) -> Iterator[BinaryIO]:
+    """Write `temporary` durably. On Linux it is nameless until whole, so a kill leaves nothing."""
     try:
-        nameless = os.open(draft.parent, os.O_TMPFILE | os.O_WRONLY, mode)
+        nameless = os.open(temporary.parent, os.O_TMPFILE | os.O_WRONLY, mode)
     except (AttributeError, OSError):
         nameless = None
 
     def opener(name: str, flags: int) -> int:
         return os.open(name, flags, mode) if nameless is None else nameless
 
-    with open(draft, "xb", opener=opener) as stream:
+    with open(temporary, "xb", opener=opener) as stream:
         yield stream
         stream.flush()
         os.fsync(stream.fileno())
         if nameless is not None:
             # Any src_dir_fd selects linkat(), the only call that follows the link in /proc.
-            os.link(f"/proc/self/fd/{nameless}", draft, src_dir_fd=nameless)
+            os.link(f"/proc/self/fd/{nameless}", temporary, src_dir_fd=nameless)
 
 
-def _draft_beside(path: Path) -> Path:
+def _temporary_beside(path: Path) -> Path:
     return path.resolve().with_name(f".netcli-{os.urandom(6).hex()}.tmp")
 
 
@@ -156,7 +157,7 @@ def _discard(path: Path) -> None:
 
 
 def _patiently(change: Callable[[], object]) -> None:
-    """Windows moves or removes no file that is open, and virus scanners open each new one."""
+    """Retry while a file is in use: on Windows, a virus scanner may hold a new one."""
     for pause in (*_PAUSES, None):
         try:
             change()

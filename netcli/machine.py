@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
+from numbers import Integral
 from typing import Any
 
 from netcli import cgroups
-from netcli.errors import NetcliError, Place, UsageError
+from netcli.errors import NetcliError, Place, UsageError, quoted
 
 # An OpenBLAS that is built on OpenMP heeds only OMP_NUM_THREADS.
 _BLAS_VARIABLES = (
@@ -62,8 +63,8 @@ def cores() -> int:
 @contextmanager
 def at_most_threads(count: int | None) -> Iterator[None]:
     """As `limit_threads`, for what this thread starts within the block."""
-    if count is not None and count < 1:
-        raise UsageError(f"--threads is a whole number from 1, and not {count}.")
+    if count is not None and not (isinstance(count, Integral) and count > 0):
+        raise UsageError(f"--threads is a whole number from 1, and not {quoted(count)}.")
     token = _call_limit.set(count and min(count, cores()))
     try:
         yield

@@ -11,19 +11,19 @@ from contextvars import ContextVar
 from netcli.errors import NetcliError, printable
 
 
-def show(notice: str) -> None:
-    """A standard error that cannot be written to loses the notice, and nothing else."""
+def _print_notice(notice: str) -> None:
+    """To standard error. If that cannot be written to, the notice is lost, and nothing else."""
     if sys.stderr is not None:
         with suppress(OSError, ValueError):
             # In one piece, so that those of several threads keep to their own lines.
             print(f"Note: {printable(notice)}\n", end="", file=sys.stderr, flush=True)
 
 
-_listener: ContextVar[Callable[[str], None]] = ContextVar("notice listener", default=show)
+_listener: ContextVar[Callable[[str], None]] = ContextVar("notice listener", default=_print_notice)
 
 
 def notify(notice: str) -> None:
-    """On a helper thread, call this only within a copy of the caller's `contextvars` context."""
+    """Give a notice. On a helper thread, do so within a copy of the caller's context."""
     _listener.get()(notice)
 
 

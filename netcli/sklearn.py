@@ -101,7 +101,7 @@ class NetEstimator(BaseEstimator):
         self._names = _names_in(rows)
         self._reads_columns = _is_frame(rows) or weights is not None  # And not an array, whole.
         with _in_sklearn_terms(chosen, stack_level=4):
-            self._adopt(self._trained(self._table(rows), values, weights))
+            self._keep(self._trained(self._table(rows), values, weights))
         return self
 
     def _trained(self, table: Table, values: Array, weights: Array | None) -> Model:
@@ -123,8 +123,8 @@ class NetEstimator(BaseEstimator):
             seed=_as_seed(self.random_state),
         )
 
-    def _adopt(self, model: Model) -> None:
-        """Keep it, if its answers are of this estimator's kind."""
+    def _keep(self, model: Model) -> None:
+        """Store the model, if its answers are of this estimator's kind."""
         self.model_ = model
 
     def _learn_targets(self, y: ArrayLike, weights: Array | None) -> Array:
@@ -132,11 +132,11 @@ class NetEstimator(BaseEstimator):
         raise NotImplementedError
 
     def _targets(self, values: Array) -> Array:
-        """As training reads them."""
+        """The targets as training reads them."""
         return values
 
     def _decoder(self, spec: Spec) -> Decoder | None:
-        """That which the spec's only output needs."""
+        """The decoder that the spec's only output needs."""
         raise NotImplementedError
 
     def _start(self, table: Table, values: Array, row_weights: str | None) -> Spec | Model:
@@ -200,7 +200,7 @@ class NetClassifier(ClassifierMixin, NetEstimator):
         table[:, list(self._positions.values())] = found
         return table
 
-    def _adopt(self, model: Model) -> None:
+    def _keep(self, model: Model) -> None:
         (head, *others), finder = model.heads, LabelFinder(self._labels)
         # Of each of the net's labels, in `classes_`.
         self._positions = {label: finder.position(canonical_label(label)) for label in head.labels}
@@ -209,7 +209,7 @@ class NetClassifier(ClassifierMixin, NetEstimator):
                 f"the net must have one output, with labels that y has ({listed(self._labels)}), "
                 f"but its labels are {listed(head.labels) or 'none'}. Change its decoder."
             )
-        super()._adopt(model)
+        super()._keep(model)
 
     def _learn_targets(self, y: ArrayLike, weights: Array | None) -> Array:
         # scikit-learn would make floats of pandas' nullable integers and booleans.

@@ -67,7 +67,7 @@ def test_threads_are_limited_for_one_call(cli, penguins):
 
 @pytest.mark.parametrize(
     "options",
-    [{"top": 0}, {"batch_size": 1.5}, {"threads": 0}, {"format": "csv"}, {"format": "xml", "output": "a"}, {"as_": "y", "top": 1}],
+    [{"top": 0}, {"batch_size": 1.5}, {"threads": 0}, {"threads": "2"}, {"explain": 0}, {"explain": 1.5}, {"format": "csv"}, {"format": "xml", "output": "a"}, {"as_": "y", "top": 1}],
 )  # fmt: skip
 def test_bad_options(cli, penguins, options):
     with pytest.raises(netcli.NetcliError, match=next(iter(options)).strip("_").replace("_", "-")):

@@ -31,7 +31,7 @@ _FORMATS: dict[str, Format] = {
 
 
 class AnswerFile:
-    """Making one refuses, before any work, a place that cannot be written."""
+    """Where answers go. Making one refuses, before any work, a place that cannot be written."""
 
     def __init__(
         self,
@@ -91,15 +91,15 @@ class AnswerFile:
                 writer.finish()  # Its notice is about the output, so --strict lets it pass.
 
     def _chosen_format(self, answerer: Answerer) -> Format:
-        format, asked = self._format or _FORMATS.get(self._suffix), answerer.asked
+        format, options = self._format or _FORMATS.get(self._suffix), answerer.options
         if format is None and self._suffix not in ("", ".txt"):
             raise UsageError("-o must end in .csv, .jsonl or .npy, or be given a --format.")
         format = answerer.checked_format(format)
-        if format == "npy" and (asked.keep or asked.top or asked.as_):
+        if format == "npy" and (options.keep or options.top or options.as_):
             raise UsageError("NPY holds the outputs alone, so no --keep, --top or --as.")
-        if format == "npy" and asked.addition:
-            raise UsageError(f"NPY holds the outputs alone, so no {asked.addition}.")
-        if format == "npy" and asked.threshold is not None:
+        if format == "npy" and options.addition:
+            raise UsageError(f"NPY holds the outputs alone, so no {options.addition}.")
+        if format == "npy" and options.threshold is not None:
             raise UsageError("NPY holds the probabilities alone, so no --threshold.")
         if format == "npy" and str(self._output.path) == "-" and sys.stdout.isatty():
             raise UsageError("NPY is not text. Name a file with -o.")
@@ -114,8 +114,8 @@ class AnswerFile:
         output.write(pictures[0])
 
     def _pictures(self, answerer: Answerer, source: Source, suffix: str) -> Iterator[bytes]:
-        asked = answerer.asked
-        if self._format or asked.keep or asked.as_ or asked.top or asked.addition:
+        options = answerer.options
+        if self._format or options.keep or options.as_ or options.top or options.addition:
             raise UsageError(
                 "pictures have no --format, --keep, --as, --top, --explain or --interval."
             )

@@ -1,4 +1,4 @@
-"""A model's answers with the options of `netcli run`: behind that, `predict` and the server."""
+"""A model's answers with the options of `netcli run`, which `predict` and the server share."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from netcli.model.model import Model
 from netcli.model.predict import Answered, Form
 
 
-class Asked(NamedTuple):
+class AnswerOptions(NamedTuple):
     """The options that say what an answer holds. `as_` is `--as`."""
 
     keep: Sequence[str] = ()
@@ -34,7 +34,8 @@ class Asked(NamedTuple):
         return "--explain" if self.explain else "--interval" if self.interval else None
 
     def check(self) -> None:
-        for flag, count in (("--top", self.top), ("--batch-size", self.batch_size)):
+        counts = {"--top": self.top, "--explain": self.explain, "--batch-size": self.batch_size}
+        for flag, count in counts.items():
             if count is not None and not (isinstance(count, Integral) and count > 0):
                 raise UsageError(f"{flag} is a whole number from 1, and not {quoted(count)}.")
         for flag, share in (("--threshold", self.threshold), ("--interval", self.interval)):
@@ -49,27 +50,27 @@ class Asked(NamedTuple):
 
 
 class Answerer:
-    """Ready for any number of sources, from any number of threads."""
+    """Answers with one model and one set of options, from any number of threads."""
 
-    def __init__(self, model: Model, asked: Asked) -> None:
-        asked.check()
-        self.asked = asked
-        self.model = with_interval(_with_threshold(model, asked.threshold), asked.interval)
+    def __init__(self, model: Model, options: AnswerOptions) -> None:
+        options.check()
+        self.options = options
+        self.model = with_interval(_with_threshold(model, options.threshold), options.interval)
         for name in ("keep", "explain", "layer") if model.spec.series else ():
-            if getattr(asked, name):
+            if getattr(options, name):
                 raise NetcliError(
                     f"--{name} is for rows that each get an answer, and forecasts are new rows, "
                     "with a group and a time of their own. Leave it out."
                 )
-        if asked.layer is None and asked.batch_size is None:
+        if options.layer is None and options.batch_size is None:
             self._predictor = model.predictor.with_signature(self.model.signature)
         else:
-            self._predictor = self.model.new_predictor(asked.layer, asked.batch_size)
+            self._predictor = self.model.new_predictor(options.layer, options.batch_size)
         self._explainer = None
-        if asked.explain is not None:
+        if options.explain is not None:
             from netcli.model.explain import Explainer
 
-            self._explainer = Explainer(self.model, asked.explain)
+            self._explainer = Explainer(self.model, options.explain)
 
     def checked_format(self, format: Format | None) -> Format:
         """With none, CSV if that can hold the answers."""
@@ -85,7 +86,7 @@ class Answerer:
 
     def batches(self, source: Source, format: Format) -> Iterator[Fields]:
         """The kept cells and the answers. No rows give one empty batch, which makes a header."""
-        kept, batch = self._kept(source, format) if self.asked.keep else {}, None
+        kept, batch = self._kept(source, format) if self.options.keep else {}, None
         for batch, answered in self._stream(source, list(kept.values())):
             cells = {name: batch.verbatim(column) for name, column in kept.items()}
             yield cells | self._fields(answered, format)
@@ -97,7 +98,7 @@ class Answerer:
         rows = [row for fields in self.batches(source, "jsonl") for row in _rows(fields)]
         rows = [row["output"] if list(row) == ["output"] else row for row in rows]
         value = rows if is_batch or len(rows) != 1 else rows[0]
-        return f"{json_text(value)}\n".encode(errors="backslashreplace")
+        return json_line(value)
 
     def pictures(self, source: Source) -> Iterator[Array]:
         self._predictor.pictures(self._predictor.nothing())  # Refuses a net that gives none.
@@ -109,7 +110,7 @@ class Answerer:
         return self._predictor.stream(source, kept)
 
     def _kept(self, source: Source, format: Format) -> dict[str, int]:
-        names = self.asked.keep
+        names = self.options.keep
         kept = dict(zip(names, match_kept(names, self.model.signature.layout, source), strict=True))
         for name in kept.keys() & _column_names(self.nothing(format), format):
             raise NetcliError(
@@ -121,8 +122,12 @@ class Answerer:
     def _fields(self, answered: Answered, format: Format) -> Fields:
         if format == "npy":
             return {"output": self._predictor.array(answered)}
-        form = Form(format == "jsonl", self.asked.as_, self.asked.top, self._explainer)
+        form = Form(format == "jsonl", self.options.as_, self.options.top, self._explainer)
         return self._predictor.fields(answered, form)
+
+
+def json_line(value: object) -> bytes:
+    return f"{json_text(value)}\n".encode(errors="backslashreplace")
 
 
 def with_interval(model: Model, level: float | None) -> Model:

@@ -18,7 +18,7 @@ _STAMP_STEP_NS, _STAMP_SPAN_NS = 100, 20_000_000
 
 
 class OutputKind(NamedTuple):
-    """`has_signature` tells an earlier output by its contents.
+    """One kind of output. `looks_alike` tells an earlier one by its contents.
 
     Contents do not always tell: netcli's NPY file or two-column CSV looks like anyone's. A kind
     that `is_stamped` is therefore also known by its modification time, whose last digits are set
@@ -26,13 +26,13 @@ class OutputKind(NamedTuple):
     """
 
     name: str
-    has_signature: Callable[[Path], bool] = lambda path: False
+    looks_alike: Callable[[Path], bool] = lambda path: False
     is_stamped: bool = False
 
     def recognizes(self, path: Path) -> bool:
         status = path.stat()
         has_stamp = status.st_mtime_ns == self._stamp_near(status.st_mtime_ns, status.st_size)
-        return (self.is_stamped and has_stamp) or self.has_signature(path)
+        return (self.is_stamped and has_stamp) or self.looks_alike(path)
 
     def stamp(self, path: Path) -> None:
         if self.is_stamped:

@@ -1,16 +1,18 @@
 """Answers from a model."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from netcli import machine
 from netcli.api.answer_files import AnswerFile
-from netcli.api.answers import Answerer, Asked
+from netcli.api.answers import Answerer, AnswerOptions
 from netcli.api.flags import translating_flags
 from netcli.api.loading import AUTO_DETECT, FilePath, Net, Table, load, open_table, runnable
 from netcli.api.outputs import paths_read
+from netcli.data.listing import is_picture_name
 from netcli.data.source import Categories, ReadOptions, Source
 from netcli.data.streams import closing_files
 from netcli.data.writers import Format
@@ -20,7 +22,7 @@ from netcli.heads.base import Fields
 from netcli.model.headerless import expected_columns
 from netcli.model.model import Model
 from netcli.model.signature import signature_of
-from netcli.model.values import as_batch
+from netcli.model.values import as_batch, parse_value, shape_of_value, source_of_value
 from netcli.notices import refusing_notices
 from netcli.options import as_list
 from netcli.spec.sections import Spec
@@ -62,15 +64,29 @@ def predict(
     elif format is not None:
         raise UsageError("a format needs the `output` to write.")
     layer = None if layer is None else str(layer)  # One with no name goes by its position.
-    asked = Asked(as_list(keep), as_, top, threshold, explain, interval, layer, batch_size)
+    options = AnswerOptions(
+        as_list(keep), as_, top, threshold, explain, interval, layer, batch_size
+    )
     with machine.at_most_threads(threads):
         with refusing_notices(strict):
             model, source = _open_inputs(loaded, data, read)
-            answerer = Answerer(model, asked)
+            answerer = Answerer(model, options)
             if file is None:
-                return _as_arrays(list(answerer.batches(source, "jsonl")), asked.keep)
+                return _as_arrays(list(answerer.batches(source, "jsonl")), options.keep)
         file.write(answerer, source)
     return {}
+
+
+def answer_value(net: Path, text: str, output: str, read: ReadOptions, **choices: Any) -> None:
+    """Write the answer for the text of `run --value`. The `choices` are its other options."""
+    loaded, options = load(net), AnswerOptions(*map(choices.pop, AnswerOptions._fields))
+    picture = text if is_picture_name(Path(text)) else None
+    file = AnswerFile(output, paths_read(loaded, net, picture), **choices)
+    with refusing_notices(choices["strict"]):
+        answerer = Answerer(runnable(loaded, shape_of_value(text)), options)
+        source, is_batch = source_of_value(answerer.model, parse_value(answerer.model, text))
+    source.options = read
+    file.write_for_value(answerer, source, is_batch)
 
 
 def _open_inputs(net: Spec | Model, data: Table, read: ReadOptions) -> tuple[Model, Source]:

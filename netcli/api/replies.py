@@ -30,7 +30,7 @@ class Reply(NamedTuple):
 
 
 class Replier:
-    """Several threads may call it at once, and each hears only its own notices."""
+    """Answers a request's body. Threads may call it at once, and each hears its own notices."""
 
     def __init__(self, answerer: Answerer, read: ReadOptions, *, strict: bool, verbatim: bool):
         self._answerer, self.model = answerer, answerer.model

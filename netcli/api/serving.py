@@ -19,15 +19,14 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from netcli import machine
-from netcli.api.answers import Asked
+from netcli.api.answers import AnswerOptions, json_line
 from netcli.api.replies import Replier, Reply
 from netcli.data.source import ReadOptions
-from netcli.data.writers import json_text
 from netcli.errors import NetcliError, counted, quoted
 
 MAX_BODY_BYTES = 16 << 20
 _UPLOAD_SECONDS = 60
-_OPTIONS = {"as", "strict", "verbatim", *Asked._fields, *ReadOptions._fields}
+_OPTIONS = {"as", "strict", "verbatim", *AnswerOptions._fields, *ReadOptions._fields}
 _NOTICES_HEADER, _MOST_NOTICE_BYTES = "Netcli-Notices", 3000  # Proxies refuse long headers.
 # Below both, handing a request to a thread costs more than it spares the others.
 _SMALL_BODY_BYTES, _QUICK_SECONDS = 4096, 0.005
@@ -47,7 +46,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class Server:
-    """From when it is made, a signal to stop lets it finish the requests that it has begun."""
+    """Serves /predict, /info and /health. A signal to stop lets it finish the requests begun."""
 
     def __init__(self, replier: Replier, listener: socket.socket, host: str) -> None:
         self._replier, self._listener = replier, listener
@@ -109,7 +108,7 @@ class Server:
 
 
 class _LocalOnly:
-    """A web page can point its own name at this machine, but its requests still carry that name."""
+    """Refuses requests for another host, which a web page could send by DNS rebinding."""
 
     def __init__(self, app: ASGIApp, host: str) -> None:
         self._app, self._names = app, {"localhost", host.lower()}
@@ -179,5 +178,4 @@ async def _refusal(request: Request, error: Exception) -> Response:
 
 
 def _json(value: object, status: int = 200) -> Response:
-    body = f"{json_text(value)}\n".encode(errors="backslashreplace")
-    return Response(body, status, media_type="application/json")
+    return Response(json_line(value), status, media_type="application/json")

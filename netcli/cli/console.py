@@ -47,7 +47,7 @@ def clear_of(*outputs: Path | None) -> AbstractContextManager[object]:
 
 
 def show(text: str) -> None:
-    """Results are UTF-8 in any locale."""
+    """Print a result, as UTF-8 in any locale."""
     sys.stdout.buffer.write(f"{text}\n".encode(errors="backslashreplace"))
 
 

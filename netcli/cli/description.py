@@ -70,15 +70,9 @@ def _layers(model: Model, facts: dict[str, Any]) -> str:
 
 def _with_trunks_folded(model: Model, layers: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """A frozen pretrained trunk takes one row, or its scores of layers would bury the user's."""
-    for input, chain in zip(model.spec.inputs, model.network.inputs, strict=True):
-        if (choice := input.pretrained_net) and choice.frozen:
-            name = f"{chain.name}.{choice.type}"
-            inside = [layer for layer in layers if layer["name"].startswith(f"{name}.")]
-            total = sum(layer["parameters"] for layer in inside)
-            folded = {"type": "pretrained", "parameters": total, "frozen": ["all"]}
-            layers = [
-                layer | folded if layer["name"] == name else layer
-                for layer in layers
-                if layer not in inside
-            ]
+    for name in model.trunk_names(frozen=True):
+        inside = [layer for layer in layers if layer["name"].startswith(f"{name}.")]
+        total = sum(layer["parameters"] for layer in inside)
+        folded = {"type": "pretrained", "parameters": total, "frozen": ["all"]}
+        layers = [x | folded if x["name"] == name else x for x in layers if x not in inside]
     return layers

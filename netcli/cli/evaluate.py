@@ -42,6 +42,7 @@ def command(
     """Score a model on examples whose targets are known."""
     from netcli.api.evaluating import evaluate
     from netcli.cli.progress import watching
+    from netcli.heads.scores import by_head
 
     with watching():
         scores = evaluate(model, data, targets, report=report, **choices)
@@ -49,13 +50,8 @@ def command(
         if as_json:
             show_json(scores)
         else:
-            show("\n\n".join(_all_tables(scores)))
-
-
-def _all_tables(scores: dict[str, Any]) -> list[str]:
-    from netcli.heads.scores import by_head
-
-    return [each for name, own in by_head(scores).items() for each in _tables(name, own)]
+            heads = by_head(scores).items()
+            show("\n\n".join(each for name, own in heads for each in _tables(name, own)))
 
 
 def _tables(output: str | None, scores: dict[str, Any]) -> list[str]:
@@ -73,7 +69,8 @@ def _tables(output: str | None, scores: dict[str, Any]) -> list[str]:
     rows: list[tuple[Any, ...]]
     top = (counted(scores["rows"], "window"), "this net", *others)
     tables = [heading + table(top if others else ("rows", f"{scores['rows']:,}"), headline)]
-    if len(each := scores.get("targets", {})) > bool(others):
+    each = scores.get("targets", {})
+    if len(each) > (1 if others else 0):  # A forecast lists even a lone target.
         rows = [(name, *map(shown, own, own.values())) for name, own in each.items()]
         tables.append(table(("target", *map(names.__getitem__, next(iter(each.values())))), rows))
     if classes := scores.get("classes"):

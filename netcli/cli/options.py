@@ -111,7 +111,7 @@ def default_model_path(first_argument: Path) -> Path:
 def positive(
     context: click.Context, parameter: click.Parameter, value: float | None
 ) -> float | None:
-    """click's own range lets NaN through."""
+    """Require a finite number above 0. click's own range lets NaN through."""
     if value is not None and not 0 < value < math.inf:
         raise click.BadParameter(f"{value} is not a number above 0.")
     return value
@@ -123,6 +123,7 @@ threads = click.option(
     metavar="N",
     callback=lambda context, parameter, count: limit_threads(count),
     expose_value=False,
+    is_eager=True,  # Ahead of any callback that imports NumPy.
     help="Use at most this many cores.",
 )
 

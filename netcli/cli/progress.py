@@ -20,7 +20,7 @@ _BETWEEN_LINES = 2.0  # Seconds at first, and a tenth of the time so far later o
 
 
 class Watcher(Observer):
-    """Once training has begun, a first Ctrl-C or SIGTERM asks it to stop, and a second insists."""
+    """Shows progress. In training, a first Ctrl-C or SIGTERM asks for a stop; a second insists."""
 
     def __init__(self, stack: ExitStack, is_shown: bool) -> None:
         self._stack, self._is_shown = stack, is_shown

@@ -19,7 +19,7 @@ _FORWARDING_SECONDS = 1
 
 @contextmanager
 def joined(use_mpi: bool) -> Iterator[Cluster]:
-    """Only rank 0 gives notices, and a failure on any rank ends them all."""
+    """This command's cluster. Only rank 0 gives notices, and a failure on any rank ends all."""
     if not use_mpi and launched_ranks() > 1:
         raise NetcliError(
             f"this is one of {launched_ranks()} copies started by an MPI launcher, and each would "

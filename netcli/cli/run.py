@@ -2,14 +2,11 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from netcli.cli import options
-
-if TYPE_CHECKING:
-    from netcli.data.source import ReadOptions
 
 
 @click.command("run")
@@ -34,7 +31,7 @@ def command(net: Path, data: Path | None, value: str | None, **choices: Any) -> 
     DATA is a table, an array, a picture or a folder of pictures. With none, or -, it is read
     from standard input.
     """
-    from netcli.api.predicting import predict
+    from netcli.api.predicting import answer_value, predict
 
     if value is not None and data is not None:
         raise click.UsageError("give DATA or --value, not both.")
@@ -43,23 +40,4 @@ def command(net: Path, data: Path | None, value: str | None, **choices: Any) -> 
     if value is None:
         predict(net, data or Path("-"), **choices)
     else:
-        _answer_value(net, value, **choices)
-
-
-def _answer_value(net: Path, text: str, output: str, read: "ReadOptions", **choices: Any) -> None:
-    from netcli.api.answer_files import AnswerFile
-    from netcli.api.answers import Answerer, Asked
-    from netcli.api.loading import load, runnable
-    from netcli.api.outputs import paths_read
-    from netcli.data.listing import is_picture_name
-    from netcli.model.values import parse_value, shape_of_value, source_of_value
-    from netcli.notices import refusing_notices
-
-    loaded, asked = load(net), Asked(*map(choices.pop, Asked._fields))
-    picture = text if is_picture_name(Path(text)) else None
-    file = AnswerFile(output, paths_read(loaded, net, picture), **choices)
-    with refusing_notices(choices["strict"]):
-        answerer = Answerer(runnable(loaded, shape_of_value(text)), asked)
-        source, is_batch = source_of_value(answerer.model, parse_value(answerer.model, text))
-    source.options = read
-    file.write_for_value(answerer, source, is_batch)
+        answer_value(net, value, **choices)

@@ -40,7 +40,7 @@ def command(
     strict: bool,
     verbatim: bool,
     read: "ReadOptions",
-    **asked: Any,
+    **choices: Any,
 ) -> None:
     """Give a model's answers over HTTP.
 
@@ -49,13 +49,13 @@ def command(
     """
     with extra("serve"):
         from netcli.api.serving import Server, listen
-    from netcli.api.answers import Answerer, Asked
+    from netcli.api.answers import Answerer, AnswerOptions
     from netcli.api.loading import runnable
     from netcli.api.replies import Replier
     from netcli.notices import notify, refusing_notices
 
     with refusing_notices(strict):
-        answerer = Answerer(runnable(model), Asked(**asked))
+        answerer = Answerer(runnable(model), AnswerOptions(**choices))
         answerer.model.note_if_random()
     replier = Replier(answerer, read, strict=strict, verbatim=verbatim)
     with listen(host, port) as listener:

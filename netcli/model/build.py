@@ -48,7 +48,7 @@ def solve(
     is_oriented: bool = False,
     is_resolved: bool = False,
 ) -> Solution:
-    """The layers are the spec's, and what they read and answer is the signature's.
+    """Solve every shape of the spec's layers, which read and answer what the signature says.
 
     Tensors from a netcli model are `is_oriented` already, whatever `layout` the spec gives. A
     model's own spec `is_resolved`.

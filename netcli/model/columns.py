@@ -155,7 +155,7 @@ def _positions_of(
 
 
 def match_inputs(signature: Signature, source: Source, spare: Sequence[int] = ()) -> Match:
-    """An input that lists no columns takes the rest, less `spare` ones that it does not need."""
+    """Each input's columns. One that lists none takes the rest, less needless `spare` ones."""
     no_targets = [None] * len(signature.heads)
     if _is_whole_input(signature, source):
         return Match(signature, [Selection(source, range(source.width))], no_targets)
@@ -177,7 +177,7 @@ def match_inputs(signature: Signature, source: Source, spare: Sequence[int] = ()
 
 
 def _one_text(columns: list[int], spare: Sequence[int], source: Source) -> list[int]:
-    """A published net knows no columns, and would answer for ids and text run together."""
+    """The one column for a published net, which would read ids and text run together."""
     unkept = [column for column in columns if column not in spare] or columns
     if len(unkept) > 1:
         raise NetcliError(
@@ -259,7 +259,7 @@ def _match_beside(signature: Signature, source: Source) -> Match:
 
 
 def match_kept(names: Sequence[str], layout: Layout | None, source: Source) -> list[int]:
-    """A file with no header answers to the training file's names too, if it has that width."""
+    """The columns to keep. With no header, a file as wide as the training file has its names."""
     by_layout = layout and source.names is None and len(layout.columns) == source.width
     if layout and by_layout and not all(map(str.isdecimal, names)):
         return find_columns(names, source, layout.columns)

@@ -51,7 +51,7 @@ class Explainer:
         self._model, self._players = model, players_of(model.features)
         self._count = min(count, len(self._players.names))
         self._heads = [at for at, head in enumerate(model.heads) if head.is_explainable]
-        self._require_explainable(count)
+        self._require_explainable()
         model.signature.require_labels()
         self._coalitions = coalitions_of(len(self._players.names))
         if not model.unlearned and any(feature.typical is None for feature in model.features):
@@ -72,12 +72,10 @@ class Explainer:
         width += len(model.members) * sum(head.width for head in model.heads)
         self._mixes_at_once = max(_VALUES_AT_ONCE // width, 1)
 
-    def _require_explainable(self, count: int) -> None:
+    def _require_explainable(self) -> None:
         model, columns = self._model, len(self._players.names)
         answers = max((len(model.heads[at].explained_names) for at in self._heads), default=0)
-        if count < 1:
-            reason = "takes a number of reasons, from 1"
-        elif not self._heads:
+        if not self._heads:
             reason = "is for labels, numbers and tables, but this net gives a sequence or a grid"
         elif answers > MOST_ANSWERS:
             reason = f"takes up to {MOST_ANSWERS} answers a row, but this net gives {answers:,}"

@@ -70,7 +70,7 @@ def document_of(model: Model) -> dict[str, Any]:
 
 
 def _without_codecs(spec: Spec) -> Spec:
-    """All the nets have the same encoders and decoders, whose labels may be many."""
+    """Less its encoders and decoders, which all the nets share, and whose labels may be many."""
     inputs = [input.replace(encoder=None) for input in spec.inputs]
     return spec.with_parts(inputs, [output.replace(decoder=None) for output in spec.outputs])
 
@@ -131,7 +131,7 @@ def _members(tensors: Tensors, parts: Sequence[Part]) -> list[Tensors]:
 
 
 def _from_a_newer_netcli(path: Path, what: str) -> NetcliError:
-    """Its checksum holds, so it is not damaged."""
+    """The error for a file that cannot be read although its checksum holds."""
     message = f"this model holds something that this netcli does not know ({what}). Upgrade netcli."
     return NetcliError(message, str(path))
 

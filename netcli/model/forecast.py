@@ -68,6 +68,8 @@ def channels_of(signature: Signature, table: SeriesTable, grid: Grid) -> Channel
 
 
 class Forecaster(Predictor):
+    """The predictor of a net with `series`."""
+
     def stream(self, source: Source, kept: Sequence[int] = ()) -> Iterator[tuple[Batch, Answered]]:
         """The steps after each group's last target. No row of the source goes with them."""
         signature, encoder = self._signature, encoder_of(self._signature.features[0])

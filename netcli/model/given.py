@@ -13,6 +13,7 @@ from netcli.layers.base import Trainable
 
 
 def literal_tensors(placements: Sequence[Placement]) -> Tensors:
+    """Read the tensors that the spec gives, and tell each placement the shapes of its own."""
     tensors: Tensors = {}
     for placement in placements:
         if isinstance(placement.layer, Trainable) and (literals := placement.layer.literals()):
@@ -57,6 +58,7 @@ def check_literals(literals: Tensors, network: Network) -> None:
 
 
 def oriented(tensors: Tensors, placements: Sequence[Placement]) -> Tensors:
+    """Each tensor turned from the `layout` that its layer states to the layer's own."""
     layers = {placement.name: placement.layer for placement in placements}
     result = {}
     for name, values in tensors.items():

@@ -29,14 +29,14 @@ def sharing_frozen(network: Network, members: Iterable[Tensors]) -> list[Tensors
 
 
 def make_read_only(members: Iterable[Tensors]) -> None:
-    """For when something has been derived from them, which a change would not reach."""
+    """Lock their arrays, once something has been derived that a change would not reach."""
     for member in members:
         for values in member.values():
             values.flags.writeable = False
 
 
 def shared_names(members: Sequence[Tensors]) -> set[str]:
-    """All of them, for a single net."""
+    """The tensors that are one array in every member: all of them, for a single net."""
     first, *others = members
     return {name for name in first if all(other.get(name) is first[name] for other in others)}
 

@@ -88,18 +88,22 @@ class Model:
         once = {name: size for name, size, _ in sizes if name in shared}
         return sum(once.values()) + sum(n * size for name, size, n in sizes if name not in shared)
 
-    def published_names(self, *, frozen: bool = False) -> set[str]:
-        """The tensors of its pretrained nets, or of the `frozen` ones, which members will share."""
-        prefixes = tuple(
-            f"{chain.name}.{net.type}."
+    def trunk_names(self, *, frozen: bool = False) -> list[str]:
+        """The chains that are its pretrained nets, or the `frozen` ones."""
+        return [
+            f"{chain.name}.{net.type}"
             for input, chain in zip(self.spec.inputs, self.network.inputs, strict=True)
             if (net := input.pretrained_net) and (net.frozen or not frozen)
-        )
+        ]
+
+    def published_names(self, *, frozen: bool = False) -> set[str]:
+        """The tensors of its pretrained nets, or of the `frozen` ones, which members will share."""
+        prefixes = tuple(f"{name}." for name in self.trunk_names(frozen=frozen))
         return {name for name in self.network.slots if name.startswith(prefixes)}
 
     @cached_property
     def predictor(self) -> Predictor:
-        """Ready for any number of calls, from any number of threads."""
+        """The one for its usual answers, which any number of threads may share."""
         make_read_only(self.members)  # It keeps them stacked, summed or transformed.
         return self.new_predictor()
 

@@ -70,7 +70,7 @@ def require_header_room(
 
 
 def read_document(path: Path, key: str) -> dict[str, Any] | None:
-    """None for a safetensors file that has no such metadata."""
+    """The JSON in a safetensors file's metadata under `key`, or None if there is none."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             text = (file.metadata() or {}).get(key)

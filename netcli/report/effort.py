@@ -17,7 +17,10 @@ _MOST_REPEATS = 5
 
 
 class Effort:
-    """As work grows, the rows go down to 200, then the repeats to 1, then the groups, then rows."""
+    """The rows, groups and repeats that permutation importance can afford.
+
+    As work grows, the rows go down to 200, then the repeats to 1, then the groups, then the rows.
+    """
 
     def __init__(self, blends: Sequence[Blend], folds: Sequence[Fold]) -> None:
         """For `blends` like those of each fold."""

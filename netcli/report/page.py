@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from netcli.arrays import Sizes, describe
-from netcli.engine.network import Network, Node, dotted
+from netcli.engine.network import Network, Node
 from netcli.errors import counted
 from netcli.features.feature import name_of_group
 from netcli.files import replacing
@@ -78,18 +78,16 @@ def _header(evaluation: Evaluation) -> Html:
     targets, head = evaluation.model.signature.target_names, evaluation.model.heads[0]
     unnamed = "Reconstructing the input" if head.reconstructs else "How the net does"
     title = ["Predicting ", names(targets, 3)] if targets else [unnamed]
-    return tag("header", tag("p.brand", "netcli report"), tag("h1", *title), _which(evaluation))
+    return tag("header", tag("p.brand", "netcli report"), tag("h1", *title), _scored_on(evaluation))
 
 
-def _which(evaluation: Evaluation) -> Html:
+def _scored_on(evaluation: Evaluation) -> Html:
     record, noun = evaluation.model.training or {}, evaluation.model.example_noun
     if not evaluation.is_from_training:
         kind, rest = noun, " of the data given to eval."
     elif not record["validation_rows"]:
-        kind, rest = (
-            f"training {noun}",
-            ". None were held out, so the scores say little of new data.",
-        )
+        kind = f"training {noun}"
+        rest = ". None were held out, so the scores say little of new data."
     elif record["out_of_fold"]:
         who = "the one member" if len(evaluation.model.parts) == 1 else "the members"
         kind, rest = "out-of-fold row", f", each by {who} that did not train on it."
@@ -136,12 +134,9 @@ def _learning(model: Model) -> list[Html]:
     )
     best = ", ".join(str(member["best_epoch"]) for member in members)
     ran = max(len(member["history"]) for member in members)
-    choice = ("Best epoch" if record["validation_rows"] else "Kept epoch") + "s" * (
-        len(members) > 1
-    )
-    facts = (
-        f"{choice}: {best} of {ran}. The data had {counted(record['rows'], model.example_noun)}."
-    )
+    choice = "Best" if record["validation_rows"] else "Kept"
+    facts = f"{choice} epoch{'s' * (len(members) > 1)}: {best} of {ran}."
+    facts += f" The data had {counted(record['rows'], model.example_noun)}."
     text = f"{facts} The loss is {loss}.{' The run was interrupted.' * record['interrupted']}"
     text += " These are the members of the blend's first net." * (len(model.parts) > 1)
     return [card("Learning curves", note(text), plots.learning_curves(members))]
@@ -182,14 +177,8 @@ def _net(model: Model, part: Part) -> Html:
         rows.append((source, tag("span.input", kind), _shape(chain.input), ""))
         rows += _layers(chain, network)
     if len(network.inputs) > 1:
-        rows.append(
-            (
-                "",
-                tag("span.input", "joined" if network.join == "concat" else network.join),
-                _shape(network.main.input),
-                "",
-            )
-        )
+        join = "joined" if network.join == "concat" else network.join
+        rows.append(("", tag("span.input", join), _shape(network.main.input), ""))
     rows += _layers(network.main, network)
     for head, chain in zip(model.heads, network.heads, strict=True):
         if head.name is not None:
@@ -207,8 +196,7 @@ def _net(model: Model, part: Part) -> Html:
 def _layers(parent: Node, network: Network, depth: int = 0) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = []
     for node in parent.children:
-        slots = [network.slots[dotted(node.name, short)] for short in node.tensors()]
-        learned = [slot for slot in slots if not slot.tensor.statistic]
+        learned = [slot for slot in network.slots_of(node) if not slot.tensor.statistic]
         is_frozen = bool(learned) and not any(slot.is_trained for slot in learned)
         kind = tag("span.layer", f"{node.layer.type}{', frozen' * is_frozen}", style=f"--d:{depth}")
         count = f"{sum(slot.size for slot in learned):,}" if learned else ""

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import netcli
-from netcli.api.answers import Answerer, Asked
+from netcli.api.answers import Answerer, AnswerOptions
 from netcli.api.replies import Replier
 from netcli.options import plain
 
@@ -24,7 +24,9 @@ def test_every_way_in_gives_the_same_forecasts(cli):
     expected = pd.read_csv(io.StringIO(cli(f"run sales.safetensors {SALES}").stdout))
     tables = [frame, frame.set_index("date"), pl.read_csv(SALES, try_parse_dates=True)]
     found = [pd.DataFrame(netcli.predict(model, table)) for table in tables]
-    reply = Replier(Answerer(model, Asked()), netcli.ReadOptions(), strict=False, verbatim=False)
+    reply = Replier(
+        Answerer(model, AnswerOptions()), netcli.ReadOptions(), strict=False, verbatim=False
+    )
     text = pd.read_csv(SALES)
     found.append(pd.read_csv(io.BytesIO(reply(text.to_csv().encode(), "text/csv").body)))
     found.append(pd.DataFrame(json.loads(reply(text.to_json(orient="records").encode(), "").body)))
