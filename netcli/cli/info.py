@@ -40,7 +40,7 @@ def command(
     from netcli.api.loading import load, open_data, published_net_named
     from netcli.cli.description import description
     from netcli.cli.progress import watching
-    from netcli.model.import_weights import foreign_tensors
+    from netcli.model.foreign_files import list_foreign_tensors
     from netcli.model.model import Model
     from netcli.model.signature import signature_of
     from netcli.options import plain
@@ -48,7 +48,7 @@ def command(
     from netcli.spec.writing import to_yaml
     from netcli.training.initialize import outline
 
-    if not (data or as_spec) and (tensors := foreign_tensors(net)) is not None:
+    if not (data or as_spec) and (tensors := list_foreign_tensors(net)) is not None:
         _list_tensors(tensors, as_json)
         return
     model = published.spec() if (published := published_net_named(net)) else load(net)
