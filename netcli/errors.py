@@ -114,5 +114,5 @@ def extra(name: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise MissingExtraError(
             f"this needs {error.name}, which comes with netcli's `{name}` extra. "
-            f'In netcli\'s folder, run: pip install ".[{name}]"'
+            f'Install netcli again with it, as in a clone by: pip install ".[{name}]"'
         ) from error

@@ -51,3 +51,10 @@ def test_blas_gets_its_threads_back_after_calls_that_overlap(cli, penguins):
 
 def test_everything_listed_is_exported():
     assert all(callable(getattr(netcli, name)) for name in netcli.__all__)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.CSV.gz", "a.xlsx"])
+def test_data_in_the_place_of_the_net_is_named_as_such(tmp_path, name):
+    (tmp_path / name).write_text("a,b\n1,2\n")
+    with pytest.raises(netcli.NetcliError, match="this is data, but"):
+        netcli.load(tmp_path / name)

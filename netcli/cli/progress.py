@@ -43,11 +43,13 @@ class Watcher(Observer):
 
     def training(self, members: Sequence[Status], epochs: int) -> None:
         self._is_training = True
-        running = [member for member in members if not member.is_finished] or members
-        done = min(len(member.history) for member in running)
+        # The slowest member's epoch, and in the end the longest's, so that it never goes back.
+        running = [len(member.history) for member in members if not member.is_finished]
+        done = min(running, default=max(len(member.history) for member in members))
         text = f"Epoch {done}/{epochs}"
         if done:
-            loss, held_out = zip(*(member.history[done - 1] for member in running), strict=True)
+            latest = (epoch for member in members for epoch in member.history[:done][-1:])
+            loss, held_out = zip(*latest, strict=True)
             text += f"  loss {sum(loss) / len(loss):.4g}"
             if held_out[0] is not None:
                 text += f"  held-out loss {sum(held_out) / len(held_out):.4g}"

@@ -162,6 +162,6 @@ def _show_summary(
     kept += [f"Wrote the best single trial as {spec}."] if spec else []
     next_command = as_typed("netcli", "run", output.path, given.data, *reading_flags(given.read))
     if model.spec.series and model.spec.series.known_ahead:
-        next_command += ", with future rows that give the known columns"
+        kept.append("To forecast, first add future rows that give the known columns.")
     lines = [*kept, f"Saved {output.path}. Next: {next_command}"]
     show("\n".join([verdict(model), *map(printable, lines)]))

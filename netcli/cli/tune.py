@@ -35,7 +35,7 @@ from netcli.cli.train import run_training, training_options
 def command(
     net: Path, trials: int | None, minutes: float | None, save_spec: Path | None, **arguments: Any
 ) -> None:
-    """Try variants of a spec, and save the best blend of them as one model.
+    """Try variants of a spec, and save their best blend.
 
     The spec's `search` section says what to vary. With none, tune varies what suits its layers.
     """

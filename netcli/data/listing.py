@@ -14,7 +14,8 @@ from netcli.data.images import IMAGE_SUFFIXES
 from netcli.errors import NetcliError
 
 # The first of these that some file has tells the tables from the notes beside them.
-_TABLE_SUFFIXES = (
+# Those that always mean data, and those that may.
+TABLE_SUFFIXES = (
     (
         *(".csv", ".tsv", ".tab", ".data", ".arff", ".jsonl", ".ndjson", ".parquet", ".pq"),
         *(".npy", ".npz", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".zip"),
@@ -99,7 +100,7 @@ def choose_files(files: Sequence[Path], *, any_depth: bool = False) -> list[Path
         if any_depth or all("=" in folder for folder in file.parts[:-1])
         if not is_bookkeeping(file) and not _NOTES.match(file.name)
     ]
-    for suffixes in _TABLE_SUFFIXES[:1] if pictures else _TABLE_SUFFIXES:
+    for suffixes in TABLE_SUFFIXES[:1] if pictures else TABLE_SUFFIXES:
         tables = [file for file in near if format_suffix(file.name) in suffixes]
         if len(tables) > len(pictures):
             return tables

@@ -29,7 +29,7 @@ _CHARACTERS_A_TOKEN, _UNSPACED_CHARACTERS_A_TOKEN = 4.3, 1.5
 _INSTALL = 'pip install ".[pretrained]"'
 
 
-class Candidate(NamedTuple):
+class NetCost(NamedTuple):
     name: str
     seconds: float  # To run it on every row.
 
@@ -76,7 +76,7 @@ def with_pretrained(inputs: Sequence[InputDraft], profile: DataProfile, asked: s
     return Plan(result, remark + f" It needs an extra: {_INSTALL}." * (not has_extra()))
 
 
-def _best(input: InputDraft, rows: float) -> Candidate | None:
+def _best(input: InputDraft, rows: float) -> NetCost | None:
     if input.kind == "picture" and input.shorter_side >= _SHORTEST_SIDE:
         larger = _candidate("resnet50", input, rows)
         return larger if larger.seconds <= _QUICK else _candidate("resnet18", input, rows)
@@ -85,7 +85,7 @@ def _best(input: InputDraft, rows: float) -> Candidate | None:
     return None
 
 
-def _obstacle(candidate: Candidate, spent: float) -> str:
+def _obstacle(candidate: NetCost, spent: float) -> str:
     name, seconds = candidate
     if spent + seconds > _TOO_SLOW:
         return (
@@ -121,13 +121,13 @@ def _tokenizer_of(name: str) -> Tokenizer | None:
     return encoder if isinstance(encoder, Tokenizer) else None
 
 
-def _candidate(name: str, input: InputDraft, rows: float) -> Candidate:
+def _candidate(name: str, input: InputDraft, rows: float) -> NetCost:
     steps, column = 1.0, input.columns[0]
     if tokenizer := _tokenizer_of(name):
         size = _UNSPACED_CHARACTERS_A_TOKEN if is_unspaced(column) else _CHARACTERS_A_TOKEN
         lengths = np.array([len(text) for text in column.cells]) / size + 2  # With special tokens.
         steps = float(np.minimum(lengths, tokenizer.max_length).mean())
-    return Candidate(name, rows * steps * _multiply_adds(name) / _MULTIPLY_ADDS_A_SECOND)
+    return NetCost(name, rows * steps * _multiply_adds(name) / _MULTIPLY_ADDS_A_SECOND)
 
 
 def _multiply_adds(name: str) -> int:

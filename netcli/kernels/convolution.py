@@ -13,7 +13,7 @@ from netcli.kernels.finishing import Finish
 from netcli.kernels.frame import NO_GRADIENT, Operation
 from netcli.kernels.products import matmul_each
 from netcli.kernels.threads import PASS, in_parallel
-from netcli.kernels.windows import Chunk, Grid, by_offset, copied, shaped
+from netcli.kernels.windows import Chunk, WindowGrid, by_offset, copied, shaped
 
 
 def product_order(rank: int) -> tuple[int, ...]:
@@ -26,7 +26,9 @@ def as_filters(weight: Array, groups: int) -> Array:
     return _grouped(weight.transpose(product_order(weight.ndim)), groups)
 
 
-def convolution(grid: Grid, x: Array, filters: Array, operations: Sequence[Operation]) -> Array:
+def convolution(
+    grid: WindowGrid, x: Array, filters: Array, operations: Sequence[Operation]
+) -> Array:
     """The batch `x` convolved with `filters`, and then put through the `operations`."""
     frame, (groups, _, outputs) = grid.frame, filters.shape
     y = frame.buffers.get("y", (*grid.shape, groups * outputs))
@@ -42,7 +44,7 @@ def convolution(grid: Grid, x: Array, filters: Array, operations: Sequence[Opera
 
 
 def convolution_gradients(
-    grid: Grid, gradient: Array, filters: Array, of_filters: Array | None
+    grid: WindowGrid, gradient: Array, filters: Array, of_filters: Array | None
 ) -> Array:
     """After `convolution`, fill `of_filters` and return the input's gradient, if each is wanted."""
     frame = grid.frame
@@ -57,7 +59,7 @@ def convolution_gradients(
 
 
 def convolve(
-    grid: Grid, windows: Array, filters: Array, out: Array, finish: Finish | None = None
+    grid: WindowGrid, windows: Array, filters: Array, out: Array, finish: Finish | None = None
 ) -> None:
     """windows @ filters."""
     groups, taps, outputs = filters.shape
@@ -70,7 +72,7 @@ def convolve(
     grid.each_chunk(multiply, outputs + PASS, groups * taps)
 
 
-def filters_gradient(grid: Grid, windows: Array, gradient: Array, out: Array) -> None:
+def filters_gradient(grid: WindowGrid, windows: Array, gradient: Array, out: Array) -> None:
     """windows.T @ gradient."""
     groups, taps, outputs = out.shape
     # Each thread keeps a sum of its own. With any more, adding these up takes the longest.
@@ -89,7 +91,7 @@ def filters_gradient(grid: Grid, windows: Array, gradient: Array, out: Array) ->
     sums.sum(axis=0, out=out)
 
 
-def input_gradient(grid: Grid, gradient: Array, filters: Array) -> Array:
+def input_gradient(grid: WindowGrid, gradient: Array, filters: Array) -> Array:
     """gradient @ filters.T, added back to where each window came from."""
     padded, (groups, _, outputs) = grid.padded_zeros(), filters.shape
     windows, filters = grid.windows(padded), filters.reshape(groups, grid.area, -1, outputs)

@@ -27,11 +27,11 @@ TENSORS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 _MOST_PERIODS = 8
 _PERIOD_ROWS, _PERIOD_WORK = 64, 8_000_000  # The least for efficient products on another thread.
 # A time's rows, and the rows of the states that they follow.
-Times = list[tuple[slice, slice]]
+TimeSlices = list[tuple[slice, slice]]
 
 
 class Period(NamedTuple):
-    times: Times
+    times: TimeSlices
     rows: slice
 
 
@@ -173,14 +173,14 @@ class RecurrentCell:
         for name, terms in self._terms().items():
             terms.sum(axis=0, out=self._frame.gradients[name + self.direction])
 
-    def steps_forward(self, times: Times, weights: Array) -> None:
+    def steps_forward(self, times: TimeSlices, weights: Array) -> None:
         """Fill `hidden`, where the gates have the input's share."""
         raise NotImplementedError
 
     def find_slopes(self, rows: slice) -> None:
         """Do any part of `steps_backward` that needs no gradient, for many times at once."""
 
-    def steps_backward(self, times: Times) -> None:
+    def steps_backward(self, times: TimeSlices) -> None:
         """Fill `gate_gradients` from the states "hidden_gradient", which are overwritten."""
         raise NotImplementedError
 
@@ -203,7 +203,7 @@ class LstmCell(RecurrentCell):
         shared = self.buffer("gate_gradients", self.rows, 4 * self.size)
         return shared, shared
 
-    def steps_forward(self, times: Times, weights: Array) -> None:
+    def steps_forward(self, times: TimeSlices, weights: Array) -> None:
         cells, squashed = self.cells, self.squashed
         room = self.buffer("room", 4, self.widest, self.size)
         for now, before in times:
@@ -233,7 +233,7 @@ class LstmCell(RecurrentCell):
         _sigmoid_slope(kept, forget)
         forget *= self.cells[self.rows_before[rows]]
 
-    def steps_backward(self, times: Times) -> None:
+    def steps_backward(self, times: TimeSlices) -> None:
         hidden_gradient, result = self.states("hidden_gradient"), self.gate_gradients()[0]
         room = self.buffer("room", 4, self.widest, self.size)
         carried = self.buffer("carried", self.widest, self.size)
@@ -265,7 +265,7 @@ class GruCell(RecurrentCell):
         from_input, from_state = self.buffer("gate_gradients", 2, self.rows, 3 * self.size)
         return from_input, from_state
 
-    def steps_forward(self, times: Times, weights: Array) -> None:
+    def steps_forward(self, times: TimeSlices, weights: Array) -> None:
         own_bias = self.tensors["bias_hh"][-self.size :]
         recalled = self.buffer("recalled", self.rows, self.size)
         room = self.buffer("room", 3, self.widest, self.size)
@@ -281,7 +281,7 @@ class GruCell(RecurrentCell):
             hidden *= update
             hidden += candidate
 
-    def steps_backward(self, times: Times) -> None:
+    def steps_backward(self, times: TimeSlices) -> None:
         recalled = self.buffer("recalled", self.rows, self.size)
         from_input, from_state = self.gate_gradients()
         hidden_gradient = self.states("hidden_gradient")

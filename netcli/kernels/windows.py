@@ -61,7 +61,7 @@ class Chunk(NamedTuple):
         return math.prod(at.stop - at.start for at in self)
 
 
-class Grid:
+class WindowGrid:
     """A batch of images, or of fixed sequences, which are images one pixel wide."""
 
     def __init__(self, slides: Sequence[Slide], frame: Frame) -> None:
@@ -176,7 +176,7 @@ class Grid:
         return self.scratch.get("unfolded", (len(shares), lines * self.shape[2] * values))
 
 
-class PackedGrid(Grid):
+class PackedGrid(WindowGrid):
     """Sequences of different lengths as one long one, with padding between them.
 
     Each starts at a multiple of the stride. Windows that straddle two are computed, then dropped.

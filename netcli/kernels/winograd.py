@@ -18,7 +18,7 @@ from netcli.kernels.finishing import Finish
 from netcli.kernels.products import matmul, matmul_each
 from netcli.kernels.tables import gather
 from netcli.kernels.threads import PASS, in_parallel
-from netcli.kernels.windows import Chunk, Grid, dealt, shaped, threads_for_chunks
+from netcli.kernels.windows import Chunk, WindowGrid, dealt, shaped, threads_for_chunks
 
 # For each side of a tile, the points of interpolation, besides infinity. In float32, these for 4
 # round half as much as the usual 0, ±1 and ±2, and four times as much as a plain convolution.
@@ -49,7 +49,7 @@ def _transforms(side: int, dtype: np.dtype[np.floating]) -> Transforms:
     return Transforms(*(np.kron(each, each).astype(dtype) for each in along_one_axis))
 
 
-def tile_side(grid: Grid, filters: Array) -> int:
+def tile_side(grid: WindowGrid, filters: Array) -> int:
     """The side that makes for the least work, or 0 if unfolding the windows does.
 
     Transforming the filters counts even where they are kept. So a single call never loses by it,
@@ -93,7 +93,9 @@ def _transformed(filters: Array, transform: Array) -> Array:
     return result.reshape(len(transform), -1, filters.shape[-1])
 
 
-def convolve(grid: Grid, x: Array, side: int, filters: Array, finish: Finish, out: Array) -> None:
+def convolve(
+    grid: WindowGrid, x: Array, side: int, filters: Array, finish: Finish, out: Array
+) -> None:
     """For a contiguous grid `x`, with no padding, and `transformed` filters."""
     tiling = _Tiling(grid, side, x, out, [slide.before for slide in grid.slides])
 
@@ -107,7 +109,7 @@ def convolve(grid: Grid, x: Array, side: int, filters: Array, finish: Finish, ou
 
 
 def gradients(
-    grid: Grid,
+    grid: WindowGrid,
     x: Array,
     side: int,
     filters: Array,
@@ -154,7 +156,7 @@ class _Tiling:
 
     def __init__(
         self,
-        grid: Grid,
+        grid: WindowGrid,
         side: int,
         source: Array,
         target: Array,

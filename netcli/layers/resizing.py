@@ -9,7 +9,7 @@ from netcli.arrays import VARYING, Array, Sizes, describe, is_image, is_varying,
 from netcli.kernels.convolution import as_filters, convolve, filters_gradient, input_gradient
 from netcli.kernels.frame import NO_GRADIENT, Frame
 from netcli.kernels.resampling import folded, stretched, stretched_gradient
-from netcli.kernels.windows import Grid, PackedGrid, Slide
+from netcli.kernels.windows import PackedGrid, Slide, WindowGrid
 from netcli.layers.convolution import Filters
 from netcli.layers.windows import Counts, Naturals, Spatial, along, channels_at
 from netcli.options import option
@@ -205,7 +205,7 @@ class ConvTranspose(Filters, Resizing, type="conv_transpose"):
         if any(along(axis, self.output_padding) >= along(axis, self.stride) for axis in axes):
             raise site.error("needs an output_padding that is below its stride.", "output_padding")
 
-    def _grid(self, frame: Frame) -> Grid:
+    def _grid(self, frame: Frame) -> WindowGrid:
         """The windows of that conv."""
         sizes, mirror = frame.output_sizes, Frame(self, frame.output_sizes, (), frame.context)
         mirror.buffers, mirror.offsets = frame.buffers, frame.output_offsets
@@ -213,7 +213,7 @@ class ConvTranspose(Filters, Resizing, type="conv_transpose"):
         if is_varying(sizes):
             return PackedGrid(self.slides(sizes), mirror)
         mirror.x = np.broadcast_to(0.0, (len(frame.x), *sizes))
-        return Grid(self.slides(sizes), mirror)
+        return WindowGrid(self.slides(sizes), mirror)
 
     def forward(self, x: Array, frame: Frame) -> Array:
         self._set_offsets(frame)

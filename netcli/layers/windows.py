@@ -7,7 +7,7 @@ import numpy as np
 
 from netcli.arrays import VARYING, Array, Sizes, describe
 from netcli.kernels.frame import Frame
-from netcli.kernels.windows import Grid, PackedGrid, Slide
+from netcli.kernels.windows import PackedGrid, Slide, WindowGrid
 from netcli.layers.base import Layer
 from netcli.options import Count, Natural, Schema
 from netcli.shapes import Site
@@ -69,9 +69,9 @@ class Windowed(Spatial):
             slides.append(slide._replace(before=total // 2, after=total - total // 2))
         return slides
 
-    def grid(self, frame: Frame) -> Grid:
+    def grid(self, frame: Frame) -> WindowGrid:
         sizes = frame.input_sizes
-        return (PackedGrid if sizes[0] == VARYING else Grid)(self.slides(sizes), frame)
+        return (PackedGrid if sizes[0] == VARYING else WindowGrid)(self.slides(sizes), frame)
 
     def relate_lengths(self, site: Site) -> None:
         """Lengths follow forward, and also backward where no stride has lost a remainder."""

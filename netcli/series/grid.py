@@ -129,4 +129,4 @@ def report_gaps(table: SeriesTable, grid: Grid, names: Sequence[str], remarks: R
         )
     blanks = np.isnan(grid.targets[grid.cells[is_inside]]).sum(axis=0)
     for name, count in zip(names, blanks, strict=True):
-        remarks.count(name, count, "blank", "filled in as history, and never learned or scored")
+        remarks.count(name, count, "blank", "filled in as history, and left out of the loss")

@@ -13,14 +13,14 @@ from netcli.heads.scores import Scores, by_head
 Record = Mapping[str, Any]
 
 
-class Limits(NamedTuple):
+class Thresholds(NamedTuple):
     stuck: float  # The share of a layer's units.
     gradient: float  # Over the last layer's.
     squashed_gradient: float  # The same, in a net whose sigmoid or tanh layers would explain it.
 
 
 # Healthy nets have some dead units too, so it takes more to blame a layer of a net that learned.
-_IF_USELESS, _IF_USEFUL = Limits(0.75, 1e-3, 1e-2), Limits(0.9, 1e-4, 1e-4)
+_IF_USELESS, _IF_USEFUL = Thresholds(0.75, 1e-3, 1e-2), Thresholds(0.9, 1e-4, 1e-4)
 _SOLVED = 0.25  # Of the baseline's error. Such a net needs no mending.
 _BEHIND = 1.03  # Of the baseline's error. A net could reach that without any telling column.
 _STILL_FALLING = 0.99  # The loss at the end, over that at half-way.
@@ -72,7 +72,7 @@ def _about_inputs(unscaled: Sequence[str], is_useless: bool) -> Iterator[str]:
         yield f"Some inputs are large and unscaled: {names}. With {fix} the net may do better."
 
 
-def _about_layers(layers: Sequence[Record], limits: Limits) -> Iterator[str]:
+def _about_layers(layers: Sequence[Record], limits: Thresholds) -> Iterator[str]:
     """Stuck units stop the gradient too, so where there are any, they alone are named."""
     dead, saturated = (
         sorted(

@@ -53,8 +53,8 @@ class MpiCluster(Cluster):
             from mpi4py.util import pkl5
         except (ImportError, RuntimeError) as error:
             raise NetcliError(
-                "--mpi needs mpi4py and an MPI library. Install netcli's `mpi` extra, and the "
-                f"`mpich` package if this machine has no MPI. ({str(error).splitlines()[0]})"
+                "--mpi needs mpi4py and an MPI library. Install netcli's `mpi` extra, or run: pip "
+                f"install mpi4py. With no MPI here, add mpich. ({str(error).splitlines()[0]})"
             ) from error
         # The plain communicator cannot send an object of over 2 GB, such as a large checkpoint.
         self._world, self._in_place = pkl5.Intracomm(MPI.COMM_WORLD), MPI.IN_PLACE

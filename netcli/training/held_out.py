@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from netcli.errors import counted, quoted
+from netcli.errors import quoted
 from netcli.heads import Head
 from netcli.heads.base import Estimates
 from netcli.heads.score_text import SCORE_NAMES
@@ -134,5 +134,5 @@ def meaning_of_scores(record: Mapping[str, Any]) -> str:
         subject = f"later times, by {order}"
     text = f"These scores are for {subject}{', with 95% margins' * bool(record.get('margins'))}."
     if split.get("copies"):
-        text += f" {counted(split['copies'], 'repeated row')} stayed in their originals' folds."
+        text += f" Repeated rows ({split['copies']:,}) stayed in their originals' folds."
     return text + " The model was then trained again on every row." * bool(record.get("refit"))

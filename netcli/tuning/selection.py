@@ -113,7 +113,7 @@ class _Rows:
         return self._objective.value(self._objective.sums(outputs, self._targets))
 
 
-class Selection:
+class BlendChooser:
     """Keeps a shortlist of trials for each blend, so memory does not grow with their number."""
 
     def __init__(self, prepared: Prepared, cluster: Cluster) -> None:

@@ -31,7 +31,7 @@ _MOST_AHEAD = 8
 _ROOM_TO_GROW = 8  # A trial's net may need this many times the memory of the spec's own.
 
 
-class Task(NamedTuple):
+class MemberTask(NamedTuple):
     trial: int
     member: int
     spec: Spec
@@ -52,14 +52,14 @@ class Report(NamedTuple):
 
 
 class Orders(NamedTuple):
-    tasks: Sequence[Sequence[Task]]  # For each worker.
+    tasks: Sequence[Sequence[MemberTask]]  # For each worker.
     cancelled: Collection[int]  # Trials.
     seconds: float | None  # None ends the first trial as it stands.
 
 
 @dataclass
 class _Job:
-    task: Task
+    task: MemberTask
     member: Member | None = None
     is_screening: bool = False
     seconds: float = 0.0
@@ -132,7 +132,7 @@ class TaskQueue:
     def __init__(self, processes: Processes) -> None:
         self._ask: Callable[[Orders], Sequence[Sequence[Report]]] = processes.ask
         self.workers, self._ahead = processes.size, 1
-        self._waiting: list[Task] = []
+        self._waiting: list[MemberTask] = []
         self._given: list[set[tuple[int, int]]] = [set() for _ in range(self.workers)]
         self._cancelled: set[int] = set()
 
@@ -143,7 +143,7 @@ class TaskQueue:
     def capacity(self) -> int:
         return self._ahead * self.workers
 
-    def add(self, tasks: Sequence[Task]) -> None:
+    def add(self, tasks: Sequence[MemberTask]) -> None:
         self._waiting = sorted([*self._waiting, *tasks], key=lambda task: task[:2])
 
     def cancel(self, trial: int) -> None:
@@ -153,7 +153,7 @@ class TaskQueue:
 
     def advance(self, seconds: float | None) -> list[Report]:
         """Let the workers go on for so long. None ends the first trial as it stands."""
-        new: list[list[Task]] = [[] for _ in self._given]
+        new: list[list[MemberTask]] = [[] for _ in self._given]
         while self._waiting:
             task = self._waiting[0]
             loads = [(sum(key[0] <= task.trial for key in own), len(own)) for own in self._given]

@@ -16,9 +16,9 @@ from netcli.spec.sections import Spec
 from netcli.training.cluster import Cluster
 from netcli.training.loop import DivergedError, Outcome, State
 from netcli.tuning.basis import Basis
-from netcli.tuning.selection import MOST_NETS, Candidate, Selection
+from netcli.tuning.selection import MOST_NETS, BlendChooser, Candidate
 from netcli.tuning.space import Point, Space
-from netcli.tuning.tasks import FIRST_TRIAL, Report, Task, TaskQueue
+from netcli.tuning.tasks import FIRST_TRIAL, MemberTask, Report, TaskQueue
 
 # How far behind one earlier trial a trial may be. It shrinks as there are more to compare with.
 _LEEWAY = 0.1
@@ -57,7 +57,7 @@ class Trials:
     ) -> None:
         """`saved` is from `states`, or empty."""
         self._basis, self._space, self.most = basis, space, most
-        self.selection = selection = Selection(basis.shortened, cluster)
+        self.selection = selection = BlendChooser(basis.shortened, cluster)
         self.earlier_seconds = 0.0
         self.closed: list[Trial] = []
         self._open: dict[int, _OpenTrial] = {}
@@ -151,7 +151,7 @@ class Trials:
             return
         trial.spec, trial.row = spec, trial.row._replace(parameters=size)
         members = spec.ensemble if number == FIRST_TRIAL else 1
-        queue.add([Task(number, member, spec) for member in range(members)])
+        queue.add([MemberTask(number, member, spec) for member in range(members)])
 
     def _take(self, report: Report, queue: TaskQueue) -> None:
         trial = self._open[report.trial]
@@ -191,7 +191,9 @@ class Trials:
             trial.row = trial.row._replace(state="dropped")
             queue.cancel(number)
         elif number != FIRST_TRIAL and trial.spec and trial.spec.ensemble > 1:
-            rest = [Task(number, member, trial.spec) for member in range(1, trial.spec.ensemble)]
+            rest = [
+                MemberTask(number, member, trial.spec) for member in range(1, trial.spec.ensemble)
+            ]
             if trial.row.seconds * max(len(rest) / queue.workers, 1) < seconds_left:
                 queue.add(rest)
             else:

@@ -24,7 +24,7 @@ from netcli.tuning.basis import Basis, TrainedNet, basis_of, extreme_networks
 from netcli.tuning.clock import Clock
 from netcli.tuning.selection import ALL_ROWS, MOST_NETS, Weights
 from netcli.tuning.space import Space
-from netcli.tuning.tasks import FIRST_TRIAL, SLICE_SECONDS, Task, task_queue
+from netcli.tuning.tasks import FIRST_TRIAL, SLICE_SECONDS, MemberTask, task_queue
 from netcli.tuning.trials import Trials
 
 _RECORDED_TRIALS = 1000
@@ -130,7 +130,7 @@ class _Tuner(NamedTuple):
             spec = trials.spec(number)
             spec = spec.replace(training=self.basis.outline(spec).settings.as_section())
             epochs = (each.best_epoch for each in trials.outcomes(number))
-            tasks += [Task(number, member, spec, last) for member, last in enumerate(epochs)]
+            tasks += [MemberTask(number, member, spec, last) for member, last in enumerate(epochs)]
         with task_queue(basis, len(tasks), self.cluster) as queue:
             queue.add(tasks)
             while len(queue):

@@ -8,7 +8,7 @@ from netcli.api.loading import AUTO_DETECT, open_data
 from netcli.training.cluster import ALONE
 from netcli.training.loop import Outcome
 from netcli.training.prepare import prepare, signature_for
-from netcli.tuning.selection import ALL_ROWS, Selection
+from netcli.tuning.selection import ALL_ROWS, BlendChooser
 
 RANDOM = np.random.default_rng(0)
 
@@ -20,7 +20,7 @@ def selection_among(make_outputs, fits=lambda trials: True):
     data = open_data(signature, *RANDOM.normal(size=(2, 200, 1)), AUTO_DETECT)
     prepared = prepare(spec, signature, data, None, {}, ())
     truth = next(prepared.held_out(0)[0].targets(0)).values
-    selection = Selection(prepared, ALONE)
+    selection = BlendChooser(prepared, ALONE)
     for number, outputs in enumerate(make_outputs(truth), 1):
         candidate, _ = selection.candidate([Outcome({}, 1, [], [outputs.astype(np.float32)])])
         selection.add(number, candidate, (0, 1), fits)
