@@ -10,7 +10,7 @@ import numpy as np
 from netcli.arrays import Array
 from netcli.data.images import load_image
 from netcli.drafting import labels, recipes
-from netcli.drafting.profile import WIDE, DataProfile
+from netcli.drafting.profile import DataProfile
 from netcli.drafting.roles import Role, is_unspaced
 from netcli.drafting.sampling import ColumnSample
 from netcli.drafting.thinning import evenly
@@ -80,7 +80,8 @@ def _numbers(roles: Sequence[Role], profile: DataProfile) -> Iterator[InputDraft
         if has_blanks(columns[0]):
             encoder |= {"missing": "flag", **missing}
             comment = "Numbers with blanks, which are filled in and flagged."
-        layers = [] if len(roles) > WIDE else recipes.number_embedding(columns, profile)
+        is_embedded = recipes.embeds_numbers(profile)
+        layers = recipes.number_embedding(columns, profile) if is_embedded else []
         if group[0].is_trait:
             comment += " They are fixed for each subject, so an embedding would learn who is who."
             layers = []

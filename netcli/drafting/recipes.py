@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netcli.drafting.commented_yaml import Commented
-from netcli.drafting.profile import DataProfile
+from netcli.drafting.profile import WIDE, DataProfile
 from netcli.drafting.sampling import ColumnSample
 
 Layers = list[Any]
@@ -17,6 +17,7 @@ _SMALL, _LARGE = 3000, 200_000  # Rows.
 _LOW_NOISE, _LOW_NOISE_IF_CROWDED = 0.65, 0.9  # The share of the target that a quick fit explains.
 _ROWS_PER_COLUMN = 40
 _MANY_COLUMNS = 20
+_FEW_OF_A_LABEL = 200  # Rows.
 _FEW_TEXTS, _FEW_ANSWERS = 1000, 8
 _LONG_TEXT = 800  # Characters, of the 1,000 that the sample keeps.
 _WIDTHS = (96, 64, 64)  # Of the hidden layers for a table.
@@ -54,6 +55,11 @@ _PRECISE = Hyperparameters(
     "silu", 0, 1.5, 30, 128, 1100, 250, "Few, precise rows: the net fits freely."
 )
 _MANY_ROWS = Hyperparameters("relu", 0, 2.5, 140, 256, 1000, 50)
+
+
+def embeds_numbers(profile: DataProfile) -> bool:
+    numbers = [role for role in profile.roles if role.kind == "number"]
+    return len(numbers) <= WIDE and not all(role.is_trait for role in numbers)
 
 
 def number_embedding(columns: Sequence[ColumnSample], profile: DataProfile) -> Layers:
@@ -158,27 +164,40 @@ def _for_table(profile: DataProfile) -> Recipe:
     least = min(_UNITS_PER_LABEL * labels, _WIDEST) // 16 * 16
     first, second, third = (max(width, least) for width in _WIDTHS)
     after = [chosen.activation, *[_dropout(chosen.dropout)] * (chosen.dropout > 0)]
-    body += [{"type": "linear", "name": "hidden", "size": first}, *after, second, *after]
-    body += [third, chosen.activation]
+    body += [first, *after, second, *after, third, chosen.activation]
     members = min(10 if rows < _SMALL else 5, rows)
     last = _STARTING_AT_ZERO if chosen is _NOISY else "linear"
     return Recipe(chosen.comment, body, _table_training(profile, chosen), members, last)
 
 
 def _table_training(profile: DataProfile, chosen: Hyperparameters) -> Settings:
-    rows, holding_out = profile.rows, profile.holding_out
+    rows = profile.rows
     batch_size = chosen.batch_size * (1 if rows < _LARGE else 2)
     training = _epochs(profile, batch_size, chosen.steps, chosen.most_epochs)
     steps = training["epochs"] * math.ceil(0.8 * rows * profile.copies / batch_size)
+    decay = float(f"{min(chosen.decay / steps, _MOST_DECAY):.2g}")
+    adam = {"betas": [0.9, 0.95], "weight_decay": decay}
+    optimizer: Any = {"type": "adamw"} | adam
     # A number's embedded values are much alike, so Adam is slow on the layer that reads them.
-    optimizer = {"type": "muon", "layers": ["hidden"], "lr_multiplier": 8, "momentum": 0.9}
-    optimizer |= {"iterations": 3, "betas": [0.9, 0.95]}
-    optimizer["weight_decay"] = float(f"{min(chosen.decay / steps, _MOST_DECAY):.2g}")
+    if embeds_numbers(profile):
+        muon = {"type": "muon", "layers": 1, "lr_multiplier": 8, "momentum": 0.9, "iterations": 3}
+        optimizer = Commented(
+            muon | adam,
+            "Muon on the first linear layer, and AdamW on the rest. `optimizer: adamw` is plainer.",
+        )
     training |= {"learning_rate": 0.006, "optimizer": optimizer, "schedule": _SCHEDULE}
     training["averaging"] = Commented(0.15, "of the weights, over this share of the epochs")
-    if rows >= _SMALL and not (holding_out.group or holding_out.time):
+    if not _needs_every_row_scored(profile):
         training["validation"] = Commented(0.1, "each member holds out its own tenth")
     return training
+
+
+def _needs_every_row_scored(profile: DataProfile) -> bool:
+    """Or else its score, or a rare label's threshold, would rest on few rows or few groups."""
+    if profile.rows < _SMALL or profile.holding_out.group or profile.holding_out.time:
+        return True
+    counts = (target.columns[0].tally[2] for target in profile.targets if target.kind == "class")
+    return any(each.min() / each.sum() * profile.rows < _FEW_OF_A_LABEL for each in counts)
 
 
 def _epochs(profile: DataProfile, batch_size: int, steps: int, most_epochs: int) -> Settings:

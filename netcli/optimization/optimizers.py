@@ -11,10 +11,9 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.engine.network import Network
-from netcli.errors import NetcliError, listed, quoted, suggestion
 from netcli.kernels.products import orthogonalized
 from netcli.layers.linear import Linear
-from netcli.options import Component, Count, Fraction, Name, NonNegative, Positive, Schema, option
+from netcli.options import Component, Count, Fraction, NonNegative, Positive, Schema, option
 
 Arrays = Sequence[Array]
 
@@ -41,9 +40,6 @@ class Optimizer(Component, family="optimizer"):
 
     def decay(self, values: Array, gradient: Array, rate: float) -> None:
         gradient += self.weight_decay * values
-
-    def require_fit(self, network: Network) -> None:
-        """Refuse a net that lacks something that the options name."""
 
 
 class Sgd(Optimizer, type="sgd"):
@@ -119,8 +115,10 @@ class Muon(AdamW, type="muon"):
     (Jordan et al. 2024). Every other tensor takes the steps of adamw.
     """
 
-    layers: Annotated[list[Name], Schema(minItems=1)] | None = option(
-        "The names of those linear layers. Left out, all that do not give an output.", default=None
+    layers: Count | None = option(
+        "Only so many first linear layers of the main chain. Left out, all linear layers. Frozen "
+        "ones do not count, nor do those that give an output.",
+        default=None,
     )
     lr_multiplier: Positive = option("Multiplies the rate of their weights.", default=1.0)
     momentum: Fraction = option("Their Nesterov momentum.", default=0.95)
@@ -128,25 +126,16 @@ class Muon(AdamW, type="muon"):
         "Of Newton-Schulz. Fewer are quicker, and lengthen the weakest directions less.", default=5
     )
 
-    def require_fit(self, network: Network) -> None:
-        names = [node.name for node in network.nodes() if isinstance(node.layer, Linear)]
-        for name in (name for name in self.layers or () if name not in names):
-            raise NetcliError(
-                f"no linear layer is named {quoted(name)}.{suggestion(name, names)} Choose among "
-                f"{listed(names) or 'none'}, or remove the optimizer's `layers`.",
-                self.place("layers"),
-            )
-
     def matrices(self, network: Network) -> list[str]:
         """The tensors that take `update_matrix` in place of `update`."""
         heads = (network.slots_before(head) for head in range(len(network.heads)))
         lasts = [last.name for slots in heads for last in [x for x in slots if x.is_drawn][-1:]]
-        return [
-            name
-            for name, slot in network.slots.items()
-            if isinstance(slot.node.layer, Linear) and slot.short_name == "weight"
-            if (slot.node.name in self.layers if self.layers else name not in lasts)
-        ]
+        nodes = network.main.walk() if self.layers else network.nodes()
+        slots = (
+            x for node in nodes if isinstance(node.layer, Linear) for x in network.slots_of(node)
+        )
+        hidden = (slot for slot in slots if slot.is_drawn and slot.name not in lasts)
+        return [slot.name for slot in hidden if slot.is_trained][: self.layers]
 
     def update_matrix(self, values: Array, gradient: Array, velocity: Array, rate: float) -> None:
         velocity *= self.momentum

@@ -301,7 +301,6 @@ def settings_for(
     """For a solved spec and so many training rows, or an error if its net cannot be trained."""
     if not network.trainable_parameters:
         raise NetcliError("there is nothing to train: the net has no tensor that is not frozen.")
-    section.optimizer.require_fit(network)
     if any(net and not net.frozen for net in (input.pretrained_net for input in spec.inputs)):
         section = _for_fine_tuning(section, rows)
     settings = _settled(section.replace(loss=spec.training.loss), freeze, rows, network)

@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import netcli
-from tests.shell import write
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(64, 6)).astype(np.float32)
@@ -25,8 +24,8 @@ def steps(model, x=X, epochs=1):
 
 @pytest.mark.parametrize(
     ("options", "matrices"),
-    [({}, {"tall.weight", "2.weight"}), ({"layers": ["4"]}, {"4.weight"})],
-    ids=["hidden", "named"],
+    [({}, {"tall.weight", "2.weight"}), ({"layers": 1}, {"tall.weight"})],
+    ids=["hidden", "first"],
 )
 def test_muon_takes_its_matrices_and_leaves_the_rest_to_adamw(options, matrices):
     ours, adamw = (
@@ -73,15 +72,6 @@ def test_muon_follows_pytorchs():
         theirs = module.state_dict()[name].numpy() - model.tensors[name]
         # PyTorch orthogonalises in bfloat16.
         assert np.linalg.norm(ours - theirs) < 0.03 * np.linalg.norm(theirs), name
-
-
-def test_muon_refuses_a_layer_that_is_not_there(cli):
-    spec = "layers: [{type: linear, name: hidden, size: 4}, linear]\ntraining:\n  optimizer: {type: muon, layers: [hiden]}"
-    error = cli.error(
-        f"train {write('net.yaml', spec)} sample_data/diabetes.csv --target progression"
-    )
-    assert "net.yaml:3" in error
-    assert 'no linear layer is named "hiden". Did you mean "hidden"' in error
 
 
 def test_the_saved_weights_are_a_moving_average_that_does_not_steer_training():
