@@ -99,7 +99,7 @@ def test_a_few_choices_are_each_tried_once_and_bad_trials_are_passed_over(cli):
 def test_the_built_in_space_follows_the_layers(cli):
     def varied(*flags, **sections):
         found = cli.json(
-            ["tune", spec(None, ensemble=1, **sections), "data.csv", "--trials=4", "--json", *flags]
+            ["tune", spec(None, ensemble=1, **sections), "data.csv", "--trials=9", "--json", *flags]
         )
         return {name for each in found["search"]["trials"] for name in each["values"]}
 
