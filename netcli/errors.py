@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from numbers import Integral
 from typing import NamedTuple
 
 # C0 and C1 controls, the overrides that reorder a line on screen, and halves of surrogate pairs.
@@ -48,6 +49,12 @@ def raise_together(errors: Sequence[NetcliError]) -> None:
     """Raise independent errors as one, a line each. Does nothing when there are none."""
     if errors:
         raise NetcliError("\n".join(dict.fromkeys(map(str, errors))))
+
+
+def require_count(flag: str, count: object) -> None:
+    """Refuse an option's value unless it is None or a whole number from 1."""
+    if count is not None and not (isinstance(count, Integral) and int(count) > 0):
+        raise UsageError(f"{flag} is a whole number from 1, and not {quoted(count)}.")
 
 
 def printable(text: str) -> str:

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
-from numbers import Integral
 from typing import Any
 
 from netcli import cgroups
-from netcli.errors import NetcliError, Place, UsageError, quoted
+from netcli.errors import NetcliError, Place, require_count
 
 # An OpenBLAS that is built on OpenMP heeds only OMP_NUM_THREADS.
 _BLAS_VARIABLES = (
@@ -63,8 +62,7 @@ def cores() -> int:
 @contextmanager
 def at_most_threads(count: int | None) -> Iterator[None]:
     """As `limit_threads`, for what this thread starts within the block."""
-    if count is not None and not (isinstance(count, Integral) and count > 0):
-        raise UsageError(f"--threads is a whole number from 1, and not {quoted(count)}.")
+    require_count("--threads", count)
     token = _call_limit.set(count and min(count, cores()))
     try:
         yield

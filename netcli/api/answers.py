@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
 from netcli.arrays import Array, is_varying
 from netcli.data.source import Batch, Categories, Source
 from netcli.data.writers import Format, OutputColumn, json_text
-from netcli.errors import NetcliError, UsageError, quoted
+from netcli.errors import NetcliError, UsageError, quoted, require_count
 from netcli.heads.base import Fields, Head
 from netcli.heads.intervals import MOST_VALUES
 from netcli.model.columns import match_kept
@@ -34,10 +34,9 @@ class AnswerOptions(NamedTuple):
         return "--explain" if self.explain else "--interval" if self.interval else None
 
     def check(self) -> None:
-        counts = {"--top": self.top, "--explain": self.explain, "--batch-size": self.batch_size}
-        for flag, count in counts.items():
-            if count is not None and not (isinstance(count, Integral) and count > 0):
-                raise UsageError(f"{flag} is a whole number from 1, and not {quoted(count)}.")
+        require_count("--top", self.top)
+        require_count("--explain", self.explain)
+        require_count("--batch-size", self.batch_size)
         for flag, share in (("--threshold", self.threshold), ("--interval", self.interval)):
             if share is not None and not isinstance(share, Real):
                 raise UsageError(f"{flag} is a number from 0 to 1, and not {quoted(share)}.")

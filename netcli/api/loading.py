@@ -9,7 +9,7 @@ from netcli.api.flags import translating_flags
 from netcli.api.output_kinds import UNTRAINED_MODEL
 from netcli.api.outputs import Destination, ModelDestination
 from netcli.arrays import Sizes, as_written
-from netcli.data.listing import TABLE_SUFFIXES, format_suffix
+from netcli.data.listing import DATA_SUFFIXES, format_suffix
 from netcli.data.objects import open_object
 from netcli.data.opening import open_source
 from netcli.data.source import Expected, ReadOptions, Source
@@ -67,7 +67,7 @@ def _read(net: Net) -> Spec | Model:
             raise NetcliError("there is no such file. Check its name and folder.", str(path))
         if is_safetensors(path) or path.suffix.lower() == ".safetensors":
             return load_model(path)
-        if format_suffix(path.name) in TABLE_SUFFIXES[0]:
+        if format_suffix(path.name) in DATA_SUFFIXES:
             raise NetcliError("this is data, but the spec or the model comes first.", str(path))
     from netcli.spec.reading import read_spec, spec_from_data
 

@@ -13,16 +13,13 @@ from typing import NamedTuple
 from netcli.data.images import IMAGE_SUFFIXES
 from netcli.errors import NetcliError
 
-# The first of these that some file has tells the tables from the notes beside them.
-# Those that always mean data, and those that may.
-TABLE_SUFFIXES = (
-    (
-        *(".csv", ".tsv", ".tab", ".data", ".arff", ".jsonl", ".ndjson", ".parquet", ".pq"),
-        *(".npy", ".npz", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".zip"),
-    ),
-    (".json", ".txt", ".dat"),
-    ("",),
+# These always mean data.
+DATA_SUFFIXES = (
+    *(".csv", ".tsv", ".tab", ".data", ".arff", ".jsonl", ".ndjson", ".parquet", ".pq"),
+    *(".npy", ".npz", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".zip"),
 )
+# The first of these that some file has tells the tables from the notes beside them.
+_TABLE_SUFFIXES = (DATA_SUFFIXES, (".json", ".txt", ".dat"), ("",))
 _NOTES = re.compile(r"(?:readme|licen[cs]e|copying|notice)\b", re.IGNORECASE)
 
 
@@ -100,7 +97,7 @@ def choose_files(files: Sequence[Path], *, any_depth: bool = False) -> list[Path
         if any_depth or all("=" in folder for folder in file.parts[:-1])
         if not is_bookkeeping(file) and not _NOTES.match(file.name)
     ]
-    for suffixes in TABLE_SUFFIXES[:1] if pictures else TABLE_SUFFIXES:
+    for suffixes in (DATA_SUFFIXES,) if pictures else _TABLE_SUFFIXES:
         tables = [file for file in near if format_suffix(file.name) in suffixes]
         if len(tables) > len(pictures):
             return tables

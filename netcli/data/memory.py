@@ -219,9 +219,8 @@ class TableSource(ColumnSource):
         super().__init__()
         self.name, self.names, self._columns = name, names, columns
         self._rows = len(columns[0]) if columns else 0
-        self._short: list[
-            PlainCells
-        ] = []  # The columns again, if they are worth reading cell by cell.
+        # The columns again, if they are worth reading cell by cell.
+        self._short: list[PlainCells] = []
         if 0 < self._rows <= _FEW_ROWS:
             plain: list[PlainCells] = [
                 cells for cells in columns if isinstance(cells, (list, np.ndarray))

@@ -73,6 +73,7 @@ def _numbers(roles: Sequence[Role], profile: DataProfile) -> Iterator[InputDraft
     def blanks(role: Role) -> Any:
         return has_blanks(role.column), list(role.sentinels), labels.has_free_text(role.column)
 
+    is_embedded = recipes.embeds_numbers(profile)
     for group in _grouped(roles, lambda role: (role.is_trait, blanks(role))):
         columns = [role.column for role in group]
         missing = labels.missing_options(columns, group[0].sentinels)
@@ -80,7 +81,6 @@ def _numbers(roles: Sequence[Role], profile: DataProfile) -> Iterator[InputDraft
         if has_blanks(columns[0]):
             encoder |= {"missing": "flag", **missing}
             comment = "Numbers with blanks, which are filled in and flagged."
-        is_embedded = recipes.embeds_numbers(profile)
         layers = recipes.number_embedding(columns, profile) if is_embedded else []
         if group[0].is_trait:
             comment += " They are fixed for each subject, so an embedding would learn who is who."

@@ -130,6 +130,11 @@ class Network:
         chains = (*self.inputs, self.main, self.heads[head])
         return [slot for chain in chains for node in chain.walk() for slot in self.slots_of(node)]
 
+    def last_weights(self) -> list[Slot | None]:
+        """For each head, the last drawn tensor on the way to its output, if there is one."""
+        ways = map(self.slots_before, range(len(self.heads)))
+        return [next((slot for slot in reversed(way) if slot.is_drawn), None) for way in ways]
+
     def output_lengths(self, head: int, lengths: Array) -> Array:
         """Those of one head's output sequences, for input sequences of these lengths."""
         for chain in (self.inputs[0], self.main, self.heads[head]):

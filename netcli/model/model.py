@@ -124,8 +124,8 @@ class Model:
 
     def has_new_head(self, position: int) -> bool:
         """Whether the last weight before this output is still to be learned from nothing."""
-        weights = [slot.name for slot in self.network.slots_before(position) if slot.is_drawn]
-        return bool(weights) and weights[-1] in self.unlearned
+        last = self.network.last_weights()[position]
+        return last is not None and last.name in self.unlearned
 
     def require_one_net(self, purpose: str, place: str | None = None) -> None:
         if len(self.parts) > 1:

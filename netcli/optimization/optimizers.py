@@ -128,8 +128,7 @@ class Muon(AdamW, type="muon"):
 
     def matrices(self, network: Network) -> list[str]:
         """The tensors that take `update_matrix` in place of `update`."""
-        heads = (network.slots_before(head) for head in range(len(network.heads)))
-        lasts = [last.name for slots in heads for last in [x for x in slots if x.is_drawn][-1:]]
+        lasts = {slot.name for slot in network.last_weights() if slot is not None}
         nodes = network.main.walk() if self.layers else network.nodes()
         slots = (
             x for node in nodes if isinstance(node.layer, Linear) for x in network.slots_of(node)

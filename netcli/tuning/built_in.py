@@ -108,8 +108,7 @@ class _Variants:
     def __init__(self, spec: Spec, prepared: Prepared) -> None:
         self._spec, self._epochs, network = spec, prepared.settings.epochs, prepared.network
         layers, heads = layers_by_name(spec), range(len(network.heads))
-        weights = ([x for x in network.slots_before(head) if x.is_drawn] for head in heads)
-        lasts = {slot.node.name for slots in weights for slot in slots[-1:]}
+        lasts = {slot.node.name for slot in network.last_weights() if slot is not None}
         fresh = (network.slots[name] for name in prepared.model.unlearned)
         self._hidden = [
             layers[name]
