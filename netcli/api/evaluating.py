@@ -68,7 +68,8 @@ def report_writer(
     """A function that writes any report. This fails now, and not after the work, if it cannot."""
     if path is None:
         return lambda result: None
-    Destination(Path(path), REPORT, reads, force).checked()
+    destination = Destination(Path(path), REPORT, reads, force)
+    destination.check()
     with extra("report"):
-        from netcli.report import write_report
-    return lambda result: write_report(result, Path(path))
+        from netcli.report import render_report
+    return lambda result: destination.write(render_report(result))

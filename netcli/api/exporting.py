@@ -9,7 +9,6 @@ from netcli.api.loading import FilePath, Net, load, runnable
 from netcli.api.output_kinds import ONNX
 from netcli.api.outputs import Destination, paths_read
 from netcli.errors import extra
-from netcli.files import replacing
 
 
 @translating_flags()
@@ -22,12 +21,12 @@ def export_onnx(
     `interval` is as for `predict`.
     """
     net = load(model)
-    path = Destination(Path(path), ONNX, paths_read(net, model), force).checked()
+    destination = Destination(Path(path), ONNX, paths_read(net, model), force)
+    destination.check()
     with extra("onnx"):
         from netcli.export.whole import to_onnx
     loaded = with_interval(runnable(net), interval)
     proto, description = to_onnx(loaded)
     loaded.note_if_random()
-    with replacing(path) as stream:
-        stream.write(proto.SerializeToString())
+    destination.write(proto.SerializeToString())
     return description

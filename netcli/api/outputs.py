@@ -1,7 +1,7 @@
 """What an output may replace: the one rule for every file that netcli writes.
 
 A file that the command reads, or a read-only one, is never replaced. Without `force`, any other is
-replaced only if it is empty or an earlier output of the same kind.
+replaced only if it is empty or an unedited output of the same kind.
 """
 
 import io
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from netcli.api import output_kinds
-from netcli.api.output_kinds import OutputKind, model_origin
+from netcli.api.output_kinds import OutputKind, Signed, Stamped, model_origin
 from netcli.data.listing import files_read, would_read
 from netcli.descriptors import descriptor_named
 from netcli.errors import NetcliError, UsageError
@@ -41,11 +41,10 @@ class Destination:
         """Whether the file that is there now must stay as it is."""
         return not self._force and _holds_something_else(self.path, self._kind)
 
-    def checked(self) -> Path:
-        """The path, for a writer that opens it itself. A protected file is refused now."""
+    def check(self) -> None:
+        """Refuse a protected file now, and not after the work."""
         if self.is_protected:
             raise self._refusal()
-        return self.path
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
@@ -62,16 +61,18 @@ class Destination:
             return
         with replacing(self.path) as stream:
             yield stream
-        if not is_stream(self.path):
+            self.check()  # The earlier output may have been edited meanwhile.
+        if isinstance(self._kind, Stamped) and not is_stream(self.path):
             self._kind.stamp(self.path)
 
     def write(self, data: bytes) -> None:
         with self.open() as stream:
-            stream.write(data)
+            stream.write(self._kind.signed(data) if isinstance(self._kind, Signed) else data)
 
     def _refusal(self) -> NetcliError:
         origin = model_origin(self.path)
-        what = f"a model with {origin} weights" if origin else f"not {self._kind.name}"
+        is_model = output_kinds.MODEL.recognizes(self.path)
+        what = f"a model with {origin} weights" if is_model else f"not {self._kind.name}"
         message = f"this file is {what}, and would be lost. Choose another name, or pass --force."
         return NetcliError(message, str(self.path))
 
@@ -88,18 +89,17 @@ class ModelDestination(Destination):
         from netcli.training.checkpoint import checkpoint_path  # Too slow to load for `run`.
 
         super().__init__(path, output_kinds.MODEL, reads, force)
-        self.checked()
+        self.check()
         self.previous: Path | None = None
         if not is_stream(path):
-            Destination(
-                checkpoint_path(path), output_kinds.CHECKPOINT, self._reads, force
-            ).checked()
+            require_writable(checkpoint_path(path))
+            require_unread([checkpoint_path(path)], self._reads)
         # The start may be saved over, but a side file must spare it: resuming reads it again.
         self._reads += [start] if start else []
 
     def save(self, model: Model) -> None:
         data = model_bytes(model)
-        self.checked()  # Again, since training took time.
+        self.check()  # Again, since training took time.
         with replacing(self.path) as stream:
             stream.write(data)
             stream.flush()  # A full disk shows here, before the older copy is given up.

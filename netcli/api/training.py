@@ -135,7 +135,8 @@ class TrainingRun:
             reads = paths_among(*tables) if isinstance(self.start, Model) else self.reads
             path = Path(output)
             self.destination = ModelDestination(path, reads, given.force, *paths_among(given.net))
-            self.checkpoint = None if is_stream(path) else Checkpoint(path, given.resume)
+            if not is_stream(path):
+                self.checkpoint = Checkpoint(path, given.resume, given.force)
         require_different({"--report": report, "-o": output})
         self._write_report = report_writer(report, self.reads, given.force)
 

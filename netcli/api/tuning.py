@@ -54,7 +54,7 @@ def search(
     require_different({"--save-spec": save_spec, "-o": given.output, "--report": given.report})
     if save_spec and not run.cluster.rank:
         destination = Destination(Path(save_spec), TUNED_SPEC, run.reads, given.force)
-        destination.checked()
+        destination.check()
     start = run.start.replace(training=run.start.training.replace(**run.settings))
     pinned = [*(given.overrides or ()), *(f"training.{key}" for key in run.settings)]
     with run.prepared() as prepared:

@@ -36,7 +36,7 @@ interval = click.option(
     help="Add lower and upper, which hold this share of fresh targets, such as 0.9.",
 )
 force = click.option(
-    "--force", is_flag=True, help="Replace a file that is not an earlier output of this kind."
+    "--force", is_flag=True, help="Replace a file that is not an unedited output of this kind."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 report = click.option(

@@ -1,5 +1,5 @@
 """The page that --report writes."""
 
-from netcli.report.page import write_report
+from netcli.report.page import render_report
 
-__all__ = ["write_report"]
+__all__ = ["render_report"]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from importlib.resources import files
-from pathlib import Path
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from netcli.arrays import Sizes, describe
 from netcli.engine.network import Network, Node
 from netcli.errors import counted
 from netcli.features.feature import name_of_group
-from netcli.files import replacing
 from netcli.heads.baselines import rivals
 from netcli.heads.score_text import SCORE_NAMES, shown, shown_margin
 from netcli.heads.scores import Scores, by_head
@@ -28,7 +26,7 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _BARS = 20
 
 
-def write_report(evaluation: Evaluation, path: Path) -> None:
+def render_report(evaluation: Evaluation) -> bytes:
     """One HTML file that needs nothing else. The same evaluation gives the same bytes."""
     targets = evaluation.model.signature.target_names
     head = tag(
@@ -43,8 +41,7 @@ def write_report(evaluation: Evaluation, path: Path) -> None:
     top = [_header(evaluation), *_scores(evaluation), *advice_cards(record)]
     body = tag("body", *top, tag("main", *_cards(evaluation)))
     page = f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
-    with replacing(path) as stream:
-        stream.write(page.encode("utf-8", "backslashreplace"))
+    return page.encode("utf-8", "backslashreplace")
 
 
 def _cards(evaluation: Evaluation) -> list[Html]:

@@ -29,10 +29,17 @@ _SHORTEST_WAIT, _LONGEST_WAIT = 1.0, 55.0
 
 
 class Identity(NamedTuple):
-    """Digests of a run: of its spec, settings and data, and of the tensors that it starts from."""
+    """Digests of a run: of its spec, settings and data, and of the tensors that it starts from.
+
+    A search also has a `budget`, as the flags that set it, which resuming may change.
+    """
 
     run: str
     start: str
+    budget: str = ""
+
+    def continues(self, earlier: "Identity") -> bool:
+        return (self.run, self.start) == (earlier.run, earlier.start)
 
 
 def checkpoint_path(output: Path) -> Path:
@@ -42,8 +49,8 @@ def checkpoint_path(output: Path) -> Path:
 class Checkpoint:
     """For the run that will write `output`."""
 
-    def __init__(self, output: Path, resume: bool) -> None:
-        self.output, self._resume = output, resume
+    def __init__(self, output: Path, resume: bool, force: bool) -> None:
+        self.output, self._resume, self._force = output, resume, force
         self.path = checkpoint_path(output)
 
     def close_if_finished(self, identity: Identity) -> Model | None:
@@ -59,12 +66,19 @@ class Checkpoint:
         starts_from_output = checksum({}, model.tensors) == identity.start
         made_by = Identity(*record["identity"])
         # A run that saves over its own start can no longer see what that start was.
-        is_ours = made_by.run == identity.run and (starts_from_output or made_by == identity)
+        is_ours = made_by.run == identity.run if starts_from_output else identity.continues(made_by)
         if self.path.exists():
             # Only a kill just after saving leaves both the result and its checkpoint.
-            is_ours &= (read_document(self.path, _KEY) or {}).get("identity") == list(made_by)
+            saved_by = (read_document(self.path, _KEY) or {}).get("identity")
+            is_ours &= saved_by == list(made_by) and made_by.budget == identity.budget
         elif not is_ours and not starts_from_output:
-            raise _other_run(self.output)
+            raise _other_run(self.output, "leave out --resume")
+        elif is_ours and made_by.budget != identity.budget:
+            raise NetcliError(
+                f"cannot resume: this search has finished, with {made_by.budget}, and its trials "
+                "are not kept. Leave out --resume to start afresh.",
+                str(self.output),
+            )
         if not is_ours:
             return None
         self.remove()
@@ -79,12 +93,17 @@ class Checkpoint:
         try:
             document = read_document(self.path, _KEY) or {}
             arrays = read_tensors(self.path, document)
-            if document["format"] != _FORMAT or document["identity"] != list(identity):
-                raise _other_run(self.path)
+            made_by = Identity(*document["identity"])
+            if document["format"] != _FORMAT or not identity.continues(made_by):
+                raise _other_run(self.path, "pass --force in place of --resume")
         except NetcliError:
             if self._resume:
                 raise
-            notify(f"{self.path} is from another run, and this one will replace it.")
+            self._give_up("not a checkpoint of this run", "Finish the run that left it")
+            return None
+        if made_by.budget != identity.budget and not self._resume:
+            what = f"the checkpoint of a search with {made_by.budget}"
+            self._give_up(what, "Pass --resume to keep its trials")
             return None
         # Even without --resume: starting afresh would only take longer to write the same bytes.
         states = [State(counters, {}) for counters in document["members"]]
@@ -106,6 +125,16 @@ class Checkpoint:
 
     def remove(self) -> None:
         remove(self.path)
+
+    def _give_up(self, what: str, way_on: str) -> None:
+        """Let this run replace the file that is there, which takes `force`."""
+        if not self._force:
+            raise NetcliError(
+                f"this file is {what}, and would be lost. {way_on}, choose another output with -o, "
+                "or pass --force to start afresh.",
+                str(self.path),
+            )
+        notify(f"{self.path} is from another run, and this one will replace it.")
 
 
 def begin(
@@ -141,9 +170,9 @@ class Pace:
         self._due = time.monotonic() + max(min(wait, _LONGEST_WAIT), 0.55 * wait, _SHORTEST_WAIT)
 
 
-def _other_run(path: Path) -> NetcliError:
+def _other_run(path: Path, way_out: str) -> NetcliError:
     return NetcliError(
         "cannot resume: this comes from a run with other data, or another spec or settings. "
-        "Repeat that run's command, or leave out --resume to start afresh.",
+        f"Repeat that run's command, or {way_out} to start afresh.",
         str(path),
     )

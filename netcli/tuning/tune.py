@@ -35,6 +35,11 @@ class Limits(NamedTuple):
     seconds: float  # It may be infinite.
     began: float  # By `time.monotonic`.
 
+    def as_flags(self) -> str:
+        trials = [f"--trials {self.trials}"] if self.trials else []
+        minutes = [f"--minutes {self.seconds / 60:g}"] if math.isfinite(self.seconds) else []
+        return " ".join(trials + minutes)
+
 
 def fit_blend(
     prepared: Prepared,
@@ -51,7 +56,8 @@ def fit_blend(
         )
     basis_for = partial(basis_of, networks=extreme_networks(prepared.model, space), known={})
     searched = {name: plain(each.search) for name, each in space.dimensions.items()}
-    identity, rows = identity_of(prepared, {"search": searched, "trials": limits.trials})
+    identity, rows = identity_of(prepared, {"search": searched})
+    identity = identity._replace(budget=limits.as_flags())
     if isinstance(saved := begin(prepared.model, identity, checkpoint, cluster), Model):
         return saved
     trials = Trials(basis := basis_for(prepared), space, limits.trials, saved, cluster)

@@ -48,7 +48,7 @@ def test_what_took_work_to_make_needs_force(cli):
     assert "a model with trained weights" in cli.error("init specs/xor.yaml")
     cli("init specs/xor.yaml --force")
     safetensors.numpy.save_file({"a": np.ones(1)}, "theirs.safetensors")
-    assert "not a netcli model" in cli.error(f"train {XOR} -o theirs.safetensors")
+    assert "not an unedited netcli model" in cli.error(f"train {XOR} -o theirs.safetensors")
     shutil.copy("specs/iris.json", "iris.json")
     assert "pass --force" in cli.error("extract xor.safetensors 0.bias -o iris.json")
 

@@ -1,5 +1,7 @@
 """Every output of every command, against the files that may lie in its way."""
 
+import hashlib
+import os
 import shutil
 import stat
 import subprocess
@@ -122,15 +124,48 @@ def test_a_read_only_file_and_an_input_are_safe_even_from_force(cli, command, na
     assert "reads that file" in cli.error(f"{command.format(name)} --force")
 
 
-@pytest.mark.parametrize(
-    ("command", "name"),
-    [("new xor.csv --target y", "out.yaml"), ("run model xor.csv --keep a --as y", "out.csv")],
-)
-def test_an_edited_output_is_the_users_own(cli, command, name):
-    cli(f"{command} -o {name}")
-    with Path(name).open("a") as file:
-        file.write("# Mine.\n")
-    assert "pass --force" in cli.error(f"{command} -o {name}")
+@every_output
+def test_an_edited_output_is_kept_even_if_its_size_and_time_are_the_same(cli, command, name, read):
+    cli(command.format(name))
+    edited, status = bytearray(Path(name).read_bytes()), Path(name).stat()
+    edited[-100 if len(edited) > 1000 else -2] ^= 1
+    Path(name).write_bytes(edited)
+    os.utime(name, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert "pass --force" in cli.error(command.format(name))
+    assert Path(name).read_bytes() == edited
+
+
+def test_predictions_with_a_column_added_at_the_left_are_kept(cli):
+    cli("run model xor.csv -o out.csv")
+    lines = Path("out.csv").read_text().splitlines(keepends=True)
+    write("out.csv", "".join(f"checked,{line}" for line in lines))
+    assert "not an unedited output of netcli run" in cli.error("run second xor.csv -o out.csv")
+
+
+def test_an_edit_made_while_the_command_runs_is_kept(cli, monkeypatch):
+    cli("run model xor.csv -o out.csv")
+    monkeypatch.setattr(
+        "netcli.api.answer_files._write_behind", lambda *_: write("out.csv", "Mine")
+    )
+    assert "pass --force" in cli.error("run second xor.csv -o out.csv")
+    assert Path("out.csv").read_text() == "Mine"
+
+
+@pytest.mark.parametrize("command", ["export {} -o out", "eval {} xor.csv --report out"])
+def test_a_report_or_an_export_is_recognized_whatever_its_time(cli, command):
+    cli(command.format("model"))
+    first = Path("out").read_bytes()
+    os.utime("out", (10**9, 10**9))
+    cli(command.format("second"))
+    assert Path("out").read_bytes() != first
+
+
+def test_the_checksum_of_an_export_is_ordinary_metadata(cli):
+    cli("export model -o out.onnx")
+    model = onnx.load("out.onnx")
+    entry = model.metadata_props.pop()
+    digest = hashlib.sha256(model.SerializeToString()).hexdigest()
+    assert (entry.key, entry.value) == ("netcli.checksum", digest)
 
 
 def test_the_output_of_one_command_is_not_that_of_another(cli):
@@ -139,9 +174,10 @@ def test_the_output_of_one_command_is_not_that_of_another(cli):
 
 
 @pytest.mark.parametrize("flags", ["", "--keep a", "--top 2", "--layer 0", "--format jsonl"])
-def test_redirected_answers_are_known_by_their_columns(cli, flags):
-    write("out.csv", cli(f"run second xor.csv {flags}").stdout)
-    cli("run model xor.csv -o out.csv")
+def test_a_file_is_not_replaced_for_having_the_columns_of_predictions(cli, flags):
+    write("out.csv", theirs := cli(f"run second xor.csv {flags}").stdout)
+    assert "pass --force" in cli.error("run model xor.csv -o out.csv")
+    assert Path("out.csv").read_text() == theirs
 
 
 def test_data_that_comes_through_a_pipe_or_is_appended_to_is_safe(cli):
@@ -204,7 +240,7 @@ def test_an_interrupted_model_replaces_only_another(cli, monkeypatch):
 
 def test_an_unrelated_file_is_not_taken_for_a_checkpoint(cli):
     write("xor.safetensors.checkpoint", "notes")
-    assert "not a netcli checkpoint" in cli.error(TRAIN)
+    assert "not a checkpoint of this run" in cli.error(TRAIN)
     Path("xor.safetensors.checkpoint").chmod(0o444)
     assert "read-only" in cli.error(f"{TRAIN} --force")
 

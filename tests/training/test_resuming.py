@@ -77,6 +77,11 @@ def test_an_interrupt_saves_the_best_model_and_says_how_to_go_on(cli, number, en
     assert netcli.evaluate(model, *DATA)["accuracy"] > 0.2
     for change in ("--seed 1", "--epochs 4000"):
         assert "cannot resume" in cli.error(f"{TRAIN} --resume {change}")
+    kept = CHECKPOINT.read_bytes()
+    assert "pass --force" in cli.error(f"{TRAIN} --epochs 1")
+    assert CHECKPOINT.read_bytes() == kept
+    cli(f"{TRAIN} --epochs 1 --force")
+    assert (MODEL.read_bytes(), CHECKPOINT.exists()) == (Path("whole").read_bytes(), False)
 
 
 def test_resuming_with_no_checkpoint_starts_and_a_finished_run_stays(cli):

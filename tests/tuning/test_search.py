@@ -195,6 +195,31 @@ def test_a_stopped_search_has_a_scored_blend_and_resumes_to_the_same_bytes(
     assert not Path("net.safetensors.checkpoint").exists()
 
 
+def test_resuming_may_change_the_budget_and_only_force_discards_trials(cli, monkeypatch):
+    net, checkpoint = spec(), Path("net.safetensors.checkpoint")
+    tune = f"tune {net} data.csv"
+    cli(f"{tune} --trials 9 -o whole")
+    monkeypatch.setattr("netcli.tuning.tune.SLICE_SECONDS", 1e-3)
+    with watched_by(StoppingAfter(3)), pytest.raises(Interrupted):
+        netcli.tune(net, "data.csv", trials=100, output="net.safetensors")
+    kept = checkpoint.read_bytes()
+    assert "with --trials 100, and would be lost. Pass --resume" in cli.error(f"{tune} --trials 9")
+    assert "pass --force" in cli.error(f"train {net} data.csv")
+    assert checkpoint.read_bytes() == kept
+
+    assert "going on from" in cli(f"{tune} --trials 9 --resume").stderr
+    assert Path("net.safetensors").read_bytes() == Path("whole").read_bytes()
+    assert "already finished" in cli(f"{tune} --trials 9 --resume").stderr
+    assert "has finished, with --trials 9" in cli.error(f"{tune} --trials 12 --resume")
+    for spent in ("--trials 2", "--minutes 0.0001"):
+        checkpoint.write_bytes(kept)
+        trials = cli.json(f"{tune} {spent} --resume --json")["search"]["trials"]
+        assert trials[2]["values"] == netcli.load("whole").training["search"]["trials"][2]["values"]
+        assert "unfinished" not in [each["state"] for each in trials[:3]]
+    checkpoint.write_bytes(kept)
+    assert cli.json(f"{tune} --trials 2 --force --json")["search"]["count"] == 2
+
+
 def test_the_first_trial_is_cut_short_when_time_runs_out(cli):
     net = spec(training={"epochs": 10**6, "patience": 10**6})
     assert "1 cut short" in cli(f"tune {net} data.csv --minutes 0.001").stdout
