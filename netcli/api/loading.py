@@ -10,9 +10,11 @@ from netcli.api.output_kinds import UNTRAINED_MODEL
 from netcli.api.outputs import Destination, ModelDestination
 from netcli.arrays import Sizes, as_written
 from netcli.data.listing import DATA_SUFFIXES, format_suffix
+from netcli.data.names import INSTANCE_WEIGHT
 from netcli.data.objects import open_object
 from netcli.data.opening import open_source
-from netcli.data.source import Expected, ReadOptions, Source
+from netcli.data.recognising import refuse_foreign_model
+from netcli.data.source import Expected, ExpectedColumn, ReadOptions, Source
 from netcli.engine.solver import UnknownShapeError
 from netcli.errors import NetcliError, listed, quoted
 from netcli.model.file import load_model, model_bytes
@@ -69,6 +71,8 @@ def _read(net: Net) -> Spec | Model:
             return load_model(path)
         if format_suffix(path.name) in DATA_SUFFIXES:
             raise NetcliError("this is data, but the spec or the model comes first.", str(path))
+        if path.is_file():  # A pipe can be read only once.
+            refuse_foreign_model(path)
     from netcli.spec.reading import read_spec, spec_from_data
 
     return spec_from_data(net) if isinstance(net, Mapping) else read_spec(Path(net))
@@ -125,12 +129,19 @@ def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def open_data(
-    signature: Signature, data: Table, targets: Table | None, read: ReadOptions
+    signature: Signature,
+    data: Table,
+    targets: Table | None,
+    read: ReadOptions,
+    row_weights: str | None = None,
 ) -> "Data":
     """Examples for a net with this signature, with any targets that come apart from them."""
     from netcli.training.dataset import Data  # Too slow to load for `run`.
 
-    source = open_table(data, read, expected_columns(signature), rereadable=True)
+    expected = expected_columns(signature)
+    if INSTANCE_WEIGHT in (row_weights, *signature.reserved):
+        expected = expected._replace(columns=[*expected.columns, ExpectedColumn(INSTANCE_WEIGHT)])
+    source = open_table(data, read, expected, rereadable=True)
     if targets is None:
         return Data(source)
     return Data(source, open_targets(targets, source, read, expected_targets(signature)))

@@ -151,9 +151,12 @@ class TrainingRun:
         lock = sole_writer(self.checkpoint.output) if self.checkpoint else nullcontext()
         with closing_files(), machine.one_blas_thread(), lock:
             signature, held_out = signature_for(start, as_list(given.target)), None
-            data = open_data(signature, given.data, given.targets, given.read)
+            weights = self.settings.get("row_weights")
+            data = open_data(signature, given.data, given.targets, given.read, weights)
             if table is not None:
-                held_out = open_data(signature, table, given.validation_targets, given.read)
+                held_out = open_data(
+                    signature, table, given.validation_targets, given.read, weights
+                )
             yield prepare(start, signature, data, held_out, self.settings, as_list(given.freeze))
 
     def finish(self, result: Evaluation | Model) -> Model:

@@ -1,10 +1,11 @@
 """Tell a file's format by its first bytes and its name, and name those that are not read."""
 
 import re
+from pathlib import Path
 
 from netcli.data.images import is_picture
 from netcli.data.listing import format_suffix
-from netcli.data.streams import Stream, has_line
+from netcli.data.streams import Stream, has_line, reading_file
 from netcli.errors import NetcliError
 
 _BOM = rb"(?:\xef\xbb\xbf)?"
@@ -36,6 +37,9 @@ _PICKLE = (
     "Save the data from Python with numpy.save or to_parquet"
 )
 _ONNX = "an ONNX model, not data. Give a table, an array or pictures"
+_MODEL = "a model, not data. Give a table, an array or images"
+_TORCH = "a PyTorch file, and loading one can run code. Save its tensor with numpy.save"
+_DATABASE = "a database. Export the table as CSV"
 _STATISTICS = "a file of SAS, SPSS, Stata or R. Export the table from there as CSV"
 _FOREIGN_MAGIC = {
     rb"....ftyp(?:hei[cxms]|hev[cx]|m[is]f1)": "a HEIC picture. Convert it to JPEG or PNG",
@@ -49,10 +53,14 @@ _FOREIGN_MAGIC = {
     rb"ORC[\0-\x1f]|Obj\x01": "an ORC or Avro file. Save the table as Parquet",
     rb"\x89HDF|CDF[\x01\x02\x05]": "an HDF5 or NetCDF file. Save the data as NPY or Parquet",
     rb"MATLAB \d\.\d MAT": "a MATLAB file. Export the data with writetable or writematrix",
-    rb"SQLite format 3\0|.{8}DUCK.\0": "a database. Export the table as CSV",
+    rb"SQLite format 3\0|.{8}DUCK.\0": _DATABASE,
+    rb".{4}Standard (?:Jet|ACE) DB": _DATABASE,
     rb"\$FL[23]@|<stata_dta>|RD[XA][23]\n|X\n\0\0\0[\2\3]|\0{12}\xc2\xea\x81\x60": _STATISTICS,
+    # Stata before version 13: the version, byte order and file type. SAS's transport format.
+    rb"[\x66-\x73][\0-\2]\x01\0|HEADER RECORD\*{7}LIB": _STATISTICS,
+    rb"GGUF.\0|.{4}(?:TFL3|ORTM)": _MODEL,
     rb"\x80[\x02-\x05]": _PICKLE,
-    rb"\x08[\x03-\x1f][\x12\x3a]": _ONNX,
+    rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x2a\x32\x3a\x42]": _ONNX,
     rb'....\0{4}\{"': "a safetensors model, not data. The model comes first, and then the data",
     rb"%b\s*<(?i:\?xml|!doctype|html|table)\b" % _BOM: (
         "HTML or XML. If it holds a table, open it in a spreadsheet and save it as XLSX or CSV"
@@ -63,7 +71,21 @@ _LIBSVM = (
     "x, y = sklearn.datasets.load_svmlight_file(path); "
     'numpy.savez("data.npz", x=x.toarray(), y=y)'
 )
-_FOREIGN_SUFFIXES = {".onnx": _ONNX, ".pkl": _PICKLE, ".pickle": _PICKLE, ".joblib": _PICKLE}
+# For files that are not text, and whose first bytes tell nothing.
+_FOREIGN_SUFFIXES = {
+    suffix: what
+    for what, suffixes in {
+        _ONNX: ".onnx",
+        _PICKLE: ".pkl .pickle .joblib",
+        _TORCH: ".pt .pth .ckpt",
+        _MODEL: ".pb .keras .tflite .gguf .mlmodel .cbm .ubj",
+        _STATISTICS: ".dta .sav .zsav .por .sas7bdat .xpt .rds .rda .rdata .fst",
+        _DATABASE: ".dbf .mdb .accdb .db",
+    }.items()
+    for suffix in suffixes.split()
+}
+_CONTROL_CHARACTER = rb"[\0-\x08\x0e-\x19]"
+_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
 def format_of(stream: Stream) -> str:
@@ -72,20 +94,44 @@ def format_of(stream: Stream) -> str:
     for magic, kind in _MAGIC.items():
         if re.match(magic, start, re.DOTALL):
             return kind
-    if foreign := _foreign(start) or _FOREIGN_SUFFIXES.get(suffix):
+    if foreign := _foreign(start, suffix):
         raise NetcliError(f"this is {foreign}.", stream.name)
     if suffix:
         return _SUFFIXES.get(suffix, "text")
     return "jsonl" if re.match(_JSON_START, start) else "text"
 
 
-def _foreign(start: bytes) -> str | None:
+def refuse_foreign_model(path: Path) -> None:
+    """Name a binary file that was given in the place of a spec or a model."""
+    with reading_file(str(path)), path.open("rb") as file:
+        start = file.read(1024)
+    if not _is_binary(start):
+        return
+    what = _foreign(start, format_suffix(path.name))
+    if what in (_ONNX, _PICKLE, _TORCH, _MODEL):
+        kind = what.partition(",")[0].replace("a model", "another library's model")
+        raise NetcliError(
+            f"this is {kind}, which netcli does not load. Describe its layers in a spec, save "
+            "its weights as safetensors or NPZ, and use: netcli init SPEC --weights FILE",
+            str(path),
+        )
+    kind = re.split(r"\. |, (?:not|and) ", what)[0] if what else "a binary file"
+    raise NetcliError(f"this is {kind}, but the spec or the model comes first.", str(path))
+
+
+def _is_binary(start: bytes) -> bool:
+    return bool(re.search(_CONTROL_CHARACTER, start)) and not start.startswith(_UTF16_MARKS)
+
+
+def _foreign(start: bytes, suffix: str) -> str | None:
     if is_picture(start):
         return _PICTURE
     if _is_libsvm(start):
         return _LIBSVM
     found = (what for magic, what in _FOREIGN_MAGIC.items() if re.match(magic, start, re.DOTALL))
-    return next(found, None)
+    named = _FOREIGN_SUFFIXES.get(suffix)
+    # A pickle of protocol 0 is ASCII.
+    return next(found, named if named == _PICKLE or _is_binary(start) else None)
 
 
 def _is_libsvm(start: bytes) -> bool:

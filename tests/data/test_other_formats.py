@@ -3,7 +3,9 @@
 import gzip
 import json
 import pickle
+import re
 import struct
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -48,6 +50,36 @@ def test_arff_takes_the_order_of_day_and_month(table, day_first, day):
     assert dates(table(text, day_first=day_first))[0] == [f"{day}T00:00:00"]
 
 
+ARFF_HEAD = "@relation r\n@attribute a real\n@attribute b string\n@attribute y real\n@data\n"
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "1\t'p q'\t2\n?\tr\t4 % A remark\n",
+        "1  'p q' 2\n\n?, r 4\n",
+        "1,'p q',2, {5}\n?,r,4\n",
+        "1\t'p q'\t2\t{0.5} % A remark\n?,r,4,{2}\n",
+    ],
+)
+def test_arff_with_tabs_spaces_or_weights(either, rows):
+    assert texts(either(ARFF_HEAD + rows)) == [["1", "p q", "2"], ["", "r", "4"]]
+
+
+def test_arff_weights_are_row_weights_on_request(cli):
+    write("t.arff", ARFF_HEAD + "".join(f"{n},k,0\n{n},k,10,{{9}}\n" for n in range(60)))
+    write("s.yaml", {"input": {"columns": "a"}, "layers": ["linear"], "output": {"target": "y"}})
+    assert "--row-weights instance_weight" in cli("train s.yaml t.arff --epochs 1").stderr
+    write("t.csv", "a,y,instance_weight\n" + "".join(f"{n},0,1\n{n},10,9\n" for n in range(60)))
+
+    def prediction(arguments):
+        cli(f"train s.yaml {arguments} --epochs 5")
+        return cli.json("run s.safetensors --value 30")["prediction"]
+
+    weighted = prediction("t.csv --row-weights instance_weight")
+    assert prediction("t.arff --row-weights instance_weight") == weighted != prediction("t.arff")
+
+
 def test_idx(either):
     source = either(gzip.compress(b"\0\0\x08\x03" + struct.pack(">3I", 2, 2, 3) + bytes(range(12))))
     assert (source.cell_shapes, numbers(source)) == ([(2, 3)], [list(range(6)), list(range(6, 12))])
@@ -90,6 +122,11 @@ def test_a_broken_json_list(table):
         (b"a.csv".ljust(257, b"\0") + b"ustar\x0000", "Unpack it"),
         ("<html><table>", "HTML"),
         (b"$FL2@(#) SPSS", "SPSS"),
+        (b"\x72\x02\x01\0\x02\0\x28\0\0\0" + bytes(99), "Stata"),
+        (b"\x08\x0d\x2a\x03", "ONNX"),
+        (b"GGUF\x03\0\0\0", "a model, not data"),
+        (b"HEADER RECORD*******LIBRARY HEADER RECORD!!!!!!!", "SAS"),
+        (b"\x1c\0\0\0TFL3", "a model, not data"),
         (b"ARROW1\0\0", "Save the table as Parquet"),
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else "",
@@ -97,6 +134,31 @@ def test_a_broken_json_list(table):
 def test_a_format_that_is_not_read_is_named(table, data, message):
     with pytest.raises(NetcliError, match=message):
         numbers(table(data))
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("t.dta", "Stata"), ("t.PT", "PyTorch"), ("t.pb", "a model"), ("t.dbf", "database")],
+)
+def test_a_binary_format_is_known_by_its_extension(table, name, message):
+    with pytest.raises(NetcliError, match=message):
+        table(b"\x03\xe7\x01\0", name=name)
+    assert numbers(table("a,b\n1,2\n", name=name)) == [[1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("m.onnx", b"\x08\x09\x12\x07pytorch", "an ONNX model.*--weights"),
+        ("m.pt", b"PK\x03\x04\0\0\x80", "a PyTorch file.*--weights"),
+        ("m.bin", pickle.dumps([1]), "a Python pickle.*--weights"),
+        ("t.dta", b"\x72\x02\x01\0\xff", "Stata or R, but the spec or the model comes first"),
+    ],
+    ids=["onnx", "torch", "pickle", "stata"],
+)
+def test_a_binary_file_in_the_place_of_a_model_is_named(cli, name, data, message):
+    Path(name).write_bytes(data)
+    assert re.search(message, cli.error(f"run {name} --value 1"))
 
 
 @pytest.mark.parametrize("text", ["BMI,ID3\n1,2\n", "ORC,x\n1,2\n", "X\n1\n", "1 10:30\n2 11:45\n"])

@@ -8,15 +8,20 @@ from itertools import chain, islice
 from netcli.data.batches import ColumnSource
 from netcli.data.filters import to_utf8
 from netcli.data.limits import MAX_ROW_BYTES
+from netcli.data.names import INSTANCE_WEIGHT
 from netcli.data.source import Expected, ReadOptions
 from netcli.data.streams import Stream
+from netcli.data.text.grammar import broken_row
 from netcli.data.text.table import TextTable
 from netcli.errors import NetcliError, Place
+from netcli.notices import notify
 
 _QUOTED = rb"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rb"(?im)^[ \t]*@attribute\s+(%b|[^\s{]+)\s*(\S*)" % _QUOTED)
 _DATA = re.compile(rb"(?im)^[ \t]*@data\b")
 _VALUE = re.compile(rb"\s*(%b|[^,%%]*?)\s*(,|%%|$)" % _QUOTED)
+_WORD = re.compile(rb"%b|%%.*|[^\s,%%]+" % _QUOTED)
+_WEIGHT = rb"\{[ \t]*([-+.\deE]+)[ \t]*\}[ \t]*(?:%[^'\"\r\n]*)?(?=[\r\n]|\Z)"
 _NOT_PLAIN = re.compile(rb"""['"%?{]""")
 _ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t"}
 
@@ -30,41 +35,61 @@ def open_arff(stream: Stream, options: ReadOptions, expected: Expected) -> Colum
         message = "this ARFF file is not one flat table of attributes. Save it from Weka as CSV."
         raise NetcliError(message, stream.name)
     above = len(start[: data.start()].splitlines())
-    header = b",".join(_csv_cell(name) for name, _ in attributes)
-    stream.add_filter(partial(_as_csv, above, header))
+    names = [_csv_cell(name) for name, _ in attributes]
+    weighted = bool(re.compile(_WEIGHT).search(start, data.end()))
+    # Weights often follow the class, so as a column like any other they would leak it.
+    if weighted and all(column.name != INSTANCE_WEIGHT for column in expected.columns):
+        weighted, advice = False, f"To train with them, use --row-weights {INSTANCE_WEIGHT}."
+        notify(f"{stream.name}: the instance weights are not used. {advice}")
+    stream.add_filter(partial(_as_csv, above, names, weighted))
     layout = ReadOptions(",", ".", True, above, quote="double", header_rows=1, totals=False)
     return TextTable(stream, layout._replace(day_first=options.day_first), expected)
 
 
-def _as_csv(above: int, header: bytes, chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
+def _as_csv(
+    above: int, names: list[bytes], weighted: bool, chunks: Iterator[bytes], name: str
+) -> Iterator[bytes]:
     """The header takes the place of `@data`, so that every row keeps its line."""
-    yield b"\n" * above + header + b"\n"
-    lines = islice(enumerate(_lines(chunks), 1), above + 1, None)
+
+    def row(line: int, text: bytes) -> bytes:
+        if text.startswith(b"{"):
+            raise NetcliError("this is sparse ARFF. Save it from Weka as CSV.", Place(name, line))
+        weight = re.search(_WEIGHT, text) if b"{" in text else None
+        cells = _cells(text[: weight.start()].rstrip(b", \t") if weight else text, len(names))
+        if weighted and any(cells):
+            cells.append(weight[1] if weight else b"1")
+        return b",".join(cells) + b"\n"
+
+    yield b"\n" * above + b",".join(names + [INSTANCE_WEIGHT.encode()] * weighted) + b"\n"
+    lines = islice(enumerate(_lines(chunks, name), 1), above + 1, None)
     while some := list(islice(lines, 1000)):
-        yield b"".join(_csv_row(text, name, line) + b"\n" for line, text in some)
+        yield b"".join(row(line, text.strip()) for line, text in some)
 
 
-def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    rest = b""
+def _lines(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
+    rest, count = b"", 0
     for chunk in chain(chunks, [b"\n"]):
         *lines, rest = (rest + chunk).splitlines(keepends=True) or [b""]
         yield from lines
+        count += len(lines)
+        if len(rest) > MAX_ROW_BYTES:
+            raise broken_row(rest, Place(name, count + 1))
     yield rest
 
 
-def _csv_row(text: bytes, name: str, line: int) -> bytes:
-    text = text.strip()
-    if not _NOT_PLAIN.search(text):
-        return b",".join(map(bytes.strip, text.split(b",")))
-    if text.startswith(b"{"):
-        message = "this is sparse ARFF. Save it from Weka as CSV."
-        raise NetcliError(message, Place(name, line))
-    cells = []
-    for value, end in _VALUE.findall(text):
-        cells.append(_csv_cell(value))
-        if end != b",":
-            break
-    return b",".join(cells)
+def _cells(text: bytes, count: int) -> list[bytes]:
+    """Commas part a row's values or, where they give fewer than `count`, tabs and spaces too."""
+    if _NOT_PLAIN.search(text):
+        cells = []
+        for value, end in _VALUE.findall(text):
+            cells.append(_csv_cell(value))
+            if end != b",":
+                break
+    else:
+        cells = list(map(bytes.strip, text.split(b",")))
+    if len(cells) < count and text:
+        return [_csv_cell(word) for word in _WORD.findall(text) if not word.startswith(b"%")]
+    return cells
 
 
 def _csv_cell(value: bytes) -> bytes:
