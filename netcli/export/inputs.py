@@ -187,7 +187,7 @@ def tokenizer(encoder: Tokenizer, entry: Entry) -> Flow:
     text = "their text, joined by spaces" if len(entry.feature.columns) > 1 else "the text"
     meaning = (
         f"The ids that `tokenizer`, the text of a tokenizer.json, gives for {text}: stripped, with "
-        f"special tokens, and truncated to {encoder.max_length}."
+        f"special tokens, unpadded and truncated to {encoder.max_length}, whatever that file sets."
     )
     facts = {"max_length": encoder.max_length, "tokenizer": encoder.definition}
     return entry.array("int64", entry.sizes, meaning, **facts)

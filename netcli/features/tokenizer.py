@@ -2,15 +2,17 @@
 
 import base64
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 
+from netcli import machine
 from netcli.arrays import VARYING, Packed, Sizes, Values, offsets_of
 from netcli.data.source import CellShape
 from netcli.errors import NetcliError, extra, printable
@@ -19,9 +21,6 @@ from netcli.features.remarks import Remarks
 from netcli.features.tokens import joined_texts, require_embedding
 from netcli.options import Name, Schema, option
 from netcli.shapes import Origin, Shape
-
-if TYPE_CHECKING:
-    from tokenizers import CompiledTokenizer
 
 _MOST_BYTES = 200_000_000
 
@@ -49,7 +48,7 @@ class Tokenizer(Encoder, type="tokenizer"):
         """A copy that holds this tokenizer.json, compressed so that its model opens quickly."""
         try:
             packed = base64.b64encode(zlib.compress(path.read_bytes())).decode()
-            rows = 1 + max(self._compile(packed).get_vocab().values())
+            rows = _Backend(_unpacked(packed), self.max_length).vocabulary_size
         except (OSError, ValueError) as error:
             cause = printable(getattr(error, "strerror", None) or str(error))
             message = f"cannot read this tokenizer: {cause}. Give the path of a tokenizer.json."
@@ -58,26 +57,21 @@ class Tokenizer(Encoder, type="tokenizer"):
 
     @property
     def definition(self) -> str:
-        """A tokenizer.json that pads and cuts as this does. A published one may do otherwise."""
-        tokenizers = self.require_library()
-        tokenizer = tokenizers.Tokenizer.from_str(_unpacked(self._packed))
-        tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(self.max_length)
-        return str(tokenizer.to_str())
-
-    @property
-    def _packed(self) -> str:
+        """The text of its tokenizer.json, unchanged. The padding and truncation in it go unused."""
         if not self.state:
             raise NetcliError("this tokenizer needs `file`, a tokenizer.json.", self.place())
-        return str(self.state["definition"])
-
-    def _compile(self, packed: str) -> "CompiledTokenizer":
-        tokenizer = self.require_library().Tokenizer.from_str(_unpacked(packed))
-        compiled: CompiledTokenizer = tokenizer.compile()
-        return compiled
+        return _unpacked(self.state["definition"])
 
     @cached_property
-    def _compiled(self) -> "CompiledTokenizer":
-        return self._compile(self._packed)
+    def _backend(self) -> "_Backend":
+        try:
+            return _Backend(self.definition, self.max_length)
+        except ValueError as error:
+            raise NetcliError(
+                f"the installed `tokenizers` cannot read this model's tokenizer: "
+                f"{printable(str(error))}. Upgrade that package.",
+                self.place(),
+            ) from error
 
     def unstated(self) -> str | None:
         return None if self.state else "`file`"
@@ -98,23 +92,69 @@ class Tokenizer(Encoder, type="tokenizer"):
     def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
         shape.fix([VARYING], Origin("the tokenizer gives [varying]", self.place()))
 
-    def _indices(self, texts: Sequence[str], most: int) -> list[list[int]]:
-        truncation = self.require_library().Truncation(most)
-        found = self._compiled.encode_batch(texts, padding=None, truncation=truncation)
-        return [encoding.ids for encoding in found]
-
     def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
         texts, most = [text.strip() for text in joined_texts(cells)], self.max_length
-        # Room for one more tells a text that was cut from one that just fits.
-        indices = self._indices(texts, most + 1)
-        too_long = [row for row, own in enumerate(indices) if len(own) > most]
-        shortened = self._indices([texts[row] for row in too_long], most)
-        for row, own in zip(too_long, shortened, strict=True):
-            indices[row] = own
-        remarks.count(cells.name(0), len(too_long), "text", f"cut to the first {most:,} tokens")
+        indices, truncated = self._backend.encode(texts)
+        remarks.count(cells.name(0), truncated, "text", f"cut to the first {most:,} tokens")
         remarks.count(cells.name(0), texts.count(""), "text", "left blank")
         steps = np.fromiter(chain.from_iterable(indices), np.int32)
         return Packed(steps, offsets_of(list(map(len, indices))))
+
+
+class _Backend:
+    """The `tokenizers` library, in version 1 or in the version 0 that transformers requires.
+
+    Texts are encoded one by one, since a batch would take every core, whatever netcli's limit.
+    """
+
+    def __init__(self, definition: str, max_length: int) -> None:
+        library = Tokenizer.require_library()
+        self._max_length, self._is_version_0 = max_length, library.__version__.startswith("0.")
+        try:
+            tokenizer = library.Tokenizer.from_str(definition)
+        except Exception as error:  # Version 0 raises nothing more specific.
+            raise ValueError(error) from error
+        if self._is_version_0:
+            tokenizer.no_padding()
+            tokenizer.enable_truncation(max_length)
+        self._tokenizer: Any = tokenizer if self._is_version_0 else tokenizer.compile()
+
+    @property
+    def vocabulary_size(self) -> int:
+        return 1 + int(max(self._tokenizer.get_vocab().values()))
+
+    def encode(self, texts: Sequence[str]) -> tuple[list[list[int]], int]:
+        """Each text's ids, and how many of the texts were truncated."""
+        indices, truncated = [], 0
+        if self._is_version_0:
+            for encoding in map(self._tokenizer.encode, texts):
+                indices.append(encoding.ids)
+                truncated += bool(encoding.overflowing)
+            return indices, truncated
+        library = Tokenizer.require_library()
+        # Room for one more tells a text that was truncated from one that just fits.
+        exact, roomy = (library.Truncation(self._max_length + spare) for spare in (0, 1))
+        with _within_thread_limit(library):
+            for text in texts:
+                ids = self._tokenizer.encode(text, padding=None, truncation=roomy).ids
+                if len(ids) > self._max_length:
+                    ids = self._tokenizer.encode(text, padding=None, truncation=exact).ids
+                    truncated += 1
+                indices.append(ids)
+        return indices, truncated
+
+
+@contextmanager
+def _within_thread_limit(library: ModuleType) -> Iterator[None]:
+    """Version 1 shares even one long text among threads, up to a limit for the whole process."""
+    if (usual := library.get_max_threads()) <= machine.cores():
+        yield
+        return
+    library.set_max_threads(machine.cores())
+    try:
+        yield
+    finally:
+        library.set_max_threads(usual)
 
 
 def _unpacked(packed: str) -> str:

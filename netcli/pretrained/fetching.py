@@ -1,6 +1,7 @@
 """A published net's files, from a folder, the Hugging Face cache or the Hub, and always checked."""
 
 import hashlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,8 +53,14 @@ def _download(net: PublishedNet, name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     bar = _progress_bar(f"Downloading {net.name}", net.files[name].size)
+    download = partial(hf_hub_download, net.source, name, revision=net.revision, tqdm_class=bar)
     try:
-        return Path(hf_hub_download(net.source, name, revision=net.revision, tqdm_class=bar))
+        try:
+            return Path(download())  # With any token of the user's, which a mirror may require.
+        except Exception as error:
+            if not _is_unauthorized(error):
+                raise
+            return Path(download(token=False))  # The nets are public, so a stale one is no bar.
     except Exception as error:  # The client passes on the errors of whichever transport it uses.
         cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
         raise NetcliError(
@@ -62,6 +69,13 @@ def _download(net: PublishedNet, name: str) -> Path:
             f"folder here, for `pretrained: {{type: {net.name}, path: FOLDER}}` or "
             f"`init {net.name} --weights FOLDER`."
         ) from error
+
+
+def _is_unauthorized(error: Exception) -> bool:
+    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+    return any(
+        response is not None and response.status_code in (401, 403) for response in responses
+    )
 
 
 def _progress_bar(task: str, size: int) -> Any:

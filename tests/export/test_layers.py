@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -54,3 +55,16 @@ def test_a_layer_gives_the_same_whatever_the_batch_and_the_padding(case, tmp_pat
             wanted, lengths = padded(wanted, 0, np.float32)
             assert_array_equal(found["output_lengths"], lengths)
         assert_allclose(found["output"], wanted, **TOLERANCE, strict=True)
+
+
+@pytest.mark.parametrize("pool", ["max_pool", "avg_pool"])
+@pytest.mark.parametrize("between", [[], ["dropout"]])
+def test_padding_is_kept_apart_from_pooling(pool, between, tmp_path):
+    """ONNX Runtime 1.19 to 1.22 would merge them, and give -1 for the border or fail to load."""
+    layers = [layer("pad", padding=2), *between, pool]
+    run = exported(netcli.initialize({"input": {"shape": [1, 2, 2]}, "layers": layers}), tmp_path)
+    found = run({"input": np.full((1, 1, 2, 2), -1.0)})["output"]
+    assert_array_equal(found[0, 0], [[0, 0, 0], [0, -1, 0], [0, 0, 0]])
+    nodes = onnx.load(tmp_path / "model.onnx").graph.node
+    (padded_name,) = next(node.output for node in nodes if node.op_type == "Pad")
+    assert [node.op_type for node in nodes if padded_name in node.input] == ["Max"]

@@ -10,10 +10,14 @@ def hub_file(source, name):
 
 
 def tokenizer_of(path, max_length):
-    from tokenizers import Tokenizer, Truncation
+    import tokenizers
 
-    tokenizer = Tokenizer.from_file(str(path))
-    tokenizer.truncation, tokenizer.padding = Truncation(max_length), None
+    tokenizer = tokenizers.Tokenizer.from_file(str(path))
+    if tokenizers.__version__.startswith("0."):
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(max_length)
+        return tokenizer
+    tokenizer.truncation, tokenizer.padding = tokenizers.Truncation(max_length), None
     return tokenizer.compile()
 
 

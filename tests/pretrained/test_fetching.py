@@ -3,11 +3,14 @@
 import re
 import shutil
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 
 import netcli
+from netcli.pretrained import catalogue
 from netcli.progress import Observer, watched_by
 from tests.shell import write
 
@@ -37,6 +40,46 @@ def test_a_download_tells_its_progress(downloads):
     with watched_by(Watcher()):
         netcli.initialize("pictures")
     assert seen == [("Downloading pictures", 0.5), ("Downloading pictures", 1)]
+
+
+@pytest.mark.parametrize(
+    ("accepted", "refusal"),
+    [(None, 401), (None, 403), ("Bearer made-up", 401)],
+    ids=["stale", "out of scope", "required by a mirror"],
+)
+def test_a_token_is_used_unless_it_is_refused(
+    cli, offline, made_up, monkeypatch, accepted, refusal
+):
+    weights = (made_up / "pictures/model.safetensors").read_bytes()
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            is_accepted = self.headers["Authorization"] == accepted
+            self.send_response_only(200 if is_accepted else refusal)
+            self.send_header("Content-Length", len(weights) if is_accepted else 0)
+            self.send_header("ETag", "weights")
+            self.send_header("X-Repo-Commit", "0" * 40)
+            self.end_headers()
+            if is_accepted and self.command == "GET":
+                self.wfile.write(weights)
+
+        do_GET = do_HEAD  # noqa: N815
+
+    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{hub.server_port}"
+        template = url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", url)
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_IMPLICIT_TOKEN", False)
+        monkeypatch.setattr(catalogue, "FOLDER", made_up)
+        monkeypatch.setenv("HF_TOKEN", "made-up")
+        try:
+            cli("init pictures")
+        finally:
+            hub.shutdown()
+    assert next(offline.rglob("model.safetensors")).read_bytes() == weights
 
 
 def test_only_init_and_train_download(cli, downloads):

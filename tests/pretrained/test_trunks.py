@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import netcli
-from tests.pretrained.references import bert
+from tests.pretrained.references import bert, tokenizer_of
 from tests.shell import write, write_table
 
 pytestmark = pytest.mark.usefixtures("downloads")
@@ -70,17 +72,36 @@ def test_a_whole_text_net_does_not_run_columns_together(cli, reviews):
 
 
 @pytest.mark.parametrize("text", ["good film", "a very good film " * 3])
-def test_an_exported_text_net_carries_its_tokenizer(cli, text):
+def test_an_exported_text_net_carries_its_published_tokenizer(cli, made_up, text):
     import onnxruntime
-    from tokenizers import Tokenizer
 
     cli("init words")
     cli("export words.safetensors -o words.onnx")
     session = onnxruntime.InferenceSession("words.onnx")
     facts = json.loads(session.get_modelmeta().custom_metadata_map["netcli"])["inputs"][0]
-    ids = Tokenizer.from_str(facts["tokenizer"]).compile().encode(text).ids
+    published = made_up / "words/tokenizer.json"
+    assert facts["tokenizer"].encode() == published.read_bytes()
+    ids = tokenizer_of(published, facts["max_length"]).encode(text).ids
     (found,) = session.run(None, {"input": [ids], "input_lengths": [len(ids)]})
     assert_allclose(found[0], cli.json(["run", "words.safetensors", "--value", text]), atol=1e-5)
+
+
+COUNTING_THREADS = """
+import os, netcli
+model = netcli.load("words.safetensors")
+netcli.predict(model, {"text": ["good"]}, threads=1)
+before = set(os.listdir("/proc/self/task"))
+netcli.predict(model, {"text": ["a good film"] * 500 + ["very bad " * 100_000]}, threads=1)
+print(len(set(os.listdir("/proc/self/task")) - before))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_with_one_thread_the_tokenizer_starts_no_others(cli):
+    cli("init words")
+    command = [sys.executable, "-c", COUNTING_THREADS]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout == "0\n", done.stderr
 
 
 def test_augmenting_comes_before_the_trunk(cli, reviews):

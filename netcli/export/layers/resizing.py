@@ -34,7 +34,10 @@ def pad(layer: Pad, call: Call) -> Flow:
     for axis in _axes(call):
         pads[:, axis + 2] = layer.border(axis)
     x = _as_image(call.input.masked(), call)
-    return _giving(layer, call, x.op("Pad", pads.ravel(), mode=layer.usual_mode))
+    y = x.op("Pad", pads.ravel(), mode=layer.usual_mode)
+    # Max changes nothing, but keeps ONNX Runtime 1.19 to 1.22 from merging Pad into a pooling node,
+    # where MaxPool ignores the zeros and a border as wide as the kernel fails to load.
+    return _giving(layer, call, y.op("Max", y))
 
 
 @converts("upsample")
