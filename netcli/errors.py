@@ -1,5 +1,6 @@
 """The one error that bad input raises, and the pieces that messages are made of."""
 
+import errno
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -101,6 +102,15 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {quoted(spellings[close[0]])}?" if close else ""
 
 
+def write_advice(error: OSError, way_round: str) -> str:
+    """A sentence with the remedy for a failed write, if its cause has one, and a way round it."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"Free some space, or {way_round}."
+    if isinstance(error, PermissionError):
+        return f"Get permission to write in the folder, or {way_round}."
+    return f"{way_round[0].upper()}{way_round[1:]}."
+
+
 @contextmanager
 def temporary_space(purpose: str) -> Iterator[None]:
     """Turn a failure to write a temporary file inside the block into advice."""
@@ -109,7 +119,7 @@ def temporary_space(purpose: str) -> Iterator[None]:
     except OSError as error:
         raise NetcliError(
             f"cannot keep a temporary copy of {purpose}: {error.strerror or error}. "
-            "Free some space, or set TMPDIR to a folder with more."
+            + write_advice(error, "set TMPDIR to another folder")
         ) from error
 
 

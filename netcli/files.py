@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from netcli.descriptors import STANDARD_OUTPUT, DescriptorWriter, descriptor_named
-from netcli.errors import NetcliError
+from netcli.errors import NetcliError, write_advice
 
 # Windows' errors for a file that another program has open: access denied, and sharing violation.
 _IN_USE = (5, 32)
@@ -207,6 +207,6 @@ def _cannot_write(path: Path, error: OSError) -> NetcliError:
         return NetcliError("cannot write here: the folder does not exist. Create it.", str(path))
     return NetcliError(
         f"cannot write this file: {cause}. It is unchanged. "
-        "Free some space or choose another place.",
+        + write_advice(error, "choose another place"),
         str(path),
     )
