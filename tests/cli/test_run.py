@@ -149,7 +149,7 @@ def test_an_output_that_is_not_finite_is_never_decoded(cli):
 def test_a_bad_cell_far_down_leaves_the_old_output(cli):
     write("x.csv", "1,2\n" * 700_000 + "1,two\n")
     write("out.csv", "output_0\n1\n")
-    assert "x.csv:700001" in cli.error("run specs/fixed_weights.yaml x.csv -o out.csv")
+    assert "x.csv:700001" in cli.error("run specs/fixed_weights.yaml x.csv -o out.csv --force")
     assert Path("out.csv").read_text() == "output_0\n1\n"
 
 
