@@ -1,9 +1,9 @@
 """Specs drafted from data."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
 from netcli.api.flags import reading_flags, translating_flags
 from netcli.api.loading import AUTO_DETECT, FilePath, Table, open_table, open_targets
@@ -11,6 +11,7 @@ from netcli.api.output_kinds import DRAFT
 from netcli.api.outputs import Destination, paths_among
 from netcli.data.source import Expected, ExpectedColumn, ReadOptions
 from netcli.data.streams import closing_files
+from netcli.drafting.column_types import ColumnType, checked_types
 from netcli.drafting.draft import spec_text
 from netcli.drafting.holding_out import HoldingOut, SeriesRequest, requested
 from netcli.drafting.pretrained import check_name
@@ -40,7 +41,9 @@ def draft(
     target: str | Sequence[str] = (),
     task: Task | None = None,
     ignore: str | Sequence[str] = (),
+    type: Mapping[str, ColumnType] | None = None,
     pretrained: str | None = None,
+    split: Literal["random"] | None = None,
     group: str | Sequence[str] | None = None,
     time: str | Sequence[str] | None = None,
     horizon: int | None = None,
@@ -52,15 +55,18 @@ def draft(
     read: ReadOptions = AUTO_DETECT,
 ) -> Spec:
     """The spec that `netcli new` drafts for this data. `output` gets it with its comments."""
+    if not isinstance(type, Mapping | None):
+        raise UsageError('type maps columns to their types, as in {"zip": "class"}.')
     return make_draft(
         data,
         targets,
         target=as_list(target),
         task=task,
         ignore=as_list(ignore),
+        types=list(zip(as_list(list(type)), type.values(), strict=True)) if type else (),
         pretrained=pretrained,
         holding_out=requested(
-            as_list(group), as_list(time), row_weights, refit, horizon, as_list(known)
+            as_list(group), as_list(time), row_weights, refit, horizon, as_list(known), split
         ),
         output=output,
         force=force,
@@ -77,6 +83,7 @@ def make_draft(
     target: Sequence[str] = (),
     task: Task | None = None,
     ignore: Sequence[str] = (),
+    types: Sequence[tuple[str, str]] = (),
     pretrained: str | None = None,
     output: FilePath | None = None,
     force: bool = False,
@@ -92,9 +99,10 @@ def make_draft(
     if task not in (None, *get_args(Task)):
         raise UsageError(f"--task is one of {listed(get_args(Task))}, not {quoted(task)}.")
     check_name(pretrained)
+    declared = checked_types(types)
     paths = paths_among(data, targets)
     destination = Destination(Path(output), DRAFT, paths, force) if output else None
-    named = _expected([*target, *ignore, *holding_out.names])
+    named = _expected([*target, *ignore, *holding_out.names, *dict(declared)])
     source = open_table(data, read, named, rereadable=True)
     apart = None if targets is None else open_targets(targets, source, read, _expected(target))
     opened = Data(source, apart)
@@ -102,14 +110,14 @@ def make_draft(
     files += [] if targets is None else [_named(targets, "TARGETS")]
     next_command = as_typed("netcli", "train", *files, *reading_flags(read))
     if isinstance(holding_out, HoldingOut):
-        profile = profile_data(opened, target, ignore, task, holding_out, keeps_leaks)
+        profile = profile_data(opened, target, ignore, task, holding_out, declared, keeps_leaks)
         text = f"{spec_text(profile, opened, next_command, pretrained)}\n"
     elif task == "classification" or pretrained not in (None, "none"):
         raise UsageError("--horizon forecasts numbers, so leave out --task and --pretrained.")
     else:
         from netcli.drafting.series import draft_series
 
-        text = f"{draft_series(opened, target, ignore, holding_out, next_command)}\n"
+        text = f"{draft_series(opened, target, ignore, holding_out, declared, next_command)}\n"
     if destination:
         destination.write(text.encode(errors="backslashreplace"))
     return Draft(text, next_command)

@@ -1,12 +1,23 @@
 """`netcli new`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
 
 from netcli.cli import options
 from netcli.cli.console import show_message
+
+
+def _types(
+    context: click.Context, parameter: click.Parameter, texts: Sequence[str]
+) -> list[tuple[str, str]]:
+    # A column's name may hold an equals sign.
+    pairs = [text.rpartition("=")[::2] for text in texts]
+    if not all(name for name, _ in pairs):
+        raise click.BadParameter("write COLUMN=KIND, as in zip=class.")
+    return pairs
 
 
 @click.command("new")
@@ -22,9 +33,23 @@ from netcli.cli.console import show_message
     "--ignore", multiple=True, metavar="COLUMN", help="A column to leave out. May be repeated."
 )
 @click.option(
+    "--type",
+    "types",
+    multiple=True,
+    metavar="COLUMN=KIND",
+    callback=_types,
+    help="Read a column as number, class, set, text, date or image, and keep it even if it looks "
+    "like an id, a subject or a leak. May be repeated.",
+)
+@click.option(
     "--pretrained",
     metavar="NAME|none",
     help="The pretrained net for the pictures or the text. Left out, one is chosen where it suits.",
+)
+@click.option(
+    "--split",
+    type=click.Choice(["random"]),
+    help="Validate on random rows, and look for no subjects or time order.",
 )
 @click.option(
     "--group",
@@ -54,6 +79,7 @@ from netcli.cli.console import show_message
 def command(
     data: Path,
     targets: Path | None,
+    split: Literal["random"] | None,
     group: tuple[str, ...],
     time: tuple[str, ...],
     horizon: int | None,
@@ -72,7 +98,7 @@ def command(
     from netcli.cli.progress import watching
     from netcli.drafting.holding_out import requested
 
-    holding_out = requested(group, time, row_weights, refit, horizon, known)
+    holding_out = requested(group, time, row_weights, refit, horizon, known, split)
     with watching():
         draft = make_draft(data, targets, holding_out=holding_out, output=output or "-", **choices)
     if output:

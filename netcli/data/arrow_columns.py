@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,18 @@ def cell_shape(cells: pa.Array) -> CellShape:
     """The shape that these lists share, or these strings if they spell lists."""
     shape = common_shape(_python_values(_simplified(cells)))
     return shape or ((None,) if is_list(cells.type) else ())
+
+
+def categorical_fields(schema: pa.Schema) -> list[int]:
+    """Return the positions of the categorical columns.
+
+    Parquet gives a dictionary back only if it holds text. Of others, pandas' metadata tells.
+    """
+    names = set()
+    with suppress(ValueError, TypeError, KeyError):  # The rows are readable without the metadata.
+        columns = schema.pandas_metadata["columns"]
+        names = {each["field_name"] for each in columns if each["pandas_type"] == "categorical"}
+    return [at for at, f in enumerate(schema) if f.name in names or types.is_dictionary(f.type)]
 
 
 def may_hold_lists(kind: pa.DataType) -> bool:

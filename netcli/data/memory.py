@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +40,7 @@ class TypedCells(ABC):
     """A whole column in a form of its own, such as Arrow's, which NumPy's types cannot hold."""
 
     shape: CellShape
+    is_categorical: bool
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -59,7 +60,9 @@ def from_array(array: Any, name: str = "data") -> ColumnSource:
         values = np.atleast_1d(np.asarray(_unmasked(array)))
     except ValueError:
         raise NetcliError("the rows differ in length. Give them one length.", name) from None
-    return ArraySource(values, name)
+    source = ArraySource(values, name)
+    source.declared_types = categorical_types([array])
+    return source
 
 
 def from_columns(
@@ -80,8 +83,20 @@ def from_columns(
                 name,
             )
     source = TableSource(cells, titles if named else None, name)
-    source.is_data_frame = not is_plain and any(map(offers_arrow, columns.values()))
+    if not is_plain:
+        source.is_data_frame = any(map(offers_arrow, columns.values()))
+        source.declared_types = categorical_types(columns.values()) | categorical_types(cells)
     return source
+
+
+def categorical_types(columns: Iterable[Any]) -> dict[int, Literal["number", "class"]]:
+    """Declare as classes those of these columns that have a categorical type."""
+    return {
+        at: "class"
+        for at, cells in enumerate(columns)
+        if hasattr(getattr(cells, "dtype", None), "categories")
+        or getattr(cells, "is_categorical", None) is True
+    }
 
 
 def from_records(

@@ -74,6 +74,7 @@ class PartedTable(ColumnSource):
                 stream.close()
         self.names = first.names and [*first.names, *self._keys]
         self.cell_shapes = [*(self._shapes or first.cell_shapes), *[()] * len(self._keys)]
+        self.declared_types = first.declared_types
         self.is_array = first.is_array and not self._keys
 
     def embeds_pictures(self, column: int) -> bool:

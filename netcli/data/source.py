@@ -7,6 +7,7 @@ may spell as a list.
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -176,6 +177,8 @@ class Source(ABC):
     is_array: bool = False  # An NPY file or an array in memory, as opposed to a table.
     is_data_frame: bool = False  # Or made of its columns, whose reader may have parsed labels.
     rereadable: bool = True  # Whether `batches` may be called again, as it may not on a pipe.
+    # By position: categorical columns, and those that the format declares to be quantities.
+    declared_types: Mapping[int, Literal["number", "class"]] = MappingProxyType({})
     options: ReadOptions = ReadOptions()  # Those for cells hold for text in any format.
 
     @property

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from netcli.drafting import recipes
+from netcli.drafting.column_types import COLUMN_TYPES
 from netcli.drafting.commented_yaml import Commented, CommentedYaml
 from netcli.drafting.inputs import InputDraft, component, inputs_of
 from netcli.drafting.pretrained import with_pretrained
 from netcli.drafting.profile import WIDE, DataProfile
-from netcli.drafting.reading import LeftOut
+from netcli.drafting.reading import LeftOut, how_to_keep
 from netcli.drafting.targets import TargetProfile
 from netcli.errors import counted, listed, quoted
 from netcli.notices import notify
@@ -66,8 +67,14 @@ def write_left_out(spec: CommentedYaml, left_out: Sequence[LeftOut]) -> None:
         by_reason[column.reason].append(column)
     for reason, columns in by_reason.items():
         names, example = [column.name for column in columns], columns[0].example
-        spec.comment(f"Left out {listed(names, 30)}: {reason}.")
-        notify(f"left out {listed(names, len(names))}: {reason}{f' ({example})' * bool(example)}.")
+        undo = how_to_keep(columns)
+        spec.comment(f"Left out {listed(names, 30)}: {reason}.{undo}")
+        shown = f" ({example})" * bool(example)
+        notify(f"left out {listed(names, len(names))}: {reason}{shown}.{undo}")
+
+
+def write_type_hint(spec: CommentedYaml, kinds: Sequence[str]) -> None:
+    spec.comment(f"To change how a column is read, pass --type COLUMN={'|'.join(kinds)}.")
 
 
 def _write_findings(spec: CommentedYaml, profile: DataProfile) -> None:
@@ -85,6 +92,7 @@ def _write_inputs(
 ) -> None:
     targets = 0 if data.targets else sum(len(target.columns) for target in profile.targets)
     available = data.source.width - targets
+    write_type_hint(spec, COLUMN_TYPES)
     spec.line("input:")
     for input in inputs:
         spec.comment(f"{input.comment} {input.notice}", "  ")

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from netcli.arrays import Array
+from netcli.drafting.column_types import type_flag
 from netcli.drafting.commented_yaml import Commented
 from netcli.drafting.roles import Role
 from netcli.drafting.sampling import ColumnSample
@@ -17,7 +18,7 @@ from netcli.drafting.time_order import (
     is_in_order,
     possible_times,
 )
-from netcli.errors import NetcliError, UsageError, counted, quoted
+from netcli.errors import NetcliError, UsageError, as_typed, counted, quoted
 
 _MANY_SUBJECTS = 1000
 _COMMENTS = {
@@ -38,6 +39,7 @@ class HoldingOut:
     refit: bool | None = None
     finding: str = ""  # Why it was chosen unasked, and how to undo that.
     item: str | None = None  # The subject whose rows are held out by time.
+    is_random: bool = False  # Asked for, so neither subjects nor a time order are looked for.
 
     @property
     def columns(self) -> dict[str, str]:
@@ -75,11 +77,20 @@ def requested(
     refit: bool | None,
     horizon: int | None,
     known: Sequence[str],
+    split: Literal["random"] | None,
 ) -> HoldingOut | SeriesRequest:
+    if split not in (None, "random"):
+        raise UsageError(f"--split can only be random, not {quoted(split)}.")
+    if split and (group or time or horizon is not None):
+        raise UsageError(
+            "--split random cannot go with --group, --time or --horizon, which choose the "
+            "validation rows in other ways. Leave out one of them."
+        )
     if horizon is None:
         if known or len(group) > 1 or len(time) > 1:
             raise UsageError("--known, and a second --group or --time, need --horizon.")
-        return HoldingOut(next(iter(group), None), next(iter(time), None), row_weights, refit)
+        subjects, times = next(iter(group), None), next(iter(time), None)
+        return HoldingOut(subjects, times, row_weights, refit, is_random=bool(split))
     if not time:
         raise UsageError("--horizon needs --time, to name the column of dates or step numbers.")
     if row_weights:
@@ -105,7 +116,8 @@ def require_usable(asked: HoldingOut, columns: Mapping[str, ColumnSample], place
             need = "dates or numbers"
         if need:
             message = f"{flag_of(key)} needs {need}, which column {quoted(name)} does not have."
-            raise NetcliError(f"{message} Mend it, or name another column.", place)
+            fix = "Change its --type" if column.is_kept else "Mend it"
+            raise NetcliError(f"{message} {fix}, or name another column.", place)
 
 
 def choose_holding_out(
@@ -117,7 +129,7 @@ def choose_holding_out(
     rows: int,
 ) -> HoldingOut:
     """The cautious split, unless one is asked for. `spare` columns are read, but are no inputs."""
-    if asked.group is not None or asked.time is not None:
+    if asked.is_random or asked.group is not None or asked.time is not None:
         return replace(asked, item=asked.time and asked.group)
     # Only an input's encoder can tell `train` which words among dates are blanks.
     columns = [
@@ -138,7 +150,8 @@ def choose_holding_out(
     if order := find_time_order(times, columns, targets):
         return _by_time(asked, *order, subject)
     if subject and any(_describes(role, subject.column) for role in inputs):
-        return _by_group(asked, subject.column)
+        is_input = any(role.column.name == subject.column.name for role in inputs)
+        return _by_group(asked, subject.column, is_input=is_input)
     dates = [time for time in times if time.is_dated and not is_in_order(time)]
     if dates and (date := find_shuffled_series(dates, residuals(target_numbers, inputs))):
         found = f"rows that are close in {quoted(date.name)} have similar targets"
@@ -173,21 +186,24 @@ def _by_time(
     subject: Subject | None,
     found: str = "",
 ) -> HoldingOut:
-    name, undo = quoted(time.name), "For a random split, remove time and refit under training."
+    name, undo = quoted(time.name), "For a random split, pass --split random."
     found = found or f"the rows are in time order by {name}"
     if item:
         found = f"the rows follow each {quoted(item.name)} through time, by {name}"
     if subject:
-        undo += f" For new subjects, draft again with --group {quoted(subject.column.name)}."
+        undo += f" For new subjects, pass {as_typed('--group', subject.column.name)}."
     finding = f"{found}, so the newest are held out, and the score is for later times. {undo}"
     return replace(asked, time=time.name, finding=finding, item=subject and subject.column.name)
 
 
-def _by_group(asked: HoldingOut, column: ColumnSample) -> HoldingOut:
+def _by_group(asked: HoldingOut, column: ColumnSample, *, is_input: bool) -> HoldingOut:
     count = "over " * column.is_partial + counted(len(column.distinct), "subject")
+    as_class = "" if column.is_kept else f" {type_flag(column.name, 'class')}"
     finding = (
         f"{quoted(column.name)} seems to name {count} with several rows each, so whole subjects "
         "are held out, and the score is for new ones. If you will predict for these same subjects, "
-        "remove group under training, and add the column as an input with encoder: class."
+        f"pass --split random{as_class * is_input}."
     )
+    if is_input and column.is_numeric and not column.is_kept:
+        finding += f" If it is a quantity, pass {type_flag(column.name, 'number')}."
     return replace(asked, group=column.name, finding=finding)

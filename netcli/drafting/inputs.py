@@ -10,11 +10,12 @@ import numpy as np
 from netcli.arrays import Array
 from netcli.data.images import load_image
 from netcli.drafting import labels, recipes
+from netcli.drafting.column_types import misfit, type_flags
 from netcli.drafting.profile import DataProfile
 from netcli.drafting.roles import Role, is_unspaced
 from netcli.drafting.sampling import ColumnSample
 from netcli.drafting.thinning import evenly
-from netcli.errors import NetcliError, counted, raise_together
+from netcli.errors import NetcliError, counted, quoted, raise_together
 
 Item = TypeVar("Item")
 
@@ -45,12 +46,14 @@ def inputs_of(profile: DataProfile) -> Iterator[InputDraft]:
     yield from _classes([role for role in profile.roles if role.kind == "embedded class"])
     for role in (role for role in profile.roles if role.kind == "set"):
         comment = "Sets of labels, with a 0/1 value for each label."
-        comment += " Rare labels are not stored, and are ignored." * ("min_count" in role.options)
+        comment += " Rare labels are not stored, and are ignored." * (
+            role.options.get("min_count", 1) > 1
+        )
         yield InputDraft(comment, [role.column], component("set", role.options))
     for columns in _grouped(having("date"), labels.has_free_text):
         comment = "Dates, as a trend and a place in the year, week and day."
         options = labels.missing_options(columns)
-        notice = labels.describe_missing(options)
+        notice = labels.describe_missing(options, columns)
         yield InputDraft(comment, columns, component("date", options), notice=notice)
     yield from (bag_of_words(column, profile) for column in having("text"))
     yield from (_picture_files(column) for column in having("picture"))
@@ -85,9 +88,11 @@ def _numbers(roles: Sequence[Role], profile: DataProfile) -> Iterator[InputDraft
         if group[0].is_trait:
             comment += " They are fixed for each subject, so an embedding would learn who is who."
             layers = []
-        yield InputDraft(comment, columns, encoder, layers, notice=labels.describe_missing(missing))
+        notice = labels.describe_missing(missing, columns)
+        yield InputDraft(comment, columns, encoder, layers, notice=notice)
     if columns := [role.column for role in roles if role.acts_as_label]:
         comment = "Here, values that are close have unlike targets, so they count as labels too."
+        comment += f" To undo that, pass {type_flags([(c.name, 'number') for c in columns])}."
         encoder = component("class", {"min_count": labels.MIN_COUNT})
         yield InputDraft(comment, columns, encoder, recipes.label_embedding())
 
@@ -117,7 +122,8 @@ def bag_of_words(
     else:
         comment, options = "words and pairs of words", {"ngrams": 2}
     layers = recipes.bag_of_tokens(column, profile)
-    encoder = {"type": "tokens", **options}
+    role = next(role for role in profile.roles if role.column is column)
+    encoder = {"type": "tokens", **options, **role.options}
     return InputDraft(f"Text, as a bag of {comment}.", [column], encoder, layers, kind="text")
 
 
@@ -150,16 +156,23 @@ def _picture(
 
 
 def _array(column: ColumnSample) -> InputDraft:
-    if column.shape[0] is None:
+    if column.shape[0] is None and column.declared != "image":
         layers = recipes.sequence_reader(len(column.shape))
         return InputDraft("Sequences of numbers.", [column], "number", layers, is_deep=True)
     sizes = [size or 1 for size in column.shape]
     is_first = len(sizes) == 3 and sizes[0] <= 4 < sizes[2]
     *sides, channels = [*sizes[1:], sizes[0]] if is_first else [*sizes, 1][:3]
     is_shaped = len(sizes) in (2, 3) and channels in (1, 3, 4) and min(sides) >= _SHORTEST_SIDE
+    is_shaped &= None not in column.shape and column.declared != "number"
     if is_shaped and (white := _white_of(np.concatenate(list(column.cells)))):
         options = {"range": white} | ({"channels_first": True} if is_first else {})
         return _picture(column, sides, channels == 1, options)
+    if column.declared == "image":
+        problem = (
+            f"column {quoted(column.name)} holds arrays that are no images. Give them one size of "
+            f"at least {_SHORTEST_SIDE} by {_SHORTEST_SIDE}, with values in 0..1 or 0..255."
+        )
+        raise misfit(column.name, "image", problem)
     return InputDraft(f"Arrays of {counted(math.prod(sizes), 'number')}.", [column], "number")
 
 

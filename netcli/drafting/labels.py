@@ -9,6 +9,7 @@ from typing import Any
 
 from netcli.data.names import near_twins
 from netcli.data.numerals import is_missing, is_number, may_be_number
+from netcli.drafting.column_types import type_flags
 from netcli.drafting.sampling import MOST_WORDS, ColumnSample
 from netcli.errors import counted, listed
 from netcli.features.labels import frequent_labels
@@ -54,14 +55,20 @@ def _is_placeholder(word: str) -> bool:
     return not letters or letters in _PLACEHOLDERS
 
 
-def describe_missing(options: Options) -> str:
+def describe_missing(
+    options: Options, columns: Sequence[ColumnSample], *, may_be_labels: bool = True
+) -> str:
     sentences = []
     if numbers := options.get("missing_values"):
         found = " and ".join(map(str, numbers))
         sentences.append(f"{found} stands apart from the other values, so it is read as a blank.")
+        flags = type_flags([(column.name, "number") for column in columns])
+        sentences.append(f"If it is a true value, pass {flags}.")
     if words := options.get("missing_words"):
         found = ", whatever they are" if words == "any" else f": {listed(words, 3)}"
         sentences.append(f"Words among the values are read as blanks{found}.")
+        flags = type_flags([(column.name, "class") for column in columns if column.words])
+        sentences += [f"If they are labels, pass {flags}."] * may_be_labels
     return " ".join(sentences)
 
 
@@ -98,6 +105,7 @@ def describe_target(options: Options, counts: Mapping[str, int]) -> str:
     sentences = []
     if missing:
         sentences.append(f"Rows with {listed(missing)} have no target, and are left out.")
+        sentences.append("If that is a label, remove it from missing_words.")
     if kept := list(filter(is_missing, counts)):
         sentences.append(f"{listed(kept)} is a label. If it is a blank, list it in missing_words.")
     if merges:
@@ -110,7 +118,7 @@ def describe_target(options: Options, counts: Mapping[str, int]) -> str:
 
 def describe_spellings(counts: Mapping[str, int]) -> str:
     example = listed(sorted(near_twins(counts)[0]), 4)
-    return f"Spellings such as {example} are read as one label."
+    return f"Spellings such as {example} are read as one label, unless you remove merge_spellings."
 
 
 def one_offs(counts: Mapping[str, int], *, merges: bool) -> list[str]:

@@ -1,7 +1,8 @@
 """Columns that give the target away.
 
-An exact copy, recoding or sum is bookkeeping, and is left out. Anything else that predicts the
-target almost perfectly may be a law of nature, so it is only pointed out.
+An exact copy, recoding or sum is bookkeeping, and is left out. So is a column that is filled in for
+some targets and never for the others. Anything else that predicts the target almost perfectly may
+be a law of nature, so it is only pointed out.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli.arrays import Array
+from netcli.data.numerals import is_missing
 from netcli.drafting.sampling import ColumnSample
 from netcli.drafting.thinning import evenly
 from netcli.errors import quoted
@@ -36,6 +38,9 @@ def find_leaks(
         return
     addends = []
     for column in columns:
+        if leak := _by_missing_values(column, target):
+            yield leak
+            continue
         # A column that is mostly blank cannot answer for the table.
         if column.present.mean() < 0.5 or len(column.distinct) < 2:
             continue
@@ -57,9 +62,7 @@ def _alone(column: ColumnSample, target: ColumnSample, is_class: bool) -> Leak |
             return Leak([column], "it is the target again, perhaps in other units", True)
         if not is_class and abs(_correlation(ours, theirs)) > _NEARLY:
             return Leak([column], "it rises or falls with the target almost exactly", False)
-    partners = np.empty(len(our_counts), np.intp)  # A target for each of our values, in order.
-    partners[ours] = theirs
-    if (partners[ours] != theirs).any():
+    if (partners := _mapping(ours, theirs)) is None:
         return None
     if our_counts.mean() >= _ROWS_PER_LABEL:
         if is_class and len(our_counts) == len(their_counts):
@@ -69,6 +72,34 @@ def _alone(column: ColumnSample, target: ColumnSample, is_class: bool) -> Leak |
     if is_class and column.is_numeric and changes < len(their_counts):
         return Leak([column], "its size splits the classes perfectly", False)
     return None
+
+
+def _by_missing_values(column: ColumnSample, target: ColumnSample) -> Leak | None:
+    """Test whether the target decides in which rows the column is missing."""
+    missing = ~column.present
+    if column.cells.dtype == object:  # A class encoder reads NA as a label.
+        missing[column.present] = np.array(list(map(is_missing, column.distinct)), bool)[
+            column.tally[1]
+        ]
+    _, targets, counts = target.tally
+    if min(missing.sum(), (~missing).sum()) < _ROWS_PER_LABEL:
+        return None
+    if (is_missing_at := _mapping(targets, missing)) is None:
+        return None
+    # Where targets seldom repeat, any column passes that test. So the missing rows, or the others,
+    # must then have one target, such as a claim of 0, or lie on one side of a threshold.
+    is_one_value = is_missing_at.sum() in (1, len(counts) - 1)
+    is_threshold = target.is_numeric and np.count_nonzero(np.diff(is_missing_at)) == 1
+    if is_one_value or is_threshold or np.median(counts) >= _ROWS_PER_LABEL:
+        return Leak([column], "the target decides in which rows it is missing", True)
+    return None
+
+
+def _mapping(keys: Array, values: Array) -> Array | None:
+    """Return the value of each key from 0, or None if a key has several."""
+    found = np.empty(keys.max() + 1, values.dtype)
+    found[keys] = values
+    return found if (found[keys] == values).all() else None
 
 
 def _correlation(first: Array, second: Array) -> float:

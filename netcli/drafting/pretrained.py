@@ -54,10 +54,10 @@ def with_pretrained(inputs: Sequence[InputDraft], profile: DataProfile, asked: s
         return Plan(list(inputs))
     kind = asked and ("text" if _tokenizer_of(asked) else "picture")
     if asked and not any(input.kind == kind for input in inputs):
-        unused = [f" Left out {quoted(name)}: {reason}." for name, reason, _ in profile.left_out]
+        unused = [f" Left out {quoted(each.name)}: {each.reason}." for each in profile.left_out]
         raise NetcliError(
             f"{asked} reads {kind}s, and no input column holds any.{''.join(unused[:5])} "
-            f"{'Mend the data, or leave' if unused else 'Leave'} out --pretrained."
+            f"Declare one with --type, {'mend the data, ' * bool(unused)}or leave out --pretrained."
         )
     rows, spent, result = profile.rows * profile.copies, 0.0, []
     for input in inputs:

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from netcli.arrays import Array
+from netcli.drafting.column_types import ColumnType, NamedTypes
 from netcli.drafting.copies import find_distinct_rows
 from netcli.drafting.holding_out import (
     HoldingOut,
@@ -18,13 +19,14 @@ from netcli.drafting.holding_out import (
 )
 from netcli.drafting.leaks import find_leaks
 from netcli.drafting.quick_fit import explained_variance
-from netcli.drafting.reading import LeftOut, Samples, read_samples
+from netcli.drafting.reading import LeftOut, Samples, how_to_keep, read_samples, unused_columns
 from netcli.drafting.roles import (
     COUNTS_ROWS,
     Role,
     acts_as_label,
     code_role,
     role_of,
+    type_of,
 )
 from netcli.drafting.sampling import ColumnSample
 from netcli.drafting.sentinels import has_outlier, sentinels_of, without
@@ -61,10 +63,16 @@ class DataProfile:
         with np.errstate(all="ignore"):
             return explained_variance(self.roles, self.target_numbers)
 
-    def leave_out(self, columns: Sequence[ColumnSample], reason: str) -> None:
-        names = [column.name for column in columns]
+    def leave_out(
+        self, columns: Sequence[ColumnSample], reason: str, keep_as: ColumnType | None = None
+    ) -> None:
+        """Leave out those of these columns that --type does not name."""
+        names = {column.name for column in columns if not column.is_kept}
+        dropped = [role for role in self.roles if role.column.name in names]
         self.roles = [role for role in self.roles if role.column.name not in names]
-        self.left_out += [LeftOut(name, reason) for name in names]
+        self.left_out += [
+            LeftOut(r.column.name, reason, keep_as=keep_as or type_of(r)) for r in dropped
+        ]
 
 
 # A statistic that overflows only means that the pattern it looks for is not found.
@@ -75,9 +83,10 @@ def profile_data(
     ignore: Sequence[str],
     task: Task | None,
     asked: HoldingOut,
+    types: NamedTypes,
     keeps_leaks: bool,
 ) -> DataProfile:
-    source, samples = data.source, read_samples(data, targets, ignore, asked)
+    source, samples = data.source, read_samples(data, targets, ignore, asked, types)
     rows, copies = samples.rows, 1.0
     if originals := find_distinct_rows(samples.inputs, samples.targets, rows):
         samples, copies = samples.take(originals.rows), originals.copies
@@ -86,12 +95,12 @@ def profile_data(
     if not present.any():
         raise NetcliError("no row has all of its targets. Name fewer.", source.name)
     amounts = [column for head in heads if head.kind == "number" for column in head.columns]
-    present &= ~has_outlier([*samples.inputs, *amounts], len(present))
+    amounts += [column for column in samples.inputs if column.declared != "class"]
+    present &= ~has_outlier(amounts, len(present))
     if not present.all():
         samples, heads = samples.take(present), [head.take(present) for head in heads]
     roles = _roles(samples.inputs, heads[0], rows)
-    unused = (role for role in roles if role.kind == "unused")
-    left_out = [LeftOut(role.column.name, role.reason, role.example) for role in unused]
+    left_out = unused_columns(roles)
     used = [role for role in roles if role.kind != "unused"]
     distinct = round(rows * present.mean() / copies)
     profile = DataProfile(distinct, heads, used, samples.left_out + left_out, copies)
@@ -113,10 +122,10 @@ def profile_data(
 def _nothing_left(left_out: Sequence[LeftOut], place: str) -> NetcliError:
     reasons = "; ".join(
         f"{quoted(name)}: {reason}{f': {example}' * bool(example)}"
-        for name, reason, example in left_out[:5]
+        for name, reason, example, _ in left_out[:5]
     )
-    message = f"no column is left to learn from ({reasons}). Write this spec by hand."
-    return NetcliError(message, place)
+    fix = how_to_keep(left_out) or " Write this spec by hand."
+    return NetcliError(f"no column is left to learn from ({reasons}).{fix}", place)
 
 
 def _roles(columns: Sequence[ColumnSample], target: TargetProfile, rows: int) -> list[Role]:
@@ -143,14 +152,15 @@ def _if_predictive(role: Role, target: TargetProfile) -> Role:
     correlations = np.corrcoef(np.arange(len(targets)), targets.T)[0, 1:]
     if is_sorted or not (np.abs(correlations) > _PREDICTIVE).any():
         return role
-    reason = "a count that the target follows. Leave it out if it only numbers the rows."
+    flag = as_typed("--ignore", column.name)
+    reason = f"a count that the target follows. If it only numbers the rows, pass {flag}."
     return Role(column, "number", reason)
 
 
 def _as_signal(role: Role) -> Role:
     """Very many numbers are pixels or a spectrum, which go in together, constant ones and all."""
     is_part = role.column.is_numeric and (role.kind == "class" or len(role.column.distinct) < 2)
-    return Role(role.column, "number") if is_part else role
+    return Role(role.column, "number") if is_part and role.column.declared != "class" else role
 
 
 def _with_sentinels(role: Role) -> Role:
@@ -175,17 +185,18 @@ def _hold_out(profile: DataProfile, samples: Samples, place: str) -> None:
     profile.holding_out = chosen = choose_holding_out(
         samples.asked, profile.roles, spare, profile.targets, profile.target_numbers, profile.rows
     )
-    if all(target.kind == "number" for target in profile.targets):
+    if all(target.kind == "number" for target in profile.targets) and not chosen.is_random:
         _mention_series(profile, list(columns.values()))
     if chosen.item is not None:
         for at, role in enumerate(profile.roles):
-            if role.column.name == chosen.item and role.kind == "number":
+            is_guess = role.kind == "number" and not role.column.is_kept
+            if role.column.name == chosen.item and is_guess:
                 as_class = code_role(role.column)
                 profile.roles[at] = role if as_class.kind == "unused" else as_class
     elif chosen.group is not None:
         subjects = columns[chosen.group]
         ids = [role.column for role in profile.roles if names_subjects(role, subjects)]
-        profile.leave_out(ids, "new subjects will not have a known one")
+        profile.leave_out(ids, "new subjects will not have a known one", "class")
         profile.roles = [role._replace(is_trait=is_trait(role, subjects)) for role in profile.roles]
 
 
@@ -210,7 +221,9 @@ def _find_label_like_numbers(profile: DataProfile) -> None:
         targets = profile.target_numbers
         profile.roles = [
             role._replace(
-                acts_as_label=role.kind == "number" and acts_as_label(role.column, targets)
+                acts_as_label=role.kind == "number"
+                and not role.column.is_kept
+                and acts_as_label(role.column, targets)
             )
             for role in profile.roles
         ]
@@ -225,10 +238,11 @@ def _find_leaks(profile: DataProfile, target: TargetProfile, keeps_them: bool) -
     subject = "the target" + f" {quoted(target.columns[0].name)}" * (len(profile.targets) > 1)
     for leak in find_leaks(columns, target.columns[0], is_class=target.kind == "class"):
         names = listed(column.name for column in leak.columns)
-        if leak.is_exact and not keeps_them and len(leak.columns) < len(profile.roles):
+        is_kept = keeps_them or all(column.is_kept for column in leak.columns)
+        if leak.is_exact and not is_kept and len(leak.columns) < len(profile.roles):
             profile.leave_out(leak.columns, f"a leak that gives {subject} away: {leak.reason}")
         else:
             profile.warnings.append(
                 f"{names} may be a leak that gives {subject} away: {leak.reason}. "
-                "Leave out what will not be known when you predict."
+                "Leave out what will not be known when you predict, with --ignore."
             )

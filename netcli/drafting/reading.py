@@ -1,13 +1,23 @@
 """Which columns `new` reads, and their samples."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from netcli.arrays import Array
+from netcli.data.names import NameIndex
 from netcli.data.source import Source
+from netcli.drafting.column_types import (
+    ColumnType,
+    NamedTypes,
+    find_types,
+    require_types,
+    type_flags,
+)
 from netcli.drafting.holding_out import HoldingOut, flag_of
+from netcli.drafting.roles import Role
 from netcli.drafting.sampling import ColumnSample, ColumnScan, choose_rows, sample
 from netcli.errors import NetcliError, listed, quoted
 from netcli.model.columns import find_columns, names_of
@@ -18,6 +28,19 @@ class LeftOut(NamedTuple):
     name: str
     reason: str
     example: str = ""
+    keep_as: ColumnType | None = None  # The --type that keeps it, if it is left out by a guess.
+
+
+def unused_columns(roles: Sequence[Role]) -> list[LeftOut]:
+    unused = (role for role in roles if role.kind == "unused")
+    return [LeftOut(role.column.name, role.reason, role.example, role.keep_as) for role in unused]
+
+
+def how_to_keep(columns: Sequence[LeftOut]) -> str:
+    """Name the flags that keep these columns, in a sentence to follow another, if any can."""
+    types = [(column.name, column.keep_as) for column in columns if column.keep_as]
+    pronoun = "it" if len(types) == 1 else "them"
+    return f" To keep {pronoun}, pass {type_flags(types)}." if types else ""
 
 
 class Samples(NamedTuple):
@@ -37,29 +60,50 @@ class Samples(NamedTuple):
 
 
 def read_samples(
-    data: Data, targets: Sequence[str], ignore: Sequence[str], asked: HoldingOut
+    data: Data, targets: Sequence[str], ignore: Sequence[str], asked: HoldingOut, types: NamedTypes
 ) -> Samples:
     source, wanted = data.source, target_columns(data, targets)
     taken = [] if data.targets else wanted
     named = _named_columns(asked, source, taken)
     ignored = dict.fromkeys(find_columns(ignore, source), "as --ignore asks")
+    read = partial(_read, data, wanted, _types_by_file(data, wanted, named, ignored, types))
     weights = {named["row_weights"]} - ignored.keys() if "row_weights" in named else ()
     inputs, left_out = candidates(source, [*taken, *weights], ignored)
     needed = [at for at in dict.fromkeys(named.values()) if at not in inputs]
     # An ignored column may name subjects or times. But it may be ignored for being unreadable.
     optional = [at for at in ignored if at not in needed and not source.cell_shapes[at]]
     try:
-        rows, columns, outputs = _read(data, inputs + needed + optional, wanted)
+        rows, columns, outputs = read(inputs + needed + optional)
     except NetcliError:
         readable = [at for at in optional if _is_readable(source, at)]
         if readable == optional:
             raise
-        rows, columns, outputs = _read(data, inputs + needed + readable, wanted)
+        rows, columns, outputs = read(inputs + needed + readable)
     names: dict[str, Any] = {key: source.column_name(at) for key, at in named.items()}
     count = len(inputs)
     return Samples(
         rows, columns[:count], columns[count:], outputs, left_out, replace(asked, **names)
     )
+
+
+def _types_by_file(
+    data: Data,
+    targets: Sequence[int],
+    named: Mapping[str, int],
+    ignored: Iterable[int],
+    types: NamedTypes,
+) -> list[dict[int, ColumnType]]:
+    """Find the types of the data's columns, then those of any file of targets."""
+    source, last = data.source, data.targets or data.source
+    target_names = [last.column_name(at) for at in targets if data.targets and last.names]
+    apart = [pair for pair in types if NameIndex(target_names).find(pair[0]) is not None]
+    found = [find_types([pair for pair in types if pair not in apart], source)]
+    found += [find_types(apart, last)] if data.targets else []
+    require_types(found[-1], last, targets, "--target", ("number", "class", "set"))
+    require_types(found[0], source, ignored, "--ignore")
+    if "row_weights" in named:
+        require_types(found[0], source, [named["row_weights"]], "--row-weights")
+    return found
 
 
 def _named_columns(asked: HoldingOut, source: Source, targets: Sequence[int]) -> dict[str, int]:
@@ -113,7 +157,7 @@ def candidates(
 
 def _is_readable(source: Source, column: int) -> bool:
     try:
-        scan = ColumnScan(source, [column], [])
+        scan = ColumnScan(source, [column], [], {})
         sample(source, [column], scan, choose_rows(scan.rows, [()]))
     except NetcliError:
         return False
@@ -121,15 +165,15 @@ def _is_readable(source: Source, column: int) -> bool:
 
 
 def _read(
-    data: Data, inputs: list[int], targets: list[int]
+    data: Data, targets: list[int], types: Sequence[Mapping[int, ColumnType]], inputs: list[int]
 ) -> tuple[int, list[ColumnSample], list[ColumnSample]]:
     """The number of rows, and samples of the inputs and of the targets."""
     parts = [(data.source, inputs + targets)]
     if data.targets:
         parts = [(data.source, inputs), (data.targets, targets)]
     scans = [
-        ColumnScan(source, columns, targets if source is parts[-1][0] else [])
-        for source, columns in parts
+        ColumnScan(source, columns, targets if source is parts[-1][0] else [], own)
+        for (source, columns), own in zip(parts, types, strict=True)
     ]
     rows, (last, _) = scans[0].rows, parts[-1]
     if not rows:

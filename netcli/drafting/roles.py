@@ -12,6 +12,7 @@ import numpy as np
 from netcli.arrays import Array
 from netcli.data.numerals import is_number
 from netcli.drafting import labels
+from netcli.drafting.column_types import ColumnType
 from netcli.drafting.sampling import ColumnSample
 from netcli.drafting.sets import sets_in
 from netcli.drafting.structure import structure_of
@@ -24,6 +25,17 @@ RoleKind = Literal[
     "number", "class", "embedded class", "set", "text", "date", "picture", "array", "unused"
 ]
 
+_TYPES: Mapping[RoleKind, ColumnType] = {
+    "number": "number",
+    "array": "number",
+    "class": "class",
+    "embedded class": "class",
+    "set": "set",
+    "text": "text",
+    "date": "date",
+    "picture": "image",
+}
+_STORED = "nothing that two rows share, so the model stores all of it."
 COUNTS_ROWS = "numbers the rows, as an id does"
 _MOST_ONE_HOT = 32
 _FEW_NUMBERS = 10  # With words among them, this few numbers are labels too: 2, 4, more.
@@ -51,7 +63,8 @@ class Role(NamedTuple):
     sentinels: Sequence[float] = ()  # `column` has NaN in their place.
     acts_as_label: bool = False
     is_trait: bool = False  # Fixed for each of a few subjects, so that it tells them apart.
-    options: Mapping[str, Any] = {}  # Of its class or set encoder.
+    options: Mapping[str, Any] = {}  # Of its class, set or tokens encoder.
+    keep_as: ColumnType | None = None  # If it is unused, the --type with which it would be used.
 
 
 def role_of(column: ColumnSample, rows: int) -> Role:
@@ -68,10 +81,28 @@ def role_of(column: ColumnSample, rows: int) -> Role:
         return Role(column, "date")
     if sets := sets_in(column):
         options = sets.options(rows)
-        if max(sets.counts.values(), default=0) < options.get("min_count", 1):
-            return Role(column, "unused", "lists with no label in common")
-        return Role(column, "set", options=options)
+        if max(sets.counts.values(), default=0) >= options.get("min_count", 1):
+            return Role(column, "set", options=options)
+        if column.is_kept and sets.counts:
+            return Role(column, "set", _STORED, options=options | {"min_count": 1})
+        keep_as: ColumnType | None = "set" if sets.counts else None
+        return Role(column, "unused", "lists with no label in common", keep_as=keep_as)
+    if column.declared == "image":
+        return Role(column, "picture")
+    if column.declared == "text":
+        return _text_role(column)
+    # A file may store texts or paths as categories only to save space.
+    is_class = (
+        column.is_kept or column.is_numeric or not (column.pictures or is_near_unique(column))
+    )
+    if column.declared == "class" and is_class:
+        return code_role(column)
     return _number_role(column, rows) if column.is_numeric else _label_role(column)
+
+
+def type_of(role: Role) -> ColumnType:
+    """Return the --type that reads a column as this role does."""
+    return _TYPES[role.kind]
 
 
 def is_near_unique(column: ColumnSample) -> bool:
@@ -86,17 +117,21 @@ def is_unspaced(column: ColumnSample) -> bool:
 
 def _number_role(column: ColumnSample, rows: int) -> Role:
     values, present = column.distinct, column.present.sum()
+    if column.is_kept:
+        return Role(column, "number")
     if column.is_whole and _ID_NAME.search(column.name):
-        return code_role(column)
+        role = code_role(column)
+        return Role(column, "number") if column.declared and role.kind != "unused" else role
     # Measurements in so narrow a range would repeat.
     is_dense = values[-1] <= values[0] + 2 * rows
     is_time = bool(_TIME_NAME.search(column.name)) or all(
         year in _YEARS for year in values[[0, -1]]
     )
     if column.is_whole and is_dense and len(values) == present >= _ENOUGH_ROWS and not is_time:
-        return Role(column, "unused", COUNTS_ROWS)
+        return Role(column, "unused", COUNTS_ROWS, keep_as="number")
     few = max(_FEW_NUMBERS, 3 * len(column.words))
-    if (column.words and len(values) <= few) or set(values[:3]) <= {0, 1}:
+    are_labels = (column.words and len(values) <= few) or set(values[:3]) <= {0, 1}
+    if are_labels and not column.declared:
         return _class_role(column)
     return Role(column, "number")
 
@@ -107,41 +142,52 @@ def _label_role(column: ColumnSample) -> Role:
         return _picture_role(column)
     if column.date_error and len(distinct) > _MOST_ONE_HOT:
         reason = "looks like dates, but they cannot all be read"
-        return Role(column, "unused", reason, str(column.date_error))
+        return Role(column, "unused", reason, str(column.date_error), keep_as="class")
     if len(distinct) > 2 and (structure := structure_of(distinct)):
         role = code_role(column)
         if role.kind == "unused":
-            return Role(column, "unused", f"{structure.name}; to use them, {structure.fix}")
+            return role._replace(reason=f"{structure.name}; to use them, {structure.fix}")
         reason = f"{structure.name}, which are read as labels with no order. Or {structure.fix}."
         return role._replace(reason=reason)
     if len(distinct) <= _MOST_ONE_HOT and not _is_sentences(column):
         return code_role(column)
     if _is_text(column):
-        if _shares_words(column):
-            return Role(column, "text")
-        return Role(column, "unused", "texts with no word in common, which a model must not store")
+        return _text_role(column)
     weighed = distinct[:_TEXTS_WEIGHED]
     others = [label for label in weighed if not is_number(label)]
     if others and len(others) < len(weighed) / 10:
-        return Role(column, "unused", "numbers mixed with many words", quoted(others[0]))
+        return Role(
+            column, "unused", "numbers mixed with many words", quoted(others[0]), keep_as="class"
+        )
     return code_role(column)
 
 
+def _text_role(column: ColumnSample) -> Role:
+    if _shares_words(column):
+        return Role(column, "text")
+    if column.is_kept:
+        return Role(column, "text", _STORED, options={"min_count": 1})
+    reason = "texts with no word in common, which a model must not store"
+    return Role(column, "unused", reason, keep_as="text")
+
+
 def code_role(column: ColumnSample) -> Role:
-    if is_near_unique(column):
+    if is_near_unique(column) and not column.is_kept:
         share = f"{counted(len(column.distinct), 'value')} in {column.present.sum():,} cells"
-        return Role(column, "unused", f"nearly unique, as an id is ({share})")
+        return Role(column, "unused", f"nearly unique, as an id is ({share})", keep_as="class")
     return _class_role(column)
 
 
 def _class_role(column: ColumnSample) -> Role:
     has_many_labels = len(column.distinct) > _MOST_ONE_HOT
     options = labels.input_options(column, has_many_labels=has_many_labels)
-    if not frequent_labels(
-        column.labels, options.get("min_count", 1), "merge_spellings" in options
-    ):
-        return Role(column, "unused", "no two rows have the same label")
-    return Role(column, "embedded class" if has_many_labels else "class", options=options)
+    role = Role(column, "embedded class" if has_many_labels else "class", options=options)
+    if frequent_labels(column.labels, options.get("min_count", 1), "merge_spellings" in options):
+        return role
+    if column.is_kept:
+        del options["min_count"]
+        return role._replace(reason=_STORED)
+    return Role(column, "unused", "no two rows have the same label", keep_as="class")
 
 
 def _picture_role(column: ColumnSample) -> Role:

@@ -2,9 +2,10 @@
 
 import json
 import math
+import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -20,8 +21,9 @@ from netcli.data.dates import is_date
 from netcli.data.images import IMAGE_SUFFIXES
 from netcli.data.numerals import is_missing, is_number, may_be_number
 from netcli.data.source import Batch, CellShape, PictureFile, Source
+from netcli.drafting.column_types import ColumnType, misfit
 from netcli.drafting.structure import is_interval
-from netcli.errors import NetcliError
+from netcli.errors import NetcliError, quoted
 from netcli.features.base import MissingWords
 from netcli.features.dates import dates_among
 from netcli.features.labels import label_counts
@@ -44,11 +46,18 @@ _COMPACT_DATES = (19000101, 21001231)
 class ColumnScan:
     """One pass over every row, for what a sample could miss and training would trip on.
 
-    A column of single values counts as `numeric` until its words say otherwise.
+    A column of single values counts as `numeric` until its words, or `types`, say otherwise.
     """
 
-    def __init__(self, source: Source, columns: Sequence[int], targets: Sequence[int]) -> None:
+    def __init__(
+        self,
+        source: Source,
+        columns: Sequence[int],
+        targets: Sequence[int],
+        types: Mapping[int, ColumnType],
+    ) -> None:
         self.rows = 0
+        self.types = {at: types[at] for at in columns if at in types}
         self.numeric = dict.fromkeys(at for at in columns if not source.cell_shapes[at])
         self.dated: set[int] = set()
         self.listed: set[int] = set()  # Their cells are lists of words.
@@ -62,12 +71,16 @@ class ColumnScan:
         # For each of a few targets, until it has too many: the rows of each of its labels.
         counted = [at for at in targets if at in self.numeric] if len(targets) <= MOST_HEADS else []
         self.label_counts = {at: Counter[str]() for at in counted}
+        for column, kind in self.types.items():
+            self._declare(column, kind)
         for batch in source.batches(columns):
             progress.observer().reading(f"Reading {source.name}", source.fraction_read())
             self.rows += batch.rows
             if batch.rows:
                 if self.rows == batch.rows:
                     self._find_lists_of_words(batch)
+                for column, kind in self.types.items():
+                    self._require_type(batch, column, kind, source.column_name(column))
                 self._add_numbers(batch)
                 self._add_labels(batch)
                 for column in sorted(self.dated):
@@ -96,6 +109,36 @@ class ColumnScan:
     def _missing_words(self, column: int) -> MissingWords:
         words = self.words.get(column, ())
         return "any" if len(words) > MOST_WORDS else list(words)
+
+    def _declare(self, column: int, kind: ColumnType) -> None:
+        """Numeric classes stay `numeric`, so that a year can still order the rows."""
+        if self.shapes[column] and kind in ("number", "image"):
+            return
+        if self.shapes[column] and kind == "set":
+            self.listed.add(column)
+        elif self.shapes[column] or kind not in ("number", "class"):
+            self.numeric.pop(column, None)
+            self._labels[column] = set()
+        if kind == "date":
+            self.dated.add(column)
+        self.shapes[column] = ()
+
+    def _require_type(self, batch: Batch, column: int, kind: ColumnType, name: str) -> None:
+        try:
+            if self.shapes[column]:
+                batch.arrays(column)
+            elif kind == "number":
+                batch.numbers([column])
+            elif kind == "date":
+                batch.dates(column, None, None)
+            elif kind == "set":
+                batch.lists(column, ",")
+            elif kind == "image":
+                _require_images(batch, column, name)
+            else:
+                batch.labels(column)
+        except NetcliError as error:
+            raise misfit(name, kind, str(error)) from error
 
     def _find_lists_of_words(self, batch: Batch) -> None:
         """They are sampled as the text that would spell them in a CSV file.
@@ -129,6 +172,10 @@ class ColumnScan:
     def _check_numeric(self, batch: Batch, column: int) -> None:
         with suppress(NetcliError):
             batch.numbers([column])
+            return
+        if self.types.get(column) == "class":
+            del self.numeric[column]
+            self._labels[column] = set()
             return
         counts, earlier = _count_labels(batch, column), self.words.get(column, Counter())
         # First with the likes of 50M as amounts, and then as words.
@@ -190,6 +237,13 @@ class ColumnScan:
             self.date_errors[column] = error
 
 
+def _require_images(batch: Batch, column: int, name: str) -> None:
+    for row, file in enumerate(batch.pictures(column)):
+        if not (isinstance(file, bytes) or (file and os.path.isfile(file))):  # noqa: PTH113 (is_file raises on a long name)
+            found = f"names {quoted(file)}, which is no file" if file else "is empty"
+            raise NetcliError(f"column {quoted(name)} {found}. Name an image.", batch.place(row))
+
+
 def _holds_intervals(batch: Batch, column: int) -> bool:
     with suppress(NetcliError):  # True lists have no text.
         return any(map(is_interval, batch.texts(column)))
@@ -228,6 +282,8 @@ class ColumnSample:
     is_partial: bool = False  # Whether the file has more rows.
     all_labels: Counter[str] | None = None  # From every row, for a target.
     lowest: float = math.nan  # In the whole file.
+    declared: ColumnType | None = None  # By --type, or else by the file.
+    is_kept: bool = False  # Whether --type names it, so that no guess leaves it out.
 
     @property
     def is_numeric(self) -> bool:
@@ -298,12 +354,14 @@ def sample(
     source: Source, columns: Sequence[int], scan: ColumnScan, rows: Array
 ) -> list[ColumnSample]:
     numeric, numbers = list(scan.numeric), []
-    seconds: dict[int, list[Array]] = {at: [] for at in _maybe_dates(scan)}
+    declared: dict[int, ColumnType] = {**source.declared_types, **scan.types}
+    seconds: dict[int, list[Array]] = {at: [] for at in _maybe_dates(scan, declared)}
     others: dict[int, list[Array]] = {}
     for batch in _batches(source, columns, rows):
         numbers.append(scan.read_numbers(batch))
         if len(numbers) == 1:
             coded = set() if source.is_array else _zero_padded(batch, numeric, numbers[0])
+            coded -= {at for at, kind in declared.items() if kind == "number"}
             converted = (scan.numeric.keys() - coded) | scan.dated
             others = {at: [] for at in columns if at not in converted}
         for at, parts in others.items():
@@ -325,19 +383,21 @@ def sample(
             at in seconds,
             scan.words.get(at, Counter()),
             scan.date_errors.get(at),
-            _pictures(source, at, cells[at], rows),
+            _pictures(source, at, cells[at], rows, scan.types.get(at)),
             len(rows) < scan.rows,
             scan.label_counts.get(at),
             scan.low[at],
+            declared.get(at),
+            at in scan.types,
         )
         for at in columns
     ]
 
 
-def _maybe_dates(scan: ColumnScan) -> set[int]:
+def _maybe_dates(scan: ColumnScan, declared: Mapping[int, ColumnType]) -> set[int]:
     first, last = _COMPACT_DATES
     is_compact = (scan.low >= first) & (scan.high <= last)
-    return scan.dated | {column for column in scan.numeric if is_compact[column]}
+    return scan.dated | {at for at in scan.numeric if is_compact[at] and at not in declared}
 
 
 def _batches(source: Source, columns: Sequence[int], rows: Array) -> Iterator[Batch]:
@@ -349,11 +409,18 @@ def _batches(source: Source, columns: Sequence[int], rows: Array) -> Iterator[Ba
         start += batch.rows
 
 
-def _pictures(source: Source, column: int, cells: Array, rows: Array) -> list[PictureFile]:
+def _pictures(
+    source: Source, column: int, cells: Array, rows: Array, kind: ColumnType | None
+) -> list[PictureFile]:
+    if kind not in (None, "image") or source.cell_shapes[column]:
+        return []
     if source.embeds_pictures(column):
         held = filter(None, next(source.batches([column])).pictures(column))
         return list(islice(held, _PICTURES_HELD))
-    if not all(isinstance(c, str) and (not c or c.lower().endswith(IMAGE_SUFFIXES)) for c in cells):
+    are_named = (
+        isinstance(c, str) and (not c or c.lower().endswith(IMAGE_SUFFIXES)) for c in cells
+    )
+    if not kind and not all(are_named):
         return []
     named = (file for batch in _batches(source, [column], rows) for file in batch.pictures(column))
     return list(dict.fromkeys(filter(None, named)))

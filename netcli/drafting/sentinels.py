@@ -18,7 +18,7 @@ _NEIGHBOURS = 5
 
 def sentinels_of(column: ColumnSample) -> list[float]:
     """A lowest or highest value that is spelled like a code, repeats, and stands apart."""
-    if not column.is_numeric or len(column.distinct) <= 2 * _NEIGHBOURS:
+    if column.is_kept or not column.is_numeric or len(column.distinct) <= 2 * _NEIGHBOURS:
         return []
     values, _, counts = column.tally
     found = []

@@ -9,11 +9,12 @@ import numpy as np
 from netcli.data.dates import DAY
 from netcli.data.source import Source
 from netcli.drafting import labels
+from netcli.drafting.column_types import NamedTypes, find_types, require_types, type_flag
 from netcli.drafting.commented_yaml import Commented, CommentedYaml
-from netcli.drafting.draft import notify_about, start_spec, write_left_out
+from netcli.drafting.draft import notify_about, start_spec, write_left_out, write_type_hint
 from netcli.drafting.holding_out import SeriesRequest
 from netcli.drafting.inputs import component
-from netcli.drafting.reading import LeftOut, candidates, target_columns
+from netcli.drafting.reading import candidates, target_columns, unused_columns
 from netcli.drafting.roles import COUNTS_ROWS, Role, role_of
 from netcli.drafting.sampling import ColumnSample, ColumnScan, choose_rows, sample
 from netcli.drafting.sentinels import sentinels_of, shared_sentinels
@@ -38,7 +39,12 @@ _FEWEST_WINDOWS, _FEWEST_EPOCHS, _MOST_EPOCHS = 20_000, 3, 20
 
 
 def draft_series(
-    data: Data, targets: Sequence[str], ignore: Sequence[str], asked: SeriesRequest, command: str
+    data: Data,
+    targets: Sequence[str],
+    ignore: Sequence[str],
+    asked: SeriesRequest,
+    types: NamedTypes,
+    command: str,
 ) -> str:
     """The spec. What the user should not miss in it is also given as notices."""
     source, names = data.source, names_of(data.source)
@@ -52,8 +58,14 @@ def draft_series(
     series = _checked({"time": times, "group": groups, "horizon": asked.horizon, "known": known})
     series.require_other_than([names[at] for at in outputs])
     ignored = dict.fromkeys(find_columns(ignore, source), "as --ignore asks")
+    declared = find_types(types, source)
+    require_types(declared, source, ignored, "--ignore")
+    require_types(declared, source, outputs, "--horizon", ["number"])
+    require_types(declared, source, find_columns(groups, source), "--group", ["class"])
+    require_types(declared, source, clocks := find_columns(times, source), "--time", ["date"])
+    require_types(declared, source, declared.keys() - clocks, "--horizon", ["number", "class"])
     columns, left_out = candidates(source, outputs, ignored)
-    scan = ColumnScan(source, [*columns, *outputs], [])
+    scan = ColumnScan(source, [*columns, *outputs], [], declared)
     if not scan.rows:
         raise NetcliError("there are no rows of data here.", source.name)
     chosen = choose_rows(scan.rows, [()] * len(columns))
@@ -63,7 +75,7 @@ def draft_series(
     series, keys = table.series, {*table.series.times, *groups}
     _check_counter(others, series, scan.rows)
     roles = [_role(each, scan.rows, known) for each in others if each.name not in keys]
-    left_out += [LeftOut(r.column.name, r.reason, r.example) for r in roles if r.kind == "unused"]
+    left_out += unused_columns(roles)
     roles = [role for role in roles if role.kind != "unused"]
 
     values = read_targets(table, [each.name for each in amounts], NumberDecoder(**decoder))
@@ -130,7 +142,10 @@ def _table(
         table = ordered(series.replace(time=[*series.times, hours[0]]))
         if not table.step.is_within_days or np.median(table.steps) > 1:
             raise
-    notify(f"each date has several rows, so {quoted(hours[0])} is taken as their time of day.")
+    notify(
+        f"each date has several rows, so {quoted(hours[0])} is taken as their time of day. "
+        "To name another column, give --time a second time."
+    )
     return table
 
 
@@ -155,13 +170,20 @@ def _role(column: ColumnSample, rows: int, known: Sequence[str]) -> Role:
     """A number or a class, or else unused."""
     role = role_of(column, rows)
     is_flag = column.is_numeric and not column.words and set(column.distinct[:3]) <= {0, 1}
-    if role.kind == "number" or (is_flag and role.kind == "class"):
+    if role.kind == "number" or (is_flag and role.kind == "class" and not column.declared):
         return Role(column, "number", sentinels=sentinels_of(column))
+    if column.is_kept and role.kind == "embedded class":
+        return role._replace(kind="class")
     if column.name in known and role.kind != "class":
-        return Role(column, "number" if column.is_numeric else "class")
+        return Role(
+            column, "number" if column.is_numeric and column.declared != "class" else "class"
+        )
     if role.kind in ("class", "unused"):
-        return role
-    return Role(column, "unused", f"a series reads numbers, and up to {MOST_LABELS} labels")
+        return role._replace(
+            keep_as=role.keep_as and ("number" if role.keep_as == "number" else "class")
+        )
+    reason = f"a series reads numbers, and up to {MOST_LABELS} labels"
+    return Role(column, "unused", reason, keep_as=None if column.shape else "class")
 
 
 def _width(role: Role) -> int:
@@ -169,11 +191,18 @@ def _width(role: Role) -> int:
 
 
 def _decoder(amounts: Sequence[ColumnSample], source: Source) -> dict[str, Any]:
+    for column in amounts:
+        if column.declared == "class":
+            message = (
+                f"a forecast is of numbers, and the target {quoted(column.name)} is categorical."
+            )
+            fix = f"To read it as numbers, pass {type_flag(column.name, 'number')}."
+            raise NetcliError(f"{message} {fix}", source.name)
     for column in (column for column in amounts if not column.is_numeric):
         message = f"a forecast is of numbers, which the target {quoted(column.name)} does not hold."
         raise NetcliError(f"{message} Mend it, or name another column.", source.name)
     options = labels.missing_options(amounts, shared_sentinels(amounts))
-    if notice := labels.describe_missing(options):
+    if notice := labels.describe_missing(options, amounts, may_be_labels=False):
         notify_about("the target", notice)
     return options
 
@@ -202,6 +231,7 @@ def _write_inputs(
     amounts: Sequence[ColumnSample],
     known: Sequence[str],
 ) -> None:
+    write_type_hint(spec, ["number", "class"])
     spec.line("input:")
     spec.comment("The target's own past. Dates bring their calendar with them.", "  ")
     spec.names("  - columns:", [each.name for each in amounts])

@@ -65,15 +65,24 @@ class SetColumn:
 def sets_in(column: ColumnSample) -> SetColumn | None:
     if column.shape or column.cells.dtype != object or not column.present.any():
         return None
+    if column.declared not in (None, "set"):
+        return None
     cells = column.distinct[evenly(column.distinct, _CELLS_WEIGHED)].tolist()
     lists = [items for items in map(written_list, cells) if items is not None]
-    if 2 * len(lists) > len(cells) and not all(map(is_number, filter(None, chain(*lists)))):
+    are_labels = column.declared or not all(map(is_number, filter(None, chain(*lists))))
+    if 2 * len(lists) > len(cells) and are_labels:
         others = "".join(cell for cell in cells if not cell.startswith(("[", "{", "(")))
         return SetColumn(column, next(filter(others.__contains__, SEPARATORS), None))
+    if column.declared:
+        return SetColumn(column, _commonest_separator(column.distinct))
     for separator in () if structure_of(cells) else SEPARATORS:
         if _are_sets([_items(cell, separator) for cell in cells]):
             return SetColumn(column, separator)
     return None
+
+
+def _commonest_separator(cells: Array) -> str:
+    return max(SEPARATORS, key=lambda separator: sum(separator in cell for cell in cells))
 
 
 def _items(cell: str, separator: str | None) -> list[str]:

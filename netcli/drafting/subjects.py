@@ -88,6 +88,7 @@ def find_subject(
         for column in repeating
         if may_name_things(column) and not _is_category(column)
         if column.name not in contents or _is_named(column)
+        if not column.is_kept or column.declared == "class"
     ]
     found = []
     for points, column in sorted(scored, key=lambda each: -each[0])[:_MOST_WEIGHED]:

@@ -11,12 +11,13 @@ from netcli.arrays import Array
 from netcli.data.names import sorted_labels
 from netcli.data.numerals import is_bare_number, may_be_number
 from netcli.drafting import amounts, labels
+from netcli.drafting.column_types import type_flag
 from netcli.drafting.roles import is_near_unique
 from netcli.drafting.sampling import MOST_HEADS, ColumnSample
 from netcli.drafting.sentinels import shared_sentinels, without
 from netcli.drafting.sets import SetColumn, sets_in
 from netcli.drafting.structure import structure_of
-from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.errors import NetcliError, UsageError, counted, listed, quoted
 from netcli.heads.calibration import RARE
 from netcli.heads.classes import ClassDecoder
 
@@ -69,11 +70,27 @@ def profile_targets(
     columns: Sequence[ColumnSample], task: Task | None, rows: int, place: str
 ) -> list[TargetProfile]:
     """One head for all of the columns or, where they differ in kind or gaps, one for each."""
+    tasks = [_task_of(column, task) for column in columns]
+    if len(set(tasks)) > 1 and len(columns) <= MOST_HEADS:
+        pairs = zip(columns, tasks, strict=True)
+        return [_profile_target([column], own, rows, place) for column, own in pairs]
+    task = tasks[0] if len(set(tasks)) == 1 else task
     are_apart = 1 < len(columns) <= MOST_HEADS and (
         _differ_in_gaps(columns) or _differ_in_loss(columns, task) or _differ_in_kind(columns, task)
     )
     groups = [[column] for column in columns] if are_apart else [columns]
     return [_profile_target(group, task, rows, place) for group in groups]
+
+
+def _task_of(column: ColumnSample, asked: Task | None) -> Task | None:
+    """Return the task that a target's type declares. A flag overrules the type in a file."""
+    if column.declared is None or (asked and not column.is_kept):
+        return asked
+    task: Task = "regression" if column.declared == "number" else "classification"
+    if asked not in (None, task):
+        flag = type_flag(column.name, column.declared)
+        raise UsageError(f"{flag} cannot go with --task {asked}. Leave out one of them.")
+    return task
 
 
 def _differ_in_kind(columns: Sequence[ColumnSample], task: Task | None) -> bool:
@@ -231,6 +248,8 @@ def _label_sets(sets: SetColumn, rows: int, place: str) -> TargetProfile:
         raise NetcliError(f"no two rows of the target {name} share a label. {_FIX}", place)
     notice = f"Labels that fewer than {least} rows have are ignored." * (least > 1)
     reason = "A yes or a no for each label that the target's cells list."
+    if not sets.column.is_kept:
+        reason += f" If a whole cell is one label, pass {type_flag(sets.column.name, 'class')}."
     return TargetProfile("multi-label", [sets.column], reason, options, notice)
 
 
@@ -246,7 +265,7 @@ def _numbers(columns: Sequence[ColumnSample], reason: str, hint: str, place: str
             )
     sentinels = shared_sentinels(columns)
     options = labels.missing_options(columns, sentinels)
-    notice = f"{labels.describe_missing(options)} Rows with a blank target are left out."
+    notice = f"{labels.describe_missing(options, columns)} Rows with a blank target are left out."
     notice, likelihoods = notice if options else "", list(map(amounts.likelihood_of, columns))
     options = options | ({"minimum": 0} if all(map(amounts.is_never_negative, columns)) else {})
     loss = None

@@ -52,7 +52,7 @@ def test_a_subject_is_held_out_and_is_no_input(new, panel, cli):
     assert [draft.kind(name) for name in ("patient", "ward_bed", "x")] == [None, None, "number"]
     for text in (draft.notes, draft.comments):
         assert '"patient" seems to name 40 subjects' in text
-        assert "remove group" in text
+        assert "--split random --type patient=class" in text
     assert len(cli.rows(["run", "net.safetensors", write_table("new.csv", x=[1], z=[2])])) == 1
 
 
@@ -113,7 +113,7 @@ def test_time_order_holds_out_the_newest_rows_and_refits(new, panel):
     assert (draft.spec["training"]["time"], draft.spec["training"]["refit"]) == ("day", True)
     for text in (draft.notes, draft.comments):
         assert 'in time order by "day"' in text
-        assert "remove time and refit" in text
+        assert "--split random" in text
         assert "--validation" not in text
 
 
@@ -145,7 +145,7 @@ def test_subjects_with_dates_are_held_out_by_time_and_stay_an_input(new, panel, 
     assert draft.spec["training"]["time"] == "seen"
     assert "group" not in draft.spec["training"]
     assert draft.kind("patient") == "class"
-    assert '--group "patient"' in draft.notes
+    assert "--group patient" in draft.notes
 
 
 def test_a_subjects_own_clock_and_fixed_dates_are_no_time_order(split, panel):

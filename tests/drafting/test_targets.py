@@ -76,6 +76,50 @@ def test_a_recoded_class_is_left_out(new, random):
     assert "under other labels" in draft.comments
 
 
+FILLED = {
+    "numbers": lambda random: random.normal(size=ROWS).round(2),
+    "classes": lambda random: random.choice(["heart", "lung", "other"], ROWS),
+    "texts": lambda random: [" ".join(random.choice(list("abcdefgh"), 9)) for _ in range(ROWS)],
+    "dates": lambda random: np.datetime64("2020-01-01") + random.integers(900, size=ROWS),
+    "one label": lambda random: ["yes"] * ROWS,
+}
+# From a number between 0 and 1 for each row. The other column is filled in where that is over 0.7.
+OUTCOMES = {
+    "two classes": lambda z: (z > 0.7).astype(int),
+    "four classes": lambda z: np.array(list("abcd"))[np.digitize(z, [0.3, 0.7, 0.85])],
+    "amounts or 0": lambda z: np.where(z > 0.7, z - 0.85, 0).round(4),
+    "amounts": lambda z: z.round(6),
+}
+
+
+@pytest.mark.parametrize("outcome", OUTCOMES.values(), ids=OUTCOMES)
+@pytest.mark.parametrize("cells", FILLED.values(), ids=FILLED)
+def test_being_missing_is_a_leak_where_the_target_decides_it(new, random, cells, outcome):
+    z, x = random.random((2, ROWS))
+    cause, other = (np.array(cells(random)).astype(str) for _ in range(2))
+    columns = {"cause": np.where(z > 0.7, cause, ""), "other": np.where(x > 0.7, other, "")}
+    data = write_table("data.csv", **columns, x=x, y=outcome(z))
+    draft = new(data, "--target", "y", "--pretrained", "none", epochs=0)
+    assert draft.kind("cause") is None
+    assert 'left out "cause": a leak that gives the target away: the target decides' in draft.notes
+    assert draft.kind("other")
+
+
+def test_a_label_such_as_na_counts_as_missing_in_a_leak(new, random):
+    y, x = random.integers(2, size=ROWS), random.normal(size=ROWS)
+    cause = np.where(y, random.choice(["heart", "lung"], ROWS), "NA")
+    draft = new(write_table("data.csv", cause=cause, x=x, y=y), "--target", "y", epochs=0)
+    assert draft.kind("cause") is None
+
+
+def test_missing_values_that_only_go_with_the_target_are_no_leak(new, random):
+    y, (a, b) = random.random(ROWS), random.normal(size=(2, ROWS)).astype(str)
+    often, once = np.where(random.random(ROWS) < y, "", a), np.where(y == y.max(), "", b)
+    for target in (y, y > 0.5):
+        data = write_table("data.csv", often=often, once=once, y=target)
+        assert "leak" not in new(data, "--target", "y", epochs=0).text
+
+
 SUSPECTS = {
     "a threshold": lambda a, b: np.where(a > 0.3, "high", "low"),
     "a curve": lambda a, b: np.exp(a),

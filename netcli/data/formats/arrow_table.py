@@ -7,13 +7,14 @@ import pyarrow as pa
 
 from netcli.data.arrow_columns import (
     ArrowColumn,
+    categorical_fields,
     cell_shape,
     holds_files,
     holds_pictures,
     may_hold_lists,
 )
 from netcli.data.columns import BatchColumn
-from netcli.data.memory import TableSource, TypedCells
+from netcli.data.memory import TableSource, TypedCells, categorical_types
 from netcli.data.source import Source
 from netcli.errors import NetcliError
 
@@ -28,12 +29,16 @@ def from_arrow(table: Any, name: str) -> Source:
         message = f"a column has a type that cannot be read ({error}). Convert or drop it."
         raise NetcliError(message, name) from error
     if pa.types.is_struct(cells.type) and not holds_files(cells.type):
-        names = [field.name.strip() for field in cells.type]
-        source = TableSource(list(map(ArrowCells, cells.flatten())), names, name)
+        columns = list(map(ArrowCells, cells.flatten()))
+        source = TableSource(columns, [field.name.strip() for field in cells.type], name)
         source.is_data_frame = True
-        return source
-    title = getattr(table, "name", None)
-    return TableSource([ArrowCells(cells)], [title] if title else None, name)
+    else:
+        columns, title = [ArrowCells(cells)], getattr(table, "name", None)
+        source = TableSource(columns, [title] if title else None, name)
+    source.declared_types = categorical_types(columns)
+    if isinstance(schema := getattr(table, "schema", None), pa.Schema):
+        source.declared_types = dict.fromkeys(categorical_fields(schema), "class")
+    return source
 
 
 def arrow_cells(column: Any) -> TypedCells | None:
@@ -53,6 +58,7 @@ def _imported(table: Any) -> pa.ChunkedArray:
 class ArrowCells(TypedCells):
     def __init__(self, cells: pa.ChunkedArray, *, nulls_are_nan: bool = False) -> None:
         self._cells, self._nulls_are_nan = cells, nulls_are_nan
+        self.is_categorical = pa.types.is_dictionary(cells.type)
         self.shape = cell_shape(self._array(_SAMPLE)) if may_hold_lists(cells.type) else ()
 
     def __len__(self) -> int:

@@ -8,6 +8,7 @@ from pyarrow import parquet
 
 from netcli.data.arrow_columns import (
     ArrowColumn,
+    categorical_fields,
     cell_shape,
     holds_files,
     holds_pictures,
@@ -38,6 +39,9 @@ class ParquetTable(ColumnSource):
             )
             self._fields = self._file.schema_arrow.names
             self.cell_shapes = [self._cell_shape(field) for field in self._file.schema_arrow]
+            self.declared_types = dict.fromkeys(
+                categorical_fields(self._file.schema_arrow), "class"
+            )
         # pandas stores an index that has no name under one of these.
         self.names = ["" if n.startswith("__index_level_") else n.strip() for n in self._fields]
 
