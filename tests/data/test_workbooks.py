@@ -1,7 +1,6 @@
 import datetime
-import io
 import json
-import zipfile
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -17,6 +16,7 @@ from tests.data.reading import (
     texts,
     workbook,
 )
+from tests.data.workbooks import ODS_HEADER, edited, ods, short_xls, xls, xlsb, xlsx
 from tests.shell import write
 
 TABLE = [["x", "kind"], [1.234, "a"], [2, "b"], [3.5, "a"]]
@@ -98,26 +98,120 @@ def test_choosing_a_sheet(cli):
 
 
 def test_opendocument():
-    spaces = " ".join(
-        f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"'
-        for n in ("office", "table", "text")
-    )
-    cells = [
-        'office:value-type="string"><text:p>x</text:p>',
-        'office:value-type="percentage" office:value="0.125">',
-    ]
-    rows = "".join(
-        f"<table:table-row><table:table-cell {cell}</table:table-cell></table:table-row>"
-        for cell in cells
-    )
-    body = f'<office:body><office:spreadsheet><table:table table:name="A">{rows}</table:table></office:spreadsheet></office:body>'
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
-        archive.writestr("META-INF/manifest.xml", "<manifest/>")
-        archive.writestr(
-            "content.xml", f"<office:document-content {spaces}>{body}</office:document-content>"
-        )
-    assert numbers(from_pipe(file.getvalue())) == [[0.125]]
+    rows = [[ODS_HEADER], ['office:value-type="percentage" office:value="0.125">']]
+    assert numbers(from_pipe(ods(rows))) == [[0.125]]
+
+
+@pytest.mark.parametrize("write_cells", [xlsx, xlsb, xls, short_xls])
+@pytest.mark.parametrize(
+    ("format", "shown"),
+    [
+        ("00000", ["00035", "123456"]),
+        (r"000\-00", ["000-35", "1234-56"]),
+        ('"ID-"0000', ["ID-0035", "ID-123456"]),
+        ("0.00", ["35", "123456"]),
+        ('00" kg"', ["35", "123456"]),
+    ],
+)
+def test_a_code_is_read_as_it_is_shown(table, write_cells, format, shown):
+    source = table(write_cells({(1, 1): "zip", (2, 1): 35, (3, 1): 123_456}, format), header=True)
+    assert labels(source) == shown
+
+
+def test_a_code_in_opendocument(table):
+    code = 'table:number-columns-repeated="2" office:value-type="float" office:value="35">'
+    rows = [[ODS_HEADER] * 2, [f"{code}<text:p>00035</text:p>"], [f"{code}<text:p>35.0</text:p>"]]
+    assert texts(table(ods(rows))) == [["00035", "00035"], ["35", "35"]]
+
+
+@pytest.mark.parametrize("trained_on", ["t.xlsx", "t.csv", "bare.csv"])
+def test_a_workbook_of_codes_gets_the_predictions_of_its_csv(cli, trained_on):
+    rows = [([35, 7, 9001][at % 3], at % 3) for at in range(30)]
+    cells = {(at, 0): code for at, (code, _) in enumerate(rows, 1)}
+    cells |= {(at, 1): str(y) for at, (_, y) in enumerate(rows, 1)} | {(0, 0): "zip", (0, 1): "y"}
+    Path("t.xlsx").write_bytes(xlsx(cells, "00000"))
+    write("t.csv", "zip,y\n" + "".join(f"{code:05},{y}\n" for code, y in rows))
+    write("bare.csv", "zip,y\n" + "".join(f"{code},{y}\n" for code, y in rows))
+    input = {"columns": "zip", "encoder": "class"}
+    write("s.yaml", {"input": input, "layers": ["linear"], "output": {"target": "y"}})
+    cli(f"train s.yaml {trained_on} --epochs 2")
+    same, other = ("bare.csv", "t.csv") if trained_on == "bare.csv" else ("t.csv", "bare.csv")
+    predictions = cli.rows("run s.safetensors t.xlsx --strict")
+    assert predictions == cli.rows(f"run s.safetensors {same} --strict")
+    assert len({row["prediction"] for row in predictions}) == 3
+    assert "unseen" in cli(f"run s.safetensors {other}").stderr
+
+
+@pytest.mark.parametrize(
+    ("write_cells", "far", "name"),
+    [
+        (xlsx, (1_048_575, 94), "CQ1048576"),
+        (xlsx, (200, 16_383), "XFD201"),
+        (xlsb, (1_048_575, 94), "CQ1048576"),
+        (xls, (65_535, 255), "IV65536"),
+    ],
+)
+def test_a_far_cell_is_named_before_the_sheet_is_loaded(table, write_cells, far, name):
+    with pytest.raises(NetcliError, match=rf"\[Sheet\]: cell {name} stretches this sheet"):
+        table(write_cells({(0, 0): "x", (1, 0): 1, (2, 0): 2, far: 3}))
+
+
+def test_formatting_far_from_the_table_is_harmless(table):
+    assert numbers(table(xlsx({(0, 0): "x", (1, 0): 1, (900_000, 90): None}, "0.0"))) == [[1]]
+
+
+def test_repeats_in_opendocument_are_bounded_unless_empty(table):
+    wide, long = 'table:number-columns-repeated="90"', 'table:number-rows-repeated="1048570"'
+    one = 'office:value-type="float" office:value="1">'
+    assert numbers(table(ods([[ODS_HEADER], [one], [f"{wide}>"]], last=long))) == [[1]]
+    with pytest.raises(NetcliError, match="cell CL1048570 stretches"):
+        table(ods([[f"{wide} {one}"]], last=long))
+    with pytest.raises(NetcliError, match="cell A1048570 stretches"):
+        table(ods([[f'office:value-type="string"><text:p>{"a" * 3000}</text:p>']], last=long))
+
+
+def test_a_padded_part_is_refused(table):
+    padded = edited(workbook(TABLE), "<sheetData>", "<sheetData>" + " " * (33 << 20))
+    with pytest.raises(NetcliError, match="expands to 33 MB"):
+        table(padded)
+
+
+FORMULAS = workbook([["x", "y"], [0, "=A2*2"], [2, "=A3*2"]])
+
+
+def with_results(first, second, kind=""):
+    data = edited(FORMULAS, r'r="B2"><f>A2\*2</f><v ?(/>|></v>)', f'r="B2"{kind}><f/>{first}')
+    return edited(data, r"<f>A3\*2</f><v ?(/>|></v>)", f"<f/>{second}")
+
+
+@pytest.mark.parametrize(
+    ("data", "cell"),
+    [
+        (FORMULAS, "B2"),
+        (with_results("<v>0</v>", "<v>0</v>"), "B2"),
+        (with_results("<v>1</v>", ""), "B3"),
+        (ods([[ODS_HEADER], ['table:formula="of:=1+1">']]), "A2"),
+    ],
+    ids=["empty", "zeros", "absent", "ods"],
+)
+def test_a_formula_that_was_never_calculated_is_refused(table, data, cell):
+    with pytest.raises(NetcliError, match=f"cell {cell} was never calculated.*Open and save it"):
+        table(data)
+
+
+def test_a_formula_gives_its_saved_value(table):
+    assert numbers(table(with_results("<v>0</v>", "<v>4</v>")), [1]) == [[0], [4]]
+    assert numbers(table(with_results("<v/>", "<v>4</v>", ' t="str"')), [1]) == [[None], [4]]
+    saved = edited(with_results("<v>0</v>", "<v>0</v>"), 'fullCalcOnLoad="1"', "")
+    assert numbers(table(saved), [1]) == [[0], [0]]
+
+
+@pytest.mark.parametrize("text", ["1.027", "1,027"])
+def test_ambiguous_text_among_whole_numbers_is_refused(table, text):
+    data = workbook([["units"], [361], [text], [980]])
+    with pytest.raises(NetcliError, match=r":3: .*--decimal"):
+        numbers(table(data))
+    assert numbers(table(data, decimal="." if "," in text else ",")) == [[361], [1027], [980]]
 
 
 @pytest.mark.parametrize(

@@ -6,14 +6,13 @@ headers, empty rows and totals are treated alike. The values come from the typed
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from functools import partial
+from itertools import product
 from typing import Any
 
 from python_calamine import (
-    CalamineError,
     CalamineSheet,
     CalamineWorkbook,
     CellError,
@@ -25,7 +24,9 @@ from python_calamine import (
 
 from netcli.data.batches import ColumnBatch
 from netcli.data.columns import BatchColumn, ListColumn
-from netcli.data.source import Batch, Expected, ReadOptions
+from netcli.data.formats.sheet_survey import Survey, surveyor
+from netcli.data.names import name_key
+from netcli.data.source import Batch, Expected, ExpectedColumn, ReadOptions
 from netcli.data.streams import Stream
 from netcli.data.text.blocks import BlockRows
 from netcli.data.text.table import TextTable
@@ -37,16 +38,29 @@ _ROW_END = "\ud800"  # Half of a surrogate pair, which no cell can hold.
 _LAST_EXACT_WHOLE = 2**53
 
 
+class _Code(str):
+    """A whole number as its format shows it, and as the sheet's CSV has it: `00035`."""
+
+    number: int
+
+
 class Sheet(TextTable):
     def __init__(self, stream: Stream, options: ReadOptions, expected: Expected) -> None:
         with _reading(stream):
-            sheet = _chosen_sheet(stream, options.sheet)
-            name = f"{stream.name}[{printable(sheet.name)}]"
-            self._values = _values_of(sheet, name)
-        copy = Stream.holding(_as_csv(self._values), name, stream.folder)
+            survey_of = surveyor(stream.as_file(), stream.name)
+            sheet = _chosen_sheet(stream, options.sheet, survey_of)
+            survey = survey_of(sheet.name)
+            survey.require_calculated()
+            self._values = _values_of(sheet, survey.name)
+            self._has_codes = _show_codes(self._values, sheet, survey)
+        copy = Stream.holding(_as_csv(self._values), survey.name, stream.folder)
         _fill_merged(self._values, sheet)
         as_written = options._replace(delimiter=",", encoding="utf-8", quote="double")
         super().__init__(copy, as_written, expected)
+        # The copy's commas say nothing of the locale, and text such as 1.027 is often what a
+        # spreadsheet with the other decimal mark left unconverted.
+        self.favours_commas = True
+        self._expected = {name_key(each.name): each for each in expected.columns if each.name}
 
     def _batch(self, rows: BlockRows) -> Batch:
         lines = rows.lines.tolist()
@@ -54,12 +68,39 @@ class Sheet(TextTable):
 
         def column(index: int) -> BatchColumn:
             at = self._layout.kept[index]
-            return ListColumn([row[at] for row in values], self.cell_shapes[index])
+            cells = [row[at] for row in values]
+            if self._has_codes and (known := self._expected.get(name_key(self.column_name(index)))):
+                cells = _as_expected(cells, known)
+            return ListColumn(cells, self.cell_shapes[index])
 
         return ColumnBatch(self, len(lines), column, lambda row: Place(self.name, lines[row]))
 
 
-def _chosen_sheet(stream: Stream, name: str | None) -> CalamineSheet:
+def _show_codes(rows: list[list[Any]], sheet: CalamineSheet, survey: Survey) -> bool:
+    """Spell the numbers that are formatted as codes, and tell whether there were any."""
+    left, found = (sheet.start or (0, 0))[1], False
+    for block_rows, block_columns, format in survey.codes:
+        for row, column in product(block_rows, block_columns):
+            is_inside = row < len(rows) and 0 <= column - left < len(rows[row])
+            if is_inside and type(number := rows[row][column - left]) is int and number >= 0:
+                code = rows[row][column - left] = _Code(format.shown(number))
+                code.number, found = number, True
+    return found
+
+
+def _as_expected(cells: list[Any], column: ExpectedColumn) -> list[Any]:
+    """A code is its stored number for a model that reads numbers, or knows only that label."""
+    labels = set(column.labels)
+
+    def is_number(code: _Code) -> bool:
+        return column.kind == "number" or (code not in labels and str(code.number) in labels)
+
+    return [cell.number if type(cell) is _Code and is_number(cell) else cell for cell in cells]
+
+
+def _chosen_sheet(
+    stream: Stream, name: str | None, survey_of: Callable[[str], Survey]
+) -> CalamineSheet:
     """The one named, or else the only visible one that holds anything."""
     book = CalamineWorkbook.from_filelike(stream.as_file())
     grids = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
@@ -69,7 +110,8 @@ def _chosen_sheet(stream: Stream, name: str | None) -> CalamineSheet:
     elif not (wanted := [each for each in names if _folded(each) == _folded(name)]):
         message = f"there is no sheet {quoted(name)}.{suggestion(name, names)}"
         raise NetcliError(f"{message} The sheets are {listed(names)}.", stream.name)
-    filled = (sheet for sheet in map(partial(_loaded, book), wanted) if sheet.height)
+    sheets = (_loaded(book, each, survey_of(each)) for each in wanted)
+    filled = (sheet for sheet in sheets if sheet.height or survey_of(sheet.name).uncalculated)
     if (first := next(filled, None)) is None:
         message = f"there are no rows here. The sheets are {listed(names)}: name one with --sheet."
         raise NetcliError(message, stream.name)
@@ -80,7 +122,8 @@ def _chosen_sheet(stream: Stream, name: str | None) -> CalamineSheet:
     return first
 
 
-def _loaded(book: CalamineWorkbook, name: str) -> CalamineSheet:
+def _loaded(book: CalamineWorkbook, name: str, survey: Survey) -> CalamineSheet:
+    survey.require_compact()
     try:
         return book.get_sheet_by_name(name, load_merged_cells=True)
     except MergedCellsNotSupported:
@@ -141,10 +184,11 @@ def _reading(stream: Stream) -> Iterator[None]:
     except PasswordError:
         message = "this workbook has a password. Save a copy without one."
         raise NetcliError(message, stream.name) from None
-    except BaseException as error:
+    except (NetcliError, MemoryError):
+        raise
+    except BaseException as error:  # Zip, XML and each format have errors of their own.
         # A panic in the library's Rust is no Exception, and its class cannot be imported.
-        is_damage = isinstance(error, CalamineError | OSError | ValueError | OverflowError)
-        if not is_damage and type(error).__name__ != "PanicException":
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
             raise
         raise NetcliError(
             f"cannot read this as a workbook ({printable(str(error))[:200]}). "

@@ -1,0 +1,366 @@
+"""What calamine does not tell of a sheet: its extent, its number formats and its formulas.
+
+calamine allocates the whole rectangle around a sheet's cells, and aborts the process if that
+fails, so the extent must be known before the sheet is loaded.
+"""
+
+import re
+import struct
+import zipfile
+from array import array
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
+from typing import IO, NamedTuple
+from xml.etree import ElementTree
+from xml.parsers import expat
+
+import numpy as np
+
+from netcli.data.formats.compound_file import compound_streams
+from netcli.errors import NetcliError, printable
+
+MAX_SPARSE_CELLS = 2_000_000
+_MAX_CELLS_PER_STORED = 30
+_CELL_BYTES = 32  # What calamine takes for each.
+_MAX_COMPRESSION = 500  # Sheets compress about tenfold, and deflate reaches 1,032.
+_SMALL_PART_BYTES = 32 << 20
+_CODE_FORMAT = r'(?:"([A-Za-z]+-?)")?(-?0[0-]*0)'
+
+# The types of record in XLSB.
+_ROW, _FILLED_CELLS, _NUMBER_FORMAT, _STYLE, _SHEET = 0, range(2, 12), 44, 47, 156
+_CELL_STYLES_BEGIN = 617
+# And in XLS.
+_XLS_END, _XLS_PASSWORD, _XLS_SHEET, _XLS_STYLE, _XLS_NUMBER_FORMAT = 10, 47, 133, 224, 1054
+_XLS_FILLED_CELLS, _XLS_RUN_OF_NUMBERS = {6, 214, 253, 515, 516, 517, 638}, 189
+
+Attributes = dict[str, str]
+
+
+class CodeFormat(NamedTuple):
+    """A number format that spells a code, such as `00000`, `000-00-0000` or `"ID"0000`."""
+
+    prefix: str
+    mask: str
+
+    def shown(self, number: int) -> str:
+        digits = list(str(number))
+        ending = [(digits or ["0"]).pop() if sign == "0" else sign for sign in self.mask[::-1]]
+        return self.prefix + "".join(digits + ending[::-1])
+
+
+class Survey:
+    """The cells that a sheet stores. Rows and columns count from 0."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.rows, self.columns = array("q"), array("q")
+        self.repeated_bytes = 0  # Of text that is stored once for many cells.
+        self.codes: list[tuple[range, range, CodeFormat]] = []
+        self.uncalculated: list[tuple[int, int]] = []
+
+    def add(self, row: int, column: int, format: CodeFormat | None = None) -> None:
+        self.rows.append(row)
+        self.columns.append(column)
+        if format:
+            self.codes.append((range(row, row + 1), range(column, column + 1), format))
+
+    def require_compact(self) -> None:
+        if not self.rows:
+            return
+        rows, columns = np.asarray(self.rows), np.asarray(self.columns)
+        height, width = int(rows.max()) + 1, int(np.ptp(columns)) + 1
+        allowed = max(MAX_SPARSE_CELLS, _MAX_CELLS_PER_STORED * len(rows))
+        if height * width + self.repeated_bytes // _CELL_BYTES > allowed:
+            far = int(np.argmax(rows / (np.median(rows) + 1) + columns / (np.median(columns) + 1)))
+            raise NetcliError(
+                f"cell {_reference(self.rows[far], self.columns[far])} stretches this sheet to "
+                f"{height:,} rows by {width:,} columns, nearly all empty or repeated. Delete what "
+                "lies outside the table, or save the table as CSV.",
+                self.name,
+            )
+
+    def require_calculated(self) -> None:
+        if self.uncalculated:
+            raise NetcliError(
+                f"the formula in cell {_reference(*min(self.uncalculated))} was never calculated, "
+                "so the file lacks its value. Open and save it in a spreadsheet; in LibreOffice, "
+                "first press Ctrl+Shift+F9.",
+                self.name,
+            )
+
+
+def surveyor(file: IO[bytes], name: str) -> Callable[[str], Survey]:
+    """Gives a sheet's survey by its name. Refuses at once what calamine would load on opening."""
+
+    def blank(sheet: str) -> Survey:
+        return Survey(f"{name}[{printable(sheet)}]")
+
+    if file.read(2) != b"PK":
+        surveys = _survey_xls(file, blank)
+    elif "content.xml" in (package := _Package(file, name)).parts:
+        surveys = _survey_ods(package, blank)
+    else:
+        survey_sheet = _xlsb_sheets if "xl/workbook.bin" in package.parts else _xlsx_sheets
+        return cache(survey_sheet(package, blank))
+    for survey in surveys.values():
+        survey.require_compact()
+    return lambda sheet: surveys.get(sheet) or blank(sheet)
+
+
+@lru_cache(maxsize=256)
+def _code_format(format: str) -> CodeFormat | None:
+    positive = re.sub(r'\[\$-\w+\]|\\(?=-)|"(-)"', r"\1", format.partition(";")[0])
+    quoted = re.sub(r"^(?:\\[A-Za-z])+", lambda letters: f'"{letters[0][1::2]}"', positive)
+    match = re.fullmatch(_CODE_FORMAT, quoted)
+    return CodeFormat(match[1] or "", match[2]) if match and quoted[0] != "-" else None
+
+
+def _reference(row: int, column: int) -> str:
+    letters = ""
+    while column >= 0:
+        letters, column = chr(ord("A") + column % 26) + letters, column // 26 - 1
+    return f"{letters}{row + 1}"
+
+
+@lru_cache(maxsize=1 << 14)
+def _column_index(letters: str) -> int:
+    return sum((int(letter, 36) - 9) * 26**at for at, letter in enumerate(letters[::-1])) - 1
+
+
+class _Package:
+    """The parts of a zipped workbook, by their names in lower case."""
+
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        self._archive = zipfile.ZipFile(file)
+        members = self._archive.infolist()
+        self.parts = {each.filename.lower().replace("\\", "/"): each for each in members}
+        for part, each in self.parts.items():
+            limit = max(_SMALL_PART_BYTES, _MAX_COMPRESSION * each.compress_size)
+            if part.endswith((".xml", ".bin", ".rels")) and each.file_size > limit:
+                raise NetcliError(
+                    f"{printable(each.filename)} in this workbook expands to "
+                    f"{each.file_size >> 20:,} MB of padding or repeats. Save the table as CSV.",
+                    name,
+                )
+
+    def open(self, part: str) -> IO[bytes]:
+        return self._archive.open(self.parts[part])
+
+    def elements(self, part: str, path: str) -> list[ElementTree.Element]:
+        if part not in self.parts:
+            return []
+        with self.open(part) as file:
+            return ElementTree.parse(file).findall(path)
+
+    def parse(self, part: str, parser: expat.XMLParserType) -> None:
+        parser.buffer_text = True
+        with self.open(part) as file:
+            while chunk := file.read(1 << 20):
+                parser.Parse(chunk)
+
+    def targets(self, workbook: str) -> dict[str, str]:
+        """The part that each of the workbook's relationships leads to."""
+        links = self.elements(f"xl/_rels/{workbook}.rels", "*")
+        paths = {link.attrib["Id"]: link.attrib["Target"].lower().lstrip("/") for link in links}
+        return {key: f"xl/{path.removeprefix('xl/')}" for key, path in paths.items()}
+
+    def records(self, part: str) -> Iterator[tuple[int, bytes]]:
+        """The type and content of each record in a part of XLSB."""
+        if part not in self.parts:
+            return
+        with self.open(part) as file:
+            data, at = file.read(), 0
+
+        def varint() -> int:
+            nonlocal at
+            value = shift = 0
+            while (byte := data[at]) > 127:
+                value, shift, at = value | (byte & 127) << shift, shift + 7, at + 1
+            at += 1
+            return value | byte << shift
+
+        while at < len(data):
+            kind, size = varint(), varint()
+            at += size
+            yield kind, data[at - size : at]
+
+
+def _xlsx_sheets(package: _Package, blank: Callable[[str], Survey]) -> Callable[[str], Survey]:
+    targets = package.targets("workbook.xml")
+    links = {
+        sheet.get("name"): link
+        for sheet in package.elements("xl/workbook.xml", "{*}sheets/*")
+        for key, link in sheet.items()
+        if key.endswith("}id")
+    }
+    formats = {
+        each.get("numFmtId"): _code_format(each.get("formatCode", ""))
+        for each in package.elements("xl/styles.xml", "{*}numFmts/*")
+    }
+    styles = package.elements("xl/styles.xml", "{*}cellXfs/*") if any(formats.values()) else []
+    codes = {str(at): formats.get(style.get("numFmtId")) for at, style in enumerate(styles)}
+    settings = package.elements("xl/workbook.xml", "{*}calcPr")
+    is_stale = any(each.get("fullCalcOnLoad") in ("1", "true") for each in settings)
+    return lambda name: _survey_xlsx(package, targets[links[name]], blank(name), codes, is_stale)
+
+
+def _survey_xlsx(
+    package: _Package,
+    part: str,
+    survey: Survey,
+    codes: dict[str, CodeFormat | None],
+    is_stale: bool,
+) -> Survey:
+    """A library that calculates nothing saves no value, or saves 0 and marks the file stale."""
+    parser, row, column, cell = expat.ParserCreate(), -1, -1, Attributes()
+    results: dict[tuple[int, int], str] = {}  # What each formula has saved.
+    is_formula = False
+
+    def start(tag: str, attributes: Attributes) -> None:
+        nonlocal row, column, cell, is_formula
+        if ":" in tag:
+            tag = tag.partition(":")[2]
+        if tag == "c":
+            cell, column, is_formula = attributes, column + 1, False
+            if reference := cell.get("r"):
+                letters = reference.rstrip("0123456789")
+                row, column = int(reference[len(letters) :]) - 1, _column_index(letters)
+        elif tag in ("v", "is"):
+            survey.add(row, column, codes.get(cell.get("s", "0")))
+            if is_formula:
+                results[row, column] = "text" if cell.get("t", "").lower().endswith("str") else ""
+                parser.CharacterDataHandler, parser.EndElementHandler = save_result, end_result
+        elif tag == "row":
+            row, column = int(attributes.get("r", row + 2)) - 1, -1
+        elif tag == "f" and cell:
+            is_formula, results[row, column] = True, ""
+        elif tag == "extLst":  # Its formulas are those of validations and sparklines.
+            cell = {}
+
+    def save_result(text: str) -> None:
+        results[row, column] += text
+
+    def end_result(tag: str) -> None:
+        parser.CharacterDataHandler = parser.EndElementHandler = None
+
+    parser.StartElementHandler = start
+    package.parse(part, parser)
+    calculated = {at[1] for at, result in results.items() if result not in ("", "0")}
+    survey.uncalculated = [
+        at for at, result in results.items() if not result or (is_stale and at[1] not in calculated)
+    ]
+    return survey
+
+
+def _xlsb_sheets(package: _Package, blank: Callable[[str], Survey]) -> Callable[[str], Survey]:
+    def text_at(record: bytes, start: int) -> tuple[str, int]:
+        end = start + 4 + 2 * struct.unpack_from("<i", record, start)[0]
+        return record[start + 4 : end].decode("utf-16-le", "replace"), end
+
+    targets, links = package.targets("workbook.bin"), {}
+    for kind, record in package.records("xl/workbook.bin"):
+        if kind == _SHEET:
+            link, end = text_at(record, 8)
+            links[text_at(record, end)[0]] = link
+    formats, codes = {}, list[CodeFormat | None]()
+    for kind, record in package.records("xl/styles.bin"):
+        if kind == _NUMBER_FORMAT:
+            formats[record[:2]] = _code_format(text_at(record, 2)[0])
+        elif kind == _CELL_STYLES_BEGIN:  # Those before were named styles.
+            codes.clear()
+        elif kind == _STYLE:
+            codes.append(formats.get(record[2:4]))
+
+    def survey_sheet(name: str) -> Survey:
+        survey, row = blank(name), 0
+        for kind, record in package.records(targets[links[name]]):
+            if kind == _ROW:
+                (row,) = struct.unpack_from("<I", record)
+            elif kind in _FILLED_CELLS:
+                column, style = struct.unpack_from("<IH", record)
+                survey.add(row, column, codes[style] if style < len(codes) else None)
+        return survey
+
+    return survey_sheet
+
+
+def _survey_ods(package: _Package, blank: Callable[[str], Survey]) -> dict[str, Survey]:
+    """A cell may stand for a block of repeats, and holds its text as it is shown."""
+    parser, surveys, survey = expat.ParserCreate(), dict[str, Survey](), blank("")
+    rows = columns = range(0)
+    cell, shown = Attributes(), list[str]()
+
+    def start(tag: str, attributes: Attributes) -> None:
+        nonlocal survey, rows, columns, cell
+        if tag in ("table:table-cell", "table:covered-table-cell"):
+            count = int(attributes.get("table:number-columns-repeated", 1))
+            cell, columns = attributes, range(columns.stop, columns.stop + count)
+            shown.clear()
+        elif tag == "table:table-row":
+            count = int(attributes.get("table:number-rows-repeated", 1))
+            rows, columns = range(rows.stop, rows.stop + count), range(0)
+        elif tag == "table:table":
+            name, rows = attributes.get("table:name", ""), range(0)
+            survey = surveys[name] = blank(name)
+        elif tag == "text:p":
+            shown.append("")
+        elif tag == "text:s":
+            survey.repeated_bytes += int(attributes.get("text:c", 1)) * len(rows) * len(columns)
+
+    def end(tag: str) -> None:
+        if not tag.endswith("table-cell"):
+            return
+        text, repeats = "".join(shown).strip(), len(rows) * len(columns) - 1
+        if any(key.startswith("office:") and key.endswith(("value", "type")) for key in cell):
+            survey.add(rows[0], columns[0])
+            if repeats:
+                survey.add(rows[-1], columns[-1])
+                survey.repeated_bytes += repeats * len(text or cell.get("office:string-value", ""))
+            if cell.get("office:value-type") == "float" and text != cell.get("office:value"):
+                mask = re.sub(r"^[A-Za-z]+", r'"\g<0>"', re.sub(r"\d", "0", text))
+                if format := _code_format(mask):
+                    survey.codes.append((rows, columns, format))
+        elif "table:formula" in cell and not shown:
+            survey.uncalculated.append((rows[0], columns[0]))
+
+    parser.StartElementHandler, parser.EndElementHandler = start, end
+    parser.CharacterDataHandler = shown.append
+    package.parse("content.xml", parser)
+    return surveys
+
+
+def _survey_xls(file: IO[bytes], blank: Callable[[str], Survey]) -> dict[str, Survey]:
+    """Number formats are read only in files of Excel 97 and later."""
+    file.seek(0)
+    streams = compound_streams(file.read(), ("Workbook", "Book"))
+    is_old, data = "Workbook" not in streams, streams.get("Workbook") or streams.get("Book", b"")
+
+    def records(at: int) -> Iterator[tuple[int, bytes]]:
+        while at + 4 <= len(data) and (head := struct.unpack_from("<HH", data, at))[0] != _XLS_END:
+            at += 4 + head[1]
+            yield head[0], data[at - head[1] : at]
+
+    def text(flagged: bytes) -> str:
+        return flagged[1:].decode("utf-16-le" if flagged[0] & 1 else "latin-1", "replace")
+
+    starts, formats, codes = {}, {}, []
+    for kind, record in records(0):
+        if kind == _XLS_PASSWORD:
+            return {}
+        if kind == _XLS_SHEET:
+            name = text(b"\0" * is_old + record[7:])
+            starts[name] = int.from_bytes(record[:4], "little")
+        elif kind == _XLS_NUMBER_FORMAT and not is_old:
+            formats[record[:2]] = _code_format(text(record[4:] or b"\0"))
+        elif kind == _XLS_STYLE:
+            codes.append(formats.get(record[2:4]))
+    surveys = {name: blank(name) for name in starts}
+    for name, start in starts.items():
+        for kind, record in records(start):
+            if kind in _XLS_FILLED_CELLS or kind == _XLS_RUN_OF_NUMBERS:
+                row, first = struct.unpack_from("<HH", record)
+                styled = range(4, len(record) - 2, 6) if kind == _XLS_RUN_OF_NUMBERS else [4]
+                for column, at in enumerate(styled, first):
+                    (style,) = struct.unpack_from("<H", record, at)
+                    surveys[name].add(row, column, codes[style] if style < len(codes) else None)
+    return surveys
