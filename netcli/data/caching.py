@@ -35,7 +35,7 @@ class CacheBudget:
 class _CachedSource(Source):
     def __init__(self, source: Source) -> None:
         self.name, self.names, self.cell_shapes = source.name, source.names, source.cell_shapes
-        self._source = source
+        self._source, self.declared_types = source, source.declared_types
         self._batches: list[Batch] | None = None
         self._fraction = 0.0
 

@@ -15,7 +15,7 @@ import netcli
 from netcli.errors import NetcliError
 from netcli.options import as_list, plain
 from netcli.sklearn import NetRegressor
-from tests.shell import write_table
+from tests.shell import write, write_table
 
 pytestmark = pytest.mark.usefixtures("cli")  # For its empty folder.
 
@@ -56,6 +56,14 @@ def folder(frame):
     return "pieces"
 
 
+def arff(frame, kind=None):
+    shop, sector = (
+        kind or f"{{{', '.join(map(str, frame[name].unique()))}}}" for name in ("shop", "sector")
+    )
+    header = f"@relation r\n@attribute x real\n@attribute shop {shop}\n@attribute sector {sector}\n"
+    return write("data.arff", f"{header}@data\n{frame.to_csv(header=False, index=False)}")
+
+
 def dictionaries(frame):
     codes = {name: pa.array(frame[name]).dictionary_encode() for name in ("shop", "sector")}
     return pa.table({"x": frame.x, **codes})
@@ -77,6 +85,7 @@ CATEGORICAL = {
     "parquet": parquet,
     "read parquet": lambda frame: pa.parquet.read_table(parquet(frame)),
     "folder": folder,
+    "arff": arff,
 }
 
 
@@ -98,6 +107,13 @@ def test_the_same_codes_are_numbers_where_nothing_declares_them(coded):
 def test_categorical_targets_may_come_apart(coded, form):
     y = coded.pop("sector").astype(str).astype("category")
     assert netcli.draft(coded, form(y)).outputs[0].decoder.type == "class"
+
+
+def test_a_numeric_attribute_of_arff_is_a_number_however_few_its_values(coded):
+    few = coded.assign(shop=coded.shop % 2, sector=coded.sector % 3)
+    for data, kind in ((few, "class"), (arff(few, "NUMERIC"), "number")):
+        spec = netcli.draft(data, target="sector")
+        assert (encoders(spec)["shop"], spec.outputs[0].decoder.type) == (kind, kind)
 
 
 def test_a_flag_overrules_the_type_in_a_file(coded):

@@ -43,7 +43,13 @@ def open_arff(stream: Stream, options: ReadOptions, expected: Expected) -> Colum
         notify(f"{stream.name}: the instance weights are not used. {advice}")
     stream.add_filter(partial(_as_csv, above, names, weighted))
     layout = ReadOptions(",", ".", True, above, quote="double", header_rows=1, totals=False)
-    return TextTable(stream, layout._replace(day_first=options.day_first), expected)
+    table = TextTable(stream, layout._replace(day_first=options.day_first), expected)
+    table.declared_types = {
+        at: "class" if kind.startswith(b"{") else "number"
+        for at, (_, kind) in enumerate(attributes)
+        if kind.lower().startswith((b"{", b"numeric", b"real", b"integer"))
+    }
+    return table
 
 
 def _as_csv(
