@@ -1,14 +1,16 @@
-"""Finding the rows that are copies of others, as opposed to alike by nature."""
+"""Finding the rows that duplicate others, exactly or nearly, as opposed to alike by nature."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from netcli.arrays import Array, Packed, Values, is_varying, select, steps_of
 from netcli.features.feature import Feature
+from netcli.kernels.neighbors import Neighbors, approximate_neighbors, nearest
 from netcli.spill import GrowingArray, spare_copy
 from netcli.training.examples import Examples
+from netcli.training.fingerprints import Fingerprints, has_fingerprint
 
 _VALUES_AT_ONCE = 2**20
 _FEWEST_DISTINCT = 30
@@ -18,25 +20,114 @@ _ROWS_SAMPLED, _VALUES_SAMPLED = 5000, 2**22
 # Of the way from chance to certainty that two copies have one target.
 _AGREEMENT = 0.5
 
+# Near-duplicates are at under this share of the cosine distance to the neighbours after them.
+# In clean data many rows pass the looser test, so it is used only where enough pass the strict one.
+_CLEARLY_NEAR, _NEAR = 0.2, 0.55
+_ROWS_PROBED, _LEAST_SHARE = 1000, 0.05
+_FEWEST_GROUPS, _LARGEST_GROUP, _NEIGHBORS, _LINKS = 20, 100, 128, 4
+_ROUNDING = 1e-4
 
-def find_originals(examples: Examples, features: Sequence[Feature]) -> Array | None:
-    """For each row, the first with the same encoded inputs. None if rows are not copied."""
+
+def find_originals(
+    examples: Examples,
+    features: Sequence[Feature],
+    classes: Array | None,
+    embeddings: Callable[[], Mapping[int, Values]] | None,
+) -> Array | None:
+    """For each row, the first of its exact and near-duplicates. None if there are no duplicates.
+
+    `embeddings` gives those of `Fingerprints`. With None, only exact duplicates are looked for.
+    """
     hashes = _row_hashes(examples.inputs)
     ordered = spare_copy(hashes)
     ordered.sort()
-    distinct = 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
-    if not _FEWEST_DISTINCT <= distinct < len(hashes):
+    is_first = np.append(True, ordered[1:] != ordered[:-1])
+    may_be_near = embeddings is not None and any(map(has_fingerprint, features))
+    if np.count_nonzero(is_first) < _FEWEST_DISTINCT or (is_first.all() and not may_be_near):
         return None
     order = np.argsort(hashes, kind="stable")
-    is_first = np.append(True, ordered[1:] != ordered[:-1])
-    if _fills_its_columns(examples, features, order[is_first]):
-        return None
-    copies = np.flatnonzero(~is_first)
-    if not _targets_agree(examples, order[copies - 1], order[copies]):
-        return None
-    originals = np.empty_like(order)
+    originals, copies = np.empty_like(order), np.flatnonzero(~is_first)
     originals[order] = order[is_first][np.cumsum(is_first) - 1]
-    return originals
+    if embeddings and may_be_near:
+        rows = np.sort(order[is_first])
+        vectors = Fingerprints(examples.inputs, features, embeddings(), rows)
+        limits = _group_limits(len(rows), None if classes is None else classes[rows])
+        first, second = rows[_sampled_pairs(vectors, limits)]
+        # Rows that differ in other columns may merely share a text, such as a product's name, and
+        # a small change may be what decides the class. Numbers and masks seldom agree exactly.
+        must_agree = classes is not None or not all(map(has_fingerprint, features))
+        if len(first) and (not must_agree or _targets_agree(examples, first, second)):
+            return np.asarray(rows[_near_originals(vectors, limits)][rows.searchsorted(originals)])
+    if not len(copies) or _fills_its_columns(examples, features, order[is_first]):
+        return None
+    return originals if _targets_agree(examples, order[copies - 1], order[copies]) else None
+
+
+def _group_limits(rows: int, classes: Array | None) -> Array:
+    """The most near-duplicates in each row's group. A larger one is a kind of row, or a class."""
+    limits = np.full(rows, min(rows // _FEWEST_GROUPS, _LARGEST_GROUP))
+    if classes is None:
+        return limits
+    _, codes, sizes = np.unique(classes, return_inverse=True, return_counts=True)
+    return np.asarray(np.minimum(limits, sizes[codes] // 2))
+
+
+def _sampled_pairs(vectors: Fingerprints, limits: Array) -> Array:
+    """Find [2, pairs] of clear near-duplicates for a sample of rows, or none if they are rare."""
+    count = min(len(vectors), _ROWS_PROBED)
+    rows = np.sort(np.random.default_rng(0).choice(len(vectors), count, replace=False))
+    found = nearest(vectors[rows], vectors, _NEIGHBORS)
+    has_any = _group_sizes(found, limits[rows], _CLEARLY_NEAR) > 1
+    if has_any.mean() < _LEAST_SHARE:
+        return np.empty((2, 0), np.intp)
+    return found.indices[has_any, :2].T
+
+
+def _group_sizes(found: Neighbors, limits: Array, ratio: float) -> Array:
+    """Count each row's near-duplicates, with itself: the neighbours ahead of a jump in distance.
+
+    No fixed similarity would do, since two different digits are closer than two frames of a photo.
+    """
+    distances = 1 + _ROUNDING - found.similarities
+    ranks = np.arange(distances.shape[1])
+    beyond = ranks + ranks // 4 + 2
+    ranks, beyond = ranks[beyond < len(ranks)], beyond[beyond < len(ranks)]
+    jumps = (distances[:, ranks] < ratio * distances[:, beyond]) & (ranks < limits[:, None])
+    return np.asarray((jumps * (ranks + 1)).max(axis=1, initial=1))
+
+
+def _near_originals(vectors: Fingerprints, limits: Array) -> Array:
+    """Join near-duplicates into groups, closest first, and give the first row of each row's."""
+    stored, links = GrowingArray(rows=len(vectors)), []
+    for start in range(0, len(vectors), _ROWS_SAMPLED):
+        stored.append(vectors[start : start + _ROWS_SAMPLED])
+    for rows, found in approximate_neighbors(stored.finish(), _NEIGHBORS):
+        sizes = _group_sizes(found, limits[rows], _NEAR)[:, None]
+        # A row's nearest few and its farthest are enough to connect a large group.
+        ranks = np.arange(found.indices.shape[1])
+        at, ranks = np.nonzero((ranks < np.minimum(sizes, _LINKS)) | (ranks == sizes - 1))
+        links.append((rows[at], found.indices[at, ranks], found.similarities[at, ranks]))
+    first, second, similarities = map(np.concatenate, zip(*links, strict=True))
+    order = np.argsort(-similarities, kind="stable")
+    order = order[first[order] != second[order]]
+    return _components(first[order], second[order], limits)
+
+
+def _components(first: Array, second: Array, limits: Array) -> Array:
+    """Run union-find on these links, skipping any that would take a group past its limit."""
+    parents, sizes, most = list(range(len(limits))), [1] * len(limits), limits.tolist()
+
+    def root(row: int) -> int:
+        while parents[row] != row:
+            row = parents[row]
+        return row
+
+    for pair in zip(first, second, strict=True):
+        low, high = sorted(map(root, pair))
+        limit = min(most[low], most[high])
+        if low != high and sizes[low] + sizes[high] <= limit:
+            parents[high], sizes[low], most[low] = low, sizes[low] + sizes[high], limit
+    return np.array(list(map(root, range(len(limits)))))
 
 
 def _fills_its_columns(examples: Examples, features: Sequence[Feature], distinct: Array) -> bool:

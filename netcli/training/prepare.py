@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from netcli import machine
-from netcli.arrays import Array, Packed, is_varying
+from netcli.arrays import Array, Packed, Values, is_varying
 from netcli.engine.network import Network
 from netcli.engine.trunk import trunk_of
 from netcli.errors import NetcliError, listed
@@ -38,6 +39,7 @@ from netcli.training.initialize import (
 )
 from netcli.training.objective import Objective
 from netcli.training.split import NOBODY, Split, random_blocks, with_copies_together
+from netcli.training.trunk import image_embeddings
 
 _CHOSEN = ("epochs", "batch_size", "learning_rate", "patience")
 _USUAL_STEPS = 4000
@@ -74,6 +76,7 @@ class Prepared(NamedTuple):
     validation: Examples | None  # From a file of its own.
     # Prepares the same run on every row, where the settings ask for a refit.
     whole: "Callable[[], Prepared] | None" = None
+    backbone_features: Mapping[str, Values] = {}  # Those computed already, for `past_trunk`.
     last_epochs: Sequence[int] = ()  # In a refit, each member's best epoch from before.
 
     def last_epoch(self, member: int) -> int:
@@ -149,9 +152,15 @@ def prepare(
     examples = dataset.weighted(encoded.examples, section.row_weights)
     for at in np.flatnonzero(new_heads(start)).tolist():
         model.heads[at].require_learnable(own.values for own in examples.every_row().targets(at))
-    may_leak = (split.folds != NOBODY).any()
-    if may_leak and (originals := find_originals(examples, model.features)) is not None:
-        split = with_copies_together(split, originals, dataset.strata, splitting)
+    known: dict[str, Values] = {}
+    if (split.folds != NOBODY).any():
+        # Near-duplicates are a guess, which is not to break up the groups that the user declared.
+        embed = partial(image_embeddings, model, network, examples, known)
+        near = None if split.by == "groups" else embed
+        if (
+            originals := find_originals(examples, model.features, dataset.strata, near)
+        ) is not None:
+            split = with_copies_together(split, originals, dataset.strata, splitting)
     model = with_typical_row(with_fitted_tensors(model, examples, split), examples)
     model, split = _with_step_limits(model, network, examples, split)
     _require_targets(model.heads, new_heads(start), examples, split, spec.ensemble)
@@ -160,7 +169,7 @@ def prepare(
     objective = Objective(model.heads, Rows(examples, split.rows(0, held_out=False)))
     held_out = _encoded(validation, model) if validation else None
     refit = _refit(start, asked, data, overrides, settings, split, (learned, encoded))
-    return Prepared(model, network, objective, settings, examples, split, held_out, refit)
+    return Prepared(model, network, objective, settings, examples, split, held_out, refit, known)
 
 
 def _prepare_series(

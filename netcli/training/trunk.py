@@ -2,34 +2,57 @@
 
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from netcli import machine, progress
-from netcli.arrays import Gathered, Values, value_count
+from netcli.arrays import Gathered, Values, is_image, is_varying, value_count
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
 from netcli.engine.trunk import Trunk, is_alike, trunk_of
+from netcli.model.model import Model
 from netcli.model.tensor_files import checksum
 from netcli.spill import GrowingValues
 from netcli.training.examples import Examples, Rows
-from netcli.training.prepare import Prepared
+
+if TYPE_CHECKING:
+    from netcli.training.prepare import Prepared
 
 _SHARE_OF_MEMORY = 4
 _FEWEST_ROWS, _MOST_REPORTS = 64, 100  # Between reports of progress, and of them.
 
 
-def past_frozen_trunk(prepared: Prepared, known: dict[str, Values]) -> Prepared:
+def past_frozen_trunk(prepared: "Prepared", known: dict[str, Values]) -> "Prepared":
     """As `past_trunk`, for the first layers that are frozen, and alike in every member."""
-    network, members = prepared.network, prepared.model.members
-    trunk = trunk_of(
+    return past_trunk(prepared, _frozen_trunk(prepared.network, prepared.model), known)
+
+
+def _frozen_trunk(network: Network, model: Model) -> Trunk:
+    members = model.members
+    return trunk_of(
         network, lambda step: network.is_fixed(step) and is_alike(step, network, members)
     )
-    return past_trunk(prepared, trunk, known)
 
 
-def past_trunk(prepared: Prepared, trunk: Trunk, known: dict[str, Values]) -> Prepared:
+def image_embeddings(
+    model: Model, network: Network, examples: Examples, known: dict[str, Values]
+) -> dict[int, Values]:
+    """Run each frozen pretrained backbone that turns an image into a vector, by input.
+
+    The outputs are kept in `known`, so that training does not compute them again.
+    """
+    return {
+        span.start: _outputs(stem, model, examples.inputs[span], known)
+        for span, stem in _frozen_trunk(network, model).stems
+        if stem and len(stem.main.output) == 1 and not is_varying(stem.main.output)
+        if len(own := model.features[span]) == 1 and is_image(own[0].sizes)
+        if (net := model.spec.inputs[span.start].pretrained_net) and net.frozen
+    }
+
+
+def past_trunk(prepared: "Prepared", trunk: Trunk, known: dict[str, Values]) -> "Prepared":
     """The same run on the trunk's outputs, where there is a trunk and they fit in memory.
 
     They are kept in `known`, by a checksum of what they come from, for another run on the net.
@@ -39,20 +62,27 @@ def past_trunk(prepared: Prepared, trunk: Trunk, known: dict[str, Values]) -> Pr
     if not trunk.networks or overlaps or size > machine.memory() // _SHARE_OF_MEMORY:
         return prepared
 
-    def outputs(stem: Network, inputs: Sequence[Values]) -> Values:
-        tensors = {name: prepared.model.members[0][name] for name in stem.slots}
-        if (key := checksum({}, Examples(inputs, []).arrays() | tensors)) not in known:
-            known[key] = _run(stem, tensors, inputs)
-        return known[key]
+    known |= prepared.backbone_features
 
     def past(examples: Examples) -> Examples:
         stems = ((stem, examples.inputs[span]) for span, stem in trunk.stems)
-        return examples._replace(inputs=[outputs(stem, x) if stem else x[0] for stem, x in stems])
+        inputs = [_outputs(stem, prepared.model, x, known) if stem else x[0] for stem, x in stems]
+        return examples._replace(inputs=inputs)
 
     examples, validation = past(prepared.examples), prepared.validation
     return prepared._replace(
         network=trunk.rest, examples=examples, validation=validation and past(validation)
     )
+
+
+def _outputs(
+    stem: Network, model: Model, inputs: Sequence[Values], known: dict[str, Values]
+) -> Values:
+    tensors = {name: model.members[0][name] for name in stem.slots}
+    layers = {"layers": [node.name for node in stem.nodes() if not node.children]}
+    if (key := checksum(layers, Examples(inputs, []).arrays() | tensors)) not in known:
+        known[key] = _run(stem, tensors, inputs)
+    return known[key]
 
 
 def _run(network: Network, tensors: Tensors, inputs: Sequence[Values]) -> Values:
