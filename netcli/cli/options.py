@@ -165,7 +165,7 @@ _reading = together(
         help="Rows that the header takes. The first holds the names.",
     ),
     click.option(
-        "--totals/--no-totals", default=None, help="Whether its last row holds totals, to skip."
+        "--totals/--no-totals", default=None, help="Whether it has totals or notes, to skip."
     ),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook to read."),
 )

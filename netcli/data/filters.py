@@ -6,12 +6,15 @@ from itertools import chain
 
 import numpy as np
 
+from netcli.data.limits import MAX_BLANK_BYTES, MAX_BLANK_LINES
 from netcli.data.streams import Filter
 from netcli.errors import NetcliError, quoted
 
+_BLANKS = b' \t\r\n\v\f,;|"'
+
 
 def to_utf8(encoding: str) -> Filter:
-    """A filter that gives valid UTF-8 with no byte-order mark."""
+    """A filter that gives valid UTF-8 with no byte-order mark, and no endless run of blanks."""
     try:
         "".encode(encoding)
     except (LookupError, ValueError):
@@ -22,12 +25,23 @@ def to_utf8(encoding: str) -> Filter:
     def transcode(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
         decoder = codecs.getincrementaldecoder(encoding)()
         line, started = 1, False
+        blank_line, blank_bytes = 1, 0  # Where the current run of blank chunks began, and its size.
         try:
             for chunk in chain(chunks, [None]):
                 text = decoder.decode(chunk or b"", final=chunk is None)
                 data = (text if started else text.lstrip("\ufeff")).encode()
                 yield data
                 line, started = line + count_lines(data), started or bool(text)
+                if _is_blank(data):
+                    blank_bytes += len(data)
+                else:
+                    blank_line, blank_bytes = line, 0
+                if line - blank_line > MAX_BLANK_LINES or blank_bytes > MAX_BLANK_BYTES:
+                    raise NetcliError(
+                        f"over {MAX_BLANK_LINES:,} lines or {MAX_BLANK_BYTES >> 20} MB before "
+                        "this line are blank, which is the limit. Delete the empty rows.",
+                        f"{name}:{line}",
+                    )
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
                 line += count_lines(error.object[: error.start])
@@ -38,6 +52,11 @@ def to_utf8(encoding: str) -> Filter:
             ) from error
 
     return transcode
+
+
+def _is_blank(data: bytes) -> bool:
+    """Whether at most one byte in a thousand is more than a space, a line end or a delimiter."""
+    return not data[:32].strip(_BLANKS) and 1000 * len(data.translate(None, _BLANKS)) <= len(data)
 
 
 def single_returns(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:

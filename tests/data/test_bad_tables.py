@@ -92,7 +92,7 @@ def test_taken_rows_stand_alone_and_keep_their_places(table, rereadable):
 )
 def test_a_totals_row_is_refused_though_its_numbers_parse(table, small_batches, text):
     line = text.rstrip(",\n").count("\n") + 1
-    with pytest.raises(NetcliError, match=f":{line}: this last row holds the totals"):
+    with pytest.raises(NetcliError, match=f":{line}: this row holds totals"):
         numbers(table(text), [1, 2])
 
 

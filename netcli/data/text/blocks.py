@@ -95,6 +95,7 @@ class BlockRows:
     def __init__(self, block: TextBlock, layout: TableLayout, name: str) -> None:
         self._layout, self._name = layout, name
         self._kept = np.array(layout.kept)
+        self.width, self.text = len(layout.kept), block.data
         self._prepared: tuple[list[int], pa.Array] | None = None
         split = split_standard if block.standard else split_by_grammar
         self._split = split(block.data, layout.grammar)
@@ -140,8 +141,9 @@ class BlockRows:
         whole.lines = np.concatenate([each.lines for each in blocks])
         return whole
 
-    def drop_last(self) -> None:
-        self._drop(np.arange(self.count) == self.count - 1)
+    def drop(self, lines: NDArray[np.intp]) -> int:
+        """Leave out the rows at these lines, and count them."""
+        return len(self._drop(np.isin(self.lines, lines))) if len(lines) else 0
 
     def prepare(self, columns: list[int]) -> None:
         """Gather these columns now, so that asking for them later is free."""

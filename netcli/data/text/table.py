@@ -21,12 +21,13 @@ from netcli.data.streams import Stream, has_line
 from netcli.data.text.blocks import BlockRows, TextBlock, read_blocks
 from netcli.data.text.cells import TextColumn, TextStyle, bare_numbers
 from netcli.data.text.layout import TableLayout, find_layout
-from netcli.data.text.totals import ends_with_totals
+from netcli.data.text.totals import Subtotals, ends_with_totals, notes_below
 from netcli.errors import NetcliError, Place, counted
 from netcli.notices import notify
 
 _LINES_SHOWN = 5
 _COLUMNS_CONSULTED = 200
+_TOTALS, _NOTE = "holds totals of other rows", "looks like a note under the table"
 
 
 class TextTable(ColumnSource):
@@ -65,9 +66,13 @@ class TextTable(ColumnSource):
         self._widest_request = []
         self.expect_use(columns)
         skipped, last, held, count = _Skipped(), None, None, 0
+        subtotals = Subtotals(self._layout.sample, self._mark)
+        is_checked = self.options.totals or (self.options.totals is None and not self._read_to_end)
         # Each batch is held until the next is read, so the last is checked before it is used. But
         # the writer of a pipe that pauses may be waiting for the answers.
         for rows in self._read():
+            if rows and rows.count and is_checked:
+                skipped.totals += self._set_aside(rows, subtotals.lines_in(rows), _TOTALS)
             if held and (rows.count if rows else not self.options.totals):
                 yield self._batch(held)
                 held = None
@@ -76,10 +81,12 @@ class TextTable(ColumnSource):
             if rows and rows.count:
                 self.fraction = self._stream.fraction_read()
                 last, held, count = rows, rows, count + 1
-        if last and self.options.totals:
-            last.drop_last()
-        elif last and self.options.totals is None and not self._read_to_end:
-            self._refuse_totals(last, is_whole=count == 1)
+        if last and is_checked:
+            skipped.totals += self._set_aside(last, notes_below(last, self._layout.sample), _NOTE)
+            is_declared = self.options.totals and not skipped.totals
+            every_row = None if count == 1 else self._read_again
+            if last.count and (is_declared or ends_with_totals(last, every_row, self._mark())):
+                skipped.totals += self._set_aside(last, last.lines[-1:], _TOTALS)
         if held and held.count:
             yield self._batch(held)
         if not self._read_to_end:
@@ -152,17 +159,18 @@ class TextTable(ColumnSource):
         self._widest_request = max(list(columns), self._widest_request, key=len)
         return bare_numbers(rows.columns(columns), list(map(self.notation, columns)))
 
-    def _refuse_totals(self, last: BlockRows, *, is_whole: bool) -> None:
-        if ends_with_totals(
-            last,
-            None if is_whole else self._read_again,
-            self.options.decimal or self.mark_beside() or ".",
-        ):
+    def _mark(self) -> str:
+        return self.options.decimal or self.mark_beside() or "."
+
+    def _set_aside(self, rows: BlockRows, lines: NDArray[Any], what: str) -> int:
+        """Drop and count the rows that are not examples, or refuse them without `--totals`."""
+        if len(lines) and not self.options.totals:
             raise NetcliError(
-                "this last row holds the totals of the columns. "
-                "Use --totals to skip it, or --no-totals if it is an example.",
-                last.place(-1),
+                f"this row {what}. Use --totals to skip totals and notes, "
+                "or --no-totals if it is an example.",
+                Place(self.name, int(lines[0])),
             )
+        return rows.drop(lines)
 
 
 class _TextBatch(ColumnBatch):
@@ -216,12 +224,12 @@ def _shared_mark(layout: TableLayout, columns: Sequence[int]) -> str | None:
 
 
 class _Skipped:
-    """Counts repeated headers, and the empty rows that have data after them."""
+    """Counts repeated headers, totals, and the empty rows that have data after them."""
 
     def __init__(self) -> None:
         self._first_lines: list[int] = []
         self._seen = self._between = 0
-        self._headers = 0
+        self._headers = self.totals = 0
 
     def add(self, rows: BlockRows) -> None:
         lines = rows.empty_lines
@@ -235,6 +243,8 @@ class _Skipped:
     def report(self, name: str) -> None:
         if self._headers:
             notify(f"{name}: skipped {counted(self._headers, 'row')} of repeated header.")
+        if self.totals > 1:
+            notify(f"{name}: skipped {self.totals:,} rows of totals or notes.")
         if count := self._between:
             lines = ", ".join(map(str, self._first_lines[:count]))
             more = ", ..." if count > _LINES_SHOWN else ""

@@ -1,20 +1,171 @@
-"""Recognise the row of totals that a spreadsheet puts under a table."""
+"""Recognise the rows of a spreadsheet that are not examples: totals, subtotals and notes."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
+from functools import cache
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pyarrow import compute as pc
 
 from netcli.data import arrow
+from netcli.data.notation import first_mark_shown
 from netcli.data.numerals import is_missing, is_number, mark_shown, read_number
 from netcli.data.text.blocks import BlockRows
 from netcli.data.text.cells import bulk_numbers
+from netcli.data.text.header import is_value
 
-_CAPTION = r"(?i)(?:grand |sub-?)?(?:totals?|sum|summe|gesamt|totale|totaal)(?: ?\(.*\))? ?:?"
+_WORD = r"(?:grand |sub-?|zwischen|gesamt)?(?:total[es]?|totaal|sum|summe|gesamt|ergebnis)"
+_WORD_STEMS, _STEM_LETTERS = "(?i)tota|sum|gesamt|ergebnis", b"sStT"
+_CAPTION = rf"(?i){_WORD}(?: ?\(.*\))? ?:?"
+_GROUP_CAPTION = rf"(?i)^\W*{_WORD}\b|\b{_WORD}\W*$"  # `Total for Ayr`, `Ayr Total`.
+_MAX_CAPTION_BYTES = 100
+_MAX_CAPTION_COLUMNS = 20
+_ROWS_REMEMBERED = 200
+_MAX_NOTE_ROWS = 20
 _MAX_COLUMNS_SUMMED = 8
 _ROUNDING = 1e-6
+
+_SHOWN_ROUNDING = 0.005  # A CSV file holds the numbers as the sheet showed them.
+
+
+class _Seen(NamedTuple):
+    lines: NDArray[np.intp]
+    captions: dict[int, NDArray[np.intp]]  # By column, the lines with a word such as `Total`.
+    values: Callable[[], NDArray[np.float64]]
+
+
+class Subtotals:
+    """Finds the rows of totals within a table, a block at a time.
+
+    The word alone proves nothing, as `Colgate Total` is a product. Most of the rows that have it
+    in a column must be the sums of the rows between them.
+    """
+
+    def __init__(self, sample: Sequence[Sequence[str]], mark: Callable[[], str]) -> None:
+        self._sample, self._mark = sample, mark
+        self._recent: deque[_Seen] = deque()
+        self._is_cut = False  # Whether rows came before the recent ones.
+        self._marks: dict[int, str] | None = None
+        self.columns: set[int] = set()  # Those whose captions are known to mark totals.
+
+    def lines_in(self, rows: BlockRows) -> NDArray[np.intp]:
+        """In this block, and in those just before it. Blocks must come in order."""
+        whole = copy(rows)  # The caller may drop rows.
+        seen = _Seen(rows.lines, _captions(rows), cache(lambda: self._values(whole)))
+        while sum(len(each.lines) for each in islice(self._recent, 1, None)) >= _ROWS_REMEMBERED:
+            self._recent.popleft()
+            self._is_cut = True
+        self._recent.append(seen)
+        if not seen.captions:
+            return rows.lines[:0]
+        lines = np.concatenate([each.lines for each in self._recent])
+        values = np.concatenate([each.values() for each in self._recent])
+        captioned = defaultdict[int, NDArray[np.bool_]](lambda: np.zeros(len(lines), bool))
+        for each in self._recent:
+            for column, own in each.captions.items():
+                captioned[column][lines.searchsorted(own)] = True
+        found = np.zeros(len(lines), bool)
+        # The innermost groups come first, so that the sums of outer ones leave theirs out.
+        for column in sorted(captioned, key=lambda column: -captioned[column].sum()):
+            numbers, are_totals = values[~found], captioned[column][~found]
+            if (
+                column in self.columns
+                or _add_up(numbers, are_totals, self._is_cut)
+                or _add_up(numbers[::-1], are_totals[::-1], is_cut=False)
+            ):
+                self.columns.add(column)
+                found |= captioned[column]
+        return lines[found]
+
+    def _values(self, rows: BlockRows) -> NDArray[np.float64]:
+        if self._marks is None:
+            columns = enumerate(zip(*self._sample, strict=True))
+            numeric = ((at, cells) for at, cells in columns if any(map(is_number, cells)))
+            self._marks = {
+                at: first_mark_shown(cells) or self._mark()
+                for at, cells in islice(numeric, _MAX_CAPTION_COLUMNS)
+            }
+        return _values(rows, self._marks) if self._marks else np.zeros((rows.count, 0))
+
+
+def _captions(rows: BlockRows) -> dict[int, NDArray[np.intp]]:
+    found: dict[int, NDArray[np.intp]] = {}
+    if rows.width < 2 or not _has_word(rows.text):
+        return found
+    for column in range(min(rows.width, _MAX_CAPTION_COLUMNS)):
+        cells = rows.columns([column])
+        short = np.flatnonzero(np.diff(arrow.text_offsets(cells)) <= _MAX_CAPTION_BYTES)
+        matches = arrow.flags(pc.match_substring_regex(arrow.take(cells, short), _GROUP_CAPTION))
+        if matches.any():
+            found[column] = rows.lines[short[matches]]
+    return found
+
+
+def _has_word(text: bytes) -> bool:
+    """A sieve for a whole block, and before it a quicker one for blocks of numbers."""
+    if not any(letter in text for letter in _STEM_LETTERS):
+        return False
+    whole = arrow.from_offsets(np.array([0, len(text)], np.int32), text)
+    return bool(arrow.flags(pc.match_substring_regex(whole, _WORD_STEMS))[0])
+
+
+def _add_up(values: NDArray[np.float64], are_totals: NDArray[np.bool_], is_cut: bool) -> bool:
+    """Whether, in some columns, most of these rows hold the sums of the rows above them."""
+    at = np.flatnonzero(are_totals)
+    if not len(at):
+        return False
+    parts, totals = np.where(are_totals[:, None], 0, values), values[at]  # [groups, columns]
+    with np.errstate(all="ignore"):
+        sums = np.diff(parts.cumsum(axis=0)[at], axis=0, prepend=0)
+        terms = np.diff((parts != 0).cumsum(axis=0)[at], axis=0, prepend=0)
+        agree = np.isclose(totals, sums, rtol=_SHOWN_ROUNDING, atol=0) & (totals != 0)
+    if is_cut:  # The first group may have begun earlier.
+        agree[0] |= (abs(totals[0]) > abs(sums[0])) & (sums[0] > 0) & (terms[0] >= _ROWS_REMEMBERED)
+    tested = terms > 1
+    tested[0] &= agree[0]
+    agree &= tested
+    summed = 3 * agree.sum(axis=0) > 2 * tested.sum(axis=0)
+    return bool((terms * agree)[:, summed].sum() >= 4)  # Fewer terms add up by chance.
+
+
+def notes_below(last: BlockRows, sample: Sequence[Sequence[str]]) -> NDArray[np.intp]:
+    """The lines at a table's end that hold only a few words, and no value of their column."""
+
+    def words_of(cells: Sequence[str]) -> list[int]:
+        filled = [at for at, cell in enumerate(cells) if cell.strip()]
+        is_sparse = len(filled) <= max(1, min(2, len(cells) // 2)) and len(cells) > 1
+        texts = [cells[at].strip() for at in filled] if is_sparse else []
+        return filled if texts and not any(is_value(t) or is_missing(t) for t in texts) else []
+
+    start = last.count
+    while start > max(0, last.count - _MAX_NOTE_ROWS) and words_of(last.cells(start - 1)):
+        start -= 1
+    notes = [last.cells(row) for row in range(start, last.count)]
+    examples = (
+        [row for row in sample if [cell.strip() for cell in row] not in notes] if notes else []
+    )
+    if len(examples) < 3 or any(map(words_of, examples)):
+        return last.lines[:0]
+    for row, cells in enumerate(notes, start):
+        column = words_of(cells)[0]
+        above = [each[column].strip() for each in examples]
+        codes = arrow.distinct(last.columns([column])).codes
+        if cells[column] in above or codes[row] in codes[:start]:
+            continue
+        # Among free text or ids, only an empty row above tells a note from an unlabelled example.
+        is_foreign = 2 * len(set(above)) <= len(above) or is_value(above[0])
+        is_apart = last.lines[row] - 1 in last.empty_lines
+        if (is_foreign and not (last.width == 2 and cells[column].isalnum())) or (
+            is_apart and last.width > 2
+        ):
+            return last.lines[row:]
+    return last.lines[:0]
 
 
 def ends_with_totals(
