@@ -4,12 +4,13 @@ from typing import Any
 
 from netcli.cli.console import table
 from netcli.cli.trials import summary_of_search
-from netcli.errors import counted, printable, quoted
-from netcli.heads.baselines import rivals, unbeaten
+from netcli.errors import counted, printable
+from netcli.heads.baselines import rivals
 from netcli.heads.score_text import SCORE_NAMES, shown, shown_margin
 from netcli.heads.scores import Scores, by_head
 from netcli.model.model import Model
 from netcli.training.advice import advice
+from netcli.training.findings import findings
 from netcli.training.held_out import meaning_of_scores
 
 
@@ -23,7 +24,7 @@ def verdict(model: Model) -> str:
     scores, baselines = record["scores"], by_head(record["baseline"])
     margins = by_head(record.get("margins", {}))
     kind = "Out-of-fold" if record["out_of_fold"] else "Held-out"
-    kind, beaten = kind if record["validation_rows"] else "Training", []
+    kind = kind if record["validation_rows"] else "Training"
     for head, (name, own) in zip(model.heads, by_head(scores).items(), strict=True):
         lines += [
             "",
@@ -31,17 +32,11 @@ def verdict(model: Model) -> str:
                 kind if name is None else f"{name}, {kind.lower()}",
                 noun,
                 own,
-                others := rivals(own, baselines[name]),
+                rivals(own, baselines[name]),
                 margins.get(name, {}),
             ),
             *map(printable, head.notes()),
         ]
-        subject = "This net" if name is None else f"The output {quoted(name)}"
-        if "loss" not in own:
-            lack = "both its target and a weight" if own["rows"] else "its target"
-            beaten.append(f"{subject} has no score, since none of these rows has {lack}.")
-        elif names := unbeaten(own, others):
-            beaten.append(f"{subject} is no better than the baseline, which is {names}.")
     lines.append("")
     lines.append(meaning_of_scores(record))
     if (
@@ -59,7 +54,7 @@ def verdict(model: Model) -> str:
             f"{record['discarded_loss']:.3g}, so the earlier weights are kept. "
             "Try a lower --learning-rate."
         )
-    lines += [*beaten, *advice(record)]
+    lines += [*findings(record), *advice(record)]
     return "\n".join(lines)
 
 
@@ -70,7 +65,7 @@ def _comparison(
         (
             name,
             shown(key, scores[key]),
-            shown_margin(key, margins.get(key)),
+            shown_margin(key, margins.get(key), scores[key]),
             *(shown(key, own[key]) for own in others.values()),
         )
         for key, name in SCORE_NAMES.items()

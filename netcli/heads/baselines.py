@@ -16,6 +16,7 @@ _EVIDENCE = 3.0
 _LEAST_GAIN, _PLAIN_GAIN = 0.005, 0.1  # Shares of the baseline's log-loss.
 _LEAST_AUC, _STANDARD_ERRORS = 0.6, 3.0
 _DEVIANCE_ROWS = 20  # On noise, deviance falls by less than the share of this many rows.
+_NEARLY_PERFECT = 0.02  # Of the baseline's mistakes, or of the target's variance.
 
 
 def baseline_name(scores: Scores) -> str:
@@ -36,6 +37,17 @@ def rivals(scores: Scores, baseline: Scores) -> dict[str, Scores]:
 def unbeaten(scores: Scores, others: dict[str, Scores]) -> str:
     """The names of those `rivals` that the net does not beat, in words. Empty if there is none."""
     return " or ".join(name for name, own in others.items() if not beats(scores, own))
+
+
+def is_more_accurate(scores: Scores, baseline: Scores) -> bool:
+    """Whether the net's predicted labels are wrong clearly less often than the baseline's."""
+    return bool(1 - scores["accuracy"] <= _MARGIN * (1 - baseline["accuracy"]))
+
+
+def is_nearly_perfect(scores: Scores, baseline: Scores) -> bool:
+    """Whether the net has next to none of the baseline's error left."""
+    key = "accuracy" if "accuracy" in baseline else "r2"
+    return key in baseline and 1 - scores[key] < _NEARLY_PERFECT * min(1 - baseline[key], 1)
 
 
 def beats(scores: Scores, baseline: Scores) -> bool:

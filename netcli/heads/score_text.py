@@ -1,7 +1,5 @@
 """Scores as people read them."""
 
-import numpy as np
-
 SCORE_NAMES = {
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
@@ -17,6 +15,8 @@ SCORE_NAMES = {
     "mase": "MASE",
     "r2": "R²",
 }
+_FRACTIONS = ("auc", "average_precision", "r2", "mean_iou")  # Shown to four decimals.
+_NEGLIGIBLE = 5e-6
 
 
 def shown(key: str, value: float | None) -> str:
@@ -25,19 +25,24 @@ def shown(key: str, value: float | None) -> str:
         return "-"
     if _is_share(key):
         return f"{value:.2%}"
-    if key in ("auc", "average_precision", "r2", "mean_iou"):
+    if key in _FRACTIONS and abs(value) < 1000:
         return f"{round(value, 4) + 0.0:.4f}"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+    return _number(value, 4)
 
 
-def shown_margin(key: str, margin: float | None) -> str:
-    """A score's margin of error, to two digits."""
+def shown_margin(key: str, margin: float | None, score: float) -> str:
+    """A score's margin of error, to two digits. It is 0 if far below the score's last digit."""
     if margin is None:
         return ""
-    digits = np.format_float_positional(
-        margin * (100 if _is_share(key) else 1), 2, True, False, "-"
-    )
-    return f"± {digits}{'%' * _is_share(key)}"
+    scale = 1 if _is_share(key) or key in _FRACTIONS else abs(score)
+    margin = float(f"{margin:.2g}") if margin >= _NEGLIGIBLE * scale else 0
+    if key in _FRACTIONS and margin < 1e-4:
+        return f"± {margin:.5f}" if margin else "± 0"
+    return f"± {_number(100 * margin, 3)}%" if _is_share(key) else f"± {_number(margin, 3)}"
+
+
+def _number(value: float, digits: int) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.{digits}g}"
 
 
 def _is_share(key: str) -> bool:

@@ -7,14 +7,17 @@ from typing import Any
 from netcli.errors import counted
 from netcli.report.markup import Html, card, left_out, name, note, tag
 from netcli.training.advice import advice
+from netcli.training.findings import findings
 
 _ROWS = 24
 _DECADES = 6  # The length of a gradient's bar.
 
 
 def advice_cards(record: Mapping[str, Any] | None) -> list[Html]:
-    sentences = advice(record) if record and not record["interrupted"] else []
-    return [card("Advice", *(tag("p", each) for each in sentences))] if sentences else []
+    if not record or record["interrupted"]:
+        return []
+    cards = {"Verdict": findings(record), "Advice": advice(record)}
+    return [card(title, *(tag("p", each) for each in own)) for title, own in cards.items() if own]
 
 
 def layer_cards(record: Mapping[str, Any] | None) -> list[Html]:

@@ -17,10 +17,10 @@ from netcli.report import plots
 from netcli.report.answers import chart_cards
 from netcli.report.diagnostics import advice_cards, layer_cards
 from netcli.report.forecasts import forecast_cards
-from netcli.report.importance import Importance, measure_importance
 from netcli.report.markup import Html, card, left_out, name, names, note, table, tag, titled
 from netcli.training.evaluate import Evaluation
 from netcli.training.held_out import meaning_of_scores
+from netcli.training.importance import Importance, measure_importance
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _BARS = 20
@@ -111,7 +111,7 @@ def _tiles(scores: Scores, baseline: Scores, margins: Scores) -> Html:
             "div",
             tag("dt", title),
             tag("dd.score", shown(key, scores[key])),
-            tag("dd", shown_margin(key, margins[key])) if key in margins else "",
+            tag("dd", shown_margin(key, margins[key], scores[key])) if key in margins else "",
             *(tag("dd", f"{rival}: {shown(key, own[key])}") for rival, own in others if key in own),
         )
         for key, title in SCORE_NAMES.items()

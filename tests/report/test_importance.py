@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from netcli.report import effort
+from netcli.training import effort
 from tests.report.reading import Page
 from tests.shell import write, write_table
 

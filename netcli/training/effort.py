@@ -22,23 +22,23 @@ class Effort:
     As work grows, the rows go down to 200, then the repeats to 1, then the groups, then the rows.
     """
 
-    def __init__(self, blends: Sequence[Blend], folds: Sequence[Fold]) -> None:
-        """For `blends` like those of each fold."""
+    def __init__(self, blends: Sequence[Blend], folds: Sequence[Fold], share: float) -> None:
+        """Plan for `blends` like those of each fold, with this share of the budget."""
         inputs, networks = folds[0].rows.examples.inputs, [x.network for x in members_in(blends)]
         lengths = [len(each.steps) / len(each) for each in inputs if isinstance(each, Packed)]
         self._per_row = sum(_net_work(each, max(lengths, default=1)) for each in networks)
         self._per_pass = len(folds) * sum(len(list(x.nodes())) + 4 for x in networks) * _PER_CALL
-        self._available = count_rows(folds)
+        self._available, self._budget = count_rows(folds), share * _BUDGET
 
     def _passes(self, rows: int) -> int:
-        return int(_BUDGET / (self._per_pass + self._per_row * min(rows, self._available)))
+        return int(self._budget / (self._per_pass + self._per_row * min(rows, self._available)))
 
     def groups(self) -> int:
         """How many parts of an input can be shuffled one by one."""
         return min(max(self._passes(_ENOUGH_ROWS), _FEWEST_GROUPS), _MOST_GROUPS)
 
     def rows(self, groups: int) -> int:
-        once = int(_BUDGET / (self._per_row * groups))
+        once = int(self._budget / (self._per_row * groups))
         return min(max(once // _MOST_REPEATS, min(once, _ENOUGH_ROWS), _FEWEST_ROWS), _MOST_ROWS)
 
     def repeats(self, groups: int, rows: int) -> int:

@@ -10,7 +10,7 @@ from netcli.engine.trunk import TrunkInference
 from netcli.features.feature import Feature
 from netcli.model.blends import Outputs, common_depths, members_in, split_trunk
 from netcli.model.model import Model
-from netcli.report.effort import Effort
+from netcli.training.effort import Effort
 from netcli.training.evaluate import Fold, count_rows
 from netcli.training.examples import Examples
 from netcli.training.objective import Objective
@@ -37,11 +37,20 @@ class Importance(NamedTuple):
     rows: int
 
 
-def measure_importance(model: Model, objective: Objective, folds: Sequence[Fold]) -> Importance:
-    """Rows are shuffled within their fold, so no member meets a row that it trained on."""
+def measure_importance(
+    model: Model,
+    objective: Objective,
+    folds: Sequence[Fold],
+    head: int | None = None,
+    share_of_budget: float = 1,
+) -> Importance:
+    """Measure the rise in the whole loss, or in one head's part of it.
+
+    Rows are shuffled within their fold, so no member meets a row that it trained on.
+    """
     depths = _unshuffled_depths(model)
-    effort = Effort(split_trunk(folds[0].blends, depths)[1], folds)
-    once = Effort([folds[0].blends[0][:1]], folds)
+    effort = Effort(split_trunk(folds[0].blends, depths)[1], folds, share_of_budget)
+    once = Effort([folds[0].blends[0][:1]], folds, share_of_budget)
     groups = _groups(model, effort.groups())
     folds = _sampled(folds, min(effort.rows(len(groups)), once.rows(1)), objective.width)
     rows, random = count_rows(folds), np.random.default_rng(0)
@@ -61,6 +70,9 @@ def measure_importance(model: Model, objective: Objective, folds: Sequence[Fold]
                 else:
                     moved = nets(_shuffled(sample, group, order, random))
                 shuffled[at, repeat] += _sums(objective, moved, sample)
+    if head is not None:
+        is_other = np.arange(len(model.heads)) != head
+        intact[..., is_other] = shuffled[..., is_other] = 0
     loss = objective.value(intact)
     losses = np.array([list(map(objective.value, repeats)) for repeats in shuffled])
     return Importance(groups, losses - loss, loss, rows)

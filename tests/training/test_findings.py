@@ -1,0 +1,118 @@
+"""The summary, the JSON and the report say when a score is too good, or no good."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import netcli
+from netcli.heads.score_text import shown, shown_margin
+from tests.shell import write, write_table
+
+NO_BETTER, NO_MORE_ACCURATE = "no better than the baseline", "no more accurate than the baseline"
+INPUTS = [{"columns": ["a", "b"], "encoder": "number"}, {"columns": "cause", "encoder": "class"}]
+CLASSIFIER = {"input": INPUTS, "layers": ["linear", "softmax"], "output": {"target": "died"}}
+QUICK = "--epochs 15 --learning-rate 0.05"
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def patients(cli, random):
+    """`cause` is missing exactly for the living, and `total` is nearly all `a`."""
+    a, b, noise = random.normal(size=(3, 500))
+    died = (b + random.logistic(size=500) > 0.5).astype(int)
+    cause = np.where(died, random.choice(["heart", "lung"], 500), "")
+    write_table("x.csv", a=a, b=b, cause=cause, died=died, total=9 * a + b, rough=a + noise)
+
+
+@pytest.mark.usefixtures("patients")
+@pytest.mark.parametrize("command", ["train", "tune --trials 2", "train --refit --set ensemble=3"])
+def test_the_column_behind_a_perfect_score_is_named(cli, command):
+    write("net.yaml", CLASSIFIER)
+    sentence = 'This net is nearly perfect, and relies most on "cause":'
+    assert sentence in cli(f"{command} net.yaml x.csv {QUICK} --report page.html").stdout
+    assert sentence in Path("page.html").read_text("utf-8").replace("&quot;", '"')
+    (found,) = cli.json("info net.safetensors --json")["training"]["decisive_columns"]
+    assert found["columns"] == ["cause"]
+    assert found["loss"] < 0.1 < 1 < found["shuffled_loss"]
+
+
+@pytest.mark.usefixtures("patients")
+def test_each_output_has_its_own_columns(cli):
+    outputs = [
+        {"name": name, "target": name, "layers": ["linear", *["softmax"] * (name == "died")]}
+        for name in ("died", "total", "rough")
+    ]
+    write("net.yaml", {"input": INPUTS, "layers": [16], "output": outputs})
+    found = cli.json("train net.yaml x.csv --epochs 30 --json")["decisive_columns"]
+    assert {x["output"]: x["columns"] for x in found} == {"died": ["cause"], "total": ["a"]}
+
+
+@pytest.mark.usefixtures("patients")
+@pytest.mark.parametrize("options", ["--target rough", "--target total --validation 0"])
+def test_nothing_is_shuffled_after_other_scores(cli, monkeypatch, options):
+    monkeypatch.delattr("netcli.training.findings.measure_importance")
+    write("net.yaml", {"input": INPUTS, "layers": ["linear"]})
+    assert "decisive_columns" not in cli.json(f"train net.yaml x.csv {QUICK} {options} --json")
+
+
+def labelled(kind, x, labels):
+    """A spec and data in which each of `labels`, [rows, 16], goes with the same place of `x`."""
+    if kind == "class":
+        return {"layers": ["linear", "softmax"]}, x.reshape(-1, 1), labels.ravel()
+    if kind == "multi-label":
+        return {"layers": ["linear", "sigmoid"]}, x.reshape(-1, 2), labels.reshape(-1, 2)
+    if kind == "pixels":
+        layers = [{"type": "conv", "channels": 1, "kernel": 1}, "sigmoid"]
+        return {"layers": layers}, x.reshape(-1, 1, 4, 4), labels.reshape(-1, 1, 4, 4)
+    by_step = {"type": "linear", "last_axis": True}
+    spec = {
+        "input": {"encoder": {"type": "tokens", "unit": "whitespace"}},
+        "layers": [{"type": "embedding", "size": 2}, by_step, "softmax"],
+        "output": {"decoder": {"type": "class", "axis": -1}},
+    }
+    words, tags = np.array(["no", "maybe"])[x.astype(int)], np.array(["O", "X"])[labels]
+    return spec, {"words": list(map(" ".join, words))}, {"tags": list(map(" ".join, tags))}
+
+
+@pytest.mark.parametrize("kind", ["class", "multi-label", "pixels", "tagger"])
+@pytest.mark.parametrize(
+    ("chances", "verdicts"),
+    [((0.1, 0.1), [NO_BETTER]), ((0.01, 0.3), [NO_MORE_ACCURATE]), ((0.02, 0.9), [])],
+    ids=["noise", "never the likelier label", "skill"],
+)
+def test_every_kind_of_label_gets_the_same_verdict(cli, random, kind, chances, verdicts):
+    x = (random.random((300, 16)) < 0.3).astype(np.float32)
+    labels = (random.random(x.shape) < np.take(chances, x.astype(int))).astype(int)
+    options = {"epochs": 12, "learning_rate": 0.2, "output": "m.safetensors", "report": "r.html"}
+    netcli.train(*labelled(kind, x, labels), **options)
+    for text in cli("info m.safetensors").stdout, Path("r.html").read_text("utf-8"):
+        assert [each for each in (NO_BETTER, NO_MORE_ACCURATE) if each in text] == verdicts
+
+
+def test_a_reconstruction_of_noise_gets_the_verdict(cli, random):
+    spec = {"layers": [1, "linear"], "output": {"reconstruct": True}}
+    netcli.train(spec, random.normal(size=(200, 80)), epochs=3, output="m.safetensors")
+    assert NO_BETTER in cli("info m.safetensors").stdout
+
+
+@pytest.mark.parametrize(
+    ("key", "score", "margin", "text"),
+    [
+        ("auc", 1 - 1e-16, 2.4e-16, "1.0000 ± 0"),
+        ("accuracy", 0.5, 2.4e-16, "50.00% ± 0%"),
+        ("accuracy", 0.9, 0.01549, "90.00% ± 1.5%"),
+        ("log_loss", 0.6931, 2.4e-16, "0.6931 ± 0"),
+        ("log_loss", 1.234e-15, 2.4e-16, "1.234e-15 ± 2.4e-16"),
+        ("r2", 0.9999, 0.000032, "0.9999 ± 0.00003"),
+        ("r2", -3e30, 2e30, "-3e+30 ± 2e+30"),
+        ("rmse", 51234.5, 2345.6, "51,234 ± 2,300"),
+        ("rmse", 512.3, 234.5, "512.3 ± 230"),
+    ],
+)
+def test_a_margin_is_written_like_its_score(key, score, margin, text):
+    assert f"{shown(key, score)} {shown_margin(key, margin, score)}" == text
