@@ -1,6 +1,7 @@
 """Answers from a model."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,7 @@ def predict(
     interval: float | None = None,
     layer: str | int | None = None,
     batch_size: int | None = None,
+    flat: bool = False,
     strict: bool = False,
     threads: int | None = None,
     read: ReadOptions = AUTO_DETECT,
@@ -52,8 +54,9 @@ def predict(
 ) -> dict[str, Any]:
     """Arrays with a row for each example, under the keys of `netcli run --format jsonl`.
 
-    The options are those of `netcli run`, with `as_` for `--as`. With `output`, the answers are
-    written there a batch at a time, and none are returned.
+    The options are those of `netcli run`, with `as_` for `--as`. `flat` gives the columns of its
+    CSV instead, which a data frame can be made of. With `output`, the predictions are written there
+    a batch at a time, and none are returned.
     """
     loaded, file = load(net), None
     if output is not None:
@@ -71,6 +74,8 @@ def predict(
         with refusing_notices(strict):
             model, source = _open_inputs(loaded, data, read)
             answerer = Answerer(model, options)
+            if file is None and flat:
+                return _as_columns(answerer, source)
             if file is None:
                 return _as_arrays(list(answerer.batches(source, "jsonl")), options.keep)
         file.write(answerer, source)
@@ -94,6 +99,26 @@ def _open_inputs(net: Spec | Model, data: Table, read: ReadOptions) -> tuple[Mod
     source = open_table(data, read, expected_columns(signature), rereadable=False)
     model = net if isinstance(net, Model) else runnable(net, natural_sizes(source.cell_shapes))
     return model, as_batch(model, source)
+
+
+def _as_columns(answerer: Answerer, source: Source) -> dict[str, Any]:
+    """Predictions of varying length, which CSV cannot hold, have an array in each cell."""
+    format, kept = answerer.checked_format(None), answerer.options.keep
+    columns: dict[str, Any] = {}
+    for name, column in _as_arrays(list(answerer.batches(source, format)), kept).items():
+        columns |= dict(_one_dimensional(name, column))
+    return columns
+
+
+def _one_dimensional(name: str, column: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(column, dict):
+        for key, inner in column.items():
+            yield from _one_dimensional(f"{name}_{key}", inner)
+    elif isinstance(column, np.ndarray) and column.ndim > 1:
+        values = column.reshape(len(column), math.prod(column.shape[1:]))
+        yield from ((f"{name}_{at}", each) for at, each in enumerate(values.T))
+    else:
+        yield name, column
 
 
 def _as_arrays(batches: Sequence[Fields], kept: Sequence[str]) -> dict[str, Any]:

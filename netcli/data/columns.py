@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from netcli.data.images import is_picture
 from netcli.data.names import canonical_label
 from netcli.data.notation import CellError, Notation
 from netcli.data.number_lists import CLOSINGS, read_list
@@ -144,6 +145,11 @@ class ListColumn(BatchColumn):
             for row, cell in enumerate(self._cells)
         ]
 
+    def files(self) -> list[str | bytes] | None:
+        if not any(map(is_image_bytes, self._cells)):
+            return None
+        return [cell if isinstance(cell, bytes) else text_of(cell) for cell in self._cells]
+
     def python_values(self) -> Sequence[Any]:
         return self._cells
 
@@ -159,6 +165,10 @@ _NOT_SINGLE = (
     "but a single value is needed here. Give one label, text or date for each row. A list is read "
     "by the set encoder, or by tokens with unit: whitespace."
 )
+
+
+def is_image_bytes(cell: Any) -> bool:
+    return isinstance(cell, bytes) and is_picture(cell)
 
 
 def column_of(values: NDArray[Any] | Sequence[Any], shape: CellShape) -> BatchColumn:

@@ -44,7 +44,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, as in Pillo
 _DRAFT_MARGIN = 3
 _MOST_SCALED_PIXELS = 16_000_000
 _COLOR_STEPS = (229, 91, 157)  # Odd, so that no two of 256 levels share a colour.
-_ORIENTATION_TAG = 0x0112
+ORIENTATION_TAG = 0x0112
 _BITS_TAG = 0x0102
 _PHOTOMETRIC_TAG = 0x0106  # 0 where a TIFF's zero is white.
 _MAGIC = re.compile(
@@ -103,7 +103,7 @@ def load_mask(file: Path | bytes) -> NDArray[Any]:
         if picture.format in ("JPEG", "MPO"):
             raise ValueError("JPEG blurs the labels of a mask, which PNG keeps")
         picture.load()
-        levels = np.asarray(_upright(picture, picture.getexif().get(_ORIENTATION_TAG, 1)))
+        levels = np.asarray(upright(picture, picture.getexif().get(ORIENTATION_TAG, 1)))
         if levels.ndim == 2:
             return levels.astype(np.uint8) if levels.dtype == bool else levels
         has_alpha = picture.mode.endswith("A")
@@ -219,28 +219,28 @@ def _decode(picture: "Picture", size: Size | None, framing: Framing) -> Pixels:
     is_exact = framing.crop_share is not None
     draft = picture.draft(None, (_DRAFT_MARGIN * max(size),) * 2) if size and not is_exact else None
     picture.load()  # This turns a TIFF upright and drops its orientation.
-    orientation = picture.getexif().get(_ORIENTATION_TAG, 1)
+    orientation = picture.getexif().get(ORIENTATION_TAG, 1)
     picture = _opaque(picture)
     if is_exact and orientation != 1:
-        picture, orientation = _upright(picture, orientation), 1
+        picture, orientation = upright(picture, orientation), 1
     if size:  # Before turning it, which is then cheap.
         extent = draft[1][2:] if draft else picture.size
         unturned = size[::-1] if orientation in range(5, 9) else size
         picture = _resize(picture, extent, unturned, framing)
     if orientation != 1:
-        picture = _upright(picture, orientation)
+        picture = upright(picture, orientation)
     pixels = np.atleast_3d(np.array(picture, np.float32)).transpose(2, 0, 1)
     if picture.mode != "F":
         pixels /= 255
     return _pad(pixels, size) if size else pixels
 
 
-def _upright(picture: "Picture", orientation: Any) -> "Picture":
+def upright(picture: "Picture", orientation: Any) -> "Picture":
     from PIL import ImageOps
 
     bare = picture.copy()
     bare.info.clear()  # Pillow would write the other tags out again, and fails on odd ones.
-    bare.getexif()[_ORIENTATION_TAG] = orientation
+    bare.getexif()[ORIENTATION_TAG] = orientation
     return ImageOps.exif_transpose(bare)
 
 

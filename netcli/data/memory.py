@@ -18,12 +18,14 @@ from netcli.data.columns import (
     are_single,
     column_of,
     common_shape,
+    is_image_bytes,
     native,
     plain_numbers,
     text_of,
 )
 from netcli.data.limits import BATCH_BYTES
 from netcli.data.names import canonical_label, name_key
+from netcli.data.pillow_cells import PillowColumn, is_pillow, pillow_shape, pixels_of
 from netcli.data.source import Batch, CellShape, LabelGrid
 from netcli.data.stored_arrays import StoredArray
 from netcli.errors import NetcliError, counted, listed, quoted, suggestion
@@ -141,19 +143,24 @@ def with_omitted(keys: list[str], optional: Sequence[str], name: str) -> list[st
     return [*keys, *omitted]
 
 
-def with_pixels(cells: Sequence[Any], name: str) -> Sequence[Any]:
-    """With an array for each Pillow image. In other modes its numbers are not levels of light."""
-    kinds = tuple(kind for kind in set(map(type, cells)) if hasattr(kind, "getbands"))
-    if not kinds:
-        return cells
-    for row, cell in enumerate(cells, 1):
-        if hasattr(cell, "getbands") and cell.mode not in ("L", "LA", "RGB", "RGBA"):
-            raise NetcliError(
-                f"this Pillow image has the mode {quoted(cell.mode)}. Give its file's path or its "
-                'convert("RGB") or, if it is a mask, np.asarray of it.',
-                f"{name}: row {row}",
-            )
-    return [np.asarray(cell) if isinstance(cell, kinds) else cell for cell in cells]
+def holds_pillow(cells: Iterable[Any]) -> bool:
+    return any(hasattr(kind, "getbands") for kind in set(map(type, cells)))
+
+
+class _PillowCells(TypedCells):
+    is_categorical = False
+
+    def __init__(self, images: Sequence[Any], name: str) -> None:
+        self._images, self.shape = images, pillow_shape(images, name)
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def column(self, rows: slice) -> BatchColumn:
+        return PillowColumn(self._images[rows], self.shape)
+
+    def embeds_pictures(self) -> bool:
+        return True
 
 
 def is_masked(cells: Any) -> bool:
@@ -246,7 +253,9 @@ class TableSource(ColumnSource):
 
     def embeds_pictures(self, column: int) -> bool:
         cells = self._columns[column]
-        return isinstance(cells, TypedCells) and cells.embeds_pictures()
+        if isinstance(cells, TypedCells):
+            return cells.embeds_pictures()
+        return any(map(is_image_bytes, cells[:1]))
 
     def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         if self._short and not any(self.cell_shapes):
@@ -313,9 +322,14 @@ def _cells_of(values: Any, title: str, name: str) -> PlainCells | TypedCells:
         if (cells := arrow_cells(values)) is not None:
             return cells
     if hasattr(values, "__array__") and (array := np.asarray(_unmasked(values))).ndim:
-        return array
+        if not (array.dtype == object and array.ndim == 1 and holds_pillow(array)):
+            return array
+        values = list(array)
     if isinstance(values, Sequence) and not isinstance(values, str | bytes):
-        values = with_pixels(values, name)
+        if holds_pillow(values):
+            if all(cell is None or is_pillow(cell) for cell in values):
+                return _PillowCells(values, name)
+            values = [pixels_of(cell) if is_pillow(cell) else cell for cell in values]
         has_arrays = any(issubclass(kind, np.ndarray) for kind in set(map(type, values)))
         return list(map(_unmasked, values) if has_arrays else values)
     message = f"{quoted(title)} is a single value. Give a list, with one value for each example."

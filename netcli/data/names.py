@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from netcli.errors import NetcliError, quoted
 
 INSTANCE_WEIGHT = "instance_weight"  # The column of an ARFF file's weights, when asked for.
+TEXT_COLUMN = "text"  # The usual name of the column that a text model reads.
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _SCIENTIFIC = re.compile(r"-?[0-9]\.[0-9]{6,}e[+-][0-9]{2}")  # As C's %e and np.savetxt write.
 DECIMAL = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")

@@ -5,50 +5,59 @@ from typing import Any
 
 import numpy as np
 
+from netcli.data.columns import is_image_bytes
 from netcli.data.formats.data_frame import from_data_frame, is_data_frame
+from netcli.data.formats.json_table import pandas_layout
 from netcli.data.memory import (
     by_title,
     from_array,
     from_columns,
     from_records,
+    holds_pillow,
     is_masked,
     offers_arrow,
-    with_pixels,
 )
 from netcli.data.names import name_key
+from netcli.data.pillow_cells import is_pillow
 from netcli.data.source import Expected, Source
 from netcli.errors import NetcliError
 
 
 def open_object(table: Any, expected: Expected, name: str) -> Source:
     """Whatever has names is read by name."""
-    if hasattr(type(table), "getbands"):  # Pillow would offer Arrow a row for each pixel.
+    kind = type(table)  # Not the table itself, whose columns may be attributes, as in DuckDB.
+    if is_pillow(table) or is_image_bytes(table):  # Pillow would offer Arrow a row for each pixel.
         table = [table]
     if is_data_frame(table):
         return from_data_frame(table, expected, name)
     if _is_series(table):
         return _from_series(table, expected, name)
-    if hasattr(table, "_asdict"):
+    if hasattr(kind, "_asdict"):
         return from_records([table._asdict()], name, expected.optional)
-    if hasattr(table, "items"):
+    if kind is dict and table and (source := pandas_layout(table, expected, name)) is not None:
+        return source
+    if hasattr(kind, "items"):
         columns = by_title(table.items(), name)
         if columns and all(map(_is_single, columns.values())):
             return from_records([columns], name, expected.optional)
         return from_columns(columns, name)
-    if hasattr(table, "collect"):
+    if hasattr(kind, "collect"):
         raise NetcliError("this table is only a plan. Give the result of its collect().", name)
     if offers_arrow(table):
         from netcli.data.formats.arrow_table import from_arrow
 
         return from_arrow(table, name)
-    if table is None or hasattr(table, "read"):
+    if table is None or hasattr(kind, "read"):
         what = "None" if table is None else "an open file"
         raise NetcliError(f"this is {what}. Give a path, a table or an array.", name)
     if isinstance(table, Iterator):
         table = list(table)
     if not isinstance(table, Sequence):
         return from_array(table, name)
-    table = with_pixels(table, name)
+    if holds_pillow(table) or (table and is_image_bytes(table[0])):
+        source = from_columns({"1": table}, name, named=False)
+        source.is_array = True
+        return source
     if table and _as_record(table[0], expected, name) is not table[0]:
         table = [_as_record(row, expected, name) for row in table]
     if table and isinstance(table[0], Mapping):
@@ -68,13 +77,16 @@ def _is_single(value: Any) -> bool:
 
 def _is_series(table: Any) -> bool:
     """pandas' kind, which may be a column or a row."""
-    return hasattr(table, "items") and getattr(table, "ndim", None) == 1
+    return hasattr(type(table), "items") and getattr(table, "ndim", None) == 1
 
 
 def _is_row(series: Any, expected: Expected) -> bool:
     """Whether its index holds column names, as that of `frame.iloc[0]` does, and not ids."""
-    if not len(series) or not all(isinstance(label, str) for label in series.index):
+    if not len(series):
         return False
+    if not all(isinstance(label, str) for label in series.index):
+        inputs = set(expected.optional)  # A frame's columns may be named by integers.
+        return len(inputs) > 1 and inputs <= set(map(str, series.index))
     wanted = {name_key(column.name) for column in expected.columns if column.name}
     needs_several = min(map(len, expected.layouts), default=0) > 1
     return needs_several or not wanted.isdisjoint(map(name_key, series.index))
@@ -85,6 +97,8 @@ def _from_series(series: Any, expected: Expected, name: str) -> Source:
         return from_records([by_title(series.items(), name)], name, expected.optional)
     if isinstance(series.name, str):
         return from_columns({series.name: series}, name)
+    if series.dtype == object and holds_pillow(series):
+        return open_object(list(series), expected, name)
     return from_array(series, name)
 
 

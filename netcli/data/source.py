@@ -49,12 +49,16 @@ class Expected(NamedTuple):
 
     `columns` are those that it will ask for, in no order. `layouts` are the whole rows that a
     file with no header may have, told apart by their widths. `optional` names a trained model's
-    inputs, which records may leave out.
+    inputs, which records may leave out. `ranks` has, by `name_key`, how many levels of list one
+    cell of each input column may hold, and under "" that of any other column that may be read.
+    `is_one_text` says that the only input is one column of text.
     """
 
     columns: Sequence[ExpectedColumn] = ()
     layouts: Sequence[Sequence[ExpectedColumn]] = ()
     optional: Sequence[str] = ()
+    ranks: Mapping[str, int] = MappingProxyType({})
+    is_one_text: bool = False
 
 
 class Categories(NamedTuple):

@@ -90,7 +90,7 @@ class Image(Encoder, type="image"):
         while (cells := (yield)) is not None:
             source = cells.source.name
             if all_within_one:
-                all_within_one = not _are_paths(cells) and all(map(_within_one, _arrays(cells)))
+                all_within_one = not _are_files(cells) and all(map(_within_one, _arrays(cells)))
         if all_within_one:
             raise NetcliError(
                 "every pixel lies in 0..1, but the image encoder takes 255 for white. "
@@ -102,7 +102,7 @@ class Image(Encoder, type="image"):
     def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
         size = sizes[1], sizes[2]
         pixels = np.empty((cells.batch.rows, *sizes), np.float32)
-        if _are_paths(cells):
+        if _are_files(cells):
             self._load(cells, size, pixels, remarks)
         else:
             start = 0
@@ -204,8 +204,9 @@ class Image(Encoder, type="image"):
         return stack
 
 
-def _are_paths(cells: Cells) -> bool:
-    return len(cells.columns) == 1 and cells.shapes == [()]
+def _are_files(cells: Cells) -> bool:
+    first, *others = cells.columns
+    return not others and (cells.shapes == [()] or cells.source.embeds_pictures(first))
 
 
 def _arrays(cells: Cells) -> list[Array]:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from array import array
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import Annotated, Literal, Self
 
@@ -33,7 +33,19 @@ Length = Annotated[int, Schema(minimum=1, maximum=10)]
 def joined_texts(cells: Cells) -> list[str]:
     """Each row's text, with a space between its columns."""
     columns = [cells.batch.texts(column) for column in cells.columns]
+    for at, texts in enumerate(columns):
+        for row in () if all(map(str.isascii, texts)) else _with_surrogates(texts):
+            raise cells.error(row, at, "holds half of a surrogate pair. Give valid Unicode text.")
     return list(map(" ".join, zip(*columns, strict=True)))
+
+
+def _with_surrogates(texts: Sequence[str]) -> Iterator[int]:
+    """Python's strings can hold them, as for an argument that is not UTF-8."""
+    for row, text in enumerate(texts):
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            yield row
 
 
 def require_embedding(encoder: Encoder, feeds_embedding: bool) -> None:

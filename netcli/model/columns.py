@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli.arrays import is_varying
-from netcli.data.names import NameIndex
+from netcli.data.names import TEXT_COLUMN, NameIndex, name_key
 from netcli.data.source import Batch, Source
 from netcli.errors import NetcliError, listed, quoted, suggestion
 from netcli.features.base import Selection
@@ -18,7 +18,7 @@ from netcli.features.classes import Class
 from netcli.features.feature import Feature
 from netcli.features.images import Image
 from netcli.features.tokenizer import Tokenizer
-from netcli.model.headerless import checked_batches, positional_names
+from netcli.model.headerless import checked_batches, positional_names, reads_one_text
 from netcli.model.signature import Layout, Signature
 from netcli.notices import notify
 
@@ -328,6 +328,9 @@ def _known_as(signature: Signature, source: Source) -> list[str] | None:
         # A folder of pictures suits any net of one picture, whatever its columns were called.
         names = [(feature.columns or ["image"])[0], (signature.target_names or ["label"])[0]]
         return names[: source.width]
+    is_text = source.width == 1 and name_key(source.column_name(0)) == TEXT_COLUMN
+    if is_text and feature.columns and reads_one_text(signature):
+        return list(feature.columns)  # Likewise a lone column of this name, any net of one text.
     return positional_names(signature, source)
 
 

@@ -1,10 +1,12 @@
 """Files with no header: telling them from those with one, and matching columns by position."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from netcli.data.names import name_key
 from netcli.data.source import Batch, Expected, ExpectedColumn, Source
 from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.features.base import Cells
@@ -14,6 +16,7 @@ from netcli.model.signature import Signature
 from netcli.notices import notify
 
 _ROWS_CHECKED = 200
+_ANY_RANK = 32
 _expected = WeakKeyDictionary[Signature, Expected]()
 
 
@@ -39,7 +42,39 @@ def _expected_columns(signature: Signature) -> Expected:
 
     rows = [list(map(column, row)) for row in _possible_rows(signature) if row]
     optional = list(dict.fromkeys(signature.input_names)) if layout and are_names else []
-    return Expected(list(map(column, known)), rows, optional)
+    ranks: dict[str, int] = {}
+    for feature in signature.features:
+        rank = _cell_rank(feature)
+        for key in map(name_key, feature.columns if feature.columns and are_names else [""]):
+            ranks[key] = max(rank, ranks.get(key, 0))
+    return Expected(list(map(column, known)), rows, optional, ranks, reads_one_text(signature))
+
+
+def _cell_rank(feature: Feature) -> int:
+    """The most levels of list that a cell of one of its columns can hold."""
+    encoder, sizes = feature.encoder, feature.shape
+    if encoder.reads in ("text", "label", "date"):
+        return int(encoder.takes_lists)
+    if sizes is None or min(sizes, default=1) < 1:
+        return len(sizes) if sizes else _ANY_RANK * (len(feature.columns) <= 1)
+    behind = encoder.columns_behind(sizes) if encoder.reads == "number" else None
+    values = math.prod(sizes) if behind is None else behind.max() + 1
+    return 0 if values == len(feature.columns) else max(len(sizes), 1)
+
+
+def reads_one_text(signature: Signature) -> bool:
+    are_texts = all(feature.encoder.reads == "text" for feature in signature.features)
+    return are_texts and len(set(signature.input_names)) <= 1
+
+
+def require_column_order(names: Sequence[str], source_name: str) -> None:
+    """Refuse to take by position columns whose own numbers say that they have been moved."""
+    if all(map(str.isdecimal, names)) and list(names) != sorted(names, key=int):
+        raise NetcliError(
+            f"the columns are numbered {listed(names)}, out of order, and the training data did "
+            "not have these names. Put them in its order, and give them as an array.",
+            source_name,
+        )
 
 
 def expected_targets(signature: Signature) -> Expected:
@@ -73,8 +108,13 @@ def positional_names(signature: Signature, source: Source) -> list[str] | None:
         )
     used = set(wanted)
     if source.names is not None:
+        require_column_order(source.names, source.name)
         notify(f"{source.name}: the training file had no header, so these columns go by position.")
-    elif len(row) == len(used) and [name for name in layout.columns if name in used] != rows[-1]:
+    elif (
+        len(row) == len(used)
+        and (in_order := [name for name in layout.columns if name in used]) != rows[-1]
+        and (layout.has_header or row != in_order)
+    ):
         notify(f"{source.name}: the columns have no names, and are taken as {listed(row)}.")
     return row
 
@@ -93,6 +133,8 @@ def checked_batches(
 ) -> Iterator[Batch]:
     """A source's batches. Where names were guessed by position, the first rows must fit them."""
     layout, row = signature.layout, list(known_as or ())
+    if source.names and not signature.input_names:  # It was trained on an array.
+        require_column_order(source.names, source.name)
     has_target = not set(signature.target_names).isdisjoint(row)
     is_guess = layout and (has_target if source.names is None else not layout.has_header)
     if not (row and is_guess):

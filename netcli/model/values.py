@@ -1,14 +1,15 @@
 """Telling one example from a batch of them, in arrays and in values typed on the command line."""
 
 import json
-from collections import Counter
-from functools import partial
+import re
 from typing import Any
 
 import numpy as np
 
 from netcli.arrays import Sizes, is_varying
 from netcli.data.batches import ColumnSource
+from netcli.data.formats.json_lines import parse_json
+from netcli.data.formats.json_table import table_in
 from netcli.data.memory import ArraySource, from_array, from_columns, from_records
 from netcli.data.source import Source
 from netcli.errors import NetcliError, quoted
@@ -17,6 +18,7 @@ from netcli.model.headerless import expected_columns
 from netcli.model.model import Model
 
 _NAME = "--value"
+JSON_START = re.compile(r'\s*(?:\{|\[\s*["\[{])')  # As a text seldom does.
 
 
 def as_batch(model: Model, source: Source) -> Source:
@@ -49,17 +51,21 @@ def _is_one_example(model: Model, shape: Sizes) -> bool:
     return len(shape) == len(sizes) and shape[is_varying(sizes) :] == sizes[is_varying(sizes) :]
 
 
-def parse_value(model: Model, text: str, name: str = _NAME) -> Any:
-    """JSON, or else the text itself where the input is a label, a text, a date or a path."""
+def parse_value(model: Model, text: str, name: str = _NAME, *, is_json: bool = False) -> Any:
+    """JSON, or else the text itself where the input is a label, a text, a date or a path.
+
+    `is_json` says that it was declared to be JSON, and so can be nothing else.
+    """
     takes_text = model.features[0].encoder.reads != "number"
     try:
-        value = json.loads(text, object_pairs_hook=partial(_object, name))
+        value = parse_json(text)
     except (ValueError, RecursionError) as error:
-        if takes_text and not text.lstrip().startswith(("{", '["', "[[")):
+        is_refused_json = not isinstance(error, json.JSONDecodeError) and '"' in text
+        if takes_text and not (is_json or is_refused_json or JSON_START.match(text)):
             return text
-        raise NetcliError(
-            f"{quoted(text)} is not JSON ({error}). Write it like '[0.5, 0.8]'.", name
-        ) from None
+        example = '"some text"' if takes_text else "[0.5, 0.8]"
+        message = f"{quoted(text)} is not JSON ({error}). Write it like '{example}'."
+        raise NetcliError(message, name) from None
     # Bare `1.10` or `true` is the text as typed, not what JSON makes of it.
     return text if takes_text and not isinstance(value, str | list | dict) else value
 
@@ -73,17 +79,13 @@ def shape_of_value(text: str) -> Sizes | None:
     return None if 0 in shape else shape
 
 
-def _object(name: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(record := dict(pairs)) < len(pairs):
-        key, _ = Counter(key for key, _ in pairs).most_common(1)[0]
-        raise NetcliError(f"the key {quoted(key)} is doubled. Give it once.", name)
-    return record
-
-
 def source_of_value(model: Model, value: Any, name: str = _NAME) -> tuple[ColumnSource, bool]:
     """A source for a value parsed from JSON, and whether it is a batch."""
     if value == [] and not _holds_arrays(model) and (names := model.signature.input_names):
         return from_columns({column: [] for column in names}, name), True
+    expected = expected_columns(model.signature)
+    if isinstance(value, dict) and (table := table_in(value, expected, name)):
+        return table, True
     depth, innermost = 0, value
     while isinstance(innermost, list):
         depth, innermost = (
@@ -94,8 +96,7 @@ def source_of_value(model: Model, value: Any, name: str = _NAME) -> tuple[Column
         rows = value if depth else [value]
         if not all(isinstance(row, dict) for row in rows):
             raise NetcliError("a batch of objects must hold nothing else.", name)
-        optional = expected_columns(model.signature).optional
-        return from_records(rows, name, optional), depth > 0
+        return from_records(rows, name, expected.optional), depth > 0
     levels = _depth_of_example(model, value, depth, innermost)
     if depth > levels + 1:
         message = (

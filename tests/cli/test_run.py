@@ -216,10 +216,8 @@ def test_a_closed_or_full_stream_gives_no_traceback(cli, redirection, status):
 @pytest.mark.parametrize("format", ["", "--format csv", "--format jsonl"])
 def test_text_that_is_not_unicode_is_spelled_out(cli, format):
     write("net.yaml", "input: {columns: x}\nlayers: [relu]")
-    assert (
-        "ud800"
-        in cli(f"""run net.yaml --value '{{"x": 1, "id": "\\ud800"}}' --keep id {format}""").stdout
-    )
+    value = '{"x": 1, "id": "\udcff"}'  # As Python gives an argument that is not UTF-8.
+    assert "udcff" in cli(f"run net.yaml --value '{value}' --keep id {format}").stdout
 
 
 def test_an_array_keeps_every_digit_of_the_targets_units(cli):

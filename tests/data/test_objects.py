@@ -116,7 +116,7 @@ def test_a_mask_is_blanks(dtype):
 
 
 @pytest.mark.parametrize("table", [lambda one: one, lambda one: [one], lambda one: {"x": [one]}])
-def test_a_pillow_image_is_read_as_its_pixels_or_refused(table):
+def test_a_pillow_image_is_read_as_an_image_and_as_numbers_only_if_they_are_light(table):
     from PIL import Image
 
     encoder = {"type": "image", "size": [2, 2], "range": 255}
@@ -124,5 +124,7 @@ def test_a_pillow_image_is_read_as_its_pixels_or_refused(table):
     picture = Image.new("RGB", (2, 2), (255, 0, 51))
     np.testing.assert_allclose(netcli.predict(net, table(picture))["output"], [[1, 0, 0.2]])
     for mode in ("P", "CMYK"):
+        other = table(picture.convert(mode))
+        np.testing.assert_allclose(netcli.predict(net, other)["output"], [[1, 0, 0.2]])
         with pytest.raises(netcli.NetcliError, match=f'mode "{mode}"'):
-            netcli.predict(net, table(picture.convert(mode)))
+            numbers(opened(other))

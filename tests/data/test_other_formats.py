@@ -99,8 +99,8 @@ def test_a_json_list_of_objects(either, monkeypatch, small_batches, indent):
     "text", ['{"a": {"0": 1}}', '{"columns": ["a"], "index": [0], "data": [[1]]}']
 )
 def test_a_table_in_one_json_object(table, text):
-    with pytest.raises(NetcliError, match='orient="records"'):
-        table(text, name="t.json")
+    source = table(text, name="t.json")
+    assert (source.names, numbers(source)) == (["a"], [[1]])
 
 
 def test_a_broken_json_list(table):

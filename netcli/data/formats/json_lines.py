@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from netcli.data.batches import ColumnBatch, ColumnSource
 from netcli.data.columns import BatchColumn, ListColumn, common_shape
+from netcli.data.formats.json_table import table_in
 from netcli.data.limits import BATCH_BYTES, MAX_COLUMNS, MAX_ROW_BYTES
 from netcli.data.memory import with_omitted
 from netcli.data.names import name_key
@@ -23,7 +24,10 @@ class Records(NamedTuple):
 
 
 class JsonLines(ColumnSource):
-    """UTF-8 text, whose first batch gives the columns and the shapes of their cells."""
+    """UTF-8 text, whose first batch gives the columns and the shapes of their cells.
+
+    If all of it is one value that holds a whole `table`, that is the source to read.
+    """
 
     def __init__(self, stream: Stream, expected: Expected) -> None:
         super().__init__()
@@ -33,12 +37,9 @@ class JsonLines(ColumnSource):
         self._first = next(self._rest, None) or Records([], [])
         if not self._first.values:
             raise NetcliError("there is no data here. Give one JSON value a line.", self.name)
-        if len(self._first.values) == 1 and _is_whole_frame(self._first.values[0]):
-            raise NetcliError(
-                "this is a whole table in one JSON object, as pandas writes by default. "
-                'Save it with to_json(orient="records"), or as Parquet.',
-                self.name,
-            )
+        self.table = self._whole_table(expected)
+        if self.table is not None:
+            return
         self._keys: list[str] | None = None
         self._known_keys: set[str] = set()  # Emptied once another key has been reported.
         self.names = None
@@ -51,6 +52,14 @@ class JsonLines(ColumnSource):
         self.cell_shapes = [common_shape(self._cells(self._first, i)) for i in range(width)]
         if self.rereadable:  # Many files may be open, each with its first rows.
             self._first, self._rest = Records([], []), iter(())
+
+    def _whole_table(self, expected: Expected) -> ColumnSource | None:
+        value, *others = self._first.values
+        table = None if others else table_in(value, expected, self.name)
+        if table is not None and (following := next(self._rest, None)):
+            self._rest = chain([following], self._rest)
+            return None
+        return table
 
     def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         for records in self._read() if self.rereadable else chain([self._first], self._rest):
@@ -124,25 +133,26 @@ class JsonLines(ColumnSource):
             count += len(texts)
 
 
-def _is_whole_frame(value: Any) -> bool:
-    if not isinstance(value, dict) or not value:
-        return False
-    by_column = all(isinstance(cells, dict) for cells in value.values())
-    return by_column or list(value) in (["columns", "index", "data"], ["schema", "data"])
+def parse_json(text: str) -> Any:
+    """Raises ValueError or RecursionError, also for a doubled key or half of a surrogate pair."""
+    value = _DECODER.decode(text)
+    if "\\ud" in text or "\\uD" in text:
+        try:
+            json.dumps(value, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise ValueError("it holds half of a surrogate pair, which is no character") from None
+    return value
 
 
 def parse_example(text: str, name: str, line: int) -> Any:
     try:
-        value = _DECODER.decode(text)
-        if "\\ud" in text.lower():  # Half of a surrogate pair could never be written out.
-            json.dumps(value, ensure_ascii=False).encode()
-        return value
+        return parse_json(text)
     except (ValueError, RecursionError) as error:
         cause = "it nests too deeply" if isinstance(error, RecursionError) else error
         raise NetcliError(
             f"this line is not one JSON value ({getattr(error, 'msg', cause)}). "
             "Give one whole example on each line, or one list with an object for each.",
-            Place(name, line, getattr(error, "colno", None)),
+            Place(name, line + getattr(error, "lineno", 1) - 1, getattr(error, "colno", None)),
         ) from None
 
 

@@ -142,7 +142,21 @@ def _best_reading(
             if header := header_beyond_reach(reading.titles + reading.rows, expected):
                 advice = f"the table seems to begin here. Use --skip-rows {header.line - 1}."
                 raise NetcliError(advice, Place(name, header.line))
+    if absent and options.header is not True and _is_punctuation(best, expected):
+        return readings[tried.index(absent[0])]
     return best
+
+
+def _is_punctuation(reading: TrialReading, expected: Expected) -> bool:
+    """Whether lines of text were split at their own commas, which have a space after them."""
+    if not (expected.is_one_text and reading.rows and reading.grammar.delimiter in ",;"):
+        return False
+    first, *body = rows = [row.cells for row in reading.rows]
+    later = [cell for row in rows for cell in row[1:]]
+    is_spaced = bool(later) and all(cell.startswith(" ") for cell in later)
+    if not is_spaced or header_verdict(first, body, expected) == "data":
+        return False
+    return header_verdict(first, body, expected._replace(layouts=())) == "no evidence"
 
 
 def _try(

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Literal
 
 from netcli.data.dates import is_date
-from netcli.data.names import LabelIndex, canonical_label, name_key
+from netcli.data.names import TEXT_COLUMN, LabelIndex, canonical_label, name_key
 from netcli.data.number_lists import read_list
 from netcli.data.numerals import is_bare_number, is_missing, is_number, read_number
 from netcli.data.source import Expected, ExpectedColumn
@@ -100,7 +100,16 @@ def header_verdict(first: Row, body: Sequence[Row], expected: Expected) -> Verdi
         return verdict
     if words and not (labels and values > words):
         return "unsure"
-    return "data" if values or labels else "no evidence"
+    return "data" if values or labels else _judge_text(first, body, expected)
+
+
+def _judge_text(first: Row, body: Sequence[Row], expected: Expected) -> Verdict:
+    """For words above words. A name is seldom a phrase, but one word may be a name or a text."""
+    if (len(first) == 1 or expected.is_one_text) and TEXT_COLUMN in map(name_key, first):
+        return "header"
+    if expected.is_one_text and len(first) == 1 and not re.fullmatch(r"[\w.-]*", first[0]):
+        return "likely data" if body else "data"
+    return "no evidence"
 
 
 def extra_header_rows(names: Row, body: Sequence[Row], expected: Expected) -> int:

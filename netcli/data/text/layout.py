@@ -104,6 +104,8 @@ def _check_titles(
 def _has_header(rows: Sequence[ParsedRow], expected: Expected, place: Place) -> bool:
     first = rows[0].cells[: max(row.extent for row in rows)]
     verdict = header_verdict(first, [row.cells for row in rows[1:]], expected)
+    if verdict == "no evidence" and expected.is_one_text and len(rows) == len(first) == 1:
+        verdict = "likely data"  # As a header, it would leave nothing to read.
     usable_without = any(len(layout) == len(first) for layout in expected.layouts)
     if verdict == "no evidence" and wanted_names(expected) and not usable_without:
         return True  # The caller will fail either way, and can now list the names that it found.

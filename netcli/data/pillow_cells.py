@@ -1,0 +1,109 @@
+"""Pillow images in memory, which are read as their files would be, or else as arrays of pixels."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netcli.data.columns import BatchColumn, ListColumn, common_shape
+from netcli.data.images import ORIENTATION_TAG, upright
+from netcli.data.notation import CellError, Notation
+from netcli.data.source import CellShape
+from netcli.errors import NetcliError, printable, quoted
+
+_LIGHT_MODES = ("L", "LA", "RGB", "RGBA")  # In others, the numbers are not levels of light.
+_PNG_MODES = (*_LIGHT_MODES, "1", "P", "I;16")
+
+
+def is_pillow(cell: Any) -> bool:
+    return hasattr(type(cell), "getbands")
+
+
+def pillow_shape(images: Sequence[Any], name: str) -> CellShape:
+    """That of their upright arrays, with None for each length that differs."""
+    shapes = []
+    for row, image in enumerate(images, 1):
+        try:
+            shapes.append(image and np.broadcast_to(0, _shape(image)))
+        except Exception as error:  # Pillow's decoders raise many kinds of error.
+            cause = printable(str(error)) or "its file is closed"
+            message = f"cannot read this Pillow image: {cause}. Give its file's path."
+            raise NetcliError(message, f"{name}: row {row}") from error
+    return common_shape(shapes)
+
+
+def pixels_of(image: Any) -> NDArray[Any]:
+    """Upright, as [height, width] or [height, width, channels]."""
+    orientation = _orientation(image)
+    return np.asarray(image if orientation == 1 else upright(image, orientation))
+
+
+class PillowColumn(ListColumn):
+    """Images, with None for a missing one."""
+
+    def files(self) -> list[str | bytes]:
+        return [_as_file(image) if image else "" for image in self._cells]
+
+    def arrays(self, notation: Notation) -> list[NDArray[Any]]:
+        for row, image in enumerate(self._cells):
+            if image and image.mode not in _LIGHT_MODES:
+                problem = f"which has the mode {quoted(image.mode)}. Give its file's path or its"
+                fix = 'convert("RGB") or, if it is a mask, np.asarray of it.'
+                raise CellError(row, "a Pillow image", f"{problem} {fix}")
+        return ListColumn(self.python_values(), self._shape).arrays(notation)
+
+    def python_values(self) -> Sequence[Any]:
+        return [image and pixels_of(image) for image in self._cells]
+
+    def verbatim(self) -> list[Any]:
+        return list(self.python_values())
+
+    def take(self, rows: NDArray[np.intp]) -> BatchColumn:
+        return PillowColumn([self._cells[row] for row in rows.tolist()], self._shape)
+
+
+def _is_unread(image: Any) -> bool:
+    """Whether its file must be read as from its path to give the same pixels.
+
+    A JPEG is decoded at a smaller scale, and Pillow scrambles a turned TIFF that it opened by name.
+    """
+    is_special = image.format in ("JPEG", "MPO", "TIFF")
+    return is_special and bool(image.tile and image.fp) and not image.tell()
+
+
+def _orientation(image: Any) -> Any:
+    """A TIFF has the size that it will have upright, and loading turns it."""
+    if not _is_unread(image):
+        image.load()
+    return 1 if image.format == "TIFF" else image.getexif().get(ORIENTATION_TAG, 1)
+
+
+def _shape(image: Any) -> tuple[int, ...]:
+    is_turned = _orientation(image) in range(5, 9)
+    size, bands = image.size if is_turned else image.size[::-1], len(image.getbands())
+    return (*size, bands) if bands > 1 else size
+
+
+def _as_file(image: Any) -> bytes:
+    """The file that it has yet to be read from, or else a lossless one."""
+    from PIL import Image
+
+    if _is_unread(image):
+        image.fp.seek(0)
+        return bytes(image.fp.read())
+    file, exif = io.BytesIO(), Image.Exif()
+    if (orientation := _orientation(image)) in range(2, 9):
+        exif[ORIENTATION_TAG] = orientation
+    if image.mode in _PNG_MODES:
+        image.save(file, "PNG", compress_level=0, exif=exif)
+    else:
+        is_gray = image.mode.startswith(("I", "F"))
+        plain = (
+            image.copy()
+            if is_gray
+            else image.convert("RGBA" if image.has_transparency_data else "RGB")
+        )
+        plain.save(file, "TIFF", compression="raw", exif=exif)
+    return file.getvalue()
