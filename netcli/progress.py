@@ -1,8 +1,9 @@
-"""What a long job tells whoever is watching it."""
+"""What a long job tells whoever is watching it, and how a prediction is cancelled."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from threading import Event
 from typing import Any, NamedTuple
 
 
@@ -64,3 +65,24 @@ def watched_by(watcher: Observer) -> Iterator[None]:
         yield
     finally:
         _observer.reset(token)
+
+
+class CancelledError(Exception):
+    """Nobody is waiting for the result of this call any more."""
+
+
+_cancellation = ContextVar[Event | None]("cancellation", default=None)
+
+
+@contextmanager
+def cancelled_by(event: Event) -> Iterator[None]:
+    token = _cancellation.set(event)
+    try:
+        yield
+    finally:
+        _cancellation.reset(token)
+
+
+def raise_if_cancelled() -> None:
+    if (event := _cancellation.get()) and event.is_set():
+        raise CancelledError

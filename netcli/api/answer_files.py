@@ -71,7 +71,7 @@ class AnswerFile:
             self.write(answerer, source)
             return
         with refusing_notices(self._strict):
-            line = answerer.as_json(source, is_batch)
+            line = b"".join(answerer.as_json(source, is_batch))
         self._output.write(line)
 
     def _write_table(self, answerer: Answerer, source: Source, output: Destination) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from netcli.heads.intervals import MOST_VALUES
 from netcli.model.columns import match_kept
 from netcli.model.model import Model
 from netcli.model.predict import Answered, Form
+
+_ROWS_A_PIECE = 256
 
 
 class AnswerOptions(NamedTuple):
@@ -92,12 +95,19 @@ class Answerer:
         if batch is None:
             yield {name: [] for name in kept} | self.nothing(format)
 
-    def as_json(self, source: Source, is_batch: bool) -> bytes:
-        """One line: the bare output or, with a decoder, its row; and a list of them for a batch."""
-        rows = [row for fields in self.batches(source, "jsonl") for row in _rows(fields)]
-        rows = [row["output"] if list(row) == ["output"] else row for row in rows]
-        value = rows if is_batch or len(rows) != 1 else rows[0]
-        return json_line(value)
+    def as_json(self, source: Source, is_batch: bool) -> Iterator[bytes]:
+        """One line, in pieces: the bare output or, with a decoder, its row; or a list of them."""
+        rows = (row for fields in self.batches(source, "jsonl") for row in _rows(fields))
+        rows = (row["output"] if list(row) == ["output"] else row for row in rows)
+        some = list(islice(rows, _ROWS_A_PIECE))
+        if len(some) < _ROWS_A_PIECE:
+            yield json_line(some if is_batch or len(some) != 1 else some[0])
+            return
+        opening = b"["
+        while some:
+            yield opening + json_line(some)[1:-2]
+            opening, some = b", ", list(islice(rows, _ROWS_A_PIECE))
+        yield b"]\n"
 
     def pictures(self, source: Source) -> Iterator[Array]:
         self._predictor.pictures(self._predictor.nothing())  # Refuses a net that gives none.

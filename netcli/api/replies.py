@@ -1,36 +1,53 @@
-"""The answers to the body of a request. Nothing in a body can make it read a file."""
+"""The predictions for a request's body, read as its content type says. It cannot name a file."""
 
 import base64
 import io
-from typing import NamedTuple
+import re
+from collections.abc import Generator, Mapping
+from email.message import Message
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote_plus
 
 from netcli.api.answers import Answerer
+from netcli.api.forms import Part, multipart_parts, urlencoded_parts
 from netcli.data.images import is_picture
+from netcli.data.names import name_key
 from netcli.data.opening import open_text
 from netcli.data.source import ReadOptions
 from netcli.data.writers import open_writer
-from netcli.errors import NetcliError
+from netcli.errors import NetcliError, quoted
 from netcli.features.images import Image
 from netcli.model.headerless import expected_columns
-from netcli.model.values import parse_value, source_of_value
-from netcli.notices import listening, refusing_notices
+from netcli.model.values import JSON_START, parse_value, source_of_value
+from netcli.notices import refusing_notices
 
 _NAME = "request"
-_CSV, _JSON = "text/csv", "application/json"
+_CSV, _TSV = "text/csv", "text/tab-separated-values"
+_JSON, _JSON_LINES = "application/json", "application/jsonl"
+_URLENCODED, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 # The media types of tables, each with that of its reply.
-_TABLES = {_CSV: _CSV, "text/tab-separated-values": _CSV} | {
-    each: each for each in ("application/jsonl", "application/x-ndjson")
-}
+_TABLES = {_CSV: _CSV, _TSV: _CSV} | {each: each for each in (_JSON_LINES, "application/x-ndjson")}
+# Clients often send a file as application/octet-stream, and browsers on Windows CSV as Excel's.
+_UPLOADS = {".csv": _CSV, ".txt": _CSV, ".tsv": _TSV, ".json": _JSON} | dict.fromkeys(
+    (".jsonl", ".ndjson"), _JSON_LINES
+)
+_AS_TABLE = "For a table, set Content-Type to text/csv or application/jsonl."
+_FIRST_FIELD = re.compile(r"[\w.~%+*\[\]-]++=(?!=*\s*\Z)")  # Base64 may end in = too.
+_ENCODED_TEXT = re.compile(r"[\w.~%+*-]+", re.ASCII)
+_LONGEST_HEADER = 4096
 
 
 class Reply(NamedTuple):
-    body: bytes
+    """Its body is computed as the `pieces` are taken, which may give notices and errors."""
+
     media_type: str
-    notices: list[str]
+    pieces: Generator[bytes, None, None]
 
 
 class Replier:
-    """Answers a request's body. Threads may call it at once, and each hears its own notices."""
+    """Answers a request's body. Threads may call it at once."""
 
     def __init__(self, answerer: Answerer, read: ReadOptions, *, strict: bool, verbatim: bool):
         self._answerer, self.model = answerer, answerer.model
@@ -38,47 +55,144 @@ class Replier:
         # Options that no request could satisfy are refused now.
         self.model.signature.require_labels()
         answerer.nothing("jsonl")
+        self._expected = expected_columns(self.model.signature)
+        self._columns = {name_key(column.name or "") for column in self._expected.columns} - {""}
+        images = [each for each in self.model.features if isinstance(each.encoder, Image)]
+        self._image_columns = {name_key(name) for each in images for name in each.columns}
+        self._reads_one_image = len(images) == len(self.model.features)
 
     def __call__(self, body: bytes, content_type: str) -> Reply:
-        media_type, notices = content_type.partition(";")[0].strip().lower(), list[str]()
-        with listening(notices.append):
-            if reply_type := _TABLES.get(media_type):
-                return Reply(self._for_table(body, reply_type == _CSV), reply_type, notices)
-            with refusing_notices(self._strict):
-                return Reply(self._for_value(body, media_type), _JSON, notices)
+        media_type, parameters = _parsed(content_type)
+        if media_type == _MULTIPART:
+            return self._for_form(multipart_parts(body, parameters.get("boundary"), _NAME))
+        if reply_type := _TABLES.get(media_type):
+            read = self._read
+            if charset := parameters.get("charset"):
+                body, read = _decoded(body, charset).encode(), read._replace(encoding="utf-8")
+            if media_type == _TSV:
+                read = read._replace(delimiter="\t")
+            return Reply(reply_type, self._table(body, read, reply_type == _CSV))
+        is_json = media_type == _JSON or media_type.endswith("+json")
+        is_image = media_type.startswith("image/") or (not is_json and is_picture(body))
+        if is_image and self._reads_one_image:
+            return self._for_value(_as_cell(body))
+        if not body.strip():
+            raise NetcliError("the body is empty. Send JSON, or CSV as text/csv.", _NAME)
+        text = _decoded(body, parameters.get("charset"))
+        # curl -d calls whatever it sends a form.
+        if media_type == _URLENCODED and not JSON_START.match(text):
+            name, sign, _ = text[:_LONGEST_HEADER].partition("=")
+            if _FIRST_FIELD.match(text) or (sign and name_key(name) in self._columns):
+                return self._for_form(urlencoded_parts(text.rstrip("\r\n"), _NAME))
+            text = self._unquoted(text)
+        return self._for_value(self._value(text, is_json))
 
-    def _for_table(self, body: bytes, is_csv: bool) -> bytes:
+    def _unquoted(self, text: str) -> str:
+        """A value with no name, as `curl --data-urlencode` sends it. The label A+ is not one."""
+        is_label = any(text in column.labels for column in self._expected.columns)
+        reads_words = self.model.features[0].encoder.reads in ("text", "label", "date")
+        is_encoded = reads_words and not is_label and _ENCODED_TEXT.fullmatch(text)
+        return unquote_plus(text) if is_encoded else text
+
+    def _value(self, text: str, is_json: bool) -> Any:
+        first_line, has_more, _ = text.strip().partition("\n")
+        try:
+            value = parse_value(self.model, text, _NAME, is_json=is_json)
+        except NetcliError as error:
+            raise NetcliError(f"{error} {_AS_TABLE}") if has_more else error from None
+        if value is text and has_more:
+            names = map(name_key, re.split(r'[,;\t"]', first_line[:_LONGEST_HEADER]))
+            if not self._columns.isdisjoint(names):
+                raise NetcliError(f"this text begins with a header. {_AS_TABLE}", _NAME)
+        return value
+
+    def _for_form(self, parts: list[Part]) -> Reply:
+        """The fields are a row's columns, unless an upload holds all of the input."""
+        uploads = [part for part in parts if part.filename and not self._is_cell(part)]
+        if uploads:
+            others = [part for part in parts if name_key(part.name) in self._columns]
+            return self._for_uploads(uploads + [part for part in others if part not in uploads])
+        columns: dict[str, list[str]] = {}
+        for part in parts:
+            is_image = part.filename and name_key(part.name) in self._image_columns
+            charset = _parsed(part.content_type)[1].get("charset")
+            cell = _as_cell(part.content) if is_image else _decoded(part.content, charset)
+            columns.setdefault(part.name, []).append(cell)
+        row = {name: cells if len(cells) > 1 else cells[0] for name, cells in columns.items()}
+        return self._for_value(row)
+
+    def _is_cell(self, upload: Part) -> bool:
+        is_table = _media_type_of(upload) in (*_TABLES, _JSON)
+        is_plain = (upload.filename or "").lower().endswith(".txt")
+        return name_key(upload.name) in self._columns and (is_plain or not is_table)
+
+    def _for_uploads(self, uploads: list[Part]) -> Reply:
+        """One table or, for a model that reads only an image, any number of images."""
+        first, *others = uploads
+        is_table = (media_type := _media_type_of(first)) in (*_TABLES, _JSON)
+        if self._reads_one_image and not is_table:
+            images = [_as_cell(each.content) for each in uploads]
+            return self._for_value(images if others else images[0])
+        if not is_table:
+            raise NetcliError(
+                f"the upload {quoted(first.filename)} is not CSV, TSV, JSON or JSON Lines, and its "
+                f"field {quoted(first.name)} is none of the model's columns. Convert it, or name "
+                "the field after its column.",
+                _NAME,
+            )
+        if others:
+            message = f"{quoted(others[0].name)} cannot go beside the table"
+            raise NetcliError(f"{message} {quoted(first.filename)}. Upload that alone.", _NAME)
+        charset = _parsed(first.content_type)[1].get("charset")
+        return self(first.content, f"{media_type}; charset={charset}" if charset else media_type)
+
+    def _for_value(self, value: Any) -> Reply:
+        def pieces() -> Generator[bytes, None, None]:
+            with refusing_notices(self._strict):
+                source, is_batch = source_of_value(self.model, value, _NAME)
+                source.folder, source.options = None, self._read
+                yield from self._answerer.as_json(source, is_batch)
+
+        return Reply(_JSON, pieces())
+
+    def _table(self, body: bytes, read: ReadOptions, is_csv: bool) -> Generator[bytes, None, None]:
         written = io.BytesIO()
         format = self._answerer.checked_format("csv" if is_csv else "jsonl")
         writer = open_writer(written, format, verbatim=self._verbatim)
         with refusing_notices(self._strict):
-            expected = expected_columns(self.model.signature)
-            source = open_text(body, _NAME, "text" if is_csv else "jsonl", self._read, expected)
+            source = open_text(body, _NAME, "text" if is_csv else "jsonl", read, self._expected)
             for fields in self._answerer.batches(source, format):
                 writer.write(fields)
+                yield written.getvalue()
+                written.seek(0)
+                written.truncate()
         writer.finish()
-        return written.getvalue()
 
-    def _for_value(self, body: bytes, media_type: str) -> bytes:
-        source, is_batch = source_of_value(self.model, self._value(body, media_type), _NAME)
-        source.folder, source.options = None, self._read
-        return self._answerer.as_json(source, is_batch)
 
-    def _value(self, body: bytes, media_type: str) -> object:
-        takes_picture = all(isinstance(each.encoder, Image) for each in self.model.features)
-        if takes_picture and (media_type.startswith("image/") or is_picture(body)):
-            return base64.b64encode(body).decode()
-        if not body.strip():
-            raise NetcliError("the body is empty. Send JSON, or CSV as text/csv.", _NAME)
-        try:
-            text = body.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            message = "this is not UTF-8 text. Send JSON, or CSV as text/csv."
-            raise NetcliError(message, _NAME) from None
-        try:
-            return parse_value(self.model, text, _NAME)
-        except NetcliError as error:
-            if "\n" not in text.strip():
-                raise
-            fix = "For a table, set Content-Type to text/csv or application/jsonl."
-            raise NetcliError(f"{error} {fix}") from None
+@lru_cache(maxsize=16)
+def _parsed(content_type: str) -> tuple[str, Mapping[str, str]]:
+    """The media type, and its parameters."""
+    header = Message()
+    header["Content-Type"] = content_type
+    (media_type, _), *parameters = header.get_params() or [("", "")]
+    return media_type.lower(), {key: str(value) for key, value in parameters}
+
+
+def _media_type_of(upload: Part) -> str:
+    declared, _ = _parsed(upload.content_type)
+    if declared in (*_TABLES, _JSON):
+        return declared
+    return _UPLOADS.get(Path(upload.filename or "").suffix.lower(), declared)
+
+
+def _as_cell(image: bytes) -> str:
+    return base64.b64encode(image).decode()
+
+
+def _decoded(content: bytes, charset: str | None) -> str:
+    try:
+        return content.decode(charset or "utf-8").removeprefix("\ufeff")
+    except (ValueError, LookupError):
+        encoding = quoted(charset) if charset else "UTF-8"
+        message = f"this is not {encoding} text. Send JSON, or CSV as text/csv, in UTF-8."
+        raise NetcliError(message, _NAME) from None

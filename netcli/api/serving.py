@@ -1,13 +1,19 @@
 """A model behind HTTP, on Starlette and uvicorn. This needs the `serve` extra."""
 
 import asyncio
+import io
 import ipaddress
 import json
+import os
 import signal
 import socket
-import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import cast
 from urllib.parse import urlsplit
 
 import uvicorn
@@ -17,19 +23,26 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from netcli import machine
 from netcli.api.answers import AnswerOptions, json_line
-from netcli.api.replies import Replier, Reply
+from netcli.api.replies import Replier
 from netcli.data.source import ReadOptions
 from netcli.errors import NetcliError, counted, quoted
+from netcli.notices import listening
+from netcli.progress import cancelled_by, raise_if_cancelled
 
-MAX_BODY_BYTES = 16 << 20
-_UPLOAD_SECONDS = 60
+MAX_BODY_BYTES, _MAX_REPLY_BYTES = 16 << 20, 256 << 20
+# The queue: requests that are being received, waiting, being computed or being sent.
+_MAX_REQUESTS, _MAX_QUEUED_BODY_BYTES, _MAX_QUEUED_REPLY_BYTES = 512, 128 << 20, 512 << 20
+_SMALL_BYTES = 64 << 10  # A body or a reply up to this size is never refused for want of room.
+_LARGE_BODY_BYTES = 1 << 20  # Parsed, a body can take 60 times its size, so larger ones take turns.
+_MOST_THREADS = 8
+_TRANSFER_SECONDS, _SHUTDOWN_SECONDS = 60, 20
+_PATIENCE_SECONDS = 0.05  # Watching for a disconnect costs a task, which quick requests are spared.
 _OPTIONS = {"as", "strict", "verbatim", *AnswerOptions._fields, *ReadOptions._fields}
 _NOTICES_HEADER, _MOST_NOTICE_BYTES = "Netcli-Notices", 3000  # Proxies refuse long headers.
-# Below both, handing a request to a thread costs more than it spares the others.
-_SMALL_BODY_BYTES, _QUICK_SECONDS = 4096, 0.005
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -50,13 +63,12 @@ class Server:
 
     def __init__(self, replier: Replier, listener: socket.socket, host: str) -> None:
         self._replier, self._listener = replier, listener
-        self._threads = ThreadPoolExecutor(2 * machine.cores())
-        self._is_quick = False  # Whether the latest small request was.
+        self._predictions = _Predictions(replier)
         address, port = listener.getsockname()[:2]
         self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         self.is_local = _is_loopback(address)
         routes = [
-            Route("/predict", self._predict, methods=["POST"]),
+            Route("/predict", self._predictions, methods=["POST"]),
             Route("/info", self._info),
             Route("/health", self._health),
         ]
@@ -64,8 +76,9 @@ class Server:
         config = uvicorn.Config(
             _LocalOnly(app, host) if self.is_local else app,
             lifespan="off",
+            http=_Connection,
             ws="none",
-            log_level="warning",
+            log_level="error",  # It would warn of each `Upgrade: h2c`, which may be ignored.
             access_log=False,
             proxy_headers=False,
         )
@@ -75,36 +88,173 @@ class Server:
             signal.signal(number, self._server.handle_exit)
 
     def run(self) -> None:
-        with self._threads:
-            self._server.run([self._listener])
-
-    async def _predict(self, request: Request) -> Response:
-        _require_plain(request)
-        body, content_type = await _body_of(request), request.headers.get("content-type", "")
-        if self._is_quick and len(body) <= _SMALL_BODY_BYTES:
-            reply = self._reply(body, content_type)
-        else:
-            reply = await asyncio.wrap_future(self._threads.submit(self._reply, body, content_type))
-        headers = {_NOTICES_HEADER: _in_a_header(reply.notices)} if reply.notices else None
-        return Response(reply.body, headers=headers, media_type=reply.media_type)
-
-    def _reply(self, body: bytes, content_type: str) -> Reply:
-        began = time.thread_time()
+        status = 0
         try:
-            reply = self._replier(body, content_type)
-        except NetcliError as error:
-            raise HTTPException(400, str(error)) from None
-        except MemoryError:
-            raise HTTPException(503, "out of memory. Send fewer rows at a time.") from None
-        if len(body) <= _SMALL_BODY_BYTES:
-            self._is_quick = time.thread_time() - began < _QUICK_SECONDS
-        return reply
+            self._server.run([self._listener])
+        except BaseException as error:
+            status = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+            raise
+        finally:
+            if status != 1 and self._predictions.is_computing:
+                # Python would wait for a thread that is in the middle of one long example.
+                sys.stderr.flush()
+                os._exit(status)
 
     async def _info(self, request: Request) -> Response:
         return _json(self._replier.model.summary())
 
     async def _health(self, request: Request) -> Response:
         return _json({"status": "ok"})
+
+
+@dataclass(eq=False)
+class _Job:
+    """What one request holds, and whether its client has left."""
+
+    body: bytearray = field(default_factory=bytearray)
+    body_bytes: int = 0  # As declared, or else as received so far.
+    reply_bytes: int = 0
+    work: Future[Response] | None = None
+    is_abandoned: threading.Event = field(default_factory=threading.Event)
+
+
+class _Predictions:
+    """The endpoint /predict: a bounded queue before threads that do all of the computing."""
+
+    def __init__(self, replier: Replier) -> None:
+        self._replier, self._jobs = replier, set[_Job]()
+        self._threads = ThreadPoolExecutor(min(2 * machine.cores(), _MOST_THREADS))
+        self._thread_for_large = ThreadPoolExecutor(1)
+
+    @property
+    def is_computing(self) -> bool:
+        return bool(self._jobs)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        _require_plain(request)
+        with self._queued() as job, suppress(ClientDisconnect):
+            await self._receive_body(request, job)
+            is_large = job.body_bytes > _LARGE_BODY_BYTES
+            threads = self._thread_for_large if is_large else self._threads
+            content_type = request.headers.get("content-type", "")
+            job.work = threads.submit(self._response, job, content_type)
+            response = await _unless_disconnected(job.work, receive)
+            if len(response.body) <= _SMALL_BYTES or response.status_code != 200:
+                await response(scope, receive, send)
+                return
+            # The last message waits until the others have gone out, so the job counts until then.
+            await send(
+                {"type": "http.response.start", "status": 200, "headers": response.raw_headers}
+            )
+            await send({"type": "http.response.body", "body": response.body, "more_body": True})
+            await send({"type": "http.response.body"})
+
+    @contextmanager
+    def _queued(self) -> Iterator[_Job]:
+        if len(self._jobs) >= _MAX_REQUESTS:
+            raise _busy(f"{_MAX_REQUESTS} requests")
+        self._jobs.add(job := _Job())
+        try:
+            yield job
+        finally:
+            if job.work is None or job.work.done():
+                self._jobs.remove(job)
+            else:
+                job.is_abandoned.set()
+                job.work.cancel()
+                job.work.add_done_callback(lambda _: self._jobs.remove(job))
+            job.body = bytearray()  # A cancelled job stays in its executor's queue until its turn.
+
+    async def _receive_body(self, request: Request, job: _Job) -> None:
+        self._make_room_for_body(job, int(request.headers.get("content-length", 0)))
+        try:
+            async with asyncio.timeout(_TRANSFER_SECONDS):
+                async for chunk in request.stream():
+                    job.body += chunk
+                    if len(job.body) > job.body_bytes:
+                        self._make_room_for_body(job, len(job.body))
+        except TimeoutError:
+            message = f"the body did not all come within {_TRANSFER_SECONDS} seconds."
+            raise HTTPException(408, f"{message} Send it again.") from None
+
+    def _make_room_for_body(self, job: _Job, size: int) -> None:
+        _require_at_most(MAX_BODY_BYTES, size, "body")
+        job.body_bytes = size
+        jobs = self._jobs.copy() if size > _SMALL_BYTES else ()
+        if sum(each.body_bytes for each in jobs) > _MAX_QUEUED_BODY_BYTES:
+            raise _busy(f"{_MAX_QUEUED_BODY_BYTES >> 20} MB of requests")
+
+    def _make_room_for_reply(self, job: _Job, size: int) -> None:
+        _require_at_most(_MAX_REPLY_BYTES, size, "reply")
+        job.reply_bytes = size
+        jobs = self._jobs.copy() if size > _SMALL_BYTES else ()
+        if sum(each.reply_bytes for each in jobs) > _MAX_QUEUED_REPLY_BYTES:
+            raise _busy(f"{_MAX_QUEUED_REPLY_BYTES >> 20} MB of replies")
+
+    def _response(self, job: _Job, content_type: str) -> Response:
+        written, notices = io.BytesIO(), list[str]()
+        try:
+            with cancelled_by(job.is_abandoned), listening(notices.append):
+                media_type, pieces = self._replier(bytes(job.body), content_type)
+                with closing(pieces):  # Within the contexts that it began in.
+                    for piece in pieces:
+                        raise_if_cancelled()
+                        self._make_room_for_reply(job, job.reply_bytes + len(piece))
+                        written.write(piece)
+        except NetcliError as error:
+            return _json({"error": str(error)}, 400)
+        except MemoryError:
+            return _json({"error": "out of memory. Send fewer rows at a time."}, 503)
+        except HTTPException as error:
+            return _error_response(error)
+        headers = {_NOTICES_HEADER: _in_a_header(notices)} if notices else None
+        return Response(written.getvalue(), headers=headers, media_type=media_type)
+
+
+async def _unless_disconnected(work: Future[Response], receive: Receive) -> Response:
+    """Once the body has been read, the only message to come is that the client has left."""
+    loop, watcher = asyncio.get_running_loop(), list[asyncio.Future[object]]()
+    is_over = asyncio.Event()
+
+    def watch() -> None:
+        watcher.append(asyncio.ensure_future(receive()))
+        watcher[0].add_done_callback(lambda _: is_over.set())
+
+    timer = loop.call_later(_PATIENCE_SECONDS, watch)
+    work.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(is_over.set))
+    try:
+        await is_over.wait()
+    finally:
+        timer.cancel()
+        for each in watcher:
+            each.cancel()
+    if not work.done():
+        raise ClientDisconnect
+    return work.result()
+
+
+class _Connection(H11Protocol):
+    """HTTP/1.1 with deadlines. uvicorn's other parser loses the body after `Upgrade: h2c`."""
+
+    _deadline: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(cast(asyncio.Transport, transport))
+        self.transport.set_write_buffer_limits(0)  # So that any unsent byte pauses writing.
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._deadline = self.loop.call_later(_TRANSFER_SECONDS, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._deadline:
+            self._deadline.cancel()
+
+    def shutdown(self) -> None:
+        super().shutdown()
+        self.loop.call_later(_SHUTDOWN_SECONDS, self.transport.abort)
 
 
 class _LocalOnly:
@@ -141,24 +291,15 @@ def _require_plain(request: Request) -> None:
         raise HTTPException(415, "a compressed body is not unpacked. Send it as it is.")
 
 
-async def _body_of(request: Request) -> bytes:
-    body = bytearray()
-    _require_within_limit(int(request.headers.get("content-length", 0)))
-    try:
-        async with asyncio.timeout(_UPLOAD_SECONDS):  # Or one client could hold up a shutdown.
-            async for chunk in request.stream():
-                body += chunk
-                _require_within_limit(len(body))
-    except (TimeoutError, ClientDisconnect):
-        message = f"the body did not all come within {_UPLOAD_SECONDS} seconds. Send it again."
-        raise HTTPException(408, message) from None
-    return bytes(body)
-
-
-def _require_within_limit(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        message = f"a body can be at most {MAX_BODY_BYTES >> 20} MB. Send fewer rows at a time."
+def _require_at_most(limit: int, size: int, what: str) -> None:
+    if size > limit:
+        message = f"a {what} can be at most {limit >> 20} MB. Send fewer rows at a time."
         raise HTTPException(413, message)
+
+
+def _busy(limit: str) -> HTTPException:
+    message = f"the queue is full: it holds at most {limit}. Send this again later."
+    return HTTPException(503, message, {"Retry-After": "1"})
 
 
 def _in_a_header(notices: list[str]) -> str:
@@ -172,6 +313,10 @@ def _in_a_header(notices: list[str]) -> str:
 
 async def _refusal(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
+    return _error_response(error)
+
+
+def _error_response(error: HTTPException) -> Response:
     response = _json({"error": error.detail}, error.status_code)
     response.headers.update(error.headers or {})
     return response

@@ -26,6 +26,7 @@ from netcli.errors import ExampleError
 from netcli.kernels.threads import PASS, even_parts, in_parallel, threads_for
 from netcli.layers.attention import Attention
 from netcli.layers.recurrent import Recurrent
+from netcli.progress import raise_if_cancelled
 
 # Enough rows for efficient products, and few enough for the layers' buffers to stay in cache.
 _VALUES_AT_ONCE = 2**21
@@ -157,6 +158,7 @@ class Inference:
         return results
 
     def _run(self, runner: Runner, inputs: Sequence[Values], rows: slice) -> list[Values]:
+        raise_if_cancelled()
         batch = [select(values, rows) for values in inputs]
         if self._members:
             return runner.forward_stacked(batch)

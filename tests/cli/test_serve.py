@@ -8,15 +8,17 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from http.client import HTTPConnection
+from http.client import HTTPConnection, IncompleteRead
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
 from netcli.api.serving import MAX_BODY_BYTES
+from tests.bodies import form, multipart
 from tests.shell import NETCLI, posix_only, write
 
 DATA = "sample_data/penguins.csv"
@@ -50,8 +52,11 @@ class Client:
 
 
 @contextmanager
-def serving(model, *options):
-    command = [*NETCLI, "serve", model, "--port", "0", *options]
+def serving(model, *options, setup=None):
+    """`setup` is run first, with the module netcli.api.serving as `s`."""
+    script = f"import netcli.api.serving as s\n{setup}\nfrom netcli.cli import main\nmain()"
+    program = [sys.executable, "-c", script] if setup else NETCLI
+    command = [*program, "serve", model, "--port", "0", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield Client(process)
@@ -101,6 +106,19 @@ def test_other_bodies_are_read_or_told_how_to_come(ask):
     assert ask([]).text == "[]\n"
     assert "set Content-Type" in ask.error(table)
     assert "compressed" in ask.error(gzip.compress(b"{}"), 415, Content_Encoding="gzip")
+
+
+def test_forms_uploads_and_an_offer_of_http2_get_the_usual_answer(ask):
+    usual, row = ask(BIRD).text, {name: str(cell) for name, cell in BIRD.items()}
+    for body, content_type in (
+        form(BIRD),
+        (json.dumps(BIRD), form({})[1]),  # As curl -d sends it.
+        multipart(*row.items()),
+        multipart(("file", json.dumps(BIRD), "bird.json")),
+    ):
+        assert ask(body, Content_Type=content_type).text == usual
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2_Settings": ""}
+    assert ask(BIRD, **offer).text == usual
 
 
 def test_an_option_in_the_url_is_not_passed_over(ask):
@@ -190,6 +208,98 @@ def test_it_has_the_options_of_run_and_finishes_when_stopped(penguins, stop, sta
         slow.send(body[9:])
         answer = json.load(slow.getresponse())
         assert (answer["island"], len(answer["probabilities"])) == ("Dream", 1)
+        assert (ask.process.wait(60), ask.process.stderr.read()) == (status, "")
+
+
+# A request with the body "endless" runs the net until it is cancelled, and one with "stuck" cannot
+# be cancelled. "large" gets more than a socket's buffers hold.
+HELD = """
+import sys, threading
+from netcli.api.replies import Replier, Reply
+usual = Replier.__call__
+def held(self, body, content_type):
+    if body.startswith(b"large"):
+        return Reply("text/plain", (bytes(1 << 20) for _ in range(32)))
+    if body.startswith((b"endless", b"stuck")):
+        print("began", body[:9].decode().strip(), file=sys.stderr, flush=True)
+        try:
+            while body.startswith(b"endless"):
+                list(usual(self, b'{"island": "Dream"}', "").pieces)
+            threading.Event().wait()
+        finally:
+            print("dropped", file=sys.stderr, flush=True)
+    return usual(self, body, content_type)
+Replier.__call__ = held
+"""
+
+
+@contextmanager
+def pending(ask, body):
+    with ask.connect() as connection:
+        connection.request("POST", "/predict", body)
+        yield connection
+
+
+def eventually(ask, body, status):
+    for _ in range(3000):
+        with pending(ask, body) as connection:
+            if (response := connection.getresponse()).status == status:
+                return json.load(response)
+        time.sleep(0.01)
+    pytest.fail(f"the status never became {status}")
+
+
+def test_a_full_queue_refuses_and_abandoned_work_is_dropped(penguins):
+    large, bird = 2 << 20, json.dumps(BIRD)
+    limits = "s._MAX_REQUESTS, s._MAX_QUEUED_BODY_BYTES = 3, 9 << 19"
+    with serving(penguins, setup=HELD + limits) as ask:
+        heard = ask.process.stderr.readline
+        ask(BIRD)
+        with pending(ask, "endless 1".ljust(large)):
+            assert heard() == "began endless 1\n"
+            with pending(ask, "endless 2".ljust(large)):
+                refusal = ask("", status=503, Content_Length=str(large))
+                assert ("4 MB" in refusal.text, refusal.getheader("Retry-After")) == (True, "1")
+                ask(BIRD)
+                with pending(ask, "endless 3"):
+                    assert heard() == "began endless 3\n"
+                    assert "3 requests" in ask.error(BIRD, 503)
+                    ask(path="/health")
+                assert heard() == "dropped\n"
+            # There is room for this only once the second has left the queue.
+            eventually(ask, bird.ljust(large // 2), 200)
+        assert heard() == "dropped\n"
+        assert "prediction" in eventually(ask, bird.ljust(large), 200)
+        ask.process.kill()
+        assert ask.process.stderr.read() == ""  # The second was never begun.
+
+
+def test_replies_have_a_limit_and_a_deadline(penguins):
+    limits = "s._MAX_QUEUED_REPLY_BYTES, s._TRANSFER_SECONDS = 40 << 20, 0.5"
+    with serving(penguins, setup=HELD + limits) as ask, pending(ask, "large") as unread:
+        response = unread.getresponse()
+        for _ in range(3000):  # There is room for another only once the first is given up.
+            with pending(ask, "large") as other:
+                if other.getresponse().status == 200:
+                    break
+        with pytest.raises((IncompleteRead, ConnectionError)):
+            response.read()
+    with serving(penguins, setup="s._MAX_REPLY_BYTES = 1000") as ask:
+        assert "a reply can be at most" in ask.error([BIRD] * 100, 413)
+
+
+@posix_only
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGTERM, 0), (signal.SIGINT, 130)])
+def test_no_client_and_no_work_holds_up_a_shutdown(penguins, stop, status):
+    limits = "s._TRANSFER_SECONDS, s._SHUTDOWN_SECONDS = 1000, 0.1"
+    with (
+        serving(penguins, setup=HELD + limits) as ask,
+        pending(ask, "large") as unread,
+        pending(ask, "stuck"),
+    ):
+        response = unread.getresponse()
+        assert (response.status, ask.process.stderr.readline()) == (200, "began stuck\n")
+        ask.process.send_signal(stop)
         assert (ask.process.wait(60), ask.process.stderr.read()) == (status, "")
 
 

@@ -1,5 +1,6 @@
-"""A row's answer depends on the row and the model alone, or else the file is refused."""
+"""A row's answer depends on the row and the model alone, whichever way it comes in."""
 
+import base64
 import csv
 import datetime
 import io
@@ -9,11 +10,16 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
+from PIL import Image
 from pyarrow import parquet
 
 import netcli
+from tests.bodies import form, multipart, reply
 from tests.data.reading import notices, workbook
 
 
@@ -224,6 +230,100 @@ def test_every_way_of_giving_a_row_gets_one_answer(cli, seeds, knows_spelling, s
         for seed in seeds:
             check_one_model(cli, seed, outcomes, knows_spelling=knows_spelling)
     assert outcomes["answered"] >= (1 - share_refused) * outcomes.total(), list(outcomes)
+
+
+def json_layouts(records):
+    frame = pd.DataFrame(records, [f"row {at}" for at in range(len(records))], dtype=object)
+    orients = ["records", "columns", "index", "split", "table", "values"]
+    layouts = {each: frame.to_json(orient=each, date_format="iso") for each in orients}
+    lists = json.dumps(frame.to_dict("list"), default=str)
+    return layouts | {"lists": lists, "indented": frame.to_json(indent=2, date_format="iso")}
+
+
+def predictions_in(text):
+    if not text.startswith(("[", "{")):
+        return [float(line) for line in text.split()[1:]]
+    rows = json.loads(text) if text.startswith("[") else map(json.loads, text.splitlines())
+    return [row["prediction"] for row in rows]
+
+
+def other_ways(cli, model, rows):
+    """The name of each way in that is not one of the FORMATS, and its predictions."""
+    for kind, records in (("typed", values(rows)), ("written", written(rows))):
+        frame = pd.DataFrame(records)
+        tables = {
+            "pandas": frame,
+            "reordered": frame.iloc[:, ::-1],
+            "polars": pl.DataFrame(records),
+        }
+        tables["arrow"] = pa.Table.from_pylist(records)
+        for orient in ("list", "dict", "index", "split"):
+            tables[f"to_dict {orient}"] = pd.DataFrame(records, dtype=object).to_dict(orient)
+        for name, table in tables.items():
+            yield f"{kind} {name}", netcli.predict(model, table)["prediction"]
+        for name, text in json_layouts(records).items():
+            Path("layout.json").write_text(text, "utf-8")
+            yield f"{kind} {name} file", netcli.predict(model, "layout.json")["prediction"]
+            yield f"{kind} {name} request", predictions_in(reply(model, text))
+            printed = cli(["run", "m.safetensors", "--value", text]).stdout
+            yield f"{kind} {name} value", predictions_in(printed)
+    media_types = {"comma.csv": "text/csv", "tab.tsv": "text/tab-separated-values"}
+    for name, media_type in (media_types | {"typed.jsonl": "application/jsonl"}).items():
+        body = FORMATS[name](rows)
+        yield f"{name} request", predictions_in(reply(model, body, media_type))
+        yield f"{name} upload", predictions_in(reply(model, *multipart(("file", body, name))))
+    fields = [[(name, cell.text) for name, cell in row.items()] for row in rows]
+    for name, encoded in (("form", form), ("multipart", lambda pairs: multipart(*pairs))):
+        yield name, [predictions_in(reply(model, *encoded(pairs)))[0] for pairs in fields]
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(4), pytest.param(range(4, 40), marks=pytest.mark.reference)], ids=len
+)
+def test_requests_values_and_frames_get_the_answer_of_the_file(cli, seeds):
+    for seed in seeds:
+        draw = random.Random(seed)
+        kinds = draw.choices(MARKED + OTHERS, k=draw.randint(2, 5))
+        with notices():
+            model = trained(draw, kinds, "comma.csv")
+            rows = draw_rows(draw, kinds, 5, settled=False)
+            right = netcli.predict(model, saved("comma.csv", rows))["prediction"]
+            for way, answers in other_ways(cli, model, rows):
+                assert list(answers) == pytest.approx(right, 1e-4, 1e-4), (seed, way)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [("a.jpg", "RGB"), ("a.jpg", "CMYK"), ("a.png", "RGBA"), ("a.png", "P"), ("a.tif", "L"), ("a.webp", "RGB")],
+)  # fmt: skip
+def test_every_way_of_giving_an_image_gets_one_answer(cli, name, mode, orientation):
+    noise = np.random.default_rng(orientation).integers(256, size=(3, 5, 4), dtype=np.uint8)
+    (exif := Image.Exif())[0x0112] = orientation
+    Image.fromarray(noise).resize((90, 60)).convert(mode).save(name, exif=exif)
+    input = {"columns": "photo", "encoder": {"type": "image", "size": [4, 6]}}
+    model = netcli.initialize({"input": input, "layers": ["flatten"]})
+    content = Path(name).read_bytes()
+    url = f"data:image/x;base64,{base64.b64encode(content).decode()}"
+    with notices(), Image.open(name) as image:
+        right = netcli.predict(model, name)["output"].ravel()
+        for cell in (name, content, url, image):
+            tables = [[cell], {"photo": [cell]}, [{"photo": cell}], pd.DataFrame([{"photo": cell}])]
+            for table in tables if cell in (name, url) else [cell, *tables]:
+                np.testing.assert_array_equal(netcli.predict(model, table)["output"].ravel(), right)
+        for request in (
+            (content, "image/x"),
+            (content, "application/x-www-form-urlencoded"),
+            ({"photo": [url]}, "application/json"),
+            form({"photo": url}),
+            multipart(("photo", content, name)),
+            multipart(("file", content, name), ("submit", "Send")),
+        ):
+            replied = np.float32(json.loads(reply(model, *request))).ravel()
+            np.testing.assert_array_equal(replied, right)
+        # A JPEG's file is decoded at a smaller scale, which one already in memory cannot be.
+        loaded = netcli.predict(model, Image.open(io.BytesIO(content)).copy())["output"].ravel()
+        np.testing.assert_allclose(loaded, right, atol=0.02 * name.endswith(".jpg"))
 
 
 def test_a_training_file_teaches_its_marks_and_no_other_column_overrules_them(cli):

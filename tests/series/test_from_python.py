@@ -28,8 +28,9 @@ def test_every_way_in_gives_the_same_forecasts(cli):
         Answerer(model, AnswerOptions()), netcli.ReadOptions(), strict=False, verbatim=False
     )
     text = pd.read_csv(SALES)
-    found.append(pd.read_csv(io.BytesIO(reply(text.to_csv().encode(), "text/csv").body)))
-    found.append(pd.DataFrame(json.loads(reply(text.to_json(orient="records").encode(), "").body)))
+    table = b"".join(reply(text.to_csv().encode(), "text/csv").pieces)
+    records = b"".join(reply(text.to_json(orient="records").encode(), "").pieces)
+    found += [pd.read_csv(io.BytesIO(table)), pd.DataFrame(json.loads(records))]
     for each in found:
         assert (
             each[["store", "date"]].values.tolist() == expected[["store", "date"]].values.tolist()
