@@ -266,6 +266,18 @@ def _dates(
     if (seconds := cells.seconds(format)) is not None:
         return Dates(seconds, None)
     codes, names = cells.strings()
+    if format and np.any(typed := cells.are_dates()):  # A format applies only to text.
+        seconds = np.empty(len(codes))
+        for rows, own in (
+            (np.flatnonzero(typed), None),
+            (np.flatnonzero(np.logical_not(typed)), format),
+        ):
+            try:
+                seconds[rows] = _dates(cells.take(rows), own, usual, settle).seconds
+            except CellError as error:
+                error.row = rows[error.row]
+                raise
+        return Dates(seconds, None)
     # As labels, since one blank turns a data frame's 20240131 into 20240131.0.
     strings = Categories(codes, [canonical_label(name.strip()) for name in names])
     pairs = {} if format else days_and_months(strings.names)

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
-from datetime import timedelta
+from datetime import date, timedelta
 from numbers import Number
 from typing import Any
 
@@ -48,6 +48,10 @@ class BatchColumn(ABC):
 
     def are_parsed(self) -> NDArray[np.bool_] | bool:
         """For each cell, or for all."""
+        return False
+
+    def are_dates(self) -> NDArray[np.bool_] | bool:
+        """Which cells are typed dates, in a column whose `seconds` gives None."""
         return False
 
     def arrays(self, notation: Notation) -> list[NDArray[Any]]:
@@ -137,6 +141,9 @@ class ListColumn(BatchColumn):
 
     def are_parsed(self) -> NDArray[np.bool_]:
         return np.array([_is_parsed(cell) for cell in self._cells], bool)
+
+    def are_dates(self) -> NDArray[np.bool_]:
+        return np.array([isinstance(cell, date | np.datetime64) for cell in self._cells], bool)
 
     def arrays(self, notation: Notation) -> list[NDArray[Any]]:
         blank = np.full([length or 0 for length in self._shape], np.nan)

@@ -24,6 +24,8 @@ Pixels = NDArray[np.float32]
 Size = tuple[int, int]  # Height, width.
 
 MAX_PIXELS = 128_000_000
+# Pillow keeps a pointer for each row, and in resizing some weights for each row and column.
+MAX_SIDE = 1_000_000
 _FORMATS = {
     ".avif": "AVIF",
     ".bmp": "BMP",
@@ -129,6 +131,9 @@ def _opened(file: Path | bytes) -> Iterator["Picture"]:
         ):
             if picture.width * picture.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            if max(picture.size) > MAX_SIDE:
+                message = f"this image has a side of more than {MAX_SIDE:,} pixels. Scale it down."
+                raise NetcliError(message, name)
             yield picture
     except Image.DecompressionBombError:
         message = f"this picture has more than {MAX_PIXELS:,} pixels. Scale it down."

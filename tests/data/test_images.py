@@ -112,8 +112,8 @@ def test_a_large_jpeg_agrees_with_its_full_decoding(saved, fit):
             assert_allclose(pixels, expected, atol=4 * LEVEL)
 
 
-def png_claiming(side):
-    chunks = [b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 0, 0, 0, 0), b"IDAT"]
+def png_claiming(side, height=None):
+    chunks = [b"IHDR" + struct.pack(">IIBBBBB", side, height or side, 8, 0, 0, 0, 0), b"IDAT"]
     return b"\x89PNG\r\n\x1a\n" + b"".join(
         struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
         for chunk in chunks
@@ -130,6 +130,8 @@ def png_claiming(side):
         (png_claiming(10), "cannot read this picture"),
         (png_claiming(12_000), "more than 128,000,000 pixels"),
         (png_claiming(100_000), "more than 128,000,000 pixels"),
+        (png_claiming(127_000_000, 1), "a side of more than 1,000,000 pixels"),
+        (png_claiming(1, 127_000_000), "a side of more than 1,000,000 pixels"),
     ],
 )
 def test_bad_files_are_refused(tmp_path, content, message):

@@ -9,8 +9,11 @@ import pytest
 from pyarrow import parquet
 
 from netcli.data.memory import from_columns
+from netcli.data.objects import open_object
 from netcli.data.opening import open_source
-from tests.data.reading import dates, labels, numbers
+from netcli.data.source import Expected
+from netcli.errors import NetcliError
+from tests.data.reading import dates, labels, numbers, workbook
 from tests.shell import posix_only, write
 
 SPANS = [datetime.timedelta(days=2, seconds=5), None, datetime.timedelta(seconds=-3)]
@@ -96,3 +99,21 @@ def test_structured_arrays(tmp_path, save, names):
     save(tmp_path / "x", values.view([(name, "f8") for name in names]).ravel())
     source = open_source(next(tmp_path.iterdir()))
     assert (source.names, numbers(source)) == (names, values.tolist())
+
+
+@pytest.mark.parametrize("format", ["%d/%m/%Y", "%Y-%d-%m"])
+@pytest.mark.parametrize("day", [datetime.date(2024, 1, 2), datetime.datetime(2024, 1, 2)])
+def test_a_format_applies_only_to_text(table, format, day):
+    import pandas as pd
+
+    parquet.write_table(pa.table({"day": [day]}), file := pa.BufferOutputStream())
+    frames = [pd.DataFrame({"day": [day]}, dtype=kind) for kind in (None, object, "category")]
+    objects = [*frames, [{"day": day}], {"day": [np.datetime64(day)]}]
+    for source in (open_object(each, Expected(), "data") for each in objects):
+        assert dates(source, 0, format)[0] == ["2024-01-02T00:00:00"]
+    assert dates(table(file.getvalue().to_pybytes()), 0, format)[0] == ["2024-01-02T00:00:00"]
+    rows = [["day"], [day], [datetime.date(2024, 3, 4).strftime(format)], [day]]
+    days = [moment[:10] for moment in dates(table(workbook(rows)), 0, format)[0]]
+    assert days == ["2024-01-02", "2024-03-04", "2024-01-02"]
+    with pytest.raises(NetcliError, match=r":5: .*does not fit the format"):
+        dates(table(workbook([*rows, ["soon"]]), header=True), 0, format)
