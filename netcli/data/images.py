@@ -3,9 +3,10 @@
 import io
 import os
 import re
+import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
 
@@ -45,6 +46,8 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, as in Pillo
 # A JPEG may be decoded at a smaller scale while it stays this many times the size asked for.
 _DRAFT_MARGIN = 3
 _MOST_SCALED_PIXELS = 16_000_000
+# Decoding takes up to 12 bytes a pixel, so larger images are decoded one at a time.
+_LARGE_PIXELS, _decoding_large = 25_000_000, threading.Lock()
 _COLOR_STEPS = (229, 91, 157)  # Odd, so that no two of 256 levels share a colour.
 ORIENTATION_TAG = 0x0112
 _BITS_TAG = 0x0102
@@ -144,7 +147,7 @@ def _opened(file: Path | bytes) -> Iterator["Picture"]:
             "Convert it to one.",
             name,
         ) from None
-    except NetcliError:
+    except (NetcliError, MemoryError):
         raise
     except Exception as error:  # Pillow's decoders raise many kinds of error on a damaged file.
         cause = printable(getattr(error, "strerror", None) or str(error))
@@ -223,15 +226,16 @@ def _decode(picture: "Picture", size: Size | None, framing: Framing) -> Pixels:
     # A net that states its crop gets the very pixels that it was published with: no shortcuts.
     is_exact = framing.crop_share is not None
     draft = picture.draft(None, (_DRAFT_MARGIN * max(size),) * 2) if size and not is_exact else None
-    picture.load()  # This turns a TIFF upright and drops its orientation.
-    orientation = picture.getexif().get(ORIENTATION_TAG, 1)
-    picture = _opaque(picture)
-    if is_exact and orientation != 1:
-        picture, orientation = upright(picture, orientation), 1
-    if size:  # Before turning it, which is then cheap.
-        extent = draft[1][2:] if draft else picture.size
-        unturned = size[::-1] if orientation in range(5, 9) else size
-        picture = _resize(picture, extent, unturned, framing)
+    with _decoding_large if picture.width * picture.height > _LARGE_PIXELS else nullcontext():
+        picture.load()  # This turns a TIFF upright and drops its orientation.
+        orientation = picture.getexif().get(ORIENTATION_TAG, 1)
+        picture = _opaque(picture)
+        if is_exact and orientation != 1:
+            picture, orientation = upright(picture, orientation), 1
+        if size:  # Before turning it, which is then cheap.
+            extent = draft[1][2:] if draft else picture.size
+            unturned = size[::-1] if orientation in range(5, 9) else size
+            picture = _resize(picture, extent, unturned, framing)
     if orientation != 1:
         picture = upright(picture, orientation)
     pixels = np.atleast_3d(np.array(picture, np.float32)).transpose(2, 0, 1)

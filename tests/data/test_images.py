@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image, ImageOps
 
+from netcli.data import images
 from netcli.data.images import IMAGE_SUFFIXES, Framing, fit_pixels, load_image, save_image, to_color
 from netcli.data.opening import open_source
 from netcli.errors import NetcliError
@@ -188,3 +189,17 @@ def test_loose_pictures_have_no_label(tmp_path):
     (tmp_path / "a.png").touch()
     for source in map(open_source, [tmp_path, tmp_path / "a.png"]):
         assert (source.folder, table(source)) == (tmp_path, {"image": ["a.png"]})
+
+
+def test_large_images_are_decoded_one_at_a_time(saved, monkeypatch):
+    monkeypatch.setattr(images, "_LARGE_PIXELS", 100)
+    usual, were_alone = images._opaque, []
+
+    def opaque(picture):
+        were_alone.append(images._decoding_large.locked())
+        return usual(picture)
+
+    monkeypatch.setattr(images, "_opaque", opaque)
+    for side in (10, 11):
+        load_image(saved(Image.new("RGB", (side, side))), "rgb")
+    assert were_alone == [False, True]

@@ -251,6 +251,9 @@ def other_ways(cli, model, rows):
     """The name of each way in that is not one of the FORMATS, and its predictions."""
     for kind, records in (("typed", values(rows)), ("written", written(rows))):
         frame = pd.DataFrame(records)
+        # pandas' NaN may stand for the label NA, so missing text is given as None.
+        for name in frame.select_dtypes(exclude=["number", "bool"]):
+            frame[name] = pd.Series([record[name] for record in records], dtype=object)
         tables = {
             "pandas": frame,
             "reordered": frame.iloc[:, ::-1],
