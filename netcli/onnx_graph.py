@@ -152,7 +152,8 @@ class Graph:
     def op(self, kind: str, *inputs: object, name: str = "", **attributes: Any) -> Value:
         names = [self._name_of(each) for each in inputs]
         name = self._unused(f"{self.scope}/{name or kind}/{len(self._nodes)}")
-        self._nodes.append(helper.make_node(kind, names, [name], name, **attributes))
+        outputs = [name, f"{name}/indices"] if kind == "TopK" else [name]  # It requires both.
+        self._nodes.append(helper.make_node(kind, names, outputs, name, **attributes))
         return Value(self, name)
 
     def join(self, parts: Sequence[Value], axis: int) -> Value:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -24,6 +24,7 @@ from netcli.drafting.holding_out import HoldingOut
 from netcli.drafting.targets import Task
 from netcli.errors import NetcliError, extra, listed
 from netcli.features.labels import LabelFinder
+from netcli.features.numbers import Scaling
 from netcli.heads.base import Decoder
 from netcli.heads.classes import ClassDecoder
 from netcli.heads.numbers import NumberDecoder
@@ -46,9 +47,11 @@ with extra("sklearn"):
 
 __all__ = ["NetClassifier", "NetRegressor"]
 
+AnyCodec = TypeVar("AnyCodec")
+
 _MOST_MEAN_COPIES = 10
 _MOST_DOUBLED_PARAMETERS = 10**7
-_PLACE = r"^(?P<table>data|targets):(?: row (?P<row>\d+):)?"
+_PLACE = r"(?:^|(?<= at ))(?P<table>data|targets):(?: row (?P<row>\d+))?"
 _doubled = WeakKeyDictionary[Model, Model]()
 
 
@@ -146,10 +149,20 @@ class NetEstimator(BaseEstimator):
             if not (is_count and isinstance(start, Spec)):
                 raise ValueError("ensemble is a whole number from 1, and cannot go with a model.")
             start = start.replace(ensemble=int(self.ensemble))
-        if isinstance(start, Model) or len(start.outputs) > 1:
-            return start
-        output = start.outputs[0].replace(decoder=self._decoder(start))
-        return start.with_parts(start.inputs, [output])
+        if isinstance(start, Model):
+            features = [replace(f, encoder=_keeping(f.encoder)) for f in start.features]
+            heads = [replace(head, decoder=_keeping(head.decoder)) for head in start.heads]
+            return replace(
+                start, signature=replace(start.signature, features=features, heads=heads)
+            )
+        inputs = [each.replace(encoder=_keeping(each.encoder)) for each in start.inputs]
+        outputs = [
+            each.replace(
+                decoder=_keeping(each.decoder if start.outputs[1:] else self._decoder(start))
+            )
+            for each in start.outputs
+        ]
+        return start.with_parts(inputs, outputs)
 
     def _draft(self, table: Table, values: Array, row_weights: str | None) -> Spec:
         return make_draft(
@@ -158,7 +171,7 @@ class NetEstimator(BaseEstimator):
             task=self._task,
             pretrained=self.pretrained,
             holding_out=HoldingOut(row_weights=row_weights),
-            keeps_leaks=True,
+            keeps_all=True,
         ).spec()
 
     def _table(self, rows: Table) -> Table:
@@ -263,6 +276,15 @@ class NetRegressor(RegressorMixin, NetEstimator):
         return spec.outputs[0].decoder or (NumberDecoder() if is_unbounded else None)
 
 
+def _keeping(codec: AnyCodec) -> AnyCodec:
+    """An estimator learns from every row that it is given, unless its spec says `drop`."""
+    if isinstance(codec, Scaling) and not (
+        codec.outliers == "drop" and "outliers" in codec.written()
+    ):
+        return codec.replace(outliers="keep")
+    return codec
+
+
 @contextmanager
 def _in_sklearn_terms(chosen: Array | None = None, stack_level: int = 5) -> Iterator[None]:
     """Notices become warnings, and bad input a ValueError, with their places in `X` and `y`.
@@ -274,7 +296,7 @@ def _in_sklearn_terms(chosen: Array | None = None, stack_level: int = 5) -> Iter
         name = "X" if place["table"] == "data" else "y"
         if not (row := int(place["row"] or 0)):
             return f"{name}:"
-        return f"{name}: row {row if chosen is None else chosen[row - 1] + 1}:"
+        return f"{name}: row {row if chosen is None else chosen[row - 1] + 1}"
 
     notices: list[str] = []
     try:

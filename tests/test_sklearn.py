@@ -129,10 +129,13 @@ def test_a_blank_label_is_refused(blank):
 
 def test_a_warning_names_the_row_as_it_was_given_and_weights_need_none():
     y = np.random.default_rng(1).normal(size=len(X))
-    y[6] = 1e9
+    wild, weights = X.copy(), np.linspace(0.5, 1, len(y))
+    wild[6, 0] = 1e9
     with pytest.warns(UserWarning) as caught:
-        NetRegressor(**QUICK).fit(X, y, sample_weight=np.linspace(0.5, 1, len(y)))
-    assert [str(each.message)[:10] for each in caught] == ["y: row 7: "]
+        NetRegressor(**QUICK, validation=0.9).fit(wild, y, sample_weight=weights)
+    assert [str(each.message) for each in caught] == [
+        'X: column "1": 1 value far outside the training range, at X: row 7.'
+    ]
     assert caught[0].filename == __file__
 
 
@@ -141,3 +144,14 @@ def test_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn.base", None)
     with pytest.raises(ImportError, match=r"\.\[sklearn\]"):
         __import__("netcli.sklearn")
+
+
+@pytest.mark.parametrize("spec", [None, {"input": {"encoder": "number"}, "layers": ["linear"]}])
+def test_a_regressor_learns_from_every_row(spec):
+    wild, y = X.copy(), np.where(X[:, 0] < -0.5, -1, 3 + X[:, 1] ** 2)
+    wild[0, 1] = 1e6
+    fitted = NetRegressor(spec, ensemble=1, epochs=100).fit(wild, y)
+    assert fitted.model_.training["rows"] == len(y)
+    assert fitted.predict([[-2, 0]]) < 0
+    y[[3, 4]] = 1e5, 1e9
+    assert NetRegressor(spec, **QUICK).fit(X, y).model_.training["rows"] == len(y)

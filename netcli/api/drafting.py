@@ -88,11 +88,11 @@ def make_draft(
     output: FilePath | None = None,
     force: bool = False,
     read: ReadOptions = AUTO_DETECT,
-    keeps_leaks: bool = False,
+    keeps_all: bool = False,
 ) -> Draft:
     """As `draft`, without the time that it takes to read the text back.
 
-    `keeps_leaks` is for inputs that the caller has chosen: one that gives the target away stays.
+    `keeps_all` is for data that the caller has chosen: every row stays, and so does a leak.
     """
     if output and Path(output).suffix.lower() == ".json":
         raise UsageError("a draft is YAML with comments. Name it .yaml.", os.fspath(output))
@@ -110,7 +110,7 @@ def make_draft(
     files += [] if targets is None else [_named(targets, "TARGETS")]
     next_command = as_typed("netcli", "train", *files, *reading_flags(read))
     if isinstance(holding_out, HoldingOut):
-        profile = profile_data(opened, target, ignore, task, holding_out, declared, keeps_leaks)
+        profile = profile_data(opened, target, ignore, task, holding_out, declared, keeps_all)
         text = f"{spec_text(profile, opened, next_command, pretrained)}\n"
     elif task == "classification" or pretrained not in (None, "none"):
         raise UsageError("--horizon forecasts numbers, so leave out --task and --pretrained.")

@@ -87,7 +87,7 @@ def written_list(text: str, *, allows_bare: bool = True) -> list[str] | None:
     for in_quotes, number, bare in found:
         words = (number or bare).split()
         if in_quotes:
-            items.append(_unescaped(in_quotes).strip())
+            items.append(_trimmed(_unescaped(in_quotes)))
         elif all(word in _NULLS or is_bare_number(word) for word in words):
             items += ("" if word in _NULLS else word for word in words)
         elif allows_bare and text[0] != "(" and not bare.startswith((":", "...")):
@@ -108,4 +108,9 @@ def _texts(items: Any) -> list[str]:
     is_nested = any(isinstance(item, (*_SEVERAL, np.ndarray)) for item in items)
     if is_nested or (isinstance(items, dict) and items):
         raise ValueError('but a flat list is needed here, such as ["a", "b"].')
-    return [text_of(item).strip() for item in items]
+    return [_trimmed(text_of(item)) for item in items]
+
+
+def _trimmed(item: str) -> str:
+    """In a list, an item of white space alone was put there on purpose, and is a label."""
+    return item.strip() or item

@@ -7,7 +7,8 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.drafting.sampling import ColumnSample
-from netcli.drafting.sentinels import has_outlier, sentinels_of, without
+from netcli.drafting.sentinels import sentinels_of, without
+from netcli.features.outliers import Fences
 
 _COUNTED = re.compile(
     r"^(?:n|nb|no|num|number)_|(?:^|_)(?:counts?|cnt|nb|num|qty|quantity|frequency|freq|claims|"
@@ -46,7 +47,7 @@ def is_never_negative(column: ColumnSample) -> bool:
         return False
     # The file may have lower values than the sample.
     is_known = column.lowest >= 0 or not column.lowest < column.distinct[0]
-    return bool(is_known and _ordinary(column).min() >= 0)
+    return bool(is_known and _values_and_peaks(column)[0].min() >= 0)
 
 
 def is_count(column: ColumnSample) -> bool:
@@ -75,6 +76,8 @@ def likelihood_of(column: ColumnSample) -> Likelihood | None:
     """None where squared error suits it."""
     if not is_never_negative(column) or len(values := _ordinary(column)) < _ENOUGH_ROWS:
         return None
+    if _values_and_peaks(column)[1]:  # On a log scale, so few are learned at half their size.
+        return None
     if is_count(column) and np.median(values) <= _SMALL_COUNT:
         return _COUNTS
     scores = (values - values.mean()) / values.std()
@@ -86,9 +89,15 @@ def likelihood_of(column: ColumnSample) -> Likelihood | None:
 
 
 def _ordinary(column: ColumnSample) -> Array:
-    """The values that training would learn from."""
+    """Its values, less any codes and peaks."""
+    values, peaks = _values_and_peaks(column)
+    return np.delete(values, peaks)
+
+
+def _values_and_peaks(column: ColumnSample) -> tuple[Array, list[int]]:
     column = without(sentinels_of(column), column)
-    return np.asarray(column.cells[column.present & ~has_outlier([column], len(column.cells))])
+    table = column.cells[column.present, None]
+    return table[:, 0], [row for row, *_ in Fences.of(table).beyond(table)]
 
 
 def _snake_case(name: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,7 @@ from netcli.drafting.holding_out import (
     require_usable,
 )
 from netcli.drafting.leaks import find_leaks
+from netcli.drafting.outliers import without_outliers
 from netcli.drafting.quick_fit import explained_variance
 from netcli.drafting.reading import LeftOut, Samples, how_to_keep, read_samples, unused_columns
 from netcli.drafting.roles import (
@@ -29,7 +30,7 @@ from netcli.drafting.roles import (
     type_of,
 )
 from netcli.drafting.sampling import ColumnSample
-from netcli.drafting.sentinels import has_outlier, sentinels_of, without
+from netcli.drafting.sentinels import sentinels_of, without
 from netcli.drafting.targets import TargetProfile, Task, minding_rare_label, profile_targets
 from netcli.drafting.time_order import is_series, series_item
 from netcli.errors import NetcliError, as_typed, listed, quoted
@@ -84,25 +85,27 @@ def profile_data(
     task: Task | None,
     asked: HoldingOut,
     types: NamedTypes,
-    keeps_leaks: bool,
+    keeps_all: bool,
 ) -> DataProfile:
     source, samples = data.source, read_samples(data, targets, ignore, asked, types)
     rows, copies = samples.rows, 1.0
     if originals := find_distinct_rows(samples.inputs, samples.targets, rows):
         samples, copies = samples.take(originals.rows), originals.copies
+    sampled = len(samples.targets[0].cells)
+    if keeps_all:
+        samples = samples._replace(targets=[replace(c, is_kept=True) for c in samples.targets])
+    else:
+        samples = without_outliers(samples)
     heads = profile_targets(samples.targets, task, rows, (data.targets or source).name)
     present = np.any([head.present for head in heads], axis=0)
     if not present.any():
         raise NetcliError("no row has all of its targets. Name fewer.", source.name)
-    amounts = [column for head in heads if head.kind == "number" for column in head.columns]
-    amounts += [column for column in samples.inputs if column.declared != "class"]
-    present &= ~has_outlier(amounts, len(present))
     if not present.all():
         samples, heads = samples.take(present), [head.take(present) for head in heads]
     roles = _roles(samples.inputs, heads[0], rows)
     left_out = unused_columns(roles)
     used = [role for role in roles if role.kind != "unused"]
-    distinct = round(rows * present.mean() / copies)
+    distinct = round(rows * present.sum() / sampled / copies)
     profile = DataProfile(distinct, heads, used, samples.left_out + left_out, copies)
     _hold_out(profile, samples, source.name)
     weights = next((each for each in samples.spare if each.name == samples.asked.row_weights), None)
@@ -113,7 +116,7 @@ def profile_data(
         f"{quoted(r.column.name)} holds {r.reason}" for r in profile.roles if r.reason
     ]
     for head in heads:
-        _find_leaks(profile, head, keeps_leaks)
+        _find_leaks(profile, head, keeps_all)
     _find_label_like_numbers(profile)
     profile.roles = [_with_copies(role, round(copies)) for role in profile.roles]
     return profile

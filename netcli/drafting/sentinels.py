@@ -1,4 +1,4 @@
-"""The numbers that training will not learn from: codes for a blank, such as -999, and outliers."""
+"""Codes for a missing value, such as -999, which a draft lists in `missing_values`."""
 
 import re
 from collections.abc import Sequence
@@ -6,10 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from netcli.arrays import Array
 from netcli.drafting.sampling import ColumnSample
-from netcli.features.outliers import fences, most_rows
-from netcli.features.statistics import RowSample
 
 _LOW_SENTINEL = re.compile(r"-(?:1|9+(?:\.9+)?|[1-9]00+)")
 _HIGH_SENTINEL = re.compile(r"99+(?:\.9+)?")
@@ -45,16 +42,3 @@ def without(sentinels: Sequence[float], column: ColumnSample) -> ColumnSample:
     if not sentinels or not column.is_numeric:
         return column
     return replace(column, cells=np.where(np.isin(column.cells, sentinels), np.nan, column.cells))
-
-
-def has_outlier(columns: Sequence[ColumnSample], rows: int) -> Array:
-    """For each of the rows, whether training would leave it out for a number in these columns."""
-    found, numeric = np.zeros(rows, bool), [column for column in columns if column.is_numeric]
-    if numeric:
-        sample = RowSample(rows)
-        sample.add(np.stack([column.cells for column in numeric], axis=1))
-        for column, low, high in zip(numeric, *fences(sample), strict=True):
-            if np.isfinite(high):
-                cells = without(sentinels_of(column), column).cells
-                found |= (cells < low) | (cells > high)
-    return found if found.sum() <= most_rows(rows) else np.zeros(rows, bool)

@@ -45,13 +45,21 @@ def window(graph: Graph, signature: Signature) -> list[Flow]:
     last = past.op("Gather", [history - 1], axis=1)
     level = _mean(past - last, 1)
     values = past - last - level
-    scale = _mean(values * values, 1).op("Sqrt")
+    scale = deviation = _mean(values * values, 1).op("Sqrt")
+    if encoder.by_median:
+        lower_half = past.op("TopK", [history // 2 + 1], axis=1, largest=0)
+        channels = np.arange(count + encoder.state["fixed"].count(False))
+        is_chosen = np.isin(channels, encoder.by_median).astype(np.float64)
+        median = lower_half.op("Gather", [history // 2], axis=1) * is_chosen
+        scale = median.op("Greater", _ZERO).op("Where", median, deviation)
     normal = scale.op("Greater", _ZERO).op("Where", values / scale, _ZERO).cast(np.float32)
     normal = normal.op("Pad", [0, 0, 0, 0, horizon, 0])
     ramp = _mean(normal, 2) * 0.0 + encoder.ramp[:, None]
     x = graph.join([normal, *rest, ramp], 2)
-    level, scale = (each.op("Slice", [0], [count], [2]) for each in (last + level, scale))
-    anchor = [level, scale, _change(targets, level, scale, encoder), _lowest(targets, encoder)]
+    level, scale, deviation = (
+        each.op("Slice", [0], [count], [2]) for each in (last + level, scale, deviation)
+    )
+    anchor = [level, scale, _change(targets, level, deviation, encoder), _lowest(targets, encoder)]
     x = x.finite("a number is infinite or too large")
     return [Flow(x, signature.features[0].sizes), *(Flow(part, (1, count)) for part in anchor)]
 

@@ -89,7 +89,7 @@ class Date(Encoder, type="date"):
             for index, count in enumerate(missing.sum(axis=0)):
                 remarks.count(cells.name(index), count, "blank", "filled in")
         if self.is_fitted:
-            self._usual_range.remark(cells, seconds, remarks)
+            self._usual_range.remark(cells, seconds, seconds, remarks)
         mean, std, varies = self._learned_scaling or self.scaling(len(cells.columns))
         seconds -= mean
         seconds /= std

@@ -8,11 +8,22 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
-from netcli.arrays import VARYING, Array, Sizes, Values, describe, is_varying, steps_of, value_count
+from netcli.arrays import (
+    VARYING,
+    Array,
+    Sizes,
+    Values,
+    describe,
+    example_of,
+    is_varying,
+    steps_of,
+    value_count,
+)
 from netcli.data.numerals import TRUTHS, may_be_number
 from netcli.data.source import Batch, CellShape
 from netcli.errors import NetcliError, counted, quoted
 from netcli.features.base import Cells, Codec, Encoder, MissingWords, Reads, rows_without
+from netcli.features.outliers import Policy
 from netcli.features.plain import (
     Plain,
     as_float32,
@@ -33,6 +44,7 @@ class Scaling(Codec):
     """What the `number` encoder and decoder share: statistics for each column."""
 
     reads: ClassVar[Reads] = "number"
+    adjustable = ("outliers",)
 
     mean: float | Annotated[list[float], Schema(minItems=1)] | None = option(
         "The value to subtract, for all columns or for each. Learned when absent.", default=None
@@ -46,11 +58,17 @@ class Scaling(Codec):
         "? and their like always do.",
         factory=list,
     )
-    outliers: Literal["drop", "keep"] = option(
-        "drop leaves out of training, and names, the few rows with a value that lies far beyond "
-        "all the others of its column, as a typing error does.",
-        default="drop",
+    outliers: Policy = option(
+        "For values far beyond all others of their column, which no other column explains. auto "
+        "sets a lone one aside, keeps three or more that agree, and otherwise stops. drop sets "
+        "them all aside, and keep none.",
+        default="auto",
     )
+
+    @property
+    def training_range(self) -> list[list[float]]:
+        """Each column's lowest and highest value in training, once there has been any."""
+        return [self.state[end] for end in ("low", "high") if end in self.state]
 
     @property
     def is_fitted(self) -> bool:
@@ -216,7 +234,7 @@ class Number(Scaling, Encoder, type="number"):
         if has_blanks := np.count_nonzero(missing):
             self._fill(cells, values, table, missing, remarks)
         if self.is_fitted:
-            self._usual_range.remark(cells, table, remarks)
+            self._usual_range.remark(cells, values, table, remarks)
         with np.errstate(over="ignore", divide="ignore"):
             table -= mean
             table /= std
@@ -275,10 +293,14 @@ class UsualRange(NamedTuple):
         width = np.subtract(high, low)
         return cls(low - width, high + width)
 
-    def remark(self, cells: Cells, table: Array, remarks: Remarks) -> None:
+    def remark(self, cells: Cells, values: Values, table: Array, remarks: Remarks) -> None:
         """Count the values outside it."""
         if np.count_nonzero(far := (table < self.low) | (table > self.high)):
             for position, count in enumerate(far.sum(axis=0).tolist()):
                 if count:
-                    name = cells.name(position)
-                    remarks.count(name, count, "value", "far outside the training range")
+                    name, row = (
+                        cells.name(position),
+                        example_of(values, int(far[:, position].argmax())),
+                    )
+                    remark, place = "far outside the training range", cells.batch.place(row)
+                    remarks.count(name, count, "value", remark, first=place)

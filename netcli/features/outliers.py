@@ -1,41 +1,85 @@
-"""Telling a few mistyped numbers from the far end of a heavy tail."""
+"""The one rule that tells a mistyped number from a true peak, in tables and in series.
+
+A value is extreme if a gap cuts it off that its column's own tail could hardly leave. It is data
+all the same if another column explains it, or if enough others agree with it.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import groupby
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from netcli.arrays import Array
+from netcli.data.dates import DAY
+from netcli.errors import NetcliError, Place, counted, quoted
+from netcli.features.base import Cells
 from netcli.features.statistics import RowSample
+from netcli.notices import notify
 
-_MOST_OUTLIERS = 5  # In a column's sample. Any more are part of the data.
-_MOST_COPIES = 20  # Of a row with an outlier.
+_MOST_EXTREMES = 20  # In a column's sample. Any more are part of its tail.
 _LARGEST_SHARE = 0.01
 _TAIL, _SHORTEST_TAIL = 20, 3  # The values that show how heavy a tail is.
 _FALSE_ALARMS = 0.005  # In Pareto tails. Lighter tails raise far fewer.
-_SMALLEST_GAP = 5
+_SMALLEST_GAP = 5  # A ratio of distances from the median. Values that are closer agree.
+_FEWEST_AGREEING = 3  # Two may well be the same slip, made twice.
+_NAMED = 10
+_NINES = [10.0**digits - last for digits in range(2, 10) for last in (1, 0.1, 0.01)]
+_PLACEHOLDERS = np.array([*_NINES[3:], *np.negative(_NINES)], np.float32)
+
+Policy = Literal["auto", "drop", "keep"]
+Verdict = Literal["explained", "agreeing", "unclear", "outlier"]
 
 
-def most_rows(rows: int) -> int:
-    """How many of a table's rows may be left out, for all of its columns together."""
-    return max(2 * _MOST_OUTLIERS, int(_LARGEST_SHARE * rows))
+class Extreme(NamedTuple):
+    """A value beyond its column's fences."""
+
+    row: int
+    name: str
+    value: float
+    excess: float  # In distances from the median to the fence. Negative below the median.
+    trained: float  # The same, for the farthest value on that side that a model has learned from.
+    place: Place | str = ""
+    verdict: Verdict = "explained"
 
 
-def fences(sample: RowSample) -> tuple[Array, Array]:
-    """For each column, the values below and above which its outliers lie. Infinite if it has none.
+class Fences:
+    """How far from its median each column's ordinary values reach: infinitely, if all do.
 
-    Outliers are cut off from the rest by a gap that the column's own tail could hardly leave.
+    `trained` has the lowest and the highest values that a model has learned from, if any.
     """
-    values, median = sample.values, sample.median
-    reach = np.full(len(median), np.inf)
-    with np.errstate(over="ignore"):
-        distances = np.fmax(np.abs(values - median), 0).clip(max=np.finfo(float).max)
-        farthest = np.maximum(sample.high - median, median - sample.low)
-    if len(values) > _MOST_OUTLIERS:
-        rank = -min(1 + _MOST_COPIES, len(values))
-        rest = np.partition(distances, rank, axis=0)[rank]
-        for at in np.flatnonzero(farthest / _SMALLEST_GAP > rest):
-            # Counts stand a whole step apart, which is no gap.
-            step = 1.0 if not (distances[:, at] % 1).any() else 0.0
-            reach[at] = _reach(distances[:, at], farthest[at], step, sample.share)
-    return median - reach, median + reach
+
+    def __init__(self, sample: RowSample, trained: Sequence[Sequence[float]] = ()) -> None:
+        values, self._median = sample.values, sample.median
+        self.reach = np.full(len(self._median), np.inf)
+        self._trained = np.array(trained) if trained else np.tile(self._median, (2, 1))
+        with np.errstate(over="ignore"):
+            distances = np.fmax(np.abs(values - self._median), 0).clip(max=np.finfo(float).max)
+            farthest = np.maximum(sample.high - self._median, self._median - sample.low)
+        if len(values) > 2 * _SHORTEST_TAIL:
+            rank = -min(1 + _MOST_EXTREMES, len(values))
+            rest = np.partition(distances, rank, axis=0)[rank]
+            for at in np.flatnonzero(farthest / _SMALLEST_GAP > rest):
+                # Counts stand a whole step apart, which is no gap.
+                step = 1.0 if not (distances[:, at] % 1).any() else 0.0
+                self.reach[at] = _reach(distances[:, at], farthest[at], step, sample.share)
+
+    @classmethod
+    def of(cls, table: Array, trained: Sequence[Sequence[float]] = ()) -> "Fences":
+        """Build the fences of [rows, columns] that are held in memory."""
+        sample = RowSample(len(table))
+        sample.add(table)
+        return cls(sample, trained)
+
+    def beyond(self, table: Array) -> Iterator[tuple[int, int, float, float]]:
+        """Give each extreme value's row and column, and its `excess` and `trained`."""
+        median, reach = self._median, self.reach
+        for row, at in np.argwhere((table < median - reach) | (table > median + reach)).tolist():
+            value = table[row, at]
+            ends = value, self._trained[int(value > median[at]), at]
+            excess, trained = ((float(end) - float(median[at])) / float(reach[at]) for end in ends)
+            yield row, at, excess, trained
 
 
 def _reach(distances: Array, farthest: float, step: float, share: float) -> float:
@@ -44,7 +88,7 @@ def _reach(distances: Array, farthest: float, step: float, share: float) -> floa
     if len(distinct) > _TAIL:  # Where every row is repeated, so is a mistyped one.
         counts //= np.gcd.reduce(counts)
     logs = np.log(distinct.repeat(counts)[::-1] + step)
-    for count in range(_MOST_OUTLIERS, 0, -1):
+    for count in range(min(_MOST_EXTREMES, len(logs) // 2), 0, -1):
         # A sample may have missed the farthest value, which is known all the same.
         for first in [count] if count > 1 else [1, 0]:
             tail = logs[first : first + 1 + min(_TAIL, (len(logs) - first) // 2)]
@@ -58,3 +102,143 @@ def _reach(distances: Array, farthest: float, step: float, share: float) -> floa
             if (logs[first - 1] if first else np.log(farthest + step)) > limit:
                 return float(np.exp(limit) - step)
     return np.inf
+
+
+def is_placeholder(values: Array) -> Array:
+    """Tell which values are spelled like a code for a missing value, such as -999 or 99999.9."""
+    with np.errstate(over="ignore"):
+        return np.isin(values.astype(np.float32), _PLACEHOLDERS)
+
+
+class Evidence:
+    """The columns that might explain an extreme value, with labels as their numbers from 0.
+
+    `times` are columns of seconds since 1970. Only the rows in `counts` take part.
+    """
+
+    def __init__(
+        self, columns: Iterable[Array], times: Iterable[Array], counts: Array | slice = slice(None)
+    ) -> None:
+        self._columns, self._counts = list(columns), counts
+        self._calendar = [key for seconds in times for key in _calendar(seconds)]
+
+    @cached_property
+    def _extreme_rows(self) -> list[int]:
+        return [
+            row
+            for column in self._columns
+            for row, *_ in Fences.of(column[:, None].astype(float)).beyond(column[:, None])
+            if not is_placeholder(column[row])
+        ]
+
+    def originals(self, rows: Array, values: Array) -> Array:
+        """Number these rows so that duplicates, which are one witness, share a number."""
+        table = np.column_stack([values, *(c[rows] for c in self._columns + self._calendar)])
+        return np.unique(np.nan_to_num(table), axis=0, return_inverse=True)[1].ravel()
+
+    def explains(self, rows: Array, originals: Array) -> Array:
+        """Tell which of these rows some column singles out."""
+        found = np.isin(rows, self._extreme_rows)
+        for at, column in enumerate(self._columns + self._calendar):
+            keys, totals = np.unique(column[self._counts], return_counts=True)
+            own = keys.searchsorted(column[rows])
+            for key in np.flatnonzero(2 * np.bincount(own, minlength=len(keys)) > totals):
+                # Any row has some value of its own, such as an amount, or 29 February.
+                is_flag = at < len(self._columns) and np.count_nonzero(totals <= totals[key]) == 1
+                if is_flag or np.ptp(originals[own == key]):
+                    found |= own == key
+        return found
+
+
+def _calendar(seconds: Array) -> list[Array]:
+    """Keys that match at one time, on one date of any year, and on one weekday 52 weeks apart."""
+    months = np.nan_to_num(seconds).astype(np.int64).astype("M8[s]").astype("M8[M]")
+    in_month = seconds - months.astype("M8[s]").astype(float)
+    return [seconds, months.astype(int) % 12 * 31 * DAY + in_month, seconds % (364 * DAY)]
+
+
+def numbered_labels(cells: Cells, numbers: dict[str, dict[str, int]]) -> Array:
+    """Read [rows, columns] of labels as their `numbers`, which grow from batch to batch."""
+    columns = []
+    for at, column in enumerate(cells.columns):
+        (codes, names), own = cells.batch.labels(column), numbers.setdefault(cells.name(at), {})
+        columns.append(np.array([own.setdefault(name, len(own)) for name in names], float)[codes])
+    return np.column_stack(columns)
+
+
+def judged(extremes: Iterable[Extreme], evidence: Evidence, policy: Policy) -> list[Extreme]:
+    """Give each extreme value its verdict. Each side of each column is judged on its own.
+
+    Under `keep`, those that nothing explains are of no interest, and are not returned.
+    """
+
+    def side(extreme: Extreme) -> tuple[str, bool]:
+        return extreme.name, extreme.excess > 0
+
+    found = []
+    for _, group in groupby(sorted(extremes, key=lambda e: (side(e), abs(e.excess))), side):
+        own = list(group)
+        pairs = zip(own, _verdicts(own, evidence, policy), strict=True)
+        found += [extreme._replace(verdict=verdict) for extreme, verdict in pairs]
+    found = [each for each in found if policy != "keep" or each.verdict == "explained"]
+    return sorted(found, key=lambda extreme: extreme.row)
+
+
+def _verdicts(extremes: Sequence[Extreme], evidence: Evidence, policy: Policy) -> list[Verdict]:
+    """The extremes run outwards. A true one vouches for its peers and for all that are nearer."""
+    rows, _, values, excess, trained = map(np.array, zip(*(e[:5] for e in extremes), strict=True))
+    distances, originals = np.abs(excess), evidence.originals(rows, values)
+    peers = np.append(0, distances[1:] / _SMALLEST_GAP > distances[:-1]).cumsum()
+    is_code = is_placeholder(values)
+
+    def vouched_for(chosen: Array) -> Array:
+        return np.asarray(peers <= peers[chosen].max(initial=-1))
+
+    # A code stands out in a row of codes, or beside the flag that says that there is no value.
+    is_explained = evidence.explains(rows, originals) & ~(is_code & (values < 0))
+    is_true = vouched_for(is_explained | (trained / excess >= 1 / _SMALLEST_GAP))
+    witnesses = np.unique(np.column_stack([peers, originals])[~is_code], axis=0)[:, 0]
+    agrees = vouched_for(np.bincount(witnesses, minlength=len(peers))[peers] >= _FEWEST_AGREEING)
+    agrees &= policy != "drop"
+    is_lone = len(np.unique(originals[~(is_true | agrees | is_code)])) <= 1 or policy == "drop"
+    cases = [is_true, agrees, is_code | is_lone]
+    return list(np.select(cases, ["explained", "agreeing", "outlier"], "unclear").tolist())
+
+
+def set_aside(extremes: Iterable[Extreme], rows: int) -> list[Extreme]:
+    """Choose the worst outlier of each row that has any, for a small share of a table's rows."""
+    outliers = [each for each in extremes if each.verdict == "outlier"]
+    worst = {each.row: each for each in sorted(outliers, key=lambda e: abs(e.excess))}
+    most = max(_MOST_EXTREMES, int(_LARGEST_SHARE * rows))
+    return sorted(sorted(worst.values(), key=lambda e: abs(e.excess))[-most:], key=lambda e: e.row)
+
+
+def require_clear(extremes: Sequence[Extreme], again: str = "") -> None:
+    """Stop at extreme values that may be true or not, and name those kept for agreeing."""
+    for first in [each for each in extremes if each.verdict == "unclear"][:1]:
+        others = [e for e in extremes if e.verdict == "unclear" and e.name == first.name][1:]
+        places = ", ".join(f"{each.value:.10g} at {each.place}" for each in others[:_NAMED])
+        raise NetcliError(
+            f"{_described(first)}, as well as {places}. No other column explains them, and they "
+            "may be true or mistyped. Correct them, or give the column's number encoder or decoder "
+            f"outliers: keep if they are true, or outliers: drop if not{again}.",
+            first.place,
+        )
+    report(
+        [each for each in extremes if each.verdict == "agreeing"],
+        f"but others agree, so it is kept. If they are mistyped, set outliers: drop{again}.",
+    )
+
+
+def report(extremes: Sequence[Extreme], consequence: str) -> None:
+    """Name the first few of these values in notices."""
+    for extreme in extremes[:_NAMED]:
+        notify(f"{extreme.place}: {_described(extreme)}, {consequence}")
+    if len(extremes) > _NAMED:
+        notify(f"likewise in {counted(len(extremes) - _NAMED, 'more row')}.")
+
+
+def _described(extreme: Extreme) -> str:
+    return (
+        f"column {quoted(extreme.name)} holds {extreme.value:.10g}, far from all its other values"
+    )

@@ -157,7 +157,12 @@ class Tokens(Encoder, type="tokens"):
 
     def _units(self, text: Text) -> list[str]:
         if isinstance(text, list):
-            return list(map(self.normal, text))
+            # White space that the vocabulary lacks reads as an empty item, which it may have.
+            known = self._positions
+            return [
+                t.strip() if known and t.isspace() and t not in known else t
+                for t in map(self.normal, text)
+            ]
         text = self.normal(text)
         return re.findall(WORD, text) if self.unit == "word" else list(text)
 

@@ -21,6 +21,7 @@ from netcli.model.signature import Signature
 from netcli.notices import notify
 from netcli.series.encoder import WindowEncoder, encoder_of
 from netcli.series.grid import Grid, read_numbers, read_targets, report_gaps
+from netcli.series.outliers import without_outliers
 from netcli.series.table import SeriesTable
 from netcli.series.windows import Channels
 
@@ -34,9 +35,9 @@ def head_of(signature: Signature) -> ForecastHead:
 
 
 def read_series(
-    signature: Signature, source: Source, others: Sequence[str] = ()
-) -> tuple[SeriesTable, Array, Match]:
-    """The rows in order, their targets, and the columns that were read."""
+    signature: Signature, source: Source, others: Sequence[str] = (), *, is_training: bool = False
+) -> tuple[SeriesTable, Array, Match, int]:
+    """The rows in order, their targets, the columns that were read, and the count of outliers."""
     feature, head = signature.features[0], head_of(signature)
     encoder, inputs = encoder_of(feature), [*feature.columns, *others]
     columns = find_columns([*inputs, *head.targets], source)
@@ -55,7 +56,12 @@ def read_series(
     known = (encoder.step, encoder.state["order"]) if encoder.is_fitted else ()
     positions = dict(zip([*inputs, *head.targets], columns, strict=True))
     table = SeriesTable(source, batches(), positions, encoder.series, *known)
-    return table, read_targets(table, head.targets, head.decoder), match
+    targets = given = read_targets(table, head.targets, head.decoder)
+    # Without the range that it was trained on, a model could take a true peak for an outlier.
+    if (trained := encoder.state.get("range", ())) or is_training:
+        policy = head.decoder.outliers
+        targets = without_outliers(table, given, head.targets, inputs, policy, trained)
+    return table, targets, match, int(np.isnan(targets).sum() - np.isnan(given).sum())
 
 
 def channels_of(signature: Signature, table: SeriesTable, grid: Grid) -> Channels:
@@ -73,7 +79,7 @@ class Forecaster(Predictor):
     def stream(self, source: Source, kept: Sequence[int] = ()) -> Iterator[tuple[Batch, Answered]]:
         """The steps after each group's last target. No row of the source goes with them."""
         signature, encoder = self._signature, encoder_of(self._signature.features[0])
-        table, targets, _ = read_series(signature, source)
+        table, targets, *_ = read_series(signature, source)
         grid = encoder.grid(table, targets)
         channels, groups = channels_of(signature, table, grid), _answerable(signature, table, grid)
         size = max(_VALUES_AT_ONCE // value_count(signature.features[0].sizes), 1)

@@ -69,6 +69,15 @@ class WindowEncoder(Encoder):
         return np.where(self.state["has_negatives"], -np.inf, 0)
 
     @property
+    def by_median(self) -> list[int]:
+        """The targets whose windows are scaled by their median.
+
+        A known column's effect is a multiple of the window's scale, and the standard deviation of
+        a series with rare peaks depends on how many of them the window happens to hold.
+        """
+        return list(self.state.get("by_median", ()))
+
+    @property
     def ramp(self) -> Array:
         """Each step's distance from the origin, in histories. Its effect is a drift."""
         return np.arange(1 - self.history, self.series.horizon + 1, dtype=np.float32) / self.history

@@ -13,9 +13,11 @@ from netcli.features.classes import Class
 from netcli.features.feature import Feature
 from netcli.features.numbers import Number
 from netcli.features.remarks import Remarks
+from netcli.features.statistics import Statistics
 from netcli.notices import listening, notify
 from netcli.series.encoder import WindowEncoder, row_feature, sized
 from netcli.series.grid import Grid
+from netcli.series.outliers import relative_to_level
 from netcli.series.steps import Step
 from netcli.series.table import SeriesTable
 from netcli.series.windows import encoded_rows
@@ -85,10 +87,19 @@ def learn(
         # A blank is filled from the step or from the season before, whichever is more alike.
         "fill_period": min(1, season, key=lambda lag: naive_error(old, lag)),
         "has_negatives": (old < 0).any(axis=0).tolist(),
+        "by_median": _with_peaks(table, old[grid.cells]) if encoder.series.known_ahead else [],
         "swings": _swings(grid, np.unique(grid.cells[rows]), season),
     }
     bare = [replace(feature, encoder=feature.encoder.replace(state={})) for feature in inputs]
     return encoder.replace(inputs=bare, state=state)
+
+
+def _with_peaks(table: SeriesTable, targets: Array) -> list[int]:
+    """Find the targets, never negative, whose standard deviation is set by a few values."""
+    statistics = Statistics(len(targets))
+    statistics.add(relative_to_level(table, targets))
+    has_peaks = statistics.robust_spread < statistics.spread
+    return np.flatnonzero(has_peaks & (statistics.low >= 0)).tolist()
 
 
 def _swings(grid: Grid, cells: Array, season: int) -> list[list[float]]:

@@ -110,7 +110,11 @@ class _Regression:
             for at, ridge in enumerate(ridges):
                 own = (design * factors[:, at, :, None]).reshape(-1, design.shape[-1])
                 ridge.add(chunk.fold, own, (wanted * chunk.is_given)[:, at].reshape(-1, 1))
-        self.effects[:, self._ahead] = [ridge.solve(_NEAR_BEST)[:, 0] for ridge in ridges]
+        # Cross-validation cannot see the gain from a column that marks peaks in one fold alone.
+        is_column = self._ahead < self.effects.shape[1] - 1 - 2 * len(self._encoder.state["waves"])
+        for at, ridge in enumerate(ridges):
+            is_free = is_column & (at in self._encoder.by_median)
+            self.effects[at, self._ahead] = ridge.solve(_NEAR_BEST, is_free)[:, 0]
 
     def fit_weight(self) -> None:
         moments, counts = np.zeros((_FOLDS, self._steps, self._steps)), np.zeros(_FOLDS)
@@ -150,19 +154,22 @@ class _Ridge:
         terms = design.T @ design, design.T @ wanted, np.square(wanted, dtype=float).sum()
         self._sums[fold] = list(map(np.add, self._sums.get(fold, [0, 0, 0]), terms))
 
-    def solve(self, tolerance: float) -> Array:
-        """[columns of the design, columns wanted]."""
+    def solve(self, tolerance: float, is_free: Array | bool = False) -> Array:
+        """[columns of the design, columns wanted]. A free column has the least penalty."""
         grams, crosses, squares = map(np.array, zip(*self._sums.values(), strict=True))
         gram, cross = grams.sum(axis=0), crosses.sum(axis=0)
         unit = np.eye(len(gram)) * (np.trace(gram) / len(gram) or 1)
 
+        def ridge(penalty: float) -> Array:
+            return np.asarray(np.where(is_free, _PENALTIES[-1], penalty) * unit)
+
         def error(penalty: float) -> float:
-            own = np.linalg.solve(gram - grams + penalty * unit, cross - crosses)
+            own = np.linalg.solve(gram - grams + ridge(penalty), cross - crosses)
             return float(squares.sum() + np.vdot(own, grams @ own - 2 * crosses))
 
         errors = np.array(list(map(error, _PENALTIES)))
         penalty = _PENALTIES[np.argmax(errors <= tolerance * errors.min() + 1e-12)]
-        return np.linalg.solve(gram + penalty * unit, cross)
+        return np.linalg.solve(gram + ridge(penalty), cross)
 
 
 def _weights(moments: Array, counts: Array, history: int, periods: Sequence[float]) -> Array:

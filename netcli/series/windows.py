@@ -113,12 +113,22 @@ class Channels:
         every = sliding_window_view(self.past[:channels], steps, axis=1).swapaxes(0, 1)
         return np.asarray(every[origins - steps + 1])
 
+    def _scales(self, filled: Array, deviations: Array) -> Array:
+        """Choose each window's unit: its standard deviation or, for `by_median`, its median."""
+        if not (chosen := self.encoder.by_median):
+            return deviations
+        middle, scales = filled.shape[-1] // 2, deviations.copy()
+        medians = np.partition(filled[:, chosen], middle)[..., middle, None]
+        scales[:, chosen] = np.where(medians > 0, medians, scales[:, chosen])
+        return scales
+
     def inputs(self, origins: Array) -> Array:
         """[windows, history + horizon, channels]. The past's channels are 0 after the origin."""
         history, past = self.encoder.history, len(self.past)
         steps, first_ahead = history + self.grid.horizon, self.first_ahead
         filled = fill(self._before(origins, history), self.encoder.state["fill_period"])
         values, _, scales = centred(filled)
+        scales = self._scales(filled, scales)
         values /= np.where(scales > 0, scales, 1)
         values[np.isnan(scales[..., 0])] = 0
         result: Array = sliding_window_view(self._frame, steps, axis=0).mT[origins - history + 1]
@@ -130,9 +140,9 @@ class Channels:
     def anchor(self, origins: Array) -> Anchor:
         lowest, lag = self.encoder.lowest, self.encoder.state["fill_period"]
         given = self._before(origins, self.encoder.history, len(lowest))
-        _, level, scale = centred(fill(given, lag))
+        _, level, scale = centred(filled := fill(given, lag))
         lowest = np.where((given < 0).any(axis=-1, keepdims=True), -np.inf, lowest[:, None])
-        parts = level, scale, self._change(given, level, scale), lowest
+        parts = level, self._scales(filled, scale), self._change(given, level, scale), lowest
         return Anchor(*(part.mT for part in parts))
 
     def _change(self, given: Array, level: Array, scale: Array) -> Array:

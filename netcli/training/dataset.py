@@ -18,7 +18,7 @@ from netcli.features.base import Cells, Codec, Selection
 from netcli.features.dates import Date, dates_among
 from netcli.features.feature import Feature
 from netcli.features.images import Image
-from netcli.features.numbers import Scaling
+from netcli.features.outliers import Extreme, report, require_clear, set_aside
 from netcli.features.plain import refuse_first
 from netcli.features.remarks import Remarks
 from netcli.features.stored_pictures import GrowingPictures
@@ -30,7 +30,7 @@ from netcli.model.signature import Signature
 from netcli.notices import notify
 from netcli.spill import GrowingValues
 from netcli.training.examples import Examples, Targets, numbered
-from netcli.training.outliers import Outlier, find_outliers, leave_out
+from netcli.training.outliers import find_extremes
 
 _ROWS_JOINED = 2**12
 
@@ -60,6 +60,8 @@ class Dataset(NamedTuple):
     usable: Array  # For each row: whether any head has a target.
     present: Sequence[Array]  # For each head and usable row: whether that head has.
     strata: Array | None  # For each usable row: its class, where a split should mind them.
+    outliers: int = 0  # The rows that were set aside for one.
+    has_peaks: bool = False  # Whether an input explains some extreme targets.
 
     def groups(self, name: str) -> Array:
         """Each usable row's group, numbered from 0. A row with none is a group of its own."""
@@ -106,31 +108,32 @@ class Dataset(NamedTuple):
         batches = _scan(self.match, {0: self.match.column(name)}, "Reading", self.usable)
         return np.concatenate([convert(cells) for _, cells in batches])
 
-    def outliers(self, *, in_inputs: bool) -> list[Outlier]:
-        """Among the usable rows: in the number targets and, if asked, the number inputs."""
+    def extremes(self, *, in_inputs: bool) -> list[Extreme]:
+        """Judge those of the usable rows' number targets and, if asked, of their number inputs."""
         signature, selections = self.match.signature, [*self.match.inputs, *self.match.targets]
-        codecs: list[tuple[Any, Sizes | None]] = [
-            *((each.encoder if in_inputs else None, each.shape) for each in signature.features),
-            *((head.decoder, None) for head in signature.heads),
-        ]
-        read = {
-            at: selection
-            for at, ((codec, _), selection) in enumerate(zip(codecs, selections, strict=True))
-            if selection and isinstance(codec, Scaling) and codec.outliers == "drop"
-        }
+        read = {at: selection for at, selection in enumerate(selections) if selection}
+        inputs = {at: (each.encoder, each.shape) for at, each in enumerate(signature.features)}
+        heads = enumerate(signature.heads, len(inputs))
+        targets = {at: (head.decoder, None) for at, head in heads if at in read}
 
         def scan(keys: list[int]) -> Iterator[tuple[int, Cells]]:
             width = sum(read[at].values for at in keys)
             return _scan(self.match, {at: read[at] for at in keys}, "Checking", self.usable, width)
 
-        return find_outliers({at: codecs[at] for at in read}, scan, len(self.present[0]))
+        return find_extremes(inputs, targets, scan, len(self.present[0]), in_inputs=in_inputs)
 
     def without_outliers(self) -> "Dataset":
-        kept = leave_out(self.outliers(in_inputs=True), self.strata, len(self.present[0]))
+        require_clear(extremes := self.extremes(in_inputs=True))
+        kept = np.ones(len(self.present[0]), bool)
+        outliers = set_aside(extremes, len(kept))
+        fix = "Correct it or, if it is true, set outliers: keep."
+        report(outliers, f"so the row is left out. {fix}")
+        kept[[each.row for each in outliers]] = False
+        has_peaks = any(each.verdict == "explained" for each in extremes)
         usable, strata = self.usable.copy(), None if self.strata is None else self.strata[kept]
         usable[self.usable] = kept
         present = [each[kept] for each in self.present]
-        return self._replace(usable=usable, present=present, strata=strata)
+        return Dataset(self.match, usable, present, strata, len(outliers), has_peaks)
 
     def learn(self, keep: Array) -> Signature:
         """With each encoder and decoder fitted that was not yet, to the usable rows in `keep`."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from netcli.arrays import Array, Values, select
 from netcli.errors import NetcliError, quoted
+from netcli.features.outliers import report
 from netcli.heads.base import Estimates, Head, repeated
 from netcli.heads.scores import Scorer, Scores
 from netcli.model.blends import Blend, Outputs, members_in
@@ -21,7 +22,6 @@ from netcli.spec.sections import Training
 from netcli.training.dataset import Data, Dataset, survey
 from netcli.training.examples import Examples, Rows, Targets
 from netcli.training.objective import Objective
-from netcli.training.outliers import report
 
 
 class Fold(NamedTuple):
@@ -72,7 +72,8 @@ def evaluate_model(model: Model, signature: Signature, data: Data) -> Evaluation
     """Nothing is fitted. A net with no labels of its own takes positions from 0 as its labels."""
     match = match_scored(signature, data.source, data.targets)
     dataset = survey(match, [False] * len(model.heads))
-    report(dataset.outliers(in_inputs=False), "and it counts in these scores.")
+    suspects = [each for each in dataset.extremes(in_inputs=False) if each.verdict != "explained"]
+    report(suspects, "and it counts in these scores.")
     signature = dataset.match.signature
     rows = weighted_if_given(dataset, dataset.encode(signature), model.spec.training).every_row()
     dataset.require_aligned(rows.examples, model.network)

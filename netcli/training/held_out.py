@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from netcli.errors import quoted
+from netcli.errors import counted, quoted
 from netcli.heads import Head
 from netcli.heads.base import Estimates
 from netcli.heads.score_text import SCORE_NAMES
@@ -133,6 +133,8 @@ def meaning_of_scores(record: Mapping[str, Any]) -> str:
         order = quoted(settings["time"]) if "time" in settings else "the order of the rows"
         subject = f"later times, by {order}"
     text = f"These scores are for {subject}{', with 95% margins' * bool(record.get('margins'))}."
+    if split.get("outliers"):
+        text += f" They leave out {counted(split['outliers'], 'outlier')}."
     if split.get("copies"):
         text += f" Repeated rows ({split['copies']:,}) stayed in their originals' folds."
     return text + " The model was then trained again on every row." * bool(record.get("refit"))

@@ -116,6 +116,7 @@ def learn(match: Match, are_new: Sequence[bool], training: Training, spec: Spec)
     times = dataset.times(training.time) if training.time else None
     groups = dataset.groups(training.group) if training.group else None
     split = split_rows(len(dataset.present[0]), dataset.strata, training, members, groups, times)
+    split = split._replace(outliers=dataset.outliers, has_peaks=dataset.has_peaks)
     signature = dataset.learn(split.teaching)
     return Learned(dataset, split, replace(signature, decimal_marks=dataset.match.decimal_marks()))
 

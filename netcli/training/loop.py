@@ -71,7 +71,11 @@ class Member:
         net = Inference(
             self._stepper.network, self._stepper.parameters.tensors, tensors_change=True
         )
-        self._validation = Validation(self._objective, net, *prepared.held_out(index), cluster)
+        # A fold with no peak would choose an epoch from before the peaks were learned.
+        self._stops_early = stops = not prepared.split.has_peaks
+        self._validation = Validation(
+            self._objective, net, *prepared.held_out(index), cluster, stops_early=stops
+        )
         self._current = self._stepper.parameters.changing()
         self._best = {name: array.copy() for name, array in self._current.items()}
         is_averaged = self._settings.section.averaging > 0
@@ -174,7 +178,7 @@ class Member:
         counters.history.append(Epoch(loss, held_out))
         best = counters.history[counters.best_epoch - 1].validation_loss
         best = best if counters.best_epoch else self._to_beat
-        if held_out is None or best is None or held_out < best:
+        if held_out is None or best is None or held_out < best or not self._stops_early:
             counters.best_epoch = len(counters.history)
             for name, array in self._current.items():
                 self._best[name][...] = array

@@ -167,7 +167,8 @@ def prepare(
     marks = dataset.match.decimal_marks()
     model = replace(model, signature=replace(model.signature, decimal_marks=marks))
     objective = Objective(model.heads, Rows(examples, split.rows(0, held_out=False)))
-    held_out = _encoded(validation, model) if validation else None
+    held_out, outliers = _encoded(validation, model) if validation else (None, split.outliers)
+    split = split._replace(outliers=outliers)
     refit = _refit(start, asked, data, overrides, settings, split, (learned, encoded))
     return Prepared(model, network, objective, settings, examples, split, held_out, refit, known)
 
@@ -256,12 +257,13 @@ def _require_targets(
             )
 
 
-def _encoded(data: Data, model: Model) -> Examples:
+def _encoded(data: Data, model: Model) -> tuple[Examples, int]:
+    """A validation file's examples, and how many of its rows were set aside as outliers."""
     match = match_scored(model.signature, data.source, data.targets)
     dataset = survey(match, [False] * len(model.heads)).without_outliers()
     examples = dataset.encode(model.signature)
     dataset.require_aligned(examples, model.network)
-    return weighted_if_given(dataset, examples, model.spec.training)
+    return weighted_if_given(dataset, examples, model.spec.training), dataset.outliers
 
 
 def _learning_positions(model: Model, network: Network, position: int) -> list[Positions]:

@@ -1,6 +1,6 @@
 """A series as examples: its windows, and which of them are held out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, cast
@@ -14,18 +14,17 @@ from netcli.engine.network import Node
 from netcli.engine.parameters import arranged
 from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.features.base import Cells
-from netcli.features.outliers import fences
-from netcli.features.statistics import RowSample
 from netcli.layers.autoregression import Autoregression
 from netcli.layers.containers import Branching
 from netcli.model.columns import find_columns, names_of
-from netcli.model.forecast import channels_of, head_of, read_series
+from netcli.model.forecast import channels_of, read_series
 from netcli.model.model import Model
 from netcli.model.signature import Signature
 from netcli.notices import notify
 from netcli.series import learning
 from netcli.series.encoder import encoder_of, window_feature
 from netcli.series.grid import Grid
+from netcli.series.outliers import relative_range
 from netcli.series.regression import fit_autoregression
 from netcli.series.table import SeriesTable
 from netcli.series.times import has_clock, has_zone, read_times
@@ -33,7 +32,6 @@ from netcli.series.windows import GatheredTargets, Windows
 from netcli.spec.sections import Training
 from netcli.training.dataset import Data
 from netcli.training.examples import Examples, Targets
-from netcli.training.outliers import Outlier, report
 from netcli.training.split import BLOCKS, EVERYBODY, NOBODY, Split
 
 _HELD_OUT = 0.15
@@ -56,11 +54,8 @@ def windows_of(examples: Examples) -> Windows:
 def learn_series(signature: Signature, data: Data, training: Training) -> LearnedSeries:
     """Split the windows by time, and fit the encoder to the rows before the held-out ones."""
     signature, others = _with_columns(signature, data, training)
-    encoder, head = encoder_of(signature.features[0]), head_of(signature)
-    table, targets, match = read_series(signature, data.source, others)
-    if head.decoder.outliers == "drop":
-        consequence = "so it counts as a blank. Correct it or, if it is true, set outliers: keep."
-        targets[_outliers(table, targets, head.targets, consequence)] = np.nan
+    encoder = encoder_of(signature.features[0])
+    table, targets, match, outliers = read_series(signature, data.source, others, is_training=True)
     encoder = encoder if encoder.is_fitted else learning.with_history(encoder, table, targets)
     grid = encoder.grid(table, targets)
     cutoff, old, new = _split(grid, encoder.history, training.validation, table)
@@ -71,7 +66,9 @@ def learn_series(signature: Signature, data: Data, training: Training) -> Learne
     until = max(
         float(grid.times.instants[trained].max()), encoder.state.get("trained_until", -np.inf)
     )
-    encoder = encoder.replace(state={**encoder.state, "trained_until": until})
+    old_targets = np.where(is_old[grid.cells, None], targets, np.nan)
+    extent = relative_range(table, old_targets, encoder.state.get("range", ()))
+    encoder = encoder.replace(state={**encoder.state, "trained_until": until, "range": extent})
     signature = replace(signature, features=[window_feature(encoder)])
     channels = channels_of(signature, table, grid)
     share = (encoder.series.max_windows or np.inf) / (len(old) + len(new))
@@ -83,7 +80,7 @@ def learn_series(signature: Signature, data: Data, training: Training) -> Learne
     windows = Windows(channels, np.append(old, new), np.vstack(units), _names(table, grid), cutoff)
     folds = np.repeat(np.array([NOBODY, EVERYBODY], np.int8), [len(old), len(new)])
     blocks = np.append(0 * old, np.arange(len(new)) * BLOCKS // max(len(new), 1)).astype(np.int8)
-    split = Split(folds, blocks, training.seed, "time")
+    split = Split(folds, blocks, training.seed, "time", outliers=outliers)
     signature = replace(signature, decimal_marks=match.decimal_marks())
     return LearnedSeries(signature, examples_of(windows), split)
 
@@ -121,21 +118,6 @@ def _require_one_file(data: Data) -> None:
     if data.targets:
         message = "a series has its targets beside its times, so this file has no use. Join them."
         raise NetcliError(message, data.targets.name)
-
-
-def _outliers(table: SeriesTable, targets: Array, names: Sequence[str], consequence: str) -> Array:
-    """Which values lie far from all the others of their column. They are named in notices."""
-    sample = RowSample(len(targets))
-    sample.add(targets)
-    low, high = fences(sample)
-    is_far = (targets < low) | (targets > high)
-    facts = (
-        f"{table.place(row)}: column {quoted(names[at])} holds {targets[row, at]:.10g}, far from "
-        "all its other values"
-        for row, at in np.argwhere(is_far)
-    )
-    report([Outlier(0, 0, fact) for fact in facts], consequence)
-    return np.asarray(is_far)
 
 
 def _split(
@@ -202,8 +184,9 @@ def scored_examples(
     """The windows whose answers all lie from `start` to `end`."""
     _require_one_file(data)
     encoder = encoder_of(signature.features[0])
-    table, targets, _ = read_series(signature, data.source)
-    _outliers(table, targets, signature.target_names, "and it counts in these scores.")
+    table, targets, _, outliers = read_series(signature, data.source)
+    if outliers:
+        notify(f"{data.source.name}: these scores leave out {counted(outliers, 'outlier')}.")
     grid = encoder.grid(table, targets)
     origins = grid.origins(encoder.history if start is None else 1)
     if start is not None:

@@ -28,6 +28,8 @@ class Split(NamedTuple):
     by: Literal["rows", "groups", "time"] = "rows"
     fold_count: int = 1
     copies: int = 0  # The rows that repeat another, and follow it into its fold.
+    outliers: int = 0  # Those that were set aside, and so are missing from the scores.
+    has_peaks: bool = False  # Whether an input explains some extreme targets.
 
     def rows(self, member: int | None, *, held_out: bool) -> Array:
         """With no `member`, those that all hold out, or the rest."""
@@ -115,7 +117,9 @@ def with_copies_together(
     groups = np.unique(originals, return_inverse=True)[1]
     with listening(lambda _: None):
         dealt = split_rows(len(groups), strata, training, split.fold_count, groups)
-    return dealt._replace(by="rows", copies=copies)
+    return split._replace(
+        folds=dealt.folds, blocks=dealt.blocks, fold_count=dealt.fold_count, copies=copies
+    )
 
 
 def random_blocks(rows: int) -> Array:

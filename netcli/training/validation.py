@@ -33,9 +33,17 @@ def mean_loss(objective: Objective, net: Inference, rows: Rows, cluster: Cluster
 
 class Validation:
     def __init__(
-        self, objective: Objective, net: Inference, rows: Rows, blocks: Array, cluster: Cluster
+        self,
+        objective: Objective,
+        net: Inference,
+        rows: Rows,
+        blocks: Array,
+        cluster: Cluster,
+        *,
+        stops_early: bool,
     ) -> None:
         self._objective, self._net, self._rows, self._cluster = objective, net, rows, cluster
+        self._stops_early = stops_early  # Or else the latest epoch is the one to score.
         self._lowest = np.full(2, np.inf)  # The loss of each half.
         self.outputs: Sequence[Values] = ()  # For each head, unless the rows are many.
         count, targets = len(rows.positions), rows.examples._replace(inputs=[])
@@ -64,7 +72,8 @@ class Validation:
                 sums[half] = self._objective.sums([select(y, rows) for y in outputs], targets)
         sums = self._cluster.agree(sums)  # Processors of different kinds may round apart.
         for half, loss in enumerate(map(self._objective.value, sums)):
-            if loss <= self._lowest[half]:  # An empty half chooses the latest epoch.
+            # An empty half chooses the latest epoch.
+            if loss <= self._lowest[half] or not self._stops_early:
                 self._lowest[half] = loss
                 for kept, fresh in zip(self.outputs, outputs, strict=True):
                     others = self._parity != half

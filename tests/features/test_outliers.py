@@ -1,15 +1,24 @@
-"""A mistyped number does little harm, and a heavy tail is left whole."""
+"""A mistyped number does little harm, while true peaks and heavy tails are left whole."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from netcli.features.outliers import fences
+import netcli
+from netcli.errors import NetcliError
+from netcli.features.outliers import Fences
 from netcli.features.statistics import RowSample, Statistics, quantiles
+from netcli.notices import listening
 from tests.shell import FEW_MEMBERS, write, write_table
 
 PLAIN = "input: {encoder: number}\nlayers: [16, relu, linear]\noutput: {target: y}\n"
+
+
+def with_policy(policy):
+    codec = f"{{type: number, outliers: {policy}}}"
+    return PLAIN.replace("number", codec).replace("target: y", f"target: y, decoder: {codec}")
 
 
 def table(rows, seed=0):
@@ -21,8 +30,10 @@ def table(rows, seed=0):
 def flagged(values, rows=None):
     sample = RowSample(rows or len(values))
     sample.add(values)
-    low, high = fences(sample)
-    return (values < low) | (values > high)
+    found = np.zeros(values.shape, bool)
+    for row, column, *_ in Fences(sample).beyond(values):
+        found[row, column] = True
+    return found
 
 
 def fresh_r2(cli):
@@ -31,18 +42,26 @@ def fresh_r2(cli):
 
 
 @pytest.mark.parametrize("column", ["a", "y"])
-@pytest.mark.parametrize(("rows", "wild"), [(80, [3]), (600, [3, 100, 599])])
-def test_wild_cells_are_named_and_harm_nothing(cli, column, rows, wild):
+@pytest.mark.parametrize(
+    ("rows", "wild", "policy"),
+    [(80, [3], "auto"), (600, [599], "auto"), (600, [3, 100, 599], "drop")],
+)
+def test_wild_cells_are_named_and_harm_nothing(cli, column, rows, wild, policy):
     columns = table(rows)
     columns[column][wild] *= 10_000
     write_table("data.csv", **columns)
-    write("net.yaml", PLAIN + "training: {split: last, epochs: 100}")  # The last is held out.
-    notices = cli("train net.yaml data.csv").stderr
+    write(
+        "net.yaml", with_policy(policy) + "training: {split: last, epochs: 100}"
+    )  # The last is held out.
+    result = cli("train net.yaml data.csv")
+    notices = result.stderr
+    assert f"They leave out {len(wild)} outlier" in result.stdout
     for row in wild:
         assert f'data.csv:{row + 2}: column "{column}" holds' in notices
     assert fresh_r2(cli) > 0.97
     assert cli.json("info net.safetensors --json")["training"]["scores"]["r2"] > 0.97
-    assert "far outside" in cli("run net.safetensors", input="a,b\n5000,0\n").stderr
+    notice = cli("run net.safetensors", input="a,b\n50,0\n5000,0\n").stderr
+    assert "far outside the training range, at standard input:3" in notice
 
 
 @pytest.mark.parametrize("column", ["a", "y"])
@@ -131,3 +150,79 @@ def test_copies_of_a_mistyped_row_count_as_one(cli):
     write("line.yaml", {"input": {"encoder": "number"}, "layers": ["linear"]})
     result = cli("train line.yaml copies.csv --target y --epochs 1")
     assert result.stderr.count("far from all its other values") == 8
+
+
+ROWS = np.arange(400)
+
+
+def left_out(columns, encoders=None):
+    """The rows that training sets aside, by its notices and by its count of rows."""
+    encoders = dict.fromkeys(columns.keys() - {"y"}, "number") | (encoders or {})
+    inputs = [{"columns": name, "encoder": encoders[name]} for name in sorted(encoders)]
+    spec = {"input": inputs, "layers": ["linear"], "output": {"target": "y"}}
+    with listening((notices := []).append):
+        model = netcli.train(spec, columns, epochs=1)
+    rows = [int(row) - 1 for row in re.findall(r"row (\d+): .* left out", "\n".join(notices))]
+    assert model.training["rows"] == len(columns["y"]) - len(rows)
+    return rows
+
+
+def changed(**cells):
+    columns = table(len(ROWS))
+    for name, values in cells.items():
+        columns[name][list(values)] = list(values.values())
+    return columns
+
+
+@pytest.mark.parametrize("peaks", [[3e5], [3e5, 2e5], [2e4, 3e5, 9e6], [-3e5, -2e5], [3e5] * 5])
+def test_peaks_that_another_column_explains_are_data(peaks):
+    columns, is_peak = changed(y=dict(enumerate(peaks))), len(peaks) > ROWS
+    assert not left_out(columns | {"flag": is_peak * 1})
+    cause = np.where(is_peak, "fire", np.resize(["theft", "water"], len(ROWS)))
+    assert not left_out(columns | {"cause": cause}, {"cause": "class"})
+    assert not left_out(columns | {"a": np.where(is_peak, columns["y"] / 2, columns["a"])})
+
+
+def test_peaks_on_one_date_of_the_year_are_data():
+    days = np.datetime64("2021-01-01") + ROWS
+    assert not left_out(changed(y={9: 3e5, 374: 2e5}) | {"day": days}, {"day": "date"})
+
+
+def test_three_peaks_that_agree_are_data_and_a_typo_beyond_them_is_not():
+    peaks = {5: 3e4, 50: 2e4, 300: 4e4}
+    assert not left_out(changed(y=peaks))
+    assert left_out(changed(y=peaks | {7: 5e8})) == [7]
+
+
+def test_a_common_flag_or_a_rare_label_among_many_explains_nothing():
+    columns = changed(y={0: 3e5}) | {"promo": (ROWS % 50 == 0) * 1, "town": ROWS.clip(max=30)}
+    assert left_out(columns, {"town": "class"}) == [0]
+
+
+def test_typos_in_different_columns_and_codes_are_set_aside():
+    assert left_out(changed(a={3: 5e5}, y={8: 7e5, 9: -7e5})) == [3, 8, 9]
+    codes = dict.fromkeys(range(8), -9999)
+    assert left_out(changed(y=codes)) == left_out(changed(a=codes, y=codes)) == list(codes)
+
+
+@pytest.mark.parametrize("second", [2e5, 8e7])
+def test_two_unexplained_extremes_stop_training(second):
+    with pytest.raises(NetcliError, match=r"row 4: .* at data: row 9.*outliers: keep.*: drop"):
+        left_out(changed(y={3: 1e5, 8: second}))
+
+
+def test_true_peaks_are_predicted_at_their_size_and_count_in_the_scores():
+    columns = changed(y={5: 28e3, 50: 25e3, 300: 31e3})
+    columns["fire"] = (columns["y"] > 1000) * 1
+    model = netcli.train(netcli.draft(columns, target="y").replace(ensemble=5), columns)
+    predictions = netcli.predict(model, columns)["prediction"]
+    assert model.training["scores"]["rows"] == len(ROWS)
+    assert predictions[[5, 50, 300]] == pytest.approx([28e3, 25e3, 31e3], rel=0.15)
+    assert predictions.sum() == pytest.approx(columns["y"].sum(), rel=0.05)
+
+
+def test_a_validation_file_keeps_a_peak_like_those_of_training(cli):
+    write_table("data.csv", **changed(y={5: 3e4, 50: 2e4, 300: 4e4}))
+    write_table("other.csv", **changed(y={7: 3e4})), write("net.yaml", PLAIN)
+    cli("train net.yaml data.csv --validation other.csv --epochs 1")
+    assert cli.json("info net.safetensors --json")["training"]["validation_rows"] == len(ROWS)
