@@ -31,6 +31,7 @@ from netcli.notices import notify
 from netcli.spill import GrowingValues
 from netcli.training.examples import Examples, Targets, numbered
 from netcli.training.outliers import find_extremes
+from netcli.training.split import Times
 
 _ROWS_JOINED = 2**12
 
@@ -76,15 +77,17 @@ class Dataset(NamedTuple):
         groups[groups < 0] = len(numbers) + np.arange(np.count_nonzero(groups < 0))
         return np.unique(groups, return_inverse=True)[1]
 
-    def times(self, name: str) -> Array:
+    def times(self, name: str) -> Times:
         """Each usable row's number or date, with NaN for a blank."""
         with suppress(NetcliError):
-            return self._read(name, lambda cells: cells.batch.numbers(cells.columns)[:, 0])
+            numbers = self._read(name, lambda cells: cells.batch.numbers(cells.columns)[:, 0])
+            return Times(numbers, are_dates=False)
         features = self.match.signature.features
         encoders = (each.encoder for each in features if name in each.columns)
         date = next((each for each in encoders if isinstance(each, Date)), Date())
         read = partial(dates_among, date.missing_words, format=date.format, usual=None)
-        return self._read(name, lambda cells: read(cells.batch, cells.columns[0]).seconds)
+        seconds = self._read(name, lambda cells: read(cells.batch, cells.columns[0]).seconds)
+        return Times(seconds, are_dates=True)
 
     def weighted(self, examples: Examples, name: str | None) -> Examples:
         """With the row weights in this column, if any, scaled to a mean of 1."""

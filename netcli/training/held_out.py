@@ -23,6 +23,7 @@ _MARGIN_ROWS, _MARGIN_VALUES = 5000, 2**17
 _FEWEST_ROWS, _FEWEST_BLOCKS = 20, 3
 # The two-sided 95% points of Student's t, from 2 degrees of freedom to 9.
 _STUDENT = (4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26)
+_SECONDS = {"day": 86_400, "hour": 3600, "minute": 60}
 
 
 class HeldOut:
@@ -121,6 +122,20 @@ def _margins(scored: Sequence[Scores], factor: float, rows: int) -> Scores:
     return margins
 
 
+def _how_far(amount: float, unit: str | None) -> str:
+    """Say how far ahead the validation rows of a split by time reached."""
+    if unit == "step":
+        return f"They cover forecasts of up to {counted(int(amount), unit)} ahead."
+    if unit == "second":
+        unit = next((name for name, size in _SECONDS.items() if amount >= 2 * size), unit)
+        amount /= _SECONDS.get(unit, 1)
+    span = counted(round(amount), unit) if unit else f"{amount:,.10g}"
+    return (
+        f"The validation rows reach {span} past the training rows; further ahead, errors may be "
+        "larger."
+    )
+
+
 def meaning_of_scores(record: Mapping[str, Any]) -> str:
     """What the scores of a training record estimate, in a sentence or two."""
     split, settings = record["split"], record["settings"]
@@ -135,6 +150,10 @@ def meaning_of_scores(record: Mapping[str, Any]) -> str:
     text = f"These scores are for {subject}{', with 95% margins' * bool(record.get('margins'))}."
     if split.get("outliers"):
         text += f" They leave out {counted(split['outliers'], 'outlier')}."
+    if reach := split.get("reach"):
+        text += f" {_how_far(**reach)}"
     if split.get("copies"):
-        text += f" Repeated rows ({split['copies']:,}) stayed in their originals' folds."
+        text += (
+            f" Duplicates, exact or near ({split['copies']:,}), stayed in their originals' folds."
+        )
     return text + " The model was then trained again on every row." * bool(record.get("refit"))

@@ -52,6 +52,7 @@ def record_of(
             "is_clean": is_clean,
             "by": prepared.split.by,
             "copies": prepared.split.copies,
+            "reach": prepared.split.reach and prepared.split.reach._asdict(),
             "outliers": prepared.split.outliers,
         },
         "refit": False,

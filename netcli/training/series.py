@@ -32,7 +32,7 @@ from netcli.series.windows import GatheredTargets, Windows
 from netcli.spec.sections import Training
 from netcli.training.dataset import Data
 from netcli.training.examples import Examples, Targets
-from netcli.training.split import BLOCKS, EVERYBODY, NOBODY, Split
+from netcli.training.split import BLOCKS, EVERYBODY, NOBODY, Reach, Split
 
 _HELD_OUT = 0.15
 
@@ -80,7 +80,9 @@ def learn_series(signature: Signature, data: Data, training: Training) -> Learne
     windows = Windows(channels, np.append(old, new), np.vstack(units), _names(table, grid), cutoff)
     folds = np.repeat(np.array([NOBODY, EVERYBODY], np.int8), [len(old), len(new)])
     blocks = np.append(0 * old, np.arange(len(new)) * BLOCKS // max(len(new), 1)).astype(np.int8)
-    split = Split(folds, blocks, training.seed, "time", outliers=outliers)
+    split = Split(
+        folds, blocks, training.seed, "time", reach=Reach(grid.horizon, "step"), outliers=outliers
+    )
     signature = replace(signature, decimal_marks=match.decimal_marks())
     return LearnedSeries(signature, examples_of(windows), split)
 

@@ -18,6 +18,20 @@ _MOST_HELD_OUT = 100_000
 _ROWS_AT_ONCE = 2**20  # So that no step needs much memory.
 
 
+class Times(NamedTuple):
+    """Each row's time, with NaN where it is missing."""
+
+    values: Array
+    are_dates: bool  # Then they are in seconds.
+
+
+class Reach(NamedTuple):
+    """How far the newest validation row lies past the newest training row."""
+
+    amount: float
+    unit: Literal["second", "row", "step"] | None  # None for a column of numbers.
+
+
 class Split(NamedTuple):
     folds: Array  # For each row: the fold that holds it out, or NOBODY or EVERYBODY.
     blocks: (
@@ -28,6 +42,7 @@ class Split(NamedTuple):
     by: Literal["rows", "groups", "time"] = "rows"
     fold_count: int = 1
     copies: int = 0  # The rows that repeat another, and follow it into its fold.
+    reach: Reach | None = None  # Of a split by time.
     outliers: int = 0  # Those that were set aside, and so are missing from the scores.
     has_peaks: bool = False  # Whether an input explains some extreme targets.
 
@@ -56,7 +71,7 @@ def split_rows(
     training: Training,
     members: int,
     groups: Array | None = None,
-    times: Array | None = None,
+    times: Times | None = None,
 ) -> Split:
     """Each array has a value for each row: its class, its group from 0, or its time."""
     by_order = times is not None or training.split == "last"
@@ -70,9 +85,9 @@ def split_rows(
     if rows < (2 if by_order else max(members, 2)):
         raise NetcliError(f"{counted(rows, 'row')} cannot be split. Pass --validation 0.")
     if by_order:
-        newest = _newest(rows, times, fraction, training)
+        newest = _newest(rows, times.values if times else None, fraction, training)
         folds[newest], blocks[newest] = EVERYBODY, np.arange(len(newest)) * BLOCKS // len(newest)
-        return Split(folds, blocks, training.seed, "time")
+        return Split(folds, blocks, training.seed, "time", reach=_reach(folds, times))
     if units < 2:
         message = f"column {quoted(training.group)} names just one group, so none can be held out."
         raise NetcliError(f"{message} Remove `group`.", training.place("group"))
@@ -150,6 +165,13 @@ def _newest(rows: int, times: Array | None, fraction: float, training: Training)
     count = min(count, len(later))
     newest = np.flatnonzero(times >= np.partition(later, -count)[-count])
     return newest[np.argsort(times[newest], kind="stable")]
+
+
+def _reach(folds: Array, times: Times | None) -> Reach:
+    if times is None:
+        return Reach(int(np.count_nonzero(folds != NOBODY)), "row")
+    amount = float(np.nanmax(times.values)) - float(np.nanmax(times.values[folds == NOBODY]))
+    return Reach(amount, "second" if times.are_dates else None)
 
 
 def _deal(

@@ -116,3 +116,30 @@ def test_a_reconstruction_of_noise_gets_the_verdict(cli, random):
 )
 def test_a_margin_is_written_like_its_score(key, score, margin, text):
     assert f"{shown(key, score)} {shown_margin(key, margin, score)}" == text
+
+
+@pytest.mark.parametrize(
+    ("times", "span"),
+    [
+        (np.datetime64("2024-01-01") + np.arange(200), "40 days"),
+        (np.datetime64("2024-01-01T00:00") + 15 * np.arange(200), "10 hours"),
+        (1900 + np.arange(200) // 2, "20"),
+        (None, "40 rows"),
+    ],
+    ids=["dates", "times", "numbers", "order"],
+)
+def test_a_split_by_time_says_how_far_ahead_it_reached(cli, random, times, span):
+    x, y = random.normal(size=(2, 200))
+    when = {} if times is None else {"when": random.permutation(times).astype(str)}
+    write_table("x.csv", x=x, y=y, **when)
+    training = {"time": "when"} if when else {"split": "last"}
+    write("net.yaml", {"layers": ["linear"], "training": training})
+    summary = cli("train net.yaml x.csv --target y --epochs 1 --refit").stdout
+    assert f"The validation rows reach {span} past the training rows" in summary
+
+
+def test_a_forecast_says_how_far_ahead_it_was_scored(cli, random):
+    days = (np.datetime64("2024-01-01") + np.arange(200)).astype(str)
+    write_table("x.csv", day=days, y=random.normal(size=200).cumsum())
+    cli("new x.csv --target y --time day --horizon 7 -o net.yaml")
+    assert "forecasts of up to 7 steps ahead" in cli("train net.yaml x.csv --epochs 1").stdout
