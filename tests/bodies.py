@@ -10,11 +10,14 @@ from netcli.api.replies import Replier
 JSON, FORM = "application/json", "application/x-www-form-urlencoded"
 
 
+def replier(model, **options):
+    answerer = Answerer(netcli.load(model), AnswerOptions(**options))
+    return Replier(answerer, netcli.ReadOptions(), strict=False, verbatim=False)
+
+
 def reply(model, body, content_type=JSON):
-    answerer = Answerer(netcli.load(model), AnswerOptions())
-    replier = Replier(answerer, netcli.ReadOptions(), strict=False, verbatim=False)
     body = json.dumps(body, default=str) if isinstance(body, dict | list) else body
-    pieces = replier(body.encode() if isinstance(body, str) else body, content_type).pieces
+    pieces = replier(model)(body.encode() if isinstance(body, str) else body, content_type).pieces
     return b"".join(pieces).decode()
 
 

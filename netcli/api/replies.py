@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import re
 from collections.abc import Generator, Mapping
 from email.message import Message
@@ -12,6 +13,7 @@ from urllib.parse import unquote_plus
 
 from netcli.api.answers import Answerer
 from netcli.api.forms import Part, multipart_parts, urlencoded_parts
+from netcli.arrays import is_image, is_varying, value_count
 from netcli.data.images import is_picture
 from netcli.data.names import name_key
 from netcli.data.opening import open_text
@@ -19,7 +21,12 @@ from netcli.data.source import ReadOptions
 from netcli.data.writers import open_writer
 from netcli.errors import NetcliError, quoted
 from netcli.features.images import Image
+from netcli.kernels.threads import PASS
+from netcli.layers.attention import Attention
+from netcli.layers.embedding import Embedding
+from netcli.layers.recurrent import Recurrent
 from netcli.model.headerless import expected_columns
+from netcli.model.model import Model
 from netcli.model.values import JSON_START, parse_value, source_of_value
 from netcli.notices import refusing_notices
 
@@ -37,6 +44,8 @@ _AS_TABLE = "For a table, set Content-Type to text/csv or application/jsonl."
 _FIRST_FIELD = re.compile(r"[\w.~%+*\[\]-]++=(?!=*\s*\Z)")  # Base64 may end in = too.
 _ENCODED_TEXT = re.compile(r"[\w.~%+*-]+", re.ASCII)
 _LONGEST_HEADER = 4096
+_FLAT_OBJECT = re.compile(rb"\{[^\[{]*")
+_QUICK_BYTES, _QUICK_MULTIPLY_ADDS = 4096, 20_000_000
 
 
 class Reply(NamedTuple):
@@ -60,6 +69,16 @@ class Replier:
         images = [each for each in self.model.features if isinstance(each.encoder, Image)]
         self._image_columns = {name_key(name) for each in images for name in each.columns}
         self._reads_one_image = len(images) == len(self.model.features)
+        is_plain = not (images or self.model.spec.series or answerer.options.explain)
+        self._most_quick_bytes = _most_quick_bytes(self.model) if is_plain else 0
+
+    def is_quick(self, body: bytes | bytearray, content_type: str) -> bool:
+        """Whether the body is one example, and the net's size bounds its cost to milliseconds."""
+        return (
+            len(body) <= self._most_quick_bytes
+            and bool(_FLAT_OBJECT.fullmatch(body))
+            and content_type in (_JSON, _URLENCODED, "")
+        )
 
     def __call__(self, body: bytes, content_type: str) -> Reply:
         media_type, parameters = _parsed(content_type)
@@ -73,8 +92,8 @@ class Replier:
                 read = read._replace(delimiter="\t")
             return Reply(reply_type, self._table(body, read, reply_type == _CSV))
         is_json = media_type == _JSON or media_type.endswith("+json")
-        is_image = media_type.startswith("image/") or (not is_json and is_picture(body))
-        if is_image and self._reads_one_image:
+        is_file = media_type.startswith("image/") or (not is_json and is_picture(body))
+        if is_file and self._reads_one_image:
             return self._for_value(_as_cell(body))
         if not body.strip():
             raise NetcliError("the body is empty. Send JSON, or CSV as text/csv.", _NAME)
@@ -114,9 +133,9 @@ class Replier:
             return self._for_uploads(uploads + [part for part in others if part not in uploads])
         columns: dict[str, list[str]] = {}
         for part in parts:
-            is_image = part.filename and name_key(part.name) in self._image_columns
+            is_file = part.filename and name_key(part.name) in self._image_columns
             charset = _parsed(part.content_type)[1].get("charset")
-            cell = _as_cell(part.content) if is_image else _decoded(part.content, charset)
+            cell = _as_cell(part.content) if is_file else _decoded(part.content, charset)
             columns.setdefault(part.name, []).append(cell)
         row = {name: cells if len(cells) > 1 else cells[0] for name, cells in columns.items()}
         return self._for_value(row)
@@ -167,6 +186,25 @@ class Replier:
                 written.seek(0)
                 written.truncate()
         writer.finish()
+
+
+def _most_quick_bytes(model: Model) -> int:
+    """The longest example that is surely quick, given that a text has at most a step a byte."""
+    fixed = per_step = 0
+    for part in model.parts:
+        for node in part.network.nodes():
+            if isinstance(node.layer, Attention | Recurrent) or is_image(node.input):
+                return 0
+            weights = sum(slot.size for slot in part.network.slots_of(node))
+            work = PASS * value_count(node.output)
+            if not isinstance(node.layer, Embedding):
+                sizes = [size for size in node.input if size > 0] or [1]
+                work += weights * math.prod(sizes) // min(sizes)  # Once for each position.
+            if is_varying(node.input):
+                per_step += work * part.size
+            else:
+                fixed += work * part.size
+    return min((_QUICK_MULTIPLY_ADDS - fixed) // max(per_step, 1), _QUICK_BYTES)
 
 
 @lru_cache(maxsize=16)

@@ -119,7 +119,7 @@ class _Job:
 
 
 class _Predictions:
-    """The endpoint /predict: a bounded queue before threads that do all of the computing."""
+    """The endpoint /predict: a bounded queue before the threads that compute."""
 
     def __init__(self, replier: Replier) -> None:
         self._replier, self._jobs = replier, set[_Job]()
@@ -135,11 +135,14 @@ class _Predictions:
         _require_plain(request)
         with self._queued() as job, suppress(ClientDisconnect):
             await self._receive_body(request, job)
-            is_large = job.body_bytes > _LARGE_BODY_BYTES
-            threads = self._thread_for_large if is_large else self._threads
             content_type = request.headers.get("content-type", "")
-            job.work = threads.submit(self._response, job, content_type)
-            response = await _unless_disconnected(job.work, receive)
+            if self._replier.is_quick(job.body, content_type):  # A thread would add a third.
+                response = self._response(job, content_type)
+            else:
+                is_large = job.body_bytes > _LARGE_BODY_BYTES
+                threads = self._thread_for_large if is_large else self._threads
+                job.work = threads.submit(self._response, job, content_type)
+                response = await _unless_disconnected(job.work, receive)
             if len(response.body) <= _SMALL_BYTES or response.status_code != 200:
                 await response(scope, receive, send)
                 return

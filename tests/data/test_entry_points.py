@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import netcli
-from tests.bodies import FORM, JSON, form, multipart, reply
+from tests.bodies import FORM, JSON, form, multipart, replier, reply
 from tests.data.reading import notices
 from tests.shell import write
 
@@ -86,6 +86,23 @@ def test_a_text_comes_as_its_content_type_says(texts, sent, meant):
 def test_a_body_that_is_not_what_it_declares_is_refused(texts, sent, message):
     with pytest.raises(netcli.NetcliError, match=message):
         reply(texts, *sent)
+
+
+def test_only_one_example_for_a_small_net_counts_as_quick(texts, penguins):
+    def is_quick(model, body, **options):
+        return replier(model, **options).is_quick(json.dumps(body).encode(), JSON)
+
+    row = {"review": "loved it"}
+    assert is_quick(texts, row) and is_quick(penguins, row)
+    assert not is_quick(penguins, row, explain=1)
+    for body in ([row], {"review": ["a"]}, {"review": {"0": "a"}}, {"review": "a" * 5000}):
+        assert not is_quick(texts, body)
+    for input, layers in (
+        ({"encoder": {"type": "image", "size": [2, 2]}}, ["flatten"]),
+        ({"shape": ["varying", 2]}, [{"type": "gru", "size": 2}]),
+        ({"shape": [1000, 200]}, [200]),
+    ):
+        assert not is_quick(netcli.initialize({"input": input, "layers": layers}), row)
 
 
 def test_half_a_surrogate_pair_from_python_is_refused(texts):
