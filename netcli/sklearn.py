@@ -18,8 +18,9 @@ from netcli.api.predicting import predict
 from netcli.api.training import train
 from netcli.arrays import Array
 from netcli.data.columns import is_null, text_of
-from netcli.data.memory import by_title
+from netcli.data.memory import by_title, holds_pillow
 from netcli.data.names import canonical_label
+from netcli.data.pillow_cells import is_pillow, pixels_of
 from netcli.drafting.holding_out import HoldingOut
 from netcli.drafting.targets import Task
 from netcli.errors import NetcliError, extra, listed
@@ -28,6 +29,7 @@ from netcli.features.numbers import Scaling
 from netcli.heads.base import Decoder
 from netcli.heads.classes import ClassDecoder
 from netcli.heads.numbers import NumberDecoder
+from netcli.model.headerless import require_column_order
 from netcli.model.members import make_read_only
 from netcli.model.model import Model
 from netcli.notices import listening
@@ -175,18 +177,25 @@ class NetEstimator(BaseEstimator):
         ).spec()
 
     def _table(self, rows: Table) -> Table:
-        """Columns go by name if they have names now and had them in `fit`, and else by position."""
+        """Columns go by name if they have names of the kind that they had in `fit`."""
         if not self._reads_columns:
             return rows
-        columns = _columns_of(rows)
-        names = (_names_in(rows) or self._names) if self._names else range(1, len(columns) + 1)
+        columns, names = _columns_of(rows), _names_in(rows)
+        if not self._are_known(names):
+            names = self._names or list(map(str, range(1, len(columns) + 1)))
         return by_title(zip(names, columns, strict=True), "X")
+
+    def _are_known(self, names: list[str]) -> bool:
+        """Integers say nothing of the columns that text named, nor text of those of integers."""
+        return bool(names and self._names) and _are_numbers(names) == _are_numbers(self._names)
 
     def _answers(self, X: Table) -> dict[str, Any]:
         check_is_fitted(self)
         rows = X if _is_frame(X) and self._reads_columns else _as_array(X, fewest_rows=1)
         validate_data(self, X if _is_frame(X) else rows, reset=False, skip_check_array=True)
         with _in_sklearn_terms():
+            if not self._are_known(names := _names_in(X)):
+                require_column_order(names, "X")
             return predict(_in_double_precision(self.model_), self._table(rows))
 
 
@@ -324,10 +333,13 @@ def _is_frame(X: Table) -> bool:
     return hasattr(X, "columns")
 
 
-def _names_in(rows: Table) -> list[str] | None:
-    """To scikit-learn, only text is a name."""
-    names = list(getattr(rows, "column_names", rows.columns)) if _is_frame(rows) else []
-    return names if names and all(isinstance(name, str) for name in names) else None
+def _names_in(rows: Table) -> list[str]:
+    """As text. scikit-learn checks only names that are text, and takes integers by position."""
+    return list(map(str, getattr(rows, "column_names", rows.columns))) if _is_frame(rows) else []
+
+
+def _are_numbers(names: list[str]) -> bool:
+    return all(map(str.isdecimal, names))
 
 
 def _columns_of(rows: Table) -> list[Any]:
@@ -335,7 +347,7 @@ def _columns_of(rows: Table) -> list[Any]:
         return list(rows.T) if rows.ndim == 2 else [rows]
     if hasattr(rows, "items"):
         return [column for _, column in rows.items()]
-    return [rows[name] for name in _names_in(rows) or ()]
+    return [rows[name] for name in _names_in(rows)]
 
 
 def _taken(rows: Table, chosen: Array) -> Table:
@@ -343,8 +355,9 @@ def _taken(rows: Table, chosen: Array) -> Table:
 
 
 def _as_array(X: Table, fewest_rows: int) -> Array:
+    has_images = isinstance(X, list) and holds_pillow(X)
     array: Array = check_array(
-        X,
+        [pixels_of(each) if is_pillow(each) else each for each in X] if has_images else X,
         dtype=None,
         ensure_all_finite="allow-nan",
         allow_nd=True,

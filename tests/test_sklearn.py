@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -155,3 +156,24 @@ def test_a_regressor_learns_from_every_row(spec):
     assert fitted.predict([[-2, 0]]) < 0
     y[[3, 4]] = 1e5, 1e9
     assert NetRegressor(spec, **QUICK).fit(X, y).model_.training["rows"] == len(y)
+
+
+def test_integer_column_names_are_matched_by_name_or_refused():
+    x = np.random.default_rng(0).normal(size=(60, 3))
+    frame, y = pd.DataFrame(x), x[:, 0] + x[::-1, 1]
+    named, unnamed = (NetRegressor(epochs=1, ensemble=1).fit(each, y) for each in (frame, x))
+    for same in (frame[[2, 0, 1]], x):
+        np.testing.assert_allclose(named.predict(same), named.predict(frame))
+    np.testing.assert_allclose(unnamed.predict(frame), unnamed.predict(x))
+    with pytest.raises(ValueError, match='no column "0"'):
+        named.predict(frame.set_axis([1, 2, 3], axis=1))
+    with pytest.raises(ValueError, match="out of order"):
+        unnamed.predict(frame[[2, 0, 1]])
+
+
+def test_an_array_of_numbers_and_labels_gives_no_warning():
+    x = np.random.default_rng(0).normal(size=(60, 3)).astype(object)
+    x[:, 1] = ["a", "b"] * 30
+    fitted = NetRegressor(epochs=1, ensemble=1).fit(x, np.random.default_rng(1).normal(size=60))
+    with warnings.catch_warnings(action="error"):
+        assert fitted.predict(x).shape == (60,)

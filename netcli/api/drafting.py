@@ -125,7 +125,7 @@ def make_draft(
 
 def _expected(names: Sequence[str]) -> Expected:
     """The `names` that the user gave are evidence of a header."""
-    return Expected([ExpectedColumn(each) for each in names])
+    return Expected([ExpectedColumn(each) for each in names], ranks={"": 0})
 
 
 def _named(argument: object, placeholder: str) -> str:

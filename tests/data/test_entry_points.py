@@ -157,6 +157,16 @@ def test_a_layout_that_can_be_read_both_ways_is_refused(cli):
     assert 'orient="records"' in cli.error(["run", net, "--value", square])
 
 
+def test_an_object_of_lists_is_drafted_and_trained_on_as_its_csv(cli):
+    frame = pd.read_csv("sample_data/iris.csv")
+    tables = ["sample_data/iris.csv", write("iris.json", frame.to_dict("list"))]
+    spec, other = (netcli.draft(each, target="species") for each in tables)
+    assert str(spec) == str(other)
+    models = (netcli.train(spec, each, epochs=1) for each in tables)
+    first, second = (netcli.predict(each, frame)["probabilities"]["setosa"] for each in models)
+    np.testing.assert_allclose(first, second)
+
+
 def test_integer_column_names_are_matched_by_name_or_refused():
     x = np.random.default_rng(0).normal(size=(40, 3))
     frame, spec = pd.DataFrame(x), {"layers": [1], "output": {"decoder": "number"}}
