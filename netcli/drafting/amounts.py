@@ -47,7 +47,7 @@ def is_never_negative(column: ColumnSample) -> bool:
         return False
     # The file may have lower values than the sample.
     is_known = column.lowest >= 0 or not column.lowest < column.distinct[0]
-    return bool(is_known and _values_and_peaks(column)[0].min() >= 0)
+    return bool(is_known and np.nanmin(without(sentinels_of(column), column).cells) >= 0)
 
 
 def is_count(column: ColumnSample) -> bool:
@@ -76,7 +76,7 @@ def likelihood_of(column: ColumnSample) -> Likelihood | None:
     """None where squared error suits it."""
     if not is_never_negative(column) or len(values := _ordinary(column)) < _ENOUGH_ROWS:
         return None
-    if _values_and_peaks(column)[1]:  # On a log scale, so few are learned at half their size.
+    if peak_rows(column):  # On a log scale, so few are learned at half their size.
         return None
     if is_count(column) and np.median(values) <= _SMALL_COUNT:
         return _COUNTS
@@ -88,16 +88,16 @@ def likelihood_of(column: ColumnSample) -> Likelihood | None:
     return _SKEWED_AMOUNTS if skewness > _SKEWED and values.std() > values.mean() / 2 else None
 
 
+def peak_rows(column: ColumnSample) -> list[int]:
+    """Find the rows whose value is extreme. In a sample that has lost its outliers, it is data."""
+    table = without(sentinels_of(column), column).cells[:, None]
+    return [row for row, *_ in Fences.of(table).beyond(table)] if column.is_numeric else []
+
+
 def _ordinary(column: ColumnSample) -> Array:
     """Its values, less any codes and peaks."""
-    values, peaks = _values_and_peaks(column)
-    return np.delete(values, peaks)
-
-
-def _values_and_peaks(column: ColumnSample) -> tuple[Array, list[int]]:
-    column = without(sentinels_of(column), column)
-    table = column.cells[column.present, None]
-    return table[:, 0], [row for row, *_ in Fences.of(table).beyond(table)]
+    values = np.delete(without(sentinels_of(column), column).cells, peak_rows(column))
+    return np.asarray(values[~np.isnan(values)])
 
 
 def _snake_case(name: str) -> str:

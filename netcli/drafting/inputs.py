@@ -10,6 +10,7 @@ import numpy as np
 from netcli.arrays import Array
 from netcli.data.images import load_image
 from netcli.drafting import labels, recipes
+from netcli.drafting.amounts import peak_rows
 from netcli.drafting.column_types import misfit, type_flags
 from netcli.drafting.profile import DataProfile
 from netcli.drafting.roles import Role, is_unspaced
@@ -90,6 +91,11 @@ def _numbers(roles: Sequence[Role], profile: DataProfile) -> Iterator[InputDraft
             layers = []
         notice = labels.describe_missing(missing, columns)
         yield InputDraft(comment, columns, encoder, layers, notice=notice)
+    peaks = {row for target in profile.targets for c in target.columns for row in peak_rows(c)}
+    for role in (role for role in roles if peaks and peaks.intersection(peak_rows(role.column))):
+        comment = "It peaks where the target does, which robust scaling would hide."
+        encoder = component("number", labels.missing_options([role.column], role.sentinels))
+        yield InputDraft(comment, [role.column], encoder, [])
     if columns := [role.column for role in roles if role.acts_as_label]:
         comment = "Here, values that are close have unlike targets, so they count as labels too."
         comment += f" To undo that, pass {type_flags([(c.name, 'number') for c in columns])}."

@@ -211,9 +211,11 @@ def test_two_unexplained_extremes_stop_training(second):
         left_out(changed(y={3: 1e5, 8: second}))
 
 
-def test_true_peaks_are_predicted_at_their_size_and_count_in_the_scores():
+@pytest.mark.parametrize("cause", ["fire", "a"])
+def test_true_peaks_are_predicted_at_their_size_and_count_in_the_scores(cause):
     columns = changed(y={5: 28e3, 50: 25e3, 300: 31e3})
-    columns["fire"] = (columns["y"] > 1000) * 1
+    is_peak = columns["y"] > 1000
+    columns[cause] = is_peak * 1 if cause == "fire" else columns["a"] * np.where(is_peak, 100, 1)
     model = netcli.train(netcli.draft(columns, target="y").replace(ensemble=5), columns)
     predictions = netcli.predict(model, columns)["prediction"]
     assert model.training["scores"]["rows"] == len(ROWS)
