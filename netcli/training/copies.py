@@ -24,6 +24,8 @@ _AGREEMENT = 0.5
 # In clean data many rows pass the looser test, so it is used only where enough pass the strict one.
 _CLEARLY_NEAR, _NEAR = 0.2, 0.55
 _ROWS_PROBED, _LEAST_SHARE = 1000, 0.05
+# Records of several columns often have relatives, such as one maker's series, and so will new ones.
+_LEAST_SHARE_OF_RECORDS = 0.25
 _FEWEST_GROUPS, _LARGEST_GROUP, _NEIGHBORS, _LINKS = 20, 100, 128, 4
 _ROUNDING = 1e-4
 
@@ -52,7 +54,9 @@ def find_originals(
         rows = np.sort(order[is_first])
         vectors = Fingerprints(examples.inputs, features, embeddings(), rows)
         limits = _group_limits(len(rows), None if classes is None else classes[rows])
-        first, second = rows[_sampled_pairs(vectors, limits)]
+        is_record = len({tuple(each.columns) for each in features}) > 1
+        least_share = _LEAST_SHARE_OF_RECORDS if is_record else _LEAST_SHARE
+        first, second = rows[_sampled_pairs(vectors, limits, least_share)]
         # Rows that differ in other columns may merely share a text, such as a product's name, and
         # a small change may be what decides the class. Numbers and masks seldom agree exactly.
         must_agree = classes is not None or not all(map(has_fingerprint, features))
@@ -72,13 +76,13 @@ def _group_limits(rows: int, classes: Array | None) -> Array:
     return np.asarray(np.minimum(limits, sizes[codes] // 2))
 
 
-def _sampled_pairs(vectors: Fingerprints, limits: Array) -> Array:
+def _sampled_pairs(vectors: Fingerprints, limits: Array, least_share: float) -> Array:
     """Find [2, pairs] of clear near-duplicates for a sample of rows, or none if they are rare."""
     count = min(len(vectors), _ROWS_PROBED)
     rows = np.sort(np.random.default_rng(0).choice(len(vectors), count, replace=False))
     found = nearest(vectors[rows], vectors, _NEIGHBORS)
     has_any = _group_sizes(found, limits[rows], _CLEARLY_NEAR) > 1
-    if has_any.mean() < _LEAST_SHARE:
+    if has_any.mean() < least_share:
         return np.empty((2, 0), np.intp)
     return found.indices[has_any, :2].T
 

@@ -81,6 +81,19 @@ def test_beside_other_columns_texts_count_if_their_targets_agree(random, decides
     assert split_of(spec, table, target="y").copies == 450 * decides_target
 
 
+@pytest.mark.parametrize(("columns", "copies"), [(["text"], 60), (["text", "maker"], 20)])
+def test_a_few_related_records_are_split_at_random(random, columns, copies):
+    rows = np.append(
+        np.arange(80), np.arange(80, 2000, 4)
+    )  # 20 texts have four versions, one exact.
+    texts, y = np.array(edited_texts(random, 500))[rows], random.integers(2, size=500)[rows // 4]
+    table = {"text": texts, "maker": texts, "y": y}
+    encoder = {"type": "tokens", "min_count": 1}
+    inputs = [{"columns": name, "encoder": encoder, "layers": BAG} for name in columns]
+    spec = {"input": inputs, "layers": ["linear", "softmax"], "ensemble": 2}
+    assert split_of(spec, table, target="y").copies == copies
+
+
 def test_declared_groups_stay_whole(random):
     who = random.integers(30, size=600)
     table = {"text": edited_texts(random, 150), "who": who, "y": np.arange(600) // 4 % 2}
