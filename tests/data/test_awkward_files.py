@@ -135,6 +135,6 @@ def test_answers_with_a_column_of_notes_are_not_replaced(cli, option):
     header, row = cli(f"run net.yaml t.csv {option}").stdout.splitlines()
     write("out.csv", f"{header},checked\n{row},wrong\n")
     assert "would be lost" in cli.error("run net.yaml t.csv -o out.csv")
-    write("out.csv", f"{header}\n{row}\n")
+    cli(f"run net.yaml t.csv {option} -o out.csv --force")
     cli("run net.yaml t.csv --keep a -o out.csv")
     assert Path("out.csv").read_text().startswith("a,prediction")

@@ -94,5 +94,5 @@ def test_compressed_tables(either, module):
 
 def test_no_room_for_a_temporary_copy(table, monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
-    with pytest.raises(NetcliError, match=r"temporary copy of .*x\.npy\.gz.*set TMPDIR"):
+    with pytest.raises(NetcliError, match=r"temporary copy of .*x\.npy\.gz.*Set TMPDIR"):
         table(gzip.compress(b"\x93NUMPY"), name="x.npy.gz")

@@ -27,7 +27,7 @@ def test_spilled_data_trains_to_the_same_bytes_and_leaves_no_file(cli, spilling,
     command = f"train specs/{name}.yaml sample_data/{name}.csv --epochs 2 -o"
     cli(f"{command} in_memory")
     folder = spilling()
-    assert "set TMPDIR" in cli.error(f"{command} spilled")
+    assert "Set TMPDIR" in cli.error(f"{command} spilled")
     folder.mkdir()
     cli(f"{command} spilled")
     assert Path("spilled").read_bytes() == Path("in_memory").read_bytes()
