@@ -24,6 +24,7 @@ _TAIL, _SHORTEST_TAIL = 20, 3  # The values that show how heavy a tail is.
 _FALSE_ALARMS = 0.005  # In Pareto tails. Lighter tails raise far fewer.
 _SMALLEST_GAP = 5  # A ratio of distances from the median. Values that are closer agree.
 _FEWEST_AGREEING = 3  # Two may well be the same slip, made twice.
+_SMALLEST_EXCESS = 1.5  # Times the farthest value trained on. Beyond that, a value is named.
 _NAMED = 10
 _NINES = [10.0**digits - last for digits in range(2, 10) for last in (1, 0.1, 0.01)]
 _PLACEHOLDERS = np.array([*_NINES[3:], *np.negative(_NINES)], np.float32)
@@ -166,10 +167,13 @@ def numbered_labels(cells: Cells, numbers: dict[str, dict[str, int]]) -> Array:
     return np.column_stack(columns)
 
 
-def judged(extremes: Iterable[Extreme], evidence: Evidence, policy: Policy) -> list[Extreme]:
+def judged(
+    extremes: Iterable[Extreme], evidence: Evidence, policy: Policy, *, is_history: bool = False
+) -> list[Extreme]:
     """Give each extreme value its verdict. Each side of each column is judged on its own.
 
-    Under `keep`, those that nothing explains are of no interest, and are not returned.
+    Under `keep`, those that nothing explains are of no interest, and are not returned. In a
+    series' history, explained peaks do not vouch for a lone other, which would lift every forecast.
     """
 
     def side(extreme: Extreme) -> tuple[str, bool]:
@@ -178,13 +182,15 @@ def judged(extremes: Iterable[Extreme], evidence: Evidence, policy: Policy) -> l
     found = []
     for _, group in groupby(sorted(extremes, key=lambda e: (side(e), abs(e.excess))), side):
         own = list(group)
-        pairs = zip(own, _verdicts(own, evidence, policy), strict=True)
+        pairs = zip(own, _verdicts(own, evidence, policy, is_history), strict=True)
         found += [extreme._replace(verdict=verdict) for extreme, verdict in pairs]
     found = [each for each in found if policy != "keep" or each.verdict == "explained"]
     return sorted(found, key=lambda extreme: extreme.row)
 
 
-def _verdicts(extremes: Sequence[Extreme], evidence: Evidence, policy: Policy) -> list[Verdict]:
+def _verdicts(
+    extremes: Sequence[Extreme], evidence: Evidence, policy: Policy, is_history: bool
+) -> list[Verdict]:
     """The extremes run outwards. A true one vouches for its peers and for all that are nearer."""
     rows, _, values, excess, trained = map(np.array, zip(*(e[:5] for e in extremes), strict=True))
     distances, originals = np.abs(excess), evidence.originals(rows, values)
@@ -196,10 +202,17 @@ def _verdicts(extremes: Sequence[Extreme], evidence: Evidence, policy: Policy) -
 
     # A code stands out in a row of codes, or beside the flag that says that there is no value.
     is_explained = evidence.explains(rows, originals) & ~(is_code & (values < 0))
-    is_true = vouched_for(is_explained | (trained / excess >= 1 / _SMALLEST_GAP))
+    is_familiar = trained / excess >= 1 / _SMALLEST_GAP
     witnesses = np.unique(np.column_stack([peers, originals])[~is_code], axis=0)[:, 0]
-    agrees = vouched_for(np.bincount(witnesses, minlength=len(peers))[peers] >= _FEWEST_AGREEING)
-    agrees &= policy != "drop"
+    is_common = np.bincount(witnesses, minlength=len(peers))[peers] >= _FEWEST_AGREEING
+    agrees = vouched_for(is_explained | is_familiar | is_common) & (policy != "drop")
+    # A code may be a true amount, but not if it lies beyond all the others.
+    farthest = max(distances[agrees & ~is_code].max(initial=0), np.abs(trained).max())
+    agrees &= ~is_code | (distances <= farthest)
+    # Where the data explains its peaks, one that it does not is suspect, even at a familiar size.
+    is_true = is_explained if is_explained.any() else trained / excess >= 1 / _SMALLEST_EXCESS
+    if is_history and is_explained.any() and np.count_nonzero(~(is_true | is_code)) == 1:
+        agrees[:] = False
     is_lone = len(np.unique(originals[~(is_true | agrees | is_code)])) <= 1 or policy == "drop"
     cases = [is_true, agrees, is_code | is_lone]
     return list(np.select(cases, ["explained", "agreeing", "outlier"], "unclear").tolist())

@@ -43,7 +43,8 @@ def without_outliers(
     # Equal values at different times are not duplicates.
     columns += [] if times else [table.times.values]
     evidence = Evidence(columns, times, np.flatnonzero(~np.isnan(targets).all(axis=1)))
-    found, again = outliers.judged(found, evidence, policy), ", and train again" * bool(trained)
+    found = outliers.judged(found, evidence, policy, is_history=True)
+    again = ", and train again" * bool(trained)
     outliers.require_clear(found, again)
     found, targets = [each for each in found if each.verdict == "outlier"], targets.copy()
     fix = f"Correct it or, if it is true, set outliers: keep{again}."

@@ -132,11 +132,14 @@ class Dataset(NamedTuple):
         fix = "Correct it or, if it is true, set outliers: keep."
         report(outliers, f"so the row is left out. {fix}")
         kept[[each.row for each in outliers]] = False
-        has_peaks = any(each.verdict == "explained" for each in extremes)
+        peaks = [each for each in extremes if each.verdict == "explained"]
+        if len(peaks) == 1:  # A row that is mistyped in two cells looks the same.
+            fix = "If the row is mistyped, correct it."
+            report(peaks, f"but another column singles out that row too, so it is kept. {fix}")
         usable, strata = self.usable.copy(), None if self.strata is None else self.strata[kept]
         usable[self.usable] = kept
         present = [each[kept] for each in self.present]
-        return Dataset(self.match, usable, present, strata, len(outliers), has_peaks)
+        return Dataset(self.match, usable, present, strata, len(outliers), bool(peaks))
 
     def learn(self, keep: Array) -> Signature:
         """With each encoder and decoder fitted that was not yet, to the usable rows in `keep`."""

@@ -194,6 +194,25 @@ def test_three_peaks_that_agree_are_data_and_a_typo_beyond_them_is_not():
     assert left_out(changed(y=peaks | {7: 5e8})) == [7]
 
 
+@pytest.mark.parametrize(("peak", "rows"), [(6e4, [7]), (2e5, [])])
+def test_true_peaks_vouch_for_a_code_only_within_their_range(peak, rows):
+    columns = changed(y={0: 4e4, 1: 5e4, 2: peak, 7: 99999})
+    assert left_out(columns) == left_out(columns | {"fire": (ROWS < 3) * 1}) == rows
+
+
+@pytest.mark.parametrize(("policy", "fate"), [("auto", "kept"), ("drop", "left out")])
+def test_an_unexplained_peak_among_explained_ones_is_named(cli, policy, fate):
+    write_table("data.csv", **changed(y={0: 4e4, 1: 5e4, 2: 6e4, 7: 45e3}), fire=(ROWS < 3) * 1)
+    write("net.yaml", with_policy(policy))
+    notices = cli("train net.yaml data.csv --epochs 1").stderr
+    assert re.findall(r"data.csv:(\d+): .* is (kept|left out)", notices) == [("9", fate)]
+
+
+def test_a_single_row_with_two_extreme_cells_is_kept_and_named(cli):
+    write_table("data.csv", **changed(a={5: 5e6}, y={5: 2e5})), write("net.yaml", PLAIN)
+    assert re.search("data.csv:7: .* is kept", cli("train net.yaml data.csv --epochs 1").stderr)
+
+
 def test_a_common_flag_or_a_rare_label_among_many_explains_nothing():
     columns = changed(y={0: 3e5}) | {"promo": (ROWS % 50 == 0) * 1, "town": ROWS.clip(max=30)}
     assert left_out(columns, {"town": "class"}) == [0]

@@ -73,6 +73,24 @@ def test_a_short_history_keeps_a_peak_like_those_of_training(shops):
     assert "row 41" in heard(netcli.predict, shops[1], recent)[1]
 
 
+@pytest.mark.parametrize("value", [1000, 10_400, 9999])
+def test_sale_days_do_not_vouch_for_a_typo_on_another_day(value):
+    clean, wrong, blank = (shop(sales=[50, 150, 250]) for _ in range(3))
+    wrong.loc[397, "y"], blank.loc[397, "y"] = value, np.nan
+    for table in (clean, wrong):
+        model = heard(netcli.train, SPEC, table)[0]
+        found, notices = heard(netcli.predict, model, wrong)
+        assert f'row 398: column "y" holds {value}' in notices
+        assert (found["prediction"] == heard(netcli.predict, model, blank)[0]["prediction"]).all()
+        assert found["prediction"] == pytest.approx([100, 3000, 100], rel=0.2)
+
+
+def test_a_short_history_names_a_peak_well_past_those_of_training(shops):
+    recent = shop()[-60:].reset_index(drop=True)
+    recent.loc[40, "y"] = 10_400
+    assert 'row 41: column "y" holds 10400' in heard(netcli.predict, shops[1], recent)[1]
+
+
 def test_a_typo_in_a_small_series_is_found_beside_a_large_one():
     table = pd.concat([shop("a", 30), shop("b", 5000)], ignore_index=True)
     table.loc[100, "y"] = 3000
