@@ -20,6 +20,7 @@ _ENOUGH_ROWS = 30
 _ROWS_PER_LABEL = 5
 _EXACT = 1e-4  # What is left unexplained, in standard deviations of the target.
 _NEARLY = 0.999
+_MOSTLY, _LEAST_RECALL = 0.95, 0.25
 _MOST_TERMS = 6
 _ROWS_FITTED = 2000
 
@@ -40,7 +41,8 @@ def find_leaks(
     for column in columns:
         if leak := _by_missing_values(column, target):
             yield leak
-            continue
+            if leak.is_exact:
+                continue
         # A column that is mostly blank cannot answer for the table.
         if column.present.mean() < 0.5 or len(column.distinct) < 2:
             continue
@@ -85,6 +87,12 @@ def _by_missing_values(column: ColumnSample, target: ColumnSample) -> Leak | Non
     if min(missing.sum(), (~missing).sum()) < _ROWS_PER_LABEL:
         return None
     if (is_missing_at := _mapping(targets, missing)) is None:
+        # Real records have gaps: not every death has its cause filled in.
+        for rows, state in ((~missing, "filled in"), (missing, "missing")):
+            is_usual = targets == np.bincount(targets[rows]).argmax()
+            is_telling = is_usual[rows].mean() >= _MOSTLY and is_usual[~rows].mean() < 0.5
+            if is_telling and rows.sum() >= max(_ENOUGH_ROWS, _LEAST_RECALL * is_usual.sum()):
+                return Leak([column], f"nearly all rows where it is {state} have one target", False)
         return None
     # Where targets seldom repeat, any column passes that test. So the missing rows, or the others,
     # must then have one target, such as a claim of 0, or lie on one side of a threshold.

@@ -34,29 +34,32 @@ def find_originals(
     examples: Examples,
     features: Sequence[Feature],
     classes: Array | None,
-    embeddings: Callable[[], Mapping[int, Values]] | None,
+    embeddings: Callable[[], Mapping[int, Values]],
+    groups: Array | None = None,
 ) -> Array | None:
     """For each row, the first of its exact and near-duplicates. None if there are no duplicates.
 
-    `embeddings` gives those of `Fingerprints`. With None, only exact duplicates are looked for.
+    `embeddings` gives those of `Fingerprints`. Near-duplicates are a guess, which breaks up the
+    declared `groups` only if enough of them are in different groups.
     """
     hashes = _row_hashes(examples.inputs)
     ordered = spare_copy(hashes)
     ordered.sort()
     is_first = np.append(True, ordered[1:] != ordered[:-1])
-    may_be_near = embeddings is not None and any(map(has_fingerprint, features))
+    may_be_near = any(map(has_fingerprint, features))
     if np.count_nonzero(is_first) < _FEWEST_DISTINCT or (is_first.all() and not may_be_near):
         return None
     order = np.argsort(hashes, kind="stable")
     originals, copies = np.empty_like(order), np.flatnonzero(~is_first)
     originals[order] = order[is_first][np.cumsum(is_first) - 1]
-    if embeddings and may_be_near:
+    if may_be_near:
         rows = np.sort(order[is_first])
         vectors = Fingerprints(examples.inputs, features, embeddings(), rows)
         limits = _group_limits(len(rows), None if classes is None else classes[rows])
         is_record = len({tuple(each.columns) for each in features}) > 1
         least_share = _LEAST_SHARE_OF_RECORDS if is_record else _LEAST_SHARE
-        first, second = rows[_sampled_pairs(vectors, limits, least_share)]
+        owners = rows if groups is None else groups[rows]
+        first, second = rows[_sampled_pairs(vectors, limits, least_share, owners)]
         # Rows that differ in other columns may merely share a text, such as a product's name, and
         # a small change may be what decides the class. Numbers and masks seldom agree exactly.
         must_agree = classes is not None or not all(map(has_fingerprint, features))
@@ -76,12 +79,18 @@ def _group_limits(rows: int, classes: Array | None) -> Array:
     return np.asarray(np.minimum(limits, sizes[codes] // 2))
 
 
-def _sampled_pairs(vectors: Fingerprints, limits: Array, least_share: float) -> Array:
+def _sampled_pairs(
+    vectors: Fingerprints, limits: Array, least_share: float, groups: Array
+) -> Array:
     """Find [2, pairs] of clear near-duplicates for a sample of rows, or none if they are rare."""
     count = min(len(vectors), _ROWS_PROBED)
     rows = np.sort(np.random.default_rng(0).choice(len(vectors), count, replace=False))
     found = nearest(vectors[rows], vectors, _NEIGHBORS)
-    has_any = _group_sizes(found, limits[rows], _CLEARLY_NEAR) > 1
+    sizes = _group_sizes(found, limits[rows], _CLEARLY_NEAR)[:, None]
+    is_near = np.arange(found.indices.shape[1]) < sizes
+    has_any = (is_near & (groups[found.indices] != groups[rows, None])).any(axis=1) & (
+        sizes[:, 0] > 1
+    )
     if has_any.mean() < least_share:
         return np.empty((2, 0), np.intp)
     return found.indices[has_any, :2].T

@@ -78,6 +78,7 @@ def _suspicion(found: Mapping[str, Any]) -> str:
     return (
         f"{_subject(found['output'])} is nearly perfect, and relies most on {quoted(first)}"
         f"{f', then {listed(others)}' * bool(others)}: with {quoted(first)} shuffled, the loss "
-        f"rises from {found['loss']:.2g} to {found['shuffled_loss']:.2g}. A column that is known "
-        "only once the target is known leaks it. If so, remove it from the inputs."
+        f"rises from {found['loss']:.2g} to {found['shuffled_loss']:.2g}. That is fine for a "
+        "column that is known before the target. One that is not is a leak: remove it from the "
+        "inputs."
     )

@@ -154,12 +154,10 @@ def prepare(
         model.heads[at].require_learnable(own.values for own in examples.every_row().targets(at))
     known: dict[str, Values] = {}
     if (split.folds != NOBODY).any():
-        # Near-duplicates are a guess, which is not to break up the groups that the user declared.
         embed = partial(image_embeddings, model, network, examples, known)
-        near = None if split.by == "groups" else embed
-        if (
-            originals := find_originals(examples, model.features, dataset.strata, near)
-        ) is not None:
+        groups = dataset.groups(section.group) if section.group and split.by == "groups" else None
+        originals = find_originals(examples, model.features, dataset.strata, embed, groups)
+        if originals is not None:
             split = with_copies_together(split, originals, dataset.strata, splitting)
     model = with_typical_row(with_fitted_tensors(model, examples, split), examples)
     model, split = _with_step_limits(model, network, examples, split)

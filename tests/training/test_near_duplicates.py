@@ -94,13 +94,18 @@ def test_a_few_related_records_are_split_at_random(random, columns, copies):
     assert split_of(spec, table, target="y").copies == copies
 
 
-def test_declared_groups_stay_whole(random):
-    who = random.integers(30, size=600)
+@pytest.mark.parametrize("shared", [4, 150])
+def test_declared_groups_stay_whole_unless_many_texts_are_in_several(random, shared):
+    who = random.integers(30, size=150).repeat(4)
+    who[: 4 * shared] = random.integers(30, size=4 * shared)
     table = {"text": edited_texts(random, 150), "who": who, "y": np.arange(600) // 4 % 2}
     table["text"][2::4] = [f"{text} Kind" for text in table["text"][2::4]]  # No exact duplicates.
     spec = TEXTS | {"input": {"encoder": {"type": "tokens", "min_count": 1}}, "ensemble": 3}
     folds = split_of(spec, table, target="y", group="who").folds
-    assert len(set(zip(who, folds, strict=True))) == 30
+    if shared == 150:
+        assert_array_equal(folds, folds[::4].repeat(4))
+    else:
+        assert len(set(zip(who, folds, strict=True))) == len(set(who))
 
 
 def test_digits_and_templated_reviews_are_split_at_random(cli):
