@@ -57,6 +57,32 @@ def test_subtotals_across_batches(either, small_batches, sizes):
     assert texts(either(text, totals=True)) == texts(either(as_csv([HEADER, *flat(groups)])))
 
 
+@pytest.mark.parametrize("caption", ["{} 集計", "Toplam {}", "All", "{}", ""])
+@pytest.mark.parametrize("is_above", [False, True])
+def test_subtotals_in_any_language_or_none(table, caption, is_above):
+    groups, rows = sales(), [HEADER]
+    for group in groups:
+        own = total(caption.format(group[0][0]), group)
+        rows += [own, *group] if is_above else [*group, own]
+    rows += [total("総計", flat(groups))] * (not is_above)
+    with pytest.raises(NetcliError, match=f":{2 if is_above else 6}: this row holds totals"):
+        texts(table(as_csv(rows)))
+    assert texts(table(as_csv(rows), totals=True)) == texts(table(as_csv([HEADER, *flat(groups)])))
+
+
+def test_a_marker_holds_for_later_batches_and_spares_missing_values(table):
+    groups = sales((50,) * 2500)
+    groups[-1][3][2] = None
+    rows = flat([*group, total("Итог", group)] for group in groups)
+    text = as_csv([HEADER, *rows, total("総計", flat(groups))])
+    assert len(texts(table(text, totals=True, rereadable=True))) == 50 * 2500
+
+
+def test_a_cycle_of_doses_has_no_subtotals(table):
+    rows = [["low", 5], ["middle", 10], ["high", 15]] * 20
+    assert len(texts(table(as_csv([["level", "dose"], *rows])))) == 60
+
+
 def test_nested_subtotals_beside_a_product_with_the_word(table):
     branch = "N,a,Colgate Total,2\nN,a,Soap,3\nN,a,Tea,9\nN,a Total,,14\n"
     text = "region,branch,product,qty\n" + (branch * 2 + "N Total,,,28\n") * 2
@@ -95,6 +121,7 @@ def test_a_note_under_a_table_is_refused_or_skipped(table, save, notes):
     "text",
     [
         as_csv([*CLASSES, ["cat", None, None]]),
+        "town,item,a,b\n" + "Ayr,pen,1,2\n" * 6 + "York,pen,,\n",
         "text,label\nloved it,good\nhated it,bad\nso so,bad\nfine by me,good\nnot seen yet,\n",
         "day,a,b\n2024-01-01,1,2\n2024-01-02,5,2\n2024-01-03,3,1\n2024-01-04,,\n",
         "id,a,b\nk1,1,2\nk2,5,2\nk3,3,1\nk4,,\n",

@@ -147,7 +147,13 @@ class TextTable(ColumnSource):
         return rows
 
     def _read_again(self) -> Iterator[BlockRows]:
-        return filter(None, self._read() if self.rereadable else ())
+        """Yield the rows once more, without their subtotals."""
+        subtotals = Subtotals(self._layout.sample, self._mark)
+        for rows in filter(None, self._read() if self.rereadable else ()):
+            if rows.count:
+                rows.drop(subtotals.lines_in(rows))
+            if rows.count:
+                yield rows
 
     def _batch(self, rows: BlockRows) -> Batch:
         return _TextBatch(self, [rows], rows.count, rows.size)

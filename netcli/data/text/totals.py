@@ -29,8 +29,8 @@ _MAX_CAPTION_COLUMNS = 20
 _ROWS_REMEMBERED = 200
 _MAX_NOTE_ROWS = 20
 _MAX_COLUMNS_SUMMED = 8
+_FEWEST_ROWS, _ROWS_SEARCHED = 6, 2000  # For subtotals with no known word.
 _ROUNDING = 1e-6
-
 _SHOWN_ROUNDING = 0.005  # A CSV file holds the numbers as the sheet showed them.
 
 
@@ -40,11 +40,24 @@ class _Seen(NamedTuple):
     values: Callable[[], NDArray[np.float64]]
 
 
+class _Marker(NamedTuple):
+    """The word that begins or ends a column's cell in a row of totals, or "" for an empty cell."""
+
+    column: int
+    word: str
+
+    def rows_in(self, rows: BlockRows) -> NDArray[np.bool_]:
+        codes, names = arrow.distinct(rows.columns([self.column]))
+        ends = (name.split() or [""] for name in names)
+        return np.array([self.word in (words[0], words[-1]) for words in ends]).take(codes)
+
+
 class Subtotals:
     """Finds the rows of totals within a table, a block at a time.
 
     The word alone proves nothing, as `Colgate Total` is a product. Most of the rows that have it
-    in a column must be the sums of the rows between them.
+    in a column must be the sums of the rows between them. Any other word, or an empty cell, marks
+    totals if all of the first rows that have it are such sums.
     """
 
     def __init__(self, sample: Sequence[Sequence[str]], mark: Callable[[], str]) -> None:
@@ -52,12 +65,43 @@ class Subtotals:
         self._recent: deque[_Seen] = deque()
         self._is_cut = False  # Whether rows came before the recent ones.
         self._marks: dict[int, str] | None = None
-        self.columns: set[int] = set()  # Those whose captions are known to mark totals.
+        self._columns: set[int] = set()  # Those whose captions are known to mark totals.
+        self._searched = list(range(_MAX_CAPTION_COLUMNS))
+        self._markers: list[_Marker] | None = None
 
     def lines_in(self, rows: BlockRows) -> NDArray[np.intp]:
         """In this block, and in those just before it. Blocks must come in order."""
+        if self._markers is None:
+            self._markers = self._find_markers(copy(rows))
+        found = self._captioned_lines(rows)
+        for marker in self._markers:
+            found = np.union1d(found, rows.lines[marker.rows_in(rows)])
+        return found
+
+    def _find_markers(self, rows: BlockRows) -> list[_Marker]:
+        """Take candidates from the second largest row, as the largest may be a grand total."""
+        if rows.count < _FEWEST_ROWS or all(map(is_number, rows.cells(0) + rows.cells(-1))):
+            return []
+        rows.drop(rows.lines[_ROWS_SEARCHED:])
+        values = self._values(rows)
+        with np.errstate(all="ignore"):
+            sizes = np.nansum(abs(values) / abs(values).sum(axis=0), axis=1)
+        cells = rows.cells(int(np.argsort(sizes)[-2]))[:_MAX_CAPTION_COLUMNS]
+        candidates = {
+            _Marker(column, word)
+            for column, words in enumerate(map(str.split, cells))
+            if not is_value(cells[column]) or not words
+            for word in words[:1] + words[-1:] or [""]
+        }
+        found = [each for each in candidates if _all_add_up(values, each.rows_in(rows))]
+        # A word is safer, as a later example may have a missing value.
+        return [each for each in found if each.word] or found
+
+    def _captioned_lines(self, rows: BlockRows) -> NDArray[np.intp]:
         whole = copy(rows)  # The caller may drop rows.
-        seen = _Seen(rows.lines, _captions(rows), cache(lambda: self._values(whole)))
+        seen = _Seen(
+            rows.lines, _captions(rows, self._searched), cache(lambda: self._values(whole))
+        )
         while sum(len(each.lines) for each in islice(self._recent, 1, None)) >= _ROWS_REMEMBERED:
             self._recent.popleft()
             self._is_cut = True
@@ -75,12 +119,14 @@ class Subtotals:
         for column in sorted(captioned, key=lambda column: -captioned[column].sum()):
             numbers, are_totals = values[~found], captioned[column][~found]
             if (
-                column in self.columns
+                column in self._columns
                 or _add_up(numbers, are_totals, self._is_cut)
                 or _add_up(numbers[::-1], are_totals[::-1], is_cut=False)
             ):
-                self.columns.add(column)
+                self._columns.add(column)
                 found |= captioned[column]
+            elif are_totals.sum() > _ROWS_REMEMBERED:  # The word is part of a common label.
+                self._searched = [each for each in self._searched if each != column]
         return lines[found]
 
     def _values(self, rows: BlockRows) -> NDArray[np.float64]:
@@ -94,12 +140,14 @@ class Subtotals:
         return _values(rows, self._marks) if self._marks else np.zeros((rows.count, 0))
 
 
-def _captions(rows: BlockRows) -> dict[int, NDArray[np.intp]]:
+def _captions(rows: BlockRows, columns: Sequence[int]) -> dict[int, NDArray[np.intp]]:
     found: dict[int, NDArray[np.intp]] = {}
     if rows.width < 2 or not _has_word(rows.text):
         return found
-    for column in range(min(rows.width, _MAX_CAPTION_COLUMNS)):
+    for column in (each for each in columns if each < rows.width):
         cells = rows.columns([column])
+        if not _has_word(cells.buffers()[2].to_pybytes()):
+            continue
         short = np.flatnonzero(np.diff(arrow.text_offsets(cells)) <= _MAX_CAPTION_BYTES)
         matches = arrow.flags(pc.match_substring_regex(arrow.take(cells, short), _GROUP_CAPTION))
         if matches.any():
@@ -115,16 +163,37 @@ def _has_word(text: bytes) -> bool:
     return bool(arrow.flags(pc.match_substring_regex(whole, _WORD_STEMS))[0])
 
 
-def _add_up(values: NDArray[np.float64], are_totals: NDArray[np.bool_], is_cut: bool) -> bool:
-    """Whether, in some columns, most of these rows hold the sums of the rows above them."""
+def _compare_sums(
+    values: NDArray[np.float64], are_totals: NDArray[np.bool_]
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.intp], NDArray[np.bool_]]:
+    """Give each total, the sum and count of the terms above it, and whether the two agree."""
     at = np.flatnonzero(are_totals)
-    if not len(at):
-        return False
     parts, totals = np.where(are_totals[:, None], 0, values), values[at]  # [groups, columns]
     with np.errstate(all="ignore"):
         sums = np.diff(parts.cumsum(axis=0)[at], axis=0, prepend=0)
         terms = np.diff((parts != 0).cumsum(axis=0)[at], axis=0, prepend=0)
         agree = np.isclose(totals, sums, rtol=_SHOWN_ROUNDING, atol=0) & (totals != 0)
+    return totals, sums, terms, agree
+
+
+def _all_add_up(values: NDArray[np.float64], are_totals: NDArray[np.bool_]) -> bool:
+    """Whether, in some columns, all of these rows hold the sums of their groups."""
+    for step in (1, -1) if are_totals.sum() > 1 else ():
+        totals, _, terms, agree = _compare_sums(values[::step], are_totals[::step])
+        is_wrong = (terms > 0) & ~agree
+        is_wrong[0] &= step > 0 or len(values) < _ROWS_SEARCHED  # The last group may be cut.
+        sums = totals[agree & (terms > 1) & ~is_wrong.any(axis=0)]
+        # In a cycle such as 1, 2, 3, every third row holds the same sum.
+        if len(set(sums.tolist())) >= 3:
+            return True
+    return False
+
+
+def _add_up(values: NDArray[np.float64], are_totals: NDArray[np.bool_], is_cut: bool) -> bool:
+    """Whether, in some columns, most of these rows hold the sums of the rows above them."""
+    if not are_totals.any():
+        return False
+    totals, sums, terms, agree = _compare_sums(values, are_totals)
     if is_cut:  # The first group may have begun earlier.
         agree[0] |= (abs(totals[0]) > abs(sums[0])) & (sums[0] > 0) & (terms[0] >= _ROWS_REMEMBERED)
     tested = terms > 1
@@ -156,7 +225,8 @@ def notes_below(last: BlockRows, sample: Sequence[Sequence[str]]) -> NDArray[np.
         column = words_of(cells)[0]
         above = [each[column].strip() for each in examples]
         codes = arrow.distinct(last.columns([column])).codes
-        if cells[column] in above or codes[row] in codes[:start]:
+        is_known = any(cells[at] == each[at].strip() for at in words_of(cells) for each in examples)
+        if is_known or codes[row] in codes[:start]:
             continue
         # Among free text or ids, only an empty row above tells a note from an unlabelled example.
         is_foreign = 2 * len(set(above)) <= len(above) or is_value(above[0])
