@@ -1,5 +1,7 @@
 import datetime
+import io
 import json
+import zipfile
 from pathlib import Path
 
 import openpyxl
@@ -220,3 +222,20 @@ def test_ambiguous_text_among_whole_numbers_is_refused(table, text):
 def test_refusals(table, data):
     with pytest.raises(NetcliError, match=r"cannot read this as a workbook|no rows"):
         table(data, name="t.xls")
+
+
+@pytest.mark.parametrize("format", ["00000_)", "[Red]00000", "[Color10]00000_ "])
+def test_padding_and_colour_leave_a_code_as_it_is(table, format):
+    assert labels(table(xlsx({(0, 0): "zip", (1, 0): 35}, format), header=True), 0) == ["00035"]
+
+
+def test_a_long_shared_string_in_many_cells_is_refused(table):
+    def book(rows):
+        cells = xlsx({(row, 0): 0 for row in range(rows)})
+        with zipfile.ZipFile(file := io.BytesIO(edited(cells, 't="n"', 't="s"')), "a") as archive:
+            archive.writestr("xl/sharedStrings.xml", f"<sst><si><t>{'a' * 30_000}</t></si></sst>")
+        return file.getvalue()
+
+    assert len(texts(table(book(20), header=False))) == 20
+    with pytest.raises(NetcliError, match="long texts repeat to 85 MB"):
+        table(book(3000), header=False)

@@ -24,6 +24,7 @@ _MAX_CELLS_PER_STORED = 30
 _CELL_BYTES = 32  # What calamine takes for each.
 _MAX_COMPRESSION = 500  # Sheets compress about tenfold, and deflate reaches 1,032.
 _SMALL_PART_BYTES = 32 << 20
+_MAX_REPEATED_BYTES = _CELL_BYTES * _MAX_CELLS_PER_STORED  # Of text, for each stored cell.
 _CODE_FORMAT = r'(?:"([A-Za-z]+-?)")?(-?0[0-]*0)'
 
 # The types of record in XLSB.
@@ -69,8 +70,7 @@ class Survey:
             return
         rows, columns = np.asarray(self.rows), np.asarray(self.columns)
         height, width = int(rows.max()) + 1, int(np.ptp(columns)) + 1
-        allowed = max(MAX_SPARSE_CELLS, _MAX_CELLS_PER_STORED * len(rows))
-        if height * width + self.repeated_bytes // _CELL_BYTES > allowed:
+        if height * width + self.repeated_bytes // _CELL_BYTES > _allowed_cells(len(rows)):
             far = int(np.argmax(rows / (np.median(rows) + 1) + columns / (np.median(columns) + 1)))
             raise NetcliError(
                 f"cell {_reference(self.rows[far], self.columns[far])} stretches this sheet to "
@@ -109,7 +109,9 @@ def surveyor(file: IO[bytes], name: str) -> Callable[[str], Survey]:
 
 @lru_cache(maxsize=256)
 def _code_format(format: str) -> CodeFormat | None:
-    positive = re.sub(r'\[\$-\w+\]|\\(?=-)|"(-)"', r"\1", format.partition(";")[0])
+    # Colours, locales and padding show no character.
+    unseen = r'\[(?:\$-\w+|[A-Za-z]{3,}\d*)\]|_.|\\(?=-)|"(-)"'
+    positive = re.sub(unseen, r"\1", format.partition(";")[0])
     quoted = re.sub(r"^(?:\\[A-Za-z])+", lambda letters: f'"{letters[0][1::2]}"', positive)
     match = re.fullmatch(_CODE_FORMAT, quoted)
     return CodeFormat(match[1] or "", match[2]) if match and quoted[0] != "-" else None
@@ -201,7 +203,47 @@ def _xlsx_sheets(package: _Package, blank: Callable[[str], Survey]) -> Callable[
     codes = {str(at): formats.get(style.get("numFmtId")) for at, style in enumerate(styles)}
     settings = package.elements("xl/workbook.xml", "{*}calcPr")
     is_stale = any(each.get("fullCalcOnLoad") in ("1", "true") for each in settings)
-    return lambda name: _survey_xlsx(package, targets[links[name]], blank(name), codes, is_stale)
+    lengths = _shared_string_lengths(package)
+    is_plain = not any(codes.values()) and max(lengths, default=0) <= _MAX_REPEATED_BYTES
+
+    def survey_sheet(name: str) -> Survey:
+        part = targets[links[name]]
+        if is_plain and _is_compact_without_formulas(package, part):
+            return blank(name)
+        return _survey_xlsx(package, part, blank(name), codes, is_stale, lengths)
+
+    return survey_sheet
+
+
+def _shared_string_lengths(package: _Package) -> list[int]:
+    """Measure each string in bytes, with its markup."""
+    if "xl/sharedstrings.xml" not in package.parts:
+        return []
+    with package.open("xl/sharedstrings.xml") as file:
+        return list(map(len, re.split(rb"<(?:\w+:)?si\b", file.read())[1:]))
+
+
+def _is_compact_without_formulas(package: _Package, part: str) -> bool:
+    """Search the bytes, which is several times as quick as parsing. Unusual markup gives False."""
+    letters, rows, stored = set[bytes](), set[bytes](), 0
+    with package.open(part) as file:
+        rest = b""
+        while chunk := file.read(1 << 20):
+            data, bracket, after = (rest + chunk).rpartition(b"<")
+            rest = bracket + after
+            columns = re.findall(rb'<c(?: r="([A-Z]+)\d+"|[\s>/])', data)
+            is_unusual = b"" in columns or re.search(rb":[cf][\s>/]", data) or len(rest) > 1 << 20
+            if is_unusual or re.search(rb"<f[\s>/]", data):
+                return False
+            letters.update(columns)
+            rows.update(re.findall(rb'<c r="[A-Z]+(\d+)', data))
+            stored += data.count(b"<v>") + data.count(b"<is>")
+    width = max((_column_index(each.decode()) + 1 for each in letters), default=0)
+    return 0 < max(map(int, rows), default=0) * width <= _allowed_cells(stored)
+
+
+def _allowed_cells(stored: int) -> int:
+    return max(MAX_SPARSE_CELLS, _MAX_CELLS_PER_STORED * stored)
 
 
 def _survey_xlsx(
@@ -210,11 +252,13 @@ def _survey_xlsx(
     survey: Survey,
     codes: dict[str, CodeFormat | None],
     is_stale: bool,
+    string_lengths: list[int],
 ) -> Survey:
     """A library that calculates nothing saves no value, or saves 0 and marks the file stale."""
     parser, row, column, cell = expat.ParserCreate(), -1, -1, Attributes()
     results: dict[tuple[int, int], str] = {}  # What each formula has saved.
     is_formula = False
+    has_long_strings, indices = max(string_lengths, default=0) > _MAX_REPEATED_BYTES, list[str]()
 
     def start(tag: str, attributes: Attributes) -> None:
         nonlocal row, column, cell, is_formula
@@ -230,6 +274,8 @@ def _survey_xlsx(
             if is_formula:
                 results[row, column] = "text" if cell.get("t", "").lower().endswith("str") else ""
                 parser.CharacterDataHandler, parser.EndElementHandler = save_result, end_result
+            elif has_long_strings and cell.get("t") == "s":
+                parser.CharacterDataHandler, parser.EndElementHandler = indices.append, end_result
         elif tag == "row":
             row, column = int(attributes.get("r", row + 2)) - 1, -1
         elif tag == "f" and cell:
@@ -245,6 +291,10 @@ def _survey_xlsx(
 
     parser.StartElementHandler = start
     package.parse(part, parser)
+    repeated = sum(string_lengths[int(at)] for at in indices) - sum(string_lengths)
+    if repeated > _CELL_BYTES * _allowed_cells(len(survey.rows)):
+        message = f"this sheet's long texts repeat to {repeated >> 20:,} MB. Save the table as CSV."
+        raise NetcliError(message, survey.name)
     calculated = {at[1] for at, result in results.items() if result not in ("", "0")}
     survey.uncalculated = [
         at for at, result in results.items() if not result or (is_stale and at[1] not in calculated)
