@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
@@ -9,7 +10,8 @@ from netcli.api.flags import reading_flags, translating_flags
 from netcli.api.loading import AUTO_DETECT, FilePath, Table, open_table, open_targets
 from netcli.api.output_kinds import DRAFT
 from netcli.api.outputs import Destination, paths_among
-from netcli.data.source import Expected, ExpectedColumn, ReadOptions
+from netcli.data.names import INSTANCE_WEIGHT
+from netcli.data.source import Expected, ExpectedColumn, ReadOptions, Source
 from netcli.data.streams import closing_files
 from netcli.drafting.column_types import ColumnType, checked_types
 from netcli.drafting.draft import spec_text
@@ -102,14 +104,19 @@ def make_draft(
     declared = checked_types(types)
     paths = paths_among(data, targets)
     destination = Destination(Path(output), DRAFT, paths, force) if output else None
-    named = _expected([*target, *ignore, *holding_out.names, *dict(declared)])
-    source = open_table(data, read, named, rereadable=True)
+    named = [*target, *ignore, *holding_out.names, *dict(declared)]
+    may_weigh = isinstance(holding_out, HoldingOut) and not holding_out.row_weights
+    may_weigh &= INSTANCE_WEIGHT not in named
+    expected = _expected(named)._replace(takes_weights=may_weigh)
+    source = open_table(data, read, expected, rereadable=True)
     apart = None if targets is None else open_targets(targets, source, read, _expected(target))
     opened = Data(source, apart)
     files = [_named(None if str(output) == "-" else output, "SPEC"), _named(data, "DATA")]
     files += [] if targets is None else [_named(targets, "TARGETS")]
     next_command = as_typed("netcli", "train", *files, *reading_flags(read))
     if isinstance(holding_out, HoldingOut):
+        if may_weigh and _declares_weights(source):
+            holding_out = replace(holding_out, row_weights=INSTANCE_WEIGHT)
         profile = profile_data(opened, target, ignore, task, holding_out, declared, keeps_all)
         text = f"{spec_text(profile, opened, next_command, pretrained)}\n"
     elif task == "classification" or pretrained not in (None, "none"):
@@ -121,6 +128,14 @@ def make_draft(
     if destination:
         destination.write(text.encode(errors="backslashreplace"))
     return Draft(text, next_command)
+
+
+def _declares_weights(source: Source) -> bool:
+    """Whether its last column holds ARFF's instance weights, and is not merely named like them."""
+    last = source.width - 1
+    return (
+        source.declared_types.get(last) == "number" and source.column_name(last) == INSTANCE_WEIGHT
+    )
 
 
 def _expected(names: Sequence[str]) -> Expected:

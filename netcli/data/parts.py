@@ -61,7 +61,8 @@ class PartedTable(ColumnSource):
             key for key in _partitions(listing.files[0]) if key not in (first.names or ())
         ]
         self._expected = expected._replace(
-            columns=[*expected.columns, *(ExpectedColumn(name) for name in first.names or ())]
+            columns=[*expected.columns, *(ExpectedColumn(name) for name in first.names or ())],
+            takes_weights=False,
         )
         self._shapes = list(first.cell_shapes) if _has_rows(first) else None
         self._parts = [self._survey(listing.files[0], paths[0], stream, first)]

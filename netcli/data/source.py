@@ -51,7 +51,8 @@ class Expected(NamedTuple):
     file with no header may have, told apart by their widths. `optional` names a trained model's
     inputs, which records may leave out. `ranks` has, by `name_key`, how many levels of list one
     cell of each input column may hold, and under "" that of any other column that may be read.
-    `is_one_text` says that the only input is one column of text.
+    `is_one_text` says that the only input is one column of text. `takes_weights` asks for any
+    weights that the file declares for its rows, as a last column.
     """
 
     columns: Sequence[ExpectedColumn] = ()
@@ -59,6 +60,7 @@ class Expected(NamedTuple):
     optional: Sequence[str] = ()
     ranks: Mapping[str, int] = MappingProxyType({})
     is_one_text: bool = False
+    takes_weights: bool = False
 
 
 class Categories(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.data.names import sorted_labels
-from netcli.data.numerals import is_bare_number, may_be_number
+from netcli.data.numerals import is_bare_number, is_number, may_be_number
 from netcli.drafting import amounts, labels
 from netcli.drafting.column_types import type_flag
 from netcli.drafting.roles import is_near_unique
@@ -19,7 +19,7 @@ from netcli.drafting.sets import SetColumn, sets_in
 from netcli.drafting.structure import structure_of
 from netcli.errors import NetcliError, UsageError, counted, listed, quoted
 from netcli.heads.calibration import RARE
-from netcli.heads.classes import ClassDecoder
+from netcli.heads.classes import ClassDecoder, are_continuous
 
 Task = Literal["classification", "regression"]
 TargetKind = Literal["class", "one-hot", "multi-label", "number"]
@@ -144,6 +144,12 @@ def _profile_target(
             f"the target {quoted(first.name)} holds {found}, and not classes or numbers. {_FIX}"
         )
         raise NetcliError(message, place)
+    if is_near_unique(first) and are_continuous(first.labels):
+        raise NetcliError(
+            f"the target {quoted(first.name)} holds a new number in most rows, so it has no "
+            f"classes to learn. For a regression, pass {type_flag(first.name, 'number')}.",
+            place,
+        )
     return _classes(first, is_guess=task is None)
 
 
@@ -192,6 +198,8 @@ def _classes(column: ColumnSample, *, is_guess: bool) -> TargetProfile:
     notice = labels.describe_target(options, counts)
     names = sorted(set(meanings.values()))
     decoder = options | {"calibrate": True}
+    if are_continuous(names):  # Codes such as 250.01, which `train` takes only if they are listed.
+        decoder["labels"] = sorted_labels(names)
     if column.is_numeric or column.is_dated:
         reason = f"Classification, into {counted(len(names), 'numbered label')}."
         if is_guess and len(column.distinct) > 2:
@@ -243,6 +251,8 @@ def _label_sets(sets: SetColumn, rows: int, place: str) -> TargetProfile:
             "at each step, write the spec by hand, with decoder: {type: class, axis: -1}.",
             place,
         )
+    if all(map(is_number, sets.counts)):  # With no separator, they would be read as 0/1 values.
+        options.setdefault("separator", ",")
     least = options.get("min_count", 1)
     if max(sets.counts.values(), default=0) < least:
         raise NetcliError(f"no two rows of the target {name} share a label. {_FIX}", place)

@@ -198,7 +198,7 @@ class ClassHead(LabelledHead):
                 "to learn. Give data with two labels or more.",
                 place,
             )
-        if sum(is_number(label) and "." in label for label in found) > _MOST_FRACTIONS:
+        if are_continuous(found):
             raise NetcliError(
                 f"the target {quoted(column)} holds {len(found):,} different numbers, and each "
                 "would be a label. To predict a number, end the net with a linear layer.",
@@ -424,3 +424,8 @@ class ClassHead(LabelledHead):
         yield from answers._replace(x=table, sizes=(len(labels),)).ports(
             "probabilities", "float32", meaning, labels=labels
         )
+
+
+def are_continuous(labels: Iterable[str]) -> bool:
+    """Whether so many of these labels are fractions that they look like a regression's target."""
+    return sum(is_number(label) and "." in label for label in labels) > _MOST_FRACTIONS

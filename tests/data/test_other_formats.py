@@ -80,6 +80,12 @@ def test_arff_weights_are_row_weights_on_request(cli):
     assert prediction("t.arff --row-weights instance_weight") == weighted != prediction("t.arff")
 
 
+@pytest.mark.parametrize(("format", "day"), [("dd/MM/yyyy", "02-01"), ("MM/dd/yyyy", "01-02")])
+def test_arff_declares_the_order_of_day_and_month(table, format, day):
+    head = f'@relation r\n@attribute a real\n@ATTRIBUTE d DATE "{format}"\n@data\n'
+    assert dates(table(head + "1,01/02/2020\n"), 1)[0] == [f"2020-{day}T00:00:00"]
+
+
 def test_idx(either):
     source = either(gzip.compress(b"\0\0\x08\x03" + struct.pack(">3I", 2, 2, 3) + bytes(range(12))))
     assert (source.cell_shapes, numbers(source)) == ([(2, 3)], [list(range(6)), list(range(6, 12))])

@@ -301,3 +301,35 @@ def test_the_flags_that_a_notice_names_undo_its_guess(new, random, cells, guess,
     draft = new(data, "--target", "y", *shlex.split(flags))
     assert guess not in draft.notes
     assert draft.kind("a user id") == encoder
+
+
+def test_number_lists_of_one_length_are_a_target_of_sets(new, random):
+    lists = [random.choice(6, 2, replace=False) for _ in range(ROWS)]
+    pd.DataFrame({"x": random.normal(size=ROWS), "y": lists}).to_parquet("data.parquet")
+    new("data.parquet", "--target", "y", "--type", "y=set")
+    answer = netcli.predict("net.safetensors", [{"x": 0.5}])
+    assert list(answer["probabilities"]) == list("012345")
+
+
+def test_fractions_are_classes_only_if_they_repeat(new, random):
+    codes = [f"{250 + at % 120}.5" for at in range(5 * ROWS)]
+    write_table("codes.csv", x=random.normal(size=len(codes)), y=codes)
+    draft = new("codes.csv", "--target", "y", "--type", "y=class")
+    assert len(draft.spec["output"]["decoder"]["labels"]) == 120
+    with pytest.raises(NetcliError, match=r"no classes to learn.*--type y=number"):
+        netcli.draft(table(random), target="y", type={"y": "class"})
+
+
+def test_arff_weights_are_drafted_unless_ignored(cli, new, random):
+    head = "@relation r\n@attribute x real\n@attribute y {a,b}\n@data\n"
+    rows = (f"{random.normal():.3f},{['a', 'b,{3}'][at % 2]}\n" for at in range(ROWS))
+    write("data.arff", head + "".join(rows))
+    draft = new("data.arff", "--target", "y")
+    assert draft.spec["training"]["row_weights"] == "instance_weight"
+    assert draft.kind("instance_weight") is None
+    assert "not used" not in draft.notes
+    write("even.arff", head + "1,a\n2,b\n")
+    assert cli.json("eval net.safetensors even.arff --json")["rows"] == 2
+    draft = new("data.arff", "--target", "y", "--ignore", "instance_weight")
+    assert "row_weights" not in draft.spec["training"]
+    assert draft.kind("instance_weight") is None

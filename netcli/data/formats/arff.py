@@ -18,6 +18,7 @@ from netcli.notices import notify
 
 _QUOTED = rb"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rb"(?im)^[ \t]*@attribute\s+(%b|[^\s{]+)\s*(\S*)" % _QUOTED)
+_DATE_ORDER = re.compile(rb"""(?m)^[ \t]*(?i:@attribute\s.*\sdate)\s+["']?(d+\W*M|M+\W*d)""")
 _DATA = re.compile(rb"(?im)^[ \t]*@data\b")
 _VALUE = re.compile(rb"\s*(%b|[^,%%]*?)\s*(,|%%|$)" % _QUOTED)
 _WORD = re.compile(rb"%b|%%.*|[^\s,%%]+" % _QUOTED)
@@ -36,17 +37,23 @@ def open_arff(stream: Stream, options: ReadOptions, expected: Expected) -> Colum
         raise NetcliError(message, stream.name)
     above = len(start[: data.start()].splitlines())
     names = [_csv_cell(name) for name, _ in attributes]
-    weighted = bool(re.compile(_WEIGHT).search(start, data.end()))
+    has_weights = bool(re.compile(_WEIGHT).search(start, data.end()))
     # Weights often follow the class, so as a column like any other they would leak it.
-    if weighted and all(column.name != INSTANCE_WEIGHT for column in expected.columns):
-        weighted, advice = False, f"To train with them, use --row-weights {INSTANCE_WEIGHT}."
+    is_named = any(column.name == INSTANCE_WEIGHT for column in expected.columns)
+    weighted = is_named or (has_weights and expected.takes_weights)
+    weighted &= all(name.strip(b'"') != INSTANCE_WEIGHT.encode() for name in names)
+    if has_weights and not weighted:
+        advice = f"To train with them, use --row-weights {INSTANCE_WEIGHT}."
         notify(f"{stream.name}: the instance weights are not used. {advice}")
     stream.add_filter(partial(_as_csv, above, names, weighted))
     layout = ReadOptions(",", ".", True, above, quote="double", header_rows=1, totals=False)
-    table = TextTable(stream, layout._replace(day_first=options.day_first), expected)
+    orders = {order.startswith(b"d") for order in _DATE_ORDER.findall(start, 0, data.start())}
+    is_declared = options.day_first is None and len(orders) == 1
+    day_first = orders.pop() if is_declared else options.day_first
+    table = TextTable(stream, layout._replace(day_first=day_first), expected)
     table.declared_types = {
         at: "class" if kind.startswith(b"{") else "number"
-        for at, (_, kind) in enumerate(attributes)
+        for at, (_, kind) in enumerate(attributes + [(b"", b"real")] * weighted)
         if kind.lower().startswith((b"{", b"numeric", b"real", b"integer"))
     }
     return table
