@@ -43,6 +43,8 @@ _UPLOADS = {".csv": _CSV, ".txt": _CSV, ".tsv": _TSV, ".json": _JSON} | dict.fro
 _AS_TABLE = "For a table, set Content-Type to text/csv or application/jsonl."
 _FIRST_FIELD = re.compile(r"[\w.~%+*\[\]-]++=(?!=*\s*\Z)")  # Base64 may end in = too.
 _ENCODED_TEXT = re.compile(r"[\w.~%+*-]+", re.ASCII)
+# Gzip, a zip or XLSX, XLS and Parquet can unpack to any size, which no limit on a body bounds.
+_PACKED = re.compile(rb"\x1f\x8b|PK\x03\x04|\xd0\xcf\x11\xe0|PAR1\x15")
 _LONGEST_HEADER = 4096
 _FLAT_OBJECT = re.compile(rb"\{[^\[{]*")
 _QUICK_BYTES, _QUICK_MULTIPLY_ADDS = 4096, 20_000_000
@@ -84,6 +86,7 @@ class Replier:
         media_type, parameters = _parsed(content_type)
         if media_type == _MULTIPART:
             return self._for_form(multipart_parts(body, parameters.get("boundary"), _NAME))
+        _refuse_packed(body)
         if reply_type := _TABLES.get(media_type):
             read = self._read
             if charset := parameters.get("charset"):
@@ -153,6 +156,7 @@ class Replier:
             images = [_as_cell(each.content) for each in uploads]
             return self._for_value(images if others else images[0])
         if not is_table:
+            _refuse_packed(first.content)
             raise NetcliError(
                 f"the upload {quoted(first.filename)} is not CSV, TSV, JSON or JSON Lines, and its "
                 f"field {quoted(first.name)} is none of the model's columns. Convert it, or name "
@@ -221,6 +225,15 @@ def _media_type_of(upload: Part) -> str:
     if declared in (*_TABLES, _JSON):
         return declared
     return _UPLOADS.get(Path(upload.filename or "").suffix.lower(), declared)
+
+
+def _refuse_packed(content: bytes) -> None:
+    if _PACKED.match(content):
+        raise NetcliError(
+            "the server does not unpack compressed files, workbooks or Parquet. Send the table "
+            "as plain CSV or JSON, or give the file to netcli run.",
+            _NAME,
+        )
 
 
 def _as_cell(image: bytes) -> str:

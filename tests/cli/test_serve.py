@@ -121,6 +121,14 @@ def test_forms_uploads_and_an_offer_of_http2_get_the_usual_answer(ask):
     assert ask(BIRD, **offer).text == usual
 
 
+def test_a_packed_table_is_named_and_not_blamed_on_its_encoding(ask):
+    for body in (gzip.compress(Path(DATA).read_bytes()), b"PAR1\x15\x04\xff", b"PK\x03\x04\xff"):
+        for content_type in ("text/csv", "application/octet-stream"):
+            assert "does not unpack" in ask.error(body, Content_Type=content_type)
+    upload, content_type = multipart(("file", "PAR1\x15", "birds.parquet"))
+    assert "does not unpack" in ask.error(upload, Content_Type=content_type)
+
+
 def test_an_option_in_the_url_is_not_passed_over(ask):
     assert "Give --threshold to netcli serve" in ask.error(BIRD, path="/predict?threshold=0.2")
     assert ask(BIRD, path="/predict?key=1").text == ask(BIRD).text

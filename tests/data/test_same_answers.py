@@ -260,7 +260,7 @@ def other_ways(cli, model, rows):
             "polars": pl.DataFrame(records),
         }
         tables["arrow"] = pa.Table.from_pylist(records)
-        for orient in ("list", "dict", "index", "split"):
+        for orient in ("list", "dict", "index", "split", "tight"):
             tables[f"to_dict {orient}"] = pd.DataFrame(records, dtype=object).to_dict(orient)
         for name, table in tables.items():
             yield f"{kind} {name}", netcli.predict(model, table)["prediction"]

@@ -10,7 +10,7 @@ from netcli.data.names import name_key
 from netcli.data.source import Expected
 from netcli.errors import NetcliError
 
-_SPLIT_KEYS = {"columns", "index", "data"}
+_SPLIT_KEYS = {"columns", "index", "data", "index_names", "column_names"}
 
 
 def table_in(value: Any, expected: Expected, name: str) -> ColumnSource | None:
@@ -25,7 +25,7 @@ def table_in(value: Any, expected: Expected, name: str) -> ColumnSource | None:
 
 
 def pandas_layout(value: Mapping[Any, Any], expected: Expected, name: str) -> ColumnSource | None:
-    """The table that `to_json` or `to_dict` gave with the orient split, table, columns or index."""
+    """The table of `to_json` or `to_dict` with the orient split, tight, table, columns or index."""
     if _all_are(dict, value.values()):
         rows = value if _is_by_row(value, expected, name) else _transposed(value)
         records = [by_title(row.items(), name) for row in rows.values()]
