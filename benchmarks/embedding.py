@@ -16,7 +16,7 @@ import pandas as pd
 
 import netcli
 from benchmarks.timing import against, duration, interleaved, print_table
-from netcli import machine
+from netcli.system import machine
 from tests.pretrained.references import OnnxMinilm
 
 BATCH_SIZES = (16, 32, 128)

@@ -29,8 +29,8 @@ def fashion_net():
         conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
         return [conv, *[nn.MaxPool2d(2)] * pooled, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
 
-    trunk = [*stage(1, 32), *stage(32, 64, pooled=False), *stage(64, 64), *stage(64, 128)]
-    return nn.Sequential(*trunk, nn.Dropout(0.3), nn.Flatten(), nn.Linear(128 * 3 * 3, 10))
+    backbone = [*stage(1, 32), *stage(32, 64, pooled=False), *stage(64, 64), *stage(64, 128)]
+    return nn.Sequential(*backbone, nn.Dropout(0.3), nn.Flatten(), nn.Linear(128 * 3 * 3, 10))
 
 
 def torch_step(inputs, labels, memory_format):
@@ -81,21 +81,21 @@ def resnet_spec(name):
     return {"input": {"shape": [3, 224, 224]}, "layers": [*layers, last | {"size": 1000}]}
 
 
-def torch_inference(net, pictures, tensors, memory_format):
+def torch_inference(net, images, tensors, memory_format):
     def converted(values):
         tensor = torch.from_numpy(np.ascontiguousarray(values))
         return tensor.contiguous(memory_format=memory_format) if tensor.ndim == 4 else tensor
 
     weights = {name: converted(values) for name, values in tensors.items()}
-    return torch.inference_mode()(partial(net, converted(pictures), weights))
+    return torch.inference_mode()(partial(net, converted(images), weights))
 
 
 def inference(spec, net, count, random):
     model = netcli.initialize(spec)
-    pictures = random.standard_normal((count, *spec["input"]["shape"]), np.float32)
+    images = random.standard_normal((count, *spec["input"]["shape"]), np.float32)
     tensors = model.members[0]
-    peers = {name: torch_inference(net, pictures, tensors, each) for name, each in FORMATS.items()}
-    return {"netcli": partial(Inference(model.network, tensors), [pictures])} | peers
+    peers = {name: torch_inference(net, images, tensors, each) for name, each in FORMATS.items()}
+    return {"netcli": partial(Inference(model.network, tensors), [images])} | peers
 
 
 def rows():
@@ -107,7 +107,7 @@ def rows():
         "VGG-like": (vgg_spec(), vgg),
     }
     for (name, net), count in itertools.product(nets.items(), (1, 16)):
-        tasks[f"{name}, {counted(count, 'picture')}"] = partial(inference, *net, count)
+        tasks[f"{name}, {counted(count, 'image')}"] = partial(inference, *net, count)
     for task, contestants in tasks.items():
         times = interleaved(contestants(random), rounds=ROUNDS)
         yield [task, duration(times["netcli"]), *(against(times, peer) for peer in FORMATS)]

@@ -19,10 +19,10 @@ TRAIN = """
 import json, resource, sys, time
 path, cap = sys.argv[1], int(sys.argv[2])
 resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
-import netcli.machine; netcli.machine.limit_threads(None)
-import netcli.progress, netcli.spill
+import netcli.system.machine; netcli.system.machine.limit_threads(None)
+import netcli.progress, netcli.system.spill
 if cap < 0:
-    netcli.spill._SHARE_OF_MEMORY = 1  # Keep it all in memory, to compare with.
+    netcli.system.spill._SHARE_OF_MEMORY = 1  # Keep it all in memory, to compare with.
 times = [time.perf_counter()]
 class Clock(netcli.progress.Observer):
     def training(self, members, epochs): times.append(time.perf_counter())

@@ -9,7 +9,7 @@ from benchmarks.dense import NETS, random_data, spec_of
 from benchmarks.processes import run
 from benchmarks.stepping import netcli_step
 from benchmarks.timing import duration, print_table
-from netcli import machine
+from netcli.system import machine
 from netcli.training.cluster import MpiCluster
 
 STEPS = 12

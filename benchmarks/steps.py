@@ -10,7 +10,7 @@ from benchmarks import fashion
 from benchmarks.dense import NETS, module_of, name_of, random_data, spec_of
 from benchmarks.stepping import netcli_step
 from benchmarks.timing import against, duration, interleaved, print_table
-from netcli import machine
+from netcli.system import machine
 
 ROWS = 8192
 LIBRARIES = ThreadpoolController()

@@ -27,12 +27,12 @@ import netcli
 from benchmarks.processes import NETCLI, calling, scratch_folder
 from benchmarks.timing import cpu_seconds, duration, print_table
 from benchmarks.workloads import DAYS, FORMATS, KINDS, OUTPUTS
-from netcli import machine
 from netcli.arrays import is_image, is_varying
 from netcli.kernels.threads import PASS
 from netcli.model.explain import players_of
 from netcli.model.shapley import coalitions_of
 from netcli.notices import listening
+from netcli.system import machine
 
 READING_JOBS, WRITING_JOBS = ("new", "train", "run", "eval"), ("run to jsonl", "run to npy")
 JOBS = (*READING_JOBS, *WRITING_JOBS, "report", "explain", "export", "info")
@@ -184,7 +184,7 @@ class Stopwatch:
         return min(times)
 
     def _start_up(self, libraries):
-        imports = f"import netcli.machine as m; m.limit_threads(None); import {libraries}"
+        imports = f"import netcli.system.machine as m; m.limit_threads(None); import {libraries}"
         return self.least(calling(sys.executable, "-c", imports), 2)
 
     def measure(self, job, way, repeats):

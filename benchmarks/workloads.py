@@ -65,8 +65,8 @@ def series(rows, random):
 def photos(rows, random):
     """Smooth blotches of colour, 256 by 192."""
     coarse = random.integers(256, size=(rows, 12, 16, 3), dtype=np.uint8)
-    pictures = [Image.fromarray(own).resize((256, 192), Image.Resampling.BICUBIC) for own in coarse]
-    return pandas.DataFrame({"image": pictures, "label": _labels(coarse[..., 0].mean(axis=(1, 2)))})
+    images = [Image.fromarray(own).resize((256, 192), Image.Resampling.BICUBIC) for own in coarse]
+    return pandas.DataFrame({"image": images, "label": _labels(coarse[..., 0].mean(axis=(1, 2)))})
 
 
 def _labels(signal):
@@ -95,9 +95,9 @@ KINDS = {
     "text": Kind(texts, _sizes(500, 50_000), ("csv",), _LABEL | {"pretrained": "none"}, 10 * WORDS),
     "sequences": Kind(sequences, _sizes(100, 5000), ("jsonl",), _LABEL, STEPS),
     "series": Kind(series, _sizes(1000, 100_000), ("csv",), _FORECAST),
-    "photo": Kind(photos, _sizes(60, 2000), ("pictures",), {"pretrained": "none"}),
-    # Ten times a usual size would take minutes for each job, nearly all of it in the trunk.
-    "resnet": Kind(photos, _sizes(20, 120), ("pictures",), {"pretrained": "resnet18"}),
+    "photo": Kind(photos, _sizes(60, 2000), ("images",), {"pretrained": "none"}),
+    # Ten times a usual size would take minutes for each job, nearly all of it in the backbone.
+    "resnet": Kind(photos, _sizes(20, 120), ("images",), {"pretrained": "resnet18"}),
     "minilm": Kind(texts, _sizes(60, 400), ("csv",), _LABEL | {"pretrained": "minilm"}, 2 * WORDS),
 }
 
@@ -108,10 +108,10 @@ def _write_parts(frame, folder):
         frame.iloc[rows].to_csv(folder / f"{at:03}.csv", index=False)
 
 
-def _write_pictures(frame, folder):
-    for at, (picture, label) in enumerate(frame.itertuples(index=False)):
+def _write_images(frame, folder):
+    for at, (image, label) in enumerate(frame.itertuples(index=False)):
         (folder / label).mkdir(parents=True, exist_ok=True)
-        picture.save(folder / label / f"{at}.jpg")
+        image.save(folder / label / f"{at}.jpg")
 
 
 def _write_gzip(frame, path):
@@ -146,8 +146,8 @@ FORMATS = {
         most_rows=20_000,
     ),
     "npy": Format(lambda x, path: np.save(path, np.ascontiguousarray(x)), np.load, "numpy"),
-    "pictures": Format(
-        _write_pictures, _read_each(lambda path: Image.open(path).load()), "PIL.JpegImagePlugin"
+    "images": Format(
+        _write_images, _read_each(lambda path: Image.open(path).load()), "PIL.JpegImagePlugin"
     ),
 }
 # Each writes a frame of answers.

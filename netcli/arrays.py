@@ -75,6 +75,13 @@ def runs(starts: Array, offsets: Array) -> Array:
     return positions
 
 
+def sample_rows(rows: int, most: int) -> Array:
+    """The sorted positions of at most `most` of `rows` rows, drawn with a fixed seed."""
+    if rows <= most:
+        return np.arange(rows)
+    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+
 def select(values: Values, rows: Array | slice) -> Values:
     """Some of the examples. A slice gives a view."""
     if not isinstance(values, Packed):

@@ -182,5 +182,5 @@ class Site:
             return sizes
         raise self.error(
             f"needs [steps, features] or [channels, height, width], but gets {describe(sizes)}. "
-            "Put a reshape before it; text needs an embedding, and pictures the image encoder."
+            "Put a reshape before it; text needs an embedding, and images the image encoder."
         )

@@ -203,7 +203,7 @@ class NetClassifier(ClassifierMixin, NetEstimator):
     """A net that tells labels apart. `X` may hold numbers, labels, text, dates and blanks.
 
     `spec` is a spec or a model, in any form that `netcli.train` takes. With none, each fit drafts
-    its own, with the net named by `pretrained` for any text or pictures. The other parameters
+    its own, with the net named by `pretrained` for any text or images. The other parameters
     override the spec's, and `random_state` is its seed.
     """
 

@@ -1,4 +1,4 @@
-# Small pictures from NPY files:
+# Small images from NPY files:
 #   netcli train specs/digits.yaml sample_data/digits_x.npy sample_data/digits_y.npy
 input:
   encoder: {type: image, size: [8, 8], color: gray, range: 16}

@@ -1,7 +1,7 @@
 # A small convolutional net for Fashion-MNIST or MNIST, as uint8 [n, 28, 28] and [n] NPY files:
 #   netcli train specs/fashion_cnn.yaml train_x.npy train_y.npy
 #   netcli eval fashion_cnn.safetensors test_x.npy test_y.npy
-# Smaller pictures are stretched to fit, so it runs on the sample digits too:
+# Smaller images are stretched to fit, so it runs on the sample digits too:
 #   netcli train specs/fashion_cnn.yaml sample_data/digits_x.npy sample_data/digits_y.npy --epochs 1
 input:
   encoder: {type: image, size: [28, 28], color: gray}

@@ -1,4 +1,4 @@
-# A new head on the frozen trunk of the penguins model, to tell a penguin's sex:
+# A new head on the frozen backbone of the penguins model, to tell a penguin's sex:
 #   netcli train specs/penguins.yaml sample_data/penguins.csv
 #   netcli init specs/fine_tune.yaml --weights penguins.safetensors --partial
 #   netcli train fine_tune.safetensors sample_data/penguins.csv

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from netcli import processes
+from netcli.system import processes
 from tests.shell import ROOT, Cli
 
 # As the program does. Searching all the libraries' objects for cycles would take seconds in all.

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from netcli import machine
 from netcli.cli import main
+from netcli.system import machine
 
 ROOT = Path(__file__).parent.parent
 # For what needs a process of its own.

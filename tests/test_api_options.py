@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 
 import netcli
-from netcli import machine
 from netcli.api.training import TrainingArguments
 from netcli.notices import listening
 from netcli.options import plain
+from netcli.system import machine
 from tests.shell import write
 
 DATA = "sample_data/penguins.csv"

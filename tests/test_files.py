@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import netcli
-from netcli.files import sole_writer
+from netcli.system.files import sole_writer
 from tests.shell import posix_only
 
 pytestmark = posix_only
@@ -18,7 +18,7 @@ TRAIN = "train specs/xor.yaml sample_data/xor.csv --epochs 1"
 # Takes the lock where flock fails with the given error, and dies holding it.
 KILLED = """
 import fcntl, os, pathlib, sys
-from netcli.files import sole_writer
+from netcli.system.files import sole_writer
 def flock(*_): raise OSError(int(sys.argv[1]), "no locks")
 if int(sys.argv[1]): fcntl.flock = flock
 with sole_writer(pathlib.Path("xor.safetensors")): os._exit(0)

@@ -11,10 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageDraw
 
 import netcli
-from netcli import machine
 from netcli.arrays import Packed, offsets_of, steps_of
 from netcli.kernels import threads, windows
 from netcli.layers.convolution import Conv
+from netcli.system import machine
 from tests.layers.bench import Bench
 from tests.layers.cases import basic, images
 from tests.layers.cases.images import conv
@@ -240,8 +240,8 @@ def draw_shapes(folder, count, random):
     for label in ("cross", "disc", "square"):
         Path(folder, label).mkdir(parents=True)
         for index in range(count):
-            picture = Image.fromarray(random.integers(90, size=(200, 260, 3), dtype=np.uint8))
-            pen, color = ImageDraw.Draw(picture), tuple(random.integers(120, 256, 3).tolist())
+            image = Image.fromarray(random.integers(90, size=(200, 260, 3), dtype=np.uint8))
+            pen, color = ImageDraw.Draw(image), tuple(random.integers(120, 256, 3).tolist())
             x, y, radius = random.integers([90, 70, 30], [170, 130, 60]).tolist()
             box = [x - radius, y - radius, x + radius, y + radius]
             if label == "cross":
@@ -249,7 +249,7 @@ def draw_shapes(folder, count, random):
                 pen.line([x, box[1], x, box[3]], color, 14)
             else:
                 (pen.ellipse if label == "disc" else pen.rectangle)(box, color)
-            picture.save(Path(folder, label, f"{index}.jpg"))
+            image.save(Path(folder, label, f"{index}.jpg"))
 
 
 @pytest.mark.reference

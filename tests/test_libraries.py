@@ -39,7 +39,7 @@ def test_a_long_table_is_spelled_as_a_short_one_is(cli, penguins):
         assert abs(float(found["p_Adelie"]) - float(expected["p_Adelie"])) < 1e-5
 
 
-def test_a_picture_is_read_and_written(cli):
+def test_a_image_is_read_and_written(cli):
     Image.new("RGB", (4, 4), "red").save("in.png")
     write(
         "net.yaml",

@@ -11,8 +11,8 @@ import pytest
 from threadpoolctl import ThreadpoolController
 
 import netcli
-from netcli import cgroups, machine
-from netcli.processes import START_METHOD
+from netcli.system import cgroups, machine
+from netcli.system.processes import START_METHOD
 from netcli.training.cluster import launched_ranks
 from tests.shell import ROOT
 
@@ -101,7 +101,7 @@ def test_an_ensemble_trains_in_a_pools_worker():
 
 def test_a_command_holds_every_kind_of_blas_to_one_thread():
     """An OpenBLAS that is built on OpenMP crashes if it starts threads in a forked member."""
-    code = "import os, netcli.machine as m; m.limit_threads(None); print(os.environ['OMP_NUM_THREADS'])"
+    code = "import os, netcli.system.machine as m; m.limit_threads(None); print(os.environ['OMP_NUM_THREADS'])"
     environment = os.environ | {"OMP_NUM_THREADS": "4"}
     assert (
         int(subprocess.check_output([sys.executable, "-c", code], env=environment, cwd=ROOT)) == 1
@@ -112,7 +112,7 @@ def test_a_command_holds_every_kind_of_blas_to_one_thread():
 def test_the_api_holds_openmp_to_one_thread_in_every_thread_that_computes():
     code = """
 import sklearn, threading, threadpoolctl  # scikit-learn loads an OpenMP library.
-from netcli import machine
+from netcli.system import machine
 from netcli.kernels.threads import in_parallel
 together = threading.Barrier(2)
 def show(_):

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import netcli
-from netcli import files
 from netcli.data.streams import Stream
 from netcli.errors import as_typed
+from netcli.system import files
 from tests.shell import NETCLI, windows_only, write
 
 RUN = "run specs/fixed_weights.yaml --value [1,1]"

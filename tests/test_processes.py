@@ -11,14 +11,14 @@ import numpy as np
 import pytest
 
 import netcli
-from netcli import machine, processes
+from netcli.system import machine, processes
 from tests.shell import ROOT, write
 
 # No guard for __main__, and a line that shows each time it runs.
 SCRIPT = """
-import netcli, netcli.machine, netcli.processes, sys
+import netcli, netcli.system.machine, netcli.system.processes, sys
 print("started", flush=True)
-netcli.processes.START_METHOD, netcli.machine._thread_limit = "spawn", 2
+netcli.system.processes.START_METHOD, netcli.system.machine._thread_limit = "spawn", 2
 netcli.train(*sys.argv[1:], epochs=2, refit=True, output="spawned")
 """
 

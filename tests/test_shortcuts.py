@@ -13,7 +13,7 @@ from netcli.arrays import offsets_of, select
 from netcli.engine import inference
 from netcli.features.images import Image
 from netcli.features.numbers import Number
-from netcli.features.stored_pictures import GrowingPictures
+from netcli.features.stored_images import GrowingImages
 from netcli.kernels.sequences import VaryingAxis
 from netcli.kernels.tables import fill_table
 from netcli.kernels.threads import in_turns
@@ -102,7 +102,7 @@ def test_a_caller_that_stops_leaves_the_later_items_unmade():
 
 def test_batches_that_are_answered_side_by_side_keep_their_order_and_places(monkeypatch):
     monkeypatch.setattr("netcli.data.memory.batch_rows", lambda row_bytes: 10)
-    monkeypatch.setattr("netcli.machine.cores", lambda: 3)
+    monkeypatch.setattr("netcli.system.machine.cores", lambda: 3)
     spec, x = {"layers": [{"type": "linear", "weight": [[2]], "bias": False}]}, np.arange(205.0)
     assert_array_equal(netcli.predict(spec, x[:, None])["output"].ravel(), 2 * x)
     x[[151, 163]] = 3e38, np.nan
@@ -133,17 +133,17 @@ def test_a_refit_encodes_again_only_what_has_learned_more(random, monkeypatch, m
         assert_array_equal(refit.tensors[name], values)
 
 
-def test_pictures_are_stored_in_bytes_where_that_loses_nothing(random):
+def test_images_are_stored_in_bytes_where_that_loses_nothing(random):
     encoder = Image(mean=[0.485, 0.456, 0.406], std=[0.229, 0.224, 0.225])
-    pictures = np.float32(random.integers(256, size=(6, 3, 20, 20))) / 255
-    pictures[[1, 4], 0, 0, 0] = 0.123456  # As 16 bits can give.
-    store = GrowingPictures(encoder, 1, 6)
-    for part in np.split(encoder.scaled(pictures), [1, 2]):
+    images = np.float32(random.integers(256, size=(6, 3, 20, 20))) / 255
+    images[[1, 4], 0, 0, 0] = 0.123456  # As 16 bits can give.
+    store = GrowingImages(encoder, 1, 6)
+    for part in np.split(encoder.scaled(images), [1, 2]):
         store.append(part)
     stored = store.finish()
     assert sum(each.nbytes for each in stored.sources()) == 1200 * (4 + 2 * 4) + 6
     for rows in (slice(None), np.array([5, 0]), np.array([4, 3, 1, 1])):
-        assert_array_equal(select(stored, rows), pictures[rows])
+        assert_array_equal(select(stored, rows), images[rows])
 
 
 def test_long_sequences_share_spans_and_answer_as_they_do_alone(random, monkeypatch):

@@ -1,4 +1,4 @@
-"""Writing answers to a file, a stream or a folder of pictures, as `netcli run` does."""
+"""Writing answers to a file, a stream or a folder of images, as `netcli run` does."""
 
 import os
 import sys
@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import BinaryIO, get_args
 
 from netcli.api.answers import Answerer
+from netcli.api.images import ImageFolder, image_file
 from netcli.api.loading import FilePath
 from netcli.api.output_kinds import ANSWERS
 from netcli.api.outputs import Destination, Reads
-from netcli.api.pictures import PictureFolder, picture_file
 from netcli.data.images import IMAGE_SUFFIXES
 from netcli.data.source import Source
 from netcli.data.writers import Format, open_writer
 from netcli.errors import NetcliError, UsageError, listed, quoted
-from netcli.files import is_stream, names_folder
 from netcli.heads.base import Fields
 from netcli.notices import refusing_notices
+from netcli.system.files import is_stream, names_folder
 
 _FORMATS: dict[str, Format] = {
     ".csv": "csv",
@@ -48,26 +48,26 @@ class AnswerFile:
                 f"--format is one of {listed(get_args(Format))}, not {quoted(format)}."
             )
         path = Path(output)
-        self._output: Destination | PictureFolder
+        self._output: Destination | ImageFolder
         if names_folder(os.fspath(output)) or (output != "-" and path.is_dir()):
-            self._output = PictureFolder(path, reads, force)
+            self._output = ImageFolder(path, reads, force)
         else:
             self._output = Destination(path, ANSWERS, reads, force)
         self._format, self._suffix = format, path.suffix.lower()
         self._strict, self._verbatim = strict, verbatim
 
     def write(self, answerer: Answerer, source: Source) -> None:
-        if isinstance(self._output, PictureFolder):
-            self._output.write(self._pictures(answerer, source, ".png"), self._strict)
+        if isinstance(self._output, ImageFolder):
+            self._output.write(self._images(answerer, source, ".png"), self._strict)
         elif self._suffix in IMAGE_SUFFIXES and not self._format:
-            self._write_picture(answerer, source, self._output)
+            self._write_image(answerer, source, self._output)
         else:
             self._write_table(answerer, source, self._output)
 
     def write_for_value(self, answerer: Answerer, source: Source, is_batch: bool) -> None:
         """As one JSON value, unless another form was asked for."""
         is_other = self._format or self._suffix not in ("", ".json")
-        if is_other or isinstance(self._output, PictureFolder):
+        if is_other or isinstance(self._output, ImageFolder):
             self.write(answerer, source)
             return
         with refusing_notices(self._strict):
@@ -105,21 +105,21 @@ class AnswerFile:
             raise UsageError("NPY is not text. Name a file with -o.")
         return format
 
-    def _write_picture(self, answerer: Answerer, source: Source, output: Destination) -> None:
+    def _write_image(self, answerer: Answerer, source: Source, output: Destination) -> None:
         with refusing_notices(self._strict):
-            pictures = list(islice(self._pictures(answerer, source, self._suffix), 2))
-        if len(pictures) != 1:
-            message = "a picture file takes exactly one example. Name a folder, as in -o pictures/."
+            images = list(islice(self._images(answerer, source, self._suffix), 2))
+        if len(images) != 1:
+            message = "an image file takes exactly one example. Name a folder, as in -o images/."
             raise NetcliError(message, source.name)
-        output.write(pictures[0])
+        output.write(images[0])
 
-    def _pictures(self, answerer: Answerer, source: Source, suffix: str) -> Iterator[bytes]:
+    def _images(self, answerer: Answerer, source: Source, suffix: str) -> Iterator[bytes]:
         options = answerer.options
         if self._format or options.keep or options.as_ or options.top or options.addition:
             raise UsageError(
-                "pictures have no --format, --keep, --as, --top, --explain or --interval."
+                "images have no --format, --keep, --as, --top, --explain or --interval."
             )
-        return (picture_file(pixels, suffix) for pixels in answerer.pictures(source))
+        return (image_file(pixels, suffix) for pixels in answerer.images(source))
 
 
 @contextmanager

@@ -10,8 +10,8 @@ from netcli.arrays import Array, is_varying
 from netcli.data.source import Batch, Categories, Source
 from netcli.data.writers import Format, OutputColumn, json_text
 from netcli.errors import NetcliError, UsageError, quoted, require_count
+from netcli.evaluation.intervals import MOST_VALUES
 from netcli.heads.base import Fields, Head
-from netcli.heads.intervals import MOST_VALUES
 from netcli.model.columns import match_kept
 from netcli.model.model import Model
 from netcli.model.predict import Answered, Form
@@ -109,9 +109,9 @@ class Answerer:
             opening, some = b", ", list(islice(rows, _ROWS_A_PIECE))
         yield b"]\n"
 
-    def pictures(self, source: Source) -> Iterator[Array]:
-        self._predictor.pictures(self._predictor.nothing())  # Refuses a net that gives none.
-        stacks = (self._predictor.pictures(answered) for _, answered in self._stream(source))
+    def images(self, source: Source) -> Iterator[Array]:
+        self._predictor.images(self._predictor.nothing())  # Refuses a net that gives none.
+        stacks = (self._predictor.images(answered) for _, answered in self._stream(source))
         return (pixels for stack in stacks for pixels in stack)
 
     def _stream(self, source: Source, kept: Sequence[int] = ()) -> Iterator[tuple[Batch, Answered]]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from netcli import machine
 from netcli.api.flags import translating_flags
 from netcli.api.loading import (
     AUTO_DETECT,
@@ -22,8 +21,9 @@ from netcli.api.outputs import (
 from netcli.data.source import ReadOptions
 from netcli.data.streams import closing_files
 from netcli.errors import NetcliError, extra
-from netcli.heads.scores import Scores
+from netcli.evaluation.metrics import Scores
 from netcli.options import as_list
+from netcli.system import machine
 from netcli.training.evaluate import Evaluation, backtest, evaluate_model
 from netcli.training.prepare import signature_for
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from netcli import machine
 from netcli.api.flags import translating_flags
 from netcli.api.loading import (
     AUTO_DETECT,
@@ -22,6 +21,7 @@ from netcli.model.import_weights import named_for, read_weights
 from netcli.model.model import Model
 from netcli.model.signature import signature_of
 from netcli.spec.sections import Spec
+from netcli.system import machine
 from netcli.training.initialize import initial_model, published_model
 
 

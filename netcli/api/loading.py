@@ -42,9 +42,9 @@ def load(net: Net) -> Spec | Model:
     loaded = _read(net)
     if isinstance(loaded, Model) or not any(input.pretrained for input in loaded.inputs):
         return loaded
-    from netcli.pretrained.trunks import with_trunks
+    from netcli.pretrained.backbones import with_backbones
 
-    return with_trunks(loaded)
+    return with_backbones(loaded)
 
 
 def published_net_named(net: Net) -> "PublishedNet | None":

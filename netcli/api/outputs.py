@@ -16,13 +16,13 @@ from typing import Any, BinaryIO, cast
 from netcli.api import output_kinds
 from netcli.api.output_kinds import OutputKind, Signed, Stamped, model_origin
 from netcli.data.listing import files_read, would_read
-from netcli.descriptors import descriptor_named
 from netcli.errors import NetcliError, UsageError
-from netcli.files import is_read_only, is_stream, replacing, require_writable
 from netcli.model.file import model_bytes
 from netcli.model.model import Model
 from netcli.notices import notify
 from netcli.spec.sections import Spec
+from netcli.system.descriptors import descriptor_named
+from netcli.system.files import is_read_only, is_stream, replacing, require_writable
 
 Reads = Iterable[Path | None]
 

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from netcli import machine
 from netcli.api.answer_files import AnswerFile
 from netcli.api.answers import Answerer, AnswerOptions
 from netcli.api.flags import translating_flags
 from netcli.api.loading import AUTO_DETECT, FilePath, Net, Table, load, open_table, runnable
 from netcli.api.outputs import paths_read
-from netcli.data.listing import is_picture_name
+from netcli.data.listing import is_image_name
 from netcli.data.source import Categories, ReadOptions, Source
 from netcli.data.streams import closing_files
 from netcli.data.writers import Format
@@ -27,6 +26,7 @@ from netcli.model.values import as_batch, parse_value, shape_of_value, source_of
 from netcli.notices import refusing_notices
 from netcli.options import as_list
 from netcli.spec.sections import Spec
+from netcli.system import machine
 
 
 @translating_flags()
@@ -85,8 +85,8 @@ def predict(
 def answer_value(net: Path, text: str, output: str, read: ReadOptions, **choices: Any) -> None:
     """Write the answer for the text of `run --value`. The `choices` are its other options."""
     loaded, options = load(net), AnswerOptions(*map(choices.pop, AnswerOptions._fields))
-    picture = text if is_picture_name(Path(text)) else None
-    file = AnswerFile(output, paths_read(loaded, net, picture), **choices)
+    image = text if is_image_name(Path(text)) else None
+    file = AnswerFile(output, paths_read(loaded, net, image), **choices)
     with refusing_notices(choices["strict"]):
         answerer = Answerer(runnable(loaded, shape_of_value(text)), options)
         source, is_batch = source_of_value(answerer.model, parse_value(answerer.model, text))

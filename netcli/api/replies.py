@@ -14,7 +14,7 @@ from urllib.parse import unquote_plus
 from netcli.api.answers import Answerer
 from netcli.api.forms import Part, multipart_parts, urlencoded_parts
 from netcli.arrays import is_image, is_varying, value_count
-from netcli.data.images import is_picture
+from netcli.data.images import is_image_file
 from netcli.data.names import name_key
 from netcli.data.opening import open_text
 from netcli.data.source import ReadOptions
@@ -95,7 +95,7 @@ class Replier:
                 read = read._replace(delimiter="\t")
             return Reply(reply_type, self._table(body, read, reply_type == _CSV))
         is_json = media_type == _JSON or media_type.endswith("+json")
-        is_file = media_type.startswith("image/") or (not is_json and is_picture(body))
+        is_file = media_type.startswith("image/") or (not is_json and is_image_file(body))
         if is_file and self._reads_one_image:
             return self._for_value(_as_cell(body))
         if not body.strip():

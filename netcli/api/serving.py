@@ -25,13 +25,13 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from netcli import machine
 from netcli.api.answers import AnswerOptions, json_line
 from netcli.api.replies import Replier
 from netcli.data.source import ReadOptions
 from netcli.errors import NetcliError, counted, quoted
 from netcli.notices import listening
 from netcli.progress import cancelled_by, raise_if_cancelled
+from netcli.system import machine
 
 MAX_BODY_BYTES, _MAX_REPLY_BYTES = 16 << 20, 256 << 20
 # The queue: requests that are being received, waiting, being computed or being sent.

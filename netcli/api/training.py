@@ -7,7 +7,6 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, NamedTuple
 
-from netcli import machine
 from netcli.api.evaluating import report_writer
 from netcli.api.flags import translating_flags
 from netcli.api.loading import (
@@ -28,10 +27,11 @@ from netcli.api.outputs import (
 from netcli.data.source import ReadOptions
 from netcli.data.streams import closing_files
 from netcli.errors import NetcliError, quoted
-from netcli.files import is_stream, sole_writer
 from netcli.model.model import Model
 from netcli.options import as_list
 from netcli.spec.sections import Spec
+from netcli.system import machine
+from netcli.system.files import is_stream, sole_writer
 from netcli.training.checkpoint import Checkpoint
 from netcli.training.cluster import ALONE, Cluster
 from netcli.training.evaluate import Evaluation
@@ -182,10 +182,10 @@ def _overridden(
     """The spec with these values or, for a model, the keys of its training section that change."""
     if not overrides:
         return net, {}
-    from netcli.pretrained.trunks import without_trunks
+    from netcli.pretrained.backbones import without_backbones
     from netcli.spec.paths import SET, with_value
 
-    spec = without_trunks(net if isinstance(net, Spec) else net.spec)
+    spec = without_backbones(net if isinstance(net, Spec) else net.spec)
     for path, value in overrides.items():
         spec = with_value(spec, path, value)
     if isinstance(net, Spec):

@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager, nullcontext, redirect_stdout, sup
 from pathlib import Path
 from typing import Any
 
-from netcli.descriptors import STANDARD_OUTPUT, DescriptorWriter, descriptor_named
 from netcli.errors import printable
+from netcli.system.descriptors import STANDARD_OUTPUT, DescriptorWriter, descriptor_named
 
 
 class _MessageWriter(DescriptorWriter):

@@ -6,8 +6,8 @@ from netcli.arrays import as_sizes, describe
 from netcli.cli.console import table
 from netcli.cli.verdict import verdict
 from netcli.errors import listed, quoted
+from netcli.forecasting.encoder import encoder_of
 from netcli.model.model import Model
-from netcli.series.encoder import encoder_of
 
 
 def description(model: Model) -> str:
@@ -63,14 +63,14 @@ def _layers(model: Model, facts: dict[str, Any]) -> str:
             f"{layer['parameters']:,}" if layer["parameters"] else "",
             ", ".join(layer["frozen"]),
         )
-        for layer in _with_trunks_folded(model, facts["layers"])
+        for layer in _with_backbones_folded(model, facts["layers"])
     ]
     return table(("layer", "type", "output", "parameters", "frozen"), rows, (0, 1, 2, 4))
 
 
-def _with_trunks_folded(model: Model, layers: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A frozen pretrained trunk takes one row, or its scores of layers would bury the user's."""
-    for name in model.trunk_names(frozen=True):
+def _with_backbones_folded(model: Model, layers: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A frozen pretrained backbone takes one row, or its scores of layers would bury the user's."""
+    for name in model.backbone_names(frozen=True):
         inside = [layer for layer in layers if layer["name"].startswith(f"{name}.")]
         total = sum(layer["parameters"] for layer in inside)
         folded = {"type": "pretrained", "parameters": total, "frozen": ["all"]}

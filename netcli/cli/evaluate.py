@@ -42,7 +42,7 @@ def command(
     """Score a model on examples whose targets are known."""
     from netcli.api.evaluating import evaluate
     from netcli.cli.progress import watching
-    from netcli.heads.scores import by_head
+    from netcli.evaluation.metrics import by_head
 
     with watching():
         scores = evaluate(model, data, targets, report=report, **choices)
@@ -55,8 +55,8 @@ def command(
 
 
 def _tables(output: str | None, scores: dict[str, Any]) -> list[str]:
-    from netcli.heads.baselines import rivals
-    from netcli.heads.score_text import SCORE_NAMES, shown
+    from netcli.evaluation.baselines import rivals
+    from netcli.evaluation.score_text import SCORE_NAMES, shown
 
     names = {"loss": "loss"} | SCORE_NAMES
     others = rivals(scores, {})

@@ -22,10 +22,10 @@ def command(net: Path, tensor: str, output: Path | None, force: bool) -> None:
     from netcli.api.output_kinds import TENSOR
     from netcli.api.outputs import Destination, paths_read
     from netcli.data.writers import json_text, write_matrix
-    from netcli.files import is_stream
     from netcli.model.members import member_of
     from netcli.model.model import Model
     from netcli.notices import notify
+    from netcli.system.files import is_stream
 
     output = output or Path("-")
     suffix = output.suffix.lower() or (".json" if is_stream(output) else "")

@@ -44,7 +44,7 @@ def command(
     from netcli.model.model import Model
     from netcli.model.signature import signature_of
     from netcli.options import plain
-    from netcli.pretrained.trunks import without_trunks
+    from netcli.pretrained.backbones import without_backbones
     from netcli.spec.writing import to_yaml
     from netcli.training.initialize import outline
 
@@ -57,7 +57,7 @@ def command(
             model = outline(
                 model, open_data(signature_of(model), data, None, read) if data else None
             )
-    spec = plain(without_trunks(model.spec))
+    spec = plain(without_backbones(model.spec))
     if as_json:
         show_json(spec if as_spec else model.summary())
     else:
@@ -82,8 +82,8 @@ def _list_tensors(tensors: dict[str, tuple[tuple[int, ...], str]], as_json: bool
 
 
 def _list_pretrained(as_json: bool) -> None:
-    from netcli.machine import in_units
     from netcli.pretrained.catalogue import published_nets
+    from netcli.system.machine import in_units
 
     nets = published_nets().values()
     if as_json:

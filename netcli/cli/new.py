@@ -44,7 +44,7 @@ def _types(
 @click.option(
     "--pretrained",
     metavar="NAME|none",
-    help="The pretrained net for the pictures or the text. Left out, one is chosen where it suits.",
+    help="The pretrained net for the images or the text. Left out, one is chosen where it suits.",
 )
 @click.option(
     "--split",
@@ -91,7 +91,7 @@ def command(
 ) -> None:
     """Read data, and draft a commented spec for it.
 
-    DATA is a table, an array or a folder of pictures. TARGETS is a second file with a row for
+    DATA is a table, an array or a folder of images. TARGETS is a second file with a row for
     each example, as with x.npy and y.npy.
     """
     from netcli.api.drafting import make_draft

@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from netcli.errors import NetcliError
-from netcli.files import names_folder
-from netcli.machine import limit_threads
+from netcli.system.files import names_folder
+from netcli.system.machine import limit_threads
 
 
 def file_to_write(

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from netcli.cli.console import show_message
 from netcli.errors import counted, printable
-from netcli.machine import stop_signals
 from netcli.progress import Observer, Status, Trial, watched_by
+from netcli.system.machine import stop_signals
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -18,7 +18,7 @@ from netcli.cli import options
     "--output",
     metavar="FILE",
     default="-",
-    help="Write here, in the format of its extension. A FOLDER/ gets a picture for each row.",
+    help="Write here, in the format of its extension. A FOLDER/ gets an image for each row.",
 )
 @click.option("--format", type=click.Choice(["csv", "jsonl", "npy"]), help="csv by default.")
 @options.answering
@@ -28,7 +28,7 @@ from netcli.cli import options
 def command(net: Path, data: Path | None, value: str | None, **choices: Any) -> None:
     """Give a model's answers for new data.
 
-    DATA is a table, an array, a picture or a folder of pictures. With none, or -, it is read
+    DATA is a table, an array, an image or a folder of images. With none, or -, it is read
     from standard input.
     """
     from netcli.api.predicting import answer_value, predict

@@ -5,9 +5,9 @@ from typing import Any
 from netcli.cli.console import table
 from netcli.cli.trials import summary_of_search
 from netcli.errors import counted, printable
-from netcli.heads.baselines import rivals
-from netcli.heads.score_text import SCORE_NAMES, shown, shown_margin
-from netcli.heads.scores import Scores, by_head
+from netcli.evaluation.baselines import rivals
+from netcli.evaluation.metrics import Scores, by_head
+from netcli.evaluation.score_text import SCORE_NAMES, shown, shown_margin
 from netcli.model.model import Model
 from netcli.training.advice import advice
 from netcli.training.findings import findings

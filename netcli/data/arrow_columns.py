@@ -20,7 +20,7 @@ from netcli.data.columns import (
     common_shape,
     in_seconds,
 )
-from netcli.data.images import is_picture
+from netcli.data.images import is_image_file
 from netcli.data.notation import Notation
 from netcli.data.source import Categories, CellShape
 
@@ -64,7 +64,9 @@ class ArrowColumn(BatchColumn):
             return [(cell and (cell["bytes"] or cell.get("path"))) or "" for cell in cells]
         # Some writers store text, and so paths, as bytes.
         return [
-            cell if cell and is_picture(cell) else (cell or b"").decode(errors="backslashreplace")
+            cell
+            if cell and is_image_file(cell)
+            else (cell or b"").decode(errors="backslashreplace")
             for cell in cells
         ]
 
@@ -123,9 +125,9 @@ def holds_files(kind: pa.DataType) -> bool:
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
-def holds_pictures(cells: pa.Array) -> bool:
+def holds_images(cells: pa.Array) -> bool:
     files = ArrowColumn(cells, ()).files() or ()
-    return any(isinstance(file, bytes) and is_picture(file) for file in files)
+    return any(isinstance(file, bytes) and is_image_file(file) for file in files)
 
 
 def _name_of(file: str | bytes) -> str:

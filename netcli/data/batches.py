@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 
 from netcli.data.columns import BatchColumn, categories, first_row, has_infinity
 from netcli.data.dates import days_and_months, is_date, order_shown, read_date
-from netcli.data.images import picture_path
+from netcli.data.images import image_path
 from netcli.data.names import canonical_label
 from netcli.data.notation import CellError, Notation, first_mark_shown
-from netcli.data.source import Batch, Categories, DateOrder, Dates, Lists, PictureFile, Source
+from netcli.data.source import Batch, Categories, DateOrder, Dates, ImageFile, Lists, Source
 from netcli.data.text_lists import lists_of
 from netcli.errors import NetcliError, Place, quoted
 
@@ -163,14 +163,14 @@ class ColumnBatch(Batch):
     def lists(self, column: int, separator: str | None) -> Lists:
         return self._convert(column, lambda cells: lists_of(cells.python_values(), separator))
 
-    def pictures(self, column: int) -> Iterator[PictureFile | None]:
+    def images(self, column: int) -> Iterator[ImageFile | None]:
         for row, cell in enumerate(self.column(column).files() or self.texts(column)):
             if isinstance(cell, bytes):
                 yield cell
             elif not (text := cell.strip()):
                 yield None
             elif self.folder is not None and not _DATA_URL.match(text):
-                yield picture_path(self.folder, text)
+                yield image_path(self.folder, text)
             else:
                 yield self._decoded(text, row, column)
 
@@ -180,7 +180,7 @@ class ColumnBatch(Batch):
         except ValueError:
             raise NetcliError(
                 f"{self._source.describe(column)} holds {quoted(text)}, which is not base64. Give "
-                "a picture's bytes that way: here a cell cannot name a file.",
+                "an image's bytes that way: here a cell cannot name a file.",
                 self.place(row),
             ) from None
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netcli.arrays import offsets_of, runs
-from netcli.data.source import Batch, Categories, DateOrder, Dates, Lists, PictureFile, Source
+from netcli.data.source import Batch, Categories, DateOrder, Dates, ImageFile, Lists, Source
 from netcli.data.streams import Stream
 from netcli.errors import NetcliError, Place
 
@@ -113,8 +113,8 @@ class _CachedBatch(Batch):
         )
         return Dates(seconds[rows], order)
 
-    def pictures(self, column: int) -> Iterator[PictureFile | None]:
-        return self._whole.take(self._chosen).pictures(column)
+    def images(self, column: int) -> Iterator[ImageFile | None]:
+        return self._whole.take(self._chosen).images(column)
 
     def verbatim(self, column: int) -> Any:
         return self._whole.take(self._chosen).verbatim(column)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netcli.data.images import is_picture
+from netcli.data.images import is_image_file
 from netcli.data.names import canonical_label
 from netcli.data.notation import CellError, Notation
 from netcli.data.number_lists import CLOSINGS, read_list
@@ -175,7 +175,7 @@ _NOT_SINGLE = (
 
 
 def is_image_bytes(cell: Any) -> bool:
-    return isinstance(cell, bytes) and is_picture(cell)
+    return isinstance(cell, bytes) and is_image_file(cell)
 
 
 def column_of(values: NDArray[Any] | Sequence[Any], shape: CellShape) -> BatchColumn:

@@ -1,4 +1,4 @@
-"""Pictures as float32 [channels, height, width] in 0..1. Pillow is imported only when needed."""
+"""Images as float32 [channels, height, width] in 0..1. Pillow is imported only when needed."""
 
 import io
 import os
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from netcli.errors import NetcliError, listed, printable, quoted
 
 if TYPE_CHECKING:
-    from PIL.Image import Image as Picture
+    from PIL.Image import Image as PillowImage
 
 Color = Literal["rgb", "gray"]
 Fit = Literal["stretch", "pad", "crop"]
@@ -63,7 +63,7 @@ warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 class Framing(NamedTuple):
-    """How a picture is brought to a size. The fields are options of the image encoder."""
+    """How an image is brought to a size. The fields are options of the image encoder."""
 
     fit: Fit = "stretch"
     crop_share: float | None = None
@@ -73,12 +73,12 @@ class Framing(NamedTuple):
 STRETCHED = Framing()
 
 
-def is_picture(start: bytes) -> bool:
-    """Whether a file that begins with these bytes is a picture."""
+def is_image_file(start: bytes) -> bool:
+    """Whether a file that begins with these bytes is an image."""
     return bool(_MAGIC.match(start))
 
 
-def picture_path(folder: Path, cell: str) -> Path:
+def image_path(folder: Path, cell: str) -> Path:
     """The file that a cell names. A backslash parts folders, unless a name really has one."""
     if "\\" in cell and not os.path.exists(folder / cell):  # noqa: PTH110 (exists raises on a long name)
         cell = cell.replace("\\", "/")
@@ -94,24 +94,24 @@ def load_image(
     on_further_frames: Callable[[], None] = lambda: None,
 ) -> Pixels:
     """Read a first frame upright, on white where it is transparent, and fitted to any `size`."""
-    with _opened(file) as picture:
-        pixels = _decode(picture, size, framing)
+    with _opened(file) as image:
+        pixels = _decode(image, size, framing)
         # A camera's JPEG (MPO) keeps previews and depth maps as frames.
-        if picture.format != "MPO" and getattr(picture, "is_animated", False):
+        if image.format != "MPO" and getattr(image, "is_animated", False):
             on_further_frames()
     return np.ascontiguousarray(to_color(pixels, color))
 
 
 def load_mask(file: Path | bytes) -> NDArray[Any]:
     """[height, width], upright: each pixel's gray level, or its index in a palette."""
-    with _opened(file) as picture:
-        if picture.format in ("JPEG", "MPO"):
+    with _opened(file) as image:
+        if image.format in ("JPEG", "MPO"):
             raise ValueError("JPEG blurs the labels of a mask, which PNG keeps")
-        picture.load()
-        levels = np.asarray(upright(picture, picture.getexif().get(ORIENTATION_TAG, 1)))
+        image.load()
+        levels = np.asarray(upright(image, image.getexif().get(ORIENTATION_TAG, 1)))
         if levels.ndim == 2:
             return levels.astype(np.uint8) if levels.dtype == bool else levels
-        has_alpha = picture.mode.endswith("A")
+        has_alpha = image.mode.endswith("A")
         colors, alpha = (levels[..., :-1], levels[..., -1]) if has_alpha else (levels, np.zeros(1))
         if np.ptp(colors, axis=-1).any() or np.ptp(alpha):
             raise ValueError("a mask needs gray levels or a palette, not colours or transparency")
@@ -119,49 +119,46 @@ def load_mask(file: Path | bytes) -> NDArray[Any]:
 
 
 @contextmanager
-def _opened(file: Path | bytes) -> Iterator["Picture"]:
+def _opened(file: Path | bytes) -> Iterator["PillowImage"]:
     """Whatever goes wrong while it is open becomes an error that names the file."""
     from PIL import Image, UnidentifiedImageError
 
     name = printable(str(file)) if isinstance(file, Path) else None
     try:
         if isinstance(file, Path) and not file.is_file():
-            raise NetcliError("there is no such picture file. Check the path.", name)
+            raise NetcliError("there is no such image file. Check the path.", name)
         # Given a path, Pillow maps an uncompressed TIFF, and then scrambles it if it is turned.
         with (
             file.open("rb") if isinstance(file, Path) else io.BytesIO(file) as stream,
-            Image.open(stream, formats=sorted(set(_FORMATS.values()))) as picture,
+            Image.open(stream, formats=sorted(set(_FORMATS.values()))) as image,
         ):
-            if picture.width * picture.height > MAX_PIXELS:
+            if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            if max(picture.size) > MAX_SIDE:
+            if max(image.size) > MAX_SIDE:
                 message = f"this image has a side of more than {MAX_SIDE:,} pixels. Scale it down."
                 raise NetcliError(message, name)
-            yield picture
+            yield image
     except Image.DecompressionBombError:
-        message = f"this picture has more than {MAX_PIXELS:,} pixels. Scale it down."
+        message = f"this image has more than {MAX_PIXELS:,} pixels. Scale it down."
         raise NetcliError(message, name) from None
     except UnidentifiedImageError:
         raise NetcliError(
-            "this is not a BMP, GIF, JPEG, PNG, PPM, TIFF, WebP or AVIF picture. "
-            "Convert it to one.",
+            "this is not a BMP, GIF, JPEG, PNG, PPM, TIFF, WebP or AVIF image. Convert it to one.",
             name,
         ) from None
     except (NetcliError, MemoryError):
         raise
     except Exception as error:  # Pillow's decoders raise many kinds of error on a damaged file.
         cause = printable(getattr(error, "strerror", None) or str(error))
-        raise NetcliError(f"cannot read this picture: {cause}. Replace it.", name) from error
+        raise NetcliError(f"cannot read this image: {cause}. Replace it.", name) from error
 
 
 def fit_mask(mask: NDArray[Any], size: Size, framing: Framing, padding: int) -> NDArray[Any]:
     """Resize [height, width] as `load_image` does, but to each pixel's nearest neighbour."""
     from PIL import Image
 
-    picture = Image.fromarray(mask.astype(np.int32) - padding)
-    resized = np.asarray(
-        _resize(picture, picture.size, size, framing._replace(resampling="nearest"))
-    )
+    image = Image.fromarray(mask.astype(np.int32) - padding)
+    resized = np.asarray(_resize(image, image.size, size, framing._replace(resampling="nearest")))
     return np.asarray(_pad(resized[None], size)[0] + padding, mask.dtype)
 
 
@@ -200,13 +197,11 @@ def save_image(stream: BinaryIO, pixels: NDArray[Any], suffix: str) -> None:
         return
     format = _FORMATS.get(suffix.lower())
     if format is None:
-        raise NetcliError(
-            f"cannot write a {quoted(suffix)} picture. Use one of {listed(_FORMATS)}."
-        )
+        raise NetcliError(f"cannot write a {quoted(suffix)} image. Use one of {listed(_FORMATS)}.")
     opaque = to_color(np.clip(pixels, 0, 1), "gray" if len(pixels) < 3 else "rgb")
     levels = np.rint(opaque * 255).astype(np.uint8)
-    picture = Image.fromarray(levels[0] if len(levels) == 1 else levels.transpose(1, 2, 0))
-    picture.save(stream, format, quality=95)
+    image = Image.fromarray(levels[0] if len(levels) == 1 else levels.transpose(1, 2, 0))
+    image.save(stream, format, quality=95)
 
 
 def _save_mask(stream: BinaryIO, mask: NDArray[Any], suffix: str) -> None:
@@ -214,78 +209,76 @@ def _save_mask(stream: BinaryIO, mask: NDArray[Any], suffix: str) -> None:
 
     if suffix.lower() != ".png":
         raise NetcliError("a mask is written as PNG, which keeps its labels exact. Use .png.")
-    picture = Image.fromarray(mask)
+    image = Image.fromarray(mask)
     if mask.dtype == np.uint8:  # Levels 1 and 2 would look as black as 0, so each gets a colour.
-        picture.putpalette(
-            (np.arange(256)[:, None] * _COLOR_STEPS % 256).astype(np.uint8).tobytes()
-        )
-    picture.save(stream, "PNG")
+        image.putpalette((np.arange(256)[:, None] * _COLOR_STEPS % 256).astype(np.uint8).tobytes())
+    image.save(stream, "PNG")
 
 
-def _decode(picture: "Picture", size: Size | None, framing: Framing) -> Pixels:
+def _decode(image: "PillowImage", size: Size | None, framing: Framing) -> Pixels:
     # A net that states its crop gets the very pixels that it was published with: no shortcuts.
     is_exact = framing.crop_share is not None
-    draft = picture.draft(None, (_DRAFT_MARGIN * max(size),) * 2) if size and not is_exact else None
-    with _decoding_large if picture.width * picture.height > _LARGE_PIXELS else nullcontext():
-        picture.load()  # This turns a TIFF upright and drops its orientation.
-        orientation = picture.getexif().get(ORIENTATION_TAG, 1)
-        picture = _opaque(picture)
+    draft = image.draft(None, (_DRAFT_MARGIN * max(size),) * 2) if size and not is_exact else None
+    with _decoding_large if image.width * image.height > _LARGE_PIXELS else nullcontext():
+        image.load()  # This turns a TIFF upright and drops its orientation.
+        orientation = image.getexif().get(ORIENTATION_TAG, 1)
+        image = _opaque(image)
         if is_exact and orientation != 1:
-            picture, orientation = upright(picture, orientation), 1
+            image, orientation = upright(image, orientation), 1
         if size:  # Before turning it, which is then cheap.
-            extent = draft[1][2:] if draft else picture.size
+            extent = draft[1][2:] if draft else image.size
             unturned = size[::-1] if orientation in range(5, 9) else size
-            picture = _resize(picture, extent, unturned, framing)
+            image = _resize(image, extent, unturned, framing)
     if orientation != 1:
-        picture = upright(picture, orientation)
-    pixels = np.atleast_3d(np.array(picture, np.float32)).transpose(2, 0, 1)
-    if picture.mode != "F":
+        image = upright(image, orientation)
+    pixels = np.atleast_3d(np.array(image, np.float32)).transpose(2, 0, 1)
+    if image.mode != "F":
         pixels /= 255
     return _pad(pixels, size) if size else pixels
 
 
-def upright(picture: "Picture", orientation: Any) -> "Picture":
+def upright(image: "PillowImage", orientation: Any) -> "PillowImage":
     from PIL import ImageOps
 
-    bare = picture.copy()
+    bare = image.copy()
     bare.info.clear()  # Pillow would write the other tags out again, and fails on odd ones.
     bare.getexif()[ORIENTATION_TAG] = orientation
     return ImageOps.exif_transpose(bare)
 
 
-def _opaque(picture: "Picture") -> "Picture":
-    """The picture over white: in mode L or RGB or, if it has more than 8 bits, F in 0..1."""
+def _opaque(image: "PillowImage") -> "PillowImage":
+    """The image over white: in mode L or RGB or, if it has more than 8 bits, F in 0..1."""
     from PIL import Image
 
-    if picture.mode.startswith(("I", "F")):
+    if image.mode.startswith(("I", "F")):
         # Past 8 bits, Pillow leaves a TIFF's levels as they are stored.
-        levels, tags = np.asarray(picture), getattr(picture, "tag_v2", {})
-        white = 1 if picture.mode == "F" else 4095 if tags.get(_BITS_TAG) == (12,) else 65535
+        levels, tags = np.asarray(image), getattr(image, "tag_v2", {})
+        white = 1 if image.mode == "F" else 4095 if tags.get(_BITS_TAG) == (12,) else 65535
         if not 0 <= levels.min() <= levels.max() <= white:
             raise ValueError(f"its values lie outside 0 to {white}")
         if tags.get(_PHOTOMETRIC_TAG) == 0:
             levels = white - levels
-        if picture.has_transparency_data:
-            levels = np.where(levels == picture.info["transparency"], white, levels)
+        if image.has_transparency_data:
+            levels = np.where(levels == image.info["transparency"], white, levels)
         return Image.fromarray(levels.astype(np.float32) / white)
-    mode = "L" if picture.mode in ("1", "L", "LA") else "RGB"
-    if picture.has_transparency_data:
-        page, ink = Image.new(mode, picture.size, "white"), picture.convert("RGBA")
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if image.has_transparency_data:
+        page, ink = Image.new(mode, image.size, "white"), image.convert("RGBA")
         page.paste(ink, mask=ink)
         return page
-    return picture if picture.mode == mode else picture.convert(mode)
+    return image if image.mode == mode else image.convert(mode)
 
 
 def _resize(
-    picture: "Picture", extent: tuple[float, float], size: Size, framing: Framing
-) -> "Picture":
-    """`extent` is the picture's width and height, which a JPEG draft can make fractional."""
+    image: "PillowImage", extent: tuple[float, float], size: Size, framing: Framing
+) -> "PillowImage":
+    """`extent` is the image's width and height, which a JPEG draft can make fractional."""
     from PIL import Image
 
     (width, height), target, fit = extent, size[::-1], framing.fit
     resampling = Image.Resampling[framing.resampling.upper()]
     if framing.crop_share:
-        return _scale_then_crop(picture, size, framing.crop_share, resampling)
+        return _scale_then_crop(image, size, framing.crop_share, resampling)
     scales = (target[0] / width, target[1] / height)
     left = top = 0.0
     if fit == "pad":
@@ -293,20 +286,22 @@ def _resize(
     elif fit == "crop":
         left = max(0, width - target[0] / max(scales)) / 2
         top = max(0, height - target[1] / max(scales)) / 2
-    return picture.resize(target, resampling, (left, top, width - left, height - top))
+    return image.resize(target, resampling, (left, top, width - left, height - top))
 
 
-def _scale_then_crop(picture: "Picture", size: Size, share: float, resampling: int) -> "Picture":
+def _scale_then_crop(
+    image: "PillowImage", size: Size, share: float, resampling: int
+) -> "PillowImage":
     """As timm and torchvision do: scale to whole pixels that cover size / share, then crop."""
-    extent, target = np.array(picture.size), np.array(size[::-1])
+    extent, target = np.array(image.size), np.array(size[::-1])
     covered = (target / share).astype(int)
     tight = (covered / extent).argmax()
     scaled = np.maximum(extent * covered[tight] // extent[tight], target)
     corner = np.rint((scaled - target) / 2)
     box = np.concatenate([corner, corner + target])
     if scaled.prod() > _MOST_SCALED_PIXELS:  # Of a sliver, scale just what is kept.
-        return picture.resize(size[::-1], resampling, tuple(box * np.tile(extent / scaled, 2)))
-    return picture.resize(tuple(scaled.tolist()), resampling).crop(tuple(box))
+        return image.resize(size[::-1], resampling, tuple(box * np.tile(extent / scaled, 2)))
+    return image.resize(tuple(scaled.tolist()), resampling).crop(tuple(box))
 
 
 def _pad(pixels: Pixels, size: Size) -> Pixels:

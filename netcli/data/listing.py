@@ -31,8 +31,8 @@ class Listing(NamedTuple):
     skipped: list[Path]
 
     @property
-    def holds_pictures(self) -> bool:
-        return bool(self.files) and all(map(is_picture_name, self.files))
+    def holds_images(self) -> bool:
+        return bool(self.files) and all(map(is_image_name, self.files))
 
 
 def names_several(data: Path) -> bool:
@@ -75,7 +75,7 @@ def would_read(data: Path, output: Path) -> bool:
             would_read(folder / parent, output) for parent in matched
         )
     with suppress(OSError):
-        return is_picture_name(file) or file in choose_files([file, *_visible_files(folder)])
+        return is_image_name(file) or file in choose_files([file, *_visible_files(folder)])
     return False
 
 
@@ -89,19 +89,19 @@ def uncompressed_name(name: str) -> str:
 
 
 def choose_files(files: Sequence[Path], *, any_depth: bool = False) -> list[Path]:
-    """The pictures among a folder's files or, if there are more of those, its tables."""
-    pictures = list(filter(is_picture_name, files))
+    """The images among a folder's files or, if there are more of those, its tables."""
+    images = list(filter(is_image_name, files))
     near = [
         file
         for file in files
         if any_depth or all("=" in folder for folder in file.parts[:-1])
         if not is_bookkeeping(file) and not _NOTES.match(file.name)
     ]
-    for suffixes in (DATA_SUFFIXES,) if pictures else _TABLE_SUFFIXES:
+    for suffixes in (DATA_SUFFIXES,) if images else _TABLE_SUFFIXES:
         tables = [file for file in near if format_suffix(file.name) in suffixes]
-        if len(tables) > len(pictures):
+        if len(tables) > len(images):
             return tables
-    return pictures
+    return images
 
 
 def is_bookkeeping(file: Path) -> bool:
@@ -111,7 +111,7 @@ def is_bookkeeping(file: Path) -> bool:
     return file.name in ("Thumbs.db", "desktop.ini") or (file.name[:1] == "_" and not file.suffix)
 
 
-def is_picture_name(file: Path) -> bool:
+def is_image_name(file: Path) -> bool:
     return file.suffix.lower() in IMAGE_SUFFIXES
 
 

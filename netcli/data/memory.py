@@ -10,7 +10,6 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from netcli import machine
 from netcli.data.batches import ColumnBatch, ColumnSource, numbered_rows
 from netcli.data.columns import (
     PLAIN_CELLS,
@@ -31,6 +30,7 @@ from netcli.data.stored_arrays import StoredArray
 from netcli.errors import NetcliError, counted, listed, quoted, suggestion
 from netcli.kernels.threads import in_turns
 from netcli.notices import notify
+from netcli.system import machine
 
 PlainCells = Sequence[Any] | NDArray[Any]
 # Up to here, converting cell by cell costs less than the calls that convert a column.
@@ -51,7 +51,7 @@ class TypedCells(ABC):
     def column(self, rows: slice) -> BatchColumn: ...
 
     @abstractmethod
-    def embeds_pictures(self) -> bool: ...
+    def embeds_images(self) -> bool: ...
 
 
 def from_array(array: Any, name: str = "data") -> ColumnSource:
@@ -159,7 +159,7 @@ class _PillowCells(TypedCells):
     def column(self, rows: slice) -> BatchColumn:
         return PillowColumn(self._images[rows], self.shape)
 
-    def embeds_pictures(self) -> bool:
+    def embeds_images(self) -> bool:
         return True
 
 
@@ -251,10 +251,10 @@ class TableSource(ColumnSource):
         is_flat = self._short and are_single(list(chain(*self._short)))
         self.cell_shapes = [()] * len(columns) if is_flat else list(map(_cell_shape, columns))
 
-    def embeds_pictures(self, column: int) -> bool:
+    def embeds_images(self, column: int) -> bool:
         cells = self._columns[column]
         if isinstance(cells, TypedCells):
-            return cells.embeds_pictures()
+            return cells.embeds_images()
         return any(map(is_image_bytes, cells[:1]))
 
     def batches(self, columns: Sequence[int]) -> Iterator[Batch]:

@@ -7,7 +7,7 @@ from typing import Literal
 from netcli.data.batches import ColumnSource
 from netcli.data.caching import CacheBudget
 from netcli.data.formats.compressed import decompress
-from netcli.data.listing import Listing, is_picture_name, list_files, names_several
+from netcli.data.listing import Listing, is_image_name, list_files, names_several
 from netcli.data.recognising import format_of
 from netcli.data.source import Expected, ReadOptions, Source
 from netcli.data.streams import Stream
@@ -39,14 +39,14 @@ def open_source(
 
     if names_several(path):
         listing = list_files(path)
-        if listing.holds_pictures:
-            return _open_pictures(listing, str(path))
+        if listing.holds_images:
+            return _open_images(listing, str(path))
         from netcli.data.parts import PartedTable
 
         return budget.cached(PartedTable(listing, str(path), open_file, expected))
     stream = Stream.open(path)
-    if is_picture_name(path):
-        return _open_pictures(Listing(path.parent, [Path(path.name)], []), str(path))
+    if is_image_name(path):
+        return _open_images(Listing(path.parent, [Path(path.name)], []), str(path))
     if rereadable and not stream.rereadable:
         stream.spool()
     return budget.cached(open_file(stream, expected, None))
@@ -61,7 +61,7 @@ def open_text(
     return source
 
 
-def _open_pictures(listing: Listing, name: str) -> Source:
+def _open_images(listing: Listing, name: str) -> Source:
     from netcli.data.formats.image_folder import ImageFolder
 
     return ImageFolder(listing, name)

@@ -78,8 +78,8 @@ class PartedTable(ColumnSource):
         self.declared_types = first.declared_types
         self.is_array = first.is_array and not self._keys
 
-    def embeds_pictures(self, column: int) -> bool:
-        return column < self._first.width and self._first.embeds_pictures(column)
+    def embeds_images(self, column: int) -> bool:
+        return column < self._first.width and self._first.embeds_images(column)
 
     def expect_use(self, columns: Iterable[int]) -> None:
         self._first.expect_use(column for column in columns if column < self._first.width)
@@ -207,9 +207,9 @@ def _why_no_files(listing: Listing, name: str) -> str:
         pattern = as_typed(listing.folder / "**" / f"*{deeper[0].suffix}")
         return f"the tables here lie in sub-folders. Give one of those, or all as {pattern}."
     if any(file.suffix.lower() in (".heic", ".heif") for file in listing.skipped):
-        return "the pictures here are HEIC. Convert them to JPEG or PNG."
+        return "the images here are HEIC. Convert them to JPEG or PNG."
     others = f", only {listed(listing.skipped, 3)}" if listing.skipped else ""
-    return f"this folder holds no pictures and no tables{others}. Check the path."
+    return f"this folder holds no images and no tables{others}. Check the path."
 
 
 def _has_rows(source: ColumnSource) -> bool:

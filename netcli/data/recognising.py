@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from netcli.data.images import is_picture
+from netcli.data.images import is_image_file
 from netcli.data.listing import format_suffix
 from netcli.data.streams import Stream, has_line, reading_file
 from netcli.errors import NetcliError
@@ -30,19 +30,19 @@ _SUFFIXES = {
 # An object's first key, a line that is one list, or a list of objects.
 _JSON_START = _BOM + rb'\s*(?:(?:\[\s*)?\{\s*"|\[\s*(?:[-\d\[\]{"]|null).*(?:(?<=\])\s*\n|$))'
 
-_PICTURE = "a picture, not a table. Give a folder of pictures, or a table of their paths"
+_IMAGE = "an image, not a table. Give a folder of images, or a table of their paths"
 _ARCHIVE = "packed in a way that netcli does not read. Unpack it, and give the file or the folder"
 _PICKLE = (
     "a Python pickle, and loading one can run code. "
     "Save the data from Python with numpy.save or to_parquet"
 )
-_ONNX = "an ONNX model, not data. Give a table, an array or pictures"
+_ONNX = "an ONNX model, not data. Give a table, an array or images"
 _MODEL = "a model, not data. Give a table, an array or images"
 _TORCH = "a PyTorch file, and loading one can run code. Save its tensor with numpy.save"
 _DATABASE = "a database. Export the table as CSV"
 _STATISTICS = "a file of SAS, SPSS, Stata or R. Export the table from there as CSV"
 _FOREIGN_MAGIC = {
-    rb"....ftyp(?:hei[cxms]|hev[cx]|m[is]f1)": "a HEIC picture. Convert it to JPEG or PNG",
+    rb"....ftyp(?:hei[cxms]|hev[cx]|m[is]f1)": "a HEIC image. Convert it to JPEG or PNG",
     rb"\0\0\0.ftyp|RIFF....(?:WAVE|AVI )|ID3[\x02-\x04]\0|OggS\0|fLaC\0": (
         "sound or video. Save its samples or frames as NPY"
     ),
@@ -124,8 +124,8 @@ def _is_binary(start: bytes) -> bool:
 
 
 def _foreign(start: bytes, suffix: str) -> str | None:
-    if is_picture(start):
-        return _PICTURE
+    if is_image_file(start):
+        return _IMAGE
     if _is_libsvm(start):
         return _LIBSVM
     found = (what for magic, what in _FOREIGN_MAGIC.items() if re.match(magic, start, re.DOTALL))

@@ -17,7 +17,7 @@ from netcli.errors import Place
 
 # The shape of one cell: () for a single value, with None for a length that differs between rows.
 CellShape = tuple[int | None, ...]
-PictureFile = Path | bytes
+ImageFile = Path | bytes
 DateOrder = Literal["day_first", "month_first"]
 
 
@@ -147,7 +147,7 @@ class Batch(ABC):
         """
 
     @abstractmethod
-    def pictures(self, column: int) -> Iterator[PictureFile | None]:
+    def images(self, column: int) -> Iterator[ImageFile | None]:
         """Each cell as the file that it names, the bytes of one, or None if it is empty."""
 
     @abstractmethod
@@ -195,8 +195,8 @@ class Source(ABC):
         """The header's name, or the position counted from 1."""
         return str(column + 1) if self.names is None else self.names[column]
 
-    def embeds_pictures(self, column: int) -> bool:
-        """Whether the cells hold the bytes of picture files."""
+    def embeds_images(self, column: int) -> bool:
+        """Whether the cells hold the bytes of image files."""
         return False
 
     def decimal_mark(self, column: int) -> str | None:

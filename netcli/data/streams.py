@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO
 
 from netcli.data.limits import CHUNK_BYTES
-from netcli.descriptors import can_seek
 from netcli.errors import NetcliError, temporary_space
+from netcli.system.descriptors import can_seek
 
 Filter = Callable[[Iterator[bytes], str], Iterator[bytes]]
 

@@ -25,7 +25,7 @@ def spec_text(profile: DataProfile, data: Data, next_command: str, pretrained: s
     recipe = recipes.recipe_for(
         profile,
         has_deep_input=any(input.is_deep for input in inputs),
-        has_trunk=any(input.pretrained for input in inputs),
+        has_backbone=any(input.pretrained for input in inputs),
     )
     rows = counted(profile.rows, "distinct row" if profile.copies > 1 else "row")
     spec = start_spec(rows, next_command)

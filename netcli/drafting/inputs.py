@@ -20,7 +20,7 @@ from netcli.errors import NetcliError, counted, quoted, raise_together
 
 Item = TypeVar("Item")
 
-_PICTURES_OPENED = 16
+_IMAGES_OPENED = 16
 _LONGEST_SIDE = 64
 _SHORTEST_SIDE = 8
 _WORDS = {"ngrams": 2, "subwords": [3, 4]}
@@ -34,8 +34,8 @@ class InputDraft(NamedTuple):
     is_deep: bool = False  # Its own layers do most of the net's work.
     notice: str = ""  # What the user should not miss about it.
     pretrained: str = ""  # The net that reads it.
-    kind: Literal["text", "picture", "other"] = "other"  # Of what a pretrained net could read.
-    shorter_side: float = 0  # Of its pictures, as they are stored.
+    kind: Literal["text", "image", "other"] = "other"  # Of what a pretrained net could read.
+    shorter_side: float = 0  # Of its images, as they are stored.
 
 
 def inputs_of(profile: DataProfile) -> Iterator[InputDraft]:
@@ -57,7 +57,7 @@ def inputs_of(profile: DataProfile) -> Iterator[InputDraft]:
         notice = labels.describe_missing(options, columns)
         yield InputDraft(comment, columns, component("date", options), notice=notice)
     yield from (bag_of_words(column, profile) for column in having("text"))
-    yield from (_picture_files(column) for column in having("picture"))
+    yield from (_image_files(column) for column in having("image"))
     yield from map(_array, having("array"))
 
 
@@ -133,32 +133,32 @@ def bag_of_words(
     return InputDraft(f"Text, as a bag of {comment}.", [column], encoder, layers, kind="text")
 
 
-def _picture_files(column: ColumnSample) -> InputDraft:
+def _image_files(column: ColumnSample) -> InputDraft:
     sizes, is_gray = [], True
     faults = []
-    for file in column.pictures[evenly(column.pictures, _PICTURES_OPENED)]:
+    for file in column.images[evenly(column.images, _IMAGES_OPENED)]:
         try:
             pixels = load_image(file, "rgb")
-        except NetcliError as fault:  # Training lists every damaged picture.
+        except NetcliError as fault:  # Training lists every damaged image.
             faults.append(fault)
             continue
         sizes.append(pixels.shape[1:])
         is_gray &= bool((pixels == pixels[0]).all())
     if not sizes:
         raise_together(faults)
-    return _picture(column, np.median(sizes, axis=0).tolist(), is_gray, {})
+    return _image(column, np.median(sizes, axis=0).tolist(), is_gray, {})
 
 
-def _picture(
+def _image(
     column: ColumnSample, size: Sequence[float], is_gray: bool, options: dict[str, Any]
 ) -> InputDraft:
     shrink = min(_LONGEST_SIDE / max(size), 1)
     height, width = (max(round(side * shrink), 1) for side in size)
     encoder = {"type": "image", "size": [height, width], "color": "gray" if is_gray else "rgb"}
-    comment = "Pictures." + " They are shrunk, to train quickly." * (shrink < 1)
+    comment = "Images." + " They are shrunk, to train quickly." * (shrink < 1)
     layers = recipes.convolutions(height, width)
     draft = InputDraft(comment, [column], encoder | options, layers, is_deep=True)
-    return draft._replace(kind="picture", shorter_side=min(size))
+    return draft._replace(kind="image", shorter_side=min(size))
 
 
 def _array(column: ColumnSample) -> InputDraft:
@@ -172,7 +172,7 @@ def _array(column: ColumnSample) -> InputDraft:
     is_shaped &= None not in column.shape and column.declared != "number"
     if is_shaped and (white := _white_of(np.concatenate(list(column.cells)))):
         options = {"range": white} | ({"channels_first": True} if is_first else {})
-        return _picture(column, sides, channels == 1, options)
+        return _image(column, sides, channels == 1, options)
     if column.declared == "image":
         problem = (
             f"column {quoted(column.name)} holds arrays that are no images. Give them one size of "

@@ -15,12 +15,12 @@ from netcli.drafting.prose import language_of
 from netcli.drafting.roles import is_unspaced
 from netcli.errors import NetcliError, counted, quoted
 from netcli.features.tokenizer import Tokenizer
-from netcli.machine import in_units
 from netcli.pretrained.catalogue import published_net
+from netcli.system.machine import in_units
 from netcli.training.initialize import outline
 
 NONE = "none"
-_SHORTEST_SIDE = 64  # Pixels. A smaller picture is no photo.
+_SHORTEST_SIDE = 64  # Pixels. A smaller image is no photo.
 _QUICK, _TOO_SLOW = 120, 900  # Seconds.
 # Work is counted, not timed, so that drafts repeat. These are the speeds of two modest cores.
 _MULTIPLY_ADDS_A_SECOND = 6e10
@@ -52,7 +52,7 @@ def with_pretrained(inputs: Sequence[InputDraft], profile: DataProfile, asked: s
     """The net that is `asked` for reads every input of its kind. The others get what suits them."""
     if asked == NONE:
         return Plan(list(inputs))
-    kind = asked and ("text" if _tokenizer_of(asked) else "picture")
+    kind = asked and ("text" if _tokenizer_of(asked) else "image")
     if asked and not any(input.kind == kind for input in inputs):
         unused = [f" Left out {quoted(each.name)}: {each.reason}." for each in profile.left_out]
         raise NetcliError(
@@ -77,7 +77,7 @@ def with_pretrained(inputs: Sequence[InputDraft], profile: DataProfile, asked: s
 
 
 def _best(input: InputDraft, rows: float) -> NetCost | None:
-    if input.kind == "picture" and input.shorter_side >= _SHORTEST_SIDE:
+    if input.kind == "image" and input.shorter_side >= _SHORTEST_SIDE:
         larger = _candidate("resnet50", input, rows)
         return larger if larger.seconds <= _QUICK else _candidate("resnet18", input, rows)
     if input.kind == "text" and (language := language_of(input.columns[0])):
@@ -104,16 +104,16 @@ def _read_by(name: str, input: InputDraft, profile: DataProfile) -> list[InputDr
         f"The pretrained {name} reads it, frozen. The first train downloads {in_units(net.size)}. "
         "To do without, add --pretrained none."
     )
-    column, layers = input.columns[0], recipes.after_trunk(profile)
-    trunk = InputDraft(
+    column, layers = input.columns[0], recipes.after_backbone(profile)
+    backbone = InputDraft(
         f"{net.description}.", [column], None, layers, notice=notice, pretrained=name
     )
     if input.kind == "text":
-        return [trunk, bag_of_words(column, profile, has_subwords=False)]
+        return [backbone, bag_of_words(column, profile, has_subwords=False)]
     reading = {
         key: input.encoder[key] for key in ("range", "channels_first") if key in input.encoder
     }
-    return [trunk._replace(encoder=reading and {"type": "image", **reading})]
+    return [backbone._replace(encoder=reading and {"type": "image", **reading})]
 
 
 def _tokenizer_of(name: str) -> Tokenizer | None:
@@ -131,7 +131,7 @@ def _candidate(name: str, input: InputDraft, rows: float) -> NetCost:
 
 
 def _multiply_adds(name: str) -> int:
-    """For one picture, or for one token. Each weight is used once at every pixel."""
+    """For one image, or for one token. Each weight is used once at every pixel."""
     return sum(
         slot.size * (math.prod(slot.node.output[1:]) if is_image(slot.node.output) else 1)
         for slot in outline(published_net(name).spec(), None).network.slots.values()

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netcli import machine
 from netcli.arrays import Array
 from netcli.drafting.roles import Role
 from netcli.drafting.sets import SetColumn
 from netcli.drafting.thinning import evenly
+from netcli.system import machine
 
 _ROWS_FITTED = 700
 _LABELS_FITTED = 32

@@ -126,7 +126,7 @@ def target_columns(data: Data, names: Sequence[str]) -> list[int]:
         return [1]
     raise NetcliError(
         "which column is the target? Name it with --target, give a second file of targets, or "
-        "sort pictures into a folder for each class. "
+        "sort images into a folder for each class. "
         f"The columns are {listed(names_of(source), 30)}.",
         source.name,
     )

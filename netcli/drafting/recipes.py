@@ -82,7 +82,7 @@ def bag_of_tokens(column: ColumnSample, profile: DataProfile) -> Layers:
     return [{"type": "embedding", "size": size, "init": {"type": "normal", "std": 0.01}}, "mean"]
 
 
-def after_trunk(profile: DataProfile) -> Layers:
+def after_backbone(profile: DataProfile) -> Layers:
     """Beside columns, its hundreds of values are cut down, so that they do not drown the rest."""
     if _has_no_table(profile):
         return ["layer_norm"]
@@ -90,7 +90,7 @@ def after_trunk(profile: DataProfile) -> Layers:
 
 
 def convolutions(height: int, width: int) -> Layers:
-    """Each block halves the picture, until it is a few pixels across."""
+    """Each block halves the image, until it is a few pixels across."""
     layers: Layers = []
     channels = 16
     while not layers or (min(height, width) >= 2 and height * width > 16):
@@ -106,16 +106,16 @@ def sequence_reader(rank: int) -> Layers:
     return [*steps, {"type": "gru", "size": 64}, "last"]
 
 
-def recipe_for(profile: DataProfile, *, has_deep_input: bool, has_trunk: bool) -> Recipe:
-    recipe, (first, *others) = _for_inputs(profile, has_deep_input, has_trunk), profile.targets
+def recipe_for(profile: DataProfile, *, has_deep_input: bool, has_backbone: bool) -> Recipe:
+    recipe, (first, *others) = _for_inputs(profile, has_deep_input, has_backbone), profile.targets
     if first.loss and not others:
         return recipe._replace(training={"loss": first.loss} | recipe.training)
     return recipe
 
 
-def _for_inputs(profile: DataProfile, has_deep_input: bool, has_trunk: bool) -> Recipe:
-    if has_trunk and not has_deep_input and _has_no_table(profile):
-        return _for_trunks(profile)
+def _for_inputs(profile: DataProfile, has_deep_input: bool, has_backbone: bool) -> Recipe:
+    if has_backbone and not has_deep_input and _has_no_table(profile):
+        return _for_backbones(profile)
     if all(role.kind == "text" for role in profile.roles):
         training = _epochs(profile, 64, 1000, 50) | {
             "learning_rate": 0.01,
@@ -132,11 +132,11 @@ def _for_inputs(profile: DataProfile, has_deep_input: bool, has_trunk: bool) -> 
 
 
 def _has_no_table(profile: DataProfile) -> bool:
-    return all(role.kind in ("text", "picture") for role in profile.roles)
+    return all(role.kind in ("text", "image") for role in profile.roles)
 
 
-def _for_trunks(profile: DataProfile) -> Recipe:
-    """Members cost little past a shared trunk, but each would hold a bag of words of its own."""
+def _for_backbones(profile: DataProfile) -> Recipe:
+    """Members cost little past a shared backbone, but each would hold a bag of words of its own."""
     training = _epochs(profile, 64, 1300, 50) | {"learning_rate": 0.001, "schedule": _SCHEDULE}
     if any(role.kind == "text" for role in profile.roles):
         refit = {"refit": True} if profile.holding_out.refit is None else {}

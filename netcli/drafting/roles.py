@@ -22,7 +22,7 @@ from netcli.features.labels import frequent_labels
 from netcli.features.tokens import WORD
 
 RoleKind = Literal[
-    "number", "class", "embedded class", "set", "text", "date", "picture", "array", "unused"
+    "number", "class", "embedded class", "set", "text", "date", "image", "array", "unused"
 ]
 
 _TYPES: Mapping[RoleKind, ColumnType] = {
@@ -33,7 +33,7 @@ _TYPES: Mapping[RoleKind, ColumnType] = {
     "set": "set",
     "text": "text",
     "date": "date",
-    "picture": "image",
+    "image": "image",
 }
 _STORED = "nothing that two rows share, so the model stores all of it."
 COUNTS_ROWS = "numbers the rows, as an id does"
@@ -88,13 +88,11 @@ def role_of(column: ColumnSample, rows: int) -> Role:
         keep_as: ColumnType | None = "set" if sets.counts else None
         return Role(column, "unused", "lists with no label in common", keep_as=keep_as)
     if column.declared == "image":
-        return Role(column, "picture")
+        return Role(column, "image")
     if column.declared == "text":
         return _text_role(column)
     # A file may store texts or paths as categories only to save space.
-    is_class = (
-        column.is_kept or column.is_numeric or not (column.pictures or is_near_unique(column))
-    )
+    is_class = column.is_kept or column.is_numeric or not (column.images or is_near_unique(column))
     if column.declared == "class" and is_class:
         return code_role(column)
     return _number_role(column, rows) if column.is_numeric else _label_role(column)
@@ -138,8 +136,8 @@ def _number_role(column: ColumnSample, rows: int) -> Role:
 
 def _label_role(column: ColumnSample) -> Role:
     distinct = column.distinct.tolist()
-    if column.pictures:
-        return _picture_role(column)
+    if column.images:
+        return _image_role(column)
     if column.date_error and len(distinct) > _MOST_ONE_HOT:
         reason = "looks like dates, but they cannot all be read"
         return Role(column, "unused", reason, str(column.date_error), keep_as="class")
@@ -190,13 +188,13 @@ def _class_role(column: ColumnSample) -> Role:
     return Role(column, "unused", "no two rows have the same label", keep_as="class")
 
 
-def _picture_role(column: ColumnSample) -> Role:
+def _image_role(column: ColumnSample) -> Role:
     if not column.present.all():
-        return Role(column, "unused", "paths of pictures, but some rows have none")
-    for path in column.pictures:
+        return Role(column, "unused", "paths of images, but some rows have none")
+    for path in column.images:
         if isinstance(path, Path) and not os.path.isfile(path):  # noqa: PTH113 (is_file raises on a long name)
-            return Role(column, "unused", "paths of pictures, but one is not there", quoted(path))
-    return Role(column, "picture")
+            return Role(column, "unused", "paths of images, but one is not there", quoted(path))
+    return Role(column, "image")
 
 
 def _is_sentences(column: ColumnSample) -> bool:

@@ -20,7 +20,7 @@ from netcli.data.columns import categories
 from netcli.data.dates import is_date
 from netcli.data.images import IMAGE_SUFFIXES
 from netcli.data.numerals import is_missing, is_number, may_be_number
-from netcli.data.source import Batch, CellShape, PictureFile, Source
+from netcli.data.source import Batch, CellShape, ImageFile, Source
 from netcli.drafting.column_types import ColumnType, misfit
 from netcli.drafting.structure import is_interval
 from netcli.errors import NetcliError, quoted
@@ -39,7 +39,7 @@ _FEWEST_ROWS = 100
 _GUESSED_LENGTH = 100  # Of an array whose length varies.
 _KEPT_CHARACTERS = 1000
 _SPELLINGS_CHECKED = 200
-_PICTURES_HELD = 16
+_IMAGES_HELD = 16
 _COMPACT_DATES = (19000101, 21001231)
 
 
@@ -238,7 +238,7 @@ class ColumnScan:
 
 
 def _require_images(batch: Batch, column: int, name: str) -> None:
-    for row, file in enumerate(batch.pictures(column)):
+    for row, file in enumerate(batch.images(column)):
         if not (isinstance(file, bytes) or (file and os.path.isfile(file))):  # noqa: PTH113 (is_file raises on a long name)
             found = f"names {quoted(file)}, which is no file" if file else "is empty"
             raise NetcliError(f"column {quoted(name)} {found}. Name an image.", batch.place(row))
@@ -278,7 +278,7 @@ class ColumnSample:
     is_dated: bool = False
     words: Counter[str] = field(default_factory=Counter)  # Those among its numbers or dates.
     date_error: NetcliError | None = None
-    pictures: Sequence[PictureFile] = ()  # The files that the cells name, or a few that they hold.
+    images: Sequence[ImageFile] = ()  # The files that the cells name, or a few that they hold.
     is_partial: bool = False  # Whether the file has more rows.
     all_labels: Counter[str] | None = None  # From every row, for a target.
     lowest: float = math.nan  # In the whole file.
@@ -383,7 +383,7 @@ def sample(
             at in seconds,
             scan.words.get(at, Counter()),
             scan.date_errors.get(at),
-            _pictures(source, at, cells[at], rows, scan.types.get(at)),
+            _images(source, at, cells[at], rows, scan.types.get(at)),
             len(rows) < scan.rows,
             scan.label_counts.get(at),
             scan.low[at],
@@ -409,20 +409,20 @@ def _batches(source: Source, columns: Sequence[int], rows: Array) -> Iterator[Ba
         start += batch.rows
 
 
-def _pictures(
+def _images(
     source: Source, column: int, cells: Array, rows: Array, kind: ColumnType | None
-) -> list[PictureFile]:
+) -> list[ImageFile]:
     if kind not in (None, "image") or source.cell_shapes[column]:
         return []
-    if source.embeds_pictures(column):
-        held = filter(None, next(source.batches([column])).pictures(column))
-        return list(islice(held, _PICTURES_HELD))
+    if source.embeds_images(column):
+        held = filter(None, next(source.batches([column])).images(column))
+        return list(islice(held, _IMAGES_HELD))
     are_named = (
         isinstance(c, str) and (not c or c.lower().endswith(IMAGE_SUFFIXES)) for c in cells
     )
     if not kind and not all(are_named):
         return []
-    named = (file for batch in _batches(source, [column], rows) for file in batch.pictures(column))
+    named = (file for batch in _batches(source, [column], rows) for file in batch.images(column))
     return list(dict.fromkeys(filter(None, named)))
 
 

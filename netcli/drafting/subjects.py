@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netcli import machine
 from netcli.arrays import Array
 from netcli.drafting.copies import rows_per_value
 from netcli.drafting.roles import Role
 from netcli.drafting.sampling import ColumnSample
 from netcli.drafting.thinning import evenly
+from netcli.system import machine
 
 _SUBJECTS = re.compile(
     "subj(ect)?|pat(ient)?|person|participant|individual|respondent|volunteer|donor|child|family"
@@ -52,7 +52,7 @@ def has_word(pattern: re.Pattern[str], name: str) -> bool:
 
 def may_name_things(column: ColumnSample) -> bool:
     """Whether it holds labels or whole numbers, which are no part of a date."""
-    is_label = not column.shape and column.cells.dtype == object and not column.pictures
+    is_label = not column.shape and column.cells.dtype == object and not column.images
     return (is_label or column.is_whole) and not has_word(_CALENDAR, column.name)
 
 
@@ -80,7 +80,7 @@ def find_subject(
     No one sign is enough: a zip code has columns that are constant within it, a region may come in
     runs, and the target differs between product types.
     """
-    contents = {role.column.name for role in inputs if role.kind in ("text", "set", "picture")}
+    contents = {role.column.name for role in inputs if role.kind in ("text", "set", "image")}
     repeating = [column for column in columns if _rows_each(column, rows) >= _FEWEST_ROWS]
     categories = [column for column in repeating if _is_category(column)]
     scored = [

@@ -18,7 +18,7 @@ from netcli.drafting.sentinels import shared_sentinels, without
 from netcli.drafting.sets import SetColumn, sets_in
 from netcli.drafting.structure import structure_of
 from netcli.errors import NetcliError, UsageError, counted, listed, quoted
-from netcli.heads.calibration import RARE
+from netcli.evaluation.calibration import RARE
 from netcli.heads.classes import ClassDecoder, are_continuous
 
 Task = Literal["classification", "regression"]

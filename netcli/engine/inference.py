@@ -8,7 +8,6 @@ from queue import Empty, SimpleQueue
 
 import numpy as np
 
-from netcli import machine
 from netcli.arrays import (
     Array,
     Packed,
@@ -27,6 +26,7 @@ from netcli.kernels.threads import PASS, even_parts, in_parallel, threads_for
 from netcli.layers.attention import Attention
 from netcli.layers.recurrent import Recurrent
 from netcli.progress import raise_if_cancelled
+from netcli.system import machine
 
 # Enough rows for efficient products, and few enough for the layers' buffers to stay in cache.
 _VALUES_AT_ONCE = 2**21

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from netcli.arrays import Array, Sizes, value_count
 from netcli.errors import NetcliError, listed, quoted, suggestion
-from netcli.initializers import Initializer
 from netcli.kernels.joins import Join
 from netcli.layers.base import Layer, Tensor, Trainable
 from netcli.layers.containers import Chain
+from netcli.layers.initializers import Initializer
 
 
 class Node(NamedTuple):

@@ -8,11 +8,11 @@ from numpy.typing import DTypeLike
 
 from netcli.arrays import Array
 from netcli.engine.network import Network, Slot
-from netcli.initializers import Initializer
 from netcli.kernels.buffers import LINE_VALUES, aligned_zeros
 from netcli.kernels.products import FactoredGradient
 from netcli.kernels.tables import SparseGradient
 from netcli.layers.base import Tensor
+from netcli.layers.initializers import Initializer
 
 Tensors = dict[str, Array]
 

@@ -221,7 +221,7 @@ def image(encoder: Image, entry: Entry) -> Flow:
     white = encoder.range or 255
     arrays = "" if white == 255 else f" (an array's by {white:g})"
     meaning = (
-        f"Pictures in {encoder.color}, brought to this size (fit: {encoder.fit}{share}, "
+        f"Images in {encoder.color}, brought to this size (fit: {encoder.fit}{share}, "
         f"{encoder.resampling}), channels first. Pixels divided by 255{arrays}{scaling}"
     )
     return _checked(entry.array("float32", entry.sizes, meaning, range=white, **facts))

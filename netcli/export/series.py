@@ -5,11 +5,11 @@ import numpy as np
 from netcli.export.inputs import encoded
 from netcli.features.feature import Feature
 from netcli.features.numbers import Number
+from netcli.forecasting.encoder import PRIOR_CHANGES, WindowEncoder, encoder_of
+from netcli.forecasting.windows import fill_sources
 from netcli.model.forecast import head_of
 from netcli.model.signature import Signature
 from netcli.onnx_graph import Flow, Graph, Port, Value
-from netcli.series.encoder import PRIOR_CHANGES, WindowEncoder, encoder_of
-from netcli.series.windows import fill_sources
 
 _ZERO, _BLANK = np.float64(0), np.float64("nan")
 

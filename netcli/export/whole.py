@@ -9,18 +9,18 @@ import onnx
 
 import netcli.export.layers  # noqa: F401
 from netcli.arrays import Array
+from netcli.engine.backbone import Backbone, common_backbone
 from netcli.engine.network import Network
-from netcli.engine.trunk import Trunk, common_trunk
 from netcli.errors import NetcliError, quoted
 from netcli.export.converters import convert
 from netcli.export.inputs import encoded
 from netcli.export.layers.structure import aligned, combined
 from netcli.export.series import window
 from netcli.heads import Head
-from netcli.machine import in_units
-from netcli.model.blends import by_network, members_in, mixed, trunk_of_nets, weighted_sum
+from netcli.model.blends import backbone_of_nets, by_network, members_in, mixed, weighted_sum
 from netcli.model.model import Model
 from netcli.onnx_graph import Flow, Graph, Port
+from netcli.system.machine import in_units
 
 # A protobuf message holds under 2 GiB. The rest is room for labels and vocabularies.
 MOST_BYTES = 2 * 10**9
@@ -29,12 +29,12 @@ MOST_BYTES = 2 * 10**9
 def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
     """The graph, and the description of its inputs and outputs that its metadata holds."""
     model.signature.require_labels()
-    start, blends = trunk_of_nets(model.blends)
+    start, blends = backbone_of_nets(model.blends)
     members = members_in(blends)
     groups = by_network(members)
-    trunks = {network: common_trunk(network, own) for network, own in groups.items()}
-    copies = [net for trunk in (start, *trunks.values()) for net in trunk.networks]
-    copies += [trunks[each.network].rest for each in members]
+    backbones = {network: common_backbone(network, own) for network, own in groups.items()}
+    copies = [net for backbone in (start, *backbones.values()) for net in backbone.networks]
+    copies += [backbones[each.network].rest for each in members]
     if (size := 4 * sum(slot.size for net in copies for slot in net.slots.values())) > MOST_BYTES:
         raise NetcliError(
             f"the model's tensors take {in_units(size)}, but one ONNX file holds "
@@ -46,8 +46,8 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
     else:
         inputs = [encoded(graph, feature) for feature in model.features]
     started = _past(start, inputs, members[0].tensors)
-    shared = {net: _past(trunks[net], started, own[0]) for net, own in groups.items()}
-    flows = [_member(trunks[net].rest, shared[net], tensors) for net, tensors, _ in members]
+    shared = {net: _past(backbones[net], started, own[0]) for net, own in groups.items()}
+    flows = [_member(backbones[net].rest, shared[net], tensors) for net, tensors, _ in members]
     graph.scope = "decoder"
     for head, outputs in zip(model.heads, zip(*flows, strict=True), strict=True):
         finite = [each.masked().finite("the output is not a finite number") for each in outputs]
@@ -71,9 +71,9 @@ def _port_name(name: str, head: Head) -> str:
     return name if head.name is None else "_".join([first, head.name, *rest])
 
 
-def _past(trunk: Trunk, inputs: Sequence[Flow], tensors: Mapping[str, Array]) -> list[Flow]:
+def _past(backbone: Backbone, inputs: Sequence[Flow], tensors: Mapping[str, Array]) -> list[Flow]:
     """The inputs of the rest of the net."""
-    stems = ((stem, inputs[span]) for span, stem in trunk.stems)
+    stems = ((stem, inputs[span]) for span, stem in backbone.stems)
     return [(_member(stem, own, tensors) if stem else own)[0] for stem, own in stems]
 
 

@@ -7,7 +7,6 @@ from typing import Annotated, Literal, Self
 
 import numpy as np
 
-from netcli import machine
 from netcli.arrays import Array, Sizes, Values, describe
 from netcli.data.images import (
     Framing,
@@ -17,13 +16,14 @@ from netcli.data.images import (
     load_image,
     to_color,
 )
-from netcli.data.source import CellShape, PictureFile
+from netcli.data.source import CellShape, ImageFile
 from netcli.errors import NetcliError, raise_together
 from netcli.features.base import Cells, Encoder
 from netcli.features.plain import natural_sizes, refuse_first
 from netcli.features.remarks import Remarks
 from netcli.options import Count, Positive, Schema, option
 from netcli.shapes import Origin, Shape
+from netcli.system import machine
 
 _USUAL_RANGE = 255.0
 _MOST_FAULTS = 50
@@ -37,7 +37,7 @@ class Image(Encoder, type="image"):
     )
     color: Literal["rgb", "gray"] = option("Three channels, or one.", default="rgb")
     fit: Literal["stretch", "pad", "crop"] = option(
-        "How a picture of other proportions is made to fit.", default="stretch"
+        "How an image of other proportions is made to fit.", default="stretch"
     )
     crop_share: Annotated[float, Schema(minimum=0.1, maximum=1)] | None = option(
         "With fit: crop, the share of the shorter side that is kept, as timm's crop_pct.",
@@ -94,7 +94,7 @@ class Image(Encoder, type="image"):
         if all_within_one:
             raise NetcliError(
                 "every pixel lies in 0..1, but the image encoder takes 255 for white. "
-                "Set `range: 1`, or `range: 255` if the pictures really are that dark.",
+                "Set `range: 1`, or `range: 255` if the images really are that dark.",
                 source,
             )
         return self.replace(range=_USUAL_RANGE)
@@ -120,7 +120,7 @@ class Image(Encoder, type="image"):
         return pixels
 
     def scaling(self) -> tuple[Array, Array]:
-        """What to subtract and what to divide by, to broadcast over a picture."""
+        """What to subtract and what to divide by, to broadcast over an image."""
         mean, std = (np.array(each, np.float32).reshape(-1, 1, 1) for each in (self.mean, self.std))
         return mean, std
 
@@ -129,22 +129,22 @@ class Image(Encoder, type="image"):
 
         animated: list[int] = []
 
-        def load(row: int, picture: PictureFile | None) -> None:
-            pixels[row] = self._read(cells, row, picture, size, partial(animated.append, row))
+        def load(row: int, image: ImageFile | None) -> None:
+            pixels[row] = self._read(cells, row, image, size, partial(animated.append, row))
 
-        pictures = cells.batch.pictures(cells.columns[0])
+        images = cells.batch.images(cells.columns[0])
         try:
             with ThreadPoolExecutor(machine.cores()) as pool:
-                list(pool.map(load, range(len(pixels)), pictures))
+                list(pool.map(load, range(len(pixels)), images))
         except NetcliError as first:
             raise_together([first, *islice(self._faults(cells, size), _MOST_FAULTS)])
-        remarks.count(cells.name(0), len(animated), "picture", "with frames past the first, unread")
+        remarks.count(cells.name(0), len(animated), "image", "with frames past the first, unread")
 
     def _read(
         self,
         cells: Cells,
         row: int,
-        file: PictureFile | None,
+        file: ImageFile | None,
         size: Size,
         animated: Callable[[], None],
     ) -> Array:
@@ -158,12 +158,12 @@ class Image(Encoder, type="image"):
             raise NetcliError(str(error), cells.batch.place(row)) from error
 
     def _faults(self, cells: Cells, size: Size) -> Iterator[NetcliError]:
-        """Why each picture of the source that cannot be read cannot, so all are mended at once."""
+        """Why each image of the source that cannot be read cannot, so all are mended at once."""
         source, columns = cells.source, cells.columns
         for batch in source.batches(columns) if source.rereadable else [cells.batch]:
-            for row, picture in enumerate(batch.pictures(columns[0])):
+            for row, image in enumerate(batch.images(columns[0])):
                 try:
-                    self._read(Cells(source, batch, columns), row, picture, size, lambda: None)
+                    self._read(Cells(source, batch, columns), row, image, size, lambda: None)
                 except NetcliError as error:
                     yield error
 
@@ -175,12 +175,12 @@ class Image(Encoder, type="image"):
         refuse_first(cells, stack, ~((stack >= 0) & (stack <= white)), message)
         if white >= _USUAL_RANGE and _within_one(stack) and stack.any():
             remark = f"with pixels in 0..1, where white is {white:g}"
-            remarks.count(cells.name(0), len(stack), "picture", remark)
+            remarks.count(cells.name(0), len(stack), "image", remark)
         stack = self._with_channels_first(stack, size, cells)
         pixels = to_color(np.divide(stack, white, dtype=np.float32), self.color)
         if pixels.shape[2:] == size and not self.crop_share:
             return pixels
-        fitted = np.stack([fit_pixels(picture, size, self.framing) for picture in pixels])
+        fitted = np.stack([fit_pixels(image, size, self.framing) for image in pixels])
         return fitted.clip(0, 1) if self.resampling == "bicubic" else fitted  # It overshoots.
 
     def _with_channels_first(self, stack: Array, size: tuple[int, int], cells: Cells) -> Array:
@@ -196,7 +196,7 @@ class Image(Encoder, type="image"):
             stack = np.moveaxis(stack, -1, 1)
         if stack.ndim != 4 or stack.shape[1] > 4 or 0 in stack.shape[1:]:
             raise NetcliError(
-                f"shape {describe(found)} is not a picture: [height, width], or [height, width, "
+                f"shape {describe(found)} is not an image: [height, width], or [height, width, "
                 "channels] with up to 4 channels. For [channels, height, width], set "
                 "channels_first: true.",
                 cells.batch.place(0) if cells.batch.rows else cells.source.name,
@@ -206,15 +206,15 @@ class Image(Encoder, type="image"):
 
 def _are_files(cells: Cells) -> bool:
     first, *others = cells.columns
-    return not others and (cells.shapes == [()] or cells.source.embeds_pictures(first))
+    return not others and (cells.shapes == [()] or cells.source.embeds_images(first))
 
 
 def _arrays(cells: Cells) -> list[Array]:
-    """The pictures in stacks of one shape each."""
+    """The images in stacks of one shape each."""
     if len(cells.columns) > 1:
         return [cells.batch.numbers(cells.columns)]
     if None in cells.shapes[0]:
-        return [picture[None] for picture in cells.batch.arrays(cells.columns[0])]
+        return [image[None] for image in cells.batch.arrays(cells.columns[0])]
     return [
         cells.batch.numbers(cells.columns).reshape(cells.batch.rows, *natural_sizes(cells.shapes))
     ]

@@ -12,7 +12,6 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 
-from netcli import machine
 from netcli.arrays import VARYING, Packed, Sizes, Values, offsets_of
 from netcli.data.source import CellShape
 from netcli.errors import NetcliError, extra, printable
@@ -21,6 +20,7 @@ from netcli.features.remarks import Remarks
 from netcli.features.tokens import joined_texts, require_embedding
 from netcli.options import Name, Schema, option
 from netcli.shapes import Origin, Shape
+from netcli.system import machine
 
 _MOST_BYTES = 200_000_000
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from netcli.arrays import Array, Packed, Sizes, Values, is_image, is_varying, steps_of, value_count
 from netcli.errors import NetcliError, counted
+from netcli.evaluation.metrics import NumberScorer, Scorer
 from netcli.features.base import Cells, Codec, Reads
 from netcli.features.feature import Feature
 from netcli.features.plain import Plain, refuse_first
 from netcli.features.remarks import Remarks
-from netcli.heads.scores import NumberScorer, Scorer
 from netcli.kernels.buffers import Buffers
 from netcli.kernels.sequences import Axis, axis_of
 from netcli.layers.activations import sigmoid
@@ -34,7 +34,7 @@ from netcli.options import plain
 from netcli.shapes import Origin, Shape
 
 if TYPE_CHECKING:
-    from netcli.heads.intervals import HeldOutErrors, Position
+    from netcli.evaluation.intervals import HeldOutErrors, Position
     from netcli.onnx_graph import Flow, Port, Value
 
 # Named columns of results, as the writers take them. A column may be columns by name in turn.
@@ -83,8 +83,8 @@ class Estimates(NamedTuple):
         )
 
 
-class Picture(NamedTuple):
-    """Where a flattened target holds a picture, and its [channels, height, width]."""
+class ImageSpan(NamedTuple):
+    """Where a flattened target holds an image, and its [channels, height, width]."""
 
     span: slice
     sizes: Sizes
@@ -200,15 +200,15 @@ class Head:
         """The targets of rows that have one, as the loss takes them."""
         return self.checked(cells, Plain().encode(cells, self.sizes, remarks))
 
-    def picture_like(self, input: int, sizes: Sizes) -> Picture | None:
-        """The part of a target that shows the same scene as an input, a picture of `sizes`."""
+    def image_like(self, input: int, sizes: Sizes) -> ImageSpan | None:
+        """The part of a target that shows the same scene as an input, an image of `sizes`."""
         if self.labels or is_varying(self.sizes):
             return None
         if is_image(self.sizes):
-            return Picture(slice(None), self.sizes)
+            return ImageSpan(slice(None), self.sizes)
         pixels = math.prod(sizes[1:])
         if self.width in (pixels, math.prod(sizes)):
-            return Picture(slice(None), (self.width // pixels, *sizes[1:]))
+            return ImageSpan(slice(None), (self.width // pixels, *sizes[1:]))
         return None
 
     def checked(self, cells: Cells, targets: Values) -> Values:
@@ -384,10 +384,10 @@ class Head:
         """[rows, count] each: the positions of the likeliest labels, and their probabilities."""
         raise NetcliError("--top ranks labels, and this output has none. Leave it out.")
 
-    def pictures(self, answers: Values) -> Array:
+    def images(self, answers: Values) -> Array:
         """[rows, channels, height, width] in 0..1."""
         raise NetcliError(
-            "this net gives no pictures. Name a file such as answers.csv with -o, or give its "
+            "this net gives no images. Name a file such as answers.csv with -o, or give its "
             "spec output.decoder: image."
         )
 

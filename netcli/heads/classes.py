@@ -13,6 +13,16 @@ from netcli.data.names import canonical_label
 from netcli.data.numerals import is_number
 from netcli.data.source import Categories
 from netcli.errors import NetcliError, listed, quoted
+from netcli.evaluation.calibration import (
+    Calibration,
+    Outcomes,
+    Threshold,
+    f1_threshold,
+    fitted,
+    recentred,
+    undoing,
+)
+from netcli.evaluation.metrics import ClassScorer, Scorer, chosen_labels, or_ones
 from netcli.features.base import Cells
 from netcli.features.labels import (
     MERGE_SPELLINGS,
@@ -34,17 +44,7 @@ from netcli.heads.base import (
     log_odds,
     probability,
 )
-from netcli.heads.calibration import (
-    Calibration,
-    Outcomes,
-    Threshold,
-    f1_threshold,
-    fitted,
-    recentred,
-    undoing,
-)
 from netcli.heads.labelled import LabelledHead
-from netcli.heads.scores import ClassScorer, Scorer, chosen_labels, or_ones
 from netcli.kernels.buffers import Buffers
 from netcli.layers.softmax import softmax_rows
 from netcli.optimization.losses import BinaryCrossEntropy, ClassLoss, CrossEntropy, Loss

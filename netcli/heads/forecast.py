@@ -8,11 +8,11 @@ import numpy as np
 
 from netcli.arrays import Array, Values, steps_of
 from netcli.errors import NetcliError
+from netcli.evaluation.baselines import BASELINE_NAMES
+from netcli.evaluation.intervals import export_ends, kept_ranks, rank_at
+from netcli.evaluation.metrics import Chart, Scorer, Scores
 from netcli.heads.base import Estimates, Expectation, Fields, Head, by_name
-from netcli.heads.baselines import BASELINE_NAMES
-from netcli.heads.intervals import export_ends, kept_ranks, rank_at
 from netcli.heads.numbers import NumberDecoder
-from netcli.heads.scores import Chart, Scorer, Scores
 from netcli.kernels.buffers import Buffers
 from netcli.shapes import Origin, Shape
 

@@ -35,7 +35,7 @@ def with_decoder(head: Head, decoder: Decoder | None) -> Head:
         return replace(head, decoder=decoder)
     kind = decoder.head_type() if decoder else type(head)
     if head.reconstructs and not kind.reconstructs:
-        kind = ReconstructionHead  # It gives pictures too.
+        kind = ReconstructionHead  # It gives images too.
     return _as_kind(kind, head, decoder)
 
 

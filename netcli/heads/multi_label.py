@@ -11,6 +11,8 @@ from netcli.arrays import Array, Values, describe, steps_of
 from netcli.data.numerals import MISSING
 from netcli.data.text_lists import SEPARATORS
 from netcli.errors import NetcliError, listed
+from netcli.evaluation.metrics import MultiLabelScorer, Scorer
+from netcli.evaluation.step_metrics import flag_scorer
 from netcli.features.base import Cells
 from netcli.features.labels import UNSEEN
 from netcli.features.plain import refuse_first
@@ -27,8 +29,6 @@ from netcli.heads.base import (
     log_odds,
 )
 from netcli.heads.labelled import LabelledHead
-from netcli.heads.scores import MultiLabelScorer, Scorer
-from netcli.heads.step_scores import flag_scorer
 from netcli.shapes import Shape
 
 if TYPE_CHECKING:

@@ -11,6 +11,16 @@ from numpy.typing import ArrayLike
 
 from netcli.arrays import Array, Packed, Sizes, Values, is_varying, steps_of, with_steps
 from netcli.errors import NetcliError, listed
+from netcli.evaluation.intervals import (
+    MOST_VALUES,
+    HeldOutErrors,
+    Intervals,
+    Position,
+    candidates_of,
+    export_ends,
+    learn_intervals,
+)
+from netcli.evaluation.metrics import or_ones
 from netcli.features.base import Cells
 from netcli.features.feature import Feature
 from netcli.features.numbers import Scaling
@@ -27,16 +37,6 @@ from netcli.heads.base import (
     by_name,
     complete_rows,
 )
-from netcli.heads.intervals import (
-    MOST_VALUES,
-    HeldOutErrors,
-    Intervals,
-    Position,
-    candidates_of,
-    export_ends,
-    learn_intervals,
-)
-from netcli.heads.scores import or_ones
 from netcli.kernels.buffers import Buffers
 from netcli.optimization.losses import Quantile
 from netcli.options import option

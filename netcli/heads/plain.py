@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from netcli.arrays import Array, Values, is_varying, steps_of
+from netcli.evaluation.metrics import ClassScorer, MultiLabelScorer, Scorer
+from netcli.evaluation.step_metrics import flag_scorer
 from netcli.heads.base import Head
-from netcli.heads.scores import ClassScorer, MultiLabelScorer, Scorer
-from netcli.heads.step_scores import flag_scorer
 
 if TYPE_CHECKING:
     from netcli.onnx_graph import Value

@@ -1,4 +1,4 @@
-"""The net's own input as its target: as encoded, as a picture, or as a table's columns."""
+"""The net's own input as its target: as encoded, as an image, or as a table's columns."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -11,15 +11,15 @@ import numpy as np
 from netcli.arrays import Array, Sizes, Values, describe, is_varying, steps_of, value_count
 from netcli.data.source import Categories
 from netcli.errors import NetcliError
+from netcli.evaluation.metrics import NumberScorer, Scorer
 from netcli.features.classes import Class
 from netcli.features.feature import Feature
 from netcli.features.images import Image
 from netcli.features.numbers import SOFT_LIMIT, Number
 from netcli.features.plain import Plain
 from netcli.features.sets import LabelSet, flagged_labels
-from netcli.heads.base import Decoder, Fields, Head, Picture
-from netcli.heads.images import as_pictures
-from netcli.heads.scores import NumberScorer, Scorer
+from netcli.heads.base import Decoder, Fields, Head, ImageSpan
+from netcli.heads.images import as_images
 
 if TYPE_CHECKING:
     from netcli.onnx_graph import Flow, Port, Value
@@ -49,9 +49,9 @@ class ReconstructionHead(Head):
     def solved(self, sizes: Sizes, features: Sequence[Feature]) -> Self:
         return replace(super().solved(sizes, features), features=features)
 
-    def picture_like(self, input: int, sizes: Sizes) -> Picture | None:
+    def image_like(self, input: int, sizes: Sizes) -> ImageSpan | None:
         start = sum(value_count(feature.sizes) for feature in self.features[:input])
-        return Picture(slice(start, start + math.prod(sizes)), sizes)
+        return ImageSpan(slice(start, start + math.prod(sizes)), sizes)
 
     def weighed(self, targets: Iterator[Values]) -> Self:
         self._require_input_shape()
@@ -83,10 +83,10 @@ class ReconstructionHead(Head):
     def scorer(self, rows: int, targets: Values) -> Scorer:
         return NumberScorer((), rows, is_pooled=True)
 
-    def pictures(self, answers: Values) -> Array:
+    def images(self, answers: Values) -> Array:
         if self.decoder is None or self.decoder.type != "image":
-            return super().pictures(answers)
-        pixels, encoder = as_pictures(self, answers), self.features[0].encoder
+            return super().images(answers)
+        pixels, encoder = as_images(self, answers), self.features[0].encoder
         mean, std = encoder.scaling() if isinstance(encoder, Image) else (0, 1)
         return pixels * std + mean
 
@@ -108,7 +108,7 @@ class _Restored(NamedTuple):
 
 
 def gives_columns_back(feature: Feature) -> bool:
-    """Dates and pictures are encoded for good, and count only in a row's error."""
+    """Dates and images are encoded for good, and count only in a row's error."""
     return isinstance(feature.encoder, Number | Plain | Class | LabelSet)
 
 

@@ -1,4 +1,4 @@
-"""A label for each step of a sequence, or for each pixel of a picture."""
+"""A label for each step of a sequence, or for each pixel of an image."""
 
 import math
 from collections import Counter
@@ -26,6 +26,8 @@ from netcli.data.names import canonical_label
 from netcli.data.numerals import is_number
 from netcli.data.text_lists import SPACE
 from netcli.errors import NetcliError, counted, listed
+from netcli.evaluation.metrics import Scorer
+from netcli.evaluation.step_metrics import StepScorer
 from netcli.features.base import Cells
 from netcli.features.feature import Feature
 from netcli.features.images import Image
@@ -37,14 +39,12 @@ from netcli.heads.base import (
     Expectation,
     Fields,
     Head,
-    Picture,
+    ImageSpan,
     Survey,
     repeated,
     require_equal_lengths,
 )
 from netcli.heads.classes import ClassDecoder, ClassHead
-from netcli.heads.scores import Scorer
-from netcli.heads.step_scores import StepScorer
 from netcli.kernels.buffers import Buffers
 from netcli.layers.softmax import Softmax
 from netcli.optimization.losses import Loss
@@ -75,7 +75,7 @@ class StepLabelHead(ClassHead):
     takes_sequences = True
 
     decoder: ClassDecoder
-    framing: Framing = STRETCHED  # As the input's pictures are fitted, so that masks stay aligned.
+    framing: Framing = STRETCHED  # As the input's images are fitted, so that masks stay aligned.
 
     @property
     def _axis(self) -> int:
@@ -191,11 +191,13 @@ class StepLabelHead(ClassHead):
             return np.stack(targets)
         return Packed(np.concatenate(targets), offsets_of(list(map(len, targets))))
 
-    def picture_like(self, input: int, sizes: Sizes) -> Picture | None:
+    def image_like(self, input: int, sizes: Sizes) -> ImageSpan | None:
         mask = self._target_sizes
         if mask == (math.prod(sizes[1:]),):
             mask = sizes[1:]
-        return None if len(mask) < 2 or is_varying(mask) else Picture(slice(None), (1, *mask)[-3:])
+        return (
+            None if len(mask) < 2 or is_varying(mask) else ImageSpan(slice(None), (1, *mask)[-3:])
+        )
 
     def _positions(self, names: Sequence[str]) -> Array:
         """Each name's label. Where the labels are words, a whole number is a position."""
@@ -296,9 +298,9 @@ class StepLabelHead(ClassHead):
     def ranked(self, answers: Values, count: int) -> tuple[Array, Array]:
         raise NetcliError("--top ranks a row's labels, and here each step has its own. Remove it.")
 
-    def pictures(self, answers: Values) -> Array:
+    def images(self, answers: Values) -> Array:
         if len(self.sizes) != 3 or is_varying(self.sizes) or not self.labels:
-            return super().pictures(answers)
+            return super().images(answers)
         # A mask that is written can be read back as a target.
         are_levels = all(label.isdecimal() and int(label) < 2**16 for label in self.labels)
         levels = np.array(list(map(int, self.labels)) if are_levels else range(len(self.labels)))
@@ -356,10 +358,10 @@ def _labelled(targets: Values) -> Array:
 
 
 def names_masks(cells: Cells) -> bool:
-    """Whether the cells are picture files, or their paths."""
+    """Whether the cells are image files, or their paths."""
     if cells.shapes != [()]:
         return False
-    files = filter(None, cells.batch.pictures(cells.columns[0]))
+    files = filter(None, cells.batch.images(cells.columns[0]))
     first = next(files, "")
     return isinstance(first, bytes) or str(first).lower().endswith(IMAGE_SUFFIXES)
 
@@ -381,7 +383,7 @@ def number_arrays(cells: Cells) -> Sequence[Array] | None:
 def read_steps(cells: Cells) -> Iterator[StepTargets]:
     """Every row's labels. Mask files come one at a time, since each may be large."""
     if names_masks(cells):
-        for row, file in enumerate(cells.batch.pictures(cells.columns[0])):
+        for row, file in enumerate(cells.batch.images(cells.columns[0])):
             try:
                 mask = load_mask(file) if file else np.empty(0)
             except NetcliError as error:

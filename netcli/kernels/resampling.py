@@ -65,14 +65,14 @@ def folded(
     return gradient[start:stop].swapaxes(0, axis)
 
 
-def moved(pictures: Array, flips: Array, shifts: Array) -> Array:
+def moved(images: Array, flips: Array, shifts: Array) -> Array:
     """[examples, channels, height, width], each flipped and shifted, with mirrored edges.
 
     `flips` and `shifts` are [examples, 2], down and across. A shift is a share of the side, so
-    pictures of any size move alike.
+    images of any size move alike.
     """
-    sources = _sources(pictures, flips, shifts)
-    return np.asarray(pictures.transpose(0, 2, 3, 1)[sources].transpose(0, 3, 1, 2))
+    sources = _sources(images, flips, shifts)
+    return np.asarray(images.transpose(0, 2, 3, 1)[sources].transpose(0, 3, 1, 2))
 
 
 def moved_gradient(gradient: Array, flips: Array, shifts: Array) -> Array:
@@ -81,11 +81,11 @@ def moved_gradient(gradient: Array, flips: Array, shifts: Array) -> Array:
     return result
 
 
-def _sources(pictures: Array, flips: Array, shifts: Array) -> tuple[Array, Array, Array]:
+def _sources(images: Array, flips: Array, shifts: Array) -> tuple[Array, Array, Array]:
     """The example, row and column that each pixel is taken from."""
     lines = []
-    for axis, side in enumerate(pictures.shape[2:]):
+    for axis, side in enumerate(images.shape[2:]):
         at = (np.arange(side) + np.rint(shifts[:, [axis]] * side).astype(np.intp)) % (2 * side)
         at = np.minimum(at, 2 * side - 1 - at)
         lines.append(np.where(flips[:, [axis]], side - 1 - at, at))
-    return np.arange(len(pictures))[:, None, None], lines[0][:, :, None], lines[1][:, None]
+    return np.arange(len(images))[:, None, None], lines[0][:, :, None], lines[1][:, None]

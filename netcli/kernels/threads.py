@@ -18,8 +18,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from netcli import machine
 from netcli.arrays import Array
+from netcli.system import machine
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

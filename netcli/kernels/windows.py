@@ -252,7 +252,7 @@ def _contiguous(grid: Array, buffers: Buffers, name: str = "grid") -> Array:
 
 
 def _interleave(target: Array, source: Array) -> None:
-    """Copy a grid. From a few separate planes, as a picture's colours, one at a time is faster."""
+    """Copy a grid. From a few separate planes, as an image's colours, one at a time is faster."""
     if source.shape[-1] <= _FEW_CHANNELS and source.strides[-1] > source.itemsize:
         for channel in range(source.shape[-1]):
             target[..., channel] = source[..., channel]

@@ -218,7 +218,7 @@ def _applied(transform: Array, values: Array, room: Array) -> Array:
 def _square_pixels(
     size: int, rows: range, columns: range, examples: int, height: int, width: int
 ) -> tuple[Array, Array]:
-    """The pixels of the squares with these corners, and which of them lie outside the picture."""
+    """The pixels of the squares with these corners, and which of them lie outside the image."""
     down, across, example, top, left = np.ix_(*map(range, (size, size, examples)), rows, columns)
     row, column = top + down, left + across
     pixels = (example * height + row) * width + column

@@ -10,12 +10,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from netcli.arrays import Array, Sizes
-from netcli.initializers import Xavier
 from netcli.kernels.frame import NO_GRADIENT, Frame
 from netcli.kernels.products import matmul
 from netcli.kernels.sequences import Tile, by_length, each_tile
 from netcli.kernels.tables import gather
 from netcli.layers.base import Tensor, Trainable
+from netcli.layers.initializers import Xavier
 from netcli.options import Count, option
 from netcli.shapes import Site
 

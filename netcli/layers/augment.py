@@ -1,4 +1,4 @@
-"""Random changes to pictures, in training."""
+"""Random changes to images, in training."""
 
 from typing import Literal
 
@@ -17,17 +17,17 @@ _USUAL_CROP, _USUAL_COLOR = 0.125, 0.2
 
 
 class Augment(Layer, type="augment"):
-    """In training, changes each picture at random. A target that is a picture or a mask gets the
+    """In training, changes each image at random. A target that is an image or a mask gets the
     same flip and crop.
     """
 
     is_random = True
 
     flip: bool | Literal["horizontal", "vertical", "both"] = option(
-        "Mirrors half of the pictures. true is horizontal.", default=False
+        "Mirrors half of the images. true is horizontal.", default=False
     )
     crop: bool | NonNegative = option(
-        "Mirrors a border onto the picture, and cuts its size out anywhere. The border is in "
+        "Mirrors a border onto the image, and cuts its size out anywhere. The border is in "
         f"pixels or, below 1, a share of each side. true is {_USUAL_CROP}.",
         default=False,
     )
@@ -75,9 +75,9 @@ class Augment(Layer, type="augment"):
             x = _recolored(x, *frame.saved["factors"])
         return x
 
-    def move(self, pictures: Array, frame: Frame, examples: Array | slice) -> Array:
-        """Flip and crop `pictures` as these examples of the last batch were."""
-        return moved(pictures, frame.saved["flips"][examples], frame.saved["shifts"][examples])
+    def move(self, images: Array, frame: Frame, examples: Array | slice) -> Array:
+        """Flip and crop `images` as these examples of the last batch were."""
+        return moved(images, frame.saved["flips"][examples], frame.saved["shifts"][examples])
 
     def backward(self, gradient: Array, frame: Frame) -> Array:
         if frame.context.training and self.color:  # The map is linear, and its own transpose.

@@ -5,9 +5,9 @@ from typing import Annotated, Self
 import numpy as np
 
 from netcli.arrays import Array, Sizes, describe
-from netcli.initializers import Zeros
 from netcli.kernels.frame import NO_GRADIENT, Frame
 from netcli.layers.base import Tensor, Trainable
+from netcli.layers.initializers import Zeros
 from netcli.options import Count, Natural, Schema, option
 from netcli.shapes import Site
 

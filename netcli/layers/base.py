@@ -6,8 +6,8 @@ from typing import ClassVar, NamedTuple, Self
 
 from netcli.arrays import Array, Sizes
 from netcli.errors import NetcliError, quoted
-from netcli.initializers import Initializer
 from netcli.kernels.frame import Frame
+from netcli.layers.initializers import Initializer
 from netcli.options import Component, Name, NonNegative, option
 from netcli.shapes import Shape, Site
 

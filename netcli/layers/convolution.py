@@ -7,12 +7,12 @@ import numpy as np
 
 from netcli.arrays import Array, Sizes, describe
 from netcli.errors import NetcliError
-from netcli.initializers import Kaiming
 from netcli.kernels.convolution import as_filters, convolution, convolution_gradients, product_order
 from netcli.kernels.frame import Frame
 from netcli.kernels.products import sum_rows
 from netcli.kernels.threads import by_channel
 from netcli.layers.base import Tensor, Trainable
+from netcli.layers.initializers import Kaiming
 from netcli.layers.windows import Counts, Naturals, Spatial, Windowed, along, channels_at
 from netcli.options import Count, option
 from netcli.shapes import Site

@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 
 from netcli.arrays import VARYING, Array, Sizes, describe
-from netcli.initializers import Normal
 from netcli.kernels.frame import NO_GRADIENT, Frame
 from netcli.kernels.sequences import VaryingAxis
 from netcli.kernels.tables import gather, sum_lookups
 from netcli.layers.base import Container, Layer, Tensor, Trainable
+from netcli.layers.initializers import Normal
 from netcli.layers.reductions import Mean, Sum
 from netcli.layers.reshaping import Reshaping
 from netcli.options import Count, Name, Numbers, option

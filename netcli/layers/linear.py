@@ -7,10 +7,10 @@ from typing import Literal, Self
 import numpy as np
 
 from netcli.arrays import Array, Sizes, as_sizes, describe, is_varying
-from netcli.initializers import Xavier
 from netcli.kernels.frame import Frame
 from netcli.kernels.products import matmul, sum_rows
 from netcli.layers.base import Tensor, Trainable
+from netcli.layers.initializers import Xavier
 from netcli.options import Count, Name, Numbers, option
 from netcli.shapes import Site
 

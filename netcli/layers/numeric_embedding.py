@@ -13,10 +13,10 @@ from typing import Annotated
 import numpy as np
 
 from netcli.arrays import Array, Sizes
-from netcli.initializers import Normal, Uniform
 from netcli.kernels.frame import NO_GRADIENT, Frame
 from netcli.kernels.ramps import Ramps, ramp_slopes, ramp_sums
 from netcli.layers.base import Tensor, Trainable
+from netcli.layers.initializers import Normal, Uniform
 from netcli.options import Natural, NonNegative, Positive, Schema, option
 from netcli.shapes import Site
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from netcli.arrays import Array, Sizes
 from netcli.errors import ExampleError
-from netcli.initializers import Normal
 from netcli.kernels.frame import Frame
 from netcli.kernels.sequences import step_numbers
 from netcli.kernels.tables import gather
 from netcli.layers.base import Tensor, Trainable
+from netcli.layers.initializers import Normal
 from netcli.options import Count, option
 from netcli.shapes import Site
 

@@ -6,11 +6,11 @@ from typing import Annotated, ClassVar, Self
 import numpy as np
 
 from netcli.arrays import Array, Sizes
-from netcli.initializers import Uniform, Xavier
 from netcli.kernels.frame import NO_GRADIENT, Frame
 from netcli.kernels.joins import combine
 from netcli.kernels.recurrence import GruCell, LstmCell, RecurrentCell, recur, time_major
 from netcli.layers.base import Tensor, Trainable
+from netcli.layers.initializers import Uniform, Xavier
 from netcli.options import Count, Schema, option
 from netcli.shapes import Site
 

@@ -10,16 +10,16 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from netcli.arrays import Values, steps_of, with_steps
-from netcli.engine.network import Network, Node
-from netcli.engine.parameters import Tensors
-from netcli.engine.trunk import (
+from netcli.engine.backbone import (
+    Backbone,
+    BackboneInference,
     Ensemble,
-    Trunk,
-    TrunkInference,
+    backbone_of_inputs,
     depth_of,
     is_alike,
-    trunk_of_inputs,
 )
+from netcli.engine.network import Network, Node
+from netcli.engine.parameters import Tensors
 from netcli.options import plain
 
 
@@ -78,18 +78,18 @@ def common_depths(members: Sequence[WeightedNet], *, fixed: bool = False) -> lis
     return list(map(depth, zip(*(each.inputs for each in networks), strict=True)))
 
 
-def split_trunk(blends: Sequence[Blend], depths: Sequence[int]) -> tuple[Trunk, list[Blend]]:
+def split_backbone(blends: Sequence[Blend], depths: Sequence[int]) -> tuple[Backbone, list[Blend]]:
     """So many first layers of each input, and the members without them."""
-    rest = with_networks(blends, lambda network: trunk_of_inputs(network, depths).rest)
-    return trunk_of_inputs(blends[0][0].network, depths), rest
+    rest = with_networks(blends, lambda network: backbone_of_inputs(network, depths).rest)
+    return backbone_of_inputs(blends[0][0].network, depths), rest
 
 
-def trunk_of_nets(blends: Sequence[Blend]) -> tuple[Trunk, list[Blend]]:
-    """As `split_trunk`, for what several nets have in common. One net's is left to `Ensemble`."""
+def backbone_of_nets(blends: Sequence[Blend]) -> tuple[Backbone, list[Blend]]:
+    """Split off the first layers that several nets share. One net's are left to `Ensemble`."""
     members = members_in(blends)
     is_one_net = len(by_network(members)) == 1
     inputs = len(members[0].network.inputs)
-    return split_trunk(blends, [0] * inputs if is_one_net else common_depths(members))
+    return split_backbone(blends, [0] * inputs if is_one_net else common_depths(members))
 
 
 def weighted_sum(values: Sequence[Any], weights: Sequence[float]) -> Any:
@@ -124,9 +124,9 @@ class Blender:
     def __init__(
         self, blends: Sequence[Blend], batch_size: int | None = None, mix: Mix = mix_outputs
     ) -> None:
-        trunk, self._blends = trunk_of_nets(blends)
+        backbone, self._blends = backbone_of_nets(blends)
         self._members, self._mix = members_in(self._blends), mix
-        self._start = TrunkInference(trunk, self._members[0].tensors, batch_size)
+        self._start = BackboneInference(backbone, self._members[0].tensors, batch_size)
         self._ensembles = {
             network: Ensemble(network, members, batch_size)
             for network, members in by_network(self._members).items()

@@ -259,7 +259,7 @@ def _spelled_out(spec: Spec, signature: Signature) -> Spec:
     spec = spec.with_parts(inputs, outputs).replace(training=training)
     if not spec.series:
         return spec
-    from netcli.series.encoder import encoder_of
+    from netcli.forecasting.encoder import encoder_of
 
     return encoder_of(signature.features[0]).written_into(spec)
 

@@ -22,7 +22,7 @@ from netcli.model.headerless import checked_batches, positional_names, reads_one
 from netcli.model.signature import Layout, Signature
 from netcli.notices import notify
 
-# Encoding can make far more of a row than the file holds, as with pictures and one-hot labels.
+# Encoding can make far more of a row than the file holds, as with images and one-hot labels.
 _ENCODED_VALUES = 2**22
 
 
@@ -171,8 +171,8 @@ def match_inputs(signature: Signature, source: Source, spare: Sequence[int] = ()
             rest = [column for column in rest if column not in spare]
         if isinstance(feature.encoder, Tokenizer):
             rest = _one_text(rest, spare, source)
-        is_picture = isinstance(feature.encoder, Image) and count == 1
-        inputs[position] = _not_empty(rest[:1] if is_picture else rest, source)
+        reads_images = isinstance(feature.encoder, Image) and count == 1
+        inputs[position] = _not_empty(rest[:1] if reads_images else rest, source)
     return Match(signature, [Selection(source, own) for own in inputs], no_targets, known_as)
 
 
@@ -315,8 +315,8 @@ def _is_whole_input(signature: Signature, source: Source) -> bool:
     if source.width == 1 and source.cell_shapes[0]:
         return True
     is_training_width = layout is not None and len(layout.columns) == source.width
-    is_picture = isinstance(feature.encoder, Image)
-    holds_arrays = len(feature.columns) == 1 and (is_picture or not is_training_width)
+    reads_images = isinstance(feature.encoder, Image)
+    holds_arrays = len(feature.columns) == 1 and (reads_images or not is_training_width)
     return source.is_array and (not feature.columns or holds_arrays)
 
 
@@ -325,7 +325,7 @@ def _known_as(signature: Signature, source: Source) -> list[str] | None:
     feature, *others = signature.features
     is_folder = list(source.names or []) in (["image"], ["image", "label"])
     if is_folder and not others and isinstance(feature.encoder, Image):
-        # A folder of pictures suits any net of one picture, whatever its columns were called.
+        # A folder of images suits any net of one image, whatever its columns were called.
         names = [(feature.columns or ["image"])[0], (signature.target_names or ["label"])[0]]
         return names[: source.width]
     is_text = source.width == 1 and name_key(source.column_name(0)) == TEXT_COLUMN

@@ -161,7 +161,7 @@ class Explainer:
 
 
 def players_of(features: Sequence[Feature]) -> Players:
-    """Columns that an encoder blends, as of a picture, are one player wherever else they go."""
+    """Columns that an encoder blends, as of an image, are one player wherever else they go."""
     groups: dict[str, list[str]] = {}  # By each column in them.
     for feature in features:
         names = feature.column_names
@@ -183,7 +183,7 @@ class _Mixer:
     """The blends' outputs for mixes of rows and the typical row.
 
     An input's first layers, as far as they keep the players apart, run once for each row and not
-    for each mix. That spares most of the work on a text or a picture.
+    for each mix. That spares most of the work on a text or an image.
     """
 
     def __init__(

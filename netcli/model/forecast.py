@@ -13,17 +13,17 @@ from netcli.errors import NetcliError, counted, listed
 from netcli.features.base import Selection
 from netcli.features.numbers import Number
 from netcli.features.remarks import Remarks
+from netcli.forecasting.encoder import WindowEncoder, encoder_of
+from netcli.forecasting.grid import Grid, read_numbers, read_targets, report_gaps
+from netcli.forecasting.outliers import without_outliers
+from netcli.forecasting.table import SeriesTable
+from netcli.forecasting.windows import Channels
 from netcli.heads.base import Fields
 from netcli.heads.forecast import ForecastHead
 from netcli.model.columns import Match, find_columns
 from netcli.model.predict import Answered, Form, Predictor
 from netcli.model.signature import Signature
 from netcli.notices import notify
-from netcli.series.encoder import WindowEncoder, encoder_of
-from netcli.series.grid import Grid, read_numbers, read_targets, report_gaps
-from netcli.series.outliers import without_outliers
-from netcli.series.table import SeriesTable
-from netcli.series.windows import Channels
 
 _VALUES_AT_ONCE = 2**22
 _NAMED = 3

@@ -6,6 +6,7 @@ from typing import TypeVar
 from netcli.errors import NetcliError, listed, quoted
 from netcli.features.base import Codec
 from netcli.features.feature import Feature
+from netcli.forecasting.encoder import WindowEncoder, require_same_windows
 from netcli.heads import Head
 from netcli.heads.implied import with_decoder
 from netcli.model.import_weights import Weights, counterpart
@@ -13,7 +14,6 @@ from netcli.model.model import Model
 from netcli.model.signature import Signature, retargeted
 from netcli.notices import notify
 from netcli.options import plain
-from netcli.series.encoder import WindowEncoder, require_same_windows
 
 AnyCodec = TypeVar("AnyCodec", bound=Codec)
 
@@ -123,7 +123,7 @@ def _agreed(mine: AnyCodec, theirs: AnyCodec | None, file: str) -> AnyCodec:
     """`theirs`, unless the spec states something else of it."""
     ours, learned = plain(mine), plain(theirs) or {}
     for key in ("type", *mine.written()):
-        if key == "size" and theirs:  # A convolutional trunk takes pictures of any size.
+        if key == "size" and theirs:  # A convolutional backbone takes images of any size.
             theirs = theirs.replace(size=ours[key])
         elif key in mine.adjustable and theirs:
             theirs = theirs.replace(**{key: ours.get(key)})

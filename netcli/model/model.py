@@ -88,7 +88,7 @@ class Model:
         once = {name: size for name, size, _ in sizes if name in shared}
         return sum(once.values()) + sum(n * size for name, size, n in sizes if name not in shared)
 
-    def trunk_names(self, *, frozen: bool = False) -> list[str]:
+    def backbone_names(self, *, frozen: bool = False) -> list[str]:
         """The chains that are its pretrained nets, or the `frozen` ones."""
         return [
             f"{chain.name}.{net.type}"
@@ -98,7 +98,7 @@ class Model:
 
     def published_names(self, *, frozen: bool = False) -> set[str]:
         """The tensors of its pretrained nets, or of the `frozen` ones, which members will share."""
-        prefixes = tuple(f"{name}." for name in self.trunk_names(frozen=frozen))
+        prefixes = tuple(f"{name}." for name in self.backbone_names(frozen=frozen))
         return {name for name in self.network.slots if name.startswith(prefixes)}
 
     @cached_property

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netcli import machine
 from netcli.arrays import (
     Array,
     Packed,
@@ -24,17 +23,25 @@ from netcli.arrays import (
     with_steps,
 )
 from netcli.data.source import Batch, Categories, Source
+from netcli.engine.backbone import common_backbone
 from netcli.engine.inference import Inference
-from netcli.engine.trunk import common_trunk
 from netcli.errors import ExampleError, NetcliError, quoted
 from netcli.features.base import Cells
 from netcli.features.remarks import Remarks
 from netcli.heads.base import Fields, Head
 from netcli.kernels.threads import in_turns
-from netcli.model.blends import Blend, Blender, WeightedNet, by_network, members_in, trunk_of_nets
+from netcli.model.blends import (
+    Blend,
+    Blender,
+    WeightedNet,
+    backbone_of_nets,
+    by_network,
+    members_in,
+)
 from netcli.model.columns import match_inputs
 from netcli.model.members import member_of
 from netcli.model.signature import Signature
+from netcli.system import machine
 
 _BATCHES_A_CORE = 4
 
@@ -162,13 +169,13 @@ class Predictor:
             raise NetcliError("NPY holds one output, and this net has several. Write CSV or JSON.")
         return steps_of(answered.answers[0])
 
-    def pictures(self, answered: Answered) -> Array:
+    def images(self, answered: Answered) -> Array:
         """Those of the first head that gives any."""
         *others, (head, answers) = zip(self.heads, answered.answers, strict=True)
         for other, own in others:
             with suppress(NetcliError):
-                return other.pictures(own)
-        return head.pictures(answers)
+                return other.images(own)
+        return head.images(answers)
 
 
 def _has_batches_for_every_core(source: Source) -> bool:
@@ -195,7 +202,7 @@ def _finite(answers: Values, batch: Batch) -> Values:
 
 
 def _member_and_layer(name: str, blends: Sequence[Blend]) -> tuple[WeightedNet, str]:
-    """A layer of the members' common trunk needs no member."""
+    """A layer of the members' common backbone needs no member."""
     parts, members = member_of(name), members_in(list(zip(*blends, strict=True)))
     if len(members) == 1 or (parts is None and _is_common(name, blends)):
         return members[0], name
@@ -209,8 +216,8 @@ def _member_and_layer(name: str, blends: Sequence[Blend]) -> tuple[WeightedNet, 
 
 def _is_common(layer: str, blends: Sequence[Blend]) -> bool:
     (network, members), *others = by_network(members_in(blends)).items()
-    trunk = trunk_of_nets(blends)[0] if others else common_trunk(network, members)
-    common = {node.name for stem in trunk.networks for node in stem.nodes()}
+    backbone = backbone_of_nets(blends)[0] if others else common_backbone(network, members)
+    common = {node.name for stem in backbone.networks for node in stem.nodes()}
     return all(step.name in common for step in network.find(layer).steps())
 
 

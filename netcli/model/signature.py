@@ -104,8 +104,8 @@ def signature_of(spec: Spec) -> Signature:
 
 
 def _series_signature(spec: Spec, series: Series) -> Signature:
+    from netcli.forecasting.encoder import stated_window
     from netcli.heads.forecast import ForecastHead
-    from netcli.series.encoder import stated_window
 
     output = spec.outputs[0]
     head = ForecastHead(

@@ -12,8 +12,8 @@ import safetensors.numpy
 
 from netcli.arrays import Array
 from netcli.errors import NetcliError, printable
-from netcli.files import replacing
-from netcli.machine import in_units
+from netcli.system.files import replacing
+from netcli.system.machine import in_units
 
 MOST_HEADER_BYTES = 100_000_000
 _CHECKSUM_AND_KEY_BYTES = 200

@@ -40,11 +40,11 @@ def _is_one_example(model: Model, shape: Sizes) -> bool:
     if len(model.features) > 1:
         return False
     if isinstance(encoder, Image):
-        picture = shape[-2:] if encoder.channels_first else shape[:2]
-        if len(shape) == 3:  # Or else it is a stack of gray pictures.
+        image = shape[-2:] if encoder.channels_first else shape[:2]
+        if len(shape) == 3:  # Or else it is a stack of gray images.
             channels = shape[0 if encoder.channels_first else 2]
             is_colored = encoder.color == "rgb" and channels in (3, 4) and shape[1:] != sizes[1:]
-            return is_colored or (picture == sizes[1:] and channels <= 4)
+            return is_colored or (image == sizes[1:] and channels <= 4)
         return shape == sizes[1:]
     if encoder.reads != "number" or not sizes:
         return False

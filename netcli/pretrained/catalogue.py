@@ -55,7 +55,7 @@ class PublishedNet:
         decoder = decoder.replace(labels=[line for line in lines if not line.startswith("#")])
         return spec.replace(output=spec.outputs[0].replace(decoder=decoder))
 
-    def trunk(self) -> list[Layer]:
+    def backbone(self) -> list[Layer]:
         """Its layers, up to the one named `features`."""
         layers = self.spec().layers
         return layers[: [layer.name for layer in layers].index("features") + 1]

@@ -7,9 +7,9 @@ from typing import Any
 
 from netcli import progress
 from netcli.errors import NetcliError, extra, listed, printable
-from netcli.machine import in_units
 from netcli.notices import notify
 from netcli.pretrained.catalogue import PublishedNet
+from netcli.system.machine import in_units
 
 
 def fetch(net: PublishedNet, folder: Path | None) -> dict[str, Path]:

@@ -6,8 +6,7 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.errors import counted
-from netcli.heads.score_text import SCORE_NAMES, shown
-from netcli.heads.scores import (
+from netcli.evaluation.metrics import (
     Chart,
     Confusion,
     LabelScores,
@@ -16,6 +15,7 @@ from netcli.heads.scores import (
     Scatter,
     Scores,
 )
+from netcli.evaluation.score_text import SCORE_NAMES, shown
 from netcli.report import plots
 from netcli.report.markup import Html, card, left_out, name, note, table, tag
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.errors import NetcliError
-from netcli.heads.baselines import rivals, unbeaten
-from netcli.heads.score_text import SCORE_NAMES, shown
-from netcli.heads.scores import Scores
+from netcli.evaluation.baselines import rivals, unbeaten
+from netcli.evaluation.metrics import Scores
+from netcli.evaluation.score_text import SCORE_NAMES, shown
+from netcli.forecasting.windows import Windows
 from netcli.model.forecast import Forecaster
 from netcli.report import plots
 from netcli.report.markup import Html, card, name, note, table, titled
-from netcli.series.windows import Windows
 from netcli.training.evaluate import Evaluation
 from netcli.training.series import windows_of
 

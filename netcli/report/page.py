@@ -8,10 +8,10 @@ import numpy as np
 from netcli.arrays import Sizes, describe
 from netcli.engine.network import Network, Node
 from netcli.errors import counted
+from netcli.evaluation.baselines import rivals
+from netcli.evaluation.metrics import Scores, by_head
+from netcli.evaluation.score_text import SCORE_NAMES, shown, shown_margin
 from netcli.features.feature import name_of_group
-from netcli.heads.baselines import rivals
-from netcli.heads.score_text import SCORE_NAMES, shown, shown_margin
-from netcli.heads.scores import Scores, by_head
 from netcli.model.model import Model, Part
 from netcli.report import plots
 from netcli.report.answers import chart_cards

@@ -23,7 +23,7 @@ _Data = ParamSpec("_Data")
 _BLUE, _ORANGE, _GREY = "#2563c9", "#d9730d", "#667085"
 _CURVE_STEPS = 500
 _STYLE: dict[str, Any] = {
-    "svg.hashsalt": "netcli",  # Or else the ids in a picture are random.
+    "svg.hashsalt": "netcli",  # Or else the ids in an image are random.
     "svg.fonttype": "none",
     "font.sans-serif": ["Arial", "Liberation Sans", "DejaVu Sans"],
     "font.size": 10,

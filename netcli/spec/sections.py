@@ -80,13 +80,13 @@ class Input(Record):
         given = self.pretrained
         return Pretrained(type=given) if isinstance(given, str) else given
 
-    def is_trunk(self, layer: Layer) -> bool:
+    def is_backbone(self, layer: Layer) -> bool:
         """Whether this is the chain that `pretrained` supplies."""
         net = self.pretrained_net
         return net is not None and isinstance(layer, Chain) and layer.name == net.type
 
-    def without_trunk(self) -> Self:
-        return self.replace(layers=[layer for layer in self.layers if not self.is_trunk(layer)])
+    def without_backbone(self) -> Self:
+        return self.replace(layers=[layer for layer in self.layers if not self.is_backbone(layer)])
 
     @property
     def column_names(self) -> list[str]:

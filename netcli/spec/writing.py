@@ -24,7 +24,7 @@ def concise(value: Any, folder: Path) -> Any:
         return [concise(item, folder) for item in value]
     if not isinstance(value, Record):
         return plain(value)
-    value = value.without_trunk() if isinstance(value, Input) else value
+    value = value.without_backbone() if isinstance(value, Input) else value
     files = value.literals() if isinstance(value, Trainable) else {}
     files = {"path": value.path_} if isinstance(value, Pretrained) else files
     data = {}

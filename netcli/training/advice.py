@@ -7,8 +7,8 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from netcli.errors import listed, quoted
-from netcli.heads.baselines import beats
-from netcli.heads.scores import Scores, by_head
+from netcli.evaluation.baselines import beats
+from netcli.evaluation.metrics import Scores, by_head
 
 Record = Mapping[str, Any]
 

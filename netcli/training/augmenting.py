@@ -1,4 +1,4 @@
-"""Giving targets that are pictures the flips and crops that `augment` gave their inputs."""
+"""Giving targets that are images the flips and crops that `augment` gave their inputs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from netcli.arrays import is_image, steps_of
 from netcli.engine.network import Network, Node
 from netcli.errors import NetcliError
-from netcli.heads.base import Head, Picture
+from netcli.heads.base import Head, ImageSpan
 from netcli.kernels.frame import Frame
 from netcli.layers.augment import Augment
 from netcli.layers.reshaping import Reshape
@@ -14,22 +14,22 @@ from netcli.training.examples import Targets
 
 
 class Follower(NamedTuple):
-    """The picture in one head's targets, and the layer whose moves it follows."""
+    """The image in one head's targets, and the layer whose moves it follows."""
 
     head: int
-    picture: Picture
+    image: ImageSpan
     name: str
     layer: Augment
 
     def moved(self, targets: Targets, frames: Mapping[str, Frame]) -> Targets:
         """A batch's targets, after the forward pass on that batch."""
-        values, (span, sizes) = steps_of(targets.values), self.picture
+        values, (span, sizes) = steps_of(targets.values), self.image
         if not len(values):
             return targets
         rows = values.reshape(len(values), -1).copy()
         examples = slice(None) if targets.present is None else targets.present
-        pictures = self.layer.move(rows[:, span].reshape(-1, *sizes), frames[self.name], examples)
-        rows[:, span] = pictures.reshape(len(rows), -1)
+        images = self.layer.move(rows[:, span].reshape(-1, *sizes), frames[self.name], examples)
+        rows[:, span] = images.reshape(len(rows), -1)
         return targets._replace(values=rows.reshape(values.shape))
 
 
@@ -40,9 +40,9 @@ def followers(network: Network, heads: Sequence[Head]) -> Iterator[Follower]:
             for node in chain.walk():
                 if not isinstance(node.layer, Augment) or not node.layer.moves_pixels:
                     continue
-                if picture := head.picture_like(input, node.input):
+                if image := head.image_like(input, node.input):
                     _require_first(node, network, input, at)
-                    yield Follower(at, picture, node.name, node.layer)
+                    yield Follower(at, image, node.name, node.layer)
 
 
 def _require_first(node: Node, network: Network, input: int, head: int) -> None:
@@ -51,10 +51,10 @@ def _require_first(node: Node, network: Network, input: int, head: int) -> None:
     chains = [network.inputs[input], *([] if others else [network.main, network.heads[head]])]
     steps = (step for chain in chains for step in chain.steps())
     if any(is_image(chain.input) for chain in others):
-        fix = "the other pictures among the inputs would not. Use only its `color`"
+        fix = "the other images among the inputs would not. Use only its `color`"
     elif next((step for step in steps if not isinstance(step.layer, Reshape)), None) is not node:
         fix = "then it must be the first layer of its input, outside any branch. Move it there"
     else:
         return
-    message = f"the target is a picture, so it gets the flip and crop of this augment, but {fix}."
+    message = f"the target is an image, so it gets the flip and crop of this augment, but {fix}."
     raise NetcliError(message, node.layer.place())

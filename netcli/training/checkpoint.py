@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netcli.errors import NetcliError
-from netcli.files import remove
 from netcli.model.file import KEY, load_model, require_savable
 from netcli.model.model import Model
 from netcli.model.tensor_files import (
@@ -18,6 +17,7 @@ from netcli.model.tensor_files import (
     write_tensors,
 )
 from netcli.notices import notify
+from netcli.system.files import remove
 from netcli.training.cluster import Cluster
 from netcli.training.loop import State
 

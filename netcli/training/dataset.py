@@ -21,14 +21,14 @@ from netcli.features.images import Image
 from netcli.features.outliers import Extreme, report, require_clear, set_aside
 from netcli.features.plain import refuse_first
 from netcli.features.remarks import Remarks
-from netcli.features.stored_pictures import GrowingPictures
+from netcli.features.stored_images import GrowingImages
 from netcli.heads import Head
 from netcli.heads.implied import implied_head, implied_reconstruction
 from netcli.heads.reconstruction import flattened
 from netcli.model.columns import Match
 from netcli.model.signature import Signature
 from netcli.notices import notify
-from netcli.spill import GrowingValues
+from netcli.system.spill import GrowingValues
 from netcli.training.examples import Examples, Targets, numbered
 from netcli.training.outliers import find_extremes
 from netcli.training.split import Times
@@ -252,12 +252,12 @@ class Encoded(NamedTuple):
 
 def _store(
     signature: Signature, at: int, read: Mapping[int, Selection], rows: int
-) -> GrowingValues | GrowingPictures:
-    """Pictures from files are kept in bytes. Beside a net for them, expanding costs little."""
+) -> GrowingValues | GrowingImages:
+    """Images from files are kept in bytes. Beside a net for them, expanding costs little."""
     encoder = signature.features[at].encoder if at < len(signature.features) else None
     is_target = any(head.reconstructs for head in signature.heads)
     if isinstance(encoder, Image) and read[at].shapes == [()] and not is_target:
-        return GrowingPictures(encoder, len(read), rows)
+        return GrowingImages(encoder, len(read), rows)
     return GrowingValues(len(read), rows)
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from netcli import machine
 from netcli.arrays import Array, Packed, is_image, select, steps_of, value_count
 from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Parameters, Tensors
@@ -14,6 +13,7 @@ from netcli.engine.runner import Runner
 from netcli.features.feature import name_of_group
 from netcli.kernels.frame import Frame
 from netcli.layers.normalization import Normalization
+from netcli.system import machine
 from netcli.training.examples import Examples
 from netcli.training.objective import Objective
 from netcli.training.prepare import Prepared

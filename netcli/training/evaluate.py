@@ -10,9 +10,9 @@ import numpy as np
 
 from netcli.arrays import Array, Values, select
 from netcli.errors import NetcliError, quoted
+from netcli.evaluation.metrics import Scorer, Scores
 from netcli.features.outliers import report
 from netcli.heads.base import Estimates, Head, repeated
-from netcli.heads.scores import Scorer, Scores
 from netcli.model.blends import Blend, Outputs, members_in
 from netcli.model.columns import match_scored
 from netcli.model.model import Model

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from netcli.errors import listed, quoted
-from netcli.features.feature import name_of_group
-from netcli.heads.baselines import (
+from netcli.evaluation.baselines import (
     baseline_name,
     is_more_accurate,
     is_nearly_perfect,
     rivals,
     unbeaten,
 )
-from netcli.heads.scores import Scores, by_head
+from netcli.evaluation.metrics import Scores, by_head
+from netcli.features.feature import name_of_group
 from netcli.model.model import Model
 from netcli.training.evaluate import Fold, thinned
 from netcli.training.importance import measure_importance

@@ -11,6 +11,7 @@ from netcli.model.blends import unblended
 from netcli.model.members import sharing_frozen
 from netcli.model.model import Model
 from netcli.notices import notify
+from netcli.training.backbone import past_frozen_backbone
 from netcli.training.checkpoint import Checkpoint, Pace, begin
 from netcli.training.cluster import ALONE, Cluster
 from netcli.training.evaluate import Evaluation
@@ -19,7 +20,6 @@ from netcli.training.parallel import pool_for
 from netcli.training.prepare import Prepared
 from netcli.training.record import identity_of, record_of, with_refit
 from netcli.training.scoring import Trained, folds_of, refitted, scored, unscored
-from netcli.training.trunk import past_frozen_trunk
 
 _SLICE_SECONDS = 0.25
 
@@ -45,16 +45,16 @@ def fit(
         epoch = len(restored[0].counters["history"])
         notify(f"going on from {checkpoint.path}, after epoch {epoch}.")
     save = partial(checkpoint.save, identity) if checkpoint else None
-    count, trunk_outputs = len(prepared.model.members), dict[str, Values]()
+    count, backbone_outputs = len(prepared.model.members), dict[str, Values]()
     try:
-        run = _train_members(prepared, trunk_outputs, restored[:count], [], save, cluster)
+        run = _train_members(prepared, backbone_outputs, restored[:count], [], save, cluster)
         trained = _trained(run, record_of(prepared, run.outcomes, identity, rows))
         outputs = [each.held_out_outputs for each in run.outcomes]
         result = scored(trained, folds_of(run.shortened, trained.blends, outputs))
         if not prepared.whole or "discarded_loss" in (record := result.model.training or {}):
             return result
         whole = prepared.whole()._replace(last_epochs=[each.best_epoch for each in run.outcomes])
-        refit = _train_members(whole, trunk_outputs, restored[count:], run.states, save, cluster)
+        refit = _train_members(whole, backbone_outputs, restored[count:], run.states, save, cluster)
     except DivergedError:
         if checkpoint:
             checkpoint.remove()  # It could only diverge again.
@@ -66,7 +66,7 @@ class _Run(NamedTuple):
     """The members' training, finished or interrupted."""
 
     prepared: Prepared
-    shortened: Prepared  # As it was trained: past any frozen trunk.
+    shortened: Prepared  # As it was trained: past any frozen backbone.
     outcomes: Sequence[Outcome]
     states: Sequence[State]  # Where a refit is to follow, for its checkpoints to carry along.
     is_finished: bool
@@ -74,7 +74,7 @@ class _Run(NamedTuple):
 
 def _train_members(
     prepared: Prepared,
-    trunk_outputs: dict[str, Values],
+    backbone_outputs: dict[str, Values],
     restored: Sequence[State],
     earlier: Sequence[State],
     save: Callable[[Sequence[State]], None] | None,
@@ -82,7 +82,7 @@ def _train_members(
 ) -> _Run:
     """Advance them in short slices, with progress and checkpoints between, until done or asked."""
     afresh: Sequence[State | None] = [None] * len(prepared.model.members)
-    shortened, observer = past_frozen_trunk(prepared, trunk_outputs), progress.observer()
+    shortened, observer = past_frozen_backbone(prepared, backbone_outputs), progress.observer()
     pace = Pace()
     with pool_for(shortened, restored or afresh, cluster) as pool:
         while True:

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from netcli.errors import counted, quoted
+from netcli.evaluation.metrics import Scorer, Scores, by_head
+from netcli.evaluation.score_text import SCORE_NAMES
 from netcli.heads import Head
 from netcli.heads.base import Estimates
-from netcli.heads.score_text import SCORE_NAMES
-from netcli.heads.scores import Scorer, Scores, by_head
 from netcli.training.evaluate import Block, Fold, answer, count_rows, named, score, thinned
 from netcli.training.objective import Objective
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli.arrays import Array, Packed, Values, is_varying, select
-from netcli.engine.trunk import TrunkInference
+from netcli.engine.backbone import BackboneInference
 from netcli.features.feature import Feature
-from netcli.model.blends import Outputs, common_depths, members_in, split_trunk
+from netcli.model.blends import Outputs, common_depths, members_in, split_backbone
 from netcli.model.model import Model
 from netcli.training.effort import Effort
 from netcli.training.evaluate import Fold, count_rows
@@ -49,7 +49,7 @@ def measure_importance(
     Rows are shuffled within their fold, so no member meets a row that it trained on.
     """
     depths = _unshuffled_depths(model)
-    effort = Effort(split_trunk(folds[0].blends, depths)[1], folds, share_of_budget)
+    effort = Effort(split_backbone(folds[0].blends, depths)[1], folds, share_of_budget)
     once = Effort([folds[0].blends[0][:1]], folds, share_of_budget)
     groups = _groups(model, effort.groups())
     folds = _sampled(folds, min(effort.rows(len(groups)), once.rows(1)), objective.width)
@@ -57,8 +57,8 @@ def measure_importance(
     intact = np.zeros((2, len(model.heads)))
     shuffled = np.zeros((len(groups), effort.repeats(len(groups), rows), *intact.shape))
     for blends, (examples, chosen), *_ in folds:
-        (trunk, rest), sample = split_trunk(blends, depths), examples.select(chosen)
-        nets, start = objective.blender(rest), TrunkInference(trunk, blends[0][0].tensors)
+        (backbone, rest), sample = split_backbone(blends, depths), examples.select(chosen)
+        nets, start = objective.blender(rest), BackboneInference(backbone, blends[0][0].tensors)
         sample = sample._replace(inputs=start(sample.inputs))
         outputs = nets(sample.inputs)
         intact += _sums(objective, outputs, sample)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from netcli import machine
 from netcli.arrays import Array, Values, select, steps_of, value_count
 from netcli.data.names import NameIndex
 from netcli.engine.inference import Inference
@@ -25,6 +24,7 @@ from netcli.model.model import Model
 from netcli.model.signature import Signature, signature_of
 from netcli.notices import listening, notify
 from netcli.spec.sections import Spec, Training
+from netcli.system import machine
 from netcli.training.dataset import Data, Dataset, survey
 from netcli.training.examples import Examples
 from netcli.training.split import Split, split_rows, unsplit
@@ -154,10 +154,12 @@ def new_model(
         largest.node.layer.place("size") if largest else None,
     )
     if any(input.pretrained for input in spec.inputs):
-        from netcli.pretrained.trunks import load_trunks
+        from netcli.pretrained.backbones import load_backbones
 
-        signature, trunks = load_trunks(spec, signature, network, imported[0] if imported else ())
-        literals = trunks | literals
+        signature, backbones = load_backbones(
+            spec, signature, network, imported[0] if imported else ()
+        )
+        literals = backbones | literals
     taken: list[Tensors] = [{}] * spec.ensemble
     if weights:
         taken = matching_tensors(spec.ensemble, network, literals, imported, weights)

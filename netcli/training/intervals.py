@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netcli import machine
 from netcli.arrays import Array
+from netcli.evaluation.intervals import HeldOutErrors, covariate
 from netcli.heads import Head
-from netcli.heads.intervals import HeldOutErrors, covariate
+from netcli.system import machine
 from netcli.training.evaluate import Fold, answer, thinned
 from netcli.training.examples import Examples
 from netcli.training.objective import Objective
@@ -23,7 +23,7 @@ def with_intervals(
     folds: Sequence[Fold],
     encoded: Examples,
 ) -> list[Head]:
-    """`encoded` has the folds' inputs as they were before any frozen trunk."""
+    """`encoded` has the folds' inputs as they were before any frozen backbone."""
     result = list(heads)
     for at, head in enumerate(heads):
         if (covariates := head.covariates) is None:

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netcli import machine
 from netcli.arrays import Array, Values
 from netcli.engine.inference import Inference
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError
 from netcli.layers.normalization import BatchNorm
 from netcli.progress import Epoch, Status
-from netcli.spill import spare_copy
+from netcli.system import machine
+from netcli.system.spill import spare_copy
 from netcli.training.cluster import Cluster
 from netcli.training.prepare import Prepared
 from netcli.training.stepper import Stepper

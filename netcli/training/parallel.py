@@ -32,7 +32,7 @@ def processes_with(setup: ProcessSetup, jobs: int, cluster: Cluster) -> Iterator
         own = _on_one_thread(setup, cluster.size, cluster.rank)
         yield Processes(lambda request: cluster.gather(own(request)), cluster.size)
         return
-    from netcli.processes import processes_for, workers
+    from netcli.system.processes import processes_for, workers
 
     count = processes_for(jobs)
     try:

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netcli import machine
 from netcli.arrays import Array, Packed, Values, is_varying
+from netcli.engine.backbone import backbone_of
 from netcli.engine.network import Network
-from netcli.engine.trunk import trunk_of
 from netcli.errors import NetcliError, listed
 from netcli.features.feature import StepLimits
 from netcli.heads import Head
@@ -24,8 +23,10 @@ from netcli.model.model import Model
 from netcli.model.signature import Signature, signature_of
 from netcli.notices import listening
 from netcli.spec.sections import Spec, Training
-from netcli.training.copies import find_originals
+from netcli.system import machine
+from netcli.training.backbone import image_embeddings
 from netcli.training.dataset import Data, Encoded, survey
+from netcli.training.duplicates import find_originals
 from netcli.training.evaluate import weighted_if_given
 from netcli.training.examples import Examples, Rows
 from netcli.training.initialize import (
@@ -39,7 +40,6 @@ from netcli.training.initialize import (
 )
 from netcli.training.objective import Objective
 from netcli.training.split import NOBODY, Split, random_blocks, with_copies_together
-from netcli.training.trunk import image_embeddings
 
 _CHOSEN = ("epochs", "batch_size", "learning_rate", "patience")
 _USUAL_STEPS = 4000
@@ -76,7 +76,7 @@ class Prepared(NamedTuple):
     validation: Examples | None  # From a file of its own.
     # Prepares the same run on every row, where the settings ask for a refit.
     whole: "Callable[[], Prepared] | None" = None
-    backbone_features: Mapping[str, Values] = {}  # Those computed already, for `past_trunk`.
+    backbone_features: Mapping[str, Values] = {}  # Those computed already, for `past_backbone`.
     last_epochs: Sequence[int] = ()  # In a refit, each member's best epoch from before.
 
     def last_epoch(self, member: int) -> int:
@@ -322,7 +322,7 @@ def _for_fine_tuning(section: Training, rows: int) -> Training:
     """A pretrained net's steps are dear, and it needs few: 3 to 10 epochs of small batches."""
     batch_size = section.batch_size or 32
     epochs = min(max(math.ceil(_FINE_TUNING_STEPS * batch_size / rows), 3), 10)
-    # The new layers have few steps to learn in, and the trunk's multiplier slows it alone.
+    # The new layers have few steps to learn in, and the backbone's multiplier slows it alone.
     rate = section.learning_rate or section.optimizer.relative_rate * _FINE_TUNING_RATE
     return section.replace(
         batch_size=batch_size, epochs=section.epochs or epochs, learning_rate=rate
@@ -359,7 +359,9 @@ def memory_to_train(network: Network, settings: Settings, rows: int, members: in
     """In bytes."""
     # The start, the values, the best values, the gradient the moments and any average.
     copies = 4 + settings.section.optimizer.moments + (settings.section.averaging > 0)
-    trained = trunk_of(network, network.is_fixed).rest  # A trunk runs first, a few rows at a time.
+    trained = backbone_of(
+        network, network.is_fixed
+    ).rest  # A backbone runs first, a few rows at a time.
     batch = 2 * min(settings.batch_size, rows) * trained.values_per_example
     frozen = network.parameters - network.trainable_parameters
     return 4 * (frozen + members * (copies * network.trainable_parameters + batch))

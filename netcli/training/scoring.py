@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from netcli.arrays import Array
+from netcli.evaluation.metrics import Scores
 from netcli.heads import Head
 from netcli.heads.base import Estimates
-from netcli.heads.scores import Scores
 from netcli.model.blends import Blend, Outputs, unblended
 from netcli.model.model import Model
 from netcli.training.diagnostics import diagnose
@@ -30,7 +30,7 @@ class Trained(NamedTuple):
 
     model: Model
     prepared: Prepared
-    # As they were trained, past any frozen trunk: the same run, and the model's members.
+    # As they were trained, past any frozen backbone: the same run, and the model's members.
     shortened: Prepared
     blends: Sequence[Blend]
 

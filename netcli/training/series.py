@@ -14,6 +14,14 @@ from netcli.engine.network import Node
 from netcli.engine.parameters import arranged
 from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.features.base import Cells
+from netcli.forecasting import learning
+from netcli.forecasting.encoder import encoder_of, window_feature
+from netcli.forecasting.grid import Grid
+from netcli.forecasting.outliers import relative_range
+from netcli.forecasting.regression import fit_autoregression
+from netcli.forecasting.table import SeriesTable
+from netcli.forecasting.times import has_clock, has_zone, read_times
+from netcli.forecasting.windows import GatheredTargets, Windows
 from netcli.layers.autoregression import Autoregression
 from netcli.layers.containers import Branching
 from netcli.model.columns import find_columns, names_of
@@ -21,14 +29,6 @@ from netcli.model.forecast import channels_of, read_series
 from netcli.model.model import Model
 from netcli.model.signature import Signature
 from netcli.notices import notify
-from netcli.series import learning
-from netcli.series.encoder import encoder_of, window_feature
-from netcli.series.grid import Grid
-from netcli.series.outliers import relative_range
-from netcli.series.regression import fit_autoregression
-from netcli.series.table import SeriesTable
-from netcli.series.times import has_clock, has_zone, read_times
-from netcli.series.windows import GatheredTargets, Windows
 from netcli.spec.sections import Training
 from netcli.training.dataset import Data
 from netcli.training.examples import Examples, Targets

@@ -8,7 +8,7 @@ from netcli.arrays import Array
 from netcli.errors import NetcliError, counted, quoted
 from netcli.notices import listening, notify
 from netcli.spec.sections import Training
-from netcli.spill import GrowingArray
+from netcli.system.spill import GrowingArray
 
 NOBODY = -1
 EVERYBODY = -2

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from netcli.arrays import Values, as_written
+from netcli.engine.backbone import backbone_of_inputs
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors, arranged, initial_tensors
-from netcli.engine.trunk import trunk_of_inputs
 from netcli.errors import NetcliError, quoted
 from netcli.layers.embedding import readers_of
 from netcli.layers.positions import Positions
@@ -17,10 +17,10 @@ from netcli.model.members import sharing_frozen
 from netcli.model.model import Model, Part
 from netcli.options import plain
 from netcli.spec.sections import Spec
+from netcli.training.backbone import past_backbone
 from netcli.training.initialize import with_fitted_tensors
 from netcli.training.prepare import Prepared, settings_for
 from netcli.training.scoring import Trained
-from netcli.training.trunk import past_trunk
 from netcli.tuning.space import TRAINING_KEYS, Space
 
 
@@ -28,12 +28,12 @@ class TrainedNet(NamedTuple):
     """A trial as a part of a blend."""
 
     spec: Spec
-    members: Sequence[Tensors]  # Without the trunk's.
+    members: Sequence[Tensors]  # Without the backbone's.
     weight: float
 
 
 class Basis(NamedTuple):
-    """A run past a frozen trunk, which has so many layers of each input."""
+    """A run past a frozen backbone, which has so many layers of each input."""
 
     shortened: Prepared
     depths: Sequence[int]
@@ -71,7 +71,7 @@ class Basis(NamedTuple):
     def blended(
         self, prepared: Prepared, nets: Sequence[TrainedNet], record: dict[str, Any]
     ) -> Trained:
-        """The model that these make. `prepared` is the run before its trunk."""
+        """The model that these make. `prepared` is the run before its backbone."""
         runs, parts, members = [self.outline(each.spec) for each in nets], [], list[Tensors]()
         for run, (_, own, weight) in zip(runs, nets, strict=True):
             network, base = run.model.network, prepared.model.members[0]
@@ -88,14 +88,14 @@ class Basis(NamedTuple):
         return Trained(model, prepared, runs[0], with_networks(model.blends, self._rest))
 
     def _rest(self, network: Network) -> Network:
-        return trunk_of_inputs(network, self.depths).rest
+        return backbone_of_inputs(network, self.depths).rest
 
 
 def basis_of(prepared: Prepared, networks: Iterable[Network], known: dict[str, Values]) -> Basis:
     """With the frozen layers computed that these variants of the net leave as they are."""
     freeze = prepared.settings.freeze
     depths = _frozen_depths(prepared.model, networks, freeze)
-    shortened = past_trunk(prepared, trunk_of_inputs(prepared.network, depths), known)
+    shortened = past_backbone(prepared, backbone_of_inputs(prepared.network, depths), known)
     depths = [0] * len(depths) if shortened is prepared else depths
     return Basis(shortened._replace(whole=None), depths)  # A worker may get it as a pickle.
 
@@ -168,7 +168,7 @@ def _frozen_depths(model: Model, others: Iterable[Network], freeze: Sequence[str
 
 
 def _completed(own: Tensors, base: Tensors, network: Network) -> Tensors:
-    """With the trunk's tensors, and its own in their layouts, which a checkpoint does not keep."""
+    """Add the backbone's tensors, and restore the memory layouts, which a checkpoint loses."""
     return {
         name: arranged(own[name], slot.tensor) if name in own else base[name]
         for name, slot in network.slots.items()

@@ -146,7 +146,7 @@ class _Variants:
         spec = self._spec
         inputs = [
             input.replace(
-                layers=[x if input.is_trunk(x) else self._layer(x, point) for x in input.layers]
+                layers=[x if input.is_backbone(x) else self._layer(x, point) for x in input.layers]
             )
             for input in spec.inputs
         ]

@@ -11,7 +11,7 @@ import numpy as np
 
 from netcli.errors import NetcliError, Place, listed, quoted
 from netcli.options import plain
-from netcli.pretrained.trunks import with_trunks, without_trunks
+from netcli.pretrained.backbones import with_backbones, without_backbones
 from netcli.spec.paths import with_value
 from netcli.spec.sections import Search, Spec
 
@@ -81,11 +81,11 @@ def written_space(spec: Spec, pinned: Collection[str]) -> Space:
     searches = {path: each for path, each in (spec.search or {}).items() if path not in pinned}
 
     def spec_at(point: Point) -> Spec:
-        changed = without_trunks(spec)  # So that positions count as they do in its file.
+        changed = without_backbones(spec)  # So that positions count as they do in its file.
         # A part is set after its whole.
         for path in sorted(point, key=lambda path: (path.count("."), not path.endswith(".type"))):
             changed = with_value(changed, path, point[path], _place_of(searches[path]))
-        return with_trunks(changed)
+        return with_backbones(changed)
 
     dimensions = {}
     for path, search in searches.items():
@@ -112,7 +112,7 @@ def _takes_whole_numbers(spec: Spec, path: str, search: Search) -> bool:
         return False
     low, high = search.between
     try:
-        with_value(without_trunks(spec), path, low + min(high - low, 1) / math.pi)
+        with_value(without_backbones(spec), path, low + min(high - low, 1) / math.pi)
     except NetcliError:
         return low.is_integer() and high.is_integer()
     return False

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from netcli import machine
 from netcli.errors import NetcliError
 from netcli.notices import listening
 from netcli.progress import Observer, watched_by
 from netcli.spec.sections import Spec
+from netcli.system import machine
 from netcli.training.cluster import ALONE, Cluster
 from netcli.training.loop import Member, Outcome
 from netcli.training.parallel import Processes, processes_with

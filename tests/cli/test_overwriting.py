@@ -254,7 +254,7 @@ def test_python_replaces_what_it_is_forced_to_unless_it_is_read_only(cli):
     assert Path("notes").read_bytes() == Path("model").read_bytes()
 
 
-def test_a_folder_gets_a_picture_for_each_row_or_none(cli):
+def test_a_folder_gets_a_image_for_each_row_or_none(cli):
     Path("photos").mkdir()
     for name in ("red", "blue"):
         Image.new("RGB", (2, 2), name).save(f"photos/{name}.png")
@@ -262,14 +262,14 @@ def test_a_folder_gets_a_picture_for_each_row_or_none(cli):
         cli(f"run painter.yaml photos -o {folder}")
     colors = {path.name: Image.open(path).getpixel((0, 0)) for path in Path("out").iterdir()}
     assert colors == {"000001.png": (0, 0, 255), "000002.png": (255, 0, 0)}
-    assert "000002.png and any pictures after" in cli("run painter.yaml in.png -o out/").stderr
+    assert "000002.png and any images after" in cli("run painter.yaml in.png -o out/").stderr
     first = Path("out/000001.png").read_bytes()
     write_unrelated("out/000002.png")
     assert "pass --force" in cli.error("run painter.yaml photos -o out/")
     assert Path("out/000001.png").read_bytes() == first
     assert "reads that file" in cli.error("run painter.yaml photos -o photos/out/")
     assert not Path("photos/out").exists()
-    assert "gives no pictures" in cli.error("run model xor.csv -o pictures/")
+    assert "gives no images" in cli.error("run model xor.csv -o images/")
 
 
 @pytest.mark.parametrize("data", ["parts", "'parts/*.csv'"])
@@ -288,7 +288,7 @@ def test_the_parts_of_a_table_are_inputs(cli, data):
     ]
 
 
-def test_a_picture_that_is_read_is_not_replaced_from_its_folder(cli):
+def test_a_image_that_is_read_is_not_replaced_from_its_folder(cli):
     cli("run painter.yaml in.png -o out/")
     Path("out/000001.png").rename("out/000002.png")
     assert "reads that file" in cli.error("run painter.yaml out/000002.png -o out/ --force")

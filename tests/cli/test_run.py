@@ -159,7 +159,7 @@ def test_a_spec_must_give_its_weights_and_random_ones_are_noted(cli):
     assert "still random" in cli("run xor.safetensors --value '[0, 1]'").stderr
 
 
-def test_a_picture_goes_in_and_comes_out(cli):
+def test_a_image_goes_in_and_comes_out(cli):
     pixels = np.random.default_rng(0).integers(256, size=(4, 6, 3), dtype=np.uint8)
     Image.fromarray(pixels).save("in.png")
     write(

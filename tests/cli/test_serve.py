@@ -176,16 +176,16 @@ def test_a_body_past_the_limit_is_refused_before_it_is_sent(ask):
 
 
 @pytest.mark.reference
-def test_pictures_come_as_bytes_and_never_as_paths(cli):
-    Image.new("RGB", (4, 4), (255, 0, 51)).save(picture := io.BytesIO(), "PNG")
+def test_images_come_as_bytes_and_never_as_paths(cli):
+    Image.new("RGB", (4, 4), (255, 0, 51)).save(image := io.BytesIO(), "PNG")
     path = Path("secret.png").absolute()
-    path.write_bytes(picture.getvalue())
+    path.write_bytes(image.getvalue())
     net = {"input": {"columns": "photo", "encoder": {"type": "image", "size": [2, 2]}}, "layers": ["global_avg_pool"]}  # fmt: skip
     expected = cli(["run", write("net.json", net), "--value", path]).stdout
-    text = base64.b64encode(picture.getvalue()).decode()
+    text = base64.b64encode(image.getvalue()).decode()
     with serving("net.json") as ask:
         for body in (
-            picture.getvalue(),
+            image.getvalue(),
             {"photo": text},
             {"photo": f"data:image/png;base64,{text}"},
         ):

@@ -74,7 +74,7 @@ def test_a_row_that_shares_a_label_with_the_examples_is_one(table):
     assert len(texts(table("c,y\nred,cat\nblue,dog\n1,cat\n01,dog\n", header=True))) == 4
 
 
-def test_each_table_of_a_glob_names_pictures_from_its_own_folder(cli):
+def test_each_table_of_a_glob_names_images_from_its_own_folder(cli):
     for folder, shades in (("feb", [0, 51]), ("jan", [102, 255])):
         Path(folder).mkdir()
         for at, shade in enumerate(shades):

@@ -20,10 +20,10 @@ def test_a_large_jpeg_is_decoded_whole_then_scaled_then_cropped(tmp_path, orient
     exif[0x0112] = orientation
     noise = np.random.default_rng(0).integers(256, size=(20, 31, 3), dtype=np.uint8)
     Image.fromarray(noise).resize((310, 200)).save(tmp_path / "a.jpg", exif=exif)
-    picture, size, box = Image.open(tmp_path / "a.jpg"), (15, 10), (4, 1, 12, 9)
+    image, size, box = Image.open(tmp_path / "a.jpg"), (15, 10), (4, 1, 12, 9)
     if orientation == 6:
-        picture, size, box = picture.rotate(-90, expand=True), (10, 15), (1, 4, 9, 12)
-    expected = picture.resize(size, Image.Resampling.BICUBIC).crop(box)
+        image, size, box = image.rotate(-90, expand=True), (10, 15), (1, 4, 9, 12)
+    expected = image.resize(size, Image.Resampling.BICUBIC).crop(box)
     assert_allclose(loaded(tmp_path / "a.jpg"), expected, atol=1e-4)
 
 

@@ -85,7 +85,7 @@ def test_npz_gives_named_columns(table):
         ("x.parquet", b"a,b\n1,2\n", "cannot read this as Parquet"),
         ("x.parquet", as_parquet(a=[1, 2, float("inf")]), 'row 3: column "a" .* infinite'),
         ("x.xlsx", b"PK\x03\x04" + bytes(40), "cannot read this zip file"),
-        ("x.csv", b"\x89PNG\r\n\x1a\n", "a picture"),
+        ("x.csv", b"\x89PNG\r\n\x1a\n", "an image"),
         ("x.jsonl", b"[1]\n\n[2,\n", ":3:4: this line is not one JSON value"),
         ("x.jsonl", b'{"a": 1, "a": 2}\n', ':1: .*"a" is doubled'),
         ("x.jsonl", b'{"a": 1}\n[2]\n', ":2: objects and bare values"),

@@ -22,14 +22,14 @@ def noise(*shape):
     return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
 
 
-def planes(picture):
-    return np.atleast_3d(np.asarray(picture, np.float32)).transpose(2, 0, 1) / 255
+def planes(image):
+    return np.atleast_3d(np.asarray(image, np.float32)).transpose(2, 0, 1) / 255
 
 
 @pytest.fixture
 def saved(tmp_path):
-    def save(picture, name="picture.png", **options):
-        (picture if isinstance(picture, Image.Image) else Image.fromarray(picture)).save(
+    def save(image, name="image.png", **options):
+        (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(
             tmp_path / name, **options
         )
         return tmp_path / name
@@ -38,41 +38,41 @@ def saved(tmp_path):
 
 
 def test_colors_match_pillow(saved):
-    picture = Image.fromarray(noise(4, 6, 3))
-    pixels = load_image(saved(picture), "rgb")
+    image = Image.fromarray(noise(4, 6, 3))
+    pixels = load_image(saved(image), "rgb")
     assert pixels.dtype == np.float32
-    assert np.array_equal(pixels, planes(picture))
-    assert_allclose(load_image(saved(picture), "gray"), planes(picture.convert("L")), atol=LEVEL)
+    assert np.array_equal(pixels, planes(image))
+    assert_allclose(load_image(saved(image), "gray"), planes(image.convert("L")), atol=LEVEL)
 
 
-@pytest.mark.parametrize("name", ["picture.png", "picture.tif"])
+@pytest.mark.parametrize("name", ["image.png", "image.tif"])
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_pictures_are_turned_upright(saved, orientation, name):
-    picture = Image.fromarray(noise(12, 20, 3))
-    exif = picture.getexif()
+def test_images_are_turned_upright(saved, orientation, name):
+    image = Image.fromarray(noise(12, 20, 3))
+    exif = image.getexif()
     exif[0x0112] = orientation
-    upright = planes(ImageOps.exif_transpose(picture))
-    path = saved(picture, name, exif=exif)
+    upright = planes(ImageOps.exif_transpose(image))
+    path = saved(image, name, exif=exif)
     assert np.array_equal(load_image(path, "rgb"), upright)
     for fit in FITS:
         fitted = load_image(path, "rgb", size=(5, 8), framing=Framing(fit))
         assert_allclose(fitted, fit_pixels(upright, (5, 8), Framing(fit)), atol=LEVEL)
 
 
-def palette_picture():
-    picture = Image.new("P", (1, 1))
-    picture.putpalette([255, 0, 0])
-    return picture
+def palette_image():
+    image = Image.new("P", (1, 1))
+    image.putpalette([255, 0, 0])
+    return image
 
 
 @pytest.mark.parametrize(
-    ("picture", "options", "expected"),
+    ("image", "options", "expected"),
     [
         (Image.new("RGBA", (1, 1), (255, 0, 0, 51)), {}, [1, 0.8, 0.8]),
         (Image.new("LA", (1, 1), (0, 51)), {}, [0.8] * 3),
         (Image.new("1", (1, 1), 1), {}, [1] * 3),
-        (palette_picture(), {}, [1, 0, 0]),
-        (palette_picture(), {"transparency": 0}, [1] * 3),
+        (palette_image(), {}, [1, 0, 0]),
+        (palette_image(), {"transparency": 0}, [1] * 3),
         (Image.new("CMYK", (1, 1), (255, 0, 0, 0)), {"format": "TIFF"}, [0, 1, 1]),
         (np.uint16([[1000]]), {}, [1000 / 65535] * 3),
         (np.uint16([[1000]]), {"format": "PPM"}, [1000 / 65535] * 3),
@@ -80,8 +80,8 @@ def palette_picture():
         (np.float32([[0.25]]), {"format": "TIFF"}, [0.25] * 3),
     ],
 )
-def test_modes(saved, picture, options, expected):
-    assert_allclose(load_image(saved(picture, **options), "rgb").ravel(), expected, atol=1e-6)
+def test_modes(saved, image, options, expected):
+    assert_allclose(load_image(saved(image, **options), "rgb").ravel(), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("color", ["rgb", "gray"])
@@ -125,10 +125,10 @@ def png_claiming(side, height=None):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (None, "no such picture"),
+        (None, "no such image"),
         (b"", "not a BMP"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 1 1\n", "not a BMP"),
-        (png_claiming(10), "cannot read this picture"),
+        (png_claiming(10), "cannot read this image"),
         (png_claiming(12_000), "more than 128,000,000 pixels"),
         (png_claiming(100_000), "more than 128,000,000 pixels"),
         (png_claiming(127_000_000, 1), "a side of more than 1,000,000 pixels"),
@@ -149,7 +149,7 @@ def test_floats_of_unknown_range_are_refused(saved):
 
 
 @pytest.mark.parametrize("suffix", IMAGE_SUFFIXES)
-def test_saved_pictures_read_back_clipped(tmp_path, suffix):
+def test_saved_images_read_back_clipped(tmp_path, suffix):
     path = tmp_path / f"out{suffix}"
     with path.open("wb") as stream:
         save_image(stream, np.tile(np.float32([1.5, 0.4, -1])[:, None, None], (2, 3)), suffix)
@@ -180,11 +180,11 @@ def test_sub_folders_are_labels(tmp_path):
         "label": ["cat", "dog", ""],
     }
     (notice,) = notices
-    assert '1 file not named as a picture: "a.txt"' in notice
+    assert '1 file not named as an image: "a.txt"' in notice
 
 
-def test_loose_pictures_have_no_label(tmp_path):
-    with pytest.raises(NetcliError, match="holds no pictures"):
+def test_loose_images_have_no_label(tmp_path):
+    with pytest.raises(NetcliError, match="holds no images"):
         open_source(tmp_path)
     (tmp_path / "a.png").touch()
     for source in map(open_source, [tmp_path, tmp_path / "a.png"]):
@@ -195,9 +195,9 @@ def test_large_images_are_decoded_one_at_a_time(saved, monkeypatch):
     monkeypatch.setattr(images, "_LARGE_PIXELS", 100)
     usual, were_alone = images._opaque, []
 
-    def opaque(picture):
+    def opaque(image):
         were_alone.append(images._decoding_large.locked())
-        return usual(picture)
+        return usual(image)
 
     monkeypatch.setattr(images, "_opaque", opaque)
     for side in (10, 11):

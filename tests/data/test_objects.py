@@ -121,10 +121,10 @@ def test_a_pillow_image_is_read_as_an_image_and_as_numbers_only_if_they_are_ligh
 
     encoder = {"type": "image", "size": [2, 2], "range": 255}
     net = {"input": {"encoder": encoder}, "layers": ["global_avg_pool"]}
-    picture = Image.new("RGB", (2, 2), (255, 0, 51))
-    np.testing.assert_allclose(netcli.predict(net, table(picture))["output"], [[1, 0, 0.2]])
+    image = Image.new("RGB", (2, 2), (255, 0, 51))
+    np.testing.assert_allclose(netcli.predict(net, table(image))["output"], [[1, 0, 0.2]])
     for mode in ("P", "CMYK"):
-        other = table(picture.convert(mode))
+        other = table(image.convert(mode))
         np.testing.assert_allclose(netcli.predict(net, other)["output"], [[1, 0, 0.2]])
         with pytest.raises(netcli.NetcliError, match=f'mode "{mode}"'):
             numbers(opened(other))

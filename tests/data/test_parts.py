@@ -157,17 +157,17 @@ def test_many_parts_hold_few_files_open(monkeypatch):
         ("d", "d/a.csv", True),
         ("d", "d/../d/answers.csv", True),
         ("d", "d/model.safetensors", False),
-        ("d", "d/pictures/answers.csv", False),
+        ("d", "d/images/answers.csv", False),
         ("d", "answers.csv", False),
         ("d/*.csv", "d/answers.csv", True),
         ("d/*.csv", "d/answers.jsonl", False),
-        ("d/**/*.csv", "d/pictures/answers.csv", True),
-        ("d/pictures", "d/pictures/answers.csv", False),
-        ("d/pictures", "d/pictures/new.png", True),
+        ("d/**/*.csv", "d/images/answers.csv", True),
+        ("d/images", "d/images/answers.csv", False),
+        ("d/images", "d/images/new.png", True),
     ],
 )
 def test_whether_an_output_would_be_read_as_data(data, output, is_read):
-    folder({"a.csv": "", "b.csv": "", "pictures/a.png": ""})
+    folder({"a.csv": "", "b.csv": "", "images/a.png": ""})
     assert would_read(Path(data), Path(output)) == is_read
     assert files_read(Path("d")) == [Path("d/a.csv"), Path("d/b.csv")]
 

@@ -62,7 +62,7 @@ def test_useless_columns_are_left_out_with_their_reasons(new, random):
         "same": (["a"] * ROWS, "the same in every row"),
         "nothing": ([""] * ROWS, "empty"),
         "secret": (random.normal(size=ROWS), "as --ignore asks"),
-        "photo": ([f"{index}.png" for index in range(ROWS)], "paths of pictures, but"),
+        "photo": ([f"{index}.png" for index in range(ROWS)], "paths of images, but"),
         "when": ([f"{day:%d/%m/%Y}" for day in days(ROWS) if day.day < 13] * 3, "looks like dates"),
     }
     columns = {name: cells[:ROWS] for name, (cells, _) in reasons.items()}

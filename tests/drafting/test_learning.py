@@ -48,7 +48,7 @@ def test_text(new, cli):
     assert score(cli, "sample_data/reviews.csv", "accuracy") > 0.8
 
 
-def test_an_npy_pair_of_pictures(new, cli):
+def test_an_npy_pair_of_images(new, cli):
     pair = "sample_data/digits_x.npy sample_data/digits_y.npy"
     assert new(pair, epochs=3).spec["input"][0]["encoder"]["type"] == "image"
     assert score(cli, pair, "accuracy") > 0.9
@@ -82,7 +82,7 @@ def test_sequences(new, random, step):
 
 
 @pytest.fixture
-def pictures(cli, random):
+def images(cli, random):
     paths = [Path("pets", ("dark", "light")[at % 2], f"{at}.png") for at in range(24)]
     for at, path in enumerate(paths):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -91,15 +91,15 @@ def pictures(cli, random):
     return paths
 
 
-def test_a_folder_of_pictures(new, cli, pictures):
+def test_a_folder_of_images(new, cli, images):
     encoder = new("pets", epochs=30).spec["input"][0]["encoder"]
     assert encoder == {"type": "image", "size": [10, 12], "color": "rgb"}
     assert score(cli, "pets", "accuracy") == 1
 
 
-def test_paths_of_pictures_beside_other_columns(new, pictures, random):
-    x, y = random.normal(size=(2, len(pictures)))
-    draft = new(write_table("data.csv", photo=pictures, x=x, y=y), "--target", "y")
+def test_paths_of_images_beside_other_columns(new, images, random):
+    x, y = random.normal(size=(2, len(images)))
+    draft = new(write_table("data.csv", photo=images, x=x, y=y), "--target", "y")
     assert (draft.kind("photo"), draft.kind("x")) == ("image", "number")
 
 

@@ -138,8 +138,8 @@ def test_a_cut_keeps_the_heads_behind_it():
     network = solved(*NETS["concat"])
     tensors, inputs = initial_tensors(network, 0, 0, {}), drawn(network, np.random.default_rng(0))
     for position in (0, 1):
-        trunk, rest = (Inference(part, tensors) for part in network.cut(position))
-        for found, wanted in zip(rest(trunk(inputs)), Inference(network, tensors)(inputs), strict=True):  # fmt: skip
+        backbone, rest = (Inference(part, tensors) for part in network.cut(position))
+        for found, wanted in zip(rest(backbone(inputs)), Inference(network, tensors)(inputs), strict=True):  # fmt: skip
             assert_array_equal(found, wanted)
 
 

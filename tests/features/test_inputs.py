@@ -173,11 +173,11 @@ def image(**options):
     return {"type": "image", **options}
 
 
-def test_a_picture_is_the_same_from_a_file_an_array_and_columns(cli):
+def test_a_image_is_the_same_from_a_file_an_array_and_columns(cli):
     pixels = np.random.default_rng(0).integers(256, size=(2, 5, 6, 3), dtype=np.uint8)
     Path("photos").mkdir()
-    for index, picture in enumerate(pixels):
-        Image.fromarray(picture).save(f"photos/{index}.png")
+    for index, each in enumerate(pixels):
+        Image.fromarray(each).save(f"photos/{index}.png")
     encoder = image(size=[5, 6], mean=[0.5, 0.4, 0.3], std=0.25)
     expected = (np.moveaxis(pixels, 3, 1) / 255 - np.reshape([0.5, 0.4, 0.3], (3, 1, 1))) / 0.25
     table = write_table("photos/list.csv", file=["0.png", "1.png"])
@@ -195,7 +195,7 @@ def test_a_picture_is_the_same_from_a_file_an_array_and_columns(cli):
         (np.full((2, 8, 8), 0.5), "Set `range: 1`"),
         (np.full((2, 8, 8), 4000), "a pixel of 4000, outside 0..255"),
         (np.full((2, 3, 8, 8), 9), "channels_first: true"),
-        (np.full((2, 3, 0), 9), "is not a picture"),
+        (np.full((2, 3, 0), 9), "is not an image"),
     ],
 )
 def test_pixels_that_would_be_misread_are_refused(pixels, message):

@@ -135,7 +135,7 @@ def test_refusals(cli, penguins):
     ]
     for level in (90, 0, 1, "nan"):
         assert "between 0 and 1" in cli.error(f"run net.safetensors data.csv --interval {level}")
-    for option in ("--as answer", "-o out.npy", "--layer linear1", "-o pictures/"):
+    for option in ("--as answer", "-o out.npy", "--layer linear1", "-o images/"):
         result = cli(f"run net.safetensors data.csv --interval 0.5 {option}", status=(1, 2))
         assert "--interval" in result.stderr
     cli("train net.yaml data.csv --validation 0 --force")

@@ -12,9 +12,16 @@ from scipy.special import expit, softmax
 from sklearn import metrics
 
 import netcli
-from netcli.heads.baselines import beats
-from netcli.heads.calibration import Calibration, Outcomes, Threshold, f1_threshold, fitted, undoing
-from netcli.heads.scores import ClassScorer
+from netcli.evaluation.baselines import beats
+from netcli.evaluation.calibration import (
+    Calibration,
+    Outcomes,
+    Threshold,
+    f1_threshold,
+    fitted,
+    undoing,
+)
+from netcli.evaluation.metrics import ClassScorer
 from tests.export.running import exported
 from tests.report.reading import Page
 from tests.shell import write

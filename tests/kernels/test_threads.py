@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
-from netcli import machine
 from netcli.kernels.products import matmul
 from netcli.kernels.threads import in_parallel, limited_to, threads_for
+from netcli.system import machine
 from tests.layers.bench import Bench
 from tests.layers.cases import CASES
 

@@ -100,7 +100,7 @@ def test_other_filters_do_not(sides, options):
 
 @each_side
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_a_bad_picture_spoils_no_other(force, side, bad):
+def test_a_bad_image_spoils_no_other(force, side, bad):
     force(side)
     bench = Bench(on_image(3, 3, [2, 5, 7], padding=1), np.float32)
     net, spoilt = Inference(bench.network, bench.tensors), bench.inputs.copy()

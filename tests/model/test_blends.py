@@ -18,13 +18,13 @@ ROWS, WEIGHTS = 60, (0.75, 0.25)
 RANDOM = np.random.default_rng(0)
 A, B = RANDOM.normal(size=(2, ROWS)).round(3)
 COLOR = RANDOM.choice(["red", "green", "blue"], ROWS)
-TRUNK = {"type": "linear", "name": "trunk", "weight": [[1], [-2], [3]], "frozen": True}
+BACKBONE = {"type": "linear", "name": "backbone", "weight": [[1], [-2], [3]], "frozen": True}
 NETS = [(["numeric_embedding"], [6, "relu"]), ([], [4, "tanh", 3])]
 
 
 def spec(own, layers, ending, **more):
     inputs = [
-        {"columns": "a", "layers": [TRUNK, "tanh", 2]},
+        {"columns": "a", "layers": [BACKBONE, "tanh", 2]},
         {"columns": ["a", "b"], "encoder": "number", "layers": own},
         {"columns": "color", "encoder": "class", "layers": [{"type": "embedding", "size": 2}]},
     ]
@@ -38,7 +38,7 @@ def blend(ending=()):
     write_table("data.csv", a=A, b=B, color=COLOR, y=y, label=np.where(y > 0, "up", "down"))
     models = [netcli.train(spec(*net, ending, ensemble=2), "data.csv", epochs=2) for net in NETS]
     parts = [Part(m.spec, m.network, 2, weight) for m, weight in zip(models, WEIGHTS, strict=True)]
-    shared = {name: x for name, x in models[0].members[0].items() if ".trunk." in name}
+    shared = {name: x for name, x in models[0].members[0].items() if ".backbone." in name}
     members = [own | shared for model in models for own in model.members]
     netcli.save(replace(models[0], members=members, several_nets=parts), "blend.safetensors")
     return models
@@ -75,21 +75,21 @@ def test_effects_are_the_weighted_mean_of_each_nets(cli):
     assert_allclose(effects("blend.safetensors"), expected, atol=1e-4)
 
 
-def test_a_trunk_of_all_the_nets_is_stored_once_and_runs_once(cli, monkeypatch):
+def test_a_backbone_of_all_the_nets_is_stored_once_and_runs_once(cli, monkeypatch):
     blend()
-    assert [name for name in load_file("blend.safetensors") if "trunk.weight" in name] == [
-        "input.0.trunk.weight"
+    assert [name for name in load_file("blend.safetensors") if "backbone.weight" in name] == [
+        "input.0.backbone.weight"
     ]
     rows, forward = [], Linear.forward
 
     def counting(layer, x, frame):
-        rows.append(len(x) * (layer.name == "trunk"))
+        rows.append(len(x) * (layer.name == "backbone"))
         return forward(layer, x, frame)
 
     monkeypatch.setattr(Linear, "forward", counting)
     answers("blend.safetensors")
     assert sum(rows) == ROWS
-    assert len(netcli.predict("blend.safetensors", "data.csv", layer="input.0.trunk")["output"])
+    assert len(netcli.predict("blend.safetensors", "data.csv", layer="input.0.backbone")["output"])
 
 
 def test_every_command_shows_each_net_or_refuses(cli):

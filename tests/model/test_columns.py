@@ -99,7 +99,7 @@ def test_named_arrays_train_and_a_bare_array_runs(cli):
     assert cli("run net.safetensors x.npy").stdout == cli("run net.safetensors data.npz").stdout
 
 
-def test_a_folder_of_pictures_trains_on_its_sub_folders(cli, tmp_path):
+def test_a_folder_of_images_trains_on_its_sub_folders(cli, tmp_path):
     for label, level in (("dark", 20), ("light", 230)):
         (tmp_path / "photos" / label).mkdir(parents=True)
         for index in range(4):

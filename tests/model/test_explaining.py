@@ -153,7 +153,7 @@ def test_a_row_gets_the_same_sampled_reasons_alone_and_in_any_order(monkeypatch)
             np.testing.assert_allclose(own, effects[name][rows], atol=1e-5)
 
 
-def test_a_text_a_date_a_sequence_and_a_picture_are_one_reason_each(cli):
+def test_a_text_a_date_a_sequence_and_a_image_are_one_reason_each(cli):
     random = np.random.default_rng(0)
     rows = [
         {

@@ -79,7 +79,7 @@ def test_a_whole_model_brings_its_encoders_and_decoder(cli, penguins):
     assert cli(f"run copy {DATA}").stdout == cli(f"run {penguins} {DATA}").stdout
 
 
-def test_a_new_head_keeps_the_trunk_and_its_scaling(cli, penguins):
+def test_a_new_head_keeps_the_backbone_and_its_scaling(cli, penguins):
     notice = cli(f"init specs/fine_tune.yaml --weights {penguins} --partial -o new").stderr
     assert 'Starting afresh: "sex.weight", "sex.bias"' in notice
     lines = (ROOT / DATA).read_text().splitlines()
@@ -99,7 +99,7 @@ def test_a_head_for_other_labels_is_skipped_although_it_fits(cli, penguins):
     assert netcli.load("net.safetensors").unlearned == ["head.weight"]
 
 
-def test_a_trunk_is_not_given_labels_in_another_order(cli, penguins):
+def test_a_backbone_is_not_given_labels_in_another_order(cli, penguins):
     write("net.yaml", PENGUINS.replace("[Biscoe, Dream, Torgersen]", "[Dream, Biscoe, Torgersen]"))
     assert "trained with labels" in cli.error(f"init net.yaml --weights {penguins} --partial")
 

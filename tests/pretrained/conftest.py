@@ -1,4 +1,4 @@
-"""A catalogue of two tiny made-up nets, `words` and `pictures`, and a Hub that serves them."""
+"""A catalogue of two tiny made-up nets, `words` and `images`, and a Hub that serves them."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ import yaml
 from netcli.pretrained import catalogue
 
 VOCABULARY = ["[UNK]", "[CLS]", "[SEP]", "good", "bad", "film", "##s", "cafe", "very", "a"]
-PICTURES = """
+IMAGES = """
 input:
   encoder: {type: image, size: [8, 8], fit: crop, crop_share: 0.8, resampling: bicubic}
 layers:
@@ -90,22 +90,22 @@ def made_up(tmp_path_factory):
     for old, new in (smaller | {"repeat: 6": "repeat: 2", "heads: 12": "heads: 2"}).items():
         words = words.replace(old, str(new))
     (folder / "words.yaml").write_text(words)
-    (folder / "pictures.yaml").write_text(PICTURES)
+    (folder / "images.yaml").write_text(IMAGES)
     (folder / "colours.txt").write_text("# Made up.\nred\ngreen\nblue\n")
     content = yaml.safe_load((catalogue.FOLDER / "catalogue.yaml").read_text())
     facts = {"description": "Made up", "revision": "0" * 40, "licence": "MIT"}
     content["nets"] = {
         "words": {"family": "bert", **facts},
-        "pictures": {"family": "resnet", "labels": "colours.txt", **facts},
+        "images": {"family": "resnet", "labels": "colours.txt", **facts},
     }
     shapes = {
         "words": bert_shapes(),
-        "pictures": with_biases({"conv1": (4, 3, 3, 3), "fc": (3, 4)}),
+        "images": with_biases({"conv1": (4, 3, 3, 3), "fc": (3, 4)}),
     }
     for name, entry in content["nets"].items():
         (own := folder / name).mkdir()
         tensors = {key: random.standard_normal(each, "f4") for key, each in shapes[name].items()}
-        if name == "pictures":
+        if name == "images":
             keys = ("weight", "bias", "running_mean", "running_var")
             tensors |= {f"bn1.{key}": np.full(4, 0.5, "f4") for key in keys}
         safetensors.numpy.save_file(tensors, own / "model.safetensors")

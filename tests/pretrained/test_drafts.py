@@ -41,7 +41,7 @@ def texts(words, rows=60, **columns):
     return "data.csv --target y"
 
 
-def pictures(side, count=12):
+def images(side, count=12):
     random = np.random.default_rng(0)
     for number in range(count):
         (folder := Path("photos", "ab"[number % 2])).mkdir(parents=True, exist_ok=True)
@@ -74,7 +74,7 @@ def test_it_says_what_it_chose_and_what_that_costs(cli):
 
 
 def test_more_photos_get_a_smaller_net_and_then_none(cli, monkeypatch):
-    assert draft(cli, pictures(64))[1] == ["resnet50"]
+    assert draft(cli, images(64))[1] == ["resnet50"]
     monkeypatch.setattr("netcli.drafting.pretrained._MULTIPLY_ADDS_A_SECOND", 1e8)
     _, nets, notes = draft(cli, "photos")
     assert nets == ["resnet18"] and "about 4 minutes" in notes  # 12 times 1.8e9.
@@ -84,8 +84,8 @@ def test_more_photos_get_a_smaller_net_and_then_none(cli, monkeypatch):
     assert draft(cli, "photos --pretrained resnet50")[1] == ["resnet50"]
 
 
-def test_tiny_pictures_get_none(cli):
-    _, nets, notes = draft(cli, pictures(32))
+def test_tiny_images_get_none(cli):
+    _, nets, notes = draft(cli, images(32))
     assert nets == [None] and "pretrained" not in notes
 
 
@@ -99,7 +99,7 @@ def test_without_the_extra_it_drafts_no_net_and_says_what_one_would_bring(cli, m
 
 def test_a_net_that_is_unknown_or_has_nothing_to_read_is_refused(cli):
     assert 'Did you mean "minilm"' in cli.error(f"new {REVIEWS} --pretrained minlm")
-    assert "resnet18 reads pictures" in cli.error(f"new {REVIEWS} --pretrained resnet18")
+    assert "resnet18 reads images" in cli.error(f"new {REVIEWS} --pretrained resnet18")
     write_table("gaps.csv", photo=["a.png", "b.png", ""], age=[3, 4, 5], label=list("xyx"))
     assert "some rows have none" in cli.error("new gaps.csv --target label --pretrained resnet18")
 
@@ -115,13 +115,13 @@ def test_a_draft_for_text_trains(cli, downloads, columns):
 def test_a_draft_for_arrays_of_pixels_trains(cli, downloads):
     np.save("x.npy", np.random.default_rng(0).random((20, 3, 10, 10)))
     np.save("y.npy", np.arange(20) % 2)
-    assert draft(cli, "x.npy y.npy --pretrained pictures")[1] == ["pictures"]
+    assert draft(cli, "x.npy y.npy --pretrained images")[1] == ["images"]
     cli("train net.yaml x.npy y.npy --epochs 1 --threads 1")
-    assert "input.0.pictures.conv1.weight" in netcli.load("net.safetensors").tensors
+    assert "input.0.images.conv1.weight" in netcli.load("net.safetensors").tensors
 
 
-def test_info_counts_a_drafted_ensembles_trunk_once(cli):
-    draft(cli, f"{pictures(64)} --pretrained resnet18")
+def test_info_counts_a_drafted_ensembles_backbone_once(cli):
+    draft(cli, f"{images(64)} --pretrained resnet18")
     info = cli.json("info net.yaml --data photos --json")
     assert info["ensemble"] == 5
     assert info["parameters"] - info["trainable_parameters"] == 11_176_512

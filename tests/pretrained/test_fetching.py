@@ -38,8 +38,8 @@ def test_a_download_tells_its_progress(downloads):
             seen.append((task, round(fraction, 1)))
 
     with watched_by(Watcher()):
-        netcli.initialize("pictures")
-    assert seen == [("Downloading pictures", 0.5), ("Downloading pictures", 1)]
+        netcli.initialize("images")
+    assert seen == [("Downloading images", 0.5), ("Downloading images", 1)]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_a_download_tells_its_progress(downloads):
 def test_a_token_is_used_unless_it_is_refused(
     cli, offline, made_up, monkeypatch, accepted, refusal
 ):
-    weights = (made_up / "pictures/model.safetensors").read_bytes()
+    weights = (made_up / "images/model.safetensors").read_bytes()
 
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -76,7 +76,7 @@ def test_a_token_is_used_unless_it_is_refused(
         monkeypatch.setattr(catalogue, "FOLDER", made_up)
         monkeypatch.setenv("HF_TOKEN", "made-up")
         try:
-            cli("init pictures")
+            cli("init images")
         finally:
             hub.shutdown()
     assert next(offline.rglob("model.safetensors")).read_bytes() == weights
@@ -86,7 +86,7 @@ def test_only_init_and_train_download(cli, downloads):
     write("net.json", spec("words"))
     assert re.search(r"input.0.words +pretrained +\[8\]", cli("info net.json").stdout)
     assert "block.1.feed.up" in cli("info words").stdout
-    write("bare.json", {"input": {"pretrained": "pictures"}, "layers": []})
+    write("bare.json", {"input": {"pretrained": "images"}, "layers": []})
     for net in ("net.json", "bare.json"):
         assert "Make a model of it first" in cli.error(f"run {net} --value good")
     assert "netcli init words" in cli.error("run words --value good")
@@ -95,18 +95,16 @@ def test_only_init_and_train_download(cli, downloads):
 
 def test_a_folder_is_relative_to_the_spec_and_needs_no_hub(cli, downloads, made_up, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    shutil.copytree(made_up / "pictures", "inner/files")
-    cli(["init", write("inner/net.json", spec({"type": "pictures", "path": "files"}))])
-    cli("init pictures --weights inner/files")
+    shutil.copytree(made_up / "images", "inner/files")
+    cli(["init", write("inner/net.json", spec({"type": "images", "path": "files"}))])
+    cli("init images --weights inner/files")
     assert "model.safetensors" in cli.error(
         "init inner/net.json -o inner/files/model.safetensors --force"
     )
-    to_file = write(
-        "file.json", spec({"type": "pictures", "path": "inner/files/model.safetensors"})
-    )
+    to_file = write("file.json", spec({"type": "images", "path": "inner/files/model.safetensors"}))
     assert "this is a file. Give the folder" in cli.error(["init", to_file])
     Path("inner/files/model.safetensors").unlink()
-    assert "no such file. Put it there with: `hf download made-up/pictures" in cli.error(
+    assert "no such file. Put it there with: `hf download made-up/images" in cli.error(
         "init inner/net.json -o new"
     )
 

@@ -78,10 +78,10 @@ def test_multilingual_minilm_matches_pytorch(cli):
 
 
 def as_timm_prepares(path):
-    picture = Image.open(path).convert("RGB")
-    width, height = (int(235 * side / min(picture.size)) for side in picture.size)
+    image = Image.open(path).convert("RGB")
+    width, height = (int(235 * side / min(image.size)) for side in image.size)
     left, top = round((width - 224) / 2), round((height - 224) / 2)
-    scaled = np.asarray(picture.resize((width, height), Image.Resampling.BICUBIC))
+    scaled = np.asarray(image.resize((width, height), Image.Resampling.BICUBIC))
     pixels = scaled[top : top + 224, left : left + 224] / 255
     return ((pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(2, 0, 1)
 
@@ -106,8 +106,8 @@ def test_a_resnet_matches_pytorch(cli, name):
     (answer,) = cli.rows(f"run {name}.safetensors photos/1.jpg --top 5")
     assert "daisy" in answer.values()
 
-    trunk = netcli.initialize({"input": {"pretrained": name}, "layers": []})
-    netcli.save(trunk, "trunk.safetensors")
-    cli("run trunk.safetensors photos -o features.npy")
+    backbone = netcli.initialize({"input": {"pretrained": name}, "layers": []})
+    netcli.save(backbone, "backbone.safetensors")
+    cli("run backbone.safetensors photos -o features.npy")
     logits = np.load("features.npy") @ tensors["fc.weight"].numpy().T + tensors["fc.bias"].numpy()
     assert_allclose(logits, expected, atol=1e-4, rtol=0)

@@ -8,10 +8,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import netcli
+from netcli.forecasting.learning import choose_history, find_season
+from netcli.forecasting.steps import Step
+from netcli.forecasting.windows import fill
 from netcli.notices import listening
-from netcli.series.learning import choose_history, find_season
-from netcli.series.steps import Step
-from netcli.series.windows import fill
 from tests.series.tables import WEEK, forecast, shops, spec, with_future
 
 

@@ -1,6 +1,6 @@
-"""`augment` changes the pictures, and the targets that are pictures alike.
+"""`augment` changes the images, and the targets that are images alike.
 
-The pictures are noise, so a target can be learned only if its pixels stay with the input's.
+The images are noise, so a target can be learned only if its pixels stay with the input's.
 """
 
 import subprocess
@@ -40,9 +40,9 @@ def assert_knows_masks(tensors, name):
     assert 1 / (1 + np.exp(abs(offset) - slope)) > 0.85
 
 
-def augmented(pictures, **options):
-    bench = Bench(Case([layer("augment", **options)], list(pictures.shape[1:]), None))
-    bench.inputs = pictures
+def augmented(images, **options):
+    bench = Bench(Case([layer("augment", **options)], list(images.shape[1:]), None))
+    bench.inputs = images
     bench.start_training()
     return bench.forward()
 
@@ -57,12 +57,12 @@ def augmented(pictures, **options):
     ],
 )
 def test_every_flip_and_crop_occurs_and_no_other(options, flips, border):
-    picture = np.arange(64.0).reshape(2, 4, 8)
+    image = np.arange(64.0).reshape(2, 4, 8)
     sides = [(0, 0), *((each, each) for each in border)]
-    padded = [np.pad(np.flip(picture, axes), sides, "symmetric") for axes in flips]
+    padded = [np.pad(np.flip(image, axes), sides, "symmetric") for axes in flips]
     corners = list(np.ndindex(2 * border[0] + 1, 2 * border[1] + 1))
     crops = {each[:, y : y + 4, x : x + 8].tobytes() for each in padded for y, x in corners}
-    assert {each.tobytes() for each in augmented(np.stack([picture] * 300), **options)} == crops
+    assert {each.tobytes() for each in augmented(np.stack([image] * 300), **options)} == crops
 
 
 def test_color_scales_within_its_reach():
@@ -71,7 +71,7 @@ def test_color_scales_within_its_reach():
     assert (levels.min(), levels.max()) == pytest.approx((0.4, 0.6), abs=0.01)
 
 
-def test_a_larger_picture_moves_alike():
+def test_a_larger_image_moves_alike():
     flips, shifts = np.array([[True, False], [False, True]]), np.array([[-1, 2], [3, -1]]) / [4, 6]
     twice = np.ones((2, 2))
     assert_array_equal(
@@ -100,13 +100,13 @@ def test_an_augment_of_one_head_leaves_the_others_alone():
     assert_knows_masks(tensors, "output.mask.1")
 
 
-def test_a_flat_picture_is_reconstructed():
+def test_a_flat_image_is_reconstructed():
     layers = [layer("reshape", shape=[1, 4, 6]), AUGMENT, PIXELWISE | {"channels": 1}, "flatten"]
     model = trained(layers, {"reconstruct": True}, {"x": X.reshape(64, -1)})
     assert_allclose(model.tensors["2.weight"], 1, atol=0.1)
 
 
-def test_a_picture_is_reconstructed_beside_other_inputs():
+def test_a_image_is_reconstructed_beside_other_inputs():
     inputs = [{"columns": "a"}, {"columns": "x", "layers": [AUGMENT]}]
     model = trained(["linear"], {"reconstruct": True}, {"a": X[::-1, 0, 0], "x": X}, inputs)
     assert_allclose(model.tensors["0.weight"], np.eye(30), atol=0.2)
@@ -120,10 +120,10 @@ def test_a_mask_cannot_follow_an_augment_further_in(layers):
         trained(layers, MASK, {"x": X, "mask": MASKS})
 
 
-def test_a_mask_cannot_follow_one_of_two_pictures():
+def test_a_mask_cannot_follow_one_of_two_images():
     inputs = [{"columns": "x", "layers": [AUGMENT]}, {"columns": "y"}]
     spec = {"input": inputs, "join": "sum", "layers": [], "output": MASK}
-    with pytest.raises(netcli.NetcliError, match="the other pictures"):
+    with pytest.raises(netcli.NetcliError, match="the other images"):
         netcli.train(spec, {"x": X, "y": X, "mask": MASKS})
 
 

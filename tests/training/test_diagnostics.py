@@ -54,7 +54,7 @@ def test_the_figures_are_those_of_the_saved_weights():
     }
 
 
-def test_a_pictures_units_are_its_channels():
+def test_a_images_units_are_its_channels():
     x = np.random.default_rng(0).normal(size=(20, 1, 5, 5))
     layers = [{"type": "conv", "channels": 4, "kernel": 3}, "relu", 1]
     model = netcli.initialize({"input": {"shape": [1, 5, 5]}, "layers": layers})

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import netcli
-from netcli.heads.score_text import shown, shown_margin
+from netcli.evaluation.score_text import shown, shown_margin
 from tests.shell import write, write_table
 
 NO_BETTER, NO_MORE_ACCURATE = "no better than the baseline", "no more accurate than the baseline"

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from netcli import spill
+from netcli.system import spill
 from tests.shell import NETCLI, write
 
 

@@ -9,7 +9,7 @@ from sklearn.neighbors import NearestNeighbors
 import netcli
 from netcli.api.training import TrainingArguments, TrainingRun
 from netcli.kernels.neighbors import approximate_neighbors, nearest, normalized
-from netcli.training.copies import find_originals
+from netcli.training.duplicates import find_originals
 
 IMAGES = {"input": {"encoder": "image"}, "layers": ["flatten", 64, "relu", "linear", "softmax"]}
 BAG = [{"type": "embedding", "size": 32}, "mean"]
@@ -121,7 +121,7 @@ def test_tight_classes_are_not_held_out_whole(random):
 
 def test_a_chain_of_neighbours_is_cut_into_small_groups(random, monkeypatch):
     """Every row is linked to its neighbours along one slow drift."""
-    monkeypatch.setattr("netcli.training.copies._CLEARLY_NEAR", 0.55)
+    monkeypatch.setattr("netcli.training.duplicates._CLEARLY_NEAR", 0.55)
     drift = random.normal(size=(400, 8, 8, 3)).cumsum(axis=0)
     given = TrainingArguments(IMAGES, (128 + drift).astype(np.uint8), np.arange(400) // 200)
     with TrainingRun(given).prepared() as prepared:

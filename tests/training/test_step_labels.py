@@ -133,7 +133,7 @@ def test_a_sigmoid_is_scored_step_by_step(cli):
 
 
 @pytest.mark.parametrize(("mode", "fit"), [("L", "stretch"), ("P", "crop"), ("RGB", "pad")])
-def test_mask_files_are_fitted_as_their_pictures_are(cli, mode, fit):
+def test_mask_files_are_fitted_as_their_images_are(cli, mode, fit):
     for at, mask in enumerate(MASKS):
         levels = Image.fromarray((mask > 0).astype(np.uint8).repeat(8, 0).repeat(8, 1) * 255)
         levels.save(f"x{at}.png")

@@ -53,12 +53,12 @@ def test_a_frozen_batch_norm_uses_and_keeps_its_running_statistics():
 
 
 def test_freeze_takes_names_and_patterns_and_lasts_one_run():
-    start = spec({"type": "chain", "name": "trunk", "layers": [4, "relu", 4]})
-    assert changed(start, freeze="trunk") == {"1.weight", "1.bias"}
-    assert changed(start, freeze=["*.weight", "trunk.0"]) == {"trunk.2.bias", "1.bias"}
-    assert netcli.train(start, X, Y, epochs=1, freeze="trunk").spec.layers[0].frozen is False
-    with pytest.raises(netcli.NetcliError, match=r'matches no tensor\. Did you mean "trunk'):
-        changed(start, freeze="trunc")
+    start = spec({"type": "chain", "name": "backbone", "layers": [4, "relu", 4]})
+    assert changed(start, freeze="backbone") == {"1.weight", "1.bias"}
+    assert changed(start, freeze=["*.weight", "backbone.0"]) == {"backbone.2.bias", "1.bias"}
+    assert netcli.train(start, X, Y, epochs=1, freeze="backbone").spec.layers[0].frozen is False
+    with pytest.raises(netcli.NetcliError, match=r'matches no tensor\. Did you mean "backbone'):
+        changed(start, freeze="backbon")
     with pytest.raises(netcli.NetcliError, match="nothing to train"):
         changed(start, freeze="*")
 
@@ -71,7 +71,7 @@ def test_multipliers_scale_adams_step_and_multiply_when_nested():
         assert_allclose(abs(trained.tensors[name] - model.tensors[name]), step, rtol=1e-3)
 
 
-def test_a_frozen_trunk_is_computed_once_with_the_same_result(monkeypatch):
+def test_a_frozen_backbone_is_computed_once_with_the_same_result(monkeypatch):
     rows, forward = [], Linear.forward
 
     def counting(layer, x, frame):
@@ -82,7 +82,7 @@ def test_a_frozen_trunk_is_computed_once_with_the_same_result(monkeypatch):
     start = spec({"type": "linear", "size": 7, "frozen": True}, "relu", "dropout")
     cached = netcli.train(start, X, Y, epochs=5)
     assert sum(rows) == len(X)
-    monkeypatch.setattr("netcli.training.fit.past_frozen_trunk", lambda prepared, _: prepared)
+    monkeypatch.setattr("netcli.training.fit.past_frozen_backbone", lambda prepared, _: prepared)
     assert_allclose(
         netcli.train(start, X, Y, epochs=5).tensors["3.weight"],
         cached.tensors["3.weight"],
@@ -217,7 +217,7 @@ def test_large_layers_train_alike_however_their_work_is_split(monkeypatch, threa
     }
 
     def trained(cores, **training):
-        monkeypatch.setattr("netcli.machine.cores", lambda: cores)
+        monkeypatch.setattr("netcli.system.machine.cores", lambda: cores)
         section = {"optimizer": {"type": "sgd", "momentum": 0.5, "weight_decay": 0.01}, **training}
         start = {"layers": [branches, 301, "tanh", 2, "softmax"], "training": section}
         return netcli.train(start, x, y, epochs=3, batch_size=200, validation=0).tensors

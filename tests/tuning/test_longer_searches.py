@@ -42,8 +42,8 @@ def test_workers_ranks_and_a_kill_change_no_byte(cli, monkeypatch, members):
     process = subprocess.Popen(command, encoding="utf-8", **pipes)
     assert wait_for_checkpoint(process)
     kill(process)
-    monkeypatch.setattr("netcli.processes.START_METHOD", "spawn")
-    monkeypatch.setattr("netcli.processes.processes_for", lambda jobs: 3)
+    monkeypatch.setattr("netcli.system.processes.START_METHOD", "spawn")
+    monkeypatch.setattr("netcli.system.processes.processes_for", lambda jobs: 3)
     assert "going on from" in cli([*TUNE, "--refit", "--resume", "-o", "resumed"]).stderr
     assert len({Path(name).read_bytes() for name in ("alone", "ranks", "resumed")}) == 1
 

@@ -27,7 +27,7 @@ SEARCH = {
 
 @pytest.fixture(autouse=True)
 def data(cli, monkeypatch):
-    monkeypatch.setattr("netcli.processes.processes_for", lambda jobs: 1)
+    monkeypatch.setattr("netcli.system.processes.processes_for", lambda jobs: 1)
     label = np.where(Y > 0, "up", "down")
     write_table("data.csv", a=A, b=B, y=Y, label=label, day=range(ROWS), who=np.arange(ROWS) % 9)
 
@@ -139,19 +139,19 @@ def test_it_needs_a_spec_and_held_out_rows(cli, penguins):
     assert "either `between` or `choose`" in cli.error(f"info {spec({'layers.0.size': {}})}")
 
 
-def test_a_frozen_trunk_is_computed_once_for_all_trials_and_the_refit(cli, monkeypatch):
+def test_a_frozen_backbone_is_computed_once_for_all_trials_and_the_refit(cli, monkeypatch):
     rows, forward = [], Linear.forward
 
     def counting(layer, x, frame):
-        rows.append(len(x) * (layer.name == "trunk"))
+        rows.append(len(x) * (layer.name == "backbone"))
         return forward(layer, x, frame)
 
     monkeypatch.setattr(Linear, "forward", counting)
-    trunk = {"type": "linear", "name": "trunk", "weight": [[1, 2], [3, -1]], "frozen": True}
-    net = spec(input={"columns": ["a", "b"], "layers": [trunk]})
+    backbone = {"type": "linear", "name": "backbone", "weight": [[1, 2], [3, -1]], "frozen": True}
+    net = spec(input={"columns": ["a", "b"], "layers": [backbone]})
     model = netcli.tune(net, "data.csv", trials=4, refit=True)
     assert sum(rows) == ROWS
-    assert_array_equal(model.tensors["input.0.trunk.weight"], trunk["weight"])
+    assert_array_equal(model.tensors["input.0.backbone.weight"], backbone["weight"])
 
 
 @pytest.mark.reference

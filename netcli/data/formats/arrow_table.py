@@ -10,7 +10,7 @@ from netcli.data.arrow_columns import (
     categorical_fields,
     cell_shape,
     holds_files,
-    holds_pictures,
+    holds_images,
     may_hold_lists,
 )
 from netcli.data.columns import BatchColumn
@@ -67,8 +67,8 @@ class ArrowCells(TypedCells):
     def column(self, rows: slice) -> BatchColumn:
         return ArrowColumn(self._array(rows), self.shape, self._nulls_are_nan)
 
-    def embeds_pictures(self) -> bool:
-        return holds_pictures(self._array(_SAMPLE))
+    def embeds_images(self) -> bool:
+        return holds_images(self._array(_SAMPLE))
 
     def _array(self, rows: slice) -> pa.Array:
         cells = self._cells[rows]

@@ -1,4 +1,4 @@
-"""A folder of pictures as a table of paths and, from the sub-folders' names, labels."""
+"""A folder of images as a table of paths and, from the sub-folders' names, labels."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -21,17 +21,17 @@ class ImageFolder(TableSource):
     folder: Path
 
     def __init__(self, listing: Listing, name: str) -> None:
-        columns = {"image": [picture.as_posix() for picture in listing.files]}
-        labels = [picture.parts[0] if len(picture.parts) > 1 else "" for picture in listing.files]
+        columns = {"image": [image.as_posix() for image in listing.files]}
+        labels = [image.parts[0] if len(image.parts) > 1 else "" for image in listing.files]
         if any(labels):
             columns["label"] = labels
         super().__init__(list(columns.values()), list(columns), name)
         self.folder, self._labels = listing.folder, list(dict.fromkeys(filter(None, labels)))
-        self._nested = {picture.parts[0] for picture in listing.files if len(picture.parts) > 2}
+        self._nested = {image.parts[0] for image in listing.files if len(image.parts) > 2}
         if listing.skipped:
             skipped = counted(len(listing.skipped), "file")
             names = listed(listing.skipped, 3)
-            notify(f"{name}: skipped {skipped} not named as a picture: {names}.")
+            notify(f"{name}: skipped {skipped} not named as an image: {names}.")
 
     def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         if 1 in columns:
@@ -51,6 +51,6 @@ class ImageFolder(TableSource):
         first, *others = (as_typed(self.folder / part) for part in training[:1] + held_out)
         fix = f"Give {first}" + (f", with --validation {others[0]}" if others else "")
         if training[0] not in self._nested:
-            fix = f"Sort the pictures into a folder for each class, inside each of those. {fix}"
+            fix = f"Sort the images into a folder for each class, inside each of those. {fix}"
         message = f"the folders {listed(self._labels)} are parts of a data set, not classes."
         raise NetcliError(f"{message} {fix}.", self.name)

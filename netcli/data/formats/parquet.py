@@ -11,7 +11,7 @@ from netcli.data.arrow_columns import (
     categorical_fields,
     cell_shape,
     holds_files,
-    holds_pictures,
+    holds_images,
     may_hold_lists,
 )
 from netcli.data.batches import ColumnBatch, ColumnSource, numbered_rows
@@ -75,10 +75,10 @@ class ParquetTable(ColumnSource):
         fewest = min(len(columns) // 16, 128)  # Each column of a batch has a fixed cost to spread.
         return max(int(2 * BATCH_BYTES / row_bytes), fewest, 1)
 
-    def embeds_pictures(self, column: int) -> bool:
+    def embeds_images(self, column: int) -> bool:
         field = self._file.schema_arrow.field(column)
         with self._reading():
-            return holds_files(field.type) and holds_pictures(self._sample(field))
+            return holds_files(field.type) and holds_images(self._sample(field))
 
     def _cell_shape(self, field: pa.Field) -> CellShape:
         """A list's type does not give its length, so the first rows stand for the rest."""

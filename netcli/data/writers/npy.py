@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
-from netcli.descriptors import can_seek
 from netcli.errors import NetcliError
+from netcli.system.descriptors import can_seek
 
 
 class NpyWriter:

@@ -1,4 +1,4 @@
-# Each net has a spec beside this file, under its name. A trunk ends with the layer `features`.
+# Each net has a spec beside this file, under its name. A backbone ends with the layer `features`.
 nets:
   resnet18:
     description: Photos, as 512 numbers

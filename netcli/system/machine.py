@@ -9,8 +9,8 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-from netcli import cgroups
 from netcli.errors import NetcliError, Place, require_count
+from netcli.system import cgroups
 
 # An OpenBLAS that is built on OpenMP heeds only OMP_NUM_THREADS.
 _BLAS_VARIABLES = (

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netcli import machine, progress
+from netcli import progress
 from netcli.arrays import Array
-from netcli.series.windows import Channels, Windows, fill
+from netcli.forecasting.windows import Channels, Windows, fill
+from netcli.system import machine
 
 _FOLDS = 4
 _ROUNDS = 2

@@ -17,28 +17,28 @@ from netcli.pretrained.loading import load_published
 from netcli.spec.sections import Input, Spec
 
 
-def with_trunks(spec: Spec) -> Spec:
+def with_backbones(spec: Spec) -> Spec:
     """With the encoder and layers of each net that it names. Doing it twice changes nothing."""
-    return spec.with_parts(list(map(_with_trunk, spec.inputs)), spec.outputs)
+    return spec.with_parts(list(map(_with_backbone, spec.inputs)), spec.outputs)
 
 
-def without_trunks(spec: Spec) -> Spec:
+def without_backbones(spec: Spec) -> Spec:
     """Less the layers that `pretrained` supplies, as one would write it."""
-    return spec.with_parts(list(map(Input.without_trunk, spec.inputs)), spec.outputs)
+    return spec.with_parts(list(map(Input.without_backbone, spec.inputs)), spec.outputs)
 
 
-def _with_trunk(input: Input) -> Input:
+def _with_backbone(input: Input) -> Input:
     if (choice := input.pretrained_net) is None:
         return input
     place = input.place("pretrained")
     net, layers = published_net(choice.type, place), list(input.layers)
-    if not any(input.is_trunk(layer) for layer in layers):
+    if not any(input.is_backbone(layer) for layer in layers):
         augmenting = list(takewhile(lambda layer: layer.type == "augment", layers))
-        layers.insert(len(augmenting), Chain(name=net.name, layers=net.trunk()))
+        layers.insert(len(augmenting), Chain(name=net.name, layers=net.backbone()))
     multiplier = 1.0 if choice.frozen else choice.lr_multiplier or net.lr_multiplier
     layers = [
         layer.replace(frozen=choice.frozen or list(net.kept) or False, lr_multiplier=multiplier)
-        if input.is_trunk(layer)
+        if input.is_backbone(layer)
         else layer
         for layer in layers
     ]
@@ -61,10 +61,10 @@ def _encoder(net: PublishedNet, stated: Encoder | None, place: Place) -> Encoder
     return build(Encoder, own | changes, lambda _: (stated and stated.place()) or place)
 
 
-def load_trunks(
+def load_backbones(
     spec: Spec, signature: Signature, network: Network, imported: Collection[str]
 ) -> tuple[Signature, Tensors]:
-    """The signature with the nets' tokenizers, and the tensors of the trunks not `imported`."""
+    """The signature with the nets' tokenizers, and the tensors of the backbones not `imported`."""
     features = list(signature.features)
     tensors: Tensors = {}
     for at, (input, chain) in enumerate(zip(spec.inputs, network.inputs, strict=True)):
@@ -76,7 +76,7 @@ def load_trunks(
             for name, slot in network.slots.items()
             if name.startswith(prefix)
         }
-        assert shapes, "with_trunks comes first"
+        assert shapes, "with_backbones comes first"
         if all(prefix + name in imported for name in shapes):
             continue
         net = published_net(choice.type, place)

@@ -1,4 +1,4 @@
-"""Pictures as scanners, other systems and data sets store them."""
+"""Images as scanners, other systems and data sets store them."""
 
 import io
 import struct
@@ -84,8 +84,7 @@ def test_a_turned_gray_tiff(tmp_path, dtype, orientation, turn):
 def test_further_frames_get_a_notice(cli):
     Image.new("L", (2, 2), 51).save("a.tif", save_all=True, append_images=[Image.new("L", (2, 2))])
     assert (
-        "1 picture with frames past the first"
-        in cli(["run", write("s.yaml", SHADE), "a.tif"]).stderr
+        "1 image with frames past the first" in cli(["run", write("s.yaml", SHADE), "a.tif"]).stderr
     )
     assert shades(cli.rows("run s.yaml a.tif")) == [51]
 
@@ -98,7 +97,7 @@ def test_paths_with_backslashes(cli):
     assert "type: image" in cli("new d.csv --target y").stdout
 
 
-def test_damaged_pictures_are_listed_together(cli, small_batches):
+def test_damaged_images_are_listed_together(cli, small_batches):
     for at in range(12):
         put(f"d/{'ab'[at % 2]}/{at}.png", png(at)[: 40 if at in (0, 5, 9) else None])
     cli("new d -o s.yaml")
@@ -109,7 +108,7 @@ def test_damaged_pictures_are_listed_together(cli, small_batches):
 @pytest.mark.parametrize(
     "wrap", [lambda data: {"bytes": data, "path": None}, bytes], ids=["struct", "bytes"]
 )
-def test_pictures_inside_parquet(cli, wrap):
+def test_images_inside_parquet(cli, wrap):
     levels = [*range(20), *range(230, 250)]
     table = pa.table(
         {"image": [wrap(png(level)) for level in levels], "y": ["dark"] * 20 + ["light"] * 20}
@@ -122,7 +121,7 @@ def test_pictures_inside_parquet(cli, wrap):
     assert len(cli.rows("run s.safetensors d.parquet")) == 40
 
 
-def test_a_parquet_picture_may_be_only_a_path(cli):
+def test_a_parquet_image_may_be_only_a_path(cli):
     put("d/a.png", png(7))
     cells = [{"bytes": None, "path": "a.png"}, {"bytes": png(9), "path": "gone.png"}]
     parquet.write_table(pa.table({"image": cells}), "d/t.parquet")

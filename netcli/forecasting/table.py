@@ -11,9 +11,9 @@ from netcli.data.names import near_twins, sorted_labels
 from netcli.data.source import Batch, Categories, DateOrder, Source
 from netcli.errors import NetcliError, Place, counted, listed, quoted
 from netcli.features.base import Cells
+from netcli.forecasting.steps import SLACK, Step, find_step, is_repeated_hour
+from netcli.forecasting.times import Times, read_times, spell_times, written
 from netcli.notices import notify
-from netcli.series.steps import SLACK, Step, find_step, is_repeated_hour
-from netcli.series.times import Times, read_times, spell_times, written
 from netcli.spec.sections import Series
 
 _SPELLINGS = 48

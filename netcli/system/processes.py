@@ -21,8 +21,8 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 from weakref import WeakSet
 
-from netcli import machine
 from netcli.errors import temporary_space
+from netcli.system import machine
 
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 # With a process for each job, the system shares out the cores, and none idles at the end. That

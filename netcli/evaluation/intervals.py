@@ -9,12 +9,12 @@ import numpy as np
 
 from netcli.arrays import Array, Values, is_varying, steps_of
 from netcli.errors import NetcliError, counted
+from netcli.evaluation.error_size import Curve, error_sizes, fit_error_sizes
 from netcli.features.classes import Class
 from netcli.features.dates import Date
 from netcli.features.feature import Feature
 from netcli.features.numbers import Number
 from netcli.features.plain import Plain
-from netcli.heads.error_size import Curve, error_sizes, fit_error_sizes
 
 if TYPE_CHECKING:
     from netcli.onnx_graph import Flow, Value

@@ -44,7 +44,7 @@ def classifier(input, **sections):
     return write("net.json", spec | sections)
 
 
-def trunk_of(path):
+def backbone_of(path):
     return netcli.load(path).members[0]["input.0.words.block.0.feed.up.weight"]
 
 
@@ -104,12 +104,12 @@ def test_with_one_thread_the_tokenizer_starts_no_others(cli):
     assert done.stdout == "0\n", done.stderr
 
 
-def test_augmenting_comes_before_the_trunk(cli, reviews):
+def test_augmenting_comes_before_the_backbone(cli, reviews):
     layers = [{"type": "augment", "flip": True}, "relu"]
     cli(
         [
             "train",
-            classifier({"columns": "photo", "pretrained": "pictures", "layers": layers}),
+            classifier({"columns": "photo", "pretrained": "images", "layers": layers}),
             reviews,
             "--epochs",
             1,
@@ -120,21 +120,21 @@ def test_augmenting_comes_before_the_trunk(cli, reviews):
 
 
 def test_a_whole_net_has_its_labels(cli, reviews):
-    cli("init pictures")
-    (answer,) = cli.rows("run pictures.safetensors 0.png --top 3")
+    cli("init images")
+    (answer,) = cli.rows("run images.safetensors 0.png --top 3")
     assert {answer[f"top_{rank}"] for rank in (1, 2, 3)} == {"red", "green", "blue"}
-    assert "pretrained: pictures" in cli.error("init pictures --data reviews.csv")
+    assert "pretrained: images" in cli.error("init images --data reviews.csv")
 
 
 def test_a_model_needs_neither_the_files_nor_the_catalogue(
     cli, reviews, downloads, offline, monkeypatch
 ):
     others = [
-        {"columns": "photo", "pretrained": "pictures"},
+        {"columns": "photo", "pretrained": "images"},
         {"columns": "age", "encoder": "number"},
     ]
     cli(["train", classifier([TEXT, *others], ensemble=2), reviews, "--epochs", 3])
-    published = trunk_of("net.safetensors")
+    published = backbone_of("net.safetensors")
     shutil.rmtree(offline)
     downloads.clear()
     monkeypatch.setattr("netcli.pretrained.catalogue.FOLDER", Path("nowhere"))
@@ -142,26 +142,26 @@ def test_a_model_needs_neither_the_files_nor_the_catalogue(
         cli(command.format("net.safetensors reviews.csv"))
     cli("export net.safetensors -o net.onnx")
     assert downloads == []
-    assert_array_equal(trunk_of("net.safetensors"), published)
+    assert_array_equal(backbone_of("net.safetensors"), published)
 
 
 def test_fine_tuning_takes_few_and_small_steps(cli, reviews, made_up):
     tensors = safetensors.numpy.load_file(made_up / "words/model.safetensors")
     published = tensors["encoder.layer.0.intermediate.dense.weight"]
     cli(["train", classifier(TEXT), reviews, "--epochs", 2])
-    assert_array_equal(trunk_of("net.safetensors"), published)
+    assert_array_equal(backbone_of("net.safetensors"), published)
     cli(["train", classifier(TEXT | {"pretrained": {"type": "words", "frozen": False}}), reviews])
-    assert 0 < np.abs(trunk_of("net.safetensors") - published).max() < 0.01
+    assert 0 < np.abs(backbone_of("net.safetensors") - published).max() < 0.01
     assert netcli.load("net.safetensors").training["settings"]["epochs"] == 10
 
 
 def test_fine_tuning_keeps_the_published_statistics(cli, reviews):
-    input = {"columns": "photo", "pretrained": {"type": "pictures", "frozen": False}}
+    input = {"columns": "photo", "pretrained": {"type": "images", "frozen": False}}
     cli(["train", classifier(input), reviews, "--epochs", 2, "--validation", 0])
     tensors = netcli.load("net.safetensors").members[0]
-    assert (tensors["input.0.pictures.bn1.weight"] != 0.5).any()
+    assert (tensors["input.0.images.bn1.weight"] != 0.5).any()
     for name in ("running_mean", "running_var"):
-        assert_array_equal(tensors[f"input.0.pictures.bn1.{name}"], 0.5)
+        assert_array_equal(tensors[f"input.0.images.bn1.{name}"], 0.5)
 
 
 def test_the_spec_of_a_model_makes_it_again(cli, reviews, downloads, offline):
@@ -183,7 +183,7 @@ def test_the_spec_of_a_model_makes_it_again(cli, reviews, downloads, offline):
 
 
 def test_an_encoders_options_change_those_of_the_net(cli):
-    input = {"pretrained": "pictures", "encoder": {"type": "image", "size": [12, 12]}}
+    input = {"pretrained": "images", "encoder": {"type": "image", "size": [12, 12]}}
     write("net.json", {"input": input, "layers": []})
     encoder = cli.json("info net.json --spec --json")["input"]["encoder"]
     assert (encoder["size"], encoder["crop_share"]) == ([12, 12], 0.8)
@@ -192,7 +192,7 @@ def test_an_encoders_options_change_those_of_the_net(cli):
 EDITED = [
     {
         "type": "chain",
-        "name": "pictures",
+        "name": "images",
         "layers": [{"type": "conv", "name": "conv1", "channels": 5, "kernel": 3}],
     }
 ]
@@ -204,7 +204,7 @@ EDITED = [
         ({"pretrained": "word"}, 'net.json:1:26: unknown pretrained net "word". Did you mean "words"?'),
         ({"pretrained": {"frozen": False}}, 'needs the key "type"'),
         ({"pretrained": "words", "encoder": "tokens"}, "words brings its own tokenizer encoder"),
-        ({"pretrained": "pictures", "layers": EDITED}, 'pictures has no tensor "conv1.weight" of shape [5, 3, 3, 3]'),
+        ({"pretrained": "images", "layers": EDITED}, 'images has no tensor "conv1.weight" of shape [5, 3, 3, 3]'),
         ({"encoder": {"type": "image", "crop_share": 0.9}}, "crop_share needs fit: crop"),
     ],
 )  # fmt: skip
@@ -242,29 +242,31 @@ def test_a_list_of_texts_is_a_batch_however_many_inputs_read_them(cli):
     assert_allclose([each["probabilities"]["good"] for each in answers], expected, rtol=1e-6)
 
 
-def test_info_gives_a_frozen_trunk_one_row(cli):
+def test_info_gives_a_frozen_backbone_one_row(cli):
     def rows(frozen):
-        pretrained = {"type": "pictures", "frozen": frozen}
+        pretrained = {"type": "images", "frozen": frozen}
         spec = write("net.json", {"input": {"pretrained": pretrained}, "layers": [2]})
-        return [line.split() for line in cli(["info", spec]).stdout.splitlines() if ".pic" in line]
+        return [line.split() for line in cli(["info", spec]).stdout.splitlines() if ".ima" in line]
 
-    assert rows(frozen=True) == [["input.0.pictures", "pretrained", "[4]", "120", "all"]]
+    assert rows(frozen=True) == [["input.0.images", "pretrained", "[4]", "120", "all"]]
     assert len(rows(frozen=False)) == 4
     cli("init net.json")
-    assert 'mean "input.0.pictures.features"' in cli.error(
+    assert 'mean "input.0.images.features"' in cli.error(
         "run net.safetensors --value x.png --layer features"
     )
 
 
 @pytest.mark.reference
 @pytest.mark.parametrize("frozen", [True, False])
-def test_a_search_starts_every_trial_from_the_published_trunk(cli, reviews, frozen):
+def test_a_search_starts_every_trial_from_the_published_backbone(cli, reviews, frozen):
     input = {"columns": "text", "pretrained": {"type": "words", "frozen": frozen}, "layers": [4]}
     search = {"input.layers.0.size": {"choose": [2, 8]}}
     net = classifier(input, search=search, training={"epochs": 1, "learning_rate": 1e-4})
     cli(f"init {net} --data {reviews} -o start")
     cli(f"tune {net} {reviews} --save-spec best.yaml")
-    assert_allclose(trunk_of("net.safetensors"), trunk_of("start"), atol=0 if frozen else 1e-3)
+    assert_allclose(
+        backbone_of("net.safetensors"), backbone_of("start"), atol=0 if frozen else 1e-3
+    )
     assert "chain" not in Path("best.yaml").read_text("utf-8")
     cli(f"train best.yaml {reviews} --set input.pretrained.frozen=false")
-    assert not np.array_equal(trunk_of("best.safetensors"), trunk_of("start"))
+    assert not np.array_equal(backbone_of("best.safetensors"), backbone_of("start"))

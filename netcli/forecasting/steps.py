@@ -8,7 +8,7 @@ import numpy as np
 from netcli.arrays import Array
 from netcli.data.dates import DAY, HOUR
 from netcli.errors import counted
-from netcli.series.times import Times
+from netcli.forecasting.times import Times
 
 _WEEK, _YEAR = 7 * DAY, 365.2425 * DAY
 _MONTH = _YEAR / 12

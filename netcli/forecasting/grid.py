@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from netcli import machine
 from netcli.arrays import Array
 from netcli.errors import NetcliError, counted, listed
 from netcli.features.base import Cells
 from netcli.features.numbers import Scaling
 from netcli.features.remarks import Remarks
+from netcli.forecasting.table import SeriesTable
 from netcli.notices import notify
-from netcli.series.table import SeriesTable
+from netcli.system import machine
 
 _LEAST_UNIT = 0.02  # Of a series' standard deviation, lest one that repeats itself outweigh all.
 

@@ -9,9 +9,9 @@ from typing import IO
 
 import numpy as np
 
-from netcli import machine
 from netcli.arrays import Array, Packed, Values
 from netcli.errors import temporary_space
+from netcli.system import machine
 
 _SHARE_OF_MEMORY = 16  # Several arrays are alive at once, and joining the parts copies them.
 

@@ -10,7 +10,7 @@ from netcli.arrays import Array
 from netcli.errors import NetcliError
 from netcli.features import outliers
 from netcli.features.outliers import Evidence, Extreme, Fences, Policy
-from netcli.series.table import SeriesTable
+from netcli.forecasting.table import SeriesTable
 
 
 def without_outliers(

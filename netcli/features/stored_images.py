@@ -1,4 +1,4 @@
-"""Encoded pictures, kept as the bytes that they were decoded to: a quarter of the room."""
+"""Encoded images, kept as the bytes that they were decoded to: a quarter of the room."""
 
 from collections.abc import Sequence
 from typing import cast
@@ -7,10 +7,10 @@ import numpy as np
 
 from netcli.arrays import Array, Gathered, Values, steps_of
 from netcli.features.images import Image
-from netcli.spill import GrowingArray
+from netcli.system.spill import GrowingArray
 
 
-class StoredPictures(Gathered):
+class StoredImages(Gathered):
     """Each is in `levels` if 8 bits give back its every value, and else in `others`."""
 
     def __init__(self, encoder: Image, levels: Array, others: Array, has_levels: Array) -> None:
@@ -24,15 +24,15 @@ class StoredPictures(Gathered):
         expanded = _from_levels(self._encoder, self._levels[places[has_levels]])
         if has_levels.all():
             return expanded
-        pictures = np.empty((len(places), *expanded.shape[1:]), np.float32)
-        pictures[has_levels], pictures[~has_levels] = expanded, self._others[places[~has_levels]]
-        return pictures
+        images = np.empty((len(places), *expanded.shape[1:]), np.float32)
+        images[has_levels], images[~has_levels] = expanded, self._others[places[~has_levels]]
+        return images
 
     def sources(self) -> Sequence[Array]:
         return self._levels, self._others, self._has_levels
 
 
-class GrowingPictures:
+class GrowingImages:
     """As `GrowingValues`, for what `encoder` gives."""
 
     def __init__(self, encoder: Image, peers: int, rows: int) -> None:
@@ -40,17 +40,17 @@ class GrowingPictures:
         self._stores = GrowingArray(peers, rows), GrowingArray(peers), GrowingArray()
 
     def append(self, values: Values) -> None:
-        pictures, (mean, std) = steps_of(values), self._encoder.scaling()
-        levels, has_levels = np.empty(pictures.shape, np.uint8), np.empty(len(pictures), bool)
-        for at, picture in enumerate(pictures):  # One at a time stays in cache.
-            levels[at] = (picture * (255 * std) + (255 * mean + 0.5)).clip(0, 255)
-            has_levels[at] = np.array_equal(_from_levels(self._encoder, levels[at]), picture)
-        parts = levels[has_levels], pictures[~has_levels], has_levels
+        images, (mean, std) = steps_of(values), self._encoder.scaling()
+        levels, has_levels = np.empty(images.shape, np.uint8), np.empty(len(images), bool)
+        for at, image in enumerate(images):  # One at a time stays in cache.
+            levels[at] = (image * (255 * std) + (255 * mean + 0.5)).clip(0, 255)
+            has_levels[at] = np.array_equal(_from_levels(self._encoder, levels[at]), image)
+        parts = levels[has_levels], images[~has_levels], has_levels
         for store, part in zip(self._stores, parts, strict=True):
             store.append(part)
 
     def finish(self) -> Values:
-        stored = StoredPictures(self._encoder, *(store.finish() for store in self._stores))
+        stored = StoredImages(self._encoder, *(store.finish() for store in self._stores))
         return cast(Array, stored)
 
 

@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from netcli import machine, progress
+from netcli import progress
 from netcli.arrays import Gathered, Values, is_image, is_varying, value_count
+from netcli.engine.backbone import Backbone, backbone_of, is_alike
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
-from netcli.engine.trunk import Trunk, is_alike, trunk_of
 from netcli.model.model import Model
 from netcli.model.tensor_files import checksum
-from netcli.spill import GrowingValues
+from netcli.system import machine
+from netcli.system.spill import GrowingValues
 from netcli.training.examples import Examples, Rows
 
 if TYPE_CHECKING:
@@ -24,14 +25,14 @@ _SHARE_OF_MEMORY = 4
 _FEWEST_ROWS, _MOST_REPORTS = 64, 100  # Between reports of progress, and of them.
 
 
-def past_frozen_trunk(prepared: "Prepared", known: dict[str, Values]) -> "Prepared":
-    """As `past_trunk`, for the first layers that are frozen, and alike in every member."""
-    return past_trunk(prepared, _frozen_trunk(prepared.network, prepared.model), known)
+def past_frozen_backbone(prepared: "Prepared", known: dict[str, Values]) -> "Prepared":
+    """As `past_backbone`, for the first layers that are frozen, and alike in every member."""
+    return past_backbone(prepared, _frozen_backbone(prepared.network, prepared.model), known)
 
 
-def _frozen_trunk(network: Network, model: Model) -> Trunk:
+def _frozen_backbone(network: Network, model: Model) -> Backbone:
     members = model.members
-    return trunk_of(
+    return backbone_of(
         network, lambda step: network.is_fixed(step) and is_alike(step, network, members)
     )
 
@@ -45,33 +46,33 @@ def image_embeddings(
     """
     return {
         span.start: _outputs(stem, model, examples.inputs[span], known)
-        for span, stem in _frozen_trunk(network, model).stems
+        for span, stem in _frozen_backbone(network, model).stems
         if stem and len(stem.main.output) == 1 and not is_varying(stem.main.output)
         if len(own := model.features[span]) == 1 and is_image(own[0].sizes)
         if (net := model.spec.inputs[span.start].pretrained_net) and net.frozen
     }
 
 
-def past_trunk(prepared: "Prepared", trunk: Trunk, known: dict[str, Values]) -> "Prepared":
-    """The same run on the trunk's outputs, where there is a trunk and they fit in memory.
+def past_backbone(prepared: "Prepared", backbone: Backbone, known: dict[str, Values]) -> "Prepared":
+    """The same run on the backbone's outputs, where there is a backbone and they fit in memory.
 
     They are kept in `known`, by a checksum of what they come from, for another run on the net.
     """
-    size = 4 * trunk.value_count(prepared.examples.inputs)
+    size = 4 * backbone.value_count(prepared.examples.inputs)
     overlaps = isinstance(first := prepared.examples.inputs[0], Gathered) and first.overlaps
-    if not trunk.networks or overlaps or size > machine.memory() // _SHARE_OF_MEMORY:
+    if not backbone.networks or overlaps or size > machine.memory() // _SHARE_OF_MEMORY:
         return prepared
 
     known |= prepared.backbone_features
 
     def past(examples: Examples) -> Examples:
-        stems = ((stem, examples.inputs[span]) for span, stem in trunk.stems)
+        stems = ((stem, examples.inputs[span]) for span, stem in backbone.stems)
         inputs = [_outputs(stem, prepared.model, x, known) if stem else x[0] for stem, x in stems]
         return examples._replace(inputs=inputs)
 
     examples, validation = past(prepared.examples), prepared.validation
     return prepared._replace(
-        network=trunk.rest, examples=examples, validation=validation and past(validation)
+        network=backbone.rest, examples=examples, validation=validation and past(validation)
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from netcli.arrays import Array, Packed, Values, is_varying, select, steps_of
 from netcli.features.feature import Feature
 from netcli.kernels.neighbors import Neighbors, approximate_neighbors, nearest
-from netcli.spill import GrowingArray, spare_copy
+from netcli.system.spill import GrowingArray, spare_copy
 from netcli.training.examples import Examples
 from netcli.training.fingerprints import Fingerprints, has_fingerprint
 
@@ -151,7 +151,7 @@ def _fills_its_columns(examples: Examples, features: Sequence[Feature], distinct
         behind = (
             None if is_varying(feature.sizes) else feature.encoder.columns_behind(feature.sizes)
         )
-        if behind is None:  # A text, a picture or a sequence.
+        if behind is None:  # A text, an image or a sequence.
             return False
         table = steps_of(select(values, sample)).reshape(len(sample), -1)
         for column in range(int(behind.max()) + 1):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from netcli.heads.scores import Scores
+from netcli.evaluation.metrics import Scores
 
 BASELINE_NAMES = {
     "last_value": "the last value",

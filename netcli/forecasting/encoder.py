@@ -14,10 +14,10 @@ from netcli.features.base import Encoder
 from netcli.features.classes import Class
 from netcli.features.feature import Feature
 from netcli.features.plain import Plain
+from netcli.forecasting.grid import Grid
+from netcli.forecasting.steps import Step
+from netcli.forecasting.table import SeriesTable
 from netcli.options import learned, plain
-from netcli.series.grid import Grid
-from netcli.series.steps import Step
-from netcli.series.table import SeriesTable
 from netcli.shapes import Origin, Shape
 from netcli.spec.sections import Input, Series, Spec
 

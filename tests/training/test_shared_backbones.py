@@ -1,4 +1,4 @@
-"""A frozen trunk beside trained columns, in an ensemble: computed once, and stored once."""
+"""A frozen backbone beside trained columns, in an ensemble: computed once, and stored once."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -17,18 +17,18 @@ from tests.shell import write, write_table
 ROWS, WIDTH = 60, 7
 RANDOM = np.random.default_rng(0)
 WEIGHT = RANDOM.normal(size=(WIDTH, 4)).astype(np.float32)
-TRUNK = "input.0.trunk.weight"
+BACKBONE = "input.0.backbone.weight"
 WORDS = RANDOM.choice(["red", "green", "blue", "gray"], (ROWS, 3))
 AGE = RANDOM.normal(size=ROWS).round(3)
 
 
 def spec(frozen=True, **training):
     table = {"type": "embedding", "size": 4, "weight": np.eye(5, 4).tolist(), "frozen": frozen}
-    trunk = {"type": "linear", "name": "trunk", "weight": WEIGHT.tolist(), "frozen": frozen}
+    backbone = {"type": "linear", "name": "backbone", "weight": WEIGHT.tolist(), "frozen": frozen}
     words = {"type": "tokens", "vocabulary": ["red", "green", "blue", "gray"]}
     return {
         "input": [
-            {"columns": "text", "encoder": words, "layers": [table, "mean", trunk, "tanh", 3]},
+            {"columns": "text", "encoder": words, "layers": [table, "mean", backbone, "tanh", 3]},
             {"columns": "age", "encoder": "number", "layers": ["numeric_embedding"]},
         ],
         "layers": ["linear"],
@@ -40,11 +40,11 @@ def spec(frozen=True, **training):
 
 @pytest.fixture
 def passes(monkeypatch):
-    """Gives how many times the rows have gone through the trunk since it was last asked."""
+    """Gives how many times the rows have gone through the backbone since it was last asked."""
     rows, forward = [], Linear.forward
 
     def counting(layer, x, frame):
-        rows.append(len(x) * (layer.name == "trunk"))
+        rows.append(len(x) * (layer.name == "backbone"))
         return forward(layer, x, frame)
 
     def count():
@@ -53,7 +53,7 @@ def passes(monkeypatch):
         return total / ROWS
 
     monkeypatch.setattr(Linear, "forward", counting)
-    monkeypatch.setattr("netcli.processes.processes_for", lambda jobs: 1)
+    monkeypatch.setattr("netcli.system.processes.processes_for", lambda jobs: 1)
     return count
 
 
@@ -73,7 +73,7 @@ def predictions(model):
     return netcli.predict(model, "data.csv")["prediction"]
 
 
-def test_each_command_runs_the_trunk_once(cli, passes):
+def test_each_command_runs_the_backbone_once(cli, passes):
     cli("train net.json data.csv --refit")
     assert passes() == 1
     for command in ("run", "eval"):
@@ -87,32 +87,32 @@ def test_each_command_runs_the_trunk_once(cli, passes):
 
 def test_training_gives_what_it_would_without_sharing(monkeypatch):
     quick = predictions(netcli.train(spec(refit=True), "data.csv"))
-    monkeypatch.setattr("netcli.training.fit.past_frozen_trunk", lambda prepared, _: prepared)
+    monkeypatch.setattr("netcli.training.fit.past_frozen_backbone", lambda prepared, _: prepared)
     slow = netcli.train(spec(refit=True), "data.csv")
     assert_allclose(quick, predictions(slow), atol=1e-5)
-    assert TRUNK in slow.tensors
+    assert BACKBONE in slow.tensors
 
 
 @pytest.mark.parametrize("at_once", [2**23, 100])
 def test_answers_are_the_mean_of_the_members_alone(monkeypatch, at_once):
-    monkeypatch.setattr("netcli.engine.trunk._VALUES_AT_ONCE", at_once)
+    monkeypatch.setattr("netcli.engine.backbone._VALUES_AT_ONCE", at_once)
     model = netcli.train(spec(), "data.csv")
     each = list(map(predictions, members_alone(model)))
     assert_allclose(predictions(model), np.mean(each, axis=0), atol=1e-5)
     assert not np.allclose(each[0], each[1])
 
 
-def test_the_file_and_memory_hold_the_trunk_once(cli):
+def test_the_file_and_memory_hold_the_backbone_once(cli):
     cli("train net.json data.csv")
     stored, model = load_file("net.safetensors"), netcli.load("net.safetensors")
-    assert [name for name in stored if name.endswith("trunk.weight")] == [TRUNK]
-    assert model.members[0][TRUNK] is model.members[2][TRUNK]
-    for name in (TRUNK, f"member.2.{TRUNK}"):
+    assert [name for name in stored if name.endswith("backbone.weight")] == [BACKBONE]
+    assert model.members[0][BACKBONE] is model.members[2][BACKBONE]
+    for name in (BACKBONE, f"member.2.{BACKBONE}"):
         assert_allclose(cli.json(f"extract net.safetensors {name}"), WEIGHT)
     info = cli.json("info net.safetensors --json")
     assert info["parameters"] - info["trainable_parameters"] == 5 * 4 + WEIGHT.size + WIDTH
     plain, named = (
-        cli(f"run net.safetensors data.csv --layer {prefix}input.0.trunk").stdout
+        cli(f"run net.safetensors data.csv --layer {prefix}input.0.backbone").stdout
         for prefix in ("", "member.1.")
     )
     assert plain == named
@@ -123,12 +123,12 @@ def test_a_file_with_a_copy_for_each_member_answers_alike():
     model = netcli.train(spec(), "data.csv")
     copies = [{name: each.copy() for name, each in own.items()} for own in model.members]
     netcli.save(replace(model, members=copies), Path("copies.safetensors"))
-    assert f"member.1.{TRUNK}" in load_file("copies.safetensors")
+    assert f"member.1.{BACKBONE}" in load_file("copies.safetensors")
     assert_array_equal(predictions("copies.safetensors"), predictions(model))
-    assert TRUNK in netcli.train("copies.safetensors", "data.csv").tensors
+    assert BACKBONE in netcli.train("copies.safetensors", "data.csv").tensors
 
 
-def test_an_unfrozen_trunk_becomes_each_members_own(cli):
+def test_an_unfrozen_backbone_becomes_each_members_own(cli):
     cli("train net.json data.csv")
     thawed = spec(frozen=False)
     for layer in thawed["input"][0]["layers"][:3:2]:
@@ -136,7 +136,7 @@ def test_an_unfrozen_trunk_becomes_each_members_own(cli):
     cli(["init", write("thawed.json", thawed), "--weights", "net.safetensors"])
     cli("train thawed.safetensors data.csv -o tuned.safetensors")
     tensors = load_file("tuned.safetensors")
-    first, second = (tensors[f"member.{k}.{TRUNK}"] for k in (0, 1))
+    first, second = (tensors[f"member.{k}.{BACKBONE}"] for k in (0, 1))
     assert 0 < abs(first - second).max() < 0.5 and abs(first - WEIGHT).max() < 0.5
 
 
@@ -147,8 +147,8 @@ def test_an_ensemble_that_shares_everything_keeps_its_members(cli):
     assert_allclose(netcli.predict("fixed.safetensors", np.array([[3.0]]))["output"].ravel(), 6)
 
 
-def test_a_trunk_needs_no_memory_for_a_batch(monkeypatch):
-    monkeypatch.setattr("netcli.machine.memory", lambda: 2**28)
+def test_a_backbone_needs_no_memory_for_a_batch(monkeypatch):
+    monkeypatch.setattr("netcli.system.machine.memory", lambda: 2**28)
     wide = {"type": "chain", "layers": [10_000, *["tanh"] * 9, 2]}
     x, options = RANDOM.normal(size=(500, 1)), {"epochs": 1, "batch_size": 500, "validation": 0}
     with pytest.raises(netcli.NetcliError, match="of memory"):
@@ -156,7 +156,7 @@ def test_a_trunk_needs_no_memory_for_a_batch(monkeypatch):
     netcli.train({"layers": [wide | {"frozen": True}, "linear"]}, x, x, **options)
 
 
-def test_the_onnx_graph_has_the_trunk_once(cli):
+def test_the_onnx_graph_has_the_backbone_once(cli):
     cli("train net.json data.csv")
     cli("export net.safetensors -o net.onnx")
     assert [node.op_type for node in onnx.load("net.onnx").graph.node].count("Tanh") == 1

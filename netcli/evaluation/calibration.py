@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.heads.scores import log_loss, rows_above
+from netcli.evaluation.metrics import log_loss, rows_above
 from netcli.layers.softmax import softmax_rows
 
 if TYPE_CHECKING:

@@ -13,11 +13,11 @@ from netcli.features.classes import Class
 from netcli.features.feature import Feature
 from netcli.features.numbers import Number
 from netcli.features.remarks import Remarks
+from netcli.forecasting.encoder import PRIOR_CHANGES, WindowEncoder
+from netcli.forecasting.grid import Grid
+from netcli.forecasting.table import SeriesTable
 from netcli.heads.forecast import Anchor, WindowTargets
 from netcli.notices import listening
-from netcli.series.encoder import PRIOR_CHANGES, WindowEncoder
-from netcli.series.grid import Grid
-from netcli.series.table import SeriesTable
 
 
 def fill_sources(steps: int, period: int) -> Iterator[Array]:

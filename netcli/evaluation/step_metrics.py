@@ -1,4 +1,4 @@
-"""Scores over the steps of sequences or the pixels of pictures. Only counts are kept."""
+"""Scores over the steps of sequences or the pixels of images. Only counts are kept."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,7 @@ from itertools import starmap
 import numpy as np
 
 from netcli.arrays import Array, Sizes, is_image, is_varying, value_count
-from netcli.heads.scores import (
+from netcli.evaluation.metrics import (
     LARGEST_CONFUSION_MATRIX,
     Chart,
     Confusion,
@@ -127,7 +127,7 @@ class ChannelScorer(OverlapScorer):
 
 
 def flag_scorer(sizes: Sizes, rows: int) -> Scorer:
-    """For a sigmoid over a picture or a sequence, whose outputs have shape `sizes`."""
+    """For a sigmoid over an image or a sequence, whose outputs have shape `sizes`."""
     width = value_count(sizes)
     channels = sizes[0] if is_image(sizes) else width if is_varying(sizes) else 1
     if channels > 1:

@@ -14,13 +14,13 @@ from netcli.features.feature import Feature
 from netcli.features.numbers import Number
 from netcli.features.remarks import Remarks
 from netcli.features.statistics import Statistics
+from netcli.forecasting.encoder import WindowEncoder, row_feature, sized
+from netcli.forecasting.grid import Grid
+from netcli.forecasting.outliers import relative_to_level
+from netcli.forecasting.steps import Step
+from netcli.forecasting.table import SeriesTable
+from netcli.forecasting.windows import encoded_rows
 from netcli.notices import listening, notify
-from netcli.series.encoder import WindowEncoder, row_feature, sized
-from netcli.series.grid import Grid
-from netcli.series.outliers import relative_to_level
-from netcli.series.steps import Step
-from netcli.series.table import SeriesTable
-from netcli.series.windows import encoded_rows
 from netcli.spec.sections import MOST_STEPS
 
 MOST_LABELS = 32

@@ -10,8 +10,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from netcli.descriptors import STANDARD_OUTPUT, DescriptorWriter, descriptor_named
 from netcli.errors import NetcliError, write_advice
+from netcli.system.descriptors import STANDARD_OUTPUT, DescriptorWriter, descriptor_named
 
 # Windows' errors for a file that another program has open: access denied, and sharing violation.
 _IN_USE = (5, 32)

@@ -1,4 +1,4 @@
-"""A net's answers as pictures."""
+"""A net's answers as images."""
 
 import io
 from collections.abc import Iterable
@@ -10,17 +10,17 @@ from netcli.api.outputs import Destination, Reads, require_unread
 from netcli.arrays import Array
 from netcli.data.images import save_image
 from netcli.errors import NetcliError
-from netcli.files import require_writable
 from netcli.notices import notify, refusing_notices
+from netcli.system.files import require_writable
 
 
-def picture_file(pixels: Array, suffix: str) -> bytes:
+def image_file(pixels: Array, suffix: str) -> bytes:
     file = io.BytesIO()
     save_image(file, pixels, suffix)
     return file.getvalue()
 
 
-class PictureFolder:
+class ImageFolder:
     """A folder of PNG files named by row, from 000001.png. It is made if it is missing."""
 
     def __init__(self, path: Path, reads: Reads, force: bool) -> None:
@@ -31,13 +31,13 @@ class PictureFolder:
         # One look at the inputs for all of the names, since there may be many of both.
         require_unread([self._file(1), *path.glob("[0-9]" * 6 + "*.png")], reads)
 
-    def write(self, pictures: Iterable[bytes], strict: bool) -> None:
+    def write(self, images: Iterable[bytes], strict: bool) -> None:
         """None is put in place until all are computed, and none if any name is taken."""
         import tempfile
 
         with tempfile.TemporaryFile() as held:
             with refusing_notices(strict):
-                ends = list(accumulate(map(held.write, pictures), initial=0))
+                ends = list(accumulate(map(held.write, images), initial=0))
             self.path.mkdir(exist_ok=True)
             outputs = {row: self._output(row) for row in range(1, len(ends))}
             # A protected file is only compared, so a refusal comes before the first change.
@@ -45,7 +45,7 @@ class PictureFolder:
                 held.seek(ends[row - 1])
                 outputs[row].write(held.read(ends[row] - ends[row - 1]))
         if (left_over := self._file(len(ends))).exists():
-            notify(f"{left_over} and any pictures after it are not from this run.")
+            notify(f"{left_over} and any images after it are not from this run.")
 
     def _output(self, row: int) -> Destination:
         return Destination(self._file(row), ANSWERS, force=self._force)

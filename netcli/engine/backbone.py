@@ -1,4 +1,4 @@
-"""A net's trunk: the first layers, which give the same values in every member, and so run once."""
+"""The backbone of a net: its first layers, which are equal in every member, and so run once."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
@@ -16,13 +16,13 @@ _VALUES_AT_ONCE = 2**23
 
 
 class Stem(NamedTuple):
-    """The part of a trunk that reads these inputs. With no net, one input passes as it is."""
+    """The part of a backbone that reads these inputs. With no net, one input passes as it is."""
 
     inputs: slice
     network: Network | None
 
 
-class Trunk(NamedTuple):
+class Backbone(NamedTuple):
     """A stem for each input of the `rest` of the net."""
 
     stems: Sequence[Stem]
@@ -53,24 +53,24 @@ def is_alike(root: Node, network: Network, members: Members) -> bool:
     )
 
 
-def common_trunk(network: Network, members: Members) -> Trunk:
+def common_backbone(network: Network, members: Members) -> Backbone:
     """The layers that need to run only once for several members."""
-    return trunk_of(network, lambda step: len(members) > 1 and is_alike(step, network, members))
+    return backbone_of(network, lambda step: len(members) > 1 and is_alike(step, network, members))
 
 
-def trunk_of(network: Network, belongs: Callable[[Node], bool]) -> Trunk:
+def backbone_of(network: Network, belongs: Callable[[Node], bool]) -> Backbone:
     """Each input's first layers that belong or, if they all do, the main chain's too."""
     if all(belongs(step) for chain in network.inputs for step in chain.steps()):
         ahead, rest = network.cut(len(list(takewhile(belongs, network.main.steps()))))
         if ahead.slots:
-            return Trunk([Stem(slice(0, len(network.inputs)), ahead)], rest)
-    return trunk_of_inputs(network, [depth_of(chain, belongs) for chain in network.inputs])
+            return Backbone([Stem(slice(0, len(network.inputs)), ahead)], rest)
+    return backbone_of_inputs(network, [depth_of(chain, belongs) for chain in network.inputs])
 
 
-def trunk_of_inputs(network: Network, depths: Sequence[int]) -> Trunk:
+def backbone_of_inputs(network: Network, depths: Sequence[int]) -> Backbone:
     entries, rest = network.cut_inputs(depths)
     stems = [Stem(slice(at, at + 1), entry) for at, entry in enumerate(entries)]
-    return Trunk(stems, rest if any(depths) else network)
+    return Backbone(stems, rest if any(depths) else network)
 
 
 def depth_of(chain: Node, belongs: Callable[[Node], bool]) -> int:
@@ -79,13 +79,15 @@ def depth_of(chain: Node, belongs: Callable[[Node], bool]) -> int:
     return len(steps) * any(node.tensors() for step in steps for node in step.walk())
 
 
-class TrunkInference:
+class BackboneInference:
     """Turns the inputs of a net into those of the rest of it."""
 
-    def __init__(self, trunk: Trunk, tensors: Mapping[str, Array], batch_size: int | None = None):
+    def __init__(
+        self, backbone: Backbone, tensors: Mapping[str, Array], batch_size: int | None = None
+    ):
         self._stems = [
             (span, network and Inference(network, tensors, batch_size=batch_size))
-            for span, network in trunk.stems
+            for span, network in backbone.stems
         ]
 
     def __call__(self, inputs: Sequence[Values]) -> list[Values]:
@@ -96,14 +98,14 @@ class Ensemble:
     """Each member's outputs. Several threads may call it at once."""
 
     def __init__(self, network: Network, members: Members, batch_size: int | None = None) -> None:
-        self._trunk = common_trunk(network, members)
-        self._start = TrunkInference(self._trunk, members[0], batch_size)
-        self._rest = members_inference(self._trunk.rest, members, batch_size)
+        self._backbone = common_backbone(network, members)
+        self._start = BackboneInference(self._backbone, members[0], batch_size)
+        self._rest = members_inference(self._backbone.rest, members, batch_size)
 
     def __call__(self, inputs: Sequence[Values]) -> list[list[Values]]:
-        if not self._trunk.networks:
+        if not self._backbone.networks:
             return self._rest(inputs)
-        count, values = len(inputs[0]), self._trunk.value_count(inputs)
+        count, values = len(inputs[0]), self._backbone.value_count(inputs)
         if values <= _VALUES_AT_ONCE:
             return self._run(inputs)
         size, parts = max(count * _VALUES_AT_ONCE // values, 1), []

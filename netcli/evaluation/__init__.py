@@ -1,0 +1,1 @@
+"""Metrics and baselines, and the post-processors that are fitted on validation rows."""
