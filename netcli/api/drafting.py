@@ -122,7 +122,7 @@ def make_draft(
     elif task == "classification" or pretrained not in (None, "none"):
         raise UsageError("--horizon forecasts numbers, so leave out --task and --pretrained.")
     else:
-        from netcli.drafting.series import draft_series
+        from netcli.forecasting.drafting import draft_series
 
         text = f"{draft_series(opened, target, ignore, holding_out, declared, next_command)}\n"
     if destination:

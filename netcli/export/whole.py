@@ -15,7 +15,7 @@ from netcli.errors import NetcliError, quoted
 from netcli.export.converters import convert
 from netcli.export.inputs import encoded
 from netcli.export.layers.structure import aligned, combined
-from netcli.export.series import window
+from netcli.forecasting.export import window
 from netcli.heads import Head
 from netcli.model.blends import backbone_of_nets, by_network, members_in, mixed, weighted_sum
 from netcli.model.model import Model

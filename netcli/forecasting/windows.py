@@ -15,8 +15,8 @@ from netcli.features.numbers import Number
 from netcli.features.remarks import Remarks
 from netcli.forecasting.encoder import PRIOR_CHANGES, WindowEncoder
 from netcli.forecasting.grid import Grid
+from netcli.forecasting.head import Anchor, WindowTargets
 from netcli.forecasting.table import SeriesTable
-from netcli.heads.forecast import Anchor, WindowTargets
 from netcli.notices import listening
 
 

@@ -110,7 +110,7 @@ class Model:
     def new_predictor(self, layer: str | None = None, batch_size: int | None = None) -> Predictor:
         if not self.spec.series:
             return Predictor(self.signature, self.blends, layer, batch_size)
-        from netcli.model.forecast import Forecaster
+        from netcli.forecasting.predict import Forecaster
 
         return Forecaster(self.signature, self.blends, None, batch_size)
 

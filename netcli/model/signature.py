@@ -105,7 +105,7 @@ def signature_of(spec: Spec) -> Signature:
 
 def _series_signature(spec: Spec, series: Series) -> Signature:
     from netcli.forecasting.encoder import stated_window
-    from netcli.heads.forecast import ForecastHead
+    from netcli.forecasting.head import ForecastHead
 
     output = spec.outputs[0]
     head = ForecastHead(

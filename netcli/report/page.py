@@ -12,11 +12,11 @@ from netcli.evaluation.baselines import rivals
 from netcli.evaluation.metrics import Scores, by_head
 from netcli.evaluation.score_text import SCORE_NAMES, shown, shown_margin
 from netcli.features.feature import name_of_group
+from netcli.forecasting.report import forecast_cards
 from netcli.model.model import Model, Part
 from netcli.report import plots
 from netcli.report.answers import chart_cards
 from netcli.report.diagnostics import advice_cards, layer_cards
-from netcli.report.forecasts import forecast_cards
 from netcli.report.markup import Html, card, left_out, name, names, note, table, tag, titled
 from netcli.training.evaluate import Evaluation
 from netcli.training.held_out import meaning_of_scores

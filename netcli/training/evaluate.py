@@ -89,7 +89,7 @@ def backtest(
     model: Model, signature: Signature, data: Data, start: object | None, end: object | None
 ) -> Evaluation:
     """As `evaluate_model`, on the windows of a series whose answers lie from `start` to `end`."""
-    from netcli.training.series import scored_examples
+    from netcli.forecasting.training import scored_examples
 
     rows = scored_examples(signature, data, start, end).every_row()
     return _evaluated(replace(model, signature=signature), rows)

@@ -95,7 +95,7 @@ def outline(spec: Spec, data: Data | None) -> Model:
 def _learn_series(
     signature: Signature, data: Data, spec: Spec
 ) -> tuple[Signature, Examples, Split]:
-    from netcli.training.series import learn_series
+    from netcli.forecasting.training import learn_series
 
     return learn_series(signature, data, spec.training)
 
@@ -181,7 +181,7 @@ def new_model(
 def with_fitted_tensors(model: Model, examples: Examples, split: Split) -> Model:
     """With the tensors that layers take from the data, from a sample of the training rows."""
     if model.spec.series:
-        from netcli.training.series import with_regression
+        from netcli.forecasting.training import with_regression
 
         model = with_regression(model, examples, split)
     if not (waiting := _awaiting_data(model)):

@@ -180,7 +180,7 @@ def _prepare_series(
     overrides: Mapping[str, Any],
     freeze: Sequence[str],
 ) -> Prepared:
-    from netcli.training.series import learn_series
+    from netcli.forecasting.training import learn_series
 
     if validation:
         raise NetcliError(

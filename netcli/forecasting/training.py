@@ -18,6 +18,7 @@ from netcli.forecasting import learning
 from netcli.forecasting.encoder import encoder_of, window_feature
 from netcli.forecasting.grid import Grid
 from netcli.forecasting.outliers import relative_range
+from netcli.forecasting.predict import channels_of, read_series
 from netcli.forecasting.regression import fit_autoregression
 from netcli.forecasting.table import SeriesTable
 from netcli.forecasting.times import has_clock, has_zone, read_times
@@ -25,7 +26,6 @@ from netcli.forecasting.windows import GatheredTargets, Windows
 from netcli.layers.autoregression import Autoregression
 from netcli.layers.containers import Branching
 from netcli.model.columns import find_columns, names_of
-from netcli.model.forecast import channels_of, read_series
 from netcli.model.model import Model
 from netcli.model.signature import Signature
 from netcli.notices import notify

@@ -15,11 +15,11 @@ from netcli.features.numbers import Number
 from netcli.features.remarks import Remarks
 from netcli.forecasting.encoder import WindowEncoder, encoder_of
 from netcli.forecasting.grid import Grid, read_numbers, read_targets, report_gaps
+from netcli.forecasting.head import ForecastHead
 from netcli.forecasting.outliers import without_outliers
 from netcli.forecasting.table import SeriesTable
 from netcli.forecasting.windows import Channels
 from netcli.heads.base import Fields
-from netcli.heads.forecast import ForecastHead
 from netcli.model.columns import Match, find_columns
 from netcli.model.predict import Answered, Form, Predictor
 from netcli.model.signature import Signature

@@ -10,12 +10,12 @@ from netcli.errors import NetcliError
 from netcli.evaluation.baselines import rivals, unbeaten
 from netcli.evaluation.metrics import Scores
 from netcli.evaluation.score_text import SCORE_NAMES, shown
+from netcli.forecasting.predict import Forecaster
+from netcli.forecasting.training import windows_of
 from netcli.forecasting.windows import Windows
-from netcli.model.forecast import Forecaster
 from netcli.report import plots
 from netcli.report.markup import Html, card, name, note, table, titled
 from netcli.training.evaluate import Evaluation
-from netcli.training.series import windows_of
 
 _LEVEL = 0.9
 _SERIES = 4
