@@ -78,7 +78,7 @@ def _limits(trials: int | None, minutes: float | None, began: float) -> Limits:
 
 
 def _write_best(space: Space, destination: Destination, model: Model) -> None:
-    record, path = (model.training or {})["search"], destination.path
+    record, path = model.record["search"], destination.path
     values = next(each["values"] for each in record["trials"] if each["trial"] == record["best"])
     data = concise(space.spec_at(values).replace(search=None), path.parent)
     text = f"{json.dumps(data, indent=2)}\n" if path.suffix.lower() == ".json" else to_yaml(data)

@@ -156,7 +156,7 @@ def _show_summary(
 
     if as_json:
         files = {"model": str(output.path), "previous": output.previous and str(output.previous)}
-        show_json(files | (model.training or {}))
+        show_json({**files, **model.record})
         return
     kept = [f"Kept the earlier model as {output.previous}."] if output.previous else []
     kept += [f"Wrote the best single trial as {spec}."] if spec else []

@@ -6,6 +6,7 @@ from typing import Any
 
 from netcli.cli.console import table
 from netcli.errors import counted, printable
+from netcli.model.record import SearchRecord, TrialRecord
 from netcli.progress import Trial
 from netcli.spec.writing import flow
 
@@ -32,7 +33,7 @@ def live_table(trials: Sequence[Trial]) -> str:
     return table(("trial", "state", "loss", *names), rows, ())
 
 
-def summary_of_search(search: Mapping[str, Any], rows: str) -> str:
+def summary_of_search(search: SearchRecord, rows: str) -> str:
     """From its part of a training record. `rows` says how many there were."""
     trials = sorted(search["trials"], key=lambda each: -each["weight"])
     chosen = [each for each in trials if each["weight"] or each["trial"] in (1, search["best"])]
@@ -52,7 +53,7 @@ def summary_of_search(search: Mapping[str, Any], rows: str) -> str:
     return "\n".join(lines)
 
 
-def _blend_table(trials: Sequence[Mapping[str, Any]]) -> list[str]:
+def _blend_table(trials: Sequence[TrialRecord]) -> list[str]:
     """Its last column wraps, since a search may change any number of values."""
     rows = [(each["trial"], f"{each['weight']:.0%}", _loss(each["loss"])) for each in trials]
     header, *starts = table(("trial", "weight", "loss"), rows, ()).split("\n")

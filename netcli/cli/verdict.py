@@ -1,7 +1,5 @@
 """How a model was trained and whether it is any good, in a few lines."""
 
-from typing import Any
-
 from netcli.cli.console import table
 from netcli.cli.trials import summary_of_search
 from netcli.errors import counted, printable
@@ -9,13 +7,14 @@ from netcli.evaluation.baselines import rivals
 from netcli.evaluation.metrics import Scores, by_head
 from netcli.evaluation.score_text import SCORE_NAMES, shown, shown_margin
 from netcli.model.model import Model
+from netcli.model.record import TrainingRecord
 from netcli.training.advice import advice
 from netcli.training.findings import findings
 from netcli.training.held_out import meaning_of_scores
 
 
 def verdict(model: Model) -> str:
-    record = model.training or {}
+    record = model.record
     noun = model.example_noun
     lines = [_summary_of_run(record, noun)]
     if "scores" not in record:
@@ -75,7 +74,7 @@ def _comparison(
     return table((rows, "this net", "", *others), compared, (0, 2)) if compared else printable(rows)
 
 
-def _summary_of_run(record: dict[str, Any], noun: str) -> str:
+def _summary_of_run(record: TrainingRecord, noun: str) -> str:
     members, rows = record["members"], counted(record["rows"], noun)
     if "search" in record:
         return summary_of_search(record["search"], rows)

@@ -14,6 +14,7 @@ from netcli.heads import Head
 from netcli.model.blends import Blend, WeightedNet
 from netcli.model.members import make_read_only, named_by_member, shared_names
 from netcli.model.predict import Predictor
+from netcli.model.record import TrainingRecord
 from netcli.model.signature import Signature
 from netcli.notices import notify
 from netcli.spec.sections import Spec
@@ -40,8 +41,7 @@ class Model:
     origin: Literal["initialized", "imported", "trained"] = "initialized"
     # The tensors that are still as they were drawn, or that still await data to be fitted.
     unlearned: Sequence[str] = ()
-    # How the latest training went, as plain data.
-    training: dict[str, Any] | None = None
+    training: TrainingRecord | None = None  # Of the latest run.
     # Where the members' nets differ, those nets in their order. `spec` and `network` are the first.
     several_nets: Sequence[Part] = ()
 
@@ -56,6 +56,12 @@ class Model:
         pairs = zip(parts, self.members, strict=True)
         members = [WeightedNet(part.network, tensors, part.weight) for part, tensors in pairs]
         return [members[first :: self.spec.ensemble] for first in range(self.spec.ensemble)]
+
+    @property
+    def record(self) -> TrainingRecord:
+        """The training record of a model that is known to have been trained."""
+        assert self.training is not None
+        return self.training
 
     @property
     def features(self) -> Sequence[Feature]:

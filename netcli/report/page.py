@@ -79,8 +79,8 @@ def _header(evaluation: Evaluation) -> Html:
 
 
 def _scored_on(evaluation: Evaluation) -> Html:
-    record, noun = evaluation.model.training or {}, evaluation.model.example_noun
-    if not evaluation.is_from_training:
+    record, noun = evaluation.model.training, evaluation.model.example_noun
+    if not record or not evaluation.is_from_training:
         kind, rest = noun, " of the data given to eval."
     elif not record["validation_rows"]:
         kind = f"training {noun}"
@@ -95,9 +95,9 @@ def _scored_on(evaluation: Evaluation) -> Html:
 
 
 def _scores(evaluation: Evaluation) -> Iterator[Html]:
-    record = evaluation.model.training or {}
-    baselines = by_head(record["baseline"]) if evaluation.is_from_training else {}
-    margins = by_head(record.get("margins", {})) if evaluation.is_from_training else {}
+    record = evaluation.model.training if evaluation.is_from_training else None
+    baselines = by_head(record["baseline"]) if record else {}
+    margins = by_head(record.get("margins", {})) if record else {}
     for output, scores in by_head(evaluation.scores).items():
         if output is not None:
             yield tag("h2", name(output), f", on {counted(scores['rows'], 'row')}")

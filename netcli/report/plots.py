@@ -3,7 +3,7 @@
 import base64
 import functools
 import io
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec
 
 import matplotlib.style
@@ -17,6 +17,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
 from netcli.arrays import Array
+from netcli.model.record import MemberRecord
 from netcli.report.markup import Html, tag
 
 _Data = ParamSpec("_Data")
@@ -64,15 +65,18 @@ def _plot(draw: Callable[Concatenate[Axes, _Data], None]) -> Callable[_Data, Htm
 
 
 @_plot
-def learning_curves(axes: Axes, members: Sequence[Mapping[str, Any]]) -> None:
+def learning_curves(axes: Axes, members: Sequence[MemberRecord]) -> None:
     """The loss in each epoch, with the epoch that was kept marked."""
     alpha = 1 if len(members) == 1 else 0.6
     for member in members:
         history, best = member["history"], member["best_epoch"]
-        curves = [("loss", "training", _BLUE), ("validation_loss", "held-out", _ORANGE)]
-        for key, label, color in curves:
-            losses = [epoch[key] for epoch in history]
-            if None not in losses:
+        training = [epoch["loss"] for epoch in history]
+        validation = [loss for epoch in history if (loss := epoch["validation_loss"]) is not None]
+        for losses, label, color in (
+            (training, "training", _BLUE),
+            (validation, "held-out", _ORANGE),
+        ):
+            if losses:
                 dot = "." if len(history) == 1 else ""
                 epochs, kept = np.arange(len(history)) + 1, losses[best - 1]
                 axes.plot(epochs, losses, color=color, alpha=alpha, marker=dot, label=label)

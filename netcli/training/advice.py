@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from netcli.errors import listed, quoted
 from netcli.evaluation.baselines import beats
 from netcli.evaluation.metrics import Scores, by_head
-
-Record = Mapping[str, Any]
+from netcli.model.record import EpochRecord, LayerDiagnostics, TrainingRecord
 
 
 class Thresholds(NamedTuple):
@@ -27,7 +26,7 @@ _STILL_FALLING = 0.99  # The loss at the end, over that at half-way.
 _PARTED = 1.1  # How far the held-out loss rose, and the training loss fell, after the best epoch.
 
 
-def advice(record: Record) -> list[str]:
+def advice(record: TrainingRecord) -> list[str]:
     """Sentences for a finished run, and none for a healthy one."""
     baselines = by_head(record["baseline"])
     scored = [(own, baselines[name]) for name, own in by_head(record["scores"]).items()]
@@ -35,7 +34,7 @@ def advice(record: Record) -> list[str]:
     is_useless = not all(beats(*pair) for pair in scored)
     found = list(_about_inputs(record.get("unscaled_columns", []), is_useless))
     error = max((_relative_error(*pair) for pair in scored), default=0)
-    layers = record.get("diagnostics", {}).get("layers", [])
+    layers = record["diagnostics"]["layers"] if "diagnostics" in record else []
     has_faded = _has_faded(layers, record["settings"])
     if error > _SOLVED and not has_faded:
         found += _about_layers(layers, _IF_USELESS if is_useless else _IF_USEFUL)
@@ -46,7 +45,7 @@ def advice(record: Record) -> list[str]:
     return found
 
 
-def _has_faded(layers: Sequence[Record], settings: Record) -> bool:
+def _has_faded(layers: Sequence[LayerDiagnostics], settings: Mapping[str, Any]) -> bool:
     """With nothing to learn, weight decay switches units off: an effect, and not a cause.
 
     Such units lie just below 0, while a high learning rate throws them far.
@@ -72,14 +71,12 @@ def _about_inputs(unscaled: Sequence[str], is_useless: bool) -> Iterator[str]:
         yield f"Some inputs are large and unscaled: {names}. With {fix} the net may do better."
 
 
-def _about_layers(layers: Sequence[Record], limits: Thresholds) -> Iterator[str]:
+def _about_layers(layers: Sequence[LayerDiagnostics], limits: Thresholds) -> Iterator[str]:
     """Stuck units stop the gradient too, so where there are any, they alone are named."""
-    dead, saturated = (
-        sorted(
-            (x for x in layers if x.get(key, 0) >= limits.stuck), key=itemgetter(key), reverse=True
-        )
-        for key in ("dead", "saturated")
-    )
+    dead = [layer for layer in layers if layer.get("dead", 0) >= limits.stuck]
+    dead.sort(key=itemgetter("dead"), reverse=True)
+    saturated = [layer for layer in layers if layer.get("saturated", 0) >= limits.stuck]
+    saturated.sort(key=itemgetter("saturated"), reverse=True)
     for layer in dead[:1]:
         yield (
             f"{_named(dead)} has dead units: {layer['dead']:.0%} are off for every sampled row. "
@@ -104,13 +101,13 @@ def _about_layers(layers: Sequence[Record], limits: Thresholds) -> Iterator[str]
         )
 
 
-def _named(layers: Sequence[Record]) -> str:
+def _named(layers: Sequence[LayerDiagnostics]) -> str:
     first, *others = layers
     like = f", like {listed([layer['name'] for layer in others], 3)}," if others else ""
     return f"Layer {quoted(first['name'])} ({first['type']}){like}"
 
 
-def _about_curves(record: Record, error: float) -> str:
+def _about_curves(record: TrainingRecord, error: float) -> str:
     """What most of the members' learning curves show."""
     members, is_held_out = record["members"], bool(record["validation_rows"])
     last_resort = "The columns may simply not tell the target."
@@ -121,11 +118,11 @@ def _about_curves(record: Record, error: float) -> str:
         )
         if not any(member["best_epoch"] for member in members):  # The curves had no part in it.
             return last_resort
-    key, kind = ("validation_loss", "held-out") if is_held_out else ("loss", "training")
+    kind = "held-out" if is_held_out else "training"
     histories = [member["history"] for member in members]
     if any(len(history) < 2 for history in histories):
         return "One epoch makes no learning curve, so the cause is not known."
-    curves = [[epoch[key] for epoch in history] for history in histories]
+    curves = [list(map(_monitored_loss, history)) for history in histories]
     if _most(map(_is_falling, curves)):
         return f"The {kind} loss was still falling at the end. Try more epochs."
     if error > _BEHIND and _most(all(b < a for a, b in pairwise(curve)) for curve in curves):
@@ -138,6 +135,11 @@ def _about_curves(record: Record, error: float) -> str:
     return last_resort
 
 
+def _monitored_loss(epoch: EpochRecord) -> float:
+    """Return the validation loss, or the training loss of a run with no validation set."""
+    return epoch["loss"] if epoch["validation_loss"] is None else epoch["validation_loss"]
+
+
 def _most(findings: Iterable[bool]) -> bool:
     return fmean(findings) > 0.5
 
@@ -148,7 +150,7 @@ def _is_falling(losses: Sequence[float]) -> bool:
     return min(end) == min(losses) and max(end) < _STILL_FALLING * min(first_half)
 
 
-def _is_overfitting(history: Sequence[Record]) -> bool:
-    best, last = min(history, key=lambda epoch: epoch["validation_loss"]), history[-1]
-    has_risen = last["validation_loss"] > _PARTED * best["validation_loss"]
+def _is_overfitting(history: Sequence[EpochRecord]) -> bool:
+    best, last = min(history, key=_monitored_loss), history[-1]
+    has_risen = _monitored_loss(last) > _PARTED * _monitored_loss(best)
     return bool(has_risen and best["loss"] > _PARTED * last["loss"])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from netcli.engine.runner import Runner
 from netcli.features.feature import name_of_group
 from netcli.kernels.frame import Frame
 from netcli.layers.normalization import Normalization
+from netcli.model.record import Diagnostics, LayerDiagnostics
 from netcli.system import machine
 from netcli.training.examples import Examples
 from netcli.training.objective import Objective
@@ -31,7 +32,7 @@ _FLAT = {
 _UNSCALED, _UNSCALED_ROWS = 50, 1000
 
 
-def diagnose(prepared: Prepared, members: Sequence[Tensors], epochs: int) -> dict[str, Any]:
+def diagnose(prepared: Prepared, members: Sequence[Tensors], epochs: int) -> Diagnostics:
     """Each layer's figure on a sample of the training rows, as the median of the members'."""
     objective, sample = prepared.objective, _sample(prepared, epochs)
     network = objective.body(prepared.network)
@@ -43,7 +44,8 @@ def diagnose(prepared: Prepared, members: Sequence[Tensors], epochs: int) -> dic
         if measured := [own for own in measured if all(map(math.isfinite, own.values()))]:
             medians = {key: np.median([own[key] for own in measured]) for key in measured[0]}
             figures = {key: float(f"{median:.3g}") for key, median in medians.items()}
-            layers.append({"name": node.name, "type": node.layer.type} | figures)
+            layer = {"name": node.name, "type": node.layer.type} | figures
+            layers.append(cast(LayerDiagnostics, layer))
     return {"rows": len(sample.inputs[0]), "layers": layers}
 
 

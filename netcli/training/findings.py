@@ -1,7 +1,6 @@
 """What the scores say of each output: that it does not beat the baseline, or is nearly perfect."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from netcli.evaluation.baselines import (
 from netcli.evaluation.metrics import Scores, by_head
 from netcli.features.feature import name_of_group
 from netcli.model.model import Model
+from netcli.model.record import SuspectedLeak, TrainingRecord
 from netcli.training.evaluate import Fold, thinned
 from netcli.training.importance import measure_importance
 from netcli.training.objective import Objective
@@ -26,9 +26,9 @@ _MOST_NAMED, _LEAST_SHARE = 3, 0.1  # The share is of all the columns' importanc
 
 def decisive_columns(
     model: Model, objective: Objective, folds: Sequence[Fold]
-) -> list[dict[str, Any]]:
+) -> list[SuspectedLeak]:
     """Find the columns behind each nearly perfect validation score, for the model's record."""
-    record, found = model.training or {}, []
+    record, found = model.record, list[SuspectedLeak]()
     columns = {name for feature in model.features for name in feature.column_names}
     is_one_whole = len(model.features) == 1 and not model.features[0].behind
     if not record["validation_rows"] or model.spec.series or len(columns) < 2 or is_one_whole:
@@ -43,12 +43,12 @@ def decisive_columns(
         most = np.argsort(-means, kind="stable")[:_MOST_NAMED]
         if len(most := most[means[most] > _LEAST_SHARE * means.sum()]):
             names = [name_of_group(groups[each].columns) for each in most]
-            losses = {"loss": loss, "shuffled_loss": loss + float(means[most[0]])}
-            found.append({"output": name, "columns": names} | losses)
+            raised = loss + float(means[most[0]])
+            found.append({"output": name, "columns": names, "loss": loss, "shuffled_loss": raised})
     return found
 
 
-def findings(record: Mapping[str, Any]) -> list[str]:
+def findings(record: TrainingRecord) -> list[str]:
     """Put into sentences what the summary and the report say of a scored run's outputs."""
     baselines, scored = by_head(record["baseline"]), by_head(record["scores"]).items()
     verdicts = [text for name, own in scored for text in _verdict(name, own, baselines[name])]
@@ -73,7 +73,7 @@ def _verdict(output: str | None, scores: Scores, baseline: Scores) -> Iterator[s
         )
 
 
-def _suspicion(found: Mapping[str, Any]) -> str:
+def _suspicion(found: SuspectedLeak) -> str:
     first, *others = found["columns"]
     return (
         f"{_subject(found['output'])} is nearly perfect, and relies most on {quoted(first)}"

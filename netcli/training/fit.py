@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from netcli import progress
 from netcli.arrays import Values
 from netcli.model.blends import unblended
 from netcli.model.members import sharing_frozen
 from netcli.model.model import Model
+from netcli.model.record import TrainingRecord
 from netcli.notices import notify
 from netcli.training.backbone import past_frozen_backbone
 from netcli.training.checkpoint import Checkpoint, Pace, begin
@@ -51,7 +52,7 @@ def fit(
         trained = _trained(run, record_of(prepared, run.outcomes, identity, rows))
         outputs = [each.held_out_outputs for each in run.outcomes]
         result = scored(trained, folds_of(run.shortened, trained.blends, outputs))
-        if not prepared.whole or "discarded_loss" in (record := result.model.training or {}):
+        if not prepared.whole or "discarded_loss" in (record := result.model.record):
             return result
         whole = prepared.whole()._replace(last_epochs=[each.best_epoch for each in run.outcomes])
         refit = _train_members(whole, backbone_outputs, restored[count:], run.states, save, cluster)
@@ -101,7 +102,7 @@ def _train_members(
                 return _Run(prepared, shortened, pool.each(Member.outcome), [], False)
 
 
-def _trained(run: _Run, record: dict[str, Any]) -> Trained:
+def _trained(run: _Run, record: TrainingRecord) -> Trained:
     start, record = run.prepared.model, record | {"interrupted": not run.is_finished}
     pairs = zip(start.members, run.outcomes, strict=True)
     members = sharing_frozen(run.prepared.network, (own | new.tensors for own, new in pairs))

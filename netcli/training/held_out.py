@@ -4,9 +4,8 @@ No row is scored with anything that it helped to choose. The blocks of rows form
 even and the odd, and each half is answered with the epoch and the calibration that the other chose.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from netcli.evaluation.metrics import Scorer, Scores, by_head
 from netcli.evaluation.score_text import SCORE_NAMES
 from netcli.heads import Head
 from netcli.heads.base import Estimates
+from netcli.model.record import TrainingRecord
 from netcli.training.evaluate import Block, Fold, answer, count_rows, named, score, thinned
 from netcli.training.objective import Objective
 
@@ -136,7 +136,7 @@ def _how_far(amount: float, unit: str | None) -> str:
     )
 
 
-def meaning_of_scores(record: Mapping[str, Any]) -> str:
+def meaning_of_scores(record: TrainingRecord) -> str:
     """What the scores of a training record estimate, in a sentence or two."""
     split, settings = record["split"], record["settings"]
     if not record["validation_rows"]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from netcli.model.file import document_of
+from netcli.model.record import TrainingRecord
 from netcli.model.tensor_files import checksum
 from netcli.options import plain
 from netcli.training.checkpoint import Identity
@@ -25,11 +26,11 @@ def identity_of(prepared: Prepared, also: Mapping[str, Any] | None = None) -> tu
 
 def record_of(
     prepared: Prepared, outcomes: Sequence[Outcome], identity: Identity, rows: str
-) -> dict[str, Any]:
-    """All but the scores."""
-    folds, validation = prepared.split.folds, prepared.validation
+) -> TrainingRecord:
+    """Record a finished run that has not been scored yet."""
+    folds, reach, validation = prepared.split.folds, prepared.split.reach, prepared.validation
     # Held-out rows are known to be new only if every earlier run held out the same ones.
-    earlier = (prepared.model.training or {}).get("split")
+    earlier = prepared.model.training["split"] if prepared.model.training else None
     is_clean = not earlier or (earlier["is_clean"] and earlier["digest"] == rows)
     return {
         "rows": len(folds),
@@ -41,24 +42,28 @@ def record_of(
         "unscaled_columns": unscaled_columns(prepared),
         "settings": plain(prepared.settings.as_section()),
         "members": [
-            {"best_epoch": best_epoch, "history": [epoch._asdict() for epoch in history]}
+            {
+                "best_epoch": best_epoch,
+                "history": [{"loss": loss, "validation_loss": other} for loss, other in history],
+            }
             for _, best_epoch, history, _ in outcomes
         ],
         "identity": list(identity),
-        "freeze": prepared.settings.freeze,
+        "freeze": list(prepared.settings.freeze),
         "split": {
             "seed": prepared.split.seed,
             "digest": rows,
             "is_clean": is_clean,
             "by": prepared.split.by,
             "copies": prepared.split.copies,
-            "reach": prepared.split.reach and prepared.split.reach._asdict(),
+            "reach": {"amount": reach.amount, "unit": reach.unit} if reach else None,
             "outliers": prepared.split.outliers,
         },
         "refit": False,
+        "interrupted": False,
     }
 
 
-def with_refit(record: Mapping[str, Any]) -> dict[str, Any]:
+def with_refit(record: TrainingRecord) -> TrainingRecord:
     """Every row has now been trained on, so no later run has rows that are new."""
-    return {**record, "refit": True, "split": record["split"] | {"digest": None}}
+    return record | {"refit": True, "split": record["split"] | {"digest": None}}

@@ -51,7 +51,7 @@ def folds_of(
 def scored(trained: Trained, folds: Sequence[Fold]) -> Evaluation:
     """With its scores in its record, and its earlier weights if training has spoilt them."""
     model, start, prepared = trained.model, trained.prepared.model, trained.shortened
-    record, objective, blends = dict(model.training or {}), prepared.objective, trained.blends
+    record, objective, blends = model.record.copy(), prepared.objective, trained.blends
     if not record["validation_rows"]:
         heads = _balanced(_without_held_out(objective.heads), prepared, blends)
         scores, scorers = score(objective, folds, answer(objective, folds), [heads])

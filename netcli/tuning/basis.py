@@ -15,6 +15,7 @@ from netcli.model.blends import WeightedNet, common_depths, members_in, unblende
 from netcli.model.build import Solution, solve
 from netcli.model.members import sharing_frozen
 from netcli.model.model import Model, Part
+from netcli.model.record import TrainingRecord
 from netcli.options import plain
 from netcli.spec.sections import Spec
 from netcli.training.backbone import past_backbone
@@ -69,7 +70,7 @@ class Basis(NamedTuple):
         return run._replace(model=with_fitted_tensors(model, run.examples, run.split))
 
     def blended(
-        self, prepared: Prepared, nets: Sequence[TrainedNet], record: dict[str, Any]
+        self, prepared: Prepared, nets: Sequence[TrainedNet], record: TrainingRecord
     ) -> Trained:
         """The model that these make. `prepared` is the run before its backbone."""
         runs, parts, members = [self.outline(each.spec) for each in nets], [], list[Tensors]()

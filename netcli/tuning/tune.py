@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from netcli import progress
 from netcli.errors import NetcliError, counted
 from netcli.kernels.threads import limited_to
 from netcli.model.model import Model
+from netcli.model.record import SearchRecord, TrialRecord
 from netcli.notices import notify
 from netcli.options import plain
 from netcli.training.checkpoint import Checkpoint, Identity, Pace, begin
@@ -120,7 +121,7 @@ class _Tuner(NamedTuple):
         first = basis.outline(nets[0].spec)
         run = prepared._replace(model=first.model, settings=first.settings)
         record = record_of(run, trials.outcomes(next(iter(weights))), identity, rows)
-        record |= {"interrupted": False, "search": _record(trials.closed, weights)}
+        record["search"] = _record(trials.closed, weights)
         trained = basis.blended(prepared, nets, record)
         # The halves' blends are to be like the kept one, which the time for a refit may limit.
         most = len(weights) if prepared.whole and math.isfinite(clock.limit) else MOST_NETS
@@ -156,24 +157,29 @@ class _Tuner(NamedTuple):
             )
             for number, weight in weights.items()
         ]
-        trained = basis.blended(whole, nets, with_refit(result.model.training or {}))
+        trained = basis.blended(whole, nets, with_refit(result.model.record))
         return refitted(result, self.prepared, trained)
 
 
 def _interrupted(model: Model) -> Interrupted:
-    return Interrupted(replace(model, training=(model.training or {}) | {"interrupted": True}))
+    return Interrupted(replace(model, training=model.record | {"interrupted": True}))
 
 
-def _record(trials: Sequence[progress.Trial], weights: Weights) -> dict[str, Any]:
+def _trial_record(trial: progress.Trial, weight: float) -> TrialRecord:
+    record = TrialRecord(
+        trial=trial.number, values=trial.values, state=trial.state, loss=trial.loss, weight=weight
+    )
+    return record | {"error": trial.error} if trial.state == "failed" else record
+
+
+def _record(trials: Sequence[progress.Trial], weights: Weights) -> SearchRecord:
     """With no times, which would differ from run to run."""
     best = min((each for each in trials if each.loss is not None), key=lambda each: each.loss or 0)
     return {
         "count": len(trials),
         "best": best.number,
         "trials": [
-            {"trial": each.number, "values": each.values, "state": each.state, "loss": each.loss}
-            | {"weight": weights.get(each.number, 0)}
-            | ({"error": each.error} if each.state == "failed" else {})
+            _trial_record(each, weights.get(each.number, 0))
             for each in trials
             if each.number <= _RECORDED_TRIALS or each.number in (best.number, *weights)
         ],
