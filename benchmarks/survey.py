@@ -28,7 +28,7 @@ from benchmarks.processes import NETCLI, calling, scratch_folder
 from benchmarks.timing import cpu_seconds, duration, print_table
 from benchmarks.workloads import DAYS, FORMATS, KINDS, OUTPUTS
 from netcli.arrays import is_image, is_varying
-from netcli.kernels.threads import PASS
+from netcli.kernels.threads import ELEMENTWISE_COST
 from netcli.model.explain import players_of
 from netcli.model.shapley import coalitions_of
 from netcli.notices import listening
@@ -89,7 +89,7 @@ class Case:
             places = math.prod(node.output[1:]) if is_image(node.output) else 1
             places *= self.kind.steps if is_varying(node.input) else 1
             is_table = "embedding" in node.layer.type  # Its rows are looked up.
-            size = PASS * node.output[-1] if is_table else slot.size
+            size = ELEMENTWISE_COST * node.output[-1] if is_table else slot.size
             total += size * places * (passes if slot.is_trained else 1)
         return total
 

@@ -5,8 +5,7 @@ from pathlib import Path
 import click
 
 from netcli.cli import main
-from netcli.spec.reference import members_of, option_texts
-from netcli.spec.schema import spec_schema
+from netcli.spec.schema import members_of, option_texts, spec_schema
 
 NOTE = "<!-- Written by `make docs`. Edit the source, not this page. -->"
 FAMILIES = {

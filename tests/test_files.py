@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import netcli
-from netcli.system.files import sole_writer
+from netcli.system.files import writer_lock
 from tests.shell import posix_only
 
 pytestmark = posix_only
@@ -18,10 +18,10 @@ TRAIN = "train specs/xor.yaml sample_data/xor.csv --epochs 1"
 # Takes the lock where flock fails with the given error, and dies holding it.
 KILLED = """
 import fcntl, os, pathlib, sys
-from netcli.system.files import sole_writer
+from netcli.system.files import writer_lock
 def flock(*_): raise OSError(int(sys.argv[1]), "no locks")
 if int(sys.argv[1]): fcntl.flock = flock
-with sole_writer(pathlib.Path("xor.safetensors")): os._exit(0)
+with writer_lock(pathlib.Path("xor.safetensors")): os._exit(0)
 """
 
 
@@ -41,7 +41,7 @@ def test_one_run_trains_at_a_time_and_a_killed_one_blocks_none(cli, monkeypatch,
     if error:
         monkeypatch.setattr("fcntl.flock", failing(error))
     Path("latest").symlink_to("xor.safetensors")
-    with sole_writer(Path("latest")):
+    with writer_lock(Path("latest")):
         for _ in range(2):
             assert "another run is training" in cli.error(TRAIN)
     subprocess.run([sys.executable, "-c", KILLED, str(error)], check=True)

@@ -196,7 +196,7 @@ def test_scratch_memory_is_bounded():
     """Unfolded at once, these windows would take 265 MB."""
     bench = Bench(Case([conv(1, 9, padding="same")], [2, 320, 256], None), np.float32)
     tracemalloc.start()
-    with threads.limited_to(2):
+    with threads.thread_limit(2):
         bench.infer(bench.inputs)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

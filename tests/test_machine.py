@@ -11,7 +11,7 @@ import pytest
 from threadpoolctl import ThreadpoolController
 
 import netcli
-from netcli.system import cgroups, machine
+from netcli.system import machine
 from netcli.system.processes import START_METHOD
 from netcli.training.cluster import launched_ranks
 from tests.shell import ROOT
@@ -60,13 +60,13 @@ def test_the_tightest_control_group_counts(tmp_path, name):
     for path, text in files.items():
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(f"{text}\n")
-    assert min(cgroups.memory_limits(tmp_path), default=None) == memory
-    assert min(cgroups.cpu_limits(tmp_path), default=None) == cores
+    assert min(machine.cgroup_memory_limits(tmp_path), default=None) == memory
+    assert min(machine.cgroup_cpu_limits(tmp_path), default=None) == cores
 
 
 def test_control_groups_bound_memory_and_threads(monkeypatch):
-    monkeypatch.setattr(cgroups, "memory_limits", lambda: [900, 500])
-    monkeypatch.setattr(cgroups, "cpu_limits", lambda: [1])
+    monkeypatch.setattr(machine, "cgroup_memory_limits", lambda: [900, 500])
+    monkeypatch.setattr(machine, "cgroup_cpu_limits", lambda: [1])
     monkeypatch.setattr(machine, "_thread_limit", None)
     machine.limit_threads(8)
     assert (machine.memory.__wrapped__(), machine.cores()) == (500, 1)
@@ -113,7 +113,7 @@ def test_the_api_holds_openmp_to_one_thread_in_every_thread_that_computes():
     code = """
 import sklearn, threading, threadpoolctl  # scikit-learn loads an OpenMP library.
 from netcli.system import machine
-from netcli.kernels.threads import in_parallel
+from netcli.kernels.threads import parallel_map
 together = threading.Barrier(2)
 def show(_):
     limits = {each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "openmp"}
@@ -121,7 +121,7 @@ def show(_):
     seen.append(limits)
 seen = []
 with machine.one_blas_thread():
-    in_parallel(show, [0, 1])
+    parallel_map(show, [0, 1])
 print(seen)
 """
     environment = os.environ | {"OMP_NUM_THREADS": "4"}

@@ -103,7 +103,7 @@ def test_no_call_leaves_its_data_open(cli, request):
 
 
 def test_the_lock_keeps_a_second_run_out_and_leaves_nothing(cli):
-    with files.sole_writer(Path("xor.safetensors")):
+    with files.writer_lock(Path("xor.safetensors")):
         assert "another run is training" in cli.error(TRAIN)
     assert not list(Path().glob(".*"))
 

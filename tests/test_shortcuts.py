@@ -14,8 +14,8 @@ from netcli.engine import inference
 from netcli.features.images import Image
 from netcli.features.numbers import Number
 from netcli.features.stored_images import GrowingImages
+from netcli.kernels.lookup import fill_table
 from netcli.kernels.sequences import VaryingAxis
-from netcli.kernels.tables import fill_table
 from netcli.kernels.threads import in_turns
 from netcli.notices import listening, notify
 from tests.report.reading import Page

@@ -125,7 +125,7 @@ def test_tiles_and_threads_change_nothing(case, monkeypatch):
     output, gradients = steps_of(bench.forward()).copy(), bench.gradients(upstream)
     monkeypatch.setattr(sequences, "_TILE", 13)
     monkeypatch.setattr(threads, "WORTH_A_THREAD", 1)
-    with threads.limited_to(3):
+    with threads.thread_limit(3):
         assert_allclose(steps_of(bench.forward()), output, atol=1e-12)
         for name, gradient in bench.gradients(upstream).items():
             assert_allclose(gradient, gradients[name], atol=1e-12)

@@ -21,8 +21,13 @@ from netcli.model.file import model_bytes
 from netcli.model.model import Model
 from netcli.notices import notify
 from netcli.spec.sections import Spec
-from netcli.system.descriptors import descriptor_named
-from netcli.system.files import is_read_only, is_stream, replacing, require_writable
+from netcli.system.files import (
+    atomic_write,
+    descriptor_named,
+    is_read_only,
+    is_stream,
+    require_writable,
+)
 
 Reads = Iterable[Path | None]
 
@@ -59,7 +64,7 @@ class Destination:
                 if existing.read(1):
                     raise self._refusal()
             return
-        with replacing(self.path) as stream:
+        with atomic_write(self.path) as stream:
             yield stream
             self.check()  # The earlier output may have been edited meanwhile.
         if isinstance(self._kind, Stamped) and not is_stream(self.path):
@@ -100,7 +105,7 @@ class ModelDestination(Destination):
     def save(self, model: Model) -> None:
         data = model_bytes(model)
         self.check()  # Again, since training took time.
-        with replacing(self.path) as stream:
+        with atomic_write(self.path) as stream:
             stream.write(data)
             stream.flush()  # A full disk shows here, before the older copy is given up.
             if not is_stream(self.path) and model_origin(self.path) in ("trained", "imported"):
@@ -113,14 +118,14 @@ class ModelDestination(Destination):
     def save_interrupted(self, model: Model) -> Path:
         """Save the best model so far beside the output, and say where."""
         path = self._side_file("interrupted", output_kinds.INTERRUPTED_MODEL)
-        with replacing(path) as stream:
+        with atomic_write(path) as stream:
             stream.write(model_bytes(model))
         return path
 
     def _keep_unless_equal(self, data: bytes) -> None:
         if (earlier := self.path.read_bytes()) != data:
             self.previous = self._side_file("previous", output_kinds.MODEL)
-            with replacing(self.previous, permissions_of=self.path) as stream:
+            with atomic_write(self.previous, permissions_of=self.path) as stream:
                 stream.write(earlier)
 
     def _side_file(self, label: str, kind: OutputKind) -> Path:

@@ -21,7 +21,7 @@ from netcli.data.source import ReadOptions
 from netcli.data.writers import open_writer
 from netcli.errors import NetcliError, quoted
 from netcli.features.images import Image
-from netcli.kernels.threads import PASS
+from netcli.kernels.threads import ELEMENTWISE_COST
 from netcli.layers.attention import Attention
 from netcli.layers.embedding import Embedding
 from netcli.layers.recurrent import Recurrent
@@ -200,7 +200,7 @@ def _most_quick_bytes(model: Model) -> int:
             if isinstance(node.layer, Attention | Recurrent) or is_image(node.input):
                 return 0
             weights = sum(slot.size for slot in part.network.slots_of(node))
-            work = PASS * value_count(node.output)
+            work = ELEMENTWISE_COST * value_count(node.output)
             if not isinstance(node.layer, Embedding):
                 sizes = [size for size in node.input if size > 0] or [1]
                 work += weights * math.prod(sizes) // min(sizes)  # Once for each position.

@@ -31,7 +31,7 @@ from netcli.model.model import Model
 from netcli.options import as_list
 from netcli.spec.sections import Spec
 from netcli.system import machine
-from netcli.system.files import is_stream, sole_writer
+from netcli.system.files import is_stream, writer_lock
 from netcli.training.checkpoint import Checkpoint
 from netcli.training.cluster import ALONE, Cluster
 from netcli.training.evaluate import Evaluation
@@ -148,7 +148,7 @@ class TrainingRun:
     def prepared(self) -> Iterator[Prepared]:
         """The data, read and encoded. Within the block, no other run can write to the output."""
         given, start, table = self.given, self.start, self._validation_table
-        lock = sole_writer(self.checkpoint.output) if self.checkpoint else nullcontext()
+        lock = writer_lock(self.checkpoint.output) if self.checkpoint else nullcontext()
         with closing_files(), machine.one_blas_thread(), lock:
             signature, held_out = signature_for(start, as_list(given.target)), None
             weights = self.settings.get("row_weights")

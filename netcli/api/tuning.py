@@ -13,8 +13,8 @@ from netcli.api.outputs import Destination, require_different
 from netcli.api.training import TrainingArguments, TrainingRun, train
 from netcli.errors import NetcliError
 from netcli.model.model import Model
-from netcli.spec.sections import Spec
-from netcli.spec.writing import concise, to_yaml
+from netcli.spec.sections import Spec, concise
+from netcli.spec.writing import to_yaml
 from netcli.tuning.built_in import built_in_space
 from netcli.tuning.space import Space, written_space
 from netcli.tuning.tune import Limits, fit_blend

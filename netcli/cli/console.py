@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from netcli.errors import printable
-from netcli.system.descriptors import STANDARD_OUTPUT, DescriptorWriter, descriptor_named
+from netcli.system.files import STANDARD_OUTPUT, DescriptorWriter, descriptor_named
 
 
 class _MessageWriter(DescriptorWriter):

@@ -83,12 +83,12 @@ def _list_tensors(tensors: dict[str, tuple[tuple[int, ...], str]], as_json: bool
 
 def _list_pretrained(as_json: bool) -> None:
     from netcli.pretrained.catalogue import published_nets
-    from netcli.system.machine import in_units
+    from netcli.system.machine import format_bytes
 
     nets = published_nets().values()
     if as_json:
         keys = ("name", "description", "size", "licence", "source", "revision")
         show_json([{key: getattr(net, key) for key in keys} for net in nets])
         return
-    rows = [(n.name, n.description, in_units(n.size), n.licence, n.source) for n in nets]
+    rows = [(n.name, n.description, format_bytes(n.size), n.licence, n.source) for n in nets]
     show(table(("name", "reads", "download", "licence", "source"), rows, (0, 1, 3, 4)))

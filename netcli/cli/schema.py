@@ -21,8 +21,7 @@ def command(name: str | None) -> None:
     NAME is a layer, an encoder, a loss or the like, such as conv; a section, such as training; or a
     kind to list, such as layer. Without it, the schema is printed, for use in an editor.
     """
-    from netcli.spec.reference import definitions_named
-    from netcli.spec.schema import spec_schema
+    from netcli.spec.schema import definitions_named, spec_schema
 
     if name is None:
         show_json(spec_schema())
@@ -31,7 +30,7 @@ def command(name: str | None) -> None:
 
 
 def _in_words(definition: "JsonSchema") -> str:
-    from netcli.spec.reference import members_of, option_texts
+    from netcli.spec.schema import members_of, option_texts
 
     if "properties" in definition:
         entries = {}

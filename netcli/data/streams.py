@@ -12,7 +12,7 @@ from typing import IO
 
 from netcli.data.limits import CHUNK_BYTES
 from netcli.errors import NetcliError, temporary_space
-from netcli.system.descriptors import can_seek
+from netcli.system.files import can_seek
 
 Filter = Callable[[Iterator[bytes], str], Iterator[bytes]]
 

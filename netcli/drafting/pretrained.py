@@ -16,7 +16,7 @@ from netcli.drafting.roles import is_unspaced
 from netcli.errors import NetcliError, counted, quoted
 from netcli.features.tokenizer import Tokenizer
 from netcli.pretrained.catalogue import published_net
-from netcli.system.machine import in_units
+from netcli.system.machine import format_bytes
 from netcli.training.initialize import outline
 
 NONE = "none"
@@ -101,7 +101,8 @@ def _read_by(name: str, input: InputDraft, profile: DataProfile) -> list[InputDr
     """A text keeps its bag of words, which learns the words that the net blurs."""
     net = published_net(name)
     notice = (
-        f"The pretrained {name} reads it, frozen. The first train downloads {in_units(net.size)}. "
+        f"The pretrained {name} reads it, frozen. "
+        f"The first train downloads {format_bytes(net.size)}. "
         "To do without, add --pretrained none."
     )
     column, layers = input.columns[0], recipes.after_backbone(profile)

@@ -22,7 +22,7 @@ from netcli.arrays import (
 from netcli.engine.network import Network
 from netcli.engine.runner import Runner, input_values, output_values
 from netcli.errors import ExampleError
-from netcli.kernels.threads import PASS, even_parts, in_parallel, threads_for
+from netcli.kernels.threads import ELEMENTWISE_COST, even_slices, parallel_map, threads_for
 from netcli.layers.attention import Attention
 from netcli.layers.recurrent import Recurrent
 from netcli.progress import raise_if_cancelled
@@ -77,7 +77,7 @@ class Inference:
         self._members, self._tensors_change = members, tensors_change
         self._idle: SimpleQueue[Runner] = SimpleQueue()
         values = (members or 1) * network.values_per_example
-        self._work_per_row = (members or 1) * network.parameters + PASS * values
+        self._work_per_row = (members or 1) * network.parameters + ELEMENTWISE_COST * values
         fitting = max(_VALUES_AT_ONCE // values, _FEWEST_ROWS)
         self._rows = batch_size or min(fitting, _MOST_ROWS)
         self._steps = 2 * fitting
@@ -119,9 +119,9 @@ class Inference:
         threads = threads_for(len(inputs[0]) * self._work_per_row)
         spans = list(self._spans(inputs, threads))
         with machine.one_blas_thread():
-            shares = in_parallel(
+            shares = parallel_map(
                 partial(self._run_each, inputs),
-                [spans[share] for share in even_parts(len(spans), threads)],
+                [spans[share] for share in even_slices(len(spans), threads)],
             )
         return [concatenate(parts) for parts in zip(*itertools.chain(*shares), strict=True)]
 
@@ -152,7 +152,7 @@ class Inference:
             runner = self._idle.get_nowait()
         except Empty:
             runner = self._new_runner()
-            runner.context.tensors_change = self._tensors_change
+            runner.shared.tensors_change = self._tensors_change
         results = [self._run(runner, inputs, rows) for rows in spans]
         self._idle.put(runner)
         return results
@@ -168,6 +168,6 @@ class Inference:
             error.example += rows.start
             raise
         if self._layer is not None:
-            frame = runner.frames[self._layer]
-            results = [input_values(frame) if self._wants_input else output_values(frame)]
+            ctx = runner.contexts[self._layer]
+            results = [input_values(ctx) if self._wants_input else output_values(ctx)]
         return [with_steps(result, steps_of(result).copy()) for result in results]

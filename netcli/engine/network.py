@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from netcli.arrays import Array, Sizes, value_count
 from netcli.errors import NetcliError, listed, quoted, suggestion
-from netcli.kernels.joins import Join
 from netcli.layers.base import Layer, Tensor, Trainable
-from netcli.layers.containers import Chain
+from netcli.layers.containers import Chain, Join
 from netcli.layers.initializers import Initializer
 
 
@@ -40,12 +39,12 @@ class Node(NamedTuple):
             return [step for child in self.children for step in child.steps()]
         return [self]
 
-    def lengths_after(self, lengths: Array) -> Array:
+    def output_lengths(self, lengths: Array) -> Array:
         """Those of the sequences that it gives, for sequences of these lengths."""
         # Branches must agree in length, so the first speaks for all.
         for child in self.children if isinstance(self.layer, Chain) else self.children[:1]:
-            lengths = child.lengths_after(lengths)
-        return self.layer.lengths_after(lengths, self.input)
+            lengths = child.output_lengths(lengths)
+        return self.layer.output_lengths(lengths, self.input)
 
     def first(self, count: int) -> "Node":
         """This chain with only `steps()[:count]`."""
@@ -82,7 +81,7 @@ class Slot(NamedTuple):
     @property
     def is_drawn(self) -> bool:
         """Whether it is a weight, as opposed to a bias or a scale that starts at a constant."""
-        return isinstance(self.tensor.start, Initializer)
+        return isinstance(self.tensor.initializer, Initializer)
 
     @property
     def is_trained(self) -> bool:
@@ -138,7 +137,7 @@ class Network:
     def output_lengths(self, head: int, lengths: Array) -> Array:
         """Those of one head's output sequences, for input sequences of these lengths."""
         for chain in (self.inputs[0], self.main, self.heads[head]):
-            lengths = chain.lengths_after(lengths)
+            lengths = chain.output_lengths(lengths)
         return lengths
 
     def find(self, name: str) -> Node:
@@ -244,8 +243,8 @@ def _slots(node: Node, init: Initializer | None = None) -> list[Slot]:
         return []
     init, slots = layer.init or init, []
     for name, tensor in node.tensors().items():
-        start = init if init and isinstance(tensor.start, Initializer) else tensor.start
-        slots.append(Slot(node, name, tensor._replace(start=start), 1.0))
+        start = init if init and isinstance(tensor.initializer, Initializer) else tensor.initializer
+        slots.append(Slot(node, name, tensor._replace(initializer=start), 1.0))
     slots += [slot for child in node.children for slot in _slots(child, init)]
     if layer.frozen is True:
         slots = [slot._replace(multiplier=0.0) for slot in slots]

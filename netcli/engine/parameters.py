@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 from netcli.arrays import Array
 from netcli.engine.network import Network, Slot
 from netcli.kernels.buffers import LINE_VALUES, aligned_zeros
-from netcli.kernels.products import FactoredGradient
-from netcli.kernels.tables import SparseGradient
+from netcli.kernels.lookup import SparseGradient
+from netcli.kernels.matmul import FactoredGradient
 from netcli.layers.base import Tensor
 from netcli.layers.initializers import Initializer
 
@@ -36,7 +36,7 @@ def initial_tensors(
     """Every tensor: as `given`, or else drawn from a stream that depends on its name alone."""
     tensors = {}
     for name, slot in network.slots.items():
-        start = slot.tensor.start
+        start = slot.tensor.initializer
         if name in given:
             values = given[name]
         elif isinstance(start, Initializer):

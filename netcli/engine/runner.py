@@ -12,10 +12,10 @@ from netcli.engine.folding import fold
 from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Parameters
 from netcli.errors import ExampleError, counted
-from netcli.kernels.frame import NO_OFFSETS, Context, Frame
-from netcli.kernels.joins import combine, part_gradients
-from netcli.kernels.products import FactoredGradient
+from netcli.kernels.context import NO_OFFSETS, Context, SharedState
+from netcli.kernels.matmul import FactoredGradient
 from netcli.layers.base import Container
+from netcli.layers.containers import combine, split_gradient
 
 _WORTH_FACTORING = 2**14
 
@@ -24,7 +24,7 @@ class Runner:
     """One thread's use of a net. What it returns lasts until its next call.
 
     Given `parameters`, it trains: dropout is on, and `backward` fills their gradients.
-    `in_place=False` keeps every layer's output, for `frames` to show, and `may_fuse=False` runs
+    `in_place=False` keeps every layer's output, for `contexts` to show, and `may_fuse=False` runs
     every layer apart. `may_factor` leaves the last large gradients as factors, for the update to
     multiply out. `members` is how many are stacked in the tensors. Runners of the same tensors can
     share what the layers derive from them, in `kept`.
@@ -43,17 +43,17 @@ class Runner:
         members: int = 0,
         kept: dict[str, dict[str, Any]] | None = None,
     ) -> None:
-        self.context = Context(dtype, training=parameters is not None, members=members)
+        self.shared = SharedState(dtype, training=parameters is not None, members=members)
         self._kept = {} if kept is None else kept
-        self.frames: dict[str, Frame] = {}
+        self.contexts: dict[str, Context] = {}
         self._network, self._tensors, self._parameters = network, tensors, parameters
         self._in_place, self._may_fuse, self._may_factor = in_place, may_fuse, may_factor
-        self._inputs = [self._frame(node, False) for node in network.inputs]
-        self._main = self._frame(network.main, any(each.needs_backward for each in self._inputs))
+        self._inputs = [self._context(node, False) for node in network.inputs]
+        self._main = self._context(network.main, any(each.needs_backward for each in self._inputs))
         for chain in self._inputs:
             for first in chain.children[:1]:
                 first.reads_input = True
-        heads = [self._frame(node, self._main.needs_backward) for node in network.heads]
+        heads = [self._context(node, self._main.needs_backward) for node in network.heads]
         if may_fuse and parameters is None:
             for chain in (*self._inputs, self._main, *heads):
                 fold(chain)
@@ -61,41 +61,41 @@ class Runner:
         self._heads = [(position, head) for position, head in enumerate(heads) if head.children]
         self._ends = [head if head.children else self._main for head in heads]
 
-    def _frame(self, node: Node, needs_input_gradient: bool) -> Frame:
-        frame = Frame(node.layer, node.input, node.output, self.context)
-        self.frames.setdefault(node.name, frame)
-        frame.needs_input_gradient = frame.needs_backward = needs_input_gradient
-        self._bind_tensors(node, frame)
+    def _context(self, node: Node, needs_input_gradient: bool) -> Context:
+        ctx = Context(node.layer, node.input, node.output, self.shared)
+        self.contexts.setdefault(node.name, ctx)
+        ctx.needs_input_gradient = ctx.needs_backward = needs_input_gradient
+        self._bind_tensors(node, ctx)
         sequential = isinstance(node.layer, Container) and node.layer.is_sequential
         spared = False
         for child in _fused(node.children) if sequential and self._may_fuse else node.children:
-            inner = self._frame(child, frame.needs_backward if sequential else needs_input_gradient)
+            inner = self._context(child, ctx.needs_backward if sequential else needs_input_gradient)
             inner.may_overwrite_input = spared
-            spared = sequential and self._in_place and child.layer.spares_output
-            frame.needs_backward |= inner.needs_backward
-            frame.children.append(inner)
-        return frame
+            spared = sequential and self._in_place and child.layer.allows_inplace
+            ctx.needs_backward |= inner.needs_backward
+            ctx.children.append(inner)
+        return ctx
 
-    def _bind_tensors(self, node: Node, frame: Frame) -> None:
+    def _bind_tensors(self, node: Node, ctx: Context) -> None:
         slots = self._network.slots_of(node)
-        frame.tensors = {slot.short_name: self._tensors[slot.name] for slot in slots}
-        frame.kept = self._kept.setdefault(node.name, {})
+        ctx.tensors = {slot.short_name: self._tensors[slot.name] for slot in slots}
+        ctx.cache = self._kept.setdefault(node.name, {})
         trained = [slot for slot in slots if slot.is_trained]
         if self._parameters is None or not trained:
             return
-        frame.needs_backward = True
-        frame.updates_statistics = all(slot.multiplier for slot in slots if slot.tensor.statistic)
+        ctx.needs_backward = True
+        ctx.updates_statistics = all(slot.multiplier for slot in slots if slot.tensor.statistic)
         for slot in trained:
             name, key, parameters = slot.name, slot.short_name, self._parameters
             # With no input gradient to follow, nothing overwrites the factors before the update.
-            is_last = slot.tensor.factorable and not frame.needs_input_gradient
+            is_last = slot.tensor.factorable and not ctx.needs_input_gradient
             if slot.tensor.sparse:
-                frame.sparse_gradients[key] = parameters.sparse_gradients[name]
+                ctx.sparse_gradients[key] = parameters.sparse_gradients[name]
             elif self._may_factor and is_last and slot.size >= _WORTH_FACTORING:
                 parameters.factored_gradients[name] = FactoredGradient()
-                frame.factored_gradients[key] = parameters.factored_gradients[name]
+                ctx.factored_gradients[key] = parameters.factored_gradients[name]
             else:
-                frame.gradients[key] = parameters.gradients[name]
+                ctx.gradients[key] = parameters.gradients[name]
 
     def forward(self, inputs: Sequence[Values]) -> list[Values]:
         """Each head's output, to be read only: `backward` needs it, and heads may share one."""
@@ -112,7 +112,7 @@ class Runner:
 
     def forward_stacked(self, inputs: Sequence[Values]) -> list[Values]:
         """A copy of each head's output from every stacked member, as [examples, members, ...]."""
-        members, by_member = self.context.members, self._main.by_member
+        members, by_member = self.shared.members, self._main.by_member
         copies = [
             x[None].repeat(members, 0).reshape(-1, *x.shape[1:]) for x in map(steps_of, inputs)
         ]
@@ -120,8 +120,8 @@ class Runner:
 
     def _join(self, inputs: Sequence[Values]) -> Array:
         join, sizes, buffers = self._network.join, self._main.input_sizes, self._main.buffers
-        for frame, values in zip(self._inputs, inputs, strict=True):
-            _enter(frame, values)
+        for ctx, values in zip(self._inputs, inputs, strict=True):
+            _enter(ctx, values)
         if is_varying(sizes):
             self._require_equal_lengths()
         parts = self._parts()
@@ -132,14 +132,14 @@ class Runner:
     def _parts(self) -> list[Array]:
         """The inputs' results, flattened unless they have the shape of their join."""
         return [
-            frame.y
-            if frame.output_sizes == self._main.input_sizes
-            else frame.y.reshape(-1, math.prod(frame.output_sizes))
-            for frame in self._inputs
+            ctx.y
+            if ctx.output_sizes == self._main.input_sizes
+            else ctx.y.reshape(-1, math.prod(ctx.output_sizes))
+            for ctx in self._inputs
         ]
 
     def _require_equal_lengths(self) -> None:
-        first, *others = (np.diff(frame.output_offsets) for frame in self._inputs)
+        first, *others = (np.diff(ctx.output_offsets) for ctx in self._inputs)
         name, *other_names = (chain.name for chain in self._network.inputs)
         for other, lengths in zip(other_names, others, strict=True):
             for example in np.flatnonzero(lengths != first)[:1]:
@@ -163,10 +163,10 @@ class Runner:
         if len(self._inputs) == 1:
             self._inputs[0].backward(total)
             return
-        shares = part_gradients(self._network.join, total, self._parts(), 1)
-        for frame, share in zip(self._inputs, shares, strict=True):
-            if frame.needs_backward:
-                frame.backward(frame.as_output(share.copy()))
+        shares = split_gradient(self._network.join, total, self._parts(), 1)
+        for ctx, share in zip(self._inputs, shares, strict=True):
+            if ctx.needs_backward:
+                ctx.backward(ctx.as_output(share.copy()))
 
 
 def _fused(steps: Sequence[Node]) -> list[Node]:
@@ -178,15 +178,15 @@ def _fused(steps: Sequence[Node]) -> list[Node]:
     return result
 
 
-def input_values(frame: Frame) -> Values:
-    return Packed(frame.x, frame.offsets) if is_varying(frame.input_sizes) else frame.x
+def input_values(ctx: Context) -> Values:
+    return Packed(ctx.x, ctx.offsets) if is_varying(ctx.input_sizes) else ctx.x
 
 
-def output_values(frame: Frame) -> Values:
-    return Packed(frame.y, frame.output_offsets) if is_varying(frame.output_sizes) else frame.y
+def output_values(ctx: Context) -> Values:
+    return Packed(ctx.y, ctx.output_offsets) if is_varying(ctx.output_sizes) else ctx.y
 
 
-def _enter(frame: Frame, values: Values) -> Array:
+def _enter(ctx: Context, values: Values) -> Array:
     if isinstance(values, Packed):
-        return frame.forward(values.steps, values.offsets)
-    return frame.forward(values, NO_OFFSETS)
+        return ctx.forward(values.steps, values.offsets)
+    return ctx.forward(values, NO_OFFSETS)

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from netcli.arrays import VARYING, Sizes, describe
 from netcli.engine.network import Network, Node, dotted
 from netcli.errors import NetcliError, counted
-from netcli.kernels.joins import Join
 from netcli.layers.base import Container, Layer, Trainable
-from netcli.layers.containers import Chain
+from netcli.layers.containers import Chain, Join
 from netcli.shapes import Origin, Shape, Site
 
 
@@ -36,11 +35,11 @@ class Placement:
         """The layer, with the options that have been inferred."""
         return self.layer.replace(**self.site.inferred) if self.site.inferred else self.layer
 
-    def relate(self) -> None:
-        self.so_far().relate(self.site)
+    def constrain_shapes(self) -> None:
+        self.so_far().constrain_shapes(self.site)
         if self.given and isinstance(layer := self.so_far(), Trainable):
             layer.infer_from(self.given, self.site)
-            self.so_far().relate(self.site)
+            self.so_far().constrain_shapes(self.site)
 
     def tour(self) -> Iterator["Placement"]:
         """All in order, with a container again after its children, so one pass goes through it."""
@@ -120,16 +119,16 @@ class Solver:
     def use_tensors(self, shapes: Mapping[str, Mapping[str, Sizes]]) -> None:
         """Take what is unknown from imported tensors' shapes, keyed by layer and short name."""
         for placement in self.placements:
-            placement.relate()
+            placement.constrain_shapes()
             if not placement.is_solved and not placement.given:
                 placement.given = shapes.get(placement.name, {})
-                placement.relate()
+                placement.constrain_shapes()
 
     def sweep(self) -> None:
         facts = -1
         while facts < (facts := sum(len(shape.facts) for shape in self._shapes)):
             for placement in (*self._tour, *reversed(self._tour)):
-                placement.relate()
+                placement.constrain_shapes()
             self._relate_join()
 
     def _relate_join(self) -> None:
@@ -180,7 +179,7 @@ class Solver:
             for shape in (placement.site.input, placement.site.output):
                 if shape.partial is None and (count := shape.facts.get("count")):
                     shape.fix([count.value], count.origin)
-                placement.relate()
+                placement.constrain_shapes()
 
     def _unknowns(self) -> list[NetcliError]:
         errors = [

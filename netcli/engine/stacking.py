@@ -35,7 +35,7 @@ def _stacks(network: Network) -> bool:
     layers = (slot.node.layer for slot in network.slots.values())
     return (
         network.parameters <= _MOST_PARAMETERS
-        and all(isinstance(layer, Trainable) and layer.stacks for layer in layers)
+        and all(isinstance(layer, Trainable) and layer.supports_stacking for layer in layers)
         and not any(is_varying(node.input) for chain in network.chains for node in chain.walk())
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.evaluation.metrics import log_loss, rows_above
-from netcli.layers.softmax import softmax_rows
+from netcli.layers.activations import softmax_rows
 
 if TYPE_CHECKING:
     from netcli.onnx_graph import Value

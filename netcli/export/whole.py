@@ -20,7 +20,7 @@ from netcli.heads import Head
 from netcli.model.blends import backbone_of_nets, by_network, members_in, mixed, weighted_sum
 from netcli.model.model import Model
 from netcli.onnx_graph import Flow, Graph, Port
-from netcli.system.machine import in_units
+from netcli.system.machine import format_bytes
 
 # A protobuf message holds under 2 GiB. The rest is room for labels and vocabularies.
 MOST_BYTES = 2 * 10**9
@@ -37,8 +37,8 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
     copies += [backbones[each.network].rest for each in members]
     if (size := 4 * sum(slot.size for net in copies for slot in net.slots.values())) > MOST_BYTES:
         raise NetcliError(
-            f"the model's tensors take {in_units(size)}, but one ONNX file holds "
-            f"{in_units(MOST_BYTES)}. Make the net or the ensemble smaller."
+            f"the model's tensors take {format_bytes(size)}, but one ONNX file holds "
+            f"{format_bytes(MOST_BYTES)}. Make the net or the ensemble smaller."
         )
     graph = Graph([_port_name(name, head) for head in model.heads for name in head.port_names()])
     if model.spec.series:

@@ -52,7 +52,7 @@ class WindowTargets(NamedTuple):
         *singles, rest = np.split(steps_of(targets), range(1, 8), axis=1)
         return cls(Anchor(*singles[:4]), *singles[4:], *np.split(rest, 2, axis=1))
 
-    def in_units(self) -> tuple[Array, Array]:
+    def format_bytes(self) -> tuple[Array, Array]:
         """What turns outputs into the units of the loss, and the targets in those units."""
         weights = np.nan_to_num(self.anchor.scale / self.unit)
         return weights, (self.actual - self.anchor.level) / self.unit
@@ -98,7 +98,10 @@ class ForecastHead(Head):
         buffers: Buffers,
         weights: Array | None,
     ) -> tuple[float, Array]:
-        values, (factors, wanted) = steps_of(outputs), WindowTargets.unpacked(targets).in_units()
+        values, (factors, wanted) = (
+            steps_of(outputs),
+            WindowTargets.unpacked(targets).format_bytes(),
+        )
         answers = values.reshape(wanted.shape) * factors
         losses, slopes = self.loss.terms(answers, np.nan_to_num(wanted))
         is_given = ~np.isnan(wanted)

@@ -17,9 +17,8 @@ from netcli.features.plain import Plain, refuse_first
 from netcli.features.remarks import Remarks
 from netcli.kernels.buffers import Buffers
 from netcli.kernels.sequences import Axis, axis_of
-from netcli.layers.activations import sigmoid
+from netcli.layers.activations import sigmoid, softmax_along, softmax_rows
 from netcli.layers.base import Layer
-from netcli.layers.softmax import softmax_along, softmax_rows
 from netcli.optimization.losses import (
     BinaryCrossEntropy,
     ClassLoss,

@@ -46,7 +46,7 @@ from netcli.heads.base import (
 )
 from netcli.heads.labelled import LabelledHead
 from netcli.kernels.buffers import Buffers
-from netcli.layers.softmax import softmax_rows
+from netcli.layers.activations import softmax_rows
 from netcli.optimization.losses import BinaryCrossEntropy, ClassLoss, CrossEntropy, Loss
 from netcli.options import Count, Labels, Schema, option
 from netcli.shapes import Origin, Shape

@@ -46,7 +46,7 @@ from netcli.heads.base import (
 )
 from netcli.heads.classes import ClassDecoder, ClassHead
 from netcli.kernels.buffers import Buffers
-from netcli.layers.softmax import Softmax
+from netcli.layers.activations import Softmax
 from netcli.optimization.losses import Loss
 from netcli.shapes import Origin, Shape
 

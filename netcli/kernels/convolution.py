@@ -9,11 +9,10 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.kernels import winograd
-from netcli.kernels.finishing import Finish
-from netcli.kernels.frame import NO_GRADIENT, Operation
-from netcli.kernels.products import matmul_each
-from netcli.kernels.threads import PASS, in_parallel
-from netcli.kernels.windows import Chunk, WindowGrid, by_offset, copied, shaped
+from netcli.kernels.context import NO_GRADIENT, Operation
+from netcli.kernels.matmul import matmul_each
+from netcli.kernels.threads import ELEMENTWISE_COST, parallel_map
+from netcli.kernels.windows import Chunk, Finish, WindowGrid, by_offset, copied, shaped
 
 
 def product_order(rank: int) -> tuple[int, ...]:
@@ -30,15 +29,15 @@ def convolution(
     grid: WindowGrid, x: Array, filters: Array, operations: Sequence[Operation]
 ) -> Array:
     """The batch `x` convolved with `filters`, and then put through the `operations`."""
-    frame, (groups, _, outputs) = grid.frame, filters.shape
-    y = frame.buffers.get("y", (*grid.shape, groups * outputs))
+    ctx, (groups, _, outputs) = grid.ctx, filters.shape
+    y = ctx.buffers.get("y", (*grid.shape, groups * outputs))
     finish = Finish(operations, grid.shape[2])
     if side := winograd.tile_side(grid, filters):
-        pixels = frame.saved["pixels"] = grid.from_input(x)
-        filters = frame.derived(f"filters {side}", lambda: winograd.transformed(filters, side))
+        pixels = ctx.saved["pixels"] = grid.from_input(x)
+        filters = ctx.derived(f"filters {side}", lambda: winograd.transformed(filters, side))
         winograd.convolve(grid, pixels, side, filters, finish, y)
     else:
-        windows = frame.saved["windows"] = grid.windows(grid.pad(x))
+        windows = ctx.saved["windows"] = grid.windows(grid.pad(x))
         convolve(grid, windows, filters, y, finish)
     return grid.as_batch(y)
 
@@ -47,15 +46,15 @@ def convolution_gradients(
     grid: WindowGrid, gradient: Array, filters: Array, of_filters: Array | None
 ) -> Array:
     """After `convolution`, fill `of_filters` and return the input's gradient, if each is wanted."""
-    frame = grid.frame
+    ctx = grid.ctx
     if side := winograd.tile_side(grid, filters):
-        pixels = frame.saved["pixels"]
-        result = frame.buffers.get("gradient", pixels.shape) if frame.needs_input_gradient else None
+        pixels = ctx.saved["pixels"]
+        result = ctx.buffers.get("gradient", pixels.shape) if ctx.needs_input_gradient else None
         winograd.gradients(grid, pixels, side, filters, gradient, of_filters, result)
         return NO_GRADIENT if result is None else grid.as_batch(result)
     if of_filters is not None:
-        filters_gradient(grid, frame.saved["windows"], gradient, of_filters)
-    return input_gradient(grid, gradient, filters) if frame.needs_input_gradient else NO_GRADIENT
+        filters_gradient(grid, ctx.saved["windows"], gradient, of_filters)
+    return input_gradient(grid, gradient, filters) if ctx.needs_input_gradient else NO_GRADIENT
 
 
 def convolve(
@@ -69,14 +68,16 @@ def convolve(
         if finish:
             finish(out, chunk)
 
-    grid.each_chunk(multiply, outputs + PASS, groups * taps)
+    grid.each_chunk(multiply, outputs + ELEMENTWISE_COST, groups * taps)
 
 
 def filters_gradient(grid: WindowGrid, windows: Array, gradient: Array, out: Array) -> None:
     """windows.T @ gradient."""
     groups, taps, outputs = out.shape
     # Each thread keeps a sum of its own. With any more, adding these up takes the longest.
-    shares = grid.shares(outputs + PASS, most=math.isqrt(math.prod(grid.shape) // PASS))
+    shares = grid.shares(
+        outputs + ELEMENTWISE_COST, most=math.isqrt(math.prod(grid.shape) // ELEMENTWISE_COST)
+    )
     rooms = grid.rooms(shares, groups * taps)
     sums, terms = grid.scratch.get("sums", (2, len(shares), *out.shape))
 
@@ -87,7 +88,7 @@ def filters_gradient(grid: WindowGrid, windows: Array, gradient: Array, out: Arr
             rows = _grouped(gradient[chunk], groups)
             sums[thread] += matmul_each(unfolded.mT, rows, terms[thread])
 
-    in_parallel(accumulate, range(len(shares)))
+    parallel_map(accumulate, range(len(shares)))
     sums.sum(axis=0, out=out)
 
 
@@ -104,7 +105,7 @@ def input_gradient(grid: WindowGrid, gradient: Array, filters: Array) -> Array:
             matmul_each(rows, taps, _grouped(term, groups))
             target += term
 
-    grid.each_chunk(fold, outputs + PASS, grid.channels, overlaps=True)
+    grid.each_chunk(fold, outputs + ELEMENTWISE_COST, grid.channels, overlaps=True)
     return grid.unpad(padded)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli.arrays import Array, Gathered
-from netcli.kernels.products import matmul
+from netcli.kernels.matmul import matmul
 
 _QUERIES_AT_ONCE, _VECTORS_AT_ONCE = 1024, 2048
 _MOST_SEARCHED_EXACTLY = 8192

@@ -16,13 +16,13 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from netcli.arrays import Array, offsets_of, runs
-from netcli.kernels.frame import Frame
-from netcli.kernels.products import sum_rows
+from netcli.kernels.context import Context
+from netcli.kernels.lookup import gather
+from netcli.kernels.matmul import sum_rows
 from netcli.kernels.sequences import step_numbers
-from netcli.kernels.tables import gather
-from netcli.kernels.threads import Job, only_once, threads_for, with_helpers
+from netcli.kernels.threads import Job, run_once, run_producers, threads_for
 
-TENSORS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+TENSOR_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 # Each period has gradients of its own for the tensors, which must be added up.
 _MOST_PERIODS = 8
 _PERIOD_ROWS, _PERIOD_WORK = 64, 8_000_000  # The least for efficient products on another thread.
@@ -51,15 +51,15 @@ def time_major(offsets: Array) -> tuple[tuple[Array, Array], Array]:
 
 
 class RecurrentCell:
-    """Holds no arrays of its own: what `forward` leaves for `backward` is in the frame."""
+    """Holds no arrays of its own: what `forward` leaves for `backward` is in the ctx."""
 
     # Each gate's sum is scaled by its factor, by way of the weights, to be ready for `exp`.
     gate_factors: ClassVar[tuple[int, ...]]
 
-    def __init__(self, frame: Frame, direction: str) -> None:
-        self.tensors = {name: frame.tensors[name + direction] for name in TENSORS}
-        self.direction, self._frame, self.gate_count = direction, frame, len(self.gate_factors)
-        self.order, self._bounds = frame.saved[direction], frame.saved["bounds"]
+    def __init__(self, ctx: Context, direction: str) -> None:
+        self.tensors = {name: ctx.tensors[name + direction] for name in TENSOR_NAMES}
+        self.direction, self._ctx, self.gate_count = direction, ctx, len(self.gate_factors)
+        self.order, self._bounds = ctx.saved[direction], ctx.saved["bounds"]
         self.rows, self.size = len(self.order), self.tensors["weight_hh"].shape[1]
         self.widest = int(self._bounds[:2][-1])  # The number of sequences that have a step.
         self.gates = self.buffer("gates", self.gate_count, self.rows, self.size)
@@ -69,7 +69,7 @@ class RecurrentCell:
         self.periods = self._periods()
 
     def buffer(self, name: str, *shape: int) -> Array:
-        return self._frame.buffers.get(name + self.direction, shape)
+        return self._ctx.buffers.get(name + self.direction, shape)
 
     def states(self, name: str) -> Array:
         """A state for each row, and after them the zeros from which every sequence starts."""
@@ -114,7 +114,7 @@ class RecurrentCell:
 
     def forward(self, x: Array) -> Iterator[Job]:
         """Fill `hidden`, from the batch's rows in their own order."""
-        of_input, of_state, biases = self._frame.derived(self.direction, self.scaled_tensors)
+        of_input, of_state, biases = self._ctx.derived(self.direction, self.scaled_tensors)
 
         def project(rows: slice) -> None:
             """Start the gates with the input's share."""
@@ -122,13 +122,13 @@ class RecurrentCell:
             np.matmul(gather(x, self.order[rows], self.x[rows]), of_input, gates)
             gates += biases
 
-        projections = [only_once(partial(project, period.rows)) for period in self.periods]
+        projections = [run_once(partial(project, period.rows)) for period in self.periods]
         yield from projections[1:]
         for period, projection in zip(self.periods, projections, strict=True):
             projection()
             with np.errstate(over="ignore"):
                 self.steps_forward(period.times, of_state)
-            if self._frame.needs_backward:
+            if self._ctx.needs_backward:
                 yield partial(self.find_slopes, period.rows)
 
     def backward(self, gradient: Array, needs_input_gradient: bool) -> Iterator[Job]:
@@ -166,12 +166,12 @@ class RecurrentCell:
         return {
             name: self.buffer(f"terms of {name}", len(self.periods), *tensor.shape)
             for name, tensor in self.tensors.items()
-            if name + self.direction in self._frame.gradients
+            if name + self.direction in self._ctx.gradients
         }
 
     def set_gradients(self) -> None:
         for name, terms in self._terms().items():
-            terms.sum(axis=0, out=self._frame.gradients[name + self.direction])
+            terms.sum(axis=0, out=self._ctx.gradients[name + self.direction])
 
     def steps_forward(self, times: TimeSlices, weights: Array) -> None:
         """Fill `hidden`, where the gates have the input's share."""
@@ -194,8 +194,8 @@ class LstmCell(RecurrentCell):
 
     gate_factors = (-1, -1, -2, -1)  # Input, forget, candidate, output.
 
-    def __init__(self, frame: Frame, direction: str) -> None:
-        super().__init__(frame, direction)
+    def __init__(self, ctx: Context, direction: str) -> None:
+        super().__init__(ctx, direction)
         self.cells = self.states("cells")
         self.squashed, self.kept = self.buffer("squashed", 2, self.rows, self.size)
 
@@ -311,7 +311,7 @@ def recur(cells: list[RecurrentCell], passes: list[Iterator[Job]]) -> None:
     """Make each direction's pass, side by side if a single step is worth the threads."""
     step = sum(cell.widest * cell.tensors["weight_hh"].size for cell in cells)
     sources = passes if threads_for(step) > 1 else [itertools.chain(*passes)]
-    with_helpers(sources, min(threads_for(sum(cell.work for cell in cells)), _MOST_PERIODS))
+    run_producers(sources, min(threads_for(sum(cell.work for cell in cells)), _MOST_PERIODS))
 
 
 def _sigmoid_of_negative(x: Array, out: Array) -> Array:

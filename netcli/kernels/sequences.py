@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli.arrays import Array, Sizes, is_varying, offsets_of, runs
-from netcli.kernels.threads import PASS, even_parts, in_parallel, threads_for
+from netcli.kernels.threads import ELEMENTWISE_COST, even_slices, parallel_map, threads_for
 
 _TILE = 2**16  # The most attention weights of one head at once: few enough to stay in cache.
 _WIDE_STEP = 64  # Values.
@@ -119,7 +119,7 @@ def each_tile(function: Callable[[Tile], None], lengths: Array, heads: int, feat
     for length, start, stop in zip(distinct.tolist(), bounds, bounds[1:], strict=False):
         size = max(_TILE // length**2, 1) * length
         groups += [(slice(row, min(row + size, stop)), length) for row in range(start, stop, size)]
-    threads = threads_for(int(lengths @ lengths) * (features + heads * PASS))
+    threads = threads_for(int(lengths @ lengths) * (features + heads * ELEMENTWISE_COST))
     stride = max(min(threads // heads, len(groups)), 1)
 
     def cover(share: tuple[int, slice]) -> None:
@@ -128,4 +128,4 @@ def each_tile(function: Callable[[Tile], None], lengths: Array, heads: int, feat
             for query in range(0, length, queries):
                 function(Tile(rows, length, slice(query, query + queries), share[1]))
 
-    in_parallel(cover, list(itertools.product(range(stride), even_parts(heads, threads))))
+    parallel_map(cover, list(itertools.product(range(stride), even_slices(heads, threads))))

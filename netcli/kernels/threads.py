@@ -28,9 +28,9 @@ Outbox = SimpleQueue[BaseException | None]
 Inbox = SimpleQueue[tuple[Callable[[], None], Outbox]]
 
 # Waking a thread takes some 30 µs, so each must get well over that much work. Work is counted in
-# multiply-adds of a matrix product, and one pass over one value in memory is worth PASS of them.
+# multiply-adds of a matrix product, and an elementwise operation costs ELEMENTWISE_COST a value.
 WORTH_A_THREAD = 4_000_000
-PASS = 10
+ELEMENTWISE_COST = 10
 # The calling thread takes this much extra, to finish last: it too would be slow to wake.
 _HEAD_START = 2_700_000
 _BLOCK_VALUES = 2**17  # Few enough to stay in cache.
@@ -40,7 +40,7 @@ _limit: contextvars.ContextVar[int | None] = contextvars.ContextVar("thread limi
 
 
 @contextmanager
-def limited_to(threads: int) -> Iterator[None]:
+def thread_limit(threads: int) -> Iterator[None]:
     token = _limit.set(threads)
     try:
         yield
@@ -59,23 +59,23 @@ def threads_for(work: int) -> int:
     return min(_limit.get() or machine.cores(), math.isqrt(2 * work // WORTH_A_THREAD))
 
 
-def even_parts(length: int, count: int) -> list[slice]:
+def even_slices(length: int, count: int) -> list[slice]:
     """range(length) in `count` parts, or fewer if it is too short."""
     count = max(min(count, length), 1)
     return [slice(length * part // count, length * (part + 1) // count) for part in range(count)]
 
 
-def split(function: Callable[[slice], Result], length: int, work: int) -> list[Result]:
+def parallel_slices(function: Callable[[slice], Result], length: int, work: int) -> list[Result]:
     """The results of `function` on parts of range(length), as many as `work` is worth."""
     parts = min(threads_for(work), length)
     if parts < 2:
         return [function(slice(0, length))]
     lead = min(length * _HEAD_START // work, length - parts)
     bounds = [0, *(lead + (length - lead) * (part + 1) // parts for part in range(parts))]
-    return in_parallel(function, list(map(slice, bounds, bounds[1:])))
+    return parallel_map(function, list(map(slice, bounds, bounds[1:])))
 
 
-def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """The results of `function` on each item, each on a thread that starts no others.
 
     NumPy releases the interpreter lock inside its loops, so they do run side by side.
@@ -109,7 +109,7 @@ def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> li
     return [results[index] for index in range(len(items))]
 
 
-def with_helpers(sources: Sequence[Iterable[Job]], threads: int) -> None:
+def run_producers(sources: Sequence[Iterable[Job]], threads: int) -> None:
     """Go through each source on a thread, while the other threads do the jobs that it yields.
 
     Which thread does a job is a matter of timing, so no two jobs may write to the same place.
@@ -128,7 +128,7 @@ def with_helpers(sources: Sequence[Iterable[Job]], threads: int) -> None:
         while job := queue.get():
             job()
 
-    in_parallel(serve, range(max(threads, len(sources))))
+    parallel_map(serve, range(max(threads, len(sources))))
 
 
 def in_turns(
@@ -147,7 +147,7 @@ def in_turns(
             made = [] if is_over.is_set() else list(itertools.islice(items, 1))
         finally:
             own.set()
-        with limited_to(1):
+        with thread_limit(1):
             return list(map(function, made))
 
     is_over, turn, tasks = threading.Event(), threading.Event(), list[Future[list[Result]]]()
@@ -165,7 +165,7 @@ def in_turns(
             is_over.set()
 
 
-def only_once(job: Job) -> Job:
+def run_once(job: Job) -> Job:
     """The first thread to call it does the job. Any other waits until that is done."""
     lock, waiting = threading.Lock(), [job]
 
@@ -213,8 +213,10 @@ def _in_several_blocks(
     def work(some: slice) -> list[Result]:
         return [function(*(array[rows] for array in arrays)) for rows in blocks[some]]
 
-    blocks = even_parts(len(arrays[0]), arrays[0].size // size)
-    return list(itertools.chain(*split(work, len(blocks), 3 * PASS * arrays[0].size)))
+    blocks = even_slices(len(arrays[0]), arrays[0].size // size)
+    return list(
+        itertools.chain(*parallel_slices(work, len(blocks), 3 * ELEMENTWISE_COST * arrays[0].size))
+    )
 
 
 def by_channel(function: Callable[..., Any], matrices: Sequence[Array], *vectors: Array) -> Any:

@@ -13,8 +13,8 @@ import numpy as np
 
 from netcli.arrays import Array, Sizes, offsets_of, runs
 from netcli.kernels.buffers import Buffers
-from netcli.kernels.frame import Frame
-from netcli.kernels.threads import even_parts, in_blocks, in_parallel, threads_for
+from netcli.kernels.context import Context, Operation
+from netcli.kernels.threads import even_slices, in_blocks, parallel_map, threads_for
 
 # A chunk's windows should stay in cache, yet give a matrix product enough rows to be efficient.
 _USUAL_PIXELS, _FEWEST_PIXELS = 512, 128
@@ -26,7 +26,7 @@ _WORTH_A_VIEW = 2**15  # In values.
 Length = TypeVar("Length", int, Array)
 
 
-class Slide(NamedTuple):
+class AxisWindow(NamedTuple):
     """How a window moves along one axis, which is padded `before` and `after`."""
 
     kernel: int = 1
@@ -64,9 +64,9 @@ class Chunk(NamedTuple):
 class WindowGrid:
     """A batch of images, or of fixed sequences, which are images one pixel wide."""
 
-    def __init__(self, slides: Sequence[Slide], frame: Frame) -> None:
-        self.frame, self.scratch, self._is_image = frame, frame.scratch, len(slides) == 2
-        self.slides = self._down, self._across = (*slides, Slide())[:2]
+    def __init__(self, slides: Sequence[AxisWindow], ctx: Context) -> None:
+        self.ctx, self.scratch, self._is_image = ctx, ctx.scratch, len(slides) == 2
+        self.axis_windows = self._down, self._across = (*slides, AxisWindow())[:2]
         examples, height, width, self.channels = self._input_shape()
         self._padded = (examples, self._down.padded(height), self._across.padded(width))
         self._inside = np.s_[
@@ -78,7 +78,7 @@ class WindowGrid:
         self.area = math.prod(self.kernel)
 
     def _input_shape(self) -> Sizes:
-        return self._as_grid(self.frame.x).shape
+        return self._as_grid(self.ctx.x).shape
 
     def _as_grid(self, batch: Array) -> Array:
         return batch.transpose(0, 2, 3, 1) if self._is_image else batch[:, :, None]
@@ -87,7 +87,7 @@ class WindowGrid:
         return self._storage().get(name, (*self._padded, self.channels))
 
     def _storage(self) -> Buffers:
-        return self.frame.buffers if self.frame.needs_backward else self.scratch
+        return self.ctx.buffers if self.ctx.needs_backward else self.scratch
 
     def from_input(self, x: Array) -> Array:
         """The input as a contiguous grid, with no padding."""
@@ -96,7 +96,7 @@ class WindowGrid:
     def pad(self, x: Array, fill: float = 0.0) -> Array:
         """The input as a contiguous grid, with its padding."""
         grid, (rows, columns) = self._as_grid(x), self._inside
-        is_ready = grid.flags.c_contiguous and grid.dtype == self.frame.buffers.dtype
+        is_ready = grid.flags.c_contiguous and grid.dtype == self.ctx.buffers.dtype
         if is_ready and grid.shape[:3] == self._padded:
             return grid
         padded = self._padded_buffer("padded")
@@ -116,7 +116,7 @@ class WindowGrid:
         return padded
 
     def unpad(self, padded: Array) -> Array:
-        return self.as_batch(_contiguous(padded[:, *self._inside], self.frame.buffers))
+        return self.as_batch(_contiguous(padded[:, *self._inside], self.ctx.buffers))
 
     def as_batch(self, grid: Array) -> Array:
         return grid.transpose(0, 3, 1, 2) if self._is_image else grid[:, :, 0]
@@ -138,7 +138,7 @@ class WindowGrid:
 
     def fold(self, terms: Array, windows: Array) -> None:
         """Add `terms`, which are [*kernel, *pixels, channels], to windows that start at zero."""
-        if all(slide.stride >= slide.span for slide in self.slides):
+        if all(slide.stride >= slide.span for slide in self.axis_windows):
             copy_runs(windows.transpose(3, 4, 0, 1, 2, 5), terms)
             return
         for target, term in zip(by_offset(windows), itertools.chain(*terms), strict=True):
@@ -155,7 +155,7 @@ class WindowGrid:
 
         shares = self.shares(cost, overlaps=overlaps)
         rooms = self.rooms(shares, room)
-        in_parallel(run, range(len(shares)))
+        parallel_map(run, range(len(shares)))
 
     def shares(self, cost: int, *, most: int = 0, overlaps: bool = False) -> list[list[Chunk]]:
         """The outputs in chunks, dealt out to threads. `cost` is the work per value in a window.
@@ -182,18 +182,18 @@ class PackedGrid(WindowGrid):
     Each starts at a multiple of the stride. Windows that straddle two are computed, then dropped.
     """
 
-    def __init__(self, slides: Sequence[Slide], frame: Frame) -> None:
-        slide, lengths = slides[0], np.diff(frame.offsets)
+    def __init__(self, slides: Sequence[AxisWindow], ctx: Context) -> None:
+        slide, lengths = slides[0], np.diff(ctx.offsets)
         starts = offsets_of(-(-slide.padded(lengths) // slide.stride))  # Counted in strides.
         self._length = int(starts[-1]) * slide.stride + slide.span
-        super().__init__([slide._replace(before=0, after=0)], frame)
+        super().__init__([slide._replace(before=0, after=0)], ctx)
         stops = np.maximum(slide.stops(lengths), 0) * (lengths > 0)
-        frame.output_offsets = offsets_of(stops)
-        self._steps = runs(starts[:-1] * slide.stride + slide.before, frame.offsets)
-        self._kept = runs(starts[:-1], frame.output_offsets)
+        ctx.output_offsets = offsets_of(stops)
+        self._steps = runs(starts[:-1] * slide.stride + slide.before, ctx.offsets)
+        self._kept = runs(starts[:-1], ctx.output_offsets)
 
     def _input_shape(self) -> Sizes:
-        return (1, self._length, 1, self.frame.input_sizes[-1])
+        return (1, self._length, 1, self.ctx.input_sizes[-1])
 
     def pad(self, x: Array, fill: float = 0.0) -> Array:
         padded = self._padded_buffer("padded")
@@ -234,13 +234,13 @@ def dealt(
 ) -> list[list[Chunk]]:
     """For each thread, its share of about `pieces` chunks. An example has `bands` of `rows`."""
     pieces = threads * math.ceil(pieces / threads)
-    parts = even_parts(bands, math.ceil(pieces / max(examples, 1)))
+    parts = even_slices(bands, math.ceil(pieces / max(examples, 1)))
     spans = [slice(part.start * rows, part.stop * rows) for part in parts]
-    jobs = [[Chunk(some, span) for span in spans] for some in even_parts(examples, pieces)]
+    jobs = [[Chunk(some, span) for span in spans] for some in even_slices(examples, pieces)]
     if not whole_examples:
         jobs = [[chunk] for job in jobs for chunk in job]
     # The last parts are the largest, and the first thread is the first to start.
-    return [list(itertools.chain(*jobs[part])) for part in even_parts(len(jobs), threads)][::-1]
+    return [list(itertools.chain(*jobs[part])) for part in even_slices(len(jobs), threads)][::-1]
 
 
 def _contiguous(grid: Array, buffers: Buffers, name: str = "grid") -> Array:
@@ -291,3 +291,18 @@ def copy_runs(target: Array, source: Array) -> None:
         shape = (*source.shape[:axis], size // source.itemsize)
         target, source = (each.reshape(shape).view(f"V{size}") for each in (target, source))
     target[...] = source
+
+
+class Finish:
+    def __init__(self, operations: Sequence[Operation], width: int) -> None:
+        self._operations = [(function, _spread(operand, width)) for function, operand in operations]
+
+    def __call__(self, grid: Array, chunk: Chunk) -> None:
+        part = grid[chunk]
+        for function, operand in self._operations:
+            function(part, operand[chunk] if operand.ndim == grid.ndim else operand, out=part)
+
+
+def _spread(operand: Array, width: int) -> Array:
+    """A batch as a grid. A vector is repeated for a row of pixels: NumPy is slow on short rows."""
+    return operand[None].repeat(width, 0) if operand.ndim == 1 else operand.transpose(0, 2, 3, 1)

@@ -14,11 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli.arrays import Array, Sizes
-from netcli.kernels.finishing import Finish
-from netcli.kernels.products import matmul, matmul_each
-from netcli.kernels.tables import gather
-from netcli.kernels.threads import PASS, in_parallel
-from netcli.kernels.windows import Chunk, WindowGrid, dealt, shaped, threads_for_chunks
+from netcli.kernels.lookup import gather
+from netcli.kernels.matmul import matmul, matmul_each
+from netcli.kernels.threads import ELEMENTWISE_COST, parallel_map
+from netcli.kernels.windows import Chunk, Finish, WindowGrid, dealt, shaped, threads_for_chunks
 
 # For each side of a tile, the points of interpolation, besides infinity. In float32, these for 4
 # round half as much as the usual 0, ±1 and ±2, and four times as much as a plain convolution.
@@ -56,7 +55,7 @@ def tile_side(grid: WindowGrid, filters: Array) -> int:
     and no answer depends on the calls before it.
     """
     groups, _, outputs = filters.shape
-    if groups > 1 or any(slide[:3] != (3, 1, 1) for slide in grid.slides):
+    if groups > 1 or any(slide[:3] != (3, 1, 1) for slide in grid.axis_windows):
         return 0
     return _cheapest_side(grid.shape, grid.channels, outputs)
 
@@ -64,7 +63,9 @@ def tile_side(grid: WindowGrid, filters: Array) -> int:
 @lru_cache(256)
 def _cheapest_side(shape: Sizes, inputs: int, outputs: int) -> int:
     weights = 9 * inputs * outputs
-    work = {0: math.prod(shape) * (weights + 9 * inputs * PASS) + weights * PASS}
+    work = {
+        0: math.prod(shape) * (weights + 9 * inputs * ELEMENTWISE_COST) + weights * ELEMENTWISE_COST
+    }
     for side in _POINTS:
         tiles, weights = math.prod(_in_tiles(shape, side)), (side + 2) ** 2 * inputs * outputs
         work[side] = tiles * _tile_work(side, inputs, outputs) + weights * _WEIGHT_WORK + _CALL_WORK
@@ -73,7 +74,7 @@ def _cheapest_side(shape: Sizes, inputs: int, outputs: int) -> int:
 
 def _tile_work(side: int, inputs: int, outputs: int) -> int:
     points = (side + 2) ** 2
-    transforming = (points * inputs + side**2 * outputs) * (points + 2 * PASS)
+    transforming = (points * inputs + side**2 * outputs) * (points + 2 * ELEMENTWISE_COST)
     return points * inputs * outputs + transforming
 
 
@@ -97,7 +98,7 @@ def convolve(
     grid: WindowGrid, x: Array, side: int, filters: Array, finish: Finish, out: Array
 ) -> None:
     """For a contiguous grid `x`, with no padding, and `transformed` filters."""
-    tiling = _Tiling(grid, side, x, out, [slide.before for slide in grid.slides])
+    tiling = _Tiling(grid, side, x, out, [slide.before for slide in grid.axis_windows])
 
     def run(thread: int) -> None:
         rooms = tiling.rooms[thread]
@@ -105,7 +106,7 @@ def convolve(
             tiling.write(chunk, tiling.read(chunk, rooms), filters, out, rooms)
             finish(out, chunk)
 
-    in_parallel(run, range(len(tiling.shares)))
+    parallel_map(run, range(len(tiling.shares)))
 
 
 def gradients(
@@ -122,7 +123,7 @@ def gradients(
     The input's is a convolution of `gradient` with the filters turned around. The filters' is that
     of the product of this convolution with `x`. So both start from the same transformed tiles.
     """
-    before = [2 - slide.before for slide in grid.slides]
+    before = [2 - slide.before for slide in grid.axis_windows]
     tiling = _Tiling(grid, side, gradient, x, before, sums=True)
     turned = np.ascontiguousarray(tiling.transforms.filters[:, ::-1])
     back = _transformed(filters, turned).mT
@@ -140,7 +141,7 @@ def gradients(
             if of_input is not None:
                 tiling.write(chunk, tiles, back, of_input, rooms)
 
-    in_parallel(run, range(len(tiling.shares)))
+    parallel_map(run, range(len(tiling.shares)))
     if of_filters is not None:
         for other in sums[1:]:
             sums[0] += other
@@ -169,7 +170,7 @@ class _Tiling:
         examples, down, self._across = _in_tiles(target.shape, side)
         tiles, channels = examples * down * self._across, (source.shape[3], target.shape[3])
         # Where each thread `sums` on its own, adding up more sums would take the longest.
-        most = min(tiles // _FEWEST_TILES, math.isqrt(tiles // PASS) if sums else tiles)
+        most = min(tiles // _FEWEST_TILES, math.isqrt(tiles // ELEMENTWISE_COST) if sums else tiles)
         threads = threads_for_chunks(tiles, _USUAL_TILES, _tile_work(side, *channels), most)
         width = (side + 2) ** 2 * max(channels)
         values = min(max(_USUAL_TILES * width, _FEWEST_VALUES), _MOST_VALUES)

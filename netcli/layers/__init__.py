@@ -4,23 +4,18 @@
 from netcli.layers import (  # noqa: F401
     activations,
     attention,
-    augment,
     autoregression,
     containers,
     convolution,
-    dropout,
     embedding,
-    ends,
     linear,
     normalization,
     numeric_embedding,
     pooling,
-    positions,
     recurrent,
-    reductions,
+    regularization,
     reshaping,
     resizing,
-    softmax,
 )
 from netcli.layers.base import Layer
 

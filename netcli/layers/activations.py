@@ -5,11 +5,13 @@ import math
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.kernels.frame import Frame, Operation
+from netcli.kernels.context import Context, Operation
 from netcli.kernels.recurrence import tanh_slope
+from netcli.kernels.sequences import Axis, axis_of
 from netcli.kernels.threads import in_blocks
 from netcli.layers.base import Layer
 from netcli.options import NonNegative, Positive, option
+from netcli.shapes import Site
 
 # NumPy has no erf, and its exp is slow. P(Z > x) is polynomial(x) ** -16 to within 1.5e-7
 # (Abramowitz and Stegun, 26.2.19, with its factor of a half brought inside).
@@ -31,19 +33,19 @@ def sigmoid(x: Array, out: Array) -> Array:
 class Relu(Layer, type="relu"):
     """max(x, 0)."""
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        y = frame.output_like(x)
-        zeros = frame.saved["zeros"] = frame.context.zeros.like("zeros", x)
+    def forward(self, x: Array, ctx: Context) -> Array:
+        y = ctx.output_like(x)
+        zeros = ctx.saved["zeros"] = ctx.shared.zeros.like("zeros", x)
         in_blocks(_rectify, x, zeros, y)
         return y
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        in_blocks(_keep_where_above, gradient, frame.y, frame.saved["zeros"])
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        in_blocks(_keep_where_above, gradient, ctx.y, ctx.saved["zeros"])
         return gradient
 
-    def operations(self, frame: Frame) -> list[Operation]:
+    def operations(self, ctx: Context) -> list[Operation]:
         """`forward`, to fold into a convolution."""
-        return [(np.maximum, frame.context.zeros.get("zeros", frame.input_sizes[:1]))]
+        return [(np.maximum, ctx.shared.zeros.get("zeros", ctx.input_sizes[:1]))]
 
 
 def _rectify(x: Array, zeros: Array, y: Array) -> None:
@@ -59,15 +61,15 @@ class LeakyRelu(Layer, type="leaky_relu"):
 
     slope: NonNegative = option("The slope below 0.", default=0.01)
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        slopes = frame.saved["slopes"] = np.greater(x, 0, frame.buffers.like("slopes", x))
+    def forward(self, x: Array, ctx: Context) -> Array:
+        slopes = ctx.saved["slopes"] = np.greater(x, 0, ctx.buffers.like("slopes", x))
         slopes *= 1 - self.slope
         slopes += self.slope
-        y: Array = np.multiply(x, slopes, frame.output_like(x))
+        y: Array = np.multiply(x, slopes, ctx.output_like(x))
         return y
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        gradient *= frame.saved["slopes"]
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        gradient *= ctx.saved["slopes"]
         return gradient
 
 
@@ -76,69 +78,69 @@ class Elu(Layer, type="elu"):
 
     alpha: Positive = option("The limit far below 0 is -alpha.", default=1.0)
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        below = np.minimum(x, 0, out=frame.scratch.like("values", x))
+    def forward(self, x: Array, ctx: Context) -> Array:
+        below = np.minimum(x, 0, out=ctx.scratch.like("values", x))
         np.expm1(below, below)
         below *= self.alpha
-        y: Array = np.maximum(x, 0, out=frame.output_like(x))
+        y: Array = np.maximum(x, 0, out=ctx.output_like(x))
         y += below
         return y
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        gradient *= np.where(frame.y > 0, 1, frame.y + self.alpha)
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        gradient *= np.where(ctx.y > 0, 1, ctx.y + self.alpha)
         return gradient
 
 
 class Sigmoid(Layer, type="sigmoid"):
     """1 / (1 + exp(-x))."""
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        return sigmoid(x, frame.output_like(x))
+    def forward(self, x: Array, ctx: Context) -> Array:
+        return sigmoid(x, ctx.output_like(x))
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        gradient *= frame.y
-        gradient *= np.subtract(1, frame.y, frame.scratch.like("values", frame.y))
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        gradient *= ctx.y
+        gradient *= np.subtract(1, ctx.y, ctx.scratch.like("values", ctx.y))
         return gradient
 
 
 class Tanh(Layer, type="tanh"):
     """The hyperbolic tangent."""
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        y: Array = np.tanh(x, frame.output_like(x))
+    def forward(self, x: Array, ctx: Context) -> Array:
+        y: Array = np.tanh(x, ctx.output_like(x))
         return y
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        gradient *= tanh_slope(frame.y, frame.scratch.like("values", frame.y))
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        gradient *= tanh_slope(ctx.y, ctx.scratch.like("values", ctx.y))
         return gradient
 
 
 class Softplus(Layer, type="softplus"):
     """log(1 + exp(x)), which is always above 0."""
 
-    def forward(self, x: Array, frame: Frame) -> Array:
+    def forward(self, x: Array, ctx: Context) -> Array:
         excess = np.log1p(np.exp(-np.abs(x)))  # In this form nothing overflows.
-        y: Array = np.maximum(x, 0, out=frame.output_like(x))
+        y: Array = np.maximum(x, 0, out=ctx.output_like(x))
         y += excess
         return y
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        gradient *= -np.expm1(-frame.y)
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        gradient *= -np.expm1(-ctx.y)
         return gradient
 
 
 class Silu(Layer, type="silu"):
     """x * sigmoid(x)."""
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        gate = frame.saved["gate"] = sigmoid(x, frame.buffers.like("gate", x))
-        y: Array = np.multiply(x, gate, frame.output_like(x))
+    def forward(self, x: Array, ctx: Context) -> Array:
+        gate = ctx.saved["gate"] = sigmoid(x, ctx.buffers.like("gate", x))
+        y: Array = np.multiply(x, gate, ctx.output_like(x))
         return y
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        gate = frame.saved["gate"]
-        slopes = np.subtract(1, gate, frame.scratch.like("values", gate))
-        slopes *= frame.y
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        gate = ctx.saved["gate"]
+        slopes = np.subtract(1, gate, ctx.scratch.like("values", gate))
+        slopes *= ctx.y
         slopes += gate  # gate + y * (1 - gate)
         gradient *= slopes
         return gradient
@@ -147,13 +149,13 @@ class Silu(Layer, type="silu"):
 class Gelu(Layer, type="gelu"):
     """x times the normal distribution function of x (not the tanh approximation)."""
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        y = frame.buffers.like("y", x) if frame.needs_backward else frame.output_like(x)
-        in_blocks(_gelu, x, frame.context.zeros.like("zeros", x), y, size=_GELU_BLOCK)
+    def forward(self, x: Array, ctx: Context) -> Array:
+        y = ctx.buffers.like("y", x) if ctx.needs_backward else ctx.output_like(x)
+        in_blocks(_gelu, x, ctx.shared.zeros.like("zeros", x), y, size=_GELU_BLOCK)
         return y
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        in_blocks(_times_gelu_slope, gradient, frame.x)
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        in_blocks(_times_gelu_slope, gradient, ctx.x)
         return gradient
 
 
@@ -180,3 +182,50 @@ def _gelu(x: Array, zeros: Array, y: Array) -> None:
 def _times_gelu_slope(gradient: Array, x: Array) -> None:
     below = 0.5 + np.copysign(0.5 - 1 / _one_over_tail(np.abs(x)), x)
     gradient *= below + x * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+
+
+# NumPy reduces a short last axis row by row, which costs more than transposing.
+_SHORT_ROW = 32
+
+
+def softmax_rows(logits: Array) -> Array:
+    """The softmax of each row of a matrix."""
+    result = logits.copy(order="F" if logits.shape[1] <= _SHORT_ROW else "C")
+    result -= result.max(axis=1, keepdims=True)
+    np.exp(result, result)
+    result /= result.sum(axis=1, keepdims=True)
+    return np.ascontiguousarray(result)
+
+
+def softmax_along(axis: Axis, logits: Array, out: Array | None = None) -> Array:
+    result: Array = np.subtract(logits, axis.spread(axis.reduce(np.maximum, logits)), out)
+    np.exp(result, result)
+    result /= axis.spread(axis.reduce(np.add, result))
+    return result
+
+
+class Softmax(Layer, type="softmax"):
+    """exp(x), scaled to sum to 1 along an axis."""
+
+    axis: int = option("Counts one example's dimensions from 0; it may be varying.", default=-1)
+
+    def constrain_shapes(self, site: Site) -> None:
+        site.input.equate(site.output)
+        sizes = site.input.partial
+        if sizes is not None and sizes[site.axis(self.axis, sizes)] == 1:
+            raise site.error(
+                "works on an axis of length 1, so it would always give 1. "
+                "Use sigmoid for one unit, or give it a unit for each label."
+            )
+
+    def forward(self, x: Array, ctx: Context) -> Array:
+        if x.ndim == 2 and len(ctx.input_sizes) == 1:
+            return softmax_rows(x)
+        axis = axis_of(self.axis, ctx.input_sizes, ctx.offsets)
+        return softmax_along(axis, x, ctx.output_like(x))
+
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        axis = axis_of(self.axis, ctx.input_sizes, ctx.offsets)
+        gradient -= axis.spread(axis.reduce(np.add, gradient * ctx.y))
+        gradient *= ctx.y
+        return gradient

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 import numpy as np
 
 from netcli.arrays import Array, Sizes, describe
-from netcli.kernels.frame import NO_GRADIENT, Frame
+from netcli.kernels.context import NO_GRADIENT, Context
 from netcli.layers.base import Tensor, Trainable
 from netcli.layers.initializers import Zeros
 from netcli.options import Count, Natural, Schema, option
@@ -28,7 +28,7 @@ class Autoregression(Trainable, type="autoregression"):
         default=0,
     )
 
-    def relate(self, site: Site) -> None:
+    def constrain_shapes(self, site: Site) -> None:
         site.require_steps()
         site.require_fixed("Give it windows of one length.")
         site.gives(self.size or [None, None], "size")
@@ -52,37 +52,37 @@ class Autoregression(Trainable, type="autoregression"):
     def _recent(self, x: Array, history: int) -> Array:
         return x[:, history - self.recent : history]
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        weight, targets = frame.tensors["weight"], frame.output_sizes[1]
+    def forward(self, x: Array, ctx: Context) -> Array:
+        weight, targets = ctx.tensors["weight"], ctx.output_sizes[1]
         (count, steps, channels), (horizon, history) = x.shape, weight.shape
-        effects = x.reshape(-1, channels) @ frame.tensors["effects"].T
+        effects = x.reshape(-1, channels) @ ctx.tensors["effects"].T
         effects = np.ascontiguousarray(effects.reshape(count, steps, targets).mT)
         effects -= effects[..., :history].mean(axis=-1, keepdims=True)
         rest = x[:, :history, :targets].mT - effects[..., :history]  # [count, targets, history]
-        rest = frame.saved["rest"] = rest.reshape(-1, history)
-        y = frame.buffers.get("y", (count, horizon, targets))
+        rest = ctx.saved["rest"] = rest.reshape(-1, history)
+        y = ctx.buffers.get("y", (count, horizon, targets))
         np.add((rest @ weight.T).reshape(count, targets, horizon), effects[..., history:], y.mT)
         if self.recent:
             recent = self._recent(x, history).reshape(count, self.recent * channels)
-            y += (recent @ frame.tensors["recent_weight"].T).reshape(y.shape)
+            y += (recent @ ctx.tensors["recent_weight"].T).reshape(y.shape)
         return y
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        x, weight, targets = frame.x, frame.tensors["weight"], frame.output_sizes[1]
-        count, channels, (horizon, history) = len(x), frame.input_sizes[1], weight.shape
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        x, weight, targets = ctx.x, ctx.tensors["weight"], ctx.output_sizes[1]
+        count, channels, (horizon, history) = len(x), ctx.input_sizes[1], weight.shape
         rows, flat = gradient.mT.reshape(-1, horizon), gradient.reshape(count, -1)
-        frame.set_product("weight", rows.T, frame.saved["rest"])
+        ctx.set_product("weight", rows.T, ctx.saved["rest"])
         of_rest = (rows @ weight).reshape(count, targets, history).mT
         of_effects = np.concatenate([-of_rest, gradient], axis=1)
         of_effects[:, :history] -= of_effects.sum(axis=1, keepdims=True) / history
-        frame.set_product("effects", of_effects.reshape(-1, targets).T, x.reshape(-1, channels))
+        ctx.set_product("effects", of_effects.reshape(-1, targets).T, x.reshape(-1, channels))
         if self.recent:
-            frame.set_product("recent_weight", flat.T, self._recent(x, history).reshape(count, -1))
-        if not frame.needs_input_gradient:
+            ctx.set_product("recent_weight", flat.T, self._recent(x, history).reshape(count, -1))
+        if not ctx.needs_input_gradient:
             return NO_GRADIENT
-        result: Array = of_effects @ frame.tensors["effects"]
+        result: Array = of_effects @ ctx.tensors["effects"]
         result[:, :history, :targets] += of_rest
         if self.recent:
             recent = self._recent(result, history)
-            recent += (flat @ frame.tensors["recent_weight"]).reshape(recent.shape)
+            recent += (flat @ ctx.tensors["recent_weight"]).reshape(recent.shape)
         return result

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple, Self
 
 from netcli.arrays import Array, Sizes
 from netcli.errors import NetcliError, quoted
-from netcli.kernels.frame import Frame
+from netcli.kernels.context import Context
 from netcli.layers.initializers import Initializer
 from netcli.options import Component, Name, NonNegative, option
 from netcli.shapes import Shape, Site
@@ -17,7 +17,7 @@ class Tensor(NamedTuple):
 
     shape: Sizes
     # An initialiser, which the layer's `init` overrides, or a constant.
-    start: Initializer | float = 0.0
+    initializer: Initializer | float = 0.0
     # The axes from slowest to fastest in memory, where another order multiplies faster.
     memory_order: tuple[int, ...] | None = None
     # A statistic has no gradient: the layer itself keeps it.
@@ -38,7 +38,7 @@ class Layer(Component, family="layer"):
     integer_shorthand = ("linear", "size")
     # The output is the layer's own buffer and `backward` does not read it, so the next layer
     # may work on it in place.
-    spares_output: ClassVar[bool] = False
+    allows_inplace: ClassVar[bool] = False
     # Its output in training is not a function of the example alone.
     is_random: ClassVar[bool] = False
 
@@ -61,7 +61,7 @@ class Layer(Component, family="layer"):
                 self.place("name"),
             )
 
-    def relate(self, site: Site) -> None:
+    def constrain_shapes(self, site: Site) -> None:
         """State whatever follows from the facts so far. Called until nothing new is learned."""
         site.input.equate(site.output)
 
@@ -73,7 +73,7 @@ class Layer(Component, family="layer"):
         """A copy as a model stores it: with inferred options, and without given tensors."""
         return self
 
-    def lengths_after(self, lengths: Array, input: Sizes) -> Array:
+    def output_lengths(self, lengths: Array, input: Sizes) -> Array:
         """Those of the sequences that it gives, for sequences of these lengths."""
         return lengths
 
@@ -81,11 +81,11 @@ class Layer(Component, family="layer"):
         """One layer that does the work of this and the next at less cost, if there is one."""
         return None
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        """Leave `x` as it is, unless `frame.output_like` hands it back."""
+    def forward(self, x: Array, ctx: Context) -> Array:
+        """Leave `x` as it is, unless `ctx.output_like` hands it back."""
         raise NotImplementedError
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
+    def backward(self, gradient: Array, ctx: Context) -> Array:
         """Set its tensors' gradients and return the input's. May overwrite `gradient`."""
         raise NotImplementedError
 
@@ -94,7 +94,7 @@ class Trainable(Layer):
     """A layer with tensors, or with layers inside it."""
 
     # Its `forward` also runs stacked members.
-    stacks: ClassVar[bool] = False
+    supports_stacking: ClassVar[bool] = False
 
     frozen: bool | list[Name] = option(
         "Keep all of its tensors, or those listed, unchanged in training.", default=False
@@ -122,7 +122,7 @@ class Trainable(Layer):
         """Options that it leaves out, and that the names of imported tensors tell."""
         return {}
 
-    def unstated_for_import(self) -> list[str]:
+    def required_for_import(self) -> list[str]:
         """Options that the spec must give if tensors are imported, which cannot tell them."""
         return []
 
@@ -141,7 +141,7 @@ class Child(NamedTuple):
 
 
 class Container(Trainable):
-    """A layer made of layers. Their frames are `frame.children`, in the order of `wire`."""
+    """A layer made of layers. Their contexts are `ctx.children`, in the order of `wire`."""
 
     # Each child reads the one before it, as opposed to all reading the container's input.
     is_sequential: ClassVar[bool] = False

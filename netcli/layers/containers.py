@@ -1,19 +1,20 @@
 """Layers made of layers: one after another, or as branches that read the same input."""
 
+import itertools
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 
 from netcli.arrays import VARYING, Array, Sizes, describe, is_image, is_varying
 from netcli.errors import NetcliError, counted
-from netcli.kernels.frame import NO_GRADIENT, Frame, Operation
-from netcli.kernels.joins import Join, combine, part_gradients
+from netcli.kernels.context import NO_GRADIENT, Context, Operation
 from netcli.kernels.threads import in_blocks
 from netcli.layers.base import Child, Container, Layer
 from netcli.options import Count, Schema, option, plain
 from netcli.shapes import Shape, Site
 
+Join = Literal["concat", "sum", "product"]
 MAX_COPIED_LAYERS = 10_000
 
 
@@ -48,19 +49,19 @@ class Chain(Container, type="chain"):
         # Copies whose sizes were inferred differently are written out, under the same names.
         return self.replace(layers=list(children), repeat=None)
 
-    def relate(self, site: Site) -> None:
+    def constrain_shapes(self, site: Site) -> None:
         if not self.layers:
             site.input.equate(site.output)
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        offsets = frame.offsets
-        for child in frame.children:
+    def forward(self, x: Array, ctx: Context) -> Array:
+        offsets = ctx.offsets
+        for child in ctx.children:
             x, offsets = child.forward(x, offsets), child.output_offsets
-        frame.output_offsets = offsets
+        ctx.output_offsets = offsets
         return x
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        for child in reversed(frame.children):
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        for child in reversed(ctx.children):
             if not child.needs_backward:
                 return NO_GRADIENT
             gradient = child.layer.backward(gradient, child)
@@ -108,36 +109,36 @@ def _written_like(branch: list[Layer] | Layer, child: Layer) -> list[Layer] | La
 
 
 class Branching(Container):
-    spares_output = True
+    allows_inplace = True
 
-    def _results(self, x: Array, frame: Frame) -> list[Array]:
-        results = [child.forward(x, frame.offsets) for child in frame.children]
-        frame.output_offsets = frame.children[0].output_offsets
-        for child in frame.children[1:]:
-            self._require_lengths(child.output_offsets, frame)
+    def _results(self, x: Array, ctx: Context) -> list[Array]:
+        results = [child.forward(x, ctx.offsets) for child in ctx.children]
+        ctx.output_offsets = ctx.children[0].output_offsets
+        for child in ctx.children[1:]:
+            self._require_lengths(child.output_offsets, ctx)
         return results
 
-    def _require_lengths(self, offsets: Array, frame: Frame) -> None:
-        if not is_varying(frame.output_sizes) or np.array_equal(offsets, frame.output_offsets):
+    def _require_lengths(self, offsets: Array, ctx: Context) -> None:
+        if not is_varying(ctx.output_sizes) or np.array_equal(offsets, ctx.output_offsets):
             return
-        ours, theirs = np.diff(frame.output_offsets), np.diff(offsets)
+        ours, theirs = np.diff(ctx.output_offsets), np.diff(offsets)
         at = np.flatnonzero(ours != theirs)[0]
         raise NetcliError(
             f"the branches of this {self.type} layer must give sequences of one length, but from "
-            f"{counted(np.diff(frame.offsets)[at], 'step')} they give {ours[at]} and {theirs[at]}. "
+            f"{counted(np.diff(ctx.offsets)[at], 'step')} they give {ours[at]} and {theirs[at]}. "
             "Give them the same strides, and each conv `padding: same`.",
             self.place(),
         )
 
-    def _back_through(self, shares: Iterable[Array], frame: Frame, *direct: Array) -> Array:
+    def _back_through(self, shares: Iterable[Array], ctx: Context, *direct: Array) -> Array:
         """The input's gradient: `direct`, plus what each branch makes of its share."""
         terms = []
-        for position, (child, share) in enumerate(zip(frame.children, shares, strict=True)):
+        for position, (child, share) in enumerate(zip(ctx.children, shares, strict=True)):
             if child.needs_backward:
-                own = frame.buffers.like(f"share {position}", child.y)  # It may be overwritten.
+                own = ctx.buffers.like(f"share {position}", child.y)  # It may be overwritten.
                 in_blocks(np.copyto, own, share)
                 terms.append(child.backward(own))
-        if not frame.needs_input_gradient:
+        if not ctx.needs_input_gradient:
             return NO_GRADIENT
         return combine("sum", [*terms, *direct], terms[0])
 
@@ -161,33 +162,33 @@ class Residual(Branching, type="residual"):
         shortcut = self.shortcut and _written_like(self.shortcut, children[1])
         return self.replace(layers=_written_like(self.layers, children[0]), shortcut=shortcut)
 
-    def relate(self, site: Site) -> None:
+    def constrain_shapes(self, site: Site) -> None:
         if self.shortcut is not None:
             return
         if (sizes := site.input.partial) is not None:
             site.output.fix(sizes, site.origin(f"has no shortcut, and so keeps {describe(sizes)}"))
         site.input.equate(site.output)
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        if frame.is_folded:  # The convolution that ends the layers does the adding.
-            layers, *shortcut = frame.children
-            frame.saved["shortcut"] = shortcut[0].forward(x, frame.offsets) if shortcut else x
-            return layers.forward(x, frame.offsets)
-        terms = self._results(x, frame)
+    def forward(self, x: Array, ctx: Context) -> Array:
+        if ctx.is_folded:  # The convolution that ends the layers does the adding.
+            layers, *shortcut = ctx.children
+            ctx.saved["shortcut"] = shortcut[0].forward(x, ctx.offsets) if shortcut else x
+            return layers.forward(x, ctx.offsets)
+        terms = self._results(x, ctx)
         if self.shortcut is None:
-            self._require_lengths(frame.offsets, frame)
+            self._require_lengths(ctx.offsets, ctx)
             terms.append(x)
-            if frame.may_overwrite_input and not frame.needs_backward:
+            if ctx.may_overwrite_input and not ctx.needs_backward:
                 return combine("sum", terms, x)
-        return combine("sum", terms, frame.buffers.like("y", terms[0]))
+        return combine("sum", terms, ctx.buffers.like("y", terms[0]))
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
+    def backward(self, gradient: Array, ctx: Context) -> Array:
         direct = [gradient] if self.shortcut is None else []
-        return self._back_through([gradient] * len(frame.children), frame, *direct)
+        return self._back_through([gradient] * len(ctx.children), ctx, *direct)
 
-    def operations(self, frame: Frame) -> list[Operation]:
+    def operations(self, ctx: Context) -> list[Operation]:
         """The sum, to fold into a convolution."""
-        return [(np.add, frame.saved["shortcut"])]
+        return [(np.add, ctx.saved["shortcut"])]
 
 
 class Parallel(Branching, type="parallel"):
@@ -220,7 +221,7 @@ class Parallel(Branching, type="parallel"):
     def with_children(self, children: Sequence[Layer]) -> Self:
         return self.replace(branches=list(map(_written_like, self.branches, children)))
 
-    def relate(self, site: Site) -> None:
+    def constrain_shapes(self, site: Site) -> None:
         if self.join != "concat":
             return
         for shape in site.inner:
@@ -256,20 +257,20 @@ class Parallel(Branching, type="parallel"):
             return self.axis
         return 0 if is_image(sizes) else -1
 
-    def _batch_axis(self, frame: Frame) -> int:
-        sizes = frame.output_sizes
+    def _batch_axis(self, ctx: Context) -> int:
+        sizes = ctx.output_sizes
         return self._chosen_axis(sizes) % len(sizes) + (not is_varying(sizes))
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        results = self._results(x, frame)
+    def forward(self, x: Array, ctx: Context) -> Array:
+        results = self._results(x, ctx)
         if self.join == "concat":
-            return np.concatenate(results, self._batch_axis(frame), dtype=frame.buffers.dtype)
-        return combine(self.join, results, frame.buffers.like("y", results[0]))
+            return np.concatenate(results, self._batch_axis(ctx), dtype=ctx.buffers.dtype)
+        return combine(self.join, results, ctx.buffers.like("y", results[0]))
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        results = [child.y for child in frame.children]
-        axis = self._batch_axis(frame) if self.join == "concat" else 0
-        return self._back_through(part_gradients(self.join, gradient, results, axis), frame)
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        results = [child.y for child in ctx.children]
+        axis = self._batch_axis(ctx) if self.join == "concat" else 0
+        return self._back_through(split_gradient(self.join, gradient, results, axis), ctx)
 
 
 def _relate_sum(site: Site, axis: int) -> None:
@@ -283,3 +284,26 @@ def _relate_sum(site: Site, axis: int) -> None:
         site.output.fix(sizes, site.origin(claim))
     elif total and unknown == 1:
         site.inner[parts.index(None)].learn(axis, total._replace(value=total.value - known))
+
+
+def combine(join: Join, parts: Sequence[Array], out: Array) -> Array:
+    """The sum or the product of `parts`. `out` may be the first of them."""
+    operation, result = np.add if join == "sum" else np.multiply, parts[0]
+    for part in parts[1:]:
+        in_blocks(operation, result, part, out)
+        result = out
+    if result is not out:
+        out[...] = result
+    return out
+
+
+def split_gradient(join: Join, gradient: Array, parts: Sequence[Array], axis: int) -> list[Array]:
+    """The gradient of each part, which may be a view of `gradient`. `axis` is that of a concat."""
+    if join == "sum":
+        return [gradient] * len(parts)
+    if join == "product":
+        others = ([*parts[:at], *parts[at + 1 :]] for at in range(len(parts)))
+        return [combine(join, [gradient, *rest], np.empty_like(gradient)) for rest in others]
+    bounds = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
+    ahead = [slice(None)] * axis
+    return [gradient[*ahead, start:stop] for start, stop in itertools.pairwise(bounds)]

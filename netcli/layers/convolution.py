@@ -1,19 +1,38 @@
 """Convolution."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, Literal
 
 import numpy as np
 
-from netcli.arrays import Array, Sizes, describe
+from netcli.arrays import Array, Sizes, describe, is_varying
 from netcli.errors import NetcliError
-from netcli.kernels.convolution import as_filters, convolution, convolution_gradients, product_order
-from netcli.kernels.frame import Frame
-from netcli.kernels.products import sum_rows
+from netcli.kernels.context import NO_GRADIENT, Context
+from netcli.kernels.convolution import (
+    as_filters,
+    convolution,
+    convolution_gradients,
+    convolve,
+    filters_gradient,
+    input_gradient,
+    product_order,
+)
+from netcli.kernels.matmul import sum_rows
 from netcli.kernels.threads import by_channel
+from netcli.kernels.windows import AxisWindow, PackedGrid, WindowGrid
 from netcli.layers.base import Tensor, Trainable
 from netcli.layers.initializers import Kaiming
-from netcli.layers.windows import Counts, Naturals, Spatial, Windowed, along, channels_at
+from netcli.layers.spatial import (
+    Counts,
+    LengthMap,
+    Naturals,
+    Resizing,
+    Spatial,
+    Windowed,
+    channels_at,
+    for_axis,
+    to_channels_last,
+)
 from netcli.options import Count, option
 from netcli.shapes import Site
 
@@ -34,7 +53,7 @@ class Filters(Spatial, Trainable):
     groups: Count = option("Splits the channels into groups that do not mix.", default=1)
     bias: bool = option("false for no bias, as before a batch_norm.", default=True)
 
-    def relate(self, site: Site) -> None:
+    def constrain_shapes(self, site: Site) -> None:
         if (sizes := self.relate_rank(site)) is None:
             return
         if self.kernel is not None:
@@ -70,7 +89,7 @@ class Filters(Spatial, Trainable):
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
         axis = channels_at(len(input))
         first, second = (input, output) if self.is_transposed else (output, input)
-        kernel = [along(each, self.kernel or 1) for each in range(len(input) - 1)]
+        kernel = [for_axis(each, self.kernel or 1) for each in range(len(input) - 1)]
         shape = (first[axis], second[axis] // self.groups, *kernel)
         weight = Tensor(shape, Kaiming(), memory_order=product_order(len(shape)))
         return {"weight": weight} | ({"bias": Tensor((output[axis],))} if self.bias else {})
@@ -95,17 +114,84 @@ class Conv(Filters, Windowed, type="conv"):
     def window(self) -> tuple[Counts, Counts, Counts, Naturals | str]:
         return self.kernel or 1, self.stride, self.dilation, self.padding
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        filters = as_filters(frame.tensors["weight"], self.groups)
-        bias = [(np.add, frame.tensors["bias"])] if self.bias else []
-        return convolution(self.grid(frame), x, filters, [*bias, *frame.folded_operations()])
+    def forward(self, x: Array, ctx: Context) -> Array:
+        filters = as_filters(ctx.tensors["weight"], self.groups)
+        bias = [(np.add, ctx.tensors["bias"])] if self.bias else []
+        return convolution(self.grid(ctx), x, filters, [*bias, *ctx.folded_operations()])
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        grid, filters = self.grid(frame), as_filters(frame.tensors["weight"], self.groups)
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        grid, filters = self.grid(ctx), as_filters(ctx.tensors["weight"], self.groups)
         gradient = grid.from_output(gradient)
-        if "bias" in frame.gradients:
+        if "bias" in ctx.gradients:
             pixels = gradient.reshape(-1, gradient.shape[-1])
-            frame.set_gradient("bias", by_channel(sum_rows, [pixels]))
-        wanted = frame.gradients.get("weight")
+            ctx.set_gradient("bias", by_channel(sum_rows, [pixels]))
+        wanted = ctx.gradients.get("weight")
         of_filters = None if wanted is None else as_filters(wanted, self.groups)
         return convolution_gradients(grid, gradient, filters, of_filters)
+
+
+class ConvTranspose(Filters, Resizing, type="conv_transpose"):
+    """The transpose of a conv, which enlarges by its stride.
+    weight is [input channels, channels / groups, *kernel].
+    """
+
+    is_transposed: ClassVar[bool] = True
+
+    stride: Counts = option("The factor of enlargement: n, or [down, across].", default=1)
+    padding: Naturals = option("Cut from both ends: n, or [rows, columns].", default=0)
+    output_padding: Naturals = option(
+        "Added to the far end: n, or [rows, columns]. Less than the stride.", default=0
+    )
+
+    def by_axis(self) -> dict[str, object]:
+        keys = ("kernel", "stride", "dilation", "padding", "output_padding")
+        return {key: getattr(self, key) for key in keys}
+
+    def _slide(self, axis: int) -> AxisWindow:
+        """That of the conv which leads from this layer's output back to its input."""
+        options = (self.kernel or 1, self.stride, self.dilation, self.padding, self.padding)
+        return AxisWindow(*(for_axis(axis, each) for each in options))
+
+    def axis_windows(self, input: Sequence[int | None]) -> list[AxisWindow]:
+        return [self._slide(axis) for axis in range(len(input) - 1)]
+
+    def length_map(self, axis: int) -> LengthMap:
+        slide, extra = self._slide(axis), for_axis(axis, self.output_padding)
+        return LengthMap(slide.stride, slide.span - slide.padded(slide.stride) + extra)
+
+    def constrain_shapes(self, site: Site) -> None:
+        super().constrain_shapes(site)
+        axes = range(len(site.input.partial or []) - 1)
+        if any(for_axis(axis, self.output_padding) >= for_axis(axis, self.stride) for axis in axes):
+            raise site.error("needs an output_padding that is below its stride.", "output_padding")
+
+    def _grid(self, ctx: Context) -> WindowGrid:
+        """The windows of that conv."""
+        sizes, mirror = ctx.output_sizes, Context(self, ctx.output_sizes, (), ctx.shared)
+        mirror.buffers, mirror.offsets = ctx.buffers, ctx.output_offsets
+        mirror.needs_backward = True  # Its gradient is this layer's output, which must last.
+        if is_varying(sizes):
+            return PackedGrid(self.axis_windows(sizes), mirror)
+        mirror.x = np.broadcast_to(0.0, (len(ctx.x), *sizes))
+        return WindowGrid(self.axis_windows(sizes), mirror)
+
+    def forward(self, x: Array, ctx: Context) -> Array:
+        self._set_offsets(ctx)
+        grid, filters = self._grid(ctx), as_filters(ctx.tensors["weight"], self.groups)
+        y = input_gradient(grid, grid.from_output(x), filters)
+        if self.bias:
+            to_channels_last(y, ctx)[...] += ctx.tensors["bias"]
+        return y
+
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        grid, weight = self._grid(ctx), ctx.tensors["weight"]
+        ctx.set_sum("bias", to_channels_last(gradient, ctx).reshape(-1, grid.channels))
+        windows = grid.windows(grid.pad(gradient))
+        if "weight" in ctx.gradients:
+            result = as_filters(ctx.gradients["weight"], self.groups)
+            filters_gradient(grid, windows, grid.from_output(ctx.x), result)
+        if not ctx.needs_input_gradient:
+            return NO_GRADIENT
+        result = ctx.buffers.get("input gradient", (*grid.shape, len(weight)))
+        convolve(grid, windows, as_filters(weight, self.groups), result)
+        return grid.as_batch(result)

@@ -6,12 +6,12 @@ from typing import Self
 import numpy as np
 
 from netcli.arrays import VARYING, Array, Sizes, describe
-from netcli.kernels.frame import NO_GRADIENT, Frame
+from netcli.kernels.context import NO_GRADIENT, Context
+from netcli.kernels.lookup import gather, sum_lookups
 from netcli.kernels.sequences import VaryingAxis
-from netcli.kernels.tables import gather, sum_lookups
 from netcli.layers.base import Container, Layer, Tensor, Trainable
 from netcli.layers.initializers import Normal
-from netcli.layers.reductions import Mean, Sum
+from netcli.layers.pooling import Mean, Sum
 from netcli.layers.reshaping import Reshaping
 from netcli.options import Count, Name, Numbers, option
 from netcli.shapes import Shape, Site
@@ -22,8 +22,8 @@ SPARSE_FROM = 10_000
 class Embedding(Trainable, type="embedding"):
     """Looks up a row of weight for each index from 0: [...] becomes [..., size]."""
 
-    spares_output = True
-    stacks = True
+    allows_inplace = True
+    supports_stacking = True
 
     size: Count | None = option("The length of each row. Leave it out to infer it.", default=None)
     count: Count | None = option("The number of rows. The encoder tells it.", default=None)
@@ -34,7 +34,7 @@ class Embedding(Trainable, type="embedding"):
         "A step updates only the rows that it uses. Left out, true from 10,000 rows.", default=None
     )
 
-    def relate(self, site: Site) -> None:
+    def constrain_shapes(self, site: Site) -> None:
         site.adds_axis(self.size)
 
     def infer_from(self, given: Mapping[str, Sizes], site: Site) -> None:
@@ -60,14 +60,14 @@ class Embedding(Trainable, type="embedding"):
     def literals(self) -> dict[str, object]:
         return {} if self.weight is None else {"weight": self.weight}
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        weight = frame.tensors["weight"]
-        y = frame.buffers.get("y", (*x.shape, weight.shape[-1]))
-        gather(weight, frame.by_member(x), frame.by_member(y))
+    def forward(self, x: Array, ctx: Context) -> Array:
+        weight = ctx.tensors["weight"]
+        y = ctx.buffers.get("y", (*x.shape, weight.shape[-1]))
+        gather(weight, ctx.by_member(x), ctx.by_member(y))
         return y
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        frame.set_rows("weight", frame.x.ravel(), gradient.reshape(-1, gradient.shape[-1]))
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        ctx.set_rows("weight", ctx.x.ravel(), gradient.reshape(-1, gradient.shape[-1]))
         return NO_GRADIENT
 
     def fused(self, following: Layer, input: Sizes) -> Layer | None:
@@ -81,24 +81,24 @@ class EmbeddingBag(Embedding):
 
     averages: bool
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        y = frame.buffers.get("y", (len(frame.offsets) - 1, *frame.output_sizes))
-        sum_lookups(frame.tensors["weight"], x, frame.offsets, y)
-        return VaryingAxis(frame.offsets).divide_by_length(y) if self.averages else y
+    def forward(self, x: Array, ctx: Context) -> Array:
+        y = ctx.buffers.get("y", (len(ctx.offsets) - 1, *ctx.output_sizes))
+        sum_lookups(ctx.tensors["weight"], x, ctx.offsets, y)
+        return VaryingAxis(ctx.offsets).divide_by_length(y) if self.averages else y
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        steps = VaryingAxis(frame.offsets)
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        steps = VaryingAxis(ctx.offsets)
         if self.averages:
             steps.divide_by_length(gradient)
-        frame.set_rows("weight", frame.x, gradient, steps.spread(np.arange(len(gradient))))
+        ctx.set_rows("weight", ctx.x, gradient, steps.spread(np.arange(len(gradient))))
         return NO_GRADIENT
 
 
-def readers_of(layers: Sequence[Layer]) -> list[Embedding]:
+def input_embeddings(layers: Sequence[Layer]) -> list[Embedding]:
     """The embeddings that read the input of `layers` directly, or only reshaped."""
     first = next((layer for layer in layers if not isinstance(layer, Reshaping)), None)
     if not isinstance(first, Container):
         return [first] if isinstance(first, Embedding) else []
     inner = [child.layer for child in first.wire(Shape(), Shape())]
     paths = [inner] if first.is_sequential else [[branch] for branch in inner]
-    return [embedding for path in paths for embedding in readers_of(path)]
+    return [embedding for path in paths for embedding in input_embeddings(path)]

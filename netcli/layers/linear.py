@@ -7,8 +7,8 @@ from typing import Literal, Self
 import numpy as np
 
 from netcli.arrays import Array, Sizes, as_sizes, describe, is_varying
-from netcli.kernels.frame import Frame
-from netcli.kernels.products import matmul, sum_rows
+from netcli.kernels.context import Context
+from netcli.kernels.matmul import matmul, sum_rows
 from netcli.layers.base import Tensor, Trainable
 from netcli.layers.initializers import Xavier
 from netcli.options import Count, Name, Numbers, option
@@ -18,8 +18,8 @@ from netcli.shapes import Site
 class Linear(Trainable, type="linear"):
     """weight @ x + bias, on the whole input flattened. weight is [outputs, inputs]."""
 
-    spares_output = True
-    stacks = True
+    allows_inplace = True
+    supports_stacking = True
 
     size: Count | list[Count] | None = option(
         "The output's shape: n, [n1, n2, ...], or [] for one number. Leave it out to infer it.",
@@ -37,7 +37,7 @@ class Linear(Trainable, type="linear"):
         default=None,
     )
 
-    def relate(self, site: Site) -> None:
+    def constrain_shapes(self, site: Site) -> None:
         if self.last_axis:
             self._relate_last_axis(site)
             return
@@ -96,22 +96,22 @@ class Linear(Trainable, type="linear"):
             return given.T if self.layout == "in_out" else given
         return given.ravel() if given.size in given.shape else given  # A CSV has two axes.
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        weight = frame.tensors["weight"]
+    def forward(self, x: Array, ctx: Context) -> Array:
+        weight = ctx.tensors["weight"]
         outputs, inputs = weight.shape[-2:]
-        rows = frame.saved["rows"] = x if frame.maps_vectors else x.reshape(-1, inputs)
-        y = frame.buffers.get("y", (len(rows), outputs))
-        product = matmul(frame.by_member(rows), weight.mT, frame.by_member(y))
+        rows = ctx.saved["rows"] = x if ctx.maps_vectors else x.reshape(-1, inputs)
+        y = ctx.buffers.get("y", (len(rows), outputs))
+        product = matmul(ctx.by_member(rows), weight.mT, ctx.by_member(y))
         if self.bias is not False:
-            product += frame.tensors["bias"]
-        return y if frame.maps_vectors else frame.as_output(y)
+            product += ctx.tensors["bias"]
+        return y if ctx.maps_vectors else ctx.as_output(y)
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        weight, x = frame.tensors["weight"], frame.saved["rows"]
-        if not frame.maps_vectors:
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        weight, x = ctx.tensors["weight"], ctx.saved["rows"]
+        if not ctx.maps_vectors:
             gradient = gradient.reshape(-1, len(weight))  # [rows, outputs]
-        frame.set_sum("bias", gradient)
-        return frame.set_products(of_transposed_weight=(x.T, gradient), of_input=(gradient, weight))
+        ctx.set_sum("bias", gradient)
+        return ctx.set_products(of_transposed_weight=(x.T, gradient), of_input=(gradient, weight))
 
 
 class Scale(Trainable, type="scale"):
@@ -119,22 +119,22 @@ class Scale(Trainable, type="scale"):
     layer, it learns which inputs matter. The steps of a sequence share their weights.
     """
 
-    spares_output = True
-    stacks = True
+    allows_inplace = True
+    supports_stacking = True
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
         return {"weight": Tensor(input[1:] if is_varying(input) else input, 1.0, broadcast=True)}
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        y = frame.buffers.get("y", x.shape)
-        np.multiply(frame.by_member(x), frame.tensors["weight"], frame.by_member(y))
+    def forward(self, x: Array, ctx: Context) -> Array:
+        y = ctx.buffers.get("y", x.shape)
+        np.multiply(ctx.by_member(x), ctx.tensors["weight"], ctx.by_member(y))
         return y
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        weight = frame.tensors["weight"]
-        products = np.multiply(gradient, frame.x, frame.scratch.get("values", gradient.shape))
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        weight = ctx.tensors["weight"]
+        products = np.multiply(gradient, ctx.x, ctx.scratch.get("values", gradient.shape))
         sums = sum_rows(products.reshape(-1, weight.size))
-        frame.set_gradient("weight", sums.reshape(weight.shape))
-        if frame.needs_input_gradient:
+        ctx.set_gradient("weight", sums.reshape(weight.shape))
+        if ctx.needs_input_gradient:
             gradient *= weight
         return gradient

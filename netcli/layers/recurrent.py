@@ -6,10 +6,10 @@ from typing import Annotated, ClassVar, Self
 import numpy as np
 
 from netcli.arrays import Array, Sizes
-from netcli.kernels.frame import NO_GRADIENT, Frame
-from netcli.kernels.joins import combine
+from netcli.kernels.context import NO_GRADIENT, Context
 from netcli.kernels.recurrence import GruCell, LstmCell, RecurrentCell, recur, time_major
 from netcli.layers.base import Tensor, Trainable
+from netcli.layers.containers import combine
 from netcli.layers.initializers import Uniform, Xavier
 from netcli.options import Count, Schema, option
 from netcli.shapes import Site
@@ -19,7 +19,7 @@ _DEEPEST = 100
 
 class Recurrent(Trainable):
     cell: ClassVar[type[RecurrentCell]]
-    spares_output = True
+    allows_inplace = True
 
     size: Count | None = option(
         "The values in each direction's state. Leave it out to infer it.", default=None
@@ -35,7 +35,7 @@ class Recurrent(Trainable):
     )
 
     @property
-    def levels(self) -> list[list[str]]:
+    def tensor_suffixes(self) -> list[list[str]]:
         """For each level of the stack, how each direction's tensors' names end."""
         ends = ["", "_reverse"][: self.directions]
         return [[f"_l{level}{end}" for end in ends] for level in range(self.depth or 1)]
@@ -48,7 +48,7 @@ class Recurrent(Trainable):
         depth = next((at for at in range(_DEEPEST) if f"weight_ih_l{at}" not in given), _DEEPEST)
         return {"depth": depth} if depth > 1 and self.depth is None else {}
 
-    def relate(self, site: Site) -> None:
+    def constrain_shapes(self, site: Site) -> None:
         site.require_steps()
         site.gives([None, self.size and self.size * self.directions], "size")
         site.input.equate(site.output, 0)
@@ -71,7 +71,7 @@ class Recurrent(Trainable):
         size = output[1] // self.directions
         gates = len(self.cell.gate_factors) * size
         tensors: dict[str, Tensor] = {}
-        for level, ends in enumerate(self.levels):
+        for level, ends in enumerate(self.tensor_suffixes):
             each = {
                 "weight_ih": Tensor((gates, (output if level else input)[1]), Xavier()),
                 "weight_hh": Tensor((gates, size), Uniform()),
@@ -81,23 +81,23 @@ class Recurrent(Trainable):
             tensors |= {name + end: tensor for end in ends for name, tensor in each.items()}
         return tensors
 
-    def forward(self, x: Array, frame: Frame) -> Array:
+    def forward(self, x: Array, ctx: Context) -> Array:
         rows = x.reshape(-1, x.shape[-1])
-        orders, frame.saved["bounds"] = time_major(frame.step_offsets())
-        for ends in self.levels:
-            frame.saved.update(zip(ends, orders, strict=False))
-            cells = [self.cell(frame, end) for end in ends]
+        orders, ctx.saved["bounds"] = time_major(ctx.step_offsets())
+        for ends in self.tensor_suffixes:
+            ctx.saved.update(zip(ends, orders, strict=False))
+            cells = [self.cell(ctx, end) for end in ends]
             recur(cells, [cell.forward(rows) for cell in cells])
-            rows = frame.buffers.get("y", (len(rows), frame.output_sizes[1]))
+            rows = ctx.buffers.get("y", (len(rows), ctx.output_sizes[1]))
             for cell, half in zip(cells, np.hsplit(rows, len(cells)), strict=True):
                 half[cell.order] = cell.hidden[: len(rows)]
-        return frame.as_output(rows)
+        return ctx.as_output(rows)
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
+    def backward(self, gradient: Array, ctx: Context) -> Array:
         rows = gradient.reshape(-1, gradient.shape[-1])
-        for level, ends in reversed(list(enumerate(self.levels))):
-            cells = [self.cell(frame, end) for end in ends]
-            is_wanted = level > 0 or frame.needs_input_gradient
+        for level, ends in reversed(list(enumerate(self.tensor_suffixes))):
+            cells = [self.cell(ctx, end) for end in ends]
+            is_wanted = level > 0 or ctx.needs_input_gradient
             halves = zip(cells, np.hsplit(rows, len(cells)), strict=True)
             recur(cells, [cell.backward(half, is_wanted) for cell, half in halves])
             for cell in cells:
@@ -106,7 +106,7 @@ class Recurrent(Trainable):
                 return NO_GRADIENT
             terms = [cell.input_gradient() for cell in cells]
             rows = combine("sum", terms, terms[0])
-        return rows.reshape(frame.x.shape)
+        return rows.reshape(ctx.x.shape)
 
 
 class Lstm(Recurrent, type="lstm"):

@@ -6,7 +6,7 @@ from typing import Literal, Self
 import numpy as np
 
 from netcli.arrays import VARYING, Array, Sizes, as_sizes, describe, is_varying
-from netcli.kernels.frame import Frame
+from netcli.kernels.context import Context
 from netcli.layers.base import Layer
 from netcli.options import Count, option
 from netcli.shapes import Site
@@ -15,17 +15,17 @@ from netcli.shapes import Site
 class Reshaping(Layer):
     """Keeps the values in row-major order."""
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        return frame.as_output(x)
+    def forward(self, x: Array, ctx: Context) -> Array:
+        return ctx.as_output(x)
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        return gradient.reshape(frame.x.shape)
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        return gradient.reshape(ctx.x.shape)
 
 
 class Flatten(Reshaping, type="flatten"):
     """All of an example's values as one vector."""
 
-    def relate(self, site: Site) -> None:
+    def constrain_shapes(self, site: Site) -> None:
         site.require_fixed("Pool the sequence first, with mean for example.")
         site.gives([site.input.known("count")])
         site.input.equate(site.output, "count")
@@ -38,7 +38,7 @@ class Reshape(Reshaping, type="reshape"):
         "The new shape. A sequence keeps `varying` first, and each step is reshaped."
     )
 
-    def relate(self, site: Site) -> None:
+    def constrain_shapes(self, site: Site) -> None:
         sizes = as_sizes(self.shape)
         site.gives(sizes, "shape")
         if not is_varying(sizes):
@@ -68,7 +68,7 @@ class Transpose(Layer, type="transpose"):
             return list(reversed(range(rank)))
         return [axis + rank if axis < 0 else axis for axis in self.axes]
 
-    def relate(self, site: Site) -> None:
+    def constrain_shapes(self, site: Site) -> None:
         site.input.equate(site.output, "rank", "count")
         input, output = site.input.partial, site.output.partial
         if input is None or output is None:
@@ -90,12 +90,12 @@ class Transpose(Layer, type="transpose"):
     def resolve(self, input: Sizes, output: Sizes) -> Self:
         return self.replace(axes=self.order(len(input)))
 
-    def _batch_order(self, frame: Frame) -> list[int]:
-        order = self.order(len(frame.input_sizes))
-        return order if is_varying(frame.input_sizes) else [0, *(axis + 1 for axis in order)]
+    def _batch_order(self, ctx: Context) -> list[int]:
+        order = self.order(len(ctx.input_sizes))
+        return order if is_varying(ctx.input_sizes) else [0, *(axis + 1 for axis in order)]
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        return x.transpose(self._batch_order(frame))
+    def forward(self, x: Array, ctx: Context) -> Array:
+        return x.transpose(self._batch_order(ctx))
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        return gradient.transpose(np.argsort(self._batch_order(frame)))
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        return gradient.transpose(np.argsort(self._batch_order(ctx)))

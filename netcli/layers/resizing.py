@@ -1,72 +1,22 @@
 """Layers that make an image larger or a sequence longer: by padding, stretching or filters."""
 
-from collections.abc import Sequence
-from typing import ClassVar, Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
-from netcli.arrays import VARYING, Array, Sizes, describe, is_image, is_varying, offsets_of, runs
-from netcli.kernels.convolution import as_filters, convolve, filters_gradient, input_gradient
-from netcli.kernels.frame import NO_GRADIENT, Frame
-from netcli.kernels.resampling import folded, stretched, stretched_gradient
-from netcli.kernels.windows import PackedGrid, Slide, WindowGrid
-from netcli.layers.convolution import Filters
-from netcli.layers.windows import Counts, Naturals, Spatial, along, channels_at
+from netcli.arrays import Array, describe, is_varying, runs
+from netcli.kernels.context import Context
+from netcli.layers.spatial import (
+    Counts,
+    LengthMap,
+    Naturals,
+    Resizing,
+    for_axis,
+    from_channels_last,
+    to_channels_last,
+)
 from netcli.options import option
 from netcli.shapes import Site
-
-
-class Growth(NamedTuple):
-    """Along one axis, a length becomes length * factor + extra."""
-
-    factor: int
-    extra: int
-
-
-class Resizing(Spatial):
-    """An empty sequence stays empty."""
-
-    def growth(self, axis: int) -> Growth:
-        """Along the steps or the height for 0, and the width for 1."""
-        raise NotImplementedError
-
-    def lengths_after(self, lengths: Array, input: Sizes) -> Array:
-        factor, extra = self.growth(0)
-        return np.where(lengths > 0, lengths * factor + extra, 0)
-
-    def relate(self, site: Site) -> None:
-        if (sizes := self.relate_rank(site)) is not None:
-            self.relate_lengths(site)
-            site.input.equate(site.output, channels_at(len(sizes)))
-
-    def relate_lengths(self, site: Site) -> None:
-        input, output = site.input.partial or [], site.output.partial or []
-        for position, axis in enumerate(range(len(input) - 2, 2 * len(input) - 3)):
-            (factor, extra), length, grown = self.growth(position), input[axis], output[axis]
-            if length is None and grown is not None:
-                length = VARYING if grown == VARYING else max((grown - extra) // factor, 1)
-            if length is None:
-                continue
-            if abs(length) * factor + extra < 1:  # A sequence may have a single step.
-                message = f"would leave nothing of {describe(input)}. Use less padding."
-                raise site.error(message, "padding")
-            input[axis] = length
-            output[axis] = VARYING if length == VARYING else length * factor + extra
-        site.takes(input)
-        site.gives(output)
-
-    def _set_offsets(self, frame: Frame) -> None:
-        if is_varying(frame.input_sizes):
-            lengths = self.lengths_after(np.diff(frame.offsets), frame.input_sizes)
-            frame.output_offsets = offsets_of(lengths)
-
-
-def _channels_last(batch: Array, frame: Frame) -> Array:
-    return batch.transpose(0, 2, 3, 1) if is_image(frame.input_sizes) else batch
-
-
-def _as_batch(values: Array, frame: Frame) -> Array:
-    return values.transpose(0, 3, 1, 2) if is_image(frame.input_sizes) else values
 
 
 class Pad(Resizing, type="pad"):
@@ -87,13 +37,13 @@ class Pad(Resizing, type="pad"):
 
     def border(self, axis: int) -> tuple[int, int]:
         before, after = (self.padding if end is None else end for end in (self.before, self.after))
-        return along(axis, before), along(axis, after)
+        return for_axis(axis, before), for_axis(axis, after)
 
-    def growth(self, axis: int) -> Growth:
-        return Growth(1, sum(self.border(axis)))
+    def length_map(self, axis: int) -> LengthMap:
+        return LengthMap(1, sum(self.border(axis)))
 
-    def relate(self, site: Site) -> None:
-        super().relate(site)
+    def constrain_shapes(self, site: Site) -> None:
+        super().constrain_shapes(site)
         if self.mode != "zeros":
             site.require_fixed("Use mode: zeros.")
         sizes = site.input.partial or []
@@ -102,36 +52,38 @@ class Pad(Resizing, type="pad"):
                 message = f"cannot mirror more of {describe(sizes)} than there is. Pad it less."
                 raise site.error(message, "mode")
 
-    def _borders(self, frame: Frame) -> list[tuple[int, int]]:
-        return [self.border(axis) for axis in range(len(frame.input_sizes) - 1)]
+    def _borders(self, ctx: Context) -> list[tuple[int, int]]:
+        return [self.border(axis) for axis in range(len(ctx.input_sizes) - 1)]
 
-    def _kept(self, frame: Frame) -> Array:
+    def _kept(self, ctx: Context) -> Array:
         """Where the steps of packed sequences lie in the output."""
-        return runs(frame.output_offsets[:-1] + self.border(0)[0], frame.offsets)
+        return runs(ctx.output_offsets[:-1] + self.border(0)[0], ctx.offsets)
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        if is_varying(frame.input_sizes):
-            self._set_offsets(frame)
-            y = np.zeros((frame.output_offsets[-1], x.shape[1]), frame.buffers.dtype)
-            y[self._kept(frame)] = x
+    def forward(self, x: Array, ctx: Context) -> Array:
+        if is_varying(ctx.input_sizes):
+            self._set_offsets(ctx)
+            y = np.zeros((ctx.output_offsets[-1], x.shape[1]), ctx.buffers.dtype)
+            y[self._kept(ctx)] = x
             return y
-        x = _channels_last(x, frame).astype(frame.buffers.dtype, copy=False)
-        return _as_batch(np.pad(x, [(0, 0), *self._borders(frame), (0, 0)], self.usual_mode), frame)
+        x = to_channels_last(x, ctx).astype(ctx.buffers.dtype, copy=False)
+        return from_channels_last(
+            np.pad(x, [(0, 0), *self._borders(ctx), (0, 0)], self.numpy_mode), ctx
+        )
 
     @property
-    def usual_mode(self) -> Literal["constant", "edge", "reflect"]:
+    def numpy_mode(self) -> Literal["constant", "edge", "reflect"]:
         """As NumPy and ONNX name it."""
         if self.mode == "reflect":
             return self.mode
         return "constant" if self.mode == "zeros" else "edge"
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        if is_varying(frame.input_sizes):
-            return gradient.take(self._kept(frame), axis=0)
-        gradient = _channels_last(gradient, frame)
-        for axis, border in enumerate(self._borders(frame), start=1):
-            gradient = folded(gradient, axis, border, self.usual_mode)
-        return _as_batch(np.ascontiguousarray(gradient), frame)
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        if is_varying(ctx.input_sizes):
+            return gradient.take(self._kept(ctx), axis=0)
+        gradient = to_channels_last(gradient, ctx)
+        for axis, border in enumerate(self._borders(ctx), start=1):
+            gradient = folded(gradient, axis, border, self.numpy_mode)
+        return from_channels_last(np.ascontiguousarray(gradient), ctx)
 
 
 class Upsample(Resizing, type="upsample"):
@@ -146,92 +98,83 @@ class Upsample(Resizing, type="upsample"):
     def by_axis(self) -> dict[str, object]:
         return {"scale": self.scale}
 
-    def growth(self, axis: int) -> Growth:
-        return Growth(along(axis, self.scale), 0)
+    def length_map(self, axis: int) -> LengthMap:
+        return LengthMap(for_axis(axis, self.scale), 0)
 
-    def _passes(self, frame: Frame) -> list[tuple[int, int, bool, Array | None]]:
+    def _passes(self, ctx: Context) -> list[tuple[int, int, bool, Array | None]]:
         """The arguments of `stretched` for each axis."""
-        is_linear, sizes = self.mode == "bilinear", frame.input_sizes
+        is_linear, sizes = self.mode == "bilinear", ctx.input_sizes
         if is_varying(sizes):
-            return [(0, along(0, self.scale), is_linear, frame.offsets)]
-        return [(at + 1, along(at, self.scale), is_linear, None) for at in range(len(sizes) - 1)]
+            return [(0, for_axis(0, self.scale), is_linear, ctx.offsets)]
+        return [(at + 1, for_axis(at, self.scale), is_linear, None) for at in range(len(sizes) - 1)]
 
-    def forward(self, x: Array, frame: Frame) -> Array:
-        self._set_offsets(frame)
-        y = _channels_last(x, frame).astype(frame.buffers.dtype, copy=False)
-        for arguments in reversed(self._passes(frame)):
+    def forward(self, x: Array, ctx: Context) -> Array:
+        self._set_offsets(ctx)
+        y = to_channels_last(x, ctx).astype(ctx.buffers.dtype, copy=False)
+        for arguments in reversed(self._passes(ctx)):
             y = stretched(y, *arguments)
-        return _as_batch(y, frame)
+        return from_channels_last(y, ctx)
 
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        gradient = _channels_last(gradient, frame)
-        for arguments in self._passes(frame):
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        gradient = to_channels_last(gradient, ctx)
+        for arguments in self._passes(ctx):
             gradient = stretched_gradient(gradient, *arguments)
-        return _as_batch(gradient, frame)
+        return from_channels_last(gradient, ctx)
 
 
-class ConvTranspose(Filters, Resizing, type="conv_transpose"):
-    """The transpose of a conv, which enlarges by its stride.
-    weight is [input channels, channels / groups, *kernel].
-    """
+def stretched(x: Array, axis: int, scale: int, is_linear: bool, offsets: Array | None) -> Array:
+    """`scale` values for each along `axis`, on which `offsets` may mark off sequences."""
+    y = x.repeat(scale, axis)
+    if is_linear:
+        slopes = _within(np.diff(x, axis=axis).swapaxes(0, axis), offsets)
+        for part, distance in _phases(y.swapaxes(0, axis), scale):
+            part += distance * slopes
+    return y
 
-    is_transposed: ClassVar[bool] = True
 
-    stride: Counts = option("The factor of enlargement: n, or [down, across].", default=1)
-    padding: Naturals = option("Cut from both ends: n, or [rows, columns].", default=0)
-    output_padding: Naturals = option(
-        "Added to the far end: n, or [rows, columns]. Less than the stride.", default=0
-    )
+def stretched_gradient(
+    gradient: Array, axis: int, scale: int, is_linear: bool, offsets: Array | None
+) -> Array:
+    gradient = gradient.swapaxes(0, axis)
+    result = gradient[::scale].copy(order="K")
+    for phase in range(1, scale):
+        result += gradient[phase::scale]
+    if is_linear:
+        of_slopes = np.zeros_like(result[1:])
+        for part, distance in _phases(gradient, scale):
+            of_slopes += distance * part
+        result[1:] += _within(of_slopes, offsets)
+        result[:-1] -= of_slopes
+    return result.swapaxes(0, axis)
 
-    def by_axis(self) -> dict[str, object]:
-        keys = ("kernel", "stride", "dilation", "padding", "output_padding")
-        return {key: getattr(self, key) for key in keys}
 
-    def _slide(self, axis: int) -> Slide:
-        """That of the conv which leads from this layer's output back to its input."""
-        options = (self.kernel or 1, self.stride, self.dilation, self.padding, self.padding)
-        return Slide(*(along(axis, each) for each in options))
+def _phases(fine: Array, scale: int) -> list[tuple[Array, float]]:
+    """The new values that lie at each distance from an old one, towards a neighbour."""
+    distances = [(phase + 0.5) / scale - 0.5 for phase in range(scale)]
+    return [
+        (fine[phase::scale][1:] if distance < 0 else fine[phase::scale][:-1], distance)
+        for phase, distance in enumerate(distances)
+    ]
 
-    def slides(self, input: Sequence[int | None]) -> list[Slide]:
-        return [self._slide(axis) for axis in range(len(input) - 1)]
 
-    def growth(self, axis: int) -> Growth:
-        slide, extra = self._slide(axis), along(axis, self.output_padding)
-        return Growth(slide.stride, slide.span - slide.padded(slide.stride) + extra)
+def _within(slopes: Array, offsets: Array | None) -> Array:
+    """Zero, in place, the slopes that lead from one sequence to the next."""
+    if offsets is not None:
+        slopes[offsets[(offsets > 0) & (offsets < offsets[-1])] - 1] = 0
+    return slopes
 
-    def relate(self, site: Site) -> None:
-        super().relate(site)
-        axes = range(len(site.input.partial or []) - 1)
-        if any(along(axis, self.output_padding) >= along(axis, self.stride) for axis in axes):
-            raise site.error("needs an output_padding that is below its stride.", "output_padding")
 
-    def _grid(self, frame: Frame) -> WindowGrid:
-        """The windows of that conv."""
-        sizes, mirror = frame.output_sizes, Frame(self, frame.output_sizes, (), frame.context)
-        mirror.buffers, mirror.offsets = frame.buffers, frame.output_offsets
-        mirror.needs_backward = True  # Its gradient is this layer's output, which must last.
-        if is_varying(sizes):
-            return PackedGrid(self.slides(sizes), mirror)
-        mirror.x = np.broadcast_to(0.0, (len(frame.x), *sizes))
-        return WindowGrid(self.slides(sizes), mirror)
-
-    def forward(self, x: Array, frame: Frame) -> Array:
-        self._set_offsets(frame)
-        grid, filters = self._grid(frame), as_filters(frame.tensors["weight"], self.groups)
-        y = input_gradient(grid, grid.from_output(x), filters)
-        if self.bias:
-            _channels_last(y, frame)[...] += frame.tensors["bias"]
-        return y
-
-    def backward(self, gradient: Array, frame: Frame) -> Array:
-        grid, weight = self._grid(frame), frame.tensors["weight"]
-        frame.set_sum("bias", _channels_last(gradient, frame).reshape(-1, grid.channels))
-        windows = grid.windows(grid.pad(gradient))
-        if "weight" in frame.gradients:
-            result = as_filters(frame.gradients["weight"], self.groups)
-            filters_gradient(grid, windows, grid.from_output(frame.x), result)
-        if not frame.needs_input_gradient:
-            return NO_GRADIENT
-        result = frame.buffers.get("input gradient", (*grid.shape, len(weight)))
-        convolve(grid, windows, as_filters(weight, self.groups), result)
-        return grid.as_batch(result)
+def folded(
+    gradient: Array,
+    axis: int,
+    border: tuple[int, int],
+    mode: Literal["constant", "edge", "reflect"],
+) -> Array:
+    """The gradient of `np.pad` along one axis, as a view of `gradient`, which it overwrites."""
+    gradient = gradient.swapaxes(0, axis)
+    start, stop = border[0], len(gradient) - border[1]
+    if mode != "constant":
+        sources = np.pad(np.arange(start, stop), border, mode)
+        for copy in (*range(start), *range(stop, len(gradient))):
+            gradient[sources[copy]] += gradient[copy]
+    return gradient[start:stop].swapaxes(0, axis)

@@ -17,11 +17,11 @@ from netcli.features.base import Selection
 from netcli.features.feature import Feature
 from netcli.features.plain import natural_sizes
 from netcli.heads.base import Expectation, Head
+from netcli.layers.activations import Softmax
 from netcli.layers.base import Layer
-from netcli.layers.dropout import Dropout
-from netcli.layers.embedding import Embedding, readers_of
+from netcli.layers.embedding import Embedding, input_embeddings
+from netcli.layers.regularization import Dropout
 from netcli.layers.reshaping import Reshaping
-from netcli.layers.softmax import Softmax
 from netcli.model.columns import Match
 from netcli.model.given import check_literals, literal_tensors, oriented, shapes_by_layer
 from netcli.model.signature import Signature
@@ -109,7 +109,7 @@ def output_ranks(spec: Spec, data: Match) -> list[int]:
 def _serve_embeddings(spec: Spec, features: Sequence[Feature], solver: Solver) -> None:
     served = []
     for position, feature in enumerate(features):
-        readers = readers_of(spec.route_of(position))
+        readers = input_embeddings(spec.route_of(position))
         if feature.stated_encoder is None or feature.encoder.reads in ("label", "text"):
             served += readers
         for placement in solver.placements:
@@ -203,7 +203,7 @@ def _with_solved_layers(spec: Spec, network: Network) -> Spec:
 def _solved_signature(spec: Spec, signature: Signature, network: Network) -> Signature:
     features = []
     for position, feature in enumerate(signature.features):
-        rows = [layer.count or 0 for layer in readers_of(spec.route_of(position))]
+        rows = [layer.count or 0 for layer in input_embeddings(spec.route_of(position))]
         encoder = feature.encoder.indexing(min(rows)) if rows else feature.encoder
         features.append(replace(feature, encoder=encoder, shape=network.inputs[position].input))
     heads = []

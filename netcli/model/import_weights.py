@@ -108,7 +108,7 @@ def _require_stated(nodes: list[Node], weights: Weights) -> None:
         {node.name: node.layer for node in weights.model.network.nodes()} if weights.model else {}
     )
     for node in nodes:
-        for key in node.layer.unstated_for_import() if isinstance(node.layer, Trainable) else ():
+        for key in node.layer.required_for_import() if isinstance(node.layer, Trainable) else ():
             if getattr(source.get(node.name), key, None) != getattr(node.layer, key):
                 raise NetcliError(
                     f"layer {node.name} ({node.layer.type}) takes its weights from {weights.file}, "

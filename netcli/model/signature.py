@@ -14,7 +14,7 @@ from netcli.heads.implied import with_decoder
 from netcli.heads.numbers import NumberDecoder
 from netcli.heads.plain import PlainHead
 from netcli.heads.reconstruction import ReconstructionHead
-from netcli.layers.embedding import readers_of
+from netcli.layers.embedding import input_embeddings
 from netcli.notices import notify
 from netcli.spec.sections import Series, Spec
 
@@ -81,7 +81,7 @@ def signature_of(spec: Spec) -> Signature:
             name=input.name,
             columns=(),
             encoder=input.encoder or Plain(),
-            feeds_embedding=bool(readers_of(spec.route_of(position))),
+            feeds_embedding=bool(input_embeddings(spec.route_of(position))),
             shape=input.sizes,
         ).reading(input.column_names)
         for position, input in enumerate(spec.inputs)

@@ -12,8 +12,8 @@ import safetensors.numpy
 
 from netcli.arrays import Array
 from netcli.errors import NetcliError, printable
-from netcli.system.files import replacing
-from netcli.system.machine import in_units
+from netcli.system.files import atomic_write
+from netcli.system.machine import format_bytes
 
 MOST_HEADER_BYTES = 100_000_000
 _CHECKSUM_AND_KEY_BYTES = 200
@@ -31,7 +31,7 @@ def write_tensors(
     path: Path, tensors: Mapping[str, Array], key: str, document: dict[str, Any]
 ) -> None:
     parts = file_parts(tensors, key, document)
-    with replacing(path) as stream:
+    with atomic_write(path) as stream:
         stream.writelines(parts)
 
 
@@ -63,8 +63,9 @@ def require_header_room(
     size = len(json.dumps([json.dumps(document), entries])) + _CHECKSUM_AND_KEY_BYTES + spare
     if size > MOST_HEADER_BYTES:
         raise NetcliError(
-            f"the model's labels, vocabularies and other settings take {in_units(size)}, but a "
-            f"safetensors file has room for {in_units(MOST_HEADER_BYTES)}. Leave out columns that "
+            f"the model's labels, vocabularies and other settings take {format_bytes(size)}, but a "
+            f"safetensors file has room for {format_bytes(MOST_HEADER_BYTES)}. "
+            "Leave out columns that "
             "hold ids or long texts as labels, or raise their encoder's min_count."
         )
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.engine.network import Network
-from netcli.kernels.products import orthogonalized
+from netcli.kernels.matmul import orthogonalized
 from netcli.layers.linear import Linear
 from netcli.options import Component, Count, Fraction, NonNegative, Positive, Schema, option
 

@@ -11,14 +11,14 @@ from netcli.arrays import Array
 from netcli.engine.network import Network
 from netcli.engine.parameters import Parameters, Tensors, laid_out
 from netcli.kernels.buffers import LINE_VALUES, aligned_zeros
-from netcli.kernels.products import FactoredGradient, matmul
-from netcli.kernels.tables import SparseGradient
-from netcli.kernels.threads import PASS, even_parts, split
+from netcli.kernels.lookup import SparseGradient
+from netcli.kernels.matmul import FactoredGradient, matmul
+from netcli.kernels.threads import ELEMENTWISE_COST, even_slices, parallel_slices
 from netcli.optimization.optimizers import Muon, Optimizer
 
 # An update makes ten passes over four arrays. In chunks of this size, all but one hit the cache.
 _CHUNK = 2**16
-_WORK_PER_VALUE = 10 * PASS
+_WORK_PER_VALUE = 10 * ELEMENTWISE_COST
 _COPIED_AT_ONCE = 2**19  # Values of a sparse table.
 # The moments of a dead unit decay towards denormal numbers, which are slow. Adding and then
 # subtracting _TINY rounds anything under 1e-27 to 0, well before it gets there.
@@ -58,7 +58,7 @@ class ParameterGroup:
             else:
                 rows, inner, width = math.ceil(self._count / LINE_VALUES), 0, LINE_VALUES
             work = self._count * (_WORK_PER_VALUE + inner)
-            split(partial(self._update_rows, width, rate, step), rows, work)
+            parallel_slices(partial(self._update_rows, width, rate, step), rows, work)
 
     def _update_rows(self, width: int, rate: float, step: int, rows: slice) -> None:
         first, last = rows.start * width, rows.stop * width
@@ -169,7 +169,7 @@ class Updater:
         """Update copies of the rows that were used, and put them back."""
         arrays = [self._parameters.tensors[name], *self._moments[name]]
         multiplier = self._parameters.multipliers[name]
-        for part in even_parts(len(gradient.rows), gradient.values.size // _COPIED_AT_ONCE):
+        for part in even_slices(len(gradient.rows), gradient.values.size // _COPIED_AT_ONCE):
             values, *moments = copies = [array.take(gradient.rows[part], 0) for array in arrays]
             flat = [array.ravel() for array in (values, gradient.values[part], *moments)]
             ParameterGroup(self._optimizer, flat, multiplier).update(rate, step)

@@ -9,7 +9,7 @@ from netcli import progress
 from netcli.errors import NetcliError, extra, listed, printable
 from netcli.notices import notify
 from netcli.pretrained.catalogue import PublishedNet
-from netcli.system.machine import in_units
+from netcli.system.machine import format_bytes
 
 
 def fetch(net: PublishedNet, folder: Path | None) -> dict[str, Path]:
@@ -44,7 +44,7 @@ def _from_hub(net: PublishedNet) -> dict[str, Path]:
         if isinstance(path := try_to_load_from_cache(net.source, name, revision=net.revision), str)
     }
     if missing := [name for name in net.files if name not in cached]:
-        size = in_units(sum(net.files[name].size for name in missing))
+        size = format_bytes(sum(net.files[name].size for name in missing))
         notify(f"downloading {net.name}, once: {size} from {net.source} ({net.licence}).")
     return cached | {name: _download(net, name) for name in missing}
 

@@ -7,8 +7,7 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin
 from netcli.errors import NetcliError, Place, listed, quoted, suggestion
 from netcli.layers import Layer
 from netcli.options import Component, Record, alternatives, plain
-from netcli.spec.nodes import Builder, Node
-from netcli.spec.parsing import parse_data, parse_yaml
+from netcli.spec.parsing import Builder, Node, parse_data, parse_yaml
 from netcli.spec.reading import checked_value
 from netcli.spec.sections import Input, Output, Spec, Training
 

@@ -8,13 +8,19 @@ from typing import Any
 
 from netcli.errors import NetcliError, Place, raise_together
 from netcli.options import KeyPath, build
-from netcli.spec.messages import Problem, problems
-from netcli.spec.nodes import Builder, Node, Pairs, Scalar, nearest
-from netcli.spec.parsing import parse_data, parse_json, parse_yaml
+from netcli.spec.parsing import (
+    Builder,
+    Node,
+    Pairs,
+    Scalar,
+    nearest,
+    parse_data,
+    parse_json,
+    parse_yaml,
+)
 from netcli.spec.schema import JsonSchema, option_schema, spec_schema
 from netcli.spec.sections import Spec
-from netcli.spec.validation import violations
-from netcli.spec.values import typed
+from netcli.spec.validation import Problem, problems, typed, violations
 
 MAX_BYTES = 8_000_000
 _PROBLEMS_SOUGHT = 200

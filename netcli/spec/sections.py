@@ -1,5 +1,7 @@
 """The sections of a spec."""
 
+import dataclasses
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -13,6 +15,7 @@ from netcli.layers.base import Container, Trainable
 from netcli.layers.containers import Chain, check_repeats
 from netcli.optimization import Adam, Cosine, Loss, Optimizer, Schedule
 from netcli.options import (
+    Component,
     Count,
     Fraction,
     Name,
@@ -304,7 +307,7 @@ class Spec(Record):
 
     def __str__(self) -> str:
         """As YAML, with any paths relative to the current folder."""
-        from netcli.spec.writing import concise, to_yaml
+        from netcli.spec.writing import to_yaml
 
         return to_yaml(concise(self, Path()))
 
@@ -429,3 +432,33 @@ class Spec(Record):
         """The layers that an input passes through before it is joined to any other."""
         own = self.inputs[position].layers
         return own if len(self.inputs) > 1 else [*own, *self.layers]
+
+
+def concise(value: Any, folder: Path) -> Any:
+    """As `plain`, with shorthands, and no defaults or pretrained layers, for a file in `folder`."""
+    if isinstance(value, list):
+        return [concise(item, folder) for item in value]
+    if not isinstance(value, Record):
+        return plain(value)
+    value = value.without_backbone() if isinstance(value, Input) else value
+    files = value.literals() if isinstance(value, Trainable) else {}
+    files = {"path": value.path_} if isinstance(value, Pretrained) else files
+    data = {}
+    for key, field in value.options().items():
+        item, factory = getattr(value, field.name), field.default_factory
+        default = field.default if factory is dataclasses.MISSING else factory()
+        if isinstance(files.get(key), str):
+            data[key] = _relative(value.path(item), folder)
+        elif item is not None and (key in value.written() or plain(item) != plain(default)):
+            data[key] = concise(item, folder)
+    if not isinstance(value, Component):
+        return data
+    if len(data) == 1 and value.integer_shorthand == (value.type, *data):
+        (size,) = data.values()
+        return size if isinstance(size, int) else {"type": value.type} | data
+    return {"type": value.type} | data if data else value.type
+
+
+def _relative(path: Path, folder: Path) -> str:
+    path, folder = path.resolve(), folder.resolve()
+    return Path(os.path.relpath(path, folder) if path.anchor == folder.anchor else path).as_posix()

@@ -1,51 +1,15 @@
 """A spec as compact YAML that means the same to netcli and to any other YAML reader."""
 
-import dataclasses
-import os
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
-from netcli.layers.base import Trainable
-from netcli.options import Component, Record, plain
-from netcli.spec.scalars import NULLS, as_boolean, as_number
-from netcli.spec.sections import Input, Pretrained
+from netcli.spec.parsing import NULLS, as_boolean, as_number
 
 _WIDTH = 100
 _LONGEST_SIMPLE_KEY = 1000  # YAML looks 1,024 characters ahead for a key's colon.
 # Starting with a letter rules out the indicators, dates, and numbers in other bases.
 _PLAIN = re.compile(r"[^\W\d][\w.\-/()]*(?: [\w.\-/()]+)*")
-
-
-def concise(value: Any, folder: Path) -> Any:
-    """As `plain`, with shorthands, and no defaults or pretrained layers, for a file in `folder`."""
-    if isinstance(value, list):
-        return [concise(item, folder) for item in value]
-    if not isinstance(value, Record):
-        return plain(value)
-    value = value.without_backbone() if isinstance(value, Input) else value
-    files = value.literals() if isinstance(value, Trainable) else {}
-    files = {"path": value.path_} if isinstance(value, Pretrained) else files
-    data = {}
-    for key, field in value.options().items():
-        item, factory = getattr(value, field.name), field.default_factory
-        default = field.default if factory is dataclasses.MISSING else factory()
-        if isinstance(files.get(key), str):
-            data[key] = _relative(value.path(item), folder)
-        elif item is not None and (key in value.written() or plain(item) != plain(default)):
-            data[key] = concise(item, folder)
-    if not isinstance(value, Component):
-        return data
-    if len(data) == 1 and value.integer_shorthand == (value.type, *data):
-        (size,) = data.values()
-        return size if isinstance(size, int) else {"type": value.type} | data
-    return {"type": value.type} | data if data else value.type
-
-
-def _relative(path: Path, folder: Path) -> str:
-    path, folder = path.resolve(), folder.resolve()
-    return Path(os.path.relpath(path, folder) if path.anchor == folder.anchor else path).as_posix()
 
 
 def to_yaml(data: Mapping[str, Any]) -> str:

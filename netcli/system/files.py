@@ -1,17 +1,19 @@
 """Writing a file whole or not at all, and by one writer at a time."""
 
+import errno
+import io
 import os
 import re
+import select
 import stat
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import IO, Any, BinaryIO, cast
 
 from netcli.errors import NetcliError, write_advice
-from netcli.system.descriptors import STANDARD_OUTPUT, DescriptorWriter, descriptor_named
 
 # Windows' errors for a file that another program has open: access denied, and sharing violation.
 _IN_USE = (5, 32)
@@ -21,7 +23,7 @@ _NO_WINDOWS_NAME = r"""(?xi) [<>:"|?*] | ^(nul|con) \ * \. | ^(aux|prn|com\d|lpt
 
 
 @contextmanager
-def replacing(path: Path, permissions_of: Path | None = None) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, permissions_of: Path | None = None) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only if the block ends without an error.
 
     It gets the permissions of the file that it replaces, or else of `permissions_of`.
@@ -53,7 +55,7 @@ def is_read_only(path: Path) -> bool:
 
 
 def require_writable(path: Path) -> None:
-    """Fail now, and not after the work, if `replacing(path)` cannot succeed."""
+    """Fail now, and not after the work, if `atomic_write(path)` cannot succeed."""
     if is_stream(path):
         return
     _require_replaceable(path)
@@ -72,7 +74,7 @@ def remove(path: Path) -> None:
 
 
 @contextmanager
-def sole_writer(path: Path) -> Iterator[None]:
+def writer_lock(path: Path) -> Iterator[None]:
     """Refuse to enter while another process or thread is within this block for the same file."""
     import filelock
 
@@ -210,3 +212,70 @@ def _cannot_write(path: Path, error: OSError) -> NetcliError:
         + write_advice(error, "choose another place"),
         str(path),
     )
+
+
+STANDARD_OUTPUT = 1
+_MOST_LINKS = 40  # Linux follows no more.
+
+
+class DescriptorWriter(io.RawIOBase):
+    """Each write is whole, or raises. It never seeks, since others may write there too."""
+
+    def __init__(self, descriptor: int) -> None:
+        # Unlike os.write, this turns UTF-8 into what a Windows console takes.
+        self._file = open(descriptor, "wb", buffering=0, closefd=False)  # noqa: SIM115
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def isatty(self) -> bool:
+        return self._file.isatty()
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data)
+        rest = view.cast("B") if view.nbytes else b""
+        while rest:
+            if (written := self._write_some(rest)) is None:
+                select.select([], [self._file], [])
+            rest = rest[written or 0 :]
+        return view.nbytes
+
+    def _write_some(self, data: bytes | memoryview) -> int | None:
+        """None at a full pipe that another program made non-blocking."""
+        try:
+            return self._file.write(data)
+        except OSError as error:
+            if error.errno == errno.EINVAL and _is_pipe(self._file):  # Windows' word for it.
+                raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from error
+            raise
+
+
+def can_seek(file: IO[bytes]) -> bool:
+    """As `seekable`, but false for a pipe, which on Windows says that it can and then does not."""
+    return file.seekable() and not _is_pipe(file)
+
+
+def _is_pipe(file: IO[bytes]) -> bool:
+    with suppress(OSError):  # Bytes in memory have no descriptor.
+        return stat.S_ISFIFO(os.fstat(file.fileno()).st_mode)
+    return False
+
+
+def descriptor_named(path: Path) -> int | None:
+    """The descriptor that `-`, /dev/stdout, /dev/fd/3 or a link to one of them stands for.
+
+    Opening such a name anew would empty the file behind it, even one that the shell appends to.
+    """
+    if str(path) == "-":
+        return STANDARD_OUTPUT
+    for _ in range(_MOST_LINKS):
+        path = Path(os.path.realpath(path.parent), path.name)
+        if match := re.fullmatch(rf"/(?:dev|proc/{os.getpid()})/fd/([0-9]+)", str(path)):
+            return int(match[1])
+        if not path.is_symlink():
+            break
+        path = path.parent / path.readlink()
+    return None

@@ -1,5 +1,6 @@
 """What the system gives this process: memory, cores and signals."""
 
+import math
 import os
 import sys
 import threading
@@ -7,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from netcli.errors import NetcliError, Place, require_count
-from netcli.system import cgroups
 
 # An OpenBLAS that is built on OpenMP heeds only OMP_NUM_THREADS.
 _BLAS_VARIABLES = (
@@ -30,7 +31,7 @@ def memory() -> int:
     """Bytes: the least of the machine's memory, its control groups' limits and `ulimit`."""
     import psutil
 
-    limits: list[int] = [psutil.virtual_memory().total, *cgroups.memory_limits()]
+    limits: list[int] = [psutil.virtual_memory().total, *cgroup_memory_limits()]
     with suppress(ModuleNotFoundError):  # Windows has no ulimit.
         from resource import RLIMIT_AS, RLIMIT_DATA, getrlimit
 
@@ -41,13 +42,13 @@ def memory() -> int:
 def require_memory(needed: int, what: str, fix: str, place: Place | None = None) -> None:
     if needed > memory():
         raise NetcliError(
-            f"{what} needs {in_units(needed)} of memory, but only {in_units(memory())} is "
+            f"{what} needs {format_bytes(needed)} of memory, but only {format_bytes(memory())} is "
             f"available. {fix}",
             place,
         )
 
 
-def in_units(size: int) -> str:
+def format_bytes(size: int) -> str:
     for unit, scale in (("TB", 10**12), ("GB", 10**9), ("MB", 10**6)):
         if size >= scale:
             return f"{size // scale:,}.{size * 10 // scale % 10} {unit}"
@@ -157,4 +158,55 @@ def _usual_cores() -> int:
 def _allowed_cpus() -> int:
     has_affinity = hasattr(os, "sched_getaffinity")
     cpus = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    return min([cpus, *cgroups.cpu_limits()])
+    return min([cpus, *cgroup_cpu_limits()])
+
+
+ROOT = Path("/")
+
+
+def cgroup_memory_limits(root: Path = ROOT) -> Iterator[int]:
+    """Bytes, for each group that has a limit."""
+    for group in _groups("memory", root):
+        for name in ("memory.max", "memory.limit_in_bytes"):  # Versions 2 and 1.
+            yield from _numbers(group / name)
+
+
+def cgroup_cpu_limits(root: Path = ROOT) -> Iterator[int]:
+    """Whole cores, for each group that has a quota of CPU time."""
+    for group in _groups("cpu", root):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            match [number for name in names for number in _numbers(group / name)]:
+                case [quota, period]:
+                    yield math.ceil(quota / period)
+
+
+def _numbers(path: Path) -> list[int]:
+    """No limit is spelled `max` or -1, and is left out."""
+    return [int(word) for line in _lines(path) for word in line.split() if word.isdecimal()]
+
+
+@cache
+def _groups(controller: str, root: Path) -> list[Path]:
+    """The folders of this process's groups and of those above them, whose limits bind it too."""
+    memberships = [line.split(":", 2) for line in _lines(root / "proc/self/cgroup")]
+    folders = []
+    for line in _lines(root / "proc/self/mountinfo"):
+        _, _, _, top, mount_point, *_, file_system, _, options = line.split(" ")
+        if file_system == "cgroup2":
+            wanted = ""  # Its one tree serves every controller, and names none.
+        elif file_system == "cgroup" and controller in options.split(","):
+            wanted = controller
+        else:
+            continue
+        for _, controllers, group in memberships:
+            if wanted in controllers.split(",") and PurePosixPath(group).is_relative_to(top):
+                inner = PurePosixPath(group).relative_to(top)
+                mounted = root / mount_point.lstrip("/")
+                folders += [mounted / part for part in (inner, *inner.parents)]
+    return folders
+
+
+def _lines(path: Path) -> list[str]:
+    with suppress(OSError):
+        return list(filter(None, path.read_text("utf-8", "surrogateescape").split("\n")))
+    return []

@@ -87,7 +87,7 @@ class GrowingValues:
         return Packed(self._steps.finish(), self._offsets.finish())
 
 
-def spare_copy(array: Array) -> Array:
+def writable_copy(array: Array) -> Array:
     """A copy to write to."""
     copy = GrowingArray()
     copy.append(array)

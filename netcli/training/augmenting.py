@@ -7,8 +7,8 @@ from netcli.arrays import is_image, steps_of
 from netcli.engine.network import Network, Node
 from netcli.errors import NetcliError
 from netcli.heads.base import Head, ImageSpan
-from netcli.kernels.frame import Frame
-from netcli.layers.augment import Augment
+from netcli.kernels.context import Context
+from netcli.layers.regularization import Augment
 from netcli.layers.reshaping import Reshape
 from netcli.training.examples import Targets
 
@@ -21,14 +21,14 @@ class Follower(NamedTuple):
     name: str
     layer: Augment
 
-    def moved(self, targets: Targets, frames: Mapping[str, Frame]) -> Targets:
+    def moved(self, targets: Targets, contexts: Mapping[str, Context]) -> Targets:
         """A batch's targets, after the forward pass on that batch."""
         values, (span, sizes) = steps_of(targets.values), self.image
         if not len(values):
             return targets
         rows = values.reshape(len(values), -1).copy()
         examples = slice(None) if targets.present is None else targets.present
-        images = self.layer.move(rows[:, span].reshape(-1, *sizes), frames[self.name], examples)
+        images = self.layer.move(rows[:, span].reshape(-1, *sizes), contexts[self.name], examples)
         rows[:, span] = images.reshape(len(rows), -1)
         return targets._replace(values=rows.reshape(values.shape))
 

@@ -11,7 +11,7 @@ from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Parameters, Tensors
 from netcli.engine.runner import Runner
 from netcli.features.feature import name_of_group
-from netcli.kernels.frame import Frame
+from netcli.kernels.context import Context
 from netcli.layers.normalization import Normalization
 from netcli.model.record import Diagnostics, LayerDiagnostics
 from netcli.system import machine
@@ -66,12 +66,12 @@ def _measure(
     """By layer: the share of its units that are stuck, or its gradient over the last layer's."""
     parameters = Parameters(network, tensors, np.float32)
     runner = Runner(network, parameters.tensors, parameters, in_place=False)
-    runner.context.training = False  # As the net answers: with no dropout, and fixed statistics.
+    runner.shared.training = False  # As the net answers: with no dropout, and fixed statistics.
     outputs = runner.forward(sample.inputs)
     figures = {
-        node.name: _activation(node, runner.frames[node.name])
+        node.name: _activation(node, runner.contexts[node.name])
         for node in network.nodes()
-        if node.layer.type in _FLAT and runner.frames[node.name].y.size
+        if node.layer.type in _FLAT and runner.contexts[node.name].y.size
     }
     *_, gradients = objective.measure(outputs, sample.targets, objective.buffers())
     runner.backward(gradients)
@@ -92,15 +92,15 @@ def _norm(gradient: Array) -> float:
     return math.sqrt(np.einsum("i,i", values, values, dtype=float))
 
 
-def _activation(node: Node, frame: Frame) -> Figures:
+def _activation(node: Node, ctx: Context) -> Figures:
     """The share of units, or of channels, with no slope in any row; and the inputs' mean size."""
     word, flat = _FLAT[node.layer.type]
-    slopes = np.abs(frame.backward(np.ones_like(frame.y)))
+    slopes = np.abs(ctx.backward(np.ones_like(ctx.y)))
     if is_image(node.output):
         steepest = slopes.max(axis=(0, 2, 3))
     else:
         steepest = slopes.reshape(-1, value_count(node.output[-1:])).max(axis=0)
-    return {word: float(np.mean(steepest < flat)), "input": float(np.abs(frame.x).mean())}
+    return {word: float(np.mean(steepest < flat)), "input": float(np.abs(ctx.x).mean())}
 
 
 def unscaled_columns(prepared: Prepared) -> list[str]:

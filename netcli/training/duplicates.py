@@ -8,7 +8,7 @@ import numpy as np
 from netcli.arrays import Array, Packed, Values, is_varying, select, steps_of
 from netcli.features.feature import Feature
 from netcli.kernels.neighbors import Neighbors, approximate_neighbors, nearest
-from netcli.system.spill import GrowingArray, spare_copy
+from netcli.system.spill import GrowingArray, writable_copy
 from netcli.training.examples import Examples
 from netcli.training.fingerprints import Fingerprints, has_fingerprint
 
@@ -43,7 +43,7 @@ def find_originals(
     declared `groups` only if enough of them are in different groups.
     """
     hashes = _row_hashes(examples.inputs)
-    ordered = spare_copy(hashes)
+    ordered = writable_copy(hashes)
     ordered.sort()
     is_first = np.append(True, ordered[1:] != ordered[:-1])
     may_be_near = any(map(has_fingerprint, features))

@@ -16,7 +16,7 @@ from netcli.errors import NetcliError
 from netcli.layers.normalization import BatchNorm
 from netcli.progress import Epoch, Status
 from netcli.system import machine
-from netcli.system.spill import spare_copy
+from netcli.system.spill import writable_copy
 from netcli.training.cluster import Cluster
 from netcli.training.prepare import Prepared
 from netcli.training.stepper import Stepper
@@ -80,7 +80,7 @@ class Member:
         self._best = {name: array.copy() for name, array in self._current.items()}
         is_averaged = self._settings.section.averaging > 0
         self._average = {name: x.copy() for name, x in self._current.items() if is_averaged}
-        self._order, self._shuffled_epoch = spare_copy(self._training.positions), -1
+        self._order, self._shuffled_epoch = writable_copy(self._training.positions), -1
         rows = len(self._order)
         # Batch norm cannot train on one row, so no batch is added for one.
         slots = prepared.network.slots.values()

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from netcli.errors import NetcliError
-from netcli.kernels.threads import limited_to
+from netcli.kernels.threads import thread_limit
 from netcli.training.cluster import ALONE, Cluster
 from netcli.training.loop import Member, State
 from netcli.training.prepare import Prepared
@@ -47,9 +47,9 @@ def processes_with(setup: ProcessSetup, jobs: int, cluster: Cluster) -> Iterator
 
 def _on_one_thread(setup: ProcessSetup, count: int, number: int) -> Callable[[Any], Any]:
     """Work has one thread wherever it runs, so that the place changes no result."""
-    with limited_to(1):
+    with thread_limit(1):
         answer = setup(count, number)
-    return limited_to(1)(answer)
+    return thread_limit(1)(answer)
 
 
 class MemberPool(NamedTuple):

@@ -14,9 +14,9 @@ from netcli.engine.network import Network
 from netcli.errors import NetcliError, listed
 from netcli.features.feature import StepLimits
 from netcli.heads import Head
+from netcli.layers.attention import Positions
 from netcli.layers.autoregression import Autoregression
 from netcli.layers.embedding import Embedding
-from netcli.layers.positions import Positions
 from netcli.model.build import solve
 from netcli.model.columns import Match, match_examples, match_scored
 from netcli.model.model import Model

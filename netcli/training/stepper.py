@@ -51,7 +51,7 @@ class Stepper:
         if self._cluster.size > 1:
             losses = self._shared_gradient(examples, rows, step)
         else:
-            self._runner.context.random.start(StepKey(self._seed, self._member, step))
+            self._runner.shared.random.start(StepKey(self._seed, self._member, step))
             losses = self._gradient(*self._forward(examples, rows))
         self.updater.step(rate, step)
         return losses
@@ -60,7 +60,7 @@ class Stepper:
         outputs = self._runner.forward([select(values, rows) for values in examples.inputs])
         targets = [own.select(rows) for own in examples.targets]
         for follower in self._followers:
-            targets[follower.head] = follower.moved(targets[follower.head], self._runner.frames)
+            targets[follower.head] = follower.moved(targets[follower.head], self._runner.contexts)
         return outputs, targets
 
     def _gradient(
@@ -71,11 +71,11 @@ class Stepper:
         return totals, used
 
     def _shared_gradient(self, examples: Examples, rows: Array, step: int) -> Losses:
-        cluster, context = self._cluster, self._runner.context
+        cluster, shared = self._cluster, self._runner.shared
         # With too few rows to go round, every process takes them all, and counts for a fraction.
         sharers, copies = (cluster, 1) if len(rows) >= cluster.size else (ALONE, cluster.size)
-        context.random.start(StepKey(self._seed, self._member, step, sharers.rank))
-        context.total = sharers.total
+        shared.random.start(StepKey(self._seed, self._member, step, sharers.rank))
+        shared.all_reduce = sharers.total
         outputs, targets = self._forward(examples, rows[sharers.rank :: sharers.size])
         if self._followers:  # A crop changes how many pixels of a mask have each label.
             divisors = sharers.total(np.array(self._objective.divisors(targets), float)).tolist()

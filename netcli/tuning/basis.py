@@ -9,8 +9,8 @@ from netcli.engine.backbone import backbone_of_inputs
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors, arranged, initial_tensors
 from netcli.errors import NetcliError, quoted
-from netcli.layers.embedding import readers_of
-from netcli.layers.positions import Positions
+from netcli.layers.attention import Positions
+from netcli.layers.embedding import input_embeddings
 from netcli.model.blends import WeightedNet, common_depths, members_in, unblended, with_networks
 from netcli.model.build import Solution, solve
 from netcli.model.members import sharing_frozen
@@ -146,7 +146,7 @@ def _bearing_on_data(spec: Spec) -> Mapping[str, Any]:
     routes = map(spec.route_of, range(len(spec.inputs)))
     return {
         "type of last layer": [(x and x.type, getattr(x, "axis", None)) for x in lasts],
-        "count of each embedding": [{x.count for x in readers_of(route)} for route in routes],
+        "count of each embedding": [{x.count for x in input_embeddings(route)} for route in routes],
         "length of positions": {x.length for x in spec.every_layer() if isinstance(x, Positions)},
     }
 

@@ -6,8 +6,8 @@ from typing import Any
 from netcli.layers import Layer
 from netcli.layers.base import Trainable
 from netcli.layers.containers import Chain, Parallel, Residual
-from netcli.layers.dropout import Dropout
 from netcli.layers.numeric_embedding import NumericEmbedding
+from netcli.layers.regularization import Dropout
 from netcli.model.build import layers_by_name
 from netcli.optimization.optimizers import Adam, AdamW
 from netcli.spec.sections import Search, Spec, Training

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from netcli import progress
 from netcli.errors import NetcliError, counted
-from netcli.kernels.threads import limited_to
+from netcli.kernels.threads import thread_limit
 from netcli.model.model import Model
 from netcli.model.record import SearchRecord, TrialRecord
 from netcli.notices import notify
@@ -71,7 +71,7 @@ def fit_blend(
         if checkpoint and is_finished:
             checkpoint.remove()  # It could only fail again.
         raise NetcliError(f"no trial finished. In the first, {trials[FIRST_TRIAL].error}")
-    with limited_to(1):  # So that the number of cores changes no digit.
+    with thread_limit(1):  # So that the number of cores changes no digit.
         weights, result = tuner.scored(identity, rows)
         if not is_finished:
             raise _interrupted(result.model)

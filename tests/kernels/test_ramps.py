@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from netcli.kernels.ramps import Ramps, ramp_sums
+from netcli.layers.numeric_embedding import Ramps, ramp_sums
 
 
 @pytest.mark.parametrize("rows", [20, 200])

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from netcli.arrays import steps_of
-from netcli.kernels.threads import limited_to, only_once, with_helpers
+from netcli.kernels.threads import run_once, run_producers, thread_limit
 from tests.layers.bench import Bench
 from tests.layers.cases import CASES
 
@@ -25,7 +25,7 @@ def test_threads_change_only_the_rounding_and_always_alike(name, threads, monkey
     monkeypatch.setattr("netcli.kernels.threads.WORTH_A_THREAD", 1)
     monkeypatch.setattr("netcli.kernels.recurrence._PERIOD_ROWS", 1)
     monkeypatch.setattr("netcli.kernels.recurrence._PERIOD_WORK", 1)
-    with limited_to(threads):
+    with thread_limit(threads):
         found, again = results(name), results(name)
     for key, values in expected.items():
         assert_allclose(found[key], values, atol=1e-12, err_msg=key)
@@ -48,10 +48,10 @@ def test_an_error_leaves_no_helper_waiting(threads, is_in_job):
         raise ValueError("failed")
 
     def source():
-        job = only_once(fail)
+        job = run_once(fail)
         if is_in_job:
             yield job
         job()
 
     with pytest.raises(ValueError, match="failed"):
-        with_helpers([source()], threads)
+        run_producers([source()], threads)

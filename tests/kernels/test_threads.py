@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
-from netcli.kernels.products import matmul
-from netcli.kernels.threads import in_parallel, limited_to, threads_for
+from netcli.kernels.matmul import matmul
+from netcli.kernels.threads import parallel_map, thread_limit, threads_for
 from netcli.system import machine
 from tests.layers.bench import Bench
 from tests.layers.cases import CASES
@@ -20,7 +20,7 @@ def test_a_product_is_the_same_however_it_is_split(threads, sizes):
     rows, inner, columns = sizes
     random = np.random.default_rng(0)
     left, right = random.random((rows, inner)), random.random((inner, columns))
-    with limited_to(threads):
+    with thread_limit(threads):
         product = matmul(left, right, np.full((rows, columns), np.nan))
     assert np.allclose(product, left @ right, rtol=1e-12)
 
@@ -35,12 +35,12 @@ def test_an_error_in_one_task_is_raised_after_all_have_ended(failing):
         ended.append(index)
 
     with pytest.raises(ValueError, match=str(failing)):
-        in_parallel(task, range(4))
+        parallel_map(task, range(4))
     assert len(ended) == 3
 
 
 def test_on_many_cores_a_thread_gets_more_work_the_more_threads_there_are():
-    with limited_to(64):
+    with thread_limit(64):
         threads = [threads_for(millions * 10**6) for millions in (7, 8, 32, 512, 10**5)]
     assert threads == [1, 2, 4, 16, 64]
 
@@ -52,7 +52,7 @@ def test_attention_shares_sequences_among_more_threads_than_it_has_heads(name, m
     upstream = bench.upstream()
     expected = bench.gradients(upstream)
     monkeypatch.setattr("netcli.kernels.threads.WORTH_A_THREAD", 1)
-    with limited_to(16):
+    with thread_limit(16):
         for name, gradient in bench.gradients(upstream).items():
             assert np.allclose(gradient, expected[name], atol=1e-12)
 

@@ -8,7 +8,7 @@ import netcli
 from netcli.engine.inference import Inference
 from netcli.engine.runner import Runner
 from netcli.kernels import winograd
-from netcli.kernels.threads import limited_to
+from netcli.kernels.threads import thread_limit
 from tests.layers.bench import Bench
 from tests.layers.cases.images import conv, on_image
 from tests.layers.cases.parts import Case, layer
@@ -66,7 +66,7 @@ def test_any_split_into_chunks_and_threads(force, monkeypatch, side, threads):
     force(side)
     monkeypatch.setattr("netcli.kernels.threads.WORTH_A_THREAD", 1)
     monkeypatch.setattr(winograd, "_MOST_VALUES", 2000)
-    with limited_to(threads):
+    with thread_limit(threads):
         found, again = results(case), results(case)
     assert_alike(found, expected, 1e-12)
     assert_alike(again, found, 0)
@@ -146,6 +146,6 @@ def test_folded_layers_give_what_they_give_apart(force, monkeypatch, side, layer
         Runner(bench.network, bench.tensors, dtype=np.float64, in_place=each, may_fuse=each)
         for each in (True, False)
     )
-    assert any(frame.is_folded for frame in folded.frames.values())
+    assert any(ctx.is_folded for ctx in folded.contexts.values())
     for x in (bench.inputs, bench.inputs[:2], bench.inputs[:0]):
         assert_allclose(folded.forward([x])[0], apart.forward([x])[0], atol=1e-12)

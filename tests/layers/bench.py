@@ -6,7 +6,7 @@ import netcli
 from netcli.arrays import Packed, offsets_of, steps_of
 from netcli.engine.parameters import Parameters, arranged
 from netcli.engine.runner import Runner, output_values
-from netcli.kernels.frame import NO_OFFSETS
+from netcli.kernels.context import NO_OFFSETS
 from netcli.kernels.randomness import StepKey
 
 LENGTHS = [3, 0, 1, 6, 2]
@@ -43,18 +43,18 @@ class Bench:
             self.network, self.parameters.tensors, self.parameters, dtype=self.dtype
         )
         # Training never asks for the input's gradient, but the checks do.
-        self.frame = self.runner._frame(self.network.main, not self.case.indices)
+        self.ctx = self.runner._context(self.network.main, not self.case.indices)
 
     def forward(self):
-        self.runner.context.random.start(StepKey(1))
+        self.runner.shared.random.start(StepKey(1))
         offsets = self.inputs.offsets if isinstance(self.inputs, Packed) else NO_OFFSETS
-        self.frame.forward(steps_of(self.inputs), offsets)
-        return output_values(self.frame)
+        self.ctx.forward(steps_of(self.inputs), offsets)
+        return output_values(self.ctx)
 
     def gradients(self, upstream):
         """By tensor name, and the input's under "x"."""
         self.forward()
-        found = {"x": self.frame.backward(upstream.copy()).copy()}
+        found = {"x": self.ctx.backward(upstream.copy()).copy()}
         found |= {name: each.copy() for name, each in self.parameters.gradients.items()}
         for name, sparse in self.parameters.sparse_gradients.items():
             found[name] = np.zeros_like(self.tensors[name])

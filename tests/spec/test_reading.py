@@ -7,7 +7,7 @@ import yaml
 
 from netcli.errors import NetcliError, Place
 from netcli.options import plain
-from netcli.spec import nodes
+from netcli.spec import parsing
 from netcli.spec.reading import MAX_BYTES, read_spec, spec_from_data
 from tests.spec.example import EXAMPLE, read
 
@@ -194,7 +194,7 @@ def test_limits(monkeypatch):
     circle["layers"] = circle
     with pytest.raises(NetcliError, match="at most 50 levels"):
         spec_from_data(circle)
-    monkeypatch.setattr(nodes, "MAX_VALUES", 5)
+    monkeypatch.setattr(parsing, "MAX_VALUES", 5)
     assert "at most 5 values" in error("layers: [1, 2, 3, 4, 5]")
 
 

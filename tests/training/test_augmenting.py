@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import netcli
-from netcli.kernels.resampling import moved
+from netcli.layers.regularization import flip_and_shift
 from tests.layers.bench import Bench
 from tests.layers.cases.parts import Case, layer
 from tests.shell import write
@@ -75,7 +75,8 @@ def test_a_larger_image_moves_alike():
     flips, shifts = np.array([[True, False], [False, True]]), np.array([[-1, 2], [3, -1]]) / [4, 6]
     twice = np.ones((2, 2))
     assert_array_equal(
-        moved(np.kron(X[:2], twice), flips, shifts), np.kron(moved(X[:2], flips, shifts), twice)
+        flip_and_shift(np.kron(X[:2], twice), flips, shifts),
+        np.kron(flip_and_shift(X[:2], flips, shifts), twice),
     )
 
 

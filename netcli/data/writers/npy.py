@@ -9,7 +9,7 @@ from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
 from netcli.errors import NetcliError
-from netcli.system.descriptors import can_seek
+from netcli.system.files import can_seek
 
 
 class NpyWriter:

@@ -5,11 +5,10 @@ import numpy as np
 from netcli.arrays import VARYING, Array
 from netcli.export.converters import LOWEST, Call, converts
 from netcli.export.layers.basic import affine
-from netcli.kernels.recurrence import TENSORS
-from netcli.layers.attention import Attention
+from netcli.kernels.recurrence import TENSOR_NAMES
+from netcli.layers.attention import Attention, Positions
 from netcli.layers.autoregression import Autoregression
 from netcli.layers.base import Layer
-from netcli.layers.positions import Positions
 from netcli.layers.recurrent import Recurrent
 from netcli.onnx_graph import Value
 
@@ -38,7 +37,7 @@ def autoregression(layer: Autoregression, call: Call) -> Value:
 @converts("lstm", "gru")
 def recurrent(layer: Recurrent, call: Call) -> Value:
     flow = call.input
-    for ends in layer.levels:
+    for ends in layer.tensor_suffixes:
         flow = call.giving(_level(layer, call._replace(input=flow), ends))
     return flow.x
 
@@ -51,7 +50,7 @@ def _level(layer: Recurrent, call: Call, ends: list[str]) -> Value:
         gates = [np.split(tensor, len(order)) for tensor in tensors]
         return np.stack([np.concatenate([each[at] for at in order]) for each in gates])
 
-    weight_ih, weight_hh, *biases = map(stacked, TENSORS)
+    weight_ih, weight_hh, *biases = map(stacked, TENSOR_NAMES)
     # ONNX Runtime's recurrent kernels would crash the whole process.
     x = flow.masked().requiring(flow.x.op("Size").op("Greater", 0), "the batch is empty")
     states = x.transpose(1, 0, 2).op(

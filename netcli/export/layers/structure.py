@@ -7,12 +7,12 @@ import numpy as np
 
 from netcli.arrays import is_image
 from netcli.export.converters import LOWEST, Call, convert, converts
+from netcli.layers.activations import Softmax
 from netcli.layers.base import Layer
 from netcli.layers.containers import Parallel, Residual
 from netcli.layers.normalization import GroupNorm, Normalize
-from netcli.layers.reductions import Reduction
+from netcli.layers.pooling import Reduction
 from netcli.layers.reshaping import Transpose
-from netcli.layers.softmax import Softmax
 from netcli.onnx_graph import Flow, Value
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from netcli.export.converters import LOWEST, Call, converts
-from netcli.kernels.windows import Slide
+from netcli.kernels.windows import AxisWindow
 from netcli.layers.convolution import Conv
 from netcli.layers.pooling import Pool
 from netcli.onnx_graph import Flow
@@ -11,7 +11,7 @@ from netcli.onnx_graph import Flow
 
 @converts("conv")
 def conv(layer: Conv, call: Call) -> Flow:
-    slides = layer.slides(call.input.sizes)
+    slides = layer.axis_windows(call.input.sizes)
     tensors, dilations = (
         (call.tensor("weight"), call.optional("bias")),
         [s.dilation for s in slides],
@@ -21,16 +21,21 @@ def conv(layer: Conv, call: Call) -> Flow:
 
 @converts("max_pool")
 def max_pool(layer: Pool, call: Call) -> Flow:
-    return _sliding(call, layer.slides(call.input.sizes), "MaxPool", fill=LOWEST)
+    return _sliding(call, layer.axis_windows(call.input.sizes), "MaxPool", fill=LOWEST)
 
 
 @converts("avg_pool")
 def average_pool(layer: Pool, call: Call) -> Flow:
-    return _sliding(call, layer.slides(call.input.sizes), "AveragePool", count_include_pad=1)
+    return _sliding(call, layer.axis_windows(call.input.sizes), "AveragePool", count_include_pad=1)
 
 
 def _sliding(
-    call: Call, slides: list[Slide], kind: str, *tensors: object, fill: float = 0.0, **options: Any
+    call: Call,
+    slides: list[AxisWindow],
+    kind: str,
+    *tensors: object,
+    fill: float = 0.0,
+    **options: Any,
 ) -> Flow:
     options |= {
         "kernel_shape": [slide.kernel for slide in slides],

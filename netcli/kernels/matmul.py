@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.kernels.threads import in_parallel, split, threads_for
+from netcli.kernels.threads import parallel_map, parallel_slices, threads_for
 
 Product = tuple[Array, Array, Array]  # Left, right and out.
 _SMALL = 1_000_000
@@ -41,7 +41,7 @@ def _stacked_matmul(left: Array, right: Array, out: Array) -> Array:
     if threads_for(work) == 1:
         np.matmul(left, right, out)
     else:
-        split(lambda part: np.matmul(left[part], right[part], out[part]), len(out), work)
+        parallel_slices(lambda part: np.matmul(left[part], right[part], out[part]), len(out), work)
     return out
 
 
@@ -53,12 +53,12 @@ def _split_matmul(left: Array, right: Array, out: Array, work: int) -> None:
     rows, columns = out.shape
     if len(right) > threads_for(work) * max(rows, columns):
         # Split along the inner size, each thread keeps its own part of both in cache.
-        for other in split(term, len(right), work)[1:]:
+        for other in parallel_slices(term, len(right), work)[1:]:
             out += other
     elif rows >= columns:
-        split(lambda part: np.matmul(left[part], right, out[part]), rows, work)
+        parallel_slices(lambda part: np.matmul(left[part], right, out[part]), rows, work)
     else:
-        split(lambda part: np.matmul(left, right[:, part], out[:, part]), columns, work)
+        parallel_slices(lambda part: np.matmul(left, right[:, part], out[:, part]), columns, work)
 
 
 def matmul_each(left: Array, right: Array, out: Array) -> Array:
@@ -67,7 +67,7 @@ def matmul_each(left: Array, right: Array, out: Array) -> Array:
         matmul(left[0], right[0], out[0])
     else:
         work = out.size * right.shape[1]
-        split(lambda some: np.matmul(left[some], right[some], out[some]), len(out), work)
+        parallel_slices(lambda some: np.matmul(left[some], right[some], out[some]), len(out), work)
     return out
 
 
@@ -75,7 +75,7 @@ def matmul_pair(first: Product, second: Product) -> None:
     """Two `matmul`s of one size."""
     work = first[2].size * len(first[1])
     if threads_for(2 * work) == 2:  # Side by side, a thread is woken just once.
-        in_parallel(lambda product: np.matmul(*product), (first, second))
+        parallel_map(lambda product: np.matmul(*product), (first, second))
     else:
         matmul(*first)
         matmul(*second)

@@ -1,7 +1,7 @@
 """What the engine hands a layer: its tensors, its buffers and the state of the current batch.
 
 A batch of fixed shape is an array [examples, *sizes]. A batch of sequences is their steps end to
-end, [steps, *sizes[1:]], with `frame.offsets` marking where each starts.
+end, [steps, *sizes[1:]], with `ctx.offsets` marking where each starts.
 
 Members that are stacked run as one net. A batch then holds the examples once for each member in
 turn, and every tensor has a first axis of members.
@@ -16,10 +16,10 @@ from numpy.typing import DTypeLike
 
 from netcli.arrays import Array, Sizes, is_varying
 from netcli.kernels.buffers import Buffers
-from netcli.kernels.products import FactoredGradient, matmul, matmul_pair, sum_rows
+from netcli.kernels.lookup import SparseGradient, fill_table
+from netcli.kernels.matmul import FactoredGradient, matmul, matmul_pair, sum_rows
 from netcli.kernels.randomness import Randomness
-from netcli.kernels.tables import SparseGradient, fill_table
-from netcli.kernels.threads import limited_to
+from netcli.kernels.threads import thread_limit
 
 # What `backward` may return when no earlier layer wants its result.
 NO_GRADIENT = np.empty(0)
@@ -31,12 +31,12 @@ Derived = TypeVar("Derived")
 
 
 class Passes(Protocol):
-    def forward(self, x: Array, frame: "Frame") -> Array: ...
-    def backward(self, gradient: Array, frame: "Frame") -> Array: ...
+    def forward(self, x: Array, ctx: "Context") -> Array: ...
+    def backward(self, gradient: Array, ctx: "Context") -> Array: ...
 
 
-class Context:
-    """What the frames of one pass share."""
+class SharedState:
+    """What the contexts of one pass share."""
 
     def __init__(self, dtype: DTypeLike, training: bool, members: int = 0) -> None:
         self.training = training
@@ -45,20 +45,20 @@ class Context:
         self.scratch = Buffers(dtype)  # Contents last only until the layer returns.
         self.zeros = Buffers(dtype)  # Never written to. NumPy is faster on these than on a scalar.
         # Sums an array over the processes that share a batch.
-        self.total: Callable[[Array], Array] = lambda values: values
+        self.all_reduce: Callable[[Array], Array] = lambda values: values
         self.random = Randomness(dtype)
 
 
-class Frame:
-    """One layer's working state. Layers keep none, so that frames can run side by side."""
+class Context:
+    """One layer's working state. Layers keep none, so that contexts can run side by side."""
 
-    def __init__(self, layer: Passes, input: Sizes, output: Sizes, context: Context) -> None:
+    def __init__(self, layer: Passes, input: Sizes, output: Sizes, shared: SharedState) -> None:
         self.layer, self.input_sizes, self.output_sizes = layer, input, output
-        self.context, self.scratch = context, context.scratch
-        self.buffers = Buffers(context.scratch.dtype)  # Contents last until the next batch.
+        self.shared, self.scratch = shared, shared.scratch
+        self.buffers = Buffers(shared.scratch.dtype)  # Contents last until the next batch.
         self._output_shape = output if is_varying(output) else (-1, *output)
         self.maps_vectors = len(input) == len(output) == 1  # So that batches need no reshaping.
-        self.children: list[Frame] = []
+        self.children: list[Context] = []
         # What the layers do that are folded into this one, and whether this is such a layer.
         self.folded: list[Callable[[], list[Operation]]] = []
         self.is_folded = False
@@ -74,7 +74,7 @@ class Frame:
         self.x = self.y = NO_GRADIENT
         self.offsets = self.output_offsets = NO_OFFSETS
         self.saved: dict[str, Any] = {}  # Whatever else `forward` leaves for `backward`.
-        self.kept: dict[str, Any] = {}  # Threads share it.
+        self.cache: dict[str, Any] = {}  # Threads share it.
         self.reads_input = False  # If so, stacked members all get the same values.
 
     def forward(self, x: Array, offsets: Array) -> Array:
@@ -88,21 +88,21 @@ class Frame:
 
     def once(self, name: str, make: Callable[[], Derived]) -> Derived:
         """What `make` gave when it was first called."""
-        if name not in self.kept:
+        if name not in self.cache:
             # One thread makes it, alone, so that its rounding does not depend on the first batch.
-            with self.kept.setdefault("lock", threading.RLock()), limited_to(1):
-                if name not in self.kept:
-                    self.kept[name] = make()
-        result: Derived = self.kept[name]
+            with self.cache.setdefault("lock", threading.RLock()), thread_limit(1):
+                if name not in self.cache:
+                    self.cache[name] = make()
+        result: Derived = self.cache[name]
         return result
 
     def derived(self, name: str, make: Callable[[], Derived]) -> Derived:
         """What `make` computes from the tensors: once, unless they change."""
-        return make() if self.context.tensors_change else self.once(name, make)
+        return make() if self.shared.tensors_change else self.once(name, make)
 
     def by_member(self, batch: Array) -> Array:
         """A view of a batch that has a first axis of members, as the tensors do, if they do."""
-        members = self.context.members
+        members = self.shared.members
         return batch.reshape(members, len(batch) // members, *batch.shape[1:]) if members else batch
 
     def folded_operations(self) -> list[Operation]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.kernels.products import matmul
+from netcli.kernels.matmul import matmul
 from netcli.kernels.sequences import VaryingAxis
 
 _VALUES_AT_ONCE = 2**17  # Few enough to stay in cache.
