@@ -1,7 +1,8 @@
 """What every encoder provides."""
 
 import math
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple, Self
@@ -11,10 +12,13 @@ import numpy as np
 from netcli.arrays import Array, Sizes, Values, offsets_of
 from netcli.data.names import canonical_label
 from netcli.data.source import Batch, Categories, CellShape, Lists, Source
-from netcli.errors import NetcliError, quoted
-from netcli.features.remarks import Remarks
+from netcli.errors import NetcliError, Place, counted, listed, quoted
+from netcli.notices import are_notices_refused, notify
 from netcli.options import Component, learned
 from netcli.shapes import Origin, Shape
+
+_EXAMPLES = 3
+_MOST_COLUMNS = 20
 
 Reads = Literal["number", "label", "text", "date", "unknown"]
 MissingWords = list[str] | Literal["any"]
@@ -89,6 +93,56 @@ class Cells:
         return NetcliError(f"column {quoted(self.name(position))} {message}", self.batch.place(row))
 
 
+class ColumnNotices:
+    """Counts what was unusual in the data, and gives one notice for each column at the end."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._counts: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
+        self._examples: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+        self._firsts: dict[tuple[str, str], Place | str | None] = {}
+
+    def count(
+        self,
+        column: str,
+        count: int,
+        noun: str,
+        remark: str,
+        examples: Iterable[str] = (),
+        first: Place | str | None = None,
+    ) -> None:
+        """Reads as `3 blanks filled in`: the count, the noun, then the remark.
+
+        `first` is the place of the first of them, where the notice should name it.
+        """
+        if count:
+            self._counts[column][noun, remark] += int(count)
+            self._firsts.setdefault((column, noun), first)
+            kept = self._examples[column, noun]
+            for example in examples:
+                if len(kept) < _EXAMPLES:
+                    kept[example] = None
+            if are_notices_refused():  # Then there is no point in reading on.
+                self.report()
+
+    def report(self) -> None:
+        for column in list(self._counts)[:_MOST_COLUMNS]:
+            notify(f"{self._source}: {self._describe(column)}")
+        if (rest := len(self._counts) - _MOST_COLUMNS) > 0:
+            notify(f"{self._source}: likewise in {counted(rest, 'more column')}.")
+
+    def _describe(self, column: str) -> str:
+        parts = []
+        for (noun, remark), count in self._counts[column].items():
+            examples, first = self._examples[column, noun], self._firsts[column, noun]
+            parts.append(
+                f"{counted(count, noun)} {remark}"
+                + f" ({listed(examples)})" * bool(examples)
+                + f", {'the first ' * (count > 1)}at {first}" * bool(first)
+            )
+        return f"column {quoted(column)}: {'; '.join(parts)}."
+
+
 def rows_without(
     words: MissingWords, batch: Batch, column: int, is_value: Callable[[str], bool]
 ) -> Array:
@@ -129,11 +183,15 @@ class Codec(Component):
         """The options that weights from elsewhere would need, if they are not known."""
         return None
 
-    def learn(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Self]:
-        """Is sent `rows` rows batch by batch, and then None, on which it returns a fitted copy.
+    def partial_fit(self, cells: Cells, summary: Any, rows: int, sizes: Sizes | None) -> Any:
+        """Add one batch of training rows to the running `summary`, which starts as None.
 
-        `sizes` is the shape that the spec states, if any.
+        `rows` counts the rows of all batches, and `sizes` is the shape that the spec states.
         """
+        raise NotImplementedError
+
+    def finish(self, summary: Any) -> Self:
+        """Return a fitted copy, given the last summary from `partial_fit`."""
         raise NotImplementedError
 
     def fits(self, cells: Cells) -> Array:
@@ -165,7 +223,7 @@ class Encoder(Codec, family="encoder"):
     def labels_of(self, column: str) -> list[str]:
         return []
 
-    def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
+    def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
         """A batch of examples of shape `sizes`."""
         raise NotImplementedError
 

@@ -1,7 +1,7 @@
 """The `class` encoder."""
 
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal, Self
 
@@ -10,7 +10,7 @@ import numpy as np
 from netcli.arrays import Array, Sizes, Values, offsets_of
 from netcli.data.source import Categories, CellShape, LabelGrid
 from netcli.errors import NetcliError, counted, listed
-from netcli.features.base import Cells, Encoder, Indices
+from netcli.features.base import Cells, ColumnNotices, Encoder, Indices
 from netcli.features.labels import (
     BLANK,
     MERGE_SPELLINGS,
@@ -22,9 +22,11 @@ from netcli.features.labels import (
     require_distinct,
 )
 from netcli.features.parsed_labels import parsed, restored, spellings_of
-from netcli.features.remarks import Remarks
 from netcli.options import Count, Labels, learned, option
 from netcli.shapes import Origin, Shape
+
+# Each column's label counts, and the positions of the columns that a data frame held as numbers.
+_Counts = tuple[list[Counter[str]], list[int]]
 
 
 class Class(Encoder, type="class"):
@@ -79,24 +81,27 @@ class Class(Encoder, type="class"):
     def unstated(self) -> str | None:
         return None if self.is_fitted else "`labels`"
 
-    def learn(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Self]:
-        found = {name: Counter[str]() for name in self.columns}
-        numeric = set(range(len(found)))  # The columns that a data frame held as numbers.
-        while (cells := (yield)) is not None:
-            for counts, column in zip(found.values(), cells.columns, strict=True):
-                counts.update(label_counts(cells.batch.labels(column)))
-            numeric = {
-                at
-                for at in numeric
-                if cells.source.is_data_frame and cells.batch.are_parsed(cells.columns[at]).all()
-            }
-        rules = self.min_count, self.merge_spellings, self.place("min_count")
-        labels = {name: labels_to_learn(counts, name, *rules) for name, counts in found.items()}
-        spellings = [
-            spellings_of(counts + Counter({"": rows - counts.total()}), labels[name])
-            for name, counts in found.items()
+    def partial_fit(
+        self, cells: Cells, summary: _Counts | None, rows: int, sizes: Sizes | None
+    ) -> _Counts:
+        counts, numeric = summary or ([Counter() for _ in self.columns], range(len(self.columns)))
+        for column_counts, column in zip(counts, cells.columns, strict=True):
+            found = label_counts(cells.batch.labels(column))
+            column_counts.update(found + Counter({"": cells.batch.rows - found.total()}))
+        return counts, [
+            index
+            for index in numeric
+            if cells.source.is_data_frame and cells.batch.are_parsed(cells.columns[index]).all()
         ]
-        state = {"spellings": spellings if any(spellings) else [], "numeric": sorted(numeric)}
+
+    def finish(self, summary: _Counts) -> Self:
+        rules = self.min_count, self.merge_spellings, self.place("min_count")
+        labels, spellings = {}, []
+        for name, counts in zip(self.columns, summary[0], strict=True):
+            present = {label: count for label, count in counts.items() if label}
+            labels[name] = labels_to_learn(present, name, *rules)
+            spellings.append(spellings_of(counts, labels[name]))
+        state = {"spellings": spellings if any(spellings) else [], "numeric": summary[1]}
         return self.replace(
             labels=labels if len(labels) > 1 else labels[self.columns[0]],
             state={key: value for key, value in state.items() if value},
@@ -140,16 +145,16 @@ class Class(Encoder, type="class"):
         claim = f"the class encoder needs {starts[-1]:,} rows, counting one for unknown labels"
         return Indices(starts[-1], [end - 1 for end in starts[1:]], Origin(claim, self.place()))
 
-    def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
+    def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
         rows, starts, finders = cells.batch.rows, self._starts, self._finders
-        codes, names, owners = self._read(cells, remarks)
+        codes, names, owners = self._read(cells, notices)
         found = [finders[at].position(name) for at, name in zip(owners, names, strict=True)]
         positions = np.array(found, np.intp).take(codes)  # [rows, columns]
         places = positions + starts[:-1]
         if unsure := {at for at, position in zip(owners, found, strict=True) if position < 0}:
             for at in sorted(unsure):
                 self._remark(
-                    cells.name(at), Categories(codes[:, at], names), positions[:, at], remarks
+                    cells.name(at), Categories(codes[:, at], names), positions[:, at], notices
                 )
             places = np.where(positions < 0, starts[1:] - 1, places)
         if self.as_ == "index":
@@ -158,7 +163,7 @@ class Class(Encoder, type="class"):
         result[np.arange(rows)[:, None], places] = positions >= 0 if unsure else 1
         return result.reshape(rows, *sizes)
 
-    def _read(self, cells: Cells, remarks: Remarks) -> LabelGrid:
+    def _read(self, cells: Cells, notices: ColumnNotices) -> LabelGrid:
         """A file and a data frame of it give the same labels, whichever was trained on."""
         grid = cells.batch.label_grid(cells.columns)
         if numeric := self.state.get("numeric"):
@@ -168,9 +173,11 @@ class Class(Encoder, type="class"):
             ]
             grid = grid._replace(names=names)
         spellings = self.state.get("spellings")
-        return restored(grid, cells, spellings, remarks) if spellings else grid
+        return restored(grid, cells, spellings, notices) if spellings else grid
 
-    def _remark(self, name: str, column: Categories, positions: Array, remarks: Remarks) -> None:
+    def _remark(
+        self, name: str, column: Categories, positions: Array, notices: ColumnNotices
+    ) -> None:
         unseen = Categories(column.codes[positions == UNSEEN], column.names)
-        count_unseen(remarks, name, unseen, self.min_count, "read as unknown")
-        remarks.count(name, int(np.count_nonzero(positions == BLANK)), "blank", "read as unknown")
+        count_unseen(notices, name, unseen, self.min_count, "read as unknown")
+        notices.count(name, int(np.count_nonzero(positions == BLANK)), "blank", "read as unknown")

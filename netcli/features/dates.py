@@ -1,7 +1,7 @@
 """The `date` encoder."""
 
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Self
@@ -12,15 +12,17 @@ from netcli.arrays import Array, Sizes, Values
 from netcli.data.dates import DAY, is_date, read_date
 from netcli.data.source import Batch, CellShape, DateOrder, Dates
 from netcli.errors import NetcliError
-from netcli.features.base import Cells, Encoder, MissingWords, rows_without
+from netcli.features.base import Cells, ColumnNotices, Encoder, MissingWords, rows_without
 from netcli.features.numbers import UsualRange
-from netcli.features.remarks import Remarks
 from netcli.features.statistics import Statistics
 from netcli.options import Name, option
 from netcli.shapes import Origin, Shape
 
 PERIODS = np.array([365.2425 * DAY, 7 * DAY, DAY])
 _VALUES = 1 + 2 * len(PERIODS)
+
+# The statistics of the unscaled values, and each column's order of day and month.
+_Summary = tuple[Statistics, list[DateOrder | None]]
 
 
 class Date(Encoder, type="date"):
@@ -64,16 +66,19 @@ class Date(Encoder, type="date"):
         values = np.concatenate([seconds, np.sin(angles), np.cos(angles)], axis=2)
         return values, [dates.order for dates in read]
 
-    def learn(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Self]:
-        statistics = Statistics(rows)
-        orders: dict[int, DateOrder | None] = {}
-        while (cells := (yield)) is not None:
-            values, found = self._read(cells)
-            statistics.add(values.reshape(len(values), -1))
-            orders = {index: order or orders.get(index) for index, order in enumerate(found)}
+    def partial_fit(
+        self, cells: Cells, summary: _Summary | None, rows: int, sizes: Sizes | None
+    ) -> _Summary:
+        values, orders = self._read(cells)
+        statistics, earlier = summary or (Statistics(rows), orders)
+        statistics.add(values.reshape(len(values), -1))
+        return statistics, [new or old for new, old in zip(orders, earlier, strict=True)]
+
+    def finish(self, summary: _Summary) -> Self:
+        statistics, orders = summary
         trend = slice(None, None, _VALUES)
         state = {
-            "orders": list(orders.values()),
+            "orders": orders,
             "mean": statistics.centre[trend].tolist(),
             "std": statistics.spread[trend].tolist(),
             "low": statistics.low[trend].tolist(),
@@ -82,14 +87,14 @@ class Date(Encoder, type="date"):
         }
         return self.replace(state=state)
 
-    def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
+    def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
         values = self._read(cells)[0]
         seconds = values[:, :, 0]
         if np.count_nonzero(missing := np.isnan(seconds)):
             for index, count in enumerate(missing.sum(axis=0)):
-                remarks.count(cells.name(index), count, "blank", "filled in")
+                notices.count(cells.name(index), count, "blank", "filled in")
         if self.is_fitted:
-            self._usual_range.remark(cells, seconds, seconds, remarks)
+            self._usual_range.remark(cells, seconds, seconds, notices)
         mean, std, varies = self._learned_scaling or self.scaling(len(cells.columns))
         seconds -= mean
         seconds /= std

@@ -1,15 +1,14 @@
 """One input of a model: the columns that it reads, and the encoder that has learned them."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from netcli.arrays import Array, Packed, Sizes, Values, is_varying, offsets_of, runs
-from netcli.features.base import Cells, Encoder
+from netcli.features.base import Cells, ColumnNotices, Encoder
 from netcli.features.plain import Plain
-from netcli.features.remarks import Remarks
 from netcli.features.typical import Typical
 
 
@@ -66,16 +65,18 @@ class Feature:
     def is_fitted(self) -> bool:
         return self.encoder.is_fitted
 
-    def learn(self, rows: int) -> Generator[None, Cells | None, Self]:
-        """As `Codec.learn`."""
-        return replace(self, encoder=(yield from self.encoder.learn(rows, self.shape)))
+    def partial_fit(self, cells: Cells, summary: Any, rows: int) -> Any:
+        return self.encoder.partial_fit(cells, summary, rows, self.shape)
+
+    def finish(self, summary: Any) -> Self:
+        return replace(self, encoder=self.encoder.finish(summary))
 
     def fits(self, cells: Cells) -> Array:
         """As `Codec.fits`."""
         return self.encoder.fits(cells)
 
-    def encode(self, cells: Cells, remarks: Remarks) -> Values:
-        values = self.encoder.encode(cells, self.sizes, remarks)
+    def encode(self, cells: Cells, notices: ColumnNotices) -> Values:
+        values = self.encoder.encode(cells, self.sizes, notices)
         if self.step_limits is None or not isinstance(values, Packed):
             return values
         (trained, most), lengths = self.step_limits, np.diff(values.offsets)
@@ -88,7 +89,7 @@ class Feature:
         if not (too_long := np.count_nonzero(lengths > trained)):
             return values
         remark = f"cut to the {trained:,} steps of the longest in training"
-        remarks.count(cells.name(0), int(too_long), "sequence", remark)
+        notices.count(cells.name(0), int(too_long), "sequence", remark)
         offsets = offsets_of(np.minimum(lengths, trained))
         return Packed(values.steps[runs(values.offsets[:-1], offsets)], offsets)
 

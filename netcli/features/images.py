@@ -1,6 +1,6 @@
 """The `image` encoder."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Annotated, Literal, Self
@@ -18,9 +18,8 @@ from netcli.data.images import (
 )
 from netcli.data.source import CellShape, ImageFile
 from netcli.errors import NetcliError, raise_together
-from netcli.features.base import Cells, Encoder
+from netcli.features.base import Cells, ColumnNotices, Encoder
 from netcli.features.plain import natural_sizes, refuse_first
-from netcli.features.remarks import Remarks
 from netcli.options import Count, Positive, Schema, option
 from netcli.shapes import Origin, Shape
 from netcli.system import machine
@@ -85,12 +84,15 @@ class Image(Encoder, type="image"):
     def is_fitted(self) -> bool:
         return self.range is not None
 
-    def learn(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Self]:
-        all_within_one, source = True, ""
-        while (cells := (yield)) is not None:
-            source = cells.source.name
-            if all_within_one:
-                all_within_one = not _are_files(cells) and all(map(_within_one, _arrays(cells)))
+    def partial_fit(
+        self, cells: Cells, summary: tuple[bool, str] | None, rows: int, sizes: Sizes | None
+    ) -> tuple[bool, str]:
+        """Track whether every pixel so far lies in 0..1, and the name of the source."""
+        all_within_one, source = summary or (not _are_files(cells), cells.source.name)
+        return all_within_one and all(map(_within_one, _arrays(cells))), source
+
+    def finish(self, summary: tuple[bool, str]) -> Self:
+        all_within_one, source = summary
         if all_within_one:
             raise NetcliError(
                 "every pixel lies in 0..1, but the image encoder takes 255 for white. "
@@ -99,16 +101,16 @@ class Image(Encoder, type="image"):
             )
         return self.replace(range=_USUAL_RANGE)
 
-    def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
+    def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
         size = sizes[1], sizes[2]
         pixels = np.empty((cells.batch.rows, *sizes), np.float32)
         if _are_files(cells):
-            self._load(cells, size, pixels, remarks)
+            self._load(cells, size, pixels, notices)
         else:
             start = 0
             for stack in _arrays(cells):
                 part = cells.take(np.arange(start, start + len(stack)))
-                pixels[start : start + len(stack)] = self._convert(part, stack, size, remarks)
+                pixels[start : start + len(stack)] = self._convert(part, stack, size, notices)
                 start += len(stack)
         return self.scaled(pixels)
 
@@ -124,7 +126,7 @@ class Image(Encoder, type="image"):
         mean, std = (np.array(each, np.float32).reshape(-1, 1, 1) for each in (self.mean, self.std))
         return mean, std
 
-    def _load(self, cells: Cells, size: Size, pixels: Array, remarks: Remarks) -> None:
+    def _load(self, cells: Cells, size: Size, pixels: Array, notices: ColumnNotices) -> None:
         from concurrent.futures import ThreadPoolExecutor
 
         animated: list[int] = []
@@ -138,7 +140,7 @@ class Image(Encoder, type="image"):
                 list(pool.map(load, range(len(pixels)), images))
         except NetcliError as first:
             raise_together([first, *islice(self._faults(cells, size), _MOST_FAULTS)])
-        remarks.count(cells.name(0), len(animated), "image", "with frames past the first, unread")
+        notices.count(cells.name(0), len(animated), "image", "with frames past the first, unread")
 
     def _read(
         self,
@@ -168,14 +170,14 @@ class Image(Encoder, type="image"):
                     yield error
 
     def _convert(
-        self, cells: Cells, stack: Array, size: tuple[int, int], remarks: Remarks
+        self, cells: Cells, stack: Array, size: tuple[int, int], notices: ColumnNotices
     ) -> Array:
         white = self.range or _USUAL_RANGE
         message = f"has a pixel of {{}}, outside 0..{white:g}. Set the image encoder's `range`."
         refuse_first(cells, stack, ~((stack >= 0) & (stack <= white)), message)
         if white >= _USUAL_RANGE and _within_one(stack) and stack.any():
             remark = f"with pixels in 0..1, where white is {white:g}"
-            remarks.count(cells.name(0), len(stack), "image", remark)
+            notices.count(cells.name(0), len(stack), "image", remark)
         stack = self._with_channels_first(stack, size, cells)
         pixels = to_color(np.divide(stack, white, dtype=np.float32), self.color)
         if pixels.shape[2:] == size and not self.crop_share:

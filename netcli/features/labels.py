@@ -9,7 +9,7 @@ from netcli.arrays import Array
 from netcli.data.names import LabelIndex, canonical_label, near_twins, sorted_labels
 from netcli.data.source import Categories
 from netcli.errors import NetcliError, Place, listed, quoted
-from netcli.features.remarks import Remarks
+from netcli.features.base import ColumnNotices
 from netcli.notices import notify
 
 BLANK = -1
@@ -65,12 +65,12 @@ def learned_labels(found: Collection[str], column: str) -> list[str]:
 
 
 def count_unseen(
-    remarks: Remarks, column: str, unseen: Categories, min_count: int, fate: str
+    notices: ColumnNotices, column: str, unseen: Categories, min_count: int, fate: str
 ) -> None:
     """Count these cells, whose labels were not learned, and name a few."""
     examples = [unseen.names[code] for code in dict.fromkeys(unseen.codes[:100].tolist())]
     noun = "unseen label" if min_count == 1 else "rare or unseen label"
-    remarks.count(column, len(unseen.codes), noun, fate, examples)
+    notices.count(column, len(unseen.codes), noun, fate, examples)
 
 
 def require_distinct(labels: Sequence[str], place: Place | None) -> None:

@@ -1,7 +1,7 @@
 """The `number` encoder."""
 
 import math
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self
@@ -22,7 +22,15 @@ from netcli.arrays import (
 from netcli.data.numerals import TRUTHS, may_be_number
 from netcli.data.source import Batch, CellShape
 from netcli.errors import NetcliError, counted, quoted
-from netcli.features.base import Cells, Codec, Encoder, MissingWords, Reads, rows_without
+from netcli.features.base import (
+    Cells,
+    Codec,
+    ColumnNotices,
+    Encoder,
+    MissingWords,
+    Reads,
+    rows_without,
+)
 from netcli.features.outliers import Policy
 from netcli.features.plain import (
     Plain,
@@ -32,7 +40,6 @@ from netcli.features.plain import (
     refuse_first,
     share_between,
 )
-from netcli.features.remarks import Remarks
 from netcli.features.statistics import Statistics
 from netcli.options import Positive, Schema, option
 from netcli.shapes import Origin, Shape
@@ -104,16 +111,15 @@ class Scaling(Codec):
         """A copy that has learned this."""
         return self.replace(state={name: values.tolist() for name, values in summary.items()})
 
-    def gather(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Statistics]:
-        """As `learn`, but returns the columns' statistics."""
-        statistics, last = Statistics(rows), None
-        while (cells := (yield)) is not None:
-            statistics.add(self.read_unsolved(cells, sizes)[1], cells.batch.rows)
-            last = cells
-        if last and not np.isfinite(statistics.spread).all():
-            name = last.name(int(np.isfinite(statistics.spread).argmin()))
+    def partial_fit(
+        self, cells: Cells, summary: Statistics | None, rows: int, sizes: Sizes | None
+    ) -> Statistics:
+        statistics = summary or Statistics(rows)
+        statistics.add(self.read_unsolved(cells, sizes)[1], cells.batch.rows)
+        if not (is_finite := np.isfinite(statistics.spread)).all():
+            name = cells.name(int(is_finite.argmin()))
             message = f"column {quoted(name)} holds numbers too large to scale. Rescale it."
-            raise NetcliError(message, last.source.name)
+            raise NetcliError(message, cells.source.name)
         return statistics
 
     def fits(self, cells: Cells) -> Array:
@@ -195,8 +201,7 @@ class Number(Scaling, Encoder, type="number"):
             )
         return (*sizes[:-1], sizes[-1] // 2)
 
-    def learn(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Self]:
-        statistics = yield from self.gather(rows, sizes)
+    def finish(self, statistics: Statistics) -> Self:
         median = statistics.median
         summary = {"fill": median, "low": statistics.low, "high": statistics.high}
         if self.scale == "standard":
@@ -227,14 +232,14 @@ class Number(Scaling, Encoder, type="number"):
         columns = np.arange(math.prod(read)).reshape(read)
         return np.tile(columns, 2 if self.missing == "flag" else 1).ravel()
 
-    def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
+    def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
         values, table = self.read(cells, self.unencoded(sizes))
         mean, std = self._learned_scaling or self.scaling(table.shape[1])
         missing = np.isnan(table)
         if has_blanks := np.count_nonzero(missing):
-            self._fill(cells, values, table, missing, remarks)
+            self._fill(cells, values, table, missing, notices)
         if self.is_fitted:
-            self._usual_range.remark(cells, values, table, remarks)
+            self._usual_range.remark(cells, values, table, notices)
         with np.errstate(over="ignore", divide="ignore"):
             table -= mean
             table /= std
@@ -248,7 +253,7 @@ class Number(Scaling, Encoder, type="number"):
         return as_float32(cells, values, table)
 
     def _fill(
-        self, cells: Cells, values: Values, table: Array, missing: Array, remarks: Remarks
+        self, cells: Cells, values: Values, table: Array, missing: Array, notices: ColumnNotices
     ) -> None:
         if self.missing == "error":
             refuse_first(
@@ -258,7 +263,7 @@ class Number(Scaling, Encoder, type="number"):
         np.copyto(table, fill, where=missing)
         counts = missing.sum(axis=0)
         for position in counts.nonzero()[0].tolist():
-            remarks.count(cells.name(position), counts[position], "blank", "filled in")
+            notices.count(cells.name(position), counts[position], "blank", "filled in")
 
 
 def _squeeze(table: Array) -> None:
@@ -293,7 +298,7 @@ class UsualRange(NamedTuple):
         width = np.subtract(high, low)
         return cls(low - width, high + width)
 
-    def remark(self, cells: Cells, values: Values, table: Array, remarks: Remarks) -> None:
+    def remark(self, cells: Cells, values: Values, table: Array, notices: ColumnNotices) -> None:
         """Count the values outside it."""
         if np.count_nonzero(far := (table < self.low) | (table > self.high)):
             for position, count in enumerate(far.sum(axis=0).tolist()):
@@ -303,4 +308,4 @@ class UsualRange(NamedTuple):
                         example_of(values, int(far[:, position].argmax())),
                     )
                     remark, place = "far outside the training range", cells.batch.place(row)
-                    remarks.count(name, count, "value", remark, first=place)
+                    notices.count(name, count, "value", remark, first=place)

@@ -11,8 +11,7 @@ import numpy as np
 from netcli.data.names import DECIMAL, canonical_label
 from netcli.data.source import LabelGrid
 from netcli.errors import listed, quoted
-from netcli.features.base import Cells
-from netcli.features.remarks import Remarks
+from netcli.features.base import Cells, ColumnNotices
 
 # The labels that each parsed cell may have been, commonest first. NaN and a blank are "".
 Spellings = Mapping[str, Sequence[str]]
@@ -42,7 +41,7 @@ def spellings_of(counts: Mapping[str, int], labels: Sequence[str]) -> Spellings:
 
 
 def restored(
-    grid: LabelGrid, cells: Cells, spellings: Sequence[Spellings], remarks: Remarks
+    grid: LabelGrid, cells: Cells, spellings: Sequence[Spellings], notices: ColumnNotices
 ) -> LabelGrid:
     """With each cell that is a number or NaN, and not text, spelled as it was in training."""
     codes, names, owners = grid
@@ -64,7 +63,7 @@ def restored(
             remark = (
                 f"read as {quoted(likeliest)}, which pandas parses as it does {listed(others, 3)}"
             )
-            remarks.count(cells.name(owners[code]), count, "cell", remark)
+            notices.count(cells.name(owners[code]), count, "cell", remark)
     return LabelGrid(
         codes,
         [*names, *(labels[0] for labels in lost.values())],

@@ -22,8 +22,7 @@ from netcli.arrays import (
 from netcli.data.columns import has_infinity
 from netcli.data.source import CellShape
 from netcli.errors import NetcliError, counted
-from netcli.features.base import Cells, Encoder
-from netcli.features.remarks import Remarks
+from netcli.features.base import Cells, ColumnNotices, Encoder
 from netcli.options import learned
 from netcli.shapes import Origin, Shape
 
@@ -148,7 +147,7 @@ class Plain(Encoder):
     def columns_behind(self, sizes: Sizes) -> Array:
         return np.arange(math.prod(sizes))
 
-    def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
+    def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
         values = read_values(cells, sizes)
         steps = steps_of(values)
         if steps.dtype.kind == "f" and steps.size and np.isnan(steps.min()):

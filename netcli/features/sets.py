@@ -1,7 +1,7 @@
 """The `set` encoder, and what it shares with a target of several labels."""
 
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -13,7 +13,7 @@ from netcli.data.names import canonical_label
 from netcli.data.source import Categories, CellShape, Lists
 from netcli.data.text_lists import written_list
 from netcli.errors import NetcliError, counted
-from netcli.features.base import Cells, Codec, Encoder, Reads
+from netcli.features.base import Cells, Codec, ColumnNotices, Encoder, Reads
 from netcli.features.labels import (
     MERGE_SPELLINGS,
     UNSEEN,
@@ -23,7 +23,6 @@ from netcli.features.labels import (
     labels_to_learn,
     require_distinct,
 )
-from netcli.features.remarks import Remarks
 from netcli.options import Count, Labels, Name, option
 from netcli.shapes import Origin, Shape
 
@@ -83,13 +82,13 @@ class SetCodec(Codec):
         rules = self.min_count, self.merge_spellings, self.place("min_count")
         return self.replace(labels=labels_to_learn(counts, column, *rules))
 
-    def flags(self, lists: Lists, column: str, remarks: Remarks) -> Array:
+    def flags(self, lists: Lists, column: str, notices: ColumnNotices) -> Array:
         """[rows, labels], with 1 for each label that a row has. Other labels are only counted."""
         positions, (codes, names) = self.finder.positions(lists.items), lists.items
         flags = np.zeros((len(lists.is_blank), len(self.labels or ())), np.float32)
         flags[lists.item_rows()[positions >= 0], positions[positions >= 0]] = 1
         unseen = Categories(codes[positions == UNSEEN], names)
-        count_unseen(remarks, column, unseen, self.min_count, "ignored")
+        count_unseen(notices, column, unseen, self.min_count, "ignored")
         return flags
 
 
@@ -118,18 +117,21 @@ class LabelSet(SetCodec, Encoder, type="set"):
     def unstated(self) -> str | None:
         return None if self.is_fitted else "`labels`"
 
-    def learn(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Self]:
-        counts, column = Counter[str](), ""
-        while (cells := (yield)) is not None:
-            counts.update(rows_by_label(label_lists(cells, self.separator)))
-            column = cells.name(0)
-        return self.with_labels(counts, column)
+    def partial_fit(
+        self, cells: Cells, summary: tuple[Counter[str], str] | None, rows: int, sizes: Sizes | None
+    ) -> tuple[Counter[str], str]:
+        counts, column = summary or (Counter(), cells.name(0))
+        counts.update(rows_by_label(label_lists(cells, self.separator)))
+        return counts, column
+
+    def finish(self, summary: tuple[Counter[str], str]) -> Self:
+        return self.with_labels(*summary)
 
     def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
         if self.labels:
             claim = f"the set encoder has {counted(len(self.labels), 'label')}"
             shape.fix_count(len(self.labels), Origin(claim, self.place("labels")))
 
-    def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
+    def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
         lists = label_lists(cells, self.separator)
-        return self.flags(lists, cells.name(0), remarks).reshape(-1, *sizes)
+        return self.flags(lists, cells.name(0), notices).reshape(-1, *sizes)

@@ -15,8 +15,7 @@ import numpy as np
 from netcli.arrays import VARYING, Packed, Sizes, Values, offsets_of
 from netcli.data.source import CellShape
 from netcli.errors import NetcliError, extra, printable
-from netcli.features.base import Cells, Encoder
-from netcli.features.remarks import Remarks
+from netcli.features.base import Cells, ColumnNotices, Encoder
 from netcli.features.tokens import joined_texts, require_embedding
 from netcli.options import Name, Schema, option
 from netcli.shapes import Origin, Shape
@@ -92,11 +91,11 @@ class Tokenizer(Encoder, type="tokenizer"):
     def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
         shape.fix([VARYING], Origin("the tokenizer gives [varying]", self.place()))
 
-    def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
+    def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
         texts, most = [text.strip() for text in joined_texts(cells)], self.max_length
         indices, truncated = self._backend.encode(texts)
-        remarks.count(cells.name(0), truncated, "text", f"cut to the first {most:,} tokens")
-        remarks.count(cells.name(0), texts.count(""), "text", "left blank")
+        notices.count(cells.name(0), truncated, "text", f"cut to the first {most:,} tokens")
+        notices.count(cells.name(0), texts.count(""), "text", "left blank")
         steps = np.fromiter(chain.from_iterable(indices), np.int32)
         return Packed(steps, offsets_of(list(map(len, indices))))
 

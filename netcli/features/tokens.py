@@ -4,7 +4,7 @@ import re
 import unicodedata
 from array import array
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import Annotated, Literal, Self
 
@@ -14,8 +14,7 @@ from netcli.arrays import VARYING, Packed, Sizes, Values
 from netcli.data.source import CellShape
 from netcli.data.text_lists import SPACE
 from netcli.errors import NetcliError
-from netcli.features.base import Cells, Encoder, Indices
-from netcli.features.remarks import Remarks
+from netcli.features.base import Cells, ColumnNotices, Encoder, Indices
 from netcli.features.sets import holds_lists
 from netcli.options import Count, Labels, Schema, option
 from netcli.shapes import Origin, Shape
@@ -209,13 +208,18 @@ class Tokens(Encoder, type="tokens"):
         counts.add_parts(words, self._subwords)
         return counts
 
-    def learn(self, rows: int, sizes: Sizes | None) -> Generator[None, Cells | None, Self]:
-        encoder, counts, cells = self, self.count([]), (yield)
-        if cells and "unit" not in self.written() and holds_lists(cells):
-            encoder = self.replace(unit="whitespace")
-        while cells is not None:
-            encoder.count(encoder._texts(cells), counts)
-            cells = yield
+    def partial_fit(
+        self, cells: Cells, summary: tuple[Self, TokenCounts] | None, rows: int, sizes: Sizes | None
+    ) -> tuple[Self, TokenCounts]:
+        """Count the batch's tokens, with the unit that the first batch implies."""
+        if summary is None:
+            has_lists = "unit" not in self.written() and holds_lists(cells)
+            summary = self.replace(unit="whitespace") if has_lists else self, self.count([])
+        encoder, counts = summary
+        return encoder, encoder.count(encoder._texts(cells), counts)
+
+    def finish(self, summary: tuple[Self, TokenCounts]) -> Self:
+        encoder, counts = summary
         if not counts.occurrences:
             raise NetcliError("the training rows hold no text to learn tokens from.", self.place())
         if not (shared := counts.shared()):
@@ -237,7 +241,7 @@ class Tokens(Encoder, type="tokens"):
         claim = f"the vocabulary needs {known + 1:,} rows, counting one for unknown tokens"
         return Indices(known + 1, [known], Origin(claim, self.place("vocabulary")))
 
-    def encode(self, cells: Cells, sizes: Sizes, remarks: Remarks) -> Values:
+    def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
         unknown, find = len(self.vocabulary or []), self._positions.get
 
         def indices_of(tokens: list[str]) -> "array[int]":
@@ -252,5 +256,5 @@ class Tokens(Encoder, type="tokens"):
             strange += not any(map(unknown.__ne__, found))
             indices += found
             offsets.append(len(indices))
-        remarks.count(cells.name(0), strange, "text", "with no known token")
+        notices.count(cells.name(0), strange, "text", "with no known token")
         return Packed(np.array(indices, np.int32), np.array(offsets, np.intp))

@@ -7,9 +7,8 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.errors import NetcliError, counted, listed
-from netcli.features.base import Cells
+from netcli.features.base import Cells, ColumnNotices
 from netcli.features.numbers import Scaling
-from netcli.features.remarks import Remarks
 from netcli.forecasting.table import SeriesTable
 from netcli.notices import notify
 from netcli.system import machine
@@ -118,7 +117,9 @@ class Grid:
         return np.where(units > 1e-12 * np.abs(level), units, 1)
 
 
-def report_gaps(table: SeriesTable, grid: Grid, names: Sequence[str], remarks: Remarks) -> None:
+def report_gaps(
+    table: SeriesTable, grid: Grid, names: Sequence[str], notices: ColumnNotices
+) -> None:
     """Count the steps with no row and the blank targets, within each series."""
     is_inside = (grid.cells > grid.firsts[table.groups]) & (grid.cells <= grid.lasts[table.groups])
     if len(gaps := np.flatnonzero(is_inside[1:] & (table.steps > 1))):
@@ -129,4 +130,4 @@ def report_gaps(table: SeriesTable, grid: Grid, names: Sequence[str], remarks: R
         )
     blanks = np.isnan(grid.targets[grid.cells[is_inside]]).sum(axis=0)
     for name, count in zip(names, blanks, strict=True):
-        remarks.count(name, count, "blank", "filled in as history, and left out of the loss")
+        notices.count(name, count, "blank", "filled in as history, and left out of the loss")

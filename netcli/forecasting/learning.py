@@ -8,11 +8,10 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.errors import NetcliError, quoted
-from netcli.features.base import Encoder
+from netcli.features.base import ColumnNotices, Encoder
 from netcli.features.classes import Class
 from netcli.features.feature import Feature
 from netcli.features.numbers import Number
-from netcli.features.remarks import Remarks
 from netcli.features.statistics import Statistics
 from netcli.forecasting.encoder import WindowEncoder, row_feature, sized
 from netcli.forecasting.grid import Grid
@@ -75,7 +74,7 @@ def learn(
     old[grid.cells[rows]] = grid.targets[grid.cells[rows]]
     past = [sized(feature) for feature in inputs if not encoder.is_known(feature)]
     with listening(lambda _: None):  # Encoding every row will give the notices.
-        values = encoded_rows(past, table, Remarks(table.source.name), rows)[rows]
+        values = encoded_rows(past, table, ColumnNotices(table.source.name), rows)[rows]
     is_same = np.diff(table.groups[rows]) == 0
     season = encoder.season if encoder.season < encoder.history else 1
     state = {
@@ -167,11 +166,7 @@ def _implied(name: str, table: SeriesTable) -> Encoder | None:
 def _fitted(feature: Feature, table: SeriesTable, rows: Array) -> Feature:
     if feature.is_fitted:
         return feature
-    learner = feature.learn(int(rows.sum()))
-    next(learner)
-    try:
-        for cells in [*table.parts(feature.columns, rows), None]:
-            learner.send(cells)
-    except StopIteration as finished:
-        feature = finished.value
-    return feature
+    summary = None
+    for cells in table.parts(feature.columns, rows):
+        summary = feature.partial_fit(cells, summary, int(rows.sum()))
+    return feature.finish(summary)

@@ -10,9 +10,8 @@ from netcli import progress
 from netcli.arrays import Array, steps_of, value_count
 from netcli.data.source import Batch, Categories, Source
 from netcli.errors import NetcliError, counted, listed
-from netcli.features.base import Selection
+from netcli.features.base import ColumnNotices, Selection
 from netcli.features.numbers import Number
-from netcli.features.remarks import Remarks
 from netcli.forecasting.encoder import WindowEncoder, encoder_of
 from netcli.forecasting.grid import Grid, read_numbers, read_targets, report_gaps
 from netcli.forecasting.head import ForecastHead
@@ -66,10 +65,10 @@ def read_series(
 
 def channels_of(signature: Signature, table: SeriesTable, grid: Grid) -> Channels:
     """With the notices about gaps, blanks and odd values."""
-    remarks = Remarks(table.source.name)
-    report_gaps(table, grid, signature.target_names, remarks)
-    channels = Channels(encoder_of(signature.features[0]), table, grid, remarks)
-    remarks.report()
+    notices = ColumnNotices(table.source.name)
+    report_gaps(table, grid, signature.target_names, notices)
+    channels = Channels(encoder_of(signature.features[0]), table, grid, notices)
+    notices.report()
     return channels
 
 

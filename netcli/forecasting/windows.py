@@ -8,11 +8,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from netcli.arrays import Array, Gathered, steps_of
 from netcli.data.memory import from_columns
-from netcli.features.base import Cells
+from netcli.features.base import Cells, ColumnNotices
 from netcli.features.classes import Class
 from netcli.features.feature import Feature
 from netcli.features.numbers import Number
-from netcli.features.remarks import Remarks
 from netcli.forecasting.encoder import PRIOR_CHANGES, WindowEncoder
 from netcli.forecasting.grid import Grid
 from netcli.forecasting.head import Anchor, WindowTargets
@@ -58,12 +57,15 @@ def centred(windows: Array) -> tuple[Array, Array, Array]:
 
 
 def encoded_rows(
-    features: Sequence[Feature], table: SeriesTable, remarks: Remarks, keep: Array | None = None
+    features: Sequence[Feature],
+    table: SeriesTable,
+    notices: ColumnNotices,
+    keep: Array | None = None,
 ) -> Array:
     """[rows, channels], with NaN for the rows that are not in `keep`."""
 
     def encoded(feature: Feature) -> Array:
-        return table.read(feature.columns, lambda c: steps_of(feature.encode(c, remarks)), keep)
+        return table.read(feature.columns, lambda c: steps_of(feature.encode(c, notices)), keep)
 
     return np.hstack([np.empty((len(table.groups), 0)), *map(encoded, features)])
 
@@ -78,24 +80,24 @@ def _blank(feature: Feature) -> Array:
     source = from_columns(dict.fromkeys(feature.columns, (None,)))
     cells = Cells(source, next(source.batches(columns)), columns)
     with listening(lambda _: None):
-        return steps_of(encoder.encode(cells, feature.sizes, Remarks(source.name))).ravel()
+        return steps_of(encoder.encode(cells, feature.sizes, ColumnNotices(source.name))).ravel()
 
 
 class Channels:
     """A grid's values as a fitted encoder reads them."""
 
     def __init__(
-        self, encoder: WindowEncoder, table: SeriesTable, grid: Grid, remarks: Remarks
+        self, encoder: WindowEncoder, table: SeriesTable, grid: Grid, notices: ColumnNotices
     ) -> None:
         self.encoder, self.grid = encoder, grid
         known = [feature for feature in encoder.fitted if encoder.is_known(feature)]
         others = [feature for feature in encoder.fitted if not encoder.is_known(feature)]
-        values = grid.spread(encoded_rows(others, table, remarks, grid.has_target))
+        values = grid.spread(encoded_rows(others, table, notices, grid.has_target))
         is_fixed = np.array(encoder.state["fixed"], bool)
         # [channels, cells], so that a window of one channel is contiguous.
         self.past = np.ascontiguousarray(np.hstack([grid.targets, values[:, ~is_fixed]]).T)
         self.fixed = values[:, is_fixed].astype(np.float32)
-        values = grid.spread(encoded_rows(known, table, remarks))
+        values = grid.spread(encoded_rows(known, table, notices))
         values = np.where(np.isnan(values), np.hstack([[], *map(_blank, known)]), values)
         waves = np.array(encoder.state["waves"], float)
         angles = (2 * np.pi * (grid.times.values[:, None] / waves % 1)).astype(np.float32)

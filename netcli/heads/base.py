@@ -1,7 +1,7 @@
 """What every kind of head provides."""
 
 import math
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
@@ -11,10 +11,9 @@ import numpy as np
 from netcli.arrays import Array, Packed, Sizes, Values, is_image, is_varying, steps_of, value_count
 from netcli.errors import NetcliError, counted
 from netcli.evaluation.metrics import NumberScorer, Scorer
-from netcli.features.base import Cells, Codec, Reads
+from netcli.features.base import Cells, Codec, ColumnNotices, Reads
 from netcli.features.feature import Feature
 from netcli.features.plain import Plain, refuse_first
-from netcli.features.remarks import Remarks
 from netcli.kernels.buffers import Buffers
 from netcli.kernels.sequences import Axis, axis_of
 from netcli.layers.activations import sigmoid, softmax_along, softmax_rows
@@ -186,18 +185,23 @@ class Head:
     def is_fitted(self) -> bool:
         return self.decoder is None or self.decoder.is_fitted
 
-    def learn(self, rows: int) -> Generator[None, Cells | None, Self]:
-        """As `Codec.learn`."""
+    def partial_fit(self, cells: Cells, summary: Any, rows: int) -> Any:
+        """Add one batch of training targets to the decoder's running summary."""
         assert self.decoder
-        return replace(self, decoder=(yield from self.decoder.learn(rows, None)))
+        return self.decoder.partial_fit(cells, summary, rows, None)
+
+    def finish(self, summary: Any) -> Self:
+        """Return a copy whose decoder is fitted, given the last summary from `partial_fit`."""
+        assert self.decoder
+        return replace(self, decoder=self.decoder.finish(summary))
 
     def fits(self, cells: Cells) -> Array:
         """As `Codec.fits`."""
         return (self.decoder or Plain()).fits(cells)
 
-    def encode(self, cells: Cells, remarks: Remarks) -> Values:
+    def encode(self, cells: Cells, notices: ColumnNotices) -> Values:
         """The targets of rows that have one, as the loss takes them."""
-        return self.checked(cells, Plain().encode(cells, self.sizes, remarks))
+        return self.checked(cells, Plain().encode(cells, self.sizes, notices))
 
     def image_like(self, input: int, sizes: Sizes) -> ImageSpan | None:
         """The part of a target that shows the same scene as an input, an image of `sizes`."""

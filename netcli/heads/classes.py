@@ -23,7 +23,7 @@ from netcli.evaluation.calibration import (
     undoing,
 )
 from netcli.evaluation.metrics import ClassScorer, Scorer, chosen_labels, or_ones
-from netcli.features.base import Cells
+from netcli.features.base import Cells, ColumnNotices
 from netcli.features.labels import (
     MERGE_SPELLINGS,
     UNSEEN,
@@ -33,7 +33,6 @@ from netcli.features.labels import (
     learned_labels,
     require_distinct,
 )
-from netcli.features.remarks import Remarks
 from netcli.heads.base import (
     Decoder,
     Estimates,
@@ -206,7 +205,7 @@ class ClassHead(LabelledHead):
             )
         return learned_labels(found, column)
 
-    def encode(self, cells: Cells, remarks: Remarks) -> Values:
+    def encode(self, cells: Cells, notices: ColumnNotices) -> Values:
         column = cells.batch.labels(cells.columns[0])
         positions = self.decoder.finder.positions(column)
         for row in np.flatnonzero(positions == UNSEEN)[:1]:

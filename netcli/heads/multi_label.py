@@ -13,10 +13,9 @@ from netcli.data.text_lists import SEPARATORS
 from netcli.errors import NetcliError, listed
 from netcli.evaluation.metrics import MultiLabelScorer, Scorer
 from netcli.evaluation.step_metrics import flag_scorer
-from netcli.features.base import Cells
+from netcli.features.base import Cells, ColumnNotices
 from netcli.features.labels import UNSEEN
 from netcli.features.plain import refuse_first
-from netcli.features.remarks import Remarks
 from netcli.features.sets import SetCodec, flagged_labels, holds_lists, label_lists, rows_by_label
 from netcli.heads.base import (
     Decoder,
@@ -64,7 +63,7 @@ class MultiLabelHead(Head):
     def present(self, cells: Cells) -> Array:
         return complete_rows(read_flags(cells))
 
-    def encode(self, cells: Cells, remarks: Remarks) -> Values:
+    def encode(self, cells: Cells, notices: ColumnNotices) -> Values:
         flags, message = read_flags(cells), "holds {}, but a multi-label target is 0 or 1."
         refuse_first(cells, flags, (flags != 0) & (flags != 1), message)
         if flags.shape[1] != self.width:
@@ -128,13 +127,13 @@ class LabelSetHead(LabelledHead, MultiLabelHead):
     def absence(self) -> str:
         return " (for a row that has no labels, write [])"
 
-    def encode(self, cells: Cells, remarks: Remarks) -> Values:
+    def encode(self, cells: Cells, notices: ColumnNotices) -> Values:
         lists = label_lists(cells, self.decoder.separator)
         unseen = np.flatnonzero(self.decoder.finder.positions(lists.items) == UNSEEN)
         if len(unseen) and self.decoder.min_count == 1:
             label = lists.items.names[lists.items.codes[unseen[0]]]
             raise self.unknown_label(cells, int(lists.item_rows()[unseen[0]]), label)
-        return self.decoder.flags(lists, cells.name(0), remarks)
+        return self.decoder.flags(lists, cells.name(0), notices)
 
     def value_names(self) -> Sequence[str]:
         return self.labels

@@ -1,7 +1,7 @@
 """Numbers as the answer, in the target's units."""
 
 import math
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -21,11 +21,10 @@ from netcli.evaluation.intervals import (
     learn_intervals,
 )
 from netcli.evaluation.metrics import or_ones
-from netcli.features.base import Cells
+from netcli.features.base import Cells, ColumnNotices
 from netcli.features.feature import Feature
 from netcli.features.numbers import Scaling
 from netcli.features.plain import natural_sizes, refuse_first
-from netcli.features.remarks import Remarks
 from netcli.features.statistics import Statistics
 from netcli.heads.base import (
     BOUNDED,
@@ -100,9 +99,8 @@ class NumberHead(Head):
             return np.array([steps.all() for steps in complete.unpacked()], bool)
         return complete
 
-    def learn(self, rows: int) -> Generator[None, Cells | None, Self]:
+    def finish(self, statistics: Statistics) -> Self:
         """An output of 0, where training starts, stands for the best constant answer."""
-        statistics = yield from self.decoder.gather(rows, None)
         summary = {"low": statistics.low, "high": statistics.high}
         mean = np.where(statistics.centre > 0, statistics.centre, 1)
         if self._is_logarithmic:
@@ -119,7 +117,7 @@ class NumberHead(Head):
             summary |= {"mean": statistics.centre, "std": statistics.spread}
         return replace(self, decoder=self.decoder.knowing(summary))
 
-    def encode(self, cells: Cells, remarks: Remarks) -> Values:
+    def encode(self, cells: Cells, notices: ColumnNotices) -> Values:
         values, table = self.decoder.read(cells, self.sizes)
         table, (mean, std) = table.reshape(steps_of(values).shape), self._scaling
         if not self._is_logarithmic:

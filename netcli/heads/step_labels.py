@@ -28,12 +28,11 @@ from netcli.data.text_lists import SPACE
 from netcli.errors import NetcliError, counted, listed
 from netcli.evaluation.metrics import Scorer
 from netcli.evaluation.step_metrics import StepScorer
-from netcli.features.base import Cells
+from netcli.features.base import Cells, ColumnNotices
 from netcli.features.feature import Feature
 from netcli.features.images import Image
 from netcli.features.labels import UNSEEN
 from netcli.features.plain import natural_sizes
-from netcli.features.remarks import Remarks
 from netcli.features.sets import label_lists
 from netcli.heads.base import (
     Expectation,
@@ -177,7 +176,7 @@ class StepLabelHead(ClassHead):
     def fits(self, cells: Cells) -> Array:
         return np.ones(len(cells.columns))
 
-    def encode(self, cells: Cells, remarks: Remarks) -> Values:
+    def encode(self, cells: Cells, notices: ColumnNotices) -> Values:
         targets: list[Array] = []
         are_files = names_masks(cells)
         for rows, names in read_steps(cells):

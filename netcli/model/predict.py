@@ -26,8 +26,7 @@ from netcli.data.source import Batch, Categories, Source
 from netcli.engine.backbone import common_backbone
 from netcli.engine.inference import Inference
 from netcli.errors import ExampleError, NetcliError, quoted
-from netcli.features.base import Cells
-from netcli.features.remarks import Remarks
+from netcli.features.base import Cells, ColumnNotices
 from netcli.heads.base import Fields, Head
 from netcli.kernels.threads import in_turns
 from netcli.model.blends import (
@@ -109,12 +108,12 @@ class Predictor:
     def stream(self, source: Source, kept: Sequence[int] = ()) -> Iterator[tuple[Batch, Answered]]:
         """Every row, in order. The `kept` columns can be read from each batch as well."""
         self._signature.require_labels()
-        features, remarks = self._signature.features, Remarks(source.name)
+        features, notices = self._signature.features, ColumnNotices(source.name)
         match = match_inputs(self._signature, source, spare=kept)
         columns = [selection.columns for selection in match.inputs]
         pairs = list(zip(features, columns, strict=True))
         encoded = (
-            (batch, [each.encode(Cells(source, batch, own), remarks) for each, own in pairs])
+            (batch, [each.encode(Cells(source, batch, own), notices) for each, own in pairs])
             for batch in match.batches(source, [*columns, kept], self._values_per_row)
         )
         yield from map(self._answered, islice(encoded, 1))
@@ -122,7 +121,7 @@ class Predictor:
             yield from in_turns(self._answered, encoded, machine.cores())
         else:
             yield from map(self._answered, encoded)
-        remarks.report()
+        notices.report()
 
     def _answered(self, encoded: tuple[Batch, Sequence[Values]]) -> tuple[Batch, Answered]:
         batch, inputs = encoded

@@ -1,6 +1,6 @@
 """Passes over examples and their targets: to survey them, to learn from them, to encode them."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,13 +14,12 @@ from netcli.data.names import name_key
 from netcli.data.source import Batch, Source
 from netcli.engine.network import Network
 from netcli.errors import NetcliError, as_typed, counted, listed, quoted
-from netcli.features.base import Cells, Codec, Selection
+from netcli.features.base import Cells, Codec, ColumnNotices, Selection
 from netcli.features.dates import Date, dates_among
 from netcli.features.feature import Feature
 from netcli.features.images import Image
 from netcli.features.outliers import Extreme, report, require_clear, set_aside
 from netcli.features.plain import refuse_first
-from netcli.features.remarks import Remarks
 from netcli.features.stored_images import GrowingImages
 from netcli.heads import Head
 from netcli.heads.implied import implied_head, implied_reconstruction
@@ -152,19 +151,12 @@ class Dataset(NamedTuple):
             for at, selection in enumerate(selections)
             if selection and not readers[at].is_fitted
         }
-        learners: dict[int, Generator[None, Cells | None, Feature | Head]] = {
-            at: readers[at].learn(int(keep.sum())) for at in waiting
-        }
-        for learner in learners.values():
-            next(learner)
-        width = sum(selection.values for selection in waiting.values())
+        width, total = sum(selection.values for selection in waiting.values()), int(keep.sum())
+        summaries = dict.fromkeys(waiting)
         for at, cells in _scan(self.match, waiting, "Learning from", rows, width):
-            learners[at].send(cells)
-        for at, learner in learners.items():
-            try:
-                learner.send(None)
-            except StopIteration as finished:
-                readers[at] = finished.value
+            summaries[at] = readers[at].partial_fit(cells, summaries[at], total)
+        for at, summary in summaries.items():
+            readers[at] = readers[at].finish(summary)
         count = len(signature.features)
         return replace(signature, features=readers[:count], heads=readers[count:])
 
@@ -179,7 +171,7 @@ class Dataset(NamedTuple):
         read = {at: own for at, own in enumerate(selections) if own and at not in known}
         counts = [self.usable.sum()] * count + [own.sum() for own in self.present]
         stores = {at: _store(signature, at, read, int(counts[at])) for at in read}
-        done, remarks = dict.fromkeys(read, 0), Remarks(self.match.source.name)
+        done, notices = dict.fromkeys(read, 0), ColumnNotices(self.match.source.name)
         width = sum(value_count(readers[at].sizes) for at in read)
         for at, cells in _scan(self.match, read, "Encoding", self.usable, width):
             rows = slice(done[at], done[at] + cells.batch.rows)
@@ -188,8 +180,8 @@ class Dataset(NamedTuple):
                 if not present.any():
                     continue
                 cells = cells.take(np.flatnonzero(present))
-            stores[at].append(readers[at].encode(cells, remarks))
-        remarks.report()
+            stores[at].append(readers[at].encode(cells, notices))
+        notices.report()
         known |= {at: store.finish() for at, store in stores.items() if counts[at]}
         inputs, targets = [known[at] for at in range(count)], []
         for at, present in enumerate(self.present, count):
