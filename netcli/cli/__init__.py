@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from netcli.cli import evaluate, export, extract, info, init, new, run, schema, serve, train, tune
+from netcli.cli import info, models, run, specs, train
 from netcli.cli.console import guard_standard_streams, show_error
 from netcli.errors import NetcliError, UsageError
 
@@ -13,7 +13,7 @@ INTERRUPTED = 130
 
 
 class Commands(click.Group):
-    """The one place where errors become messages and exit codes."""
+    """The command group, which turns every command's errors into messages and exit codes."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
@@ -46,5 +46,17 @@ def main() -> None:
     """Describe a neural net in a few lines of YAML or JSON, then train and run it."""
 
 
-for module in (new, init, train, tune, run, serve, evaluate, info, extract, export, schema):
-    main.add_command(module.command)
+for command in (
+    specs.new_command,
+    models.init_command,
+    train.train_command,
+    train.tune_command,
+    run.run_command,
+    run.serve_command,
+    run.evaluate_command,
+    info.info_command,
+    models.extract_command,
+    models.export_command,
+    specs.schema_command,
+):
+    main.add_command(command)

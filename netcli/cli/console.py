@@ -1,4 +1,4 @@
-"""Results to standard output, and messages to standard error."""
+"""Console output: results go to standard output, and messages to standard error."""
 
 import io
 import json
@@ -14,7 +14,7 @@ from netcli.system.files import STANDARD_OUTPUT, DescriptorWriter, descriptor_na
 
 
 class _MessageWriter(DescriptorWriter):
-    """Drops what cannot be written, so that a message never costs a result."""
+    """A writer that ignores errors, so that an unwritable message never fails a command."""
 
     def write(self, data: Any) -> int:
         with suppress(OSError):
@@ -40,8 +40,8 @@ def guard_standard_streams() -> None:
             setattr(sys, name, text)
 
 
-def clear_of(*outputs: Path | None) -> AbstractContextManager[object]:
-    """Within this, results are shown on standard error if a file is written to standard output."""
+def stdout_reserved_for(*outputs: Path | None) -> AbstractContextManager[object]:
+    """Redirect printed results to standard error if one of `outputs` is standard output."""
     is_taken = any(path and descriptor_named(path) == STANDARD_OUTPUT for path in outputs)
     return redirect_stdout(sys.stderr) if is_taken else nullcontext()
 
@@ -56,10 +56,12 @@ def show_json(value: object) -> None:
 
 
 def show_message(text: str) -> None:
+    """Print one line to standard error, with control characters escaped."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
 def show_error(error: Exception) -> None:
+    """Print an error to standard error, with a prefix on each line."""
     if isinstance(error, OSError):
         place = f"{error.filename}: " if error.filename else ""
         text = f"{place}{error.strerror or error}."
@@ -74,7 +76,7 @@ def show_error(error: Exception) -> None:
 def table(
     header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: Sequence[int] = (0,)
 ) -> str:
-    """Columns lined up, with those that are not `text_columns` to the right."""
+    """Format a text table, with `text_columns` aligned left and the others right."""
     from rich.cells import cell_len
 
     lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]

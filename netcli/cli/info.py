@@ -1,4 +1,4 @@
-"""`netcli info`."""
+"""The command `info`, which describes a spec, a model, a weights file or the pretrained nets."""
 
 import math
 from pathlib import Path
@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 @click.command("info")
 @click.argument("net", type=options.PATH, metavar="SPEC|MODEL|WEIGHTS", required=False)
-@click.option("--data", type=options.PATH, metavar="FILE", help="Find a spec's sizes from this.")
-@click.option("--spec", "as_spec", is_flag=True, help="Print the spec with nothing left out.")
+@click.option("--data", type=options.PATH, metavar="FILE", help="Infer a spec's sizes from this.")
+@click.option("--spec", "as_spec", is_flag=True, help="Print the spec with all defaults filled in.")
 @click.option("--pretrained", is_flag=True, help="List the pretrained nets instead.")
 @options.as_json
 @options.reading
-def command(
+def info_command(
     net: Path | None,
     data: Path | None,
     as_spec: bool,
@@ -30,7 +30,7 @@ def command(
 ) -> None:
     """Show a net's layers and shapes, and how it was trained.
 
-    Of anyone else's safetensors or NPZ file, show the tensors' names, shapes and types.
+    For any other safetensors or NPZ file, show the tensors' names, shapes and types.
     """
     if pretrained == bool(net):
         raise click.UsageError("Give either a spec or a model, or --pretrained.")
@@ -38,8 +38,8 @@ def command(
         _list_pretrained(as_json)
         return
     from netcli.api.loading import load, open_data, published_net_named
-    from netcli.cli.description import description
     from netcli.cli.progress import watching
+    from netcli.cli.summary import model_summary
     from netcli.model.foreign_files import list_foreign_tensors
     from netcli.model.model import Model
     from netcli.model.signature import signature_of
@@ -61,10 +61,11 @@ def command(
     if as_json:
         show_json(spec if as_spec else model.summary())
     else:
-        show(to_yaml(spec).rstrip("\n") if as_spec else description(model))
+        show(to_yaml(spec).rstrip("\n") if as_spec else model_summary(model))
 
 
 def _list_tensors(tensors: dict[str, tuple[tuple[int, ...], str]], as_json: bool) -> None:
+    """Print the shape and dtype of each tensor in a weights file."""
     from netcli.arrays import describe
     from netcli.errors import counted
 
@@ -82,6 +83,7 @@ def _list_tensors(tensors: dict[str, tuple[tuple[int, ...], str]], as_json: bool
 
 
 def _list_pretrained(as_json: bool) -> None:
+    """Print the catalogue of pretrained nets."""
     from netcli.pretrained.catalogue import published_nets
     from netcli.system.machine import format_bytes
 

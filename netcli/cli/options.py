@@ -16,6 +16,7 @@ from netcli.system.machine import limit_threads
 def file_to_write(
     context: click.Context, parameter: click.Parameter, text: str | None
 ) -> Path | None:
+    """Convert an output option to a path, refusing a folder."""
     if text is not None and names_folder(text):
         raise NetcliError("this is a folder. Name a file to write.", text)
     return None if text is None else Path(text)
@@ -33,7 +34,7 @@ interval = click.option(
     "--interval",
     type=float,
     metavar="LEVEL",
-    help="Add lower and upper, which hold this share of fresh targets, such as 0.9.",
+    help="Add a prediction interval (lower and upper) with this coverage, such as 0.9.",
 )
 force = click.option(
     "--force", is_flag=True, help="Replace a file that is not an unedited output of this kind."
@@ -43,7 +44,7 @@ report = click.option(
     "--report",
     callback=file_to_write,
     metavar="FILE.html",
-    help="Also write a page with scores and plots.",
+    help="Also write an HTML report with scores and plots.",
 )
 target = click.option(
     "--target", multiple=True, metavar="COLUMN", help="The column to predict. May be repeated."
@@ -51,11 +52,11 @@ target = click.option(
 
 
 def together(*decorators: Decorator) -> Decorator:
-    """One decorator that adds all these options, in this order."""
+    """Combine option decorators into one, which keeps their order."""
     return lambda command: functools.reduce(lambda x, add: add(x), reversed(decorators), command)
 
 
-answering = together(
+prediction = together(
     click.option(
         "--keep",
         multiple=True,
@@ -63,48 +64,53 @@ answering = together(
         help="Copy a column to the output. May be repeated.",
     ),
     click.option("--as", "as_", metavar="NAME", help="Write only the prediction, under this name."),
-    click.option("--top", type=COUNT, metavar="K", help="Give only the K likeliest labels."),
+    click.option("--top", type=COUNT, metavar="K", help="Give only the K most probable classes."),
     click.option(
         "--threshold",
         type=float,
         metavar="P",
-        help="Answer the second of two labels where its probability is P or more.",
+        help="The decision threshold: predict the second of two classes if its probability is at "
+        "least P.",
     ),
     click.option(
         "--explain",
         type=COUNT,
         metavar="K",
-        help="Add the K input columns that moved each answer most, and by how much.",
+        help="Add each prediction's K largest feature attributions (Shapley values).",
     ),
     interval,
-    click.option("--layer", metavar="NAME", help="Give this layer's values instead of the output."),
-    click.option("--batch-size", type=COUNT, metavar="N", help="The most rows computed at once."),
+    click.option("--layer", metavar="NAME", help="Give this layer's activations instead."),
+    click.option("--batch-size", type=COUNT, metavar="N", help="The maximum rows in a batch."),
     click.option("--strict", is_flag=True, help="Fail on any notice about the data or the model."),
     click.option(
         "--verbatim", is_flag=True, help="In CSV, leave text that looks like a formula as it is."
     ),
 )
-row_weights = click.option("--row-weights", metavar="COLUMN", help="Weigh each row by this.")
+row_weights = click.option("--row-weights", metavar="COLUMN", help="The column of sample weights.")
 refit = click.option(
-    "--refit/--no-refit", default=None, help="Once scored, train again on every row."
+    "--refit/--no-refit", default=None, help="After validation, refit on all the rows."
 )
-holding_out = together(
+splitting = together(
     click.option(
-        "--group", metavar="COLUMN", help="Hold out rows with one value of this together."
+        "--group",
+        metavar="COLUMN",
+        help="Split by groups: rows with the same value stay on one side of the split.",
     ),
-    click.option("--time", metavar="COLUMN", help="Hold out the rows that are newest by this."),
+    click.option("--time", metavar="COLUMN", help="Split by time: validate on the newest rows."),
     row_weights,
     refit,
 )
 
 
 def output(help: str, metavar: str = "FILE", required: bool = False) -> Callable[[Any], Any]:
+    """Declare a command's `-o` option."""
     return click.option(
         "-o", "--output", callback=file_to_write, metavar=metavar, help=help, required=required
     )
 
 
 def default_model_path(first_argument: Path) -> Path:
+    """Name the model after the spec, in the working directory."""
     return Path(f"{first_argument.stem}.safetensors")
 
 
@@ -129,6 +135,7 @@ threads = click.option(
 
 
 def _delimiter(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    """Report an invalid `--delimiter` as a usage error."""
     if value is not None:
         from netcli.data.text.dialect import checked_delimiter
 
@@ -150,9 +157,12 @@ _reading = together(
     click.option(
         "--day-first/--month-first", default=None, help="The order of dates such as 01/02/2024."
     ),
-    click.option("--header/--no-header", default=None, help="Whether its first row holds names."),
+    click.option("--header/--no-header", default=None, help="Whether the first row is a header."),
     click.option(
-        "--skip-rows", type=click.IntRange(min=0), metavar="N", help="Lines above the table."
+        "--skip-rows",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="Lines to skip above the table.",
     ),
     click.option("--encoding", default="utf-8", metavar="NAME", help="Such as cp1252 or utf-16."),
     click.option(
@@ -162,10 +172,10 @@ _reading = together(
         "--header-rows",
         type=COUNT,
         metavar="N",
-        help="Rows that the header takes. The first holds the names.",
+        help="The number of header rows. The first holds the names.",
     ),
     click.option(
-        "--totals/--no-totals", default=None, help="Whether it has totals or notes, to skip."
+        "--totals/--no-totals", default=None, help="Whether to skip rows of totals and notes."
     ),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook to read."),
 )

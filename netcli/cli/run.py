@@ -1,12 +1,17 @@
-"""`netcli run`."""
+"""The commands that apply a model to data: `run`, `serve` and `eval`."""
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from netcli.cli import options
+from netcli.cli.console import show, show_json, show_message, stdout_reserved_for
+from netcli.errors import extra
+
+if TYPE_CHECKING:
+    from netcli.data.source import ReadOptions
 
 
 @click.command("run")
@@ -21,12 +26,12 @@ from netcli.cli import options
     help="Write here, in the format of its extension. A FOLDER/ gets an image for each row.",
 )
 @click.option("--format", type=click.Choice(["csv", "jsonl", "npy"]), help="csv by default.")
-@options.answering
+@options.prediction
 @options.force
 @options.threads
 @options.reading
-def command(net: Path, data: Path | None, value: str | None, **choices: Any) -> None:
-    """Give a model's answers for new data.
+def run_command(net: Path, data: Path | None, value: str | None, **choices: Any) -> None:
+    """Make predictions for new data.
 
     DATA is a table, an array, an image or a folder of images. With none, or -, it is read
     from standard input.
@@ -41,3 +46,99 @@ def command(net: Path, data: Path | None, value: str | None, **choices: Any) -> 
         predict(net, data or Path("-"), **choices)
     else:
         answer_value(net, value, **choices)
+
+
+@click.command("serve")
+@click.argument("model", type=options.PATH)
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    metavar="ADDRESS",
+    help="Listen here. 0.0.0.0 lets other machines in.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8000,
+    show_default=True,
+    metavar="N",
+    help="0 picks a free port.",
+)
+@options.prediction
+@options.threads
+@options.reading
+def serve_command(
+    model: Path,
+    host: str,
+    port: int,
+    strict: bool,
+    verbatim: bool,
+    read: "ReadOptions",
+    **choices: Any,
+) -> None:
+    """Serve a model's predictions over HTTP.
+
+    POST /predict takes what run's --value takes and gives what it prints, or CSV for CSV. GET /info
+    describes the model, and GET /health says that it is up.
+    """
+    with extra("serve"):
+        from netcli.api.serving import Server, listen
+    from netcli.api.answers import Answerer, AnswerOptions
+    from netcli.api.loading import runnable
+    from netcli.api.replies import Replier
+    from netcli.notices import notify, refusing_notices
+
+    with refusing_notices(strict):
+        answerer = Answerer(runnable(model), AnswerOptions(**choices))
+        answerer.model.note_if_random()
+    replier = Replier(answerer, read, strict=strict, verbatim=verbatim)
+    with listen(host, port) as listener:
+        server = Server(replier, listener, host)
+        if not server.is_local:
+            notify("anyone who can reach this address can use the model. There is no password.")
+        show_message(f"Serving {model} on {server.url}")
+        server.run()
+
+
+@click.command("eval")
+@click.argument("model", type=options.PATH)
+@click.argument("data", type=options.PATH)
+@click.argument("targets", type=options.PATH, required=False)
+@options.target
+@click.option(
+    "--from",
+    "from_",
+    metavar="TIME",
+    help="For a time series, score only forecasts that start at this time or later.",
+)
+@click.option(
+    "--to",
+    metavar="TIME",
+    help="For a time series, score only forecasts that end at this time or earlier.",
+)
+@options.report
+@options.as_json
+@options.force
+@options.threads
+@options.reading
+def evaluate_command(
+    model: Path,
+    data: Path,
+    targets: Path | None,
+    report: Path | None,
+    as_json: bool,
+    **choices: Any,
+) -> None:
+    """Evaluate a model on a test set with known targets."""
+    from netcli.api.evaluating import evaluate
+    from netcli.cli.progress import watching
+    from netcli.cli.summary import evaluation_summary
+
+    with watching():
+        scores = evaluate(model, data, targets, report=report, **choices)
+    with stdout_reserved_for(report):
+        if as_json:
+            show_json(scores)
+        else:
+            show(evaluation_summary(scores))

@@ -1,25 +1,36 @@
-"""`netcli train`."""
+"""The commands `train` and `tune`, which share their options and can run under MPI."""
 
 import re
-from collections.abc import Callable, Sequence
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from netcli.cli import options
-from netcli.cli.console import clear_of, show, show_json, show_message
-from netcli.errors import as_typed, printable
+from netcli.cli.console import show, show_error, show_json, show_message, stdout_reserved_for
+from netcli.errors import NetcliError, as_typed, printable
 
 if TYPE_CHECKING:
     from netcli.api.outputs import ModelDestination
     from netcli.api.training import TrainingArguments, TrainingRun
     from netcli.model.model import Model
+    from netcli.training.cluster import Cluster
+
+# Most errors strike every rank. The others give rank 0 this long to report it and end the job.
+_GRACE_SECONDS = 5
+# A launcher that is asked to end the job drops whatever output it has not yet passed on.
+_FORWARDING_SECONDS = 1
 
 
-def _fraction_or_file(
+def _parse_validation(
     context: click.Context, parameter: click.Parameter, value: str | None
 ) -> float | Path | None:
+    """Read `--validation` as a fraction if it is a number, and otherwise as a path."""
     if value is None:
         return None
     try:
@@ -31,9 +42,10 @@ def _fraction_or_file(
     return fraction
 
 
-def _overrides(
+def _parse_overrides(
     context: click.Context, parameter: click.Parameter, texts: Sequence[str]
 ) -> dict[str, str]:
+    """Split each `--set PATH=VALUE` into a key and its unparsed value."""
     if not all(re.match("[^=]+=", text) for text in texts):
         raise click.BadParameter("write PATH=VALUE, as in training.epochs=50.")
     return dict(text.split("=", 1) for text in texts)
@@ -46,31 +58,33 @@ training_options = options.together(
         "The model to write; the first argument's name with .safetensors by default.", "MODEL"
     ),
     options.target,
-    click.option(
-        "--epochs", type=options.COUNT, metavar="N", help="The most passes over the data."
-    ),
-    click.option("--batch-size", type=options.COUNT, metavar="N", help="Rows in each step."),
+    click.option("--epochs", type=options.COUNT, metavar="N", help="The maximum number of epochs."),
+    click.option("--batch-size", type=options.COUNT, metavar="N", help="Rows in each batch."),
     click.option(
         "--learning-rate",
         type=float,
         callback=options.positive,
         metavar="X",
-        help="The peak step size.",
+        help="The peak learning rate.",
     ),
     click.option(
         "--validation",
-        callback=_fraction_or_file,
+        callback=_parse_validation,
         metavar="FRACTION|FILE",
-        help="The rows to hold out. 0 trains on every row and keeps the last epoch.",
+        help="The validation set: a fraction of the rows, or a file. 0 trains on every row, "
+        "without early stopping.",
     ),
     click.option(
-        "--validation-targets", type=options.PATH, metavar="FILE", help="Targets for that file."
+        "--validation-targets",
+        type=options.PATH,
+        metavar="FILE",
+        help="Targets for the validation file.",
     ),
     click.option(
         "--set",
         "overrides",
         multiple=True,
-        callback=_overrides,
+        callback=_parse_overrides,
         metavar="PATH=VALUE",
         help="Change a value of the spec for this run, such as layers.0.size=64. May be repeated.",
     ),
@@ -80,9 +94,9 @@ training_options = options.together(
         metavar="NAME",
         help="A layer, tensor or glob pattern to keep unchanged in this run. May be repeated.",
     ),
-    options.holding_out,
+    options.splitting,
     options.seed,
-    click.option("--resume", is_flag=True, help="Go on from the checkpoint beside the output."),
+    click.option("--resume", is_flag=True, help="Resume from the checkpoint beside the output."),
     options.report,
     options.as_json,
     options.force,
@@ -95,17 +109,53 @@ training_options = options.together(
 @click.command("train")
 @click.argument("net", type=options.PATH, metavar="SPEC|MODEL")
 @training_options
-def command(net: Path, **arguments: Any) -> None:
-    """Train a spec, or train a model further, and say how good it is.
+def train_command(net: Path, **arguments: Any) -> None:
+    """Train a spec or fine-tune a model, and report its scores.
 
     DATA holds the examples. TARGETS, if given, holds a target for each of them.
     """
     from netcli.api.training import TrainingRun
 
-    run_training(TrainingRun.train, net, **arguments)
+    _run_training(TrainingRun.train, net, **arguments)
 
 
-def run_training(
+@click.command("tune")
+@click.argument("net", type=options.PATH, metavar="SPEC")
+@click.option(
+    "--trials",
+    type=options.COUNT,
+    metavar="N",
+    help="The number of trials; 20 by default, unless --minutes is given.",
+)
+@click.option(
+    "--minutes",
+    type=float,
+    callback=options.positive,
+    metavar="M",
+    help="A time budget, within which the model is saved.",
+)
+@click.option(
+    "--save-spec",
+    callback=options.file_to_write,
+    metavar="FILE",
+    help="Also write the best single trial as a spec.",
+)
+@training_options
+def tune_command(
+    net: Path, trials: int | None, minutes: float | None, save_spec: Path | None, **arguments: Any
+) -> None:
+    """Tune hyperparameters, and save a blend of the best trials.
+
+    The spec's `search` section gives the search space. Without one, it is chosen to suit the
+    layers.
+    """
+    from netcli.api.tuning import search
+
+    tune = partial(search, trials=trials, minutes=minutes, save_spec=save_spec)
+    _run_training(tune, net, save_spec=save_spec, **arguments)
+
+
+def _run_training(
     train: "Callable[[TrainingRun], Model]",
     net: Path,
     *,
@@ -119,7 +169,6 @@ def run_training(
     """Call `train` while showing progress, and then show the summary."""
     from netcli.api.training import TrainingArguments, TrainingRun
     from netcli.cli.progress import watching
-    from netcli.cli.ranks import joined
     from netcli.training.fit import Interrupted
 
     if overrides:
@@ -128,19 +177,19 @@ def run_training(
         overrides = {path: parsed_value(text) for path, text in overrides.items()}
     output = output or options.default_model_path(net)
     given = TrainingArguments(net, output=output, overrides=overrides, **arguments)
-    with joined(mpi) as cluster, watching(cluster.rank == 0):
+    with _cluster(mpi) as cluster, watching(cluster.rank == 0):
         run = TrainingRun(given, cluster)
         try:
             model = train(run)
         except Interrupted as interruption:
             if run.destination:
                 path = run.destination.save_interrupted(interruption.model)
-                advice = "To go on, repeat the command with --resume."
+                advice = "To continue, repeat the command with --resume."
                 show_message(f"Interrupted. The best model so far is in {path}. {advice}")
             cluster.agree(None)  # A launcher kills the other ranks as soon as one has failed.
             raise
     if run.destination:
-        with clear_of(output, arguments["report"], save_spec):
+        with stdout_reserved_for(output, arguments["report"], save_spec):
             _show_summary(model, run.destination, given, as_json, save_spec)
 
 
@@ -151,8 +200,9 @@ def _show_summary(
     as_json: bool,
     spec: Path | None,
 ) -> None:
+    """Print the scores of a finished run, the files that it wrote and the command to run next."""
     from netcli.api.flags import reading_flags
-    from netcli.cli.verdict import verdict
+    from netcli.cli.summary import training_summary
 
     if as_json:
         files = {"model": str(output.path), "previous": output.previous and str(output.previous)}
@@ -164,4 +214,34 @@ def _show_summary(
     if model.spec.series and model.spec.series.known_ahead:
         kept.append("To forecast, first add future rows that give the known columns.")
     lines = [*kept, f"Saved {output.path}. Next: {next_command}"]
-    show("\n".join([verdict(model), *map(printable, lines)]))
+    show("\n".join([training_summary(model), *map(printable, lines)]))
+
+
+@contextmanager
+def _cluster(use_mpi: bool) -> "Iterator[Cluster]":
+    """Join the MPI job, if any. Only rank 0 gives notices, and an error on any rank aborts all."""
+    from netcli.notices import listening
+    from netcli.training.cluster import ALONE, MpiCluster, launched_ranks
+    from netcli.training.fit import Interrupted
+
+    if not use_mpi and launched_ranks() > 1:
+        raise NetcliError(
+            f"this is one of {launched_ranks()} copies started by an MPI launcher, and each would "
+            "write the same model. Add --mpi to train together."
+        )
+    cluster = MpiCluster() if use_mpi else ALONE
+    try:
+        with listening(lambda notice: None) if cluster.rank else nullcontext():
+            yield cluster
+    except Interrupted:
+        raise  # The ranks agreed on it.
+    except BaseException as error:
+        if cluster.size > 1:
+            time.sleep(_GRACE_SECONDS if cluster.rank else 0)
+            if isinstance(error, NetcliError | OSError | MemoryError):
+                show_error(error)
+            elif isinstance(error, Exception):
+                sys.excepthook(type(error), error, error.__traceback__)
+            time.sleep(_FORWARDING_SECONDS)
+            cluster.abort(1 if isinstance(error, Exception) else 130)
+        raise

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.reference
 TWO_RANKS = [Path(sys.executable).with_name("mpiexec"), "-n", "2"]
 TRAIN = f"train net.yaml {' '.join(DATA)}"
 # On a busy machine, rank 0 may need longer than usual to report an error.
-PATIENT = "from netcli.cli import main, ranks; ranks._GRACE_SECONDS = 100; main()"
+PATIENT = "from netcli.cli import main, train; train._GRACE_SECONDS = 100; main()"
 
 
 def together(*flags, status=0):

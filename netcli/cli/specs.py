@@ -1,18 +1,25 @@
-"""`netcli new`."""
+"""The commands that help to write a spec: `new` and `schema`."""
 
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
 from netcli.cli import options
-from netcli.cli.console import show_message
+from netcli.cli.console import show, show_json, show_message
+
+if TYPE_CHECKING:
+    from netcli.spec.schema import JsonSchema
+
+_WIDTH = 80
 
 
-def _types(
+def _parse_types(
     context: click.Context, parameter: click.Parameter, texts: Sequence[str]
 ) -> list[tuple[str, str]]:
+    """Split each `--type COLUMN=KIND` into a pair."""
     # A column's name may hold an equals sign.
     pairs = [text.rpartition("=")[::2] for text in texts]
     if not all(name for name, _ in pairs):
@@ -27,7 +34,7 @@ def _types(
 @click.option(
     "--task",
     type=click.Choice(["classification", "regression"]),
-    help="Left out, the target's values tell.",
+    help="By default, inferred from the target's values.",
 )
 @click.option(
     "--ignore", multiple=True, metavar="COLUMN", help="A column to leave out. May be repeated."
@@ -37,32 +44,33 @@ def _types(
     "types",
     multiple=True,
     metavar="COLUMN=KIND",
-    callback=_types,
+    callback=_parse_types,
     help="Read a column as number, class, set, text, date or image, and keep it even if it looks "
-    "like an id, a subject or a leak. May be repeated.",
+    "like an ID, a group or a leak. May be repeated.",
 )
 @click.option(
     "--pretrained",
     metavar="NAME|none",
-    help="The pretrained net for the images or the text. Left out, one is chosen where it suits.",
+    help="The pretrained backbone for images or text. By default, one is chosen where it suits.",
 )
 @click.option(
     "--split",
     type=click.Choice(["random"]),
-    help="Validate on random rows, and look for no subjects or time order.",
+    help="Split the rows at random, without looking for groups or a time order.",
 )
 @click.option(
     "--group",
     multiple=True,
     metavar="COLUMN",
-    help="Hold out rows with one value of this together. With --horizon, it tells several series "
-    "apart, and may be repeated.",
+    help="Split by groups: rows with the same value stay on one side of the split. With --horizon, "
+    "it identifies each series, and may be repeated.",
 )
 @click.option(
     "--time",
     multiple=True,
     metavar="COLUMN",
-    help="Hold out the rows that are newest by this. With --horizon, a second one may have hours.",
+    help="Split by time: validate on the newest rows. With --horizon, a second column may give "
+    "the time of day.",
 )
 @click.option("--horizon", type=options.COUNT, metavar="N", help="Forecast this many steps ahead.")
 @click.option(
@@ -76,7 +84,7 @@ def _types(
 @options.output("The spec to write; standard output by default.", "SPEC")
 @options.force
 @options.reading
-def command(
+def new_command(
     data: Path,
     targets: Path | None,
     split: Literal["random"] | None,
@@ -103,3 +111,37 @@ def command(
         draft = make_draft(data, targets, holding_out=holding_out, output=output or "-", **choices)
     if output:
         show_message(f"Wrote {output}. Read it, then run: {draft.next_command}")
+
+
+@click.command("schema")
+@click.argument("name", required=False)
+def schema_command(name: str | None) -> None:
+    """Explain a part of a spec, or print the JSON Schema of specs.
+
+    NAME is a layer, an encoder, a loss or the like, such as conv; a section, such as training; or a
+    kind to list, such as layer. Without it, the schema is printed, for use in an editor.
+    """
+    from netcli.spec.schema import definitions_named, spec_schema
+
+    if name is None:
+        show_json(spec_schema())
+    else:
+        show("\n\n".join(map(_describe, definitions_named(name))))
+
+
+def _describe(definition: "JsonSchema") -> str:
+    """Describe one definition of the schema: a component's options, or a family's members."""
+    from netcli.spec.schema import members_of, option_texts
+
+    if "properties" in definition:
+        entries = {}
+        for key, values, default, meaning in option_texts(definition):
+            aside = f" ({'default ' * (default != 'required')}{default})" if default else ""
+            entries[f"{key}: {values}{aside}".replace("`", "")] = meaning
+    else:
+        members = members_of(definition["title"])
+        entries = {name: member["description"] for name, member in members.items()}
+    lines = [textwrap.fill(f"{definition['title']}: {definition['description']}", _WIDTH), ""]
+    for heading, text in entries.items():
+        lines += [f"  {heading}", textwrap.indent(textwrap.fill(text, _WIDTH - 6), " " * 6)]
+    return "\n".join(lines).rstrip()

@@ -1,0 +1,163 @@
+"""The commands that move weights into and out of model files: `init`, `extract` and `export`."""
+
+import itertools
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from netcli.cli import options
+from netcli.cli.console import show, show_message, stdout_reserved_for
+from netcli.errors import NetcliError, listed, printable, quoted, suggestion
+
+if TYPE_CHECKING:
+    from netcli.data.source import ReadOptions
+
+
+@click.command("init")
+@click.argument("spec", type=options.PATH)
+@options.output("The model to write; the spec's name with .safetensors by default.", "MODEL")
+@click.option(
+    "--data", type=options.PATH, metavar="FILE", help="Fit the encoders and infer sizes from this."
+)
+@click.option(
+    "--weights", type=options.PATH, metavar="FILE", help="Import a safetensors or NPZ file."
+)
+@click.option("--partial", is_flag=True, help="Import the layers that match, and list the rest.")
+@click.option(
+    "--rename",
+    multiple=True,
+    metavar="OLD=NEW",
+    help="Change how the imported tensors' names start; * is any text. May be repeated.",
+)
+@options.seed
+@options.force
+@options.reading
+def init_command(
+    spec: Path,
+    output: Path | None,
+    data: Path | None,
+    weights: Path | None,
+    partial: bool,
+    rename: tuple[str, ...],
+    seed: int | None,
+    force: bool,
+    read: "ReadOptions",
+) -> None:
+    """Make a model from a spec, with random or imported weights.
+
+    SPEC may also name a pretrained net, such as resnet18, to get it whole. --weights may then give
+    a folder of its files, in place of a download.
+    """
+    from netcli.api.initializing import initialize
+    from netcli.api.loading import load, published_net_named
+    from netcli.api.output_kinds import UNTRAINED_MODEL
+    from netcli.api.outputs import Destination, paths_read
+    from netcli.arrays import describe
+    from netcli.cli.progress import watching
+    from netcli.errors import counted
+    from netcli.model.file import model_bytes
+
+    if (partial or rename) and weights is None:
+        raise click.UsageError(f"{'--partial' if partial else '--rename'} needs --weights.")
+    rules = dict(rule.split("=", 1) for rule in rename if "=" in rule)
+    if len(rules) < len(rename):
+        raise click.UsageError("Each --rename is OLD=NEW, with an OLD of its own, as in fc=head.")
+    loaded = None if published_net_named(spec) else load(spec)
+    output = output or options.default_model_path(spec)
+    reads = paths_read(loaded, spec, data, weights)
+    destination = Destination(output, UNTRAINED_MODEL, reads, force)
+    with watching():
+        model = initialize(
+            loaded or spec,
+            data,
+            weights=weights,
+            partial=partial,
+            rename=rules,
+            seed=seed,
+            read=read,
+        )
+    destination.write(model_bytes(model))
+    network = model.network
+    inputs = " + ".join(describe(chain.input) for chain in network.inputs)
+    outputs = " + ".join(describe(chain.output) for chain in network.heads)
+    size = counted(model.parameters, "parameter")
+    show_message(f"Wrote {output}: {inputs} to {outputs}, {size}.")
+
+
+@click.command("extract")
+@click.argument("net", type=options.PATH, metavar="SPEC|MODEL")
+@click.argument("tensor")
+@options.output("Write a .npy, .csv or .json file instead of printing JSON.")
+@options.force
+def extract_command(net: Path, tensor: str, output: Path | None, force: bool) -> None:
+    """Print or save one tensor, such as 0.weight."""
+    import numpy as np
+
+    from netcli.api.initializing import initialize
+    from netcli.api.loading import load
+    from netcli.api.output_kinds import TENSOR
+    from netcli.api.outputs import Destination, paths_read
+    from netcli.data.writers import json_text, write_matrix
+    from netcli.model.members import member_of
+    from netcli.model.model import Model
+    from netcli.notices import notify
+    from netcli.system.files import is_stream
+
+    output = output or Path("-")
+    suffix = output.suffix.lower() or (".json" if is_stream(output) else "")
+    if suffix not in (".npy", ".csv", ".json"):
+        raise click.UsageError("-o must end in .npy, .csv or .json.")
+    loaded = load(net)
+    destination = Destination(output, TENSOR, paths_read(loaded, net), force)
+    model = loaded if isinstance(loaded, Model) else initialize(loaded)
+    tensors, parts = model.tensors, member_of(tensor)
+    if parts and parts[0] < len(model.members) > 1 and parts[1] in tensors:
+        tensor = parts[1]  # The members share it.
+    if tensor not in tensors:
+        raise NetcliError(
+            f"there is no tensor {quoted(tensor)}.{suggestion(tensor, tensors)} "
+            f"The tensors are {listed(tensors, 30) or 'none'}.",
+            str(net),
+        )
+    if model is not loaded and tensor in model.unlearned:
+        notify("the spec does not give this tensor, so these are the values that init would draw.")
+    values = np.ascontiguousarray(tensors[tensor])
+    with destination.open() as stream:
+        if suffix == ".npy":
+            np.save(stream, values)
+        elif suffix == ".csv":
+            write_matrix(stream, values)
+        else:
+            stream.write(f"{json_text(values)}\n".encode())
+
+
+@click.command("export")
+@click.argument("model", type=options.PATH)
+@options.output("The file to write.", "FILE.onnx", required=True)
+@options.interval
+@options.force
+def export_command(model: Path, output: Path, interval: float | None, force: bool) -> None:
+    """Export a model to ONNX, and list its inputs and outputs."""
+    from netcli.api.exporting import export_onnx
+
+    description = export_onnx(model, output, interval=interval, force=force)
+    with stdout_reserved_for(output):
+        for side, ports in description.items():
+            show("\n".join([f"{side.capitalize()}:", *map(printable, _port_lines(ports))]))
+    done = f'Wrote {output}. Its metadata has all of this in full, as JSON under the key "netcli".'
+    show_message(done)
+
+
+def _port_lines(ports: list[dict[str, Any]]) -> list[str]:
+    """Describe a graph's inputs or outputs, grouping neighbours that differ only in name."""
+    import textwrap
+
+    lines = []
+    for (type, shape, meaning), alike in itertools.groupby(
+        ports, lambda port: (port["type"], port["shape"], port["meaning"])
+    ):
+        names = listed([port["name"] for port in alike], 40)
+        lines.append(f"  {names}: {type} [{', '.join(map(str, shape))}]")
+        lines += textwrap.wrap(meaning, 96, initial_indent=" " * 6, subsequent_indent=" " * 6)
+    return lines
