@@ -93,7 +93,7 @@ def torch_inference(net, images, tensors, memory_format):
 def inference(spec, net, count, random):
     model = netcli.initialize(spec)
     images = random.standard_normal((count, *spec["input"]["shape"]), np.float32)
-    tensors = model.members[0]
+    tensors = model.members[0].tensors
     peers = {name: torch_inference(net, images, tensors, each) for name, each in FORMATS.items()}
     return {"netcli": partial(Inference(model.network, tensors), [images])} | peers
 

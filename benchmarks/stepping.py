@@ -17,7 +17,9 @@ def netcli_step(spec, inputs, labels, batch_size, cluster=ALONE):
     model = netcli.initialize(spec)
     examples, steps = Examples([inputs], [Targets(labels)]), itertools.count(1)
     objective = Objective(model.heads, examples.every_row())
-    stepper = Stepper(model.network, model.members[0], objective, model.spec.training, 0, cluster)
+    stepper = Stepper(
+        model.network, model.members[0].tensors, objective, model.spec.training, 0, cluster
+    )
     order = np.random.default_rng(0).permutation(len(labels))
     batches = itertools.cycle(
         order[: len(order) // batch_size * batch_size].reshape(-1, batch_size)

@@ -30,7 +30,7 @@ from netcli.heads.base import Decoder
 from netcli.heads.classes import ClassDecoder
 from netcli.heads.numbers import NumberDecoder
 from netcli.model.headerless import require_column_order
-from netcli.model.members import make_read_only
+from netcli.model.members import make_read_only, with_tensors
 from netcli.model.model import Model
 from netcli.notices import listening
 from netcli.spec.sections import Spec
@@ -324,8 +324,8 @@ def _in_double_precision(model: Model) -> Model:
     """
     if model not in _doubled and model.parameters <= _MOST_DOUBLED_PARAMETERS:
         make_read_only(model.members)
-        members = [{name: x.astype(float) for name, x in each.items()} for each in model.members]
-        _doubled[model] = replace(model, members=members)
+        doubled = ({name: x.astype(float) for name, x in m.tensors.items()} for m in model.members)
+        _doubled[model] = replace(model, members=with_tensors(model.members, doubled))
     return _doubled.get(model, model)
 
 

@@ -228,7 +228,9 @@ def test_half_precision_weights_load_and_tell_channels_and_kernel(cli, dtype):
 
 def test_conv_starts_as_kaiming():
     model = netcli.initialize({"input": {"shape": [32, 3, 3]}, "layers": [conv(64, 3, groups=2)]})
-    assert model.members[0]["0.weight"].std() == pytest.approx((2 / (16 * 9)) ** 0.5, rel=0.05)
+    assert model.members[0].tensors["0.weight"].std() == pytest.approx(
+        (2 / (16 * 9)) ** 0.5, rel=0.05
+    )
 
 
 def test_resnet18_has_the_published_size(cli):

@@ -195,19 +195,19 @@ class Replier:
 def _most_quick_bytes(model: Model) -> int:
     """The longest example that is surely quick, given that a text has at most a step a byte."""
     fixed = per_step = 0
-    for part in model.parts:
-        for node in part.network.nodes():
+    for network, members in model.networks.items():
+        for node in network.nodes():
             if isinstance(node.layer, Attention | Recurrent) or is_image(node.input):
                 return 0
-            weights = sum(slot.size for slot in part.network.slots_of(node))
+            weights = sum(slot.size for slot in network.slots_of(node))
             work = ELEMENTWISE_COST * value_count(node.output)
             if not isinstance(node.layer, Embedding):
                 sizes = [size for size in node.input if size > 0] or [1]
                 work += weights * math.prod(sizes) // min(sizes)  # Once for each position.
             if is_varying(node.input):
-                per_step += work * part.size
+                per_step += work * len(members)
             else:
-                fixed += work * part.size
+                fixed += work * len(members)
     return min((_QUICK_MULTIPLY_ADDS - fixed) // max(per_step, 1), _QUICK_BYTES)
 
 

@@ -173,7 +173,7 @@ def model_summary(model: Model) -> str:
             f"batch size {settings['batch_size']}, seed {settings['seed']}."
         )
         lines.append(training_summary(model).rstrip())
-    elif model.members:
+    elif model.origin != "described":
         lines.append("Not trained yet." if model.unlearned else "Its weights were given.")
     return "\n".join(lines)
 

@@ -1,39 +1,47 @@
-"""The backbone of a net: its first layers, which are equal in every member, and so run once."""
+"""Splitting a network into its backbone (the first layers, which can run once) and the rest."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-import numpy as np
-
-from netcli.arrays import Array, Values, concatenate, is_varying, select, steps_of, value_count
+from netcli.arrays import Array, Values, is_varying, steps_of, value_count
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network, Node
-from netcli.engine.stacking import Members, members_inference
-from netcli.errors import ExampleError
-
-_VALUES_AT_ONCE = 2**23
+from netcli.options import plain
 
 
 class Stem(NamedTuple):
-    """The part of a backbone that reads these inputs. With no net, one input passes as it is."""
+    """The part of a backbone that reads these inputs. Without a network, one input passes on."""
 
     inputs: slice
     network: Network | None
 
 
-class Backbone(NamedTuple):
-    """A stem for each input of the `rest` of the net."""
+class Backbone:
+    """The first `depths[i]` layers of each input of a network.
 
-    stems: Sequence[Stem]
-    rest: Network
+    Given a `main_depth`, it is instead all the inputs' layers and that many of the main chain.
+    """
 
-    @property
-    def networks(self) -> list[Network]:
-        return [stem.network for stem in self.stems if stem.network]
+    def __init__(
+        self, network: Network, depths: Sequence[int], main_depth: int | None = None
+    ) -> None:
+        self.depths, self._main_depth = depths, main_depth
+        if main_depth is None:
+            entries = enumerate(network.cut_inputs(depths)[0])
+            self.stems = [Stem(slice(index, index + 1), entry) for index, entry in entries]
+        else:
+            self.stems = [Stem(slice(0, len(depths)), network.cut(main_depth)[0])]
+        self.networks = [stem.network for stem in self.stems if stem.network]
+
+    def rest_of(self, network: Network) -> Network:
+        """Return the layers after the backbone, of any network that starts with it."""
+        if self._main_depth is not None:
+            return network.cut(self._main_depth)[1]
+        return network.cut_inputs(self.depths)[1] if self.networks else network
 
     def value_count(self, inputs: Sequence[Values]) -> int:
-        """How many values its layers give for these examples, if sequences keep their length."""
+        """Count the values that it gives for these examples, if sequences keep their length."""
         return sum(
             value_count(sizes) * len(steps_of(first) if is_varying(sizes) else first)
             for span, network in self.stems
@@ -42,45 +50,46 @@ class Backbone(NamedTuple):
         )
 
 
-def is_alike(root: Node, network: Network, members: Members) -> bool:
-    """Whether every member has the same tensors in and under this layer."""
-    first, *others = members
-    names = (slot.name for node in root.walk() for slot in network.slots_of(node))
-    return all(
-        other[name] is first[name] or np.array_equal(other[name], first[name])
-        for name in names
-        for other in others
-    )
+def common_backbone(
+    networks: Sequence[Network], belongs: Callable[[Node], bool], *, inputs_only: bool = False
+) -> Backbone:
+    """Find the first layers that all the networks have in common, and that pass `belongs`.
+
+    If those are all the inputs' layers, it goes on into the main chain, unless `inputs_only`.
+    """
+
+    def common_steps(chains: Sequence[Node]) -> list[Node]:
+        def is_common(steps: Sequence[Node]) -> bool:
+            first, *others = steps
+            return all(_is_same_layer(first, other) for other in others) and belongs(first)
+
+        aligned = zip(*map(Node.steps, chains), strict=False)
+        return [steps[0] for steps in takewhile(is_common, aligned)]
+
+    first = networks[0]
+    common = list(map(common_steps, zip(*(network.inputs for network in networks), strict=True)))
+    depths = list(map(len, common))
+    if not inputs_only and all(
+        network.join == first.join and [len(chain.steps()) for chain in network.inputs] == depths
+        for network in networks
+    ):
+        backbone = Backbone(first, depths, len(common_steps([each.main for each in networks])))
+        if backbone.networks[0].slots:
+            return backbone
+    # Layers without tensors do too little work to be worth splitting off.
+    return Backbone(first, [len(steps) if _have_tensors(steps) else 0 for steps in common])
 
 
-def common_backbone(network: Network, members: Members) -> Backbone:
-    """The layers that need to run only once for several members."""
-    return backbone_of(network, lambda step: len(members) > 1 and is_alike(step, network, members))
+def _is_same_layer(first: Node, other: Node) -> bool:
+    return (first.name, plain(first.layer)) == (other.name, plain(other.layer))
 
 
-def backbone_of(network: Network, belongs: Callable[[Node], bool]) -> Backbone:
-    """Each input's first layers that belong or, if they all do, the main chain's too."""
-    if all(belongs(step) for chain in network.inputs for step in chain.steps()):
-        ahead, rest = network.cut(len(list(takewhile(belongs, network.main.steps()))))
-        if ahead.slots:
-            return Backbone([Stem(slice(0, len(network.inputs)), ahead)], rest)
-    return backbone_of_inputs(network, [depth_of(chain, belongs) for chain in network.inputs])
-
-
-def backbone_of_inputs(network: Network, depths: Sequence[int]) -> Backbone:
-    entries, rest = network.cut_inputs(depths)
-    stems = [Stem(slice(at, at + 1), entry) for at, entry in enumerate(entries)]
-    return Backbone(stems, rest if any(depths) else network)
-
-
-def depth_of(chain: Node, belongs: Callable[[Node], bool]) -> int:
-    """How many first layers belong, or 0 if they have no tensors, and so little work to spare."""
-    steps = list(takewhile(belongs, chain.steps()))
-    return len(steps) * any(node.tensors() for step in steps for node in step.walk())
+def _have_tensors(steps: Sequence[Node]) -> bool:
+    return any(node.tensors() for step in steps for node in step.walk())
 
 
 class BackboneInference:
-    """Turns the inputs of a net into those of the rest of it."""
+    """Runs a backbone, which turns a network's inputs into those of the rest of it."""
 
     def __init__(
         self, backbone: Backbone, tensors: Mapping[str, Array], batch_size: int | None = None
@@ -92,31 +101,3 @@ class BackboneInference:
 
     def __call__(self, inputs: Sequence[Values]) -> list[Values]:
         return [(net(inputs[span]) if net else inputs[span])[0] for span, net in self._stems]
-
-
-class Ensemble:
-    """Each member's outputs. Several threads may call it at once."""
-
-    def __init__(self, network: Network, members: Members, batch_size: int | None = None) -> None:
-        self._backbone = common_backbone(network, members)
-        self._start = BackboneInference(self._backbone, members[0], batch_size)
-        self._rest = members_inference(self._backbone.rest, members, batch_size)
-
-    def __call__(self, inputs: Sequence[Values]) -> list[list[Values]]:
-        if not self._backbone.networks:
-            return self._rest(inputs)
-        count, values = len(inputs[0]), self._backbone.value_count(inputs)
-        if values <= _VALUES_AT_ONCE:
-            return self._run(inputs)
-        size, parts = max(count * _VALUES_AT_ONCE // values, 1), []
-        for start in range(0, count, size):
-            try:
-                parts.append(self._run([select(x, slice(start, start + size)) for x in inputs]))
-            except ExampleError as error:
-                error.example += start
-                raise
-        members = zip(*parts, strict=True)
-        return [[concatenate(head) for head in zip(*own, strict=True)] for own in members]
-
-    def _run(self, inputs: Sequence[Values]) -> list[list[Values]]:
-        return self._rest(self._start(inputs))

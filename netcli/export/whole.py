@@ -9,7 +9,7 @@ import onnx
 
 import netcli.export.layers  # noqa: F401
 from netcli.arrays import Array
-from netcli.engine.backbone import Backbone, common_backbone
+from netcli.engine.backbone import Backbone
 from netcli.engine.network import Network
 from netcli.errors import NetcliError, quoted
 from netcli.export.converters import convert
@@ -17,8 +17,8 @@ from netcli.export.inputs import encoded
 from netcli.export.layers.structure import aligned, combined
 from netcli.forecasting.export import window
 from netcli.heads import Head
-from netcli.model.blends import backbone_of_nets, by_network, members_in, mixed, weighted_sum
 from netcli.model.model import Model
+from netcli.model.plan import Plan, weighted_sum
 from netcli.onnx_graph import Flow, Graph, Port
 from netcli.system.machine import format_bytes
 
@@ -29,12 +29,8 @@ MOST_BYTES = 2 * 10**9
 def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
     """The graph, and the description of its inputs and outputs that its metadata holds."""
     model.signature.require_labels()
-    start, blends = backbone_of_nets(model.blends)
-    members = members_in(blends)
-    groups = by_network(members)
-    backbones = {network: common_backbone(network, own) for network, own in groups.items()}
-    copies = [net for backbone in (start, *backbones.values()) for net in backbone.networks]
-    copies += [backbones[each.network].rest for each in members]
+    plan = Plan(model.members)
+    copies = [*plan.backbone.networks, *(member.network for member in plan.members)]
     if (size := 4 * sum(slot.size for net in copies for slot in net.slots.values())) > MOST_BYTES:
         raise NetcliError(
             f"the model's tensors take {format_bytes(size)}, but one ONNX file holds "
@@ -45,13 +41,12 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
         inputs = window(graph, model.signature)
     else:
         inputs = [encoded(graph, feature) for feature in model.features]
-    started = _past(start, inputs, members[0].tensors)
-    shared = {net: _past(backbones[net], started, own[0]) for net, own in groups.items()}
-    flows = [_member(backbones[net].rest, shared[net], tensors) for net, tensors, _ in members]
+    features = _past(plan.backbone, inputs, plan.members[0].tensors)
+    flows = [_member(member.network, features, member.tensors) for member in plan.members]
     graph.scope = "decoder"
     for head, outputs in zip(model.heads, zip(*flows, strict=True), strict=True):
         finite = [each.masked().finite("the output is not a finite number") for each in outputs]
-        linked = list(map(head.export_link, mixed(blends, finite, weighted_sum)))
+        linked = list(map(head.export_link, plan.blended(finite, weighted_sum)))
         answers = outputs[0]._replace(x=head.export_answers(linked))
         for port, value in head.export_fields(answers, inputs):
             name = _port_name(port.name, head)

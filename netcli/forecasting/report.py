@@ -28,7 +28,7 @@ def forecast_cards(evaluation: Evaluation) -> list[Html]:
     with suppress(NetcliError):  # It may have no intervals.
         signature = replace(signature, heads=[model.heads[0].with_interval(_LEVEL)])
         band = f" The band is meant to hold {_LEVEL:.0%} of the values."
-    forecaster, channels, cards = Forecaster(signature, model.blends), windows.channels, []
+    forecaster, channels, cards = Forecaster(signature, model.members), windows.channels, []
     grid, targets = channels.grid, signature.target_names
     shown_steps = max(_HORIZONS_SHOWN * grid.horizon, _FEWEST_STEPS)
     for origin, target in _chosen(windows, positions, len(targets)):

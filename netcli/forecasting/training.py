@@ -26,6 +26,7 @@ from netcli.forecasting.windows import GatheredTargets, Windows
 from netcli.layers.autoregression import Autoregression
 from netcli.layers.containers import Branching
 from netcli.model.columns import find_columns, names_of
+from netcli.model.members import with_tensors
 from netcli.model.model import Model
 from netcli.model.signature import Signature
 from netcli.notices import notify
@@ -168,7 +169,8 @@ def with_regression(model: Model, examples: Examples, split: Split) -> Model:
     if not fitted:
         return model
     unlearned = [name for name in model.unlearned if name not in fitted]
-    return replace(model, members=[own | fitted for own in model.members], unlearned=unlearned)
+    members = with_tensors(model.members, [fitted] * len(model.members))
+    return replace(model, members=members, unlearned=unlearned)
 
 
 def _readers(node: Node) -> Iterator[Node]:

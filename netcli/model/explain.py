@@ -20,16 +20,9 @@ from netcli.features.typical import Typical, blank
 from netcli.heads.base import Fields, Head
 from netcli.layers.embedding import Embedding
 from netcli.layers.numeric_embedding import NumericEmbedding
-from netcli.model.blends import (
-    Blend,
-    Blender,
-    Outputs,
-    by_network,
-    members_in,
-    mixed,
-    with_networks,
-)
+from netcli.model.members import Member, by_network, with_networks
 from netcli.model.model import Model
+from netcli.model.plan import Outputs, Plan, PlanInference, weighted_mean
 from netcli.model.predict import Answered
 from netcli.model.shapley import coalitions_of
 from netcli.notices import notify
@@ -63,11 +56,13 @@ class Explainer:
             each.typical or blank(each.sizes, each.encoder, each.feeds_embedding)
             for each in model.features
         ]
-        self._mixer = _Mixer(model.blends, typical, self._players)
+        self._mixer = _Mixer(model.members, typical, self._players)
         self._typical = Answered(
             self._mixer.typical_inputs, model.predictor.combined(self._mixer.typical_outputs)
         )
-        width = max(sum(value_count(x.output) for x in part.network.inputs) for part in model.parts)
+        width = max(
+            sum(value_count(x.output) for x in network.inputs) for network in model.networks
+        )
         width += sum(value_count(feature.sizes) for feature in model.features if feature.behind)
         width += len(model.members) * sum(head.width for head in model.heads)
         self._mixes_at_once = max(_VALUES_AT_ONCE // width, 1)
@@ -187,31 +182,31 @@ class _Mixer:
     """
 
     def __init__(
-        self, blends: Sequence[Blend], typical: Sequence[Typical], players: Players
+        self, members: Sequence[Member], typical: Sequence[Typical], players: Players
     ) -> None:
-        blends = [[each._replace(tensors=dict(each.tensors)) for each in own] for own in blends]
-        self.typical_inputs = [_typical_input(blends, *each) for each in enumerate(typical)]
-        self.typical_outputs = Blender(blends)(self.typical_inputs)
-        networks, self._behind = list(by_network(members_in(blends))), players.behind
+        members = [member._replace(tensors=dict(member.tensors)) for member in members]
+        self.typical_inputs = [_typical_input(members, *each) for each in enumerate(typical)]
+        self.typical_outputs = PlanInference(members)(self.typical_inputs)
+        networks, self._behind = list(by_network(members)), players.behind
         depths = np.array([list(map(_depth_apart, x.inputs, self._behind)) for x in networks])
         depths *= depths.all(axis=0)
         cuts = {x: x.cut_inputs(own) for x, own in zip(networks, depths.tolist(), strict=True)}
         entries = zip(*(own for own, _ in cuts.values()), strict=True)
         self._entries = [
-            Blender(with_networks(blends, dict(zip(networks, own, strict=True)).__getitem__))
+            PlanInference(with_networks(members, dict(zip(networks, own, strict=True)).__getitem__))
             if all(own)
             else None
             for own in entries
         ]
-        self._rests = [Inference(cuts[net][1], tensors) for net, tensors, _ in members_in(blends)]
-        self._blends, self._typical = blends, self.entered(self.typical_inputs)
+        self._rests = [Inference(cuts[x.network][1], x.tensors) for x in members]
+        self._plan, self._typical = Plan(members), self.entered(self.typical_inputs)
 
     def entered(self, inputs: Sequence[Values]) -> list[Sequence[Array]]:
         """For each member, what each input's first layers give."""
         by_input = (
             [
                 steps_of(own[0])
-                for own in (entry.unmixed([x]) if entry else [[x]] * len(self._rests))
+                for own in (entry.member_outputs([x]) if entry else [[x]] * len(self._rests))
             ]
             for entry, x in zip(self._entries, inputs, strict=True)
         )
@@ -220,16 +215,17 @@ class _Mixer:
     def outputs(self, entered: Sequence[Sequence[Array]], kept: Array) -> list[Outputs]:
         masks = [kept[:, own] for own in self._behind]
         members = zip(self._rests, entered, self._typical, strict=True)
-        outputs = [rest(list(map(_mix, rows, typical, masks))) for rest, rows, typical in members]
-        return mixed(self._blends, outputs)
+        outputs: list[Outputs] = [
+            rest(list(map(_mix, rows, typical, masks))) for rest, rows, typical in members
+        ]
+        return self._plan.blended(outputs, weighted_mean)
 
 
-def _typical_input(blends: Sequence[Blend], position: int, typical: Typical) -> Values:
+def _typical_input(members: Sequence[Member], position: int, typical: Typical) -> Values:
     """An embedding that reads it is given rows for it, in each member's tensors."""
-    members = members_in(blends)
     readers = [
         (tensors, name, tensors[name])
-        for network, tensors, _ in (members if typical.indices else ())
+        for _, network, tensors, *_ in (members if typical.indices else ())
         for name in _tables_reading(network, position)
     ]
     tables = {id(table): table for *_, table in readers}  # A shared table stays shared.

@@ -11,9 +11,9 @@ from netcli.errors import NetcliError, Place, listed
 from netcli.features.feature import StepLimits
 from netcli.features.typical import Typical
 from netcli.model.build import solve
-from netcli.model.members import member_of, split_members
+from netcli.model.members import Member, ensemble_of, member_of, split_members, with_tensors
 from netcli.model.migration import migrated
-from netcli.model.model import Model, Part
+from netcli.model.model import Model
 from netcli.model.signature import Layout, Signature, signature_of
 from netcli.model.tensor_files import (
     file_parts,
@@ -62,11 +62,12 @@ def document_of(model: Model) -> dict[str, Any]:
         "unlearned": model.unlearned,
         "training": model.training,
     }
-    members = [
-        {"count": size, "weight": weight, "spec": plain(_without_codecs(spec))}
-        for spec, _, size, weight in model.several_nets
+    blend = [
+        {"count": len(group), "weight": first.weight, "spec": plain(_without_codecs(first.spec))}
+        for group in model.networks.values()
+        for first in group[:1]
     ]
-    return document | ({"members": members} if members else {})
+    return document | ({"members": blend} if len(blend) > 1 else {})
 
 
 def _without_codecs(spec: Spec) -> Spec:
@@ -95,11 +96,13 @@ def load_model(path: Path) -> Model:
         document = migrated(document)
         spec = _spec_in(document, path)
         spec, signature, network, *_ = solve(spec, _signature(spec, document), is_resolved=True)
-        several = [_part(entry, signature, path) for entry in document.get("members", ())]
+        entries = document.get("members") or [{"weight": 1.0}]
+        members = ensemble_of(spec, network, weight=entries[0]["weight"])
+        for entry in entries[1:]:
+            spec, _, network, *_ = solve(_spec_in(entry, path), signature, is_resolved=True)
+            members += ensemble_of(spec, network, weight=entry["weight"])
         history = (document[key] for key in ("origin", "unlearned", "training"))
-        model = Model(spec, signature, network, [], *history)
-        model = replace(model, several_nets=several)
-        model = replace(model, members=_members(tensors, model.parts))
+        model = Model(signature, _filled(members, tensors), *history)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise _from_a_newer_netcli(path, repr(error)) from error
     entries = (*document["features"], *document["heads"], *document.get("members", ()))
@@ -113,21 +116,16 @@ def _spec_in(entry: dict[str, Any], path: Path) -> Spec:
     return build(Spec, entry["spec"], lambda _: Place(str(path)))
 
 
-def _part(entry: dict[str, Any], signature: Signature, path: Path) -> Part:
-    spec, _, network, *_ = solve(_spec_in(entry, path), signature, is_resolved=True)
-    return Part(spec, network, entry["count"], entry["weight"])
-
-
-def _members(tensors: Tensors, parts: Sequence[Part]) -> list[Tensors]:
-    """Each in the layouts of its own net, and with shared tensors still one array."""
-    networks = [part.network for part in parts for _ in range(part.size)]
+def _filled(members: Sequence[Member], tensors: Tensors) -> list[Member]:
+    """Give the members the file's tensors, each in the memory layout that its network asks for."""
+    networks = [member.network for member in members]
     for name, values in tensors.items():
         index, own_name = member_of(name) or (0, name)
         if slot := networks[index].slots.get(own_name):
             tensors[name] = arranged(values, slot.tensor)
-    members = split_members(tensors)
-    pairs = zip(members * (len(networks) // len(members)), networks, strict=True)
-    return [{name: own[name] for name in network.slots} for own, network in pairs]
+    split = split_members(tensors)
+    pairs = zip(split * (len(networks) // len(split)), networks, strict=True)
+    return with_tensors(members, ({name: own[name] for name in net.slots} for own, net in pairs))
 
 
 def _from_a_newer_netcli(path: Path, what: str) -> NetcliError:

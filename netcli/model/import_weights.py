@@ -40,7 +40,7 @@ def read_weights(path: Path, partial: bool) -> Weights:
         return Weights(str(path), split_members(read_foreign_tensors(path)), None, partial)
     model = load_model(path)
     model.require_one_net("give its weights to one", str(path))
-    return Weights(str(path), model.members, model, partial)
+    return Weights(str(path), [member.tensors for member in model.members], model, partial)
 
 
 def named_for(spec: Spec, weights: Weights, rules: Mapping[str, str]) -> Weights:

@@ -1,66 +1,121 @@
-"""The tensors of an ensemble's members. One that they share is one array, and is stored once."""
+"""The members of a model, and how their tensors are shared and named.
+
+Every model is a list of weighted members. A spec with `ensemble: k` has k folds of one member each.
+A blend of n networks has n members in each fold, listed network by network, the heaviest first.
+A tensor that all members share is one array, and is stored once.
+"""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
+from netcli.arrays import Array
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
+from netcli.spec.sections import Spec
 
 
-def sharing_frozen(network: Network, members: Iterable[Tensors]) -> list[Tensors]:
-    """With the first member's arrays for each frozen layer in which another's are equal."""
-    layers = [
-        [slot.name for slot in slots]
-        for slots in map(network.slots_of, network.nodes())
-        if not any(slot.multiplier for slot in slots)
-    ]
-    result: list[Tensors] = []
+class Member(NamedTuple):
+    """One network with its tensors. Members of the same spec hold the same `network` object."""
+
+    spec: Spec  # It spells out every size, label and default.
+    network: Network
+    tensors: Tensors
+    weight: float = 1.0  # The weights in a fold sum to 1.
+    fold: int = 0  # From 0 to `spec.ensemble - 1`. A fold's members have the same validation rows.
+
+
+def ensemble_of(
+    spec: Spec, network: Network, tensors: Iterable[Tensors] | None = None, weight: float = 1.0
+) -> list[Member]:
+    """Make a member of this network for each fold, with the `tensors` of each or as yet none."""
+    tensors = [{} for _ in range(spec.ensemble)] if tensors is None else tensors
+    return [Member(spec, network, named, weight, fold) for fold, named in enumerate(tensors)]
+
+
+def by_network(members: Iterable[Member]) -> dict[Network, list[Member]]:
+    """Group the members that have the same network, in their order."""
+    groups: dict[Network, list[Member]] = {}
     for member in members:
-        first = result[0] if result else member
-        alike = (
-            names
-            for names in layers
-            if all(member[n] is first[n] or np.array_equal(member[n], first[n]) for n in names)
-        )
-        result.append(member | {name: first[name] for names in alike for name in names})
-    return result
+        groups.setdefault(member.network, []).append(member)
+    return groups
 
 
-def make_read_only(members: Iterable[Tensors]) -> None:
-    """Lock their arrays, once something has been derived that a change would not reach."""
+def by_fold(members: Iterable[Member]) -> list[list[Member]]:
+    """Group the members whose outputs are blended, in their order."""
+    folds: dict[int, list[Member]] = {}
     for member in members:
-        for values in member.values():
+        folds.setdefault(member.fold, []).append(member)
+    return list(folds.values())
+
+
+def with_networks(members: Iterable[Member], change: Callable[[Network], Network]) -> list[Member]:
+    """Change each member's network, so that members that shared one still do."""
+    changed = cache(change)
+    return [member._replace(network=changed(member.network)) for member in members]
+
+
+def with_tensors(members: Iterable[Member], tensors: Iterable[Tensors]) -> list[Member]:
+    """Give each member in turn these tensors, in place of those with the same names."""
+    pairs = zip(members, tensors, strict=True)
+    return [member._replace(tensors=member.tensors | new) for member, new in pairs]
+
+
+def sharing_frozen(members: Sequence[Member]) -> list[Member]:
+    """Make each frozen layer use the first member's arrays, wherever its tensors equal those."""
+    first = members[0].tensors
+
+    def equal_frozen_tensors(member: Member) -> Tensors:
+        layers = map(member.network.slots_of, member.network.nodes())
+        return {
+            slot.name: first[slot.name]
+            for slots in layers
+            if not any(slot.multiplier or slot.name not in first for slot in slots)
+            if all(are_equal(member.tensors[slot.name], first[slot.name]) for slot in slots)
+            for slot in slots
+        }
+
+    return with_tensors(members, map(equal_frozen_tensors, members))
+
+
+def are_equal(first: Array, second: Array) -> bool:
+    return first is second or np.array_equal(first, second)
+
+
+def make_read_only(members: Iterable[Member]) -> None:
+    """Lock the members' arrays, once something has been derived that a change would not reach."""
+    for member in members:
+        for values in member.tensors.values():
             values.flags.writeable = False
 
 
-def shared_names(members: Sequence[Tensors]) -> set[str]:
-    """The tensors that are one array in every member: all of them, for a single net."""
-    first, *others = members
+def shared_names(members: Sequence[Member]) -> set[str]:
+    """Name the tensors that are one array in every member: all of them, for a single member."""
+    first, *others = (member.tensors for member in members)
     return {name for name in first if all(other.get(name) is first[name] for other in others)}
 
 
-def named_by_member(members: Sequence[Tensors]) -> Tensors:
-    """Shared tensors as they are, and each member's own under `member.<k>.`."""
-    if len(members) <= 1:
-        return members[0] if members else {}
+def named_tensors(members: Sequence[Member]) -> Tensors:
+    """Gather all tensors: shared ones by their names, and the others under `member.<k>.`."""
     shared = shared_names(members)
     return {
         name if name in shared else f"member.{index}.{name}": values
         for index, member in enumerate(members)
-        for name, values in member.items()
+        for name, values in member.tensors.items()
     }
 
 
 def member_of(name: str) -> tuple[int, str] | None:
-    """The member and the rest of a name such as `member.2.head.weight`."""
+    """Split a name such as `member.2.head.weight` into the member's index and the rest."""
     match = re.fullmatch(r"member\.([0-9]{1,9})\.(.+)", name, re.DOTALL)
     return (int(match[1]), match[2]) if match else None
 
 
 def split_members(tensors: Tensors) -> list[Tensors]:
-    """The reverse of `named_by_member`. If all tensors are shared, there is one member."""
+    """Undo `named_tensors`, giving each member's. If all are shared, there is one member."""
     members: dict[int, Tensors] = {}
     shared = {}
     for name, values in tensors.items():

@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from netcli.arrays import Array, as_written
 from netcli.engine.network import Network, Node
-from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError, counted
 from netcli.features.feature import Feature
 from netcli.heads import Head
-from netcli.model.blends import Blend, WeightedNet
-from netcli.model.members import make_read_only, named_by_member, shared_names
+from netcli.model.members import Member, by_network, make_read_only, named_tensors, shared_names
 from netcli.model.predict import Predictor
 from netcli.model.record import TrainingRecord
 from netcli.model.signature import Signature
@@ -20,42 +18,31 @@ from netcli.notices import notify
 from netcli.spec.sections import Spec
 
 
-class Part(NamedTuple):
-    """The members of a model that have one net: how many, and the weight of each in its blend."""
-
-    spec: Spec
-    network: Network
-    size: int
-    weight: float
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """A net that can run. It never changes: training gives a new one."""
 
-    spec: Spec  # A spec of this net that spells out every size, label and default.
     signature: Signature
-    network: Network
-    # The tensors of each member of the ensemble, or of the one net. They may share arrays.
-    members: Sequence[Tensors]
-    origin: Literal["initialized", "imported", "trained"] = "initialized"
+    members: Sequence[Member]
+    # A model that is only "described" has the shapes of a spec, and no tensors.
+    origin: Literal["described", "initialized", "imported", "trained"] = "initialized"
     # The tensors that are still as they were drawn, or that still await data to be fitted.
     unlearned: Sequence[str] = ()
     training: TrainingRecord | None = None  # Of the latest run.
-    # Where the members' nets differ, those nets in their order. `spec` and `network` are the first.
-    several_nets: Sequence[Part] = ()
 
     @property
-    def parts(self) -> Sequence[Part]:
-        return self.several_nets or [Part(self.spec, self.network, self.spec.ensemble, 1.0)]
+    def spec(self) -> Spec:
+        """The spec of its first network, which in a blend is the heaviest."""
+        return self.members[0].spec
 
     @property
-    def blends(self) -> list[Blend]:
-        """One for each of the spec's `ensemble`. The members are dealt to them in turn."""
-        parts = (part for part in self.parts for _ in range(part.size))
-        pairs = zip(parts, self.members, strict=True)
-        members = [WeightedNet(part.network, tensors, part.weight) for part, tensors in pairs]
-        return [members[first :: self.spec.ensemble] for first in range(self.spec.ensemble)]
+    def network(self) -> Network:
+        return self.members[0].network
+
+    @property
+    def networks(self) -> dict[Network, list[Member]]:
+        """Its distinct networks, with the members of each. Only a blend has several."""
+        return by_network(self.members)
 
     @property
     def record(self) -> TrainingRecord:
@@ -78,21 +65,20 @@ class Model:
     @property
     def tensors(self) -> dict[str, Array]:
         """Every tensor, by its name in the model file. They are read-only once it has answered."""
-        named = named_by_member(self.members)
-        return dict(named) if "predictor" in vars(self) else named
+        return named_tensors(self.members)
 
     @property
     def parameters(self) -> int:
         """Those of every member, with any that they share counted once."""
-        shared = shared_names(self.members) if self.members else self.published_names(frozen=True)
-        sizes = [
-            (name, slot.size, part.size)
-            for part in self.parts
-            for name, slot in part.network.slots.items()
+        has_tensors = self.origin != "described"
+        shared = shared_names(self.members) if has_tensors else self.published_names(frozen=True)
+        sizes = {
+            name if name in shared else (index, name): slot.size
+            for index, member in enumerate(self.members)
+            for name, slot in member.network.slots.items()
             if not slot.tensor.statistic
-        ]
-        once = {name: size for name, size, _ in sizes if name in shared}
-        return sum(once.values()) + sum(n * size for name, size, n in sizes if name not in shared)
+        }
+        return sum(sizes.values())
 
     def backbone_names(self, *, frozen: bool = False) -> list[str]:
         """The chains that are its pretrained nets, or the `frozen` ones."""
@@ -115,10 +101,10 @@ class Model:
 
     def new_predictor(self, layer: str | None = None, batch_size: int | None = None) -> Predictor:
         if not self.spec.series:
-            return Predictor(self.signature, self.blends, layer, batch_size)
+            return Predictor(self.signature, self.members, layer, batch_size)
         from netcli.forecasting.predict import Forecaster
 
-        return Forecaster(self.signature, self.blends, None, batch_size)
+        return Forecaster(self.signature, self.members, None, batch_size)
 
     def __repr__(self) -> str:
         members = counted(len(self.members), "member")
@@ -134,10 +120,10 @@ class Model:
         return last is not None and last.name in self.unlearned
 
     def require_one_net(self, purpose: str, place: str | None = None) -> None:
-        if len(self.parts) > 1:
+        if len(self.networks) > 1:
             raise NetcliError(
-                f"this model blends {len(self.parts)} different nets, so it cannot {purpose}. Run "
-                "netcli tune again, or train the spec that netcli info --spec gives for it.",
+                f"this model blends {len(self.networks)} different nets, so it cannot {purpose}. "
+                "Run netcli tune again, or train the spec that netcli info --spec gives for it.",
                 place,
             )
 
@@ -147,7 +133,7 @@ class Model:
 
     def summary(self) -> dict[str, Any]:
         """Its structure as plain data. The totals count every member, and each layer's one."""
-        network, parts = self.network, self.parts
+        network, networks = self.network, self.networks
         inputs = [as_written(chain.input) for chain in network.inputs]
         outputs = [as_written(chain.output) for chain in network.heads]
         taught = [dict(head.calibration) for head in self.heads]
@@ -155,12 +141,13 @@ class Model:
             "input_shape": inputs[0] if len(inputs) == 1 else inputs,
             "output_shape": outputs[0] if len(outputs) == 1 else outputs,
             "parameters": self.parameters,
-            "trainable_parameters": sum(p.size * p.network.trainable_parameters for p in parts),
-            "ensemble": sum(part.size for part in parts),
+            "trainable_parameters": sum(x.network.trainable_parameters for x in self.members),
+            "ensemble": len(self.members),
             "layers": _layers_of(network),
             "blend": [
-                {"weight": weight, "members": size, "layers": _layers_of(net)}
-                for _, net, size, weight in self.several_nets
+                {"weight": members[0].weight, "members": len(members), "layers": _layers_of(net)}
+                for net, members in networks.items()
+                if len(networks) > 1
             ],
             "calibration": taught[0] if len(taught) == 1 else taught,
             "training": self.training,

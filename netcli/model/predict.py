@@ -23,22 +23,14 @@ from netcli.arrays import (
     with_steps,
 )
 from netcli.data.source import Batch, Categories, Source
-from netcli.engine.backbone import common_backbone
 from netcli.engine.inference import Inference
 from netcli.errors import ExampleError, NetcliError, quoted
 from netcli.features.base import Cells, ColumnNotices
 from netcli.heads.base import Fields, Head
 from netcli.kernels.threads import in_turns
-from netcli.model.blends import (
-    Blend,
-    Blender,
-    WeightedNet,
-    backbone_of_nets,
-    by_network,
-    members_in,
-)
 from netcli.model.columns import match_inputs
-from netcli.model.members import member_of
+from netcli.model.members import Member, member_of
+from netcli.model.plan import PlanInference, shared_backbone
 from netcli.model.signature import Signature
 from netcli.system import machine
 
@@ -68,18 +60,18 @@ class Predictor:
     def __init__(
         self,
         signature: Signature,
-        blends: Sequence[Blend],
+        members: Sequence[Member],
         layer: str | None = None,
         batch_size: int | None = None,
     ) -> None:
         self._signature, self.heads = signature, signature.heads
         self._outputs: Callable[[Sequence[Values]], Sequence[Sequence[Values]]]
         if layer is None:
-            self._outputs = Blender(blends, batch_size)
+            self._outputs = PlanInference(members, batch_size)
             return
-        (network, tensors, _), layer = _member_and_layer(layer, blends)
-        self.heads = [Head(sizes=network.find(layer).output)]
-        net = Inference(network, tensors, output_of=layer, batch_size=batch_size)
+        member, layer = _member_and_layer(layer, members)
+        self.heads = [Head(sizes=member.network.find(layer).output)]
+        net = Inference(member.network, member.tensors, output_of=layer, batch_size=batch_size)
         self._outputs = lambda inputs: [net(inputs)]
 
     def with_signature(self, signature: Signature) -> "Predictor":
@@ -200,10 +192,10 @@ def _finite(answers: Values, batch: Batch) -> Values:
     return answers
 
 
-def _member_and_layer(name: str, blends: Sequence[Blend]) -> tuple[WeightedNet, str]:
+def _member_and_layer(name: str, members: Sequence[Member]) -> tuple[Member, str]:
     """A layer of the members' common backbone needs no member."""
-    parts, members = member_of(name), members_in(list(zip(*blends, strict=True)))
-    if len(members) == 1 or (parts is None and _is_common(name, blends)):
+    parts = member_of(name)
+    if len(members) == 1 or (parts is None and _is_shared(name, members)):
         return members[0], name
     if parts is None or parts[0] >= len(members):
         raise NetcliError(
@@ -213,11 +205,9 @@ def _member_and_layer(name: str, blends: Sequence[Blend]) -> tuple[WeightedNet, 
     return members[parts[0]], parts[1]
 
 
-def _is_common(layer: str, blends: Sequence[Blend]) -> bool:
-    (network, members), *others = by_network(members_in(blends)).items()
-    backbone = backbone_of_nets(blends)[0] if others else common_backbone(network, members)
-    common = {node.name for stem in backbone.networks for node in stem.nodes()}
-    return all(step.name in common for step in network.find(layer).steps())
+def _is_shared(layer: str, members: Sequence[Member]) -> bool:
+    shared = {node.name for stem in shared_backbone(members).networks for node in stem.nodes()}
+    return all(step.name in shared for step in members[0].network.find(layer).steps())
 
 
 def _flattened(fields: Fields) -> Fields:

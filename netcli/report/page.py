@@ -13,7 +13,7 @@ from netcli.evaluation.metrics import Scores, by_head
 from netcli.evaluation.score_text import SCORE_NAMES, shown, shown_margin
 from netcli.features.feature import name_of_group
 from netcli.forecasting.report import forecast_cards
-from netcli.model.model import Model, Part
+from netcli.model.model import Model
 from netcli.report import plots
 from netcli.report.answers import chart_cards
 from netcli.report.diagnostics import advice_cards, layer_cards
@@ -58,7 +58,7 @@ def _cards(evaluation: Evaluation) -> list[Html]:
     # Every head's most telling card comes before any head's others.
     firsts, others = [own[0] for own in each if own], [card for own in each for card in own[1:]]
     cards = [*firsts, *_learning(model), *others, *layer_cards(model.training)]
-    cards += [_net(model, part) for part in model.parts]
+    cards += [_net(model, network) for network in model.networks]
     if model.spec.series:
         return [*forecast_cards(evaluation), *cards]
     if all(len(fold.rows.positions) < 2 for fold in evaluation.folds):
@@ -86,7 +86,7 @@ def _scored_on(evaluation: Evaluation) -> Html:
         kind = f"training {noun}"
         rest = ". None were held out, so the scores say little of new data."
     elif record["out_of_fold"]:
-        who = "the one member" if len(evaluation.model.parts) == 1 else "the members"
+        who = "the one member" if len(evaluation.model.networks) == 1 else "the members"
         kind, rest = "out-of-fold row", f", each by {who} that did not train on it."
         rest += f" {meaning_of_scores(record)}"
     else:
@@ -135,7 +135,7 @@ def _learning(model: Model) -> list[Html]:
     facts = f"{choice} epoch{'s' * (len(members) > 1)}: {best} of {ran}."
     facts += f" The data had {counted(record['rows'], model.example_noun)}."
     text = f"{facts} The loss is {loss}.{' The run was interrupted.' * record['interrupted']}"
-    text += " These are the members of the blend's first net." * (len(model.parts) > 1)
+    text += " These are the members of the blend's first net." * (len(model.networks) > 1)
     return [card("Learning curves", note(text), plots.learning_curves(members))]
 
 
@@ -166,8 +166,8 @@ def _importance(importance: Importance) -> Html:
     )
 
 
-def _net(model: Model, part: Part) -> Html:
-    network, members, rows = part.network, part.size, list[tuple[str, ...]]()
+def _net(model: Model, network: Network) -> Html:
+    members, rows = model.networks[network], list[tuple[str, ...]]()
     for feature, chain in zip(model.features, network.inputs, strict=True):
         source = names(feature.columns, 1) if feature.columns else "input"
         kind = f"{feature.encoder.type} encoder" if feature.stated_encoder else "numbers"
@@ -181,10 +181,12 @@ def _net(model: Model, part: Part) -> Html:
         if head.name is not None:
             rows.append((name(head.name), tag("span.input", "output"), _shape(chain.input), ""))
         rows += _layers(chain, network)
-    each = f" in each of {members} members" if members > 1 else ""
+    each = f" in each of {len(members)} members" if len(members) > 1 else ""
     trainable = f"{network.trainable_parameters:,} trainable"
     return card(
-        "The net" if len(model.parts) == 1 else f"A net with {part.weight:.0%} of the blend",
+        "The net"
+        if len(model.networks) == 1
+        else f"A net with {members[0].weight:.0%} of the blend",
         note(f"{counted(network.parameters, 'parameter')}{each}, {trainable}."),
         table(("name", "type", "shape", "parameters"), rows, words=3),
     )

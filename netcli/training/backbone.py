@@ -8,11 +8,13 @@ import numpy as np
 
 from netcli import progress
 from netcli.arrays import Gathered, Values, is_image, is_varying, value_count
-from netcli.engine.backbone import Backbone, backbone_of, is_alike
+from netcli.engine.backbone import Backbone
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
+from netcli.model.members import with_networks
 from netcli.model.model import Model
+from netcli.model.plan import shared_backbone
 from netcli.model.tensor_files import checksum
 from netcli.system import machine
 from netcli.system.spill import GrowingValues
@@ -31,10 +33,7 @@ def past_frozen_backbone(prepared: "Prepared", known: dict[str, Values]) -> "Pre
 
 
 def _frozen_backbone(network: Network, model: Model) -> Backbone:
-    members = model.members
-    return backbone_of(
-        network, lambda step: network.is_fixed(step) and is_alike(step, network, members)
-    )
+    return shared_backbone(with_networks(model.members, lambda _: network), frozen=True)
 
 
 def image_embeddings(
@@ -72,14 +71,16 @@ def past_backbone(prepared: "Prepared", backbone: Backbone, known: dict[str, Val
 
     examples, validation = past(prepared.examples), prepared.validation
     return prepared._replace(
-        network=backbone.rest, examples=examples, validation=validation and past(validation)
+        network=backbone.rest_of(prepared.network),
+        examples=examples,
+        validation=validation and past(validation),
     )
 
 
 def _outputs(
     stem: Network, model: Model, inputs: Sequence[Values], known: dict[str, Values]
 ) -> Values:
-    tensors = {name: model.members[0][name] for name in stem.slots}
+    tensors = {name: model.members[0].tensors[name] for name in stem.slots}
     layers = {"layers": [node.name for node in stem.nodes() if not node.children]}
     if (key := checksum(layers, Examples(inputs, []).arrays() | tensors)) not in known:
         known[key] = _run(stem, tensors, inputs)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from netcli.arrays import VARYING, Packed, Sizes
 from netcli.engine.network import Network, Node
-from netcli.model.blends import Blend, members_in
+from netcli.model.members import Member
 from netcli.training.evaluate import Fold, count_rows
 
 # Work is in multiply-adds of a matrix product. The whole budget is a few seconds of one core.
@@ -22,9 +22,9 @@ class Effort:
     As work grows, the rows go down to 200, then the repeats to 1, then the groups, then the rows.
     """
 
-    def __init__(self, blends: Sequence[Blend], folds: Sequence[Fold], share: float) -> None:
-        """Plan for `blends` like those of each fold, with this share of the budget."""
-        inputs, networks = folds[0].rows.examples.inputs, [x.network for x in members_in(blends)]
+    def __init__(self, members: Sequence[Member], folds: Sequence[Fold], share: float) -> None:
+        """Plan for `members` like those of each fold, with this share of the budget."""
+        inputs, networks = folds[0].rows.examples.inputs, [x.network for x in members]
         lengths = [len(each.steps) / len(each) for each in inputs if isinstance(each, Packed)]
         self._per_row = sum(_net_work(each, max(lengths, default=1)) for each in networks)
         self._per_pass = len(folds) * sum(len(list(x.nodes())) + 4 for x in networks) * _PER_CALL

@@ -13,9 +13,10 @@ from netcli.errors import NetcliError, quoted
 from netcli.evaluation.metrics import Scorer, Scores
 from netcli.features.outliers import report
 from netcli.heads.base import Estimates, Head, repeated
-from netcli.model.blends import Blend, Outputs, members_in
 from netcli.model.columns import match_scored
+from netcli.model.members import Member
 from netcli.model.model import Model
+from netcli.model.plan import Outputs
 from netcli.model.signature import Signature
 from netcli.notices import notify
 from netcli.spec.sections import Training
@@ -25,14 +26,14 @@ from netcli.training.objective import Objective
 
 
 class Fold(NamedTuple):
-    """Rows, and the blends whose averaged answers are scored on them."""
+    """Rows, and the members whose averaged answers are scored on them."""
 
-    blends: Sequence[Blend]
+    members: Sequence[Member]
     rows: Rows
     # Rows that are alike share a block, so that blocks are independent of each other.
     blocks: Array | None = None  # For each of the rows.
     are_rows_independent: bool = True
-    # For each blend, the outputs to score the rows by, in place of running it.
+    # For each of `by_fold(members)`, the outputs to score, in place of running it.
     outputs: Sequence[Outputs] = ()
 
     def take(self, chosen: Array) -> "Fold":
@@ -96,7 +97,7 @@ def backtest(
 
 
 def _evaluated(model: Model, rows: Rows) -> Evaluation:
-    objective, folds = Objective(model.heads, rows), [Fold(model.blends, rows)]
+    objective, folds = Objective(model.heads, rows), [Fold(model.members, rows)]
     blocks = answer(objective, folds)
     return Evaluation(model, objective, folds, *score(objective, folds, blocks, [model.heads]))
 
@@ -112,14 +113,14 @@ def weighted_if_given(dataset: Dataset, examples: Examples, training: Training) 
 
 def answer(objective: Objective, folds: Sequence[Fold]) -> Iterator[Block]:
     """Run each fold's members on its rows, a part of a block at a time."""
-    for blends, (examples, positions), blocks, _, stored in folds:
-        blender = None if stored else objective.blender(blends)
-        width = len(members_in(blends)) * objective.width
+    for members, (examples, positions), blocks, _, stored in folds:
+        inference = None if stored else objective.inference(members)
+        width = len(members) * objective.width
         for block in [0] if blocks is None else np.unique(blocks).tolist():
             own = np.arange(len(positions)) if blocks is None else np.flatnonzero(blocks == block)
             for chunk in Rows(examples, positions[own]).chunks(width):
                 rows, own = np.split(own, [len(chunk.inputs[0])])
-                outputs = blender(chunk.inputs) if blender else []
+                outputs = inference(chunk.inputs) if inference else []
                 outputs += [[select(values, rows) for values in member] for member in stored]
                 sums = np.mean([objective.sums(each, chunk.targets) for each in outputs], axis=0)
                 if not np.isfinite(sums).all():

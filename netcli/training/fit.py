@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from netcli import progress
 from netcli.arrays import Values
-from netcli.model.blends import unblended
-from netcli.model.members import sharing_frozen
+from netcli.model.members import sharing_frozen, with_networks, with_tensors
 from netcli.model.model import Model
 from netcli.model.record import TrainingRecord
 from netcli.notices import notify
@@ -51,7 +50,7 @@ def fit(
         run = _train_members(prepared, backbone_outputs, restored[:count], [], save, cluster)
         trained = _trained(run, record_of(prepared, run.outcomes, identity, rows))
         outputs = [each.held_out_outputs for each in run.outcomes]
-        result = scored(trained, folds_of(run.shortened, trained.blends, outputs))
+        result = scored(trained, folds_of(run.shortened, trained.members, outputs))
         if not prepared.whole or "discarded_loss" in (record := result.model.record):
             return result
         whole = prepared.whole()._replace(last_epochs=[each.best_epoch for each in run.outcomes])
@@ -104,10 +103,12 @@ def _train_members(
 
 def _trained(run: _Run, record: TrainingRecord) -> Trained:
     start, record = run.prepared.model, record | {"interrupted": not run.is_finished}
-    pairs = zip(start.members, run.outcomes, strict=True)
-    members = sharing_frozen(run.prepared.network, (own | new.tensors for own, new in pairs))
+    members = with_tensors(start.members, (outcome.tensors for outcome in run.outcomes))
+    members = sharing_frozen(with_networks(members, lambda _: run.prepared.network))
+    members = with_networks(members, lambda _: start.network)
     model = replace(start, members=members, origin="trained", unlearned=[], training=record)
-    trained = Trained(model, run.prepared, run.shortened, unblended(run.shortened.network, members))
+    shortened = with_networks(members, lambda _: run.shortened.network)
+    trained = Trained(model, run.prepared, run.shortened, shortened)
     if not run.is_finished:
         raise Interrupted(unscored(trained))
     return trained

@@ -14,6 +14,7 @@ from netcli.evaluation.metrics import Scorer, Scores, by_head
 from netcli.evaluation.score_text import SCORE_NAMES
 from netcli.heads import Head
 from netcli.heads.base import Estimates
+from netcli.model.members import by_fold
 from netcli.model.record import TrainingRecord
 from netcli.training.evaluate import Block, Fold, answer, count_rows, named, score, thinned
 from netcli.training.objective import Objective
@@ -47,8 +48,8 @@ class HeldOut:
         self._for_each_half = list(map(self._calibrated, halves))
 
     def _by_every_member(self, folds: Sequence[Fold], head: int) -> Iterator[Estimates]:
-        blends = [blend for fold in folds for blend in fold.blends]
-        blocks = answer(self._objective, [Fold(blends, f.rows) for f in folds])
+        members = [member for fold in folds for member in fold.members]
+        blocks = answer(self._objective, [Fold(members, f.rows) for f in folds])
         return (own for block in blocks if (own := block.estimates[head]))
 
     def _calibrated(self, blocks: Sequence[Block]) -> list[Head]:
@@ -89,7 +90,9 @@ def sample_of(objective: Objective, folds: Sequence[Fold], rows: int, values: in
     """About so many rows at most, with so many values in their targets and outputs."""
     first = folds[0]
     per_row = first.rows.examples._replace(inputs=[]).values_per_row + objective.width
-    return thinned(folds, max(min(rows, values // (per_row * len(first.blends))), _FEWEST_ROWS))
+    return thinned(
+        folds, max(min(rows, values // (per_row * len(by_fold(first.members)))), _FEWEST_ROWS)
+    )
 
 
 def _joined(blocks: Iterable[Block]) -> list[Block]:

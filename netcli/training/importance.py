@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli.arrays import Array, Packed, Values, is_varying, select
-from netcli.engine.backbone import BackboneInference
+from netcli.engine.backbone import Backbone, BackboneInference
 from netcli.features.feature import Feature
-from netcli.model.blends import Outputs, common_depths, members_in, split_backbone
+from netcli.model.members import Member, with_networks
 from netcli.model.model import Model
+from netcli.model.plan import Outputs, shared_backbone
 from netcli.training.effort import Effort
 from netcli.training.evaluate import Fold, count_rows
 from netcli.training.examples import Examples
@@ -49,16 +50,16 @@ def measure_importance(
     Rows are shuffled within their fold, so no member meets a row that it trained on.
     """
     depths = _unshuffled_depths(model)
-    effort = Effort(split_backbone(folds[0].blends, depths)[1], folds, share_of_budget)
-    once = Effort([folds[0].blends[0][:1]], folds, share_of_budget)
+    effort = Effort(_split(folds[0].members, depths)[1], folds, share_of_budget)
+    once = Effort(folds[0].members[:1], folds, share_of_budget)
     groups = _groups(model, effort.groups())
     folds = _sampled(folds, min(effort.rows(len(groups)), once.rows(1)), objective.width)
     rows, random = count_rows(folds), np.random.default_rng(0)
     intact = np.zeros((2, len(model.heads)))
     shuffled = np.zeros((len(groups), effort.repeats(len(groups), rows), *intact.shape))
-    for blends, (examples, chosen), *_ in folds:
-        (backbone, rest), sample = split_backbone(blends, depths), examples.select(chosen)
-        nets, start = objective.blender(rest), BackboneInference(backbone, blends[0][0].tensors)
+    for members, (examples, chosen), *_ in folds:
+        (backbone, rest), sample = _split(members, depths), examples.select(chosen)
+        nets, start = objective.inference(rest), BackboneInference(backbone, members[0].tensors)
         sample = sample._replace(inputs=start(sample.inputs))
         outputs = nets(sample.inputs)
         intact += _sums(objective, outputs, sample)
@@ -78,14 +79,19 @@ def measure_importance(
     return Importance(groups, losses - loss, loss, rows)
 
 
+def _split(members: Sequence[Member], depths: Sequence[int]) -> tuple[Backbone, list[Member]]:
+    backbone = Backbone(members[0].network, depths)
+    return backbone, with_networks(members, backbone.rest_of)
+
+
 def _unshuffled_depths(model: Model) -> list[int]:
     """Where an input moves whole, layers that the members share run once, and their outputs move.
 
     Those are all of them if they end in a vector, which is small, and else the frozen ones.
     """
-    by_step, members = any(is_varying(head.sizes) for head in model.heads), members_in(model.blends)
-    depths, chains = common_depths(members, fixed=True), model.network.inputs
-    for at, shared in enumerate(common_depths(members)):
+    by_step, chains = any(is_varying(head.sizes) for head in model.heads), model.network.inputs
+    depths = list(shared_backbone(model.members, frozen=True, inputs_only=True).depths)
+    for at, shared in enumerate(shared_backbone(model.members, inputs_only=True).depths):
         if by_step or model.features[at].behind:
             depths[at] = 0
         elif len(sizes := chains[at].first(shared).output) == 1 and not is_varying(sizes):
@@ -116,7 +122,7 @@ def _sampled(folds: Sequence[Fold], rows: int, outputs: int) -> list[Fold]:
         positions = fold.rows.positions
         count = min(max(int(share * len(positions) + 0.5), 2), len(positions))
         chosen = np.sort(random.choice(positions, count, replace=False))
-        result.append(Fold(fold.blends, fold.rows._replace(positions=chosen)))
+        result.append(Fold(fold.members, fold.rows._replace(positions=chosen)))
     return [fold for fold in result if len(fold.rows.positions)]
 
 

@@ -19,7 +19,7 @@ from netcli.model.build import output_ranks, solve
 from netcli.model.columns import Match, match_examples, match_inputs, names_of
 from netcli.model.import_weights import Weights, matching_tensors, naming_strays, offered_tensors
 from netcli.model.inheritance import inherit
-from netcli.model.members import sharing_frozen
+from netcli.model.members import ensemble_of, sharing_frozen, with_tensors
 from netcli.model.model import Model
 from netcli.model.signature import Signature, signature_of
 from netcli.notices import listening, notify
@@ -89,7 +89,8 @@ def outline(spec: Spec, data: Data | None) -> Model:
         match = _match_for_init(signature, data)
         dataset, _, signature = learn(match, new_heads(spec), spec.training, spec)
         match = dataset.match
-    return Model(*solve(spec, signature, match)[:3], members=[])
+    spec, signature, network, *_ = solve(spec, signature, match)
+    return Model(signature, ensemble_of(spec, network), "described")
 
 
 def _learn_series(
@@ -164,7 +165,7 @@ def new_model(
     if weights:
         taken = matching_tensors(spec.ensemble, network, literals, imported, weights)
     drawn = (initial_tensors(network, seed, at, literals | own) for at, own in enumerate(taken))
-    members = sharing_frozen(network, drawn)
+    members = sharing_frozen(ensemble_of(spec, network, drawn))
     given = literals.keys() | taken[0].keys()
     if weights and weights.model:
         given -= set(weights.model.unlearned)
@@ -173,9 +174,7 @@ def new_model(
         for name, slot in network.slots.items()
         if name not in given and (slot.is_drawn or slot.tensor.fitted)
     ]
-    return Model(
-        spec, signature, network, members, "imported" if weights else "initialized", unlearned
-    )
+    return Model(signature, members, "imported" if weights else "initialized", unlearned)
 
 
 def with_fitted_tensors(model: Model, examples: Examples, split: Split) -> Model:
@@ -186,7 +185,7 @@ def with_fitted_tensors(model: Model, examples: Examples, split: Split) -> Model
         model = with_regression(model, examples, split)
     if not (waiting := _awaiting_data(model)):
         return model
-    network, members = model.network, [dict(member) for member in model.members]
+    network, members = model.network, [dict(member.tensors) for member in model.members]
     rows = split.rows(0 if len(members) == 1 else None, held_out=False)
     width = sum(value_count(chain.input) for chain in network.inputs)
     count = min(len(rows), _SAMPLE_ROWS, max(_SAMPLE_VALUES // width, 100))
@@ -203,7 +202,7 @@ def with_fitted_tensors(model: Model, examples: Examples, split: Split) -> Model
                 named = {f"{node.name}.{name}": each.astype(np.float32) for name, each in fitted}
             member |= {name: values.copy() for name, values in named.items()}
     unlearned = [name for name in model.unlearned if name not in waiting]
-    return replace(model, members=members, unlearned=unlearned)
+    return replace(model, members=with_tensors(model.members, members), unlearned=unlearned)
 
 
 def _input_of(node: Node, network: Network, tensors: Tensors, inputs: Sequence[Values]) -> Array:

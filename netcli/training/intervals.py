@@ -7,6 +7,7 @@ import numpy as np
 from netcli.arrays import Array
 from netcli.evaluation.intervals import HeldOutErrors, covariate
 from netcli.heads import Head
+from netcli.model.members import by_fold
 from netcli.system import machine
 from netcli.training.evaluate import Fold, answer, thinned
 from netcli.training.examples import Examples
@@ -79,9 +80,9 @@ def _averaged_away(objective: Objective, folds: Sequence[Fold], head: Head, at: 
     """
     variance, squared = np.zeros((2, head.width))
     for fold in _sample(folds, at, _COMPARED_ROWS) if len(folds) > 2 else ():
-        others = [m for each in folds if each.blends is not fold.blends for m in each.blends]
+        others = [m for each in folds if each.members is not fold.members for m in each.members]
         answers, truth, _ = _answers(objective, fold, head, at)
         among = _answers(objective, Fold(others, fold.rows), head, at)[2]
-        variance += among.sum(axis=0) / len(fold.blends)
+        variance += among.sum(axis=0) / len(by_fold(fold.members))
         squared += np.square(answers - truth).sum(axis=0)
     return np.minimum(variance / np.where(squared > 0, squared, np.inf), _MOST_AVERAGED_AWAY)

@@ -58,7 +58,7 @@ class Member:
         self, prepared: Prepared, index: int, cluster: Cluster, state: State | None
     ) -> None:
         self._index, self._cluster, self._objective = index, cluster, prepared.objective
-        self._settings, self._start = prepared.settings, prepared.model.members[index]
+        self._settings, self._start = prepared.settings, prepared.model.members[index].tensors
         self._training, self._last_epoch = prepared.training_rows(index), prepared.last_epoch(index)
         self._stepper = Stepper(
             prepared.network,

@@ -9,7 +9,8 @@ from netcli.engine.network import Network
 from netcli.heads import Head
 from netcli.heads.base import log_odds
 from netcli.kernels.buffers import Buffers
-from netcli.model.blends import Blend, Blender, Outputs, mix_outputs, with_networks
+from netcli.model.members import Member, with_networks
+from netcli.model.plan import Outputs, PlanInference, weighted_mean
 from netcli.training.examples import Rows, Targets
 
 
@@ -25,13 +26,13 @@ class Objective:
         """The part of a net that the losses read."""
         return network.without_last([head.is_fused for head in self.heads])
 
-    def blender(self, blends: Sequence[Blend]) -> Blender:
-        """Gives what the losses read of each blend."""
-        return Blender(with_networks(blends, self.body), mix=self.mix)
+    def inference(self, members: Sequence[Member]) -> PlanInference:
+        """Gives what the losses read of each fold."""
+        return PlanInference(with_networks(members, self.body), mean=self.mix)
 
     def mix(self, members: Sequence[Outputs], weights: Sequence[float]) -> Outputs:
-        """As `mix_outputs`, for the outputs of a `body`."""
-        return self.of_body(mix_outputs(list(map(self.of_whole_net, members)), weights))
+        """As `weighted_mean`, for the outputs of a `body`."""
+        return self.of_body(weighted_mean(list(map(self.of_whole_net, members)), weights))
 
     def of_whole_net(self, outputs: Outputs) -> Outputs:
         """The outputs of a `body`, after the last layers that it leaves out."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netcli.arrays import Array, Packed, Values, is_varying
-from netcli.engine.backbone import backbone_of
+from netcli.engine.backbone import common_backbone
 from netcli.engine.network import Network
 from netcli.errors import NetcliError, listed
 from netcli.features.feature import StepLimits
@@ -211,7 +211,8 @@ def _solved(
     if isinstance(start, Spec):
         return new_model(spec, signature, data, seed=seed)
     spec, signature, network, *_ = solve(spec, signature, data)
-    return replace(start, spec=spec, signature=signature, network=network)
+    members = [member._replace(spec=spec, network=network) for member in start.members]
+    return replace(start, signature=signature, members=members)
 
 
 def _refit(
@@ -359,9 +360,8 @@ def memory_to_train(network: Network, settings: Settings, rows: int, members: in
     """In bytes."""
     # The start, the values, the best values, the gradient the moments and any average.
     copies = 4 + settings.section.optimizer.moments + (settings.section.averaging > 0)
-    trained = backbone_of(
-        network, network.is_fixed
-    ).rest  # A backbone runs first, a few rows at a time.
+    # A frozen backbone runs first, a few rows at a time.
+    trained = common_backbone([network], network.is_fixed).rest_of(network)
     batch = 2 * min(settings.batch_size, rows) * trained.values_per_example
     frozen = network.parameters - network.trainable_parameters
     return 4 * (frozen + members * (copies * network.trainable_parameters + batch))

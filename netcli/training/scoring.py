@@ -8,8 +8,9 @@ from netcli.arrays import Array
 from netcli.evaluation.metrics import Scores
 from netcli.heads import Head
 from netcli.heads.base import Estimates
-from netcli.model.blends import Blend, Outputs, unblended
+from netcli.model.members import Member, by_fold, with_networks
 from netcli.model.model import Model
+from netcli.model.plan import Outputs
 from netcli.training.diagnostics import diagnose
 from netcli.training.evaluate import Evaluation, Fold, answer, baseline, score, thinned
 from netcli.training.examples import Rows
@@ -32,52 +33,55 @@ class Trained(NamedTuple):
     prepared: Prepared
     # As they were trained, past any frozen backbone: the same run, and the model's members.
     shortened: Prepared
-    blends: Sequence[Blend]
+    members: Sequence[Member]
 
 
 def folds_of(
-    prepared: Prepared, blends: Sequence[Blend], outputs: Sequence[Outputs] = ()
+    prepared: Prepared, members: Sequence[Member], outputs: Sequence[Outputs] = ()
 ) -> list[Fold]:
     """No member is scored on a row that it trained on, unless no row was held out."""
     count, folds = prepared.split.fold_count, []
     for first in range(count):
         rows, blocks = prepared.held_out(first)
         own = outputs[first::count] if all(outputs[first::count]) else ()
-        folds.append(Fold(blends[first::count], rows, blocks, prepared.split.by == "rows", own))
+        validated = [member for member in members if member.fold % count == first]
+        folds.append(Fold(validated, rows, blocks, prepared.split.by == "rows", own))
     folds = [fold for fold in folds if len(fold.rows.positions)]
-    return folds or thinned([Fold(blends, prepared.training_rows(0))], _SCORED_TRAINING_ROWS)
+    return folds or thinned([Fold(members, prepared.training_rows(0))], _SCORED_TRAINING_ROWS)
 
 
 def scored(trained: Trained, folds: Sequence[Fold]) -> Evaluation:
     """With its scores in its record, and its earlier weights if training has spoilt them."""
     model, start, prepared = trained.model, trained.prepared.model, trained.shortened
-    record, objective, blends = model.record.copy(), prepared.objective, trained.blends
+    record, objective, members = model.record.copy(), prepared.objective, trained.members
     if not record["validation_rows"]:
-        heads = _balanced(_without_held_out(objective.heads), prepared, blends)
+        heads = _balanced(_without_held_out(objective.heads), prepared, members)
         scores, scorers = score(objective, folds, answer(objective, folds), [heads])
     else:
         held_out = HeldOut(objective, folds)
         heads, (scores, scorers) = held_out.heads, held_out.scores()
         if start.origin == "trained":
-            earlier = unblended(prepared.network, start.members)
+            earlier = with_networks(start.members, lambda _: prepared.network)
             before = HeldOut(objective, folds_of(prepared, earlier))
             if scores["loss"] > _MUCH_WORSE * before.scores()[0]["loss"] + _NEGLIGIBLE_LOSS:
-                record["discarded_loss"], held_out, blends = scores["loss"], before, earlier
+                record["discarded_loss"], held_out, members = scores["loss"], before, earlier
                 model = replace(model, members=start.members)
                 heads, (scores, scorers) = held_out.heads, held_out.scores()
         record["margins"] = held_out.margins()
-        heads = _balanced(heads, prepared, blends)
+        heads = _balanced(heads, prepared, members)
         encoded = trained.prepared.held_out(0)[0].examples
         heads = with_intervals(heads, objective, held_out.folds, encoded)
     epochs = min(len(member["history"]) for member in record["members"])
-    record["diagnostics"] = diagnose(prepared, [first.tensors for first, *_ in blends], epochs)
+    record["diagnostics"] = diagnose(
+        prepared, [first.tensors for first, *_ in by_fold(members)], epochs
+    )
     record["scores"] = _headline(scores)
     if naive := record["scores"].get("baselines"):
         record["baseline"] = min(naive.values(), key=lambda own: own["rmse"])
     else:
         record["baseline"] = _headline(baseline(objective, prepared.training_rows(0), folds))
     model = _calibrated_like(replace(model, training=record), heads)
-    folds = folds_of(trained.prepared, model.blends)
+    folds = folds_of(trained.prepared, model.members)
     if found := decisive_columns(model, objective, folds):
         model = replace(model, training=record | {"decisive_columns": found})
     return Evaluation(model, objective, folds, scores, scorers, model)
@@ -93,9 +97,11 @@ def refitted(result: Evaluation, prepared: Prepared, whole: Trained) -> Evaluati
     model = _calibrated_like(whole.model, result.model.heads)
     newest, heads = prepared.split.rows(None, held_out=True), []  # Those held out by time.
     for at, head in enumerate(model.heads):
-        most = max(_KEPT_VALUES // (head.width * len(whole.blends)), 1)
-        later = _estimates(whole.shortened, whole.blends, at, newest, most) if len(newest) else None
-        heads.append(head.refitted(_training_estimates(whole.shortened, whole.blends, at), later))
+        most = max(_KEPT_VALUES // (head.width * model.spec.ensemble), 1)
+        later = (
+            _estimates(whole.shortened, whole.members, at, newest, most) if len(newest) else None
+        )
+        heads.append(head.refitted(_training_estimates(whole.shortened, whole.members, at), later))
     return result._replace(model=_calibrated_like(model, heads), scored=result.model)
 
 
@@ -110,23 +116,23 @@ def _calibrated_like(model: Model, others: Sequence[Head]) -> Model:
     return replace(model, signature=replace(model.signature, heads=heads))
 
 
-def _balanced(heads: Sequence[Head], prepared: Prepared, blends: Sequence[Blend]) -> list[Head]:
+def _balanced(heads: Sequence[Head], prepared: Prepared, members: Sequence[Member]) -> list[Head]:
     return [
-        head.balanced(_training_estimates(prepared, blends, at)) for at, head in enumerate(heads)
+        head.balanced(_training_estimates(prepared, members, at)) for at, head in enumerate(heads)
     ]
 
 
 def _training_estimates(
-    prepared: Prepared, blends: Sequence[Blend], head: int
+    prepared: Prepared, members: Sequence[Member], head: int
 ) -> Iterator[Estimates]:
-    rows = prepared.split.rows(0 if len(blends) == 1 else None, held_out=False)
-    return _estimates(prepared, blends, head, rows, _BALANCED_ROWS)
+    rows = prepared.split.rows(0 if len(by_fold(members)) == 1 else None, held_out=False)
+    return _estimates(prepared, members, head, rows, _BALANCED_ROWS)
 
 
 def _estimates(
-    prepared: Prepared, blends: Sequence[Blend], head: int, rows: Array, most: int
+    prepared: Prepared, members: Sequence[Member], head: int, rows: Array, most: int
 ) -> Iterator[Estimates]:
-    folds = thinned([Fold(blends, Rows(prepared.examples, rows))], most)
+    folds = thinned([Fold(members, Rows(prepared.examples, rows))], most)
     for block in answer(prepared.objective, folds):
         yield from filter(None, [block.estimates[head]])
 

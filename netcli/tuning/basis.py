@@ -5,16 +5,16 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from netcli.arrays import Values, as_written
-from netcli.engine.backbone import backbone_of_inputs
+from netcli.engine.backbone import Backbone
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors, arranged, initial_tensors
 from netcli.errors import NetcliError, quoted
 from netcli.layers.attention import Positions
 from netcli.layers.embedding import input_embeddings
-from netcli.model.blends import WeightedNet, common_depths, members_in, unblended, with_networks
 from netcli.model.build import Solution, solve
-from netcli.model.members import sharing_frozen
-from netcli.model.model import Model, Part
+from netcli.model.members import Member, ensemble_of, sharing_frozen, with_networks
+from netcli.model.model import Model
+from netcli.model.plan import shared_backbone
 from netcli.model.record import TrainingRecord
 from netcli.options import plain
 from netcli.spec.sections import Spec
@@ -53,7 +53,7 @@ class Basis(NamedTuple):
         changes = {key: getattr(spec.training, key) for key in TRAINING_KEYS}
         section = shared.settings.section.replace(**changes)
         return shared._replace(
-            model=replace(shared.model, spec=spec, network=solution.network, members=[]),
+            model=replace(shared.model, members=ensemble_of(spec, solution.network)),
             network=self._rest(network),
             settings=settings_for(spec, section, freeze, rows, network),
         )
@@ -66,37 +66,38 @@ class Basis(NamedTuple):
         given = _learned_before(base, network) | solution.literals
         members = [initial_tensors(network, seed, at, given) for at in range(spec.ensemble)]
         unlearned = [name for name in network.slots if name not in given]
-        model = replace(run.model, network=network, members=members, unlearned=unlearned)
+        model = replace(
+            run.model, members=ensemble_of(run.model.spec, network, members), unlearned=unlearned
+        )
         return run._replace(model=with_fitted_tensors(model, run.examples, run.split))
 
     def blended(
         self, prepared: Prepared, nets: Sequence[TrainedNet], record: TrainingRecord
     ) -> Trained:
         """The model that these make. `prepared` is the run before its backbone."""
-        runs, parts, members = [self.outline(each.spec) for each in nets], [], list[Tensors]()
+        runs, members = [self.outline(each.spec) for each in nets], list[Member]()
         for run, (_, own, weight) in zip(runs, nets, strict=True):
-            network, base = run.model.network, prepared.model.members[0]
-            parts.append(Part(run.model.spec, network, len(own), weight))
-            members += sharing_frozen(network, (_completed(x, base, network) for x in own))
+            network, base = run.model.network, prepared.model.members[0].tensors
+            tensors = (_completed(x, base, network) for x in own)
+            members += sharing_frozen(ensemble_of(run.model.spec, network, tensors, weight))
         model = replace(
             runs[0].model,
             members=members,
             origin="trained",
             unlearned=[],
             training=record,
-            several_nets=parts if len(parts) > 1 else (),
         )
-        return Trained(model, prepared, runs[0], with_networks(model.blends, self._rest))
+        return Trained(model, prepared, runs[0], with_networks(model.members, self._rest))
 
     def _rest(self, network: Network) -> Network:
-        return backbone_of_inputs(network, self.depths).rest
+        return Backbone(network, self.depths).rest_of(network)
 
 
 def basis_of(prepared: Prepared, networks: Iterable[Network], known: dict[str, Values]) -> Basis:
     """With the frozen layers computed that these variants of the net leave as they are."""
     freeze = prepared.settings.freeze
     depths = _frozen_depths(prepared.model, networks, freeze)
-    shortened = past_backbone(prepared, backbone_of_inputs(prepared.network, depths), known)
+    shortened = past_backbone(prepared, Backbone(prepared.network, depths), known)
     depths = [0] * len(depths) if shortened is prepared else depths
     return Basis(shortened._replace(whole=None), depths)  # A worker may get it as a pickle.
 
@@ -159,13 +160,13 @@ def _learned_before(base: Model, network: Network) -> Tensors:
             old, new = slot.node, network.slots[name].node
             if (old.input, plain(old.layer)) == (new.input, plain(new.layer)):
                 names.add(name)
-    return {name: base.members[0][name] for name in names}
+    return {name: base.members[0].tensors[name] for name in names}
 
 
 def _frozen_depths(model: Model, others: Iterable[Network], freeze: Sequence[str]) -> list[int]:
-    members = members_in(unblended(model.network.frozen(freeze), model.members))
-    members += [WeightedNet(network, model.members[0]) for network in others]
-    return common_depths(members, fixed=True)
+    members = with_networks(model.members, lambda network: network.frozen(freeze))
+    members += [members[0]._replace(network=network) for network in others]
+    return list(shared_backbone(members, frozen=True, inputs_only=True).depths)
 
 
 def _completed(own: Tensors, base: Tensors, network: Network) -> Tensors:

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli.arrays import Array, Packed, Values, concatenate, select, steps_of
-from netcli.model.blends import Outputs, mix_outputs, unblended
+from netcli.model.members import Member
+from netcli.model.plan import Outputs, weighted_mean
 from netcli.progress import Epoch
 from netcli.training.cluster import Cluster
 from netcli.training.evaluate import Fold
@@ -65,7 +66,9 @@ class Candidate(NamedTuple):
 def _sample(prepared: Prepared, member: int, outputs: Outputs = ()) -> Fold:
     """A member's held-out rows, or its share of as many as are quick to choose by."""
     count = prepared.model.spec.ensemble
-    fold = Fold([()], *prepared.held_out(member), outputs=[outputs] if outputs else ())
+    fold = Fold(
+        prepared.model.members[:1], *prepared.held_out(member), outputs=[outputs] if outputs else ()
+    )
     return sample_of(prepared.objective, [fold], _MOST_ROWS // count, _MOST_VALUES // count)[0]
 
 
@@ -74,7 +77,7 @@ def with_sampled_outputs(prepared: Prepared, member: int, outcome: Outcome) -> O
     fold, objective = _sample(prepared, member, outcome.held_out_outputs), prepared.objective
     if fold.outputs:
         return outcome._replace(held_out_outputs=fold.outputs[0])
-    net = objective.blender(unblended(prepared.network, [outcome.tensors]))
+    net = objective.inference([Member(prepared.model.spec, prepared.network, outcome.tensors)])
     chunks = fold.rows.chunks(objective.width)
     parts = [net(chunk.inputs)[0] for chunk in chunks]
     parts = parts or net(fold.rows.examples.select(fold.rows.positions).inputs)
@@ -171,13 +174,13 @@ class BlendChooser:
         for size in range(2, _ROUNDS + 1):
             shares = [1 - 1 / size, 1 / size]
             tried = {
-                trial: rows.loss(objective.of_body(mix_outputs([blend, own], shares)))
+                trial: rows.loss(objective.of_body(weighted_mean([blend, own], shares)))
                 for trial, own in outputs.items()
                 if trial in picks or fits({trial, *picks})
             }
             picks.append(best := min(tried, key=tried.__getitem__))
             losses.append(tried[best])
-            blend = mix_outputs([blend, outputs[best]], shares)
+            blend = weighted_mean([blend, outputs[best]], shares)
         picks = picks[: int(np.argmin(losses)) + 1]
         weights = {trial: count / len(picks) for trial, count in Counter(picks).most_common()}
         return self._cluster.agree((weights, ranked))  # Processors may round apart.

@@ -126,7 +126,7 @@ class _Tuner(NamedTuple):
         # The halves' blends are to be like the kept one, which the time for a refit may limit.
         most = len(weights) if prepared.whole and math.isfinite(clock.limit) else MOST_NETS
         outputs = selection.cross_fitted(lambda own: is_small(own) and len(own) <= most)
-        return weights, scored(trained, folds_of(basis.shortened, trained.blends, outputs))
+        return weights, scored(trained, folds_of(basis.shortened, trained.members, outputs))
 
     def refitted(
         self, result: Evaluation, weights: Weights, whole: Prepared, basis: Basis

@@ -37,7 +37,9 @@ def test_every_layer_has_a_converter():
 @pytest.mark.parametrize("case", NETS.values(), ids=NETS)
 def test_a_layer_gives_the_same_whatever_the_batch_and_the_padding(case, tmp_path):
     bench, dtype = Bench(case, np.float32), np.int64 if case.indices else np.float64
-    bench.model = replace(bench.model, members=[bench.tensors])
+    bench.model = replace(
+        bench.model, members=[bench.model.members[0]._replace(tensors=bench.tensors)]
+    )
     run, is_sequence = exported(bench.model, tmp_path), isinstance(bench.inputs, Packed)
     examples = bench.inputs.unpacked() if is_sequence else list(bench.inputs)
     expected = netcli.predict(bench.model, {"x": examples})["output"]

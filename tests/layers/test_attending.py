@@ -11,7 +11,7 @@ from netcli.engine.inference import Inference
 
 def inference(shape, layers):
     model = netcli.initialize({"input": {"shape": shape}, "layers": layers})
-    return Inference(model.network, model.members[0])
+    return Inference(model.network, model.members[0].tensors)
 
 
 def test_each_sequence_gets_the_answer_that_it_gets_alone():

@@ -103,7 +103,9 @@ def test_every_layer_gives_the_same_after_loading_in_a_new_process(tmp_path):
     expected = {}
     for index, case in enumerate(CASES.values()):
         bench, stem = Bench(case, np.float32), str(tmp_path / str(index))
-        bench.model = replace(bench.model, members=[bench.tensors])
+        bench.model = replace(
+            bench.model, members=[bench.model.members[0]._replace(tensors=bench.tensors)]
+        )
         netcli.save(bench.model, f"{stem}.safetensors")
         np.savez(f"{stem}.npz", *examples(bench.inputs))
         expected[stem] = steps_of(bench.infer(bench.inputs)).ravel()

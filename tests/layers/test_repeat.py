@@ -21,7 +21,7 @@ def test_copies_have_their_own_tensors_and_share_the_chains_flags(cli):
         "stack.1.0.weight": 0.5,
         "stack.1.0.bias": 0,
     }
-    assert not np.array_equal(*(model.members[0][f"stack.{k}.0.weight"] for k in range(2)))
+    assert not np.array_equal(*(model.members[0].tensors[f"stack.{k}.0.weight"] for k in range(2)))
     assert model.spec.layers[0].repeat == 2
 
 

@@ -10,7 +10,6 @@ from safetensors.numpy import load_file
 
 import netcli
 from netcli.layers.linear import Linear
-from netcli.model.model import Part
 from tests.export.running import exported
 from tests.shell import write, write_table
 
@@ -37,10 +36,13 @@ def blend(ending=()):
     y = A + B + (COLOR == "red")
     write_table("data.csv", a=A, b=B, color=COLOR, y=y, label=np.where(y > 0, "up", "down"))
     models = [netcli.train(spec(*net, ending, ensemble=2), "data.csv", epochs=2) for net in NETS]
-    parts = [Part(m.spec, m.network, 2, weight) for m, weight in zip(models, WEIGHTS, strict=True)]
-    shared = {name: x for name, x in models[0].members[0].items() if ".backbone." in name}
-    members = [own | shared for model in models for own in model.members]
-    netcli.save(replace(models[0], members=members, several_nets=parts), "blend.safetensors")
+    shared = {name: x for name, x in models[0].tensors.items() if ".backbone." in name}
+    members = [
+        member._replace(tensors=member.tensors | shared, weight=weight)
+        for model, weight in zip(models, WEIGHTS, strict=True)
+        for member in model.members
+    ]
+    netcli.save(replace(models[0], members=members), "blend.safetensors")
     return models
 
 
@@ -99,7 +101,8 @@ def test_every_command_shows_each_net_or_refuses(cli):
     assert [(part["weight"], part["members"]) for part in info["blend"]] == [(0.75, 2), (0.25, 2)]
     assert "Members 2 to 3, with 25% of the blend" in cli("info blend.safetensors").stdout
     assert_allclose(
-        cli.json("extract blend.safetensors member.3.3.weight"), second.members[1]["3.weight"]
+        cli.json("extract blend.safetensors member.3.3.weight"),
+        second.members[1].tensors["3.weight"],
     )
     assert_allclose(
         netcli.predict("blend.safetensors", "data.csv", layer="member.3.2")["output"],

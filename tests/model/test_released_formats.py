@@ -64,5 +64,5 @@ def test_format_2_trains_further(cli, name):
 
 def test_the_blend_keeps_its_nets_and_its_decimal_mark():
     model = netcli.load(FORMAT_2 / "blend.safetensors")
-    assert len(model.several_nets) > 1
+    assert len(model.networks) > 1
     assert set(model.signature.decimal_marks.values()) == {","}

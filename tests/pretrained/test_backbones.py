@@ -45,7 +45,7 @@ def classifier(input, **sections):
 
 
 def backbone_of(path):
-    return netcli.load(path).members[0]["input.0.words.block.0.feed.up.weight"]
+    return netcli.load(path).members[0].tensors["input.0.words.block.0.feed.up.weight"]
 
 
 @pytest.mark.parametrize("net", ["words", "net.json"])
@@ -158,7 +158,7 @@ def test_fine_tuning_takes_few_and_small_steps(cli, reviews, made_up):
 def test_fine_tuning_keeps_the_published_statistics(cli, reviews):
     input = {"columns": "photo", "pretrained": {"type": "images", "frozen": False}}
     cli(["train", classifier(input), reviews, "--epochs", 2, "--validation", 0])
-    tensors = netcli.load("net.safetensors").members[0]
+    tensors = netcli.load("net.safetensors").members[0].tensors
     assert (tensors["input.0.images.bn1.weight"] != 0.5).any()
     for name in ("running_mean", "running_var"):
         assert_array_equal(tensors[f"input.0.images.bn1.{name}"], 0.5)

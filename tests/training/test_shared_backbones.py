@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 
 import netcli
 from netcli.layers.linear import Linear
+from netcli.model.members import with_tensors
 from tests.export.running import Exported
 from tests.shell import write, write_table
 
@@ -66,7 +67,7 @@ def data(cli):
 
 def members_alone(model):
     single = model.spec.replace(ensemble=1)
-    return [replace(model, spec=single, members=[each]) for each in model.members]
+    return [replace(model, members=[each._replace(spec=single, fold=0)]) for each in model.members]
 
 
 def predictions(model):
@@ -95,7 +96,7 @@ def test_training_gives_what_it_would_without_sharing(monkeypatch):
 
 @pytest.mark.parametrize("at_once", [2**23, 100])
 def test_answers_are_the_mean_of_the_members_alone(monkeypatch, at_once):
-    monkeypatch.setattr("netcli.engine.backbone._VALUES_AT_ONCE", at_once)
+    monkeypatch.setattr("netcli.model.plan._BACKBONE_VALUES_AT_ONCE", at_once)
     model = netcli.train(spec(), "data.csv")
     each = list(map(predictions, members_alone(model)))
     assert_allclose(predictions(model), np.mean(each, axis=0), atol=1e-5)
@@ -106,7 +107,7 @@ def test_the_file_and_memory_hold_the_backbone_once(cli):
     cli("train net.json data.csv")
     stored, model = load_file("net.safetensors"), netcli.load("net.safetensors")
     assert [name for name in stored if name.endswith("backbone.weight")] == [BACKBONE]
-    assert model.members[0][BACKBONE] is model.members[2][BACKBONE]
+    assert model.members[0].tensors[BACKBONE] is model.members[2].tensors[BACKBONE]
     for name in (BACKBONE, f"member.2.{BACKBONE}"):
         assert_allclose(cli.json(f"extract net.safetensors {name}"), WEIGHT)
     info = cli.json("info net.safetensors --json")
@@ -121,8 +122,10 @@ def test_the_file_and_memory_hold_the_backbone_once(cli):
 
 def test_a_file_with_a_copy_for_each_member_answers_alike():
     model = netcli.train(spec(), "data.csv")
-    copies = [{name: each.copy() for name, each in own.items()} for own in model.members]
-    netcli.save(replace(model, members=copies), Path("copies.safetensors"))
+    copies = [{name: each.copy() for name, each in own.tensors.items()} for own in model.members]
+    netcli.save(
+        replace(model, members=with_tensors(model.members, copies)), Path("copies.safetensors")
+    )
     assert f"member.1.{BACKBONE}" in load_file("copies.safetensors")
     assert_array_equal(predictions("copies.safetensors"), predictions(model))
     assert BACKBONE in netcli.train("copies.safetensors", "data.csv").tensors

@@ -66,7 +66,7 @@ def test_a_blend_of_forecasts_runs_backtests_and_exports(cli):
     found = cli.json(f"tune net.yaml {data} --trials 8 --epochs 3 --json --report page.html")
     assert found["refit"]
     assert found["search"]["trials"][4]["values"]["width"] == 16  # The first to widen.
-    assert len(netcli.load("net.safetensors").parts) > 1
+    assert len(netcli.load("net.safetensors").networks) > 1
     scores = cli.json(f"eval net.safetensors {data} --from 2024-06-01 --json")
     assert scores["rmse"] < scores["baselines"]["last_value"]["rmse"]
     assert len(cli.rows(f"run net.safetensors {data} --interval 0.8")) == 9

@@ -1,0 +1,124 @@
+"""The plan for running a model's members, which prediction, evaluation and the export all follow.
+
+The backbone that all members share runs once. The rest of each member runs on its outputs, stacked
+with others of the same network where that is small. The members of a fold are then blended into
+their weighted mean. Averaging the folds is left to each head, which knows what its outputs mean.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from netcli.arrays import Values, concatenate, select, steps_of, with_steps
+from netcli.engine.backbone import Backbone, BackboneInference, common_backbone
+from netcli.engine.network import Node
+from netcli.engine.stacking import members_inference
+from netcli.errors import ExampleError
+from netcli.model.members import Member, are_equal, by_fold, by_network, with_networks
+
+T = TypeVar("T")
+Outputs = Sequence[Values]  # One for each head.
+Mean = Callable[[Sequence[T], Sequence[float]], T]  # Takes some members' outputs, and weights.
+
+_BACKBONE_VALUES_AT_ONCE = 2**23
+
+
+def shared_backbone(
+    members: Sequence[Member], *, frozen: bool = False, inputs_only: bool = False
+) -> Backbone:
+    """Find the first layers whose options and tensors are equal in all the members.
+
+    A `frozen` backbone also gives the same features all through training, so they can be cached.
+    """
+    networks, (first, *others) = list(by_network(members)), members
+
+    def is_shared(step: Node) -> bool:
+        if frozen and not all(network.is_fixed(step) for network in networks):
+            return False
+        names = (slot.name for node in step.walk() for slot in first.network.slots_of(node))
+        return all(
+            are_equal(first.tensors[name], other.tensors[name])
+            for name in names
+            for other in others
+        )
+
+    return common_backbone(networks, is_shared, inputs_only=inputs_only)
+
+
+def weighted_sum(values: Sequence[Any], weights: Sequence[float]) -> Any:
+    """Sum arrays, or values of an ONNX graph, each times its weight."""
+    first, *others = (value * weight for value, weight in zip(values, weights, strict=True))
+    return sum(others, first)
+
+
+def weighted_mean(members: Sequence[Outputs], weights: Sequence[float]) -> Outputs:
+    """Average the members' outputs for each head, by weights that sum to 1."""
+    return [
+        with_steps(head[0], weighted_sum(list(map(steps_of, head)), weights))
+        for head in zip(*members, strict=True)
+    ]
+
+
+class Plan:
+    """The shared `backbone` of some members, and those `members` with only the layers after it."""
+
+    def __init__(self, members: Sequence[Member]) -> None:
+        if len(members) > 1:
+            self.backbone = shared_backbone(members)
+        else:  # Splitting a lone member would spare nothing.
+            self.backbone = Backbone(members[0].network, [0] * len(members[0].network.inputs))
+        self.members = with_networks(members, self.backbone.rest_of)
+        positions = {id(member): index for index, member in enumerate(self.members)}
+        self._folds = [
+            ([positions[id(member)] for member in fold], [member.weight for member in fold])
+            for fold in by_fold(self.members)
+        ]
+
+    def blended(self, outputs: Sequence[T], mean: Mean[T]) -> list[T]:
+        """Turn the outputs of each member into those of each fold."""
+        return [
+            mean([outputs[index] for index in fold], weights) if len(fold) > 1 else outputs[fold[0]]
+            for fold, weights in self._folds
+        ]
+
+
+class PlanInference:
+    """Runs members by their plan. Several threads may call it at once."""
+
+    def __init__(
+        self,
+        members: Sequence[Member],
+        batch_size: int | None = None,
+        mean: Mean[Outputs] = weighted_mean,
+    ) -> None:
+        self._plan, self._mean = Plan(members), mean
+        self._backbone = BackboneInference(self._plan.backbone, members[0].tensors, batch_size)
+        self._networks = {
+            network: members_inference(network, [member.tensors for member in group], batch_size)
+            for network, group in by_network(self._plan.members).items()
+        }
+
+    def __call__(self, inputs: Sequence[Values]) -> list[Outputs]:
+        """Return the outputs of each fold."""
+        return self._plan.blended(self.member_outputs(inputs), self._mean)
+
+    def member_outputs(self, inputs: Sequence[Values]) -> list[Outputs]:
+        """Return the outputs of each member, holding the backbone's for few examples at a time."""
+        if not self._plan.backbone.networks:
+            return self._after_backbone(inputs)
+        count, values = len(inputs[0]), self._plan.backbone.value_count(inputs)
+        if values <= _BACKBONE_VALUES_AT_ONCE:
+            return self._after_backbone(self._backbone(inputs))
+        size, batches = max(count * _BACKBONE_VALUES_AT_ONCE // values, 1), []
+        for start in range(0, count, size):
+            batch = [select(x, slice(start, start + size)) for x in inputs]
+            try:
+                batches.append(self._after_backbone(self._backbone(batch)))
+            except ExampleError as error:
+                error.example += start
+                raise
+        members = zip(*batches, strict=True)
+        return [[concatenate(head) for head in zip(*member, strict=True)] for member in members]
+
+    def _after_backbone(self, features: Sequence[Values]) -> list[Outputs]:
+        outputs = {network: iter(run(features)) for network, run in self._networks.items()}
+        return [next(outputs[member.network]) for member in self._plan.members]
