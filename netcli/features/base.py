@@ -227,7 +227,9 @@ class Encoder(Codec, family="encoder"):
         """A batch of examples of shape `sizes`."""
         raise NotImplementedError
 
-    def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
+    def constrain_shapes(
+        self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin
+    ) -> None:
         """State what must hold of the encoded shape, given the columns' shapes where known."""
 
     def natural_shape(self, cells: Sequence[CellShape]) -> Sizes | None:

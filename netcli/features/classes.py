@@ -123,7 +123,9 @@ class Class(Encoder, type="class"):
         extra = self.as_ == "index"
         return offsets_of([len(labels) + extra for labels in self.vocabularies()])
 
-    def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
+    def constrain_shapes(
+        self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin
+    ) -> None:
         if self.as_ == "index":
             shape.fix_count(len(self.columns), origin)
         elif self.is_fitted:

@@ -46,7 +46,9 @@ class Date(Encoder, type="date"):
     def unstated(self) -> str | None:
         return None if self.is_fitted else "the time span, which only --data can give"
 
-    def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
+    def constrain_shapes(
+        self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin
+    ) -> None:
         if cells:
             claim = f"the date encoder gives {_VALUES} values for each column"
             shape.fix_count(_VALUES * len(cells), Origin(claim, self.place()))

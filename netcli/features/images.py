@@ -68,7 +68,9 @@ class Image(Encoder, type="image"):
                     self.place(key),
                 )
 
-    def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
+    def constrain_shapes(
+        self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin
+    ) -> None:
         height, width = self.size or (None, None)
         sizes = [self.channels, height, width]
         claim = f"the image encoder (color: {self.color}) gives {describe(sizes)}"

@@ -178,9 +178,11 @@ class Number(Scaling, Encoder, type="number"):
         """Whether it brings scaled values smoothly within the soft limit."""
         return self.scale == "robust" and self.unstated() is None
 
-    def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
+    def constrain_shapes(
+        self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin
+    ) -> None:
         if self.missing != "flag":
-            Plain().relate(shape, cells, origin)
+            Plain().constrain_shapes(shape, cells, origin)
         elif cells and shape.known(0) != VARYING and not is_varying(natural_sizes(cells)):
             doubled = origin._replace(claim=f"{origin.claim}, and missing: flag doubles that")
             shape.fix_count(2 * math.prod(natural_sizes(cells)), doubled)

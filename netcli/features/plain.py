@@ -137,7 +137,9 @@ class Plain(Encoder):
     def fits(self, cells: Cells) -> Array:
         return np.array([share_between(cells, column) for column in cells.columns])
 
-    def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
+    def constrain_shapes(
+        self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin
+    ) -> None:
         if cells and shape.known(0) != VARYING and not is_varying(natural_sizes(cells)):
             shape.fix_count(math.prod(natural_sizes(cells)), origin)
 

@@ -127,7 +127,9 @@ class LabelSet(SetCodec, Encoder, type="set"):
     def finish(self, summary: tuple[Counter[str], str]) -> Self:
         return self.with_labels(*summary)
 
-    def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
+    def constrain_shapes(
+        self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin
+    ) -> None:
         if self.labels:
             claim = f"the set encoder has {counted(len(self.labels), 'label')}"
             shape.fix_count(len(self.labels), Origin(claim, self.place("labels")))

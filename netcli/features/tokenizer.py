@@ -88,7 +88,9 @@ class Tokenizer(Encoder, type="tokenizer"):
             )
         return self
 
-    def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
+    def constrain_shapes(
+        self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin
+    ) -> None:
         shape.fix([VARYING], Origin("the tokenizer gives [varying]", self.place()))
 
     def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:

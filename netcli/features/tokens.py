@@ -231,7 +231,9 @@ class Tokens(Encoder, type="tokens"):
             )
         return encoder.replace(vocabulary=shared[: self.max_vocabulary])
 
-    def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
+    def constrain_shapes(
+        self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin
+    ) -> None:
         shape.fix([VARYING], Origin("the tokens encoder gives [varying]", self.place()))
 
     def indices(self) -> Indices | None:

@@ -108,7 +108,9 @@ class WindowEncoder(Encoder):
     def is_known(self, feature: Feature) -> bool:
         return feature.columns[0] in self.series.known_ahead
 
-    def relate(self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin) -> None:
+    def constrain_shapes(
+        self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin
+    ) -> None:
         if not self.is_fitted:
             message = "the size of a window follows from the data. Give some, with --data."
             raise NetcliError(message, self.series.place())

@@ -33,7 +33,7 @@ from netcli.notices import notify
 from netcli.spec.sections import Training
 from netcli.training.dataset import Data
 from netcli.training.examples import Examples, Targets
-from netcli.training.split import BLOCKS, EVERYBODY, NOBODY, Reach, Split
+from netcli.training.split import LeadTime, Split, split_by_time
 
 _HELD_OUT = 0.15
 
@@ -79,11 +79,8 @@ def learn_series(signature: Signature, data: Data, training: Training) -> Learne
         for origins, cells in ((old, trained), (new, grid.observed))
     ]
     windows = Windows(channels, np.append(old, new), np.vstack(units), _names(table, grid), cutoff)
-    folds = np.repeat(np.array([NOBODY, EVERYBODY], np.int8), [len(old), len(new)])
-    blocks = np.append(0 * old, np.arange(len(new)) * BLOCKS // max(len(new), 1)).astype(np.int8)
-    split = Split(
-        folds, blocks, training.seed, "time", reach=Reach(grid.horizon, "step"), outliers=outliers
-    )
+    split = split_by_time(len(windows), np.arange(len(old), len(windows)), training.seed)
+    split = split._replace(lead_time=LeadTime(grid.horizon, "step"), outliers=outliers)
     signature = replace(signature, decimal_marks=match.decimal_marks())
     return LearnedSeries(signature, examples_of(windows), split)
 
@@ -161,7 +158,7 @@ def with_regression(model: Model, examples: Examples, split: Split) -> Model:
     for node in _readers(model.network.main):
         is_new = f"{node.name}.weight" in model.unlearned
         if isinstance(layer := node.layer, Autoregression) and is_new and not layer.init:
-            rows = split.rows(0, held_out=False)
+            rows = split.training_rows(0)
             for short, values in fit_autoregression(windows, rows, layer.recent).items():
                 name = f"{node.name}.{short}"
                 fitted[name] = arranged(values, slots[name].tensor)

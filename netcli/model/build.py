@@ -137,7 +137,7 @@ def _relate_input(
         origin = Origin(f"the input has {counted(len(names), 'column')}", input.place("columns"))
     # Without the data, a column may yet turn out to hold arrays. Several seldom do.
     is_certain = data is not None or (len(names) > 1 and not is_resolved)
-    encoder.relate(shape, cells if is_certain else None, origin)
+    encoder.constrain_shapes(shape, cells if is_certain else None, origin)
     return partial(_suggest, shape, encoder.natural_shape(cells) if cells else None, origin)
 
 

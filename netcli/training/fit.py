@@ -51,9 +51,11 @@ def fit(
         trained = _trained(run, record_of(prepared, run.outcomes, identity, rows))
         outputs = [each.held_out_outputs for each in run.outcomes]
         result = scored(trained, folds_of(run.shortened, trained.members, outputs))
-        if not prepared.whole or "discarded_loss" in (record := result.model.record):
+        if not prepared.prepare_refit or "discarded_loss" in (record := result.model.record):
             return result
-        whole = prepared.whole()._replace(last_epochs=[each.best_epoch for each in run.outcomes])
+        whole = prepared.prepare_refit()._replace(
+            last_epochs=[each.best_epoch for each in run.outcomes]
+        )
         refit = _train_members(whole, backbone_outputs, restored[count:], run.states, save, cluster)
     except DivergedError:
         if checkpoint:
@@ -89,7 +91,7 @@ def _train_members(
             statuses = pool.each(Member.advance, _SLICE_SECONDS / pool.turns)
             observer.training(statuses, max(prepared.last_epochs, default=prepared.settings.epochs))
             if all(status.is_finished for status in statuses):
-                states = pool.each(Member.state) if prepared.whole else []
+                states = pool.each(Member.state) if prepared.prepare_refit else []
                 return _Run(prepared, shortened, pool.each(Member.outcome), states, True)
             is_stopping = any(cluster.gather(observer.wants_to_stop()))
             if cluster.agree(save is not None and (is_stopping or pace.is_due())):

@@ -27,7 +27,7 @@ from netcli.spec.sections import Spec, Training
 from netcli.system import machine
 from netcli.training.dataset import Data, Dataset, survey
 from netcli.training.examples import Examples
-from netcli.training.split import Split, split_rows, unsplit
+from netcli.training.split import Split, no_validation, split_rows
 
 if TYPE_CHECKING:
     from netcli.pretrained.catalogue import PublishedNet
@@ -118,16 +118,18 @@ def learn(match: Match, are_new: Sequence[bool], training: Training, spec: Spec)
     groups = dataset.groups(training.group) if training.group else None
     split = split_rows(len(dataset.present[0]), dataset.strata, training, members, groups, times)
     split = split._replace(outliers=dataset.outliers, has_peaks=dataset.has_peaks)
-    signature = dataset.learn(split.teaching)
+    signature = dataset.learn(split.fits_encoders)
     return Learned(dataset, split, replace(signature, decimal_marks=dataset.match.decimal_marks()))
 
 
 def learn_every_row(earlier: Learned) -> Learned:
     """As `learn` would from the same data, with no row held out."""
     dataset, split, signature = earlier
-    whole = unsplit(len(split.folds), split.seed)
-    if not split.teaching.all():
-        signature = replace(dataset.learn(whole.teaching), decimal_marks=signature.decimal_marks)
+    whole = no_validation(len(split.folds), split.seed)
+    if not split.fits_encoders.all():
+        signature = replace(
+            dataset.learn(whole.fits_encoders), decimal_marks=signature.decimal_marks
+        )
     return Learned(dataset, whole, signature)
 
 
@@ -186,7 +188,7 @@ def with_fitted_tensors(model: Model, examples: Examples, split: Split) -> Model
     if not (waiting := _awaiting_data(model)):
         return model
     network, members = model.network, [dict(member.tensors) for member in model.members]
-    rows = split.rows(0 if len(members) == 1 else None, held_out=False)
+    rows = split.training_rows(0 if len(members) == 1 else None)
     width = sum(value_count(chain.input) for chain in network.inputs)
     count = min(len(rows), _SAMPLE_ROWS, max(_SAMPLE_VALUES // width, 100))
     sample = examples.select(np.sort(np.random.default_rng(0).choice(rows, count, replace=False)))

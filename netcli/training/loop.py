@@ -74,7 +74,7 @@ class Member:
         # A fold with no peak would choose an epoch from before the peaks were learned.
         self._stops_early = stops = not prepared.split.has_peaks
         self._validation = Validation(
-            self._objective, net, *prepared.held_out(index), cluster, stops_early=stops
+            self._objective, net, *prepared.validation_rows(index), cluster, stops_early=stops
         )
         self._current = self._stepper.parameters.changing()
         self._best = {name: array.copy() for name, array in self._current.items()}

@@ -74,7 +74,7 @@ def pool_for(
         yield MemberPool(lambda call: [[call[0](member, *call[1])]], 1)
         return
     # Workers may get this as a pickle, which cannot hold the function that prepares a refit.
-    share = partial(_share, prepared._replace(whole=None), states)
+    share = partial(_share, prepared._replace(prepare_refit=None), states)
     with processes_with(share, count, cluster) as processes:
         yield MemberPool(processes.ask, -(-count // processes.size))
 

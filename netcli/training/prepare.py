@@ -39,7 +39,7 @@ from netcli.training.initialize import (
     with_typical_row,
 )
 from netcli.training.objective import Objective
-from netcli.training.split import NOBODY, Split, random_blocks, with_copies_together
+from netcli.training.split import ALWAYS_TRAINING, Split, random_blocks, with_duplicates_together
 
 _CHOSEN = ("epochs", "batch_size", "learning_rate", "patience")
 _USUAL_STEPS = 4000
@@ -75,7 +75,7 @@ class Prepared(NamedTuple):
     split: Split
     validation: Examples | None  # From a file of its own.
     # Prepares the same run on every row, where the settings ask for a refit.
-    whole: "Callable[[], Prepared] | None" = None
+    prepare_refit: "Callable[[], Prepared] | None" = None
     backbone_features: Mapping[str, Values] = {}  # Those computed already, for `past_backbone`.
     last_epochs: Sequence[int] = ()  # In a refit, each member's best epoch from before.
 
@@ -90,13 +90,13 @@ class Prepared(NamedTuple):
         return is_fitted and self.model.origin == "initialized"
 
     def training_rows(self, member: int) -> Rows:
-        return Rows(self.examples, self.split.rows(member, held_out=False))
+        return Rows(self.examples, self.split.training_rows(member))
 
-    def held_out(self, member: int) -> tuple[Rows, Array]:
-        """The rows that a member is validated on, and the block of each."""
+    def validation_rows(self, member: int) -> tuple[Rows, Array]:
+        """Return the rows that a member is validated on, and the block of each."""
         if self.validation:
             return self.validation.every_row(), random_blocks(len(self.validation.inputs[0]))
-        positions = self.split.rows(member, held_out=True)
+        positions = self.split.validation_rows(member)
         return Rows(self.examples, positions), self.split.blocks[positions]
 
 
@@ -143,7 +143,7 @@ def prepare(
         learned = learn(match, new_heads(start), splitting, spec)
     dataset, split, signature = learned
     model = _solved(start, spec, signature, dataset.match, section.seed)
-    network, rows = model.network.frozen(freeze), len(split.rows(0, held_out=False))
+    network, rows = model.network.frozen(freeze), len(split.training_rows(0))
     settings = settings_for(model.spec, section, freeze, rows, network)
 
     signature = _without_step_limits(model, network)
@@ -153,18 +153,18 @@ def prepare(
     for at in np.flatnonzero(new_heads(start)).tolist():
         model.heads[at].require_learnable(own.values for own in examples.every_row().targets(at))
     known: dict[str, Values] = {}
-    if (split.folds != NOBODY).any():
+    if (split.folds != ALWAYS_TRAINING).any():
         embed = partial(image_embeddings, model, network, examples, known)
         groups = dataset.groups(section.group) if section.group and split.by == "groups" else None
         originals = find_originals(examples, model.features, dataset.strata, embed, groups)
         if originals is not None:
-            split = with_copies_together(split, originals, dataset.strata, splitting)
+            split = with_duplicates_together(split, originals, dataset.strata, splitting)
     model = with_typical_row(with_fitted_tensors(model, examples, split), examples)
     model, split = _with_step_limits(model, network, examples, split)
     _require_targets(model.heads, new_heads(start), examples, split, spec.ensemble)
     marks = dataset.match.decimal_marks()
     model = replace(model, signature=replace(model.signature, decimal_marks=marks))
-    objective = Objective(model.heads, Rows(examples, split.rows(0, held_out=False)))
+    objective = Objective(model.heads, Rows(examples, split.training_rows(0)))
     held_out, outliers = _encoded(validation, model) if validation else (None, split.outliers)
     split = split._replace(outliers=outliers)
     refit = _refit(start, asked, data, overrides, settings, split, (learned, encoded))
@@ -196,7 +196,7 @@ def _prepare_series(
     signature, examples, split = learn_series(asked, data, section)
     model = _solved(start, spec, signature, None, section.seed)
     objective = Objective(model.heads, examples.every_row())
-    network, rows = model.network.frozen(freeze), len(split.rows(0, held_out=False))
+    network, rows = model.network.frozen(freeze), len(split.training_rows(0))
     section = section.replace(time=model.features[0].columns[0])  # For the record of the run.
     settings = settings_for(model.spec, section, freeze, rows, network)
     model = with_fitted_tensors(model, examples, split)
@@ -232,7 +232,7 @@ def _refit(
             changed = {**overrides, **chosen, "validation": 0.0}
             return prepare(start, signature, data, None, changed, settings.freeze, earlier)
 
-    return whole if settings.section.refit and (split.folds != NOBODY).any() else None
+    return whole if settings.section.refit and (split.folds != ALWAYS_TRAINING).any() else None
 
 
 def _require_targets(
@@ -243,7 +243,7 @@ def _require_targets(
         if not is_new or targets.rows is None:
             continue
         for member in range(members):
-            rows = targets.rows[split.rows(member, held_out=False)]
+            rows = targets.rows[split.training_rows(member)]
             rows = rows[rows >= 0]
             if len(rows) and (targets.weights is None or targets.weights[rows].any()):
                 continue
@@ -294,8 +294,11 @@ def _with_step_limits(
     features, folds = list(model.features), split.folds
     for at, (feature, values) in enumerate(zip(features, examples.inputs, strict=True)):
         if isinstance(values, Packed) and (layers := _learning_positions(model, network, at)):
-            lengths, folds = np.where(folds >= NOBODY, np.diff(values.offsets), -1), folds.copy()
-            folds[lengths.argmax()] = NOBODY
+            lengths, folds = (
+                np.where(folds >= ALWAYS_TRAINING, np.diff(values.offsets), -1),
+                folds.copy(),
+            )
+            folds[lengths.argmax()] = ALWAYS_TRAINING
             trained = max(int(lengths.max()), (feature.step_limits or [1])[0])
             # An answer for each step cannot be cut short.
             may_cut = not any(is_varying(head.sizes) for head in model.heads)

@@ -11,7 +11,7 @@ from netcli.training.checkpoint import Identity
 from netcli.training.diagnostics import unscaled_columns
 from netcli.training.loop import Outcome
 from netcli.training.prepare import Prepared
-from netcli.training.split import NOBODY
+from netcli.training.split import ALWAYS_TRAINING
 
 
 def identity_of(prepared: Prepared, also: Mapping[str, Any] | None = None) -> tuple[Identity, str]:
@@ -28,14 +28,14 @@ def record_of(
     prepared: Prepared, outcomes: Sequence[Outcome], identity: Identity, rows: str
 ) -> TrainingRecord:
     """Record a finished run that has not been scored yet."""
-    folds, reach, validation = prepared.split.folds, prepared.split.reach, prepared.validation
+    folds, reach, validation = prepared.split.folds, prepared.split.lead_time, prepared.validation
     # Held-out rows are known to be new only if every earlier run held out the same ones.
     earlier = prepared.model.training["split"] if prepared.model.training else None
     is_clean = not earlier or (earlier["is_clean"] and earlier["digest"] == rows)
     return {
         "rows": len(folds),
         "validation_rows": int(
-            len(validation.inputs[0]) if validation else (folds != NOBODY).sum()
+            len(validation.inputs[0]) if validation else (folds != ALWAYS_TRAINING).sum()
         ),
         "validation_file": validation is not None,
         "out_of_fold": len(outcomes) > 1 and bool((folds >= 0).any()),
@@ -55,7 +55,7 @@ def record_of(
             "digest": rows,
             "is_clean": is_clean,
             "by": prepared.split.by,
-            "copies": prepared.split.copies,
+            "copies": prepared.split.duplicates,
             "reach": {"amount": reach.amount, "unit": reach.unit} if reach else None,
             "outliers": prepared.split.outliers,
         },

@@ -42,7 +42,7 @@ def folds_of(
     """No member is scored on a row that it trained on, unless no row was held out."""
     count, folds = prepared.split.fold_count, []
     for first in range(count):
-        rows, blocks = prepared.held_out(first)
+        rows, blocks = prepared.validation_rows(first)
         own = outputs[first::count] if all(outputs[first::count]) else ()
         validated = [member for member in members if member.fold % count == first]
         folds.append(Fold(validated, rows, blocks, prepared.split.by == "rows", own))
@@ -69,7 +69,7 @@ def scored(trained: Trained, folds: Sequence[Fold]) -> Evaluation:
                 heads, (scores, scorers) = held_out.heads, held_out.scores()
         record["margins"] = held_out.margins()
         heads = _balanced(heads, prepared, members)
-        encoded = trained.prepared.held_out(0)[0].examples
+        encoded = trained.prepared.validation_rows(0)[0].examples
         heads = with_intervals(heads, objective, held_out.folds, encoded)
     epochs = min(len(member["history"]) for member in record["members"])
     record["diagnostics"] = diagnose(
@@ -95,7 +95,7 @@ def unscored(trained: Trained) -> Model:
 def refitted(result: Evaluation, prepared: Prepared, whole: Trained) -> Evaluation:
     """The `result` of `prepared`, with its model replaced by one that has learned every row."""
     model = _calibrated_like(whole.model, result.model.heads)
-    newest, heads = prepared.split.rows(None, held_out=True), []  # Those held out by time.
+    newest, heads = prepared.split.validation_rows(None), []  # Those held out by time.
     for at, head in enumerate(model.heads):
         most = max(_KEPT_VALUES // (head.width * model.spec.ensemble), 1)
         later = (
@@ -125,7 +125,7 @@ def _balanced(heads: Sequence[Head], prepared: Prepared, members: Sequence[Membe
 def _training_estimates(
     prepared: Prepared, members: Sequence[Member], head: int
 ) -> Iterator[Estimates]:
-    rows = prepared.split.rows(0 if len(by_fold(members)) == 1 else None, held_out=False)
+    rows = prepared.split.training_rows(0 if len(by_fold(members)) == 1 else None)
     return _estimates(prepared, members, head, rows, _BALANCED_ROWS)
 
 

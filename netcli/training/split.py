@@ -1,4 +1,4 @@
-"""Which rows each member trains on, and which it holds out."""
+"""Splitting rows into training and validation sets, or into folds for cross-validation."""
 
 from typing import Literal, NamedTuple
 
@@ -10,12 +10,13 @@ from netcli.notices import listening, notify
 from netcli.spec.sections import Training
 from netcli.system.spill import GrowingArray
 
-NOBODY = -1
-EVERYBODY = -2
-BLOCKS = 10
-_HANDFUL = 50
-_MOST_HELD_OUT = 100_000
-_ROWS_AT_ONCE = 2**20  # So that no step needs much memory.
+# In place of a fold: every member trains on the row, or every member is validated on it.
+ALWAYS_TRAINING = -1
+ALWAYS_VALIDATION = -2
+_BLOCKS = 10
+_MIN_ROWS_TO_SPLIT = 50
+_MAX_VALIDATION_ROWS = 100_000
+_CHUNK_ROWS = 2**20  # So that no step needs much memory.
 
 
 class Times(NamedTuple):
@@ -25,7 +26,7 @@ class Times(NamedTuple):
     are_dates: bool  # Then they are in seconds.
 
 
-class Reach(NamedTuple):
+class LeadTime(NamedTuple):
     """How far the newest validation row lies past the newest training row."""
 
     amount: float
@@ -33,36 +34,61 @@ class Reach(NamedTuple):
 
 
 class Split(NamedTuple):
-    folds: Array  # For each row: the fold that holds it out, or NOBODY or EVERYBODY.
-    blocks: (
-        Array  # For each held-out row: one of BLOCKS, which a group or a stretch of time shares.
-    )
+    """The assignment of rows to validation folds. Member i is validated on fold i % fold_count."""
+
+    folds: Array  # For each row: its fold, or ALWAYS_TRAINING or ALWAYS_VALIDATION.
+    # Validation rows are also divided into blocks, across which calibration is cross-fitted. A
+    # group or a stretch of time stays in one block, so that blocks are independent.
+    blocks: Array
     seed: int
-    # What is new about the held-out rows, and so what their score estimates.
+    # What is new about the validation rows, and so what their score estimates.
     by: Literal["rows", "groups", "time"] = "rows"
     fold_count: int = 1
-    copies: int = 0  # The rows that repeat another, and follow it into its fold.
-    reach: Reach | None = None  # Of a split by time.
-    outliers: int = 0  # Those that were set aside, and so are missing from the scores.
+    duplicates: int = 0  # The rows that repeat another, and follow it into its fold.
+    lead_time: LeadTime | None = None  # Of a split by time.
+    outliers: int = 0  # Those that were left out, and so are missing from the scores.
     has_peaks: bool = False  # Whether an input explains some extreme targets.
 
-    def rows(self, member: int | None, *, held_out: bool) -> Array:
-        """With no `member`, those that all hold out, or the rest."""
-        rows, own = GrowingArray(), EVERYBODY if member is None else member % self.fold_count
-        for start in range(0, len(self.folds), _ROWS_AT_ONCE):
-            folds = self.folds[start : start + _ROWS_AT_ONCE]
-            is_held = (folds == own) | (folds == EVERYBODY)
-            rows.append(start + np.flatnonzero(is_held == held_out))
+    def training_rows(self, member: int | None) -> Array:
+        """Find the rows that a member trains on or, given None, that any member does."""
+        return self._rows(member, in_validation=False)
+
+    def validation_rows(self, member: int | None) -> Array:
+        """Find the rows that a member is validated on or, given None, that all members are."""
+        return self._rows(member, in_validation=True)
+
+    def _rows(self, member: int | None, *, in_validation: bool) -> Array:
+        fold = ALWAYS_VALIDATION if member is None else member % self.fold_count
+        rows = GrowingArray()
+        for start in range(0, len(self.folds), _CHUNK_ROWS):
+            folds = self.folds[start : start + _CHUNK_ROWS]
+            is_validation = (folds == fold) | (folds == ALWAYS_VALIDATION)
+            rows.append(start + np.flatnonzero(is_validation == in_validation))
         return rows.finish()
 
     @property
-    def teaching(self) -> Array:
-        """Which rows the encoders may learn from: those that some member trains on."""
-        return np.asarray(self.folds != EVERYBODY if self.fold_count > 1 else self.folds == NOBODY)
+    def has_validation(self) -> bool:
+        return bool((self.folds != ALWAYS_TRAINING).any())
+
+    @property
+    def fits_encoders(self) -> Array:
+        """A mask of the rows that the encoders are fitted to: those that some member trains on."""
+        if self.fold_count > 1:
+            return np.asarray(self.folds != ALWAYS_VALIDATION)
+        return np.asarray(self.folds == ALWAYS_TRAINING)
 
 
-def unsplit(rows: int, seed: int) -> Split:
-    return Split(np.full(rows, NOBODY, np.int8), np.zeros(rows, np.int8), seed)
+def no_validation(rows: int, seed: int) -> Split:
+    """Make a split in which every row is a training row."""
+    return Split(np.full(rows, ALWAYS_TRAINING, np.int8), np.zeros(rows, np.int8), seed)
+
+
+def split_by_time(rows: int, newest: Array, seed: int) -> Split:
+    """Make a split whose validation rows are `newest`, which run from old to new."""
+    split = no_validation(rows, seed)._replace(by="time")
+    split.folds[newest] = ALWAYS_VALIDATION
+    split.blocks[newest] = np.arange(len(newest)) * _BLOCKS // max(len(newest), 1)
+    return split
 
 
 def split_rows(
@@ -73,21 +99,23 @@ def split_rows(
     groups: Array | None = None,
     times: Times | None = None,
 ) -> Split:
-    """Each array has a value for each row: its class, its group from 0, or its time."""
+    """Split a table by time, by group or at random, stratified, with a fold for each member.
+
+    Each array has a value for each row: its class, its group from 0, or its time.
+    """
     by_order = times is not None or training.split == "last"
     units = rows if groups is None or by_order else int(groups.max()) + 1
     count, fraction = 1 if by_order else min(members, units), training.validation
     if fraction is None:
         fraction = _default_fraction(rows, units, count)
-    folds, blocks, *_ = whole = unsplit(rows, training.seed)
     if not fraction:
-        return whole
+        return no_validation(rows, training.seed)
     if rows < (2 if by_order else max(members, 2)):
         raise NetcliError(f"{counted(rows, 'row')} cannot be split. Pass --validation 0.")
     if by_order:
-        newest = _newest(rows, times.values if times else None, fraction, training)
-        folds[newest], blocks[newest] = EVERYBODY, np.arange(len(newest)) * BLOCKS // len(newest)
-        return Split(folds, blocks, training.seed, "time", reach=_reach(folds, times))
+        newest = _newest_rows(rows, times.values if times else None, fraction, training)
+        split = split_by_time(rows, newest, training.seed)
+        return split._replace(lead_time=_lead_time(split.folds, times))
     if units < 2:
         message = f"column {quoted(training.group)} names just one group, so none can be held out."
         raise NetcliError(f"{message} Remove `group`.", training.place("group"))
@@ -96,61 +124,64 @@ def split_rows(
     share = min(max(fraction * count, count / units), 1 if count > 1 else 1 - 1 / units)
     if groups is not None and strata is not None:
         strata = strata[np.unique(groups, return_index=True)[1]]
-    folds, blocks = folds[:units], blocks[:units]
+    folds, blocks, *_ = no_validation(units, training.seed)
     random = np.random.default_rng([training.seed, units])
-    for start in range(0, units, _ROWS_AT_ONCE):
-        part = slice(start, start + _ROWS_AT_ONCE)
+    for start in range(0, units, _CHUNK_ROWS):
+        part = slice(start, start + _CHUNK_ROWS)
         classes = None if strata is None else strata[part]
-        _deal(folds[part], blocks[part], classes, share, count, random)
+        _assign_folds(folds[part], blocks[part], classes, share, count, random)
     if groups is None:
         return Split(folds, blocks, training.seed, "rows", count)
     return Split(folds[groups], blocks[groups], training.seed, "groups", count)
 
 
-def with_copies_together(
+def with_duplicates_together(
     split: Split, originals: Array, strata: Array | None, training: Training
 ) -> Split:
-    """`originals` gives, for each row, the first row that it is a copy of, or itself."""
-    copies = int(np.count_nonzero(originals != np.arange(len(originals))))
+    """Move duplicate rows into one fold, so that none leaks from training into validation.
+
+    `originals` gives, for each row, the first row that it duplicates, or itself.
+    """
     if split.by != "rows" and (split.folds == split.folds[originals]).all():
         return split
+    duplicates = int(np.count_nonzero(originals != np.arange(len(originals))))
+    moved = split._replace(duplicates=duplicates)
     if split.by == "time":
-        # A copy of an older row is not new, and training on it tells nothing of later times.
-        is_old = np.isin(originals, originals[split.folds == NOBODY])
-        folds = np.where(is_old, NOBODY, split.folds).astype(np.int8)
+        # A duplicate of an older row is not new, and training on it tells nothing of later times.
+        is_old = np.isin(originals, originals[split.folds == ALWAYS_TRAINING])
         if is_old.all():
             notify("every one of the newest rows repeats an older one, so the scores are too good.")
-        return split if is_old.all() else split._replace(folds=folds, copies=copies)
-    # One net's encoders have learned from its training rows, and groups are to stay in their folds,
-    # so as few rows as possible move. A copy tells no more of its group than its original does.
+            return split
+        return moved._replace(folds=np.where(is_old, ALWAYS_TRAINING, split.folds).astype(np.int8))
+    # A lone net's encoders are fitted to its training rows, and groups are to stay in their folds,
+    # so as few rows as possible move. A duplicate tells no more of its group than its original.
     folds = split.folds[originals]
-    is_whole = len(np.unique(folds)) == len(np.unique(split.folds))
-    if is_whole and (split.fold_count == 1 or split.by == "groups"):
-        return split._replace(folds=folds, blocks=split.blocks[originals], copies=copies)
+    keeps_every_fold = len(np.unique(folds)) == len(np.unique(split.folds))
+    if keeps_every_fold and (split.fold_count == 1 or split.by == "groups"):
+        return moved._replace(folds=folds, blocks=split.blocks[originals])
     if split.fold_count == 1:
         return split
     groups = np.unique(originals, return_inverse=True)[1]
-    with listening(lambda _: None):
-        dealt = split_rows(len(groups), strata, training, split.fold_count, groups)
-    return split._replace(
-        folds=dealt.folds, blocks=dealt.blocks, fold_count=dealt.fold_count, copies=copies
-    )
+    with listening(lambda _: None):  # The first split has already shown these notices.
+        grouped = split_rows(len(groups), strata, training, split.fold_count, groups)
+    return moved._replace(folds=grouped.folds, blocks=grouped.blocks, fold_count=grouped.fold_count)
 
 
 def random_blocks(rows: int) -> Array:
-    return np.random.default_rng(0).permutation(rows) % BLOCKS
+    """Assign independent validation rows to blocks of equal size."""
+    return np.random.default_rng(0).permutation(rows) % _BLOCKS
 
 
 def _default_fraction(rows: int, units: int, fold_count: int) -> float:
-    if rows < _HANDFUL:
+    if rows < _MIN_ROWS_TO_SPLIT:
         return 0.0
     if fold_count > 1:
         return 1 / fold_count
-    return min(0.2 if units < 2000 else 0.1, _MOST_HELD_OUT / rows)
+    return min(0.2 if units < 2000 else 0.1, _MAX_VALIDATION_ROWS / rows)
 
 
-def _newest(rows: int, times: Array | None, fraction: float, training: Training) -> Array:
-    """The last rows, from old to new. Rows of one time stay together, and a blank is old."""
+def _newest_rows(rows: int, times: Array | None, fraction: float, training: Training) -> Array:
+    """Find the last rows, from old to new. Equal times stay together, and a missing one is old."""
     count = min(max(round(fraction * rows), 1), rows - 1)
     if times is None:
         return np.arange(rows - count, rows)
@@ -167,14 +198,15 @@ def _newest(rows: int, times: Array | None, fraction: float, training: Training)
     return newest[np.argsort(times[newest], kind="stable")]
 
 
-def _reach(folds: Array, times: Times | None) -> Reach:
+def _lead_time(folds: Array, times: Times | None) -> LeadTime:
     if times is None:
-        return Reach(int(np.count_nonzero(folds != NOBODY)), "row")
-    amount = float(np.nanmax(times.values)) - float(np.nanmax(times.values[folds == NOBODY]))
-    return Reach(amount, "second" if times.are_dates else None)
+        return LeadTime(int(np.count_nonzero(folds != ALWAYS_TRAINING)), "row")
+    last_trained = float(np.nanmax(times.values[folds == ALWAYS_TRAINING]))
+    amount = float(np.nanmax(times.values)) - last_trained
+    return LeadTime(amount, "second" if times.are_dates else None)
 
 
-def _deal(
+def _assign_folds(
     folds: Array,
     blocks: Array,
     strata: Array | None,
@@ -182,17 +214,17 @@ def _deal(
     fold_count: int,
     random: "np.random.Generator",
 ) -> None:
-    """Shuffle, line the rows up by class, and deal every so many to the folds in turn."""
+    """Assign a stratified sample of the rows to the folds in turn, in place."""
     order = random.permutation(len(folds))
     if strata is not None:
         # Classes are numbered as the file happens to meet them, so rank them by their first row.
         _, first, classes = np.unique(strata, return_index=True, return_inverse=True)
         order = order[np.argsort(first[classes[order]], kind="stable")]
-    chosen = round(share * len(order))
-    held = order[((np.arange(chosen) + 0.5) * len(order) / max(chosen, 1)).astype(np.intp)]
-    turns, folds[held] = np.divmod(np.arange(chosen), fold_count)
-    blocks[held] = (turns + folds[held]) % BLOCKS
+    count = round(share * len(order))
+    chosen = order[((np.arange(count) + 0.5) * len(order) / max(count, 1)).astype(np.intp)]
+    turns, folds[chosen] = np.divmod(np.arange(count), fold_count)
+    blocks[chosen] = (turns + folds[chosen]) % _BLOCKS
     if strata is not None and fold_count == 1:
-        # A label with no row left to train on could never be predicted.
-        starved = np.bincount(classes[folds == NOBODY], minlength=len(first)) == 0
-        folds[first[starved]] = NOBODY
+        # A class with no row left to train on could never be predicted.
+        is_absent = np.bincount(classes[folds == ALWAYS_TRAINING], minlength=len(first)) == 0
+        folds[first[is_absent]] = ALWAYS_TRAINING

@@ -99,7 +99,7 @@ def basis_of(prepared: Prepared, networks: Iterable[Network], known: dict[str, V
     depths = _frozen_depths(prepared.model, networks, freeze)
     shortened = past_backbone(prepared, Backbone(prepared.network, depths), known)
     depths = [0] * len(depths) if shortened is prepared else depths
-    return Basis(shortened._replace(whole=None), depths)  # A worker may get it as a pickle.
+    return Basis(shortened._replace(prepare_refit=None), depths)  # A worker may get it as a pickle.
 
 
 def solved_like(model: Model, spec: Spec) -> Solution:

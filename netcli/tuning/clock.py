@@ -17,7 +17,7 @@ class Clock:
         """`limit` may be infinite. The data has been prepared since `began`, by the same clock."""
         self._trials, self.limit, self._searching_since = trials, limit, time.monotonic()
         self._began, self._preparing = began - trials.earlier_seconds, time.monotonic() - began
-        self._refits = prepared.whole is not None
+        self._refits = prepared.prepare_refit is not None
         self._growth = len(prepared.split.folds) / len(prepared.training_rows(0).positions)
         self.workers = 1
 

@@ -67,7 +67,9 @@ def _sample(prepared: Prepared, member: int, outputs: Outputs = ()) -> Fold:
     """A member's held-out rows, or its share of as many as are quick to choose by."""
     count = prepared.model.spec.ensemble
     fold = Fold(
-        prepared.model.members[:1], *prepared.held_out(member), outputs=[outputs] if outputs else ()
+        prepared.model.members[:1],
+        *prepared.validation_rows(member),
+        outputs=[outputs] if outputs else (),
     )
     return sample_of(prepared.objective, [fold], _MOST_ROWS // count, _MOST_VALUES // count)[0]
 
@@ -191,7 +193,7 @@ class BlendChooser:
         There are none where only a sample of the rows chose.
         """
         sizes = [len(fold.rows.positions) for fold in self._folds]
-        if sizes != [len(self._prepared.held_out(at)[1]) for at in range(len(sizes))]:
+        if sizes != [len(self._prepared.validation_rows(at)[1]) for at in range(len(sizes))]:
             return []
         both = _joined([self._mixed(self.weights(1 - half, fits)) for half in (0, 1)])
         order = np.arange(sum(sizes)) + sum(sizes) * _halves(self._folds).astype(np.intp)

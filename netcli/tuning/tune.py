@@ -50,7 +50,7 @@ def fit_blend(
     cluster: Cluster,
 ) -> Evaluation | Model:
     """As `fit`, for the best blend of variants of the spec."""
-    if not len(prepared.held_out(0)[1]):
+    if not len(prepared.validation_rows(0)[1]):
         raise NetcliError(
             "trials are compared on held-out rows, and there are none. Hold some out, as with "
             "--validation 0.2. With --refit the model learns from them too in the end."
@@ -75,9 +75,9 @@ def fit_blend(
         weights, result = tuner.scored(identity, rows)
         if not is_finished:
             raise _interrupted(result.model)
-        if not prepared.whole:
+        if not prepared.prepare_refit:
             return result
-        return tuner.refitted(result, weights, whole := prepared.whole(), basis_for(whole))
+        return tuner.refitted(result, weights, whole := prepared.prepare_refit(), basis_for(whole))
 
 
 class _Tuner(NamedTuple):
@@ -101,7 +101,7 @@ class _Tuner(NamedTuple):
                 observer.searching(trials.closed, trials.running, min(share, 1))
                 is_stopping = any(cluster.gather(observer.wants_to_stop())) and not trials.is_done
                 is_over = is_stopping or trials.is_done or left <= SLICE_SECONDS
-                is_due = is_stopping or pace.is_due() or (is_over and prepared.whole)
+                is_due = is_stopping or pace.is_due() or (is_over and prepared.prepare_refit)
                 if save and is_due and len(trials.closed) > saved:
                     with pace.saving():
                         save(trials.states(clock.spent))
@@ -124,7 +124,7 @@ class _Tuner(NamedTuple):
         record["search"] = _record(trials.closed, weights)
         trained = basis.blended(prepared, nets, record)
         # The halves' blends are to be like the kept one, which the time for a refit may limit.
-        most = len(weights) if prepared.whole and math.isfinite(clock.limit) else MOST_NETS
+        most = len(weights) if prepared.prepare_refit and math.isfinite(clock.limit) else MOST_NETS
         outputs = selection.cross_fitted(lambda own: is_small(own) and len(own) <= most)
         return weights, scored(trained, folds_of(basis.shortened, trained.members, outputs))
 

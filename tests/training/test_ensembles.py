@@ -17,13 +17,11 @@ SPEC = (ROOT / "specs/penguins.yaml").read_text() + "ensemble: 3\ntraining: {epo
 def test_folds_cover_every_row_once_and_keep_classes_in_proportion():
     codes = np.repeat([0, 1], [90, 30])
     split = split_rows(120, codes, Training(), 3)
-    folds = [split.rows(member, held_out=True) for member in range(3)]
+    folds = [split.validation_rows(member) for member in range(3)]
     assert sorted(np.concatenate(folds)) == list(range(120))
     assert [np.bincount(codes[fold]).tolist() for fold in folds] == [[30, 10]] * 3
     last = split_rows(120, codes, Training(split="last"), 3)
-    assert all(
-        last.rows(member, held_out=True).tolist() == list(range(96, 120)) for member in range(3)
-    )
+    assert all(last.validation_rows(member).tolist() == list(range(96, 120)) for member in range(3))
 
 
 def test_answers_are_the_mean_of_the_members(cli):

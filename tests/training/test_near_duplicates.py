@@ -68,7 +68,7 @@ def test_edited_texts_share_a_fold(random, encoder):
     table = {"text": edited_texts(random, 150), "y": random.integers(2, size=150).repeat(4)}
     spec = TEXTS | {"input": {"encoder": {"type": "tokens"} | encoder}, "ensemble": 5}
     split = split_of(spec, table, target="y")
-    assert split.copies == 450
+    assert split.duplicates == 450
     assert_array_equal(split.folds, split.folds[::4].repeat(4))
 
 
@@ -78,7 +78,7 @@ def test_beside_other_columns_texts_count_if_their_targets_agree(random, decides
     table = {"text": edited_texts(random, 150), "x": random.normal(size=600), "y": y}
     inputs = [{"columns": "text", "encoder": "tokens", "layers": BAG}, {"columns": "x"}]
     spec = {"input": inputs, "layers": ["linear", "softmax"]}
-    assert split_of(spec, table, target="y").copies == 450 * decides_target
+    assert split_of(spec, table, target="y").duplicates == 450 * decides_target
 
 
 @pytest.mark.parametrize(("columns", "copies"), [(["text"], 60), (["text", "maker"], 20)])
@@ -91,7 +91,7 @@ def test_a_few_related_records_are_split_at_random(random, columns, copies):
     encoder = {"type": "tokens", "min_count": 1}
     inputs = [{"columns": name, "encoder": encoder, "layers": BAG} for name in columns]
     spec = {"input": inputs, "layers": ["linear", "softmax"], "ensemble": 2}
-    assert split_of(spec, table, target="y").copies == copies
+    assert split_of(spec, table, target="y").duplicates == copies
 
 
 @pytest.mark.parametrize("shared", [4, 150])
@@ -111,12 +111,12 @@ def test_declared_groups_stay_whole_unless_many_texts_are_in_several(random, sha
 def test_digits_and_templated_reviews_are_split_at_random(cli):
     x, y = np.load("sample_data/digits_x.npy"), np.load("sample_data/digits_y.npy")
     gray = IMAGES | {"input": {"encoder": {"type": "image", "color": "gray"}}}
-    assert split_of(gray, x.reshape(-1, 8, 8), y).copies == 0
-    assert split_of("specs/reviews.yaml", "sample_data/reviews.csv").copies == 0
+    assert split_of(gray, x.reshape(-1, 8, 8), y).duplicates == 0
+    assert split_of("specs/reviews.yaml", "sample_data/reviews.csv").duplicates == 0
 
 
 def test_tight_classes_are_not_held_out_whole(random):
-    assert split_of(IMAGES, bursts(random, 40, 8), np.arange(40).repeat(8)).copies < 40 * 4
+    assert split_of(IMAGES, bursts(random, 40, 8), np.arange(40).repeat(8)).duplicates < 40 * 4
 
 
 def test_a_chain_of_neighbours_is_cut_into_small_groups(random, monkeypatch):

@@ -19,7 +19,7 @@ def selection_among(make_outputs, fits=lambda trials: True):
     signature = signature_for(spec)
     data = open_data(signature, *RANDOM.normal(size=(2, 200, 1)), AUTO_DETECT)
     prepared = prepare(spec, signature, data, None, {}, ())
-    truth = next(prepared.held_out(0)[0].targets(0)).values
+    truth = next(prepared.validation_rows(0)[0].targets(0)).values
     selection = BlendChooser(prepared, ALONE)
     for number, outputs in enumerate(make_outputs(truth), 1):
         candidate, _ = selection.candidate([Outcome({}, 1, [], [outputs.astype(np.float32)])])
