@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from netcli.api.drafting import draft
     from netcli.api.evaluating import evaluate
-    from netcli.api.exporting import export_onnx
-    from netcli.api.initializing import initialize
-    from netcli.api.loading import load, save
+    from netcli.api.loading import load
+    from netcli.api.models import export_onnx, initialize, save
     from netcli.api.predicting import predict
     from netcli.api.training import train
     from netcli.api.tuning import tune
@@ -36,9 +35,8 @@ __all__ = [
 _HOMES = {
     "api.drafting": ("draft",),
     "api.evaluating": ("evaluate",),
-    "api.exporting": ("export_onnx",),
-    "api.initializing": ("initialize",),
-    "api.loading": ("load", "save"),
+    "api.loading": ("load",),
+    "api.models": ("export_onnx", "initialize", "save"),
     "api.predicting": ("predict",),
     "api.training": ("train",),
     "api.tuning": ("tune",),

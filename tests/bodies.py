@@ -4,20 +4,20 @@ import json
 from urllib.parse import urlencode
 
 import netcli
-from netcli.api.answers import Answerer, AnswerOptions
-from netcli.api.replies import Replier
+from netcli.api.pipeline import PredictionPipeline, PredictOptions
+from netcli.server.handler import RequestHandler
 
 JSON, FORM = "application/json", "application/x-www-form-urlencoded"
 
 
-def replier(model, **options):
-    answerer = Answerer(netcli.load(model), AnswerOptions(**options))
-    return Replier(answerer, netcli.ReadOptions(), strict=False, verbatim=False)
+def handler(model, **options):
+    pipeline = PredictionPipeline(netcli.load(model), PredictOptions(**options))
+    return RequestHandler(pipeline, netcli.ReadOptions(), strict=False, verbatim=False)
 
 
 def reply(model, body, content_type=JSON):
     body = json.dumps(body, default=str) if isinstance(body, dict | list) else body
-    pieces = replier(model)(body.encode() if isinstance(body, str) else body, content_type).pieces
+    pieces = handler(model)(body.encode() if isinstance(body, str) else body, content_type).pieces
     return b"".join(pieces).decode()
 
 

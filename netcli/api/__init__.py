@@ -1,1 +1,1 @@
-"""The functions that `netcli` exports, and that its commands call."""
+"""The Python API: the functions that `netcli` exports, and that its commands call."""

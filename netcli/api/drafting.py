@@ -8,8 +8,7 @@ from typing import Literal, NamedTuple, get_args
 
 from netcli.api.flags import reading_flags, translating_flags
 from netcli.api.loading import AUTO_DETECT, FilePath, Table, open_table, open_targets
-from netcli.api.output_kinds import DRAFT
-from netcli.api.outputs import Destination, paths_among
+from netcli.api.outputs import DRAFT, Destination, paths_among
 from netcli.data.names import INSTANCE_WEIGHT
 from netcli.data.source import Expected, ExpectedColumn, ReadOptions, Source
 from netcli.data.streams import closing_files

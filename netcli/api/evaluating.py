@@ -1,4 +1,4 @@
-"""Scoring a model, and reporting on it."""
+"""Evaluating a model on a test set, and writing the HTML report."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,8 +13,8 @@ from netcli.api.loading import (
     open_data,
     runnable,
 )
-from netcli.api.output_kinds import REPORT
 from netcli.api.outputs import (
+    REPORT,
     Destination,
     paths_read,
 )
@@ -43,9 +43,9 @@ def evaluate(
     force: bool = False,
     read: ReadOptions = AUTO_DETECT,
 ) -> Scores:
-    """The scores that `netcli eval --json` prints.
+    """Score a model on data with known targets, as `netcli eval --json` does.
 
-    For a series, `from_` and `to` are the times of the first and the last answer to score.
+    In a time series, `from_` and `to` are the times of the first and last prediction to score.
     """
     loaded = load(net)
     write_report = report_writer(report, paths_read(loaded, net, data, targets), force)
@@ -65,7 +65,7 @@ def evaluate(
 def report_writer(
     path: FilePath | None, reads: Sequence[Path], force: bool
 ) -> Callable[[Evaluation], None]:
-    """A function that writes any report. This fails now, and not after the work, if it cannot."""
+    """Check now that the report can be written, and return the function that will write it."""
     if path is None:
         return lambda result: None
     destination = Destination(Path(path), REPORT, reads, force)

@@ -1,4 +1,4 @@
-"""From the functions' keywords to the commands' flags, and back."""
+"""Translation between the Python API's keywords and the command line's flags."""
 
 import functools
 import inspect
@@ -23,7 +23,7 @@ _SWITCHES = {
 
 
 def reading_flags(read: ReadOptions) -> list[str]:
-    """Those that make another command read data in the same way."""
+    """List the flags that make another command read data with the same options."""
     flags = []
     for name, value in read._asdict().items():
         if value == read._field_defaults[name]:
@@ -56,7 +56,8 @@ def translating_flags(
                     if parameter.kind == parameter.KEYWORD_ONLY
                 }
                 flags = dict.fromkeys(re.findall(_FLAG, str(error)))
-                if pairs := [f"{x} is `{own}`" for x in flags if (own := _in_python(x, defaults))]:
+                keywords = {flag: _in_python(flag, defaults) for flag in flags}
+                if pairs := [f"{flag} is `{word}`" for flag, word in keywords.items() if word]:
                     error.add_note(f"In Python, {'; '.join(pairs)}.")
                 raise
 
@@ -66,11 +67,15 @@ def translating_flags(
 
 
 def _in_python(flag: str, defaults: Mapping[str, object]) -> str | None:
-    """How to give `flag` to a function whose keywords have these `defaults`, if it takes it."""
+    """Spell `flag` as a keyword of a function with these `defaults`; None if it has no such one."""
     name = _OTHER_NAMES.get(flag, flag.removeprefix("--").replace("-", "_"))
     if name in defaults:
         return f"{name}={'True' if defaults[name] is False else '...'}"
-    reading = {x: f"{key}={value}" for key, own in _SWITCHES.items() for value, x in own.items()}
+    reading = {
+        switch: f"{key}={value}"
+        for key, pair in _SWITCHES.items()
+        for value, switch in pair.items()
+    }
     if "read" in defaults and (flag in reading or name in ReadOptions._fields):
         return f"read=netcli.ReadOptions({reading.get(flag, f'{name}=...')})"
     return None

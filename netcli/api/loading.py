@@ -1,13 +1,10 @@
-"""Specs, models and data, from paths or from memory."""
+"""Loading specs, models and data, from paths or from memory."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from netcli.api.flags import translating_flags
-from netcli.api.output_kinds import UNTRAINED_MODEL
-from netcli.api.outputs import Destination, ModelDestination
 from netcli.arrays import Sizes, as_written
 from netcli.data.listing import DATA_SUFFIXES, format_suffix
 from netcli.data.names import INSTANCE_WEIGHT
@@ -17,7 +14,7 @@ from netcli.data.recognising import refuse_foreign_model
 from netcli.data.source import Expected, ExpectedColumn, ReadOptions, Source
 from netcli.engine.solver import UnknownShapeError
 from netcli.errors import NetcliError, listed, quoted
-from netcli.model.file import load_model, model_bytes
+from netcli.model.file import load_model
 from netcli.model.headerless import expected_columns, expected_targets
 from netcli.model.model import Model
 from netcli.model.signature import Signature
@@ -38,7 +35,7 @@ AUTO_DETECT = ReadOptions()
 
 
 def load(net: Net) -> Spec | Model:
-    """A model or a spec, whichever the file holds; or the spec that a mapping describes."""
+    """Load the model or the spec that a file holds, or the spec that a mapping describes."""
     loaded = _read(net)
     if isinstance(loaded, Model) or not any(input.pretrained for input in loaded.inputs):
         return loaded
@@ -48,7 +45,7 @@ def load(net: Net) -> Spec | Model:
 
 
 def published_net_named(net: Net) -> "PublishedNet | None":
-    """The net of the catalogue with this name, unless a file has it too."""
+    """Look up a pretrained net by name. A file of the same name takes precedence."""
     if not isinstance(net, str | os.PathLike) or Path(net).is_file():
         return None
     from netcli.pretrained.catalogue import published_nets
@@ -57,6 +54,7 @@ def published_net_named(net: Net) -> "PublishedNet | None":
 
 
 def _read(net: Net) -> Spec | Model:
+    """Read a model or a spec, without adding the layers of its pretrained backbones."""
     if isinstance(net, Spec | Model):
         return net
     if not isinstance(net, str | os.PathLike | Mapping):
@@ -78,23 +76,10 @@ def _read(net: Net) -> Spec | Model:
     return spec_from_data(net) if isinstance(net, Mapping) else read_spec(Path(net))
 
 
-@translating_flags()
-def save(model: Model, path: FilePath, *, force: bool = False) -> None:
-    """Write the model's one file, whole or not at all, as `train` or else `init` would."""
-    if not isinstance(model, Model):
-        raise NetcliError("only a model can be saved. Make one with initialize or train.")
-    if model.origin == "trained":
-        destination = ModelDestination(Path(path), force=force)
-        destination.save(model)
-        destination.note_previous()
-    else:
-        Destination(Path(path), UNTRAINED_MODEL, force=force).write(model_bytes(model))
-
-
 def runnable(net: Net, shape: Sizes | None = None) -> Model:
-    """A model, or the one that a spec amounts to if it gives all of its weights.
+    """Load a model for inference. A spec will do if it gives all of its weights.
 
-    `shape` is that of the examples at hand, for a spec in which nothing else tells it.
+    `shape` is the input shape of the data, which is used if the spec does not determine one.
     """
     loaded = load(net)
     if isinstance(loaded, Model):
@@ -118,7 +103,7 @@ def runnable(net: Net, shape: Sizes | None = None) -> Model:
 
 
 def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that are not None, as a training section would hold them, or the error it would get."""
+    """Validate training settings against the spec's schema, dropping those that are None."""
     given = {key: value for key, value in settings.items() if value is not None}
     if not given:
         return given
@@ -135,7 +120,7 @@ def open_data(
     read: ReadOptions,
     row_weights: str | None = None,
 ) -> "Data":
-    """Examples for a net with this signature, with any targets that come apart from them."""
+    """Open the data for a net with this signature, and any separate table of targets."""
     from netcli.training.dataset import Data  # Too slow to load for `run`.
 
     expected = expected_columns(signature)
@@ -150,6 +135,7 @@ def open_data(
 def open_table(
     table: Table, read: ReadOptions, expected: Expected, *, rereadable: bool, name: str = "data"
 ) -> Source:
+    """Open a file or an in-memory table. Messages call an in-memory table by `name`."""
     if isinstance(table, str | os.PathLike):
         return open_source(Path(table), read, expected, rereadable=rereadable)
     source = open_object(table, expected, name)
@@ -158,7 +144,7 @@ def open_table(
 
 
 def open_targets(targets: Table, beside: Source, read: ReadOptions, expected: Expected) -> Source:
-    """A table of targets for the rows of `beside`."""
+    """Open a separate table that holds a target for each row of `beside`."""
     path = os.fspath(targets) if isinstance(targets, str | os.PathLike) else ""
     if path and path in (beside.names or ()) and not Path(path).exists():
         message = f"there is no such file of targets. To learn the column {quoted(path)} of"

@@ -1,24 +1,29 @@
-"""What an output may replace: the one rule for every file that netcli writes.
+"""Overwrite protection for every file that netcli writes.
 
 A file that the command reads, or a read-only one, is never replaced. Without `force`, any other is
 replaced only if it is empty or an unedited output of the same kind.
+
+An unedited output is recognised by a checksum, which is in the file if its format has room for
+one, and otherwise in its modification time.
 """
 
+import hashlib
 import io
 import os
 import stat
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from netcli.api import output_kinds
-from netcli.api.output_kinds import OutputKind, Signed, Stamped, model_origin
 from netcli.data.listing import files_read, would_read
 from netcli.errors import NetcliError, UsageError
-from netcli.model.file import model_bytes
+from netcli.model.file import KEY, model_bytes
 from netcli.model.model import Model
+from netcli.model.tensor_files import is_safetensors, read_document, read_tensors
 from netcli.notices import notify
 from netcli.spec.sections import Spec
 from netcli.system.files import (
@@ -29,11 +34,106 @@ from netcli.system.files import (
     require_writable,
 )
 
-Reads = Iterable[Path | None]
+Reads = Iterable[Path | None]  # The files that a command reads.
+
+_BLOCK_BYTES = 2**20
+# A stamp replaces the last 20 ms of a modification time, in steps that Windows can hold too.
+_STAMP_STEP_NS, _STAMP_SPAN_NS = 100, 20_000_000
+
+
+@dataclass(frozen=True)
+class Stamped:
+    """A kind of output whose checksum is kept in the last digits of its modification time."""
+
+    name: str
+
+    def recognizes(self, path: Path) -> bool:
+        time = path.stat().st_mtime_ns
+        return time == self._stamp_near(time, path)
+
+    def stamp(self, path: Path) -> None:
+        with suppress(OSError):  # The output itself is safe, and matters more.
+            status = path.stat()
+            # In the past, or `make` would warn of a skewed clock.
+            time = self._stamp_near(status.st_mtime_ns - _STAMP_SPAN_NS, path)
+            os.utime(path, ns=(status.st_atime_ns, time))
+
+    def _stamp_near(self, time: int, path: Path) -> int:
+        start = time - time % _STAMP_SPAN_NS
+        digest = zlib.crc32(f"{self.name} {start}".encode())
+        with path.open("rb") as stream:
+            while block := stream.read(_BLOCK_BYTES):
+                digest = zlib.crc32(block, digest)
+        return start + digest * _STAMP_STEP_NS % _STAMP_SPAN_NS
+
+
+@dataclass(frozen=True)
+class Signed:
+    """A kind of output that ends with its own SHA-256, in place of the %s in `trailer`."""
+
+    name: str
+    trailer: bytes
+
+    def recognizes(self, path: Path) -> bool:
+        data = path.read_bytes()
+        return data.endswith(self._trailer_for(memoryview(data)[: -len(self._trailer_for(b""))]))
+
+    def signed(self, data: bytes) -> bytes:
+        return data + self._trailer_for(data)
+
+    def _trailer_for(self, data: bytes | memoryview) -> bytes:
+        return self.trailer % hashlib.sha256(data).hexdigest().encode()
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """A kind of model file: one whose checksum is intact, and whose metadata `qualifies`."""
+
+    name: str
+    qualifies: Callable[[dict[str, Any]], object]
+
+    def recognizes(self, path: Path) -> bool:
+        with suppress(NetcliError):
+            if self.qualifies(document := _model_document(path)):
+                read_tensors(path, document)
+                return True
+        return False
+
+
+OutputKind = Stamped | Signed | SavedModel
+
+
+def model_origin(path: Path) -> str | None:
+    """Read whether a model file is "initialized", "imported" or "trained"; None if not a model."""
+    return _model_document(path).get("origin")
+
+
+def _model_document(path: Path) -> dict[str, Any]:
+    with suppress(NetcliError):
+        return (is_safetensors(path) and read_document(path, KEY)) or {}
+    return {}
+
+
+PREDICTIONS = Stamped("an unedited output of netcli run")
+TENSOR = Stamped("an unedited output of netcli extract")
+DRAFT = Stamped("an unedited draft of netcli new")
+TUNED_SPEC = Stamped("an unedited spec from netcli tune")
+REPORT = Signed("an unedited netcli report", b"<!-- netcli.checksum %s -->\n")
+# Protobuf merges what is appended. This is one more of the model's metadata_props (field 14, of 83
+# bytes), with a key (field 1, of 15) and a value (field 2, of 64).
+ONNX = Signed("an unedited export of netcli", b"\x72\x53\x0a\x0fnetcli.checksum\x12\x40%s")
+MODEL = SavedModel("an unedited netcli model", lambda document: document.get("origin"))
+UNTRAINED_MODEL = SavedModel(
+    "an unedited, untrained netcli model", lambda document: document.get("origin") == "initialized"
+)
+INTERRUPTED_MODEL = SavedModel(
+    "an interrupted netcli model",
+    lambda document: (document.get("training") or {}).get("interrupted"),
+)
 
 
 class Destination:
-    """A file to write. Making one refuses, before any work, a place that no `force` would open."""
+    """An output file. The constructor refuses a path that is unwritable or is also an input."""
 
     def __init__(self, path: Path, kind: OutputKind, reads: Reads = (), force: bool = False):
         self.path, self._kind, self._force = path, kind, force
@@ -53,7 +153,7 @@ class Destination:
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
-        """Write the file whole or not at all.
+        """Open the file for an atomic write.
 
         Over a protected file nothing is written, and the block fails at the first byte that would
         differ. So a command can be repeated even where its output is no longer recognised.
@@ -76,16 +176,17 @@ class Destination:
 
     def _refusal(self) -> NetcliError:
         origin = model_origin(self.path)
-        is_model = output_kinds.MODEL.recognizes(self.path)
+        is_model = MODEL.recognizes(self.path)
         what = f"a model with {origin} weights" if is_model else f"not {self._kind.name}"
         message = f"this file is {what}, and would be lost. Choose another name, or pass --force."
         return NetcliError(message, str(self.path))
 
 
 class ModelDestination(Destination):
-    """The model that training writes, with the files beside it. `start` is the model it began from.
+    """The output file of training, with its backup and its interrupted model beside it.
 
-    After `save`, `previous` is where the model that it replaced is kept.
+    `start` is the file that training began from. After `save`, `previous` is the path of the
+    backup of the model that was replaced, if any.
     """
 
     def __init__(
@@ -93,7 +194,7 @@ class ModelDestination(Destination):
     ) -> None:
         from netcli.training.checkpoint import checkpoint_path  # Too slow to load for `run`.
 
-        super().__init__(path, output_kinds.MODEL, reads, force)
+        super().__init__(path, MODEL, reads, force)
         self.check()
         self.previous: Path | None = None
         if not is_stream(path):
@@ -103,6 +204,7 @@ class ModelDestination(Destination):
         self._reads += [start] if start else []
 
     def save(self, model: Model) -> None:
+        """Write the model, first backing up any different trained model at its path."""
         data = model_bytes(model)
         self.check()  # Again, since training took time.
         with atomic_write(self.path) as stream:
@@ -117,19 +219,19 @@ class ModelDestination(Destination):
 
     def save_interrupted(self, model: Model) -> Path:
         """Save the best model so far beside the output, and say where."""
-        path = self._side_file("interrupted", output_kinds.INTERRUPTED_MODEL)
+        path = self._side_file("interrupted", INTERRUPTED_MODEL)
         with atomic_write(path) as stream:
             stream.write(model_bytes(model))
         return path
 
     def _keep_unless_equal(self, data: bytes) -> None:
         if (earlier := self.path.read_bytes()) != data:
-            self.previous = self._side_file("previous", output_kinds.MODEL)
+            self.previous = self._side_file("previous", MODEL)
             with atomic_write(self.previous, permissions_of=self.path) as stream:
                 stream.write(earlier)
 
     def _side_file(self, label: str, kind: OutputKind) -> Path:
-        """`<stem>.<label>.safetensors`, with the label repeated until the name is free to take.
+        """Name a file `<stem>.<label>.safetensors`, repeating the label until the name is free.
 
         Nobody asked for this name, so `force` does not cover it, and a clash must not cost a model.
         """
@@ -142,7 +244,7 @@ class ModelDestination(Destination):
 
 
 def require_unread(paths: Sequence[Path], reads: Reads) -> None:
-    """Refuse if any of `paths`, which are alike but for their names, is an input."""
+    """Raise if any of the output `paths`, which share a folder and a suffix, is also an input."""
     if read := _first_read(paths, reads):
         raise NetcliError(
             "this command reads that file, or would next time, so it will not write it. "
@@ -152,7 +254,7 @@ def require_unread(paths: Sequence[Path], reads: Reads) -> None:
 
 
 def require_different(outputs: Mapping[str, str | os.PathLike[str] | None]) -> None:
-    """Refuse one file for two of a command's outputs, which come by their options' names."""
+    """Raise if two outputs, keyed by their options' names, are the same file."""
     paths = [(name, Path(os.path.realpath(path))) for name, path in outputs.items() if path]
     for (name, path), (other_name, other) in combinations(paths, 2):
         if path == other:
@@ -160,17 +262,17 @@ def require_different(outputs: Mapping[str, str | os.PathLike[str] | None]) -> N
 
 
 def paths_among(*arguments: object) -> list[Path]:
-    """Those of a call's nets and tables that are given by their paths."""
+    """Pick out the arguments that are paths, as opposed to in-memory nets and tables."""
     return [Path(each) for each in arguments if isinstance(each, str | os.PathLike)]
 
 
 def paths_read(net: Spec | Model | None, *arguments: object) -> list[Path]:
-    """`paths_among`, and the files that a net reads apart from its own."""
+    """List the files that a call reads: its path arguments, and any that the spec refers to."""
     return [*paths_among(*arguments), *(net.files() if isinstance(net, Spec) else ())]
 
 
 class _Comparison(io.RawIOBase):
-    """Takes only the bytes that `existing` holds."""
+    """A stream that writes nothing, and raises at the first byte that differs from `existing`."""
 
     def __init__(self, existing: BinaryIO, refusal: NetcliError) -> None:
         self._existing, self._refusal = existing, refusal
@@ -192,7 +294,7 @@ def _holds_something_else(path: Path, kind: OutputKind) -> bool:
 
 
 def _first_read(outputs: Sequence[Path], reads: Reads) -> Path | None:
-    """An output that is one of the files read, or would join a folder or a glob that is read."""
+    """Find an output that is also an input, or would become part of an input folder or glob."""
     named = [read for read in reads if read]
     if not is_stream(outputs[0]) and any(would_read(read, outputs[0]) for read in named):
         return outputs[0]
@@ -203,7 +305,7 @@ def _first_read(outputs: Sequence[Path], reads: Reads) -> Path | None:
 
 
 def _identity(file: Path | int) -> tuple[int, int | Path] | None:
-    """None but for a regular file. A terminal, say, may well be both input and output."""
+    """Identify a regular file by device and inode. Others, such as terminals, give None."""
     try:
         status = os.stat(file)  # noqa: PTH116 (it may be a descriptor)
     except OSError:

@@ -1,4 +1,4 @@
-"""Answers from a model."""
+"""Making predictions: the function `predict`, and `netcli run --value`."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from netcli.api.answer_files import AnswerFile
-from netcli.api.answers import Answerer, AnswerOptions
 from netcli.api.flags import translating_flags
 from netcli.api.loading import AUTO_DETECT, FilePath, Net, Table, load, open_table, runnable
 from netcli.api.outputs import paths_read
+from netcli.api.pipeline import PredictionPipeline, PredictOptions
+from netcli.api.prediction_files import PredictionFile
 from netcli.data.listing import is_image_name
 from netcli.data.source import Categories, ReadOptions, Source
 from netcli.data.streams import closing_files
@@ -52,7 +52,7 @@ def predict(
     verbatim: bool = False,
     force: bool = False,
 ) -> dict[str, Any]:
-    """Arrays with a row for each example, under the keys of `netcli run --format jsonl`.
+    """Predict for `data`, and return arrays under the keys of `netcli run --format jsonl`.
 
     The options are those of `netcli run`, with `as_` for `--as`. `flat` gives the columns of its
     CSV instead, which a data frame can be made of. With `output`, the predictions are written there
@@ -61,78 +61,82 @@ def predict(
     loaded, file = load(net), None
     if output is not None:
         reads = paths_read(loaded, net, data)
-        file = AnswerFile(
+        file = PredictionFile(
             output, reads, format=format, force=force, strict=strict, verbatim=verbatim
         )
     elif format is not None:
         raise UsageError("a format needs the `output` to write.")
     layer = None if layer is None else str(layer)  # One with no name goes by its position.
-    options = AnswerOptions(
+    options = PredictOptions(
         as_list(keep), as_, top, threshold, explain, interval, layer, batch_size
     )
     with machine.at_most_threads(threads):
         with refusing_notices(strict):
             model, source = _open_inputs(loaded, data, read)
-            answerer = Answerer(model, options)
+            pipeline = PredictionPipeline(model, options)
             if file is None and flat:
-                return _as_columns(answerer, source)
+                return _as_columns(pipeline, source)
             if file is None:
-                return _as_arrays(list(answerer.batches(source, "jsonl")), options.keep)
-        file.write(answerer, source)
+                return _as_arrays(list(pipeline.batches(source, "jsonl")), options.keep)
+        file.write(pipeline, source)
     return {}
 
 
-def answer_value(net: Path, text: str, output: str, read: ReadOptions, **choices: Any) -> None:
-    """Write the answer for the text of `run --value`. The `choices` are its other options."""
-    loaded, options = load(net), AnswerOptions(*map(choices.pop, AnswerOptions._fields))
+def predict_value(net: Path, text: str, output: str, read: ReadOptions, **choices: Any) -> None:
+    """Write the prediction for the text of `run --value`. The `choices` are its other options."""
+    loaded, options = load(net), PredictOptions(*map(choices.pop, PredictOptions._fields))
     image = text if is_image_name(Path(text)) else None
-    file = AnswerFile(output, paths_read(loaded, net, image), **choices)
+    file = PredictionFile(output, paths_read(loaded, net, image), **choices)
     with refusing_notices(choices["strict"]):
-        answerer = Answerer(runnable(loaded, shape_of_value(text)), options)
-        source, is_batch = source_of_value(answerer.model, parse_value(answerer.model, text))
+        pipeline = PredictionPipeline(runnable(loaded, shape_of_value(text)), options)
+        source, is_batch = source_of_value(pipeline.model, parse_value(pipeline.model, text))
     source.options = read
-    file.write_for_value(answerer, source, is_batch)
+    file.write_for_value(pipeline, source, is_batch)
 
 
 def _open_inputs(net: Spec | Model, data: Table, read: ReadOptions) -> tuple[Model, Source]:
+    """Open the data, and make a spec runnable with the input shape that the data has."""
     signature = net.signature if isinstance(net, Model) else signature_of(net)
     source = open_table(data, read, expected_columns(signature), rereadable=False)
     model = net if isinstance(net, Model) else runnable(net, natural_sizes(source.cell_shapes))
     return model, as_batch(model, source)
 
 
-def _as_columns(answerer: Answerer, source: Source) -> dict[str, Any]:
-    """Predictions of varying length, which CSV cannot hold, have an array in each cell."""
-    format, kept = answerer.checked_format(None), answerer.options.keep
+def _as_columns(pipeline: PredictionPipeline, source: Source) -> dict[str, Any]:
+    """Predict into the flat columns of a CSV. A variable-length output has an array per cell."""
+    format, kept = pipeline.checked_format(None), pipeline.options.keep
     columns: dict[str, Any] = {}
-    for name, column in _as_arrays(list(answerer.batches(source, format)), kept).items():
+    for name, column in _as_arrays(list(pipeline.batches(source, format)), kept).items():
         columns |= dict(_one_dimensional(name, column))
     return columns
 
 
 def _one_dimensional(name: str, column: Any) -> Iterator[tuple[str, Any]]:
+    """Flatten a nested or multi-dimensional field into named columns."""
     if isinstance(column, dict):
         for key, inner in column.items():
             yield from _one_dimensional(f"{name}_{key}", inner)
     elif isinstance(column, np.ndarray) and column.ndim > 1:
         values = column.reshape(len(column), math.prod(column.shape[1:]))
-        yield from ((f"{name}_{at}", each) for at, each in enumerate(values.T))
+        yield from ((f"{name}_{index}", cells) for index, cells in enumerate(values.T))
     else:
         yield name, column
 
 
 def _as_arrays(batches: Sequence[Fields], kept: Sequence[str]) -> dict[str, Any]:
     return {
-        key: _joined([_kept_cells(each[key]) if key in kept else each[key] for each in batches])
+        key: _concatenate(
+            [_kept_cells(batch[key]) if key in kept else batch[key] for batch in batches]
+        )
         for key in batches[0]
     }
 
 
-def _joined(parts: Sequence[Any]) -> Any:
-    """One field of several batches, with labels spelled out."""
+def _concatenate(parts: Sequence[Any]) -> Any:
+    """Concatenate one field of several batches, replacing class indices by their labels."""
     first = parts[0]
     if isinstance(first, dict):
-        return {key: _joined([part[key] for part in parts]) for key in first}
+        return {key: _concatenate([part[key] for part in parts]) for key in first}
     if isinstance(first, list):
         return [row for part in parts for row in part]
     if isinstance(first, Categories):

@@ -8,8 +8,7 @@ from typing import Any
 
 from netcli.api.flags import translating_flags
 from netcli.api.loading import FilePath, Net, Table
-from netcli.api.output_kinds import TUNED_SPEC
-from netcli.api.outputs import Destination, require_different
+from netcli.api.outputs import TUNED_SPEC, Destination, require_different
 from netcli.api.training import TrainingArguments, TrainingRun, train
 from netcli.errors import NetcliError
 from netcli.model.model import Model

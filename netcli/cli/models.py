@@ -49,10 +49,9 @@ def init_command(
     SPEC may also name a pretrained net, such as resnet18, to get it whole. --weights may then give
     a folder of its files, in place of a download.
     """
-    from netcli.api.initializing import initialize
     from netcli.api.loading import load, published_net_named
-    from netcli.api.output_kinds import UNTRAINED_MODEL
-    from netcli.api.outputs import Destination, paths_read
+    from netcli.api.models import initialize
+    from netcli.api.outputs import UNTRAINED_MODEL, Destination, paths_read
     from netcli.arrays import describe
     from netcli.cli.progress import watching
     from netcli.errors import counted
@@ -94,10 +93,9 @@ def extract_command(net: Path, tensor: str, output: Path | None, force: bool) ->
     """Print or save one tensor, such as 0.weight."""
     import numpy as np
 
-    from netcli.api.initializing import initialize
     from netcli.api.loading import load
-    from netcli.api.output_kinds import TENSOR
-    from netcli.api.outputs import Destination, paths_read
+    from netcli.api.models import initialize
+    from netcli.api.outputs import TENSOR, Destination, paths_read
     from netcli.data.writers import json_text, write_matrix
     from netcli.model.members import member_of
     from netcli.model.model import Model
@@ -139,7 +137,7 @@ def extract_command(net: Path, tensor: str, output: Path | None, force: bool) ->
 @options.force
 def export_command(model: Path, output: Path, interval: float | None, force: bool) -> None:
     """Export a model to ONNX, and list its inputs and outputs."""
-    from netcli.api.exporting import export_onnx
+    from netcli.api.models import export_onnx
 
     description = export_onnx(model, output, interval=interval, force=force)
     with stdout_reserved_for(output):

@@ -36,7 +36,7 @@ def run_command(net: Path, data: Path | None, value: str | None, **choices: Any)
     DATA is a table, an array, an image or a folder of images. With none, or -, it is read
     from standard input.
     """
-    from netcli.api.predicting import answer_value, predict
+    from netcli.api.predicting import predict, predict_value
 
     if value is not None and data is not None:
         raise click.UsageError("give DATA or --value, not both.")
@@ -45,7 +45,7 @@ def run_command(net: Path, data: Path | None, value: str | None, **choices: Any)
     if value is None:
         predict(net, data or Path("-"), **choices)
     else:
-        answer_value(net, value, **choices)
+        predict_value(net, value, **choices)
 
 
 @click.command("serve")
@@ -83,18 +83,18 @@ def serve_command(
     describes the model, and GET /health says that it is up.
     """
     with extra("serve"):
-        from netcli.api.serving import Server, listen
-    from netcli.api.answers import Answerer, AnswerOptions
+        from netcli.server.app import Server, listen
     from netcli.api.loading import runnable
-    from netcli.api.replies import Replier
+    from netcli.api.pipeline import PredictionPipeline, PredictOptions
     from netcli.notices import notify, refusing_notices
+    from netcli.server.handler import RequestHandler
 
     with refusing_notices(strict):
-        answerer = Answerer(runnable(model), AnswerOptions(**choices))
-        answerer.model.note_if_random()
-    replier = Replier(answerer, read, strict=strict, verbatim=verbatim)
+        pipeline = PredictionPipeline(runnable(model), PredictOptions(**choices))
+        pipeline.model.note_if_random()
+    handler = RequestHandler(pipeline, read, strict=strict, verbatim=verbatim)
     with listen(host, port) as listener:
-        server = Server(replier, listener, host)
+        server = Server(handler, listener, host)
         if not server.is_local:
             notify("anyone who can reach this address can use the model. There is no password.")
         show_message(f"Serving {model} on {server.url}")

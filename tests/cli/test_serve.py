@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from netcli.api.serving import MAX_BODY_BYTES
+from netcli.server.app import MAX_BODY_BYTES
 from tests.bodies import form, multipart
 from tests.shell import NETCLI, posix_only, write
 
@@ -53,8 +53,8 @@ class Client:
 
 @contextmanager
 def serving(model, *options, setup=None):
-    """`setup` is run first, with the module netcli.api.serving as `s`."""
-    script = f"import netcli.api.serving as s\n{setup}\nfrom netcli.cli import main\nmain()"
+    """`setup` is run first, with the module netcli.server.app as `s`."""
+    script = f"import netcli.server.app as s\n{setup}\nfrom netcli.cli import main\nmain()"
     program = [sys.executable, "-c", script] if setup else NETCLI
     command = [*program, "serve", model, "--port", "0", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
@@ -223,8 +223,8 @@ def test_it_has_the_options_of_run_and_finishes_when_stopped(penguins, stop, sta
 # be cancelled. "large" gets more than a socket's buffers hold.
 HELD = """
 import sys, threading
-from netcli.api.replies import Replier, Reply
-usual = Replier.__call__
+from netcli.server.handler import RequestHandler, Reply
+usual = RequestHandler.__call__
 def held(self, body, content_type):
     if body.startswith(b"large"):
         return Reply("text/plain", (bytes(1 << 20) for _ in range(32)))
@@ -237,7 +237,7 @@ def held(self, body, content_type):
         finally:
             print("dropped", file=sys.stderr, flush=True)
     return usual(self, body, content_type)
-Replier.__call__ = held
+RequestHandler.__call__ = held
 """
 
 
@@ -316,6 +316,6 @@ def test_what_cannot_be_served_is_refused_at_the_start(cli, penguins, monkeypatc
         port = taken.getsockname()[1]
         assert "Choose another --host or --port" in cli.error(f"serve {penguins} --port {port}")
         assert "--interval is for" in cli.error(f"serve {penguins} --port {port} --interval 0.9")
-        monkeypatch.delitem(sys.modules, "netcli.api.serving")
+        monkeypatch.delitem(sys.modules, "netcli.server.app")
         monkeypatch.setitem(sys.modules, "uvicorn", None)
         assert ".[serve]" in cli.error(f"serve {penguins} --port {port}")

@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 
 import netcli
-from netcli.api.answers import Answerer, AnswerOptions
-from netcli.api.replies import Replier
+from netcli.api.pipeline import PredictionPipeline, PredictOptions
 from netcli.options import plain
+from netcli.server.handler import RequestHandler
 
 SALES = "sample_data/sales.csv"
 ASKED = {"target": "units", "time": "date", "group": "store", "horizon": 14, "known": "promo"}
@@ -24,8 +24,11 @@ def test_every_way_in_gives_the_same_forecasts(cli):
     expected = pd.read_csv(io.StringIO(cli(f"run sales.safetensors {SALES}").stdout))
     tables = [frame, frame.set_index("date"), pl.read_csv(SALES, try_parse_dates=True)]
     found = [pd.DataFrame(netcli.predict(model, table)) for table in tables]
-    reply = Replier(
-        Answerer(model, AnswerOptions()), netcli.ReadOptions(), strict=False, verbatim=False
+    reply = RequestHandler(
+        PredictionPipeline(model, PredictOptions()),
+        netcli.ReadOptions(),
+        strict=False,
+        verbatim=False,
     )
     text = pd.read_csv(SALES)
     table = b"".join(reply(text.to_csv().encode(), "text/csv").pieces)

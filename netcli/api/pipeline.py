@@ -1,4 +1,4 @@
-"""A model's answers with the options of `netcli run`, which `predict` and the server share."""
+"""The path from input rows to output columns, which `run`, `predict` and the server share."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,11 +16,11 @@ from netcli.model.columns import match_kept
 from netcli.model.model import Model
 from netcli.model.predict import Answered, Form
 
-_ROWS_A_PIECE = 256
+_ROWS_PER_CHUNK = 256
 
 
-class AnswerOptions(NamedTuple):
-    """The options that say what an answer holds. `as_` is `--as`."""
+class PredictOptions(NamedTuple):
+    """The options that choose the output columns. `as_` is `--as`."""
 
     keep: Sequence[str] = ()
     as_: str | None = None
@@ -32,36 +32,37 @@ class AnswerOptions(NamedTuple):
     batch_size: int | None = None
 
     @property
-    def addition(self) -> str | None:
-        """An option that was given, and that adds columns to the answers."""
+    def extra_columns_flag(self) -> str | None:
+        """The flag of an option in use that adds output columns, if there is one."""
         return "--explain" if self.explain else "--interval" if self.interval else None
 
     def check(self) -> None:
+        """Raise if an option has an invalid value, or conflicts with another."""
         require_count("--top", self.top)
         require_count("--explain", self.explain)
         require_count("--batch-size", self.batch_size)
         for flag, share in (("--threshold", self.threshold), ("--interval", self.interval)):
             if share is not None and not isinstance(share, Real):
                 raise UsageError(f"{flag} is a number from 0 to 1, and not {quoted(share)}.")
-        if self.as_ and (other := "--top" if self.top else self.addition):
+        if self.as_ and (other := "--top" if self.top else self.extra_columns_flag):
             raise UsageError(f"--as writes only the prediction, so leave out {other}.")
         for name in ("threshold", "interval", "explain") if self.layer is not None else ():
             if getattr(self, name) is not None:
-                message = f"--{name} is for the net's answers, so it cannot go with --layer."
+                message = f"--{name} is for the net's predictions, so it cannot go with --layer."
                 raise NetcliError(message)
 
 
-class Answerer:
-    """Answers with one model and one set of options, from any number of threads."""
+class PredictionPipeline:
+    """Makes predictions with one model and one set of options. It is thread-safe."""
 
-    def __init__(self, model: Model, options: AnswerOptions) -> None:
+    def __init__(self, model: Model, options: PredictOptions) -> None:
         options.check()
         self.options = options
         self.model = with_interval(_with_threshold(model, options.threshold), options.interval)
         for name in ("keep", "explain", "layer") if model.spec.series else ():
             if getattr(options, name):
                 raise NetcliError(
-                    f"--{name} is for rows that each get an answer, and forecasts are new rows, "
+                    f"--{name} is for rows that each get a prediction, and forecasts are new rows, "
                     "with a group and a time of their own. Leave it out."
                 )
         if options.layer is None and options.batch_size is None:
@@ -75,41 +76,42 @@ class Answerer:
             self._explainer = Explainer(self.model, options.explain)
 
     def checked_format(self, format: Format | None) -> Format:
-        """With none, CSV if that can hold the answers."""
+        """Check that `format` can hold the predictions. The default is CSV, where that can."""
         if not any(is_varying(head.sizes) for head in self._predictor.heads):
             return format or "csv"
         if format not in (None, "jsonl"):
             raise NetcliError("outputs of varying length need --format jsonl.")
         return "jsonl"
 
-    def nothing(self, format: Format) -> Fields:
-        """The answers' columns, with no rows."""
+    def empty_batch(self, format: Format) -> Fields:
+        """Return the output columns with no rows."""
         return self._fields(self._predictor.nothing(), format)
 
     def batches(self, source: Source, format: Format) -> Iterator[Fields]:
-        """The kept cells and the answers. No rows give one empty batch, which makes a header."""
-        kept, batch = self._kept(source, format) if self.options.keep else {}, None
+        """Yield the kept columns and predictions. No rows give one empty batch, for a header."""
+        kept, batch = self._kept_columns(source, format) if self.options.keep else {}, None
         for batch, answered in self._stream(source, list(kept.values())):
             cells = {name: batch.verbatim(column) for name, column in kept.items()}
             yield cells | self._fields(answered, format)
         if batch is None:
-            yield {name: [] for name in kept} | self.nothing(format)
+            yield {name: [] for name in kept} | self.empty_batch(format)
 
     def as_json(self, source: Source, is_batch: bool) -> Iterator[bytes]:
-        """One line, in pieces: the bare output or, with a decoder, its row; or a list of them."""
+        """Yield one line of JSON in chunks: one example's prediction, or a list of them."""
         rows = (row for fields in self.batches(source, "jsonl") for row in _rows(fields))
         rows = (row["output"] if list(row) == ["output"] else row for row in rows)
-        some = list(islice(rows, _ROWS_A_PIECE))
-        if len(some) < _ROWS_A_PIECE:
+        some = list(islice(rows, _ROWS_PER_CHUNK))
+        if len(some) < _ROWS_PER_CHUNK:
             yield json_line(some if is_batch or len(some) != 1 else some[0])
             return
         opening = b"["
         while some:
             yield opening + json_line(some)[1:-2]
-            opening, some = b", ", list(islice(rows, _ROWS_A_PIECE))
+            opening, some = b", ", list(islice(rows, _ROWS_PER_CHUNK))
         yield b"]\n"
 
     def images(self, source: Source) -> Iterator[Array]:
+        """Yield each row's output as the pixels of an image."""
         self._predictor.images(self._predictor.nothing())  # Refuses a net that gives none.
         stacks = (self._predictor.images(answered) for _, answered in self._stream(source))
         return (pixels for stack in stacks for pixels in stack)
@@ -118,10 +120,11 @@ class Answerer:
         self.model.note_if_random()
         return self._predictor.stream(source, kept)
 
-    def _kept(self, source: Source, format: Format) -> dict[str, int]:
+    def _kept_columns(self, source: Source, format: Format) -> dict[str, int]:
+        """Find the position of each `--keep` column, refusing names that the output uses."""
         names = self.options.keep
         kept = dict(zip(names, match_kept(names, self.model.signature.layout, source), strict=True))
-        for name in kept.keys() & _column_names(self.nothing(format), format):
+        for name in kept.keys() & _column_names(self.empty_batch(format), format):
             raise NetcliError(
                 f"the output has a column {quoted(name)} of its own, so that one cannot be kept. "
                 "Rename it, or name the prediction with --as."
@@ -140,7 +143,7 @@ def json_line(value: object) -> bytes:
 
 
 def with_interval(model: Model, level: float | None) -> Model:
-    """A model whose every number comes with an interval that holds this share of the targets."""
+    """Return a model whose regression outputs have prediction intervals of this coverage."""
     if level is None:
         return model
     if not 0 < level < 1:
@@ -154,7 +157,7 @@ def with_interval(model: Model, level: float | None) -> Model:
 
 
 def _with_threshold(model: Model, threshold: float | None) -> Model:
-    """A model whose every output with two labels has this threshold."""
+    """Return a model whose binary classification outputs use this decision threshold."""
     if threshold is None:
         return model
     if not 0 <= threshold <= 1:
@@ -163,18 +166,19 @@ def _with_threshold(model: Model, threshold: float | None) -> Model:
     return _with_heads(
         model,
         [head.with_threshold(float(threshold)) for head in model.heads],
-        "--threshold decides between two labels for a row, and this net gives no such answer.",
+        "--threshold decides between two labels for a row, and this net has no such output.",
     )
 
 
 def _with_heads(model: Model, heads: list[Head], why_unchanged: str) -> Model:
+    """Replace the model's heads, or raise if the option changed none of them."""
     if heads == list(model.heads):
         raise NetcliError(f"{why_unchanged} Leave it out.")
     return replace(model, signature=replace(model.signature, heads=heads))
 
 
 def _rows(column: OutputColumn) -> list[Any]:
-    """Each row's value. Named columns give a mapping for each row."""
+    """Convert a column to a list of rows. A mapping of columns gives a mapping per row."""
     if isinstance(column, Mapping):
         rows = zip(*map(_rows, column.values()), strict=True)
         return [dict(zip(column, row, strict=True)) for row in rows]
@@ -184,6 +188,7 @@ def _rows(column: OutputColumn) -> list[Any]:
 
 
 def _column_names(fields: Fields, format: Format) -> set[str]:
+    """List the output's column names, including those that CSV gives to each element."""
     widths = {name: getattr(field, "shape", ())[1:] for name, field in fields.items()}
-    spread = {f"{name}_{at}" for name, sizes in widths.items() for n in sizes for at in range(n)}
+    spread = {f"{name}_{i}" for name, sizes in widths.items() for n in sizes for i in range(n)}
     return set(fields) | (spread if format == "csv" else set())

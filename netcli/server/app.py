@@ -1,4 +1,7 @@
-"""A model behind HTTP, on Starlette and uvicorn. This needs the `serve` extra."""
+"""The HTTP transport, on Starlette and uvicorn: routes, the request queue and its limits.
+
+This needs the `serve` extra.
+"""
 
 import asyncio
 import io
@@ -25,12 +28,12 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from netcli.api.answers import AnswerOptions, json_line
-from netcli.api.replies import Replier
+from netcli.api.pipeline import PredictOptions, json_line
 from netcli.data.source import ReadOptions
 from netcli.errors import NetcliError, counted, quoted
 from netcli.notices import listening
 from netcli.progress import cancelled_by, raise_if_cancelled
+from netcli.server.handler import RequestHandler
 from netcli.system import machine
 
 MAX_BODY_BYTES, _MAX_REPLY_BYTES = 16 << 20, 256 << 20
@@ -41,11 +44,12 @@ _LARGE_BODY_BYTES = 1 << 20  # Parsed, a body can take 60 times its size, so lar
 _MOST_THREADS = 8
 _TRANSFER_SECONDS, _SHUTDOWN_SECONDS = 60, 20
 _PATIENCE_SECONDS = 0.05  # Watching for a disconnect costs a task, which quick requests are spared.
-_OPTIONS = {"as", "strict", "verbatim", *AnswerOptions._fields, *ReadOptions._fields}
+_OPTIONS = {"as", "strict", "verbatim", *PredictOptions._fields, *ReadOptions._fields}
 _NOTICES_HEADER, _MOST_NOTICE_BYTES = "Netcli-Notices", 3000  # Proxies refuse long headers.
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Open the listening socket, or raise an error that names the flags to change."""
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address, family=family)
@@ -59,16 +63,16 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class Server:
-    """Serves /predict, /info and /health. A signal to stop lets it finish the requests begun."""
+    """Serves /predict, /info and /health. On a stop signal it finishes current requests."""
 
-    def __init__(self, replier: Replier, listener: socket.socket, host: str) -> None:
-        self._replier, self._listener = replier, listener
-        self._predictions = _Predictions(replier)
+    def __init__(self, handler: RequestHandler, listener: socket.socket, host: str) -> None:
+        self._handler, self._listener = handler, listener
+        self._endpoint = _PredictEndpoint(handler)
         address, port = listener.getsockname()[:2]
         self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         self.is_local = _is_loopback(address)
         routes = [
-            Route("/predict", self._predictions, methods=["POST"]),
+            Route("/predict", self._endpoint, methods=["POST"]),
             Route("/info", self._info),
             Route("/health", self._health),
         ]
@@ -95,13 +99,13 @@ class Server:
             status = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
             raise
         finally:
-            if status != 1 and self._predictions.is_computing:
+            if status != 1 and self._endpoint.is_computing:
                 # Python would wait for a thread that is in the middle of one long example.
                 sys.stderr.flush()
                 os._exit(status)
 
     async def _info(self, request: Request) -> Response:
-        return _json(self._replier.model.summary())
+        return _json(self._handler.model.summary())
 
     async def _health(self, request: Request) -> Response:
         return _json({"status": "ok"})
@@ -109,7 +113,7 @@ class Server:
 
 @dataclass(eq=False)
 class _Job:
-    """What one request holds, and whether its client has left."""
+    """One request in the queue: its memory use, its future, and whether its client has left."""
 
     body: bytearray = field(default_factory=bytearray)
     body_bytes: int = 0  # As declared, or else as received so far.
@@ -118,11 +122,11 @@ class _Job:
     is_abandoned: threading.Event = field(default_factory=threading.Event)
 
 
-class _Predictions:
-    """The endpoint /predict: a bounded queue before the threads that compute."""
+class _PredictEndpoint:
+    """The endpoint /predict: a bounded queue in front of a thread pool."""
 
-    def __init__(self, replier: Replier) -> None:
-        self._replier, self._jobs = replier, set[_Job]()
+    def __init__(self, handler: RequestHandler) -> None:
+        self._handler, self._jobs = handler, set[_Job]()
         self._threads = ThreadPoolExecutor(min(2 * machine.cores(), _MOST_THREADS))
         self._thread_for_large = ThreadPoolExecutor(1)
 
@@ -136,7 +140,7 @@ class _Predictions:
         with self._queued() as job, suppress(ClientDisconnect):
             await self._receive_body(request, job)
             content_type = request.headers.get("content-type", "")
-            if self._replier.is_quick(job.body, content_type):  # A thread would add a third.
+            if self._handler.is_quick(job.body, content_type):  # A thread would add a third.
                 response = self._response(job, content_type)
             else:
                 is_large = job.body_bytes > _LARGE_BODY_BYTES
@@ -155,6 +159,7 @@ class _Predictions:
 
     @contextmanager
     def _queued(self) -> Iterator[_Job]:
+        """Hold a place in the queue until the request's work has really ended."""
         if len(self._jobs) >= _MAX_REQUESTS:
             raise _busy(f"{_MAX_REQUESTS} requests")
         self._jobs.add(job := _Job())
@@ -196,10 +201,11 @@ class _Predictions:
             raise _busy(f"{_MAX_QUEUED_REPLY_BYTES >> 20} MB of replies")
 
     def _response(self, job: _Job, content_type: str) -> Response:
+        """Compute the whole response, turning bad input and exceeded limits into errors."""
         written, notices = io.BytesIO(), list[str]()
         try:
             with cancelled_by(job.is_abandoned), listening(notices.append):
-                media_type, pieces = self._replier(bytes(job.body), content_type)
+                media_type, pieces = self._handler(bytes(job.body), content_type)
                 with closing(pieces):  # Within the contexts that it began in.
                     for piece in pieces:
                         raise_if_cancelled()
@@ -211,12 +217,12 @@ class _Predictions:
             return _json({"error": "out of memory. Send fewer rows at a time."}, 503)
         except HTTPException as error:
             return _error_response(error)
-        headers = {_NOTICES_HEADER: _in_a_header(notices)} if notices else None
+        headers = {_NOTICES_HEADER: _notices_header(notices)} if notices else None
         return Response(written.getvalue(), headers=headers, media_type=media_type)
 
 
 async def _unless_disconnected(work: Future[Response], receive: Receive) -> Response:
-    """Once the body has been read, the only message to come is that the client has left."""
+    """Wait for `work`, or raise `ClientDisconnect` if the client leaves first."""
     loop, watcher = asyncio.get_running_loop(), list[asyncio.Future[object]]()
     is_over = asyncio.Event()
 
@@ -238,7 +244,10 @@ async def _unless_disconnected(work: Future[Response], receive: Receive) -> Resp
 
 
 class _Connection(H11Protocol):
-    """HTTP/1.1 with deadlines. uvicorn's other parser loses the body after `Upgrade: h2c`."""
+    """An HTTP/1.1 connection with write timeouts.
+
+    It uses h11, since uvicorn's other parser loses the body after `Upgrade: h2c`.
+    """
 
     _deadline: asyncio.TimerHandle | None = None
 
@@ -261,7 +270,7 @@ class _Connection(H11Protocol):
 
 
 class _LocalOnly:
-    """Refuses requests for another host, which a web page could send by DNS rebinding."""
+    """Middleware that refuses requests for other hosts, to guard against DNS rebinding."""
 
     def __init__(self, app: ASGIApp, host: str) -> None:
         self._app, self._names = app, {"localhost", host.lower()}
@@ -305,8 +314,8 @@ def _busy(limit: str) -> HTTPException:
     return HTTPException(503, message, {"Retry-After": "1"})
 
 
-def _in_a_header(notices: list[str]) -> str:
-    """A JSON list in ASCII, of as many as fit."""
+def _notices_header(notices: list[str]) -> str:
+    """Encode as many notices as fit in a response header, as an ASCII JSON list."""
     count = len(notices)
     while count and len(json.dumps(notices[:count])) > _MOST_NOTICE_BYTES:
         count -= 1

@@ -1,7 +1,8 @@
-"""A model with random or imported weights."""
+"""Creating, saving and exporting models: `initialize`, `save` and `export_onnx`."""
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from netcli.api.flags import translating_flags
 from netcli.api.loading import (
@@ -13,16 +14,19 @@ from netcli.api.loading import (
     load,
     open_data,
     published_net_named,
+    runnable,
 )
+from netcli.api.outputs import ONNX, UNTRAINED_MODEL, Destination, ModelDestination, paths_read
+from netcli.api.pipeline import with_interval
 from netcli.data.source import ReadOptions
 from netcli.data.streams import closing_files
-from netcli.errors import NetcliError
+from netcli.errors import NetcliError, extra
+from netcli.model.file import model_bytes
 from netcli.model.import_weights import named_for, read_weights
 from netcli.model.model import Model
 from netcli.model.signature import signature_of
 from netcli.spec.sections import Spec
 from netcli.system import machine
-from netcli.training.initialize import initial_model, published_model
 
 
 @translating_flags()
@@ -38,11 +42,13 @@ def initialize(
     seed: int | None = None,
     read: ReadOptions = AUTO_DETECT,
 ) -> Model:
-    """A model with random or imported weights, and its encoders fitted to `data` if given.
+    """Create a model with random or imported weights, and fit its encoders to any `data`.
 
     `spec` may name a pretrained net, whose files `weights` may give as a folder. `rename` maps
     the starts of names in `weights` to those that the spec's layers have.
     """
+    from netcli.training.initialize import initial_model, published_model  # Slow to import.
+
     if rename and weights is None:
         raise NetcliError("rename needs the `weights` whose names it changes.")
     if net := published_net_named(spec):
@@ -68,3 +74,37 @@ def initialize(
         None if data is None else open_data(signature_of(loaded), data, None, read),
         given and named_for(loaded, given, rename or {}),
     )
+
+
+@translating_flags()
+def save(model: Model, path: FilePath, *, force: bool = False) -> None:
+    """Write the model to one file atomically, by the overwriting rules of `train` and `init`."""
+    if not isinstance(model, Model):
+        raise NetcliError("only a model can be saved. Make one with initialize or train.")
+    if model.origin == "trained":
+        destination = ModelDestination(Path(path), force=force)
+        destination.save(model)
+        destination.note_previous()
+    else:
+        Destination(Path(path), UNTRAINED_MODEL, force=force).write(model_bytes(model))
+
+
+@translating_flags()
+def export_onnx(
+    model: Net, path: FilePath, *, interval: float | None = None, force: bool = False
+) -> dict[str, Any]:
+    """Write the model to one ONNX file atomically.
+
+    Returns its "inputs" and "outputs", each with a name, a type, a shape and a meaning.
+    `interval` is as for `predict`.
+    """
+    net = load(model)
+    destination = Destination(Path(path), ONNX, paths_read(net, model), force)
+    destination.check()
+    with extra("onnx"):
+        from netcli.export.whole import to_onnx
+    loaded = with_interval(runnable(net), interval)
+    proto, description = to_onnx(loaded)
+    loaded.note_if_random()
+    destination.write(proto.SerializeToString())
+    return description

@@ -1,25 +1,29 @@
-"""The predictions for a request's body, read as its content type says. It cannot name a file."""
+"""Turning a request's body into predictions: JSON, tables, forms and uploaded files.
+
+The body is parsed as its content type says. A request can never name a file on the server.
+"""
 
 import base64
 import io
+import logging
 import math
 import re
 from collections.abc import Generator, Mapping
 from email.message import Message
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
-from urllib.parse import unquote_plus
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import parse_qsl, unquote_plus
 
-from netcli.api.answers import Answerer
-from netcli.api.forms import Part, multipart_parts, urlencoded_parts
+from netcli.api.pipeline import PredictionPipeline
 from netcli.arrays import is_image, is_varying, value_count
 from netcli.data.images import is_image_file
+from netcli.data.limits import MAX_COLUMNS
 from netcli.data.names import name_key
 from netcli.data.opening import open_text
 from netcli.data.source import ReadOptions
 from netcli.data.writers import open_writer
-from netcli.errors import NetcliError, quoted
+from netcli.errors import NetcliError, extra, printable, quoted
 from netcli.features.images import Image
 from netcli.kernels.threads import ELEMENTWISE_COST
 from netcli.layers.attention import Attention
@@ -29,6 +33,12 @@ from netcli.model.headerless import expected_columns
 from netcli.model.model import Model
 from netcli.model.values import JSON_START, parse_value, source_of_value
 from netcli.notices import refusing_notices
+
+if TYPE_CHECKING:
+    from python_multipart.multipart import Field, File
+
+# It logs what it raises, which would reach the server's standard error.
+logging.getLogger("python_multipart").addHandler(logging.NullHandler())
 
 _NAME = "request"
 _CSV, _TSV = "text/csv", "text/tab-separated-values"
@@ -44,34 +54,45 @@ _AS_TABLE = "For a table, set Content-Type to text/csv or application/jsonl."
 _FIRST_FIELD = re.compile(r"[\w.~%+*\[\]-]++=(?!=*\s*\Z)")  # Base64 may end in = too.
 _ENCODED_TEXT = re.compile(r"[\w.~%+*-]+", re.ASCII)
 # Gzip, a zip or XLSX, XLS and Parquet can unpack to any size, which no limit on a body bounds.
-_PACKED = re.compile(rb"\x1f\x8b|PK\x03\x04|\xd0\xcf\x11\xe0|PAR1\x15")
+_COMPRESSED = re.compile(rb"\x1f\x8b|PK\x03\x04|\xd0\xcf\x11\xe0|PAR1\x15")
 _LONGEST_HEADER = 4096
 _FLAT_OBJECT = re.compile(rb"\{[^\[{]*")
 _QUICK_BYTES, _QUICK_MULTIPLY_ADDS = 4096, 20_000_000
 
 
+class FormPart(NamedTuple):
+    """A field of a form or, if it has a `filename`, an upload."""
+
+    name: str
+    content: bytes
+    content_type: str = ""
+    filename: str | None = None
+
+
 class Reply(NamedTuple):
-    """Its body is computed as the `pieces` are taken, which may give notices and errors."""
+    """A response whose body is computed lazily, so iterating may give notices and errors."""
 
     media_type: str
     pieces: Generator[bytes, None, None]
 
 
-class Replier:
-    """Answers a request's body. Threads may call it at once."""
+class RequestHandler:
+    """Parses a request's body and makes its predictions. It is thread-safe."""
 
-    def __init__(self, answerer: Answerer, read: ReadOptions, *, strict: bool, verbatim: bool):
-        self._answerer, self.model = answerer, answerer.model
+    def __init__(
+        self, pipeline: PredictionPipeline, read: ReadOptions, *, strict: bool, verbatim: bool
+    ):
+        self._pipeline, self.model = pipeline, pipeline.model
         self._read, self._strict, self._verbatim = read, strict, verbatim
         # Options that no request could satisfy are refused now.
         self.model.signature.require_labels()
-        answerer.nothing("jsonl")
+        pipeline.empty_batch("jsonl")
         self._expected = expected_columns(self.model.signature)
         self._columns = {name_key(column.name or "") for column in self._expected.columns} - {""}
         images = [each for each in self.model.features if isinstance(each.encoder, Image)]
         self._image_columns = {name_key(name) for each in images for name in each.columns}
         self._reads_one_image = len(images) == len(self.model.features)
-        is_plain = not (images or self.model.spec.series or answerer.options.explain)
+        is_plain = not (images or self.model.spec.series or pipeline.options.explain)
         self._most_quick_bytes = _most_quick_bytes(self.model) if is_plain else 0
 
     def is_quick(self, body: bytes | bytearray, content_type: str) -> bool:
@@ -83,10 +104,11 @@ class Replier:
         )
 
     def __call__(self, body: bytes, content_type: str) -> Reply:
-        media_type, parameters = _parsed(content_type)
+        """Choose a parser by the content type, and return the predictions in a matching format."""
+        media_type, parameters = _parse_content_type(content_type)
         if media_type == _MULTIPART:
-            return self._for_form(multipart_parts(body, parameters.get("boundary"), _NAME))
-        _refuse_packed(body)
+            return self._for_form(_multipart_parts(body, parameters.get("boundary")))
+        _refuse_compressed(body)
         if reply_type := _TABLES.get(media_type):
             read = self._read
             if charset := parameters.get("charset"):
@@ -97,7 +119,7 @@ class Replier:
         is_json = media_type == _JSON or media_type.endswith("+json")
         is_file = media_type.startswith("image/") or (not is_json and is_image_file(body))
         if is_file and self._reads_one_image:
-            return self._for_value(_as_cell(body))
+            return self._for_value(_base64(body))
         if not body.strip():
             raise NetcliError("the body is empty. Send JSON, or CSV as text/csv.", _NAME)
         text = _decoded(body, parameters.get("charset"))
@@ -105,18 +127,19 @@ class Replier:
         if media_type == _URLENCODED and not JSON_START.match(text):
             name, sign, _ = text[:_LONGEST_HEADER].partition("=")
             if _FIRST_FIELD.match(text) or (sign and name_key(name) in self._columns):
-                return self._for_form(urlencoded_parts(text.rstrip("\r\n"), _NAME))
+                return self._for_form(_urlencoded_parts(text.rstrip("\r\n")))
             text = self._unquoted(text)
         return self._for_value(self._value(text, is_json))
 
     def _unquoted(self, text: str) -> str:
-        """A value with no name, as `curl --data-urlencode` sends it. The label A+ is not one."""
+        """Decode a bare value from `curl --data-urlencode`, but not a label such as A+."""
         is_label = any(text in column.labels for column in self._expected.columns)
         reads_words = self.model.features[0].encoder.reads in ("text", "label", "date")
         is_encoded = reads_words and not is_label and _ENCODED_TEXT.fullmatch(text)
         return unquote_plus(text) if is_encoded else text
 
     def _value(self, text: str, is_json: bool) -> Any:
+        """Parse the body as `run --value` would, refusing a table sent without its type."""
         first_line, has_more, _ = text.strip().partition("\n")
         try:
             value = parse_value(self.model, text, _NAME, is_json=is_json)
@@ -128,8 +151,8 @@ class Replier:
                 raise NetcliError(f"this text begins with a header. {_AS_TABLE}", _NAME)
         return value
 
-    def _for_form(self, parts: list[Part]) -> Reply:
-        """The fields are a row's columns, unless an upload holds all of the input."""
+    def _for_form(self, parts: list[FormPart]) -> Reply:
+        """Predict for a form: its fields are one row, unless an upload holds the whole input."""
         uploads = [part for part in parts if part.filename and not self._is_cell(part)]
         if uploads:
             others = [part for part in parts if name_key(part.name) in self._columns]
@@ -137,26 +160,27 @@ class Replier:
         columns: dict[str, list[str]] = {}
         for part in parts:
             is_file = part.filename and name_key(part.name) in self._image_columns
-            charset = _parsed(part.content_type)[1].get("charset")
-            cell = _as_cell(part.content) if is_file else _decoded(part.content, charset)
+            charset = _parse_content_type(part.content_type)[1].get("charset")
+            cell = _base64(part.content) if is_file else _decoded(part.content, charset)
             columns.setdefault(part.name, []).append(cell)
         row = {name: cells if len(cells) > 1 else cells[0] for name, cells in columns.items()}
         return self._for_value(row)
 
-    def _is_cell(self, upload: Part) -> bool:
+    def _is_cell(self, upload: FormPart) -> bool:
+        """Whether an upload is the value of one input column, as opposed to a whole table."""
         is_table = _media_type_of(upload) in (*_TABLES, _JSON)
         is_plain = (upload.filename or "").lower().endswith(".txt")
         return name_key(upload.name) in self._columns and (is_plain or not is_table)
 
-    def _for_uploads(self, uploads: list[Part]) -> Reply:
-        """One table or, for a model that reads only an image, any number of images."""
+    def _for_uploads(self, uploads: list[FormPart]) -> Reply:
+        """Predict for one uploaded table or, if the only input is an image, for any images."""
         first, *others = uploads
         is_table = (media_type := _media_type_of(first)) in (*_TABLES, _JSON)
         if self._reads_one_image and not is_table:
-            images = [_as_cell(each.content) for each in uploads]
+            images = [_base64(each.content) for each in uploads]
             return self._for_value(images if others else images[0])
         if not is_table:
-            _refuse_packed(first.content)
+            _refuse_compressed(first.content)
             raise NetcliError(
                 f"the upload {quoted(first.filename)} is not CSV, TSV, JSON or JSON Lines, and its "
                 f"field {quoted(first.name)} is none of the model's columns. Convert it, or name "
@@ -166,7 +190,7 @@ class Replier:
         if others:
             message = f"{quoted(others[0].name)} cannot go beside the table"
             raise NetcliError(f"{message} {quoted(first.filename)}. Upload that alone.", _NAME)
-        charset = _parsed(first.content_type)[1].get("charset")
+        charset = _parse_content_type(first.content_type)[1].get("charset")
         return self(first.content, f"{media_type}; charset={charset}" if charset else media_type)
 
     def _for_value(self, value: Any) -> Reply:
@@ -174,17 +198,17 @@ class Replier:
             with refusing_notices(self._strict):
                 source, is_batch = source_of_value(self.model, value, _NAME)
                 source.folder, source.options = None, self._read
-                yield from self._answerer.as_json(source, is_batch)
+                yield from self._pipeline.as_json(source, is_batch)
 
         return Reply(_JSON, pieces())
 
     def _table(self, body: bytes, read: ReadOptions, is_csv: bool) -> Generator[bytes, None, None]:
         written = io.BytesIO()
-        format = self._answerer.checked_format("csv" if is_csv else "jsonl")
+        format = self._pipeline.checked_format("csv" if is_csv else "jsonl")
         writer = open_writer(written, format, verbatim=self._verbatim)
         with refusing_notices(self._strict):
             source = open_text(body, _NAME, "text" if is_csv else "jsonl", read, self._expected)
-            for fields in self._answerer.batches(source, format):
+            for fields in self._pipeline.batches(source, format):
                 writer.write(fields)
                 yield written.getvalue()
                 written.seek(0)
@@ -193,7 +217,7 @@ class Replier:
 
 
 def _most_quick_bytes(model: Model) -> int:
-    """The longest example that is surely quick, given that a text has at most a step a byte."""
+    """Bound the size of a body that is quick to predict, assuming at most one token per byte."""
     fixed = per_step = 0
     for network, members in model.networks.items():
         for node in network.nodes():
@@ -212,23 +236,23 @@ def _most_quick_bytes(model: Model) -> int:
 
 
 @lru_cache(maxsize=16)
-def _parsed(content_type: str) -> tuple[str, Mapping[str, str]]:
-    """The media type, and its parameters."""
+def _parse_content_type(content_type: str) -> tuple[str, Mapping[str, str]]:
+    """Split a Content-Type header into its media type and its parameters."""
     header = Message()
     header["Content-Type"] = content_type
     (media_type, _), *parameters = header.get_params() or [("", "")]
     return media_type.lower(), {key: str(value) for key, value in parameters}
 
 
-def _media_type_of(upload: Part) -> str:
-    declared, _ = _parsed(upload.content_type)
+def _media_type_of(upload: FormPart) -> str:
+    declared, _ = _parse_content_type(upload.content_type)
     if declared in (*_TABLES, _JSON):
         return declared
     return _UPLOADS.get(Path(upload.filename or "").suffix.lower(), declared)
 
 
-def _refuse_packed(content: bytes) -> None:
-    if _PACKED.match(content):
+def _refuse_compressed(content: bytes) -> None:
+    if _COMPRESSED.match(content):
         raise NetcliError(
             "the server does not unpack compressed files, workbooks or Parquet. Send the table "
             "as plain CSV or JSON, or give the file to netcli run.",
@@ -236,7 +260,7 @@ def _refuse_packed(content: bytes) -> None:
         )
 
 
-def _as_cell(image: bytes) -> str:
+def _base64(image: bytes) -> str:
     return base64.b64encode(image).decode()
 
 
@@ -247,3 +271,52 @@ def _decoded(content: bytes, charset: str | None) -> str:
         encoding = quoted(charset) if charset else "UTF-8"
         message = f"this is not {encoding} text. Send JSON, or CSV as text/csv, in UTF-8."
         raise NetcliError(message, _NAME) from None
+
+
+def _urlencoded_parts(text: str) -> list[FormPart]:
+    try:
+        pairs = parse_qsl(text, keep_blank_values=True, errors="strict", max_num_fields=MAX_COLUMNS)
+    except ValueError as error:
+        raise _unreadable_form(error) from None
+    return [FormPart(key, value.encode()) for key, value in pairs]
+
+
+def _multipart_parts(body: bytes, boundary: str | None) -> list[FormPart]:
+    with extra("serve"):
+        from python_multipart import FormParser
+
+    parts, ends = list[FormPart](), list[bool]()
+
+    def add(key: bytes | None, content: bytes, kind: str | None, filename: str | None) -> None:
+        if len(parts) == MAX_COLUMNS:
+            raise ValueError(f"it has over {MAX_COLUMNS:,} fields")
+        parts.append(FormPart((key or b"").decode(), content, kind or "", filename))
+
+    def on_field(field: "Field") -> None:
+        add(field.field_name, field.value or b"", field.content_type, None)
+
+    def on_file(file: "File") -> None:
+        file.file_object.seek(0)
+        filename = (file.file_name or b"").decode(errors="replace")
+        add(file.field_name, file.file_object.read(), file.content_type, filename or None)
+
+    try:
+        parser = FormParser(
+            "multipart/form-data",
+            on_field,
+            on_file,
+            on_end=lambda: ends.append(True),
+            boundary=boundary,
+            config={"MAX_MEMORY_FILE_SIZE": len(body)},
+        )
+        parser.write(body)
+        if not ends:
+            raise ValueError("it breaks off before its last boundary")
+    except ValueError as error:
+        raise _unreadable_form(error) from None
+    return parts
+
+
+def _unreadable_form(error: ValueError) -> NetcliError:
+    cause = printable(str(error))
+    return NetcliError(f"this form cannot be read ({cause}). Send it again, in UTF-8.", _NAME)

@@ -1,0 +1,197 @@
+"""Writing predictions to a file, a stream or a folder of images, as `netcli run` does."""
+
+import io
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import accumulate, islice
+from pathlib import Path
+from typing import BinaryIO, get_args
+
+from netcli.api.loading import FilePath
+from netcli.api.outputs import PREDICTIONS, Destination, Reads, require_unread
+from netcli.api.pipeline import PredictionPipeline
+from netcli.arrays import Array
+from netcli.data.images import IMAGE_SUFFIXES, save_image
+from netcli.data.source import Source
+from netcli.data.writers import Format, open_writer
+from netcli.errors import NetcliError, UsageError, listed, quoted
+from netcli.heads.base import Fields
+from netcli.notices import notify, refusing_notices
+from netcli.system.files import is_stream, names_folder, require_writable
+
+_FORMATS: dict[str, Format] = {
+    ".csv": "csv",
+    ".json": "jsonl",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".npy": "npy",
+}
+
+
+class PredictionFile:
+    """The output of `netcli run`. The constructor refuses a path that cannot be written."""
+
+    def __init__(
+        self,
+        output: FilePath,
+        reads: Reads,
+        *,
+        format: Format | None,
+        force: bool,
+        strict: bool,
+        verbatim: bool,
+    ) -> None:
+        if format not in (None, *get_args(Format)):
+            raise UsageError(
+                f"--format is one of {listed(get_args(Format))}, not {quoted(format)}."
+            )
+        path = Path(output)
+        self._output: Destination | _ImageFolder
+        if names_folder(os.fspath(output)) or (output != "-" and path.is_dir()):
+            self._output = _ImageFolder(path, reads, force)
+        else:
+            self._output = Destination(path, PREDICTIONS, reads, force)
+        self._format, self._suffix = format, path.suffix.lower()
+        self._strict, self._verbatim = strict, verbatim
+
+    def write(self, pipeline: PredictionPipeline, source: Source) -> None:
+        """Predict for all of `source`, and write a table or images as the path calls for."""
+        if isinstance(self._output, _ImageFolder):
+            self._output.write(self._images(pipeline, source, ".png"), self._strict)
+        elif self._suffix in IMAGE_SUFFIXES and not self._format:
+            self._write_image(pipeline, source, self._output)
+        else:
+            self._write_table(pipeline, source, self._output)
+
+    def write_for_value(self, pipeline: PredictionPipeline, source: Source, is_batch: bool) -> None:
+        """Write the predictions for `--value`: as one JSON value, unless a format was chosen."""
+        is_other = self._format or self._suffix not in ("", ".json")
+        if is_other or isinstance(self._output, _ImageFolder):
+            self.write(pipeline, source)
+            return
+        with refusing_notices(self._strict):
+            line = b"".join(pipeline.as_json(source, is_batch))
+        self._output.write(line)
+
+    def _write_table(
+        self, pipeline: PredictionPipeline, source: Source, output: Destination
+    ) -> None:
+        format = self._chosen_format(pipeline)
+        with output.open() as destination:
+            is_held = self._strict and is_stream(output.path)
+            with (
+                _buffered_until_done(destination) if is_held else nullcontext(destination) as stream
+            ):
+                terminal = destination.isatty()
+                writer = open_writer(stream, format, verbatim=self._verbatim, terminal=terminal)
+
+                def write(fields: Fields) -> None:
+                    writer.write(fields)
+                    stream.flush()  # Whoever reads a pipe may be waiting for these rows.
+
+                with refusing_notices(self._strict):
+                    _write_behind(write, pipeline.batches(source, format))
+                writer.finish()  # Its notice is about the output, so --strict lets it pass.
+
+    def _chosen_format(self, pipeline: PredictionPipeline) -> Format:
+        """Choose the format by flag or by suffix, and check that it suits the options."""
+        format, options = self._format or _FORMATS.get(self._suffix), pipeline.options
+        if format is None and self._suffix not in ("", ".txt"):
+            raise UsageError("-o must end in .csv, .jsonl or .npy, or be given a --format.")
+        format = pipeline.checked_format(format)
+        if format == "npy" and (options.keep or options.top or options.as_):
+            raise UsageError("NPY holds the outputs alone, so no --keep, --top or --as.")
+        if format == "npy" and options.extra_columns_flag:
+            raise UsageError(f"NPY holds the outputs alone, so no {options.extra_columns_flag}.")
+        if format == "npy" and options.threshold is not None:
+            raise UsageError("NPY holds the probabilities alone, so no --threshold.")
+        if format == "npy" and str(self._output.path) == "-" and sys.stdout.isatty():
+            raise UsageError("NPY is not text. Name a file with -o.")
+        return format
+
+    def _write_image(
+        self, pipeline: PredictionPipeline, source: Source, output: Destination
+    ) -> None:
+        with refusing_notices(self._strict):
+            images = list(islice(self._images(pipeline, source, self._suffix), 2))
+        if len(images) != 1:
+            message = "an image file takes exactly one example. Name a folder, as in -o images/."
+            raise NetcliError(message, source.name)
+        output.write(images[0])
+
+    def _images(self, pipeline: PredictionPipeline, source: Source, suffix: str) -> Iterator[bytes]:
+        options = pipeline.options
+        if self._format or options.keep or options.as_ or options.top or options.extra_columns_flag:
+            raise UsageError(
+                "images have no --format, --keep, --as, --top, --explain or --interval."
+            )
+        return (_encode_image(pixels, suffix) for pixels in pipeline.images(source))
+
+
+@contextmanager
+def _buffered_until_done(destination: BinaryIO) -> Iterator[BinaryIO]:
+    """Buffer writes in a temporary file, and pass them on only if the block succeeds."""
+    import shutil
+    import tempfile
+
+    with tempfile.TemporaryFile() as held:
+        yield held
+        held.seek(0)
+        shutil.copyfileobj(held, destination)
+
+
+def _write_behind(write: Callable[[Fields], None], batches: Iterator[Fields]) -> None:
+    """Write each batch on another thread while the next is computed. One batch needs no thread."""
+    write(next(batches))
+    if (second := next(batches, None)) is None:
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as thread:
+        writing = thread.submit(write, second)
+        for fields in batches:
+            writing.result()
+            writing = thread.submit(write, fields)
+        writing.result()
+
+
+def _encode_image(pixels: Array, suffix: str) -> bytes:
+    file = io.BytesIO()
+    save_image(file, pixels, suffix)
+    return file.getvalue()
+
+
+class _ImageFolder:
+    """A folder of PNG files named by row, from 000001.png. It is made if it is missing."""
+
+    def __init__(self, path: Path, reads: Reads, force: bool) -> None:
+        self.path, self._force = path, force
+        if path.exists() and not path.is_dir():
+            raise NetcliError("this is a file, not a folder. Choose another name.", str(path))
+        require_writable(self._file(1) if path.exists() else path)
+        # One look at the inputs for all of the names, since there may be many of both.
+        require_unread([self._file(1), *path.glob("[0-9]" * 6 + "*.png")], reads)
+
+    def write(self, images: Iterable[bytes], strict: bool) -> None:
+        """Write the images once all are computed, and none if any would overwrite other data."""
+        import tempfile
+
+        with tempfile.TemporaryFile() as held:
+            with refusing_notices(strict):
+                ends = list(accumulate(map(held.write, images), initial=0))
+            self.path.mkdir(exist_ok=True)
+            outputs = {row: self._output(row) for row in range(1, len(ends))}
+            # A protected file is only compared, so a refusal comes before the first change.
+            for row in sorted(outputs, key=lambda row: not outputs[row].is_protected):
+                held.seek(ends[row - 1])
+                outputs[row].write(held.read(ends[row] - ends[row - 1]))
+        if (left_over := self._file(len(ends))).exists():
+            notify(f"{left_over} and any images after it are not from this run.")
+
+    def _output(self, row: int) -> Destination:
+        return Destination(self._file(row), PREDICTIONS, force=self._force)
+
+    def _file(self, row: int) -> Path:
+        return self.path / f"{row:06}.png"
