@@ -29,8 +29,7 @@ from benchmarks.timing import cpu_seconds, duration, print_table
 from benchmarks.workloads import DAYS, FORMATS, KINDS, OUTPUTS
 from netcli.arrays import is_image, is_varying
 from netcli.kernels.threads import ELEMENTWISE_COST
-from netcli.model.explain import players_of
-from netcli.model.shapley import coalitions_of
+from netcli.model.explain import coalitions_of, players_of
 from netcli.notices import listening
 from netcli.system import machine
 

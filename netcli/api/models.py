@@ -102,7 +102,7 @@ def export_onnx(
     destination = Destination(Path(path), ONNX, paths_read(net, model), force)
     destination.check()
     with extra("onnx"):
-        from netcli.export.whole import to_onnx
+        from netcli.export.model import to_onnx
     loaded = with_interval(runnable(net), interval)
     proto, description = to_onnx(loaded)
     loaded.note_if_random()

@@ -40,7 +40,7 @@ def info_command(
     from netcli.api.loading import load, open_data, published_net_named
     from netcli.cli.progress import watching
     from netcli.cli.summary import model_summary
-    from netcli.model.foreign_files import list_foreign_tensors
+    from netcli.model.foreign_weights import list_foreign_tensors
     from netcli.model.model import Model
     from netcli.model.signature import signature_of
     from netcli.options import plain

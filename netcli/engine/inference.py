@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from queue import Empty, SimpleQueue
 
@@ -19,11 +19,12 @@ from netcli.arrays import (
     steps_of,
     with_steps,
 )
-from netcli.engine.network import Network
+from netcli.engine.network import Network, Slot
 from netcli.engine.runner import Runner, input_values, output_values
 from netcli.errors import ExampleError
 from netcli.kernels.threads import ELEMENTWISE_COST, even_slices, parallel_map, threads_for
 from netcli.layers.attention import Attention
+from netcli.layers.base import Trainable
 from netcli.layers.recurrent import Recurrent
 from netcli.progress import raise_if_cancelled
 from netcli.system import machine
@@ -39,6 +40,8 @@ _MOST_STRETCH, _RECURRING_ROWS = 4, 64
 _UFUNC_BUFFER = 256
 # OpenBLAS keeps a product of so few multiply-adds on one thread, and takes as long to be told to.
 _TINY_PRODUCT = 2**18
+# Stacking copies the tensors, and spares only the interpreter's time, which a larger net outweighs.
+_MOST_PARAMETERS = 2**20
 
 
 class Inference:
@@ -171,3 +174,40 @@ class Inference:
             ctx = runner.contexts[self._layer]
             results = [input_values(ctx) if self._wants_input else output_values(ctx)]
         return [with_steps(result, steps_of(result).copy()) for result in results]
+
+
+Members = Sequence[Mapping[str, Array]]
+
+
+def members_inference(
+    network: Network, members: Members, batch_size: int | None
+) -> Callable[[Sequence[Values]], list[list[Values]]]:
+    """A function that gives each member's outputs."""
+    if len(members) == 1 or not _stacks(network):
+        nets = [Inference(network, each, batch_size=batch_size) for each in members]
+        return lambda inputs: [net(inputs) for net in nets]
+    tensors = {name: _stacked(slot, members) for name, slot in network.slots.items()}
+    stack = Inference(network, tensors, batch_size=batch_size, members=len(members))
+
+    def outputs(inputs: Sequence[Values]) -> list[list[Values]]:
+        heads = (np.ascontiguousarray(steps_of(each).swapaxes(0, 1)) for each in stack(inputs))
+        return list(map(list, zip(*heads, strict=True)))
+
+    return outputs
+
+
+def _stacks(network: Network) -> bool:
+    layers = (slot.node.layer for slot in network.slots.values())
+    return (
+        network.parameters <= _MOST_PARAMETERS
+        and all(isinstance(layer, Trainable) and layer.supports_stacking for layer in layers)
+        and not any(is_varying(node.input) for chain in network.chains for node in chain.walk())
+    )
+
+
+def _stacked(slot: Slot, members: Members) -> Array:
+    """In the memory order that the tensor asks for."""
+    order = slot.tensor.memory_order or range(len(slot.tensor.shape))
+    stored = np.array([own[slot.name].transpose(order) for own in members], order="C")
+    stacked = stored.transpose(0, *(1 + np.argsort(order)).tolist())
+    return stacked[:, None] if slot.tensor.broadcast else stacked

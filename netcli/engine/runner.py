@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from netcli.arrays import Array, Packed, Values, is_varying, steps_of
-from netcli.engine.folding import fold
+from netcli.arrays import Array, Packed, Values, is_image, is_varying, steps_of
 from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Parameters
 from netcli.errors import ExampleError, counted
 from netcli.kernels.context import NO_OFFSETS, Context, SharedState
 from netcli.kernels.matmul import FactoredGradient
+from netcli.layers.activations import Relu
 from netcli.layers.base import Container
-from netcli.layers.containers import combine, split_gradient
+from netcli.layers.containers import Chain, Residual, combine, split_gradient
+from netcli.layers.convolution import Conv
+from netcli.layers.normalization import BatchNorm
 
 _WORTH_FACTORING = 2**14
 
@@ -190,3 +192,28 @@ def _enter(ctx: Context, values: Values) -> Array:
     if isinstance(values, Packed):
         return ctx.forward(values.steps, values.offsets)
     return ctx.forward(values, NO_OFFSETS)
+
+
+def fold(ctx: Context) -> Context | None:
+    """Fold the layers inside this one. Returns the convolution that writes its output, if any."""
+    layer, last = ctx.layer, None
+    if isinstance(layer, Conv) and is_image(ctx.input_sizes):
+        return ctx
+    if isinstance(layer, Chain):
+        children, ctx.children = ctx.children, []
+        for child in children:
+            if last and isinstance(child.layer, BatchNorm | Relu):
+                _hand_over(child, child.layer, last)
+            else:
+                ctx.children.append(child)
+                last = fold(child)
+        return last
+    lasts = [fold(child) for child in ctx.children]
+    if isinstance(layer, Residual) and (last := lasts[0]):
+        _hand_over(ctx, layer, last)
+    return last
+
+
+def _hand_over(ctx: Context, layer: BatchNorm | Relu | Residual, convolution: Context) -> None:
+    ctx.is_folded = True
+    convolution.folded.append(lambda: layer.operations(ctx))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from netcli.export.inputs import encoded
+from netcli.export.encoders import encoded
 from netcli.features.feature import Feature
 from netcli.features.numbers import Number
 from netcli.forecasting.encoder import PRIOR_CHANGES, WindowEncoder, encoder_of

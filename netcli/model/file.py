@@ -12,7 +12,6 @@ from netcli.features.feature import StepLimits
 from netcli.features.typical import Typical
 from netcli.model.build import solve
 from netcli.model.members import Member, ensemble_of, member_of, split_members, with_tensors
-from netcli.model.migration import migrated
 from netcli.model.model import Model
 from netcli.model.signature import Layout, Signature, signature_of
 from netcli.model.tensor_files import (
@@ -156,3 +155,21 @@ def _signature(spec: Spec, document: dict[str, Any]) -> Signature:
     ]
     layout = document["layout"] and Layout(**document["layout"])
     return Signature(features, heads, layout, document["decimal_marks"], stated.reserved)
+
+
+def migrated(document: dict[str, Any]) -> dict[str, Any]:
+    return _from_format_1(document) if document["format"] == 1 else document
+
+
+def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
+    """It had one output, and kept every encoder's and decoder's state in one mapping."""
+    state, inputs = document["state"], document["spec"]["input"]
+    positions = range(len(inputs) if isinstance(inputs, list) else 1)
+    return document | {
+        "format": 2,
+        "features": [
+            {"state": state.get(f"input.{at}", {}), "step_limits": None} for at in positions
+        ],
+        "heads": [{"state": state.get("output", {}), "calibration": {}}],
+        "decimal_marks": {},
+    }

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from netcli.arrays import Values, concatenate, select, steps_of, with_steps
 from netcli.engine.backbone import Backbone, BackboneInference, common_backbone
+from netcli.engine.inference import members_inference
 from netcli.engine.network import Node
-from netcli.engine.stacking import members_inference
 from netcli.errors import ExampleError
 from netcli.model.members import Member, are_equal, by_fold, by_network, with_networks
 

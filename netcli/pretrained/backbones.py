@@ -13,7 +13,7 @@ from netcli.layers.containers import Chain
 from netcli.model.signature import Signature
 from netcli.options import build, plain
 from netcli.pretrained.catalogue import PublishedNet, published_net
-from netcli.pretrained.loading import load_published
+from netcli.pretrained.weights import load_published
 from netcli.spec.sections import Input, Spec
 
 

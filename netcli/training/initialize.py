@@ -17,8 +17,13 @@ from netcli.features.typical import typical_of
 from netcli.layers.base import Trainable
 from netcli.model.build import output_ranks, solve
 from netcli.model.columns import Match, match_examples, match_inputs, names_of
-from netcli.model.import_weights import Weights, matching_tensors, naming_strays, offered_tensors
-from netcli.model.inheritance import inherit
+from netcli.model.import_weights import (
+    Weights,
+    inherit,
+    matching_tensors,
+    naming_strays,
+    offered_tensors,
+)
 from netcli.model.members import ensemble_of, sharing_frozen, with_tensors
 from netcli.model.model import Model
 from netcli.model.signature import Signature, signature_of
@@ -71,7 +76,7 @@ def initial_model(spec: Spec, data: Data | None = None, weights: Weights | None 
 
 def published_model(net: "PublishedNet", folder: Path | None) -> Model:
     """A whole net of the catalogue, as it was published."""
-    from netcli.pretrained.loading import load_published
+    from netcli.pretrained.weights import load_published
 
     spec = net.spec()
     bare = outline(spec, None)

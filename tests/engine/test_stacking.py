@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from netcli.engine.inference import Inference
+from netcli.engine.inference import Inference, members_inference
 from netcli.engine.parameters import arranged
-from netcli.engine.stacking import members_inference
 from tests.engine.test_heads import ONE, solved
 from tests.layers.cases.parts import layer
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import netcli
-from netcli.export.inputs import ENCODERS
+from netcli.export.encoders import ENCODERS
 from netcli.features import Encoder
 from netcli.heads import Decoder
 from tests.export.running import assert_answers_match, exported, padded, run_rows

@@ -8,9 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import netcli
-import netcli.export.layers
 from netcli.arrays import Packed
-from netcli.export.converters import CONVERTERS
+from netcli.export.layers import CONVERTERS
 from netcli.layers import Layer
 from tests.export.running import TOLERANCE, exported, padded
 from tests.layers.bench import Bench

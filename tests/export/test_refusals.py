@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import netcli
-from netcli.export import whole
+from netcli.export import model as exporter
 from tests.export.running import exported
 from tests.layers.cases.images import conv
 from tests.layers.cases.parts import layer
@@ -53,13 +53,13 @@ def test_what_cannot_run_cannot_be_exported(cli):
 
 
 def test_a_model_too_large_for_one_file_is_refused(cli, monkeypatch):
-    monkeypatch.setattr(whole, "MOST_BYTES", 20)
+    monkeypatch.setattr(exporter, "MOST_BYTES", 20)
     assert "take 36 bytes" in cli.error("export specs/fixed_weights.yaml -o net.onnx")
 
 
 def test_a_missing_extra_is_named(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    monkeypatch.delitem(sys.modules, "netcli.export.whole")
+    monkeypatch.delitem(sys.modules, "netcli.export.model")
     assert "`onnx` extra" in cli.error("export specs/fixed_weights.yaml -o net.onnx")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import netcli
-from netcli.model.shapley import coalitions_of
+from netcli.model.explain import coalitions_of
 from tests.shell import ROOT, write, write_table
 
 

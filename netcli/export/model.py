@@ -7,14 +7,12 @@ from typing import Any
 
 import onnx
 
-import netcli.export.layers  # noqa: F401
 from netcli.arrays import Array
 from netcli.engine.backbone import Backbone
 from netcli.engine.network import Network
 from netcli.errors import NetcliError, quoted
-from netcli.export.converters import convert
-from netcli.export.inputs import encoded
-from netcli.export.layers.structure import aligned, combined
+from netcli.export.encoders import encoded
+from netcli.export.layers import aligned, combined, convert
 from netcli.forecasting.export import window
 from netcli.heads import Head
 from netcli.model.model import Model

@@ -1,0 +1,472 @@
+"""The table of the layers' converters, and what each is given."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from netcli.arrays import VARYING, Array, is_image
+from netcli.engine.network import Node, dotted
+from netcli.kernels.recurrence import TENSOR_NAMES
+from netcli.kernels.windows import AxisWindow
+from netcli.layers.activations import Elu, LeakyRelu, Softmax
+from netcli.layers.attention import Attention, Positions
+from netcli.layers.autoregression import Autoregression
+from netcli.layers.base import Layer
+from netcli.layers.containers import Parallel, Residual
+from netcli.layers.convolution import Conv, ConvTranspose
+from netcli.layers.linear import Linear
+from netcli.layers.normalization import BatchNorm, GroupNorm, LayerNorm, Normalize
+from netcli.layers.numeric_embedding import NumericEmbedding
+from netcli.layers.pooling import Pool, Reduction
+from netcli.layers.recurrent import Recurrent
+from netcli.layers.reshaping import Transpose
+from netcli.layers.resizing import Pad, Upsample
+from netcli.layers.spatial import Resizing, for_axis
+from netcli.onnx_graph import Flow, Value
+
+# Stands in for minus infinity, which would turn a softmax over no steps into NaN.
+LOWEST = float(np.finfo(np.float32).min)
+# PyTorch's gates in ONNX's order: input, output, forget, candidate; and update, reset, candidate.
+_GATE_ORDERS = {"lstm": [0, 3, 1, 2], "gru": [1, 0, 2]}
+
+
+class Call(NamedTuple):
+    """A layer to convert, with all of its net's tensors."""
+
+    node: Node
+    input: Flow
+    tensors: Mapping[str, Array]
+
+    def tensor(self, name: str) -> Array:
+        return self.tensors[dotted(self.node.name, name)]
+
+    def optional(self, name: str) -> Array | None:
+        return self.tensor(name) if name in self.node.tensors() else None
+
+    def giving(self, y: Value, lengths: Value | None = None) -> Flow:
+        """The layer's output, which keeps the input's lengths unless it has others."""
+        sizes = self.node.output
+        return Flow(y, sizes, (lengths or self.input.lengths) if VARYING in sizes else None)
+
+
+Converter = Callable[[Any, Call], Value | Flow]
+AnyConverter = TypeVar("AnyConverter", bound=Converter)
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*types: str) -> Callable[[AnyConverter], AnyConverter]:
+    """Register a function of a layer and its call. It returns a Flow only to change the lengths."""
+
+    def register(converter: AnyConverter) -> AnyConverter:
+        CONVERTERS.update(dict.fromkeys(types, converter))
+        return converter
+
+    return register
+
+
+def convert(node: Node, input: Flow, tensors: Mapping[str, Array]) -> Flow:
+    call, input.x.graph.scope = Call(node, input, tensors), node.name
+    result = CONVERTERS[node.layer.type](node.layer, call)
+    return result if isinstance(result, Flow) else call.giving(result)
+
+
+@converts("relu", "sigmoid", "tanh", "softplus")
+def activation(layer: Layer, call: Call) -> Value:
+    return call.input.x.op(layer.type.capitalize())
+
+
+@converts("leaky_relu")
+def leaky_relu(layer: LeakyRelu, call: Call) -> Value:
+    return call.input.x.op("LeakyRelu", alpha=float(layer.slope))
+
+
+@converts("elu")
+def elu(layer: Elu, call: Call) -> Value:
+    return call.input.x.op("Elu", alpha=float(layer.alpha))
+
+
+@converts("silu")
+def silu(layer: Layer, call: Call) -> Value:
+    return call.input.x * call.input.x.op("Sigmoid")
+
+
+@converts("gelu")
+def gelu(layer: Layer, call: Call) -> Value:
+    return call.input.x * ((call.input.x / math.sqrt(2)).op("Erf") + 1.0) * 0.5
+
+
+@converts("dropout", "augment")
+def only_in_training(layer: Layer, call: Call) -> Value:
+    return call.input.x
+
+
+@converts("scale")
+def scale(layer: Layer, call: Call) -> Value:
+    return call.input.x * call.tensor("weight")
+
+
+def affine(x: Value, weight: Array, bias: Array | None) -> Value:
+    """On the last axis."""
+    product = x.op("MatMul", weight.T)
+    return product if bias is None else product + bias
+
+
+@converts("linear")
+def linear(layer: Linear, call: Call) -> Value:
+    x, weight = call.input.x, call.tensor("weight")
+    rows = x if layer.last_axis else x.shaped(weight.shape[1:])
+    return affine(rows, weight, call.optional("bias")).shaped(call.node.output)
+
+
+@converts("embedding")
+def embedding(layer: Layer, call: Call) -> Value:
+    indices = call.input.masked(0)
+    # Gather would count a negative index from the end.
+    indices = indices.requiring(indices.op("GreaterOrEqual", 0), "an index is negative", 0)
+    return indices.graph.op("Gather", call.tensor("weight"), indices)
+
+
+@converts("batch_norm")
+def batch_norm(layer: BatchNorm, call: Call) -> Value:
+    x, sizes = call.input.x, call.input.sizes
+    tensors = [call.tensor(name) for name in ("weight", "bias", "running_mean", "running_var")]
+    if is_image(sizes):  # The form that runtimes fuse with a Conv.
+        return x.op("BatchNormalization", *tensors, epsilon=float(layer.eps))
+    weight, bias, mean, variance = tensors
+    return (x - mean) * (weight / np.sqrt(variance + layer.eps)) + bias
+
+
+@converts("layer_norm")
+def layer_norm(layer: LayerNorm, call: Call) -> Value:
+    tensors = call.tensor("weight"), call.tensor("bias")
+    return call.input.x.op("LayerNormalization", *tensors, epsilon=float(layer.eps))
+
+
+@converts("numeric_embedding")
+def numeric_embedding(layer: NumericEmbedding, call: Call) -> Value:
+    edges, features = call.tensor("edges"), call.input.sizes[-1]
+    x = call.input.x.op("Reshape", [-1, features, 1]).transpose(1, 0, 2)  # [features, rows, 1]
+    widths = np.diff(edges)
+    slopes = np.divide(1, widths, np.zeros_like(widths), where=widths > 0)
+    ramps = (x * slopes[:, None] + (slopes * -edges[:, :-1])[:, None]).op("Clip", 0.0, 1.0)
+    learned = ramps.op("MatMul", call.tensor("bin_weight").mT)
+    if layer.waves:
+        waves = (x * call.tensor("frequency")[:, None] + call.tensor("phase")[:, None]).op("Cos")
+        learned += waves.op("MatMul", call.tensor("wave_weight").mT)
+    shape = call.input.x.op("Shape").op("Concat", [layer.size], axis=0)
+    return x.op("Concat", learned, axis=2).transpose(1, 0, 2).op("Reshape", shape, allowzero=1)
+
+
+@converts("flatten", "reshape")
+def reshape(layer: Layer, call: Call) -> Value:
+    return call.input.x.shaped(call.node.output)
+
+
+@converts("transpose")
+def transpose(layer: Transpose, call: Call) -> Value:
+    return call.input.x.transpose(0, *(axis + 1 for axis in layer.order(len(call.input.sizes))))
+
+
+@converts("softmax")
+def softmax(layer: Softmax, call: Call) -> Value:
+    axis = layer.axis % len(call.input.sizes)
+    return (call.input.x if axis else call.input.masked(LOWEST)).op("Softmax", axis=axis + 1)
+
+
+@converts("normalize")
+def normalize(layer: Normalize, call: Call) -> Value:
+    x = call.input.masked()
+    lengths = x.op("ReduceL2", [layer.axis % len(call.input.sizes) + 1])
+    return x / lengths.op("Max", float(layer.eps))
+
+
+@converts("group_norm")
+def group_norm(layer: GroupNorm, call: Call) -> Value:
+    flow, weight, bias = call.input, call.tensor("weight"), call.tensor("bias")
+    x, sizes, size = flow.x, flow.sizes, len(weight) // layer.groups
+    if is_image(sizes):
+        weight, bias = weight[:, None, None], bias[:, None, None]
+        grouped = Flow(x.shaped((layer.groups, math.prod(sizes) // layer.groups)), sizes)
+    else:
+        grouped = flow.shaped((sizes[0] if len(sizes) == 2 else 1, layer.groups, size))
+
+    def means(values: Value) -> Value:
+        if not is_image(sizes):
+            values = pooled(grouped._replace(x=values), "Mean").unsqueeze(1)
+        return values.op("ReduceMean", [-1])
+
+    centred = grouped.x - means(grouped.x)
+    deviations = (means(centred * centred) + float(layer.eps)).op("Sqrt")
+    return (centred / deviations).shaped(sizes) * weight + bias
+
+
+@converts("sum", "mean", "max")
+def reduction(layer: Reduction, call: Call) -> Value:
+    return pooled(call.input, layer.type.capitalize(), layer.axis % len(call.input.sizes))
+
+
+@converts("global_avg_pool", "global_max_pool")
+def global_pool(layer: Layer, call: Call) -> Value:
+    kind = "Max" if layer.type == "global_max_pool" else "Mean"
+    return (
+        call.input.x.reduce(kind, 2, 3) if len(call.input.sizes) == 3 else pooled(call.input, kind)
+    )
+
+
+def pooled(flow: Flow, kind: str, axis: int = 0) -> Value:
+    if axis or flow.lengths is None:
+        return flow.x.reduce(kind, axis + 1)
+    lengths = flow.per_example(flow.lengths)
+    if kind == "Max":
+        return lengths.op("Greater", 0).op("Where", flow.masked(LOWEST).reduce(kind, 1), 0.0)
+    total = flow.masked().reduce("Sum", 1)
+    return total if kind == "Sum" else total / lengths.op("Max", 1).cast(np.float32)
+
+
+@converts("chain")
+def chain(layer: Layer, call: Call) -> Flow:
+    flow = call.input
+    for child in call.node.children:
+        flow = convert(child, flow, call.tensors)
+    return flow
+
+
+@converts("residual")
+def residual(layer: Residual, call: Call) -> Flow:
+    terms, lengths = aligned(_branches(call) + ([call.input] if layer.shortcut is None else []))
+    return call.giving(terms[0] + terms[1], lengths)
+
+
+@converts("parallel")
+def parallel(layer: Parallel, call: Call) -> Flow:
+    parts, lengths = aligned(_branches(call))
+    if layer.join == "concat":
+        assert layer.axis is not None
+        y = call.input.x.graph.join(parts, layer.axis % len(call.node.output) + 1)
+    else:
+        y = combined(layer.join, parts)
+    return call.giving(y, lengths)
+
+
+def combined(join: str, parts: list[Value]) -> Value:
+    """Their sum or their product."""
+    return functools.reduce(Value.__add__ if join == "sum" else Value.__mul__, parts)
+
+
+def _branches(call: Call) -> list[Flow]:
+    return [convert(child, call.input, call.tensors) for child in call.node.children]
+
+
+def aligned(flows: list[Flow]) -> tuple[list[Value], Value | None]:
+    """The branches' results with equal padding, and the lengths that they must share."""
+    lengths, *others = dict.fromkeys(flow.lengths for flow in flows)
+    if lengths is None or not others:
+        return [flow.x for flow in flows], lengths
+    for other in others:
+        lengths = lengths.requiring(lengths.op("Equal", other), "the branches' lengths differ", 0)
+    steps = lengths.graph.op("Min", *(flow.steps() for flow in flows)).unsqueeze(0)
+    return [flow.x.op("Slice", [0], steps, [1]) for flow in flows], lengths
+
+
+@converts("autoregression")
+def autoregression(layer: Autoregression, call: Call) -> Value:
+    x, weight = call.input.x, call.tensor("weight")
+    (horizon, history), targets = weight.shape, call.node.output[1]
+    effects = x.op("MatMul", call.tensor("effects").T)
+    before, after = (
+        effects.op("Slice", [start], [stop], [1])
+        for start, stop in ((0, history), (history, history + horizon))
+    )
+    usual = before.reduce("Mean", 1).unsqueeze(1)
+    rest = x.op("Slice", [0, 0], [history, targets], [1, 2]) - before + usual
+    y = rest.transpose(0, 2, 1).op("MatMul", weight.T).transpose(0, 2, 1) + after - usual
+    if not layer.recent:
+        return y
+    recent = x.op("Slice", [history - layer.recent], [history], [1]).op("Flatten")
+    return y + recent.op("MatMul", call.tensor("recent_weight").T).shaped(call.node.output)
+
+
+@converts("lstm", "gru")
+def recurrent(layer: Recurrent, call: Call) -> Value:
+    flow = call.input
+    for ends in layer.tensor_suffixes:
+        flow = call.giving(_level(layer, call._replace(input=flow), ends))
+    return flow.x
+
+
+def _level(layer: Recurrent, call: Call, ends: list[str]) -> Value:
+    flow, order = call.input, _GATE_ORDERS[layer.type]
+
+    def stacked(name: str) -> Array:
+        tensors = [call.tensor(name + end) for end in ends]
+        gates = [np.split(tensor, len(order)) for tensor in tensors]
+        return np.stack([np.concatenate([each[at] for at in order]) for each in gates])
+
+    weight_ih, weight_hh, *biases = map(stacked, TENSOR_NAMES)
+    # ONNX Runtime's recurrent kernels would crash the whole process.
+    x = flow.masked().requiring(flow.x.op("Size").op("Greater", 0), "the batch is empty")
+    states = x.transpose(1, 0, 2).op(
+        layer.type.upper(),
+        weight_ih,
+        weight_hh,
+        np.concatenate(biases, axis=1),
+        flow.lengths and flow.lengths.op("Max", 1).cast(np.int32),  # ONNX leaves 0 undefined.
+        hidden_size=layer.size,
+        direction="bidirectional" if layer.bidirectional else "forward",
+        linear_before_reset=1 if layer.type == "gru" else None,
+    )  # [steps, directions, batch, size]
+    return states.transpose(2, 0, 1, 3).shaped(call.node.output)
+
+
+@converts("first")
+def first(layer: Layer, call: Call) -> Value:
+    return call.input.masked().op("Gather", 0, axis=1)
+
+
+@converts("last")
+def last(layer: Layer, call: Call) -> Value:
+    flow = call.input
+    if flow.lengths is None:
+        return flow.x.op("Gather", -1, axis=1)
+    ends = (flow.lengths - 1).op("Max", 0).unsqueeze(1)
+    return flow.masked().op("GatherND", ends, batch_dims=1)
+
+
+@converts("positions")
+def positions(layer: Positions, call: Call) -> Value:
+    flow, weight = call.input, call.tensor("weight")
+    if flow.lengths is None:
+        return flow.x + weight[: flow.sizes[0]]
+    # Padding may run past the table, but a sequence may not.
+    fits = flow.lengths.op("LessOrEqual", layer.length)
+    numbers = flow.step_numbers().op("Min", layer.length - 1)
+    numbers = numbers.requiring(fits, f"a sequence has more than {layer.length} steps", 0)
+    return flow.x + flow.x.graph.op("Gather", weight, numbers)
+
+
+@converts("attention")
+def attention(layer: Attention, call: Call) -> Value:
+    flow, features = call.input, call.input.sizes[1]
+    x, width = flow.masked(), features // layer.heads
+    weights, biases = (np.split(call.tensor(f"in_proj_{name}"), 3) for name in ("weight", "bias"))
+    queries, keys, values = (
+        affine(x, weight, bias).shaped((VARYING, layer.heads, width)).transpose(0, 2, 1, 3)
+        for weight, bias in zip(weights, biases, strict=True)
+    )
+    # [batch, heads, queries, keys]
+    scores = (queries * width**-0.5).op("MatMul", keys.transpose(0, 1, 3, 2))
+    if layer.causal:  # That hides the padding too, since it comes last.
+        numbers = flow.step_numbers()
+        scores = numbers.op("LessOrEqual", numbers.unsqueeze(1)).op("Where", scores, LOWEST)
+    elif flow.lengths is not None:
+        scores = flow.is_step().unsqueeze(1, 2).op("Where", scores, LOWEST)
+    mixed = scores.op("Softmax").op("MatMul", values).transpose(0, 2, 1, 3).shaped(flow.sizes)
+    return affine(mixed, call.tensor("out_proj.weight"), call.tensor("out_proj.bias"))
+
+
+@converts("conv")
+def conv(layer: Conv, call: Call) -> Flow:
+    slides = layer.axis_windows(call.input.sizes)
+    tensors, dilations = (
+        (call.tensor("weight"), call.optional("bias")),
+        [s.dilation for s in slides],
+    )
+    return _sliding(call, slides, "Conv", *tensors, dilations=dilations, group=layer.groups)
+
+
+@converts("max_pool")
+def max_pool(layer: Pool, call: Call) -> Flow:
+    return _sliding(call, layer.axis_windows(call.input.sizes), "MaxPool", fill=LOWEST)
+
+
+@converts("avg_pool")
+def average_pool(layer: Pool, call: Call) -> Flow:
+    return _sliding(call, layer.axis_windows(call.input.sizes), "AveragePool", count_include_pad=1)
+
+
+def _sliding(
+    call: Call,
+    slides: list[AxisWindow],
+    kind: str,
+    *tensors: object,
+    fill: float = 0.0,
+    **options: Any,
+) -> Flow:
+    options |= {
+        "kernel_shape": [slide.kernel for slide in slides],
+        "strides": [slide.stride for slide in slides],
+        "pads": [slide.before for slide in slides] + [slide.after for slide in slides],
+    }
+    flow, slide, stops = call.input, slides[0], None
+    if len(slides) == 2:
+        return call.giving(flow.x.op(kind, *tensors, **options))
+    if flow.lengths is not None:
+        room = flow.lengths + (slide.padded(0) - slide.span + slide.stride)
+        # An empty sequence stays empty, even if its padding would hold a window.
+        stops = room.op("Max", 0) / slide.stride * flow.lengths.op("Min", 1)
+        flow = flow.padded_to(slide.span)
+    y = flow.masked(fill).transpose(0, 2, 1).op(kind, *tensors, **options)
+    return call.giving(y.transpose(0, 2, 1), stops)
+
+
+def _as_image(x: Value, call: Call) -> Value:
+    """A sequence becomes an image that is one pixel wide."""
+    return x if is_image(call.input.sizes) else x.transpose(0, 2, 1).unsqueeze(3)
+
+
+def _giving(layer: Resizing, call: Call, image: Value) -> Flow:
+    if is_image(call.input.sizes):
+        return call.giving(image)
+    (factor, extra), lengths = layer.length_map(0), call.input.lengths
+    lengths = lengths and (lengths * factor + extra) * lengths.op("Min", 1)
+    return call.giving(image.op("Squeeze", [3]).transpose(0, 2, 1), lengths)
+
+
+def _axes(call: Call) -> range:
+    return range(len(call.input.sizes) - 1)
+
+
+@converts("pad")
+def pad(layer: Pad, call: Call) -> Flow:
+    pads = np.zeros((2, 4), np.int64)  # Before and after.
+    for axis in _axes(call):
+        pads[:, axis + 2] = layer.border(axis)
+    x = _as_image(call.input.masked(), call)
+    y = x.op("Pad", pads.ravel(), mode=layer.numpy_mode)
+    # Max changes nothing, but keeps ONNX Runtime 1.19 to 1.22 from merging Pad into a pooling node,
+    # where MaxPool ignores the zeros and a border as wide as the kernel fails to load.
+    return _giving(layer, call, y.op("Max", y))
+
+
+@converts("upsample")
+def upsample(layer: Upsample, call: Call) -> Flow:
+    flow, scales = call.input, np.ones(4, np.float32)
+    for axis in _axes(call):
+        scales[axis + 2] = for_axis(axis, layer.scale)
+    if layer.mode == "nearest":
+        return _giving(layer, call, _as_image(flow.x, call).op("Resize", None, scales))
+    # A sequence's last step is interpolated with itself, and not with the padding.
+    x = flow.masked(last(layer, call).unsqueeze(1)) if flow.lengths else flow.x
+    return _giving(layer, call, _as_image(x, call).op("Resize", None, scales, mode="linear"))
+
+
+@converts("conv_transpose")
+def conv_transpose(layer: ConvTranspose, call: Call) -> Flow:
+    slides, weight = layer.axis_windows(call.input.sizes), call.tensor("weight")
+    extras = [for_axis(axis, layer.output_padding) for axis in _axes(call)]
+    if len(slides) == 1:
+        slides, extras, weight = [*slides, AxisWindow()], [*extras, 0], weight[..., None]
+    y = _as_image(call.input.masked(), call).op(
+        "ConvTranspose",
+        weight,
+        call.optional("bias"),
+        strides=[slide.stride for slide in slides],
+        dilations=[slide.dilation for slide in slides],
+        pads=[slide.before for slide in slides] * 2,
+        output_padding=extras,
+        group=layer.groups,
+    )
+    return _giving(layer, call, y)
