@@ -20,11 +20,11 @@ from netcli.api.outputs import (
 )
 from netcli.data.source import ReadOptions
 from netcli.data.streams import closing_files
-from netcli.errors import NetcliError, extra
+from netcli.errors import extra
 from netcli.evaluation.metrics import Scores
 from netcli.options import as_list
 from netcli.system import machine
-from netcli.training.evaluate import Evaluation, backtest, evaluate_model
+from netcli.training.evaluate import Evaluation, evaluate_model
 from netcli.training.prepare import signature_for
 
 
@@ -52,12 +52,7 @@ def evaluate(
     model = runnable(loaded)
     signature = signature_for(model, as_list(target))
     examples = open_data(signature, data, targets, read)
-    if model.spec.series:
-        result = backtest(model, signature, examples, from_, to)
-    elif from_ is not None or to is not None:
-        raise NetcliError("--from and --to are for a net with `series`. Leave them out.")
-    else:
-        result = evaluate_model(model, signature, examples)
+    result = evaluate_model(model, signature, examples, from_, to)
     write_report(result)
     return result.scores
 

@@ -59,7 +59,7 @@ class PredictionPipeline:
         options.check()
         self.options = options
         self.model = with_interval(_with_threshold(model, options.threshold), options.interval)
-        for name in ("keep", "explain", "layer") if model.spec.series else ():
+        for name in () if model.signature.rows_are_examples else ("keep", "explain", "layer"):
             if getattr(options, name):
                 raise NetcliError(
                     f"--{name} is for rows that each get a prediction, and forecasts are new rows, "

@@ -9,7 +9,6 @@ from netcli.errors import counted, listed, printable, quoted
 from netcli.evaluation.baselines import rivals
 from netcli.evaluation.metrics import Scores, by_head
 from netcli.evaluation.score_text import SCORE_NAMES, shown, shown_margin
-from netcli.forecasting.encoder import encoder_of
 from netcli.model.model import Model
 from netcli.model.record import TrainingRecord
 from netcli.training.advice import advice
@@ -140,8 +139,7 @@ def model_summary(model: Model) -> str:
         encoder = f", {feature.encoder.type} encoder" if feature.stated_encoder else ""
         columns = f", from {listed(feature.columns, 6)}" if feature.columns else ""
         lines.append(f"Input   {describe(feature.sizes)}{encoder}{columns}")
-    if model.spec.series:
-        lines.append(f"Series  {encoder_of(model.features[0])}")
+    lines += model.signature.summary_lines()
     for head in model.heads:
         decoder = f", {head.decoder.type} decoder" if head.decoder else ""
         target = f", for {listed(head.targets, 6)}" if head.targets else ""

@@ -211,8 +211,7 @@ def _show_summary(
     kept = [f"Kept the earlier model as {output.previous}."] if output.previous else []
     kept += [f"Wrote the best single trial as {spec}."] if spec else []
     next_command = as_typed("netcli", "run", output.path, given.data, *reading_flags(given.read))
-    if model.spec.series and model.spec.series.known_ahead:
-        kept.append("To forecast, first add future rows that give the known columns.")
+    kept += model.signature.usage_hints()
     lines = [*kept, f"Saved {output.path}. Next: {next_command}"]
     show("\n".join([training_summary(model), *map(printable, lines)]))
 

@@ -13,10 +13,10 @@ from netcli.engine.network import Network
 from netcli.errors import NetcliError, quoted
 from netcli.export.encoders import encoded
 from netcli.export.layers import aligned, combined, convert
-from netcli.forecasting.export import window
 from netcli.heads import Head
 from netcli.model.model import Model
 from netcli.model.plan import Plan, weighted_sum
+from netcli.model.signature import Signature
 from netcli.onnx_graph import Flow, Graph, Port
 from netcli.system.machine import format_bytes
 
@@ -35,10 +35,7 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
             f"{format_bytes(MOST_BYTES)}. Make the net or the ensemble smaller."
         )
     graph = Graph([_port_name(name, head) for head in model.heads for name in head.port_names()])
-    if model.spec.series:
-        inputs = window(graph, model.signature)
-    else:
-        inputs = [encoded(graph, feature) for feature in model.features]
+    inputs = model.signature.implementation("onnx_inputs", _row_inputs)(graph, model.signature)
     features = _past(plan.backbone, inputs, plan.members[0].tensors)
     flows = [_member(member.network, features, member.tensors) for member in plan.members]
     graph.scope = "decoder"
@@ -56,6 +53,11 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
     proto = graph.finished()
     onnx.helper.set_model_props(proto, {"netcli": json.dumps(description)})
     return proto, description
+
+
+def _row_inputs(graph: Graph, signature: Signature) -> list[Flow]:
+    """Declare the graph's inputs for a table's columns, and encode them."""
+    return [encoded(graph, feature) for feature in signature.features]
 
 
 def _port_name(name: str, head: Head) -> str:

@@ -202,6 +202,9 @@ class Codec(Component):
 class Encoder(Codec, family="encoder"):
     """How an input's cells become numbers."""
 
+    # Whether it is made of other encoders, so that another model can only take it over whole.
+    is_composite: ClassVar[bool] = False
+
     def attached(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
         """A copy for these columns, where they are known, and for what follows it."""
         return self

@@ -1,6 +1,6 @@
 """The one input of a net for a series: which columns it reads, and what it has learned of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
@@ -17,9 +17,9 @@ from netcli.features.plain import Plain
 from netcli.forecasting.grid import Grid
 from netcli.forecasting.steps import Step
 from netcli.forecasting.table import SeriesTable
-from netcli.options import learned, plain
+from netcli.options import learned
 from netcli.shapes import Origin, Shape
-from netcli.spec.sections import Input, Series, Spec
+from netcli.spec.sections import Series
 
 _RECENT_SEASONS, _RECENT_STEPS = 4, 24
 PRIOR_CHANGES = 5  # What training tells of how far a series moves counts as this many of its own.
@@ -32,6 +32,7 @@ class WindowEncoder(Encoder):
     """
 
     type: ClassVar[str] = "window"
+    is_composite = True
 
     series: Series = learned()
     # They encode a row at a time. Until they are fitted, they are as the spec states them.
@@ -120,27 +121,6 @@ class WindowEncoder(Encoder):
         claim = f"a window has the shape [{steps}, {channels}]"
         shape.fix((steps, channels), Origin(claim, self.series.place()))
 
-    def written_into(self, spec: Spec) -> Spec:
-        """With its history, its columns and their labels spelled out."""
-        inputs = [Input(columns=list(f.columns), encoder=f.encoder) for f in self.inputs]
-        series = self.series.replace(season=self.season)
-        return spec.replace(series=series, input=inputs or Input(columns=spec.outputs[0].target))
-
-
-def require_same_windows(ours: Encoder, theirs: Encoder, file: str) -> None:
-    """Refuse to take over the weights of a model that reads anything else."""
-    if not (isinstance(ours, WindowEncoder) and isinstance(theirs, WindowEncoder)):
-        raise NetcliError("only one of this model and the spec has `series`. Match them.", file)
-    stated, trained = plain(ours.series), plain(theirs.series)
-    differences = [
-        key for key in stated if stated[key] != trained.get(key) and key != "max_windows"
-    ]
-    if all(feature.columns for feature in ours.inputs) and {*ours.columns} != {*theirs.columns}:
-        differences.append("input")
-    for key in differences[:1]:
-        message = f"the weights in {file} were trained with another `{key}`. Match it."
-        raise NetcliError(message, ours.series.place(key))
-
 
 def sized(feature: Feature) -> Feature:
     """A fitted input of a series, with the shape that it gives a row."""
@@ -159,19 +139,6 @@ def row_feature(columns: Sequence[str], encoder: Encoder | None) -> Feature:
 
 def window_feature(encoder: WindowEncoder) -> Feature:
     return row_feature(encoder.columns, encoder)
-
-
-def stated_window(spec: Spec) -> Feature:
-    """As the spec states it, with nothing learned."""
-    assert spec.series
-    return window_feature(WindowEncoder(series=spec.series, inputs=list(_stated_inputs(spec))))
-
-
-def _stated_inputs(spec: Spec) -> Iterator[Feature]:
-    for input in spec.written_inputs:
-        columns = [name for name in input.column_names if name not in spec.outputs[0].targets]
-        if columns or not input.columns:
-            yield row_feature(columns, input.encoder)
 
 
 def encoder_of(feature: Feature) -> WindowEncoder:

@@ -14,7 +14,7 @@ from netcli.onnx_graph import Flow, Graph, Port, Value
 _ZERO, _BLANK = np.float64(0), np.float64("nan")
 
 
-def window(graph: Graph, signature: Signature) -> list[Flow]:
+def window_inputs(graph: Graph, signature: Signature) -> list[Flow]:
     """What the net reads, as `Channels.inputs`; and then the parts of `Channels.anchor`."""
     encoder, head = encoder_of(signature.features[0]), head_of(signature)
     history, horizon, count = encoder.history, head.horizon, len(head.targets)

@@ -79,6 +79,11 @@ class ForecastHead(Head):
         return Expectation(sizes, origin)
 
     @property
+    def is_fitted(self) -> bool:
+        """Its decoder needs no statistics, since each window sets its own scale."""
+        return True
+
+    @property
     def loss_in_words(self) -> str:
         return f"{super().loss_in_words}, in units of each series' change over a season"
 

@@ -22,7 +22,10 @@ _SERIES = 4
 _HORIZONS_SHOWN, _FEWEST_STEPS = 4, 24
 
 
-def forecast_cards(evaluation: Evaluation) -> list[Html]:
+def with_forecast_cards(
+    evaluation: Evaluation, leading: list[Html], rest: list[Html]
+) -> list[Html]:
+    """Put plots of a few forecasts, and a comparison with the baselines, before the other cards."""
     model, (examples, positions) = evaluation.scored or evaluation.model, evaluation.folds[0].rows
     signature, windows, band = model.signature, windows_of(examples), ""
     with suppress(NetcliError):  # It may have no intervals.
@@ -40,7 +43,7 @@ def forecast_cards(evaluation: Evaluation) -> list[Html]:
         plot = plots.forecast(times, grid.targets[cells, target], forecast)
         subject = ", ".join(filter(None, [targets[target], windows.names[grid.groups[origin]]]))
         cards.append(titled(card("Forecast", note(f"The newest window.{band}"), plot), subject))
-    return [*cards, _comparison(evaluation.scores)]
+    return [*cards, _comparison(evaluation.scores), *leading, *rest]
 
 
 def _chosen(windows: Windows, positions: Array, targets: int) -> list[tuple[int, int]]:

@@ -1,16 +1,16 @@
 """A series as examples: its windows, and which of them are held out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import NamedTuple, cast
+from dataclasses import dataclass, replace
+from typing import Self, cast
 
 import numpy as np
 
-from netcli.arrays import Array
+from netcli.arrays import Array, Values
 from netcli.data.dates import DAY
 from netcli.data.memory import from_columns
-from netcli.engine.network import Node
+from netcli.engine.network import Network, Node
 from netcli.engine.parameters import arranged
 from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.features.base import Cells
@@ -30,18 +30,13 @@ from netcli.model.members import with_tensors
 from netcli.model.model import Model
 from netcli.model.signature import Signature
 from netcli.notices import notify
-from netcli.spec.sections import Training
+from netcli.spec.sections import Spec, Training
 from netcli.training.dataset import Data
 from netcli.training.examples import Examples, Targets
+from netcli.training.sources import ExampleSource
 from netcli.training.split import LeadTime, Split, split_by_time
 
 _HELD_OUT = 0.15
-
-
-class LearnedSeries(NamedTuple):
-    signature: Signature
-    examples: Examples
-    split: Split
 
 
 def examples_of(windows: Windows) -> Examples:
@@ -52,37 +47,121 @@ def windows_of(examples: Examples) -> Windows:
     return cast(Windows, examples.inputs[0])
 
 
-def learn_series(signature: Signature, data: Data, training: Training) -> LearnedSeries:
-    """Split the windows by time, and fit the encoder to the rows before the held-out ones."""
-    signature, others = _with_columns(signature, data, training)
-    encoder = encoder_of(signature.features[0])
-    table, targets, match, outliers = read_series(signature, data.source, others, is_training=True)
-    encoder = encoder if encoder.is_fitted else learning.with_history(encoder, table, targets)
-    grid = encoder.grid(table, targets)
-    cutoff, old, new = _split(grid, encoder.history, training.validation, table)
-    is_old = grid.times.instants < cutoff
-    if not encoder.is_fitted:
-        encoder = learning.learn(encoder, table, grid, others, is_old[grid.cells])
-    trained = grid.observed[is_old[grid.observed]]
-    until = max(
-        float(grid.times.instants[trained].max()), encoder.state.get("trained_until", -np.inf)
-    )
-    old_targets = np.where(is_old[grid.cells, None], targets, np.nan)
-    extent = relative_range(table, old_targets, encoder.state.get("range", ()))
-    encoder = encoder.replace(state={**encoder.state, "trained_until": until, "range": extent})
-    signature = replace(signature, features=[window_feature(encoder)])
-    channels = channels_of(signature, table, grid)
-    share = (encoder.series.max_windows or np.inf) / (len(old) + len(new))
-    old, new = _sample(old, share), _sample(new, share)
-    units = [
-        grid.units(cells, encoder.season)[grid.groups[origins]]
-        for origins, cells in ((old, trained), (new, grid.observed))
-    ]
-    windows = Windows(channels, np.append(old, new), np.vstack(units), _names(table, grid), cutoff)
-    split = split_by_time(len(windows), np.arange(len(old), len(windows)), training.seed)
-    split = split._replace(lead_time=LeadTime(grid.horizon, "step"), outliers=outliers)
-    signature = replace(signature, decimal_marks=match.decimal_marks())
-    return LearnedSeries(signature, examples_of(windows), split)
+@dataclass(frozen=True, eq=False, repr=False)
+class WindowSource(ExampleSource):
+    """A source that makes an example of each window of a series, and validates on the newest."""
+
+    fits_layers = True
+
+    examples: Examples
+    data: Data
+    unfitted: Signature  # As it was given, which is where a refit starts.
+
+    @staticmethod
+    def with_defaults(spec: Spec) -> Spec:
+        """Refit unless the spec says otherwise, since the newest windows matter most."""
+        if "refit" in spec.training.written():
+            return spec
+        return spec.replace(training=spec.training.replace(refit=True))
+
+    @classmethod
+    def fit(
+        cls,
+        signature: Signature,
+        data: Data,
+        spec: Spec,
+        training: Training,
+        new_heads: Sequence[bool],
+        *,
+        seed: int,
+        needs_targets: bool = True,
+    ) -> Self:
+        return cls._fit(signature, data, training, seed)
+
+    def without_validation(self, training: Training) -> Self:
+        return self._fit(self.unfitted, self.data, training, self.split.seed)
+
+    @classmethod
+    def _fit(cls, unfitted: Signature, data: Data, training: Training, seed: int) -> Self:
+        """Split the windows by time, and fit the encoder to the rows before the validation ones."""
+        signature, others = _with_columns(unfitted, data, training)
+        encoder = encoder_of(signature.features[0])
+        table, targets, match, outliers = read_series(
+            signature, data.source, others, is_training=True
+        )
+        encoder = encoder if encoder.is_fitted else learning.with_history(encoder, table, targets)
+        grid = encoder.grid(table, targets)
+        cutoff, old, new = _split(grid, encoder.history, training.validation, table)
+        is_old = grid.times.instants < cutoff
+        if not encoder.is_fitted:
+            encoder = learning.learn(encoder, table, grid, others, is_old[grid.cells])
+        trained = grid.observed[is_old[grid.observed]]
+        until = max(
+            float(grid.times.instants[trained].max()), encoder.state.get("trained_until", -np.inf)
+        )
+        old_targets = np.where(is_old[grid.cells, None], targets, np.nan)
+        extent = relative_range(table, old_targets, encoder.state.get("range", ()))
+        encoder = encoder.replace(state={**encoder.state, "trained_until": until, "range": extent})
+        signature = replace(signature, features=[window_feature(encoder)])
+        channels = channels_of(signature, table, grid)
+        share = (encoder.series.max_windows or np.inf) / (len(old) + len(new))
+        old, new = _sample(old, share), _sample(new, share)
+        units = [
+            grid.units(cells, encoder.season)[grid.groups[origins]]
+            for origins, cells in ((old, trained), (new, grid.observed))
+        ]
+        windows = Windows(
+            channels, np.append(old, new), np.vstack(units), _names(table, grid), cutoff
+        )
+        split = split_by_time(len(windows), np.arange(len(old), len(windows)), seed)
+        split = split._replace(lead_time=LeadTime(grid.horizon, "step"), outliers=outliers)
+        signature = replace(signature, decimal_marks=match.decimal_marks())
+        training = training.replace(time=encoder.columns[0])  # For the record of the run.
+        return cls(signature, training, split, examples_of(windows), data, unfitted)
+
+    def encode(
+        self,
+        model: Model,
+        network: Network,
+        new_heads: Sequence[bool],
+        backbone_features: dict[str, Values],
+    ) -> tuple[Model, Examples, Split]:
+        return model, self.examples, self.split
+
+    def encode_inputs(self, model: Model) -> Examples:
+        return self.examples
+
+    @staticmethod
+    def fit_layers(model: Model, examples: Examples, split: Split) -> Model:
+        """Fit the first new autoregression layer that reads the windows, by ridge regression."""
+        slots, windows, fitted = model.network.slots, windows_of(examples), {}
+        for node in _readers(model.network.main):
+            is_new = f"{node.name}.weight" in model.unlearned
+            if isinstance(layer := node.layer, Autoregression) and is_new and not layer.init:
+                rows = split.training_rows(0)
+                for short, values in fit_autoregression(windows, rows, layer.recent).items():
+                    name = f"{node.name}.{short}"
+                    fitted[name] = arranged(values, slots[name].tensor)
+                break  # A second one would give the same forecast again.
+        if not fitted:
+            return model
+        unlearned = [name for name in model.unlearned if name not in fitted]
+        members = with_tensors(model.members, [fitted] * len(model.members))
+        return replace(model, members=members, unlearned=unlearned)
+
+    @staticmethod
+    def validation_examples(model: Model, data: Data) -> tuple[Examples, int]:
+        raise NetcliError(
+            "a series is validated on its own newest windows. Put both files' rows in one table, "
+            "and give --validation the share of the windows to hold out.",
+            data.source.name,
+        )
+
+    @staticmethod
+    def test_examples(
+        model: Model, data: Data, start: object | None, end: object | None
+    ) -> tuple[Model, Examples]:
+        return model, examples_of(_backtest_windows(model.signature, data, start, end))
 
 
 def _with_columns(
@@ -152,24 +231,6 @@ def _names(table: SeriesTable, grid: Grid) -> list[str]:
     return list(map(table.name_of, range(grid.group_count))) if table.labels else [""]
 
 
-def with_regression(model: Model, examples: Examples, split: Split) -> Model:
-    """With each new autoregression layer that reads the windows fitted to the training ones."""
-    slots, windows, fitted = model.network.slots, windows_of(examples), {}
-    for node in _readers(model.network.main):
-        is_new = f"{node.name}.weight" in model.unlearned
-        if isinstance(layer := node.layer, Autoregression) and is_new and not layer.init:
-            rows = split.training_rows(0)
-            for short, values in fit_autoregression(windows, rows, layer.recent).items():
-                name = f"{node.name}.{short}"
-                fitted[name] = arranged(values, slots[name].tensor)
-            break  # A second one would give the same forecast again.
-    if not fitted:
-        return model
-    unlearned = [name for name in model.unlearned if name not in fitted]
-    members = with_tensors(model.members, [fitted] * len(model.members))
-    return replace(model, members=members, unlearned=unlearned)
-
-
 def _readers(node: Node) -> Iterator[Node]:
     """The layers that get this one's input as it is, and whose outputs make up its own."""
     if len(steps := node.steps()) == 1 and isinstance(steps[0].layer, Branching):
@@ -179,9 +240,9 @@ def _readers(node: Node) -> Iterator[Node]:
         yield steps[0]
 
 
-def scored_examples(
+def _backtest_windows(
     signature: Signature, data: Data, start: object | None, end: object | None
-) -> Examples:
+) -> Windows:
     """The windows whose answers all lie from `start` to `end`."""
     _require_one_file(data)
     encoder = encoder_of(signature.features[0])
@@ -204,7 +265,7 @@ def scored_examples(
     _report_trained(table, grid, origins, encoder.state["trained_until"])
     channels = channels_of(signature, table, grid)
     units = grid.units(grid.observed, encoder.season)[grid.groups[origins]]
-    return examples_of(Windows(channels, origins, units, _names(table, grid)))
+    return Windows(channels, origins, units, _names(table, grid))
 
 
 def _report_trained(table: SeriesTable, grid: Grid, origins: Array, until: float) -> None:

@@ -257,12 +257,7 @@ def _spelled_out(spec: Spec, signature: Signature) -> Spec:
         for output, head in zip(spec.outputs, signature.heads, strict=True)
     ]
     training = spec.training.replace(loss=None if outputs[0].loss else signature.heads[0].loss)
-    spec = spec.with_parts(inputs, outputs).replace(training=training)
-    if not spec.series:
-        return spec
-    from netcli.forecasting.encoder import encoder_of
-
-    return encoder_of(signature.features[0]).written_into(spec)
+    return signature.written_into(spec.with_parts(inputs, outputs).replace(training=training))
 
 
 def _as_written(names: Sequence[str], written: str | list[str] | None) -> str | list[str] | None:

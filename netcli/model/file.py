@@ -154,7 +154,8 @@ def _signature(spec: Spec, document: dict[str, Any]) -> Signature:
         for head, learned in zip(stated.heads, document["heads"], strict=True)
     ]
     layout = document["layout"] and Layout(**document["layout"])
-    return Signature(features, heads, layout, document["decimal_marks"], stated.reserved)
+    marks = document["decimal_marks"]
+    return replace(stated, features=features, heads=heads, layout=layout, decimal_marks=marks)
 
 
 def migrated(document: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,6 @@ from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.features.base import Codec
 from netcli.features.feature import Feature
-from netcli.forecasting.encoder import WindowEncoder, require_same_windows
 from netcli.heads import Head
 from netcli.heads.implied import with_decoder
 from netcli.layers.base import Trainable
@@ -217,9 +216,7 @@ def inherit(signature: Signature, weights: Weights) -> tuple[Signature, Weights]
     source = weights.model
     if source is None:
         return signature, weights
-    ours, theirs = signature.features[0].encoder, source.features[0].encoder
-    if source.spec.series or isinstance(ours, WindowEncoder):
-        require_same_windows(ours, theirs, weights.file)
+    signature.require_same_examples(source.signature, weights.file)
     origins = [_origin_of(at, signature, source) for at in range(len(signature.features))]
     features = [
         feature if origin is None else _inherited_feature(feature, source.features[origin], weights)
@@ -236,7 +233,8 @@ def inherit(signature: Signature, weights: Weights) -> tuple[Signature, Weights]
     heads = [
         _inherited_head(head, counterpart(head, source.heads), weights) for head in signature.heads
     ]
-    inherited = Signature(features, heads, None, source.signature.decimal_marks, signature.reserved)
+    marks = source.signature.decimal_marks
+    inherited = replace(signature, features=features, heads=heads, layout=None, decimal_marks=marks)
     if _columns(inherited) == _columns(source.signature):
         inherited = replace(inherited, layout=source.signature.layout)
     return inherited, weights._replace(unfit=unfit)
@@ -289,7 +287,7 @@ def _inherited_feature(mine: Feature, theirs: Feature, weights: Weights) -> Feat
     elif theirs.columns:
         old, new = listed(theirs.columns), listed(columns)
         notify(f"{weights.file} was trained on {old}, which {new} now stand for.")
-    if isinstance(encoder, WindowEncoder):
+    if encoder.is_composite:
         return theirs
     if mine.stated_encoder:
         encoder = _agreed(mine.encoder, theirs.stated_encoder, weights.file)

@@ -60,7 +60,7 @@ class Model:
 
     @property
     def example_noun(self) -> str:
-        return "window" if self.spec.series else "row"
+        return self.signature.example_noun
 
     @property
     def tensors(self) -> dict[str, Array]:
@@ -100,11 +100,8 @@ class Model:
         return self.new_predictor()
 
     def new_predictor(self, layer: str | None = None, batch_size: int | None = None) -> Predictor:
-        if not self.spec.series:
-            return Predictor(self.signature, self.members, layer, batch_size)
-        from netcli.forecasting.predict import Forecaster
-
-        return Forecaster(self.signature, self.members, None, batch_size)
+        predictor_class = self.signature.implementation("predictor", Predictor)
+        return predictor_class(self.signature, self.members, layer, batch_size)
 
     def __repr__(self) -> str:
         members = counted(len(self.members), "member")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import ClassVar, Literal, NamedTuple, Self, TypeVar
 
 from netcli.data.names import name_key
 from netcli.errors import NetcliError, listed
@@ -11,12 +11,15 @@ from netcli.features.feature import Feature
 from netcli.features.plain import Plain
 from netcli.heads import Head
 from netcli.heads.implied import with_decoder
-from netcli.heads.numbers import NumberDecoder
 from netcli.heads.plain import PlainHead
 from netcli.heads.reconstruction import ReconstructionHead
 from netcli.layers.embedding import input_embeddings
 from netcli.notices import notify
-from netcli.spec.sections import Series, Spec
+from netcli.spec.sections import Spec
+
+T = TypeVar("T")
+# The jobs that are done otherwise for a model whose examples are not rows.
+Job = Literal["predictor", "example_source", "onnx_inputs", "report_cards"]
 
 
 class Layout(NamedTuple):
@@ -28,6 +31,9 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Signature:
+    example_noun: ClassVar[str] = "row"
+    rows_are_examples: ClassVar[bool] = True  # Whether each row of data gets its own prediction.
+
     features: Sequence[Feature]
     heads: Sequence[Head]
     layout: Layout | None = None
@@ -71,11 +77,36 @@ class Signature:
                     encoder.place(),
                 )
 
+    # The methods below are those that a forecasting model's signature overrides.
+
+    def implementation(self, job: Job, default: T) -> T:
+        """Look up the class or function that does a job for this model: `default`, for rows."""
+        return default
+
+    def written_into(self, spec: Spec) -> Spec:
+        """Spell out in a solved spec whatever its inputs and outputs do not already state."""
+        return spec
+
+    def require_same_examples(self, trained: "Signature", file: str) -> None:
+        """Refuse to take weights from a model that was `trained` on another kind of example."""
+        if type(self) is not type(trained):
+            raise NetcliError("only one of this model and the spec has `series`. Match them.", file)
+
+    def summary_lines(self) -> list[str]:
+        """Describe how examples are made of rows, for `netcli info`."""
+        return []
+
+    def usage_hints(self) -> list[str]:
+        """Say what the user must do to the training data before predicting from it."""
+        return []
+
 
 def signature_of(spec: Spec) -> Signature:
     """As the spec states it, with nothing learned."""
     if spec.series:
-        return _series_signature(spec, spec.series)
+        from netcli.forecasting.signature import series_signature
+
+        return series_signature(spec, spec.series)
     features = [
         Feature(
             name=input.name,
@@ -101,21 +132,6 @@ def signature_of(spec: Spec) -> Signature:
         for position, (output, name) in enumerate(zip(spec.outputs, spec.output_names, strict=True))
     ]
     return Signature(features, heads, reserved=spec.training.columns)
-
-
-def _series_signature(spec: Spec, series: Series) -> Signature:
-    from netcli.forecasting.encoder import stated_window
-    from netcli.forecasting.head import ForecastHead
-
-    output = spec.outputs[0]
-    head = ForecastHead(
-        targets=output.targets,
-        decoder=output.decoder if isinstance(output.decoder, NumberDecoder) else NumberDecoder(),
-        stated_loss=output.loss or spec.training.loss,
-        last_layer=spec.last_layer(0),
-        horizon=series.horizon,
-    )
-    return Signature([stated_window(spec)], [head])
 
 
 def retargeted(learned: Sequence[str], asked: Sequence[str]) -> list[str]:

@@ -12,7 +12,6 @@ from netcli.evaluation.baselines import rivals
 from netcli.evaluation.metrics import Scores, by_head
 from netcli.evaluation.score_text import SCORE_NAMES, shown, shown_margin
 from netcli.features.feature import name_of_group
-from netcli.forecasting.report import forecast_cards
 from netcli.model.model import Model
 from netcli.report import plots
 from netcli.report.answers import chart_cards
@@ -57,10 +56,16 @@ def _cards(evaluation: Evaluation) -> list[Html]:
     ]
     # Every head's most telling card comes before any head's others.
     firsts, others = [own[0] for own in each if own], [card for own in each for card in own[1:]]
-    cards = [*firsts, *_learning(model), *others, *layer_cards(model.training)]
-    cards += [_net(model, network) for network in model.networks]
-    if model.spec.series:
-        return [*forecast_cards(evaluation), *cards]
+    rest = [*_learning(model), *others, *layer_cards(model.training)]
+    rest += [_net(model, network) for network in model.networks]
+    return model.signature.implementation("report_cards", _with_importance)(
+        evaluation, firsts, rest
+    )
+
+
+def _with_importance(evaluation: Evaluation, firsts: list[Html], rest: list[Html]) -> list[Html]:
+    """Put the card of feature importance between the heads' first cards and the rest."""
+    model, cards = evaluation.model, [*firsts, *rest]
     if all(len(fold.rows.positions) < 2 for fold in evaluation.folds):
         return [*cards, card("Column importance", note("Shuffling takes two rows or more."))]
     importance = measure_importance(

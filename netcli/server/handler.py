@@ -92,7 +92,9 @@ class RequestHandler:
         images = [each for each in self.model.features if isinstance(each.encoder, Image)]
         self._image_columns = {name_key(name) for each in images for name in each.columns}
         self._reads_one_image = len(images) == len(self.model.features)
-        is_plain = not (images or self.model.spec.series or pipeline.options.explain)
+        is_plain = self.model.signature.rows_are_examples and not (
+            images or pipeline.options.explain
+        )
         self._most_quick_bytes = _most_quick_bytes(self.model) if is_plain else 0
 
     def is_quick(self, body: bytes | bytearray, content_type: str) -> bool:

@@ -34,6 +34,9 @@ from netcli.training.split import Times
 
 _ROWS_JOINED = 2**12
 
+# By position among the features and then the heads: the values, and what encoded them.
+EncodingCache = dict[int, tuple[Codec | None, Sizes, Values]]
+
 
 @dataclass(frozen=True)
 class Data:
@@ -62,6 +65,11 @@ class Dataset(NamedTuple):
     strata: Array | None  # For each usable row: its class, where a split should mind them.
     outliers: int = 0  # The rows that were set aside for one.
     has_peaks: bool = False  # Whether an input explains some extreme targets.
+
+    @property
+    def rows(self) -> int:
+        """The number of usable rows."""
+        return len(self.present[0])
 
     def groups(self, name: str) -> Array:
         """Each usable row's group, numbered from 0. A row with none is a group of its own."""
@@ -122,11 +130,11 @@ class Dataset(NamedTuple):
             width = sum(read[at].values for at in keys)
             return _scan(self.match, {at: read[at] for at in keys}, "Checking", self.usable, width)
 
-        return find_extremes(inputs, targets, scan, len(self.present[0]), in_inputs=in_inputs)
+        return find_extremes(inputs, targets, scan, self.rows, in_inputs=in_inputs)
 
     def without_outliers(self) -> "Dataset":
         require_clear(extremes := self.extremes(in_inputs=True))
-        kept = np.ones(len(self.present[0]), bool)
+        kept = np.ones(self.rows, bool)
         outliers = set_aside(extremes, len(kept))
         fix = "Correct it or, if it is true, set outliers: keep."
         report(outliers, f"so the row is left out. {fix}")
@@ -140,7 +148,7 @@ class Dataset(NamedTuple):
         present = [each[kept] for each in self.present]
         return Dataset(self.match, usable, present, strata, len(outliers), bool(peaks))
 
-    def learn(self, keep: Array) -> Signature:
+    def fit(self, keep: Array) -> Signature:
         """With each encoder and decoder fitted that was not yet, to the usable rows in `keep`."""
         signature, rows = self.match.signature, self.usable.copy()
         rows[self.usable] = keep
@@ -158,16 +166,23 @@ class Dataset(NamedTuple):
         for at, summary in summaries.items():
             readers[at] = readers[at].finish(summary)
         count = len(signature.features)
-        return replace(signature, features=readers[:count], heads=readers[count:])
+        signature = replace(signature, features=readers[:count], heads=readers[count:])
+        return replace(signature, decimal_marks=self.match.decimal_marks())
 
-    def encode(self, signature: Signature, earlier: "Encoded | None" = None) -> Examples:
+    def encode(self, signature: Signature, cache: EncodingCache | None = None) -> Examples:
         """Every usable row, for the solved features and heads of `signature`.
 
-        Those that would encode these rows as they did `earlier` are not read again.
+        Columns that `cache` holds for an equal encoder are not read again. The rest are added.
         """
         readers: list[Feature | Head] = [*signature.features, *signature.heads]
         selections, count = [*self.match.inputs, *self.match.targets], len(signature.features)
-        known = earlier.valid_for(signature) if earlier else {}
+        codecs = [f.encoder for f in signature.features] + [h.decoder for h in signature.heads]
+        known = {
+            at: values
+            for at, (codec, sizes, values) in (cache or {}).items()
+            if sizes == readers[at].sizes
+            and (codec is codecs[at] or (codec and codec.equals(codecs[at])))
+        }
         read = {at: own for at, own in enumerate(selections) if own and at not in known}
         counts = [self.usable.sum()] * count + [own.sum() for own in self.present]
         stores = {at: _store(signature, at, read, int(counts[at])) for at in read}
@@ -183,6 +198,8 @@ class Dataset(NamedTuple):
             stores[at].append(readers[at].encode(cells, notices))
         notices.report()
         known |= {at: store.finish() for at, store in stores.items() if counts[at]}
+        if cache is not None:
+            cache |= {at: (codecs[at], readers[at].sizes, values) for at, values in known.items()}
         inputs, targets = [known[at] for at in range(count)], []
         for at, present in enumerate(self.present, count):
             if signature.heads[at - count].reconstructs:
@@ -220,28 +237,6 @@ class Dataset(NamedTuple):
         return inputs_alone._replace(present=[]).encode(signature)
 
 
-class Encoded(NamedTuple):
-    """A dataset's examples, and the signature that encoded them."""
-
-    signature: Signature
-    examples: Examples
-
-    def valid_for(self, other: Signature) -> dict[int, Values]:
-        """By position among the features and then the heads: the values that `other` would give."""
-
-        def codecs(signature: Signature) -> list[tuple[Codec | None, Sizes]]:
-            encoders = [(each.encoder, each.sizes) for each in signature.features]
-            return [*encoders, *((head.decoder, head.sizes) for head in signature.heads)]
-
-        values = [*self.examples.inputs, *(own.values for own in self.examples.targets)]
-        pairs = enumerate(zip(codecs(self.signature), codecs(other), strict=True))
-        return {
-            at: values[at]
-            for at, ((mine, sizes), (theirs, other_sizes)) in pairs
-            if sizes == other_sizes and (mine is theirs or (mine and mine.equals(theirs)))
-        }
-
-
 def _store(
     signature: Signature, at: int, read: Mapping[int, Selection], rows: int
 ) -> GrowingValues | GrowingImages:
@@ -262,7 +257,7 @@ def _as_one_target(inputs: Sequence[Values]) -> Values:
     return store.finish()
 
 
-def survey(match: Match, are_new: Sequence[bool], ranks: Sequence[int] = ()) -> Dataset:
+def scan_targets(match: Match, are_new: Sequence[bool], ranks: Sequence[int] = ()) -> Dataset:
     """Settle each head's kind and labels, and find the rows that have targets.
 
     `are_new` says, for each head, whether its last weights are still to be learned. `ranks`

@@ -9,20 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli.arrays import Array, Values, select
-from netcli.errors import NetcliError, quoted
+from netcli.errors import NetcliError
 from netcli.evaluation.metrics import Scorer, Scores
-from netcli.features.outliers import report
 from netcli.heads.base import Estimates, Head, repeated
-from netcli.model.columns import match_scored
 from netcli.model.members import Member
 from netcli.model.model import Model
 from netcli.model.plan import Outputs
 from netcli.model.signature import Signature
-from netcli.notices import notify
-from netcli.spec.sections import Training
-from netcli.training.dataset import Data, Dataset, survey
-from netcli.training.examples import Examples, Rows, Targets
+from netcli.training.dataset import Data
+from netcli.training.examples import Rows, Targets
 from netcli.training.objective import Objective
+from netcli.training.sources import source_type
 
 
 class Fold(NamedTuple):
@@ -69,46 +66,16 @@ class Evaluation(NamedTuple):
         return self.scored is not None
 
 
-def evaluate_model(model: Model, signature: Signature, data: Data) -> Evaluation:
-    """Nothing is fitted. A net with no labels of its own takes positions from 0 as its labels."""
-    match = match_scored(signature, data.source, data.targets)
-    dataset = survey(match, [False] * len(model.heads))
-    suspects = [each for each in dataset.extremes(in_inputs=False) if each.verdict != "explained"]
-    report(suspects, "and it counts in these scores.")
-    signature = dataset.match.signature
-    rows = weighted_if_given(dataset, dataset.encode(signature), model.spec.training).every_row()
-    dataset.require_aligned(rows.examples, model.network)
-    features = [  # With names for the columns, which a report shows.
-        feature if feature.columns or source.is_array else replace(feature, columns=own.names)
-        for feature, own in zip(signature.features, match.inputs, strict=True)
-        for source in [own.source]
-    ]
-    return _evaluated(replace(model, signature=replace(signature, features=features)), rows)
-
-
-def backtest(
-    model: Model, signature: Signature, data: Data, start: object | None, end: object | None
+def evaluate_model(
+    model: Model, signature: Signature, data: Data, start: object = None, end: object = None
 ) -> Evaluation:
-    """As `evaluate_model`, on the windows of a series whose answers lie from `start` to `end`."""
-    from netcli.forecasting.training import scored_examples
-
-    rows = scored_examples(signature, data, start, end).every_row()
-    return _evaluated(replace(model, signature=signature), rows)
-
-
-def _evaluated(model: Model, rows: Rows) -> Evaluation:
+    """Score a model on data, with nothing fitted. A series is scored from `start` to `end`."""
+    model = replace(model, signature=signature)
+    model, examples = source_type(signature).test_examples(model, data, start, end)
+    rows = examples.every_row()
     objective, folds = Objective(model.heads, rows), [Fold(model.members, rows)]
     blocks = answer(objective, folds)
     return Evaluation(model, objective, folds, *score(objective, folds, blocks, [model.heads]))
-
-
-def weighted_if_given(dataset: Dataset, examples: Examples, training: Training) -> Examples:
-    """Rows to be scored need not have the column of weights that training had."""
-    if training.row_weights and not dataset.match.has_column(training.row_weights):
-        name, column = dataset.match.source.name, quoted(training.row_weights)
-        notify(f"{name}: there is no column {column}, so every row weighs the same.")
-        return examples
-    return dataset.weighted(examples, training.row_weights)
 
 
 def answer(objective: Objective, folds: Sequence[Fold]) -> Iterator[Block]:

@@ -31,7 +31,7 @@ def decisive_columns(
     record, found = model.record, list[SuspectedLeak]()
     columns = {name for feature in model.features for name in feature.column_names}
     is_one_whole = len(model.features) == 1 and not model.features[0].behind
-    if not record["validation_rows"] or model.spec.series or len(columns) < 2 or is_one_whole:
+    if not record["validation_rows"] or len(columns) < 2 or is_one_whole:
         return []
     baselines = by_head(record["baseline"])
     for at, (name, scores) in enumerate(by_head(record["scores"]).items()):

@@ -3,20 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from netcli.arrays import Array, Values, select, steps_of, value_count
-from netcli.data.names import NameIndex
+from netcli.arrays import Array, Values, steps_of, value_count
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Tensors, initial_tensors
-from netcli.errors import NetcliError, listed, suggestion
-from netcli.features.typical import typical_of
+from netcli.errors import NetcliError
 from netcli.layers.base import Trainable
-from netcli.model.build import output_ranks, solve
-from netcli.model.columns import Match, match_examples, match_inputs, names_of
+from netcli.model.build import solve
+from netcli.model.columns import Match
 from netcli.model.import_weights import (
     Weights,
     inherit,
@@ -27,51 +25,39 @@ from netcli.model.import_weights import (
 from netcli.model.members import ensemble_of, sharing_frozen, with_tensors
 from netcli.model.model import Model
 from netcli.model.signature import Signature, signature_of
-from netcli.notices import listening, notify
-from netcli.spec.sections import Spec, Training
+from netcli.notices import notify
+from netcli.spec.sections import Spec
 from netcli.system import machine
-from netcli.training.dataset import Data, Dataset, survey
+from netcli.training.dataset import Data
 from netcli.training.examples import Examples
-from netcli.training.split import Split, no_validation, split_rows
+from netcli.training.sources import ExampleSource, source_type
+from netcli.training.split import Split
 
 if TYPE_CHECKING:
     from netcli.pretrained.catalogue import PublishedNet
 
 _SAMPLE_ROWS = 100_000
 _SAMPLE_VALUES = 2**23
-_TYPICAL_VALUES = 2**19
-
-
-class Learned(NamedTuple):
-    """Surveyed data, how its rows are split, and the signature that has learned from them."""
-
-    dataset: Dataset
-    split: Split
-    signature: Signature
 
 
 def initial_model(spec: Spec, data: Data | None = None, weights: Weights | None = None) -> Model:
-    signature = signature_of(spec)
+    """Make an untrained model, with encoders fitted to any `data`, and with any given `weights`."""
+    signature, seed = signature_of(spec), spec.training.seed
     if weights:
         signature, weights = inherit(signature, weights)
     if data is None:
-        model = new_model(spec, signature, None, weights, seed=spec.training.seed)
-        if (weights or not model.unlearned) and not spec.series:  # A window scales itself.
+        model = new_model(spec, signature, None, weights, seed=seed)
+        if weights or not model.unlearned:
             _require_stated(model)
         return model
-    if spec.series:
-        signature, examples, split = _learn_series(signature, data, spec)
-        model = new_model(spec, signature, None, weights, seed=spec.training.seed)
-        return with_fitted_tensors(model, examples, split)
     if weights and not weights.model and any(f.encoder.unstated() for f in signature.features):
         notify("the encoders learn from --data. The weights suit them only if trained likewise.")
     are_new = [not weights and is_new for is_new in new_heads(spec)]
-    match = _match_for_init(replace(signature, layout=None), data)
-    dataset, split, signature = learn(match, are_new, spec.training, spec)
-    model = new_model(spec, signature, dataset.match, weights, seed=spec.training.seed)
-    if not _awaiting_data(model):
+    source = _fit_source(replace(signature, layout=None), data, spec, are_new)
+    model = new_model(spec, source.signature, source.match, weights, seed=seed)
+    if not (source.fits_layers or _awaiting_data(model)):
         return model
-    return with_fitted_tensors(model, dataset.encode_inputs(model.signature), split)
+    return with_fitted_tensors(model, source.encode_inputs(model), source.split)
 
 
 def published_model(net: "PublishedNet", folder: Path | None) -> Model:
@@ -86,24 +72,21 @@ def published_model(net: "PublishedNet", folder: Path | None) -> Model:
 
 
 def outline(spec: Spec, data: Data | None) -> Model:
-    """The model that `initial_model` would make, without its tensors."""
+    """Make the model that `initial_model` would, without its tensors."""
     signature, match = signature_of(spec), None
-    if data and spec.series:
-        signature = _learn_series(signature, data, spec)[0]
-    elif data:
-        match = _match_for_init(signature, data)
-        dataset, _, signature = learn(match, new_heads(spec), spec.training, spec)
-        match = dataset.match
+    if data:
+        source = _fit_source(signature, data, spec, new_heads(spec))
+        signature, match = source.signature, source.match
     spec, signature, network, *_ = solve(spec, signature, match)
     return Model(signature, ensemble_of(spec, network), "described")
 
 
-def _learn_series(
-    signature: Signature, data: Data, spec: Spec
-) -> tuple[Signature, Examples, Split]:
-    from netcli.forecasting.training import learn_series
-
-    return learn_series(signature, data, spec.training)
+def _fit_source(
+    signature: Signature, data: Data, spec: Spec, are_new: Sequence[bool]
+) -> ExampleSource:
+    return source_type(signature).fit(
+        signature, data, spec, spec.training, are_new, seed=spec.training.seed, needs_targets=False
+    )
 
 
 def new_heads(net: Spec | Model) -> list[bool]:
@@ -112,30 +95,6 @@ def new_heads(net: Spec | Model) -> list[bool]:
         return [net.has_new_head(position) for position in range(len(net.heads))]
     lasts = map(net.last_layer, range(len(net.outputs)))
     return [not (isinstance(last, Trainable) and "weight" in last.literals()) for last in lasts]
-
-
-def learn(match: Match, are_new: Sequence[bool], training: Training, spec: Spec) -> Learned:
-    """Survey and split the data, and fit to it whatever in the signature has yet to learn."""
-    match = match._replace(teaches_marks=match.signature.layout is None)
-    match, members = match.remembered(), spec.ensemble
-    dataset = survey(match, are_new, output_ranks(spec, match)).without_outliers()
-    times = dataset.times(training.time) if training.time else None
-    groups = dataset.groups(training.group) if training.group else None
-    split = split_rows(len(dataset.present[0]), dataset.strata, training, members, groups, times)
-    split = split._replace(outliers=dataset.outliers, has_peaks=dataset.has_peaks)
-    signature = dataset.learn(split.fits_encoders)
-    return Learned(dataset, split, replace(signature, decimal_marks=dataset.match.decimal_marks()))
-
-
-def learn_every_row(earlier: Learned) -> Learned:
-    """As `learn` would from the same data, with no row held out."""
-    dataset, split, signature = earlier
-    whole = no_validation(len(split.folds), split.seed)
-    if not split.fits_encoders.all():
-        signature = replace(
-            dataset.learn(whole.fits_encoders), decimal_marks=signature.decimal_marks
-        )
-    return Learned(dataset, whole, signature)
 
 
 def new_model(
@@ -186,10 +145,7 @@ def new_model(
 
 def with_fitted_tensors(model: Model, examples: Examples, split: Split) -> Model:
     """With the tensors that layers take from the data, from a sample of the training rows."""
-    if model.spec.series:
-        from netcli.forecasting.training import with_regression
-
-        model = with_regression(model, examples, split)
+    model = source_type(model.signature).fit_layers(model, examples, split)
     if not (waiting := _awaiting_data(model)):
         return model
     network, members = model.network, [dict(member.tensors) for member in model.members]
@@ -227,40 +183,8 @@ def _part_with(node: Node, network: Network) -> tuple[Network, slice]:
     return network, slice(None)
 
 
-def with_typical_row(model: Model, examples: Examples) -> Model:
-    """With what each input usually holds, from a sample of the rows."""
-    rows, features = len(examples.inputs[0]), []
-    for feature, values in zip(model.features, examples.inputs, strict=True):
-        fitting = _TYPICAL_VALUES * rows // max(steps_of(values).size, 1)
-        count = min(rows, _SAMPLE_ROWS, max(fitting, 100))
-        sample = select(values, np.sort(np.random.default_rng(0).choice(rows, count, False)))
-        typical = typical_of(sample, feature.sizes, feature.encoder, feature.feeds_embedding)
-        features.append(replace(feature, typical=typical))
-    return replace(model, signature=replace(model.signature, features=features))
-
-
 def _awaiting_data(model: Model) -> list[str]:
     return [name for name in model.unlearned if model.network.slots[name].tensor.fitted]
-
-
-def _match_for_init(signature: Signature, data: Data) -> Match:
-    """As for training, except that the data may hold inputs alone."""
-    source, targets = data.source, signature.target_names
-    try:
-        with listening(lambda _: None):
-            match_examples(signature, source, None)
-    except NetcliError:
-        match = match_inputs(signature, source)
-        if targets and source.names is not None:
-            index, spare = NameIndex(source.names), set(names_of(source))
-            spare -= set(signature.input_names)
-            is_open = any(not each.columns and not each.shape for each in signature.features)
-            is_misspelt = any(suggestion(name, spare) for name in targets)
-            if is_open or is_misspelt or any(index.find(name) is not None for name in targets):
-                raise
-            notify(f"{source.name}: there is no column {listed(targets)}, so only inputs are read.")
-        return match
-    return match_examples(signature, source, None)
 
 
 def _require_stated(model: Model) -> None:
@@ -271,7 +195,11 @@ def _require_stated(model: Model) -> None:
         for feature, chain in zip(model.features, network.inputs, strict=True)
         if _first_weight(network, chain.name) not in model.unlearned
     ]
-    decoders = [head.decoder for at, head in enumerate(model.heads) if not model.has_new_head(at)]
+    decoders = [
+        head.decoder
+        for index, head in enumerate(model.heads)
+        if not (head.is_fitted or model.has_new_head(index))
+    ]
     for codec in (*encoders, *decoders):
         if codec and (missing := codec.unstated()):
             raise NetcliError(

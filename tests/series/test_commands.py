@@ -122,7 +122,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(cli, monkeypatch):
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        ("run {} t.csv --keep promo", "--keep is for rows that each get an answer"),
+        ("run {} t.csv --keep promo", "--keep is for rows that each get a prediction"),
         ("run {} t.csv --explain 2", "--explain is for rows"),
         (
             "train {} t.csv -o m.safetensors --validation t.csv",

@@ -1,0 +1,89 @@
+"""The signature of a net with `series`: the one way in which other packages reach this one."""
+
+from collections.abc import Iterator
+from importlib import import_module
+from typing import TypeVar, cast
+
+from netcli.errors import NetcliError
+from netcli.features.feature import Feature
+from netcli.forecasting.encoder import WindowEncoder, encoder_of, row_feature, window_feature
+from netcli.forecasting.head import ForecastHead
+from netcli.heads.numbers import NumberDecoder
+from netcli.model.signature import Job, Signature
+from netcli.options import plain
+from netcli.spec.sections import Input, Series, Spec
+
+T = TypeVar("T")
+
+# Each is imported only when it is needed, so that `run` loads neither training nor the extras.
+_IMPLEMENTATIONS: dict[Job, tuple[str, str]] = {
+    "predictor": ("predict", "Forecaster"),
+    "example_source": ("training", "WindowSource"),
+    "onnx_inputs": ("export", "window_inputs"),
+    "report_cards": ("report", "with_forecast_cards"),
+}
+
+
+class SeriesSignature(Signature):
+    """The signature of a forecasting model, whose one input is a window of many rows."""
+
+    example_noun = "window"
+    rows_are_examples = False
+
+    @property
+    def _encoder(self) -> WindowEncoder:
+        return encoder_of(self.features[0])
+
+    def implementation(self, job: Job, default: T) -> T:
+        module, name = _IMPLEMENTATIONS[job]
+        return cast(T, getattr(import_module(f"netcli.forecasting.{module}"), name))
+
+    def written_into(self, spec: Spec) -> Spec:
+        """Spell out the history, the season, the columns and their labels."""
+        encoder = self._encoder
+        inputs = [Input(columns=list(f.columns), encoder=f.encoder) for f in encoder.inputs]
+        series = encoder.series.replace(season=encoder.season)
+        return spec.replace(series=series, input=inputs or Input(columns=spec.outputs[0].target))
+
+    def require_same_examples(self, trained: Signature, file: str) -> None:
+        super().require_same_examples(trained, file)
+        encoder, other = self._encoder, encoder_of(trained.features[0])
+        stated, used = plain(encoder.series), plain(other.series)
+        differences = [
+            key for key in stated if stated[key] != used.get(key) and key != "max_windows"
+        ]
+        lists_columns = all(feature.columns for feature in encoder.inputs)
+        if lists_columns and set(encoder.columns) != set(other.columns):
+            differences.append("input")
+        for key in differences[:1]:
+            message = f"the weights in {file} were trained with another `{key}`. Match it."
+            raise NetcliError(message, encoder.series.place(key))
+
+    def summary_lines(self) -> list[str]:
+        return [f"Series  {self._encoder}"]
+
+    def usage_hints(self) -> list[str]:
+        hint = "To forecast, first add future rows that give the known columns."
+        return [hint] if self._encoder.series.known_ahead else []
+
+
+def series_signature(spec: Spec, series: Series) -> SeriesSignature:
+    """Make the signature that a spec states, with nothing fitted."""
+    output = spec.outputs[0]
+    head = ForecastHead(
+        targets=output.targets,
+        decoder=output.decoder if isinstance(output.decoder, NumberDecoder) else NumberDecoder(),
+        stated_loss=output.loss or spec.training.loss,
+        last_layer=spec.last_layer(0),
+        horizon=series.horizon,
+    )
+    encoder = WindowEncoder(series=series, inputs=list(_stated_inputs(spec)))
+    return SeriesSignature([window_feature(encoder)], [head])
+
+
+def _stated_inputs(spec: Spec) -> Iterator[Feature]:
+    """List the spec's inputs without the targets, whose past is always in the window."""
+    for input in spec.written_inputs:
+        columns = [name for name in input.column_names if name not in spec.outputs[0].targets]
+        if columns or not input.columns:
+            yield row_feature(columns, input.encoder)
