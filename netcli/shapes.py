@@ -116,25 +116,25 @@ class Site:
             raise conflict(Origin(claim, self._layer.place(key)), origin)
         self.inferred[key], self._claims[key] = value, origin.claim
 
-    def takes(self, sizes: Sequence[int | None], key: str | None = None) -> None:
+    def set_input(self, sizes: Sequence[int | None], key: str | None = None) -> None:
         """State the input's shape; `key` is the option that decides it."""
         self.input.fix(sizes, self.origin(f"takes {describe(sizes)}", key))
 
-    def gives(self, sizes: Sequence[int | None], key: str | None = None) -> None:
+    def set_output(self, sizes: Sequence[int | None], key: str | None = None) -> None:
         self.output.fix(sizes, self.origin(f"gives {describe(sizes)}", key))
 
-    def takes_count(self, count: int, key: str | None = None) -> None:
+    def set_input_count(self, count: int, key: str | None = None) -> None:
         self.input.fix_count(count, self.origin(f"takes {counted(count, 'value')}", key))
 
-    def gives_count(self, count: int, key: str | None = None) -> None:
+    def set_output_count(self, count: int, key: str | None = None) -> None:
         self.output.fix_count(count, self.origin(f"gives {counted(count, 'value')}", key))
 
     def adds_axis(self, size: int | None) -> None:
         """State that [...] becomes [..., size]."""
         if (sizes := self.input.partial) is not None:
-            self.gives([*sizes, size], "size")
+            self.set_output([*sizes, size], "size")
         if sizes := self.output.partial:
-            self.takes(sizes[:-1])
+            self.set_input(sizes[:-1])
 
     def origin(self, claim: str, key: str | None = None) -> Origin:
         return Origin(f"{self.label} {claim}", self._layer.place(key))
@@ -166,16 +166,16 @@ class Site:
                 f"Give its input a shape such as {describe([*sizes, 1])}."
             )
 
-    def require_steps(self) -> None:
+    def require_sequence(self) -> None:
         sizes = self.input.partial
         if sizes is not None and len(sizes) != 2:
             raise self.error(
                 f"needs an input of shape [steps, features], but gets {describe(sizes)}. "
                 "Put an embedding or a reshape ahead of it, or change input.shape."
             )
-        self.takes([None, None])
+        self.set_input([None, None])
 
-    def require_image_or_steps(self) -> list[int | None] | None:
+    def require_image_or_sequence(self) -> list[int | None] | None:
         """The input's sizes as far as they are known, or None while its rank is not."""
         sizes = self.input.partial
         if sizes is None or len(sizes) == 2 or is_image(sizes):

@@ -173,10 +173,10 @@ def test_chunks_and_threads_change_nothing(case, values, monkeypatch):
         return [inferred, steps_of(bench.forward()), *bench.gradients(bench.upstream()).values()]
 
     whole = results()
-    monkeypatch.setattr(windows, "_MOST_VALUES", values)
-    monkeypatch.setattr(threads, "_BLOCK_VALUES", values // 20)
+    monkeypatch.setattr(windows, "_MAX_CHUNK_SIZE", values)
+    monkeypatch.setattr(threads, "CACHE_BLOCK", values // 20)
     monkeypatch.setattr(threads, "_LONG_ROW", 8)
-    monkeypatch.setattr(threads, "WORTH_A_THREAD", 1)
+    monkeypatch.setattr(threads, "MIN_WORK_PER_THREAD", 1)
     monkeypatch.setattr(machine, "cores", lambda: 3)
     for found, expected in zip(results(), whole, strict=True):
         assert_allclose(found, expected, atol=1e-10)

@@ -14,7 +14,7 @@ from netcli.engine import inference
 from netcli.features.images import Image
 from netcli.features.numbers import Number
 from netcli.features.stored_images import GrowingImages
-from netcli.kernels.lookup import fill_table
+from netcli.kernels.lookup import scatter_add
 from netcli.kernels.sequences import VaryingAxis
 from netcli.kernels.threads import in_turns
 from netcli.notices import listening, notify
@@ -67,7 +67,7 @@ def test_wide_sequences_are_reduced_one_by_one(random, operation):
 def test_a_bags_gradient_by_counting(random):
     rows, sources = random.integers(20, size=5000), random.integers(6, size=5000)
     values, table, expected = random.normal(size=(7, 32)), np.ones((22, 32)), np.zeros((22, 32))
-    fill_table(table, rows, values, sources)
+    scatter_add(table, rows, values, sources)
     np.add.at(expected, rows, values[sources])
     assert_allclose(table, expected)
 

@@ -10,7 +10,8 @@ from safetensors.numpy import load_file, save_file
 
 import netcli
 from netcli.arrays import Packed, offsets_of, steps_of
-from netcli.kernels import sequences, threads
+from netcli.kernels import threads
+from netcli.layers import attention
 from tests.layers.bench import Bench
 from tests.layers.cases.parts import layer
 from tests.layers.cases.sequences import CASES
@@ -123,8 +124,8 @@ def test_tiles_and_threads_change_nothing(case, monkeypatch):
     bench.start_training()
     upstream = bench.upstream()
     output, gradients = steps_of(bench.forward()).copy(), bench.gradients(upstream)
-    monkeypatch.setattr(sequences, "_TILE", 13)
-    monkeypatch.setattr(threads, "WORTH_A_THREAD", 1)
+    monkeypatch.setattr(attention, "_TILE_SIZE", 13)
+    monkeypatch.setattr(threads, "MIN_WORK_PER_THREAD", 1)
     with threads.thread_limit(3):
         assert_allclose(steps_of(bench.forward()), output, atol=1e-12)
         for name, gradient in bench.gradients(upstream).items():

@@ -1,1 +1,1 @@
-"""What is tuned for speed, behind plain functions: threads, buffers, products and windows."""
+"""The kernels are the performance-critical array code on which the layers are built."""

@@ -1,10 +1,10 @@
-"""What the engine hands a layer: its tensors, its buffers and the state of the current batch.
+"""The context holds a layer's tensors, buffers and per-batch state, like `ctx` in PyTorch.
 
-A batch of fixed shape is an array [examples, *sizes]. A batch of sequences is their steps end to
-end, [steps, *sizes[1:]], with `ctx.offsets` marking where each starts.
+A batch of fixed shape is an array [examples, *sizes]. A batch of packed sequences is their steps
+concatenated, [steps, *sizes[1:]], and `ctx.offsets` marks where each starts.
 
-Members that are stacked run as one net. A batch then holds the examples once for each member in
-turn, and every tensor has a first axis of members.
+Stacked ensemble members run as one network. A batch then repeats the examples for each member, and
+every tensor has a leading axis of members.
 """
 
 import threading
@@ -16,54 +16,59 @@ from numpy.typing import DTypeLike
 
 from netcli.arrays import Array, Sizes, is_varying
 from netcli.kernels.buffers import Buffers
-from netcli.kernels.lookup import SparseGradient, fill_table
+from netcli.kernels.lookup import SparseGradient, scatter_add
 from netcli.kernels.matmul import FactoredGradient, matmul, matmul_pair, sum_rows
 from netcli.kernels.randomness import Randomness
 from netcli.kernels.threads import thread_limit
 
-# What `backward` may return when no earlier layer wants its result.
+# `backward` may return this when no earlier layer needs a gradient.
 NO_GRADIENT = np.empty(0)
 NO_OFFSETS = np.empty(0, np.intp)
 Factors = tuple[Array, Array]
-# x = function(x, operand), where the operand has a number for each channel, or is a whole batch.
+# An in-place step x = function(x, operand). The operand is per channel, or a whole batch.
 Operation = tuple[np.ufunc, Array]
-Derived = TypeVar("Derived")
+Result = TypeVar("Result")
 
 
-class Passes(Protocol):
+class Differentiable(Protocol):
+    """A context needs only the forward and backward passes of its layer."""
+
     def forward(self, x: Array, ctx: "Context") -> Array: ...
     def backward(self, gradient: Array, ctx: "Context") -> Array: ...
 
 
 class SharedState:
-    """What the contexts of one pass share."""
+    """This is the state that all the contexts of one network share."""
 
     def __init__(self, dtype: DTypeLike, training: bool, members: int = 0) -> None:
         self.training = training
-        self.tensors_change = training  # From one batch to the next.
-        self.members = members  # How many are stacked, if any.
+        self.tensors_change = training  # Whether they change between batches.
+        self.members = members  # The number of stacked members, or 0.
         self.scratch = Buffers(dtype)  # Contents last only until the layer returns.
-        self.zeros = Buffers(dtype)  # Never written to. NumPy is faster on these than on a scalar.
+        self.zeros = Buffers(dtype)  # Read-only. NumPy is faster on these than on a scalar.
         # Sums an array over the processes that share a batch.
         self.all_reduce: Callable[[Array], Array] = lambda values: values
         self.random = Randomness(dtype)
 
 
 class Context:
-    """One layer's working state. Layers keep none, so that contexts can run side by side."""
+    """This is one layer's working state. Layers are stateless, so contexts can run in parallel."""
 
-    def __init__(self, layer: Passes, input: Sizes, output: Sizes, shared: SharedState) -> None:
+    def __init__(
+        self, layer: Differentiable, input: Sizes, output: Sizes, shared: SharedState
+    ) -> None:
         self.layer, self.input_sizes, self.output_sizes = layer, input, output
         self.shared, self.scratch = shared, shared.scratch
         self.buffers = Buffers(shared.scratch.dtype)  # Contents last until the next batch.
         self._output_shape = output if is_varying(output) else (-1, *output)
         self.maps_vectors = len(input) == len(output) == 1  # So that batches need no reshaping.
         self.children: list[Context] = []
-        # What the layers do that are folded into this one, and whether this is such a layer.
+        # The operations of the layers folded into this one, and whether this one is itself folded.
         self.folded: list[Callable[[], list[Operation]]] = []
         self.is_folded = False
         self.tensors: dict[str, Array] = {}
-        # A trained tensor's gradient goes to one of these. The `set_` methods skip a frozen one.
+        # A trainable tensor's gradient goes to one of these. The `set_` methods skip frozen
+        # tensors.
         self.gradients: dict[str, Array] = {}
         self.sparse_gradients: dict[str, SparseGradient] = {}
         self.factored_gradients: dict[str, FactoredGradient] = {}
@@ -73,8 +78,8 @@ class Context:
         self.may_overwrite_input = False
         self.x = self.y = NO_GRADIENT
         self.offsets = self.output_offsets = NO_OFFSETS
-        self.saved: dict[str, Any] = {}  # Whatever else `forward` leaves for `backward`.
-        self.cache: dict[str, Any] = {}  # Threads share it.
+        self.saved: dict[str, Any] = {}  # What `forward` saves for `backward`.
+        self.cache: dict[str, Any] = {}  # Shared by threads, and kept across batches.
         self.reads_input = False  # If so, stacked members all get the same values.
 
     def forward(self, x: Array, offsets: Array) -> Array:
@@ -86,38 +91,39 @@ class Context:
     def backward(self, gradient: Array) -> Array:
         return self.layer.backward(gradient, self)
 
-    def once(self, name: str, make: Callable[[], Derived]) -> Derived:
-        """What `make` gave when it was first called."""
+    def cached(self, name: str, make: Callable[[], Result]) -> Result:
+        """Return the result of `make`, which is computed once and shared by all threads."""
         if name not in self.cache:
-            # One thread makes it, alone, so that its rounding does not depend on the first batch.
+            # Compute it on one thread, so that its rounding does not depend on the first batch.
             with self.cache.setdefault("lock", threading.RLock()), thread_limit(1):
                 if name not in self.cache:
                     self.cache[name] = make()
-        result: Derived = self.cache[name]
+        result: Result = self.cache[name]
         return result
 
-    def derived(self, name: str, make: Callable[[], Derived]) -> Derived:
-        """What `make` computes from the tensors: once, unless they change."""
-        return make() if self.shared.tensors_change else self.once(name, make)
+    def cached_from_tensors(self, name: str, make: Callable[[], Result]) -> Result:
+        """Return the result of `make`, which is cached unless the tensors are being trained."""
+        return make() if self.shared.tensors_change else self.cached(name, make)
 
     def by_member(self, batch: Array) -> Array:
-        """A view of a batch that has a first axis of members, as the tensors do, if they do."""
+        """View a batch as [members, examples, ...] if members are stacked, and else as it is."""
         members = self.shared.members
         return batch.reshape(members, len(batch) // members, *batch.shape[1:]) if members else batch
 
     def folded_operations(self) -> list[Operation]:
+        """Return the elementwise operations of the layers that are folded into this one."""
         return [operation for operations in self.folded for operation in operations()]
 
     def output_like(self, x: Array) -> Array:
-        """Room for an elementwise result: `x` itself, where nothing will read it again."""
+        """Return the array for an elementwise result, which is `x` if it may be overwritten."""
         return x if self.may_overwrite_input else self.buffers.like("y", x)
 
     def as_output(self, values: Array) -> Array:
-        """`values` reshaped to a batch of this layer's outputs."""
+        """Reshape `values` to a batch of this layer's outputs."""
         return values.reshape(self._output_shape)
 
     def step_offsets(self) -> Array:
-        """Where each [steps, ...] example starts, with the batch's steps laid end to end."""
+        """Return where each example starts when the batch's steps are concatenated."""
         if is_varying(self.input_sizes):
             return self.offsets
         return np.arange(len(self.x) + 1) * self.input_sizes[0]
@@ -126,36 +132,41 @@ class Context:
         if name in self.gradients:
             self.gradients[name][...] = values
 
-    def set_sum(self, name: str, rows: Array) -> None:
-        """Make a vector's gradient the sum of `rows`."""
+    def set_gradient_to_sum(self, name: str, rows: Array) -> None:
+        """Set a vector's gradient to the sum of `rows`."""
         if name in self.gradients:
             sum_rows(rows, self.gradients[name])
 
-    def set_product(self, name: str, left: Array, right: Array) -> None:
-        """Make a matrix's gradient `left @ right`."""
+    def set_gradient_to_product(self, name: str, left: Array, right: Array) -> None:
+        """Set a matrix's gradient to `left @ right`."""
         if name in self.gradients:
             matmul(left, right, self.gradients[name])
 
-    def set_rows(self, name: str, rows: Array, values: Array, sources: Array | None = None) -> None:
-        """Make a table's gradient from each use of a row, as `fill_table` does."""
+    def set_table_gradient(
+        self, name: str, rows: Array, values: Array, sources: Array | None = None
+    ) -> None:
+        """Set an embedding table's gradient, sparse or dense, as `scatter_add` does."""
         if name in self.sparse_gradients:
             self.sparse_gradients[name].set(rows, values, sources)
         elif name in self.gradients:
-            fill_table(self.gradients[name], rows, values, sources)
+            scatter_add(self.gradients[name], rows, values, sources)
 
-    def set_products(self, of_transposed_weight: Factors, of_input: Factors) -> Array:
-        """Set the gradient of "weight" and return the input's, as far as each is wanted."""
-        wanted = self.gradients.get("weight")
+    def linear_backward(self, weight_factors: Factors, input_factors: Factors) -> Array:
+        """Set the gradient of "weight" and return the input's gradient, where each is needed.
+
+        The two pairs multiply out to the weight's transposed gradient and the input's gradient.
+        """
+        weight_grad = self.gradients.get("weight")
         if self.needs_input_gradient:
-            left, right = of_input
+            left, right = input_factors
             result = self.buffers.get("gradient", (len(left), right.shape[1]))
-            if wanted is None:
+            if weight_grad is None:
                 matmul(left, right, result)
             else:
-                matmul_pair((left, right, result), (*of_transposed_weight, wanted.T))
+                matmul_pair((left, right, result), (*weight_factors, weight_grad.T))
             return result if self.maps_vectors else result.reshape(self.x.shape)
-        if wanted is not None:
-            matmul(*of_transposed_weight, wanted.T)
+        if weight_grad is not None:
+            matmul(*weight_factors, weight_grad.T)
         elif factors := self.factored_gradients.get("weight"):
-            factors.left, factors.right = of_transposed_weight
+            factors.left, factors.right = weight_factors
         return NO_GRADIENT

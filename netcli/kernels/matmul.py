@@ -1,4 +1,4 @@
-"""Matrix products, on as many threads as they are worth."""
+"""Matrix products are split over as many threads as their size repays."""
 
 import math
 from functools import lru_cache
@@ -9,26 +9,26 @@ from netcli.arrays import Array
 from netcli.kernels.threads import parallel_map, parallel_slices, threads_for
 
 Product = tuple[Array, Array, Array]  # Left, right and out.
-_SMALL = 1_000_000
-_QUINTIC = 3.4445, -4.775, 2.0315
-_LEAST_NORM = 1e-7
+_MAX_DOT_WORK = 1_000_000
+_NEWTON_SCHULZ_COEFFICIENTS = 3.4445, -4.775, 2.0315
+_MIN_NORM = 1e-7
 _ones = lru_cache(16)(np.ones)
 
 
 class FactoredGradient:
-    """The gradient of a matrix, whose transpose is `left @ right`, not yet multiplied out."""
+    """A matrix's gradient is held as two factors: its transpose is `left @ right`."""
 
     left: Array
     right: Array
 
 
 def matmul(left: Array, right: Array, out: Array) -> Array:
-    """`left @ right` into `out`, for matrices or stacks of them."""
+    """Write `left @ right` to `out`, for matrices or stacks of matrices."""
     if out.ndim > 2:
         return _stacked_matmul(left, right, out)
     work = out.size * len(right)
-    if work < _SMALL and out.flags.c_contiguous and left.dtype is out.dtype:
-        return left.dot(right, out)  # The same product, through less of NumPy's machinery.
+    if work < _MAX_DOT_WORK and out.flags.c_contiguous and left.dtype is out.dtype:
+        return left.dot(right, out)  # `dot` has less overhead than `matmul`.
     if threads_for(work) == 1:
         np.matmul(left, right, out)
     else:
@@ -46,14 +46,16 @@ def _stacked_matmul(left: Array, right: Array, out: Array) -> Array:
 
 
 def _split_matmul(left: Array, right: Array, out: Array, work: int) -> None:
-    def term(part: slice) -> Array:
+    """Split one product over threads, along the inner, row or column axis."""
+
+    def partial_product(part: slice) -> Array:
         product: Array = np.matmul(left[:, part], right[part], None if part.start else out)
         return product
 
     rows, columns = out.shape
     if len(right) > threads_for(work) * max(rows, columns):
         # Split along the inner size, each thread keeps its own part of both in cache.
-        for other in parallel_slices(term, len(right), work)[1:]:
+        for other in parallel_slices(partial_product, len(right), work)[1:]:
             out += other
     elif rows >= columns:
         parallel_slices(lambda part: np.matmul(left[part], right, out[part]), rows, work)
@@ -61,20 +63,18 @@ def _split_matmul(left: Array, right: Array, out: Array, work: int) -> None:
         parallel_slices(lambda part: np.matmul(left, right[:, part], out[:, part]), columns, work)
 
 
-def matmul_each(left: Array, right: Array, out: Array) -> Array:
-    """`left @ right` into `out`, for stacks of matrices."""
+def batched_matmul(left: Array, right: Array, out: Array) -> Array:
+    """Write `left @ right` to `out` for stacks, splitting even a stack of one over threads."""
     if len(out) == 1:
         matmul(left[0], right[0], out[0])
-    else:
-        work = out.size * right.shape[1]
-        parallel_slices(lambda some: np.matmul(left[some], right[some], out[some]), len(out), work)
-    return out
+        return out
+    return _stacked_matmul(left, right, out)
 
 
 def matmul_pair(first: Product, second: Product) -> None:
-    """Two `matmul`s of one size."""
+    """Compute two products of equal cost, on one thread each if two are available."""
     work = first[2].size * len(first[1])
-    if threads_for(2 * work) == 2:  # Side by side, a thread is woken just once.
+    if threads_for(2 * work) == 2:  # This way a thread is woken only once.
         parallel_map(lambda product: np.matmul(*product), (first, second))
     else:
         matmul(*first)
@@ -82,18 +82,18 @@ def matmul_pair(first: Product, second: Product) -> None:
 
 
 def sum_rows(matrix: Array, out: Array | None = None) -> Array:
-    """`matrix.sum(axis=0)`, as a product with ones, which is several times faster."""
+    """Compute `matrix.sum(axis=0)` as a product with ones, which is several times faster."""
     result: Array = _ones(len(matrix), matrix.dtype).dot(matrix, out)
     return result
 
 
 def orthogonalized(matrix: Array, iterations: int) -> Array:
-    """`matrix`, which is used up, with its singular values moved towards 1 by Newton-Schulz."""
-    matrix *= 1 / max(math.sqrt(np.vdot(matrix, matrix)), _LEAST_NORM)
+    """Move the singular values towards 1 by Newton-Schulz iteration, overwriting `matrix`."""
+    matrix *= 1 / max(math.sqrt(np.vdot(matrix, matrix)), _MIN_NORM)
     side = min(matrix.shape)
     gram, scaled, factor = np.empty((3, side, side), matrix.dtype)
     result, is_tall = np.empty_like(matrix), side < len(matrix)
-    constant, linear, square = _QUINTIC
+    constant, linear, square = _NEWTON_SCHULZ_COEFFICIENTS
     for _ in range(iterations):
         result[...] = matrix  # Given one array twice, NumPy takes a routine that is slower here.
         left, right = (result.T, matrix) if is_tall else (result, matrix.T)

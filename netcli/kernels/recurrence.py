@@ -1,10 +1,10 @@
-"""The arithmetic of LSTM and GRU, along one direction of a batch in time-major order.
+"""The LSTM and GRU cells run one direction of a batch in time-major order.
 
-Gates are kept as [gate, row, size], so that one gate at one time is one stretch of memory, on
-which NumPy's loops are fastest. Their gradients are [row, gate * size], as the products want.
+Gates are stored as [gate, row, size], so that one gate at one time step is contiguous, which NumPy
+loops over fastest. Their gradients are [row, gate * size], as the products need.
 
-Only the recurrence itself must go step by step. The other products are made for a period of several
-steps at a time, by other threads: ahead of it going forward, and behind it going backward.
+Only the recurrence itself is sequential. Other threads compute the remaining products for a segment
+of several time steps at once: ahead of the forward pass, and behind the backward pass.
 """
 
 import itertools
@@ -19,41 +19,43 @@ from netcli.arrays import Array, offsets_of, runs
 from netcli.kernels.context import Context
 from netcli.kernels.lookup import gather
 from netcli.kernels.matmul import sum_rows
-from netcli.kernels.sequences import step_numbers
+from netcli.kernels.sequences import step_positions
 from netcli.kernels.threads import Job, run_once, run_producers, threads_for
 
 TENSOR_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-# Each period has gradients of its own for the tensors, which must be added up.
-_MOST_PERIODS = 8
-_PERIOD_ROWS, _PERIOD_WORK = 64, 8_000_000  # The least for efficient products on another thread.
-# A time's rows, and the rows of the states that they follow.
+# Each segment has its own partial gradients of the tensors, which must be added up.
+_MAX_SEGMENTS = 8
+# Smaller segments do not repay another thread.
+_MIN_SEGMENT_ROWS, _MIN_SEGMENT_WORK = 64, 8_000_000
+# For each time step, its rows and the rows of the previous states.
 TimeSlices = list[tuple[slice, slice]]
 
 
-class Period(NamedTuple):
+class Segment(NamedTuple):
+    """A segment is a run of consecutive time steps, with the rows that they cover."""
+
     times: TimeSlices
     rows: slice
 
 
 def time_major(offsets: Array) -> tuple[tuple[Array, Array], Array]:
-    """A batch's rows in the order in which a recurrence meets them, forward and backward, and the
-    bounds of each time's steps in that order.
+    """Return the rows in forward and in reverse time-major order, and each time step's bounds.
 
-    Every first step comes first, then every second, and so on. Longer sequences go ahead of
-    shorter ones, so those still running at any time are the first few of the time before.
+    All first steps come first, then all second steps, and so on. Sequences are sorted by falling
+    length, as in PyTorch's PackedSequence, so those still running are a prefix of the step before.
     """
     lengths = np.diff(offsets)
     running = len(lengths) - np.cumsum(np.bincount(lengths))[:-1]
     bounds = offsets_of(running)
     times = np.repeat(np.arange(len(running)), running)
-    sequences = np.argsort(-lengths, kind="stable")[step_numbers(bounds)]
+    sequences = np.argsort(-lengths, kind="stable")[step_positions(bounds)]
     return (offsets[sequences] + times, offsets[sequences + 1] - 1 - times), bounds
 
 
 class RecurrentCell:
-    """Holds no arrays of its own: what `forward` leaves for `backward` is in the ctx."""
+    """A cell runs one direction of one recurrent layer, and keeps its arrays in the context."""
 
-    # Each gate's sum is scaled by its factor, by way of the weights, to be ready for `exp`.
+    # The weights scale each gate's pre-activation by its factor, ready for `exp`.
     gate_factors: ClassVar[tuple[int, ...]]
 
     def __init__(self, ctx: Context, direction: str) -> None:
@@ -61,272 +63,293 @@ class RecurrentCell:
         self.direction, self._ctx, self.gate_count = direction, ctx, len(self.gate_factors)
         self.order, self._bounds = ctx.saved[direction], ctx.saved["bounds"]
         self.rows, self.size = len(self.order), self.tensors["weight_hh"].shape[1]
-        self.widest = int(self._bounds[:2][-1])  # The number of sequences that have a step.
+        self.batch_size = int(self._bounds[:2][-1])  # The sequences that are not empty.
         self.gates = self.buffer("gates", self.gate_count, self.rows, self.size)
         self.x = self.buffer("x", self.rows, self.tensors["weight_ih"].shape[1])
         self.hidden = self.states("hidden")
         self.work = self.gates.size * (self.x.shape[1] + self.size)  # Of the forward products.
-        self.periods = self._periods()
+        self.segments = self._segments()
 
     def buffer(self, name: str, *shape: int) -> Array:
+        """Return one of this direction's named buffers."""
         return self._ctx.buffers.get(name + self.direction, shape)
 
     def states(self, name: str) -> Array:
-        """A state for each row, and after them the zeros from which every sequence starts."""
-        states = self.buffer(name, self.rows + self.widest, self.size)
+        """Return a buffer with a state for each row, followed by the zero initial states."""
+        states = self.buffer(name, self.rows + self.batch_size, self.size)
         states[self.rows :] = 0
         return states
 
-    def _periods(self) -> list[Period]:
-        """All times, in runs with about as many rows each."""
+    def _segments(self) -> list[Segment]:
+        """Split the time steps into segments with about equal numbers of rows."""
         bounds = self._bounds.tolist()
         spans = zip(itertools.pairwise(bounds), [self.rows, *bounds], strict=False)
-        times = [(slice(start, stop), slice(at, at + stop - start)) for (start, stop), at in spans]
-        count = min(self.work // _PERIOD_WORK, self.rows // _PERIOD_ROWS, _MOST_PERIODS)
+        times = [
+            (slice(start, stop), slice(index, index + stop - start))
+            for (start, stop), index in spans
+        ]
+        count = min(self.work // _MIN_SEGMENT_WORK, self.rows // _MIN_SEGMENT_ROWS, _MAX_SEGMENTS)
         if count < 2 or threads_for(self.work) == 1:
-            return [Period(times, slice(0, self.rows))]
-        cuts = sorted({bisect_left(bounds, self.rows * at // count) for at in range(count + 1)})
+            return [Segment(times, slice(0, self.rows))]
+        cuts = sorted(
+            {bisect_left(bounds, self.rows * index // count) for index in range(count + 1)}
+        )
         return [
-            Period(times[first:last], slice(bounds[first], bounds[last]))
+            Segment(times[first:last], slice(bounds[first], bounds[last]))
             for first, last in itertools.pairwise(cuts)
         ]
 
     @cached_property
-    def rows_before(self) -> Array:
-        """For each row, that of the state which it follows."""
+    def previous_rows(self) -> Array:
+        """This array gives, for each row, the row of the previous state."""
         return runs(np.append(self.rows, self._bounds[:-1])[:-1], self._bounds)
 
     def by_gate(self, matrix: Array) -> Array:
-        """[row, gate * size] seen as [gate, row, size]."""
+        """View [row, gate * size] as [gate, row, size]."""
         return matrix.reshape(len(matrix), self.gate_count, self.size).swapaxes(0, 1)
 
-    def joint_bias(self) -> Array:
-        """As much of the two biases as can be added ahead of the recurrence."""
+    def combined_bias(self) -> Array:
+        """Return the part of the two biases that can be added before the recurrence."""
         bias: Array = self.tensors["bias_ih"] + self.tensors["bias_hh"]
         return bias
 
     def scaled_tensors(self) -> list[Array]:
-        """The two weights and the joint bias as [gate, size in, size out], with the factors."""
+        """Return both weights and the bias as [gate, inputs, size], times the gate factors."""
         factors = np.array(self.gate_factors, self.gates.dtype)[:, None, None]
-        matrices = self.tensors["weight_ih"].T, self.tensors["weight_hh"].T, self.joint_bias()[None]
-        of_input, of_state, biases = (self.by_gate(each) * factors for each in matrices)
-        return [of_input, np.ascontiguousarray(of_state), biases]
+        matrices = (
+            self.tensors["weight_ih"].T,
+            self.tensors["weight_hh"].T,
+            self.combined_bias()[None],
+        )
+        input_weights, hidden_weights, biases = (
+            self.by_gate(matrix) * factors for matrix in matrices
+        )
+        return [input_weights, np.ascontiguousarray(hidden_weights), biases]
 
     def forward(self, x: Array) -> Iterator[Job]:
-        """Fill `hidden`, from the batch's rows in their own order."""
-        of_input, of_state, biases = self._ctx.derived(self.direction, self.scaled_tensors)
+        """Fill `hidden` from the rows `x`, and yield the jobs that other threads can take."""
+        input_weights, hidden_weights, biases = self._ctx.cached_from_tensors(
+            self.direction, self.scaled_tensors
+        )
 
         def project(rows: slice) -> None:
-            """Start the gates with the input's share."""
+            """Initialise the gates with the input projection."""
             gates = self.gates[:, rows]
-            np.matmul(gather(x, self.order[rows], self.x[rows]), of_input, gates)
+            np.matmul(gather(x, self.order[rows], self.x[rows]), input_weights, gates)
             gates += biases
 
-        projections = [run_once(partial(project, period.rows)) for period in self.periods]
+        projections = [run_once(partial(project, segment.rows)) for segment in self.segments]
         yield from projections[1:]
-        for period, projection in zip(self.periods, projections, strict=True):
+        for segment, projection in zip(self.segments, projections, strict=True):
             projection()
             with np.errstate(over="ignore"):
-                self.steps_forward(period.times, of_state)
+                self.steps_forward(segment.times, hidden_weights)
             if self._ctx.needs_backward:
-                yield partial(self.find_slopes, period.rows)
+                yield partial(self.precompute_derivatives, segment.rows)
 
     def backward(self, gradient: Array, needs_input_gradient: bool) -> Iterator[Job]:
-        """From that of `hidden`, fill `input_gradient` and the terms for `set_gradients`."""
+        """Backpropagate the gradient of `hidden`, and yield jobs for other threads."""
         gather(gradient, self.order, self.states("hidden_gradient")[: self.rows])
-        self.buffer("carried", self.widest, self.size).fill(0)
-        before = self.buffer("before", self.rows, self.size)
-        spare, of_input = self.buffer("spare", *self.x.shape), self.input_gradient()
-        (from_input, from_state), terms = self.gate_gradients(), self._terms()
+        self.buffer("carried", self.batch_size, self.size).fill(0)
+        previous = self.buffer("previous", self.rows, self.size)
+        scratch, input_grad = self.buffer("scratch", *self.x.shape), self.input_gradient()
+        (from_input, from_state), partials = self.gate_gradients(), self._partial_gradients()
 
-        def to_tensors(side: str, at: int, of_gates: Array, read: Array) -> None:
-            if f"weight_{side}" in terms:
-                np.matmul(of_gates.T, read, terms[f"weight_{side}"][at])
-            if f"bias_{side}" in terms:
-                sum_rows(of_gates, terms[f"bias_{side}"][at])
+        def tensor_gradients(side: str, index: int, gates_grad: Array, inputs: Array) -> None:
+            if f"weight_{side}" in partials:
+                np.matmul(gates_grad.T, inputs, partials[f"weight_{side}"][index])
+            if f"bias_{side}" in partials:
+                sum_rows(gates_grad, partials[f"bias_{side}"][index])
 
-        def to_input(rows: slice) -> None:
-            np.matmul(from_input[rows], self.tensors["weight_ih"], spare[rows])
-            of_input[self.order[rows]] = spare[rows]
+        def input_gradients(rows: slice) -> None:
+            np.matmul(from_input[rows], self.tensors["weight_ih"], scratch[rows])
+            input_grad[self.order[rows]] = scratch[rows]
 
-        for at, (times, rows) in reversed(list(enumerate(self.periods))):
+        for index, (times, rows) in reversed(list(enumerate(self.segments))):
             self.steps_backward(times)
-            yield partial(to_tensors, "ih", at, from_input[rows], self.x[rows])
-            gather(self.hidden, self.rows_before[rows], before[rows])
-            yield partial(to_tensors, "hh", at, from_state[rows], before[rows])
+            yield partial(tensor_gradients, "ih", index, from_input[rows], self.x[rows])
+            gather(self.hidden, self.previous_rows[rows], previous[rows])
+            yield partial(tensor_gradients, "hh", index, from_state[rows], previous[rows])
             if needs_input_gradient:
-                yield partial(to_input, rows)
+                yield partial(input_gradients, rows)
 
     def input_gradient(self) -> Array:
-        """This direction's share."""
+        """Return the buffer for this direction's term of the input's gradient."""
         return self.buffer("gradient", *self.x.shape)
 
-    def _terms(self) -> dict[str, Array]:
-        """Each period's term in the gradient of each trained tensor."""
+    def _partial_gradients(self) -> dict[str, Array]:
+        """Return buffers for each segment's term of each trainable tensor's gradient."""
         return {
-            name: self.buffer(f"terms of {name}", len(self.periods), *tensor.shape)
+            name: self.buffer(f"partials of {name}", len(self.segments), *tensor.shape)
             for name, tensor in self.tensors.items()
             if name + self.direction in self._ctx.gradients
         }
 
     def set_gradients(self) -> None:
-        for name, terms in self._terms().items():
-            terms.sum(axis=0, out=self._ctx.gradients[name + self.direction])
+        """Sum the segments' terms into the tensors' gradients."""
+        for name, partials in self._partial_gradients().items():
+            partials.sum(axis=0, out=self._ctx.gradients[name + self.direction])
 
     def steps_forward(self, times: TimeSlices, weights: Array) -> None:
-        """Fill `hidden`, where the gates have the input's share."""
+        """Run the recurrence over these time steps, whose gates hold the input projection."""
         raise NotImplementedError
 
-    def find_slopes(self, rows: slice) -> None:
-        """Do any part of `steps_backward` that needs no gradient, for many times at once."""
+    def precompute_derivatives(self, rows: slice) -> None:
+        """Do the part of `steps_backward` that needs no gradient, for many time steps at once."""
 
     def steps_backward(self, times: TimeSlices) -> None:
-        """Fill `gate_gradients` from the states "hidden_gradient", which are overwritten."""
+        """Backpropagate through time, from the "hidden_gradient" states into `gate_gradients`."""
         raise NotImplementedError
 
     def gate_gradients(self) -> tuple[Array, Array]:
-        """Those of the input's share in the gates, and of the state's."""
+        """Return the buffers for the gradients of the input and the hidden projections."""
         raise NotImplementedError
 
 
 class LstmCell(RecurrentCell):
-    """cell = forget * cell + input * candidate, and hidden = output * tanh(cell)."""
+    """An LSTM computes cell = forget * cell + input * candidate, hidden = output * tanh(cell)."""
 
     gate_factors = (-1, -1, -2, -1)  # Input, forget, candidate, output.
 
     def __init__(self, ctx: Context, direction: str) -> None:
         super().__init__(ctx, direction)
         self.cells = self.states("cells")
-        self.squashed, self.kept = self.buffer("squashed", 2, self.rows, self.size)
+        self.tanh_cells, self.retained = self.buffer("tanh_cells", 2, self.rows, self.size)
 
     def gate_gradients(self) -> tuple[Array, Array]:
         shared = self.buffer("gate_gradients", self.rows, 4 * self.size)
         return shared, shared
 
     def steps_forward(self, times: TimeSlices, weights: Array) -> None:
-        cells, squashed = self.cells, self.squashed
-        room = self.buffer("room", 4, self.widest, self.size)
-        for now, before in times:
-            gates, spare = self.gates[:, now], room[:, : now.stop - now.start]
-            np.matmul(self.hidden[before], weights, spare)
-            spare += gates
-            input, forget, candidate, output = _sigmoid_of_negative(spare, gates)
+        cells, tanh_cells = self.cells, self.tanh_cells
+        workspace = self.buffer("workspace", 4, self.batch_size, self.size)
+        for now, previous in times:
+            gates, scratch = self.gates[:, now], workspace[:, : now.stop - now.start]
+            np.matmul(self.hidden[previous], weights, scratch)
+            scratch += gates
+            input, forget, candidate, output = _sigmoid_of_negative(scratch, gates)
             candidate += candidate
             candidate -= 1  # tanh(x) = 2 * sigmoid(2 * x) - 1
-            cell = np.multiply(forget, cells[before], cells[now])
-            cell += np.multiply(input, candidate, spare[0])
-            np.multiply(output, np.tanh(cell, squashed[now]), self.hidden[now])
+            cell = np.multiply(forget, cells[previous], cells[now])
+            cell += np.multiply(input, candidate, scratch[0])
+            np.multiply(output, np.tanh(cell, tanh_cells[now]), self.hidden[now])
 
-    def find_slopes(self, rows: slice) -> None:
-        """Overwrite each gate with the cell's slope by that gate's sum or, for the output gate,
-        with that of `hidden`. `squashed` gets the slope of `hidden` by the cell, and `kept` the
-        forget gate.
+    def precompute_derivatives(self, rows: slice) -> None:
+        """Overwrite the saved activations with the derivatives that the backward pass needs.
+
+        Each gate becomes d cell / d pre-activation, or d hidden / d pre-activation for the output
+        gate. `tanh_cells` becomes d hidden / d cell, and `retained` the forget gate.
         """
         input, forget, candidate, output = self.gates[:, rows]
-        hidden, squashed, kept = self.hidden[rows], self.squashed[rows], self.kept[rows]
-        np.subtract(output, np.multiply(hidden, squashed, squashed), squashed)
+        hidden, tanh_cells, retained = self.hidden[rows], self.tanh_cells[rows], self.retained[rows]
+        np.subtract(output, np.multiply(hidden, tanh_cells, tanh_cells), tanh_cells)
         np.subtract(hidden, np.multiply(hidden, output, output), output)
-        added = np.multiply(input, candidate, kept)
+        added = np.multiply(input, candidate, retained)
         np.subtract(input, np.multiply(added, candidate, candidate), candidate)
         np.subtract(added, np.multiply(added, input, input), input)
-        kept[...] = forget
-        _sigmoid_slope(kept, forget)
-        forget *= self.cells[self.rows_before[rows]]
+        retained[...] = forget
+        _sigmoid_derivative(retained, forget)
+        forget *= self.cells[self.previous_rows[rows]]
 
     def steps_backward(self, times: TimeSlices) -> None:
         hidden_gradient, result = self.states("hidden_gradient"), self.gate_gradients()[0]
-        room = self.buffer("room", 4, self.widest, self.size)
-        carried = self.buffer("carried", self.widest, self.size)
-        for now, before in reversed(times):
-            count, of_hidden = now.stop - now.start, hidden_gradient[now]
-            of_cell, of_gates = carried[:count], room[:, :count]
-            of_cell += np.multiply(of_hidden, self.squashed[now], of_gates[0])
-            np.multiply(self.gates[:3, now], of_cell, of_gates[:3])
-            np.multiply(self.gates[3, now], of_hidden, of_gates[3])
-            of_cell *= self.kept[now]
-            self.by_gate(result[now])[...] = of_gates
-            hidden_gradient[before] += np.matmul(
-                result[now], self.tensors["weight_hh"], of_gates[0]
+        workspace = self.buffer("workspace", 4, self.batch_size, self.size)
+        carried = self.buffer("carried", self.batch_size, self.size)
+        for now, previous in reversed(times):
+            count, hidden_grad = now.stop - now.start, hidden_gradient[now]
+            cell_grad, gates_grad = carried[:count], workspace[:, :count]
+            cell_grad += np.multiply(hidden_grad, self.tanh_cells[now], gates_grad[0])
+            np.multiply(self.gates[:3, now], cell_grad, gates_grad[:3])
+            np.multiply(self.gates[3, now], hidden_grad, gates_grad[3])
+            cell_grad *= self.retained[now]
+            self.by_gate(result[now])[...] = gates_grad
+            hidden_gradient[previous] += np.matmul(
+                result[now], self.tensors["weight_hh"], gates_grad[0]
             )
 
 
 class GruCell(RecurrentCell):
-    """hidden = candidate + update * (hidden - candidate).
+    """A GRU computes hidden = candidate + update * (hidden - candidate).
 
-    The reset gate scales the state's share in the candidate, bias included, as in PyTorch.
+    The reset gate scales the candidate's hidden projection, bias included, as in PyTorch.
     """
 
     gate_factors = (-1, -1, 1)  # Reset, update, candidate.
 
-    def joint_bias(self) -> Array:
-        return np.append(super().joint_bias()[: -self.size], self.tensors["bias_ih"][-self.size :])
+    def combined_bias(self) -> Array:
+        reset_and_update = super().combined_bias()[: -self.size]
+        return np.append(reset_and_update, self.tensors["bias_ih"][-self.size :])
 
     def gate_gradients(self) -> tuple[Array, Array]:
         from_input, from_state = self.buffer("gate_gradients", 2, self.rows, 3 * self.size)
         return from_input, from_state
 
     def steps_forward(self, times: TimeSlices, weights: Array) -> None:
-        own_bias = self.tensors["bias_hh"][-self.size :]
-        recalled = self.buffer("recalled", self.rows, self.size)
-        room = self.buffer("room", 3, self.widest, self.size)
-        for now, before in times:
+        candidate_bias = self.tensors["bias_hh"][-self.size :]
+        hidden_candidate = self.buffer("hidden_candidate", self.rows, self.size)
+        workspace = self.buffer("workspace", 3, self.batch_size, self.size)
+        for now, previous in times:
             reset, update, candidate = self.gates[:, now]
-            shares = np.matmul(self.hidden[before], weights, room[:, : len(reset)])
+            projected = np.matmul(self.hidden[previous], weights, workspace[:, : len(reset)])
             both = self.gates[:2, now]
-            _sigmoid_of_negative(np.add(both, shares[:2], shares[:2]), both)
-            np.add(shares[2], own_bias, recalled[now])
-            candidate += np.multiply(reset, recalled[now], shares[2])
+            _sigmoid_of_negative(np.add(both, projected[:2], projected[:2]), both)
+            np.add(projected[2], candidate_bias, hidden_candidate[now])
+            candidate += np.multiply(reset, hidden_candidate[now], projected[2])
             np.tanh(candidate, candidate)
-            hidden = np.subtract(self.hidden[before], candidate, self.hidden[now])
+            hidden = np.subtract(self.hidden[previous], candidate, self.hidden[now])
             hidden *= update
             hidden += candidate
 
     def steps_backward(self, times: TimeSlices) -> None:
-        recalled = self.buffer("recalled", self.rows, self.size)
+        hidden_candidate = self.buffer("hidden_candidate", self.rows, self.size)
         from_input, from_state = self.gate_gradients()
         hidden_gradient = self.states("hidden_gradient")
-        room = self.buffer("room", 3, self.widest, self.size)
-        for now, before in reversed(times):
+        workspace = self.buffer("workspace", 3, self.batch_size, self.size)
+        for now, previous in reversed(times):
             reset, update, candidate = self.gates[:, now]
-            of_hidden, of_gates = hidden_gradient[now], room[:, : len(reset)]
-            of_reset, of_update, of_candidate = of_gates
-            kept = np.multiply(of_hidden, update, of_reset)
-            hidden_gradient[before] += kept
-            of_hidden -= kept  # What is left goes to the candidate.
-            np.subtract(self.hidden[before], candidate, of_update)
-            of_update *= update
-            of_update *= of_hidden
-            tanh_slope(candidate, of_candidate)
-            of_candidate *= of_hidden
-            _sigmoid_slope(reset, of_reset)
-            of_reset *= recalled[now]
-            of_reset *= of_candidate
-            self.by_gate(from_input[now])[...] = of_gates
-            of_candidate *= reset
-            self.by_gate(from_state[now])[...] = of_gates
-            hidden_gradient[before] += np.matmul(from_state[now], self.tensors["weight_hh"], kept)
+            hidden_grad, gates_grad = hidden_gradient[now], workspace[:, : len(reset)]
+            reset_grad, update_grad, candidate_grad = gates_grad
+            retained = np.multiply(hidden_grad, update, reset_grad)
+            hidden_gradient[previous] += retained
+            hidden_grad -= retained  # What is left goes to the candidate.
+            np.subtract(self.hidden[previous], candidate, update_grad)
+            update_grad *= update
+            update_grad *= hidden_grad
+            tanh_derivative(candidate, candidate_grad)
+            candidate_grad *= hidden_grad
+            _sigmoid_derivative(reset, reset_grad)
+            reset_grad *= hidden_candidate[now]
+            reset_grad *= candidate_grad
+            self.by_gate(from_input[now])[...] = gates_grad
+            candidate_grad *= reset
+            self.by_gate(from_state[now])[...] = gates_grad
+            hidden_gradient[previous] += np.matmul(
+                from_state[now], self.tensors["weight_hh"], retained
+            )
 
 
-def recur(cells: list[RecurrentCell], passes: list[Iterator[Job]]) -> None:
-    """Make each direction's pass, side by side if a single step is worth the threads."""
-    step = sum(cell.widest * cell.tensors["weight_hh"].size for cell in cells)
+def run_recurrence(cells: list[RecurrentCell], passes: list[Iterator[Job]]) -> None:
+    """Run each direction's pass, in parallel if one time step is large enough to repay it."""
+    step = sum(cell.batch_size * cell.tensors["weight_hh"].size for cell in cells)
     sources = passes if threads_for(step) > 1 else [itertools.chain(*passes)]
-    run_producers(sources, min(threads_for(sum(cell.work for cell in cells)), _MOST_PERIODS))
+    run_producers(sources, min(threads_for(sum(cell.work for cell in cells)), _MAX_SEGMENTS))
 
 
 def _sigmoid_of_negative(x: Array, out: Array) -> Array:
-    """1 / (1 + exp(x)). It overwrites `x`."""
+    """Write 1 / (1 + exp(x)) to `out`, overwriting `x`."""
     np.exp(x, x)
     x += 1
     np.divide(1, x, out)
     return out
 
 
-def _sigmoid_slope(y: Array, out: Array) -> Array:
+def _sigmoid_derivative(y: Array, out: Array) -> Array:
+    """Write y * (1 - y) to `out`, where y is the sigmoid's output."""
     np.subtract(y, np.square(y, out), out)
     return out
 
 
-def tanh_slope(y: Array, out: Array) -> Array:
+def tanh_derivative(y: Array, out: Array) -> Array:
+    """Write 1 - y ** 2 to `out`, where y is the output of tanh."""
     np.subtract(1, np.square(y, out), out)
     return out

@@ -1,8 +1,8 @@
-"""Spreading large array operations over the cores.
+"""A thread pool spreads large array operations over the cores.
 
-BLAS has threads of its own, but they wait for each other by spinning: when another program takes
-a core, a step gets a hundred times slower. So BLAS runs on one thread, and these threads, which
-sleep while they wait, share out the work. How it is split depends on shapes, never on timing.
+BLAS has its own threads, but they spin while they wait: when another program takes a core, a step
+gets a hundred times slower. So BLAS runs on one thread, and this pool, whose threads sleep while
+they wait, shares out the work. The split depends on shapes, never on timing.
 """
 
 import contextvars
@@ -24,16 +24,16 @@ from netcli.system import machine
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Job = Callable[[], object]
-Outbox = SimpleQueue[BaseException | None]
-Inbox = SimpleQueue[tuple[Callable[[], None], Outbox]]
+ErrorQueue = SimpleQueue[BaseException | None]
+TaskQueue = SimpleQueue[tuple[Callable[[], None], ErrorQueue]]
 
-# Waking a thread takes some 30 µs, so each must get well over that much work. Work is counted in
-# multiply-adds of a matrix product, and an elementwise operation costs ELEMENTWISE_COST a value.
-WORTH_A_THREAD = 4_000_000
+# Waking a thread takes about 30 µs, so each must get much more work than that. Work is counted in
+# multiply-adds of a matrix product. An elementwise operation costs ELEMENTWISE_COST a value.
+MIN_WORK_PER_THREAD = 4_000_000
 ELEMENTWISE_COST = 10
-# The calling thread takes this much extra, to finish last: it too would be slow to wake.
-_HEAD_START = 2_700_000
-_BLOCK_VALUES = 2**17  # Few enough to stay in cache.
+# The calling thread takes this much extra work, so that it finishes last and need not be woken.
+_CALLER_EXTRA_WORK = 2_700_000
+CACHE_BLOCK = 2**17  # This many values stay in cache.
 _LONG_ROW = 8192  # NumPy's buffer size. It copies an operand to broadcast along anything shorter.
 
 _limit: contextvars.ContextVar[int | None] = contextvars.ContextVar("thread limit", default=None)
@@ -41,6 +41,7 @@ _limit: contextvars.ContextVar[int | None] = contextvars.ContextVar("thread limi
 
 @contextmanager
 def thread_limit(threads: int) -> Iterator[None]:
+    """Use at most this many threads within the block."""
     token = _limit.set(threads)
     try:
         yield
@@ -49,44 +50,44 @@ def thread_limit(threads: int) -> Iterator[None]:
 
 
 def threads_for(work: int) -> int:
-    """How many threads finish this much work soonest.
+    """Return the number of threads that finishes this much work soonest.
 
-    They start one by one, as each needs the interpreter lock. So n of them take work / n plus
-    n * WORTH_A_THREAD / 2, which is least at the root below.
+    Threads start one by one, since each needs the GIL. So n threads take work / n plus n *
+    MIN_WORK_PER_THREAD / 2, which the square root below minimises.
     """
-    if work < 2 * WORTH_A_THREAD:
+    if work < 2 * MIN_WORK_PER_THREAD:
         return 1
-    return min(_limit.get() or machine.cores(), math.isqrt(2 * work // WORTH_A_THREAD))
+    return min(_limit.get() or machine.cores(), math.isqrt(2 * work // MIN_WORK_PER_THREAD))
 
 
 def even_slices(length: int, count: int) -> list[slice]:
-    """range(length) in `count` parts, or fewer if it is too short."""
+    """Split range(length) into `count` nearly equal slices, or fewer if it is too short."""
     count = max(min(count, length), 1)
     return [slice(length * part // count, length * (part + 1) // count) for part in range(count)]
 
 
 def parallel_slices(function: Callable[[slice], Result], length: int, work: int) -> list[Result]:
-    """The results of `function` on parts of range(length), as many as `work` is worth."""
+    """Map `function` over slices of range(length), one for each thread that `work` repays."""
     parts = min(threads_for(work), length)
     if parts < 2:
         return [function(slice(0, length))]
-    lead = min(length * _HEAD_START // work, length - parts)
+    lead = min(length * _CALLER_EXTRA_WORK // work, length - parts)
     bounds = [0, *(lead + (length - lead) * (part + 1) // parts for part in range(parts))]
     return parallel_map(function, list(map(slice, bounds, bounds[1:])))
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """The results of `function` on each item, each on a thread that starts no others.
+    """Map `function` over the items, each on its own thread, with no nested parallelism.
 
-    NumPy releases the interpreter lock inside its loops, so they do run side by side.
+    NumPy releases the GIL inside its loops, so the threads do run in parallel.
     """
     if len(items) == 1:
         return [function(items[0])]
-    waiting, threads = _pool(os.getpid())
+    pending, threads = _pool(os.getpid())
     while len(threads) < len(items) - 1:
-        threads.append(thread := threading.Thread(target=_serve, args=[waiting], daemon=True))
+        threads.append(thread := threading.Thread(target=_worker_loop, args=[pending], daemon=True))
         thread.start()
-    outbox: Outbox = SimpleQueue()
+    outcomes: ErrorQueue = SimpleQueue()
     results: dict[int, Result] = {}
 
     def task(index: int) -> None:
@@ -95,40 +96,40 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
     token = _limit.set(1)
     for index in range(1, len(items)):
         # The copied context carries the limit, and NumPy's error settings.
-        waiting.put((partial(contextvars.copy_context().run, task, index), outbox))
+        pending.put((partial(contextvars.copy_context().run, task, index), outcomes))
     try:
         task(0)
     finally:
         _limit.reset(token)
-        while not waiting.empty():  # A thread that has yet to start has no core: do not wait.
+        while not pending.empty():  # A thread that has yet to start has no core: do not wait.
             with suppress(Empty):
-                _perform(*waiting.get_nowait())
-        errors = [outbox.get() for _ in range(1, len(items))]
+                _run_task(*pending.get_nowait())
+        errors = [outcomes.get() for _ in range(1, len(items))]
     for error in filter(None, errors):
         raise error
     return [results[index] for index in range(len(items))]
 
 
-def run_producers(sources: Sequence[Iterable[Job]], threads: int) -> None:
-    """Go through each source on a thread, while the other threads do the jobs that it yields.
+def run_producers(producers: Sequence[Iterable[Job]], threads: int) -> None:
+    """Iterate each producer on its own thread, while the other threads run the jobs it yields.
 
-    Which thread does a job is a matter of timing, so no two jobs may write to the same place.
+    Which thread runs a job depends on timing, so no two jobs may write to the same memory.
     """
-    queues: list[SimpleQueue[Job | None]] = [SimpleQueue() for _ in sources]
+    queues: list[SimpleQueue[Job | None]] = [SimpleQueue() for _ in producers]
 
     def serve(thread: int) -> None:
-        queue = queues[thread % len(sources)]
-        if thread < len(sources):
+        queue = queues[thread % len(producers)]
+        if thread < len(producers):
             try:
-                for each in sources[thread]:
-                    queue.put(each)
+                for item in producers[thread]:
+                    queue.put(item)
             finally:
                 for _ in range(threads):
                     queue.put(None)
         while job := queue.get():
             job()
 
-    parallel_map(serve, range(max(threads, len(sources))))
+    parallel_map(serve, range(max(threads, len(producers))))
 
 
 def in_turns(
@@ -166,42 +167,43 @@ def in_turns(
 
 
 def run_once(job: Job) -> Job:
-    """The first thread to call it does the job. Any other waits until that is done."""
-    lock, waiting = threading.Lock(), [job]
+    """Wrap a job so that the first caller runs it, and any other waits until it is done."""
+    lock, pending = threading.Lock(), [job]
 
     def run() -> None:
         with lock:
-            if waiting:
-                waiting.pop()()
+            if pending:
+                pending.pop()()
 
     return run
 
 
 @cache
-def _pool(process: int) -> tuple[Inbox, list[threading.Thread]]:
-    """The waiting tasks and the threads of a process. A forked one inherits no threads."""
+def _pool(process: int) -> tuple[TaskQueue, list[threading.Thread]]:
+    """Return a process's task queue and threads. A forked process inherits no threads."""
     return SimpleQueue(), []
 
 
-def _serve(waiting: Inbox) -> None:
+def _worker_loop(pending: TaskQueue) -> None:
     with machine.one_openmp_thread():
         while True:
-            _perform(*waiting.get())
+            _run_task(*pending.get())
 
 
-def _perform(task: Callable[[], None], outbox: Outbox) -> None:
+def _run_task(task: Callable[[], None], outcomes: ErrorQueue) -> None:
+    """Run a task, and report its exception or None."""
     try:
         task()
     except BaseException as error:
-        outbox.put(error)
+        outcomes.put(error)
     else:
-        outbox.put(None)
+        outcomes.put(None)
 
 
 def in_blocks(
-    function: Callable[..., Result], *arrays: Array, size: int = _BLOCK_VALUES
+    function: Callable[..., Result], *arrays: Array, size: int = CACHE_BLOCK
 ) -> list[Result]:
-    """The results of `function` on the same few rows of each array, in order."""
+    """Map `function` over cache-sized blocks of the arrays' rows, in parallel if they are large."""
     if arrays[0].size <= 2 * size:
         return [function(*arrays)]
     return _in_several_blocks(function, arrays, size)
@@ -210,8 +212,8 @@ def in_blocks(
 def _in_several_blocks(
     function: Callable[..., Result], arrays: Sequence[Array], size: int
 ) -> list[Result]:
-    def work(some: slice) -> list[Result]:
-        return [function(*(array[rows] for array in arrays)) for rows in blocks[some]]
+    def work(part: slice) -> list[Result]:
+        return [function(*(array[rows] for array in arrays)) for rows in blocks[part]]
 
     blocks = even_slices(len(arrays[0]), arrays[0].size // size)
     return list(
@@ -220,12 +222,12 @@ def _in_several_blocks(
 
 
 def by_channel(function: Callable[..., Any], matrices: Sequence[Array], *vectors: Array) -> Any:
-    """`function(*matrices, *vectors)` in blocks, for [rows, channels] and [channels].
+    """Call `function(*matrices, *vectors)` in blocks, for [rows, channels] and [channels].
 
-    It returns nothing, or a sum over the rows for each channel.
+    It must return None, or per-channel sums over its rows, which are then added up.
     """
     rows, channels = matrices[0].shape
-    if rows * channels <= _BLOCK_VALUES:
+    if rows * channels <= CACHE_BLOCK:
         return function(*matrices, *vectors)
     # NumPy is slow on short rows, so several are put side by side.
     fold = math.gcd(rows, 2 ** (_LONG_ROW // channels).bit_length())

@@ -1,7 +1,7 @@
-"""Index plumbing for sliding windows.
+"""A grid presents a batch as sliding windows, for convolution and pooling.
 
-Every batch is seen as a grid [examples, height, width, channels]. With channels last in memory, a
-window is a few long runs, and the rows of a matrix product are pixels.
+Every batch is viewed as [examples, height, width, channels]. In this channels-last layout a window
+is a few long contiguous runs, and the rows of a matrix product are pixels.
 """
 
 import itertools
@@ -17,17 +17,17 @@ from netcli.kernels.context import Context, Operation
 from netcli.kernels.threads import even_slices, in_blocks, parallel_map, threads_for
 
 # A chunk's windows should stay in cache, yet give a matrix product enough rows to be efficient.
-_USUAL_PIXELS, _FEWEST_PIXELS = 512, 128
-_FEWEST_VALUES, _MOST_VALUES = 2**18, 2**22
+_TARGET_PIXELS, _MIN_PIXELS = 512, 128
+_MIN_CHUNK_SIZE, _MAX_CHUNK_SIZE = 2**18, 2**22
 _FEW_CHANNELS = 4
-_LONG_RUN = 1024  # In bytes.
-_WORTH_A_VIEW = 2**15  # In values.
+_MAX_ITEM_BYTES = 1024
+_MIN_VIEW_SIZE = 2**15  # In values.
 
 Length = TypeVar("Length", int, Array)
 
 
 class AxisWindow(NamedTuple):
-    """How a window moves along one axis, which is padded `before` and `after`."""
+    """This is a sliding window's geometry along one axis, with the padding on either side."""
 
     kernel: int = 1
     stride: int = 1
@@ -37,44 +37,53 @@ class AxisWindow(NamedTuple):
 
     @property
     def span(self) -> int:
+        """The span is the kernel's extent after dilation."""
         return self.dilation * (self.kernel - 1) + 1
 
     def padded(self, length: Length) -> Length:
         padded: Length = length + self.before + self.after
         return padded
 
-    def stops(self, length: Length) -> Length:
-        """How many places the window takes: 0 or less where it does not fit."""
-        stops: Length = (self.padded(length) - self.span) // self.stride + 1
-        return stops
+    def output_length(self, length: Length) -> Length:
+        """Return the number of window positions, which is 0 or less if it does not fit."""
+        output_length: Length = (self.padded(length) - self.span) // self.stride + 1
+        return output_length
+
+    def packed_lengths(self, lengths: Array) -> Array:
+        """Return the output lengths of packed sequences. An empty sequence stays empty."""
+        return np.maximum(self.output_length(lengths), 0) * (lengths > 0)
 
 
 class Chunk(NamedTuple):
-    """An index into a grid of outputs: whole examples, or some rows of one."""
+    """A chunk indexes part of an output grid: whole examples, or some rows of one."""
 
     examples: slice
     rows: slice
 
     @property
-    def lines(self) -> int:
-        """The rows of all its examples."""
-        return math.prod(at.stop - at.start for at in self)
+    def row_count(self) -> int:
+        """The count covers the rows of all of its examples."""
+        return math.prod(part.stop - part.start for part in self)
 
 
 class WindowGrid:
-    """A batch of images, or of fixed sequences, which are images one pixel wide."""
+    """This grid covers images, or fixed-length sequences, which count as one pixel wide."""
 
-    def __init__(self, slides: Sequence[AxisWindow], ctx: Context) -> None:
-        self.ctx, self.scratch, self._is_image = ctx, ctx.scratch, len(slides) == 2
-        self.axis_windows = self._down, self._across = (*slides, AxisWindow())[:2]
+    def __init__(self, axis_windows: Sequence[AxisWindow], ctx: Context) -> None:
+        self.ctx, self.scratch, self._is_image = ctx, ctx.scratch, len(axis_windows) == 2
+        self.axis_windows = self._vertical, self._horizontal = (*axis_windows, AxisWindow())[:2]
         examples, height, width, self.channels = self._input_shape()
-        self._padded = (examples, self._down.padded(height), self._across.padded(width))
-        self._inside = np.s_[
-            self._down.before : self._down.before + height,
-            self._across.before : self._across.before + width,
+        self._padded = (examples, self._vertical.padded(height), self._horizontal.padded(width))
+        self._interior = np.s_[
+            self._vertical.before : self._vertical.before + height,
+            self._horizontal.before : self._horizontal.before + width,
         ]
-        self.shape = (examples, self._down.stops(height), self._across.stops(width))
-        self.kernel = (self._down.kernel, self._across.kernel)
+        self.shape = (
+            examples,
+            self._vertical.output_length(height),
+            self._horizontal.output_length(width),
+        )
+        self.kernel = (self._vertical.kernel, self._horizontal.kernel)
         self.area = math.prod(self.kernel)
 
     def _input_shape(self) -> Sizes:
@@ -87,15 +96,16 @@ class WindowGrid:
         return self._storage().get(name, (*self._padded, self.channels))
 
     def _storage(self) -> Buffers:
+        """Return buffers that last until the backward pass if there is one, or else scratch."""
         return self.ctx.buffers if self.ctx.needs_backward else self.scratch
 
     def from_input(self, x: Array) -> Array:
-        """The input as a contiguous grid, with no padding."""
+        """Return the input as a contiguous grid, without padding."""
         return _contiguous(self._as_grid(x), self._storage(), "input")
 
     def pad(self, x: Array, fill: float = 0.0) -> Array:
-        """The input as a contiguous grid, with its padding."""
-        grid, (rows, columns) = self._as_grid(x), self._inside
+        """Return the input as a contiguous grid, padded with `fill`."""
+        grid, (rows, columns) = self._as_grid(x), self._interior
         is_ready = grid.flags.c_contiguous and grid.dtype == self.ctx.buffers.dtype
         if is_ready and grid.shape[:3] == self._padded:
             return grid
@@ -110,87 +120,94 @@ class WindowGrid:
         return padded
 
     def padded_zeros(self) -> Array:
-        """Room to add up the gradient of `pad`'s result."""
+        """Return zeros in which to accumulate the padded input's gradient."""
         padded = self._padded_buffer("gradient")
         in_blocks(lambda block: block.fill(0), padded)
         return padded
 
     def unpad(self, padded: Array) -> Array:
-        return self.as_batch(_contiguous(padded[:, *self._inside], self.ctx.buffers))
+        """Strip the padding from a grid, and return it as a batch."""
+        return self.as_batch(_contiguous(padded[:, *self._interior], self.ctx.buffers))
 
     def as_batch(self, grid: Array) -> Array:
+        """View a channels-last grid in the layers' own axis order."""
         return grid.transpose(0, 3, 1, 2) if self._is_image else grid[:, :, 0]
 
     def from_output(self, gradient: Array) -> Array:
-        """The output's gradient as a contiguous grid."""
+        """Return the output's gradient as a contiguous grid."""
         return _contiguous(self._as_grid(gradient), self.scratch)
 
     def windows(self, padded: Array) -> Array:
-        """A view [examples, height, width, kernel height, kernel width, channels]."""
+        """View `padded` as [examples, height, width, kernel height, kernel width, channels]."""
         example, row, column, channel = (
             padded.itemsize * math.prod(padded.shape[axis + 1 :]) for axis in range(4)
         )
-        down, across = self._down, self._across
-        moves = (row * down.stride, column * across.stride)
-        within = (row * down.dilation, column * across.dilation)
+        vertical, horizontal = self._vertical, self._horizontal
+        moves = (row * vertical.stride, column * horizontal.stride)
+        within = (row * vertical.dilation, column * horizontal.dilation)
         shape = (*self.shape, *self.kernel, self.channels)
         return np.lib.stride_tricks.as_strided(padded, shape, (example, *moves, *within, channel))
 
     def fold(self, terms: Array, windows: Array) -> None:
-        """Add `terms`, which are [*kernel, *pixels, channels], to windows that start at zero."""
-        if all(slide.stride >= slide.span for slide in self.axis_windows):
+        """Accumulate `terms` of shape [*kernel, *pixels, channels] into zeroed windows (col2im)."""
+        if all(window.stride >= window.span for window in self.axis_windows):
             copy_runs(windows.transpose(3, 4, 0, 1, 2, 5), terms)
             return
-        for target, term in zip(by_offset(windows), itertools.chain(*terms), strict=True):
+        for target, term in zip(kernel_positions(windows), itertools.chain(*terms), strict=True):
             target += term
 
-    def each_chunk(
-        self, work: Callable[[Chunk, Array], None], cost: int, room: int = 0, overlaps: bool = False
+    def for_each_chunk(
+        self,
+        work: Callable[[Chunk, Array], None],
+        cost: int,
+        workspace: int = 0,
+        overlaps: bool = False,
     ) -> None:
-        """Call `work` with each chunk, and flat scratch of `room` values for each pixel."""
+        """Call `work` in parallel on each chunk, with scratch of `workspace` values per pixel."""
 
         def run(thread: int) -> None:
-            for chunk in shares[thread]:
-                work(chunk, rooms[thread])
+            for chunk in assignments[thread]:
+                work(chunk, workspaces[thread])
 
-        shares = self.shares(cost, overlaps=overlaps)
-        rooms = self.rooms(shares, room)
-        parallel_map(run, range(len(shares)))
+        assignments = self.assignments(cost, overlaps=overlaps)
+        workspaces = self.workspaces(assignments, workspace)
+        parallel_map(run, range(len(assignments)))
 
-    def shares(self, cost: int, *, most: int = 0, overlaps: bool = False) -> list[list[Chunk]]:
-        """The outputs in chunks, dealt out to threads. `cost` is the work per value in a window.
+    def assignments(
+        self, cost: int, *, max_threads: int = 0, overlaps: bool = False
+    ) -> list[list[Chunk]]:
+        """Split the outputs into chunks, and list each thread's. `cost` is the work per tap.
 
         If the work `overlaps`, as writing to windows does, no two threads share an example.
         """
         examples, height, _ = self.shape
         pixels, window = math.prod(self.shape), self.area * self.channels
-        most = min(most or pixels, pixels // _FEWEST_PIXELS)
-        threads = threads_for_chunks(pixels, _USUAL_PIXELS, window * cost, most)
-        values = min(max(_USUAL_PIXELS * window, _FEWEST_VALUES), _MOST_VALUES)
+        max_threads = min(max_threads or pixels, pixels // _MIN_PIXELS)
+        threads = threads_for_chunks(pixels, _TARGET_PIXELS, window * cost, max_threads)
+        values = min(max(_TARGET_PIXELS * window, _MIN_CHUNK_SIZE), _MAX_CHUNK_SIZE)
         pieces = math.ceil(pixels * window / values)
-        return dealt(examples, height, pieces, threads, whole_examples=overlaps)
+        return assign_chunks(examples, height, pieces, threads, whole_examples=overlaps)
 
-    def rooms(self, shares: list[list[Chunk]], values: int) -> Array:
-        """Scratch for each thread, with `values` for every pixel of the largest chunk."""
-        lines = max(chunk.lines for chunk in itertools.chain(*shares))
-        return self.scratch.get("unfolded", (len(shares), lines * self.shape[2] * values))
+    def workspaces(self, assignments: list[list[Chunk]], values: int) -> Array:
+        """Return scratch for each thread, with `values` for every pixel of the largest chunk."""
+        row_count = max(chunk.row_count for chunk in itertools.chain(*assignments))
+        return self.scratch.get("unfolded", (len(assignments), row_count * self.shape[2] * values))
 
 
 class PackedGrid(WindowGrid):
-    """Sequences of different lengths as one long one, with padding between them.
+    """This grid treats packed sequences as one long sequence, with padding between them.
 
     Each starts at a multiple of the stride. Windows that straddle two are computed, then dropped.
     """
 
-    def __init__(self, slides: Sequence[AxisWindow], ctx: Context) -> None:
-        slide, lengths = slides[0], np.diff(ctx.offsets)
-        starts = offsets_of(-(-slide.padded(lengths) // slide.stride))  # Counted in strides.
-        self._length = int(starts[-1]) * slide.stride + slide.span
-        super().__init__([slide._replace(before=0, after=0)], ctx)
-        stops = np.maximum(slide.stops(lengths), 0) * (lengths > 0)
-        ctx.output_offsets = offsets_of(stops)
-        self._steps = runs(starts[:-1] * slide.stride + slide.before, ctx.offsets)
-        self._kept = runs(starts[:-1], ctx.output_offsets)
+    def __init__(self, axis_windows: Sequence[AxisWindow], ctx: Context) -> None:
+        window, lengths = axis_windows[0], np.diff(ctx.offsets)
+        starts = offsets_of(-(-window.padded(lengths) // window.stride))  # Counted in strides.
+        self._length = int(starts[-1]) * window.stride + window.span
+        super().__init__([window._replace(before=0, after=0)], ctx)
+        ctx.output_offsets = offsets_of(window.packed_lengths(lengths))
+        self._steps = runs(starts[:-1] * window.stride + window.before, ctx.offsets)
+        self._valid = runs(starts[:-1], ctx.output_offsets)
 
     def _input_shape(self) -> Sizes:
         return (1, self._length, 1, self.ctx.input_sizes[-1])
@@ -205,25 +222,44 @@ class PackedGrid(WindowGrid):
         return padded[0, :, 0].take(self._steps, axis=0)
 
     def as_batch(self, grid: Array) -> Array:
-        return grid[0, :, 0].take(self._kept, axis=0)
+        return grid[0, :, 0].take(self._valid, axis=0)
 
     def from_output(self, gradient: Array) -> Array:
         grid = self.scratch.get("grid", (*self.shape, gradient.shape[1]))
         grid.fill(0)
-        grid[0, self._kept, 0] = gradient
+        grid[0, self._valid, 0] = gradient
         return grid
 
 
-def threads_for_chunks(count: int, at_once: int, work: int, most: int) -> int:
-    """How many threads share `count` pixels or tiles of this `work` each.
+class Epilogue:
+    """An epilogue applies elementwise operations to each output chunk while it is in cache."""
 
-    It is one if a chunk's products, which are then split along other axes, can use more.
+    def __init__(self, operations: Sequence[Operation], width: int) -> None:
+        self._operations = [
+            (function, _as_grid_operand(operand, width)) for function, operand in operations
+        ]
+
+    def __call__(self, grid: Array, chunk: Chunk) -> None:
+        part = grid[chunk]
+        for function, operand in self._operations:
+            function(part, operand[chunk] if operand.ndim == grid.ndim else operand, out=part)
+
+
+def _as_grid_operand(operand: Array, width: int) -> Array:
+    """View a batch as a grid, or tile a vector along a row, since NumPy is slow on short rows."""
+    return operand[None].repeat(width, 0) if operand.ndim == 1 else operand.transpose(0, 2, 3, 1)
+
+
+def threads_for_chunks(count: int, chunk_size: int, work: int, max_threads: int) -> int:
+    """Return how many threads should share `count` pixels or tiles that cost `work` each.
+
+    The answer is 1 if splitting each chunk's matrix products would use more threads.
     """
-    threads = max(min(threads_for(count * work), most), 1)
-    return threads if threads >= threads_for(min(count, at_once) * work) else 1
+    threads = max(min(threads_for(count * work), max_threads), 1)
+    return threads if threads >= threads_for(min(count, chunk_size) * work) else 1
 
 
-def dealt(
+def assign_chunks(
     examples: int,
     bands: int,
     pieces: int,
@@ -232,11 +268,11 @@ def dealt(
     rows: int = 1,
     whole_examples: bool = False,
 ) -> list[list[Chunk]]:
-    """For each thread, its share of about `pieces` chunks. An example has `bands` of `rows`."""
+    """Divide about `pieces` chunks among the threads. An example has `bands` bands of `rows`."""
     pieces = threads * math.ceil(pieces / threads)
     parts = even_slices(bands, math.ceil(pieces / max(examples, 1)))
     spans = [slice(part.start * rows, part.stop * rows) for part in parts]
-    jobs = [[Chunk(some, span) for span in spans] for some in even_slices(examples, pieces)]
+    jobs = [[Chunk(group, span) for span in spans] for group in even_slices(examples, pieces)]
     if not whole_examples:
         jobs = [[chunk] for job in jobs for chunk in job]
     # The last parts are the largest, and the first thread is the first to start.
@@ -244,6 +280,7 @@ def dealt(
 
 
 def _contiguous(grid: Array, buffers: Buffers, name: str = "grid") -> Array:
+    """Return the grid itself if it is contiguous and of the buffers' type, or else a copy."""
     if grid.flags.c_contiguous and grid.dtype == buffers.dtype:
         return grid
     result = buffers.get(name, grid.shape)
@@ -252,7 +289,7 @@ def _contiguous(grid: Array, buffers: Buffers, name: str = "grid") -> Array:
 
 
 def _interleave(target: Array, source: Array) -> None:
-    """Copy a grid. From a few separate planes, as an image's colours, one at a time is faster."""
+    """Copy a grid. A few planar channels, such as RGB, are faster to copy one at a time."""
     if source.shape[-1] <= _FEW_CHANNELS and source.strides[-1] > source.itemsize:
         for channel in range(source.shape[-1]):
             target[..., channel] = source[..., channel]
@@ -260,49 +297,35 @@ def _interleave(target: Array, source: Array) -> None:
         target[...] = source
 
 
-def by_offset(windows: Array) -> list[Array]:
-    """For each place within a window, in row-major order, a view of it in every window."""
+def kernel_positions(windows: Array) -> list[Array]:
+    """Return a view across all windows for each kernel position, in row-major order."""
     return [windows[:, :, :, row, column] for row, column in np.ndindex(windows.shape[3:5])]
 
 
-def shaped(room: Array, *shape: int) -> Array:
-    """The start of flat `room`, in a shape."""
-    return room[: math.prod(shape)].reshape(shape)
+def view_as(workspace: Array, *shape: int) -> Array:
+    """View the start of a flat workspace in this shape."""
+    return workspace[: math.prod(shape)].reshape(shape)
 
 
-def copied(source: Array, room: Array) -> Array:
-    """A contiguous copy at the start of flat `room`."""
-    result = shaped(room, *source.shape)
+def copy_into(source: Array, workspace: Array) -> Array:
+    """Return a contiguous copy of `source`, stored at the start of a flat workspace."""
+    result = view_as(workspace, *source.shape)
     copy_runs(result, source)
     return result
 
 
 def copy_runs(target: Array, source: Array) -> None:
-    """Copy, with the last axes as one item where they are contiguous. On short runs NumPy's loop
-    over items is twice as fast as its loop over runs.
+    """Copy an array, treating its contiguous last axes as one item.
+
+    On short runs, NumPy's loop over items is twice as fast as its loop over runs.
     """
-    axis, size = source.ndim if source.size > _WORTH_A_VIEW else 0, source.itemsize
+    axis, size = source.ndim if source.size > _MIN_VIEW_SIZE else 0, source.itemsize
     while axis and (
         source.shape[axis - 1] == 1 or source.strides[axis - 1] == target.strides[axis - 1] == size
     ):
         axis -= 1
         size *= source.shape[axis]
-    if source.itemsize < size < _LONG_RUN:
+    if source.itemsize < size < _MAX_ITEM_BYTES:
         shape = (*source.shape[:axis], size // source.itemsize)
-        target, source = (each.reshape(shape).view(f"V{size}") for each in (target, source))
+        target, source = (array.reshape(shape).view(f"V{size}") for array in (target, source))
     target[...] = source
-
-
-class Finish:
-    def __init__(self, operations: Sequence[Operation], width: int) -> None:
-        self._operations = [(function, _spread(operand, width)) for function, operand in operations]
-
-    def __call__(self, grid: Array, chunk: Chunk) -> None:
-        part = grid[chunk]
-        for function, operand in self._operations:
-            function(part, operand[chunk] if operand.ndim == grid.ndim else operand, out=part)
-
-
-def _spread(operand: Array, width: int) -> Array:
-    """A batch as a grid. A vector is repeated for a row of pixels: NumPy is slow on short rows."""
-    return operand[None].repeat(width, 0) if operand.ndim == 1 else operand.transpose(0, 2, 3, 1)

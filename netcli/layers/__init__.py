@@ -1,6 +1,6 @@
-"""The layers: for each, its options, shape rule, tensors, forward pass and gradient."""
+"""Each layer class defines its options, shape constraints, tensors, and both passes."""
 
-# Importing a module is what adds its layers to the family.
+# Importing a module registers its layers.
 from netcli.layers import (  # noqa: F401
     activations,
     attention,

@@ -1,4 +1,4 @@
-"""Elementwise layers."""
+"""Activation functions keep their input's shape, and all but softmax are elementwise."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.kernels.context import Context, Operation
-from netcli.kernels.recurrence import tanh_slope
+from netcli.kernels.recurrence import tanh_derivative
 from netcli.kernels.sequences import Axis, axis_of
 from netcli.kernels.threads import in_blocks
 from netcli.layers.base import Layer
@@ -15,15 +15,25 @@ from netcli.shapes import Site
 
 # NumPy has no erf, and its exp is slow. P(Z > x) is polynomial(x) ** -16 to within 1.5e-7
 # (Abramowitz and Stegun, 26.2.19, with its factor of a half brought inside).
-_TAIL = [
-    np.array(2 ** (1 / 16) * each, np.float32)  # NumPy takes these faster than Python's numbers.
-    for each in (5.383e-6, 4.88906e-5, 3.80036e-5, 0.0032776263, 0.0211410061, 0.049867347, 1)
+_TAIL_POLYNOMIAL = [
+    np.array(2 ** (1 / 16) * coefficient, np.float32)  # Faster than Python floats.
+    for coefficient in (
+        5.383e-6,
+        4.88906e-5,
+        3.80036e-5,
+        0.0032776263,
+        0.0211410061,
+        0.049867347,
+        1,
+    )
 ]
+# NumPy reduces a short last axis row by row, which costs more than transposing.
+_SHORT_ROW = 32
 _GELU_BLOCK = 40_000  # It makes twenty passes, so it pays to stay in the nearer cache.
 
 
 def sigmoid(x: Array, out: Array) -> Array:
-    """1 / (1 + exp(-x)). The exponential may overflow, which rightly gives 0."""
+    """Write 1 / (1 + exp(-x)) to `out`. The exponential may overflow, which rightly gives 0."""
     np.exp(np.negative(x, out), out)
     out += 1
     np.reciprocal(out, out)
@@ -31,33 +41,33 @@ def sigmoid(x: Array, out: Array) -> Array:
 
 
 class Relu(Layer, type="relu"):
-    """max(x, 0)."""
+    """The rectified linear unit, max(x, 0)."""
 
     def forward(self, x: Array, ctx: Context) -> Array:
         y = ctx.output_like(x)
         zeros = ctx.saved["zeros"] = ctx.shared.zeros.like("zeros", x)
-        in_blocks(_rectify, x, zeros, y)
+        in_blocks(_relu, x, zeros, y)
         return y
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
-        in_blocks(_keep_where_above, gradient, ctx.y, ctx.saved["zeros"])
+        in_blocks(_relu_backward, gradient, ctx.y, ctx.saved["zeros"])
         return gradient
 
     def operations(self, ctx: Context) -> list[Operation]:
-        """`forward`, to fold into a convolution."""
+        """Return the forward pass as operations that can be folded into a convolution."""
         return [(np.maximum, ctx.shared.zeros.get("zeros", ctx.input_sizes[:1]))]
 
 
-def _rectify(x: Array, zeros: Array, y: Array) -> None:
+def _relu(x: Array, zeros: Array, y: Array) -> None:
     np.maximum(x, zeros, out=y)
 
 
-def _keep_where_above(gradient: Array, y: Array, zeros: Array) -> None:
+def _relu_backward(gradient: Array, y: Array, zeros: Array) -> None:
     gradient *= y > zeros
 
 
 class LeakyRelu(Layer, type="leaky_relu"):
-    """x above 0, and slope * x below."""
+    """The leaky rectifier: x above 0, and slope * x below."""
 
     slope: NonNegative = option("The slope below 0.", default=0.01)
 
@@ -74,7 +84,7 @@ class LeakyRelu(Layer, type="leaky_relu"):
 
 
 class Elu(Layer, type="elu"):
-    """x above 0, and alpha * (exp(x) - 1) below."""
+    """The exponential linear unit: x above 0, and alpha * (exp(x) - 1) below."""
 
     alpha: Positive = option("The limit far below 0 is -alpha.", default=1.0)
 
@@ -92,7 +102,7 @@ class Elu(Layer, type="elu"):
 
 
 class Sigmoid(Layer, type="sigmoid"):
-    """1 / (1 + exp(-x))."""
+    """The logistic function, 1 / (1 + exp(-x))."""
 
     def forward(self, x: Array, ctx: Context) -> Array:
         return sigmoid(x, ctx.output_like(x))
@@ -111,12 +121,12 @@ class Tanh(Layer, type="tanh"):
         return y
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
-        gradient *= tanh_slope(ctx.y, ctx.scratch.like("values", ctx.y))
+        gradient *= tanh_derivative(ctx.y, ctx.scratch.like("values", ctx.y))
         return gradient
 
 
 class Softplus(Layer, type="softplus"):
-    """log(1 + exp(x)), which is always above 0."""
+    """A smooth rectifier, log(1 + exp(x)), which is always positive."""
 
     def forward(self, x: Array, ctx: Context) -> Array:
         excess = np.log1p(np.exp(-np.abs(x)))  # In this form nothing overflows.
@@ -130,7 +140,7 @@ class Softplus(Layer, type="softplus"):
 
 
 class Silu(Layer, type="silu"):
-    """x * sigmoid(x)."""
+    """The sigmoid linear unit (swish), x * sigmoid(x)."""
 
     def forward(self, x: Array, ctx: Context) -> Array:
         gate = ctx.saved["gate"] = sigmoid(x, ctx.buffers.like("gate", x))
@@ -147,7 +157,9 @@ class Silu(Layer, type="silu"):
 
 
 class Gelu(Layer, type="gelu"):
-    """x times the normal distribution function of x (not the tanh approximation)."""
+    """The Gaussian error linear unit, x * P(Z < x) for a standard normal Z (not the tanh
+    approximation).
+    """
 
     def forward(self, x: Array, ctx: Context) -> Array:
         y = ctx.buffers.like("y", x) if ctx.needs_backward else ctx.output_like(x)
@@ -155,41 +167,38 @@ class Gelu(Layer, type="gelu"):
         return y
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
-        in_blocks(_times_gelu_slope, gradient, ctx.x)
+        in_blocks(_gelu_backward, gradient, ctx.x)
         return gradient
 
 
-def _one_over_tail(x: Array) -> Array:
-    """1 / P(Z > x), for x >= 0. It may overflow, which rightly makes that probability 0."""
-    result = _TAIL[0] * x
-    for coefficient in _TAIL[1:-1]:
+def _inverse_tail_probability(x: Array) -> Array:
+    """Return 1 / P(Z > x) for x >= 0. It may overflow, which rightly makes the probability 0."""
+    result = _TAIL_POLYNOMIAL[0] * x
+    for coefficient in _TAIL_POLYNOMIAL[1:-1]:
         result += coefficient
         result *= x
-    result += _TAIL[-1]
+    result += _TAIL_POLYNOMIAL[-1]
     for _ in range(4):
         np.square(result, result)
     return result
 
 
 def _gelu(x: Array, zeros: Array, y: Array) -> None:
-    """max(x, 0) - |x| * P(Z > |x|)."""
-    excess = _one_over_tail(size := np.abs(x))
+    """Write max(x, 0) - |x| * P(Z > |x|) to `y`."""
+    excess = _inverse_tail_probability(size := np.abs(x))
     np.divide(size, excess, excess)
     np.maximum(x, zeros, out=y)
     y -= excess
 
 
-def _times_gelu_slope(gradient: Array, x: Array) -> None:
-    below = 0.5 + np.copysign(0.5 - 1 / _one_over_tail(np.abs(x)), x)
+def _gelu_backward(gradient: Array, x: Array) -> None:
+    """Multiply the gradient in place by cdf(x) + x * pdf(x)."""
+    below = 0.5 + np.copysign(0.5 - 1 / _inverse_tail_probability(np.abs(x)), x)
     gradient *= below + x * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
 
 
-# NumPy reduces a short last axis row by row, which costs more than transposing.
-_SHORT_ROW = 32
-
-
 def softmax_rows(logits: Array) -> Array:
-    """The softmax of each row of a matrix."""
+    """Return the softmax of each row of a matrix."""
     result = logits.copy(order="F" if logits.shape[1] <= _SHORT_ROW else "C")
     result -= result.max(axis=1, keepdims=True)
     np.exp(result, result)
@@ -198,6 +207,7 @@ def softmax_rows(logits: Array) -> Array:
 
 
 def softmax_along(axis: Axis, logits: Array, out: Array | None = None) -> Array:
+    """Return the softmax along a fixed or packed axis."""
     result: Array = np.subtract(logits, axis.spread(axis.reduce(np.maximum, logits)), out)
     np.exp(result, result)
     result /= axis.spread(axis.reduce(np.add, result))
@@ -205,15 +215,17 @@ def softmax_along(axis: Axis, logits: Array, out: Array | None = None) -> Array:
 
 
 class Softmax(Layer, type="softmax"):
-    """exp(x), scaled to sum to 1 along an axis."""
+    """The softmax, exp(x) / sum(exp(x)), along an axis."""
 
-    axis: int = option("Counts one example's dimensions from 0; it may be varying.", default=-1)
+    axis: int = option(
+        "The axis, counting one example's dimensions from 0. It may be varying.", default=-1
+    )
 
-    def constrain_shapes(self, site: Site) -> None:
-        site.input.equate(site.output)
-        sizes = site.input.partial
-        if sizes is not None and sizes[site.axis(self.axis, sizes)] == 1:
-            raise site.error(
+    def constrain_shapes(self, shapes: Site) -> None:
+        shapes.input.equate(shapes.output)
+        sizes = shapes.input.partial
+        if sizes is not None and sizes[shapes.axis(self.axis, sizes)] == 1:
+            raise shapes.error(
                 "works on an axis of length 1, so it would always give 1. "
                 "Use sigmoid for one unit, or give it a unit for each label."
             )

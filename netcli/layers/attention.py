@@ -1,53 +1,118 @@
-"""Multi-head self-attention.
+"""Multi-head self-attention, and the positional embedding that gives it the steps' order.
 
-Sequences of one length are handled together, so nothing is padded or masked. Their weights are
-made a tile at a time. Unless they are few, they are made again for the gradient, so memory grows
-only with the steps.
+Sequences of equal length are batched together, so nothing is padded or masked. Attention weights
+are computed one tile at a time. Unless they are few, the backward pass recomputes them, so memory
+is linear in the number of steps.
 """
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array, Sizes
+from netcli.arrays import Array, Sizes, offsets_of, runs
 from netcli.errors import ExampleError
 from netcli.kernels.context import NO_GRADIENT, Context
 from netcli.kernels.lookup import gather
 from netcli.kernels.matmul import matmul
-from netcli.kernels.sequences import Tile, by_length, each_tile, step_numbers
+from netcli.kernels.sequences import step_positions
+from netcli.kernels.threads import ELEMENTWISE_COST, even_slices, parallel_map, threads_for
 from netcli.layers.base import Tensor, Trainable
 from netcli.layers.initializers import Normal, Xavier
 from netcli.options import Count, option
 from netcli.shapes import Site
 
-_MOST_KEPT_WEIGHTS = 2**21
+_TILE_SIZE = 2**16  # This many attention weights of one head stay in cache.
+_MAX_SAVED_WEIGHTS = 2**21
+
+
+def _sort_by_length(offsets: Array) -> tuple[Array, Array]:
+    """Return the sorted lengths, and the batch's rows with the sequences in that order."""
+    sequences = np.argsort(np.diff(offsets), kind="stable")
+    lengths = np.diff(offsets)[sequences]
+    return lengths, runs(offsets[sequences], offsets_of(lengths))
+
+
+class Tile(NamedTuple):
+    """A tile is a block of queries and heads, over equally long sequences that lie in `rows`."""
+
+    rows: slice
+    length: int
+    queries: slice
+    heads: slice
+
+    def all_steps(self, steps: Array) -> Array:
+        """View this tile's part of [row, head, width] as [sequence, head, step, width]."""
+        sequences = steps[self.rows].reshape(-1, self.length, *steps.shape[1:])
+        return sequences[:, :, self.heads].swapaxes(1, 2)
+
+    def query_steps(self, steps: Array) -> Array:
+        """Return the same view as `all_steps`, for this tile's queries only."""
+        return self.all_steps(steps)[:, :, self.queries]
+
+    def add_product(self, left: Array, right: Array, totals: Array) -> None:
+        """Accumulate `left @ right` into `totals`, which the first block of queries overwrites."""
+        if self.queries.start:
+            self.all_steps(totals)[...] += left @ right
+        else:
+            np.matmul(left, right, self.all_steps(totals))
+
+    @property
+    def key(self) -> tuple[int, ...]:
+        return self.rows.start, self.queries.start, self.heads.start, self.heads.stop
+
+
+def _for_each_tile(
+    function: Callable[[Tile], None], lengths: Array, heads: int, features: int
+) -> None:
+    """Call `function` in parallel on tiles that cover all queries. The lengths must be sorted.
+
+    Threads take different heads or different sequences, and so never write to the same keys.
+    """
+    distinct, counts = np.unique(lengths[lengths > 0], return_counts=True)
+    bounds, groups = offsets_of(distinct * counts).tolist(), []
+    for length, start, stop in zip(distinct.tolist(), bounds, bounds[1:], strict=False):
+        size = max(_TILE_SIZE // length**2, 1) * length
+        groups += [(slice(row, min(row + size, stop)), length) for row in range(start, stop, size)]
+    threads = threads_for(int(lengths @ lengths) * (features + heads * ELEMENTWISE_COST))
+    stride = max(min(threads // heads, len(groups)), 1)
+
+    def run(task: tuple[int, slice]) -> None:
+        for rows, length in groups[task[0] :: stride]:
+            queries = max(_TILE_SIZE // length, 1)
+            for query in range(0, length, queries):
+                function(Tile(rows, length, slice(query, query + queries), task[1]))
+
+    parallel_map(run, list(itertools.product(range(stride), even_slices(heads, threads))))
 
 
 class Attention(Trainable, type="attention"):
-    """Self-attention: each step of [steps, features] becomes a learned mixture of its example's
-    steps. It is blind to their order unless positions come first."""
+    """Multi-head self-attention over [steps, features]: each head computes softmax(Q @ K.T /
+    sqrt(width)) @ V. It ignores the steps' order unless positions come first.
+    """
 
     allows_inplace = True
 
     heads: Count = option(
-        "How many mixtures to make. It must divide the features. Imported weights need it stated.",
+        "The number of heads, which must divide the features. Imported weights need it stated.",
         default=1,
     )
-    causal: bool = option("Each step sees only itself and those before it.", default=False)
+    causal: bool = option("Each step attends only to itself and earlier steps.", default=False)
 
-    def constrain_shapes(self, site: Site) -> None:
-        site.require_steps()
-        site.input.equate(site.output)
-        if (features := site.input.known(1) or 0) % self.heads:
-            raise site.error(
+    def constrain_shapes(self, shapes: Site) -> None:
+        shapes.require_sequence()
+        shapes.input.equate(shapes.output)
+        if (features := shapes.input.known(1) or 0) % self.heads:
+            raise shapes.error(
                 f"cannot share {features} features evenly among {self.heads} heads. "
                 "Change heads, or the size of the layer before it.",
                 "heads",
             )
 
-    def infer_from(self, given: Mapping[str, Sizes], site: Site) -> None:
+    def infer_from(self, given: Mapping[str, Sizes], shapes: Site) -> None:
         if len(shape := given.get("out_proj.weight", ())) == 2:
-            site.takes([None, shape[1]])
+            shapes.set_input([None, shape[1]])
 
     def required_for_import(self) -> list[str]:
         return [] if "heads" in self.written() else ["heads"]
@@ -63,90 +128,93 @@ class Attention(Trainable, type="attention"):
 
     def forward(self, x: Array, ctx: Context) -> Array:
         rows, saved = x.reshape(-1, x.shape[-1]), ctx.saved
-        saved["lengths"], saved["order"] = by_length(ctx.step_offsets())
-        # What no gradient will need goes where other layers have left the cache warm.
-        kept = ctx.buffers if ctx.needs_backward else ctx.scratch
+        saved["lengths"], saved["order"] = _sort_by_length(ctx.step_offsets())
+        # Without a backward pass, use the shared scratch, which is already in cache.
+        storage = ctx.buffers if ctx.needs_backward else ctx.scratch
         if np.array_equal(saved["lengths"], np.diff(ctx.step_offsets())):
             saved["order"] = None
         else:
-            rows = gather(rows, saved["order"], kept.get("x", rows.shape))
+            rows = gather(rows, saved["order"], storage.get("x", rows.shape))
         saved["x"], saved["weights"] = rows, {}
-        are_few = self.heads * int(saved["lengths"] @ saved["lengths"]) <= _MOST_KEPT_WEIGHTS
-        saved["projected"] = kept.get("projected", (len(rows), 3 * rows.shape[1]))
+        saves_weights = self.heads * int(saved["lengths"] @ saved["lengths"]) <= _MAX_SAVED_WEIGHTS
+        saved["projected"] = storage.get("projected", (len(rows), 3 * rows.shape[1]))
         _linear(rows, "in_proj_", saved["projected"], ctx)
-        queries, keys, values = self._thirds(saved["projected"])
+        queries, keys, values = self._split_qkv(saved["projected"])
         queries *= queries.shape[-1] ** -0.5
-        saved["mixed"] = kept.get("mixed", rows.shape)
-        mixed = saved["mixed"].reshape(queries.shape)
+        saved["attended"] = storage.get("attended", rows.shape)
+        attended = saved["attended"].reshape(queries.shape)
 
-        def mix(tile: Tile) -> None:
-            weights = self._weights(tile, queries, keys)
-            np.matmul(weights.mT, tile.of(values), tile.asking(mixed))
-            if are_few and ctx.needs_backward:
+        def attend(tile: Tile) -> None:
+            weights = self._attention_weights(tile, queries, keys)
+            np.matmul(weights.mT, tile.all_steps(values), tile.query_steps(attended))
+            if saves_weights and ctx.needs_backward:
                 saved["weights"][tile.key] = weights
 
-        each_tile(mix, saved["lengths"], self.heads, rows.shape[1])
-        y, spare = ctx.buffers.get("y", rows.shape), ctx.scratch.get("values", rows.shape)
+        _for_each_tile(attend, saved["lengths"], self.heads, rows.shape[1])
+        y, scratch = ctx.buffers.get("y", rows.shape), ctx.scratch.get("values", rows.shape)
         if saved["order"] is None:
-            _linear(saved["mixed"], "out_proj.", y, ctx)
+            _linear(saved["attended"], "out_proj.", y, ctx)
         else:
-            y[saved["order"]] = _linear(saved["mixed"], "out_proj.", spare, ctx)
+            y[saved["order"]] = _linear(saved["attended"], "out_proj.", scratch, ctx)
         return y.reshape(x.shape)
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
         saved, tensors, shape = ctx.saved, ctx.tensors, ctx.saved["x"].shape
-        result, spare = ctx.buffers.get("gradient", shape), ctx.scratch.get("values", shape)
+        result, scratch = ctx.buffers.get("gradient", shape), ctx.scratch.get("values", shape)
         gradient = gradient.reshape(shape)
         if (order := saved["order"]) is not None:
-            gradient = gather(gradient, order, spare)
-        ctx.set_product("out_proj.weight", gradient.T, saved["mixed"])
-        ctx.set_sum("out_proj.bias", gradient)
-        gradient = self._unmix(matmul(gradient, tensors["out_proj.weight"], result), ctx)
-        ctx.set_product("in_proj_weight", gradient.T, saved["x"])
-        ctx.set_sum("in_proj_bias", gradient)
+            gradient = gather(gradient, order, scratch)
+        ctx.set_gradient_to_product("out_proj.weight", gradient.T, saved["attended"])
+        ctx.set_gradient_to_sum("out_proj.bias", gradient)
+        gradient = self._attention_backward(
+            matmul(gradient, tensors["out_proj.weight"], result), ctx
+        )
+        ctx.set_gradient_to_product("in_proj_weight", gradient.T, saved["x"])
+        ctx.set_gradient_to_sum("in_proj_bias", gradient)
         if not ctx.needs_input_gradient:
             return NO_GRADIENT
         if order is None:
             matmul(gradient, tensors["in_proj_weight"], result)
         else:
-            result[order] = matmul(gradient, tensors["in_proj_weight"], spare)
+            result[order] = matmul(gradient, tensors["in_proj_weight"], scratch)
         return result.reshape(ctx.x.shape)
 
-    def _unmix(self, gradient: Array, ctx: Context) -> Array:
-        """From the gradient of the mixtures, that of the queries, keys and values."""
-        queries, keys, values = self._thirds(ctx.saved["projected"])
+    def _attention_backward(self, gradient: Array, ctx: Context) -> Array:
+        """Return the gradient of the queries, keys and values, given that of the heads' outputs."""
+        queries, keys, values = self._split_qkv(ctx.saved["projected"])
         result = ctx.scratch.get("projected", ctx.saved["projected"].shape)
-        of_queries, of_keys, of_values = self._thirds(result)
-        of_mixed, mixed = (each.reshape(queries.shape) for each in (gradient, ctx.saved["mixed"]))
+        queries_grad, keys_grad, values_grad = self._split_qkv(result)
+        attended_grad, attended = (
+            array.reshape(queries.shape) for array in (gradient, ctx.saved["attended"])
+        )
 
-        def unmix(tile: Tile) -> None:
+        def backward_tile(tile: Tile) -> None:
             if (weights := ctx.saved["weights"].get(tile.key)) is None:
-                weights = self._weights(tile, queries, keys)
-            upstream = tile.asking(of_mixed)
-            of_scores = np.matmul(tile.of(values), upstream.mT, np.empty_like(weights))
-            # The weighted mean of a query's gradients, by way of the mixture that they made.
-            of_scores -= np.einsum("shqw,shqw->shq", upstream, tile.asking(mixed), order="C")[
-                :, :, None
-            ]
-            of_scores *= weights
-            np.matmul(of_scores.mT, tile.of(keys), tile.asking(of_queries))
-            tile.add_product(of_scores, tile.asking(queries), of_keys)
-            tile.add_product(weights, upstream, of_values)
+                weights = self._attention_weights(tile, queries, keys)
+            upstream = tile.query_steps(attended_grad)
+            scores_grad = np.matmul(tile.all_steps(values), upstream.mT, np.empty_like(weights))
+            # Softmax backward: sum(weights * weights_grad) equals upstream . output.
+            mean = np.einsum("shqw,shqw->shq", upstream, tile.query_steps(attended), order="C")
+            scores_grad -= mean[:, :, None]
+            scores_grad *= weights
+            np.matmul(scores_grad.mT, tile.all_steps(keys), tile.query_steps(queries_grad))
+            tile.add_product(scores_grad, tile.query_steps(queries), keys_grad)
+            tile.add_product(weights, upstream, values_grad)
 
-        each_tile(unmix, ctx.saved["lengths"], self.heads, gradient.shape[1])
-        of_queries *= queries.shape[-1] ** -0.5
+        _for_each_tile(backward_tile, ctx.saved["lengths"], self.heads, gradient.shape[1])
+        queries_grad *= queries.shape[-1] ** -0.5
         return result
 
-    def _thirds(self, projected: Array) -> Array:
-        """Queries, keys and values, each [row, head, width]."""
+    def _split_qkv(self, projected: Array) -> Array:
+        """View the input projection as queries, keys and values, each [row, head, width]."""
         width = projected.shape[1] // (3 * self.heads)
         return projected.reshape(-1, 3, self.heads, width).swapaxes(0, 1)
 
-    def _weights(self, tile: Tile, queries: Array, keys: Array) -> Array:
-        """[sequence, head, key, query], with the keys outermost in memory, to reduce fastest."""
-        asking = tile.asking(queries)
-        scores = np.empty((tile.length, *asking.shape[:3]), keys.dtype).transpose(1, 2, 0, 3)
-        np.matmul(tile.of(keys), asking.mT, scores)
+    def _attention_weights(self, tile: Tile, queries: Array, keys: Array) -> Array:
+        """Return softmax weights as [sequence, head, key, query], with keys outermost for speed."""
+        tile_queries = tile.query_steps(queries)
+        scores = np.empty((tile.length, *tile_queries.shape[:3]), keys.dtype).transpose(1, 2, 0, 3)
+        np.matmul(tile.all_steps(keys), tile_queries.mT, scores)
         if self.causal:
             steps = np.arange(tile.length)
             np.copyto(scores, -np.inf, where=steps[:, None] > steps[tile.queries])
@@ -157,28 +225,31 @@ class Attention(Trainable, type="attention"):
 
 
 def _linear(x: Array, prefix: str, out: Array, ctx: Context) -> Array:
+    """Apply the projection whose tensors' names start with `prefix`."""
     matmul(x, ctx.tensors[f"{prefix}weight"].T, out)
     out += ctx.tensors[f"{prefix}bias"]
     return out
 
 
 class Positions(Trainable, type="positions"):
-    """Adds row i of weight, [length, features], to step i of each [steps, features] example."""
+    """A learned positional embedding: adds row i of weight, [length, features], to step i of each
+    [steps, features] example.
+    """
 
     allows_inplace = True
 
-    length: Count = option("The most steps that an example may have. More is an error.")
+    length: Count = option("The maximum sequence length. A longer sequence is an error.")
 
-    def constrain_shapes(self, site: Site) -> None:
-        site.require_steps()
-        site.input.equate(site.output)
-        if (steps := site.input.known(0) or 0) > self.length:
+    def constrain_shapes(self, shapes: Site) -> None:
+        shapes.require_sequence()
+        shapes.input.equate(shapes.output)
+        if (steps := shapes.input.known(0) or 0) > self.length:
             message = f"has length: {self.length}, but gets {steps} steps. Raise its length."
-            raise site.error(message, "length")
+            raise shapes.error(message, "length")
 
-    def infer_from(self, given: Mapping[str, Sizes], site: Site) -> None:
+    def infer_from(self, given: Mapping[str, Sizes], shapes: Site) -> None:
         if len(shape := given.get("weight", ())) == 2:
-            site.takes([None, shape[1]])
+            shapes.set_input([None, shape[1]])
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
         return {"weight": Tensor((self.length, input[1]), Normal())}
@@ -193,12 +264,14 @@ class Positions(Trainable, type="positions"):
                 self.place("length"),
                 int(example),
             )
-        numbers = ctx.saved["numbers"] = step_numbers(offsets)
+        positions = ctx.saved["positions"] = step_positions(offsets)
         y = ctx.buffers.get("y", x.shape)
-        gather(ctx.tensors["weight"], numbers, y.reshape(-1, x.shape[-1]))
+        gather(ctx.tensors["weight"], positions, y.reshape(-1, x.shape[-1]))
         y += x
         return y
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
-        ctx.set_rows("weight", ctx.saved["numbers"], gradient.reshape(-1, gradient.shape[-1]))
+        ctx.set_table_gradient(
+            "weight", ctx.saved["positions"], gradient.reshape(-1, gradient.shape[-1])
+        )
         return gradient

@@ -1,4 +1,4 @@
-"""What every layer provides."""
+"""These base classes define the interface of every layer."""
 
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -13,43 +13,48 @@ from netcli.shapes import Shape, Site
 
 
 class Tensor(NamedTuple):
-    """A tensor that a layer needs, in PyTorch's layout."""
+    """This declares a parameter or a statistic of a layer, in PyTorch's layout."""
 
     shape: Sizes
     # An initialiser, which the layer's `init` overrides, or a constant.
     initializer: Initializer | float = 0.0
     # The axes from slowest to fastest in memory, where another order multiplies faster.
     memory_order: tuple[int, ...] | None = None
-    # A statistic has no gradient: the layer itself keeps it.
+    # A statistic has no gradient, like a buffer in PyTorch: the layer itself updates it.
     statistic: bool = False
     # A sparse tensor's gradient names the rows that it touches.
     sparse: bool = False
     # Its gradient is one matrix product, which `backward` may be asked to leave factored.
     factorable: bool = False
-    # A fitted tensor comes from the layer's `fit`, when the net first sees data.
+    # A fitted tensor is computed from the training data by the layer's `fit`.
     fitted: bool = False
-    # It is added to or multiplied with every example, so stacked it needs an axis for them.
+    # It is broadcast over the examples, so when members are stacked it needs an axis for them.
     broadcast: bool = False
 
 
 class Layer(Component, family="layer"):
-    """One step of a net. Nothing changes a layer once it is built."""
+    """One layer of a network.
+
+    Layers are immutable and stateless: whatever changes from batch to batch is in the `Context`.
+    """
 
     integer_shorthand = ("linear", "size")
     # The output is the layer's own buffer and `backward` does not read it, so the next layer
     # may work on it in place.
     allows_inplace: ClassVar[bool] = False
-    # Its output in training is not a function of the example alone.
+    # Its output in training is stochastic.
     is_random: ClassVar[bool] = False
 
     name: Name | None = option(
-        "Names the layer and its tensors. Left out, its position from 0.", default=None
+        "The name of the layer, and the prefix of its tensors. Left out, its position from 0.",
+        default=None,
     )
 
     def check(self) -> None:
         if self.name is None:
             return
-        vars(self)["name"] = unicodedata.normalize("NFC", self.name)  # Still as it is being read.
+        # The record is still being built.
+        vars(self)["name"] = unicodedata.normalize("NFC", self.name)
         if self.name.split(".")[0] == "member":
             raise NetcliError(
                 '"member" names the copies in an ensemble. Choose another name.', self.place("name")
@@ -61,78 +66,81 @@ class Layer(Component, family="layer"):
                 self.place("name"),
             )
 
-    def constrain_shapes(self, site: Site) -> None:
-        """State whatever follows from the facts so far. Called until nothing new is learned."""
-        site.input.equate(site.output)
+    def constrain_shapes(self, shapes: Site) -> None:
+        """Add what follows from the shapes known so far. The solver repeats it to a fixed point."""
+        shapes.input.equate(shapes.output)
 
     def unknown_option(self) -> str | None:
-        """An option that is still to be found even though the shapes around the layer are known."""
+        """Name an option that is still unknown although the layer's shapes are solved."""
         return None
 
     def resolve(self, input: Sizes, output: Sizes) -> Self:
-        """A copy as a model stores it: with inferred options, and without given tensors."""
+        """Return the copy that a model stores, with inferred options and no literal tensors."""
         return self
 
     def output_lengths(self, lengths: Array, input: Sizes) -> Array:
-        """Those of the sequences that it gives, for sequences of these lengths."""
+        """Return the lengths of the output sequences for input sequences of these lengths."""
         return lengths
 
     def fused(self, following: "Layer", input: Sizes) -> "Layer | None":
-        """One layer that does the work of this and the next at less cost, if there is one."""
+        """Return one layer that does the work of this one and the next more cheaply, if any."""
         return None
 
     def forward(self, x: Array, ctx: Context) -> Array:
-        """Leave `x` as it is, unless `ctx.output_like` hands it back."""
+        """Return the output. Only overwrite `x` if `ctx.output_like` returns it."""
         raise NotImplementedError
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
-        """Set its tensors' gradients and return the input's. May overwrite `gradient`."""
+        """Set the tensors' gradients and return the input's gradient. May overwrite `gradient`."""
         raise NotImplementedError
 
 
 class Trainable(Layer):
-    """A layer with tensors, or with layers inside it."""
+    """A trainable layer has tensors, or contains layers that may have them."""
 
-    # Its `forward` also runs stacked members.
+    # Its `forward` can run several stacked ensemble members at once.
     supports_stacking: ClassVar[bool] = False
 
     frozen: bool | list[Name] = option(
-        "Keep all of its tensors, or those listed, unchanged in training.", default=False
+        "Freeze all of its tensors, or those listed, in training.", default=False
     )
     lr_multiplier: NonNegative | dict[str, NonNegative] = option(
-        "Scales the step of all its tensors, or of each one named. 0 freezes.", default=1.0
+        "Scales the learning rate of all its tensors, or of each one named. 0 freezes.", default=1.0
     )
-    init: Initializer | None = option("How its weights start. Biases start at 0.", default=None)
+    init: Initializer | None = option(
+        "The initialiser of its weights. Biases start at 0.", default=None
+    )
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
+        """Declare the layer's tensors by name, for these input and output shapes."""
         return {}
 
     def literals(self) -> dict[str, object]:
-        """The tensors that the spec gives, as nested lists or paths."""
+        """Return the tensors that the spec itself gives, as nested lists or file paths."""
         return {}
 
     def oriented(self, name: str, given: Array) -> Array:
-        """A given tensor in the layout that the layer keeps."""
+        """Convert a given tensor to the layout in which the layer stores it."""
         return given
 
-    def infer_from(self, given: Mapping[str, Sizes], site: Site) -> None:
-        """State what the shapes of given tensors imply."""
+    def infer_from(self, given: Mapping[str, Sizes], shapes: Site) -> None:
+        """Add the shape constraints that follow from the shapes of given tensors."""
 
     def options_from(self, given: Mapping[str, Sizes]) -> dict[str, object]:
-        """Options that it leaves out, and that the names of imported tensors tell."""
+        """Infer omitted options from the names of imported tensors."""
         return {}
 
     def required_for_import(self) -> list[str]:
-        """Options that the spec must give if tensors are imported, which cannot tell them."""
+        """List the omitted options that imported tensors cannot reveal, and so must be stated."""
         return []
 
     def fit(self, sample: Array) -> dict[str, Array]:
-        """Its fitted tensors, from a sample of its inputs in the training data."""
+        """Compute the layer's fitted tensors from a sample of its training inputs."""
         return {}
 
 
 class Child(NamedTuple):
-    """A layer inside another. An empty `name` adds nothing to its tensors' names."""
+    """A child is a layer inside a container. An empty `name` adds nothing to its tensors' names."""
 
     name: str
     layer: Layer
@@ -141,14 +149,19 @@ class Child(NamedTuple):
 
 
 class Container(Trainable):
-    """A layer made of layers. Their contexts are `ctx.children`, in the order of `wire`."""
+    """A container is made of layers, whose contexts are `ctx.children` in the order of `wire`."""
 
     # Each child reads the one before it, as opposed to all reading the container's input.
     is_sequential: ClassVar[bool] = False
 
     def wire(self, input: Shape, output: Shape) -> list[Child]:
+        """Return the children, connected to the container's input and output shapes."""
         raise NotImplementedError
 
+    def sublayers(self) -> list[Layer]:
+        """Return the layers directly inside this one, with repeats expanded."""
+        return [child.layer for child in self.wire(Shape(), Shape())]
+
     def with_children(self, children: Sequence[Layer]) -> Self:
-        """A copy with these in place of the layers that `wire` gives."""
+        """Return a copy with these layers in place of those that `wire` gives."""
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""Layers made of layers: one after another, or as branches that read the same input."""
+"""Containers combine layers in sequence, or as branches that read the same input."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ MAX_COPIED_LAYERS = 10_000
 
 
 class Chain(Container, type="chain"):
-    """Layers one after another, to be named, frozen or repeated as one."""
+    """Layers in sequence, which can be named, frozen or repeated as one block."""
 
     is_sequential = True
 
@@ -49,9 +49,9 @@ class Chain(Container, type="chain"):
         # Copies whose sizes were inferred differently are written out, under the same names.
         return self.replace(layers=list(children), repeat=None)
 
-    def constrain_shapes(self, site: Site) -> None:
+    def constrain_shapes(self, shapes: Site) -> None:
         if not self.layers:
-            site.input.equate(site.output)
+            shapes.input.equate(shapes.output)
 
     def forward(self, x: Array, ctx: Context) -> Array:
         offsets = ctx.offsets
@@ -68,87 +68,93 @@ class Chain(Container, type="chain"):
         return gradient
 
 
-def _inside(layer: Layer) -> list[Layer]:
-    """The layers directly inside one, before any repeat."""
+def _unrepeated_sublayers(layer: Layer) -> list[Layer]:
+    """Return the layers directly inside `layer`, without expanding repeats."""
     if isinstance(layer, Chain):
         return layer.layers
-    wired = layer.wire(Shape(), Shape()) if isinstance(layer, Container) else []
-    return [child.layer for child in wired]
+    return layer.sublayers() if isinstance(layer, Container) else []
 
 
 def _copy(layer: Layer) -> Layer:
-    """An equal layer that is not the same object, since a layer's identity is its place."""
-    copies = [_copy(inner) for inner in _inside(layer)]
+    """Return a deep copy, since a layer's identity stands for its position in the network."""
+    copies = [_copy(inner) for inner in _unrepeated_sublayers(layer)]
     if isinstance(layer, Chain):
         return layer.replace(layers=copies)
     return layer.with_children(copies) if isinstance(layer, Container) else layer.replace()
 
 
 def check_repeats(layers: Iterable[Layer]) -> None:
-    """Refuse too many copies, before any is made."""
-    copied, waiting = 0, [(layer, 1) for layer in layers]
-    while waiting:
-        layer, times = waiting.pop()
+    """Refuse a spec whose repeats would add too many layers, before any is copied."""
+    copy_into, pending = 0, [(layer, 1) for layer in layers]
+    while pending:
+        layer, times = pending.pop()
         if isinstance(layer, Chain) and layer.repeat:
             times *= layer.repeat
-        copied += times - 1
-        if copied > MAX_COPIED_LAYERS:
+        copy_into += times - 1
+        if copy_into > MAX_COPIED_LAYERS:
             message = f"`repeat` may add at most {MAX_COPIED_LAYERS:,} layers in all. Lower it."
             raise NetcliError(message, layer.place("repeat"))
-        waiting += [(inner, times) for inner in _inside(layer)]
+        pending += [(inner, times) for inner in _unrepeated_sublayers(layer)]
 
 
 def _branch(branch: list[Layer] | Layer, name: str, input: Shape, output: Shape) -> Child:
+    """Return a branch as a child, wrapping a list of layers in a chain."""
     layer = Chain(layers=branch) if isinstance(branch, list) else branch
     return Child(layer.name or name, layer, input, output)
 
 
-def _written_like(branch: list[Layer] | Layer, child: Layer) -> list[Layer] | Layer:
-    """Undo `_branch`, which makes a chain of a list."""
+def _in_original_form(branch: list[Layer] | Layer, child: Layer) -> list[Layer] | Layer:
+    """Undo `_branch`, so that a branch written as a list is a list again."""
     return child.layers if isinstance(branch, list) and isinstance(child, Chain) else child
 
 
 class Branching(Container):
+    """A branching container feeds its input to every child."""
+
     allows_inplace = True
 
-    def _results(self, x: Array, ctx: Context) -> list[Array]:
+    def _forward_branches(self, x: Array, ctx: Context) -> list[Array]:
         results = [child.forward(x, ctx.offsets) for child in ctx.children]
         ctx.output_offsets = ctx.children[0].output_offsets
         for child in ctx.children[1:]:
-            self._require_lengths(child.output_offsets, ctx)
+            self._require_equal_lengths(child.output_offsets, ctx)
         return results
 
-    def _require_lengths(self, offsets: Array, ctx: Context) -> None:
+    def _require_equal_lengths(self, offsets: Array, ctx: Context) -> None:
+        """Refuse a branch whose output sequences differ in length from the first branch's."""
         if not is_varying(ctx.output_sizes) or np.array_equal(offsets, ctx.output_offsets):
             return
-        ours, theirs = np.diff(ctx.output_offsets), np.diff(offsets)
-        at = np.flatnonzero(ours != theirs)[0]
+        expected, found = np.diff(ctx.output_offsets), np.diff(offsets)
+        index = np.flatnonzero(expected != found)[0]
         raise NetcliError(
             f"the branches of this {self.type} layer must give sequences of one length, but from "
-            f"{counted(np.diff(ctx.offsets)[at], 'step')} they give {ours[at]} and {theirs[at]}. "
-            "Give them the same strides, and each conv `padding: same`.",
+            f"{counted(np.diff(ctx.offsets)[index], 'step')} they give {expected[index]} and "
+            f"{found[index]}. Give them the same strides, and each conv `padding: same`.",
             self.place(),
         )
 
-    def _back_through(self, shares: Iterable[Array], ctx: Context, *direct: Array) -> Array:
-        """The input's gradient: `direct`, plus what each branch makes of its share."""
+    def _backward_branches(self, gradients: Iterable[Array], ctx: Context, *direct: Array) -> Array:
+        """Backpropagate each branch's gradient, and return their sum plus the `direct` terms."""
         terms = []
-        for position, (child, share) in enumerate(zip(ctx.children, shares, strict=True)):
+        for position, (child, gradient) in enumerate(zip(ctx.children, gradients, strict=True)):
             if child.needs_backward:
-                own = ctx.buffers.like(f"share {position}", child.y)  # It may be overwritten.
-                in_blocks(np.copyto, own, share)
-                terms.append(child.backward(own))
+                branch_grad = ctx.buffers.like(
+                    f"gradient {position}", child.y
+                )  # It may be overwritten.
+                in_blocks(np.copyto, branch_grad, gradient)
+                terms.append(child.backward(branch_grad))
         if not ctx.needs_input_gradient:
             return NO_GRADIENT
         return combine("sum", [*terms, *direct], terms[0])
 
 
 class Residual(Branching, type="residual"):
-    """layers(x) + shortcut(x)."""
+    """A residual connection, layers(x) + shortcut(x)."""
 
     layers: list[Layer] = option("The layers, in order.")
     shortcut: list[Layer] | Layer | None = option(
-        "Layers, or one layer, to bring x to the shape that `layers` give. Left out, x as it is.",
+        "Layers, or one layer, that project x to the shape that `layers` give. Left out, the "
+        "identity.",
         default=None,
     )
 
@@ -159,24 +165,26 @@ class Residual(Branching, type="residual"):
         return [body, _branch(self.shortcut, "shortcut", input, output)]
 
     def with_children(self, children: Sequence[Layer]) -> Self:
-        shortcut = self.shortcut and _written_like(self.shortcut, children[1])
-        return self.replace(layers=_written_like(self.layers, children[0]), shortcut=shortcut)
+        shortcut = self.shortcut and _in_original_form(self.shortcut, children[1])
+        return self.replace(layers=_in_original_form(self.layers, children[0]), shortcut=shortcut)
 
-    def constrain_shapes(self, site: Site) -> None:
+    def constrain_shapes(self, shapes: Site) -> None:
         if self.shortcut is not None:
             return
-        if (sizes := site.input.partial) is not None:
-            site.output.fix(sizes, site.origin(f"has no shortcut, and so keeps {describe(sizes)}"))
-        site.input.equate(site.output)
+        if (sizes := shapes.input.partial) is not None:
+            shapes.output.fix(
+                sizes, shapes.origin(f"has no shortcut, and so keeps {describe(sizes)}")
+            )
+        shapes.input.equate(shapes.output)
 
     def forward(self, x: Array, ctx: Context) -> Array:
         if ctx.is_folded:  # The convolution that ends the layers does the adding.
             layers, *shortcut = ctx.children
             ctx.saved["shortcut"] = shortcut[0].forward(x, ctx.offsets) if shortcut else x
             return layers.forward(x, ctx.offsets)
-        terms = self._results(x, ctx)
+        terms = self._forward_branches(x, ctx)
         if self.shortcut is None:
-            self._require_lengths(ctx.offsets, ctx)
+            self._require_equal_lengths(ctx.offsets, ctx)
             terms.append(x)
             if ctx.may_overwrite_input and not ctx.needs_backward:
                 return combine("sum", terms, x)
@@ -184,15 +192,15 @@ class Residual(Branching, type="residual"):
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
         direct = [gradient] if self.shortcut is None else []
-        return self._back_through([gradient] * len(ctx.children), ctx, *direct)
+        return self._backward_branches([gradient] * len(ctx.children), ctx, *direct)
 
     def operations(self, ctx: Context) -> list[Operation]:
-        """The sum, to fold into a convolution."""
+        """Return the addition of the shortcut, to be folded into a convolution."""
         return [(np.add, ctx.saved["shortcut"])]
 
 
 class Parallel(Branching, type="parallel"):
-    """Gives its input to every branch, and joins their results."""
+    """Feeds its input to every branch, and joins their outputs."""
 
     branches: Annotated[list[list[Layer] | Layer], Schema(minItems=1)] = option(
         "Each is one layer or a list of layers. An empty list passes the input through."
@@ -219,30 +227,33 @@ class Parallel(Branching, type="parallel"):
         ]
 
     def with_children(self, children: Sequence[Layer]) -> Self:
-        return self.replace(branches=list(map(_written_like, self.branches, children)))
+        return self.replace(branches=list(map(_in_original_form, self.branches, children)))
 
-    def constrain_shapes(self, site: Site) -> None:
+    def constrain_shapes(self, shapes: Site) -> None:
         if self.join != "concat":
             return
-        for shape in site.inner:
-            shape.equate(site.output, "rank")
-        if (sizes := site.output.partial) is None:
+        for shape in shapes.inner:
+            shape.equate(shapes.output, "rank")
+        if (sizes := shapes.output.partial) is None:
             return
         if not sizes:
-            raise site.error("cannot concat single numbers. Have each branch give a shape of [1].")
-        firsts = [shape.known(0) for shape in (*site.inner, site.output)]
+            raise shapes.error(
+                "cannot concat single numbers. Have each branch give a shape of [1]."
+            )
+        firsts = [shape.known(0) for shape in (*shapes.inner, shapes.output)]
         if self.axis is None and len(sizes) == 3 and not any(firsts):
             return  # They may yet be images or sequences.
-        axis = self._axis([VARYING, *sizes[1:]] if VARYING in firsts else sizes, site)
-        for shape in site.inner:
+        axis = self._axis([VARYING, *sizes[1:]] if VARYING in firsts else sizes, shapes)
+        for shape in shapes.inner:
             for other in set(range(len(sizes))) - {axis}:
-                shape.equate(site.output, other)
-        _relate_sum(site, axis)
+                shape.equate(shapes.output, other)
+        _constrain_concat(shapes, axis)
 
-    def _axis(self, sizes: list[int | None], site: Site) -> int:
-        axis = site.axis(self._chosen_axis(sizes), sizes)
+    def _axis(self, sizes: list[int | None], shapes: Site) -> int:
+        """Return the axis of concatenation, counted from 0, and refuse a varying one."""
+        axis = shapes.axis(self._chosen_axis(sizes), sizes)
         if sizes[axis] == VARYING:
-            raise site.error(
+            raise shapes.error(
                 f"cannot concat {describe(sizes)} along the varying axis. "
                 "Pool each branch first, or join along an axis of features.",
                 "axis",
@@ -262,7 +273,7 @@ class Parallel(Branching, type="parallel"):
         return self._chosen_axis(sizes) % len(sizes) + (not is_varying(sizes))
 
     def forward(self, x: Array, ctx: Context) -> Array:
-        results = self._results(x, ctx)
+        results = self._forward_branches(x, ctx)
         if self.join == "concat":
             return np.concatenate(results, self._batch_axis(ctx), dtype=ctx.buffers.dtype)
         return combine(self.join, results, ctx.buffers.like("y", results[0]))
@@ -270,24 +281,24 @@ class Parallel(Branching, type="parallel"):
     def backward(self, gradient: Array, ctx: Context) -> Array:
         results = [child.y for child in ctx.children]
         axis = self._batch_axis(ctx) if self.join == "concat" else 0
-        return self._back_through(split_gradient(self.join, gradient, results, axis), ctx)
+        return self._backward_branches(split_gradient(self.join, gradient, results, axis), ctx)
 
 
-def _relate_sum(site: Site, axis: int) -> None:
-    """The branches' sizes on `axis` add up to the output's, so any one follows from the rest."""
-    parts, total = [shape.known(axis) for shape in site.inner], site.output.facts.get(axis)
+def _constrain_concat(shapes: Site, axis: int) -> None:
+    """Constrain the branches' sizes on `axis` to add up to the output's size."""
+    parts, total = [shape.known(axis) for shape in shapes.inner], shapes.output.facts.get(axis)
     known, unknown = sum(part or 0 for part in parts), parts.count(None)
     if not unknown or (total and total.value < known + unknown):
-        sizes = site.output.partial or []
+        sizes = shapes.output.partial or []
         sizes[axis] = known + unknown
         claim = f"gives {'at least ' if unknown else ''}{describe(sizes)}"
-        site.output.fix(sizes, site.origin(claim))
+        shapes.output.fix(sizes, shapes.origin(claim))
     elif total and unknown == 1:
-        site.inner[parts.index(None)].learn(axis, total._replace(value=total.value - known))
+        shapes.inner[parts.index(None)].learn(axis, total._replace(value=total.value - known))
 
 
 def combine(join: Join, parts: Sequence[Array], out: Array) -> Array:
-    """The sum or the product of `parts`. `out` may be the first of them."""
+    """Write the sum or the product of `parts` to `out`, which may be the first part."""
     operation, result = np.add if join == "sum" else np.multiply, parts[0]
     for part in parts[1:]:
         in_blocks(operation, result, part, out)
@@ -298,12 +309,12 @@ def combine(join: Join, parts: Sequence[Array], out: Array) -> Array:
 
 
 def split_gradient(join: Join, gradient: Array, parts: Sequence[Array], axis: int) -> list[Array]:
-    """The gradient of each part, which may be a view of `gradient`. `axis` is that of a concat."""
+    """Return the gradient of each joined part, possibly as a view. `axis` is that of a concat."""
     if join == "sum":
         return [gradient] * len(parts)
     if join == "product":
-        others = ([*parts[:at], *parts[at + 1 :]] for at in range(len(parts)))
+        others = ([*parts[:index], *parts[index + 1 :]] for index in range(len(parts)))
         return [combine(join, [gradient, *rest], np.empty_like(gradient)) for rest in others]
     bounds = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
-    ahead = [slice(None)] * axis
-    return [gradient[*ahead, start:stop] for start, stop in itertools.pairwise(bounds)]
+    leading = [slice(None)] * axis
+    return [gradient[*leading, start:stop] for start, stop in itertools.pairwise(bounds)]

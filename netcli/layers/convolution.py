@@ -1,4 +1,4 @@
-"""Convolution."""
+"""Convolution and transposed convolution work on images and on sequences."""
 
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, Literal
@@ -11,11 +11,11 @@ from netcli.kernels.context import NO_GRADIENT, Context
 from netcli.kernels.convolution import (
     as_filters,
     convolution,
-    convolution_gradients,
+    convolution_backward,
     convolve,
+    filter_memory_order,
     filters_gradient,
     input_gradient,
-    product_order,
 )
 from netcli.kernels.matmul import sum_rows
 from netcli.kernels.threads import by_channel
@@ -29,7 +29,7 @@ from netcli.layers.spatial import (
     Resizing,
     Spatial,
     Windowed,
-    channels_at,
+    channel_axis,
     for_axis,
     to_channels_last,
 )
@@ -37,70 +37,75 @@ from netcli.options import Count, option
 from netcli.shapes import Site
 
 
-class Filters(Spatial, Trainable):
-    """What a convolution and its transpose share."""
+class Convolution(Spatial, Trainable):
+    """This base holds the options and tensors that a convolution and its transpose share."""
 
     # Its weight has the input channels first.
     is_transposed: ClassVar[bool] = False
 
     channels: Count | None = option(
-        "The number of filters. Leave it out to infer it.", default=None
+        "The number of output channels. Leave it out to infer it.", default=None
     )
     kernel: Counts | None = option(
-        "The filters' size: n, or [height, width]. Imported weights tell it.", default=None
+        "The kernel size: n, or [height, width]. It is inferred from imported weights.",
+        default=None,
     )
-    dilation: Counts = option("The spacing of a filter's taps: n, or [down, across].", default=1)
+    dilation: Counts = option(
+        "The spacing between kernel elements: n, or [down, across].", default=1
+    )
     groups: Count = option("Splits the channels into groups that do not mix.", default=1)
     bias: bool = option("false for no bias, as before a batch_norm.", default=True)
 
-    def constrain_shapes(self, site: Site) -> None:
-        if (sizes := self.relate_rank(site)) is None:
+    def constrain_shapes(self, shapes: Site) -> None:
+        if (sizes := self.constrain_rank(shapes)) is None:
             return
         if self.kernel is not None:
-            self.relate_lengths(site)
-        axis, output = channels_at(len(sizes)), site.output.partial or []
-        output[axis] = site.inferred["channels"] = self.channels or output[axis]
-        site.gives(output, "channels")
+            self.constrain_lengths(shapes)
+        axis, output = channel_axis(len(sizes)), shapes.output.partial or []
+        output[axis] = shapes.inferred["channels"] = self.channels or output[axis]
+        shapes.set_output(output, "channels")
         for side, count in (("input", sizes[axis]), ("output", output[axis])):
             if count and count % self.groups:
-                raise site.error(
+                raise shapes.error(
                     f"cannot split its {count} {side} channels into {self.groups} equal groups. "
                     "Set groups to a number that divides both its input and output channels.",
                     "groups",
                 )
 
-    def infer_from(self, given: Mapping[str, Sizes], site: Site) -> None:
+    def infer_from(self, given: Mapping[str, Sizes], shapes: Site) -> None:
         if (shape := given.get("weight")) is None:
             return
         if len(shape) not in (3, 4) or not all(shape):
             first = "inputs, channels" if self.is_transposed else "channels, inputs"
-            raise site.error(f"needs a weight of shape [{first}, *kernel], not {describe(shape)}.")
+            raise shapes.error(
+                f"needs a weight of shape [{first}, *kernel], not {describe(shape)}."
+            )
         outputs, inputs, kernel = shape[0], shape[1] * self.groups, list(shape[2:])
         if self.is_transposed:
             outputs, inputs = inputs, outputs
-        site.inferred.update(channels=self.channels or outputs, kernel=self.kernel or kernel)
+        shapes.inferred.update(channels=self.channels or outputs, kernel=self.kernel or kernel)
         sizes: list[int | None] = [None] * (len(shape) - 1)
-        sizes[channels_at(len(sizes))] = inputs
-        site.takes(sizes)
+        sizes[channel_axis(len(sizes))] = inputs
+        shapes.set_input(sizes)
 
     def unknown_option(self) -> str | None:
         return next((key for key in ("kernel", "channels") if getattr(self, key) is None), None)
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
-        axis = channels_at(len(input))
+        axis = channel_axis(len(input))
         first, second = (input, output) if self.is_transposed else (output, input)
-        kernel = [for_axis(each, self.kernel or 1) for each in range(len(input) - 1)]
+        kernel = [for_axis(value, self.kernel or 1) for value in range(len(input) - 1)]
         shape = (first[axis], second[axis] // self.groups, *kernel)
-        weight = Tensor(shape, Kaiming(), memory_order=product_order(len(shape)))
+        weight = Tensor(shape, Kaiming(), memory_order=filter_memory_order(len(shape)))
         return {"weight": weight} | ({"bias": Tensor((output[axis],))} if self.bias else {})
 
 
-class Conv(Filters, Windowed, type="conv"):
-    """Slides filters over [channels, height, width], or along the steps of [steps, features].
-    weight is [channels, input channels / groups, *kernel].
+class Conv(Convolution, Windowed, type="conv"):
+    """A 2D convolution over [channels, height, width], or a 1D one along [steps, features]. weight
+    is [channels, input channels / groups, *kernel].
     """
 
-    stride: Counts = option("How far the filters move: n, or [down, across].", default=1)
+    stride: Counts = option("The stride: n, or [down, across].", default=1)
     padding: Naturals | Literal["same"] = option(
         "Zeros added at both ends: n, [rows, columns], or `same` to keep the size.", default=0
     )
@@ -125,55 +130,57 @@ class Conv(Filters, Windowed, type="conv"):
         if "bias" in ctx.gradients:
             pixels = gradient.reshape(-1, gradient.shape[-1])
             ctx.set_gradient("bias", by_channel(sum_rows, [pixels]))
-        wanted = ctx.gradients.get("weight")
-        of_filters = None if wanted is None else as_filters(wanted, self.groups)
-        return convolution_gradients(grid, gradient, filters, of_filters)
+        weight_grad = ctx.gradients.get("weight")
+        filters_grad = None if weight_grad is None else as_filters(weight_grad, self.groups)
+        return convolution_backward(grid, gradient, filters, filters_grad)
 
 
-class ConvTranspose(Filters, Resizing, type="conv_transpose"):
-    """The transpose of a conv, which enlarges by its stride.
-    weight is [input channels, channels / groups, *kernel].
+class ConvTranspose(Convolution, Resizing, type="conv_transpose"):
+    """A transposed convolution, which upsamples by its stride. weight is [input channels, channels
+    / groups, *kernel].
     """
 
     is_transposed: ClassVar[bool] = True
 
-    stride: Counts = option("The factor of enlargement: n, or [down, across].", default=1)
+    stride: Counts = option("The upsampling factor: n, or [down, across].", default=1)
     padding: Naturals = option("Cut from both ends: n, or [rows, columns].", default=0)
     output_padding: Naturals = option(
         "Added to the far end: n, or [rows, columns]. Less than the stride.", default=0
     )
 
-    def by_axis(self) -> dict[str, object]:
+    def per_axis_options(self) -> dict[str, object]:
         keys = ("kernel", "stride", "dilation", "padding", "output_padding")
         return {key: getattr(self, key) for key in keys}
 
-    def _slide(self, axis: int) -> AxisWindow:
-        """That of the conv which leads from this layer's output back to its input."""
+    def _axis_window(self, axis: int) -> AxisWindow:
+        """Return the window of the convolution that maps this layer's output to its input."""
         options = (self.kernel or 1, self.stride, self.dilation, self.padding, self.padding)
-        return AxisWindow(*(for_axis(axis, each) for each in options))
+        return AxisWindow(*(for_axis(axis, value) for value in options))
 
     def axis_windows(self, input: Sequence[int | None]) -> list[AxisWindow]:
-        return [self._slide(axis) for axis in range(len(input) - 1)]
+        return [self._axis_window(axis) for axis in range(len(input) - 1)]
 
     def length_map(self, axis: int) -> LengthMap:
-        slide, extra = self._slide(axis), for_axis(axis, self.output_padding)
-        return LengthMap(slide.stride, slide.span - slide.padded(slide.stride) + extra)
+        window, extra = self._axis_window(axis), for_axis(axis, self.output_padding)
+        return LengthMap(window.stride, window.span - window.padded(window.stride) + extra)
 
-    def constrain_shapes(self, site: Site) -> None:
-        super().constrain_shapes(site)
-        axes = range(len(site.input.partial or []) - 1)
+    def constrain_shapes(self, shapes: Site) -> None:
+        super().constrain_shapes(shapes)
+        axes = range(len(shapes.input.partial or []) - 1)
         if any(for_axis(axis, self.output_padding) >= for_axis(axis, self.stride) for axis in axes):
-            raise site.error("needs an output_padding that is below its stride.", "output_padding")
+            raise shapes.error(
+                "needs an output_padding that is below its stride.", "output_padding"
+            )
 
     def _grid(self, ctx: Context) -> WindowGrid:
-        """The windows of that conv."""
-        sizes, mirror = ctx.output_sizes, Context(self, ctx.output_sizes, (), ctx.shared)
-        mirror.buffers, mirror.offsets = ctx.buffers, ctx.output_offsets
-        mirror.needs_backward = True  # Its gradient is this layer's output, which must last.
+        """Return the grid of the convolution that maps this layer's output to its input."""
+        sizes, conv_ctx = ctx.output_sizes, Context(self, ctx.output_sizes, (), ctx.shared)
+        conv_ctx.buffers, conv_ctx.offsets = ctx.buffers, ctx.output_offsets
+        conv_ctx.needs_backward = True  # Its gradient is this layer's output, which must last.
         if is_varying(sizes):
-            return PackedGrid(self.axis_windows(sizes), mirror)
-        mirror.x = np.broadcast_to(0.0, (len(ctx.x), *sizes))
-        return WindowGrid(self.axis_windows(sizes), mirror)
+            return PackedGrid(self.axis_windows(sizes), conv_ctx)
+        conv_ctx.x = np.broadcast_to(0.0, (len(ctx.x), *sizes))
+        return WindowGrid(self.axis_windows(sizes), conv_ctx)
 
     def forward(self, x: Array, ctx: Context) -> Array:
         self._set_offsets(ctx)
@@ -185,7 +192,7 @@ class ConvTranspose(Filters, Resizing, type="conv_transpose"):
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
         grid, weight = self._grid(ctx), ctx.tensors["weight"]
-        ctx.set_sum("bias", to_channels_last(gradient, ctx).reshape(-1, grid.channels))
+        ctx.set_gradient_to_sum("bias", to_channels_last(gradient, ctx).reshape(-1, grid.channels))
         windows = grid.windows(grid.pad(gradient))
         if "weight" in ctx.gradients:
             result = as_filters(ctx.gradients["weight"], self.groups)

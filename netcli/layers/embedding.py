@@ -1,4 +1,4 @@
-"""Looking up rows of a table by index."""
+"""An embedding looks up a learned vector for each integer index."""
 
 from collections.abc import Mapping, Sequence
 from typing import Self
@@ -7,51 +7,59 @@ import numpy as np
 
 from netcli.arrays import VARYING, Array, Sizes, describe
 from netcli.kernels.context import NO_GRADIENT, Context
-from netcli.kernels.lookup import gather, sum_lookups
+from netcli.kernels.lookup import embedding_bag, gather
 from netcli.kernels.sequences import VaryingAxis
 from netcli.layers.base import Container, Layer, Tensor, Trainable
 from netcli.layers.initializers import Normal
 from netcli.layers.pooling import Mean, Sum
 from netcli.layers.reshaping import Reshaping
 from netcli.options import Count, Name, Numbers, option
-from netcli.shapes import Shape, Site
+from netcli.shapes import Site
 
-SPARSE_FROM = 10_000
+_MIN_SPARSE_ROWS = 10_000
 
 
 class Embedding(Trainable, type="embedding"):
-    """Looks up a row of weight for each index from 0: [...] becomes [..., size]."""
+    """Looks up a row of weight, [count, size], for each index from 0: [...] becomes [..., size]."""
 
     allows_inplace = True
     supports_stacking = True
 
-    size: Count | None = option("The length of each row. Leave it out to infer it.", default=None)
-    count: Count | None = option("The number of rows. The encoder tells it.", default=None)
+    size: Count | None = option("The embedding dimension. Leave it out to infer it.", default=None)
+    count: Count | None = option(
+        "The number of embeddings. It is inferred from the encoder.", default=None
+    )
     weight: Numbers | Name | None = option(
         "The [count, size] table itself, or the path of a .npy or .csv file.", default=None
     )
     sparse: bool | None = option(
-        "A step updates only the rows that it uses. Left out, true from 10,000 rows.", default=None
+        "Use sparse gradients, so that a step updates only the rows that it looks up. Left out, "
+        "true from 10,000 rows.",
+        default=None,
     )
 
-    def constrain_shapes(self, site: Site) -> None:
-        site.adds_axis(self.size)
+    def constrain_shapes(self, shapes: Site) -> None:
+        shapes.adds_axis(self.size)
 
-    def infer_from(self, given: Mapping[str, Sizes], site: Site) -> None:
+    def infer_from(self, given: Mapping[str, Sizes], shapes: Site) -> None:
         if "weight" not in given:
             return
         shape = given["weight"]
         if len(shape) != 2 or self.size not in (None, shape[1]):
             needed = describe([self.count, self.size])
-            raise site.error(f"needs a weight of shape {needed}, not {describe(shape)}.", "weight")
-        site.infer("count", shape[0], site.origin(f"has a weight of {shape[0]:,} rows", "weight"))
-        site.inferred["size"] = shape[1]
+            raise shapes.error(
+                f"needs a weight of shape {needed}, not {describe(shape)}.", "weight"
+            )
+        shapes.infer(
+            "count", shape[0], shapes.origin(f"has a weight of {shape[0]:,} rows", "weight")
+        )
+        shapes.inferred["size"] = shape[1]
 
     def unknown_option(self) -> str | None:
         return "count" if self.count is None else None
 
     def resolve(self, input: Sizes, output: Sizes) -> Self:
-        sparse = (self.count or 0) >= SPARSE_FROM if self.sparse is None else self.sparse
+        sparse = (self.count or 0) >= _MIN_SPARSE_ROWS if self.sparse is None else self.sparse
         return self.replace(size=output[-1], sparse=sparse, weight=None)
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
@@ -67,7 +75,7 @@ class Embedding(Trainable, type="embedding"):
         return y
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
-        ctx.set_rows("weight", ctx.x.ravel(), gradient.reshape(-1, gradient.shape[-1]))
+        ctx.set_table_gradient("weight", ctx.x.ravel(), gradient.reshape(-1, gradient.shape[-1]))
         return NO_GRADIENT
 
     def fused(self, following: Layer, input: Sizes) -> Layer | None:
@@ -77,28 +85,28 @@ class Embedding(Trainable, type="embedding"):
 
 
 class EmbeddingBag(Embedding):
-    """An embedding and the sum or mean after it, with no array of every step's row between them."""
+    """This fuses an embedding with the sum or mean after it, so no step's vector is stored."""
 
     averages: bool
 
     def forward(self, x: Array, ctx: Context) -> Array:
         y = ctx.buffers.get("y", (len(ctx.offsets) - 1, *ctx.output_sizes))
-        sum_lookups(ctx.tensors["weight"], x, ctx.offsets, y)
+        embedding_bag(ctx.tensors["weight"], x, ctx.offsets, y)
         return VaryingAxis(ctx.offsets).divide_by_length(y) if self.averages else y
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
         steps = VaryingAxis(ctx.offsets)
         if self.averages:
             steps.divide_by_length(gradient)
-        ctx.set_rows("weight", ctx.x, gradient, steps.spread(np.arange(len(gradient))))
+        ctx.set_table_gradient("weight", ctx.x, gradient, steps.spread(np.arange(len(gradient))))
         return NO_GRADIENT
 
 
 def input_embeddings(layers: Sequence[Layer]) -> list[Embedding]:
-    """The embeddings that read the input of `layers` directly, or only reshaped."""
+    """Return the embeddings that read the input of `layers` directly, or only reshaped."""
     first = next((layer for layer in layers if not isinstance(layer, Reshaping)), None)
     if not isinstance(first, Container):
         return [first] if isinstance(first, Embedding) else []
-    inner = [child.layer for child in first.wire(Shape(), Shape())]
+    inner = first.sublayers()
     paths = [inner] if first.is_sequential else [[branch] for branch in inner]
     return [embedding for path in paths for embedding in input_embeddings(path)]

@@ -1,4 +1,4 @@
-"""How weights start. A weight is [outputs, inputs, *kernel], as in PyTorch."""
+"""Initialisers draw the starting weights, of shape [outputs, inputs, *kernel] as in PyTorch."""
 
 import math
 
@@ -9,21 +9,22 @@ from netcli.options import Component, Positive, option
 
 
 class Initializer(Component, family="initializer"):
-    """A rule for drawing a weight."""
+    """The distribution from which a layer's initial weights are drawn."""
 
     def draw(self, shape: Sizes, random: "np.random.Generator") -> Array:
+        """Draw a weight of this shape."""
         raise NotImplementedError
 
 
 class Kaiming(Initializer, type="kaiming"):
-    """Normal with variance 2 / inputs, which keeps the scale through relu."""
+    """Kaiming (He) normal, with variance 2 / fan_in, which preserves the scale through relu."""
 
     def draw(self, shape: Sizes, random: "np.random.Generator") -> Array:
         return Normal(std=math.sqrt(2 / _fan_in(shape))).draw(shape, random)
 
 
 class Xavier(Initializer, type="xavier"):
-    """Uniform with variance 2 / (inputs + outputs)."""
+    """Xavier (Glorot) uniform, with variance 2 / (fan_in + fan_out)."""
 
     def draw(self, shape: Sizes, random: "np.random.Generator") -> Array:
         fan_out = shape[0] * math.prod(shape[2:])
@@ -31,7 +32,7 @@ class Xavier(Initializer, type="xavier"):
 
 
 class Orthogonal(Initializer, type="orthogonal"):
-    """Orthonormal rows or columns, whichever are fewer."""
+    """A random matrix with orthonormal rows or columns, whichever are fewer."""
 
     gain: Positive = option("Multiplies the matrix.", default=1.0)
 
@@ -43,9 +44,11 @@ class Orthogonal(Initializer, type="orthogonal"):
 
 
 class Normal(Initializer, type="normal"):
-    """Normal around 0."""
+    """A normal distribution with mean 0."""
 
-    std: Positive | None = option("Standard deviation. Left out, 1 / sqrt(inputs).", default=None)
+    std: Positive | None = option(
+        "The standard deviation. Left out, 1 / sqrt(fan_in).", default=None
+    )
 
     def draw(self, shape: Sizes, random: "np.random.Generator") -> Array:
         values = random.standard_normal(shape, np.float32)
@@ -54,9 +57,9 @@ class Normal(Initializer, type="normal"):
 
 
 class Uniform(Initializer, type="uniform"):
-    """Uniform between -limit and limit."""
+    """A uniform distribution between -limit and limit."""
 
-    limit: Positive | None = option("The bound. Left out, 1 / sqrt(inputs).", default=None)
+    limit: Positive | None = option("The bound. Left out, 1 / sqrt(fan_in).", default=None)
 
     def draw(self, shape: Sizes, random: "np.random.Generator") -> Array:
         values = random.random(shape, np.float32)
@@ -66,7 +69,7 @@ class Uniform(Initializer, type="uniform"):
 
 
 class Zeros(Initializer, type="zeros"):
-    """All zeros. Useful for the last layer; in a hidden one, the units never come to differ."""
+    """All zeros. This suits the last layer; in a hidden one, the units stay identical."""
 
     def draw(self, shape: Sizes, random: "np.random.Generator") -> Array:
         return np.zeros(shape, np.float32)

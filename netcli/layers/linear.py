@@ -1,4 +1,4 @@
-"""Linear maps: fully connected, or a factor for each value."""
+"""The linear layers are the fully connected layer and elementwise scaling."""
 
 import math
 from collections.abc import Mapping
@@ -16,7 +16,9 @@ from netcli.shapes import Site
 
 
 class Linear(Trainable, type="linear"):
-    """weight @ x + bias, on the whole input flattened. weight is [outputs, inputs]."""
+    """A fully connected layer, weight @ x + bias, on the flattened input. weight is [outputs,
+    inputs].
+    """
 
     allows_inplace = True
     supports_stacking = True
@@ -37,41 +39,41 @@ class Linear(Trainable, type="linear"):
         default=None,
     )
 
-    def constrain_shapes(self, site: Site) -> None:
+    def constrain_shapes(self, shapes: Site) -> None:
         if self.last_axis:
-            self._relate_last_axis(site)
+            self._constrain_last_axis(shapes)
             return
-        site.require_fixed(
+        shapes.require_fixed(
             "Pool the sequence first, with mean for example, or set last_axis: true."
         )
         if self.size is not None:
-            site.gives(as_sizes(self.size), "size")
-        elif is_varying(site.output.partial or []):
-            raise site.error("cannot give a varying length. Set last_axis: true.")
+            shapes.set_output(as_sizes(self.size), "size")
+        elif is_varying(shapes.output.partial or []):
+            raise shapes.error("cannot give a varying length. Set last_axis: true.")
 
-    def _relate_last_axis(self, site: Site) -> None:
-        site.require_features()
+    def _constrain_last_axis(self, shapes: Site) -> None:
+        shapes.require_features()
         tail: tuple[int | None, ...] = (None,) if self.size is None else as_sizes(self.size)
-        input, output = site.input.partial, site.output.partial
+        input, output = shapes.input.partial, shapes.output.partial
         if input is not None:
-            site.gives([*input[:-1], *tail], "size")
+            shapes.set_output([*input[:-1], *tail], "size")
         if output is not None and len(output) >= len(tail):
-            site.takes([*output[: len(output) - len(tail)], None])
+            shapes.set_input([*output[: len(output) - len(tail)], None])
 
-    def infer_from(self, given: Mapping[str, Sizes], site: Site) -> None:
+    def infer_from(self, given: Mapping[str, Sizes], shapes: Site) -> None:
         if "weight" not in given:
             return
         if len(given["weight"]) != 2:
             found = describe(given["weight"])
-            raise site.error(f"needs a weight of shape [outputs, inputs], not {found}.", "weight")
+            raise shapes.error(f"needs a weight of shape [outputs, inputs], not {found}.", "weight")
         outputs, inputs = given["weight"]
         if not self.last_axis:
-            site.takes_count(inputs, "weight")
-            site.gives_count(outputs, "weight")
-        elif sizes := site.input.partial:
-            site.takes([*sizes[:-1], inputs], "weight")
+            shapes.set_input_count(inputs, "weight")
+            shapes.set_output_count(outputs, "weight")
+        elif sizes := shapes.input.partial:
+            shapes.set_input([*sizes[:-1], inputs], "weight")
             if self.size is None:
-                site.gives([*sizes[:-1], outputs], "weight")
+                shapes.set_output([*sizes[:-1], outputs], "weight")
 
     def resolve(self, input: Sizes, output: Sizes) -> Self:
         size = self.size
@@ -81,8 +83,8 @@ class Linear(Trainable, type="linear"):
         return self.replace(size=size, weight=None, bias=self.bias is not False, layout=None)
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
-        kept = len(input) - 1 if self.last_axis else 0
-        inputs, outputs = math.prod(input[kept:]), math.prod(output[kept:])
+        leading = len(input) - 1 if self.last_axis else 0
+        inputs, outputs = math.prod(input[leading:]), math.prod(output[leading:])
         weight = Tensor((outputs, inputs), Xavier(), memory_order=(1, 0), factorable=True)
         bias = {} if self.bias is False else {"bias": Tensor((outputs,), broadcast=True)}
         return {"weight": weight} | bias
@@ -110,13 +112,13 @@ class Linear(Trainable, type="linear"):
         weight, x = ctx.tensors["weight"], ctx.saved["rows"]
         if not ctx.maps_vectors:
             gradient = gradient.reshape(-1, len(weight))  # [rows, outputs]
-        ctx.set_sum("bias", gradient)
-        return ctx.set_products(of_transposed_weight=(x.T, gradient), of_input=(gradient, weight))
+        ctx.set_gradient_to_sum("bias", gradient)
+        return ctx.linear_backward(weight_factors=(x.T, gradient), input_factors=(gradient, weight))
 
 
 class Scale(Trainable, type="scale"):
-    """Multiplies each value by a weight of its own, which starts at 1. Ahead of the first linear
-    layer, it learns which inputs matter. The steps of a sequence share their weights.
+    """Elementwise scaling, weight * x, where weight starts at 1. Before the first linear layer it
+    acts as soft feature selection. The steps of a sequence share the weight.
     """
 
     allows_inplace = True

@@ -1,10 +1,12 @@
-"""Learned functions of single numbers (after Gorishniy et al. 2022 and Holzmüller et al. 2024).
+"""Numeric features get piecewise-linear and periodic embeddings.
 
-For the number x of one feature, output 0 is x itself, and the others are
+They follow Gorishniy et al. (2022) and Holzmüller et al. (2024). For a feature's value x, output 0
+is x itself, and the others are
 
-    wave_weight @ cos(frequency * x + phase) + bin_weight @ ramps(x)
+    wave_weight @ cos(frequency * x + phase) + bin_weight @ encoding(x)
 
-where ramp k rises from 0 at edges[k] to 1 at edges[k + 1], and is 0 if the two are equal.
+where component k of the piecewise-linear encoding rises from 0 at edges[k] to 1 at edges[k + 1],
+and is 0 if the two are equal.
 """
 
 import math
@@ -19,171 +21,184 @@ from netcli.layers.initializers import Normal, Uniform
 from netcli.options import Natural, NonNegative, Positive, Schema, option
 from netcli.shapes import Site
 
-# An exported ramp is slope * x + offset. float32 cannot compute that for a bin that is any
-# narrower than this, relative to its distance from 0.
-_NARROWEST = 1e-3
+# The search compares a number with this many edges at once, so the results fill a 64-bit word.
+_BRANCHES = 8
+_MAX_LINEAR_SEARCH = 64  # For so few numbers, comparing with every edge is faster than the tree.
+# ONNX export computes each component as slope * x + offset. float32 cannot do that for a bin that
+# is narrower than this, relative to its distance from 0.
+_MIN_BIN_WIDTH = 1e-3
 
 
 class NumericEmbedding(Trainable, type="numeric_embedding"):
-    """Turns each number into itself and some learned functions of it, made of cosines and of
-    straight pieces, so that a net can find thresholds as trees do. [..., features] becomes
-    [..., features, size].
+    """Embeds each number as itself plus learned periodic and piecewise-linear functions of it, so
+    that a network can find thresholds as trees do. [..., features] becomes [..., features, size].
     """
 
     allows_inplace = True
     supports_stacking = True
 
     size: Annotated[int, Schema(minimum=2)] = option(
-        "The values that each number becomes, counting itself.", default=4
+        "The embedding dimension, counting the number itself.", default=4
     )
     bins: Annotated[int, Schema(minimum=1, maximum=1000)] = option(
-        "The most straight pieces for each feature. The training data places them.", default=48
+        "The maximum number of bins for each feature. Their edges are quantiles of the training "
+        "data.",
+        default=48,
     )
     spread: NonNegative = option(
-        "The pieces start as a random walk that strays about this far. 0 starts them flat.",
+        "The piecewise-linear functions start as random walks that end with this standard "
+        "deviation. 0 starts them flat.",
         default=0.0,
     )
-    waves: Natural = option("The cosines for each feature. 0 is quicker.", default=8)
+    waves: Natural = option(
+        "The number of periodic (cosine) features for each input feature. 0 is faster.", default=8
+    )
     frequency: Positive = option(
-        "The spread of the cosines' first frequencies, in cycles for each unit.", default=0.3
+        "The standard deviation of the initial frequencies, in cycles per unit.", default=0.3
     )
 
-    def constrain_shapes(self, site: Site) -> None:
-        site.require_features()
-        site.adds_axis(self.size)
+    def constrain_shapes(self, shapes: Site) -> None:
+        shapes.require_features()
+        shapes.adds_axis(self.size)
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
-        features, learned = input[-1], self.size - 1
-        waves = {
+        features, outputs = input[-1], self.size - 1
+        periodic = {
             "frequency": Tensor((features, self.waves), Normal(std=2 * math.pi * self.frequency)),
             "phase": Tensor((features, self.waves), Uniform(limit=math.pi)),
             "wave_weight": Tensor(
-                (features, learned, self.waves), Uniform(limit=(self.waves or 1) ** -0.5)
+                (features, outputs, self.waves), Uniform(limit=(self.waves or 1) ** -0.5)
             ),
         }
-        start = Normal(std=self.spread / math.sqrt(self.bins)) if self.spread else 0.0
-        return (waves if self.waves else {}) | {
-            "bin_weight": Tensor((features, learned, self.bins), start),
+        initializer = Normal(std=self.spread / math.sqrt(self.bins)) if self.spread else 0.0
+        return (periodic if self.waves else {}) | {
+            "bin_weight": Tensor((features, outputs, self.bins), initializer),
             "edges": Tensor((features, self.bins + 1), statistic=True, fitted=True),
         }
 
     def fit(self, sample: Array) -> dict[str, Array]:
         columns = sample.reshape(-1, sample.shape[-1]).T
-        return {"edges": np.stack([_edges(column, self.bins + 1) for column in columns])}
+        return {"edges": np.stack([_bin_edges(column, self.bins + 1) for column in columns])}
 
     def forward(self, x: Array, ctx: Context) -> Array:
         # Rows run along the last axis, so every step is a matrix product for each feature or one
         # flat loop. That is several times faster than broadcasting over a short axis.
         tensors, saved = ctx.tensors, ctx.saved
         rows = ctx.by_member(x.reshape(-1, x.shape[-1]))
-        own = rows[:1] if ctx.reads_input and ctx.shared.members else rows
-        numbers = saved["numbers"] = np.ascontiguousarray(own.mT)[..., None, :]
-        ramps = ctx.once("ramps", lambda: Ramps(tensors["edges"], self.size - 1))
-        table = saved["table"] = ctx.derived("table", lambda: ramps.table(tensors["bin_weight"]))
-        saved["located"] = ramps.locate(numbers)
-        learned = ramp_sums(table, saved["located"])  # [features, size - 1, rows]
+        values = rows[:1] if ctx.reads_input and ctx.shared.members else rows
+        numbers = saved["numbers"] = np.ascontiguousarray(values.mT)[..., None, :]
+        piecewise = ctx.cached(
+            "piecewise", lambda: PiecewiseLinear(tensors["edges"], self.size - 1)
+        )
+        table = saved["table"] = ctx.cached_from_tensors(
+            "table", lambda: piecewise.table(tensors["bin_weight"])
+        )
+        saved["located"] = piecewise.locate(numbers)
+        embedded = interpolate(table, saved["located"])  # [features, size - 1, rows]
         if self.waves:
             angles = saved["angles"] = tensors["frequency"][..., None] * numbers
             angles += tensors["phase"][..., None]
-            saved["waves"] = np.cos(angles, ctx.buffers.get("waves", angles.shape))
-            learned += tensors["wave_weight"] @ saved["waves"]
+            saved["cosines"] = np.cos(angles, ctx.buffers.get("cosines", angles.shape))
+            embedded += tensors["wave_weight"] @ saved["cosines"]
         y = ctx.buffers.get("y", (*rows.shape, self.size))
         y[..., 0] = rows
         for output in range(1, self.size):
-            y[..., output] = learned[..., output - 1, :].mT
+            y[..., output] = embedded[..., output - 1, :].mT
         return y.reshape(*x.shape, self.size)
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
         tensors, saved = ctx.tensors, ctx.saved
         gradient = gradient.reshape(-1, len(saved["numbers"]), self.size).transpose(1, 2, 0)
-        learned = np.ascontiguousarray(gradient[:, 1:])
-        ramps, located = ctx.cache["ramps"], saved["located"]
-        ctx.set_gradient("bin_weight", ramps.weight_gradient(located, learned))
+        embedded = np.ascontiguousarray(gradient[:, 1:])
+        piecewise, located = ctx.cache["piecewise"], saved["located"]
+        ctx.set_gradient("bin_weight", piecewise.weight_gradient(located, embedded))
         if self.waves:
-            ctx.set_gradient("wave_weight", learned @ saved["waves"].mT)
-            by_angle = np.sin(saved["angles"], ctx.scratch.get("values", saved["angles"].shape))
-            by_angle *= -tensors["wave_weight"].mT @ learned
-            ctx.set_gradient("frequency", (by_angle @ saved["numbers"].mT)[..., 0])
-            ctx.set_gradient("phase", by_angle @ np.ones(by_angle.shape[-1], by_angle.dtype))
+            ctx.set_gradient("wave_weight", embedded @ saved["cosines"].mT)
+            angles_grad = np.sin(saved["angles"], ctx.scratch.get("values", saved["angles"].shape))
+            angles_grad *= -tensors["wave_weight"].mT @ embedded
+            ctx.set_gradient("frequency", (angles_grad @ saved["numbers"].mT)[..., 0])
+            ctx.set_gradient(
+                "phase", angles_grad @ np.ones(angles_grad.shape[-1], angles_grad.dtype)
+            )
         if not ctx.needs_input_gradient:
             return NO_GRADIENT
-        by_number = gradient[:, 0] + (ramp_slopes(saved["table"], located) * learned).sum(axis=1)
+        input_grad = gradient[:, 0] + (_derivatives(saved["table"], located) * embedded).sum(axis=1)
         if self.waves:
-            by_number += (tensors["frequency"][:, None] @ by_angle)[:, 0]
-        return np.ascontiguousarray(by_number.T).reshape(ctx.x.shape)
+            input_grad += (tensors["frequency"][:, None] @ angles_grad)[:, 0]
+        return np.ascontiguousarray(input_grad.T).reshape(ctx.x.shape)
 
 
-def _edges(values: Array, count: int) -> Array:
-    """`count` rising values, with the last repeated if there are too few.
+def _bin_edges(values: Array, count: int) -> Array:
+    """Return `count` ascending bin edges, repeating the last if there are too few values.
 
-    Quantiles follow the rows. Quantiles of the distinct values reach the tail of a column that is
-    mostly one value.
+    Half are quantiles of the rows. The rest are quantiles of the distinct values, which reach the
+    tail of a column that is mostly one value.
     """
     edges = distinct = np.unique(values) if len(values) else np.zeros(1)
     if len(distinct) > count:
-        common = np.unique(_nearest(np.sort(values), np.linspace(0, 1, count // 2 + 1)))
-        shares = np.linspace(0, 1, count - len(common) + 2)[1:-1]
-        edges = np.union1d(common, _nearest(distinct, shares))
-    edges = edges[np.diff(edges, prepend=-np.inf) > _NARROWEST * np.abs(edges) + 1e-30]
+        common = np.unique(_quantiles(np.sort(values), np.linspace(0, 1, count // 2 + 1)))
+        levels = np.linspace(0, 1, count - len(common) + 2)[1:-1]
+        edges = np.union1d(common, _quantiles(distinct, levels))
+    edges = edges[np.diff(edges, prepend=-np.inf) > _MIN_BIN_WIDTH * np.abs(edges) + 1e-30]
     return np.pad(edges, (0, count - len(edges)), mode="edge")
 
 
-def _nearest(ordered: Array, shares: Array) -> Array:
-    """The values nearest to these quantiles."""
-    return np.asarray(ordered[np.rint(shares * (len(ordered) - 1)).astype(np.intp)])
+def _quantiles(ordered: Array, levels: Array) -> Array:
+    """Return the sorted values that lie nearest to these quantile levels."""
+    return np.asarray(ordered[np.rint(levels * (len(ordered) - 1)).astype(np.intp)])
 
 
-# A search compares a number with this many edges at once: their answers fill one 64-bit word.
-_BRANCHES = 8
-_FEW_NUMBERS = 64  # Comparing so few with every edge takes less time than the search's calls.
+class BinPositions(NamedTuple):
+    """This locates numbers in their bins. Each array broadcasts to [..., features, sums, rows]."""
 
-
-class Located(NamedTuple):
-    """Where numbers lie. Each broadcasts to [..., features, sums, rows]."""
-
-    positions: Array  # Of their bins' weights, flattened.
+    positions: Array  # Indices into the flattened weights.
     fractions: Array
-    slopes: Array  # Of their ramps.
+    slopes: Array  # 1 / the bin's width.
 
 
-class Ramps:
-    """For rising `edges` of [..., features, bins + 1], with so many weighted `sums` a feature."""
+class PiecewiseLinear:
+    """This evaluates weighted sums of a piecewise-linear encoding without building it.
+
+    Such a sum is that of the weights before a number's bin, plus a fraction of that bin's weight.
+    `edges` is [..., features, bins + 1], and each feature has `sums` weighted sums.
+    """
 
     def __init__(self, edges: Array, sums: int) -> None:
         *features, bins = edges[..., 1:].shape
-        self._shape = (*features, sums, bins)  # That of the weights.
+        self._shape = (*features, sums, bins)  # The shape of the weights.
         if edges.ndim > 2 and (edges == edges[0]).all():
             edges = edges[:1]  # One search then serves all members.
         widths = np.diff(edges)
-        self._rises = (widths[..., None, :] > 0).repeat(sums, -2).astype(edges.dtype)
-        self._before = np.triu(np.ones((bins, bins), edges.dtype), 1)
+        self._has_width = (widths[..., None, :] > 0).repeat(sums, -2).astype(edges.dtype)
+        self._prefix_sum = np.triu(np.ones((bins, bins), edges.dtype), 1)
         slopes = np.divide(1, widths, np.zeros_like(widths), where=widths > 0)
         # The bins are the leaves of a full tree for each feature. No number is at or past NaN.
         depth = max(math.ceil((bins - 1).bit_length() / math.log2(_BRANCHES)), 1)
         padding = [(0, 0)] * (edges.ndim - 1) + [(0, _BRANCHES**depth - bins)]
-        self._lows = np.pad(edges[..., :-1], padding, constant_values=np.nan)
+        self._left_edges = np.pad(edges[..., :-1], padding, constant_values=np.nan)
         self._slopes = np.pad(slopes, padding)
         self._levels = [
-            self._lows[..., :: _BRANCHES**below].reshape(-1, _BRANCHES).copy()
+            self._left_edges[..., :: _BRANCHES**below].reshape(-1, _BRANCHES).copy()
             for below in reversed(range(depth))
         ]
         for level in self._levels:
-            level[:, 0] = np.nan  # So that the edges passed count the branches before its own.
+            level[:, 0] = np.nan  # The edges passed then count the branches to skip.
         self._roots = np.arange(len(self._levels[0])).reshape(*edges.shape[:-1], 1, 1)
         starts = np.arange(0, math.prod(self._shape), bins).reshape(*features, sums, 1)
         self._first_leaves = self._roots * _BRANCHES**depth
         self._leaf_to_weight = starts - self._first_leaves
 
-    def locate(self, numbers: Array) -> Located:
-        """`numbers` is [..., features, 1, rows]."""
+    def locate(self, numbers: Array) -> BinPositions:
+        """Find the bin of each of the `numbers`, which are [..., features, 1, rows]."""
         leaves = self._leaves(numbers)
         slopes = self._slopes.take(leaves, mode="clip")
-        fractions = (numbers - self._lows.take(leaves, mode="clip")) * slopes
-        return Located(leaves + self._leaf_to_weight, fractions.clip(0, 1, fractions), slopes)
+        fractions = (numbers - self._left_edges.take(leaves, mode="clip")) * slopes
+        return BinPositions(leaves + self._leaf_to_weight, fractions.clip(0, 1, fractions), slopes)
 
     def _leaves(self, numbers: Array) -> Array:
-        if numbers.size <= _FEW_NUMBERS:
-            passed = self._lows[..., None, 1 : self._shape[-1], None] <= numbers[..., None, :]
+        """Search each feature's tree of edges, and return the leaf of each number."""
+        if numbers.size <= _MAX_LINEAR_SEARCH:
+            passed = self._left_edges[..., None, 1 : self._shape[-1], None] <= numbers[..., None, :]
             leaves: Array = self._first_leaves + np.add.reduce(passed, -2)
             return leaves
         # Repeated, since NumPy is slow to broadcast along a short axis.
@@ -195,33 +210,33 @@ class Ramps:
         return nodes
 
     def table(self, weight: Array) -> Array:
-        """For each bin's weight: the sum of those before it, and itself."""
-        table, before = np.empty((2, *self._shape), weight.dtype), self._before
-        own = np.multiply(weight, self._rises, table[1]).reshape(-1, len(before))
-        own.dot(before, table[0].reshape(own.shape))  # NumPy's cumsum is slower.
+        """Return the sum of the weights before each bin, stacked with the bin's own weight."""
+        table, prefix_sum = np.empty((2, *self._shape), weight.dtype), self._prefix_sum
+        values = np.multiply(weight, self._has_width, table[1]).reshape(-1, len(prefix_sum))
+        values.dot(prefix_sum, table[0].reshape(values.shape))  # NumPy's cumsum is slower.
         return table
 
-    def weight_gradient(self, located: Located, gradient: Array) -> Array:
-        """From that of the sums."""
-        positions, before = located.positions.ravel(), self._before
-        whole = np.zeros(math.prod(self._shape), gradient.dtype)
-        np.add.at(whole, positions, gradient.ravel())
-        total: Array = whole.reshape(-1, len(before)).dot(before.T).reshape(self._shape)
+    def weight_gradient(self, located: BinPositions, gradient: Array) -> Array:
+        """Return the weights' gradient, given the gradient of the sums."""
+        positions, prefix_sum = located.positions.ravel(), self._prefix_sum
+        per_bin = np.zeros(math.prod(self._shape), gradient.dtype)
+        np.add.at(per_bin, positions, gradient.ravel())
+        total: Array = per_bin.reshape(-1, len(prefix_sum)).dot(prefix_sum.T).reshape(self._shape)
         np.add.at(total.ravel(), positions, (gradient * located.fractions).ravel())
-        total *= self._rises
+        total *= self._has_width
         return total
 
 
-def ramp_sums(table: Array, located: Located) -> Array:
-    """[..., features, sums, rows]."""
+def interpolate(table: Array, located: BinPositions) -> Array:
+    """Return the weighted sums, [..., features, sums, rows], from a `PiecewiseLinear.table`."""
     sums: Array = table[1].take(located.positions, mode="clip")
     sums *= located.fractions
     sums += table[0].take(located.positions, mode="clip")
     return sums
 
 
-def ramp_slopes(table: Array, located: Located) -> Array:
-    """The derivatives of `ramp_sums` by the numbers."""
-    is_rising = (located.fractions > 0) & (located.fractions < 1)
-    slopes: Array = table[1].take(located.positions) * (located.slopes * is_rising)
+def _derivatives(table: Array, located: BinPositions) -> Array:
+    """Return the derivatives of `interpolate` with respect to the numbers."""
+    is_inside = (located.fractions > 0) & (located.fractions < 1)
+    slopes: Array = table[1].take(located.positions) * (located.slopes * is_inside)
     return slopes

@@ -1,4 +1,4 @@
-"""Pooling each channel over windows, or over a whole image or sequence."""
+"""Pooling layers reduce over sliding windows or a whole axis, or select one step."""
 
 import math
 from typing import ClassVar, Self
@@ -9,17 +9,19 @@ from netcli.arrays import Array, Sizes, describe, is_varying
 from netcli.kernels.context import Context
 from netcli.kernels.sequences import FixedAxis, VaryingAxis, axis_of
 from netcli.kernels.threads import ELEMENTWISE_COST
-from netcli.kernels.windows import Chunk, by_offset, copied, shaped
+from netcli.kernels.windows import Chunk, copy_into, kernel_positions, view_as
 from netcli.layers.base import Layer
-from netcli.layers.spatial import Counts, Naturals, Windowed, channels_at
+from netcli.layers.spatial import Counts, Naturals, Windowed, channel_axis
 from netcli.options import option
 from netcli.shapes import Site
 
 
 class Pool(Windowed):
-    kernel: Counts = option("The window's size: n, or [height, width].", default=2)
+    """This base holds the options and shape constraints of pooling over sliding windows."""
+
+    kernel: Counts = option("The kernel size: n, or [height, width].", default=2)
     stride: Counts | None = option(
-        "How far the window moves: n, or [down, across]. Left out, the kernel.", default=None
+        "The stride: n, or [down, across]. Left out, the kernel size.", default=None
     )
     padding: Naturals = option(
         "Added at both ends: n, or [rows, columns]. At most half the kernel.", default=0
@@ -28,60 +30,64 @@ class Pool(Windowed):
     def window(self) -> tuple[Counts, Counts, Counts, Naturals | str]:
         return self.kernel, self.stride or self.kernel, 1, self.padding
 
-    def constrain_shapes(self, site: Site) -> None:
-        if (sizes := self.relate_rank(site)) is None:
+    def constrain_shapes(self, shapes: Site) -> None:
+        if (sizes := self.constrain_rank(shapes)) is None:
             return
-        if any(2 * slide.before > slide.kernel for slide in self.axis_windows(sizes)):
-            raise site.error(
+        if any(2 * window.before > window.kernel for window in self.axis_windows(sizes)):
+            raise shapes.error(
                 f"has padding: {self.padding}, so some windows would hold only padding. "
                 f"Use at most half of its kernel, {self.kernel}.",
                 "padding",
             )
-        self.relate_lengths(site)
-        site.input.equate(site.output, channels_at(len(sizes)))
+        self.constrain_lengths(shapes)
+        shapes.input.equate(shapes.output, channel_axis(len(sizes)))
 
     def resolve(self, input: Sizes, output: Sizes) -> Self:
         return self.replace(stride=self.stride or self.kernel)
 
 
 class MaxPool(Pool, type="max_pool"):
-    """The largest value in each window of [channels, height, width] or of [steps, features]."""
+    """Max pooling over windows of [channels, height, width] or of [steps, features]."""
 
     def forward(self, x: Array, ctx: Context) -> Array:
         grid = self.grid(ctx)
         windows = grid.windows(grid.pad(x, -math.inf))
         y = ctx.buffers.get("y", (*grid.shape, grid.channels))
         if ctx.needs_backward:
-            ctx.saved["winners"] = ctx.buffers.like("winners", y, np.min_scalar_type(grid.area))
+            ctx.saved["argmax"] = ctx.buffers.like("argmax", y, np.min_scalar_type(grid.area))
 
-        def pool(chunk: Chunk, room: Array) -> None:
-            flat = copied(windows[chunk].transpose(3, 4, 0, 1, 2, 5), room)  # For fast loops.
+        def pool(chunk: Chunk, workspace: Array) -> None:
+            flat = copy_into(
+                windows[chunk].transpose(3, 4, 0, 1, 2, 5), workspace
+            )  # For fast loops.
             candidates = flat.reshape(grid.area, *y[chunk].shape)
             candidates.max(axis=0, out=y[chunk])
             if ctx.needs_backward:
-                _first_match(candidates, y[chunk], ctx.saved["winners"][chunk])
+                _first_argmax(candidates, y[chunk], ctx.saved["argmax"][chunk])
 
-        grid.each_chunk(pool, 2 * ELEMENTWISE_COST, grid.area * grid.channels)
+        grid.for_each_chunk(pool, 2 * ELEMENTWISE_COST, grid.area * grid.channels)
         return grid.as_batch(y)
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
         # Of equal values the first takes the gradient, as in PyTorch.
-        grid, winners = self.grid(ctx), ctx.saved["winners"]
+        grid, argmax = self.grid(ctx), ctx.saved["argmax"]
         gradient, padded = grid.from_output(gradient), grid.padded_zeros()
         windows = grid.windows(padded)
-        places = np.arange(grid.area, dtype=winners.dtype).reshape(*grid.kernel, 1, 1, 1, 1)
+        positions = np.arange(grid.area, dtype=argmax.dtype).reshape(*grid.kernel, 1, 1, 1, 1)
 
-        def route(chunk: Chunk, room: Array) -> None:
-            terms = shaped(room, *grid.kernel, *gradient[chunk].shape)
-            np.multiply(gradient[chunk], winners[chunk] == places, terms)
+        def backward_chunk(chunk: Chunk, workspace: Array) -> None:
+            terms = view_as(workspace, *grid.kernel, *gradient[chunk].shape)
+            np.multiply(gradient[chunk], argmax[chunk] == positions, terms)
             grid.fold(terms, windows[chunk])
 
-        grid.each_chunk(route, 2 * ELEMENTWISE_COST, grid.area * grid.channels, overlaps=True)
+        grid.for_each_chunk(
+            backward_chunk, 2 * ELEMENTWISE_COST, grid.area * grid.channels, overlaps=True
+        )
         return grid.unpad(padded)
 
 
-def _first_match(candidates: Array, largest: Array, out: Array) -> None:
-    """`candidates.argmax(axis=0)`, several times faster."""
+def _first_argmax(candidates: Array, largest: Array, out: Array) -> None:
+    """Write `candidates.argmax(axis=0)` to `out`, several times faster, given the maxima."""
     out.fill(0)
     is_later = np.ones(out.shape, bool)
     for candidate in candidates[:-1]:
@@ -90,8 +96,8 @@ def _first_match(candidates: Array, largest: Array, out: Array) -> None:
 
 
 class AveragePool(Pool, type="avg_pool"):
-    """The mean of each window of [channels, height, width] or of [steps, features].
-    Padding counts as zeros.
+    """Average pooling over windows of [channels, height, width] or of [steps, features]. Padding
+    counts as zeros.
     """
 
     def forward(self, x: Array, ctx: Context) -> Array:
@@ -99,10 +105,10 @@ class AveragePool(Pool, type="avg_pool"):
         windows = grid.windows(grid.pad(x))
         y = ctx.buffers.get("y", (*grid.shape, grid.channels))
 
-        def pool(chunk: Chunk, room: Array) -> None:
+        def pool(chunk: Chunk, workspace: Array) -> None:
             np.mean(windows[chunk], axis=(3, 4), out=y[chunk])
 
-        grid.each_chunk(pool, ELEMENTWISE_COST)
+        grid.for_each_chunk(pool, ELEMENTWISE_COST)
         return grid.as_batch(y)
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
@@ -111,26 +117,29 @@ class AveragePool(Pool, type="avg_pool"):
         gradient /= grid.area
         windows = grid.windows(padded)
 
-        def spread(chunk: Chunk, room: Array) -> None:
-            for target in by_offset(windows[chunk]):
+        def spread(chunk: Chunk, workspace: Array) -> None:
+            for target in kernel_positions(windows[chunk]):
                 target += gradient[chunk]
 
-        grid.each_chunk(spread, ELEMENTWISE_COST, overlaps=True)
+        grid.for_each_chunk(spread, ELEMENTWISE_COST, overlaps=True)
         return grid.unpad(padded)
 
 
 class GlobalPool(Layer):
-    """Works on an image as on a sequence of pixels."""
+    """Global pooling reduces each channel to one value, treating an image's pixels as steps."""
 
-    def constrain_shapes(self, site: Site) -> None:
-        site.gives([None])
-        if (sizes := site.require_image_or_steps()) is None:
+    def constrain_shapes(self, shapes: Site) -> None:
+        shapes.set_output([None])
+        if (sizes := shapes.require_image_or_sequence()) is None:
             return
-        axis = channels_at(len(sizes))
-        site.gives([sizes[axis]])
-        site.takes([site.output.known(0) if at == axis else None for at in range(len(sizes))])
+        axis = channel_axis(len(sizes))
+        shapes.set_output([sizes[axis]])
+        shapes.set_input(
+            [shapes.output.known(0) if index == axis else None for index in range(len(sizes))]
+        )
 
-    def _steps(self, ctx: Context) -> tuple[Array, FixedAxis | VaryingAxis]:
+    def _as_sequences(self, ctx: Context) -> tuple[Array, FixedAxis | VaryingAxis]:
+        """Return the input with its pixels as steps, and the axis to reduce."""
         x, sizes = ctx.x, ctx.input_sizes
         if len(sizes) == 3:
             pixels = (sizes[1] * sizes[2], sizes[0])
@@ -142,29 +151,33 @@ class GlobalPool(Layer):
 
 
 class GlobalAveragePool(GlobalPool, type="global_avg_pool"):
-    """Each channel's mean over [channels, height, width], or each feature's over the steps."""
+    """Global average pooling: [channels, height, width] becomes [channels], and [steps, features]
+    becomes [features].
+    """
 
     def forward(self, x: Array, ctx: Context) -> Array:
-        steps, axis = self._steps(ctx)
+        steps, axis = self._as_sequences(ctx)
         return axis.divide_by_length(axis.reduce(np.add, steps))
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
-        steps, axis = self._steps(ctx)
+        steps, axis = self._as_sequences(ctx)
         result = ctx.buffers.get("gradient", steps.shape)
         result[...] = axis.spread(axis.divide_by_length(gradient))
         return self._as_input(result, ctx)
 
 
 class GlobalMaxPool(GlobalPool, type="global_max_pool"):
-    """Each channel's largest value in [channels, height, width], or each feature's in the steps."""
+    """Global max pooling: [channels, height, width] becomes [channels], and [steps, features]
+    becomes [features].
+    """
 
     def forward(self, x: Array, ctx: Context) -> Array:
-        steps, axis = self._steps(ctx)
+        steps, axis = self._as_sequences(ctx)
         return axis.reduce(np.maximum, steps)
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
         # Of equal values the first takes the gradient, as in PyTorch's adaptive max pooling.
-        steps, axis = self._steps(ctx)
+        steps, axis = self._as_sequences(ctx)
         positions = np.arange(steps.shape[-2])[:, None]
         matches = np.where(steps == axis.spread(ctx.y), positions, len(positions))
         is_first = positions == axis.spread(axis.reduce(np.minimum, matches))
@@ -172,21 +185,23 @@ class GlobalMaxPool(GlobalPool, type="global_max_pool"):
 
 
 class Reduction(Layer):
-    axis: int = option("The axis to pool, counting one example's dimensions from 0.", default=0)
+    """A reduction removes one axis of each example."""
 
-    def constrain_shapes(self, site: Site) -> None:
-        if (sizes := site.input.partial) is not None:
-            del sizes[site.axis(self.axis, sizes)]
-            site.gives(sizes)
-        if (sizes := site.output.partial) is not None:
-            sizes.insert(site.axis(self.axis, [*sizes, None]), None)
-            site.takes(sizes)
+    axis: int = option("The axis to reduce, counting one example's dimensions from 0.", default=0)
+
+    def constrain_shapes(self, shapes: Site) -> None:
+        if (sizes := shapes.input.partial) is not None:
+            del sizes[shapes.axis(self.axis, sizes)]
+            shapes.set_output(sizes)
+        if (sizes := shapes.output.partial) is not None:
+            sizes.insert(shapes.axis(self.axis, [*sizes, None]), None)
+            shapes.set_input(sizes)
 
     def _axis(self, ctx: Context) -> FixedAxis | VaryingAxis:
         return axis_of(self.axis, ctx.input_sizes, ctx.offsets)
 
-    def _spread(self, gradient: Array, ctx: Context) -> Array:
-        """`gradient` at every position that was pooled, in an array that may be overwritten."""
+    def _broadcast_gradient(self, gradient: Array, ctx: Context) -> Array:
+        """Return `gradient` repeated along the reduced axis, in a writable array."""
         spread = self._axis(ctx).spread(gradient)
         if spread.shape == ctx.x.shape:
             return spread
@@ -202,7 +217,7 @@ class Sum(Reduction, type="sum"):
         return self._axis(ctx).reduce(np.add, x)
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
-        return self._spread(gradient, ctx)
+        return self._broadcast_gradient(gradient, ctx)
 
 
 class Mean(Reduction, type="mean"):
@@ -213,11 +228,11 @@ class Mean(Reduction, type="mean"):
         return axis.divide_by_length(axis.reduce(np.add, x))
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
-        return self._spread(self._axis(ctx).divide_by_length(gradient), ctx)
+        return self._broadcast_gradient(self._axis(ctx).divide_by_length(gradient), ctx)
 
 
 class Max(Reduction, type="max"):
-    """The largest value along an axis. An empty sequence gives zeros."""
+    """The maximum along an axis. An empty sequence gives zeros."""
 
     def forward(self, x: Array, ctx: Context) -> Array:
         return self._axis(ctx).reduce(np.maximum, x)
@@ -225,56 +240,58 @@ class Max(Reduction, type="max"):
     def backward(self, gradient: Array, ctx: Context) -> Array:
         # Ties share the gradient, as in PyTorch's amax.
         axis = self._axis(ctx)
-        winners: Array = np.equal(ctx.x, axis.spread(ctx.y), ctx.buffers.like("won", ctx.x))
-        gradient /= np.maximum(axis.reduce(np.add, winners), 1)
-        winners *= axis.spread(gradient)
-        return winners
+        is_max: Array = np.equal(ctx.x, axis.spread(ctx.y), ctx.buffers.like("is_max", ctx.x))
+        gradient /= np.maximum(axis.reduce(np.add, is_max), 1)
+        is_max *= axis.spread(gradient)
+        return is_max
 
 
-class End(Layer):
-    """The step at one end of a sequence."""
+class SelectStep(Layer):
+    """These layers keep only the first or the last step of a sequence."""
 
     allows_inplace = True
     index: ClassVar[int]  # 0 or -1.
 
-    def constrain_shapes(self, site: Site) -> None:
-        if (sizes := site.input.partial) is not None:
+    def constrain_shapes(self, shapes: Site) -> None:
+        if (sizes := shapes.input.partial) is not None:
             if not sizes:
-                raise site.error("needs an input with steps, but gets one number. Remove it.")
-            site.gives(sizes[1:])
-        if (sizes := site.output.partial) is not None:
+                raise shapes.error("needs an input with steps, but gets one number. Remove it.")
+            shapes.set_output(sizes[1:])
+        if (sizes := shapes.output.partial) is not None:
             if is_varying(sizes):
-                raise site.error(f"gives one step, so it cannot give {describe(sizes)}. Remove it.")
-            site.takes([None, *sizes])
+                raise shapes.error(
+                    f"gives one step, so it cannot give {describe(sizes)}. Remove it."
+                )
+            shapes.set_input([None, *sizes])
 
-    def _ends(self, ctx: Context) -> tuple[Array, Array]:
-        """The examples that have a step, and the row of each one's end."""
+    def _selected_rows(self, ctx: Context) -> tuple[Array, Array]:
+        """Return the examples that are not empty, and the row of each one's selected step."""
         offsets = ctx.step_offsets()
-        filled = np.flatnonzero(np.diff(offsets))
-        return filled, offsets[filled - self.index] + self.index
+        nonempty = np.flatnonzero(np.diff(offsets))
+        return nonempty, offsets[nonempty - self.index] + self.index
 
     def forward(self, x: Array, ctx: Context) -> Array:
-        filled, ends = self._ends(ctx)
+        nonempty, rows = self._selected_rows(ctx)
         y = ctx.buffers.get("y", (len(ctx.step_offsets()) - 1, *ctx.output_sizes))
         y.fill(0)
-        y[filled] = ctx.as_output(x)[ends]
+        y[nonempty] = ctx.as_output(x)[rows]
         return y
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
-        filled, ends = self._ends(ctx)
+        nonempty, rows = self._selected_rows(ctx)
         result = ctx.buffers.get("gradient", ctx.x.shape)
         result.fill(0)
-        ctx.as_output(result)[ends] = gradient[filled]
+        ctx.as_output(result)[rows] = gradient[nonempty]
         return result
 
 
-class First(End, type="first"):
+class First(SelectStep, type="first"):
     """The first step: [steps, ...] becomes [...]. An empty sequence gives zeros."""
 
     index = 0
 
 
-class Last(End, type="last"):
+class Last(SelectStep, type="last"):
     """The last step: [steps, ...] becomes [...]. An empty sequence gives zeros."""
 
     index = -1

@@ -1,4 +1,4 @@
-"""Dropout."""
+"""Dropout and image augmentation are random in training, and the identity otherwise."""
 
 from typing import Literal
 
@@ -8,18 +8,22 @@ from netcli.arrays import Array, describe, is_image
 from netcli.errors import NetcliError
 from netcli.kernels.buffers import ordered_like
 from netcli.kernels.context import Context
-from netcli.kernels.randomness import LEVELS
+from netcli.kernels.randomness import RANDOM_LEVELS
 from netcli.layers.base import Layer
 from netcli.options import Fraction, NonNegative, option
 from netcli.shapes import Site
 
+_DEFAULT_CROP, _DEFAULT_JITTER = 0.125, 0.2
+
 
 class Dropout(Layer, type="dropout"):
-    """In training, zeroes each value with probability `rate` and scales up the rest."""
+    """In training, zeroes each value with probability `rate`, and scales the rest by 1 / (1 -
+    rate).
+    """
 
     is_random = True
 
-    rate: Fraction = option("The share of values to drop.", default=0.5)
+    rate: Fraction = option("The probability of zeroing a value.", default=0.5)
 
     def forward(self, x: Array, ctx: Context) -> Array:
         if not ctx.shared.training:
@@ -35,27 +39,24 @@ class Dropout(Layer, type="dropout"):
         return gradient
 
 
-_USUAL_CROP, _USUAL_COLOR = 0.125, 0.2
-
-
 class Augment(Layer, type="augment"):
-    """In training, changes each image at random. A target that is an image or a mask gets the
-    same flip and crop.
+    """Data augmentation: in training, transforms each image at random. A target that is an image or
+    a mask gets the same flip and crop.
     """
 
     is_random = True
 
     flip: bool | Literal["horizontal", "vertical", "both"] = option(
-        "Mirrors half of the images. true is horizontal.", default=False
+        "Flips each image with probability 0.5. true is horizontal.", default=False
     )
     crop: bool | NonNegative = option(
-        "Mirrors a border onto the image, and cuts its size out anywhere. The border is in "
-        f"pixels or, below 1, a share of each side. true is {_USUAL_CROP}.",
+        "Pads the image by reflection, and takes a random crop of the original size. The padding "
+        f"is in pixels or, below 1, a fraction of each side. true is {_DEFAULT_CROP}.",
         default=False,
     )
     color: bool | Fraction = option(
-        "Scales brightness, contrast and saturation, each by up to this share. "
-        f"true is {_USUAL_COLOR}.",
+        "Colour jitter: scales brightness, contrast and saturation, each by up to this fraction. "
+        f"true is {_DEFAULT_JITTER}.",
         default=False,
     )
 
@@ -69,47 +70,48 @@ class Augment(Layer, type="augment"):
     def moves_pixels(self) -> bool:
         return bool(self.flip or self.crop)
 
-    def constrain_shapes(self, site: Site) -> None:
-        site.input.equate(site.output)
-        sizes = site.input.partial
+    def constrain_shapes(self, shapes: Site) -> None:
+        shapes.input.equate(shapes.output)
+        sizes = shapes.input.partial
         if sizes is not None and not is_image(sizes):
-            raise site.error(
+            raise shapes.error(
                 f"needs [channels, height, width], but gets {describe(sizes)}. "
                 "Make it the first layer after the image encoder."
             )
-        site.takes([None] * 3)
+        shapes.set_input([None] * 3)
 
     def forward(self, x: Array, ctx: Context) -> Array:
         if not ctx.shared.training:
             return x
-        draws = (ctx.shared.random.bits(7 * len(x)).reshape(-1, 7) + 0.5) / LEVELS
+        draws = (ctx.shared.random.bits(7 * len(x)).reshape(-1, 7) + 0.5) / RANDOM_LEVELS
         if self.moves_pixels:
             down, across = self.flip in ("vertical", "both"), self.flip not in (False, "vertical")
-            sides, crop = np.array(x.shape[2:]), _USUAL_CROP if self.crop is True else self.crop
+            sides, crop = np.array(x.shape[2:]), _DEFAULT_CROP if self.crop is True else self.crop
             border = np.ceil(np.minimum(crop * sides if crop < 1 else crop, sides))
             ctx.saved["flips"] = (draws[:, :2] < 0.5) & [down, across]
             ctx.saved["shifts"] = (np.floor(draws[:, 2:4] * (2 * border + 1)) - border) / sides
             x = self.move(x, ctx, slice(None))
         if self.color:
-            reach = _USUAL_COLOR if self.color is True else self.color
-            factors = (1 + reach * (2 * draws[:, 4:] - 1)).astype(ctx.buffers.dtype)
+            jitter = _DEFAULT_JITTER if self.color is True else self.color
+            factors = (1 + jitter * (2 * draws[:, 4:] - 1)).astype(ctx.buffers.dtype)
             ctx.saved["factors"] = factors.T[..., None, None, None]
-            x = _recolored(x, *ctx.saved["factors"])
+            x = _color_jitter(x, *ctx.saved["factors"])
         return x
 
     def move(self, images: Array, ctx: Context, examples: Array | slice) -> Array:
-        """Flip and crop `images` as these examples of the last batch were."""
+        """Apply to `images` the flips and crops that these examples of the last batch received."""
         return flip_and_shift(images, ctx.saved["flips"][examples], ctx.saved["shifts"][examples])
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
         if ctx.shared.training and self.color:  # The map is linear, and its own transpose.
-            gradient = _recolored(gradient, *ctx.saved["factors"])
+            gradient = _color_jitter(gradient, *ctx.saved["factors"])
         if ctx.shared.training and self.moves_pixels:
             gradient = flip_and_shift_backward(gradient, ctx.saved["flips"], ctx.saved["shifts"])
         return gradient
 
 
-def _recolored(x: Array, brightness: Array, contrast: Array, saturation: Array) -> Array:
+def _color_jitter(x: Array, brightness: Array, contrast: Array, saturation: Array) -> Array:
+    """Scale each image's brightness, contrast and saturation by its own factors."""
     gray = x.mean(axis=1, keepdims=True)
     mean = gray.mean(axis=(2, 3), keepdims=True)
     # brightness * (mean + contrast * (gray + saturation * (x - gray) - mean))
@@ -119,26 +121,27 @@ def _recolored(x: Array, brightness: Array, contrast: Array, saturation: Array) 
 
 
 def flip_and_shift(images: Array, flips: Array, shifts: Array) -> Array:
-    """[examples, channels, height, width], each flipped and shifted, with mirrored edges.
+    """Flip and translate images of shape [examples, channels, height, width], reflecting edges.
 
-    `flips` and `shifts` are [examples, 2], down and across. A shift is a share of the side, so
-    images of any size move alike.
+    `flips` and `shifts` are [examples, 2], vertical then horizontal. A shift is a fraction of the
+    side, so images of any size move alike.
     """
-    sources = _sources(images, flips, shifts)
+    sources = _source_pixels(images, flips, shifts)
     return np.asarray(images.transpose(0, 2, 3, 1)[sources].transpose(0, 3, 1, 2))
 
 
 def flip_and_shift_backward(gradient: Array, flips: Array, shifts: Array) -> Array:
-    result, sources = np.zeros_like(gradient), _sources(gradient, flips, shifts)
+    """Return the gradient of `flip_and_shift` with respect to the images."""
+    result, sources = np.zeros_like(gradient), _source_pixels(gradient, flips, shifts)
     np.add.at(result.transpose(0, 2, 3, 1), sources, gradient.transpose(0, 2, 3, 1))
     return result
 
 
-def _sources(images: Array, flips: Array, shifts: Array) -> tuple[Array, Array, Array]:
-    """The example, row and column that each pixel is taken from."""
-    lines = []
+def _source_pixels(images: Array, flips: Array, shifts: Array) -> tuple[Array, Array, Array]:
+    """Return the example, row and column from which each output pixel is taken."""
+    indices = []
     for axis, side in enumerate(images.shape[2:]):
-        at = (np.arange(side) + np.rint(shifts[:, [axis]] * side).astype(np.intp)) % (2 * side)
-        at = np.minimum(at, 2 * side - 1 - at)
-        lines.append(np.where(flips[:, [axis]], side - 1 - at, at))
-    return np.arange(len(images))[:, None, None], lines[0][:, :, None], lines[1][:, None]
+        index = (np.arange(side) + np.rint(shifts[:, [axis]] * side).astype(np.intp)) % (2 * side)
+        index = np.minimum(index, 2 * side - 1 - index)
+        indices.append(np.where(flips[:, [axis]], side - 1 - index, index))
+    return np.arange(len(images))[:, None, None], indices[0][:, :, None], indices[1][:, None]

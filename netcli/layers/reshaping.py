@@ -1,4 +1,4 @@
-"""Layers that rearrange values without changing them."""
+"""These layers rearrange values without changing them."""
 
 import math
 from typing import Literal, Self
@@ -13,7 +13,7 @@ from netcli.shapes import Site
 
 
 class Reshaping(Layer):
-    """Keeps the values in row-major order."""
+    """A reshaping layer changes the shape and keeps the values in row-major order."""
 
     def forward(self, x: Array, ctx: Context) -> Array:
         return ctx.as_output(x)
@@ -23,31 +23,31 @@ class Reshaping(Layer):
 
 
 class Flatten(Reshaping, type="flatten"):
-    """All of an example's values as one vector."""
+    """Flattens each example to one vector."""
 
-    def constrain_shapes(self, site: Site) -> None:
-        site.require_fixed("Pool the sequence first, with mean for example.")
-        site.gives([site.input.known("count")])
-        site.input.equate(site.output, "count")
+    def constrain_shapes(self, shapes: Site) -> None:
+        shapes.require_fixed("Pool the sequence first, with mean for example.")
+        shapes.set_output([shapes.input.known("count")])
+        shapes.input.equate(shapes.output, "count")
 
 
 class Reshape(Reshaping, type="reshape"):
-    """The same values in another shape."""
+    """Gives each example another shape, with the same values in row-major order."""
 
     shape: Count | list[Count | Literal["varying"]] = option(
         "The new shape. A sequence keeps `varying` first, and each step is reshaped."
     )
 
-    def constrain_shapes(self, site: Site) -> None:
+    def constrain_shapes(self, shapes: Site) -> None:
         sizes = as_sizes(self.shape)
-        site.gives(sizes, "shape")
+        shapes.set_output(sizes, "shape")
         if not is_varying(sizes):
-            site.require_fixed("Start the new shape with varying.")
-            site.input.equate(site.output, "count")
-        elif site.input.is_solved:
-            found = site.input.sizes
+            shapes.require_fixed("Start the new shape with varying.")
+            shapes.input.equate(shapes.output, "count")
+        elif shapes.input.is_solved:
+            found = shapes.input.sizes
             if found[:1] != (VARYING,) or math.prod(found[1:]) != math.prod(sizes[1:]):
-                raise site.error(
+                raise shapes.error(
                     f"cannot turn {describe(found)} into {describe(sizes)}. "
                     "Both must be sequences with as many values in each step.",
                     "shape",
@@ -55,7 +55,7 @@ class Reshape(Reshaping, type="reshape"):
 
 
 class Transpose(Layer, type="transpose"):
-    """Reorders an example's axes."""
+    """Permutes an example's axes."""
 
     axes: list[int] | None = option(
         "For each axis of the output, the input's axis that it is, counting from 0: [2, 0, 1] "
@@ -64,28 +64,29 @@ class Transpose(Layer, type="transpose"):
     )
 
     def order(self, rank: int) -> list[int]:
+        """Return the permutation of an example's axes, counted from 0."""
         if self.axes is None:
             return list(reversed(range(rank)))
         return [axis + rank if axis < 0 else axis for axis in self.axes]
 
-    def constrain_shapes(self, site: Site) -> None:
-        site.input.equate(site.output, "rank", "count")
-        input, output = site.input.partial, site.output.partial
+    def constrain_shapes(self, shapes: Site) -> None:
+        shapes.input.equate(shapes.output, "rank", "count")
+        input, output = shapes.input.partial, shapes.output.partial
         if input is None or output is None:
             if self.axes is not None:
-                site.takes([None] * len(self.axes), "axes")
+                shapes.set_input([None] * len(self.axes), "axes")
             return
         order = self.order(len(input))
         if sorted(order) != list(range(len(input))):
-            raise site.error(
+            raise shapes.error(
                 f"has axes: {self.axes}, but its input is {describe(input)}. "
                 f"List each of {list(range(len(input)))} once, in the new order.",
                 "axes",
             )
         if (is_varying(input) or is_varying(output)) and order[0]:
-            raise site.error("cannot move a varying axis. Start its axes with 0.", "axes")
-        site.gives([input[axis] for axis in order], "axes")
-        site.takes([output[order.index(axis)] for axis in range(len(order))], "axes")
+            raise shapes.error("cannot move a varying axis. Start its axes with 0.", "axes")
+        shapes.set_output([input[axis] for axis in order], "axes")
+        shapes.set_input([output[order.index(axis)] for axis in range(len(order))], "axes")
 
     def resolve(self, input: Sizes, output: Sizes) -> Self:
         return self.replace(axes=self.order(len(input)))

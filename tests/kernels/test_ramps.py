@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from netcli.layers.numeric_embedding import Ramps, ramp_sums
+from netcli.layers.numeric_embedding import PiecewiseLinear, interpolate
 
 
 @pytest.mark.parametrize("rows", [20, 200])
@@ -17,7 +17,7 @@ def test_sums_and_gradients_on_between_and_past_repeated_edges(bins, rows):
     weight, gradient = random.normal(size=(3, 2, bins)), random.normal(size=(3, 2, rows))
     widths = np.diff(edges)[..., None]
     dense = ((numbers - edges[:, :-1, None]) / np.where(widths > 0, widths, np.inf)).clip(0, 1)
-    ramps = Ramps(edges, 2)
+    ramps = PiecewiseLinear(edges, 2)
     located = ramps.locate(numbers)
-    assert_allclose(ramp_sums(ramps.table(weight), located), weight @ dense, atol=1e-9)
+    assert_allclose(interpolate(ramps.table(weight), located), weight @ dense, atol=1e-9)
     assert_allclose(ramps.weight_gradient(located, gradient), gradient @ dense.mT, atol=1e-9)

@@ -22,9 +22,9 @@ def results(name):
 )
 def test_threads_change_only_the_rounding_and_always_alike(name, threads, monkeypatch):
     expected = results(name)
-    monkeypatch.setattr("netcli.kernels.threads.WORTH_A_THREAD", 1)
-    monkeypatch.setattr("netcli.kernels.recurrence._PERIOD_ROWS", 1)
-    monkeypatch.setattr("netcli.kernels.recurrence._PERIOD_WORK", 1)
+    monkeypatch.setattr("netcli.kernels.threads.MIN_WORK_PER_THREAD", 1)
+    monkeypatch.setattr("netcli.kernels.recurrence._MIN_SEGMENT_ROWS", 1)
+    monkeypatch.setattr("netcli.kernels.recurrence._MIN_SEGMENT_WORK", 1)
     with thread_limit(threads):
         found, again = results(name), results(name)
     for key, values in expected.items():

@@ -51,7 +51,7 @@ def test_attention_shares_sequences_among_more_threads_than_it_has_heads(name, m
     bench.start_training()
     upstream = bench.upstream()
     expected = bench.gradients(upstream)
-    monkeypatch.setattr("netcli.kernels.threads.WORTH_A_THREAD", 1)
+    monkeypatch.setattr("netcli.kernels.threads.MIN_WORK_PER_THREAD", 1)
     with thread_limit(16):
         for name, gradient in bench.gradients(upstream).items():
             assert np.allclose(gradient, expected[name], atol=1e-12)

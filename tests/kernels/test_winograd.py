@@ -18,15 +18,15 @@ each_side = pytest.mark.parametrize("side", [2, 4])
 
 @pytest.fixture
 def force(monkeypatch):
-    return lambda side: monkeypatch.setattr(winograd, "tile_side", lambda grid, filters: side)
+    return lambda side: monkeypatch.setattr(winograd, "best_tile_size", lambda grid, filters: side)
 
 
 @pytest.fixture
 def sides(monkeypatch):
     """Those that have been chosen."""
-    chosen, choose = [], winograd.tile_side
+    chosen, choose = [], winograd.best_tile_size
     monkeypatch.setattr(
-        winograd, "tile_side", lambda *given: chosen.append(choose(*given)) or chosen[-1]
+        winograd, "best_tile_size", lambda *given: chosen.append(choose(*given)) or chosen[-1]
     )
     return chosen
 
@@ -64,8 +64,8 @@ def test_any_split_into_chunks_and_threads(force, monkeypatch, side, threads):
     force(0)
     expected = results(case)
     force(side)
-    monkeypatch.setattr("netcli.kernels.threads.WORTH_A_THREAD", 1)
-    monkeypatch.setattr(winograd, "_MOST_VALUES", 2000)
+    monkeypatch.setattr("netcli.kernels.threads.MIN_WORK_PER_THREAD", 1)
+    monkeypatch.setattr(winograd, "_MAX_CHUNK_SIZE", 2000)
     with thread_limit(threads):
         found, again = results(case), results(case)
     assert_alike(found, expected, 1e-12)
@@ -140,7 +140,7 @@ FOLDED = {
 @pytest.mark.parametrize("layers", FOLDED.values(), ids=FOLDED)
 def test_folded_layers_give_what_they_give_apart(force, monkeypatch, side, layers):
     force(side)
-    monkeypatch.setattr(winograd, "_MOST_VALUES", 300)
+    monkeypatch.setattr(winograd, "_MAX_CHUNK_SIZE", 300)
     bench = Bench(Case(layers, [4, 9, 6], None))
     folded, apart = (
         Runner(bench.network, bench.tensors, dtype=np.float64, in_place=each, may_fuse=each)

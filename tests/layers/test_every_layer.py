@@ -67,13 +67,13 @@ def test_stale_buffers_change_nothing_and_the_input_survives(case):
     original, upstream = steps_of(bench.inputs).copy(), bench.upstream()
     output, gradients = steps_of(bench.forward()).copy(), bench.gradients(upstream)
 
-    def spoil(frame):
-        for array in (*frame.buffers.storage.values(), *frame.scratch.storage.values()):
+    def spoil(ctx):
+        for array in (*ctx.buffers.storage.values(), *ctx.scratch.storage.values()):
             array.fill(np.nan if array.dtype.kind == "f" else 1)
-        for child in frame.children:
+        for child in ctx.children:
             spoil(child)
 
-    spoil(bench.frame)
+    spoil(bench.ctx)
     bench.parameters.gradient.fill(np.nan)
     assert_array_equal(steps_of(bench.forward()), output)
     for name, gradient in bench.gradients(upstream).items():
