@@ -22,7 +22,7 @@ from netcli.data.source import ReadOptions
 from netcli.data.streams import closing_files
 from netcli.errors import NetcliError, extra
 from netcli.model.file import model_bytes
-from netcli.model.import_weights import named_for, read_weights
+from netcli.model.import_weights import read_weights
 from netcli.model.model import Model
 from netcli.model.signature import signature_of
 from netcli.spec.sections import Spec
@@ -68,11 +68,11 @@ def initialize(
         loaded = loaded.replace(
             training=loaded.training.replace(**checked_settings({"seed": seed}))
         )
-    given = None if weights is None else read_weights(Path(weights), partial)
+    given = None if weights is None else read_weights(Path(weights), loaded, partial, rename or {})
     return initial_model(
         loaded,
         None if data is None else open_data(signature_of(loaded), data, None, read),
-        given and named_for(loaded, given, rename or {}),
+        given,
     )
 
 

@@ -1,1 +1,1 @@
-"""Solves a net's shapes, owns its memory, and runs it forward and backward."""
+"""Networks: solving their shapes, laying out their tensors, and running them."""

@@ -1,4 +1,4 @@
-"""Running a net over any number of examples in bounded memory."""
+"""Running a network without gradients, on any number of examples, in bounded memory."""
 
 import itertools
 import math
@@ -34,7 +34,7 @@ _VALUES_AT_ONCE = 2**21
 _MOST_ROWS = 2048
 _FEWEST_ROWS = 4
 _FEWEST_ATTENDING_STEPS = 1024  # A transformer is mostly products, which fewer would slow.
-# A recurrence pays for each time step, so a span grows up to this many times to hold so many rows.
+# A recurrence pays for each time step, so a batch may grow 4 times over to hold 64 sequences.
 _MOST_STRETCH, _RECURRING_ROWS = 4, 64
 # To broadcast along rows shorter than its buffer, NumPy copies them, which only pays for tiny ones.
 _UFUNC_BUFFER = 256
@@ -45,10 +45,10 @@ _MOST_PARAMETERS = 2**20
 
 
 class Inference:
-    """The outputs of a net's heads, or what goes into or comes out of one of its layers.
+    """Computes the outputs of a network's heads, or the input or output of one of its layers.
 
-    Several threads may call it at once. With so many `members` stacked in the tensors, each result
-    is [examples, members, ...]. `tensors_change` says that they may, between calls.
+    Several threads may call it at once. If the tensors are those of several `members`, stacked,
+    each result is [examples, members, ...]. Set `tensors_change` if they change between calls.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class Inference:
         if self._layer is not None:
             network.find(self._layer)
         is_whole = self._layer is None
-        dtype = np.result_type(np.float32, *{each.dtype for each in tensors.values()})
+        dtype = np.result_type(np.float32, *{tensor.dtype for tensor in tensors.values()})
         self._new_runner = partial(
             Runner,
             network,
@@ -75,7 +75,7 @@ class Inference:
             in_place=is_whole,
             may_fuse=is_whole,
             members=members,
-            kept={},
+            caches={},
         )
         self._members, self._tensors_change = members, tensors_change
         self._idle: SimpleQueue[Runner] = SimpleQueue()
@@ -91,56 +91,61 @@ class Inference:
             for node in chain.walk()
         )
         self._tiny_rows = is_flat * min(_TINY_PRODUCT // (network.parameters or 1), self._rows)
-        self._attends = any(
+        self._has_attention = any(
             isinstance(node.layer, Attention) and is_varying(node.input) for node in network.nodes()
         )
-        if self._attends and not any(is_image(chain.input) for chain in network.inputs):
+        if self._has_attention and not any(is_image(chain.input) for chain in network.inputs):
             self._steps = max(self._steps, _FEWEST_ATTENDING_STEPS)
             self._rows = batch_size or max(self._rows, _FEWEST_ATTENDING_STEPS)
-        self._recurs = any(isinstance(node.layer, Recurrent) for node in network.nodes())
-        if self._recurs and not batch_size:
+        self._is_recurrent = any(isinstance(node.layer, Recurrent) for node in network.nodes())
+        if self._is_recurrent and not batch_size:
             stretched = min(_MOST_STRETCH * _VALUES_AT_ONCE // values, _RECURRING_ROWS)
             self._rows = max(self._rows, stretched)
 
     def __call__(self, inputs: Sequence[Values]) -> list[Values]:
-        """The values of each head, or of the one layer."""
+        """Return the values of each head, or of the one layer."""
         if len(inputs[0]) <= self._tiny_rows:
-            return self._run_each(inputs, [slice(0, None)])[0]
-        if not (self._attends or self._recurs) or not isinstance(first := inputs[0], Packed):
-            return self._in_spans(inputs)
-        # Sequences of one length share a span: attention handles them together, and a recurrence
+            return self._run_batches(inputs, [slice(0, None)])[0]
+        if not (self._has_attention or self._is_recurrent) or not isinstance(
+            first := inputs[0], Packed
+        ):
+            return self._in_batches(inputs)
+        # Sequences of one length share a batch: attention handles them together, and a recurrence
         # takes as many steps as the longest has.
         order = np.diff(first.offsets).argsort(kind="stable")
         try:
-            results = self._in_spans([select(values, order) for values in inputs])
+            results = self._in_batches([select(values, order) for values in inputs])
         except ExampleError as error:
             error.example = int(order[error.example])
             raise
         return [select(values, order.argsort()) for values in results]
 
-    def _in_spans(self, inputs: Sequence[Values]) -> list[Values]:
+    def _in_batches(self, inputs: Sequence[Values]) -> list[Values]:
+        """Split the examples into batches, run those on the thread pool, and join the results."""
         threads = threads_for(len(inputs[0]) * self._work_per_row)
-        spans = list(self._spans(inputs, threads))
+        batches = list(self._batch_rows(inputs, threads))
         with machine.one_blas_thread():
             shares = parallel_map(
-                partial(self._run_each, inputs),
-                [spans[share] for share in even_slices(len(spans), threads)],
+                partial(self._run_batches, inputs),
+                [batches[share] for share in even_slices(len(batches), threads)],
             )
         return [concatenate(parts) for parts in zip(*itertools.chain(*shares), strict=True)]
 
-    def _spans(self, inputs: Sequence[Values], threads: int) -> Iterator[slice]:
-        """At least one span, so that no examples give an empty result of the right shape."""
+    def _batch_rows(self, inputs: Sequence[Values], threads: int) -> Iterator[slice]:
+        """Yield each batch's rows. No examples still give one, so the result has its shape."""
         start, count = 0, len(inputs[0])
-        # Even spans, as many as the threads can share evenly.
-        spans = max(math.ceil(count / self._rows), 1)
-        size = math.ceil(count / (spans if spans == 1 else math.ceil(spans / threads) * threads))
+        # Batches of equal size, as many as the threads can share evenly.
+        batches = max(math.ceil(count / self._rows), 1)
+        size = math.ceil(
+            count / (batches if batches == 1 else math.ceil(batches / threads) * threads)
+        )
         while True:
             stop = min(start + size, count)
             for values in inputs:
                 if isinstance(values, Packed):
                     limits = values.offsets[start] + self._steps * np.array([1, _MOST_STRETCH])
                     usual, stretched = values.offsets.searchsorted(limits).tolist()
-                    fewest = min(start + _RECURRING_ROWS, stretched) if self._recurs else 0
+                    fewest = min(start + _RECURRING_ROWS, stretched) if self._is_recurrent else 0
                     stop = min(stop, max(start + 1, usual, fewest))
             yield slice(start, stop)
             if (start := stop) >= count:
@@ -148,19 +153,23 @@ class Inference:
 
     # Callers check the results, which says more than a warning from inside a layer.
     @np.errstate(all="ignore")
-    def _run_each(self, inputs: Sequence[Values], spans: Sequence[slice]) -> list[list[Values]]:
-        if self._attends:  # It lasts as long as the error state.
+    def _run_batches(
+        self, inputs: Sequence[Values], batches: Sequence[slice]
+    ) -> list[list[Values]]:
+        """Run these batches in turn, with a runner that no other thread is using."""
+        if self._has_attention:  # It lasts as long as the error state.
             np.setbufsize(_UFUNC_BUFFER)
         try:
             runner = self._idle.get_nowait()
         except Empty:
             runner = self._new_runner()
             runner.shared.tensors_change = self._tensors_change
-        results = [self._run(runner, inputs, rows) for rows in spans]
+        results = [self._run(runner, inputs, rows) for rows in batches]
         self._idle.put(runner)
         return results
 
     def _run(self, runner: Runner, inputs: Sequence[Values], rows: slice) -> list[Values]:
+        """Run one batch, and copy its results out of the runner's buffers."""
         raise_if_cancelled()
         batch = [select(values, rows) for values in inputs]
         if self._members:
@@ -176,27 +185,25 @@ class Inference:
         return [with_steps(result, steps_of(result).copy()) for result in results]
 
 
-Members = Sequence[Mapping[str, Array]]
-
-
 def members_inference(
-    network: Network, members: Members, batch_size: int | None
+    network: Network, members: Sequence[Mapping[str, Array]], batch_size: int | None
 ) -> Callable[[Sequence[Values]], list[list[Values]]]:
-    """A function that gives each member's outputs."""
-    if len(members) == 1 or not _stacks(network):
-        nets = [Inference(network, each, batch_size=batch_size) for each in members]
+    """Make a function that gives each member's outputs. Small members run stacked, as one."""
+    if len(members) == 1 or not _can_stack(network):
+        nets = [Inference(network, tensors, batch_size=batch_size) for tensors in members]
         return lambda inputs: [net(inputs) for net in nets]
     tensors = {name: _stacked(slot, members) for name, slot in network.slots.items()}
     stack = Inference(network, tensors, batch_size=batch_size, members=len(members))
 
     def outputs(inputs: Sequence[Values]) -> list[list[Values]]:
-        heads = (np.ascontiguousarray(steps_of(each).swapaxes(0, 1)) for each in stack(inputs))
+        heads = (np.ascontiguousarray(steps_of(values).swapaxes(0, 1)) for values in stack(inputs))
         return list(map(list, zip(*heads, strict=True)))
 
     return outputs
 
 
-def _stacks(network: Network) -> bool:
+def _can_stack(network: Network) -> bool:
+    """Whether a network is small enough to stack, with layers that all support it."""
     layers = (slot.node.layer for slot in network.slots.values())
     return (
         network.parameters <= _MOST_PARAMETERS
@@ -205,9 +212,9 @@ def _stacks(network: Network) -> bool:
     )
 
 
-def _stacked(slot: Slot, members: Members) -> Array:
-    """In the memory order that the tensor asks for."""
+def _stacked(slot: Slot, members: Sequence[Mapping[str, Array]]) -> Array:
+    """Stack the members' values of one tensor, each in the memory order that it asks for."""
     order = slot.tensor.memory_order or range(len(slot.tensor.shape))
-    stored = np.array([own[slot.name].transpose(order) for own in members], order="C")
+    stored = np.array([tensors[slot.name].transpose(order) for tensors in members], order="C")
     stacked = stored.transpose(0, *(1 + np.argsort(order)).tolist())
     return stacked[:, None] if slot.tensor.broadcast else stacked

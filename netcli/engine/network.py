@@ -1,4 +1,4 @@
-"""A net with every shape known: its tree of layers and the tensors that they need."""
+"""A network with every shape known: its tree of layers, and the tensors that they need."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from netcli.layers.initializers import Initializer
 
 
 class Node(NamedTuple):
-    """A layer in its place. `name` is the whole dotted name."""
+    """A layer within a network, with its dotted name and the shapes of its input and output."""
 
     name: str
     layer: Layer
@@ -23,7 +23,7 @@ class Node(NamedTuple):
     unknown_rows: Sequence[int] = ()  # An embedding's rows for labels or tokens that are unknown.
 
     def walk(self) -> "Iterator[Node]":
-        """Leaves out a chain that only stands for its parent's list of layers."""
+        """Yield this node and all below it, less any chain that only holds its parent's layers."""
         yield self
         for child in self.children:
             yield from (node for node in child.walk() if node.name != self.name)
@@ -34,36 +34,36 @@ class Node(NamedTuple):
         return [child.layer for child in self.children]
 
     def steps(self) -> "list[Node]":
-        """The layers that run one after another here, with chains opened up."""
+        """List the layers that run one after another here, with nested chains flattened."""
         if isinstance(self.layer, Chain):
             return [step for child in self.children for step in child.steps()]
         return [self]
 
     def output_lengths(self, lengths: Array) -> Array:
-        """Those of the sequences that it gives, for sequences of these lengths."""
+        """Compute the lengths of the output sequences from those of the input sequences."""
         # Branches must agree in length, so the first speaks for all.
         for child in self.children if isinstance(self.layer, Chain) else self.children[:1]:
             lengths = child.output_lengths(lengths)
         return self.layer.output_lengths(lengths, self.input)
 
     def first(self, count: int) -> "Node":
-        """This chain with only `steps()[:count]`."""
+        """Return this chain cut down to `steps()[:count]`."""
         steps = self.steps()[:count]
         return self._replace(children=steps, output=steps[-1].output if steps else self.input)
 
     def passing(self, sizes: Sizes) -> "Node":
-        """This chain with no layers, passing on values of `sizes`."""
+        """Return this chain with no layers, so that it passes on values of shape `sizes`."""
         return self._replace(input=sizes, output=sizes, children=())
 
     def tensors(self) -> dict[str, Tensor]:
-        """Its own tensors, by their short names."""
+        """Describe the layer's own tensors, by their short names."""
         if isinstance(self.layer, Trainable):
             return self.layer.tensors(self.input, self.output)
         return {}
 
 
 class Slot(NamedTuple):
-    """One tensor of a net. A `multiplier` of 0 means frozen."""
+    """One of a network's tensors, described. A learning-rate `multiplier` of 0 means frozen."""
 
     node: Node
     short_name: str
@@ -80,7 +80,7 @@ class Slot(NamedTuple):
 
     @property
     def is_drawn(self) -> bool:
-        """Whether it is a weight, as opposed to a bias or a scale that starts at a constant."""
+        """Whether it starts at random, unlike a bias or a scale that starts at a constant."""
         return isinstance(self.tensor.initializer, Initializer)
 
     @property
@@ -89,7 +89,7 @@ class Slot(NamedTuple):
 
 
 class Network:
-    """A chain for each input, the main chain on their joined results, and a chain for each head."""
+    """A chain of layers for each input, a main chain on their join, and a chain for each head."""
 
     def __init__(
         self,
@@ -99,7 +99,7 @@ class Network:
         heads: Sequence[Node],
         slots: dict[str, Slot] | None = None,
     ) -> None:
-        """`slots` are those of a net that this is a part or a variant of."""
+        """Collect the layers' tensors, or reuse the `slots` of a network that this derives from."""
         self.inputs, self.join, self.main, self.heads = inputs, join, main, heads
         self.chains = (*inputs, main, *heads)
         if slots is None:
@@ -108,42 +108,43 @@ class Network:
         self.slots = {name: slots[name] for name in names}
 
     def nodes(self) -> Iterator[Node]:
-        """Every layer that the spec lists, in order."""
+        """Yield every layer that the spec lists, in order."""
         for chain in self.chains:
             for child in chain.children:
                 yield from child.walk()
 
     def slots_of(self, node: Node) -> list[Slot]:
-        """Its own tensors, without those of layers inside it."""
+        """List a layer's own tensors, without those of the layers inside it."""
         return [self.slots[dotted(node.name, name)] for name in node.tensors()]
 
     def is_fixed(self, root: Node) -> bool:
-        """Whether this layer gives the same for an example all through training."""
+        """Whether a layer is frozen and deterministic, so that training never alters its output."""
         return not any(
             node.layer.is_random or any(slot.is_trained for slot in self.slots_of(node))
             for node in root.walk()
         )
 
     def slots_before(self, head: int) -> list[Slot]:
-        """The tensors on the way to one head's output, in order."""
+        """List the tensors on the path to one head's output, in order."""
         chains = (*self.inputs, self.main, self.heads[head])
         return [slot for chain in chains for node in chain.walk() for slot in self.slots_of(node)]
 
     def last_weights(self) -> list[Slot | None]:
-        """For each head, the last drawn tensor on the way to its output, if there is one."""
-        ways = map(self.slots_before, range(len(self.heads)))
-        return [next((slot for slot in reversed(way) if slot.is_drawn), None) for way in ways]
+        """Find each head's last randomly initialised tensor, or None where it has none."""
+        paths = map(self.slots_before, range(len(self.heads)))
+        return [next((slot for slot in reversed(path) if slot.is_drawn), None) for path in paths]
 
     def output_lengths(self, head: int, lengths: Array) -> Array:
-        """Those of one head's output sequences, for input sequences of these lengths."""
+        """Compute the lengths of one head's output sequences from those of the input's."""
         for chain in (self.inputs[0], self.main, self.heads[head]):
             lengths = chain.output_lengths(lengths)
         return lengths
 
     def find(self, name: str) -> Node:
+        """Return the layer with this name, or raise an error that suggests a near one."""
         nodes = {node.name: node for node in reversed(list(self.nodes()))}
         if name not in nodes:
-            in_full = next((each for each in nodes if each.endswith(f".{name}")), name)
+            in_full = next((full for full in nodes if full.endswith(f".{name}")), name)
             raise NetcliError(
                 f"no layer is named {quoted(name)}.{suggestion(in_full, nodes)} "
                 f"The layers are {listed(reversed(nodes))}."
@@ -151,7 +152,7 @@ class Network:
         return nodes[name]
 
     def frozen(self, patterns: Sequence[str]) -> "Network":
-        """This net with the layers or tensors that match glob `patterns` frozen as well."""
+        """Return this network with the layers or tensors that match glob `patterns` frozen too."""
         for pattern in patterns:
             if not any(_covers(pattern, name) for name in self.slots):
                 layers = dict.fromkeys(slot.node.name for slot in self.slots.values())
@@ -167,33 +168,33 @@ class Network:
         return Network(self.inputs, self.join, self.main, self.heads, self.slots | slots)
 
     def cut(self, position: int) -> "tuple[Network, Network]":
-        """The net before `main.steps()[position]`, and the rest, which reads that part's output."""
-        ahead = self.main.first(position)
-        behind = self.main._replace(children=self.main.steps()[position:], input=ahead.output)
-        entry, end = (chain.passing(ahead.output) for chain in (self.inputs[0], self.heads[0]))
+        """Split it in two networks, the second of which starts at `main.steps()[position]`."""
+        before = self.main.first(position)
+        after = self.main._replace(children=self.main.steps()[position:], input=before.output)
+        entry, end = (chain.passing(before.output) for chain in (self.inputs[0], self.heads[0]))
         return (
-            Network(self.inputs, self.join, ahead, [end], self.slots),
-            Network([entry], self.join, behind, self.heads, self.slots),
+            Network(self.inputs, self.join, before, [end], self.slots),
+            Network([entry], self.join, after, self.heads, self.slots),
         )
 
     def cut_inputs(self, depths: Sequence[int]) -> "tuple[list[Network | None], Network]":
-        """A net of so many first layers of each input, or None for 0, and the net after them."""
+        """Split off the first `depths` layers of each input as a network (None for 0 layers)."""
         entries: list[Network | None] = []
         rest = []
         for chain, depth in zip(self.inputs, depths, strict=True):
-            ahead = chain.first(depth)
-            main, end = (each.passing(ahead.output) for each in (self.main, self.heads[0]))
-            entries.append(Network([ahead], self.join, main, [end], self.slots) if depth else None)
-            rest.append(chain._replace(children=chain.steps()[depth:], input=ahead.output))
+            before = chain.first(depth)
+            main, end = (part.passing(before.output) for part in (self.main, self.heads[0]))
+            entries.append(Network([before], self.join, main, [end], self.slots) if depth else None)
+            rest.append(chain._replace(children=chain.steps()[depth:], input=before.output))
         return entries, Network(rest, self.join, self.main, self.heads, self.slots)
 
     def last_layer(self, head: int) -> Layer | None:
-        """The last of a head's layers or, if it is the only head and has none, the main chain's."""
+        """Return a head's last layer or, if it is the only head and has none, the main chain's."""
         steps = self.main.steps() if self._ends_with_main() else self.heads[head].steps()
         return steps[-1].layer if steps else None
 
     def without_last(self, flags: Sequence[bool]) -> "Network":
-        """This net less the `last_layer` of each head that is flagged."""
+        """Return this network without the `last_layer` of each head that is flagged."""
         if self._ends_with_main() and flags[0]:
             return self.cut(-1)[0]
         heads = [h.first(-1) if flag else h for h, flag in zip(self.heads, flags, strict=True)]
@@ -212,16 +213,18 @@ class Network:
 
     @property
     def values_per_example(self) -> int:
-        """How many numbers the layers hold for one example, or for one step of a sequence."""
+        """The number of activations for one example, or for one step of a sequence."""
         shapes = [root.input for root in self.inputs] + [node.output for node in self.nodes()]
         return sum(map(value_count, shapes))
 
 
 def dotted(*names: str) -> str:
+    """Join the names that are not empty with dots."""
     return ".".join(name for name in names if name)
 
 
 def _by_name(slots: Sequence[Slot]) -> dict[str, Slot]:
+    """Index tensors by their full names, refusing any name that occurs twice."""
     named: dict[str, Slot] = {}
     for slot in slots:
         if named.setdefault(slot.name, slot) is not slot:
@@ -237,7 +240,7 @@ def _covers(pattern: str, tensor_name: str) -> bool:
 
 
 def _slots(node: Node, init: Initializer | None = None) -> list[Slot]:
-    """The tensors in and under `node`, with the nearest `init` and every layer's flags applied."""
+    """List the tensors in and under a layer, with its initialiser, freezing and multipliers."""
     layer = node.layer
     if not isinstance(layer, Trainable):
         return []
@@ -256,6 +259,7 @@ def _slots(node: Node, init: Initializer | None = None) -> list[Slot]:
 
 
 def _scaled(slots: list[Slot], factors: dict[str, float], node: Node, key: str) -> list[Slot]:
+    """Multiply the named tensors' learning rates by `factors`, which the option `key` gave."""
     for name, factor in factors.items():
         chosen = {slot.name for slot in slots if slot.short_name == name}
         chosen |= {slot.name for slot in slots if slot.name == dotted(node.name, name)}

@@ -1,4 +1,4 @@
-"""Where tensors live in memory, and how they start."""
+"""Initialising a network's tensors, and laying them out in memory."""
 
 import zlib
 from collections.abc import Mapping
@@ -18,13 +18,13 @@ Tensors = dict[str, Array]
 
 
 def laid_out(storage: Array, tensor: Tensor) -> Array:
-    """Flat `storage` seen in the tensor's shape, and in the memory order that it asks for."""
+    """View flat `storage` in the tensor's shape, and in the memory order that it asks for."""
     order = tensor.memory_order or range(len(tensor.shape))
     return storage.reshape([tensor.shape[axis] for axis in order]).transpose(np.argsort(order))
 
 
 def arranged(values: Array, tensor: Tensor, dtype: DTypeLike = np.float32) -> Array:
-    """A copy of `values` in the tensor's memory order."""
+    """Copy `values` into aligned memory, in the order that the tensor asks for."""
     result = laid_out(aligned_zeros(values.size, dtype), tensor)
     result[...] = values
     return result
@@ -33,7 +33,7 @@ def arranged(values: Array, tensor: Tensor, dtype: DTypeLike = np.float32) -> Ar
 def initial_tensors(
     network: Network, seed: int, member: int, given: Mapping[str, Array]
 ) -> Tensors:
-    """Every tensor: as `given`, or else drawn from a stream that depends on its name alone."""
+    """Initialise the tensors that are not `given`, each from a random stream keyed by its name."""
     tensors = {}
     for name, slot in network.slots.items():
         start = slot.tensor.initializer
@@ -51,7 +51,7 @@ def initial_tensors(
 
 
 class Parameters:
-    """A net's tensors during training.
+    """A network's tensors and their gradients during training.
 
     Trained tensors are views into the flat vector `values`, and their gradients into `gradient`,
     so an update is a few whole-vector calls. Frozen tensors stay outside, where no update can
@@ -79,6 +79,7 @@ class Parameters:
         self._flatten(sorted(dense, key=lambda slot: slot.multiplier), dtype)
 
     def _flatten(self, slots: list[Slot], dtype: DTypeLike) -> None:
+        """Move these tensors into the flat vector, each starting on a cache line."""
         total = sum(_padded(slot.size) for slot in slots)
         self.values, self.gradient = aligned_zeros(total, dtype), aligned_zeros(total, dtype)
         position = 0
@@ -92,7 +93,7 @@ class Parameters:
             self.spans[slot.name] = slice(span.start, position)
 
     def changing(self) -> Tensors:
-        """The arrays that hold everything that training changes."""
+        """Return the arrays that hold everything that training changes."""
         return {"values": self.values} | self.outside
 
 

@@ -1,4 +1,4 @@
-"""Runs a net forward and backward over buffers of its own."""
+"""The forward and backward passes through a network, for one batch on one thread."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,17 +19,17 @@ from netcli.layers.containers import Chain, Residual, combine, split_gradient
 from netcli.layers.convolution import Conv
 from netcli.layers.normalization import BatchNorm
 
-_WORTH_FACTORING = 2**14
+_MIN_FACTORED_SIZE = 2**14  # A smaller gradient is quicker to compute in full.
 
 
 class Runner:
-    """One thread's use of a net. What it returns lasts until its next call.
+    """Runs a network over buffers that it reuses, so results last only until its next call.
 
     Given `parameters`, it trains: dropout is on, and `backward` fills their gradients.
     `in_place=False` keeps every layer's output, for `contexts` to show, and `may_fuse=False` runs
     every layer apart. `may_factor` leaves the last large gradients as factors, for the update to
     multiply out. `members` is how many are stacked in the tensors. Runners of the same tensors can
-    share what the layers derive from them, in `kept`.
+    share what the layers derive from them, in `caches`.
     """
 
     def __init__(
@@ -43,45 +43,47 @@ class Runner:
         may_fuse: bool = True,
         may_factor: bool = False,
         members: int = 0,
-        kept: dict[str, dict[str, Any]] | None = None,
+        caches: dict[str, dict[str, Any]] | None = None,
     ) -> None:
         self.shared = SharedState(dtype, training=parameters is not None, members=members)
-        self._kept = {} if kept is None else kept
+        self._caches = {} if caches is None else caches
         self.contexts: dict[str, Context] = {}
         self._network, self._tensors, self._parameters = network, tensors, parameters
         self._in_place, self._may_fuse, self._may_factor = in_place, may_fuse, may_factor
         self._inputs = [self._context(node, False) for node in network.inputs]
-        self._main = self._context(network.main, any(each.needs_backward for each in self._inputs))
+        self._main = self._context(network.main, any(ctx.needs_backward for ctx in self._inputs))
         for chain in self._inputs:
             for first in chain.children[:1]:
                 first.reads_input = True
         heads = [self._context(node, self._main.needs_backward) for node in network.heads]
         if may_fuse and parameters is None:
             for chain in (*self._inputs, self._main, *heads):
-                fold(chain)
+                _fold_into_convolutions(chain)
         # A head with no layers is skipped: its output is the main chain's.
         self._heads = [(position, head) for position, head in enumerate(heads) if head.children]
         self._ends = [head if head.children else self._main for head in heads]
 
     def _context(self, node: Node, needs_input_gradient: bool) -> Context:
+        """Build the tree of contexts for a layer, noting which of them need a backward pass."""
         ctx = Context(node.layer, node.input, node.output, self.shared)
         self.contexts.setdefault(node.name, ctx)
         ctx.needs_input_gradient = ctx.needs_backward = needs_input_gradient
         self._bind_tensors(node, ctx)
         sequential = isinstance(node.layer, Container) and node.layer.is_sequential
-        spared = False
+        is_input_spare = False
         for child in _fused(node.children) if sequential and self._may_fuse else node.children:
             inner = self._context(child, ctx.needs_backward if sequential else needs_input_gradient)
-            inner.may_overwrite_input = spared
-            spared = sequential and self._in_place and child.layer.allows_inplace
+            inner.may_overwrite_input = is_input_spare
+            is_input_spare = sequential and self._in_place and child.layer.allows_inplace
             ctx.needs_backward |= inner.needs_backward
             ctx.children.append(inner)
         return ctx
 
     def _bind_tensors(self, node: Node, ctx: Context) -> None:
+        """Give a layer's context its tensors and, in training, the places for their gradients."""
         slots = self._network.slots_of(node)
         ctx.tensors = {slot.short_name: self._tensors[slot.name] for slot in slots}
-        ctx.cache = self._kept.setdefault(node.name, {})
+        ctx.cache = self._caches.setdefault(node.name, {})
         trained = [slot for slot in slots if slot.is_trained]
         if self._parameters is None or not trained:
             return
@@ -93,27 +95,27 @@ class Runner:
             is_last = slot.tensor.factorable and not ctx.needs_input_gradient
             if slot.tensor.sparse:
                 ctx.sparse_gradients[key] = parameters.sparse_gradients[name]
-            elif self._may_factor and is_last and slot.size >= _WORTH_FACTORING:
+            elif self._may_factor and is_last and slot.size >= _MIN_FACTORED_SIZE:
                 parameters.factored_gradients[name] = FactoredGradient()
                 ctx.factored_gradients[key] = parameters.factored_gradients[name]
             else:
                 ctx.gradients[key] = parameters.gradients[name]
 
     def forward(self, inputs: Sequence[Values]) -> list[Values]:
-        """Each head's output, to be read only: `backward` needs it, and heads may share one."""
+        """Compute each head's output. It must not be modified, since `backward` needs it."""
         first, main = self._inputs[0], self._main
         if len(inputs) > 1:
             main.forward(self._join(inputs), first.output_offsets)
         elif first.children:
-            main.forward(_enter(first, inputs[0]), first.output_offsets)
+            main.forward(_forward(first, inputs[0]), first.output_offsets)
         else:
-            _enter(main, inputs[0])
+            _forward(main, inputs[0])
         for _, head in self._heads:
             head.forward(main.y, main.output_offsets)
         return [*map(output_values, self._ends)]
 
     def forward_stacked(self, inputs: Sequence[Values]) -> list[Values]:
-        """A copy of each head's output from every stacked member, as [examples, members, ...]."""
+        """Compute each head's output for every stacked member, as [examples, members, ...]."""
         members, by_member = self.shared.members, self._main.by_member
         copies = [
             x[None].repeat(members, 0).reshape(-1, *x.shape[1:]) for x in map(steps_of, inputs)
@@ -121,9 +123,10 @@ class Runner:
         return [by_member(steps_of(y)).swapaxes(0, 1).copy() for y in self.forward(copies)]
 
     def _join(self, inputs: Sequence[Values]) -> Array:
+        """Run each input's layers, and join their outputs into the main chain's input."""
         join, sizes, buffers = self._network.join, self._main.input_sizes, self._main.buffers
         for ctx, values in zip(self._inputs, inputs, strict=True):
-            _enter(ctx, values)
+            _forward(ctx, values)
         if is_varying(sizes):
             self._require_equal_lengths()
         parts = self._parts()
@@ -132,7 +135,7 @@ class Runner:
         return combine(join, parts, buffers.get("joined", parts[0].shape))
 
     def _parts(self) -> list[Array]:
-        """The inputs' results, flattened unless they have the shape of their join."""
+        """Return the inputs' outputs, flattened unless they have the shape of their join."""
         return [
             ctx.y
             if ctx.output_sizes == self._main.input_sizes
@@ -141,6 +144,7 @@ class Runner:
         ]
 
     def _require_equal_lengths(self) -> None:
+        """Refuse an example whose sequences, to be joined step by step, differ in length."""
         first, *others = (np.diff(ctx.output_offsets) for ctx in self._inputs)
         name, *other_names = (chain.name for chain in self._network.inputs)
         for other, lengths in zip(other_names, others, strict=True):
@@ -153,7 +157,7 @@ class Runner:
                 )
 
     def backward(self, gradients: Sequence[Array]) -> None:
-        """Take each head's gradient, which may be overwritten, back to the tensors."""
+        """Backpropagate each head's gradient, which may be overwritten, to the tensors."""
         main, terms = self._main, [*gradients]
         for position, head in self._heads:
             terms[position] = head.backward(terms[position])
@@ -172,6 +176,7 @@ class Runner:
 
 
 def _fused(steps: Sequence[Node]) -> list[Node]:
+    """Replace each pair of adjacent layers that has a fused form with that form."""
     result: list[Node] = []
     for step in steps:
         if result and (both := result[-1].layer.fused(step.layer, result[-1].input)):
@@ -188,32 +193,36 @@ def output_values(ctx: Context) -> Values:
     return Packed(ctx.y, ctx.output_offsets) if is_varying(ctx.output_sizes) else ctx.y
 
 
-def _enter(ctx: Context, values: Values) -> Array:
+def _forward(ctx: Context, values: Values) -> Array:
     if isinstance(values, Packed):
         return ctx.forward(values.steps, values.offsets)
     return ctx.forward(values, NO_OFFSETS)
 
 
-def fold(ctx: Context) -> Context | None:
-    """Fold the layers inside this one. Returns the convolution that writes its output, if any."""
-    layer, last = ctx.layer, None
+def _fold_into_convolutions(ctx: Context) -> Context | None:
+    """Fold batch norm, relu and residual sums into the convolutions before them, for inference.
+
+    They then take no passes through memory of their own. Returns the convolution that writes this
+    layer's output, if there is one.
+    """
+    layer, conv = ctx.layer, None
     if isinstance(layer, Conv) and is_image(ctx.input_sizes):
         return ctx
     if isinstance(layer, Chain):
         children, ctx.children = ctx.children, []
         for child in children:
-            if last and isinstance(child.layer, BatchNorm | Relu):
-                _hand_over(child, child.layer, last)
+            if conv and isinstance(child.layer, BatchNorm | Relu):
+                _fold(child, child.layer, conv)
             else:
                 ctx.children.append(child)
-                last = fold(child)
-        return last
-    lasts = [fold(child) for child in ctx.children]
-    if isinstance(layer, Residual) and (last := lasts[0]):
-        _hand_over(ctx, layer, last)
-    return last
+                conv = _fold_into_convolutions(child)
+        return conv
+    convs = [_fold_into_convolutions(child) for child in ctx.children]
+    if isinstance(layer, Residual) and (conv := convs[0]):
+        _fold(ctx, layer, conv)
+    return conv
 
 
-def _hand_over(ctx: Context, layer: BatchNorm | Relu | Residual, convolution: Context) -> None:
+def _fold(ctx: Context, layer: BatchNorm | Relu | Residual, convolution: Context) -> None:
     ctx.is_folded = True
     convolution.folded.append(lambda: layer.operations(ctx))

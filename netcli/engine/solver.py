@@ -1,4 +1,4 @@
-"""Finds every shape in a net by sweeping its layers' relations until nothing new is learned."""
+"""Shape inference: applying the layers' constraints until every shape in a network is known."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
@@ -11,11 +11,11 @@ from netcli.shapes import Origin, Shape, Site
 
 
 class UnknownShapeError(NetcliError):
-    """Nothing in the spec tells some of the net's sizes."""
+    """Nothing in the spec determines some of the network's sizes."""
 
 
 class Placement:
-    """A layer in its place, while its shapes are still unknowns."""
+    """A layer within a network whose shapes are still being inferred. It becomes a `Node`."""
 
     def __init__(self, name: str, layer: Layer, input: Shape, output: Shape) -> None:
         self.name, self.layer = name, layer
@@ -26,26 +26,27 @@ class Placement:
         self.given: Mapping[str, Sizes] = {}  # The shapes of tensors that the layer must take.
         self._unknown_rows: Sequence[int] = ()
 
-    def serve(self, count: int, unknown_rows: Sequence[int], origin: Origin) -> None:
+    def set_embedding_rows(self, count: int, unknown_rows: Sequence[int], origin: Origin) -> None:
         """Give an embedding its number of rows, from the encoder whose indices it reads."""
         self.site.infer("count", count, origin)
         self._unknown_rows = unknown_rows
 
     def so_far(self) -> Layer:
-        """The layer, with the options that have been inferred."""
+        """Return the layer with the options that have been inferred up to now."""
         return self.layer.replace(**self.site.inferred) if self.site.inferred else self.layer
 
     def constrain_shapes(self) -> None:
+        """Apply the layer's constraints, and those of any tensors that it was given."""
         self.so_far().constrain_shapes(self.site)
         if self.given and isinstance(layer := self.so_far(), Trainable):
             layer.infer_from(self.given, self.site)
             self.so_far().constrain_shapes(self.site)
 
-    def tour(self) -> Iterator["Placement"]:
-        """All in order, with a container again after its children, so one pass goes through it."""
+    def walk(self) -> Iterator["Placement"]:
+        """Yield all layers in order, and each container again after its children."""
         yield self
         for child in self.children:
-            yield from child.tour()
+            yield from child.walk()
         if self.children:
             yield self
 
@@ -55,6 +56,7 @@ class Placement:
         return solved and self.so_far().unknown_option() is None
 
     def finished(self) -> Node:
+        """Make the `Node` of this layer, once all its shapes are known."""
         input, output = self.site.input.sizes, self.site.output.sizes
         layer = self.so_far().resolve(input, output)
         children = [child.finished() for child in self.children]
@@ -64,7 +66,7 @@ class Placement:
 
 
 class Solver:
-    """Fix what is known on `inputs` and `outputs`, then call `solve`."""
+    """Infers a network's shapes. Fix what is known on `inputs` and `outputs`, then call `solve`."""
 
     def __init__(
         self,
@@ -73,22 +75,28 @@ class Solver:
         heads: Sequence[tuple[str, list[Layer]]],
         join: Join = "concat",
     ) -> None:
-        """Each input and each head is a name, with its own layers."""
+        """Lay out the layers. Each input and each head is a name, with its own layers."""
         self.chains = [
-            Placement(f"input.{name}", Chain(layers=own), Shape(), Shape()) for name, own in inputs
+            Placement(f"input.{name}", Chain(layers=chain_layers), Shape(), Shape())
+            for name, chain_layers in inputs
         ]
         self._join, self._parts = join, [chain.site.output for chain in self.chains]
         joined, shared = self._parts[0] if len(inputs) == 1 else Shape(), Shape()
         self.main = Placement("", Chain(layers=layers), joined, shared)
         self.heads = [
-            Placement(f"output.{name}", Chain(layers=own), shared, Shape() if own else shared)
-            for name, own in heads
+            Placement(
+                f"output.{name}",
+                Chain(layers=chain_layers),
+                shared,
+                Shape() if chain_layers else shared,
+            )
+            for name, chain_layers in heads
         ]
         self.inputs = [chain.site.input for chain in self.chains]
         self.outputs = [head.site.output for head in self.heads]
         roots = [*self.chains, self.main, *(head for head in self.heads if head.children)]
-        self._tour = [placement for root in roots for placement in root.tour()]
-        self.placements = list(dict.fromkeys(self._tour))
+        self._order = [placement for root in roots for placement in root.walk()]
+        self.placements = list(dict.fromkeys(self._order))
         ends = (
             shape
             for placement in self.placements
@@ -97,7 +105,7 @@ class Solver:
         self._shapes = list(dict.fromkeys(ends))
 
     def solve(self, hints: Iterable[Iterable[Callable[[], None]]]) -> Network:
-        """Each group of `hints` may add facts. They are tried in turn while anything is unknown."""
+        """Infer all shapes, applying one group of `hints` after another while any is unknown."""
         self.sweep()
         for group in (*hints, [self._assume_equal_parts], [self._assume_vectors]):
             if all(placement.is_solved for placement in self.placements):
@@ -107,17 +115,17 @@ class Solver:
             self.sweep()
         if unknowns := self._unknowns():
             raise UnknownShapeError("\n".join(dict.fromkeys(map(str, unknowns))))
-        inputs, heads = ([each.finished() for each in part] for part in (self.chains, self.heads))
+        inputs, heads = ([chain.finished() for chain in part] for part in (self.chains, self.heads))
         return Network(inputs, self._join, self.main.finished(), heads)
 
     def use_names(self, shapes: Mapping[str, Mapping[str, Sizes]]) -> None:
-        """Take what imported tensors' names tell, which no shape around a layer could."""
+        """Infer the options that imported tensors' names imply, such as a recurrent depth."""
         for placement in self.placements:
             if isinstance(layer := placement.layer, Trainable):
                 placement.site.inferred |= layer.options_from(shapes.get(placement.name, {}))
 
     def use_tensors(self, shapes: Mapping[str, Mapping[str, Sizes]]) -> None:
-        """Take what is unknown from imported tensors' shapes, keyed by layer and short name."""
+        """Infer unknown sizes from imported tensors' shapes, keyed by layer and short name."""
         for placement in self.placements:
             placement.constrain_shapes()
             if not placement.is_solved and not placement.given:
@@ -125,18 +133,19 @@ class Solver:
                 placement.constrain_shapes()
 
     def sweep(self) -> None:
+        """Apply every constraint, forwards and backwards, until no more is inferred."""
         facts = -1
         while facts < (facts := sum(len(shape.facts) for shape in self._shapes)):
-            for placement in (*self._tour, *reversed(self._tour)):
+            for placement in (*self._order, *reversed(self._order)):
                 placement.constrain_shapes()
-            self._relate_join()
+            self._constrain_join()
 
-    def _relate_join(self) -> None:
+    def _constrain_join(self) -> None:
         if len(self.chains) > 1:
-            (self._relate_concat if self._join == "concat" else self._relate_elementwise)()
+            (self._constrain_concat if self._join == "concat" else self._constrain_elementwise)()
 
-    def _relate_elementwise(self) -> None:
-        """Parts of one shape keep it. Parts that only have as many values join as vectors."""
+    def _constrain_elementwise(self) -> None:
+        """Constrain a sum or product: equal shapes are kept, and others join as vectors."""
         joined = self.main.site.input
         has_steps = any(shape.known(0) == VARYING for shape in (*self._parts, joined))
         for part in self._parts:
@@ -147,13 +156,14 @@ class Solver:
             joined.fix(sizes, Origin(f"the inputs' {self._join} is {describe(sizes)}"))
 
     def _assume_equal_parts(self) -> None:
-        """A part of a sum or product that nothing else decides is shaped like the others."""
+        """Give an undetermined part of a sum or product the shape of the other parts."""
         solved = [shape for shape in (*self._parts, self.main.site.input) if shape.is_solved]
         for part in self._parts if solved and self._join != "concat" else ():
             if not part.is_solved and part.known("rank") in (None, solved[0].known("rank")):
                 part.equate(solved[0])
 
-    def _relate_concat(self) -> None:
+    def _constrain_concat(self) -> None:
+        """Constrain a concatenation to be a vector as long as its parts together."""
         for chain in self.chains:
             if chain.site.output.known(0) == VARYING:
                 raise NetcliError(
@@ -172,16 +182,17 @@ class Solver:
             self._parts[counts.index(None)].fix_count(total - known, joined.facts["count"].origin)
 
     def _assume_vectors(self) -> None:
-        """Where only the count of values is known, no layer minds their arrangement."""
+        """Take a shape for a vector where only its number of values is known."""
         for placement in self.placements:
             if placement is self.main:
-                self._relate_join()
+                self._constrain_join()
             for shape in (placement.site.input, placement.site.output):
                 if shape.partial is None and (count := shape.facts.get("count")):
                     shape.fix([count.value], count.origin)
                 placement.constrain_shapes()
 
     def _unknowns(self) -> list[NetcliError]:
+        """Make an error, with its fix, for each shape or size that is still unknown."""
         errors = [
             NetcliError(
                 f"the shape of {'the input' if len(self.chains) == 1 else chain.name} is not known"

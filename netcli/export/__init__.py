@@ -1,1 +1,1 @@
-"""A model as an ONNX graph, from raw columns to answers."""
+"""Exporting a model as an ONNX graph, from raw columns to predictions."""

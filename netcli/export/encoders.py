@@ -1,4 +1,4 @@
-"""The graph's inputs, and the encoders as far as ONNX can express them."""
+"""Declaring the graph's inputs, and converting the encoders as far as ONNX can express them."""
 
 import math
 from collections.abc import Callable
@@ -22,8 +22,8 @@ from netcli.features.tokens import WORD, Tokens
 from netcli.onnx_graph import Flow, Graph, Port, Value
 
 
-class Entry(NamedTuple):
-    """One of a model's inputs, as the graph is to take it."""
+class FeatureInputs(NamedTuple):
+    """Declares the graph's inputs for one of a model's features."""
 
     graph: Graph
     feature: Feature
@@ -38,7 +38,7 @@ class Entry(NamedTuple):
         return columns[0] if len(columns) == 1 else self.feature.name or "input"
 
     def array(self, type: str, sizes: Sizes, meaning: str, **facts: Any) -> Flow:
-        """One input for all of the columns, and another for the lengths of sequences."""
+        """Declare one input for all of the columns, and another for the lengths of sequences."""
         if len(columns := self.feature.columns) > 1:
             meaning, facts = f"From {listed(columns)}. {meaning}", {"columns": columns, **facts}
         x = self.graph.input(Port(self.name, type, sizes, meaning, facts))
@@ -57,7 +57,7 @@ class Entry(NamedTuple):
         return Flow(x, sizes, lengths).padded_to(1)
 
     def numbers(self, type: str, sizes: Sizes, meaning: str) -> Flow:
-        """An input for each column, where each column is one number."""
+        """Declare an input for each column if each holds one number, and else a single array."""
         columns = self.feature.columns
         if len(columns) != math.prod(sizes):
             return self.array(type, sizes, meaning)
@@ -66,23 +66,29 @@ class Entry(NamedTuple):
 
 
 def _checked(flow: Flow) -> Flow:
-    """A relu or an argmax could turn NaN into an answer that looks right."""
+    """Cast to float32 and refuse NaN, which a relu or an argmax could turn into a prediction."""
     x = flow._replace(x=flow.x.cast(np.float32)).masked()
     return flow._replace(x=x.finite("a number is missing, infinite or too large"))
 
 
-def plain(encoder: Plain, entry: Entry) -> Flow:
+def plain(encoder: Plain, inputs: FeatureInputs) -> Flow:
+    """Take numbers or embedding indices as they are."""
     if encoder.index_limit is not None:
-        return entry.numbers("int64", entry.sizes, f"Indices from 0 to {encoder.index_limit - 1}.")
-    return _checked(entry.numbers("float64", entry.sizes, "Numbers, with no blanks."))
+        return inputs.numbers(
+            "int64", inputs.sizes, f"Indices from 0 to {encoder.index_limit - 1}."
+        )
+    return _checked(inputs.numbers("float64", inputs.sizes, "Numbers, with no missing values."))
 
 
-def number(encoder: Number, entry: Entry) -> Flow:
-    sizes, refuses = encoder.unencoded(entry.sizes), encoder.missing == "error"
-    meaning = f"Numbers as they are, with {'no blanks' if refuses else 'NaN for a blank'}."
-    flow = entry.numbers("float64", sizes, meaning)
+def number(encoder: Number, inputs: FeatureInputs) -> Flow:
+    """Impute, standardise and soft-clip numbers, and add any missing-value indicators."""
+    sizes, refuses = encoder.unencoded(inputs.sizes), encoder.missing == "error"
+    meaning = f"Unscaled numbers, with {'no' if refuses else 'NaN for'} missing values."
+    flow = inputs.numbers("float64", sizes, meaning)
     step = sizes[1:] if is_varying(sizes) else sizes
-    mean, std = (np.reshape(each, step).astype(float) for each in encoder.scaling(math.prod(step)))
+    mean, std = (
+        np.reshape(statistic, step).astype(float) for statistic in encoder.scaling(math.prod(step))
+    )
     missing = flow.x.op("IsNaN")
     for sentinel in _sentinels(encoder.missing_values):
         missing = missing.op("Or", flow.x.op("Equal", np.float64(sentinel)))
@@ -93,41 +99,43 @@ def number(encoder: Number, entry: Entry) -> Flow:
     if encoder.missing == "flag":
         flagged = np.reshape(encoder.state.get("flagged", np.ones(step)), step).astype(float)
         x = x.op("Concat", missing.cast(np.float64) * flagged, axis=-1)
-    return _checked(Flow(x, entry.sizes, flow.lengths))
+    return _checked(Flow(x, inputs.sizes, flow.lengths))
 
 
 def _hypot_with_one(x: Value) -> Value:
-    """sqrt(1 + x ** 2), without squaring a number so large that it would overflow."""
+    """Compute sqrt(1 + x ** 2), without squaring a number so large that it would overflow."""
     unit = x.op("Abs").op("Max", np.float64(1))
     first, second = x / unit, x.graph.op("Div", np.float64(1), unit)
     return unit * (first * first + second * second).op("Sqrt")
 
 
 def _sentinels(values: list[float]) -> list[float]:
-    """Each as written and, for a fraction such as -999.9, as it comes from a float32 column."""
+    """List the missing-value codes as written and, for one such as -999.9, as float32 has it."""
     return list(dict.fromkeys([*values, *(float(np.float32(v)) for v in values if v % 1)]))
 
 
-def classes(encoder: Class, entry: Entry) -> Flow:
-    keys = list(encoder.labels) if isinstance(encoder.labels, dict) else [entry.name]
-    parts, start, names = [], 0, entry.feature.columns or keys
+def classes(encoder: Class, inputs: FeatureInputs) -> Flow:
+    """Encode each column of labels as an embedding index or a one-hot vector."""
+    keys = list(encoder.labels) if isinstance(encoder.labels, dict) else [inputs.name]
+    parts, start, names = [], 0, inputs.feature.columns or keys
     for name, labels in zip(names, encoder.vocabularies(), strict=True):
         meaning = f"One of {listed(labels, 3)}. Any other text is unknown."
-        column = entry.graph.column(name, "string", meaning, labels=labels)
+        column = inputs.graph.column(name, "string", meaning, labels=labels)
         positions = _positions(column, labels).unsqueeze(1)
         if encoder.as_ == "index":
             parts.append(positions + start)
             start += len(labels) + 1
         else:
             parts.append(positions.op("Equal", list(range(len(labels)))).cast(np.float32))
-    return Flow(entry.graph.join(parts, 1).shaped(entry.sizes), entry.sizes)
+    return Flow(inputs.graph.join(parts, 1).shaped(inputs.sizes), inputs.sizes)
 
 
-def label_set(encoder: LabelSet, entry: Entry) -> Flow:
-    labels, graph = encoder.labels or [], entry.graph
+def label_set(encoder: LabelSet, inputs: FeatureInputs) -> Flow:
+    """Encode a padded list of labels as a multi-hot vector."""
+    labels, graph = encoder.labels or [], inputs.graph
     meaning = f"Any of {listed(labels, 3)}, padded with empty texts. Any other text is ignored."
     facts = {"labels": labels, "separator": encoder.separator}
-    items = graph.input(Port(entry.name, "string", (VARYING,), meaning, facts))
+    items = graph.input(Port(inputs.name, "string", (VARYING,), meaning, facts))
     positions = _positions(items, labels)
     ones = positions.op("GreaterOrEqual", 0).cast(np.float32)
     # With a last column, in which the unknown labels and the padding land.
@@ -135,11 +143,11 @@ def label_set(encoder: LabelSet, entry: Entry) -> Flow:
     flags = shape.op("ConstantOfShape").op(
         "ScatterElements", positions, ones, axis=1, reduction="max"
     )
-    return Flow(flags.op("Slice", [0], [len(labels)], [1]).shaped(entry.sizes), entry.sizes)
+    return Flow(flags.op("Slice", [0], [len(labels)], [1]).shaped(inputs.sizes), inputs.sizes)
 
 
 def _positions(column: Value, labels: list[str]) -> Value:
-    """ONNX compares text exactly, so the table lists the usual other spellings of each label."""
+    """Look up labels' indices. ONNX compares text exactly, so usual spellings are listed too."""
     index = LabelIndex([canonical_label(label) for label in labels])
     found = {
         spelling: position
@@ -161,20 +169,21 @@ def _spellings(label: str) -> list[str]:
     return [label, canonical_label(label), *cases, f" {label}", f"{label} ", f"{label}.0"]
 
 
-def tokens(encoder: Tokens, entry: Entry) -> Flow:
+def tokens(encoder: Tokens, inputs: FeatureInputs) -> Flow:
+    """Take token indices, and describe how the caller must tokenize the text."""
     vocabulary = [encoder.normal(token) for token in encoder.vocabulary or []]
     case = ", in lower case" if encoder.lowercase else ""
     units = "its characters" if encoder.unit == "character" else "the matches of `pattern`"
-    text = "their text, joined by spaces," if len(entry.feature.columns) > 1 else "the text"
+    text = "their text, joined by spaces," if len(inputs.feature.columns) > 1 else "the text"
     clauses = [f"Take {text} in NFKC form{case}, with ' for U+2019. Its tokens are {units}"]
     if encoder.ngrams > 1:
         glue = "nothing" if encoder.unit == "character" else "spaces"
         clauses.append(f"longer runs of those, up to {encoder.ngrams}, joined by {glue}")
     if encoder.subwords:
         clauses.append(f"each <word>'s pieces of lengths {encoder.subwords}, led by #")
-    return entry.array(
+    return inputs.array(
         "int64",
-        entry.sizes,
+        inputs.sizes,
         f"{', then '.join(clauses)}. Feed their positions in `vocabulary`, or {len(vocabulary)} "
         "for any other token.",
         **{key: getattr(encoder, key) for key in ("unit", "lowercase", "ngrams", "subwords")},
@@ -183,26 +192,28 @@ def tokens(encoder: Tokens, entry: Entry) -> Flow:
     )
 
 
-def tokenizer(encoder: Tokenizer, entry: Entry) -> Flow:
-    text = "their text, joined by spaces" if len(entry.feature.columns) > 1 else "the text"
+def tokenizer(encoder: Tokenizer, inputs: FeatureInputs) -> Flow:
+    """Take token ids, and include the definition of the tokenizer that makes them."""
+    text = "their text, joined by spaces" if len(inputs.feature.columns) > 1 else "the text"
     meaning = (
         f"The ids that `tokenizer`, the text of a tokenizer.json, gives for {text}: stripped, with "
         f"special tokens, unpadded and truncated to {encoder.max_length}, whatever that file sets."
     )
     facts = {"max_length": encoder.max_length, "tokenizer": encoder.definition}
-    return entry.array("int64", entry.sizes, meaning, **facts)
+    return inputs.array("int64", inputs.sizes, meaning, **facts)
 
 
-def date(encoder: Date, entry: Entry) -> Flow:
+def date(encoder: Date, inputs: FeatureInputs) -> Flow:
+    """Take dates' features, and describe how the caller must compute them."""
     width = 1 + 2 * len(PERIODS)
-    count = math.prod(entry.sizes) // width
+    count = math.prod(inputs.sizes) // width
     mean, std, varies = encoder.scaling(count)
-    flow = entry.array(
+    flow = inputs.array(
         "float32",
-        entry.sizes,
+        inputs.sizes,
         f"{width} values for each column, from s, its seconds since 1970: (s - `mean`) / `std`, "
         "then the sine of 2 pi s / p for each p in `periods`, then the cosines; each times its "
-        "flag in `varies`. All 0 for a blank.",
+        "flag in `varies`. All 0 for a missing value.",
         mean=mean.tolist(),
         std=std.tolist(),
         periods=PERIODS.tolist(),
@@ -211,7 +222,8 @@ def date(encoder: Date, entry: Entry) -> Flow:
     return _checked(flow)
 
 
-def image(encoder: Image, entry: Entry) -> Flow:
+def image(encoder: Image, inputs: FeatureInputs) -> Flow:
+    """Take preprocessed pixels, and describe how the caller must prepare them."""
     facts = {key: getattr(encoder, key) for key in ("color", "fit", "mean", "std")}
     facts |= {"crop_share": encoder.crop_share, "resampling": encoder.resampling}
     share = f", crop_share: {encoder.crop_share}" if encoder.crop_share else ""
@@ -224,10 +236,10 @@ def image(encoder: Image, entry: Entry) -> Flow:
         f"Images in {encoder.color}, brought to this size (fit: {encoder.fit}{share}, "
         f"{encoder.resampling}), channels first. Pixels divided by 255{arrays}{scaling}"
     )
-    return _checked(entry.array("float32", entry.sizes, meaning, range=white, **facts))
+    return _checked(inputs.array("float32", inputs.sizes, meaning, range=white, **facts))
 
 
-ENCODERS: dict[type[Encoder], Callable[[Any, Entry], Flow]] = {
+ENCODERS: dict[type[Encoder], Callable[[Any, FeatureInputs], Flow]] = {
     Plain: plain,
     Number: number,
     Class: classes,
@@ -240,5 +252,5 @@ ENCODERS: dict[type[Encoder], Callable[[Any, Entry], Flow]] = {
 
 
 def encoded(graph: Graph, feature: Feature) -> Flow:
-    """Declare a feature's inputs, and give what the net reads of them."""
-    return ENCODERS[type(feature.encoder)](feature.encoder, Entry(graph, feature))
+    """Declare a feature's inputs, and return the encoded values that the network reads."""
+    return ENCODERS[type(feature.encoder)](feature.encoder, FeatureInputs(graph, feature))

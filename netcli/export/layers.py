@@ -1,14 +1,14 @@
-"""The table of the layers' converters, and what each is given."""
+"""Converting a network's layers to ONNX operators, with one registered function for each type."""
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from netcli.arrays import VARYING, Array, is_image
-from netcli.engine.network import Node, dotted
+from netcli.engine.network import Network, Node, dotted
 from netcli.kernels.recurrence import TENSOR_NAMES
 from netcli.kernels.windows import AxisWindow
 from netcli.layers.activations import Elu, LeakyRelu, Softmax
@@ -28,13 +28,13 @@ from netcli.layers.spatial import Resizing, for_axis
 from netcli.onnx_graph import Flow, Value
 
 # Stands in for minus infinity, which would turn a softmax over no steps into NaN.
-LOWEST = float(np.finfo(np.float32).min)
+_LOWEST = float(np.finfo(np.float32).min)
 # PyTorch's gates in ONNX's order: input, output, forget, candidate; and update, reset, candidate.
 _GATE_ORDERS = {"lstm": [0, 3, 1, 2], "gru": [1, 0, 2]}
 
 
 class Call(NamedTuple):
-    """A layer to convert, with all of its net's tensors."""
+    """A layer to convert, with its input in the graph and all of its network's tensors."""
 
     node: Node
     input: Flow
@@ -44,10 +44,11 @@ class Call(NamedTuple):
         return self.tensors[dotted(self.node.name, name)]
 
     def optional(self, name: str) -> Array | None:
+        """Return one of the layer's tensors, or None if it has no such tensor."""
         return self.tensor(name) if name in self.node.tensors() else None
 
-    def giving(self, y: Value, lengths: Value | None = None) -> Flow:
-        """The layer's output, which keeps the input's lengths unless it has others."""
+    def output(self, y: Value, lengths: Value | None = None) -> Flow:
+        """Wrap the layer's output, which keeps the input's sequence lengths unless given others."""
         sizes = self.node.output
         return Flow(y, sizes, (lengths or self.input.lengths) if VARYING in sizes else None)
 
@@ -58,7 +59,7 @@ CONVERTERS: dict[str, Converter] = {}
 
 
 def converts(*types: str) -> Callable[[AnyConverter], AnyConverter]:
-    """Register a function of a layer and its call. It returns a Flow only to change the lengths."""
+    """Register a converter for these layer types. It returns a Flow only to change the lengths."""
 
     def register(converter: AnyConverter) -> AnyConverter:
         CONVERTERS.update(dict.fromkeys(types, converter))
@@ -67,10 +68,30 @@ def converts(*types: str) -> Callable[[AnyConverter], AnyConverter]:
     return register
 
 
+def convert_network(
+    network: Network, inputs: Sequence[Flow], tensors: Mapping[str, Array]
+) -> list[Flow]:
+    """Add a network to the graph, and return its output for each head."""
+    flows = [convert(*pair, tensors) for pair in zip(network.inputs, inputs, strict=True)]
+    joined = flows[0]
+    if len(flows) > 1 and network.join == "concat":
+        parts = [flow.x.shaped((math.prod(flow.sizes),)) for flow in flows]
+        joined = Flow(joined.x.graph.join(parts, 1), network.main.input)
+    elif len(flows) > 1:
+        parts, lengths = _aligned([flow.shaped(network.main.input) for flow in flows])
+        joined = Flow(_combined(network.join, parts), network.main.input, lengths)
+    shared = convert(network.main, joined, tensors)
+    return [convert(head, shared, tensors) for head in network.heads]
+
+
 def convert(node: Node, input: Flow, tensors: Mapping[str, Array]) -> Flow:
+    """Add one layer to the graph, and return its output."""
     call, input.x.graph.scope = Call(node, input, tensors), node.name
     result = CONVERTERS[node.layer.type](node.layer, call)
-    return result if isinstance(result, Flow) else call.giving(result)
+    return result if isinstance(result, Flow) else call.output(result)
+
+
+# Layers that treat every step or pixel alike.
 
 
 @converts("relu", "sigmoid", "tanh", "softplus")
@@ -108,8 +129,8 @@ def scale(layer: Layer, call: Call) -> Value:
     return call.input.x * call.tensor("weight")
 
 
-def affine(x: Value, weight: Array, bias: Array | None) -> Value:
-    """On the last axis."""
+def _affine(x: Value, weight: Array, bias: Array | None) -> Value:
+    """Apply a linear layer to the last axis."""
     product = x.op("MatMul", weight.T)
     return product if bias is None else product + bias
 
@@ -118,7 +139,7 @@ def affine(x: Value, weight: Array, bias: Array | None) -> Value:
 def linear(layer: Linear, call: Call) -> Value:
     x, weight = call.input.x, call.tensor("weight")
     rows = x if layer.last_axis else x.shaped(weight.shape[1:])
-    return affine(rows, weight, call.optional("bias")).shaped(call.node.output)
+    return _affine(rows, weight, call.optional("bias")).shaped(call.node.output)
 
 
 @converts("embedding")
@@ -147,6 +168,7 @@ def layer_norm(layer: LayerNorm, call: Call) -> Value:
 
 @converts("numeric_embedding")
 def numeric_embedding(layer: NumericEmbedding, call: Call) -> Value:
+    """Embed each number as itself, its piecewise-linear encoding and its periodic features."""
     edges, features = call.tensor("edges"), call.input.sizes[-1]
     x = call.input.x.op("Reshape", [-1, features, 1]).transpose(1, 0, 2)  # [features, rows, 1]
     widths = np.diff(edges)
@@ -158,6 +180,9 @@ def numeric_embedding(layer: NumericEmbedding, call: Call) -> Value:
         learned += waves.op("MatMul", call.tensor("wave_weight").mT)
     shape = call.input.x.op("Shape").op("Concat", [layer.size], axis=0)
     return x.op("Concat", learned, axis=2).transpose(1, 0, 2).op("Reshape", shape, allowzero=1)
+
+
+# Layers that rearrange, normalise or pool axes.
 
 
 @converts("flatten", "reshape")
@@ -173,7 +198,7 @@ def transpose(layer: Transpose, call: Call) -> Value:
 @converts("softmax")
 def softmax(layer: Softmax, call: Call) -> Value:
     axis = layer.axis % len(call.input.sizes)
-    return (call.input.x if axis else call.input.masked(LOWEST)).op("Softmax", axis=axis + 1)
+    return (call.input.x if axis else call.input.masked(_LOWEST)).op("Softmax", axis=axis + 1)
 
 
 @converts("normalize")
@@ -185,6 +210,7 @@ def normalize(layer: Normalize, call: Call) -> Value:
 
 @converts("group_norm")
 def group_norm(layer: GroupNorm, call: Call) -> Value:
+    """Normalise each group of channels, leaving a sequence's padding out of the statistics."""
     flow, weight, bias = call.input, call.tensor("weight"), call.tensor("bias")
     x, sizes, size = flow.x, flow.sizes, len(weight) // layer.groups
     if is_image(sizes):
@@ -195,7 +221,7 @@ def group_norm(layer: GroupNorm, call: Call) -> Value:
 
     def means(values: Value) -> Value:
         if not is_image(sizes):
-            values = pooled(grouped._replace(x=values), "Mean").unsqueeze(1)
+            values = _pooled(grouped._replace(x=values), "Mean").unsqueeze(1)
         return values.op("ReduceMean", [-1])
 
     centred = grouped.x - means(grouped.x)
@@ -205,25 +231,29 @@ def group_norm(layer: GroupNorm, call: Call) -> Value:
 
 @converts("sum", "mean", "max")
 def reduction(layer: Reduction, call: Call) -> Value:
-    return pooled(call.input, layer.type.capitalize(), layer.axis % len(call.input.sizes))
+    return _pooled(call.input, layer.type.capitalize(), layer.axis % len(call.input.sizes))
 
 
 @converts("global_avg_pool", "global_max_pool")
 def global_pool(layer: Layer, call: Call) -> Value:
     kind = "Max" if layer.type == "global_max_pool" else "Mean"
     return (
-        call.input.x.reduce(kind, 2, 3) if len(call.input.sizes) == 3 else pooled(call.input, kind)
+        call.input.x.reduce(kind, 2, 3) if len(call.input.sizes) == 3 else _pooled(call.input, kind)
     )
 
 
-def pooled(flow: Flow, kind: str, axis: int = 0) -> Value:
+def _pooled(flow: Flow, kind: str, axis: int = 0) -> Value:
+    """Reduce an axis by "Sum", "Mean" or "Max", leaving out a sequence's padding."""
     if axis or flow.lengths is None:
         return flow.x.reduce(kind, axis + 1)
     lengths = flow.per_example(flow.lengths)
     if kind == "Max":
-        return lengths.op("Greater", 0).op("Where", flow.masked(LOWEST).reduce(kind, 1), 0.0)
+        return lengths.op("Greater", 0).op("Where", flow.masked(_LOWEST).reduce(kind, 1), 0.0)
     total = flow.masked().reduce("Sum", 1)
     return total if kind == "Sum" else total / lengths.op("Max", 1).cast(np.float32)
+
+
+# Containers.
 
 
 @converts("chain")
@@ -236,23 +266,23 @@ def chain(layer: Layer, call: Call) -> Flow:
 
 @converts("residual")
 def residual(layer: Residual, call: Call) -> Flow:
-    terms, lengths = aligned(_branches(call) + ([call.input] if layer.shortcut is None else []))
-    return call.giving(terms[0] + terms[1], lengths)
+    terms, lengths = _aligned(_branches(call) + ([call.input] if layer.shortcut is None else []))
+    return call.output(terms[0] + terms[1], lengths)
 
 
 @converts("parallel")
 def parallel(layer: Parallel, call: Call) -> Flow:
-    parts, lengths = aligned(_branches(call))
+    parts, lengths = _aligned(_branches(call))
     if layer.join == "concat":
         assert layer.axis is not None
         y = call.input.x.graph.join(parts, layer.axis % len(call.node.output) + 1)
     else:
-        y = combined(layer.join, parts)
-    return call.giving(y, lengths)
+        y = _combined(layer.join, parts)
+    return call.output(y, lengths)
 
 
-def combined(join: str, parts: list[Value]) -> Value:
-    """Their sum or their product."""
+def _combined(join: str, parts: list[Value]) -> Value:
+    """Join values by their elementwise sum or product."""
     return functools.reduce(Value.__add__ if join == "sum" else Value.__mul__, parts)
 
 
@@ -260,8 +290,8 @@ def _branches(call: Call) -> list[Flow]:
     return [convert(child, call.input, call.tensors) for child in call.node.children]
 
 
-def aligned(flows: list[Flow]) -> tuple[list[Value], Value | None]:
-    """The branches' results with equal padding, and the lengths that they must share."""
+def _aligned(flows: list[Flow]) -> tuple[list[Value], Value | None]:
+    """Pad the branches' outputs equally, and return them with the lengths that they must share."""
     lengths, *others = dict.fromkeys(flow.lengths for flow in flows)
     if lengths is None or not others:
         return [flow.x for flow in flows], lengths
@@ -269,6 +299,9 @@ def aligned(flows: list[Flow]) -> tuple[list[Value], Value | None]:
         lengths = lengths.requiring(lengths.op("Equal", other), "the branches' lengths differ", 0)
     steps = lengths.graph.op("Min", *(flow.steps() for flow in flows)).unsqueeze(0)
     return [flow.x.op("Slice", [0], steps, [1]) for flow in flows], lengths
+
+
+# Layers that depend on the order of the steps.
 
 
 @converts("autoregression")
@@ -292,18 +325,19 @@ def autoregression(layer: Autoregression, call: Call) -> Value:
 @converts("lstm", "gru")
 def recurrent(layer: Recurrent, call: Call) -> Value:
     flow = call.input
-    for ends in layer.tensor_suffixes:
-        flow = call.giving(_level(layer, call._replace(input=flow), ends))
+    for suffixes in layer.tensor_suffixes:
+        flow = call.output(_recurrent_level(layer, call._replace(input=flow), suffixes))
     return flow.x
 
 
-def _level(layer: Recurrent, call: Call, ends: list[str]) -> Value:
+def _recurrent_level(layer: Recurrent, call: Call, suffixes: list[str]) -> Value:
+    """Add one level of a stacked LSTM or GRU, with a direction for each of `suffixes`."""
     flow, order = call.input, _GATE_ORDERS[layer.type]
 
     def stacked(name: str) -> Array:
-        tensors = [call.tensor(name + end) for end in ends]
+        tensors = [call.tensor(name + suffix) for suffix in suffixes]
         gates = [np.split(tensor, len(order)) for tensor in tensors]
-        return np.stack([np.concatenate([each[at] for at in order]) for each in gates])
+        return np.stack([np.concatenate([split[gate] for gate in order]) for split in gates])
 
     weight_ih, weight_hh, *biases = map(stacked, TENSOR_NAMES)
     # ONNX Runtime's recurrent kernels would crash the whole process.
@@ -353,33 +387,34 @@ def attention(layer: Attention, call: Call) -> Value:
     x, width = flow.masked(), features // layer.heads
     weights, biases = (np.split(call.tensor(f"in_proj_{name}"), 3) for name in ("weight", "bias"))
     queries, keys, values = (
-        affine(x, weight, bias).shaped((VARYING, layer.heads, width)).transpose(0, 2, 1, 3)
+        _affine(x, weight, bias).shaped((VARYING, layer.heads, width)).transpose(0, 2, 1, 3)
         for weight, bias in zip(weights, biases, strict=True)
     )
     # [batch, heads, queries, keys]
     scores = (queries * width**-0.5).op("MatMul", keys.transpose(0, 1, 3, 2))
     if layer.causal:  # That hides the padding too, since it comes last.
         numbers = flow.step_numbers()
-        scores = numbers.op("LessOrEqual", numbers.unsqueeze(1)).op("Where", scores, LOWEST)
+        scores = numbers.op("LessOrEqual", numbers.unsqueeze(1)).op("Where", scores, _LOWEST)
     elif flow.lengths is not None:
-        scores = flow.is_step().unsqueeze(1, 2).op("Where", scores, LOWEST)
+        scores = flow.is_step().unsqueeze(1, 2).op("Where", scores, _LOWEST)
     mixed = scores.op("Softmax").op("MatMul", values).transpose(0, 2, 1, 3).shaped(flow.sizes)
-    return affine(mixed, call.tensor("out_proj.weight"), call.tensor("out_proj.bias"))
+    return _affine(mixed, call.tensor("out_proj.weight"), call.tensor("out_proj.bias"))
+
+
+# Convolution, pooling and resizing. ONNX wants a sequence's features ahead of its steps.
 
 
 @converts("conv")
 def conv(layer: Conv, call: Call) -> Flow:
-    slides = layer.axis_windows(call.input.sizes)
-    tensors, dilations = (
-        (call.tensor("weight"), call.optional("bias")),
-        [s.dilation for s in slides],
-    )
-    return _sliding(call, slides, "Conv", *tensors, dilations=dilations, group=layer.groups)
+    windows = layer.axis_windows(call.input.sizes)
+    tensors = call.tensor("weight"), call.optional("bias")
+    dilations = [window.dilation for window in windows]
+    return _sliding(call, windows, "Conv", *tensors, dilations=dilations, group=layer.groups)
 
 
 @converts("max_pool")
 def max_pool(layer: Pool, call: Call) -> Flow:
-    return _sliding(call, layer.axis_windows(call.input.sizes), "MaxPool", fill=LOWEST)
+    return _sliding(call, layer.axis_windows(call.input.sizes), "MaxPool", fill=_LOWEST)
 
 
 @converts("avg_pool")
@@ -389,40 +424,42 @@ def average_pool(layer: Pool, call: Call) -> Flow:
 
 def _sliding(
     call: Call,
-    slides: list[AxisWindow],
+    windows: list[AxisWindow],
     kind: str,
     *tensors: object,
     fill: float = 0.0,
     **options: Any,
 ) -> Flow:
+    """Apply a sliding-window operator to an image or a sequence, and track the lengths."""
     options |= {
-        "kernel_shape": [slide.kernel for slide in slides],
-        "strides": [slide.stride for slide in slides],
-        "pads": [slide.before for slide in slides] + [slide.after for slide in slides],
+        "kernel_shape": [window.kernel for window in windows],
+        "strides": [window.stride for window in windows],
+        "pads": [window.before for window in windows] + [window.after for window in windows],
     }
-    flow, slide, stops = call.input, slides[0], None
-    if len(slides) == 2:
-        return call.giving(flow.x.op(kind, *tensors, **options))
+    flow, window, stops = call.input, windows[0], None
+    if len(windows) == 2:
+        return call.output(flow.x.op(kind, *tensors, **options))
     if flow.lengths is not None:
-        room = flow.lengths + (slide.padded(0) - slide.span + slide.stride)
+        room = flow.lengths + (window.padded(0) - window.span + window.stride)
         # An empty sequence stays empty, even if its padding would hold a window.
-        stops = room.op("Max", 0) / slide.stride * flow.lengths.op("Min", 1)
-        flow = flow.padded_to(slide.span)
+        stops = room.op("Max", 0) / window.stride * flow.lengths.op("Min", 1)
+        flow = flow.padded_to(window.span)
     y = flow.masked(fill).transpose(0, 2, 1).op(kind, *tensors, **options)
-    return call.giving(y.transpose(0, 2, 1), stops)
+    return call.output(y.transpose(0, 2, 1), stops)
 
 
 def _as_image(x: Value, call: Call) -> Value:
-    """A sequence becomes an image that is one pixel wide."""
+    """View a sequence as an image that is one pixel wide. An image stays as it is."""
     return x if is_image(call.input.sizes) else x.transpose(0, 2, 1).unsqueeze(3)
 
 
-def _giving(layer: Resizing, call: Call, image: Value) -> Flow:
+def _from_image(layer: Resizing, call: Call, image: Value) -> Flow:
+    """Undo `_as_image` on a resizing layer's output, and compute the new lengths."""
     if is_image(call.input.sizes):
-        return call.giving(image)
+        return call.output(image)
     (factor, extra), lengths = layer.length_map(0), call.input.lengths
     lengths = lengths and (lengths * factor + extra) * lengths.op("Min", 1)
-    return call.giving(image.op("Squeeze", [3]).transpose(0, 2, 1), lengths)
+    return call.output(image.op("Squeeze", [3]).transpose(0, 2, 1), lengths)
 
 
 def _axes(call: Call) -> range:
@@ -438,7 +475,7 @@ def pad(layer: Pad, call: Call) -> Flow:
     y = x.op("Pad", pads.ravel(), mode=layer.numpy_mode)
     # Max changes nothing, but keeps ONNX Runtime 1.19 to 1.22 from merging Pad into a pooling node,
     # where MaxPool ignores the zeros and a border as wide as the kernel fails to load.
-    return _giving(layer, call, y.op("Max", y))
+    return _from_image(layer, call, y.op("Max", y))
 
 
 @converts("upsample")
@@ -447,26 +484,26 @@ def upsample(layer: Upsample, call: Call) -> Flow:
     for axis in _axes(call):
         scales[axis + 2] = for_axis(axis, layer.scale)
     if layer.mode == "nearest":
-        return _giving(layer, call, _as_image(flow.x, call).op("Resize", None, scales))
+        return _from_image(layer, call, _as_image(flow.x, call).op("Resize", None, scales))
     # A sequence's last step is interpolated with itself, and not with the padding.
     x = flow.masked(last(layer, call).unsqueeze(1)) if flow.lengths else flow.x
-    return _giving(layer, call, _as_image(x, call).op("Resize", None, scales, mode="linear"))
+    return _from_image(layer, call, _as_image(x, call).op("Resize", None, scales, mode="linear"))
 
 
 @converts("conv_transpose")
 def conv_transpose(layer: ConvTranspose, call: Call) -> Flow:
-    slides, weight = layer.axis_windows(call.input.sizes), call.tensor("weight")
+    windows, weight = layer.axis_windows(call.input.sizes), call.tensor("weight")
     extras = [for_axis(axis, layer.output_padding) for axis in _axes(call)]
-    if len(slides) == 1:
-        slides, extras, weight = [*slides, AxisWindow()], [*extras, 0], weight[..., None]
+    if len(windows) == 1:
+        windows, extras, weight = [*windows, AxisWindow()], [*extras, 0], weight[..., None]
     y = _as_image(call.input.masked(), call).op(
         "ConvTranspose",
         weight,
         call.optional("bias"),
-        strides=[slide.stride for slide in slides],
-        dilations=[slide.dilation for slide in slides],
-        pads=[slide.before for slide in slides] * 2,
+        strides=[window.stride for window in windows],
+        dilations=[window.dilation for window in windows],
+        pads=[window.before for window in windows] * 2,
         output_padding=extras,
         group=layer.groups,
     )
-    return _giving(layer, call, y)
+    return _from_image(layer, call, y)

@@ -1,7 +1,6 @@
 """A whole model: encoders, members, their mean, and the description that travels with it."""
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,10 +8,9 @@ import onnx
 
 from netcli.arrays import Array
 from netcli.engine.backbone import Backbone
-from netcli.engine.network import Network
 from netcli.errors import NetcliError, quoted
 from netcli.export.encoders import encoded
-from netcli.export.layers import aligned, combined, convert
+from netcli.export.layers import convert_network
 from netcli.heads import Head
 from netcli.model.model import Model
 from netcli.model.plan import Plan, weighted_sum
@@ -36,8 +34,8 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
         )
     graph = Graph([_port_name(name, head) for head in model.heads for name in head.port_names()])
     inputs = model.signature.implementation("onnx_inputs", _row_inputs)(graph, model.signature)
-    features = _past(plan.backbone, inputs, plan.members[0].tensors)
-    flows = [_member(member.network, features, member.tensors) for member in plan.members]
+    features = _backbone_outputs(plan.backbone, inputs, plan.members[0].tensors)
+    flows = [convert_network(member.network, features, member.tensors) for member in plan.members]
     graph.scope = "decoder"
     for head, outputs in zip(model.heads, zip(*flows, strict=True), strict=True):
         finite = [each.masked().finite("the output is not a finite number") for each in outputs]
@@ -66,24 +64,12 @@ def _port_name(name: str, head: Head) -> str:
     return name if head.name is None else "_".join([first, head.name, *rest])
 
 
-def _past(backbone: Backbone, inputs: Sequence[Flow], tensors: Mapping[str, Array]) -> list[Flow]:
+def _backbone_outputs(
+    backbone: Backbone, inputs: Sequence[Flow], tensors: Mapping[str, Array]
+) -> list[Flow]:
     """The inputs of the rest of the net."""
     stems = ((stem, inputs[span]) for span, stem in backbone.stems)
-    return [(_member(stem, own, tensors) if stem else own)[0] for stem, own in stems]
-
-
-def _member(network: Network, inputs: Sequence[Flow], tensors: Mapping[str, Array]) -> list[Flow]:
-    """One net's output for each head."""
-    flows = [convert(*pair, tensors) for pair in zip(network.inputs, inputs, strict=True)]
-    joined = flows[0]
-    if len(flows) > 1 and network.join == "concat":
-        parts = [flow.x.shaped((math.prod(flow.sizes),)) for flow in flows]
-        joined = Flow(joined.x.graph.join(parts, 1), network.main.input)
-    elif len(flows) > 1:
-        parts, lengths = aligned([flow.shaped(network.main.input) for flow in flows])
-        joined = Flow(combined(network.join, parts), network.main.input, lengths)
-    shared = convert(network.main, joined, tensors)
-    return [convert(head, shared, tensors) for head in network.heads]
+    return [(convert_network(stem, own, tensors) if stem else own)[0] for stem, own in stems]
 
 
 def _described(ports: list[Port]) -> list[dict[str, Any]]:

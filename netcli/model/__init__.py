@@ -1,1 +1,1 @@
-"""A model: a spec with its encoders fitted, its shapes solved and its tensors filled."""
+"""Models: building them from specs, saving and loading them, and predicting with them."""

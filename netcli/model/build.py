@@ -1,4 +1,4 @@
-"""From a spec, and whatever else is known, to a net with every shape solved."""
+"""Building a network from a spec, with shapes inferred from its columns, data and tensors."""
 
 import itertools
 import math
@@ -33,6 +33,8 @@ Hint = Callable[[], None]
 
 
 class Solution(NamedTuple):
+    """A solved network, with the spec and the signature completed to match it."""
+
     spec: Spec  # With every size, label and default spelled out.
     signature: Signature
     network: Network
@@ -49,65 +51,71 @@ def solve(
     is_oriented: bool = False,
     is_resolved: bool = False,
 ) -> Solution:
-    """Solve every shape of the spec's layers, which read and answer what the signature says.
+    """Infer every shape of the spec's layers, between the signature's inputs and outputs.
 
-    Tensors from a netcli model are `is_oriented` already, whatever `layout` the spec gives. A
-    model's own spec `is_resolved`.
+    `is_oriented` says that the imported tensors come from a netcli model, so the spec's `layout`
+    does not apply to them. `is_resolved` says that the spec is a model's own, already solved.
     """
     solver = _solver_of(spec)
-    _serve_embeddings(spec, signature.features, solver)
+    _size_embeddings(spec, signature.features, solver)
     inputs = zip(spec.inputs, signature.features, solver.inputs, strict=True)
     from_columns = [
-        _relate_input(*parts, data.inputs[at] if data else None, is_resolved)
-        for at, parts in enumerate(inputs)
+        _constrain_input(*parts, data.inputs[index] if data else None, is_resolved)
+        for index, parts in enumerate(inputs)
     ]
-    literals = literal_tensors(solver.placements)
-    solver.sweep()  # So that a conflict with an output is laid at the door of its last layer.
+    literals = _literal_tensors(solver.placements)
+    solver.sweep()  # So that a conflict with an output is blamed on its last layer.
     outputs = zip(spec.outputs, signature.heads, solver.outputs, strict=True)
     from_targets = [
-        _relate_output(*parts, data.targets[at] if data else None, signature.features, solver)
-        for at, parts in enumerate(outputs)
+        _constrain_output(*parts, data.targets[index] if data else None, signature.features, solver)
+        for index, parts in enumerate(outputs)
     ]
-    turned = [each if is_oriented else oriented(each, solver.placements) for each in imported]
-    shapes = shapes_by_layer(turned[0] if turned else {}, solver.placements)
+    reoriented = [
+        tensors if is_oriented else _oriented(tensors, solver.placements) for tensors in imported
+    ]
+    shapes = _shapes_by_layer(reoriented[0] if reoriented else {}, solver.placements)
     solver.use_names(shapes)
     from_weights = [partial(solver.use_tensors, shapes)]
     # Data knows the inputs best. A bare list of columns knows less than the weights do.
     first = (from_columns, from_weights) if data else (from_weights, from_columns)
     network = solver.solve([*first, from_targets])
-    check_literals(literals, network)
+    _check_literals(literals, network)
     spec = _with_solved_layers(spec, network)
     signature = _solved_signature(spec, signature, network)
-    return Solution(_spelled_out(spec, signature), signature, network, literals, turned)
+    return Solution(_spelled_out(spec, signature), signature, network, literals, reoriented)
 
 
 def _solver_of(spec: Spec) -> Solver:
     return Solver(
-        [(input.name or str(at), input.layers) for at, input in enumerate(spec.inputs)],
+        [(input.name or str(index), input.layers) for index, input in enumerate(spec.inputs)],
         spec.layers,
-        [(name, each.layers) for name, each in zip(spec.output_names, spec.outputs, strict=True)],
+        [
+            (name, output.layers)
+            for name, output in zip(spec.output_names, spec.outputs, strict=True)
+        ],
         spec.join,
     )
 
 
 def layers_by_name(spec: Spec) -> dict[str, Layer]:
-    """In order, and as they were written."""
+    """Map the dotted name of each of the spec's layers to the layer as written, in order."""
     return {placement.name: placement.layer for placement in _solver_of(spec).placements}
 
 
 def output_ranks(spec: Spec, data: Match) -> list[int]:
-    """Each output's rank as far as the layers and the inputs tell it, or else 0."""
+    """Infer each output's rank from the layers and the inputs alone, or give 0 if unknown."""
     solver = _solver_of(spec)
     inputs = zip(spec.inputs, data.signature.features, solver.inputs, data.inputs, strict=True)
     with suppress(NetcliError):  # `solve` will say what is wrong.
-        for suggest in [_relate_input(*parts, False) for parts in inputs]:
+        for suggest in [_constrain_input(*parts, False) for parts in inputs]:
             solver.sweep()
             suggest()
         solver.sweep()
     return [shape.known("rank") or 0 for shape in solver.outputs]
 
 
-def _serve_embeddings(spec: Spec, features: Sequence[Feature], solver: Solver) -> None:
+def _size_embeddings(spec: Spec, features: Sequence[Feature], solver: Solver) -> None:
+    """Size each embedding from the encoder that feeds it, and refuse one that has none."""
     served = []
     for position, feature in enumerate(features):
         readers = input_embeddings(spec.route_of(position))
@@ -115,7 +123,7 @@ def _serve_embeddings(spec: Spec, features: Sequence[Feature], solver: Solver) -
             served += readers
         for placement in solver.placements:
             if placement.layer in readers and (indices := feature.encoder.indices()):
-                placement.serve(*indices)
+                placement.set_embedding_rows(*indices)
     for placement in solver.placements:
         if isinstance(placement.layer, Embedding) and placement.layer not in served:
             raise placement.site.error(
@@ -124,9 +132,10 @@ def _serve_embeddings(spec: Spec, features: Sequence[Feature], solver: Solver) -
             )
 
 
-def _relate_input(
+def _constrain_input(
     input: Input, feature: Feature, shape: Shape, data: Selection | None, is_resolved: bool
 ) -> Hint:
+    """Constrain an input's shape by what is certain, and return a hint of what is likely."""
     encoder, names = feature.encoder, feature.columns
     if feature.shape is not None:
         claim = f"input.shape is {describe(feature.shape)}"
@@ -142,7 +151,7 @@ def _relate_input(
     return partial(_suggest, shape, encoder.natural_shape(cells) if cells else None, origin)
 
 
-def _relate_output(
+def _constrain_output(
     output: Output,
     head: Head,
     shape: Shape,
@@ -150,6 +159,7 @@ def _relate_output(
     features: Sequence[Feature],
     solver: Solver,
 ) -> Hint:
+    """Constrain an output's shape by what is certain, and return a hint of what is likely."""
     if output.shape is not None:
         sizes = as_sizes(output.shape)
         shape.fix(sizes, Origin(f"output.shape is {describe(sizes)}", output.place("shape")))
@@ -163,6 +173,7 @@ def _relate_output(
 
 
 def _origin_of(data: Selection, role: str) -> Origin:
+    """Describe the data's shape, for an error about a conflicting shape to cite."""
     sizes = natural_sizes(data.shapes)
     held = counted(sizes[0], "value") if len(sizes) == 1 and sizes[0] > 0 else describe(sizes)
     return Origin(f"{data.source.name} has {held} for each {role}")
@@ -179,8 +190,8 @@ def _suggest(shape: Shape, sizes: Sizes | None, origin: Origin) -> None:
 
 
 def _suggest_like(shape: Shape, inputs: Sequence[Shape]) -> None:
-    """The shape of one input, or a vector of the values of several."""
-    counts = [each.known("count") or 0 for each in inputs]
+    """Suggest a reconstruction's shape: that of the one input, or a vector of all their values."""
+    counts = [input.known("count") or 0 for input in inputs]
     if len(inputs) == 1:
         shape.equate(inputs[0])
     elif all(counts):
@@ -188,6 +199,7 @@ def _suggest_like(shape: Shape, inputs: Sequence[Shape]) -> None:
 
 
 def _with_solved_layers(spec: Spec, network: Network) -> Spec:
+    """Write the inferred sizes and options of the network's layers back into the spec."""
     inputs = [
         input.replace(shape=as_written(chain.input), layers=chain.layers)
         for input, chain in zip(spec.inputs, network.inputs, strict=True)
@@ -202,6 +214,7 @@ def _with_solved_layers(spec: Spec, network: Network) -> Spec:
 
 
 def _solved_signature(spec: Spec, signature: Signature, network: Network) -> Signature:
+    """Give the features and heads the shapes that the network has."""
     features = []
     for position, feature in enumerate(signature.features):
         rows = [layer.count or 0 for layer in input_embeddings(spec.route_of(position))]
@@ -215,9 +228,9 @@ def _solved_signature(spec: Spec, signature: Signature, network: Network) -> Sig
 
 
 def _check_ending(head: Head, network: Network, position: int) -> None:
-    """Refuse what would turn probabilities into probabilities again."""
-    own = network.inputs[0].steps() if len(network.inputs) == 1 else []
-    steps = [*own, *network.main.steps(), *network.heads[position].steps()]
+    """Refuse final activations that repeat, are misplaced or do not suit the loss."""
+    input_steps = network.inputs[0].steps() if len(network.inputs) == 1 else []
+    steps = [*input_steps, *network.main.steps(), *network.heads[position].steps()]
     steps = [step for step in steps if not isinstance(step.layer, Reshaping | Dropout)]
     for first, second in itertools.pairwise(steps):
         if isinstance(first.layer, Softmax) and isinstance(second.layer, Softmax):
@@ -240,7 +253,7 @@ def _check_ending(head: Head, network: Network, position: int) -> None:
 
 
 def _spelled_out(spec: Spec, signature: Signature) -> Spec:
-    """With the columns, the labels and the loss of the signature, and none of its statistics."""
+    """Write the signature's columns, labels and losses into the spec, but no fitted statistics."""
     inputs = [
         input.replace(
             columns=_as_written(feature.columns, input.columns),
@@ -264,19 +277,22 @@ def _as_written(names: Sequence[str], written: str | list[str] | None) -> str | 
     return written if list(names) == [written] else list(names) or None
 
 
-def literal_tensors(placements: Sequence[Placement]) -> Tensors:
-    """Read the tensors that the spec gives, and tell each placement the shapes of its own."""
+def _literal_tensors(placements: Sequence[Placement]) -> Tensors:
+    """Read the tensors that the spec itself gives, and tell each layer their shapes."""
     tensors: Tensors = {}
     for placement in placements:
         if isinstance(placement.layer, Trainable) and (literals := placement.layer.literals()):
-            arrays = {name: _read(placement, name, given) for name, given in literals.items()}
+            arrays = {
+                name: _read_literal(placement, name, given) for name, given in literals.items()
+            }
             arrays = {name: placement.layer.oriented(name, array) for name, array in arrays.items()}
             placement.given = {name: array.shape for name, array in arrays.items()}
             tensors |= {dotted(placement.name, name): array for name, array in arrays.items()}
     return tensors
 
 
-def _read(placement: Placement, name: str, given: object) -> Array:
+def _read_literal(placement: Placement, name: str, given: object) -> Array:
+    """Read a tensor that the spec gives as nested lists or as the path of an NPY file."""
     if isinstance(given, str):
         from netcli.data.formats.npy import load_array
 
@@ -294,7 +310,8 @@ def _read(placement: Placement, name: str, given: object) -> Array:
     return array
 
 
-def check_literals(literals: Tensors, network: Network) -> None:
+def _check_literals(literals: Tensors, network: Network) -> None:
+    """Refuse tensors in the spec whose shapes differ from those that their layers need."""
     slots = (network.slots[name] for name in literals)
     raise_together(
         [
@@ -309,8 +326,8 @@ def check_literals(literals: Tensors, network: Network) -> None:
     )
 
 
-def oriented(tensors: Tensors, placements: Sequence[Placement]) -> Tensors:
-    """Each tensor turned from the `layout` that its layer states to the layer's own."""
+def _oriented(tensors: Tensors, placements: Sequence[Placement]) -> Tensors:
+    """Transpose each imported tensor from the `layout` that its layer states to netcli's."""
     layers = {placement.name: placement.layer for placement in placements}
     result = {}
     for name, values in tensors.items():
@@ -322,9 +339,10 @@ def oriented(tensors: Tensors, placements: Sequence[Placement]) -> Tensors:
     return result
 
 
-def shapes_by_layer(
+def _shapes_by_layer(
     tensors: Tensors, placements: Sequence[Placement]
 ) -> dict[str, dict[str, Sizes]]:
+    """Group the tensors' shapes by layer, and key them by short name."""
     shapes: dict[str, dict[str, Sizes]] = {placement.name: {} for placement in placements}
     for name, values in tensors.items():
         owner, short_name = _owner_of(name, shapes)
@@ -333,7 +351,7 @@ def shapes_by_layer(
 
 
 def _owner_of(name: str, layers: Mapping[str, object]) -> tuple[str, str]:
-    """A tensor's layer, or "" for none, and its short name. Both may contain dots."""
+    """Split a tensor's name into its layer ("" for none) and short name. Both may have dots."""
     owner = name
     while owner and (owner := owner.rpartition(".")[0]) not in layers:
         pass

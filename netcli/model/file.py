@@ -1,10 +1,9 @@
-"""The model file."""
+"""Saving and loading the model file: safetensors, with a JSON document in its metadata."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict, cast
 
 from netcli.engine.parameters import Tensors, arranged
 from netcli.errors import NetcliError, Place, listed
@@ -12,7 +11,8 @@ from netcli.features.feature import StepLimits
 from netcli.features.typical import Typical
 from netcli.model.build import solve
 from netcli.model.members import Member, ensemble_of, member_of, split_members, with_tensors
-from netcli.model.model import Model
+from netcli.model.model import Model, Origin
+from netcli.model.record import TrainingRecord
 from netcli.model.signature import Layout, Signature, signature_of
 from netcli.model.tensor_files import (
     file_parts,
@@ -25,15 +25,50 @@ from netcli.spec.sections import Spec
 
 FORMAT = 2
 KEY = "netcli"
-_KEYS = {
-    *("format", "spec", "features", "heads", "layout", "decimal_marks", "origin", "unlearned"),
-    *("training", "checksum", "state", "step_limits", "typical", "calibration"),
-    *("members", "count", "weight"),
-}
 _RECORD_BYTES = 1_000_000  # The losses of some 10,000 epochs.
 
 
+class _FeatureEntry(TypedDict):
+    """What was fitted for one input. In JSON the two named tuples are lists."""
+
+    state: Mapping[str, Any]
+    step_limits: StepLimits | None
+    typical: NotRequired[Typical | None]
+
+
+class _HeadEntry(TypedDict):
+    """What was fitted for one output."""
+
+    state: Mapping[str, Any]
+    calibration: Mapping[str, Any]
+
+
+class _NetworkEntry(TypedDict):
+    """One network of a blend, with the number of its members and the weight of each."""
+
+    count: int
+    weight: float
+    spec: dict[str, Any]
+
+
+class Document(TypedDict):
+    """The JSON in a model file's metadata, as docs/models.md describes it."""
+
+    format: int
+    spec: dict[str, Any]
+    features: list[_FeatureEntry]
+    heads: list[_HeadEntry]
+    layout: dict[str, Any] | None
+    decimal_marks: Mapping[str, str]
+    origin: Origin
+    unlearned: Sequence[str]
+    training: TrainingRecord | None
+    members: NotRequired[list[_NetworkEntry]]
+    checksum: NotRequired[str]
+
+
 def model_bytes(model: Model) -> bytes:
+    """Serialise a model as the contents of its file."""
     return b"".join(file_parts(model.tensors, KEY, document_of(model)))
 
 
@@ -42,14 +77,19 @@ def require_savable(model: Model) -> None:
     require_header_room(model.tensors, document_of(model), spare=_RECORD_BYTES)
 
 
-def document_of(model: Model) -> dict[str, Any]:
+def document_of(model: Model) -> Document:
+    """Describe everything about a model but its tensors, as JSON data."""
     signature = model.signature
-    document = {
+    document: Document = {
         "format": FORMAT,
         "spec": plain(model.spec),
         "features": [
-            {"state": each.encoder.state, "step_limits": each.step_limits, "typical": each.typical}
-            for each in signature.features
+            {
+                "state": feature.encoder.state,
+                "step_limits": feature.step_limits,
+                "typical": feature.typical,
+            }
+            for feature in signature.features
         ],
         "heads": [
             {"state": head.decoder.state if head.decoder else {}, "calibration": head.calibration}
@@ -61,21 +101,23 @@ def document_of(model: Model) -> dict[str, Any]:
         "unlearned": model.unlearned,
         "training": model.training,
     }
-    blend = [
-        {"count": len(group), "weight": first.weight, "spec": plain(_without_codecs(first.spec))}
-        for group in model.networks.values()
-        for first in group[:1]
-    ]
-    return document | ({"members": blend} if len(blend) > 1 else {})
+    if len(model.networks) > 1:
+        document["members"] = [
+            {"count": 1 + len(others), "weight": first.weight, "spec": _without_codecs(first.spec)}
+            for first, *others in model.networks.values()
+        ]
+    return document
 
 
-def _without_codecs(spec: Spec) -> Spec:
-    """Less its encoders and decoders, which all the nets share, and whose labels may be many."""
+def _without_codecs(spec: Spec) -> dict[str, Any]:
+    """Write a spec without the encoders and decoders, which all networks of a blend share."""
     inputs = [input.replace(encoder=None) for input in spec.inputs]
-    return spec.with_parts(inputs, [output.replace(decoder=None) for output in spec.outputs])
+    outputs = [output.replace(decoder=None) for output in spec.outputs]
+    return dict(plain(spec.with_parts(inputs, outputs)))
 
 
 def load_model(path: Path) -> Model:
+    """Read a model file of this or any earlier format."""
     document = read_document(path, KEY)
     if document is None:
         raise NetcliError(
@@ -91,86 +133,102 @@ def load_model(path: Path) -> Model:
             str(path),
         )
     tensors = read_tensors(path, document)
+    # The checksum holds, so whatever cannot be read here was written by a newer netcli.
     try:
-        document = migrated(document)
-        spec = _spec_in(document, path)
-        spec, signature, network, *_ = solve(spec, _signature(spec, document), is_resolved=True)
-        entries = document.get("members") or [{"weight": 1.0}]
-        members = ensemble_of(spec, network, weight=entries[0]["weight"])
-        for entry in entries[1:]:
-            spec, _, network, *_ = solve(_spec_in(entry, path), signature, is_resolved=True)
-            members += ensemble_of(spec, network, weight=entry["weight"])
-        history = (document[key] for key in ("origin", "unlearned", "training"))
-        model = Model(signature, _filled(members, tensors), *history)
+        current = _in_current_format(document)
+        model = _model_from(current, tensors, path)
+        unknown = _unknown_keys(current) | tensors.keys() - model.tensors.keys()
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise _from_a_newer_netcli(path, repr(error)) from error
-    entries = (*document["features"], *document["heads"], *document.get("members", ()))
-    keys = chain(document, tensors, *entries)
-    if unknown := set(keys) - _KEYS - model.tensors.keys():
+    if unknown:
         raise _from_a_newer_netcli(path, listed(sorted(unknown), 3))
     return model
 
 
-def _spec_in(entry: dict[str, Any], path: Path) -> Spec:
-    return build(Spec, entry["spec"], lambda _: Place(str(path)))
+def _in_current_format(document: dict[str, Any]) -> Document:
+    """Migrate format 1, which had one output and one mapping for all the fitted `state`."""
+    if document["format"] == 1:
+        state, inputs = document.pop("state"), document["spec"]["input"]
+        indices = range(len(inputs) if isinstance(inputs, list) else 1)
+        features = [{"state": state.get(f"input.{i}", {}), "step_limits": None} for i in indices]
+        heads = [{"state": state.get("output", {}), "calibration": {}}]
+        document |= {"format": 2, "features": features, "heads": heads, "decimal_marks": {}}
+    return cast(Document, document)
+
+
+def _unknown_keys(document: Document) -> set[str]:
+    """Collect the keys that this version would ignore, although they may affect predictions."""
+    records: list[tuple[Sequence[Mapping[str, object]], type]] = [
+        ([document], Document),
+        (document["features"], _FeatureEntry),
+        (document["heads"], _HeadEntry),
+        (document.get("members", []), _NetworkEntry),
+    ]
+    return {
+        key
+        for entries, record in records
+        for entry in entries
+        for key in entry.keys() - record.__annotations__.keys()
+    }
+
+
+def _model_from(document: Document, tensors: Tensors, path: Path) -> Model:
+    """Rebuild a model by solving the spec of each of its networks."""
+    blend = document.get("members", [])
+    written = [document["spec"], *(entry["spec"] for entry in blend[1:])]
+    specs = [build(Spec, spec, lambda _: Place(str(path))) for spec in written]
+    first = solve(specs[0], _signature(specs[0], document), is_resolved=True)
+    solutions = [first, *(solve(spec, first.signature, is_resolved=True) for spec in specs[1:])]
+    weights = [entry["weight"] for entry in blend] or [1.0]
+    members = [
+        member
+        for solution, weight in zip(solutions, weights, strict=True)
+        for member in ensemble_of(solution.spec, solution.network, weight=weight)
+    ]
+    history = document["origin"], document["unlearned"], document["training"]
+    return Model(first.signature, _filled(members, tensors), *history)
+
+
+def _signature(spec: Spec, document: Document) -> Signature:
+    """Restore the spec's signature, with the fitted state that the document holds."""
+    stated = signature_of(spec)
+    features = [
+        replace(
+            feature,
+            encoder=feature.encoder.replace(state=entry["state"]),
+            step_limits=StepLimits(*limits) if (limits := entry["step_limits"]) else None,
+            typical=Typical(*typical) if (typical := entry.get("typical")) else None,
+        )
+        for feature, entry in zip(stated.features, document["features"], strict=True)
+    ]
+    heads = [
+        replace(
+            head,
+            decoder=head.decoder and head.decoder.replace(state=entry["state"]),
+            calibration=entry["calibration"],
+        )
+        for head, entry in zip(stated.heads, document["heads"], strict=True)
+    ]
+    layout = Layout(**document["layout"]) if document["layout"] else None
+    marks = document["decimal_marks"]
+    return replace(stated, features=features, heads=heads, layout=layout, decimal_marks=marks)
 
 
 def _filled(members: Sequence[Member], tensors: Tensors) -> list[Member]:
     """Give the members the file's tensors, each in the memory layout that its network asks for."""
     networks = [member.network for member in members]
     for name, values in tensors.items():
-        index, own_name = member_of(name) or (0, name)
-        if slot := networks[index].slots.get(own_name):
+        index, short_name = member_of(name) or (0, name)
+        if slot := networks[index].slots.get(short_name):
             tensors[name] = arranged(values, slot.tensor)
     split = split_members(tensors)
     pairs = zip(split * (len(networks) // len(split)), networks, strict=True)
-    return with_tensors(members, ({name: own[name] for name in net.slots} for own, net in pairs))
+    return with_tensors(
+        members, ({name: named[name] for name in net.slots} for named, net in pairs)
+    )
 
 
 def _from_a_newer_netcli(path: Path, what: str) -> NetcliError:
-    """The error for a file that cannot be read although its checksum holds."""
+    """Make the error for an intact file that this version cannot read."""
     message = f"this model holds something that this netcli does not know ({what}). Upgrade netcli."
     return NetcliError(message, str(path))
-
-
-def _signature(spec: Spec, document: dict[str, Any]) -> Signature:
-    """The spec's, with all that the document says was learned."""
-    stated = signature_of(spec)
-    features = [
-        replace(
-            feature,
-            encoder=feature.encoder.replace(state=learned["state"]),
-            step_limits=learned["step_limits"] and StepLimits(*learned["step_limits"]),
-            typical=learned.get("typical") and Typical(*learned["typical"]),
-        )
-        for feature, learned in zip(stated.features, document["features"], strict=True)
-    ]
-    heads = [
-        replace(
-            head,
-            decoder=head.decoder and head.decoder.replace(state=learned["state"]),
-            calibration=learned["calibration"],
-        )
-        for head, learned in zip(stated.heads, document["heads"], strict=True)
-    ]
-    layout = document["layout"] and Layout(**document["layout"])
-    marks = document["decimal_marks"]
-    return replace(stated, features=features, heads=heads, layout=layout, decimal_marks=marks)
-
-
-def migrated(document: dict[str, Any]) -> dict[str, Any]:
-    return _from_format_1(document) if document["format"] == 1 else document
-
-
-def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
-    """It had one output, and kept every encoder's and decoder's state in one mapping."""
-    state, inputs = document["state"], document["spec"]["input"]
-    positions = range(len(inputs) if isinstance(inputs, list) else 1)
-    return document | {
-        "format": 2,
-        "features": [
-            {"state": state.get(f"input.{at}", {}), "step_limits": None} for at in positions
-        ],
-        "heads": [{"state": state.get("output", {}), "calibration": {}}],
-        "decimal_marks": {},
-    }

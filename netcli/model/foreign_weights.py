@@ -1,4 +1,4 @@
-"""Other programs' files of tensors: safetensors that are no netcli model, and NPZ."""
+"""Reading other programs' weights (safetensors or NPZ), and renaming them to fit a spec."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -24,7 +24,7 @@ _STACKED = re.compile(r"(?:(.+)\.)?((?:weight|bias)_[ih]h)_l([0-9]{1,4})(_revers
 
 
 def read_foreign_tensors(path: Path) -> Tensors:
-    """As float32, and without PyTorch's counts of batches."""
+    """Read a state dict as float32, without PyTorch's `num_batches_tracked` counters."""
     if is_safetensors(path):
         tensors = _read_safetensors(path)
     elif path.suffix.lower() == ".npz" or not path.exists():
@@ -43,7 +43,7 @@ def read_foreign_tensors(path: Path) -> Tensors:
 
 
 def list_foreign_tensors(path: Path) -> dict[str, tuple[Sizes, str]] | None:
-    """The shapes and types, with no tensor loaded. None for a netcli model or any other file."""
+    """List the shapes and types without loading them. A netcli model or other file gives None."""
     if path.suffix.lower() == ".npz" and not is_safetensors(path):
         return {name: (shape, dtype.name) for name, (shape, dtype) in list_npz(path).items()}
     if not is_safetensors(path) or read_document(path, KEY) is not None:
@@ -56,17 +56,18 @@ def list_foreign_tensors(path: Path) -> dict[str, tuple[Sizes, str]] | None:
 
 
 def _by_numbers(name: str) -> str:
-    """Puts layer 2 before layer 10."""
+    """Make a sort key that puts layer 2 before layer 10."""
     return re.sub("[0-9]+", lambda number: number[0].zfill(9), name)
 
 
 def _type_name(code: str) -> str:
-    """float32 for F32."""
+    """Spell a safetensors type as NumPy does, such as float32 for F32."""
     kinds = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex"}
     return re.sub("^[A-Z]+", lambda kind: kinds.get(kind[0], kind[0]), code).lower()
 
 
 def _read_safetensors(path: Path) -> Tensors:
+    """Read every tensor, including bfloat16 ones, which NumPy has no type for."""
     try:
         entries = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
@@ -95,7 +96,7 @@ def _as_float32(values: Array, name: str, path: Path) -> Array:
 def new_names(
     names: Collection[str], rules: Mapping[str, str], layers: Mapping[str, Layer], file: str
 ) -> dict[str, str]:
-    """For each name in the file, that in a net with these `layers`, which are in order."""
+    """Map each tensor's name in the file to its name in a network with these ordered `layers`."""
     renamed = _by_rules(_unwrapped(names, layers), rules, file)
     unstacked = _unstacked(renamed.values(), layers)
     sources: dict[str, str] = {}
@@ -108,16 +109,20 @@ def new_names(
 
 
 def _unwrapped(names: Collection[str], layers: Mapping[str, Layer]) -> dict[str, str]:
-    result, own = {name: name for name in names}, {name.partition(".")[0] for name in layers}
+    """Map each name to itself without the prefixes that PyTorch's wrappers add."""
+    result, layer_names = (
+        {name: name for name in names},
+        {name.partition(".")[0] for name in layers},
+    )
     while len(firsts := {name.partition(".")[0] for name in result.values()}) == 1:
-        if firsts.pop() not in set(_WRAPPERS) - own:
+        if firsts.pop() not in set(_WRAPPERS) - layer_names:
             break
         result = {name: rest.partition(".")[2] for name, rest in result.items()}
     return result
 
 
 def _by_rules(unwrapped: dict[str, str], rules: Mapping[str, str], file: str) -> dict[str, str]:
-    """Each name takes the first rule that fits it, with or without its wrappers."""
+    """Apply to each name the first `--rename` rule that fits it, with or without its wrappers."""
     renamed: dict[str, str] = {}
     for old, new in rules.items():
         rule, count = quoted(f"{old}={new}"), len(renamed)
@@ -139,9 +144,9 @@ def _by_rules(unwrapped: dict[str, str], rules: Mapping[str, str], file: str) ->
 
 
 def _unstacked(names: Collection[str], layers: Mapping[str, Layer]) -> dict[str, str]:
-    """The levels of each nn.LSTM or nn.GRU go to as many layers in a row, if the net has them.
+    """Spread the levels of each nn.LSTM or nn.GRU over as many consecutive recurrent layers.
 
-    If it has not, all go to the first, which they give its depth.
+    If the network has too few, all levels go to the first, and set its depth.
     """
     stacks: dict[str, list[re.Match[str]]] = {}
     for match in filter(None, map(_STACKED.fullmatch, names)):
@@ -149,16 +154,16 @@ def _unstacked(names: Collection[str], layers: Mapping[str, Layer]) -> dict[str,
     recurrent = {name: layer for name, layer in layers.items() if isinstance(layer, Recurrent)}
     result = {}
     for stack, matches in stacks.items():
-        takers: list[str] = []
+        receivers: list[str] = []
         for name in recurrent:
             if name in stacks and name != stack:
-                if takers:
+                if receivers:
                     break
-            elif takers or not stack or f"{name}.".startswith(f"{stack}."):
-                takers.append(name)
+            elif receivers or not stack or f"{name}.".startswith(f"{stack}."):
+                receivers.append(name)
         depth = 1 + max(int(match[3]) for match in matches)
-        is_spread = len(takers) >= depth and (recurrent[takers[0]].depth or 1) == 1
-        for match in matches if takers else ():
+        is_spread = len(receivers) >= depth and (recurrent[receivers[0]].depth or 1) == 1
+        for match in matches if receivers else ():
             position, level = (int(match[3]), "0") if is_spread else (0, match[3])
-            result[match[0]] = f"{takers[position]}.{match[2]}_l{level}{match[4] or ''}"
+            result[match[0]] = f"{receivers[position]}.{match[2]}_l{level}{match[4] or ''}"
     return result

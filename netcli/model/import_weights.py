@@ -1,4 +1,4 @@
-"""The weights of another net, and the choice of those to take: all, or those that fit."""
+"""Starting a new network from existing weights, and from the encoders that go with them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -30,69 +30,224 @@ AnyCodec = TypeVar("AnyCodec", bound=Codec)
 
 
 class Weights(NamedTuple):
-    """`model` is set where the file is a netcli model. `partial` lets some tensors not match."""
+    """The tensors of a `--weights` file, for each of its members, under the new network's names."""
 
     file: str
     members: Sequence[Tensors]
-    model: Model | None
-    partial: bool
-    # The model's layers whose inputs or outputs mean something else in the new net.
-    unfit: frozenset[str] = frozenset()
+    model: Model | None  # Set where the file is a netcli model.
+    partial: bool  # Whether some tensors may be missing, extra or misshapen.
+    # The model's layers whose inputs mean something else in the new network.
+    stale_layers: frozenset[str] = frozenset()
 
 
-def read_weights(path: Path, partial: bool) -> Weights:
-    """From a netcli model, or from anyone's file of tensors."""
+def read_weights(path: Path, spec: Spec, partial: bool, rename: Mapping[str, str]) -> Weights:
+    """Read a netcli model, or another program's tensors, whose prefixes `rename` may change."""
+    file = str(path)
     if not is_safetensors(path) or read_document(path, KEY) is None:
-        return Weights(str(path), split_members(read_foreign_tensors(path)), None, partial)
+        members = split_members(read_foreign_tensors(path))
+        old = dict.fromkeys(name for member in members for name in member)
+        new = new_names(old, rename, layers_by_name(spec), file)
+        renamed = [{new[name]: values for name, values in member.items()} for member in members]
+        return Weights(file, renamed, None, partial)
     model = load_model(path)
-    model.require_one_net("give its weights to one", str(path))
-    return Weights(str(path), [member.tensors for member in model.members], model, partial)
-
-
-def named_for(spec: Spec, weights: Weights, rules: Mapping[str, str]) -> Weights:
-    """With the names that the spec's layers have. `rules` map old starts of names to new ones."""
-    if weights.model and rules:
+    if rename:
         message = "a netcli model's layers keep their names. Give the spec's layers the same."
-        raise NetcliError(f"--rename is for others' files: {message}", weights.file)
-    if weights.model:
-        return weights
-    old = dict.fromkeys(name for member in weights.members for name in member)
-    new = new_names(old, rules, layers_by_name(spec), weights.file)
-    members = [{new[name]: each for name, each in member.items()} for member in weights.members]
-    return weights._replace(members=members)
+        raise NetcliError(f"--rename is for others' files: {message}", file)
+    if len(model.networks) > 1 and not partial:
+        raise NetcliError(
+            f"this model blends {len(model.networks)} different nets, and a spec describes one. "
+            "Pass --partial to take the weights of the heaviest, whose spec netcli info --spec "
+            "gives.",
+            file,
+        )
+    heaviest = model.networks[model.network]
+    return Weights(file, [member.tensors for member in heaviest], model, partial)
+
+
+def _matching_head(head: Head, others: Sequence[Head]) -> Head | None:
+    """Find the head among `others` with this one's name or, lacking names, its targets."""
+    alike = (
+        other
+        for other in others
+        if other.name == head.name
+        or (None in (other.name, head.name) and list(other.targets) == list(head.targets))
+    )
+    return next(alike, None)
+
+
+def inherit(signature: Signature, weights: Weights) -> tuple[Signature, Weights]:
+    """Take over a model's fitted encoders and decoders, without which its weights mean nothing."""
+    source = weights.model
+    if source is None:
+        return signature, weights
+    signature.require_same_examples(source.signature, weights.file)
+    origins = [
+        _matching_feature(index, signature, source) for index in range(len(signature.features))
+    ]
+    features = [
+        feature if origin is None else _inherited_feature(feature, source.features[origin], weights)
+        for feature, origin in zip(signature.features, origins, strict=True)
+    ]
+    stale = _layers_with_other_inputs(signature, origins, source)
+    if stale and not weights.partial:
+        columns = "; ".join(listed(feature.columns) or "an array" for feature in source.features)
+        raise NetcliError(
+            f"these weights were trained on other inputs, or in another order: {columns}. "
+            "Match them, or pass --partial to start the layers that read them afresh.",
+            weights.file,
+        )
+    heads = [
+        _inherited_head(head, _matching_head(head, source.heads), weights)
+        for head in signature.heads
+    ]
+    marks = source.signature.decimal_marks
+    inherited = replace(signature, features=features, heads=heads, layout=None, decimal_marks=marks)
+    if _columns(inherited) == _columns(source.signature):
+        inherited = replace(inherited, layout=source.signature.layout)
+    return inherited, weights._replace(stale_layers=stale)
+
+
+def _columns(signature: Signature) -> list[list[str]]:
+    return [*(list(feature.columns) for feature in signature.features), signature.target_names]
+
+
+def _matching_feature(position: int, signature: Signature, source: Model) -> int | None:
+    """Find the index of the source's feature that reads the same as the one at `position`."""
+    new, old = signature.features[position], list(enumerate(source.features))
+    names = set(new.columns)
+    same_columns = [index for index, feature in old if names and names == set(feature.columns)]
+    same_name = [index for index, feature in old if new.name and new.name == feature.name]
+    same_place = [position] if len(signature.features) == len(old) else []
+    for candidate in (*same_name, *same_place):
+        if candidate in same_columns or (
+            not same_columns and _may_be_renamed(names, candidate, source)
+        ):
+            return candidate
+    return next(iter(same_columns), None)
+
+
+def _may_be_renamed(names: set[str], position: int, source: Model) -> bool:
+    """Whether columns may be a feature's old ones renamed: all are new, and they are as many."""
+    old_names = source.features[position].columns
+    are_new = names.isdisjoint(source.signature.input_names)
+    return not names or not old_names or (are_new and len(names) == len(old_names))
+
+
+def _layers_with_other_inputs(
+    signature: Signature, origins: list[int | None], source: Model
+) -> frozenset[str]:
+    """Name the source's first layers with tensors, wherever they would be fed other inputs."""
+    network = source.network
+    prefixes = [
+        f"input.{feature.name or index}" for index, feature in enumerate(signature.features)
+    ]
+    feeding = dict(zip(prefixes, origins, strict=True))
+    roots = [
+        chain
+        for index, chain in enumerate(network.inputs)
+        if feeding.get(chain.name, index) != index
+    ]
+    if origins != list(range(len(network.inputs))):
+        roots.append(network.main)
+    firsts = (next((node for node in root.walk() if node.tensors()), None) for root in roots)
+    return frozenset(node.name for node in firsts if node)
+
+
+def _inherited_feature(new: Feature, old: Feature, weights: Weights) -> Feature:
+    """Give a new feature the columns, the fitted encoder and the limits of the old one."""
+    columns, encoder = new.columns, old.encoder
+    if not columns or set(columns) == set(old.columns):
+        columns = old.columns
+    elif old.columns:
+        before, after = listed(old.columns), listed(columns)
+        notify(f"{weights.file} was trained on {before}, which {after} now stand for.")
+    if encoder.is_composite:
+        return old
+    if new.stated_encoder:
+        encoder = _inherited_codec(new.encoder, old.stated_encoder, weights.file)
+    is_open = new.shape is None and not getattr(encoder, "size", None)
+    shape = old.shape if is_open else new.shape
+    inherited = replace(new, encoder=encoder, shape=shape, step_limits=old.step_limits)
+    typical = old.typical if shape == old.shape and not weights.partial else None
+    return replace(inherited, typical=typical).reading(columns)
+
+
+def _inherited_head(new: Head, old: Head | None, weights: Weights) -> Head:
+    """Give a new head the targets, the fitted decoder and the calibration of the old one."""
+    if old is None or old.decoder is None:
+        return new
+    # Under --partial a head is new, unless it is for the numbers whose scale the old one learned.
+    if weights.partial and not (old.decoder.state and list(new.targets) == old.targets):
+        return new
+    decoder = _inherited_codec(new.decoder, old.decoder, weights.file) if new.decoder else None
+    head = replace(new, targets=retargeted(old.targets, new.targets))
+    if not weights.partial:  # Then it is the same network, which needs the same calibration.
+        head = replace(head, calibration=old.calibration)
+    return with_decoder(head, decoder or old.decoder)
+
+
+def _inherited_codec(new: AnyCodec, old: AnyCodec | None, file: str) -> AnyCodec:
+    """Return the old encoder or decoder, refusing any option that the spec states otherwise."""
+    stated, fitted = plain(new), plain(old) or {}
+    for key in ("type", *new.written()):
+        if key == "size" and old:  # A convolutional backbone takes images of any size.
+            old = old.replace(size=stated[key])
+        elif key in new.adjustable and old:
+            old = old.replace(**{key: stated.get(key)})
+        elif stated.get(key) != fitted.get(key):
+            raise NetcliError(
+                f"the weights in {file} were trained with {key}: {quoted(fitted.get(key))} for "
+                f"this {new.family}. Remove or match the {key} here"
+                f"{', or pass --partial for a new head' if new.family == 'decoder' else ''}.",
+                new.place(key),
+            )
+    assert old
+    return old
 
 
 @contextmanager
 def naming_strays(spec: Spec, weights: Weights | None) -> Iterator[None]:
-    """Adds to an error the tensors that belong to no layer, whose sizes may be the missing ones."""
+    """Add to a shape error the tensors that match no layer, which may hold the missing sizes."""
     try:
         yield
     except NetcliError as error:
         if weights is None or weights.model or weights.partial:
             raise
-        starts = tuple(f"{name}." for name in layers_by_name(spec))
-        if not (strays := [name for name in weights.members[0] if not name.startswith(starts)]):
+        prefixes = tuple(f"{name}." for name in layers_by_name(spec))
+        if not (
+            unmatched := [name for name in weights.members[0] if not name.startswith(prefixes)]
+        ):
             raise
         raise NetcliError(
-            f"{error}\n{weights.file}: no layer takes {listed(strays)}. Name the layers to match, "
-            "or change the file's names with --rename."
+            f"{error}\n{weights.file}: no layer takes {listed(unmatched)}. Name the layers to "
+            "match, or change the file's names with --rename."
         ) from error
 
 
 def offered_tensors(signature: Signature, weights: Weights) -> Sequence[Tensors]:
-    """For each member, the file's tensors, less those whose meaning would change in this net."""
+    """Return each member's tensors, without those whose meaning would change in this network."""
     source = weights.model
     if source is None or not weights.partial:
         return weights.members
-    unfit = weights.unfit | _heads_for_other_outputs(signature, source)
-    names = [name for name, slot in source.network.slots.items() if slot.node.name not in unfit]
+    stale = weights.stale_layers | _layers_with_other_outputs(signature, source)
+    names = [name for name, slot in source.network.slots.items() if slot.node.name not in stale]
     return [{name: member[name] for name in names} for member in weights.members]
+
+
+def _layers_with_other_outputs(signature: Signature, source: Model) -> set[str]:
+    """Name the source's last layer with tensors before each output whose meaning changes."""
+    return {
+        slot.node.name
+        for position, old in enumerate(source.heads)
+        if not (new := _matching_head(old, signature.heads)) or not old.means_the_same(new)
+        for slot in source.network.slots_before(position)[-1:]
+    }
 
 
 def matching_tensors(
     members: int, network: Network, literals: Tensors, imported: list[Tensors], weights: Weights
 ) -> list[Tensors]:
-    """For each member of the ensemble, the imported tensors that it takes."""
+    """Choose the imported tensors that each of the new network's members takes."""
     if len(imported) not in (1, members):
         message = f"this is an ensemble of {len(imported)}. Set ensemble: {len(imported)}."
         raise NetcliError(message, weights.file)
@@ -108,22 +263,8 @@ def matching_tensors(
     return taken * (members // len(taken))
 
 
-def _require_stated(nodes: list[Node], weights: Weights) -> None:
-    """Refuse a default that the weights may not have been trained with."""
-    source = (
-        {node.name: node.layer for node in weights.model.network.nodes()} if weights.model else {}
-    )
-    for node in nodes:
-        for key in node.layer.required_for_import() if isinstance(node.layer, Trainable) else ():
-            if getattr(source.get(node.name), key, None) != getattr(node.layer, key):
-                raise NetcliError(
-                    f"layer {node.name} ({node.layer.type}) takes its weights from {weights.file}, "
-                    f"but their shapes do not tell its `{key}`. Set it as it was in training.",
-                    node.layer.place(),
-                )
-
-
 def _require_all(network: Network, literals: Tensors, tensors: Tensors, file: str) -> None:
+    """Require the tensors to match the network exactly, and else list every mismatch."""
     faults = []
     for name, slot in network.slots.items():
         needed = describe(slot.tensor.shape)
@@ -148,16 +289,18 @@ def _require_all(network: Network, literals: Tensors, tensors: Tensors, file: st
 def _partial_choice(
     network: Network, literals: Tensors, tensors: Tensors, weights: Weights
 ) -> list[str]:
-    """Layers load whole or not at all."""
+    """Name the tensors that `--partial` loads. A layer loads whole or not at all."""
     source = weights.model
-    theirs = {node.name: node for node in source.network.nodes()} if source else {}
-    owners = {name[:at] for name in tensors for at, letter in enumerate(name) if letter == "."}
+    source_nodes = {node.name: node for node in source.network.nodes()} if source else {}
+    owners = {
+        name[:index] for name in tensors for index, letter in enumerate(name) if letter == "."
+    }
     chosen: list[str] = []
     diverged_at = None
     for node in network.nodes():
         shapes = {dotted(node.name, name): each.shape for name, each in node.tensors().items()}
         found = {name: tensors[name].shape for name in shapes if name in tensors}
-        fits = found == shapes and (source is None or _same_kind(node, theirs.get(node.name)))
+        fits = found == shapes and (source is None or _same_kind(node, source_nodes.get(node.name)))
         if source is None and not shapes:
             fits = bool(node.children) or node.name not in owners
         if fits and shapes:
@@ -186,145 +329,20 @@ def _partial_choice(
     return chosen
 
 
-def _same_kind(mine: Node, theirs: Node | None) -> bool:
-    return theirs is not None and mine.layer.type == theirs.layer.type
+def _same_kind(node: Node, other: Node | None) -> bool:
+    return other is not None and node.layer.type == other.layer.type
 
 
-def _heads_for_other_outputs(signature: Signature, source: Model) -> set[str]:
-    """The source's last layer with tensors before each output that means something else here."""
-    return {
-        slot.node.name
-        for position, theirs in enumerate(source.heads)
-        if not (mine := counterpart(theirs, signature.heads)) or not theirs.means_the_same(mine)
-        for slot in source.network.slots_before(position)[-1:]
-    }
-
-
-def counterpart(head: Head, others: Sequence[Head]) -> Head | None:
-    """The head of another net that has this one's name or, where either has none, its target."""
-    alike = (
-        other
-        for other in others
-        if other.name == head.name
-        or (None in (other.name, head.name) and list(other.targets) == list(head.targets))
+def _require_stated(nodes: list[Node], weights: Weights) -> None:
+    """Refuse a default option that the weights may not have been trained with."""
+    source = (
+        {node.name: node.layer for node in weights.model.network.nodes()} if weights.model else {}
     )
-    return next(alike, None)
-
-
-def inherit(signature: Signature, weights: Weights) -> tuple[Signature, Weights]:
-    """Carry over what a model's encoders learned, without which its weights mean nothing."""
-    source = weights.model
-    if source is None:
-        return signature, weights
-    signature.require_same_examples(source.signature, weights.file)
-    origins = [_origin_of(at, signature, source) for at in range(len(signature.features))]
-    features = [
-        feature if origin is None else _inherited_feature(feature, source.features[origin], weights)
-        for feature, origin in zip(signature.features, origins, strict=True)
-    ]
-    unfit = _misled_layers(signature, origins, source)
-    if unfit and not weights.partial:
-        columns = "; ".join(listed(each.columns) or "an array" for each in source.features)
-        raise NetcliError(
-            f"these weights were trained on other inputs, or in another order: {columns}. "
-            "Match them, or pass --partial to start the layers that read them afresh.",
-            weights.file,
-        )
-    heads = [
-        _inherited_head(head, counterpart(head, source.heads), weights) for head in signature.heads
-    ]
-    marks = source.signature.decimal_marks
-    inherited = replace(signature, features=features, heads=heads, layout=None, decimal_marks=marks)
-    if _columns(inherited) == _columns(source.signature):
-        inherited = replace(inherited, layout=source.signature.layout)
-    return inherited, weights._replace(unfit=unfit)
-
-
-def _columns(signature: Signature) -> list[list[str]]:
-    return [*(list(each.columns) for each in signature.features), signature.target_names]
-
-
-def _origin_of(position: int, signature: Signature, source: Model) -> int | None:
-    """Which of the source's features reads the same things as the one at `position`."""
-    mine, theirs = signature.features[position], list(enumerate(source.features))
-    names = set(mine.columns)
-    same_columns = [at for at, each in theirs if names and names == set(each.columns)]
-    same_name = [at for at, each in theirs if mine.name and mine.name == each.name]
-    same_place = [position] if len(signature.features) == len(theirs) else []
-    for candidate in (*same_name, *same_place):
-        if candidate in same_columns or (
-            not same_columns and _may_stand_for(names, candidate, source)
-        ):
-            return candidate
-    return next(iter(same_columns), None)
-
-
-def _may_stand_for(names: set[str], position: int, source: Model) -> bool:
-    """Columns that are all new may be the old ones renamed. A mix of old and new is not."""
-    theirs = source.features[position].columns
-    are_new = names.isdisjoint(source.signature.input_names)
-    return not names or not theirs or (are_new and len(names) == len(theirs))
-
-
-def _misled_layers(
-    signature: Signature, origins: list[int | None], source: Model
-) -> frozenset[str]:
-    """The source's first layers with weights, where they would be fed something else."""
-    network = source.network
-    prefixes = [f"input.{each.name or at}" for at, each in enumerate(signature.features)]
-    feeding = dict(zip(prefixes, origins, strict=True))
-    roots = [chain for at, chain in enumerate(network.inputs) if feeding.get(chain.name, at) != at]
-    if origins != list(range(len(network.inputs))):
-        roots.append(network.main)
-    firsts = (next((node for node in root.walk() if node.tensors()), None) for root in roots)
-    return frozenset(node.name for node in firsts if node)
-
-
-def _inherited_feature(mine: Feature, theirs: Feature, weights: Weights) -> Feature:
-    columns, encoder = mine.columns, theirs.encoder
-    if not columns or set(columns) == set(theirs.columns):
-        columns = theirs.columns
-    elif theirs.columns:
-        old, new = listed(theirs.columns), listed(columns)
-        notify(f"{weights.file} was trained on {old}, which {new} now stand for.")
-    if encoder.is_composite:
-        return theirs
-    if mine.stated_encoder:
-        encoder = _agreed(mine.encoder, theirs.stated_encoder, weights.file)
-    is_open = mine.shape is None and not getattr(encoder, "size", None)
-    shape = theirs.shape if is_open else mine.shape
-    inherited = replace(mine, encoder=encoder, shape=shape, step_limits=theirs.step_limits)
-    typical = theirs.typical if shape == theirs.shape and not weights.partial else None
-    return replace(inherited, typical=typical).reading(columns)
-
-
-def _inherited_head(mine: Head, theirs: Head | None, weights: Weights) -> Head:
-    if theirs is None or theirs.decoder is None:
-        return mine
-    # Under --partial a head is new, unless it is for the numbers whose scale the old one learned.
-    if weights.partial and not (theirs.decoder.state and list(mine.targets) == theirs.targets):
-        return mine
-    decoder = _agreed(mine.decoder, theirs.decoder, weights.file) if mine.decoder else None
-    head = replace(mine, targets=retargeted(theirs.targets, mine.targets))
-    if not weights.partial:  # Then it is the same net, with the same faults.
-        head = replace(head, calibration=theirs.calibration)
-    return with_decoder(head, decoder or theirs.decoder)
-
-
-def _agreed(mine: AnyCodec, theirs: AnyCodec | None, file: str) -> AnyCodec:
-    """`theirs`, unless the spec states something else of it."""
-    ours, learned = plain(mine), plain(theirs) or {}
-    for key in ("type", *mine.written()):
-        if key == "size" and theirs:  # A convolutional backbone takes images of any size.
-            theirs = theirs.replace(size=ours[key])
-        elif key in mine.adjustable and theirs:
-            theirs = theirs.replace(**{key: ours.get(key)})
-        elif ours.get(key) != learned.get(key):
-            raise NetcliError(
-                f"the weights in {file} were trained with {key}: {quoted(learned.get(key))} for "
-                f"this {mine.family}. Remove or match the {key} here"
-                f"{', or pass --partial for a new head' if mine.family == 'decoder' else ''}.",
-                mine.place(key),
-            )
-    assert theirs
-    return theirs
+    for node in nodes:
+        for key in node.layer.required_for_import() if isinstance(node.layer, Trainable) else ():
+            if getattr(source.get(node.name), key, None) != getattr(node.layer, key):
+                raise NetcliError(
+                    f"layer {node.name} ({node.layer.type}) takes its weights from {weights.file}, "
+                    f"but their shapes do not tell its `{key}`. Set it as it was in training.",
+                    node.layer.place(),
+                )

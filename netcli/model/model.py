@@ -17,6 +17,9 @@ from netcli.model.signature import Signature
 from netcli.notices import notify
 from netcli.spec.sections import Spec
 
+# A model that is only "described" has the shapes of a spec, and no tensors.
+Origin = Literal["described", "initialized", "imported", "trained"]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
@@ -24,8 +27,7 @@ class Model:
 
     signature: Signature
     members: Sequence[Member]
-    # A model that is only "described" has the shapes of a spec, and no tensors.
-    origin: Literal["described", "initialized", "imported", "trained"] = "initialized"
+    origin: Origin = "initialized"
     # The tensors that are still as they were drawn, or that still await data to be fitted.
     unlearned: Sequence[str] = ()
     training: TrainingRecord | None = None  # Of the latest run.

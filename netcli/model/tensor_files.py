@@ -1,4 +1,4 @@
-"""Safetensors files, with a checksummed JSON document in their metadata."""
+"""Reading and writing safetensors files that have a checksummed JSON document as metadata."""
 
 import hashlib
 import itertools
@@ -20,7 +20,7 @@ _CHECKSUM_AND_KEY_BYTES = 200
 
 
 def is_safetensors(path: Path) -> bool:
-    """The format opens with its header's length in 8 bytes, and then the header's `{`."""
+    """Whether a file starts as safetensors does: 8 bytes of header length, and then `{`."""
     if not path.is_file():
         return False
     with path.open("rb") as stream:
@@ -28,19 +28,20 @@ def is_safetensors(path: Path) -> bool:
 
 
 def write_tensors(
-    path: Path, tensors: Mapping[str, Array], key: str, document: dict[str, Any]
+    path: Path, tensors: Mapping[str, Array], key: str, document: Mapping[str, Any]
 ) -> None:
+    """Write a file atomically, with the document in its metadata under `key`."""
     parts = file_parts(tensors, key, document)
     with atomic_write(path) as stream:
         stream.writelines(parts)
 
 
 def file_parts(
-    tensors: Mapping[str, Array], key: str, document: dict[str, Any]
+    tensors: Mapping[str, Array], key: str, document: Mapping[str, Any]
 ) -> Iterator[bytes | memoryview]:
-    """The header, and then a tensor at a time. The library would hold two more copies of all."""
+    """Serialise the header, then one tensor at a time. The library would copy them all twice."""
     require_header_room(tensors, document)
-    document = document | {"checksum": checksum(document, tensors)}
+    document = {**document, "checksum": checksum(document, tensors)}
     header: dict[str, Any] = {"__metadata__": {key: json.dumps(document, allow_nan=False)}}
     # The widest types come first, which keeps every tensor aligned.
     names, end = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name)), 0
@@ -55,7 +56,7 @@ def file_parts(
 
 
 def require_header_room(
-    tensors: Mapping[str, Array], document: dict[str, Any], spare: int = 0
+    tensors: Mapping[str, Array], document: Mapping[str, Any], spare: int = 0
 ) -> None:
     """Refuse a header that safetensors could not read back, were it `spare` bytes longer."""
     # The document is JSON within JSON. An entry's two offsets take 20 digits each at most.
@@ -65,13 +66,13 @@ def require_header_room(
         raise NetcliError(
             f"the model's labels, vocabularies and other settings take {format_bytes(size)}, but a "
             f"safetensors file has room for {format_bytes(MOST_HEADER_BYTES)}. "
-            "Leave out columns that "
-            "hold ids or long texts as labels, or raise their encoder's min_count."
+            "Leave out columns that hold ids or long texts as labels, or raise their encoder's "
+            "min_count."
         )
 
 
 def read_document(path: Path, key: str) -> dict[str, Any] | None:
-    """The JSON in a safetensors file's metadata under `key`, or None if there is none."""
+    """Read the JSON in a file's metadata under `key`, or return None if there is none."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             text = (file.metadata() or {}).get(key)
@@ -80,8 +81,8 @@ def read_document(path: Path, key: str) -> dict[str, Any] | None:
         raise damaged(path, str(error)) from error
 
 
-def read_tensors(path: Path, document: dict[str, Any]) -> dict[str, Array]:
-    """The tensors that go with `document`, checked against its checksum."""
+def read_tensors(path: Path, document: Mapping[str, Any]) -> dict[str, Array]:
+    """Read the tensors that go with `document`, and verify them against its checksum."""
     try:
         tensors = safetensors.numpy.load_file(path)
     except (safetensors.SafetensorError, TypeError, AttributeError) as error:
@@ -92,7 +93,7 @@ def read_tensors(path: Path, document: dict[str, Any]) -> dict[str, Array]:
 
 
 def checksum(document: Mapping[str, Any], tensors: Mapping[str, Array]) -> str:
-    """SHA-256 of the document without its checksum, then of each tensor in order of name."""
+    """Compute the SHA-256 of the document less its checksum, then of the tensors by name."""
     content = {key: value for key, value in document.items() if key != "checksum"}
     digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
     for name, values in sorted(tensors.items()):
@@ -102,6 +103,7 @@ def checksum(document: Mapping[str, Any], tensors: Mapping[str, Array]) -> str:
 
 
 def damaged(path: Path, reason: str) -> NetcliError:
+    """Make the error for a file that is corrupt or truncated."""
     return NetcliError(
         f"this file is damaged, cut short or edited ({printable(reason)}). "
         "Copy it again from its source, or make it anew.",

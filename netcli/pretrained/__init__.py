@@ -1,1 +1,1 @@
-"""Published nets that a spec can name: their catalogue, their files, and their place in a net."""
+"""Pretrained networks that a spec can name: their catalogue, weights and use as backbones."""

@@ -1,11 +1,11 @@
-"""A published net's files, from a folder, the Hugging Face cache or the Hub, and always checked."""
+"""Loading a pretrained network's tensors and tokenizer, from a folder, the cache or the Hub."""
 
 import hashlib
 import re
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -22,8 +22,43 @@ from netcli.spec.sections import PUBLISHED_WEIGHTS
 from netcli.system.machine import format_bytes
 
 
+def load_published(
+    net: PublishedNet, folder: Path | None, encoder: Encoder, names: Iterable[str]
+) -> tuple[Encoder, Tensors]:
+    """Return `encoder` with its tokenizer if it takes one, and the tensors found among `names`."""
+    if isinstance(encoder, Tokenizer):
+        encoder.require_library()  # Before the download, and not after.
+    paths = fetch(net, folder)
+    if isinstance(encoder, Tokenizer):
+        encoder = encoder.defined_in(paths["tokenizer.json"])
+    with safetensors.safe_open(paths[PUBLISHED_WEIGHTS], "numpy") as file:
+        published = set(file.keys())
+        rules = {name: _rule_for(name, net) for name in names}
+        tensors = {
+            name: _tensor(rule, file)
+            for name, rule in rules.items()
+            if published.issuperset(rule.sources)
+        }
+    return encoder, tensors
+
+
+def _rule_for(name: str, net: PublishedNet) -> TensorRule:
+    """Find the rule that makes this tensor, with the groups of its pattern filled in."""
+    for rule in net.rules:
+        if match := re.fullmatch(rule.pattern, name):
+            return rule._replace(sources=list(map(match.expand, rule.sources)))
+    return TensorRule(name, [name])
+
+
+def _tensor(rule: TensorRule, file: Any) -> Array:
+    """Make one tensor from those of an open safetensors file."""
+    parts = [file.get_tensor(source) for source in rule.sources]
+    values: Array = np.asarray(np.concatenate(parts) if parts[1:] else parts[0], np.float32)
+    return values + file.get_tensor(rule.plus_first_row)[0] if rule.plus_first_row else values
+
+
 def fetch(net: PublishedNet, folder: Path | None) -> dict[str, Path]:
-    """Each of its files, by name. With a `folder`, or once they are cached, it uses no network."""
+    """Locate and verify each file. Given a `folder`, or once they are cached, it works offline."""
     if folder and folder.is_file():
         message = f"this is a file. Give the folder that holds {listed(net.files)}."
         raise NetcliError(message, str(folder))
@@ -45,6 +80,7 @@ def fetch(net: PublishedNet, folder: Path | None) -> dict[str, Path]:
 
 
 def _from_hub(net: PublishedNet) -> dict[str, Path]:
+    """Find the files in the Hugging Face cache, and download those that are missing."""
     with extra("pretrained"):
         from huggingface_hub import try_to_load_from_cache
 
@@ -60,6 +96,7 @@ def _from_hub(net: PublishedNet) -> dict[str, Path]:
 
 
 def _download(net: PublishedNet, name: str) -> Path:
+    """Download one file into the Hugging Face cache."""
     from huggingface_hub import hf_hub_download
 
     bar = _progress_bar(f"Downloading {net.name}", net.files[name].size)
@@ -82,14 +119,14 @@ def _download(net: PublishedNet, name: str) -> Path:
 
 
 def _is_unauthorized(error: Exception) -> bool:
-    responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+    responses = (getattr(cause, "response", None) for cause in (error, error.__cause__))
     return any(
         response is not None and response.status_code in (401, 403) for response in responses
     )
 
 
 def _progress_bar(task: str, size: int) -> Any:
-    """A tqdm class that draws nothing, and tells the observer instead."""
+    """Make a tqdm class that draws nothing, and reports to the progress observer instead."""
     from huggingface_hub.utils.tqdm import tqdm
 
     observer = progress.observer()  # The client may call from a thread of its own.
@@ -108,42 +145,3 @@ def _progress_bar(task: str, size: int) -> Any:
 def _download_command(net: PublishedNet) -> str:
     files = " ".join(net.files)
     return f"`hf download {net.source} {files} --revision {net.revision} --local-dir FOLDER`"
-
-
-class Loaded(NamedTuple):
-    encoder: Encoder
-    tensors: Tensors
-
-
-def load_published(
-    net: PublishedNet, folder: Path | None, encoder: Encoder, names: Iterable[str]
-) -> Loaded:
-    """`encoder` with the net's tokenizer if it takes one, and those of `names` that the net has."""
-    if isinstance(encoder, Tokenizer):
-        encoder.require_library()  # Before the download, and not after.
-    paths = fetch(net, folder)
-    if isinstance(encoder, Tokenizer):
-        encoder = encoder.defined_in(paths["tokenizer.json"])
-    with safetensors.safe_open(paths[PUBLISHED_WEIGHTS], "numpy") as file:
-        published = set(file.keys())
-        rules = {name: _rule_for(name, net) for name in names}
-        tensors = {
-            name: _tensor(rule, file)
-            for name, rule in rules.items()
-            if published.issuperset(rule.sources)
-        }
-    return Loaded(encoder, tensors)
-
-
-def _rule_for(name: str, net: PublishedNet) -> TensorRule:
-    """With the groups of its pattern filled in."""
-    for rule in net.rules:
-        if match := re.fullmatch(rule.pattern, name):
-            return rule._replace(sources=list(map(match.expand, rule.sources)))
-    return TensorRule(name, [name])
-
-
-def _tensor(rule: TensorRule, file: Any) -> Array:
-    parts = [file.get_tensor(source) for source in rule.sources]
-    values: Array = np.asarray(np.concatenate(parts) if parts[1:] else parts[0], np.float32)
-    return values + file.get_tensor(rule.plus_first_row)[0] if rule.plus_first_row else values

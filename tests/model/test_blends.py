@@ -113,3 +113,9 @@ def test_every_command_shows_each_net_or_refuses(cli):
     assert "blends 2 different nets" in cli.error("train blend.safetensors data.csv -o more")
     write("net.json", spec(*NETS[0], ()))
     assert "blends 2 different nets" in cli.error("init net.json --weights blend.safetensors")
+
+
+def test_partial_weights_are_those_of_the_heaviest_net(cli):
+    heaviest, _ = blend()
+    taken = netcli.initialize(heaviest.spec, weights="blend.safetensors", partial=True)
+    assert_allclose(answers(taken), answers(heaviest), atol=1e-6)

@@ -51,11 +51,11 @@ nets:
 
 # `tensors` says where a spec's tensors are in the published file, where the names differ.
 # `lr_multiplier` brings the default learning rate down to one that suits fine-tuning, which
-# leaves the tensors in `kept` frozen.
+# leaves the tensors in `always_frozen` frozen.
 families:
   resnet:
     lr_multiplier: 0.02
-    kept: [running_mean, running_var]  # Those of a few small batches would undo what it learned.
+    always_frozen: [running_mean, running_var]  # Those of a few small batches would undo what it learned.
     tensors: []
   bert:
     lr_multiplier: 0.01
