@@ -20,7 +20,7 @@ _BETWEEN_LINES = 2.0  # Seconds at first, and a tenth of the time so far later o
 
 
 class Watcher(Observer):
-    """Shows progress. In training, a first Ctrl-C or SIGTERM asks for a stop; a second insists."""
+    """Shows progress. During training, one Ctrl-C or SIGTERM stops cleanly, and a second aborts."""
 
     def __init__(self, stack: ExitStack, is_shown: bool) -> None:
         self._stack, self._is_shown = stack, is_shown
@@ -49,10 +49,10 @@ class Watcher(Observer):
         text = f"Epoch {done}/{epochs}"
         if done:
             latest = (epoch for member in members for epoch in member.history[:done][-1:])
-            loss, held_out = zip(*latest, strict=True)
+            loss, validation = zip(*latest, strict=True)
             text += f"  loss {sum(loss) / len(loss):.4g}"
-            if held_out[0] is not None:
-                text += f"  held-out loss {sum(held_out) / len(held_out):.4g}"
+            if validation[0] is not None:
+                text += f"  validation loss {sum(validation) / len(validation):.4g}"
         fraction = sum(member.fraction for member in members) / len(members)
         if fraction and epochs:
             self._show(text, fraction, is_last=fraction == 1)
@@ -70,6 +70,7 @@ class Watcher(Observer):
         self._trials_shown = len(closed)
 
     def _show(self, text: str, fraction: float | None, is_last: bool = False) -> None:
+        """Update the bar on a terminal, and otherwise print a line now and then."""
         now = time.monotonic() - self._began
         if not self._is_shown:
             return
@@ -86,6 +87,7 @@ class Watcher(Observer):
 
 
 def _new_bar(above: Callable[[], str]) -> "Progress":
+    """Make a progress bar that draws the text of `above()` over itself."""
     from rich.console import Console, RenderableType
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
     from rich.text import Text
@@ -105,6 +107,7 @@ def _new_bar(above: Callable[[], str]) -> "Progress":
 
 @contextmanager
 def watching(is_shown: bool = True) -> Iterator[None]:
+    """Show the progress of the work in the block, and let stop signals end training cleanly."""
     with ExitStack() as stack:
         watcher = Watcher(stack, is_shown)
         for number in stop_signals():

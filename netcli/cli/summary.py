@@ -1,110 +1,105 @@
-"""How a model was trained and whether it is any good, in a few lines."""
+"""The text summaries that `train`, `tune`, `eval` and `info` print."""
 
 from typing import Any
 
 from netcli.arrays import as_sizes, describe
 from netcli.cli.console import table
-from netcli.cli.trials import summary_of_search
+from netcli.cli.trials import search_summary
 from netcli.errors import counted, listed, printable, quoted
 from netcli.evaluation.baselines import rivals
 from netcli.evaluation.metrics import Scores, by_head
 from netcli.evaluation.score_text import SCORE_NAMES, shown, shown_margin
 from netcli.model.model import Model
 from netcli.model.record import TrainingRecord
-from netcli.training.advice import advice
-from netcli.training.findings import findings
-from netcli.training.held_out import meaning_of_scores
+from netcli.training.findings import (
+    advice,
+    describe_epochs,
+    describe_scores,
+    describe_validation,
+    score_warnings,
+)
 
 _LARGEST_MATRIX_SHOWN = 20
 
 
 def training_summary(model: Model) -> str:
-    record = model.record
-    noun = model.example_noun
-    lines = [_summary_of_run(record, noun)]
+    """Say how a model was trained, set its scores beside the baseline's, and give any advice."""
+    record, noun = model.record, model.example_noun
+    lines = [_describe_run(record, noun)]
     if "scores" not in record:
         return f"{lines[0]} The run was interrupted."
-    lines += ["The search was interrupted."] * record["interrupted"]
-    scores, baselines = record["scores"], by_head(record["baseline"])
-    margins = by_head(record.get("margins", {}))
-    kind = "Out-of-fold" if record["out_of_fold"] else "Held-out"
+    if record["interrupted"]:
+        lines.append("The search was interrupted.")
+    baselines, margins = by_head(record["baseline"]), by_head(record.get("margins", {}))
+    kind = "Cross-validation" if record["out_of_fold"] else "Validation"
     kind = kind if record["validation_rows"] else "Training"
-    for head, (name, own) in zip(model.heads, by_head(scores).items(), strict=True):
-        lines += [
-            "",
-            _comparison(
-                kind if name is None else f"{name}, {kind.lower()}",
-                noun,
-                own,
-                rivals(own, baselines[name]),
-                margins.get(name, {}),
-            ),
-            *map(printable, head.notes()),
-        ]
-    lines.append("")
-    lines.append(meaning_of_scores(record))
-    if (
-        record["validation_rows"]
-        and not record["split"]["is_clean"]
-        and not record["validation_file"]
-    ):
+    for head, (name, scores) in zip(model.heads, by_head(record["scores"]).items(), strict=True):
+        title = kind if name is None else f"{name}, {kind.lower()}"
+        title += f": {counted(scores['rows'], noun)}"
+        others = rivals(scores, baselines[name])
+        lines += ["", _score_table(title, scores, margins.get(name, {}), others)]
+        lines += map(printable, head.notes())
+    lines += ["", describe_scores(record)]
+    may_overlap = not record["split"]["is_clean"] and not record["validation_file"]
+    if record["validation_rows"] and may_overlap:
         lines.append(
-            "If earlier training saw any of these rows, the scores are too good, and probabilities "
-            "and intervals too sure. Training from the spec avoids that."
+            "If earlier training saw any of these rows, the scores are optimistic, and the "
+            "probabilities and intervals overconfident. Training from the spec avoids that."
         )
     if "discarded_loss" in record:
         lines.append(
-            f"Training raised the held-out loss from {scores['loss']:.3g} to "
+            f"Training raised the validation loss from {record['scores']['loss']:.3g} to "
             f"{record['discarded_loss']:.3g}, so the earlier weights are kept. "
             "Try a lower --learning-rate."
         )
-    lines += [*findings(record), *advice(record)]
-    return "\n".join(lines)
+    return "\n".join([*lines, *score_warnings(record), *advice(record)])
 
 
-def _comparison(
-    kind: str, noun: str, scores: Scores, others: dict[str, Scores], margins: Scores
-) -> str:
-    compared = [
+def _describe_run(record: TrainingRecord, noun: str) -> str:
+    """Say what was trained on how much data, and how it was validated and stopped."""
+    members, rows = record["members"], counted(record["rows"], noun)
+    validation = describe_validation(record, noun)
+    if "search" in record:
+        return search_summary(record["search"], f"{rows}, with {validation}")
+    ensemble = f" an ensemble of {len(members)}" if len(members) > 1 else ""
+    text = f"Trained{ensemble} on {rows}: {validation}, {describe_epochs(record)}."
+    if "scores" in record and not any(member["best_epoch"] for member in members):
+        # Only a forecaster, which starts as a fitted linear model, can be best before epoch 1.
+        text += "\nThe linear model forecasts best, so it is used."
+    return text
+
+
+def _score_table(title: str, scores: Scores, margins: Scores, others: dict[str, Scores]) -> str:
+    """Tabulate one output's scores and their margins, beside those of the baselines."""
+    rows = [
         (
             name,
             shown(key, scores[key]),
             shown_margin(key, margins.get(key), scores[key]),
-            *(shown(key, own[key]) for own in others.values()),
+            *(shown(key, other[key]) for other in others.values()),
         )
         for key, name in SCORE_NAMES.items()
-        if scores.get(key) is not None and any(key in own for own in others.values())
+        if scores.get(key) is not None and any(key in other for other in others.values())
     ]
-    rows = f"{kind}: {counted(scores['rows'], noun)}"
-    return table((rows, "this net", "", *others), compared, (0, 2)) if compared else printable(rows)
-
-
-def _summary_of_run(record: TrainingRecord, noun: str) -> str:
-    members, rows = record["members"], counted(record["rows"], noun)
-    if "search" in record:
-        return summary_of_search(record["search"], rows)
-    best = ", ".join(str(member["best_epoch"]) for member in members)
-    ran = max(len(member["history"]) for member in members)
-    if len(members) > 1:
-        return f"Trained {len(members)} members on {rows}. Best epochs: {best} of {ran}."
-    if best == "0":
-        return f"Trained on {rows}. Kept the start, since no epoch of {ran} did clearly better."
-    choice = "Best" if record["validation_rows"] else "Kept"
-    return f"Trained on {rows}. {choice} epoch: {best} of {ran}."
+    return table((title, "this net", "", *others), rows, (0, 2)) if rows else printable(title)
 
 
 def evaluation_summary(scores: Scores) -> str:
     """Lay out the scores of `netcli eval` as tables."""
     heads = by_head(scores).items()
-    return "\n\n".join(text for name, head_scores in heads for text in _tables(name, head_scores))
+    return "\n\n".join(
+        text for name, head_scores in heads for text in _evaluation_tables(name, head_scores)
+    )
 
 
-def _tables(output: str | None, scores: dict[str, Any]) -> list[str]:
+def _evaluation_tables(output: str | None, scores: Scores) -> list[str]:
+    """Tabulate one output's scores: overall, by target, by class, and as a confusion matrix."""
 
     names = {"loss": "loss"} | SCORE_NAMES
     others = rivals(scores, {})
+    columns = (scores, *others.values())
     headline = [
-        (name, *(shown(key, own[key]) if key in own else "" for own in (scores, *others.values())))
+        (name, *(shown(key, column[key]) if key in column else "" for column in columns))
         for key, name in names.items()
         if key in scores
     ]
@@ -112,18 +107,20 @@ def _tables(output: str | None, scores: dict[str, Any]) -> list[str]:
     rows: list[tuple[Any, ...]]
     top = (counted(scores["rows"], "window"), "this net", *others)
     tables = [heading + table(top if others else ("rows", f"{scores['rows']:,}"), headline)]
-    each = scores.get("targets", {})
-    if len(each) > (1 if others else 0):  # A forecast lists even a lone target.
-        rows = [(name, *map(shown, own, own.values())) for name, own in each.items()]
-        tables.append(table(("target", *map(names.__getitem__, next(iter(each.values())))), rows))
+    targets = scores.get("targets", {})
+    if len(targets) > (1 if others else 0):  # A forecast lists even a lone target.
+        rows = [(name, *map(shown, row, row.values())) for name, row in targets.items()]
+        tables.append(
+            table(("target", *map(names.__getitem__, next(iter(targets.values())))), rows)
+        )
     if classes := scores.get("classes"):
         by_step = "mean_iou" in scores
         keys = ["precision", "recall", "F1", *["IoU"] * by_step]
         rows = [
-            (label, *(f"{own[key.lower()]:.3f}" for key in keys), own["support"])
-            for label, own in classes.items()
+            (label, *(f"{row[key.lower()]:.3f}" for key in keys), row["support"])
+            for label, row in classes.items()
         ]
-        tables.append(table(("label", *keys, "steps" if by_step else "rows"), rows))
+        tables.append(table(("class", *keys, "support"), rows))
         if "confusion_matrix" in scores and len(classes) <= _LARGEST_MATRIX_SHOWN:
             rows = [
                 (label, *row)
@@ -134,6 +131,7 @@ def _tables(output: str | None, scores: dict[str, Any]) -> list[str]:
 
 
 def model_summary(model: Model) -> str:
+    """Describe a model's inputs, outputs and layers, and how it was trained."""
     facts, lines = model.summary(), []
     for feature in model.features:
         encoder = f", {feature.encoder.type} encoder" if feature.stated_encoder else ""
@@ -147,15 +145,19 @@ def model_summary(model: Model) -> str:
         lines.append(f"Output  {describe(head.sizes)}{decoder}{target}{name}")
         if head.labels:
             lines.append(f"Labels  {listed(head.labels)}")
-        if "scores" not in (model.training or {}):  # Or else the verdict has them.
+        if "scores" not in (model.training or {}):  # Or else the training summary has them.
             lines += [f"        {note}" for note in head.notes()]
     first = 0
     for part in facts["blend"]:
         last = first + part["members"] - 1
         which = f"Member {first}" if first == last else f"Members {first} to {last}"
-        lines += ["", f"{which}, with {part['weight']:.0%} of the blend:", _layers(model, part)]
+        lines += [
+            "",
+            f"{which}, with {part['weight']:.0%} of the blend:",
+            _layer_table(model, part),
+        ]
         first = last + 1
-    lines += [""] if facts["blend"] else ["", _layers(model, facts), ""]
+    lines += [""] if facts["blend"] else ["", _layer_table(model, facts), ""]
     members = f" in {facts['ensemble']} members" if facts["ensemble"] > 1 else ""
     trainable = f"{facts['trainable_parameters']:,} trainable"
     lines.append(f"{facts['parameters']:,} parameters{members}, {trainable}.")
@@ -176,7 +178,8 @@ def model_summary(model: Model) -> str:
     return "\n".join(lines)
 
 
-def _layers(model: Model, facts: dict[str, Any]) -> str:
+def _layer_table(model: Model, facts: dict[str, Any]) -> str:
+    """Tabulate the layers of one net, from its part of `Model.summary`."""
     rows = [
         (
             layer["name"],
@@ -191,7 +194,7 @@ def _layers(model: Model, facts: dict[str, Any]) -> str:
 
 
 def _with_backbones_folded(model: Model, layers: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A frozen pretrained backbone takes one row, or its scores of layers would bury the user's."""
+    """Collapse each frozen pretrained backbone to one row, so that it does not bury the rest."""
     for name in model.backbone_names(frozen=True):
         inside = [layer for layer in layers if layer["name"].startswith(f"{name}.")]
         total = sum(layer["parameters"] for layer in inside)

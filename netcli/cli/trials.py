@@ -1,4 +1,4 @@
-"""A search's trials in words and tables."""
+"""The trials of a hyperparameter search as text: live progress, and the final summary."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -15,47 +15,52 @@ _WIDTH = 80
 
 
 def trial_line(trial: Trial) -> str:
+    """Describe a finished trial in one line, for a log."""
     result = trial.state if trial.loss is None else f"loss {_loss(trial.loss)}"
     cause = f"  {trial.error}" * (trial.state == "failed")
     return f"Trial {trial.number}: {result}  ({_changes(trial.values)}){cause}"
 
 
 def live_table(trials: Sequence[Trial]) -> str:
-    """The best few, and then the latest."""
-    best = sorted((x for x in trials if x.loss is not None), key=lambda x: x.loss or 0)[:_BEST_ROWS]
-    latest = [each for each in trials[-_ROWS:] if each not in best][len(best) - _ROWS :]
-    names = list(dict.fromkeys(name for each in (*best, *latest) for name in each.values))
+    """Tabulate the best few trials and then the latest ones, for a terminal."""
+    best = sorted(
+        (trial for trial in trials if trial.loss is not None), key=lambda trial: trial.loss or 0
+    )[:_BEST_ROWS]
+    latest = [trial for trial in trials[-_ROWS:] if trial not in best][len(best) - _ROWS :]
+    names = list(dict.fromkeys(name for trial in (*best, *latest) for name in trial.values))
     rows = [
-        [each.number, each.state, _loss(each.loss)]
-        + [_shown(each.values[name]) if name in each.values else "" for name in names]
-        for each in (*best, *latest)
+        [trial.number, trial.state, _loss(trial.loss)]
+        + [_shown(trial.values[name]) if name in trial.values else "" for name in names]
+        for trial in (*best, *latest)
     ]
     return table(("trial", "state", "loss", *names), rows, ())
 
 
-def summary_of_search(search: SearchRecord, rows: str) -> str:
-    """From its part of a training record. `rows` says how many there were."""
-    trials = sorted(search["trials"], key=lambda each: -each["weight"])
-    chosen = [each for each in trials if each["weight"] or each["trial"] in (1, search["best"])]
-    states = [each["state"] for each in trials]
+def search_summary(search: SearchRecord, data: str) -> str:
+    """Summarise a finished search and its blend. `data` describes what it was run on."""
+    trials = sorted(search["trials"], key=lambda trial: -trial["weight"])
+    chosen = [trial for trial in trials if trial["weight"] or trial["trial"] in (1, search["best"])]
+    states = [trial["state"] for trial in trials]
     ends = ", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states))
     is_whole = len(trials) == search["count"]
     lines = [
-        f"Ran {counted(search['count'], 'trial')} on {rows}{f': {ends}' * is_whole}.",
+        f"Ran {counted(search['count'], 'trial')} on {data}{f': {ends}' * is_whole}.",
         "",
         *_blend_table(chosen),
-        "A loss is that of one trial alone, on held-out rows.",
+        "The model is a weighted blend of these trials. Each loss is one trial's validation loss.",
     ]
     if "cut short" in states:
         lines.append("Trial 1 was stopped before its last epoch, so more time would help.")
-    failed = (each for each in trials if "error" in each)
-    lines += [printable(f"Trial {x['trial']} failed: {x['error']}") for x in list(failed)[:1]]
+    failed = (trial for trial in trials if "error" in trial)
+    lines += [
+        printable(f"Trial {trial['trial']} failed: {trial['error']}") for trial in list(failed)[:1]
+    ]
     return "\n".join(lines)
 
 
 def _blend_table(trials: Sequence[TrialRecord]) -> list[str]:
-    """Its last column wraps, since a search may change any number of values."""
-    rows = [(each["trial"], f"{each['weight']:.0%}", _loss(each["loss"])) for each in trials]
+    """Tabulate the blend's trials, wrapping the column of changed hyperparameters."""
+    rows = [(trial["trial"], f"{trial['weight']:.0%}", _loss(trial["loss"])) for trial in trials]
     header, *starts = table(("trial", "weight", "loss"), rows, ()).split("\n")
     lines, indent = [f"{header}  changes"], len(header) + 2
     for start, trial in zip(starts, trials, strict=True):

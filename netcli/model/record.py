@@ -37,6 +37,7 @@ class SplitRecord(TypedDict):
     digest: str | None  # Of the rows and their folds. None once every row has been trained on.
     is_clean: bool  # Whether no earlier run can have trained on the validation rows.
     by: NotRequired[Literal["rows", "groups", "time"]]
+    folds: NotRequired[int]  # Only if members share folds, as when there are fewer groups.
     copies: NotRequired[int]  # The number of duplicate rows.
     reach: NotRequired[ReachRecord | None]
     outliers: NotRequired[int]

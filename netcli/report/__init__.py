@@ -1,4 +1,4 @@
-"""The page that --report writes."""
+"""The HTML report that `--report` writes."""
 
 from netcli.report.page import render_report
 

@@ -1,4 +1,4 @@
-"""Building HTML, such that whatever is not marked as HTML stays text."""
+"""Helpers that build HTML, escaping every string that is not marked as `Html`."""
 
 import html
 from collections.abc import Iterable, Sequence
@@ -9,11 +9,11 @@ _EMPTY_ELEMENTS = ("img", "meta")
 
 
 class Html(str):
-    """Markup. Any other string is escaped on its way into an element."""
+    """A string of trusted markup. Any other string is escaped on its way into an element."""
 
 
 def tag(element: str, /, *children: str, **attributes: str) -> Html:
-    """`element` may have classes, as in `td.number`."""
+    """Build an element, whose name may carry CSS classes, as in `td.number`."""
     element, *classes = element.split(".")
     if classes:
         attributes["class"] = " ".join(classes)
@@ -28,7 +28,7 @@ def _escaped(text: str) -> str:
 
 
 def name(text: str) -> Html:
-    """Users' text, cut to fit by the style sheet, and whole in its tooltip."""
+    """Wrap users' text so that the style sheet truncates it and a tooltip shows it whole."""
     return tag("bdi", text, title=text)
 
 
@@ -47,14 +47,14 @@ def card(title: str, *children: str) -> Html:
 
 
 def titled(section: Html, subject: str | None) -> Html:
-    """A card with its subject, if any, after its title."""
+    """Add a subject, such as an output's name, to a card's title."""
     if subject is None:
         return section
     return Html(section.replace("</h2>", f": {name(subject)}</h2>", 1))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], words: int = 1) -> Html:
-    """The first `words` columns hold words, and the others numbers."""
+    """Build a table whose first `words` columns hold text, and the others numbers."""
 
     def row(element: str, cells: Sequence[str]) -> Html:
         kinds = [element] * words + [f"{element}.number"] * (len(cells) - words)
@@ -65,5 +65,5 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], words: int = 1
 
 
 def left_out(total: int, limit: int, noun: str, which: str) -> Html:
-    """Says that only `limit` things are shown, if there are more."""
+    """Add a note that only `limit` items are shown, if there are more."""
     return note(f"Of {counted(total, noun)}, the {limit} {which}.") if total > limit else Html()

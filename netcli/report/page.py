@@ -1,7 +1,9 @@
-"""The page as a whole, and the cards that every kind of net has."""
+"""The report's layout, and the cards that do not depend on the kind of output."""
 
+import math
 from collections.abc import Iterator
 from importlib.resources import files
+from typing import Literal
 
 import numpy as np
 
@@ -13,20 +15,27 @@ from netcli.evaluation.metrics import Scores, by_head
 from netcli.evaluation.score_text import SCORE_NAMES, shown, shown_margin
 from netcli.features.feature import name_of_group
 from netcli.model.model import Model
+from netcli.model.record import LayerDiagnostics, TrainingRecord
 from netcli.report import plots
-from netcli.report.answers import chart_cards
-from netcli.report.diagnostics import advice_cards, layer_cards
+from netcli.report.charts import chart_cards
 from netcli.report.markup import Html, card, left_out, name, names, note, table, tag, titled
 from netcli.training.evaluate import Evaluation
-from netcli.training.held_out import meaning_of_scores
+from netcli.training.findings import (
+    advice,
+    describe_epochs,
+    describe_scores,
+    describe_validation,
+    score_warnings,
+)
 from netcli.training.importance import Importance, measure_importance
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_BARS = 20
+_FEATURE_BARS, _LAYER_BARS = 20, 24
+_DECADES = 6  # The range of the log scale of a gradient's bar.
 
 
 def render_report(evaluation: Evaluation) -> bytes:
-    """One HTML file that needs nothing else. The same evaluation gives the same bytes."""
+    """Render one self-contained HTML file. The same evaluation always gives the same bytes."""
     targets = evaluation.model.signature.target_names
     head = tag(
         "head",
@@ -37,27 +46,31 @@ def render_report(evaluation: Evaluation) -> bytes:
         tag("style", Html(files("netcli.report").joinpath("style.css").read_text("utf-8"))),
     )
     record = evaluation.model.training if evaluation.is_from_training else None
-    top = [_header(evaluation), *_scores(evaluation), *advice_cards(record)]
+    top = [_header(evaluation), *_scores(evaluation), *_advice_cards(record)]
     body = tag("body", *top, tag("main", *_cards(evaluation)))
     page = f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
     return page.encode("utf-8", "backslashreplace")
 
 
 def _cards(evaluation: Evaluation) -> list[Html]:
+    """Make the cards below the scores, with the most informative first."""
     model, scored = evaluation.model, by_head(evaluation.scores).items()
-    each = [
+    by_output = [
         [
             titled(card, name)
             for chart in scorer.charts()
             for card in chart_cards(chart, head.threshold)
         ]
-        for (name, own), scorer, head in zip(scored, evaluation.scorers, model.heads, strict=True)
-        if "loss" in own
+        for (name, scores), scorer, head in zip(
+            scored, evaluation.scorers, model.heads, strict=True
+        )
+        if "loss" in scores
     ]
-    # Every head's most telling card comes before any head's others.
-    firsts, others = [own[0] for own in each if own], [card for own in each for card in own[1:]]
-    rest = [*_learning(model), *others, *layer_cards(model.training)]
-    rest += [_net(model, network) for network in model.networks]
+    # Every head's main card comes before any head's others.
+    firsts = [cards[0] for cards in by_output if cards]
+    others = [card for cards in by_output for card in cards[1:]]
+    rest = [*_learning_curve_cards(model), *others, *_diagnostics_cards(model.training)]
+    rest += [_network_card(model, network) for network in model.networks]
     return model.signature.implementation("report_cards", _with_importance)(
         evaluation, firsts, rest
     )
@@ -67,39 +80,41 @@ def _with_importance(evaluation: Evaluation, firsts: list[Html], rest: list[Html
     """Put the card of feature importance between the heads' first cards and the rest."""
     model, cards = evaluation.model, [*firsts, *rest]
     if all(len(fold.rows.positions) < 2 for fold in evaluation.folds):
-        return [*cards, card("Column importance", note("Shuffling takes two rows or more."))]
+        return [*cards, card("Feature importance", note("Permutation takes two rows or more."))]
     importance = measure_importance(
         evaluation.scored or model, evaluation.objective, evaluation.folds
     )
     # A lone bar compares nothing, so it comes last.
-    cards.insert(len(firsts) if len(importance.groups) > 1 else len(cards), _importance(importance))
+    cards.insert(
+        len(firsts) if len(importance.groups) > 1 else len(cards), _importance_card(importance)
+    )
     return cards
 
 
 def _header(evaluation: Evaluation) -> Html:
     targets, head = evaluation.model.signature.target_names, evaluation.model.heads[0]
-    unnamed = "Reconstructing the input" if head.reconstructs else "How the net does"
+    unnamed = "Reconstructing the input" if head.reconstructs else "Evaluation"
     title = ["Predicting ", names(targets, 3)] if targets else [unnamed]
     return tag("header", tag("p.brand", "netcli report"), tag("h1", *title), _scored_on(evaluation))
 
 
 def _scored_on(evaluation: Evaluation) -> Html:
+    """Say which rows the scores were measured on, and so what they estimate."""
     record, noun = evaluation.model.training, evaluation.model.example_noun
     if not record or not evaluation.is_from_training:
         kind, rest = noun, " of the data given to eval."
     elif not record["validation_rows"]:
-        kind = f"training {noun}"
-        rest = ". None were held out, so the scores say little of new data."
+        kind, rest = f"training {noun}", f". {describe_scores(record)}"
     elif record["out_of_fold"]:
-        who = "the one member" if len(evaluation.model.networks) == 1 else "the members"
-        kind, rest = "out-of-fold row", f", each by {who} that did not train on it."
-        rest += f" {meaning_of_scores(record)}"
+        kind = "out-of-fold row"
+        rest = f", with {describe_validation(record, noun)}. {describe_scores(record)}"
     else:
-        kind, rest = f"held-out {noun}", f". {meaning_of_scores(record)}"
+        kind, rest = f"validation {noun}", f". {describe_scores(record)}"
     return tag("p", "Scored on ", tag("strong", counted(evaluation.scores["rows"], kind)), rest)
 
 
 def _scores(evaluation: Evaluation) -> Iterator[Html]:
+    """Show the headline scores of each output."""
     record = evaluation.model.training if evaluation.is_from_training else None
     baselines = by_head(record["baseline"]) if record else {}
     margins = by_head(record.get("margins", {})) if record else {}
@@ -110,6 +125,7 @@ def _scores(evaluation: Evaluation) -> Iterator[Html]:
 
 
 def _tiles(scores: Scores, baseline: Scores, margins: Scores) -> Html:
+    """Make a tile for each score, with its margin and the baselines' scores."""
     others = rivals(scores, baseline).items()
     tiles = [
         tag(
@@ -117,7 +133,7 @@ def _tiles(scores: Scores, baseline: Scores, margins: Scores) -> Html:
             tag("dt", title),
             tag("dd.score", shown(key, scores[key])),
             tag("dd", shown_margin(key, margins[key], scores[key])) if key in margins else "",
-            *(tag("dd", f"{rival}: {shown(key, own[key])}") for rival, own in others if key in own),
+            *(tag("dd", f"{rival}: {shown(key, row[key])}") for rival, row in others if key in row),
         )
         for key, title in SCORE_NAMES.items()
         if scores.get(key) is not None
@@ -125,7 +141,7 @@ def _tiles(scores: Scores, baseline: Scores, margins: Scores) -> Html:
     return tag("dl", *tiles)
 
 
-def _learning(model: Model) -> list[Html]:
+def _learning_curve_cards(model: Model) -> list[Html]:
     record = model.training
     if not record or not all(member["history"] for member in record["members"]):
         return []
@@ -134,58 +150,56 @@ def _learning(model: Model) -> list[Html]:
         f"{head.loss_weight:g} times " * (head.loss_weight != 1) + head.loss_in_words
         for head in model.heads
     )
-    best = ", ".join(str(member["best_epoch"]) for member in members)
-    ran = max(len(member["history"]) for member in members)
-    choice = "Best" if record["validation_rows"] else "Kept"
-    facts = f"{choice} epoch{'s' * (len(members) > 1)}: {best} of {ran}."
-    facts += f" The data had {counted(record['rows'], model.example_noun)}."
+    facts = f"Trained on {counted(record['rows'], model.example_noun)}: {describe_epochs(record)}."
     text = f"{facts} The loss is {loss}.{' The run was interrupted.' * record['interrupted']}"
     text += " These are the members of the blend's first net." * (len(model.networks) > 1)
     return [card("Learning curves", note(text), plots.learning_curves(members))]
 
 
-def _importance(importance: Importance) -> Html:
+def _importance_card(importance: Importance) -> Html:
+    """Show permutation feature importance as bars, largest first."""
     groups, rises, loss, rows = importance
     means, repeats = rises.mean(axis=1), rises.shape[1]
     longest = means[np.isfinite(means)].max(initial=0) or 1
     bars = [
         tag(
             "tr",
-            tag("th", name(name_of_group(groups[at].columns)), scope="row"),
-            tag("td.bar", tag("div", style=f"width:{np.clip(means[at] / longest, 0, 1):.1%}")),
-            tag("td.number", f"{means[at]:+.3g}"),
-            tag("td.spread", f"± {rises[at].std(ddof=1):.2g}" if repeats > 1 else ""),
+            tag("th", name(name_of_group(groups[index].columns)), scope="row"),
+            tag("td.bar", tag("div", style=f"width:{np.clip(means[index] / longest, 0, 1):.1%}")),
+            tag("td.number", f"{means[index]:+.3g}"),
+            tag("td.spread", f"± {rises[index].std(ddof=1):.2g}" if repeats > 1 else ""),
         )
-        for at in np.argsort(-means, kind="stable")[:_BARS]
+        for index in np.argsort(-means, kind="stable")[:_FEATURE_BARS]
     ]
     has_runs = any(group.is_run for group in groups)
     return card(
-        "Column importance",
+        "Feature importance",
         note(
-            f"How far the loss rises from {loss:.3g} when a column is shuffled, over "
-            f"{counted(repeats, 'shuffle')} of {counted(rows, 'row')}.",
+            f"Permutation importance: how far the loss rises from {loss:.3g} when a column is "
+            f"shuffled, over {counted(repeats, 'shuffle')} of {counted(rows, 'row')}.",
             " To save time, neighbouring columns were shuffled together." * has_runs,
         ),
         tag("table.bars", tag("tbody", *bars)),
-        left_out(len(groups), _BARS, "group" if has_runs else "column", "that matter most"),
+        left_out(len(groups), _FEATURE_BARS, "group" if has_runs else "column", "that matter most"),
     )
 
 
-def _net(model: Model, network: Network) -> Html:
+def _network_card(model: Model, network: Network) -> Html:
+    """Tabulate one net's inputs, layers and outputs, with their shapes and parameters."""
     members, rows = model.networks[network], list[tuple[str, ...]]()
     for feature, chain in zip(model.features, network.inputs, strict=True):
         source = names(feature.columns, 1) if feature.columns else "input"
         kind = f"{feature.encoder.type} encoder" if feature.stated_encoder else "numbers"
         rows.append((source, tag("span.input", kind), _shape(chain.input), ""))
-        rows += _layers(chain, network)
+        rows += _layer_rows(chain, network)
     if len(network.inputs) > 1:
         join = "joined" if network.join == "concat" else network.join
         rows.append(("", tag("span.input", join), _shape(network.main.input), ""))
-    rows += _layers(network.main, network)
+    rows += _layer_rows(network.main, network)
     for head, chain in zip(model.heads, network.heads, strict=True):
         if head.name is not None:
             rows.append((name(head.name), tag("span.input", "output"), _shape(chain.input), ""))
-        rows += _layers(chain, network)
+        rows += _layer_rows(chain, network)
     each = f" in each of {len(members)} members" if len(members) > 1 else ""
     trainable = f"{network.trainable_parameters:,} trainable"
     return card(
@@ -197,7 +211,8 @@ def _net(model: Model, network: Network) -> Html:
     )
 
 
-def _layers(parent: Node, network: Network, depth: int = 0) -> list[tuple[str, ...]]:
+def _layer_rows(parent: Node, network: Network, depth: int = 0) -> list[tuple[str, ...]]:
+    """List a table row for each layer under `parent`, indented by its depth."""
     rows: list[tuple[str, ...]] = []
     for node in parent.children:
         learned = [slot for slot in network.slots_of(node) if not slot.tensor.statistic]
@@ -205,9 +220,61 @@ def _layers(parent: Node, network: Network, depth: int = 0) -> list[tuple[str, .
         kind = tag("span.layer", f"{node.layer.type}{', frozen' * is_frozen}", style=f"--d:{depth}")
         count = f"{sum(slot.size for slot in learned):,}" if learned else ""
         rows.append((name(node.name), kind, _shape(node.output), count))
-        rows += _layers(node, network, depth + 1)
+        rows += _layer_rows(node, network, depth + 1)
     return rows
 
 
 def _shape(sizes: Sizes) -> Html:
     return tag("code", describe(sizes))
+
+
+def _advice_cards(record: TrainingRecord | None) -> list[Html]:
+    """Show the warnings about the scores and the advice, if there are any."""
+    if not record or record["interrupted"]:
+        return []
+    cards = {"Verdict": score_warnings(record), "Advice": advice(record)}
+    return [
+        card(title, *(tag("p", text) for text in texts)) for title, texts in cards.items() if texts
+    ]
+
+
+def _diagnostics_cards(record: TrainingRecord | None) -> list[Html]:
+    """Show each layer's gradient norm or stuck units, as bars."""
+    found = record.get("diagnostics") if record else None
+    if not found or len(layers := found["layers"]) < 2:
+        return []
+    worst = sorted(range(len(layers)), key=lambda index: -_severity(layers[index]))[:_LAYER_BARS]
+    text = (
+        f"After training, on {counted(found['rows'], 'training row')}. Blue is a layer's gradient "
+        "norm relative to the last layer's, on a log scale; it vanishes below about 0.001. "
+        "Orange is the fraction of units that are dead or saturated for every row."
+    )
+    rows = tag("tbody", *(_layer_bar(layers[index]) for index in sorted(worst)))
+    more = left_out(len(layers), _LAYER_BARS, "layer", "that fare worst")
+    return [card("Gradients and dead units", note(text), tag("table.bars", rows), more)]
+
+
+def _statistic(layer: LayerDiagnostics) -> Literal["gradient", "dead", "saturated"]:
+    return "gradient" if "gradient" in layer else "dead" if "dead" in layer else "saturated"
+
+
+def _severity(layer: LayerDiagnostics) -> float:
+    """Rate a layer from 0, if it is healthy, to 1."""
+    if "gradient" not in layer:
+        return float(layer[_statistic(layer)])
+    return -math.log10(min(max(layer["gradient"], 10**-_DECADES), 1)) / _DECADES
+
+
+def _layer_bar(layer: LayerDiagnostics) -> Html:
+    kind, severity = _statistic(layer), _severity(layer)
+    if kind == "gradient":
+        bar, figure = tag("div", style=f"width:{1 - severity:.1%}"), f"{layer[kind]:.2g}"
+    else:
+        bar, figure = tag("div.stuck", style=f"width:{severity:.1%}"), f"{severity:.0%} {kind}"
+    return tag(
+        "tr",
+        tag("th", name(layer["name"]), scope="row"),
+        tag("td.spread", layer["type"]),
+        tag("td.bar", bar),
+        tag("td.number", figure),
+    )

@@ -1,4 +1,7 @@
-"""The plots. Users' text goes in the page around them, where the browser has its glyphs."""
+"""The report's plots, as SVG images drawn by Matplotlib.
+
+Users' text goes in the page around them, where the browser has its glyphs.
+"""
 
 import base64
 import functools
@@ -45,7 +48,10 @@ _STYLE: dict[str, Any] = {
 
 
 def _plot(draw: Callable[Concatenate[Axes, _Data], None]) -> Callable[_Data, Html]:
-    """Makes `draw` give an image element, with its docstring as the alternative text."""
+    """Turn a function that draws on axes into one that returns an image element.
+
+    The function's docstring becomes the alternative text.
+    """
 
     @functools.wraps(draw)
     def image(*arguments: _Data.args, **options: _Data.kwargs) -> Html:
@@ -66,7 +72,7 @@ def _plot(draw: Callable[Concatenate[Axes, _Data], None]) -> Callable[_Data, Htm
 
 @_plot
 def learning_curves(axes: Axes, members: Sequence[MemberRecord]) -> None:
-    """The loss in each epoch, with the epoch that was kept marked."""
+    """The loss in each epoch, with the best epoch marked."""
     alpha = 1 if len(members) == 1 else 0.6
     for member in members:
         history, best = member["history"], member["best_epoch"]
@@ -74,14 +80,16 @@ def learning_curves(axes: Axes, members: Sequence[MemberRecord]) -> None:
         validation = [loss for epoch in history if (loss := epoch["validation_loss"]) is not None]
         for losses, label, color in (
             (training, "training", _BLUE),
-            (validation, "held-out", _ORANGE),
+            (validation, "validation", _ORANGE),
         ):
             if losses:
                 dot = "." if len(history) == 1 else ""
                 epochs, kept = np.arange(len(history)) + 1, losses[best - 1]
                 axes.plot(epochs, losses, color=color, alpha=alpha, marker=dot, label=label)
-        if best:  # Or else the start was kept.
-            axes.plot(best, kept, "o", color="#101828", fillstyle="none", label="kept", zorder=3)
+        if best:  # Or else the initial weights were kept.
+            axes.plot(
+                best, kept, "o", color="#101828", fillstyle="none", label="best epoch", zorder=3
+            )
     lines = {str(line.get_label()): line for line in axes.lines}
     axes.legend(lines.values(), lines, ncols=3, loc="lower right", bbox_to_anchor=(1, 0.97))
     low, high = axes.dataLim.intervaly
@@ -123,18 +131,20 @@ def precision_recall(
 
 @_plot
 def reliability(axes: Axes, stated: Array, observed: Array, counts: Array) -> None:
-    """How often an answer came true, against the probability that the net gave it."""
+    """A reliability diagram: the observed frequency against the predicted probability."""
     axes.plot([0, 1], [0, 1], "--", color=_GREY, linewidth=1)
     axes.plot(stated, observed, color=_BLUE, linewidth=1, alpha=0.4)
     axes.scatter(stated, observed, 12 + 160 * counts / counts.max(), _BLUE, clip_on=False, zorder=3)
-    axes.set(xlabel="probability given", ylabel="came true", xlim=(0, 1.03), ylim=(0, 1.05))
+    axes.set(
+        xlabel="predicted probability", ylabel="observed frequency", xlim=(0, 1.03), ylim=(0, 1.05)
+    )
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
 
 
 @_plot
 def predicted_against_actual(axes: Axes, predicted: Array, actual: Array) -> None:
-    """Predicted against actual values. Exact answers lie on the diagonal."""
+    """Predicted against actual values. Perfect predictions lie on the diagonal."""
     ends = [min(predicted.min(), actual.min()), max(predicted.max(), actual.max())]
     axes.plot(ends, ends, "--", color=_GREY, linewidth=1)
     size, alpha = (18, 0.7) if len(actual) < 300 else (7, 0.3)
@@ -144,14 +154,14 @@ def predicted_against_actual(axes: Axes, predicted: Array, actual: Array) -> Non
 
 
 @_plot
-def forecast(axes: Axes, times: Array, actual: Array, answers: Array) -> None:
+def forecast(axes: Axes, times: Array, actual: Array, predictions: Array) -> None:
     """A series' history, the forecast made from it with its interval, and what then happened."""
-    ahead, (predicted, *ends) = times[-len(answers) :], answers.T
+    ahead, (predicted, *ends) = times[-len(predictions) :], predictions.T
     if ends:
         axes.fill_between(ahead, *ends, color=_ORANGE, alpha=0.2, linewidth=0, label="interval")
     axes.plot(times, actual, color=_BLUE, linewidth=1, marker=".", markersize=2, label="actual")
     axes.plot(ahead, predicted, color=_ORANGE, marker="." * (len(ahead) == 1), label="forecast")
-    axes.axvline(times[-len(answers) - 1], linestyle="--", color=_GREY, linewidth=1)
+    axes.axvline(times[-len(predictions) - 1], linestyle="--", color=_GREY, linewidth=1)
     axes.legend(ncols=3, loc="lower right", bbox_to_anchor=(1, 0.97))
     if times.dtype.kind == "M":
         locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
@@ -161,9 +171,9 @@ def forecast(axes: Axes, times: Array, actual: Array, answers: Array) -> None:
 
 @_plot
 def mean_actual(axes: Axes, predicted: Array, actual: Array) -> None:
-    """The mean actual value against the mean prediction, for each tenth of the predictions."""
-    tenths = np.array_split(predicted.argsort(kind="stable"), min(len(actual), 10))
-    means = np.array([(predicted[rows].mean(), actual[rows].mean()) for rows in tenths])
+    """The mean actual value against the mean prediction, for each decile of the predictions."""
+    deciles = np.array_split(predicted.argsort(kind="stable"), min(len(actual), 10))
+    means = np.array([(predicted[rows].mean(), actual[rows].mean()) for rows in deciles])
     ends = [means.min(), means.max()]
     axes.plot(ends, ends, "--", color=_GREY, linewidth=1)
     axes.plot(*means.T, "o-", color=_BLUE, linewidth=1)

@@ -1,4 +1,7 @@
-"""Signs of trouble in a trained net: units that are stuck, gradients that vanish, large inputs."""
+"""Checks on a trained net: dead units, vanishing gradients, unscaled inputs and target leaks.
+
+The results go into the training record, and `findings` puts them into words.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,16 +13,21 @@ from netcli.arrays import Array, Packed, is_image, select, steps_of, value_count
 from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Parameters, Tensors
 from netcli.engine.runner import Runner
+from netcli.evaluation.baselines import is_nearly_perfect
+from netcli.evaluation.metrics import by_head
 from netcli.features.feature import name_of_group
 from netcli.kernels.context import Context
 from netcli.layers.normalization import Normalization
-from netcli.model.record import Diagnostics, LayerDiagnostics
+from netcli.model.model import Model
+from netcli.model.record import Diagnostics, LayerDiagnostics, SuspectedLeak
 from netcli.system import machine
+from netcli.training.evaluate import Fold, thinned
 from netcli.training.examples import Examples
+from netcli.training.importance import measure_importance
 from netcli.training.objective import Objective
 from netcli.training.prepare import Prepared
 
-Figures = dict[str, float]
+Statistics = dict[str, float]
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_VALUES = 32, 256, 2**21
 _SHARE_OF_TRAINING = 0.01
@@ -29,28 +37,30 @@ _FLAT = {
     "sigmoid": ("saturated", 0.0025),
     "tanh": ("saturated", 0.01),
 }
-_UNSCALED, _UNSCALED_ROWS = 50, 1000
+_UNSCALED, _UNSCALED_ROWS = 50, 1000  # An input beyond ±50 in the first rows counts as unscaled.
+_ROWS_SHUFFLED, _SHARE_OF_BUDGET = 500, 0.1
+_MOST_NAMED, _LEAST_SHARE = 3, 0.1  # The share is of all the columns' importance.
 
 
 def diagnose(prepared: Prepared, members: Sequence[Tensors], epochs: int) -> Diagnostics:
-    """Each layer's figure on a sample of the training rows, as the median of the members'."""
+    """Measure each layer on a sample of the training rows, and take the median over members."""
     objective, sample = prepared.objective, _sample(prepared, epochs)
     network = objective.body(prepared.network)
     with machine.one_blas_thread(), np.errstate(all="ignore"):
-        each = [_measure(network, tensors, objective, sample) for tensors in members]
+        by_member = [_measure(network, tensors, objective, sample) for tensors in members]
     layers = []
     for node in network.nodes():
-        measured = [own[node.name] for own in each if node.name in own]
-        if measured := [own for own in measured if all(map(math.isfinite, own.values()))]:
-            medians = {key: np.median([own[key] for own in measured]) for key in measured[0]}
-            figures = {key: float(f"{median:.3g}") for key, median in medians.items()}
-            layer = {"name": node.name, "type": node.layer.type} | figures
+        measured = [member[node.name] for member in by_member if node.name in member]
+        if measured := [row for row in measured if all(map(math.isfinite, row.values()))]:
+            medians = {key: np.median([row[key] for row in measured]) for key in measured[0]}
+            statistics = {key: float(f"{median:.3g}") for key, median in medians.items()}
+            layer = {"name": node.name, "type": node.layer.type} | statistics
             layers.append(cast(LayerDiagnostics, layer))
     return {"rows": len(sample.inputs[0]), "layers": layers}
 
 
 def _sample(prepared: Prepared, epochs: int) -> Examples:
-    """Few beside the rows that training went through, and not many more than a batch if large."""
+    """Sample the training rows, at about 1% of the training cost and within a memory budget."""
     examples, positions = prepared.training_rows(0)
     lengths = [len(x.steps) / len(x) for x in examples.inputs if isinstance(x, Packed)]
     fitting = _MOST_VALUES / (prepared.network.values_per_example * max([1, *lengths]))
@@ -62,38 +72,38 @@ def _sample(prepared: Prepared, epochs: int) -> Examples:
 
 def _measure(
     network: Network, tensors: Tensors, objective: Objective, sample: Examples
-) -> dict[str, Figures]:
-    """By layer: the share of its units that are stuck, or its gradient over the last layer's."""
+) -> dict[str, Statistics]:
+    """Find each activation's stuck units, and each layer's gradient norm relative to the last."""
     parameters = Parameters(network, tensors, np.float32)
     runner = Runner(network, parameters.tensors, parameters, in_place=False)
-    runner.shared.training = False  # As the net answers: with no dropout, and fixed statistics.
+    runner.shared.training = False  # Inference mode: no dropout, and running statistics.
     outputs = runner.forward(sample.inputs)
-    figures = {
+    statistics = {
         node.name: _activation(node, runner.contexts[node.name])
         for node in network.nodes()
         if node.layer.type in _FLAT and runner.contexts[node.name].y.size
     }
     *_, gradients = objective.measure(outputs, sample.targets, objective.buffers())
     runner.backward(gradients)
-    sparse = {name: own.values for name, own in parameters.sparse_gradients.items()}
+    sparse = {name: rows.values for name, rows in parameters.sparse_gradients.items()}
     norms: dict[str, float] = {}
     for name, gradient in (parameters.gradients | sparse).items():
         layer = network.slots[name].node.name
         norms[layer] = math.hypot(norms.get(layer, 0), _norm(gradient))
-    ways = (network.slots_before(head) for head in range(len(network.heads)))
-    lasts = [[slot for slot in way if slot.is_trained][-1:] for way in ways]
+    paths = (network.slots_before(head) for head in range(len(network.heads)))
+    lasts = [[slot for slot in path if slot.is_trained][-1:] for path in paths]
     last = max((norms[slot.node.name] for slots in lasts for slot in slots), default=0)
-    return figures | {layer: {"gradient": norm / last} for layer, norm in norms.items() if last}
+    return statistics | {layer: {"gradient": norm / last} for layer, norm in norms.items() if last}
 
 
 def _norm(gradient: Array) -> float:
-    """In float64, where the squares of a vanishing gradient do not round to 0."""
+    """Compute the L2 norm in float64, where the squares of a tiny gradient do not underflow."""
     values = gradient.ravel("K")
     return math.sqrt(np.einsum("i,i", values, values, dtype=float))
 
 
-def _activation(node: Node, ctx: Context) -> Figures:
-    """The share of units, or of channels, with no slope in any row; and the inputs' mean size."""
+def _activation(node: Node, ctx: Context) -> Statistics:
+    """Measure the fraction of units or channels with no slope in any row, and the mean input."""
     word, flat = _FLAT[node.layer.type]
     slopes = np.abs(ctx.backward(np.ones_like(ctx.y)))
     if is_image(node.output):
@@ -104,12 +114,12 @@ def _activation(node: Node, ctx: Context) -> Figures:
 
 
 def unscaled_columns(prepared: Prepared) -> list[str]:
-    """Columns with large values that neither an encoder nor a first layer scales."""
+    """List the columns with large values that neither an encoder nor a first layer scales."""
     model, names = prepared.model, []
-    for at, (feature, values) in enumerate(
+    for index, (feature, values) in enumerate(
         zip(model.features, prepared.examples.inputs, strict=True)
     ):
-        first = [*model.network.inputs[at].steps(), *model.network.main.steps()][:1]
+        first = [*model.network.inputs[index].steps(), *model.network.main.steps()][:1]
         is_normalized = any(isinstance(node.layer, Normalization) for node in first)
         if not feature.encoder.leaves_unscaled or feature.feeds_embedding or is_normalized:
             continue
@@ -125,3 +135,29 @@ def unscaled_columns(prepared: Prepared) -> list[str]:
         elif len(large):
             names.append(name_of_group(feature.column_names))
     return list(dict.fromkeys(names))
+
+
+def suspected_leaks(
+    model: Model, objective: Objective, folds: Sequence[Fold]
+) -> list[SuspectedLeak]:
+    """Find the columns that each nearly perfect output relies on, which may leak the target."""
+    record, found = model.record, list[SuspectedLeak]()
+    columns = {name for feature in model.features for name in feature.column_names}
+    is_single_input = len(model.features) == 1 and not model.features[0].behind
+    if not record["validation_rows"] or len(columns) < 2 or is_single_input:
+        return []
+    baselines = by_head(record["baseline"])
+    for index, (name, scores) in enumerate(by_head(record["scores"]).items()):
+        if model.heads[index].reconstructs or not is_nearly_perfect(scores, baselines[name]):
+            continue
+        sample = thinned(folds, _ROWS_SHUFFLED)
+        groups, rises, loss, _ = measure_importance(
+            model, objective, sample, index, _SHARE_OF_BUDGET
+        )
+        means = np.nan_to_num(rises.mean(axis=1), posinf=1e30).clip(0)
+        most = np.argsort(-means, kind="stable")[:_MOST_NAMED]
+        if len(most := most[means[most] > _LEAST_SHARE * means.sum()]):
+            names = [name_of_group(groups[group].columns) for group in most]
+            raised = loss + float(means[most[0]])
+            found.append({"output": name, "columns": names, "loss": loss, "shuffled_loss": raised})
+    return found

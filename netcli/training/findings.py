@@ -1,84 +1,305 @@
-"""What the scores say of each output: that it does not beat the baseline, or is nearly perfect."""
+"""A training record in words, for the summary and the report.
 
-from collections.abc import Iterator, Sequence
+It says how the model was validated and trained, what the scores estimate, whether they beat the
+baseline, and what to change if they do not. Nothing is measured here.
+"""
 
-import numpy as np
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from operator import itemgetter
+from statistics import fmean, median_high
+from typing import NamedTuple
 
-from netcli.errors import listed, quoted
-from netcli.evaluation.baselines import (
-    baseline_name,
-    is_more_accurate,
-    is_nearly_perfect,
-    rivals,
-    unbeaten,
-)
+from netcli.errors import counted, listed, quoted
+from netcli.evaluation.baselines import baseline_name, beats, is_more_accurate, rivals, unbeaten
 from netcli.evaluation.metrics import Scores, by_head
-from netcli.features.feature import name_of_group
-from netcli.model.model import Model
-from netcli.model.record import SuspectedLeak, TrainingRecord
-from netcli.training.evaluate import Fold, thinned
-from netcli.training.importance import measure_importance
-from netcli.training.objective import Objective
-
-_ROWS_SHUFFLED, _SHARE_OF_BUDGET = 500, 0.1
-_MOST_NAMED, _LEAST_SHARE = 3, 0.1  # The share is of all the columns' importance.
+from netcli.model.record import (
+    EpochRecord,
+    LayerDiagnostics,
+    ReachRecord,
+    SuspectedLeak,
+    TrainingRecord,
+)
 
 
-def decisive_columns(
-    model: Model, objective: Objective, folds: Sequence[Fold]
-) -> list[SuspectedLeak]:
-    """Find the columns behind each nearly perfect validation score, for the model's record."""
-    record, found = model.record, list[SuspectedLeak]()
-    columns = {name for feature in model.features for name in feature.column_names}
-    is_one_whole = len(model.features) == 1 and not model.features[0].behind
-    if not record["validation_rows"] or len(columns) < 2 or is_one_whole:
-        return []
+class _LayerLimits(NamedTuple):
+    """The statistics beyond which a layer is blamed for a poor score."""
+
+    stuck: float  # The fraction of its units that are dead or saturated.
+    gradient: float  # Its gradient norm, relative to the last layer's.
+    squashed_gradient: float  # The same, in a net whose sigmoid or tanh layers would explain it.
+
+
+# Healthy nets have some dead units too, so it takes more to blame a layer of a net that learned.
+_IF_USELESS, _IF_USEFUL = _LayerLimits(0.75, 1e-3, 1e-2), _LayerLimits(0.9, 1e-4, 1e-4)
+_SOLVED = 0.25  # A net with less than this fraction of the baseline's error needs no advice.
+_UNDERFIT = 1.03  # Even uninformative inputs let a net get within this factor of the baseline.
+_STILL_FALLING = 0.99  # The loss at the end, relative to that at half-way.
+_OVERFIT = 1.1  # How far the validation loss rose, and the training loss fell, past the best epoch.
+_SECONDS = {"day": 86_400, "hour": 3600, "minute": 60}
+
+
+def describe_validation(record: TrainingRecord, noun: str) -> str:
+    """Name the validation scheme, as in "10-fold cross-validation". An example is a `noun`."""
+    split, rows = record["split"], counted(record["validation_rows"], noun)
+    if not record["validation_rows"]:
+        return "no validation set"
+    if record["validation_file"]:
+        return f"a separate validation set of {rows}"
+    if split.get("by") == "time":
+        return f"a validation set of the newest {rows}"
+    grouped = split.get("by") == "groups"
+    by = f" grouped by {quoted(record['settings']['group'])}" if grouped else ""
+    if not record["out_of_fold"]:
+        return f"a validation set of {rows}{by}"
+    folds = split.get("folds", len(record["members"]))
+    if record["validation_rows"] < record["rows"]:
+        return f"{folds} validation folds of {rows} in all{by}"
+    return f"{folds}-fold cross-validation{by}"
+
+
+def describe_epochs(record: TrainingRecord) -> str:
+    """Say how long the members trained, whether they stopped early, and which epochs were best."""
+    members, settings = record["members"], record["settings"]
+    lengths = [len(member["history"]) for member in members]
+    best = [member["best_epoch"] for member in members]
+    if not record["validation_rows"]:
+        return counted(max(lengths), "epoch")
+    stopped_early = [
+        length
+        for length, epoch in zip(lengths, best, strict=True)
+        if epoch + settings["patience"] <= length < settings["epochs"]
+    ]
+    if 2 * len(stopped_early) > len(members):
+        about = "about " * (min(lengths) < max(lengths))
+        text = f"early stopping after {about}{counted(median_high(lengths), 'epoch')}"
+    else:
+        text = counted(max(lengths), "epoch")
+        if stopped_early:
+            text += f", with early stopping in {counted(len(stopped_early), 'member')}"
+    if not any(best):
+        return text
+    if min(best) == max(best):
+        return f"{text} (best epoch {best[0]})"
+    return f"{text} (best epochs {min(best)} to {max(best)})"
+
+
+def describe_scores(record: TrainingRecord) -> str:
+    """Say what the scores estimate, and what they leave out."""
+    split, settings = record["split"], record["settings"]
+    if not record["validation_rows"]:
+        return "These are training scores, which say little about new data."
+    subject = "rows like the validation file's" if record["validation_file"] else "new rows"
+    if split.get("by") == "groups":
+        subject = f"new groups, with a {quoted(settings['group'])} that training has not seen"
+    elif split.get("by") == "time":
+        order = quoted(settings["time"]) if "time" in settings else "the order of the rows"
+        subject = f"later times, by {order}"
+    margins = ", with 95% confidence intervals" * bool(record.get("margins"))
+    sentences = [f"These scores are for {subject}{margins}."]
+    if split.get("outliers"):
+        sentences.append(f"They leave out {counted(split['outliers'], 'outlier')}.")
+    if reach := split.get("reach"):
+        sentences.append(_describe_reach(reach))
+    if duplicates := split.get("copies"):
+        sentences.append(
+            f"Duplicates, exact or near ({duplicates:,}), stayed in their originals' folds."
+        )
+    if record.get("refit"):
+        sentences.append("The model was then refitted on all the rows.")
+    return " ".join(sentences)
+
+
+def _describe_reach(reach: ReachRecord) -> str:
+    """Say how far past the training rows the validation rows of a split by time extend."""
+    amount = reach["amount"]
+    unit: str | None = reach["unit"]
+    if unit == "step":
+        return f"They cover forecasts of up to {counted(int(amount), unit)} ahead."
+    if unit == "second":
+        unit = next((name for name, size in _SECONDS.items() if amount >= 2 * size), unit)
+        amount /= _SECONDS.get(unit, 1)
+    span = counted(round(amount), unit) if unit else f"{amount:,.10g}"
+    return (
+        f"The validation rows reach {span} past the training rows; further ahead, errors may be "
+        "larger."
+    )
+
+
+def score_warnings(record: TrainingRecord) -> list[str]:
+    """Warn of outputs that do not beat their baselines, and of those that may rely on a leak."""
     baselines = by_head(record["baseline"])
-    for at, (name, scores) in enumerate(by_head(record["scores"]).items()):
-        if model.heads[at].reconstructs or not is_nearly_perfect(scores, baselines[name]):
-            continue
-        sample = thinned(folds, _ROWS_SHUFFLED)
-        groups, rises, loss, _ = measure_importance(model, objective, sample, at, _SHARE_OF_BUDGET)
-        means = np.nan_to_num(rises.mean(axis=1), posinf=1e30).clip(0)
-        most = np.argsort(-means, kind="stable")[:_MOST_NAMED]
-        if len(most := most[means[most] > _LEAST_SHARE * means.sum()]):
-            names = [name_of_group(groups[each].columns) for each in most]
-            raised = loss + float(means[most[0]])
-            found.append({"output": name, "columns": names, "loss": loss, "shuffled_loss": raised})
-    return found
-
-
-def findings(record: TrainingRecord) -> list[str]:
-    """Put into sentences what the summary and the report say of a scored run's outputs."""
-    baselines, scored = by_head(record["baseline"]), by_head(record["scores"]).items()
-    verdicts = [text for name, own in scored for text in _verdict(name, own, baselines[name])]
-    return verdicts + list(map(_suspicion, record.get("decisive_columns", [])))
+    warnings = [
+        warning
+        for output, scores in by_head(record["scores"]).items()
+        if (warning := _baseline_warning(output, scores, baselines[output]))
+    ]
+    return warnings + list(map(_leak_warning, record.get("decisive_columns", [])))
 
 
 def _subject(output: str | None) -> str:
     return "This net" if output is None else f"The output {quoted(output)}"
 
 
-def _verdict(output: str | None, scores: Scores, baseline: Scores) -> Iterator[str]:
+def _baseline_warning(output: str | None, scores: Scores, baseline: Scores) -> str | None:
     subject = _subject(output)
     if "loss" not in scores:
         lack = "both its target and a weight" if scores["rows"] else "its target"
-        yield f"{subject} has no score, since none of these rows has {lack}."
-    elif names := unbeaten(scores, rivals(scores, baseline)):
-        yield f"{subject} is no better than the baseline, which is {names}."
-    elif "accuracy" in baseline and not is_more_accurate(scores, baseline):
-        yield (
-            f"{subject} is no more accurate than the baseline, which is {baseline_name(scores)}, "
+        return f"{subject} has no score, since none of these rows has {lack}."
+    if names := unbeaten(scores, rivals(scores, baseline)):
+        return f"{subject} is no better than the baseline ({names})."
+    if "accuracy" in baseline and not is_more_accurate(scores, baseline):
+        return (
+            f"{subject} is no more accurate than the baseline ({baseline_name(scores)}), "
             "though its probabilities are better."
         )
+    return None
 
 
-def _suspicion(found: SuspectedLeak) -> str:
-    first, *others = found["columns"]
+def _leak_warning(leak: SuspectedLeak) -> str:
+    first, *others = leak["columns"]
     return (
-        f"{_subject(found['output'])} is nearly perfect, and relies most on {quoted(first)}"
+        f"{_subject(leak['output'])} is nearly perfect, and relies most on {quoted(first)}"
         f"{f', then {listed(others)}' * bool(others)}: with {quoted(first)} shuffled, the loss "
-        f"rises from {found['loss']:.2g} to {found['shuffled_loss']:.2g}. That is fine for a "
+        f"rises from {leak['loss']:.2g} to {leak['shuffled_loss']:.2g}. That is fine for a "
         "column that is known before the target. One that is not is a leak: remove it from the "
         "inputs."
     )
+
+
+def advice(record: TrainingRecord) -> list[str]:
+    """Suggest what to change about a scored run. A healthy run gets no advice."""
+    baselines = by_head(record["baseline"])
+    pairs = [
+        (scores, baselines[output])
+        for output, scores in by_head(record["scores"]).items()
+        if "loss" in scores
+    ]
+    is_useless = not all(beats(*pair) for pair in pairs)
+    error = max((_relative_error(*pair) for pair in pairs), default=0)
+    layers = record["diagnostics"]["layers"] if "diagnostics" in record else []
+    has_decayed = bool(record["settings"]["optimizer"].get("weight_decay")) and _is_shrunk(layers)
+    found = list(_input_advice(record.get("unscaled_columns", []), is_useless))
+    if error > _SOLVED and not has_decayed:
+        found += _layer_advice(layers, _IF_USELESS if is_useless else _IF_USEFUL)
+    if is_useless and not found and "discarded_loss" not in record:
+        found.append(_learning_curve_advice(record, error))
+        if has_decayed:
+            found.append(
+                "Weight decay has shrunk the net. If the features are informative, lower it."
+            )
+    return found
+
+
+def _is_shrunk(layers: Sequence[LayerDiagnostics]) -> bool:
+    """Whether the dead units' inputs lie just below 0, as weight decay leaves them.
+
+    That is the effect of having nothing to learn, and not a cause. A high learning rate, by
+    contrast, throws the inputs far below 0.
+    """
+    sizes = [layer["input"] for layer in layers if layer.get("dead", 0) >= _IF_USELESS.stuck]
+    return bool(sizes) and max(sizes) < 1
+
+
+def _relative_error(scores: Scores, baseline: Scores) -> float:
+    """Divide the net's error by the baseline's, on the first metric that both have."""
+    keys = ("deviance", "pinball_loss", "rmse", "log_loss")
+    shared = (key for key in keys if key in scores and baseline.get(key))
+    return float(next((scores[key] / baseline[key] for key in shared), 1))
+
+
+def _input_advice(unscaled: Sequence[str], is_useless: bool) -> Iterator[str]:
+    """Advise on input columns whose large values reach the net unscaled."""
+    if not unscaled:
+        return
+    names, fix = listed(unscaled, 5), "`encoder: number`, with its default scale"
+    if is_useless:
+        yield f"Unscaled inputs are the likely reason: {names}. Give them {fix}."
+    else:
+        yield f"Some inputs are large and unscaled: {names}. With {fix}, the net may do better."
+
+
+def _layer_advice(layers: Sequence[LayerDiagnostics], limits: _LayerLimits) -> Iterator[str]:
+    """Advise on dead or saturated units, or else on vanishing gradients, which those also cause."""
+    dead = [layer for layer in layers if layer.get("dead", 0) >= limits.stuck]
+    saturated = [layer for layer in layers if layer.get("saturated", 0) >= limits.stuck]
+    if dead:
+        dead.sort(key=itemgetter("dead"), reverse=True)
+        yield (
+            f"{_name_layers(dead)} has dead units: {dead[0]['dead']:.0%} are off for every sampled "
+            "row. Try a lower --learning-rate, or leaky_relu in its place."
+        )
+    if saturated:
+        saturated.sort(key=itemgetter("saturated"), reverse=True)
+        yield (
+            f"{_name_layers(saturated)} is saturated: {saturated[0]['saturated']:.0%} of its units "
+            "are at a limit for every sampled row. Try a lower --learning-rate, layer_norm before "
+            "it, or relu in its place."
+        )
+    squashes = any("saturated" in layer for layer in layers)
+    least = limits.squashed_gradient if squashes else limits.gradient
+    # Exactly 0 means that the sample did not use the layer, as when its texts were all empty.
+    vanishing = [layer for layer in layers if 0 < layer.get("gradient", 1) < least]
+    if vanishing and not dead and not saturated:
+        vanishing.sort(key=itemgetter("gradient"))
+        yield (
+            f"{_name_layers(vanishing)} has a vanishing gradient: {vanishing[0]['gradient']:.1g} "
+            f"times the last layer's. Try {'relu in place of sigmoid or tanh, ' * squashes}fewer "
+            "layers, or residual layers."
+        )
+
+
+def _name_layers(layers: Sequence[LayerDiagnostics]) -> str:
+    first, *others = layers
+    like = f", like {listed([layer['name'] for layer in others], 3)}," if others else ""
+    return f"Layer {quoted(first['name'])} ({first['type']}){like}"
+
+
+def _learning_curve_advice(record: TrainingRecord, error: float) -> str:
+    """Explain a poor score by what most of the members' learning curves show."""
+    members, has_validation = record["members"], bool(record["validation_rows"])
+    last_resort = "The features may simply not predict the target."
+    if "baselines" in record["scores"]:
+        last_resort = (
+            "The history may predict no more than that, or the series may have changed recently. "
+            "More history, or columns that are known ahead, may help."
+        )
+        if not any(member["best_epoch"] for member in members):  # The curves had no part in it.
+            return last_resort
+    kind = "validation" if has_validation else "training"
+    histories = [member["history"] for member in members]
+    if any(len(history) < 2 for history in histories):
+        return "One epoch makes no learning curve, so the cause is not known."
+    curves = [list(map(_monitored_loss, history)) for history in histories]
+    if _most(map(_is_still_falling, curves)):
+        return f"The {kind} loss was still falling at the end. Try more epochs."
+    if error > _UNDERFIT and _most(all(b < a for a, b in pairwise(curve)) for curve in curves):
+        return f"The {kind} loss fell in every epoch, but slowly. Try a higher --learning-rate."
+    if has_validation and _most(map(_is_overfitting, histories)):
+        return (
+            "The curves show overfitting: the training loss went on falling while the validation "
+            "loss rose. More rows or a smaller net may help, if the features are informative."
+        )
+    return last_resort
+
+
+def _monitored_loss(epoch: EpochRecord) -> float:
+    """Return the validation loss, or the training loss of a run with no validation set."""
+    return epoch["loss"] if epoch["validation_loss"] is None else epoch["validation_loss"]
+
+
+def _most(votes: Iterable[bool]) -> bool:
+    return fmean(votes) > 0.5
+
+
+def _is_still_falling(losses: Sequence[float]) -> bool:
+    """Whether the loss is lowest in the last tenth of the run, and well below its first half."""
+    end, first_half = losses[-1 - len(losses) // 10 :], losses[: max(len(losses) // 2, 1)]
+    return min(end) == min(losses) and max(end) < _STILL_FALLING * min(first_half)
+
+
+def _is_overfitting(history: Sequence[EpochRecord]) -> bool:
+    """Whether, after the best epoch, the validation loss rose while the training loss fell."""
+    best, last = min(history, key=_monitored_loss), history[-1]
+    has_risen = _monitored_loss(last) > _OVERFIT * _monitored_loss(best)
+    return has_risen and best["loss"] > _OVERFIT * last["loss"]

@@ -9,13 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from netcli.errors import counted, quoted
 from netcli.evaluation.metrics import Scorer, Scores, by_head
 from netcli.evaluation.score_text import SCORE_NAMES
 from netcli.heads import Head
 from netcli.heads.base import Estimates
 from netcli.model.members import by_fold
-from netcli.model.record import TrainingRecord
 from netcli.training.evaluate import Block, Fold, answer, count_rows, named, score, thinned
 from netcli.training.objective import Objective
 
@@ -24,7 +22,6 @@ _MARGIN_ROWS, _MARGIN_VALUES = 5000, 2**17
 _FEWEST_ROWS, _FEWEST_BLOCKS = 20, 3
 # The two-sided 95% points of Student's t, from 2 degrees of freedom to 9.
 _STUDENT = (4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26)
-_SECONDS = {"day": 86_400, "hour": 3600, "minute": 60}
 
 
 class HeldOut:
@@ -123,40 +120,3 @@ def _margins(scored: Sequence[Scores], factor: float, rows: int) -> Scores:
         elif key == "accuracy":  # At this rate of mistakes, there are none one time in 20.
             margins[key] = 1 - 0.05 ** (1 / rows)
     return margins
-
-
-def _how_far(amount: float, unit: str | None) -> str:
-    """Say how far ahead the validation rows of a split by time reached."""
-    if unit == "step":
-        return f"They cover forecasts of up to {counted(int(amount), unit)} ahead."
-    if unit == "second":
-        unit = next((name for name, size in _SECONDS.items() if amount >= 2 * size), unit)
-        amount /= _SECONDS.get(unit, 1)
-    span = counted(round(amount), unit) if unit else f"{amount:,.10g}"
-    return (
-        f"The validation rows reach {span} past the training rows; further ahead, errors may be "
-        "larger."
-    )
-
-
-def meaning_of_scores(record: TrainingRecord) -> str:
-    """What the scores of a training record estimate, in a sentence or two."""
-    split, settings = record["split"], record["settings"]
-    if not record["validation_rows"]:
-        return "No rows were held out, so these scores say little about new data."
-    subject = "rows like the validation file's" if record["validation_file"] else "new rows"
-    if split.get("by") == "groups":
-        subject = f"new groups, with a {quoted(settings['group'])} that training has not seen"
-    elif split.get("by") == "time":
-        order = quoted(settings["time"]) if "time" in settings else "the order of the rows"
-        subject = f"later times, by {order}"
-    text = f"These scores are for {subject}{', with 95% margins' * bool(record.get('margins'))}."
-    if split.get("outliers"):
-        text += f" They leave out {counted(split['outliers'], 'outlier')}."
-    if reach := split.get("reach"):
-        text += f" {_how_far(**reach)}"
-    if split.get("copies"):
-        text += (
-            f" Duplicates, exact or near ({split['copies']:,}), stayed in their originals' folds."
-        )
-    return text + " The model was then trained again on every row." * bool(record.get("refit"))

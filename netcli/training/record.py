@@ -32,7 +32,7 @@ def record_of(
     # Held-out rows are known to be new only if every earlier run held out the same ones.
     earlier = prepared.model.training["split"] if prepared.model.training else None
     is_clean = not earlier or (earlier["is_clean"] and earlier["digest"] == rows)
-    return {
+    record: TrainingRecord = {
         "rows": len(folds),
         "validation_rows": int(
             len(validation.inputs[0]) if validation else (folds != ALWAYS_TRAINING).sum()
@@ -62,6 +62,9 @@ def record_of(
         "refit": False,
         "interrupted": False,
     }
+    if 1 < prepared.split.fold_count < len(outcomes):
+        record["split"]["folds"] = prepared.split.fold_count
+    return record
 
 
 def with_refit(record: TrainingRecord) -> TrainingRecord:

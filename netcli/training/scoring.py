@@ -11,10 +11,9 @@ from netcli.heads.base import Estimates
 from netcli.model.members import Member, by_fold, with_networks
 from netcli.model.model import Model
 from netcli.model.plan import Outputs
-from netcli.training.diagnostics import diagnose
+from netcli.training.diagnostics import diagnose, suspected_leaks
 from netcli.training.evaluate import Evaluation, Fold, answer, baseline, score, thinned
 from netcli.training.examples import Rows
-from netcli.training.findings import decisive_columns
 from netcli.training.held_out import HeldOut
 from netcli.training.intervals import with_intervals
 from netcli.training.prepare import Prepared
@@ -82,7 +81,7 @@ def scored(trained: Trained, folds: Sequence[Fold]) -> Evaluation:
         record["baseline"] = _headline(baseline(objective, prepared.training_rows(0), folds))
     model = _calibrated_like(replace(model, training=record), heads)
     folds = folds_of(trained.prepared, model.members)
-    if found := decisive_columns(model, objective, folds):
+    if found := suspected_leaks(model, objective, folds):
         model = replace(model, training=record | {"decisive_columns": found})
     return Evaluation(model, objective, folds, scores, scorers, model)
 

@@ -1,11 +1,10 @@
-"""The cards that set a net's answers beside the truth."""
+"""The report's cards that compare predictions with targets: one kind for each `Chart`."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.errors import counted
 from netcli.evaluation.metrics import (
     Chart,
     Confusion,
@@ -25,6 +24,7 @@ _LISTED, _MISTAKES, _PLOTTED_TARGETS, _POINTS, _BINS = 15, 8, 4, 5000, 10
 
 
 def chart_cards(chart: Chart, threshold: float | None) -> list[Html]:
+    """Render one of a scorer's charts. `threshold` is the output's decision threshold, if any."""
     match chart:
         case Confusion():
             return [_confusion(chart)]
@@ -35,29 +35,33 @@ def chart_cards(chart: Chart, threshold: float | None) -> list[Html]:
         case LabelScores():
             return [_label_scores(chart.scores["classes"])]
         case Scatter():
-            return _number_cards(chart)
+            return _regression_cards(chart)
 
 
 def _precision_recall(chart: PrecisionRecall, threshold: float | None) -> Html:
-    own, threshold = chart.scores["classes"][chart.label], 0.5 if threshold is None else threshold
-    found = f"{own['recall']:.1%} of its rows are found"
-    found += f", and {own['precision']:.1%} of those flagged have it" * bool(own["recall"])
+    """Show the precision-recall curve, with the decision threshold marked."""
+    threshold = 0.5 if threshold is None else threshold
+    precision, recall = (
+        chart.scores["classes"][chart.label][key] for key in ("precision", "recall")
+    )
+    point = f"recall is {recall:.1%}" + f" and precision {precision:.1%}" * bool(recall)
     return card(
         "Precision and recall",
         note(
             "For ",
             name(chart.label),
-            f". At the threshold of {threshold:.4g}, {found}. A lower one finds more.",
+            f". At the threshold of {threshold:.4g}, {point}. A lower one raises recall.",
         ),
-        plots.precision_recall(
-            chart.precision, chart.recall, (own["recall"], own["precision"]), threshold
-        ),
+        plots.precision_recall(chart.precision, chart.recall, (recall, precision), threshold),
     )
 
 
 def _calibration(chart: Reliability) -> Html:
+    """Show a reliability diagram, with the expected calibration error."""
     bins = np.minimum((chart.given * _BINS).astype(np.intp), _BINS - 1)
-    sums = np.stack([np.bincount(bins, each) for each in (None, chart.given, chart.came_true)])
+    sums = np.stack(
+        [np.bincount(bins, weights) for weights in (None, chart.given, chart.came_true)]
+    )
     counts, given, came_true = sums[:, sums[0] > 0]
     return card(
         "Calibration",
@@ -65,17 +69,19 @@ def _calibration(chart: Reliability) -> Html:
             "The probability of ",
             name(chart.subject) if chart.is_label else chart.subject,
             f" is off by {100 * np.abs(given - came_true).sum() / counts.sum():.1f} points on "
-            "average. Below the line, it is too high. Larger dots hold more answers.",
-            f" Probabilities add up to {given.sum():,.0f}, and {came_true.sum():,.0f} came true.",
+            "average (expected calibration error). Below the line, it is too high. Larger dots "
+            "hold more predictions.",
+            f" The expected count is {given.sum():,.0f}, and the observed {came_true.sum():,.0f}.",
         ),
         plots.reliability(given / counts, came_true / counts, counts),
     )
 
 
 def _confusion(chart: Confusion) -> Html:
+    """Show the confusion matrix: as a table, or for many classes as a heat map and a list."""
     labels, scores, mistakes = chart
-    total = sum(each["support"] for each in scores["classes"].values())
-    parts = [note(f"Wrong: {mistakes.total():,} of {counted(total, 'answer')}.")]
+    total = sum(row["support"] for row in scores["classes"].values())
+    parts = [note(f"Misclassified: {mistakes.total():,} of {total:,}.")]
     if len(labels) <= _LARGEST_TABLE:
         return card("Confusion matrix", *parts, _matrix(scores["confusion_matrix"], labels))
     if has_map := len(labels) <= _LARGEST_MAP:
@@ -86,10 +92,12 @@ def _confusion(chart: Confusion) -> Html:
     ]
     if rows:
         parts.append(table(("actual", "most often mistaken for", "times"), rows, words=2))
-    return card("Confusion matrix" if has_map else "Commonest mistakes", *parts)
+    return card("Confusion matrix" if has_map else "Most frequent errors", *parts)
 
 
 def _matrix(counts: Sequence[Sequence[int]], labels: Sequence[str]) -> Html:
+    """Lay out a confusion matrix as a table, shaded by each cell's share of its row."""
+
     def cell(count: int, total: int, is_right: bool) -> Html:
         depth = (count / max(total, 1)) ** 0.5
         kind = "none" if not count else "right" if is_right else "wrong"
@@ -99,12 +107,12 @@ def _matrix(counts: Sequence[Sequence[int]], labels: Sequence[str]) -> Html:
         tag(
             "tr",
             tag("th", name(label), scope="row"),
-            *(cell(count, sum(row), at == actual) for at, count in enumerate(row)),
+            *(cell(count, sum(row), predicted == actual) for predicted, count in enumerate(row)),
         )
         for actual, (label, row) in enumerate(zip(labels, counts, strict=True))
     ]
     above = tag("tr", tag("th"), tag("th.axis", "predicted", colspan=str(len(labels))))
-    headings = tag("tr", tag("th.axis", "actual"), *(tag("th", name(each)) for each in labels))
+    headings = tag("tr", tag("th.axis", "actual"), *(tag("th", name(text)) for text in labels))
     style = ".dense" * (len(labels) > 4) + ".upright" * (len(labels) * max(map(len, labels)) > 40)
     head = tag("thead", above, headings)
     return tag("div.scroll", tag(f"table.matrix{style}", head, tag("tbody", *rows)))
@@ -123,33 +131,36 @@ def _label_scores(classes: Scores) -> Html:
         for label in labels[:_LISTED]
     ]
     return card(
-        "Each label",
+        "Scores by class",
         left_out(len(labels), _LISTED, "label", "with the lowest F1"),
-        table(("label", "precision", "recall", "F1", "actual"), rows),
+        table(("class", "precision", "recall", "F1", "support"), rows),
     )
 
 
-def _number_cards(chart: Scatter) -> list[Html]:
-    names, answers, truth, total, scores = chart
+def _regression_cards(chart: Scatter) -> list[Html]:
+    """Plot predicted against actual values for the first few targets, row by row and binned."""
+    names, predictions, truth, total, scores = chart
     sample = f" A sample of {len(truth):,} of the {total:,} rows." if len(truth) < total else ""
     subjects: list[tuple[str, Array, Array]] = [
-        (name(target), answers[:, at], truth[:, at])
-        for at, target in enumerate(names[:_PLOTTED_TARGETS])
-    ] or [("the output" if truth.shape[1] == 1 else "all outputs", answers.ravel(), truth.ravel())]
+        (name(target), predictions[:, index], truth[:, index])
+        for index, target in enumerate(names[:_PLOTTED_TARGETS])
+    ] or [
+        ("the output" if truth.shape[1] == 1 else "all outputs", predictions.ravel(), truth.ravel())
+    ]
     scatters, calibrations = [], []
     for subject, predicted, actual in subjects:
         points = np.random.default_rng(0).choice(len(actual), min(len(actual), _POINTS), False)
         scatters.append(
             card(
                 "Predicted against actual",
-                note("For ", subject, f". Exact answers lie on the line.{sample}"),
+                note("For ", subject, f". Perfect predictions lie on the line.{sample}"),
                 plots.predicted_against_actual(predicted[points], actual[points]),
             )
         )
         calibrations.append(
             card(
                 "Calibration",
-                note("For ", subject, ", by tenths. Below the line, predictions run too high."),
+                note("For ", subject, ", by deciles. Below the line, predictions run too high."),
                 plots.mean_actual(predicted, actual),
             )
         )
@@ -161,9 +172,9 @@ def _target_scores(targets: Scores) -> Html:
     keys, names = list(next(iter(targets.values()))), list(targets)
     if len(names) > _LISTED:
         names.sort(key=lambda target: targets[target]["r2"])
-    rows = [(name(each), *(shown(key, targets[each][key]) for key in keys)) for each in names]
+    rows = [(name(text), *(shown(key, targets[text][key]) for key in keys)) for text in names]
     return card(
-        "Each target",
+        "Scores by target",
         note("The scores at the top are the means of the targets' scores."),
         left_out(len(names), _LISTED, "target", "with the lowest R²"),
         table(("target", *(SCORE_NAMES[key] for key in keys)), rows[:_LISTED]),
