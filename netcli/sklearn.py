@@ -17,7 +17,7 @@ from netcli.api.loading import Net, Table, load
 from netcli.api.predicting import predict
 from netcli.api.training import train
 from netcli.arrays import Array
-from netcli.data.columns import is_null, text_of
+from netcli.data.cells import is_null, text_of
 from netcli.data.memory import by_title, holds_pillow
 from netcli.data.names import canonical_label
 from netcli.data.pillow_cells import is_pillow, pixels_of

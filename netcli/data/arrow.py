@@ -12,11 +12,11 @@ import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 from pyarrow import compute as pc
 
-from netcli.data.source import Categories
+from netcli.data.cells import Categories
 
 
-def take(array: pa.Array, rows: NDArray[np.intp]) -> pa.Array:
-    return array.take(from_numbers(rows))
+def take(array: pa.Array, rows: NDArray[np.intp] | slice) -> pa.Array:
+    return array[rows] if isinstance(rows, slice) else array.take(from_numbers(rows))
 
 
 def is_among(strings: pa.Array, words: Iterable[str], padding: str = "") -> NDArray[np.bool_]:

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,27 +13,36 @@ from pyarrow import compute as pc
 from pyarrow import types
 
 from netcli.data import arrow
-from netcli.data.columns import (
-    ArrayColumn,
-    BatchColumn,
-    ListColumn,
-    categories,
-    common_shape,
-    in_seconds,
-)
+from netcli.data.cells import Categories, CellShape, factorize, in_seconds
+from netcli.data.columns import ArrayColumn, Column, ObjectColumn, common_shape, is_image_bytes
 from netcli.data.images import is_image_file
-from netcli.data.notation import Notation
-from netcli.data.source import Categories, CellShape
+from netcli.data.limits import SAMPLE_ROWS
+from netcli.data.parse_format import ParseFormat
 
 
-class ArrowColumn(BatchColumn):
+class ArrowColumn(Column):
     """Typed cells. Plain numbers, times and strings convert in bulk, and the rest one by one."""
 
-    def __init__(self, cells: pa.Array, shape: CellShape, nulls_are_nan: bool = False) -> None:
-        self._cells, self._shape, self._nulls_are_nan = _simplified(cells), shape, nulls_are_nan
+    def __init__(
+        self, stored: pa.Array | pa.ChunkedArray, shape: CellShape, nulls_are_nan: bool = False
+    ) -> None:
+        self._stored, self.shape, self._nulls_are_nan = stored, shape, nulls_are_nan
+        self.is_categorical = types.is_dictionary(stored.type)
 
-    def numbers(self, notation: Notation) -> NDArray[Any]:
-        return self._plain().numbers(notation)
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    @cached_property
+    def _cells(self) -> pa.Array:
+        """Decode the stored cells when first needed, since a whole column is only ever sliced."""
+        return _simplified(_contiguous(self._stored))
+
+    def take(self, rows: NDArray[np.intp] | slice) -> Column:
+        cells = arrow.take(self._stored if isinstance(rows, slice) else self._cells, rows)
+        return ArrowColumn(cells, self.shape, self._nulls_are_nan)
+
+    def numbers(self, format: ParseFormat) -> NDArray[Any]:
+        return self._plain().numbers(format)
 
     def strings(self) -> Categories:
         kind = self._cells.type
@@ -43,15 +53,15 @@ class ArrowColumn(BatchColumn):
         if types.is_time(kind):
             return arrow.distinct(_clock_times(self._cells))
         if files := self.files():
-            return categories(map(_name_of, files))
+            return factorize(map(_name_of, files))
         return self._plain().strings()
 
     def are_parsed(self) -> NDArray[np.bool_]:
         is_number = types.is_integer(self._cells.type) or types.is_floating(self._cells.type)
         return np.where(_nulls(self._cells), self._nulls_are_nan, is_number)
 
-    def arrays(self, notation: Notation) -> list[NDArray[Any]]:
-        return self._plain(same_shape=False).arrays(notation)
+    def arrays(self, format: ParseFormat) -> list[NDArray[Any]]:
+        return self._plain(same_shape=False).arrays(format)
 
     def python_values(self) -> list[Any]:
         return list(_mapped(self._cells, _writable).to_pylist())
@@ -70,29 +80,29 @@ class ArrowColumn(BatchColumn):
             for cell in cells
         ]
 
-    def seconds(self, format: str | None) -> NDArray[np.float64] | None:
-        return self._plain().seconds(format) if types.is_temporal(self._cells.type) else None
+    def _bulk_seconds(self, pattern: str | None) -> NDArray[np.float64] | None:
+        return self._plain()._bulk_seconds(pattern) if types.is_temporal(self._cells.type) else None
 
     def verbatim(self) -> pa.Array | list[Any]:
         if holds_files(self._cells.type) and types.is_struct(self._cells.type):
             return [cell and cell.get("path") for cell in self._cells.to_pylist()]
         return _mapped(self._cells, _writable)
 
-    def take(self, rows: NDArray[np.intp]) -> BatchColumn:
-        return ArrowColumn(arrow.take(self._cells, rows), self._shape, self._nulls_are_nan)
+    def embeds_images(self) -> bool:
+        return any(map(is_image_bytes, self.take(slice(SAMPLE_ROWS)).files() or ()))
 
-    def _plain(self, *, same_shape: bool = True) -> BatchColumn:
+    def _plain(self, *, same_shape: bool = True) -> Column:
         array = _rectangular(self._cells)
         if array is not None and (
-            not same_shape or None in self._shape or array.shape[1:] == self._shape
+            not same_shape or None in self.shape or array.shape[1:] == self.shape
         ):
             return ArrayColumn(array)
-        return ListColumn(_python_values(self._cells), self._shape)
+        return ObjectColumn(_python_values(self._cells), self.shape)
 
 
-def cell_shape(cells: pa.Array) -> CellShape:
+def cell_shape(cells: pa.Array | pa.ChunkedArray) -> CellShape:
     """The shape that these lists share, or these strings if they spell lists."""
-    shape = common_shape(_python_values(_simplified(cells)))
+    shape = common_shape(_python_values(_simplified(_contiguous(cells))))
     return shape or ((None,) if is_list(cells.type) else ())
 
 
@@ -125,14 +135,15 @@ def holds_files(kind: pa.DataType) -> bool:
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
-def holds_images(cells: pa.Array) -> bool:
-    files = ArrowColumn(cells, ()).files() or ()
-    return any(isinstance(file, bytes) and is_image_file(file) for file in files)
-
-
 def _name_of(file: str | bytes) -> str:
     """A label that tells files apart."""
     return file.strip() if isinstance(file, str) else f"file-{zlib.crc32(file):08x}"
+
+
+def _contiguous(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(cells, pa.Array):
+        return cells
+    return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
 
 
 def _simplified(cells: pa.Array) -> pa.Array:

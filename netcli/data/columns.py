@@ -2,78 +2,136 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
-from datetime import date, timedelta
+from collections.abc import Callable, Collection, Sequence
+from datetime import date
 from numbers import Number
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from netcli.data.cells import (
+    Categories,
+    CellError,
+    CellShape,
+    DateOrder,
+    Dates,
+    factorize,
+    first_row,
+    in_seconds,
+    is_null,
+    text_of,
+)
+from netcli.data.dates import parse_dates
 from netcli.data.images import is_image_file
 from netcli.data.names import canonical_label
-from netcli.data.notation import CellError, Notation
 from netcli.data.number_lists import CLOSINGS, read_list
 from netcli.data.numerals import is_missing, why_not_a_number
-from netcli.data.source import Categories, CellShape
+from netcli.data.parse_format import ParseFormat
 
 # The types of cell that mean the same in a list as in an array of their own.
 PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.int64, np.bool_, type(None)})
 PLAIN_CELLS = PLAIN_NUMBERS | {str, np.str_}
 
 
-class BatchColumn(ABC):
-    """The methods mirror those of a batch."""
+class Column(ABC):
+    """Cells in one kind of storage, with their conversions. A bad cell raises `CellError`."""
+
+    is_categorical = False
+
+    def __init__(self, cells: Any, shape: CellShape) -> None:
+        self._cells, self.shape = cells, shape
+
+    def __len__(self) -> int:
+        return len(self._cells)
 
     @abstractmethod
-    def numbers(self, notation: Notation) -> NDArray[Any]:
-        """[rows, values]."""
+    def take(self, rows: NDArray[np.intp] | slice) -> "Column":
+        """Return a column of only these rows."""
+
+    @abstractmethod
+    def numbers(self, format: ParseFormat) -> NDArray[Any]:
+        """Convert the cells to an array of [rows, values]."""
 
     @abstractmethod
     def strings(self) -> Categories:
-        """The text of each cell, with "" for a null. Names may repeat."""
+        """Return the text of each cell, with "" for a null. Names may repeat."""
+
+    @abstractmethod
+    def arrays(self, format: ParseFormat) -> list[NDArray[Any]]:
+        """Convert each cell to an array of its own shape."""
 
     @abstractmethod
     def python_values(self) -> Sequence[Any]:
-        """Each cell as a single value, a list or an array."""
+        """Return each cell as a scalar, a list or an array."""
 
-    @abstractmethod
-    def verbatim(self) -> Any: ...
+    def verbatim(self) -> Any:
+        """Return the cells unchanged, in a form that the writers accept."""
+        return self._cells
 
-    @abstractmethod
-    def take(self, rows: NDArray[np.intp]) -> "BatchColumn": ...
+    def labels(self) -> Categories:
+        """Factorize the cells by their canonical labels."""
+        codes, names = self.strings()
+        merged = factorize(map(self._label, names))
+        return Categories(merged.codes[codes], merged.names)
 
-    def label(self, text: str) -> str:
-        return canonical_label(text)
+    def dates(
+        self, pattern: str | None, default: DateOrder | None, infer: Callable[[], DateOrder | None]
+    ) -> Dates:
+        """Parse dates by a strptime `pattern`, or else in the order that `infer` gives."""
+        if (seconds := self._bulk_seconds(pattern)) is not None:
+            return Dates(seconds, None)
+        codes, names = self.strings()
+        if pattern and np.any(typed := self._are_dates()):  # A pattern applies only to text.
+            seconds = np.empty(len(codes))
+            for chosen, applied in ((typed, None), (np.logical_not(typed), pattern)):
+                rows = np.flatnonzero(chosen)
+                try:
+                    seconds[rows] = self.take(rows).dates(applied, default, infer).seconds
+                except CellError as error:
+                    error.row = rows[error.row]
+                    raise
+            return Dates(seconds, None)
+        # As labels, since one missing value turns a data frame's 20240131 into 20240131.0.
+        strings = Categories(codes, [canonical_label(name.strip()) for name in names])
+        return parse_dates(strings, pattern, default, infer)
 
     def are_parsed(self) -> NDArray[np.bool_] | bool:
-        """For each cell, or for all."""
+        """Tell which cells are typed numbers or NaN, with one flag for each cell or for all."""
         return False
-
-    def are_dates(self) -> NDArray[np.bool_] | bool:
-        """Which cells are typed dates, in a column whose `seconds` gives None."""
-        return False
-
-    def arrays(self, notation: Notation) -> list[NDArray[Any]]:
-        return [row.reshape(()) for row in self.numbers(notation)]
 
     def files(self) -> list[str | bytes] | None:
-        """Where the cells hold whole files: each one's bytes, or else its path."""
+        """Return each cell's bytes or path if the column embeds files, and else None."""
         return None
 
-    def seconds(self, format: str | None) -> NDArray[np.float64] | None:
-        """Seconds since 1970, where there is a quicker way than reading each cell's text."""
+    def embeds_images(self) -> bool:
+        """Tell whether the cells hold the bytes of image files."""
+        return False
+
+    def _label(self, text: str) -> str:
+        return canonical_label(text)
+
+    def _are_dates(self) -> NDArray[np.bool_] | bool:
+        """Tell which cells are typed dates, in a column that may also hold text."""
+        return False
+
+    def _bulk_seconds(self, pattern: str | None) -> NDArray[np.float64] | None:
+        """Return seconds since 1970, if there is a quicker way than parsing each cell's text."""
         return None
 
 
-class ArrayColumn(BatchColumn):
+class ArrayColumn(Column):
     """Cells along the first axis of an array of numbers, booleans or datetime64."""
 
-    def __init__(self, values: NDArray[Any]) -> None:
-        self._values = in_seconds(values) if values.dtype.kind == "m" else values
+    _cells: NDArray[Any]
 
-    def numbers(self, notation: Notation) -> NDArray[Any]:
-        values = self._values.reshape(len(self._values), math.prod(self._values.shape[1:]))
+    def __init__(self, values: NDArray[Any]) -> None:
+        super().__init__(
+            in_seconds(values) if values.dtype.kind == "m" else values, values.shape[1:]
+        )
+
+    def numbers(self, format: ParseFormat) -> NDArray[Any]:
+        values = self._cells.reshape(len(self._cells), math.prod(self._cells.shape[1:]))
         if values.dtype.kind not in "biuf" and values.size:
             raise CellError(0, values[0, 0], "which is not a real number. Convert the column.")
         if has_infinity(values):
@@ -82,48 +140,43 @@ class ArrayColumn(BatchColumn):
         return native(values)
 
     def strings(self) -> Categories:
-        if self._values.size != len(self._values):
-            raise CellError(0, self._values[0], _NOT_SINGLE)
-        distinct, codes = np.unique(self._values.reshape(-1), return_inverse=True)
+        if self._cells.size != len(self._cells):
+            raise CellError(0, self._cells[0], _NOT_SINGLE)
+        distinct, codes = np.unique(self._cells.reshape(-1), return_inverse=True)
         return Categories(codes, [text_of(value) for value in distinct])
 
     def are_parsed(self) -> bool:
-        return self._values.dtype.kind in "iuf"
+        return self._cells.dtype.kind in "iuf"
 
-    def arrays(self, notation: Notation) -> list[NDArray[Any]]:
-        return [row.reshape(self._values.shape[1:]) for row in self.numbers(notation)]
+    def arrays(self, format: ParseFormat) -> list[NDArray[Any]]:
+        return [row.reshape(self._cells.shape[1:]) for row in self.numbers(format)]
 
-    def seconds(self, format: str | None) -> NDArray[np.float64] | None:
-        if self._values.dtype.kind != "M" or self._values.ndim != 1:
+    def _bulk_seconds(self, pattern: str | None) -> NDArray[np.float64] | None:
+        if self._cells.dtype.kind != "M" or self._cells.ndim != 1:
             return None
-        elapsed = self._values.astype("datetime64[us]") - np.datetime64(0, "us")
+        elapsed = self._cells.astype("datetime64[us]") - np.datetime64(0, "us")
         return np.asarray(elapsed / np.timedelta64(1, "s"))
 
     def python_values(self) -> Sequence[Any]:
-        return list(self._values)
+        return list(self._cells)
 
-    def verbatim(self) -> NDArray[Any]:
-        return self._values
-
-    def take(self, rows: NDArray[np.intp]) -> BatchColumn:
-        return ArrayColumn(self._values[rows])
+    def take(self, rows: NDArray[np.intp] | slice) -> Column:
+        return ArrayColumn(self._cells[rows])
 
 
-class ListColumn(BatchColumn):
+class ObjectColumn(Column):
     """Python values: numbers, None, strings, booleans, dates, nested lists or arrays."""
 
-    def __init__(self, cells: Sequence[Any], shape: CellShape) -> None:
-        self._cells = cells
-        self._shape = shape
+    _cells: Sequence[Any]
 
-    def numbers(self, notation: Notation) -> NDArray[Any]:
+    def numbers(self, format: ParseFormat) -> NDArray[Any]:
         kinds = set(map(type, self._cells))
-        if not self._shape and not any(issubclass(kind, _COMPOUND) for kind in kinds):
-            return _single_numbers(self._cells, notation).reshape(-1, 1)
-        arrays = self.arrays(notation)
+        if not self.shape and not any(issubclass(kind, _COMPOUND) for kind in kinds):
+            return _single_numbers(self._cells, format).reshape(-1, 1)
+        arrays = self.arrays(format)
         if not arrays:
-            return np.empty((0, math.prod(length or 0 for length in self._shape)))
-        shape = arrays[0].shape if None in self._shape else self._shape
+            return np.empty((0, math.prod(length or 0 for length in self.shape)))
+        shape = arrays[0].shape if None in self.shape else self.shape
         for row, array in enumerate(arrays):
             if array.shape != shape:
                 problem = f"of shape {list(array.shape)}, but other rows have {list(shape)}."
@@ -132,23 +185,23 @@ class ListColumn(BatchColumn):
 
     def strings(self) -> Categories:
         if set(map(type, self._cells)) <= {str, float, type(None)}:  # Then 1 cannot meet True.
-            codes, distinct = categories(self._cells)
+            codes, distinct = factorize(self._cells)
             return Categories(codes, list(map(text_of, distinct)))
         for row, cell in enumerate(self._cells):
             if isinstance(cell, _COMPOUND) and getattr(cell, "shape", True):
                 raise CellError(row, cell, _NOT_SINGLE)
-        return categories(map(text_of, self._cells))
+        return factorize(map(text_of, self._cells))
 
     def are_parsed(self) -> NDArray[np.bool_]:
         return np.array([_is_parsed(cell) for cell in self._cells], bool)
 
-    def are_dates(self) -> NDArray[np.bool_]:
+    def _are_dates(self) -> NDArray[np.bool_]:
         return np.array([isinstance(cell, date | np.datetime64) for cell in self._cells], bool)
 
-    def arrays(self, notation: Notation) -> list[NDArray[Any]]:
-        blank = np.full([length or 0 for length in self._shape], np.nan)
+    def arrays(self, format: ParseFormat) -> list[NDArray[Any]]:
+        blank = np.full([length or 0 for length in self.shape], np.nan)
         return [
-            blank if _is_blank(cell) else _array_of(cell, row, notation)
+            blank if _is_blank(cell) else _array_of(cell, row, format)
             for row, cell in enumerate(self._cells)
         ]
 
@@ -163,8 +216,13 @@ class ListColumn(BatchColumn):
     def verbatim(self) -> list[Any]:
         return list(self._cells)
 
-    def take(self, rows: NDArray[np.intp]) -> BatchColumn:
-        return ListColumn([self._cells[row] for row in rows.tolist()], self._shape)
+    def embeds_images(self) -> bool:
+        return any(map(is_image_bytes, self._cells[:1]))
+
+    def take(self, rows: NDArray[np.intp] | slice) -> Column:
+        if isinstance(rows, slice):
+            return type(self)(self._cells[rows], self.shape)
+        return type(self)([self._cells[row] for row in rows.tolist()], self.shape)
 
 
 _COMPOUND = (list, tuple, dict, np.ndarray)
@@ -178,31 +236,12 @@ def is_image_bytes(cell: Any) -> bool:
     return isinstance(cell, bytes) and is_image_file(cell)
 
 
-def column_of(values: NDArray[Any] | Sequence[Any], shape: CellShape) -> BatchColumn:
+def column_of(values: NDArray[Any] | Sequence[Any], shape: CellShape) -> Column:
     if not isinstance(values, np.ndarray):
-        return ListColumn(values, shape)
+        return ObjectColumn(values, shape)
     if values.dtype.kind not in "OSTU":
         return ArrayColumn(values)
-    return ListColumn(values.tolist(), shape)
-
-
-def in_seconds(durations: NDArray[np.timedelta64]) -> NDArray[np.float64]:
-    """With NaN for NaT. A month or a year has its mean length."""
-    if np.datetime_data(durations.dtype)[0] in ("Y", "M"):
-        durations = durations.astype("timedelta64[s]")
-    return np.asarray(durations / np.timedelta64(1, "s"))
-
-
-def categories(texts: Iterable[str]) -> Categories:
-    """Number the distinct texts in order of appearance."""
-    index: dict[str, int] = {}
-    codes = np.array([index.setdefault(text, len(index)) for text in texts], dtype=np.intp)
-    return Categories(codes, list(index))
-
-
-def first_row(strings: Categories, index: int) -> int:
-    """The first row whose name is `strings.names[index]`."""
-    return int(np.argmax(strings.codes == index))
+    return ObjectColumn(values.tolist(), shape)
 
 
 def native(values: NDArray[Any]) -> NDArray[Any]:
@@ -259,26 +298,6 @@ def _shape_of(cell: Any) -> tuple[int, ...]:
     return (*shape, *getattr(cell, "shape", ()))
 
 
-def text_of(value: Any) -> str:
-    if type(value) is str:
-        return value
-    if isinstance(value, bool | np.bool_):
-        return "true" if value else "false"
-    if isinstance(value, timedelta):
-        return str(value.total_seconds())
-    if isinstance(value, np.timedelta64):
-        value = in_seconds(np.asarray(value))[()]
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    return "" if is_null(value) else str(value)
-
-
-def is_null(value: Any) -> bool:
-    # NaN and NaT differ from themselves. pandas' NA answers with itself, and has no truth value.
-    differs = value != value
-    return value is None or not isinstance(differs, bool | np.bool_) or bool(differs)
-
-
 def _is_parsed(cell: Any) -> bool:
     if cell is None or isinstance(cell, str | bool):
         return False
@@ -289,7 +308,7 @@ def _is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and is_missing(cell))
 
 
-def _array_of(cell: Any, row: int, notation: Notation) -> NDArray[Any]:
+def _array_of(cell: Any, row: int, format: ParseFormat) -> NDArray[Any]:
     if isinstance(cell, str) and (items := read_list(cell)) is not None:
         cell = items
     elif isinstance(cell, str) and "..." in cell and "[" in cell:
@@ -303,7 +322,7 @@ def _array_of(cell: Any, row: int, notation: Notation) -> NDArray[Any]:
     if array.dtype.kind not in "biuf":
         values = np.asarray(cell, dtype=object)
         try:
-            array = _single_numbers(values.ravel().tolist(), notation).reshape(values.shape)
+            array = _single_numbers(values.ravel().tolist(), format).reshape(values.shape)
         except CellError as error:
             error.row = row
             raise
@@ -312,7 +331,7 @@ def _array_of(cell: Any, row: int, notation: Notation) -> NDArray[Any]:
     return native(array)
 
 
-def _single_numbers(cells: Sequence[Any], notation: Notation) -> NDArray[np.float64]:
+def _single_numbers(cells: Sequence[Any], format: ParseFormat) -> NDArray[np.float64]:
     """Typed numbers as they are, and every other cell by its text."""
     plain, rows = plain_numbers(cells), []
     values: NDArray[Any] = np.full(len(cells), np.nan) if plain is None else plain
@@ -327,10 +346,10 @@ def _single_numbers(cells: Sequence[Any], notation: Notation) -> NDArray[np.floa
     for row in np.isinf(values).nonzero()[0][:1].tolist():
         raise CellError(row, values[row], why_not_a_number("inf"))
     for row in (abs(values) > 0).nonzero()[0][:1].tolist():
-        notation.require_kind("number", row, values[row])
-    strings = categories(text_of(cells[row]).strip() for row in rows)
+        format.require_kind("number", row, values[row])
+    strings = factorize(text_of(cells[row]).strip() for row in rows)
     try:
-        values[rows] = np.array(notation.read(strings.names))[strings.codes]
+        values[rows] = np.array(format.parse_numbers(strings.names))[strings.codes]
     except CellError as error:
         error.row = rows[first_row(strings, error.row)]
         raise

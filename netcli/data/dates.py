@@ -1,12 +1,15 @@
 """One date as people write it, to seconds since 1970 in UTC."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, date, datetime
 from functools import lru_cache
 
+import numpy as np
+
+from netcli.data.cells import Categories, CellError, DateOrder, Dates, first_row
 from netcli.data.numerals import is_missing
-from netcli.data.source import DateOrder
+from netcli.errors import quoted
 
 HOUR, DAY = 3600, 86_400  # In seconds.
 _EPOCH = date(1970, 1, 1).toordinal()
@@ -22,6 +25,29 @@ _YEAR_FIRST = r"(\d{4})([-/.])(\d\d?)\2(\d\d?)|(\d{4})-(\d\d)|(\d{4})(\d\d)(\d\d
 # 24-01-15 is left out: with hyphens, a short year may be at either end.
 _YEAR_LAST = r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|(?<!-)\d\d)(?!\d)"
 _WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+"
+
+
+def parse_dates(
+    strings: Categories,
+    format: str | None,
+    default: DateOrder | None,
+    infer: Callable[[], DateOrder | None],
+) -> Dates:
+    """Parse a column of text. `infer` gives the order of day and month, if some date needs one."""
+    pairs = {} if format else days_and_months(strings.names)
+    order = infer() if pairs else None
+    # A single row would be parsed in the default order, and a date must not depend on other rows.
+    if order is None or default not in (None, order):
+        for (first, second), index in pairs.items():
+            if first != second and max(first, second) <= 12 and is_date(strings.names[index]):
+                problem = _why_ambiguous(order)
+                raise CellError(first_row(strings, index), strings.names[index], problem)
+    values = [read_date(text, format, order) for text in strings.names]
+    if None in values:
+        index = values.index(None)
+        text = strings.names[index]
+        raise CellError(first_row(strings, index), text, _why_not_a_date(text, format, order))
+    return Dates(np.array(values, dtype=np.float64)[strings.codes], order)
 
 
 def read_date(text: str, format: str | None, order: DateOrder | None) -> float | None:
@@ -55,7 +81,7 @@ def days_and_months(texts: Iterable[str]) -> dict[tuple[int, int], int]:
     return found
 
 
-def order_shown(pairs: Iterable[tuple[int, int]]) -> DateOrder | None:
+def infer_order(pairs: Iterable[tuple[int, int]]) -> DateOrder | None:
     """The order that the first telling date has: 13/01 tells, 12/01 does not."""
     for first, second in pairs:
         if (first > 12) != (second > 12):
@@ -100,3 +126,26 @@ def _time_seconds(text: str) -> float:
         hour = hour % 12 + 12 * (match[4].lower() == "p")
     offset = int(match[6] or 0) * HOUR + int(match[7] or 0) * 60
     return hour * HOUR + minute * 60 + second + (offset if match[5] == "-" else -offset)
+
+
+def _why_ambiguous(order: DateOrder | None) -> str:
+    if order is None:
+        return (
+            "and the column does not tell whether the day or the month comes first. Use "
+            '--day-first or --month-first, or give the date encoder a format such as "%d/%m/%Y".'
+        )
+    return (
+        f"which can be read two ways: its column is {order.replace('_', ' ')}, and the model's "
+        "dates were not. Use --day-first or --month-first."
+    )
+
+
+def _why_not_a_date(text: str, format: str | None, order: DateOrder | None) -> str:
+    if format:
+        return f"which does not fit the format {quoted(format)}. Correct the cell or the format."
+    if order and is_date(text):
+        return (
+            f"but its other dates were read {order.replace('_', ' ')}. "
+            "Write them all one way, or use --day-first or --month-first."
+        )
+    return "which is not a date. Write it like 2024-01-31, or give the date encoder a format."

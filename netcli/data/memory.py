@@ -1,8 +1,7 @@
 """Arrays, columns and records in memory, as sources."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any, Literal
@@ -10,22 +9,20 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from netcli.data.batches import ColumnBatch, ColumnSource, numbered_rows
+from netcli.data.cells import CellShape, LabelGrid, text_of
 from netcli.data.columns import (
     PLAIN_CELLS,
-    BatchColumn,
+    Column,
     are_single,
     column_of,
     common_shape,
-    is_image_bytes,
     native,
     plain_numbers,
-    text_of,
 )
-from netcli.data.limits import BATCH_BYTES
+from netcli.data.limits import BATCH_BYTES, SAMPLE_ROWS
 from netcli.data.names import canonical_label, name_key
 from netcli.data.pillow_cells import PillowColumn, is_pillow, pillow_shape, pixels_of
-from netcli.data.source import Batch, CellShape, LabelGrid
+from netcli.data.source import Batch, Source, numbered_rows
 from netcli.data.stored_arrays import StoredArray
 from netcli.errors import NetcliError, counted, listed, quoted, suggestion
 from netcli.kernels.threads import in_turns
@@ -38,23 +35,7 @@ _FEW_ROWS = 16
 _MOST_SPARSE_CELLS = 2**24
 
 
-class TypedCells(ABC):
-    """A whole column in a form of its own, such as Arrow's, which NumPy's types cannot hold."""
-
-    shape: CellShape
-    is_categorical: bool
-
-    @abstractmethod
-    def __len__(self) -> int: ...
-
-    @abstractmethod
-    def column(self, rows: slice) -> BatchColumn: ...
-
-    @abstractmethod
-    def embeds_images(self) -> bool: ...
-
-
-def from_array(array: Any, name: str = "data") -> ColumnSource:
+def from_array(array: Any, name: str = "data") -> Source:
     """Rank 1 is one column, rank 2 is a table, and higher ranks are one column of arrays."""
     if isinstance(array, np.ndarray) and (fields := array.dtype.names):
         return from_columns({field: np.atleast_1d(array)[field] for field in fields}, name)
@@ -67,9 +48,7 @@ def from_array(array: Any, name: str = "data") -> ColumnSource:
     return source
 
 
-def from_columns(
-    columns: Mapping[str, Any], name: str = "data", *, named: bool = True
-) -> ColumnSource:
+def from_columns(columns: Mapping[str, Any], name: str = "data", *, named: bool = True) -> Source:
     """A table of equally long columns, whose cells are single values, lists or arrays."""
     titles = [str(title).strip() for title in columns]
     cells: list[Any] = list(columns.values())
@@ -103,7 +82,7 @@ def categorical_types(columns: Iterable[Any]) -> dict[int, Literal["number", "cl
 
 def from_records(
     records: Sequence[Mapping[str, Any]], name: str = "data", optional: Sequence[str] = ()
-) -> ColumnSource:
+) -> Source:
     """A table with a row for each mapping. A key that a row lacks is a missing value."""
     for row, record in enumerate(records, 1):
         if not isinstance(record, Mapping):
@@ -147,22 +126,6 @@ def holds_pillow(cells: Iterable[Any]) -> bool:
     return any(hasattr(kind, "getbands") for kind in set(map(type, cells)))
 
 
-class _PillowCells(TypedCells):
-    is_categorical = False
-
-    def __init__(self, images: Sequence[Any], name: str) -> None:
-        self._images, self.shape = images, pillow_shape(images, name)
-
-    def __len__(self) -> int:
-        return len(self._images)
-
-    def column(self, rows: slice) -> BatchColumn:
-        return PillowColumn(self._images[rows], self.shape)
-
-    def embeds_images(self) -> bool:
-        return True
-
-
 def is_masked(cells: Any) -> bool:
     return isinstance(cells, np.ndarray) and hasattr(cells, "mask")
 
@@ -180,12 +143,12 @@ def _unmasked(cells: Any) -> Any:
     return np.where(cells.mask, np.array(None), cells.data)
 
 
-class ArraySource(ColumnSource):
+class ArraySource(Source):
     """The rows of one array, in memory or in a file. A structured array's fields are columns."""
 
     def __init__(self, array: NDArray[Any] | StoredArray, name: str) -> None:
-        super().__init__()
-        self.array, self.name = array, name
+        super().__init__(name)
+        self.array = array
         self._fields = array.dtype.names
         self.is_array = not self._fields
         self.names = [field.strip() for field in self._fields] if self._fields else None
@@ -198,33 +161,33 @@ class ArraySource(ColumnSource):
         self._every_column = list(range(self.width))
         self._widest_request: list[int] = []  # Of numbers. Each batch is likely to get it again.
 
-    def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
+    def _read_batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         row_bytes = self.array.dtype.itemsize * math.prod(self.array.shape[1:])
         self._widest_request = []
         count, step = self.array.shape[0], batch_rows(row_bytes)
         # A model that is answering keeps the cores busy itself.
-        if count > 2 * step and machine.cores() > 1 and not self.is_answering:
-            return in_turns(self._batch, self.row_slices(count, step), 1)
-        return map(self._batch, self.row_slices(count, step))
+        if count > 2 * step and machine.cores() > 1 and not self.formats.is_inference:
+            return in_turns(self._batch, self._row_slices(count, step), 1)
+        return map(self._batch, self._row_slices(count, step))
 
     def _batch(self, rows: slice) -> Batch:
         values, likely = self.array[rows], self._widest_request
         prepared = self._numbers(values, likely) if likely else None
 
-        def column(index: int) -> BatchColumn:
+        def column(index: int) -> Column:
             if self._fields:
                 cells = values[self._fields[index]]
             else:
                 cells = values[:, index] if values.ndim == 2 else values
             return column_of(cells, self.cell_shapes[index])
 
-        def at_once(columns: Sequence[int]) -> NDArray[Any] | None:
+        def bulk_numbers(columns: Sequence[int]) -> NDArray[Any] | None:
             if (chosen := list(columns)) == likely:
                 return prepared
             self._widest_request = max(chosen, self._widest_request, key=len)
             return self._numbers(values, chosen)
 
-        return ColumnBatch(self, len(values), column, numbered_rows(self.name, rows.start), at_once)
+        return Batch(self, len(values), column, numbered_rows(self.name, rows.start), bulk_numbers)
 
     def _numbers(self, values: NDArray[Any], columns: list[int]) -> NDArray[Any] | None:
         if values.ndim != 2 or values.dtype.kind not in "biuf":
@@ -232,14 +195,14 @@ class ArraySource(ColumnSource):
         return native(values if columns == self._every_column else values[:, columns])
 
 
-class TableSource(ColumnSource):
-    """Columns that are each an array, a list or `TypedCells`."""
+class TableSource(Source):
+    """Columns that are each an array, a list or `Column`."""
 
     def __init__(
-        self, columns: Sequence[PlainCells | TypedCells], names: Sequence[str] | None, name: str
+        self, columns: Sequence[PlainCells | Column], names: Sequence[str] | None, name: str
     ) -> None:
-        super().__init__()
-        self.name, self.names, self._columns = name, names, columns
+        super().__init__(name)
+        self.names, self._columns = names, columns
         self._rows = len(columns[0]) if columns else 0
         # The columns again, if they are worth reading cell by cell.
         self._short: list[PlainCells] = []
@@ -252,56 +215,42 @@ class TableSource(ColumnSource):
         self.cell_shapes = [()] * len(columns) if is_flat else list(map(_cell_shape, columns))
 
     def embeds_images(self, column: int) -> bool:
-        cells = self._columns[column]
-        if isinstance(cells, TypedCells):
-            return cells.embeds_images()
-        return any(map(is_image_bytes, cells[:1]))
+        return self._column(slice(SAMPLE_ROWS), column).embeds_images()
 
-    def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
+    def _read_batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         if self._short and not any(self.cell_shapes):
-            self.fraction = 1.0
-            return iter([_ShortBatch(self, self._short, partial(self._column, slice(None)))])
-        step = batch_rows(8 * self.values_per_row(columns))
-        return map(self._batch, self.row_slices(self._rows, step))
+            self._fraction = 1.0
+            column, places = partial(self._column, slice(None)), numbered_rows(self.name, 0)
+            return iter(
+                [Batch(self, self._rows, column, places, self._bulk_numbers, self._bulk_labels)]
+            )
+        step = batch_rows(8 * self._values_per_row(columns))
+        return map(self._batch, self._row_slices(self._rows, step))
 
-    def _column(self, rows: slice, index: int) -> BatchColumn:
-        if isinstance(cells := self._columns[index], TypedCells):
-            return cells.column(rows)
+    def _column(self, rows: slice, index: int) -> Column:
+        if isinstance(cells := self._columns[index], Column):
+            return cells.take(rows)
         return column_of(cells[rows], self.cell_shapes[index])
 
     def _batch(self, rows: slice) -> Batch:
         places = numbered_rows(self.name, rows.start)
-        return ColumnBatch(self, rows.stop - rows.start, partial(self._column, rows), places)
+        return Batch(self, rows.stop - rows.start, partial(self._column, rows), places)
 
+    def _bulk_numbers(self, columns: Sequence[int]) -> NDArray[Any] | None:
+        values = plain_numbers(self._short_cells(columns))
+        return None if values is None else values.reshape(len(columns), -1).T
 
-class _ShortBatch(ColumnBatch):
-    """All of a table of a few rows. It converts the plain cells of many columns in one step."""
-
-    def __init__(
-        self,
-        source: ColumnSource,
-        table: Sequence[PlainCells],
-        column: Callable[[int], BatchColumn],
-    ) -> None:
-        self._table, places = table, numbered_rows(source.name, 0)
-        super().__init__(source, len(table[0]), column, places, partial(_numbers_at_once, table))
-
-    def label_grid(self, columns: Sequence[int]) -> LabelGrid:
-        cells = _end_to_end(self._table, columns)
+    def _bulk_labels(self, columns: Sequence[int]) -> LabelGrid | None:
+        cells = self._short_cells(columns)
         if not PLAIN_CELLS.issuperset(map(type, cells)):
-            return super().label_grid(columns)
-        codes = np.arange(len(cells)).reshape(len(columns), self.rows).T
-        owners = sorted([*range(len(columns))] * self.rows)
+            return None
+        codes = np.arange(len(cells)).reshape(len(columns), self._rows).T
+        owners = sorted([*range(len(columns))] * self._rows)
         return LabelGrid(codes, list(map(canonical_label, map(text_of, cells))), owners)
 
-
-def _numbers_at_once(table: Sequence[PlainCells], columns: Sequence[int]) -> NDArray[Any] | None:
-    values = plain_numbers(_end_to_end(table, columns))
-    return None if values is None else values.reshape(len(columns), -1).T
-
-
-def _end_to_end(table: Sequence[PlainCells], columns: Sequence[int]) -> list[Any]:
-    return list(chain.from_iterable(map(table.__getitem__, columns)))
+    def _short_cells(self, columns: Sequence[int]) -> list[Any]:
+        """List all the cells of a short table's columns, one column after another."""
+        return list(chain.from_iterable(map(self._short.__getitem__, columns)))
 
 
 def batch_rows(row_bytes: int) -> int:
@@ -314,7 +263,7 @@ def offers_arrow(values: Any) -> bool:
     return hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__")
 
 
-def _cells_of(values: Any, title: str, name: str) -> PlainCells | TypedCells:
+def _cells_of(values: Any, title: str, name: str) -> PlainCells | Column:
     is_numpy = isinstance(getattr(values, "dtype", None), np.dtype)
     if not is_numpy and offers_arrow(values) and len(getattr(values, "shape", ())) < 2:
         from netcli.data.formats.arrow_table import arrow_cells
@@ -328,7 +277,7 @@ def _cells_of(values: Any, title: str, name: str) -> PlainCells | TypedCells:
     if isinstance(values, Sequence) and not isinstance(values, str | bytes):
         if holds_pillow(values):
             if all(cell is None or is_pillow(cell) for cell in values):
-                return _PillowCells(values, name)
+                return PillowColumn(values, pillow_shape(values, name))
             values = [pixels_of(cell) if is_pillow(cell) else cell for cell in values]
         has_arrays = any(issubclass(kind, np.ndarray) for kind in set(map(type, values)))
         return list(map(_unmasked, values) if has_arrays else values)
@@ -336,8 +285,8 @@ def _cells_of(values: Any, title: str, name: str) -> PlainCells | TypedCells:
     raise NetcliError(message, name)
 
 
-def _cell_shape(cells: PlainCells | TypedCells) -> CellShape:
-    if isinstance(cells, TypedCells):
+def _cell_shape(cells: PlainCells | Column) -> CellShape:
+    if isinstance(cells, Column):
         return cells.shape
     if isinstance(cells, np.ndarray) and (cells.dtype != object or cells.ndim > 1):
         return cells.shape[1:]

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "?", "\\n"})
@@ -96,10 +97,16 @@ def is_bare_number(text: str) -> bool:
     return is_number(text) and not re.search(r"[%:A-DF-Za-df-z]", text)
 
 
-def mark_shown(text: str) -> str | None:
+def decimal_in(text: str) -> str | None:
     """The decimal mark, if only one makes this a number: `1,5` tells, `1,234` does not."""
     marks = [mark for mark in ".," if read_quantity(text, mark)]
     return marks[0] if len(marks) == 1 else None
+
+
+def infer_decimal(texts: Iterable[str]) -> str | None:
+    """Return the decimal mark of the first text that is a number under only one of them."""
+    marked = (text for text in texts if "." in text or "," in text)
+    return next(filter(None, map(decimal_in, marked)), None)
 
 
 def is_ambiguous(text: str) -> bool:

@@ -4,8 +4,6 @@ import io
 from pathlib import Path
 from typing import Literal
 
-from netcli.data.batches import ColumnSource
-from netcli.data.caching import CacheBudget
 from netcli.data.formats.compressed import decompress
 from netcli.data.listing import Listing, is_image_name, list_files, names_several
 from netcli.data.recognising import format_of
@@ -14,6 +12,8 @@ from netcli.data.streams import Stream
 from netcli.errors import NetcliError
 
 _MOST_NESTED_ZIPS = 2
+# Parsed and converted, a table takes several times the size of its text.
+_MAX_CACHED_BYTES = 32 << 20
 _TEXT_TABLES = ("text", "arff", "workbook")
 
 
@@ -29,12 +29,14 @@ def open_source(
     A pipe can be read once, unless `rereadable`, which also makes a small table's later passes
     free.
     """
-    budget = CacheBudget()
+    room = _MAX_CACHED_BYTES if rereadable else 0  # What is left of the cache, after each file.
 
-    def open_file(stream: Stream, expected: Expected, like: Source | None) -> ColumnSource:
+    def open_file(stream: Stream, expected: Expected, like: Source | None) -> Source:
+        nonlocal room
         kind = _unpack(stream)
         source = _open(kind, stream, options, expected, like)
-        budget.count(stream, rereadable and kind in (*_TEXT_TABLES, "jsonl"))
+        fits = kind in (*_TEXT_TABLES, "jsonl") and (stream.size or 0) < room
+        room = room - len(stream.peek(room)) if fits else 0
         return source
 
     if names_several(path):
@@ -43,13 +45,16 @@ def open_source(
             return _open_images(listing, str(path))
         from netcli.data.parts import PartedTable
 
-        return budget.cached(PartedTable(listing, str(path), open_file, expected))
-    stream = Stream.open(path)
-    if is_image_name(path):
-        return _open_images(Listing(path.parent, [Path(path.name)], []), str(path))
-    if rereadable and not stream.rereadable:
-        stream.spool()
-    return budget.cached(open_file(stream, expected, None))
+        source: Source = PartedTable(listing, str(path), open_file, expected)
+    else:
+        stream = Stream.open(path)
+        if is_image_name(path):
+            return _open_images(Listing(path.parent, [Path(path.name)], []), str(path))
+        if rereadable and not stream.rereadable:
+            stream.spool()
+        source = open_file(stream, expected, None)
+    source.is_cached = room > 0
+    return source
 
 
 def open_text(
@@ -83,7 +88,7 @@ def _unpack(stream: Stream) -> str:
 
 def _open(
     kind: str, stream: Stream, options: ReadOptions, expected: Expected, like: Source | None = None
-) -> ColumnSource:
+) -> Source:
     source = _reader(kind, stream, options, expected, like)
     source.folder = stream.folder
     if kind not in _TEXT_TABLES:  # Those keep the options that they were laid out by.
@@ -93,7 +98,7 @@ def _open(
 
 def _reader(
     kind: str, stream: Stream, options: ReadOptions, expected: Expected, like: Source | None
-) -> ColumnSource:
+) -> Source:
     if kind == "text":
         from netcli.data.text.table import TextTable
 

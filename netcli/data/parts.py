@@ -1,19 +1,19 @@
 """Several files with the same columns, as one table."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote
 
 from numpy.typing import NDArray
 
-from netcli.data.batches import ColumnBatch, ColumnSource
-from netcli.data.columns import BatchColumn, ListColumn
+from netcli.data.cells import CellShape
+from netcli.data.columns import Column, ObjectColumn
 from netcli.data.listing import Listing, choose_files, uncompressed_name
 from netcli.data.names import NameIndex
-from netcli.data.source import Batch, CellShape, Expected, ExpectedColumn
+from netcli.data.source import Batch, Expected, ExpectedColumn, Source
 from netcli.data.streams import Stream, changed_meanwhile
 from netcli.errors import NetcliError, as_typed, counted, listed, quoted
 from netcli.notices import listening, notify
@@ -24,7 +24,7 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _FIX = "The files of one table must have the same columns. Choose some with a quoted glob."
 
 # Opens a part, given the first one if it is a later one.
-Opener = Callable[[Stream, Expected, ColumnSource | None], ColumnSource]
+Opener = Callable[[Stream, Expected, Source | None], Source]
 
 
 @dataclass
@@ -34,29 +34,25 @@ class _Part:
     size: int
     positions: Sequence[int]  # In this file, of each of the first file's columns.
     keys: list[str]  # The values that its key=value folders give.
-    source: ColumnSource | None  # If it is kept open.
+    source: Source | None  # If it is kept open.
 
 
-class _Piece(NamedTuple):
-    batch: ColumnBatch
-    source: ColumnSource
-    part: _Part
-
-
-class PartedTable(ColumnSource):
+class PartedTable(Source):
     """The first file's columns, then one for each key in folder names such as `year=2024`.
 
     Decimal marks and the order of dates are settled for the whole, as they would be in one file.
     """
 
     def __init__(self, listing: Listing, name: str, opener: Opener, expected: Expected) -> None:
-        super().__init__()
-        self.name, self._open = name, opener
+        super().__init__(name)
+        self._open = opener
         listing = listing._replace(files=_filled_files(listing, name))
         paths = [listing.folder / file for file in listing.files]
         stream = Stream.open(paths[0])
         self._first = first = opener(stream, expected, None)
-        self.options, self.favours_commas = first.options, first.favours_commas
+        # The first file's parse formats serve the whole table, and are inferred from all of it.
+        first.formats.rescan = self.formats.rescan
+        self.options, self.formats = first.options, first.formats
         self._keys = [
             key for key in _partitions(listing.files[0]) if key not in (first.names or ())
         ]
@@ -81,26 +77,20 @@ class PartedTable(ColumnSource):
     def embeds_images(self, column: int) -> bool:
         return column < self._first.width and self._first.embeds_images(column)
 
-    def expect_use(self, columns: Iterable[int]) -> None:
-        self._first.expect_use(column for column in columns if column < self._first.width)
-
-    def mark_beside(self) -> str | None:
-        return self._first.mark_beside()
-
-    def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
-        """Small parts are joined where they can be, since each batch has a fixed cost."""
-        held = None
-        for piece in self._pieces(columns):
-            if held and (joined := held.batch.extended(piece.batch)):
-                held = held._replace(batch=joined)
+    def _read_batches(self, columns: Sequence[int]) -> Iterator[Batch]:
+        """Join the batches of small files where possible, since each batch has a fixed cost."""
+        held: tuple[Batch, _Part] | None = None
+        for batch, part in self._file_batches(columns):
+            if held and (joined := held[0].source.concatenate(held[0], batch)):
+                held = joined, held[1]
                 continue
             if held:
                 yield self._batch(*held)
-            held = piece
+            held = batch, part
         if held:
             yield self._batch(*held)
 
-    def _pieces(self, columns: Sequence[int]) -> Iterator[_Piece]:
+    def _file_batches(self, columns: Sequence[int]) -> Iterator[tuple[Batch, _Part]]:
         stored = [column for column in columns if column < self._first.width]
         done, total = 0, sum(part.size for part in self._parts)
         for part in self._parts:
@@ -110,32 +100,31 @@ class PartedTable(ColumnSource):
                     shapes[position] = shape
                 source.cell_shapes = shapes
                 for batch in source.batches([part.positions[column] for column in stored]):
-                    assert isinstance(batch, ColumnBatch)
-                    self.fraction = (done + part.size * (source.fraction_read() or 0)) / total
-                    yield _Piece(batch, source, part)
+                    self._fraction = (done + part.size * (source.fraction_read() or 0)) / total
+                    yield batch, part
             done += part.size
 
-    def _batch(self, batch: ColumnBatch, source: ColumnSource, part: _Part) -> Batch:
+    def _batch(self, batch: Batch, part: _Part) -> Batch:
         width = len(part.positions)
 
-        def column(index: int) -> BatchColumn:
+        def column(index: int) -> Column:
             if index < width:
                 return batch.column(part.positions[index])
-            return ListColumn([part.keys[index - width]] * batch.rows, ())
+            return ObjectColumn([part.keys[index - width]] * batch.rows, ())
 
-        def at_once(columns: Sequence[int]) -> NDArray[Any] | None:
+        def bulk_numbers(columns: Sequence[int]) -> NDArray[Any] | None:
             if max(columns) >= width:
                 return None
             for index in columns:
-                source.share_notation(part.positions[index], self.notation(index))
-            return batch.at_once([part.positions[index] for index in columns])
+                batch.source.formats.columns[part.positions[index]] = self.parse_format(index)
+            return batch.bulk_numbers([part.positions[index] for index in columns])
 
-        joined = ColumnBatch(self, batch.rows, column, batch.place, at_once)
+        joined = Batch(self, batch.rows, column, batch.place, bulk_numbers)
         joined.folder = batch.folder
         return joined
 
     @contextmanager
-    def _opened(self, part: _Part) -> Iterator[ColumnSource]:
+    def _opened(self, part: _Part) -> Iterator[Source]:
         if part.source:
             yield part.source
             return
@@ -146,7 +135,7 @@ class PartedTable(ColumnSource):
                 source = self._open(stream, self._expected, self._first)
             yield source
 
-    def _survey(self, file: Path, path: Path, stream: Stream, source: ColumnSource) -> _Part:
+    def _survey(self, file: Path, path: Path, stream: Stream, source: Source) -> _Part:
         """Check a part against the first, before any row is used."""
         positions, keys = _positions(source, self._first), _partitions(file)
         if set(keys).difference(source.names or ()) != set(self._keys):
@@ -212,7 +201,7 @@ def _why_no_files(listing: Listing, name: str) -> str:
     return f"this folder holds no images and no tables{others}. Check the path."
 
 
-def _has_rows(source: ColumnSource) -> bool:
+def _has_rows(source: Source) -> bool:
     """Only asked where it matters: lists have no length to show in a file with no rows."""
     return not any(source.cell_shapes) or next(source.batches([]), None) is not None
 
@@ -222,7 +211,7 @@ def _partitions(file: Path) -> dict[str, str]:
     return {key: "" if value == _NULL_PARTITION else value for key, value in pairs}
 
 
-def _positions(source: ColumnSource, first: ColumnSource) -> Sequence[int]:
+def _positions(source: Source, first: Source) -> Sequence[int]:
     if source.names == first.names and source.width == first.width:
         return range(source.width)
     if source.names is None or first.names is None:

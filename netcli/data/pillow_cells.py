@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netcli.data.columns import BatchColumn, ListColumn, common_shape
+from netcli.data.cells import CellError, CellShape
+from netcli.data.columns import ObjectColumn, common_shape
 from netcli.data.images import ORIENTATION_TAG, upright
-from netcli.data.notation import CellError, Notation
-from netcli.data.source import CellShape
+from netcli.data.parse_format import ParseFormat
 from netcli.errors import NetcliError, printable, quoted
 
 _LIGHT_MODES = ("L", "LA", "RGB", "RGBA")  # In others, the numbers are not levels of light.
@@ -40,19 +40,19 @@ def pixels_of(image: Any) -> NDArray[Any]:
     return np.asarray(image if orientation == 1 else upright(image, orientation))
 
 
-class PillowColumn(ListColumn):
+class PillowColumn(ObjectColumn):
     """Images, with None for a missing one."""
 
     def files(self) -> list[str | bytes]:
         return [_as_file(image) if image else "" for image in self._cells]
 
-    def arrays(self, notation: Notation) -> list[NDArray[Any]]:
+    def arrays(self, format: ParseFormat) -> list[NDArray[Any]]:
         for row, image in enumerate(self._cells):
             if image and image.mode not in _LIGHT_MODES:
                 problem = f"which has the mode {quoted(image.mode)}. Give its file's path or its"
                 fix = 'convert("RGB") or, if it is a mask, np.asarray of it.'
                 raise CellError(row, "a Pillow image", f"{problem} {fix}")
-        return ListColumn(self.python_values(), self._shape).arrays(notation)
+        return ObjectColumn(self.python_values(), self.shape).arrays(format)
 
     def python_values(self) -> Sequence[Any]:
         return [image and pixels_of(image) for image in self._cells]
@@ -60,8 +60,8 @@ class PillowColumn(ListColumn):
     def verbatim(self) -> list[Any]:
         return list(self.python_values())
 
-    def take(self, rows: NDArray[np.intp]) -> BatchColumn:
-        return PillowColumn([self._cells[row] for row in rows.tolist()], self._shape)
+    def embeds_images(self) -> bool:
+        return True
 
 
 def _is_unread(image: Any) -> bool:

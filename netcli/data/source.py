@@ -1,24 +1,59 @@
-"""What every reader gives: a source of rows, read in batches and converted on request.
+"""The interface of every reader: a source of rows, read in batches and converted on request.
 
-Columns are addressed by their position from 0. A cell holds one value or an array, which text
-may spell as a list.
+Columns are addressed by their position from 0. A cell holds a scalar or an array.
 """
 
+import binascii
+import math
+import re
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from netcli.errors import Place
+from netcli.data.cells import (
+    Categories,
+    CellError,
+    CellShape,
+    DateOrder,
+    Dates,
+    ImageFile,
+    LabelGrid,
+    Lists,
+)
+from netcli.data.columns import Column, has_infinity
+from netcli.data.images import image_path
+from netcli.data.parse_format import ParseFormat, TableFormat
+from netcli.data.text_lists import lists_of
+from netcli.errors import NetcliError, Place, quoted
 
-# The shape of one cell: () for a single value, with None for a length that differs between rows.
-CellShape = tuple[int | None, ...]
-ImageFile = Path | bytes
-DateOrder = Literal["day_first", "month_first"]
+# The records that a batch returns are part of this interface.
+__all__ = [
+    "Batch",
+    "Categories",
+    "CellShape",
+    "DateOrder",
+    "Dates",
+    "Expected",
+    "ExpectedColumn",
+    "ImageFile",
+    "LabelGrid",
+    "Lists",
+    "ReadOptions",
+    "Source",
+]
+
+Result = TypeVar("Result")
+_DATA_URL = re.compile(r"^data:[^,]*;base64,")
+_MIN_SHARE_OF_LISTS = 0.25  # A smaller share of a cached batch's lists is converted separately.
 
 
 class ReadOptions(NamedTuple):
@@ -63,161 +98,282 @@ class Expected(NamedTuple):
     takes_weights: bool = False
 
 
-class Categories(NamedTuple):
-    """A column of text as each row's index into `names`."""
+class Source(ABC):
+    """A file, a folder, a stream or values in memory, seen as a table.
 
-    codes: NDArray[np.integer[Any]]
-    names: Sequence[str]
-
-
-class LabelGrid(NamedTuple):
-    """Several columns of labels, as each cell's index into `names`, which may repeat."""
-
-    codes: NDArray[np.intp]  # [rows, columns]
-    names: Sequence[str]
-    owners: Sequence[int]  # For each name, which of the columns has it.
-
-
-class Lists(NamedTuple):
-    """A column of lists of text, end to end: row i has the items from `offsets[i]` to the next."""
-
-    items: Categories
-    offsets: NDArray[np.intp]
-    is_blank: NDArray[np.bool_]  # An empty cell, as opposed to an empty list.
-
-    def item_rows(self) -> NDArray[np.intp]:
-        """The row that each item is in."""
-        return np.arange(len(self.is_blank)).repeat(np.diff(self.offsets))
-
-
-class Dates(NamedTuple):
-    """Seconds since 1970 (NaN where missing), and the order of day and month that was used.
-
-    `order` is None where the spelling needs none, as with ISO dates and month names.
+    A reader sets `names` and `cell_shapes`, and implements `_read_batches`.
     """
 
-    seconds: NDArray[np.float64]
-    order: DateOrder | None
-
-
-class Batch(ABC):
-    """Consecutive rows of a source. A cell that cannot be converted is an error with its place."""
-
-    rows: int
-
-    @abstractmethod
-    def numbers(self, columns: Sequence[int]) -> NDArray[Any]:
-        """[rows, values] in any real dtype, with NaN for missing and never an infinity.
-
-        Array cells are flattened in row-major order. The result may be a read-only view.
-        """
-
-    @abstractmethod
-    def numbers_at(self, rows: NDArray[np.intp], column: int) -> NDArray[Any]:
-        """Of one column, as if it had no other rows: those have no say in how it is written."""
-
-    @abstractmethod
-    def labels(self, column: int) -> Categories:
-        """Distinct labels in canonical spelling. An empty cell has the name ""."""
-
-    def label_grid(self, columns: Sequence[int]) -> LabelGrid:
-        """The `labels` of all these columns."""
-        codes = np.empty((len(columns), self.rows), np.intp)
-        names: list[str] = []
-        owners: list[int] = []
-        for at, column in enumerate(map(self.labels, columns)):
-            codes[at] = column.codes + len(names)
-            names += column.names
-            owners += [at] * len(column.names)
-        return LabelGrid(codes.T, names, owners)
-
-    @abstractmethod
-    def are_parsed(self, column: int) -> NDArray[np.bool_]:
-        """Which cells are numbers or NaN, and so no longer show how a file spelled them."""
-
-    @abstractmethod
-    def texts(self, column: int) -> list[str]:
-        """Each cell's text. It keeps its outer spaces, unless they are a table's padding."""
-
-    @abstractmethod
-    def lists(self, column: int, separator: str | None) -> Lists:
-        """Each cell's items, stripped, with "" for a null one.
-
-        A cell is a flat list, text that spells one, or text with `separator` between the items.
-        """
-
-    @abstractmethod
-    def images(self, column: int) -> Iterator[ImageFile | None]:
-        """Each cell as the file that it names, the bytes of one, or None if it is empty."""
-
-    @abstractmethod
-    def arrays(self, column: int) -> list[NDArray[Any]]:
-        """Each cell as an array of its own shape, with NaN for missing."""
-
-    @abstractmethod
-    def dates(self, column: int, format: str | None, usual: DateOrder | None) -> Dates:
-        """Read by the strptime `format` if given, else as the whole column settles it.
-
-        `usual` is the order for a column that does not settle its own.
-        """
-
-    @abstractmethod
-    def verbatim(self, column: int) -> Any:
-        """The cells unchanged, in a form that only the writers need understand."""
-
-    @abstractmethod
-    def take(self, rows: NDArray[np.intp]) -> "Batch":
-        """These rows alone. They keep their places."""
-
-    @abstractmethod
-    def place(self, row: int) -> Place | str:
-        """Where a row is: `sales.csv:1042`, or `x.npy: row 7`."""
-
-
-class Source(ABC):
-    """A file, a folder, a stream or values in memory, seen as a table."""
-
-    name: str  # For messages.
     names: Sequence[str] | None  # The header, stripped; None where there is none.
     cell_shapes: Sequence[CellShape]  # One for each column.
-    is_array: bool = False  # An NPY file or an array in memory, as opposed to a table.
-    is_data_frame: bool = False  # Or made of its columns, whose reader may have parsed labels.
-    rereadable: bool = True  # Whether `batches` may be called again, as it may not on a pipe.
-    # By position: categorical columns, and those that the format declares to be quantities.
+    is_array = False  # An NPY file or an array in memory, as opposed to a table.
+    is_data_frame = False  # Or made of its columns, whose reader may have parsed labels as numbers.
+    rereadable = True  # Whether `batches` may be called again, which a pipe does not allow.
+    is_cached = False  # Whether batches and their conversions are kept for later passes.
+    # By position: categorical columns, and those that the file declares to be numeric.
     declared_types: Mapping[int, Literal["number", "class"]] = MappingProxyType({})
-    options: ReadOptions = ReadOptions()  # Those for cells hold for text in any format.
+    options = ReadOptions()  # Those that concern cells apply to text in any format.
+    folder: Path | None = Path()  # Paths in cells are relative to it. With None, they are refused.
+
+    def __init__(self, name: str) -> None:
+        self.name = name  # For messages.
+        self.formats = TableFormat(partial(_rescan, weakref.proxy(self)))
+        self._fraction: float | None = None
+        self._cache: list[Batch] | None = None
 
     @property
     def width(self) -> int:
         return len(self.cell_shapes)
 
     def column_name(self, column: int) -> str:
-        """The header's name, or the position counted from 1."""
+        """Return the column's name in the header, or else its position counted from 1."""
         return str(column + 1) if self.names is None else self.names[column]
 
+    def describe(self, column: int) -> str:
+        """Name a column for a message: `column "price"`, or `column 3` if it has no name."""
+        name = self.names[column] if self.names else ""
+        return f"column {quoted(name) if name else column + 1}"
+
     def embeds_images(self, column: int) -> bool:
-        """Whether the cells hold the bytes of image files."""
+        """Tell whether the column's cells hold the bytes of image files."""
         return False
 
-    def decimal_mark(self, column: int) -> str | None:
-        """The mark that this column's numbers have been read with, if they needed one."""
+    def parse_format(self, column: int) -> ParseFormat:
+        """Return the format that the column's text is parsed with, in every batch."""
+        if column not in self.formats.columns:
+            self.formats.columns[column] = ParseFormat(self.formats, column, self.options.decimal)
+        return self.formats.columns[column]
+
+    def batches(self, columns: Sequence[int]) -> Iterator["Batch"]:
+        """Yield every row in order, in batches of bounded size. Only `columns` need be readable."""
+        return self._cached_batches(columns) if self.is_cached else self._read_batches(columns)
+
+    def fraction_read(self) -> float | None:
+        """Return the progress of the latest call of `batches`, from 0 to 1, if it is known."""
+        return self._fraction
+
+    def concatenate(self, first: "Batch", second: "Batch") -> "Batch | None":
+        """Join a batch of this source and one of the next file, if they can convert as one."""
         return None
 
-    def expect_use(self, columns: Iterable[int]) -> None:
-        """These columns will be read in some pass, so they may show an open column's mark."""
-        return
+    @abstractmethod
+    def _read_batches(self, columns: Sequence[int]) -> Iterator["Batch"]:
+        """Read the batches from storage, and keep `_fraction` up to date."""
 
-    def presume_decimal_marks(self, marks: Mapping[int, str]) -> None:
-        """Read these columns with these marks, unless a column's own cells rule its mark out.
+    def _cached_batches(self, columns: Sequence[int]) -> Iterator["Batch"]:
+        if self._cache is None:  # The formats that are cached can give any column later.
+            self._cache = list(self._read_batches(columns))
+        for count, batch in enumerate(self._cache, 1):
+            self._fraction = count / len(self._cache)
+            yield batch.take(np.arange(batch.rows))  # A view, so that conversions are kept.
 
-        From now on a cell is refused if its value would depend on other rows.
+    def _values_per_row(self, columns: Sequence[int]) -> int:
+        """Estimate how many values these columns hold in a row, guessing any varying length."""
+        return sum(math.prod(n or 64 for n in self.cell_shapes[index]) for index in columns)
+
+    def _row_slices(self, rows: int, step: int) -> Iterator[slice]:
+        """Split a known number of rows into batches, and keep count of the progress."""
+        for start in range(0, rows, step):
+            self._fraction = min((start + step) / rows, 1.0)
+            yield slice(start, min(start + step, rows))
+
+
+def _rescan(source: Source, columns: Sequence[int]) -> Iterator[Callable[[int], list[str]]]:
+    """Yield each batch's `texts` in an extra pass, which leaves the progress unchanged."""
+    fraction = source._fraction
+    for batch in source._read_batches(columns) if source.rereadable else ():
+        source._fraction = fraction
+        yield batch.texts
+
+
+class Batch:
+    """Rows of a source, converted on request. A bad cell is an error that names its place.
+
+    `column` gives a column's cells, and `locate` a row's place. `bulk_numbers` and `bulk_labels`
+    are optional fast paths, which convert many columns in one step or return None.
+
+    `take` gives a view. The views of a batch share its conversion to numbers and, if the source
+    is cached, its other conversions too.
+    """
+
+    raw: Any = None  # What the source needs to `concatenate` this batch with another.
+
+    def __init__(
+        self,
+        source: Source,
+        rows: int,
+        column: Callable[[int], Column],
+        locate: Callable[[int], Place | str],
+        bulk_numbers: Callable[[Sequence[int]], NDArray[Any] | None] = lambda columns: None,
+        bulk_labels: Callable[[Sequence[int]], LabelGrid | None] = lambda columns: None,
+    ) -> None:
+        self.source, self.rows, self.folder = source, rows, source.folder
+        self.column, self._locate = column, locate
+        self.bulk_numbers, self._bulk_labels = bulk_numbers, bulk_labels
+        self._base: Batch | None = None  # The batch that this is a view of,
+        self._indices: Any = None  # and its rows there.
+        self._shared: dict[object, Any] = {}  # What has been computed for this batch's views.
+
+    def take(self, rows: NDArray[np.intp]) -> "Batch":
+        """Return a view of these rows, which keep their places."""
+        base, indices = (self._base, self._indices[rows]) if self._base else (self, rows)
+
+        def column(index: int) -> Column:
+            if index not in base._shared:
+                base._shared[index] = base.column(index)
+            cells: Column = base._shared[index]
+            return cells.take(indices)
+
+        view = Batch(self.source, len(indices), column, lambda row: base.place(indices[row]))
+        view._base, view._indices, view.folder = base, indices, self.folder
+        return view
+
+    def place(self, row: int) -> Place | str:
+        """Tell where a row is, such as `sales.csv:1042` or `x.npy: row 7`."""
+        return self._locate(int(row))
+
+    def numbers(self, columns: Sequence[int]) -> NDArray[Any]:
+        """Convert columns to [rows, values] of any real dtype, with NaN for missing values.
+
+        Array cells are flattened in row-major order. The result may be a read-only view, and never
+        holds an infinity.
         """
-        return
+        if not len(columns):
+            return np.empty((self.rows, 0))
+        # Every row of the base counts in inferring a parse format, whichever view is read first.
+        if self._base and (values := self._base._once(Batch.numbers, tuple(columns))) is not None:
+            return np.asarray(values[self._indices])
+        if (values := self.bulk_numbers(columns)) is not None and not has_infinity(values):
+            return values
+        formats = list(map(self.source.parse_format, columns))  # One rescan then serves them all.
+        parts = [
+            self._convert(column, methodcaller("numbers", format))
+            for column, format in zip(columns, formats, strict=True)
+        ]
+        # Joining the transposes copies each column in one contiguous run.
+        return np.concatenate([part.T for part in parts]).T if len(parts) > 1 else parts[0]
 
-    @abstractmethod
-    def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
-        """Every row in order, in batches of bounded size. Only `columns` need be readable."""
+    def numbers_at(self, rows: NDArray[np.intp], column: int) -> NDArray[Any]:
+        """Convert some rows of a column to numbers, inferring nothing from its other rows."""
+        format = self.source.parse_format(column)
+        return self.take(rows)._convert(column, lambda cells: cells.numbers(format))
 
-    @abstractmethod
-    def fraction_read(self) -> float | None:
-        """How far the latest call of `batches` has got, from 0 to 1, where that can be known."""
+    def arrays(self, column: int) -> list[NDArray[Any]]:
+        """Convert each cell to an array of its own shape, with NaN for missing values."""
+        if (arrays := self._cached(Batch.arrays, column)) is not None:
+            return [arrays[row] for row in self._indices.tolist()]
+        return self._convert(column, lambda cells: cells.arrays(self.source.parse_format(column)))
+
+    def labels(self, column: int) -> Categories:
+        """Factorize a column by its canonical labels. An empty cell has the name ""."""
+        if (labels := self._cached(Batch.labels, column)) is None:
+            return self._convert(column, Column.labels)
+        codes = labels.codes[self._indices]
+        occurs = np.bincount(codes, minlength=len(labels.names)) > 0
+        names = [labels.names[index] for index in np.flatnonzero(occurs).tolist()]
+        return Categories((np.cumsum(occurs) - 1)[codes], names)
+
+    def label_grid(self, columns: Sequence[int]) -> LabelGrid:
+        """Return the `labels` of all these columns together."""
+        if (grid := self._bulk_labels(columns)) is not None:
+            return grid
+        codes = np.empty((len(columns), self.rows), np.intp)
+        names: list[str] = []
+        owners: list[int] = []
+        for index, labels in enumerate(map(self.labels, columns)):
+            codes[index] = labels.codes + len(names)
+            names += labels.names
+            owners += [index] * len(labels.names)
+        return LabelGrid(codes.T, names, owners)
+
+    def texts(self, column: int) -> list[str]:
+        """Return each cell's text, with its outer spaces unless they are a table's padding."""
+        if (texts := self._cached(Batch.texts, column)) is not None:
+            return [texts[row] for row in self._indices.tolist()]
+        codes, names = self._convert(column, lambda cells: cells.strings())
+        return [names[code] for code in codes.tolist()]
+
+    def lists(self, column: int, separator: str | None) -> Lists:
+        """Split each cell into stripped items, with "" for a null one.
+
+        A cell is a flat list, a list literal, or text with `separator` between the items.
+        """
+        is_large = self._base and self.rows >= _MIN_SHARE_OF_LISTS * self._base.rows
+        if is_large and (lists := self._cached(Batch.lists, column, separator)) is not None:
+            return lists.take(self._indices)
+        return self._convert(column, lambda cells: lists_of(cells.python_values(), separator))
+
+    def dates(self, column: int, format: str | None, default: DateOrder | None) -> Dates:
+        """Parse a column by the strptime `format` if there is one, and else by inferring it.
+
+        `default` is the order of day and month for a column that does not show its own.
+        """
+        if (dates := self._cached(Batch.dates, column, format, default)) is not None:
+            return Dates(dates.seconds[self._indices], dates.order)
+        if (day_first := self.source.options.day_first) is not None:
+            default = "day_first" if day_first else "month_first"
+
+        def infer() -> DateOrder | None:
+            if day_first is not None:
+                return default
+            texts, source = (self._base or self).texts, self.source
+            return source.parse_format(column).date_order(texts, default, source.rereadable)
+
+        return self._convert(column, lambda cells: cells.dates(format, default, infer))
+
+    def images(self, column: int) -> Iterator[ImageFile | None]:
+        """Yield each cell as the path of an image, the bytes of one, or None if it is empty."""
+        for row, cell in enumerate(self.column(column).files() or self.texts(column)):
+            if isinstance(cell, bytes):
+                yield cell
+            elif not (text := cell.strip()):
+                yield None
+            elif self.folder is not None and not _DATA_URL.match(text):
+                yield image_path(self.folder, text)
+            else:
+                yield self._decode_base64(text, row, column)
+
+    def are_parsed(self, column: int) -> NDArray[np.bool_]:
+        """Tell which cells are typed numbers or NaN, whose original text has been lost."""
+        return np.full(self.rows, self.column(column).are_parsed())
+
+    def verbatim(self, column: int) -> Any:
+        """Return the cells unchanged, in a form that the writers accept."""
+        return self.column(column).verbatim()
+
+    def _convert(self, column: int, convert: Callable[[Column], Result]) -> Result:
+        """Convert a column's cells, adding the column and the place to any error."""
+        try:
+            return convert(self.column(column))
+        except CellError as error:
+            message = f"{self.source.describe(column)} {error}"
+            raise NetcliError(message, self.place(error.row)) from None
+
+    def _cached(self, convert: Callable[..., Result], *arguments: object) -> Result | None:
+        """Return a conversion of the base batch, if this is a view in a cached source."""
+        base = self._base
+        return base._once(convert, *arguments) if base and self.source.is_cached else None
+
+    def _once(self, convert: Callable[..., Result], *arguments: object) -> Result | None:
+        """Memoize a conversion. A failure gives None, since a view may leave the bad cell out."""
+        if (key := (convert, *arguments)) not in self._shared:
+            self._shared[key] = None
+            with suppress(NetcliError):
+                self._shared[key] = convert(self, *arguments)
+        result: Result | None = self._shared[key]
+        return result
+
+    def _decode_base64(self, text: str, row: int, column: int) -> bytes:
+        try:
+            return binascii.a2b_base64("".join(_DATA_URL.sub("", text).split()), strict_mode=True)
+        except ValueError:
+            raise NetcliError(
+                f"{self.source.describe(column)} holds {quoted(text)}, which is not base64. Give "
+                "an image's bytes that way: here a cell cannot name a file.",
+                self.place(row),
+            ) from None
+
+
+def numbered_rows(name: str, start: int) -> Callable[[int], str]:
+    """Give the places of a batch that begins `start` rows into a source without lines."""
+    return lambda row: f"{name}: row {start + row + 1}"

@@ -13,10 +13,8 @@ from typing import Any
 import numpy as np
 
 from netcli.arrays import offsets_of
-from netcli.data.columns import categories, text_of
-from netcli.data.notation import CellError
+from netcli.data.cells import CellError, Lists, factorize, text_of
 from netcli.data.numerals import is_bare_number
-from netcli.data.source import Lists
 from netcli.errors import quoted
 
 SEPARATORS = "|;,"
@@ -40,7 +38,7 @@ def lists_of(cells: Sequence[Any], separator: str | None) -> Lists:
             lists.append(_texts(cell) if isinstance(cell, _SEVERAL) else split(text_of(cell)))
         except ValueError as problem:
             raise CellError(row, cell, str(problem)) from None
-    items = categories(chain.from_iterable(filter(None, lists)))
+    items = factorize(chain.from_iterable(filter(None, lists)))
     offsets = offsets_of([len(own or ()) for own in lists])
     return Lists(items, offsets, np.array([own is None for own in lists], bool))
 

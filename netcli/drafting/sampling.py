@@ -16,7 +16,7 @@ import numpy as np
 
 from netcli import progress
 from netcli.arrays import Array, Packed
-from netcli.data.columns import categories
+from netcli.data.cells import factorize
 from netcli.data.dates import is_date
 from netcli.data.images import IMAGE_SUFFIXES
 from netcli.data.numerals import is_missing, is_number, may_be_number
@@ -301,7 +301,7 @@ class ColumnSample:
         cells = self.cells[self.present]
         if cells.dtype != object:
             return np.unique(cells, return_inverse=True, return_counts=True)
-        codes, names = categories(cells)  # Sorting every cell would take several times as long.
+        codes, names = factorize(cells)  # Sorting every cell would take several times as long.
         values, order = np.unique(np.array(names, object), return_inverse=True)
         return values, order[codes], np.bincount(order[codes])
 

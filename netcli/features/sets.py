@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from netcli.arrays import Array, Sizes, Values
-from netcli.data.columns import categories
+from netcli.data.cells import factorize
 from netcli.data.names import canonical_label
 from netcli.data.source import Categories, CellShape, Lists
 from netcli.data.text_lists import written_list
@@ -32,7 +32,7 @@ _ROWS_WEIGHED = 200
 def label_lists(cells: Cells, separator: str | None) -> Lists:
     """Each row's labels, in canonical spelling."""
     lists = cells.lists(separator)
-    merged = categories(map(canonical_label, lists.items.names))
+    merged = factorize(map(canonical_label, lists.items.names))
     return lists._replace(items=Categories(merged.codes[lists.items.codes], merged.names))
 
 

@@ -62,7 +62,10 @@ class Match(NamedTuple):
 
     def decimal_marks(self) -> dict[str, str]:
         """Those that the model knows, and those that reading has settled since."""
-        found = {name: source.decimal_mark(at) for name, source, at in self._named_columns()}
+        found = {
+            name: source.parse_format(at).stored_decimal
+            for name, source, at in self._named_columns()
+        }
         marks = {name: mark for name, mark in found.items() if mark}
         return marks | dict(self.signature.decimal_marks)
 
@@ -71,11 +74,11 @@ class Match(NamedTuple):
     ) -> Iterator[Batch]:
         """A source's batches, none empty, cut down to what can be encoded at once."""
         for selection in filter(None, (*self.inputs, *self.targets)):
-            selection.source.expect_use(selection.columns)
+            selection.source.formats.used.update(selection.columns)
         marks = self.signature.decimal_marks
         named = self._named_columns() if marks else ()
         if marks or not self.teaches_marks:
-            source.presume_decimal_marks(
+            source.formats.start_inference(
                 {at: marks[name] for name, own, at in named if own is source and name in marks}
             )
         known_as = self.known_as if source is self.source else None

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from netcli.arrays import Sizes, is_varying
-from netcli.data.batches import ColumnSource
 from netcli.data.formats.json_lines import parse_json
 from netcli.data.formats.json_table import table_in
 from netcli.data.memory import ArraySource, from_array, from_columns, from_records
@@ -79,7 +78,7 @@ def shape_of_value(text: str) -> Sizes | None:
     return None if 0 in shape else shape
 
 
-def source_of_value(model: Model, value: Any, name: str = _NAME) -> tuple[ColumnSource, bool]:
+def source_of_value(model: Model, value: Any, name: str = _NAME) -> tuple[Source, bool]:
     """A source for a value parsed from JSON, and whether it is a batch."""
     if value == [] and not _holds_arrays(model) and (names := model.signature.input_names):
         return from_columns({column: [] for column in names}, name), True

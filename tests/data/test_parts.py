@@ -97,13 +97,13 @@ def test_a_later_part_settles_marks_and_dates_for_all():
     source = open_source(
         folder({"a.csv": "x;day\n1.234;01/02/2024\n", "b.csv": "day;x\n13/02/2024;2,5\n"})
     )
-    assert (numbers(source, [0]), source.decimal_mark(0)) == ([[1234], [2.5]], ",")
+    assert (numbers(source, [0]), source.parse_format(0).stored_decimal) == ([[1234], [2.5]], ",")
     assert dates(source, 1)[0] == ["2024-02-01T00:00:00", "2024-02-13T00:00:00"]
 
 
 def test_a_presumed_mark_reaches_every_part():
     source = open_source(folder({"a.tsv": "x\ty\n1.234\t1\n", "b.tsv": "y\tx\n1\t5.100\n"}))
-    source.presume_decimal_marks({0: ","})
+    source.formats.start_inference({0: ","})
     assert numbers(source, [0]) == [[1234], [5100]]
 
 

@@ -135,7 +135,7 @@ def test_a_typed_space_is_a_label(table):
 
 
 def answered(source, mark):
-    source.presume_decimal_marks({0: mark} if mark else {})
+    source.formats.start_inference({0: mark} if mark else {})
     return column(source)
 
 
@@ -143,7 +143,7 @@ def answered(source, mark):
 def test_a_trained_mark_is_used_unless_the_cells_rule_it_out(strings, rereadable):
     trained = strings(["1,5", "2"], rereadable=rereadable)
     column(trained)
-    assert trained.decimal_mark(0) == ","
+    assert trained.parse_format(0).stored_decimal == ","
     assert answered(strings(["1.234", "1,234"], rereadable=rereadable), ",") == [1234, 1.234]
     assert answered(strings(["2.5"], rereadable=rereadable), ",") == [2.5]
     assert answered(strings(["50M", "True"], rereadable=rereadable), ".") == [50e6, 1]

@@ -48,7 +48,7 @@ def test_cells_keep_their_types(either):
 
 def test_no_decimal_mark_changes_a_typed_number(table):
     source = table(workbook(TABLE), decimal=",")
-    source.presume_decimal_marks({0: ","})
+    source.formats.start_inference({0: ","})
     assert numbers(source, [0]) == [[1.234], [2], [3.5]]
 
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
 
-from netcli.data.batches import ColumnSource
 from netcli.data.filters import to_utf8
 from netcli.data.limits import MAX_ROW_BYTES
 from netcli.data.names import INSTANCE_WEIGHT
-from netcli.data.source import Expected, ReadOptions
+from netcli.data.source import Expected, ReadOptions, Source
 from netcli.data.streams import Stream
 from netcli.data.text.grammar import broken_row
 from netcli.data.text.table import TextTable
@@ -27,7 +26,7 @@ _NOT_PLAIN = re.compile(rb"""['"%?{]""")
 _ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t"}
 
 
-def open_arff(stream: Stream, options: ReadOptions, expected: Expected) -> ColumnSource:
+def open_arff(stream: Stream, options: ReadOptions, expected: Expected) -> Source:
     stream.add_filter(to_utf8(options.encoding))
     start = stream.peek(MAX_ROW_BYTES)
     data = _DATA.search(start)

@@ -10,15 +10,13 @@ from netcli.data.arrow_columns import (
     categorical_fields,
     cell_shape,
     holds_files,
-    holds_images,
     may_hold_lists,
 )
-from netcli.data.columns import BatchColumn
-from netcli.data.memory import TableSource, TypedCells, categorical_types
+from netcli.data.columns import Column
+from netcli.data.limits import SAMPLE_ROWS
+from netcli.data.memory import TableSource, categorical_types
 from netcli.data.source import Source
 from netcli.errors import NetcliError
-
-_SAMPLE = slice(256)
 
 
 def from_arrow(table: Any, name: str) -> Source:
@@ -29,11 +27,11 @@ def from_arrow(table: Any, name: str) -> Source:
         message = f"a column has a type that cannot be read ({error}). Convert or drop it."
         raise NetcliError(message, name) from error
     if pa.types.is_struct(cells.type) and not holds_files(cells.type):
-        columns = list(map(ArrowCells, cells.flatten()))
+        columns = list(map(_whole_column, cells.flatten()))
         source = TableSource(columns, [field.name.strip() for field in cells.type], name)
         source.is_data_frame = True
     else:
-        columns, title = [ArrowCells(cells)], getattr(table, "name", None)
+        columns, title = [_whole_column(cells)], getattr(table, "name", None)
         source = TableSource(columns, [title] if title else None, name)
     source.declared_types = categorical_types(columns)
     if isinstance(schema := getattr(table, "schema", None), pa.Schema):
@@ -41,13 +39,13 @@ def from_arrow(table: Any, name: str) -> Source:
     return source
 
 
-def arrow_cells(column: Any) -> TypedCells | None:
+def arrow_cells(column: Any) -> Column | None:
     """None where Arrow has no type of its own for the cells, as for pandas' intervals."""
     with suppress(pa.ArrowException, TypeError):
         cells = _imported(column)
         kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
         if not getattr(kind, "extension_name", "").startswith(("pandas.", "polars.")):
-            return ArrowCells(cells, nulls_are_nan=hasattr(column, "iloc"))
+            return _whole_column(cells, nulls_are_nan=hasattr(column, "iloc"))
     return None
 
 
@@ -55,21 +53,6 @@ def _imported(table: Any) -> pa.ChunkedArray:
     return pa.chunked_array(table if hasattr(table, "__arrow_c_stream__") else [pa.array(table)])
 
 
-class ArrowCells(TypedCells):
-    def __init__(self, cells: pa.ChunkedArray, *, nulls_are_nan: bool = False) -> None:
-        self._cells, self._nulls_are_nan = cells, nulls_are_nan
-        self.is_categorical = pa.types.is_dictionary(cells.type)
-        self.shape = cell_shape(self._array(_SAMPLE)) if may_hold_lists(cells.type) else ()
-
-    def __len__(self) -> int:
-        return len(self._cells)
-
-    def column(self, rows: slice) -> BatchColumn:
-        return ArrowColumn(self._array(rows), self.shape, self._nulls_are_nan)
-
-    def embeds_images(self) -> bool:
-        return holds_images(self._array(_SAMPLE))
-
-    def _array(self, rows: slice) -> pa.Array:
-        cells = self._cells[rows]
-        return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+def _whole_column(cells: pa.ChunkedArray, *, nulls_are_nan: bool = False) -> Column:
+    shape = cell_shape(cells[:SAMPLE_ROWS]) if may_hold_lists(cells.type) else ()
+    return ArrowColumn(cells, shape, nulls_are_nan)

@@ -33,10 +33,10 @@ class ImageFolder(TableSource):
             names = listed(listing.skipped, 3)
             notify(f"{name}: skipped {skipped} not named as an image: {names}.")
 
-    def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
+    def _read_batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         if 1 in columns:
             self._refuse_splits()
-        return super().batches(columns)
+        return super()._read_batches(columns)
 
     def _refuse_splits(self) -> None:
         """`train` beside `bus` is a class, but beside `val` it is a part of the data set."""

@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 
-from netcli.data.batches import ColumnSource
 from netcli.data.filters import to_utf8
 from netcli.data.formats.json_lines import JsonLines, Records, parse_example
 from netcli.data.limits import BATCH_BYTES, MAX_ROW_BYTES
-from netcli.data.source import Expected, ReadOptions
+from netcli.data.source import Expected, ReadOptions, Source
 from netcli.data.streams import Stream
 from netcli.errors import NetcliError, Place
 
@@ -18,7 +17,7 @@ _BETWEEN = re.compile(r"\s*,\s*(?=\{)")
 _INDENTED_OBJECT = re.compile(r"\s*\{ *\r?\n")
 
 
-def open_json(stream: Stream, options: ReadOptions, expected: Expected) -> ColumnSource:
+def open_json(stream: Stream, options: ReadOptions, expected: Expected) -> Source:
     """JSON Lines, unless the file begins as a list of objects, or is one value."""
     stream.add_filter(to_utf8(options.encoding))
     start = stream.peek(4096, _shows_form).decode(errors="ignore")

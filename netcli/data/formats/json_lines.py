@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-from netcli.data.batches import ColumnBatch, ColumnSource
-from netcli.data.columns import BatchColumn, ListColumn, common_shape
+from netcli.data.columns import Column, ObjectColumn, common_shape
 from netcli.data.formats.json_table import table_in
 from netcli.data.limits import BATCH_BYTES, MAX_COLUMNS, MAX_ROW_BYTES
 from netcli.data.memory import with_omitted
 from netcli.data.names import name_key
-from netcli.data.source import Batch, Expected
+from netcli.data.source import Batch, Expected, Source
 from netcli.data.streams import Stream
 from netcli.errors import NetcliError, Place, quoted
 from netcli.notices import notify
@@ -23,16 +22,15 @@ class Records(NamedTuple):
     lines: list[int]
 
 
-class JsonLines(ColumnSource):
+class JsonLines(Source):
     """UTF-8 text, whose first batch gives the columns and the shapes of their cells.
 
     If all of it is one value that holds a whole `table`, that is the source to read.
     """
 
     def __init__(self, stream: Stream, expected: Expected) -> None:
-        super().__init__()
-        self.name, self.rereadable = stream.name, stream.rereadable
-        self._stream = stream
+        super().__init__(stream.name)
+        self._stream, self.rereadable = stream, stream.rereadable
         self._rest = self._read()
         self._first = next(self._rest, None) or Records([], [])
         if not self._first.values:
@@ -53,7 +51,7 @@ class JsonLines(ColumnSource):
         if self.rereadable:  # Many files may be open, each with its first rows.
             self._first, self._rest = Records([], []), iter(())
 
-    def _whole_table(self, expected: Expected) -> ColumnSource | None:
+    def _whole_table(self, expected: Expected) -> Source | None:
         value, *others = self._first.values
         table = None if others else table_in(value, expected, self.name)
         if table is not None and (following := next(self._rest, None)):
@@ -61,17 +59,17 @@ class JsonLines(ColumnSource):
             return None
         return table
 
-    def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
+    def _read_batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         for records in self._read() if self.rereadable else chain([self._first], self._rest):
-            self.fraction = self._stream.fraction_read()
+            self._fraction = self._stream.fraction_read()
             self._check(records)
             yield self._batch(records)
 
     def _batch(self, records: Records) -> Batch:
-        def column(index: int) -> BatchColumn:
-            return ListColumn(self._cells(records, index), self.cell_shapes[index])
+        def column(index: int) -> Column:
+            return ObjectColumn(self._cells(records, index), self.cell_shapes[index])
 
-        return ColumnBatch(
+        return Batch(
             self, len(records.values), column, lambda row: Place(self.name, records.lines[row])
         )
 

@@ -4,16 +4,15 @@ from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any
 
-from netcli.data.batches import ColumnSource
 from netcli.data.memory import by_title, from_columns, from_records
 from netcli.data.names import name_key
-from netcli.data.source import Expected
+from netcli.data.source import Expected, Source
 from netcli.errors import NetcliError
 
 _SPLIT_KEYS = {"columns", "index", "data", "index_names", "column_names"}
 
 
-def table_in(value: Any, expected: Expected, name: str) -> ColumnSource | None:
+def table_in(value: Any, expected: Expected, name: str) -> Source | None:
     """None if the parsed JSON is one example, or a list of objects."""
     if isinstance(value, list):
         return _from_rows(value, expected, name)
@@ -24,7 +23,7 @@ def table_in(value: Any, expected: Expected, name: str) -> ColumnSource | None:
     return from_columns(value, name) if _holds_columns(value, expected.ranks) else None
 
 
-def pandas_layout(value: Mapping[Any, Any], expected: Expected, name: str) -> ColumnSource | None:
+def pandas_layout(value: Mapping[Any, Any], expected: Expected, name: str) -> Source | None:
     """The table of `to_json` or `to_dict` with the orient split, tight, table, columns or index."""
     if _all_are(dict, value.values()):
         rows = value if _is_by_row(value, expected, name) else _transposed(value)
@@ -44,7 +43,7 @@ def pandas_layout(value: Mapping[Any, Any], expected: Expected, name: str) -> Co
     return from_columns(by_title(columns, name), name)
 
 
-def _from_rows(rows: list[Any], expected: Expected, name: str) -> ColumnSource | None:
+def _from_rows(rows: list[Any], expected: Expected, name: str) -> Source | None:
     """The orient values: lists that each have a cell for every one of a model's columns."""
     if not _all_are(list, rows) or any(expected.ranks.values()):
         return None

@@ -9,9 +9,8 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from netcli.data.batches import ColumnSource
 from netcli.data.memory import ArraySource, from_array, from_columns
-from netcli.data.source import Expected, ReadOptions
+from netcli.data.source import Expected, ReadOptions, Source
 from netcli.data.stored_arrays import StoredArray, require_length
 from netcli.data.streams import Stream
 from netcli.errors import NetcliError, quoted
@@ -21,11 +20,11 @@ _MAX_HEADER_BYTES = 4 << 20  # NumPy's own limit leaves room for only some 500 f
 Member = TypeVar("Member")
 
 
-def open_npy(stream: Stream) -> ColumnSource:
+def open_npy(stream: Stream) -> Source:
     return ArraySource(_stored_npy(stream), stream.name)
 
 
-def open_npz(stream: Stream) -> ColumnSource:
+def open_npz(stream: Stream) -> Source:
     """Each array is a named column, but one array alone is like an NPY file."""
     arrays = _read_npz(stream, _read_member)
     if len(arrays) == 1:

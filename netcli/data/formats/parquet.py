@@ -11,24 +11,21 @@ from netcli.data.arrow_columns import (
     categorical_fields,
     cell_shape,
     holds_files,
-    holds_images,
     may_hold_lists,
 )
-from netcli.data.batches import ColumnBatch, ColumnSource, numbered_rows
-from netcli.data.columns import BatchColumn
+from netcli.data.cells import CellShape
+from netcli.data.columns import Column
 from netcli.data.formats.wide_parquet import is_wide, read_wide
-from netcli.data.limits import BATCH_BYTES
-from netcli.data.source import Batch, CellShape
+from netcli.data.limits import BATCH_BYTES, SAMPLE_ROWS
+from netcli.data.source import Batch, Source, numbered_rows
 from netcli.data.streams import Stream
 from netcli.errors import NetcliError, printable
 
-_SAMPLE_ROWS = 256
 
-
-class ParquetTable(ColumnSource):
+class ParquetTable(Source):
     def __init__(self, stream: Stream) -> None:
-        super().__init__()
-        self.name, self._stream = stream.name, stream
+        super().__init__(stream.name)
+        self._stream = stream
         with self._reading():
             # Without a buffer size Arrow reads a row group's whole column at once.
             self._file = parquet.ParquetFile(
@@ -45,13 +42,13 @@ class ParquetTable(ColumnSource):
         # pandas stores an index that has no name under one of these.
         self.names = ["" if n.startswith("__index_level_") else n.strip() for n in self._fields]
 
-    def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
+    def _read_batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         fields = list(dict.fromkeys(self._fields[column] for column in columns))
         start = 0
         with self._reading():
             for records in self._read(fields, self._batch_rows(columns)):
                 self._stream.require_unchanged()
-                self.fraction = (start + len(records)) / self._file.metadata.num_rows
+                self._fraction = (start + len(records)) / self._file.metadata.num_rows
                 yield self._batch(records, start)
                 start += len(records)
 
@@ -61,16 +58,16 @@ class ParquetTable(ColumnSource):
         return filter(len, self._file.iter_batches(rows, columns=fields, use_threads=False))
 
     def _batch(self, records: pa.RecordBatch, start: int) -> Batch:
-        def column(index: int) -> BatchColumn:
+        def column(index: int) -> Column:
             cells = records.column(records.schema.get_all_field_indices(self._fields[index])[0])
             return ArrowColumn(cells, self.cell_shapes[index])
 
-        return ColumnBatch(self, len(records), column, numbered_rows(self.name, start))
+        return Batch(self, len(records), column, numbered_rows(self.name, start))
 
     def _batch_rows(self, columns: Sequence[int]) -> int:
         metadata = self._file.metadata
         stored = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
-        values = self.values_per_row(columns)
+        values = self._values_per_row(columns)
         row_bytes = max(stored / max(metadata.num_rows, 1), 8 * values, 64)
         fewest = min(len(columns) // 16, 128)  # Each column of a batch has a fixed cost to spread.
         return max(int(2 * BATCH_BYTES / row_bytes), fewest, 1)
@@ -78,14 +75,14 @@ class ParquetTable(ColumnSource):
     def embeds_images(self, column: int) -> bool:
         field = self._file.schema_arrow.field(column)
         with self._reading():
-            return holds_files(field.type) and holds_images(self._sample(field))
+            return holds_files(field.type) and ArrowColumn(self._sample(field), ()).embeds_images()
 
     def _cell_shape(self, field: pa.Field) -> CellShape:
         """A list's type does not give its length, so the first rows stand for the rest."""
         return cell_shape(self._sample(field)) if may_hold_lists(field.type) else ()
 
     def _sample(self, field: pa.Field) -> pa.Array:
-        sample = next(self._read([field.name], _SAMPLE_ROWS), None)
+        sample = next(self._read([field.name], SAMPLE_ROWS), None)
         return sample.column(0) if sample else pa.nulls(0, field.type)
 
     @contextmanager

@@ -22,8 +22,7 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from netcli.data.batches import ColumnBatch
-from netcli.data.columns import BatchColumn, ListColumn
+from netcli.data.columns import Column, ObjectColumn
 from netcli.data.formats.sheet_survey import Survey, surveyor
 from netcli.data.names import name_key
 from netcli.data.source import Batch, Expected, ExpectedColumn, ReadOptions
@@ -59,21 +58,21 @@ class Sheet(TextTable):
         super().__init__(copy, as_written, expected)
         # The copy's commas say nothing of the locale, and text such as 1.027 is often what a
         # spreadsheet with the other decimal mark left unconverted.
-        self.favours_commas = True
+        self.formats.prefers_comma = True
         self._expected = {name_key(each.name): each for each in expected.columns if each.name}
 
-    def _batch(self, rows: BlockRows) -> Batch:
-        lines = rows.lines.tolist()
+    def _batch(self, blocks: list[BlockRows]) -> Batch:
+        lines = [line for rows in blocks for line in rows.lines.tolist()]
         values = [self._values[line - 1] for line in lines]
 
-        def column(index: int) -> BatchColumn:
+        def column(index: int) -> Column:
             at = self._layout.kept[index]
             cells = [row[at] for row in values]
             if self._has_codes and (known := self._expected.get(name_key(self.column_name(index)))):
                 cells = _as_expected(cells, known)
-            return ListColumn(cells, self.cell_shapes[index])
+            return ObjectColumn(cells, self.cell_shapes[index])
 
-        return ColumnBatch(self, len(lines), column, lambda row: Place(self.name, lines[row]))
+        return Batch(self, len(lines), column, lambda row: Place(self.name, lines[row]))
 
 
 def _show_codes(rows: list[list[Any]], sheet: CalamineSheet, survey: Survey) -> bool:

@@ -99,6 +99,7 @@ class BlockRows:
         self._prepared: tuple[list[int], pa.Array] | None = None
         split = split_standard if block.standard else split_by_grammar
         self._split = split(block.data, layout.grammar)
+        self.size = int(self._split.pieces.nbytes)  # In bytes.
         counts = self._split.counts
         firsts = np.cumsum(counts) - counts
         self._firsts, self._last_cells = firsts, firsts + counts - 1
@@ -115,11 +116,6 @@ class BlockRows:
     @property
     def count(self) -> int:
         return len(self.lines)
-
-    @property
-    def size(self) -> int:
-        """In bytes."""
-        return int(self._split.pieces.nbytes)
 
     def place(self, row: int) -> Place:
         return Place(self._name, int(self.lines[row]))

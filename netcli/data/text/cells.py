@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from pyarrow import compute as pc
 
 from netcli.data import arrow
-from netcli.data.columns import BatchColumn, ListColumn, first_row
+from netcli.data.cells import Categories, CellError, CellShape, first_row
+from netcli.data.columns import Column, ObjectColumn
 from netcli.data.names import canonical_label
-from netcli.data.notation import CellError, Notation
 from netcli.data.numerals import MISSING, is_missing
-from netcli.data.source import Categories, CellShape
+from netcli.data.parse_format import ParseFormat
 
 _SWAP_MARKS = bytes.maketrans(b",.", b".,")
 
@@ -27,39 +27,40 @@ class TextStyle(NamedTuple):
     has_space_labels: bool  # Whether a cell of spaces is a label, and not a blank.
 
 
-class TextColumn(BatchColumn):
+class TextColumn(Column):
     def __init__(self, cells: pa.Array, shape: CellShape, style: TextStyle) -> None:
-        self._cells, self._shape, self._style = cells, shape, style
+        super().__init__(cells, shape)
+        self._style = style
 
-    def numbers(self, notation: Notation) -> NDArray[Any]:
-        if not self._shape and (values := bare_numbers(self._cells, [notation])) is not None:
+    def numbers(self, format: ParseFormat) -> NDArray[Any]:
+        if not self.shape and (values := bare_numbers(self._cells, [format])) is not None:
             return values
         strings = self.strings()
-        if not self._shape and notation.mark is None:
-            notation.settle(strings.names)
-            if notation.mark and (values := bare_numbers(self._cells, [notation])) is not None:
+        if not self.shape and format.decimal is None:
+            format.choose_decimal(strings.names)
+            if format.decimal and (values := bare_numbers(self._cells, [format])) is not None:
                 return values
         try:
-            return ListColumn(strings.names, self._shape).numbers(notation).take(strings.codes, 0)
+            return ObjectColumn(strings.names, self.shape).numbers(format).take(strings.codes, 0)
         except CellError as error:
             error.row = first_row(strings, error.row)
             raise
 
-    def arrays(self, notation: Notation) -> list[NDArray[Any]]:
-        return ListColumn(self._cells.to_pylist(), self._shape).arrays(notation)
+    def arrays(self, format: ParseFormat) -> list[NDArray[Any]]:
+        return ObjectColumn(self._cells.to_pylist(), self.shape).arrays(format)
 
     def strings(self) -> Categories:
         return arrow.distinct(
             pc.utf8_trim_whitespace(self._cells) if self._style.is_padded else self._cells
         )
 
-    def label(self, text: str) -> str:
+    def _label(self, text: str) -> str:
         if self._style.commas_in_labels and re.fullmatch(r"\s*-?\d+,\d+\s*", text):
             text = text.replace(",", ".")
         return canonical_label(text if self._style.has_space_labels else text.strip())
 
-    def seconds(self, format: str | None) -> NDArray[np.float64] | None:
-        if format is None:
+    def _bulk_seconds(self, pattern: str | None) -> NDArray[np.float64] | None:
+        if pattern is None:
             for zone in (None, "UTC"):  # Arrow wants an offset in every cell, or in none.
                 microseconds = _bulk(self._cells, pa.timestamp("us", zone), np.int64)
                 if microseconds is not None:
@@ -69,16 +70,13 @@ class TextColumn(BatchColumn):
     def python_values(self) -> list[Any]:
         return list(self._cells.to_pylist())
 
-    def verbatim(self) -> pa.Array:
-        return self._cells
-
-    def take(self, rows: NDArray[np.intp]) -> BatchColumn:
-        return TextColumn(arrow.take(self._cells, rows), self._shape, self._style)
+    def take(self, rows: NDArray[np.intp] | slice) -> Column:
+        return TextColumn(arrow.take(self._cells, rows), self.shape, self._style)
 
 
-def bare_numbers(cells: pa.Array, notations: Sequence[Notation]) -> NDArray[np.float64] | None:
+def bare_numbers(cells: pa.Array, formats: Sequence[ParseFormat]) -> NDArray[np.float64] | None:
     """[rows, columns] from one column's cells after another's, if none needs a closer look."""
-    data, rows = arrow.text_bytes(cells), len(cells) // len(notations)
+    data, rows = arrow.text_bytes(cells), len(cells) // len(formats)
     marks = "".join(mark for mark in ".," if ord(mark) in data)
     if len(marks) > 1 or not rows:
         return None
@@ -88,17 +86,17 @@ def bare_numbers(cells: pa.Array, notations: Sequence[Notation]) -> NDArray[np.f
     starts = arrow.text_offsets(cells)[::rows].tolist()
     unproven = {
         at: marks if data.find(marks.encode(), starts[at], starts[at + 1]) >= 0 else ""
-        for at, notation in enumerate(notations)
-        if marks not in notation.proven_bare
+        for at, format in enumerate(formats)
+        if marks not in format.bulk_decimals
     }
-    if not all(notations[at].takes_bare(own) for at, own in unproven.items()):
+    if not all(formats[at].allows_bulk(own) for at, own in unproven.items()):
         return None
     values = bulk_numbers(cells, marks)
     if values is None or np.isinf(values).any():
         return None
-    values = values.reshape(len(notations), rows)
+    values = values.reshape(len(formats), rows)
     for at in np.array(list(unproven), np.intp)[(abs(values[list(unproven)]) > 0).any(axis=1)]:
-        notations[at].prove_bare(unproven[at])
+        formats[at].record_bulk(unproven[at])
     return values.T
 
 

@@ -1,7 +1,7 @@
 """A text table as a source."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from itertools import chain, groupby, islice
 from typing import Any
@@ -9,14 +9,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 from netcli.arrays import offsets_of
-from netcli.data.batches import ColumnBatch, ColumnSource
-from netcli.data.columns import BatchColumn, common_shape
+from netcli.data.cells import CellShape
+from netcli.data.columns import Column, common_shape
 from netcli.data.filters import single_returns, to_utf8
 from netcli.data.limits import BATCH_BYTES, CHUNK_BYTES
-from netcli.data.notation import first_mark_shown
 from netcli.data.number_lists import read_list
-from netcli.data.numerals import is_missing, is_number
-from netcli.data.source import Batch, CellShape, Expected, ReadOptions, Source
+from netcli.data.numerals import infer_decimal, is_missing, is_number
+from netcli.data.source import Batch, Expected, ReadOptions, Source
 from netcli.data.streams import Stream, has_line
 from netcli.data.text.blocks import BlockRows, TextBlock, read_blocks
 from netcli.data.text.cells import TextColumn, TextStyle, bare_numbers
@@ -30,15 +29,14 @@ _COLUMNS_CONSULTED = 200
 _TOTALS, _NOTE = "holds totals of other rows", "looks like a note under the table"
 
 
-class TextTable(ColumnSource):
+class TextTable(Source):
     """Delimited text, read a block at a time. `like` is an earlier part of the same table."""
 
     def __init__(
         self, stream: Stream, options: ReadOptions, expected: Expected, like: Source | None = None
     ) -> None:
-        super().__init__()
-        self.name, self.rereadable = stream.name, stream.rereadable
-        self._stream = stream
+        super().__init__(stream.name)
+        self._stream, self.rereadable = stream, stream.rereadable
         stream.add_filter(to_utf8(options.encoding))
         if re.match(rb"[^\r\n]*+\r\r\n", stream.peek(CHUNK_BYTES, has_line)):
             stream.add_filter(single_returns)
@@ -51,20 +49,19 @@ class TextTable(ColumnSource):
         self.names = self._layout.names
         self.cell_shapes = self._find_shapes()
         self.options = options
-        self.favours_commas = self._layout.grammar.delimiter == ";"
+        self.formats.prefers_comma = self._layout.grammar.delimiter == ";"
+        self.formats.sniff_decimal = partial(_sniff_decimal, self._layout)
         self._style = TextStyle(
-            commas_in_labels=(options.decimal or "," * self.favours_commas) == ",",
+            commas_in_labels=(options.decimal or "," * self.formats.prefers_comma) == ",",
             is_padded=self._layout.is_padded,
             has_space_labels=any(map(str.isspace, chain(*(c.labels for c in expected.columns)))),
         )
-        self._used: set[int] = set()
-        self._beside: tuple[int, str | None] = 0, None  # For so many used columns, their mark.
         self._read_to_end = False
         self._widest_request: list[int] = []  # Of numbers. Each batch is likely to get it again.
 
-    def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
+    def _read_batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         self._widest_request = []
-        self.expect_use(columns)
+        self.formats.used.update(columns)
         skipped, last, held, count = _Skipped(), None, None, 0
         subtotals = Subtotals(self._layout.sample, self._mark)
         is_checked = self.options.totals or (self.options.totals is None and not self._read_to_end)
@@ -74,12 +71,12 @@ class TextTable(ColumnSource):
             if rows and rows.count and is_checked:
                 skipped.totals += self._set_aside(rows, subtotals.lines_in(rows), _TOTALS)
             if held and (rows.count if rows else not self.options.totals):
-                yield self._batch(held)
+                yield self._batch([held])
                 held = None
             if rows:
                 skipped.add(rows)
             if rows and rows.count:
-                self.fraction = self._stream.fraction_read()
+                self._fraction = self._stream.fraction_read()
                 last, held, count = rows, rows, count + 1
         if last and is_checked:
             skipped.totals += self._set_aside(last, notes_below(last, self._layout.sample), _NOTE)
@@ -88,18 +85,17 @@ class TextTable(ColumnSource):
             if last.count and (is_declared or ends_with_totals(last, every_row, self._mark())):
                 skipped.totals += self._set_aside(last, last.lines[-1:], _TOTALS)
         if held and held.count:
-            yield self._batch(held)
+            yield self._batch([held])
         if not self._read_to_end:
             self._read_to_end = True
             skipped.report(self.name)
 
-    def expect_use(self, columns: Iterable[int]) -> None:
-        self._used.update(columns)
-
-    def mark_beside(self) -> str | None:
-        if len(self._used) != self._beside[0]:
-            self._beside = len(self._used), _shared_mark(self._layout, sorted(self._used))
-        return self._beside[1]
+    def concatenate(self, first: Batch, second: Batch) -> Batch | None:
+        if not (first.raw and second.raw) or first.folder != second.folder:
+            return None
+        blocks = first.raw + second.raw
+        is_small = sum(block.size for block in blocks) <= BATCH_BYTES
+        return self._batch(blocks) if is_small and blocks[0].is_split_like(blocks[-1]) else None
 
     def _lays_out(self, other: Stream) -> bool:
         """Whether `other` has the same header, and so this layout. Finding one takes a while."""
@@ -155,18 +151,24 @@ class TextTable(ColumnSource):
             if rows.count:
                 yield rows
 
-    def _batch(self, rows: BlockRows) -> Batch:
-        return _TextBatch(self, [rows], rows.count, rows.size)
+    def _batch(self, blocks: list[BlockRows]) -> Batch:
+        """Make a batch of one block, or of the small blocks of several files."""
+        joined = cache(lambda: blocks[0].followed_by(blocks[1:]))
 
-    def column_of(self, rows: BlockRows, index: int) -> BatchColumn:
-        return TextColumn(rows.columns([index]), self.cell_shapes[index], self._style)
+        def column(index: int) -> Column:
+            return TextColumn(joined().columns([index]), self.cell_shapes[index], self._style)
 
-    def numbers_at_once(self, rows: BlockRows, columns: Sequence[int]) -> NDArray[Any] | None:
-        self._widest_request = max(list(columns), self._widest_request, key=len)
-        return bare_numbers(rows.columns(columns), list(map(self.notation, columns)))
+        def bulk_numbers(columns: Sequence[int]) -> NDArray[Any] | None:
+            self._widest_request = max(list(columns), self._widest_request, key=len)
+            return bare_numbers(joined().columns(columns), list(map(self.parse_format, columns)))
+
+        rows = sum(block.count for block in blocks)
+        batch = Batch(self, rows, column, partial(_place_among, blocks), bulk_numbers)
+        batch.raw = blocks
+        return batch
 
     def _mark(self) -> str:
-        return self.options.decimal or self.mark_beside() or "."
+        return self.options.decimal or self.formats.shared_decimal() or "."
 
     def _set_aside(self, rows: BlockRows, lines: NDArray[Any], what: str) -> int:
         """Drop and count the rows that are not examples, or refuse them without `--totals`."""
@@ -177,29 +179,6 @@ class TextTable(ColumnSource):
                 Place(self.name, int(lines[0])),
             )
         return rows.drop(lines)
-
-
-class _TextBatch(ColumnBatch):
-    """A block of a table, or the small blocks of several parts, which have `size` bytes."""
-
-    def __init__(self, table: TextTable, blocks: list[BlockRows], rows: int, size: int) -> None:
-        self._table, self._blocks, self._size = table, blocks, size
-        whole = cache(lambda: blocks[0].followed_by(blocks[1:]))
-        super().__init__(
-            table,
-            rows,
-            lambda index: table.column_of(whole(), index),
-            partial(_place_among, blocks),
-            lambda columns: table.numbers_at_once(whole(), columns),
-        )
-
-    def extended(self, other: ColumnBatch) -> ColumnBatch | None:
-        if not isinstance(other, _TextBatch) or other.folder != self.folder:
-            return None
-        blocks, size = self._blocks + other._blocks, self._size + other._size
-        if size > BATCH_BYTES or not blocks[0].is_split_like(blocks[-1]):
-            return None
-        return _TextBatch(self._table, blocks, self.rows + other.rows, size)
 
 
 def _place_among(blocks: Sequence[BlockRows], row: int) -> Place:
@@ -216,14 +195,15 @@ def _columns_of_lists(rows: Sequence[Sequence[str]]) -> list[int]:
     ]
 
 
-def _shared_mark(layout: TableLayout, columns: Sequence[int]) -> str | None:
+def _sniff_decimal(layout: TableLayout, columns: Sequence[int]) -> str | None:
     """The mark that those of these columns that hold numbers agree on, in the first rows."""
     marks = set()
-    for column in columns[:_COLUMNS_CONSULTED]:
+    stored = (column for column in columns if column < len(layout.kept))  # Not partition keys.
+    for column in islice(stored, _COLUMNS_CONSULTED):
         cells = [row[column] for row in layout.sample]
         # Points are the rule outside semicolons, so there only a comma is news.
         if layout.grammar.delimiter == ";" or "," in "".join(cells):
-            mark = first_mark_shown(cells)
+            mark = infer_decimal(cells)
             if mark and mark not in marks and all(is_number(c) or is_missing(c) for c in cells):
                 marks.add(mark)
     return marks.pop() if len(marks) == 1 else None

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from pyarrow import compute as pc
 
 from netcli.data import arrow
-from netcli.data.notation import first_mark_shown
-from netcli.data.numerals import is_missing, is_number, mark_shown, read_number
+from netcli.data.numerals import decimal_in, infer_decimal, is_missing, is_number, read_number
 from netcli.data.text.blocks import BlockRows
 from netcli.data.text.cells import bulk_numbers
 from netcli.data.text.header import is_value
@@ -134,7 +133,7 @@ class Subtotals:
             columns = enumerate(zip(*self._sample, strict=True))
             numeric = ((at, cells) for at, cells in columns if any(map(is_number, cells)))
             self._marks = {
-                at: first_mark_shown(cells) or self._mark()
+                at: infer_decimal(cells) or self._mark()
                 for at, cells in islice(numeric, _MAX_CAPTION_COLUMNS)
             }
         return _values(rows, self._marks) if self._marks else np.zeros((rows.count, 0))
@@ -247,7 +246,7 @@ def ends_with_totals(
     if not numeric or (every_row is None and last.count < 2):
         return False
     caption = _caption(last, cells)
-    marks = {index: mark_shown(cells[index]) or mark for index in numeric[:_MAX_COLUMNS_SUMMED]}
+    marks = {index: decimal_in(cells[index]) or mark for index in numeric[:_MAX_COLUMNS_SUMMED]}
     totals = np.array([read_number(cells[index], marks[index]) for index in marks], dtype=float)
     with np.errstate(all="ignore"):
         if every_row is None and not caption:  # Every column must add up, so one can rule it out.

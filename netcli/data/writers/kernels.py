@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyarrow import compute as pc
 
 from netcli.data import arrow
-from netcli.data.source import Categories
+from netcli.data.cells import Categories
 from netcli.data.writers.pieces import ArrowText, NumberGrid, Piece, encoded
 
 _TEXT = pa.large_string()

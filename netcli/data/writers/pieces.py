@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from netcli.data.source import Categories
+from netcli.data.cells import Categories
 
 
 class NumberGrid(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netcli.data.source import Categories
+from netcli.data.cells import Categories
 from netcli.data.writers.pieces import ArrowText, NumberGrid, Piece, join_in_python, number_text
 from netcli.errors import printable
 

@@ -1,0 +1,107 @@
+"""Cell values, and the records that a column of cells is converted to."""
+
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netcli.arrays import offsets_of, runs
+from netcli.errors import quoted
+
+# The shape of one cell: () for a scalar, with None for a length that differs between rows.
+CellShape = tuple[int | None, ...]
+ImageFile = Path | bytes
+DateOrder = Literal["day_first", "month_first"]
+
+
+class Categories(NamedTuple):
+    """A column of text as each row's index into `names`."""
+
+    codes: NDArray[np.integer[Any]]
+    names: Sequence[str]
+
+
+class LabelGrid(NamedTuple):
+    """Several columns of labels, as each cell's index into `names`, which may repeat."""
+
+    codes: NDArray[np.intp]  # [rows, columns]
+    names: Sequence[str]
+    owners: Sequence[int]  # For each name, which of the columns has it.
+
+
+class Lists(NamedTuple):
+    """A column of lists of text, end to end: row i has the items from `offsets[i]` to the next."""
+
+    items: Categories
+    offsets: NDArray[np.intp]
+    is_blank: NDArray[np.bool_]  # An empty cell, as opposed to an empty list.
+
+    def item_rows(self) -> NDArray[np.intp]:
+        """The row that each item is in."""
+        return np.arange(len(self.is_blank)).repeat(np.diff(self.offsets))
+
+    def take(self, rows: NDArray[np.intp]) -> "Lists":
+        """Return the lists of these rows."""
+        offsets = offsets_of(np.diff(self.offsets)[rows])
+        codes = self.items.codes[runs(self.offsets[rows], offsets)]
+        return Lists(Categories(codes, self.items.names), offsets, self.is_blank[rows])
+
+
+class Dates(NamedTuple):
+    """Seconds since 1970 (NaN where missing), and the order of day and month that was used.
+
+    `order` is None where the spelling needs none, as with ISO dates and month names.
+    """
+
+    seconds: NDArray[np.float64]
+    order: DateOrder | None
+
+
+class CellError(Exception):
+    """A cell that cannot be converted. The batch puts the place and column before `problem`."""
+
+    def __init__(self, row: int, value: object, problem: str) -> None:
+        super().__init__(f"holds {quoted(value)}, {problem}")
+        self.row = row
+
+
+def factorize(texts: Iterable[str]) -> Categories:
+    """Number the distinct texts in order of appearance."""
+    index: dict[str, int] = {}
+    codes = np.array([index.setdefault(text, len(index)) for text in texts], dtype=np.intp)
+    return Categories(codes, list(index))
+
+
+def first_row(strings: Categories, index: int) -> int:
+    """The first row whose name is `strings.names[index]`."""
+    return int(np.argmax(strings.codes == index))
+
+
+def text_of(value: Any) -> str:
+    if type(value) is str:
+        return value
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, timedelta):
+        return str(value.total_seconds())
+    if isinstance(value, np.timedelta64):
+        value = in_seconds(np.asarray(value))[()]
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return "" if is_null(value) else str(value)
+
+
+def is_null(value: Any) -> bool:
+    # NaN and NaT differ from themselves. pandas' NA answers with itself, and has no truth value.
+    differs = value != value
+    return value is None or not isinstance(differs, bool | np.bool_) or bool(differs)
+
+
+def in_seconds(durations: NDArray[np.timedelta64]) -> NDArray[np.float64]:
+    """With NaN for NaT. A month or a year has its mean length."""
+    if np.datetime_data(durations.dtype)[0] in ("Y", "M"):
+        durations = durations.astype("timedelta64[s]")
+    return np.asarray(durations / np.timedelta64(1, "s"))
