@@ -47,7 +47,7 @@ def search_summary(search: SearchRecord, data: str) -> str:
         f"Ran {counted(search['count'], 'trial')} on {data}{f': {ends}' * is_whole}.",
         "",
         *_blend_table(chosen),
-        "The model is a weighted blend of these trials. Each loss is one trial's validation loss.",
+        "The model blends these trials. Each loss is one trial's validation loss.",
     ]
     if "cut short" in states:
         lines.append("Trial 1 was stopped before its last epoch, so more time would help.")

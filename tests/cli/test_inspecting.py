@@ -22,7 +22,7 @@ def test_info_counts_parameters_and_shows_what_is_frozen(cli):
 def test_info_says_how_a_model_was_trained(cli, penguins):
     text = cli(f"info {penguins}").stdout
     assert "Optimiser adam, loss cross_entropy" in text
-    assert "Held-out: 69 rows" in text
+    assert "Validation: 69 rows" in text
     assert len(cli.json(f"info {penguins} --json")["training"]["members"][0]["history"]) == 30
 
 

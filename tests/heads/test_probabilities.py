@@ -182,7 +182,7 @@ def test_every_way_out_gives_the_same_answers(cli, ending):
     for text in (summary, cli("info m.safetensors").stdout, Page().text("Precision and recall")):
         assert f"threshold of {threshold:.4g}" in text
     positives = (pd.read_csv("data.csv").y == "yes").sum()
-    assert f"and {positives} came true" in Page().text("Calibration")
+    assert f"and the observed {positives}." in Page().text("Calibration")
     assert "average precision" in summary
     assert "Probabilities are calibrated" in summary
 

@@ -52,4 +52,4 @@ class Page:
 
     @property
     def importance(self):
-        return {row[0]: float(row[2]) for row in self.rows("Column importance")}
+        return {row[0]: float(row[2]) for row in self.rows("Feature importance")}

@@ -32,21 +32,21 @@ def test_a_column_moves_in_every_input_that_reads_it(cli):
     layers = [{"type": "linear", "weight": [[1, 1, 1]], "bias": False}]
     write("net.yaml", {"input": inputs, "layers": layers, "output": {"target": "y"}})
     cli("eval net.yaml data.csv --report report.html")
-    assert len(Page().rows("Column importance")) == 2
+    assert len(Page().rows("Feature importance")) == 2
     assert Page().importance == pytest.approx({"x": 8, "z": 2}, rel=0.1)
 
 
 def test_one_pixel_in_784_is_found(cli):
     page = sum_of(cli, np.eye(784)[300].tolist(), 30)
     assert [name for name, rise in page.importance.items() if rise] == ["column 301"]
-    assert "Of 784 columns, the 20 that matter most." in page.text("Column importance")
+    assert "Of 784 columns, the 20 that matter most." in page.text("Feature importance")
 
 
 def test_past_the_budget_neighbours_move_together_on_fewer_rows(cli, monkeypatch):
     monkeypatch.setattr(effort, "_BUDGET", 1e6)
     page = sum_of(cli, np.eye(80)[33].tolist(), 500)
     assert [name for name, rise in page.importance.items() if rise] == ["column 31 … column 40"]
-    assert "1 shuffle of 27 rows. To save time" in page.text("Column importance")
+    assert "1 shuffle of 27 rows. To save time" in page.text("Feature importance")
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,8 @@ def test_a_text_moves_whole_and_each_member_meets_only_its_own_fold(cli):
     page, record = Page(), cli.json("info net.safetensors --json")["training"]
     assert page.importance["words"] > 1
     assert page.importance["noise"] == pytest.approx(0, abs=0.02)
-    assert f"rises from {record['scores']['loss']:.3g} " in page.text("Column importance")
+    assert f"rises from {record['scores']['loss']:.3g} " in page.text("Feature importance")
     assert "200 out-of-fold rows" in page.header
-    best = ", ".join(str(member["best_epoch"]) for member in record["members"])
-    assert f"Best epochs: {best} of 8" in page.text("Learning curves")
+    best = {member["best_epoch"] for member in record["members"]}
+    epochs = f"epochs {min(best)} to {max(best)}" if len(best) > 1 else f"epoch {min(best)}"
+    assert f"8 epochs (best {epochs})" in page.text("Learning curves")

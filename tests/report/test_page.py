@@ -28,8 +28,10 @@ def test_a_training_run_and_then_eval(cli):
     score, margin, baseline = page.scores["accuracy"]
     assert float(margin.strip("± %")) == pytest.approx(100 * record["margins"]["accuracy"], 0.05)
     assert [score, baseline] == [net, f"always the commonest: {usual}"]
-    assert f"{record['validation_rows']} held-out rows" in page.header
-    assert {"training", "held-out", "kept"} <= set(text(page.plot("Learning curves")).split())
+    assert f"{record['validation_rows']} validation rows" in page.header
+    assert {"training", "validation", "best epoch"} <= set(
+        text(page.plot("Learning curves")).split()
+    )
     assert page.rows("The net")[1:4] == [
         ["island", "class encoder", "[3]", ""],
         ["", "joined", "[7]", ""],
@@ -96,7 +98,7 @@ def test_calibration_of_a_binary_net_with_no_history(cli):
 
 
 @pytest.mark.parametrize(
-    ("count", "title"), [(77, "Confusion matrix"), (2000, "Commonest mistakes")]
+    ("count", "title"), [(77, "Confusion matrix"), (2000, "Most frequent errors")]
 )
 def test_many_labels(cli, count, title):
     predicted, actual = np.array([[5, 5, 5, 9, 70, 71], [60, 60, 60, 61, 70, 71]])
@@ -105,8 +107,8 @@ def test_many_labels(cli, count, title):
     spec = {"input": {"shape": []}, "layers": [table | {"weight": "table.npy"}, "softmax"]}
     page = evaluate(cli, spec, predicted, actual)
     assert page.rows(title) == [["60", "5", "3"], ["61", "9", "1"]]
-    assert "Wrong: 4 of 6 answers." in page.text(title)
-    assert [row[0] for row in page.rows("Each label")[:4]] == ["60", "61", "70", "71"]
+    assert "Misclassified: 4 of 6." in page.text(title)
+    assert [row[0] for row in page.rows("Scores by class")[:4]] == ["60", "61", "70", "71"]
     assert (page.card(title).find("img") is not None) == (count == 77)
 
 
@@ -114,7 +116,7 @@ def test_multi_label(cli):
     write_table("data.csv", a=[9, 9, -9, -9], b=[9, 9, 9, -9], p=[1, 1, 0, 0], q=[1, 0, 0, 0])
     write("net.yaml", {"input": {"shape": 2}, "layers": ["sigmoid"]})
     cli("eval net.yaml data.csv --target p --target q --report report.html")
-    assert Page().rows("Each label") == [
+    assert Page().rows("Scores by class") == [
         ["p", "100.0%", "100.0%", "100.0%", "2"],
         ["q", "33.3%", "100.0%", "50.0%", "1"],
     ]
@@ -127,7 +129,7 @@ def test_several_targets_in_their_own_units_one_of_them_constant(cli):
     write("net.yaml", {"layers": ["linear"], "output": {"target": ["large", "constant"]}})
     cli("train net.yaml data.csv --epochs 3 --report report.html")
     page = Page()
-    assert [row[0] for row in page.rows("Each target")] == ["large", "constant"]
+    assert [row[0] for row in page.rows("Scores by target")] == ["large", "constant"]
     assert page.titles.count("Predicted against actual") == page.titles.count("Calibration") == 2
     words = text(page.plot("Predicted against actual")).split()
     ticks = [float(word) for word in words if word.isdecimal()]
@@ -138,7 +140,7 @@ def test_one_row(cli):
     spec = {"layers": [{"type": "linear", "weight": [[1, 1]], "bias": False}]}
     page = evaluate(cli, spec, [[1.0, 2.0]], [3.5])
     assert page.scores["RMSE"] == ["0.5"]
-    assert "takes two rows or more" in page.text("Column importance")
+    assert "takes two rows or more" in page.text("Feature importance")
 
 
 def test_sequences_of_answers(cli):

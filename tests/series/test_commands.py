@@ -28,7 +28,7 @@ def test_from_a_draft_to_forecasts(cli):
     assert "the last value  seasonal naive" in summary
     assert "MASE" in summary
     assert "no better" not in summary
-    assert "trained again" in summary
+    assert "refitted" in summary
     rows = cli.rows("run s.safetensors t.csv --interval 0.9")
     assert list(rows[0]) == ["shop", "date", "prediction", "lower", "upper"]
     assert [row["shop"] for row in rows] == ["s0"] * 3 + ["s1"] * 3
@@ -52,15 +52,15 @@ def test_the_verdict_says_when_the_net_is_no_better(cli):
         {"date": range(300), "y": np.random.default_rng(0).normal(size=300).cumsum()}
     ).to_csv("t.csv")
     summary = cli(f"train {write('s.yaml', spec())} t.csv").stdout
-    assert "no better than the baseline, which is the last value" in summary
+    assert "no better than the baseline (the last value" in summary
 
 
 def test_on_noise_the_start_is_kept_and_is_no_better_than_the_mean(cli):
     write_table("t.csv", date=range(200), y=np.random.default_rng(0).normal(size=200))
     cli("new t.csv --target y --time date --horizon 3 -o s.yaml")
     summary = cli("train s.yaml t.csv").stdout
-    assert "Kept the start" in summary
-    assert "no better than the baseline, which is the mean.\nThe past may tell no more" in summary
+    assert "The linear model forecasts best, so it is used." in summary
+    assert "no better than the baseline (the mean).\nThe history may predict no more" in summary
 
 
 def test_eval_says_which_windows_training_has_seen(cli, shop_model):

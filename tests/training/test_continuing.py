@@ -24,9 +24,9 @@ def test_the_same_rows_stay_held_out_or_the_summary_warns(cli):
     further = "train net.safetensors x.npy y.npy --epochs 1 --learning-rate 1e-9"
     first = cli.json("train net.yaml x.npy y.npy --epochs 5 --seed 5 --json")
     assert cli.json(f"{further} --json")["scores"] == pytest.approx(first["scores"])
-    assert "too good" not in cli(further).stdout
+    assert "optimistic" not in cli(further).stdout
     cli("train net.yaml x.npy y.npy --epochs 5 --validation 0")
-    assert all("too good" in cli(further).stdout for _ in range(2))
+    assert all("optimistic" in cli(further).stdout for _ in range(2))
 
 
 def test_a_good_model_is_not_replaced_by_a_much_worse_one(cli, two_targets):

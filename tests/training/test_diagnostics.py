@@ -9,7 +9,15 @@ from tests.shell import write, write_table
 
 X = np.random.default_rng(0).normal(size=(400, 4))
 SCALED = {"columns": ["a", "b"], "encoder": "number"}
-REMEDIES = ("nscaled", "dead", "saturated", "vanishing", "more epochs", "overfitting", "not tell")
+REMEDIES = (
+    "nscaled",
+    "dead",
+    "saturated",
+    "vanishing",
+    "more epochs",
+    "overfitting",
+    "not predict",
+)
 
 
 @pytest.fixture
@@ -94,7 +102,9 @@ def test_dead_units_do_not_matter_in_a_net_that_has_solved_its_task(summary):
 def test_units_that_faded_for_want_of_anything_to_learn_are_not_blamed(summary):
     first = {"type": "linear", "size": 4, "weight": [[0.01, 0.01]] * 4, "bias": [-0.2] * 4}
     decaying = {"type": "adamw", "weight_decay": 0.1}
-    assert remedies(summary([first, "relu", 1], target="noise", optimizer=decaying)) == ["not tell"]
+    assert remedies(summary([first, "relu", 1], target="noise", optimizer=decaying)) == [
+        "not predict"
+    ]
     assert remedies(summary([first, "relu", 1])) == ["dead"]
 
 
@@ -119,7 +129,7 @@ def test_the_learning_curves_choose_among_the_other_advice(summary):
         "more epochs"
     ]
     assert "higher --learning-rate" in summary([1], target="noise", learning_rate=1e-5)
-    assert remedies(summary([1], target="noise", epochs=60)) == ["not tell"]
+    assert remedies(summary([1], target="noise", epochs=60)) == ["not predict"]
     wide = {"columns": ["a", "b", "other"], "encoder": "number"}
     memorising = summary([128, "relu", 128, "relu", 1], wide, "noise", epochs=100, patience=100)
     assert remedies(memorising) == ["overfitting"]

@@ -55,7 +55,7 @@ def test_each_output_has_its_own_columns(cli):
 @pytest.mark.usefixtures("patients")
 @pytest.mark.parametrize("options", ["--target rough", "--target total --validation 0"])
 def test_nothing_is_shuffled_after_other_scores(cli, monkeypatch, options):
-    monkeypatch.delattr("netcli.training.findings.measure_importance")
+    monkeypatch.delattr("netcli.training.diagnostics.measure_importance")
     write("net.yaml", {"input": INPUTS, "layers": ["linear"]})
     assert "decisive_columns" not in cli.json(f"train net.yaml x.csv {QUICK} {options} --json")
 

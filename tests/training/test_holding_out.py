@@ -104,9 +104,9 @@ def test_refit_learns_from_the_newest_rows_and_keeps_the_held_out_score(cli):
     plain, refit = (cli.json(f"train net.yaml x.csv --json {flag}") for flag in ("", "--refit"))
     assert plain["scores"] == refit["scores"]
     assert netcli.load("net.safetensors").features[0].encoder.labels == ["0", "1", "2"]
-    assert "trained again on every row" in cli("info net.safetensors").stdout
+    assert "refitted on all the rows" in cli("info net.safetensors").stdout
     cli("train net.yaml x.csv --refit --validation 0 --epochs 2 --report page.html")
-    assert "trained again on every row" in Path("page.html").read_text("utf-8")
+    assert "refitted on all the rows" in Path("page.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("kind", ["log", "label"])

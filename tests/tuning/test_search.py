@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import netcli
-from netcli.cli.trials import summary_of_search
+from netcli.cli.trials import search_summary
 from netcli.layers.linear import Linear
 from netcli.options import plain
 from netcli.progress import Observer, watched_by
@@ -79,7 +79,7 @@ def test_the_summary_fits_a_terminal_however_much_was_searched():
         {"trial": 1, "values": {}, "state": "done", "loss": 0.5, "weight": 0},
         {"trial": 2, "values": values, "state": "done", "loss": 0.25, "weight": 1},
     ]
-    text = summary_of_search({"count": 2, "best": 2, "trials": ran}, "80 rows")
+    text = search_summary({"count": 2, "best": 2, "trials": ran}, "80 rows")
     assert max(map(len, text.split("\n"))) <= 80
     assert all(f"{name}=128" in text for name in values)
     assert "    1      0%   0.5  the spec as it is" in text
