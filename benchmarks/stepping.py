@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 import netcli
 from netcli.training.cluster import ALONE
-from netcli.training.examples import Examples, Targets
+from netcli.training.examples import Examples, StoredTargets
 from netcli.training.objective import Objective
 from netcli.training.stepper import Stepper
 
@@ -15,7 +15,7 @@ from netcli.training.stepper import Stepper
 def netcli_step(spec, inputs, labels, batch_size, cluster=ALONE):
     """Each call gathers a shuffled batch of encoded `inputs` and trains on it, as `train` does."""
     model = netcli.initialize(spec)
-    examples, steps = Examples([inputs], [Targets(labels)]), itertools.count(1)
+    examples, steps = Examples([inputs], [StoredTargets(labels)]), itertools.count(1)
     objective = Objective(model.heads, examples.every_row())
     stepper = Stepper(
         model.network, model.members[0].tensors, objective, model.spec.training, 0, cluster

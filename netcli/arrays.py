@@ -1,6 +1,7 @@
 """The two forms that a batch of values takes: one array, or packed sequences."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -31,10 +32,10 @@ class Packed:
 Values = Array | Packed
 
 
-class Gathered:
-    """Stands in for an array of examples, and makes only those that are selected."""
+class LazyArray(ABC):
+    """An array of examples that is never held whole: rows are computed when they are selected."""
 
-    overlaps = False  # If they do, nothing is to be stored for each of them.
+    overlaps = False  # If examples share values, nothing is to be stored for each of them.
 
     def __init__(self, count: int, values_per_example: int) -> None:
         self._count, self.size = count, count * values_per_example
@@ -42,15 +43,25 @@ class Gathered:
     def __len__(self) -> int:
         return self._count
 
+    @abstractmethod
     def __getitem__(self, rows: Array | slice) -> Array:
-        raise NotImplementedError
+        """Compute these examples."""
 
     def take(self, rows: Array, axis: int) -> Array:
         return self[rows]
 
     def sources(self) -> Sequence[Array]:
-        """The arrays that the examples are made from."""
+        """List the arrays that the examples are computed from, for a checksum."""
         raise NotImplementedError
+
+
+# All of a data set's examples. Only `select` turns them into values that a net can read.
+Stored = Values | LazyArray
+
+
+def total_size(values: Stored) -> int:
+    """Count the values in all the examples."""
+    return (values.steps if isinstance(values, Packed) else values).size
 
 
 def offsets_of(lengths: Sequence[int] | Array) -> Array:
@@ -82,7 +93,7 @@ def sample_rows(rows: int, most: int) -> Array:
     return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
-def select(values: Values, rows: Array | slice) -> Values:
+def select(values: Stored, rows: Array | slice) -> Values:
     """Some of the examples. A slice gives a view."""
     if not isinstance(values, Packed):
         return values[rows] if isinstance(rows, slice) else values.take(rows, axis=0)

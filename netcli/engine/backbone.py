@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from netcli.arrays import Array, Values, is_varying, steps_of, value_count
+from netcli.arrays import Array, Packed, Stored, Values, is_varying, value_count
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network, Node
 from netcli.options import plain
@@ -40,10 +40,11 @@ class Backbone:
             return network.cut(self._main_depth)[1]
         return network.cut_inputs(self.depths)[1] if self.networks else network
 
-    def value_count(self, inputs: Sequence[Values]) -> int:
+    def value_count(self, inputs: Sequence[Stored]) -> int:
         """Count the values that it gives for these examples, if sequences keep their length."""
         return sum(
-            value_count(sizes) * len(steps_of(first) if is_varying(sizes) else first)
+            value_count(sizes)
+            * len(first.steps if isinstance(first, Packed) and is_varying(sizes) else first)
             for span, network in self.stems
             if network
             for first, sizes in [(inputs[span.start], network.main.output)]

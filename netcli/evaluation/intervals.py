@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array, Values, is_varying, steps_of
+from netcli.arrays import Array, Stored, Values, is_varying, select, steps_of
 from netcli.errors import NetcliError, counted
 from netcli.evaluation.error_size import Curve, error_sizes, fit_error_sizes
 from netcli.features.classes import Class
@@ -61,8 +61,8 @@ def candidates_of(features: Sequence[Feature]) -> dict[str, Position]:
     return dict(list(covariates_of(features).items())[:_MOST_COVARIATES])
 
 
-def covariate(inputs: Sequence[Values], position: Position) -> Array:
-    values = steps_of(inputs[position[0]])
+def covariate(inputs: Sequence[Stored], position: Position) -> Array:
+    values = steps_of(select(inputs[position[0]], slice(None)))
     return values.reshape(len(values), math.prod(values.shape[1:]))[:, position[1]]
 
 

@@ -1,16 +1,15 @@
 """Encoded images, kept as the bytes that they were decoded to: a quarter of the room."""
 
 from collections.abc import Sequence
-from typing import cast
 
 import numpy as np
 
-from netcli.arrays import Array, Gathered, Values, steps_of
+from netcli.arrays import Array, LazyArray, Values, steps_of
 from netcli.features.images import Image
 from netcli.system.spill import GrowingArray
 
 
-class StoredImages(Gathered):
+class StoredImages(LazyArray):
     """Each is in `levels` if 8 bits give back its every value, and else in `others`."""
 
     def __init__(self, encoder: Image, levels: Array, others: Array, has_levels: Array) -> None:
@@ -49,9 +48,8 @@ class GrowingImages:
         for store, part in zip(self._stores, parts, strict=True):
             store.append(part)
 
-    def finish(self) -> Values:
-        stored = StoredImages(self._encoder, *(store.finish() for store in self._stores))
-        return cast(Array, stored)
+    def finish(self) -> StoredImages:
+        return StoredImages(self._encoder, *(store.finish() for store in self._stores))
 
 
 def _from_levels(encoder: Image, levels: Array) -> Array:

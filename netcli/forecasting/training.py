@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Self, cast
+from typing import Self
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from netcli.forecasting.predict import channels_of, read_series
 from netcli.forecasting.regression import fit_autoregression
 from netcli.forecasting.table import SeriesTable
 from netcli.forecasting.times import has_clock, has_zone, read_times
-from netcli.forecasting.windows import GatheredTargets, Windows
+from netcli.forecasting.windows import LazyTargets, Windows
 from netcli.layers.autoregression import Autoregression
 from netcli.layers.containers import Branching
 from netcli.model.columns import find_columns, names_of
@@ -32,7 +32,7 @@ from netcli.model.signature import Signature
 from netcli.notices import notify
 from netcli.spec.sections import Spec, Training
 from netcli.training.dataset import Data
-from netcli.training.examples import Examples, Targets
+from netcli.training.examples import Examples, StoredTargets
 from netcli.training.sources import ExampleSource
 from netcli.training.split import LeadTime, Split, split_by_time
 
@@ -40,11 +40,12 @@ _HELD_OUT = 0.15
 
 
 def examples_of(windows: Windows) -> Examples:
-    return Examples([cast(Array, windows)], [Targets(cast(Array, GatheredTargets(windows)))])
+    return Examples([windows], [StoredTargets(LazyTargets(windows))])
 
 
 def windows_of(examples: Examples) -> Windows:
-    return cast(Windows, examples.inputs[0])
+    assert isinstance(examples.inputs[0], Windows)
+    return examples.inputs[0]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from netcli.arrays import Array, Gathered, steps_of
+from netcli.arrays import Array, LazyArray, steps_of
 from netcli.data.memory import from_columns
 from netcli.features.base import Cells, ColumnNotices
 from netcli.features.classes import Class
@@ -184,7 +184,7 @@ class Channels:
         return np.nancumsum(errors, axis=0), (~np.isnan(errors)).cumsum(axis=0)
 
 
-class Windows(Gathered):
+class Windows(LazyArray):
     """The inputs of the windows at these origins. Each one's errors count in its `units`.
 
     `names` are those of the groups. A forecast that starts before `cutoff` has no target after it.
@@ -217,7 +217,7 @@ class Windows(Gathered):
         return self.channels.past, self.channels.fixed, self.channels.ahead, self.origins
 
 
-class GatheredTargets(Gathered):
+class LazyTargets(LazyArray):
     """The packed targets of `Windows`."""
 
     def __init__(self, windows: Windows) -> None:

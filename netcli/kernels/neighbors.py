@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array, Gathered, sample_rows
+from netcli.arrays import Array, LazyArray, sample_rows
 from netcli.kernels.matmul import matmul
 
 _QUERY_BLOCK, _VECTOR_BLOCK = 1024, 2048
@@ -27,7 +27,7 @@ def normalized(vectors: Array) -> Array:
     return np.asarray(vectors / np.where(lengths, lengths, 1)[:, None])
 
 
-def nearest(queries: Array, vectors: Array | Gathered, count: int) -> Neighbors:
+def nearest(queries: Array, vectors: Array | LazyArray, count: int) -> Neighbors:
     """Find each query's `count` nearest vectors exactly, with a block of each in memory."""
     count = min(count, len(vectors))
     starts = range(0, len(queries), _QUERY_BLOCK)
@@ -35,7 +35,7 @@ def nearest(queries: Array, vectors: Array | Gathered, count: int) -> Neighbors:
     return Neighbors(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _nearest(queries: Array, vectors: Array | Gathered, count: int) -> Neighbors:
+def _nearest(queries: Array, vectors: Array | LazyArray, count: int) -> Neighbors:
     """Keep a running top `count` for one block of queries while scanning the vectors."""
     indices = np.zeros((len(queries), count), np.intp)
     best = np.full(indices.shape, -np.inf, np.float32)

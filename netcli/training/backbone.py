@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from netcli import progress
-from netcli.arrays import Gathered, Values, is_image, is_varying, value_count
+from netcli.arrays import LazyArray, Stored, Values, is_image, is_varying, value_count
 from netcli.engine.backbone import Backbone
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network
@@ -58,7 +58,7 @@ def past_backbone(prepared: "Prepared", backbone: Backbone, known: dict[str, Val
     They are kept in `known`, by a checksum of what they come from, for another run on the net.
     """
     size = 4 * backbone.value_count(prepared.examples.inputs)
-    overlaps = isinstance(first := prepared.examples.inputs[0], Gathered) and first.overlaps
+    overlaps = isinstance(first := prepared.examples.inputs[0], LazyArray) and first.overlaps
     if not backbone.networks or overlaps or size > machine.memory() // _SHARE_OF_MEMORY:
         return prepared
 
@@ -78,7 +78,7 @@ def past_backbone(prepared: "Prepared", backbone: Backbone, known: dict[str, Val
 
 
 def _outputs(
-    stem: Network, model: Model, inputs: Sequence[Values], known: dict[str, Values]
+    stem: Network, model: Model, inputs: Sequence[Stored], known: dict[str, Values]
 ) -> Values:
     tensors = {name: model.members[0].tensors[name] for name in stem.slots}
     layers = {"layers": [node.name for node in stem.nodes() if not node.children]}
@@ -87,7 +87,7 @@ def _outputs(
     return known[key]
 
 
-def _run(network: Network, tensors: Tensors, inputs: Sequence[Values]) -> Values:
+def _run(network: Network, tensors: Tensors, inputs: Sequence[Stored]) -> Values:
     inference, store, count, done = Inference(network, tensors), GrowingValues(), len(inputs[0]), 0
     parts = min(math.ceil(count / _FEWEST_ROWS), _MOST_REPORTS)
     for positions in np.array_split(np.arange(count), parts):

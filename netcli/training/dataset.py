@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netcli import progress
-from netcli.arrays import Array, Packed, Sizes, Values, select, value_count
+from netcli.arrays import Array, Packed, Sizes, Stored, select, value_count
 from netcli.data.names import name_key
 from netcli.data.source import Batch, Source
 from netcli.engine.network import Network
@@ -28,14 +28,14 @@ from netcli.model.columns import Match
 from netcli.model.signature import Signature
 from netcli.notices import notify
 from netcli.system.spill import GrowingValues
-from netcli.training.examples import Examples, Targets, numbered
+from netcli.training.examples import Examples, StoredTargets, target_rows
 from netcli.training.outliers import find_extremes
 from netcli.training.split import Times
 
 _ROWS_JOINED = 2**12
 
 # By position among the features and then the heads: the values, and what encoded them.
-EncodingCache = dict[int, tuple[Codec | None, Sizes, Values]]
+EncodingCache = dict[int, tuple[Codec | None, Sizes, Stored]]
 
 
 @dataclass(frozen=True)
@@ -203,9 +203,9 @@ class Dataset(NamedTuple):
         inputs, targets = [known[at] for at in range(count)], []
         for at, present in enumerate(self.present, count):
             if signature.heads[at - count].reconstructs:
-                targets.append(Targets(_as_one_target(inputs)))
+                targets.append(StoredTargets(_as_one_target(inputs)))
             else:
-                targets.append(Targets(known.get(at, np.empty(0)), numbered(present)))
+                targets.append(StoredTargets(known.get(at, np.empty(0)), target_rows(present)))
         return Examples(inputs, targets)
 
     def require_aligned(self, examples: Examples, network: Network) -> None:
@@ -248,7 +248,7 @@ def _store(
     return GrowingValues(len(read), rows)
 
 
-def _as_one_target(inputs: Sequence[Values]) -> Values:
+def _as_one_target(inputs: Sequence[Stored]) -> Stored:
     if len(inputs) == 1:
         return inputs[0]
     store = GrowingValues()

@@ -22,7 +22,7 @@ from netcli.model.model import Model
 from netcli.model.record import Diagnostics, LayerDiagnostics, SuspectedLeak
 from netcli.system import machine
 from netcli.training.evaluate import Fold, thinned
-from netcli.training.examples import Examples
+from netcli.training.examples import Minibatch
 from netcli.training.importance import measure_importance
 from netcli.training.objective import Objective
 from netcli.training.prepare import Prepared
@@ -59,7 +59,7 @@ def diagnose(prepared: Prepared, members: Sequence[Tensors], epochs: int) -> Dia
     return {"rows": len(sample.inputs[0]), "layers": layers}
 
 
-def _sample(prepared: Prepared, epochs: int) -> Examples:
+def _sample(prepared: Prepared, epochs: int) -> Minibatch:
     """Sample the training rows, at about 1% of the training cost and within a memory budget."""
     examples, positions = prepared.training_rows(0)
     lengths = [len(x.steps) / len(x) for x in examples.inputs if isinstance(x, Packed)]
@@ -71,7 +71,7 @@ def _sample(prepared: Prepared, epochs: int) -> Examples:
 
 
 def _measure(
-    network: Network, tensors: Tensors, objective: Objective, sample: Examples
+    network: Network, tensors: Tensors, objective: Objective, sample: Minibatch
 ) -> dict[str, Statistics]:
     """Find each activation's stuck units, and each layer's gradient norm relative to the last."""
     parameters = Parameters(network, tensors, np.float32)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from netcli.arrays import Array, Packed, Values, is_varying, select, steps_of
+from netcli.arrays import Array, Packed, Stored, Values, is_varying, select, steps_of, total_size
 from netcli.features.feature import Feature
 from netcli.kernels.neighbors import Neighbors, approximate_neighbors, nearest
 from netcli.system.spill import GrowingArray, writable_copy
@@ -182,9 +182,9 @@ def _target_hashes(examples: Examples, rows: Array) -> Array:
     return hashes
 
 
-def _row_hashes(inputs: Sequence[Values]) -> Array:
+def _row_hashes(inputs: Sequence[Stored]) -> Array:
     """64 bits for each example, which equal examples share and others almost never."""
-    width = sum(steps_of(values).size for values in inputs) // len(inputs[0])
+    width = sum(map(total_size, inputs)) // len(inputs[0])
     hashes, size = GrowingArray(), max(_VALUES_AT_ONCE // (width + 1), 1)
     for start in range(0, len(inputs[0]), size):
         random = np.random.default_rng(0)

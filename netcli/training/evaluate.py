@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array, Values, select
+from netcli.arrays import Array, LazyArray, Values, select
 from netcli.errors import NetcliError
 from netcli.evaluation.metrics import Scorer, Scores
 from netcli.heads.base import Estimates, Head, repeated
@@ -181,5 +181,7 @@ def thinned(folds: Sequence[Fold], most: int) -> list[Fold]:
 
 
 def _scorers(objective: Objective, folds: Sequence[Fold]) -> list[Scorer]:
-    pairs = zip(objective.heads, folds[0].rows.examples.targets, strict=True)
-    return [head.scorer(count_rows(folds), targets.values) for head, targets in pairs]
+    stored = (targets.values for targets in folds[0].rows.examples.targets)
+    samples = (values[:1] if isinstance(values, LazyArray) else values for values in stored)
+    pairs = zip(objective.heads, samples, strict=True)
+    return [head.scorer(count_rows(folds), sample) for head, sample in pairs]

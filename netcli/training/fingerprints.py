@@ -5,7 +5,17 @@ from functools import partial
 
 import numpy as np
 
-from netcli.arrays import Array, Gathered, Packed, Values, is_image, select, steps_of
+from netcli.arrays import (
+    Array,
+    LazyArray,
+    Packed,
+    Stored,
+    Values,
+    is_image,
+    select,
+    steps_of,
+    total_size,
+)
 from netcli.features.feature import Feature
 from netcli.features.tokens import Tokens
 from netcli.kernels.neighbors import normalized
@@ -21,7 +31,7 @@ def has_fingerprint(feature: Feature) -> bool:
     return is_image(feature.sizes) or (feature.encoder.reads == "text" and feature.feeds_embedding)
 
 
-class Fingerprints(Gathered):
+class Fingerprints(LazyArray):
     """A vector of length 1 for each of `rows`, from all of its images and texts, made on demand.
 
     `embeddings` has a backbone's features for some of the images, by the position of the input.
@@ -29,22 +39,24 @@ class Fingerprints(Gathered):
 
     def __init__(
         self,
-        inputs: Sequence[Values],
+        inputs: Sequence[Stored],
         features: Sequence[Feature],
         embeddings: Mapping[int, Values],
         rows: Array,
     ) -> None:
         self._rows = rows
-        parts: dict[object, tuple[Callable[[Values], Array], Values]] = {}
+        parts: dict[object, tuple[Callable[[Values], Array], Stored]] = {}
         for at, (feature, values) in enumerate(zip(features, inputs, strict=True)):
             key = tuple(feature.columns) or at  # Several inputs may read one column.
             if at in embeddings:
                 parts[key] = steps_of, embeddings[at]
             elif has_fingerprint(feature) and key not in parts:
-                is_text = isinstance(values, Packed)
-                parts[key] = _text_hasher(feature, values) if is_text else _thumbnails, values
+                vectors = (
+                    _text_hasher(feature, values) if isinstance(values, Packed) else _thumbnails
+                )
+                parts[key] = vectors, values
         self._parts = list(parts.values())
-        width = sum(steps_of(values).size // len(values) for _, values in self._parts)
+        width = sum(total_size(values) // len(values) for _, values in self._parts)
         self._rows_at_once = max(_VALUES_AT_ONCE // (width + 1), 1)
         super().__init__(len(rows), 1)
 

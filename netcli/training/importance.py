@@ -13,7 +13,7 @@ from netcli.model.model import Model
 from netcli.model.plan import Outputs, shared_backbone
 from netcli.training.effort import Effort
 from netcli.training.evaluate import Fold, count_rows
-from netcli.training.examples import Examples
+from netcli.training.examples import Minibatch
 from netcli.training.objective import Objective
 
 _MOST_VALUES = 2**23
@@ -99,16 +99,16 @@ def _unshuffled_depths(model: Model) -> list[int]:
     return depths
 
 
-def _moves_whole_rows(group: Group, examples: Examples) -> bool:
+def _moves_whole_rows(group: Group, examples: Minibatch) -> bool:
     whole = [at for at, own in group.values.items() if own is None]
     return len(whole) == len(examples.inputs) and not _is_by_step(examples)
 
 
-def _is_by_step(examples: Examples) -> bool:
+def _is_by_step(examples: Minibatch) -> bool:
     return any(isinstance(target.values, Packed) for target in examples.targets)
 
 
-def _sums(objective: Objective, blends: Sequence[Outputs], examples: Examples) -> Array:
+def _sums(objective: Objective, blends: Sequence[Outputs], examples: Minibatch) -> Array:
     each = [objective.sums(outputs, examples.targets) for outputs in blends]
     return np.asarray(np.mean(each, axis=0))
 
@@ -157,7 +157,7 @@ def _derangement(count: int, random: np.random.Generator) -> Array:
 
 
 def _shuffled(
-    examples: Examples, group: Group, order: Array, random: np.random.Generator
+    examples: Minibatch, group: Group, order: Array, random: np.random.Generator
 ) -> list[Values]:
     inputs, by_step = list(examples.inputs), _is_by_step(examples)
     for at, own in group.values.items():

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from netcli.arrays import Packed, Values, is_varying, sample_rows, select, steps_of
+from netcli.arrays import Packed, Values, is_varying, sample_rows, select, total_size
 from netcli.data.names import NameIndex
 from netcli.engine.network import Network
 from netcli.errors import NetcliError, listed, quoted, suggestion
@@ -278,7 +278,7 @@ def _with_typical_row(model: Model, examples: Examples) -> Model:
     """Record each input's typical values, the baseline of attributions, from a sample of rows."""
     rows, features = len(examples.inputs[0]), []
     for feature, values in zip(model.features, examples.inputs, strict=True):
-        affordable = _TYPICAL_VALUES * rows // max(steps_of(values).size, 1)
+        affordable = _TYPICAL_VALUES * rows // max(total_size(values), 1)
         sample = select(values, sample_rows(rows, min(_TYPICAL_ROWS, max(affordable, 100))))
         typical = typical_of(sample, feature.sizes, feature.encoder, feature.feeds_embedding)
         features.append(replace(feature, typical=typical))
