@@ -140,7 +140,7 @@ class Case:
     def explain(self):
         columns = len(players_of(self._loaded.features).names)
         rows = self.rows if columns == 1 else self.rows // EXPLAINED_SHARE
-        data, mixes = self._written(rows), len(coalitions_of(columns).members) - 1
+        data, mixes = self._written(rows), len(coalitions_of(columns).masks) - 1
         return self._on_data(
             ["run", self.model, data, "--explain", 3, "-o", "answers.csv"],
             lambda: netcli.predict(self.model, data, explain=3, output="answers.csv"),

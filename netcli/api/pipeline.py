@@ -14,7 +14,7 @@ from netcli.evaluation.intervals import MOST_VALUES
 from netcli.heads.base import Fields, Head
 from netcli.model.columns import match_kept
 from netcli.model.model import Model
-from netcli.model.predict import Answered, Form
+from netcli.model.predict import FieldOptions, PredictedBatch
 
 _ROWS_PER_CHUNK = 256
 
@@ -85,14 +85,14 @@ class PredictionPipeline:
 
     def empty_batch(self, format: Format) -> Fields:
         """Return the output columns with no rows."""
-        return self._fields(self._predictor.nothing(), format)
+        return self._fields(self._predictor.empty_batch(), format)
 
     def batches(self, source: Source, format: Format) -> Iterator[Fields]:
         """Yield the kept columns and predictions. No rows give one empty batch, for a header."""
         kept, batch = self._kept_columns(source, format) if self.options.keep else {}, None
-        for batch, answered in self._stream(source, list(kept.values())):
+        for batch, predicted in self._stream(source, list(kept.values())):
             cells = {name: batch.verbatim(column) for name, column in kept.items()}
-            yield cells | self._fields(answered, format)
+            yield cells | self._fields(predicted, format)
         if batch is None:
             yield {name: [] for name in kept} | self.empty_batch(format)
 
@@ -112,11 +112,13 @@ class PredictionPipeline:
 
     def images(self, source: Source) -> Iterator[Array]:
         """Yield each row's output as the pixels of an image."""
-        self._predictor.images(self._predictor.nothing())  # Refuses a net that gives none.
-        stacks = (self._predictor.images(answered) for _, answered in self._stream(source))
+        self._predictor.images(self._predictor.empty_batch())  # Refuses a net that gives none.
+        stacks = (self._predictor.images(predicted) for _, predicted in self._stream(source))
         return (pixels for stack in stacks for pixels in stack)
 
-    def _stream(self, source: Source, kept: Sequence[int] = ()) -> Iterator[tuple[Batch, Answered]]:
+    def _stream(
+        self, source: Source, kept: Sequence[int] = ()
+    ) -> Iterator[tuple[Batch, PredictedBatch]]:
         self.model.note_if_random()
         return self._predictor.stream(source, kept)
 
@@ -131,11 +133,11 @@ class PredictionPipeline:
             )
         return kept
 
-    def _fields(self, answered: Answered, format: Format) -> Fields:
+    def _fields(self, predicted: PredictedBatch, format: Format) -> Fields:
         if format == "npy":
-            return {"output": self._predictor.array(answered)}
-        form = Form(format == "jsonl", self.options.as_, self.options.top, self._explainer)
-        return self._predictor.fields(answered, form)
+            return {"output": self._predictor.array(predicted)}
+        form = FieldOptions(format == "jsonl", self.options.as_, self.options.top, self._explainer)
+        return self._predictor.fields(predicted, form)
 
 
 def json_line(value: object) -> bytes:

@@ -1,4 +1,4 @@
-"""A whole model: encoders, members, their mean, and the description that travels with it."""
+"""Exporting a whole model: its encoders, its members by their plan, and its heads."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -23,11 +23,11 @@ MOST_BYTES = 2 * 10**9
 
 
 def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
-    """The graph, and the description of its inputs and outputs that its metadata holds."""
+    """Build the graph, and the description of its inputs and outputs that its metadata holds."""
     model.signature.require_labels()
     plan = Plan(model.members)
-    copies = [*plan.backbone.networks, *(member.network for member in plan.members)]
-    if (size := 4 * sum(slot.size for net in copies for slot in net.slots.values())) > MOST_BYTES:
+    networks = [*plan.backbone.networks, *(member.network for member in plan.members)]
+    if (size := 4 * sum(slot.size for net in networks for slot in net.slots.values())) > MOST_BYTES:
         raise NetcliError(
             f"the model's tensors take {format_bytes(size)}, but one ONNX file holds "
             f"{format_bytes(MOST_BYTES)}. Make the net or the ensemble smaller."
@@ -38,13 +38,13 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
     flows = [convert_network(member.network, features, member.tensors) for member in plan.members]
     graph.scope = "decoder"
     for head, outputs in zip(model.heads, zip(*flows, strict=True), strict=True):
-        finite = [each.masked().finite("the output is not a finite number") for each in outputs]
+        finite = [flow.masked().finite("the output is not a finite number") for flow in outputs]
         linked = list(map(head.export_link, plan.blended(finite, weighted_sum)))
         answers = outputs[0]._replace(x=head.export_answers(linked))
         for port, value in head.export_fields(answers, inputs):
             name = _port_name(port.name, head)
             if any(name == earlier.name for earlier in graph.outputs):
-                message = f"two answers would be named {quoted(name)}. Give an output another name."
+                message = f"two outputs would be named {quoted(name)}. Give an output another name."
                 raise NetcliError(message)
             graph.output(port._replace(name=name), value)
     description = {"inputs": _described(graph.inputs), "outputs": _described(graph.outputs)}
@@ -59,7 +59,7 @@ def _row_inputs(graph: Graph, signature: Signature) -> list[Flow]:
 
 
 def _port_name(name: str, head: Head) -> str:
-    """The head's name follows the first word, as in the columns of CSV."""
+    """Name an output as CSV names its column, with the head's name after the first word."""
     first, *rest = name.split("_", 1)
     return name if head.name is None else "_".join([first, head.name, *rest])
 
@@ -67,11 +67,12 @@ def _port_name(name: str, head: Head) -> str:
 def _backbone_outputs(
     backbone: Backbone, inputs: Sequence[Flow], tensors: Mapping[str, Array]
 ) -> list[Flow]:
-    """The inputs of the rest of the net."""
+    """Add the shared backbone to the graph once, and return the inputs of the layers after it."""
     stems = ((stem, inputs[span]) for span, stem in backbone.stems)
-    return [(convert_network(stem, own, tensors) if stem else own)[0] for stem, own in stems]
+    return [(convert_network(stem, flows, tensors) if stem else flows)[0] for stem, flows in stems]
 
 
 def _described(ports: list[Port]) -> list[dict[str, Any]]:
+    """Describe the graph's inputs or outputs as JSON data."""
     keys = ("name", "type", "shape", "meaning")
     return [{key: getattr(port, key) for key in keys} | port.facts for port in ports]

@@ -20,7 +20,7 @@ from netcli.forecasting.table import SeriesTable
 from netcli.forecasting.windows import Channels
 from netcli.heads.base import Fields
 from netcli.model.columns import Match, find_columns
-from netcli.model.predict import Answered, Form, Predictor
+from netcli.model.predict import FieldOptions, PredictedBatch, Predictor
 from netcli.model.signature import Signature
 from netcli.notices import notify
 
@@ -75,7 +75,9 @@ def channels_of(signature: Signature, table: SeriesTable, grid: Grid) -> Channel
 class Forecaster(Predictor):
     """The predictor of a net with `series`."""
 
-    def stream(self, source: Source, kept: Sequence[int] = ()) -> Iterator[tuple[Batch, Answered]]:
+    def stream(
+        self, source: Source, kept: Sequence[int] = ()
+    ) -> Iterator[tuple[Batch, PredictedBatch]]:
         """The steps after each group's last target. No row of the source goes with them."""
         signature, encoder = self._signature, encoder_of(self._signature.features[0])
         table, targets, *_ = read_series(signature, source)
@@ -96,27 +98,27 @@ class Forecaster(Predictor):
         }
         keys |= table.spelled(grid.times.take(cells))
         rows = answers.reshape(len(cells), *answers.shape[2:])
-        yield next(table.parts([])).batch, Answered([], [rows], keys)
+        yield next(table.parts([])).batch, PredictedBatch([], [rows], keys)
 
     def forecast(self, channels: Channels, origins: Array) -> Array:
         """As `ForecastHead.forecast`."""
-        outputs = steps_of(self.answers([channels.inputs(origins)])[0])
+        outputs = steps_of(self.predict([channels.inputs(origins)])[0])
         outputs = np.where(np.isnan(outputs), np.inf, outputs)  # NaN is kept for "no history".
         return head_of(self._signature).forecast(outputs, channels.anchor(origins))
 
-    def nothing(self) -> Answered:
+    def empty_batch(self) -> PredictedBatch:
         head, series = head_of(self._signature), encoder_of(self._signature.features[0]).series
         rows = np.empty((0, 3 if head.level else 1, len(head.targets)))
-        return Answered([], [rows], {name: [] for name in (*series.groups, *series.times)})
+        return PredictedBatch([], [rows], {name: [] for name in (*series.groups, *series.times)})
 
-    def fields(self, answered: Answered, form: Form) -> Fields:
-        keys, fields = answered.keys or {}, super().fields(answered, form)
+    def fields(self, predicted: PredictedBatch, options: FieldOptions) -> Fields:
+        keys, fields = predicted.keys or {}, super().fields(predicted, options)
         if clash := keys.keys() & fields.keys():
             raise NetcliError(f"two columns would be named {listed(clash)}. Use another with --as.")
         return keys | fields
 
-    def array(self, answered: Answered) -> Array:
-        return steps_of(answered.answers[0])[:, 0]
+    def array(self, predicted: PredictedBatch) -> Array:
+        return steps_of(predicted.predictions[0])[:, 0]
 
 
 def _answerable(signature: Signature, table: SeriesTable, grid: Grid) -> Array:

@@ -1,4 +1,4 @@
-"""The model itself."""
+"""The model: its signature, its members, and the record of how it was trained."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -23,12 +23,12 @@ Origin = Literal["described", "initialized", "imported", "trained"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """A net that can run. It never changes: training gives a new one."""
+    """Networks with their tensors, encoders and heads. Training never changes one in place."""
 
     signature: Signature
     members: Sequence[Member]
     origin: Origin = "initialized"
-    # The tensors that are still as they were drawn, or that still await data to be fitted.
+    # The tensors that are still randomly initialised, or that await data to be fitted to.
     unlearned: Sequence[str] = ()
     training: TrainingRecord | None = None  # Of the latest run.
 
@@ -66,12 +66,12 @@ class Model:
 
     @property
     def tensors(self) -> dict[str, Array]:
-        """Every tensor, by its name in the model file. They are read-only once it has answered."""
+        """Every tensor, by its name in the model file. They are read-only after a prediction."""
         return named_tensors(self.members)
 
     @property
     def parameters(self) -> int:
-        """Those of every member, with any that they share counted once."""
+        """The number of parameters in all members, with shared ones counted once."""
         has_tensors = self.origin != "described"
         shared = shared_names(self.members) if has_tensors else self.published_names(frozen=True)
         sizes = {
@@ -83,7 +83,7 @@ class Model:
         return sum(sizes.values())
 
     def backbone_names(self, *, frozen: bool = False) -> list[str]:
-        """The chains that are its pretrained nets, or the `frozen` ones."""
+        """Name the chains that are pretrained backbones, or only the `frozen` ones."""
         return [
             f"{chain.name}.{net.type}"
             for input, chain in zip(self.spec.inputs, self.network.inputs, strict=True)
@@ -91,17 +91,18 @@ class Model:
         ]
 
     def published_names(self, *, frozen: bool = False) -> set[str]:
-        """The tensors of its pretrained nets, or of the `frozen` ones, which members will share."""
+        """Name the tensors of the pretrained backbones, or only of the `frozen` ones."""
         prefixes = tuple(f"{name}." for name in self.backbone_names(frozen=frozen))
         return {name for name in self.network.slots if name.startswith(prefixes)}
 
     @cached_property
     def predictor(self) -> Predictor:
-        """The one for its usual answers, which any number of threads may share."""
+        """The predictor with default options, which any number of threads may share."""
         make_read_only(self.members)  # It keeps them stacked, summed or transformed.
         return self.new_predictor()
 
     def new_predictor(self, layer: str | None = None, batch_size: int | None = None) -> Predictor:
+        """Make a predictor for one layer's activations, or with another batch size."""
         predictor_class = self.signature.implementation("predictor", Predictor)
         return predictor_class(self.signature, self.members, layer, batch_size)
 
@@ -114,7 +115,7 @@ class Model:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def has_new_head(self, position: int) -> bool:
-        """Whether the last weight before this output is still to be learned from nothing."""
+        """Whether the last weight before this output is still randomly initialised."""
         last = self.network.last_weights()[position]
         return last is not None and last.name in self.unlearned
 
@@ -131,16 +132,18 @@ class Model:
             notify("this model's weights are still random. Train it with netcli train.")
 
     def summary(self) -> dict[str, Any]:
-        """Its structure as plain data. The totals count every member, and each layer's one."""
+        """Describe the model as `info --json` does. Totals count every member, and layers one."""
         network, networks = self.network, self.networks
         inputs = [as_written(chain.input) for chain in network.inputs]
         outputs = [as_written(chain.output) for chain in network.heads]
-        taught = [dict(head.calibration) for head in self.heads]
+        calibrations = [dict(head.calibration) for head in self.heads]
         return {
             "input_shape": inputs[0] if len(inputs) == 1 else inputs,
             "output_shape": outputs[0] if len(outputs) == 1 else outputs,
             "parameters": self.parameters,
-            "trainable_parameters": sum(x.network.trainable_parameters for x in self.members),
+            "trainable_parameters": sum(
+                member.network.trainable_parameters for member in self.members
+            ),
             "ensemble": len(self.members),
             "layers": _layers_of(network),
             "blend": [
@@ -148,7 +151,7 @@ class Model:
                 for net, members in networks.items()
                 if len(networks) > 1
             ],
-            "calibration": taught[0] if len(taught) == 1 else taught,
+            "calibration": calibrations[0] if len(calibrations) == 1 else calibrations,
             "training": self.training,
         }
 
@@ -158,6 +161,7 @@ def _layers_of(network: Network) -> list[dict[str, Any]]:
 
 
 def _summary_of(node: Node, network: Network) -> dict[str, Any]:
+    """Describe one layer, with its tensors' shapes."""
     slots = network.slots_of(node)
     learned = [slot for slot in slots if not slot.tensor.statistic]
     return {

@@ -1,4 +1,4 @@
-"""A model's answers for the rows of a source, batch by batch, and their named columns."""
+"""Predicting for the rows of a source, batch by batch, and naming the predictions' columns."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -37,25 +37,27 @@ from netcli.system import machine
 _BATCHES_A_CORE = 4
 
 
-class Answered(NamedTuple):
-    """Encoded inputs, and each head's answers for them."""
+class PredictedBatch(NamedTuple):
+    """A batch of encoded inputs, with each head's predictions for them."""
 
     inputs: Sequence[Values]
-    answers: Sequence[Values]
-    keys: Fields | None = None  # Columns that say what each row is for, unless it is a source's.
+    predictions: Sequence[Values]
+    keys: Fields | None = None  # Columns that identify rows that are not a source's own.
 
 
-class Form(NamedTuple):
-    """`nested` is for JSON. `only_as` names a lone prediction, and `top` limits the labels."""
+class FieldOptions(NamedTuple):
+    """The choice of columns in which predictions are written."""
 
-    nested: bool = False
-    only_as: str | None = None
-    top: int | None = None
-    explainer: Callable[[Answered], Sequence[Fields]] | None = None  # Gives each head's reasons.
+    nested: bool = False  # Columns may hold columns, as in JSON.
+    only_as: str | None = None  # Write the prediction alone, under this name.
+    top: int | None = None  # Write the probabilities of only so many labels.
+    explainer: Callable[[PredictedBatch], Sequence[Fields]] | None = (
+        None  # Adds feature attributions.
+    )
 
 
 class Predictor:
-    """Gives a net's answers, or the values of its layer named `layer`."""
+    """Computes a model's predictions, or the activations of its layer named `layer`."""
 
     def __init__(
         self,
@@ -75,102 +77,119 @@ class Predictor:
         self._outputs = lambda inputs: [net(inputs)]
 
     def with_signature(self, signature: Signature) -> "Predictor":
-        """The same net, for heads that answer otherwise, as with another threshold."""
+        """Return a copy whose heads decide differently, as with another threshold."""
         if signature is self._signature:
             return self
         predictor = copy(self)
         predictor._signature, predictor.heads = signature, signature.heads
         return predictor
 
-    def answers(self, inputs: Sequence[Values]) -> list[Values]:
-        """For each head, the members' probabilities or numbers, averaged."""
-        return self.combined(self._outputs(inputs))
+    def predict(self, inputs: Sequence[Values]) -> list[Values]:
+        """Compute each head's probabilities or numbers for encoded inputs."""
+        return self.averaged(self._outputs(inputs))
 
-    def combined(self, members: Sequence[Sequence[Values]]) -> list[Values]:
-        """As `answers`, from each blend's outputs."""
-        answers = []
-        for head, outputs in zip(self.heads, zip(*members, strict=True), strict=True):
+    def averaged(self, folds: Sequence[Sequence[Values]]) -> list[Values]:
+        """Average the folds' outputs into each head's predictions."""
+        predictions = []
+        for head, outputs in zip(self.heads, zip(*folds, strict=True), strict=True):
             steps = list(map(steps_of, outputs))
             with np.errstate(all="ignore"):
-                linked = head.link(steps_of(concatenate(steps)))  # All the members' in one call.
+                linked = head.link(steps_of(concatenate(steps)))  # All the folds' in one call.
                 mean = head.corrected(head.averaged(linked.reshape(len(steps), *steps[0].shape)))
-            answers.append(with_steps(outputs[0], mean))
-        return answers
+            predictions.append(with_steps(outputs[0], mean))
+        return predictions
 
-    def stream(self, source: Source, kept: Sequence[int] = ()) -> Iterator[tuple[Batch, Answered]]:
-        """Every row, in order. The `kept` columns can be read from each batch as well."""
+    def stream(
+        self, source: Source, kept: Sequence[int] = ()
+    ) -> Iterator[tuple[Batch, PredictedBatch]]:
+        """Predict every row, in order. The `kept` columns can be read from each batch as well."""
         self._signature.require_labels()
         features, notices = self._signature.features, ColumnNotices(source.name)
         match = match_inputs(self._signature, source, spare=kept)
         columns = [selection.columns for selection in match.inputs]
         pairs = list(zip(features, columns, strict=True))
         encoded = (
-            (batch, [each.encode(Cells(source, batch, own), notices) for each, own in pairs])
+            (
+                batch,
+                [
+                    feature.encode(Cells(source, batch, positions), notices)
+                    for feature, positions in pairs
+                ],
+            )
             for batch in match.batches(source, [*columns, kept], self._values_per_row)
         )
-        yield from map(self._answered, islice(encoded, 1))
+        yield from map(self._predict_batch, islice(encoded, 1))
         if _has_batches_for_every_core(source):
-            yield from in_turns(self._answered, encoded, machine.cores())
+            yield from in_turns(self._predict_batch, encoded, machine.cores())
         else:
-            yield from map(self._answered, encoded)
+            yield from map(self._predict_batch, encoded)
         notices.report()
 
-    def _answered(self, encoded: tuple[Batch, Sequence[Values]]) -> tuple[Batch, Answered]:
+    def _predict_batch(
+        self, encoded: tuple[Batch, Sequence[Values]]
+    ) -> tuple[Batch, PredictedBatch]:
+        """Predict one batch, and name the row in any error."""
         batch, inputs = encoded
         try:
-            answers = self.answers(inputs)
+            predictions = self.predict(inputs)
         except ExampleError as error:
             raise NetcliError(error.message, batch.place(error.example)) from error
-        return batch, Answered(inputs, [_finite(each, batch) for each in answers])
+        return batch, PredictedBatch(inputs, [_finite(values, batch) for values in predictions])
 
     @cached_property
     def _values_per_row(self) -> int:
-        inputs = sum(value_count(each.sizes) for each in self._signature.features)
+        inputs = sum(value_count(feature.sizes) for feature in self._signature.features)
         return inputs + sum(head.width for head in self.heads)
 
-    def nothing(self) -> Answered:
-        """The answers for no rows."""
+    def empty_batch(self) -> PredictedBatch:
+        """Return the predictions for no rows, from which an empty table gets its columns."""
         inputs = [_no_rows(feature.sizes) for feature in self._signature.features]
         outputs = [(head, _no_rows(head.sizes)) for head in self.heads]
-        return Answered(inputs, [with_steps(y, head.link(steps_of(y))) for head, y in outputs])
+        return PredictedBatch(
+            inputs, [with_steps(y, head.link(steps_of(y))) for head, y in outputs]
+        )
 
-    def fields(self, answered: Answered, form: Form) -> Fields:
-        """The answers as named columns."""
+    def fields(self, predicted: PredictedBatch, options: FieldOptions) -> Fields:
+        """Turn predictions into named columns."""
         fields: Fields = {}
         # Where no head can rank its labels, the first is asked all the same, and says why not.
         ranked = [head for head in self.heads if head.is_ranked] or self.heads[:1]
-        reasons = form.explainer(answered) if form.explainer else [{}] * len(self.heads)
-        for head, answers, why in zip(self.heads, answered.answers, reasons, strict=True):
-            own = head.fields(answers, answered.inputs)
-            if form.top is not None and head in ranked:
-                likeliest = _likeliest(head, answers, form.top, form.nested)
-                own = {key: own[key] for key in own if key != "probabilities"} | likeliest
-            own |= {key: why[key] for key in why if form.nested or key != "typical"}
-            for key, field in own.items():
+        attributions = options.explainer(predicted) if options.explainer else [{}] * len(self.heads)
+        for head, predictions, explanation in zip(
+            self.heads, predicted.predictions, attributions, strict=True
+        ):
+            columns = head.fields(predictions, predicted.inputs)
+            if options.top is not None and head in ranked:
+                top = _top_labels(head, predictions, options.top, options.nested)
+                columns = {key: columns[key] for key in columns if key != "probabilities"} | top
+            columns |= {
+                key: explanation[key] for key in explanation if options.nested or key != "typical"
+            }
+            for key, field in columns.items():
                 fields[key] = (
                     field if head.name is None else fields.get(key, {}) | {head.name: field}
                 )
-        if form.only_as is not None:
-            return {form.only_as: _lone(fields, form.nested, len(self.heads))}
-        return fields if form.nested else _flattened(fields)
+        if options.only_as is not None:
+            return {options.only_as: _only_column(fields, options.nested, len(self.heads))}
+        return fields if options.nested else _flattened(fields)
 
-    def array(self, answered: Answered) -> Array:
-        """The answers as NPY holds them."""
+    def array(self, predicted: PredictedBatch) -> Array:
+        """Return the predictions as the one array that an NPY file holds."""
         if len(self.heads) > 1:
             raise NetcliError("NPY holds one output, and this net has several. Write CSV or JSON.")
-        return steps_of(answered.answers[0])
+        return steps_of(predicted.predictions[0])
 
-    def images(self, answered: Answered) -> Array:
-        """Those of the first head that gives any."""
-        *others, (head, answers) = zip(self.heads, answered.answers, strict=True)
-        for other, own in others:
+    def images(self, predicted: PredictedBatch) -> Array:
+        """Return the images that the first head to give any has predicted."""
+        *others, (head, last) = zip(self.heads, predicted.predictions, strict=True)
+        for other, predictions in others:
             with suppress(NetcliError):
-                return other.images(own)
-        return head.images(answers)
+                return other.images(predictions)
+        return head.images(last)
 
 
 def _has_batches_for_every_core(source: Source) -> bool:
-    """Going by its first. With fewer, the cores do better to share the rows of each."""
+    """Whether a source, judged by its first batch, is long enough for a thread per batch."""
     share, cores = source.fraction_read() or 1, machine.cores()
     return source.rereadable and cores > 1 and share * _BATCHES_A_CORE * cores < 1
 
@@ -181,19 +200,20 @@ def _no_rows(sizes: Sizes) -> Values:
     return np.empty((0, *sizes), np.float32)
 
 
-def _finite(answers: Values, batch: Batch) -> Values:
-    if np.count_nonzero(finite := np.isfinite(steps_of(answers))) < finite.size:
+def _finite(predictions: Values, batch: Batch) -> Values:
+    """Return the predictions, or name the first row for which they are NaN or infinite."""
+    if np.count_nonzero(finite := np.isfinite(steps_of(predictions))) < finite.size:
         step = int(finite.argmin()) // (finite.size // len(finite))
         raise NetcliError(
             "the net's output for this row is not a finite number. Check the row for values far "
             "larger than those that the net was trained on.",
-            batch.place(example_of(answers, step)),
+            batch.place(example_of(predictions, step)),
         )
-    return answers
+    return predictions
 
 
 def _member_and_layer(name: str, members: Sequence[Member]) -> tuple[Member, str]:
-    """A layer of the members' common backbone needs no member."""
+    """Resolve `--layer` to a member and its layer. One in the shared backbone needs no member."""
     parts = member_of(name)
     if len(members) == 1 or (parts is None and _is_shared(name, members)):
         return members[0], name
@@ -211,11 +231,11 @@ def _is_shared(layer: str, members: Sequence[Member]) -> bool:
 
 
 def _flattened(fields: Fields) -> Fields:
-    """For CSV: columns within columns join their names, and each output value gets a column."""
+    """Flatten nested columns for CSV, by joining their names with underscores."""
     flat: Fields = {}
     for name, field in _leaves({{"probabilities": "p"}.get(k, k): v for k, v in fields.items()}):
         if name in flat:
-            raise NetcliError(f"two answers would be named {quoted(name)}. Use --format jsonl.")
+            raise NetcliError(f"two columns would be named {quoted(name)}. Use --format jsonl.")
         is_array = name.startswith("output") and isinstance(field, np.ndarray)
         flat[name] = field.reshape(-1, math.prod(field.shape[1:])) if is_array else field
     return flat
@@ -229,7 +249,8 @@ def _leaves(fields: Fields, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield f"{prefix}{key}", field
 
 
-def _lone(fields: Fields, nested: bool, heads: int) -> Any:
+def _only_column(fields: Fields, nested: bool, heads: int) -> Any:
+    """Return the one column that `--as` names, refusing predictions that have several."""
     first = next(iter(fields.values()))
     while isinstance(first, dict) and len(first) == 1:
         (first,) = first.values()
@@ -239,15 +260,18 @@ def _lone(fields: Fields, nested: bool, heads: int) -> Any:
     return first.ravel() if isinstance(first, np.ndarray) and values == 1 else first
 
 
-def _likeliest(head: Head, answers: Values, count: int, nested: bool) -> Fields:
-    order, chances = head.ranked(answers, count)
+def _top_labels(head: Head, predictions: Values, count: int, nested: bool) -> Fields:
+    """Make the columns for the `count` most probable labels of each row."""
+    order, probabilities = head.ranked(predictions, count)
     if nested:
         # Through text, so that a float32 keeps its short spelling.
-        rows = zip(order.tolist(), chances.astype(str).tolist(), strict=True)
-        labelled = [{head.labels[at]: float(p) for at, p in zip(*row, strict=True)} for row in rows]
+        rows = zip(order.tolist(), probabilities.astype(str).tolist(), strict=True)
+        labelled = [
+            {head.labels[index]: float(p) for index, p in zip(*row, strict=True)} for row in rows
+        ]
         return {"probabilities": labelled}
     fields: Fields = {}
     for rank in range(order.shape[1]):
         fields[f"top_{rank + 1}"] = Categories(order[:, rank], head.labels)
-        fields[f"top_{rank + 1}_p"] = chances[:, rank]
+        fields[f"top_{rank + 1}_p"] = probabilities[:, rank]
     return fields

@@ -1,4 +1,4 @@
-"""What a model reads and what it answers, with all that it has learned of both."""
+"""A model's inputs and outputs: its columns, fitted encoders and heads."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -31,6 +31,8 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Signature:
+    """What a model reads and predicts, apart from its networks: its features and its heads."""
+
     example_noun: ClassVar[str] = "row"
     rows_are_examples: ClassVar[bool] = True  # Whether each row of data gets its own prediction.
 
@@ -51,7 +53,7 @@ class Signature:
         return list(dict.fromkeys(name for head in self.heads for name in head.targets))
 
     def with_targets(self, names: Sequence[str], is_new: bool = True) -> Self:
-        """With the targets that the user names for one run. A new head has none to keep."""
+        """Set the targets that the user names. A new head has no earlier ones to match."""
         head = self.heads[0]
         if not names:
             return self
@@ -69,7 +71,7 @@ class Signature:
         )
 
     def require_labels(self) -> None:
-        """Refuse to answer while an encoder has no labels or vocabulary to look cells up in."""
+        """Refuse to predict while an encoder has no labels or vocabulary to look cells up in."""
         for encoder in (feature.encoder for feature in self.features):
             if encoder.reads in ("label", "text") and not encoder.is_fitted:
                 raise NetcliError(
@@ -102,7 +104,7 @@ class Signature:
 
 
 def signature_of(spec: Spec) -> Signature:
-    """As the spec states it, with nothing learned."""
+    """Make the signature that a spec states, with nothing fitted yet."""
     if spec.series:
         from netcli.forecasting.signature import series_signature
 
@@ -135,7 +137,7 @@ def signature_of(spec: Spec) -> Signature:
 
 
 def retargeted(learned: Sequence[str], asked: Sequence[str]) -> list[str]:
-    """The columns that hold a trained net's targets, in the order of its outputs."""
+    """Match the `asked` target columns to the `learned` ones, in the order of the outputs."""
     if not learned or not asked or set(map(name_key, asked)) == set(map(name_key, learned)):
         return list(learned or asked)
     fix = "For another target, give it a new head with init --weights --partial."
