@@ -1,4 +1,4 @@
-"""The two forms that a batch of values takes: one array, or packed sequences."""
+"""A batch is either one array or packed sequences, and these functions handle both."""
 
 import math
 from abc import ABC, abstractmethod
@@ -17,7 +17,7 @@ VARYING = -1
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Packed:
-    """Sequences end to end: example i is `steps[offsets[i]:offsets[i + 1]]`."""
+    """Sequences are packed end to end: example i is `steps[offsets[i]:offsets[i + 1]]`."""
 
     steps: Array
     offsets: Array
@@ -26,6 +26,7 @@ class Packed:
         return len(self.offsets) - 1
 
     def unpacked(self) -> list[Array]:
+        """Return the sequences as a list of views."""
         return np.split(self.steps, self.offsets[1:-1]) if len(self) else []
 
 
@@ -65,36 +66,37 @@ def total_size(values: Stored) -> int:
 
 
 def offsets_of(lengths: Sequence[int] | Array) -> Array:
+    """Return the offsets of packed sequences with these lengths, starting with 0."""
     offsets = np.zeros(len(lengths) + 1, np.intp)
     offsets[1:] = np.cumsum(lengths)
     return offsets
 
 
 def steps_of(values: Values) -> Array:
-    """The numbers themselves, whichever the form."""
+    """Return a batch's underlying array, whether or not it is packed."""
     return values.steps if isinstance(values, Packed) else values
 
 
 def with_steps(values: Values, steps: Array) -> Values:
-    """`steps` in the form of `values`."""
+    """Wrap a new underlying array in the offsets of `values`, if that is packed."""
     return Packed(steps, values.offsets) if isinstance(values, Packed) else steps
 
 
 def runs(starts: Array, offsets: Array) -> Array:
-    """Consecutive numbers from each start, as many as that sequence of `offsets` has steps."""
+    """Concatenate a range from each start, as long as the matching sequence of `offsets`."""
     positions: Array = np.repeat(starts - offsets[:-1], np.diff(offsets)) + np.arange(offsets[-1])
     return positions
 
 
 def sample_rows(rows: int, most: int) -> Array:
-    """The sorted positions of at most `most` of `rows` rows, drawn with a fixed seed."""
+    """Return the sorted indices of at most `most` of `rows` rows, drawn with a fixed seed."""
     if rows <= most:
         return np.arange(rows)
     return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
 def select(values: Stored, rows: Array | slice) -> Values:
-    """Some of the examples. A slice gives a view."""
+    """Return the examples at these indices. A slice gives a view."""
     if not isinstance(values, Packed):
         return values[rows] if isinstance(rows, slice) else values.take(rows, axis=0)
     if isinstance(rows, slice):
@@ -107,6 +109,7 @@ def select(values: Stored, rows: Array | slice) -> Values:
 
 
 def concatenate(parts: Sequence[Values]) -> Values:
+    """Join batches, packed or not, into one."""
     if len(parts) == 1:
         return parts[0]
     steps = np.concatenate([steps_of(part) for part in parts])
@@ -115,37 +118,39 @@ def concatenate(parts: Sequence[Values]) -> Values:
 
 
 def example_of(values: Values, step: int) -> int:
-    """Which example holds row `step` of `steps_of(values)`."""
+    """Return the index of the example that holds row `step` of `steps_of(values)`."""
     if isinstance(values, Packed):
         return int(np.searchsorted(values.offsets, step, side="right")) - 1
     return step
 
 
 def is_varying(sizes: Sequence[int | None]) -> bool:
+    """Tell whether a shape is that of a variable-length sequence."""
     return bool(sizes) and sizes[0] == VARYING
 
 
 def is_image(sizes: Sequence[int | None]) -> bool:
-    """[channels, height, width], as opposed to a shape whose features come last."""
+    """Tell whether a shape is [channels, height, width]. In any other, features come last."""
     return len(sizes) == 3 and not is_varying(sizes)
 
 
 def value_count(sizes: Sizes) -> int:
-    """The values in one example, or in one step of a sequence."""
+    """Count the values in one example, or in one step of a variable-length sequence."""
     return math.prod(sizes[1:] if is_varying(sizes) else sizes)
 
 
 def as_sizes(written: int | Sequence[int | str]) -> Sizes:
-    """From a spec's spelling: `3` is [3], and `varying` is VARYING."""
+    """Parse a shape as a spec writes it: `3` is [3], and `varying` is VARYING."""
     sizes = [written] if isinstance(written, int) else written
     return tuple(size if isinstance(size, int) else VARYING for size in sizes)
 
 
 def as_written(sizes: Sizes) -> list[Any]:
+    """Convert a shape to the list that a spec would write."""
     return ["varying" if size == VARYING else size for size in sizes]
 
 
 def describe(sizes: Sequence[int | None]) -> str:
-    """`[varying, 3]`, with `?` for a size that is not known."""
+    """Format a shape as `[varying, 3]`, with `?` for an unknown size."""
     words = {None: "?", VARYING: "varying"}
     return f"[{', '.join(words.get(size, str(size)) for size in sizes)}]"

@@ -1,4 +1,4 @@
-"""Writing an ONNX graph as ordinary expressions."""
+"""An ONNX graph is built here from ordinary Python expressions."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ from onnx import helper, numpy_helper
 
 from netcli.arrays import VARYING, Sizes
 
-# The oldest that have all that is needed, so that the most runtimes can load the file.
+# The oldest opsets that suffice, so that the most runtimes can load the file.
 _OPSETS = {"": 18, "ai.onnx.ml": 2}
 
 
 class Port(NamedTuple):
-    """An input or an output. `facts` are what it takes to make or read it, as plain data."""
+    """A port is a graph's input or output. `facts` is metadata for encoding or decoding it."""
 
     name: str
     type: str
@@ -32,12 +32,13 @@ class Port(NamedTuple):
 
 @dataclass(frozen=True)
 class Value:
-    """A tensor in a graph. In its operations, a float is float32 and an int or a list is int64."""
+    """A value is a tensor in a graph. As operands, floats become float32, and integers int64."""
 
     graph: "Graph"
     name: str
 
     def op(self, kind: str, *others: object, **attributes: Any) -> "Value":
+        """Add an ONNX operator whose first input is this value."""
         return self.graph.op(kind, self, *others, **attributes)
 
     def __add__(self, other: object) -> "Value":
@@ -62,51 +63,58 @@ class Value:
         return self.op("Unsqueeze", list(axes)) if axes else self
 
     def shaped(self, sizes: Sizes) -> "Value":
-        """The batch with each example in shape `sizes`."""
+        """Reshape each example of the batch to `sizes`."""
         return self.op("Reshape", [0, *(0 if size == VARYING else size for size in sizes)])
 
     def reduce(self, kind: str, *axes: int) -> "Value":
-        """Over all axes if none is given."""
+        """Reduce along these axes, or along all if none is given."""
         return self.op(f"Reduce{kind}", list(axes), keepdims=0)
 
-    def requiring(self, condition: "Value", complaint: str, zero: float = 0.0) -> "Value":
-        """This value, in a run that fails unless `condition` holds everywhere.
+    def requiring(self, condition: "Value", message: str, zero: float = 0.0) -> "Value":
+        """Return this value, and make the run fail unless `condition` holds everywhere.
 
         ONNX has no assertion, but an index out of range is an error that names its node.
         """
-        faults = condition.op("Not").cast(np.int64).reduce("Sum")
-        return self + self.graph.op("Gather", _as_array(zero)[None], faults, name=complaint)
+        failures = condition.op("Not").cast(np.int64).reduce("Sum")
+        return self + self.graph.op("Gather", _as_array(zero)[None], failures, name=message)
 
-    def finite(self, complaint: str) -> "Value":
-        return self.requiring(self.op("Abs").op("Less", np.inf), complaint)
+    def finite(self, message: str) -> "Value":
+        """Return this value, and make the run fail if it holds NaN or infinity."""
+        return self.requiring(self.op("Abs").op("Less", np.inf), message)
 
 
 class Flow(NamedTuple):
-    """`x` is [batch, *sizes]. Sequences are padded to at least one step, and the padding may hold
-    anything, even NaN, so whatever mixes steps must first take `masked`."""
+    """This is a batch in a graph: `x` is [batch, *sizes], with `lengths` for padded sequences.
+
+    Sequences are padded to at least one step. The padding may hold anything, even NaN, so an
+    operation that mixes steps must start from `masked`.
+    """
 
     x: Value
     sizes: Sizes
     lengths: Value | None = None
 
     def steps(self) -> Value:
-        """How many there are, padding included."""
+        """Return the padded number of steps."""
         return self.x.op("Shape").op("Gather", 1)
 
     def step_numbers(self) -> Value:
+        """Return the positions 0, 1, ... of the padded steps."""
         return self.x.graph.op("Range", 0, self.steps(), 1)
 
     def is_step(self) -> Value:
-        """[batch, steps], false in the padding."""
+        """Return a [batch, steps] mask that is false in the padding."""
         assert self.lengths
         return self.step_numbers().op("Less", self.lengths.unsqueeze(1))
 
     def masked(self, fill: object = 0.0) -> Value:
+        """Return `x` with its padding set to `fill`."""
         if self.lengths is None:
             return self.x
         return self.is_step().unsqueeze(*range(2, len(self.sizes) + 1)).op("Where", self.x, fill)
 
     def padded_to(self, steps: int) -> "Flow":
+        """Pad the sequences to at least this many steps."""
         missing = self.x.graph.op("Sub", steps, self.steps()).op("Max", 0)
         # Pads for every axis, since ONNX Runtime's optimiser mishandles `axes` after a Transpose.
         pads = np.zeros((2, 1 + len(self.sizes)), np.int64)  # Before and after.
@@ -114,7 +122,7 @@ class Flow(NamedTuple):
         return self._replace(x=self.x.op("Pad", missing * pads.ravel()))
 
     def per_example(self, values: Value) -> Value:
-        """[batch] values, to broadcast against this batch with its steps pooled away."""
+        """Reshape [batch] values to broadcast against this batch once its steps are pooled."""
         return values.unsqueeze(*range(1, len(self.sizes)))
 
     def shaped(self, sizes: Sizes) -> "Flow":
@@ -123,12 +131,12 @@ class Flow(NamedTuple):
     def ports(
         self, name: str, type: str, meaning: str, **facts: Any
     ) -> Iterator[tuple[Port, Value]]:
-        """This batch as an output of the graph. Sequences come with their lengths."""
+        """Yield this batch as a graph output, followed by its lengths if it has any."""
         if self.lengths is None:
             yield Port(name, type, self.sizes, f"{meaning}.", facts), self.x
             return
-        blank = np.array("", object) if type == "string" else np.zeros((), type)
-        x = self.masked(blank).op("Slice", [0], self.lengths.reduce("Max").op("Max", [0]), [1])
+        padding = np.array("", object) if type == "string" else np.zeros((), type)
+        x = self.masked(padding).op("Slice", [0], self.lengths.reduce("Max").op("Max", [0]), [1])
         filler = "empty texts" if type == "string" else "zeros"
         meaning += f", padded with {filler} to the longest in the batch."
         yield Port(name, type, self.sizes, meaning, facts), x
@@ -139,19 +147,22 @@ class Flow(NamedTuple):
 
 
 class Graph:
+    """A graph collects nodes, constants, inputs and outputs, and gives them unique names."""
+
     def __init__(self, reserved: Sequence[str]) -> None:
-        """`reserved` are the names that outputs may have."""
+        """Start an empty graph in which the `reserved` names are kept for outputs."""
         self.inputs: list[Port] = []
         self.outputs: list[Port] = []
-        self.scope = ""  # Starts the names of new nodes, for whoever inspects the file.
+        self.scope = ""  # A prefix for new nodes' names, which helps in inspecting the file.
         self._names = set(reserved)
         self._columns: dict[tuple[str, str], Value] = {}
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
 
     def op(self, kind: str, *inputs: object, name: str = "", **attributes: Any) -> Value:
-        names = [self._name_of(each) for each in inputs]
-        name = self._unused(f"{self.scope}/{name or kind}/{len(self._nodes)}")
+        """Add an ONNX operator. Inputs that are not values become constants."""
+        names = [self._name_of(operand) for operand in inputs]
+        name = self._unique_name(f"{self.scope}/{name or kind}/{len(self._nodes)}")
         outputs = [name, f"{name}/indices"] if kind == "TopK" else [name]  # It requires both.
         self._nodes.append(helper.make_node(kind, names, outputs, name, **attributes))
         return Value(self, name)
@@ -160,17 +171,17 @@ class Graph:
         return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=axis)
 
     def input(self, port: Port) -> Value:
-        self.inputs.append(port._replace(name=self._unused(port.name)))
+        self.inputs.append(port._replace(name=self._unique_name(port.name)))
         return Value(self, self.inputs[-1].name)
 
     def column(self, name: str, type: str, meaning: str, **facts: Any) -> Value:
-        """An input of one value for each example, shared by the encoders that read it."""
+        """Declare an input of one value per example, shared by the encoders that read it."""
         if (name, type) not in self._columns:
             self._columns[name, type] = self.input(Port(name, type, (), meaning, facts))
         return self._columns[name, type]
 
     def column_of_steps(self, port: Port) -> None:
-        """An input of several values for each example, which `column` then gives end to end."""
+        """Declare an input of several values per example, which `column` then returns flattened."""
         if (port.name, port.type) not in self._columns:
             self._columns[port.name, port.type] = self.input(port).op("Reshape", [-1])
 
@@ -179,7 +190,8 @@ class Graph:
         self.outputs.append(port)
 
     def finished(self) -> onnx.ModelProto:
-        inputs, outputs = (list(map(_declared, ports)) for ports in (self.inputs, self.outputs))
+        """Return the complete ONNX model."""
+        inputs, outputs = (list(map(_value_info, ports)) for ports in (self.inputs, self.outputs))
         domains = sorted({node.domain for node in self._nodes})
         return helper.make_model_gen_version(
             helper.make_graph(self._nodes, "netcli", inputs, outputs, self._constants),
@@ -193,11 +205,11 @@ class Graph:
             return ""
         if isinstance(operand, Value):
             return operand.name
-        name = self._unused(f"{self.scope}/constant/{len(self._constants)}")
+        name = self._unique_name(f"{self.scope}/constant/{len(self._constants)}")
         self._constants.append(numpy_helper.from_array(_as_array(operand), name))
         return name
 
-    def _unused(self, name: str) -> str:
+    def _unique_name(self, name: str) -> str:
         while name in self._names:
             name += "_"
         self._names.add(name)
@@ -214,6 +226,6 @@ def _element_type(dtype: DTypeLike) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def _declared(port: Port) -> onnx.ValueInfoProto:
+def _value_info(port: Port) -> onnx.ValueInfoProto:
     element = _element_type(object if port.type == "string" else port.type)
     return helper.make_tensor_value_info(port.name, element, port.shape, port.meaning)

@@ -1,4 +1,4 @@
-"""The typed records that a spec is made of.
+"""A spec is made of typed, immutable records.
 
 A record's fields are the single source of its options: the JSON Schema, the reference and the
 conversion to and from plain data all come from them.
@@ -28,7 +28,7 @@ Locate = Callable[[KeyPath], Place]
 
 
 class Schema:
-    """JSON Schema keywords to add to those that an annotation implies."""
+    """This annotation adds JSON Schema keywords to those that a type implies."""
 
     def __init__(self, **keywords: Any) -> None:
         self.keywords = keywords
@@ -54,7 +54,7 @@ def option(description: str, *, default: Any = dataclasses.MISSING, factory: Any
 
 
 def learned(*, default: Any = dataclasses.MISSING, factory: Any = dataclasses.MISSING) -> Any:
-    """Declare a field that is no key of the spec, and that only a copy can be given."""
+    """Declare a field that is fitted from data, and so is not a key of the spec."""
     return dataclasses.field(default=default, default_factory=factory)
 
 
@@ -62,7 +62,7 @@ def learned(*, default: Any = dataclasses.MISSING, factory: Any = dataclasses.MI
     kw_only_default=True, eq_default=False, frozen_default=True, field_specifiers=(option, learned)
 )
 class Record:
-    """A mapping in a spec. Subclasses declare their fields as dataclasses do, and never change."""
+    """A record is an immutable mapping in a spec, whose fields are declared as in a dataclass."""
 
     def __init_subclass__(cls) -> None:
         # One __init__ for all: compiling a frozen class's methods would slow every start.
@@ -82,7 +82,7 @@ class Record:
 
     @classmethod
     def options(cls) -> dict[str, dataclasses.Field[Any]]:
-        """The fields by their keys in a spec, where `as_` is written `as`."""
+        """Return the fields by their keys in a spec, where `as_` is written `as`."""
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         return {field.name.removesuffix("_"): field for field in fields if field.metadata}
 
@@ -90,7 +90,7 @@ class Record:
         """Raise if options that are each valid do not go together."""
 
     def replace(self, **options: Any) -> Self:
-        """A copy with these fields changed, whose errors still point to where this was written."""
+        """Return a copy with these fields changed, whose errors keep the same source positions."""
         fields = dataclasses.fields(self)  # type: ignore[arg-type]
         changed = type(self)(
             **{field.name: getattr(self, field.name) for field in fields} | options
@@ -99,35 +99,35 @@ class Record:
         return changed
 
     def equals(self, other: object) -> bool:
-        """Whether `other` has the same options, and has learned the same."""
+        """Tell whether `other` has the same type, options and fitted fields."""
         names = (field.name for field in dataclasses.fields(self))  # type: ignore[arg-type]
-        is_alike = type(other) is type(self)
-        return is_alike and all(getattr(self, name) == getattr(other, name) for name in names)
+        same_type = type(other) is type(self)
+        return same_type and all(getattr(self, name) == getattr(other, name) for name in names)
 
     def rewritten(self, key: str, value: Any, place: Place) -> Self:
-        """A checked copy with this option. Unless it was written before, it now is, at `place`."""
+        """Return a validated copy with one option set, at `place` unless it already had one."""
         changed = self.replace(**{self.options()[key].name: value})
         vars(changed)["_places"] = {key: place} | vars(changed)["_places"]
         changed.check()
         return changed
 
     def written(self) -> list[str]:
-        """The keys that the spec gave, as opposed to those left to their defaults."""
+        """List the keys that the spec gave, as opposed to those left to their defaults."""
         return [key for key in vars(self).get("_places", {}) if key in self.options()]
 
     def path(self, relative: str) -> Path:
-        """A path that was written in the spec, and so is relative to it."""
+        """Resolve a path that is written in the spec, relative to the spec's folder."""
         place = self.place()
         return Path(place.file if place else "").parent / relative
 
     def place(self, key: str | None = None) -> Place | None:
-        """Where an option was written or, if it was left out, where this record was."""
+        """Return the source position of an option or, if it was left out, of this record."""
         places: dict[str | None, Place] = vars(self).get("_places", {})
         return places.get(key) or places.get(None)
 
 
 class Component(Record):
-    """A record chosen by `type` from a family, such as the layers or the optimisers.
+    """A component is a record chosen by `type` from a family, such as the layers.
 
     `class Layer(Component, family="layer")` starts a family, and `class Relu(Layer, type="relu")`
     joins it. The first paragraph of a member's docstring is its description in the schema.
@@ -158,7 +158,7 @@ def build(kind: type[AnyRecord], data: Any, locate: Locate) -> AnyRecord:
 
 
 def plain(value: Any) -> Any:
-    """The reverse of `build`: full forms, with every option that has a value spelled out."""
+    """Convert records to plain data in full form, with every option that is not None."""
     if isinstance(value, Record):
         head = {"type": value.type} if isinstance(value, Component) else {}
         given = ((key, getattr(value, field.name)) for key, field in value.options().items())
@@ -171,7 +171,7 @@ def plain(value: Any) -> Any:
 
 
 def as_list(names: str | Sequence[str] | None) -> list[str]:
-    """For an option that takes one name or several."""
+    """Return the value of an option that takes one name or several, as a list."""
     if isinstance(names, str):
         return [names]
     found = list(names) if isinstance(names, Iterable) else [] if names is None else [names]
@@ -185,11 +185,12 @@ def as_list(names: str | Sequence[str] | None) -> list[str]:
 
 
 def alternatives(annotation: Any) -> tuple[Any, ...]:
-    """The members of a union, or the annotation alone."""
+    """Return the members of a union type, or the annotation alone."""
     return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
 
 
 def _convert(annotation: Any, data: Any, locate: Locate, path: KeyPath) -> Any:
+    """Convert plain data to the first alternative of `annotation` that it fits."""
     for choice in alternatives(annotation):
         kind = get_args(choice)[0] if get_origin(choice) is Annotated else choice
         origin = get_origin(kind)
@@ -201,17 +202,20 @@ def _convert(annotation: Any, data: Any, locate: Locate, path: KeyPath) -> Any:
             (item,) = get_args(kind)
             if set(map(type, data)) == {item}:  # A vocabulary may be long.
                 return list(data)
-            return [_convert(item, each, locate, (*path, at)) for at, each in enumerate(data)]
+            return [
+                _convert(item, entry, locate, (*path, index)) for index, entry in enumerate(data)
+            ]
         if origin is dict and isinstance(data, dict):
             item = get_args(kind)[1]
-            return {key: _convert(item, each, locate, (*path, key)) for key, each in data.items()}
+            return {key: _convert(item, entry, locate, (*path, key)) for key, entry in data.items()}
         is_record = origin is None and issubclass(kind, Record)
         if is_record and isinstance(data, dict | str | int | float):
-            return _record(kind, data, locate, path)
+            return _build_record(kind, data, locate, path)
     raise NetcliError(f"{'.'.join(map(str, path))} has a value of the wrong type.", locate(path))
 
 
-def _record(kind: Any, data: Any, locate: Locate, path: KeyPath) -> Record:
+def _build_record(kind: Any, data: Any, locate: Locate, path: KeyPath) -> Record:
+    """Build and check one record, and store the source positions of its keys."""
     if issubclass(kind, Component):
         data = dict(_full_form(kind, data))
         kind = kind.members[data.pop("type")]
@@ -228,6 +232,7 @@ def _record(kind: Any, data: Any, locate: Locate, path: KeyPath) -> Record:
 
 
 def _full_form(family: type[Component], data: Any) -> Mapping[str, Any]:
+    """Expand a bare type name or integer to a mapping with a `type`."""
     if isinstance(data, str):
         return {"type": data}
     if isinstance(data, int | float) and family.integer_shorthand:

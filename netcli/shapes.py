@@ -1,4 +1,4 @@
-"""Shapes as unknowns. Layers state relations between them, and every fact keeps its origin."""
+"""Shapes are inferred by constraint propagation, and each fact keeps its origin for errors."""
 
 import math
 from collections.abc import Sequence
@@ -10,31 +10,33 @@ from netcli.options import Component
 
 
 class Origin(NamedTuple):
-    """Who fixed a fact, worded as a claim: `layer 4 (linear) gives [10]`."""
+    """An origin says what set a fact, as a claim such as `layer 4 (linear) gives [10]`."""
 
     claim: str
     place: Place | None = None
 
 
 class Fact(NamedTuple):
+    """A fact is a known rank, element count or size, with its origin."""
+
     value: int
     origin: Origin
 
 
 class Shape:
-    """What is known so far of one example's shape: its rank, its count of values, each size."""
+    """This holds what is known so far of one example's shape: its rank, element count and sizes."""
 
     def __init__(self) -> None:
         self.facts: dict[str | int, Fact] = {}
 
     def known(self, key: str | int) -> int | None:
-        """The "rank", the "count" or the size of an axis."""
+        """Return the "rank", the "count" or the size of an axis, or None if it is unknown."""
         fact = self.facts.get(key)
         return None if fact is None else fact.value
 
     @property
     def partial(self) -> list[int | None] | None:
-        """The sizes with None for each unknown, or None while the rank is unknown."""
+        """This lists the sizes with None for each unknown, or is None while the rank is unknown."""
         rank = self.known("rank")
         return None if rank is None else [self.known(axis) for axis in range(rank)]
 
@@ -44,10 +46,11 @@ class Shape:
 
     @property
     def sizes(self) -> Sizes:
-        """Only for a solved shape."""
+        """These are the sizes of a solved shape."""
         return tuple(self.facts[axis].value for axis in range(self.facts["rank"].value))
 
     def fix(self, sizes: Sequence[int | None], origin: Origin) -> None:
+        """Record the rank, and each size that is not None."""
         self.learn("rank", Fact(len(sizes), origin))
         for axis, size in enumerate(sizes):
             if size is not None:
@@ -57,22 +60,23 @@ class Shape:
         self.learn("count", Fact(count, origin))
 
     def equate(self, other: "Shape", *keys: str | int) -> None:
-        """Share facts both ways: those named, or else all."""
-        for giver, taker in ((self, other), (other, self)):
-            for key, fact in list(giver.facts.items()):
+        """Constrain two shapes to agree on the named facts, or on all of them."""
+        for source, target in ((self, other), (other, self)):
+            for key, fact in list(source.facts.items()):
                 if not keys or key in keys:
-                    taker.learn(key, fact)
+                    target.learn(key, fact)
 
     def learn(self, key: str | int, fact: Fact) -> None:
+        """Record one fact, and raise if it contradicts an earlier one."""
         earlier = self.facts.get(key)
         if earlier is None:
             self.facts[key] = fact
-            self._balance(fact.origin)
+            self._propagate(fact.origin)
         elif earlier.value != fact.value:
             raise conflict(earlier.origin, fact.origin)
 
-    def _balance(self, origin: Origin) -> None:
-        """The count is the product of the sizes, so any one of them follows from the rest."""
+    def _propagate(self, origin: Origin) -> None:
+        """Infer the element count from the sizes, or one missing size from the count."""
         sizes, count = self.partial, self.facts.get("count")
         if sizes is None:
             return
@@ -88,6 +92,7 @@ class Shape:
 
 
 def conflict(first: Origin, second: Origin) -> NetcliError:
+    """Return the error for two facts that contradict each other."""
     if first.place is None:
         first, second = second, first
     line = f" (line {second.place.line})" if second.place and second.place.line else ""
@@ -99,7 +104,7 @@ def conflict(first: Origin, second: Origin) -> NetcliError:
 
 
 class Site:
-    """A layer's position in a net, and what has been inferred there of its shapes and options."""
+    """This holds one layer's input and output shapes, and the options inferred from them."""
 
     def __init__(self, label: str, layer: Component, input: Shape, output: Shape) -> None:
         self.label, self.input, self.output = label, input, output
@@ -109,7 +114,7 @@ class Site:
         self._claims: dict[str, str] = {}
 
     def infer(self, key: str, value: object, origin: Origin) -> None:
-        """State an option's value, which must agree with any that it has."""
+        """Record an option's inferred value, which must agree with any that it already has."""
         known = self.inferred.get(key, getattr(self._layer, key))
         if known not in (None, value):
             claim = self._claims.get(key, f"this {self._layer.type} has {key}: {known}")
@@ -117,10 +122,11 @@ class Site:
         self.inferred[key], self._claims[key] = value, origin.claim
 
     def set_input(self, sizes: Sequence[int | None], key: str | None = None) -> None:
-        """State the input's shape; `key` is the option that decides it."""
+        """Constrain the input's shape. `key` names the option that an error should point to."""
         self.input.fix(sizes, self.origin(f"takes {describe(sizes)}", key))
 
     def set_output(self, sizes: Sequence[int | None], key: str | None = None) -> None:
+        """Constrain the output's shape. `key` names the option that an error should point to."""
         self.output.fix(sizes, self.origin(f"gives {describe(sizes)}", key))
 
     def set_input_count(self, count: int, key: str | None = None) -> None:
@@ -130,7 +136,7 @@ class Site:
         self.output.fix_count(count, self.origin(f"gives {counted(count, 'value')}", key))
 
     def adds_axis(self, size: int | None) -> None:
-        """State that [...] becomes [..., size]."""
+        """Constrain an input of [...] to become an output of [..., size]."""
         if (sizes := self.input.partial) is not None:
             self.set_output([*sizes, size], "size")
         if sizes := self.output.partial:
@@ -143,7 +149,7 @@ class Site:
         return NetcliError(f"{self.label} {message}", self._layer.place(key))
 
     def axis(self, axis: int, sizes: Sequence[int | None]) -> int:
-        """The layer's `axis` option counted from 0, for an input of `sizes`."""
+        """Return the layer's `axis` option counted from 0, for an input of `sizes`."""
         if not -len(sizes) <= axis < len(sizes):
             raise self.error(
                 f"works on axis {axis}, but its input {describe(sizes)} has no such axis. "
@@ -153,12 +159,13 @@ class Site:
         return axis % len(sizes)
 
     def require_fixed(self, fix: str) -> None:
+        """Refuse a variable-length input, and advise the `fix`."""
         if self.input.known(0) == VARYING:
             found = describe(self.input.partial or [])
             raise self.error(f"needs an input of fixed size, but gets {found}. {fix}")
 
     def require_features(self) -> None:
-        """Refuse an input whose last axis cannot hold one weight for each of its positions."""
+        """Refuse an input that has no last axis of fixed size."""
         sizes = self.input.partial
         if sizes in ([], [VARYING]):
             raise self.error(
@@ -167,6 +174,7 @@ class Site:
             )
 
     def require_sequence(self) -> None:
+        """Refuse an input that is not [steps, features]."""
         sizes = self.input.partial
         if sizes is not None and len(sizes) != 2:
             raise self.error(
@@ -176,7 +184,7 @@ class Site:
         self.set_input([None, None])
 
     def require_image_or_sequence(self) -> list[int | None] | None:
-        """The input's sizes as far as they are known, or None while its rank is not."""
+        """Require an image or a sequence. Return its sizes, or None while its rank is unknown."""
         sizes = self.input.partial
         if sizes is None or len(sizes) == 2 or is_image(sizes):
             return sizes

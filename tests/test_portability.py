@@ -132,7 +132,7 @@ def test_a_file_that_is_open_for_a_moment_is_waited_for(cli, monkeypatch, refusa
         return replace(*paths)
 
     monkeypatch.setattr(Path, "replace", refusing)
-    monkeypatch.setattr(files, "_PAUSES", (0, 0))
+    monkeypatch.setattr(files, "_RETRY_DELAYS", (0, 0))
     message = cli(f"{RUN} -o out.json", status=status).stderr
     assert ("another program has this file open" in message) == bool(status)
     assert [path.name for path in Path().glob("*.*")] == ["out.json"][status:]
@@ -141,7 +141,7 @@ def test_a_file_that_is_open_for_a_moment_is_waited_for(cli, monkeypatch, refusa
 @windows_only
 def test_an_output_that_stays_open_is_refused_before_training(cli, monkeypatch):
     cli(TRAIN)
-    monkeypatch.setattr(files, "_PAUSES", ())
+    monkeypatch.setattr(files, "_RETRY_DELAYS", ())
     with Path("xor.safetensors").open("rb"):
         message = cli.error([*TRAIN, "--seed", "1"])
     assert "another program has this file open" in message and "Epoch" not in message

@@ -1,4 +1,4 @@
-"""What training minimises, and how: losses, optimisers and schedules."""
+"""This package holds the losses, optimisers and learning rate schedules."""
 
 from netcli.optimization.losses import Loss
 from netcli.optimization.optimizers import Adam, Optimizer

@@ -1,6 +1,6 @@
-"""Update rules, with PyTorch's formulas and defaults.
+"""The optimisers follow PyTorch's formulas and defaults.
 
-Each works in place on flat values, and uses up the gradient as its scratch space.
+Each updates flat parameters in place, and overwrites the gradient as its scratch space.
 """
 
 import math
@@ -19,35 +19,39 @@ Arrays = Sequence[Array]
 
 
 class Optimizer(Component, family="optimizer"):
-    """A rule that turns gradients into steps."""
+    """The rule that updates the parameters from their gradients."""
 
     # The default learning rate, relative to Adam's.
     relative_rate: ClassVar[float] = 1.0
 
-    weight_decay: NonNegative = option("Adds this times each value to its gradient.", default=0.0)
+    weight_decay: NonNegative = option(
+        "L2 penalty: adds this times each parameter to its gradient.", default=0.0
+    )
 
     @property
     def moments(self) -> int:
-        """How many running averages it keeps for each value."""
+        """This is the number of running averages kept for each parameter."""
         raise NotImplementedError
 
     def coefficients(self, rate: float, step: int) -> Sequence[float]:
-        """The numbers that `update` needs at `step`, counted from 1."""
+        """Return the scalars that `update` needs at `step`, counted from 1."""
         raise NotImplementedError
 
     def update(self, values: Array, gradient: Array, moments: Arrays, coefficients: Arrays) -> None:
+        """Update `values` and `moments` in place, overwriting `gradient`."""
         raise NotImplementedError
 
     def decay(self, values: Array, gradient: Array, rate: float) -> None:
+        """Apply weight decay, before `update`."""
         gradient += self.weight_decay * values
 
 
 class Sgd(Optimizer, type="sgd"):
-    """Gradient descent, with optional momentum."""
+    """Stochastic gradient descent, with optional momentum."""
 
     relative_rate = 10.0
 
-    momentum: Fraction = option("The share of the last step that is kept.", default=0.0)
+    momentum: Fraction = option("The momentum factor.", default=0.0)
 
     @property
     def moments(self) -> int:
@@ -67,10 +71,11 @@ class Sgd(Optimizer, type="sgd"):
 
 
 class Adam(Optimizer, type="adam"):
-    """Steps by the running mean of the gradient over its running root mean square."""
+    """Adam: steps by the gradient's running mean over its running root mean square."""
 
     betas: Annotated[list[Fraction], Schema(minItems=2, maxItems=2)] = option(
-        "How slowly the two averages forget.", factory=lambda: [0.9, 0.999]
+        "The decay rates of the running averages of the gradient and of its square.",
+        factory=lambda: [0.9, 0.999],
     )
     eps: Positive = option("Added to the denominator.", default=1e-8)
 
@@ -87,23 +92,23 @@ class Adam(Optimizer, type="adam"):
         return first, second, self.eps / root_scale, rate * mean_scale / root_scale
 
     def update(self, values: Array, gradient: Array, moments: Arrays, coefficients: Arrays) -> None:
-        (total, squares), (first, second, eps, step_size) = moments, coefficients
-        total *= first
-        total += gradient
-        squares *= second
-        squares += np.square(gradient, gradient)
-        step = np.sqrt(squares, gradient)
+        (gradient_sum, square_sum), (first, second, eps, step_size) = moments, coefficients
+        gradient_sum *= first
+        gradient_sum += gradient
+        square_sum *= second
+        square_sum += np.square(gradient, gradient)
+        step = np.sqrt(square_sum, gradient)
         step += eps
-        np.divide(total, step, step)
+        np.divide(gradient_sum, step, step)
         step *= step_size
         values -= step
 
 
 class AdamW(Adam, type="adamw"):
-    """Adam with weight decay applied to the values directly."""
+    """Adam with decoupled weight decay."""
 
     weight_decay: NonNegative = option(
-        "Each step shrinks the values by this times the rate.", default=0.01
+        "Each step multiplies the parameters by 1 - learning rate * weight_decay.", default=0.01
     )
 
     def decay(self, values: Array, gradient: Array, rate: float) -> None:
@@ -111,47 +116,51 @@ class AdamW(Adam, type="adamw"):
 
 
 class Muon(AdamW, type="muon"):
-    """Steps a linear layer's weight as far in every direction, by orthogonalising its momentum
-    (Jordan et al. 2024). Every other tensor takes the steps of adamw.
+    """Muon (Jordan et al. 2024): updates hidden linear layers' weights by their orthogonalised
+    momentum, and every other tensor by adamw.
     """
 
     layers: Count | None = option(
-        "Only so many first linear layers of the main chain. Left out, all linear layers. Frozen "
-        "ones do not count, nor do those that give an output.",
+        "Apply it only to the first n linear layers of the main chain. Left out, to all. Frozen "
+        "layers and output layers do not count.",
         default=None,
     )
-    lr_multiplier: Positive = option("Multiplies the rate of their weights.", default=1.0)
-    momentum: Fraction = option("Their Nesterov momentum.", default=0.95)
+    lr_multiplier: Positive = option("Scales the learning rate of those weights.", default=1.0)
+    momentum: Fraction = option("The Nesterov momentum of those weights.", default=0.95)
     iterations: Annotated[Count, Schema(maximum=20)] = option(
-        "Of Newton-Schulz. Fewer are quicker, and lengthen the weakest directions less.", default=5
+        "The number of Newton-Schulz iterations. Fewer are faster, and orthogonalise less exactly.",
+        default=5,
     )
 
     def matrices(self, network: Network) -> list[str]:
-        """The tensors that take `update_matrix` in place of `update`."""
-        lasts = {slot.name for slot in network.last_weights() if slot is not None}
+        """Name the tensors that are updated by `update_matrix` in place of `update`."""
+        output_weights = {slot.name for slot in network.last_weights() if slot is not None}
         nodes = network.main.walk() if self.layers else network.nodes()
         slots = (
             x for node in nodes if isinstance(node.layer, Linear) for x in network.slots_of(node)
         )
-        hidden = (slot for slot in slots if slot.is_drawn and slot.name not in lasts)
+        hidden = (slot for slot in slots if slot.is_drawn and slot.name not in output_weights)
         return [slot.name for slot in hidden if slot.is_trained][: self.layers]
 
     def update_matrix(self, values: Array, gradient: Array, velocity: Array, rate: float) -> None:
+        """Update one weight matrix in place by its orthogonalised Nesterov momentum."""
         velocity *= self.momentum
         velocity += gradient
         gradient += self.momentum * velocity
         step = orthogonalized(gradient, self.iterations)
-        # This gives it the size of a usual step of Adam's, whose values average 0.2.
+        # Match the root mean square of a typical Adam update, which is about 0.2.
         step *= rate * 0.2 * math.sqrt(max(values.shape))
         values -= step
 
 
 class RmsProp(Optimizer, type="rmsprop"):
-    """Steps by the gradient over its running root mean square."""
+    """RMSprop: steps by the gradient over its running root mean square."""
 
     relative_rate = 0.3
 
-    alpha: Fraction = option("How slowly the average forgets.", default=0.99)
+    alpha: Fraction = option(
+        "The decay rate of the running average of the squared gradient.", default=0.99
+    )
     eps: Positive = option("Added to the denominator.", default=1e-8)
 
     @property
@@ -163,9 +172,9 @@ class RmsProp(Optimizer, type="rmsprop"):
         return self.alpha, self.eps / root_scale, rate / root_scale
 
     def update(self, values: Array, gradient: Array, moments: Arrays, coefficients: Arrays) -> None:
-        (squares,), (alpha, eps, step_size) = moments, coefficients
-        squares *= alpha
-        squares += np.square(gradient)
-        gradient /= np.sqrt(squares) + eps
+        (square_sum,), (alpha, eps, step_size) = moments, coefficients
+        square_sum *= alpha
+        square_sum += np.square(gradient)
+        gradient /= np.sqrt(square_sum) + eps
         gradient *= step_size
         values -= gradient

@@ -1,4 +1,4 @@
-"""How the learning rate changes over a run."""
+"""A schedule sets the learning rate for each step of a run."""
 
 import math
 
@@ -6,30 +6,30 @@ from netcli.options import Component, NonNegative, option
 
 
 class Schedule(Component, family="schedule"):
-    """A factor on the learning rate."""
+    """A learning rate schedule, which multiplies the peak rate by a factor at each step."""
 
     def factor(self, step: int, steps: int) -> float:
-        """For step `step`, counted from 0, of `steps`."""
+        """Return the factor at `step`, counted from 0, of a run of `steps`."""
         raise NotImplementedError
 
 
 class Constant(Schedule, type="constant"):
-    """The same rate throughout."""
+    """A constant learning rate."""
 
     def factor(self, step: int, steps: int) -> float:
         return 1.0
 
 
 class Cosine(Schedule, type="cosine"):
-    """Falls from the full rate to 0 along half a cosine, step by step."""
+    """Cosine annealing from the peak rate to 0, updated at every step."""
 
     warmup: NonNegative = option(
-        "A linear rise first: below 1, that share of the steps; from 1, that many steps.",
+        "A linear warmup: below 1, that fraction of the steps; from 1, that many steps.",
         default=0.0,
     )
 
     def factor(self, step: int, steps: int) -> float:
-        rising = math.ceil(self.warmup * steps if self.warmup < 1 else self.warmup)
-        if step < rising:
-            return (step + 1) / rising
-        return 0.5 + 0.5 * math.cos(math.pi * (step - rising) / (steps - rising))
+        warmup_steps = math.ceil(self.warmup * steps if self.warmup < 1 else self.warmup)
+        if step < warmup_steps:
+            return (step + 1) / warmup_steps
+        return 0.5 + 0.5 * math.cos(math.pi * (step - warmup_steps) / (steps - warmup_steps))

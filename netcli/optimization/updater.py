@@ -1,4 +1,4 @@
-"""Applies an optimiser to a net's parameters."""
+"""The updater applies an optimiser to a network's parameters, and holds its state."""
 
 import itertools
 import math
@@ -19,7 +19,7 @@ from netcli.optimization.optimizers import Muon, Optimizer
 # An update makes ten passes over four arrays. In chunks of this size, all but one hit the cache.
 _CHUNK = 2**16
 _WORK_PER_VALUE = 10 * ELEMENTWISE_COST
-_COPIED_AT_ONCE = 2**19  # Values of a sparse table.
+_SPARSE_BLOCK = 2**19  # Values of a sparse table.
 # The moments of a dead unit decay towards denormal numbers, which are slow. Adding and then
 # subtracting _TINY rounds anything under 1e-27 to 0, well before it gets there.
 _FLUSH_EVERY = 32
@@ -27,10 +27,10 @@ _TINY = 1e-20
 
 
 class ParameterGroup:
-    """Values that share a learning rate, with their gradient and moments, all flat.
+    """A group holds flat parameters that share a learning rate, their gradient and their moments.
 
-    With `factors`, the gradient is yet to be multiplied out. Each thread then does so for its own
-    rows and goes on to update them, which saves waking it twice.
+    If `factors` is given, the gradient is not yet multiplied out. Each thread then computes its own
+    rows of it and goes on to update them, which saves waking the thread twice.
     """
 
     def __init__(
@@ -43,12 +43,15 @@ class ParameterGroup:
         self._optimizer, self._arrays, self._factors = optimizer, arrays, factors
         self._multiplier, self._count = multiplier, len(arrays[0])
         # NumPy takes an array of no dimensions faster than it converts a Python number.
-        self._numbers = np.zeros(len(optimizer.coefficients(1.0, 1)), arrays[0].dtype)
-        self._coefficients = [self._numbers[index, ...] for index in range(len(self._numbers))]
+        self._coefficient_values = np.zeros(len(optimizer.coefficients(1.0, 1)), arrays[0].dtype)
+        self._coefficients = [
+            self._coefficient_values[index, ...] for index in range(len(self._coefficient_values))
+        ]
 
     def update(self, rate: float, step: int) -> None:
+        """Take one step, on several threads if the group is large."""
         rate *= self._multiplier
-        self._numbers[:] = self._optimizer.coefficients(rate, step)
+        self._coefficient_values[:] = self._optimizer.coefficients(rate, step)
         if self._factors is None and self._count <= _CHUNK:
             self._update_chunk(self._arrays, rate, step)
         else:
@@ -61,6 +64,7 @@ class ParameterGroup:
             parallel_slices(partial(self._update_rows, width, rate, step), rows, work)
 
     def _update_rows(self, width: int, rate: float, step: int, rows: slice) -> None:
+        """Update one thread's rows, in cache-sized chunks."""
         first, last = rows.start * width, rows.stop * width
         if self._factors:
             gradient = self._arrays[1][first:last].reshape(-1, width)
@@ -75,11 +79,11 @@ class ParameterGroup:
             self._optimizer.decay(values, gradient, rate)
         self._optimizer.update(values, gradient, moments, self._coefficients)
         if step % _FLUSH_EVERY == 0:
-            _flush(moments)
+            _flush_denormals(moments)
 
 
 class MatrixGroup:
-    """One weight that is updated as a matrix, with its gradient and its first moment."""
+    """This group holds one weight that Muon updates as a matrix, with its gradient and momentum."""
 
     def __init__(
         self,
@@ -98,16 +102,19 @@ class MatrixGroup:
         self._optimizer.decay(values, gradient, rate * self._multiplier)
         self._optimizer.update_matrix(values, gradient, velocity, rate * self._multiplier)
         if step % _FLUSH_EVERY == 0:
-            _flush([velocity])
+            _flush_denormals([velocity])
 
 
-def _flush(moments: Sequence[Array]) -> None:
+def _flush_denormals(moments: Sequence[Array]) -> None:
+    """Round tiny moments to 0 before they become denormal."""
     for moment in moments:
         moment += _TINY
         moment -= _TINY
 
 
 class Updater:
+    """An updater owns the optimiser's moments, and steps all dense and sparse parameters."""
+
     def __init__(
         self,
         optimizer: Optimizer,
@@ -124,10 +131,10 @@ class Updater:
             ]
             for name, array in ({"values": parameters.values} | tables).items()
         }
-        self._groups = list(self._grouped(network))
+        self._groups = list(self._build_groups(network))
 
-    def _grouped(self, network: Network) -> Iterator[ParameterGroup | MatrixGroup]:
-        """Neighbours that share a multiplier are updated as one. Factors and matrices are alone."""
+    def _build_groups(self, network: Network) -> Iterator[ParameterGroup | MatrixGroup]:
+        """Merge adjacent parameters that share a rate. Factored and Muon weights stay separate."""
         optimizer, parameters = self._optimizer, self._parameters
         arrays = [parameters.values, parameters.gradient, *self._moments["values"]]
         matrices = optimizer.matrices(network) if isinstance(optimizer, Muon) else []
@@ -149,7 +156,7 @@ class Updater:
                 yield ParameterGroup(optimizer, parts, multiplier, factors)
 
     def state(self) -> Tensors:
-        """The arrays that a checkpoint must keep."""
+        """Return the arrays that a checkpoint must keep."""
         return {
             f"{index}.{name}": moment
             for name, moments in self._moments.items()
@@ -157,7 +164,7 @@ class Updater:
         }
 
     def step(self, rate: float, step: int) -> None:
-        """Take step number `step`, counted from 1. It uses up the gradients."""
+        """Take step number `step`, counted from 1, overwriting the gradients."""
         if self._clip_norm:
             self._clip(self._clip_norm)
         for group in self._groups:
@@ -166,10 +173,10 @@ class Updater:
             self._update_table(name, gradient, rate, step)
 
     def _update_table(self, name: str, gradient: SparseGradient, rate: float, step: int) -> None:
-        """Update copies of the rows that were used, and put them back."""
+        """Update only the rows of an embedding table that the batch used."""
         arrays = [self._parameters.tensors[name], *self._moments[name]]
         multiplier = self._parameters.multipliers[name]
-        for part in even_slices(len(gradient.rows), gradient.values.size // _COPIED_AT_ONCE):
+        for part in even_slices(len(gradient.rows), gradient.values.size // _SPARSE_BLOCK):
             values, *moments = copies = [array.take(gradient.rows[part], 0) for array in arrays]
             flat = [array.ravel() for array in (values, gradient.values[part], *moments)]
             ParameterGroup(self._optimizer, flat, multiplier).update(rate, step)
@@ -177,8 +184,9 @@ class Updater:
                 array[gradient.rows[part]] = copy
 
     def _clip(self, limit: float) -> None:
+        """Scale all gradients so that their global norm is at most `limit`."""
         sparse = self._parameters.sparse_gradients
-        gradients = [self._parameters.gradient, *(each.values for each in sparse.values())]
+        gradients = [self._parameters.gradient, *(gradient.values for gradient in sparse.values())]
         norm = math.sqrt(sum(float(np.vdot(gradient, gradient)) for gradient in gradients))
         if norm > limit:
             for gradient in gradients:

@@ -1,1 +1,1 @@
-"""Specs: their sections, their schema, and reading and writing them as YAML or JSON."""
+"""A spec describes a network. This package defines, validates, reads and writes specs."""

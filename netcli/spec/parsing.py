@@ -1,4 +1,7 @@
-"""A spec as written: text, lists and mappings with their places, before any text has a type."""
+"""YAML, JSON or Python data is parsed to a tree of nodes that remember their source positions.
+
+Scalars stay text here. validation.py gives them the types that the schema expects.
+"""
 
 import json
 import os
@@ -15,13 +18,20 @@ from netcli.options import KeyPath
 
 MAX_NESTING = 50
 MAX_VALUES = 300_000
-# What all the aliases of a file may copy: the characters of their text, plus one for each value.
+# The total that aliases may expand to: the characters of their text, plus one for each value.
 MAX_ALIASED = 200_000
 
 
+NULLS = frozenset({"", "~", "null"})
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+_CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)")
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}\n]|[^\s\[\]{},:]+')
+
+
 @dataclass(slots=True)
-class Scalar:
-    """Text that is not `plain` was quoted, and can only be text. Plain and empty is no value."""
+class ScalarNode:
+    """A scalar that is not `plain` was quoted, so it is a string. An empty plain one is null."""
 
     place: Place
     text: str
@@ -29,42 +39,61 @@ class Scalar:
 
 
 @dataclass(slots=True)
-class Items:
+class SequenceNode:
+    """A sequence node is a list in the source."""
+
     place: Place
     items: list["Node"] = field(default_factory=list)
 
 
 @dataclass(slots=True)
-class Pairs:
+class MappingNode:
+    """A mapping node holds its values, and the position of each key."""
+
     place: Place
     values: dict[str, "Node"] = field(default_factory=dict)
     keys: dict[str, Place] = field(default_factory=dict)
 
 
-Node = Scalar | Items | Pairs
+Node = ScalarNode | SequenceNode | MappingNode
 
 
-def nearest(node: Node, path: KeyPath) -> Node:
-    """The node at `path` or, if there is none, the last one on the way to it."""
+def as_boolean(text: str) -> bool | None:
+    """Parse a YAML boolean, or return None."""
+    return _BOOLEANS.get(text.lower())
+
+
+def as_number(text: str) -> int | float | None:
+    """Parse a decimal number, so that 010 is ten, or return None. It may be NaN or infinite."""
+    try:
+        number = float(re.sub(r"\.(?=[iInN])", "", text))  # YAML writes .inf and .nan.
+        is_integer = number.is_integer() and text.lstrip("+-").replace("_", "").isdigit()
+        return int(text) if is_integer else number
+    except ValueError:
+        return None
+
+
+def node_at(node: Node, path: KeyPath) -> Node:
+    """Return the node at `path` or, if there is none, its nearest existing ancestor."""
     for step in path:
-        if isinstance(node, Pairs) and step in node.values:
+        if isinstance(node, MappingNode) and step in node.values:
             node = node.values[str(step)]
-        elif isinstance(node, Items) and isinstance(step, int) and step < len(node.items):
+        elif isinstance(node, SequenceNode) and isinstance(step, int) and step < len(node.items):
             node = node.items[step]
         else:
             break
     return node
 
 
-def too_deep(place: Place) -> NetcliError:
+def nesting_error(place: Place) -> NetcliError:
     return NetcliError(
         f"a spec can be nested at most {MAX_NESTING} levels deep. Flatten it.", place
     )
 
 
 @dataclass(slots=True)
-class _Collection:
-    """A collection that is still open. In a mapping, keys and values alternate."""
+class _OpenCollection:
+    """This collects children until the closing event. A mapping's keys and values alternate."""
 
     place: Place
     is_mapping: bool
@@ -72,15 +101,15 @@ class _Collection:
     children: list[Node] = field(default_factory=list)
 
 
-class Builder:
-    """Makes a tree from a parser's events, within the limits, and with no recursion."""
+class TreeBuilder:
+    """This builds a tree from a parser's events, and enforces the limits on size and depth."""
 
     def __init__(self, name: str) -> None:
-        self._open = [_Collection(Place(name), is_mapping=False, anchor=None)]
+        self._open = [_OpenCollection(Place(name), is_mapping=False, anchor=None)]
         self._anchors: dict[str, Node] = {}
         self._values = 0
         self._aliased = 0
-        self.errors: list[tuple[Place, str]] = []  # Those that need not stop the reading.
+        self.errors: list[tuple[Place, str]] = []  # Errors that do not stop parsing.
 
     @property
     def documents(self) -> list[Node]:
@@ -88,15 +117,15 @@ class Builder:
 
     def open(self, place: Place, *, is_mapping: bool, anchor: str | None = None) -> None:
         if len(self._open) > MAX_NESTING:
-            raise too_deep(place)
-        self._open.append(_Collection(place, is_mapping, anchor))
+            raise nesting_error(place)
+        self._open.append(_OpenCollection(place, is_mapping, anchor))
 
     def close(self) -> None:
         collection = self._open.pop()
         node = (
-            self._pairs(collection)
+            self._mapping_node(collection)
             if collection.is_mapping
-            else Items(collection.place, collection.children)
+            else SequenceNode(collection.place, collection.children)
         )
         self.add(node, collection.anchor)
 
@@ -110,38 +139,40 @@ class Builder:
         self._open[-1].children.append(node)
 
     def alias(self, place: Place, anchor: str) -> None:
+        """Add the node that a YAML anchor names."""
         if anchor not in self._anchors:
             raise NetcliError(
                 f"the alias {quoted('*' + anchor)} has no finished anchor above it. "
                 "If it is meant as text, put it in quotes.",
                 place,
             )
-        self._charge(self._anchors[anchor], len(self._open), place)
+        self._count_alias(self._anchors[anchor], len(self._open), place)
         self.add(self._anchors[anchor])
 
-    def _charge(self, node: Node, depth: int, place: Place) -> None:
-        """Count a copy of `node` against the limits."""
-        self._aliased += 1 + (len(node.text) if isinstance(node, Scalar) else 0)
+    def _count_alias(self, node: Node, depth: int, place: Place) -> None:
+        """Count the expansion of `node` against the limits."""
+        self._aliased += 1 + (len(node.text) if isinstance(node, ScalarNode) else 0)
         if self._aliased > MAX_ALIASED:
             message = f"aliases can copy at most {MAX_ALIASED:,} characters in all. Use fewer."
             raise NetcliError(message, place)
-        if isinstance(node, Scalar):
+        if isinstance(node, ScalarNode):
             return
         if depth > MAX_NESTING:
-            raise too_deep(place)
-        if isinstance(node, Pairs):
+            raise nesting_error(place)
+        if isinstance(node, MappingNode):
             self._aliased += sum(map(len, node.keys))
-        for child in node.items if isinstance(node, Items) else node.values.values():
-            self._charge(child, depth + 1, place)
+        for child in node.items if isinstance(node, SequenceNode) else node.values.values():
+            self._count_alias(child, depth + 1, place)
 
-    def _pairs(self, collection: _Collection) -> Pairs:
-        pairs = Pairs(collection.place)
+    def _mapping_node(self, collection: _OpenCollection) -> MappingNode:
+        """Pair keys with values, record duplicate keys, and apply YAML's merge key, <<."""
+        pairs = MappingNode(collection.place)
         merged: list[Node] = []
         for key, value in zip(collection.children[::2], collection.children[1::2], strict=True):
-            if not isinstance(key, Scalar):
+            if not isinstance(key, ScalarNode):
                 raise NetcliError("a key must be text, and not a list or a mapping.", key.place)
             if key.plain and key.text == "<<":
-                merged += value.items if isinstance(value, Items) else [value]
+                merged += value.items if isinstance(value, SequenceNode) else [value]
             elif first := pairs.keys.get(key.text):
                 where = f", first on line {first.line}" if first.line else ""
                 message = f"the key {quoted(key.text)} is given twice{where}. Keep one."
@@ -149,7 +180,7 @@ class Builder:
             else:
                 pairs.keys[key.text], pairs.values[key.text] = key.place, value
         for source in merged:
-            if not isinstance(source, Pairs):
+            if not isinstance(source, MappingNode):
                 raise NetcliError("<< can only merge a mapping or a list of them.", source.place)
             for name, value in source.values.items():
                 pairs.keys.setdefault(name, source.keys[name])
@@ -157,30 +188,8 @@ class Builder:
         return pairs
 
 
-NULLS = frozenset({"", "~", "null"})
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-
-
-def as_boolean(text: str) -> bool | None:
-    return _BOOLEANS.get(text.lower())
-
-
-def as_number(text: str) -> int | float | None:
-    """Always in base ten, so that 010 is ten. The result may be NaN or infinite."""
-    try:
-        number = float(re.sub(r"\.(?=[iInN])", "", text))  # YAML writes .inf and .nan.
-        is_whole = number.is_integer() and text.lstrip("+-").replace("_", "").isdigit()
-        return int(text) if is_whole else number
-    except ValueError:
-        return None
-
-
-_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
-_CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)")
-_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}\n]|[^\s\[\]{},:]+')
-
-
-def parse_yaml(text: str, name: str, builder: Builder) -> None:
+def parse_yaml(text: str, name: str, builder: TreeBuilder) -> None:
+    """Feed YAML text to the builder."""
     if control := yaml.reader.Reader.NON_PRINTABLE.search(text):
         before = text[: control.start()].split("\n")
         message = f"the control character {quoted(control[0])} is not allowed in YAML. Remove it."
@@ -190,14 +199,14 @@ def parse_yaml(text: str, name: str, builder: Builder) -> None:
             if isinstance(event, yaml.CollectionEndEvent):
                 builder.close()
             elif isinstance(event, yaml.NodeEvent):
-                _yaml_node(event, _marked(name, event.start_mark), builder)
+                _yaml_node(event, _place_of(name, event.start_mark), builder)
     except yaml.MarkedYAMLError as error:
         raise _yaml_error(error, text, name) from error
     except ValueError as error:  # PyYAML lets a bad escape in a tag through as one.
         raise NetcliError(f"this is not valid YAML: {printable(str(error))}.", name) from error
 
 
-def _yaml_node(event: Any, place: Place, builder: Builder) -> None:
+def _yaml_node(event: Any, place: Place, builder: TreeBuilder) -> None:
     if isinstance(event, yaml.AliasEvent):
         builder.alias(place, str(event.anchor))
     elif event.tag and not _CORE_TAG.fullmatch(event.tag):
@@ -205,27 +214,29 @@ def _yaml_node(event: Any, place: Place, builder: Builder) -> None:
         raise NetcliError(message, place)
     elif isinstance(event, yaml.ScalarEvent):
         plain = not (event.tag.endswith(":str") if event.tag else event.style)
-        builder.add(Scalar(place, event.value, plain), event.anchor)
+        builder.add(ScalarNode(place, event.value, plain), event.anchor)
     else:
         builder.open(
             place, is_mapping=isinstance(event, yaml.MappingStartEvent), anchor=event.anchor
         )
 
 
-def _marked(name: str, mark: Any) -> Place:
+def _place_of(name: str, mark: Any) -> Place:
     return Place(name, mark.line + 1, mark.column + 1)
 
 
 def _yaml_error(error: yaml.MarkedYAMLError, text: str, name: str) -> NetcliError:
-    place = _marked(name, error.problem_mark)
+    """Convert a PyYAML error to one that names the position and the likely cause."""
+    place = _place_of(name, error.problem_mark)
     if re.match(r" *\t", _line(text, place)):
         return NetcliError("YAML cannot be indented with tabs. Use spaces.", place)
-    start = _marked(name, error.context_mark or error.problem_mark)
+    start = _place_of(name, error.context_mark or error.problem_mark)
     if "\xa0" in _line(text, start):
         return NetcliError("this line has a no-break space. Type an ordinary one.", start)
     context = f" {error.context} from line {start.line}" if start.line != place.line else ""
     return NetcliError(
-        f"{_found(text, place)} is not valid YAML: {printable(f'{error.problem}{context}')}. "
+        f"{_rest_of_line(text, place)} is not valid YAML: "
+        f"{printable(f'{error.problem}{context}')}. "
         "Check the indentation, brackets and quotes.",
         place,
     )
@@ -235,25 +246,26 @@ def _line(text: str, place: Place) -> str:
     return "".join(text.split("\n")[(place.line or 1) - 1 : place.line])
 
 
-def _found(text: str, place: Place) -> str:
-    """The rest of the line, from the place of a syntax error."""
+def _rest_of_line(text: str, place: Place) -> str:
+    """Quote the line from the position of a syntax error onwards."""
     rest = _line(text, place)[(place.column or 1) - 1 :].strip()
     return quoted(rest, limit=20) if rest else "this"
 
 
-def parse_json(text: str, name: str, builder: Builder) -> None:
-    """`json` checks the syntax. It keeps no positions, so a pass over the tokens finds those."""
+def parse_json(text: str, name: str, builder: TreeBuilder) -> None:
+    """Feed JSON text to the builder. `json` checks the syntax, and a token scan finds positions."""
     try:
         json.loads(text, parse_int=str)
     except json.JSONDecodeError as error:
         place = Place(name, error.lineno, error.colno)
         raise NetcliError(
-            f"{_found(text, place)} is not valid JSON: {error.msg.removesuffix(' at')}. JSON needs "
-            "double quotes, and allows no comments and no comma before a closing bracket.",
+            f"{_rest_of_line(text, place)} is not valid JSON: {error.msg.removesuffix(' at')}. "
+            "JSON needs double quotes, and allows no comments and no comma before a closing "
+            "bracket.",
             place,
         ) from error
     except RecursionError:
-        raise too_deep(Place(name)) from None
+        raise nesting_error(Place(name)) from None
     line, line_start = 1, 0
     for match in _JSON_TOKEN.finditer(text):
         token, place = match[0], Place(name, line, match.start() - line_start + 1)
@@ -264,9 +276,9 @@ def parse_json(text: str, name: str, builder: Builder) -> None:
         elif token in ("]", "}"):
             builder.close()
         elif token.startswith('"'):
-            builder.add(Scalar(place, _json_string(token, place), plain=False))
+            builder.add(ScalarNode(place, _json_string(token, place), plain=False))
         else:
-            builder.add(Scalar(place, "" if token == "null" else token, plain=True))
+            builder.add(ScalarNode(place, "" if token == "null" else token, plain=True))
 
 
 def _json_string(token: str, place: Place) -> str:
@@ -276,7 +288,8 @@ def _json_string(token: str, place: Place) -> str:
     return text
 
 
-def parse_data(data: Any, place: Place, builder: Builder) -> None:
+def parse_data(data: Any, place: Place, builder: TreeBuilder) -> None:
+    """Feed Python data to the builder, with one position for every node."""
     if hasattr(data, "tolist"):  # A NumPy array or scalar.
         data = data.tolist()
     if isinstance(data, Mapping | list | tuple):
@@ -285,9 +298,9 @@ def parse_data(data: Any, place: Place, builder: Builder) -> None:
             parse_data(child, place, builder)
         builder.close()
     elif isinstance(data, str | os.PathLike):
-        builder.add(Scalar(place, os.fspath(data), plain=False))
+        builder.add(ScalarNode(place, os.fspath(data), plain=False))
     elif data is None or isinstance(data, int | float):
-        builder.add(Scalar(place, "" if data is None else str(data), plain=True))
+        builder.add(ScalarNode(place, "" if data is None else str(data), plain=True))
     else:
         message = f"a spec holds mappings, lists, text and numbers, not a {type(data).__name__}."
         raise NetcliError(message, place)

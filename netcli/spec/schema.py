@@ -1,7 +1,8 @@
-"""The JSON Schema of a spec, derived from the records in sections.py.
+"""The JSON Schema of a spec is derived from its records, and the reference from the schema.
 
-It takes few forms, which `choices` and `member` rely on: a union is an `anyOf` whose branches
-differ in JSON type, and a family picks its member by `if` and `then` on `type`.
+The schema uses few constructs, which `allowed_forms` and `member_schema` rely on: a union is an
+`anyOf` whose branches differ in JSON type, and a family picks its member by `if` and `then` on
+`type`.
 """
 
 import dataclasses
@@ -18,6 +19,7 @@ from netcli.spec.sections import Spec
 JsonSchema = dict[str, Any]
 
 NUMBERS = {"$ref": "#/$defs/numbers"}
+_TYPE_NAMES = {"array": "list", "object": "mapping", "boolean": "true or false", "text": "text"}
 # A name or a label is taken as typed, even where YAML or JSON would see a number or a boolean.
 TEXT = ["string", "number", "boolean"]
 _JSON_TYPES: dict[Any, str] = {
@@ -31,33 +33,33 @@ _JSON_TYPES: dict[Any, str] = {
 
 @cache
 def spec_schema() -> JsonSchema:
-    """One shared object: do not change it."""
+    """Return the spec's JSON Schema. The result is cached, so do not modify it."""
     definitions: JsonSchema = {}
-    root = _record(Spec, definitions)
+    root = _record_schema(Spec, definitions)
     definitions["numbers"] = {"anyOf": [{"type": "number"}, {"type": "array", "items": NUMBERS}]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": definitions}
 
 
 def option_schema(name: str, annotation: Any) -> JsonSchema:
-    """That of a mapping with just one of the spec's options, under this name."""
+    """Return the schema of a mapping that holds just one option, under this name."""
     definitions = spec_schema()["$defs"]
-    properties = {name: _annotation(annotation, definitions)}
+    properties = {name: _annotation_schema(annotation, definitions)}
     return {"type": "object", "properties": properties, "required": [name], "$defs": definitions}
 
 
-def choices(schema: JsonSchema) -> Iterator[tuple[str, JsonSchema]]:
-    """The forms that a schema allows, each with its JSON type, or "text" for free text."""
+def allowed_forms(schema: JsonSchema) -> Iterator[tuple[str, JsonSchema]]:
+    """Yield each form that a schema allows, with its JSON type, or "text" for free text."""
     if "$ref" in schema:
-        yield from choices(_resolve(schema))
+        yield from allowed_forms(_resolve(schema))
     elif "anyOf" in schema:
         for branch in schema["anyOf"]:
-            yield from choices(branch)
+            yield from allowed_forms(branch)
     elif "type" in schema:
         yield "text" if schema["type"] == TEXT else schema["type"], schema
 
 
-def member(family: JsonSchema, name: object) -> JsonSchema | None:
-    """The schema of the full form whose `type` is `name`."""
+def member_schema(family: JsonSchema, name: object) -> JsonSchema | None:
+    """Return the schema of the family's member whose `type` is `name`, if there is one."""
     for rule in family.get("allOf", ()):
         if rule["if"]["properties"]["type"]["const"] == name:
             return _resolve(rule["then"])
@@ -69,21 +71,25 @@ def _resolve(reference: JsonSchema) -> JsonSchema:
     return definition
 
 
-def _annotation(annotation: Any, definitions: JsonSchema) -> JsonSchema:
+def _annotation_schema(annotation: Any, definitions: JsonSchema) -> JsonSchema:
+    """Translate a type annotation to a schema, adding any records to `definitions`."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if len(alternatives(annotation)) > 1:
-        return {"anyOf": [_annotation(each, definitions) for each in arguments]}
+        return {"anyOf": [_annotation_schema(entry, definitions) for entry in arguments]}
     if origin is Annotated:
-        schema = _annotation(arguments[0], definitions)
+        schema = _annotation_schema(arguments[0], definitions)
         for extra in arguments[1:]:
             schema |= extra.keywords
         return schema
     if origin is Literal:
         return {"type": _JSON_TYPES[type(arguments[0])], "enum": list(arguments)}
     if origin is list:
-        return {"type": "array", "items": _annotation(arguments[0], definitions)}
+        return {"type": "array", "items": _annotation_schema(arguments[0], definitions)}
     if origin is dict:
-        return {"type": "object", "additionalProperties": _annotation(arguments[1], definitions)}
+        return {
+            "type": "object",
+            "additionalProperties": _annotation_schema(arguments[1], definitions),
+        }
     if annotation is Any:
         return {}
     if annotation in _JSON_TYPES:
@@ -91,27 +97,31 @@ def _annotation(annotation: Any, definitions: JsonSchema) -> JsonSchema:
     name = _title(annotation)
     if name not in definitions:
         definitions[name] = {}  # Layers contain layers.
-        define = _family if issubclass(annotation, Component) else _record
+        define = _family_schema if issubclass(annotation, Component) else _record_schema
         definitions[name] = define(annotation, definitions)
     return {"$ref": f"#/$defs/{name}"}
 
 
-def _record(kind: type[Record], definitions: JsonSchema) -> JsonSchema:
+def _record_schema(kind: type[Record], definitions: JsonSchema) -> JsonSchema:
+    """Return a record's schema, with its own options before the inherited ones."""
     head = {"type": {"const": kind.type}} if issubclass(kind, Component) else {}
-    own = inspect.get_annotations(kind)
-    fields = sorted(kind.options().items(), key=lambda pair: pair[1].name not in own)
+    declared_here = inspect.get_annotations(kind)
+    fields = sorted(kind.options().items(), key=lambda pair: pair[1].name not in declared_here)
     return {
         "title": _title(kind),
         "description": _summary(kind),
         "type": "object",
-        "properties": head | {key: _option(field, definitions) for key, field in fields},
+        "properties": head | {key: _field_schema(field, definitions) for key, field in fields},
         "required": _required(kind),
         "additionalProperties": False,
     }
 
 
-def _option(field: dataclasses.Field[Any], definitions: JsonSchema) -> JsonSchema:
-    schema = {"description": field.metadata["description"], **_annotation(field.type, definitions)}
+def _field_schema(field: dataclasses.Field[Any], definitions: JsonSchema) -> JsonSchema:
+    schema = {
+        "description": field.metadata["description"],
+        **_annotation_schema(field.type, definitions),
+    }
     if field.default_factory is not dataclasses.MISSING:
         schema["default"] = plain(field.default_factory())
     elif field.default not in (None, dataclasses.MISSING):
@@ -119,25 +129,30 @@ def _option(field: dataclasses.Field[Any], definitions: JsonSchema) -> JsonSchem
     return schema
 
 
-def _family(family: type[Component], definitions: JsonSchema) -> JsonSchema:
+def _family_schema(family: type[Component], definitions: JsonSchema) -> JsonSchema:
+    """Return a family's schema: a bare type name, a full mapping, or an integer shorthand."""
     members, title = family.members, family.family
     rules = []
     for name, kind in members.items():
-        definitions[f"{title}.{name}"] = _record(kind, definitions)
+        definitions[f"{title}.{name}"] = _record_schema(kind, definitions)
         condition = {"required": ["type"], "properties": {"type": {"const": name}}}
         rules.append({"if": condition, "then": {"$ref": f"#/$defs/{title}.{name}"}})
     bare = {name: kind for name, kind in members.items() if not _required(kind)}
-    full = {"type": "object", "required": ["type"], "properties": {"type": _words(title, members)}}
-    forms = [_words(title, bare), {"title": title, **full, "allOf": rules}]
+    full = {
+        "type": "object",
+        "required": ["type"],
+        "properties": {"type": _type_name_schema(title, members)},
+    }
+    forms = [_type_name_schema(title, bare), {"title": title, **full, "allOf": rules}]
     if family.integer_shorthand:
         name, key = family.integer_shorthand
-        size = dict(choices(definitions[f"{title}.{name}"]["properties"][key]))["integer"]
+        size = dict(allowed_forms(definitions[f"{title}.{name}"]["properties"][key]))["integer"]
         forms.append({**size, "description": f"Short for {{type: {name}, {key}: this number}}."})
     return {"title": title, "description": _summary(family), "anyOf": forms}
 
 
-def _words(title: str, members: dict[str, Any]) -> JsonSchema:
-    """Editors show `enumDescriptions` beside each completion."""
+def _type_name_schema(title: str, members: dict[str, Any]) -> JsonSchema:
+    """Return the enum of type names. Editors show `enumDescriptions` beside each completion."""
     summaries = [_summary(kind) for kind in members.values()]
     return {"title": title, "type": "string", "enum": list(members), "enumDescriptions": summaries}
 
@@ -157,14 +172,12 @@ def _title(kind: type[Record]) -> str:
 
 
 def _summary(kind: type[Record]) -> str:
+    """Return the first paragraph of a record's docstring, on one line."""
     return " ".join(inspect.cleandoc(kind.__doc__ or "").partition("\n\n")[0].split())
 
 
-_KINDS = {"array": "list", "object": "mapping", "boolean": "true or false", "text": "text"}
-
-
 class OptionText(NamedTuple):
-    """What would be typed is in backticks."""
+    """This is one row of the spec reference. Literal values are in backticks."""
 
     key: str
     values: str
@@ -173,24 +186,27 @@ class OptionText(NamedTuple):
 
 
 def option_texts(record: JsonSchema) -> Iterator[OptionText]:
+    """Yield a row of the spec reference for each option of a record."""
     for key, option in record["properties"].items():
         if "const" not in option:
-            yield OptionText(key, _values(option), _default(key, record), option["description"])
+            yield OptionText(
+                key, _describe_values(option), _describe_default(key, record), option["description"]
+            )
 
 
-def _values(schema: JsonSchema) -> str:
+def _describe_values(schema: JsonSchema) -> str:
     words = []
-    for kind, form in choices(schema):
+    for kind, form in allowed_forms(schema):
         if "title" in form:
             words.append(form["title"])
         elif "enum" in form:
             words += [f"`{word}`" for word in form["enum"]]
         elif kind != "null" and "description" not in form.keys() - schema.keys():
-            words.append(_KINDS.get(kind, kind))
+            words.append(_TYPE_NAMES.get(kind, kind))
     return ", ".join(dict.fromkeys(words))
 
 
-def _default(key: str, record: JsonSchema) -> str:
+def _describe_default(key: str, record: JsonSchema) -> str:
     default = record["properties"][key].get("default")
     if key in record["required"]:
         return "required"
@@ -198,16 +214,17 @@ def _default(key: str, record: JsonSchema) -> str:
 
 
 def members_of(family: str) -> dict[str, JsonSchema]:
+    """Return the schemas of a family's members, by type name."""
     definitions = sorted(spec_schema()["$defs"].items())
     return {
-        key.partition(".")[2]: each for key, each in definitions if key.startswith(f"{family}.")
+        key.partition(".")[2]: entry for key, entry in definitions if key.startswith(f"{family}.")
     }
 
 
 def definitions_named(name: str) -> list[JsonSchema]:
-    """A section, a family, or every family's member of this name: `encoder.class` picks one."""
-    definitions = {key: each for key, each in spec_schema()["$defs"].items() if "title" in each}
-    found = [each for key, each in definitions.items() if name in (key, key.partition(".")[2])]
+    """Find the schemas of the section, family or members with this name, as `encoder.class`."""
+    definitions = {key: entry for key, entry in spec_schema()["$defs"].items() if "title" in entry}
+    found = [entry for key, entry in definitions.items() if name in (key, key.partition(".")[2])]
     if not found:
         known = dict.fromkeys(key.rpartition(".")[2] for key in definitions)
         families = ", ".join(key for key in definitions if members_of(key))

@@ -1,4 +1,4 @@
-"""The sections of a spec."""
+"""Each section of a spec is a record, whose fields are its options."""
 
 import dataclasses
 import os
@@ -28,7 +28,6 @@ from netcli.options import (
     option,
     plain,
 )
-from netcli.shapes import Shape
 
 PUBLISHED_WEIGHTS = "model.safetensors"
 MOST_STEPS = 5000
@@ -38,12 +37,12 @@ Columns = Name | Annotated[list[Name], Schema(minItems=1, uniqueItems=True)]
 
 
 class Pretrained(Record):
-    """A published net that reads an input."""
+    """A pretrained backbone that reads an input."""
 
     type: Name = option("Its name. `netcli info --pretrained` lists them.")
-    frozen: bool = option("Keep its weights as published. false fine-tunes them.", default=True)
+    frozen: bool = option("Freeze its pretrained weights. false fine-tunes them.", default=True)
     lr_multiplier: Positive | None = option(
-        "Scales its steps in fine-tuning. Left out, it suits the default learning rate.",
+        "Scales its learning rate in fine-tuning. Left out, a factor that suits the default rate.",
         default=None,
     )
     path_: Name | None = option(
@@ -56,7 +55,7 @@ class Pretrained(Record):
 
 
 class Input(Record):
-    """One input of the net: which columns it reads, and how they become numbers."""
+    """One input of the network: the columns that it reads, and how they are encoded."""
 
     name: Name | None = option("A name for this input, used in its tensors' names.", default=None)
     shape: ShapeOption | None = option(
@@ -68,27 +67,30 @@ class Input(Record):
         "The column or columns to read. Left out, every column but the targets.", default=None
     )
     encoder: Encoder | None = option(
-        "How cells become numbers. With none, numbers go in unchanged.", default=None
+        "How the values are encoded. Left out, numbers pass through unchanged.", default=None
     )
     pretrained: Name | Pretrained | None = option(
-        "A published net, such as resnet18 or minilm. It supplies the encoder and the first "
-        "layers, with their weights.",
+        "A pretrained backbone, such as resnet18 or minilm. It supplies the encoder and the "
+        "first layers, with their weights.",
         default=None,
     )
-    layers: list[Layer] = option("Layers for this input alone, ahead of the join.", factory=list)
+    layers: list[Layer] = option(
+        "Layers for this input alone, before the inputs are joined.", factory=list
+    )
 
     @property
     def pretrained_net(self) -> Pretrained | None:
-        """`pretrained` in its full form."""
+        """This is the `pretrained` option in its full form."""
         given = self.pretrained
         return Pretrained(type=given) if isinstance(given, str) else given
 
     def is_backbone(self, layer: Layer) -> bool:
-        """Whether this is the chain that `pretrained` supplies."""
+        """Tell whether a layer is the chain that `pretrained` supplies."""
         net = self.pretrained_net
         return net is not None and isinstance(layer, Chain) and layer.name == net.type
 
     def without_backbone(self) -> Self:
+        """Return a copy without the layers that `pretrained` supplies."""
         return self.replace(layers=[layer for layer in self.layers if not self.is_backbone(layer)])
 
     @property
@@ -101,10 +103,11 @@ class Input(Record):
 
 
 class Output(Record):
-    """What the net is trained to give, and how its outputs are read."""
+    """One output of the network: its target, and how its values are decoded to predictions."""
 
     name: Name | None = option(
-        "Names its tensors and, in a list, its answers. Left out, the target.", default=None
+        "Names its tensors and, among several outputs, its predictions. Left out, the target.",
+        default=None,
     )
     target: Columns | None = option("The column or columns to predict.", default=None)
     layers: list[Layer] = option(
@@ -113,10 +116,11 @@ class Output(Record):
     shape: ShapeOption | None = option("Fixes the shape of one output.", default=None)
     reconstruct: bool = option("Make the encoded input the target.", default=False)
     decoder: Decoder | None = option(
-        "How outputs become answers. Often implied by the last layer and the target.", default=None
+        "How outputs become predictions. Often implied by the last layer and the target.",
+        default=None,
     )
     loss: Loss | None = option("This output's loss, in place of training.loss.", default=None)
-    loss_weight: NonNegative = option("Its loss is multiplied by this in the sum.", default=1.0)
+    loss_weight: NonNegative = option("The weight of its loss in the total loss.", default=1.0)
 
     @property
     def targets(self) -> list[str]:
@@ -138,70 +142,77 @@ class Training(Record):
     """How to train. Every key is optional, and the command line overrides it."""
 
     epochs: Count | None = option(
-        "The most passes over the data. Left out, it follows the number of rows.", default=None
+        "The maximum number of epochs. Left out, it depends on the number of rows.", default=None
     )
     batch_size: Count | None = option(
-        "The most rows in a step. Left out, 32 to 256, following the number of rows.", default=None
+        "The maximum batch size. Left out, 32 to 256, depending on the number of rows.",
+        default=None,
     )
     learning_rate: Positive | None = option(
-        "The peak step size. Left out, it follows the optimiser and the widest layer.", default=None
+        "The peak learning rate. Left out, it depends on the optimiser and the widest layer.",
+        default=None,
     )
     seed: Natural = option("Seeds the weights, the split, shuffling and dropout.", default=0)
-    optimizer: Optimizer = option("The update rule; adam by default.", factory=Adam)
-    schedule: Schedule = option("How the rate changes; cosine by default.", factory=Cosine)
+    optimizer: Optimizer = option("The optimiser; adam by default.", factory=Adam)
+    schedule: Schedule = option("The learning rate schedule; cosine by default.", factory=Cosine)
     loss: Loss | None = option(
-        "What to minimise. Left out, it follows the last layer and the decoder.", default=None
+        "The loss function. Left out, it depends on the last layer and the decoder.", default=None
     )
     validation: Fraction | None = option(
-        "The fraction of rows held out; 0 trains on all. Left out, it follows the number of rows.",
+        "The fraction of rows in the validation set; 0 trains on all. Left out, it depends on "
+        "the number of rows.",
         default=None,
     )
     patience: Count | None = option(
-        "Epochs without improvement before stopping. Left out, a third of the epochs, at least 10.",
+        "Epochs without improvement before early stopping. Left out, a third of the epochs, at "
+        "least 10.",
         default=None,
     )
     split: Literal["random", "last"] = option(
-        "Which rows to hold out: random (stratified for classes), or the last, for data in time "
-        "order.",
+        "How validation rows are chosen: random (stratified for classes), or the last, for data "
+        "in time order.",
         default="random",
     )
     group: Name | None = option(
-        "A column that names a subject, such as a patient. Its rows are held out together.",
+        "A column that names a group, such as a patient. No group is split between training and "
+        "validation.",
         default=None,
     )
     time: Name | None = option(
-        "A column of dates or numbers. The newest rows are held out, whatever the file's order. "
-        "It overrides group and split.",
+        "A column of dates or numbers. The newest rows are the validation set, whatever the "
+        "file's order. It overrides group and split.",
         default=None,
     )
     row_weights: Name | None = option(
-        "A column of numbers that weighs each row in the loss and the scores.", default=None
+        "A column of sample weights, for the loss and the metrics.", default=None
     )
     refit: bool = option(
-        "Once the score and the number of epochs are known, train again on every row.",
+        "After validation has found the score and the number of epochs, refit on every row.",
         default=False,
     )
     averaging: Fraction = option(
-        "Validate and save a moving average of the weights, over about this share of the epochs.",
+        "Validate and save an exponential moving average of the weights, over about this "
+        "fraction of the epochs.",
         default=0.0,
     )
-    clip_norm: Positive | None = option("Scale gradients down to this norm.", default=None)
+    clip_norm: Positive | None = option("Clip the gradients to this global norm.", default=None)
 
     @property
     def columns(self) -> list[str]:
-        """Those that it names."""
+        """These are the columns that the training settings name."""
         return [name for name in (self.group, self.time, self.row_weights) if name]
 
 
 class Search(Record):
-    """The values that `netcli tune` tries for one path into the spec."""
+    """The search space of `netcli tune` for one path into the spec."""
 
     between: Annotated[list[float], Schema(minItems=2, maxItems=2)] | None = option(
-        "The lowest and the highest. Whole numbers, if the option takes no others.", default=None
+        "The lower and upper bounds. Values are integers if the option takes only integers.",
+        default=None,
     )
-    log: bool = option("Spread those evenly on a log scale, as suits a rate.", default=False)
+    log: bool = option("Sample the range on a log scale, as suits a learning rate.", default=False)
     choose: Annotated[list[Any], Schema(minItems=1)] | None = option(
-        "The values themselves, of any kind.", default=None
+        "The candidate values, of any type.", default=None
     )
 
     def check(self) -> None:
@@ -225,18 +236,19 @@ class Series(Record):
         "The column or columns that tell several series apart.", default=None
     )
     history: Annotated[int, Schema(minimum=2, maximum=MOST_STEPS)] | None = option(
-        "The steps that a forecast is made from. Left out, it follows the step and the data.",
+        "The number of past steps that a forecast reads. Left out, it depends on the frequency "
+        "and the data.",
         default=None,
     )
     horizon: Annotated[int, Schema(minimum=1, maximum=MOST_STEPS)] = option(
-        "The steps to forecast."
+        "The number of steps to forecast."
     )
     known: Name | list[Name] = option(
-        "Columns whose values are known ahead, such as a price or a holiday.", factory=list
+        "Covariates whose future values are known, such as a price or a holiday.", factory=list
     )
     season: Annotated[int, Schema(minimum=1, maximum=MOST_STEPS)] | None = option(
-        "The steps in a season, for the seasonal naive forecast and MASE. Left out, a day of "
-        "shorter steps, a week of days, a year of longer steps, and 1 for plain numbers.",
+        "The seasonal period in steps, for the seasonal naive forecast and MASE. Left out, a day "
+        "of shorter steps, a week of days, a year of longer steps, and 1 for plain numbers.",
         default=None,
     )
     max_windows: Count | None = option(
@@ -265,13 +277,14 @@ class Series(Record):
             raise NetcliError(message, self.place())
 
     def require_other_than(self, targets: Sequence[str]) -> None:
+        """Refuse a target that is also the time, a group or a known covariate."""
         if clash := [name for name in targets if name in self.columns]:
             message = f"the target {listed(clash)} cannot also be the time, a group or known ahead."
             raise NetcliError(f"{message} Name another column.", self.place())
 
 
 class Spec(Record):
-    """A neural net: its inputs, its chain of layers, its outputs and how to train it."""
+    """A neural network: its inputs, its chain of layers, its outputs and how to train it."""
 
     series: Series | None = option(
         "Forecast the target. The layers then read a window of the targets and the inputs.",
@@ -293,7 +306,8 @@ class Spec(Record):
     )
     training: Training = option("Training settings.", factory=Training)
     ensemble: Annotated[int, Schema(minimum=1, maximum=100)] = option(
-        "Train this many copies, each on its own folds, and average their answers.", default=1
+        "Train this many members, each validated on its own fold, and average their predictions.",
+        default=1,
     )
     search: dict[str, Search] | None = option(
         "For `netcli tune` alone: paths such as training.learning_rate or layers.hidden.size, "
@@ -306,18 +320,19 @@ class Spec(Record):
         return f"<Spec: {', '.join(map(counted, counts, ('input', 'main layer', 'output')))}>"
 
     def __str__(self) -> str:
-        """As YAML, with any paths relative to the current folder."""
+        """Format the spec as YAML, with any paths relative to the current folder."""
         from netcli.spec.writing import to_yaml
 
         return to_yaml(concise(self, Path()))
 
     @property
     def inputs(self) -> list[Input]:
-        """Those of the net. For a series that is one window, made from the `written_inputs`."""
+        """These are the network's inputs. A series has one: a window of the `written_inputs`."""
         return [Input()] if self.series else self.written_inputs
 
     @property
     def written_inputs(self) -> list[Input]:
+        """These are the inputs as the spec lists them."""
         return self.input if isinstance(self.input, list) else [self.input]
 
     @property
@@ -326,11 +341,11 @@ class Spec(Record):
 
     @property
     def output_names(self) -> list[str]:
-        """As given, or else what it predicts if that has one name, or else the position."""
-        subjects = (["input"] if each.reconstruct else each.targets for each in self.outputs)
+        """Each output is named by its `name`, or else its single target, or else its position."""
+        predicted = (["input"] if output.reconstruct else output.targets for output in self.outputs)
         return [
-            output.name or (subject[0] if len(subject) == 1 else str(position))
-            for position, (output, subject) in enumerate(zip(self.outputs, subjects, strict=True))
+            output.name or (columns[0] if len(columns) == 1 else str(position))
+            for position, (output, columns) in enumerate(zip(self.outputs, predicted, strict=True))
         ]
 
     def check(self) -> None:
@@ -350,6 +365,7 @@ class Spec(Record):
             raise NetcliError(message, self.outputs[0].place("loss_weight"))
 
     def _check_series(self) -> None:
+        """Refuse the options of inputs and outputs that forecasting does not support."""
         for input in self.written_inputs:
             for key in sorted({"layers", "pretrained", "shape"}.intersection(input.written())):
                 if getattr(input, key):
@@ -374,54 +390,56 @@ class Spec(Record):
             )
 
     def _check_shared_loss(self) -> None:
-        """One loss for labels and for numbers would train one of them as if it were the other."""
+        """Refuse one `training.loss` for outputs of different kinds, as classes and numbers."""
         if self.training.loss is None:
             return
-        by_ending: dict[str | None, str] = {}
+        by_activation: dict[str | None, str] = {}
         for position, name in enumerate(self.output_names):
             if self.outputs[position].loss is None:
-                ending = getattr(self.last_layer(position), "type", None)
-                by_ending.setdefault(ending if ending in ("softmax", "sigmoid") else None, name)
-        if len(by_ending) > 1:
+                activation = getattr(self.last_layer(position), "type", None)
+                by_activation.setdefault(
+                    activation if activation in ("softmax", "sigmoid") else None, name
+                )
+        if len(by_activation) > 1:
             raise NetcliError(
-                f"this loss would apply to the outputs {listed(by_ending.values())}, which differ "
-                "in kind. Move it to the `loss` of the output that it is meant for.",
+                f"this loss would apply to the outputs {listed(by_activation.values())}, which "
+                "differ in kind. Move it to the `loss` of the output that it is meant for.",
                 self.training.place("loss"),
             )
 
     def with_parts(self, inputs: Sequence[Input], outputs: Sequence[Output]) -> Self:
-        """A copy with these inputs and outputs, each in a list if this spec has one."""
+        """Return a copy with these inputs and outputs, in lists only where this spec has lists."""
         input = list(inputs) if isinstance(self.input, list) else inputs[0]
         output = list(outputs) if isinstance(self.output, list) else outputs[0]
         return self.replace(input=self.input if self.series else input, output=output)
 
     def last_layer(self, output: int) -> Layer | None:
-        """The last of an output's layers or, if it is alone and has none, of the main chain."""
+        """Return an output's last layer or, for a sole output with none, the main chain's."""
         layers = self.outputs[output].layers or (self.layers if len(self.outputs) == 1 else [])
         while layers and isinstance(layers[-1], Chain):
             layers = layers[-1].layers
         return layers[-1] if layers else None
 
     def _outer_layers(self) -> list[Layer]:
-        ends: list[Input | Output] = [*self.inputs, *self.outputs]
-        return [*(layer for end in ends for layer in end.layers), *self.layers]
+        branches: list[Input | Output] = [*self.inputs, *self.outputs]
+        return [*(layer for branch in branches for layer in branch.layers), *self.layers]
 
     def every_layer(self) -> Iterator[Layer]:
-        """The layers of the inputs, the main chain and the outputs, and all those inside them."""
-        waiting = self._outer_layers()
-        while waiting:
-            yield (layer := waiting.pop())
+        """Yield the layers of the inputs, the main chain and the outputs, including nested ones."""
+        pending = self._outer_layers()
+        while pending:
+            yield (layer := pending.pop())
             if isinstance(layer, Container):
-                waiting += [child.layer for child in layer.wire(Shape(), Shape())]
+                pending += layer.sublayers()
 
     def gives_weights(self) -> bool:
-        """Whether every layer that could be given its weight has been."""
+        """Tell whether the spec itself gives the weight of every layer that accepts one."""
         if any(input.pretrained for input in self.inputs):
             return False
         return all(getattr(layer, "weight", True) is not None for layer in self.every_layer())
 
     def files(self) -> list[Path]:
-        """The files of weights that it names."""
+        """List the weight files that the spec refers to."""
         layers = [layer for layer in self.every_layer() if isinstance(layer, Trainable)]
         named = [(layer, given) for layer in layers for given in layer.literals().values()]
         nets = (input.pretrained_net for input in self.inputs)
@@ -429,13 +447,16 @@ class Spec(Record):
         return [layer.path(given) for layer, given in named if isinstance(given, str)] + published
 
     def route_of(self, position: int) -> list[Layer]:
-        """The layers that an input passes through before it is joined to any other."""
-        own = self.inputs[position].layers
-        return own if len(self.inputs) > 1 else [*own, *self.layers]
+        """Return the layers that an input passes through before it is joined to any other."""
+        input_layers = self.inputs[position].layers
+        return input_layers if len(self.inputs) > 1 else [*input_layers, *self.layers]
 
 
 def concise(value: Any, folder: Path) -> Any:
-    """As `plain`, with shorthands, and no defaults or pretrained layers, for a file in `folder`."""
+    """Convert a record to the shortest plain data that means the same in a file in `folder`.
+
+    Unlike `plain`, it uses shorthands, and leaves out defaults and pretrained layers.
+    """
     if isinstance(value, list):
         return [concise(item, folder) for item in value]
     if not isinstance(value, Record):
@@ -460,5 +481,6 @@ def concise(value: Any, folder: Path) -> Any:
 
 
 def _relative(path: Path, folder: Path) -> str:
+    """Return a path relative to `folder`, or an absolute one if it is on another drive."""
     path, folder = path.resolve(), folder.resolve()
     return Path(os.path.relpath(path, folder) if path.anchor == folder.anchor else path).as_posix()

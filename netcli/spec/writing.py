@@ -1,4 +1,4 @@
-"""A spec as compact YAML that means the same to netcli and to any other YAML reader."""
+"""Specs are written as compact YAML that means the same to netcli and to any other parser."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,17 +7,18 @@ from typing import Any
 from netcli.spec.parsing import NULLS, as_boolean, as_number
 
 _WIDTH = 100
-_LONGEST_SIMPLE_KEY = 1000  # YAML looks 1,024 characters ahead for a key's colon.
+_MAX_SIMPLE_KEY_BYTES = 1000  # YAML looks 1,024 characters ahead for a key's colon.
 # Starting with a letter rules out the indicators, dates, and numbers in other bases.
 _PLAIN = re.compile(r"[^\W\d][\w.\-/()]*(?: [\w.\-/()]+)*")
 
 
 def to_yaml(data: Mapping[str, Any]) -> str:
+    """Format plain data as YAML, in flow style where a value is short enough."""
     return "".join(f"{line}\n" for line in _block(data, ""))
 
 
 def scalar(text: str) -> str:
-    """A name or a label, quoted if it could be taken for anything else."""
+    """Format a string as a YAML scalar, quoted if it could be read as another type."""
     is_special = text.lower() in NULLS or (as_boolean(text), as_number(text)) != (None, None)
     if _PLAIN.fullmatch(text) and not is_special:
         return text
@@ -25,7 +26,7 @@ def scalar(text: str) -> str:
 
 
 def flow(value: Any) -> str:
-    """Any value on one line."""
+    """Format any value on one line, in YAML's flow style."""
     if isinstance(value, Mapping):
         return f"{{{', '.join(f'{_key(key)}: {flow(item)}' for key, item in value.items())}}}"
     if isinstance(value, list):
@@ -46,11 +47,13 @@ def _escaped(character: str) -> str:
 
 
 def _key(key: str) -> str:
+    """Format a mapping key, as an explicit key if it is too long for a simple one."""
     text = scalar(key)
-    return f"? {text}" if len(text.encode()) > _LONGEST_SIMPLE_KEY else text
+    return f"? {text}" if len(text.encode()) > _MAX_SIMPLE_KEY_BYTES else text
 
 
 def _block(value: Any, indent: str) -> Iterator[str]:
+    """Yield the lines of a mapping or a list in block style."""
     if isinstance(value, Mapping):
         for key, item in value.items():
             head = _key(key)
@@ -64,6 +67,7 @@ def _block(value: Any, indent: str) -> Iterator[str]:
 
 
 def _entry(head: str, value: Any, indent: str) -> Iterator[str]:
+    """Yield the lines of one entry, in flow style if it fits and else in block style."""
     line, inner = f"{indent}{head} {flow(value)}", indent + "  "
     is_leaf = not value or not isinstance(value, Mapping | list)
     is_section = not indent and isinstance(value, Mapping)
@@ -86,7 +90,7 @@ def _holds_mapping(value: Any) -> bool:
 
 
 def _wrapped(line: str, items: Any, indent: str) -> Iterator[str]:
-    """A long list of scalars, as many to a line as fit."""
+    """Yield a long list of scalars in flow style, wrapped to the line width."""
     for text in map(flow, items):
         if len(line) + len(text) >= _WIDTH:
             yield line.rstrip()

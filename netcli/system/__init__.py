@@ -1,1 +1,1 @@
-"""What netcli needs of the operating system: files, processes, memory and cores."""
+"""This package wraps the operating system: files, processes, memory and cores."""

@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all, and by one writer at a time."""
+"""Files are written atomically, by one writer at a time, and streams are written directly."""
 
 import errno
 import io
@@ -15,18 +15,23 @@ from typing import IO, Any, BinaryIO, cast
 
 from netcli.errors import NetcliError, write_advice
 
+STANDARD_OUTPUT = 1
+_MAX_SYMLINKS = 40  # Linux follows no more.
 # Windows' errors for a file that another program has open: access denied, and sharing violation.
-_IN_USE = (5, 32)
-_PAUSES = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 1)  # Seconds.
+_IN_USE_ERRORS = (5, 32)
+_RETRY_DELAYS = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 1)  # Seconds.
 # What is written to aux.csv or nul.csv goes to a device, which only NUL and CON are meant to name.
-_NO_WINDOWS_NAME = r"""(?xi) [<>:"|?*] | ^(nul|con) \ * \. | ^(aux|prn|com\d|lpt\d) \ * (\.|$)"""
+_INVALID_WINDOWS_NAME = (
+    r"""(?xi) [<>:"|?*] | ^(nul|con) \ * \. | ^(aux|prn|com\d|lpt\d) \ * (\.|$)"""
+)
 
 
 @contextmanager
 def atomic_write(path: Path, permissions_of: Path | None = None) -> Iterator[BinaryIO]:
-    """Open a file that takes the place of `path` only if the block ends without an error.
+    """Open a file that replaces `path` only if the block ends without an error.
 
-    It gets the permissions of the file that it replaces, or else of `permissions_of`.
+    It gets the permissions of `permissions_of`, or else of the file that it replaces. A stream is
+    written to directly.
     """
     try:
         with _open_stream(path) if is_stream(path) else _replace(path, permissions_of) as stream:
@@ -34,23 +39,28 @@ def atomic_write(path: Path, permissions_of: Path | None = None) -> Iterator[Bin
     except OSError as error:
         if isinstance(error, BrokenPipeError) and descriptor_named(path) == STANDARD_OUTPUT:
             raise
-        raise _cannot_write(path, error) from error
+        raise _write_error(path, error) from error
 
 
 def names_folder(text: str) -> bool:
-    """Whether a path is typed with a closing slash, which `Path` would drop."""
+    """Tell whether a path is typed with a trailing slash, which `Path` would drop."""
     return text.endswith(("/", os.sep))
 
 
 def is_stream(path: Path) -> bool:
-    """Such as standard output, a pipe or /dev/null, which can be written to but not replaced."""
+    """Tell whether a path can be written to but not replaced, like stdout, a pipe or /dev/null."""
     if descriptor_named(path) is not None:
         return True
-    return not _is_misnamed(path) and path.exists() and not path.is_file() and not path.is_dir()
+    return (
+        not _is_invalid_on_windows(path)
+        and path.exists()
+        and not path.is_file()
+        and not path.is_dir()
+    )
 
 
 def is_read_only(path: Path) -> bool:
-    """Whether a file may not be written, or has a mode that says so, which does not bind root."""
+    """Tell whether a file is unwritable, or is marked so, which root could otherwise ignore."""
     return path.is_file() and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK))
 
 
@@ -64,18 +74,19 @@ def require_writable(path: Path) -> None:
         probe.touch()
         remove(probe)
         if path.exists():
-            _patiently(lambda: path.replace(path))  # Fails only if it is in use.
+            _retry_while_in_use(lambda: path.replace(path))  # Fails only if it is in use.
     except OSError as error:
-        raise _cannot_write(path, error) from error
+        raise _write_error(path, error) from error
 
 
 def remove(path: Path) -> None:
-    _patiently(lambda: path.unlink(missing_ok=True))
+    """Delete a file if it exists, retrying while another program has it open."""
+    _retry_while_in_use(lambda: path.unlink(missing_ok=True))
 
 
 @contextmanager
 def writer_lock(path: Path) -> Iterator[None]:
-    """Refuse to enter while another process or thread is within this block for the same file."""
+    """Lock a file for writing, and fail at once if another process or thread holds the lock."""
     import filelock
 
     target = path.resolve()
@@ -110,6 +121,7 @@ def _open_stream(path: Path) -> AbstractContextManager[BinaryIO]:
 
 @contextmanager
 def _replace(path: Path, permissions_of: Path | None) -> Iterator[BinaryIO]:
+    """Write to a temporary file beside `path`, and rename it over `path` on success."""
     _require_replaceable(path)
     target = path.resolve()  # Write through a link, not over it.
     temporary = _temporary_beside(path)
@@ -124,29 +136,29 @@ def _replace(path: Path, permissions_of: Path | None) -> Iterator[BinaryIO]:
             # This restores what the umask took. Some shared drives have no permissions to set.
             with suppress(OSError):
                 temporary.chmod(mode)
-        _patiently(lambda: temporary.replace(target))
+        _retry_while_in_use(lambda: temporary.replace(target))
     finally:
         _discard(temporary)
 
 
 @contextmanager
 def _open_temporary(temporary: Path, mode: int) -> Iterator[BinaryIO]:
-    """Write `temporary` durably. On Linux it is nameless until whole, so a kill leaves nothing."""
+    """Write `temporary` durably. On Linux it has no name until complete, so a kill leaves none."""
     try:
-        nameless = os.open(temporary.parent, os.O_TMPFILE | os.O_WRONLY, mode)
+        anonymous = os.open(temporary.parent, os.O_TMPFILE | os.O_WRONLY, mode)
     except (AttributeError, OSError):
-        nameless = None
+        anonymous = None
 
     def opener(name: str, flags: int) -> int:
-        return os.open(name, flags, mode) if nameless is None else nameless
+        return os.open(name, flags, mode) if anonymous is None else anonymous
 
     with open(temporary, "xb", opener=opener) as stream:
         yield stream
         stream.flush()
         os.fsync(stream.fileno())
-        if nameless is not None:
+        if anonymous is not None:
             # Any src_dir_fd selects linkat(), the only call that follows the link in /proc.
-            os.link(f"/proc/self/fd/{nameless}", temporary, src_dir_fd=nameless)
+            os.link(f"/proc/self/fd/{anonymous}", temporary, src_dir_fd=anonymous)
 
 
 def _temporary_beside(path: Path) -> Path:
@@ -158,28 +170,29 @@ def _discard(path: Path) -> None:
         path.unlink()
 
 
-def _patiently(change: Callable[[], object]) -> None:
+def _retry_while_in_use(change: Callable[[], object]) -> None:
     """Retry while a file is in use: on Windows, a virus scanner may hold a new one."""
-    for pause in (*_PAUSES, None):
+    for delay in (*_RETRY_DELAYS, None):
         try:
             change()
             return
         except OSError as error:
-            if pause is None or not _is_in_use(error):
+            if delay is None or not _is_in_use(error):
                 raise
-            time.sleep(pause)
+            time.sleep(delay)
 
 
 def _is_in_use(error: OSError) -> bool:
-    return getattr(error, "winerror", None) in _IN_USE
+    return getattr(error, "winerror", None) in _IN_USE_ERRORS
 
 
-def _is_misnamed(path: Path) -> bool:
-    return os.name == "nt" and bool(re.search(_NO_WINDOWS_NAME, path.name))
+def _is_invalid_on_windows(path: Path) -> bool:
+    return os.name == "nt" and bool(re.search(_INVALID_WINDOWS_NAME, path.name))
 
 
 def _require_replaceable(path: Path) -> None:
-    if _is_misnamed(path):
+    """Refuse an invalid name, a symlink loop, a folder or a read-only file."""
+    if _is_invalid_on_windows(path):
         raise NetcliError(
             'Windows allows no file name with any of < > : " | ? *, nor one such as aux.csv. '
             "Choose another.",
@@ -194,7 +207,8 @@ def _require_replaceable(path: Path) -> None:
         raise NetcliError(message, str(path))
 
 
-def _cannot_write(path: Path, error: OSError) -> NetcliError:
+def _write_error(path: Path, error: OSError) -> NetcliError:
+    """Convert an error from writing to one that names the cause and the fix."""
     cause = error.strerror or error
     if is_stream(path):
         place = "standard output" if str(path) == "-" else str(path)
@@ -214,12 +228,8 @@ def _cannot_write(path: Path, error: OSError) -> NetcliError:
     )
 
 
-STANDARD_OUTPUT = 1
-_MOST_LINKS = 40  # Linux follows no more.
-
-
 class DescriptorWriter(io.RawIOBase):
-    """Each write is whole, or raises. It never seeks, since others may write there too."""
+    """This writes to an open file descriptor, completely or with an error, and never seeks."""
 
     def __init__(self, descriptor: int) -> None:
         # Unlike os.write, this turns UTF-8 into what a Windows console takes.
@@ -244,17 +254,17 @@ class DescriptorWriter(io.RawIOBase):
         return view.nbytes
 
     def _write_some(self, data: bytes | memoryview) -> int | None:
-        """None at a full pipe that another program made non-blocking."""
+        """Write what fits, or return None at a full pipe that was made non-blocking."""
         try:
             return self._file.write(data)
         except OSError as error:
-            if error.errno == errno.EINVAL and _is_pipe(self._file):  # Windows' word for it.
+            if error.errno == errno.EINVAL and _is_pipe(self._file):  # Windows' EPIPE.
                 raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from error
             raise
 
 
 def can_seek(file: IO[bytes]) -> bool:
-    """As `seekable`, but false for a pipe, which on Windows says that it can and then does not."""
+    """Tell whether a file can seek. On Windows, `seekable` is wrongly true for a pipe."""
     return file.seekable() and not _is_pipe(file)
 
 
@@ -265,13 +275,13 @@ def _is_pipe(file: IO[bytes]) -> bool:
 
 
 def descriptor_named(path: Path) -> int | None:
-    """The descriptor that `-`, /dev/stdout, /dev/fd/3 or a link to one of them stands for.
+    """Return the file descriptor that `-`, /dev/stdout, /dev/fd/3 or a link to one refers to.
 
-    Opening such a name anew would empty the file behind it, even one that the shell appends to.
+    Reopening such a path would truncate the file behind it, even one that the shell appends to.
     """
     if str(path) == "-":
         return STANDARD_OUTPUT
-    for _ in range(_MOST_LINKS):
+    for _ in range(_MAX_SYMLINKS):
         path = Path(os.path.realpath(path.parent), path.name)
         if match := re.fullmatch(rf"/(?:dev|proc/{os.getpid()})/fd/([0-9]+)", str(path)):
             return int(match[1])

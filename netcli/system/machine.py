@@ -1,4 +1,4 @@
-"""What the system gives this process: memory, cores and signals."""
+"""This module finds the memory and cores that the process may use, and limits its threads."""
 
 import math
 import os
@@ -13,6 +13,7 @@ from typing import Any
 
 from netcli.errors import NetcliError, Place, require_count
 
+ROOT = Path("/")
 # An OpenBLAS that is built on OpenMP heeds only OMP_NUM_THREADS.
 _BLAS_VARIABLES = (
     "OPENBLAS_NUM_THREADS",
@@ -28,7 +29,7 @@ _limiters_lock = threading.Lock()
 
 @cache
 def memory() -> int:
-    """Bytes: the least of the machine's memory, its control groups' limits and `ulimit`."""
+    """Return the usable bytes: the least of physical memory, the cgroup limits and `ulimit`."""
     import psutil
 
     limits: list[int] = [psutil.virtual_memory().total, *cgroup_memory_limits()]
@@ -40,6 +41,7 @@ def memory() -> int:
 
 
 def require_memory(needed: int, what: str, fix: str, place: Place | None = None) -> None:
+    """Raise an error that names `what` and the `fix` if `needed` bytes exceed the usable memory."""
     if needed > memory():
         raise NetcliError(
             f"{what} needs {format_bytes(needed)} of memory, but only {format_bytes(memory())} is "
@@ -49,6 +51,7 @@ def require_memory(needed: int, what: str, fix: str, place: Place | None = None)
 
 
 def format_bytes(size: int) -> str:
+    """Format a size in decimal units, such as 1.5 GB."""
     for unit, scale in (("TB", 10**12), ("GB", 10**9), ("MB", 10**6)):
         if size >= scale:
             return f"{size // scale:,}.{size * 10 // scale % 10} {unit}"
@@ -56,13 +59,13 @@ def format_bytes(size: int) -> str:
 
 
 def cores() -> int:
-    """The CPUs that this process may run on, or fewer if --threads or a thread variable says so."""
-    return _call_limit.get() or _thread_limit or _usual_cores()
+    """Return the number of usable CPUs, or fewer if --threads or a thread variable says so."""
+    return _call_limit.get() or _thread_limit or _default_cores()
 
 
 @contextmanager
 def at_most_threads(count: int | None) -> Iterator[None]:
-    """As `limit_threads`, for what this thread starts within the block."""
+    """Apply --threads only to the work that this thread starts within the block."""
     require_count("--threads", count)
     token = _call_limit.set(count and min(count, cores()))
     try:
@@ -71,19 +74,12 @@ def at_most_threads(count: int | None) -> Iterator[None]:
         _call_limit.reset(token)
 
 
-def stop_signals() -> list[int]:
-    """Those that ask a process to stop: Ctrl-C, `kill` and, on Windows, Ctrl-Break."""
-    from signal import Signals
-
-    return [each for each in Signals if each.name in ("SIGINT", "SIGTERM", "SIGBREAK")]
-
-
 def limit_threads(count: int | None) -> None:
-    """Call before NumPy is imported, which then need not start BLAS's threads at all."""
+    """Apply --threads to the process. Call it before importing NumPy, so BLAS starts no threads."""
     global _thread_limit
     _thread_limit = count and min(count, _allowed_cpus())
     if "numpy" not in sys.modules:
-        _usual_cores()  # Before the variables change.
+        _default_cores()  # Before the variables change.
         os.environ.update(dict.fromkeys(_BLAS_VARIABLES, "1"))
 
 
@@ -99,7 +95,7 @@ def one_blas_thread() -> Iterator[None]:
 
 @contextmanager
 def one_openmp_thread() -> Iterator[None]:
-    """OpenMP keeps a limit for each thread, so every thread that calls BLAS must set its own.
+    """Limit OpenMP to one thread within the block. Each thread that calls BLAS must do so.
 
     Without it, an OpenBLAS that is built on OpenMP also crashes in a forked process.
     """
@@ -117,11 +113,11 @@ def _is_blas_limited() -> bool:
 
 @contextmanager
 def _shared_blas_limit() -> Iterator[None]:
-    """The limit of the whole process, which several computations may need at once.
+    """Hold the process-wide BLAS limit, which several threads may need at once.
 
-    The first to come keeps the settings that the last to leave restores. threadpoolctl ignores all
-    other threads until the one that made a change leaves its outermost `with` on a limiter, so an
-    empty one follows each change.
+    The first to enter saves the settings, and the last to leave restores them. threadpoolctl
+    ignores all other threads until the one that made a change leaves its outermost `with` on a
+    limiter, so an empty one follows each change.
     """
     with _limiters_lock:
         if _limiters:
@@ -142,55 +138,55 @@ def _shared_blas_limit() -> Iterator[None]:
 
 @cache
 def _libraries(interface: str) -> Any:
+    """Return threadpoolctl's controller for the "blas" or the "openmp" libraries."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api=interface)
 
 
 @cache
-def _usual_cores() -> int:
-    asked = (os.environ.get(variable, "") for variable in _BLAS_VARIABLES)
+def _default_cores() -> int:
+    """Return the allowed CPUs, capped by any thread variable in the environment."""
+    settings = (os.environ.get(variable, "") for variable in _BLAS_VARIABLES)
     return min(
-        [_allowed_cpus(), *(int(count) for count in asked if count.isdecimal() and int(count))]
+        [_allowed_cpus(), *(int(count) for count in settings if count.isdecimal() and int(count))]
     )
 
 
 def _allowed_cpus() -> int:
+    """Return the number of CPUs that the affinity mask and the cgroup quotas allow."""
     has_affinity = hasattr(os, "sched_getaffinity")
     cpus = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
     return min([cpus, *cgroup_cpu_limits()])
 
 
-ROOT = Path("/")
-
-
 def cgroup_memory_limits(root: Path = ROOT) -> Iterator[int]:
-    """Bytes, for each group that has a limit."""
-    for group in _groups("memory", root):
+    """Yield the memory limit in bytes of each Linux control group that has one."""
+    for group in _cgroup_folders("memory", root):
         for name in ("memory.max", "memory.limit_in_bytes"):  # Versions 2 and 1.
-            yield from _numbers(group / name)
+            yield from _read_integers(group / name)
 
 
 def cgroup_cpu_limits(root: Path = ROOT) -> Iterator[int]:
-    """Whole cores, for each group that has a quota of CPU time."""
-    for group in _groups("cpu", root):
+    """Yield the CPU quota of each Linux control group that has one, rounded up to whole cores."""
+    for group in _cgroup_folders("cpu", root):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
-            match [number for name in names for number in _numbers(group / name)]:
+            match [number for name in names for number in _read_integers(group / name)]:
                 case [quota, period]:
                     yield math.ceil(quota / period)
 
 
-def _numbers(path: Path) -> list[int]:
-    """No limit is spelled `max` or -1, and is left out."""
-    return [int(word) for line in _lines(path) for word in line.split() if word.isdecimal()]
+def _read_integers(path: Path) -> list[int]:
+    """Read the integers in a cgroup file, skipping `max` and -1, which mean no limit."""
+    return [int(word) for line in _read_lines(path) for word in line.split() if word.isdecimal()]
 
 
 @cache
-def _groups(controller: str, root: Path) -> list[Path]:
-    """The folders of this process's groups and of those above them, whose limits bind it too."""
-    memberships = [line.split(":", 2) for line in _lines(root / "proc/self/cgroup")]
+def _cgroup_folders(controller: str, root: Path) -> list[Path]:
+    """List the folders of this process's cgroups and their ancestors, whose limits also apply."""
+    memberships = [line.split(":", 2) for line in _read_lines(root / "proc/self/cgroup")]
     folders = []
-    for line in _lines(root / "proc/self/mountinfo"):
+    for line in _read_lines(root / "proc/self/mountinfo"):
         _, _, _, top, mount_point, *_, file_system, _, options = line.split(" ")
         if file_system == "cgroup2":
             wanted = ""  # Its one tree serves every controller, and names none.
@@ -206,7 +202,14 @@ def _groups(controller: str, root: Path) -> list[Path]:
     return folders
 
 
-def _lines(path: Path) -> list[str]:
+def _read_lines(path: Path) -> list[str]:
     with suppress(OSError):
         return list(filter(None, path.read_text("utf-8", "surrogateescape").split("\n")))
     return []
+
+
+def stop_signals() -> list[int]:
+    """List the signals that ask a process to stop: Ctrl-C, `kill` and, on Windows, Ctrl-Break."""
+    from signal import Signals
+
+    return [number for number in Signals if number.name in ("SIGINT", "SIGTERM", "SIGBREAK")]

@@ -1,4 +1,4 @@
-"""Worker processes that share their parent's large arrays, on any system.
+"""Worker processes share their parent's large arrays, on any operating system.
 
 They are forked where that is safe, which takes milliseconds and copies nothing. Elsewhere they are
 spawned, so all that they are given or sent must pickle.
@@ -30,7 +30,7 @@ START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 _PROCESSES_PER_CORE = {"fork": 4, "spawn": 1}
 _ALIGNMENT = 64
 
-# Gives a worker, by its number, the function that answers its requests.
+# Given a worker's number, returns the function that handles its requests.
 Setup = Callable[[int], Callable[[Any], Any]]
 
 _parent_ends: WeakSet[Connection] = WeakSet()
@@ -38,7 +38,7 @@ _starting = threading.Lock()
 
 
 def processes_for(jobs: int) -> int:
-    """How many processes, this one included, should share so many equal jobs."""
+    """Return how many processes, this one included, should share this many equal jobs."""
     if machine.cores() == 1 or not _can_start_processes():
         return 1
     return min(jobs, _PROCESSES_PER_CORE[START_METHOD] * machine.cores())
@@ -46,33 +46,36 @@ def processes_for(jobs: int) -> int:
 
 @contextmanager
 def workers(setup: Setup, count: int) -> Iterator[Callable[[Any], list[Any]]]:
-    """A function that puts a request to `count` workers at once, and gives their answers in order.
+    """Start `count` workers, and yield a function that sends all a request and lists the replies.
 
     This process is worker 0. A worker's error is raised here, and its death as `ChildProcessError`.
     """
     context: Any = multiprocessing.get_context(START_METHOD)
     sentinels: dict[Connection, int] = {}
     with ExitStack() as stack:
-        parcel, own = _Parcel(setup), _Worker(setup, 0)
-        stack.callback(parcel.discard)
+        payload, local_worker = _SharedPayload(setup), _Worker(setup, 0)
+        stack.callback(payload.discard)
         for number in range(1, count):
-            ours, theirs = context.Pipe()
-            _parent_ends.add(stack.enter_context(ours))
-            process = context.Process(target=_serve, args=(theirs, parcel, number))
-            with theirs, _main_left_out():
+            parent_end, child_end = context.Pipe()
+            _parent_ends.add(stack.enter_context(parent_end))
+            process = context.Process(target=_serve, args=(child_end, payload, number))
+            with child_end, _skip_main_import():
                 process.start()
             stack.callback(process.join)
             stack.callback(process.kill)
-            sentinels[ours] = process.sentinel
+            sentinels[parent_end] = process.sentinel
 
         def ask(request: Any) -> list[Any]:
             try:
                 for connection in sentinels:
                     connection.send(request)
-                replies = [own.reply(request), *map(_received, sentinels, sentinels.values())]
+                replies = [
+                    local_worker.reply(request),
+                    *map(_receive, sentinels, sentinels.values()),
+                ]
             except (EOFError, ConnectionError) as error:
                 raise ChildProcessError("a worker process has ended") from error
-            parcel.discard()  # Each has it by now.
+            payload.discard()  # Each has it by now.
             for reply in replies:
                 if isinstance(reply, Exception):
                     raise reply
@@ -82,31 +85,35 @@ def workers(setup: Setup, count: int) -> Iterator[Callable[[Any], list[Any]]]:
 
 
 class _Worker:
+    """A worker builds its request handler on first use, and keeps it."""
+
     def __init__(self, setup: Setup, number: int) -> None:
         self._setup, self._number = setup, number
-        self._answer: Callable[[Any], Any] | None = None
+        self._handler: Callable[[Any], Any] | None = None
 
     def reply(self, request: Any) -> Any:
-        """The answer, or the error that took its place."""
+        """Return the handler's result, or the exception that it raised."""
         try:
-            self._answer = self._answer or self._setup(self._number)
-            return self._answer(request)
+            self._handler = self._handler or self._setup(self._number)
+            return self._handler(request)
         except Exception as error:
             return error
 
 
-def _serve(connection: Connection, parcel: "_Parcel", number: int) -> None:
-    for each in machine.stop_signals():
-        signal.signal(each, signal.SIG_IGN)  # The parent decides when to stop.
+def _serve(connection: Connection, payload: "_SharedPayload", number: int) -> None:
+    """Answer requests in a child process until the pipe closes."""
+    for stop_signal in machine.stop_signals():
+        signal.signal(stop_signal, signal.SIG_IGN)  # The parent decides when to stop.
     for inherited in _parent_ends:
         inherited.close()  # Or the parent's death would not close this one's pipe.
-    worker = _Worker(parcel.content, number)
+    worker = _Worker(payload.content, number)
     with suppress(EOFError, ConnectionError):
         while True:
             connection.send(worker.reply(connection.recv()))
 
 
-def _received(connection: Connection, sentinel: int) -> Any:
+def _receive(connection: Connection, sentinel: int) -> Any:
+    """Wait for a worker's reply, and raise EOFError if it dies first."""
     while True:
         # On Windows, Ctrl-C ends the wait even if its handler means to carry on.
         with suppress(InterruptedError):
@@ -116,7 +123,7 @@ def _received(connection: Connection, sentinel: int) -> Any:
 
 
 def _can_start_processes() -> bool:
-    """A daemon, such as a worker of a multiprocessing.Pool, may have no children.
+    """Tell whether this process may have children. A multiprocessing.Pool's daemon may not.
 
     Nor can spawning find the start method in a worker of joblib's, or Python in a frozen program.
     """
@@ -126,8 +133,8 @@ def _can_start_processes() -> bool:
 
 
 @contextmanager
-def _main_left_out() -> Iterator[None]:
-    """A process that is spawned within this does not run the caller's script again.
+def _skip_main_import() -> Iterator[None]:
+    """Keep processes spawned within the block from running the caller's script again.
 
     multiprocessing leaves alone a main module whose spec names it `__main__`.
     """
@@ -140,22 +147,23 @@ def _main_left_out() -> Iterator[None]:
             main["__spec__"] = spec
 
 
-class _Parcel:
-    """Pickles as the name of one temporary file, whose arrays all who unpickle it share."""
+class _SharedPayload:
+    """This pickles as the name of a temporary file, whose arrays every worker memory-maps."""
 
     def __init__(self, content: Any) -> None:
         self.content = content
         self._file = ExitStack()
 
-    def __reduce__(self) -> tuple[Callable[..., "_Parcel"], tuple[str, list[slice]]]:
-        return _mapped_parcel, self._written
+    def __reduce__(self) -> tuple[Callable[..., "_SharedPayload"], tuple[str, list[slice]]]:
+        return _load_payload, self._written
 
     def discard(self) -> None:
-        """Remove the file's name. Those who have mapped it keep their arrays."""
+        """Unlink the file. Workers that have mapped it keep their arrays."""
         self._file.close()
 
     @cached_property
     def _written(self) -> tuple[str, list[slice]]:
+        """Write the content once, and return the file's name and the span of each buffer."""
         arrays: list[pickle.PickleBuffer] = []
         rest = pickle.dumps(self.content, protocol=5, buffer_callback=arrays.append)
         parts = [memoryview(rest), *(array.raw() for array in arrays)]
@@ -167,13 +175,14 @@ class _Parcel:
             self._file = on_failure.pop_all()
         starts = accumulate((len(part) + -len(part) % _ALIGNMENT for part in parts), initial=0)
         return file.name, [
-            slice(at, at + len(part)) for part, at in zip(parts, starts, strict=False)
+            slice(start, start + len(part)) for part, start in zip(parts, starts, strict=False)
         ]
 
 
-def _mapped_parcel(name: str, spans: Sequence[slice]) -> _Parcel:
+def _load_payload(name: str, spans: Sequence[slice]) -> _SharedPayload:
+    """Unpickle a payload, with its arrays mapped read-only from the file."""
     # Windows opens a file that is to be deleted on closing only for others who ask the same.
     with os.fdopen(os.open(name, os.O_RDONLY | getattr(os, "O_TEMPORARY", 0)), "rb") as file:
         whole = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     rest, *arrays = (whole[span] for span in spans)
-    return _Parcel(pickle.loads(rest, buffers=arrays))
+    return _SharedPayload(pickle.loads(rest, buffers=arrays))

@@ -1,4 +1,4 @@
-"""Arrays that move to a temporary file when they would crowd memory.
+"""Arrays spill to a memory-mapped temporary file when they grow too large for memory.
 
 The files have no names, so they vanish however the process ends. They are written with write()
 and only then mapped, since a full disk under a mapping would be a crash and not an error.
@@ -21,40 +21,41 @@ def _memory_limit() -> int:
 
 
 class GrowingArray:
-    """Rows of one dtype and shape, appended in one part or more, beside `peers` - 1 others.
+    """This array is built by appending rows, and shares its memory budget among `peers` arrays.
 
-    If their number is known, as `rows`, they go straight to their place, and are not held twice.
+    If the number of `rows` is known, it is preallocated, so the rows are never held twice.
     """
 
     def __init__(self, peers: int = 1, rows: int = 0) -> None:
         self._rows, self._filled = rows, 0
-        self._whole: Array | None = None
+        self._preallocated: Array | None = None
         self._parts: list[Array] = []
         self._empty = np.empty(0)
-        self._room = _memory_limit() // peers
+        self._budget = _memory_limit() // peers
         self._file: IO[bytes] | None = None
 
     def append(self, part: Array) -> None:
-        if not self._filled and 0 < self._rows * part[:1].nbytes <= self._room:
-            self._whole = np.empty((self._rows, *part.shape[1:]), part.dtype)
+        if not self._filled and 0 < self._rows * part[:1].nbytes <= self._budget:
+            self._preallocated = np.empty((self._rows, *part.shape[1:]), part.dtype)
         self._filled += len(part)
-        if self._whole is not None:
-            self._whole[self._filled - len(part) : self._filled] = part
+        if self._preallocated is not None:
+            self._preallocated[self._filled - len(part) : self._filled] = part
             return
         self._parts.append(part)
-        self._room -= part.nbytes
-        if self._room >= 0:
+        self._budget -= part.nbytes
+        if self._budget >= 0:
             return
         self._empty = np.empty((0, *part.shape[1:]), part.dtype)
         with temporary_space("data that is too large for memory"):
             self._file = self._file or tempfile.TemporaryFile(prefix="netcli-")  # noqa: SIM115
-            self._file.writelines(np.ascontiguousarray(each).data for each in self._parts)
+            self._file.writelines(np.ascontiguousarray(chunk).data for chunk in self._parts)
             self._file.flush()
         self._parts.clear()
 
     def finish(self) -> Array:
-        if self._whole is not None:
-            return self._whole[: self._filled]
+        """Return all the rows as one array, which is memory-mapped if they spilled."""
+        if self._preallocated is not None:
+            return self._preallocated[: self._filled]
         if self._file is None:
             parts, self._parts = self._parts, []
             return np.concatenate(parts)
@@ -64,7 +65,7 @@ class GrowingArray:
 
 
 class GrowingValues:
-    """Examples of either form, appended in batches. The options are those of `GrowingArray`."""
+    """This is a `GrowingArray` for batches that may be packed sequences."""
 
     def __init__(self, peers: int = 1, rows: int = 0) -> None:
         self._fixed, self._steps = GrowingArray(peers, rows), GrowingArray(peers)
@@ -88,7 +89,7 @@ class GrowingValues:
 
 
 def writable_copy(array: Array) -> Array:
-    """A copy to write to."""
+    """Return a writable copy of an array, on disk if it is too large for memory."""
     copy = GrowingArray()
     copy.append(array)
     return copy.finish()

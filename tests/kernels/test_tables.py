@@ -34,7 +34,7 @@ def test_fusing_and_chunks_change_nothing(pooling, sparse, monkeypatch):
     lengths = [0, 3, 0, 1, 40, 2, 2, 0]
     apart = trained(pooling, lengths, sparse=sparse, may_fuse=False)
     monkeypatch.setattr("netcli.kernels.lookup.CACHE_BLOCK", 5 * 64)
-    monkeypatch.setattr("netcli.optimization.updater._COPIED_AT_ONCE", 7 * 64)
+    monkeypatch.setattr("netcli.optimization.updater._SPARSE_BLOCK", 7 * 64)
     for found, expected in zip(trained(pooling, lengths, sparse=sparse), apart, strict=True):
         assert_array_equal(found, expected)
 

@@ -173,7 +173,7 @@ def test_a_missing_file():
 def test_errors_come_together_in_file_order_and_are_capped():
     lines = error("ensemble: 0\ntraining: {seed: -1, seed: 2}\nlayers:" + "\n- x" * 20).splitlines()
     assert [line.split(":")[1] for line in lines[:5]] == ["1", "2", "2", "4", "5"]
-    assert lines[10:] == ["There are more errors. Mend these first."]
+    assert lines[10:] == ["There are more errors. Fix these first."]
 
 
 def nested_chains(depth):
