@@ -10,7 +10,7 @@ from benchmarks.processes import run
 from benchmarks.stepping import netcli_step
 from benchmarks.timing import duration, print_table
 from netcli.system import machine
-from netcli.training.cluster import MpiCluster
+from netcli.system.cluster import MpiCluster
 
 STEPS = 12
 

@@ -21,7 +21,7 @@ from benchmarks.stepping import classifier, netcli_step
 from benchmarks.timing import duration, interleaved, print_table
 from netcli.arrays import Packed
 from netcli.training.checkpoint import Checkpoint
-from netcli.training.loop import Member
+from netcli.training.loop import Trainer
 
 
 def embedding_steps():
@@ -80,7 +80,7 @@ def checkpoint_share():
 
         return call
 
-    Checkpoint.save, Member.state = timed(Checkpoint.save), timed(Member.state)
+    Checkpoint.save, Trainer.state = timed(Checkpoint.save), timed(Trainer.state)
     began = time.perf_counter()
     data = random_data(sizes, 20_000)
     netcli.train(spec_of(sizes), *data, epochs=40, batch_size=batch_size, validation=0, output="a")

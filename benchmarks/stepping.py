@@ -6,10 +6,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import netcli
-from netcli.training.cluster import ALONE
+from netcli.system.cluster import ALONE
 from netcli.training.examples import Examples, StoredTargets
+from netcli.training.loop import Stepper
 from netcli.training.objective import Objective
-from netcli.training.stepper import Stepper
 
 
 def netcli_step(spec, inputs, labels, batch_size, cluster=ALONE):

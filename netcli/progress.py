@@ -27,7 +27,7 @@ class Trial(NamedTuple):
     values: dict[str, Any]
     state: str = "running"  # Then done, dropped, diverged, failed, unfinished or cut short.
     loss: float | None = None  # On the held-out rows, once it has finished.
-    screening: Sequence[float] = ()  # The early losses by which it was kept or dropped.
+    pruning_losses: Sequence[float] = ()  # The early losses by which it was kept or dropped.
     parameters: int = 0  # Those that its members train.
     seconds: float = 0.0  # Summed over its members.
     error: str = ""

@@ -1,7 +1,6 @@
 """The functions have the options of their commands, and spare the same files."""
 
 import copy
-import inspect
 import json
 from pathlib import Path
 
@@ -10,7 +9,6 @@ import pandas as pd
 import pytest
 
 import netcli
-from netcli.api.training import TrainingArguments
 from netcli.notices import listening
 from netcli.options import plain
 from netcli.system import machine
@@ -158,8 +156,9 @@ def test_a_mistaken_argument_is_named(penguins, call, message):
         call(penguins)
 
 
-def test_tune_and_the_commands_take_what_train_takes():
-    assert inspect.signature(netcli.train).parameters.keys() == set(TrainingArguments._fields)
+def test_tune_takes_only_what_train_takes():
+    with pytest.raises(TypeError, match="'epoch'"):
+        netcli.tune("specs/iris.json", DATA, epoch=1)
 
 
 @pytest.mark.parametrize(

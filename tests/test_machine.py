@@ -12,8 +12,8 @@ from threadpoolctl import ThreadpoolController
 
 import netcli
 from netcli.system import machine
+from netcli.system.cluster import launched_ranks
 from netcli.system.processes import START_METHOD
-from netcli.training.cluster import launched_ranks
 from tests.shell import ROOT
 
 V2 = "30 23 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"

@@ -1,11 +1,13 @@
 """Training a model: from the arguments of `train` to the files that it writes."""
 
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from numbers import Real
 from pathlib import Path
 from time import monotonic
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import Any
 
 from netcli.api.evaluating import report_writer
 from netcli.api.flags import translating_flags
@@ -31,12 +33,11 @@ from netcli.model.model import Model
 from netcli.options import as_list
 from netcli.spec.sections import Spec
 from netcli.system import machine
+from netcli.system.cluster import ALONE, Cluster
 from netcli.system.files import is_stream, writer_lock
 from netcli.training.checkpoint import Checkpoint
-from netcli.training.cluster import ALONE, Cluster
-from netcli.training.evaluate import Evaluation
-from netcli.training.fit import fit
 from netcli.training.prepare import Prepared, prepare, signature_for
+from netcli.training.schedule import FixedTrials, Trials, fit
 
 _SETTINGS = (
     *("epochs", "batch_size", "learning_rate", "seed"),
@@ -69,52 +70,31 @@ def train(
     force: bool = False,
     read: ReadOptions = AUTO_DETECT,
 ) -> Model:
-    """A new, trained model. `net` stays as it is, and the settings override its spec's.
+    """Train a spec or a model, and return a new model.
 
-    `overrides` has values for paths into the spec, such as "layers.hidden.size". `validation` is a
-    fraction of the rows, or data of its own. With `output`, the model is saved there. Beside it are
-    kept checkpoints, from which `resume` goes on, and the model it replaces.
+    `net` stays as it is, and the settings override its spec's. `overrides` has values for paths
+    into the spec, such as "layers.hidden.size". `validation` is a fraction of the rows, or data of
+    its own. With `output`, the model is saved there. Beside it are kept the model that it replaces,
+    and checkpoints for `resume`.
     """
-    run = TrainingRun(TrainingArguments(**locals()))
+    run = TrainingRun(ALONE, **locals())
     model = run.train()
     run.note_previous()
     return model
 
 
-class TrainingArguments(NamedTuple):
-    """Those of `train`, which `tune` and the two commands take too."""
-
-    net: Net
-    data: Table
-    targets: Table | None = None
-    target: str | Sequence[str] = ()
-    epochs: int | None = None
-    batch_size: int | None = None
-    learning_rate: float | None = None
-    validation: float | Table | None = None
-    validation_targets: Table | None = None
-    group: str | None = None
-    time: str | None = None
-    row_weights: str | None = None
-    refit: bool | None = None
-    freeze: str | Sequence[str] = ()
-    seed: int | None = None
-    overrides: Mapping[str, Any] | None = None
-    output: FilePath | None = None
-    resume: bool = False
-    report: FilePath | None = None
-    force: bool = False
-    read: ReadOptions = AUTO_DETECT
-
-
 class TrainingRun:
     """The steps that `train` and `tune` share. Making one checks all it can without the data.
 
-    Only rank 0 of the `cluster` writes, so the others have no `destination` and no `checkpoint`.
+    It takes the arguments of `train`, after a cluster. Only rank 0 of that writes, so the other
+    ranks have no `destination` and no `checkpoint`.
     """
 
-    def __init__(self, given: TrainingArguments, cluster: Cluster = ALONE) -> None:
-        self.given, self.cluster, self.began = given, cluster, monotonic()
+    def __init__(self, cluster: Cluster, /, *arguments: Any, **options: Any) -> None:
+        bound = inspect.signature(train).bind(*arguments, **options)
+        bound.apply_defaults()
+        self.given = given = SimpleNamespace(**bound.arguments)
+        self.cluster, self.began = cluster, monotonic()
         self.start, changed = _overridden(load(given.net), given.overrides or {})
         is_fraction = isinstance(given.validation, Real)
         self._validation_table = None if is_fraction else given.validation
@@ -142,27 +122,28 @@ class TrainingRun:
 
     def train(self) -> Model:
         with self.prepared() as prepared:
-            return self.finish(fit(prepared, self.checkpoint, self.cluster))
+            return self.fit(FixedTrials.of_model(prepared, self.cluster, self.settings))
 
     @contextmanager
     def prepared(self) -> Iterator[Prepared]:
-        """The data, read and encoded. Within the block, no other run can write to the output."""
+        """Read and encode the data. Within the block, no other run can write to the output."""
         given, start, table = self.given, self.start, self._validation_table
         lock = writer_lock(self.checkpoint.output) if self.checkpoint else nullcontext()
         with closing_files(), machine.one_blas_thread(), lock:
-            signature, held_out = signature_for(start, as_list(given.target)), None
+            signature, validation = signature_for(start, as_list(given.target)), None
             weights = self.settings.get("row_weights")
             data = open_data(signature, given.data, given.targets, given.read, weights)
             if table is not None:
-                held_out = open_data(
+                validation = open_data(
                     signature, table, given.validation_targets, given.read, weights
                 )
-            yield prepare(start, signature, data, held_out, self.settings, as_list(given.freeze))
+            yield prepare(start, signature, data, validation, self.settings, as_list(given.freeze))
 
-    def finish(self, result: Evaluation | Model) -> Model:
-        """Write the model and the report. A bare model is that of a run that had finished."""
+    def fit(self, trials: Trials) -> Model:
+        """Train the trials, and write the model and the report."""
+        result = fit(trials, self.checkpoint)
         if isinstance(result, Model):
-            return result
+            return result  # The run had finished already.
         if self.destination:
             self.destination.save(result.model)
         if self.checkpoint:
@@ -179,7 +160,7 @@ class TrainingRun:
 def _overridden(
     net: Spec | Model, overrides: Mapping[str, Any]
 ) -> tuple[Spec | Model, dict[str, Any]]:
-    """The spec with these values or, for a model, the keys of its training section that change."""
+    """Set these values in a spec or, for a model, return the training settings that change."""
     if not overrides:
         return net, {}
     from netcli.pretrained.backbones import without_backbones

@@ -16,10 +16,12 @@ from netcli.cli.console import show, show_error, show_json, show_message, stdout
 from netcli.errors import NetcliError, as_typed, printable
 
 if TYPE_CHECKING:
+    from types import SimpleNamespace
+
     from netcli.api.outputs import ModelDestination
-    from netcli.api.training import TrainingArguments, TrainingRun
+    from netcli.api.training import TrainingRun
     from netcli.model.model import Model
-    from netcli.training.cluster import Cluster
+    from netcli.system.cluster import Cluster
 
 # Most errors strike every rank. The others give rank 0 this long to report it and end the job.
 _GRACE_SECONDS = 5
@@ -167,18 +169,17 @@ def _run_training(
     **arguments: Any,
 ) -> None:
     """Call `train` while showing progress, and then show the summary."""
-    from netcli.api.training import TrainingArguments, TrainingRun
+    from netcli.api.training import TrainingRun
     from netcli.cli.progress import watching
-    from netcli.training.fit import Interrupted
+    from netcli.training.schedule import Interrupted
 
     if overrides:
         from netcli.spec.paths import parsed_value
 
         overrides = {path: parsed_value(text) for path, text in overrides.items()}
     output = output or options.default_model_path(net)
-    given = TrainingArguments(net, output=output, overrides=overrides, **arguments)
     with _cluster(mpi) as cluster, watching(cluster.rank == 0):
-        run = TrainingRun(given, cluster)
+        run = TrainingRun(cluster, net, output=output, overrides=overrides, **arguments)
         try:
             model = train(run)
         except Interrupted as interruption:
@@ -190,13 +191,13 @@ def _run_training(
             raise
     if run.destination:
         with stdout_reserved_for(output, arguments["report"], save_spec):
-            _show_summary(model, run.destination, given, as_json, save_spec)
+            _show_summary(model, run.destination, run.given, as_json, save_spec)
 
 
 def _show_summary(
     model: "Model",
     output: "ModelDestination",
-    given: "TrainingArguments",
+    given: "SimpleNamespace",
     as_json: bool,
     spec: Path | None,
 ) -> None:
@@ -220,8 +221,8 @@ def _show_summary(
 def _cluster(use_mpi: bool) -> "Iterator[Cluster]":
     """Join the MPI job, if any. Only rank 0 gives notices, and an error on any rank aborts all."""
     from netcli.notices import listening
-    from netcli.training.cluster import ALONE, MpiCluster, launched_ranks
-    from netcli.training.fit import Interrupted
+    from netcli.system.cluster import ALONE, MpiCluster, launched_ranks
+    from netcli.training.schedule import Interrupted
 
     if not use_mpi and launched_ranks() > 1:
         raise NetcliError(

@@ -1,11 +1,12 @@
-"""The file beside the output from which a run can go on."""
+"""The checkpoint: a file beside the output, from which a run can be resumed."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError
 from netcli.model.file import KEY, load_model, require_savable
 from netcli.model.model import Model
@@ -17,15 +18,24 @@ from netcli.model.tensor_files import (
     write_tensors,
 )
 from netcli.notices import notify
+from netcli.system.cluster import Cluster
 from netcli.system.files import remove
-from netcli.training.cluster import Cluster
-from netcli.training.loop import State
 
 _KEY = "netcli.checkpoint"
-_FORMAT = 1
+_FORMAT = 2
 # Waiting this many times as long as the last checkpoint took keeps their cost near 1%.
 _SPACING = 100
 _SHORTEST_WAIT, _LONGEST_WAIT = 1.0, 55.0
+
+
+class State(NamedTuple):
+    """One part of a checkpoint, such as a member in training: some JSON data and some arrays."""
+
+    counters: dict[str, Any]
+    arrays: Tensors
+
+
+States = dict[str, State]  # By a name, which has no dots.
 
 
 class Identity(NamedTuple):
@@ -47,14 +57,14 @@ def checkpoint_path(output: Path) -> Path:
 
 
 class Checkpoint:
-    """For the run that will write `output`."""
+    """The checkpoint of the run that will write `output`."""
 
     def __init__(self, output: Path, resume: bool, force: bool) -> None:
         self.output, self._resume, self._force = output, resume, force
         self.path = checkpoint_path(output)
 
     def close_if_finished(self, identity: Identity) -> Model | None:
-        """When resuming: the output, if it is this run's result. No checkpoint is left then."""
+        """When resuming a run that has finished, return its output and remove the checkpoint."""
         if not self._resume or not is_safetensors(self.output):
             return None
         if read_document(self.output, KEY) is None:
@@ -85,7 +95,8 @@ class Checkpoint:
         notify(f"this run has already finished, so {self.output} stays as it is.")
         return model
 
-    def restore(self, identity: Identity) -> list[State] | None:
+    def restore(self, identity: Identity) -> States | None:
+        """Read the saved states if they are this run's. Another run's give way only to `force`."""
         if not self.path.exists():
             if self._resume:
                 notify(f"there is no checkpoint {self.path} yet: starting from the beginning.")
@@ -99,38 +110,37 @@ class Checkpoint:
         except NetcliError:
             if self._resume:
                 raise
-            self._give_up("not a checkpoint of this run", "Finish the run that left it")
+            self._require_force("not a checkpoint of this run", "Finish the run that left it")
             return None
         if made_by.budget != identity.budget and not self._resume:
             what = f"the checkpoint of a search with {made_by.budget}"
-            self._give_up(what, "Pass --resume to keep its trials")
+            self._require_force(what, "Pass --resume to keep its trials")
             return None
         # Even without --resume: starting afresh would only take longer to write the same bytes.
-        states = [State(counters, {}) for counters in document["members"]]
+        states = {name: State(counters, {}) for name, counters in document["states"].items()}
         for key, array in arrays.items():
-            index, name = key.split(".", 1)
-            states[int(index)].arrays[name] = array
+            state, name = key.split(".", 1)
+            states[state].arrays[name] = array
         return states
 
-    def save(self, identity: Identity, states: Sequence[State]) -> None:
+    def save(self, identity: Identity, states: States) -> None:
         arrays = {
-            f"{index}.{name}": array
-            for index, state in enumerate(states)
-            for name, array in state.arrays.items()
+            f"{name}.{key}": array
+            for name, state in states.items()
+            for key, array in state.arrays.items()
         }
-        members = [state.counters for state in states]
-        write_tensors(
-            self.path, arrays, _KEY, {"format": _FORMAT, "identity": identity, "members": members}
-        )
+        counters = {name: state.counters for name, state in states.items()}
+        document = {"format": _FORMAT, "identity": identity, "states": counters}
+        write_tensors(self.path, arrays, _KEY, document)
 
     def remove(self) -> None:
         remove(self.path)
 
-    def _give_up(self, what: str, way_on: str) -> None:
+    def _require_force(self, what: str, remedy: str) -> None:
         """Let this run replace the file that is there, which takes `force`."""
         if not self._force:
             raise NetcliError(
-                f"this file is {what}, and would be lost. {way_on}, choose another output with -o, "
+                f"this file is {what}, and would be lost. {remedy}, choose another output with -o, "
                 "or pass --force to start afresh.",
                 str(self.path),
             )
@@ -139,8 +149,8 @@ class Checkpoint:
 
 def begin(
     start: Model, identity: Identity, checkpoint: Checkpoint | None, cluster: Cluster
-) -> Model | list[State]:
-    """The model of a run that has finished, or else any states to go on from.
+) -> Model | States:
+    """Return the model of a run that has finished, or else any states to resume from.
 
     Only rank 0 has a `checkpoint`.
     """
@@ -150,11 +160,11 @@ def begin(
         require_savable(start)
     if len(set(cluster.gather(identity))) > 1:
         raise NetcliError("the ranks read different data or specs. Give each the same files.")
-    return cluster.agree(checkpoint.restore(identity) if checkpoint else None) or []
+    return cluster.agree(checkpoint.restore(identity) if checkpoint else None) or {}
 
 
 class Pace:
-    """Checkpoints are under a minute apart, unless they would then cost over 2% of the time."""
+    """Spaces checkpoints under a minute apart, unless they would then cost over 2% of the time."""
 
     def __init__(self) -> None:
         self._due = time.monotonic() + _SHORTEST_WAIT
@@ -170,9 +180,9 @@ class Pace:
         self._due = time.monotonic() + max(min(wait, _LONGEST_WAIT), 0.55 * wait, _SHORTEST_WAIT)
 
 
-def _other_run(path: Path, way_out: str) -> NetcliError:
+def _other_run(path: Path, remedy: str) -> NetcliError:
     return NetcliError(
         "cannot resume: this comes from a run with other data, or another spec or settings. "
-        f"Repeat that run's command, or {way_out} to start afresh.",
+        f"Repeat that run's command, or {remedy} to start afresh.",
         str(path),
     )

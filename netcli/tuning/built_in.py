@@ -3,16 +3,18 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from netcli.errors import NetcliError
 from netcli.layers import Layer
 from netcli.layers.base import Trainable
 from netcli.layers.containers import Chain, Parallel, Residual
 from netcli.layers.numeric_embedding import NumericEmbedding
 from netcli.layers.regularization import Dropout
 from netcli.model.build import layers_by_name
+from netcli.model.model import Model
 from netcli.optimization.optimizers import Adam, AdamW
 from netcli.spec.sections import Search, Spec, Training
 from netcli.training.prepare import Prepared
-from netcli.tuning.basis import is_valid
+from netcli.training.variants import solve_variant
 from netcli.tuning.space import Dimension, Point, Space
 
 _ACTIVATIONS = ("relu", "silu", "gelu", "elu")
@@ -49,12 +51,12 @@ def built_in_space(spec: Spec, prepared: Prepared, pinned: Collection[str]) -> S
 
     `pinned` has the paths whose values were given for this run.
     """
-    variants, settings = _Variants(spec, prepared), prepared.settings
-    depth, rate = len(variants.blocks), settings.learning_rate
+    editor, settings = _SpecEditor(spec, prepared), prepared.settings
+    depth, rate = len(editor.blocks), settings.learning_rate
     decay = settings.section.optimizer.weight_decay
     decay = decay if decay > _USUAL_DECAY / 5 else _USUAL_DECAY
     dimensions = {
-        "width": _choice([variants.width_by(factor) for factor in (0.5, 1, 1.5, 2, 3, 4)]),
+        "width": _choice([editor.width_by(factor) for factor in (0.5, 1, 1.5, 2, 3, 4)]),
         "depth": _choice([max(depth - 1, 1), depth, depth + 1]),
         "activation": _choice(_ACTIVATIONS[:3]),
         "dropout": _choice([0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5]),
@@ -64,18 +66,18 @@ def built_in_space(spec: Spec, prepared: Prepared, pinned: Collection[str]) -> S
         "frequency": _between(0.01, 20),
         "bins": _choice([1, 8, 16, 48, 128, 256]),
     }
-    every = Space(dimensions, [], variants.spec_at)
+    every = Space(dimensions, [], editor.spec_at)
 
     def suits(name: str) -> bool:
         points = [{name: value} for value in dimensions[name].extremes]
         if name in _TRAINING_PATHS and any(x.startswith(_TRAINING_PATHS[name]) for x in pinned):
             return False
         return any(map(every.changes_spec, points)) and all(
-            is_valid(prepared.model, every.spec_at(point)) for point in points
+            _is_valid(prepared.model, every.spec_at(point)) for point in points
         )
 
     absolute: dict[str, Callable[[Any], Any]] = {
-        "width": variants.width_by,
+        "width": editor.width_by,
         "depth": lambda more: depth + more,
         "learning_rate": lambda factor: float(f"{rate * factor:.3g}"),
         "weight_decay": lambda factor: float(f"{decay * factor:.3g}"),
@@ -90,7 +92,15 @@ def built_in_space(spec: Spec, prepared: Prepared, pinned: Collection[str]) -> S
         }
         for values in _FIRST
     ]
-    return Space({name: dimensions[name] for name in names}, first, variants.spec_at)
+    return Space({name: dimensions[name] for name in names}, first, editor.spec_at)
+
+
+def _is_valid(model: Model, spec: Spec) -> bool:
+    try:
+        solve_variant(model, spec)
+    except NetcliError:
+        return False
+    return True
 
 
 def _choice(values: Sequence[Any]) -> Dimension:
@@ -102,7 +112,7 @@ def _between(low: float, high: float, is_whole: bool = False) -> Dimension:
     return Dimension(Search(between=bounds, log=True), is_whole)
 
 
-class _Variants:
+class _SpecEditor:
     """Changes the layers that are trained from nothing, apart from those that give the outputs."""
 
     def __init__(self, spec: Spec, prepared: Prepared) -> None:

@@ -9,20 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from netcli.engine.network import Network
 from netcli.errors import NetcliError, Place, listed, quoted
+from netcli.model.model import Model
 from netcli.options import plain
 from netcli.pretrained.backbones import with_backbones, without_backbones
 from netcli.spec.paths import with_value
 from netcli.spec.sections import Search, Spec
+from netcli.training.variants import TRIAL_SETTINGS, IncompatibleVariantError, solve_variant
 
 # One trial's values by name. What it leaves out stays as the spec has it.
 Point = dict[str, Any]
 
-# The keys of the training section that have no bearing on the data or on its split.
-TRAINING_KEYS = (
-    *("epochs", "batch_size", "learning_rate", "optimizer"),
-    *("schedule", "patience", "averaging", "clip_norm"),
-)
 _SPREAD_POINTS = 8
 _MOST_REPEATS = 1000  # In a row. By then a space of a few choices has been tried out.
 
@@ -102,6 +100,21 @@ def written_space(spec: Spec, pinned: Collection[str]) -> Space:
     return space
 
 
+def extreme_networks(model: Model, space: Space) -> list[Network]:
+    """Solve networks that between them differ from the model's wherever a trial may."""
+    networks = []
+    for point in space.extremes:
+        (path,), spec = point, space.spec_at(point)
+        try:
+            networks.append(solve_variant(model, spec).network)
+        except IncompatibleVariantError as error:
+            place = space.dimensions[path].search.place()
+            raise NetcliError(f"{quoted(path)} cannot be searched so: {error}", place) from error
+        except NetcliError:
+            pass  # It may be valid beside another value.
+    return networks
+
+
 def _place_of(search: Search) -> Place:
     return search.place() or Place("search")
 
@@ -127,13 +140,13 @@ def _require_searchable(spec: Spec, path: str, place: Place) -> None:
         is_free = key == "layers" if key else len(steps) > 1
         is_free |= steps[-2:] == ["pretrained", "lr_multiplier"]
     elif section == "training":
-        is_free = any(key in TRAINING_KEYS for key in steps[:1])
+        is_free = any(key in TRIAL_SETTINGS for key in steps[:1])
     else:
         is_free = section == "layers" or section not in spec.options()  # Then it is misspelt.
     if not is_free:
         raise NetcliError(
             f"{quoted(path)} cannot be searched, since all trials share the encoded rows, their "
             "split and the loss that compares them. Search layers, or these keys of training: "
-            f"{listed(TRAINING_KEYS)}. To compare other values, use netcli train --set.",
+            f"{listed(TRIAL_SETTINGS)}. To compare other values, use netcli train --set.",
             place,
         )

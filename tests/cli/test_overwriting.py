@@ -230,7 +230,7 @@ def test_keeping_a_model_costs_no_other_file(cli, obstacle):
 
 def test_an_interrupted_model_replaces_only_another(cli, monkeypatch):
     monkeypatch.setattr("netcli.cli.progress.Watcher.wants_to_stop", lambda self: True)
-    monkeypatch.setattr("netcli.training.fit._SLICE_SECONDS", 0.001)
+    monkeypatch.setattr("netcli.training.schedule.SLICE_SECONDS", 0.001)
     taken = Path(shutil.copy("model", "xor.interrupted.safetensors"))
     for _ in range(2):
         errors = cli("train xor.yaml xor.csv --epochs 100000", status=130).stderr

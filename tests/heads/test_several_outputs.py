@@ -239,7 +239,7 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(cli, monkeypatch):
             self.asked += 1
             return self.asked == 13  # In mid-epoch.
 
-    monkeypatch.setattr("netcli.training.fit._SLICE_SECONDS", 0)
+    monkeypatch.setattr("netcli.training.schedule.SLICE_SECONDS", 0)
     arguments = (write("net.yaml", SPEC), write_table("x.csv", **GAPPY))
     netcli.train(*arguments, epochs=4, output="whole")
     with pytest.raises(KeyboardInterrupt), watched_by(Impatient()):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import netcli
 from netcli import progress
-from netcli.training.fit import Interrupted
+from netcli.training.schedule import Interrupted
 from tests.export.running import Exported
 from tests.report.reading import Page
 from tests.series.tables import shops, spec, with_future
@@ -111,7 +111,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(cli, monkeypatch):
     net = spec(group="shop", layers=[4, "relu", "linear"]) | {"training": {"epochs": 2}}
     whole = netcli.train(net, shops())
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
-        patch.setattr("netcli.training.fit._SLICE_SECONDS", -1)
+        patch.setattr("netcli.training.schedule.SLICE_SECONDS", -1)
         patch.setattr(progress.Observer, "wants_to_stop", lambda self: True)
         netcli.train(net, shops(), output="m.safetensors")
     resumed = netcli.train(net, shops(), output="m.safetensors", resume=True)

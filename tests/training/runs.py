@@ -13,8 +13,8 @@ MOST_STEPS = 20
 STEPWISE = f"""
 import itertools, sys
 from netcli.cli import main
-from netcli.training import checkpoint, fit
-fit._SLICE_SECONDS = -1  # Past, however coarse the clock.
+from netcli.training import checkpoint, schedule
+schedule.SLICE_SECONDS = -1  # Past, however coarse the clock.
 checkpoint.Pace.is_due = lambda pace: True
 save, steps = checkpoint.Checkpoint.save, itertools.count(1)
 def announce(*arguments):

@@ -136,7 +136,7 @@ def test_a_refit_resumes_to_the_same_bytes(cli, monkeypatch, random, steps):
             self.asked += 1
             return self.asked == steps  # The first training takes 20.
 
-    monkeypatch.setattr("netcli.training.fit._SLICE_SECONDS", 0)
+    monkeypatch.setattr("netcli.training.schedule.SLICE_SECONDS", 0)
     x = random.normal(size=200)
     arguments = write("net.yaml", LINE), write_table("x.csv", x=x, y=-x)
     netcli.train(*arguments, epochs=4, refit=True, output="whole")

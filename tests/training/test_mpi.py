@@ -98,7 +98,7 @@ def test_a_launch_without_the_flag_is_refused(cli):
 def test_an_object_of_over_2_gb_reaches_every_rank():
     code = """
 import numpy as np
-from netcli.training.cluster import MpiCluster
+from netcli.system.cluster import MpiCluster
 cluster = MpiCluster()
 state = np.zeros(2**31 + 8, np.uint8)
 state[-1] = 7

@@ -7,8 +7,9 @@ from PIL import Image
 from sklearn.neighbors import NearestNeighbors
 
 import netcli
-from netcli.api.training import TrainingArguments, TrainingRun
+from netcli.api.training import TrainingRun
 from netcli.kernels.neighbors import approximate_neighbors, nearest, normalized
+from netcli.system.cluster import ALONE
 from netcli.training.duplicates import find_originals
 
 IMAGES = {"input": {"encoder": "image"}, "layers": ["flatten", 64, "relu", "linear", "softmax"]}
@@ -43,7 +44,7 @@ def edited_texts(random, count):
 
 
 def split_of(spec, *data, **options):
-    with TrainingRun(TrainingArguments(spec, *data, **options)).prepared() as prepared:
+    with TrainingRun(ALONE, spec, *data, **options).prepared() as prepared:
         return prepared.split
 
 
@@ -123,8 +124,8 @@ def test_a_chain_of_neighbours_is_cut_into_small_groups(random, monkeypatch):
     """Every row is linked to its neighbours along one slow drift."""
     monkeypatch.setattr("netcli.training.duplicates._CLEARLY_NEAR", 0.55)
     drift = random.normal(size=(400, 8, 8, 3)).cumsum(axis=0)
-    given = TrainingArguments(IMAGES, (128 + drift).astype(np.uint8), np.arange(400) // 200)
-    with TrainingRun(given).prepared() as prepared:
+    run = TrainingRun(ALONE, IMAGES, (128 + drift).astype(np.uint8), np.arange(400) // 200)
+    with run.prepared() as prepared:
         originals = find_originals(prepared.examples, prepared.model.features, None, dict)
     assert 10 < np.bincount(originals).max() <= 400 / 20
 

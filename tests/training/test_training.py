@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import netcli
 from netcli.layers.linear import Linear
-from netcli.training.stepper import Stepper
+from netcli.training.loop import Stepper
 from tests.shell import write, write_table
 
 RANDOM = np.random.default_rng(0)
@@ -82,7 +82,7 @@ def test_a_frozen_backbone_is_computed_once_with_the_same_result(monkeypatch):
     start = spec({"type": "linear", "size": 7, "frozen": True}, "relu", "dropout")
     cached = netcli.train(start, X, Y, epochs=5)
     assert sum(rows) == len(X)
-    monkeypatch.setattr("netcli.training.fit.past_frozen_backbone", lambda prepared, _: prepared)
+    monkeypatch.setattr("netcli.training.variants.past_backbone", lambda prepared, *_: prepared)
     assert_allclose(
         netcli.train(start, X, Y, epochs=5).tensors["3.weight"],
         cached.tensors["3.weight"],

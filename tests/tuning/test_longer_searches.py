@@ -19,9 +19,8 @@ TUNE = ["tune", "net.yaml", "sample_data/penguins.csv", "--trials", "10", "--epo
 STALLING = """
 import sys
 from netcli.cli import main
-from netcli.training import checkpoint
-from netcli.tuning import tune
-tune.SLICE_SECONDS, checkpoint.Pace.is_due = 1e-3, lambda pace: True
+from netcli.training import checkpoint, schedule
+schedule.SLICE_SECONDS, checkpoint.Pace.is_due = 1e-3, lambda pace: True
 save = checkpoint.Checkpoint.save
 def announce(*arguments):
     save(*arguments)

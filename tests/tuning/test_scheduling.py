@@ -29,8 +29,7 @@ def use_workers(monkeypatch, count):
 
 
 def use_shortest_slices(monkeypatch):
-    monkeypatch.setattr("netcli.training.fit._SLICE_SECONDS", 1e-4)
-    monkeypatch.setattr("netcli.tuning.tune.SLICE_SECONDS", 1e-4)
+    monkeypatch.setattr("netcli.training.schedule.SLICE_SECONDS", 1e-4)
 
 
 def write_spec(members, search=SEARCH, **training):
@@ -53,8 +52,7 @@ class StoppingInRefit(Observer):
             self.is_refitting = True
             return record_of(*arguments)
 
-        for module in ("training.fit", "tuning.tune"):
-            monkeypatch.setattr(f"netcli.{module}.record_of", noting)
+        monkeypatch.setattr("netcli.training.schedule.record_of", noting)
 
     def wants_to_stop(self):
         return self.is_refitting

@@ -11,7 +11,7 @@ from netcli.cli.trials import search_summary
 from netcli.layers.linear import Linear
 from netcli.options import plain
 from netcli.progress import Observer, watched_by
-from netcli.training.fit import Interrupted
+from netcli.training.schedule import Interrupted
 from tests.shell import write, write_table
 
 ROWS = 80
@@ -133,8 +133,8 @@ def test_what_cannot_be_searched_is_refused(cli, path, values, message):
     assert message in cli.error(f"tune {spec({path: {'choose': values}}, layers=layers)} data.csv")
 
 
-def test_it_needs_a_spec_and_held_out_rows(cli, penguins):
-    assert "held-out rows" in cli.error(f"tune {spec()} data.csv --validation 0")
+def test_it_needs_a_spec_and_validation_rows(cli, penguins):
+    assert "validation rows" in cli.error(f"tune {spec()} data.csv --validation 0")
     assert "starts from a spec" in cli.error(["tune", penguins, "data.csv", "-o", "other"])
     assert "either `between` or `choose`" in cli.error(f"info {spec({'layers.0.size': {}})}")
 
@@ -185,7 +185,7 @@ def test_a_stopped_search_has_a_scored_blend_and_resumes_to_the_same_bytes(
 ):
     net = spec(ensemble=members)
     cli(f"tune {net} data.csv --trials 14 -o whole")
-    monkeypatch.setattr("netcli.tuning.tune.SLICE_SECONDS", 1e-3)
+    monkeypatch.setattr("netcli.training.schedule.SLICE_SECONDS", 1e-3)
     with watched_by(StoppingAfter(5)), pytest.raises(Interrupted) as stop:
         netcli.tune(net, "data.csv", trials=14, output="net.safetensors")
     assert stop.value.model.training["interrupted"]
@@ -199,7 +199,7 @@ def test_resuming_may_change_the_budget_and_only_force_discards_trials(cli, monk
     net, checkpoint = spec(), Path("net.safetensors.checkpoint")
     tune = f"tune {net} data.csv"
     cli(f"{tune} --trials 9 -o whole")
-    monkeypatch.setattr("netcli.tuning.tune.SLICE_SECONDS", 1e-3)
+    monkeypatch.setattr("netcli.training.schedule.SLICE_SECONDS", 1e-3)
     with watched_by(StoppingAfter(3)), pytest.raises(Interrupted):
         netcli.tune(net, "data.csv", trials=100, output="net.safetensors")
     kept = checkpoint.read_bytes()

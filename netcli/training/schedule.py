@@ -1,0 +1,345 @@
+"""The scheduler of `train` and `tune`: from prepared data to a trained, scored and refitted model.
+
+A trial is a network with its training settings, and has a member for each fold. `fit` trains some
+`Trials` in a pool of workers, with progress, checkpoints and stopping between time slices. It then
+blends the selected trials into one model, scores that, and refits it on every row if asked.
+
+`train` has `FixedTrials`, one for each network of its model. `tune` has a `Search` (in
+netcli.tuning), which samples trials as it goes, prunes them and selects among them.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from netcli import progress
+from netcli.engine.parameters import arranged
+from netcli.kernels.threads import thread_limit
+from netcli.model.members import by_network, sharing_frozen, with_networks, with_tensors
+from netcli.model.model import Model
+from netcli.model.plan import Outputs
+from netcli.model.record import SearchRecord, TrainingRecord
+from netcli.notices import notify
+from netcli.progress import Status
+from netcli.system.cluster import Cluster
+from netcli.training.checkpoint import Checkpoint, Identity, Pace, State, States, begin
+from netcli.training.evaluate import Evaluation
+from netcli.training.loop import DivergedError, Outcome
+from netcli.training.prepare import Prepared
+from netcli.training.record import identity_of, record_of, with_refit
+from netcli.training.scoring import Trained, folds_of, refitted, scored, unscored
+from netcli.training.variants import TRIAL_SETTINGS, runs_of_model
+from netcli.training.workers import Job, Key, Pool, Report, Task, data_parallel_pool, worker_pool
+
+SLICE_SECONDS = 0.25
+
+Runs = dict[int, Prepared]  # What each trial trains from, by its number.
+Weights = dict[int, float]  # Each trial's weight in a blend, by its number, the heaviest first.
+
+
+class Interrupted(KeyboardInterrupt):
+    """The observer asked to stop. `model` is the best so far."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+
+class Selection(NamedTuple):
+    """The trained trials that make up a model."""
+
+    weights: Weights
+    runs: Runs
+    outcomes: Mapping[int, Sequence[Outcome]]  # Of each trial's members.
+    # The blend's outputs for each member's validation rows. Without them, scoring runs the model.
+    validation_outputs: Sequence[Outputs]
+    search: SearchRecord | None = None
+
+
+class Trials(ABC):
+    """Decides what the workers train, and which of the results make up the model.
+
+    The scheduler calls `open`, then `advance` until `is_done` or a stop, then `close` and `select`.
+    """
+
+    # A search gives the same bytes on any number of cores, and is scored even if it is stopped.
+    is_search = False
+    budget = ""  # The flags that limit it, which resuming may change.
+
+    def __init__(self, prepared: Prepared, cluster: Cluster, options: Mapping[str, Any]) -> None:
+        """`options` are whatever decides the result, apart from `prepared` and the budget."""
+        self.prepared, self.cluster, self.options = prepared, cluster, options
+
+    @abstractmethod
+    def open(self, saved: States) -> AbstractContextManager[Pool]:
+        """Restore the `saved` states, if any, and start the workers."""
+
+    @abstractmethod
+    def describe(self, saved: States) -> str:
+        """Say how far the `saved` states had got, as in "epoch 3"."""
+
+    @abstractmethod
+    def advance(self, pool: Pool, seconds: float) -> None:
+        """Submit tasks, train for one time slice, take in the results and show progress."""
+
+    @property
+    @abstractmethod
+    def is_done(self) -> bool: ...
+
+    @abstractmethod
+    def states(self, pool: Pool) -> States:
+        """Gather what a checkpoint must hold."""
+
+    @abstractmethod
+    def close(self, pool: Pool) -> None:
+        """Take what can be had of the trials that are still running."""
+
+    @abstractmethod
+    def select(self) -> Selection:
+        """Choose the trials that make up the model, and their weights."""
+
+    @abstractmethod
+    def runs_on(self, data: Prepared, trials: Collection[int]) -> Runs:
+        """Set up these trials, with their initial weights, on the run's data or the refit's."""
+
+
+def fit(trials: Trials, checkpoint: Checkpoint | None = None) -> Evaluation | Model:
+    """Train, score and refit. When resuming a run that has finished, return the model it saved.
+
+    Only rank 0 has a `checkpoint`. The caller removes it, once the model is safe.
+    """
+    prepared = trials.prepared
+    identity, rows = identity_of(prepared, trials.options)
+    identity = identity._replace(budget=trials.budget)
+    if isinstance(saved := begin(prepared.model, identity, checkpoint, trials.cluster), Model):
+        return saved
+    scheduler = _Scheduler(checkpoint, identity, saved)
+    try:
+        is_finished = scheduler.run(trials, "trials")
+        with thread_limit(1) if trials.is_search else nullcontext():
+            selection = trials.select()
+            record = _record(prepared, selection, identity, rows) | {"interrupted": not is_finished}
+            trained = _blended(prepared, selection, record)
+            if not is_finished and not trials.is_search:
+                raise Interrupted(unscored(trained))
+            folds = folds_of(trained.shortened, trained.members, selection.validation_outputs)
+            result = scored(trained, folds)
+            if not is_finished:
+                raise Interrupted(result.model)
+            if not prepared.prepare_refit or "discarded_loss" in result.model.record:
+                return result
+            return _refit(scheduler, trials, selection, prepared.prepare_refit(), result)
+    except DivergedError:
+        if checkpoint:
+            checkpoint.remove()  # Resuming could only diverge again.
+        raise
+
+
+class _Scheduler:
+    """Runs the stages of one run (its trials, then its refit), which share a checkpoint."""
+
+    def __init__(self, checkpoint: Checkpoint | None, identity: Identity, saved: States) -> None:
+        self._checkpoint, self._identity, self._saved = checkpoint, identity, saved
+        self._finished_stages: States = {}
+        self._pace = Pace()
+
+    def run(self, trials: Trials, stage: str) -> bool:
+        """Advance the trials until they are done. Return False if the observer stopped them."""
+        cluster, checkpoint, prefix = trials.cluster, self._checkpoint, f"{stage}/"
+        saved = {
+            name.removeprefix(prefix): state
+            for name, state in self._saved.items()
+            if name.startswith(prefix)
+        }
+        if saved and checkpoint and not self._finished_stages:
+            notify(f"going on from {checkpoint.path}, after {trials.describe(saved)}.")
+
+        def states() -> States:
+            latest = {prefix + name: state for name, state in trials.states(pool).items()}
+            return self._finished_stages | latest
+
+        with trials.open(saved) as pool:
+            is_stopping = False
+            while not is_stopping:
+                trials.advance(pool, SLICE_SECONDS)
+                if trials.is_done:
+                    self._finished_stages = states()
+                    break
+                is_stopping = any(cluster.gather(progress.observer().wants_to_stop()))
+                if cluster.agree(checkpoint is not None and (is_stopping or self._pace.is_due())):
+                    with self._pace.saving():
+                        if (gathered := states()) and checkpoint:
+                            checkpoint.save(self._identity, gathered)
+            trials.close(pool)
+        return not is_stopping
+
+
+def _record(
+    prepared: Prepared, selection: Selection, identity: Identity, rows: str
+) -> TrainingRecord:
+    """Record the run, with the settings and the learning curves of its heaviest trial."""
+    heaviest = next(iter(selection.weights))
+    run = selection.runs[heaviest]
+    described = prepared._replace(model=run.model, settings=run.settings)
+    record = record_of(described, selection.outcomes[heaviest], identity, rows)
+    return record | {"search": selection.search} if selection.search else record
+
+
+def _blended(prepared: Prepared, selection: Selection, record: TrainingRecord) -> Trained:
+    """Make one model of the members of the selected trials."""
+    members, networks = [], {}
+    for trial, weight in selection.weights.items():
+        run = selection.runs[trial]
+        networks[run.model.network] = run.network
+        for member, outcome in zip(run.model.members, selection.outcomes[trial], strict=True):
+            # Restore each tensor's memory order, which a checkpoint loses.
+            slots, tensors = member.network.slots, outcome.tensors.items()
+            learned = {name: arranged(values, slots[name].tensor) for name, values in tensors}
+            members.append(member._replace(tensors=member.tensors | learned, weight=weight))
+    frozen = with_networks(members, lambda network: network.frozen(prepared.settings.freeze))
+    members = with_tensors(members, (member.tensors for member in sharing_frozen(frozen)))
+    model = replace(
+        prepared.model, members=members, origin="trained", unlearned=[], training=record
+    )
+    heaviest = selection.runs[next(iter(selection.weights))]
+    return Trained(model, prepared, heaviest, with_networks(members, networks.__getitem__))
+
+
+def _refit(
+    scheduler: _Scheduler,
+    trials: Trials,
+    selection: Selection,
+    all_rows: Prepared,
+    result: Evaluation,
+) -> Evaluation:
+    """Train the selected trials again on every row, each member up to its best epoch."""
+
+    def runs_on(data: Prepared) -> Runs:
+        return {
+            trial: run._replace(
+                settings=selection.runs[trial].settings,
+                last_epochs=[outcome.best_epoch for outcome in selection.outcomes[trial]],
+            )
+            for trial, run in trials.runs_on(data, selection.weights).items()
+        }
+
+    refit = FixedTrials(all_rows, trials.cluster, {}, selection.weights, runs_on)
+    refit.may_share_batches = not trials.is_search
+    record = result.model.record
+    try:
+        if not scheduler.run(refit, "refit"):
+            raise Interrupted(replace(result.model, training=record | {"interrupted": True}))
+    except DivergedError:
+        notify("the refit on every row diverged, so the model is the one that was scored.")
+        return result
+    return refitted(result, trials.prepared, _blended(all_rows, refit.select(), with_refit(record)))
+
+
+class FixedTrials(Trials):
+    """Trials that are known from the start, with their weights. Each is trained to its end."""
+
+    may_share_batches = True  # Whether a lone member may use all the threads and ranks.
+
+    def __init__(
+        self,
+        prepared: Prepared,
+        cluster: Cluster,
+        options: Mapping[str, Any],
+        weights: Weights,
+        make_runs: Callable[[Prepared], Runs],
+    ) -> None:
+        super().__init__(prepared, cluster, options)
+        self._weights, self._make_runs = weights, make_runs
+        self._members = range(prepared.model.spec.ensemble)
+        self._keys = [(trial, member) for trial in weights for member in self._members]
+        self._runs: Runs = {}
+        self._outcomes: dict[Key, Outcome] = {}
+        self._statuses: dict[Key, Status] = {}
+
+    @classmethod
+    def of_model(
+        cls, prepared: Prepared, cluster: Cluster, overrides: Mapping[str, Any]
+    ) -> "FixedTrials":
+        """Make a trial of each network of the model. `overrides` are settings for all of them."""
+        groups = by_network(prepared.model.members).values()
+        weights = {trial: members[0].weight for trial, members in enumerate(groups)}
+        overrides = {key: overrides[key] for key in TRIAL_SETTINGS if key in overrides}
+        # `prepared` has the first network's settings, but not which of them bind the others too.
+        options = {"overridden": list(overrides)} if len(weights) > 1 else {}
+        make_runs = partial(runs_of_model, overrides=overrides, feature_cache={})
+        return cls(prepared, cluster, options, weights, make_runs)
+
+    def runs_on(self, data: Prepared, trials: Collection[int]) -> Runs:
+        return {trial: run for trial, run in self._make_runs(data).items() if trial in trials}
+
+    def open(self, saved: States) -> AbstractContextManager[Pool]:
+        self._runs, running = self.runs_on(self.prepared, self._weights), {}
+        for key in self._keys:
+            if state := saved.get(self._name(key, "finished")):
+                outcome = self._outcomes[key] = Outcome.restored(state)
+                self._statuses[key] = Status(1.0, outcome.history, True)
+            elif state := saved.get(self._name(key, "running")):
+                running[key] = state
+        start_job = partial(_start_job, self._runs, running)
+        if len(self._keys) == 1 and self.may_share_batches:
+            return data_parallel_pool(start_job, self.cluster)
+        return worker_pool(start_job, max(len(self._keys) - len(self._outcomes), 1), self.cluster)
+
+    def describe(self, saved: States) -> str:
+        return f"epoch {max(len(state.counters['history']) for state in saved.values())}"
+
+    def advance(self, pool: Pool, seconds: float) -> None:
+        pool.submit([Task(key) for key in self._keys if key not in self._statuses])
+        self._take(pool.advance(seconds))
+        epochs = max(self._runs[trial].last_epoch(member) for trial, member in self._keys)
+        progress.observer().training([self._statuses[key] for key in self._keys], epochs)
+
+    @property
+    def is_done(self) -> bool:
+        return len(self._outcomes) == len(self._keys)
+
+    def states(self, pool: Pool) -> States:
+        states = {self._name(key, "running"): state for key, state in pool.states().items()}
+        return states | {
+            self._name(key, "finished"): outcome.state() for key, outcome in self._outcomes.items()
+        }
+
+    def close(self, pool: Pool) -> None:
+        self._take(pool.finish())
+
+    def select(self) -> Selection:
+        outcomes = {
+            trial: [self._outcomes[trial, member] for member in self._members]
+            for trial in self._weights
+        }
+        outputs = [self._blended_outputs(fold) for fold in zip(*outcomes.values(), strict=True)]
+        return Selection(self._weights, self._runs, outcomes, outputs)
+
+    def _blended_outputs(self, fold: Sequence[Outcome]) -> Outputs:
+        outputs = [outcome.validation_outputs for outcome in fold]
+        if len(outputs) == 1 or not outputs[0]:
+            return outputs[0]
+        return self.prepared.objective.mix(outputs, list(self._weights.values()))
+
+    def _take(self, reports: Sequence[Report]) -> None:
+        for report in reports:
+            if report.error:
+                raise report.error
+            if report.status:
+                self._statuses[report.key] = report.status
+            if report.outcome:
+                self._outcomes[report.key] = report.outcome
+
+    def _name(self, key: Key, condition: str) -> str:
+        """Name a member's state in a checkpoint. A refit to another epoch must not find it."""
+        trial, member = key
+        return f"{trial}/{member}/{self._runs[trial].last_epoch(member)}/{condition}"
+
+
+def _start_job(runs: Runs, states: Mapping[Key, State], task: Task, cluster: Cluster) -> Job:
+    job = Job(task.key, runs[task.key[0]], cluster)
+    if state := states.get(task.key):
+        job.trainer.restore(state)
+    return job

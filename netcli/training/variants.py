@@ -1,0 +1,159 @@
+"""Setting up different networks and settings to train on data that was prepared once."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from netcli.arrays import Values, as_written
+from netcli.engine.backbone import Backbone
+from netcli.engine.network import Network
+from netcli.engine.parameters import Tensors, initial_tensors
+from netcli.errors import NetcliError
+from netcli.layers.attention import Positions
+from netcli.layers.embedding import input_embeddings
+from netcli.model.build import Solution, solve
+from netcli.model.members import Member, by_network, ensemble_of, with_networks
+from netcli.model.model import Model
+from netcli.model.plan import shared_backbone
+from netcli.notices import listening
+from netcli.options import plain
+from netcli.progress import Observer, watched_by
+from netcli.spec.sections import Spec
+from netcli.training.backbone import past_backbone
+from netcli.training.initialize import with_fitted_tensors
+from netcli.training.prepare import Prepared, Settings, settings_for
+
+# The keys of the training section in which trials may differ. None bears on the data or its split.
+TRIAL_SETTINGS = (
+    *("epochs", "batch_size", "learning_rate", "optimizer"),
+    *("schedule", "patience", "averaging", "clip_norm"),
+)
+
+
+class IncompatibleVariantError(NetcliError):
+    """A variant of a spec differs in something that the data was prepared for."""
+
+
+class Variants:
+    """Prepared data with a frozen backbone's features cached, on which other networks can train.
+
+    It pickles, so that workers can set up trials themselves.
+    """
+
+    def __init__(
+        self, prepared: Prepared, backbone: Backbone, feature_cache: dict[str, Values]
+    ) -> None:
+        cached = past_backbone(prepared, backbone, feature_cache)
+        self._backbone = None if cached is prepared else backbone
+        self.base = cached._replace(prepare_refit=None)  # That function would not pickle.
+
+    def continued(self, members: Sequence[Member], overrides: Mapping[str, Any]) -> Prepared:
+        """Set up members of one network to train from their weights, with their spec's settings."""
+        network = members[0].network.frozen(self.base.settings.freeze)
+        return self.base._replace(
+            model=replace(self.base.model, members=members),
+            network=self._after_backbone(network),
+            settings=self._settings(members[0].spec, network, overrides),
+        )
+
+    def initialized(self, spec: Spec) -> Prepared:
+        """Set up a variant of the spec, with the initial weights that `train` would give it."""
+        base, solution = self.base.model, solve_variant(self.base.model, spec)
+        run = self._without_weights(solution)
+        network, seed = self._after_backbone(solution.network), run.settings.section.seed
+        given = _reusable_tensors(base, network) | solution.literals
+        drawn = (initial_tensors(network, seed, index, given) for index in range(spec.ensemble))
+        unlearned = [name for name in network.slots if name not in given]
+        model = replace(
+            base, members=ensemble_of(solution.spec, network, drawn), unlearned=unlearned
+        )
+        with listening(lambda _: None), watched_by(Observer()):  # Preparing has said all this.
+            model = with_fitted_tensors(model, run.examples, run.split)
+        backbone = {
+            name: base.members[0].tensors[name]
+            for name in solution.network.slots
+            if name not in network.slots
+        }
+        tensors = (backbone | member.tensors for member in model.members)
+        members = ensemble_of(solution.spec, solution.network, tensors)
+        return run._replace(model=replace(model, members=members))
+
+    def trainable_parameters(self, spec: Spec) -> int:
+        """Count those of all a variant's members, or raise an error if it cannot be trained."""
+        run = self._without_weights(solve_variant(self.base.model, spec))
+        return run.network.trainable_parameters * spec.ensemble
+
+    def _without_weights(self, solution: Solution) -> Prepared:
+        if self._backbone:
+            freeze = self.base.settings.freeze
+            shared = backbone_of_variants(self.base, [solution.network.frozen(freeze)])
+            depths = zip(shared.depths, self._backbone.depths, strict=True)
+            if any(depth < cached for depth, cached in depths):
+                raise NetcliError("these values change the frozen layers that all trials share.")
+        return self.continued(ensemble_of(solution.spec, solution.network), {})
+
+    def _after_backbone(self, network: Network) -> Network:
+        return self._backbone.rest_of(network) if self._backbone else network
+
+    def _settings(self, spec: Spec, network: Network, overrides: Mapping[str, Any]) -> Settings:
+        shared, rows = self.base.settings, len(self.base.training_rows(0).positions)
+        changes = {key: overrides.get(key, getattr(spec.training, key)) for key in TRIAL_SETTINGS}
+        return settings_for(spec, shared.section.replace(**changes), shared.freeze, rows, network)
+
+
+def runs_of_model(
+    prepared: Prepared, overrides: Mapping[str, Any], feature_cache: dict[str, Values]
+) -> dict[int, Prepared]:
+    """Set up each network of the prepared model, in order, to train from its own weights."""
+    backbone = shared_backbone(_frozen_members(prepared), frozen=True)
+    variants = Variants(prepared, backbone, feature_cache)
+    first, *others = by_network(prepared.model.members).values()
+    run = variants.base._replace(model=replace(prepared.model, members=first))
+    return dict(enumerate([run, *(variants.continued(members, overrides) for members in others)]))
+
+
+def backbone_of_variants(prepared: Prepared, networks: Iterable[Network]) -> Backbone:
+    """Find the inputs' frozen first layers that these variants of the network leave unchanged."""
+    members = _frozen_members(prepared)
+    members += [members[0]._replace(network=network) for network in networks]
+    return shared_backbone(members, frozen=True, inputs_only=True)
+
+
+def _frozen_members(prepared: Prepared) -> list[Member]:
+    freeze = prepared.settings.freeze
+    return with_networks(prepared.model.members, lambda network: network.frozen(freeze))
+
+
+def solve_variant(model: Model, spec: Spec) -> Solution:
+    """Solve the shapes of a variant of the model's spec, for the model's inputs and outputs."""
+    pairs = zip(spec.outputs, model.heads, strict=True)
+    outputs = [output.replace(shape=as_written(head.sizes)) for output, head in pairs]
+    sized = spec.with_parts(spec.inputs, outputs).replace(search=None)
+    solution = solve(sized, model.signature, is_resolved=True)
+    expected = _data_dependent_parts(model.spec)
+    for description, value in _data_dependent_parts(solution.spec).items():
+        if value != expected[description]:
+            raise IncompatibleVariantError(f"all trials must have the same {description}.")
+    return solution
+
+
+def _data_dependent_parts(spec: Spec) -> Mapping[str, Any]:
+    """List the parts of a network on which the encoding of inputs and targets depends."""
+    lasts = map(spec.last_layer, range(len(spec.outputs)))
+    routes = map(spec.route_of, range(len(spec.inputs)))
+    return {
+        "type of last layer": [(x and x.type, getattr(x, "axis", None)) for x in lasts],
+        "count of each embedding": [{x.count for x in input_embeddings(route)} for route in routes],
+        "length of positions": {x.length for x in spec.every_layer() if isinstance(x, Positions)},
+    }
+
+
+def _reusable_tensors(base: Model, network: Network) -> Tensors:
+    """Collect pretrained tensors, and those fitted to the data in a layer that has not changed."""
+    names = base.published_names()
+    for name, slot in base.network.slots.items():
+        if slot.is_drawn and name not in (*base.unlearned, *names) and name in network.slots:
+            old, new = slot.node, network.slots[name].node
+            if (old.input, plain(old.layer)) == (new.input, plain(new.layer)):
+                names.add(name)
+    return {name: base.members[0].tensors[name] for name in names}
