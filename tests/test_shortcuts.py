@@ -11,9 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import netcli
 from netcli.arrays import offsets_of, select
 from netcli.engine import inference
-from netcli.features.images import Image
+from netcli.features.images import GrowingImages, Image
 from netcli.features.numbers import Number
-from netcli.features.stored_images import GrowingImages
 from netcli.kernels.lookup import scatter_add
 from netcli.kernels.sequences import VaryingAxis
 from netcli.kernels.threads import in_turns

@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from netcli.arrays import Array, is_varying
-from netcli.data.source import Batch, Categories, Source
+from netcli.data.source import Categories, Source
 from netcli.data.writers import Format, OutputColumn, json_text
 from netcli.errors import NetcliError, UsageError, quoted, require_count
 from netcli.evaluation.intervals import MOST_VALUES
@@ -89,11 +89,11 @@ class PredictionPipeline:
 
     def batches(self, source: Source, format: Format) -> Iterator[Fields]:
         """Yield the kept columns and predictions. No rows give one empty batch, for a header."""
-        kept, batch = self._kept_columns(source, format) if self.options.keep else {}, None
-        for batch, predicted in self._stream(source, list(kept.values())):
-            cells = {name: batch.verbatim(column) for name, column in kept.items()}
+        kept, predicted = self._kept_columns(source, format) if self.options.keep else {}, None
+        for predicted in self._stream(source, list(kept.values())):
+            cells = dict(zip(kept, predicted.kept, strict=True))
             yield cells | self._fields(predicted, format)
-        if batch is None:
+        if predicted is None:
             yield {name: [] for name in kept} | self.empty_batch(format)
 
     def as_json(self, source: Source, is_batch: bool) -> Iterator[bytes]:
@@ -113,12 +113,10 @@ class PredictionPipeline:
     def images(self, source: Source) -> Iterator[Array]:
         """Yield each row's output as the pixels of an image."""
         self._predictor.images(self._predictor.empty_batch())  # Refuses a net that gives none.
-        stacks = (self._predictor.images(predicted) for _, predicted in self._stream(source))
+        stacks = (self._predictor.images(predicted) for predicted in self._stream(source))
         return (pixels for stack in stacks for pixels in stack)
 
-    def _stream(
-        self, source: Source, kept: Sequence[int] = ()
-    ) -> Iterator[tuple[Batch, PredictedBatch]]:
+    def _stream(self, source: Source, kept: Sequence[int] = ()) -> Iterator[PredictedBatch]:
         self.model.note_if_random()
         return self._predictor.stream(source, kept)
 

@@ -19,9 +19,11 @@ from netcli.features.labels import (
     count_unseen,
     label_counts,
     labels_to_learn,
+    parsed,
     require_distinct,
+    restored,
+    spellings_of,
 )
-from netcli.features.parsed_labels import parsed, restored, spellings_of
 from netcli.options import Count, Labels, learned, option
 from netcli.shapes import Origin, Shape
 

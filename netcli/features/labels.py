@@ -1,15 +1,15 @@
 """Learning a list of labels, and finding cells in it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.data.names import LabelIndex, canonical_label, near_twins, sorted_labels
-from netcli.data.source import Categories
+from netcli.data.names import DECIMAL, LabelIndex, canonical_label, near_twins, sorted_labels
+from netcli.data.source import Categories, LabelGrid
 from netcli.errors import NetcliError, Place, listed, quoted
-from netcli.features.base import ColumnNotices
+from netcli.features.base import Cells, ColumnNotices
 from netcli.notices import notify
 
 BLANK = -1
@@ -18,6 +18,14 @@ MERGE_SPELLINGS = (
     "Learn labels that differ only in case, spaces or a final full stop as one, in the commonest "
     "spelling."
 )
+# The labels that each parsed cell may have been, commonest first. NaN and a blank are "".
+Spellings = Mapping[str, Sequence[str]]
+
+_NAN_WORDS = frozenset(
+    {"NA", "N/A", "n/a", "<NA>", "#NA", "#N/A", "#N/A N/A", "None", "NULL", "null"}
+    | {sign + word for sign in ("", "-") for word in ("NaN", "nan", "1.#IND", "1.#QNAN")}
+)
+_LONGEST_NUMBER = 40
 
 
 def label_counts(column: Categories) -> Counter[str]:
@@ -107,3 +115,51 @@ class LabelFinder:
     def positions(self, column: Categories) -> Array:
         """Each row's `position`."""
         return np.array(list(map(self.position, column.names)), np.intp).take(column.codes)
+
+
+def parsed(label: str) -> str:
+    """The label of the cell that pandas makes of this one."""
+    if label in _NAN_WORDS:
+        return ""
+    if len(label) > _LONGEST_NUMBER or not DECIMAL.fullmatch(label):
+        return label
+    return str(int(label)) if label.lstrip("+-").isdigit() else canonical_label(repr(float(label)))
+
+
+def spellings_of(counts: Mapping[str, int], labels: Sequence[str]) -> Spellings:
+    """For a column with these `counts`: those where a learned label is the likeliest."""
+    found, learned = defaultdict[str, list[str]](list), set(labels)
+    for label in sorted(counts, key=lambda label: (-counts[label], label)):
+        found[parsed(label)].append(label)
+    return {cell: own for cell, own in found.items() if cell not in learned and own[0] in learned}
+
+
+def restored(
+    grid: LabelGrid, cells: Cells, spellings: Sequence[Spellings], notices: ColumnNotices
+) -> LabelGrid:
+    """With each cell that is a number or NaN, and not text, spelled as it was in training."""
+    codes, names, owners = grid
+    lost = {
+        code: spellings[at][name]
+        for code, (at, name) in enumerate(zip(owners, names, strict=True))
+        if name in spellings[at]
+    }
+    if not lost:
+        return grid
+    new_codes = np.arange(len(names))
+    new_codes[list(lost)] = range(len(names), len(names) + len(lost))
+    for at in {owners[code] for code in lost}:
+        rows = cells.batch.are_parsed(cells.columns[at])
+        codes[rows, at] = new_codes[codes[rows, at]]
+    for code, (likeliest, *others) in lost.items():
+        if others:
+            count = int(np.count_nonzero(codes[:, owners[code]] == new_codes[code]))
+            remark = (
+                f"read as {quoted(likeliest)}, which pandas parses as it does {listed(others, 3)}"
+            )
+            notices.count(cells.name(owners[code]), count, "cell", remark)
+    return LabelGrid(
+        codes,
+        [*names, *(labels[0] for labels in lost.values())],
+        [*owners, *(owners[code] for code in lost)],
+    )

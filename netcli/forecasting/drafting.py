@@ -19,10 +19,14 @@ from netcli.drafting.roles import COUNTS_ROWS, Role, role_of
 from netcli.drafting.sampling import ColumnSample, ColumnScan, choose_rows, sample
 from netcli.drafting.sentinels import sentinels_of, shared_sentinels
 from netcli.errors import NetcliError, counted, listed, quoted
-from netcli.forecasting.encoder import WindowEncoder
-from netcli.forecasting.grid import Grid, read_targets
-from netcli.forecasting.learning import MOST_LABELS, choose_waves, find_season, with_history
-from netcli.forecasting.table import SeriesTable
+from netcli.forecasting.encoder import (
+    MOST_LABELS,
+    WindowEncoder,
+    choose_waves,
+    find_season,
+    with_history,
+)
+from netcli.forecasting.table import Grid, SeriesTable, read_targets
 from netcli.forecasting.times import has_clock, time_of_day
 from netcli.heads.numbers import NumberDecoder
 from netcli.model.columns import find_columns, names_of

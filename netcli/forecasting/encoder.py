@@ -1,28 +1,36 @@
 """The one input of a net for a series: which columns it reads, and what it has learned of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
-from netcli.arrays import Array
+from netcli.arrays import Array, steps_of
 from netcli.data.source import CellShape
-from netcli.errors import NetcliError, counted, listed
-from netcli.features.base import Encoder
+from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.features.base import ColumnNotices, Encoder
 from netcli.features.classes import Class
 from netcli.features.feature import Feature
+from netcli.features.numbers import Number
 from netcli.features.plain import Plain
-from netcli.forecasting.grid import Grid
-from netcli.forecasting.steps import Step
-from netcli.forecasting.table import SeriesTable
+from netcli.features.statistics import Statistics
+from netcli.forecasting.table import Grid, SeriesTable, relative_to_level
+from netcli.forecasting.times import Step
+from netcli.notices import listening, notify
 from netcli.options import learned
 from netcli.shapes import Origin, Shape
-from netcli.spec.sections import Series
+from netcli.spec.sections import MOST_STEPS, Series
 
 _RECENT_SEASONS, _RECENT_STEPS = 4, 24
 PRIOR_CHANGES = 5  # What training tells of how far a series moves counts as this many of its own.
+MOST_LABELS = 32
+_SHORT_HISTORY, _LONG_HISTORY = 48, 512
+_LONG_PERIOD = 200
+_LONGEST_FOUND, _CELLS_SEARCHED = 400, 50_000
+_CLEAR_DIP = 0.8
 
 
 class WindowEncoder(Encoder):
@@ -144,3 +152,160 @@ def window_feature(encoder: WindowEncoder) -> Feature:
 def encoder_of(feature: Feature) -> WindowEncoder:
     assert isinstance(feature.encoder, WindowEncoder)
     return feature.encoder
+
+
+def encoded_rows(
+    features: Sequence[Feature],
+    table: SeriesTable,
+    notices: ColumnNotices,
+    keep: Array | None = None,
+) -> Array:
+    """[rows, channels], with NaN for the rows that are not in `keep`."""
+
+    def encoded(feature: Feature) -> Array:
+        return table.read(feature.columns, lambda c: steps_of(feature.encode(c, notices)), keep)
+
+    return np.hstack([np.empty((len(table.groups), 0)), *map(encoded, features)])
+
+
+def choose_history(step: Step, season: int, horizon: int, lengths: Array) -> int:
+    """A few of each cycle, or a little over one of a long one, if series of these lengths allow."""
+    usual = np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf") - horizon
+    # One series must leave half of itself to make windows of. Many can spare more seasons.
+    allowed = max(usual / 2, usual * (1 - 0.5 / np.sqrt(len(lengths))) // season * season)
+
+    def needed(period: float) -> float:
+        if period <= _LONG_PERIOD:
+            return 3 * period
+        # With under two turns, a short history leaves most of one to learn the calendar from.
+        is_in_reach = period == season or period < min(allowed, usual / 1.8)
+        return 1.08 * period if is_in_reach else period / 6
+
+    periods = [period for period in step.periods if period < 2 * _LONG_HISTORY]
+    least = _SHORT_HISTORY, 2 * min(horizon, _LONG_HISTORY), min(6 * season, _LONG_HISTORY)
+    wanted = max(*least, *map(needed, [*periods, season]))
+    shortest = max(min(season + max(min(season // 6, horizon), 1), usual - 1), 2)
+    history = int(min(wanted, MOST_STEPS, max(allowed, shortest)))
+    return history - history % season if history > 2 * season else history
+
+
+def choose_waves(step: Step, grid: Grid, history: int) -> list[float]:
+    """Those of the calendar's cycles that the windows' targets go through."""
+    share = min(history / max((grid.lasts - grid.firsts).max(), 1), 0.5)
+    return step.waves((1 - share) * np.ptp(grid.times.values[grid.observed]))
+
+
+def with_history(encoder: WindowEncoder, table: SeriesTable, targets: Array) -> WindowEncoder:
+    """With the history and the season that the spec leaves out."""
+    series, has_target = encoder.series, ~np.isnan(targets).all(axis=1)
+    season, lengths = series.season or table.step.season, np.bincount(table.groups[has_target])
+    history = series.history or choose_history(table.step, season, series.horizon, lengths)
+    return encoder.replace(series=series.replace(history=history, season=season))
+
+
+def fit_encoder(
+    encoder: WindowEncoder, table: SeriesTable, grid: Grid, others: Sequence[str], is_old: Array
+) -> WindowEncoder:
+    """From the rows that are `is_old`. An input that lists no columns takes these `others`."""
+    rows = is_old & grid.has_target
+    inputs = [_fitted(feature, table, rows) for feature in _inputs(encoder, table, others)]
+    old = np.full_like(grid.targets, np.nan)
+    old[grid.cells[rows]] = grid.targets[grid.cells[rows]]
+    past = [sized(feature) for feature in inputs if not encoder.is_known(feature)]
+    with listening(lambda _: None):  # Encoding every row will give the notices.
+        values = encoded_rows(past, table, ColumnNotices(table.source.name), rows)[rows]
+    is_same = np.diff(table.groups[rows]) == 0
+    season = encoder.season if encoder.season < encoder.history else 1
+    state = {
+        "step": list(table.step),
+        "order": table.times.order,
+        "waves": choose_waves(table.step, grid, encoder.history),
+        "inputs": [feature.encoder.state for feature in inputs],
+        "fixed": (np.diff(values, axis=0)[is_same] == 0).all(axis=0).tolist(),
+        # A blank is filled from the step or from the season before, whichever is more alike.
+        "fill_period": min(1, season, key=lambda lag: naive_error(old, lag)),
+        "has_negatives": (old < 0).any(axis=0).tolist(),
+        "by_median": _with_peaks(table, old[grid.cells]) if encoder.series.known_ahead else [],
+        "swings": _swings(grid, np.unique(grid.cells[rows]), season),
+    }
+    bare = [replace(feature, encoder=feature.encoder.replace(state={})) for feature in inputs]
+    return encoder.replace(inputs=bare, state=state)
+
+
+def _with_peaks(table: SeriesTable, targets: Array) -> list[int]:
+    """Find the targets, never negative, whose standard deviation is set by a few values."""
+    statistics = Statistics(len(targets))
+    statistics.add(relative_to_level(table, targets))
+    has_peaks = statistics.robust_spread < statistics.spread
+    return np.flatnonzero(has_peaks & (statistics.low >= 0)).tolist()
+
+
+def _swings(grid: Grid, cells: Array, season: int) -> list[list[float]]:
+    """For each target: how far the usual series moves within a season; and the same as a share of
+    its level, or 0 if the target is ever negative.
+    """
+    values, lags = grid.targets[cells], {1, max(season // 2, 1), season}
+    changes = [grid.means(cells, np.abs(values - grid.targets[cells - lag])) for lag in lags]
+    amounts, levels = np.max(changes, axis=0), grid.means(cells, values)
+    shares = amounts / np.where(levels > 0, levels, np.inf) * ~(values < 0).any(axis=0)
+    return [
+        [float(np.median(own[own > 0])) if own.any() else 0.0 for own in each.T]
+        for each in (amounts, shares)
+    ]
+
+
+def naive_error(values: Array, lag: int) -> float:
+    """The mean absolute error of repeating the value `lag` cells before."""
+    errors = np.abs(values[lag:] - values[:-lag])
+    return np.inf if np.isnan(errors).all() else float(np.nanmean(errors))
+
+
+def find_season(values: Array) -> int:
+    """The shortest lag at which [cells, targets] clearly come round again, or 1."""
+    lags = range(1, min(_LONGEST_FOUND, len(values) // 3) + 2)
+    errors = np.array([naive_error(values[-_CELLS_SEARCHED:], lag) for lag in lags])
+    errors = errors[: np.append(np.isinf(errors), True).argmax()]
+    inner, before = errors[1:-1], np.maximum.accumulate(errors)[:-2]
+    is_dip = (inner <= errors[:-2]) & (inner <= errors[2:]) & (inner < _CLEAR_DIP * before)
+    is_deep = is_dip & (_CLEAR_DIP * inner <= inner[is_dip].min(initial=np.inf))
+    return int(is_deep.argmax()) + 2 if is_deep.any() else 1
+
+
+def _inputs(encoder: WindowEncoder, table: SeriesTable, others: Sequence[str]) -> Iterator[Feature]:
+    """Each has an encoder, and columns that are all known ahead or else none."""
+    known = encoder.series.known_ahead
+    listed = {name for feature in encoder.inputs for name in feature.columns}
+    unlisted = [name for name in known if name not in listed]
+    for feature in [*encoder.inputs, *[row_feature(unlisted, None)] * bool(unlisted)]:
+        columns = feature.columns or others
+        kinds = {name: feature.stated_encoder or _implied(name, table) for name in columns}
+        parts: dict[tuple[str, bool], list[str]] = {}
+        for name, kind in kinds.items():
+            if kind:
+                parts.setdefault((kind.type, name in known), []).append(name)
+        yield from (row_feature(names, kinds[names[0]]) for names in parts.values())
+
+
+def _implied(name: str, table: SeriesTable) -> Encoder | None:
+    """Numbers or, failing that, a few labels."""
+    parts = list(table.parts([name]))
+    with suppress(NetcliError):
+        if {cells.batch.numbers(cells.columns).shape[1] for cells in parts} == {1}:
+            return Number()
+    labels = {label for cells in parts for label in cells.batch.labels(cells.columns[0]).names}
+    if len(labels) <= MOST_LABELS or name in table.series.known_ahead:
+        return Class()
+    notify(
+        f"{table.source.name}: left out {quoted(name)}, which holds neither numbers alone nor a "
+        "few labels. To use it, list it under `input`, with an encoder."
+    )
+    return None
+
+
+def _fitted(feature: Feature, table: SeriesTable, rows: Array) -> Feature:
+    if feature.is_fitted:
+        return feature
+    summary = None
+    for cells in table.parts(feature.columns, rows):
+        summary = feature.partial_fit(cells, summary, int(rows.sum()))
+    return feature.finish(summary)

@@ -6,7 +6,7 @@ from netcli.export.encoders import encoded
 from netcli.features.feature import Feature
 from netcli.features.numbers import Number
 from netcli.forecasting.encoder import PRIOR_CHANGES, WindowEncoder, encoder_of
-from netcli.forecasting.predict import head_of
+from netcli.forecasting.reading import head_of
 from netcli.forecasting.windows import fill_sources
 from netcli.model.signature import Signature
 from netcli.onnx_graph import Flow, Graph, Port, Value

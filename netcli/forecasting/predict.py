@@ -1,25 +1,19 @@
 """A model's forecasts for the series in a source: a row for each group and each step ahead."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from netcli import progress
 from netcli.arrays import Array, steps_of, value_count
-from netcli.data.source import Batch, Categories, Source
+from netcli.data.source import Categories, Source
 from netcli.errors import NetcliError, counted, listed
-from netcli.features.base import ColumnNotices, Selection
 from netcli.features.numbers import Number
 from netcli.forecasting.encoder import WindowEncoder, encoder_of
-from netcli.forecasting.grid import Grid, read_numbers, read_targets, report_gaps
-from netcli.forecasting.head import ForecastHead
-from netcli.forecasting.outliers import without_outliers
-from netcli.forecasting.table import SeriesTable
+from netcli.forecasting.reading import channels_of, head_of, read_series
+from netcli.forecasting.table import Grid, SeriesTable, read_numbers
 from netcli.forecasting.windows import Channels
 from netcli.heads.base import Fields
-from netcli.model.columns import Match, find_columns
 from netcli.model.predict import FieldOptions, PredictedBatch, Predictor
 from netcli.model.signature import Signature
 from netcli.notices import notify
@@ -28,56 +22,10 @@ _VALUES_AT_ONCE = 2**22
 _NAMED = 3
 
 
-def head_of(signature: Signature) -> ForecastHead:
-    assert isinstance(signature.heads[0], ForecastHead)
-    return signature.heads[0]
-
-
-def read_series(
-    signature: Signature, source: Source, others: Sequence[str] = (), *, is_training: bool = False
-) -> tuple[SeriesTable, Array, Match, int]:
-    """The rows in order, their targets, the columns that were read, and the count of outliers."""
-    feature, head = signature.features[0], head_of(signature)
-    encoder, inputs = encoder_of(feature), [*feature.columns, *others]
-    columns = find_columns([*inputs, *head.targets], source)
-    match = Match(
-        replace(signature, features=[replace(feature, columns=inputs)]),
-        [Selection(source, columns[: len(inputs)])],
-        [Selection(source, columns[len(inputs) :])],
-        teaches_marks=not encoder.is_fitted,
-    )
-
-    def batches() -> Iterator[Batch]:
-        for batch in match.batches(source, [columns], 1):
-            progress.observer().reading(f"Reading {source.name}", source.fraction_read())
-            yield batch
-
-    known = (encoder.step, encoder.state["order"]) if encoder.is_fitted else ()
-    positions = dict(zip([*inputs, *head.targets], columns, strict=True))
-    table = SeriesTable(source, batches(), positions, encoder.series, *known)
-    targets = given = read_targets(table, head.targets, head.decoder)
-    # Without the range that it was trained on, a model could take a true peak for an outlier.
-    if (trained := encoder.state.get("range", ())) or is_training:
-        policy = head.decoder.outliers
-        targets = without_outliers(table, given, head.targets, inputs, policy, trained)
-    return table, targets, match, int(np.isnan(targets).sum() - np.isnan(given).sum())
-
-
-def channels_of(signature: Signature, table: SeriesTable, grid: Grid) -> Channels:
-    """With the notices about gaps, blanks and odd values."""
-    notices = ColumnNotices(table.source.name)
-    report_gaps(table, grid, signature.target_names, notices)
-    channels = Channels(encoder_of(signature.features[0]), table, grid, notices)
-    notices.report()
-    return channels
-
-
 class Forecaster(Predictor):
     """The predictor of a net with `series`."""
 
-    def stream(
-        self, source: Source, kept: Sequence[int] = ()
-    ) -> Iterator[tuple[Batch, PredictedBatch]]:
+    def stream(self, source: Source, kept: Sequence[int] = ()) -> Iterator[PredictedBatch]:
         """The steps after each group's last target. No row of the source goes with them."""
         signature, encoder = self._signature, encoder_of(self._signature.features[0])
         table, targets, *_ = read_series(signature, source)
@@ -98,7 +46,7 @@ class Forecaster(Predictor):
         }
         keys |= table.spelled(grid.times.take(cells))
         rows = answers.reshape(len(cells), *answers.shape[2:])
-        yield next(table.parts([])).batch, PredictedBatch([], [rows], keys)
+        yield PredictedBatch([], [rows], keys)
 
     def forecast(self, channels: Channels, origins: Array) -> Array:
         """As `ForecastHead.forecast`."""

@@ -1,6 +1,7 @@
 """The rows of one series or many, put in order by group and time."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,25 @@ from netcli.data.names import near_twins, sorted_labels
 from netcli.data.source import Batch, Categories, DateOrder, Source
 from netcli.errors import NetcliError, Place, counted, listed, quoted
 from netcli.features.base import Cells
-from netcli.forecasting.steps import SLACK, Step, find_step, is_repeated_hour
-from netcli.forecasting.times import Times, read_times, spell_times, written
+from netcli.features.numbers import Scaling
+from netcli.features.outliers import is_placeholder
+from netcli.forecasting.times import (
+    SLACK,
+    Step,
+    Times,
+    find_step,
+    is_repeated_hour,
+    read_times,
+    spell_times,
+    written,
+)
 from netcli.notices import notify
 from netcli.spec.sections import Series
+from netcli.system import machine
 
 _SPELLINGS = 48
 _GAPS_TO_TELL = 5  # That rows are further apart than the model's were.
+_LEAST_UNIT = 0.02  # Of a series' standard deviation, lest one that repeats itself outweigh all.
 
 
 class SeriesTable:
@@ -179,3 +192,119 @@ class SeriesTable:
         values = np.full((len(self._order), found.shape[1]), np.nan)
         values[rows[self._order[rows].argsort()]] = found
         return values
+
+
+def read_numbers(codec: Scaling, cells: Cells) -> Array:
+    """[rows, columns] as they are, with NaN for whatever the codec takes for a blank."""
+    return codec.read(cells, (len(cells.columns),))[1]
+
+
+def read_targets(table: SeriesTable, names: Sequence[str], decoder: Scaling) -> Array:
+    """[rows, targets], with NaN for a blank."""
+    values = table.read(names, partial(read_numbers, decoder))
+    if empty := [name for name, own in zip(names, values.T, strict=True) if np.isnan(own).all()]:
+        message = f"the target {listed(empty)} is empty in every row. Fill it in, or name another."
+        raise NetcliError(message, table.source.name)
+    return values
+
+
+class Grid:
+    """A step with no row is a blank cell. So are `reach` before each series and `horizon` after.
+
+    An origin is the last cell of a window's history.
+    """
+
+    def __init__(self, table: SeriesTable, targets: Array, reach: int, horizon: int) -> None:
+        self.horizon = horizon
+        # No window can tell a longer gap from this one.
+        steps = np.minimum(table.steps, reach + horizon).astype(np.intp)
+        self.cells = reach - 1 + np.append(0, steps.cumsum())  # Of each row.
+        size = int(self.cells[-1]) + horizon + 1
+        fix = "Make the history or the horizon shorter."
+        machine.require_memory(8 * size * (8 + 4 * targets.shape[1]), "these series", fix)
+        cells = np.arange(size)
+        # A blank cell goes with the row before it if that can forecast it, or else with the next.
+        rows = self.cells.searchsorted(cells, "right") - 1
+        rows += (rows < 0) | (cells - self.cells[rows] > horizon)
+        values = table.step.after(table.times.values, rows, cells - self.cells[rows])
+        self.times, self.groups = table.times.take(rows)._replace(values=values), table.groups[rows]
+        self.targets = self.spread(targets)
+        self.has_target = np.asarray(~np.isnan(targets).all(axis=1))  # For each row.
+        self.observed = np.unique(self.cells[self.has_target])
+        self.group_count = int(table.groups[-1]) + 1
+        # Each group's first and last cell with a target. With none, the last is -1.
+        self.firsts, self.lasts = np.full(self.group_count, size), self.lasts_among(self.observed)
+        np.minimum.at(self.firsts, self.groups[self.observed], self.observed)
+
+    def spread(self, values: Array) -> Array:
+        """[rows, columns] as [cells, columns]. Two rows of one cell are averaged."""
+        result = np.full((len(self.groups), values.shape[1]), np.nan)
+        result[self.cells] = values
+        twins = np.flatnonzero(np.diff(self.cells) == 0)
+        pairs = values[twins], values[twins + 1]
+        result[self.cells[twins]] = (np.fmin(*pairs) + np.fmax(*pairs)) / 2
+        return result
+
+    def after(self, origins: Array) -> Array:
+        """[origins, horizon]: the cells that they forecast."""
+        return np.add.outer(origins, np.arange(1, self.horizon + 1))
+
+    def lasts_among(self, cells: Array) -> Array:
+        """Each group's last of these cells, or -1."""
+        lasts = np.full(self.group_count, -1)
+        np.maximum.at(lasts, self.groups[cells], cells)
+        return lasts
+
+    def origins(self, history: int) -> Array:
+        """Of the windows that have a target to forecast, and end within their series.
+
+        They have `history` steps behind them or, if that is less, half of their series.
+        """
+        cells, groups = self.observed[:-1], self.groups[self.observed[:-1]]
+        latest = self.lasts[groups] - self.horizon
+        ages, oldest = cells - self.firsts[groups] + 1, latest - self.firsts[groups] + 1
+        is_usable = (cells <= latest) & (np.diff(self.observed) <= self.horizon)
+        return np.extract(is_usable & (ages >= np.minimum(history, oldest // 2)), cells)
+
+    def require_origins(self, history: int, place: str) -> Array:
+        """As `origins`, which must not be empty."""
+        if not len(origins := self.origins(history)):
+            longest = counted(int((self.lasts - self.firsts).max()) + 1, "step")
+            raise NetcliError(
+                f"no series is long enough to learn from: the longest has {longest}, and the "
+                f"horizon alone takes {self.horizon:,}. Give more rows, or a shorter horizon.",
+                place,
+            )
+        return origins
+
+    def means(self, cells: Array, table: Array) -> Array:
+        """[groups, columns], from a row of `table` for each of these cells. 0 if all are blank."""
+        sums, counts = (
+            np.stack([np.bincount(self.groups[cells], own, self.group_count) for own in each.T], 1)
+            for each in (np.nan_to_num(table), ~np.isnan(table))
+        )
+        return np.asarray(sums / np.maximum(counts, 1))
+
+    def units(self, cells: Array, season: int) -> Array:
+        """[groups, targets]: how far each series moves in a season, by these cells. 1 if never."""
+        values = self.targets[cells]
+        level = self.means(cells, values)
+        deviations = np.sqrt(self.means(cells, np.square(values - level[self.groups[cells]])))
+        changes = np.sqrt(self.means(cells, np.square(values - self.targets[cells - season])))
+        units = np.where(changes > 0, np.maximum(changes, _LEAST_UNIT * deviations), deviations)
+        return np.where(units > 1e-12 * np.abs(level), units, 1)
+
+
+def relative_to_level(table: SeriesTable, targets: Array) -> Array:
+    """Divide by each series' median size, so that large and small series share one tail."""
+    sizes = np.where((targets == 0) | is_placeholder(targets), np.nan, np.abs(targets))
+    groups, levels = np.arange(table.groups[-1] + 1), []
+    for own in sizes.T:
+        is_given = ~np.isnan(own)
+        # The overall median counts as one value of each, lest a typo be its series' only one.
+        overall = np.median(own[is_given]) if is_given.any() else 1.0
+        values = np.append(own[is_given], np.full(len(groups), overall))
+        counts = np.bincount(keys := np.append(table.groups[is_given], groups))
+        levels.append(values[np.lexsort([values, keys])][counts.cumsum() - 1 - counts // 2])
+    with np.errstate(over="ignore"):
+        return np.asarray(targets / np.column_stack(levels)[table.groups])

@@ -14,13 +14,10 @@ from netcli.engine.network import Network, Node
 from netcli.engine.parameters import arranged
 from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.features.base import Cells
-from netcli.forecasting import learning
-from netcli.forecasting.encoder import encoder_of, window_feature
-from netcli.forecasting.grid import Grid
-from netcli.forecasting.outliers import relative_range
-from netcli.forecasting.predict import channels_of, read_series
+from netcli.forecasting.encoder import encoder_of, fit_encoder, window_feature, with_history
+from netcli.forecasting.reading import channels_of, read_series, relative_range
 from netcli.forecasting.regression import fit_autoregression
-from netcli.forecasting.table import SeriesTable
+from netcli.forecasting.table import Grid, SeriesTable
 from netcli.forecasting.times import has_clock, has_zone, read_times
 from netcli.forecasting.windows import LazyTargets, Windows
 from netcli.layers.autoregression import Autoregression
@@ -90,12 +87,12 @@ class WindowSource(ExampleSource):
         table, targets, match, outliers = read_series(
             signature, data.source, others, is_training=True
         )
-        encoder = encoder if encoder.is_fitted else learning.with_history(encoder, table, targets)
+        encoder = encoder if encoder.is_fitted else with_history(encoder, table, targets)
         grid = encoder.grid(table, targets)
         cutoff, old, new = _split(grid, encoder.history, training.validation, table)
         is_old = grid.times.instants < cutoff
         if not encoder.is_fitted:
-            encoder = learning.learn(encoder, table, grid, others, is_old[grid.cells])
+            encoder = fit_encoder(encoder, table, grid, others, is_old[grid.cells])
         trained = grid.observed[is_old[grid.observed]]
         until = max(
             float(grid.times.instants[trained].max()), encoder.state.get("trained_until", -np.inf)

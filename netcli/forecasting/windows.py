@@ -12,10 +12,9 @@ from netcli.features.base import Cells, ColumnNotices
 from netcli.features.classes import Class
 from netcli.features.feature import Feature
 from netcli.features.numbers import Number
-from netcli.forecasting.encoder import PRIOR_CHANGES, WindowEncoder
-from netcli.forecasting.grid import Grid
+from netcli.forecasting.encoder import PRIOR_CHANGES, WindowEncoder, encoded_rows
 from netcli.forecasting.head import Anchor, WindowTargets
-from netcli.forecasting.table import SeriesTable
+from netcli.forecasting.table import Grid, SeriesTable
 from netcli.notices import listening
 
 
@@ -54,20 +53,6 @@ def centred(windows: Array) -> tuple[Array, Array, Array]:
     values -= means
     variances = np.einsum("...i,...i", values, values)[..., None] / values.shape[-1]
     return values, windows[..., -1:] + means, np.sqrt(variances)
-
-
-def encoded_rows(
-    features: Sequence[Feature],
-    table: SeriesTable,
-    notices: ColumnNotices,
-    keep: Array | None = None,
-) -> Array:
-    """[rows, channels], with NaN for the rows that are not in `keep`."""
-
-    def encoded(feature: Feature) -> Array:
-        return table.read(feature.columns, lambda c: steps_of(feature.encode(c, notices)), keep)
-
-    return np.hstack([np.empty((len(table.groups), 0)), *map(encoded, features)])
 
 
 def _blank(feature: Feature) -> Array:

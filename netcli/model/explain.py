@@ -15,8 +15,7 @@ from netcli.data.source import Categories
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network, Node, dotted
 from netcli.errors import NetcliError, counted
-from netcli.features.feature import Feature, name_of_group
-from netcli.features.typical import Typical, blank
+from netcli.features.feature import Feature, Typical, blank, name_of_group
 from netcli.heads.base import Fields, Head
 from netcli.layers.embedding import Embedding
 from netcli.layers.numeric_embedding import NumericEmbedding

@@ -7,8 +7,7 @@ from typing import Any, NotRequired, TypedDict, cast
 
 from netcli.engine.parameters import Tensors, arranged
 from netcli.errors import NetcliError, Place, listed
-from netcli.features.feature import StepLimits
-from netcli.features.typical import Typical
+from netcli.features.feature import StepLimits, Typical
 from netcli.model.build import solve
 from netcli.model.members import Member, ensemble_of, member_of, split_members, with_tensors
 from netcli.model.model import Model, Origin

@@ -43,6 +43,7 @@ class PredictedBatch(NamedTuple):
     inputs: Sequence[Values]
     predictions: Sequence[Values]
     keys: Fields | None = None  # Columns that identify rows that are not a source's own.
+    kept: Sequence[Any] = ()  # The cells of the source's columns that are copied to the output.
 
 
 class FieldOptions(NamedTuple):
@@ -99,25 +100,19 @@ class Predictor:
             predictions.append(with_steps(outputs[0], mean))
         return predictions
 
-    def stream(
-        self, source: Source, kept: Sequence[int] = ()
-    ) -> Iterator[tuple[Batch, PredictedBatch]]:
-        """Predict every row, in order. The `kept` columns can be read from each batch as well."""
+    def stream(self, source: Source, kept: Sequence[int] = ()) -> Iterator[PredictedBatch]:
+        """Predict every row, in order. The cells of the `kept` columns are passed along."""
         self._signature.require_labels()
         features, notices = self._signature.features, ColumnNotices(source.name)
         match = match_inputs(self._signature, source, spare=kept)
         columns = [selection.columns for selection in match.inputs]
         pairs = list(zip(features, columns, strict=True))
-        encoded = (
-            (
-                batch,
-                [
-                    feature.encode(Cells(source, batch, positions), notices)
-                    for feature, positions in pairs
-                ],
-            )
-            for batch in match.batches(source, [*columns, kept], self._values_per_row)
-        )
+
+        def encode(batch: Batch) -> tuple[Batch, PredictedBatch]:
+            inputs = [f.encode(Cells(source, batch, positions), notices) for f, positions in pairs]
+            return batch, PredictedBatch(inputs, (), kept=list(map(batch.verbatim, kept)))
+
+        encoded = map(encode, match.batches(source, [*columns, kept], self._values_per_row))
         yield from map(self._predict_batch, islice(encoded, 1))
         if _has_batches_for_every_core(source):
             yield from in_turns(self._predict_batch, encoded, machine.cores())
@@ -125,16 +120,14 @@ class Predictor:
             yield from map(self._predict_batch, encoded)
         notices.report()
 
-    def _predict_batch(
-        self, encoded: tuple[Batch, Sequence[Values]]
-    ) -> tuple[Batch, PredictedBatch]:
+    def _predict_batch(self, encoded: tuple[Batch, PredictedBatch]) -> PredictedBatch:
         """Predict one batch, and name the row in any error."""
-        batch, inputs = encoded
+        batch, result = encoded
         try:
-            predictions = self.predict(inputs)
+            predictions = self.predict(result.inputs)
         except ExampleError as error:
             raise NetcliError(error.message, batch.place(error.example)) from error
-        return batch, PredictedBatch(inputs, [_finite(values, batch) for values in predictions])
+        return result._replace(predictions=[_finite(values, batch) for values in predictions])
 
     @cached_property
     def _values_per_row(self) -> int:

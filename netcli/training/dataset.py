@@ -17,10 +17,9 @@ from netcli.errors import NetcliError, as_typed, counted, listed, quoted
 from netcli.features.base import Cells, Codec, ColumnNotices, Selection
 from netcli.features.dates import Date, dates_among
 from netcli.features.feature import Feature
-from netcli.features.images import Image
+from netcli.features.images import GrowingImages, Image
 from netcli.features.outliers import Extreme, report, require_clear, set_aside
 from netcli.features.plain import refuse_first
-from netcli.features.stored_images import GrowingImages
 from netcli.heads import Head
 from netcli.heads.implied import implied_head, implied_reconstruction
 from netcli.heads.reconstruction import flattened

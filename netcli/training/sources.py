@@ -12,9 +12,8 @@ from netcli.arrays import Packed, Values, is_varying, sample_rows, select, total
 from netcli.data.names import NameIndex
 from netcli.engine.network import Network
 from netcli.errors import NetcliError, listed, quoted, suggestion
-from netcli.features.feature import StepLimits
+from netcli.features.feature import StepLimits, typical_of
 from netcli.features.outliers import report
-from netcli.features.typical import typical_of
 from netcli.layers.attention import Positions
 from netcli.model.build import output_ranks
 from netcli.model.columns import Match, match_examples, match_inputs, match_scored, names_of

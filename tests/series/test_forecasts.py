@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import netcli
-from netcli.forecasting.learning import choose_history, find_season
-from netcli.forecasting.steps import Step
+from netcli.forecasting.encoder import choose_history, find_season
+from netcli.forecasting.times import Step
 from netcli.forecasting.windows import fill
 from netcli.notices import listening
 from tests.series.tables import WEEK, forecast, shops, spec, with_future
