@@ -103,7 +103,7 @@ def conflict(first: Origin, second: Origin) -> NetcliError:
     )
 
 
-class Site:
+class LayerShapes:
     """This holds one layer's input and output shapes, and the options inferred from them."""
 
     def __init__(self, label: str, layer: Component, input: Shape, output: Shape) -> None:

@@ -7,7 +7,7 @@ from netcli.engine.network import Network, Node, dotted
 from netcli.errors import NetcliError, counted
 from netcli.layers.base import Container, Layer, Trainable
 from netcli.layers.containers import Chain, Join
-from netcli.shapes import Origin, Shape, Site
+from netcli.shapes import LayerShapes, Origin, Shape
 
 
 class UnknownShapeError(NetcliError):
@@ -19,28 +19,28 @@ class Placement:
 
     def __init__(self, name: str, layer: Layer, input: Shape, output: Shape) -> None:
         self.name, self.layer = name, layer
-        self.site = Site(f"layer {name} ({layer.type})", layer, input, output)
+        self.shapes = LayerShapes(f"layer {name} ({layer.type})", layer, input, output)
         wired = layer.wire(input, output) if isinstance(layer, Container) else []
         self.children = [Placement(dotted(name, child.name), *child[1:]) for child in wired]
-        self.site.inner = [child.output for child in wired]
+        self.shapes.inner = [child.output for child in wired]
         self.given: Mapping[str, Sizes] = {}  # The shapes of tensors that the layer must take.
         self._unknown_rows: Sequence[int] = ()
 
     def set_embedding_rows(self, count: int, unknown_rows: Sequence[int], origin: Origin) -> None:
         """Give an embedding its number of rows, from the encoder whose indices it reads."""
-        self.site.infer("count", count, origin)
+        self.shapes.infer("count", count, origin)
         self._unknown_rows = unknown_rows
 
     def so_far(self) -> Layer:
         """Return the layer with the options that have been inferred up to now."""
-        return self.layer.replace(**self.site.inferred) if self.site.inferred else self.layer
+        return self.layer.replace(**self.shapes.inferred) if self.shapes.inferred else self.layer
 
     def constrain_shapes(self) -> None:
         """Apply the layer's constraints, and those of any tensors that it was given."""
-        self.so_far().constrain_shapes(self.site)
+        self.so_far().constrain_shapes(self.shapes)
         if self.given and isinstance(layer := self.so_far(), Trainable):
-            layer.infer_from(self.given, self.site)
-            self.so_far().constrain_shapes(self.site)
+            layer.infer_from(self.given, self.shapes)
+            self.so_far().constrain_shapes(self.shapes)
 
     def walk(self) -> Iterator["Placement"]:
         """Yield all layers in order, and each container again after its children."""
@@ -52,12 +52,12 @@ class Placement:
 
     @property
     def is_solved(self) -> bool:
-        solved = self.site.input.is_solved and self.site.output.is_solved
+        solved = self.shapes.input.is_solved and self.shapes.output.is_solved
         return solved and self.so_far().unknown_option() is None
 
     def finished(self) -> Node:
         """Make the `Node` of this layer, once all its shapes are known."""
-        input, output = self.site.input.sizes, self.site.output.sizes
+        input, output = self.shapes.input.sizes, self.shapes.output.sizes
         layer = self.so_far().resolve(input, output)
         children = [child.finished() for child in self.children]
         if isinstance(layer, Container):
@@ -80,7 +80,7 @@ class Solver:
             Placement(f"input.{name}", Chain(layers=chain_layers), Shape(), Shape())
             for name, chain_layers in inputs
         ]
-        self._join, self._parts = join, [chain.site.output for chain in self.chains]
+        self._join, self._parts = join, [chain.shapes.output for chain in self.chains]
         joined, shared = self._parts[0] if len(inputs) == 1 else Shape(), Shape()
         self.main = Placement("", Chain(layers=layers), joined, shared)
         self.heads = [
@@ -92,15 +92,15 @@ class Solver:
             )
             for name, chain_layers in heads
         ]
-        self.inputs = [chain.site.input for chain in self.chains]
-        self.outputs = [head.site.output for head in self.heads]
+        self.inputs = [chain.shapes.input for chain in self.chains]
+        self.outputs = [head.shapes.output for head in self.heads]
         roots = [*self.chains, self.main, *(head for head in self.heads if head.children)]
         self._order = [placement for root in roots for placement in root.walk()]
         self.placements = list(dict.fromkeys(self._order))
         ends = (
             shape
             for placement in self.placements
-            for shape in (placement.site.input, placement.site.output)
+            for shape in (placement.shapes.input, placement.shapes.output)
         )
         self._shapes = list(dict.fromkeys(ends))
 
@@ -122,7 +122,7 @@ class Solver:
         """Infer the options that imported tensors' names imply, such as a recurrent depth."""
         for placement in self.placements:
             if isinstance(layer := placement.layer, Trainable):
-                placement.site.inferred |= layer.options_from(shapes.get(placement.name, {}))
+                placement.shapes.inferred |= layer.options_from(shapes.get(placement.name, {}))
 
     def use_tensors(self, shapes: Mapping[str, Mapping[str, Sizes]]) -> None:
         """Infer unknown sizes from imported tensors' shapes, keyed by layer and short name."""
@@ -146,7 +146,7 @@ class Solver:
 
     def _constrain_elementwise(self) -> None:
         """Constrain a sum or product: equal shapes are kept, and others join as vectors."""
-        joined = self.main.site.input
+        joined = self.main.shapes.input
         has_steps = any(shape.known(0) == VARYING for shape in (*self._parts, joined))
         for part in self._parts:
             part.equate(joined, *(() if has_steps else ["count"]))
@@ -157,7 +157,7 @@ class Solver:
 
     def _assume_equal_parts(self) -> None:
         """Give an undetermined part of a sum or product the shape of the other parts."""
-        solved = [shape for shape in (*self._parts, self.main.site.input) if shape.is_solved]
+        solved = [shape for shape in (*self._parts, self.main.shapes.input) if shape.is_solved]
         for part in self._parts if solved and self._join != "concat" else ():
             if not part.is_solved and part.known("rank") in (None, solved[0].known("rank")):
                 part.equate(solved[0])
@@ -165,13 +165,13 @@ class Solver:
     def _constrain_concat(self) -> None:
         """Constrain a concatenation to be a vector as long as its parts together."""
         for chain in self.chains:
-            if chain.site.output.known(0) == VARYING:
+            if chain.shapes.output.known(0) == VARYING:
                 raise NetcliError(
                     f"{chain.name} gives a sequence, which cannot be joined to other inputs. "
                     "Give it `layers` that end by pooling, such as [embedding, mean].",
-                    chain.site.output.facts[0].origin.place,
+                    chain.shapes.output.facts[0].origin.place,
                 )
-        joined = self.main.site.input
+        joined = self.main.shapes.input
         joined.fix([None], Origin("the joined inputs are a vector"))
         counts = [part.known("count") for part in self._parts]
         known, total = sum(count or 0 for count in counts), joined.known("count")
@@ -186,7 +186,7 @@ class Solver:
         for placement in self.placements:
             if placement is self.main:
                 self._constrain_join()
-            for shape in (placement.site.input, placement.site.output):
+            for shape in (placement.shapes.input, placement.shapes.output):
                 if shape.partial is None and (count := shape.facts.get("count")):
                     shape.fix([count.value], count.origin)
                 placement.constrain_shapes()
@@ -196,7 +196,7 @@ class Solver:
         errors = [
             NetcliError(
                 f"the shape of {'the input' if len(self.chains) == 1 else chain.name} is not known"
-                f"{_so_far(chain.site.input)}. Set its `shape`, or use init --data.",
+                f"{_so_far(chain.shapes.input)}. Set its `shape`, or use init --data.",
                 next(
                     (
                         placement.layer.place()
@@ -207,16 +207,16 @@ class Solver:
                 ),
             )
             for chain in self.chains
-            if not chain.site.input.is_solved
+            if not chain.shapes.input.is_solved
         ]
         for placement in self.placements:
-            site, key = placement.site, placement.so_far().unknown_option()
-            if not placement.children and site.input.is_solved and not site.output.is_solved:
+            shapes, key = placement.shapes, placement.so_far().unknown_option()
+            if not placement.children and shapes.input.is_solved and not shapes.output.is_solved:
                 key = key or "size"
             if key:
                 hint = ", or give the labels, or the data with --data" * (key != "kernel")
                 fix = f"Set its `{key}`{hint}."
-                errors.append(site.error(f"has no {key}, and nothing else tells it. {fix}"))
+                errors.append(shapes.error(f"has no {key}, and nothing else tells it. {fix}"))
         if not errors and not all(placement.is_solved for placement in self.placements):
             errors.append(NetcliError("the net's shapes cannot be inferred. Set input.shape."))
         return errors

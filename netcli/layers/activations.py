@@ -11,7 +11,7 @@ from netcli.kernels.sequences import Axis, axis_of
 from netcli.kernels.threads import in_blocks
 from netcli.layers.base import Layer
 from netcli.options import NonNegative, Positive, option
-from netcli.shapes import Site
+from netcli.shapes import LayerShapes
 
 # NumPy has no erf, and its exp is slow. P(Z > x) is polynomial(x) ** -16 to within 1.5e-7
 # (Abramowitz and Stegun, 26.2.19, with its factor of a half brought inside).
@@ -221,7 +221,7 @@ class Softmax(Layer, type="softmax"):
         "The axis, counting one example's dimensions from 0. It may be varying.", default=-1
     )
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         shapes.input.equate(shapes.output)
         sizes = shapes.input.partial
         if sizes is not None and sizes[shapes.axis(self.axis, sizes)] == 1:

@@ -21,7 +21,7 @@ from netcli.kernels.threads import ELEMENTWISE_COST, even_slices, parallel_map, 
 from netcli.layers.base import Tensor, Trainable
 from netcli.layers.initializers import Normal, Xavier
 from netcli.options import Count, option
-from netcli.shapes import Site
+from netcli.shapes import LayerShapes
 
 _TILE_SIZE = 2**16  # This many attention weights of one head stay in cache.
 _MAX_SAVED_WEIGHTS = 2**21
@@ -100,7 +100,7 @@ class Attention(Trainable, type="attention"):
     )
     causal: bool = option("Each step attends only to itself and earlier steps.", default=False)
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         shapes.require_sequence()
         shapes.input.equate(shapes.output)
         if (features := shapes.input.known(1) or 0) % self.heads:
@@ -110,7 +110,7 @@ class Attention(Trainable, type="attention"):
                 "heads",
             )
 
-    def infer_from(self, given: Mapping[str, Sizes], shapes: Site) -> None:
+    def infer_from(self, given: Mapping[str, Sizes], shapes: LayerShapes) -> None:
         if len(shape := given.get("out_proj.weight", ())) == 2:
             shapes.set_input([None, shape[1]])
 
@@ -240,14 +240,14 @@ class Positions(Trainable, type="positions"):
 
     length: Count = option("The maximum sequence length. A longer sequence is an error.")
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         shapes.require_sequence()
         shapes.input.equate(shapes.output)
         if (steps := shapes.input.known(0) or 0) > self.length:
             message = f"has length: {self.length}, but gets {steps} steps. Raise its length."
             raise shapes.error(message, "length")
 
-    def infer_from(self, given: Mapping[str, Sizes], shapes: Site) -> None:
+    def infer_from(self, given: Mapping[str, Sizes], shapes: LayerShapes) -> None:
         if len(shape := given.get("weight", ())) == 2:
             shapes.set_input([None, shape[1]])
 

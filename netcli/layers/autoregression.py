@@ -9,7 +9,7 @@ from netcli.kernels.context import NO_GRADIENT, Context
 from netcli.layers.base import Tensor, Trainable
 from netcli.layers.initializers import Zeros
 from netcli.options import Count, Natural, Schema, option
-from netcli.shapes import Site
+from netcli.shapes import LayerShapes
 
 
 class Autoregression(Trainable, type="autoregression"):
@@ -27,7 +27,7 @@ class Autoregression(Trainable, type="autoregression"):
         default=0,
     )
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         shapes.require_sequence()
         shapes.require_fixed("Give it windows of one length.")
         shapes.set_output(self.size or [None, None], "size")

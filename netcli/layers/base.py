@@ -9,7 +9,7 @@ from netcli.errors import NetcliError, quoted
 from netcli.kernels.context import Context
 from netcli.layers.initializers import Initializer
 from netcli.options import Component, Name, NonNegative, option
-from netcli.shapes import Shape, Site
+from netcli.shapes import LayerShapes, Shape
 
 
 class Tensor(NamedTuple):
@@ -66,7 +66,7 @@ class Layer(Component, family="layer"):
                 self.place("name"),
             )
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         """Add what follows from the shapes known so far. The solver repeats it to a fixed point."""
         shapes.input.equate(shapes.output)
 
@@ -123,7 +123,7 @@ class Trainable(Layer):
         """Convert a given tensor to the layout in which the layer stores it."""
         return given
 
-    def infer_from(self, given: Mapping[str, Sizes], shapes: Site) -> None:
+    def infer_from(self, given: Mapping[str, Sizes], shapes: LayerShapes) -> None:
         """Add the shape constraints that follow from the shapes of given tensors."""
 
     def options_from(self, given: Mapping[str, Sizes]) -> dict[str, object]:

@@ -12,7 +12,7 @@ from netcli.kernels.context import NO_GRADIENT, Context, Operation
 from netcli.kernels.threads import in_blocks
 from netcli.layers.base import Child, Container, Layer
 from netcli.options import Count, Schema, option, plain
-from netcli.shapes import Shape, Site
+from netcli.shapes import LayerShapes, Shape
 
 Join = Literal["concat", "sum", "product"]
 MAX_COPIED_LAYERS = 10_000
@@ -49,7 +49,7 @@ class Chain(Container, type="chain"):
         # Copies whose sizes were inferred differently are written out, under the same names.
         return self.replace(layers=list(children), repeat=None)
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         if not self.layers:
             shapes.input.equate(shapes.output)
 
@@ -168,7 +168,7 @@ class Residual(Branching, type="residual"):
         shortcut = self.shortcut and _in_original_form(self.shortcut, children[1])
         return self.replace(layers=_in_original_form(self.layers, children[0]), shortcut=shortcut)
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         if self.shortcut is not None:
             return
         if (sizes := shapes.input.partial) is not None:
@@ -229,7 +229,7 @@ class Parallel(Branching, type="parallel"):
     def with_children(self, children: Sequence[Layer]) -> Self:
         return self.replace(branches=list(map(_in_original_form, self.branches, children)))
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         if self.join != "concat":
             return
         for shape in shapes.inner:
@@ -249,7 +249,7 @@ class Parallel(Branching, type="parallel"):
                 shape.equate(shapes.output, other)
         _constrain_concat(shapes, axis)
 
-    def _axis(self, sizes: list[int | None], shapes: Site) -> int:
+    def _axis(self, sizes: list[int | None], shapes: LayerShapes) -> int:
         """Return the axis of concatenation, counted from 0, and refuse a varying one."""
         axis = shapes.axis(self._chosen_axis(sizes), sizes)
         if sizes[axis] == VARYING:
@@ -284,7 +284,7 @@ class Parallel(Branching, type="parallel"):
         return self._backward_branches(split_gradient(self.join, gradient, results, axis), ctx)
 
 
-def _constrain_concat(shapes: Site, axis: int) -> None:
+def _constrain_concat(shapes: LayerShapes, axis: int) -> None:
     """Constrain the branches' sizes on `axis` to add up to the output's size."""
     parts, total = [shape.known(axis) for shape in shapes.inner], shapes.output.facts.get(axis)
     known, unknown = sum(part or 0 for part in parts), parts.count(None)

@@ -34,7 +34,7 @@ from netcli.layers.spatial import (
     to_channels_last,
 )
 from netcli.options import Count, option
-from netcli.shapes import Site
+from netcli.shapes import LayerShapes
 
 
 class Convolution(Spatial, Trainable):
@@ -56,7 +56,7 @@ class Convolution(Spatial, Trainable):
     groups: Count = option("Splits the channels into groups that do not mix.", default=1)
     bias: bool = option("false for no bias, as before a batch_norm.", default=True)
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         if (sizes := self.constrain_rank(shapes)) is None:
             return
         if self.kernel is not None:
@@ -72,7 +72,7 @@ class Convolution(Spatial, Trainable):
                     "groups",
                 )
 
-    def infer_from(self, given: Mapping[str, Sizes], shapes: Site) -> None:
+    def infer_from(self, given: Mapping[str, Sizes], shapes: LayerShapes) -> None:
         if (shape := given.get("weight")) is None:
             return
         if len(shape) not in (3, 4) or not all(shape):
@@ -164,7 +164,7 @@ class ConvTranspose(Convolution, Resizing, type="conv_transpose"):
         window, extra = self._axis_window(axis), for_axis(axis, self.output_padding)
         return LengthMap(window.stride, window.span - window.padded(window.stride) + extra)
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         super().constrain_shapes(shapes)
         axes = range(len(shapes.input.partial or []) - 1)
         if any(for_axis(axis, self.output_padding) >= for_axis(axis, self.stride) for axis in axes):

@@ -14,7 +14,7 @@ from netcli.layers.initializers import Normal
 from netcli.layers.pooling import Mean, Sum
 from netcli.layers.reshaping import Reshaping
 from netcli.options import Count, Name, Numbers, option
-from netcli.shapes import Site
+from netcli.shapes import LayerShapes
 
 _MIN_SPARSE_ROWS = 10_000
 
@@ -38,10 +38,10 @@ class Embedding(Trainable, type="embedding"):
         default=None,
     )
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         shapes.adds_axis(self.size)
 
-    def infer_from(self, given: Mapping[str, Sizes], shapes: Site) -> None:
+    def infer_from(self, given: Mapping[str, Sizes], shapes: LayerShapes) -> None:
         if "weight" not in given:
             return
         shape = given["weight"]

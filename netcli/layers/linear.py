@@ -12,7 +12,7 @@ from netcli.kernels.matmul import matmul, sum_rows
 from netcli.layers.base import Tensor, Trainable
 from netcli.layers.initializers import Xavier
 from netcli.options import Count, Name, Numbers, option
-from netcli.shapes import Site
+from netcli.shapes import LayerShapes
 
 
 class Linear(Trainable, type="linear"):
@@ -39,7 +39,7 @@ class Linear(Trainable, type="linear"):
         default=None,
     )
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         if self.last_axis:
             self._constrain_last_axis(shapes)
             return
@@ -51,7 +51,7 @@ class Linear(Trainable, type="linear"):
         elif is_varying(shapes.output.partial or []):
             raise shapes.error("cannot give a varying length. Set last_axis: true.")
 
-    def _constrain_last_axis(self, shapes: Site) -> None:
+    def _constrain_last_axis(self, shapes: LayerShapes) -> None:
         shapes.require_features()
         tail: tuple[int | None, ...] = (None,) if self.size is None else as_sizes(self.size)
         input, output = shapes.input.partial, shapes.output.partial
@@ -60,7 +60,7 @@ class Linear(Trainable, type="linear"):
         if output is not None and len(output) >= len(tail):
             shapes.set_input([*output[: len(output) - len(tail)], None])
 
-    def infer_from(self, given: Mapping[str, Sizes], shapes: Site) -> None:
+    def infer_from(self, given: Mapping[str, Sizes], shapes: LayerShapes) -> None:
         if "weight" not in given:
             return
         if len(given["weight"]) != 2:

@@ -13,7 +13,7 @@ from netcli.kernels.threads import by_channel
 from netcli.layers.base import Layer, Tensor, Trainable
 from netcli.layers.spatial import to_channels_last
 from netcli.options import Count, Fraction, Positive, option
-from netcli.shapes import Site
+from netcli.shapes import LayerShapes
 
 
 class Normalization(Trainable):
@@ -23,7 +23,7 @@ class Normalization(Trainable):
 
     eps: Positive = option("Added to the variance.", default=1e-5)
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         shapes.input.equate(shapes.output)
         shapes.require_features()
 
@@ -160,7 +160,7 @@ class LayerNorm(Normalization, type="layer_norm"):
     and bias.
     """
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         super().constrain_shapes(shapes)
         sizes = shapes.input.partial
         if sizes and sizes[-1] == 1:
@@ -207,7 +207,7 @@ class GroupNorm(Normalization, type="group_norm"):
 
     groups: Count = option("The number of groups into which the channels are split.")
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         super().constrain_shapes(shapes)
         sizes = shapes.input.partial
         if sizes is None or (len(sizes) > 1 and None in (shapes.require_image_or_sequence() or ())):
@@ -273,7 +273,7 @@ class Normalize(Layer, type="normalize"):
     )
     eps: Positive = option("The lower bound on the norm.", default=1e-12)
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         shapes.input.equate(shapes.output)
         if (sizes := shapes.input.partial) is not None:
             shapes.axis(self.axis, sizes)

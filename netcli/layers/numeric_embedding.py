@@ -19,7 +19,7 @@ from netcli.kernels.context import NO_GRADIENT, Context
 from netcli.layers.base import Tensor, Trainable
 from netcli.layers.initializers import Normal, Uniform
 from netcli.options import Natural, NonNegative, Positive, Schema, option
-from netcli.shapes import Site
+from netcli.shapes import LayerShapes
 
 # The search compares a number with this many edges at once, so the results fill a 64-bit word.
 _BRANCHES = 8
@@ -57,7 +57,7 @@ class NumericEmbedding(Trainable, type="numeric_embedding"):
         "The standard deviation of the initial frequencies, in cycles per unit.", default=0.3
     )
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         shapes.require_features()
         shapes.adds_axis(self.size)
 

@@ -13,7 +13,7 @@ from netcli.kernels.windows import Chunk, copy_into, kernel_positions, view_as
 from netcli.layers.base import Layer
 from netcli.layers.spatial import Counts, Naturals, Windowed, channel_axis
 from netcli.options import option
-from netcli.shapes import Site
+from netcli.shapes import LayerShapes
 
 
 class Pool(Windowed):
@@ -30,7 +30,7 @@ class Pool(Windowed):
     def window(self) -> tuple[Counts, Counts, Counts, Naturals | str]:
         return self.kernel, self.stride or self.kernel, 1, self.padding
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         if (sizes := self.constrain_rank(shapes)) is None:
             return
         if any(2 * window.before > window.kernel for window in self.axis_windows(sizes)):
@@ -128,7 +128,7 @@ class AveragePool(Pool, type="avg_pool"):
 class GlobalPool(Layer):
     """Global pooling reduces each channel to one value, treating an image's pixels as steps."""
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         shapes.set_output([None])
         if (sizes := shapes.require_image_or_sequence()) is None:
             return
@@ -189,7 +189,7 @@ class Reduction(Layer):
 
     axis: int = option("The axis to reduce, counting one example's dimensions from 0.", default=0)
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         if (sizes := shapes.input.partial) is not None:
             del sizes[shapes.axis(self.axis, sizes)]
             shapes.set_output(sizes)
@@ -252,7 +252,7 @@ class SelectStep(Layer):
     allows_inplace = True
     index: ClassVar[int]  # 0 or -1.
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         if (sizes := shapes.input.partial) is not None:
             if not sizes:
                 raise shapes.error("needs an input with steps, but gets one number. Remove it.")

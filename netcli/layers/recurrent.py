@@ -12,7 +12,7 @@ from netcli.layers.base import Tensor, Trainable
 from netcli.layers.containers import combine
 from netcli.layers.initializers import Uniform, Xavier
 from netcli.options import Count, Schema, option
-from netcli.shapes import Site
+from netcli.shapes import LayerShapes
 
 _MAX_DEPTH = 100
 
@@ -53,7 +53,7 @@ class Recurrent(Trainable):
         )
         return {"depth": depth} if depth > 1 and self.depth is None else {}
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         shapes.require_sequence()
         shapes.set_output([None, self.size and self.size * self.directions], "size")
         shapes.input.equate(shapes.output, 0)
@@ -63,7 +63,7 @@ class Recurrent(Trainable):
                 "Set its size, and follow it with a linear layer."
             )
 
-    def infer_from(self, given: Mapping[str, Sizes], shapes: Site) -> None:
+    def infer_from(self, given: Mapping[str, Sizes], shapes: LayerShapes) -> None:
         if len(shape := given.get("weight_ih_l0", ())) == 2:
             shapes.set_input([None, shape[1]])
         if len(shape := given.get("weight_hh_l0", ())) == 2 and self.size is None:

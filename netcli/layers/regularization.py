@@ -11,7 +11,7 @@ from netcli.kernels.context import Context
 from netcli.kernels.randomness import RANDOM_LEVELS
 from netcli.layers.base import Layer
 from netcli.options import Fraction, NonNegative, option
-from netcli.shapes import Site
+from netcli.shapes import LayerShapes
 
 _DEFAULT_CROP, _DEFAULT_JITTER = 0.125, 0.2
 
@@ -70,7 +70,7 @@ class Augment(Layer, type="augment"):
     def moves_pixels(self) -> bool:
         return bool(self.flip or self.crop)
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         shapes.input.equate(shapes.output)
         sizes = shapes.input.partial
         if sizes is not None and not is_image(sizes):

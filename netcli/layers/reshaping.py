@@ -9,7 +9,7 @@ from netcli.arrays import VARYING, Array, Sizes, as_sizes, describe, is_varying
 from netcli.kernels.context import Context
 from netcli.layers.base import Layer
 from netcli.options import Count, option
-from netcli.shapes import Site
+from netcli.shapes import LayerShapes
 
 
 class Reshaping(Layer):
@@ -25,7 +25,7 @@ class Reshaping(Layer):
 class Flatten(Reshaping, type="flatten"):
     """Flattens each example to one vector."""
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         shapes.require_fixed("Pool the sequence first, with mean for example.")
         shapes.set_output([shapes.input.known("count")])
         shapes.input.equate(shapes.output, "count")
@@ -38,7 +38,7 @@ class Reshape(Reshaping, type="reshape"):
         "The new shape. A sequence keeps `varying` first, and each step is reshaped."
     )
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         sizes = as_sizes(self.shape)
         shapes.set_output(sizes, "shape")
         if not is_varying(sizes):
@@ -69,7 +69,7 @@ class Transpose(Layer, type="transpose"):
             return list(reversed(range(rank)))
         return [axis + rank if axis < 0 else axis for axis in self.axes]
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         shapes.input.equate(shapes.output, "rank", "count")
         input, output = shapes.input.partial, shapes.output.partial
         if input is None or output is None:

@@ -16,7 +16,7 @@ from netcli.layers.spatial import (
     to_channels_last,
 )
 from netcli.options import option
-from netcli.shapes import Site
+from netcli.shapes import LayerShapes
 
 
 class Pad(Resizing, type="pad"):
@@ -43,7 +43,7 @@ class Pad(Resizing, type="pad"):
     def length_map(self, axis: int) -> LengthMap:
         return LengthMap(1, sum(self.border(axis)))
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         super().constrain_shapes(shapes)
         if self.mode != "zeros":
             shapes.require_fixed("Use mode: zeros.")

@@ -10,7 +10,7 @@ from netcli.kernels.context import Context
 from netcli.kernels.windows import AxisWindow, PackedGrid, WindowGrid
 from netcli.layers.base import Layer
 from netcli.options import Count, Natural, Schema
-from netcli.shapes import Site
+from netcli.shapes import LayerShapes
 
 _MAX_SIZE = 100_000  # Far past any use, and small enough that no stride in bytes overflows.
 _Count = Annotated[Count, Schema(maximum=_MAX_SIZE)]
@@ -29,7 +29,7 @@ class Spatial(Layer):
         """Return the options that may be a list, with one number for each spatial axis."""
         raise NotImplementedError
 
-    def constrain_rank(self, shapes: Site) -> list[int | None] | None:
+    def constrain_rank(self, shapes: LayerShapes) -> list[int | None] | None:
         """Require an image or a sequence. Return its sizes, or None while its rank is unknown."""
         shapes.input.equate(shapes.output, "rank")
         if (sizes := shapes.require_image_or_sequence()) is None:
@@ -42,7 +42,7 @@ class Spatial(Layer):
                 raise shapes.error(f"{message} Give {fix}.", key)
         return sizes
 
-    def constrain_lengths(self, shapes: Site) -> None:
+    def constrain_lengths(self, shapes: LayerShapes) -> None:
         """Relate the input's and the output's lengths along the spatial axes."""
         raise NotImplementedError
 
@@ -75,7 +75,7 @@ class Windowed(Spatial):
         sizes = ctx.input_sizes
         return (PackedGrid if sizes[0] == VARYING else WindowGrid)(self.axis_windows(sizes), ctx)
 
-    def constrain_lengths(self, shapes: Site) -> None:
+    def constrain_lengths(self, shapes: LayerShapes) -> None:
         """Infer output lengths from input lengths, and the reverse where the stride is 1."""
         input, output = shapes.input.partial or [], shapes.output.partial or []
         for axis, window in enumerate(self.axis_windows(input), start=len(input) - 2):
@@ -125,12 +125,12 @@ class Resizing(Spatial):
         factor, extra = self.length_map(0)
         return np.where(lengths > 0, lengths * factor + extra, 0)
 
-    def constrain_shapes(self, shapes: Site) -> None:
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
         if (sizes := self.constrain_rank(shapes)) is not None:
             self.constrain_lengths(shapes)
             shapes.input.equate(shapes.output, channel_axis(len(sizes)))
 
-    def constrain_lengths(self, shapes: Site) -> None:
+    def constrain_lengths(self, shapes: LayerShapes) -> None:
         input, output = shapes.input.partial or [], shapes.output.partial or []
         for position, axis in enumerate(range(len(input) - 2, 2 * len(input) - 3)):
             (factor, extra), length, resized = self.length_map(position), input[axis], output[axis]

@@ -126,7 +126,7 @@ def _size_embeddings(spec: Spec, features: Sequence[Feature], solver: Solver) ->
                 placement.set_embedding_rows(*indices)
     for placement in solver.placements:
         if isinstance(placement.layer, Embedding) and placement.layer not in served:
-            raise placement.site.error(
+            raise placement.shapes.error(
                 "needs indices, so it must come first in the layers of an input whose encoder is "
                 "class or tokens, or that has none."
             )
@@ -304,9 +304,9 @@ def _read_literal(placement: Placement, name: str, given: object) -> Array:
         with np.errstate(over="ignore"):
             array = np.asarray(given, np.float32)
     except ValueError:
-        raise placement.site.error(f"has a {name} whose rows differ in length.", name) from None
+        raise placement.shapes.error(f"has a {name} whose rows differ in length.", name) from None
     if not array.size or not np.isfinite(array).all():
-        raise placement.site.error(f"needs a {name} of finite float32 numbers.", name)
+        raise placement.shapes.error(f"needs a {name} of finite float32 numbers.", name)
     return array
 
 
