@@ -44,7 +44,7 @@ def read_series(
         replace(signature, features=[replace(feature, columns=inputs)]),
         [Selection(source, columns[: len(inputs)])],
         [Selection(source, columns[len(inputs) :])],
-        teaches_marks=not encoder.is_fitted,
+        infers_decimal_marks=not encoder.is_fitted,
     )
 
     def batches() -> Iterator[Batch]:

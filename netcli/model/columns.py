@@ -1,4 +1,4 @@
-"""Which of a file's columns feed each input, and which hold each target, by name."""
+"""Matching a file's columns to a model's inputs and targets."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,15 +27,15 @@ _ENCODED_VALUES = 2**22
 
 
 class Match(NamedTuple):
-    """The columns of each feature and of each head. A head may have none to read."""
+    """The columns that each feature and each head reads. A head may have none."""
 
     signature: Signature
     inputs: Sequence[Selection]
     targets: Sequence[Selection | None]
     # The model's names for the columns of the inputs' source, where they go by position.
     known_as: Sequence[str] | None = None
-    # A first training file settles its decimal marks for itself, and the model learns them.
-    teaches_marks: bool = False
+    # Whether the file decides its own decimal marks, as the first that a model is trained on does.
+    infers_decimal_marks: bool = False
 
     @property
     def source(self) -> Source:
@@ -46,25 +46,26 @@ class Match(NamedTuple):
         return next(filter(None, self.targets), self.inputs[0]).source
 
     def has_column(self, name: str) -> bool:
-        return bool(_present([name], self.source, self.known_as))
+        return bool(_Header(self.source, self.known_as).present([name]))
 
     def column(self, name: str) -> Selection:
-        """One more column, from beside the inputs."""
-        return Selection(self.source, find_columns([name], self.source, self.known_as))
+        """Select one more column, from the file that holds the inputs."""
+        return Selection(self.source, _Header(self.source, self.known_as).find([name]))
 
     def _named_columns(self) -> Iterator[tuple[str, Source, int]]:
+        """Yield the model's name, the source and the position of each matched column."""
         names = [feature.columns for feature in self.signature.features]
         names += [head.targets for head in self.signature.heads]
-        for own, selection in zip(names, (*self.inputs, *self.targets), strict=True):
-            if selection and len(own) == len(selection.columns):
-                for name, column in zip(own, selection.columns, strict=True):
+        for group, selection in zip(names, (*self.inputs, *self.targets), strict=True):
+            if selection and len(group) == len(selection.columns):
+                for name, column in zip(group, selection.columns, strict=True):
                     yield name, selection.source, column
 
     def decimal_marks(self) -> dict[str, str]:
-        """Those that the model knows, and those that reading has settled since."""
+        """Return each column's decimal mark: the model's, or else the one that reading inferred."""
         found = {
-            name: source.parse_format(at).stored_decimal
-            for name, source, at in self._named_columns()
+            name: source.parse_format(column).stored_decimal
+            for name, source, column in self._named_columns()
         }
         marks = {name: mark for name, mark in found.items() if mark}
         return marks | dict(self.signature.decimal_marks)
@@ -72,14 +73,18 @@ class Match(NamedTuple):
     def batches(
         self, source: Source, columns: Sequence[Sequence[int]], values_per_row: int
     ) -> Iterator[Batch]:
-        """A source's batches, none empty, cut down to what can be encoded at once."""
+        """Read a source's batches, none empty, each small enough to encode at once."""
         for selection in filter(None, (*self.inputs, *self.targets)):
             selection.source.formats.used.update(selection.columns)
         marks = self.signature.decimal_marks
         named = self._named_columns() if marks else ()
-        if marks or not self.teaches_marks:
+        if marks or not self.infers_decimal_marks:
             source.formats.start_inference(
-                {at: marks[name] for name, own, at in named if own is source and name in marks}
+                {
+                    column: marks[name]
+                    for name, holder, column in named
+                    if holder is source and name in marks
+                }
             )
         known_as = self.known_as if source is self.source else None
         most = max(_ENCODED_VALUES // max(values_per_row, 1), 1)
@@ -88,8 +93,8 @@ class Match(NamedTuple):
                 stop = min(start + most, batch.rows)
                 yield batch if batch.rows <= most else batch.take(np.arange(start, stop))
 
-    def remembered(self) -> "Match":
-        """With the names and the order of a first training file's columns in its signature."""
+    def with_layout(self) -> "Match":
+        """Record in the signature the names and the order of the first training file's columns."""
         signature, source, first = self.signature, self.source, self.signature.features[0]
         if signature.layout and set(signature.target_names) <= set(signature.layout.columns):
             return self
@@ -99,9 +104,9 @@ class Match(NamedTuple):
         found = names_of(source)
         index = NameIndex(found, source.name)
 
-        def names(own: Sequence[str], selection: Selection | None) -> Sequence[str]:
-            if own or selection is None or selection.source is not source:
-                return own
+        def names(stated: Sequence[str], selection: Selection | None) -> Sequence[str]:
+            if stated or selection is None or selection.source is not source:
+                return stated
             for column in selection.columns:
                 index.find(found[column])  # Refuses a doubled name.
             return [found[column] for column in selection.columns]
@@ -110,64 +115,82 @@ class Match(NamedTuple):
         heads = zip(signature.heads, self.targets, strict=True)
         signature = replace(
             signature,
-            features=[each.reading(names(each.columns, own)) for each, own in features],
-            heads=[replace(each, targets=names(each.targets, own)) for each, own in heads],
+            features=[x.reading(names(x.columns, taken)) for x, taken in features],
+            heads=[replace(x, targets=names(x.targets, taken)) for x, taken in heads],
         )
         # The spec's spellings win, and it may have named the columns of a file with no header.
         named = self._replace(signature=signature)._named_columns()
-        spelled = {column: name for name, own, column in named if own is source}
+        spelled = {column: name for name, holder, column in named if holder is source}
         columns = [spelled.get(column, name) for column, name in enumerate(found)]
         layout = Layout(columns, has_header=source.names is not None or columns != found)
         return self._replace(signature=replace(signature, layout=layout), known_as=None)
 
 
 def names_of(source: Source) -> list[str]:
+    """List a source's column names, which are 1, 2, ... if it has no header."""
     return list(source.names or map(source.column_name, range(source.width)))
 
 
-def find_columns(
-    names: Sequence[str],
-    source: Source,
-    known_as: Sequence[str] | None = None,
-    rivals: Sequence[str] = (),
-) -> list[int]:
-    """Positions by the source's own names, or by those that its columns are `known_as`.
+def find_columns(names: Sequence[str], source: Source) -> list[int]:
+    """Look up columns' positions by name, or raise an error that lists those that are missing."""
+    return _Header(source).find(names)
 
-    `rivals` are other wanted names, whose columns none of `names` may take.
-    """
-    if not names:
-        return []
-    available = known_as or names_of(source)
-    found = _positions_of((*names, *rivals), tuple(available), source.name)
-    if missing := [name for name in dict.fromkeys(names) if found[name] is None]:
-        headerless = " It has no header, so they are named by position." * (source.names is None)
-        raise NetcliError(
-            f"there is no column {listed(missing)}.{suggestion(missing[0], available)}{headerless} "
-            f"The columns are {listed(available, 30) or 'none'}.",
-            source.name,
-        )
-    return [position for name in names if (position := found[name]) is not None]
+
+class _Header(NamedTuple):
+    """Looks up a source's columns by their own names, or by those that they are `known_as`."""
+
+    source: Source
+    known_as: Sequence[str] | None = None
+
+    def find(self, names: Sequence[str], rivals: Sequence[str] = ()) -> list[int]:
+        """Find every name. `rivals` are other wanted names, whose columns these may not take."""
+        if not names:
+            return []
+        source, available = self.source, self.known_as or names_of(self.source)
+        found = _positions_of((*names, *rivals), tuple(available), source.name)
+        if missing := [name for name in dict.fromkeys(names) if found[name] is None]:
+            advice = suggestion(missing[0], available)
+            if source.names is None:
+                advice += " It has no header, so they are named by position."
+            raise NetcliError(
+                f"there is no column {listed(missing)}.{advice} "
+                f"The columns are {listed(available, 30) or 'none'}.",
+                source.name,
+            )
+        return [position for name in names if (position := found[name]) is not None]
+
+    def find_groups(
+        self, groups: Sequence[Sequence[str]], rivals: Sequence[str] = ()
+    ) -> list[list[int]]:
+        """Find several lists of names in one search, so that an error names all that are absent."""
+        found = iter(self.find(list(chain(*groups)), rivals))
+        return [list(islice(found, len(names))) for names in groups]
+
+    def present(self, names: Sequence[str]) -> list[int]:
+        """Find those of the names that the source has, and skip the others."""
+        index = NameIndex((self.known_as or names_of(self.source)) if names else [])
+        return [position for name in names if (position := index.find(name)) is not None]
 
 
 @lru_cache(maxsize=16)
 def _positions_of(
     names: tuple[str, ...], available: tuple[str, ...], source_name: str
 ) -> Mapping[str, int | None]:
-    """Remembered, since a model that answers row by row meets the same columns again and again."""
+    """Look names up, with a cache: predicting row by row meets the same columns every time."""
     return NameIndex(available, source_name).find_all(names)
 
 
 def match_inputs(signature: Signature, source: Source, spare: Sequence[int] = ()) -> Match:
-    """Each input's columns. One that lists none takes the rest, less needless `spare` ones."""
+    """Match the inputs. One that lists no columns takes the rest, less unneeded `spare` ones."""
     no_targets = [None] * len(signature.heads)
     if _is_whole_input(signature, source):
         return Match(signature, [Selection(source, range(source.width))], no_targets)
-    known_as = _known_as(signature, source)
+    header = _header_of(signature, source)
     names = [feature.columns for feature in signature.features]
-    inputs = _find_each(names, source, known_as, signature.target_names)
+    inputs = header.find_groups(names, signature.target_names)
     if not all(inputs):
-        others = _present([*signature.target_names, *signature.reserved], source, known_as)
-        rest, position = _unclaimed(source, [*inputs, others]), _the_open_input(signature)
+        others = header.present([*signature.target_names, *signature.reserved])
+        rest, position = _unclaimed(source, [*inputs, others]), _input_without_columns(signature)
         feature = signature.features[position]
         count = _columns_needed(feature, rest, source)
         if count is not None and count < len(rest):
@@ -176,51 +199,44 @@ def match_inputs(signature: Signature, source: Source, spare: Sequence[int] = ()
             rest = _one_text(rest, spare, source)
         reads_images = isinstance(feature.encoder, Image) and count == 1
         inputs[position] = _not_empty(rest[:1] if reads_images else rest, source)
-    return Match(signature, [Selection(source, own) for own in inputs], no_targets, known_as)
-
-
-def _one_text(columns: list[int], spare: Sequence[int], source: Source) -> list[int]:
-    """The one column for a published net, which would read ids and text run together."""
-    unkept = [column for column in columns if column not in spare] or columns
-    if len(unkept) > 1:
-        raise NetcliError(
-            f"the net reads one text, which could be {listed(map(source.column_name, unkept))}. "
-            "Pass the others to --keep, or give the input `columns` in a spec.",
-            source.name,
-        )
-    return unkept
+    return Match(
+        signature, [Selection(source, columns) for columns in inputs], no_targets, header.known_as
+    )
 
 
 def match_examples(signature: Signature, source: Source, targets: Source | None) -> Match:
-    """The inputs and the targets, which are beside them or in a source of their own."""
+    """Match the inputs and the targets, which are beside them or in a source of their own."""
     if all(head.reconstructs for head in signature.heads):
         if targets:
             message = "output.reconstruct makes the input the target, so this file has no use."
             raise NetcliError(message, targets.name)
         return match_inputs(signature, source)
     if targets is None:
-        return _match_beside(signature, source)
+        return _match_in_one_file(signature, source)
     if targets.names and not signature.target_names:
         signature = signature.with_targets(list(filter(None, targets.names)))
     names = signature.target_names
     # With several heads, a file with no header holds their targets in order.
     in_order = names if targets.names is None and len(names) == targets.width else None
-    find = _own_columns if len(signature.heads) == 1 else partial(find_columns, known_as=in_order)
+    header = _Header(targets, in_order)
+    find = (
+        partial(_target_file_columns, source=targets) if len(signature.heads) == 1 else header.find
+    )
     selections = [
-        None if head.reconstructs else Selection(targets, find(head.targets, targets))
+        None if head.reconstructs else Selection(targets, find(head.targets))
         for head in signature.heads
     ]
     return match_inputs(signature, source)._replace(targets=selections)
 
 
 def match_scored(signature: Signature, source: Source, targets: Source | None) -> Match:
-    """As `match_examples`, for rows that are only scored. They may lack some heads' targets."""
+    """Match examples that are only to be scored, which may lack some heads' targets."""
     holder, layout = targets or source, signature.layout
     is_by_name = holder.names is not None and (layout is None or layout.has_header)
     lacking = [
         head
         for head in signature.heads
-        if is_by_name and head.targets and not _present(head.targets, holder, None)
+        if is_by_name and head.targets and not _Header(holder).present(head.targets)
     ]
     if len(lacking) in (0, len(signature.heads)):
         return match_examples(signature, source, targets)
@@ -233,61 +249,45 @@ def match_scored(signature: Signature, source: Source, targets: Source | None) -
     return match._replace(signature=signature, targets=list(map(found.get, signature.heads)))
 
 
-def _match_beside(signature: Signature, source: Source) -> Match:
-    """The targets are as named, or else what the inputs leave over."""
-    known_as, names = _known_as(signature, source), [each.columns for each in signature.features]
-    inputs = _find_each(names, source, known_as, signature.target_names)
-    targets = _find_each([head.targets for head in signature.heads], source, known_as)
+def match_kept(names: Sequence[str], layout: Layout | None, source: Source) -> list[int]:
+    """Match `--keep` columns. A headerless file as wide as the training file has its names."""
+    by_layout = layout and source.names is None and len(layout.columns) == source.width
+    if layout and by_layout and not all(map(str.isdecimal, names)):
+        return _Header(source, layout.columns).find(names)
+    return find_columns(names, source)
+
+
+def _match_in_one_file(signature: Signature, source: Source) -> Match:
+    """Match inputs and targets in one file. An unnamed target is what the inputs leave over."""
+    header = _header_of(signature, source)
+    names = [feature.columns for feature in signature.features]
+    inputs = header.find_groups(names, signature.target_names)
+    targets = header.find_groups([head.targets for head in signature.heads])
     for column in set(chain(*targets)).intersection(chain(*inputs)):
         raise NetcliError(
             f"column {quoted(source.column_name(column))} is both an input and the target, which "
-            "gives the answer away. Leave it out of the input in the spec.",
+            "is a leak. Leave it out of the input in the spec.",
             source.name,
         )
-    reserved = _present(signature.reserved, source, known_as)
+    reserved = header.present(signature.reserved)
     if not all(inputs):
-        rest, position = (
-            _unclaimed(source, [*inputs, *targets, reserved]),
-            _the_open_input(signature),
-        )
+        rest = _unclaimed(source, [*inputs, *targets, reserved])
+        position = _input_without_columns(signature)
         needed = _columns_needed(signature.features[position], rest, source)
         inputs[position] = _not_empty(rest if any(targets) else rest[:needed], source)
     selections = [
         None
         if head.reconstructs
-        else Selection(source, own or _left_over(inputs, reserved, source))
-        for head, own in zip(signature.heads, targets, strict=True)
+        else Selection(source, columns or _leftover_target(inputs, reserved, source))
+        for head, columns in zip(signature.heads, targets, strict=True)
     ]
-    return Match(signature, [Selection(source, own) for own in inputs], selections, known_as)
+    return Match(
+        signature, [Selection(source, columns) for columns in inputs], selections, header.known_as
+    )
 
 
-def match_kept(names: Sequence[str], layout: Layout | None, source: Source) -> list[int]:
-    """The columns to keep. With no header, a file as wide as the training file has its names."""
-    by_layout = layout and source.names is None and len(layout.columns) == source.width
-    if layout and by_layout and not all(map(str.isdecimal, names)):
-        return find_columns(names, source, layout.columns)
-    return find_columns(names, source)
-
-
-def _find_each(
-    groups: Sequence[Sequence[str]],
-    source: Source,
-    known_as: Sequence[str] | None,
-    rivals: Sequence[str] = (),
-) -> list[list[int]]:
-    """One search for them all, so that every missing column is named at once."""
-    found = iter(find_columns(list(chain(*groups)), source, known_as, rivals))
-    return [list(islice(found, len(names))) for names in groups]
-
-
-def _present(names: Sequence[str], source: Source, known_as: Sequence[str] | None) -> list[int]:
-    """The positions of those of the names that the source has."""
-    index = NameIndex((known_as or names_of(source)) if names else [])
-    return [at for name in names if (at := index.find(name)) is not None]
-
-
-def _own_columns(names: Sequence[str], source: Source) -> list[int]:
-    """A target's columns in a file of its own."""
+def _target_file_columns(names: Sequence[str], source: Source) -> list[int]:
+    """Match a lone head's target columns in a file that holds only targets."""
     columns = _unclaimed(source, [])
     if not names or source.names is None:
         return columns
@@ -298,16 +298,35 @@ def _own_columns(names: Sequence[str], source: Source) -> list[int]:
     return find_columns(names, source)
 
 
-def _unclaimed(source: Source, claimed: Sequence[Sequence[int]]) -> list[int]:
-    """A column with no name, such as pandas' index, is never taken unasked."""
-    taken = set(chain(*claimed))
-    return [at for at in range(source.width) if at not in taken and source.column_name(at)]
+def _leftover_target(
+    inputs: Sequence[Sequence[int]], reserved: Sequence[int], source: Source
+) -> list[int]:
+    """Take the columns after the inputs as the target, with a notice that says so."""
+    rest = _unclaimed(source, [*inputs, reserved])
+    if not rest or rest[0] < max(map(max, inputs)):
+        raise NetcliError(
+            "which column is the target? Name it with --target or output.target, or give a second "
+            f"file of targets. The columns are {listed(names_of(source), 30)}.",
+            source.name,
+        )
+    names = listed(source.column_name(column) for column in rest)
+    notify(f"{source.name}: no target was named, so it is {names}, which the input leaves over.")
+    return rest
 
 
-def _not_empty(columns: list[int], source: Source) -> list[int]:
-    if not columns:
-        raise NetcliError("no column is left for the input. Check the target.", source.name)
-    return columns
+def _header_of(signature: Signature, source: Source) -> _Header:
+    """Decide the names by which the model is to look up a source's columns."""
+    feature, *others = signature.features
+    is_folder = list(source.names or []) in (["image"], ["image", "label"])
+    if is_folder and not others and isinstance(feature.encoder, Image):
+        # A folder of images suits any net of one image, whatever its columns were called.
+        names = [(feature.columns or ["image"])[0], (signature.target_names or ["label"])[0]]
+        return _Header(source, names[: source.width])
+    is_text = source.width == 1 and name_key(source.column_name(0)) == TEXT_COLUMN
+    if is_text and feature.columns and reads_one_text(signature):
+        # Likewise, a lone column of this name suits any net of one text.
+        return _Header(source, feature.columns)
+    return _Header(source, positional_names(signature, source))
 
 
 def _is_whole_input(signature: Signature, source: Source) -> bool:
@@ -323,22 +342,11 @@ def _is_whole_input(signature: Signature, source: Source) -> bool:
     return source.is_array and (not feature.columns or holds_arrays)
 
 
-def _known_as(signature: Signature, source: Source) -> list[str] | None:
-    """The model's names for a source's columns, where the source's own will not do."""
-    feature, *others = signature.features
-    is_folder = list(source.names or []) in (["image"], ["image", "label"])
-    if is_folder and not others and isinstance(feature.encoder, Image):
-        # A folder of images suits any net of one image, whatever its columns were called.
-        names = [(feature.columns or ["image"])[0], (signature.target_names or ["label"])[0]]
-        return names[: source.width]
-    is_text = source.width == 1 and name_key(source.column_name(0)) == TEXT_COLUMN
-    if is_text and feature.columns and reads_one_text(signature):
-        return list(feature.columns)  # Likewise a lone column of this name, any net of one text.
-    return positional_names(signature, source)
-
-
-def _the_open_input(signature: Signature) -> int:
-    first, *others = (at for at, feature in enumerate(signature.features) if not feature.columns)
+def _input_without_columns(signature: Signature) -> int:
+    """Find the input that lists no columns, refusing a spec with several such."""
+    first, *others = (
+        index for index, feature in enumerate(signature.features) if not feature.columns
+    )
     if others:
         message = f"only one input may leave out `columns`. List those of input {others[0] + 1}."
         raise NetcliError(message, signature.features[others[0]].encoder.place())
@@ -346,7 +354,7 @@ def _the_open_input(signature: Signature) -> int:
 
 
 def _columns_needed(feature: Feature, available: Sequence[int], source: Source) -> int | None:
-    """How many of the first columns fill an input, where that can be told."""
+    """Count how many of the first columns fill an input, or return None if that is unknown."""
     encoder, sizes = feature.encoder, feature.shape
     if isinstance(encoder, Image) and len(available) > 2:
         return encoder.channels * math.prod(encoder.size) if encoder.size else None
@@ -357,16 +365,29 @@ def _columns_needed(feature: Feature, available: Sequence[int], source: Source) 
     return math.prod(sizes or ()) if is_fixed and encoder.reads == "number" else None
 
 
-def _left_over(
-    inputs: Sequence[Sequence[int]], reserved: Sequence[int], source: Source
-) -> list[int]:
-    rest = _unclaimed(source, [*inputs, reserved])
-    if not rest or rest[0] < max(map(max, inputs)):
+def _one_text(columns: list[int], spare: Sequence[int], source: Source) -> list[int]:
+    """Choose the one column for a pretrained text model, which must not read ids as text."""
+    unkept = [column for column in columns if column not in spare] or columns
+    if len(unkept) > 1:
         raise NetcliError(
-            "which column is the target? Name it with --target or output.target, or give a second "
-            f"file of targets. The columns are {listed(names_of(source), 30)}.",
+            f"the net reads one text, which could be {listed(map(source.column_name, unkept))}. "
+            "Pass the others to --keep, or give the input `columns` in a spec.",
             source.name,
         )
-    names = listed(source.column_name(column) for column in rest)
-    notify(f"{source.name}: no target was named, so it is {names}, which the input leaves over.")
-    return rest
+    return unkept
+
+
+def _unclaimed(source: Source, claimed: Sequence[Sequence[int]]) -> list[int]:
+    """List the columns not yet taken, except nameless ones such as pandas' index."""
+    taken = set(chain(*claimed))
+    return [
+        column
+        for column in range(source.width)
+        if column not in taken and source.column_name(column)
+    ]
+
+
+def _not_empty(columns: list[int], source: Source) -> list[int]:
+    if not columns:
+        raise NetcliError("no column is left for the input. Check the target.", source.name)
+    return columns

@@ -1,4 +1,4 @@
-"""Files with no header: telling them from those with one, and matching columns by position."""
+"""Files without a header: recognising them, and matching their columns by position."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ _expected = WeakKeyDictionary[Signature, Expected]()
 
 
 def expected_columns(signature: Signature) -> Expected:
-    """What the reader should look for, to tell a header from data."""
+    """Describe the model's columns to a reader, so that it can tell a header from data."""
     if signature not in _expected:
         _expected[signature] = _expected_columns(signature)
     return _expected[signature]
@@ -51,7 +51,7 @@ def _expected_columns(signature: Signature) -> Expected:
 
 
 def _cell_rank(feature: Feature) -> int:
-    """The most levels of list that a cell of one of its columns can hold."""
+    """Count the levels of nested list that a cell of this feature's columns may hold."""
     encoder, sizes = feature.encoder, feature.shape
     if encoder.reads in ("text", "label", "date"):
         return int(encoder.takes_lists)
@@ -63,6 +63,7 @@ def _cell_rank(feature: Feature) -> int:
 
 
 def reads_one_text(signature: Signature) -> bool:
+    """Whether the model's whole input is a single column of text."""
     are_texts = all(feature.encoder.reads == "text" for feature in signature.features)
     return are_texts and len(set(signature.input_names)) <= 1
 
@@ -78,6 +79,7 @@ def require_column_order(names: Sequence[str], source_name: str) -> None:
 
 
 def expected_targets(signature: Signature) -> Expected:
+    """Describe the model's target columns to the reader of a file that holds only those."""
     columns = [
         ExpectedColumn(name or None, head.reads if head.decoder else "unknown", head.labels)
         for head in signature.heads
@@ -87,7 +89,7 @@ def expected_targets(signature: Signature) -> Expected:
 
 
 def positional_names(signature: Signature, source: Source) -> list[str] | None:
-    """The model's names for a source's columns, unless the two can be matched by name."""
+    """Name a source's columns by position, or return None if they can be matched by name."""
     wanted, layout = signature.input_names, signature.layout
     if source.names is not None and (layout is None or layout.has_header):
         return None
@@ -120,7 +122,7 @@ def positional_names(signature: Signature, source: Source) -> list[str] | None:
 
 
 def _possible_rows(signature: Signature) -> list[list[str]]:
-    """The training file's columns, then those less the targets, then the spec's inputs alone."""
+    """List the accepted layouts: the training file's, that less targets, and the inputs alone."""
     inputs, targets = list(dict.fromkeys(signature.input_names)), set(signature.target_names)
     if signature.layout is None:
         return [inputs]
@@ -131,7 +133,7 @@ def _possible_rows(signature: Signature) -> list[list[str]]:
 def checked_batches(
     signature: Signature, source: Source, known_as: Sequence[str] | None, columns: Collection[int]
 ) -> Iterator[Batch]:
-    """A source's batches. Where names were guessed by position, the first rows must fit them."""
+    """Read a source's batches. If columns go by position, check that the first rows fit them."""
     layout, row = signature.layout, list(known_as or ())
     if source.names and not signature.input_names:  # It was trained on an array.
         require_column_order(source.names, source.name)
@@ -148,8 +150,12 @@ def checked_batches(
 
 
 def _require_fit(signature: Signature, source: Source, row: list[str], batch: Batch) -> None:
+    """Refuse a batch whose values suggest that its columns are not in the assumed order."""
+
     def misfits(names: Sequence[str], offset: int = 0) -> list[str]:
-        return _misfits(signature, source, batch, {n: at + offset for at, n in enumerate(names)})
+        return _misfits(
+            signature, source, batch, {name: index + offset for index, name in enumerate(names)}
+        )
 
     if not (wrong := misfits(row)):
         return
@@ -175,7 +181,7 @@ def _require_fit(signature: Signature, source: Source, row: list[str], batch: Ba
 def _misfits(
     signature: Signature, source: Source, batch: Batch, positions: Mapping[str, int]
 ) -> list[str]:
-    """The names at whose positions most values are unlike those that were trained on."""
+    """Name the columns in which most values are unlike those of the training data."""
     readers: list[tuple[Feature | Head, Sequence[str]]] = [
         *((feature, feature.columns) for feature in signature.features),
         *((head, head.targets) for head in signature.heads),

@@ -1,4 +1,4 @@
-"""Telling one example from a batch of them, in arrays and in values typed on the command line."""
+"""Telling one example from a batch, in arrays and in values given as JSON or as text."""
 
 import json
 import re
@@ -21,7 +21,7 @@ JSON_START = re.compile(r'\s*(?:\{|\[\s*["\[{])')  # As a text seldom does.
 
 
 def as_batch(model: Model, source: Source) -> Source:
-    """An array of exactly one example's shape becomes a batch of one."""
+    """Turn an array of exactly one example's shape into a batch of one."""
     if (
         isinstance(source, ArraySource)
         and source.is_array
@@ -32,6 +32,7 @@ def as_batch(model: Model, source: Source) -> Source:
 
 
 def _is_one_example(model: Model, shape: Sizes) -> bool:
+    """Whether an array of this shape is a single example for the model."""
     encoder, sizes = model.features[0].encoder, model.features[0].sizes
     columns = len(set(model.signature.input_names))
     if columns > 1 and shape == (columns,):
@@ -51,7 +52,7 @@ def _is_one_example(model: Model, shape: Sizes) -> bool:
 
 
 def parse_value(model: Model, text: str, name: str = _NAME, *, is_json: bool = False) -> Any:
-    """JSON, or else the text itself where the input is a label, a text, a date or a path.
+    """Parse JSON, or else keep the text if the input is a label, a text, a date or a path.
 
     `is_json` says that it was declared to be JSON, and so can be nothing else.
     """
@@ -70,7 +71,7 @@ def parse_value(model: Model, text: str, name: str = _NAME, *, is_json: bool = F
 
 
 def shape_of_value(text: str) -> Sizes | None:
-    """That of an array in JSON, which is one example to a spec that cannot tell its shape."""
+    """Return the shape of a JSON array of numbers, for a spec that does not state its input's."""
     try:
         shape = np.array(json.loads(text), float).shape
     except (ValueError, TypeError, OverflowError, RecursionError):
@@ -79,7 +80,7 @@ def shape_of_value(text: str) -> Sizes | None:
 
 
 def source_of_value(model: Model, value: Any, name: str = _NAME) -> tuple[Source, bool]:
-    """A source for a value parsed from JSON, and whether it is a batch."""
+    """Make a source of a value parsed from JSON, and say whether it is a batch."""
     if value == [] and not _holds_arrays(model) and (names := model.signature.input_names):
         return from_columns({column: [] for column in names}, name), True
     expected = expected_columns(model.signature)
@@ -112,7 +113,7 @@ def source_of_value(model: Model, value: Any, name: str = _NAME) -> tuple[Source
     ):
         if not all(isinstance(row, list) and len(row) == len(rows[0]) > 0 for row in rows):
             raise NetcliError("every row must be a list of the same length.", name)
-        columns = {str(at): column for at, column in enumerate(zip(*rows, strict=True), 1)}
+        columns = {str(number): column for number, column in enumerate(zip(*rows, strict=True), 1)}
         return from_columns(columns, name, named=False), is_batch
     return from_columns({"1": rows}, name, named=False), is_batch
 
@@ -129,7 +130,7 @@ def _holds_arrays(model: Model) -> bool:
 
 
 def _depth_of_example(model: Model, value: Any, depth: int, innermost: Any) -> int:
-    """How many levels of list one example has, before it is encoded."""
+    """Count the levels of nested list that one example has, before it is encoded."""
     encoder, sizes = model.features[0].encoder, model.features[0].sizes
     if not _holds_arrays(model):
         return max(len(sizes), 1) if len(model.features) == 1 and encoder.reads == "number" else 1

@@ -139,7 +139,7 @@ class TableSource(ExampleSource):
             match = match_examples(signature, data.source, data.targets)
         else:
             match = _match_with_optional_targets(signature, data)
-        match = match._replace(teaches_marks=match.signature.layout is None).remembered()
+        match = match._replace(infers_decimal_marks=match.signature.layout is None).with_layout()
         dataset = scan_targets(match, new_heads, output_ranks(spec, match)).without_outliers()
         times = dataset.times(training.time) if training.time else None
         groups = dataset.groups(training.group) if training.group else None

@@ -248,7 +248,7 @@ def test_an_input_with_no_encoder_is_measured_from_its_medians(cli):
         ("input: {shape: [varying, 2]}\nlayers: [relu]", "", 1, "a sequence or a grid"),
         ("input: {shape: [2, 2]}\nlayers: [relu]", "", 1, "a sequence or a grid"),
         ("input: {shape: 1001}\nlayers: [1]", "", 1, "up to 1,000 input columns"),
-        ("input: {shape: 4}\nlayers: [101]", "", 1, "up to 100 answers"),
+        ("input: {shape: 4}\nlayers: [101]", "", 1, "up to 100 outputs"),
         ("input: {shape: 4}\nlayers: [1]", "--layer 0", 1, "cannot go with --layer"),
         ("input: {shape: 4}\nlayers: [1]", "--as y", 2, "leave out --explain"),
         ("input: {shape: 4}\nlayers: [1]", "-o out.npy", 2, "no --explain"),
