@@ -67,8 +67,7 @@ class Context:
         self.folded: list[Callable[[], list[Operation]]] = []
         self.is_folded = False
         self.tensors: dict[str, Array] = {}
-        # A trainable tensor's gradient goes to one of these. The `set_` methods skip frozen
-        # tensors.
+        # Each trainable tensor's gradient is in one of these. The `set_` methods skip frozen ones.
         self.gradients: dict[str, Array] = {}
         self.sparse_gradients: dict[str, SparseGradient] = {}
         self.factored_gradients: dict[str, FactoredGradient] = {}

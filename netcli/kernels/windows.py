@@ -46,8 +46,8 @@ class AxisWindow(NamedTuple):
 
     def output_length(self, length: Length) -> Length:
         """Return the number of window positions, which is 0 or less if it does not fit."""
-        output_length: Length = (self.padded(length) - self.span) // self.stride + 1
-        return output_length
+        count: Length = (self.padded(length) - self.span) // self.stride + 1
+        return count
 
     def packed_lengths(self, lengths: Array) -> Array:
         """Return the output lengths of packed sequences. An empty sequence stays empty."""
@@ -62,7 +62,7 @@ class Chunk(NamedTuple):
 
     @property
     def row_count(self) -> int:
-        """The count covers the rows of all of its examples."""
+        """This is the total number of rows in all of the chunk's examples."""
         return math.prod(part.stop - part.start for part in self)
 
 

@@ -72,6 +72,7 @@ def best_tile_size(grid: WindowGrid, filters: Array) -> int:
 
 @lru_cache(256)
 def _cheapest_tile_size(shape: Sizes, inputs: int, outputs: int) -> int:
+    """Compare the estimated costs of im2col, which is size 0, and of each tile size."""
     weights = 9 * inputs * outputs
     work = {
         0: math.prod(shape) * (weights + 9 * inputs * ELEMENTWISE_COST) + weights * ELEMENTWISE_COST

@@ -1,4 +1,4 @@
-"""Multi-head self-attention, and the positional embedding that gives it the steps' order.
+"""Multi-head self-attention mixes a sequence's steps, and a positional embedding orders them.
 
 Sequences of equal length are batched together, so nothing is padded or masked. Attention weights
 are computed one tile at a time. Unless they are few, the backward pass recomputes them, so memory
@@ -166,9 +166,8 @@ class Attention(Trainable, type="attention"):
             gradient = gather(gradient, order, scratch)
         ctx.set_gradient_to_product("out_proj.weight", gradient.T, saved["attended"])
         ctx.set_gradient_to_sum("out_proj.bias", gradient)
-        gradient = self._attention_backward(
-            matmul(gradient, tensors["out_proj.weight"], result), ctx
-        )
+        attended_grad = matmul(gradient, tensors["out_proj.weight"], result)
+        gradient = self._attention_backward(attended_grad, ctx)
         ctx.set_gradient_to_product("in_proj_weight", gradient.T, saved["x"])
         ctx.set_gradient_to_sum("in_proj_bias", gradient)
         if not ctx.needs_input_gradient:

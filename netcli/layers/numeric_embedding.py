@@ -109,20 +109,21 @@ class NumericEmbedding(Trainable, type="numeric_embedding"):
     def backward(self, gradient: Array, ctx: Context) -> Array:
         tensors, saved = ctx.tensors, ctx.saved
         gradient = gradient.reshape(-1, len(saved["numbers"]), self.size).transpose(1, 2, 0)
-        embedded = np.ascontiguousarray(gradient[:, 1:])
+        embedded_grad = np.ascontiguousarray(gradient[:, 1:])
         piecewise, located = ctx.cache["piecewise"], saved["located"]
-        ctx.set_gradient("bin_weight", piecewise.weight_gradient(located, embedded))
+        ctx.set_gradient("bin_weight", piecewise.weight_gradient(located, embedded_grad))
         if self.waves:
-            ctx.set_gradient("wave_weight", embedded @ saved["cosines"].mT)
+            ctx.set_gradient("wave_weight", embedded_grad @ saved["cosines"].mT)
             angles_grad = np.sin(saved["angles"], ctx.scratch.get("values", saved["angles"].shape))
-            angles_grad *= -tensors["wave_weight"].mT @ embedded
+            angles_grad *= -tensors["wave_weight"].mT @ embedded_grad
             ctx.set_gradient("frequency", (angles_grad @ saved["numbers"].mT)[..., 0])
             ctx.set_gradient(
                 "phase", angles_grad @ np.ones(angles_grad.shape[-1], angles_grad.dtype)
             )
         if not ctx.needs_input_gradient:
             return NO_GRADIENT
-        input_grad = gradient[:, 0] + (_derivatives(saved["table"], located) * embedded).sum(axis=1)
+        derivatives = _derivatives(saved["table"], located)
+        input_grad = gradient[:, 0] + (derivatives * embedded_grad).sum(axis=1)
         if self.waves:
             input_grad += (tensors["frequency"][:, None] @ angles_grad)[:, 0]
         return np.ascontiguousarray(input_grad.T).reshape(ctx.x.shape)

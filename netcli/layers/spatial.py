@@ -131,6 +131,7 @@ class Resizing(Spatial):
             shapes.input.equate(shapes.output, channel_axis(len(sizes)))
 
     def constrain_lengths(self, shapes: LayerShapes) -> None:
+        """Infer the output's lengths from the input's, or the reverse."""
         input, output = shapes.input.partial or [], shapes.output.partial or []
         for position, axis in enumerate(range(len(input) - 2, 2 * len(input) - 3)):
             (factor, extra), length, resized = self.length_map(position), input[axis], output[axis]

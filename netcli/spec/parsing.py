@@ -207,6 +207,7 @@ def parse_yaml(text: str, name: str, builder: TreeBuilder) -> None:
 
 
 def _yaml_node(event: Any, place: Place, builder: TreeBuilder) -> None:
+    """Pass one YAML event to the builder, and refuse any tag outside the core schema."""
     if isinstance(event, yaml.AliasEvent):
         builder.alias(place, str(event.anchor))
     elif event.tag and not _CORE_TAG.fullmatch(event.tag):

@@ -65,6 +65,7 @@ class _Override(NamedTuple):
         raise NetcliError(f"{whole} has no parts in this spec. Set it as a whole.", self.place)
 
     def _apply_to_record(self, old: Record, annotation: Any, steps: Sequence[str]) -> Any:
+        """Follow the next step of the path into a record's option or one of its layers."""
         (key, *rest), options = steps, old.options()
         if isinstance(old, Component) and list(steps) == ["type"]:
             return self._with_new_type(old, annotation)

@@ -51,6 +51,7 @@ def spec_from_data(data: Mapping[str, Any], name: str = "spec") -> Spec:
 
 
 def _read_text(path: Path) -> str:
+    """Read a spec file as UTF-8, and refuse one that is too large."""
     try:
         with path.open("rb") as stream:
             content = stream.read(MAX_BYTES + 1)

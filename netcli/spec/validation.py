@@ -295,6 +295,7 @@ def _describe_schema(schema: JsonSchema) -> str:
 
 
 def _describe_form(kind: str, schema: JsonSchema) -> str:
+    """Describe in words one form that a schema allows, with its bounds."""
     if "enum" in schema:
         if "title" in schema:
             return f"the name of {_with_article(schema['title'])}"

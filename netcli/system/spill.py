@@ -35,6 +35,7 @@ class GrowingArray:
         self._file: IO[bytes] | None = None
 
     def append(self, part: Array) -> None:
+        """Append rows, and spill to the file once the memory budget is exceeded."""
         if not self._filled and 0 < self._rows * part[:1].nbytes <= self._budget:
             self._preallocated = np.empty((self._rows, *part.shape[1:]), part.dtype)
         self._filled += len(part)

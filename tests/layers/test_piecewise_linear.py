@@ -1,4 +1,4 @@
-"""Sums of ramps by lookup, against the ramps themselves."""
+"""Piecewise-linear sums by lookup are compared with the dense encoding."""
 
 import numpy as np
 import pytest
@@ -17,7 +17,7 @@ def test_sums_and_gradients_on_between_and_past_repeated_edges(bins, rows):
     weight, gradient = random.normal(size=(3, 2, bins)), random.normal(size=(3, 2, rows))
     widths = np.diff(edges)[..., None]
     dense = ((numbers - edges[:, :-1, None]) / np.where(widths > 0, widths, np.inf)).clip(0, 1)
-    ramps = PiecewiseLinear(edges, 2)
-    located = ramps.locate(numbers)
-    assert_allclose(interpolate(ramps.table(weight), located), weight @ dense, atol=1e-9)
-    assert_allclose(ramps.weight_gradient(located, gradient), gradient @ dense.mT, atol=1e-9)
+    piecewise = PiecewiseLinear(edges, 2)
+    located = piecewise.locate(numbers)
+    assert_allclose(interpolate(piecewise.table(weight), located), weight @ dense, atol=1e-9)
+    assert_allclose(piecewise.weight_gradient(located, gradient), gradient @ dense.mT, atol=1e-9)
