@@ -1,4 +1,4 @@
-"""The one error that bad input raises, and the pieces that messages are made of."""
+"""The errors that bad input raises, and helpers for wording their messages."""
 
 import errno
 import os
@@ -13,7 +13,7 @@ _CONTROLS = r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
 class Place(NamedTuple):
-    """A spot in a file. Lines and columns count from 1."""
+    """A position in a file. Lines and columns count from 1."""
 
     file: str
     line: int | None = None
@@ -24,14 +24,24 @@ class Place(NamedTuple):
 
 
 class NetcliError(Exception):
-    """Bad input. The message gives the cause, then the fix."""
+    """An error caused by bad input. `message` gives the cause and then the fix."""
 
     def __init__(self, message: str, place: Place | str | None = None) -> None:
         super().__init__(f"{place}: {message}" if place else message)
+        self.message, self.place = message, place
+
+    def within(self, place: Place | str | None) -> "NetcliError":
+        """Return this error as located inside `place`, such as the row that names a bad file."""
+        inner = self.place
+        return NetcliError(self.message, f"{place}: {inner}" if place and inner else place or inner)
+
+    def with_advice(self, advice: str) -> "NetcliError":
+        """Return this error with another sentence, from a caller that knows of a further fix."""
+        return NetcliError(f"{self.message} {advice}", self.place)
 
 
 class UsageError(NetcliError):
-    """Options that cannot be given so, or together, whatever the data."""
+    """An option's value, or a combination of options, is invalid whatever the data."""
 
 
 class MissingExtraError(NetcliError, ImportError):
@@ -39,11 +49,11 @@ class MissingExtraError(NetcliError, ImportError):
 
 
 class ExampleError(NetcliError):
-    """A layer's refusal of one example in a batch. Whoever knows that row's place can add it."""
+    """A layer rejects the example at this index of a batch. Its caller can locate the row."""
 
     def __init__(self, message: str, place: Place | None = None, example: int = 0) -> None:
         super().__init__(message, place)
-        self.message, self.example = message, example
+        self.example = example
 
 
 def raise_together(errors: Sequence[NetcliError]) -> None:
@@ -64,20 +74,20 @@ def printable(text: str) -> str:
 
 
 def quoted(text: object, limit: int = 60) -> str:
-    """Users' text as it appears in a message: quoted, printable and of bounded length."""
+    """Quote users' text for a message, escaping control characters and bounding its length."""
     shown = str(text)
     return f'"{printable(shown if len(shown) <= limit else shown[:limit] + "...")}"'
 
 
 def listed(names: Iterable[object], limit: int = 12) -> str:
-    """Quoted names with commas between them; a long list ends with how many are left."""
+    """Quote names and join them with commas. A long list ends with how many are left out."""
     items = list(names)
     rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return ", ".join(map(quoted, items[:limit])) + rest
 
 
 def as_typed(*words: object) -> str:
-    """Words of a command, quoted so that they can be pasted into this system's shells."""
+    """Join a command's words, quoted so that it can be pasted into this system's shells."""
     import shlex
 
     texts = [str(word).replace(os.sep, "/") for word in words]
@@ -89,12 +99,12 @@ def as_typed(*words: object) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """`1 row`, `1,200 rows`."""
+    """Put a count before a noun, with its plural, as in `1 row` and `1,200 rows`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """` Did you mean "size"?`, or nothing when no known word is close."""
+    """Suggest the closest known word, as in ` Did you mean "size"?`, or return "" if none is."""
     import difflib
 
     spellings = {name.casefold(): name for name in known}
@@ -102,13 +112,13 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {quoted(spellings[close[0]])}?" if close else ""
 
 
-def write_advice(error: OSError, way_round: str) -> str:
-    """A sentence with the remedy for a failed write, if its cause has one, and a way round it."""
+def write_advice(error: OSError, workaround: str) -> str:
+    """Word the fix for a failed write: the remedy for its cause, if any, and a workaround."""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return f"Free some space, or {way_round}."
+        return f"Free some space, or {workaround}."
     if isinstance(error, PermissionError):
-        return f"Get permission to write in the folder, or {way_round}."
-    return f"{way_round[0].upper()}{way_round[1:]}."
+        return f"Get permission to write in the folder, or {workaround}."
+    return f"{workaround[0].upper()}{workaround[1:]}."
 
 
 @contextmanager

@@ -1,6 +1,7 @@
-"""Remarks that do not stop the work. They go to standard error unless a caller listens.
+"""Notices: warnings that do not stop the work.
 
-A listener belongs to the call that set it, so calls on other threads do not hear each other.
+They go to standard error unless a caller listens. A listener belongs to the call that set it, so
+calls on other threads do not hear each other.
 """
 
 import sys
@@ -12,7 +13,7 @@ from netcli.errors import NetcliError, printable
 
 
 def _print_notice(notice: str) -> None:
-    """To standard error. If that cannot be written to, the notice is lost, and nothing else."""
+    """Print a notice to standard error, ignoring any failure to write it."""
     if sys.stderr is not None:
         with suppress(OSError, ValueError):
             # In one piece, so that those of several threads keep to their own lines.
@@ -43,12 +44,12 @@ class _Refusal:
     error: NetcliError | None = None
 
     def __call__(self, notice: str) -> None:
-        self.error = NetcliError(f"{notice} --strict refuses that: mend it, or drop --strict.")
+        self.error = NetcliError(f"{notice} --strict refuses that: fix it, or drop --strict.")
         raise self.error
 
 
 def refusing_notices(strict: bool) -> AbstractContextManager[None]:
-    """If `strict`, the block fails on any notice, even one whose error is caught on the way."""
+    """Make any notice in the block an error if `strict`, even if that error is caught inside."""
     return _refusing() if strict else nullcontext()
 
 
@@ -61,4 +62,5 @@ def _refusing() -> Iterator[None]:
 
 
 def are_notices_refused() -> bool:
+    """Whether `--strict` is in force, so that the next notice will raise."""
     return isinstance(_listener.get(), _Refusal)

@@ -67,3 +67,16 @@ def test_threads_hear_only_their_own_notices():
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(call, "ab")) == [["a"], ["b"]]
+
+
+def test_what_many_columns_share_takes_one_notice():
+    names = list("abcdef")
+    encoder = {"type": "number", "mean": 0, "std": 1}
+    layer = {"type": "linear", "weight": [[1] * 6]}
+    spec = {"input": {"columns": names, "encoder": encoder}, "layers": [layer]}
+    table = {name: [None] * gaps + [1.0] * (7 - gaps) for gaps, name in enumerate(names, 1)}
+    with listening((heard := []).append):
+        netcli.predict(spec, table)
+    (notice,) = heard
+    assert notice.startswith("data: 21 ")
+    assert notice.endswith('in 6 columns: "f" (6), "e" (5), "d" (4), "c" (3) and 2 more.')

@@ -142,7 +142,7 @@ def _delimiter(context: click.Context, parameter: click.Parameter, value: str | 
         try:
             checked_delimiter(value)
         except NetcliError as error:
-            raise click.UsageError(str(error)) from None
+            raise click.UsageError(error.message) from None
     return value
 
 

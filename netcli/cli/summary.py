@@ -39,7 +39,7 @@ def training_summary(model: Model) -> str:
         others = rivals(scores, baselines[name])
         lines += ["", _score_table(title, scores, margins.get(name, {}), others)]
         lines += map(printable, head.notes())
-    lines += ["", describe_scores(record)]
+    lines += ["", *describe_scores(record)]
     may_overlap = not record["split"]["is_clean"] and not record["validation_file"]
     if record["validation_rows"] and may_overlap:
         lines.append(

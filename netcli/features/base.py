@@ -1,7 +1,7 @@
 """What every encoder provides."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +19,7 @@ from netcli.shapes import Origin, Shape
 
 _EXAMPLES = 3
 _MOST_COLUMNS = 20
+_FEWEST_GROUPED, _MOST_NAMED = 3, 4  # The columns that share a notice, and those that it names.
 
 Reads = Literal["number", "label", "text", "date", "unknown"]
 MissingWords = list[str] | Literal["any"]
@@ -93,14 +94,25 @@ class Cells:
         return NetcliError(f"column {quoted(self.name(position))} {message}", self.batch.place(row))
 
 
+@dataclass
+class _Tally:
+    """How often one unusual thing was found in one column."""
+
+    first: Place | str | None
+    examples: dict[str, None]  # An ordered set.
+    count: int = 0
+
+
 class ColumnNotices:
-    """Counts what was unusual in the data, and gives one notice for each column at the end."""
+    """Counts what was unusual in the data, and reports it in a few notices at the end.
+
+    What several columns have in common takes one notice, and the rest one for each column.
+    """
 
     def __init__(self, source: str) -> None:
         self._source = source
-        self._counts: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
-        self._examples: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-        self._firsts: dict[tuple[str, str], Place | str | None] = {}
+        # By noun and remark, and then by column.
+        self._tallies: dict[tuple[str, str], dict[str, _Tally]] = defaultdict(dict)
 
     def count(
         self,
@@ -111,36 +123,49 @@ class ColumnNotices:
         examples: Iterable[str] = (),
         first: Place | str | None = None,
     ) -> None:
-        """Reads as `3 blanks filled in`: the count, the noun, then the remark.
+        """Add to a tally that reads as the count, the noun and the remark: `3 images resized`.
 
         `first` is the place of the first of them, where the notice should name it.
         """
-        if count:
-            self._counts[column][noun, remark] += int(count)
-            self._firsts.setdefault((column, noun), first)
-            kept = self._examples[column, noun]
-            for example in examples:
-                if len(kept) < _EXAMPLES:
-                    kept[example] = None
-            if are_notices_refused():  # Then there is no point in reading on.
-                self.report()
+        if not count:
+            return
+        tally = self._tallies[noun, remark].setdefault(column, _Tally(first, {}))
+        tally.count += int(count)
+        for example in examples:
+            if len(tally.examples) < _EXAMPLES:
+                tally.examples[example] = None
+        if are_notices_refused():  # Then there is no point in reading on.
+            self.report()
 
     def report(self) -> None:
-        for column in list(self._counts)[:_MOST_COLUMNS]:
-            notify(f"{self._source}: {self._describe(column)}")
-        if (rest := len(self._counts) - _MOST_COLUMNS) > 0:
+        """Give the notices for all that has been counted."""
+        by_column: dict[str, list[str]] = defaultdict(list)
+        for (noun, remark), tallies in self._tallies.items():
+            if len(tallies) >= _FEWEST_GROUPED:
+                notify(f"{self._source}: {_describe_columns(noun, remark, tallies)}.")
+                continue
+            for column, tally in tallies.items():
+                examples = f" ({listed(tally.examples)})" if tally.examples else ""
+                text = f"{counted(tally.count, noun)} {remark}{examples}"
+                if tally.first:
+                    text += f", {'the first ' * (tally.count > 1)}at {tally.first}"
+                by_column[column].append(text)
+        for column, texts in list(by_column.items())[:_MOST_COLUMNS]:
+            notify(f"{self._source}: column {quoted(column)}: {'; '.join(texts)}.")
+        if (rest := len(by_column) - _MOST_COLUMNS) > 0:
             notify(f"{self._source}: likewise in {counted(rest, 'more column')}.")
 
-    def _describe(self, column: str) -> str:
-        parts = []
-        for (noun, remark), count in self._counts[column].items():
-            examples, first = self._examples[column, noun], self._firsts[column, noun]
-            parts.append(
-                f"{counted(count, noun)} {remark}"
-                + f" ({listed(examples)})" * bool(examples)
-                + f", {'the first ' * (count > 1)}at {first}" * bool(first)
-            )
-        return f"column {quoted(column)}: {'; '.join(parts)}."
+
+def _describe_columns(noun: str, remark: str, tallies: Mapping[str, _Tally]) -> str:
+    """Sum up one kind of tally over several columns, and name the columns with the most."""
+    named = []
+    for column, tally in sorted(tallies.items(), key=lambda pair: -pair[1].count)[:_MOST_NAMED]:
+        example = f", such as {quoted(next(iter(tally.examples)))}" if tally.examples else ""
+        place = f", {'first ' * (tally.count > 1)}at {tally.first}" if tally.first else ""
+        named.append(f"{quoted(column)} ({tally.count:,}{example}{place})")
+    total = counted(sum(tally.count for tally in tallies.values()), noun)
+    rest = f" and {len(tallies) - len(named):,} more" if len(tallies) > len(named) else ""
+    return f"{total} {remark}, in {len(tallies):,} columns: {', '.join(named)}{rest}"
 
 
 def rows_without(

@@ -160,7 +160,7 @@ class Image(Encoder, type="image"):
                 file, self.color, size=size, framing=self.framing, on_further_frames=animated
             )
         except NetcliError as error:
-            raise NetcliError(str(error), cells.batch.place(row)) from error
+            raise error.within(cells.batch.place(row)) from error
 
     def _faults(self, cells: Cells, size: Size) -> Iterator[NetcliError]:
         """Why each image of the source that cannot be read cannot, so all are mended at once."""

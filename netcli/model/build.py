@@ -299,7 +299,7 @@ def _read_literal(placement: Placement, name: str, given: object) -> Array:
         try:
             given = load_array(placement.layer.path(given))
         except NetcliError as error:
-            raise NetcliError(str(error), placement.layer.place(name)) from error
+            raise error.within(placement.layer.place(name)) from error
     try:
         with np.errstate(over="ignore"):
             array = np.asarray(given, np.float32)

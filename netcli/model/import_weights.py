@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from netcli.arrays import describe
 from netcli.engine.network import Network, Node, dotted
 from netcli.engine.parameters import Tensors
-from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.errors import NetcliError, counted, listed, quoted, raise_together
 from netcli.features.base import Codec
 from netcli.features.feature import Feature
 from netcli.heads import Head
@@ -218,10 +218,11 @@ def naming_strays(spec: Spec, weights: Weights | None) -> Iterator[None]:
             unmatched := [name for name in weights.members[0] if not name.startswith(prefixes)]
         ):
             raise
-        raise NetcliError(
-            f"{error}\n{weights.file}: no layer takes {listed(unmatched)}. Name the layers to "
-            "match, or change the file's names with --rename."
-        ) from error
+        message = (
+            f"no layer takes {listed(unmatched)}. Name the layers to match, or change the file's "
+            "names with --rename."
+        )
+        raise_together([error, NetcliError(message, weights.file)])
 
 
 def offered_tensors(signature: Signature, weights: Weights) -> Sequence[Tensors]:

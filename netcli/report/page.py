@@ -103,13 +103,11 @@ def _scored_on(evaluation: Evaluation) -> Html:
     record, noun = evaluation.model.training, evaluation.model.example_noun
     if not record or not evaluation.is_from_training:
         kind, rest = noun, " of the data given to eval."
-    elif not record["validation_rows"]:
-        kind, rest = f"training {noun}", f". {describe_scores(record)}"
-    elif record["out_of_fold"]:
-        kind = "out-of-fold row"
-        rest = f", with {describe_validation(record, noun)}. {describe_scores(record)}"
     else:
-        kind, rest = f"validation {noun}", f". {describe_scores(record)}"
+        kind, rest = f"{'validation' if record['validation_rows'] else 'training'} {noun}", "."
+        if record["out_of_fold"]:
+            kind, rest = "out-of-fold row", f", with {describe_validation(record, noun)}."
+        rest = " ".join([rest, *describe_scores(record)])
     return tag("p", "Scored on ", tag("strong", counted(evaluation.scores["rows"], kind)), rest)
 
 

@@ -146,7 +146,7 @@ class RequestHandler:
         try:
             value = parse_value(self.model, text, _NAME, is_json=is_json)
         except NetcliError as error:
-            raise NetcliError(f"{error} {_AS_TABLE}") if has_more else error from None
+            raise error.with_advice(_AS_TABLE) if has_more else error from None
         if value is text and has_more:
             names = map(name_key, re.split(r'[,;\t"]', first_line[:_LONGEST_HEADER]))
             if not self._columns.isdisjoint(names):

@@ -54,7 +54,8 @@ def describe_validation(record: TrainingRecord, noun: str) -> str:
         return f"a validation set of {rows}{by}"
     folds = split.get("folds", len(record["members"]))
     if record["validation_rows"] < record["rows"]:
-        return f"{folds} validation folds of {rows} in all{by}"
+        share = record["validation_rows"] / record["rows"] / folds
+        return f"{folds} validation folds of {100 * share:.2g}% each{by}"
     return f"{folds}-fold cross-validation{by}"
 
 
@@ -84,14 +85,14 @@ def describe_epochs(record: TrainingRecord) -> str:
     return f"{text} (best epochs {min(best)} to {max(best)})"
 
 
-def describe_scores(record: TrainingRecord) -> str:
-    """Say what the scores estimate, and what they leave out."""
+def describe_scores(record: TrainingRecord) -> list[str]:
+    """Say, in a few sentences, what the scores estimate, and what they leave out."""
     split, settings = record["split"], record["settings"]
     if not record["validation_rows"]:
-        return "These are training scores, which say little about new data."
+        return ["These are training scores, which say little about new data."]
     subject = "rows like the validation file's" if record["validation_file"] else "new rows"
     if split.get("by") == "groups":
-        subject = f"new groups, with a {quoted(settings['group'])} that training has not seen"
+        subject = f"new groups (unseen values of {quoted(settings['group'])})"
     elif split.get("by") == "time":
         order = quoted(settings["time"]) if "time" in settings else "the order of the rows"
         subject = f"later times, by {order}"
@@ -107,7 +108,7 @@ def describe_scores(record: TrainingRecord) -> str:
         )
     if record.get("refit"):
         sentences.append("The model was then refitted on all the rows.")
-    return " ".join(sentences)
+    return sentences
 
 
 def _describe_reach(reach: ReachRecord) -> str:

@@ -29,9 +29,7 @@ def test_a_training_run_and_then_eval(cli):
     assert float(margin.strip("± %")) == pytest.approx(100 * record["margins"]["accuracy"], 0.05)
     assert [score, baseline] == [net, f"always the commonest: {usual}"]
     assert f"{record['validation_rows']} validation rows" in page.header
-    assert {"training", "validation", "best epoch"} <= set(
-        text(page.plot("Learning curves")).split()
-    )
+    assert {"training", "validation", "best"} <= set(text(page.plot("Learning curves")).split())
     assert page.rows("The net")[1:4] == [
         ["island", "class encoder", "[3]", ""],
         ["", "joined", "[7]", ""],

@@ -76,7 +76,7 @@ def test_a_group_is_held_out_whole(cli, random, members, people):
     columns = {f"x{at}": each for at, each in enumerate(traits.T)}
     write_table("x.csv", who=[f"p{at}" for at in who], **columns, y=random.normal(size=people)[who])
     write("net.yaml", LINE | {"layers": [64, "relu", "linear"], "ensemble": members})
-    assert 'new groups, with a "who"' in cli("train net.yaml x.csv --group who --epochs 20").stdout
+    assert 'unseen values of "who"' in cli("train net.yaml x.csv --group who --epochs 20").stdout
     record = cli.json("info net.safetensors --json")["training"]
     assert record["members"][0]["history"][-1]["loss"] < 0.1
     assert record["scores"]["r2"] < 0.5  # At random, it is over 0.95.
