@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from netcli.arrays import Sizes, as_written
-from netcli.data.listing import DATA_SUFFIXES, format_suffix
+from netcli.data.formats import DATA_SUFFIXES, format_suffix, refuse_foreign_model
 from netcli.data.names import INSTANCE_WEIGHT
 from netcli.data.objects import open_object
 from netcli.data.opening import open_source
-from netcli.data.recognising import refuse_foreign_model
 from netcli.data.source import Expected, ExpectedColumn, ReadOptions, Source
 from netcli.engine.solver import UnknownShapeError
 from netcli.errors import NetcliError, listed, quoted

@@ -1,4 +1,4 @@
-"""Typed Arrow arrays as columns, for Parquet files and for tables in memory."""
+"""Typed Arrow arrays as columns, for Parquet files and for pyarrow, polars and DuckDB tables."""
 
 import zlib
 from collections.abc import Callable
@@ -18,6 +18,7 @@ from netcli.data.columns import ArrayColumn, Column, ObjectColumn, common_shape,
 from netcli.data.images import is_image_file
 from netcli.data.limits import SAMPLE_ROWS
 from netcli.data.parse_format import ParseFormat
+from netcli.errors import NetcliError
 
 
 class ArrowColumn(Column):
@@ -98,6 +99,35 @@ class ArrowColumn(Column):
         ):
             return ArrayColumn(array)
         return ObjectColumn(_python_values(self._cells), self.shape)
+
+
+def table_columns(table: Any, name: str) -> tuple[list[Column], list[str] | None]:
+    """Import an object through Arrow's interchange protocol, as columns and their names.
+
+    An object that is not a table is one column, and has no list of names.
+    """
+    try:
+        cells = _imported(table)
+    except pa.ArrowException as error:
+        message = f"a column has a type that cannot be read ({error}). Convert or drop it."
+        raise NetcliError(message, name) from error
+    if not types.is_struct(cells.type) or holds_files(cells.type):
+        return [_whole_column(cells)], None
+    columns = list(map(_whole_column, cells.flatten()))
+    if isinstance(schema := getattr(table, "schema", None), pa.Schema):
+        for index in categorical_fields(schema):
+            columns[index].is_categorical = True
+    return columns, [field.name.strip() for field in cells.type]
+
+
+def import_column(column: Any) -> Column | None:
+    """None where Arrow has no type of its own for the cells, as for pandas' intervals."""
+    with suppress(pa.ArrowException, TypeError):
+        cells = _imported(column)
+        kind = cells.type.value_type if types.is_dictionary(cells.type) else cells.type
+        if not getattr(kind, "extension_name", "").startswith(("pandas.", "polars.")):
+            return _whole_column(cells, nulls_are_nan=hasattr(column, "iloc"))
+    return None
 
 
 def cell_shape(cells: pa.Array | pa.ChunkedArray) -> CellShape:
@@ -247,3 +277,12 @@ def _rectangular(cells: pa.Array) -> NDArray[Any] | None:
         return array
     blank = np.datetime64("NaT", "D") if array.dtype.kind == "M" else np.nan
     return np.where(_nulls(cells), blank, array)
+
+
+def _imported(table: Any) -> pa.ChunkedArray:
+    return pa.chunked_array(table if hasattr(table, "__arrow_c_stream__") else [pa.array(table)])
+
+
+def _whole_column(cells: pa.ChunkedArray, *, nulls_are_nan: bool = False) -> Column:
+    shape = cell_shape(cells[:SAMPLE_ROWS]) if may_hold_lists(cells.type) else ()
+    return ArrowColumn(cells, shape, nulls_are_nan)

@@ -25,9 +25,9 @@ from netcli.data.cells import (
 from netcli.data.dates import parse_dates
 from netcli.data.images import is_image_file
 from netcli.data.names import canonical_label
-from netcli.data.number_lists import CLOSINGS, read_list
 from netcli.data.numerals import is_missing, why_not_a_number
 from netcli.data.parse_format import ParseFormat
+from netcli.data.text_lists import CLOSINGS, read_list
 
 # The types of cell that mean the same in a list as in an array of their own.
 PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.int64, np.bool_, type(None)})

@@ -10,14 +10,10 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from netcli.data.formats import DATA_SUFFIXES, format_suffix
 from netcli.data.images import IMAGE_SUFFIXES
 from netcli.errors import NetcliError
 
-# These always mean data.
-DATA_SUFFIXES = (
-    *(".csv", ".tsv", ".tab", ".data", ".arff", ".jsonl", ".ndjson", ".parquet", ".pq"),
-    *(".npy", ".npz", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".zip"),
-)
 # The first of these that some file has tells the tables from the notes beside them.
 _TABLE_SUFFIXES = (DATA_SUFFIXES, (".json", ".txt", ".dat"), ("",))
 _NOTES = re.compile(r"(?:readme|licen[cs]e|copying|notice)\b", re.IGNORECASE)
@@ -77,15 +73,6 @@ def would_read(data: Path, output: Path) -> bool:
     with suppress(OSError):
         return is_image_name(file) or file in choose_files([file, *_visible_files(folder)])
     return False
-
-
-def format_suffix(name: str) -> str:
-    """`.csv` for `Sales.CSV.gz`."""
-    return Path(uncompressed_name(name)).suffix.lower()
-
-
-def uncompressed_name(name: str) -> str:
-    return re.sub(r"(?i)\.(?:gz|bz2|xz)$", "", name)
 
 
 def choose_files(files: Sequence[Path], *, any_depth: bool = False) -> list[Path]:

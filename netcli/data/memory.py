@@ -44,7 +44,7 @@ def from_array(array: Any, name: str = "data") -> Source:
     except ValueError:
         raise NetcliError("the rows differ in length. Give them one length.", name) from None
     source = ArraySource(values, name)
-    source.declared_types = categorical_types([array])
+    source.declared_types = _categorical_types([array])
     return source
 
 
@@ -66,11 +66,22 @@ def from_columns(columns: Mapping[str, Any], name: str = "data", *, named: bool 
     source = TableSource(cells, titles if named else None, name)
     if not is_plain:
         source.is_data_frame = any(map(offers_arrow, columns.values()))
-        source.declared_types = categorical_types(columns.values()) | categorical_types(cells)
+        source.declared_types = _categorical_types(columns.values()) | _categorical_types(cells)
     return source
 
 
-def categorical_types(columns: Iterable[Any]) -> dict[int, Literal["number", "class"]]:
+def from_arrow(table: Any, name: str) -> Source:
+    """Wrap a table or a column that offers Arrow's interchange protocol."""
+    from netcli.data.arrow_columns import table_columns
+
+    columns, names = table_columns(table, name)
+    title = None if names is not None else getattr(table, "name", None)  # A polars Series has one.
+    source = TableSource(columns, [title] if title else names, name)
+    source.is_data_frame, source.declared_types = names is not None, _categorical_types(columns)
+    return source
+
+
+def _categorical_types(columns: Iterable[Any]) -> dict[int, Literal["number", "class"]]:
     """Declare as classes those of these columns that have a categorical type."""
     return {
         at: "class"
@@ -266,9 +277,9 @@ def offers_arrow(values: Any) -> bool:
 def _cells_of(values: Any, title: str, name: str) -> PlainCells | Column:
     is_numpy = isinstance(getattr(values, "dtype", None), np.dtype)
     if not is_numpy and offers_arrow(values) and len(getattr(values, "shape", ())) < 2:
-        from netcli.data.formats.arrow_table import arrow_cells
+        from netcli.data.arrow_columns import import_column
 
-        if (cells := arrow_cells(values)) is not None:
+        if (cells := import_column(values)) is not None:
             return cells
     if hasattr(values, "__array__") and (array := np.asarray(_unmasked(values))).ndim:
         if not (array.dtype == object and array.ndim == 1 and holds_pillow(array)):

@@ -1,16 +1,16 @@
-"""Tell what kind of table a Python object is, and open it. pandas and polars are never imported."""
+"""Open a Python object as a source, whatever kind of table it is, without importing pandas."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from netcli.data.columns import is_image_bytes
-from netcli.data.formats.data_frame import from_data_frame, is_data_frame
-from netcli.data.formats.json_table import pandas_layout
+from netcli.data.columns import PLAIN_CELLS, is_image_bytes
+from netcli.data.formats.json import pandas_layout
 from netcli.data.memory import (
     by_title,
     from_array,
+    from_arrow,
     from_columns,
     from_records,
     holds_pillow,
@@ -22,14 +22,17 @@ from netcli.data.pillow_cells import is_pillow
 from netcli.data.source import Expected, Source
 from netcli.errors import NetcliError
 
+_UNNAMED = "Unnamed: "  # And its position: read_csv's name for a column that has none.
+_WIDEST_NUMBERS = {np.dtype(np.float64), np.dtype(np.int64)}
+
 
 def open_object(table: Any, expected: Expected, name: str) -> Source:
     """Whatever has names is read by name."""
     kind = type(table)  # Not the table itself, whose columns may be attributes, as in DuckDB.
     if is_pillow(table) or is_image_bytes(table):  # Pillow would offer Arrow a row for each pixel.
         table = [table]
-    if is_data_frame(table):
-        return from_data_frame(table, expected, name)
+    if _is_data_frame(table):
+        return _from_data_frame(table, expected, name)
     if _is_series(table):
         return _from_series(table, expected, name)
     if hasattr(kind, "_asdict"):
@@ -44,8 +47,6 @@ def open_object(table: Any, expected: Expected, name: str) -> Source:
     if hasattr(kind, "collect"):
         raise NetcliError("this table is only a plan. Give the result of its collect().", name)
     if offers_arrow(table):
-        from netcli.data.formats.arrow_table import from_arrow
-
         return from_arrow(table, name)
     if table is None or hasattr(kind, "read"):
         what = "None" if table is None else "an open file"
@@ -87,7 +88,7 @@ def _is_row(series: Any, expected: Expected) -> bool:
     if not all(isinstance(label, str) for label in series.index):
         inputs = set(expected.optional)  # A frame's columns may be named by integers.
         return len(inputs) > 1 and inputs <= set(map(str, series.index))
-    wanted = {name_key(column.name) for column in expected.columns if column.name}
+    wanted = expected.name_keys()
     needs_several = min(map(len, expected.layouts), default=0) > 1
     return needs_several or not wanted.isdisjoint(map(name_key, series.index))
 
@@ -106,3 +107,44 @@ def _as_record(row: Any, expected: Expected, name: str) -> Any:
     if _is_series(row) and _is_row(row, expected):
         return by_title(row.items(), name)
     return row._asdict() if hasattr(row, "_asdict") else row
+
+
+def _is_data_frame(table: Any) -> bool:
+    return hasattr(type(table), "iloc") and table.ndim == 2
+
+
+def _from_data_frame(frame: Any, expected: Expected, name: str) -> Source:
+    """Its columns, and those levels of its index that are asked for by name."""
+    columns = by_title(zip(frame.columns.tolist(), _frame_columns(frame), strict=True), name)
+    if levels := [level for level in frame.index.names if _is_wanted(level, expected)]:
+        columns = {level: frame.index.get_level_values(level) for level in levels} | columns
+    source = from_columns(columns, name)
+    source.is_data_frame = True
+    if _UNNAMED in "".join(columns):
+        titles = enumerate(source.names or ())
+        source.names = [
+            "" if title == f"{_UNNAMED}{at}" and not _is_wanted(title, expected) else title
+            for at, title in titles
+        ]
+    return source
+
+
+def _is_wanted(title: Any, expected: Expected) -> bool:
+    return title is not None and any(column.name == title for column in expected.columns)
+
+
+def _frame_columns(frame: Any) -> Iterable[Any]:
+    """Taking a column out of a frame costs as much as a whole row, so a lone row is taken whole."""
+    if len(frame) != 1 or (row := _exact_row(frame)) is None:
+        return (column for _, column in frame.items())
+    return [
+        [cell] if type(cell) in PLAIN_CELLS else frame.iloc[:, at] for at, cell in enumerate(row)
+    ]
+
+
+def _exact_row(frame: Any) -> list[Any] | None:
+    """The first row. None if taking it would change a type, as it does among numbers alone."""
+    if (row := frame.iloc[0]).dtype == object:
+        return list(row.tolist())
+    is_exact = _WIDEST_NUMBERS.issuperset(frame.dtypes.tolist())
+    return list(frame.to_numpy(object)[0]) if is_exact else None

@@ -4,17 +4,14 @@ import io
 from pathlib import Path
 from typing import Literal
 
-from netcli.data.formats.compressed import decompress
+from netcli.data.formats import FORMATS, open_format
+from netcli.data.formats.archives import unpack
 from netcli.data.listing import Listing, is_image_name, list_files, names_several
-from netcli.data.recognising import format_of
 from netcli.data.source import Expected, ReadOptions, Source
 from netcli.data.streams import Stream
-from netcli.errors import NetcliError
 
-_MOST_NESTED_ZIPS = 2
 # Parsed and converted, a table takes several times the size of its text.
 _MAX_CACHED_BYTES = 32 << 20
-_TEXT_TABLES = ("text", "arff", "workbook")
 
 
 def open_source(
@@ -31,11 +28,11 @@ def open_source(
     """
     room = _MAX_CACHED_BYTES if rereadable else 0  # What is left of the cache, after each file.
 
-    def open_file(stream: Stream, expected: Expected, like: Source | None) -> Source:
+    def open_file(stream: Stream, expected: Expected) -> Source:
         nonlocal room
-        kind = _unpack(stream)
-        source = _open(kind, stream, options, expected, like)
-        fits = kind in (*_TEXT_TABLES, "jsonl") and (stream.size or 0) < room
+        format = unpack(stream)
+        source = open_format(format, stream, options, expected)
+        fits = FORMATS[format].is_cacheable and (stream.size or 0) < room
         room = room - len(stream.peek(room)) if fits else 0
         return source
 
@@ -43,16 +40,16 @@ def open_source(
         listing = list_files(path)
         if listing.holds_images:
             return _open_images(listing, str(path))
-        from netcli.data.parts import PartedTable
+        from netcli.data.parts import MultiFileTable
 
-        source: Source = PartedTable(listing, str(path), open_file, expected)
+        source: Source = MultiFileTable(listing, str(path), open_file, expected)
     else:
         stream = Stream.open(path)
         if is_image_name(path):
             return _open_images(Listing(path.parent, [Path(path.name)], []), str(path))
         if rereadable and not stream.rereadable:
             stream.spool()
-        source = open_file(stream, expected, None)
+        source = open_file(stream, expected)
     source.is_cached = room > 0
     return source
 
@@ -61,7 +58,7 @@ def open_text(
     text: bytes, name: str, kind: Literal["text", "jsonl"], options: ReadOptions, expected: Expected
 ) -> Source:
     """A table from someone else. It is never unpacked, and its cells cannot name files."""
-    source = _open(kind, Stream(io.BytesIO(text), name, Path()), options, expected)
+    source = open_format(kind, Stream(io.BytesIO(text), name, Path()), options, expected)
     source.folder = None
     return source
 
@@ -70,59 +67,3 @@ def _open_images(listing: Listing, name: str) -> Source:
     from netcli.data.formats.image_folder import ImageFolder
 
     return ImageFolder(listing, name)
-
-
-def _unpack(stream: Stream) -> str:
-    """Take off any compression or archive, and give the format of what is left."""
-    for _ in range(_MOST_NESTED_ZIPS + 1):
-        decompress(stream)
-        if (kind := format_of(stream)) != "zip":
-            return kind
-        from netcli.data.formats.zipped import unzip, zip_kind
-
-        if (kind := zip_kind(stream)) != "zip":
-            return kind
-        unzip(stream)
-    raise NetcliError("this holds zips within zips. Unpack it.", stream.name)
-
-
-def _open(
-    kind: str, stream: Stream, options: ReadOptions, expected: Expected, like: Source | None = None
-) -> Source:
-    source = _reader(kind, stream, options, expected, like)
-    source.folder = stream.folder
-    if kind not in _TEXT_TABLES:  # Those keep the options that they were laid out by.
-        source.options = options
-    return source
-
-
-def _reader(
-    kind: str, stream: Stream, options: ReadOptions, expected: Expected, like: Source | None
-) -> Source:
-    if kind == "text":
-        from netcli.data.text.table import TextTable
-
-        return TextTable(stream, options, expected, like)
-    if kind in ("npy", "npz"):
-        from netcli.data.formats.npy import open_npy, open_npz
-
-        return open_npy(stream) if kind == "npy" else open_npz(stream)
-    if kind == "parquet":
-        from netcli.data.formats.parquet import ParquetTable
-
-        return ParquetTable(stream)
-    if kind == "jsonl":
-        from netcli.data.formats.json_array import open_json
-
-        return open_json(stream, options, expected)
-    if kind == "workbook":
-        from netcli.data.formats.workbook import Sheet
-
-        return Sheet(stream, options, expected)
-    if kind == "arff":
-        from netcli.data.formats.arff import open_arff
-
-        return open_arff(stream, options, expected)
-    from netcli.data.formats.idx import open_idx
-
-    return open_idx(stream)

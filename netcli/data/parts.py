@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from netcli.data.cells import CellShape
 from netcli.data.columns import Column, ObjectColumn
-from netcli.data.listing import Listing, choose_files, uncompressed_name
+from netcli.data.formats import uncompressed_name
+from netcli.data.listing import Listing, choose_files
 from netcli.data.names import NameIndex
 from netcli.data.source import Batch, Expected, ExpectedColumn, Source
 from netcli.data.streams import Stream, changed_meanwhile
@@ -23,8 +24,7 @@ _KEPT_OPEN = 48
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _FIX = "The files of one table must have the same columns. Choose some with a quoted glob."
 
-# Opens a part, given the first one if it is a later one.
-Opener = Callable[[Stream, Expected, Source | None], Source]
+Opener = Callable[[Stream, Expected], Source]
 
 
 @dataclass
@@ -37,7 +37,7 @@ class _Part:
     source: Source | None  # If it is kept open.
 
 
-class PartedTable(Source):
+class MultiFileTable(Source):
     """The first file's columns, then one for each key in folder names such as `year=2024`.
 
     Decimal marks and the order of dates are settled for the whole, as they would be in one file.
@@ -49,7 +49,7 @@ class PartedTable(Source):
         listing = listing._replace(files=_filled_files(listing, name))
         paths = [listing.folder / file for file in listing.files]
         stream = Stream.open(paths[0])
-        self._first = first = opener(stream, expected, None)
+        self._first = first = opener(stream, expected)
         # The first file's parse formats serve the whole table, and are inferred from all of it.
         first.formats.rescan = self.formats.rescan
         self.options, self.formats = first.options, first.formats
@@ -59,12 +59,13 @@ class PartedTable(Source):
         self._expected = expected._replace(
             columns=[*expected.columns, *(ExpectedColumn(name) for name in first.names or ())],
             takes_weights=False,
+            first_file=first,
         )
         self._shapes = list(first.cell_shapes) if _has_rows(first) else None
         self._parts = [self._survey(listing.files[0], paths[0], stream, first)]
         for file, path in zip(listing.files[1:], paths[1:], strict=True):
             stream = Stream.open(path)
-            source = opener(stream, self._expected, first)
+            source = opener(stream, self._expected)
             self._parts.append(self._survey(file, path, stream, source))
             if len(self._parts) > _KEPT_OPEN:
                 self._parts[-1].source = None
@@ -132,7 +133,7 @@ class PartedTable(Source):
             if stream.version != part.version:
                 raise changed_meanwhile(stream.name)
             with listening(lambda notice: None):  # They were given when it was first opened.
-                source = self._open(stream, self._expected, self._first)
+                source = self._open(stream, self._expected)
             yield source
 
     def _survey(self, file: Path, path: Path, stream: Stream, source: Source) -> _Part:

@@ -31,6 +31,7 @@ from netcli.data.cells import (
 )
 from netcli.data.columns import Column, has_infinity
 from netcli.data.images import image_path
+from netcli.data.names import name_key
 from netcli.data.parse_format import ParseFormat, TableFormat
 from netcli.data.text_lists import lists_of
 from netcli.errors import NetcliError, Place, quoted
@@ -96,6 +97,11 @@ class Expected(NamedTuple):
     ranks: Mapping[str, int] = MappingProxyType({})
     is_one_text: bool = False
     takes_weights: bool = False
+    first_file: "Source | None" = None
+
+    def name_keys(self) -> set[str]:
+        """Return the `name_key` of every named column."""
+        return {name_key(column.name) for column in self.columns if column.name}
 
 
 class Source(ABC):

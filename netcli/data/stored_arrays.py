@@ -29,6 +29,7 @@ class StoredArray:
         *,
         fortran: bool = False,
     ) -> None:
+        require_length(shape, dtype, (stream.size or 0) - offset, stream.name)
         self.shape, self.dtype, self._stored_shape = shape or (1,), dtype, shape
         self._stream, self._file, self._offset = stream, stream.as_file(), offset
         self._row_values = math.prod(shape[1:])

@@ -1,22 +1,33 @@
-"""The bytes of a file or a pipe, in chunks, with a look at the start before they are read."""
+"""The bytes of a file or a pipe, read in chunks and passed through filters such as decoding."""
 
+import codecs
 import os
 import sys
+import threading
+import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from itertools import chain
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import IO
 
-from netcli.data.limits import CHUNK_BYTES
-from netcli.errors import NetcliError, temporary_space
+import numpy as np
+
+from netcli.data.limits import CHUNK_BYTES, MAX_BLANK_BYTES, MAX_BLANK_LINES
+from netcli.errors import NetcliError, quoted, temporary_space
 from netcli.system.files import can_seek
 
 Filter = Callable[[Iterator[bytes], str], Iterator[bytes]]
 
 _opened: ContextVar[ExitStack | None] = ContextVar("opened files", default=None)
+_BLANKS = b' \t\r\n\v\f,;|"'
+# Seconds that a chunk may take to fill: long enough for bulk data, which then always comes in the
+# same chunks, and after a pause short enough for a writer that waits for each answer.
+_PATIENCE, _PATIENCE_AFTER_PAUSE = 0.1, 0.001
+_PIECES_AHEAD = 32
 
 
 class Stream:
@@ -128,8 +139,6 @@ class Stream:
             yield chunk
 
     def _arriving_chunks(self) -> Iterator[bytes]:
-        from netcli.data.pipes import pipe_chunks
-
         with reading_file(self.name):
             for chunk, self.is_paused in pipe_chunks(self._file, CHUNK_BYTES):  # noqa: B020
                 yield chunk
@@ -186,3 +195,128 @@ def reading_file(name: str) -> Iterator[None]:
         raise NetcliError("there is no such file. Check the path.", name) from None
     except OSError as error:
         raise NetcliError(f"cannot read this file: {error.strerror or error}.", name) from error
+
+
+def to_utf8(encoding: str) -> Filter:
+    """A filter that gives valid UTF-8 with no byte-order mark, and no endless run of blanks."""
+    try:
+        "".encode(encoding)
+    except (LookupError, ValueError):
+        raise NetcliError(
+            f"--encoding {quoted(encoding)} is not a text encoding. Try cp1252 or utf-16."
+        ) from None
+
+    def transcode(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
+        decoder = codecs.getincrementaldecoder(encoding)()
+        line, started = 1, False
+        blank_line, blank_bytes = 1, 0  # Where the current run of blank chunks began, and its size.
+        try:
+            for chunk in chain(chunks, [None]):
+                text = decoder.decode(chunk or b"", final=chunk is None)
+                data = (text if started else text.lstrip("\ufeff")).encode()
+                yield data
+                line, started = line + count_lines(data), started or bool(text)
+                if _is_blank(data):
+                    blank_bytes += len(data)
+                else:
+                    blank_line, blank_bytes = line, 0
+                if line - blank_line > MAX_BLANK_LINES or blank_bytes > MAX_BLANK_BYTES:
+                    raise NetcliError(
+                        f"over {MAX_BLANK_LINES:,} lines or {MAX_BLANK_BYTES >> 20} MB before "
+                        "this line are blank, which is the limit. Delete the empty rows.",
+                        f"{name}:{line}",
+                    )
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                line += count_lines(error.object[: error.start])
+            raise NetcliError(
+                f"this is not {encoding} text. Name the file's encoding with --encoding, "
+                "such as cp1252 or utf-16, or save it as UTF-8.",
+                f"{name}:{line}",
+            ) from error
+
+    return transcode
+
+
+def _is_blank(data: bytes) -> bool:
+    """Whether at most one byte in a thousand is more than a space, a line end or a delimiter."""
+    return not data[:32].strip(_BLANKS) and 1000 * len(data.translate(None, _BLANKS)) <= len(data)
+
+
+def count_lines(data: bytes) -> int:
+    """Line ends of any kind."""
+    text = np.frombuffer(data, np.uint8)
+    ends = text == ord("\n")
+    if b"\r" in data:
+        ends |= (text == ord("\r")) & ~np.append(ends[1:], False)
+    return int(np.count_nonzero(ends))
+
+
+def pipe_chunks(file: IO[bytes], size: int) -> Iterator[tuple[bytes, bool]]:
+    """Chunks of `size` bytes, or of fewer if the writer pauses, each with whether it did."""
+    pending, is_paused = bytearray(), False
+    # What Python has buffered comes first. A terminal tells of its end only once.
+    if not file.isatty():
+        pending += getattr(file, "read1", file.read)(size) or b""
+    reader = _Reader(os.dup(file.fileno()), size)
+    reader.start()
+    try:
+        is_idle = not pending
+        while True:
+            piece = reader.piece(None) if is_idle else None
+            pending += piece or b""
+            deadline = time.monotonic() + (_PATIENCE_AFTER_PAUSE if is_paused else _PATIENCE)
+            while piece != b"" and len(pending) < size:
+                if (piece := reader.piece(max(deadline - time.monotonic(), 0))) is None:
+                    break
+                pending += piece
+            is_idle = is_paused = piece is None and len(pending) < size
+            yield bytes(pending[:size]), is_paused
+            del pending[:size]
+            if piece == b"":
+                return
+    finally:
+        reader.stop()
+
+
+class _Reader(threading.Thread):
+    """Only a thread can wait for a pipe with a time limit on every system. It owns `descriptor`."""
+
+    def __init__(self, descriptor: int, size: int) -> None:
+        super().__init__(daemon=True)
+        self._descriptor, self._size, self._is_wanted = descriptor, size, True
+        self._pieces: SimpleQueue[bytes | OSError] = SimpleQueue()
+        self._room = threading.Semaphore(_PIECES_AHEAD)
+
+    def piece(self, seconds: float | None) -> bytes | None:
+        """The next bytes, which are empty at the end. None if there are none in time."""
+        try:
+            piece = self._pieces.get(timeout=seconds)
+        except Empty:
+            return None
+        if isinstance(piece, OSError):
+            raise piece
+        self._room.release()
+        return piece
+
+    def stop(self) -> None:
+        self._is_wanted = False
+        self._room.release()
+
+    def run(self) -> None:
+        try:
+            piece = None
+            while piece != b"" and self._room.acquire() and self._is_wanted:
+                self._pieces.put(piece := self._read())
+        except OSError as error:
+            self._pieces.put(error)
+        finally:
+            os.close(self._descriptor)
+
+    def _read(self) -> bytes:
+        while True:
+            with suppress(BlockingIOError):  # Another program has made the pipe non-blocking.
+                return os.read(self._descriptor, self._size)
+            import select
+
+            select.select([self._descriptor], [], [])

@@ -22,6 +22,6 @@ def small_batches(monkeypatch):
     """A few rows make a batch, so that short files cross every kind of boundary."""
     monkeypatch.setattr("netcli.data.streams.CHUNK_BYTES", 61)
     monkeypatch.setattr("netcli.data.text.blocks.BATCH_BYTES", 32)
-    monkeypatch.setattr("netcli.data.formats.json_lines.BATCH_BYTES", 32)
+    monkeypatch.setattr("netcli.data.formats.json.BATCH_BYTES", 32)
     monkeypatch.setattr("netcli.data.memory.BATCH_BYTES", 64)
     monkeypatch.setattr("netcli.data.formats.parquet.BATCH_BYTES", 64)

@@ -20,14 +20,14 @@ STARTS = {
 
 @pytest.mark.parametrize("name", STARTS)
 def test_a_run_of_blank_lines_has_a_limit(table, monkeypatch, name):
-    monkeypatch.setattr("netcli.data.filters.MAX_BLANK_LINES", 100_000)
+    monkeypatch.setattr("netcli.data.streams.MAX_BLANK_LINES", 100_000)
     with pytest.raises(NetcliError, match=r"100,000 lines .* blank"):
         numbers(table(gzip.compress(STARTS[name] + b"\n" * 600_000), name=f"{name}.gz"))
 
 
 @pytest.mark.parametrize("pack", [bz2.compress, lzma.compress, lambda data: zipped({"t": data})])
 def test_a_run_of_delimiters_has_a_limit(either, monkeypatch, pack):
-    monkeypatch.setattr("netcli.data.filters.MAX_BLANK_BYTES", 100_000)
+    monkeypatch.setattr("netcli.data.streams.MAX_BLANK_BYTES", 100_000)
     with pytest.raises(NetcliError, match="blank, which is the limit"):
         numbers(either(pack(b"a,b\n1,2\n" + b" ,\t,\r\n" * 100_000)))
 

@@ -12,8 +12,8 @@ from queue import SimpleQueue
 import pytest
 
 from netcli.data.opening import open_source
-from netcli.data.pipes import pipe_chunks
 from netcli.data.source import ReadOptions
+from netcli.data.streams import pipe_chunks
 from netcli.errors import NetcliError
 from tests.data.reading import expecting
 from tests.shell import NETCLI
@@ -24,7 +24,7 @@ LONG_ENOUGH = 60  # Seconds. Only a failure takes them.
 @pytest.fixture
 def conversation(monkeypatch):
     """Writes pieces to standard input one at a time, and gives the rows that each sets free."""
-    monkeypatch.setattr("netcli.data.pipes._PATIENCE", 0.001)
+    monkeypatch.setattr("netcli.data.streams._PATIENCE", 0.001)
 
     def converse(pieces, expected, **options):
         reader, writer = os.pipe()
@@ -68,7 +68,7 @@ def watch_for_waiting(monkeypatch, pieces, is_waiting):
             if is_paused and count in ends:
                 is_waiting.release()
 
-    monkeypatch.setattr("netcli.data.pipes.pipe_chunks", watched)
+    monkeypatch.setattr("netcli.data.streams.pipe_chunks", watched)
 
 
 A_B, PAIR, ONE = expecting("a", "b"), expecting(layouts=["nn"]), expecting("a")

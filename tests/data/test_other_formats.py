@@ -93,7 +93,7 @@ def test_idx(either):
 
 @pytest.mark.parametrize("indent", [None, 2])
 def test_a_json_list_of_objects(either, monkeypatch, small_batches, indent):
-    monkeypatch.setattr("netcli.data.formats.json_array.BATCH_BYTES", 32)
+    monkeypatch.setattr("netcli.data.formats.json.BATCH_BYTES", 32)
     text = json.dumps(
         [{"x": at, "y": "é}, {"} for at in range(20)], indent=indent, ensure_ascii=False
     )

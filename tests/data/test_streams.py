@@ -34,7 +34,7 @@ SAVE = {
 def short_reads(monkeypatch):
     monkeypatch.setattr("netcli.data.streams.CHUNK_BYTES", 4096)
     monkeypatch.setattr("netcli.data.stored_arrays._SLAB_BYTES", 10_000)
-    for module in ("text.blocks", "formats.json_lines", "memory", "formats.parquet"):
+    for module in ("text.blocks", "formats.json", "memory", "formats.parquet"):
         monkeypatch.setattr(f"netcli.data.{module}.BATCH_BYTES", 8192)
 
 

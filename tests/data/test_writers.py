@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from netcli.data.source import Categories
-from netcli.data.writers import json_text, open_writer, spelling, write_matrix
+from netcli.data.writers import formatting, json_text, open_writer, write_matrix
 from netcli.errors import NetcliError
 from netcli.notices import listening
 from tests.properties import seeded
@@ -24,7 +24,7 @@ TEXTS = st.lists(st.text("=+-@ \t\r\n\"',\\1.eé\x1b\x9b\u202e\u2028", max_size=
 def written(format, *batches, stream=None, most_in_python=float("inf"), **options):
     stream = stream or io.BytesIO()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(spelling, "_FEW_CELLS", most_in_python)
+        patch.setattr(formatting, "_FEW_CELLS", most_in_python)
         writer = open_writer(stream, format, **options)
         for fields in batches:
             writer.write(fields)

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
 
-from netcli.data.filters import to_utf8
 from netcli.data.limits import MAX_ROW_BYTES
 from netcli.data.names import INSTANCE_WEIGHT
 from netcli.data.source import Expected, ReadOptions, Source
-from netcli.data.streams import Stream
-from netcli.data.text.grammar import broken_row
+from netcli.data.streams import Stream, to_utf8
+from netcli.data.text.dialect import broken_row
 from netcli.data.text.table import TextTable
 from netcli.errors import NetcliError, Place
 from netcli.notices import notify
@@ -49,7 +48,9 @@ def open_arff(stream: Stream, options: ReadOptions, expected: Expected) -> Sourc
     orders = {order.startswith(b"d") for order in _DATE_ORDER.findall(start, 0, data.start())}
     is_declared = options.day_first is None and len(orders) == 1
     day_first = orders.pop() if is_declared else options.day_first
-    table = TextTable(stream, layout._replace(day_first=day_first), expected)
+    table = TextTable(
+        stream, layout._replace(day_first=day_first), expected._replace(first_file=None)
+    )
     table.declared_types = {
         at: "class" if kind.startswith(b"{") else "number"
         for at, (_, kind) in enumerate(attributes + [(b"", b"real")] * weighted)

@@ -5,16 +5,15 @@ import struct
 import numpy as np
 
 from netcli.data.memory import ArraySource
-from netcli.data.source import Source
-from netcli.data.stored_arrays import StoredArray, require_length
+from netcli.data.source import Expected, ReadOptions, Source
+from netcli.data.stored_arrays import StoredArray
 from netcli.data.streams import Stream
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
-def open_idx(stream: Stream) -> Source:
+def open_idx(stream: Stream, options: ReadOptions, expected: Expected) -> Source:
     file = stream.as_file()
     _, _, code, rank = file.read(4)
     shape, dtype = struct.unpack(f">{rank}I", file.read(4 * rank)), np.dtype(_DTYPES[code])
-    require_length(shape, dtype, (stream.size or 0) - file.tell(), stream.name)
     return ArraySource(StoredArray(stream, file.tell(), shape, dtype), stream.name)

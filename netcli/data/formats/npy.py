@@ -20,11 +20,11 @@ _MAX_HEADER_BYTES = 4 << 20  # NumPy's own limit leaves room for only some 500 f
 Member = TypeVar("Member")
 
 
-def open_npy(stream: Stream) -> Source:
+def open_npy(stream: Stream, options: ReadOptions, expected: Expected) -> Source:
     return ArraySource(_stored_npy(stream), stream.name)
 
 
-def open_npz(stream: Stream) -> Source:
+def open_npz(stream: Stream, options: ReadOptions, expected: Expected) -> Source:
     """Each array is a named column, but one array alone is like an NPY file."""
     arrays = _read_npz(stream, _read_member)
     if len(arrays) == 1:
@@ -61,7 +61,6 @@ def load_array(path: Path) -> NDArray[Any]:
 def _stored_npy(stream: Stream) -> StoredArray:
     file = stream.as_file()
     shape, fortran, dtype = _read_header(file, stream.name)
-    require_length(shape, dtype, (stream.size or 0) - file.tell(), stream.name)
     return StoredArray(stream, file.tell(), shape, dtype, fortran=fortran)
 
 

@@ -1,7 +1,9 @@
 """Parquet files, read a few pages at a time."""
 
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import IO
 
 import pyarrow as pa
 from pyarrow import parquet
@@ -15,18 +17,20 @@ from netcli.data.arrow_columns import (
 )
 from netcli.data.cells import CellShape
 from netcli.data.columns import Column
-from netcli.data.formats.wide_parquet import is_wide, read_wide
 from netcli.data.limits import BATCH_BYTES, SAMPLE_ROWS
-from netcli.data.source import Batch, Source, numbered_rows
+from netcli.data.source import Batch, Expected, ReadOptions, Source, numbered_rows
 from netcli.data.streams import Stream
-from netcli.errors import NetcliError, printable
+from netcli.errors import NetcliError, printable, temporary_space
+
+_COLUMNS_AT_ONCE = 32
+_SMALL_GROUP = 32 << 20  # Bytes. Its pages cannot add up to more.
 
 
 class ParquetTable(Source):
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream, options: ReadOptions, expected: Expected) -> None:
         super().__init__(stream.name)
         self._stream = stream
-        with self._reading():
+        with self._parquet_errors():
             # Without a buffer size Arrow reads a row group's whole column at once.
             self._file = parquet.ParquetFile(
                 stream.as_file(),
@@ -45,7 +49,7 @@ class ParquetTable(Source):
     def _read_batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         fields = list(dict.fromkeys(self._fields[column] for column in columns))
         start = 0
-        with self._reading():
+        with self._parquet_errors():
             for records in self._read(fields, self._batch_rows(columns)):
                 self._stream.require_unchanged()
                 self._fraction = (start + len(records)) / self._file.metadata.num_rows
@@ -53,8 +57,8 @@ class ParquetTable(Source):
                 start += len(records)
 
     def _read(self, fields: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
-        if is_wide(self._file, fields):
-            return filter(len, read_wide(self._file, fields, rows))
+        if _is_wide(self._file, fields):
+            return filter(len, _read_wide(self._file, fields, rows))
         return filter(len, self._file.iter_batches(rows, columns=fields, use_threads=False))
 
     def _batch(self, records: pa.RecordBatch, start: int) -> Batch:
@@ -74,7 +78,7 @@ class ParquetTable(Source):
 
     def embeds_images(self, column: int) -> bool:
         field = self._file.schema_arrow.field(column)
-        with self._reading():
+        with self._parquet_errors():
             return holds_files(field.type) and ArrowColumn(self._sample(field), ()).embeds_images()
 
     def _cell_shape(self, field: pa.Field) -> CellShape:
@@ -86,7 +90,7 @@ class ParquetTable(Source):
         return sample.column(0) if sample else pa.nulls(0, field.type)
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _parquet_errors(self) -> Iterator[None]:
         try:
             yield
             self._stream.require_unchanged()
@@ -99,3 +103,44 @@ class ParquetTable(Source):
                 "Save it again; if it is a text table, name it .csv.",
                 self.name,
             ) from error
+
+
+def _is_wide(file: parquet.ParquetFile, fields: Sequence[str]) -> bool:
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    is_large = any(group.total_byte_size > _SMALL_GROUP for group in groups)
+    return is_large and len(fields) > 4 * _COLUMNS_AT_ONCE
+
+
+def _read_wide(
+    file: parquet.ParquetFile, fields: Sequence[str], rows: int
+) -> Iterator[pa.RecordBatch]:
+    for group in range(file.num_row_groups):
+        with tempfile.TemporaryFile() as spool:
+            strips = []
+            for start in range(0, len(fields), _COLUMNS_AT_ONCE):
+                some = fields[start : start + _COLUMNS_AT_ONCE]
+                parts = file.iter_batches(rows, [group], some, use_threads=False)
+                strips.append([_write_strip(part, spool) for part in parts])
+            for spans in zip(*strips, strict=True):
+                parts = [_read_strip(span, spool) for span in spans]
+                columns = [column for part in parts for column in part.columns]
+                names = [name for part in parts for name in part.schema.names]
+                yield pa.RecordBatch.from_arrays(columns, names)
+
+
+def _write_strip(part: pa.RecordBatch, spool: IO[bytes]) -> tuple[int, int]:
+    """Returns the size and the offset of what it wrote."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, part.schema) as writer:
+        writer.write_batch(part)
+    offset = spool.tell()
+    with temporary_space("a wide Parquet file"):
+        spool.write(sink.getvalue())
+        spool.flush()
+    return spool.tell() - offset, offset
+
+
+def _read_strip(span: tuple[int, int], spool: IO[bytes]) -> pa.RecordBatch:
+    size, offset = span
+    spool.seek(offset)
+    return pa.ipc.open_stream(spool.read(size)).read_next_batch()

@@ -23,7 +23,7 @@ from python_calamine import (
 )
 
 from netcli.data.columns import Column, ObjectColumn
-from netcli.data.formats.sheet_survey import Survey, surveyor
+from netcli.data.formats.sheet_scan import SheetScan, sheet_scanner
 from netcli.data.names import name_key
 from netcli.data.source import Batch, Expected, ExpectedColumn, ReadOptions
 from netcli.data.streams import Stream
@@ -46,16 +46,16 @@ class _Code(str):
 class Sheet(TextTable):
     def __init__(self, stream: Stream, options: ReadOptions, expected: Expected) -> None:
         with _reading(stream):
-            survey_of = surveyor(stream.as_file(), stream.name)
-            sheet = _chosen_sheet(stream, options.sheet, survey_of)
-            survey = survey_of(sheet.name)
-            survey.require_calculated()
-            self._values = _values_of(sheet, survey.name)
-            self._has_codes = _show_codes(self._values, sheet, survey)
-        copy = Stream.holding(_as_csv(self._values), survey.name, stream.folder)
+            scan_of = sheet_scanner(stream.as_file(), stream.name)
+            sheet = _chosen_sheet(stream, options.sheet, scan_of)
+            scan = scan_of(sheet.name)
+            scan.require_calculated()
+            self._values = _values_of(sheet, scan.name)
+            self._has_codes = _show_codes(self._values, sheet, scan)
+        copy = Stream.holding(_as_csv(self._values), scan.name, stream.folder)
         _fill_merged(self._values, sheet)
         as_written = options._replace(delimiter=",", encoding="utf-8", quote="double")
-        super().__init__(copy, as_written, expected)
+        super().__init__(copy, as_written, expected._replace(first_file=None))
         # The copy's commas say nothing of the locale, and text such as 1.027 is often what a
         # spreadsheet with the other decimal mark left unconverted.
         self.formats.prefers_comma = True
@@ -75,10 +75,10 @@ class Sheet(TextTable):
         return Batch(self, len(lines), column, lambda row: Place(self.name, lines[row]))
 
 
-def _show_codes(rows: list[list[Any]], sheet: CalamineSheet, survey: Survey) -> bool:
+def _show_codes(rows: list[list[Any]], sheet: CalamineSheet, scan: SheetScan) -> bool:
     """Spell the numbers that are formatted as codes, and tell whether there were any."""
     left, found = (sheet.start or (0, 0))[1], False
-    for block_rows, block_columns, format in survey.codes:
+    for block_rows, block_columns, format in scan.codes:
         for row, column in product(block_rows, block_columns):
             is_inside = row < len(rows) and 0 <= column - left < len(rows[row])
             if is_inside and type(number := rows[row][column - left]) is int and number >= 0:
@@ -98,7 +98,7 @@ def _as_expected(cells: list[Any], column: ExpectedColumn) -> list[Any]:
 
 
 def _chosen_sheet(
-    stream: Stream, name: str | None, survey_of: Callable[[str], Survey]
+    stream: Stream, name: str | None, scan_of: Callable[[str], SheetScan]
 ) -> CalamineSheet:
     """The one named, or else the only visible one that holds anything."""
     book = CalamineWorkbook.from_filelike(stream.as_file())
@@ -109,8 +109,8 @@ def _chosen_sheet(
     elif not (wanted := [each for each in names if _folded(each) == _folded(name)]):
         message = f"there is no sheet {quoted(name)}.{suggestion(name, names)}"
         raise NetcliError(f"{message} The sheets are {listed(names)}.", stream.name)
-    sheets = (_loaded(book, each, survey_of(each)) for each in wanted)
-    filled = (sheet for sheet in sheets if sheet.height or survey_of(sheet.name).uncalculated)
+    sheets = (_loaded(book, each, scan_of(each)) for each in wanted)
+    filled = (sheet for sheet in sheets if sheet.height or scan_of(sheet.name).uncalculated)
     if (first := next(filled, None)) is None:
         message = f"there are no rows here. The sheets are {listed(names)}: name one with --sheet."
         raise NetcliError(message, stream.name)
@@ -121,8 +121,8 @@ def _chosen_sheet(
     return first
 
 
-def _loaded(book: CalamineWorkbook, name: str, survey: Survey) -> CalamineSheet:
-    survey.require_compact()
+def _loaded(book: CalamineWorkbook, name: str, scan: SheetScan) -> CalamineSheet:
+    scan.require_compact()
     try:
         return book.get_sheet_by_name(name, load_merged_cells=True)
     except MergedCellsNotSupported:

@@ -1,4 +1,8 @@
-"""Cut a table's bytes into blocks of whole rows, and find the examples in each."""
+"""Cut a table's bytes into blocks of whole rows, and split each block into cells.
+
+pyarrow.csv is no use here. It reserves a whole block's size for each column of text, so that wide
+tables exhaust memory; it swallows rows after an unclosed quote; and it cannot tell a row's line.
+"""
 
 from collections.abc import Iterator, Sequence
 from copy import copy
@@ -11,15 +15,14 @@ from pyarrow import compute as pc
 
 from netcli.arrays import offsets_of
 from netcli.data import arrow
-from netcli.data.filters import count_lines
 from netcli.data.limits import BATCH_BYTES, MAX_ROW_BYTES
-from netcli.data.streams import Stream
-from netcli.data.text.grammar import broken_row
-from netcli.data.text.layout import TableLayout
-from netcli.data.text.splitting import split_by_grammar, split_standard, whole_rows
+from netcli.data.streams import Stream, count_lines
+from netcli.data.text.dialect import LONGEST_OPEN_QUOTE, Dialect, broken_row
+from netcli.data.text.sniffer import TableLayout
 from netcli.errors import NetcliError, Place, counted, listed, quoted
 
 _ASCII_SPACES = "".join(filter(str.isspace, map(chr, range(128))))
+_QUOTE, _RETURN, _NEWLINE = b'"\r\n'
 
 
 class TextBlock(NamedTuple):
@@ -39,7 +42,7 @@ def read_blocks(stream: Stream, layout: TableLayout) -> Iterator[TextBlock | Non
         pending, ended = _extended(pending, chunks, more, stream)
         # Blank lines wait for the next value: in a one-column table only then are they rows.
         data = _to_last_value(pending, layout, ended, stream.is_paused)
-        end, standard = whole_rows(data, layout.grammar, ended)
+        end, standard = _end_of_whole_rows(data, layout.dialect, ended)
         if end:
             block = TextBlock(data[:end], line, standard)
             pending, line = pending[end:], line + count_lines(block.data)
@@ -80,13 +83,94 @@ def _to_last_value(data: bytes, layout: TableLayout, ended: bool, is_paused: boo
     """`data` without a last line that may be unfinished, or a line end that may be."""
     if len(layout.kept) > 1:
         return data + b"\n" if ended else data.removesuffix(b"\r")
-    end = len(data.rstrip(b" \t\r\n" + layout.grammar.delimiter.encode()))
+    end = len(data.rstrip(b" \t\r\n" + layout.dialect.delimiter.encode()))
     if not (end and (ended or (is_paused and data.endswith(b"\n")))):
         # Stop short of the last value, which is then there to begin or end the next block.
         last_line = max(data.rfind(b"\n", 0, end), data.rfind(b"\r", 0, end)) + 1
         return data[:last_line]
     rest = (data[end:].splitlines(keepends=True) or [b""])[0]
     return data[:end] + (rest.rstrip(b"\r\n") + b"\n" if ended else rest)
+
+
+class _Cells(NamedTuple):
+    """Cell i is `pieces[2 * i]`. The odd pieces are what lies between cells: nothing is copied."""
+
+    pieces: pa.Array
+    counts: NDArray[np.intp]  # Of cells, in each row.
+    lines: NDArray[np.intp]  # Before each row.
+    escaped: bool  # Whether quotes in the cells are still doubled.
+
+    def may_begin_with(self, indices: NDArray[np.intp], initials: str) -> NDArray[np.bool_]:
+        """A quick sieve by each cell's first byte. Empty cells and those outside ASCII pass."""
+        passes = np.arange(256) >= 128
+        passes[list(initials.encode())] = True
+        text = np.frombuffer(self.pieces.buffers()[2] or b" ", np.uint8)
+        starts, ends = arrow.text_offsets(self.pieces)[:-1].reshape(-1, 2).take(indices, 0).T
+        return np.asarray(passes.take(text.take(starts, mode="clip")) | (starts == ends))
+
+    def cells(self, indices: NDArray[np.intp]) -> pa.Array:
+        cells = arrow.take(self.pieces, 2 * indices)
+        return pc.replace_substring(cells, '""', '"') if self.escaped else cells
+
+
+def _end_of_whole_rows(data: bytes, dialect: Dialect, ended: bool) -> tuple[int, bool]:
+    """Where the last whole row ends, and whether the quoting is standard."""
+    if not dialect.has_quotes(data):
+        return max(data.rfind(b"\n"), data.rfind(b"\r")) + 1, True
+    text = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+    quotes = np.flatnonzero(text == _QUOTE)
+    # Standard quotes alternate, and each has the edge of a cell or another quote on its outside.
+    outside = np.concatenate([text[quotes[::2] - 1], text[quotes[1::2] + 1]])
+    stays_open = len(quotes) % 2 and (ended or len(data) - quotes[-1] > LONGEST_OPEN_QUOTE)
+    if stays_open or not np.isin(outside, [ord(dialect.delimiter), *b'"\r\n']).all():
+        return dialect.end_of_rows(data, ended), False
+    ends = _unquoted(np.flatnonzero((text == _NEWLINE) | (text == _RETURN))[:-1], quotes)
+    return int(ends[-1]), True
+
+
+def _split_vectorized(data: bytes, dialect: Dialect) -> _Cells:
+    """Find the edges of all the cells at once."""
+    text = np.frombuffer(data, np.uint8)
+    is_edge, crlf = text == _NEWLINE, None
+    if b"\r" in data:
+        returns = text == _RETURN
+        crlf = np.append(returns[:-1] & is_edge[1:], False)
+        is_edge[1:] &= ~returns[:-1]
+        is_edge |= returns
+    line_ends = np.flatnonzero(is_edge)
+    is_edge |= text == ord(dialect.delimiter)
+    quotes = np.flatnonzero(text == _QUOTE) if dialect.has_quotes(data) else np.arange(0)
+    edges, row_ends = _unquoted(np.flatnonzero(is_edge), quotes), _unquoted(line_ends, quotes)
+
+    offsets = np.zeros(2 * len(edges) + 1, np.int32)
+    offsets[1::2] = edges
+    offsets[2::2] = edges + 1 if crlf is None else edges + 1 + crlf[edges]
+    escaped = False
+    if len(quotes):
+        quoted = text[offsets[:-1:2]] == _QUOTE
+        offsets[:-1:2] += quoted
+        offsets[1::2] -= quoted
+        escaped = len(quotes) > 2 * int(quoted.sum())
+    return _Cells(
+        arrow.from_offsets(offsets, data),
+        np.diff(np.searchsorted(edges, row_ends), prepend=-1),
+        np.append(0, np.searchsorted(line_ends, row_ends[:-1]) + 1),
+        escaped,
+    )
+
+
+def _split_row_by_row(data: bytes, dialect: Dialect) -> _Cells:
+    """Row by row, for quoting that is not standard."""
+    rows = list(dialect.rows(data, 0, ended=True))
+    pieces = [piece for row in rows for cell in row.cells for piece in (cell, "")]
+    counts = np.array([len(row.cells) for row in rows])
+    lines = np.array([row.line for row in rows])
+    return _Cells(arrow.from_strings(pieces), counts, lines, escaped=False)
+
+
+def _unquoted(positions: NDArray[np.intp], quotes: NDArray[np.intp]) -> NDArray[np.intp]:
+    """The positions that have an even number of quotes before them."""
+    return positions[np.searchsorted(quotes, positions) % 2 == 0] if len(quotes) else positions
 
 
 class BlockRows:
@@ -97,14 +181,14 @@ class BlockRows:
         self._kept = np.array(layout.kept)
         self.width, self.text = len(layout.kept), block.data
         self._prepared: tuple[list[int], pa.Array] | None = None
-        split = split_standard if block.standard else split_by_grammar
-        self._split = split(block.data, layout.grammar)
+        split = _split_vectorized if block.standard else _split_row_by_row
+        self._split = split(block.data, layout.dialect)
         self.size = int(self._split.pieces.nbytes)  # In bytes.
         counts = self._split.counts
         firsts = np.cumsum(counts) - counts
         self._firsts, self._last_cells = firsts, firsts + counts - 1
         self.lines = self._split.lines + block.line
-        if layout.grammar.quoting == "optional" and len(layout.kept) > 1:
+        if layout.dialect.quoting == "optional" and len(layout.kept) > 1:
             self._require_no_rows_in_quotes(block)
         empty = self._are_empty(firsts, counts)
         self._require_even(counts, empty)
@@ -196,7 +280,7 @@ class BlockRows:
         ends = np.append(starts[1:], count_lines(block.data))
         spanning = np.flatnonzero(ends - starts > 1)
         lines = block.data.splitlines() if len(spanning) else []
-        delimiter, fewest = self._layout.grammar.delimiter.encode(), self._layout.kept[-1]
+        delimiter, fewest = self._layout.dialect.delimiter.encode(), self._layout.kept[-1]
         for row in spanning.tolist():
             gaps = [line.count(delimiter) for line in lines[starts[row] : ends[row]] if line]
             if fewest <= min(gaps) and max(gaps) < self._layout.cells:
@@ -230,7 +314,7 @@ class BlockRows:
                 f"this row has {counted(int(counts[row]), 'cell')}, but "
                 f"{'the header has' if layout.names else 'the first rows have'} {needed:,}. "
                 "Give every row the same number, and put quotes around any cell that holds "
-                f"{quoted(layout.grammar.delimiter)}. If the file is laid out otherwise, "
+                f"{quoted(layout.dialect.delimiter)}. If the file is laid out otherwise, "
                 "use --delimiter, --quote none, or --skip-rows for lines above the table.",
                 place,
             )

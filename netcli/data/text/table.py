@@ -11,16 +11,15 @@ from numpy.typing import NDArray
 from netcli.arrays import offsets_of
 from netcli.data.cells import CellShape
 from netcli.data.columns import Column, common_shape
-from netcli.data.filters import single_returns, to_utf8
 from netcli.data.limits import BATCH_BYTES, CHUNK_BYTES
-from netcli.data.number_lists import read_list
 from netcli.data.numerals import infer_decimal, is_missing, is_number
 from netcli.data.source import Batch, Expected, ReadOptions, Source
-from netcli.data.streams import Stream, has_line
+from netcli.data.streams import Stream, has_line, to_utf8
 from netcli.data.text.blocks import BlockRows, TextBlock, read_blocks
-from netcli.data.text.cells import TextColumn, TextStyle, bare_numbers
-from netcli.data.text.layout import TableLayout, find_layout
+from netcli.data.text.column import TextColumn, TextStyle, bare_numbers
+from netcli.data.text.sniffer import TableLayout, sniff_layout
 from netcli.data.text.totals import Subtotals, ends_with_totals, notes_below
+from netcli.data.text_lists import read_list
 from netcli.errors import NetcliError, Place, counted
 from netcli.notices import notify
 
@@ -32,24 +31,22 @@ _TOTALS, _NOTE = "holds totals of other rows", "looks like a note under the tabl
 class TextTable(Source):
     """Delimited text, read a block at a time. `like` is an earlier part of the same table."""
 
-    def __init__(
-        self, stream: Stream, options: ReadOptions, expected: Expected, like: Source | None = None
-    ) -> None:
+    def __init__(self, stream: Stream, options: ReadOptions, expected: Expected) -> None:
         super().__init__(stream.name)
         self._stream, self.rereadable = stream, stream.rereadable
         stream.add_filter(to_utf8(options.encoding))
         if re.match(rb"[^\r\n]*+\r\r\n", stream.peek(CHUNK_BYTES, has_line)):
-            stream.add_filter(single_returns)
-        if isinstance(like, TextTable) and like._lays_out(stream):
-            self._layout: TableLayout = like._layout
-            self._list_columns: list[int] = like._list_columns
+            stream.add_filter(_fix_doubled_returns)
+        if isinstance(first := expected.first_file, TextTable) and first._has_layout_of(stream):
+            self._layout: TableLayout = first._layout
+            self._list_columns: list[int] = first._list_columns
         else:
-            self._layout = find_layout(stream, options, expected)
+            self._layout = sniff_layout(stream, options, expected)
             self._list_columns = _columns_of_lists(self._layout.sample)
         self.names = self._layout.names
         self.cell_shapes = self._find_shapes()
         self.options = options
-        self.formats.prefers_comma = self._layout.grammar.delimiter == ";"
+        self.formats.prefers_comma = self._layout.dialect.delimiter == ";"
         self.formats.sniff_decimal = partial(_sniff_decimal, self._layout)
         self._style = TextStyle(
             commas_in_labels=(options.decimal or "," * self.formats.prefers_comma) == ",",
@@ -97,11 +94,11 @@ class TextTable(Source):
         is_small = sum(block.size for block in blocks) <= BATCH_BYTES
         return self._batch(blocks) if is_small and blocks[0].is_split_like(blocks[-1]) else None
 
-    def _lays_out(self, other: Stream) -> bool:
+    def _has_layout_of(self, other: Stream) -> bool:
         """Whether `other` has the same header, and so this layout. Finding one takes a while."""
         layout = self._layout
         # Columns left out as empty, and alignment by spaces, may differ below a header.
-        is_plain = len(layout.kept) == layout.cells and layout.grammar.delimiter != " "
+        is_plain = len(layout.kept) == layout.cells and layout.dialect.delimiter != " "
         is_alike = layout.names and other.peek(layout.start) == self._stream.peek(layout.start)
         return is_plain and bool(is_alike)
 
@@ -112,7 +109,7 @@ class TextTable(Source):
         if self._list_columns:
             data = self._stream.peek(layout.start + BATCH_BYTES, has_line)[layout.start :]
             ended = len(data) < BATCH_BYTES and not self._stream.is_paused
-            rows = list(layout.grammar.rows(data + b"\n" * ended, 0, ended))
+            rows = list(layout.dialect.rows(data + b"\n" * ended, 0, ended))
             for at in self._list_columns:
                 cells = {row.cells[layout.kept[at]] for row in rows if row.extent > layout.kept[at]}
                 cells |= {row[at] for row in layout.sample}
@@ -181,6 +178,17 @@ class TextTable(Source):
         return rows.drop(lines)
 
 
+def _fix_doubled_returns(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
+    """Mend the line end CR CR LF, which Python's csv module writes on Windows."""
+    held = b""
+    for chunk in chunks:
+        data = (held + chunk).replace(b"\r\r\n", b"\r\n")
+        ready = data.removesuffix(b"\r").removesuffix(b"\r")
+        held = data[len(ready) :]
+        yield ready
+    yield held
+
+
 def _place_among(blocks: Sequence[BlockRows], row: int) -> Place:
     starts = offsets_of([block.count for block in blocks])
     at = int(starts.searchsorted(row, "right")) - 1
@@ -202,7 +210,7 @@ def _sniff_decimal(layout: TableLayout, columns: Sequence[int]) -> str | None:
     for column in islice(stored, _COLUMNS_CONSULTED):
         cells = [row[column] for row in layout.sample]
         # Points are the rule outside semicolons, so there only a comma is news.
-        if layout.grammar.delimiter == ";" or "," in "".join(cells):
+        if layout.dialect.delimiter == ";" or "," in "".join(cells):
             mark = infer_decimal(cells)
             if mark and mark not in marks and all(is_number(c) or is_missing(c) for c in cells):
                 marks.add(mark)

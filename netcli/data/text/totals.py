@@ -16,7 +16,7 @@ from pyarrow import compute as pc
 from netcli.data import arrow
 from netcli.data.numerals import decimal_in, infer_decimal, is_missing, is_number, read_number
 from netcli.data.text.blocks import BlockRows
-from netcli.data.text.cells import bulk_numbers
+from netcli.data.text.column import bulk_numbers
 from netcli.data.text.header import is_value
 
 _WORD = r"(?:grand |sub-?|zwischen|gesamt)?(?:total[es]?|totaal|sum|summe|gesamt|ergebnis)"

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import BinaryIO, Literal, Protocol
 
 from netcli.data.writers.csv import CsvWriter, write_matrix
-from netcli.data.writers.json_lines import JsonLinesWriter
+from netcli.data.writers.formatting import OutputColumn
+from netcli.data.writers.json_lines import JsonLinesWriter, json_text
 from netcli.data.writers.npy import NpyWriter
-from netcli.data.writers.spelling import OutputColumn, json_text
 
 __all__ = ["Format", "OutputColumn", "Writer", "json_text", "open_writer", "write_matrix"]
 

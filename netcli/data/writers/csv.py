@@ -8,15 +8,17 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from netcli.data.writers.pieces import NumberGrid, Piece, encoded
-from netcli.data.writers.spelling import (
-    JsonSpelling,
+from netcli.data.writers.formatting import (
+    Formatter,
+    NumberGrid,
     OutputColumn,
-    Spelling,
+    Piece,
+    encoded,
     holds_numbers,
     join,
     row_count,
 )
+from netcli.data.writers.json_lines import JsonFormatter
 from netcli.errors import counted, printable
 from netcli.notices import notify
 
@@ -25,59 +27,51 @@ _FORMULA = re.compile(rf"\s*(?!{_SIGNED_NUMBER}\s*\Z)[=+\-@]\s*\S", re.ASCII)
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 
-class CsvSpelling(Spelling):
+class CsvWriter(Formatter):
     quote = ""
     missing = ""
 
-    def __init__(self, *, verbatim: bool, terminal: bool) -> None:
-        self.verbatim = verbatim
-        self.terminal = terminal
-        self.formulas = 0
-
-    def text(self, text: str, cells: int = 1) -> str:
-        if not self.verbatim and _FORMULA.match(text):
-            self.formulas += cells
-            text = "'" + text
-        if self.terminal:
-            text = printable(text)
-        if _NEEDS_QUOTES.search(text):
-            return '"' + text.replace('"', '""') + '"'
-        return text or self.missing
-
-    def compound(self, value: Any) -> str:
-        return self.text(JsonSpelling(terminal=self.terminal).compound(value))
-
-    def numbers(self, values: NDArray[Any]) -> list[Piece]:
-        return [NumberGrid(values, [","] * (values.ndim - 1), self.missing)]
-
-
-class CsvWriter:
     def __init__(self, stream: BinaryIO, *, verbatim: bool, terminal: bool) -> None:
-        self._stream = stream
-        self._spelling = CsvSpelling(verbatim=verbatim, terminal=terminal)
-        self._started = False
+        self._stream, self._verbatim, self._terminal = stream, verbatim, terminal
+        self._formulas, self._started = 0, False
 
     def write(self, fields: Mapping[str, OutputColumn]) -> None:
         if not self._started:
             self._start(list(_header(fields)))
         pieces: list[Piece] = []
         for column in fields.values():
-            pieces += [*self._spelling.pieces(column), ","]
+            pieces += [*self.pieces(column), ","]
         self._stream.write(join([*pieces[:-1], "\n"], row_count(fields)))
 
     def finish(self) -> None:
         self._stream.flush()
-        if self._spelling.formulas:
+        if self._formulas:
             notify(
-                f"put a ' before {counted(self._spelling.formulas, 'cell')} that a spreadsheet "
+                f"put a ' before {counted(self._formulas, 'cell')} that a spreadsheet "
                 "would run as a formula. Use --verbatim to leave such text unchanged."
             )
 
     def _start(self, header: list[str]) -> None:
         self._started = True
         if len(header) == 1:
-            self._spelling.missing = '""'  # Readers skip a blank line.
-        self._stream.write(encoded(",".join(map(self._spelling.text, header)) + "\n"))
+            self.missing = '""'  # Readers skip a blank line.
+        self._stream.write(encoded(",".join(map(self.text, header)) + "\n"))
+
+    def text(self, text: str, cells: int = 1) -> str:
+        if not self._verbatim and _FORMULA.match(text):
+            self._formulas += cells
+            text = "'" + text
+        if self._terminal:
+            text = printable(text)
+        if _NEEDS_QUOTES.search(text):
+            return '"' + text.replace('"', '""') + '"'
+        return text or self.missing
+
+    def compound(self, value: Any) -> str:
+        return self.text(JsonFormatter(terminal=self._terminal).compound(value))
+
+    def numbers(self, values: NDArray[Any]) -> list[Piece]:
+        return [NumberGrid(values, [","] * (values.ndim - 1), self.missing)]
 
 
 def write_matrix(stream: BinaryIO, array: NDArray[Any]) -> None:

@@ -1,15 +1,15 @@
-"""Spelling and joining many cells with Arrow's kernels, which release the GIL."""
+"""Formatter and joining many cells with Arrow's kernels, which release the GIL."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import compute as pc
 
 from netcli.data import arrow
 from netcli.data.cells import Categories
-from netcli.data.writers.pieces import ArrowText, NumberGrid, Piece, encoded
 
 _TEXT = pa.large_string()
 # Every cell that either format does more to than wrap in quotes, and few others: an empty one, a
@@ -17,15 +17,16 @@ _TEXT = pa.large_string()
 _SPECIAL = r'^$|^ *[=+@]|^ *-(?:[^0-9]|[0-9.]*[^0-9.])|[",\\\p{Cc}\p{Cf}]'
 
 
-def join_in_arrow(pieces: Sequence[Piece]) -> memoryview:
-    lines = _concatenate(*map(_cells, pieces))
+def join_cells(columns: Sequence[pa.Array | pa.Scalar]) -> memoryview:
+    """Join columns of finished cells row by row, and return all the text."""
+    lines = _concatenate(*columns)
     _, offsets, text = lines.buffers()
     return memoryview(text)[: np.frombuffer(offsets, np.int64)[len(lines)]]
 
 
-def spell_column(
-    column: pa.Array, spell: Callable[[str], str], quote: str, missing: str
-) -> ArrowText | list[Any]:
+def format_column(
+    column: pa.Array, escape: Callable[[str], str], quote: str, missing: str
+) -> pa.Array | list[Any]:
     """A kept column as finished cells or, where Arrow has no text for them, as Python values."""
     if pa.types.is_dictionary(column.type):
         column = pc.cast(column, column.type.value_type)
@@ -36,50 +37,48 @@ def spell_column(
     elif pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_decimal(kind):
         cells = pc.cast(column, _TEXT)
     elif kind in (pa.string(), _TEXT) or pa.types.is_temporal(kind):
-        cells = _spell_texts(pc.cast(column, _TEXT), spell, quote)
+        cells = _format_texts(pc.cast(column, _TEXT), escape, quote)
     else:
         return list(column.to_pylist())
-    return ArrowText(pc.coalesce(cells, _constant(missing)))
+    return pc.coalesce(cells, constant(missing))
 
 
-def _spell_texts(texts: pa.Array, spell: Callable[[str], str], quote: str) -> pa.Array:
+def _format_texts(texts: pa.Array, escape: Callable[[str], str], quote: str) -> pa.Array:
     """Only the special cells go through Python."""
     special = pc.match_substring_regex(texts, _SPECIAL)
-    spelled = _strings([spell(text) for text in pc.filter(texts, special).to_pylist()])
+    escaped = _strings([escape(text) for text in pc.filter(texts, special).to_pylist()])
     if quote:
-        texts = _concatenate(_constant(quote), texts, _constant(quote))
-    return pc.replace_with_mask(texts, special, spelled)
+        texts = _concatenate(constant(quote), texts, constant(quote))
+    return pc.replace_with_mask(texts, special, escaped)
 
 
-def _cells(piece: Piece) -> pa.Array | pa.Scalar:
-    if isinstance(piece, str):
-        return _constant(piece)
-    if isinstance(piece, Categories):
-        return pc.take(_strings(piece.names), arrow.from_numbers(piece.codes))
-    if isinstance(piece, ArrowText):
-        return piece.cells
-    return _block_cells(piece)
+def category_cells(column: Categories) -> pa.Array:
+    """Expand codes and their names into a cell for each row."""
+    return pc.take(_strings(column.names), arrow.from_numbers(column.codes))
 
 
-def _block_cells(block: NumberGrid) -> pa.Array:
-    numbers = arrow.from_numbers(block.values)
+def number_cells(values: NDArray[Any], separators: Sequence[str], missing: str) -> pa.Array:
+    numbers = arrow.from_numbers(values)
     cells = pc.cast(numbers, _TEXT)
-    if np.isnan(block.values).any():
-        cells = pc.if_else(pc.is_nan(numbers), _constant(block.missing), cells)
-    for size, separator in zip(block.values.shape[:0:-1], block.separators[::-1], strict=True):
+    if np.isnan(values).any():
+        cells = pc.if_else(pc.is_nan(numbers), constant(missing), cells)
+    for size, separator in zip(values.shape[:0:-1], separators[::-1], strict=True):
         offsets = arrow.from_numbers(np.arange(0, len(cells) + 1, size, dtype=np.int64))
         groups = pa.LargeListArray.from_arrays(offsets, cells)
-        cells = pc.binary_join(groups, _constant(separator))
+        cells = pc.binary_join(groups, constant(separator))
     return cells
 
 
 def _concatenate(*parts: pa.Array | pa.Scalar) -> pa.Array:
-    return pc.binary_join_element_wise(*parts, _constant(""))
+    return pc.binary_join_element_wise(*parts, constant(""))
 
 
 def _strings(texts: Sequence[str]) -> pa.Array:
-    return pc.cast(arrow.from_strings([encoded(text).decode() for text in texts]), _TEXT)
+    return pc.cast(
+        arrow.from_strings([text.encode(errors="backslashreplace").decode() for text in texts]),
+        _TEXT,
+    )
 
 
-def _constant(text: str) -> pa.Scalar:
+def constant(text: str) -> pa.Scalar:
     return _strings([text])[0]

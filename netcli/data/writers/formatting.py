@@ -1,17 +1,16 @@
-"""Columns of any kind as text. CSV and JSON differ only in their `Spelling`."""
+"""Format columns of any kind as text, and join them into rows. CSV and JSON share this."""
 
-import json
+import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from netcli.data.cells import Categories
-from netcli.data.writers.pieces import ArrowText, NumberGrid, Piece, join_in_python, number_text
-from netcli.errors import printable
 
 # An array of [rows, ...], Categories, a list of arrays or of JSON-like values, an Arrow array or,
 # in JSON Lines, a mapping of such columns.
@@ -22,7 +21,41 @@ OutputColumn = Any
 _FEW_CELLS = 20_000
 
 
-class Spelling(ABC):
+class NumberGrid(NamedTuple):
+    """[rows, ...] numbers, with a separator for each axis after the first and a text for NaN."""
+
+    values: NDArray[Any]
+    separators: Sequence[str]
+    missing: str
+
+
+class ArrowText(NamedTuple):
+    """Finished cells, in an Arrow array of large strings."""
+
+    cells: Any
+
+
+# A string is the same in every row. All text is already quoted and escaped.
+Piece = str | NumberGrid | Categories | ArrowText
+
+
+def number_text(number: Any, missing: str) -> str:
+    """The shortest text that reads back as `number` in its own dtype, laid out as Arrow does."""
+    if isinstance(number, int | np.integer):
+        return str(number)
+    if math.isnan(number):
+        return missing
+    if number == 0 or isinstance(number, np.float16) or 1e-6 <= abs(number) < 1e10:
+        return np.format_float_positional(number, trim="-")
+    return np.format_float_scientific(number, trim="-", exp_digits=1)
+
+
+def encoded(text: str) -> bytes:
+    """UTF-8. A lone surrogate, as in a file name in another encoding, becomes its JSON escape."""
+    return text.encode(errors="backslashreplace")
+
+
+class Formatter(ABC):
     """How one format writes values."""
 
     quote: str  # What surrounds ordinary text.
@@ -63,51 +96,12 @@ class Spelling(ABC):
             uses = np.bincount(column.codes.astype(np.intp), minlength=len(column.names))
             return [Categories(column.codes, list(map(self.text, column.names, uses.tolist())))]
         if not isinstance(column, list | np.ndarray):
-            from netcli.data.writers.kernels import spell_column
+            from netcli.data.writers import kernels
 
-            column = spell_column(column, self.text, self.quote, self.missing)
-        if isinstance(column, ArrowText):
-            return [column]
+            column = kernels.format_column(column, self.text, self.quote, self.missing)
+            if not isinstance(column, list):
+                return [ArrowText(column)]
         return [Categories(np.arange(len(column)), list(map(self.cell, column)))]
-
-
-class JsonSpelling(Spelling):
-    quote = '"'
-    missing = "null"
-
-    def __init__(self, *, terminal: bool) -> None:
-        self.terminal = terminal
-
-    def text(self, text: str, cells: int = 1) -> str:
-        return json.dumps(text, ensure_ascii=self.terminal and printable(text) != text)
-
-    def compound(self, value: Any) -> str:
-        if isinstance(value, Mapping):
-            pairs = (f"{self.text(str(key))}: {self.cell(item)}" for key, item in value.items())
-            return f"{{{', '.join(pairs)}}}"
-        if isinstance(value, np.ndarray) and value.ndim == 0:
-            return self.cell(value[()])
-        if holds_numbers(value) and value.size:
-            return str(join(self.pieces(value[None]), rows=1), "utf-8")
-        return f"[{', '.join(map(self.cell, value))}]"
-
-    def numbers(self, values: NDArray[Any]) -> list[Piece]:
-        rank = values.ndim - 1
-        separators = ["]" * inner + ", " + "[" * inner for inner in reversed(range(rank))]
-        return ["[" * rank, NumberGrid(values, separators, self.missing), "]" * rank]
-
-    def pieces(self, column: OutputColumn) -> list[Piece]:
-        if not isinstance(column, Mapping):
-            return super().pieces(column)
-        pieces: list[Piece] = ["{"]
-        for at, (name, field) in enumerate(column.items()):
-            pieces += [f"{', ' if at else ''}{self.text(name)}: ", *self.pieces(field)]
-        return [*pieces, "}"]
-
-
-def json_text(value: Any) -> str:
-    """One line of JSON that is safe on a terminal. NaN and infinity become null."""
-    return JsonSpelling(terminal=True).cell(value)
 
 
 def holds_numbers(column: OutputColumn) -> bool:
@@ -128,7 +122,28 @@ def join(pieces: Sequence[Piece], rows: int) -> bytes | memoryview:
     columns = [piece for piece in pieces if not isinstance(piece, str)]
     cells = sum(piece.values.size if isinstance(piece, NumberGrid) else rows for piece in columns)
     if cells <= _FEW_CELLS / (100 if "pyarrow.compute" in sys.modules else 1):
-        return join_in_python(pieces, rows)
-    from netcli.data.writers.kernels import join_in_arrow
+        texts = [_python_cells(piece, rows) for piece in pieces]
+        return encoded("".join(map("".join, zip(*texts, strict=True))))
+    from netcli.data.writers import kernels
 
-    return join_in_arrow(pieces)
+    def arrow_cells(piece: Piece) -> Any:
+        if isinstance(piece, str):
+            return kernels.constant(piece)
+        if isinstance(piece, Categories):
+            return kernels.category_cells(piece)
+        return piece.cells if isinstance(piece, ArrowText) else kernels.number_cells(*piece)
+
+    return kernels.join_cells(list(map(arrow_cells, pieces)))
+
+
+def _python_cells(piece: Piece, rows: int) -> Sequence[str]:
+    if isinstance(piece, str):
+        return [piece] * rows
+    if isinstance(piece, Categories):
+        return [piece.names[code] for code in piece.codes.tolist()]
+    if isinstance(piece, ArrowText):
+        return list(piece.cells.to_pylist())
+    cells = list(map(number_text, piece.values.flat, repeat(piece.missing)))
+    for size, separator in zip(piece.values.shape[:0:-1], piece.separators[::-1], strict=True):
+        cells = [separator.join(cells[at : at + size]) for at in range(0, len(cells), size)]
+    return cells

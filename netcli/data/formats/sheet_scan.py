@@ -8,7 +8,7 @@ import re
 import struct
 import zipfile
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cache, lru_cache
 from typing import IO, NamedTuple
 from xml.etree import ElementTree
@@ -16,7 +16,6 @@ from xml.parsers import expat
 
 import numpy as np
 
-from netcli.data.formats.compound_file import compound_streams
 from netcli.errors import NetcliError, printable
 
 MAX_SPARSE_CELLS = 2_000_000
@@ -35,6 +34,9 @@ _XLS_END, _XLS_PASSWORD, _XLS_SHEET, _XLS_STYLE, _XLS_NUMBER_FORMAT = 10, 47, 13
 _XLS_FILLED_CELLS, _XLS_RUN_OF_NUMBERS = {6, 214, 253, 515, 516, 517, 638}, 189
 
 Attributes = dict[str, str]
+_FIRST_MARK = 0xFFFFFFFA  # From here on, a sector's number marks the end of a chain or a gap.
+_MINI_SECTOR_BYTES = 64
+_ENTRY_BYTES = 128
 
 
 class CodeFormat(NamedTuple):
@@ -49,7 +51,7 @@ class CodeFormat(NamedTuple):
         return self.prefix + "".join(digits + ending[::-1])
 
 
-class Survey:
+class SheetScan:
     """The cells that a sheet stores. Rows and columns count from 0."""
 
     def __init__(self, name: str) -> None:
@@ -89,22 +91,22 @@ class Survey:
             )
 
 
-def surveyor(file: IO[bytes], name: str) -> Callable[[str], Survey]:
-    """Gives a sheet's survey by its name. Refuses at once what calamine would load on opening."""
+def sheet_scanner(file: IO[bytes], name: str) -> Callable[[str], SheetScan]:
+    """Gives a sheet's scan by its name. Refuses at once what calamine would load on opening."""
 
-    def blank(sheet: str) -> Survey:
-        return Survey(f"{name}[{printable(sheet)}]")
+    def empty_scan(sheet: str) -> SheetScan:
+        return SheetScan(f"{name}[{printable(sheet)}]")
 
     if file.read(2) != b"PK":
-        surveys = _survey_xls(file, blank)
+        scans = _scan_xls(file, empty_scan)
     elif "content.xml" in (package := _Package(file, name)).parts:
-        surveys = _survey_ods(package, blank)
+        scans = _scan_ods(package, empty_scan)
     else:
-        survey_sheet = _xlsb_sheets if "xl/workbook.bin" in package.parts else _xlsx_sheets
-        return cache(survey_sheet(package, blank))
-    for survey in surveys.values():
-        survey.require_compact()
-    return lambda sheet: surveys.get(sheet) or blank(sheet)
+        scan_sheet = _xlsb_sheets if "xl/workbook.bin" in package.parts else _xlsx_sheets
+        return cache(scan_sheet(package, empty_scan))
+    for scan in scans.values():
+        scan.require_compact()
+    return lambda sheet: scans.get(sheet) or empty_scan(sheet)
 
 
 @lru_cache(maxsize=256)
@@ -187,7 +189,9 @@ class _Package:
             yield kind, data[at - size : at]
 
 
-def _xlsx_sheets(package: _Package, blank: Callable[[str], Survey]) -> Callable[[str], Survey]:
+def _xlsx_sheets(
+    package: _Package, empty_scan: Callable[[str], SheetScan]
+) -> Callable[[str], SheetScan]:
     targets = package.targets("workbook.xml")
     links = {
         sheet.get("name"): link
@@ -206,13 +210,13 @@ def _xlsx_sheets(package: _Package, blank: Callable[[str], Survey]) -> Callable[
     lengths = _shared_string_lengths(package)
     is_plain = not any(codes.values()) and max(lengths, default=0) <= _MAX_REPEATED_BYTES
 
-    def survey_sheet(name: str) -> Survey:
+    def scan_sheet(name: str) -> SheetScan:
         part = targets[links[name]]
         if is_plain and _is_compact_without_formulas(package, part):
-            return blank(name)
-        return _survey_xlsx(package, part, blank(name), codes, is_stale, lengths)
+            return empty_scan(name)
+        return _scan_xlsx(package, part, empty_scan(name), codes, is_stale, lengths)
 
-    return survey_sheet
+    return scan_sheet
 
 
 def _shared_string_lengths(package: _Package) -> list[int]:
@@ -246,14 +250,14 @@ def _allowed_cells(stored: int) -> int:
     return max(MAX_SPARSE_CELLS, _MAX_CELLS_PER_STORED * stored)
 
 
-def _survey_xlsx(
+def _scan_xlsx(
     package: _Package,
     part: str,
-    survey: Survey,
+    scan: SheetScan,
     codes: dict[str, CodeFormat | None],
     is_stale: bool,
     string_lengths: list[int],
-) -> Survey:
+) -> SheetScan:
     """A library that calculates nothing saves no value, or saves 0 and marks the file stale."""
     parser, row, column, cell = expat.ParserCreate(), -1, -1, Attributes()
     results: dict[tuple[int, int], str] = {}  # What each formula has saved.
@@ -270,7 +274,7 @@ def _survey_xlsx(
                 letters = reference.rstrip("0123456789")
                 row, column = int(reference[len(letters) :]) - 1, _column_index(letters)
         elif tag in ("v", "is"):
-            survey.add(row, column, codes.get(cell.get("s", "0")))
+            scan.add(row, column, codes.get(cell.get("s", "0")))
             if is_formula:
                 results[row, column] = "text" if cell.get("t", "").lower().endswith("str") else ""
                 parser.CharacterDataHandler, parser.EndElementHandler = save_result, end_result
@@ -292,17 +296,19 @@ def _survey_xlsx(
     parser.StartElementHandler = start
     package.parse(part, parser)
     repeated = sum(string_lengths[int(at)] for at in indices) - sum(string_lengths)
-    if repeated > _CELL_BYTES * _allowed_cells(len(survey.rows)):
+    if repeated > _CELL_BYTES * _allowed_cells(len(scan.rows)):
         message = f"this sheet's long texts repeat to {repeated >> 20:,} MB. Save the table as CSV."
-        raise NetcliError(message, survey.name)
+        raise NetcliError(message, scan.name)
     calculated = {at[1] for at, result in results.items() if result not in ("", "0")}
-    survey.uncalculated = [
+    scan.uncalculated = [
         at for at, result in results.items() if not result or (is_stale and at[1] not in calculated)
     ]
-    return survey
+    return scan
 
 
-def _xlsb_sheets(package: _Package, blank: Callable[[str], Survey]) -> Callable[[str], Survey]:
+def _xlsb_sheets(
+    package: _Package, empty_scan: Callable[[str], SheetScan]
+) -> Callable[[str], SheetScan]:
     def text_at(record: bytes, start: int) -> tuple[str, int]:
         end = start + 4 + 2 * struct.unpack_from("<i", record, start)[0]
         return record[start + 4 : end].decode("utf-16-le", "replace"), end
@@ -321,27 +327,27 @@ def _xlsb_sheets(package: _Package, blank: Callable[[str], Survey]) -> Callable[
         elif kind == _STYLE:
             codes.append(formats.get(record[2:4]))
 
-    def survey_sheet(name: str) -> Survey:
-        survey, row = blank(name), 0
+    def scan_sheet(name: str) -> SheetScan:
+        scan, row = empty_scan(name), 0
         for kind, record in package.records(targets[links[name]]):
             if kind == _ROW:
                 (row,) = struct.unpack_from("<I", record)
             elif kind in _FILLED_CELLS:
                 column, style = struct.unpack_from("<IH", record)
-                survey.add(row, column, codes[style] if style < len(codes) else None)
-        return survey
+                scan.add(row, column, codes[style] if style < len(codes) else None)
+        return scan
 
-    return survey_sheet
+    return scan_sheet
 
 
-def _survey_ods(package: _Package, blank: Callable[[str], Survey]) -> dict[str, Survey]:
+def _scan_ods(package: _Package, empty_scan: Callable[[str], SheetScan]) -> dict[str, SheetScan]:
     """A cell may stand for a block of repeats, and holds its text as it is shown."""
-    parser, surveys, survey = expat.ParserCreate(), dict[str, Survey](), blank("")
+    parser, scans, scan = expat.ParserCreate(), dict[str, SheetScan](), empty_scan("")
     rows = columns = range(0)
     cell, shown = Attributes(), list[str]()
 
     def start(tag: str, attributes: Attributes) -> None:
-        nonlocal survey, rows, columns, cell
+        nonlocal scan, rows, columns, cell
         if tag in ("table:table-cell", "table:covered-table-cell"):
             count = int(attributes.get("table:number-columns-repeated", 1))
             cell, columns = attributes, range(columns.stop, columns.stop + count)
@@ -351,38 +357,38 @@ def _survey_ods(package: _Package, blank: Callable[[str], Survey]) -> dict[str, 
             rows, columns = range(rows.stop, rows.stop + count), range(0)
         elif tag == "table:table":
             name, rows = attributes.get("table:name", ""), range(0)
-            survey = surveys[name] = blank(name)
+            scan = scans[name] = empty_scan(name)
         elif tag == "text:p":
             shown.append("")
         elif tag == "text:s":
-            survey.repeated_bytes += int(attributes.get("text:c", 1)) * len(rows) * len(columns)
+            scan.repeated_bytes += int(attributes.get("text:c", 1)) * len(rows) * len(columns)
 
     def end(tag: str) -> None:
         if not tag.endswith("table-cell"):
             return
         text, repeats = "".join(shown).strip(), len(rows) * len(columns) - 1
         if any(key.startswith("office:") and key.endswith(("value", "type")) for key in cell):
-            survey.add(rows[0], columns[0])
+            scan.add(rows[0], columns[0])
             if repeats:
-                survey.add(rows[-1], columns[-1])
-                survey.repeated_bytes += repeats * len(text or cell.get("office:string-value", ""))
+                scan.add(rows[-1], columns[-1])
+                scan.repeated_bytes += repeats * len(text or cell.get("office:string-value", ""))
             if cell.get("office:value-type") == "float" and text != cell.get("office:value"):
                 mask = re.sub(r"^[A-Za-z]+", r'"\g<0>"', re.sub(r"\d", "0", text))
                 if format := _code_format(mask):
-                    survey.codes.append((rows, columns, format))
+                    scan.codes.append((rows, columns, format))
         elif "table:formula" in cell and not shown:
-            survey.uncalculated.append((rows[0], columns[0]))
+            scan.uncalculated.append((rows[0], columns[0]))
 
     parser.StartElementHandler, parser.EndElementHandler = start, end
     parser.CharacterDataHandler = shown.append
     package.parse("content.xml", parser)
-    return surveys
+    return scans
 
 
-def _survey_xls(file: IO[bytes], blank: Callable[[str], Survey]) -> dict[str, Survey]:
+def _scan_xls(file: IO[bytes], empty_scan: Callable[[str], SheetScan]) -> dict[str, SheetScan]:
     """Number formats are read only in files of Excel 97 and later."""
     file.seek(0)
-    streams = compound_streams(file.read(), ("Workbook", "Book"))
+    streams = _compound_streams(file.read(), ("Workbook", "Book"))
     is_old, data = "Workbook" not in streams, streams.get("Workbook") or streams.get("Book", b"")
 
     def records(at: int) -> Iterator[tuple[int, bytes]]:
@@ -404,7 +410,7 @@ def _survey_xls(file: IO[bytes], blank: Callable[[str], Survey]) -> dict[str, Su
             formats[record[:2]] = _code_format(text(record[4:] or b"\0"))
         elif kind == _XLS_STYLE:
             codes.append(formats.get(record[2:4]))
-    surveys = {name: blank(name) for name in starts}
+    scans = {name: empty_scan(name) for name in starts}
     for name, start in starts.items():
         for kind, record in records(start):
             if kind in _XLS_FILLED_CELLS or kind == _XLS_RUN_OF_NUMBERS:
@@ -412,5 +418,44 @@ def _survey_xls(file: IO[bytes], blank: Callable[[str], Survey]) -> dict[str, Su
                 styled = range(4, len(record) - 2, 6) if kind == _XLS_RUN_OF_NUMBERS else [4]
                 for column, at in enumerate(styled, first):
                     (style,) = struct.unpack_from("<H", record, at)
-                    surveys[name].add(row, column, codes[style] if style < len(codes) else None)
-    return surveys
+                    scans[name].add(row, column, codes[style] if style < len(codes) else None)
+    return scans
+
+
+def _compound_streams(data: bytes, names: Collection[str]) -> dict[str, bytes]:
+    """Those of the named streams that the file has."""
+    size = 1 << struct.unpack_from("<H", data, 30)[0]
+    directory, _, cutoff, mini_table, _, more_tables = struct.unpack_from("<6I", data, 48)
+    sectors = memoryview(data)[size:]
+    table_sectors = _uint32s(data[76:512])
+    while more_tables < _FIRST_MARK and len(table_sectors) * size < len(data):
+        *listed, more_tables = _uint32s(sectors[more_tables * size :][:size])
+        table_sectors += listed
+    table = _uint32s(b"".join(sectors[at * size :][:size] for at in table_sectors))
+    entries, streams = _sector_chain(sectors, size, table, directory), {}
+    for at in range(0, len(entries), _ENTRY_BYTES):
+        name = entries[at : at + 64].decode("utf-16-le", "replace").partition("\0")[0]
+        start, length = struct.unpack_from("<II", entries, at + 116)
+        if name not in names or name in streams:
+            continue
+        if length >= cutoff:
+            streams[name] = _sector_chain(sectors, size, table, start)[:length]
+        else:  # Short streams share that of the first entry, with a table of their own.
+            shared = _sector_chain(sectors, size, table, struct.unpack_from("<I", entries, 116)[0])
+            links = _uint32s(_sector_chain(sectors, size, table, mini_table))
+            streams[name] = _sector_chain(memoryview(shared), _MINI_SECTOR_BYTES, links, start)[
+                :length
+            ]
+    return streams
+
+
+def _uint32s(data: bytes | memoryview) -> list[int]:
+    return list(np.frombuffer(data, "<u4", len(data) // 4).tolist())
+
+
+def _sector_chain(sectors: memoryview, size: int, table: list[int], at: int) -> bytes:
+    """The sectors from `at` on, where `table` gives each one's successor."""
+    parts: dict[int, memoryview] = {}
+    while at < len(table) and at not in parts:
+        parts[at], at = sectors[at * size :][:size], table[at]
+    return b"".join(parts.values())

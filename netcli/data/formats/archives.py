@@ -1,0 +1,126 @@
+"""Compressed files and zip archives, which are unpacked as they are read."""
+
+import importlib
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from netcli.data.formats import detect_format
+from netcli.data.limits import CHUNK_BYTES
+from netcli.data.listing import choose_files, is_bookkeeping
+from netcli.data.streams import Stream, has_line
+from netcli.errors import NetcliError, listed, printable
+
+if TYPE_CHECKING:
+    from zipfile import ZipFile
+
+_ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+_MAX_NESTED_ZIPS = 2
+_MODULES = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ\0": "lzma"}
+
+
+def unpack(stream: Stream) -> str:
+    """Remove any compression or archive from a stream, and name the format of what is inside."""
+    for _ in range(_MAX_NESTED_ZIPS + 1):
+        _decompress(stream)
+        if not stream.peek(4, has_line).startswith(_ZIP_MAGIC):
+            return detect_format(stream)
+        import zipfile
+
+        with _zip_errors(stream):
+            archive = zipfile.ZipFile(stream.as_file())
+        if name := _zip_based_format(archive.namelist(), stream.name):
+            return name
+        _extract_table(stream, archive)
+    raise NetcliError("this holds zips within zips. Unpack it.", stream.name)
+
+
+def _decompress(stream: Stream) -> None:
+    """Have the stream give what it holds, if it is compressed."""
+    start = stream.peek(10, has_line)
+    for magic, module in _MODULES.items():
+        if re.match(magic, start):
+            stream.add_filter(partial(_decompressed, module))
+
+
+def _decompressed(module: str, chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
+    opener = importlib.import_module(module).open
+    try:
+        with opener(io.BufferedReader(_ChunkFile(chunks), CHUNK_BYTES)) as file:
+            yield from iter(partial(file.read, CHUNK_BYTES), b"")
+    except (NetcliError, MemoryError):
+        raise
+    except Exception as error:  # Each module has errors of its own.
+        message = f"this {module} file is damaged ({error}). Copy it again."
+        raise NetcliError(message, name) from error
+
+
+class _ChunkFile(io.RawIOBase):
+    """Chunks as a file to read."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._rest = filter(None, chunks), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(self._rest))
+        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
+
+
+def _zip_based_format(names: Sequence[str], place: str) -> str | None:
+    """Name the format that a zip with these members is, or return None for a plain archive."""
+    if "content.xml" in names or any(name.lower().startswith("xl/workbook.") for name in names):
+        return "workbook"
+    if "[Content_Types].xml" in names:
+        message = "this is an Office document, but no workbook. Paste its table into a sheet."
+        raise NetcliError(message, place)
+    if any(name.endswith("/data.pkl") for name in names):
+        raise NetcliError(
+            "this is a PyTorch file, and loading one can run code. "
+            "Save its tensor with numpy.save.",
+            place,
+        )
+    return "npz" if names and all(name.endswith(".npy") for name in names) else None
+
+
+def _extract_table(stream: Stream, archive: "ZipFile") -> None:
+    """Make the stream yield the archive's only table, and take on its name."""
+    members = {Path(each.filename): each for each in archive.infolist() if not each.is_dir()}
+    visible = [path for path in members if not is_bookkeeping(path)]
+    tables = visible if len(visible) == 1 else choose_files(visible, any_depth=True)
+    if len(tables) != 1:
+        raise NetcliError(
+            f"this zip holds {listed(tables or visible, 5) or 'nothing'}, and not one table. "
+            "Unpack it, and give one file, or the folder.",
+            stream.name,
+        )
+
+    def extract(_: Iterator[bytes], name: str) -> Iterator[bytes]:
+        with _zip_errors(stream), archive.open(members[tables[0]]) as file:
+            for chunk in iter(partial(file.read, CHUNK_BYTES), b""):
+                stream.require_unchanged()
+                yield chunk
+
+    stream.add_filter(extract)
+    stream.name += f"/{printable(tables[0].as_posix())}"
+
+
+@contextmanager
+def _zip_errors(stream: Stream) -> Iterator[None]:
+    try:
+        yield
+    except (NetcliError, MemoryError):
+        raise
+    except Exception as error:  # Each method of compression has errors of its own.
+        stream.require_unchanged()
+        cause = "it has a password" if "encrypted" in str(error) else printable(str(error))[:200]
+        message = f"cannot read this zip file ({cause}). Copy it again, or unpack it."
+        raise NetcliError(message, stream.name) from error
