@@ -4,7 +4,6 @@ The files have no names, so they vanish however the process ends. They are writt
 and only then mapped, since a full disk under a mapping would be a crash and not an error.
 """
 
-import tempfile
 from typing import IO
 
 import numpy as np
@@ -46,6 +45,8 @@ class GrowingArray:
         self._budget -= part.nbytes
         if self._budget >= 0:
             return
+        import tempfile  # It would add 5 ms to every start.
+
         self._empty = np.empty((0, *part.shape[1:]), part.dtype)
         with temporary_space("data that is too large for memory"):
             self._file = self._file or tempfile.TemporaryFile(prefix="netcli-")  # noqa: SIM115
