@@ -82,7 +82,7 @@ def with_steps(values: Values, steps: Array) -> Values:
     return Packed(steps, values.offsets) if isinstance(values, Packed) else steps
 
 
-def runs(starts: Array, offsets: Array) -> Array:
+def concat_ranges(starts: Array, offsets: Array) -> Array:
     """Concatenate a range from each start, as long as the matching sequence of `offsets`."""
     positions: Array = np.repeat(starts - offsets[:-1], np.diff(offsets)) + np.arange(offsets[-1])
     return positions
@@ -105,7 +105,7 @@ def select(values: Stored, rows: Array | slice) -> Values:
         return Packed(values.steps[bounds[0] : bounds[-1]], bounds - bounds[0])
     starts = values.offsets[rows]
     offsets = offsets_of(values.offsets[rows + 1] - starts)
-    return Packed(values.steps.take(runs(starts, offsets), axis=0), offsets)
+    return Packed(values.steps.take(concat_ranges(starts, offsets), axis=0), offsets)
 
 
 def concatenate(parts: Sequence[Values]) -> Values:

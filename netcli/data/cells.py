@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from netcli.arrays import offsets_of, runs
+from netcli.arrays import concat_ranges, offsets_of
 from netcli.errors import quoted
 
 # The shape of one cell: () for a scalar, with None for a length that differs between rows.
@@ -46,7 +46,7 @@ class Lists(NamedTuple):
     def take(self, rows: NDArray[np.intp]) -> "Lists":
         """Return the lists of these rows."""
         offsets = offsets_of(np.diff(self.offsets)[rows])
-        codes = self.items.codes[runs(self.offsets[rows], offsets)]
+        codes = self.items.codes[concat_ranges(self.offsets[rows], offsets)]
         return Lists(Categories(codes, self.items.names), offsets, self.is_blank[rows])
 
 

@@ -11,10 +11,10 @@ from netcli.arrays import (
     Packed,
     Sizes,
     Values,
+    concat_ranges,
     is_image,
     is_varying,
     offsets_of,
-    runs,
     steps_of,
     value_count,
 )
@@ -104,7 +104,7 @@ class Feature:
         remark = f"cut to the {trained:,} steps of the longest in training"
         notices.count(cells.name(0), int(too_long), "sequence", remark)
         offsets = offsets_of(np.minimum(lengths, trained))
-        return Packed(values.steps[runs(values.offsets[:-1], offsets)], offsets)
+        return Packed(values.steps[concat_ranges(values.offsets[:-1], offsets)], offsets)
 
 
 def name_of_group(columns: Sequence[str]) -> str:

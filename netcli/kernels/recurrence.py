@@ -15,7 +15,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array, offsets_of, runs
+from netcli.arrays import Array, concat_ranges, offsets_of
 from netcli.kernels.context import Context
 from netcli.kernels.lookup import gather
 from netcli.kernels.matmul import sum_rows
@@ -102,7 +102,7 @@ class RecurrentCell:
     @cached_property
     def previous_rows(self) -> Array:
         """This array gives, for each row, the row of the previous state."""
-        return runs(np.append(self.rows, self._bounds[:-1])[:-1], self._bounds)
+        return concat_ranges(np.append(self.rows, self._bounds[:-1])[:-1], self._bounds)
 
     def by_gate(self, matrix: Array) -> Array:
         """View [row, gate * size] as [gate, row, size]."""

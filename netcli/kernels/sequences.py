@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from netcli.arrays import Array, Sizes, is_varying, runs
+from netcli.arrays import Array, Sizes, concat_ranges, is_varying
 
 _MAX_REDUCEAT_WIDTH = 64
 
 
 def step_positions(offsets: Array) -> Array:
     """Return each step's position within its own sequence."""
-    return runs(np.zeros_like(offsets[1:]), offsets)
+    return concat_ranges(np.zeros_like(offsets[1:]), offsets)
 
 
 class FixedAxis:

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from netcli.arrays import Array, Sizes, offsets_of, runs
+from netcli.arrays import Array, Sizes, concat_ranges, offsets_of
 from netcli.kernels.buffers import Buffers
 from netcli.kernels.context import Context, Operation
 from netcli.kernels.threads import even_slices, in_blocks, parallel_map, threads_for
@@ -206,8 +206,8 @@ class PackedGrid(WindowGrid):
         self._length = int(starts[-1]) * window.stride + window.span
         super().__init__([window._replace(before=0, after=0)], ctx)
         ctx.output_offsets = offsets_of(window.packed_lengths(lengths))
-        self._steps = runs(starts[:-1] * window.stride + window.before, ctx.offsets)
-        self._valid = runs(starts[:-1], ctx.output_offsets)
+        self._steps = concat_ranges(starts[:-1] * window.stride + window.before, ctx.offsets)
+        self._valid = concat_ranges(starts[:-1], ctx.output_offsets)
 
     def _input_shape(self) -> Sizes:
         return (1, self._length, 1, self.ctx.input_sizes[-1])

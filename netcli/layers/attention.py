@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array, Sizes, offsets_of, runs
+from netcli.arrays import Array, Sizes, concat_ranges, offsets_of
 from netcli.errors import ExampleError
 from netcli.kernels.context import NO_GRADIENT, Context
 from netcli.kernels.lookup import gather
@@ -31,7 +31,7 @@ def _sort_by_length(offsets: Array) -> tuple[Array, Array]:
     """Return the sorted lengths, and the batch's rows with the sequences in that order."""
     sequences = np.argsort(np.diff(offsets), kind="stable")
     lengths = np.diff(offsets)[sequences]
-    return lengths, runs(offsets[sequences], offsets_of(lengths))
+    return lengths, concat_ranges(offsets[sequences], offsets_of(lengths))
 
 
 class Tile(NamedTuple):

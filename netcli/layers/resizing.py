@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from netcli.arrays import Array, describe, is_varying, runs
+from netcli.arrays import Array, concat_ranges, describe, is_varying
 from netcli.kernels.context import Context
 from netcli.layers.spatial import (
     Counts,
@@ -58,7 +58,7 @@ class Pad(Resizing, type="pad"):
 
     def _input_rows(self, ctx: Context) -> Array:
         """Return where the steps of packed sequences lie in the padded output."""
-        return runs(ctx.output_offsets[:-1] + self.border(0)[0], ctx.offsets)
+        return concat_ranges(ctx.output_offsets[:-1] + self.border(0)[0], ctx.offsets)
 
     def forward(self, x: Array, ctx: Context) -> Array:
         if is_varying(ctx.input_sizes):

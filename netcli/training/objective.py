@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netcli.arrays import Array, Packed, Values, runs, select, steps_of, with_steps
+from netcli.arrays import Array, Packed, Values, concat_ranges, select, steps_of, with_steps
 from netcli.engine.network import Network
 from netcli.heads import Head
 from netcli.heads.base import log_odds
@@ -113,7 +113,7 @@ def _measure_some(
     if len(present):
         some = select(outputs, present)
         if isinstance(outputs, Packed) and isinstance(some, Packed):
-            present = runs(outputs.offsets[present], some.offsets)
+            present = concat_ranges(outputs.offsets[present], some.offsets)
         measured = head.measure(some, targets.values, scale, buffers, targets.step_weights)
         total, gradient[present] = measured
     return total, gradient
