@@ -1,8 +1,7 @@
-"""Computing the frozen start of a net once, and not in every epoch."""
+"""Caching the features of a frozen backbone, so that it runs once and not in every epoch."""
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,76 +19,56 @@ from netcli.system import machine
 from netcli.system.spill import GrowingValues
 from netcli.training.examples import Examples, Rows
 
-if TYPE_CHECKING:
-    from netcli.training.prepare import Prepared
+_SHARE_OF_MEMORY = 4  # The features may take a quarter of it.
+_ROWS_BETWEEN_REPORTS, _MOST_REPORTS = 64, 100
 
-_SHARE_OF_MEMORY = 4
-_FEWEST_ROWS, _MOST_REPORTS = 64, 100  # Between reports of progress, and of them.
-
-
-def past_frozen_backbone(prepared: "Prepared", known: dict[str, Values]) -> "Prepared":
-    """As `past_backbone`, for the first layers that are frozen, and alike in every member."""
-    return past_backbone(prepared, _frozen_backbone(prepared.network, prepared.model), known)
+# The features computed so far, by a checksum of the layers, tensors and inputs that gave them.
+FeatureCache = dict[str, Values]
 
 
-def _frozen_backbone(network: Network, model: Model) -> Backbone:
-    return shared_backbone(with_networks(model.members, lambda _: network), frozen=True)
+def is_worth_caching(backbone: Backbone, examples: Examples) -> bool:
+    """Whether a backbone has layers, and its features for these examples would fit in memory."""
+    overlaps = isinstance(first := examples.inputs[0], LazyArray) and first.overlaps
+    size = 4 * backbone.value_count(examples.inputs)
+    return bool(backbone.networks) and not overlaps and size <= machine.memory() // _SHARE_OF_MEMORY
+
+
+def with_backbone_features(
+    examples: Examples, backbone: Backbone, model: Model, cache: FeatureCache
+) -> Examples:
+    """Replace the examples' inputs with the features that the model's backbone gives for them."""
+    stems = ((stem, examples.inputs[span]) for span, stem in backbone.stems)
+    inputs = [_features(stem, model, x, cache) if stem else x[0] for stem, x in stems]
+    return examples._replace(inputs=inputs)
 
 
 def image_embeddings(
-    model: Model, network: Network, examples: Examples, known: dict[str, Values]
+    model: Model, network: Network, examples: Examples, cache: FeatureCache
 ) -> dict[int, Values]:
-    """Run each frozen pretrained backbone that turns an image into a vector, by input.
-
-    The outputs are kept in `known`, so that training does not compute them again.
-    """
+    """Embed the images of each input that has a frozen pretrained backbone, by input index."""
+    backbone = shared_backbone(with_networks(model.members, lambda _: network), frozen=True)
     return {
-        span.start: _outputs(stem, model, examples.inputs[span], known)
-        for span, stem in _frozen_backbone(network, model).stems
+        span.start: _features(stem, model, examples.inputs[span], cache)
+        for span, stem in backbone.stems
         if stem and len(stem.main.output) == 1 and not is_varying(stem.main.output)
-        if len(own := model.features[span]) == 1 and is_image(own[0].sizes)
-        if (net := model.spec.inputs[span.start].pretrained_net) and net.frozen
+        if len(features := model.features[span]) == 1 and is_image(features[0].sizes)
+        if (pretrained := model.spec.inputs[span.start].pretrained_net) and pretrained.frozen
     }
 
 
-def past_backbone(prepared: "Prepared", backbone: Backbone, known: dict[str, Values]) -> "Prepared":
-    """The same run on the backbone's outputs, where there is a backbone and they fit in memory.
-
-    They are kept in `known`, by a checksum of what they come from, for another run on the net.
-    """
-    size = 4 * backbone.value_count(prepared.examples.inputs)
-    overlaps = isinstance(first := prepared.examples.inputs[0], LazyArray) and first.overlaps
-    if not backbone.networks or overlaps or size > machine.memory() // _SHARE_OF_MEMORY:
-        return prepared
-
-    known |= prepared.backbone_features
-
-    def past(examples: Examples) -> Examples:
-        stems = ((stem, examples.inputs[span]) for span, stem in backbone.stems)
-        inputs = [_outputs(stem, prepared.model, x, known) if stem else x[0] for stem, x in stems]
-        return examples._replace(inputs=inputs)
-
-    examples, validation = past(prepared.examples), prepared.validation
-    return prepared._replace(
-        network=backbone.rest_of(prepared.network),
-        examples=examples,
-        validation=validation and past(validation),
-    )
-
-
-def _outputs(
-    stem: Network, model: Model, inputs: Sequence[Stored], known: dict[str, Values]
-) -> Values:
+def _features(stem: Network, model: Model, inputs: Sequence[Stored], cache: FeatureCache) -> Values:
+    """Look up the outputs of one stem of a backbone, computing them the first time."""
     tensors = {name: model.members[0].tensors[name] for name in stem.slots}
     layers = {"layers": [node.name for node in stem.nodes() if not node.children]}
-    if (key := checksum(layers, Examples(inputs, []).arrays() | tensors)) not in known:
-        known[key] = _run(stem, tensors, inputs)
-    return known[key]
+    if (key := checksum(layers, Examples(inputs, []).arrays() | tensors)) not in cache:
+        cache[key] = _run(stem, tensors, inputs)
+    return cache[key]
 
 
 def _run(network: Network, tensors: Tensors, inputs: Sequence[Stored]) -> Values:
+    """Run a network on all the examples, a batch at a time, and report the progress."""
     inference, store, count, done = Inference(network, tensors), GrowingValues(), len(inputs[0]), 0
-    parts = min(math.ceil(count / _FEWEST_ROWS), _MOST_REPORTS)
+    parts = min(math.ceil(count / _ROWS_BETWEEN_REPORTS), _MOST_REPORTS)
     for positions in np.array_split(np.arange(count), parts):
         for chunk in Rows(Examples(inputs, []), positions).chunks(value_count(network.main.output)):
             progress.observer().reading("Running the frozen layers", done / count)

@@ -198,7 +198,8 @@ def _require_stated(model: Model) -> None:
     decoders = [
         head.decoder
         for index, head in enumerate(model.heads)
-        if not (head.is_fitted or model.has_new_head(index))
+        # A window of a series sets its own scale.
+        if model.signature.rows_are_examples and not model.has_new_head(index)
     ]
     for codec in (*encoders, *decoders):
         if codec and (missing := codec.unstated()):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from netcli.arrays import Values, as_written
+from netcli.arrays import as_written
 from netcli.engine.backbone import Backbone
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors, initial_tensors
@@ -19,7 +19,7 @@ from netcli.notices import listening
 from netcli.options import plain
 from netcli.progress import Observer, watched_by
 from netcli.spec.sections import Spec
-from netcli.training.backbone import past_backbone
+from netcli.training.backbone import FeatureCache, is_worth_caching, with_backbone_features
 from netcli.training.initialize import with_fitted_tensors
 from netcli.training.prepare import Prepared, Settings, settings_for
 
@@ -40,9 +40,7 @@ class Variants:
     It pickles, so that workers can set up trials themselves.
     """
 
-    def __init__(
-        self, prepared: Prepared, backbone: Backbone, feature_cache: dict[str, Values]
-    ) -> None:
+    def __init__(self, prepared: Prepared, backbone: Backbone, feature_cache: FeatureCache) -> None:
         cached = past_backbone(prepared, backbone, feature_cache)
         self._backbone = None if cached is prepared else backbone
         self.base = cached._replace(prepare_refit=None)  # That function would not pickle.
@@ -101,8 +99,21 @@ class Variants:
         return settings_for(spec, shared.section.replace(**changes), shared.freeze, rows, network)
 
 
+def past_backbone(prepared: Prepared, backbone: Backbone, cache: FeatureCache) -> Prepared:
+    """Set up the same run on a backbone's cached features, or return it as it is if none fit."""
+    if not is_worth_caching(backbone, prepared.examples):
+        return prepared
+    cache |= prepared.backbone_features
+    model, validation = prepared.model, prepared.validation
+    return prepared._replace(
+        network=backbone.rest_of(prepared.network),
+        examples=with_backbone_features(prepared.examples, backbone, model, cache),
+        validation=validation and with_backbone_features(validation, backbone, model, cache),
+    )
+
+
 def runs_of_model(
-    prepared: Prepared, overrides: Mapping[str, Any], feature_cache: dict[str, Values]
+    prepared: Prepared, overrides: Mapping[str, Any], feature_cache: FeatureCache
 ) -> dict[int, Prepared]:
     """Set up each network of the prepared model, in order, to train from its own weights."""
     backbone = shared_backbone(_frozen_members(prepared), frozen=True)
