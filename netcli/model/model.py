@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from netcli.arrays import Array, as_written
 from netcli.engine.network import Network, Node
-from netcli.errors import NetcliError, counted
+from netcli.errors import counted
 from netcli.features.feature import Feature
 from netcli.heads import Head
 from netcli.model.members import Member, by_network, make_read_only, named_tensors, shared_names
@@ -118,14 +118,6 @@ class Model:
         """Whether the last weight before this output is still randomly initialised."""
         last = self.network.last_weights()[position]
         return last is not None and last.name in self.unlearned
-
-    def require_one_net(self, purpose: str, place: str | None = None) -> None:
-        if len(self.networks) > 1:
-            raise NetcliError(
-                f"this model blends {len(self.networks)} different nets, so it cannot {purpose}. "
-                "Run netcli tune again, or train the spec that netcli info --spec gives for it.",
-                place,
-            )
 
     def note_if_random(self) -> None:
         if self.unlearned:

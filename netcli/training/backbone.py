@@ -46,7 +46,8 @@ def image_embeddings(
     model: Model, network: Network, examples: Examples, cache: FeatureCache
 ) -> dict[int, Values]:
     """Embed the images of each input that has a frozen pretrained backbone, by input index."""
-    backbone = shared_backbone(with_networks(model.members, lambda _: network), frozen=True)
+    members = with_networks(model.networks[model.network], lambda _: network)
+    backbone = shared_backbone(members, frozen=True)
     return {
         span.start: _features(stem, model, examples.inputs[span], cache)
         for span, stem in backbone.stems

@@ -103,8 +103,6 @@ def prepare(
     freeze: Sequence[str],
 ) -> Prepared:
     """Read, split and encode the data. `overrides` replace keys of the training section."""
-    if isinstance(start, Model):
-        start.require_one_net("be trained further")
     source_class = source_type(signature)
     spec = source_class.with_defaults(start.spec if isinstance(start, Model) else start)
     # The columns that split and weigh the rows stay with the model, unlike other overrides.
@@ -161,7 +159,10 @@ def _solved(start: Spec | Model, spec: Spec, source: ExampleSource) -> Model:
     if isinstance(start, Spec):
         return new_model(spec, source.signature, source.match, seed=source.training.seed)
     spec, signature, network, *_ = solve(spec, source.signature, source.match)
-    members = [member._replace(spec=spec, network=network) for member in start.members]
+    members = [  # The other networks of a blend have the same inputs and outputs as the first.
+        member._replace(spec=spec, network=network) if member.network is start.network else member
+        for member in start.members
+    ]
     return replace(start, signature=signature, members=members)
 
 

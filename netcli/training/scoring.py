@@ -8,7 +8,7 @@ from netcli.arrays import Array
 from netcli.evaluation.metrics import Scores
 from netcli.heads import Head
 from netcli.heads.base import Estimates
-from netcli.model.members import Member, by_fold, with_networks
+from netcli.model.members import Member, by_fold, with_tensors
 from netcli.model.model import Model
 from netcli.model.plan import Outputs
 from netcli.training.diagnostics import diagnose, suspected_leaks
@@ -60,7 +60,7 @@ def scored(trained: Trained, folds: Sequence[Fold]) -> Evaluation:
         held_out = HeldOut(objective, folds)
         heads, (scores, scorers) = held_out.heads, held_out.scores()
         if start.origin == "trained":
-            earlier = with_networks(start.members, lambda _: prepared.network)
+            earlier = with_tensors(members, (member.tensors for member in start.members))
             before = HeldOut(objective, folds_of(prepared, earlier))
             if scores["loss"] > _MUCH_WORSE * before.scores()[0]["loss"] + _NEGLIGIBLE_LOSS:
                 record["discarded_loss"], held_out, members = scores["loss"], before, earlier

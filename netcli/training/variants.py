@@ -131,8 +131,15 @@ def backbone_of_variants(prepared: Prepared, networks: Iterable[Network]) -> Bac
 
 
 def _frozen_members(prepared: Prepared) -> list[Member]:
-    freeze = prepared.settings.freeze
-    return with_networks(prepared.model.members, lambda network: network.frozen(freeze))
+    """Apply --freeze to every member. Preparing the data has checked it for the first network."""
+    freeze, members = prepared.settings.freeze, prepared.model.members
+    try:
+        return with_networks(members, lambda network: network.frozen(freeze))
+    except NetcliError as error:
+        raise NetcliError(
+            f"in one net of this blend, {error} Freeze only layers that every net has: netcli info "
+            "lists them."
+        ) from error
 
 
 def solve_variant(model: Model, spec: Spec) -> Solution:

@@ -110,7 +110,6 @@ def test_every_command_shows_each_net_or_refuses(cli):
     )
     cli("eval blend.safetensors data.csv --report page.html")
     assert "A net with 25% of the blend" in Path("page.html").read_text("utf-8")
-    assert "blends 2 different nets" in cli.error("train blend.safetensors data.csv -o more")
     write("net.json", spec(*NETS[0], ()))
     assert "blends 2 different nets" in cli.error("init net.json --weights blend.safetensors")
 
