@@ -15,8 +15,8 @@ from netcli.features.images import GrowingImages, Image
 from netcli.features.numbers import Number
 from netcli.kernels.lookup import scatter_add
 from netcli.kernels.sequences import VaryingAxis
-from netcli.kernels.threads import in_turns
 from netcli.notices import listening, notify
+from netcli.system.prefetch import prefetch
 from tests.report.reading import Page
 
 CLASSIFY = ["linear", "softmax"]
@@ -79,7 +79,7 @@ def test_robust_scaling_is_exact_from_the_smallest_number_to_the_largest():
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_items_made_in_turns_keep_their_order_their_notices_and_their_error(threads):
+def test_prefetched_items_keep_their_order_their_notices_and_their_error(threads):
     def items():
         for at in range(9):
             notify(str(at))
@@ -88,15 +88,15 @@ def test_items_made_in_turns_keep_their_order_their_notices_and_their_error(thre
 
     heard, found = [], []
     with listening(heard.append), pytest.raises(KeyError):
-        found.extend(in_turns(str, items(), threads))
+        found.extend(prefetch(str, items(), threads))
     assert found == heard == list("012345678")
 
 
 def test_a_caller_that_stops_leaves_the_later_items_unmade():
     items = iter(range(100))
-    with closing(in_turns(str, items, 2)) as results:
-        assert next(results) == "0"
-    assert next(items) <= 3
+    with closing(prefetch(str, items, 2)) as results:
+        assert [next(results), next(results)] == ["0", "1"]
+    assert next(items) <= 4
 
 
 def test_batches_that_are_answered_side_by_side_keep_their_order_and_places(monkeypatch):

@@ -3,7 +3,7 @@
 import io
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import accumulate, islice
 from pathlib import Path
@@ -20,6 +20,7 @@ from netcli.errors import NetcliError, UsageError, listed, quoted
 from netcli.heads.base import Fields
 from netcli.notices import notify, refusing_notices
 from netcli.system.files import is_stream, names_folder, require_writable
+from netcli.system.prefetch import prefetch
 
 _FORMATS: dict[str, Format] = {
     ".csv": "csv",
@@ -92,7 +93,9 @@ class PredictionFile:
                     stream.flush()  # Whoever reads a pipe may be waiting for these rows.
 
                 with refusing_notices(self._strict):
-                    _write_behind(write, pipeline.batches(source, format))
+                    # Each batch is written in the background while the next is computed.
+                    for _ in prefetch(write, pipeline.batches(source, format)):
+                        pass
                 writer.finish()  # Its notice is about the output, so --strict lets it pass.
 
     def _chosen_format(self, pipeline: PredictionPipeline) -> Format:
@@ -140,21 +143,6 @@ def _buffered_until_done(destination: BinaryIO) -> Iterator[BinaryIO]:
         yield held
         held.seek(0)
         shutil.copyfileobj(held, destination)
-
-
-def _write_behind(write: Callable[[Fields], None], batches: Iterator[Fields]) -> None:
-    """Write each batch on another thread while the next is computed. One batch needs no thread."""
-    write(next(batches))
-    if (second := next(batches, None)) is None:
-        return
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(1) as thread:
-        writing = thread.submit(write, second)
-        for fields in batches:
-            writing.result()
-            writing = thread.submit(write, fields)
-        writing.result()
 
 
 def _encode_image(pixels: Array, suffix: str) -> bytes:

@@ -25,9 +25,9 @@ from netcli.data.pillow_cells import PillowColumn, is_pillow, pillow_shape, pixe
 from netcli.data.source import Batch, Source, numbered_rows
 from netcli.data.stored_arrays import StoredArray
 from netcli.errors import NetcliError, counted, listed, quoted, suggestion
-from netcli.kernels.threads import in_turns
 from netcli.notices import notify
 from netcli.system import machine
+from netcli.system.prefetch import prefetch
 
 PlainCells = Sequence[Any] | NDArray[Any]
 # Up to here, converting cell by cell costs less than the calls that convert a column.
@@ -177,8 +177,8 @@ class ArraySource(Source):
         self._widest_request = []
         count, step = self.array.shape[0], batch_rows(row_bytes)
         # A model that is answering keeps the cores busy itself.
-        if count > 2 * step and machine.cores() > 1 and not self.formats.is_inference:
-            return in_turns(self._batch, self._row_slices(count, step), 1)
+        if count > step and machine.cores() > 1 and not self.formats.is_inference:
+            return prefetch(self._batch, self._row_slices(count, step))
         return map(self._batch, self._row_slices(count, step))
 
     def _batch(self, rows: slice) -> Batch:

@@ -132,40 +132,6 @@ def run_producers(producers: Sequence[Iterable[Job]], threads: int) -> None:
     parallel_map(serve, range(max(threads, len(producers))))
 
 
-def in_turns(
-    function: Callable[[Item], Result], items: Iterator[Item], threads: int
-) -> Iterator[Result]:
-    """`map(function, items)`, on other threads that keep a little ahead of the caller.
-
-    Each in its turn makes an item, and works on it alone while it is in cache. A caller that stops
-    must wait for them, so the items cannot come from a pipe.
-    """
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    def task(previous: threading.Event, own: threading.Event) -> list[Result]:
-        previous.wait()
-        try:
-            made = [] if is_over.is_set() else list(itertools.islice(items, 1))
-        finally:
-            own.set()
-        with thread_limit(1):
-            return list(map(function, made))
-
-    is_over, turn, tasks = threading.Event(), threading.Event(), list[Future[list[Result]]]()
-    turn.set()
-    with ThreadPoolExecutor(threads) as pool:
-        try:
-            while True:
-                while len(tasks) <= threads:
-                    previous, turn = turn, threading.Event()
-                    tasks.append(pool.submit(contextvars.copy_context().run, task, previous, turn))
-                if not (results := tasks.pop(0).result()):
-                    return
-                yield results.pop()
-        finally:
-            is_over.set()
-
-
 def run_once(job: Job) -> Job:
     """Wrap a job so that the first caller runs it, and any other waits until it is done."""
     lock, pending = threading.Lock(), [job]

@@ -27,12 +27,13 @@ from netcli.engine.inference import Inference
 from netcli.errors import ExampleError, NetcliError, quoted
 from netcli.features.base import Cells, ColumnNotices
 from netcli.heads.base import Fields, Head
-from netcli.kernels.threads import in_turns
+from netcli.kernels.threads import thread_limit
 from netcli.model.columns import match_inputs
 from netcli.model.members import Member, member_of
 from netcli.model.plan import PlanInference, shared_backbone
 from netcli.model.signature import Signature
 from netcli.system import machine
+from netcli.system.prefetch import prefetch
 
 _BATCHES_A_CORE = 4
 
@@ -115,7 +116,7 @@ class Predictor:
         encoded = map(encode, match.batches(source, [*columns, kept], self._values_per_row))
         yield from map(self._predict_batch, islice(encoded, 1))
         if _has_batches_for_every_core(source):
-            yield from in_turns(self._predict_batch, encoded, machine.cores())
+            yield from prefetch(thread_limit(1)(self._predict_batch), encoded, machine.cores())
         else:
             yield from map(self._predict_batch, encoded)
         notices.report()

@@ -145,7 +145,7 @@ def test_predictions_with_a_column_added_at_the_left_are_kept(cli):
 def test_an_edit_made_while_the_command_runs_is_kept(cli, monkeypatch):
     cli("run model xor.csv -o out.csv")
     monkeypatch.setattr(
-        "netcli.api.prediction_files._write_behind", lambda *_: write("out.csv", "Mine")
+        "netcli.api.prediction_files.prefetch", lambda *_: [write("out.csv", "Mine")]
     )
     assert "pass --force" in cli.error("run second xor.csv -o out.csv")
     assert Path("out.csv").read_text() == "Mine"

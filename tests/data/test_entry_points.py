@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import netcli
-from tests.bodies import FORM, JSON, form, multipart, replier, reply
+from tests.bodies import FORM, JSON, form, handler, multipart, reply
 from tests.data.reading import notices
 from tests.shell import write
 
@@ -90,7 +90,7 @@ def test_a_body_that_is_not_what_it_declares_is_refused(texts, sent, message):
 
 def test_only_one_example_for_a_small_net_counts_as_quick(texts, penguins):
     def is_quick(model, body, **options):
-        return replier(model, **options).is_quick(json.dumps(body).encode(), JSON)
+        return handler(model, **options).is_quick(json.dumps(body).encode(), JSON)
 
     row = {"review": "loved it"}
     assert is_quick(texts, row) and is_quick(penguins, row)

@@ -22,6 +22,7 @@ from netcli.data.text.totals import Subtotals, ends_with_totals, notes_below
 from netcli.data.text_lists import read_list
 from netcli.errors import NetcliError, Place, counted
 from netcli.notices import notify
+from netcli.system.prefetch import prefetch
 
 _LINES_SHOWN = 5
 _COLUMNS_CONSULTED = 200
@@ -119,20 +120,7 @@ class TextTable(Source):
     def _read(self) -> Iterator[BlockRows | None]:
         """With None where a pipe pauses."""
         for is_flowing, blocks in groupby(read_blocks(self._stream, self._layout), bool):
-            yield from self._split_ahead(filter(None, blocks)) if is_flowing else [None]
-
-    def _split_ahead(self, blocks: Iterator[TextBlock]) -> Iterator[BlockRows]:
-        """The next block is split on another thread while the caller works on this one."""
-        yield from map(self._split, islice(blocks, 1))
-        if second := next(blocks, None):  # A small table starts no thread.
-            from concurrent.futures import ThreadPoolExecutor
-
-            with ThreadPoolExecutor(1) as worker:
-                earlier = worker.submit(self._split, second)
-                for block in blocks:
-                    ready, earlier = earlier, worker.submit(self._split, block)
-                    yield ready.result()
-                yield earlier.result()
+            yield from prefetch(self._split, filter(None, blocks)) if is_flowing else [None]
 
     def _split(self, block: TextBlock) -> BlockRows:
         rows = BlockRows(block, self._layout, self.name)
