@@ -15,7 +15,7 @@ _ZERO, _BLANK = np.float64(0), np.float64("nan")
 
 
 def window_inputs(graph: Graph, signature: Signature) -> list[Flow]:
-    """What the net reads, as `Channels.inputs`; and then the parts of `Channels.anchor`."""
+    """What the net reads, as `Channels.inputs`; and then the parts of `Channels.statistics`."""
     encoder, head = encoder_of(signature.features[0]), head_of(signature)
     history, horizon, count = encoder.history, head.horizon, len(head.targets)
     meaning = f"The last {history} steps, oldest first, with NaN for a blank or a missing step."
@@ -59,9 +59,14 @@ def window_inputs(graph: Graph, signature: Signature) -> list[Flow]:
     level, scale, deviation = (
         each.op("Slice", [0], [count], [2]) for each in (last + level, scale, deviation)
     )
-    anchor = [level, scale, _change(targets, level, deviation, encoder), _lowest(targets, encoder)]
+    statistics = [
+        level,
+        scale,
+        _change(targets, level, deviation, encoder),
+        _lowest(targets, encoder),
+    ]
     x = x.finite("a number is infinite or too large")
-    return [Flow(x, signature.features[0].sizes), *(Flow(part, (1, count)) for part in anchor)]
+    return [Flow(x, signature.features[0].sizes), *(Flow(part, (1, count)) for part in statistics)]
 
 
 def _steps(graph: Graph, feature: Feature, steps: int) -> Value:

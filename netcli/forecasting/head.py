@@ -1,4 +1,4 @@
-"""The next steps of a series as the answer, scored against the naive forecasts."""
+"""The output of a forecasting net: the next steps of a series, scored against naive forecasts."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,10 +22,11 @@ if TYPE_CHECKING:
 _PRIOR_WINDOWS = 3  # Each step's size of error leans on that of all steps, by this many windows.
 
 
-class Anchor(NamedTuple):
-    """What a window's history says of its forecast, with [windows, 1, targets] each.
+class WindowStatistics(NamedTuple):
+    """The statistics of a window's history that denormalise its forecast.
 
-    An answer is `output * scale + level`. The level is NaN for a target that has no history.
+    Each has the shape [windows, 1, targets]. A forecast is `output * scale + level`, and the level
+    is NaN for a target that has no history.
     """
 
     level: Array
@@ -35,32 +36,34 @@ class Anchor(NamedTuple):
 
 
 class WindowTargets(NamedTuple):
-    """What followed some windows, with all that it takes to score a forecast of it."""
+    """The values that followed some windows, with all that it takes to score a forecast of them."""
 
-    anchor: Anchor
+    statistics: WindowStatistics
     unit: Array  # Errors are divided by it in the loss, so that series of all sizes count alike.
-    usual_error: Array  # That of the seasonal naive forecast before the origin, which MASE is in.
+    mase_scale: Array  # The error of the seasonal naive forecast before the origin.
     last: Array
     seasonal: Array  # [windows, horizon, targets], like the next.
-    actual: Array  # NaN for a blank.
+    actual: Array  # NaN for a missing value.
 
     def packed(self) -> Array:
-        return np.concatenate([*self.anchor, *self[1:]], axis=1)
+        """Concatenate the fields into one array, along the axis of the steps."""
+        return np.concatenate([*self.statistics, *self[1:]], axis=1)
 
     @classmethod
     def unpacked(cls, targets: Values) -> Self:
+        """Split an array that `packed` made back into its fields."""
         *singles, rest = np.split(steps_of(targets), range(1, 8), axis=1)
-        return cls(Anchor(*singles[:4]), *singles[4:], *np.split(rest, 2, axis=1))
+        return cls(WindowStatistics(*singles[:4]), *singles[4:], *np.split(rest, 2, axis=1))
 
-    def format_bytes(self) -> tuple[Array, Array]:
-        """What turns outputs into the units of the loss, and the targets in those units."""
-        weights = np.nan_to_num(self.anchor.scale / self.unit)
-        return weights, (self.actual - self.anchor.level) / self.unit
+    def normalized(self) -> tuple[Array, Array]:
+        """Return the factors that turn outputs into the loss's units, and the targets in those."""
+        weights = np.nan_to_num(self.statistics.scale / self.unit)
+        return weights, (self.actual - self.statistics.level) / self.unit
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ForecastHead(Head):
-    """Its targets are packed `WindowTargets`. Only an `Anchor` turns its outputs into answers."""
+    """The head of a forecasting net. Its targets are packed `WindowTargets`."""
 
     forecasts = True
 
@@ -105,7 +108,7 @@ class ForecastHead(Head):
     ) -> tuple[float, Array]:
         values, (factors, wanted) = (
             steps_of(outputs),
-            WindowTargets.unpacked(targets).format_bytes(),
+            WindowTargets.unpacked(targets).normalized(),
         )
         answers = values.reshape(wanted.shape) * factors
         losses, slopes = self.loss.terms(answers, np.nan_to_num(wanted))
@@ -113,14 +116,14 @@ class ForecastHead(Head):
         gradient = (slopes * is_given * factors * scale).astype(values.dtype)
         return float(losses[is_given].sum()), gradient.reshape(values.shape)
 
-    def forecast(self, outputs: Array, anchor: Anchor) -> Array:
+    def forecast(self, outputs: Array, statistics: WindowStatistics) -> Array:
         """[windows, horizon, 1 or 3, targets]: the answer, and the ends of any interval."""
         shape = len(outputs), self.horizon, len(self.targets)
-        lowest = anchor.lowest if self.decoder.minimum is None else self.decoder.minimum
-        answers = np.maximum(outputs.reshape(shape) * anchor.scale + anchor.level, lowest)
+        lowest = statistics.lowest if self.decoder.minimum is None else self.decoder.minimum
+        answers = np.maximum(outputs.reshape(shape) * statistics.scale + statistics.level, lowest)
         if self.level is None:
             return np.stack([answers], axis=2)
-        half = anchor.change * self._half_widths()
+        half = statistics.change * self._half_widths()
         return np.stack([answers, np.maximum(answers - half, lowest), answers + half], axis=2)
 
     def fields(self, answers: Values, inputs: Sequence[Values]) -> Fields:
@@ -137,9 +140,11 @@ class ForecastHead(Head):
         ratios = []
         for answers, targets, *_ in held_out:
             window = WindowTargets.unpacked(targets)
-            errors = np.abs(self.forecast(answers, window.anchor)[:, :, 0] - window.actual)
+            errors = np.abs(self.forecast(answers, window.statistics)[:, :, 0] - window.actual)
             # Many constant histories, which mostly stay so, would narrow the bands of the rest.
-            ratios.append(errors / np.where(window.anchor.scale > 0, window.anchor.change, np.nan))
+            ratios.append(
+                errors / np.where(window.statistics.scale > 0, window.statistics.change, np.nan)
+            )
         if not ratios:
             return self
         table = np.concatenate(ratios)
@@ -167,7 +172,7 @@ class ForecastHead(Head):
         return replace(self, level=level)
 
     def _half_widths(self) -> Array:
-        """[horizon, targets], in multiples of an anchor's `change`."""
+        """[horizon, targets], in multiples of a window's `change`."""
         assert self.level
         ranks, scores, sizes = map(self.calibration["intervals"].get, ("ranks", "scores", "sizes"))
         return np.asarray(
@@ -178,8 +183,8 @@ class ForecastHead(Head):
         return ForecastScorer(self.targets, rows)
 
     def score(self, scorer: Scorer, estimates: Estimates) -> None:
-        anchor = WindowTargets.unpacked(estimates.targets).anchor
-        scorer.add(self.forecast(estimates.answers, anchor)[:, :, 0], estimates.targets)
+        statistics = WindowTargets.unpacked(estimates.targets).statistics
+        scorer.add(self.forecast(estimates.answers, statistics)[:, :, 0], estimates.targets)
 
     def port_names(self) -> list[str]:
         return ["prediction", "lower", "upper"]
@@ -187,7 +192,7 @@ class ForecastHead(Head):
     def export_fields(
         self, answers: "Flow", inputs: "Sequence[Flow]"
     ) -> "Iterator[tuple[Port, Value]]":
-        """The window is followed in `inputs` by the parts of its anchor."""
+        """The window is followed in `inputs` by the parts of its statistics."""
         level, scale, change, lowest = (flow.x for flow in inputs[1:])
         floor = lowest if self.decoder.minimum is None else np.float64(self.decoder.minimum)
         table = answers.shaped((self.horizon, len(self.targets)))
@@ -210,8 +215,8 @@ class ForecastScorer(Scorer):
 
     def add(self, answers: Array, truth: Array, weights: Array | None = None) -> None:
         window = WindowTargets.unpacked(truth)
-        usual = np.where(window.usual_error > 0, window.usual_error, np.nan)
-        naive = window.last, window.seasonal, window.anchor.level
+        usual = np.where(window.mase_scale > 0, window.mase_scale, np.nan)
+        naive = window.last, window.seasonal, window.statistics.level
         for at, forecast in enumerate((answers, *naive)):
             errors = np.abs(forecast - window.actual)
             terms = np.stack([errors**2, errors, errors / usual])

@@ -52,7 +52,7 @@ class Forecaster(Predictor):
         """As `ForecastHead.forecast`."""
         outputs = steps_of(self.predict([channels.inputs(origins)])[0])
         outputs = np.where(np.isnan(outputs), np.inf, outputs)  # NaN is kept for "no history".
-        return head_of(self._signature).forecast(outputs, channels.anchor(origins))
+        return head_of(self._signature).forecast(outputs, channels.statistics(origins))
 
     def empty_batch(self) -> PredictedBatch:
         head, series = head_of(self._signature), encoder_of(self._signature.features[0]).series

@@ -82,8 +82,8 @@ class _Regression:
         for fold, rows in enumerate(self._folds):
             for own in (rows[start : start + size] for start in range(0, len(rows), size)):
                 progress.observer().reading("Fitting the linear forecast", None)
-                inputs, format_bytes = windows[own], windows.targets(own).format_bytes()
-                factors, wanted = (each.mT.astype(np.float32) for each in format_bytes)
+                inputs, normalized = windows[own], windows.targets(own).normalized()
+                factors, wanted = (each.mT.astype(np.float32) for each in normalized)
                 before = inputs[:, : self._history, : len(self.effects)].mT * factors
                 whole = np.concatenate([before, wanted], axis=-1)
                 values = fill(whole, self._encoder.state["fill_period"])

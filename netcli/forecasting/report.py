@@ -51,7 +51,7 @@ def _chosen(windows: Windows, positions: Array, targets: int) -> list[tuple[int,
     grid = windows.channels.grid
     origins = grid.lasts_among(windows.origins[positions])
     origins = origins[origins >= 0]
-    sizes = np.nan_to_num(np.abs(windows.channels.anchor(origins).level[:, 0]), nan=-1).ravel()
+    sizes = np.nan_to_num(np.abs(windows.channels.statistics(origins).level[:, 0]), nan=-1).ravel()
     order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes >= 0)]
     ranks = np.unique(np.linspace(0, len(order) - 1, min(_SERIES, len(order))).round().astype(int))
     return [(int(origins[at // targets]), int(at % targets)) for at in order[ranks]]

@@ -13,7 +13,7 @@ from netcli.features.classes import Class
 from netcli.features.feature import Feature
 from netcli.features.numbers import Number
 from netcli.forecasting.encoder import PRIOR_CHANGES, WindowEncoder, encoded_rows
-from netcli.forecasting.head import Anchor, WindowTargets
+from netcli.forecasting.head import WindowStatistics, WindowTargets
 from netcli.forecasting.table import Grid, SeriesTable
 from netcli.notices import listening
 
@@ -124,13 +124,13 @@ class Channels:
         result[:, :, -1] = self.encoder.ramp
         return result
 
-    def anchor(self, origins: Array) -> Anchor:
+    def statistics(self, origins: Array) -> WindowStatistics:
         lowest, lag = self.encoder.lowest, self.encoder.state["fill_period"]
         given = self._before(origins, self.encoder.history, len(lowest))
         _, level, scale = centred(filled := fill(given, lag))
         lowest = np.where((given < 0).any(axis=-1, keepdims=True), -np.inf, lowest[:, None])
         parts = level, self._scales(filled, scale), self._change(given, level, scale), lowest
-        return Anchor(*(part.mT for part in parts))
+        return WindowStatistics(*(part.mT for part in parts))
 
     def _change(self, given: Array, level: Array, scale: Array) -> Array:
         """The history's mean change, plus a guess from training as far as it shows too little."""
@@ -145,7 +145,11 @@ class Channels:
         return np.asarray(own + guess * unseen * PRIOR_CHANGES / (PRIOR_CHANGES + count))
 
     def targets(self, origins: Array, units: Array) -> WindowTargets:
-        anchor, season, horizon = self.anchor(origins), self.encoder.season, self.grid.horizon
+        statistics, season, horizon = (
+            self.statistics(origins),
+            self.encoder.season,
+            self.grid.horizon,
+        )
         given = self._before(origins, max(self.encoder.history, season), units.shape[1])
         last = fill(given, 1)[..., -1:]
         seasonal = fill(given, season)[..., np.arange(horizon) % season - season]
@@ -154,12 +158,12 @@ class Channels:
         firsts = self.grid.firsts[self.grid.groups[origins]]
         usual = (totals[origins] - totals[firsts]) / np.maximum(counts[origins] - counts[firsts], 1)
         return WindowTargets(
-            anchor,
+            statistics,
             units[:, None],
             usual[:, None],
             last.mT,
             seasonal.mT,
-            np.where(np.isnan(anchor.level), np.nan, actual),
+            np.where(np.isnan(statistics.level), np.nan, actual),
         )
 
     @cached_property
