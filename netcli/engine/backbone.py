@@ -74,7 +74,7 @@ def common_backbone(
         network.join == first.join and [len(chain.steps()) for chain in network.inputs] == depths
         for network in networks
     ):
-        backbone = Backbone(first, depths, len(common_steps([each.main for each in networks])))
+        backbone = Backbone(first, depths, len(common_steps([net.main for net in networks])))
         if backbone.networks[0].slots:
             return backbone
     # Layers without tensors do too little work to be worth splitting off.

@@ -204,7 +204,7 @@ def _with_solved_layers(spec: Spec, network: Network) -> Spec:
         input.replace(shape=as_written(chain.input), layers=chain.layers)
         for input, chain in zip(spec.inputs, network.inputs, strict=True)
     ]
-    outputs = [  # A name that tensors or answers have must outlast a change of target.
+    outputs = [  # A name that tensors or predictions have must outlast a change of target.
         output.replace(name=name, layers=chain.layers)
         if output.layers or isinstance(spec.output, list)
         else output

@@ -299,7 +299,7 @@ def _partial_choice(
     chosen: list[str] = []
     diverged_at = None
     for node in network.nodes():
-        shapes = {dotted(node.name, name): each.shape for name, each in node.tensors().items()}
+        shapes = {dotted(node.name, name): x.shape for name, x in node.tensors().items()}
         found = {name: tensors[name].shape for name in shapes if name in tensors}
         fits = found == shapes and (source is None or _same_kind(node, source_nodes.get(node.name)))
         if source is None and not shapes:

@@ -82,6 +82,7 @@ def sharing_frozen(members: Sequence[Member]) -> list[Member]:
 
 
 def are_equal(first: Array, second: Array) -> bool:
+    """Whether two arrays hold the same values, which is quick if they are one array."""
     return first is second or np.array_equal(first, second)
 
 

@@ -39,6 +39,7 @@ class Model:
 
     @property
     def network(self) -> Network:
+        """Its first network, which in a blend is the heaviest."""
         return self.members[0].network
 
     @property
@@ -120,6 +121,7 @@ class Model:
         return last is not None and last.name in self.unlearned
 
     def note_if_random(self) -> None:
+        """Warn that some weights are still untrained, if any are."""
         if self.unlearned:
             notify("this model's weights are still random. Train it with netcli train.")
 

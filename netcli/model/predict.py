@@ -220,6 +220,7 @@ def _member_and_layer(name: str, members: Sequence[Member]) -> tuple[Member, str
 
 
 def _is_shared(layer: str, members: Sequence[Member]) -> bool:
+    """Whether this layer lies wholly within the backbone that all members share."""
     shared = {node.name for stem in shared_backbone(members).networks for node in stem.nodes()}
     return all(step.name in shared for step in members[0].network.find(layer).steps())
 

@@ -94,6 +94,24 @@ def test_a_backbone_of_all_the_nets_is_stored_once_and_runs_once(cli, monkeypatc
     assert len(netcli.predict("blend.safetensors", "data.csv", layer="input.0.backbone")["output"])
 
 
+def test_nets_share_a_backbone_that_reaches_into_their_main_layers(cli):
+    write_table("data.csv", a=A, y=A**2)
+    specs = [
+        {"input": {"columns": "a"}, "layers": [BACKBONE, *layers, 1], "output": {"target": "y"}}
+        for layers in (["tanh", 4, "relu"], ["tanh"])
+    ]
+    models = [netcli.train(each, "data.csv", epochs=2) for each in specs]
+    pairs = zip(models, WEIGHTS, strict=True)
+    members = [model.members[0]._replace(weight=weight) for model, weight in pairs]
+    netcli.save(replace(models[0], members=members), "blend.safetensors")
+    expected = np.dot(WEIGHTS, list(map(answers, models)))
+    assert_allclose(answers("blend.safetensors"), expected, atol=1e-5)
+    net = exported("blend.safetensors")
+    assert_allclose(net(net.feed({"a": A}))["prediction"], expected, atol=1e-5)
+    shared = netcli.predict("blend.safetensors", "data.csv", layer="backbone")["output"]
+    assert_allclose(shared, netcli.predict(models[1], "data.csv", layer="backbone")["output"])
+
+
 def test_every_command_shows_each_net_or_refuses(cli):
     first, second = blend()
     info = cli.json("info blend.safetensors --json")
