@@ -1,6 +1,5 @@
 """Nets as scikit-learn estimators. This needs the `sklearn` extra."""
 
-import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from netcli.api.drafting import make_draft
-from netcli.api.loading import Net, Table, load
+from netcli.api.loading import NamedTable, Net, Table, load
 from netcli.api.predicting import predict
 from netcli.api.training import train
 from netcli.arrays import Array
@@ -51,14 +50,13 @@ __all__ = ["NetClassifier", "NetRegressor"]
 
 AnyCodec = TypeVar("AnyCodec")
 
-_MOST_MEAN_COPIES = 10
+_MOST_MEAN_REPEATS = 10
 _MOST_DOUBLED_PARAMETERS = 10**7
-_PLACE = r"(?:^|(?<= at ))(?P<table>data|targets):(?: row (?P<row>\d+))?"
 _doubled = WeakKeyDictionary[Model, Model]()
 
 
 class NetEstimator(BaseEstimator):
-    """What the classifier and the regressor share."""
+    """The base class of `NetClassifier` and `NetRegressor`."""
 
     _task: ClassVar[Task]
 
@@ -98,28 +96,32 @@ class NetEstimator(BaseEstimator):
         validate_data(self, X if _is_frame(X) else rows, y, skip_check_array=True)
         weights = None if sample_weight is None else _as_weights(sample_weight, len(rows))
         check_consistent_length(rows, y)
-        values = self._learn_targets(y, weights)
+        values = self._encode_targets(y, weights)
         chosen = None
         if self.spec is None and (numbers := _numbers_in(rows)) is not None:
-            chosen, weights = _as_copies(numbers, values, weights)
+            chosen, weights = _canonical_rows(numbers, values, weights)
             rows, values = _taken(rows, chosen), values[chosen]
         self._names = _names_in(rows)
         self._reads_columns = _is_frame(rows) or weights is not None  # And not an array, whole.
-        with _in_sklearn_terms(chosen, stack_level=4):
-            self._keep(self._trained(self._table(rows), values, weights))
+        with _as_warnings_and_value_errors(stack_level=4):
+            self._set_model(self._train(self._table(rows), values, weights, chosen))
         return self
 
-    def _trained(self, table: Table, values: Array, weights: Array | None) -> Model:
+    def _train(
+        self, table: Table, values: Array, weights: Array | None, chosen: Array | None
+    ) -> Model:
+        """Train a model. `chosen` has each row's index in `X`, if the rows were reordered."""
         weights_name = None
         if weights is not None:
             weights_name = "sample_weight"
             while weights_name in table:
                 weights_name += "_"
             table = table | {weights_name: weights}
+        data = NamedTable(table, "X", chosen)
         return train(
-            self._start(table, values, weights_name),
-            table,
-            self._targets(values),
+            self._start(data, NamedTable(values, "y", chosen), weights_name),
+            data,
+            NamedTable(self._targets(values), "y", chosen),
             epochs=self.epochs,
             batch_size=self.batch_size,
             learning_rate=self.learning_rate,
@@ -128,48 +130,49 @@ class NetEstimator(BaseEstimator):
             seed=_as_seed(self.random_state),
         )
 
-    def _keep(self, model: Model) -> None:
-        """Store the model, if its answers are of this estimator's kind."""
+    def _set_model(self, model: Model) -> None:
+        """Store the fitted model, after checking that its output suits this estimator."""
         self.model_ = model
 
-    def _learn_targets(self, y: ArrayLike, weights: Array | None) -> Array:
-        """Check them, note what answers will need of them, and give them as numbers."""
+    def _encode_targets(self, y: ArrayLike, weights: Array | None) -> Array:
+        """Validate `y`, record its classes or its shape, and return it as numbers."""
         raise NotImplementedError
 
     def _targets(self, values: Array) -> Array:
-        """The targets as training reads them."""
+        """Convert the encoded targets to the cells that training reads."""
         return values
 
     def _decoder(self, spec: Spec) -> Decoder | None:
-        """The decoder that the spec's only output needs."""
+        """Choose the decoder for the spec's only output."""
         raise NotImplementedError
 
-    def _start(self, table: Table, values: Array, row_weights: str | None) -> Spec | Model:
-        start = self._draft(table, values, row_weights) if self.spec is None else load(self.spec)
+    def _start(self, X: NamedTable, y: NamedTable, row_weights: str | None) -> Spec | Model:
+        """Draft or load what training starts from, and apply this estimator's parameters."""
+        start = self._draft(X, y, row_weights) if self.spec is None else load(self.spec)
         if self.ensemble is not None:
             is_count = isinstance(self.ensemble, Integral) and self.ensemble > 0
             if not (is_count and isinstance(start, Spec)):
                 raise ValueError("ensemble is a whole number from 1, and cannot go with a model.")
             start = start.replace(ensemble=int(self.ensemble))
         if isinstance(start, Model):
-            features = [replace(f, encoder=_keeping(f.encoder)) for f in start.features]
-            heads = [replace(head, decoder=_keeping(head.decoder)) for head in start.heads]
+            features = [replace(f, encoder=_keep_outliers(f.encoder)) for f in start.features]
+            heads = [replace(head, decoder=_keep_outliers(head.decoder)) for head in start.heads]
             return replace(
                 start, signature=replace(start.signature, features=features, heads=heads)
             )
-        inputs = [each.replace(encoder=_keeping(each.encoder)) for each in start.inputs]
+        inputs = [each.replace(encoder=_keep_outliers(each.encoder)) for each in start.inputs]
         outputs = [
             each.replace(
-                decoder=_keeping(each.decoder if start.outputs[1:] else self._decoder(start))
+                decoder=_keep_outliers(each.decoder if start.outputs[1:] else self._decoder(start))
             )
             for each in start.outputs
         ]
         return start.with_parts(inputs, outputs)
 
-    def _draft(self, table: Table, values: Array, row_weights: str | None) -> Spec:
+    def _draft(self, X: NamedTable, y: NamedTable, row_weights: str | None) -> Spec:
         return make_draft(
-            table,
-            values,
+            X,
+            y,
             task=self._task,
             pretrained=self.pretrained,
             holding_out=HoldingOut(row_weights=row_weights),
@@ -177,30 +180,30 @@ class NetEstimator(BaseEstimator):
         ).spec()
 
     def _table(self, rows: Table) -> Table:
-        """Columns go by name if they have names of the kind that they had in `fit`."""
+        """Name the columns: by their own names if those are like `fit`'s, or else by position."""
         if not self._reads_columns:
             return rows
         columns, names = _columns_of(rows), _names_in(rows)
-        if not self._are_known(names):
+        if not self._match_fitted_names(names):
             names = self._names or list(map(str, range(1, len(columns) + 1)))
         return by_title(zip(names, columns, strict=True), "X")
 
-    def _are_known(self, names: list[str]) -> bool:
-        """Integers say nothing of the columns that text named, nor text of those of integers."""
+    def _match_fitted_names(self, names: list[str]) -> bool:
+        """Whether `names` are of the same kind as those in `fit`: both text, or both integers."""
         return bool(names and self._names) and _are_numbers(names) == _are_numbers(self._names)
 
-    def _answers(self, X: Table) -> dict[str, Any]:
+    def _predictions(self, X: Table) -> dict[str, Any]:
         check_is_fitted(self)
         rows = X if _is_frame(X) and self._reads_columns else _as_array(X, fewest_rows=1)
         validate_data(self, X if _is_frame(X) else rows, reset=False, skip_check_array=True)
-        with _in_sklearn_terms():
-            if not self._are_known(names := _names_in(X)):
+        with _as_warnings_and_value_errors(stack_level=5):
+            if not self._match_fitted_names(names := _names_in(X)):
                 require_column_order(names, "X")
-            return predict(_in_double_precision(self.model_), self._table(rows))
+            return predict(_in_double_precision(self.model_), NamedTable(self._table(rows), "X"))
 
 
 class NetClassifier(ClassifierMixin, NetEstimator):
-    """A net that tells labels apart. `X` may hold numbers, labels, text, dates and blanks.
+    """A neural net classifier. `X` may hold numbers, categories, text, dates and missing values.
 
     `spec` is a spec or a model, in any form that `netcli.train` takes. With none, each fit drafts
     its own, with the net named by `pretrained` for any text or images. The other parameters
@@ -210,34 +213,34 @@ class NetClassifier(ClassifierMixin, NetEstimator):
     _task = "classification"
 
     def predict(self, X: Table) -> Array:
-        """Labels from `classes_`: the likeliest, unless a spec that was given has a threshold."""
-        answered = _only(self._answers(X)["prediction"], self.model_.heads[0].name)
-        return np.asarray(self.classes_[[self._positions[label] for label in answered]])
+        """Predict the most probable of `classes_`, unless the given spec sets a threshold."""
+        predicted = _only(self._predictions(X)["prediction"], self.model_.heads[0].name)
+        return np.asarray(self.classes_[[self._positions[label] for label in predicted]])
 
     def predict_proba(self, X: Table) -> Array:
-        """[rows, classes], in the order of `classes_`."""
-        by_label = _only(self._answers(X)["probabilities"], self.model_.heads[0].name)
+        """Predict probabilities of shape [rows, classes], in the order of `classes_`."""
+        by_label = _only(self._predictions(X)["probabilities"], self.model_.heads[0].name)
         found = np.column_stack(list(by_label.values()))
         table = np.zeros((len(found), len(self.classes_)))
         table[:, list(self._positions.values())] = found
         return table
 
-    def _keep(self, model: Model) -> None:
+    def _set_model(self, model: Model) -> None:
         (head, *others), finder = model.heads, LabelFinder(self._labels)
-        # Of each of the net's labels, in `classes_`.
+        # The index in `classes_` of each of the net's labels.
         self._positions = {label: finder.position(canonical_label(label)) for label in head.labels}
         if others or min(self._positions.values(), default=-1) < 0:
             raise ValueError(
                 f"the net must have one output, with labels that y has ({listed(self._labels)}), "
                 f"but its labels are {listed(head.labels) or 'none'}. Change its decoder."
             )
-        super()._keep(model)
+        super()._set_model(model)
 
-    def _learn_targets(self, y: ArrayLike, weights: Array | None) -> Array:
+    def _encode_targets(self, y: ArrayLike, weights: Array | None) -> Array:
         # scikit-learn would make floats of pandas' nullable integers and booleans.
         labels = column_or_1d(np.asarray(y) if hasattr(y, "iloc") else y, warn=True)
         if labels.dtype == object and any(map(is_null, labels)):
-            raise ValueError("y has blanks. Leave those rows out.")
+            raise ValueError("y has missing values. Leave those rows out.")
         labels = check_array(labels, dtype=None, ensure_2d=False, input_name="y")
         check_classification_targets(labels)
         self.classes_, positions = np.unique(labels, return_inverse=True)
@@ -252,14 +255,14 @@ class NetClassifier(ClassifierMixin, NetEstimator):
         return np.array(self._labels, object)[values]
 
     def _decoder(self, spec: Spec) -> Decoder:
-        """A draft's own would leave out rare labels, or answer one from a threshold."""
+        """Keep every class: a draft's own decoder might drop rare ones, or set a threshold."""
         if self.spec is None:
             return ClassDecoder(labels=self._labels, calibrate=True)
         return spec.outputs[0].decoder or ClassDecoder(labels=self._labels)
 
 
 class NetRegressor(RegressorMixin, NetEstimator):
-    """A net that predicts one number or several. Its parameters are those of `NetClassifier`."""
+    """A neural net regressor, for one target or several, with `NetClassifier`'s parameters."""
 
     _task = "regression"
 
@@ -269,24 +272,24 @@ class NetRegressor(RegressorMixin, NetEstimator):
         return tags
 
     def predict(self, X: Table) -> Array:
-        """[rows], or [rows, targets] if `y` had columns."""
-        answers = self._answers(X)
-        columns = _arrays_in(answers["prediction" if "prediction" in answers else "output"])
+        """Predict an array of shape [rows], or [rows, targets] if `y` had columns."""
+        predictions = self._predictions(X)
+        columns = _arrays_in(predictions["prediction" if "prediction" in predictions else "output"])
         return np.column_stack(columns).astype(float).reshape(-1, *self._target_shape)
 
-    def _learn_targets(self, y: ArrayLike, weights: Array | None) -> Array:
+    def _encode_targets(self, y: ArrayLike, weights: Array | None) -> Array:
         values: Array = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
         self._target_shape = values.shape[1:]
         return values
 
     def _decoder(self, spec: Spec) -> Decoder | None:
-        """Targets are standardised if the net can reach any number, as those of a table are."""
+        """Standardise the targets if the last layer is linear, and so has unbounded outputs."""
         is_unbounded = (last := spec.last_layer(0)) is not None and last.type == "linear"
         return spec.outputs[0].decoder or (NumberDecoder() if is_unbounded else None)
 
 
-def _keeping(codec: AnyCodec) -> AnyCodec:
-    """An estimator learns from every row that it is given, unless its spec says `drop`."""
+def _keep_outliers(codec: AnyCodec) -> AnyCodec:
+    """Make an encoder or a decoder keep outliers, unless its spec explicitly says `drop`."""
     if isinstance(codec, Scaling) and not (
         codec.outliers == "drop" and "outliers" in codec.written()
     ):
@@ -295,32 +298,23 @@ def _keeping(codec: AnyCodec) -> AnyCodec:
 
 
 @contextmanager
-def _in_sklearn_terms(chosen: Array | None = None, stack_level: int = 5) -> Iterator[None]:
-    """Notices become warnings, and bad input a ValueError, with their places in `X` and `y`.
-
-    `chosen` has the place in `X` of each row that netcli is given, if they were rearranged.
-    """
-
-    def as_given(place: re.Match[str]) -> str:
-        name = "X" if place["table"] == "data" else "y"
-        if not (row := int(place["row"] or 0)):
-            return f"{name}:"
-        return f"{name}: row {row if chosen is None else chosen[row - 1] + 1}"
-
+def _as_warnings_and_value_errors(stack_level: int) -> Iterator[None]:
+    """Turn netcli's notices into warnings and its errors into ValueError, as scikit-learn does."""
     notices: list[str] = []
     try:
         with listening(notices.append):
             yield
     except NetcliError as error:
-        raise ValueError(re.sub(_PLACE, as_given, str(error))) from error
+        raise ValueError(*error.args) from error
     for notice in notices:
-        warnings.warn(re.sub(_PLACE, as_given, notice), stacklevel=stack_level)
+        warnings.warn(notice, stacklevel=stack_level)
 
 
 def _in_double_precision(model: Model) -> Model:
-    """In float32, a row's last digits depend on its place in a batch, which scikit-learn forbids.
+    """Convert a model to float64, so that a prediction does not depend on the rest of its batch.
 
-    A large net is left as it is, since it would take twice the time and memory.
+    scikit-learn requires that, and in float32 the last digits do depend on it. A large net
+    is left as it is, since it would take twice the time and memory.
     """
     if model not in _doubled and model.parameters <= _MOST_DOUBLED_PARAMETERS:
         make_read_only(model.members)
@@ -334,7 +328,7 @@ def _is_frame(X: Table) -> bool:
 
 
 def _names_in(rows: Table) -> list[str]:
-    """As text. scikit-learn checks only names that are text, and takes integers by position."""
+    """List a frame's column names as text. scikit-learn itself ignores names that are integers."""
     return list(map(str, getattr(rows, "column_names", rows.columns))) if _is_frame(rows) else []
 
 
@@ -382,20 +376,22 @@ def _as_weights(sample_weight: ArrayLike, rows: int) -> Array:
 
 
 def _numbers_in(rows: Table) -> Array | None:
-    """None if they hold anything else, such as dates, by which their order may matter."""
+    """Return the rows as a numeric matrix, or None if they hold anything else, such as dates."""
     array = np.asarray(rows)
     return array if array.dtype.kind in "biuf" and array.ndim == 2 else None
 
 
-def _as_copies(rows: Array, values: Array, weights: Array | None) -> tuple[Array, Array | None]:
-    """Which rows to train on, and their weights, if they still need any.
+def _canonical_rows(
+    rows: Array, values: Array, weights: Array | None
+) -> tuple[Array, Array | None]:
+    """Choose the indices of the rows to train on, and any weights that they still need.
 
-    To scikit-learn the order of rows means nothing, and a weight of 3 means three copies. Both
-    hold exactly if the rows are put in an order of their own, and are copied where that is cheap.
+    To scikit-learn the order of rows means nothing, and a weight of 3 means three duplicates. Both
+    hold exactly if the rows are put in a canonical order, and are repeated where that is cheap.
     """
     table = np.column_stack([rows, values])
     order = np.argsort(np.ascontiguousarray(table).view(f"V{table[0].nbytes}").ravel())
-    if weights is not None and weights.mean() <= _MOST_MEAN_COPIES and not (weights % 1).any():
+    if weights is not None and weights.mean() <= _MOST_MEAN_REPEATS and not (weights % 1).any():
         order, weights = order.repeat(weights[order].astype(int)), None
     order = np.random.default_rng(0).permutation(order)
     return order, None if weights is None else weights[order]
@@ -408,7 +404,7 @@ def _as_seed(random_state: int | np.random.RandomState | None) -> int | None:
 
 
 def _only(field: Any, head_name: str | None) -> Any:
-    """An output that is listed has its answers under its name."""
+    """Return the only output's predictions, which are under its name if it has one."""
     return field if head_name is None else field[head_name]
 
 

@@ -124,7 +124,7 @@ def test_nullable_labels_keep_their_kind(dtype, kind):
 
 @pytest.mark.parametrize("blank", [None, np.nan, pd.NA])
 def test_a_blank_label_is_refused(blank):
-    with pytest.raises(ValueError, match="y has blanks"):
+    with pytest.raises(ValueError, match="y has missing values"):
         NetClassifier().fit(X, np.array(["a", "b", blank] * 40, object))
 
 

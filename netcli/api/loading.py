@@ -3,9 +3,9 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from netcli.arrays import Sizes, as_written
+from netcli.arrays import Array, Sizes, as_written
 from netcli.data.formats import DATA_SUFFIXES, format_suffix, refuse_foreign_model
 from netcli.data.names import INSTANCE_WEIGHT
 from netcli.data.objects import open_object
@@ -31,6 +31,14 @@ Net = Spec | Model | FilePath | Mapping[str, Any]
 Table: TypeAlias = Any
 
 AUTO_DETECT = ReadOptions()
+
+
+class NamedTable(NamedTuple):
+    """An in-memory table that messages should refer to in its caller's terms."""
+
+    table: Table
+    name: str
+    original_rows: Array | None = None  # Each row's index in the caller's table, if reordered.
 
 
 def load(net: Net) -> Spec | Model:
@@ -137,8 +145,9 @@ def open_table(
     """Open a file or an in-memory table. Messages call an in-memory table by `name`."""
     if isinstance(table, str | os.PathLike):
         return open_source(Path(table), read, expected, rereadable=rereadable)
-    source = open_object(table, expected, name)
-    source.options = read
+    named = table if isinstance(table, NamedTable) else NamedTable(table, name)
+    source = open_object(named.table, expected, named.name)
+    source.options, source.original_rows = read, named.original_rows
     return source
 
 

@@ -22,7 +22,7 @@ from netcli.data.columns import (
 from netcli.data.limits import BATCH_BYTES, SAMPLE_ROWS
 from netcli.data.names import canonical_label, name_key
 from netcli.data.pillow_cells import PillowColumn, is_pillow, pillow_shape, pixels_of
-from netcli.data.source import Batch, Source, numbered_rows
+from netcli.data.source import Batch, Source
 from netcli.data.stored_arrays import StoredArray
 from netcli.errors import NetcliError, counted, listed, quoted, suggestion
 from netcli.notices import notify
@@ -198,7 +198,7 @@ class ArraySource(Source):
             self._widest_request = max(chosen, self._widest_request, key=len)
             return self._numbers(values, chosen)
 
-        return Batch(self, len(values), column, numbered_rows(self.name, rows.start), bulk_numbers)
+        return Batch(self, len(values), column, self.row_places(rows.start), bulk_numbers)
 
     def _numbers(self, values: NDArray[Any], columns: list[int]) -> NDArray[Any] | None:
         if values.ndim != 2 or values.dtype.kind not in "biuf":
@@ -231,7 +231,7 @@ class TableSource(Source):
     def _read_batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         if self._short and not any(self.cell_shapes):
             self._fraction = 1.0
-            column, places = partial(self._column, slice(None)), numbered_rows(self.name, 0)
+            column, places = partial(self._column, slice(None)), self.row_places(0)
             return iter(
                 [Batch(self, self._rows, column, places, self._bulk_numbers, self._bulk_labels)]
             )
@@ -244,7 +244,7 @@ class TableSource(Source):
         return column_of(cells[rows], self.cell_shapes[index])
 
     def _batch(self, rows: slice) -> Batch:
-        places = numbered_rows(self.name, rows.start)
+        places = self.row_places(rows.start)
         return Batch(self, rows.stop - rows.start, partial(self._column, rows), places)
 
     def _bulk_numbers(self, columns: Sequence[int]) -> NDArray[Any] | None:

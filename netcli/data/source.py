@@ -120,6 +120,7 @@ class Source(ABC):
     declared_types: Mapping[int, Literal["number", "class"]] = MappingProxyType({})
     options = ReadOptions()  # Those that concern cells apply to text in any format.
     folder: Path | None = Path()  # Paths in cells are relative to it. With None, they are refused.
+    original_rows: NDArray[np.intp] | None = None  # For messages, if a caller reordered the rows.
 
     def __init__(self, name: str) -> None:
         self.name = name  # For messages.
@@ -134,6 +135,11 @@ class Source(ABC):
     def column_name(self, column: int) -> str:
         """Return the column's name in the header, or else its position counted from 1."""
         return str(column + 1) if self.names is None else self.names[column]
+
+    def row_places(self, start: int) -> Callable[[int], str]:
+        """Give the places of a batch that begins `start` rows into a source without lines."""
+        name, rows = self.name, self.original_rows
+        return lambda row: f"{name}: row {(start + row if rows is None else rows[start + row]) + 1}"
 
     def describe(self, column: int) -> str:
         """Name a column for a message: `column "price"`, or `column 3` if it has no name."""
@@ -378,8 +384,3 @@ class Batch:
                 "an image's bytes that way: here a cell cannot name a file.",
                 self.place(row),
             ) from None
-
-
-def numbered_rows(name: str, start: int) -> Callable[[int], str]:
-    """Give the places of a batch that begins `start` rows into a source without lines."""
-    return lambda row: f"{name}: row {start + row + 1}"

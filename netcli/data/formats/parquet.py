@@ -18,7 +18,7 @@ from netcli.data.arrow_columns import (
 from netcli.data.cells import CellShape
 from netcli.data.columns import Column
 from netcli.data.limits import BATCH_BYTES, SAMPLE_ROWS
-from netcli.data.source import Batch, Expected, ReadOptions, Source, numbered_rows
+from netcli.data.source import Batch, Expected, ReadOptions, Source
 from netcli.data.streams import Stream
 from netcli.errors import NetcliError, printable, temporary_space
 
@@ -66,7 +66,7 @@ class ParquetTable(Source):
             cells = records.column(records.schema.get_all_field_indices(self._fields[index])[0])
             return ArrowColumn(cells, self.cell_shapes[index])
 
-        return Batch(self, len(records), column, numbered_rows(self.name, start))
+        return Batch(self, len(records), column, self.row_places(start))
 
     def _batch_rows(self, columns: Sequence[int]) -> int:
         metadata = self._file.metadata
