@@ -1,4 +1,4 @@
-"""What every encoder provides."""
+"""The interface of encoders and decoders, and the table cells that they read."""
 
 import math
 from collections import defaultdict
@@ -26,7 +26,7 @@ MissingWords = list[str] | Literal["any"]
 
 
 class Selection(NamedTuple):
-    """The columns of one input, or of one target."""
+    """The columns of a source that one input or one target reads."""
 
     source: Source
     columns: Sequence[int]
@@ -45,13 +45,13 @@ class Selection(NamedTuple):
 
     @property
     def values(self) -> int:
-        """How many a row holds, counting one step of a sequence."""
+        """The number of values in a row, counting one step of a sequence."""
         return sum(math.prod(size or 1 for size in shape) for shape in self.shapes)
 
 
 @dataclass(eq=False, repr=False)
 class Cells:
-    """Some columns of a batch."""
+    """The cells of one input's or one target's columns, in a batch of rows."""
 
     source: Source
     batch: Batch
@@ -70,10 +70,12 @@ class Cells:
         return any(self.shapes)
 
     def lists(self, separator: str | None) -> Lists:
-        """As `Batch.lists`, with each row's items from one column after another."""
+        """Split the cells into lists, and concatenate each row's lists across the columns."""
         parts = [self.batch.lists(column, separator) for column in self.columns]
         starts = offsets_of([len(part.items.names) for part in parts])
-        codes = np.concatenate([part.items.codes + starts[at] for at, part in enumerate(parts)])
+        codes = np.concatenate(
+            [part.items.codes + starts[index] for index, part in enumerate(parts)]
+        )
         order = np.concatenate([part.item_rows() for part in parts]).argsort(kind="stable")
         return Lists(
             Categories(codes[order], [name for part in parts for name in part.items.names]),
@@ -85,12 +87,13 @@ class Cells:
         return Cells(self.source, self.batch.take(rows), self.columns)
 
     def name(self, position: int) -> str:
-        """Names the column that holds each row's value number `position`."""
+        """Name the column that holds each row's value number `position`."""
         if len(self.columns) > 1 and not self.hold_arrays:
             return self.source.column_name(self.columns[position % len(self.columns)])
         return ", ".join(map(self.source.column_name, self.columns[:3]))
 
     def error(self, row: int, position: int, message: str) -> NetcliError:
+        """Make an error about one value, which names its column and its row's place."""
         return NetcliError(f"column {quoted(self.name(position))} {message}", self.batch.place(row))
 
 
@@ -123,7 +126,7 @@ class ColumnNotices:
         examples: Iterable[str] = (),
         first: Place | str | None = None,
     ) -> None:
-        """Add to a tally that reads as the count, the noun and the remark: `3 images resized`.
+        """Count some cells for a notice such as `3 texts cut short`: the count, noun and remark.
 
         `first` is the place of the first of them, where the notice should name it.
         """
@@ -138,7 +141,7 @@ class ColumnNotices:
             self.report()
 
     def report(self) -> None:
-        """Give the notices for all that has been counted."""
+        """Give the notices, grouping what many columns have in common."""
         by_column: dict[str, list[str]] = defaultdict(list)
         for (noun, remark), tallies in self._tallies.items():
             if len(tallies) >= _FEWEST_GROUPED:
@@ -171,7 +174,7 @@ def _describe_columns(noun: str, remark: str, tallies: Mapping[str, _Tally]) -> 
 def rows_without(
     words: MissingWords, batch: Batch, column: int, is_value: Callable[[str], bool]
 ) -> Array:
-    """The rows whose cell is none of `words`, where "any" means all that fail `is_value`."""
+    """Find the rows whose cell is none of `words`, where "any" means all that fail `is_value`."""
     codes, names = batch.labels(column)
     if words == "any":
         kept = list(map(is_value, names))
@@ -182,7 +185,7 @@ def rows_without(
 
 
 class Indices(NamedTuple):
-    """Says that an encoder gives indices below `limit`, and which of them mean "unknown"."""
+    """The range of the indices that an encoder gives, and those of them that mean unknown."""
 
     limit: int
     unknown: Sequence[int]
@@ -190,14 +193,14 @@ class Indices(NamedTuple):
 
 
 class Codec(Component):
-    """Turns cells into numbers: an input's, or a target's."""
+    """The base of encoders and decoders, which are fitted to cells and turn them into numbers."""
 
     # What it reads, as evidence of whether a file's first row is a header.
     reads: ClassVar[Reads] = "unknown"
     # The options that a spec may change and still take a model's weights.
     adjustable: ClassVar[Sequence[str]] = ()
 
-    # What it has learned, beyond labels or a vocabulary, which fill in its options.
+    # Its fitted statistics, beyond labels or a vocabulary, which fill in its options.
     state: Mapping[str, Any] = learned(factory=dict)
 
     @property
@@ -205,7 +208,7 @@ class Codec(Component):
         return True
 
     def unstated(self) -> str | None:
-        """The options that weights from elsewhere would need, if they are not known."""
+        """Name the options that must be stated for imported weights, or None if all are known."""
         return None
 
     def partial_fit(self, cells: Cells, summary: Any, rows: int, sizes: Sizes | None) -> Any:
@@ -220,22 +223,22 @@ class Codec(Component):
         raise NotImplementedError
 
     def fits(self, cells: Cells) -> Array:
-        """For each column, the share of its cells that are like those that were learned."""
+        """Measure, for each column, the share of its cells that resemble the training data."""
         return np.ones(len(cells.columns))
 
 
 class Encoder(Codec, family="encoder"):
-    """How an input's cells become numbers."""
+    """A transformer that turns an input's cells into the numbers that a net reads."""
 
     # Whether it is made of other encoders, so that another model can only take it over whole.
     is_composite: ClassVar[bool] = False
 
     def attached(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
-        """A copy for these columns, where they are known, and for what follows it."""
+        """Configure a copy for these columns, where known, and for whether an embedding follows."""
         return self
 
     def indexing(self, rows: int) -> Self:
-        """A copy whose values are indices into embeddings of at least this many rows."""
+        """Configure a copy whose values index embeddings of at least this many rows."""
         return self
 
     @property
@@ -249,24 +252,26 @@ class Encoder(Codec, family="encoder"):
         return False
 
     def labels_of(self, column: str) -> list[str]:
+        """List the categories that it knows for a column."""
         return []
 
     def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
-        """A batch of examples of shape `sizes`."""
+        """Encode a batch of cells as examples of shape `sizes`."""
         raise NotImplementedError
 
     def constrain_shapes(
         self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin
     ) -> None:
-        """State what must hold of the encoded shape, given the columns' shapes where known."""
+        """Constrain the encoded shape, given the columns' shapes where they are known."""
 
     def natural_shape(self, cells: Sequence[CellShape]) -> Sizes | None:
-        """The encoded shape to use if nothing else fixes it."""
+        """Suggest the encoded shape to use if nothing else fixes it."""
         return None
 
     def columns_behind(self, sizes: Sizes) -> Array | None:
-        """Which column gave each value of an example of fixed shape. None where they blend."""
+        """Map each value of a fixed-size example to its column, or give None if they are mixed."""
         return None
 
     def indices(self) -> Indices | None:
+        """Describe the indices that it gives, or give None if it gives none."""
         return None

@@ -1,4 +1,4 @@
-"""The `class` encoder."""
+"""The `class` encoder: one-hot or ordinal encoding of categorical columns."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ from netcli.data.source import Categories, CellShape, LabelGrid
 from netcli.errors import NetcliError, counted, listed
 from netcli.features.base import Cells, ColumnNotices, Encoder, Indices
 from netcli.features.labels import (
-    BLANK,
     MERGE_SPELLINGS,
+    MISSING,
     UNSEEN,
     LabelFinder,
     count_unseen,
@@ -32,7 +32,7 @@ _Counts = tuple[list[Counter[str]], list[int]]
 
 
 class Class(Encoder, type="class"):
-    """Labels, with a list of its own for each column. A blank or an unseen label is unknown."""
+    """Labels, with a list of its own for each column. A missing or unseen label is unknown."""
 
     reads = "label"
 
@@ -57,6 +57,7 @@ class Class(Encoder, type="class"):
             require_distinct(labels or [], self.place("labels"))
 
     def attached(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
+        """Bind a copy to these columns, and choose indices if an embedding follows."""
         by_column = self.labels if isinstance(self.labels, dict) else {}
         columns = columns or list(by_column) or [""]
         if feeds_embedding and self.as_ == "one_hot":
@@ -86,6 +87,7 @@ class Class(Encoder, type="class"):
     def partial_fit(
         self, cells: Cells, summary: _Counts | None, rows: int, sizes: Sizes | None
     ) -> _Counts:
+        """Count each column's labels in a batch, with missing values under the empty label."""
         counts, numeric = summary or ([Counter() for _ in self.columns], range(len(self.columns)))
         for column_counts, column in zip(counts, cells.columns, strict=True):
             found = label_counts(cells.batch.labels(column))
@@ -97,6 +99,7 @@ class Class(Encoder, type="class"):
         ]
 
     def finish(self, summary: _Counts) -> Self:
+        """Keep the frequent labels, and how to recognise them in a data frame."""
         rules = self.min_count, self.merge_spellings, self.place("min_count")
         labels, spellings = {}, []
         for name, counts in zip(self.columns, summary[0], strict=True):
@@ -121,7 +124,7 @@ class Class(Encoder, type="class"):
 
     @cached_property
     def _starts(self) -> Array:
-        """Where each column's values or rows start, and last where they all end."""
+        """The offset of each column's one-hot values or embedding rows, and then their total."""
         extra = self.as_ == "index"
         return offsets_of([len(labels) + extra for labels in self.vocabularies()])
 
@@ -150,38 +153,46 @@ class Class(Encoder, type="class"):
         return Indices(starts[-1], [end - 1 for end in starts[1:]], Origin(claim, self.place()))
 
     def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
+        """Encode labels as one-hot values or indices, and count the unknown ones."""
         rows, starts, finders = cells.batch.rows, self._starts, self._finders
         codes, names, owners = self._read(cells, notices)
-        found = [finders[at].position(name) for at, name in zip(owners, names, strict=True)]
+        found = [finders[column].position(name) for column, name in zip(owners, names, strict=True)]
         positions = np.array(found, np.intp).take(codes)  # [rows, columns]
         places = positions + starts[:-1]
-        if unsure := {at for at, position in zip(owners, found, strict=True) if position < 0}:
-            for at in sorted(unsure):
-                self._remark(
-                    cells.name(at), Categories(codes[:, at], names), positions[:, at], notices
+        if with_unknown := {
+            column for column, position in zip(owners, found, strict=True) if position < 0
+        }:
+            for column in sorted(with_unknown):
+                self._count_unknown(
+                    cells.name(column),
+                    Categories(codes[:, column], names),
+                    positions[:, column],
+                    notices,
                 )
             places = np.where(positions < 0, starts[1:] - 1, places)
         if self.as_ == "index":
             return places.reshape(rows, *sizes)
         result = np.zeros((rows, starts[-1]), np.float32)
-        result[np.arange(rows)[:, None], places] = positions >= 0 if unsure else 1
+        result[np.arange(rows)[:, None], places] = positions >= 0 if with_unknown else 1
         return result.reshape(rows, *sizes)
 
     def _read(self, cells: Cells, notices: ColumnNotices) -> LabelGrid:
-        """A file and a data frame of it give the same labels, whichever was trained on."""
+        """Read the labels so that a file and a data frame of it agree, whichever was trained on."""
         grid = cells.batch.label_grid(cells.columns)
         if numeric := self.state.get("numeric"):
             names = [
-                parsed(name) if at in numeric and self._finders[at].position(name) < 0 else name
-                for at, name in zip(grid.owners, grid.names, strict=True)
+                parsed(name)
+                if column in numeric and self._finders[column].position(name) < 0
+                else name
+                for column, name in zip(grid.owners, grid.names, strict=True)
             ]
             grid = grid._replace(names=names)
         spellings = self.state.get("spellings")
         return restored(grid, cells, spellings, notices) if spellings else grid
 
-    def _remark(
+    def _count_unknown(
         self, name: str, column: Categories, positions: Array, notices: ColumnNotices
     ) -> None:
         unseen = Categories(column.codes[positions == UNSEEN], column.names)
         count_unseen(notices, name, unseen, self.min_count, "read as unknown")
-        notices.count(name, int(np.count_nonzero(positions == BLANK)), "blank", "read as unknown")
+        notices.count(name, int(np.count_nonzero(positions == MISSING)), "blank", "read as unknown")

@@ -1,4 +1,4 @@
-"""The `date` encoder."""
+"""The `date` encoder: a linear trend and cyclical features."""
 
 import math
 from collections.abc import Sequence
@@ -57,7 +57,7 @@ class Date(Encoder, type="date"):
         return np.arange(math.prod(sizes)) // _VALUES
 
     def _read(self, cells: Cells) -> tuple[Array, list[DateOrder | None]]:
-        """[rows, columns, values] with seconds in place of the trend, and each column's order."""
+        """Compute [rows, columns, values] with seconds for the trend, and the date orders."""
         usual = self.state.get("orders", [None] * len(cells.columns))
         read = [
             dates_among(self.missing_words, cells.batch, column, self.format, order)
@@ -77,6 +77,7 @@ class Date(Encoder, type="date"):
         return statistics, [new or old for new, old in zip(orders, earlier, strict=True)]
 
     def finish(self, summary: _Summary) -> Self:
+        """Store each column's order of day and month, its time span, and which values vary."""
         statistics, orders = summary
         trend = slice(None, None, _VALUES)
         state = {
@@ -90,6 +91,7 @@ class Date(Encoder, type="date"):
         return self.replace(state=state)
 
     def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
+        """Standardise the trend, and zero the values that are missing or never varied."""
         values = self._read(cells)[0]
         seconds = values[:, :, 0]
         if np.count_nonzero(missing := np.isnan(seconds)):
@@ -97,7 +99,7 @@ class Date(Encoder, type="date"):
                 notices.count(cells.name(index), count, "blank", "filled in")
         if self.is_fitted:
             self._usual_range.remark(cells, seconds, seconds, notices)
-        mean, std, varies = self._learned_scaling or self.scaling(len(cells.columns))
+        mean, std, varies = self._fitted_scaling or self.scaling(len(cells.columns))
         seconds -= mean
         seconds /= std
         values *= varies  # What never varied, like the hour of a date, feeds untrained weights.
@@ -105,7 +107,7 @@ class Date(Encoder, type="date"):
         return values.astype(np.float32).reshape(-1, *sizes)
 
     @cached_property
-    def _learned_scaling(self) -> tuple[Array, Array, Array] | None:
+    def _fitted_scaling(self) -> tuple[Array, Array, Array] | None:
         return self.scaling(len(self.state["low"])) if self.is_fitted else None
 
     @cached_property
@@ -113,7 +115,7 @@ class Date(Encoder, type="date"):
         return UsualRange.around(self.state["low"], self.state["high"])
 
     def scaling(self, columns: int) -> tuple[Array, Array, Array]:
-        """Each column's mean and spread in seconds, and which of its values varied in training."""
+        """Give each column's mean and standard deviation in seconds, and which values varied."""
         mean = np.broadcast_to(self.state.get("mean", 0.0), columns)
         std = np.broadcast_to(self.state.get("std", 100 * PERIODS[0]), columns)
         varies = np.broadcast_to(self.state.get("varies", True), columns * _VALUES)
@@ -123,7 +125,7 @@ class Date(Encoder, type="date"):
 def dates_among(
     words: MissingWords, batch: Batch, column: int, format: str | None, usual: DateOrder | None
 ) -> Dates:
-    """A column of dates, with NaN for each of `words`."""
+    """Read a column of dates, with NaN for each of `words`."""
 
     def is_value(text: str) -> bool:
         return read_date(text, format, None) is not None if format else is_date(text)

@@ -1,4 +1,4 @@
-"""One input of a model: the columns that it reads, and the encoder that has learned them."""
+"""One input of a model: its columns, its fitted encoder, and its typical values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,12 +21,12 @@ from netcli.arrays import (
 from netcli.features.base import Cells, ColumnNotices, Encoder
 from netcli.features.plain import Plain
 
-_MOST_VALUES = 2**16  # A larger input is summed up in one number.
-_MOST_INDICES = 2**14
+_MAX_VALUES = 2**16  # A larger input is summed up in one number.
+_MAX_INDICES = 2**14
 
 
 class StepLimits(NamedTuple):
-    """A sequence is cut to the `trained` steps, and refused if it has more than `most`."""
+    """Limits on a sequence's length: it is truncated to `trained`, and refused beyond `most`."""
 
     trained: int
     most: int
@@ -34,7 +34,7 @@ class StepLimits(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Feature:
-    """It never changes: what it learns comes back in a copy."""
+    """One input of a model. It is immutable, so fitting returns a copy."""
 
     name: str | None
     columns: Sequence[str]  # Empty until a file names them, and for an array.
@@ -51,18 +51,19 @@ class Feature:
 
     @property
     def stated_encoder(self) -> Encoder | None:
+        """The encoder that the spec names, or None for plain numbers."""
         return None if isinstance(self.encoder, Plain) else self.encoder
 
     @property
     def column_names(self) -> Sequence[str]:
-        """Its columns, with names made up for those of an array."""
+        """The names of its columns, which are made up for those of an array."""
         if self.columns or not (behind := self.behind):
             return self.columns or [self.name or "the whole input"]
-        return [f"{self.name or 'column'} {at + 1}" for at in range(max(behind) + 1)]
+        return [f"{self.name or 'column'} {index + 1}" for index in range(max(behind) + 1)]
 
     @property
     def behind(self) -> list[int]:
-        """Which column gave each encoded value. Empty where they make one whole, as of a text."""
+        """The column behind each encoded value, or none if they form a whole, such as a text."""
         behind = None if is_varying(self.sizes) else self.encoder.columns_behind(self.sizes)
         if behind is None:
             return []
@@ -70,7 +71,7 @@ class Feature:
         return behind.tolist() if are_apart else []
 
     def reading(self, columns: Sequence[str]) -> Self:
-        """This feature for these columns."""
+        """Bind a copy of this feature to these columns."""
         encoder = self.encoder.attached(columns, self.feeds_embedding)
         return replace(self, columns=columns, encoder=encoder)
 
@@ -79,16 +80,19 @@ class Feature:
         return self.encoder.is_fitted
 
     def partial_fit(self, cells: Cells, summary: Any, rows: int) -> Any:
+        """Add one batch of training rows to the encoder's running summary."""
         return self.encoder.partial_fit(cells, summary, rows, self.shape)
 
     def finish(self, summary: Any) -> Self:
+        """Return a copy whose encoder is fitted, given the last summary from `partial_fit`."""
         return replace(self, encoder=self.encoder.finish(summary))
 
     def fits(self, cells: Cells) -> Array:
-        """As `Codec.fits`."""
+        """Measure, for each column, the share of its cells that resemble the training data."""
         return self.encoder.fits(cells)
 
     def encode(self, cells: Cells, notices: ColumnNotices) -> Values:
+        """Encode a batch, and truncate its sequences to the positions that were trained."""
         values = self.encoder.encode(cells, self.sizes, notices)
         if self.step_limits is None or not isinstance(values, Packed):
             return values
@@ -108,14 +112,15 @@ class Feature:
 
 
 def name_of_group(columns: Sequence[str]) -> str:
+    """Abbreviate the names of several columns to one label."""
     return ", ".join(columns) if len(columns) < 3 else f"{columns[0]} … {columns[-1]}"
 
 
 class Typical(NamedTuple):
-    """One example, or one step of a sequence, that is made up and was never in the data.
+    """The baseline of feature attributions: a synthetic example, or one step of a sequence.
 
-    An input of numbers has `values`: one for each, or for each channel, or one for all. An input
-    of indices has, for each place in it, the commonest `indices` and their `counts`.
+    An input of numbers has `values`: one for each, or for each channel, or one for all. An input of
+    indices has, for each place in it, the most frequent `indices` and their `counts`.
     """
 
     values: list[float]
@@ -124,7 +129,7 @@ class Typical(NamedTuple):
     steps: int  # Of a sequence.
 
     def example(self, sizes: Sizes, first_mean_row: int) -> Values:
-        """A batch of one. Its indices name `mean_rows`, put in a table from `first_mean_row`."""
+        """Make a batch of one, whose indices refer to `mean_rows` placed from `first_mean_row`."""
         width = value_count(sizes)
         if self.indices:
             step: Array = first_mean_row + np.arange(width)
@@ -136,30 +141,30 @@ class Typical(NamedTuple):
         return Packed(steps, np.array([0, self.steps]))
 
     def mean_rows(self, table: Array) -> Array:
-        """For each place, the mean of the rows of an embedding that it has looked up."""
+        """Average the rows of an embedding that each place has looked up."""
         pairs = zip(self.indices, self.counts, strict=True)
         return np.stack([np.average(table[rows], 0, counts) for rows, counts in pairs])
 
 
 def typical_of(sample: Values, sizes: Sizes, encoder: Encoder, are_indices: bool) -> Typical:
-    """The median of numbers, which no wild cell moves. Of all else the mean: a label's share."""
+    """Summarise encoded examples by the median of numbers, and by the mean of all else."""
     table = steps_of(sample).reshape(-1, value_count(sizes))
     if not len(table):
         return blank(sizes, encoder, are_indices)._replace(steps=0)
     steps = int(np.median(np.diff(sample.offsets))) if isinstance(sample, Packed) else 1
     if are_indices:
-        found = [_commonest(place, max(_MOST_INDICES // len(table.T), 1)) for place in table.T]
+        found = [_most_frequent(place, max(_MAX_INDICES // len(table.T), 1)) for place in table.T]
         return Typical([], [rows for rows, _ in found], [counts for _, counts in found], steps)
     if is_image(sizes):
         table = table.reshape(len(table), sizes[0], -1).mean(axis=2)
-    elif table.shape[1] > _MOST_VALUES:
+    elif table.shape[1] > _MAX_VALUES:
         table = table.reshape(-1, 1)
     centre = np.median(table, axis=0) if encoder.reads == "number" else table.mean(0, float)
     return Typical(centre.tolist(), [], [], steps)
 
 
 def blank(sizes: Sizes, encoder: Encoder, are_indices: bool) -> Typical:
-    """For want of statistics: numbers that encode as 0, and unknown labels and tokens."""
+    """Make a baseline without statistics: numbers that encode as 0, and unknown indices."""
     if not are_indices:
         return Typical([0.0], [], [], 1)
     known = encoder.indices()
@@ -167,7 +172,8 @@ def blank(sizes: Sizes, encoder: Encoder, are_indices: bool) -> Typical:
     return Typical([], rows.tolist(), np.ones_like(rows).tolist(), 1)
 
 
-def _commonest(indices: Array, most: int) -> tuple[list[int], list[int]]:
+def _most_frequent(indices: Array, most: int) -> tuple[list[int], list[int]]:
+    """Find the most frequent indices, and their counts."""
     rows, counts = np.unique(indices, return_counts=True)
     kept = np.argsort(-counts, kind="stable")[:most]
     return rows[kept].tolist(), counts[kept].tolist()

@@ -1,4 +1,4 @@
-"""The `image` encoder."""
+"""The `image` encoder, and the compact storage of the images that it has encoded."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -58,6 +58,7 @@ class Image(Encoder, type="image"):
         return Framing(self.fit, self.crop_share, self.resampling)
 
     def check(self) -> None:
+        """Refuse options that contradict each other."""
         if self.crop_share and self.fit != "crop":
             message = "crop_share needs fit: crop. Set that, or remove it."
             raise NetcliError(message, self.place("crop_share"))
@@ -95,6 +96,7 @@ class Image(Encoder, type="image"):
         return all_within_one and all(map(_within_one, _arrays(cells))), source
 
     def finish(self, summary: tuple[bool, str]) -> Self:
+        """Take 255 for white, unless every pixel lies in 0..1, which is ambiguous."""
         all_within_one, source = summary
         if all_within_one:
             raise NetcliError(
@@ -105,6 +107,7 @@ class Image(Encoder, type="image"):
         return self.replace(range=_USUAL_RANGE)
 
     def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
+        """Load or convert the images, resize them, and normalise them."""
         size = sizes[1], sizes[2]
         pixels = np.empty((cells.batch.rows, *sizes), np.float32)
         if _are_files(cells):
@@ -118,18 +121,21 @@ class Image(Encoder, type="image"):
         return self.scaled(pixels)
 
     def scaled(self, pixels: Array) -> Array:
-        """In place, from 0..1."""
+        """Normalise pixels of 0..1, in place."""
         mean, std = self.scaling()
         pixels -= mean
         pixels /= std
         return pixels
 
     def scaling(self) -> tuple[Array, Array]:
-        """What to subtract and what to divide by, to broadcast over an image."""
-        mean, std = (np.array(each, np.float32).reshape(-1, 1, 1) for each in (self.mean, self.std))
+        """Give the mean and standard deviation, shaped to broadcast over an image."""
+        mean, std = (
+            np.array(value, np.float32).reshape(-1, 1, 1) for value in (self.mean, self.std)
+        )
         return mean, std
 
     def _load(self, cells: Cells, size: Size, pixels: Array, notices: ColumnNotices) -> None:
+        """Decode image files into `pixels` on a thread pool, and report all failures together."""
         from concurrent.futures import ThreadPoolExecutor
 
         animated: list[int] = []
@@ -153,6 +159,7 @@ class Image(Encoder, type="image"):
         size: Size,
         animated: Callable[[], None],
     ) -> Array:
+        """Decode one image file, and name its row in any error."""
         if not file:
             raise cells.error(row, 0, "is empty. Give the path of an image.")
         try:
@@ -163,7 +170,7 @@ class Image(Encoder, type="image"):
             raise error.within(cells.batch.place(row)) from error
 
     def _faults(self, cells: Cells, size: Size) -> Iterator[NetcliError]:
-        """Why each image of the source that cannot be read cannot, so all are mended at once."""
+        """Yield an error for each unreadable image of the source, to report all at once."""
         source, columns = cells.source, cells.columns
         for batch in source.batches(columns) if source.rereadable else [cells.batch]:
             for row, image in enumerate(batch.images(columns[0])):
@@ -175,6 +182,7 @@ class Image(Encoder, type="image"):
     def _convert(
         self, cells: Cells, stack: Array, size: tuple[int, int], notices: ColumnNotices
     ) -> Array:
+        """Convert a stack of pixel arrays to the encoder's range, channels and size."""
         white = self.range or _USUAL_RANGE
         message = f"has a pixel of {{}}, outside 0..{white:g}. Set the image encoder's `range`."
         refuse_first(cells, stack, ~((stack >= 0) & (stack <= white)), message)
@@ -189,6 +197,7 @@ class Image(Encoder, type="image"):
         return fitted.clip(0, 1) if self.resampling == "bicubic" else fitted  # It overshoots.
 
     def _with_channels_first(self, stack: Array, size: tuple[int, int], cells: Cells) -> Array:
+        """Reshape a stack of images to [images, channels, height, width]."""
         found = stack.shape[1:]
         if len(found) == 1 and found[0] % (size[0] * size[1]) == 0:  # Pixels in a row.
             channels = found[0] // (size[0] * size[1])
@@ -215,7 +224,7 @@ def _are_files(cells: Cells) -> bool:
 
 
 def _arrays(cells: Cells) -> list[Array]:
-    """The images in stacks of one shape each."""
+    """Read the images as stacks of one shape each."""
     if len(cells.columns) > 1:
         return [cells.batch.numbers(cells.columns)]
     if None in cells.shapes[0]:
@@ -230,7 +239,10 @@ def _within_one(stack: Array) -> bool:
 
 
 class StoredImages(LazyArray):
-    """Each is in `levels` if 8 bits give back its every value, and else in `others`."""
+    """Encoded images kept as 8-bit pixels, in a quarter of the memory, and expanded on demand.
+
+    An image is in `levels` if 8 bits reproduce its every value, and otherwise in `others`.
+    """
 
     def __init__(self, encoder: Image, levels: Array, others: Array, has_levels: Array) -> None:
         super().__init__(len(has_levels), (levels.size + others.size) // len(has_levels))
@@ -239,6 +251,7 @@ class StoredImages(LazyArray):
         self._places = np.where(has_levels, has_levels.cumsum(), (~has_levels).cumsum()) - 1
 
     def __getitem__(self, rows: Array | slice) -> Array:
+        """Expand the selected images to normalised float32."""
         has_levels, places = self._has_levels[rows], self._places[rows]
         expanded = _from_levels(self._encoder, self._levels[places[has_levels]])
         if has_levels.all():
@@ -252,18 +265,19 @@ class StoredImages(LazyArray):
 
 
 class GrowingImages:
-    """As `GrowingValues`, for what `encoder` gives."""
+    """A builder of `StoredImages`, to which encoded batches are appended."""
 
     def __init__(self, encoder: Image, peers: int, rows: int) -> None:
         self._encoder = encoder
         self._stores = GrowingArray(peers, rows), GrowingArray(peers), GrowingArray()
 
     def append(self, values: Values) -> None:
+        """Quantise each image to 8 bits, and keep it as it is if that would lose anything."""
         images, (mean, std) = steps_of(values), self._encoder.scaling()
         levels, has_levels = np.empty(images.shape, np.uint8), np.empty(len(images), bool)
-        for at, image in enumerate(images):  # One at a time stays in cache.
-            levels[at] = (image * (255 * std) + (255 * mean + 0.5)).clip(0, 255)
-            has_levels[at] = np.array_equal(_from_levels(self._encoder, levels[at]), image)
+        for index, image in enumerate(images):  # One at a time stays in cache.
+            levels[index] = (image * (255 * std) + (255 * mean + 0.5)).clip(0, 255)
+            has_levels[index] = np.array_equal(_from_levels(self._encoder, levels[index]), image)
         parts = levels[has_levels], images[~has_levels], has_levels
         for store, part in zip(self._stores, parts, strict=True):
             store.append(part)

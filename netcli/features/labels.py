@@ -1,4 +1,8 @@
-"""Learning a list of labels, and finding cells in it."""
+"""Building a vocabulary of labels, and looking up cells in it however they are spelled.
+
+That includes labels that `pandas.read_csv` has parsed: it makes NaN of `NA` and `None`, and numbers
+of `02116` and `1.10`.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -12,13 +16,13 @@ from netcli.errors import NetcliError, Place, listed, quoted
 from netcli.features.base import Cells, ColumnNotices
 from netcli.notices import notify
 
-BLANK = -1
+MISSING = -1
 UNSEEN = -2
 MERGE_SPELLINGS = (
-    "Learn labels that differ only in case, spaces or a final full stop as one, in the commonest "
-    "spelling."
+    "Learn labels that differ only in case, spaces or a final full stop as one, in the most "
+    "frequent spelling."
 )
-# The labels that each parsed cell may have been, commonest first. NaN and a blank are "".
+# The labels that each parsed cell may have been, most frequent first. NaN is "".
 Spellings = Mapping[str, Sequence[str]]
 
 _NAN_WORDS = frozenset(
@@ -29,24 +33,24 @@ _LONGEST_NUMBER = 40
 
 
 def label_counts(column: Categories) -> Counter[str]:
-    """How many rows have each label, blanks aside."""
+    """Count the rows that have each label, ignoring missing values."""
     counts = np.bincount(column.codes, minlength=len(column.names)).tolist()
     return Counter({name: n for name, n in zip(column.names, counts, strict=True) if name and n})
 
 
 def frequent_labels(counts: Mapping[str, int], min_count: int, merge_spellings: bool) -> list[str]:
-    """The labels that `min_count` rows have, in the order of `counts`."""
+    """List the labels that at least `min_count` rows have, in the order of `counts`."""
     totals = dict(counts)
     for twins in near_twins(counts) if merge_spellings else ():
-        commonest = max(sorted(twins), key=counts.__getitem__)
-        totals[commonest] += sum(totals.pop(twin) for twin in twins if twin != commonest)
+        most_frequent = max(sorted(twins), key=counts.__getitem__)
+        totals[most_frequent] += sum(totals.pop(twin) for twin in twins if twin != most_frequent)
     return [label for label, count in totals.items() if count >= min_count]
 
 
 def labels_to_learn(
     counts: Mapping[str, int], column: str, min_count: int, merges: bool, place: Place | None
 ) -> list[str]:
-    """The `frequent_labels` of a column, in order. It is an error if there are none."""
+    """Sort a column's frequent labels, and raise an error if there are none."""
     if labels := frequent_labels(counts, min_count, merges):
         return learned_labels(labels, column)
     if not counts:
@@ -61,7 +65,7 @@ def labels_to_learn(
 
 
 def learned_labels(found: Collection[str], column: str) -> list[str]:
-    """In the order in which they are stored, with a notice of any that are nearly the same."""
+    """Sort labels for storage, with a notice of any that are nearly the same."""
     labels = sorted_labels([label for label in found if label])
     if twins := near_twins(labels):
         notify(
@@ -75,13 +79,14 @@ def learned_labels(found: Collection[str], column: str) -> list[str]:
 def count_unseen(
     notices: ColumnNotices, column: str, unseen: Categories, min_count: int, fate: str
 ) -> None:
-    """Count these cells, whose labels were not learned, and name a few."""
+    """Count cells whose labels are not in the vocabulary, and name a few."""
     examples = [unseen.names[code] for code in dict.fromkeys(unseen.codes[:100].tolist())]
     noun = "unseen label" if min_count == 1 else "rare or unseen label"
     notices.count(column, len(unseen.codes), noun, fate, examples)
 
 
 def require_distinct(labels: Sequence[str], place: Place | None) -> None:
+    """Refuse a list in which two entries are spellings of one label."""
     seen: dict[str, int] = {}
     for position, label in enumerate(labels):
         earlier = seen.setdefault(canonical_label(label), position)
@@ -98,27 +103,27 @@ class LabelFinder:
         self._labels = labels
 
     def spelling(self, name: str) -> str:
-        """The label that a cell means, or else the cell."""
+        """Give the label that a cell means, or else the cell itself."""
         position = self._index.find(name) if name else None
         return name if position is None else self._labels[position]
 
     def share_known(self, column: Categories, missing_words: Collection[str] = ()) -> float:
-        """Of the rows: those with a label, a blank or one of these words."""
+        """Measure the share of rows whose cell is a known label, missing, or one of these words."""
         is_missing = np.array([name in missing_words for name in column.names])[column.codes]
         return float(np.mean(is_missing | (self.positions(column) != UNSEEN)))
 
     def position(self, name: str) -> int:
-        """In the labels, or BLANK or UNSEEN."""
-        found = self._index.find(name) if name else BLANK
+        """Find a cell's index among the labels, or else give MISSING or UNSEEN."""
+        found = self._index.find(name) if name else MISSING
         return UNSEEN if found is None else found
 
     def positions(self, column: Categories) -> Array:
-        """Each row's `position`."""
+        """Find every row's `position`."""
         return np.array(list(map(self.position, column.names)), np.intp).take(column.codes)
 
 
 def parsed(label: str) -> str:
-    """The label of the cell that pandas makes of this one."""
+    """Give the label that this one becomes when pandas parses it."""
     if label in _NAN_WORDS:
         return ""
     if len(label) > _LONGEST_NUMBER or not DECIMAL.fullmatch(label):
@@ -127,30 +132,34 @@ def parsed(label: str) -> str:
 
 
 def spellings_of(counts: Mapping[str, int], labels: Sequence[str]) -> Spellings:
-    """For a column with these `counts`: those where a learned label is the likeliest."""
+    """Map parsed cells back to a column's labels, where a known label is the likeliest."""
     found, learned = defaultdict[str, list[str]](list), set(labels)
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
         found[parsed(label)].append(label)
-    return {cell: own for cell, own in found.items() if cell not in learned and own[0] in learned}
+    return {
+        cell: candidates
+        for cell, candidates in found.items()
+        if cell not in learned and candidates[0] in learned
+    }
 
 
 def restored(
     grid: LabelGrid, cells: Cells, spellings: Sequence[Spellings], notices: ColumnNotices
 ) -> LabelGrid:
-    """With each cell that is a number or NaN, and not text, spelled as it was in training."""
+    """Restore the training spelling of each cell that a data frame holds as a number or NaN."""
     codes, names, owners = grid
     lost = {
-        code: spellings[at][name]
-        for code, (at, name) in enumerate(zip(owners, names, strict=True))
-        if name in spellings[at]
+        code: spellings[column][name]
+        for code, (column, name) in enumerate(zip(owners, names, strict=True))
+        if name in spellings[column]
     }
     if not lost:
         return grid
     new_codes = np.arange(len(names))
     new_codes[list(lost)] = range(len(names), len(names) + len(lost))
-    for at in {owners[code] for code in lost}:
-        rows = cells.batch.are_parsed(cells.columns[at])
-        codes[rows, at] = new_codes[codes[rows, at]]
+    for column in {owners[code] for code in lost}:
+        rows = cells.batch.are_parsed(cells.columns[column])
+        codes[rows, column] = new_codes[codes[rows, column]]
     for code, (likeliest, *others) in lost.items():
         if others:
             count = int(np.count_nonzero(codes[:, owners[code]] == new_codes[code]))

@@ -1,4 +1,4 @@
-"""The `number` encoder."""
+"""The `number` encoder, and the scaling that it shares with the `number` decoder."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -48,7 +48,7 @@ SOFT_LIMIT = 3.0
 
 
 class Scaling(Codec):
-    """What the `number` encoder and decoder share: statistics for each column."""
+    """The base of the `number` encoder and decoder, which keep statistics for each column."""
 
     reads: ClassVar[Reads] = "number"
     adjustable = ("outliers",)
@@ -86,7 +86,7 @@ class Scaling(Codec):
         return None if known else "`mean` and `std`"
 
     def read(self, cells: Cells, sizes: Sizes) -> tuple[Values, Array]:
-        """The values as read, and a float64 copy with a column for each statistic."""
+        """Read the values as stored, and a float64 table of them with NaN for missing values."""
         values = self._read_values(cells, sizes)
         width = value_count(sizes)
         stored = steps_of(values).reshape(-1, width)
@@ -96,6 +96,7 @@ class Scaling(Codec):
         return values, table
 
     def _read_values(self, cells: Cells, sizes: Sizes) -> Values:
+        """Read the cells in this shape, with NaN for the words that mean missing."""
         words, count = self.missing_words, len(cells.columns)
         if not words or cells.hold_arrays or math.prod(sizes) != count:
             return read_values(cells, sizes)
@@ -103,17 +104,18 @@ class Scaling(Codec):
         return np.stack(columns, axis=1).reshape(-1, *sizes)
 
     def read_unsolved(self, cells: Cells, sizes: Sizes | None) -> tuple[Values, Array]:
-        """As `read`, where `sizes` is the encoded shape that the spec states, if any."""
+        """Read values before the net is solved, given any encoded shape that the spec states."""
         shape = self.unencoded(sizes) if sizes and is_varying(sizes) else None
         return self.read(cells, shape or natural_sizes(cells.shapes))
 
     def knowing(self, summary: Mapping[str, Array]) -> Self:
-        """A copy that has learned this."""
+        """Return a copy that holds these fitted statistics."""
         return self.replace(state={name: values.tolist() for name, values in summary.items()})
 
     def partial_fit(
         self, cells: Cells, summary: Statistics | None, rows: int, sizes: Sizes | None
     ) -> Statistics:
+        """Add a batch to the columns' statistics, and refuse numbers whose variance overflows."""
         statistics = summary or Statistics(rows)
         statistics.add(self.read_unsolved(cells, sizes)[1], cells.batch.rows)
         if not (is_finite := np.isfinite(statistics.spread)).all():
@@ -130,10 +132,11 @@ class Scaling(Codec):
         return np.array(list(map(partial(share_between, cells), cells.columns, lows, highs)))
 
     def unencoded(self, sizes: Sizes) -> Sizes:
+        """Give the shape of the cells that are encoded as this shape."""
         return sizes
 
     def scaling(self, width: int) -> tuple[Array, Array]:
-        """What to subtract and what to divide by: as stated, else as learned, else 0 and 1."""
+        """Give what to subtract and what to divide by: as stated, else as fitted, else 0 and 1."""
         found = []
         for key, stated, neutral in (("mean", self.mean, 0.0), ("std", self.std, 1.0)):
             if isinstance(stated, list) and len(stated) not in (1, width):
@@ -149,7 +152,7 @@ class Scaling(Codec):
 
 
 class Number(Scaling, Encoder, type="number"):
-    """Numbers, scaled column by column, with blanks filled in."""
+    """Numbers, scaled column by column, with missing values imputed."""
 
     scale: Literal["standard", "robust", "none"] = option(
         "standard subtracts the mean and divides by the standard deviation. robust centres on the "
@@ -157,8 +160,8 @@ class Number(Scaling, Encoder, type="number"):
         default="standard",
     )
     missing: Literal["median", "flag", "error"] = option(
-        "median fills a blank with the training median; flag also adds a 0/1 value for each "
-        "column; error refuses it.",
+        "median imputes a missing value with the training median; flag also adds a 0/1 indicator "
+        "for each column; error refuses it.",
         default="median",
     )
 
@@ -175,7 +178,7 @@ class Number(Scaling, Encoder, type="number"):
 
     @cached_property
     def squeezes(self) -> bool:
-        """Whether it brings scaled values smoothly within the soft limit."""
+        """Whether it clips scaled values smoothly to the soft limit."""
         return self.scale == "robust" and self.unstated() is None
 
     def constrain_shapes(
@@ -194,6 +197,7 @@ class Number(Scaling, Encoder, type="number"):
         return (VARYING, 2) if sizes == (VARYING,) else (*sizes[:-1], 2 * sizes[-1])
 
     def unencoded(self, sizes: Sizes) -> Sizes:
+        """Give the shape of the cells, which is half as wide if missing indicators are added."""
         if self.missing != "flag":
             return sizes
         if not sizes or sizes[-1] % 2:
@@ -204,6 +208,7 @@ class Number(Scaling, Encoder, type="number"):
         return (*sizes[:-1], sizes[-1] // 2)
 
     def finish(self, statistics: Statistics) -> Self:
+        """Store each column's median, range and scaling."""
         median = statistics.median
         summary = {"fill": median, "low": statistics.low, "high": statistics.high}
         if self.scale == "standard":
@@ -222,7 +227,7 @@ class Number(Scaling, Encoder, type="number"):
         return mean, std
 
     @cached_property
-    def _learned_scaling(self) -> tuple[Array, Array] | None:
+    def _fitted_scaling(self) -> tuple[Array, Array] | None:
         return self.scaling(len(self.state["low"])) if self.is_fitted else None
 
     @cached_property
@@ -235,28 +240,30 @@ class Number(Scaling, Encoder, type="number"):
         return np.tile(columns, 2 if self.missing == "flag" else 1).ravel()
 
     def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
+        """Impute, scale and softly clip the numbers, and append any missing indicators."""
         values, table = self.read(cells, self.unencoded(sizes))
-        mean, std = self._learned_scaling or self.scaling(table.shape[1])
+        mean, std = self._fitted_scaling or self.scaling(table.shape[1])
         missing = np.isnan(table)
-        if has_blanks := np.count_nonzero(missing):
-            self._fill(cells, values, table, missing, notices)
+        if has_missing := np.count_nonzero(missing):
+            self._impute(cells, values, table, missing, notices)
         if self.is_fitted:
             self._usual_range.remark(cells, values, table, notices)
         with np.errstate(over="ignore", divide="ignore"):
             table -= mean
             table /= std
             if self.squeezes:
-                _squeeze(table)
+                _soft_clip(table)
         table = table.reshape(steps_of(values).shape)
         if self.missing == "flag":
             # A flag that training never raised feeds untrained weights, so it stays down.
-            flags = missing & self.state.get("flagged", True) if has_blanks else missing
+            flags = missing & self.state.get("flagged", True) if has_missing else missing
             table = np.concatenate([table, flags.reshape(table.shape)], axis=-1)
         return as_float32(cells, values, table)
 
-    def _fill(
+    def _impute(
         self, cells: Cells, values: Values, table: Array, missing: Array, notices: ColumnNotices
     ) -> None:
+        """Impute the missing values in place, or refuse them."""
         if self.missing == "error":
             refuse_first(
                 cells, values, missing, "has no value. Fill it in, or set missing: median."
@@ -268,8 +275,8 @@ class Number(Scaling, Encoder, type="number"):
             notices.count(cells.name(position), counts[position], "blank", "filled in")
 
 
-def _squeeze(table: Array) -> None:
-    """In place, x / hypot(1, x / SOFT_LIMIT), in a form that is quicker and cannot overflow."""
+def _soft_clip(table: Array) -> None:
+    """Clip softly in place, as x / hypot(1, x / SOFT_LIMIT) but faster and without overflow."""
     sizes = table * table
     np.reciprocal(sizes, sizes)
     sizes += SOFT_LIMIT**-2
@@ -278,7 +285,7 @@ def _squeeze(table: Array) -> None:
 
 
 def numbers_among(words: MissingWords, batch: Batch, column: int) -> Array:
-    """A column of single numbers, with NaN for each of `words`."""
+    """Read a column of single numbers, with NaN for each of `words`."""
     # Most batches hold no word, and are read in bulk. But a word such as 5k would pass unnoticed.
     if words == "any" or not any(may_be_number(word) or word.lower() in TRUTHS for word in words):
         with suppress(NetcliError):
@@ -290,7 +297,7 @@ def numbers_among(words: MissingWords, batch: Batch, column: int) -> Array:
 
 
 class UsualRange(NamedTuple):
-    """For each column, its range in training and as much again on either side."""
+    """Each column's range in training, widened by as much again on either side."""
 
     low: Array
     high: Array
@@ -301,7 +308,7 @@ class UsualRange(NamedTuple):
         return cls(low - width, high + width)
 
     def remark(self, cells: Cells, values: Values, table: Array, notices: ColumnNotices) -> None:
-        """Count the values outside it."""
+        """Count the values outside the range, for a notice."""
         if np.count_nonzero(far := (table < self.low) | (table > self.high)):
             for position, count in enumerate(far.sum(axis=0).tolist()):
                 if count:

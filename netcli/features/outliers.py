@@ -34,7 +34,7 @@ Verdict = Literal["explained", "agreeing", "unclear", "outlier"]
 
 
 class Extreme(NamedTuple):
-    """A value beyond its column's fences."""
+    """A value beyond its column's fences, with the verdict on it."""
 
     row: int
     name: str
@@ -46,14 +46,14 @@ class Extreme(NamedTuple):
 
 
 class Fences:
-    """How far from its median each column's ordinary values reach: infinitely, if all do.
+    """The distance from each column's median beyond which a value is extreme, or infinity.
 
-    `trained` has the lowest and the highest values that a model has learned from, if any.
+    `trained` has the lowest and the highest values that a model was trained on, if any.
     """
 
     def __init__(self, sample: RowSample, trained: Sequence[Sequence[float]] = ()) -> None:
         values, self._median = sample.values, sample.median
-        self.reach = np.full(len(self._median), np.inf)
+        self.distance = np.full(len(self._median), np.inf)
         self._trained = np.array(trained) if trained else np.tile(self._median, (2, 1))
         with np.errstate(over="ignore"):
             distances = np.fmax(np.abs(values - self._median), 0).clip(max=np.finfo(float).max)
@@ -61,10 +61,12 @@ class Fences:
         if len(values) > 2 * _SHORTEST_TAIL:
             rank = -min(1 + _MOST_EXTREMES, len(values))
             rest = np.partition(distances, rank, axis=0)[rank]
-            for at in np.flatnonzero(farthest / _SMALLEST_GAP > rest):
+            for column in np.flatnonzero(farthest / _SMALLEST_GAP > rest):
                 # Counts stand a whole step apart, which is no gap.
-                step = 1.0 if not (distances[:, at] % 1).any() else 0.0
-                self.reach[at] = _reach(distances[:, at], farthest[at], step, sample.share)
+                step = 1.0 if not (distances[:, column] % 1).any() else 0.0
+                self.distance[column] = _fence_distance(
+                    distances[:, column], farthest[column], step, sample.share
+                )
 
     @classmethod
     def of(cls, table: Array, trained: Sequence[Sequence[float]] = ()) -> "Fences":
@@ -74,17 +76,21 @@ class Fences:
         return cls(sample, trained)
 
     def beyond(self, table: Array) -> Iterator[tuple[int, int, float, float]]:
-        """Give each extreme value's row and column, and its `excess` and `trained`."""
-        median, reach = self._median, self.reach
-        for row, at in np.argwhere((table < median - reach) | (table > median + reach)).tolist():
-            value = table[row, at]
-            ends = value, self._trained[int(value > median[at]), at]
-            excess, trained = ((float(end) - float(median[at])) / float(reach[at]) for end in ends)
-            yield row, at, excess, trained
+        """Yield each extreme value's row and column, and its `Extreme.excess` and `.trained`."""
+        median, distance = self._median, self.distance
+        for row, column in np.argwhere(
+            (table < median - distance) | (table > median + distance)
+        ).tolist():
+            value = table[row, column]
+            ends = value, self._trained[int(value > median[column]), column]
+            excess, trained = (
+                (float(end) - float(median[column])) / float(distance[column]) for end in ends
+            )
+            yield row, column, excess, trained
 
 
-def _reach(distances: Array, farthest: float, step: float, share: float) -> float:
-    """How far from the median values may lie, given those of this `share` of the rows."""
+def _fence_distance(distances: Array, farthest: float, step: float, share: float) -> float:
+    """Find the fence's distance from the median, given those of this `share` of the rows."""
     distinct, counts = np.unique(distances[distances > 0], return_counts=True)
     if len(distinct) > _TAIL:  # Where every row is repeated, so is a mistyped one.
         counts //= np.gcd.reduce(counts)
@@ -133,26 +139,28 @@ class Evidence:
         ]
 
     def originals(self, rows: Array, values: Array) -> Array:
-        """Number these rows so that duplicates, which are one witness, share a number."""
+        """Number these rows so that duplicates, which count as one observation, share a number."""
         table = np.column_stack([values, *(c[rows] for c in self._columns + self._calendar)])
         return np.unique(np.nan_to_num(table), axis=0, return_inverse=True)[1].ravel()
 
     def explains(self, rows: Array, originals: Array) -> Array:
-        """Tell which of these rows some column singles out."""
+        """Tell which of these rows some other column singles out."""
         found = np.isin(rows, self._extreme_rows)
-        for at, column in enumerate(self._columns + self._calendar):
+        for index, column in enumerate(self._columns + self._calendar):
             keys, totals = np.unique(column[self._counts], return_counts=True)
-            own = keys.searchsorted(column[rows])
-            for key in np.flatnonzero(2 * np.bincount(own, minlength=len(keys)) > totals):
+            row_keys = keys.searchsorted(column[rows])
+            for key in np.flatnonzero(2 * np.bincount(row_keys, minlength=len(keys)) > totals):
                 # Any row has some value of its own, such as an amount, or 29 February.
-                is_flag = at < len(self._columns) and np.count_nonzero(totals <= totals[key]) == 1
-                if is_flag or np.ptp(originals[own == key]):
-                    found |= own == key
+                is_flag = (
+                    index < len(self._columns) and np.count_nonzero(totals <= totals[key]) == 1
+                )
+                if is_flag or np.ptp(originals[row_keys == key]):
+                    found |= row_keys == key
         return found
 
 
 def _calendar(seconds: Array) -> list[Array]:
-    """Keys that match at one time, on one date of any year, and on one weekday 52 weeks apart."""
+    """Make keys that match at one time, on one date of any year, and 52 weeks apart."""
     months = np.nan_to_num(seconds).astype(np.int64).astype("M8[s]").astype("M8[M]")
     in_month = seconds - months.astype("M8[s]").astype(float)
     return [seconds, months.astype(int) % 12 * 31 * DAY + in_month, seconds % (364 * DAY)]
@@ -161,9 +169,14 @@ def _calendar(seconds: Array) -> list[Array]:
 def numbered_labels(cells: Cells, numbers: dict[str, dict[str, int]]) -> Array:
     """Read [rows, columns] of labels as their `numbers`, which grow from batch to batch."""
     columns = []
-    for at, column in enumerate(cells.columns):
-        (codes, names), own = cells.batch.labels(column), numbers.setdefault(cells.name(at), {})
-        columns.append(np.array([own.setdefault(name, len(own)) for name in names], float)[codes])
+    for index, column in enumerate(cells.columns):
+        (codes, names), known = (
+            cells.batch.labels(column),
+            numbers.setdefault(cells.name(index), {}),
+        )
+        columns.append(
+            np.array([known.setdefault(name, len(known)) for name in names], float)[codes]
+        )
     return np.column_stack(columns)
 
 
@@ -181,17 +194,17 @@ def judged(
 
     found = []
     for _, group in groupby(sorted(extremes, key=lambda e: (side(e), abs(e.excess))), side):
-        own = list(group)
-        pairs = zip(own, _verdicts(own, evidence, policy, is_history), strict=True)
+        ordered = list(group)
+        pairs = zip(ordered, _verdicts(ordered, evidence, policy, is_history), strict=True)
         found += [extreme._replace(verdict=verdict) for extreme, verdict in pairs]
-    found = [each for each in found if policy != "keep" or each.verdict == "explained"]
+    found = [extreme for extreme in found if policy != "keep" or extreme.verdict == "explained"]
     return sorted(found, key=lambda extreme: extreme.row)
 
 
 def _verdicts(
     extremes: Sequence[Extreme], evidence: Evidence, policy: Policy, is_history: bool
 ) -> list[Verdict]:
-    """The extremes run outwards. A true one vouches for its peers and for all that are nearer."""
+    """Judge extremes that run outwards. A true one supports its peers and all that are nearer."""
     rows, _, values, excess, trained = map(np.array, zip(*(e[:5] for e in extremes), strict=True))
     distances, originals = np.abs(excess), evidence.originals(rows, values)
     peers = np.append(0, distances[1:] / _SMALLEST_GAP > distances[:-1]).cumsum()
@@ -220,17 +233,19 @@ def _verdicts(
 
 def set_aside(extremes: Iterable[Extreme], rows: int) -> list[Extreme]:
     """Choose the worst outlier of each row that has any, for a small share of a table's rows."""
-    outliers = [each for each in extremes if each.verdict == "outlier"]
-    worst = {each.row: each for each in sorted(outliers, key=lambda e: abs(e.excess))}
+    outliers = [extreme for extreme in extremes if extreme.verdict == "outlier"]
+    worst = {extreme.row: extreme for extreme in sorted(outliers, key=lambda e: abs(e.excess))}
     most = max(_MOST_EXTREMES, int(_LARGEST_SHARE * rows))
     return sorted(sorted(worst.values(), key=lambda e: abs(e.excess))[-most:], key=lambda e: e.row)
 
 
 def require_clear(extremes: Sequence[Extreme], again: str = "") -> None:
     """Stop at extreme values that may be true or not, and name those kept for agreeing."""
-    for first in [each for each in extremes if each.verdict == "unclear"][:1]:
+    for first in [extreme for extreme in extremes if extreme.verdict == "unclear"][:1]:
         others = [e for e in extremes if e.verdict == "unclear" and e.name == first.name][1:]
-        places = ", ".join(f"{each.value:.10g} at {each.place}" for each in others[:_NAMED])
+        places = ", ".join(
+            f"{extreme.value:.10g} at {extreme.place}" for extreme in others[:_NAMED]
+        )
         raise NetcliError(
             f"{_described(first)}, as well as {places}. No other column explains them, and they "
             "may be true or mistyped. Correct them, or give the column's number encoder or decoder "
@@ -238,7 +253,7 @@ def require_clear(extremes: Sequence[Extreme], again: str = "") -> None:
             first.place,
         )
     report(
-        [each for each in extremes if each.verdict == "agreeing"],
+        [extreme for extreme in extremes if extreme.verdict == "agreeing"],
         f"but others agree, so it is kept. If they are mistyped, set outliers: drop{again}.",
     )
 

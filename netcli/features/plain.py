@@ -1,4 +1,4 @@
-"""Numbers as they are: reading them in an example's shape, and checking them."""
+"""Reading numbers in an example's shape, and the encoder that leaves them unscaled."""
 
 import math
 from collections.abc import Sequence
@@ -28,14 +28,14 @@ from netcli.shapes import Origin, Shape
 
 
 def natural_sizes(cells: Sequence[CellShape]) -> Sizes:
-    """One array keeps its shape, and anything else makes a vector."""
+    """Infer an example's shape: one array keeps its own, and anything else makes a vector."""
     if len(cells) == 1 and cells[0]:
         return tuple(VARYING if size is None else size for size in cells[0])
     return (sum(math.prod(size or 1 for size in cell) for cell in cells),)
 
 
 def read_values(cells: Cells, sizes: Sizes) -> Values:
-    """The cells as examples of shape `sizes`, in the file's dtype, with NaN for missing."""
+    """Read cells as examples of shape `sizes`, in the file's dtype, with NaN for missing values."""
     first = cells.source.cell_shapes[cells.columns[0]]
     # The source's shape is that of its first rows, so the spec may know better.
     may_vary = None in first or (is_varying(sizes) and not cells.source.is_array)
@@ -45,7 +45,7 @@ def read_values(cells: Cells, sizes: Sizes) -> Values:
     if numbers.shape[1:] == sizes and len(first) < 2:
         return numbers
     if numbers.shape[1] == 1 and not is_varying(sizes) and np.isnan(numbers).all():
-        return np.full((len(numbers), *sizes), np.nan)  # Blanks alone show no shape.
+        return np.full((len(numbers), *sizes), np.nan)  # Missing values show no shape.
     found = natural_sizes([first]) if len(cells.columns) == 1 else numbers.shape[1:]
     if not _fits(found, sizes):
         raise _misfit(found, sizes, cells.source.name)
@@ -56,8 +56,9 @@ def read_values(cells: Cells, sizes: Sizes) -> Values:
 
 
 def _read_arrays(cells: Cells, sizes: Sizes) -> Values:
+    """Read a column of arrays whose lengths may vary."""
     arrays = cells.batch.arrays(cells.columns[0])
-    if None not in cells.shapes[0]:  # A blank has been given the shape of the first rows.
+    if None not in cells.shapes[0]:  # A missing array has been given the shape of the first rows.
         arrays = [np.empty(0) if np.isnan(array).all() else array for array in arrays]
     for row, array in enumerate(arrays):
         if not _fits(array.shape, sizes):
@@ -70,7 +71,7 @@ def _read_arrays(cells: Cells, sizes: Sizes) -> Values:
 
 
 def _fits(found: Sizes, needed: Sizes) -> bool:
-    """A flat row fills any shape, but two arrays must agree, or a transposed one would pass."""
+    """Tell whether data has the needed shape. A flat row fills any, but two arrays must agree."""
     if is_varying(needed):
         if len(found) > 1:
             return _squeezed(found[1:]) == _squeezed(needed[1:])
@@ -85,6 +86,7 @@ def _squeezed(sizes: Sizes) -> Sizes:
 
 
 def _misfit(found: Sizes, needed: Sizes, place: str) -> NetcliError:
+    """Make the error for an example of the wrong shape."""
     has = counted(found[0], "value") if len(found) == 1 else f"shape {describe(found)}"
     return NetcliError(
         f"an example here has {has}, but the net needs shape {describe(needed)}. "
@@ -102,7 +104,7 @@ def refuse_first(cells: Cells, values: Values, wrong: Array, message: str) -> No
 
 
 def as_float32(cells: Cells, values: Values, scaled: Array) -> Values:
-    """`scaled`, which was made from `values`, cast for the engine."""
+    """Cast `scaled` to float32 in the form of `values`, and refuse a number that overflows."""
     with np.errstate(over="ignore"):
         result = np.ascontiguousarray(scaled, np.float32)
     if scaled.dtype.itemsize > result.dtype.itemsize and has_infinity(result):
@@ -112,7 +114,7 @@ def as_float32(cells: Cells, values: Values, scaled: Array) -> Values:
 
 
 def share_between(cells: Cells, column: int, low: float = -np.inf, high: float = np.inf) -> float:
-    """Of a column's cells: those that are blank, or numbers in or near this range."""
+    """Measure the share of a column's cells that are missing, or numbers in or near a range."""
     try:
         values, margin = cells.batch.numbers([column]), (high - low) / 10
     except NetcliError:
@@ -121,7 +123,7 @@ def share_between(cells: Cells, column: int, low: float = -np.inf, high: float =
 
 
 class Plain(Encoder):
-    """What an input or a target with no encoder gets."""
+    """The identity encoder, which an input or a target with no encoder gets."""
 
     reads = "number"
 
@@ -150,10 +152,11 @@ class Plain(Encoder):
         return np.arange(math.prod(sizes))
 
     def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
+        """Pass numbers through, refusing missing values and invalid indices."""
         values = read_values(cells, sizes)
         steps = steps_of(values)
         if steps.dtype.kind == "f" and steps.size and np.isnan(steps.min()):
-            message = "has no value. Fill it in, or use `encoder: number`, which fills blanks."
+            message = "has no value. Fill it in, or use `encoder: number`, which imputes one."
             refuse_first(cells, values, np.isnan(steps), message)
         if self.index_limit is None:
             return as_float32(cells, values, steps)

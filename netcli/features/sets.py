@@ -1,4 +1,4 @@
-"""The `set` encoder, and what it shares with a target of several labels."""
+"""The `set` encoder, for multi-hot encoding, and what it shares with a multi-label target."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -30,27 +30,27 @@ _ROWS_WEIGHED = 200
 
 
 def label_lists(cells: Cells, separator: str | None) -> Lists:
-    """Each row's labels, in canonical spelling."""
+    """Read each row's list of labels, in canonical spelling."""
     lists = cells.lists(separator)
     merged = factorize(map(canonical_label, lists.items.names))
     return lists._replace(items=Categories(merged.codes[lists.items.codes], merged.names))
 
 
 def rows_by_label(lists: Lists) -> Counter[str]:
-    """How many rows have each label. A repeat within a row does not count."""
+    """Count the rows that have each label. A repeat within a row does not count."""
     codes, names = lists.items
     pairs = np.unique(lists.item_rows() * len(names) + codes)
     return label_counts(Categories(pairs % max(len(names), 1), names))
 
 
 def flagged_labels(labels: Sequence[str], is_chosen: Array) -> list[list[str]]:
-    """Each row's list, from [rows, labels]."""
+    """Decode a mask of [rows, labels] into each row's list of labels."""
     names = np.array(labels, object)
     return [names[row].tolist() for row in is_chosen]
 
 
 def holds_lists(cells: Cells) -> bool:
-    """Whether the cells are lists, or most of the first ones spell lists."""
+    """Tell whether the cells are lists, or most of the first ones spell lists."""
     if cells.hold_arrays:
         return True
     first = cells.batch.take(np.arange(min(cells.batch.rows, _ROWS_WEIGHED)))
@@ -59,7 +59,7 @@ def holds_lists(cells: Cells) -> bool:
 
 
 class SetCodec(Codec):
-    """What the `set` encoder and the `multi_label` decoder share: cells of any number of labels."""
+    """The base of the `set` encoder and the `multi_label` decoder, for cells of many labels."""
 
     labels: Labels | None = option("In the order of the values. Learned when absent.", default=None)
     separator: Name | None = option(
@@ -78,12 +78,12 @@ class SetCodec(Codec):
         return LabelFinder(self.labels or [])
 
     def with_labels(self, counts: Counter[str], column: str) -> Self:
-        """With the labels to learn, given how many rows have each."""
+        """Return a copy whose vocabulary is the frequent labels in `counts`."""
         rules = self.min_count, self.merge_spellings, self.place("min_count")
         return self.replace(labels=labels_to_learn(counts, column, *rules))
 
     def flags(self, lists: Lists, column: str, notices: ColumnNotices) -> Array:
-        """[rows, labels], with 1 for each label that a row has. Other labels are only counted."""
+        """Encode lists as multi-hot [rows, labels]. Unseen labels are only counted."""
         positions, (codes, names) = self.finder.positions(lists.items), lists.items
         flags = np.zeros((len(lists.is_blank), len(self.labels or ())), np.float32)
         flags[lists.item_rows()[positions >= 0], positions[positions >= 0]] = 1

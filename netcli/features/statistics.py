@@ -13,7 +13,7 @@ _USUAL, _CRUSHING = 0.97, 3
 
 
 class RowSample:
-    """Each column's extent, and a seeded sample of `rows` rows in all. NaN is left out.
+    """Each column's range, and a seeded sample of a stream of `rows` rows, ignoring NaN.
 
     Read it only once every row has been added. A column with nothing but NaN gets zeros.
     """
@@ -25,7 +25,7 @@ class RowSample:
         self._low = self._high = np.full(1, np.nan)
 
     def add(self, values: Array, rows: int | None = None) -> None:
-        """Take [values, columns], from `rows` rows if they are the steps of sequences."""
+        """Add [values, columns], which come from `rows` rows if they are the steps of sequences."""
         if not len(values):
             return
         wanted = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // values.shape[1], _FEWEST_SAMPLE_ROWS))
@@ -40,13 +40,13 @@ class RowSample:
 
     @cached_property
     def values(self) -> Array:
-        """With each column in one stretch of memory, where it is quickest to sort."""
+        """The sampled rows in column-major order, which is the quickest to sort."""
         whole = np.empty((sum(map(len, self._sample)), len(self._low)), order="F")
         return np.concatenate([whole[:0], *self._sample], out=whole)
 
     @property
     def share(self) -> float:
-        """Of the rows, those that are in the sample."""
+        """The share of the rows that are in the sample."""
         return len(self.values) / max(self._seen, 1)
 
     @property
@@ -59,7 +59,7 @@ class RowSample:
 
     @property
     def centre(self) -> Array:
-        """What stands for the median of a column that is blank throughout the sample."""
+        """The midrange, which replaces the median of a column that the sample has no value for."""
         return self.low / 2 + self.high / 2
 
     @cached_property
@@ -72,28 +72,29 @@ class RowSample:
 
 
 class Statistics(RowSample):
-    """With the mean and the spread of every row."""
+    """A row sample together with the exact mean and standard deviation of every row."""
 
     def __init__(self, rows: int) -> None:
         super().__init__(rows)
         self.count = self.mean = self._squares = np.zeros(1)
 
     def add(self, values: Array, rows: int | None = None) -> None:
+        """Add a batch to the sample, and update the running moments."""
         if not len(values):
             return
         values, count = values.astype(np.float64, copy=False), np.full(values.shape[1], len(values))
         super().add(values, rows)
-        if has_blanks := (missing := np.isnan(values)).any():
+        if has_missing := (missing := np.isnan(values)).any():
             values, count = np.where(missing, 0, values), count - missing.sum(axis=0)
         with np.errstate(over="ignore", invalid="ignore"):
             mean = values.sum(axis=0) / np.maximum(count, 1)
             values = values - mean
-            if has_blanks:
+            if has_missing:
                 values[missing] = 0
             # Chan's rule for merging two groups' means and sums of squared deviations.
             gap, share = mean - self.mean, count / np.maximum(self.count + count, 1)
-            own = np.einsum("ij,ij->j", values, values)
-            self._squares = self._squares + own + gap * (gap * share * self.count)
+            squares = np.einsum("ij,ij->j", values, values)
+            self._squares = self._squares + squares + gap * (gap * share * self.count)
             self.mean, self.count = self.mean + gap * share, self.count + count
 
     @property
@@ -113,14 +114,14 @@ class Statistics(RowSample):
 
     @property
     def robust_spread(self) -> Array:
-        """`spread`, unless that is set by a few values and would crush all the others."""
+        """The standard deviation, or a quantile-based scale where a few values dominate that."""
         distances = np.abs(self.values - self.median)
         usual = quantiles(np.where(distances > 0, distances, np.nan), _USUAL)
         return np.where(self.spread > _CRUSHING * usual, usual / 2, self.spread)
 
 
 def quantiles(values: Array, level: float) -> Array:
-    """Of each column, leaving out NaN. NumPy's own would take the columns one at a time."""
+    """Compute a quantile of each column, ignoring NaN. NumPy's would take one column at a time."""
     if not len(values):
         return np.full(values.shape[1], np.nan)
     ordered, columns = np.sort(values, axis=0), np.arange(values.shape[1])

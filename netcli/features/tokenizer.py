@@ -1,4 +1,4 @@
-"""The `tokenizer` encoder."""
+"""The `tokenizer` encoder, which runs a pretrained model's tokenizer."""
 
 import base64
 import zlib
@@ -44,7 +44,7 @@ class Tokenizer(Encoder, type="tokenizer"):
         return tokenizers
 
     def defined_in(self, path: Path) -> Self:
-        """A copy that holds this tokenizer.json, compressed so that its model opens quickly."""
+        """Return a copy that holds this tokenizer.json, compressed so that it loads quickly."""
         try:
             packed = base64.b64encode(zlib.compress(path.read_bytes())).decode()
             rows = _Backend(_unpacked(packed), self.max_length).vocabulary_size
@@ -80,6 +80,7 @@ class Tokenizer(Encoder, type="tokenizer"):
         return self.defined_in(self.path(self.file)) if self.file else self
 
     def indexing(self, rows: int) -> Self:
+        """Refuse an embedding with fewer rows than the tokenizer has tokens."""
         if rows < self.state.get("rows", 0):
             raise NetcliError(
                 f"this tokenizer has {self.state['rows']:,} tokens, but its embedding has "
@@ -125,7 +126,7 @@ class _Backend:
         return 1 + int(max(self._tokenizer.get_vocab().values()))
 
     def encode(self, texts: Sequence[str]) -> tuple[list[list[int]], int]:
-        """Each text's ids, and how many of the texts were truncated."""
+        """Give each text's token ids, and count the texts that were truncated."""
         indices, truncated = [], 0
         if self._is_version_0:
             for encoding in map(self._tokenizer.encode, texts):
@@ -147,7 +148,7 @@ class _Backend:
 
 @contextmanager
 def _within_thread_limit(library: ModuleType) -> Iterator[None]:
-    """Version 1 shares even one long text among threads, up to a limit for the whole process."""
+    """Limit the library's threads, among which version 1 shares even one long text."""
     if (usual := library.get_max_threads()) <= machine.cores():
         yield
         return

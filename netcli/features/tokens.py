@@ -1,4 +1,4 @@
-"""The `tokens` encoder."""
+"""The `tokens` encoder, which builds its own vocabulary of words, n-grams and subwords."""
 
 import re
 import unicodedata
@@ -30,16 +30,18 @@ Length = Annotated[int, Schema(minimum=1, maximum=10)]
 
 
 def joined_texts(cells: Cells) -> list[str]:
-    """Each row's text, with a space between its columns."""
+    """Read each row's text, with a space between its columns."""
     columns = [cells.batch.texts(column) for column in cells.columns]
-    for at, texts in enumerate(columns):
+    for column, texts in enumerate(columns):
         for row in () if all(map(str.isascii, texts)) else _with_surrogates(texts):
-            raise cells.error(row, at, "holds half of a surrogate pair. Give valid Unicode text.")
+            raise cells.error(
+                row, column, "holds half of a surrogate pair. Give valid Unicode text."
+            )
     return list(map(" ".join, zip(*columns, strict=True)))
 
 
 def _with_surrogates(texts: Sequence[str]) -> Iterator[int]:
-    """Python's strings can hold them, as for an argument that is not UTF-8."""
+    """Find the texts with lone surrogates, as from an argument that is not UTF-8."""
     for row, text in enumerate(texts):
         try:
             text.encode()
@@ -48,6 +50,7 @@ def _with_surrogates(texts: Sequence[str]) -> Iterator[int]:
 
 
 def require_embedding(encoder: Encoder, feeds_embedding: bool) -> None:
+    """Refuse an encoder of tokens that no embedding layer follows."""
     if not feeds_embedding:
         raise NetcliError(
             "tokens are indices, which only an embedding can read. Start its layers with one, "
@@ -57,7 +60,7 @@ def require_embedding(encoder: Encoder, feeds_embedding: bool) -> None:
 
 
 class TokenCounts:
-    """How often each token occurs, and which of them `min_count` different texts have."""
+    """The frequency of each token, and which tokens occur in at least `min_count` texts."""
 
     def __init__(self, min_count: int, limit: int) -> None:
         self._min_count, self._limit = min_count, limit
@@ -71,7 +74,7 @@ class TokenCounts:
         self._forget_rare()
 
     def add_parts(self, words: "TokenCounts", parts_of: Callable[[str], list[str]]) -> None:
-        """As if each word's parts had been added wherever it was."""
+        """Count each word's subwords as if they had been added wherever the word was."""
         for word, count in words.occurrences.items():
             for part in (parts := parts_of(word)):
                 self.occurrences[part] += count
@@ -82,6 +85,7 @@ class TokenCounts:
             self._forget_rare()
 
     def _note_text(self, tokens: list[str], text_hash: int) -> None:
+        """Record that these tokens occur in one text, until `min_count` texts have each."""
         for token in set(tokens) - self._shared:
             texts = self._seen_in.pop(token, ())
             if text_hash not in texts:
@@ -92,6 +96,7 @@ class TokenCounts:
                 self._shared.add(token)
 
     def _forget_rare(self) -> None:
+        """Drop the rarer half of the tokens once there are too many to count."""
         if len(self.occurrences) > self._limit:
             for token, _ in self.occurrences.most_common()[self._limit // 2 :]:
                 del self.occurrences[token]
@@ -99,7 +104,7 @@ class TokenCounts:
                 self._seen_in.pop(token, None)
 
     def shared(self) -> list[str]:
-        """Commonest first."""
+        """List the tokens that enough texts have, most frequent first."""
         return sorted(self._shared, key=lambda token: (-self.occurrences[token], token))
 
 
@@ -124,10 +129,10 @@ class Tokens(Encoder, type="tokens"):
     lowercase: bool | None = option(
         "Ignore case. Left out, true unless the vocabulary tells cases apart.", default=None
     )
-    max_vocabulary: Count = option("Learn at most this many, commonest first.", default=100_000)
+    max_vocabulary: Count = option("Learn at most this many, most frequent first.", default=100_000)
     min_count: Count = option(
         "Learn only the tokens that this many different texts have, so that the model holds no "
-        "name or password from a single one. Copies of a text count once.",
+        "name or password from a single one. Duplicates of a text count once.",
         default=2,
     )
 
@@ -144,9 +149,10 @@ class Tokens(Encoder, type="tokens"):
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        return {self.normal(token): at for at, token in enumerate(self.vocabulary or [])}
+        return {self.normal(token): index for index, token in enumerate(self.vocabulary or [])}
 
     def normal(self, text: str) -> str:
+        """Normalise a text's Unicode form, apostrophes and case."""
         text = unicodedata.normalize("NFKC", text).replace("\u2019", "'")
         return text if self.lowercase is False else text.lower()
 
@@ -155,6 +161,7 @@ class Tokens(Encoder, type="tokens"):
         return self.unit == "whitespace"
 
     def _units(self, text: Text) -> list[str]:
+        """Split a text into words or characters."""
         if isinstance(text, list):
             # White space that the vocabulary lacks reads as an empty item, which it may have.
             known = self._positions
@@ -165,26 +172,28 @@ class Tokens(Encoder, type="tokens"):
         text = self.normal(text)
         return re.findall(WORD, text) if self.unit == "word" else list(text)
 
-    def _runs(self, units: list[str]) -> list[str]:
-        """The units, and then their n-grams. A text's tokens are these, and then the subwords."""
+    def _with_ngrams(self, units: list[str]) -> list[str]:
+        """List the units and then their n-grams. Subwords follow these in a text's tokens."""
         tokens, glue = list(units), "" if self.unit == "character" else " "
         for length in range(2, self.ngrams + 1):
             tokens += map(glue.join, zip(*(units[skip:] for skip in range(length)), strict=False))
         return tokens
 
     def _subwords(self, word: str) -> list[str]:
+        """List a word's character n-grams, with marks at its ends."""
         marked = f"<{word}>"
         return [
-            f"#{marked[at : at + length]}"
+            f"#{marked[start : start + length]}"
             for length in self.subwords
-            for at in range(len(marked) - length + 1)
+            for start in range(len(marked) - length + 1)
         ]
 
     def _texts(self, cells: Cells) -> Sequence[Text]:
+        """Read each row as a text, or as a list of tokens."""
         if self.takes_lists:
             (codes, names), offsets, _ = cells.lists(SPACE)
             words = Packed(np.array(names, object)[codes], offsets)
-            return [own.tolist() for own in words.unpacked()]
+            return [row.tolist() for row in words.unpacked()]
         return joined_texts(cells)
 
     @property
@@ -200,9 +209,9 @@ class Tokens(Encoder, type="tokens"):
         counts = counts or TokenCounts(self.min_count, limit)
         words = TokenCounts(self.min_count, limit)
         for units in map(self._units, texts):
-            # Texts that differ only in case, spacing or dropped punctuation are copies.
+            # Texts that differ only in case, spacing or dropped punctuation are duplicates.
             text_hash = hash("".join("".join(units).casefold().split()))
-            counts.add(self._runs(units), text_hash)
+            counts.add(self._with_ngrams(units), text_hash)
             if self.subwords:
                 words.add(units, text_hash)
         counts.add_parts(words, self._subwords)
@@ -219,6 +228,7 @@ class Tokens(Encoder, type="tokens"):
         return encoder, encoder.count(encoder._texts(cells), counts)
 
     def finish(self, summary: tuple[Self, TokenCounts]) -> Self:
+        """Keep the most frequent tokens that enough texts share."""
         encoder, counts = summary
         if not counts.occurrences:
             raise NetcliError("the training rows hold no text to learn tokens from.", self.place())
@@ -244,19 +254,20 @@ class Tokens(Encoder, type="tokens"):
         return Indices(known + 1, [known], Origin(claim, self.place("vocabulary")))
 
     def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
+        """Encode each text as a sequence of vocabulary indices."""
         unknown, find = len(self.vocabulary or []), self._positions.get
 
         def indices_of(tokens: list[str]) -> "array[int]":
             return array("i", [find(token, unknown) for token in tokens])
 
         of_subwords = cache(lambda word: indices_of(self._subwords(word)).tobytes())
-        indices, offsets, strange = array("i"), [0], 0
+        indices, offsets, all_unknown = array("i"), [0], 0
         for units in map(self._units, self._texts(cells)):
-            found = indices_of(self._runs(units))
+            found = indices_of(self._with_ngrams(units))
             if self.subwords:
                 found.frombytes(b"".join(map(of_subwords, units)))
-            strange += not any(map(unknown.__ne__, found))
+            all_unknown += not any(map(unknown.__ne__, found))
             indices += found
             offsets.append(len(indices))
-        notices.count(cells.name(0), strange, "text", "with no known token")
+        notices.count(cells.name(0), all_unknown, "text", "with no known token")
         return Packed(np.array(indices, np.int32), np.array(offsets, np.intp))

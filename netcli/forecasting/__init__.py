@@ -1,1 +1,5 @@
-"""Making examples from the rows of a time series: windows of its past, and what followed them."""
+"""Time series forecasting: windows of a series' past as examples, and a forecast head.
+
+Other packages reach this one only through `signature.SeriesSignature`, and `netcli new` through
+`drafting`.
+"""

@@ -1,4 +1,4 @@
-"""The one input of a net for a series: which columns it reads, and what it has learned of them."""
+"""The encoder of a series' windows, and how it is fitted to a table."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -25,7 +25,7 @@ from netcli.shapes import Origin, Shape
 from netcli.spec.sections import MOST_STEPS, Series
 
 _RECENT_SEASONS, _RECENT_STEPS = 4, 24
-PRIOR_CHANGES = 5  # What training tells of how far a series moves counts as this many of its own.
+PRIOR_CHANGES = 5  # The prior on how far a series moves counts as this many observed changes.
 MOST_LABELS = 32
 _SHORT_HISTORY, _LONG_HISTORY = 48, 512
 _LONG_PERIOD = 200
@@ -34,9 +34,10 @@ _CLEAR_DIP = 0.8
 
 
 class WindowEncoder(Encoder):
-    """Gives [history + horizon, channels]. The channels are the targets, the other columns of the
-    history, those that are fixed for a group, those that are known ahead, the calendar, and
-    the `ramp`.
+    """The one input of a forecasting net, which has the shape [history + horizon, channels].
+
+    The channels are the targets, the past covariates, the static covariates (fixed for a group),
+    the covariates that are known ahead, the calendar's Fourier terms, and the `ramp`.
     """
 
     type: ClassVar[str] = "window"
@@ -47,6 +48,7 @@ class WindowEncoder(Encoder):
     inputs: Sequence[Feature] = learned()
 
     def __str__(self) -> str:
+        """Describe the horizon, the history, the groups and the known columns."""
         series = self.series
         facts = [
             f"{counted(series.horizon, 'step')} of {self.step}, from the last {self.history:,}"
@@ -74,7 +76,7 @@ class WindowEncoder(Encoder):
 
     @property
     def lowest(self) -> Array:
-        """For each target: 0 if it was never negative in training, and else minus infinity."""
+        """The floor of each target: 0 if it was never negative in training, or minus infinity."""
         return np.where(self.state["has_negatives"], -np.inf, 0)
 
     @property
@@ -88,38 +90,41 @@ class WindowEncoder(Encoder):
 
     @property
     def ramp(self) -> Array:
-        """Each step's distance from the origin, in histories. Its effect is a drift."""
+        """A linear trend channel: each step's distance from the origin, over the history's length."""
         return np.arange(1 - self.history, self.series.horizon + 1, dtype=np.float32) / self.history
 
     @property
     def recency(self) -> Array:
-        """A weight for each change in a history. Half of the whole is on the last few seasons."""
+        """The weights of the changes in a history. Half of the total is on the last few seasons."""
         ages = np.arange(self.history - self.state["fill_period"])[::-1]
         fading = np.exp(-ages / max(_RECENT_SEASONS * self.season, _RECENT_STEPS))
         return np.asarray(fading / fading.mean() + 1)
 
     @property
     def columns(self) -> list[str]:
-        """All that it reads, apart from the targets."""
+        """The names of all the columns that it reads, apart from the targets."""
         others = (name for feature in self.inputs for name in feature.columns)
         series = self.series
         return list(dict.fromkeys([*series.times, *series.groups, *others, *series.known_ahead]))
 
     @cached_property
     def fitted(self) -> list[Feature]:
-        """The inputs, with what they have learned."""
+        """The covariates' features, with their encoders' fitted state."""
         pairs = zip(self.inputs, self.state["inputs"], strict=True)
         return [sized(replace(f, encoder=f.encoder.replace(state=state))) for f, state in pairs]
 
     def grid(self, table: SeriesTable, targets: Array) -> Grid:
+        """Lay a table on a grid with enough padding for this encoder's windows."""
         return Grid(table, targets, max(self.history, self.season), self.series.horizon)
 
     def is_known(self, feature: Feature) -> bool:
+        """Tell whether a covariate's future values are known at the forecast origin."""
         return feature.columns[0] in self.series.known_ahead
 
     def constrain_shapes(
         self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin
     ) -> None:
+        """Fix the shape of a window, which is known only once the encoder is fitted."""
         if not self.is_fitted:
             message = "the size of a window follows from the data. Give some, with --data."
             raise NetcliError(message, self.series.place())
@@ -131,7 +136,7 @@ class WindowEncoder(Encoder):
 
 
 def sized(feature: Feature) -> Feature:
-    """A fitted input of a series, with the shape that it gives a row."""
+    """Give a fitted covariate the shape that it has in one row."""
     encoder, cells = feature.encoder, [()] * len(feature.columns)
     if isinstance(encoder, Class):
         return replace(feature, shape=(sum(map(len, encoder.vocabularies())),))
@@ -139,6 +144,7 @@ def sized(feature: Feature) -> Feature:
 
 
 def row_feature(columns: Sequence[str], encoder: Encoder | None) -> Feature:
+    """Make a feature that reads these columns, with no shape yet."""
     bare = Feature(
         name=None, columns=(), encoder=encoder or Plain(), feeds_embedding=False, shape=None
     )
@@ -146,10 +152,12 @@ def row_feature(columns: Sequence[str], encoder: Encoder | None) -> Feature:
 
 
 def window_feature(encoder: WindowEncoder) -> Feature:
+    """Make the feature of a net whose input is this encoder's window."""
     return row_feature(encoder.columns, encoder)
 
 
 def encoder_of(feature: Feature) -> WindowEncoder:
+    """Get the window encoder of a forecasting model's feature."""
     assert isinstance(feature.encoder, WindowEncoder)
     return feature.encoder
 
@@ -160,7 +168,7 @@ def encoded_rows(
     notices: ColumnNotices,
     keep: Array | None = None,
 ) -> Array:
-    """[rows, channels], with NaN for the rows that are not in `keep`."""
+    """Encode covariates as [rows, channels], with NaN for the rows that are not in `keep`."""
 
     def encoded(feature: Feature) -> Array:
         return table.read(feature.columns, lambda c: steps_of(feature.encode(c, notices)), keep)
@@ -169,7 +177,7 @@ def encoded_rows(
 
 
 def choose_history(step: Step, season: int, horizon: int, lengths: Array) -> int:
-    """A few of each cycle, or a little over one of a long one, if series of these lengths allow."""
+    """Choose a history of a few short cycles or just over a long one, as `lengths` allow."""
     usual = np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf") - horizon
     # One series must leave half of itself to make windows of. Many can spare more seasons.
     allowed = max(usual / 2, usual * (1 - 0.5 / np.sqrt(len(lengths))) // season * season)
@@ -190,13 +198,13 @@ def choose_history(step: Step, season: int, horizon: int, lengths: Array) -> int
 
 
 def choose_waves(step: Step, grid: Grid, history: int) -> list[float]:
-    """Those of the calendar's cycles that the windows' targets go through."""
+    """Choose Fourier terms for the calendar cycles that the windows' targets go through."""
     share = min(history / max((grid.lasts - grid.firsts).max(), 1), 0.5)
     return step.waves((1 - share) * np.ptp(grid.times.values[grid.observed]))
 
 
 def with_history(encoder: WindowEncoder, table: SeriesTable, targets: Array) -> WindowEncoder:
-    """With the history and the season that the spec leaves out."""
+    """Choose the history and the season, where the spec leaves them out."""
     series, has_target = encoder.series, ~np.isnan(targets).all(axis=1)
     season, lengths = series.season or table.step.season, np.bincount(table.groups[has_target])
     history = series.history or choose_history(table.step, season, series.horizon, lengths)
@@ -204,10 +212,14 @@ def with_history(encoder: WindowEncoder, table: SeriesTable, targets: Array) -> 
 
 
 def fit_encoder(
-    encoder: WindowEncoder, table: SeriesTable, grid: Grid, others: Sequence[str], is_old: Array
+    encoder: WindowEncoder,
+    table: SeriesTable,
+    grid: Grid,
+    others: Sequence[str],
+    is_training: Array,
 ) -> WindowEncoder:
-    """From the rows that are `is_old`. An input that lists no columns takes these `others`."""
-    rows = is_old & grid.has_target
+    """Fit the encoder to the training rows. An input that lists no columns takes `others`."""
+    rows = is_training & grid.has_target
     inputs = [_fitted(feature, table, rows) for feature in _inputs(encoder, table, others)]
     old = np.full_like(grid.targets, np.nan)
     old[grid.cells[rows]] = grid.targets[grid.cells[rows]]
@@ -222,17 +234,19 @@ def fit_encoder(
         "waves": choose_waves(table.step, grid, encoder.history),
         "inputs": [feature.encoder.state for feature in inputs],
         "fixed": (np.diff(values, axis=0)[is_same] == 0).all(axis=0).tolist(),
-        # A blank is filled from the step or from the season before, whichever is more alike.
+        # A missing value is filled from the step or the season before, whichever is more alike.
         "fill_period": min(1, season, key=lambda lag: naive_error(old, lag)),
         "has_negatives": (old < 0).any(axis=0).tolist(),
-        "by_median": _with_peaks(table, old[grid.cells]) if encoder.series.known_ahead else [],
-        "swings": _swings(grid, np.unique(grid.cells[rows]), season),
+        "by_median": _targets_with_peaks(table, old[grid.cells])
+        if encoder.series.known_ahead
+        else [],
+        "swings": _typical_changes(grid, np.unique(grid.cells[rows]), season),
     }
     bare = [replace(feature, encoder=feature.encoder.replace(state={})) for feature in inputs]
     return encoder.replace(inputs=bare, state=state)
 
 
-def _with_peaks(table: SeriesTable, targets: Array) -> list[int]:
+def _targets_with_peaks(table: SeriesTable, targets: Array) -> list[int]:
     """Find the targets, never negative, whose standard deviation is set by a few values."""
     statistics = Statistics(len(targets))
     statistics.add(relative_to_level(table, targets))
@@ -240,28 +254,30 @@ def _with_peaks(table: SeriesTable, targets: Array) -> list[int]:
     return np.flatnonzero(has_peaks & (statistics.low >= 0)).tolist()
 
 
-def _swings(grid: Grid, cells: Array, season: int) -> list[list[float]]:
-    """For each target: how far the usual series moves within a season; and the same as a share of
-    its level, or 0 if the target is ever negative.
+def _typical_changes(grid: Grid, cells: Array, season: int) -> list[list[float]]:
+    """Estimate how far each target moves within a season, in the median series.
+
+    The first list is in the target's units. The second is a share of the level, or 0 for a target
+    that is ever negative.
     """
     values, lags = grid.targets[cells], {1, max(season // 2, 1), season}
     changes = [grid.means(cells, np.abs(values - grid.targets[cells - lag])) for lag in lags]
     amounts, levels = np.max(changes, axis=0), grid.means(cells, values)
     shares = amounts / np.where(levels > 0, levels, np.inf) * ~(values < 0).any(axis=0)
     return [
-        [float(np.median(own[own > 0])) if own.any() else 0.0 for own in each.T]
-        for each in (amounts, shares)
+        [float(np.median(column[column > 0])) if column.any() else 0.0 for column in table.T]
+        for table in (amounts, shares)
     ]
 
 
 def naive_error(values: Array, lag: int) -> float:
-    """The mean absolute error of repeating the value `lag` cells before."""
+    """Compute the mean absolute error of repeating the value `lag` cells before."""
     errors = np.abs(values[lag:] - values[:-lag])
     return np.inf if np.isnan(errors).all() else float(np.nanmean(errors))
 
 
 def find_season(values: Array) -> int:
-    """The shortest lag at which [cells, targets] clearly come round again, or 1."""
+    """Find the shortest lag at which [cells, targets] clearly repeat, or else 1."""
     lags = range(1, min(_LONGEST_FOUND, len(values) // 3) + 2)
     errors = np.array([naive_error(values[-_CELLS_SEARCHED:], lag) for lag in lags])
     errors = errors[: np.append(np.isinf(errors), True).argmax()]
@@ -272,13 +288,13 @@ def find_season(values: Array) -> int:
 
 
 def _inputs(encoder: WindowEncoder, table: SeriesTable, others: Sequence[str]) -> Iterator[Feature]:
-    """Each has an encoder, and columns that are all known ahead or else none."""
+    """Regroup the covariates so that each has one encoder, and is wholly known ahead or not."""
     known = encoder.series.known_ahead
     listed = {name for feature in encoder.inputs for name in feature.columns}
     unlisted = [name for name in known if name not in listed]
     for feature in [*encoder.inputs, *[row_feature(unlisted, None)] * bool(unlisted)]:
         columns = feature.columns or others
-        kinds = {name: feature.stated_encoder or _implied(name, table) for name in columns}
+        kinds = {name: feature.stated_encoder or _infer_encoder(name, table) for name in columns}
         parts: dict[tuple[str, bool], list[str]] = {}
         for name, kind in kinds.items():
             if kind:
@@ -286,8 +302,8 @@ def _inputs(encoder: WindowEncoder, table: SeriesTable, others: Sequence[str]) -
         yield from (row_feature(names, kinds[names[0]]) for names in parts.values())
 
 
-def _implied(name: str, table: SeriesTable) -> Encoder | None:
-    """Numbers or, failing that, a few labels."""
+def _infer_encoder(name: str, table: SeriesTable) -> Encoder | None:
+    """Infer a column's encoder: numbers or, failing that, a few labels, or else None."""
     parts = list(table.parts([name]))
     with suppress(NetcliError):
         if {cells.batch.numbers(cells.columns).shape[1] for cells in parts} == {1}:
@@ -303,6 +319,7 @@ def _implied(name: str, table: SeriesTable) -> Encoder | None:
 
 
 def _fitted(feature: Feature, table: SeriesTable, rows: Array) -> Feature:
+    """Fit a covariate's encoder to these rows, unless it is fitted already."""
     if feature.is_fitted:
         return feature
     summary = None

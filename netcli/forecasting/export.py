@@ -1,4 +1,4 @@
-"""The window of a series as the graph's inputs: a column each, with a value for every step."""
+"""Building a series' window in an ONNX graph, from an input for each column."""
 
 import numpy as np
 
@@ -11,25 +11,29 @@ from netcli.forecasting.windows import fill_sources
 from netcli.model.signature import Signature
 from netcli.onnx_graph import Flow, Graph, Port, Value
 
-_ZERO, _BLANK = np.float64(0), np.float64("nan")
+_ZERO, _MISSING = np.float64(0), np.float64("nan")
 
 
 def window_inputs(graph: Graph, signature: Signature) -> list[Flow]:
-    """What the net reads, as `Channels.inputs`; and then the parts of `Channels.statistics`."""
+    """Declare the graph's inputs, and give the net's window followed by its statistics.
+
+    This is `Channels.inputs` and `Channels.statistics` in ONNX operators, and tests hold them
+    equal.
+    """
     encoder, head = encoder_of(signature.features[0]), head_of(signature)
     history, horizon, count = encoder.history, head.horizon, len(head.targets)
-    meaning = f"The last {history} steps, oldest first, with NaN for a blank or a missing step."
+    meaning = f"The last {history} steps, oldest first, with NaN for a missing value or step."
     ports = (Port(name, "float64", (history,), meaning, {}) for name in head.targets)
     targets = graph.join([graph.input(port).unsqueeze(2) for port in ports], 2)
     for sentinel in head.decoder.missing_values:
-        targets = targets.op("Equal", np.float64(sentinel)).op("Where", _BLANK, targets)
+        targets = targets.op("Equal", np.float64(sentinel)).op("Where", _MISSING, targets)
     past, rest = targets, []
-    if others := [each for each in encoder.fitted if not encoder.is_known(each)]:
-        values = graph.join([_steps(graph, each, history) for each in others], 2)
+    if others := [item for item in encoder.fitted if not encoder.is_known(item)]:
+        values = graph.join([_steps(graph, item, history) for item in others], 2)
         is_fixed = np.array(encoder.state["fixed"], bool)
         has_row = _mean(_is_given(targets), 2).op("Greater", _ZERO)
         varying = values.op("Gather", np.flatnonzero(~is_fixed), axis=2).cast(np.float64)
-        past = graph.join([targets, has_row.op("Where", varying, _BLANK)], 2)
+        past = graph.join([targets, has_row.op("Where", varying, _MISSING)], 2)
         at_origin = values.op("Gather", [history - 1] * (history + horizon), axis=1)
         rest.append(at_origin.op("Gather", np.flatnonzero(is_fixed), axis=2))
     rest += [_steps(graph, f, history + horizon) for f in encoder.fitted if encoder.is_known(f)]
@@ -57,7 +61,7 @@ def window_inputs(graph: Graph, signature: Signature) -> list[Flow]:
     ramp = _mean(normal, 2) * 0.0 + encoder.ramp[:, None]
     x = graph.join([normal, *rest, ramp], 2)
     level, scale, deviation = (
-        each.op("Slice", [0], [count], [2]) for each in (last + level, scale, deviation)
+        item.op("Slice", [0], [count], [2]) for item in (last + level, scale, deviation)
     )
     statistics = [
         level,
@@ -70,12 +74,12 @@ def window_inputs(graph: Graph, signature: Signature) -> list[Flow]:
 
 
 def _steps(graph: Graph, feature: Feature, steps: int) -> Value:
-    """[batch, steps, channels]: its encoder takes every step for a row."""
+    """Encode a covariate as [batch, steps, channels], taking every step as a row."""
     for name in feature.columns:
         if isinstance(feature.encoder, Number):
-            type, meaning, facts = "float64", "NaN for a blank", {}
+            type, meaning, facts = "float64", "NaN for a missing value", {}
         else:
-            type, meaning = "string", "an empty text for a blank"
+            type, meaning = "string", "an empty string for a missing value"
             facts = {"labels": feature.encoder.labels_of(name)}
         meaning = f"For {steps} steps from the start of the history, with {meaning}."
         graph.column_of_steps(Port(name, type, (steps,), meaning, facts))
@@ -91,22 +95,24 @@ def _is_given(x: Value) -> Value:
 
 
 def _change(targets: Value, level: Value, scale: Value, encoder: WindowEncoder) -> Value:
+    """Estimate a history's mean absolute change, as `Channels._change` does."""
     lag = encoder.state["fill_period"]
     later = targets.op("Slice", [lag], [encoder.history], [1])
     changes = (later - targets.op("Slice", [0], [-lag], [1])).op("Abs")
     weights = _is_given(changes) * encoder.recency[:, None]
     total = _mean(changes.op("IsNaN").op("Where", _ZERO, changes) * weights, 1)
     has_moved, seen = total.op("Greater", _ZERO), _mean(_is_given(changes), 1)
-    own = has_moved.op("Where", total / _mean(weights, 1), _ZERO)
+    observed = has_moved.op("Where", total / _mean(weights, 1), _ZERO)
     amounts, shares = np.array(encoder.state["swings"])
     relative = level * shares
     guess = relative.op("Greater", _ZERO).op("Where", relative, amounts).op("Max", scale)
     doubtful = has_moved.op("Where", guess - guess * seen, guess)
-    return own + doubtful / (
+    return observed + doubtful / (
         seen * np.float64(len(encoder.recency) / PRIOR_CHANGES) + np.float64(1)
     )
 
 
 def _lowest(targets: Value, encoder: WindowEncoder) -> Value:
+    """Compute the forecast's floor, which is minus infinity if the history has a negative value."""
     has_negative = _mean(targets.op("Less", _ZERO).cast(np.float64), 1).op("Greater", _ZERO)
     return has_negative.op("Where", np.float64(-np.inf), encoder.lowest)

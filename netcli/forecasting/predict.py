@@ -23,33 +23,38 @@ _NAMED = 3
 
 
 class Forecaster(Predictor):
-    """The predictor of a net with `series`."""
+    """The predictor of a net with `series`, which gives forecasts in place of a result per row."""
 
     def stream(self, source: Source, kept: Sequence[int] = ()) -> Iterator[PredictedBatch]:
-        """The steps after each group's last target. No row of the source goes with them."""
+        """Forecast the steps after each group's last target, in one batch."""
         signature, encoder = self._signature, encoder_of(self._signature.features[0])
         table, targets, *_ = read_series(signature, source)
         grid = encoder.grid(table, targets)
-        channels, groups = channels_of(signature, table, grid), _answerable(signature, table, grid)
+        channels, groups = (
+            channels_of(signature, table, grid),
+            _forecastable_groups(signature, table, grid),
+        )
         size = max(_VALUES_AT_ONCE // value_count(signature.features[0].sizes), 1)
         parts = np.split(grid.lasts[groups], range(size, len(groups), size))
-        answers = np.concatenate([self.forecast(channels, origins) for origins in parts])
-        for group in groups[np.isinf(answers).any(axis=(1, 2, 3))][:1]:
+        forecasts = np.concatenate([self.forecast(channels, origins) for origins in parts])
+        for group in groups[np.isinf(forecasts).any(axis=(1, 2, 3))][:1]:
             message = f"the forecast for {table.name_of(group)} is not a finite number."
             raise NetcliError(f"{message} Check its rows for huge values.", source.name)
-        blank = groups[np.isnan(answers).any(axis=(1, 2, 3))]
-        _notify(table, blank, "has a target with no value in the history, whose forecast is blank")
+        missing = groups[np.isnan(forecasts).any(axis=(1, 2, 3))]
+        _notify(
+            table, missing, "has a target with no value in the history, whose forecast is blank"
+        )
         cells = grid.after(grid.lasts[groups]).ravel()
         keys: Fields = {
             column: Categories(codes[grid.groups[cells]], names)
             for column, (codes, names) in zip(encoder.series.groups, table.labels, strict=True)
         }
         keys |= table.spelled(grid.times.take(cells))
-        rows = answers.reshape(len(cells), *answers.shape[2:])
+        rows = forecasts.reshape(len(cells), *forecasts.shape[2:])
         yield PredictedBatch([], [rows], keys)
 
     def forecast(self, channels: Channels, origins: Array) -> Array:
-        """As `ForecastHead.forecast`."""
+        """Forecast from these origins, as [windows, horizon, 1 or 3 with an interval, targets]."""
         outputs = steps_of(self.predict([channels.inputs(origins)])[0])
         outputs = np.where(np.isnan(outputs), np.inf, outputs)  # NaN is kept for "no history".
         return head_of(self._signature).forecast(outputs, channels.statistics(origins))
@@ -69,8 +74,8 @@ class Forecaster(Predictor):
         return steps_of(predicted.predictions[0])[:, 0]
 
 
-def _answerable(signature: Signature, table: SeriesTable, grid: Grid) -> Array:
-    """The groups that can be forecast, with a notice about the others, and about short ones."""
+def _forecastable_groups(signature: Signature, table: SeriesTable, grid: Grid) -> Array:
+    """Find the groups that can be forecast, with notices about the others and about short ones."""
     encoder, groups = encoder_of(signature.features[0]), np.flatnonzero(grid.lasts >= 0)
     _notify(table, np.flatnonzero(grid.lasts < 0), "has no value of the target, and so no forecast")
     ends = grid.times.instants[grid.lasts[groups]]
@@ -79,10 +84,10 @@ def _answerable(signature: Signature, table: SeriesTable, grid: Grid) -> Array:
             grid.lasts_among(grid.cells[_gives_known(encoder, table)]) - grid.lasts, 0
         )[groups]
         lack = f"lacks the values of {listed(known)} for the {counted(grid.horizon, 'step')} ahead"
-        for at in np.flatnonzero((ahead < grid.horizon) & (ends == ends.max()))[:1]:
-            last = grid.cells.searchsorted(grid.lasts[groups[at]])
+        for i in np.flatnonzero((ahead < grid.horizon) & (ends == ends.max()))[:1]:
+            last = grid.cells.searchsorted(grid.lasts[groups[i]])
             raise NetcliError(
-                f"{table.name_of(groups[at])} {lack}: it has them for {ahead[at]:,} after its "
+                f"{table.name_of(groups[i])} {lack}: it has them for {ahead[i]:,} after its "
                 f"last target, at {table.time_of(last)}. Add a future row for each step, with the "
                 "time and the known columns, and with the target blank.",
                 table.source.name,
@@ -106,7 +111,7 @@ def _answerable(signature: Signature, table: SeriesTable, grid: Grid) -> Array:
 
 
 def _gives_known(encoder: WindowEncoder, table: SeriesTable) -> Array:
-    """Which rows have any of the numbers that are known ahead. A blank label may mean "none"."""
+    """Tell which rows have any number that is known ahead. A missing label may mean "none"."""
     tables = [
         table.read(feature.columns, partial(read_numbers, feature.encoder))
         for feature in encoder.fitted
@@ -117,6 +122,7 @@ def _gives_known(encoder: WindowEncoder, table: SeriesTable) -> Array:
 
 
 def _notify(table: SeriesTable, groups: Array, fact: str) -> None:
+    """Give one notice that states a fact about these groups, and names the first few."""
     if len(groups):
         first, *others = map(table.name_of, groups[:_NAMED].tolist())
         more = [f"{len(groups) - _NAMED:,} more"] * (len(groups) > _NAMED)

@@ -29,6 +29,7 @@ from netcli.notices import notify
 
 
 def head_of(signature: Signature) -> ForecastHead:
+    """Get the one head of a forecasting model."""
     assert isinstance(signature.heads[0], ForecastHead)
     return signature.heads[0]
 
@@ -36,7 +37,7 @@ def head_of(signature: Signature) -> ForecastHead:
 def read_series(
     signature: Signature, source: Source, others: Sequence[str] = (), *, is_training: bool = False
 ) -> tuple[SeriesTable, Array, Match, int]:
-    """The rows in order, their targets, the columns that were read, and the count of outliers."""
+    """Read the sorted rows, their targets, the matched columns and the count of outliers."""
     feature, head = signature.features[0], head_of(signature)
     encoder, inputs = encoder_of(feature), [*feature.columns, *others]
     columns = find_columns([*inputs, *head.targets], source)
@@ -64,7 +65,7 @@ def read_series(
 
 
 def channels_of(signature: Signature, table: SeriesTable, grid: Grid) -> Channels:
-    """With the notices about gaps, blanks and odd values."""
+    """Encode the rows as channels, with notices of gaps, missing values and unusual ones."""
     notices = ColumnNotices(table.source.name)
     report_gaps(table, grid, signature.target_names, notices)
     channels = Channels(encoder_of(signature.features[0]), table, grid, notices)
@@ -75,7 +76,7 @@ def channels_of(signature: Signature, table: SeriesTable, grid: Grid) -> Channel
 def report_gaps(
     table: SeriesTable, grid: Grid, names: Sequence[str], notices: ColumnNotices
 ) -> None:
-    """Count the steps with no row and the blank targets, within each series."""
+    """Count the steps with no row and the missing targets, within each series."""
     is_inside = (grid.cells > grid.firsts[table.groups]) & (grid.cells <= grid.lasts[table.groups])
     if len(gaps := np.flatnonzero(is_inside[1:] & (table.steps > 1))):
         notify(
@@ -83,8 +84,8 @@ def report_gaps(
             f"{table.step} with no row, the first before {table.place(gaps[0] + 1)}. They count "
             "as blanks. If they stand for 0, add rows that say so."
         )
-    blanks = np.isnan(grid.targets[grid.cells[is_inside]]).sum(axis=0)
-    for name, count in zip(names, blanks, strict=True):
+    missing = np.isnan(grid.targets[grid.cells[is_inside]]).sum(axis=0)
+    for name, count in zip(names, missing, strict=True):
         notices.count(name, count, "blank", "filled in as history, and left out of the loss")
 
 
@@ -96,7 +97,7 @@ def without_outliers(
     policy: Policy,
     trained: Sequence[Sequence[float]],
 ) -> Array:
-    """Give [rows, targets] with NaN for each outlier, which a notice names.
+    """Replace each outlier in [rows, targets] with NaN, and name it in a notice.
 
     The columns in `others` may explain a value. `trained` is a model's `relative_range`, if any.
     """
@@ -108,8 +109,8 @@ def without_outliers(
     is_code[codes.argmax(axis=0), np.arange(len(names))] = False
     fences = Fences.of(np.where(is_code, np.nan, relative), trained)
     found = [
-        Extreme(row, names[at], targets[row, at], excess, known, table.place(row))
-        for row, at, excess, known in fences.beyond(relative)
+        Extreme(row, names[target], targets[row, target], excess, known, table.place(row))
+        for row, target, excess, known in fences.beyond(relative)
     ]
     if not found:
         return targets
@@ -121,11 +122,11 @@ def without_outliers(
     found = outliers.judged(found, evidence, policy, is_history=True)
     again = ", and train again" * bool(trained)
     outliers.require_clear(found, again)
-    found, targets = [each for each in found if each.verdict == "outlier"], targets.copy()
+    found, targets = [extreme for extreme in found if extreme.verdict == "outlier"], targets.copy()
     fix = f"Correct it or, if it is true, set outliers: keep{again}."
     outliers.report(found, f"so it counts as a missing value. {fix}")
-    for each in found:
-        targets[each.row, names.index(each.name)] = np.nan
+    for extreme in found:
+        targets[extreme.row, names.index(extreme.name)] = np.nan
     return targets
 
 
@@ -138,6 +139,7 @@ def relative_range(
 
 
 def _as_numbers(table: SeriesTable, name: str) -> Array:
+    """Read a column as numbers or, failing that, as codes for its labels."""
     with suppress(NetcliError):
         return table.read([name], lambda cells: cells.batch.numbers(cells.columns))[:, 0]
     return table.read([name], partial(outliers.numbered_labels, numbers={}))[:, 0]

@@ -1,8 +1,8 @@
-"""Where an autoregression layer starts: the linear forecast that fits the training windows best.
+"""The initialisation of an autoregression layer: the best linear forecast of the training set.
 
 The weights are a ridge regression. They are shrunk towards those of a structural model (a level, a
-trend and seasons, as in exponential smoothing), which has so few parameters that a short series
-can tell them. Cross-validation over stretches of time says how far.
+trend and seasons, as in exponential smoothing), which has so few parameters that a short series can
+tell them. Cross-validation over stretches of time says how far.
 """
 
 from collections.abc import Iterator, Sequence
@@ -29,17 +29,17 @@ _STRUCTURE_ROUNDS = 500
 
 
 class _Chunk(NamedTuple):
-    """Some windows of one fold."""
+    """Some windows of one cross-validation fold."""
 
     fold: int
     inputs: Array  # [windows, steps, channels]
-    values: Array  # [windows, targets, steps], in the units of the loss, with blanks filled.
+    values: Array  # [windows, targets, steps], in the units of the loss, with gaps filled.
     factors: Array  # [windows, targets, 1]: what turns the net's outputs into those units.
     is_given: Array  # [windows, targets, horizon]
 
 
 def fit_autoregression(windows: Windows, rows: Array, recent: int) -> dict[str, Array]:
-    """The layer's tensors. The effects and the weights are fitted in turn, each given the other."""
+    """Fit the layer's tensors, alternating between the covariates' effects and the weights."""
     regression = _Regression(windows, rows)
     for _ in range(_ROUNDS):
         regression.fit_effects()
@@ -49,9 +49,9 @@ def fit_autoregression(windows: Windows, rows: Array, recent: int) -> dict[str, 
 
 
 def _fitted_channels(channels: Channels, origins: Array) -> Array:
-    """Those known ahead, less the waves of a cycle that these windows' targets do not go through.
+    """List the channels known ahead, less Fourier terms of cycles that the targets do not cover.
 
-    A refit, which has the held-out windows too, may well have enough for them.
+    A refit, which has the validation windows too, may well have enough for them.
     """
     times, encoder = channels.grid.times.values, channels.encoder
     span = times[origins + channels.grid.horizon].max() - times[origins].min()
@@ -61,6 +61,8 @@ def _fitted_channels(channels: Channels, origins: Array) -> Array:
 
 
 class _Regression:
+    """The state of the fit: a sample of windows in folds, and the coefficients so far."""
+
     def __init__(self, windows: Windows, rows: Array) -> None:
         self._windows, channels = windows, windows.channels
         self._encoder, self._history = channels.encoder, channels.encoder.history
@@ -77,50 +79,53 @@ class _Regression:
         self._folds = np.array_split(rows[times.argsort(kind="stable")], _FOLDS)
 
     def _chunks(self) -> Iterator[_Chunk]:
+        """Yield the sampled windows fold by fold, in bounded memory."""
         windows = self._windows
         size = max(_VALUES_AT_ONCE * len(windows) // windows.size, 1)
         for fold, rows in enumerate(self._folds):
-            for own in (rows[start : start + size] for start in range(0, len(rows), size)):
+            for part in (rows[start : start + size] for start in range(0, len(rows), size)):
                 progress.observer().reading("Fitting the linear forecast", None)
-                inputs, normalized = windows[own], windows.targets(own).normalized()
-                factors, wanted = (each.mT.astype(np.float32) for each in normalized)
+                inputs, normalized = windows[part], windows.targets(part).normalized()
+                factors, wanted = (array.mT.astype(np.float32) for array in normalized)
                 before = inputs[:, : self._history, : len(self.effects)].mT * factors
                 whole = np.concatenate([before, wanted], axis=-1)
                 values = fill(whole, self._encoder.state["fill_period"])
                 yield _Chunk(fold, inputs, values, factors, ~np.isnan(wanted))
 
-    def _less_effects(self, chunk: _Chunk) -> Array:
+    def _without_effects(self, chunk: _Chunk) -> Array:
+        """Subtract the covariates' fitted effects from a chunk's values."""
         effects = (chunk.inputs @ self.effects.T).mT
         effects -= effects[..., : self._history].mean(axis=-1, keepdims=True)
         return np.asarray(chunk.values - chunk.factors * effects)
 
-    def _unexplained(self, values: Array) -> Array:
-        """[..., horizon]: what the weight leaves of [..., steps]."""
+    def _residuals(self, values: Array) -> Array:
+        """Compute the autoregression's residuals, [..., horizon], from values of [..., steps]."""
         before, after = values[..., : self._history], values[..., self._history :]
         return after - (before.reshape(-1, self._history) @ self.weight.T).reshape(after.shape)
 
     def fit_effects(self) -> None:
-        """Of the channels that are known ahead. Training may give the others some."""
+        """Fit the effects of the channels that are known ahead. Training may fit the others."""
         ridges, history = [_Ridge() for _ in self.effects], self._history
         # [horizon, steps]: takes off a channel's mean in the history, and what the weight explains.
         leaving = np.hstack([-self.weight, np.eye(len(self.weight), dtype=np.float32)])
         leaving[:, :history] -= leaving.sum(axis=1, keepdims=True) / history
         for chunk in self._chunks():
             design = leaving @ chunk.inputs[..., self._ahead]
-            wanted, factors = self._unexplained(chunk.values), chunk.factors * chunk.is_given
-            for at, ridge in enumerate(ridges):
-                own = (design * factors[:, at, :, None]).reshape(-1, design.shape[-1])
-                ridge.add(chunk.fold, own, (wanted * chunk.is_given)[:, at].reshape(-1, 1))
+            wanted, factors = self._residuals(chunk.values), chunk.factors * chunk.is_given
+            for target, ridge in enumerate(ridges):
+                weighted = (design * factors[:, target, :, None]).reshape(-1, design.shape[-1])
+                ridge.add(chunk.fold, weighted, (wanted * chunk.is_given)[:, target].reshape(-1, 1))
         # Cross-validation cannot see the gain from a column that marks peaks in one fold alone.
         is_column = self._ahead < self.effects.shape[1] - 1 - 2 * len(self._encoder.state["waves"])
-        for at, ridge in enumerate(ridges):
-            is_free = is_column & (at in self._encoder.by_median)
-            self.effects[at, self._ahead] = ridge.solve(_NEAR_BEST, is_free)[:, 0]
+        for target, ridge in enumerate(ridges):
+            is_free = is_column & (target in self._encoder.by_median)
+            self.effects[target, self._ahead] = ridge.solve(_NEAR_BEST, is_free)[:, 0]
 
     def fit_weight(self) -> None:
+        """Fit the autoregressive weights to the values less the covariates' effects."""
         moments, counts = np.zeros((_FOLDS, self._steps, self._steps)), np.zeros(_FOLDS)
         for chunk in self._chunks():
-            table = self._less_effects(chunk).reshape(-1, self._steps).astype(float)
+            table = self._without_effects(chunk).reshape(-1, self._steps).astype(float)
             moments[chunk.fold] += table.T @ table
             counts[chunk.fold] += len(table)
         periods = self._encoder.step.periods + self._encoder.step.lesser_periods
@@ -129,34 +134,37 @@ class _Regression:
         self.weight[:] = _weights(moments, counts, self._history, periods)
 
     def recent_weight(self, steps: int) -> Array:
-        """For the channels that end at the origin, from what the rest of the layer leaves."""
+        """Fit weights for the last steps of the past channels, to the layer's residuals."""
         (targets, channels), past = self.effects.shape, len(self._windows.channels.past)
         ridges, horizon = [_Ridge() for _ in self.effects], len(self.weight)
         for chunk in self._chunks():
             design = chunk.inputs[:, self._history - steps : self._history, :past]
-            wanted = self._unexplained(self._less_effects(chunk)) * chunk.is_given
-            for at, ridge in enumerate(ridges):
-                own = design.reshape(len(design), -1) * chunk.factors[:, at]
-                ridge.add(chunk.fold, own, wanted[:, at])
+            wanted = self._residuals(self._without_effects(chunk)) * chunk.is_given
+            for target, ridge in enumerate(ridges):
+                weighted = design.reshape(len(design), -1) * chunk.factors[:, target]
+                ridge.add(chunk.fold, weighted, wanted[:, target])
         weight = np.zeros((horizon, targets, steps, channels))
-        for at, ridge in enumerate(ridges):
-            weight[:, at, :, :past] = ridge.solve(_NEAR_BEST_RECENT).T.reshape(horizon, steps, past)
+        for target, ridge in enumerate(ridges):
+            weight[:, target, :, :past] = ridge.solve(_NEAR_BEST_RECENT).T.reshape(
+                horizon, steps, past
+            )
         return weight.reshape(horizon * targets, -1)
 
 
 class _Ridge:
-    """A ridge regression that is given its rows in parts, and finds its own penalty."""
+    """A ridge regression that takes its rows in parts, and cross-validates its penalty."""
 
     def __init__(self) -> None:
         self._sums: dict[int, list[Array]] = {}
 
     def add(self, fold: int, design: Array, wanted: Array) -> None:
+        """Accumulate some rows' Gram matrix and cross products in their fold."""
         design = design.astype(float)
         terms = design.T @ design, design.T @ wanted, np.square(wanted, dtype=float).sum()
         self._sums[fold] = list(map(np.add, self._sums.get(fold, [0, 0, 0]), terms))
 
     def solve(self, tolerance: float, is_free: Array | bool = False) -> Array:
-        """[columns of the design, columns wanted]. A free column has the least penalty."""
+        """Solve for [design columns, target columns]. A free column has the smallest penalty."""
         grams, crosses, squares = map(np.array, zip(*self._sums.values(), strict=True))
         gram, cross = grams.sum(axis=0), crosses.sum(axis=0)
         unit = np.eye(len(gram)) * (np.trace(gram) / len(gram) or 1)
@@ -165,8 +173,8 @@ class _Ridge:
             return np.asarray(np.where(is_free, _PENALTIES[-1], penalty) * unit)
 
         def error(penalty: float) -> float:
-            own = np.linalg.solve(gram - grams + ridge(penalty), cross - crosses)
-            return float(squares.sum() + np.vdot(own, grams @ own - 2 * crosses))
+            coefficients = np.linalg.solve(gram - grams + ridge(penalty), cross - crosses)
+            return float(squares.sum() + np.vdot(coefficients, grams @ coefficients - 2 * crosses))
 
         errors = np.array(list(map(error, _PENALTIES)))
         penalty = _PENALTIES[np.argmax(errors <= tolerance * errors.min() + 1e-12)]
@@ -174,7 +182,7 @@ class _Ridge:
 
 
 def _weights(moments: Array, counts: Array, history: int, periods: Sequence[float]) -> Array:
-    """[horizon, history], from each fold's summed products of the steps of its windows.
+    """Solve for the [horizon, history] weights, from each fold's second moments of the steps.
 
     It works on the changes from step to step, which are stationary where the values are not.
     """
@@ -192,19 +200,21 @@ def _weights(moments: Array, counts: Array, history: int, periods: Sequence[floa
 
     def error(shrinkage: float) -> float:
         errors = []
-        for own, products, count in zip(moments, changes, counts, strict=True):
+        for fold_moments, products, count in zip(moments, changes, counts, strict=True):
             weight = solved(total - products, counts.sum() - count, shrinkage)
             residual = np.hstack([-weight, np.eye(len(weight))])
-            errors.append(np.vdot(residual @ own, residual))
+            errors.append(np.vdot(residual @ fold_moments, residual))
         return float(sum(errors))
 
     errors = np.array(list(map(error, _SHRINKAGES)))
     good = np.extract(errors <= _AS_GOOD * errors.min() + 1e-12, _SHRINKAGES)
-    return np.asarray(np.mean([solved(total, counts.sum(), each) for each in good], axis=0))
+    return np.asarray(
+        np.mean([solved(total, counts.sum(), shrinkage) for shrinkage in good], axis=0)
+    )
 
 
 def _structure(observed: Array, periods: Sequence[float]) -> Array:
-    """The mixture of `_components` under which the `observed` covariance is likeliest.
+    """Fit the mixture of `_components` under which the `observed` covariance is likeliest.
 
     The likelihood is Whittle's, which compares a periodogram with the one that is expected.
     """
@@ -227,7 +237,7 @@ def _structure(observed: Array, periods: Sequence[float]) -> Array:
 
 
 def _components(lags: Array, periods: Sequence[float]) -> Iterator[Array]:
-    """Covariances by lag, up to a constant, of the simple processes that a series may sum."""
+    """Yield the autocovariances, up to a constant, of simple processes that a series may sum."""
     yield lags == 0  # Noise.
     yield -lags  # A random walk.
     yield -((lags / lags[-1]) ** 2)  # A steady trend.

@@ -1,4 +1,4 @@
-"""The cards of a net that forecasts: a few of its series, and its scores beside the naive ones."""
+"""The report's cards for a forecasting net: sample forecasts, and scores against baselines."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -47,27 +47,30 @@ def with_forecast_cards(
 
 
 def _chosen(windows: Windows, positions: Array, targets: int) -> list[tuple[int, int]]:
-    """The newest origin and a target, for a few series that range from the largest to the least."""
+    """Choose the newest origin and a target, for a few series from the largest to the smallest."""
     grid = windows.channels.grid
     origins = grid.lasts_among(windows.origins[positions])
     origins = origins[origins >= 0]
     sizes = np.nan_to_num(np.abs(windows.channels.statistics(origins).level[:, 0]), nan=-1).ravel()
     order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes >= 0)]
     ranks = np.unique(np.linspace(0, len(order) - 1, min(_SERIES, len(order))).round().astype(int))
-    return [(int(origins[at // targets]), int(at % targets)) for at in order[ranks]]
+    return [(int(origins[index // targets]), int(index % targets)) for index in order[ranks]]
 
 
 def _comparison(scores: Scores) -> Html:
+    """Make the card that compares the net's scores with those of the naive forecasts."""
     others, keys = rivals(scores, {}), [key for key in SCORE_NAMES if key in scores]
     rows = [
-        (method, *(shown(key, own[key]) for key in keys))
-        for method, own in ({"this net": scores} | others).items()
+        (method, *(shown(key, row[key]) for key in keys))
+        for method, row in ({"this net": scores} | others).items()
     ]
     names = unbeaten(scores, others)
     verdict = f"This net is no better than {names}." if names else "This net does better."
     parts = [table(("", *map(SCORE_NAMES.__getitem__, keys)), rows)]
-    if len(each := scores["targets"]) > 1:
-        rows = [(name(target), *(shown(k, own[k]) for k in keys)) for target, own in each.items()]
+    if len(by_target := scores["targets"]) > 1:
+        rows = [
+            (name(target), *(shown(k, row[k]) for k in keys)) for target, row in by_target.items()
+        ]
         parts.append(table(("target", *map(SCORE_NAMES.__getitem__, keys)), rows))
     meaning = "MASE is the error over that of repeating the season before, in each series' past."
     return card("Against the naive forecasts", note(f"{verdict} {meaning}"), *parts)

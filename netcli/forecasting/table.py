@@ -1,4 +1,4 @@
-"""The rows of one series or many, put in order by group and time."""
+"""The rows of one series or many: sorted by group and time, and then laid on a regular grid."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -29,12 +29,15 @@ from netcli.spec.sections import Series
 from netcli.system import machine
 
 _SPELLINGS = 48
-_GAPS_TO_TELL = 5  # That rows are further apart than the model's were.
-_LEAST_UNIT = 0.02  # Of a series' standard deviation, lest one that repeats itself outweigh all.
+_MIN_GAPS = 5  # That rows are further apart than the model's were.
+_MIN_UNIT = 0.02  # Of a series' standard deviation, so that an exactly periodic one has a unit.
 
 
 class SeriesTable:
-    """`columns` gives the source's positions by name. `step` and `order` are a model's, if any."""
+    """The rows of a source, sorted by group and time, and checked to be evenly spaced.
+
+    `columns` gives the source's positions by name. `step` and `order` are a model's, if any.
+    """
 
     def __init__(
         self,
@@ -83,6 +86,7 @@ class SeriesTable:
         return Cells(self.source, batch, [self._columns[name] for name in names])
 
     def _labels(self, name: str) -> Categories:
+        """Read a column that names the groups, with its labels in sorted order."""
         parts = [batch.labels(self._columns[name]) for batch in self._batches]
         names = sorted_labels({label for part in parts for label in part.names})
         if twins := near_twins(names):
@@ -95,22 +99,26 @@ class SeriesTable:
         return Categories(np.concatenate(codes), names)
 
     def _find_step(self, is_same: Array) -> Step:
+        """Infer the step from the pairs of consecutive rows that are of the same series."""
         gaps = np.diff(self.times.instants)
         if (gaps[is_same] > 0).any():
             return find_step(self.times, gaps[is_same & (gaps > 0)])
-        self._refuse_twins(is_same)
+        self._refuse_duplicates(is_same)
         message = "no series has two times, so there is nothing to learn. Check the time and group."
         raise NetcliError(message, self.source.name)
 
     def _whole_steps(self, is_same: Array, is_given: bool) -> Array:
+        """Count the steps from each row to the next, refusing uneven and duplicate times."""
         step, times = self.step, self.times
-        are_twins = is_same & (np.diff(times.instants) == 0)
+        are_duplicates = is_same & (np.diff(times.instants) == 0)
         if step.unit == "second" and step.size <= HOUR and not times.offsets.any():
-            is_pair = ~(np.append(are_twins[1:], False) | np.append(False, are_twins[:-1]))
-            repeated = are_twins & is_pair & is_repeated_hour(times.values[1:])
+            is_pair = ~(
+                np.append(are_duplicates[1:], False) | np.append(False, are_duplicates[:-1])
+            )
+            repeated = are_duplicates & is_pair & is_repeated_hour(times.values[1:])
         else:
-            repeated = np.zeros_like(are_twins)
-        self._refuse_twins(are_twins & ~repeated)
+            repeated = np.zeros_like(are_duplicates)
+        self._refuse_duplicates(are_duplicates & ~repeated)
         if count := int(repeated.sum()):
             notify(
                 f"{self.source.name}: averaged {counted(count, 'pair')} of rows with one time, "
@@ -118,7 +126,7 @@ class SeriesTable:
             )
         steps = step.between(times)
         whole = steps.round()
-        is_uneven = is_same & ~are_twins & ~((np.abs(steps - whole) <= SLACK) & (whole > 0))
+        is_uneven = is_same & ~are_duplicates & ~((np.abs(steps - whole) <= SLACK) & (whole > 0))
         whose = "the model's" if is_given else "the other"
         for row in np.flatnonzero(is_uneven)[:1]:
             raise NetcliError(
@@ -127,15 +135,18 @@ class SeriesTable:
                 "average the rows to even times.",
                 self.place(row + 1),
             )
-        if is_given and is_same.sum() >= _GAPS_TO_TELL and whole[is_same].min() > 1:
+        if is_given and is_same.sum() >= _MIN_GAPS and whole[is_same].min() > 1:
             message = f"the model's rows are {step} apart, and no two of these are that close."
             raise NetcliError(f"{message} Give it rows at that step.", self.source.name)
         return whole
 
-    def _refuse_twins(self, are_twins: Array) -> None:
-        for row in np.flatnonzero(are_twins)[:1]:
+    def _refuse_duplicates(self, are_duplicates: Array) -> None:
+        """Raise an error for the first row that has the same time as the one before it."""
+        for row in np.flatnonzero(are_duplicates)[:1]:
             of = f" of {self.name_of(self.groups[row])}" * bool(self.labels)
-            more = f" So do {are_twins.sum() - 1:,} more rows." * bool(are_twins.sum() > 1)
+            more = f" So do {are_duplicates.sum() - 1:,} more rows." * bool(
+                are_duplicates.sum() > 1
+            )
             raise NetcliError(
                 f"this row repeats the time {self.time_of(row)}{of}, from {self.place(row)}.{more} "
                 "Remove one, or add them up. If they are of different series, name every column "
@@ -145,14 +156,15 @@ class SeriesTable:
             )
 
     def name_of(self, group: int) -> str:
-        """`store "A"`, or `the series`."""
+        """Name a series for a message, as in `store "A"`, or else `the series`."""
         pairs = zip(self.series.groups, self.labels, strict=True)
         parts = [f"{column} {quoted(names[codes[group]])}" for column, (codes, names) in pairs]
         return ", ".join(parts) or "the series"
 
     def _locate(self, row: int) -> tuple[Batch, int]:
-        at = int(self._starts.searchsorted(self._order[row], "right")) - 1
-        return self._batches[at], int(self._order[row] - self._starts[at])
+        """Find the batch that holds a sorted row, and the row's position in it."""
+        index = int(self._starts.searchsorted(self._order[row], "right")) - 1
+        return self._batches[index], int(self._order[row] - self._starts[index])
 
     def place(self, row: int) -> Place | str:
         batch, within = self._locate(row)
@@ -167,7 +179,7 @@ class SeriesTable:
         return quoted(" ".join(self._texts(row)))
 
     def spelled(self, times: Times) -> dict[str, Any]:
-        """Its columns of time for other times, written as its own are."""
+        """Format other times as this table's time columns are written."""
         count = len(self._order)
         spread = np.linspace(0, count - 1, _SPELLINGS // 2).astype(int)
         rows = np.union1d(spread, np.arange(count)[-_SPELLINGS // 2 :])
@@ -176,17 +188,21 @@ class SeriesTable:
         return dict(zip(self.series.times, columns, strict=True))
 
     def parts(self, names: Sequence[str], keep: Array | None = None) -> Iterator[Cells]:
-        """These columns in batches, in the file's order, for the rows in `keep`."""
+        """Yield these columns in batches, in the file's order, for the rows in `keep`."""
         is_kept = np.zeros(self._starts[-1], bool)
         is_kept[self._order] = True if keep is None else keep
-        for batch, own in zip(self._batches, np.split(is_kept, self._starts[1:-1]), strict=True):
-            if own.any():
-                yield self._cells(batch if own.all() else batch.take(np.flatnonzero(own)), names)
+        for batch, is_wanted in zip(
+            self._batches, np.split(is_kept, self._starts[1:-1]), strict=True
+        ):
+            if is_wanted.any():
+                yield self._cells(
+                    batch if is_wanted.all() else batch.take(np.flatnonzero(is_wanted)), names
+                )
 
     def read(
         self, names: Sequence[str], convert: Callable[[Cells], Array], keep: Array | None = None
     ) -> Array:
-        """[rows, values], with NaN for the rows that are not in `keep`."""
+        """Convert columns to [rows, values] in sorted order, with NaN for rows not in `keep`."""
         found = np.concatenate(list(map(convert, self.parts(names, keep))))
         rows = np.arange(len(self._order)) if keep is None else np.flatnonzero(keep)
         values = np.full((len(self._order), found.shape[1]), np.nan)
@@ -195,35 +211,38 @@ class SeriesTable:
 
 
 def read_numbers(codec: Scaling, cells: Cells) -> Array:
-    """[rows, columns] as they are, with NaN for whatever the codec takes for a blank."""
+    """Read unscaled [rows, columns], with NaN for whatever the codec takes as missing."""
     return codec.read(cells, (len(cells.columns),))[1]
 
 
 def read_targets(table: SeriesTable, names: Sequence[str], decoder: Scaling) -> Array:
-    """[rows, targets], with NaN for a blank."""
+    """Read [rows, targets], with NaN for missing values, and refuse a target that has none."""
     values = table.read(names, partial(read_numbers, decoder))
-    if empty := [name for name, own in zip(names, values.T, strict=True) if np.isnan(own).all()]:
+    if empty := [
+        name for name, column in zip(names, values.T, strict=True) if np.isnan(column).all()
+    ]:
         message = f"the target {listed(empty)} is empty in every row. Fill it in, or name another."
         raise NetcliError(message, table.source.name)
     return values
 
 
 class Grid:
-    """A step with no row is a blank cell. So are `reach` before each series and `horizon` after.
+    """All series laid end to end with a cell for every step, so that a window is a slice.
 
-    An origin is the last cell of a window's history.
+    A step with no row is an empty cell, and so are `padding` cells before each series and `horizon`
+    after it. A forecast origin is the last cell of a window's history.
     """
 
-    def __init__(self, table: SeriesTable, targets: Array, reach: int, horizon: int) -> None:
+    def __init__(self, table: SeriesTable, targets: Array, padding: int, horizon: int) -> None:
         self.horizon = horizon
         # No window can tell a longer gap from this one.
-        steps = np.minimum(table.steps, reach + horizon).astype(np.intp)
-        self.cells = reach - 1 + np.append(0, steps.cumsum())  # Of each row.
+        steps = np.minimum(table.steps, padding + horizon).astype(np.intp)
+        self.cells = padding - 1 + np.append(0, steps.cumsum())  # Of each row.
         size = int(self.cells[-1]) + horizon + 1
         fix = "Make the history or the horizon shorter."
         machine.require_memory(8 * size * (8 + 4 * targets.shape[1]), "these series", fix)
         cells = np.arange(size)
-        # A blank cell goes with the row before it if that can forecast it, or else with the next.
+        # An empty cell goes with the row before it if that can forecast it, or else with the next.
         rows = self.cells.searchsorted(cells, "right") - 1
         rows += (rows < 0) | (cells - self.cells[rows] > horizon)
         values = table.step.after(table.times.values, rows, cells - self.cells[rows])
@@ -237,7 +256,7 @@ class Grid:
         np.minimum.at(self.firsts, self.groups[self.observed], self.observed)
 
     def spread(self, values: Array) -> Array:
-        """[rows, columns] as [cells, columns]. Two rows of one cell are averaged."""
+        """Scatter [rows, columns] into [cells, columns]. Two rows of one cell are averaged."""
         result = np.full((len(self.groups), values.shape[1]), np.nan)
         result[self.cells] = values
         twins = np.flatnonzero(np.diff(self.cells) == 0)
@@ -246,17 +265,17 @@ class Grid:
         return result
 
     def after(self, origins: Array) -> Array:
-        """[origins, horizon]: the cells that they forecast."""
+        """List the cells that each origin forecasts, as [origins, horizon]."""
         return np.add.outer(origins, np.arange(1, self.horizon + 1))
 
     def lasts_among(self, cells: Array) -> Array:
-        """Each group's last of these cells, or -1."""
+        """Find each group's last of these cells, or -1."""
         lasts = np.full(self.group_count, -1)
         np.maximum.at(lasts, self.groups[cells], cells)
         return lasts
 
     def origins(self, history: int) -> Array:
-        """Of the windows that have a target to forecast, and end within their series.
+        """Find the origins of the windows that have a target and end within their series.
 
         They have `history` steps behind them or, if that is less, half of their series.
         """
@@ -267,7 +286,7 @@ class Grid:
         return np.extract(is_usable & (ages >= np.minimum(history, oldest // 2)), cells)
 
     def require_origins(self, history: int, place: str) -> Array:
-        """As `origins`, which must not be empty."""
+        """Find the usable forecast origins, and refuse series that are too short to have any."""
         if not len(origins := self.origins(history)):
             longest = counted(int((self.lasts - self.firsts).max()) + 1, "step")
             raise NetcliError(
@@ -278,20 +297,22 @@ class Grid:
         return origins
 
     def means(self, cells: Array, table: Array) -> Array:
-        """[groups, columns], from a row of `table` for each of these cells. 0 if all are blank."""
+        """Average a row of `table` for each cell into [groups, columns], or 0 if all are NaN."""
         sums, counts = (
-            np.stack([np.bincount(self.groups[cells], own, self.group_count) for own in each.T], 1)
-            for each in (np.nan_to_num(table), ~np.isnan(table))
+            np.stack(
+                [np.bincount(self.groups[cells], column, self.group_count) for column in terms.T], 1
+            )
+            for terms in (np.nan_to_num(table), ~np.isnan(table))
         )
         return np.asarray(sums / np.maximum(counts, 1))
 
     def units(self, cells: Array, season: int) -> Array:
-        """[groups, targets]: how far each series moves in a season, by these cells. 1 if never."""
+        """Compute each series' root mean squared seasonal change, as [groups, targets], or 1."""
         values = self.targets[cells]
         level = self.means(cells, values)
         deviations = np.sqrt(self.means(cells, np.square(values - level[self.groups[cells]])))
         changes = np.sqrt(self.means(cells, np.square(values - self.targets[cells - season])))
-        units = np.where(changes > 0, np.maximum(changes, _LEAST_UNIT * deviations), deviations)
+        units = np.where(changes > 0, np.maximum(changes, _MIN_UNIT * deviations), deviations)
         return np.where(units > 1e-12 * np.abs(level), units, 1)
 
 
@@ -299,11 +320,11 @@ def relative_to_level(table: SeriesTable, targets: Array) -> Array:
     """Divide by each series' median size, so that large and small series share one tail."""
     sizes = np.where((targets == 0) | is_placeholder(targets), np.nan, np.abs(targets))
     groups, levels = np.arange(table.groups[-1] + 1), []
-    for own in sizes.T:
-        is_given = ~np.isnan(own)
+    for column in sizes.T:
+        is_given = ~np.isnan(column)
         # The overall median counts as one value of each, lest a typo be its series' only one.
-        overall = np.median(own[is_given]) if is_given.any() else 1.0
-        values = np.append(own[is_given], np.full(len(groups), overall))
+        overall = np.median(column[is_given]) if is_given.any() else 1.0
+        values = np.append(column[is_given], np.full(len(groups), overall))
         counts = np.bincount(keys := np.append(table.groups[is_given], groups))
         levels.append(values[np.lexsort([values, keys])][counts.cumsum() - 1 - counts // 2])
     with np.errstate(over="ignore"):

@@ -1,4 +1,4 @@
-"""The times of a series as people write them: reading them, and writing later ones the same way."""
+"""The times of a series: parsing them, inferring their step, and formatting later ones alike."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -45,7 +45,7 @@ _MONDAY = -3 * DAY  # 1970 began on a Thursday.
 
 
 class Times(NamedTuple):
-    """Plain numbers, or seconds since 1970 on the local clock. A blank is NaN."""
+    """A column of times: plain numbers, or seconds since 1970 on the local clock, or NaN."""
 
     values: Array
     offsets: Array  # How many seconds the clock is ahead of UTC.
@@ -54,7 +54,7 @@ class Times(NamedTuple):
 
     @property
     def instants(self) -> Array:
-        """They run on evenly when the clock is changed."""
+        """The times in UTC, which run on evenly when the clock is changed."""
         return np.asarray(self.values - self.offsets)
 
     def take(self, rows: Array) -> "Times":
@@ -62,7 +62,10 @@ class Times(NamedTuple):
 
 
 def read_times(parts: Sequence[Cells], are_dates: bool | None, order: DateOrder | None) -> Times:
-    """From one column, or from dates and then times of day. `order` is the usual one."""
+    """Parse one column of times, or a column of dates and one of times of day.
+
+    `order` is the order of day and month to assume where the cells do not settle it.
+    """
     column, *clock = parts[0].columns
     if are_dates is None:
         names = [name for cells in parts for name in cells.batch.labels(column).names if name]
@@ -84,6 +87,7 @@ def _is_plain_number(text: str) -> bool:
 
 
 def _dates(batch: Batch, column: int, usual: DateOrder | None) -> tuple[Array, DateOrder | None]:
+    """Parse dates, or periods such as 2024-Q1, into seconds, and give the order that was used."""
     codes, names = batch.labels(column)
     with suppress(ValueError):
         return np.array([np.nan if is_missing(n) else _period(n) for n in names])[codes], usual
@@ -92,11 +96,14 @@ def _dates(batch: Batch, column: int, usual: DateOrder | None) -> tuple[Array, D
 
 
 def _period_parts(text: str) -> re.Match[str] | None:
-    return next(filter(None, (re.fullmatch(each, text, re.IGNORECASE) for each in _PERIODS)), None)
+    """Match a text against the spellings of a month, a quarter or a week."""
+    return next(
+        filter(None, (re.fullmatch(pattern, text, re.IGNORECASE) for pattern in _PERIODS)), None
+    )
 
 
 def _period(text: str) -> float:
-    """When a month, a quarter or a week starts."""
+    """Compute when a month, a quarter or a week starts, in seconds since 1970."""
     if not (match := _period_parts(text)):
         raise ValueError(text)
     parts = {name: int(digits) for name, digits in match.groupdict().items()}
@@ -110,7 +117,7 @@ def _period(text: str) -> float:
 
 
 def written(batch: Batch, column: int) -> list[str]:
-    """Each cell's text, in which a typed time shows its zone too."""
+    """Get each cell's text, in which a typed time shows its zone too."""
     cells = batch.verbatim(column)
     if not hasattr(cells, "to_pylist"):
         return [text.strip() for text in batch.texts(column)]
@@ -126,6 +133,7 @@ def has_zone(text: str) -> bool:
 
 
 def _offsets(batch: Batch, column: int, seconds: Array) -> Array:
+    """Parse each time's offset from UTC, in seconds."""
     first = np.flatnonzero(~np.isnan(seconds))[:1]
     if not len(first) or not has_zone(written(batch.take(first), column)[0]):
         return np.zeros(batch.rows)
@@ -136,24 +144,25 @@ def _offsets(batch: Batch, column: int, seconds: Array) -> Array:
 
 
 def time_of_day(text: str) -> float | None:
-    """In seconds, from an hour such as 7 or a time such as 07:30. None for anything else."""
+    """Parse an hour such as 7 or a time such as 07:30 into seconds, or else give None."""
     if not (match := _HOURS.fullmatch(text)) or int(match[1]) > 24:
         return None
     return int(match[1]) * HOUR + int(match[3] or 0) * 60 + int(match[4] or 0)
 
 
 def _times_of_day(cells: Cells) -> Array:
+    """Parse the second of two time columns into seconds since midnight."""
     codes, names = cells.batch.labels(cells.columns[1])
     seconds = [np.nan if is_missing(name) else time_of_day(name) for name in names]
     if None in seconds:
-        at = seconds.index(None)
-        message = f"holds {quoted(names[at])}, but a time of day is an hour, or looks like 07:30."
-        raise cells.error(int(np.argmax(codes == at)), 1, message)
+        code = seconds.index(None)
+        message = f"holds {quoted(names[code])}, but a time of day is an hour, or looks like 07:30."
+        raise cells.error(int(np.argmax(codes == code)), 1, message)
     return np.array(seconds, float).take(codes)
 
 
 def spell_times(times: Times, like: Times, texts: Sequence[Sequence[str]]) -> list[Any]:
-    """Columns to write, in the form of the times `like`, whose columns hold these `texts`."""
+    """Format times as output columns, in the style of the `texts` that spell the times `like`."""
     if not times.are_dates:
         values = times.values.round(9)
         return [values if (values % 1).any() else values.astype(np.int64)]
@@ -179,6 +188,7 @@ def spell_times(times: Times, like: Times, texts: Sequence[Sequence[str]]) -> li
 
 
 def _spelled(template: str, seconds: float, offset: float = 0) -> str:
+    """Format one time with a template from `_template`."""
     moment = _EPOCH + timedelta(seconds=seconds)
     hours, minutes = divmod(abs(int(offset)) // 60, 60)
     return template.format(
@@ -191,12 +201,14 @@ def _spelled(template: str, seconds: float, offset: float = 0) -> str:
 
 
 def _template(texts: Sequence[str], values: Array, has_fractions: bool) -> str:
-    """The first that spells the days of all these texts as they are, with the last one's clock."""
+    """Infer a format string that spells the days of all these texts, and the last one's clock."""
     days = [match["day"] if (match := _CLOCK.fullmatch(text)) else text for text in texts]
     fitting = (
         template
         for template in _day_templates(days[-1])
-        if all(_spelled(template, at) == day for at, day in zip(values, days, strict=True))
+        if all(
+            _spelled(template, seconds) == day for seconds, day in zip(values, days, strict=True)
+        )
     )
     template = next(fitting, "{t:%Y-%m-%d}")
     if not (clock := _CLOCK.fullmatch(texts[-1])):
@@ -210,6 +222,7 @@ def _template(texts: Sequence[str], values: Array, has_fractions: bool) -> str:
 
 
 def _day_templates(text: str) -> Iterator[str]:
+    """List the format strings that might have spelled this date or period."""
     if period := _period_parts(text):
         year = "{week.year}" if "week" in period.groupdict() else "{t.year}"
         fields = {"year": year, "month": "{t:%m}", "quarter": "{quarter}", "week": "{week.week:02}"}
@@ -226,7 +239,10 @@ def _day_templates(text: str) -> Iterator[str]:
 
 
 class Step(NamedTuple):
-    """A `business` step is of `size` seconds, and skips the days and hours that have no rows."""
+    """The sampling interval of a series, from which its later times and its seasons follow.
+
+    A `business` step is of `size` seconds, and skips the days and hours that have no rows.
+    """
 
     unit: Literal["number", "second", "day", "business", "half month", "month"]
     size: float
@@ -235,6 +251,7 @@ class Step(NamedTuple):
     month_days: Sequence[int] = ()  # The two of a half month.
 
     def __str__(self) -> str:
+        """Describe the step in its largest whole unit, such as `2 weeks`."""
         if self.unit == "number":
             return f"{self.size:g}"
         units = {"year": _YEAR, "month": _MONTH, "half month": _MONTH / 2, "week": _WEEK}
@@ -259,27 +276,27 @@ class Step(NamedTuple):
 
     @property
     def _open_slots(self) -> Array:
-        """Which of a week's stretches of `size` seconds have rows, counted from 0."""
+        """The positions of those slots of `size` seconds in a week that have rows."""
         return np.flatnonzero([day == hour == "1" for day in self.weekdays for hour in self.hours])
 
     def _slots(self, values: Array) -> tuple[Array, Array]:
-        """Each time's week, and its stretch in that week."""
+        """Find each time's week, and its slot in that week."""
         slots = ((values - _MONDAY) // self.size).astype(np.int64)
         return np.divmod(slots, 7 * len(self.hours))
 
     def skips(self, values: Array) -> Array:
-        """Which of these times fall outside business hours."""
+        """Tell which of these times fall outside business hours."""
         if self.unit != "business":
             return np.zeros(len(values), bool)
         return ~np.isin(self._slots(values)[1], self._open_slots)
 
     def _business_steps(self, values: Array) -> Array:
-        """How many have passed since 1970."""
+        """Count the business steps from 1970 to each time."""
         (weeks, slots), open_slots = self._slots(values), self._open_slots
         return np.asarray(weeks * len(open_slots) + open_slots.searchsorted(slots))
 
     def between(self, times: Times) -> Array:
-        """How many steps lie between each time and the next."""
+        """Count the steps between each time and the next."""
         if self.unit == "month":
             return np.diff(_days(times.values).astype("M8[M]").astype(int)) / self.size
         if self.unit == "business":
@@ -289,11 +306,11 @@ class Step(NamedTuple):
             months, days = _months_and_days(_days(times.values))
             return np.asarray(np.diff(2 * (months.astype(int) + days.clip(max=30) / 30)))
         # Rows every six hours may follow the local clock through its changes, or ignore it.
-        real, local = (np.diff(each) / self._seconds for each in (times.instants, times.values))
+        real, local = (np.diff(clock) / self._seconds for clock in (times.instants, times.values))
         return np.where(np.abs(local - local.round()) < np.abs(real - real.round()), local, real)
 
     def after(self, values: Array, rows: Array, counts: Array) -> Array:
-        """The times that lie so many steps after these rows of `values`."""
+        """Compute the times that lie `counts` steps after these rows of `values`."""
         if self.unit == "business":
             open_slots = self._open_slots
             weeks, ranks = np.divmod(self._business_steps(values)[rows] + counts, len(open_slots))
@@ -311,7 +328,7 @@ class Step(NamedTuple):
 
     @property
     def periods(self) -> list[float]:
-        """The calendar's cycles, in steps."""
+        """The lengths of the day, the week and the year in steps, where they span two or more."""
         periods = [round(cycle / self._seconds, 6) for cycle in _CYCLES]
         if self.unit == "business":
             week = len(self._open_slots)
@@ -320,18 +337,18 @@ class Step(NamedTuple):
 
     @property
     def lesser_periods(self) -> list[float]:
-        """The hour and the month, in steps, which fewer series follow."""
+        """The lengths of the hour and the month in steps, which fewer series follow."""
         if not self.are_dates or self.unit == "business":
             return []
         return [cycle / self._seconds for cycle in (HOUR, _MONTH) if cycle >= 2 * self._seconds]
 
     @property
     def season(self) -> int:
-        """The steps in a day, or else in a week, or else in a year."""
-        return next((round(each) for each in self.periods[:1] if each <= _LONGEST_SEASON), 1)
+        """The seasonal period: the steps in a day, or else in a week, or else in a year."""
+        return next((round(period) for period in self.periods[:1] if period <= _LONGEST_SEASON), 1)
 
     def waves(self, span: float) -> list[float]:
-        """The periods, in seconds, of the calendar values for targets that span this long."""
+        """Choose the periods of the Fourier terms, in seconds, for targets that span this long."""
         return [
             cycle / harmonic
             for cycle, most in _CYCLES.items()
@@ -345,18 +362,18 @@ def _days(seconds: Array) -> Array:
 
 
 def _months_and_days(days: Array) -> tuple[Array, Array]:
-    """Each one's month, and its day in that month from 1."""
+    """Split dates into months, and days of the month from 1."""
     months = days.astype("M8[M]")
     return months, (days - months).astype(int) + 1
 
 
 def _day_of(months: Array, days: Array | int) -> Array:
-    """That day of each month, or the last of one that is too short."""
+    """Find that day of each month, or the last of a month that is too short."""
     return np.asarray(np.minimum(months.astype("M8[D]") + days, (months + 1).astype("M8[D]")) - 1)
 
 
 def _months_after(days: Array, rows: Array, counts: Array) -> Array:
-    """On the same day of the month or, if all `days` are such, its first or last working day."""
+    """Add months, keeping the day of the month or, if all `days` are such, the end working day."""
     months, numbers = _months_and_days(days)
     to_end, later = (_day_of(months, 31) - days).astype(int), months[rows] + counts
     if not to_end.any():
@@ -371,7 +388,7 @@ def _months_after(days: Array, rows: Array, counts: Array) -> Array:
 
 
 def find_step(times: Times, gaps: Array) -> Step:
-    """From the `gaps` between the times of each series, which are all above 0."""
+    """Infer the step from the positive `gaps` between consecutive times of each series."""
     shortest = np.quantile(gaps, 0.1, method="lower")
     sizes, counts = np.unique(gaps[gaps < (1 + SLACK) * shortest].round(6), return_counts=True)
     mean, size = float(np.average(sizes, weights=counts)), float(sizes[counts.argmax()])
@@ -386,14 +403,14 @@ def find_step(times: Times, gaps: Array) -> Step:
         if len({min(day, 28) for day in days}) == 2:
             return Step("half month", 1, month_days=[days[0], days[-1]])
     if 2 * counts.max() <= counts.sum():  # Times that were taken from a clock, as they fell.
-        unit = next((each for each in (DAY, HOUR, 60, 1) if each < 1.05 * mean), mean)
+        unit = next((seconds for seconds in (DAY, HOUR, 60, 1) if seconds < 1.05 * mean), mean)
         size = whole if abs((whole := round(mean / unit) * unit) / mean - 1) < 0.05 else mean
     plain = Step("second", size) if size % DAY else Step("day", size // DAY)
     return _business_step(values, size) or plain
 
 
 def _business_step(values: Array, size: float) -> Step | None:
-    """Where these distinct times always leave out some days of the week, or some of the day."""
+    """Infer a business step if the times always skip some weekdays or hours, or give None."""
     days = len(np.unique(_days(values)))
     if DAY % size or size < 60 or days < _DAYS_TO_TELL:
         return None
@@ -407,12 +424,12 @@ def _business_step(values: Array, size: float) -> Step | None:
     hours |= count * missing**days > _CHANCE
     if weekdays.all() and hours.all():
         return None
-    masks = ("".join(map(str, each.astype(int))) for each in (weekdays, hours))
+    masks = ("".join(map(str, mask.astype(int))) for mask in (weekdays, hours))
     return Step("business", size, next(masks), next(masks))
 
 
 def is_repeated_hour(seconds: Array) -> Array:
-    """Whether these local times fall in an hour that clocks go through twice, somewhere.
+    """Tell which local times fall in an hour that daylight saving time repeats, somewhere.
 
     That is early on the last Sunday of October, or on the first of November or of April.
     """

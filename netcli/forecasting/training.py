@@ -1,4 +1,4 @@
-"""A series as examples: its windows, and which of them are held out."""
+"""A series as a source of examples: its windows, split by time, for training and backtests."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from netcli.arrays import Array, Values
+from netcli.arrays import Array, Values, sample_rows
 from netcli.data.dates import DAY
 from netcli.data.memory import from_columns
 from netcli.engine.network import Network, Node
@@ -33,14 +33,16 @@ from netcli.training.examples import Examples, StoredTargets
 from netcli.training.sources import ExampleSource
 from netcli.training.split import LeadTime, Split, split_by_time
 
-_HELD_OUT = 0.15
+_VALIDATION_SHARE = 0.15
 
 
 def examples_of(windows: Windows) -> Examples:
+    """Wrap windows as a data set whose inputs and targets are computed on demand."""
     return Examples([windows], [StoredTargets(LazyTargets(windows))])
 
 
 def windows_of(examples: Examples) -> Windows:
+    """Get back the windows that `examples_of` wrapped."""
     assert isinstance(examples.inputs[0], Windows)
     return examples.inputs[0]
 
@@ -89,29 +91,40 @@ class WindowSource(ExampleSource):
         )
         encoder = encoder if encoder.is_fitted else with_history(encoder, table, targets)
         grid = encoder.grid(table, targets)
-        cutoff, old, new = _split(grid, encoder.history, training.validation, table)
-        is_old = grid.times.instants < cutoff
+        cutoff, train_origins, validation_origins = _split(
+            grid, encoder.history, training.validation, table
+        )
+        is_training = grid.times.instants < cutoff
         if not encoder.is_fitted:
-            encoder = fit_encoder(encoder, table, grid, others, is_old[grid.cells])
-        trained = grid.observed[is_old[grid.observed]]
+            encoder = fit_encoder(encoder, table, grid, others, is_training[grid.cells])
+        trained = grid.observed[is_training[grid.observed]]
         until = max(
             float(grid.times.instants[trained].max()), encoder.state.get("trained_until", -np.inf)
         )
-        old_targets = np.where(is_old[grid.cells, None], targets, np.nan)
-        extent = relative_range(table, old_targets, encoder.state.get("range", ()))
+        training_targets = np.where(is_training[grid.cells, None], targets, np.nan)
+        extent = relative_range(table, training_targets, encoder.state.get("range", ()))
         encoder = encoder.replace(state={**encoder.state, "trained_until": until, "range": extent})
         signature = replace(signature, features=[window_feature(encoder)])
         channels = channels_of(signature, table, grid)
-        share = (encoder.series.max_windows or np.inf) / (len(old) + len(new))
-        old, new = _sample(old, share), _sample(new, share)
+        share = (encoder.series.max_windows or np.inf) / (
+            len(train_origins) + len(validation_origins)
+        )
+        train_origins, validation_origins = (
+            _sample(train_origins, share),
+            _sample(validation_origins, share),
+        )
         units = [
             grid.units(cells, encoder.season)[grid.groups[origins]]
-            for origins, cells in ((old, trained), (new, grid.observed))
+            for origins, cells in ((train_origins, trained), (validation_origins, grid.observed))
         ]
         windows = Windows(
-            channels, np.append(old, new), np.vstack(units), _names(table, grid), cutoff
+            channels,
+            np.append(train_origins, validation_origins),
+            np.vstack(units),
+            _names(table, grid),
+            cutoff,
         )
-        split = split_by_time(len(windows), np.arange(len(old), len(windows)), seed)
+        split = split_by_time(len(windows), np.arange(len(train_origins), len(windows)), seed)
         split = split._replace(lead_time=LeadTime(grid.horizon, "step"), outliers=outliers)
         signature = replace(signature, decimal_marks=match.decimal_marks())
         training = training.replace(time=encoder.columns[0])  # For the record of the run.
@@ -165,7 +178,7 @@ class WindowSource(ExampleSource):
 def _with_columns(
     signature: Signature, data: Data, training: Training
 ) -> tuple[Signature, list[str]]:
-    """With no target among the inputs; and the columns that an input which lists none takes."""
+    """Remove the targets from the inputs, and list the columns that an open input would take."""
     encoder, targets = encoder_of(signature.features[0]), signature.target_names
     series, source = encoder.series, data.source
     _require_one_file(data)
@@ -180,14 +193,17 @@ def _with_columns(
             "and those keys of `training`."
         )
     inputs = [
-        feature.reading(own) if feature.columns else feature
+        feature.reading(covariates) if feature.columns else feature
         for feature in encoder.inputs
-        if (own := [name for name in feature.columns if name not in targets]) or not feature.columns
+        if (covariates := [name for name in feature.columns if name not in targets])
+        or not feature.columns
     ]
     feature, others = window_feature(encoder.replace(inputs=inputs)), []
-    if not all(each.columns for each in inputs):
+    if not all(feature.columns for feature in inputs):
         taken = find_columns([*feature.columns, *targets], source)
-        others = [name for at, name in enumerate(names_of(source)) if name and at not in taken]
+        others = [
+            name for index, name in enumerate(names_of(source)) if name and index not in taken
+        ]
     return replace(signature, features=[feature]), others
 
 
@@ -200,17 +216,22 @@ def _require_one_file(data: Data) -> None:
 def _split(
     grid: Grid, history: int, fraction: float | None, table: SeriesTable
 ) -> tuple[float, Array, Array]:
-    """A time; the origins of the windows that end before it or, if those are few, that start before
-    it; and those of the windows that forecast from it on.
+    """Split the origins at a cutoff time, and give it with the training and validation origins.
+
+    Training windows end before the cutoff or, if those are few, start before it.
     """
     origins, instants = grid.require_origins(history, table.source.name), grid.times.instants
     if fraction != 0:
         origins = origins[instants[origins + 1].argsort(kind="stable")]
         starts = instants[origins + 1]
-        cutoff = starts[-max(round((fraction or _HELD_OUT) * len(starts)), 1)]
-        if len(old := origins[starts < cutoff]):
-            ended = old[instants[old + grid.horizon] < cutoff]
-            return cutoff, ended if 3 * len(ended) > len(old) else old, origins[starts >= cutoff]
+        cutoff = starts[-max(round((fraction or _VALIDATION_SHARE) * len(starts)), 1)]
+        if len(earlier := origins[starts < cutoff]):
+            ended = earlier[instants[earlier + grid.horizon] < cutoff]
+            return (
+                cutoff,
+                ended if 3 * len(ended) > len(earlier) else earlier,
+                origins[starts >= cutoff],
+            )
         notify(
             f"{table.source.name}: the series are too short to hold out their newest windows, so "
             "there is no backtest, and there are no intervals."
@@ -219,10 +240,9 @@ def _split(
 
 
 def _sample(origins: Array, share: float) -> Array:
-    if share >= 1:
-        return origins
-    count = min(max(int(share * len(origins)), 1), len(origins))
-    return origins.take(np.sort(np.random.default_rng(0).choice(len(origins), count, False)))
+    """Keep a seeded sample of this share of the origins."""
+    count = len(origins) if share >= 1 else max(int(share * len(origins)), 1)
+    return origins.take(sample_rows(len(origins), count))
 
 
 def _names(table: SeriesTable, grid: Grid) -> list[str]:
@@ -230,7 +250,7 @@ def _names(table: SeriesTable, grid: Grid) -> list[str]:
 
 
 def _readers(node: Node) -> Iterator[Node]:
-    """The layers that get this one's input as it is, and whose outputs make up its own."""
+    """Find the layers that get this one's input as it is, and whose outputs make up its own."""
     if len(steps := node.steps()) == 1 and isinstance(steps[0].layer, Branching):
         for branch in steps[0].children:
             yield from _readers(branch)
@@ -241,7 +261,7 @@ def _readers(node: Node) -> Iterator[Node]:
 def _backtest_windows(
     signature: Signature, data: Data, start: object | None, end: object | None
 ) -> Windows:
-    """The windows whose answers all lie from `start` to `end`."""
+    """Make the windows whose forecasts lie wholly between `start` and `end`."""
     _require_one_file(data)
     encoder = encoder_of(signature.features[0])
     table, targets, _, outliers = read_series(signature, data.source)
@@ -267,6 +287,7 @@ def _backtest_windows(
 
 
 def _report_trained(table: SeriesTable, grid: Grid, origins: Array, until: float) -> None:
+    """Give a notice if training covered the times of some of the windows to be scored."""
     if count := int((grid.times.instants[origins + 1] <= until).sum()):
         instants = table.times.instants
         last = table.time_of(int(np.where(instants <= until, instants, -np.inf).argmax()))
@@ -278,7 +299,7 @@ def _report_trained(table: SeriesTable, grid: Grid, origins: Array, until: float
 
 
 def _since(grid: Grid, cells: Array, text: str, option: str) -> Array:
-    """How long after the time in `text` these cells are. A date stands for all of its day."""
+    """Measure how long after the time in `text` these cells are. A date means its whole day."""
     source, times = from_columns({option: [text.strip()]}, option), grid.times
     parts, given = [Cells(source, next(source.batches([0])), [0])], None
     with suppress(NetcliError):

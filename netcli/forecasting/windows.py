@@ -19,25 +19,29 @@ from netcli.notices import listening
 
 
 def fill_sources(steps: int, period: int) -> Iterator[Array]:
-    """For each step, where to look in turn for a value to fill a blank with.
+    """Yield, in order of preference, the step from which to fill each step's missing value.
 
     The distances double, so it gets the nearest from an earlier period, or else from a later one,
     or else from an earlier step, or else from a later one.
     """
-    own = np.arange(steps)
+    positions = np.arange(steps)
     for unit in dict.fromkeys((period, 1)):
         for shift in (-unit, unit):
             while abs(shift) < steps:
-                yield np.where((own + shift >= 0) & (own + shift < steps), own + shift, own)
+                yield np.where(
+                    (positions + shift >= 0) & (positions + shift < steps),
+                    positions + shift,
+                    positions,
+                )
                 shift *= 2
 
 
 def fill(windows: Array, period: int) -> Array:
-    """A copy of [..., steps], or the array itself, with blanks filled from within each window."""
-    if not len(blanks := np.flatnonzero(np.isnan(windows))):
+    """Fill the missing values of [..., steps] from within each window, copying only if needed."""
+    if not len(missing := np.flatnonzero(np.isnan(windows))):
         return windows
     table = windows.reshape(-1, windows.shape[-1]).copy()
-    rows, steps = np.divmod(blanks, table.shape[1])
+    rows, steps = np.divmod(missing, table.shape[1])
     for sources in fill_sources(table.shape[1], period):
         if not len(rows):
             break
@@ -47,7 +51,7 @@ def fill(windows: Array, period: int) -> Array:
 
 
 def centred(windows: Array) -> tuple[Array, Array, Array]:
-    """[..., steps] less their means; the means; and the standard deviations."""
+    """Subtract the means from [..., steps], and give the means and standard deviations too."""
     values = windows - windows[..., -1:]  # So that a constant leaves no rounding error.
     means = values.mean(axis=-1, keepdims=True)
     values -= means
@@ -55,8 +59,8 @@ def centred(windows: Array) -> tuple[Array, Array, Array]:
     return values, windows[..., -1:] + means, np.sqrt(variances)
 
 
-def _blank(feature: Feature) -> Array:
-    """What it gives for a row of blanks."""
+def _encode_missing(feature: Feature) -> Array:
+    """Encode a row of missing values."""
     encoder, columns = feature.encoder, range(len(feature.columns))
     if isinstance(encoder, Class):
         return np.zeros(feature.sizes)
@@ -69,7 +73,7 @@ def _blank(feature: Feature) -> Array:
 
 
 class Channels:
-    """A grid's values as a fitted encoder reads them."""
+    """A grid's encoded values, from which windows are cut and normalised."""
 
     def __init__(
         self, encoder: WindowEncoder, table: SeriesTable, grid: Grid, notices: ColumnNotices
@@ -83,7 +87,7 @@ class Channels:
         self.past = np.ascontiguousarray(np.hstack([grid.targets, values[:, ~is_fixed]]).T)
         self.fixed = values[:, is_fixed].astype(np.float32)
         values = grid.spread(encoded_rows(known, table, notices))
-        values = np.where(np.isnan(values), np.hstack([[], *map(_blank, known)]), values)
+        values = np.where(np.isnan(values), np.hstack([[], *map(_encode_missing, known)]), values)
         waves = np.array(encoder.state["waves"], float)
         angles = (2 * np.pi * (grid.times.values[:, None] / waves % 1)).astype(np.float32)
         self.ahead = np.hstack([values, np.sin(angles), np.cos(angles)], dtype=np.float32)
@@ -92,11 +96,11 @@ class Channels:
 
     @cached_property
     def _frame(self) -> Array:
-        """`ahead` with room for the other channels, so that a window is cut out in one piece."""
+        """The channels known ahead, padded for the others so that a window is cut in one piece."""
         return np.pad(self.ahead, [(0, 0), (self.first_ahead, 1)])
 
     def _before(self, origins: Array, steps: int, channels: int | None = None) -> Array:
-        """[windows, channels, steps], up to each origin."""
+        """Cut [windows, channels, steps] of the past channels, ending at each origin."""
         every = sliding_window_view(self.past[:channels], steps, axis=1).swapaxes(0, 1)
         return np.asarray(every[origins - steps + 1])
 
@@ -110,7 +114,7 @@ class Channels:
         return scales
 
     def inputs(self, origins: Array) -> Array:
-        """[windows, history + horizon, channels]. The past's channels are 0 after the origin."""
+        """Cut normalised [windows, history + horizon, channels]. The past is 0 after the origin."""
         history, past = self.encoder.history, len(self.past)
         steps, first_ahead = history + self.grid.horizon, self.first_ahead
         filled = fill(self._before(origins, history), self.encoder.state["fill_period"])
@@ -125,6 +129,7 @@ class Channels:
         return result
 
     def statistics(self, origins: Array) -> WindowStatistics:
+        """Compute each window's level and scale, which denormalise its forecast."""
         lowest, lag = self.encoder.lowest, self.encoder.state["fill_period"]
         given = self._before(origins, self.encoder.history, len(lowest))
         _, level, scale = centred(filled := fill(given, lag))
@@ -133,18 +138,19 @@ class Channels:
         return WindowStatistics(*(part.mT for part in parts))
 
     def _change(self, given: Array, level: Array, scale: Array) -> Array:
-        """The history's mean change, plus a guess from training as far as it shows too little."""
+        """Estimate a history's mean absolute change, adding a prior where values are missing."""
         encoder, lag = self.encoder, self.encoder.state["fill_period"]
         changes = np.abs(given[..., lag:] - given[..., :-lag])
         is_given, weights = ~np.isnan(changes), encoder.recency[:, None]
-        own = np.where(is_given, changes, 0) @ weights / np.maximum(is_given @ weights, 1)
+        observed = np.where(is_given, changes, 0) @ weights / np.maximum(is_given @ weights, 1)
         amounts, shares = np.array(encoder.state["swings"])[..., None]
         guess = np.maximum(np.where(shares * level > 0, shares * level, amounts), scale)
         count = is_given.sum(axis=-1, keepdims=True)
-        unseen = np.where(own > 0, 1 - count / len(weights), 1)
-        return np.asarray(own + guess * unseen * PRIOR_CHANGES / (PRIOR_CHANGES + count))
+        unseen = np.where(observed > 0, 1 - count / len(weights), 1)
+        return np.asarray(observed + guess * unseen * PRIOR_CHANGES / (PRIOR_CHANGES + count))
 
     def targets(self, origins: Array, units: Array) -> WindowTargets:
+        """Cut the values that follow each origin, and make the naive forecasts of them."""
         statistics, season, horizon = (
             self.statistics(origins),
             self.encoder.season,
@@ -168,15 +174,16 @@ class Channels:
 
     @cached_property
     def _naive_errors(self) -> tuple[Array, Array]:
-        """The running total and count of the errors of repeating the value a season before."""
+        """The running total and count of the seasonal naive forecast's absolute errors."""
         errors = np.abs(self.grid.targets - np.roll(self.grid.targets, self.encoder.season, axis=0))
         return np.nancumsum(errors, axis=0), (~np.isnan(errors)).cumsum(axis=0)
 
 
 class Windows(LazyArray):
-    """The inputs of the windows at these origins. Each one's errors count in its `units`.
+    """The inputs of the windows at these origins, which are cut out when they are selected.
 
-    `names` are those of the groups. A forecast that starts before `cutoff` has no target after it.
+    Each window's errors are divided by its `units`, and `names` are those of the groups. A forecast
+    that starts before `cutoff` has no target after it.
     """
 
     overlaps = True
@@ -191,15 +198,16 @@ class Windows(LazyArray):
     ) -> None:
         super().__init__(len(origins), len(channels.encoder.ramp) * channels.width)
         self.channels, self.origins, self.units = channels, origins, units
-        self.names, self._is_old = names, channels.grid.times.instants < cutoff
+        self.names, self._is_training = names, channels.grid.times.instants < cutoff
 
     def __getitem__(self, rows: Array | slice) -> Array:
         return self.channels.inputs(self.origins[rows])
 
     def targets(self, rows: Array | slice) -> WindowTargets:
+        """Cut the selected windows' targets, hiding validation values from training windows."""
         targets = self.channels.targets(self.origins[rows], self.units[rows])
-        is_old = self._is_old[self.channels.grid.after(self.origins[rows])]
-        targets.actual[is_old[:, :1] & ~is_old] = np.nan
+        is_training = self._is_training[self.channels.grid.after(self.origins[rows])]
+        targets.actual[is_training[:, :1] & ~is_training] = np.nan
         return targets
 
     def sources(self) -> Sequence[Array]:
@@ -207,7 +215,7 @@ class Windows(LazyArray):
 
 
 class LazyTargets(LazyArray):
-    """The packed targets of `Windows`."""
+    """The packed targets of `Windows`, which are cut out when they are selected."""
 
     def __init__(self, windows: Windows) -> None:
         super().__init__(len(windows), windows.targets(slice(1)).packed().size)

@@ -1,4 +1,4 @@
-"""Passes over examples and their targets: to survey them, to learn from them, to encode them."""
+"""Passes over a table: to check its targets, to fit the encoders, and to encode its rows."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -39,14 +39,20 @@ EncodingCache = dict[int, tuple[Codec | None, Sizes, Stored]]
 
 @dataclass(frozen=True)
 class Data:
-    """Examples, with their targets beside them or in a source of their own."""
+    """The source of the inputs, and a separate one for the targets if they are not beside them."""
 
     source: Source
     targets: Source | None = None
 
     def __post_init__(self) -> None:
-        ours, theirs = self.source.names, self.targets and self.targets.names
-        if self.targets and ours and theirs and {*map(name_key, ours)} == {*map(name_key, theirs)}:
+        """Refuse a file of targets that has the same columns as the inputs."""
+        names, others = self.source.names, self.targets and self.targets.names
+        if (
+            self.targets
+            and names
+            and others
+            and {*map(name_key, names)} == {*map(name_key, others)}
+        ):
             raise NetcliError(
                 f"this has the same columns as {self.source.name}, so it holds more examples, and "
                 "not their targets. To read several files as one table, put them in a folder, or "
@@ -56,13 +62,13 @@ class Data:
 
 
 class Dataset(NamedTuple):
-    """Matched columns, and which of their rows have a target."""
+    """A table whose columns are matched to a model, and the rows of it that are used."""
 
     match: Match
     usable: Array  # For each row: whether any head has a target.
     present: Sequence[Array]  # For each head and usable row: whether that head has.
     strata: Array | None  # For each usable row: its class, where a split should mind them.
-    outliers: int = 0  # The rows that were set aside for one.
+    outliers: int = 0  # The rows that were left out for holding one.
     has_peaks: bool = False  # Whether an input explains some extreme targets.
 
     @property
@@ -71,12 +77,12 @@ class Dataset(NamedTuple):
         return len(self.present[0])
 
     def groups(self, name: str) -> Array:
-        """Each usable row's group, numbered from 0. A row with none is a group of its own."""
+        """Number each usable row's group from 0. A row with none is a group of its own."""
         numbers: dict[str, int] = {}
 
         def numbered_groups(cells: Cells) -> Array:
             codes, names = cells.batch.labels(cells.columns[0])
-            found = [numbers.setdefault(each, len(numbers)) if each else -1 for each in names]
+            found = [numbers.setdefault(label, len(numbers)) if label else -1 for label in names]
             return np.array(found).take(codes)
 
         groups = self._read(name, numbered_groups)
@@ -84,19 +90,19 @@ class Dataset(NamedTuple):
         return np.unique(groups, return_inverse=True)[1]
 
     def times(self, name: str) -> Times:
-        """Each usable row's number or date, with NaN for a blank."""
+        """Read each usable row's number or date, with NaN where it is missing."""
         with suppress(NetcliError):
             numbers = self._read(name, lambda cells: cells.batch.numbers(cells.columns)[:, 0])
             return Times(numbers, are_dates=False)
         features = self.match.signature.features
-        encoders = (each.encoder for each in features if name in each.columns)
-        date = next((each for each in encoders if isinstance(each, Date)), Date())
+        encoders = (feature.encoder for feature in features if name in feature.columns)
+        date = next((encoder for encoder in encoders if isinstance(encoder, Date)), Date())
         read = partial(dates_among, date.missing_words, format=date.format, usual=None)
         seconds = self._read(name, lambda cells: read(cells.batch, cells.columns[0]).seconds)
         return Times(seconds, are_dates=True)
 
     def weighted(self, examples: Examples, name: str | None) -> Examples:
-        """With the row weights in this column, if any, scaled to a mean of 1."""
+        """Attach the sample weights in this column, if any, scaled to a mean of 1."""
 
         def checked(cells: Cells) -> Array:
             values = cells.batch.numbers(cells.columns)
@@ -111,65 +117,74 @@ class Dataset(NamedTuple):
             raise NetcliError(message, self.match.source.name)
         weights = (weights / weights.mean()).astype(np.float32)
         pairs = zip(examples.targets, self.present, strict=True)
-        return examples._replace(targets=[own._replace(weights=weights[at]) for own, at in pairs])
+        return examples._replace(
+            targets=[targets._replace(weights=weights[present]) for targets, present in pairs]
+        )
 
     def _read(self, name: str, convert: Callable[[Cells], Array]) -> Array:
+        """Convert one more column of the usable rows to an array."""
         batches = _scan(self.match, {0: self.match.column(name)}, "Reading", self.usable)
         return np.concatenate([convert(cells) for _, cells in batches])
 
     def extremes(self, *, in_inputs: bool) -> list[Extreme]:
-        """Judge those of the usable rows' number targets and, if asked, of their number inputs."""
+        """Find and judge the extreme values among the targets and, if asked, among the inputs."""
         signature, selections = self.match.signature, [*self.match.inputs, *self.match.targets]
-        read = {at: selection for at, selection in enumerate(selections) if selection}
-        inputs = {at: (each.encoder, each.shape) for at, each in enumerate(signature.features)}
+        read = {index: selection for index, selection in enumerate(selections) if selection}
+        inputs = {
+            index: (feature.encoder, feature.shape)
+            for index, feature in enumerate(signature.features)
+        }
         heads = enumerate(signature.heads, len(inputs))
-        targets = {at: (head.decoder, None) for at, head in heads if at in read}
+        targets = {index: (head.decoder, None) for index, head in heads if index in read}
 
         def scan(keys: list[int]) -> Iterator[tuple[int, Cells]]:
-            width = sum(read[at].values for at in keys)
-            return _scan(self.match, {at: read[at] for at in keys}, "Checking", self.usable, width)
+            width = sum(read[index].values for index in keys)
+            return _scan(
+                self.match, {index: read[index] for index in keys}, "Checking", self.usable, width
+            )
 
         return find_extremes(inputs, targets, scan, self.rows, in_inputs=in_inputs)
 
     def without_outliers(self) -> "Dataset":
+        """Drop the rows that hold an outlier, with notices, and refuse unclear extremes."""
         require_clear(extremes := self.extremes(in_inputs=True))
         kept = np.ones(self.rows, bool)
         outliers = set_aside(extremes, len(kept))
         fix = "Correct it or, if it is true, set outliers: keep."
         report(outliers, f"so the row is left out. {fix}")
-        kept[[each.row for each in outliers]] = False
-        peaks = [each for each in extremes if each.verdict == "explained"]
+        kept[[extreme.row for extreme in outliers]] = False
+        peaks = [extreme for extreme in extremes if extreme.verdict == "explained"]
         if len(peaks) == 1:  # A row that is mistyped in two cells looks the same.
             fix = "If the row is mistyped, correct it."
             report(peaks, f"but another column singles out that row too, so it is kept. {fix}")
         usable, strata = self.usable.copy(), None if self.strata is None else self.strata[kept]
         usable[self.usable] = kept
-        present = [each[kept] for each in self.present]
+        present = [mask[kept] for mask in self.present]
         return Dataset(self.match, usable, present, strata, len(outliers), bool(peaks))
 
     def fit(self, keep: Array) -> Signature:
-        """With each encoder and decoder fitted that was not yet, to the usable rows in `keep`."""
+        """Fit each encoder and decoder that is unfitted to the usable rows in `keep`."""
         signature, rows = self.match.signature, self.usable.copy()
         rows[self.usable] = keep
         readers: list[Any] = [*signature.features, *signature.heads]
         selections = [*self.match.inputs, *self.match.targets]
         waiting = {
-            at: selection
-            for at, selection in enumerate(selections)
-            if selection and not readers[at].is_fitted
+            index: selection
+            for index, selection in enumerate(selections)
+            if selection and not readers[index].is_fitted
         }
         width, total = sum(selection.values for selection in waiting.values()), int(keep.sum())
         summaries = dict.fromkeys(waiting)
-        for at, cells in _scan(self.match, waiting, "Learning from", rows, width):
-            summaries[at] = readers[at].partial_fit(cells, summaries[at], total)
-        for at, summary in summaries.items():
-            readers[at] = readers[at].finish(summary)
+        for index, cells in _scan(self.match, waiting, "Fitting encoders to", rows, width):
+            summaries[index] = readers[index].partial_fit(cells, summaries[index], total)
+        for index, summary in summaries.items():
+            readers[index] = readers[index].finish(summary)
         count = len(signature.features)
         signature = replace(signature, features=readers[:count], heads=readers[count:])
         return replace(signature, decimal_marks=self.match.decimal_marks())
 
     def encode(self, signature: Signature, cache: EncodingCache | None = None) -> Examples:
-        """Every usable row, for the solved features and heads of `signature`.
+        """Encode every usable row, for the solved features and heads of `signature`.
 
         Columns that `cache` holds for an equal encoder are not read again. The rest are added.
         """
@@ -177,46 +192,55 @@ class Dataset(NamedTuple):
         selections, count = [*self.match.inputs, *self.match.targets], len(signature.features)
         codecs = [f.encoder for f in signature.features] + [h.decoder for h in signature.heads]
         known = {
-            at: values
-            for at, (codec, sizes, values) in (cache or {}).items()
-            if sizes == readers[at].sizes
-            and (codec is codecs[at] or (codec and codec.equals(codecs[at])))
+            index: values
+            for index, (codec, sizes, values) in (cache or {}).items()
+            if sizes == readers[index].sizes
+            and (codec is codecs[index] or (codec and codec.equals(codecs[index])))
         }
-        read = {at: own for at, own in enumerate(selections) if own and at not in known}
-        counts = [self.usable.sum()] * count + [own.sum() for own in self.present]
-        stores = {at: _store(signature, at, read, int(counts[at])) for at in read}
+        read = {
+            index: selection
+            for index, selection in enumerate(selections)
+            if selection and index not in known
+        }
+        counts = [self.usable.sum()] * count + [mask.sum() for mask in self.present]
+        stores = {index: _store(signature, index, read, int(counts[index])) for index in read}
         done, notices = dict.fromkeys(read, 0), ColumnNotices(self.match.source.name)
-        width = sum(value_count(readers[at].sizes) for at in read)
-        for at, cells in _scan(self.match, read, "Encoding", self.usable, width):
-            rows = slice(done[at], done[at] + cells.batch.rows)
-            done[at] = rows.stop
-            if at >= count and not (present := self.present[at - count][rows]).all():
+        width = sum(value_count(readers[index].sizes) for index in read)
+        for index, cells in _scan(self.match, read, "Encoding", self.usable, width):
+            rows = slice(done[index], done[index] + cells.batch.rows)
+            done[index] = rows.stop
+            if index >= count and not (present := self.present[index - count][rows]).all():
                 if not present.any():
                     continue
                 cells = cells.take(np.flatnonzero(present))
-            stores[at].append(readers[at].encode(cells, notices))
+            stores[index].append(readers[index].encode(cells, notices))
         notices.report()
-        known |= {at: store.finish() for at, store in stores.items() if counts[at]}
+        known |= {index: store.finish() for index, store in stores.items() if counts[index]}
         if cache is not None:
-            cache |= {at: (codecs[at], readers[at].sizes, values) for at, values in known.items()}
-        inputs, targets = [known[at] for at in range(count)], []
-        for at, present in enumerate(self.present, count):
-            if signature.heads[at - count].reconstructs:
+            cache |= {
+                index: (codecs[index], readers[index].sizes, values)
+                for index, values in known.items()
+            }
+        inputs, targets = [known[index] for index in range(count)], []
+        for index, present in enumerate(self.present, count):
+            if signature.heads[index - count].reconstructs:
                 targets.append(StoredTargets(_as_one_target(inputs)))
             else:
-                targets.append(StoredTargets(known.get(at, np.empty(0)), target_rows(present)))
+                targets.append(StoredTargets(known.get(index, np.empty(0)), target_rows(present)))
         return Examples(inputs, targets)
 
     def require_aligned(self, examples: Examples, network: Network) -> None:
         """Refuse a target sequence that is not as long as the net's output for its row."""
         inputs = examples.inputs[0]
-        for at, selection in enumerate(self.match.targets):
-            own = examples.targets[at]
-            if not (selection and isinstance(inputs, Packed) and isinstance(own.values, Packed)):
+        for index, selection in enumerate(self.match.targets):
+            targets = examples.targets[index]
+            if not (
+                selection and isinstance(inputs, Packed) and isinstance(targets.values, Packed)
+            ):
                 continue
-            rows = np.flatnonzero(self.present[at])
-            wanted = network.output_lengths(at, np.diff(inputs.offsets))[rows]
-            found = np.diff(own.values.offsets)
+            rows = np.flatnonzero(self.present[index])
+            wanted = network.output_lengths(index, np.diff(inputs.offsets))[rows]
+            found = np.diff(targets.values.offsets)
             for wrong in np.flatnonzero(found != wanted)[:1]:
                 keep = np.arange(len(self.usable)) == np.flatnonzero(self.usable)[rows[wrong]]
                 _, cells = next(_scan(self.match, {0: selection}, "Reading", keep))
@@ -231,23 +255,24 @@ class Dataset(NamedTuple):
                 )
 
     def encode_inputs(self, signature: Signature) -> Examples:
-        """As `encode`, with the targets left unread."""
+        """Encode the inputs of every usable row, and leave the targets unread."""
         inputs_alone = self._replace(match=self.match._replace(targets=[None] * len(self.present)))
         return inputs_alone._replace(present=[]).encode(signature)
 
 
 def _store(
-    signature: Signature, at: int, read: Mapping[int, Selection], rows: int
+    signature: Signature, index: int, read: Mapping[int, Selection], rows: int
 ) -> GrowingValues | GrowingImages:
-    """Images from files are kept in bytes. Beside a net for them, expanding costs little."""
-    encoder = signature.features[at].encoder if at < len(signature.features) else None
+    """Make the store for one input or target. Images from files are kept as bytes."""
+    encoder = signature.features[index].encoder if index < len(signature.features) else None
     is_target = any(head.reconstructs for head in signature.heads)
-    if isinstance(encoder, Image) and read[at].shapes == [()] and not is_target:
+    if isinstance(encoder, Image) and read[index].shapes == [()] and not is_target:
         return GrowingImages(encoder, len(read), rows)
     return GrowingValues(len(read), rows)
 
 
 def _as_one_target(inputs: Sequence[Stored]) -> Stored:
+    """Flatten and concatenate several inputs into the target of an autoencoder."""
     if len(inputs) == 1:
         return inputs[0]
     store = GrowingValues()
@@ -257,38 +282,44 @@ def _as_one_target(inputs: Sequence[Stored]) -> Stored:
 
 
 def scan_targets(match: Match, are_new: Sequence[bool], ranks: Sequence[int] = ()) -> Dataset:
-    """Settle each head's kind and labels, and find the rows that have targets.
+    """Infer each head's type and labels from its targets, and find the rows that have any.
 
-    `are_new` says, for each head, whether its last weights are still to be learned. `ranks`
-    are those of the outputs, for a net that is not solved yet.
+    `are_new` says, for each head, whether its last weights are still to be learned. `ranks` are
+    those of the outputs, for a net that is not solved yet.
     """
     heads, masks, strata = list(match.signature.heads), {}, None
-    for at, (target, is_new) in enumerate(zip(match.targets, are_new, strict=True)):
+    for index, (target, is_new) in enumerate(zip(match.targets, are_new, strict=True)):
         if target:
             scan = partial(_cells_of, match, target)
-            sizes = heads[at].sizes
-            head = implied_head(heads[at], target, scan, is_new, ranks[at] if ranks else len(sizes))
-            if sizes and head is not heads[at]:
+            sizes = heads[index].sizes
+            head = implied_head(
+                heads[index], target, scan, is_new, ranks[index] if ranks else len(sizes)
+            )
+            if sizes and head is not heads[index]:
                 head = head.solved(sizes, match.signature.features)
-            heads[at], masks[at], classes = head.survey(_checked(head, target, scan()), is_new)
+            heads[index], masks[index], classes = head.survey(
+                _checked(head, target, scan()), is_new
+            )
             strata = classes if strata is None else strata
-        elif heads[at].reconstructs:
-            heads[at] = implied_reconstruction(heads[at], match.signature.features, match.inputs)
+        elif heads[index].reconstructs:
+            heads[index] = implied_reconstruction(
+                heads[index], match.signature.features, match.inputs
+            )
     if len(masks) < len(heads):  # With no column, a reconstruction has every row, and others none.
         rows = sum(cells.batch.rows for cells in _cells_of(match, match.inputs[0]))
-        # Data with no target at all, as `init` takes, is there for the encoders to learn from.
+        # Data with no target at all, as `init` takes, is there to fit the encoders to.
         has_rows = [head.reconstructs or not masks for head in heads]
-        masks = {at: np.full(rows, has) for at, has in enumerate(has_rows)} | masks
+        masks = {index: np.full(rows, has) for index, has in enumerate(has_rows)} | masks
     usable = np.logical_or.reduce(list(masks.values()))
     _report_unusable(usable, match.target_source.name, heads[0].absence)
-    for at, head in enumerate(heads):
-        if are_new[at] and not masks[at].any():
+    for index, head in enumerate(heads):
+        if are_new[index] and not masks[index].any():
             raise NetcliError(
                 f"the target {listed(head.targets)} is empty in every row. "
                 "Fill it in, or remove its output.",
                 match.target_source.name,
             )
-    present = [masks[at][usable] for at in range(len(heads))]
+    present = [masks[index][usable] for index in range(len(heads))]
     if strata is not None and not usable.all():
         strata = strata[usable]
     signature = replace(match.signature, heads=heads)
@@ -296,6 +327,7 @@ def scan_targets(match: Match, are_new: Sequence[bool], ranks: Sequence[int] = (
 
 
 def _checked(head: Head, target: Selection, batches: Iterator[Cells]) -> Iterator[Cells]:
+    """Refuse targets of varying length for a decoder that cannot take sequences."""
     if head.decoder and not head.takes_sequences and any(None in cell for cell in target.shapes):
         message = f"these targets vary in length, so remove the {head.decoder.type} decoder."
         raise NetcliError(message, target.source.name)
@@ -303,6 +335,7 @@ def _checked(head: Head, target: Selection, batches: Iterator[Cells]) -> Iterato
 
 
 def _cells_of(match: Match, selection: Selection) -> Iterator[Cells]:
+    """Yield one selection's cells in batches, for every row."""
     return (cells for _, cells in _scan(match, {0: selection}, "Reading"))
 
 
@@ -313,17 +346,22 @@ def _scan(
     keep: Array | None = None,
     values_per_row: int = 1,
 ) -> Iterator[tuple[int, Cells]]:
-    """Each selection's key and cells, in the rows where `keep` holds. A source is read once."""
+    """Yield each selection's key and cells, for the rows in `keep`, reading each source once."""
     for source in dict.fromkeys(selection.source for selection in selections.values()):
-        own = {at: each.columns for at, each in selections.items() if each.source is source}
-        batches = match.batches(source, list(own.values()), values_per_row)
+        wanted = {
+            key: selection.columns
+            for key, selection in selections.items()
+            if selection.source is source
+        }
+        batches = match.batches(source, list(wanted.values()), values_per_row)
         for batch in batches if keep is None else _kept(match, batches, keep):
             progress.observer().reading(f"{task} {source.name}", source.fraction_read())
-            for at, columns in own.items():
-                yield at, Cells(source, batch, columns)
+            for key, columns in wanted.items():
+                yield key, Cells(source, batch, columns)
 
 
 def _kept(match: Match, batches: Iterator[Batch], keep: Array) -> Iterator[Batch]:
+    """Filter batches to the rows in `keep`, and refuse a source of another length."""
     seen = 0
     for batch in batches:
         rows = np.flatnonzero(keep[seen : seen + batch.rows])
@@ -335,6 +373,7 @@ def _kept(match: Match, batches: Iterator[Batch], keep: Array) -> Iterator[Batch
 
 
 def unequal_rows(examples: str, rows: int, targets: str, target_rows: int) -> NetcliError:
+    """Make the error for files of inputs and targets that differ in length."""
     return NetcliError(
         f"this has {counted(rows, 'row')}, but {targets} has {target_rows:,}. "
         "Give one target for each example, in the same order.",
@@ -343,6 +382,7 @@ def unequal_rows(examples: str, rows: int, targets: str, target_rows: int) -> Ne
 
 
 def _report_unusable(usable: Array, name: str, aside: str) -> None:
+    """Count the rows with no target in a notice, and refuse data in which all are such."""
     if not len(usable):
         raise NetcliError("there are no rows of data here.", name)
     if not usable.any():

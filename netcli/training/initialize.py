@@ -1,4 +1,4 @@
-"""Making a model from a spec: its signature learned from data, and its first tensors."""
+"""Initialising a model from a spec: fitting its encoders to data, and filling its tensors."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from netcli.arrays import Array, Values, steps_of, value_count
+from netcli.arrays import Array, Values, sample_rows, steps_of, value_count
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Tensors, initial_tensors
@@ -61,7 +61,7 @@ def initial_model(spec: Spec, data: Data | None = None, weights: Weights | None 
 
 
 def published_model(net: "PublishedNet", folder: Path | None) -> Model:
-    """A whole net of the catalogue, as it was published."""
+    """Build a whole net of the catalogue, with its published weights."""
     from netcli.pretrained.weights import load_published
 
     spec = net.spec()
@@ -90,7 +90,7 @@ def _fit_source(
 
 
 def new_heads(net: Spec | Model) -> list[bool]:
-    """For each head, whether its last layer with a weight is still to be learned from nothing."""
+    """Tell for each head whether its last layer with a weight is to be trained from scratch."""
     if isinstance(net, Model):
         return [net.has_new_head(position) for position in range(len(net.heads))]
     lasts = map(net.last_layer, range(len(net.outputs)))
@@ -130,7 +130,10 @@ def new_model(
     taken: list[Tensors] = [{}] * spec.ensemble
     if weights:
         taken = matching_tensors(spec.ensemble, network, literals, imported, weights)
-    drawn = (initial_tensors(network, seed, at, literals | own) for at, own in enumerate(taken))
+    drawn = (
+        initial_tensors(network, seed, index, literals | tensors)
+        for index, tensors in enumerate(taken)
+    )
     members = sharing_frozen(ensemble_of(spec, network, drawn))
     given = literals.keys() | taken[0].keys()
     if weights and weights.model:
@@ -144,51 +147,53 @@ def new_model(
 
 
 def with_fitted_tensors(model: Model, examples: Examples, split: Split) -> Model:
-    """With the tensors that layers take from the data, from a sample of the training rows."""
+    """Initialise the tensors that layers compute from data, on a sample of the training rows."""
     model = source_type(model.signature).fit_layers(model, examples, split)
     if not (waiting := _awaiting_data(model)):
         return model
     network, members = model.network, [dict(member.tensors) for member in model.members]
     rows = split.training_rows(0 if len(members) == 1 else None)
     width = sum(value_count(chain.input) for chain in network.inputs)
-    count = min(len(rows), _SAMPLE_ROWS, max(_SAMPLE_VALUES // width, 100))
-    sample = examples.select(np.sort(np.random.default_rng(0).choice(rows, count, replace=False)))
+    count = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // width, 100))
+    sample = examples.select(rows[sample_rows(len(rows), count)])
     nodes = (network.slots[name].node for name in waiting)
     for node in {node.name: node for node in nodes}.values():
         assert isinstance(node.layer, Trainable)
         inputs, named = None, {}
         part, read = _part_with(node, network)
         for member in members:
-            own = _input_of(node, part, member, sample.inputs[read])
-            if inputs is None or not np.array_equal(own, inputs):  # Mostly, all see the same.
-                inputs, fitted = own, node.layer.fit(own).items()
-                named = {f"{node.name}.{name}": each.astype(np.float32) for name, each in fitted}
+            seen = _input_of(node, part, member, sample.inputs[read])
+            if inputs is None or not np.array_equal(seen, inputs):  # Mostly, all see the same.
+                inputs, fitted = seen, node.layer.fit(seen).items()
+                named = {f"{node.name}.{name}": array.astype(np.float32) for name, array in fitted}
             member |= {name: values.copy() for name, values in named.items()}
     unlearned = [name for name in model.unlearned if name not in waiting]
     return replace(model, members=with_tensors(model.members, members), unlearned=unlearned)
 
 
 def _input_of(node: Node, network: Network, tensors: Tensors, inputs: Sequence[Values]) -> Array:
+    """Run the net up to a layer, and give what that layer reads."""
     if len(inputs) == 1 and node is next(network.nodes()):
         return steps_of(inputs[0])
     return steps_of(Inference(network, tensors, input_of=node.name)(inputs)[0])
 
 
 def _part_with(node: Node, network: Network) -> tuple[Network, slice]:
-    """The layers of the input that holds `node`, or else the whole net, and the inputs it reads."""
+    """Find the input branch that holds `node`, or else the whole net, and the inputs it reads."""
     entries, _ = network.cut_inputs([len(chain.steps()) for chain in network.inputs])
-    for at, entry in enumerate(entries):
-        if entry and any(each is node for each in entry.nodes()):
-            return entry, slice(at, at + 1)
+    for index, entry in enumerate(entries):
+        if entry and any(other is node for other in entry.nodes()):
+            return entry, slice(index, index + 1)
     return network, slice(None)
 
 
 def _awaiting_data(model: Model) -> list[str]:
+    """List the tensors that are computed from data, and that have not been yet."""
     return [name for name in model.unlearned if model.network.slots[name].tensor.fitted]
 
 
 def _require_stated(model: Model) -> None:
-    """Weights that were trained elsewhere mean nothing without their scaling and labels."""
+    """Refuse weights from elsewhere unless the spec states the scaling and labels they need."""
     network = model.network
     encoders = [
         feature.encoder
@@ -211,7 +216,7 @@ def _require_stated(model: Model) -> None:
 
 
 def _first_weight(network: Network, input_name: str) -> str | None:
-    """The first weight that an input meets: in its own layers, or else after them."""
+    """Find the first weight that an input meets: in its own layers, or else after them."""
     drawn = [name for name, slot in network.slots.items() if slot.is_drawn]
-    own = [name for name in drawn if name.startswith(f"{input_name}.")]
-    return next(iter(own or [name for name in drawn if not name.startswith("input.")]), None)
+    in_branch = [name for name in drawn if name.startswith(f"{input_name}.")]
+    return next(iter(in_branch or [name for name in drawn if not name.startswith("input.")]), None)

@@ -24,24 +24,24 @@ def find_extremes(
     Those of the inputs are returned only if they call for something.
     """
     checked = {
-        at: (codec, sizes)
-        for at, (codec, sizes) in {**(inputs if in_inputs else {}), **targets}.items()
-        if isinstance(codec, Scaling) and (at in targets or codec.outliers != "keep")
+        key: (codec, sizes)
+        for key, (codec, sizes) in {**(inputs if in_inputs else {}), **targets}.items()
+        if isinstance(codec, Scaling) and (key in targets or codec.outliers != "keep")
     }
     found, extremes = _extremes(checked, scan, rows), []
-    for own, others in ((inputs, targets), (targets, inputs)):
-        if keys := [at for at in own if found.get(at)]:
+    for judged_side, others in ((inputs, targets), (targets, inputs)):
+        if keys := [key for key in judged_side if found.get(key)]:
             evidence = _evidence(others, scan)
-            for at in keys:
-                codec = checked[at][0]
+            for key in keys:
+                codec = checked[key][0]
                 # Robust scaling bounds such values, so keeping them costs little, true or not.
                 is_harmless = isinstance(codec, Number) and codec.scale == "robust"
                 extremes += [
-                    each
-                    for each in judged(found[at], evidence, codec.outliers)
-                    if at in targets
-                    or each.verdict == "outlier"
-                    or (each.verdict != "explained" and not is_harmless)
+                    extreme
+                    for extreme in judged(found[key], evidence, codec.outliers)
+                    if key in targets
+                    or extreme.verdict == "outlier"
+                    or (extreme.verdict != "explained" and not is_harmless)
                 ]
     return extremes
 
@@ -49,43 +49,46 @@ def find_extremes(
 def _extremes(
     readers: Mapping[int, tuple[Scaling, Sizes | None]], scan: Pass, rows: int
 ) -> dict[int, list[Extreme]]:
-    samples = {at: RowSample(rows) for at in readers}
-    for at, cells in scan(list(readers)):
-        codec, sizes = readers[at]
-        samples[at].add(codec.read_unsolved(cells, sizes)[1], cells.batch.rows)
-    fences = {at: Fences(samples[at], readers[at][0].training_range) for at in readers}
-    found = {at: list[Extreme]() for at in readers if np.isfinite(fences[at].reach).any()}
+    """Fit each column's fences in one pass, and collect the values beyond them in another."""
+    samples = {key: RowSample(rows) for key in readers}
+    for key, cells in scan(list(readers)):
+        codec, sizes = readers[key]
+        samples[key].add(codec.read_unsolved(cells, sizes)[1], cells.batch.rows)
+    fences = {key: Fences(samples[key], readers[key][0].training_range) for key in readers}
+    found = {key: list[Extreme]() for key in readers if np.isfinite(fences[key].distance).any()}
     seen = dict.fromkeys(found, 0)
-    for at, cells in scan(list(found)):
-        codec, sizes = readers[at]
+    for key, cells in scan(list(found)):
+        codec, sizes = readers[key]
         values, table = codec.read_unsolved(cells, sizes)
-        for step, column, excess, known in fences[at].beyond(table):
+        for step, column, excess, known in fences[key].beyond(table):
             row, value = example_of(values, step), table[step, column]
             place, name = cells.batch.place(row), cells.name(column)
-            found[at].append(Extreme(seen[at] + row, name, value, excess, known, place))
-        seen[at] += cells.batch.rows
+            found[key].append(Extreme(seen[key] + row, name, value, excess, known, place))
+        seen[key] += cells.batch.rows
     return found
 
 
 def _evidence(readers: Readers, scan: Pass) -> Evidence:
-    """Their numbers, labels and dates. Texts, images and sequences explain nothing here."""
+    """Read the numbers, labels and dates that might explain an extreme value in another column."""
     numbers: dict[str, dict[str, int]] = {}
-    parts = {at: list[Array]() for at, (codec, _) in readers.items() if _is_evidence(codec)}
-    for at, cells in scan(list(parts)):
-        codec, sizes = readers[at]
+    parts = {key: list[Array]() for key, (codec, _) in readers.items() if _is_evidence(codec)}
+    for key, cells in scan(list(parts)):
+        codec, sizes = readers[key]
         if isinstance(codec, Scaling):
             values, table = codec.read_unsolved(cells, sizes)
-            parts[at] += [] if isinstance(values, Packed) else [table]
+            parts[key] += [] if isinstance(values, Packed) else [table]
         elif isinstance(codec, Date):
             words, format = codec.missing_words, codec.format
-            dates = (dates_among(words, cells.batch, each, format, None) for each in cells.columns)
-            parts[at].append(np.column_stack([each.seconds for each in dates]))
+            dates = (dates_among(words, cells.batch, item, format, None) for item in cells.columns)
+            parts[key].append(np.column_stack([item.seconds for item in dates]))
         elif not cells.hold_arrays:
-            parts[at].append(numbered_labels(cells, numbers))
+            parts[key].append(numbered_labels(cells, numbers))
 
     def columns(are_dates: bool) -> Sequence[Array]:
-        keys = (at for at in parts if parts[at] and isinstance(readers[at][0], Date) == are_dates)
-        return [column for at in keys for column in np.concatenate(parts[at]).T]
+        keys = (
+            key for key in parts if parts[key] and isinstance(readers[key][0], Date) == are_dates
+        )
+        return [column for key in keys for column in np.concatenate(parts[key]).T]
 
     return Evidence(columns(are_dates=False), columns(are_dates=True))
 

@@ -1,4 +1,4 @@
-"""From a spec or a model, and data, to all that training needs."""
+"""Preparing a training run: from a spec or a model, and data, to examples and hyperparameters."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -30,16 +30,16 @@ from netcli.training.sources import ExampleSource, source_type
 from netcli.training.split import Split, random_blocks
 
 _CHOSEN = ("epochs", "batch_size", "learning_rate", "patience")
-_USUAL_STEPS = 4000
+_DEFAULT_STEPS = 4000
 _FINE_TUNING_STEPS = 1000
 _FINE_TUNING_RATE = 0.005
-_MOST_STEPS = 200_000
-_MOST_EPOCHS = 1000
-_USUAL_EPOCHS = 15
+_MAX_STEPS = 200_000
+_MAX_EPOCHS = 1000
+_DEFAULT_EPOCHS = 15
 
 
 class Settings(NamedTuple):
-    """A training section, and the values of those of its keys that it may leave out."""
+    """A training section, and the hyperparameters that were chosen where it leaves them out."""
 
     section: Training
     epochs: int
@@ -49,11 +49,12 @@ class Settings(NamedTuple):
     freeze: Sequence[str]
 
     def as_section(self) -> Training:
+        """Write the chosen hyperparameters into the training section."""
         return self.section.replace(**{key: getattr(self, key) for key in _CHOSEN})
 
 
 class Prepared(NamedTuple):
-    """What every member of a run trains from. Nothing in it changes, so runs can share it."""
+    """Everything that a run's members train from. It never changes, so runs can share it."""
 
     model: Model  # With the tensors to start from.
     network: Network  # The part of its net that is trained, with --freeze applied.
@@ -89,7 +90,7 @@ class Prepared(NamedTuple):
 
 
 def signature_for(net: Spec | Model, targets: Sequence[str] = ()) -> Signature:
-    """That of a spec or a model, with any `targets` that the user names for this run."""
+    """Get the signature of a spec or a model, with any `targets` that the user names."""
     signature = net.signature if isinstance(net, Model) else signature_of(net)
     return signature.with_targets(targets, isinstance(net, Spec) or all(new_heads(net)))
 
@@ -169,19 +170,19 @@ def _solved(start: Spec | Model, spec: Spec, source: ExampleSource) -> Model:
 def settings_for(
     spec: Spec, section: Training, freeze: Sequence[str], rows: int, network: Network
 ) -> Settings:
-    """For a solved spec and so many training rows, or an error if its net cannot be trained."""
+    """Choose the hyperparameters for this many rows, or refuse a net that cannot be trained."""
     if not network.trainable_parameters:
         raise NetcliError("there is nothing to train: the net has no tensor that is not frozen.")
     if any(net and not net.frozen for net in (input.pretrained_net for input in spec.inputs)):
         section = _for_fine_tuning(section, rows)
-    settings = _settled(section.replace(loss=spec.training.loss), freeze, rows, network)
+    settings = _with_defaults(section.replace(loss=spec.training.loss), freeze, rows, network)
     needed = memory_to_train(network, settings, rows, spec.ensemble)
     machine.require_memory(needed, "training this net", "Make the net or the batch size smaller.")
     return settings
 
 
 def _for_fine_tuning(section: Training, rows: int) -> Training:
-    """A pretrained net's steps are dear, and it needs few: 3 to 10 epochs of small batches."""
+    """Default to 3 to 10 epochs of small batches, as a pretrained net needs few, slow steps."""
     batch_size = section.batch_size or 32
     epochs = min(max(math.ceil(_FINE_TUNING_STEPS * batch_size / rows), 3), 10)
     # The new layers have few steps to learn in, and the backbone's multiplier slows it alone.
@@ -191,24 +192,29 @@ def _for_fine_tuning(section: Training, rows: int) -> Training:
     )
 
 
-def _settled(section: Training, freeze: Sequence[str], rows: int, network: Network) -> Settings:
-    """With what the section leaves out chosen from the data and the net."""
+def _with_defaults(
+    section: Training, freeze: Sequence[str], rows: int, network: Network
+) -> Settings:
+    """Choose the batch size, epochs, learning rate and patience that the section leaves out."""
     batch_size = section.batch_size or (
         32 if rows < 2000 else 64 if rows < 10_000 else 128 if rows < 40_000 else 256
     )
-    epochs = section.epochs or _epochs(math.ceil(rows / batch_size))
-    rate = section.learning_rate or section.optimizer.relative_rate * _adam_rate(network)
+    epochs = section.epochs or _default_epochs(math.ceil(rows / batch_size))
+    rate = section.learning_rate or section.optimizer.relative_rate * _default_learning_rate(
+        network
+    )
     patience = section.patience or max(epochs // 3, 10)
     return Settings(section, epochs, batch_size, rate, patience, list(freeze))
 
 
-def _epochs(steps_per_epoch: int) -> int:
-    fewest = min(_USUAL_EPOCHS, math.ceil(_MOST_STEPS / steps_per_epoch))
-    return min(max(math.ceil(_USUAL_STEPS / steps_per_epoch), fewest), _MOST_EPOCHS)
+def _default_epochs(steps_per_epoch: int) -> int:
+    """Choose enough epochs for the usual number of steps, within limits."""
+    fewest = min(_DEFAULT_EPOCHS, math.ceil(_MAX_STEPS / steps_per_epoch))
+    return min(max(math.ceil(_DEFAULT_STEPS / steps_per_epoch), fewest), _MAX_EPOCHS)
 
 
-def _adam_rate(network: Network) -> float:
-    """Adam moves every weight about as far, so a unit with more inputs needs a lower rate."""
+def _default_learning_rate(network: Network) -> float:
+    """Choose Adam's learning rate, lower for a larger fan-in since all weights move alike."""
     widest = max(
         math.prod(slot.tensor.shape[1:]) if not isinstance(slot.node.layer, Embedding) else 1
         for slot in network.slots.values()
@@ -218,8 +224,8 @@ def _adam_rate(network: Network) -> float:
 
 
 def memory_to_train(network: Network, settings: Settings, rows: int, members: int) -> int:
-    """In bytes."""
-    # The start, the values, the best values, the gradient the moments and any average.
+    """Estimate the bytes that training these members takes."""
+    # The start, the values, the best values, the gradient, the moments and any average.
     copies = 4 + settings.section.optimizer.moments + (settings.section.averaging > 0)
     # A frozen backbone runs first, a few rows at a time.
     trained = common_backbone([network], network.is_fixed).rest_of(network)

@@ -239,6 +239,7 @@ def _match_with_optional_targets(signature: Signature, data: Data) -> Match:
 
 
 def _scored_dataset(model: Model, data: Data) -> Dataset:
+    """Match and scan data on which a model is scored, with none of its heads new."""
     match = match_scored(model.signature, data.source, data.targets)
     return scan_targets(match, [False] * len(model.heads))
 
