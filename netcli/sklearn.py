@@ -20,8 +20,7 @@ from netcli.data.cells import is_null, text_of
 from netcli.data.memory import by_title, holds_pillow
 from netcli.data.names import canonical_label
 from netcli.data.pillow_cells import is_pillow, pixels_of
-from netcli.drafting.holding_out import HoldingOut
-from netcli.drafting.targets import Task
+from netcli.drafting.request import SplitOptions, Task
 from netcli.errors import NetcliError, extra, listed
 from netcli.features.labels import LabelFinder
 from netcli.features.numbers import Scaling
@@ -175,7 +174,7 @@ class NetEstimator(BaseEstimator):
             y,
             task=self._task,
             pretrained=self.pretrained,
-            holding_out=HoldingOut(row_weights=row_weights),
+            split=SplitOptions(row_weights=row_weights),
             keeps_all=True,
         ).spec()
 

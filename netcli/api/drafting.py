@@ -1,4 +1,4 @@
-"""Specs drafted from data."""
+"""Drafting a spec from data, for `netcli.draft` and `netcli new`."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -12,12 +12,17 @@ from netcli.api.outputs import DRAFT, Destination, paths_among
 from netcli.data.names import INSTANCE_WEIGHT
 from netcli.data.source import Expected, ExpectedColumn, ReadOptions, Source
 from netcli.data.streams import closing_files
-from netcli.drafting.column_types import ColumnType, checked_types
+from netcli.drafting.analysis import analyze
 from netcli.drafting.draft import spec_text
-from netcli.drafting.holding_out import HoldingOut, SeriesRequest, requested
 from netcli.drafting.pretrained import check_name
-from netcli.drafting.profile import profile_data
-from netcli.drafting.targets import Task
+from netcli.drafting.request import (
+    ColumnType,
+    SeriesRequest,
+    SplitOptions,
+    Task,
+    checked_types,
+    split_request,
+)
 from netcli.errors import UsageError, as_typed, listed, quoted
 from netcli.options import as_list
 from netcli.spec.sections import Spec
@@ -25,6 +30,8 @@ from netcli.training.dataset import Data
 
 
 class Draft(NamedTuple):
+    """The text of a drafted spec, and the command that trains it."""
+
     text: str  # YAML, with comments.
     next_command: str
 
@@ -55,7 +62,7 @@ def draft(
     force: bool = False,
     read: ReadOptions = AUTO_DETECT,
 ) -> Spec:
-    """The spec that `netcli new` drafts for this data. `output` gets it with its comments."""
+    """Return the spec that `netcli new` drafts for this data. `output` gets it with comments."""
     if not isinstance(type, Mapping | None):
         raise UsageError('type maps columns to their types, as in {"zip": "class"}.')
     return make_draft(
@@ -66,7 +73,7 @@ def draft(
         ignore=as_list(ignore),
         types=list(zip(as_list(list(type)), type.values(), strict=True)) if type else (),
         pretrained=pretrained,
-        holding_out=requested(
+        split=split_request(
             as_list(group), as_list(time), row_weights, refit, horizon, as_list(known), split
         ),
         output=output,
@@ -80,7 +87,7 @@ def make_draft(
     data: Table,
     targets: Table | None,
     *,
-    holding_out: HoldingOut | SeriesRequest,
+    split: SplitOptions | SeriesRequest,
     target: Sequence[str] = (),
     task: Task | None = None,
     ignore: Sequence[str] = (),
@@ -91,7 +98,7 @@ def make_draft(
     read: ReadOptions = AUTO_DETECT,
     keeps_all: bool = False,
 ) -> Draft:
-    """As `draft`, without the time that it takes to read the text back.
+    """Draft a spec as text, and write it to any `output`.
 
     `keeps_all` is for data that the caller has chosen: every row stays, and so does a leak.
     """
@@ -103,34 +110,36 @@ def make_draft(
     declared = checked_types(types)
     paths = paths_among(data, targets)
     destination = Destination(Path(output), DRAFT, paths, force) if output else None
-    named = [*target, *ignore, *holding_out.names, *dict(declared)]
-    may_weigh = isinstance(holding_out, HoldingOut) and not holding_out.row_weights
+    named = [*target, *ignore, *split.names, *dict(declared)]
+    may_weigh = isinstance(split, SplitOptions) and not split.row_weights
     may_weigh &= INSTANCE_WEIGHT not in named
     expected = _expected(named)._replace(takes_weights=may_weigh)
     source = open_table(data, read, expected, rereadable=True)
-    apart = None if targets is None else open_targets(targets, source, read, _expected(target))
-    opened = Data(source, apart)
-    files = [_named(None if str(output) == "-" else output, "SPEC"), _named(data, "DATA")]
-    files += [] if targets is None else [_named(targets, "TARGETS")]
+    target_source = (
+        None if targets is None else open_targets(targets, source, read, _expected(target))
+    )
+    opened = Data(source, target_source)
+    files = [_path_or(None if str(output) == "-" else output, "SPEC"), _path_or(data, "DATA")]
+    files += [] if targets is None else [_path_or(targets, "TARGETS")]
     next_command = as_typed("netcli", "train", *files, *reading_flags(read))
-    if isinstance(holding_out, HoldingOut):
+    if isinstance(split, SplitOptions):
         if may_weigh and _declares_weights(source):
-            holding_out = replace(holding_out, row_weights=INSTANCE_WEIGHT)
-        profile = profile_data(opened, target, ignore, task, holding_out, declared, keeps_all)
-        text = f"{spec_text(profile, opened, next_command, pretrained)}\n"
+            split = replace(split, row_weights=INSTANCE_WEIGHT)
+        analysis = analyze(opened, target, ignore, task, split, declared, keeps_all)
+        text = f"{spec_text(analysis, opened, next_command, pretrained)}\n"
     elif task == "classification" or pretrained not in (None, "none"):
         raise UsageError("--horizon forecasts numbers, so leave out --task and --pretrained.")
     else:
         from netcli.forecasting.drafting import draft_series
 
-        text = f"{draft_series(opened, target, ignore, holding_out, declared, next_command)}\n"
+        text = f"{draft_series(opened, target, ignore, split, declared, next_command)}\n"
     if destination:
         destination.write(text.encode(errors="backslashreplace"))
     return Draft(text, next_command)
 
 
 def _declares_weights(source: Source) -> bool:
-    """Whether its last column holds ARFF's instance weights, and is not merely named like them."""
+    """Tell whether the last column holds ARFF's instance weights, and is not just named so."""
     last = source.width - 1
     return (
         source.declared_types.get(last) == "number" and source.column_name(last) == INSTANCE_WEIGHT
@@ -138,9 +147,9 @@ def _declares_weights(source: Source) -> bool:
 
 
 def _expected(names: Sequence[str]) -> Expected:
-    """The `names` that the user gave are evidence of a header."""
-    return Expected([ExpectedColumn(each) for each in names], ranks={"": 0})
+    """Tell the reader of the column names that the user gave, as evidence of a header."""
+    return Expected([ExpectedColumn(name) for name in names], ranks={"": 0})
 
 
-def _named(argument: object, placeholder: str) -> str:
+def _path_or(argument: object, placeholder: str) -> str:
     return str(next(iter(paths_among(argument)), placeholder))

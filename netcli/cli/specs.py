@@ -104,11 +104,11 @@ def new_command(
     """
     from netcli.api.drafting import make_draft
     from netcli.cli.progress import watching
-    from netcli.drafting.holding_out import requested
+    from netcli.drafting.request import split_request
 
-    holding_out = requested(group, time, row_weights, refit, horizon, known, split)
+    validation = split_request(group, time, row_weights, refit, horizon, known, split)
     with watching():
-        draft = make_draft(data, targets, holding_out=holding_out, output=output or "-", **choices)
+        draft = make_draft(data, targets, split=validation, output=output or "-", **choices)
     if output:
         show_message(f"Wrote {output}. Read it, then run: {draft.next_command}")
 

@@ -1,1 +1,1 @@
-"""Drafting a spec from data, for `netcli new`."""
+"""Drafting a spec from data: `samples` reads it, `analysis` interprets it, `draft` writes it."""

@@ -1,98 +1,90 @@
-"""From a profile of the data to the text of a spec."""
+"""The spec that is drafted for a table, section by section."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from netcli.drafting import recipes
-from netcli.drafting.column_types import COLUMN_TYPES
-from netcli.drafting.commented_yaml import Commented, CommentedYaml
+from netcli.drafting.analysis import WIDE, Analysis
 from netcli.drafting.inputs import InputDraft, component, inputs_of
 from netcli.drafting.pretrained import with_pretrained
-from netcli.drafting.profile import WIDE, DataProfile
-from netcli.drafting.reading import LeftOut, how_to_keep
-from netcli.drafting.targets import TargetProfile
+from netcli.drafting.request import COLUMN_TYPES, SplitOptions
+from netcli.drafting.targets import Target
+from netcli.drafting.writer import Commented, DraftWriter, Note, Topic
 from netcli.errors import counted, listed, quoted
-from netcli.notices import notify
 from netcli.training.dataset import Data
 
-_ENDINGS = {"class": ["softmax"], "one-hot": ["softmax"], "multi-label": ["sigmoid"], "number": []}
+_ACTIVATIONS = {
+    "class": ["softmax"],
+    "one-hot": ["softmax"],
+    "multi-label": ["sigmoid"],
+    "number": [],
+}
 _DECODERS = {"class": "class", "multi-label": "multi_label", "number": "number"}
+_SPLIT_COMMENTS = {
+    "group": "rows with the same value stay in one fold",
+    "time": "the latest rows are the validation set",
+    "row_weights": "sample weights, for the loss and the metrics",
+    "refit": "after validation, trains again on every row",
+}
 
 
-def spec_text(profile: DataProfile, data: Data, next_command: str, pretrained: str | None) -> str:
-    """The spec. What the user should not miss in it is also given as notices."""
-    inputs, remark = with_pretrained(list(inputs_of(profile)), profile, pretrained)
+def spec_text(analysis: Analysis, data: Data, next_command: str, pretrained: str | None) -> str:
+    """Write the spec for an analysed table, and give its notices."""
+    inputs, remark = with_pretrained(list(inputs_of(analysis)), analysis, pretrained)
     recipe = recipes.recipe_for(
-        profile,
+        analysis,
         has_deep_input=any(input.is_deep for input in inputs),
         has_backbone=any(input.pretrained for input in inputs),
     )
-    rows = counted(profile.rows, "distinct row" if profile.copies > 1 else "row")
-    spec = start_spec(rows, next_command)
-    _write_findings(spec, profile)
+    rows = counted(analysis.rows, "distinct row" if analysis.repeats > 1 else "row")
+    spec = DraftWriter(rows, next_command)
+    _write_findings(spec, analysis)
     spec.line()
-    _write_inputs(spec, inputs, profile, data)
+    _write_inputs(spec, inputs, analysis, data)
     spec.line()
     spec.comment(recipe.comment)
-    if len(profile.targets) == 1:
-        spec.items("layers", [*recipe.body, *_last_layers(profile.targets[0], recipe)])
+    if len(analysis.targets) == 1:
+        spec.items("layers", [*recipe.body, *_last_layers(analysis.targets[0], recipe)])
         spec.line()
-        _write_output(spec, profile.targets[0], data)
+        _write_output(spec, analysis.targets[0], data)
     else:
         spec.items("layers", recipe.body)
         spec.line()
-        _write_heads(spec, profile.targets, recipe)
+        _write_heads(spec, analysis.targets, recipe)
     spec.line()
-    spec.section("training", recipe.training | profile.holding_out.settings())
+    spec.section("training", recipe.training | _split_settings(analysis.split))
     if recipe.members > 1:
         spec.line()
-        comment = "copies, whose answers are averaged; 1 is quicker and less accurate"
+        comment = "members, whose predictions are averaged; 1 is faster and less accurate"
         spec.entry("ensemble:", Commented(recipe.members, comment))
     if remark:
-        notify(remark)
-    return str(spec)
+        spec.notes.append(Note(remark))
+    return spec.finish()
 
 
-def start_spec(rows: str, next_command: str) -> CommentedYaml:
-    """The first lines of a draft from these `rows`, counted in words."""
-    spec = CommentedYaml()
-    spec.comment(f"Drafted by netcli new from {rows}. To train it:")
-    spec.command(next_command)
-    return spec
-
-
-def write_left_out(spec: CommentedYaml, left_out: Sequence[LeftOut]) -> None:
-    by_reason = defaultdict(list)
-    for column in left_out:
-        by_reason[column.reason].append(column)
-    for reason, columns in by_reason.items():
-        names, example = [column.name for column in columns], columns[0].example
-        undo = how_to_keep(columns)
-        spec.comment(f"Left out {listed(names, 30)}: {reason}.{undo}")
-        shown = f" ({example})" * bool(example)
-        notify(f"left out {listed(names, len(names))}: {reason}{shown}.{undo}")
-
-
-def write_type_hint(spec: CommentedYaml, kinds: Sequence[str]) -> None:
-    spec.comment(f"To change how a column is read, pass --type COLUMN={'|'.join(kinds)}.")
-
-
-def _write_findings(spec: CommentedYaml, profile: DataProfile) -> None:
-    warnings = [*filter(None, [profile.holding_out.finding]), *profile.warnings]
-    if profile.left_out or warnings:
+def _write_findings(spec: DraftWriter, analysis: Analysis) -> None:
+    """Write the comments on columns that were left out, and the warnings."""
+    if analysis.left_out or analysis.warnings:
         spec.line()
-    write_left_out(spec, profile.left_out)
-    for warning in warnings:
-        spec.comment(f"Check: {warning}")
-        notify(warning)
+    spec.left_out(analysis.left_out)
+    for warning in analysis.warnings:
+        spec.comment(f"Check: {warning.text}")
+    spec.notes += analysis.warnings
+
+
+def _split_settings(split: SplitOptions) -> dict[str, Commented]:
+    """Return the keys of `training` that set the split. A split by time is refit by default."""
+    refit = split.time is not None if split.refit is None else split.refit
+    values = split.columns | ({"refit": True} if refit else {})
+    return {key: Commented(value, _SPLIT_COMMENTS[key]) for key, value in values.items()}
 
 
 def _write_inputs(
-    spec: CommentedYaml, inputs: Sequence[InputDraft], profile: DataProfile, data: Data
+    spec: DraftWriter, inputs: Sequence[InputDraft], analysis: Analysis, data: Data
 ) -> None:
-    targets = 0 if data.targets else sum(len(target.columns) for target in profile.targets)
+    """Write the `input` section. An input that reads a whole array or signal lists no columns."""
+    targets = 0 if data.targets else sum(len(target.columns) for target in analysis.targets)
     available = data.source.width - targets
-    write_type_hint(spec, COLUMN_TYPES)
+    spec.type_hint(COLUMN_TYPES)
     spec.line("input:")
     for input in inputs:
         spec.comment(f"{input.comment} {input.notice}", "  ")
@@ -108,29 +100,30 @@ def _write_inputs(
         if input.layers:
             spec.items("layers", input.layers, "    ")
         if input.notice:
-            names = listed((column.name for column in input.columns), 5)
-            notify_about(names, input.notice)
+            names = [column.name for column in input.columns]
+            spec.note_about(listed(names, 5), input.notice, input.topic, names)
 
 
-def _last_layers(target: TargetProfile, recipe: recipes.Recipe) -> recipes.Layers:
+def _last_layers(target: Target, recipe: recipes.Recipe) -> recipes.Layers:
     linear = Commented(recipe.last_layer, "its size follows from the target")
-    return [linear, *_ENDINGS[target.kind]]
+    return [linear, *_ACTIVATIONS[target.kind]]
 
 
-def _decoder(target: TargetProfile) -> object:
+def _decoder(target: Target) -> object:
     return target.kind in _DECODERS and component(_DECODERS[target.kind], target.options)
 
 
-def _describe(spec: CommentedYaml, target: TargetProfile, subject: str, indent: str = "") -> None:
+def _describe(spec: DraftWriter, target: Target, subject: str, indent: str = "") -> None:
+    """Write the comments on a target's task, and note what must not be missed."""
     spec.comment(target.reason, indent)
     if target.notice:
         spec.comment(target.notice, indent)
-        notify_about(subject, target.notice)
+        names = [column.name for column in target.columns]
+        spec.note_about(subject, target.notice, Topic.TARGETS, names)
 
 
-def _write_heads(
-    spec: CommentedYaml, targets: Sequence[TargetProfile], recipe: recipes.Recipe
-) -> None:
+def _write_heads(spec: DraftWriter, targets: Sequence[Target], recipe: recipes.Recipe) -> None:
+    """Write the `output` section with a head for each of several targets."""
     spec.line("output:")
     for target in targets:
         _describe(spec, target, f"the target {quoted(target.columns[0].name)}", "  ")
@@ -141,7 +134,8 @@ def _write_heads(
         spec.items("layers", _last_layers(target, recipe), "    ")
 
 
-def _write_output(spec: CommentedYaml, target: TargetProfile, data: Data) -> None:
+def _write_output(spec: DraftWriter, target: Target, data: Data) -> None:
+    """Write the `output` section for a single head."""
     decoder = _decoder(target)
     _describe(spec, target, "the target")
     is_named = data.targets is None or data.targets.names is not None
@@ -152,7 +146,3 @@ def _write_output(spec: CommentedYaml, target: TargetProfile, data: Data) -> Non
         spec.names("  target:", [column.name for column in target.columns])
     if decoder:
         spec.entry("  decoder:", decoder)
-
-
-def notify_about(subject: str, sentences: str) -> None:
-    notify(f"in {subject}: {sentences[0].lower()}{sentences[1:]}")

@@ -1,6 +1,6 @@
-"""Which of a column's words are labels, which are blanks, and which a model must not store.
+"""Which strings of a column are labels, which mean missing, and which a model must not store.
 
-Each function gives options for an encoder or a decoder, or tells the user what they do.
+Each function gives the options of an encoder or a decoder, or tells the user what they do.
 """
 
 from collections import Counter
@@ -9,21 +9,22 @@ from typing import Any
 
 from netcli.data.names import near_twins
 from netcli.data.numerals import is_missing, is_number, may_be_number
-from netcli.drafting.column_types import type_flags
-from netcli.drafting.sampling import MOST_WORDS, ColumnSample
+from netcli.drafting.column import ColumnSample
+from netcli.drafting.request import type_flags
 from netcli.errors import counted, listed
 from netcli.features.labels import frequent_labels
 
 Options = dict[str, Any]
 
-MIN_COUNT = 2
-_ROWS_PER_STRAY = 20
+MIN_COUNT = 2  # A label that fewer rows have may be private, and is not stored.
+MAX_MISSING_WORDS = 10  # More different words among numbers or dates are not listed.
+_ROWS_PER_SINGLETON = 20
 _LONGEST_LABEL = 20  # Characters.
 _NO_AND_YES = (
     *({"no", "yes"}, {"n", "y"}, {"false", "true"}, {"f", "t"}, {"0", "1"}, {"-1", "1"}),
     *({"negative", "positive"}, {"fail", "pass"}, {"nein", "ja"}, {"non", "oui"}),
 )
-# What programs write for a blank. NA, None and ? can be labels: a region, a severity, a mark.
+# What programs write for a missing value. NA, None and ? can be a region, a severity or a mark.
 _NEVER_LABELS = frozenset({"NaN", "nan", "-nan", "#N/A", "<NA>", "\\N"})
 # These say nothing of their row, so a model may store one that is in a single row.
 _PLACEHOLDERS = frozenset(
@@ -33,18 +34,18 @@ _PLACEHOLDERS = frozenset(
 
 
 def missing_options(columns: Sequence[ColumnSample], sentinels: Sequence[float] = ()) -> Options:
-    """For numbers or dates: what stands for a blank."""
+    """Return the options that tell a number or date encoder which cells mean missing."""
     words = list(dict.fromkeys(word for column in columns for word in column.words))
     options = {
         "missing_values": [int(value) if value.is_integer() else value for value in sentinels],
-        "missing_words": "any" if any(map(has_free_text, columns)) else words,
+        "missing_words": "any" if any(map(has_unlisted_words, columns)) else words,
     }
     return {key: value for key, value in options.items() if value}
 
 
-def has_free_text(column: ColumnSample) -> bool:
-    """Whether the words among its numbers or dates are too many, or too private, to list."""
-    return len(column.words) > MOST_WORDS or not all(
+def has_unlisted_words(column: ColumnSample) -> bool:
+    """Tell whether the words among a column's numbers or dates are too many or private to list."""
+    return len(column.words) > MAX_MISSING_WORDS or not all(
         count >= MIN_COUNT or _is_placeholder(word) or (column.is_numeric and may_be_number(word))
         for word, count in column.words.items()
     )
@@ -58,48 +59,50 @@ def _is_placeholder(word: str) -> bool:
 def describe_missing(
     options: Options, columns: Sequence[ColumnSample], *, may_be_labels: bool = True
 ) -> str:
+    """Say which cells these options read as missing, and which flag undoes that."""
     sentences = []
     if numbers := options.get("missing_values"):
         found = " and ".join(map(str, numbers))
-        sentences.append(f"{found} stands apart from the other values, so it is read as a blank.")
+        sentences.append(f"{found} stands apart from the other values, so it is read as missing.")
         flags = type_flags([(column.name, "number") for column in columns])
         sentences.append(f"If it is a true value, pass {flags}.")
     if words := options.get("missing_words"):
         found = ", whatever they are" if words == "any" else f": {listed(words, 3)}"
-        sentences.append(f"Words among the values are read as blanks{found}.")
+        sentences.append(f"Words among the values are read as missing{found}.")
         flags = type_flags([(column.name, "class") for column in columns if column.words])
         sentences += [f"If they are labels, pass {flags}."] * may_be_labels
     return " ".join(sentences)
 
 
 def input_options(column: ColumnSample, *, has_many_labels: bool) -> Options:
-    """For a `class` encoder."""
-    merges = has_stray_spellings(column.labels)
-    may_have_one_offs = column.is_partial and not all(map(is_number, column.labels))
+    """Choose the options of a column's `class` encoder."""
+    merges = has_variant_spellings(column.labels)
+    may_have_singletons = column.is_partial and not all(map(is_number, column.labels))
     options: Options = {"merge_spellings": True} if merges else {}
-    if has_many_labels or may_have_one_offs or one_offs(column.labels, merges=merges):
+    if has_many_labels or may_have_singletons or singletons(column.labels, merges=merges):
         options["min_count"] = MIN_COUNT
     return options
 
 
 def target_options(counts: Mapping[str, int]) -> Options:
-    """For a `class` decoder, whose column has these labels in this many rows."""
+    """Choose the options of a `class` decoder from the target's label counts."""
     missing = _missing_labels(counts)
     counts = {label: count for label, count in counts.items() if label not in missing}
-    merges = has_stray_spellings(counts)
-    strays, others = one_offs(counts, merges=merges), frequent_labels(counts, MIN_COUNT, merges)
+    merges = has_variant_spellings(counts)
+    rare, others = singletons(counts, merges=merges), frequent_labels(counts, MIN_COUNT, merges)
     # In a handful of rows, a short label that is seen once is a class like any other.
-    are_few = _ROWS_PER_STRAY * len(strays) <= sum(counts.values())
-    are_strays = are_few or max(map(len, strays)) > max([_LONGEST_LABEL, *map(len, others)])
+    are_few = _ROWS_PER_SINGLETON * len(rare) <= sum(counts.values())
+    are_mistakes = are_few or max(map(len, rare)) > max([_LONGEST_LABEL, *map(len, others)])
     options = {
         "missing_words": missing,
         "merge_spellings": merges,
-        "min_count": MIN_COUNT if strays and are_strays and len(others) > 1 else None,
+        "min_count": MIN_COUNT if rare and are_mistakes and len(others) > 1 else None,
     }
     return {key: value for key, value in options.items() if value}
 
 
 def describe_target(options: Options, counts: Mapping[str, int]) -> str:
+    """Say what a `class` decoder's options do to the labels, and how to undo it."""
     missing, merges = options.get("missing_words", []), "merge_spellings" in options
     counts = {label: count for label, count in counts.items() if label not in missing}
     sentences = []
@@ -107,22 +110,25 @@ def describe_target(options: Options, counts: Mapping[str, int]) -> str:
         sentences.append(f"Rows with {listed(missing)} have no target, and are left out.")
         sentences.append("If that is a label, remove it from missing_words.")
     if kept := list(filter(is_missing, counts)):
-        sentences.append(f"{listed(kept)} is a label. If it is a blank, list it in missing_words.")
+        sentences.append(
+            f"{listed(kept)} is a label. If it means missing, list it in missing_words."
+        )
     if merges:
         sentences.append(describe_spellings(counts))
-    if strays := one_offs(counts, merges=merges):
-        fate = "Those rows are left out." if "min_count" in options else "The model stores them."
-        sentences.append(f"Found {counted(len(strays), 'label')} that just one row has. {fate}")
+    if rare := singletons(counts, merges=merges):
+        outcome = "Those rows are left out." if "min_count" in options else "The model stores them."
+        sentences.append(f"Found {counted(len(rare), 'label')} that only one row has. {outcome}")
     return " ".join(sentences)
 
 
 def describe_spellings(counts: Mapping[str, int]) -> str:
+    """Say which spellings are merged into one label, and how to undo that."""
     example = listed(sorted(near_twins(counts)[0]), 4)
     return f"Spellings such as {example} are read as one label, unless you remove merge_spellings."
 
 
-def one_offs(counts: Mapping[str, int], *, merges: bool) -> list[str]:
-    """The labels that a single row has, unless the column holds nothing but numbers."""
+def singletons(counts: Mapping[str, int], *, merges: bool) -> list[str]:
+    """List the labels that only one row has, unless all labels are numbers."""
     if all(map(is_number, counts)):
         return []
     shared = set(frequent_labels(counts, MIN_COUNT, merges))
@@ -130,8 +136,8 @@ def one_offs(counts: Mapping[str, int], *, merges: bool) -> list[str]:
     return [label for label in labels if label not in shared]
 
 
-def has_stray_spellings(counts: Mapping[str, int]) -> bool:
-    """Whether labels that differ only in case, spaces or a full stop seem to mean one thing."""
+def has_variant_spellings(counts: Mapping[str, int]) -> bool:
+    """Tell whether labels that differ only in case, spaces or a full stop mean the same."""
     groups = near_twins(counts)
     merged = len(counts) - sum(len(twins) - 1 for twins in groups)
     if not groups or merged < 2:
@@ -144,7 +150,7 @@ def has_stray_spellings(counts: Mapping[str, int]) -> bool:
 
 
 def _missing_labels(counts: Mapping[str, int]) -> list[str]:
-    """Beside yes and no, or beside numbers, the likes of NA are blanks."""
+    """List the labels such as NA that mean missing, as they do beside yes and no or numbers."""
     others = Counter({label: n for label, n in counts.items() if not is_missing(label)})
     if len(others) < 2:
         return []

@@ -1,4 +1,4 @@
-"""Which inputs of a draft get a pretrained net, which net, and what that costs."""
+"""Which inputs of a draft get a pretrained backbone, which one, and how long it will take."""
 
 import math
 from collections.abc import Sequence
@@ -9,10 +9,10 @@ import numpy as np
 
 from netcli.arrays import is_image
 from netcli.drafting import recipes
+from netcli.drafting.analysis import Analysis
 from netcli.drafting.inputs import InputDraft, bag_of_words
-from netcli.drafting.profile import DataProfile
-from netcli.drafting.prose import language_of
-from netcli.drafting.roles import is_unspaced
+from netcli.drafting.strings import is_unspaced, prose_language
+from netcli.drafting.writer import Topic
 from netcli.errors import NetcliError, counted, quoted
 from netcli.features.tokenizer import Tokenizer
 from netcli.pretrained.catalogue import published_net
@@ -29,63 +29,75 @@ _CHARACTERS_A_TOKEN, _UNSPACED_CHARACTERS_A_TOKEN = 4.3, 1.5
 _INSTALL = 'pip install ".[pretrained]"'
 
 
-class NetCost(NamedTuple):
+class BackboneCost(NamedTuple):
+    """A pretrained backbone, and the estimated time to run it."""
+
     name: str
     seconds: float  # To run it on every row.
 
 
 class Plan(NamedTuple):
+    """A draft's inputs once their backbones are chosen."""
+
     inputs: list[InputDraft]
     remark: str = ""  # How long training will take, where that is down to a pretrained net.
 
 
 def has_extra() -> bool:
+    """Tell whether the packages of the `pretrained` extra are installed."""
     return all(map(find_spec, ("huggingface_hub", "tokenizers")))
 
 
-def check_name(asked: str | None) -> None:
-    if asked not in (None, NONE):
-        published_net(asked or "")
+def check_name(requested: str | None) -> None:
+    """Refuse a value of --pretrained that names no published net."""
+    if requested not in (None, NONE):
+        published_net(requested or "")
 
 
-def with_pretrained(inputs: Sequence[InputDraft], profile: DataProfile, asked: str | None) -> Plan:
-    """The net that is `asked` for reads every input of its kind. The others get what suits them."""
-    if asked == NONE:
+def with_pretrained(
+    inputs: Sequence[InputDraft], analysis: Analysis, requested: str | None
+) -> Plan:
+    """Give the requested backbone to every input of its kind, and a default to the others."""
+    if requested == NONE:
         return Plan(list(inputs))
-    kind = asked and ("text" if _tokenizer_of(asked) else "image")
-    if asked and not any(input.kind == kind for input in inputs):
-        unused = [f" Left out {quoted(each.name)}: {each.reason}." for each in profile.left_out]
+    kind = requested and ("text" if _tokenizer_of(requested) else "image")
+    if requested and not any(input.kind == kind for input in inputs):
+        unused = [
+            f" Left out {quoted(column.name)}: {column.reason}." for column in analysis.left_out
+        ]
         raise NetcliError(
-            f"{asked} reads {kind}s, and no input column holds any.{''.join(unused[:5])} "
-            f"Declare one with --type, {'mend the data, ' * bool(unused)}or leave out --pretrained."
+            f"{requested} reads {kind}s, and no input column holds any.{''.join(unused[:5])} "
+            f"Declare one with --type, {'fix the data, ' * bool(unused)}or leave out --pretrained."
         )
-    rows, spent, result = profile.rows * profile.copies, 0.0, []
+    rows, spent, result = analysis.rows * analysis.repeats, 0.0, []
     for input in inputs:
-        name = asked if input.kind == kind else None
-        found = _candidate(name, input, rows) if name else _best(input, rows)
+        name = requested if input.kind == kind else None
+        found = _cost_of(name, input, rows) if name else _default_backbone(input, rows)
         if found is None:
             result.append(input)
-        elif not name and (obstacle := _obstacle(found, spent)):
-            result.append(input._replace(notice=obstacle))
+        elif not name and (reason := _reason_to_skip(found, spent)):
+            result.append(input._replace(notice=reason, topic=Topic.PRETRAINED))
         else:
             spent += found.seconds
-            result += _read_by(found.name, input, profile)
+            result += _with_backbone(found.name, input, analysis)
     if not spent:
         return Plan(result)
     remark = f"training will take about {_duration(spent + rows * _SECONDS_A_ROW)} on two cores."
     return Plan(result, remark + f" It needs an extra: {_INSTALL}." * (not has_extra()))
 
 
-def _best(input: InputDraft, rows: float) -> NetCost | None:
+def _default_backbone(input: InputDraft, rows: float) -> BackboneCost | None:
+    """Choose the backbone that suits an input of photos or prose, if it is one."""
     if input.kind == "image" and input.shorter_side >= _SHORTEST_SIDE:
-        larger = _candidate("resnet50", input, rows)
-        return larger if larger.seconds <= _QUICK else _candidate("resnet18", input, rows)
-    if input.kind == "text" and (language := language_of(input.columns[0])):
-        return _candidate("minilm" if language == "english" else "minilm_multilingual", input, rows)
+        larger = _cost_of("resnet50", input, rows)
+        return larger if larger.seconds <= _QUICK else _cost_of("resnet18", input, rows)
+    if input.kind == "text" and (language := prose_language(input.columns[0])):
+        return _cost_of("minilm" if language == "english" else "minilm_multilingual", input, rows)
     return None
 
 
-def _obstacle(candidate: NetCost, spent: float) -> str:
+def _reason_to_skip(candidate: BackboneCost, spent: float) -> str:
+    """Say why a default backbone is not used, or return "" if it can be."""
     name, seconds = candidate
     if spent + seconds > _TOO_SLOW:
         return (
@@ -97,20 +109,26 @@ def _obstacle(candidate: NetCost, spent: float) -> str:
     return ""
 
 
-def _read_by(name: str, input: InputDraft, profile: DataProfile) -> list[InputDraft]:
-    """A text keeps its bag of words, which learns the words that the net blurs."""
+def _with_backbone(name: str, input: InputDraft, analysis: Analysis) -> list[InputDraft]:
+    """Draft the input with this backbone. A text also keeps its bag of words."""
     net = published_net(name)
     notice = (
         f"The pretrained {name} reads it, frozen. "
         f"The first train downloads {format_bytes(net.size)}. "
         "To do without, add --pretrained none."
     )
-    column, layers = input.columns[0], recipes.after_backbone(profile)
+    column, layers = input.columns[0], recipes.after_backbone(analysis)
     backbone = InputDraft(
-        f"{net.description}.", [column], None, layers, notice=notice, pretrained=name
+        f"{net.description}.",
+        [column],
+        None,
+        layers,
+        notice=notice,
+        topic=Topic.PRETRAINED,
+        pretrained=name,
     )
     if input.kind == "text":
-        return [backbone, bag_of_words(column, profile, has_subwords=False)]
+        return [backbone, bag_of_words(column, analysis, has_subwords=False)]
     reading = {
         key: input.encoder[key] for key in ("range", "channels_first") if key in input.encoder
     }
@@ -122,17 +140,18 @@ def _tokenizer_of(name: str) -> Tokenizer | None:
     return encoder if isinstance(encoder, Tokenizer) else None
 
 
-def _candidate(name: str, input: InputDraft, rows: float) -> NetCost:
+def _cost_of(name: str, input: InputDraft, rows: float) -> BackboneCost:
+    """Estimate how long this backbone takes on every row of an input."""
     steps, column = 1.0, input.columns[0]
     if tokenizer := _tokenizer_of(name):
         size = _UNSPACED_CHARACTERS_A_TOKEN if is_unspaced(column) else _CHARACTERS_A_TOKEN
         lengths = np.array([len(text) for text in column.cells]) / size + 2  # With special tokens.
         steps = float(np.minimum(lengths, tokenizer.max_length).mean())
-    return NetCost(name, rows * steps * _multiply_adds(name) / _MULTIPLY_ADDS_A_SECOND)
+    return BackboneCost(name, rows * steps * _multiply_adds(name) / _MULTIPLY_ADDS_A_SECOND)
 
 
 def _multiply_adds(name: str) -> int:
-    """For one image, or for one token. Each weight is used once at every pixel."""
+    """Count a backbone's multiply-adds for one image, or for one token."""
     return sum(
         slot.size * (math.prod(slot.node.output[1:]) if is_image(slot.node.output) else 1)
         for slot in outline(published_net(name).spec(), None).network.slots.values()

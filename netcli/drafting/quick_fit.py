@@ -1,13 +1,12 @@
-"""How far the inputs explain the targets, which tells a noisy table from a sharp one."""
+"""Quick closed-form regressions, which measure how much of the target the inputs explain."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from netcli.arrays import Array
+from netcli.arrays import Array, sample_rows
 from netcli.drafting.roles import Role
-from netcli.drafting.sets import SetColumn
-from netcli.drafting.thinning import evenly
+from netcli.drafting.strings import SetColumn
 from netcli.system import machine
 
 _ROWS_FITTED = 700
@@ -17,42 +16,60 @@ _PENALTIES = (0.003, 0.03, 0.3, 3)
 
 
 def explained_variance(roles: Sequence[Role], targets: Array) -> float:
-    """How much of the targets' variance a quick fit to a few rows explains, from 0 to 1.
+    """Estimate the share of the targets' variance that the inputs explain, from 0 to 1.
 
-    The fit is kernel ridge regression, whose leave-one-out errors have a closed form. Laplace's
+    The fit is kernel ridge regression, whose leave-one-out errors have a closed form. The Laplacian
     kernel follows steps as well as slopes.
     """
-    count = min(len(targets), _ROWS_FITTED)
-    rows = np.random.default_rng(0).choice(len(targets), count, replace=False)
+    rows = sample_rows(len(targets), _ROWS_FITTED)
     targets = targets[rows] - targets[rows].mean(axis=0)
     with machine.one_blas_thread():
         distances = _distances(roles, rows)
         if not 0 < distances.mean() < np.inf or not 0 < targets.var() < np.inf:
             return 0.0
-        strengths, basis = np.linalg.eigh(np.exp(-distances / distances.mean()))
+        eigenvalues, basis = np.linalg.eigh(np.exp(-distances / distances.mean()))
         errors = []
         for penalty in _PENALTIES:
-            scaled = basis / (strengths + penalty)
+            scaled = basis / (eigenvalues + penalty)
             left_out = scaled @ (basis.T @ targets) / (scaled * basis).sum(axis=1, keepdims=True)
             errors.append(np.square(left_out).mean())
     return max(float(1 - min(errors) / targets.var()), 0.0)
 
 
 def _distances(roles: Sequence[Role], rows: Array) -> Array:
-    """Between each two rows, the sum of their columns' differences."""
+    """Compute the Manhattan distance between each two of these rows, on scaled inputs."""
     numbers, distances = list[Array](), np.zeros((len(rows), len(rows)), np.float32)
-    for role in roles[evenly(roles, _COLUMNS_FITTED)]:
-        cells = role.column.cells[rows]
+    for index in sample_rows(len(roles), _COLUMNS_FITTED):
+        role = roles[index]
+        column = role.column.take(rows)
         if role.kind == "class":
-            codes = np.unique(cells, return_inverse=True)[1]
-            distances += np.float32(2) * (codes[:, None] != codes)
+            distances += np.float32(2) * (column.codes[:, None] != column.codes)
         elif role.kind == "set":
-            sets = SetColumn(role.column.take(rows), role.options.get("separator"))
-            numbers += list(sets.flags(_LABELS_FITTED).T)
-        elif role.kind in ("number", "date") and len(present := cells[~np.isnan(cells)]):
-            scores = np.nan_to_num((cells - np.median(present)) / present.std())
+            sets = SetColumn(column, role.options.get("separator"))
+            numbers += list(sets.multi_hot(_LABELS_FITTED).T)
+        elif role.kind in ("number", "date") and column.present.any():
+            scores = np.nan_to_num((column.cells - column.quantile(0.5)) / np.nanstd(column.cells))
             numbers.append(scores / np.hypot(1, scores / 3))
     differences = np.empty_like(distances)
-    for column in np.array(numbers, np.float32):
-        distances += np.abs(np.subtract(column[:, None], column, differences), differences)
+    for values in np.array(numbers, np.float32):
+        distances += np.abs(np.subtract(values[:, None], values, differences), differences)
     return distances.astype(float)
+
+
+def linear_residuals(
+    targets: Array, inputs: Sequence[Role], max_labels: float = _LABELS_FITTED
+) -> Array:
+    """Return the residuals [rows, values] of a ridge regression of the targets on the inputs."""
+    terms = [np.ones(len(targets))]
+    for role in inputs:
+        cells = role.column.cells
+        if role.kind in ("number", "date"):
+            terms.append(np.nan_to_num((cells - np.nanmean(cells)) / np.nanstd(cells), posinf=0))
+        elif role.kind == "class" and len(role.column.distinct) < max_labels:
+            terms += [role.column.codes == code for code in range(1, len(role.column.distinct))]
+        if len(terms) >= min(_COLUMNS_FITTED, len(targets) / 10):
+            break
+    table = np.stack(terms, axis=1).clip(-5, 5)
+    with machine.one_blas_thread():
+        coefficients = np.linalg.solve(table.T @ table + np.eye(len(terms)), table.T @ targets)
+        return np.asarray(targets - table @ coefficients)

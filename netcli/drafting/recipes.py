@@ -6,37 +6,39 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from netcli.drafting.commented_yaml import Commented
-from netcli.drafting.profile import WIDE, DataProfile
-from netcli.drafting.sampling import ColumnSample
+from netcli.drafting.analysis import WIDE, Analysis
+from netcli.drafting.column import ColumnSample
+from netcli.drafting.writer import Commented
 
 Layers = list[Any]
 Settings = dict[str, Any]
 
 _SMALL, _LARGE = 3000, 200_000  # Rows.
-_LOW_NOISE, _LOW_NOISE_IF_CROWDED = 0.65, 0.9  # The share of the target that a quick fit explains.
+_LOW_NOISE, _LOW_NOISE_IF_WIDE = 0.65, 0.9  # The share of the target that a quick fit explains.
 _ROWS_PER_COLUMN = 40
 _MANY_COLUMNS = 20
-_FEW_OF_A_LABEL = 200  # Rows.
-_FEW_TEXTS, _FEW_ANSWERS = 1000, 8
+_SMALL_CLASS = 200  # Rows.
+_FEW_TEXTS, _FEW_OUTPUTS = 1000, 8
 _LONG_TEXT = 800  # Characters, of the 1,000 that the sample keeps.
 _WIDTHS = (96, 64, 64)  # Of the hidden layers for a table.
 _UNITS_PER_LABEL, _WIDEST = 6, 160  # Many labels need wider ones.
-_MOST_DECAY = 0.55
-_STARTING_AT_ZERO = {"type": "linear", "init": "zeros"}
+_MAX_DECAY = 0.55
+_ZERO_INITIALIZED = {"type": "linear", "init": "zeros"}
 _SCHEDULE = {"type": "cosine", "warmup": 0.05}
 
 
 class Recipe(NamedTuple):
+    """The hidden layers, training settings and ensemble size of a draft."""
+
     comment: str
     body: Layers  # Between the inputs and the last linear layer.
     training: Settings
     members: int
-    last_layer: Any = _STARTING_AT_ZERO
+    last_layer: Any = _ZERO_INITIALIZED
 
 
 class Hyperparameters(NamedTuple):
-    """How freely a net for a table may fit."""
+    """The regularisation and the training budget of a net for a table."""
 
     activation: str
     dropout: float
@@ -44,53 +46,56 @@ class Hyperparameters(NamedTuple):
     decay: float  # Weight decay times the number of steps.
     batch_size: int
     steps: int
-    most_epochs: int
+    max_epochs: int
     comment: str = ""
 
 
 _NOISY = Hyperparameters(
-    "silu", 0.1, 0.5, 140, 64, 400, 25, "Few, noisy rows: the net is held back."
+    "silu", 0.1, 0.5, 140, 64, 400, 25, "A small, noisy table: strong regularisation."
 )
-_PRECISE = Hyperparameters(
-    "silu", 0, 1.5, 30, 128, 1100, 250, "Few, precise rows: the net fits freely."
+_CLEAN = Hyperparameters(
+    "silu", 0, 1.5, 30, 128, 1100, 250, "A small table with little noise: light regularisation."
 )
 _MANY_ROWS = Hyperparameters("relu", 0, 2.5, 140, 256, 1000, 50)
 
 
-def embeds_numbers(profile: DataProfile) -> bool:
-    numbers = [role for role in profile.roles if role.kind == "number"]
-    return len(numbers) <= WIDE and not all(role.is_trait for role in numbers)
+def embeds_numbers(analysis: Analysis) -> bool:
+    """Tell whether the number columns get a numeric embedding."""
+    numbers = [role for role in analysis.roles if role.kind == "number"]
+    return len(numbers) <= WIDE and not all(role.is_group_level for role in numbers)
 
 
-def number_embedding(columns: Sequence[ColumnSample], profile: DataProfile) -> Layers:
+def number_embedding(columns: Sequence[ColumnSample], analysis: Analysis) -> Layers:
+    """Return the piecewise linear embedding for these number columns."""
     values = max(len(column.distinct) for column in columns)
-    most, spread = (48, 1) if profile.rows < _SMALL else (128, 2)
+    most, spread = (48, 1) if analysis.rows < _SMALL else (128, 2)
     options = {"bins": max(min(values - 1, most), 1), "spread": spread, "waves": 0}
-    multiplier = _hyperparameters(profile).bin_multiplier
+    multiplier = _hyperparameters(analysis).bin_multiplier
     return [{"type": "numeric_embedding", **options, "lr_multiplier": multiplier}]
 
 
 def label_embedding() -> Layers:
+    """Return the embedding for a categorical column with many labels."""
     return [{"type": "embedding", "size": 4, "init": {"type": "normal", "std": 0.1}}]
 
 
-def bag_of_tokens(column: ColumnSample, profile: DataProfile) -> Layers:
-    """A few long texts make a large table, whose width gains nothing for a few labels."""
+def bag_of_tokens(column: ColumnSample, analysis: Analysis) -> Layers:
+    """Return the layers that embed and average tokens, narrower where width gains nothing."""
     is_long = np.mean([len(text) for text in column.cells[column.present]]) > _LONG_TEXT
-    is_simple = profile.rows < _FEW_TEXTS and profile.target_numbers.shape[1] <= _FEW_ANSWERS
-    size = 16 if len(profile.roles) > 1 else 32 if is_long and is_simple else 128
+    is_simple = analysis.rows < _FEW_TEXTS and analysis.target_numbers.shape[1] <= _FEW_OUTPUTS
+    size = 16 if len(analysis.roles) > 1 else 32 if is_long and is_simple else 128
     return [{"type": "embedding", "size": size, "init": {"type": "normal", "std": 0.01}}, "mean"]
 
 
-def after_backbone(profile: DataProfile) -> Layers:
-    """Beside columns, its hundreds of values are cut down, so that they do not drown the rest."""
-    if _has_no_table(profile):
+def after_backbone(analysis: Analysis) -> Layers:
+    """Return the layers after a backbone, which reduce its features beside tabular ones."""
+    if _has_only_text_or_images(analysis):
         return ["layer_norm"]
     return ["layer_norm", _dropout(0.3), {"type": "linear", "size": 32, "lr_multiplier": 0.2}]
 
 
 def convolutions(height: int, width: int) -> Layers:
-    """Each block halves the image, until it is a few pixels across."""
+    """Return convolutional blocks that each halve the image, until it is a few pixels across."""
     layers: Layers = []
     channels = 16
     while not layers or (min(height, width) >= 2 and height * width > 16):
@@ -102,112 +107,119 @@ def convolutions(height: int, width: int) -> Layers:
 
 
 def sequence_reader(rank: int) -> Layers:
+    """Return the recurrent layers that reduce a sequence to one vector."""
     steps = [] if rank == 2 else [{"type": "reshape", "shape": ["varying", 1]}]
     return [*steps, {"type": "gru", "size": 64}, "last"]
 
 
-def recipe_for(profile: DataProfile, *, has_deep_input: bool, has_backbone: bool) -> Recipe:
-    recipe, (first, *others) = _for_inputs(profile, has_deep_input, has_backbone), profile.targets
+def recipe_for(analysis: Analysis, *, has_deep_input: bool, has_backbone: bool) -> Recipe:
+    """Choose the recipe for these inputs, with the loss of a single target."""
+    recipe, (first, *others) = _for_inputs(analysis, has_deep_input, has_backbone), analysis.targets
     if first.loss and not others:
         return recipe._replace(training={"loss": first.loss} | recipe.training)
     return recipe
 
 
-def _for_inputs(profile: DataProfile, has_deep_input: bool, has_backbone: bool) -> Recipe:
-    if has_backbone and not has_deep_input and _has_no_table(profile):
-        return _for_backbones(profile)
-    if all(role.kind == "text" for role in profile.roles):
-        training = _epochs(profile, 64, 1000, 50) | {
+def _for_inputs(analysis: Analysis, has_deep_input: bool, has_backbone: bool) -> Recipe:
+    """Choose among the recipes for backbones, text, images or sequences, and tables."""
+    if has_backbone and not has_deep_input and _has_only_text_or_images(analysis):
+        return _for_backbones(analysis)
+    if all(role.kind == "text" for role in analysis.roles):
+        training = _epochs(analysis, 64, 1000, 50) | {
             "learning_rate": 0.01,
             "schedule": _SCHEDULE,
         }
         return Recipe("", [_dropout(0.5)], training, 1)
     if has_deep_input:
-        training = _epochs(profile, 64, 3000, 60) | {
+        training = _epochs(analysis, 64, 3000, 60) | {
             "learning_rate": 0.003,
             "schedule": _SCHEDULE,
         }
         return Recipe("", [128, "silu", _dropout(0.2)], training, 1)
-    return _for_table(profile)
+    return _for_table(analysis)
 
 
-def _has_no_table(profile: DataProfile) -> bool:
-    return all(role.kind in ("text", "image") for role in profile.roles)
+def _has_only_text_or_images(analysis: Analysis) -> bool:
+    return all(role.kind in ("text", "image") for role in analysis.roles)
 
 
-def _for_backbones(profile: DataProfile) -> Recipe:
-    """Members cost little past a shared backbone, but each would hold a bag of words of its own."""
-    training = _epochs(profile, 64, 1300, 50) | {"learning_rate": 0.001, "schedule": _SCHEDULE}
-    if any(role.kind == "text" for role in profile.roles):
-        refit = {"refit": True} if profile.holding_out.refit is None else {}
+def _for_backbones(analysis: Analysis) -> Recipe:
+    """Return a linear probe: an ensemble for images, but one net where text has its own table."""
+    training = _epochs(analysis, 64, 1300, 50) | {"learning_rate": 0.001, "schedule": _SCHEDULE}
+    if any(role.kind == "text" for role in analysis.roles):
+        refit = {"refit": True} if analysis.split.refit is None else {}
         return Recipe("", [_dropout(0.5)], training | {"learning_rate": 0.003} | refit, 1)
-    return Recipe("", [_dropout(0.5)], training, min(5, profile.rows))
+    return Recipe("", [_dropout(0.5)], training, min(5, analysis.rows))
 
 
-def _hyperparameters(profile: DataProfile) -> Hyperparameters:
-    if profile.rows >= _SMALL:
+def _hyperparameters(analysis: Analysis) -> Hyperparameters:
+    """Choose a table's hyperparameters from its size and its noise."""
+    if analysis.rows >= _SMALL:
         return _MANY_ROWS
-    low_noise = _LOW_NOISE_IF_CROWDED if _is_crowded(profile) else _LOW_NOISE
-    return _NOISY if profile.explained_variance < low_noise else _PRECISE
+    low_noise = _LOW_NOISE_IF_WIDE if _is_high_dimensional(analysis) else _LOW_NOISE
+    return _NOISY if analysis.explained_variance < low_noise else _CLEAN
 
 
-def _is_crowded(profile: DataProfile) -> bool:
-    return len(profile.roles) >= max(_MANY_COLUMNS, profile.rows / _ROWS_PER_COLUMN)
+def _is_high_dimensional(analysis: Analysis) -> bool:
+    """Tell whether a table has many columns for its number of rows."""
+    return len(analysis.roles) >= max(_MANY_COLUMNS, analysis.rows / _ROWS_PER_COLUMN)
 
 
-def _for_table(profile: DataProfile) -> Recipe:
-    rows, chosen = profile.rows, _hyperparameters(profile)
+def _for_table(analysis: Analysis) -> Recipe:
+    """Return the recipe for a table: an ensemble of multilayer perceptrons."""
+    rows, chosen = analysis.rows, _hyperparameters(analysis)
     body: Layers = [Commented({"type": "scale", "lr_multiplier": 15}, "learns which inputs matter")]
-    if _is_crowded(profile):
+    if _is_high_dimensional(analysis):
         body.append(Commented(_dropout(0.15), "many columns for so few rows"))
-    labels = sum(len(each.columns[0].distinct) for each in profile.targets if each.kind == "class")
+    labels = sum(len(head.columns[0].distinct) for head in analysis.targets if head.kind == "class")
     least = min(_UNITS_PER_LABEL * labels, _WIDEST) // 16 * 16
     first, second, third = (max(width, least) for width in _WIDTHS)
     after = [chosen.activation, *[_dropout(chosen.dropout)] * (chosen.dropout > 0)]
     body += [first, *after, second, *after, third, chosen.activation]
     members = min(10 if rows < _SMALL else 5, rows)
-    last = _STARTING_AT_ZERO if chosen is _NOISY else "linear"
-    return Recipe(chosen.comment, body, _table_training(profile, chosen), members, last)
+    last = _ZERO_INITIALIZED if chosen is _NOISY else "linear"
+    return Recipe(chosen.comment, body, _table_training(analysis, chosen), members, last)
 
 
-def _table_training(profile: DataProfile, chosen: Hyperparameters) -> Settings:
-    rows = profile.rows
+def _table_training(analysis: Analysis, chosen: Hyperparameters) -> Settings:
+    """Return the training settings for a table, with weight decay scaled to the steps."""
+    rows = analysis.rows
     batch_size = chosen.batch_size * (1 if rows < _LARGE else 2)
-    training = _epochs(profile, batch_size, chosen.steps, chosen.most_epochs)
-    steps = training["epochs"] * math.ceil(0.8 * rows * profile.copies / batch_size)
-    decay = float(f"{min(chosen.decay / steps, _MOST_DECAY):.2g}")
+    training = _epochs(analysis, batch_size, chosen.steps, chosen.max_epochs)
+    steps = training["epochs"] * math.ceil(0.8 * rows * analysis.repeats / batch_size)
+    decay = float(f"{min(chosen.decay / steps, _MAX_DECAY):.2g}")
     adam = {"betas": [0.9, 0.95], "weight_decay": decay}
     optimizer: Any = {"type": "adamw"} | adam
     # A number's embedded values are much alike, so Adam is slow on the layer that reads them.
-    if embeds_numbers(profile):
+    if embeds_numbers(analysis):
         muon = {"type": "muon", "layers": 1, "lr_multiplier": 8, "momentum": 0.9, "iterations": 3}
         optimizer = Commented(
             muon | adam,
-            "Muon on the first linear layer, and AdamW on the rest. `optimizer: adamw` is plainer.",
+            "Muon on the first linear layer, and AdamW on the rest. `optimizer: adamw` is simpler.",
         )
     training |= {"learning_rate": 0.006, "optimizer": optimizer, "schedule": _SCHEDULE}
     training["averaging"] = Commented(0.15, "of the weights, over this share of the epochs")
-    if not _needs_every_row_scored(profile):
-        training["validation"] = Commented(0.1, "each member holds out its own tenth")
+    if not _needs_cross_validation(analysis):
+        training["validation"] = Commented(0.1, "each member validates on a different tenth")
     return training
 
 
-def _needs_every_row_scored(profile: DataProfile) -> bool:
-    """Or else its score, or a rare label's threshold, would rest on few rows or few groups."""
-    if profile.rows < _SMALL or profile.holding_out.group or profile.holding_out.time:
+def _needs_cross_validation(analysis: Analysis) -> bool:
+    """Tell whether a tenth of the rows would be too few to score on, or to tune a threshold."""
+    if analysis.rows < _SMALL or analysis.split.group or analysis.split.time:
         return True
-    counts = (target.columns[0].tally[2] for target in profile.targets if target.kind == "class")
-    return any(each.min() / each.sum() * profile.rows < _FEW_OF_A_LABEL for each in counts)
+    counts = (target.columns[0].counts for target in analysis.targets if target.kind == "class")
+    return any(sizes.min() / sizes.sum() * analysis.rows < _SMALL_CLASS for sizes in counts)
 
 
-def _epochs(profile: DataProfile, batch_size: int, steps: int, most_epochs: int) -> Settings:
-    """About `steps` steps, and more where the rows would otherwise be seen only a few times."""
-    rows = profile.rows
+def _epochs(analysis: Analysis, batch_size: int, steps: int, max_epochs: int) -> Settings:
+    """Set the epochs for about `steps` steps, or more if each row would be seen too seldom."""
+    rows = analysis.rows
     batches = math.ceil(0.8 * rows / batch_size)
-    fewest = 8 if rows < 1_000_000 else 3
+    min_epochs = 8 if rows < 1_000_000 else 3
     # A handful of rows gets one step an epoch, and still needs some hundreds.
-    epochs = max(min(math.ceil(steps / batches), most_epochs), fewest, 200 // batches)
-    epochs = math.ceil(epochs / profile.copies)  # An epoch sees every copy.
+    epochs = max(min(math.ceil(steps / batches), max_epochs), min_epochs, 200 // batches)
+    epochs = math.ceil(epochs / analysis.repeats)  # An epoch sees every duplicate.
     return {"epochs": epochs, "patience": math.ceil(epochs / 2), "batch_size": batch_size}
 
 

@@ -1,8 +1,6 @@
-"""What each column is, and so how it enters the net."""
+"""The role of an input column, judged from that column alone: its feature type, or unused."""
 
 import os
-import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -12,14 +10,12 @@ import numpy as np
 from netcli.arrays import Array
 from netcli.data.numerals import is_number
 from netcli.drafting import labels
-from netcli.drafting.column_types import ColumnType
-from netcli.drafting.sampling import ColumnSample
-from netcli.drafting.sets import sets_in
-from netcli.drafting.structure import structure_of
-from netcli.drafting.thinning import evenly
-from netcli.errors import counted, quoted
+from netcli.drafting.column import MIN_ROWS_FOR_IDS, ColumnSample
+from netcli.drafting.column_names import suggests_code, suggests_duration
+from netcli.drafting.request import ColumnType, type_flags
+from netcli.drafting.strings import detect_sets, has_shared_words, is_free_text, unparsed_format
+from netcli.errors import quoted
 from netcli.features.labels import frequent_labels
-from netcli.features.tokens import WORD
 
 RoleKind = Literal[
     "number", "class", "embedded class", "set", "text", "date", "image", "array", "unused"
@@ -35,40 +31,52 @@ _TYPES: Mapping[RoleKind, ColumnType] = {
     "date": "date",
     "image": "image",
 }
-_STORED = "nothing that two rows share, so the model stores all of it."
-COUNTS_ROWS = "numbers the rows, as an id does"
-_MOST_ONE_HOT = 32
-_FEW_NUMBERS = 10  # With words among them, this few numbers are labels too: 2, 4, more.
-_ENOUGH_ROWS = 20  # With fewer, every column looks unique.
-_TEXTS_WEIGHED = 2000
-_ID_NAME = re.compile(r"(?:^|[\W_])(?i:id|key|code|zip|postcode)$|[a-z](?:Id|ID|Code)$")
-_TIME_NAME = re.compile(
-    r"(?:^|[\W_]|(?<=[a-z])(?=[A-Z]))(?i:year|yr|quarter|month|week|day|hour|time|age)s?(?![a-z])"
-)
-_YEARS = range(1600, 2101)
-# Kana, Chinese characters and Thai, which put no spaces between words.
-_UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\u0e00-\u0e7f]")
+_ALL_STORED = "no value that two rows share, so the model stores every value."
+COUNTS_ROWS = "numbers the rows, like an id"
+_MAX_ONE_HOT = 32
+_MAX_NUMBERED_LABELS = 10  # Beside words, so few numbers are labels too: 2, 4, more.
 # With fewer values the numeric embedding has an edge at each, and with more they seldom repeat.
 _LABEL_LIKE_VALUES = range(50, 500)
-_ROWS_PER_VALUE = 5
-_ENOUGH_VALUES = 8
-_ROUGH = 5  # Times what chance would give.
 
 
 class Role(NamedTuple):
+    """How one column is used as an input, or why it is not."""
+
     column: ColumnSample
     kind: RoleKind
     reason: str = ""  # Why it is unused, or what to check about its use.
     example: str = ""  # A cell that shows why, which is for the terminal and not for the spec.
     sentinels: Sequence[float] = ()  # `column` has NaN in their place.
-    acts_as_label: bool = False
-    is_trait: bool = False  # Fixed for each of a few subjects, so that it tells them apart.
+    acts_as_label: bool = False  # Whether the number is also encoded as a category.
+    is_group_level: bool = False  # Constant within each of a few groups, so it identifies them.
     options: Mapping[str, Any] = {}  # Of its class, set or tokens encoder.
     keep_as: ColumnType | None = None  # If it is unused, the --type with which it would be used.
 
 
+class LeftOut(NamedTuple):
+    """A column that the draft does not use, and the reason."""
+
+    name: str
+    reason: str
+    example: str = ""
+    keep_as: ColumnType | None = None  # The --type that keeps it, if it is left out by a guess.
+
+
+def unused_columns(roles: Sequence[Role]) -> list[LeftOut]:
+    """List the columns whose role is unused, with their reasons."""
+    unused = (role for role in roles if role.kind == "unused")
+    return [LeftOut(role.column.name, role.reason, role.example, role.keep_as) for role in unused]
+
+
+def how_to_keep(columns: Sequence[LeftOut]) -> str:
+    """Return a sentence with the flags that keep these columns, or "" if no flag can."""
+    types = [(column.name, column.keep_as) for column in columns if column.keep_as]
+    pronoun = "it" if len(types) == 1 else "them"
+    return f" To keep {pronoun}, pass {type_flags(types)}." if types else ""
+
+
 def role_of(column: ColumnSample, rows: int) -> Role:
-    """For a file of `rows` rows."""
+    """Choose the role of a column that was sampled from a file of `rows` rows."""
     if None in column.shape[1:]:
         return Role(column, "unused", "arrays that vary in more than their first size")
     if column.shape:
@@ -79,12 +87,12 @@ def role_of(column: ColumnSample, rows: int) -> Role:
         return Role(column, "unused", "the same in every row")
     if column.is_dated:
         return Role(column, "date")
-    if sets := sets_in(column):
+    if sets := detect_sets(column):
         options = sets.options(rows)
         if max(sets.counts.values(), default=0) >= options.get("min_count", 1):
             return Role(column, "set", options=options)
         if column.is_kept and sets.counts:
-            return Role(column, "set", _STORED, options=options | {"min_count": 1})
+            return Role(column, "set", _ALL_STORED, options=options | {"min_count": 1})
         keep_as: ColumnType | None = "set" if sets.counts else None
         return Role(column, "unused", "lists with no label in common", keep_as=keep_as)
     if column.declared == "image":
@@ -92,9 +100,9 @@ def role_of(column: ColumnSample, rows: int) -> Role:
     if column.declared == "text":
         return _text_role(column)
     # A file may store texts or paths as categories only to save space.
-    is_class = column.is_kept or column.is_numeric or not (column.images or is_near_unique(column))
+    is_class = column.is_kept or column.is_numeric or not (column.images or column.is_near_unique)
     if column.declared == "class" and is_class:
-        return code_role(column)
+        return categorical_role(column)
     return _number_role(column, rows) if column.is_numeric else _label_role(column)
 
 
@@ -103,92 +111,85 @@ def type_of(role: Role) -> ColumnType:
     return _TYPES[role.kind]
 
 
-def is_near_unique(column: ColumnSample) -> bool:
-    present = column.present.sum()
-    return bool(present >= _ENOUGH_ROWS and len(column.distinct) > present / 2)
-
-
-def is_unspaced(column: ColumnSample) -> bool:
-    text = "".join(column.distinct[:_TEXTS_WEIGHED])
-    return 2 * len(_UNSPACED.findall(text)) > len(text)
-
-
 def _number_role(column: ColumnSample, rows: int) -> Role:
+    """Tell quantities from category codes, binary flags and row numbers."""
     values, present = column.distinct, column.present.sum()
     if column.is_kept:
         return Role(column, "number")
-    if column.is_whole and _ID_NAME.search(column.name):
-        role = code_role(column)
+    if column.is_integer and suggests_code(column.name):
+        role = categorical_role(column)
         return Role(column, "number") if column.declared and role.kind != "unused" else role
     # Measurements in so narrow a range would repeat.
-    is_dense = values[-1] <= values[0] + 2 * rows
-    is_time = bool(_TIME_NAME.search(column.name)) or all(
-        year in _YEARS for year in values[[0, -1]]
-    )
-    if column.is_whole and is_dense and len(values) == present >= _ENOUGH_ROWS and not is_time:
+    is_dense = column.is_integer and values[-1] <= values[0] + 2 * rows
+    is_time = suggests_duration(column.name) or column.holds_years
+    if is_dense and len(values) == present >= MIN_ROWS_FOR_IDS and not is_time:
         return Role(column, "unused", COUNTS_ROWS, keep_as="number")
-    few = max(_FEW_NUMBERS, 3 * len(column.words))
-    are_labels = (column.words and len(values) <= few) or set(values[:3]) <= {0, 1}
+    is_binary = set(values[:3]) <= {0, 1}
+    are_labels = is_binary or (column.words and len(values) <= _MAX_NUMBERED_LABELS)
     if are_labels and not column.declared:
         return _class_role(column)
     return Role(column, "number")
 
 
 def _label_role(column: ColumnSample) -> Role:
-    distinct = column.distinct.tolist()
+    """Tell categories from texts, image paths and strings that cannot be used."""
+    distinct = column.distinct
     if column.images:
         return _image_role(column)
-    if column.date_error and len(distinct) > _MOST_ONE_HOT:
+    if column.date_error and len(distinct) > _MAX_ONE_HOT:
         reason = "looks like dates, but they cannot all be read"
         return Role(column, "unused", reason, str(column.date_error), keep_as="class")
-    if len(distinct) > 2 and (structure := structure_of(distinct)):
-        role = code_role(column)
+    if len(distinct) > 2 and (unparsed := unparsed_format(column)):
+        role = categorical_role(column)
         if role.kind == "unused":
-            return role._replace(reason=f"{structure.name}; to use them, {structure.fix}")
-        reason = f"{structure.name}, which are read as labels with no order. Or {structure.fix}."
+            return role._replace(reason=f"{unparsed.name}; to use them, {unparsed.fix}")
+        reason = f"{unparsed.name}, which are read as labels with no order. Or {unparsed.fix}."
         return role._replace(reason=reason)
-    if len(distinct) <= _MOST_ONE_HOT and not _is_sentences(column):
-        return code_role(column)
-    if _is_text(column):
+    if len(distinct) <= _MAX_ONE_HOT and not _is_sentences(column):
+        return categorical_role(column)
+    if is_free_text(column):
         return _text_role(column)
-    weighed = distinct[:_TEXTS_WEIGHED]
-    others = [label for label in weighed if not is_number(label)]
-    if others and len(others) < len(weighed) / 10:
+    sampled = column.sample_distinct()
+    others = [label for label in sampled if not is_number(label)]
+    if others and len(others) < len(sampled) / 10:
         return Role(
             column, "unused", "numbers mixed with many words", quoted(others[0]), keep_as="class"
         )
-    return code_role(column)
+    return categorical_role(column)
 
 
 def _text_role(column: ColumnSample) -> Role:
-    if _shares_words(column):
+    """Use a column as text, unless its vocabulary would store private words."""
+    if has_shared_words(column):
         return Role(column, "text")
     if column.is_kept:
-        return Role(column, "text", _STORED, options={"min_count": 1})
+        return Role(column, "text", _ALL_STORED, options={"min_count": 1})
     reason = "texts with no word in common, which a model must not store"
     return Role(column, "unused", reason, keep_as="text")
 
 
-def code_role(column: ColumnSample) -> Role:
-    if is_near_unique(column) and not column.is_kept:
-        share = f"{counted(len(column.distinct), 'value')} in {column.present.sum():,} cells"
-        return Role(column, "unused", f"nearly unique, as an id is ({share})", keep_as="class")
+def categorical_role(column: ColumnSample) -> Role:
+    """Use a column as categories, unless it is nearly unique, like an id."""
+    if column.is_near_unique and not column.is_kept:
+        return Role(column, "unused", "nearly unique, like an id", keep_as="class")
     return _class_role(column)
 
 
 def _class_role(column: ColumnSample) -> Role:
-    has_many_labels = len(column.distinct) > _MOST_ONE_HOT
+    """Choose one-hot encoding or an embedding, unless no two rows share a label."""
+    has_many_labels = len(column.distinct) > _MAX_ONE_HOT
     options = labels.input_options(column, has_many_labels=has_many_labels)
     role = Role(column, "embedded class" if has_many_labels else "class", options=options)
     if frequent_labels(column.labels, options.get("min_count", 1), "merge_spellings" in options):
         return role
     if column.is_kept:
         del options["min_count"]
-        return role._replace(reason=_STORED)
+        return role._replace(reason=_ALL_STORED)
     return Role(column, "unused", "no two rows have the same label", keep_as="class")
 
 
 def _image_role(column: ColumnSample) -> Role:
+    """Use a column as images, unless some of them are missing."""
     if not column.present.all():
         return Role(column, "unused", "paths of images, but some rows have none")
     for path in column.images:
@@ -198,44 +199,22 @@ def _image_role(column: ColumnSample) -> Role:
 
 
 def _is_sentences(column: ColumnSample) -> bool:
-    """Whether so few labels are texts all the same, because they seldom repeat."""
+    """Tell whether a few distinct strings are texts, because they are long and seldom repeat."""
     repeats = column.present.sum() / len(column.distinct)
     return bool(repeats < 2 and np.mean([len(label.split()) for label in column.distinct]) >= 3)
 
 
-def _is_text(column: ColumnSample) -> bool:
-    """Texts have several words, and share some with a few other texts. Ids and labels do not."""
-    weighed = column.distinct[evenly(column.distinct, _TEXTS_WEIGHED)]
-    unspaced = is_unspaced(column)
-    texts = [set(text if unspaced else text.lower().split()) for text in weighed]
-    counts = Counter(word for words in texts for word in words)
-    shared = sum(count for count in counts.values() if 1 < count < 0.9 * len(texts))
-    length = counts.total() / len(texts)
-    is_repeated = column.present.sum() >= 5 * len(column.distinct)
-    return length >= 5 or (length >= 2 and shared >= len(texts) / 2 and not is_repeated)
-
-
-def _shares_words(column: ColumnSample) -> bool:
-    """Whether two different texts have a word in common, from which a vocabulary can start."""
-    pattern, seen_in = r"\S" if is_unspaced(column) else WORD, dict[str, list[str]]()
-    for text in column.distinct:
-        words = re.findall(pattern, text.casefold())
-        if any(seen_in.setdefault(word, words) != words for word in words):
-            return True
-    return False
-
-
 def acts_as_label(column: ColumnSample, targets: Array) -> bool:
-    """Whether the mean target at each value strays from that at the values on either side."""
-    values, indices, counts = column.tally
-    common = counts >= _ROWS_PER_VALUE
-    if len(values) not in _LABEL_LIKE_VALUES or common.sum() < _ENOUGH_VALUES:
+    """Tell whether the mean target jumps between adjacent values, as it does between categories."""
+    values, indices, counts = column.distinct, column.inverse, column.counts
+    common = counts >= 5
+    if len(values) not in _LABEL_LIKE_VALUES or common.sum() < 8:
         return False
     targets = targets[column.present]
-    means = np.stack([np.bincount(indices, each) / counts for each in targets.T], axis=1)
+    means = np.stack([np.bincount(indices, target) / counts for target in targets.T], axis=1)
     noise = np.square(targets - means[indices]).sum() / (len(targets) - len(values))
     means, spreads = means[common], noise / counts[common]
-    bends = np.square(np.diff(means, 2, axis=0)).sum(axis=1)
+    curvature = np.square(np.diff(means, 2, axis=0)).sum(axis=1)
     by_chance = spreads[:-2] + 4 * spreads[1:-1] + spreads[2:]
-    # With no noise, the bends of a smooth curve would count too.
-    return bool(np.mean(bends / (by_chance + 0.01 * targets.var(axis=0).sum())) > _ROUGH)
+    # Require 5 times what chance gives. The floor stops a noiseless smooth curve from passing.
+    return bool(np.mean(curvature / (by_chance + 0.01 * targets.var(axis=0).sum())) > 5)

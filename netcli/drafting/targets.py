@@ -1,4 +1,4 @@
-"""What the net is to predict: a class, numbers, or several yes-or-no answers."""
+"""The task of each target (classification, multi-label or regression), its decoder and loss."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,30 +10,44 @@ import numpy as np
 from netcli.arrays import Array
 from netcli.data.names import sorted_labels
 from netcli.data.numerals import is_bare_number, is_number, may_be_number
-from netcli.drafting import amounts, labels
-from netcli.drafting.column_types import type_flag
-from netcli.drafting.roles import is_near_unique
-from netcli.drafting.sampling import MOST_HEADS, ColumnSample
-from netcli.drafting.sentinels import shared_sentinels, without
-from netcli.drafting.sets import SetColumn, sets_in
-from netcli.drafting.structure import structure_of
+from netcli.drafting import labels
+from netcli.drafting.column import ColumnSample, shared_sentinels
+from netcli.drafting.column_names import suggests_classes
+from netcli.drafting.request import Task, type_flag
+from netcli.drafting.scanning import MAX_HEADS
+from netcli.drafting.strings import SetColumn, detect_sets, unparsed_format
 from netcli.errors import NetcliError, UsageError, counted, listed, quoted
 from netcli.evaluation.calibration import RARE
+from netcli.features.profile import ColumnProfile
 from netcli.heads.classes import ClassDecoder, are_continuous
 
-Task = Literal["classification", "regression"]
 TargetKind = Literal["class", "one-hot", "multi-label", "number"]
 
-_A_FEW = 10
-_FEW_CODES = 20
-_MOST_CODES = 1000
-_MOST_KEPT = 0.95
+_VALUES_FITTED = 10  # The targets or classes that drafting's own quick fits look at.
+_MAX_CLASS_CODES, _MAX_BALANCED_CLASS_CODES = 20, 1000
+_MIN_ROWS_FOR_LOSS = 30  # Fewer rows do not show the shape of a distribution.
 _FIX = "Name another column with --target."
 
 
-class TargetProfile(NamedTuple):
+class Likelihood(NamedTuple):
+    """A regression loss that suits a target's distribution better than squared error."""
+
+    loss: Any  # As a spec writes it.
+    reason: str
+
+
+_COUNTS = Likelihood("poisson", "Regression of counts, with the Poisson loss.")
+_ZERO_INFLATED = Likelihood(
+    {"type": "tweedie", "power": 1.5}, "Regression of zero-inflated amounts, with the Tweedie loss."
+)
+_SKEWED = Likelihood("poisson", "Regression of skewed amounts, with the Poisson loss.")
+
+
+class Target(NamedTuple):
+    """The columns that one head predicts, with its task, decoder options and loss."""
+
     kind: TargetKind
-    columns: Sequence[ColumnSample]  # Blank where the decoder reads a blank.
+    columns: Sequence[ColumnSample]  # Missing wherever the decoder reads a missing value.
     reason: str
     options: Mapping[str, Any] = {}  # Of its decoder.
     notice: str = ""  # What the user should not miss about it.
@@ -44,57 +58,59 @@ class TargetProfile(NamedTuple):
         return np.asarray(np.all([column.present for column in self.columns], axis=0))
 
     def as_numbers(self) -> Array:
-        """[rows, a few]: the first targets, or a 0/1 value for each of the commonest labels.
+        """Encode the first few targets, or the most frequent classes, as [rows, values].
 
-        A row with no target gets the mean.
+        A missing target is imputed with the mean.
         """
         first = self.columns[0]
         if self.kind == "class":
-            _, indices, counts = first.tally
-            table = np.full((len(first.cells), min(len(counts), _A_FEW)), np.nan)
-            table[first.present] = indices[:, None] == np.argsort(-counts)[:_A_FEW]
-        elif self.kind == "multi-label" and first.cells.dtype == object:
-            table = SetColumn(first, self.options.get("separator")).flags(_A_FEW)
+            indices, counts = first.inverse, first.counts
+            table = np.full((len(first.cells), min(len(counts), _VALUES_FITTED)), np.nan)
+            table[first.present] = indices[:, None] == np.argsort(-counts)[:_VALUES_FITTED]
+        elif self.kind == "multi-label" and first.holds_strings:
+            table = SetColumn(first, self.options.get("separator")).multi_hot(_VALUES_FITTED)
             table[~first.present] = np.nan
         else:
             parts = [np.stack(list(c.cells)) if c.shape else c.cells for c in self.columns]
-            table = np.column_stack(parts)[:, :_A_FEW].astype(float)
+            table = np.column_stack(parts)[:, :_VALUES_FITTED].astype(float)
         known = ~np.isnan(table)
         return np.where(known, table, np.nansum(table, axis=0) / np.maximum(known.sum(axis=0), 1))
 
-    def take(self, rows: Array) -> "TargetProfile":
+    def take(self, rows: Array) -> "Target":
         return self._replace(columns=[column.take(rows) for column in self.columns])
 
 
-def profile_targets(
+def analyze_targets(
     columns: Sequence[ColumnSample], task: Task | None, rows: int, place: str
-) -> list[TargetProfile]:
-    """One head for all of the columns or, where they differ in kind or gaps, one for each."""
+) -> list[Target]:
+    """Choose one head for all target columns, or one for each if they cannot share it."""
     tasks = [_task_of(column, task) for column in columns]
-    if len(set(tasks)) > 1 and len(columns) <= MOST_HEADS:
+    if len(set(tasks)) > 1 and len(columns) <= MAX_HEADS:
         pairs = zip(columns, tasks, strict=True)
-        return [_profile_target([column], own, rows, place) for column, own in pairs]
+        return [_analyze_target([column], its_task, rows, place) for column, its_task in pairs]
     task = tasks[0] if len(set(tasks)) == 1 else task
-    are_apart = 1 < len(columns) <= MOST_HEADS and (
-        _differ_in_gaps(columns) or _differ_in_loss(columns, task) or _differ_in_kind(columns, task)
+    need_own_heads = 1 < len(columns) <= MAX_HEADS and (
+        _differ_in_missing_rows(columns)
+        or _differ_in_loss(columns, task)
+        or _differ_in_kind(columns, task)
     )
-    groups = [[column] for column in columns] if are_apart else [columns]
-    return [_profile_target(group, task, rows, place) for group in groups]
+    groups = [[column] for column in columns] if need_own_heads else [columns]
+    return [_analyze_target(group, task, rows, place) for group in groups]
 
 
-def _task_of(column: ColumnSample, asked: Task | None) -> Task | None:
+def _task_of(column: ColumnSample, requested: Task | None) -> Task | None:
     """Return the task that a target's type declares. A flag overrules the type in a file."""
-    if column.declared is None or (asked and not column.is_kept):
-        return asked
+    if column.declared is None or (requested and not column.is_kept):
+        return requested
     task: Task = "regression" if column.declared == "number" else "classification"
-    if asked not in (None, task):
+    if requested not in (None, task):
         flag = type_flag(column.name, column.declared)
-        raise UsageError(f"{flag} cannot go with --task {asked}. Leave out one of them.")
+        raise UsageError(f"{flag} cannot go with --task {requested}. Leave out one of them.")
     return task
 
 
 def _differ_in_kind(columns: Sequence[ColumnSample], task: Task | None) -> bool:
-    """Whether some of these hold labels, which only 0/1 columns can share a head for."""
+    """Tell whether some columns hold labels, which can share a head only if all are 0/1."""
     if task == "regression":
         return False
     if any(not column.shape and not column.is_numeric for column in columns):
@@ -105,38 +121,41 @@ def _differ_in_kind(columns: Sequence[ColumnSample], task: Task | None) -> bool:
     return any(are_numbers) and not all(are_numbers)
 
 
-def _differ_in_gaps(columns: Sequence[ColumnSample]) -> bool:
-    """Whether one head, which needs all of a row's targets, would lose many of them."""
+def _differ_in_missing_rows(columns: Sequence[ColumnSample]) -> bool:
+    """Tell whether one head, which needs complete rows, would lose over 5% of the targets."""
     present = np.array([column.present for column in columns])
     are_learnable = all(column.shape or len(column.distinct) > 1 for column in columns)
-    return are_learnable and present.all(axis=0).mean() < _MOST_KEPT * present.mean()
+    return are_learnable and present.all(axis=0).mean() < 0.95 * present.mean()
 
 
 def _differ_in_loss(columns: Sequence[ColumnSample], task: Task | None) -> bool:
-    """Whether some of these numbers are counts or often 0, and others are not."""
+    """Tell whether some columns are counts or zero-inflated, and others are not."""
     if task == "classification" or not (task or all(map(_is_quantity, columns))):
         return False
-    found = list(map(amounts.likelihood_of, columns))
-    return any(each and each.is_needed for each in found) and found.count(found[0]) < len(found)
+    found = list(map(_likelihood_of, columns))
+    return (_COUNTS in found or _ZERO_INFLATED in found) and found.count(found[0]) < len(found)
 
 
-def _profile_target(
+def _analyze_target(
     columns: Sequence[ColumnSample], task: Task | None, rows: int, place: str
-) -> TargetProfile:
+) -> Target:
+    """Choose the task of one head, refusing a target that cannot be learned."""
     for column in columns:
         _require_learnable(column, place)
     first = columns[0]
     if len(columns) > 1 or first.shape not in ((), (1,)):
-        return _several(columns, task, place)
+        return _multi_output(columns, task, place)
     if first.shape:
-        first = ColumnSample(first.name, (), np.concatenate(list(first.cells)).astype(float), True)
+        first = ColumnSample(
+            np.concatenate(list(first.cells)).astype(float), name=first.name, varies=True
+        )
     if task == "regression" or (task is None and _is_quantity(first)):
-        hint = " For labels, pass --task classification." * (task is None and first.is_whole)
-        return _numbers([first], "Regression.", hint, place)
-    if sets := sets_in(first):
-        return _label_sets(sets, rows, place)
-    if task is None and (first.is_dated or (is_near_unique(first) and not first.is_numeric)):
-        _refuse_structure(first, place)
+        hint = " For labels, pass --task classification." * (task is None and first.is_integer)
+        return _regression([first], "Regression.", hint, place)
+    if sets := detect_sets(first):
+        return _multi_label(sets, rows, place)
+    if task is None and (first.is_dated or (first.is_near_unique and not first.is_numeric)):
+        _refuse_unparsed(first, place)
         found = (
             "dates" if first.is_dated else f"a new text in most rows ({listed(first.distinct, 3)})"
         )
@@ -144,13 +163,13 @@ def _profile_target(
             f"the target {quoted(first.name)} holds {found}, and not classes or numbers. {_FIX}"
         )
         raise NetcliError(message, place)
-    if is_near_unique(first) and are_continuous(first.labels):
+    if first.is_near_unique and are_continuous(first.labels):
         raise NetcliError(
             f"the target {quoted(first.name)} holds a new number in most rows, so it has no "
             f"classes to learn. For a regression, pass {type_flag(first.name, 'number')}.",
             place,
         )
-    return _classes(first, is_guess=task is None)
+    return _classification(first, is_guess=task is None)
 
 
 def _require_learnable(column: ColumnSample, place: str) -> None:
@@ -162,36 +181,39 @@ def _require_learnable(column: ColumnSample, place: str) -> None:
 
 
 def _is_quantity(column: ColumnSample) -> bool:
+    """Tell numbers to regress on from numbers that are class codes."""
     if not column.is_numeric:
         return False
-    values, _, counts = column.tally
-    if len(values) <= 2 or (column.words and len(values) <= _FEW_CODES // 2):
+    values, counts = column.distinct, column.counts
+    if len(values) <= 2 or (column.words and len(values) <= _MAX_CLASS_CODES // 2):
         return False
-    if not column.is_whole or _has_units(column) or is_near_unique(column) or counts.mean() < 2:
+    if not column.is_integer or _has_units(column) or counts.mean() < 2:
         return True
-    if amounts.is_count(column):
+    if _is_count(column):
         return True
     is_numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
-    is_balanced = len(values) <= _MOST_CODES and counts.max() <= 2 * counts.min()
-    return not (len(values) <= _FEW_CODES or (is_numbered and is_balanced))
+    is_balanced = len(values) <= _MAX_BALANCED_CLASS_CODES and counts.max() <= 2 * counts.min()
+    return not (len(values) <= _MAX_CLASS_CODES or (is_numbered and is_balanced))
 
 
 def _has_units(column: ColumnSample) -> bool:
-    """Whether its numbers are written as amounts are, such as 2 days or 1.5M."""
+    """Tell whether the numbers are written with units, such as 2 days or 1.5M."""
     numbers = (label for label in column.labels if label not in column.words)
     return any(may_be_number(label) and not is_bare_number(label) for label in numbers)
 
 
-def _refuse_structure(column: ColumnSample, place: str) -> None:
-    if not column.is_dated and (structure := structure_of(column.distinct.tolist())):
+def _refuse_unparsed(column: ColumnSample, place: str) -> None:
+    """Refuse a target in a format that netcli does not parse, and name the fix."""
+    if column.holds_strings and (unparsed := unparsed_format(column)):
         raise NetcliError(
-            f"the target {quoted(column.name)} holds {structure.name}, such as "
-            f"{quoted(column.distinct[0])}. To predict them, {structure.fix}.",
+            f"the target {quoted(column.name)} holds {unparsed.name}, such as "
+            f"{quoted(column.distinct[0])}. To predict them, {unparsed.fix}.",
             place,
         )
 
 
-def _classes(column: ColumnSample, *, is_guess: bool) -> TargetProfile:
+def _classification(column: ColumnSample, *, is_guess: bool) -> Target:
+    """Describe a classification target, with its labels as the decoder will read them."""
     counts = column.labels
     options = labels.target_options(counts)
     meanings = ClassDecoder(**options).meanings(counts)
@@ -204,25 +226,23 @@ def _classes(column: ColumnSample, *, is_guess: bool) -> TargetProfile:
         reason = f"Classification, into {counted(len(names), 'numbered label')}."
         if is_guess and len(column.distinct) > 2:
             reason += " If they are amounts, pass --task regression."
-        return TargetProfile("class", [column], reason, decoder, notice.strip())
+        return Target("class", [column], reason, decoder, notice.strip())
     shown = [name for name in names if counts[name] >= labels.MIN_COUNT][:4]
     examples = f"{':' if shown == names else ', such as'} {listed(shown)}" if shown else ""
     reason = f"Classification, into {counted(len(names), 'label')}{examples}."
-    if len(names) > 2 and (structure := structure_of(names)):
-        notice += f" It holds {structure.name}, read as labels. For a regression, {structure.fix}."
     if options:
         column = replace(
             column, cells=np.array([meanings.get(c, "") for c in column.cells], object)
         )
-    return TargetProfile("class", [column], reason, decoder, notice.strip())
+    return Target("class", [column], reason, decoder, notice.strip())
 
 
-def minding_rare_label(target: TargetProfile, weights: ColumnSample | None) -> TargetProfile:
-    """With a threshold if one of two labels is rare, counting each row by any `weights`."""
+def with_rare_class_threshold(target: Target, weights: ColumnSample | None) -> Target:
+    """Add a tuned decision threshold if one of two classes is rare, by count or by weight."""
     if target.kind != "class":
         return target
     column, totals = target.columns[0], defaultdict[str, float](float)
-    counts = column.labels if weights is None else column.weights_of_labels(weights.cells)
+    counts = column.labels if weights is None else column.label_counts(weights.cells)
     meanings = ClassDecoder(**target.options).meanings(column.labels)
     for spelling, count in counts.items():
         if spelling in meanings:
@@ -236,14 +256,15 @@ def minding_rare_label(target: TargetProfile, weights: ColumnSample | None) -> T
     # A threshold and average precision are for the second label.
     order = {} if sorted_labels([common, rare]) == [common, rare] else {"labels": [common, rare]}
     notice = (
-        f"The label {quoted(rare)} is rare ({share}), so it is answered from a "
-        "threshold that held-out rows choose. To answer the likelier label, remove `threshold`."
+        f"The label {quoted(rare)} is rare ({share}), so its decision threshold is tuned on the "
+        "validation set. To predict the more probable label, remove `threshold`."
     )
     options = {**target.options, **order, "threshold": "f1"}
     return target._replace(options=options, notice=f"{target.notice} {notice}".strip())
 
 
-def _label_sets(sets: SetColumn, rows: int, place: str) -> TargetProfile:
+def _multi_label(sets: SetColumn, rows: int, place: str) -> Target:
+    """Describe a target whose cells are sets of labels."""
     name, options = quoted(sets.column.name), sets.options(rows)
     if sets.are_sequences:
         raise NetcliError(
@@ -253,20 +274,21 @@ def _label_sets(sets: SetColumn, rows: int, place: str) -> TargetProfile:
         )
     if all(map(is_number, sets.counts)):  # With no separator, they would be read as 0/1 values.
         options.setdefault("separator", ",")
-    least = options.get("min_count", 1)
-    if max(sets.counts.values(), default=0) < least:
+    min_count = options.get("min_count", 1)
+    if max(sets.counts.values(), default=0) < min_count:
         raise NetcliError(f"no two rows of the target {name} share a label. {_FIX}", place)
-    notice = f"Labels that fewer than {least} rows have are ignored." * (least > 1)
-    reason = "A yes or a no for each label that the target's cells list."
+    notice = f"Labels that fewer than {min_count} rows have are ignored." * (min_count > 1)
+    reason = "Multi-label classification, of the labels that the target's cells list."
     if not sets.column.is_kept:
         reason += f" If a whole cell is one label, pass {type_flag(sets.column.name, 'class')}."
-    return TargetProfile("multi-label", [sets.column], reason, options, notice)
+    return Target("multi-label", [sets.column], reason, options, notice)
 
 
-def _numbers(columns: Sequence[ColumnSample], reason: str, hint: str, place: str) -> TargetProfile:
+def _regression(columns: Sequence[ColumnSample], reason: str, hint: str, place: str) -> Target:
+    """Describe a regression target, with its missing values, lower bound and loss."""
     for column in columns:
         if not column.is_numeric and not column.shape:
-            _refuse_structure(column, place)
+            _refuse_unparsed(column, place)
             found = "dates" if column.is_dated else listed(column.distinct, 3)
             raise NetcliError(
                 f"the target {quoted(column.name)} holds {found}, but regression needs numbers. "
@@ -275,28 +297,78 @@ def _numbers(columns: Sequence[ColumnSample], reason: str, hint: str, place: str
             )
     sentinels = shared_sentinels(columns)
     options = labels.missing_options(columns, sentinels)
-    notice = f"{labels.describe_missing(options, columns)} Rows with a blank target are left out."
-    notice, likelihoods = notice if options else "", list(map(amounts.likelihood_of, columns))
-    options = options | ({"minimum": 0} if all(map(amounts.is_never_negative, columns)) else {})
+    notice = f"{labels.describe_missing(options, columns)} Rows with a missing target are left out."
+    notice, likelihoods = notice if options else "", list(map(_likelihood_of, columns))
+    options = options | ({"minimum": 0} if all(map(_is_never_negative, columns)) else {})
     loss = None
-    if likelihoods[0] and all(each == likelihoods[0] for each in likelihoods):
-        loss, reason, _ = likelihoods[0]
-    columns = [without(sentinels, column) for column in columns]
-    return TargetProfile("number", columns, reason + hint, options, notice, loss)
+    if likelihoods[0] and likelihoods.count(likelihoods[0]) == len(likelihoods):
+        loss, reason = likelihoods[0]
+    columns = [column.masked(sentinels) for column in columns]
+    return Target("number", columns, reason + hint, options, notice, loss)
 
 
-def _several(columns: Sequence[ColumnSample], task: Task | None, place: str) -> TargetProfile:
-    target = _numbers(columns, "Regression, of several numbers at once.", "", place)
+def _multi_output(columns: Sequence[ColumnSample], task: Task | None, place: str) -> Target:
+    """Describe several columns as one target: regression, one-hot classes or multi-label."""
+    target = _regression(columns, "Multi-output regression.", "", place)
     if task == "regression" or any(column.shape for column in columns):
         return target
     table = np.stack([column.cells for column in target.columns], axis=1)[target.present]
     if not np.isin(table, (0, 1)).all():
         if task is None:
             return target
-        message = f"over {MOST_HEADS} classification targets must each hold 0 or 1. Name fewer."
+        message = f"over {MAX_HEADS} classification targets must each hold 0 or 1. Name fewer."
         raise NetcliError(message, place)
     if (table.sum(axis=1) == 1).all():
-        return TargetProfile(
-            "one-hot", columns, "Classification: each row has a 1 in one target column."
-        )
-    return TargetProfile("multi-label", columns, "A yes or a no for each target column.")
+        return Target("one-hot", columns, "Classification: each row has a 1 in one target column.")
+    return Target(
+        "multi-label", columns, "Multi-label classification, with a label for each target column."
+    )
+
+
+def _is_never_negative(column: ColumnSample) -> bool:
+    """Tell whether the whole file has no negative value in this column, sentinels aside."""
+    if not column.is_numeric or not column.present.any():
+        return False
+    # The file may have lower values than the sample.
+    is_known = column.lowest >= 0 or not column.lowest < column.distinct[0]
+    return bool(is_known and column.masked(column.sentinels).distinct[0] >= 0)
+
+
+def _ordinary_values(column: ColumnSample) -> ColumnProfile:
+    """Profile a column without its missing values, sentinels and true peaks."""
+    values = np.delete(column.masked(column.sentinels).cells, column.extreme_rows)
+    return ColumnProfile(values[~np.isnan(values)])
+
+
+def _is_count(column: ColumnSample) -> bool:
+    """Tell counts, which have one mode and a thinning tail, from ratings and class codes."""
+    if not _is_never_negative(column) or not column.is_integer or suggests_classes(column.name):
+        return False
+    ordinary = _ordinary_values(column)
+    values, counts = ordinary.cells, ordinary.counts
+    if len(counts) <= 2 or len(values) < _MIN_ROWS_FOR_LOSS:
+        return False
+    # The square root of a frequency has a standard error of 0.5. Zeros may be inflated.
+    roots = np.sqrt(counts[1:] if len(counts) > 3 else counts)
+    mode = int(roots.argmax())
+    is_unimodal = (np.diff(roots[mode:]) < 2).all() and (np.diff(roots[: mode + 1]) > -2).all()
+    thins_out = counts[-1] <= min(max(0.02 * len(values), 2), counts[-2] + 2, counts.max() / 4)
+    # The variance of a count is at min_count about its mean.
+    return bool(is_unimodal and thins_out and values.var() >= 0.7 * values.mean())
+
+
+def _likelihood_of(column: ColumnSample) -> Likelihood | None:
+    """Choose the loss for a target's distribution, or None where squared error suits it."""
+    # Through a log link, a few true peaks would be learned at half their size.
+    if not _is_never_negative(column) or column.extreme_rows:
+        return None
+    ordinary = _ordinary_values(column)
+    if len(values := ordinary.cells) < _MIN_ROWS_FOR_LOSS:
+        return None
+    if _is_count(column) and ordinary.quantile(0.5) <= 10:
+        return _COUNTS
+    skewness = np.mean(((values - values.mean()) / values.std()) ** 3)
+    if np.mean(values == 0) >= 0.2 and skewness > 1:
+        return _ZERO_INFLATED
+    # Skewed values far from 0 are a constant plus something, and not a product of effects.
+    return _SKEWED if skewness > 2 and values.std() > values.mean() / 2 else None

@@ -9,15 +9,13 @@ import numpy as np
 from netcli.data.dates import DAY
 from netcli.data.source import Source
 from netcli.drafting import labels
-from netcli.drafting.column_types import NamedTypes, find_types, require_types, type_flag
-from netcli.drafting.commented_yaml import Commented, CommentedYaml
-from netcli.drafting.draft import notify_about, start_spec, write_left_out, write_type_hint
-from netcli.drafting.holding_out import SeriesRequest
+from netcli.drafting.column import ColumnSample, shared_sentinels
 from netcli.drafting.inputs import component
-from netcli.drafting.reading import candidates, target_columns, unused_columns
-from netcli.drafting.roles import COUNTS_ROWS, Role, role_of
-from netcli.drafting.sampling import ColumnSample, ColumnScan, choose_rows, sample
-from netcli.drafting.sentinels import sentinels_of, shared_sentinels
+from netcli.drafting.request import NamedTypes, SeriesRequest, find_types, require_types, type_flag
+from netcli.drafting.roles import COUNTS_ROWS, Role, role_of, unused_columns
+from netcli.drafting.samples import candidate_inputs, target_columns
+from netcli.drafting.scanning import ColumnScan, choose_rows, sample
+from netcli.drafting.writer import Commented, DraftWriter
 from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.forecasting.encoder import (
     MOST_LABELS,
@@ -68,7 +66,7 @@ def draft_series(
     require_types(declared, source, find_columns(groups, source), "--group", ["class"])
     require_types(declared, source, clocks := find_columns(times, source), "--time", ["date"])
     require_types(declared, source, declared.keys() - clocks, "--horizon", ["number", "class"])
-    columns, left_out = candidates(source, outputs, ignored)
+    columns, left_out = candidate_inputs(source, outputs, ignored)
     scan = ColumnScan(source, [*columns, *outputs], [], declared)
     if not scan.rows:
         raise NetcliError("there are no rows of data here.", source.name)
@@ -89,9 +87,9 @@ def draft_series(
     grid = encoder.grid(table, values)
     windows = len(grid.require_origins(encoder.history, source.name))
 
-    spec = start_spec(counted(scan.rows, "row"), command)
+    spec = DraftWriter(counted(scan.rows, "row"), command)
     spec.line()
-    write_left_out(spec, left_out)
+    spec.left_out(left_out)
     past = len(amounts) + sum(_width(r) for r in roles if r.column.name not in known)
     channels = len(amounts) + sum(map(_width, roles))
     channels += 2 * len(choose_waves(table.step, grid, encoder.history))
@@ -113,7 +111,7 @@ def draft_series(
     spec.entry("  decoder:", component("number", decoder))
     spec.line()
     spec.section("training", _training(min(windows, most), size, asked.refit is not False))
-    return str(spec)
+    return spec.finish()
 
 
 def _checked(keys: dict[str, Any]) -> Series:
@@ -175,7 +173,7 @@ def _role(column: ColumnSample, rows: int, known: Sequence[str]) -> Role:
     role = role_of(column, rows)
     is_flag = column.is_numeric and not column.words and set(column.distinct[:3]) <= {0, 1}
     if role.kind == "number" or (is_flag and role.kind == "class" and not column.declared):
-        return Role(column, "number", sentinels=sentinels_of(column))
+        return Role(column, "number", sentinels=column.sentinels)
     if column.is_kept and role.kind == "embedded class":
         return role._replace(kind="class")
     if column.name in known and role.kind != "class":
@@ -207,7 +205,7 @@ def _decoder(amounts: Sequence[ColumnSample], source: Source) -> dict[str, Any]:
         raise NetcliError(f"{message} Mend it, or name another column.", source.name)
     options = labels.missing_options(amounts, shared_sentinels(amounts))
     if notice := labels.describe_missing(options, amounts, may_be_labels=False):
-        notify_about("the target", notice)
+        notify(f"in the target: {notice[0].lower()}{notice[1:]}")
     return options
 
 
@@ -230,12 +228,12 @@ def _series_keys(encoder: WindowEncoder, table: SeriesTable, most: int | None) -
 
 
 def _write_inputs(
-    spec: CommentedYaml,
+    spec: DraftWriter,
     roles: Sequence[Role],
     amounts: Sequence[ColumnSample],
     known: Sequence[str],
 ) -> None:
-    write_type_hint(spec, ["number", "class"])
+    spec.type_hint(["number", "class"])
     spec.line("input:")
     spec.comment("The target's own past. Dates bring their calendar with them.", "  ")
     spec.names("  - columns:", [each.name for each in amounts])

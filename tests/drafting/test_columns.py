@@ -3,9 +3,12 @@
 from datetime import date, timedelta
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
-from netcli.drafting import sampling
+import netcli
+from netcli.drafting import scanning
 from tests.shell import write, write_table
 
 ROWS = 200
@@ -85,7 +88,7 @@ def test_columns_that_cannot_be_named_are_left_out(new, random):
 
 
 def test_what_the_sample_misses_does_not_stop_training(new, cli, random, monkeypatch):
-    monkeypatch.setattr(sampling, "_MOST_ROWS", 100)
+    monkeypatch.setattr(scanning, "_MAX_ROWS", 100)
     x, y = random.normal(size=(2, 3000)).round(3).astype(object)
     x[2900], y[2950] = "n.a.", "pending"
     draft = new(write_table("data.csv", x=x, y=y, rare=[0] * 2999 + [5]), "--target", "y")
@@ -161,3 +164,43 @@ def test_a_count_is_kept_when_it_is_the_only_input(new, random):
 def test_nested_cells_are_refused_with_the_way_out(cli):
     write("data.jsonl", '{"meta": {"a": 1}, "x": 1, "y": 2}\n{"meta": {"a": 2}, "x": 2, "y": 3}')
     assert "--ignore" in cli.error("new data.jsonl --target y")
+
+
+@pytest.mark.parametrize("first", [10**15, 2**53, 2**62])
+@pytest.mark.parametrize("form", ["csv", "frame"])
+def test_long_adjacent_codes_stay_apart(cli, random, first, form):
+    shop, y = first + random.integers(3, size=(2, ROWS))
+    patient = first + np.arange(ROWS) // 5
+    data = {"x": random.normal(size=ROWS), "shop_id": shop, "patient": patient, "y": y}
+    data = write_table("data.csv", **data) if form == "csv" else pd.DataFrame(data)
+    spec = netcli.draft(data, target="y")
+    assert spec.training.group == "patient"
+    model, codes = netcli.initialize(spec, data), [str(first + step) for step in range(3)]
+    assert model.spec.inputs[1].encoder.labels == model.spec.output.decoder.labels == codes
+
+
+def test_nanosecond_timestamps_stay_numbers(new, random):
+    stamps = 17 * 10**17 + random.integers(10**15, size=ROWS)
+    stamps[1] = stamps[0] + 1
+    assert new(table(random, stamp=stamps), "--target", "y", epochs=0).kind("stamp") == "number"
+
+
+def test_the_notices_of_a_wide_table_are_merged_and_name_their_flags(new, random):
+    y, columns = random.normal(size=ROWS), {}
+    for index in range(30):
+        numbers = random.uniform(0, 50, ROWS).round(2)
+        is_odd = np.arange(ROWS) % 10 == 0
+        columns |= {
+            f"level{index}": np.where(is_odd, -100 * (1 + index % 9), numbers),
+            f"word{index}": np.where(is_odd, "low", numbers.astype(str)),
+            f"band{index}": random.choice(["<18", "18-39", "40-64"], ROWS),
+            f"curve{index}": np.exp(y) + index,
+            f"token{index}": [f"{value:x}z" for value in random.integers(2**40, size=ROWS)],
+            f"weight{index}": [f"{value} kg" for value in random.permutation(ROWS)],
+        }
+    draft = new(write_table("data.csv", **columns, y=y), "--target", "y", epochs=0)
+    notices = [line for line in draft.notes.split("\n") if line.startswith("Note:")]
+    assert len(notices) == 4
+    assert all(len(line) < 300 and ("--type" in line or "--ignore" in line) for line in notices)
+    assert 'left out 60 columns ("token0"' in notices[0]
+    assert all(name in draft.text for name in columns)

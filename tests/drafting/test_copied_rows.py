@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from netcli.drafting.copies import rows_per_value
+from netcli.drafting.samples import rows_per_value
 from tests.shell import write_table
 
 ROWS = 200

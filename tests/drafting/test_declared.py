@@ -287,7 +287,7 @@ GUESSES = {
     "no subjects": (SUBJECTS, "seems to name", "If it is a quantity", "number"),
     "time order": (DAYS, "in time order", "For a random split", "date"),
     "a placeholder": (mostly(NOISE, lambda _: -999), "stands apart", "a true value", "number"),
-    "words": (mostly(SUBJECTS % 12 + 0.5, lambda _: "low"), "as blanks", "are labels", "class"),
+    "words": (mostly(SUBJECTS % 12 + 0.5, lambda _: "low"), "as missing", "are labels", "class"),
 }  # fmt: skip
 
 

@@ -86,7 +86,7 @@ def test_the_patient_is_chosen_over_the_visit(split, panel):
 
 
 def test_subjects_are_found_where_a_sample_seldom_meets_one_twice(split, panel, monkeypatch):
-    monkeypatch.setattr("netcli.drafting.sampling._MOST_ROWS", 40)
+    monkeypatch.setattr("netcli.drafting.scanning._MAX_ROWS", 40)
     assert split(panel(patient=CODES)) == {"group": "patient"}
 
 

@@ -52,10 +52,15 @@ def test_the_labels_of_a_target(new, cli, random, cells, labels, notice):
 
 
 def test_a_blank_that_the_sample_misses_is_no_label(new, cli, random, monkeypatch):
-    monkeypatch.setattr("netcli.drafting.sampling._MOST_ROWS", 10)
+    monkeypatch.setattr("netcli.drafting.scanning._MAX_ROWS", 10)
     y = [*cycle("0", "1")[:-2], "NA", "null"]
     new(table(random, y=y), "--target", "y", epochs=0)
     assert learned(cli).output.decoder.labels == ["0", "1"]
+
+
+def test_a_rare_spelling_of_a_short_label_is_merged(new, cli, random):
+    new(table(random, y=["NY", "ny", *cycle("NY", "CA", "TX")[2:]]), "--target", "y", epochs=0)
+    assert learned(cli).output.decoder.labels == ["CA", "NY", "TX"]
 
 
 def test_spellings_of_an_input_are_merged(new, cli, random):
@@ -99,7 +104,7 @@ def test_a_word_among_dates_is_a_blank(new, cli, random, row, word, words):
     when[row] = word
     draft = new(table(random, when=when), "--target", "y", epochs=0)
     assert draft.inputs_with("when")[0]["encoder"] == {"type": "date", "missing_words": words}
-    assert "read as blanks" in draft.notes
+    assert "read as missing" in draft.notes
 
 
 def test_many_words_in_few_rows_are_blanks(new, random):

@@ -171,11 +171,12 @@ def shares(*counts, start=0):
         ("y", RANDOM.poisson(3, 1000) * (RANDOM.random(1000) < 0.3), "poisson"),
         ("y", RANDOM.negative_binomial(0.5, 0.2, 1000), "poisson"),
         ("y", np.append(RANDOM.poisson(0.3, 1000), [999999, -999999]), "poisson"),
-        ("ClaimCount", shares(700, 200, 60, 40), "poisson"),
+        ("ClaimCount", shares(700, 200, 60, 40), "class"),
         ("y", claims(1000)["paid"], "tweedie"),
         ("y", claims(1000)["price"], "poisson"),
         ("y", np.append(RANDOM.normal(50, 10, 1000), 999999), "number"),
         ("y", claims(1000)["price"] - 100, "number"),
+        ("y", claims(1000)["price"] + 100_000, "number"),
         ("y", shares(50, 100, 300, 400, 150, start=1), "class"),
         ("y", shares(20, 160, 1400, 2200, 880, 170, 5, start=3), "class"),
         ("y", shares(600, 300, 100), "class"),
@@ -189,6 +190,14 @@ def test_counts_and_amounts_are_told_from_ratings_and_codes(cli, name, values, k
     spec = drafted(cli, **{name: values})
     found = spec["training"].get("loss") or spec["output"]["decoder"]
     assert (found if isinstance(found, str) else found["type"]) == kind
+
+
+def test_capped_counts_are_a_regression_on_request(cli):
+    write_table("data.csv", x=RANDOM.normal(size=1000), claims=shares(700, 200, 60, 40))
+    assert "--task regression" in cli("new data.csv --target claims").stdout
+    spec = yaml.safe_load(cli("new data.csv --target claims --task regression").stdout)
+    assert spec["output"]["decoder"] == {"type": "number", "minimum": 0}
+    assert spec["training"]["loss"]["type"] == "tweedie"
 
 
 def test_targets_that_need_different_losses_get_a_head_each(cli):

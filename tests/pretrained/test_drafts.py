@@ -56,13 +56,20 @@ def images(side, count=12):
         ("english", "minilm"),
         ("german", "minilm_multilingual"),
         ("russian", "minilm_multilingual"),
-        *((kind, None) for kind in ("names", "codes", "tags")),
+        *((kind, None) for kind in ("names", "codes")),
     ],
 )
 def test_prose_gets_a_net_for_its_language_beside_its_bag_of_words(cli, kind, net):
     spec, nets, _ = draft(cli, texts(TEXTS[kind]))
     assert nets == [net] * bool(net) + [None]
     assert spec["input"][-1]["encoder"]["type"] == "tokens"
+
+
+def test_english_keywords_get_a_backbone_unless_it_is_declined(cli):
+    data = texts(TEXTS["tags"])
+    _, nets, notes = draft(cli, data)
+    assert nets == ["minilm", None] and "--pretrained none" in notes
+    assert draft(cli, f"{data} --pretrained none")[1] == [None]
 
 
 def test_it_says_what_it_chose_and_what_that_costs(cli):

@@ -1,0 +1,251 @@
+"""The analysis of a whole table: its targets, inputs, split and leaks, before a net is chosen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from netcli.arrays import Array
+from netcli.drafting.column import ColumnSample
+from netcli.drafting.column_names import suggests_row_number
+from netcli.drafting.groups import varies_within
+from netcli.drafting.leaks import find_leaks
+from netcli.drafting.quick_fit import explained_variance
+from netcli.drafting.request import ColumnType, NamedTypes, SplitOptions, Task
+from netcli.drafting.roles import (
+    COUNTS_ROWS,
+    LeftOut,
+    Role,
+    acts_as_label,
+    categorical_role,
+    how_to_keep,
+    role_of,
+    type_of,
+    unused_columns,
+)
+from netcli.drafting.samples import Samples, read_samples, without_duplicates, without_outliers
+from netcli.drafting.splitting import choose_split, forecasting_hint, identifies, require_usable
+from netcli.drafting.targets import Target, analyze_targets, with_rare_class_threshold
+from netcli.drafting.writer import Note, Topic
+from netcli.errors import NetcliError, as_typed, listed, quoted
+from netcli.training.dataset import Data
+
+WIDE = 200  # More number columns than this are a signal, such as pixels or a spectrum.
+_MANY_GROUPS = 1000  # So many cannot be memorised through a numeric embedding.
+
+
+@dataclass
+class Analysis:
+    """All that drafting has found out about a table."""
+
+    rows: int  # An estimate of those with a target, counting duplicates once.
+    targets: list[Target]  # One for each head.
+    roles: list[Role]
+    left_out: list[LeftOut]
+    repeats: float = 1  # How often the file has each distinct row, on average.
+    warnings: list[Note] = field(default_factory=list)
+    split: SplitOptions = field(default_factory=SplitOptions)
+
+    @cached_property
+    def target_numbers(self) -> Array:
+        """The targets as [rows, a few values], with those of several heads on one scale."""
+        tables = [target.as_numbers() for target in self.targets]
+        if len(tables) == 1:
+            return tables[0]
+        return np.column_stack([table / (table.std(axis=0).max() or 1) for table in tables])
+
+    @cached_property
+    def explained_variance(self) -> float:
+        """The share of the targets' variance that a quick fit explains."""
+        with np.errstate(all="ignore"):
+            return explained_variance(self.roles, self.target_numbers)
+
+    def leave_out(
+        self, columns: Sequence[ColumnSample], reason: str, keep_as: ColumnType | None = None
+    ) -> None:
+        """Leave out these columns, except for any that --type names."""
+        names = {column.name for column in columns if not column.is_kept}
+        dropped = [role for role in self.roles if role.column.name in names]
+        self.roles = [role for role in self.roles if role.column.name not in names]
+        self.left_out += [
+            LeftOut(r.column.name, reason, keep_as=keep_as or type_of(r)) for r in dropped
+        ]
+
+
+# A statistic that overflows only means that the pattern it looks for is not found.
+@np.errstate(all="ignore")
+def analyze(
+    data: Data,
+    targets: Sequence[str],
+    ignore: Sequence[str],
+    task: Task | None,
+    split: SplitOptions,
+    types: NamedTypes,
+    keeps_all: bool,
+) -> Analysis:
+    """Sample a table, and decide its targets, the roles of its columns and its split.
+
+    Under `keeps_all`, no row is dropped as an outlier or a sentinel, and no column as a leak.
+    """
+    source, samples = data.source, read_samples(data, targets, ignore, split, types)
+    rows, (samples, repeats) = samples.rows, without_duplicates(samples)
+    sampled = len(samples.targets[0].cells)
+    if keeps_all:
+        samples = samples._replace(targets=[replace(c, is_kept=True) for c in samples.targets])
+    else:
+        samples = without_outliers(samples)
+    heads = analyze_targets(samples.targets, task, rows, (data.targets or source).name)
+    present = np.any([head.present for head in heads], axis=0)
+    if not present.any():
+        raise NetcliError("no row has all of its targets. Name fewer.", source.name)
+    if not present.all():
+        samples, heads = samples.take(present), [head.take(present) for head in heads]
+    roles = _roles(samples.inputs, heads[0], rows)
+    left_out = unused_columns(roles)
+    used = [role for role in roles if role.kind != "unused"]
+    distinct = round(rows * present.sum() / sampled / repeats)
+    analysis = Analysis(distinct, heads, used, samples.left_out + left_out, repeats)
+    _choose_split(analysis, samples, source.name)
+    weights = next((c for c in samples.spare if c.name == samples.split.row_weights), None)
+    analysis.targets = [with_rare_class_threshold(head, weights) for head in heads]
+    if not analysis.roles:
+        raise _nothing_left(analysis.left_out, source.name)
+    analysis.warnings += [
+        Note(f"{quoted(role.column.name)} holds {role.reason}", Topic.DOUBTFUL, [role.column.name])
+        for role in analysis.roles
+        if role.reason
+    ]
+    for head in heads:
+        _find_leaks(analysis, head, keeps_all)
+    _find_label_like_numbers(analysis)
+    analysis.roles = [_with_scaled_min_count(role, round(repeats)) for role in analysis.roles]
+    return analysis
+
+
+def _nothing_left(left_out: Sequence[LeftOut], place: str) -> NetcliError:
+    """Make the error for a table whose every input was left out."""
+    reasons = "; ".join(
+        f"{quoted(name)}: {reason}{f': {example}' * bool(example)}"
+        for name, reason, example, _ in left_out[:5]
+    )
+    fix = how_to_keep(left_out) or " Write this spec by hand."
+    return NetcliError(f"no column is left to learn from ({reasons}).{fix}", place)
+
+
+def _roles(columns: Sequence[ColumnSample], target: Target, rows: int) -> list[Role]:
+    """Choose each column's role, and revise those that depend on the rest of the table."""
+    roles = [role_of(column, rows) for column in columns]
+    if all(role.kind == "unused" for role in roles):  # Then a count is the x of a curve.
+        return [Role(r.column, "number") if r.reason == COUNTS_ROWS else r for r in roles]
+    roles = [_kept_if_predictive(r, target) if r.reason == COUNTS_ROWS else r for r in roles]
+    is_wide = sum(column.is_numeric for column in columns) > WIDE
+    return list(map(_as_signal if is_wide else _with_sentinels, roles))
+
+
+def _kept_if_predictive(role: Role, target: Target) -> Role:
+    """Keep what looked like row numbers, such as doses 1 to 50, if it predicts the target."""
+    column = role.column
+    if suggests_row_number(column.name) or not column.present.all():
+        return role
+    targets = target.as_numbers()[np.argsort(column.cells)]
+    steps = np.diff(targets, axis=0)
+    # In a file that is sorted by its target, the row's number would be a leak.
+    if target.kind == "class":
+        is_sorted = bool((np.count_nonzero(steps, axis=0) <= 2).all())
+    else:
+        is_sorted = bool(((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)).any())
+    correlations = np.corrcoef(np.arange(len(targets)), targets.T)[0, 1:]
+    if is_sorted or not (np.abs(correlations) > 0.5).any():
+        return role
+    flag = as_typed("--ignore", column.name)
+    reason = f"a counter that correlates with the target. If it only numbers the rows, pass {flag}."
+    return Role(column, "number", reason)
+
+
+def _as_signal(role: Role) -> Role:
+    """Treat a binary or constant column of a very wide table as a number, like its neighbours."""
+    is_part = role.column.is_numeric and (role.kind == "class" or len(role.column.distinct) < 2)
+    return Role(role.column, "number") if is_part and role.column.declared != "class" else role
+
+
+def _with_sentinels(role: Role) -> Role:
+    """Mark a number column's sentinels, such as -999, as missing."""
+    sentinels = role.column.sentinels if role.kind == "number" else []
+    return role._replace(column=role.column.masked(sentinels), sentinels=sentinels)
+
+
+def _with_scaled_min_count(role: Role, repeats: int) -> Role:
+    """Raise `min_count`, so that a label does not become frequent by its row's duplicates."""
+    if "min_count" not in role.options:
+        return role
+    least = (role.options["min_count"] - 1) * repeats + 1
+    return role._replace(options={**role.options, "min_count": least})
+
+
+def _choose_split(analysis: Analysis, samples: Samples, place: str) -> None:
+    """Choose the validation split, and adapt the inputs that identify its groups."""
+    columns = {column.name: column for column in (*samples.inputs, *samples.spare)}
+    require_usable(samples.split, columns, place)
+    taken = {samples.split.row_weights, *(role.column.name for role in analysis.roles)}
+    spare = [column for name, column in columns.items() if name not in taken]
+    analysis.split, finding, followed = choose_split(
+        samples.split,
+        analysis.roles,
+        spare,
+        analysis.targets,
+        analysis.target_numbers,
+        analysis.rows,
+    )
+    findings = [finding]
+    if all(target.kind == "number" for target in analysis.targets) and not analysis.split.is_random:
+        findings.append(forecasting_hint(analysis.split.time, list(columns.values())))
+    analysis.warnings += [Note(text) for text in findings if text]
+    if followed is not None:  # The same subjects return, so their id is a category.
+        for index, role in enumerate(analysis.roles):
+            if role.column.name == followed and role.kind == "number" and not role.column.is_kept:
+                as_class = categorical_role(role.column)
+                analysis.roles[index] = role if as_class.kind == "unused" else as_class
+    elif analysis.split.group is not None:
+        group = columns[analysis.split.group]
+        ids = [role.column for role in analysis.roles if identifies(role, group)]
+        analysis.leave_out(ids, "an id of the groups, which new subjects will not share", "class")
+        for index, role in enumerate(analysis.roles if len(group.distinct) < _MANY_GROUPS else ()):
+            if role.kind == "number" and not varies_within(role.column, group, 0.1):
+                analysis.roles[index] = role._replace(is_group_level=True)
+
+
+def _find_label_like_numbers(analysis: Analysis) -> None:
+    """Mark the number columns that should also be encoded as categories."""
+    # Under a split by group, such a number would only stand in for the id.
+    if len(analysis.roles) <= WIDE and analysis.split.group is None:
+        targets = analysis.target_numbers
+        analysis.roles = [
+            role._replace(
+                acts_as_label=role.kind == "number"
+                and not role.column.is_kept
+                and acts_as_label(role.column, targets)
+            )
+            for role in analysis.roles
+        ]
+
+
+def _find_leaks(analysis: Analysis, target: Target, keeps_them: bool) -> None:
+    """Leave out the columns that leak this target exactly, and warn of those that may."""
+    if len(target.columns) > 1:
+        return
+    columns = [role.column for role in analysis.roles if not role.column.shape]
+    if not (present := target.present).all():
+        columns, target = [column.take(present) for column in columns], target.take(present)
+    subject = "the target" + f" {quoted(target.columns[0].name)}" * (len(analysis.targets) > 1)
+    for leak in find_leaks(columns, target.columns[0], is_class=target.kind == "class"):
+        names = [column.name for column in leak.columns]
+        is_kept = keeps_them or all(column.is_kept for column in leak.columns)
+        if leak.is_exact and not is_kept and len(leak.columns) < len(analysis.roles):
+            analysis.leave_out(leak.columns, f"a leak that gives {subject} away: {leak.reason}")
+        else:
+            text = (
+                f"{listed(names)} may be a leak that gives {subject} away: {leak.reason}. "
+                "Leave out what will not be known when you predict, with --ignore."
+            )
+            analysis.warnings.append(Note(text, Topic.POSSIBLE_LEAK, names))
