@@ -6,13 +6,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import netcli
-from netcli.system.cluster import ALONE
+from netcli.system.cluster import SINGLE_PROCESS
 from netcli.training.examples import Examples, StoredTargets
 from netcli.training.loop import Stepper
 from netcli.training.objective import Objective
 
 
-def netcli_step(spec, inputs, labels, batch_size, cluster=ALONE):
+def netcli_step(spec, inputs, labels, batch_size, cluster=SINGLE_PROCESS):
     """Each call gathers a shuffled batch of encoded `inputs` and trains on it, as `train` does."""
     model = netcli.initialize(spec)
     examples, steps = Examples([inputs], [StoredTargets(labels)]), itertools.count(1)

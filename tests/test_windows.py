@@ -54,7 +54,7 @@ def test_a_drafted_ensemble_that_is_killed_resumes_to_the_same_bytes(cli):
     with start(python=[PYTHON], files=arguments) as process:
         assert all(wait_for_checkpoint(process) for _ in range(5))
         kill(process)
-    assert "going on from" in on_windows("train", *arguments, "--resume")[1]
+    assert "resuming from" in on_windows("train", *arguments, "--resume")[1]
     assert Path("net.safetensors").read_bytes() == Path("whole").read_bytes()
     assert_same_answers(cli, "net.safetensors")
 

@@ -33,7 +33,7 @@ from netcli.model.model import Model
 from netcli.options import as_list
 from netcli.spec.sections import Spec
 from netcli.system import machine
-from netcli.system.cluster import ALONE, Cluster
+from netcli.system.cluster import SINGLE_PROCESS, Cluster
 from netcli.system.files import is_stream, writer_lock
 from netcli.training.checkpoint import Checkpoint
 from netcli.training.prepare import Prepared, prepare, signature_for
@@ -77,7 +77,7 @@ def train(
     its own. With `output`, the model is saved there. Beside it are kept the model that it replaces,
     and checkpoints for `resume`.
     """
-    run = TrainingRun(ALONE, **locals())
+    run = TrainingRun(SINGLE_PROCESS, **locals())
     model = run.train()
     run.note_previous()
     return model

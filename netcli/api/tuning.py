@@ -14,7 +14,7 @@ from netcli.errors import NetcliError, require_count
 from netcli.model.model import Model
 from netcli.spec.sections import Spec, concise
 from netcli.spec.writing import to_yaml
-from netcli.system.cluster import ALONE
+from netcli.system.cluster import SINGLE_PROCESS
 from netcli.tuning.budget import Budget
 from netcli.tuning.built_in import built_in_space
 from netcli.tuning.search import Search
@@ -39,7 +39,7 @@ def tune(
     With neither there are 20 trials. The `options` are those of `train`. `save_spec` is a file
     for the spec of the best single trial.
     """
-    run = TrainingRun(ALONE, spec, data, targets, **options)
+    run = TrainingRun(SINGLE_PROCESS, spec, data, targets, **options)
     model = search(run, trials, minutes, save_spec)
     run.note_previous()
     return model

@@ -187,7 +187,7 @@ def _run_training(
                 path = run.destination.save_interrupted(interruption.model)
                 advice = "To continue, repeat the command with --resume."
                 show_message(f"Interrupted. The best model so far is in {path}. {advice}")
-            cluster.agree(None)  # A launcher kills the other ranks as soon as one has failed.
+            cluster.broadcast(None)  # A launcher kills the other ranks as soon as one has failed.
             raise
     if run.destination:
         with stdout_reserved_for(output, arguments["report"], save_spec):
@@ -221,7 +221,7 @@ def _show_summary(
 def _cluster(use_mpi: bool) -> "Iterator[Cluster]":
     """Join the MPI job, if any. Only rank 0 gives notices, and an error on any rank aborts all."""
     from netcli.notices import listening
-    from netcli.system.cluster import ALONE, MpiCluster, launched_ranks
+    from netcli.system.cluster import SINGLE_PROCESS, MpiCluster, launched_ranks
     from netcli.training.schedule import Interrupted
 
     if not use_mpi and launched_ranks() > 1:
@@ -229,7 +229,7 @@ def _cluster(use_mpi: bool) -> "Iterator[Cluster]":
             f"this is one of {launched_ranks()} copies started by an MPI launcher, and each would "
             "write the same model. Add --mpi to train together."
         )
-    cluster = MpiCluster() if use_mpi else ALONE
+    cluster = MpiCluster() if use_mpi else SINGLE_PROCESS
     try:
         with listening(lambda notice: None) if cluster.rank else nullcontext():
             yield cluster

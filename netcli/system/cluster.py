@@ -7,7 +7,7 @@ from netcli.arrays import Array
 from netcli.errors import NetcliError
 
 Item = TypeVar("Item")
-# The variables in which MPICH, Open MPI and Slurm give the number of copies, and this one's rank.
+# The variables in which MPICH, Open MPI and Slurm give the number of ranks, and this one's.
 _LAUNCHERS = {
     "PMI_SIZE": "PMI_RANK",
     "OMPI_COMM_WORLD_SIZE": "OMPI_COMM_WORLD_RANK",
@@ -16,37 +16,42 @@ _LAUNCHERS = {
 
 
 class Cluster:
-    """A process on its own. With several, every one must make the same calls in the same order."""
+    """The collective operations of MPI, which this base class implements for a single process.
+
+    In a cluster of several ranks, every one must make the same calls in the same order.
+    """
 
     rank = 0
     size = 1
 
-    def total(self, values: Array) -> Array:
-        """The sum over the processes."""
+    def all_reduce(self, values: Array) -> Array:
+        """Return the sum of `values` over the ranks."""
         return values
 
-    def add_up(self, values: Array) -> None:
-        """Replace contiguous `values` by their sum over the processes."""
+    def all_reduce_in_place(self, values: Array) -> None:
+        """Replace contiguous `values` by their sum over the ranks."""
 
-    def copy_from_first(self, values: Array) -> None:
+    def broadcast_in_place(self, values: Array) -> None:
         """Replace contiguous `values` by those of rank 0."""
 
-    def gather(self, item: Item) -> list[Item]:
-        """Every process's item, in order of rank."""
+    def all_gather(self, item: Item) -> list[Item]:
+        """Return every rank's item, in order of rank."""
         return [item]
 
-    def agree(self, item: Item) -> Item:
-        """The item of rank 0."""
+    def broadcast(self, item: Item) -> Item:
+        """Return the item of rank 0."""
         return item
 
     def abort(self, status: int) -> None:
-        """End the other processes, which may be waiting for this one."""
+        """End the other ranks, which may be waiting for this one."""
 
 
-ALONE = Cluster()
+SINGLE_PROCESS = Cluster()
 
 
 class MpiCluster(Cluster):
+    """The ranks of the MPI job that this process was started in, through mpi4py."""
+
     def __init__(self) -> None:
         try:
             from mpi4py import MPI
@@ -65,23 +70,23 @@ class MpiCluster(Cluster):
                 "one that mpi4py loaded. Launch with that library's mpiexec."
             )
 
-    def total(self, values: Array) -> Array:
+    def all_reduce(self, values: Array) -> Array:
         result = values.copy()
-        self.add_up(result)
+        self.all_reduce_in_place(result)
         return result
 
-    def add_up(self, values: Array) -> None:
+    def all_reduce_in_place(self, values: Array) -> None:
         self._world.Allreduce(self._in_place, values)
 
-    def copy_from_first(self, values: Array) -> None:
+    def broadcast_in_place(self, values: Array) -> None:
         self._world.Bcast(values)
 
-    def gather(self, item: Item) -> list[Item]:
+    def all_gather(self, item: Item) -> list[Item]:
         return self._world.allgather(item)
 
-    def agree(self, item: Item) -> Item:
-        agreed: Item = self._world.bcast(item)
-        return agreed
+    def broadcast(self, item: Item) -> Item:
+        received: Item = self._world.bcast(item)
+        return received
 
     def abort(self, status: int) -> None:
         self._world.Abort(status)
@@ -89,7 +94,7 @@ class MpiCluster(Cluster):
 
 
 def launched_ranks() -> int:
-    """How many copies of this command an MPI launcher started.
+    """Count the processes that an MPI launcher started with this command.
 
     `srun -n 4 --pty bash` gives a terminal to its first task alone, so a command that is typed
     there runs once, although it inherits that task's variables.

@@ -39,7 +39,7 @@ States = dict[str, State]  # By a name, which has no dots.
 
 
 class Identity(NamedTuple):
-    """Digests of a run: of its spec, settings and data, and of the tensors that it starts from.
+    """Identifies a run, by digests of its spec, settings and data, and of its initial weights.
 
     A search also has a `budget`, as the flags that set it, which resuming may change.
     """
@@ -49,6 +49,7 @@ class Identity(NamedTuple):
     budget: str = ""
 
     def continues(self, earlier: "Identity") -> bool:
+        """Tell whether this is the same run as an earlier one, apart from its budget."""
         return (self.run, self.start) == (earlier.run, earlier.start)
 
 
@@ -76,20 +77,22 @@ class Checkpoint:
         starts_from_output = checksum({}, model.tensors) == identity.start
         made_by = Identity(*record["identity"])
         # A run that saves over its own start can no longer see what that start was.
-        is_ours = made_by.run == identity.run if starts_from_output else identity.continues(made_by)
+        is_same_run = (
+            made_by.run == identity.run if starts_from_output else identity.continues(made_by)
+        )
         if self.path.exists():
             # Only a kill just after saving leaves both the result and its checkpoint.
             saved_by = (read_document(self.path, _KEY) or {}).get("identity")
-            is_ours &= saved_by == list(made_by) and made_by.budget == identity.budget
-        elif not is_ours and not starts_from_output:
-            raise _other_run(self.output, "leave out --resume")
-        elif is_ours and made_by.budget != identity.budget:
+            is_same_run &= saved_by == list(made_by) and made_by.budget == identity.budget
+        elif not is_same_run and not starts_from_output:
+            raise _other_run_error(self.output, "leave out --resume")
+        elif is_same_run and made_by.budget != identity.budget:
             raise NetcliError(
                 f"cannot resume: this search has finished, with {made_by.budget}, and its trials "
                 "are not kept. Leave out --resume to start afresh.",
                 str(self.output),
             )
-        if not is_ours:
+        if not is_same_run:
             return None
         self.remove()
         notify(f"this run has already finished, so {self.output} stays as it is.")
@@ -105,8 +108,14 @@ class Checkpoint:
             document = read_document(self.path, _KEY) or {}
             arrays = read_tensors(self.path, document)
             made_by = Identity(*document["identity"])
-            if document["format"] != _FORMAT or not identity.continues(made_by):
-                raise _other_run(self.path, "pass --force in place of --resume")
+            if document["format"] != _FORMAT:
+                raise NetcliError(
+                    "cannot resume: another version of netcli wrote this. Finish the run with that "
+                    "version, or pass --force in place of --resume to start afresh.",
+                    str(self.path),
+                )
+            if not identity.continues(made_by):
+                raise _other_run_error(self.path, "pass --force in place of --resume")
         except NetcliError:
             if self._resume:
                 raise
@@ -147,23 +156,23 @@ class Checkpoint:
         notify(f"{self.path} is from another run, and this one will replace it.")
 
 
-def begin(
+def load_progress(
     start: Model, identity: Identity, checkpoint: Checkpoint | None, cluster: Cluster
 ) -> Model | States:
     """Return the model of a run that has finished, or else any states to resume from.
 
     Only rank 0 has a `checkpoint`.
     """
-    if finished := cluster.agree(checkpoint and checkpoint.close_if_finished(identity)):
+    if finished := cluster.broadcast(checkpoint and checkpoint.close_if_finished(identity)):
         return finished
     if checkpoint:
         require_savable(start)
-    if len(set(cluster.gather(identity))) > 1:
+    if len(set(cluster.all_gather(identity))) > 1:
         raise NetcliError("the ranks read different data or specs. Give each the same files.")
-    return cluster.agree(checkpoint.restore(identity) if checkpoint else None) or {}
+    return cluster.broadcast(checkpoint.restore(identity) if checkpoint else None) or {}
 
 
-class Pace:
+class CheckpointTimer:
     """Spaces checkpoints under a minute apart, unless they would then cost over 2% of the time."""
 
     def __init__(self) -> None:
@@ -174,13 +183,14 @@ class Pace:
 
     @contextmanager
     def saving(self) -> Iterator[None]:
+        """Time the saving of a checkpoint, and set when the next is due."""
         began = time.monotonic()
         yield
         wait = _SPACING * (time.monotonic() - began)
         self._due = time.monotonic() + max(min(wait, _LONGEST_WAIT), 0.55 * wait, _SHORTEST_WAIT)
 
 
-def _other_run(path: Path, remedy: str) -> NetcliError:
+def _other_run_error(path: Path, remedy: str) -> NetcliError:
     return NetcliError(
         "cannot resume: this comes from a run with other data, or another spec or settings. "
         f"Repeat that run's command, or {remedy} to start afresh.",

@@ -24,7 +24,7 @@ from netcli.optimization.updater import Updater
 from netcli.progress import Epoch, Status
 from netcli.spec.sections import Training
 from netcli.system import machine
-from netcli.system.cluster import ALONE, Cluster
+from netcli.system.cluster import SINGLE_PROCESS, Cluster
 from netcli.system.spill import writable_copy
 from netcli.training.augmenting import followers
 from netcli.training.checkpoint import State
@@ -189,7 +189,7 @@ class Trainer:
                 raise self._diverged("is no longer a finite number")
             if stop == len(order):
                 self._end_epoch()
-            if self._cluster.agree(time.monotonic() > deadline):
+            if self._cluster.broadcast(time.monotonic() > deadline):
                 return False
         return True
 
@@ -203,8 +203,9 @@ class Trainer:
 
     def _end_epoch(self) -> None:
         """Update the moving average of the weights, if there is one, and validate with that."""
-        for array in self._arrays().values() if self._cluster.size > 1 else ():
-            self._cluster.copy_from_first(array)  # Processors of different kinds may round apart.
+        if self._cluster.size > 1:  # Processors of different kinds may round apart.
+            for array in self._arrays().values():
+                self._cluster.broadcast_in_place(array)
         # Early on the window is a third of the epochs so far, so that it forgets the first ones.
         epochs = len(self._counters.history) + 1
         window = min(self._settings.section.averaging * self._settings.epochs, epochs / 3)
@@ -264,7 +265,7 @@ class Stepper:
         objective: Objective,
         training: Training,
         member: int = 0,
-        cluster: Cluster = ALONE,
+        cluster: Cluster = SINGLE_PROCESS,
     ) -> None:
         self.network = objective.body(network)
         self.parameters = Parameters(self.network, tensors, np.float32)
@@ -308,20 +309,23 @@ class Stepper:
         """Compute the gradient of this rank's share of the batch, and sum it over the ranks."""
         cluster, shared = self._cluster, self._runner.shared
         # With fewer rows than ranks, every rank takes them all, and counts for a fraction.
-        sharers, repeats = (cluster, 1) if len(rows) >= cluster.size else (ALONE, cluster.size)
+        sharers, repeats = (
+            (cluster, 1) if len(rows) >= cluster.size else (SINGLE_PROCESS, cluster.size)
+        )
         shared.random.start(StepKey(self._seed, self._member, step, sharers.rank))
-        shared.all_reduce = sharers.total
+        shared.all_reduce = sharers.all_reduce
         outputs, targets = self._forward(examples, rows[sharers.rank :: sharers.size])
         if self._followers:  # A crop changes how many pixels of a mask have each label.
-            divisors = sharers.total(np.array(self._objective.divisors(targets), float)).tolist()
+            local = np.array(self._objective.divisors(targets), float)
+            divisors = sharers.all_reduce(local).tolist()
         else:
             divisors = self._objective.divisors([head.select(rows) for head in examples.targets])
         totals, _ = self._backward(outputs, targets, [divisor * repeats for divisor in divisors])
-        cluster.add_up(self.parameters.gradient)
+        cluster.all_reduce_in_place(self.parameters.gradient)
         for sparse in self.parameters.sparse_gradients.values():
-            parts = zip(*cluster.gather((sparse.rows, sparse.values)), strict=True)
+            parts = zip(*cluster.all_gather((sparse.rows, sparse.values)), strict=True)
             sparse.set(*map(np.concatenate, parts))
-        return list(cluster.total(np.array(totals) / repeats).tolist()), divisors
+        return list(cluster.all_reduce(np.array(totals) / repeats).tolist()), divisors
 
 
 class _Validator:
@@ -363,7 +367,7 @@ class _Validator:
         for half, (rows, targets) in enumerate(zip(self._halves, self._targets, strict=True)):
             if len(rows):
                 sums[half] = self._objective.sums([select(y, rows) for y in outputs], targets)
-        sums = self._cluster.agree(sums)  # Processors of different kinds may round apart.
+        sums = self._cluster.broadcast(sums)  # Processors of different kinds may round apart.
         for half, loss in enumerate(map(self._objective.value, sums)):
             # An empty half chooses the latest epoch.
             if loss <= self._lowest[half] or not self._stops_early:
@@ -401,4 +405,4 @@ def _mean_loss(objective: Objective, net: Inference, rows: Rows, cluster: Cluste
     sums = np.zeros((2, len(objective.heads)))
     for chunk in share.chunks(objective.width):
         sums += objective.sums(net(chunk.inputs), chunk.targets)
-    return objective.value(cluster.total(sums))
+    return objective.value(cluster.all_reduce(sums))

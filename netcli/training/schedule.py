@@ -25,7 +25,14 @@ from netcli.model.record import SearchRecord, TrainingRecord
 from netcli.notices import notify
 from netcli.progress import Status
 from netcli.system.cluster import Cluster
-from netcli.training.checkpoint import Checkpoint, Identity, Pace, State, States, begin
+from netcli.training.checkpoint import (
+    Checkpoint,
+    CheckpointTimer,
+    Identity,
+    State,
+    States,
+    load_progress,
+)
 from netcli.training.evaluate import Evaluation
 from netcli.training.loop import DivergedError, Outcome
 from netcli.training.prepare import Prepared
@@ -86,7 +93,8 @@ class Trials(ABC):
 
     @property
     @abstractmethod
-    def is_done(self) -> bool: ...
+    def is_done(self) -> bool:
+        """Whether nothing is left to train, or no time is."""
 
     @abstractmethod
     def states(self, pool: Pool) -> States:
@@ -113,7 +121,8 @@ def fit(trials: Trials, checkpoint: Checkpoint | None = None) -> Evaluation | Mo
     prepared = trials.prepared
     identity, rows = identity_of(prepared, trials.options)
     identity = identity._replace(budget=trials.budget)
-    if isinstance(saved := begin(prepared.model, identity, checkpoint, trials.cluster), Model):
+    saved = load_progress(prepared.model, identity, checkpoint, trials.cluster)
+    if isinstance(saved, Model):
         return saved
     scheduler = _Scheduler(checkpoint, identity, saved)
     try:
@@ -143,7 +152,7 @@ class _Scheduler:
     def __init__(self, checkpoint: Checkpoint | None, identity: Identity, saved: States) -> None:
         self._checkpoint, self._identity, self._saved = checkpoint, identity, saved
         self._finished_stages: States = {}
-        self._pace = Pace()
+        self._timer = CheckpointTimer()
 
     def run(self, trials: Trials, stage: str) -> bool:
         """Advance the trials until they are done. Return False if the observer stopped them."""
@@ -154,7 +163,7 @@ class _Scheduler:
             if name.startswith(prefix)
         }
         if saved and checkpoint and not self._finished_stages:
-            notify(f"going on from {checkpoint.path}, after {trials.describe(saved)}.")
+            notify(f"resuming from {checkpoint.path}, after {trials.describe(saved)}.")
 
         def states() -> States:
             latest = {prefix + name: state for name, state in trials.states(pool).items()}
@@ -167,9 +176,10 @@ class _Scheduler:
                 if trials.is_done:
                     self._finished_stages = states()
                     break
-                is_stopping = any(cluster.gather(progress.observer().wants_to_stop()))
-                if cluster.agree(checkpoint is not None and (is_stopping or self._pace.is_due())):
-                    with self._pace.saving():
+                is_stopping = any(cluster.all_gather(progress.observer().wants_to_stop()))
+                is_due = checkpoint is not None and (is_stopping or self._timer.is_due())
+                if cluster.broadcast(is_due):  # Every rank must help to gather the states.
+                    with self._timer.saving():
                         if (gathered := states()) and checkpoint:
                             checkpoint.save(self._identity, gathered)
             trials.close(pool)
@@ -292,7 +302,7 @@ class FixedTrials(Trials):
 
     def advance(self, pool: Pool, seconds: float) -> None:
         pool.submit([Task(key) for key in self._keys if key not in self._statuses])
-        self._take(pool.advance(seconds))
+        self._record_reports(pool.advance(seconds))
         epochs = max(self._runs[trial].last_epoch(member) for trial, member in self._keys)
         progress.observer().training([self._statuses[key] for key in self._keys], epochs)
 
@@ -307,7 +317,7 @@ class FixedTrials(Trials):
         }
 
     def close(self, pool: Pool) -> None:
-        self._take(pool.finish())
+        self._record_reports(pool.finish())
 
     def select(self) -> Selection:
         outcomes = {
@@ -318,12 +328,14 @@ class FixedTrials(Trials):
         return Selection(self._weights, self._runs, outcomes, outputs)
 
     def _blended_outputs(self, fold: Sequence[Outcome]) -> Outputs:
+        """Average the validation outputs of one fold's members, if they kept any."""
         outputs = [outcome.validation_outputs for outcome in fold]
         if len(outputs) == 1 or not outputs[0]:
             return outputs[0]
         return self.prepared.objective.mix(outputs, list(self._weights.values()))
 
-    def _take(self, reports: Sequence[Report]) -> None:
+    def _record_reports(self, reports: Sequence[Report]) -> None:
+        """Note each member's progress or outcome. One that diverged ends the run."""
         for report in reports:
             if report.error:
                 raise report.error
@@ -339,6 +351,7 @@ class FixedTrials(Trials):
 
 
 def _start_job(runs: Runs, states: Mapping[Key, State], task: Task, cluster: Cluster) -> Job:
+    """Start a member of a fixed trial in a worker, from its saved state if it has one."""
     job = Job(task.key, runs[task.key[0]], cluster)
     if state := states.get(task.key):
         job.trainer.restore(state)

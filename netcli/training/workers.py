@@ -13,7 +13,7 @@ from netcli.errors import NetcliError
 from netcli.kernels.threads import thread_limit
 from netcli.progress import Status
 from netcli.spec.sections import Spec
-from netcli.system.cluster import ALONE, Cluster
+from netcli.system.cluster import SINGLE_PROCESS, Cluster
 from netcli.training.checkpoint import State
 from netcli.training.loop import DivergedError, Outcome, Trainer
 from netcli.training.prepare import Prepared
@@ -208,7 +208,7 @@ def worker_pool(start_job: JobStarter, max_workers: int, cluster: Cluster) -> It
     """Open a pool of the cluster's ranks or, without MPI, of up to `max_workers` processes."""
     if cluster.size > 1:
         serve = _single_threaded_worker(start_job, cluster.rank)
-        yield Pool(lambda call: cluster.gather(serve(call)), cluster.size)
+        yield Pool(lambda call: cluster.all_gather(serve(call)), cluster.size)
         return
     from netcli.system.processes import processes_for, workers
 
@@ -225,5 +225,5 @@ def worker_pool(start_job: JobStarter, max_workers: int, cluster: Cluster) -> It
 
 def _single_threaded_worker(start_job: JobStarter, index: int) -> Callable[[_Call], list[Any]]:
     """Make a worker that uses one thread, so that where a task runs changes no result."""
-    worker = Worker(start_job, index, ALONE)
+    worker = Worker(start_job, index, SINGLE_PROCESS)
     return thread_limit(1)(lambda call: call[0](worker, *call[1]))

@@ -1,1 +1,1 @@
-"""`netcli tune`: trying variants of a spec on data that is prepared once, and blending them."""
+"""Hyperparameter search for `netcli tune`: the search space, pruning and ensemble selection."""

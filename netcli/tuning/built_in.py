@@ -1,4 +1,4 @@
-"""The space for a spec with no `search`, found from its layers."""
+"""The default search space, for a spec with no `search` section, derived from its layers."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -21,40 +21,40 @@ _ACTIVATIONS = ("relu", "silu", "gelu", "elu")
 _AFTER_LINEAR = (*_ACTIVATIONS, "leaky_relu", "tanh", "batch_norm", "layer_norm", "dropout")
 _WIDTH_KEYS = {"linear": "size", "gru": "size", "lstm": "size", "conv": "channels"}
 _WAVES, _FREQUENCY_MULTIPLIER = 8, 15.0  # For a numeric embedding that has no waves.
-_WIDEST = 512  # Unless the spec's own layers are wider.
+_MAX_WIDTH = 512  # Unless the spec's own layers are wider.
 _TRAINING_PATHS = {
     "learning_rate": "training.learning_rate",
     "weight_decay": "training.optimizer",
     "epochs": "training.epochs",
 }
-_USUAL_DECAY = 0.1  # Stands in for the spec's own, where that is too small to matter.
+_DEFAULT_DECAY = 0.1  # Stands in for the spec's own, where that is too small to matter.
 # Here width, learning_rate, weight_decay and epochs are factors on the spec's own, depth is added
 # to its own, and None leaves a value as it is.
 _NAMES = (
     *("width", "depth", "activation", "dropout", "learning_rate"),
     *("weight_decay", "epochs", "frequency", "bins"),
 )
-_FIRST = (
-    (None, None, "relu", 0, None, 0.2, 3, None, 256),  # Sharp and free.
-    (None, None, "silu", 0, None, 0.3, 2, None, 1),  # Smooth and free.
-    (None, -1, "silu", 0.3, None, 2, 0.7, None, 8),  # Held back.
+_INITIAL_POINTS = (
+    (None, None, "relu", 0, None, 0.2, 3, None, 256),  # Many bins, little regularisation.
+    (None, None, "silu", 0, None, 0.3, 2, None, 1),  # No bins, little regularisation.
+    (None, -1, "silu", 0.3, None, 2, 0.7, None, 8),  # Strong regularisation.
     (2, None, "relu", 0.15, None, 0.7, 1.5, None, None),  # Wide.
-    (None, 1, "silu", 0, 1.5, 0.05, 5, None, None),  # Deep and long.
-    (1.5, None, "silu", 0.1, 0.6, None, 1.5, 0.1, 1),  # Slow waves.
+    (None, 1, "silu", 0, 1.5, 0.05, 5, None, None),  # Deep, many epochs.
+    (1.5, None, "silu", 0.1, 0.6, None, 1.5, 0.1, 1),  # Low frequency.
     (0.5, -1, "relu", 0.1, None, 2, None, None, 1),  # Nearly linear.
-    (1.5, None, "relu", 0.05, 2, 0.5, 2, 2, None),  # Quick waves, in long strides.
+    (1.5, None, "relu", 0.05, 2, 0.5, 2, 2, None),  # High frequency, high learning rate.
 )
 
 
 def built_in_space(spec: Spec, prepared: Prepared, pinned: Collection[str]) -> Space:
-    """With each dimension that changes this spec, and leaves it a valid one.
+    """Make a space of the usual hyperparameters that change this spec and leave it valid.
 
     `pinned` has the paths whose values were given for this run.
     """
     editor, settings = _SpecEditor(spec, prepared), prepared.settings
     depth, rate = len(editor.blocks), settings.learning_rate
     decay = settings.section.optimizer.weight_decay
-    decay = decay if decay > _USUAL_DECAY / 5 else _USUAL_DECAY
+    decay = decay if decay > _DEFAULT_DECAY / 5 else _DEFAULT_DECAY
     dimensions = {
         "width": _choice([editor.width_by(factor) for factor in (0.5, 1, 1.5, 2, 3, 4)]),
         "depth": _choice([max(depth - 1, 1), depth, depth + 1]),
@@ -62,18 +62,20 @@ def built_in_space(spec: Spec, prepared: Prepared, pinned: Collection[str]) -> S
         "dropout": _choice([0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5]),
         "learning_rate": _between(rate / 5, rate * 4),
         "weight_decay": _between(decay / 20, decay * 3),
-        "epochs": _between(max(settings.epochs // 2, 1), 5 * settings.epochs, is_whole=True),
+        "epochs": _between(
+            max(settings.epochs // 2, 1), 5 * settings.epochs, is_integer_valued=True
+        ),
         "frequency": _between(0.01, 20),
         "bins": _choice([1, 8, 16, 48, 128, 256]),
     }
-    every = Space(dimensions, [], editor.spec_at)
+    full_space = Space(dimensions, [], editor.spec_at)
 
-    def suits(name: str) -> bool:
+    def is_applicable(name: str) -> bool:
         points = [{name: value} for value in dimensions[name].extremes]
         if name in _TRAINING_PATHS and any(x.startswith(_TRAINING_PATHS[name]) for x in pinned):
             return False
-        return any(map(every.changes_spec, points)) and all(
-            _is_valid(prepared.model, every.spec_at(point)) for point in points
+        return any(map(full_space.changes_spec, points)) and all(
+            _is_valid(prepared.model, full_space.spec_at(point)) for point in points
         )
 
     absolute: dict[str, Callable[[Any], Any]] = {
@@ -83,16 +85,16 @@ def built_in_space(spec: Spec, prepared: Prepared, pinned: Collection[str]) -> S
         "weight_decay": lambda factor: float(f"{decay * factor:.3g}"),
         "epochs": lambda factor: max(round(settings.epochs * factor), 1),
     }
-    names = list(filter(suits, _NAMES))
-    first = [
+    names = list(filter(is_applicable, _NAMES))
+    initial_points = [
         {
             name: absolute[name](value) if name in absolute else value
             for name, value in zip(_NAMES, values, strict=True)
             if name in names and value is not None
         }
-        for values in _FIRST
+        for values in _INITIAL_POINTS
     ]
-    return Space({name: dimensions[name] for name in names}, first, editor.spec_at)
+    return Space({name: dimensions[name] for name in names}, initial_points, editor.spec_at)
 
 
 def _is_valid(model: Model, spec: Spec) -> bool:
@@ -107,13 +109,13 @@ def _choice(values: Sequence[Any]) -> Dimension:
     return Dimension(Search(choose=list(dict.fromkeys(values))))
 
 
-def _between(low: float, high: float, is_whole: bool = False) -> Dimension:
+def _between(low: float, high: float, is_integer_valued: bool = False) -> Dimension:
     bounds = [float(f"{low:.6g}"), float(f"{high:.6g}")]
-    return Dimension(Search(between=bounds, log=True), is_whole)
+    return Dimension(Search(between=bounds, log=True), is_integer_valued)
 
 
 class _SpecEditor:
-    """Changes the layers that are trained from nothing, apart from those that give the outputs."""
+    """Applies a point to a spec. It edits only hidden layers with new weights."""
 
     def __init__(self, spec: Spec, prepared: Prepared) -> None:
         self._spec, self._epochs, network = spec, prepared.settings.epochs, prepared.network
@@ -135,14 +137,16 @@ class _SpecEditor:
         self._is_repeated = is_resizable and len(self.blocks) > 1
 
     def width_by(self, factor: float) -> int:
-        return min(round(self.width * factor), max(self.width, _WIDEST))
+        """Scale the width of the widest hidden layer, within the limit."""
+        return min(round(self.width * factor), max(self.width, _MAX_WIDTH))
 
     def _width_of(self, layer: Layer) -> int:
+        """Return the width of a hidden layer that may be resized, and 0 for any other."""
         width = getattr(layer, _WIDTH_KEYS.get(layer.type, ""), 0)
         return width if isinstance(width, int) and layer in self._hidden else 0
 
     def _dense_blocks(self, layers: Sequence[Layer]) -> list[range]:
-        """Where a chain has a hidden linear layer, with its activation and the like."""
+        """Find each hidden linear layer, with the activation, norm and dropout that follow it."""
         blocks = []
         for start, layer in enumerate(layers):
             stop = start + 1
@@ -153,6 +157,7 @@ class _SpecEditor:
         return blocks
 
     def spec_at(self, point: Point) -> Spec:
+        """Return the spec with the point's values in its layers and its training section."""
         spec = self._spec
         inputs = [
             input.replace(
@@ -160,7 +165,9 @@ class _SpecEditor:
             )
             for input in spec.inputs
         ]
-        outputs = [each.replace(layers=self._layers(each.layers, point)) for each in spec.outputs]
+        outputs = [
+            output.replace(layers=self._layers(output.layers, point)) for output in spec.outputs
+        ]
         spec = spec.with_parts(inputs, outputs)
         return spec.replace(layers=self._main(point), training=self._training(point))
 
@@ -168,18 +175,21 @@ class _SpecEditor:
         return [self._layer(layer, point) for layer in layers]
 
     def _layer(self, layer: Layer, point: Point) -> Layer:
+        """Edit one layer, and any that it contains."""
         if isinstance(layer, Trainable) and layer.frozen is True:
             return layer
         if isinstance(layer, Chain | Residual):
             return layer.replace(layers=self._layers(layer.layers, point))
         if isinstance(layer, Parallel):
             branches = [
-                self._layers(each, point) if isinstance(each, list) else self._layer(each, point)
-                for each in layer.branches
+                self._layers(branch, point)
+                if isinstance(branch, list)
+                else self._layer(branch, point)
+                for branch in layer.branches
             ]
             return layer.replace(branches=branches)
         if "width" in point and self.width and (width := self._width_of(layer)):
-            # A convolution is dear, so its work, not its width, grows by the factor.
+            # A convolution is slow, so the factor scales its cost and not its width.
             factor = (point["width"] / self.width) ** (0.5 if layer.type == "conv" else 1)
             return layer.replace(**{_WIDTH_KEYS[layer.type]: max(round(width * factor), 1)})
         if "activation" in point and layer.type in _ACTIVATIONS and layer not in self._endings:
@@ -193,6 +203,7 @@ class _SpecEditor:
         return layer
 
     def _main(self, point: Point) -> list[Layer]:
+        """Edit the main chain, whose dense blocks also take the point's dropout and depth."""
         layers = self._layers(self._spec.layers, point)
         blocks = [layers[span.start : span.stop] for span in self.blocks]
         if "dropout" in point:
@@ -205,6 +216,7 @@ class _SpecEditor:
         return layers
 
     def _training(self, point: Point) -> Training:
+        """Edit the training section. The patience of early stopping scales with the epochs."""
         section = self._spec.training
         section = section.replace(
             **{k: point[k] for k in ("learning_rate", "epochs") if k in point}
@@ -221,19 +233,19 @@ class _SpecEditor:
 
 
 def _with_waves(layer: NumericEmbedding) -> NumericEmbedding:
-    """Frequencies are large beside weights, so they need longer steps."""
-    own = layer.lr_multiplier
-    multipliers = own if isinstance(own, dict) else {"bin_weight": own}
+    """Add periodic features. Their frequencies are large, so they need a higher learning rate."""
+    stated = layer.lr_multiplier
+    multipliers = stated if isinstance(stated, dict) else {"bin_weight": stated}
     multipliers = multipliers | {"frequency": _FREQUENCY_MULTIPLIER}
     return layer.replace(waves=_WAVES, lr_multiplier=multipliers)
 
 
 def _with_dropout(blocks: Sequence[list[Layer]], rate: float) -> list[list[Layer]]:
-    """In the blocks that have it or, if none has, in all but the last of several."""
+    """Set the dropout rate in the blocks that have dropout or, if none has, in all but the last."""
     bare = [[layer for layer in block if layer.type != "dropout"] for block in blocks]
-    chosen = [at for at, block in enumerate(blocks) if block != bare[at]]
+    chosen = [index for index, block in enumerate(blocks) if block != bare[index]]
     chosen = chosen or list(range(max(len(blocks) - 1, 1)))
     return [
-        [*block, Dropout(rate=rate)] if rate and at in chosen else block
-        for at, block in enumerate(bare)
+        [*block, Dropout(rate=rate)] if rate and index in chosen else block
+        for index, block in enumerate(bare)
     ]

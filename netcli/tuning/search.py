@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from statistics import median
+from typing import Any
 
 from netcli import progress
 from netcli.arrays import Values
@@ -70,8 +71,8 @@ class _OpenTrial:
         is_judged = self.passed_halves is not None
         return is_judged and (self.is_trained or self.summary.state != "running")
 
-    def update(self, **changes: object) -> None:
-        self.summary = self.summary._replace(**changes)  # type: ignore[arg-type]
+    def update(self, **changes: Any) -> None:
+        self.summary = self.summary._replace(**changes)
 
 
 class Search(Trials):
@@ -146,7 +147,7 @@ class Search(Trials):
         best = self._costs(
             sorted(self._selector.shortlist, key=lambda n: self._summary(n).loss or 0)
         )
-        left = self.cluster.agree(self._timer.left_for_trials(best, self._selector.seconds))
+        left = self.cluster.broadcast(self._timer.left_for_trials(best, self._selector.seconds))
         self._is_out_of_time = left <= seconds
         if left < self._fastest_trial / min(self._members, pool.size) < math.inf:
             self._points = None
@@ -155,7 +156,7 @@ class Search(Trials):
         while self._points and pool.pending < pool.capacity and len(self._open) < max_open:
             self._start_trial(next(self._points, None), pool)
         for report in pool.advance(min(max(left, 0), seconds)):
-            self._take(report, pool)
+            self._record_report(report, pool)
         for trial in self._open.values():
             if trial.passed_halves is None and not self._judge(trial, pool, left):
                 break
@@ -174,7 +175,7 @@ class Search(Trials):
         if first and first.summary.state == "running" and not first.is_trained:
             first.update(state="cut short")
             for report in pool.finish():
-                self._take(report, pool)
+                self._record_report(report, pool)
         for trial in self._open.values():
             if trial.passed_halves is None:
                 self._judge(trial, pool, math.inf)
@@ -206,9 +207,9 @@ class Search(Trials):
 
     def _is_small(self, trials: Collection[int], max_networks: int = MAX_NETWORKS) -> bool:
         """Tell whether a blend of these trials would still be quick to run."""
-        own = self.prepared.network.trainable_parameters * self._members
+        base = self.prepared.network.trainable_parameters * self._members
         size = sum(self._summary(trial).parameters for trial in trials)
-        max_size = max(_MAX_BLEND_GROWTH * own, _SMALL_BLEND_PARAMETERS)
+        max_size = max(_MAX_BLEND_GROWTH * base, _SMALL_BLEND_PARAMETERS)
         return len(trials) <= max_networks and size <= max_size
 
     def _start_trial(self, point: Point | None, pool: Pool) -> None:
@@ -225,12 +226,13 @@ class Search(Trials):
         except NetcliError as error:
             if is_first:
                 raise
-            self._take(Report((number, 0), error=error), pool)
+            self._record_report(Report((number, 0), error=error), pool)
             return
         trial.spec, members = spec, range(self._members if is_first else 1)
         pool.submit([Task((number, member), is_first, spec) for member in members])
 
-    def _take(self, report: Report, pool: Pool) -> None:
+    def _record_report(self, report: Report, pool: Pool) -> None:
+        """Note a member's time, losses and outcome. An error ends its trial."""
         number, member = report.key
         trial = self._open[number]
         trial.pruning_losses = trial.pruning_losses or report.pruning_losses

@@ -59,7 +59,7 @@ class EnsembleSelector:
     def loss(self, outcomes: Sequence[Outcome]) -> float:
         """Measure one trial's validation loss, from its members' `with_sampled_outputs`."""
         outputs, began = _out_of_fold(outcomes), time.monotonic()
-        loss = self._cluster.agree(self._rows[_ALL_ROWS].loss(outputs))
+        loss = self._cluster.broadcast(self._rows[_ALL_ROWS].loss(outputs))
         self._seconds_per_loss = time.monotonic() - began
         return loss
 
@@ -141,7 +141,7 @@ class EnsembleSelector:
             blend = weighted_mean([blend, outputs[best]], shares)
         picks = picks[: int(np.argmin(losses)) + 1]
         weights = {trial: count / len(picks) for trial, count in Counter(picks).most_common()}
-        return self._cluster.agree((weights, ranked))  # Processors may round apart.
+        return self._cluster.broadcast((weights, ranked))  # Processors may round apart.
 
     def _blend(self, weights: Weights) -> Outputs:
         outputs = [_out_of_fold(self.candidates[trial]) for trial in weights]

@@ -1,4 +1,4 @@
-"""The values that trials may take, and the order in which they are tried."""
+"""The search space: the values that trials may take, and the order in which they are sampled."""
 
 import json
 import math
@@ -21,66 +21,76 @@ from netcli.training.variants import TRIAL_SETTINGS, IncompatibleVariantError, s
 # One trial's values by name. What it leaves out stays as the spec has it.
 Point = dict[str, Any]
 
-_SPREAD_POINTS = 8
-_MOST_REPEATS = 1000  # In a row. By then a space of a few choices has been tried out.
+_INITIAL_POINTS = 8
+_MAX_REPEATS = 1000  # In a row. By then a space of a few choices has been tried out.
 
 
 class Dimension(NamedTuple):
+    """One hyperparameter, with its choices or its range."""
+
     search: Search
-    is_whole: bool = False
+    is_integer_valued: bool = False
 
     @property
     def extremes(self) -> Sequence[Any]:
-        return self.search.choose or [self.at(0), self.at(1)]
+        """Every choice, or both ends of the range."""
+        return self.search.choose or [self.quantile(0), self.quantile(1)]
 
-    def at(self, share: float) -> Any:
-        """The value so far through it, from 0 to 1."""
+    def quantile(self, fraction: float) -> Any:
+        """Return the value at this fraction of the range, from 0 to 1, to about three digits."""
         if choices := self.search.choose:
-            return choices[min(int(share * len(choices)), len(choices) - 1)]
+            return choices[min(int(fraction * len(choices)), len(choices) - 1)]
         low, high = self.search.between or (0, 0)
-        top = high + self.is_whole
-        value = low * (top / low) ** share if self.search.log else low + (top - low) * share
-        if self.is_whole:
+        top = high + self.is_integer_valued
+        value = low * (top / low) ** fraction if self.search.log else low + (top - low) * fraction
+        if self.is_integer_valued:
             return min(max(math.floor(value), math.ceil(low)), math.floor(high))
         digits = 2 - math.floor(math.log10(min(top - low, abs(value) or 1)))
         return min(max(round(value, digits), low), high)
 
 
 class Space(NamedTuple):
+    """The hyperparameters of a search, and the function that makes a spec of a point."""
+
     dimensions: Mapping[str, Dimension]
-    first: Sequence[Point]  # They complement each other, and come before any random ones.
+    initial_points: Sequence[Point]  # They complement each other, and come before random ones.
     spec_at: Callable[[Point], Spec]
 
     @property
     def extremes(self) -> list[Point]:
-        return [{name: x} for name, each in self.dimensions.items() for x in each.extremes]
+        """The points that each set one hyperparameter to one of its extremes."""
+        dimensions = self.dimensions.items()
+        return [{name: value} for name, dimension in dimensions for value in dimension.extremes]
 
     def points(self, seed: int) -> Iterator[Point]:
-        """The spec as it stands, the `first`, and then random ones. None comes twice."""
+        """Yield the spec as it is, the initial points, and then random ones, without duplicates."""
         yield {}
         random, seen, repeats = np.random.default_rng(seed), set[str](), 0
-        drawn = ({k: x.at(random.random()) for k, x in self.dimensions.items()} for _ in count())
-        for point in chain(self.first, drawn):
+        drawn = (
+            {k: x.quantile(random.random()) for k, x in self.dimensions.items()} for _ in count()
+        )
+        for point in chain(self.initial_points, drawn):
             repeats = repeats + 1 if (key := json.dumps(point)) in seen else 0
             seen.add(key)
-            if repeats > _MOST_REPEATS:
+            if repeats > _MAX_REPEATS:
                 return
             if not repeats and self.changes_spec(point):
                 yield point
 
     def changes_spec(self, point: Point) -> bool:
+        """Tell whether a point gives another spec than the original."""
         with suppress(NetcliError):  # Its trial will say what is wrong.
             return bool(plain(self.spec_at(point)) != plain(self.spec_at({})))
         return True
 
 
 def written_space(spec: Spec, pinned: Collection[str]) -> Space:
-    """That of the spec's `search`, less the paths that are `pinned` for this run."""
-    searches = {path: each for path, each in (spec.search or {}).items() if path not in pinned}
+    """Make the space of the spec's `search` section, without the paths `pinned` for this run."""
+    searches = {path: search for path, search in (spec.search or {}).items() if path not in pinned}
 
     def spec_at(point: Point) -> Spec:
         changed = without_backbones(spec)  # So that positions count as they do in its file.
-        # A part is set after its whole.
+        # A layer or a section is set before any of its options.
         for path in sorted(point, key=lambda path: (path.count("."), not path.endswith(".type"))):
             changed = with_value(changed, path, point[path], _place_of(searches[path]))
         return with_backbones(changed)
@@ -88,12 +98,12 @@ def written_space(spec: Spec, pinned: Collection[str]) -> Space:
     dimensions = {}
     for path, search in searches.items():
         _require_searchable(spec, path, _place_of(search))
-        dimensions[path] = Dimension(search, _takes_whole_numbers(spec, path, search))
+        dimensions[path] = Dimension(search, _takes_integers(spec, path, search))
     # A Latin hypercube: each dimension has one point in each eighth of its range.
-    random, points = np.random.default_rng(0), [Point() for _ in range(_SPREAD_POINTS)]
+    random, points = np.random.default_rng(0), [Point() for _ in range(_INITIAL_POINTS)]
     for path, dimension in dimensions.items():
         for point, rank in zip(points, random.permutation(len(points)).tolist(), strict=True):
-            point[path] = dimension.at((rank + 0.5) / len(points))
+            point[path] = dimension.quantile((rank + 0.5) / len(points))
     space = Space(dimensions, points, spec_at)
     for point in space.extremes:
         spec_at(point)
@@ -119,8 +129,8 @@ def _place_of(search: Search) -> Place:
     return search.place() or Place("search")
 
 
-def _takes_whole_numbers(spec: Spec, path: str, search: Search) -> bool:
-    """It is the option that decides, since [0, 1] may well be meant for a rate."""
+def _takes_integers(spec: Spec, path: str, search: Search) -> bool:
+    """Tell whether an option refuses fractions. Its range cannot: [0, 1] may be for a rate."""
     if not search.between:
         return False
     low, high = search.between
@@ -132,18 +142,19 @@ def _takes_whole_numbers(spec: Spec, path: str, search: Search) -> bool:
 
 
 def _require_searchable(spec: Spec, path: str, place: Place) -> None:
+    """Refuse a path that bears on the data, its split or the loss, which all trials share."""
     section, *steps = path.split(".")
     if section in ("input", "output"):
         options = (spec.inputs if section == "input" else spec.outputs)[0].options()
         key = next((step for step in steps if step in options), None)
         # With no key, the path goes from one input or output straight to one of its layers.
-        is_free = key == "layers" if key else len(steps) > 1
-        is_free |= steps[-2:] == ["pretrained", "lr_multiplier"]
+        is_searchable = key == "layers" if key else len(steps) > 1
+        is_searchable |= steps[-2:] == ["pretrained", "lr_multiplier"]
     elif section == "training":
-        is_free = any(key in TRIAL_SETTINGS for key in steps[:1])
+        is_searchable = any(key in TRIAL_SETTINGS for key in steps[:1])
     else:
-        is_free = section == "layers" or section not in spec.options()  # Then it is misspelt.
-    if not is_free:
+        is_searchable = section == "layers" or section not in spec.options()  # Then it is misspelt.
+    if not is_searchable:
         raise NetcliError(
             f"{quoted(path)} cannot be searched, since all trials share the encoded rows, their "
             "split and the loss that compares them. Search layers, or these keys of training: "

@@ -249,7 +249,7 @@ def test_a_resumed_run_learns_the_same_calibration(cli):
     with runs.start() as process:
         assert runs.wait_for_checkpoint(process)
         runs.kill(process)
-    assert "going on from" in cli(["train", "net.yaml", *runs.DATA, "--resume"]).stderr
+    assert "resuming from" in cli(["train", "net.yaml", *runs.DATA, "--resume"]).stderr
     assert netcli.load("whole").heads[0].calibration["probabilities"]["scale"] != 1
     assert Path("net.safetensors").read_bytes() == Path("whole").read_bytes()
 

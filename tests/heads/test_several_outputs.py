@@ -244,7 +244,7 @@ def test_an_interrupted_run_resumes_to_the_same_bytes(cli, monkeypatch):
     netcli.train(*arguments, epochs=4, output="whole")
     with pytest.raises(KeyboardInterrupt), watched_by(Impatient()):
         netcli.train(*arguments, epochs=4, output="broken")
-    assert "going on" in cli("train net.yaml x.csv --epochs 4 -o broken --resume").stderr
+    assert "resuming from" in cli("train net.yaml x.csv --epochs 4 -o broken --resume").stderr
     assert Path("broken").read_bytes() == Path("whole").read_bytes()
 
 

@@ -142,7 +142,9 @@ def test_a_refit_resumes_to_the_same_bytes(cli, monkeypatch, random, steps):
     netcli.train(*arguments, epochs=4, refit=True, output="whole")
     with pytest.raises(KeyboardInterrupt), watched_by(Impatient()):
         netcli.train(*arguments, epochs=4, refit=True, output="broken")
-    assert "going on" in cli("train net.yaml x.csv --epochs 4 --refit -o broken --resume").stderr
+    assert (
+        "resuming from" in cli("train net.yaml x.csv --epochs 4 --refit -o broken --resume").stderr
+    )
     assert Path("broken").read_bytes() == Path("whole").read_bytes()
 
 

@@ -79,7 +79,7 @@ def test_a_killed_rank_ends_them_all_and_resume_carries_on(cli, ensemble):
         os.kill(descendants(process.pid)[-1], signal.SIGKILL)
         process.communicate(timeout=60)
     assert process.returncode != 0
-    assert "going on from" in together("--mpi", "--resume")[1]
+    assert "resuming from" in together("--mpi", "--resume")[1]
     assert_same_tensors(0)
 
 
@@ -102,7 +102,7 @@ from netcli.system.cluster import MpiCluster
 cluster = MpiCluster()
 state = np.zeros(2**31 + 8, np.uint8)
 state[-1] = 7
-received = cluster.agree(None if cluster.rank else {"state": state})["state"]
+received = cluster.broadcast(None if cluster.rank else {"state": state})["state"]
 assert (len(received), received[-1], received.flags.writeable) == (len(state), 7, True)
 """
     subprocess.run([*TWO_RANKS, sys.executable, "-c", code], check=True, timeout=120)

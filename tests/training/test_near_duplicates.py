@@ -9,7 +9,7 @@ from sklearn.neighbors import NearestNeighbors
 import netcli
 from netcli.api.training import TrainingRun
 from netcli.kernels.neighbors import approximate_neighbors, nearest, normalized
-from netcli.system.cluster import ALONE
+from netcli.system.cluster import SINGLE_PROCESS
 from netcli.training.duplicates import find_originals
 
 IMAGES = {"input": {"encoder": "image"}, "layers": ["flatten", 64, "relu", "linear", "softmax"]}
@@ -44,7 +44,7 @@ def edited_texts(random, count):
 
 
 def split_of(spec, *data, **options):
-    with TrainingRun(ALONE, spec, *data, **options).prepared() as prepared:
+    with TrainingRun(SINGLE_PROCESS, spec, *data, **options).prepared() as prepared:
         return prepared.split
 
 
@@ -124,7 +124,7 @@ def test_a_chain_of_neighbours_is_cut_into_small_groups(random, monkeypatch):
     """Every row is linked to its neighbours along one slow drift."""
     monkeypatch.setattr("netcli.training.duplicates._CLEARLY_NEAR", 0.55)
     drift = random.normal(size=(400, 8, 8, 3)).cumsum(axis=0)
-    run = TrainingRun(ALONE, IMAGES, (128 + drift).astype(np.uint8), np.arange(400) // 200)
+    run = TrainingRun(SINGLE_PROCESS, IMAGES, (128 + drift).astype(np.uint8), np.arange(400) // 200)
     with run.prepared() as prepared:
         originals = find_originals(prepared.examples, prepared.model.features, None, dict)
     assert 10 < np.bincount(originals).max() <= 400 / 20

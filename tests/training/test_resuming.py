@@ -55,7 +55,7 @@ def test_killed_at_random_moments_a_run_ends_byte_identical(cli, kills, ensemble
         for path in map(Path, files() - {".net.safetensors.lock"}):
             assert read_tensors(path, read_document(path, "netcli.checkpoint"))
     # Forgetting the flag must not cost the checkpoint.
-    assert "going on from" in cli(TRAIN if ensemble > 1 else f"{TRAIN} --resume").stderr
+    assert "resuming from" in cli(TRAIN if ensemble > 1 else f"{TRAIN} --resume").stderr
     assert MODEL.read_bytes() == Path("whole").read_bytes()
     assert {name for name in files() if not name.endswith(".tmp")} == {MODEL.name}
 

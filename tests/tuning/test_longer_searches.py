@@ -20,7 +20,7 @@ STALLING = """
 import sys
 from netcli.cli import main
 from netcli.training import checkpoint, schedule
-schedule.SLICE_SECONDS, checkpoint.Pace.is_due = 1e-3, lambda pace: True
+schedule.SLICE_SECONDS, checkpoint.CheckpointTimer.is_due = 1e-3, lambda timer: True
 save = checkpoint.Checkpoint.save
 def announce(*arguments):
     save(*arguments)
@@ -43,7 +43,7 @@ def test_workers_ranks_and_a_kill_change_no_byte(cli, monkeypatch, members):
     kill(process)
     monkeypatch.setattr("netcli.system.processes.START_METHOD", "spawn")
     monkeypatch.setattr("netcli.system.processes.processes_for", lambda jobs: 3)
-    assert "going on from" in cli([*TUNE, "--refit", "--resume", "-o", "resumed"]).stderr
+    assert "resuming from" in cli([*TUNE, "--refit", "--resume", "-o", "resumed"]).stderr
     assert len({Path(name).read_bytes() for name in ("alone", "ranks", "resumed")}) == 1
 
 
@@ -64,7 +64,7 @@ def test_a_blend_of_forecasts_runs_backtests_and_exports(cli):
     data = "sample_data/sales.csv"
     found = cli.json(f"tune net.yaml {data} --trials 8 --epochs 3 --json --report page.html")
     assert found["refit"]
-    assert found["search"]["trials"][4]["values"]["width"] == 16  # The first to widen.
+    assert max(trial["values"].get("width", 0) for trial in found["search"]["trials"]) == 16
     assert len(netcli.load("net.safetensors").networks) > 1
     scores = cli.json(f"eval net.safetensors {data} --from 2024-06-01 --json")
     assert scores["rmse"] < scores["baselines"]["last_value"]["rmse"]

@@ -1,12 +1,16 @@
 """What `train` and `tune` promise alike, whatever the workers and wherever a run is stopped."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.testing import assert_equal
 
 import netcli
+from netcli.notices import listening
 from netcli.progress import Observer, watched_by
+from netcli.training.loop import Stepper
 from netcli.training.record import record_of
 from tests.shell import write, write_table
 
@@ -80,7 +84,7 @@ def test_a_run_stopped_in_its_refit_resumes_to_the_same_bytes(cli, monkeypatch, 
         with watched_by(StoppingInRefit(patch)):
             fit(net, "data.csv", refit=True, output="net.safetensors", **first)
     assert stop.value.model.training["interrupted"]
-    assert "going on from" in cli(f"{command} {net} data.csv --refit --resume").stderr
+    assert "resuming from" in cli(f"{command} {net} data.csv --refit --resume").stderr
     assert Path("net.safetensors").read_bytes() == Path("unbroken").read_bytes()
     assert not CHECKPOINT.exists()
 
@@ -102,9 +106,40 @@ def test_a_search_outlives_a_spec_that_diverges(members):
     assert [(trial["state"], trial["weight"]) for trial in trials] == [("diverged", 0), ("done", 1)]
 
 
+@pytest.mark.parametrize("fit", [netcli.train, partial(netcli.tune, trials=3)])
+def test_a_refit_that_diverges_leaves_the_scored_model(monkeypatch, fit):
+    scored, step = fit(write_spec(2), "data.csv"), Stepper.step
+
+    def diverging(stepper, examples, rows, rate, number):
+        return step(stepper, examples, rows, 1e30 if observer.is_refitting else rate, number)
+
+    observer, notices = StoppingInRefit(monkeypatch), []
+    monkeypatch.setattr(Stepper, "step", diverging)
+    with listening(notices.append):
+        model = fit("net.yaml", "data.csv", refit=True)
+    assert "the refit on every row diverged" in str(notices)
+    assert not model.training["refit"]
+    assert_equal(model.tensors, scored.tensors)
+
+
+def test_a_refit_resumes_in_mid_epoch(cli, monkeypatch):
+    steps, step = [], Stepper.step
+
+    def counting(stepper, *arguments):
+        steps.append(arguments[-1])
+        return step(stepper, *arguments)
+
+    monkeypatch.setattr("netcli.training.schedule.SLICE_SECONDS", -1)  # One step at a time.
+    with pytest.raises(KeyboardInterrupt), watched_by(StoppingInRefit(monkeypatch)):
+        netcli.tune(write_spec(1), "data.csv", trials=1, refit=True, output="net.safetensors")
+    monkeypatch.setattr(Stepper, "step", counting)
+    cli("tune net.yaml data.csv --trials 1 --refit --resume")
+    assert steps[0] == 2
+
+
 @pytest.mark.parametrize("command", ["train", "tune --trials 3"])
 def test_divergence_is_an_error_that_leaves_no_file(cli, monkeypatch, command):
-    monkeypatch.setattr("netcli.training.checkpoint.Pace.is_due", lambda pace: True)
+    monkeypatch.setattr("netcli.training.checkpoint.CheckpointTimer.is_due", lambda timer: True)
     use_shortest_slices(monkeypatch)
     assert "diverged" in cli.error(f"{command} {write_spec(2)} data.csv --learning-rate 1e30")
     assert not list(Path().glob("net.safetensors*"))

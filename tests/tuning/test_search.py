@@ -48,6 +48,10 @@ def trials(model):
     return model.training["search"]["trials"]
 
 
+def results(trials):
+    return [(trial["values"], trial["state"], trial["loss"]) for trial in trials]
+
+
 def test_one_trial_is_what_train_gives(cli):
     tuned, trained = netcli.tune(spec(), "data.csv", trials=1), netcli.train(spec(), "data.csv")
     assert tuned.training["scores"] == pytest.approx(trained.training["scores"])
@@ -190,7 +194,7 @@ def test_a_stopped_search_has_a_scored_blend_and_resumes_to_the_same_bytes(
         netcli.tune(net, "data.csv", trials=14, output="net.safetensors")
     assert stop.value.model.training["interrupted"]
     assert stop.value.model.training["scores"]["r2"] > 0
-    assert "going on from" in cli(f"tune {net} data.csv --trials 14 --resume").stderr
+    assert "resuming from" in cli(f"tune {net} data.csv --trials 14 --resume").stderr
     assert Path("net.safetensors").read_bytes() == Path("whole").read_bytes()
     assert not Path("net.safetensors.checkpoint").exists()
 
@@ -200,22 +204,22 @@ def test_resuming_may_change_the_budget_and_only_force_discards_trials(cli, monk
     tune = f"tune {net} data.csv"
     cli(f"{tune} --trials 9 -o whole")
     monkeypatch.setattr("netcli.training.schedule.SLICE_SECONDS", 1e-3)
-    with watched_by(StoppingAfter(3)), pytest.raises(Interrupted):
+    with watched_by(stopping := StoppingAfter(3)), pytest.raises(Interrupted):
         netcli.tune(net, "data.csv", trials=100, output="net.safetensors")
     kept = checkpoint.read_bytes()
     assert "with --trials 100, and would be lost. Pass --resume" in cli.error(f"{tune} --trials 9")
     assert "pass --force" in cli.error(f"train {net} data.csv")
     assert checkpoint.read_bytes() == kept
 
-    assert "going on from" in cli(f"{tune} --trials 9 --resume").stderr
+    assert "resuming from" in cli(f"{tune} --trials 9 --resume").stderr
     assert Path("net.safetensors").read_bytes() == Path("whole").read_bytes()
     assert "already finished" in cli(f"{tune} --trials 9 --resume").stderr
     assert "has finished, with --trials 9" in cli.error(f"{tune} --trials 12 --resume")
     for spent in ("--trials 2", "--minutes 0.0001"):
         checkpoint.write_bytes(kept)
-        trials = cli.json(f"{tune} {spent} --resume --json")["search"]["trials"]
-        assert trials[2]["values"] == netcli.load("whole").training["search"]["trials"][2]["values"]
-        assert "unfinished" not in [each["state"] for each in trials[:3]]
+        resumed = cli.json(f"{tune} {spent} --resume --json")["search"]["trials"]
+        before_the_stop = trials(netcli.load("whole"))[: stopping.trials]
+        assert results(resumed)[: stopping.trials] == results(before_the_stop)
     checkpoint.write_bytes(kept)
     assert cli.json(f"{tune} --trials 2 --force --json")["search"]["count"] == 2
 

@@ -1,11 +1,11 @@
-"""Choosing a blend, among trials whose held-out outputs are made up."""
+"""Choosing a blend, among trials whose validation outputs are made up."""
 
 import numpy as np
 import pytest
 
 import netcli
 from netcli.api.loading import AUTO_DETECT, open_data
-from netcli.system.cluster import ALONE
+from netcli.system.cluster import SINGLE_PROCESS
 from netcli.training.loop import Outcome
 from netcli.training.prepare import prepare, signature_for
 from netcli.tuning.selection import EnsembleSelector
@@ -20,7 +20,7 @@ def selection_among(make_outputs, fits=lambda trials: True):
     data = open_data(signature, *RANDOM.normal(size=(2, 200, 1)), AUTO_DETECT)
     prepared = prepare(spec, signature, data, None, {}, ())
     truth = next(prepared.validation_rows(0)[0].targets(0)).values
-    selection = EnsembleSelector(prepared, ALONE)
+    selection = EnsembleSelector(prepared, SINGLE_PROCESS)
     for number, outputs in enumerate(make_outputs(truth), 1):
         selection.add(number, [Outcome({}, 1, [], [outputs.astype(np.float32)])], (0, 1), fits)
     return selection, truth
