@@ -2,7 +2,7 @@
 
     NETCLI_DATA=FOLDER python -m benchmarks.intervals [TABLE ...]
 
-A fifth of the rows are test rows. The fixed width is the conformal one from the same held-out
+A fifth of the rows are test rows. The fixed width is the conformal one from the same validation
 errors, with the same allowance for the ensemble and the same lower limit.
 It takes some minutes.
 """
@@ -21,7 +21,7 @@ import netcli
 from benchmarks.tables import AS_TEXT
 from benchmarks.tables import netcli as command
 from benchmarks.timing import print_table
-from netcli.heads import numbers
+from netcli.evaluation import intervals
 from netcli.notices import listening
 
 LEVEL = 0.9
@@ -34,12 +34,12 @@ def measure(cells, folder):
     for path, rows in zip((test, training), np.split(order, [len(order) // 5]), strict=True):
         cells.iloc[rows].to_csv(path, index=False)
     command("new", training, "--target", "target", "--task", "regression", "-o", spec)
-    with mock.patch.object(numbers, "learn_intervals", wraps=numbers.learn_intervals) as learn:
+    with mock.patch.object(intervals, "fit_intervals", wraps=intervals.fit_intervals) as fit:
         model = netcli.train(spec, training)
     answers, truth = netcli.predict(model, test, interval=LEVEL), pd.read_csv(test)["target"]
-    held_out, prediction = learn.call_args.args[0], answers["prediction"]
-    errors = np.sort(np.abs(held_out.truth - held_out.answers)[:, 0])
-    half = errors[math.ceil((len(errors) + 1) * LEVEL) - 1] * (1 - held_out.averaged_away[0]) ** 0.5
+    (out_of_fold, actual, *_, gain), prediction = fit.call_args.args, answers["prediction"]
+    errors = np.sort(np.abs(actual - out_of_fold)[:, 0])
+    half = errors[math.ceil((len(errors) + 1) * LEVEL) - 1] * (1 - gain[0]) ** 0.5
     minimum = model.heads[0].decoder.minimum
     fixed = (prediction - half).clip(minimum, np.inf), prediction + half
     figures = [np.sqrt(np.mean((prediction - truth) ** 2))]

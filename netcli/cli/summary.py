@@ -6,6 +6,7 @@ from netcli.arrays import as_sizes, describe
 from netcli.cli.console import table
 from netcli.cli.trials import search_summary
 from netcli.errors import counted, listed, printable, quoted
+from netcli.evaluation import postprocessing
 from netcli.evaluation.baselines import rivals
 from netcli.evaluation.metrics import Scores, by_head
 from netcli.evaluation.score_text import SCORE_NAMES, shown, shown_margin
@@ -38,7 +39,7 @@ def training_summary(model: Model) -> str:
         title += f": {counted(scores['rows'], noun)}"
         others = rivals(scores, baselines[name])
         lines += ["", _score_table(title, scores, margins.get(name, {}), others)]
-        lines += map(printable, head.notes())
+        lines += map(printable, postprocessing.describe(head.postprocessors))
     lines += ["", *describe_scores(record)]
     may_overlap = not record["split"]["is_clean"] and not record["validation_file"]
     if record["validation_rows"] and may_overlap:
@@ -146,7 +147,7 @@ def model_summary(model: Model) -> str:
         if head.labels:
             lines.append(f"Labels  {listed(head.labels)}")
         if "scores" not in (model.training or {}):  # Or else the training summary has them.
-            lines += [f"        {note}" for note in head.notes()]
+            lines += [f"        {note}" for note in postprocessing.describe(head.postprocessors)]
     first = 0
     for part in facts["blend"]:
         last = first + part["members"] - 1

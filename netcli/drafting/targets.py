@@ -19,7 +19,8 @@ from netcli.drafting.strings import SetColumn, detect_sets, unparsed_format
 from netcli.errors import NetcliError, UsageError, counted, listed, quoted
 from netcli.evaluation.calibration import RARE
 from netcli.features.profile import ColumnProfile
-from netcli.heads.classes import ClassDecoder, are_continuous
+from netcli.heads.classes import ClassDecoder
+from netcli.heads.labels import are_continuous
 
 TargetKind = Literal["class", "one-hot", "multi-label", "number"]
 
@@ -216,7 +217,7 @@ def _classification(column: ColumnSample, *, is_guess: bool) -> Target:
     """Describe a classification target, with its labels as the decoder will read them."""
     counts = column.labels
     options = labels.target_options(counts)
-    meanings = ClassDecoder(**options).meanings(counts)
+    meanings = ClassDecoder(**options).labels_by_spelling(counts)
     notice = labels.describe_target(options, counts)
     names = sorted(set(meanings.values()))
     decoder = options | {"calibrate": True}
@@ -243,7 +244,7 @@ def with_rare_class_threshold(target: Target, weights: ColumnSample | None) -> T
         return target
     column, totals = target.columns[0], defaultdict[str, float](float)
     counts = column.labels if weights is None else column.label_counts(weights.cells)
-    meanings = ClassDecoder(**target.options).meanings(column.labels)
+    meanings = ClassDecoder(**target.options).labels_by_spelling(column.labels)
     for spelling, count in counts.items():
         if spelling in meanings:
             totals[meanings[spelling]] += count

@@ -1,42 +1,47 @@
-"""Correcting labels' probabilities, and choosing a threshold, from held-out rows."""
+"""Post-processors for classifiers: probability calibration, and the decision threshold."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.evaluation.metrics import log_loss, rows_above
+from netcli.errors import quoted
+from netcli.evaluation.metrics import log_loss, or_ones, totals_by_threshold
+from netcli.evaluation.postprocessing import (
+    FitData,
+    LabelledBatch,
+    PostProcessor,
+    Predictions,
+    average,
+    average_to_onnx,
+    combine,
+)
 from netcli.layers.activations import softmax_rows
 
 if TYPE_CHECKING:
     from netcli.onnx_graph import Value
 
-RARE = 0.1  # A label's share of the rows.
-# Before any row is seen, the scale and each bias are expected about this close to no change.
-_SCALE_SPREAD, _BIAS_SPREAD = 0.3, 0.6
+RARE = 0.1  # A class is rare if it has at most this share of the rows.
+# Added to a probability before its log is taken. Near 1, a float32 sigmoid has few digits left.
+_SOFTMAX_FLOOR, _SIGMOID_FLOOR = 1e-12, 1e-6
+# The prior's scales for the changes to the inverse temperature and to each bias.
+_SCALE_PRIOR, _BIAS_PRIOR = 0.3, 0.6
 _TRUSTED_ROWS = 1000
 _SCALES = 0.05, 10.0
 _MOST_BIASES = 100
 _MOST_STEPS = 50
-_NEGLIGIBLE = 1e-3  # Of the summed log-loss.
+_TOLERANCE = 1e-3
 # One member that is sure and wrong spoils a geometric mean. In a half, it costs log 2 at most.
 _MOST_SHARPENING = 0.5
-_MOST_FLAGGED = 0.25  # Of the rows, with a rare label.
+_MOST_FLAGGED = 0.25  # The share of the rows that may be predicted as a rare class.
 
 
-class Outcomes(NamedTuple):
-    """Some held-out rows: their probabilities, their true labels' positions and their weights."""
+class TemperatureScaling(NamedTuple):
+    """Maps each member's probabilities p to softmax(scale * log(p + floor) + bias).
 
-    members: Sequence[Array]  # [rows, labels] from each member that did not train on them.
-    truth: Array
-    weights: Array
-
-
-class Calibration(NamedTuple):
-    """Each member's probabilities p become softmax(scale * log(p + floor) + bias).
-
-    The answer is a blend of their mean and, for the share `sharpening`, their geometric mean.
+    The result is their mean, mixed with their geometric mean by the share `sharpening`.
     """
 
     scale: float
@@ -44,125 +49,226 @@ class Calibration(NamedTuple):
     floor: float
     sharpening: float = 0.0
 
-    @property
-    def _offsets(self) -> Array:
-        return np.array(self.bias, np.float32)
-
-    def _logits(self, tables: Array) -> Array:
-        return np.asarray(np.log(tables + self.floor) * self.scale + self._offsets)
-
-    def corrected(self, table: Array) -> Array:
-        return softmax_rows(self._logits(table))
-
-    def averaged(self, members: Sequence[Array]) -> Array:
-        logits, count = self._logits(np.array(members)), len(members)
-        if is_blend := count > 1 and self.sharpening:
+    def probabilities(self, members: Sequence[Array]) -> Array:
+        """Calibrate and average the members' [rows, classes] probabilities."""
+        logits = np.log(np.array(members) + self.floor) * self.scale
+        logits, count = logits + np.array(self.bias, np.float32), len(members)
+        if is_mixed := count > 1 and self.sharpening:
             logits = np.concatenate([logits, np.add.reduce(logits, keepdims=True) / count])
         tables = softmax_rows(logits.reshape(-1, logits.shape[-1])).reshape(logits.shape)
         mean = np.add.reduce(tables[:count]) / count
-        return np.asarray(mean + (tables[count] - mean) * self.sharpening if is_blend else mean)
+        return np.asarray(mean + (tables[count] - mean) * self.sharpening if is_mixed else mean)
 
-    def export(self, members: "Sequence[Value]") -> "Value":
-        """As `averaged`."""
-        logits = [(table + self.floor).op("Log") * self.scale + self._offsets for table in members]
-        mean = logits[0].graph.op("Mean", *(each.op("Softmax") for each in logits))
+    def to_onnx(self, members: "Sequence[Value]") -> "Value":
+        """Add the operations of `probabilities` to an ONNX graph."""
+        bias = np.array(self.bias, np.float32)
+        logits = [(table + self.floor).op("Log") * self.scale + bias for table in members]
+        mean = logits[0].graph.op("Mean", *(member.op("Softmax") for member in logits))
         if len(members) == 1 or not self.sharpening:
             return mean
         geometric = mean.graph.op("Mean", *logits).op("Softmax")
         return mean + (geometric - mean) * self.sharpening
 
 
-class Threshold(NamedTuple):
-    """A probability of the second label, and the share of held-out rows that reached it."""
+@dataclass(frozen=True, eq=False)
+class Calibration(PostProcessor):
+    """Calibrates each member's probabilities by temperature scaling, and undoes class weights.
 
-    level: float
-    share: float
+    Members are calibrated before they are averaged, since out-of-fold predictions are theirs alone.
+    """
 
-    def within_reach(self, chances: Array) -> "Threshold":
-        """Moved so that these rows get each label at least half as often as held-out rows did.
+    averages = True
 
-        One bold member can set a threshold that the average of all never reaches.
-        """
-        low, high = np.quantile(chances, [(1 - self.share) / 2, 1 - self.share / 2])
-        return self._replace(level=float(np.clip(self.level, low, high)))
+    units: int  # The net's outputs. A single one is the probability of the second class.
+    scaling: TemperatureScaling | None = None
+    had_validation: bool = True
+
+    def fit(self, data: FitData, earlier: Sequence[PostProcessor]) -> dict[str, Any]:
+        if self.scaling:
+            if not (batches := _class_batches(data.newest())):
+                return {}
+            return {"probabilities": match_class_totals(self.scaling, batches)._asdict()}
+        # A net's confidence changes much from one epoch to another.
+        batches = _class_batches(data.validation_at_saved_epoch())
+        scaling = fit_scaling(_prior(self.units, data.class_weights), batches)
+        return {"probabilities": scaling._asdict()} | ({} if batches else {"held_out": False})
+
+    def apply(self, predictions: Predictions[Array]) -> Predictions[Array]:
+        if not self.scaling:
+            return Predictions(average(predictions.members))
+        table = self.scaling.probabilities(list(map(class_probabilities, predictions.members)))
+        return Predictions(table[:, -self.units :].reshape(predictions.values.shape))
+
+    def to_onnx(self, predictions: "Predictions[Value]") -> "Predictions[Value]":
+        if not self.scaling:
+            return Predictions(average_to_onnx(predictions.members))
+        tables = [class_probabilities_to_onnx(x, self.units) for x in predictions.members]
+        table = self.scaling.to_onnx(tables)
+        return Predictions(table if self.units > 1 else table.op("Gather", [1], axis=1))
+
+    def describe(self) -> str:
+        if not self.had_validation:
+            return "Probabilities are not calibrated, since that takes validation rows."
+        if not self.scaling:
+            return "Probabilities are not calibrated yet. Training does that."
+        return f"Probabilities are calibrated (temperature {1 / self.scaling.scale:.3g})."
 
 
-def undoing(label_weights: Array, floor: float) -> Calibration:
-    """Training with a weight on a label multiplies its odds by that weight."""
-    return Calibration(
-        1.0, (-np.log(np.where(label_weights > 0, label_weights, 1))).tolist(), floor
-    )
+@dataclass(frozen=True, eq=False)
+class Threshold(PostProcessor):
+    """Predicts the second of two classes where its probability reaches `level`."""
+
+    sets = "labels"
+
+    units: int
+    labels: Sequence[str]
+    setting: float | Literal["f1"]
+    level: float | None  # None until "f1" has been fitted.
+
+    def fit(self, data: FitData, earlier: Sequence[PostProcessor]) -> dict[str, Any]:
+        if self.setting != "f1" or not (
+            batches := _class_batches(data.validation_at_saved_epoch())
+        ):
+            return {}
+        calibrated = next((step.scaling for step in earlier if isinstance(step, Calibration)), None)
+        scaling = calibrated or fit_scaling(_prior(self.units, data.class_weights), batches)
+        level, share = f1_threshold(scaling, batches, is_calibrated=bool(calibrated))
+        if ensemble := [combine(earlier, b.members) for b in data.validation_by_ensemble()]:
+            level = within_reach(level, share, class_probabilities(np.concatenate(ensemble))[:, 1])
+        return {"threshold": {"level": level, "share": share}}
+
+    def apply(self, predictions: Predictions[Array]) -> Predictions[Array]:
+        if self.level is None:
+            return predictions
+        return predictions._replace(labels=(predictions.values[:, 1] >= self.level).astype(np.intp))
+
+    def to_onnx(self, predictions: "Predictions[Value]") -> "Predictions[Value]":
+        if self.level is None:
+            return predictions
+        is_positive = predictions.values.op("Gather", 1, axis=1).op("GreaterOrEqual", self.level)
+        return predictions._replace(labels=is_positive.cast(np.int64))
+
+    def describe(self) -> str | None:
+        if self.level is None:
+            return "No threshold has been fitted to validation rows, so the likelier class is used."
+        if not self.labels:
+            return None
+        how = ", chosen for the best F1" * (self.setting == "f1")
+        where = f"where its probability reaches the threshold of {self.level:.4g}"
+        return f"The prediction is {quoted(self.labels[1])} {where}{how}."
 
 
-def fitted(start: Calibration, parts: Sequence[Outcomes]) -> Calibration:
-    """The likeliest calibration for these rows, held near `start` by a prior."""
-    if not parts:
-        return start
-    # The weights are to sum to the number of equal rows that would tell as much.
-    each = np.concatenate([part.weights for part in parts])
-    unit = each @ each / each.sum()
-    table, truth, weights = _joined(
-        (table, part.truth, part.weights / (unit * len(part.members)))
-        for part in parts
-        for table in part.members
-    )
-    posterior = _Posterior(start, table, truth, weights)
-    calibration = posterior.calibration(posterior.best_changes())
-    loss = log_loss(calibration.corrected(table)[np.arange(len(truth)), truth], weights)
+def class_probabilities(values: Array) -> Array:
+    """Return [rows, classes] probabilities, also where a single unit gives the second class's."""
+    if values.ndim > 1 and values.shape[1] > 1:
+        return values
+    return np.stack([1 - values.ravel(), values.ravel()], 1)
+
+
+def class_probabilities_to_onnx(values: "Value", units: int) -> "Value":
+    """Add the operations of `class_probabilities` to an ONNX graph."""
+    graph, table = values.graph, values.shaped((units,))
+    return table if units > 1 else graph.join([graph.op("Sub", 1.0, table), table], 1)
+
+
+def _class_batches(batches: Iterable[LabelledBatch]) -> list[LabelledBatch]:
+    """Give each class a column of probabilities, and leave out batches that have no weight."""
+    return [
+        LabelledBatch(list(map(class_probabilities, members)), truth, weights)
+        for members, truth, weights in batches
+        if weights is None or weights.any()
+    ]
+
+
+def _prior(units: int, class_weights: Array | None) -> TemperatureScaling:
+    """Make the scaling that only undoes class weights, each of which multiplies a class's odds."""
+    weights = np.ones(max(units, 2)) if class_weights is None else class_weights
+    bias = -np.log(np.where(weights > 0, weights, 1))
+    return TemperatureScaling(1.0, bias.tolist(), _SOFTMAX_FLOOR if units > 1 else _SIGMOID_FLOOR)
+
+
+def _truth_and_weights(batches: Sequence[LabelledBatch]) -> tuple[Array, Array]:
+    """Join the batches' classes, and their weights scaled to sum to the effective sample size."""
+    weights = np.concatenate([or_ones(batch.weights, batch.truth) for batch in batches])
+    unit = weights @ weights / weights.sum()
+    return np.concatenate([batch.truth for batch in batches]), weights / unit
+
+
+def fit_scaling(prior: TemperatureScaling, batches: Sequence[LabelledBatch]) -> TemperatureScaling:
+    """Find the maximum a posteriori scaling for these rows, under a prior centred on `prior`."""
+    if not batches:
+        return prior
+    # Each member's prediction counts as a row, and the members share that row's weight.
+    weights = np.concatenate([or_ones(batch.weights, batch.truth) for batch in batches])
+    unit = weights @ weights / weights.sum()
+    rows = [
+        (table, batch.truth, or_ones(batch.weights, table) / (unit * len(batch.members)))
+        for batch in batches
+        for table in batch.members
+    ]
+    table, truth, weights = map(np.concatenate, zip(*rows, strict=True))
+    posterior = _Posterior(prior, table, truth, weights)
+    scaling = posterior.scaling(posterior.mode())
+    loss = log_loss(scaling.probabilities([table])[np.arange(len(truth)), truth], weights)
     baseline = log_loss(posterior.counts[truth] / weights.sum(), weights)
-    # Where labels are mostly noise, the mean is right, and it alone keeps a rare label's total.
+    # Where labels are mostly noise, the mean is right, and it alone keeps a rare class's total.
     # Where they follow from the inputs, it is the members that err, and their mean is too unsure.
     explained = 1 - loss / baseline if loss < baseline else 0.0
-    return calibration._replace(sharpening=_MOST_SHARPENING * explained**2)
+    return scaling._replace(sharpening=_MOST_SHARPENING * explained**2)
 
 
-def recentred(calibration: Calibration, parts: Sequence[Outcomes]) -> Calibration:
-    """With the biases that give each label about its total in these rows."""
-    *members, truth, weights = _joined((*members, *rest) for members, *rest in parts)
-    weights = weights * (weights.sum() / (weights @ weights))
-    actual, prior = np.bincount(truth, weights, len(calibration.bias)), _BIAS_SPREAD**-2
-    expected = weights @ calibration.averaged(members) + _NEGLIGIBLE
-    # The total of a label that few rows have moves only part of the way.
+def match_class_totals(
+    scaling: TemperatureScaling, batches: Sequence[LabelledBatch]
+) -> TemperatureScaling:
+    """Shift the biases until each class's probabilities add up to about its count in these rows."""
+    members, (truth, weights) = LabelledBatch.concatenate(batches)[0], _truth_and_weights(batches)
+    actual, prior = np.bincount(truth, weights, len(scaling.bias)), _BIAS_PRIOR**-2
+    expected = weights @ scaling.probabilities(members) + _TOLERANCE
+    # The total of a class that few rows have moves only part of the way.
     wanted = expected * (actual + prior) / (expected + prior)
     wanted *= expected.sum() / wanted.sum()
     for _ in range(_MOST_STEPS):
-        if np.abs(changes := np.log(wanted / expected)).max() < _NEGLIGIBLE:
+        if np.abs(changes := np.log(wanted / expected)).max() < _TOLERANCE:
             break
-        calibration = calibration._replace(bias=(calibration.bias + changes).tolist())
-        expected = weights @ calibration.averaged(members) + _NEGLIGIBLE
-    return calibration
+        scaling = scaling._replace(bias=(scaling.bias + changes).tolist())
+        expected = weights @ scaling.probabilities(members) + _TOLERANCE
+    return scaling
 
 
 class _Posterior:
-    """Newton's method on the changes to the scale and to the commonest labels' biases.
+    """The posterior of the changes to the scale and to the most frequent classes' biases.
 
     The prior is Student's t with 2 degrees of freedom: it stops noise, and yields to evidence.
     """
 
-    def __init__(self, start: Calibration, table: Array, truth: Array, weights: Array) -> None:
-        self._start, self._weights, self._chosen = start, weights, (np.arange(len(truth)), truth)
-        self.counts = np.bincount(truth, weights, len(start.bias))
+    def __init__(
+        self, prior: TemperatureScaling, table: Array, truth: Array, weights: Array
+    ) -> None:
+        self._prior, self._weights, self._true = prior, weights, (np.arange(len(truth)), truth)
+        self.counts = np.bincount(truth, weights, len(prior.bias))
         self._free = np.argsort(-self.counts, kind="stable")[:_MOST_BIASES]
         # A net may heed class weights only in part.
-        doubts = np.abs(np.subtract(start.bias, np.mean(start.bias)))[self._free]
+        doubts = np.abs(np.subtract(prior.bias, np.mean(prior.bias)))[self._free]
         # A few rows, which also chose the epoch, tell less than their number suggests.
         trust = min(weights.sum() / _TRUSTED_ROWS, 1)
-        self._variances = np.append(_SCALE_SPREAD * trust**0.5, _BIAS_SPREAD * trust + doubts) ** 2
-        # What a net answers that knows nothing. The scale stretches each answer's distance from it.
-        self._centre = np.log(self.counts + 1) - start.bias
-        self._logs = np.log(table.astype(float) + start.floor) - self._centre
+        self._variances = np.append(_SCALE_PRIOR * trust**0.5, _BIAS_PRIOR * trust + doubts) ** 2
+        # The scale stretches each row's distance from the logits of the class frequencies.
+        self._centre = np.log(self.counts + 1) - prior.bias
+        self._logs = np.log(table.astype(float) + prior.floor) - self._centre
 
-    def calibration(self, changes: Array) -> Calibration:
-        bias = self._start.bias - changes[0] * self._centre
+    def scaling(self, changes: Array) -> TemperatureScaling:
+        """Apply these changes to the prior's scale and biases."""
+        bias = self._prior.bias - changes[0] * self._centre
         bias[self._free] += changes[1:]
-        return self._start._replace(scale=1 + float(changes[0]), bias=(bias - bias.mean()).tolist())
+        return self._prior._replace(scale=1 + float(changes[0]), bias=(bias - bias.mean()).tolist())
 
-    def best_changes(self) -> Array:
+    def mode(self) -> Array:
+        """Find the likeliest changes, by Newton's method with backtracking."""
         changes = np.zeros(1 + len(self._free))
         least, table = self._cost(changes)
         gradient, step = self._newton_step(changes, table)
         for _ in range(_MOST_STEPS):
-            if gradient @ step < _NEGLIGIBLE:
+            if gradient @ step < _TOLERANCE:
                 break
             tried = changes - step
             tried[0] = np.clip(1 + tried[0], *_SCALES) - 1
@@ -175,51 +281,58 @@ class _Posterior:
         return changes
 
     def _cost(self, changes: Array) -> tuple[float, Array]:
-        """The negative log of the posterior, and the corrected probabilities."""
-        scale, bias, *_ = self.calibration(changes)
+        """Return the negative log of the posterior, and the calibrated probabilities."""
+        scale, bias, *_ = self.scaling(changes)
         table = softmax_rows(scale * self._logs + (scale * self._centre + bias))
-        loss = log_loss(table[self._chosen], self._weights) * self.counts.sum()
+        loss = log_loss(table[self._true], self._weights) * self.counts.sum()
         return loss + 1.5 * np.log1p(changes**2 / (2 * self._variances)).sum(), table
 
     def _newton_step(self, changes: Array, table: Array) -> tuple[Array, Array]:
-        weights, own = self._weights, table[:, self._free]
-        surprises = self._logs - (table * self._logs).sum(axis=1, keepdims=True)
-        moments, expected = table * surprises, weights @ own
-        stiffness = 3 / (2 * self._variances + changes**2)
-        gradient = np.append(-weights @ surprises[self._chosen], expected - self.counts[self._free])
-        gradient += stiffness * changes
-        hessian = np.diag(stiffness + np.append((weights @ (moments * surprises)).sum(), expected))
+        """Return the cost's gradient, and that divided by its Hessian."""
+        weights, free = self._weights, table[:, self._free]
+        centred = self._logs - (table * self._logs).sum(axis=1, keepdims=True)
+        moments, expected = table * centred, weights @ free
+        precision = 3 / (2 * self._variances + changes**2)
+        gradient = np.append(-weights @ centred[self._true], expected - self.counts[self._free])
+        gradient += precision * changes
+        hessian = np.diag(precision + np.append((weights @ (moments * centred)).sum(), expected))
         hessian[0, 1:] = hessian[1:, 0] = weights @ moments[:, self._free]
-        hessian[1:, 1:] -= (own.T * weights) @ own
+        hessian[1:, 1:] -= (free.T * weights) @ free
         return gradient, np.linalg.solve(hessian, gradient)
 
 
 def f1_threshold(
-    calibration: Calibration, parts: Sequence[Outcomes], *, is_corrected: bool
-) -> Threshold:
-    """For the best F1 of the second of two labels, or of the first if that one is rare.
+    scaling: TemperatureScaling, batches: Sequence[LabelledBatch], *, is_calibrated: bool
+) -> tuple[float, float]:
+    """Return the threshold with the best F1, and the share of these rows that reach it.
 
-    `is_corrected` says that it is for calibrated probabilities, and not for the members' mean.
+    F1 is that of the second class, or of the first if that one is rare. The threshold applies to
+    calibrated probabilities if `is_calibrated`, and otherwise to the members' plain mean.
     """
-    chances, means, truth, weights = _joined(
-        (calibration.averaged(members), np.mean(members, axis=0), *rest) for members, *rest in parts
-    )
+    truth, weights = _truth_and_weights(batches)
+    calibrated = np.concatenate([scaling.probabilities(batch.members) for batch in batches])
+    means = np.concatenate([np.mean(batch.members, axis=0) for batch in batches])
     shares = np.bincount(truth, weights, 2) / weights.sum()
-    label = int(shares[0] > RARE)
-    # A row counts half by its label and half by its chance, so that a few lucky rows do not decide.
-    hits = weights * ((truth == label) + chances[:, label]) / 2
-    given = chances if is_corrected else means
-    levels, (flagged, found) = rows_above(given[:, label], [weights, hits])
+    positive = int(shares[0] > RARE)
+    # A row counts half by its label and half by its probability, so that luck does not decide.
+    hits = weights * ((truth == positive) + calibrated[:, positive]) / 2
+    table = calibrated if is_calibrated else means
+    levels, (flagged, found) = totals_by_threshold(table[:, positive], [weights, hits])
     f1 = found / (flagged + found[-1])
     # Where the inputs tell nothing, F1 is best when every row is flagged, which helps nobody.
-    if shares[label] <= RARE:
+    if shares[positive] <= RARE:
         f1[flagged > _MOST_FLAGGED * flagged[-1]] = 0
     best = int(f1.argmax())
-    # Midway to the next row, so that rows on either side keep their answer under rounding.
-    threshold = float(levels[best : best + 2].mean())
-    threshold = threshold if label else 1 - threshold
-    return Threshold(threshold, float(np.mean(given[:, 1] >= threshold)))
+    # Midway to the next row, so that rows on either side keep their class under rounding.
+    level = float(levels[best : best + 2].mean())
+    level = level if positive else 1 - level
+    return level, float(np.mean(table[:, 1] >= level))
 
 
-def _joined(parts: Iterable[Sequence[Array]]) -> list[Array]:
-    return [np.concatenate(column) for column in zip(*parts, strict=True)]
+def within_reach(level: float, share: float, probabilities: Array) -> float:
+    """Move a threshold until each class is predicted at least half as often as it was out of fold.
+
+    One overconfident member can set a threshold that the ensemble's `probabilities` never reach.
+    """
+    low, high = np.quantile(probabilities, [(1 - share) / 2, 1 - share / 2])
+    return float(np.clip(level, low, high))

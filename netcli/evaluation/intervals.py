@@ -1,157 +1,309 @@
-"""Conformal intervals: each answer, give or take a multiple of the error that its row is likely to
-have. Held-out rows tell which multiple holds any share of the targets."""
+"""Conformal prediction intervals, whose width follows a small model of each row's error.
+
+An interval is the prediction plus or minus a multiple of the error that its row is likely to have.
+The validation rows tell which multiple covers any share of the targets.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array, Stored, Values, is_varying, select, steps_of
+from netcli.arrays import Array, Stored, is_varying, select, steps_of
 from netcli.errors import NetcliError, counted
-from netcli.evaluation.error_size import Curve, error_sizes, fit_error_sizes
+from netcli.evaluation.postprocessing import (
+    FitData,
+    FoldSample,
+    PostProcessor,
+    Predictions,
+    combine,
+)
 from netcli.features.classes import Class
 from netcli.features.dates import Date
 from netcli.features.feature import Feature
 from netcli.features.numbers import Number
 from netcli.features.plain import Plain
+from netcli.system import machine
 
 if TYPE_CHECKING:
-    from netcli.onnx_graph import Flow, Value
+    from netcli.onnx_graph import Value
 
-MOST_VALUES = 64  # In one answer.
+MOST_VALUES = 64  # The widest output that gets intervals.
 _MOST_COVARIATES = 400
+_SAMPLED_ROWS, _SAMPLED_VALUES, _COMPARED_ROWS = 20_000, 100_000, 2000
+_MOST_ENSEMBLE_GAIN = 0.5
 _KEPT_RANKS = 40
+_PREDICTION = "answer"  # A model file's name for the curve over the prediction itself.
 
-# An encoded value: the position of its input, and its own there.
+# The error model. Its knots are quantiles of a column.
+_PREDICTION_KNOTS = (0.005, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 0.995)
+_INPUT_KNOTS = (0.01, 0.2, 0.4, 0.6, 0.8, 0.99)
+_MOST_CURVES = 12
+_SIGNIFICANT = 3.0  # Standard deviations.
+_PENALTIES = (1.0, 10.0, 100.0, 1e9)
+_FOLDS = 5
+_STEPS = 8
+_LEAST_ERROR = 0.03  # Of the mean error. Exact predictions would pull the log to minus infinity.
+_LARGEST_RESIDUAL = 8.0
+
+# An encoded value: the index of its input, and its index among that input's values.
 Position = tuple[int, int]
 
 
-class HeldOutErrors(NamedTuple):
-    """One head's answers for held-out rows, and all else that its intervals are learned from."""
+class Curve(NamedTuple):
+    """A piecewise linear function that is constant beyond its first and last knots."""
 
-    answers: Array  # [rows, values]
-    truth: Array
-    covariates: Array  # [rows, covariates]
-    blocks: Array
-    # For each value: the share of a member's squared error that averaging the members removes.
-    averaged_away: Array
+    knots: Sequence[float]
+    heights: Sequence[float]
 
 
-def covariates_of(features: Sequence[Feature]) -> dict[str, Position]:
-    """The encoded values that the size of an error may follow.
+@dataclass(frozen=True, eq=False)
+class Intervals(PostProcessor):
+    """Adds to each predicted number an interval that covers the share `level` of the targets."""
 
-    Their names outlast a refit, in which a column may gain labels.
-    """
-    found: dict[str, Position] = {}
-    for at, feature in enumerate(features):
-        encoder, names = feature.encoder, []
-        if isinstance(encoder, Class) and encoder.as_ != "index":
-            pairs = enumerate(encoder.vocabularies())
-            names = [f"{at}.{column}={label}" for column, labels in pairs for label in labels]
-        elif isinstance(encoder, Number | Date | Plain) and not feature.feeds_embedding:
-            count = 0 if is_varying(feature.sizes) else math.prod(feature.sizes)
-            names = [f"{at}.{value}" for value in range(count * (count <= _MOST_COVARIATES))]
-        found |= {name: (at, value) for value, name in enumerate(names)}
-    return found
+    sets = "bounds"
+
+    features: Sequence[Feature]
+    width: int
+    lowest: float
+    fitted: Mapping[str, Any] | None
+    level: float | None  # None where no interval is asked for.
+
+    def fit(self, data: FitData, earlier: Sequence[PostProcessor]) -> dict[str, Any]:
+        if not (folds := data.fold_samples(min(_SAMPLED_ROWS, _SAMPLED_VALUES // self.width))):
+            return {}
+        batches = [fold.out_of_fold() for fold in folds]
+        truth = np.concatenate([batch.truth for batch in batches])
+        predicted = np.concatenate([combine(earlier, batch.members) for batch in batches])
+        rows = np.concatenate([fold.rows for fold in folds])
+        positions = list(_covariates(self.features).items())[:_MOST_COVARIATES]
+        covariates = {name: _column(data.inputs, position)[rows] for name, position in positions}
+        blocks = np.concatenate([fold.blocks for fold in folds])
+        gain = _ensemble_gain(data.fold_samples(_COMPARED_ROWS), earlier, self.width)
+        with machine.one_blas_thread():
+            fitted = fit_intervals(predicted.reshape(truth.shape), truth, covariates, blocks, gain)
+        return {"intervals": fitted}
+
+    @cached_property
+    def _models(self) -> list[tuple[dict[Position | None, Curve], float]]:
+        """Each output's curves, by the position of their input, and its conformal multiple."""
+        assert self.fitted
+        assert self.level
+        ranks, positions = self.fitted["ranks"], {_PREDICTION: None} | _covariates(self.features)
+        rank = conformal_rank(self.level, ranks[-1])
+        return [
+            (
+                # A label that is no longer known never occurs, and its curve starts at 0.
+                {positions[k]: Curve(*v) for k, v in output["curves"].items() if k in positions},
+                np.interp(rank, ranks, output["scores"]),
+            )
+            for output in self.fitted["values"]
+        ]
+
+    def apply(self, predictions: Predictions[Array]) -> Predictions[Array]:
+        if self.level is None:
+            return predictions
+        table, half = predictions.values, np.empty(predictions.values.shape)
+        for output, (curves, multiple) in enumerate(self._models):
+            logs = np.zeros(len(table))
+            for position, curve in curves.items():
+                column = _column(predictions.inputs, position) if position else table[:, output]
+                logs += np.interp(column, *curve)
+            half[:, output] = np.exp(logs) * multiple
+        return predictions._replace(bounds=(np.maximum(table - half, self.lowest), table + half))
+
+    def to_onnx(self, predictions: "Predictions[Value]") -> "Predictions[Value]":
+        if self.level is None:
+            return predictions
+        table, halves = predictions.values, []
+        for output, (curves, multiple) in enumerate(self._models):
+            logs = []
+            for position, curve in curves.items():
+                source, index = table, output
+                if position:
+                    flow, index = predictions.inputs[position[0]], position[1]
+                    source = flow.x.shaped((math.prod(flow.sizes),))
+                column = source.op("Gather", [index], axis=1).cast(np.float64)
+                logs.append(_curve_to_onnx(column, curve))
+            halves.append(sum(logs[1:], logs[0]).op("Exp") * multiple)
+        half = table.graph.join(halves, 1)
+        lower = (table - half).op("Max", np.float64(self.lowest))
+        return predictions._replace(bounds=(lower, table + half))
 
 
-def candidates_of(features: Sequence[Feature]) -> dict[str, Position]:
-    """As many of the covariates as are quick to try."""
-    return dict(list(covariates_of(features).items())[:_MOST_COVARIATES])
-
-
-def covariate(inputs: Sequence[Stored], position: Position) -> Array:
-    values = steps_of(select(inputs[position[0]], slice(None)))
-    return values.reshape(len(values), math.prod(values.shape[1:]))[:, position[1]]
+def bound_ports(
+    predictions: "Predictions[Value]", level: float | None
+) -> "list[tuple[str, Value, str]]":
+    """List the name, the value and the meaning of each end of an exported interval, if any."""
+    if not predictions.bounds or not level:
+        return []
+    end = f"end of an interval that holds {100 * level:g}% of targets"
+    pairs = zip(("lower", "upper"), predictions.bounds, strict=True)
+    return [(name, value, f"The {name} {end}") for name, value in pairs]
 
 
 def kept_ranks(rows: int) -> Array:
-    """From 1: evenly spaced, and closer towards the top, where the scores rise fastest."""
+    """Choose the ranks, from 1, whose conformal scores are saved: closer where they rise fast."""
     even, top = np.linspace(1, rows, _KEPT_RANKS), rows + 1 - np.geomspace(1, rows, _KEPT_RANKS)
     return np.union1d(even.round(), top.round()).astype(int)
 
 
-def rank_at(level: float, rows: int) -> int:
-    """That of the score, among those of so many held-out rows, below which this share will lie."""
-    # A new row is as likely to take any place among the held-out ones.
+def conformal_rank(level: float, rows: int) -> int:
+    """Find the rank, among `rows` validation scores, that covers the share `level` of new rows."""
+    # A new row is as likely to take any place among the validation rows.
     if (rank := math.ceil((rows + 1) * level - 1e-9)) > rows:
         raise NetcliError(
-            f"--interval {level:g} needs {math.ceil(level / (1 - level) - 1e-6):,} held-out "
-            f"rows, and this model learned its intervals from {counted(rows, 'row')}. "
-            "Ask for a lower level, or train with more rows held out."
+            f"--interval {level:g} needs {math.ceil(level / (1 - level) - 1e-6):,} validation "
+            f"rows, and this model's intervals were fitted to {counted(rows, 'row')}. "
+            "Ask for a lower level, or train with more validation rows."
         )
     return rank
 
 
-def learn_intervals(errors: HeldOutErrors, names: Sequence[str]) -> dict[str, Any]:
-    """As plain data, for covariates with these names."""
-    ranks, values = kept_ranks(len(errors.answers)), []
-    for answers, truth, share in zip(
-        errors.answers.T, errors.truth.T, errors.averaged_away, strict=True
-    ):
-        gaps = np.abs(truth - answers)
-        curves, sizes = fit_error_sizes(gaps, [answers, *errors.covariates.T], errors.blocks)
-        scores = np.sort(gaps / sizes)[ranks - 1] * math.sqrt(1 - share)
-        named = {["answer", *names][at]: [knots, heights] for at, knots, heights in curves}
-        values.append({"curves": named, "scores": [float(f"{each:.5g}") for each in scores]})
-    return {"ranks": ranks.tolist(), "values": values}
+def fit_intervals(
+    predicted: Array, truth: Array, covariates: Mapping[str, Array], blocks: Array, gain: Array
+) -> dict[str, Any]:
+    """Fit each column of [rows, outputs] an error model and conformal scores, as plain data.
+
+    `gain` is the share of each output's out-of-fold squared error that the ensemble removes.
+    """
+    ranks, outputs = kept_ranks(len(truth)), []
+    for column, actual, share in zip(predicted.T, truth.T, gain, strict=True):
+        errors = np.abs(actual - column)
+        curves, sizes = _fit_error_model(errors, {_PREDICTION: column, **covariates}, blocks)
+        scores = np.sort(errors / sizes)[ranks - 1] * math.sqrt(1 - share)
+        outputs.append({"curves": curves, "scores": [float(f"{score:.5g}") for score in scores]})
+    return {"ranks": ranks.tolist(), "values": outputs}
 
 
-class Intervals:
-    """Those that hold the share `level` of the targets, from what `learn_intervals` gave."""
+def _ensemble_gain(
+    folds: Sequence[FoldSample], earlier: Sequence[PostProcessor], width: int
+) -> Array:
+    """Estimate the share of each output's out-of-fold squared error that averaging removes.
 
-    def __init__(self, learned: dict[str, Any], level: float, features: Sequence[Feature]) -> None:
-        ranks, known = learned["ranks"], covariates_of(features)
-        self.level, rank = level, rank_at(level, ranks[-1])
-        self._multiples = [np.interp(rank, ranks, each["scores"]) for each in learned["values"]]
-        # A label that is no longer known never occurs, and its curve starts at 0.
-        self._curves = [
-            {
-                known.get(name): curve
-                for name, curve in each["curves"].items()
-                if name in {"answer", *known}
-            }
-            for each in learned["values"]
-        ]
-
-    def half_widths(self, answers: Array, inputs: Sequence[Values]) -> Array:
-        """[rows, values], as `answers` is."""
-        widths = np.empty(answers.shape)
-        for value, own in enumerate(self._curves):
-            columns = [covariate(inputs, at) if at else answers[:, value] for at in own]
-            curves = [Curve(at, *curve) for at, curve in enumerate(own.values())]
-            widths[:, value] = error_sizes(curves, columns) * self._multiples[value]
-        return widths
-
-    def export_half_widths(self, answers: "Value", inputs: "Sequence[Flow]") -> "Value":
-        """As `half_widths`."""
-        widths = []
-        for value, own in enumerate(self._curves):
-            parts = []
-            for at, (knots, heights) in own.items():
-                table = inputs[at[0]].x.shaped((math.prod(inputs[at[0]].sizes),)) if at else answers
-                x = table.op("Gather", [at[1] if at else value], axis=1).cast(np.float64)
-                parts.append(_export_curve(x, np.array(knots), np.array(heights, float)))
-            widths.append(sum(parts[1:], parts[0]).op("Exp") * self._multiples[value])
-        return answers.graph.join(widths, 1)
+    A fold's squared error is the whole ensemble's, plus the variance among the folds. The other
+    folds trained on these rows, so they agree more than on new ones, which errs on the wide side.
+    """
+    variance, squared = np.zeros((2, width))
+    for fold in folds if len(folds) > 2 else ():
+        members, truth, _ = fold.out_of_fold()
+        others = [combine(earlier, [member]) for member in fold.in_fold().members]
+        variance += np.var(others, axis=0).reshape(truth.shape).sum(axis=0) / len(members)
+        squared += np.square(combine(earlier, members).reshape(truth.shape) - truth).sum(axis=0)
+    return np.minimum(variance / np.where(squared > 0, squared, np.inf), _MOST_ENSEMBLE_GAIN)
 
 
-def export_ends(
-    answers: "Value", half_widths: "Value", lowest: "Value | np.float64", level: float
-) -> "list[tuple[str, Value, str]]":
-    """The name, the value and the meaning of each end of an interval."""
-    end = f"end of an interval that holds {100 * level:g}% of targets"
-    return [
-        ("lower", (answers - half_widths).op("Max", lowest), f"The lower {end}"),
-        ("upper", answers + half_widths, f"The upper {end}"),
-    ]
+def _covariates(features: Sequence[Feature]) -> dict[str, Position]:
+    """Find the encoded values that errors may depend on, under names that outlast a refit."""
+    found: dict[str, Position] = {}
+    for index, feature in enumerate(features):
+        encoder, names = feature.encoder, []
+        if isinstance(encoder, Class) and encoder.as_ != "index":
+            pairs = enumerate(encoder.vocabularies())
+            names = [f"{index}.{column}={label}" for column, labels in pairs for label in labels]
+        elif isinstance(encoder, Number | Date | Plain) and not feature.feeds_embedding:
+            count = 0 if is_varying(feature.sizes) else math.prod(feature.sizes)
+            names = [f"{index}.{value}" for value in range(count * (count <= _MOST_COVARIATES))]
+        found |= {name: (index, value) for value, name in enumerate(names)}
+    return found
 
 
-def _export_curve(x: "Value", knots: Array, heights: Array) -> "Value":
-    """As `np.interp`, for [rows, 1] values."""
-    start = np.float64(heights[0])
+def _column(inputs: Sequence[Stored], position: Position) -> Array:
+    values = steps_of(select(inputs[position[0]], slice(None)))
+    return values.reshape(len(values), math.prod(values.shape[1:]))[:, position[1]]
+
+
+def _curve_to_onnx(column: "Value", curve: Curve) -> "Value":
+    """Add `np.interp` to an ONNX graph, for [rows, 1] values."""
+    knots, heights = np.array(curve.knots), np.array(curve.heights, float)
+    start, zero = np.float64(heights[0]), np.float64(0)
     if len(knots) == 1:
-        return x * np.float64(0) + start
-    ramps: Value = ((x - knots[:-1]) / np.diff(knots)).op("Clip", np.float64(0), np.float64(1))
+        return column * zero + start
+    ramps: Value = ((column - knots[:-1]) / np.diff(knots)).op("Clip", zero, np.float64(1))
     return ramps.op("MatMul", np.diff(heights)[:, None]) + start
+
+
+def _fit_error_model(
+    errors: Array, columns: Mapping[str, Array], blocks: Array
+) -> tuple[dict[str, list[list[float]]], Array]:
+    """Fit log(mean absolute error) as a sum of curves, one for each column that is significant.
+
+    Returns the knots and heights by column, and each row's cross-validated size of error.
+    """
+    sizes = errors / (errors.mean() or 1) + _LEAST_ERROR
+    knots = {
+        name: _knots(column, _PREDICTION_KNOTS if name == _PREDICTION else _INPUT_KNOTS)
+        for name, column in columns.items()
+    }
+    folds = blocks % _FOLDS
+    if len(np.unique(folds)) < 2:
+        folds = np.arange(len(errors)) % _FOLDS
+
+    def design(*names: str) -> Array:
+        return np.column_stack([_ramps(columns[name], knots[name]) for name in names])
+
+    residuals = _clipped_residuals(sizes, _fit_ridge(design(_PREDICTION), sizes, folds)[1])
+    z_scores = {name: _z_score(design(name), residuals) for name in columns if name != _PREDICTION}
+    strongest = sorted(z_scores, key=z_scores.__getitem__, reverse=True)[:_MOST_CURVES]
+    chosen = [_PREDICTION, *(name for name in strongest if z_scores[name] > _SIGNIFICANT)]
+    (intercept, *rises), logs = _fit_ridge(design(*chosen), sizes, folds)
+    curves: dict[str, list[list[float]]] = {}
+    for name in chosen:
+        count = len(knots[name]) - 1
+        heights, rises = np.cumsum([intercept * (not curves), *rises[:count]]), rises[count:]
+        curves[name] = [knots[name].tolist(), heights.round(5).tolist()]
+    return curves, np.exp(logs)
+
+
+def _knots(values: Array, levels: Sequence[float]) -> Array:
+    knots = np.quantile(values.astype(float), levels)
+    # A column that is nearly always one value gets a single piece, and near twins become one knot.
+    knots = knots if knots[0] < knots[-1] else np.array([values.min(), values.max()], float)
+    return np.asarray(knots[np.diff(knots, prepend=-np.inf) > 1e-4 * np.ptp(knots)])
+
+
+def _ramps(values: Array, knots: Array) -> Array:
+    """Expand a column into a [rows, pieces] basis, each rising from 0 to 1 between two knots."""
+    return np.asarray(np.clip((values[:, None] - knots[:-1]) / np.diff(knots), 0, 1))
+
+
+def _clipped_residuals(sizes: Array, logs: Array) -> Array:
+    """Return the gradient of the Laplace log-likelihood, clipped so that no one error rules it."""
+    return np.asarray(np.minimum(sizes * np.exp(-logs), _LARGEST_RESIDUAL) - 1)
+
+
+def _z_score(ramps: Array, residuals: Array) -> float:
+    """Measure how much more of the residuals the ramps explain than chance would."""
+    if not (count := ramps.shape[1]) or not residuals.var():
+        return 0.0
+    ramps = ramps - ramps.mean(axis=0)
+    along = ramps.T @ residuals
+    gram = ramps.T @ ramps + 10 * np.eye(count)
+    chi_square = along @ np.linalg.solve(gram, along) / residuals.var()
+    # By Wilson and Hilferty, the cube root of a chi-square is nearly normal.
+    variance = 2 / (9 * count)
+    return float((np.cbrt(chi_square / count) - 1 + variance) / np.sqrt(variance))
+
+
+def _fit_ridge(ramps: Array, sizes: Array, folds: Array) -> tuple[list[float], Array]:
+    """Return the coefficients under the best ridge penalty, and the cross-validated log sizes."""
+    design = np.column_stack([np.ones(len(sizes)), ramps])
+    # One model for each penalty and each fold that is left out, and last one that leaves out none.
+    is_used = folds != np.arange(_FOLDS + 1)[:, None]
+    grams = np.stack([design[rows].T @ design[rows] for rows in is_used])
+    penalties = np.multiply.outer(_PENALTIES, [1e-6, *[1] * ramps.shape[1]])[:, None]
+    inverses = np.linalg.inv(grams + penalties[..., None] * np.eye(design.shape[1]))
+    weights = np.zeros(inverses.shape[:-1])
+    for _ in range(_STEPS):  # Fisher scoring, whose matrix here does not change.
+        residuals = _clipped_residuals(sizes, weights @ design.T)
+        gradients = (residuals * is_used) @ design - penalties * weights
+        steps = (inverses @ gradients[..., None])[..., 0]
+        weights += steps / np.maximum(np.abs(steps @ design.T).max(axis=-1, keepdims=True), 1)
+    logs = (weights @ design.T)[:, folds, np.arange(len(sizes))]
+    ratios = sizes * np.exp(-logs)
+    bounded = np.minimum(ratios, _LARGEST_RESIDUAL)
+    best = int((logs + bounded * (1 + np.log(ratios / bounded))).sum(axis=1).argmin())
+    return weights[best, -1].tolist(), logs[best]

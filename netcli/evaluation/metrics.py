@@ -105,11 +105,11 @@ class ClassScorer(Scorer):
         answers: Array,
         truth: Array,
         weights: Array | None = None,
-        threshold: float | None = None,
+        predicted: Array | None = None,
     ) -> None:
         kept = self._random.random(len(truth)) < self._share
         given, weights = answers[np.arange(len(truth)), truth], or_ones(weights, truth)
-        predicted = chosen_labels(answers, threshold)
+        predicted = answers.argmax(axis=1) if predicted is None else predicted
         self._batches.append((truth, predicted, given, weights, kept, answers[kept]))
 
     def _summed(self, truth: Array, weights: Array) -> Array:
@@ -281,19 +281,14 @@ def _auc(scores: Array, positive: Array, weights: Array) -> float | None:
     return float(np.average(ranks[0] + ranks[1], weights=weights[positive]) / (2 * below[-1]))
 
 
-def chosen_labels(table: Array, threshold: float | None) -> Array:
-    """Each row's likeliest label or, with a threshold, the second where it reaches that."""
-    return table.argmax(axis=1) if threshold is None else (table[:, 1] >= threshold).astype(np.intp)
-
-
-def rows_above(chances: Array, amounts: Sequence[Array]) -> tuple[Array, list[Array]]:
+def totals_by_threshold(chances: Array, amounts: Sequence[Array]) -> tuple[Array, list[Array]]:
     """Each distinct chance from the highest down, and the `amounts` of the rows that reach it."""
     levels, ranks = np.unique(-chances, return_inverse=True)
     return -levels, [np.bincount(ranks, each).cumsum() for each in amounts]
 
 
 def _precision_recall(chances: Array, truth: Array, weights: Array) -> tuple[Array, Array]:
-    _, (flagged, found) = rows_above(chances, [weights, weights * truth])
+    _, (flagged, found) = totals_by_threshold(chances, [weights, weights * truth])
     flagged, found = flagged[flagged > 0], found[flagged > 0]
     return found / flagged, found / found[-1]
 

@@ -126,7 +126,7 @@ class ChannelScorer(OverlapScorer):
         self._steps += counts[-1].sum(axis=0)
 
 
-def flag_scorer(sizes: Sizes, rows: int) -> Scorer:
+def binary_step_scorer(sizes: Sizes, rows: int) -> Scorer:
     """For a sigmoid over an image or a sequence, whose outputs have shape `sizes`."""
     width = value_count(sizes)
     channels = sizes[0] if is_image(sizes) else width if is_varying(sizes) else 1

@@ -9,6 +9,7 @@ import onnx
 from netcli.arrays import Array
 from netcli.engine.backbone import Backbone
 from netcli.errors import NetcliError, quoted
+from netcli.evaluation.postprocessing import combine_to_onnx
 from netcli.export.encoders import encoded
 from netcli.export.layers import convert_network
 from netcli.heads import Head
@@ -39,9 +40,9 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
     graph.scope = "decoder"
     for head, outputs in zip(model.heads, zip(*flows, strict=True), strict=True):
         finite = [flow.masked().finite("the output is not a finite number") for flow in outputs]
-        linked = list(map(head.export_link, plan.blended(finite, weighted_sum)))
-        answers = outputs[0]._replace(x=head.export_answers(linked))
-        for port, value in head.export_fields(answers, inputs):
+        linked = list(map(head.link_to_onnx, plan.blended(finite, weighted_sum)))
+        answers = outputs[0]._replace(x=combine_to_onnx(head.postprocessors, linked))
+        for port, value in head.fields_to_onnx(answers, inputs):
             name = _port_name(port.name, head)
             if any(name == earlier.name for earlier in graph.outputs):
                 message = f"two outputs would be named {quoted(name)}. Give an output another name."

@@ -1,17 +1,29 @@
 """The output of a forecasting net: the next steps of a series, scored against naive forecasts."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from netcli.arrays import Array, Values, steps_of
 from netcli.errors import NetcliError
 from netcli.evaluation.baselines import BASELINE_NAMES
-from netcli.evaluation.intervals import export_ends, kept_ranks, rank_at
+from netcli.evaluation.intervals import bound_ports, conformal_rank, kept_ranks
 from netcli.evaluation.metrics import Chart, Scorer, Scores
-from netcli.heads.base import Estimates, Expectation, Fields, Head, by_name
+from netcli.evaluation.postprocessing import (
+    FitData,
+    LabelledBatch,
+    PostProcessor,
+    Predictions,
+    annotate,
+    annotate_to_onnx,
+    combine,
+)
+from netcli.heads.base import Fields, GivesIntervals, Head, ShapeHint, by_name
+from netcli.heads.criteria import Criterion
 from netcli.heads.numbers import NumberDecoder
 from netcli.kernels.buffers import Buffers
 from netcli.shapes import Origin, Shape
@@ -61,44 +73,25 @@ class WindowTargets(NamedTuple):
         return weights, (self.actual - self.statistics.level) / self.unit
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class ForecastHead(Head):
-    """The head of a forecasting net. Its targets are packed `WindowTargets`."""
+def _denormalised(outputs: Array, statistics: WindowStatistics, minimum: float | None) -> Array:
+    """Turn a net's outputs into [windows, horizon, targets] forecasts in the targets' units."""
+    windows, _, targets = statistics.level.shape
+    steps = outputs.reshape(windows, math.prod(outputs.shape[1:]) // targets, targets)
+    lowest = statistics.lowest if minimum is None else minimum
+    return np.asarray(np.maximum(steps * statistics.scale + statistics.level, lowest))
 
-    forecasts = True
 
-    decoder: NumberDecoder
-    horizon: int
-    level: float | None = None  # Of the intervals, where they are asked for.
-
-    def relate(self, shape: Shape, data: Expectation | None) -> Expectation:
-        if not self.targets:
-            raise NetcliError("which column is to be forecast? Name it in output.target.")
-        sizes = self.horizon, len(self.targets)
-        origin = Origin(f"a forecast has the shape {list(sizes)}")
-        shape.fix_count(sizes[0] * sizes[1], origin)
-        if shape.known("rank") == 2:
-            shape.fix(sizes, origin)
-        return Expectation(sizes, origin)
+class ForecastCriterion(Criterion):
+    """A loss over the steps that have a value, scaled so that series of all sizes count alike."""
 
     @property
-    def is_fitted(self) -> bool:
-        """Its decoder needs no statistics, since each window sets its own scale."""
-        return True
+    def description(self) -> str:
+        return f"{super().description}, in units of each series' change over a season"
 
-    @property
-    def loss_in_words(self) -> str:
-        return f"{super().loss_in_words}, in units of each series' change over a season"
-
-    def weighed(self, targets: Iterator[Values]) -> Self:
-        if self.loss.includes or self.loss.takes_logs:
-            raise self.loss_error("does not suit a series. Use mse, mae, huber or quantile.")
-        return self
-
-    def weight(self, targets: Values, weights: Array | None = None) -> float:
+    def normaliser(self, targets: Values, weights: Array | None = None) -> float:
         return float(np.count_nonzero(~np.isnan(WindowTargets.unpacked(targets).actual)))
 
-    def measure(
+    def loss_and_gradient(
         self,
         outputs: Values,
         targets: Values,
@@ -106,49 +99,40 @@ class ForecastHead(Head):
         buffers: Buffers,
         weights: Array | None,
     ) -> tuple[float, Array]:
-        values, (factors, wanted) = (
-            steps_of(outputs),
-            WindowTargets.unpacked(targets).normalized(),
-        )
-        answers = values.reshape(wanted.shape) * factors
-        losses, slopes = self.loss.terms(answers, np.nan_to_num(wanted))
+        values = steps_of(outputs)
+        factors, wanted = WindowTargets.unpacked(targets).normalized()
+        predicted = values.reshape(wanted.shape) * factors
+        losses, slopes = self.loss.terms(predicted, np.nan_to_num(wanted))
         is_given = ~np.isnan(wanted)
         gradient = (slopes * is_given * factors * scale).astype(values.dtype)
         return float(losses[is_given].sum()), gradient.reshape(values.shape)
 
-    def forecast(self, outputs: Array, statistics: WindowStatistics) -> Array:
-        """[windows, horizon, 1 or 3, targets]: the answer, and the ends of any interval."""
-        shape = len(outputs), self.horizon, len(self.targets)
-        lowest = statistics.lowest if self.decoder.minimum is None else self.decoder.minimum
-        answers = np.maximum(outputs.reshape(shape) * statistics.scale + statistics.level, lowest)
-        if self.level is None:
-            return np.stack([answers], axis=2)
-        half = statistics.change * self._half_widths()
-        return np.stack([answers, np.maximum(answers - half, lowest), answers + half], axis=2)
 
-    def fields(self, answers: Values, inputs: Sequence[Values]) -> Fields:
-        """From `forecast`, with a row for each step."""
-        table, fields = steps_of(answers), {}
-        # float32 prints just the digits that matter, unless the numbers are large.
-        table = table if (np.abs(table) > 1e5).any() else table.astype(np.float32)
-        for key, own in zip(("prediction", "lower", "upper"), table.swapaxes(0, 1), strict=False):
-            fields[key] = own[:, 0] if len(self.targets) == 1 else by_name(self.targets, own)
-        return fields
+@dataclass(frozen=True, eq=False)
+class ForecastIntervals(PostProcessor):
+    """Adds conformal intervals: multiples of a size of error that never falls with the step.
 
-    def calibrated(self, held_out: Sequence[Estimates]) -> Self:
-        """With conformal intervals: multiples of a size of error that never falls with the step."""
+    Its `inputs` are the four parts of a `WindowStatistics`.
+    """
+
+    sets = "bounds"
+
+    minimum: float | None
+    fitted: Mapping[str, Any] | None
+    level: float | None  # None where no interval is asked for.
+
+    def fit(self, data: FitData, earlier: Sequence[PostProcessor]) -> dict[str, Any]:
         ratios = []
-        for answers, targets, *_ in held_out:
-            window = WindowTargets.unpacked(targets)
-            errors = np.abs(self.forecast(answers, window.statistics)[:, :, 0] - window.actual)
+        for members, truth, _ in data.validation():
+            window = WindowTargets.unpacked(truth)
+            forecast = _denormalised(combine(earlier, members), window.statistics, self.minimum)
             # Many constant histories, which mostly stay so, would narrow the bands of the rest.
-            ratios.append(
-                errors / np.where(window.statistics.scale > 0, window.statistics.change, np.nan)
-            )
+            change = np.where(window.statistics.scale > 0, window.statistics.change, np.nan)
+            ratios.append(np.abs(forecast - window.actual) / change)
         if not ratios:
-            return self
+            return {}
         table = np.concatenate(ratios)
-        counts = (~np.isnan(table)).sum(axis=0)
+        counts, horizon = (~np.isnan(table)).sum(axis=0), table.shape[1]
         totals = np.nansum(table, axis=0)
         overall = totals.sum(axis=0) / np.maximum(counts.sum(axis=0), 1)
         means = (totals + _PRIOR_WINDOWS * overall) / (counts + _PRIOR_WINDOWS)
@@ -157,49 +141,114 @@ class ForecastHead(Head):
         if not len(scores):  # Every history was constant.
             scores, sizes = np.ones(table.size), np.ones_like(sizes)
         # Overlapping windows share their errors, and a few stretches of time may have been calm.
-        scores *= 1 + 0.5 * self.horizon / (len(table) + self.horizon)
+        scores *= 1 + 0.5 * horizon / (len(table) + horizon)
         ranks = kept_ranks(len(scores))
-        learned = {"ranks": ranks, "scores": scores[ranks - 1], "sizes": sizes}
-        return replace(self, calibration={"intervals": {k: v.tolist() for k, v in learned.items()}})
+        fitted = {"ranks": ranks, "scores": scores[ranks - 1], "sizes": sizes}
+        return {"intervals": {key: values.tolist() for key, values in fitted.items()}}
+
+    def _half_widths(self, level: float) -> Array:
+        """Return [horizon, targets] half-widths, in multiples of a window's `change`."""
+        assert self.fitted
+        ranks, scores, sizes = (self.fitted[key] for key in ("ranks", "scores", "sizes"))
+        multiple = np.interp(conformal_rank(level, ranks[-1]), ranks, scores)
+        return np.asarray(multiple * np.array(sizes))
+
+    def apply(self, predictions: Predictions[Array]) -> Predictions[Array]:
+        if self.level is None:
+            return predictions
+        values, (*_, change, lowest) = predictions.values, predictions.inputs
+        half = change * self._half_widths(self.level)
+        lower = np.maximum(values - half, lowest if self.minimum is None else self.minimum)
+        return predictions._replace(bounds=(lower, values + half))
+
+    def to_onnx(self, predictions: "Predictions[Value]") -> "Predictions[Value]":
+        if self.level is None:
+            return predictions
+        values, (*_, change, lowest) = predictions.values, predictions.inputs
+        half = change.x * self._half_widths(self.level)
+        floor = lowest.x if self.minimum is None else np.float64(self.minimum)
+        return predictions._replace(bounds=((values - half).op("Max", floor), values + half))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ForecastHead(Head, GivesIntervals):
+    """The head of a forecasting net. Its targets are packed `WindowTargets`."""
+
+    forecasts = True
+
+    decoder: NumberDecoder
+    horizon: int
+    level: float | None = None  # Of the intervals, where they are asked for.
+
+    def constrain_shapes(self, shape: Shape, data: ShapeHint | None) -> ShapeHint:
+        if not self.targets:
+            raise NetcliError("which column is to be forecast? Name it in output.target.")
+        sizes = self.horizon, len(self.targets)
+        origin = Origin(f"a forecast has the shape {list(sizes)}")
+        shape.fix_count(sizes[0] * sizes[1], origin)
+        if shape.known("rank") == 2:
+            shape.fix(sizes, origin)
+        return ShapeHint(sizes, origin)
+
+    @cached_property
+    def criterion(self) -> Criterion:
+        if self.loss.includes or self.loss.takes_logs:
+            raise self.loss.unsuitable("does not suit a series. Use mse, mae, huber or quantile.")
+        return ForecastCriterion(self.loss, self.sizes, self.ending)
+
+    @cached_property
+    def postprocessors(self) -> Sequence[PostProcessor]:
+        fitted = self.calibration.get("intervals")
+        return [ForecastIntervals(self.decoder.minimum, fitted, self.level)]
+
+    def forecast(self, outputs: Array, statistics: WindowStatistics) -> Array:
+        """Return [windows, horizon, 1 or 3, targets]: the forecast, and any interval's ends."""
+        values = _denormalised(outputs, statistics, self.decoder.minimum)
+        bounds = annotate(self.postprocessors, values, statistics).bounds
+        return np.stack([values, *(bounds or ())], axis=2)
+
+    def fields(self, predictions: Values, inputs: Sequence[Values]) -> Fields:
+        """From `forecast`, with a row for each step."""
+        table, fields = steps_of(predictions), {}
+        # float32 prints just the digits that matter, unless the numbers are large.
+        table = table if (np.abs(table) > 1e5).any() else table.astype(np.float32)
+        for key, own in zip(("prediction", "lower", "upper"), table.swapaxes(0, 1), strict=False):
+            fields[key] = own[:, 0] if len(self.targets) == 1 else by_name(self.targets, own)
+        return fields
 
     def with_interval(self, level: float) -> Self:
         if "intervals" not in self.calibration:
             raise NetcliError(
-                "intervals are learned from the newest windows when training ends, and this model "
-                "held none out. Train it on a longer series, and without --validation 0."
+                "intervals are fitted to the newest windows when training ends, and this model "
+                "had none for validation. Train it on a longer series, and without --validation 0."
             )
-        rank_at(level, self.calibration["intervals"]["ranks"][-1])
+        conformal_rank(level, self.calibration["intervals"]["ranks"][-1])
         return replace(self, level=level)
-
-    def _half_widths(self) -> Array:
-        """[horizon, targets], in multiples of a window's `change`."""
-        assert self.level
-        ranks, scores, sizes = map(self.calibration["intervals"].get, ("ranks", "scores", "sizes"))
-        return np.asarray(
-            np.interp(rank_at(self.level, ranks[-1]), ranks, scores) * np.array(sizes)
-        )
 
     def scorer(self, rows: int, targets: Values) -> Scorer:
         return ForecastScorer(self.targets, rows)
 
-    def score(self, scorer: Scorer, estimates: Estimates) -> None:
-        statistics = WindowTargets.unpacked(estimates.targets).statistics
-        scorer.add(self.forecast(estimates.answers, statistics)[:, :, 0], estimates.targets)
+    def truth(self, targets: Values) -> Array:
+        return steps_of(targets)
+
+    def score(self, scorer: Scorer, batch: LabelledBatch) -> None:
+        outputs = combine(self.postprocessors, batch.members)
+        statistics = WindowTargets.unpacked(batch.truth).statistics
+        scorer.add(_denormalised(outputs, statistics, self.decoder.minimum), batch.truth)
 
     def port_names(self) -> list[str]:
         return ["prediction", "lower", "upper"]
 
-    def export_fields(
-        self, answers: "Flow", inputs: "Sequence[Flow]"
+    def fields_to_onnx(
+        self, predictions: "Flow", inputs: "Sequence[Flow]"
     ) -> "Iterator[tuple[Port, Value]]":
         """The window is followed in `inputs` by the parts of its statistics."""
-        level, scale, change, lowest = (flow.x for flow in inputs[1:])
+        level, scale, _, lowest = (flow.x for flow in inputs[1:])
         floor = lowest if self.decoder.minimum is None else np.float64(self.decoder.minimum)
-        table = answers.shaped((self.horizon, len(self.targets)))
+        table = predictions.shaped((self.horizon, len(self.targets)))
         x = (table.x.cast(np.float64) * scale + level).op("Max", floor)
         parts = [("prediction", x, "The forecast for each step, in the target's units")]
-        if self.level:
-            parts += export_ends(x, change * self._half_widths(), floor, self.level)
+        parts += bound_ports(annotate_to_onnx(self.postprocessors, x, inputs[1:]), self.level)
         for name, x, meaning in parts:
             flow = table._replace(x=x).shaped(table.sizes[: 1 + (len(self.targets) > 1)])
             yield from flow.ports(name, "float64", meaning, targets=list(self.targets))
@@ -213,11 +262,11 @@ class ForecastScorer(Scorer):
         # For each way to forecast: its squared, absolute and scaled errors.
         self._totals, self._counts = np.zeros((2, 1 + len(BASELINE_NAMES), 3, len(names)))
 
-    def add(self, answers: Array, truth: Array, weights: Array | None = None) -> None:
+    def add(self, predictions: Array, truth: Array, weights: Array | None = None) -> None:
         window = WindowTargets.unpacked(truth)
         usual = np.where(window.mase_scale > 0, window.mase_scale, np.nan)
         naive = window.last, window.seasonal, window.statistics.level
-        for at, forecast in enumerate((answers, *naive)):
+        for at, forecast in enumerate((predictions, *naive)):
             errors = np.abs(forecast - window.actual)
             terms = np.stack([errors**2, errors, errors / usual])
             self._totals[at] += np.nansum(terms, axis=(1, 2))

@@ -11,6 +11,7 @@ from netcli.evaluation.baselines import rivals, unbeaten
 from netcli.evaluation.metrics import Scores
 from netcli.evaluation.score_text import SCORE_NAMES, shown
 from netcli.forecasting.predict import Forecaster
+from netcli.forecasting.reading import head_of
 from netcli.forecasting.training import windows_of
 from netcli.forecasting.windows import Windows
 from netcli.report import plots
@@ -29,7 +30,7 @@ def with_forecast_cards(
     model, (examples, positions) = evaluation.scored or evaluation.model, evaluation.folds[0].rows
     signature, windows, band = model.signature, windows_of(examples), ""
     with suppress(NetcliError):  # It may have no intervals.
-        signature = replace(signature, heads=[model.heads[0].with_interval(_LEVEL)])
+        signature = replace(signature, heads=[head_of(signature).with_interval(_LEVEL)])
         band = f" The band is meant to hold {_LEVEL:.0%} of the values."
     forecaster, channels, cards = Forecaster(signature, model.members), windows.channels, []
     grid, targets = channels.grid, signature.target_names

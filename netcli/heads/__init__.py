@@ -1,8 +1,8 @@
-"""A net's outputs, with a file for each kind of answer."""
+"""A net's outputs, with a module for each kind of prediction."""
 
 from netcli.heads.base import Decoder, Head
 
 # Importing a module is what adds its decoder to the family.
-from netcli.heads import classes, multi_label, numbers, images, reconstruction  # isort: skip  # noqa: F401
+from netcli.heads import classes, multi_label, numbers, plain, reconstruction  # isort: skip  # noqa: F401
 
 __all__ = ["Decoder", "Head"]

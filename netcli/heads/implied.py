@@ -1,4 +1,4 @@
-"""The kind of head that a spec with no decoder gets, from its last layer and its target."""
+"""Choosing a head's class: from its decoder or, with none, from its last layer and its target."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
@@ -14,6 +14,7 @@ from netcli.features.base import Cells, Selection
 from netcli.features.feature import Feature
 from netcli.heads.base import Decoder, Head
 from netcli.heads.classes import ClassDecoder
+from netcli.heads.labels import LabelDecoder
 from netcli.heads.multi_label import (
     LabelSetHead,
     MultiLabelDecoder,
@@ -22,15 +23,17 @@ from netcli.heads.multi_label import (
     read_flags,
 )
 from netcli.heads.numbers import NumberDecoder
+from netcli.heads.plain import final_activation
 from netcli.heads.reconstruction import ColumnsDecoder, ReconstructionHead, gives_columns_back
 from netcli.heads.step_labels import names_masks, number_arrays
+from netcli.options import plain
 
 # Starts a pass over the target's cells.
 Scan = Callable[[], Iterator[Cells]]
 
 
 def with_decoder(head: Head, decoder: Decoder | None) -> Head:
-    """`head` as the kind that `decoder` asks for."""
+    """Rebuild a head as the class that `decoder` configures."""
     if head.forecasts:  # Its kind follows from the series.
         return replace(head, decoder=decoder)
     kind = decoder.head_type() if decoder else type(head)
@@ -39,15 +42,25 @@ def with_decoder(head: Head, decoder: Decoder | None) -> Head:
     return _as_kind(kind, head, decoder)
 
 
+def have_same_meaning(head: Head, other: Head) -> bool:
+    """Tell whether weights that were trained for `other` give the outputs that `head` needs."""
+    if isinstance(head.decoder, LabelDecoder) or isinstance(head, LabelSetHead):
+        return type(other) is type(head) and list(head.labels) == list(other.labels)
+    is_alike = plain(head.decoder) == plain(other.decoder)
+    is_alike &= head.loss.takes_logs == other.loss.takes_logs
+    return bool(is_alike and list(head.targets) == list(other.targets))
+
+
 def _as_kind(kind: type[Head], head: Head, decoder: Decoder | None) -> Head:
     common = {field.name: getattr(head, field.name) for field in fields(Head)}
     return replace(kind(**common), decoder=decoder)
 
 
 def implied_head(head: Head, target: Selection, scan: Scan, is_new: bool, rank: int) -> Head:
-    """`is_new` says that its last weights are still to be learned, so its scale is free.
+    """Infer the head for these targets, where the spec leaves that open.
 
-    `rank` is that of its output, or 0 while that is not known.
+    `is_new` means that its last layer is untrained, so its scale is free. `rank` is that of its
+    output, or 0 while that is not known.
     """
     is_open = head.decoder is None
     if is_open and rank > 1 and (axis := _label_axis(head, scan, rank)) is not None:
@@ -56,13 +69,13 @@ def implied_head(head: Head, target: Selection, scan: Scan, is_new: bool, rank: 
         for cells in islice(scan(), 1):
             if holds_sets(cells, may_be_text=not is_open):
                 return _as_kind(LabelSetHead, head, head.decoder or MultiLabelDecoder())
-    return with_decoder(head, _implied(head, target, scan, is_new)) if is_open else head
+    return with_decoder(head, _implied_decoder(head, target, scan, is_new)) if is_open else head
 
 
 def implied_reconstruction(
     head: Head, features: Sequence[Feature], inputs: Sequence[Selection]
 ) -> Head:
-    """A table is given back as a table."""
+    """Give an autoencoder of a table the decoder that predicts the table's columns."""
     is_table = not any(each.source.is_array or any(each.shapes) for each in inputs)
     if head.decoder or not is_table or not any(map(gives_columns_back, features)):
         return head
@@ -71,8 +84,9 @@ def implied_reconstruction(
     return head.solved(head.sizes, features)
 
 
-def _implied(head: Head, target: Selection, scan: Scan, is_new: bool) -> Decoder | None:
-    ending = head.activation
+def _implied_decoder(head: Head, target: Selection, scan: Scan, is_new: bool) -> Decoder | None:
+    """Infer a decoder from the final activation and the targets, or None for plain outputs."""
+    ending = final_activation(head)
     is_table = not target.source.is_array and not any(target.shapes)
     if target.is_one_value and (ending == "softmax" or (ending == "sigmoid" and _are_labels(scan))):
         return ClassDecoder()
@@ -85,8 +99,8 @@ def _implied(head: Head, target: Selection, scan: Scan, is_new: bool) -> Decoder
 
 
 def _label_axis(head: Head, scan: Scan, rank: int) -> int | None:
-    """The output's axis of labels, if the target has a label for each step or pixel."""
-    ending = head.activation
+    """Find the output's axis of labels, if the target has a label for each step or pixel."""
+    ending = final_activation(head)
     if ending not in ("softmax", "sigmoid") or (cells := next(scan(), None)) is None:
         return None
     axis: int = getattr(head.last_layer, "axis", 0 if rank == 3 else -1)
@@ -105,7 +119,7 @@ def _label_axis(head: Head, scan: Scan, rank: int) -> int | None:
 
 
 def _are_labels(scan: Scan) -> bool:
-    """As opposed to probabilities."""
+    """Tell whether a sigmoid's targets are two labels, and not probabilities."""
     found: set[str] = set()
     for cells in scan():
         found.update(filter(None, cells.batch.labels(cells.columns[0]).names))
@@ -119,6 +133,7 @@ def _are_labels(scan: Scan) -> bool:
 
 
 def _refuse_words(scan: Scan) -> None:
+    """Refuse a target of words for a net that predicts numbers."""
     for cells in islice(scan(), 1):
         names = cells.batch.labels(cells.columns[0]).names
         found = [name for name in names if not is_missing(name)]

@@ -1,4 +1,4 @@
-"""A yes or a no for each of several labels."""
+"""Multi-label classification: a yes or a no for each of several labels."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,22 +12,27 @@ from netcli.data.numerals import MISSING
 from netcli.data.text_lists import SEPARATORS
 from netcli.errors import NetcliError, listed
 from netcli.evaluation.metrics import MultiLabelScorer, Scorer
-from netcli.evaluation.step_metrics import flag_scorer
+from netcli.evaluation.step_metrics import binary_step_scorer
 from netcli.features.base import Cells, ColumnNotices
 from netcli.features.labels import UNSEEN
 from netcli.features.plain import refuse_first
 from netcli.features.sets import SetCodec, flagged_labels, holds_lists, label_lists, rows_by_label
 from netcli.heads.base import (
     Decoder,
-    Expectation,
+    Explainable,
     Fields,
     Head,
+    RanksLabels,
+    ShapeHint,
     Survey,
     by_name,
     complete_rows,
-    log_odds,
+    names_or_indices,
+    row_mask,
+    value_names,
 )
-from netcli.heads.labelled import LabelledHead
+from netcli.heads.criteria import log_odds
+from netcli.heads.labels import label_origin, unknown_label_error, unknown_order_error
 from netcli.shapes import Shape
 
 if TYPE_CHECKING:
@@ -47,21 +52,21 @@ class MultiLabelDecoder(SetCodec, Decoder, type="multi_label"):
         return "`labels`" if self.separator and not self.labels else None
 
 
-class MultiLabelHead(Head):
-    """Its targets are 0/1 values."""
+class MultiLabelHead(Explainable):
+    """A multi-label classifier whose targets are 0/1 values."""
 
     takes_sequences = False
 
     decoder: MultiLabelDecoder
 
-    def relate(self, shape: Shape, data: Expectation | None) -> Expectation:
+    def constrain_shapes(self, shape: Shape, data: ShapeHint | None) -> ShapeHint:
         if self.ending != "sigmoid":
             message = "a multi_label decoder needs a final sigmoid. Add one."
             raise NetcliError(message, self.decoder.place())
-        return super().relate(shape, data)
+        return super().constrain_shapes(shape, data)
 
-    def present(self, cells: Cells) -> Array:
-        return complete_rows(read_flags(cells))
+    def survey(self, batches: Iterable[Cells], is_new: bool) -> Survey:
+        return Survey(self, row_mask(lambda cells: complete_rows(read_flags(cells)), batches))
 
     def encode(self, cells: Cells, notices: ColumnNotices) -> Values:
         flags, message = read_flags(cells), "holds {}, but a multi-label target is 0 or 1."
@@ -73,42 +78,49 @@ class MultiLabelHead(Head):
             )
         return flags.astype(np.float32).reshape(-1, *self.sizes)
 
-    def fields(self, answers: Values, inputs: Sequence[Values]) -> Fields:
-        probabilities = by_name(self.value_names(), steps_of(answers))
-        chosen = {name: (each > 0.5).astype(np.int64) for name, each in probabilities.items()}
+    def fields(self, predictions: Values, inputs: Sequence[Values]) -> Fields:
+        probabilities = by_name(value_names(self), steps_of(predictions))
+        chosen = {name: (p > 0.5).astype(np.int64) for name, p in probabilities.items()}
         return {"prediction": chosen, "probabilities": probabilities}
 
-    def explained(self, answers: Array, inputs: Sequence[Values], actual: Array) -> Array:
-        return log_odds(self.table(answers))
+    def explained_values(
+        self, predictions: Array, inputs: Sequence[Values], original: Array
+    ) -> Array:
+        return log_odds(predictions.reshape(-1, self.width))
 
     def scorer(self, rows: int, targets: Values) -> Scorer:
         if len(self.sizes) > 1:
-            return flag_scorer(self.sizes, rows)
-        return MultiLabelScorer(self.names_or_positions(), rows)
+            return binary_step_scorer(self.sizes, rows)
+        return MultiLabelScorer(names_or_indices(self), rows)
 
-    def export_fields(
-        self, answers: "Flow", inputs: "Sequence[Flow]"
+    def fields_to_onnx(
+        self, predictions: "Flow", inputs: "Sequence[Flow]"
     ) -> "Iterator[tuple[Port, Value]]":
-        table = answers.shaped((self.width,))
+        table = predictions.shaped((self.width,))
         chosen = table._replace(x=table.x.op("Greater", 0.5).cast(np.int64))
-        named = f" for {listed(self.value_names())}" if self.value_names() else ""
+        named = f" for {listed(value_names(self))}" if value_names(self) else ""
         facts = {"labels": list(self.labels)} if self.labels else {"targets": list(self.targets)}
         yield from chosen.ports("prediction", "int64", f"0 or 1{named}", **facts)
         yield from table.ports("probabilities", "float32", "The probability of each 1")
 
 
-class LabelSetHead(LabelledHead, MultiLabelHead):
-    """Its targets are sets of labels. An empty list has none, and an empty cell is no target."""
+class LabelSetHead(MultiLabelHead, RanksLabels):
+    """A multi-label classifier whose targets are sets of labels. An empty cell is no target."""
 
     reads = "text"
     takes_sequences = True  # Its cells vary in length, though its output cannot.
 
     decoder: MultiLabelDecoder
 
-    def relate(self, shape: Shape, data: Expectation | None) -> Expectation:
+    @property
+    def labels(self) -> Sequence[str]:
+        return self.decoder.labels or ()
+
+    def constrain_shapes(self, shape: Shape, data: ShapeHint | None) -> ShapeHint:
+        origin = label_origin(self.labels, self.decoder)
         if self.labels:
-            shape.fix([len(self.labels)], self.label_origin)
-        return super().relate(shape, Expectation(None, self.label_origin))
+            shape.fix([len(self.labels)], origin)
+        return super().constrain_shapes(shape, ShapeHint(None, origin))
 
     def survey(self, batches: Iterable[Cells], is_new: bool) -> Survey:
         counts, present, cells = Counter[str](), [np.empty(0, bool)], None
@@ -116,32 +128,29 @@ class LabelSetHead(LabelledHead, MultiLabelHead):
             lists = label_lists(cells, self.decoder.separator)
             counts.update(rows_by_label(lists))
             present.append(~lists.is_blank)
-        if cells is None or self.labels:
-            return Survey(self, np.concatenate(present))
-        if not is_new:
-            raise self.unknown_order(cells, "sets of labels")
-        decoder = self.decoder.with_labels(counts, cells.name(0))
-        return Survey(replace(self, decoder=decoder), np.concatenate(present))
-
-    @property
-    def absence(self) -> str:
-        return " (for a row that has no labels, write [])"
+        head = self
+        if cells is not None and not self.labels:
+            if not is_new:
+                raise unknown_order_error(self.decoder, cells, "sets of labels")
+            head = replace(self, decoder=self.decoder.with_labels(counts, cells.name(0)))
+        hint = " (for a row that has no labels, write [])"
+        return Survey(head, np.concatenate(present), hint=hint)
 
     def encode(self, cells: Cells, notices: ColumnNotices) -> Values:
         lists = label_lists(cells, self.decoder.separator)
         unseen = np.flatnonzero(self.decoder.finder.positions(lists.items) == UNSEEN)
         if len(unseen) and self.decoder.min_count == 1:
             label = lists.items.names[lists.items.codes[unseen[0]]]
-            raise self.unknown_label(cells, int(lists.item_rows()[unseen[0]]), label)
+            raise unknown_label_error(self.labels, cells, int(lists.item_rows()[unseen[0]]), label)
         return self.decoder.flags(lists, cells.name(0), notices)
 
-    def value_names(self) -> Sequence[str]:
-        return self.labels
+    def probabilities(self, predictions: Values) -> Array:
+        return steps_of(predictions).reshape(-1, self.width)
 
-    def fields(self, answers: Values, inputs: Sequence[Values]) -> Fields:
+    def fields(self, predictions: Values, inputs: Sequence[Values]) -> Fields:
         if not self.labels:
-            return super().fields(answers, inputs)
-        table = steps_of(answers)
+            return super().fields(predictions, inputs)
+        table = steps_of(predictions)
         chosen = flagged_labels(self.labels, table > 0.5)
         return {"prediction": chosen, "probabilities": by_name(self.labels, table)}
 
@@ -167,12 +176,12 @@ def holds_sets(cells: Cells, *, may_be_text: bool) -> bool:
 
 
 def read_flags(cells: Cells) -> Array:
-    """[rows, labels], with NaN for missing. A table may spell them as yes and no."""
+    """Read [rows, labels] 0/1 targets, with NaN for missing. A table may spell them yes and no."""
     try:
         return cells.batch.numbers(cells.columns)
     except NetcliError:
         columns = [cells.batch.labels(column) for column in cells.columns]
-        if not all(name.lower() in _FLAGS for each in columns for name in each.names):
+        if not all(name.lower() in _FLAGS for column in columns for name in column.names):
             raise
     tables = (np.array([_FLAGS[name.lower()] for name in names])[codes] for codes, names in columns)
     return np.stack(list(tables), axis=1)

@@ -1,42 +1,90 @@
-"""An output with no decoder: its values are the answer, and its ending tells how to score them."""
+"""Heads that predict the net's outputs as they are: with no decoder, or as an image."""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from netcli.arrays import Array, Values, is_varying, steps_of
+from netcli.arrays import Array, Sizes, Values, describe, is_varying, steps_of
+from netcli.errors import NetcliError
 from netcli.evaluation.metrics import ClassScorer, MultiLabelScorer, Scorer
-from netcli.evaluation.step_metrics import flag_scorer
-from netcli.heads.base import Head
+from netcli.evaluation.step_metrics import binary_step_scorer
+from netcli.heads.base import (
+    Decoder,
+    Explainable,
+    HasImageTargets,
+    Head,
+    ImageSpan,
+    WritesImages,
+    names_or_indices,
+)
 
 if TYPE_CHECKING:
     from netcli.onnx_graph import Value
 
 
-class PlainHead(Head):
+class PlainHead(Explainable):
+    """An output with no decoder. Its final activation tells how to score it."""
+
     @property
     def _is_distribution(self) -> bool:
-        return self.activation == "softmax" and self.sizes[-1] == self.width
-
-    def scorer(self, rows: int, targets: Values) -> Scorer:
-        names = self.names_or_positions()
-        if self._is_distribution:
-            return ClassScorer(names, rows)
-        if self.activation == "sigmoid" and np.isin(steps_of(targets)[:10_000], (0, 1)).all():
-            has_steps = len(self.sizes) > 1 or is_varying(self.sizes)
-            return flag_scorer(self.sizes, rows) if has_steps else MultiLabelScorer(names, rows)
-        return super().scorer(rows, targets)
-
-    def finished(self, outputs: Values) -> Array:
-        # A loss may read logits that no last layer turns into probabilities.
-        return self.squashed(outputs) if self.loss.includes else steps_of(outputs)
+        return final_activation(self) == "softmax" and self.sizes[-1] == self.width
 
     def link(self, outputs: Array) -> Array:
         return np.exp(outputs) if self.loss.takes_logs else outputs
 
-    def export_link(self, outputs: "Value") -> "Value":
+    def link_to_onnx(self, outputs: "Value") -> "Value":
         return outputs.op("Exp") if self.loss.takes_logs else outputs
+
+    def scorer(self, rows: int, targets: Values) -> Scorer:
+        names = names_or_indices(self)
+        if self._is_distribution:
+            return ClassScorer(names, rows)
+        if final_activation(self) != "sigmoid" or not _are_binary(targets):
+            return super().scorer(rows, targets)
+        if len(self.sizes) > 1 or is_varying(self.sizes):
+            return binary_step_scorer(self.sizes, rows)
+        return MultiLabelScorer(names, rows)
 
     def truth(self, targets: Values) -> Array:
         table = super().truth(targets)
         return table.argmax(axis=1) if self._is_distribution else table
+
+
+class ImageDecoder(Decoder, type="image"):
+    """An image, [channels, height, width] or [height, width] in 0..1, for `run -o out.png`."""
+
+    def head_type(self) -> type[Head]:
+        return ImageHead
+
+
+class ImageHead(PlainHead, WritesImages, HasImageTargets):
+    """An output that is an image."""
+
+    takes_sequences = False
+
+    def image_span(self, input_index: int, sizes: Sizes) -> ImageSpan | None:
+        return ImageSpan(slice(None), (1, *self.sizes)) if len(self.sizes) == 2 else None
+
+    def images(self, predictions: Values) -> Array:
+        return as_images(self, predictions)
+
+
+def final_activation(head: Head) -> str | None:
+    """Name the function that a head's stated loss includes, such as softmax, or its last layer."""
+    return (head.stated_loss and head.stated_loss.includes) or head.ending
+
+
+def as_images(head: Head, predictions: Values) -> Array:
+    """Reshape a head's predictions to [rows, channels, height, width], if they are images."""
+    sizes = head.sizes
+    if len(sizes) == 2 or (len(sizes) == 3 and sizes[0] in (1, 3)):
+        return steps_of(predictions).reshape(-1, *(1, *sizes)[-3:])
+    raise NetcliError(
+        f"the output {describe(sizes)} is not an image of 1 or 3 channels. "
+        "Set output.shape to [channels, height, width].",
+        head.decoder.place() if head.decoder else None,
+    )
+
+
+def _are_binary(targets: Values) -> bool:
+    return bool(np.isin(steps_of(targets)[:10_000], (0, 1)).all())

@@ -1,10 +1,9 @@
-"""The net's own input as its target: as encoded, as an image, or as a table's columns."""
+"""Autoencoders, whose target is their own input: as encoded, as an image, or as columns."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -18,8 +17,18 @@ from netcli.features.images import Image
 from netcli.features.numbers import SOFT_LIMIT, Number
 from netcli.features.plain import Plain
 from netcli.features.sets import LabelSet, flagged_labels
-from netcli.heads.base import Decoder, Fields, Head, ImageSpan
-from netcli.heads.images import as_images
+from netcli.heads.base import (
+    Decoder,
+    Explainable,
+    Fields,
+    HasImageTargets,
+    Head,
+    ImageSpan,
+    WritesImages,
+    no_images_error,
+)
+from netcli.heads.criteria import NEEDS_NUMBERS, Criterion, criterion_for
+from netcli.heads.plain import as_images
 
 if TYPE_CHECKING:
     from netcli.onnx_graph import Flow, Port, Value
@@ -38,26 +47,24 @@ class ColumnsDecoder(Decoder, type="columns"):
         return ColumnsHead
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class ReconstructionHead(Head):
-    """Several inputs are flattened and joined, to make one target."""
+class ReconstructionHead(Explainable, WritesImages, HasImageTargets):
+    """An autoencoder's output. Several inputs are flattened and joined, to make one target."""
 
     reconstructs = True
 
-    features: Sequence[Feature] = ()
-
-    def solved(self, sizes: Sizes, features: Sequence[Feature]) -> Self:
-        return replace(super().solved(sizes, features), features=features)
-
-    def image_like(self, input: int, sizes: Sizes) -> ImageSpan | None:
-        start = sum(value_count(feature.sizes) for feature in self.features[:input])
+    def image_span(self, input_index: int, sizes: Sizes) -> ImageSpan | None:
+        start = sum(value_count(feature.sizes) for feature in self.features[:input_index])
         return ImageSpan(slice(start, start + math.prod(sizes)), sizes)
 
-    def weighed(self, targets: Iterator[Values]) -> Self:
+    @cached_property
+    def criterion(self) -> Criterion:
         self._require_input_shape()
-        return super().weighed(targets)
+        if self.loss.takes_logs:
+            raise self.loss.unsuitable(NEEDS_NUMBERS)
+        return criterion_for(self.loss, self.sizes, self.last_layer)
 
-    def require_learnable(self, targets: Iterator[Values]) -> None:
+    def require_reachable(self, targets: Iterator[Values]) -> None:
+        """Refuse encoded inputs that the net's final activation cannot give."""
         for values in map(steps_of, targets if self.loss.includes else ()):
             for value in values[np.abs(values - 0.5) > 0.5 + _ROUNDING][:1]:
                 raise NetcliError(
@@ -77,22 +84,19 @@ class ReconstructionHead(Head):
                 self.last_layer.place() if self.last_layer else None,
             )
 
-    def finished(self, outputs: Values) -> Array:
-        return self.squashed(outputs) if self.loss.includes else steps_of(outputs)
-
     def scorer(self, rows: int, targets: Values) -> Scorer:
         return NumberScorer((), rows, is_pooled=True)
 
-    def images(self, answers: Values) -> Array:
+    def images(self, predictions: Values) -> Array:
         if self.decoder is None or self.decoder.type != "image":
-            return super().images(answers)
-        pixels, encoder = as_images(self, answers), self.features[0].encoder
+            raise no_images_error()
+        pixels, encoder = as_images(self, predictions), self.features[0].encoder
         mean, std = encoder.scaling() if isinstance(encoder, Image) else (0, 1)
         return pixels * std + mean
 
 
-class _Restored(NamedTuple):
-    """The way back from some of the outputs to one column: its labels, or its scaling."""
+class _DecodedColumn(NamedTuple):
+    """How some of the outputs decode to one input column: by its labels, or its scaling."""
 
     name: str
     start: int
@@ -108,36 +112,35 @@ class _Restored(NamedTuple):
 
 
 def gives_columns_back(feature: Feature) -> bool:
-    """Dates and images are encoded for good, and count only in a row's error."""
+    """Tell whether an input can be decoded. Dates and images only count in a row's error."""
     return isinstance(feature.encoder, Number | Plain | Class | LabelSet)
 
 
 class ColumnsHead(ReconstructionHead):
+    """An autoencoder that predicts a table's columns, and each row's reconstruction error."""
+
     takes_sequences = False
 
     @cached_property
-    def _columns(self) -> list[_Restored]:
+    def _columns(self) -> list[_DecodedColumn]:
         self._require_input_shape()
         starts = np.cumsum([0, *(math.prod(feature.sizes) for feature in self.features)])
         pairs = zip(self.features, starts.tolist(), strict=False)
-        return [column for pair in pairs for column in _restored(*pair)]
+        return [column for pair in pairs for column in _decoded_columns(*pair)]
 
     @property
     def _gives_logits(self) -> bool:
-        return self.takes_logits and not self.is_fused
+        return self.loss.includes not in (None, self.ending)
 
     def link(self, outputs: Array) -> Array:
-        return self.squashed(outputs) if self._gives_logits else outputs
+        return self.criterion.activate(outputs) if self._gives_logits else outputs
 
-    def finished(self, outputs: Values) -> Array:
-        return Head.finished(self, outputs)
-
-    def export_link(self, outputs: "Value") -> "Value":
+    def link_to_onnx(self, outputs: "Value") -> "Value":
         is_softmax = self.loss.includes == "softmax"
         return outputs.op("Softmax" if is_softmax else "Sigmoid") if self._gives_logits else outputs
 
-    def fields(self, answers: Values, inputs: Sequence[Values]) -> Fields:
-        table = self.table(steps_of(answers))
+    def fields(self, predictions: Values, inputs: Sequence[Values]) -> Fields:
+        table = steps_of(predictions).reshape(-1, self.width)
         columns: Fields = {}
         for column in self._columns:
             values = table[:, column.span]
@@ -155,30 +158,34 @@ class ColumnsHead(ReconstructionHead):
             columns[column.name] = numbers.astype(np.float32) if is_short else numbers
         return {"prediction": columns, "error": self._error(table, inputs)}
 
-    def _error(self, answers: Array, inputs: Sequence[Values]) -> Array:
-        return np.asarray(np.square(self.table(answers) - flattened(inputs)).mean(axis=1))
+    def _error(self, predictions: Array, inputs: Sequence[Values]) -> Array:
+        return np.asarray(
+            np.square(predictions.reshape(-1, self.width) - flattened(inputs)).mean(axis=1)
+        )
 
     @property
     def explained_names(self) -> Sequence[str]:
         return ()
 
-    def explained(self, answers: Array, inputs: Sequence[Values], actual: Array) -> Array:
-        return self._error(answers, inputs)[:, None]
+    def explained_values(
+        self, predictions: Array, inputs: Sequence[Values], original: Array
+    ) -> Array:
+        return self._error(predictions, inputs)[:, None]
 
-    def export_fields(
-        self, answers: "Flow", inputs: "Sequence[Flow]"
+    def fields_to_onnx(
+        self, predictions: "Flow", inputs: "Sequence[Flow]"
     ) -> "Iterator[tuple[Port, Value]]":
-        table, graph = answers.shaped((self.width,)).x, answers.x.graph
+        table, graph = predictions.shaped((self.width,)).x, predictions.x.graph
 
         def ports(x: "Value", name: str, type: str, meaning: str) -> "Iterator[tuple[Port, Value]]":
-            return answers._replace(x=x, sizes=()).ports(name, type, meaning)
+            return predictions._replace(x=x, sizes=()).ports(name, type, meaning)
 
         for column in self._columns:
             x = table.op("Slice", [column.span.start], [column.span.stop], [1])
             name = f"prediction_{column.name}"
             if column.is_set:
                 flags = x.op("Greater", 0.5).cast(np.int64)
-                yield from answers._replace(x=flags, sizes=(len(column.labels),)).ports(
+                yield from predictions._replace(x=flags, sizes=(len(column.labels),)).ports(
                     name, "int64", "0 or 1 for each of `labels`", labels=list(column.labels)
                 )
                 continue
@@ -192,7 +199,7 @@ class ColumnsHead(ReconstructionHead):
                 x = share * SOFT_LIMIT / graph.op("Sub", 1.0, share * share).op("Sqrt")
             x = x.shaped(()).cast(np.float64) * np.float64(column.std) + np.float64(column.mean)
             yield from ports(x, name, "float64", "The column again, in its own units")
-        gaps = table - graph.join([each.x.shaped((math.prod(each.sizes),)) for each in inputs], 1)
+        gaps = table - graph.join([flow.x.shaped((math.prod(flow.sizes),)) for flow in inputs], 1)
         meaning = "The mean squared difference between the encoded input and its reconstruction"
         yield from ports((gaps * gaps).reduce("Mean", 1), "error", "float32", meaning)
 
@@ -201,19 +208,20 @@ class ColumnsHead(ReconstructionHead):
 
 
 def flattened(inputs: Sequence[Values]) -> Array:
-    """[rows, values]: each example's inputs side by side."""
+    """Join each example's inputs side by side, as [rows, values]."""
     arrays = map(steps_of, inputs)
     return np.concatenate([x.reshape(len(x), math.prod(x.shape[1:])) for x in arrays], axis=1)
 
 
-def _restored(feature: Feature, start: int) -> Iterator[_Restored]:
+def _decoded_columns(feature: Feature, start: int) -> Iterator[_DecodedColumn]:
+    """Yield how to decode each column of an input whose values begin at `start`."""
     encoder, names = feature.encoder, feature.columns
     if isinstance(encoder, Class):
         for name, labels in zip(names, encoder.vocabularies(), strict=False):
-            yield _Restored(name, start, labels)
+            yield _DecodedColumn(name, start, labels)
             start += len(labels)
     elif isinstance(encoder, LabelSet):
-        yield _Restored([*names, "1"][0], start, encoder.labels or (), is_set=True)
+        yield _DecodedColumn([*names, "1"][0], start, encoder.labels or (), is_set=True)
     elif gives_columns_back(feature):
         sizes = encoder.unencoded(feature.sizes) if isinstance(encoder, Number) else feature.sizes
         count = math.prod(sizes)
@@ -225,4 +233,4 @@ def _restored(feature: Feature, start: int) -> Iterator[_Restored]:
             (means, stds), is_squeezed = encoder.scaling(count), encoder.squeezes
         for name, first, mean, std in zip(names, firsts, means, stds, strict=True):
             spread = float(std) if np.isfinite(std) else 0.0  # Infinite for a constant column.
-            yield _Restored(name, start + int(first), (), float(mean), spread, is_squeezed)
+            yield _DecodedColumn(name, start + int(first), (), float(mean), spread, is_squeezed)

@@ -18,7 +18,8 @@ from netcli.errors import NetcliError, counted, quoted, raise_together
 from netcli.features.base import Selection
 from netcli.features.feature import Feature
 from netcli.features.plain import natural_sizes
-from netcli.heads.base import Expectation, Head
+from netcli.heads.base import Head, ShapeHint
+from netcli.heads.labels import LabelDecoder
 from netcli.layers.activations import Softmax
 from netcli.layers.base import Layer, Trainable
 from netcli.layers.embedding import Embedding, input_embeddings
@@ -168,8 +169,8 @@ def _constrain_output(
             message = "reconstruct needs inputs of numbers, pixels or 0/1 labels, not indices."
             raise NetcliError(message, output.place("reconstruct"))
         return partial(_suggest_like, shape, solver.inputs)
-    found = Expectation(natural_sizes(data.shapes), _origin_of(data, "target")) if data else None
-    return partial(_suggest, shape, *head.relate(shape, found))
+    found = ShapeHint(natural_sizes(data.shapes), _origin_of(data, "target")) if data else None
+    return partial(_suggest, shape, *head.constrain_shapes(shape, found))
 
 
 def _origin_of(data: Selection, role: str) -> Origin:
@@ -239,7 +240,8 @@ def _check_ending(head: Head, network: Network, position: int) -> None:
                 message = "softmax is applied twice in a row. Remove one."
                 raise NetcliError(message, second.layer.place())
     ending, loss = steps[-1].layer if steps else None, head.stated_loss
-    if ending and head.takes_logits and ending.type in ("softmax", "sigmoid"):
+    takes_logits = isinstance(head.decoder, LabelDecoder) or (loss and loss.includes)
+    if ending and takes_logits and ending.type in ("softmax", "sigmoid"):
         if ending is not network.last_layer(position):
             home = "the main" if head.name is None else f"the output {quoted(head.name)}'s own"
             message = f"this {ending.type} must be the last of {home} `layers`. Move it there."

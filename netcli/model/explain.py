@@ -16,7 +16,7 @@ from netcli.engine.inference import Inference
 from netcli.engine.network import Network, Node, dotted
 from netcli.errors import NetcliError, counted
 from netcli.features.feature import Feature, Typical, blank, name_of_group
-from netcli.heads.base import Fields, Head
+from netcli.heads.base import Explainable, Fields, Head
 from netcli.layers.embedding import Embedding
 from netcli.layers.numeric_embedding import NumericEmbedding
 from netcli.model.members import Member, by_network, with_networks
@@ -46,7 +46,11 @@ class Explainer:
     def __init__(self, model: Model, count: int) -> None:
         self._model, self._players = model, players_of(model.features)
         self._count = min(count, len(self._players.names))
-        self._heads = [index for index, head in enumerate(model.heads) if head.is_explainable]
+        self._heads = {
+            index: head
+            for index, head in enumerate(model.heads)
+            if isinstance(head, Explainable) and _is_vector(head)
+        }
         self._require_explainable()
         model.signature.require_labels()
         self._coalitions = coalitions_of(len(self._players.names))
@@ -73,7 +77,7 @@ class Explainer:
     def _require_explainable(self) -> None:
         """Refuse a model with too many inputs or outputs, or with none that can be explained."""
         model, columns = self._model, len(self._players.names)
-        outputs = max((len(model.heads[index].explained_names) for index in self._heads), default=0)
+        outputs = max((len(head.explained_names) for head in self._heads.values()), default=0)
         if not self._heads:
             reason = "is for labels, numbers and tables, but this net gives a sequence or a grid"
         elif outputs > MOST_OUTPUTS:
@@ -97,7 +101,7 @@ class Explainer:
         fields: list[Fields] = [{} for _ in self._model.heads]
         for index, parts in zip(self._heads, zip(*blocks, strict=True), strict=True):
             whole = map(np.concatenate, zip(*parts, strict=True))
-            fields[index] = self._fields(self._model.heads[index], *whole)
+            fields[index] = self._fields(self._heads[index], *whole)
         return fields
 
     def _attributions(self, rows: PredictedBatch) -> list[tuple[Array, Array, Array]]:
@@ -136,7 +140,7 @@ class Explainer:
     ) -> PredictedBatch:
         """Predict each row once for every coalition in `kept`."""
         predictions = self._model.predictor.averaged(self._masked.outputs(embedded, kept))
-        if not any(self._model.heads[index].reconstructs for index in self._heads):
+        if not any(self._heads[index].reconstructs for index in self._heads):
             return PredictedBatch((), predictions)
         inputs = zip(rows.inputs, self._typical.inputs, self._players.behind, strict=True)
         masked = [
@@ -151,16 +155,18 @@ class Explainer:
         """Compute each head's explained quantities, as [rows, outputs, coalitions]."""
         values = []
         for index in self._heads:
-            head = self._model.heads[index]
+            head = self._heads[index]
             actual = steps_of(rows.predictions[index]).repeat(coalitions, axis=0)
             with np.errstate(all="ignore"):
-                table = head.explained(steps_of(masked.predictions[index]), masked.inputs, actual)
+                table = head.explained_values(
+                    steps_of(masked.predictions[index]), masked.inputs, actual
+                )
             values.append(
                 table.astype(float).reshape(-1, coalitions, table.shape[1]).swapaxes(1, 2)
             )
         return values
 
-    def _fields(self, head: Head, order: Array, effects: Array, typical: Array) -> Fields:
+    def _fields(self, head: Explainable, order: Array, effects: Array, typical: Array) -> Fields:
         """Name one head's attributions as columns."""
 
         def named(columns: Sequence[object]) -> object:
@@ -344,3 +350,8 @@ def _sampled_coalitions(players: int) -> Coalitions:
         weights[by_size[ranks + 1], everyone] += 1 / len(permutations)
         weights[by_size[ranks], everyone] -= 1 / len(permutations)
     return Coalitions(masks, weights)
+
+
+def _is_vector(head: Head) -> bool:
+    """Tell whether a head predicts a few values for a row, and not a sequence or a grid."""
+    return not is_varying(head.sizes) and (len(head.sizes) <= 1 or head.width == 1)

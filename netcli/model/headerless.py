@@ -9,9 +9,9 @@ import numpy as np
 from netcli.data.names import name_key
 from netcli.data.source import Batch, Expected, ExpectedColumn, Source
 from netcli.errors import NetcliError, counted, listed, quoted
-from netcli.features.base import Cells
+from netcli.features.base import Cells, Codec
 from netcli.features.feature import Feature
-from netcli.heads import Head
+from netcli.features.plain import Plain
 from netcli.model.signature import Signature
 from netcli.notices import notify
 
@@ -182,9 +182,9 @@ def _misfits(
     signature: Signature, source: Source, batch: Batch, positions: Mapping[str, int]
 ) -> list[str]:
     """Name the columns in which most values are unlike those of the training data."""
-    readers: list[tuple[Feature | Head, Sequence[str]]] = [
+    readers: list[tuple[Feature | Codec, Sequence[str]]] = [
         *((feature, feature.columns) for feature in signature.features),
-        *((head, head.targets) for head in signature.heads),
+        *((head.decoder or Plain(), head.targets) for head in signature.heads),
     ]
     wrong = []
     for reader, names in readers:

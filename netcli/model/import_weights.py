@@ -13,7 +13,7 @@ from netcli.errors import NetcliError, counted, listed, quoted, raise_together
 from netcli.features.base import Codec
 from netcli.features.feature import Feature
 from netcli.heads import Head
-from netcli.heads.implied import with_decoder
+from netcli.heads.implied import have_same_meaning, with_decoder
 from netcli.layers.base import Trainable
 from netcli.model.build import layers_by_name
 from netcli.model.file import KEY, load_model
@@ -240,7 +240,7 @@ def _layers_with_other_outputs(signature: Signature, source: Model) -> set[str]:
     return {
         slot.node.name
         for position, old in enumerate(source.heads)
-        if not (new := _matching_head(old, signature.heads)) or not old.means_the_same(new)
+        if not (new := _matching_head(old, signature.heads)) or not have_same_meaning(old, new)
         for slot in source.network.slots_before(position)[-1:]
     }
 

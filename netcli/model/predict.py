@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from copy import copy
 from functools import cached_property
 from itertools import islice
@@ -25,8 +24,10 @@ from netcli.arrays import (
 from netcli.data.source import Batch, Categories, Source
 from netcli.engine.inference import Inference
 from netcli.errors import ExampleError, NetcliError, quoted
+from netcli.evaluation.postprocessing import combine
 from netcli.features.base import Cells, ColumnNotices
-from netcli.heads.base import Fields, Head
+from netcli.heads.base import Fields, Head, WritesImages, no_images_error
+from netcli.heads.labels import can_rank, top_labels
 from netcli.kernels.threads import thread_limit
 from netcli.model.columns import match_inputs
 from netcli.model.members import Member, member_of
@@ -97,7 +98,7 @@ class Predictor:
             steps = list(map(steps_of, outputs))
             with np.errstate(all="ignore"):
                 linked = head.link(steps_of(concatenate(steps)))  # All the folds' in one call.
-                mean = head.corrected(head.averaged(linked.reshape(len(steps), *steps[0].shape)))
+                mean = combine(head.postprocessors, linked.reshape(len(steps), *steps[0].shape))
             predictions.append(with_steps(outputs[0], mean))
         return predictions
 
@@ -147,14 +148,14 @@ class Predictor:
         """Turn predictions into named columns."""
         fields: Fields = {}
         # Where no head can rank its labels, the first is asked all the same, and says why not.
-        ranked = [head for head in self.heads if head.is_ranked] or self.heads[:1]
+        ranked = () if options.top is None else [*filter(can_rank, self.heads)] or self.heads[:1]
         attributions = options.explainer(predicted) if options.explainer else [{}] * len(self.heads)
         for head, predictions, explanation in zip(
             self.heads, predicted.predictions, attributions, strict=True
         ):
             columns = head.fields(predictions, predicted.inputs)
             if options.top is not None and head in ranked:
-                top = _top_labels(head, predictions, options.top, options.nested)
+                top = _top_fields(head, predictions, options.top, options.nested)
                 columns = {key: columns[key] for key in columns if key != "probabilities"} | top
             columns |= {
                 key: explanation[key] for key in explanation if options.nested or key != "typical"
@@ -175,11 +176,14 @@ class Predictor:
 
     def images(self, predicted: PredictedBatch) -> Array:
         """Return the images that the first head to give any has predicted."""
-        *others, (head, last) = zip(self.heads, predicted.predictions, strict=True)
-        for other, predictions in others:
-            with suppress(NetcliError):
-                return other.images(predictions)
-        return head.images(last)
+        error = no_images_error()
+        for head, predictions in zip(self.heads, predicted.predictions, strict=True):
+            try:
+                if isinstance(head, WritesImages):
+                    return head.images(predictions)
+            except NetcliError as refusal:
+                error = refusal
+        raise error
 
 
 def _has_batches_for_every_core(source: Source) -> bool:
@@ -255,9 +259,9 @@ def _only_column(fields: Fields, nested: bool, heads: int) -> Any:
     return first.ravel() if isinstance(first, np.ndarray) and values == 1 else first
 
 
-def _top_labels(head: Head, predictions: Values, count: int, nested: bool) -> Fields:
+def _top_fields(head: Head, predictions: Values, count: int, nested: bool) -> Fields:
     """Make the columns for the `count` most probable labels of each row."""
-    order, probabilities = head.ranked(predictions, count)
+    order, probabilities = top_labels(head, predictions, count)
     if nested:
         # Through text, so that a float32 keeps its short spelling.
         rows = zip(order.tolist(), probabilities.astype(str).tolist(), strict=True)

@@ -1,4 +1,4 @@
-"""Losses. Each is a weighted mean over the batch, as in PyTorch."""
+"""The losses, each of which is a weighted mean over the batch, as in PyTorch."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -21,23 +21,23 @@ class Loss(Component, family="loss"):
 
     # The type of a last layer that this loss includes, working from the logits before it.
     includes: ClassVar[str | None] = None
-    # Whether it reads each output as the log of the answer.
+    # Whether it reads each output as the log of the prediction.
     takes_logs: ClassVar[bool] = False
-    # Whether the answer that minimises it is the mean, or is meant to be near the mean.
+    # Whether the prediction that minimises it is the mean, or is meant to be near the mean.
     seeks_mean: ClassVar[bool] = True
 
-    def weight(self, targets: Array, weights: Array | None = None) -> float:
-        """What the sum over these targets is divided by. `weights` has one for each row."""
-        return weighed_size(targets, weights)
+    def normaliser(self, targets: Array, weights: Array | None = None) -> float:
+        """Return what the summed loss is divided by. `weights` has one for each row."""
+        return weighted_count(targets, weights)
 
     def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
-        """Each value's loss and its derivative, in new arrays. The two arguments have one shape."""
+        """Return each value's loss and its derivative, in new arrays of the arguments' shape."""
         raise NotImplementedError
 
-    def measure(
+    def loss_and_gradient(
         self, outputs: Array, targets: Array, scale: float, buffers: Buffers, weights: Array | None
     ) -> tuple[float, Array]:
-        """The summed loss, and `scale` times its gradient. `weights` has one for each row."""
+        """Return the summed loss, and `scale` times its gradient by the outputs."""
         losses, gradient = self.terms(outputs, targets)
         if weights is not None:
             losses *= by_row(weights, losses)
@@ -45,14 +45,22 @@ class Loss(Component, family="loss"):
         gradient *= scale
         return float(losses.sum()), gradient
 
+    def outside_domain(self, targets: Array) -> tuple[Array, str] | None:
+        """Mark the targets that it cannot take, and say what it needs. None if it takes any."""
+        return None
 
-def weighed_size(values: Array, weights: Array | None) -> float:
-    """How many values there are, where each counts for its row's weight."""
+    def unsuitable(self, reason: str) -> NetcliError:
+        """Make the error for a head that cannot be trained with this loss."""
+        return NetcliError(f"the loss {self.type} {reason}", self.place())
+
+
+def weighted_count(values: Array, weights: Array | None) -> float:
+    """Count the values, each by its row's weight."""
     return values.size * (1 if weights is None or not len(weights) else float(weights.mean()))
 
 
 def by_row(weights: Array, values: Array) -> Array:
-    """A weight for each row, shaped to broadcast over `values`."""
+    """Reshape one weight for each row so that it broadcasts over `values`."""
     return weights.reshape(-1, *[1] * (values.ndim - 1))
 
 
@@ -86,7 +94,7 @@ class Huber(Loss, type="huber"):
 
 
 class Quantile(Loss, type="quantile"):
-    """The pinball loss, whose best answer has the share `level` of targets below it."""
+    """The pinball loss, whose best prediction has the share `level` of targets below it."""
 
     seeks_mean = False
 
@@ -101,7 +109,7 @@ class Quantile(Loss, type="quantile"):
 
 
 class Deviance(Loss):
-    """Half a Tweedie deviance: the negative log-likelihood, less that of an exact answer."""
+    """Half a Tweedie deviance: the negative log-likelihood, less that of an exact prediction."""
 
     takes_logs = True
 
@@ -109,24 +117,29 @@ class Deviance(Loss):
     def variance_power(self) -> float:
         return 1
 
+    def outside_domain(self, targets: Array) -> tuple[Array, str]:
+        if self.variance_power < 2:
+            return targets < 0, "0 or more"
+        return targets <= 0, "more than 0 at power 2"
+
     def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         logs, power = np.clip(outputs, -_LARGEST_LOG, _LARGEST_LOG), self.variance_power
-        answered, wanted = np.exp((2 - power) * logs), targets * np.exp((1 - power) * logs)
-        gradient = answered - wanted
+        predicted, wanted = np.exp((2 - power) * logs), targets * np.exp((1 - power) * logs)
+        gradient = predicted - wanted
         if 1 < power < 2:
             exact = targets ** (2 - power) / (1 - power)
-            return (answered + exact) / (2 - power) + wanted / (power - 1), gradient
+            return (predicted + exact) / (2 - power) + wanted / (power - 1), gradient
         gaps = np.log(np.where(targets > 0, targets, 1)) - logs
         return (targets * gaps + gradient if power == 1 else -gaps - gradient), gradient
 
 
 class Poisson(Deviance, type="poisson"):
-    """Half the Poisson deviance, for counts. The net gives the log of the answer."""
+    """Half the Poisson deviance, for counts. The net gives the log of the prediction."""
 
 
 class Tweedie(Deviance, type="tweedie"):
     """Half the Tweedie deviance, for skewed amounts that may often be 0. The net gives the log of
-    the answer.
+    the prediction.
     """
 
     power: Annotated[float, Schema(minimum=1, maximum=2)] = option(
@@ -141,6 +154,8 @@ class Tweedie(Deviance, type="tweedie"):
 
 
 class ClassLoss(Loss):
+    """A loss on probabilities, which may weight each class."""
+
     class_weights: Literal["balanced"] | list[NonNegative] | dict[str, NonNegative] | None = option(
         "A weight for each label, as a list or by name (1 where left out). balanced makes every "
         "label count as much in all.",
@@ -149,8 +164,11 @@ class ClassLoss(Loss):
 
     label_weights: Array | None = learned(default=None)
 
-    def weighed(self, labels: Sequence[str], counts: Array) -> Self:
-        """With `class_weights` settled, given how often each label occurs in training."""
+    def outside_domain(self, targets: Array) -> tuple[Array, str]:
+        return (targets < 0) | (targets > 1), "0..1"
+
+    def with_class_weights(self, labels: Sequence[str], counts: Array) -> Self:
+        """Return a copy with `class_weights` resolved, given each label's count in training."""
         asked, place = self.class_weights, self.place("class_weights")
         if isinstance(asked, dict):
             for label in asked.keys() - set(labels):
@@ -182,9 +200,9 @@ class BinaryCrossEntropy(ClassLoss, type="binary_cross_entropy"):
         gradient -= targets
         if self.label_weights is not None:
             no, yes = self.label_weights
-            each = no + (yes - no) * targets
-            losses *= each
-            gradient *= each
+            by_label = no + (yes - no) * targets
+            losses *= by_label
+            gradient *= by_label
         return losses, gradient
 
 
@@ -195,20 +213,22 @@ class CrossEntropy(ClassLoss, type="cross_entropy"):
 
     label_smoothing: Fraction = option("The share of each target spread evenly.", default=0.0)
 
-    def weight(self, targets: Array, weights: Array | None = None) -> float:
+    def normaliser(self, targets: Array, weights: Array | None = None) -> float:
         if self.label_weights is None:
-            return super().weight(targets, weights)
-        each = self.label_weights[targets]
-        return float(each.sum() if weights is None else each @ weights)
+            return super().normaliser(targets, weights)
+        by_label = self.label_weights[targets]
+        return float(by_label.sum() if weights is None else by_label @ weights)
 
-    def measure(
+    def loss_and_gradient(
         self, outputs: Array, targets: Array, scale: float, buffers: Buffers, weights: Array | None
     ) -> tuple[float, Array]:
-        """`outputs` is [rows, labels], and `targets` holds each row's label."""
+        """Take [rows, labels] logits, and each row's class index as its target."""
         if self.label_weights is not None or weights is not None:
             wanted = np.zeros_like(outputs)
             wanted[np.arange(len(targets)), targets] = 1 if weights is None else weights
-            return self.against(outputs, wanted, scale, FixedAxis(1, outputs.shape[1]))
+            return self.against_probabilities(
+                outputs, wanted, scale, FixedAxis(1, outputs.shape[1])
+            )
         # With a row for each label, every reduction and broadcast runs along contiguous memory.
         logits = buffers.get("logits", outputs.shape[::-1])
         logits[...] = outputs.T
@@ -225,10 +245,10 @@ class CrossEntropy(ClassLoss, type="cross_entropy"):
             logits -= scale * smoothing / len(logits)
         return float(row_ones.dot(np.log(sums, sums) - picked)), logits.T
 
-    def against(
+    def against_probabilities(
         self, logits: Array, wanted: Array, scale: float, axis: Axis
     ) -> tuple[float, Array]:
-        """`measure` for targets that are probabilities along `axis`."""
+        """Return the summed loss and its scaled gradient, for probabilities along `axis`."""
         if self.label_smoothing:
             even = axis.reduce(np.add, wanted)
             axis.divide_by_length(even)
@@ -245,6 +265,6 @@ class CrossEntropy(ClassLoss, type="cross_entropy"):
 def _indices_and_ones(
     shape: tuple[int, int], dtype: np.dtype[Any]
 ) -> tuple[Array, Array, Array, Array]:
-    """For a [labels, rows] matrix: the two parts of a flat index, and ones to sum each axis by."""
+    """Make the two parts of a flat index into [labels, rows], and ones to sum each axis by."""
     labels, rows = shape
     return np.arange(labels) * rows, np.arange(rows), np.ones(labels, dtype), np.ones(rows, dtype)

@@ -14,6 +14,7 @@ from netcli.evaluation.baselines import rivals
 from netcli.evaluation.metrics import Scores, by_head
 from netcli.evaluation.score_text import SCORE_NAMES, shown, shown_margin
 from netcli.features.feature import name_of_group
+from netcli.heads.classes import ClassHead
 from netcli.model.model import Model
 from netcli.model.record import LayerDiagnostics, TrainingRecord
 from netcli.report import plots
@@ -59,7 +60,7 @@ def _cards(evaluation: Evaluation) -> list[Html]:
         [
             titled(card, name)
             for chart in scorer.charts()
-            for card in chart_cards(chart, head.threshold)
+            for card in chart_cards(chart, head.threshold if isinstance(head, ClassHead) else None)
         ]
         for (name, scores), scorer, head in zip(
             scored, evaluation.scorers, model.heads, strict=True
@@ -145,7 +146,7 @@ def _learning_curve_cards(model: Model) -> list[Html]:
         return []
     members = record["members"]
     loss = ", plus ".join(
-        f"{head.loss_weight:g} times " * (head.loss_weight != 1) + head.loss_in_words
+        f"{head.loss_weight:g} times " * (head.loss_weight != 1) + head.criterion.description
         for head in model.heads
     )
     facts = f"Trained on {counted(record['rows'], model.example_noun)}: {describe_epochs(record)}."

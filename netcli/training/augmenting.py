@@ -1,12 +1,13 @@
 """Giving targets that are images the flips and crops that `augment` gave their inputs."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from netcli.arrays import is_image, steps_of
+from netcli.arrays import Sizes, is_image, is_varying, steps_of
 from netcli.engine.network import Network, Node
 from netcli.errors import NetcliError
-from netcli.heads.base import Head, ImageSpan
+from netcli.heads.base import HasImageTargets, Head, ImageSpan
 from netcli.kernels.context import Context
 from netcli.layers.regularization import Augment
 from netcli.layers.reshaping import Reshape
@@ -40,9 +41,23 @@ def followers(network: Network, heads: Sequence[Head]) -> Iterator[Follower]:
             for node in chain.walk():
                 if not isinstance(node.layer, Augment) or not node.layer.moves_pixels:
                     continue
-                if image := head.image_like(input, node.input):
+                if image := _image_span(head, input, node.input):
                     _require_first(node, network, input, at)
                     yield Follower(at, image, node.name, node.layer)
+
+
+def _image_span(head: Head, input_index: int, sizes: Sizes) -> ImageSpan | None:
+    """Find the part of a head's target that shows the same scene as an input of shape `sizes`."""
+    if isinstance(head, HasImageTargets) and (span := head.image_span(input_index, sizes)):
+        return span
+    if head.labels or is_varying(head.sizes):
+        return None
+    if is_image(head.sizes):
+        return ImageSpan(slice(None), head.sizes)
+    pixels = math.prod(sizes[1:])
+    if head.width in (pixels, math.prod(sizes)):
+        return ImageSpan(slice(None), (head.width // pixels, *sizes[1:]))
+    return None
 
 
 def _require_first(node: Node, network: Network, input: int, head: int) -> None:

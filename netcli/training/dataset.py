@@ -21,6 +21,7 @@ from netcli.features.images import GrowingImages, Image
 from netcli.features.outliers import Extreme, report, require_clear, set_aside
 from netcli.features.plain import refuse_first
 from netcli.heads import Head
+from netcli.heads.base import needs_fitting
 from netcli.heads.implied import implied_head, implied_reconstruction
 from netcli.heads.reconstruction import flattened
 from netcli.model.columns import Match
@@ -168,10 +169,12 @@ class Dataset(NamedTuple):
         rows[self.usable] = keep
         readers: list[Any] = [*signature.features, *signature.heads]
         selections = [*self.match.inputs, *self.match.targets]
+        unfitted = [not feature.is_fitted for feature in signature.features]
+        unfitted += map(needs_fitting, signature.heads)
         waiting = {
             index: selection
             for index, selection in enumerate(selections)
-            if selection and not readers[index].is_fitted
+            if selection and unfitted[index]
         }
         width, total = sum(selection.values for selection in waiting.values()), int(keep.sum())
         summaries = dict.fromkeys(waiting)
@@ -288,6 +291,7 @@ def scan_targets(match: Match, are_new: Sequence[bool], ranks: Sequence[int] = (
     those of the outputs, for a net that is not solved yet.
     """
     heads, masks, strata = list(match.signature.heads), {}, None
+    hints = [""] * len(heads)
     for index, (target, is_new) in enumerate(zip(match.targets, are_new, strict=True)):
         if target:
             scan = partial(_cells_of, match, target)
@@ -297,7 +301,7 @@ def scan_targets(match: Match, are_new: Sequence[bool], ranks: Sequence[int] = (
             )
             if sizes and head is not heads[index]:
                 head = head.solved(sizes, match.signature.features)
-            heads[index], masks[index], classes = head.survey(
+            heads[index], masks[index], classes, hints[index] = head.survey(
                 _checked(head, target, scan()), is_new
             )
             strata = classes if strata is None else strata
@@ -311,7 +315,7 @@ def scan_targets(match: Match, are_new: Sequence[bool], ranks: Sequence[int] = (
         has_rows = [head.reconstructs or not masks for head in heads]
         masks = {index: np.full(rows, has) for index, has in enumerate(has_rows)} | masks
     usable = np.logical_or.reduce(list(masks.values()))
-    _report_unusable(usable, match.target_source.name, heads[0].absence)
+    _report_unusable(usable, match.target_source.name, hints[0])
     for index, head in enumerate(heads):
         if are_new[index] and not masks[index].any():
             raise NetcliError(

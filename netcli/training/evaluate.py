@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array, LazyArray, Values, select
+from netcli.arrays import Array, LazyArray, Values, sample_rows, select, steps_of
 from netcli.errors import NetcliError
 from netcli.evaluation.metrics import Scorer, Scores
-from netcli.heads.base import Estimates, Head, repeated
-from netcli.model.members import Member
+from netcli.evaluation.postprocessing import LabelledBatch
+from netcli.heads.base import Head
+from netcli.heads.criteria import repeat_weights
+from netcli.model.members import Member, by_fold
 from netcli.model.model import Model
 from netcli.model.plan import Outputs
 from netcli.model.signature import Signature
@@ -21,19 +23,22 @@ from netcli.training.examples import Rows, Targets
 from netcli.training.objective import Objective
 from netcli.training.sources import source_type
 
+_FEWEST_ROWS = 20
+
 
 class Fold(NamedTuple):
-    """Rows, and the members whose averaged answers are scored on them."""
+    """Some rows, and the members whose averaged predictions are scored on them."""
 
     members: Sequence[Member]
     rows: Rows
-    # Rows that are alike share a block, so that blocks are independent of each other.
+    # Rows that are alike share a block, so that blocks are independent of per_head other.
     blocks: Array | None = None  # For each of the rows.
     are_rows_independent: bool = True
     # For each of `by_fold(members)`, the outputs to score, in place of running it.
     outputs: Sequence[Outputs] = ()
 
     def take(self, chosen: Array) -> "Fold":
+        """Return the fold with only the rows at these indices."""
         rows = self.rows._replace(positions=self.rows.positions[chosen])
         blocks = None if self.blocks is None else self.blocks[chosen]
         outputs = [[select(values, chosen) for values in member] for member in self.outputs]
@@ -41,12 +46,12 @@ class Fold(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Rows of one block: their part of `Objective.sums`, and each head's estimates, if any."""
+    """Some rows of one block: their part of `Objective.sums`, and each head's predictions."""
 
-    block: int
+    number: int
     sums: Array
     rows: Sequence[int]
-    estimates: Sequence[Estimates | None]
+    batches: Sequence[LabelledBatch | None]
 
 
 class Evaluation(NamedTuple):
@@ -57,8 +62,8 @@ class Evaluation(NamedTuple):
     folds: Sequence[Fold]
     scores: Scores
     scorers: Sequence[Scorer]  # One for each head.
-    # Where the rows are those of the run that `model.training` records: the model that they were
-    # held out from. It is `model` itself, unless that was refitted.
+    # Where the rows are those of the run that `model.training` records: the model that they
+    # validated. It is `model` itself, unless that was refitted.
     scored: Model | None = None
 
     @property
@@ -74,22 +79,24 @@ def evaluate_model(
     model, examples = source_type(signature).test_examples(model, data, start, end)
     rows = examples.every_row()
     objective, folds = Objective(model.heads, rows), [Fold(model.members, rows)]
-    blocks = answer(objective, folds)
+    blocks = predict_blocks(objective, folds)
     return Evaluation(model, objective, folds, *score(objective, folds, blocks, [model.heads]))
 
 
-def answer(objective: Objective, folds: Sequence[Fold]) -> Iterator[Block]:
-    """Run each fold's members on its rows, a part of a block at a time."""
+def predict_blocks(objective: Objective, folds: Sequence[Fold]) -> Iterator[Block]:
+    """Run each fold's members on its rows, and yield a part of a block at a time."""
     for members, (examples, positions), blocks, _, stored in folds:
         inference = None if stored else objective.inference(members)
         width = len(members) * objective.width
         for block in [0] if blocks is None else np.unique(blocks).tolist():
-            own = np.arange(len(positions)) if blocks is None else np.flatnonzero(blocks == block)
-            for chunk in Rows(examples, positions[own]).chunks(width):
-                rows, own = np.split(own, [len(chunk.inputs[0])])
+            remaining = (
+                np.arange(len(positions)) if blocks is None else np.flatnonzero(blocks == block)
+            )
+            for chunk in Rows(examples, positions[remaining]).chunks(width):
+                rows, remaining = np.split(remaining, [len(chunk.inputs[0])])
                 outputs = inference(chunk.inputs) if inference else []
                 outputs += [[select(values, rows) for values in member] for member in stored]
-                sums = np.mean([objective.sums(each, chunk.targets) for each in outputs], axis=0)
+                sums = np.mean([objective.sums(y, chunk.targets) for y in outputs], axis=0)
                 if not np.isfinite(sums).all():
                     raise NetcliError(
                         "the net's output is not a finite number for some row. Check the data "
@@ -98,86 +105,101 @@ def answer(objective: Objective, folds: Sequence[Fold]) -> Iterator[Block]:
                 by_head = zip(
                     objective.heads, zip(*outputs, strict=True), chunk.targets, strict=True
                 )
-                counts = [len(own.values) for own in chunk.targets]
-                yield Block(block, sums, counts, list(starmap(_estimates, by_head)))
+                counts = [len(targets.values) for targets in chunk.targets]
+                yield Block(block, sums, counts, list(starmap(_labelled_batch, by_head)))
 
 
-def _estimates(head: Head, outputs: Sequence[Values], targets: Targets) -> Estimates | None:
+def _labelled_batch(
+    head: Head, outputs: Sequence[Values], targets: Targets
+) -> LabelledBatch | None:
+    """Pair each member's predictions with the truth, for the rows that have this head's target."""
     if not len(targets.values):
         return None
     if (present := targets.present) is not None:
-        outputs = [select(each, present) for each in outputs]
-    return head.estimates(outputs, targets.values, targets.step_weights)
+        outputs = [select(member, present) for member in outputs]
+    if head.loss.includes:  # Then the outputs are logits, even if the net has no such last layer.
+        members = list(map(head.criterion.activate, outputs))
+    else:
+        members = [head.link(steps_of(member)) for member in outputs]
+    truth = head.truth(targets.values)
+    return LabelledBatch(members, truth, repeat_weights(targets.step_weights, len(truth)))
 
 
 def score(
     objective: Objective,
     folds: Sequence[Fold],
     blocks: Iterable[Block],
-    calibrated: Sequence[Sequence[Head]],
+    fitted_heads: Sequence[Sequence[Head]],
 ) -> tuple[Scores, list[Scorer]]:
-    """The blocks take turns to be answered by each list of `calibrated` heads.
+    """Score predicted blocks, which take turns among the lists of `fitted_heads`.
 
-    An ensemble's loss is the mean of its blends'. Every other score is of their average.
+    An ensemble's loss is the mean of its folds'. Every other score is of their average.
     """
     scorers = _scorers(objective, folds)
     sums, counts = np.zeros((2, len(scorers))), [0] * len(scorers)
-    for block, own, rows, estimates in blocks:
-        sums, counts = sums + own, list(map(add, counts, rows))
-        for head, scorer, part in zip(
-            calibrated[block % len(calibrated)], scorers, estimates, strict=True
-        ):
-            if part:
-                head.score(scorer, part)
+    for block in blocks:
+        sums, counts = sums + block.sums, list(map(add, counts, block.rows))
+        heads = fitted_heads[block.number % len(fitted_heads)]
+        for head, scorer, batch in zip(heads, scorers, block.batches, strict=True):
+            if batch:
+                head.score(scorer, batch)
     if not sums[1].any():
         raise NetcliError("there is nothing to score: every target is empty, or has no weight.")
-    each = [
+    per_head = [
         {"rows": count, "loss": total / weight} | scorer.scores() if weight else {"rows": count}
         for count, total, weight, scorer in zip(counts, *sums.tolist(), scorers, strict=True)
     ]
-    whole = {"rows": count_rows(folds), "loss": objective.value(sums)}
-    return whole | named(objective, each) | whole, scorers
+    overall = {"rows": count_rows(folds), "loss": objective.value(sums)}
+    return overall | by_output(objective, per_head) | overall, scorers
 
 
-def baseline(objective: Objective, training: Rows, folds: Sequence[Fold]) -> Scores:
-    """The scores of always giving the answer that is best for the `training` rows."""
-    each = []
-    for at, (head, scorer) in enumerate(
+def baseline_scores(objective: Objective, training: Rows, folds: Sequence[Fold]) -> Scores:
+    """Score the constant prediction that is best for the `training` rows."""
+    per_head = []
+    for index, (head, scorer) in enumerate(
         zip(objective.heads, _scorers(objective, folds), strict=True)
     ):
-        constant, is_scored = scorer.constant_answer(_truths(head, training.targets(at))), False
+        constant, is_scored = scorer.constant_answer(_truths(head, training.targets(index))), False
         for fold in folds:
-            for truth, weights in _truths(head, fold.rows.targets(at, head.width)):
+            for truth, weights in _truths(head, fold.rows.targets(index, head.width)):
                 width = max(len(constant), len(scorer.names))
                 scorer.add(np.broadcast_to(constant, (len(truth), width)), truth, weights)
                 is_scored |= weights is None or bool(weights.any())
-        each.append(scorer.scores() if is_scored else {})
-    return named(objective, each)
+        per_head.append(scorer.scores() if is_scored else {})
+    return by_output(objective, per_head)
 
 
 def _truths(head: Head, batches: Iterable[Targets]) -> Iterator[tuple[Array, Array | None]]:
     for targets in batches:
         truth = head.truth(targets.values)
-        yield truth, repeated(targets.step_weights, len(truth))
+        yield truth, repeat_weights(targets.step_weights, len(truth))
 
 
-def named(objective: Objective, each: Sequence[Scores]) -> Scores:
-    """The reverse of `by_head`."""
+def by_output(objective: Objective, per_head: Sequence[Scores]) -> Scores:
+    """Nest each head's scores under its name, as `by_head` expects them."""
     names = [head.name for head in objective.heads]
-    return each[0] if names == [None] else {"outputs": dict(zip(names, each, strict=True))}
+    return per_head[0] if names == [None] else {"outputs": dict(zip(names, per_head, strict=True))}
 
 
 def count_rows(folds: Sequence[Fold]) -> int:
+    """Count the rows of all these folds."""
     return sum(len(fold.rows.positions) for fold in folds)
 
 
 def thinned(folds: Sequence[Fold], most: int) -> list[Fold]:
-    """A seeded sample of one row in so many, which leaves about `most` or fewer."""
+    """Sample every fold at the same rate, which leaves about `most` rows or fewer in all."""
     if (stride := -(-count_rows(folds) // most)) <= 1:
         return list(folds)
     counts = (len(fold.rows.positions) for fold in folds)
-    samples = (np.random.default_rng(0).choice(n, -(-n // stride), replace=False) for n in counts)
-    return [fold.take(np.sort(chosen)) for fold, chosen in zip(folds, samples, strict=True)]
+    samples = (sample_rows(count, -(-count // stride)) for count in counts)
+    return [fold.take(chosen) for fold, chosen in zip(folds, samples, strict=True)]
+
+
+def sample_of(objective: Objective, folds: Sequence[Fold], rows: int, values: int) -> list[Fold]:
+    """Sample the folds down to about `rows` rows, and `values` values of targets and outputs."""
+    per_member = folds[0].rows.examples._replace(inputs=[]).values_per_row + objective.width
+    per_row = per_member * len(by_fold(folds[0].members))
+    return thinned(folds, max(min(rows, values // per_row), _FEWEST_ROWS))
 
 
 def _scorers(objective: Objective, folds: Sequence[Fold]) -> list[Scorer]:

@@ -7,7 +7,7 @@ import numpy as np
 from netcli.arrays import Array, Packed, Values, concat_ranges, select, steps_of, with_steps
 from netcli.engine.network import Network
 from netcli.heads import Head
-from netcli.heads.base import log_odds
+from netcli.heads.criteria import Criterion
 from netcli.kernels.buffers import Buffers
 from netcli.model.members import Member, with_networks
 from netcli.model.plan import Outputs, PlanInference, weighted_mean
@@ -15,42 +15,46 @@ from netcli.training.examples import Rows, Targets
 
 
 class Objective:
+    """The weighted sum of the heads' losses, computed from a net's outputs."""
+
     def __init__(self, heads: Sequence[Head], rows: Rows) -> None:
-        """Class weights follow the labels as they occur in `rows`."""
-        self.heads = [
-            head.weighed(own.values for own in rows.targets(at)) for at, head in enumerate(heads)
+        """Bind each head's criterion, with class weights from the labels in `rows`."""
+        self.heads = heads
+        self.criteria = [
+            head.criterion.fit(chunk.values for chunk in rows.targets(index))
+            for index, head in enumerate(heads)
         ]
         self.width = sum(head.width for head in heads)
 
     def body(self, network: Network) -> Network:
-        """The part of a net that the losses read."""
-        return network.without_last([head.is_fused for head in self.heads])
+        """Return the net without the last layers that its losses include."""
+        return network.without_last([criterion.is_fused for criterion in self.criteria])
 
     def inference(self, members: Sequence[Member]) -> PlanInference:
-        """Gives what the losses read of each fold."""
+        """Prepare to compute what the losses read, for each fold of these members."""
         return PlanInference(with_networks(members, self.body), mean=self.mix)
 
     def mix(self, members: Sequence[Outputs], weights: Sequence[float]) -> Outputs:
-        """As `weighted_mean`, for the outputs of a `body`."""
+        """Average a blend's outputs of a `body`, as probabilities where they are logits."""
         return self.of_body(weighted_mean(list(map(self.of_whole_net, members)), weights))
 
     def of_whole_net(self, outputs: Outputs) -> Outputs:
-        """The outputs of a `body`, after the last layers that it leaves out."""
-        pairs = zip(self.heads, outputs, strict=True)
-        return [with_steps(y, head.finished(y)) if head.is_fused else y for head, y in pairs]
+        """Apply the last layers that a `body` leaves out to its outputs."""
+        pairs = zip(self.criteria, outputs, strict=True)
+        return [with_steps(y, c.activate(y)) if c.is_fused else y for c, y in pairs]
 
     def of_body(self, outputs: Outputs) -> Outputs:
-        """The reverse of `of_whole_net`."""
-        pairs = zip(self.heads, outputs, strict=True)
-        return [with_steps(y, _logits(head, steps_of(y))) for head, y in pairs]
+        """Turn a whole net's outputs back into those of its `body`."""
+        pairs = zip(self.criteria, outputs, strict=True)
+        return [with_steps(y, c.logits(steps_of(y))) if c.is_fused else y for c, y in pairs]
 
     def divisors(self, targets: Sequence[Targets]) -> list[float]:
-        """What each head's summed loss is divided by in a step.
+        """Return each head's loss normaliser for a training batch.
 
         Row weights are left out, so that a batch with heavy rows counts for more.
         """
-        pairs = zip(self.heads, targets, strict=True)
-        return [head.weight(own.values) if len(own.values) else 0 for head, own in pairs]
+        pairs = zip(self.criteria, targets, strict=True)
+        return [c.normaliser(batch.values) if len(batch.values) else 0 for c, batch in pairs]
 
     def measure(
         self,
@@ -59,61 +63,62 @@ class Objective:
         buffers: Sequence[Buffers],
         divisors: Sequence[float] = (),
     ) -> tuple[list[float], list[float], list[Array]]:
-        """For each head: its summed loss, its divisor, and the objective's gradient by its outputs.
+        """Return each head's summed loss, its normaliser, and the gradient by its outputs.
 
-        The `divisors` are given where these targets are only a share of a batch.
+        The normalisers are given as `divisors` where these targets are only a share of a batch.
         """
         totals, used, gradients = [], [], []
-        for at, head in enumerate(self.heads):
-            values, rows, weights = own = targets[at]
-            divisor = divisors[at] if divisors else len(values) and head.weight(values)
-            scale = head.loss_weight / divisor if divisor else 0.0
+        for index, criterion in enumerate(self.criteria):
+            values, rows, weights = batch = targets[index]
+            divisor = divisors[index] if divisors else len(values) and criterion.normaliser(values)
+            scale = self.heads[index].loss_weight / divisor if divisor else 0.0
             if rows is None and weights is None:
-                total, gradient = head.measure(outputs[at], values, scale, buffers[at], None)
+                total, gradient = criterion.loss_and_gradient(
+                    outputs[index], values, scale, buffers[index], None
+                )
             else:
-                total, gradient = _measure_some(head, outputs[at], own, scale, buffers[at])
+                total, gradient = _masked_loss_and_gradient(
+                    criterion, outputs[index], batch, scale, buffers[index]
+                )
             totals.append(total)
             used.append(divisor)
             gradients.append(gradient)
         return totals, used, gradients
 
     def sums(self, outputs: Sequence[Values], targets: Sequence[Targets]) -> Array:
-        """[2, heads]: the summed losses, and the summed weights to divide them by."""
+        """Return [2, heads]: the summed losses, and their normalisers with row weights."""
         with np.errstate(all="ignore"):
             totals, divisors, _ = self.measure(outputs, targets, self.buffers())
-        for at, (head, own) in enumerate(zip(self.heads, targets, strict=True)):
-            if own.weights is not None and len(own.values):
-                divisors[at] = head.weight(own.values, own.step_weights)
+        for index, (criterion, batch) in enumerate(zip(self.criteria, targets, strict=True)):
+            if batch.weights is not None and len(batch.values):
+                divisors[index] = criterion.normaliser(batch.values, batch.step_weights)
         return np.array([totals, divisors], float)
 
     def value(self, sums: Array | Sequence[Sequence[float]]) -> float:
-        """The objective, from the `sums` of some rows."""
+        """Compute the objective from the `sums` of some rows."""
         terms = zip(self.heads, *sums, strict=True)
         return float(sum(head.loss_weight * total / (weight or 1) for head, total, weight in terms))
 
     def buffers(self) -> list[Buffers]:
+        """Allocate scratch space for each head's loss."""
         return [Buffers(np.float32) for _ in self.heads]
 
 
-def _logits(head: Head, outputs: Array) -> Array:
-    if not head.is_fused:
-        return outputs
-    if head.ending == "sigmoid":
-        return log_odds(outputs).astype(np.float32)
-    return np.asarray(np.log(np.maximum(outputs, np.finfo(np.float32).tiny)))
-
-
-def _measure_some(
-    head: Head, outputs: Values, targets: Targets, scale: float, buffers: Buffers
+def _masked_loss_and_gradient(
+    criterion: Criterion, outputs: Values, targets: Targets, scale: float, buffers: Buffers
 ) -> tuple[float, Array]:
-    """As `Head.measure`, where examples have weights, or only some have targets."""
+    """Compute one head's loss and gradient, where rows have weights or missing targets."""
     if (present := targets.present) is None:
-        return head.measure(outputs, targets.values, scale, buffers, targets.step_weights)
+        return criterion.loss_and_gradient(
+            outputs, targets.values, scale, buffers, targets.step_weights
+        )
     total, gradient = 0.0, np.zeros_like(steps_of(outputs))
     if len(present):
-        some = select(outputs, present)
-        if isinstance(outputs, Packed) and isinstance(some, Packed):
-            present = concat_ranges(outputs.offsets[present], some.offsets)
-        measured = head.measure(some, targets.values, scale, buffers, targets.step_weights)
-        total, gradient[present] = measured
+        selected = select(outputs, present)
+        if isinstance(outputs, Packed) and isinstance(selected, Packed):
+            present = concat_ranges(outputs.offsets[present], selected.offsets)
+        result = criterion.loss_and_gradient(
+            selected, targets.values, scale, buffers, targets.step_weights
+        )
+        total, gradient[present] = result
     return total, gradient

@@ -1,36 +1,60 @@
-"""Scoring a model that has just been trained, and teaching its heads what held-out rows tell."""
+"""What follows training: fitting the heads' post-processors, and scoring the model for its record.
 
-from collections.abc import Iterator, Sequence
+No validation row is scored with anything that it helped to choose. The blocks of rows form two
+halves, the even and the odd, and each is predicted with the epoch and the post-processors that the
+other half chose.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
+import numpy as np
+
 from netcli.arrays import Array
-from netcli.evaluation.metrics import Scores
-from netcli.heads import Head
-from netcli.heads.base import Estimates
+from netcli.evaluation.metrics import Scorer, Scores, by_head
+from netcli.evaluation.postprocessing import FitData, FoldSample, LabelledBatch
+from netcli.evaluation.score_text import SCORE_NAMES
+from netcli.heads.base import Head, fit_postprocessors
 from netcli.model.members import Member, by_fold, with_tensors
 from netcli.model.model import Model
 from netcli.model.plan import Outputs
+from netcli.optimization.losses import ClassLoss
 from netcli.training.diagnostics import diagnose, suspected_leaks
-from netcli.training.evaluate import Evaluation, Fold, answer, baseline, score, thinned
+from netcli.training.evaluate import (
+    Block,
+    Evaluation,
+    Fold,
+    baseline_scores,
+    by_output,
+    count_rows,
+    predict_blocks,
+    sample_of,
+    score,
+    thinned,
+)
 from netcli.training.examples import Rows
-from netcli.training.held_out import HeldOut
-from netcli.training.intervals import with_intervals
+from netcli.training.objective import Objective
 from netcli.training.prepare import Prepared
 
+# The most rows, and values of targets and outputs, in the sample for each purpose.
 _SCORED_TRAINING_ROWS = 20_000
-_BALANCED_ROWS = 500_000
-_KEPT_VALUES = 2**20
-# Further training is undone if it raises the held-out loss by this factor, plus this amount.
+_SUMMED_ROWS = 500_000
+_KEPT_ROWS, _KEPT_VALUES = 100_000, 2**22
+_MARGIN_ROWS, _MARGIN_VALUES = 5000, 2**17
+# The two-sided 95% points of Student's t, by the number of blocks.
+_STUDENT = {3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 7: 2.45, 8: 2.36, 9: 2.31, 10: 2.26}
+# Further training is undone if it raises the validation loss by this factor, plus this amount.
 _MUCH_WORSE, _NEGLIGIBLE_LOSS = 1.5, 0.05
 
 
 class Trained(NamedTuple):
-    """A model with its record, and what its first net was trained from."""
+    """A trained model with its record, and the run that it was trained from."""
 
     model: Model
     prepared: Prepared
-    # As they were trained, past any frozen backbone: the same run, and the model's members.
+    # The same run and the model's members as they were trained: past any frozen backbone.
     shortened: Prepared
     members: Sequence[Member]
 
@@ -38,48 +62,50 @@ class Trained(NamedTuple):
 def folds_of(
     prepared: Prepared, members: Sequence[Member], outputs: Sequence[Outputs] = ()
 ) -> list[Fold]:
-    """No member is scored on a row that it trained on, unless no row was held out."""
+    """Pair each fold's validation rows with its members, or else all with some training rows."""
     count, folds = prepared.split.fold_count, []
     for first in range(count):
         rows, blocks = prepared.validation_rows(first)
-        own = outputs[first::count] if all(outputs[first::count]) else ()
+        stored = outputs[first::count] if all(outputs[first::count]) else ()
         validated = [member for member in members if member.fold % count == first]
-        folds.append(Fold(validated, rows, blocks, prepared.split.by == "rows", own))
+        folds.append(Fold(validated, rows, blocks, prepared.split.by == "rows", stored))
     folds = [fold for fold in folds if len(fold.rows.positions)]
     return folds or thinned([Fold(members, prepared.training_rows(0))], _SCORED_TRAINING_ROWS)
 
 
 def scored(trained: Trained, folds: Sequence[Fold]) -> Evaluation:
-    """With its scores in its record, and its earlier weights if training has spoilt them."""
+    """Fit the post-processors and record the scores. Further training that did harm is undone."""
     model, start, prepared = trained.model, trained.prepared.model, trained.shortened
     record, objective, members = model.record.copy(), prepared.objective, trained.members
     if not record["validation_rows"]:
-        heads = _balanced(_without_held_out(objective.heads), prepared, members)
-        scores, scorers = score(objective, folds, answer(objective, folds), [heads])
+        heads = _fit_heads(objective, _training_data(prepared, members))
+        scores, scorers = score(objective, folds, predict_blocks(objective, folds), [heads])
     else:
-        held_out = HeldOut(objective, folds)
-        heads, (scores, scorers) = held_out.heads, held_out.scores()
+        validation = _OutOfFold(objective, folds)
+        scores, scorers = validation.scores()
         if start.origin == "trained":
             earlier = with_tensors(members, (member.tensors for member in start.members))
-            before = HeldOut(objective, folds_of(prepared, earlier))
+            before = _OutOfFold(objective, folds_of(prepared, earlier))
             if scores["loss"] > _MUCH_WORSE * before.scores()[0]["loss"] + _NEGLIGIBLE_LOSS:
-                record["discarded_loss"], held_out, members = scores["loss"], before, earlier
+                record["discarded_loss"], validation, members = scores["loss"], before, earlier
                 model = replace(model, members=start.members)
-                heads, (scores, scorers) = held_out.heads, held_out.scores()
-        record["margins"] = held_out.margins()
-        heads = _balanced(heads, prepared, members)
-        encoded = trained.prepared.validation_rows(0)[0].examples
-        heads = with_intervals(heads, objective, held_out.folds, encoded)
+                scores, scorers = validation.scores()
+        record["margins"] = validation.margins()
+        inputs = trained.prepared.validation_rows(0)[0].examples.inputs  # Ahead of any backbone.
+        data = [
+            validation.added_to(training._replace(inputs=inputs), head_index)
+            for head_index, training in enumerate(_training_data(prepared, members))
+        ]
+        heads = _fit_heads(objective, data)
     epochs = min(len(member["history"]) for member in record["members"])
-    record["diagnostics"] = diagnose(
-        prepared, [first.tensors for first, *_ in by_fold(members)], epochs
-    )
+    tensors = [first.tensors for first, *_ in by_fold(members)]
+    record["diagnostics"] = diagnose(prepared, tensors, epochs)
     record["scores"] = _headline(scores)
     if naive := record["scores"].get("baselines"):
-        record["baseline"] = min(naive.values(), key=lambda own: own["rmse"])
+        record["baseline"] = min(naive.values(), key=lambda forecast: forecast["rmse"])
     else:
-        record["baseline"] = _headline(baseline(objective, prepared.training_rows(0), folds))
-    model = _calibrated_like(replace(model, training=record), heads)
+        record["baseline"] = _headline(baseline_scores(objective, prepared.training_rows(0), folds))
+    model = _with_calibration(replace(model, training=record), heads)
     folds = folds_of(trained.prepared, model.members)
     if found := suspected_leaks(model, objective, folds):
         model = replace(model, training=record | {"decisive_columns": found})
@@ -87,58 +113,194 @@ def scored(trained: Trained, folds: Sequence[Fold]) -> Evaluation:
 
 
 def unscored(trained: Trained) -> Model:
-    """For a run that was interrupted."""
-    return _calibrated_like(trained.model, _without_held_out(trained.prepared.objective.heads))
+    """Finish the model of an interrupted run, whose post-processors only undo class weights."""
+    objective = trained.prepared.objective
+    return _with_calibration(trained.model, _fit_heads(objective, _class_weights(objective)))
 
 
-def refitted(result: Evaluation, prepared: Prepared, whole: Trained) -> Evaluation:
-    """The `result` of `prepared`, with its model replaced by one that has learned every row."""
-    model = _calibrated_like(whole.model, result.model.heads)
-    newest, heads = prepared.split.validation_rows(None), []  # Those held out by time.
-    for at, head in enumerate(model.heads):
+def refitted(result: Evaluation, prepared: Prepared, refit: Trained) -> Evaluation:
+    """Put the refit's model into the `result` of `prepared`, with its post-processors updated."""
+    model, heads = _with_calibration(refit.model, result.model.heads), []
+    newest = prepared.split.validation_rows(None)  # Empty unless the split was by time.
+    for index, data in enumerate(_training_data(refit.shortened, refit.members)):
+        head = model.heads[index]
         most = max(_KEPT_VALUES // (head.width * model.spec.ensemble), 1)
-        later = (
-            _estimates(whole.shortened, whole.members, at, newest, most) if len(newest) else None
+        later = partial(_sampled_batches, refit.shortened, refit.members, index, newest, most)
+        heads.append(fit_postprocessors(head, data._replace(newest=later)))
+    return result._replace(model=_with_calibration(model, heads), scored=result.model)
+
+
+class _OutOfFold:
+    """The out-of-fold predictions for the validation rows: all, or a sample if they are many."""
+
+    def __init__(self, objective: Objective, folds: Sequence[Fold]) -> None:
+        self._objective, self._folds = objective, folds
+        self._sample = sample_of(objective, folds, _KEPT_ROWS, _KEPT_VALUES)
+        self._kept = list(predict_blocks(objective, self._sample))
+        self._heads_by_half = [
+            self._fitted_to([block for block in self._kept if block.number % 2 != half])
+            for half in (0, 1)
+        ]
+
+    def _fitted_to(self, blocks: Sequence[Block]) -> list[Head]:
+        """Fit the heads' post-processors to these blocks alone, for scoring the others."""
+        data = []
+        for index, weights in enumerate(_class_weights(self._objective)):
+            batches = partial(_batches, blocks, index)
+            data.append(weights._replace(validation=batches, validation_at_saved_epoch=batches))
+        return _fit_heads(self._objective, data)
+
+    def added_to(self, data: FitData, head_index: int) -> FitData:
+        """Offer all the validation rows to one head's post-processors."""
+        return data._replace(
+            validation=partial(_batches, self._kept, head_index),
+            validation_at_saved_epoch=lambda: _batches(self._at_saved_epoch, head_index),
+            validation_by_ensemble=partial(self._by_ensemble, head_index),
+            fold_samples=partial(self._fold_samples, head_index),
         )
-        heads.append(head.refitted(_training_estimates(whole.shortened, whole.members, at), later))
-    return result._replace(model=_calibrated_like(model, heads), scored=result.model)
+
+    @cached_property
+    def _at_saved_epoch(self) -> list[Block]:
+        if not any(fold.outputs for fold in self._sample):
+            return self._kept
+        return list(predict_blocks(self._objective, [f._replace(outputs=()) for f in self._sample]))
+
+    def _by_ensemble(self, head_index: int) -> Iterator[LabelledBatch]:
+        members = [member for fold in self._sample for member in fold.members]
+        folds = [Fold(members, fold.rows) for fold in self._sample if len(self._sample) > 1]
+        return _stream(predict_blocks(self._objective, folds), head_index)
+
+    def _fold_samples(self, head_index: int, rows: int) -> list[FoldSample]:
+        """Sample about this many of the rows that have this head's target and a weight."""
+        targets, usable = self._folds[0].rows.examples.targets[head_index], []
+        for fold in self._folds:
+            positions = fold.rows.positions
+            found = positions if targets.rows is None else targets.rows[positions]
+            chosen = np.flatnonzero(found >= 0)
+            if targets.weights is not None:
+                chosen = chosen[targets.weights[found[chosen]] > 0]
+            if len(chosen):
+                usable.append(fold.take(chosen))
+
+        def predict(fold: Fold) -> LabelledBatch:
+            blocks = predict_blocks(self._objective, [fold._replace(blocks=None)])
+            return LabelledBatch.concatenate(_batches(blocks, head_index))
+
+        samples = []
+        for fold in thinned(usable, rows):
+            assert fold.blocks is not None
+            others = [m for f in self._folds if f.members is not fold.members for m in f.members]
+            predictions = partial(predict, fold), partial(predict, Fold(others, fold.rows))
+            samples.append(FoldSample(fold.rows.positions, fold.blocks, *predictions))
+        return samples
+
+    def scores(self) -> tuple[Scores, list[Scorer]]:
+        """Score every validation row."""
+        return score(self._objective, self._folds, self._blocks(self._folds), self._heads_by_half)
+
+    def _blocks(self, folds: Sequence[Fold]) -> Iterable[Block]:
+        """Predict these folds' rows, unless they are the very ones that are kept."""
+        is_kept = count_rows(folds) == count_rows(self._sample) == count_rows(self._folds)
+        return self._kept if is_kept else predict_blocks(self._objective, folds)
+
+    def margins(self) -> Scores:
+        """Estimate half the width of each score's 95% interval, by the jackknife over blocks."""
+        objective, rows = self._objective, count_rows(self._folds)
+        sample = sample_of(objective, self._folds, _MARGIN_ROWS, _MARGIN_VALUES)
+        blocks = _merged(self._blocks(sample))
+        numbers = sorted({block.number for block in blocks if block.sums[1].any()})
+        if len(numbers) not in _STUDENT:
+            return {}
+        rests = ([block for block in blocks if block.number != number] for number in numbers)
+        runs = [by_head(score(objective, sample, rest, self._heads_by_half)[0]) for rest in rests]
+        factor = _STUDENT[len(numbers)] * np.sqrt(len(numbers) - 1)
+        # A sample's margin is wider than that of all the rows, unless whole groups stray together.
+        if all(fold.are_rows_independent for fold in self._folds):
+            factor *= np.sqrt(count_rows(sample) / rows)
+        margins = [_margins([run[name] for run in runs], factor, rows) for name in runs[0]]
+        return by_output(objective, margins)
 
 
-def _without_held_out(heads: Sequence[Head]) -> list[Head]:
-    """Calibrated by what their losses alone tell, such as class weights."""
-    return [replace(head, calibration={}).calibrated([]) for head in heads]
+def _fit_heads(objective: Objective, data: Sequence[FitData]) -> list[Head]:
+    """Fit each head's post-processors from scratch."""
+    heads = [replace(head, calibration={}) for head in objective.heads]
+    return list(map(fit_postprocessors, heads, data))
 
 
-def _calibrated_like(model: Model, others: Sequence[Head]) -> Model:
-    pairs = zip(model.heads, others, strict=True)
+def _with_calibration(model: Model, fitted: Sequence[Head]) -> Model:
+    """Give a model's heads the post-processors' state of the `fitted` heads."""
+    pairs = zip(model.heads, fitted, strict=True)
     heads = [replace(head, calibration=other.calibration) for head, other in pairs]
     return replace(model, signature=replace(model.signature, heads=heads))
 
 
-def _balanced(heads: Sequence[Head], prepared: Prepared, members: Sequence[Member]) -> list[Head]:
+def _class_weights(objective: Objective) -> list[FitData]:
+    """Offer each head's post-processors the class weights of its loss, and no rows."""
+    losses = (criterion.loss for criterion in objective.criteria)
+    return [FitData(loss.label_weights if isinstance(loss, ClassLoss) else None) for loss in losses]
+
+
+def _training_data(prepared: Prepared, members: Sequence[Member]) -> list[FitData]:
+    """Offer each head's post-processors the class weights and the training rows."""
+    rows = prepared.split.training_rows(0 if len(by_fold(members)) == 1 else None)
     return [
-        head.balanced(_training_estimates(prepared, members, at)) for at, head in enumerate(heads)
+        data._replace(
+            training=partial(_sampled_batches, prepared, members, index, rows, _SUMMED_ROWS)
+        )
+        for index, data in enumerate(_class_weights(prepared.objective))
     ]
 
 
-def _training_estimates(
-    prepared: Prepared, members: Sequence[Member], head: int
-) -> Iterator[Estimates]:
-    rows = prepared.split.training_rows(0 if len(by_fold(members)) == 1 else None)
-    return _estimates(prepared, members, head, rows, _BALANCED_ROWS)
+def _sampled_batches(
+    prepared: Prepared, members: Sequence[Member], head_index: int, rows: Array, most: int
+) -> Iterator[LabelledBatch]:
+    """Yield one head's predictions for at most about `most` of these rows."""
+    folds = thinned([Fold(members, Rows(prepared.examples, rows))] if len(rows) else [], most)
+    return _stream(predict_blocks(prepared.objective, folds), head_index)
 
 
-def _estimates(
-    prepared: Prepared, members: Sequence[Member], head: int, rows: Array, most: int
-) -> Iterator[Estimates]:
-    folds = thinned([Fold(members, Rows(prepared.examples, rows))], most)
-    for block in answer(prepared.objective, folds):
-        yield from filter(None, [block.estimates[head]])
+def _stream(blocks: Iterable[Block], head_index: int) -> Iterator[LabelledBatch]:
+    """Yield one head's batches, from the blocks in which it has a target."""
+    return (batch for block in blocks if (batch := block.batches[head_index]))
+
+
+def _batches(blocks: Iterable[Block], head_index: int) -> list[LabelledBatch]:
+    return list(_stream(blocks, head_index))
+
+
+def _merged(blocks: Iterable[Block]) -> list[Block]:
+    """Join each block's parts from all the folds, which is quicker to score again and again."""
+    groups: dict[tuple[int | None, ...], list[Block]] = {}
+    for block in blocks:
+        members = (batch and len(batch.members) for batch in block.batches)
+        groups.setdefault((block.number, *members), []).append(block)
+    return [
+        Block(
+            numbers[0],
+            np.sum(sums, axis=0),
+            np.sum(rows, axis=0).tolist(),
+            [parts[0] and LabelledBatch.concatenate(parts) for parts in zip(*batches, strict=True)],
+        )
+        for numbers, sums, rows, batches in (zip(*group, strict=True) for group in groups.values())
+    ]
+
+
+def _margins(runs: Sequence[Scores], factor: float, rows: int) -> Scores:
+    """Turn one head's scores, each with a block left out, into margins of error."""
+    margins = {}
+    for key in SCORE_NAMES:
+        if None in (values := [run.get(key) for run in runs]):
+            continue
+        if set(values) != {1}:
+            margins[key] = float(factor * np.std(np.array(values)))
+        elif key == "accuracy":  # At this error rate, there are no errors one time in 20.
+            margins[key] = 1 - 0.05 ** (1 / rows)
+    return margins
 
 
 def _headline(scores: Scores) -> Scores:
-    """Without the tables for each label or target."""
+    """Drop the tables for each label or target from a model's scores."""
     kept = {key: value for key, value in scores.items() if not isinstance(value, list | dict)}
     for key in scores.keys() & {"outputs", "baselines"}:
-        kept[key] = {name: _headline(own) for name, own in scores[key].items()}
+        kept[key] = {name: _headline(part) for name, part in scores[key].items()}
     return kept

@@ -14,6 +14,7 @@ from netcli.engine.network import Network
 from netcli.errors import NetcliError, listed, quoted, suggestion
 from netcli.features.feature import StepLimits, typical_of
 from netcli.features.outliers import report
+from netcli.heads.reconstruction import ReconstructionHead
 from netcli.layers.attention import Positions
 from netcli.model.build import output_ranks
 from netcli.model.columns import Match, match_examples, match_inputs, match_scored, names_of
@@ -172,7 +173,8 @@ class TableSource(ExampleSource):
         new = np.flatnonzero(new_heads).tolist()
         for index in new:
             chunks = examples.every_row().targets(index)
-            model.heads[index].require_learnable(targets.values for targets in chunks)
+            if isinstance(head := model.heads[index], ReconstructionHead):
+                head.require_reachable(targets.values for targets in chunks)
         if split.has_validation:
             embed = partial(image_embeddings, model, network, examples, backbone_features)
             by_group = training.group if split.by == "groups" else None

@@ -15,8 +15,7 @@ from netcli.arrays import Array, Values, concatenate, select
 from netcli.model.plan import Outputs, weighted_mean
 from netcli.system.cluster import Cluster
 from netcli.training.checkpoint import State, States
-from netcli.training.evaluate import Fold
-from netcli.training.held_out import sample_of
+from netcli.training.evaluate import Fold, sample_of
 from netcli.training.loop import Outcome
 from netcli.training.prepare import Prepared
 from netcli.training.schedule import Weights

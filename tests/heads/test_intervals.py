@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import netcli
+from netcli.heads.numbers import NumberHead
 from tests.export.running import Exported
 from tests.shell import ROOT, Cli, write, write_table
 
@@ -127,7 +128,7 @@ def test_refusals(cli, penguins):
     write_table("data.csv", **table(50))
     write("net.yaml", spec({"target": "y"}, validation=0.2))
     cli("train net.yaml data.csv")
-    assert "needs 19 held-out rows" in cli.error("run net.safetensors data.csv --interval 0.95")
+    assert "needs 19 validation rows" in cli.error("run net.safetensors data.csv --interval 0.95")
     assert list(cli.rows("run net.safetensors data.csv --interval 0.9")[0]) == [
         "prediction",
         "lower",
@@ -139,15 +140,17 @@ def test_refusals(cli, penguins):
         result = cli(f"run net.safetensors data.csv --interval 0.5 {option}", status=(1, 2))
         assert "--interval" in result.stderr
     cli("train net.yaml data.csv --validation 0 --force")
-    assert "held out no rows" in cli.error("run net.safetensors data.csv --interval 0.5")
-    assert "held out no rows" in cli.error("export net.safetensors --interval 0.5 -o net.onnx")
+    assert "had no validation rows" in cli.error("run net.safetensors data.csv --interval 0.5")
+    assert "had no validation rows" in cli.error(
+        "export net.safetensors --interval 0.5 -o net.onnx"
+    )
     message = cli.error(f"run {penguins} sample_data/penguins.csv --interval 0.9")
     assert "number decoder" in message
 
 
 def test_a_model_of_format_1_is_refused():
     paths = sorted(Path(ROOT, "tests/model/format_1").glob("*.safetensors"))
-    models = [each for each in map(netcli.load, paths) if each.heads[0].covariates is not None]
+    models = [each for each in map(netcli.load, paths) if isinstance(each.heads[0], NumberHead)]
     assert models
     for model in models:
         with pytest.raises(netcli.NetcliError, match="earlier netcli"):

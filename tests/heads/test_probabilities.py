@@ -14,20 +14,19 @@ from sklearn import metrics
 import netcli
 from netcli.evaluation.baselines import beats
 from netcli.evaluation.calibration import (
-    Calibration,
-    Outcomes,
-    Threshold,
+    TemperatureScaling,
     f1_threshold,
-    fitted,
-    undoing,
+    fit_scaling,
+    within_reach,
 )
 from netcli.evaluation.metrics import ClassScorer
+from netcli.evaluation.postprocessing import LabelledBatch
 from tests.export.running import exported
 from tests.report.reading import Page
 from tests.shell import write
 from tests.training import runs
 
-UNCHANGED = undoing(np.ones(2), 1e-12)
+UNCHANGED = TemperatureScaling(1, [0, 0], 1e-12)
 NO_BETTER = "no better than the baseline"
 
 
@@ -59,16 +58,16 @@ def chances_of(model, data="data.csv", label="yes"):
 def outcomes(logits, distorted, random, weights=None):
     truth = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
     weights = np.ones(len(truth)) if weights is None else weights
-    return Outcomes([softmax(distorted, axis=1).astype(np.float32)], truth, weights)
+    return LabelledBatch([softmax(distorted, axis=1).astype(np.float32)], truth, weights)
 
 
 def test_a_known_distortion_is_undone():
     random = np.random.default_rng(0)
     logits = 1.5 * random.normal(size=(20_000, 3))
     rows = outcomes(logits, 2 * (logits + np.array([1, 0, -0.5])), random)
-    calibration = fitted(undoing(np.ones(3), 1e-12), [rows])
+    calibration = fit_scaling(TemperatureScaling(1, [0, 0, 0], 1e-12), [rows])
     assert calibration.scale == pytest.approx(0.5, abs=0.02)
-    assert_allclose(calibration.averaged(rows.members), softmax(logits, axis=1), atol=0.02)
+    assert_allclose(calibration.probabilities(rows.members), softmax(logits, axis=1), atol=0.02)
 
 
 def test_few_rows_do_little_harm_to_right_probabilities():
@@ -76,7 +75,7 @@ def test_few_rows_do_little_harm_to_right_probabilities():
     fresh = softmax(random.normal(size=(2000, 2)), axis=1)
     for _ in range(40):
         logits = random.normal(size=(10, 2))
-        given = fitted(UNCHANGED, [outcomes(logits, logits, random)]).corrected(fresh)
+        given = fit_scaling(UNCHANGED, [outcomes(logits, logits, random)]).probabilities([fresh])
         rises.append((fresh * np.log(fresh / given)).sum(axis=1).mean())
     assert np.mean(rises) < 0.03  # Without the prior, some of these have no bound.
 
@@ -86,7 +85,9 @@ def test_rows_count_by_their_weights_in_any_unit():
     logits = random.normal(size=(5000, 2))
     rows = outcomes(logits, logits, random)
     weights = np.where(rows.truth == 1, 3.0, 1.0)
-    small, large = (fitted(UNCHANGED, [rows._replace(weights=weights * u)]) for u in (1e-6, 1e6))
+    small, large = (
+        fit_scaling(UNCHANGED, [rows._replace(weights=weights * u)]) for u in (1e-6, 1e6)
+    )
     assert np.diff(small.bias) == pytest.approx(np.log(3), abs=0.1)
     assert_allclose(small.bias, large.bias, atol=1e-6)
 
@@ -94,12 +95,14 @@ def test_rows_count_by_their_weights_in_any_unit():
 def test_an_average_is_sharpened_only_where_labels_follow_from_the_inputs():
     random = np.random.default_rng(0)
     logits = random.normal(size=(2000, 2))
-    noisy, sure = (fitted(UNCHANGED, [outcomes(k * logits, k * logits, random)]) for k in (0.3, 30))
+    noisy, sure = (
+        fit_scaling(UNCHANGED, [outcomes(k * logits, k * logits, random)]) for k in (0.3, 30)
+    )
     assert noisy.sharpening < 0.01
     assert sure.sharpening > 0.4
     members = [np.array([[1 - p, p]]) for p in (0.999, 0.999, 0.999, 0.2)]
     geometric = expit(np.mean([np.log(each[0, 1] / each[0, 0]) for each in members]))
-    blend = Calibration(1, [0, 0], 0, 0.5).averaged(members)
+    blend = TemperatureScaling(1, [0, 0], 0, 0.5).probabilities(members)
     assert blend[0, 1] == pytest.approx((0.79925 + geometric) / 2)
 
 
@@ -109,7 +112,7 @@ def test_the_f1_threshold_is_near_the_best_for_the_rare_label(rare):
     logits = np.zeros((20_000, 2))
     logits[:, rare] = random.normal(-5, 2, len(logits))
     rows = outcomes(logits, logits, random)
-    level, _ = f1_threshold(UNCHANGED, [rows], is_corrected=True)
+    level, _ = f1_threshold(UNCHANGED, [rows], is_calibrated=True)
     answers = (rows.members[0][:, 1] >= level).astype(int)
     precision, recall, _ = metrics.precision_recall_curve(rows.truth == rare, logits[:, rare])
     best = (2 * precision * recall / (precision + recall + 1e-12)).max()
@@ -120,13 +123,13 @@ def test_noise_does_not_flag_every_row():
     random = np.random.default_rng(0)
     logits = np.tile([0.0, -3.0], (4000, 1))
     rows = outcomes(logits, logits + random.normal(0, 0.01, logits.shape), random)
-    assert 0 < f1_threshold(UNCHANGED, [rows], is_corrected=True).share <= 0.25
+    assert 0 < f1_threshold(UNCHANGED, [rows], is_calibrated=True)[1] <= 0.25
 
 
 def test_a_threshold_that_an_average_never_reaches_is_moved():
     chances = np.linspace(0, 0.1, 1001)
-    assert Threshold(0.5, 0.02).within_reach(chances).level == pytest.approx(0.099)
-    assert Threshold(0.09, 0.02).within_reach(chances).level == 0.09
+    assert within_reach(0.5, 0.02, chances) == pytest.approx(0.099)
+    assert within_reach(0.09, 0.02, chances) == 0.09
 
 
 @pytest.mark.parametrize("is_weighted", [False, True])
@@ -237,9 +240,9 @@ def test_the_saved_epoch_is_the_one_that_is_calibrated(cli):
     model = netcli.train(net, "data.csv", validation="held.csv", output="m.safetensors")
     plain = netcli.initialize(spec(calibrate=False), weights="m.safetensors")
     chances, truth = chances_of(plain, "held.csv"), pd.read_csv("held.csv").y == "yes"
-    rows = Outcomes([np.stack([1 - chances, chances], 1)], truth.to_numpy(int), np.ones(40))
+    rows = LabelledBatch([np.stack([1 - chances, chances], 1)], truth.to_numpy(int), np.ones(40))
     bias = model.heads[0].calibration["probabilities"]["bias"]
-    assert_allclose(bias, fitted(UNCHANGED, [rows]).bias, atol=1e-4)
+    assert_allclose(bias, fit_scaling(UNCHANGED, [rows]).bias, atol=1e-4)
 
 
 def test_a_resumed_run_learns_the_same_calibration(cli):

@@ -183,7 +183,7 @@ def test_calibration_is_not_claimed_without_held_out_rows(random):
     }
     for rows, claim in [(10, "are not calibrated"), (100, "are calibrated")]:
         model = netcli.train(spec, random.normal(size=(rows, 2)), np.arange(rows) % 2, epochs=1)
-        assert claim in model.heads[0].notes()[0]
+        assert claim in model.heads[0].postprocessors[0].describe()
 
 
 @pytest.mark.parametrize("ending", [["softmax"], ["sigmoid"], []])
