@@ -13,7 +13,7 @@ from netcli.arrays import sample_rows
 from netcli.data.source import ImageFile
 from netcli.drafting.request import ColumnType
 from netcli.errors import NetcliError
-from netcli.features.outliers import Fences
+from netcli.features.outliers import find_extreme_rows
 from netcli.features.profile import ColumnProfile
 
 MIN_ROWS_FOR_IDS = 20  # In fewer rows, every column looks unique.
@@ -98,8 +98,7 @@ class ColumnSample(ColumnProfile):
     @cached_property
     def extreme_rows(self) -> list[int]:
         """The rows whose number is extreme. Once outliers are dropped, these are true peaks."""
-        table = self.masked(self.sentinels).cells[:, None]
-        return [row for row, *_ in Fences.of(table).beyond(table)] if self.is_numeric else []
+        return find_extreme_rows(self.masked(self.sentinels).cells) if self.is_numeric else []
 
 
 def shared_sentinels(columns: Sequence[ColumnSample]) -> list[float]:

@@ -36,7 +36,7 @@ _MIN_ROWS = 100
 _GUESSED_LENGTH = 100  # Of an array whose length varies.
 _KEPT_CHARACTERS = 1000
 _SPELLINGS_CHECKED = 200
-_IMAGES_HELD = 16
+_EMBEDDED_IMAGES = 16
 _LARGEST_EXACT = 2**53  # From here on, float64 cannot tell adjacent integers apart.
 _COMPACT_DATES = (19000101, 21001231)
 
@@ -363,8 +363,8 @@ def _images(
     if kind not in (None, "image") or source.cell_shapes[column]:
         return []
     if source.embeds_images(column):
-        held = filter(None, next(source.batches([column])).images(column))
-        return list(islice(held, _IMAGES_HELD))
+        embedded = filter(None, next(source.batches([column])).images(column))
+        return list(islice(embedded, _EMBEDDED_IMAGES))
     are_named = (
         isinstance(c, str) and (not c or c.lower().endswith(IMAGE_SUFFIXES)) for c in cells
     )

@@ -354,7 +354,7 @@ def _is_count(column: ColumnSample) -> bool:
     mode = int(roots.argmax())
     is_unimodal = (np.diff(roots[mode:]) < 2).all() and (np.diff(roots[: mode + 1]) > -2).all()
     thins_out = counts[-1] <= min(max(0.02 * len(values), 2), counts[-2] + 2, counts.max() / 4)
-    # The variance of a count is at min_count about its mean.
+    # The variance of a count is at least about its mean.
     return bool(is_unimodal and thins_out and values.var() >= 0.7 * values.mean())
 
 

@@ -111,6 +111,12 @@ def _fence_distance(distances: Array, farthest: float, step: float, share: float
     return np.inf
 
 
+def find_extreme_rows(column: Array) -> list[int]:
+    """List the rows whose value lies beyond the fences of one column that is held in memory."""
+    table = column[:, None]
+    return [row for row, *_ in Fences.of(table.astype(float)).beyond(table)]
+
+
 def is_placeholder(values: Array) -> Array:
     """Tell which values are spelled like a code for a missing value, such as -999 or 99999.9."""
     with np.errstate(over="ignore"):
@@ -134,7 +140,7 @@ class Evidence:
         return [
             row
             for column in self._columns
-            for row, *_ in Fences.of(column[:, None].astype(float)).beyond(column[:, None])
+            for row in find_extreme_rows(column)
             if not is_placeholder(column[row])
         ]
 
