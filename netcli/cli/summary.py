@@ -26,11 +26,11 @@ _LARGEST_MATRIX_SHOWN = 20
 def training_summary(model: Model) -> str:
     """Say how a model was trained, set its scores beside the baseline's, and give any advice."""
     record, noun = model.record, model.example_noun
-    lines = [_describe_run(record, noun)]
+    lines = [_describe_run(record, noun, len(model.networks))]
     if "scores" not in record:
         return f"{lines[0]} The run was interrupted."
     if record["interrupted"]:
-        lines.append("The search was interrupted.")
+        lines.append("The run was interrupted.")
     baselines, margins = by_head(record["baseline"]), by_head(record.get("margins", {}))
     kind = "Cross-validation" if record["out_of_fold"] else "Validation"
     kind = kind if record["validation_rows"] else "Training"
@@ -56,13 +56,15 @@ def training_summary(model: Model) -> str:
     return "\n".join([*lines, *score_warnings(record), *advice(record)])
 
 
-def _describe_run(record: TrainingRecord, noun: str) -> str:
+def _describe_run(record: TrainingRecord, noun: str, networks: int) -> str:
     """Say what was trained on how much data, and how it was validated and stopped."""
     members, rows = record["members"], counted(record["rows"], noun)
     validation = describe_validation(record, noun)
     if "search" in record:
         return search_summary(record["search"], f"{rows}, with {validation}")
     ensemble = f" an ensemble of {len(members)}" if len(members) > 1 else ""
+    if networks > 1:
+        ensemble = f" a blend of {networks} nets" + (ensemble and f", each{ensemble},")
     text = f"Trained{ensemble} on {rows}: {validation}, {describe_epochs(record)}."
     if "scores" in record and not any(member["best_epoch"] for member in members):
         # Only a forecaster, which starts as a fitted linear model, can be best before epoch 1.
