@@ -1,4 +1,4 @@
-"""What a long job tells whoever is watching it, and how a prediction is cancelled."""
+"""Progress callbacks for long jobs, and cancellation of a prediction."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 
 class Epoch(NamedTuple):
+    """The mean training loss and the validation loss of one epoch."""
+
     loss: float
     validation_loss: float | None
 
 
 class Status(NamedTuple):
-    """How far one member has got."""
+    """The training progress of one ensemble member."""
 
     fraction: float
     history: list[Epoch]
@@ -21,12 +23,12 @@ class Status(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """How far one variant of a spec has got in a search."""
+    """The state of one trial of a hyperparameter search."""
 
     number: int  # From 1.
     values: dict[str, Any]
     state: str = "running"  # Then done, dropped, diverged, failed, unfinished or cut short.
-    loss: float | None = None  # On the held-out rows, once it has finished.
+    loss: float | None = None  # The validation loss, once it has finished.
     pruning_losses: Sequence[float] = ()  # The early losses by which it was kept or dropped.
     parameters: int = 0  # Those that its members train.
     seconds: float = 0.0  # Summed over its members.
@@ -34,19 +36,19 @@ class Trial(NamedTuple):
 
 
 class Observer:
-    """Watches in silence. Override what is of interest."""
+    """Progress callbacks that do nothing. A subclass overrides those that it needs."""
 
     def reading(self, task: str, fraction: float | None) -> None:
-        """Called for each batch of a pass over the data."""
+        """Receive the progress of a pass over the data, after each batch."""
 
     def training(self, members: Sequence[Status], epochs: int) -> None:
-        """Called a few times a second."""
+        """Receive the progress of every member, a few times a second."""
 
     def searching(self, closed: Sequence[Trial], running: Sequence[Trial], fraction: float) -> None:
-        """Called a few times a second. A trial that is `closed` stays as it is."""
+        """Receive the trials of a search, a few times a second. `closed` ones will not change."""
 
     def wants_to_stop(self) -> bool:
-        """Asked as often as those two are called. Yes ends the run with `Interrupted`."""
+        """Whether training or a search should end now, with `Interrupted`."""
         return False
 
 
@@ -54,12 +56,13 @@ _observer = ContextVar("observer", default=Observer())  # noqa: B039 (it has no 
 
 
 def observer() -> Observer:
-    """Whoever is watching this call."""
+    """Return the progress observer of the current context."""
     return _observer.get()
 
 
 @contextmanager
 def watched_by(watcher: Observer) -> Iterator[None]:
+    """Send the progress of the work in the block to `watcher`."""
     token = _observer.set(watcher)
     try:
         yield
@@ -68,7 +71,7 @@ def watched_by(watcher: Observer) -> Iterator[None]:
 
 
 class CancelledError(Exception):
-    """Nobody is waiting for the result of this call any more."""
+    """The caller has stopped waiting for the result, as when a client disconnects."""
 
 
 _cancellation = ContextVar[Event | None]("cancellation", default=None)
@@ -76,6 +79,7 @@ _cancellation = ContextVar[Event | None]("cancellation", default=None)
 
 @contextmanager
 def cancelled_by(event: Event) -> Iterator[None]:
+    """Let `event` cancel the work in the block, at its next `raise_if_cancelled`."""
     token = _cancellation.set(event)
     try:
         yield

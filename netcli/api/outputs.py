@@ -52,6 +52,7 @@ class Stamped:
         return time == self._stamp_near(time, path)
 
     def stamp(self, path: Path) -> None:
+        """Write the file's checksum into its modification time."""
         with suppress(OSError):  # The output itself is safe, and matters more.
             status = path.stat()
             # In the past, or `make` would warn of a skewed clock.
@@ -59,6 +60,7 @@ class Stamped:
             os.utime(path, ns=(status.st_atime_ns, time))
 
     def _stamp_near(self, time: int, path: Path) -> int:
+        """Compute the time near `time` whose last digits are the file's checksum."""
         start = time - time % _STAMP_SPAN_NS
         digest = zlib.crc32(f"{self.name} {start}".encode())
         with path.open("rb") as stream:
@@ -109,6 +111,7 @@ def model_origin(path: Path) -> str | None:
 
 
 def _model_document(path: Path) -> dict[str, Any]:
+    """Read a model file's metadata, which is empty for any other file."""
     with suppress(NetcliError):
         return (is_safetensors(path) and read_document(path, KEY)) or {}
     return {}
@@ -214,6 +217,7 @@ class ModelDestination(Destination):
                 self._keep_unless_equal(data)
 
     def note_previous(self) -> None:
+        """Tell the user where the replaced model was backed up, if it was."""
         if self.previous:
             notify(f"kept the earlier model as {self.previous}.")
 
@@ -225,6 +229,7 @@ class ModelDestination(Destination):
         return path
 
     def _keep_unless_equal(self, data: bytes) -> None:
+        """Back up the model at the output path, unless the new one has the same bytes."""
         if (earlier := self.path.read_bytes()) != data:
             self.previous = self._side_file("previous", MODEL)
             with atomic_write(self.previous, permissions_of=self.path) as stream:
@@ -288,6 +293,7 @@ class _Comparison(io.RawIOBase):
 
 
 def _holds_something_else(path: Path, kind: OutputKind) -> bool:
+    """Whether `path` is a non-empty file that is not an unedited output of this kind."""
     if is_stream(path) or not path.is_file():
         return False
     return path.stat().st_size > 0 and not kind.recognizes(path)

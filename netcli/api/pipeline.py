@@ -133,6 +133,7 @@ class PredictionPipeline:
         return kept
 
     def _fields(self, predicted: PredictedBatch, format: Format) -> Fields:
+        """Turn a batch's raw predictions into the output columns of this format."""
         if format == "npy":
             return {"output": self._predictor.array(predicted)}
         form = FieldOptions(format == "jsonl", self.options.as_, self.options.top, self._explainer)
@@ -140,6 +141,7 @@ class PredictionPipeline:
 
 
 def json_line(value: object) -> bytes:
+    """Encode a value as one line of JSON."""
     return f"{json_text(value)}\n".encode(errors="backslashreplace")
 
 

@@ -124,6 +124,7 @@ def _one_dimensional(name: str, column: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _as_arrays(batches: Sequence[Fields], kept: Sequence[str]) -> dict[str, Any]:
+    """Concatenate batches of output columns into one array for each column."""
     return {
         key: _concatenate(
             [_kept_cells(batch[key]) if key in kept else batch[key] for batch in batches]
@@ -145,6 +146,7 @@ def _concatenate(parts: Sequence[Any]) -> Any:
 
 
 def _kept_cells(cells: Any) -> Any:
+    """Copy the cells of a `--keep` column into a NumPy array."""
     if isinstance(cells, np.ndarray):
         return cells.copy()
     return np.fromiter(cells if isinstance(cells, list) else cells.to_pylist(), object)

@@ -79,6 +79,7 @@ class PredictionFile:
     def _write_table(
         self, pipeline: PredictionPipeline, source: Source, output: Destination
     ) -> None:
+        """Stream the predictions as CSV, JSON Lines or NPY."""
         format = self._chosen_format(pipeline)
         with output.open() as destination:
             is_held = self._strict and is_stream(output.path)
@@ -117,6 +118,7 @@ class PredictionFile:
     def _write_image(
         self, pipeline: PredictionPipeline, source: Source, output: Destination
     ) -> None:
+        """Write the output for exactly one example as an image file."""
         with refusing_notices(self._strict):
             images = list(islice(self._images(pipeline, source, self._suffix), 2))
         if len(images) != 1:

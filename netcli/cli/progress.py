@@ -30,6 +30,7 @@ class Watcher(Observer):
         self._table, self._trials_shown = "", 0
 
     def on_signal(self, number: int, frame: object) -> None:
+        """Ask training to stop, or abort if it has been asked already or has not begun."""
         if self._is_stopping or not self._is_training:
             raise KeyboardInterrupt
         self._is_stopping = True

@@ -75,6 +75,7 @@ def _blend_table(trials: Sequence[TrialRecord]) -> list[str]:
 
 
 def _changes(values: Mapping[str, Any]) -> str:
+    """List the hyperparameters that a trial changes from the spec."""
     changes = ", ".join(f"{name}={_shown(value)}" for name, value in values.items())
     return printable(changes) or "the spec as it is"
 

@@ -119,6 +119,7 @@ def _matrix(counts: Sequence[Sequence[int]], labels: Sequence[str]) -> Html:
 
 
 def _label_scores(classes: Scores) -> Html:
+    """Tabulate precision, recall and F1 for each class, or for the worst of many."""
     labels = list(classes)
     if len(labels) > _LISTED:
         labels.sort(key=lambda label: (not classes[label]["support"], classes[label]["f1"]))
@@ -169,6 +170,7 @@ def _regression_cards(chart: Scatter) -> list[Html]:
 
 
 def _target_scores(targets: Scores) -> Html:
+    """Tabulate the scores of each regression target, or of the worst of many."""
     keys, names = list(next(iter(targets.values()))), list(targets)
     if len(names) > _LISTED:
         names.sort(key=lambda target: targets[target]["r2"])

@@ -33,6 +33,7 @@ def name(text: str) -> Html:
 
 
 def names(texts: Sequence[str], limit: int) -> Html:
+    """Join up to `limit` of users' names with commas, and say how many are left out."""
     rest = [f" and {len(texts) - limit:,} more"] if len(texts) > limit else []
     parts = [part for text in texts[:limit] for part in (", ", name(text))]
     return tag("span", *parts[1:], *rest)
@@ -43,6 +44,7 @@ def note(*parts: str) -> Html:
 
 
 def card(title: str, *children: str) -> Html:
+    """Build a titled section of the page."""
     return tag("section", tag("h2", title), *children)
 
 

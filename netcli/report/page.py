@@ -93,6 +93,7 @@ def _with_importance(evaluation: Evaluation, firsts: list[Html], rest: list[Html
 
 
 def _header(evaluation: Evaluation) -> Html:
+    """Make the page's title, and say which rows were scored."""
     targets, head = evaluation.model.signature.target_names, evaluation.model.heads[0]
     unnamed = "Reconstructing the input" if head.reconstructs else "Evaluation"
     title = ["Predicting ", names(targets, 3)] if targets else [unnamed]
@@ -141,6 +142,7 @@ def _tiles(scores: Scores, baseline: Scores, margins: Scores) -> Html:
 
 
 def _learning_curve_cards(model: Model) -> list[Html]:
+    """Plot the learning curves of the model's latest training, if it has any."""
     record = model.training
     if not record or not all(member["history"] for member in record["members"]):
         return []
@@ -254,6 +256,7 @@ def _diagnostics_cards(record: TrainingRecord | None) -> list[Html]:
 
 
 def _statistic(layer: LayerDiagnostics) -> Literal["gradient", "dead", "saturated"]:
+    """Name the statistic that is shown for a layer."""
     return "gradient" if "gradient" in layer else "dead" if "dead" in layer else "saturated"
 
 

@@ -92,6 +92,7 @@ class Server:
             signal.signal(number, self._server.handle_exit)
 
     def run(self) -> None:
+        """Serve requests until a stop signal."""
         status = 0
         try:
             self._server.run([self._listener])
@@ -187,17 +188,19 @@ class _PredictEndpoint:
             raise HTTPException(408, f"{message} Send it again.") from None
 
     def _make_room_for_body(self, job: _Job, size: int) -> None:
+        """Reserve queue memory for a body, or refuse the request."""
         _require_at_most(MAX_BODY_BYTES, size, "body")
         job.body_bytes = size
         jobs = self._jobs.copy() if size > _SMALL_BYTES else ()
-        if sum(each.body_bytes for each in jobs) > _MAX_QUEUED_BODY_BYTES:
+        if sum(other.body_bytes for other in jobs) > _MAX_QUEUED_BODY_BYTES:
             raise _busy(f"{_MAX_QUEUED_BODY_BYTES >> 20} MB of requests")
 
     def _make_room_for_reply(self, job: _Job, size: int) -> None:
+        """Reserve queue memory for a reply, or refuse the request."""
         _require_at_most(_MAX_REPLY_BYTES, size, "reply")
         job.reply_bytes = size
         jobs = self._jobs.copy() if size > _SMALL_BYTES else ()
-        if sum(each.reply_bytes for each in jobs) > _MAX_QUEUED_REPLY_BYTES:
+        if sum(other.reply_bytes for other in jobs) > _MAX_QUEUED_REPLY_BYTES:
             raise _busy(f"{_MAX_QUEUED_REPLY_BYTES >> 20} MB of replies")
 
     def _response(self, job: _Job, content_type: str) -> Response:
@@ -236,8 +239,8 @@ async def _unless_disconnected(work: Future[Response], receive: Receive) -> Resp
         await is_over.wait()
     finally:
         timer.cancel()
-        for each in watcher:
-            each.cancel()
+        for task in watcher:
+            task.cancel()
     if not work.done():
         raise ClientDisconnect
     return work.result()

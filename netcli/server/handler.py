@@ -45,7 +45,7 @@ _CSV, _TSV = "text/csv", "text/tab-separated-values"
 _JSON, _JSON_LINES = "application/json", "application/jsonl"
 _URLENCODED, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 # The media types of tables, each with that of its reply.
-_TABLES = {_CSV: _CSV, _TSV: _CSV} | {each: each for each in (_JSON_LINES, "application/x-ndjson")}
+_TABLES = {_CSV: _CSV, _TSV: _CSV} | {kind: kind for kind in (_JSON_LINES, "application/x-ndjson")}
 # Clients often send a file as application/octet-stream, and browsers on Windows CSV as Excel's.
 _UPLOADS = {".csv": _CSV, ".txt": _CSV, ".tsv": _TSV, ".json": _JSON} | dict.fromkeys(
     (".jsonl", ".ndjson"), _JSON_LINES
@@ -89,8 +89,8 @@ class RequestHandler:
         pipeline.empty_batch("jsonl")
         self._expected = expected_columns(self.model.signature)
         self._columns = {name_key(column.name or "") for column in self._expected.columns} - {""}
-        images = [each for each in self.model.features if isinstance(each.encoder, Image)]
-        self._image_columns = {name_key(name) for each in images for name in each.columns}
+        images = [feature for feature in self.model.features if isinstance(feature.encoder, Image)]
+        self._image_columns = {name_key(name) for image in images for name in image.columns}
         self._reads_one_image = len(images) == len(self.model.features)
         is_plain = self.model.signature.rows_are_examples and not (
             images or pipeline.options.explain
@@ -179,7 +179,7 @@ class RequestHandler:
         first, *others = uploads
         is_table = (media_type := _media_type_of(first)) in (*_TABLES, _JSON)
         if self._reads_one_image and not is_table:
-            images = [_base64(each.content) for each in uploads]
+            images = [_base64(upload.content) for upload in uploads]
             return self._for_value(images if others else images[0])
         if not is_table:
             _refuse_compressed(first.content)
@@ -196,6 +196,8 @@ class RequestHandler:
         return self(first.content, f"{media_type}; charset={charset}" if charset else media_type)
 
     def _for_value(self, value: Any) -> Reply:
+        """Predict for one parsed example or a list of them, and reply in JSON."""
+
         def pieces() -> Generator[bytes, None, None]:
             with refusing_notices(self._strict):
                 source, is_batch = source_of_value(self.model, value, _NAME)
@@ -205,6 +207,7 @@ class RequestHandler:
         return Reply(_JSON, pieces())
 
     def _table(self, body: bytes, read: ReadOptions, is_csv: bool) -> Generator[bytes, None, None]:
+        """Predict for a CSV or JSON Lines table, and yield the reply a batch at a time."""
         written = io.BytesIO()
         format = self._pipeline.checked_format("csv" if is_csv else "jsonl")
         writer = open_writer(written, format, verbatim=self._verbatim)
@@ -247,6 +250,7 @@ def _parse_content_type(content_type: str) -> tuple[str, Mapping[str, str]]:
 
 
 def _media_type_of(upload: FormPart) -> str:
+    """Take an upload's media type from its header if that names a table, or else its suffix."""
     declared, _ = _parse_content_type(upload.content_type)
     if declared in (*_TABLES, _JSON):
         return declared
@@ -276,6 +280,7 @@ def _decoded(content: bytes, charset: str | None) -> str:
 
 
 def _urlencoded_parts(text: str) -> list[FormPart]:
+    """Parse an application/x-www-form-urlencoded body."""
     try:
         pairs = parse_qsl(text, keep_blank_values=True, errors="strict", max_num_fields=MAX_COLUMNS)
     except ValueError as error:
@@ -284,6 +289,7 @@ def _urlencoded_parts(text: str) -> list[FormPart]:
 
 
 def _multipart_parts(body: bytes, boundary: str | None) -> list[FormPart]:
+    """Parse a multipart/form-data body, in memory."""
     with extra("serve"):
         from python_multipart import FormParser
 

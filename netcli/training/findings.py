@@ -143,6 +143,7 @@ def _subject(output: str | None) -> str:
 
 
 def _baseline_warning(output: str | None, scores: Scores, baseline: Scores) -> str | None:
+    """Warn if an output has no score, or is no better or no more accurate than its baseline."""
     subject = _subject(output)
     if "loss" not in scores:
         lack = "both its target and a weight" if scores["rows"] else "its target"

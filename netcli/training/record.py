@@ -1,4 +1,4 @@
-"""What a model file keeps of the run that trained it."""
+"""Building a run's training record, and the digests that identify the run for `--resume`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from netcli.training.split import ALWAYS_TRAINING
 
 
 def identity_of(prepared: Prepared, also: Mapping[str, Any] | None = None) -> tuple[Identity, str]:
-    """That of a run, which `also` decides, and a digest of its rows and their split."""
+    """Hash all that determines a run, including `also`. Return its rows' and split's digest too."""
     rows = checksum({}, prepared.examples.arrays() | {"split": prepared.split.folds})
     document, settings = document_of(prepared.model), prepared.settings
     decisive = {key: document[key] for key in ("spec", "features", "heads")} | dict(also or {})
@@ -29,7 +29,7 @@ def record_of(
 ) -> TrainingRecord:
     """Record a finished run that has not been scored yet."""
     folds, reach, validation = prepared.split.folds, prepared.split.lead_time, prepared.validation
-    # Held-out rows are known to be new only if every earlier run held out the same ones.
+    # The validation rows are known to be unseen only if every earlier run had the same split.
     earlier = prepared.model.training["split"] if prepared.model.training else None
     is_clean = not earlier or (earlier["is_clean"] and earlier["digest"] == rows)
     record: TrainingRecord = {
@@ -68,5 +68,5 @@ def record_of(
 
 
 def with_refit(record: TrainingRecord) -> TrainingRecord:
-    """Every row has now been trained on, so no later run has rows that are new."""
+    """Mark a record as refitted on all rows, which leaves none unseen for a later run."""
     return record | {"refit": True, "split": record["split"] | {"digest": None}}

@@ -137,8 +137,9 @@ def _frozen_members(prepared: Prepared) -> list[Member]:
         return with_networks(members, lambda network: network.frozen(freeze))
     except NetcliError as error:
         raise NetcliError(
-            f"in one net of this blend, {error} Freeze only layers that every net has: netcli info "
-            "lists them."
+            f"in one net of this blend, {error.message} Freeze only layers that every net has: "
+            "netcli info lists them.",
+            error.place,
         ) from error
 
 

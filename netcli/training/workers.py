@@ -3,6 +3,7 @@
 Workers train for a short time slice and then report, so the scheduler can act between slices.
 """
 
+import copy
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -109,8 +110,8 @@ class Worker:
         except NetcliError as error:
             if task.is_required and not isinstance(error, DivergedError):
                 raise
-            # A new error has no traceback, which would keep the trainer's arrays alive.
-            report = Report(task.key, error=type(error)(str(error)))
+            # A copy has no traceback, which would keep the trainer's arrays alive.
+            report = Report(task.key, error=copy.copy(error))
         if report.outcome or report.error:
             self._drop(task)
         return report._replace(seconds=time.monotonic() - began)

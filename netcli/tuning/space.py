@@ -119,7 +119,8 @@ def extreme_networks(model: Model, space: Space) -> list[Network]:
             networks.append(solve_variant(model, spec).network)
         except IncompatibleVariantError as error:
             place = space.dimensions[path].search.place()
-            raise NetcliError(f"{quoted(path)} cannot be searched so: {error}", place) from error
+            message = f"{quoted(path)} cannot be searched so: {error.message}"
+            raise NetcliError(message, place) from error
         except NetcliError:
             pass  # It may be valid beside another value.
     return networks

@@ -38,6 +38,23 @@ def remedies(text):
     return [remedy for remedy in REMEDIES if remedy in text]
 
 
+def test_the_summary_says_how_training_was_validated_and_stopped(cli, summary):
+    text = summary([64, "relu", 1], target="noise", epochs=200, patience=3, learning_rate=0.03)
+    (member,) = netcli.load("net.safetensors").training["members"]
+    best = member["best_epoch"]
+    assert (
+        f"Trained on 400 rows: a validation set of 80 rows, early stopping after {best + 3} epochs "
+        f"(best epoch {best})."
+    ) in text
+    assert "no validation set, 20 epochs." in summary([1], options="--validation 0")
+    text = summary([1], options="--set ensemble=4 --epochs 2")
+    assert "an ensemble of 4 on 400 rows: 4-fold cross-validation, 2 epochs (best" in text
+    # Members share folds where there are fewer groups than members.
+    write_table("x.csv", a=X[:, 0], b=X[:, 1], y=X[:, 2], site=np.arange(400) % 3)
+    text = cli("train net.yaml x.csv --set ensemble=4 --epochs 2 --group site").stdout
+    assert '3-fold cross-validation grouped by "site"' in text
+
+
 def test_the_figures_are_those_of_the_saved_weights():
     x, y = X[:30].astype(np.float32), X[:30, :1].astype(np.float32)
     bias = [0, 0, -50, -50, -50]
