@@ -83,7 +83,7 @@ class Value:
         return self.requiring(self.op("Abs").op("Less", np.inf), message)
 
 
-class Flow(NamedTuple):
+class GraphBatch(NamedTuple):
     """This is a batch in a graph: `x` is [batch, *sizes], with `lengths` for padded sequences.
 
     Sequences are padded to at least one step. The padding may hold anything, even NaN, so an
@@ -113,7 +113,7 @@ class Flow(NamedTuple):
             return self.x
         return self.is_step().unsqueeze(*range(2, len(self.sizes) + 1)).op("Where", self.x, fill)
 
-    def padded_to(self, steps: int) -> "Flow":
+    def padded_to(self, steps: int) -> "GraphBatch":
         """Pad the sequences to at least this many steps."""
         missing = self.x.graph.op("Sub", steps, self.steps()).op("Max", 0)
         # Pads for every axis, since ONNX Runtime's optimiser mishandles `axes` after a Transpose.
@@ -125,8 +125,8 @@ class Flow(NamedTuple):
         """Reshape [batch] values to broadcast against this batch once its steps are pooled."""
         return values.unsqueeze(*range(1, len(self.sizes)))
 
-    def shaped(self, sizes: Sizes) -> "Flow":
-        return Flow(self.x.shaped(sizes), sizes, self.lengths)
+    def shaped(self, sizes: Sizes) -> "GraphBatch":
+        return GraphBatch(self.x.shaped(sizes), sizes, self.lengths)
 
     def ports(
         self, name: str, type: str, meaning: str, **facts: Any

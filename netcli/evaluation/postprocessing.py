@@ -12,7 +12,7 @@ import numpy as np
 from netcli.arrays import Array, Stored
 
 if TYPE_CHECKING:
-    from netcli.onnx_graph import Flow, Value
+    from netcli.onnx_graph import GraphBatch, Value
 
 Tensor = TypeVar("Tensor")  # A NumPy array, or a value in an ONNX graph.
 
@@ -147,7 +147,7 @@ def annotate(
 
 
 def annotate_to_onnx(
-    steps: Sequence[PostProcessor], values: "Value", inputs: "Sequence[Flow]" = ()
+    steps: Sequence[PostProcessor], values: "Value", inputs: "Sequence[GraphBatch]" = ()
 ) -> "Predictions[Value]":
     """Add the operations of `annotate` to an ONNX graph."""
     predictions = Predictions(values, (), inputs)

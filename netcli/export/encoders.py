@@ -19,7 +19,7 @@ from netcli.features.plain import Plain
 from netcli.features.sets import LabelSet
 from netcli.features.tokenizer import Tokenizer
 from netcli.features.tokens import WORD, Tokens
-from netcli.onnx_graph import Flow, Graph, Port, Value
+from netcli.onnx_graph import Graph, GraphBatch, Port, Value
 
 
 class FeatureInputs(NamedTuple):
@@ -37,16 +37,16 @@ class FeatureInputs(NamedTuple):
         columns = self.feature.columns
         return columns[0] if len(columns) == 1 else self.feature.name or "input"
 
-    def array(self, type: str, sizes: Sizes, meaning: str, **facts: Any) -> Flow:
+    def array(self, type: str, sizes: Sizes, meaning: str, **facts: Any) -> GraphBatch:
         """Declare one input for all of the columns, and another for the lengths of sequences."""
         if len(columns := self.feature.columns) > 1:
             meaning, facts = f"From {listed(columns)}. {meaning}", {"columns": columns, **facts}
         x = self.graph.input(Port(self.name, type, sizes, meaning, facts))
         if not is_varying(sizes):
-            return Flow(x, sizes)
+            return GraphBatch(x, sizes)
         meaning = "Each sequence's number of steps. Pad after them with anything."
         lengths = self.graph.input(Port(f"{x.name}_lengths", "int64", (), meaning, {}))
-        fits = lengths.op("Clip", 0, Flow(x, sizes).steps()).op("Equal", lengths)
+        fits = lengths.op("Clip", 0, GraphBatch(x, sizes).steps()).op("Equal", lengths)
         lengths = lengths.requiring(fits, "a length is negative or exceeds the padded steps", 0)
         if limits := self.feature.step_limits:
             is_short = lengths.op("LessOrEqual", limits.most)
@@ -54,24 +54,24 @@ class FeatureInputs(NamedTuple):
                 is_short, f"a sequence has more than {limits.most} steps", 0
             )
             lengths = lengths.op("Min", limits.trained)
-        return Flow(x, sizes, lengths).padded_to(1)
+        return GraphBatch(x, sizes, lengths).padded_to(1)
 
-    def numbers(self, type: str, sizes: Sizes, meaning: str) -> Flow:
+    def numbers(self, type: str, sizes: Sizes, meaning: str) -> GraphBatch:
         """Declare an input for each column if each holds one number, and else a single array."""
         columns = self.feature.columns
         if len(columns) != math.prod(sizes):
             return self.array(type, sizes, meaning)
         parts = [self.graph.column(name, type, meaning).unsqueeze(1) for name in columns]
-        return Flow(self.graph.join(parts, 1).shaped(sizes), sizes)
+        return GraphBatch(self.graph.join(parts, 1).shaped(sizes), sizes)
 
 
-def _checked(flow: Flow) -> Flow:
+def _checked(batch: GraphBatch) -> GraphBatch:
     """Cast to float32 and refuse NaN, which a relu or an argmax could turn into a prediction."""
-    x = flow._replace(x=flow.x.cast(np.float32)).masked()
-    return flow._replace(x=x.finite("a number is missing, infinite or too large"))
+    x = batch._replace(x=batch.x.cast(np.float32)).masked()
+    return batch._replace(x=x.finite("a number is missing, infinite or too large"))
 
 
-def plain(encoder: Plain, inputs: FeatureInputs) -> Flow:
+def plain(encoder: Plain, inputs: FeatureInputs) -> GraphBatch:
     """Take numbers or embedding indices as they are."""
     if encoder.index_limit is not None:
         return inputs.numbers(
@@ -80,26 +80,26 @@ def plain(encoder: Plain, inputs: FeatureInputs) -> Flow:
     return _checked(inputs.numbers("float64", inputs.sizes, "Numbers, with no missing values."))
 
 
-def number(encoder: Number, inputs: FeatureInputs) -> Flow:
+def number(encoder: Number, inputs: FeatureInputs) -> GraphBatch:
     """Impute, standardise and soft-clip numbers, and add any missing-value indicators."""
     sizes, refuses = encoder.unencoded(inputs.sizes), encoder.missing == "error"
     meaning = f"Unscaled numbers, with {'no' if refuses else 'NaN for'} missing values."
-    flow = inputs.numbers("float64", sizes, meaning)
+    batch = inputs.numbers("float64", sizes, meaning)
     step = sizes[1:] if is_varying(sizes) else sizes
     mean, std = (
         np.reshape(statistic, step).astype(float) for statistic in encoder.scaling(math.prod(step))
     )
-    missing = flow.x.op("IsNaN")
+    missing = batch.x.op("IsNaN")
     for sentinel in _sentinels(encoder.missing_values):
-        missing = missing.op("Or", flow.x.op("Equal", np.float64(sentinel)))
+        missing = missing.op("Or", batch.x.op("Equal", np.float64(sentinel)))
     fill = np.float64("nan") if refuses else np.reshape(encoder.state.get("fill", mean), step)
-    x = (missing.op("Where", fill, flow.x) - mean) / std
+    x = (missing.op("Where", fill, batch.x) - mean) / std
     if encoder.squeezes:
         x /= _hypot_with_one(x / np.float64(SOFT_LIMIT))
     if encoder.missing == "flag":
         flagged = np.reshape(encoder.state.get("flagged", np.ones(step)), step).astype(float)
         x = x.op("Concat", missing.cast(np.float64) * flagged, axis=-1)
-    return _checked(Flow(x, inputs.sizes, flow.lengths))
+    return _checked(GraphBatch(x, inputs.sizes, batch.lengths))
 
 
 def _hypot_with_one(x: Value) -> Value:
@@ -114,7 +114,7 @@ def _sentinels(values: list[float]) -> list[float]:
     return list(dict.fromkeys([*values, *(float(np.float32(v)) for v in values if v % 1)]))
 
 
-def classes(encoder: Class, inputs: FeatureInputs) -> Flow:
+def classes(encoder: Class, inputs: FeatureInputs) -> GraphBatch:
     """Encode each column of labels as an embedding index or a one-hot vector."""
     keys = list(encoder.labels) if isinstance(encoder.labels, dict) else [inputs.name]
     parts, start, names = [], 0, inputs.feature.columns or keys
@@ -127,10 +127,10 @@ def classes(encoder: Class, inputs: FeatureInputs) -> Flow:
             start += len(labels) + 1
         else:
             parts.append(positions.op("Equal", list(range(len(labels)))).cast(np.float32))
-    return Flow(inputs.graph.join(parts, 1).shaped(inputs.sizes), inputs.sizes)
+    return GraphBatch(inputs.graph.join(parts, 1).shaped(inputs.sizes), inputs.sizes)
 
 
-def label_set(encoder: LabelSet, inputs: FeatureInputs) -> Flow:
+def label_set(encoder: LabelSet, inputs: FeatureInputs) -> GraphBatch:
     """Encode a padded list of labels as a multi-hot vector."""
     labels, graph = encoder.labels or [], inputs.graph
     meaning = f"Any of {listed(labels, 3)}, padded with empty texts. Any other text is ignored."
@@ -143,7 +143,7 @@ def label_set(encoder: LabelSet, inputs: FeatureInputs) -> Flow:
     flags = shape.op("ConstantOfShape").op(
         "ScatterElements", positions, ones, axis=1, reduction="max"
     )
-    return Flow(flags.op("Slice", [0], [len(labels)], [1]).shaped(inputs.sizes), inputs.sizes)
+    return GraphBatch(flags.op("Slice", [0], [len(labels)], [1]).shaped(inputs.sizes), inputs.sizes)
 
 
 def _positions(column: Value, labels: list[str]) -> Value:
@@ -169,7 +169,7 @@ def _spellings(label: str) -> list[str]:
     return [label, canonical_label(label), *cases, f" {label}", f"{label} ", f"{label}.0"]
 
 
-def tokens(encoder: Tokens, inputs: FeatureInputs) -> Flow:
+def tokens(encoder: Tokens, inputs: FeatureInputs) -> GraphBatch:
     """Take token indices, and describe how the caller must tokenize the text."""
     vocabulary = [encoder.normal(token) for token in encoder.vocabulary or []]
     case = ", in lower case" if encoder.lowercase else ""
@@ -192,7 +192,7 @@ def tokens(encoder: Tokens, inputs: FeatureInputs) -> Flow:
     )
 
 
-def tokenizer(encoder: Tokenizer, inputs: FeatureInputs) -> Flow:
+def tokenizer(encoder: Tokenizer, inputs: FeatureInputs) -> GraphBatch:
     """Take token ids, and include the definition of the tokenizer that makes them."""
     text = "their text, joined by spaces" if len(inputs.feature.columns) > 1 else "the text"
     meaning = (
@@ -203,12 +203,12 @@ def tokenizer(encoder: Tokenizer, inputs: FeatureInputs) -> Flow:
     return inputs.array("int64", inputs.sizes, meaning, **facts)
 
 
-def date(encoder: Date, inputs: FeatureInputs) -> Flow:
+def date(encoder: Date, inputs: FeatureInputs) -> GraphBatch:
     """Take dates' features, and describe how the caller must compute them."""
     width = 1 + 2 * len(PERIODS)
     count = math.prod(inputs.sizes) // width
     mean, std, varies = encoder.scaling(count)
-    flow = inputs.array(
+    batch = inputs.array(
         "float32",
         inputs.sizes,
         f"{width} values for each column, from s, its seconds since 1970: (s - `mean`) / `std`, "
@@ -219,10 +219,10 @@ def date(encoder: Date, inputs: FeatureInputs) -> Flow:
         periods=PERIODS.tolist(),
         varies=varies.tolist(),
     )
-    return _checked(flow)
+    return _checked(batch)
 
 
-def image(encoder: Image, inputs: FeatureInputs) -> Flow:
+def image(encoder: Image, inputs: FeatureInputs) -> GraphBatch:
     """Take preprocessed pixels, and describe how the caller must prepare them."""
     facts = {key: getattr(encoder, key) for key in ("color", "fit", "mean", "std")}
     facts |= {"crop_share": encoder.crop_share, "resampling": encoder.resampling}
@@ -239,7 +239,7 @@ def image(encoder: Image, inputs: FeatureInputs) -> Flow:
     return _checked(inputs.array("float32", inputs.sizes, meaning, range=white, **facts))
 
 
-ENCODERS: dict[type[Encoder], Callable[[Any, FeatureInputs], Flow]] = {
+ENCODERS: dict[type[Encoder], Callable[[Any, FeatureInputs], GraphBatch]] = {
     Plain: plain,
     Number: number,
     Class: classes,
@@ -251,6 +251,6 @@ ENCODERS: dict[type[Encoder], Callable[[Any, FeatureInputs], Flow]] = {
 }
 
 
-def encoded(graph: Graph, feature: Feature) -> Flow:
+def encoded(graph: Graph, feature: Feature) -> GraphBatch:
     """Declare a feature's inputs, and return the encoded values that the network reads."""
     return ENCODERS[type(feature.encoder)](feature.encoder, FeatureInputs(graph, feature))

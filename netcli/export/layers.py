@@ -25,7 +25,7 @@ from netcli.layers.recurrent import Recurrent
 from netcli.layers.reshaping import Transpose
 from netcli.layers.resizing import Pad, Upsample
 from netcli.layers.spatial import Resizing, for_axis
-from netcli.onnx_graph import Flow, Value
+from netcli.onnx_graph import GraphBatch, Value
 
 # Stands in for minus infinity, which would turn a softmax over no steps into NaN.
 _LOWEST = float(np.finfo(np.float32).min)
@@ -37,7 +37,7 @@ class Call(NamedTuple):
     """A layer to convert, with its input in the graph and all of its network's tensors."""
 
     node: Node
-    input: Flow
+    input: GraphBatch
     tensors: Mapping[str, Array]
 
     def tensor(self, name: str) -> Array:
@@ -47,19 +47,19 @@ class Call(NamedTuple):
         """Return one of the layer's tensors, or None if it has no such tensor."""
         return self.tensor(name) if name in self.node.tensors() else None
 
-    def output(self, y: Value, lengths: Value | None = None) -> Flow:
+    def output(self, y: Value, lengths: Value | None = None) -> GraphBatch:
         """Wrap the layer's output, which keeps the input's sequence lengths unless given others."""
         sizes = self.node.output
-        return Flow(y, sizes, (lengths or self.input.lengths) if VARYING in sizes else None)
+        return GraphBatch(y, sizes, (lengths or self.input.lengths) if VARYING in sizes else None)
 
 
-Converter = Callable[[Any, Call], Value | Flow]
+Converter = Callable[[Any, Call], Value | GraphBatch]
 AnyConverter = TypeVar("AnyConverter", bound=Converter)
 CONVERTERS: dict[str, Converter] = {}
 
 
 def converts(*types: str) -> Callable[[AnyConverter], AnyConverter]:
-    """Register a converter for these layer types. It returns a Flow only to change the lengths."""
+    """Register a converter for these layer types. It returns a batch only to change lengths."""
 
     def register(converter: AnyConverter) -> AnyConverter:
         CONVERTERS.update(dict.fromkeys(types, converter))
@@ -69,26 +69,26 @@ def converts(*types: str) -> Callable[[AnyConverter], AnyConverter]:
 
 
 def convert_network(
-    network: Network, inputs: Sequence[Flow], tensors: Mapping[str, Array]
-) -> list[Flow]:
+    network: Network, inputs: Sequence[GraphBatch], tensors: Mapping[str, Array]
+) -> list[GraphBatch]:
     """Add a network to the graph, and return its output for each head."""
-    flows = [convert(*pair, tensors) for pair in zip(network.inputs, inputs, strict=True)]
-    joined = flows[0]
-    if len(flows) > 1 and network.join == "concat":
-        parts = [flow.x.shaped((math.prod(flow.sizes),)) for flow in flows]
-        joined = Flow(joined.x.graph.join(parts, 1), network.main.input)
-    elif len(flows) > 1:
-        parts, lengths = _aligned([flow.shaped(network.main.input) for flow in flows])
-        joined = Flow(_combined(network.join, parts), network.main.input, lengths)
+    batches = [convert(*pair, tensors) for pair in zip(network.inputs, inputs, strict=True)]
+    joined = batches[0]
+    if len(batches) > 1 and network.join == "concat":
+        parts = [batch.x.shaped((math.prod(batch.sizes),)) for batch in batches]
+        joined = GraphBatch(joined.x.graph.join(parts, 1), network.main.input)
+    elif len(batches) > 1:
+        parts, lengths = _aligned([batch.shaped(network.main.input) for batch in batches])
+        joined = GraphBatch(_combined(network.join, parts), network.main.input, lengths)
     shared = convert(network.main, joined, tensors)
     return [convert(head, shared, tensors) for head in network.heads]
 
 
-def convert(node: Node, input: Flow, tensors: Mapping[str, Array]) -> Flow:
+def convert(node: Node, input: GraphBatch, tensors: Mapping[str, Array]) -> GraphBatch:
     """Add one layer to the graph, and return its output."""
     call, input.x.graph.scope = Call(node, input, tensors), node.name
     result = CONVERTERS[node.layer.type](node.layer, call)
-    return result if isinstance(result, Flow) else call.output(result)
+    return result if isinstance(result, GraphBatch) else call.output(result)
 
 
 # Layers that treat every step or pixel alike.
@@ -211,13 +211,13 @@ def normalize(layer: Normalize, call: Call) -> Value:
 @converts("group_norm")
 def group_norm(layer: GroupNorm, call: Call) -> Value:
     """Normalise each group of channels, leaving a sequence's padding out of the statistics."""
-    flow, weight, bias = call.input, call.tensor("weight"), call.tensor("bias")
-    x, sizes, size = flow.x, flow.sizes, len(weight) // layer.groups
+    batch, weight, bias = call.input, call.tensor("weight"), call.tensor("bias")
+    x, sizes, size = batch.x, batch.sizes, len(weight) // layer.groups
     if is_image(sizes):
         weight, bias = weight[:, None, None], bias[:, None, None]
-        grouped = Flow(x.shaped((layer.groups, math.prod(sizes) // layer.groups)), sizes)
+        grouped = GraphBatch(x.shaped((layer.groups, math.prod(sizes) // layer.groups)), sizes)
     else:
-        grouped = flow.shaped((sizes[0] if len(sizes) == 2 else 1, layer.groups, size))
+        grouped = batch.shaped((sizes[0] if len(sizes) == 2 else 1, layer.groups, size))
 
     def means(values: Value) -> Value:
         if not is_image(sizes):
@@ -242,14 +242,14 @@ def global_pool(layer: Layer, call: Call) -> Value:
     )
 
 
-def _pooled(flow: Flow, kind: str, axis: int = 0) -> Value:
+def _pooled(batch: GraphBatch, kind: str, axis: int = 0) -> Value:
     """Reduce an axis by "Sum", "Mean" or "Max", leaving out a sequence's padding."""
-    if axis or flow.lengths is None:
-        return flow.x.reduce(kind, axis + 1)
-    lengths = flow.per_example(flow.lengths)
+    if axis or batch.lengths is None:
+        return batch.x.reduce(kind, axis + 1)
+    lengths = batch.per_example(batch.lengths)
     if kind == "Max":
-        return lengths.op("Greater", 0).op("Where", flow.masked(_LOWEST).reduce(kind, 1), 0.0)
-    total = flow.masked().reduce("Sum", 1)
+        return lengths.op("Greater", 0).op("Where", batch.masked(_LOWEST).reduce(kind, 1), 0.0)
+    total = batch.masked().reduce("Sum", 1)
     return total if kind == "Sum" else total / lengths.op("Max", 1).cast(np.float32)
 
 
@@ -257,21 +257,21 @@ def _pooled(flow: Flow, kind: str, axis: int = 0) -> Value:
 
 
 @converts("chain")
-def chain(layer: Layer, call: Call) -> Flow:
-    flow = call.input
+def chain(layer: Layer, call: Call) -> GraphBatch:
+    batch = call.input
     for child in call.node.children:
-        flow = convert(child, flow, call.tensors)
-    return flow
+        batch = convert(child, batch, call.tensors)
+    return batch
 
 
 @converts("residual")
-def residual(layer: Residual, call: Call) -> Flow:
+def residual(layer: Residual, call: Call) -> GraphBatch:
     terms, lengths = _aligned(_branches(call) + ([call.input] if layer.shortcut is None else []))
     return call.output(terms[0] + terms[1], lengths)
 
 
 @converts("parallel")
-def parallel(layer: Parallel, call: Call) -> Flow:
+def parallel(layer: Parallel, call: Call) -> GraphBatch:
     parts, lengths = _aligned(_branches(call))
     if layer.join == "concat":
         assert layer.axis is not None
@@ -286,19 +286,19 @@ def _combined(join: str, parts: list[Value]) -> Value:
     return functools.reduce(Value.__add__ if join == "sum" else Value.__mul__, parts)
 
 
-def _branches(call: Call) -> list[Flow]:
+def _branches(call: Call) -> list[GraphBatch]:
     return [convert(child, call.input, call.tensors) for child in call.node.children]
 
 
-def _aligned(flows: list[Flow]) -> tuple[list[Value], Value | None]:
+def _aligned(batches: list[GraphBatch]) -> tuple[list[Value], Value | None]:
     """Pad the branches' outputs equally, and return them with the lengths that they must share."""
-    lengths, *others = dict.fromkeys(flow.lengths for flow in flows)
+    lengths, *others = dict.fromkeys(batch.lengths for batch in batches)
     if lengths is None or not others:
-        return [flow.x for flow in flows], lengths
+        return [batch.x for batch in batches], lengths
     for other in others:
         lengths = lengths.requiring(lengths.op("Equal", other), "the branches' lengths differ", 0)
-    steps = lengths.graph.op("Min", *(flow.steps() for flow in flows)).unsqueeze(0)
-    return [flow.x.op("Slice", [0], steps, [1]) for flow in flows], lengths
+    steps = lengths.graph.op("Min", *(batch.steps() for batch in batches)).unsqueeze(0)
+    return [batch.x.op("Slice", [0], steps, [1]) for batch in batches], lengths
 
 
 # Layers that depend on the order of the steps.
@@ -324,15 +324,15 @@ def autoregression(layer: Autoregression, call: Call) -> Value:
 
 @converts("lstm", "gru")
 def recurrent(layer: Recurrent, call: Call) -> Value:
-    flow = call.input
+    batch = call.input
     for suffixes in layer.tensor_suffixes:
-        flow = call.output(_recurrent_level(layer, call._replace(input=flow), suffixes))
-    return flow.x
+        batch = call.output(_recurrent_level(layer, call._replace(input=batch), suffixes))
+    return batch.x
 
 
 def _recurrent_level(layer: Recurrent, call: Call, suffixes: list[str]) -> Value:
     """Add one level of a stacked LSTM or GRU, with a direction for each of `suffixes`."""
-    flow, order = call.input, _GATE_ORDERS[layer.type]
+    batch, order = call.input, _GATE_ORDERS[layer.type]
 
     def stacked(name: str) -> Array:
         tensors = [call.tensor(name + suffix) for suffix in suffixes]
@@ -341,13 +341,13 @@ def _recurrent_level(layer: Recurrent, call: Call, suffixes: list[str]) -> Value
 
     weight_ih, weight_hh, *biases = map(stacked, TENSOR_NAMES)
     # ONNX Runtime's recurrent kernels would crash the whole process.
-    x = flow.masked().requiring(flow.x.op("Size").op("Greater", 0), "the batch is empty")
+    x = batch.masked().requiring(batch.x.op("Size").op("Greater", 0), "the batch is empty")
     states = x.transpose(1, 0, 2).op(
         layer.type.upper(),
         weight_ih,
         weight_hh,
         np.concatenate(biases, axis=1),
-        flow.lengths and flow.lengths.op("Max", 1).cast(np.int32),  # ONNX leaves 0 undefined.
+        batch.lengths and batch.lengths.op("Max", 1).cast(np.int32),  # ONNX leaves 0 undefined.
         hidden_size=layer.size,
         direction="bidirectional" if layer.bidirectional else "forward",
         linear_before_reset=1 if layer.type == "gru" else None,
@@ -362,29 +362,29 @@ def first(layer: Layer, call: Call) -> Value:
 
 @converts("last")
 def last(layer: Layer, call: Call) -> Value:
-    flow = call.input
-    if flow.lengths is None:
-        return flow.x.op("Gather", -1, axis=1)
-    ends = (flow.lengths - 1).op("Max", 0).unsqueeze(1)
-    return flow.masked().op("GatherND", ends, batch_dims=1)
+    batch = call.input
+    if batch.lengths is None:
+        return batch.x.op("Gather", -1, axis=1)
+    ends = (batch.lengths - 1).op("Max", 0).unsqueeze(1)
+    return batch.masked().op("GatherND", ends, batch_dims=1)
 
 
 @converts("positions")
 def positions(layer: Positions, call: Call) -> Value:
-    flow, weight = call.input, call.tensor("weight")
-    if flow.lengths is None:
-        return flow.x + weight[: flow.sizes[0]]
+    batch, weight = call.input, call.tensor("weight")
+    if batch.lengths is None:
+        return batch.x + weight[: batch.sizes[0]]
     # Padding may run past the table, but a sequence may not.
-    fits = flow.lengths.op("LessOrEqual", layer.length)
-    numbers = flow.step_numbers().op("Min", layer.length - 1)
+    fits = batch.lengths.op("LessOrEqual", layer.length)
+    numbers = batch.step_numbers().op("Min", layer.length - 1)
     numbers = numbers.requiring(fits, f"a sequence has more than {layer.length} steps", 0)
-    return flow.x + flow.x.graph.op("Gather", weight, numbers)
+    return batch.x + batch.x.graph.op("Gather", weight, numbers)
 
 
 @converts("attention")
 def attention(layer: Attention, call: Call) -> Value:
-    flow, features = call.input, call.input.sizes[1]
-    x, width = flow.masked(), features // layer.heads
+    batch, features = call.input, call.input.sizes[1]
+    x, width = batch.masked(), features // layer.heads
     weights, biases = (np.split(call.tensor(f"in_proj_{name}"), 3) for name in ("weight", "bias"))
     queries, keys, values = (
         _affine(x, weight, bias).shaped((VARYING, layer.heads, width)).transpose(0, 2, 1, 3)
@@ -393,11 +393,11 @@ def attention(layer: Attention, call: Call) -> Value:
     # [batch, heads, queries, keys]
     scores = (queries * width**-0.5).op("MatMul", keys.transpose(0, 1, 3, 2))
     if layer.causal:  # That hides the padding too, since it comes last.
-        numbers = flow.step_numbers()
+        numbers = batch.step_numbers()
         scores = numbers.op("LessOrEqual", numbers.unsqueeze(1)).op("Where", scores, _LOWEST)
-    elif flow.lengths is not None:
-        scores = flow.is_step().unsqueeze(1, 2).op("Where", scores, _LOWEST)
-    mixed = scores.op("Softmax").op("MatMul", values).transpose(0, 2, 1, 3).shaped(flow.sizes)
+    elif batch.lengths is not None:
+        scores = batch.is_step().unsqueeze(1, 2).op("Where", scores, _LOWEST)
+    mixed = scores.op("Softmax").op("MatMul", values).transpose(0, 2, 1, 3).shaped(batch.sizes)
     return _affine(mixed, call.tensor("out_proj.weight"), call.tensor("out_proj.bias"))
 
 
@@ -405,7 +405,7 @@ def attention(layer: Attention, call: Call) -> Value:
 
 
 @converts("conv")
-def conv(layer: Conv, call: Call) -> Flow:
+def conv(layer: Conv, call: Call) -> GraphBatch:
     windows = layer.axis_windows(call.input.sizes)
     tensors = call.tensor("weight"), call.optional("bias")
     dilations = [window.dilation for window in windows]
@@ -413,12 +413,12 @@ def conv(layer: Conv, call: Call) -> Flow:
 
 
 @converts("max_pool")
-def max_pool(layer: Pool, call: Call) -> Flow:
+def max_pool(layer: Pool, call: Call) -> GraphBatch:
     return _sliding(call, layer.axis_windows(call.input.sizes), "MaxPool", fill=_LOWEST)
 
 
 @converts("avg_pool")
-def average_pool(layer: Pool, call: Call) -> Flow:
+def average_pool(layer: Pool, call: Call) -> GraphBatch:
     return _sliding(call, layer.axis_windows(call.input.sizes), "AveragePool", count_include_pad=1)
 
 
@@ -429,22 +429,22 @@ def _sliding(
     *tensors: object,
     fill: float = 0.0,
     **options: Any,
-) -> Flow:
+) -> GraphBatch:
     """Apply a sliding-window operator to an image or a sequence, and track the lengths."""
     options |= {
         "kernel_shape": [window.kernel for window in windows],
         "strides": [window.stride for window in windows],
         "pads": [window.before for window in windows] + [window.after for window in windows],
     }
-    flow, window, stops = call.input, windows[0], None
+    batch, window, stops = call.input, windows[0], None
     if len(windows) == 2:
-        return call.output(flow.x.op(kind, *tensors, **options))
-    if flow.lengths is not None:
-        room = flow.lengths + (window.padded(0) - window.span + window.stride)
+        return call.output(batch.x.op(kind, *tensors, **options))
+    if batch.lengths is not None:
+        room = batch.lengths + (window.padded(0) - window.span + window.stride)
         # An empty sequence stays empty, even if its padding would hold a window.
-        stops = room.op("Max", 0) / window.stride * flow.lengths.op("Min", 1)
-        flow = flow.padded_to(window.span)
-    y = flow.masked(fill).transpose(0, 2, 1).op(kind, *tensors, **options)
+        stops = room.op("Max", 0) / window.stride * batch.lengths.op("Min", 1)
+        batch = batch.padded_to(window.span)
+    y = batch.masked(fill).transpose(0, 2, 1).op(kind, *tensors, **options)
     return call.output(y.transpose(0, 2, 1), stops)
 
 
@@ -453,7 +453,7 @@ def _as_image(x: Value, call: Call) -> Value:
     return x if is_image(call.input.sizes) else x.transpose(0, 2, 1).unsqueeze(3)
 
 
-def _from_image(layer: Resizing, call: Call, image: Value) -> Flow:
+def _from_image(layer: Resizing, call: Call, image: Value) -> GraphBatch:
     """Undo `_as_image` on a resizing layer's output, and compute the new lengths."""
     if is_image(call.input.sizes):
         return call.output(image)
@@ -467,7 +467,7 @@ def _axes(call: Call) -> range:
 
 
 @converts("pad")
-def pad(layer: Pad, call: Call) -> Flow:
+def pad(layer: Pad, call: Call) -> GraphBatch:
     pads = np.zeros((2, 4), np.int64)  # Before and after.
     for axis in _axes(call):
         pads[:, axis + 2] = layer.border(axis)
@@ -479,19 +479,19 @@ def pad(layer: Pad, call: Call) -> Flow:
 
 
 @converts("upsample")
-def upsample(layer: Upsample, call: Call) -> Flow:
-    flow, scales = call.input, np.ones(4, np.float32)
+def upsample(layer: Upsample, call: Call) -> GraphBatch:
+    batch, scales = call.input, np.ones(4, np.float32)
     for axis in _axes(call):
         scales[axis + 2] = for_axis(axis, layer.scale)
     if layer.mode == "nearest":
-        return _from_image(layer, call, _as_image(flow.x, call).op("Resize", None, scales))
+        return _from_image(layer, call, _as_image(batch.x, call).op("Resize", None, scales))
     # A sequence's last step is interpolated with itself, and not with the padding.
-    x = flow.masked(last(layer, call).unsqueeze(1)) if flow.lengths else flow.x
+    x = batch.masked(last(layer, call).unsqueeze(1)) if batch.lengths else batch.x
     return _from_image(layer, call, _as_image(x, call).op("Resize", None, scales, mode="linear"))
 
 
 @converts("conv_transpose")
-def conv_transpose(layer: ConvTranspose, call: Call) -> Flow:
+def conv_transpose(layer: ConvTranspose, call: Call) -> GraphBatch:
     windows, weight = layer.axis_windows(call.input.sizes), call.tensor("weight")
     extras = [for_axis(axis, layer.output_padding) for axis in _axes(call)]
     if len(windows) == 1:

@@ -16,7 +16,7 @@ from netcli.heads import Head
 from netcli.model.model import Model
 from netcli.model.plan import Plan, weighted_sum
 from netcli.model.signature import Signature
-from netcli.onnx_graph import Flow, Graph, Port
+from netcli.onnx_graph import Graph, GraphBatch, Port
 from netcli.system.machine import format_bytes
 
 # A protobuf message holds under 2 GiB. The rest is room for labels and vocabularies.
@@ -36,10 +36,10 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
     graph = Graph([_port_name(name, head) for head in model.heads for name in head.port_names()])
     inputs = model.signature.implementation("onnx_inputs", _row_inputs)(graph, model.signature)
     features = _backbone_outputs(plan.backbone, inputs, plan.members[0].tensors)
-    flows = [convert_network(member.network, features, member.tensors) for member in plan.members]
+    batches = [convert_network(member.network, features, member.tensors) for member in plan.members]
     graph.scope = "decoder"
-    for head, outputs in zip(model.heads, zip(*flows, strict=True), strict=True):
-        finite = [flow.masked().finite("the output is not a finite number") for flow in outputs]
+    for head, outputs in zip(model.heads, zip(*batches, strict=True), strict=True):
+        finite = [batch.masked().finite("the output is not a finite number") for batch in outputs]
         linked = list(map(head.link_to_onnx, plan.blended(finite, weighted_sum)))
         answers = outputs[0]._replace(x=combine_to_onnx(head.postprocessors, linked))
         for port, value in head.fields_to_onnx(answers, inputs):
@@ -54,7 +54,7 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
     return proto, description
 
 
-def _row_inputs(graph: Graph, signature: Signature) -> list[Flow]:
+def _row_inputs(graph: Graph, signature: Signature) -> list[GraphBatch]:
     """Declare the graph's inputs for a table's columns, and encode them."""
     return [encoded(graph, feature) for feature in signature.features]
 
@@ -66,11 +66,13 @@ def _port_name(name: str, head: Head) -> str:
 
 
 def _backbone_outputs(
-    backbone: Backbone, inputs: Sequence[Flow], tensors: Mapping[str, Array]
-) -> list[Flow]:
+    backbone: Backbone, inputs: Sequence[GraphBatch], tensors: Mapping[str, Array]
+) -> list[GraphBatch]:
     """Add the shared backbone to the graph once, and return the inputs of the layers after it."""
     stems = ((stem, inputs[span]) for span, stem in backbone.stems)
-    return [(convert_network(stem, flows, tensors) if stem else flows)[0] for stem, flows in stems]
+    return [
+        (convert_network(stem, batches, tensors) if stem else batches)[0] for stem, batches in stems
+    ]
 
 
 def _described(ports: list[Port]) -> list[dict[str, Any]]:

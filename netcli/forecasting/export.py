@@ -9,12 +9,12 @@ from netcli.forecasting.encoder import PRIOR_CHANGES, WindowEncoder, encoder_of
 from netcli.forecasting.reading import head_of
 from netcli.forecasting.windows import fill_sources
 from netcli.model.signature import Signature
-from netcli.onnx_graph import Flow, Graph, Port, Value
+from netcli.onnx_graph import Graph, GraphBatch, Port, Value
 
 _ZERO, _MISSING = np.float64(0), np.float64("nan")
 
 
-def window_inputs(graph: Graph, signature: Signature) -> list[Flow]:
+def window_inputs(graph: Graph, signature: Signature) -> list[GraphBatch]:
     """Declare the graph's inputs, and give the net's window followed by its statistics.
 
     This is `Channels.inputs` and `Channels.statistics` in ONNX operators, and tests hold them
@@ -70,7 +70,10 @@ def window_inputs(graph: Graph, signature: Signature) -> list[Flow]:
         _lowest(targets, encoder),
     ]
     x = x.finite("a number is infinite or too large")
-    return [Flow(x, signature.features[0].sizes), *(Flow(part, (1, count)) for part in statistics)]
+    return [
+        GraphBatch(x, signature.features[0].sizes),
+        *(GraphBatch(part, (1, count)) for part in statistics),
+    ]
 
 
 def _steps(graph: Graph, feature: Feature, steps: int) -> Value:

@@ -29,7 +29,7 @@ from netcli.kernels.buffers import Buffers
 from netcli.shapes import Origin, Shape
 
 if TYPE_CHECKING:
-    from netcli.onnx_graph import Flow, Port, Value
+    from netcli.onnx_graph import GraphBatch, Port, Value
 
 _PRIOR_WINDOWS = 3  # Each step's size of error leans on that of all steps, by this many windows.
 
@@ -240,18 +240,18 @@ class ForecastHead(Head, GivesIntervals):
         return ["prediction", "lower", "upper"]
 
     def fields_to_onnx(
-        self, predictions: "Flow", inputs: "Sequence[Flow]"
+        self, predictions: "GraphBatch", inputs: "Sequence[GraphBatch]"
     ) -> "Iterator[tuple[Port, Value]]":
         """The window is followed in `inputs` by the parts of its statistics."""
-        level, scale, _, lowest = (flow.x for flow in inputs[1:])
+        level, scale, _, lowest = (batch.x for batch in inputs[1:])
         floor = lowest if self.decoder.minimum is None else np.float64(self.decoder.minimum)
         table = predictions.shaped((self.horizon, len(self.targets)))
         x = (table.x.cast(np.float64) * scale + level).op("Max", floor)
         parts = [("prediction", x, "The forecast for each step, in the target's units")]
         parts += bound_ports(annotate_to_onnx(self.postprocessors, x, inputs[1:]), self.level)
         for name, x, meaning in parts:
-            flow = table._replace(x=x).shaped(table.sizes[: 1 + (len(self.targets) > 1)])
-            yield from flow.ports(name, "float64", meaning, targets=list(self.targets))
+            batch = table._replace(x=x).shaped(table.sizes[: 1 + (len(self.targets) > 1)])
+            yield from batch.ports(name, "float64", meaning, targets=list(self.targets))
 
 
 class ForecastScorer(Scorer):

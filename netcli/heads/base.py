@@ -21,7 +21,7 @@ from netcli.optimization.losses import BinaryCrossEntropy, CrossEntropy, Loss, M
 from netcli.shapes import Origin, Shape
 
 if TYPE_CHECKING:
-    from netcli.onnx_graph import Flow, Port, Value
+    from netcli.onnx_graph import GraphBatch, Port, Value
 
 # Named columns of results, as the writers take them. A column may be columns by name in turn.
 Fields = dict[str, Any]
@@ -180,7 +180,7 @@ class Head:
         return outputs
 
     def fields_to_onnx(
-        self, predictions: "Flow", inputs: "Sequence[Flow]"
+        self, predictions: "GraphBatch", inputs: "Sequence[GraphBatch]"
     ) -> "Iterator[tuple[Port, Value]]":
         """Yield the ONNX graph's outputs that correspond to `fields`."""
         yield from predictions.ports("output", "float32", "The net's output")

@@ -43,7 +43,7 @@ from netcli.options import Schema, option
 from netcli.shapes import Origin, Shape
 
 if TYPE_CHECKING:
-    from netcli.onnx_graph import Flow, Port, Value
+    from netcli.onnx_graph import GraphBatch, Port, Value
 
 
 class ClassDecoder(LabelDecoder, type="class"):
@@ -211,7 +211,7 @@ class ClassHead(Explainable, RanksLabels):
         return outputs.op("Softmax" if self.width > 1 else "Sigmoid")
 
     def fields_to_onnx(
-        self, predictions: "Flow", inputs: "Sequence[Flow]"
+        self, predictions: "GraphBatch", inputs: "Sequence[GraphBatch]"
     ) -> "Iterator[tuple[Port, Value]]":
         if not self.labels:
             yield from super().fields_to_onnx(predictions, inputs)

@@ -36,7 +36,7 @@ from netcli.heads.labels import label_origin, unknown_label_error, unknown_order
 from netcli.shapes import Shape
 
 if TYPE_CHECKING:
-    from netcli.onnx_graph import Flow, Port, Value
+    from netcli.onnx_graph import GraphBatch, Port, Value
 
 _FLAGS = dict.fromkeys(MISSING, np.nan) | {"0": 0, "no": 0, "false": 0, "1": 1, "yes": 1, "true": 1}
 
@@ -94,7 +94,7 @@ class MultiLabelHead(Explainable):
         return MultiLabelScorer(names_or_indices(self), rows)
 
     def fields_to_onnx(
-        self, predictions: "Flow", inputs: "Sequence[Flow]"
+        self, predictions: "GraphBatch", inputs: "Sequence[GraphBatch]"
     ) -> "Iterator[tuple[Port, Value]]":
         table = predictions.shaped((self.width,))
         chosen = table._replace(x=table.x.op("Greater", 0.5).cast(np.int64))

@@ -39,7 +39,7 @@ from netcli.options import option
 from netcli.shapes import Shape
 
 if TYPE_CHECKING:
-    from netcli.onnx_graph import Flow, Port, Value
+    from netcli.onnx_graph import GraphBatch, Port, Value
 
 _TINY = 1e-30
 
@@ -247,7 +247,7 @@ class NumberHead(Explainable, FitsDecoder, GivesIntervals):
         return predictions.op("Exp") if self._is_logarithmic else predictions
 
     def fields_to_onnx(
-        self, predictions: "Flow", inputs: "Sequence[Flow]"
+        self, predictions: "GraphBatch", inputs: "Sequence[GraphBatch]"
     ) -> "Iterator[tuple[Port, Value]]":
         if is_varying(self.sizes):
             yield from predictions.ports("output", "float64", "The net's output")
@@ -257,8 +257,8 @@ class NumberHead(Explainable, FitsDecoder, GivesIntervals):
         parts = [("prediction", table.x, f"The prediction{named}, in its own units")]
         parts += bound_ports(annotate_to_onnx(self.postprocessors, table.x, inputs), self.level)
         for name, x, meaning in parts:
-            flow = table._replace(x=x).shaped(() if self.width == 1 else (self.width,))
-            yield from flow.ports(name, "float64", meaning, targets=list(self.targets))
+            batch = table._replace(x=x).shaped(() if self.width == 1 else (self.width,))
+            yield from batch.ports(name, "float64", meaning, targets=list(self.targets))
 
     def port_names(self) -> list[str]:
         return [*super().port_names(), *(("lower", "upper") if self.level else ())]

@@ -31,7 +31,7 @@ from netcli.heads.criteria import NEEDS_NUMBERS, Criterion, criterion_for
 from netcli.heads.plain import as_images
 
 if TYPE_CHECKING:
-    from netcli.onnx_graph import Flow, Port, Value
+    from netcli.onnx_graph import GraphBatch, Port, Value
 
 _MOST_SQUEEZED = 0.999  # Of the soft limit, at which the way back would be infinite.
 _ROUNDING = 1e-3
@@ -173,7 +173,7 @@ class ColumnsHead(ReconstructionHead):
         return self._error(predictions, inputs)[:, None]
 
     def fields_to_onnx(
-        self, predictions: "Flow", inputs: "Sequence[Flow]"
+        self, predictions: "GraphBatch", inputs: "Sequence[GraphBatch]"
     ) -> "Iterator[tuple[Port, Value]]":
         table, graph = predictions.shaped((self.width,)).x, predictions.x.graph
 
@@ -199,7 +199,9 @@ class ColumnsHead(ReconstructionHead):
                 x = share * SOFT_LIMIT / graph.op("Sub", 1.0, share * share).op("Sqrt")
             x = x.shaped(()).cast(np.float64) * np.float64(column.std) + np.float64(column.mean)
             yield from ports(x, name, "float64", "The column again, in its own units")
-        gaps = table - graph.join([flow.x.shaped((math.prod(flow.sizes),)) for flow in inputs], 1)
+        gaps = table - graph.join(
+            [batch.x.shaped((math.prod(batch.sizes),)) for batch in inputs], 1
+        )
         meaning = "The mean squared difference between the encoded input and its reconstruction"
         yield from ports((gaps * gaps).reduce("Mean", 1), "error", "float32", meaning)
 

@@ -60,7 +60,7 @@ from netcli.optimization.losses import Loss
 from netcli.shapes import Origin, Shape
 
 if TYPE_CHECKING:
-    from netcli.onnx_graph import Flow, Port, Value
+    from netcli.onnx_graph import GraphBatch, Port, Value
 
 _UNLABELLED = -1
 # A null, and what PyTorch's data sets put at a step that is not to be learned from.
@@ -337,7 +337,7 @@ class StepLabelHead(Head, WritesImages, HasImageTargets):
         return outputs.op("Softmax", axis=self._axis + 1)
 
     def fields_to_onnx(
-        self, predictions: "Flow", inputs: "Sequence[Flow]"
+        self, predictions: "GraphBatch", inputs: "Sequence[GraphBatch]"
     ) -> "Iterator[tuple[Port, Value]]":
         if not self.labels:
             yield from super().fields_to_onnx(predictions, inputs)
