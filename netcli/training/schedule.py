@@ -169,21 +169,23 @@ class _Scheduler:
             latest = {prefix + name: state for name, state in trials.states(pool).items()}
             return self._finished_stages | latest
 
+        # A search checkpoints only whole trials, so a kill before its refit could cost hours.
+        saves_at_end = trials.is_search and trials.prepared.prepare_refit is not None
         with trials.open(saved) as pool:
-            is_stopping = False
-            while not is_stopping:
+            is_done = is_stopping = False
+            while not (is_done or is_stopping):
                 trials.advance(pool, SLICE_SECONDS)
-                if trials.is_done:
-                    self._finished_stages = states()
-                    break
-                is_stopping = any(cluster.all_gather(progress.observer().wants_to_stop()))
-                is_due = checkpoint is not None and (is_stopping or self._timer.is_due())
-                if cluster.broadcast(is_due):  # Every rank must help to gather the states.
-                    with self._timer.saving():
+                is_done, observer = trials.is_done, progress.observer()
+                is_stopping = not is_done and any(cluster.all_gather(observer.wants_to_stop()))
+                is_due = is_stopping or self._timer.is_due() or (is_done and saves_at_end)
+                if cluster.broadcast(is_due and checkpoint is not None):
+                    with self._timer.saving():  # Every rank helps to gather the states.
                         if (gathered := states()) and checkpoint:
                             checkpoint.save(self._identity, gathered)
+            if is_done:
+                self._finished_stages = states()
             trials.close(pool)
-        return not is_stopping
+        return is_done
 
 
 def _record(

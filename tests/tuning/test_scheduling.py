@@ -122,6 +122,13 @@ def test_a_refit_that_diverges_leaves_the_scored_model(monkeypatch, fit):
     assert_equal(model.tensors, scored.tensors)
 
 
+def test_a_search_keeps_its_trials_if_it_fails_before_its_refit(cli, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr("netcli.training.schedule.record_of", None)
+        netcli.tune(write_spec(2), "data.csv", trials=3, refit=True, output="net.safetensors")
+    assert "after 3 trials" in cli("tune net.yaml data.csv --trials 3 --refit --resume").stderr
+
+
 def test_a_refit_resumes_in_mid_epoch(cli, monkeypatch):
     steps, step = [], Stepper.step
 
