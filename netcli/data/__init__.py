@@ -1,4 +1,4 @@
-"""Readers of tables, arrays and images, and writers of results. Nothing here knows of nets."""
+"""Readers of tables, arrays and images, and writers of predictions, independent of networks."""
 
 import os
 

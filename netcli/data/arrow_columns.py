@@ -22,7 +22,7 @@ from netcli.errors import NetcliError
 
 
 class ArrowColumn(Column):
-    """Typed cells. Plain numbers, times and strings convert in bulk, and the rest one by one."""
+    """A column of typed Arrow cells. Numbers, times and strings convert in bulk."""
 
     def __init__(
         self, stored: pa.Array | pa.ChunkedArray, shape: CellShape, nulls_are_nan: bool = False
@@ -93,6 +93,7 @@ class ArrowColumn(Column):
         return any(map(is_image_bytes, self.take(slice(SAMPLE_ROWS)).files() or ()))
 
     def _plain(self, *, same_shape: bool = True) -> Column:
+        """Convert to a NumPy column if the cells are rectangular, and else to Python objects."""
         array = _rectangular(self._cells)
         if array is not None and (
             not same_shape or None in self.shape or array.shape[1:] == self.shape
@@ -121,7 +122,7 @@ def table_columns(table: Any, name: str) -> tuple[list[Column], list[str] | None
 
 
 def import_column(column: Any) -> Column | None:
-    """None where Arrow has no type of its own for the cells, as for pandas' intervals."""
+    """Import one column, or return None if Arrow lacks its type, such as pandas' intervals."""
     with suppress(pa.ArrowException, TypeError):
         cells = _imported(column)
         kind = cells.type.value_type if types.is_dictionary(cells.type) else cells.type
@@ -131,7 +132,7 @@ def import_column(column: Any) -> Column | None:
 
 
 def cell_shape(cells: pa.Array | pa.ChunkedArray) -> CellShape:
-    """The shape that these lists share, or these strings if they spell lists."""
+    """Return the shape that these lists, or list literals, have in common."""
     shape = common_shape(_python_values(_simplified(_contiguous(cells))))
     return shape or ((None,) if is_list(cells.type) else ())
 
@@ -144,29 +145,33 @@ def categorical_fields(schema: pa.Schema) -> list[int]:
     names = set()
     with suppress(ValueError, TypeError, KeyError):  # The rows are readable without the metadata.
         columns = schema.pandas_metadata["columns"]
-        names = {each["field_name"] for each in columns if each["pandas_type"] == "categorical"}
-    return [at for at, f in enumerate(schema) if f.name in names or types.is_dictionary(f.type)]
+        names = {entry["field_name"] for entry in columns if entry["pandas_type"] == "categorical"}
+    return [
+        index for index, f in enumerate(schema) if f.name in names or types.is_dictionary(f.type)
+    ]
 
 
 def may_hold_lists(kind: pa.DataType) -> bool:
+    """Tell whether cells of this type can be lists, or strings that are list literals."""
     kind = kind.value_type if types.is_dictionary(kind) else kind
     return is_list(kind) or kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def is_list(kind: pa.DataType) -> bool:
+    """Tell whether this is any of Arrow's list types."""
     kind = getattr(kind, "storage_type", kind)
     return hasattr(kind, "value_field") and not types.is_map(kind)
 
 
 def holds_files(kind: pa.DataType) -> bool:
-    """Bytes, or the `{bytes, path}` of Hugging Face's data sets."""
+    """Tell whether this type is binary, or the `{bytes, path}` struct of Hugging Face datasets."""
     if types.is_struct(kind):
         return any(field.name == "bytes" and holds_files(field.type) for field in kind)
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 def _name_of(file: str | bytes) -> str:
-    """A label that tells files apart."""
+    """Make a label that identifies an embedded file."""
     return file.strip() if isinstance(file, str) else f"file-{zlib.crc32(file):08x}"
 
 
@@ -177,7 +182,7 @@ def _contiguous(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def _simplified(cells: pa.Array) -> pa.Array:
-    """The same values in the layouts that all of Arrow's kernels take."""
+    """Decode dictionaries, views and extension types into layouts that every kernel accepts."""
 
     def simplify(array: pa.Array) -> pa.Array:
         if isinstance(array, pa.ExtensionArray):
@@ -192,7 +197,7 @@ def _simplified(cells: pa.Array) -> pa.Array:
 
 
 def _writable(cells: pa.Array) -> pa.Array:
-    """Durations as seconds and other times as text, which need neither pandas nor a unit."""
+    """Convert durations to seconds and other times to text, which need no pandas to read."""
     if types.is_duration(cells.type):
         return arrow.from_numbers(np.asarray(_rectangular(cells)))
     if not types.is_temporal(cells.type) or types.is_interval(cells.type):
@@ -205,7 +210,7 @@ def _writable(cells: pa.Array) -> pa.Array:
 
 
 def _mapped(cells: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """`cells` with `change` made to the values, however deep they lie in lists and structs."""
+    """Apply `change` to the leaf values, however deeply they are nested in lists and structs."""
     kind = cells.type
     if types.is_struct(kind) and kind.num_fields:
         fields = [_mapped(field, change) for field in cells.flatten()]
@@ -222,7 +227,7 @@ def _mapped(cells: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array
 
 
 def _clock_times(times: pa.Array) -> pa.Array:
-    """04:41:43, with no trailing zeros to tell the unit."""
+    """Format times of day like 04:41:43, without trailing zeros that depend on the unit."""
     texts = pc.cast(times, pa.string()).to_pylist()
     return arrow.from_strings(
         [text.rstrip("0").rstrip(".") if text and "." in text else text or "" for text in texts]
@@ -230,7 +235,7 @@ def _clock_times(times: pa.Array) -> pa.Array:
 
 
 def _python_values(cells: pa.Array) -> list[Any]:
-    """Lists become arrays where they can, which is far quicker than going through Python."""
+    """Convert cells to Python values, with lists as NumPy arrays where possible, for speed."""
     if is_list(cells.type) and not cells.null_count:
         items = _rectangular(pc.list_flatten(cells))
         if items is not None:
@@ -248,9 +253,9 @@ def _nulls(cells: pa.Array) -> NDArray[np.bool_]:
 
 
 def _rectangular(cells: pa.Array) -> NDArray[Any] | None:
-    """The cells as one array with NaN or NaT for nulls, if they are numbers or times of a shape.
+    """Convert numbers or times of one shape to an array with NaN or NaT for nulls, or return None.
 
-    A duration is in seconds, and so is a time of day, since midnight.
+    A duration is in seconds, and a time of day in seconds since midnight.
     """
     kind = cells.type
     array: NDArray[Any]
@@ -275,8 +280,8 @@ def _rectangular(cells: pa.Array) -> NDArray[Any] | None:
         return None
     if not cells.null_count:
         return array
-    blank = np.datetime64("NaT", "D") if array.dtype.kind == "M" else np.nan
-    return np.where(_nulls(cells), blank, array)
+    missing = np.datetime64("NaT", "D") if array.dtype.kind == "M" else np.nan
+    return np.where(_nulls(cells), missing, array)
 
 
 def _imported(table: Any) -> pa.ChunkedArray:

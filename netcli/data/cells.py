@@ -18,14 +18,14 @@ DateOrder = Literal["day_first", "month_first"]
 
 
 class Categories(NamedTuple):
-    """A column of text as each row's index into `names`."""
+    """A factorized column of text, which gives each row's index into `names`."""
 
     codes: NDArray[np.integer[Any]]
     names: Sequence[str]
 
 
 class LabelGrid(NamedTuple):
-    """Several columns of labels, as each cell's index into `names`, which may repeat."""
+    """Several columns of labels, which give each cell's index into `names`. Names may repeat."""
 
     codes: NDArray[np.intp]  # [rows, columns]
     names: Sequence[str]
@@ -33,14 +33,14 @@ class LabelGrid(NamedTuple):
 
 
 class Lists(NamedTuple):
-    """A column of lists of text, end to end: row i has the items from `offsets[i]` to the next."""
+    """A ragged column of text, where row i has the items from `offsets[i]` to the next offset."""
 
     items: Categories
     offsets: NDArray[np.intp]
     is_blank: NDArray[np.bool_]  # An empty cell, as opposed to an empty list.
 
     def item_rows(self) -> NDArray[np.intp]:
-        """The row that each item is in."""
+        """Return the row that each item belongs to."""
         return np.arange(len(self.is_blank)).repeat(np.diff(self.offsets))
 
     def take(self, rows: NDArray[np.intp]) -> "Lists":
@@ -51,9 +51,9 @@ class Lists(NamedTuple):
 
 
 class Dates(NamedTuple):
-    """Seconds since 1970 (NaN where missing), and the order of day and month that was used.
+    """Dates as seconds since 1970, with NaN where missing, and the order of day and month used.
 
-    `order` is None where the spelling needs none, as with ISO dates and month names.
+    `order` is None if the format needs none, such as ISO dates and month names.
     """
 
     seconds: NDArray[np.float64]
@@ -61,7 +61,7 @@ class Dates(NamedTuple):
 
 
 class CellError(Exception):
-    """A cell that cannot be converted. The batch puts the place and column before `problem`."""
+    """A cell cannot be converted. The batch adds its place and its column to the message."""
 
     def __init__(self, row: int, value: object, problem: str) -> None:
         super().__init__(f"holds {quoted(value)}, {problem}")
@@ -69,18 +69,19 @@ class CellError(Exception):
 
 
 def factorize(texts: Iterable[str]) -> Categories:
-    """Number the distinct texts in order of appearance."""
+    """Encode texts as codes, numbering the distinct ones in order of appearance."""
     index: dict[str, int] = {}
     codes = np.array([index.setdefault(text, len(index)) for text in texts], dtype=np.intp)
     return Categories(codes, list(index))
 
 
 def first_row(strings: Categories, index: int) -> int:
-    """The first row whose name is `strings.names[index]`."""
+    """Return the first row whose name is `strings.names[index]`."""
     return int(np.argmax(strings.codes == index))
 
 
 def text_of(value: Any) -> str:
+    """Convert a scalar to text, with "" for a null."""
     if type(value) is str:
         return value
     if isinstance(value, bool | np.bool_):
@@ -95,13 +96,14 @@ def text_of(value: Any) -> str:
 
 
 def is_null(value: Any) -> bool:
-    # NaN and NaT differ from themselves. pandas' NA answers with itself, and has no truth value.
+    """Tell whether a scalar is None, NaN, NaT or pandas' NA."""
+    # NaN and NaT differ from themselves. pandas' NA compares as NA, and has no truth value.
     differs = value != value
     return value is None or not isinstance(differs, bool | np.bool_) or bool(differs)
 
 
 def in_seconds(durations: NDArray[np.timedelta64]) -> NDArray[np.float64]:
-    """With NaN for NaT. A month or a year has its mean length."""
+    """Convert durations to seconds, with NaN for NaT. A month or a year has its mean length."""
     if np.datetime_data(durations.dtype)[0] in ("Y", "M"):
         durations = durations.astype("timedelta64[s]")
     return np.asarray(durations / np.timedelta64(1, "s"))

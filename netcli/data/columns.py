@@ -1,4 +1,4 @@
-"""One column of a batch, held as a NumPy array or as Python values, and its conversions."""
+"""The interface of a column of cells, and the columns that NumPy arrays and lists back."""
 
 import math
 from abc import ABC, abstractmethod
@@ -121,7 +121,7 @@ class Column(ABC):
 
 
 class ArrayColumn(Column):
-    """Cells along the first axis of an array of numbers, booleans or datetime64."""
+    """A column whose cells lie along the first axis of a numeric, boolean or datetime array."""
 
     _cells: NDArray[Any]
 
@@ -165,7 +165,7 @@ class ArrayColumn(Column):
 
 
 class ObjectColumn(Column):
-    """Python values: numbers, None, strings, booleans, dates, nested lists or arrays."""
+    """A column of Python objects, such as numbers, strings, None, dates, lists or arrays."""
 
     _cells: Sequence[Any]
 
@@ -199,9 +199,9 @@ class ObjectColumn(Column):
         return np.array([isinstance(cell, date | np.datetime64) for cell in self._cells], bool)
 
     def arrays(self, format: ParseFormat) -> list[NDArray[Any]]:
-        blank = np.full([length or 0 for length in self.shape], np.nan)
+        missing = np.full([length or 0 for length in self.shape], np.nan)
         return [
-            blank if _is_blank(cell) else _array_of(cell, row, format)
+            missing if _is_missing_cell(cell) else _array_of(cell, row, format)
             for row, cell in enumerate(self._cells)
         ]
 
@@ -233,10 +233,12 @@ _NOT_SINGLE = (
 
 
 def is_image_bytes(cell: Any) -> bool:
+    """Tell whether a cell holds the bytes of an image file."""
     return isinstance(cell, bytes) and is_image_file(cell)
 
 
 def column_of(values: NDArray[Any] | Sequence[Any], shape: CellShape) -> Column:
+    """Wrap an array or a list in the column class that suits its dtype."""
     if not isinstance(values, np.ndarray):
         return ObjectColumn(values, shape)
     if values.dtype.kind not in "OSTU":
@@ -245,18 +247,19 @@ def column_of(values: NDArray[Any] | Sequence[Any], shape: CellShape) -> Column:
 
 
 def native(values: NDArray[Any]) -> NDArray[Any]:
-    """Real numbers in this machine's byte order, copied only if they are not."""
+    """Convert real numbers to native byte order and booleans to bytes, copying only if needed."""
     if values.dtype.kind == "b":
         return values.view(np.uint8)
     return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 
 def has_infinity(values: NDArray[Any]) -> bool:
+    """Tell whether any value is infinite."""
     return values.dtype.kind == "f" and bool(np.count_nonzero(np.isinf(values)))
 
 
 def are_single(cells: Collection[Any]) -> bool:
-    """A quick check that every cell is a plain number, a blank, or text that spells no list."""
+    """Check quickly that every cell is a plain number, None, or text that is no list literal."""
     if (kinds := set(map(type, cells))) <= PLAIN_NUMBERS:
         return True
     if not kinds <= PLAIN_CELLS:
@@ -266,7 +269,7 @@ def are_single(cells: Collection[Any]) -> bool:
 
 
 def plain_numbers(cells: Sequence[Any]) -> NDArray[np.float64] | None:
-    """The cells' values, if each is a plain number that a float can hold, or a blank."""
+    """Convert the cells to floats if each is a plain number or None, and else return None."""
     try:
         return np.array(cells, np.float64) if PLAIN_NUMBERS.issuperset(map(type, cells)) else None
     except OverflowError:
@@ -274,7 +277,10 @@ def plain_numbers(cells: Sequence[Any]) -> NDArray[np.float64] | None:
 
 
 def common_shape(cells: Collection[Any]) -> CellShape:
-    """The shape that cells share, with None for each length that differs. Text may spell lists."""
+    """Return the shape that cells share, with None for each length that differs.
+
+    Text that is a list literal counts as a list.
+    """
     if are_single(cells):
         return ()
     shapes, has_text = set(), False
@@ -304,15 +310,16 @@ def _is_parsed(cell: Any) -> bool:
     return isinstance(cell, Number) or is_null(cell)
 
 
-def _is_blank(cell: Any) -> bool:
+def _is_missing_cell(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and is_missing(cell))
 
 
 def _array_of(cell: Any, row: int, format: ParseFormat) -> NDArray[Any]:
+    """Convert one cell, which may be a nested list or a list literal, to a numeric array."""
     if isinstance(cell, str) and (items := read_list(cell)) is not None:
         cell = items
     elif isinstance(cell, str) and "..." in cell and "[" in cell:
-        raise CellError(row, cell, "which was cut short when printed. Save it with .tolist().")
+        raise CellError(row, cell, "which was truncated when printed. Save it with .tolist().")
     try:
         array = np.asarray(cell)
     except ValueError:
@@ -332,7 +339,7 @@ def _array_of(cell: Any, row: int, format: ParseFormat) -> NDArray[Any]:
 
 
 def _single_numbers(cells: Sequence[Any], format: ParseFormat) -> NDArray[np.float64]:
-    """Typed numbers as they are, and every other cell by its text."""
+    """Convert scalars to floats, keeping typed numbers and parsing the text of the rest."""
     plain, rows = plain_numbers(cells), []
     values: NDArray[Any] = np.full(len(cells), np.nan) if plain is None else plain
     for row, cell in enumerate(cells if plain is None else ()):

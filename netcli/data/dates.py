@@ -1,4 +1,4 @@
-"""One date as people write it, to seconds since 1970 in UTC."""
+"""Parse dates in the formats that people write, to seconds since 1970 in UTC."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -51,7 +51,7 @@ def parse_dates(
 
 
 def read_date(text: str, format: str | None, order: DateOrder | None) -> float | None:
-    """Seconds since 1970: NaN if missing, None if it is not a date. No offset means UTC."""
+    """Parse one date, giving NaN if it is missing and None if invalid. No offset means UTC."""
     if is_missing(text):
         return float("nan")
     if len(text) > _MAX_LENGTH:
@@ -67,13 +67,14 @@ def read_date(text: str, format: str | None, order: DateOrder | None) -> float |
 
 
 def is_date(text: str) -> bool:
+    """Tell whether the text is a date, with either the day or the month first."""
     return not is_missing(text) and any(
         read_date(text, None, order) is not None for order in ("day_first", "month_first")
     )
 
 
 def days_and_months(texts: Iterable[str]) -> dict[tuple[int, int], int]:
-    """The first two numbers of each date that ends with its year, and where each first occurs."""
+    """Map the first two numbers of each date that ends with its year to its first index."""
     pattern, found = re.compile(_YEAR_LAST), dict[tuple[int, int], int]()
     for index, text in enumerate(texts):
         if match := pattern.match(text.lstrip()):
@@ -82,7 +83,7 @@ def days_and_months(texts: Iterable[str]) -> dict[tuple[int, int], int]:
 
 
 def infer_order(pairs: Iterable[tuple[int, int]]) -> DateOrder | None:
-    """The order that the first telling date has: 13/01 tells, 12/01 does not."""
+    """Return the order of the first unambiguous date: 13/01 is one, and 12/01 is not."""
     for first, second in pairs:
         if (first > 12) != (second > 12):
             return "day_first" if first > 12 else "month_first"
@@ -91,6 +92,7 @@ def infer_order(pairs: Iterable[tuple[int, int]]) -> DateOrder | None:
 
 @lru_cache(maxsize=1 << 14)
 def _day_seconds(text: str, order: DateOrder | None) -> float:
+    """Parse the date part to seconds since 1970, or raise ValueError."""
     if match := re.fullmatch(_YEAR_FIRST, text):
         year, month, day = [*filter(str.isdigit, match.groups("")), "1"][:3]
     elif match := re.fullmatch(_YEAR_LAST, text):
@@ -103,7 +105,7 @@ def _day_seconds(text: str, order: DateOrder | None) -> float:
 
 
 def _with_month_name(text: str) -> tuple[str, str, str]:
-    """Year, month and day of `5 Jan 2024`, `Friday, January 5th, 2024`, `05-Jan-24` and so on."""
+    """Split the likes of `5 Jan 2024` or `Friday, January 5th, 2024` into year, month and day."""
     bare = re.sub(rf"{_WEEKDAY}|(?<=\d)(?:st|nd|rd|th)\b|\bof\b", " ", text.lower())
     (word,) = re.findall(r"[^\d\s,./-]+", bare)
     (month,) = [str(number) for number, name in enumerate(_MONTHS, 1) if name.startswith(word)]
@@ -116,6 +118,7 @@ def _with_month_name(text: str) -> tuple[str, str, str]:
 
 @lru_cache(maxsize=24 * 60 * 60)
 def _time_seconds(text: str) -> float:
+    """Parse a time of day and its offset to seconds since midnight UTC, or raise ValueError."""
     match = re.fullmatch(_TIME, text)
     if not match:
         raise ValueError(text)
@@ -129,6 +132,7 @@ def _time_seconds(text: str) -> float:
 
 
 def _why_ambiguous(order: DateOrder | None) -> str:
+    """Finish the message for a date that is valid with either the day or the month first."""
     if order is None:
         return (
             "and the column does not tell whether the day or the month comes first. Use "
@@ -141,6 +145,7 @@ def _why_ambiguous(order: DateOrder | None) -> str:
 
 
 def _why_not_a_date(text: str, format: str | None, order: DateOrder | None) -> str:
+    """Finish the message for a cell that could not be parsed as a date."""
     if format:
         return f"which does not fit the format {quoted(format)}. Correct the cell or the format."
     if order and is_date(text):

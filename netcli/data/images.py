@@ -1,4 +1,7 @@
-"""Images as float32 [channels, height, width] in 0..1. Pillow is imported only when needed."""
+"""Load, resize and save images, as float32 [channels, height, width] from 0 to 1.
+
+Pillow is imported only when needed.
+"""
 
 import io
 import os
@@ -45,7 +48,7 @@ IMAGE_SUFFIXES = tuple(_FORMATS)
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, as in Pillow.
 # A JPEG may be decoded at a smaller scale while it stays this many times the size asked for.
 _DRAFT_MARGIN = 3
-_MOST_SCALED_PIXELS = 16_000_000
+_MAX_SCALED_PIXELS = 16_000_000
 # Decoding takes up to 12 bytes a pixel, so larger images are decoded one at a time.
 _LARGE_PIXELS, _decoding_large = 25_000_000, threading.Lock()
 _COLOR_STEPS = (229, 91, 157)  # Odd, so that no two of 256 levels share a colour.
@@ -63,7 +66,7 @@ warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 class Framing(NamedTuple):
-    """How an image is brought to a size. The fields are options of the image encoder."""
+    """The options of the image encoder that say how an image is resized, padded or cropped."""
 
     fit: Fit = "stretch"
     crop_share: float | None = None
@@ -74,12 +77,12 @@ STRETCHED = Framing()
 
 
 def is_image_file(start: bytes) -> bool:
-    """Whether a file that begins with these bytes is an image."""
+    """Tell whether a file that begins with these bytes is an image."""
     return bool(_MAGIC.match(start))
 
 
 def image_path(folder: Path, cell: str) -> Path:
-    """The file that a cell names. A backslash parts folders, unless a name really has one."""
+    """Resolve a path in a cell. A backslash separates folders, unless a real name has one."""
     if "\\" in cell and not os.path.exists(folder / cell):  # noqa: PTH110 (exists raises on a long name)
         cell = cell.replace("\\", "/")
     return folder / cell
@@ -93,7 +96,7 @@ def load_image(
     framing: Framing = STRETCHED,
     on_further_frames: Callable[[], None] = lambda: None,
 ) -> Pixels:
-    """Read a first frame upright, on white where it is transparent, and fitted to any `size`."""
+    """Load an image's first frame, upright, composited on white and resized to any `size`."""
     with _opened(file) as image:
         pixels = _decode(image, size, framing)
         # A camera's JPEG (MPO) keeps previews and depth maps as frames.
@@ -103,7 +106,7 @@ def load_image(
 
 
 def load_mask(file: Path | bytes) -> NDArray[Any]:
-    """[height, width], upright: each pixel's gray level, or its index in a palette."""
+    """Load a segmentation mask upright, as [height, width] of gray levels or palette indices."""
     with _opened(file) as image:
         if image.format in ("JPEG", "MPO"):
             raise ValueError("JPEG blurs the labels of a mask, which PNG keeps")
@@ -120,7 +123,7 @@ def load_mask(file: Path | bytes) -> NDArray[Any]:
 
 @contextmanager
 def _opened(file: Path | bytes) -> Iterator["PillowImage"]:
-    """Whatever goes wrong while it is open becomes an error that names the file."""
+    """Open an image, turning any failure inside the block into an error that names the file."""
     from PIL import Image, UnidentifiedImageError
 
     name = printable(str(file)) if isinstance(file, Path) else None
@@ -154,7 +157,7 @@ def _opened(file: Path | bytes) -> Iterator["PillowImage"]:
 
 
 def fit_mask(mask: NDArray[Any], size: Size, framing: Framing, padding: int) -> NDArray[Any]:
-    """Resize [height, width] as `load_image` does, but to each pixel's nearest neighbour."""
+    """Resize a mask like `load_image`, but with nearest-neighbour interpolation."""
     from PIL import Image
 
     image = Image.fromarray(mask.astype(np.int32) - padding)
@@ -188,7 +191,7 @@ def to_color(pixels: Pixels, color: Color) -> Pixels:
 def save_image(stream: BinaryIO, pixels: NDArray[Any], suffix: str) -> None:
     """Write [channels, height, width] with 8 bits a channel, clipping to 0..1.
 
-    Whole numbers are a mask, and are written as they are.
+    Unsigned integers are a segmentation mask, and are written unchanged.
     """
     from PIL import Image
 
@@ -205,6 +208,7 @@ def save_image(stream: BinaryIO, pixels: NDArray[Any], suffix: str) -> None:
 
 
 def _save_mask(stream: BinaryIO, mask: NDArray[Any], suffix: str) -> None:
+    """Write a segmentation mask as PNG, with a palette if it has 8 bits."""
     from PIL import Image
 
     if suffix.lower() != ".png":
@@ -216,7 +220,8 @@ def _save_mask(stream: BinaryIO, mask: NDArray[Any], suffix: str) -> None:
 
 
 def _decode(image: "PillowImage", size: Size | None, framing: Framing) -> Pixels:
-    # A net that states its crop gets the very pixels that it was published with: no shortcuts.
+    """Decode an open image to upright pixels, resized to any `size`."""
+    # A pretrained model that states its crop gets exactly its published preprocessing.
     is_exact = framing.crop_share is not None
     draft = image.draft(None, (_DRAFT_MARGIN * max(size),) * 2) if size and not is_exact else None
     with _decoding_large if image.width * image.height > _LARGE_PIXELS else nullcontext():
@@ -238,6 +243,7 @@ def _decode(image: "PillowImage", size: Size | None, framing: Framing) -> Pixels
 
 
 def upright(image: "PillowImage", orientation: Any) -> "PillowImage":
+    """Transpose an image according to an EXIF orientation."""
     from PIL import ImageOps
 
     bare = image.copy()
@@ -247,7 +253,7 @@ def upright(image: "PillowImage", orientation: Any) -> "PillowImage":
 
 
 def _opaque(image: "PillowImage") -> "PillowImage":
-    """The image over white: in mode L or RGB or, if it has more than 8 bits, F in 0..1."""
+    """Composite an image on white, in mode L or RGB or, beyond 8 bits, in F from 0 to 1."""
     from PIL import Image
 
     if image.mode.startswith(("I", "F")):
@@ -272,7 +278,7 @@ def _opaque(image: "PillowImage") -> "PillowImage":
 def _resize(
     image: "PillowImage", extent: tuple[float, float], size: Size, framing: Framing
 ) -> "PillowImage":
-    """`extent` is the image's width and height, which a JPEG draft can make fractional."""
+    """Resize an image whose width and height are `extent`, which a JPEG draft makes fractional."""
     from PIL import Image
 
     (width, height), target, fit = extent, size[::-1], framing.fit
@@ -292,14 +298,14 @@ def _resize(
 def _scale_then_crop(
     image: "PillowImage", size: Size, share: float, resampling: int
 ) -> "PillowImage":
-    """As timm and torchvision do: scale to whole pixels that cover size / share, then crop."""
+    """Scale to whole pixels that cover size / share, then centre-crop, like torchvision."""
     extent, target = np.array(image.size), np.array(size[::-1])
     covered = (target / share).astype(int)
     tight = (covered / extent).argmax()
     scaled = np.maximum(extent * covered[tight] // extent[tight], target)
     corner = np.rint((scaled - target) / 2)
     box = np.concatenate([corner, corner + target])
-    if scaled.prod() > _MOST_SCALED_PIXELS:  # Of a sliver, scale just what is kept.
+    if scaled.prod() > _MAX_SCALED_PIXELS:  # Of a sliver, scale just what is kept.
         return image.resize(size[::-1], resampling, tuple(box * np.tile(extent / scaled, 2)))
     return image.resize(tuple(scaled.tolist()), resampling).crop(tuple(box))
 
@@ -309,4 +315,4 @@ def _pad(pixels: Pixels, size: Size) -> Pixels:
     spare = [whole - part for whole, part in zip(size, pixels.shape[1:], strict=True)]
     if not any(spare):
         return pixels
-    return np.pad(pixels, [(0, 0), *((each // 2, each - each // 2) for each in spare)])
+    return np.pad(pixels, [(0, 0), *((margin // 2, margin - margin // 2) for margin in spare)])

@@ -1,4 +1,4 @@
-"""How much the readers take at a time, and the most that they accept."""
+"""The sizes of the readers' chunks and batches, and the limits on what they accept."""
 
 CHUNK_BYTES = 1 << 18
 BATCH_BYTES = 2 << 20

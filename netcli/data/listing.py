@@ -1,4 +1,4 @@
-"""Which files a folder or a glob stands for. Only their names are looked at."""
+"""List the files that a folder or a glob stands for, judging by their names alone."""
 
 import glob
 import os
@@ -20,7 +20,7 @@ _NOTES = re.compile(r"(?:readme|licen[cs]e|copying|notice)\b", re.IGNORECASE)
 
 
 class Listing(NamedTuple):
-    """Paths below `folder`, in order of name."""
+    """The chosen and the skipped files below `folder`, as relative paths in order of name."""
 
     folder: Path
     files: list[Path]
@@ -32,14 +32,14 @@ class Listing(NamedTuple):
 
 
 def names_several(data: Path) -> bool:
-    """Whether this is a folder or a glob. A file that exists is never a glob."""
+    """Tell whether a path is a folder or a glob. An existing file is never a glob."""
     if str(data) != "-" and os.path.isdir(data):  # noqa: PTH112 (is_dir raises on a long name)
         return True
     return glob.has_magic(str(data)) and not os.path.lexists(data)
 
 
 def list_files(data: Path) -> Listing:
-    """The files of a folder or a glob."""
+    """List the files of a folder or a glob."""
     try:
         return _list_folder(data) if data.is_dir() else _list_matches(data)
     except OSError as error:
@@ -48,7 +48,7 @@ def list_files(data: Path) -> Listing:
 
 
 def files_read(data: Path) -> list[Path]:
-    """Every file that reading `data` opens."""
+    """List every file that reading `data` would open."""
     if names_several(data):
         with suppress(NetcliError):  # Reading it will say why.
             listing = list_files(data)
@@ -57,7 +57,7 @@ def files_read(data: Path) -> list[Path]:
 
 
 def would_read(data: Path, output: Path) -> bool:
-    """Whether `output` is, or once written would be, one of the files of a folder or a glob."""
+    """Tell whether `output` is, or once written would be, among the files of a folder or glob."""
     if not names_several(data):
         return False
     folder, pattern = _split_glob(data)
@@ -76,7 +76,7 @@ def would_read(data: Path, output: Path) -> bool:
 
 
 def choose_files(files: Sequence[Path], *, any_depth: bool = False) -> list[Path]:
-    """The images among a folder's files or, if there are more of those, its tables."""
+    """Choose a folder's images or, if there are more of those, its tables."""
     images = list(filter(is_image_name, files))
     near = [
         file
@@ -92,13 +92,14 @@ def choose_files(files: Sequence[Path], *, any_depth: bool = False) -> list[Path
 
 
 def is_bookkeeping(file: Path) -> bool:
-    """Hidden files, Office's locks, Explorer's files, and markers such as Spark's `_SUCCESS`."""
+    """Tell whether a file is hidden, a lock, a thumbnail cache or a marker like `_SUCCESS`."""
     if any(part.startswith((".", "~$")) or part == "__MACOSX" for part in file.parts):
         return True
     return file.name in ("Thumbs.db", "desktop.ini") or (file.name[:1] == "_" and not file.suffix)
 
 
 def is_image_name(file: Path) -> bool:
+    """Tell whether a file has the suffix of an image."""
     return file.suffix.lower() in IMAGE_SUFFIXES
 
 
@@ -114,6 +115,7 @@ def _visible_files(folder: Path) -> list[Path]:
 
 
 def _list_matches(data: Path) -> Listing:
+    """List the files that a glob matches, and those in any folders that it matches."""
     folder, pattern = _split_glob(data)
     found = set[Path]()
     for match in map(Path, glob.glob(str(pattern), root_dir=folder, recursive=True)):  # noqa: PTH207
@@ -125,12 +127,13 @@ def _list_matches(data: Path) -> Listing:
 
 
 def _split_glob(data: Path) -> tuple[Path, Path]:
-    """The leading folders, whose names may hold brackets of their own, and the rest."""
+    """Split a glob into its existing leading folders, which may hold brackets, and the rest."""
     folder = [Path(), *takewhile(os.path.isdir, [*reversed(data.parents), data])][-1]
     return folder, data.relative_to(folder)
 
 
 def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
+    """Tell whether a path's parts match a glob's, where `**` stands for any number of folders."""
     if not names or not patterns:
         return not names and not patterns
     if patterns[0] == "**":
@@ -140,7 +143,7 @@ def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
 
 
 def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
-    """The visible files in order of name. Links are followed, unless they lead in a circle."""
+    """Yield the visible files in order of name, following symbolic links except in a cycle."""
     real = folder.resolve()
     if real in ancestors:
         return

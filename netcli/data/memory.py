@@ -1,4 +1,4 @@
-"""Arrays, columns and records in memory, as sources."""
+"""Sources for arrays, columns and records in memory."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -32,11 +32,11 @@ from netcli.system.prefetch import prefetch
 PlainCells = Sequence[Any] | NDArray[Any]
 # Up to here, converting cell by cell costs less than the calls that convert a column.
 _FEW_ROWS = 16
-_MOST_SPARSE_CELLS = 2**24
+_MAX_SPARSE_CELLS = 2**24
 
 
 def from_array(array: Any, name: str = "data") -> Source:
-    """Rank 1 is one column, rank 2 is a table, and higher ranks are one column of arrays."""
+    """Wrap an array. Rank 1 is a column, rank 2 a table, and a higher rank a column of arrays."""
     if isinstance(array, np.ndarray) and (fields := array.dtype.names):
         return from_columns({field: np.atleast_1d(array)[field] for field in fields}, name)
     try:
@@ -49,7 +49,7 @@ def from_array(array: Any, name: str = "data") -> Source:
 
 
 def from_columns(columns: Mapping[str, Any], name: str = "data", *, named: bool = True) -> Source:
-    """A table of equally long columns, whose cells are single values, lists or arrays."""
+    """Wrap equally long columns, whose cells are scalars, lists or arrays."""
     titles = [str(title).strip() for title in columns]
     cells: list[Any] = list(columns.values())
     are_lists = set(map(type, cells)) == {list}
@@ -84,8 +84,8 @@ def from_arrow(table: Any, name: str) -> Source:
 def _categorical_types(columns: Iterable[Any]) -> dict[int, Literal["number", "class"]]:
     """Declare as classes those of these columns that have a categorical type."""
     return {
-        at: "class"
-        for at, cells in enumerate(columns)
+        index: "class"
+        for index, cells in enumerate(columns)
         if hasattr(getattr(cells, "dtype", None), "categories")
         or getattr(cells, "is_categorical", None) is True
     }
@@ -94,13 +94,13 @@ def _categorical_types(columns: Iterable[Any]) -> dict[int, Literal["number", "c
 def from_records(
     records: Sequence[Mapping[str, Any]], name: str = "data", optional: Sequence[str] = ()
 ) -> Source:
-    """A table with a row for each mapping. A key that a row lacks is a missing value."""
+    """Wrap mappings as the rows of a table. A key that a row lacks is a missing value."""
     for row, record in enumerate(records, 1):
         if not isinstance(record, Mapping):
             message = f"{quoted(record)} does not name its columns, as every row must."
             raise NetcliError(message, f"{name}: row {row}")
     keys = with_omitted(list(dict.fromkeys(chain(*records))), optional, name)
-    if len(keys) * len(records) > max(_MOST_SPARSE_CELLS, 100 * sum(map(len, records))):
+    if len(keys) * len(records) > max(_MAX_SPARSE_CELLS, 100 * sum(map(len, records))):
         message = f"these rows have {len(keys):,} keys, and share few. Give them the same columns."
         raise NetcliError(message, name)
     columns = zip(*(map(record.get, keys) for record in records), strict=True)
@@ -108,17 +108,19 @@ def from_records(
 
 
 def by_title(items: Iterable[tuple[Any, Any]], name: str) -> dict[str, Any]:
-    """Each column or cell under its title, as text."""
+    """Key columns or cells by their names as text, and refuse a duplicate name."""
     columns: dict[str, Any] = {}
     for title, cells in items:
         if str(title) in columns:
-            raise NetcliError(f"the column {quoted(title)} is doubled. Rename or remove one.", name)
+            raise NetcliError(
+                f"the column {quoted(title)} is duplicated. Rename or remove one.", name
+            )
         columns[str(title)] = cells
     return columns
 
 
 def with_omitted(keys: list[str], optional: Sequence[str], name: str) -> list[str]:
-    """The records' keys, then the `optional` ones that they all leave out, as any one of them may.
+    """Append to the records' keys those `optional` ones that every record leaves out.
 
     Nothing is added if the records look like other data, or if a key looks misspelt.
     """
@@ -134,15 +136,17 @@ def with_omitted(keys: list[str], optional: Sequence[str], name: str) -> list[st
 
 
 def holds_pillow(cells: Iterable[Any]) -> bool:
+    """Tell whether any cell is a Pillow image."""
     return any(hasattr(kind, "getbands") for kind in set(map(type, cells)))
 
 
 def is_masked(cells: Any) -> bool:
+    """Tell whether this is a NumPy masked array, without importing `numpy.ma`."""
     return isinstance(cells, np.ndarray) and hasattr(cells, "mask")
 
 
 def _unmasked(cells: Any) -> Any:
-    """A masked array with blanks for its mask. Anything else is left as it is."""
+    """Fill a masked array's mask with missing values, and return anything else unchanged."""
     if not is_masked(cells):
         return cells
     if not cells.mask.any():
@@ -155,7 +159,7 @@ def _unmasked(cells: Any) -> Any:
 
 
 class ArraySource(Source):
-    """The rows of one array, in memory or in a file. A structured array's fields are columns."""
+    """A source over one array, in memory or in a file. A structured array's fields are columns."""
 
     def __init__(self, array: NDArray[Any] | StoredArray, name: str) -> None:
         super().__init__(name)
@@ -176,12 +180,13 @@ class ArraySource(Source):
         row_bytes = self.array.dtype.itemsize * math.prod(self.array.shape[1:])
         self._widest_request = []
         count, step = self.array.shape[0], batch_rows(row_bytes)
-        # A model that is answering keeps the cores busy itself.
+        # In inference, the model keeps the cores busy itself.
         if count > step and machine.cores() > 1 and not self.formats.is_inference:
             return prefetch(self._batch, self._row_slices(count, step))
         return map(self._batch, self._row_slices(count, step))
 
     def _batch(self, rows: slice) -> Batch:
+        """Read some rows, and convert at once the columns that earlier batches were asked for."""
         values, likely = self.array[rows], self._widest_request
         prepared = self._numbers(values, likely) if likely else None
 
@@ -207,7 +212,7 @@ class ArraySource(Source):
 
 
 class TableSource(Source):
-    """Columns that are each an array, a list or `Column`."""
+    """A source over whole columns, each of which is an array, a list or a `Column`."""
 
     def __init__(
         self, columns: Sequence[PlainCells | Column], names: Sequence[str] | None, name: str
@@ -265,16 +270,18 @@ class TableSource(Source):
 
 
 def batch_rows(row_bytes: int) -> int:
-    """Wide rows come 32 at a time while that stays modest, to spread the cost per column."""
+    """Choose the rows in a batch: 32 wide rows if they fit, to spread the cost per column."""
     fitting = BATCH_BYTES / max(row_bytes, 32)
     return int(max(fitting, min(32, 16 * fitting), 1))
 
 
 def offers_arrow(values: Any) -> bool:
+    """Tell whether an object implements Arrow's PyCapsule interchange protocol."""
     return hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__")
 
 
 def _cells_of(values: Any, title: str, name: str) -> PlainCells | Column:
+    """Convert any column-like object to an array, a list or a `Column`."""
     is_numpy = isinstance(getattr(values, "dtype", None), np.dtype)
     if not is_numpy and offers_arrow(values) and len(getattr(values, "shape", ())) < 2:
         from netcli.data.arrow_columns import import_column
@@ -297,6 +304,7 @@ def _cells_of(values: Any, title: str, name: str) -> PlainCells | Column:
 
 
 def _cell_shape(cells: PlainCells | Column) -> CellShape:
+    """Return the shape of one of a column's cells."""
     if isinstance(cells, Column):
         return cells.shape
     if isinstance(cells, np.ndarray) and (cells.dtype != object or cells.ndim > 1):

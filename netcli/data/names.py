@@ -1,4 +1,4 @@
-"""When two spellings are one column name, or one label."""
+"""Match column names and labels despite differences of case, spacing and number format."""
 
 import re
 import unicodedata
@@ -17,7 +17,7 @@ _TRUTHS = {"true": "1", "false": "0"}
 
 
 class NameIndex:
-    """Finds a column by its exact name, or else by one that differs only in case or spacing."""
+    """An index that finds a column by its exact name, or else ignoring case and spacing."""
 
     def __init__(self, names: Sequence[str], source_name: str | None = None) -> None:
         self._source_name = source_name
@@ -25,18 +25,18 @@ class NameIndex:
         self._loose = _positions(names, name_key)
 
     def find(self, name: str) -> int | None:
-        """The column's position from 0. A name that two columns answer to is an error."""
+        """Return a column's position from 0. A name that matches two columns is an error."""
         found = self._exact.get(name) or self._loose.get(name_key(name))
         if found and len(found) > 1:
             raise NetcliError(
-                f"the column {quoted(name)} is doubled: columns {found[0] + 1} and "
+                f"the column {quoted(name)} is duplicated: columns {found[0] + 1} and "
                 f"{found[1] + 1} both have that name. Rename or remove one of them.",
                 self._source_name,
             )
         return found[0] if found else None
 
     def find_all(self, names: Iterable[str]) -> dict[str, int | None]:
-        """Each name's column. One that several names answer to goes to the exact name, or none."""
+        """Find each name's column. A column that several match goes only to its exact name."""
         found = {name: self.find(name) for name in names}
         claims = Counter(found.values())
         return {
@@ -46,7 +46,7 @@ class NameIndex:
 
 
 class LabelIndex:
-    """Finds a label exactly, or else as the near twin of just one known label."""
+    """An index that finds a label exactly, or else as a variant of just one known label."""
 
     def __init__(self, labels: Sequence[str]) -> None:
         self._exact = {label: index for index, label in enumerate(labels)}
@@ -60,13 +60,13 @@ class LabelIndex:
 
 
 def name_key(name: str) -> str:
-    """What all the spellings of one column name have in common."""
+    """Normalize a column name, so that variants in case and spacing compare equal."""
     folded = _folded(name)
     return _GAPS.sub("", folded) or folded
 
 
 def canonical_label(text: str) -> str:
-    """The spelling that a label is stored in: `1.0` is `1`, but `01` and `1.10` stay as typed."""
+    """Normalize a label for storage: `1.0` becomes `1`, but `01` and `1.10` stay as typed."""
     label = unicodedata.normalize("NFC", text.strip() or text)
     if "." not in label:
         return label
@@ -78,14 +78,14 @@ def canonical_label(text: str) -> str:
 
 
 def near_twins(labels: Iterable[str]) -> list[list[str]]:
-    """Groups of labels that differ only in spelling: `Yes` and `yes.`, or `True` and `1`."""
+    """Group the labels that are variants of one another: `Yes` and `yes.`, or `True` and `1`."""
     distinct = list(dict.fromkeys(labels))
     groups = _positions(distinct, _label_key).values()
     return [[distinct[index] for index in group] for group in groups if len(group) > 1]
 
 
 def sorted_labels(labels: Iterable[str]) -> list[str]:
-    """In order of value when all are numbers, else of code point."""
+    """Sort labels by value if all are numbers, and else by code point."""
     ordered = sorted(labels)
     return sorted(ordered, key=float) if all(map(DECIMAL.fullmatch, ordered)) else ordered
 

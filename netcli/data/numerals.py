@@ -1,4 +1,4 @@
-"""One number as people write it: with marks and separators, a currency, a suffix or as a time."""
+"""Parse a number as people write it: with separators, a currency, a suffix, or as a duration."""
 
 import math
 import re
@@ -14,7 +14,7 @@ _MAX_LENGTH = 1000
 _TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '") | {
     ord(character) + 0xFEE0: ord(character) for character in "0123456789+-.,%"
 }
-_SWAP_MARKS = str.maketrans(",.", ".,")
+_SWAP_SEPARATORS = str.maketrans(",.", ".,")
 _GROUPING = str.maketrans("", "", ", '")
 
 _SHORT_DECIMAL = re.compile(r"-?[0-9]{1,20}(?:\.[0-9]{1,20})?")
@@ -46,7 +46,7 @@ _DURATION = rf"(?a)(-?)((?:{_TIME_PART}[,.]? ?)*+)(?P<clock>\+?[\d:.]+)?"
 
 
 class Quantity(NamedTuple):
-    """What a cell says. One that `may_be_code`, like `12B` or `5m`, needs its column to agree."""
+    """A parsed number. If it `may_be_code`, like `12B` or `5m`, its column must confirm it."""
 
     value: float
     kind: Literal["number", "percentage", "duration"] = "number"
@@ -56,51 +56,52 @@ class Quantity(NamedTuple):
 
 
 def is_missing(text: str) -> bool:
+    """Tell whether the text is empty or a marker of a missing value, such as `NA`."""
     return text.strip().lower() in MISSING or text == "NaT"
 
 
-def read_quantity(text: str, mark: str = ".") -> Quantity | None:
-    """The cell under this decimal mark, or None if it is missing or no quantity."""
+def read_quantity(text: str, decimal: str = ".") -> Quantity | None:
+    """Parse a cell with this decimal mark, or return None if it is missing or not a quantity."""
     plain = text.strip()
-    if mark == "." and _SHORT_DECIMAL.fullmatch(plain):
+    if decimal == "." and _SHORT_DECIMAL.fullmatch(plain):
         return Quantity(float(plain))
     if len(plain) > _MAX_LENGTH or not re.match(_START, plain):
         return None
     plain = plain.translate(_TYPOGRAPHY)
-    if mark == ",":
-        plain = plain.translate(_SWAP_MARKS)
+    if decimal == ",":
+        plain = plain.translate(_SWAP_SEPARATORS)
     return _amount(plain) or _duration(plain)
 
 
-def read_number(text: str, mark: str = ".") -> float | None:
-    """The value under this decimal mark: NaN if missing, None if it is not surely a number."""
+def read_number(text: str, decimal: str = ".") -> float | None:
+    """Parse a number with this decimal mark, giving NaN if missing and None if in doubt."""
     if is_missing(text):
         return math.nan
-    quantity = read_quantity(text, mark)
+    quantity = read_quantity(text, decimal)
     return None if quantity is None or quantity.may_be_code else quantity.value
 
 
 def is_number(text: str) -> bool:
-    """Whether this is a number, a percentage, an amount or a duration, under either mark."""
+    """Tell whether this is a number, percentage, amount or duration, with either decimal mark."""
     if _SHORT_DECIMAL.fullmatch(text):
         return True
-    return not is_missing(text) and any(read_number(text, mark) is not None for mark in ".,")
+    return not is_missing(text) and any(read_number(text, decimal) is not None for decimal in ".,")
 
 
 def may_be_number(text: str) -> bool:
-    """Whether this is a number, or is one in a column that agrees, as `50M` and `45m` are."""
-    return any(read_quantity(text, mark) for mark in ".,")
+    """Tell whether this is a number, counting `50M` and `45m`, which a column must confirm."""
+    return any(read_quantity(text, decimal) for decimal in ".,")
 
 
 def is_bare_number(text: str) -> bool:
-    """Whether this is a number with no unit. `25%` and `7 days` make good names, and `25` not."""
+    """Tell whether this is a number with no unit, unlike `25%` and `7 days`, which may be names."""
     return is_number(text) and not re.search(r"[%:A-DF-Za-df-z]", text)
 
 
 def decimal_in(text: str) -> str | None:
-    """The decimal mark, if only one makes this a number: `1,5` tells, `1,234` does not."""
-    marks = [mark for mark in ".," if read_quantity(text, mark)]
-    return marks[0] if len(marks) == 1 else None
+    """Return the decimal mark if only one makes this a number, as in `1,5` but not `1,234`."""
+    decimals = [decimal for decimal in ".," if read_quantity(text, decimal)]
+    return decimals[0] if len(decimals) == 1 else None
 
 
 def infer_decimal(texts: Iterable[str]) -> str | None:
@@ -110,7 +111,7 @@ def infer_decimal(texts: Iterable[str]) -> str | None:
 
 
 def is_ambiguous(text: str) -> bool:
-    """Whether the two decimal marks give different numbers, as for `1,234`."""
+    """Tell whether the two decimal marks give different numbers, as they do for `1,234`."""
     if "," not in text and "." not in text:
         return False
     point, comma = read_quantity(text, "."), read_quantity(text, ",")
@@ -118,7 +119,7 @@ def is_ambiguous(text: str) -> bool:
 
 
 def why_not_a_number(text: str) -> str:
-    """The end of a message about a cell that gave no finite number."""
+    """Finish the message for a cell that could not be parsed as a finite number."""
     if text.strip().lstrip("+-\u2212").lower() in ("inf", "infinity", "\u221e"):
         return "which is infinite. Give a finite number, or leave the cell empty."
     if math.isinf(read_number(text) or read_number(text, ",") or 0):
@@ -131,7 +132,7 @@ def why_not_a_number(text: str) -> str:
 
 
 def _amount(text: str) -> Quantity | None:
-    """`1,234.5`, `12%`, `($3)`, `49.39M`."""
+    """Parse a number or an amount, such as `1,234.5`, `12%`, `($3)` or `49.39M`."""
     currency = ""
     if sign := re.search(_CURRENCY, text):
         text, currency = text.replace(sign[0], sign[1] or "", 1), sign[2] or sign[3]
@@ -158,7 +159,7 @@ def _amount(text: str) -> Quantity | None:
 
 
 def _duration(text: str) -> Quantity | None:
-    """The seconds in `04:41:43`, `2 days 04:41:43`, `1h 30m` or `PT1H30M`."""
+    """Parse a duration to seconds, such as `04:41:43`, `2 days 04:41:43`, `1h 30m` or `PT1H30M`."""
     if iso := re.fullmatch(_ISO_DURATION, text):
         text = "".join(iso.groups("")).lower()
     match = re.fullmatch(_DURATION, text)

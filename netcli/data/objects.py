@@ -27,7 +27,7 @@ _WIDEST_NUMBERS = {np.dtype(np.float64), np.dtype(np.int64)}
 
 
 def open_object(table: Any, expected: Expected, name: str) -> Source:
-    """Whatever has names is read by name."""
+    """Open a data frame, a mapping, records or an array, keeping any column names that it has."""
     kind = type(table)  # Not the table itself, whose columns may be attributes, as in DuckDB.
     if is_pillow(table) or is_image_bytes(table):  # Pillow would offer Arrow a row for each pixel.
         table = [table]
@@ -77,12 +77,12 @@ def _is_single(value: Any) -> bool:
 
 
 def _is_series(table: Any) -> bool:
-    """pandas' kind, which may be a column or a row."""
+    """Tell whether this is a pandas Series, which may be a column or a row."""
     return hasattr(type(table), "items") and getattr(table, "ndim", None) == 1
 
 
 def _is_row(series: Any, expected: Expected) -> bool:
-    """Whether its index holds column names, as that of `frame.iloc[0]` does, and not ids."""
+    """Tell whether a Series is indexed by column names, like `frame.iloc[0]`, and not by ids."""
     if not len(series):
         return False
     if not all(isinstance(label, str) for label in series.index):
@@ -94,6 +94,7 @@ def _is_row(series: Any, expected: Expected) -> bool:
 
 
 def _from_series(series: Any, expected: Expected, name: str) -> Source:
+    """Open a pandas Series as one row or as one column."""
     if _is_row(series, expected):
         return from_records([by_title(series.items(), name)], name, expected.optional)
     if isinstance(series.name, str):
@@ -114,7 +115,7 @@ def _is_data_frame(table: Any) -> bool:
 
 
 def _from_data_frame(frame: Any, expected: Expected, name: str) -> Source:
-    """Its columns, and those levels of its index that are asked for by name."""
+    """Open a pandas DataFrame's columns, and any levels of its index that are expected by name."""
     columns = by_title(zip(frame.columns.tolist(), _frame_columns(frame), strict=True), name)
     if levels := [level for level in frame.index.names if _is_wanted(level, expected)]:
         columns = {level: frame.index.get_level_values(level) for level in levels} | columns
@@ -123,8 +124,8 @@ def _from_data_frame(frame: Any, expected: Expected, name: str) -> Source:
     if _UNNAMED in "".join(columns):
         titles = enumerate(source.names or ())
         source.names = [
-            "" if title == f"{_UNNAMED}{at}" and not _is_wanted(title, expected) else title
-            for at, title in titles
+            "" if title == f"{_UNNAMED}{index}" and not _is_wanted(title, expected) else title
+            for index, title in titles
         ]
     return source
 
@@ -134,16 +135,17 @@ def _is_wanted(title: Any, expected: Expected) -> bool:
 
 
 def _frame_columns(frame: Any) -> Iterable[Any]:
-    """Taking a column out of a frame costs as much as a whole row, so a lone row is taken whole."""
+    """List a frame's columns. A single row is taken whole, since each column costs as much."""
     if len(frame) != 1 or (row := _exact_row(frame)) is None:
         return (column for _, column in frame.items())
     return [
-        [cell] if type(cell) in PLAIN_CELLS else frame.iloc[:, at] for at, cell in enumerate(row)
+        [cell] if type(cell) in PLAIN_CELLS else frame.iloc[:, index]
+        for index, cell in enumerate(row)
     ]
 
 
 def _exact_row(frame: Any) -> list[Any] | None:
-    """The first row. None if taking it would change a type, as it does among numbers alone."""
+    """Return the first row, or None if taking it would upcast a value."""
     if (row := frame.iloc[0]).dtype == object:
         return list(row.tolist())
     is_exact = _WIDEST_NUMBERS.issuperset(frame.dtypes.tolist())

@@ -1,4 +1,4 @@
-"""Open whatever a path holds as a source. Each reader is imported only when needed."""
+"""Open whatever a path holds as a source."""
 
 import io
 from pathlib import Path
@@ -23,8 +23,7 @@ def open_source(
 ) -> Source:
     """Open a file, a folder, a glob, or standard input for `-`.
 
-    A pipe can be read once, unless `rereadable`, which also makes a small table's later passes
-    free.
+    `rereadable` spools a pipe to a temporary file, and caches a small text table for later passes.
     """
     room = _MAX_CACHED_BYTES if rereadable else 0  # What is left of the cache, after each file.
 
@@ -57,7 +56,7 @@ def open_source(
 def open_text(
     text: bytes, name: str, kind: Literal["text", "jsonl"], options: ReadOptions, expected: Expected
 ) -> Source:
-    """A table from someone else. It is never unpacked, and its cells cannot name files."""
+    """Open untrusted text as a table. It is never unpacked, and its cells cannot name files."""
     source = open_format(kind, Stream(io.BytesIO(text), name, Path()), options, expected)
     source.folder = None
     return source

@@ -1,4 +1,4 @@
-"""Several files with the same columns, as one table."""
+"""Several files with the same columns, read as one table."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -29,6 +29,8 @@ Opener = Callable[[Stream, Expected], Source]
 
 @dataclass
 class _Part:
+    """One file of a table, and how its columns map to the table's."""
+
     path: Path
     version: tuple[int, ...] | None
     size: int
@@ -38,9 +40,9 @@ class _Part:
 
 
 class MultiFileTable(Source):
-    """The first file's columns, then one for each key in folder names such as `year=2024`.
+    """A source with the first file's columns, then one for each Hive partition key (`year=2024`).
 
-    Decimal marks and the order of dates are settled for the whole, as they would be in one file.
+    Decimal marks and date orders are inferred for the whole table, as they would be for one file.
     """
 
     def __init__(self, listing: Listing, name: str, opener: Opener, expected: Expected) -> None:
@@ -62,11 +64,11 @@ class MultiFileTable(Source):
             first_file=first,
         )
         self._shapes = list(first.cell_shapes) if _has_rows(first) else None
-        self._parts = [self._survey(listing.files[0], paths[0], stream, first)]
+        self._parts = [self._check_part(listing.files[0], paths[0], stream, first)]
         for file, path in zip(listing.files[1:], paths[1:], strict=True):
             stream = Stream.open(path)
             source = opener(stream, self._expected)
-            self._parts.append(self._survey(file, path, stream, source))
+            self._parts.append(self._check_part(file, path, stream, source))
             if len(self._parts) > _KEPT_OPEN:
                 self._parts[-1].source = None
                 stream.close()
@@ -92,6 +94,7 @@ class MultiFileTable(Source):
             yield self._batch(*held)
 
     def _file_batches(self, columns: Sequence[int]) -> Iterator[tuple[Batch, _Part]]:
+        """Yield each file's own batches, with the file that they came from."""
         stored = [column for column in columns if column < self._first.width]
         done, total = 0, sum(part.size for part in self._parts)
         for part in self._parts:
@@ -106,6 +109,7 @@ class MultiFileTable(Source):
             done += part.size
 
     def _batch(self, batch: Batch, part: _Part) -> Batch:
+        """Wrap a file's batch in the table's column order, and add its partition columns."""
         width = len(part.positions)
 
         def column(index: int) -> Column:
@@ -126,6 +130,7 @@ class MultiFileTable(Source):
 
     @contextmanager
     def _opened(self, part: _Part) -> Iterator[Source]:
+        """Give a file's source, opening it again if it was closed to save descriptors."""
         if part.source:
             yield part.source
             return
@@ -136,33 +141,34 @@ class MultiFileTable(Source):
                 source = self._open(stream, self._expected)
             yield source
 
-    def _survey(self, file: Path, path: Path, stream: Stream, source: Source) -> _Part:
-        """Check a part against the first, before any row is used."""
+    def _check_part(self, file: Path, path: Path, stream: Stream, source: Source) -> _Part:
+        """Check a file's columns against those of the first, before any row is used."""
         positions, keys = _positions(source, self._first), _partitions(file)
         if set(keys).difference(source.names or ()) != set(self._keys):
             message = f"its key=value folders differ from those of {self._first.name}. {_FIX}"
             raise NetcliError(message, source.name)
-        shapes = [source.cell_shapes[at] for at in positions]
+        shapes = [source.cell_shapes[index] for index in positions]
         if shapes != self._shapes and _has_rows(source):
             self._shapes = self._common_shapes(shapes, source.name)
         values = [keys[key] for key in self._keys]
         return _Part(path, stream.version, stream.size or 1, positions, values, source)
 
     def _common_shapes(self, shapes: Sequence[CellShape], name: str) -> list[CellShape]:
+        """Merge a file's cell shapes with the earlier ones, with None where lengths differ."""
         common = []
-        for column, (mine, known) in enumerate(zip(shapes, self._shapes or shapes, strict=True)):
-            if len(mine) != len(known):
+        for column, (shape, known) in enumerate(zip(shapes, self._shapes or shapes, strict=True)):
+            if len(shape) != len(known):
                 raise NetcliError(
-                    f"{self._first.describe(column)} holds lists nested {len(mine)} deep here, "
+                    f"{self._first.describe(column)} holds lists nested {len(shape)} deep here, "
                     f"and {len(known)} deep in earlier files. Save them alike.",
                     name,
                 )
-            common.append(tuple(a if a == b else None for a, b in zip(mine, known, strict=True)))
+            common.append(tuple(a if a == b else None for a, b in zip(shape, known, strict=True)))
         return common
 
 
 def _filled_files(listing: Listing, name: str) -> list[Path]:
-    """The files less the empty ones, once it is clear that they are one table."""
+    """List the files that are not empty, after checking that they form one table."""
     folder, files, skipped = listing
     if not files:
         raise NetcliError(_why_no_files(listing, name), name)
@@ -174,11 +180,12 @@ def _filled_files(listing: Listing, name: str) -> list[Path]:
 
 
 def _is_empty(path: Path) -> bool:
-    """As Spark leaves the file of a partition with no rows."""
+    """Tell whether a file has no bytes, like those that Spark writes for empty partitions."""
     return path.is_file() and not path.stat().st_size
 
 
 def _refuse_repeated_rows(listing: Listing, name: str) -> None:
+    """Refuse a folder that would give rows twice: a Delta table, or one table in two formats."""
     if (listing.folder / "_delta_log").is_dir():
         message = "this is a Delta table, whose folder keeps old rows too. Export it as Parquet."
         raise NetcliError(message, name)
@@ -191,6 +198,7 @@ def _refuse_repeated_rows(listing: Listing, name: str) -> None:
 
 
 def _why_no_files(listing: Listing, name: str) -> str:
+    """Explain why a folder or a glob gave no files."""
     if not Path(name).is_dir():
         return "there is no such file, and none matches this as a glob. Check the path."
     if deeper := choose_files(listing.skipped, any_depth=True):
@@ -203,7 +211,7 @@ def _why_no_files(listing: Listing, name: str) -> str:
 
 
 def _has_rows(source: Source) -> bool:
-    """Only asked where it matters: lists have no length to show in a file with no rows."""
+    """Tell whether a file's cell shapes can be trusted, which for lists takes at least one row."""
     return not any(source.cell_shapes) or next(source.batches([]), None) is not None
 
 
@@ -213,21 +221,26 @@ def _partitions(file: Path) -> dict[str, str]:
 
 
 def _positions(source: Source, first: Source) -> Sequence[int]:
+    """Find each of the first file's columns in another file, which must have no others."""
     if source.names == first.names and source.width == first.width:
         return range(source.width)
     if source.names is None or first.names is None:
-        mine, theirs = (
-            f"{counted(each.width, 'column')} and {'a' if each.names else 'no'} header"
-            for each in (source, first)
+        summary, first_summary = (
+            f"{counted(table.width, 'column')} and {'a' if table.names else 'no'} header"
+            for table in (source, first)
         )
-        raise NetcliError(f"this has {mine}, but {first.name} has {theirs}. {_FIX}", source.name)
+        raise NetcliError(
+            f"this has {summary}, but {first.name} has {first_summary}. {_FIX}", source.name
+        )
     index = NameIndex(source.names, source.name)
     found = {name: index.find(name) for name in first.names}
-    positions = [at for at in found.values() if at is not None]
-    if missing := [name for name, at in found.items() if at is None]:
+    positions = [position for position in found.values() if position is not None]
+    if missing := [name for name, position in found.items() if position is None]:
         raise NetcliError(f"this lacks {listed(missing)} of {first.name}. {_FIX}", source.name)
     if not len(set(positions)) == first.width == source.width:
-        extra = [name for at, name in enumerate(source.names) if at not in set(positions)]
+        extra = [
+            name for position, name in enumerate(source.names) if position not in set(positions)
+        ]
         what = f"{quoted(extra[0])}, which {first.name} lacks" if extra else "other columns"
         raise NetcliError(f"this has {what}. {_FIX}", source.name)
     return positions

@@ -1,4 +1,4 @@
-"""Pillow images in memory, which are read as their files would be, or else as arrays of pixels."""
+"""Pillow images in memory, which are read like their files, or else as arrays of pixels."""
 
 import io
 from collections.abc import Sequence
@@ -18,11 +18,12 @@ _PNG_MODES = (*_LIGHT_MODES, "1", "P", "I;16")
 
 
 def is_pillow(cell: Any) -> bool:
+    """Tell whether a cell is a Pillow image, without importing Pillow."""
     return hasattr(type(cell), "getbands")
 
 
 def pillow_shape(images: Sequence[Any], name: str) -> CellShape:
-    """That of their upright arrays, with None for each length that differs."""
+    """Return the shape of the images' upright arrays, with None for each length that differs."""
     shapes = []
     for row, image in enumerate(images, 1):
         try:
@@ -35,13 +36,13 @@ def pillow_shape(images: Sequence[Any], name: str) -> CellShape:
 
 
 def pixels_of(image: Any) -> NDArray[Any]:
-    """Upright, as [height, width] or [height, width, channels]."""
+    """Convert an image to an upright array of [height, width] or [height, width, channels]."""
     orientation = _orientation(image)
     return np.asarray(image if orientation == 1 else upright(image, orientation))
 
 
 class PillowColumn(ObjectColumn):
-    """Images, with None for a missing one."""
+    """A column of Pillow images, with None for a missing one."""
 
     def files(self) -> list[str | bytes]:
         return [_as_file(image) if image else "" for image in self._cells]
@@ -65,16 +66,17 @@ class PillowColumn(ObjectColumn):
 
 
 def _is_unread(image: Any) -> bool:
-    """Whether its file must be read as from its path to give the same pixels.
+    """Tell whether an undecoded image must be read from its file to give the same pixels.
 
-    A JPEG is decoded at a smaller scale, and Pillow scrambles a turned TIFF that it opened by name.
+    A JPEG is decoded at a smaller scale, and Pillow scrambles a rotated TIFF that it opened by
+    name.
     """
     is_special = image.format in ("JPEG", "MPO", "TIFF")
     return is_special and bool(image.tile and image.fp) and not image.tell()
 
 
 def _orientation(image: Any) -> Any:
-    """A TIFF has the size that it will have upright, and loading turns it."""
+    """Return the EXIF orientation, which is 1 for a TIFF since Pillow rotates those itself."""
     if not _is_unread(image):
         image.load()
     return 1 if image.format == "TIFF" else image.getexif().get(ORIENTATION_TAG, 1)
@@ -87,7 +89,7 @@ def _shape(image: Any) -> tuple[int, ...]:
 
 
 def _as_file(image: Any) -> bytes:
-    """The file that it has yet to be read from, or else a lossless one."""
+    """Return the bytes of an undecoded image's file, or else encode the image losslessly."""
     from PIL import Image
 
     if _is_unread(image):

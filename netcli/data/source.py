@@ -58,7 +58,7 @@ _MIN_SHARE_OF_LISTS = 0.25  # A smaller share of a cached batch's lists is conve
 
 
 class ReadOptions(NamedTuple):
-    """The user's overrides for a text table or a workbook. None means: find it from the file."""
+    """The user's options for reading a table. None means that the reader infers the setting."""
 
     delimiter: str | None = None
     decimal: str | None = None
@@ -73,7 +73,7 @@ class ReadOptions(NamedTuple):
 
 
 class ExpectedColumn(NamedTuple):
-    """What a spec or model knows of one column. `name` is None for a column known by position."""
+    """The knowledge that a spec or a model has of one column, which may have no name."""
 
     name: str | None = None
     kind: Literal["number", "label", "text", "date", "unknown"] = "unknown"
@@ -81,14 +81,15 @@ class ExpectedColumn(NamedTuple):
 
 
 class Expected(NamedTuple):
-    """What the caller is looking for, as evidence of whether a first row is a header.
+    """The columns that the caller expects, which help a reader find a header and a layout.
 
-    `columns` are those that it will ask for, in no order. `layouts` are the whole rows that a
-    file with no header may have, told apart by their widths. `optional` names a trained model's
-    inputs, which records may leave out. `ranks` has, by `name_key`, how many levels of list one
-    cell of each input column may hold, and under "" that of any other column that may be read.
+    `columns` are those that it will ask for, in no order. `layouts` are the whole rows that a file
+    with no header may have, told apart by their widths. `optional` names a trained model's inputs,
+    which records may leave out. `ranks` has, by `name_key`, how many levels of list one cell of
+    each input column may hold, and under "" that of any other column that may be read.
     `is_one_text` says that the only input is one column of text. `takes_weights` asks for any
-    weights that the file declares for its rows, as a last column.
+    sample weights that the file declares, as a last column. `first_file` is the first of a table's
+    several files, whose layout a later one may share.
     """
 
     columns: Sequence[ExpectedColumn] = ()
@@ -173,6 +174,7 @@ class Source(ABC):
         """Read the batches from storage, and keep `_fraction` up to date."""
 
     def _cached_batches(self, columns: Sequence[int]) -> Iterator["Batch"]:
+        """Read all the batches once, and yield views of them on every pass."""
         if self._cache is None:  # The formats that are cached can give any column later.
             self._cache = list(self._read_batches(columns))
         for count, batch in enumerate(self._cache, 1):
@@ -376,6 +378,7 @@ class Batch:
         return result
 
     def _decode_base64(self, text: str, row: int, column: int) -> bytes:
+        """Decode a cell of base64 or a data URL to the bytes of a file."""
         try:
             return binascii.a2b_base64("".join(_DATA_URL.sub("", text).split()), strict_mode=True)
         except ValueError:

@@ -1,6 +1,7 @@
 """An array in a file, read some rows at a time.
 
-It is not mapped: a mapped file that another program cuts short kills the process with SIGBUS.
+It is not memory-mapped, since a mapped file that another program truncates kills the process with
+SIGBUS.
 """
 
 import math
@@ -18,7 +19,7 @@ _SLAB_BYTES = 32 << 20
 
 
 class StoredArray:
-    """Values that begin `offset` bytes into a stream. A single value counts as one row."""
+    """An array whose values begin `offset` bytes into a stream. A scalar counts as one row."""
 
     def __init__(
         self,
@@ -45,6 +46,7 @@ class StoredArray:
             return self._read(*rows.indices(self.shape[0])[:2])
 
     def _read(self, start: int, stop: int) -> NDArray[Any]:
+        """Read a range of rows, by way of a larger cached slab if the array is in Fortran order."""
         if not self._fortran:
             values = np.empty((stop - start, *self.shape[1:]), self.dtype)
             self._fill(values.reshape(1, -1), [start * self._row_values])
@@ -58,7 +60,7 @@ class StoredArray:
         return self._slab[start - self._slab_start : stop - self._slab_start]
 
     def _fill(self, runs: NDArray[Any], starts: list[int] | range) -> None:
-        """Read each row of `runs` from where the value with that index lies."""
+        """Fill each row of `runs` from the file, at the matching flat index in `starts`."""
         file: Any = self._file
         with reading_file(self._stream.name):
             for run, start in zip(runs.view(np.uint8), starts, strict=True):
@@ -73,7 +75,7 @@ def require_length(shape: tuple[int, ...], dtype: np.dtype[Any], found: int, pla
     needed = math.prod(shape) * dtype.itemsize
     if found < needed or min(shape, default=0) < 0:
         raise NetcliError(
-            f"this array is cut short: shape {list(shape)} takes {needed:,} bytes, but there are "
+            f"this array is truncated: shape {list(shape)} takes {needed:,} bytes, but there are "
             f"{found:,}. Save or copy it again.",
             place,
         )

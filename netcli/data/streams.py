@@ -25,7 +25,7 @@ Filter = Callable[[Iterator[bytes], str], Iterator[bytes]]
 _opened: ContextVar[ExitStack | None] = ContextVar("opened files", default=None)
 _BLANKS = b' \t\r\n\v\f,;|"'
 # Seconds that a chunk may take to fill: long enough for bulk data, which then always comes in the
-# same chunks, and after a pause short enough for a writer that waits for each answer.
+# same chunks, and after a pause short enough for a writer that waits for each prediction.
 _PATIENCE, _PATIENCE_AFTER_PAUSE = 0.1, 0.001
 _PIECES_AHEAD = 32
 
@@ -48,6 +48,7 @@ class Stream:
 
     @classmethod
     def open(cls, path: Path) -> "Stream":
+        """Open a file or a named pipe, or standard input for `-`."""
         if str(path) == "-":
             if sys.stdin is None:
                 raise NetcliError("standard input is closed. Name a data file, or pipe one in.")
@@ -62,7 +63,7 @@ class Stream:
 
     @classmethod
     def holding(cls, chunks: Iterable[bytes], name: str, folder: Path) -> "Stream":
-        """These bytes, kept in a temporary file."""
+        """Make a stream of these bytes, kept in a temporary file."""
         file = _temporary_copy(chunks, name)
         stream = cls(file, name, folder)
         stream._owned.push(file)
@@ -71,19 +72,20 @@ class Stream:
     def close(self) -> None:
         self._owned.close()
 
-    def peek(self, size: int, will_do: Callable[[bytes], bool] = lambda start: False) -> bytes:
-        """The first `size` bytes, or all if there are fewer. `chunks` still gives them.
+    def peek(self, size: int, is_enough: Callable[[bytes], bool] = lambda start: False) -> bytes:
+        """Return up to `size` first bytes without consuming them.
 
-        If a pipe pauses before that, it is waited for only until what has come `will_do`.
+        If a pipe pauses before that, it is waited for only until `is_enough` accepts what has come.
         """
         chunks, start = ([], self.chunks()) if self.rereadable else (self._peeked, self._unread)
-        while sum(map(len, chunks)) < size and not (self.is_paused and will_do(b"".join(chunks))):
+        while sum(map(len, chunks)) < size and not (self.is_paused and is_enough(b"".join(chunks))):
             if (chunk := next(start, None)) is None:
                 break
             chunks.append(chunk)
         return b"".join(chunks)[:size]
 
     def chunks(self) -> Iterator[bytes]:
+        """Iterate over the filtered bytes, from the start if the stream is rereadable."""
         if not self.rereadable:
             # As one chunk, if `is_paused` is to hold for it.
             peeked, self._peeked = [b"".join(self._peeked)] if self.is_paused else self._peeked, []
@@ -109,7 +111,7 @@ class Stream:
         self._attach(file)
 
     def as_file(self) -> IO[bytes]:
-        """The bytes as a file, for formats that seek. Call `require_unchanged` after reading."""
+        """Return the bytes as a seekable file. Call `require_unchanged` after reading it."""
         if self._filters or self._start or not self.rereadable:
             self.spool()
         self._file.seek(0)
@@ -120,6 +122,7 @@ class Stream:
             raise changed_meanwhile(self.name)
 
     def _attach(self, file: IO[bytes]) -> None:
+        """Start reading from this file, and record its size and version."""
         self._file = file
         self.rereadable = can_seek(file)
         self.version = _version_of(file) if self.rereadable else None
@@ -129,6 +132,7 @@ class Stream:
         self.is_paused = False
 
     def _stored_chunks(self) -> Iterator[bytes]:
+        """Yield a seekable file's raw chunks, and fail if it changes meanwhile."""
         file, position, chunk = self._file, self._start, None
         while chunk != b"":
             with reading_file(self.name):
@@ -145,6 +149,7 @@ class Stream:
 
 
 def has_line(start: bytes) -> bool:
+    """Tell whether these bytes hold a whole line."""
     return b"\n" in start
 
 
@@ -160,11 +165,12 @@ def closing_files() -> Iterator[None]:
 
 
 def version(status: os.stat_result) -> tuple[int, ...]:
-    """What differs once a file has been written to or replaced."""
+    """Return a file's identity, which changes once it has been written to or replaced."""
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def changed_meanwhile(name: str) -> NetcliError:
+    """Make the error for a file that changed while it was being read."""
     message = "this file changed while it was being read. Try again once it is written, or copy it."
     return NetcliError(message, name)
 
@@ -176,6 +182,7 @@ def _version_of(file: IO[bytes]) -> tuple[int, ...] | None:
 
 
 def _temporary_copy(chunks: Iterable[bytes], name: str) -> IO[bytes]:
+    """Write the chunks to an anonymous temporary file, and rewind it."""
     import tempfile
 
     with temporary_space(name), ExitStack() as on_failure:
@@ -198,7 +205,7 @@ def reading_file(name: str) -> Iterator[None]:
 
 
 def to_utf8(encoding: str) -> Filter:
-    """A filter that gives valid UTF-8 with no byte-order mark, and no endless run of blanks."""
+    """Make a filter that transcodes to UTF-8, drops a byte-order mark and limits blank lines."""
     try:
         "".encode(encoding)
     except (LookupError, ValueError):
@@ -239,12 +246,12 @@ def to_utf8(encoding: str) -> Filter:
 
 
 def _is_blank(data: bytes) -> bool:
-    """Whether at most one byte in a thousand is more than a space, a line end or a delimiter."""
+    """Tell whether all but a thousandth of the bytes are spaces, line ends or delimiters."""
     return not data[:32].strip(_BLANKS) and 1000 * len(data.translate(None, _BLANKS)) <= len(data)
 
 
 def count_lines(data: bytes) -> int:
-    """Line ends of any kind."""
+    """Count the line ends, whether they are LF, CR or CR LF."""
     text = np.frombuffer(data, np.uint8)
     ends = text == ord("\n")
     if b"\r" in data:
@@ -253,12 +260,12 @@ def count_lines(data: bytes) -> int:
 
 
 def pipe_chunks(file: IO[bytes], size: int) -> Iterator[tuple[bytes, bool]]:
-    """Chunks of `size` bytes, or of fewer if the writer pauses, each with whether it did."""
+    """Yield a pipe's chunks, each with whether its writer paused before `size` bytes had come."""
     pending, is_paused = bytearray(), False
     # What Python has buffered comes first. A terminal tells of its end only once.
     if not file.isatty():
         pending += getattr(file, "read1", file.read)(size) or b""
-    reader = _Reader(os.dup(file.fileno()), size)
+    reader = _PipeReader(os.dup(file.fileno()), size)
     reader.start()
     try:
         is_idle = not pending
@@ -279,8 +286,11 @@ def pipe_chunks(file: IO[bytes], size: int) -> Iterator[tuple[bytes, bool]]:
         reader.stop()
 
 
-class _Reader(threading.Thread):
-    """Only a thread can wait for a pipe with a time limit on every system. It owns `descriptor`."""
+class _PipeReader(threading.Thread):
+    """A thread that reads a pipe, which is the only portable way to wait with a timeout.
+
+    It owns `descriptor`, and closes it.
+    """
 
     def __init__(self, descriptor: int, size: int) -> None:
         super().__init__(daemon=True)
@@ -289,7 +299,7 @@ class _Reader(threading.Thread):
         self._room = threading.Semaphore(_PIECES_AHEAD)
 
     def piece(self, seconds: float | None) -> bytes | None:
-        """The next bytes, which are empty at the end. None if there are none in time."""
+        """Return the next bytes, which are empty at the end, or None after the timeout."""
         try:
             piece = self._pieces.get(timeout=seconds)
         except Empty:
@@ -314,6 +324,7 @@ class _Reader(threading.Thread):
             os.close(self._descriptor)
 
     def _read(self) -> bytes:
+        """Read some bytes, waiting for them even if the pipe is non-blocking."""
         while True:
             with suppress(BlockingIOError):  # Another program has made the pipe non-blocking.
                 return os.read(self._descriptor, self._size)

@@ -37,7 +37,10 @@ _SEVERAL = (list, tuple, set, frozenset, dict)
 
 
 def read_list(text: str) -> list[Any] | None:
-    """Nested lists of numbers, with None for a missing one. None if the text is anything else."""
+    """Parse a list literal of numbers, as JSON, Python, NumPy or PostgreSQL writes it.
+
+    Lists may be nested, and a missing number is None. Any other text gives None.
+    """
     text = text.strip()
     if text[-1:] not in CLOSINGS or not re.match(_OPENING, text):
         return None
@@ -53,6 +56,7 @@ def read_list(text: str) -> list[Any] | None:
 
 
 def _parse_nested(text: str) -> list[Any] | None:
+    """Parse numbers in nested square brackets, or return None if the text is anything else."""
     # [1,5 2,5] has decimal commas, and [1,,2] a gap: neither is a list of its digits.
     if re.search(r"[\[,]\s*,", text) or ("," in text and re.search(r"[^\s,\[]\s+[^\s,\]]", text)):
         return None
@@ -75,7 +79,7 @@ def _parse_nested(text: str) -> list[Any] | None:
 
 
 def lists_of(cells: Sequence[Any], separator: str | None) -> Lists:
-    """As `Batch.lists`, for cells that are Python values."""
+    """Split a column of Python values into the items of each cell."""
     split = cache(lambda text: split_text(text, separator))
     lists: list[list[str] | None] = []
     for row, cell in enumerate(cells):
@@ -85,12 +89,12 @@ def lists_of(cells: Sequence[Any], separator: str | None) -> Lists:
         except ValueError as problem:
             raise CellError(row, cell, str(problem)) from None
     items = factorize(chain.from_iterable(filter(None, lists)))
-    offsets = offsets_of([len(own or ()) for own in lists])
-    return Lists(items, offsets, np.array([own is None for own in lists], bool))
+    offsets = offsets_of([len(row_items or ()) for row_items in lists])
+    return Lists(items, offsets, np.array([row_items is None for row_items in lists], bool))
 
 
 def split_text(text: str, separator: str | None) -> list[str] | None:
-    """The items of one cell, or None if it is blank. A ValueError says why it cannot be read."""
+    """Split one cell into items, or return None if it is empty. A bad list raises ValueError."""
     if not (text := text.strip()):
         return None
     # A sentence such as [ 1 ] has brackets among its words.
@@ -111,9 +115,9 @@ def split_text(text: str, separator: str | None) -> list[str] | None:
 
 
 def written_list(text: str, *, allows_bare: bool = True) -> list[str] | None:
-    """The items of a list as JSON, Python, NumPy or PostgreSQL writes it, or else None.
+    """Parse a flat list literal of labels, as JSON, Python, NumPy or PostgreSQL writes it.
 
-    Without `allows_bare`, words must be in quotes.
+    Any other text gives None. Without `allows_bare`, words must be in quotes.
     """
     if text == "set()":
         return []
@@ -125,7 +129,7 @@ def written_list(text: str, *, allows_bare: bool = True) -> list[str] | None:
     if re.sub(_ITEM, "", inside).replace(",", " ").strip():
         return None
     found = re.findall(_ITEM, inside)
-    # Only commas part bare words, and not the colons of a mapping or the dots of a cut list.
+    # Only commas separate bare words, not a mapping's colons or a truncated list's dots.
     if any(bare for *_, bare in found) and inside.count(",") < len(found) - 1:
         return None
     for in_quotes, number, bare in found:
@@ -156,5 +160,5 @@ def _texts(items: Any) -> list[str]:
 
 
 def _trimmed(item: str) -> str:
-    """In a list, an item of white space alone was put there on purpose, and is a label."""
+    """Strip an item, unless it is only white space, which in a list is a deliberate label."""
     return item.strip() or item

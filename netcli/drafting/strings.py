@@ -13,9 +13,8 @@ import numpy as np
 from netcli.arrays import Array
 from netcli.data.dates import is_date
 from netcli.data.names import canonical_label
-from netcli.data.number_lists import read_list
 from netcli.data.numerals import is_missing, is_number
-from netcli.data.text_lists import SEPARATORS, split_text, written_list
+from netcli.data.text_lists import SEPARATORS, read_list, split_text, written_list
 from netcli.drafting import labels
 from netcli.drafting.column import ColumnSample
 from netcli.features.tokens import WORD

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from netcli.arrays import Sizes, is_varying
-from netcli.data.formats.json_lines import parse_json
-from netcli.data.formats.json_table import table_in
+from netcli.data.formats.json import parse_json, table_in
 from netcli.data.memory import ArraySource, from_array, from_columns, from_records
 from netcli.data.source import Source
 from netcli.errors import NetcliError, quoted

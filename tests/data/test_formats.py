@@ -75,7 +75,7 @@ def test_npz_gives_named_columns(table):
     [
         ("x.npy", b"1,2\n3,4\n", "not an NPY file.*name it .csv"),
         ("x.npy", b"", "not an NPY file"),
-        ("x.npy", saved(np.save, MATRIX)[:-1], "cut short"),
+        ("x.npy", saved(np.save, MATRIX)[:-1], "truncated"),
         ("x.npy", saved(np.save, np.array([{}])), "pickled"),
         ("x.npy", saved(np.save, np.array([[1, 2], [3, np.inf]])), "row 2: column 2 .* infinite"),
         ("x.npy", saved(np.save, np.array([1j])), "not a real number"),
@@ -87,7 +87,7 @@ def test_npz_gives_named_columns(table):
         ("x.xlsx", b"PK\x03\x04" + bytes(40), "cannot read this zip file"),
         ("x.csv", b"\x89PNG\r\n\x1a\n", "an image"),
         ("x.jsonl", b"[1]\n\n[2,\n", ":3:4: this line is not one JSON value"),
-        ("x.jsonl", b'{"a": 1, "a": 2}\n', ':1: .*"a" is doubled'),
+        ("x.jsonl", b'{"a": 1, "a": 2}\n', ':1: .*"a" is duplicated'),
         ("x.jsonl", b'{"a": 1}\n[2]\n', ":2: objects and bare values"),
         ("x.jsonl", b'{"a": 1}\n{"a": "x"}\n', ':2: column "a" holds "x"'),
         ("x.jsonl", b"[1, 2]\n[3]\n", r":2: .* of shape \[1\], but other rows have \[2\]"),

@@ -10,12 +10,12 @@ def test_names_match_exactly_first_and_then_loosely():
     assert [index.find(name) for name in asked] == [0, 0, 1, 2, 3, 4, 0, None]
 
 
-def test_a_doubled_column_is_an_error_only_when_asked_for():
+def test_a_duplicated_column_is_an_error_only_when_asked_for():
     index = NameIndex(["a", "b", "a", "c d", "C_D"], "t.csv")
     assert index.find("b") == 1
-    with pytest.raises(NetcliError, match=r't\.csv: the column "a" is doubled: columns 1 and 3'):
+    with pytest.raises(NetcliError, match=r't\.csv: the column "a" is duplicated: columns 1 and 3'):
         index.find("a")
-    with pytest.raises(NetcliError, match="doubled"):
+    with pytest.raises(NetcliError, match="duplicated"):
         index.find("c-d")
 
 

@@ -50,10 +50,10 @@ def test_what_has_names_is_read_by_name(table):
     ("table", "message"),
     [
         (pd.Series({"c": 1, "d": 5}), 'no column "a", "b"'),
-        (pd.DataFrame([[1, 2, 3]], columns=["a", "b", "a"]), '"a" is doubled'),
+        (pd.DataFrame([[1, 2, 3]], columns=["a", "b", "a"]), '"a" is duplicated'),
         (pl.LazyFrame({"b": [1], "a": [5]}), "collect"),
     ],
-    ids=["series", "doubled", "lazy"],
+    ids=["series", "duplicated", "lazy"],
 )
 def test_refusals(table, message):
     with pytest.raises(netcli.NetcliError, match=message):

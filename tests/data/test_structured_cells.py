@@ -75,7 +75,7 @@ def test_quantities(strings, cells, values):
         (["1.5M", "5m"], "may be a unit"),
         (["4:41"], "hours or minutes"),
         (["P1M"], "not a number|may be a unit"),
-        (["[1 2 ... 9]"], "not a number|cut short"),
+        (["[1 2 ... 9]"], "not a number|truncated"),
         (["[1, 2]", "[1, inf]"], "infinite"),
     ],
 )

@@ -82,7 +82,7 @@ def test_error_cells_are_blanks_with_a_notice(table):
     with notices() as heard:
         source = table(workbook([*TABLE, ["#DIV/0!", "b"], [4, "#REF!"]]))
     assert (numbers(source, [0])[3:], labels(source, 1)[3:]) == ([[None], [4]], ["b", ""])
-    assert '2 error cells as blank, the first in row 5 ("#DIV/0!")' in heard[0]
+    assert '2 error cells as missing values, the first in row 5 ("#DIV/0!")' in heard[0]
 
 
 def test_choosing_a_sheet(cli):

@@ -30,11 +30,11 @@ def test_columns_go_by_name_or_by_position(answer, text):
     ("text", "message"),
     [
         ("a,bb\n5,6\n", 'there is no column "b". Did you mean "bb"?'),
-        ("a,b,a\n5,6,7\n", '"a" is doubled'),
+        ("a,b,a\n5,6,7\n", '"a" is duplicated'),
         ("1,2,3,4,5\n", "there must be 4 or 3 or 2"),
     ],
 )
-def test_a_missing_doubled_or_unplaceable_column_is_an_error(cli, answer, text, message):
+def test_a_missing_duplicated_or_unplaceable_column_is_an_error(cli, answer, text, message):
     assert message in cli.error("run net.safetensors", input=text)
 
 
@@ -154,7 +154,7 @@ def test_numbered_columns_go_by_their_numbers_in_an_object(cli):
     assert cli.json("""run net.safetensors --value '{"2": 9, "1": 5}'""") == cli.json(
         "run net.safetensors --value '[5, 9]'"
     )
-    assert "doubled" in cli.error("""run net.safetensors --value '{"2": 9, "1": 5, "1": 6}'""")
+    assert "duplicated" in cli.error("""run net.safetensors --value '{"2": 9, "1": 5, "1": 6}'""")
 
 
 def test_a_file_with_no_header_can_keep_a_column_by_the_models_name(cli, answer):

@@ -17,7 +17,7 @@ _BOM = rb"(?:\xef\xbb\xbf)?"
 
 
 class FileFormat(NamedTuple):
-    """How to recognise a format, and which function reads it."""
+    """A file format, with how to recognise it and the function that reads it."""
 
     reader: str  # "module:function", imported on first use, which `open_format` calls.
     suffixes: tuple[str, ...] = ()  # These select it where no magic number matches.
@@ -139,16 +139,17 @@ def open_format(name: str, stream: Stream, options: ReadOptions, expected: Expec
 
 
 def format_suffix(name: str) -> str:
-    """`.csv` for `Sales.CSV.gz`."""
+    """Return the suffix that names a file's format, such as `.csv` for `Sales.CSV.gz`."""
     return Path(uncompressed_name(name)).suffix.lower()
 
 
 def uncompressed_name(name: str) -> str:
+    """Remove any suffix of a compression format from a file's name."""
     return re.sub(r"(?i)\.(?:gz|bz2|xz)$", "", name)
 
 
 def refuse_foreign_model(path: Path) -> None:
-    """Name a binary file that was given in the place of a spec or a model."""
+    """Raise a helpful error if a binary file was given in place of a spec or a netcli model."""
     with reading_file(str(path)), path.open("rb") as file:
         start = file.read(1024)
     if not _is_binary(start):
@@ -170,6 +171,7 @@ def _is_binary(start: bytes) -> bool:
 
 
 def _unsupported(start: bytes, suffix: str) -> str | None:
+    """Describe a known format that netcli does not read, with advice, or return None."""
     if is_image_file(start):
         return _IMAGE
     if _is_libsvm(start):
@@ -183,7 +185,7 @@ def _unsupported(start: bytes, suffix: str) -> str | None:
 
 
 def _is_libsvm(start: bytes) -> bool:
-    """`1 3:0.5 7:1`. A row of a number and a time of day, such as `1 10:30`, is not."""
+    """Detect rows like `1 3:0.5 7:1`, but not a number and a time of day, like `1 10:30`."""
     pair = rb"\d+:-?[\d.]++(?:[eE][-+]?\d+)?"
     match = re.match(rb"(?:#.*\n)*+(?:[-+]?[\d.,]++\s+(?:qid:\d+ )?(?:%b\s++)++)+" % pair, start)
     pairs = re.findall(pair, match[0]) if match else []

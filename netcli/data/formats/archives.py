@@ -40,7 +40,7 @@ def unpack(stream: Stream) -> str:
 
 
 def _decompress(stream: Stream) -> None:
-    """Have the stream give what it holds, if it is compressed."""
+    """Add a decompression filter to the stream, if it is gzip, bzip2 or xz."""
     start = stream.peek(10, has_line)
     for magic, module in _MODULES.items():
         if re.match(magic, start):
@@ -48,6 +48,7 @@ def _decompress(stream: Stream) -> None:
 
 
 def _decompressed(module: str, chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
+    """Yield the chunks as decompressed by the named module of the standard library."""
     opener = importlib.import_module(module).open
     try:
         with opener(io.BufferedReader(_ChunkFile(chunks), CHUNK_BYTES)) as file:
@@ -60,7 +61,7 @@ def _decompressed(module: str, chunks: Iterator[bytes], name: str) -> Iterator[b
 
 
 class _ChunkFile(io.RawIOBase):
-    """Chunks as a file to read."""
+    """A readable file over an iterator of chunks."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks, self._rest = filter(None, chunks), memoryview(b"")
@@ -93,7 +94,9 @@ def _zip_based_format(names: Sequence[str], place: str) -> str | None:
 
 def _extract_table(stream: Stream, archive: "ZipFile") -> None:
     """Make the stream yield the archive's only table, and take on its name."""
-    members = {Path(each.filename): each for each in archive.infolist() if not each.is_dir()}
+    members = {
+        Path(member.filename): member for member in archive.infolist() if not member.is_dir()
+    }
     visible = [path for path in members if not is_bookkeeping(path)]
     tables = visible if len(visible) == 1 else choose_files(visible, any_depth=True)
     if len(tables) != 1:
@@ -115,6 +118,7 @@ def _extract_table(stream: Stream, archive: "ZipFile") -> None:
 
 @contextmanager
 def _zip_errors(stream: Stream) -> Iterator[None]:
+    """Turn any failure to read a zip file inside the block into an error that names it."""
     try:
         yield
     except (NetcliError, MemoryError):

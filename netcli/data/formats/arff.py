@@ -26,6 +26,7 @@ _ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t"}
 
 
 def open_arff(stream: Stream, options: ReadOptions, expected: Expected) -> Source:
+    """Open an ARFF file as a text table, with the types and the date order that it declares."""
     stream.add_filter(to_utf8(options.encoding))
     start = stream.peek(MAX_ROW_BYTES)
     data = _DATA.search(start)
@@ -52,8 +53,8 @@ def open_arff(stream: Stream, options: ReadOptions, expected: Expected) -> Sourc
         stream, layout._replace(day_first=day_first), expected._replace(first_file=None)
     )
     table.declared_types = {
-        at: "class" if kind.startswith(b"{") else "number"
-        for at, (_, kind) in enumerate(attributes + [(b"", b"real")] * weighted)
+        index: "class" if kind.startswith(b"{") else "number"
+        for index, (_, kind) in enumerate(attributes + [(b"", b"real")] * weighted)
         if kind.lower().startswith((b"{", b"numeric", b"real", b"integer"))
     }
     return table
@@ -62,7 +63,7 @@ def open_arff(stream: Stream, options: ReadOptions, expected: Expected) -> Sourc
 def _as_csv(
     above: int, names: list[bytes], weighted: bool, chunks: Iterator[bytes], name: str
 ) -> Iterator[bytes]:
-    """The header takes the place of `@data`, so that every row keeps its line."""
+    """Rewrite ARFF as CSV, with the header in place of `@data` so that rows keep their lines."""
 
     def row(line: int, text: bytes) -> bytes:
         if text.startswith(b"{"):
@@ -80,6 +81,7 @@ def _as_csv(
 
 
 def _lines(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
+    """Split chunks into lines, and refuse one that is over the limit of a row."""
     rest, count = b"", 0
     for chunk in chain(chunks, [b"\n"]):
         *lines, rest = (rest + chunk).splitlines(keepends=True) or [b""]
@@ -91,7 +93,7 @@ def _lines(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
 
 
 def _cells(text: bytes, count: int) -> list[bytes]:
-    """Commas part a row's values or, where they give fewer than `count`, tabs and spaces too."""
+    """Split a row at commas or, if that gives fewer than `count` cells, at white space too."""
     if _NOT_PLAIN.search(text):
         cells = []
         for value, end in _VALUE.findall(text):
@@ -106,6 +108,7 @@ def _cells(text: bytes, count: int) -> list[bytes]:
 
 
 def _csv_cell(value: bytes) -> bytes:
+    """Convert an ARFF value to a quoted CSV cell, which is empty for a missing value."""
     if value in (b"?", b""):
         return b""
     if re.fullmatch(_QUOTED, value):

@@ -16,7 +16,7 @@ _TEST = r"(?i)(?:.*[_ -])?test(?:ing)?(?:[_ -]?(?:set|data|images))?"
 
 
 class ImageFolder(TableSource):
-    """The columns `image` and, if there are sub-folders, `label`."""
+    """A table with the column `image` and, if there are sub-folders, `label`."""
 
     folder: Path
 
@@ -39,16 +39,16 @@ class ImageFolder(TableSource):
         return super()._read_batches(columns)
 
     def _refuse_splits(self) -> None:
-        """`train` beside `bus` is a class, but beside `val` it is a part of the data set."""
+        """Refuse folders that are splits: `train` is a class beside `bus`, but not beside `val`."""
         training, validation, test = (
             [label for label in self._labels if re.fullmatch(pattern, label)]
             for pattern in (_TRAINING, _VALIDATION, _TEST)
         )
-        held_out = validation + test
-        is_all_splits = len(training + held_out) == len(self._labels)
-        if not training or not (is_all_splits or (held_out and training[0] in self._nested)):
+        evaluation = validation + test
+        is_all_splits = len(training + evaluation) == len(self._labels)
+        if not training or not (is_all_splits or (evaluation and training[0] in self._nested)):
             return
-        first, *others = (as_typed(self.folder / part) for part in training[:1] + held_out)
+        first, *others = (as_typed(self.folder / part) for part in training[:1] + evaluation)
         fix = f"Give {first}" + (f", with --validation {others[0]}" if others else "")
         if training[0] not in self._nested:
             fix = f"Sort the images into a folder for each class, inside each of those. {fix}"

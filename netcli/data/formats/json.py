@@ -24,6 +24,8 @@ _SPLIT_KEYS = {"columns", "index", "data", "index_names", "column_names"}
 
 
 class Records(NamedTuple):
+    """A batch of parsed JSON values, with the line of each."""
+
     values: list[Any]
     lines: list[int]
 
@@ -51,10 +53,7 @@ def open_json(stream: Stream, options: ReadOptions, expected: Expected) -> Sourc
 
 
 class JsonRecords(Source):
-    """UTF-8 text, whose first batch gives the columns and the shapes of their cells.
-
-    If all of it is one value that holds a whole `table`, that is the source to read.
-    """
+    """JSON records as a table, whose first batch gives the columns and their cell shapes."""
 
     def __init__(
         self,
@@ -102,7 +101,7 @@ class JsonRecords(Source):
         return [record.get(self._keys[column]) for record in records.values]
 
     def _find_keys(self, batches: Iterable[Records], expected: Expected) -> list[str]:
-        """The first batch's keys. A file is searched further while an expected one is absent."""
+        """List the first batch's keys, and search later batches while an expected one is absent."""
         wanted = expected.name_keys()
         keys: dict[str, Any] = {}
         for records in batches:
@@ -116,6 +115,7 @@ class JsonRecords(Source):
         return list(keys)
 
     def _check(self, records: Records) -> None:
+        """Refuse a mix of objects and bare values, and report the first unknown key."""
         for value, line in zip(*records, strict=True):
             if isinstance(value, dict) != (self._keys is not None):
                 raise NetcliError(
@@ -177,7 +177,7 @@ def _read_array(stream: Stream) -> Iterator[Records]:
         text = text[done:]
         if len(text) > MAX_ROW_BYTES or (chunk is None and text.strip() != "]"):
             raise NetcliError(
-                "the list of objects breaks off after this line. Mend the JSON here.",
+                "the list of objects breaks off after this line. Fix the JSON here.",
                 Place(stream.name, line),
             )
         if records.values:
@@ -193,7 +193,7 @@ def _read_object(stream: Stream) -> Iterator[Records]:
 
 
 def parse_json(text: str) -> Any:
-    """Raises ValueError or RecursionError, also for a doubled key or half of a surrogate pair."""
+    """Parse JSON, or raise ValueError or RecursionError, also on duplicate keys or surrogates."""
     value = _DECODER.decode(text)
     if "\\ud" in text or "\\uD" in text:
         try:
@@ -204,6 +204,7 @@ def parse_json(text: str) -> Any:
 
 
 def _parse_record(text: str, name: str, line: int) -> Any:
+    """Parse one record, and name its line in any error."""
     try:
         return parse_json(text)
     except (ValueError, RecursionError) as error:
@@ -216,11 +217,11 @@ def _parse_record(text: str, name: str, line: int) -> Any:
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Left to itself, json keeps the last of two equal keys."""
+    """Build an object and refuse duplicate keys, of which `json` would keep the last."""
     record = dict(pairs)
     if len(record) < len(pairs):
-        doubled, _ = Counter(key for key, _ in pairs).most_common(1)[0]
-        raise ValueError(f"the key {quoted(doubled)} is doubled")
+        duplicate, _ = Counter(key for key, _ in pairs).most_common(1)[0]
+        raise ValueError(f"the key {quoted(duplicate)} is duplicated")
     return record
 
 
@@ -228,7 +229,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_object)
 
 
 def table_in(value: Any, expected: Expected, name: str) -> Source | None:
-    """None if the parsed JSON is one example, or a list of objects."""
+    """Open a JSON value that holds a whole table, or return None for records or one example."""
     if isinstance(value, list):
         return _from_rows(value, expected, name)
     if not isinstance(value, dict) or not value:
@@ -239,7 +240,7 @@ def table_in(value: Any, expected: Expected, name: str) -> Source | None:
 
 
 def pandas_layout(value: Mapping[Any, Any], expected: Expected, name: str) -> Source | None:
-    """The table of `to_json` or `to_dict` with the orient split, tight, table, columns or index."""
+    """Open pandas' `to_json` or `to_dict` with orient split, tight, table, columns or index."""
     if _all_are(dict, value.values()):
         rows = value if _is_by_row(value, expected, name) else _transposed(value)
         records = [by_title(row.items(), name) for row in rows.values()]
@@ -254,27 +255,27 @@ def pandas_layout(value: Mapping[Any, Any], expected: Expected, name: str) -> So
     if any(len(row) != len(titles) for row in data):
         message = f'each row of "data" needs a value for each of the {len(titles):,} "columns".'
         raise NetcliError(message, name)
-    columns = ((title, [row[at] for row in data]) for at, title in enumerate(titles))
+    columns = ((title, [row[index] for row in data]) for index, title in enumerate(titles))
     return from_columns(by_title(columns, name), name)
 
 
 def _from_rows(rows: list[Any], expected: Expected, name: str) -> Source | None:
-    """The orient values: lists that each have a cell for every one of a model's columns."""
+    """Open pandas' orient values, where each list has a cell for every column of the model."""
     if not _all_are(list, rows) or any(expected.ranks.values()):
         return None
     widths = set(map(len, rows))
     if not any(widths == {len(layout)} for layout in expected.layouts):
         return None
-    columns = {str(at): [row[at] for row in rows] for at in range(widths.pop())}
+    columns = {str(index): [row[index] for row in rows] for index in range(widths.pop())}
     return from_columns(columns, name, named=False)
 
 
 def _all_are(kind: type, values: Iterable[Any]) -> bool:
-    return all(isinstance(each, kind) for each in values)
+    return all(isinstance(value, kind) for value in values)
 
 
 def _is_by_row(value: Mapping[Any, Any], expected: Expected, name: str) -> bool:
-    """The columns are the keys that the model asks for, or else those that are not numbers."""
+    """Tell whether the outer keys are rows. Columns are expected names, or else not numbers."""
     outer, inner = set(map(str, value)), set(map(str, chain(*value.values())))
     if not inner:
         return False
@@ -293,6 +294,7 @@ def _is_by_row(value: Mapping[Any, Any], expected: Expected, name: str) -> bool:
 
 
 def _transposed(columns: Mapping[Any, Any]) -> dict[Any, dict[Any, Any]]:
+    """Turn a mapping of columns into a mapping of rows."""
     rows: dict[Any, dict[Any, Any]] = {}
     for title, cells in columns.items():
         for index, cell in cells.items():
@@ -301,7 +303,7 @@ def _transposed(columns: Mapping[Any, Any]) -> dict[Any, dict[Any, Any]]:
 
 
 def _holds_columns(value: Mapping[str, Any], ranks: Mapping[str, int]) -> bool:
-    """Whether all the values are lists, and one is deeper than a cell of its column can be."""
+    """Tell whether all values are lists, and one is nested deeper than its column's cells."""
     if not _all_are(list, value.values()):
         return False
     for title, cells in value.items():

@@ -21,11 +21,12 @@ Member = TypeVar("Member")
 
 
 def open_npy(stream: Stream, options: ReadOptions, expected: Expected) -> Source:
+    """Open an NPY file as an array that is read in batches."""
     return ArraySource(_stored_npy(stream), stream.name)
 
 
 def open_npz(stream: Stream, options: ReadOptions, expected: Expected) -> Source:
-    """Each array is a named column, but one array alone is like an NPY file."""
+    """Open an NPZ file with a column for each array. A single array is opened like an NPY file."""
     arrays = _read_npz(stream, _read_member)
     if len(arrays) == 1:
         return from_array(arrays.popitem()[1], stream.name)
@@ -33,16 +34,17 @@ def open_npz(stream: Stream, options: ReadOptions, expected: Expected) -> Source
 
 
 def load_npz(path: Path) -> dict[str, NDArray[Any]]:
+    """Load all the arrays of an NPZ file."""
     return _read_npz(Stream.open(path), _read_member)
 
 
 def list_npz(path: Path) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
-    """Each array's shape and type, from its header alone."""
+    """Return the shape and dtype of each array in an NPZ file, from its header alone."""
     return _read_npz(Stream.open(path), _describe_member)
 
 
 def load_array(path: Path) -> NDArray[Any]:
-    """The real numbers of an NPY file, or of a text table with no header as a matrix."""
+    """Load real numbers from an NPY file, or a matrix from a text table with no header."""
     stream = Stream.open(path)
     if path.suffix.lower() == ".npy" or stream.peek(len(NPY_MAGIC)) == NPY_MAGIC:
         array = _stored_npy(stream).whole()
@@ -65,6 +67,7 @@ def _stored_npy(stream: Stream) -> StoredArray:
 
 
 def _read_npz(stream: Stream, read: Callable[[IO[bytes], int, str], Member]) -> dict[str, Member]:
+    """Apply `read` to each member of an NPZ file, with clear errors for a damaged one."""
     import zipfile
     import zlib
 
@@ -94,6 +97,7 @@ def _read_npz(stream: Stream, read: Callable[[IO[bytes], int, str], Member]) -> 
 def _describe_member(
     file: IO[bytes], size: int, place: str
 ) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """Return a member's shape and dtype, after checking that it is not truncated."""
     shape, _, dtype = _read_header(file, place)
     require_length(shape, dtype, size - file.tell(), place)
     return shape, dtype
@@ -106,6 +110,7 @@ def _read_member(file: IO[bytes], size: int, place: str) -> NDArray[Any]:
 
 
 def _read_header(file: IO[bytes], place: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Return an NPY header's shape, whether it is in Fortran order, and its dtype."""
     from tokenize import TokenError
 
     try:
@@ -131,7 +136,7 @@ def _read_header(file: IO[bytes], place: str) -> tuple[tuple[int, ...], bool, np
 
 
 def _as_version_2(file: IO[bytes]) -> IO[bytes]:
-    """Version 3 has its header in UTF-8, and NumPy has no public reader for that."""
+    """Re-encode a version 3 header, which is UTF-8 and has no public reader in NumPy."""
     size = min(int.from_bytes(file.read(4), "little"), _MAX_HEADER_BYTES)
     header = file.read(size).decode().encode("ascii", "backslashreplace")
     return io.BytesIO(len(header).to_bytes(4, "little") + header)

@@ -27,6 +27,8 @@ _SMALL_GROUP = 32 << 20  # Bytes. Its pages cannot add up to more.
 
 
 class ParquetTable(Source):
+    """A Parquet file as a source, which reads only the columns that are asked for."""
+
     def __init__(self, stream: Stream, options: ReadOptions, expected: Expected) -> None:
         super().__init__(stream.name)
         self._stream = stream
@@ -69,6 +71,7 @@ class ParquetTable(Source):
         return Batch(self, len(records), column, self.row_places(start))
 
     def _batch_rows(self, columns: Sequence[int]) -> int:
+        """Choose how many rows of these columns make a batch."""
         metadata = self._file.metadata
         stored = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
         values = self._values_per_row(columns)
@@ -82,7 +85,7 @@ class ParquetTable(Source):
             return holds_files(field.type) and ArrowColumn(self._sample(field), ()).embeds_images()
 
     def _cell_shape(self, field: pa.Field) -> CellShape:
-        """A list's type does not give its length, so the first rows stand for the rest."""
+        """Infer a column's cell shape from its first rows, since a list's type has no length."""
         return cell_shape(self._sample(field)) if may_hold_lists(field.type) else ()
 
     def _sample(self, field: pa.Field) -> pa.Array:
@@ -91,6 +94,7 @@ class ParquetTable(Source):
 
     @contextmanager
     def _parquet_errors(self) -> Iterator[None]:
+        """Turn Arrow's errors inside the block into one that names the file."""
         try:
             yield
             self._stream.require_unchanged()
@@ -106,6 +110,7 @@ class ParquetTable(Source):
 
 
 def _is_wide(file: parquet.ParquetFile, fields: Sequence[str]) -> bool:
+    """Tell whether reading all these columns at once could take too much memory."""
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     is_large = any(group.total_byte_size > _SMALL_GROUP for group in groups)
     return is_large and len(fields) > 4 * _COLUMNS_AT_ONCE
@@ -114,6 +119,12 @@ def _is_wide(file: parquet.ParquetFile, fields: Sequence[str]) -> bool:
 def _read_wide(
     file: parquet.ParquetFile, fields: Sequence[str], rows: int
 ) -> Iterator[pa.RecordBatch]:
+    """Read large row groups of many columns in bounded memory.
+
+    Arrow holds a page and a dictionary, of up to a megabyte each, for every column that it is
+    reading. So a strip of a few columns at a time is decoded into a temporary file, and the rows
+    are assembled from there.
+    """
     for group in range(file.num_row_groups):
         with tempfile.TemporaryFile() as spool:
             strips = []
@@ -129,7 +140,7 @@ def _read_wide(
 
 
 def _write_strip(part: pa.RecordBatch, spool: IO[bytes]) -> tuple[int, int]:
-    """Returns the size and the offset of what it wrote."""
+    """Append a record batch to the temporary file, and return its size and offset."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, part.schema) as writer:
         writer.write_batch(part)

@@ -1,7 +1,7 @@
-"""What calamine does not tell of a sheet: its extent, its number formats and its formulas.
+"""Scan a workbook for what calamine does not report: extents, number formats and formulas.
 
-calamine allocates the whole rectangle around a sheet's cells, and aborts the process if that
-fails, so the extent must be known before the sheet is loaded.
+calamine allocates the whole rectangle around a sheet's cells, and aborts the process if that fails,
+so the extent must be known before the sheet is loaded.
 """
 
 import re
@@ -40,7 +40,7 @@ _ENTRY_BYTES = 128
 
 
 class CodeFormat(NamedTuple):
-    """A number format that spells a code, such as `00000`, `000-00-0000` or `"ID"0000`."""
+    """A number format that displays a code, such as `00000`, `000-00-0000` or `"ID"0000`."""
 
     prefix: str
     mask: str
@@ -52,7 +52,7 @@ class CodeFormat(NamedTuple):
 
 
 class SheetScan:
-    """The cells that a sheet stores. Rows and columns count from 0."""
+    """The positions, code formats and uncalculated formulas of a sheet's cells, counted from 0."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -68,6 +68,7 @@ class SheetScan:
             self.codes.append((range(row, row + 1), range(column, column + 1), format))
 
     def require_compact(self) -> None:
+        """Refuse a sheet whose rectangle would take far more memory than its stored cells."""
         if not self.rows:
             return
         rows, columns = np.asarray(self.rows), np.asarray(self.columns)
@@ -82,6 +83,7 @@ class SheetScan:
             )
 
     def require_calculated(self) -> None:
+        """Refuse a sheet with a formula whose value was never saved."""
         if self.uncalculated:
             raise NetcliError(
                 f"the formula in cell {_reference(*min(self.uncalculated))} was never calculated, "
@@ -92,7 +94,10 @@ class SheetScan:
 
 
 def sheet_scanner(file: IO[bytes], name: str) -> Callable[[str], SheetScan]:
-    """Gives a sheet's scan by its name. Refuses at once what calamine would load on opening."""
+    """Return a function that scans a sheet by its name.
+
+    calamine loads XLS and ODS sheets on opening, so those are all scanned and checked at once.
+    """
 
     def empty_scan(sheet: str) -> SheetScan:
         return SheetScan(f"{name}[{printable(sheet)}]")
@@ -111,6 +116,7 @@ def sheet_scanner(file: IO[bytes], name: str) -> Callable[[str], SheetScan]:
 
 @lru_cache(maxsize=256)
 def _code_format(format: str) -> CodeFormat | None:
+    """Parse a spreadsheet's number format, or return None if it does not display a code."""
     # Colours, locales and padding show no character.
     unseen = r'\[(?:\$-\w+|[A-Za-z]{3,}\d*)\]|_.|\\(?=-)|"(-)"'
     positive = re.sub(unseen, r"\1", format.partition(";")[0])
@@ -128,7 +134,7 @@ def _reference(row: int, column: int) -> str:
 
 @lru_cache(maxsize=1 << 14)
 def _column_index(letters: str) -> int:
-    return sum((int(letter, 36) - 9) * 26**at for at, letter in enumerate(letters[::-1])) - 1
+    return sum((int(letter, 36) - 9) * 26**index for index, letter in enumerate(letters[::-1])) - 1
 
 
 class _Package:
@@ -137,13 +143,13 @@ class _Package:
     def __init__(self, file: IO[bytes], name: str) -> None:
         self._archive = zipfile.ZipFile(file)
         members = self._archive.infolist()
-        self.parts = {each.filename.lower().replace("\\", "/"): each for each in members}
-        for part, each in self.parts.items():
-            limit = max(_SMALL_PART_BYTES, _MAX_COMPRESSION * each.compress_size)
-            if part.endswith((".xml", ".bin", ".rels")) and each.file_size > limit:
+        self.parts = {member.filename.lower().replace("\\", "/"): member for member in members}
+        for part, member in self.parts.items():
+            limit = max(_SMALL_PART_BYTES, _MAX_COMPRESSION * member.compress_size)
+            if part.endswith((".xml", ".bin", ".rels")) and member.file_size > limit:
                 raise NetcliError(
-                    f"{printable(each.filename)} in this workbook expands to "
-                    f"{each.file_size >> 20:,} MB of padding or repeats. Save the table as CSV.",
+                    f"{printable(member.filename)} in this workbook expands to "
+                    f"{member.file_size >> 20:,} MB of padding or repeats. Save the table as CSV.",
                     name,
                 )
 
@@ -163,35 +169,36 @@ class _Package:
                 parser.Parse(chunk)
 
     def targets(self, workbook: str) -> dict[str, str]:
-        """The part that each of the workbook's relationships leads to."""
+        """Map each of the workbook's relationships to the part that it points to."""
         links = self.elements(f"xl/_rels/{workbook}.rels", "*")
         paths = {link.attrib["Id"]: link.attrib["Target"].lower().lstrip("/") for link in links}
         return {key: f"xl/{path.removeprefix('xl/')}" for key, path in paths.items()}
 
     def records(self, part: str) -> Iterator[tuple[int, bytes]]:
-        """The type and content of each record in a part of XLSB."""
+        """Yield the type and the content of each record in a part of an XLSB file."""
         if part not in self.parts:
             return
         with self.open(part) as file:
-            data, at = file.read(), 0
+            data, offset = file.read(), 0
 
         def varint() -> int:
-            nonlocal at
+            nonlocal offset
             value = shift = 0
-            while (byte := data[at]) > 127:
-                value, shift, at = value | (byte & 127) << shift, shift + 7, at + 1
-            at += 1
+            while (byte := data[offset]) > 127:
+                value, shift, offset = value | (byte & 127) << shift, shift + 7, offset + 1
+            offset += 1
             return value | byte << shift
 
-        while at < len(data):
+        while offset < len(data):
             kind, size = varint(), varint()
-            at += size
-            yield kind, data[at - size : at]
+            offset += size
+            yield kind, data[offset - size : offset]
 
 
 def _xlsx_sheets(
     package: _Package, empty_scan: Callable[[str], SheetScan]
 ) -> Callable[[str], SheetScan]:
+    """Read an XLSX file's styles, and return a function that scans a sheet by its name."""
     targets = package.targets("workbook.xml")
     links = {
         sheet.get("name"): link
@@ -200,13 +207,13 @@ def _xlsx_sheets(
         if key.endswith("}id")
     }
     formats = {
-        each.get("numFmtId"): _code_format(each.get("formatCode", ""))
-        for each in package.elements("xl/styles.xml", "{*}numFmts/*")
+        element.get("numFmtId"): _code_format(element.get("formatCode", ""))
+        for element in package.elements("xl/styles.xml", "{*}numFmts/*")
     }
     styles = package.elements("xl/styles.xml", "{*}cellXfs/*") if any(formats.values()) else []
-    codes = {str(at): formats.get(style.get("numFmtId")) for at, style in enumerate(styles)}
+    codes = {str(index): formats.get(style.get("numFmtId")) for index, style in enumerate(styles)}
     settings = package.elements("xl/workbook.xml", "{*}calcPr")
-    is_stale = any(each.get("fullCalcOnLoad") in ("1", "true") for each in settings)
+    is_stale = any(element.get("fullCalcOnLoad") in ("1", "true") for element in settings)
     lengths = _shared_string_lengths(package)
     is_plain = not any(codes.values()) and max(lengths, default=0) <= _MAX_REPEATED_BYTES
 
@@ -228,7 +235,7 @@ def _shared_string_lengths(package: _Package) -> list[int]:
 
 
 def _is_compact_without_formulas(package: _Package, part: str) -> bool:
-    """Search the bytes, which is several times as quick as parsing. Unusual markup gives False."""
+    """Check a sheet by searching its bytes, which is quicker than parsing. Odd markup fails."""
     letters, rows, stored = set[bytes](), set[bytes](), 0
     with package.open(part) as file:
         rest = b""
@@ -242,7 +249,7 @@ def _is_compact_without_formulas(package: _Package, part: str) -> bool:
             letters.update(columns)
             rows.update(re.findall(rb'<c r="[A-Z]+(\d+)', data))
             stored += data.count(b"<v>") + data.count(b"<is>")
-    width = max((_column_index(each.decode()) + 1 for each in letters), default=0)
+    width = max((_column_index(column.decode()) + 1 for column in letters), default=0)
     return 0 < max(map(int, rows), default=0) * width <= _allowed_cells(stored)
 
 
@@ -258,7 +265,10 @@ def _scan_xlsx(
     is_stale: bool,
     string_lengths: list[int],
 ) -> SheetScan:
-    """A library that calculates nothing saves no value, or saves 0 and marks the file stale."""
+    """Scan an XLSX sheet by parsing its XML.
+
+    A library that calculates no formulas saves no value, or saves 0 and marks the file stale.
+    """
     parser, row, column, cell = expat.ParserCreate(), -1, -1, Attributes()
     results: dict[tuple[int, int], str] = {}  # What each formula has saved.
     is_formula = False
@@ -295,13 +305,15 @@ def _scan_xlsx(
 
     parser.StartElementHandler = start
     package.parse(part, parser)
-    repeated = sum(string_lengths[int(at)] for at in indices) - sum(string_lengths)
+    repeated = sum(string_lengths[int(index)] for index in indices) - sum(string_lengths)
     if repeated > _CELL_BYTES * _allowed_cells(len(scan.rows)):
         message = f"this sheet's long texts repeat to {repeated >> 20:,} MB. Save the table as CSV."
         raise NetcliError(message, scan.name)
-    calculated = {at[1] for at, result in results.items() if result not in ("", "0")}
+    calculated = {index[1] for index, result in results.items() if result not in ("", "0")}
     scan.uncalculated = [
-        at for at, result in results.items() if not result or (is_stale and at[1] not in calculated)
+        index
+        for index, result in results.items()
+        if not result or (is_stale and index[1] not in calculated)
     ]
     return scan
 
@@ -309,6 +321,8 @@ def _scan_xlsx(
 def _xlsb_sheets(
     package: _Package, empty_scan: Callable[[str], SheetScan]
 ) -> Callable[[str], SheetScan]:
+    """Read an XLSB file's styles, and return a function that scans a sheet by its name."""
+
     def text_at(record: bytes, start: int) -> tuple[str, int]:
         end = start + 4 + 2 * struct.unpack_from("<i", record, start)[0]
         return record[start + 4 : end].decode("utf-16-le", "replace"), end
@@ -341,7 +355,7 @@ def _xlsb_sheets(
 
 
 def _scan_ods(package: _Package, empty_scan: Callable[[str], SheetScan]) -> dict[str, SheetScan]:
-    """A cell may stand for a block of repeats, and holds its text as it is shown."""
+    """Scan every sheet of an ODS file, whose cells may repeat and hold their displayed text."""
     parser, scans, scan = expat.ParserCreate(), dict[str, SheetScan](), empty_scan("")
     rows = columns = range(0)
     cell, shown = Attributes(), list[str]()
@@ -386,15 +400,18 @@ def _scan_ods(package: _Package, empty_scan: Callable[[str], SheetScan]) -> dict
 
 
 def _scan_xls(file: IO[bytes], empty_scan: Callable[[str], SheetScan]) -> dict[str, SheetScan]:
-    """Number formats are read only in files of Excel 97 and later."""
+    """Scan every sheet of an XLS file. Number formats are read only from Excel 97 on."""
     file.seek(0)
     streams = _compound_streams(file.read(), ("Workbook", "Book"))
     is_old, data = "Workbook" not in streams, streams.get("Workbook") or streams.get("Book", b"")
 
-    def records(at: int) -> Iterator[tuple[int, bytes]]:
-        while at + 4 <= len(data) and (head := struct.unpack_from("<HH", data, at))[0] != _XLS_END:
-            at += 4 + head[1]
-            yield head[0], data[at - head[1] : at]
+    def records(offset: int) -> Iterator[tuple[int, bytes]]:
+        while (
+            offset + 4 <= len(data)
+            and (head := struct.unpack_from("<HH", data, offset))[0] != _XLS_END
+        ):
+            offset += 4 + head[1]
+            yield head[0], data[offset - head[1] : offset]
 
     def text(flagged: bytes) -> str:
         return flagged[1:].decode("utf-16-le" if flagged[0] & 1 else "latin-1", "replace")
@@ -416,14 +433,14 @@ def _scan_xls(file: IO[bytes], empty_scan: Callable[[str], SheetScan]) -> dict[s
             if kind in _XLS_FILLED_CELLS or kind == _XLS_RUN_OF_NUMBERS:
                 row, first = struct.unpack_from("<HH", record)
                 styled = range(4, len(record) - 2, 6) if kind == _XLS_RUN_OF_NUMBERS else [4]
-                for column, at in enumerate(styled, first):
-                    (style,) = struct.unpack_from("<H", record, at)
+                for column, offset in enumerate(styled, first):
+                    (style,) = struct.unpack_from("<H", record, offset)
                     scans[name].add(row, column, codes[style] if style < len(codes) else None)
     return scans
 
 
 def _compound_streams(data: bytes, names: Collection[str]) -> dict[str, bytes]:
-    """Those of the named streams that the file has."""
+    """Extract the named streams from a Microsoft compound file, which is the container of XLS."""
     size = 1 << struct.unpack_from("<H", data, 30)[0]
     directory, _, cutoff, mini_table, _, more_tables = struct.unpack_from("<6I", data, 48)
     sectors = memoryview(data)[size:]
@@ -431,11 +448,11 @@ def _compound_streams(data: bytes, names: Collection[str]) -> dict[str, bytes]:
     while more_tables < _FIRST_MARK and len(table_sectors) * size < len(data):
         *listed, more_tables = _uint32s(sectors[more_tables * size :][:size])
         table_sectors += listed
-    table = _uint32s(b"".join(sectors[at * size :][:size] for at in table_sectors))
+    table = _uint32s(b"".join(sectors[index * size :][:size] for index in table_sectors))
     entries, streams = _sector_chain(sectors, size, table, directory), {}
-    for at in range(0, len(entries), _ENTRY_BYTES):
-        name = entries[at : at + 64].decode("utf-16-le", "replace").partition("\0")[0]
-        start, length = struct.unpack_from("<II", entries, at + 116)
+    for index in range(0, len(entries), _ENTRY_BYTES):
+        name = entries[index : index + 64].decode("utf-16-le", "replace").partition("\0")[0]
+        start, length = struct.unpack_from("<II", entries, index + 116)
         if name not in names or name in streams:
             continue
         if length >= cutoff:
@@ -453,9 +470,9 @@ def _uint32s(data: bytes | memoryview) -> list[int]:
     return list(np.frombuffer(data, "<u4", len(data) // 4).tolist())
 
 
-def _sector_chain(sectors: memoryview, size: int, table: list[int], at: int) -> bytes:
-    """The sectors from `at` on, where `table` gives each one's successor."""
+def _sector_chain(sectors: memoryview, size: int, table: list[int], index: int) -> bytes:
+    """Join a chain of sectors from its first, where `table` gives each one's successor."""
     parts: dict[int, memoryview] = {}
-    while at < len(table) and at not in parts:
-        parts[at], at = sectors[at * size :][:size], table[at]
+    while index < len(table) and index not in parts:
+        parts[index], index = sectors[index * size :][:size], table[index]
     return b"".join(parts.values())

@@ -38,14 +38,16 @@ _LAST_EXACT_WHOLE = 2**53
 
 
 class _Code(str):
-    """A whole number as its format shows it, and as the sheet's CSV has it: `00035`."""
+    """An integer as its number format displays it, such as `00035`."""
 
     number: int
 
 
 class Sheet(TextTable):
+    """One sheet of a workbook as a source, with its layout sniffed like a text table's."""
+
     def __init__(self, stream: Stream, options: ReadOptions, expected: Expected) -> None:
-        with _reading(stream):
+        with _workbook_errors(stream):
             scan_of = sheet_scanner(stream.as_file(), stream.name)
             sheet = _chosen_sheet(stream, options.sheet, scan_of)
             scan = scan_of(sheet.name)
@@ -59,15 +61,15 @@ class Sheet(TextTable):
         # The copy's commas say nothing of the locale, and text such as 1.027 is often what a
         # spreadsheet with the other decimal mark left unconverted.
         self.formats.prefers_comma = True
-        self._expected = {name_key(each.name): each for each in expected.columns if each.name}
+        self._expected = {name_key(known.name): known for known in expected.columns if known.name}
 
     def _batch(self, blocks: list[BlockRows]) -> Batch:
         lines = [line for rows in blocks for line in rows.lines.tolist()]
         values = [self._values[line - 1] for line in lines]
 
         def column(index: int) -> Column:
-            at = self._layout.kept[index]
-            cells = [row[at] for row in values]
+            position = self._layout.kept[index]
+            cells = [row[position] for row in values]
             if self._has_codes and (known := self._expected.get(name_key(self.column_name(index)))):
                 cells = _as_expected(cells, known)
             return ObjectColumn(cells, self.cell_shapes[index])
@@ -76,7 +78,7 @@ class Sheet(TextTable):
 
 
 def _show_codes(rows: list[list[Any]], sheet: CalamineSheet, scan: SheetScan) -> bool:
-    """Spell the numbers that are formatted as codes, and tell whether there were any."""
+    """Replace the numbers that are formatted as codes by their text, and tell whether any were."""
     left, found = (sheet.start or (0, 0))[1], False
     for block_rows, block_columns, format in scan.codes:
         for row, column in product(block_rows, block_columns):
@@ -88,7 +90,7 @@ def _show_codes(rows: list[list[Any]], sheet: CalamineSheet, scan: SheetScan) ->
 
 
 def _as_expected(cells: list[Any], column: ExpectedColumn) -> list[Any]:
-    """A code is its stored number for a model that reads numbers, or knows only that label."""
+    """Turn codes back into numbers if the model reads numbers, or knows only that label."""
     labels = set(column.labels)
 
     def is_number(code: _Code) -> bool:
@@ -100,16 +102,16 @@ def _as_expected(cells: list[Any], column: ExpectedColumn) -> list[Any]:
 def _chosen_sheet(
     stream: Stream, name: str | None, scan_of: Callable[[str], SheetScan]
 ) -> CalamineSheet:
-    """The one named, or else the only visible one that holds anything."""
+    """Load the named sheet, or else the only visible one that is not empty."""
     book = CalamineWorkbook.from_filelike(stream.as_file())
-    grids = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
-    names = [each.name for each in grids]
+    grids = [entry for entry in book.sheets_metadata if entry.typ == SheetTypeEnum.WorkSheet]
+    names = [entry.name for entry in grids]
     if name is None:
-        wanted = [each.name for each in grids if each.visible == SheetVisibleEnum.Visible]
-    elif not (wanted := [each for each in names if _folded(each) == _folded(name)]):
+        wanted = [entry.name for entry in grids if entry.visible == SheetVisibleEnum.Visible]
+    elif not (wanted := [title for title in names if _folded(title) == _folded(name)]):
         message = f"there is no sheet {quoted(name)}.{suggestion(name, names)}"
         raise NetcliError(f"{message} The sheets are {listed(names)}.", stream.name)
-    sheets = (_loaded(book, each, scan_of(each)) for each in wanted)
+    sheets = (_loaded(book, title, scan_of(title)) for title in wanted)
     filled = (sheet for sheet in sheets if sheet.height or scan_of(sheet.name).uncalculated)
     if (first := next(filled, None)) is None:
         message = f"there are no rows here. The sheets are {listed(names)}: name one with --sheet."
@@ -122,6 +124,7 @@ def _chosen_sheet(
 
 
 def _loaded(book: CalamineWorkbook, name: str, scan: SheetScan) -> CalamineSheet:
+    """Load a sheet whose size is safe, with its merged cells if the format reports them."""
     scan.require_compact()
     try:
         return book.get_sheet_by_name(name, load_merged_cells=True)
@@ -130,12 +133,12 @@ def _loaded(book: CalamineWorkbook, name: str, scan: SheetScan) -> CalamineSheet
 
 
 def _fill_merged(rows: list[list[Any]], sheet: CalamineSheet) -> None:
-    """A cell that is merged down over several rows, as a group's name is, belongs to each."""
+    """Copy a vertically merged cell, such as a group's name, into each of its rows."""
     with suppress(MergedCellsNotSupported):
         for (top, left), (bottom, _) in sheet.merged_cell_ranges:
-            at = left - (sheet.start or (0, 0))[1]
-            for row in rows[top + 1 : bottom + 1] if at in range(sheet.width) else ():
-                row[at] = rows[top][at]
+            index = left - (sheet.start or (0, 0))[1]
+            for row in rows[top + 1 : bottom + 1] if index in range(sheet.width) else ():
+                row[index] = rows[top][index]
 
 
 def _folded(name: str) -> str:
@@ -143,7 +146,7 @@ def _folded(name: str) -> str:
 
 
 def _values_of(sheet: CalamineSheet, name: str) -> list[list[Any]]:
-    """Every row from the first. A formula that failed has no value."""
+    """Read every row of a sheet. An error cell becomes a missing value."""
     errors: list[tuple[int, str]] = []
     rows: list[list[Any]] = []
 
@@ -159,16 +162,19 @@ def _values_of(sheet: CalamineSheet, name: str) -> list[list[Any]]:
         rows.append([_number(cell) if type(cell) is float else value(cell) for cell in row])
     if errors:
         (line, first), count = errors[0], counted(len(errors), "error cell")
-        notify(f"{name}: read {count} as blank, the first in row {line} ({quoted(first)}).")
+        notify(
+            f"{name}: read {count} as missing values, the first in row {line} ({quoted(first)})."
+        )
     return rows
 
 
 def _number(value: float) -> float:
-    """A sheet has only floats, but shows 7 and not 7.0."""
+    """Convert a whole float to an integer, since a sheet stores 7.0 but displays 7."""
     return int(value) if value.is_integer() and abs(value) <= _LAST_EXACT_WHOLE else value
 
 
 def _as_csv(rows: list[list[Any]]) -> Iterator[bytes]:
+    """Yield the rows as CSV, with exactly one line for each."""
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         text = io.StringIO(newline="")
         csv.writer(text, lineterminator=_ROW_END).writerows(rows[start : start + _ROWS_AT_ONCE])
@@ -177,7 +183,8 @@ def _as_csv(rows: list[list[Any]]) -> Iterator[bytes]:
 
 
 @contextmanager
-def _reading(stream: Stream) -> Iterator[None]:
+def _workbook_errors(stream: Stream) -> Iterator[None]:
+    """Turn any failure to read a workbook inside the block into an error that names it."""
     try:
         yield
     except PasswordError:

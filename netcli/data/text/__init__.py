@@ -1,1 +1,1 @@
-"""Text tables: find the dialect and the header, cut the rest into blocks, and convert cells."""
+"""Delimited text: sniff the dialect and the header, split the rows, and convert the cells."""

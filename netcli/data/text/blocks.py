@@ -26,13 +26,15 @@ _QUOTE, _RETURN, _NEWLINE = b'"\r\n'
 
 
 class TextBlock(NamedTuple):
+    """The bytes of some whole rows, and the line that they begin on."""
+
     data: bytes
     line: int
     standard: bool  # Its quotes all follow RFC 4180.
 
 
 def read_blocks(stream: Stream, layout: TableLayout) -> Iterator[TextBlock | None]:
-    """The rows after the header, with None where a pipe pauses. Final blank lines are left out."""
+    """Yield the blocks below the header, and None where a pipe pauses, less final blank lines."""
     chunks = _after(stream.chunks(), layout.start)
     size = _block_bytes(layout)
     pending, line, ended = b"", layout.line, False
@@ -54,7 +56,7 @@ def read_blocks(stream: Stream, layout: TableLayout) -> Iterator[TextBlock | Non
 
 
 def _block_bytes(layout: TableLayout) -> int:
-    """Fewer where cells are short, since memory follows their number; more where rows are wide."""
+    """Choose a block's size: smaller for short cells, which cost memory, larger for wide rows."""
     cells = [cell for row in layout.sample[:20] for cell in row[:100]]
     cell_bytes = 1 + sum(map(len, cells)) / max(len(cells), 1)
     usual = int(BATCH_BYTES * min(cell_bytes / 8, 1))
@@ -70,7 +72,7 @@ def _after(chunks: Iterator[bytes], count: int) -> Iterator[bytes]:
 def _extended(
     data: bytes, chunks: Iterator[bytes], size: int, stream: Stream
 ) -> tuple[bytes, bool]:
-    """`data` and `size` bytes more or all before a pause, and whether the chunks ran out first."""
+    """Append `size` bytes, or all before a pause, and tell whether the chunks ran out first."""
     parts = [data]
     for chunk in chunks:
         parts.append(chunk)
@@ -80,7 +82,7 @@ def _extended(
 
 
 def _to_last_value(data: bytes, layout: TableLayout, ended: bool, is_paused: bool) -> bytes:
-    """`data` without a last line that may be unfinished, or a line end that may be."""
+    """Trim a last line or a line end that may be unfinished."""
     if len(layout.kept) > 1:
         return data + b"\n" if ended else data.removesuffix(b"\r")
     end = len(data.rstrip(b" \t\r\n" + layout.dialect.delimiter.encode()))
@@ -93,7 +95,7 @@ def _to_last_value(data: bytes, layout: TableLayout, ended: bool, is_paused: boo
 
 
 class _Cells(NamedTuple):
-    """Cell i is `pieces[2 * i]`. The odd pieces are what lies between cells: nothing is copied."""
+    """A block's cells without a copy: cell i is `pieces[2 * i]`, and odd pieces are delimiters."""
 
     pieces: pa.Array
     counts: NDArray[np.intp]  # Of cells, in each row.
@@ -101,7 +103,7 @@ class _Cells(NamedTuple):
     escaped: bool  # Whether quotes in the cells are still doubled.
 
     def may_begin_with(self, indices: NDArray[np.intp], initials: str) -> NDArray[np.bool_]:
-        """A quick sieve by each cell's first byte. Empty cells and those outside ASCII pass."""
+        """Filter cells quickly by their first byte. Empty and non-ASCII cells always pass."""
         passes = np.arange(256) >= 128
         passes[list(initials.encode())] = True
         text = np.frombuffer(self.pieces.buffers()[2] or b" ", np.uint8)
@@ -114,7 +116,7 @@ class _Cells(NamedTuple):
 
 
 def _end_of_whole_rows(data: bytes, dialect: Dialect, ended: bool) -> tuple[int, bool]:
-    """Where the last whole row ends, and whether the quoting is standard."""
+    """Return where the last whole row ends, and whether all the quoting follows RFC 4180."""
     if not dialect.has_quotes(data):
         return max(data.rfind(b"\n"), data.rfind(b"\r")) + 1, True
     text = np.frombuffer(b"\n" + data + b"\n", np.uint8)
@@ -129,7 +131,7 @@ def _end_of_whole_rows(data: bytes, dialect: Dialect, ended: bool) -> tuple[int,
 
 
 def _split_vectorized(data: bytes, dialect: Dialect) -> _Cells:
-    """Find the edges of all the cells at once."""
+    """Split a block whose quoting follows RFC 4180, by finding all cell boundaries at once."""
     text = np.frombuffer(data, np.uint8)
     is_edge, crlf = text == _NEWLINE, None
     if b"\r" in data:
@@ -160,7 +162,7 @@ def _split_vectorized(data: bytes, dialect: Dialect) -> _Cells:
 
 
 def _split_row_by_row(data: bytes, dialect: Dialect) -> _Cells:
-    """Row by row, for quoting that is not standard."""
+    """Split a block with irregular quoting, by the dialect's regular expressions."""
     rows = list(dialect.rows(data, 0, ended=True))
     pieces = [piece for row in rows for cell in row.cells for piece in (cell, "")]
     counts = np.array([len(row.cells) for row in rows])
@@ -169,12 +171,12 @@ def _split_row_by_row(data: bytes, dialect: Dialect) -> _Cells:
 
 
 def _unquoted(positions: NDArray[np.intp], quotes: NDArray[np.intp]) -> NDArray[np.intp]:
-    """The positions that have an even number of quotes before them."""
+    """Keep the positions that have an even number of quotes before them."""
     return positions[np.searchsorted(quotes, positions) % 2 == 0] if len(quotes) else positions
 
 
 class BlockRows:
-    """A block's examples: its rows, less empty ones and headers, checked against the layout."""
+    """The data rows of a block, without empty rows and repeated headers, checked for width."""
 
     def __init__(self, block: TextBlock, layout: TableLayout, name: str) -> None:
         self._layout, self._name = layout, name
@@ -208,29 +210,29 @@ class BlockRows:
         return self._layout is other._layout and self._split.escaped == other._split.escaped
 
     def followed_by(self, others: Sequence["BlockRows"]) -> "BlockRows":
-        """One block for the `columns` of them all, which must be split alike."""
+        """Concatenate blocks that were split alike, so that `columns` covers them all."""
         if not others:
             return self
         whole, blocks = copy(self), [self, *others]
-        pieces = [each._split.pieces for each in blocks]
-        starts = offsets_of([len(own) // 2 for own in pieces])[:-1]
-        shifts = starts.repeat([each.count for each in blocks])
+        pieces = [block._split.pieces for block in blocks]
+        starts = offsets_of([len(cells) // 2 for cells in pieces])[:-1]
+        shifts = starts.repeat([block.count for block in blocks])
         whole._split, whole._prepared = self._split._replace(pieces=pa.concat_arrays(pieces)), None
-        whole._firsts = np.concatenate([each._firsts for each in blocks]) + shifts
-        whole._last_cells = np.concatenate([each._last_cells for each in blocks]) + shifts
-        whole.lines = np.concatenate([each.lines for each in blocks])
+        whole._firsts = np.concatenate([block._firsts for block in blocks]) + shifts
+        whole._last_cells = np.concatenate([block._last_cells for block in blocks]) + shifts
+        whole.lines = np.concatenate([block.lines for block in blocks])
         return whole
 
     def drop(self, lines: NDArray[np.intp]) -> int:
-        """Leave out the rows at these lines, and count them."""
+        """Drop the rows at these lines, and count them."""
         return len(self._drop(np.isin(self.lines, lines))) if len(lines) else 0
 
     def prepare(self, columns: list[int]) -> None:
-        """Gather these columns now, so that asking for them later is free."""
+        """Gather these columns ahead of time, so that asking for them later is free."""
         self._prepared = (columns, self.columns(columns)) if columns else None
 
     def columns(self, columns: Sequence[int]) -> pa.Array:
-        """These columns' cells as they were written, one column after another."""
+        """Gather these columns' raw cells into one array, one column after another."""
         if self._prepared and self._prepared[0] == list(columns):
             return self._prepared[1]
         indices = self._kept[list(columns), None] + self._firsts
@@ -243,7 +245,7 @@ class BlockRows:
         return [cell.strip() for cell in self._split.cells(indices).to_pylist()]
 
     def _drop(self, unwanted: NDArray[np.bool_]) -> NDArray[np.intp]:
-        """Leave these rows out, and give their lines."""
+        """Drop the masked rows, and return their lines."""
         lines, kept = self.lines[unwanted], ~unwanted
         if len(lines):
             self._firsts, self._last_cells = self._firsts[kept], self._last_cells[kept]
@@ -251,11 +253,11 @@ class BlockRows:
         return lines
 
     def _are_headers(self) -> NDArray[np.bool_]:
-        """The rows that repeat the header, as joining files leaves them."""
+        """Mark the rows that repeat the header, as concatenating files leaves them."""
         header, found = self._layout.header, np.zeros(self.count, bool)
         if header is None:
             return found
-        for column in header.telling:
+        for column in header.watched:
             indices = np.minimum(self._firsts + self._kept[column], self._last_cells)
             rows = np.flatnonzero(self._split.may_begin_with(indices, header.initials))
             if len(rows):
@@ -273,7 +275,7 @@ class BlockRows:
         return found
 
     def _require_no_rows_in_quotes(self, block: TextBlock) -> None:
-        """Two stray quotes in a table that quotes nothing would make one cell of many rows."""
+        """Refuse two stray quotes that would turn many rows into one cell."""
         if b'"' not in block.data:
             return
         starts = self._split.lines
@@ -291,6 +293,7 @@ class BlockRows:
                 )
 
     def _are_blank(self, cells: NDArray[np.intp]) -> NDArray[np.bool_]:
+        """Mark which of these cells hold only white space."""
         blank = self._split.may_begin_with(cells, _ASCII_SPACES)
         if blank.any():
             lengths = pc.binary_length(pc.utf8_trim_whitespace(self._split.cells(cells[blank])))
@@ -298,13 +301,15 @@ class BlockRows:
         return blank
 
     def _are_empty(self, firsts: NDArray[np.intp], counts: NDArray[np.intp]) -> NDArray[np.bool_]:
+        """Mark the rows whose cells all hold only white space."""
         empty = self._are_blank(firsts)
-        if empty.any():  # Only the rows that begin with a blank need a further look.
+        if empty.any():  # Only the rows that begin with an empty cell need a further look.
             blank = self._are_blank(np.flatnonzero(np.repeat(empty, counts)))
             empty[empty] = np.logical_and.reduceat(blank, np.cumsum(counts[empty]) - counts[empty])
         return empty
 
     def _require_even(self, counts: NDArray[np.intp], empty: NDArray[np.bool_]) -> None:
+        """Refuse a row with too few or too many cells."""
         layout, needed = self._layout, self._layout.kept[-1] + 1
         for row in np.flatnonzero(((counts < needed) | (counts > layout.cells)) & ~empty).tolist():
             place = self.place(row)
@@ -320,6 +325,7 @@ class BlockRows:
             )
 
     def _require_nothing_dropped(self) -> None:
+        """Refuse a value in a column that was dropped for being empty in the first rows."""
         layout = self._layout
         for index in sorted(set(range(layout.headed, layout.cells)).difference(layout.kept)):
             rows = np.flatnonzero(self._firsts + index <= self._last_cells)

@@ -16,23 +16,26 @@ from netcli.data.names import canonical_label
 from netcli.data.numerals import MISSING, is_missing
 from netcli.data.parse_format import ParseFormat
 
-_SWAP_MARKS = bytes.maketrans(b",.", b".,")
+_SWAP_SEPARATORS = bytes.maketrans(b",.", b".,")
 
 
 class TextStyle(NamedTuple):
-    """What a table's dialect means for the text of its cells."""
+    """The conventions of a text table that affect the text of its cells."""
 
     commas_in_labels: bool  # Whether the label 1,5 is the label 1.5.
     is_padded: bool  # Whether spaces around cells are layout, and no part of a text.
-    has_space_labels: bool  # Whether a cell of spaces is a label, and not a blank.
+    has_space_labels: bool  # Whether a cell of spaces is a label, and not a missing value.
 
 
 class TextColumn(Column):
+    """A column of raw text cells, held in an Arrow string array."""
+
     def __init__(self, cells: pa.Array, shape: CellShape, style: TextStyle) -> None:
         super().__init__(cells, shape)
         self._style = style
 
     def numbers(self, format: ParseFormat) -> NDArray[Any]:
+        """Cast plain numbers in bulk, and otherwise parse each distinct text once."""
         if not self.shape and (values := bare_numbers(self._cells, [format])) is not None:
             return values
         strings = self.strings()
@@ -75,42 +78,44 @@ class TextColumn(Column):
 
 
 def bare_numbers(cells: pa.Array, formats: Sequence[ParseFormat]) -> NDArray[np.float64] | None:
-    """[rows, columns] from one column's cells after another's, if none needs a closer look."""
+    """Cast concatenated columns to [rows, columns], or return None if a cell needs parsing."""
     data, rows = arrow.text_bytes(cells), len(cells) // len(formats)
-    marks = "".join(mark for mark in ".," if ord(mark) in data)
-    if len(marks) > 1 or not rows:
+    decimals = "".join(decimal for decimal in ".," if ord(decimal) in data)
+    if len(decimals) > 1 or not rows:
         return None
     first = cells[0].as_py()
     if first[:1].isalpha() and not is_missing(first):  # Arrow is slow to refuse a column of words.
         return None
     starts = arrow.text_offsets(cells)[::rows].tolist()
     unproven = {
-        at: marks if data.find(marks.encode(), starts[at], starts[at + 1]) >= 0 else ""
-        for at, format in enumerate(formats)
-        if marks not in format.bulk_decimals
+        index: decimals
+        if data.find(decimals.encode(), starts[index], starts[index + 1]) >= 0
+        else ""
+        for index, format in enumerate(formats)
+        if decimals not in format.bulk_decimals
     }
-    if not all(formats[at].allows_bulk(own) for at, own in unproven.items()):
+    if not all(formats[index].allows_bulk(decimal) for index, decimal in unproven.items()):
         return None
-    values = bulk_numbers(cells, marks)
+    values = bulk_numbers(cells, decimals)
     if values is None or np.isinf(values).any():
         return None
     values = values.reshape(len(formats), rows)
-    for at in np.array(list(unproven), np.intp)[(abs(values[list(unproven)]) > 0).any(axis=1)]:
-        formats[at].record_bulk(unproven[at])
+    for index in np.array(list(unproven), np.intp)[(abs(values[list(unproven)]) > 0).any(axis=1)]:
+        formats[index].record_bulk(unproven[index])
     return values.T
 
 
-def bulk_numbers(cells: pa.Array, mark: str) -> NDArray[np.float64] | None:
-    """The cells' values, if each is missing or a number with no thousands separator."""
-    if mark == ",":
+def bulk_numbers(cells: pa.Array, decimal: str) -> NDArray[np.float64] | None:
+    """Cast cells that are all missing or numbers without thousands separators, or return None."""
+    if decimal == ",":
         cells = arrow.from_offsets(
-            arrow.text_offsets(cells), arrow.text_bytes(cells).translate(_SWAP_MARKS)
+            arrow.text_offsets(cells), arrow.text_bytes(cells).translate(_SWAP_SEPARATORS)
         )
     return _bulk(cells, pa.float64(), np.float64)
 
 
 def _bulk(cells: pa.Array, target: pa.DataType, dtype: type) -> NDArray[np.float64] | None:
-    """Cast by Arrow, with NaN for missing cells, or None if some other cell does not cast."""
+    """Cast with NaN for missing values, or return None if some other cell does not cast."""
     if (values := _cast(cells, target, dtype)) is not None:
         return values
     cells = pc.utf8_trim_whitespace(cells)
@@ -126,6 +131,7 @@ def _bulk(cells: pa.Array, target: pa.DataType, dtype: type) -> NDArray[np.float
 
 
 def _cast(cells: pa.Array, target: pa.DataType, dtype: type) -> NDArray[np.float64] | None:
+    """Cast by Arrow, or return None if any cell does not cast."""
     try:
         # Arrow builds a message for every cell that fails, so a few are tried before all are.
         if len(cells) > 4096:

@@ -1,4 +1,4 @@
-"""The dialect of rows and cells. It is the slow and general way to read them."""
+"""A text table's delimiter and quoting, and the slow but general parser that they define."""
 
 import re
 from collections.abc import Iterator
@@ -20,20 +20,20 @@ class ParsedRow:
 
     def __init__(self, cells: list[str], line: int, start: int, end: int) -> None:
         self.cells, self.line, self.start, self.end = cells, line, start, end
-        self.extent = len(cells)  # How many cells there are before the blank ones at the end.
+        self.extent = len(cells)  # How many cells there are before the empty ones at the end.
         while self.extent and not cells[self.extent - 1].strip():
             self.extent -= 1
 
     @cached_property
     def filled(self) -> list[str]:
-        """The cells that are not blank, stripped."""
+        """The cells that are not empty, stripped."""
         return [text for cell in self.cells if (text := cell.strip())]
 
 
 class Dialect(NamedTuple):
-    """RFC 4180, and also spaces around a quoted cell, and quotes within an unquoted one.
+    """A delimiter and a quoting rule, which extend RFC 4180 to padded cells and inner quotes.
 
-    Where quoting is optional, as among tabs, a quote that is not closed properly is text.
+    If quoting is optional, as it is among tabs, a quote that is not closed properly is text.
     """
 
     delimiter: str
@@ -43,12 +43,12 @@ class Dialect(NamedTuple):
         return self.quoting != "none" and b'"' in data
 
     def end_of_rows(self, data: bytes, ended: bool) -> int:
-        """Where the last whole row ends. Unless the data has `ended`, a quote may yet close."""
+        """Return where the last whole row ends. Unless the data has `ended`, a quote may close."""
         match = re.match(rb"(?:%b)*+" % _patterns(self, ended)[1], data)
         return match.end() if match else 0
 
     def rows(self, data: bytes, line: int, ended: bool) -> Iterator[ParsedRow]:
-        """Each whole row, up to the first that is not. `data` begins on `line`."""
+        """Yield each row up to the first incomplete one, given that `data` begins on `line`."""
         quote = b"" if self.quoting == "none" else b'"'
         start, next_line = 0, re.compile(rb"[^%b\r\n]*+%b" % (quote, _LINE_END)).match
         while True:
@@ -70,7 +70,7 @@ class Dialect(NamedTuple):
 
 @cache
 def _patterns(dialect: Dialect, ended: bool) -> tuple[bytes, bytes]:
-    """For one cell, with groups for its quoted and its plain form, and for one row."""
+    """Build the patterns of a cell, with groups for its quoted and plain forms, and of a row."""
     mark = re.escape(dialect.delimiter).encode()
     spaces = b"" if dialect.delimiter == " " else b" *+"
     edge, plain = rb"(?=[%b\r\n])" % mark, rb"[^%b\r\n]*+" % mark
@@ -89,7 +89,7 @@ def _patterns(dialect: Dialect, ended: bool) -> tuple[bytes, bytes]:
 
 
 def checked_delimiter(delimiter: str) -> str:
-    """The character that the user means by `--delimiter`."""
+    """Validate `--delimiter`, and return the character that it names."""
     delimiter = _NAMED.get(delimiter.lower(), delimiter)
     if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
         raise NetcliError(
@@ -99,7 +99,7 @@ def checked_delimiter(delimiter: str) -> str:
 
 
 def broken_row(data: bytes, place: Place) -> NetcliError:
-    """The error for bytes that do not begin with a whole row."""
+    """Make the error for bytes that do not begin with a whole row."""
     first_line = re.split(_LINE_END, data[: MAX_ROW_BYTES + 1], maxsplit=1)[0]
     if b'"' in first_line and len(first_line) < MAX_ROW_BYTES:
         return NetcliError(

@@ -26,7 +26,7 @@ _MAX_ROWS_LIKE_DATA = 10
 
 
 class Header:
-    """A table's header rows, which it recognises when they come again lower down."""
+    """A table's header rows, which it can recognise when they are repeated further down."""
 
     PADDING = ' \t"\ufeff'  # A joined file brings its byte-order mark, which hides a quote.
 
@@ -34,16 +34,18 @@ class Header:
         self._rows = [self._bare(row) for row in rows]
         self._names = {name for name in self._rows[0] if not (is_missing(name) or is_value(name))}
         body = [row for row in body if not self.is_repeated_by(row)]
-        named = [at for at, name in enumerate(self._rows[0]) if name in self._names]
-        ends = {at: _column(body, at) for at in named[:4] + named[-4:]}
-        numeric = [at for at, cells in ends.items() if _holds_values(cells, ExpectedColumn())]
+        named = [index for index, name in enumerate(self._rows[0]) if name in self._names]
+        ends = {index: _column(body, index) for index in named[:4] + named[-4:]}
+        numeric = [index for index, cells in ends.items() if _holds_values(cells, ExpectedColumn())]
         self._has_values = bool(numeric)
         # In a lone column of text, or among labels that are also names, a name is an example.
-        others = (at for at, cells in ends.items() if self._names.isdisjoint(self._bare(cells)))
-        telling = numeric or (list(others) if len(self._names) > 1 else [])
-        self.telling = sorted({*telling[:1], *telling[-1:]})  # The columns worth watching
-        extras = {row[at] for row in self._rows[1:] for at in self.telling if row[at]}
-        self.words = self._names | extras  # and what to watch them for.
+        others = (
+            index for index, cells in ends.items() if self._names.isdisjoint(self._bare(cells))
+        )
+        watched = numeric or (list(others) if len(self._names) > 1 else [])
+        self.watched = sorted({*watched[:1], *watched[-1:]})  # The columns to search for a repeat.
+        extras = {row[index] for row in self._rows[1:] for index in self.watched if row[index]}
+        self.words = self._names | extras  # What to search them for.
         self.initials = self.PADDING + "".join({word[0] + word[0].upper() for word in self.words})
 
     def is_repeated_by(self, row: Row) -> bool:
@@ -51,7 +53,7 @@ class Header:
         return is_near and bool(self._names) and self._bare(row) in self._rows
 
     def is_rivalled_by(self, row: Row) -> bool:
-        """Whether a row is a header too, with names in another order or with some changed."""
+        """Tell whether a row is a different header, with names reordered or changed."""
         cells = [cell for cell in self._bare(row) if cell not in self._rows[0]]
         shared = len(self._names.intersection(self._bare(row)))
         is_wordy = not any(is_value(cell) or is_missing(cell) for cell in cells)
@@ -62,17 +64,18 @@ class Header:
 
 
 def wanted_names(expected: Expected) -> set[str]:
-    """The keys of the expected names. Digits are left out, since data holds them too."""
+    """Return the keys of the expected names, except numbers, which data holds too."""
     names = (column.name for column in expected.columns)
     return {name_key(name) for name in names if name and not is_bare_number(name)}
 
 
 def count_matches(row: Row, wanted: set[str]) -> int:
+    """Count the expected names that a row holds."""
     return len(wanted.intersection(map(name_key, row))) if wanted else 0
 
 
 def is_value(cell: str) -> bool:
-    """Whether a cell is a number, a list of them or a date, which a name seldom is."""
+    """Tell whether a cell is a number, a list of numbers or a date, which a name seldom is."""
     return _is_short_value(cell) if len(cell) <= _MAX_REMEMBERED_LENGTH else _is_value(cell)
 
 
@@ -87,7 +90,7 @@ _is_short_value = lru_cache(maxsize=4096)(_is_value)
 
 
 def header_verdict(first: Row, body: Sequence[Row], expected: Expected) -> Verdict:
-    """Weigh the first row against the names that are expected and the rows below it."""
+    """Judge whether the first row is a header, from the expected names and the rows below it."""
     first = [cell.strip() for cell in first]
     words, values, labels = _tally(first, body, expected)
     wanted = wanted_names(expected)
@@ -108,7 +111,7 @@ def header_verdict(first: Row, body: Sequence[Row], expected: Expected) -> Verdi
 
 
 def _judge_text(first: Row, body: Sequence[Row], expected: Expected) -> Verdict:
-    """For words above words. A name is seldom a phrase, but one word may be a name or a text."""
+    """Judge a row of words above words. A phrase is seldom a name, but one word may be either."""
     if (len(first) == 1 or expected.is_one_text) and TEXT_COLUMN in map(name_key, first):
         return "header"
     if expected.is_one_text and len(first) == 1 and not re.fullmatch(r"[\w.-]*", first[0]):
@@ -117,28 +120,32 @@ def _judge_text(first: Row, body: Sequence[Row], expected: Expected) -> Verdict:
 
 
 def extra_header_rows(names: Row, body: Sequence[Row], expected: Expected) -> int:
-    """How many rows under the names hold only words above numbers, as units or questions do."""
-    count = next((at for at, row in enumerate(body) if any(map(is_value, row[:200]))), 0)
+    """Count the rows under the names that hold words above numbers, like units or questions."""
+    count = next((index for index, row in enumerate(body) if any(map(is_value, row[:200]))), 0)
     if not 0 < count <= _MAX_EXTRA_HEADER_ROWS:
         return 0
     below = body[count:]
-    columns = {at: _column(below, at) for at in range(min(len(below[0]), _MAX_COLUMNS_WEIGHED))}
-    numeric = [at for at, cells in columns.items() if _holds_values(cells, ExpectedColumn())]
+    columns = {
+        index: _column(below, index) for index in range(min(len(below[0]), _MAX_COLUMNS_WEIGHED))
+    }
+    numeric = [index for index, cells in columns.items() if _holds_values(cells, ExpectedColumn())]
     labels = {name_key(column.name or ""): column.labels for column in expected.columns}
 
-    def is_familiar(cell: str, at: int) -> bool:
-        known = labels.get(name_key(names[at]), ()) if at < len(names) else ()
-        return cell in columns[at] or LabelIndex(known).find(canonical_label(cell)) is not None
+    def is_familiar(cell: str, index: int) -> bool:
+        known = labels.get(name_key(names[index]), ()) if index < len(names) else ()
+        return cell in columns[index] or LabelIndex(known).find(canonical_label(cell)) is not None
 
     strays = [
-        (number, at)
-        for at in numeric
-        for number, cell in enumerate(_column(body[:count], at), 1)
-        if not (is_missing(cell) or _is_spoilt_number(cell) or is_familiar(cell, at))
+        (number, index)
+        for index in numeric
+        for number, cell in enumerate(_column(body[:count], index), 1)
+        if not (is_missing(cell) or _is_invalid_number(cell) or is_familiar(cell, index))
     ]
-    others = {at: cell.strip() for at, cell in enumerate(body[0]) if at not in numeric}
-    words = ((cell, at) for at, cell in others.items() if at in columns and cell[:1].isalpha())
-    if any(not is_missing(cell) and is_familiar(cell, at) for cell, at in words):
+    others = {index: cell.strip() for index, cell in enumerate(body[0]) if index not in numeric}
+    words = (
+        (cell, index) for index, cell in others.items() if index in columns and cell[:1].isalpha()
+    )
+    if any(not is_missing(cell) and is_familiar(cell, index) for cell, index in words):
         return 0  # A row of units or questions shares no label with the examples.
     # One word may stand for a missing number, if its row is otherwise like the rest.
     is_lone_unit = len(strays) == 1 and others and not any(others.values())
@@ -146,21 +153,26 @@ def extra_header_rows(names: Row, body: Sequence[Row], expected: Expected) -> in
 
 
 def may_be_examples(titles: Sequence[Row], body: Sequence[Row]) -> bool:
-    """Whether rows above a header could be examples like those below it."""
+    """Tell whether the rows above a header could be data rows like those below it."""
     width = len(body[0])
-    columns = [_column(body, at) for at in range(min(width, _MAX_COLUMNS_WEIGHED))]
-    numeric = [at for at, cells in enumerate(columns) if _holds_values(cells, ExpectedColumn())]
+    columns = [_column(body, index) for index in range(min(width, _MAX_COLUMNS_WEIGHED))]
+    numeric = [
+        index for index, cells in enumerate(columns) if _holds_values(cells, ExpectedColumn())
+    ]
     fitting = [
         cells
         for cells in ([cell.strip() for cell in row] for row in titles if len(row) == width)
-        if all(is_value(cells[at]) or is_missing(cells[at]) for at in numeric)
-        and (any(is_value(cells[at]) for at in numeric) or (all(cells) and not numeric))
+        if all(is_value(cells[index]) or is_missing(cells[index]) for index in numeric)
+        and (any(is_value(cells[index]) for index in numeric) or (all(cells) and not numeric))
     ]
     if fitting and len(numeric) >= min(width, 2):
         return True
     # A title looks like one row of text, and details such as `Rows,2` like a few rows of two.
     shares_a_label = any(
-        row[at] in cells for row in fitting for at, cells in enumerate(columns) if at not in numeric
+        row[index] in cells
+        for row in fitting
+        for index, cells in enumerate(columns)
+        if index not in numeric
     )
     return shares_a_label or len(fitting) > (3 if width == 2 else 1)
 
@@ -176,7 +188,7 @@ def _tally(first: Row, body: Sequence[Row], expected: Expected) -> tuple[int, in
         if not is_value(cell) and LabelIndex(known.labels).find(canonical_label(cell)) is not None:
             labels += 1
         elif _holds_values(below, known) and not _is_usual_word(cell, index, first, body):
-            fits = is_value(cell) or is_missing(cell) or _is_spoilt_number(cell)
+            fits = is_value(cell) or is_missing(cell) or _is_invalid_number(cell)
             words, values = words + (not fits), values + fits
         elif cell in below:
             labels += 1
@@ -186,11 +198,11 @@ def _tally(first: Row, body: Sequence[Row], expected: Expected) -> tuple[int, in
 
 
 def _is_usual_word(cell: str, index: int, first: Row, body: Sequence[Row]) -> bool:
-    """Like the `more` of 2, 4, more. A header that is repeated lower down does not count."""
+    """Tell whether a word recurs among a column's numbers, like the `more` of 2, 4, more."""
     if is_value(cell) or is_missing(cell):
         return False
     alike = [row for row in body if index < len(row) and row[index].strip() == cell]
-    return sum([each.strip() for each in row[: len(first)]] != first for row in alike) > 1
+    return sum([text.strip() for text in row[: len(first)]] != first for row in alike) > 1
 
 
 def _column(rows: Sequence[Row], index: int) -> list[str]:
@@ -198,7 +210,7 @@ def _column(rows: Sequence[Row], index: int) -> list[str]:
 
 
 def _judge_numeric_names(first: Row, expected: Expected) -> Verdict | None:
-    """For a caller that expects names such as 0, 1, 2, which a row of data can equal by chance."""
+    """Judge a row when names such as 0, 1, 2 are expected, which data can equal by chance."""
     names = set(filter(is_bare_number, (column.name or "" for column in expected.columns)))
     cells = [cell for cell in first if cell]
     if not (names and cells) or len(set(cells)) < len(cells):
@@ -214,16 +226,16 @@ def _holds_values(cells: Sequence[str], known: ExpectedColumn) -> bool:
     if known.kind in ("number", "date"):
         return True
     present = [cell for cell in cells[:20] if not is_missing(cell)]
-    return 2 * sum(is_value(cell) or _is_spoilt_number(cell) for cell in present) > len(present)
+    return 2 * sum(is_value(cell) or _is_invalid_number(cell) for cell in present) > len(present)
 
 
-def _is_spoilt_number(cell: str) -> bool:
-    """Not a usable number, but no name either: `inf`, `<5`, `#DIV/0!`."""
+def _is_invalid_number(cell: str) -> bool:
+    """Tell whether a cell is neither a usable number nor a name, like `inf`, `<5` or `#DIV/0!`."""
     return bool(re.fullmatch(r"(?i)[-+]?inf(?:inity)?|\W*+\d[\W\d]*+|#[a-z/0]+[!?]", cell))
 
 
 def _judge_numbering(first: Row, body: Sequence[Row], words: int) -> Verdict | None:
-    """For a row whose numbers rise in even steps, as pandas' 0,1,2 and a run of years do."""
+    """Judge a row whose numbers rise in even steps, like pandas' 0,1,2 or a run of years."""
     indices = [index for index, cell in enumerate(first) if is_bare_number(cell)]
     if not body or not indices or not _rises_evenly([first[index] for index in indices]):
         return None
@@ -243,7 +255,7 @@ def _judge_numbering(first: Row, body: Sequence[Row], words: int) -> Verdict | N
 
 
 def _judge_counting(columns: Sequence[Row], unlike_the_next: bool) -> Verdict:
-    """For 0,1,2 above these columns. Data can begin so too, but seldom above fractions."""
+    """Judge the row 0,1,2 above these columns. Data can begin so, but seldom above fractions."""
     over_fractions = any(any(column) and not any(map(_is_whole, column)) for column in columns)
     if len(columns) == 1:
         return "unsure" if over_fractions else "likely data"
@@ -263,13 +275,13 @@ def _rises_evenly(cells: Row) -> bool:
 
 
 def usual_width(rows: Sequence[ParsedRow]) -> int:
-    """The number of cells in a row that accounts for most of the cells."""
+    """Return the row width that accounts for most of the cells."""
     counts = Counter(len(row.cells) for row in rows)
     return max(counts, key=lambda width: counts[width] * width)
 
 
 def table_start(rows: Sequence[ParsedRow], expected: Expected) -> int:
-    """How many of the first rows to skip."""
+    """Count the title rows to skip above the table."""
     width, wanted = usual_width(rows), wanted_names(expected)
     extent = max(row.extent for row in rows if len(row.cells) == width)
     headers = [
@@ -285,9 +297,9 @@ def table_start(rows: Sequence[ParsedRow], expected: Expected) -> int:
 
 
 def header_beyond_reach(rows: Sequence[ParsedRow], expected: Expected) -> ParsedRow | None:
-    """The header of a table that begins below more rows of title than `table_start` skips."""
+    """Find a header that lies below more title rows than `table_start` would skip."""
     widest = max((row.extent for row in rows), default=0)
-    start = next((at for at, row in enumerate(rows) if row.extent == widest), 0)
+    start = next((index for index, row in enumerate(rows) if row.extent == widest), 0)
     is_even = len({len(row.cells) for row in rows[start:]}) == 1
     is_late = start >= _MAX_TITLE_ROWS
     return rows[start] if is_late and is_even and _is_header(rows[start:], expected) else None
@@ -296,27 +308,27 @@ def header_beyond_reach(rows: Sequence[ParsedRow], expected: Expected) -> Parsed
 def _possible_headers(
     rows: Sequence[ParsedRow], width: int, wanted: set[str]
 ) -> Iterator[tuple[int, int]]:
-    """The rows with nothing of the table above them, and how many expected names each has."""
-    weighty: list[ParsedRow] = []  # Rows of the table's width that hold values or expected names.
+    """Yield each row that has no part of the table above it, and its count of expected names."""
+    data_like: list[ParsedRow] = []  # Rows of the table's width that hold values or expected names.
     for index, row in enumerate(rows[:_MAX_TITLE_ROWS]):
         matches = count_matches(row.cells, wanted)
         after_blank = index > 0 and row.start > rows[index - 1].end
         rivals = [r for r in rows[:index] if len(r.cells) == width and r.extent >= row.extent]
-        clear = not any(other in rivals or is_value(other.filled[0]) for other in weighty)
+        clear = not any(other in rivals or is_value(other.filled[0]) for other in data_like)
         if matches and after_blank:
-            possible = all(count_matches(other.cells, wanted) < matches for other in weighty)
+            possible = all(count_matches(other.cells, wanted) < matches for other in data_like)
         else:
             possible = clear and bool(matches or after_blank or not rivals)
         if possible:
             yield index, matches
         if len(row.cells) == width and (matches or any(map(is_value, row.filled[:50]))):
-            weighty.append(row)
-            if len(weighty) == _MAX_ROWS_LIKE_DATA:
+            data_like.append(row)
+            if len(data_like) == _MAX_ROWS_LIKE_DATA:
                 return
 
 
 def _spans(rows: Sequence[ParsedRow], index: int, extent: int) -> bool:
-    """Whether a row is wide enough to head the table, or to be a header that lacks a few names."""
+    """Tell whether a row is wide enough to be the header, perhaps with a few names missing."""
     row = rows[index]
     touches_next = index + 1 < len(rows) and rows[index + 1].start == row.end
     return row.extent >= extent or (touches_next and 2 * row.extent > extent)
@@ -330,7 +342,7 @@ def _is_header(rows: Sequence[ParsedRow], expected: Expected) -> bool:
 
 
 def _is_caption(rows: Sequence[ParsedRow], width: int, extent: int) -> bool:
-    """Whether the first row, above a table with no clear header, is surely not part of it."""
+    """Tell whether the first row, above a table with no clear header, is surely a title."""
     row, text = rows[0], rows[0].filled[0]
     fits = row.extent <= width <= len(row.cells)
     if fits and (len(row.filled) > 1 or row.extent > 1 or extent < 3):

@@ -27,13 +27,15 @@ from netcli.notices import notify
 # Where several fit equally, the first wins: cells hold commas far more often than tabs.
 _DELIMITERS = "\t;|,"
 _EXCEL_HINT = rb'(?i)"?sep=([^\w"\r\n\x80-\xff])"?[,;\t]*(?:\r\n|\n|\r)'
-_OPENING_BYTES = 1 << 18
+_HEAD_BYTES = 1 << 18
 _MIN_SAMPLE_ROWS = 8
 _MAX_SAMPLE_ROWS = 200
 _MAX_EMPTY_ROWS = 10_000  # Spreadsheets can leave a million below the data.
 
 
 class TableLayout(NamedTuple):
+    """Everything that sniffing found out about how to read a table's rows."""
+
     dialect: Dialect
     start: int  # Where the data rows begin, as an offset
     line: int  # and as a line.
@@ -47,7 +49,8 @@ class TableLayout(NamedTuple):
 
 
 def sniff_layout(stream: Stream, options: ReadOptions, expected: Expected) -> TableLayout:
-    head, dialect, titles, rows, _ = read_start(stream, options, expected)
+    """Infer a table's dialect, header and columns from its first rows."""
+    head, dialect, titles, rows, _ = _sniff_dialect(stream, options, expected)
     _require_few_columns(rows, stream.name)
     first, has_header = rows[0], options.header
     if has_header is None:
@@ -64,7 +67,7 @@ def sniff_layout(stream: Stream, options: ReadOptions, expected: Expected) -> Ta
     if has_header:
         above = [(row.cells + [""] * cells)[:cells] for row in rows[:header_rows]]
         kept: Sequence[int] = _used_columns([above[0], *sample])
-        names, start = [above[0][at].strip() for at in kept], rows[:header_rows][-1].end
+        names, start = [above[0][index].strip() for index in kept], rows[:header_rows][-1].end
         sample = _only(kept, sample)
         header = Header(_only(kept, above), sample)
         sample = [row for row in sample if not header.is_repeated_by(row)]
@@ -82,10 +85,11 @@ def sniff_layout(stream: Stream, options: ReadOptions, expected: Expected) -> Ta
 
 
 def _only(columns: Sequence[int], rows: list[list[str]]) -> list[list[str]]:
-    return [row if len(row) == len(columns) else [row[at] for at in columns] for row in rows]
+    return [row if len(row) == len(columns) else [row[index] for index in columns] for row in rows]
 
 
 def _require_few_columns(rows: Sequence[ParsedRow], name: str) -> None:
+    """Refuse a table with more columns than the limit."""
     widest = max(rows, key=lambda row: len(row.cells))
     if len(widest.cells) > MAX_COLUMNS:
         raise NetcliError(
@@ -98,7 +102,7 @@ def _require_few_columns(rows: Sequence[ParsedRow], name: str) -> None:
 def _check_titles(
     titles: Sequence[ParsedRow], top: ParsedRow, examples: list[list[str]], name: str
 ) -> None:
-    """Say which lines are skipped above the `top` row, unless they are like `examples`."""
+    """Report the lines skipped above the `top` row, or refuse them if they look like data."""
     if titles and examples and may_be_examples([title.cells for title in titles], examples):
         raise NetcliError(
             f"the rows above this header look like examples. Use --skip-rows {top.line - 1} if "
@@ -113,6 +117,7 @@ def _check_titles(
 
 
 def _has_header(rows: Sequence[ParsedRow], expected: Expected, place: Place) -> bool:
+    """Decide whether the first row is a header, with a notice or an error if that is in doubt."""
     first = rows[0].cells[: max(row.extent for row in rows)]
     verdict = header_verdict(first, [row.cells for row in rows[1:]], expected)
     if verdict == "no evidence" and expected.is_one_text and len(rows) == len(first) == 1:
@@ -137,6 +142,7 @@ def _has_header(rows: Sequence[ParsedRow], expected: Expected, place: Place) -> 
 def _refuse_extra_header_rows(
     first: ParsedRow, body: Sequence[ParsedRow], expected: Expected, name: str
 ) -> None:
+    """Refuse rows of units or questions under the header, and name the flag that skips them."""
     if count := extra_header_rows(first.cells, [row.cells for row in body], expected):
         raise NetcliError(
             f"this row ({listed(body[0].filled, limit=4)}) has words above numbers, as a row of "
@@ -147,7 +153,7 @@ def _refuse_extra_header_rows(
 
 
 def _cells_in_a_row(first: ParsedRow, body: Sequence[ParsedRow]) -> int:
-    """As the first row has, unless the others differ from it only by trailing delimiters."""
+    """Return the first row's width, or the usual one if only trailing delimiters differ."""
     usual = usual_width(body or [first])
     extent = max(row.extent for row in [first, *body] if row is first or len(row.cells) == usual)
     return usual if extent <= min(usual, len(first.cells)) else len(first.cells)
@@ -159,13 +165,13 @@ def _used_columns(rows: Sequence[Sequence[str]]) -> list[int]:
 
 
 def _unnamed_columns(rows: Sequence[Sequence[str]], expected: Expected) -> range:
-    """An empty column may hold missing values, so only those at the ends are left out."""
+    """Choose a headerless table's columns, dropping empty ones only at the ends."""
     used = _used_columns(rows)
     widths = [len(layout) for layout in expected.layouts if used[-1] < len(layout) <= len(rows[0])]
     return range(max(widths)) if widths else range(used[0], used[-1] + 1)
 
 
-class Opening(NamedTuple):
+class _Head(NamedTuple):
     """The start of a file, after the lines that the user skips and Excel's `sep=` line."""
 
     data: bytes
@@ -175,24 +181,24 @@ class Opening(NamedTuple):
     ended: bool
 
 
-class TrialReading(NamedTuple):
-    """An opening as one delimiter splits it."""
+class _Candidate(NamedTuple):
+    """The start of a file as one candidate dialect parses it."""
 
-    opening: Opening
+    head: _Head
     dialect: Dialect
     titles: list[ParsedRow]
     rows: list[ParsedRow]  # From the table's first row on, without the empty ones.
     unread: bytes  # From the first row that is not whole, if the sample got that far.
 
 
-def read_start(stream: Stream, options: ReadOptions, expected: Expected) -> TrialReading:
-    """The table's first rows. One that is aligned by spaces gets a filter that leaves one a gap."""
+def _sniff_dialect(stream: Stream, options: ReadOptions, expected: Expected) -> _Candidate:
+    """Parse the first rows with the best dialect, adding a filter if spaces align the columns."""
     _require_known(options.decimal, "--decimal", ".", ",")
     _require_known(options.quote, "--quote", "double", "none")
     if options.delimiter != "spaces":
-        reading = _read_head(stream, options, expected)
-        if options.delimiter or not _is_parted_by_spaces(reading, options, expected):
-            return reading
+        candidate = _read_head(stream, options, expected)
+        if options.delimiter or not _is_space_delimited(candidate, options, expected):
+            return candidate
     stream.add_filter(_single_spaces)
     return _read_head(stream, options._replace(delimiter=" "), expected)
 
@@ -204,49 +210,50 @@ def _require_known(value: str | None, option: str, *choices: str) -> None:
         )
 
 
-def _read_head(stream: Stream, options: ReadOptions, expected: Expected) -> TrialReading:
-    """The best reading of as much of the file as it takes to see a few rows."""
-    size, skipped = _OPENING_BYTES, options.skip_rows or 0
+def _read_head(stream: Stream, options: ReadOptions, expected: Expected) -> _Candidate:
+    """Read enough of the file to see a few rows, and return the best candidate."""
+    size, skipped = _HEAD_BYTES, options.skip_rows or 0
 
-    def will_do(start: bytes) -> bool:
-        opening = _opening(start, False, options, stream.name)
+    def is_enough(start: bytes) -> bool:
+        head = _head_of(start, False, options, stream.name)
         return _has_example(
-            _best_reading(opening, options, expected, stream.name), options, expected
+            _best_candidate(head, options, expected, stream.name), options, expected
         )
 
     while True:
-        data = stream.peek(size, will_do)
+        data = stream.peek(size, is_enough)
         ended = len(data) < size and not stream.is_paused
         no_more = len(data) < size or size > MAX_ROW_BYTES
         if no_more or count_lines(data) >= skipped + _MIN_SAMPLE_ROWS:
-            opening = _opening(data, ended, options, stream.name)
-            reading = _best_reading(opening, options, expected, stream.name)
-            if no_more or len(reading.rows) >= _MIN_SAMPLE_ROWS:
+            head = _head_of(data, ended, options, stream.name)
+            candidate = _best_candidate(head, options, expected, stream.name)
+            if no_more or len(candidate.rows) >= _MIN_SAMPLE_ROWS:
                 break
-        size = min(4 * size, MAX_ROW_BYTES + _OPENING_BYTES)
-    if reading.unread and (ended or not reading.rows):
-        line = opening.line + count_lines(opening.data.removesuffix(reading.unread))
-        raise broken_row(reading.unread, Place(stream.name, line))
-    if not reading.rows or not opening.data.strip(b" \r\n" + _DELIMITERS.encode()):
+        size = min(4 * size, MAX_ROW_BYTES + _HEAD_BYTES)
+    if candidate.unread and (ended or not candidate.rows):
+        line = head.line + count_lines(head.data.removesuffix(candidate.unread))
+        raise broken_row(candidate.unread, Place(stream.name, line))
+    if not candidate.rows or not head.data.strip(b" \r\n" + _DELIMITERS.encode()):
         after = " after the skipped lines" if skipped else ""
         raise NetcliError(f"there are no rows here{after}, not even a header.", stream.name)
-    return reading
+    return candidate
 
 
-def _has_example(reading: TrialReading, options: ReadOptions, expected: Expected) -> bool:
-    """Whether these first rows surely go beyond a header, so that no more need be waited for."""
-    rows = reading.rows
+def _has_example(candidate: _Candidate, options: ReadOptions, expected: Expected) -> bool:
+    """Tell whether these rows surely go beyond a header, so that a pipe need not be waited for."""
+    rows = candidate.rows
     if len(rows) != 1 or options.header or options.header_rows:
         return len(rows) > (options.header_rows or 1)
     if options.header is False:
         return True
-    if not options.delimiter and _is_parted_by_spaces(reading, options, expected):
+    if not options.delimiter and _is_space_delimited(candidate, options, expected):
         return True  # It is about to be read again.
     is_numbering = rows[0].cells[:3] == ["0", "1", "2"]  # As pandas names columns.
     return not is_numbering and header_verdict(rows[0].cells, [], expected) == "data"
 
 
-def _opening(data: bytes, ended: bool, options: ReadOptions, name: str) -> Opening:
+def _head_of(data: bytes, ended: bool, options: ReadOptions, name: str) -> _Head:
+    """Skip the lines above the table, and choose the delimiters to try."""
     if 8 * data[:1024].count(b"\0") > len(data[:1024]):
         message = "this is not a text table: it holds zero bytes. If it is UTF-16, use --encoding."
         raise NetcliError(message, name)
@@ -257,32 +264,31 @@ def _opening(data: bytes, ended: bool, options: ReadOptions, name: str) -> Openi
         offset, skipped, delimiters = hint.end(), skipped + 1, hint[1].decode()
     if options.delimiter is not None:
         delimiters = checked_delimiter(options.delimiter)
-    return Opening(data[offset:], offset, skipped + 1, delimiters, ended)
+    return _Head(data[offset:], offset, skipped + 1, delimiters, ended)
 
 
-def _best_reading(
-    opening: Opening, options: ReadOptions, expected: Expected, name: str
-) -> TrialReading:
-    # All the delimiters that do not occur give the same reading, of one column.
-    absent = [delimiter for delimiter in opening.delimiters if ord(delimiter) not in opening.data]
-    tried = [delimiter for delimiter in opening.delimiters if delimiter not in absent[1:]]
-    readings = [_try(opening, delimiter, options, expected) for delimiter in tried]
-    best = max(readings, key=lambda reading: _merit(reading, expected))
-    if options.skip_rows is None and not options.header and not _merit(best, expected)[0]:
-        for reading in readings:
-            if header := header_beyond_reach(reading.titles + reading.rows, expected):
+def _best_candidate(head: _Head, options: ReadOptions, expected: Expected, name: str) -> _Candidate:
+    """Parse the start of a file with each delimiter, and return the one that fits best."""
+    # All the delimiters that do not occur give the same candidate, of one column.
+    absent = [delimiter for delimiter in head.delimiters if ord(delimiter) not in head.data]
+    tried = [delimiter for delimiter in head.delimiters if delimiter not in absent[1:]]
+    candidates = [_candidate(head, delimiter, options, expected) for delimiter in tried]
+    best = max(candidates, key=lambda candidate: _score(candidate, expected))
+    if options.skip_rows is None and not options.header and not _score(best, expected)[0]:
+        for candidate in candidates:
+            if header := header_beyond_reach(candidate.titles + candidate.rows, expected):
                 advice = f"the table seems to begin here. Use --skip-rows {header.line - 1}."
                 raise NetcliError(advice, Place(name, header.line))
     if absent and options.header is not True and _is_punctuation(best, expected):
-        return readings[tried.index(absent[0])]
+        return candidates[tried.index(absent[0])]
     return best
 
 
-def _is_punctuation(reading: TrialReading, expected: Expected) -> bool:
-    """Whether lines of text were split at their own commas, which have a space after them."""
-    if not (expected.is_one_text and reading.rows and reading.dialect.delimiter in ",;"):
+def _is_punctuation(candidate: _Candidate, expected: Expected) -> bool:
+    """Tell whether lines of prose were split at their own commas, which a space follows."""
+    if not (expected.is_one_text and candidate.rows and candidate.dialect.delimiter in ",;"):
         return False
-    first, *body = rows = [row.cells for row in reading.rows]
+    first, *body = rows = [row.cells for row in candidate.rows]
     later = [cell for row in rows for cell in row[1:]]
     is_spaced = bool(later) and all(cell.startswith(" ") for cell in later)
     if not is_spaced or header_verdict(first, body, expected) == "data":
@@ -290,34 +296,34 @@ def _is_punctuation(reading: TrialReading, expected: Expected) -> bool:
     return header_verdict(first, body, expected._replace(layouts=())) == "no evidence"
 
 
-def _try(
-    opening: Opening, delimiter: str, options: ReadOptions, expected: Expected
-) -> TrialReading:
+def _candidate(head: _Head, delimiter: str, options: ReadOptions, expected: Expected) -> _Candidate:
+    """Parse the start of a file with one delimiter, and separate any title rows."""
     if options.quote is None:
         dialect = Dialect(delimiter, "optional" if delimiter == "\t" else "double")
     else:
         dialect = Dialect(delimiter, "none" if options.quote == "none" else "double")
-    rows, unread = _sample(opening, dialect)
+    rows, unread = _sample(head, dialect)
     start = table_start(rows, expected) if rows and options.skip_rows is None else 0
-    return TrialReading(opening, dialect, rows[:start], rows[start:], unread)
+    return _Candidate(head, dialect, rows[:start], rows[start:], unread)
 
 
-def _sample(opening: Opening, dialect: Dialect) -> tuple[list[ParsedRow], bytes]:
+def _sample(head: _Head, dialect: Dialect) -> tuple[list[ParsedRow], bytes]:
+    """Parse the first rows that are not empty, and return them with any bytes left unparsed."""
     rows, end = [], 0
-    for count, row in enumerate(dialect.rows(opening.data, opening.line, opening.ended)):
+    for count, row in enumerate(dialect.rows(head.data, head.line, head.ended)):
         end = row.end
         if row.extent:
             rows.append(row)
         if len(rows) == _MAX_SAMPLE_ROWS or (rows and count > _MAX_EMPTY_ROWS):
             return rows, b""
-    return rows, opening.data[end:]
+    return rows, head.data[end:]
 
 
-def _merit(reading: TrialReading, expected: Expected) -> tuple[int, ...]:
-    """What makes a reading the right one, weightiest first."""
-    rows = reading.rows
+def _score(candidate: _Candidate, expected: Expected) -> tuple[int, ...]:
+    """Score a candidate by several criteria, the most important first."""
+    rows = candidate.rows
     if not rows:  # If the first row is broken, only its delimiters can tell.
-        return (0, ord(reading.dialect.delimiter) in reading.unread[:1024])
+        return (0, ord(candidate.dialect.delimiter) in candidate.unread[:1024])
     width = len(rows[0].cells)
     return (
         count_matches(rows[0].cells, wanted_names(expected)),
@@ -328,8 +334,8 @@ def _merit(reading: TrialReading, expected: Expected) -> tuple[int, ...]:
     )
 
 
-def _is_parted_by_spaces(usual: TrialReading, options: ReadOptions, expected: Expected) -> bool:
-    """Texts, dates and grouped digits hold spaces too, so it takes names or numbers to tell."""
+def _is_space_delimited(usual: _Candidate, options: ReadOptions, expected: Expected) -> bool:
+    """Tell whether spaces delimit the cells, which takes names or numbers as evidence."""
     last = usual.rows[-1].cells
     if " " not in "".join(last):
         return False
@@ -338,15 +344,15 @@ def _is_parted_by_spaces(usual: TrialReading, options: ReadOptions, expected: Ex
         usual.dialect.delimiter != "\t" or any(map(is_value, last))
     ):
         return False
-    data = usual.opening.data[: usual.rows[-1].end]
-    spaced = _try(usual.opening._replace(data=_squeezed(data)), " ", options, expected)
+    data = usual.head.data[: usual.rows[-1].end]
+    spaced = _candidate(usual.head._replace(data=_squeezed(data)), " ", options, expected)
     rows = spaced.rows
     if not rows or (width := usual_width(rows)) < 2:
         return False
     even = [row.cells for row in rows if len(row.cells) == width]
     if 2 * len(even) <= len(rows):
         return False
-    names, usual_names = _merit(spaced, expected)[0], _merit(usual, expected)[0]
+    names, usual_names = _score(spaced, expected)[0], _score(usual, expected)[0]
     if names or usual_names:
         return names > usual_names
     lone_kinds = {layout[0].kind for layout in expected.layouts if len(layout) == 1}
@@ -359,7 +365,7 @@ def _is_parted_by_spaces(usual: TrialReading, options: ReadOptions, expected: Ex
 
 
 def _single_spaces(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
-    """A filter that leaves one space between cells, and none around a row."""
+    """Filter a stream to leave one space between cells, and none around a row."""
     held = b""
     for chunk in chunks:
         data = held + chunk

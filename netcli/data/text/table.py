@@ -30,7 +30,7 @@ _TOTALS, _NOTE = "holds totals of other rows", "looks like a note under the tabl
 
 
 class TextTable(Source):
-    """Delimited text, read a block at a time. `like` is an earlier part of the same table."""
+    """A source of delimited text, read one block at a time."""
 
     def __init__(self, stream: Stream, options: ReadOptions, expected: Expected) -> None:
         super().__init__(stream.name)
@@ -58,13 +58,14 @@ class TextTable(Source):
         self._widest_request: list[int] = []  # Of numbers. Each batch is likely to get it again.
 
     def _read_batches(self, columns: Sequence[int]) -> Iterator[Batch]:
+        """Yield a batch for each block, without its totals and notes, and report skipped rows."""
         self._widest_request = []
         self.formats.used.update(columns)
         skipped, last, held, count = _Skipped(), None, None, 0
-        subtotals = Subtotals(self._layout.sample, self._mark)
+        subtotals = Subtotals(self._layout.sample, self._decimal)
         is_checked = self.options.totals or (self.options.totals is None and not self._read_to_end)
         # Each batch is held until the next is read, so the last is checked before it is used. But
-        # the writer of a pipe that pauses may be waiting for the answers.
+        # the writer of a pipe that pauses may be waiting for the predictions.
         for rows in self._read():
             if rows and rows.count and is_checked:
                 skipped.totals += self._set_aside(rows, subtotals.lines_in(rows), _TOTALS)
@@ -80,7 +81,7 @@ class TextTable(Source):
             skipped.totals += self._set_aside(last, notes_below(last, self._layout.sample), _NOTE)
             is_declared = self.options.totals and not skipped.totals
             every_row = None if count == 1 else self._read_again
-            if last.count and (is_declared or ends_with_totals(last, every_row, self._mark())):
+            if last.count and (is_declared or ends_with_totals(last, every_row, self._decimal())):
                 skipped.totals += self._set_aside(last, last.lines[-1:], _TOTALS)
         if held and held.count:
             yield self._batch([held])
@@ -96,7 +97,7 @@ class TextTable(Source):
         return self._batch(blocks) if is_small and blocks[0].is_split_like(blocks[-1]) else None
 
     def _has_layout_of(self, other: Stream) -> bool:
-        """Whether `other` has the same header, and so this layout. Finding one takes a while."""
+        """Tell whether `other` has the same header, so that its layout need not be sniffed."""
         layout = self._layout
         # Columns left out as empty, and alignment by spaces, may differ below a header.
         is_plain = len(layout.kept) == layout.cells and layout.dialect.delimiter != " "
@@ -104,21 +105,23 @@ class TextTable(Source):
         return is_plain and bool(is_alike)
 
     def _find_shapes(self) -> list[CellShape]:
-        """As in JSON Lines, a batch's worth of rows tells whether a column's lists vary."""
+        """Infer the cell shapes of list columns from a batch's worth of rows."""
         layout = self._layout
         shapes: list[CellShape] = [()] * len(layout.kept)
         if self._list_columns:
             data = self._stream.peek(layout.start + BATCH_BYTES, has_line)[layout.start :]
             ended = len(data) < BATCH_BYTES and not self._stream.is_paused
             rows = list(layout.dialect.rows(data + b"\n" * ended, 0, ended))
-            for at in self._list_columns:
-                cells = {row.cells[layout.kept[at]] for row in rows if row.extent > layout.kept[at]}
-                cells |= {row[at] for row in layout.sample}
-                shapes[at] = common_shape(cells - {self.column_name(at)})
+            for index in self._list_columns:
+                cells = {
+                    row.cells[layout.kept[index]] for row in rows if row.extent > layout.kept[index]
+                }
+                cells |= {row[index] for row in layout.sample}
+                shapes[index] = common_shape(cells - {self.column_name(index)})
         return shapes
 
     def _read(self) -> Iterator[BlockRows | None]:
-        """With None where a pipe pauses."""
+        """Yield blocks that are split in the background, and None where a pipe pauses."""
         for is_flowing, blocks in groupby(read_blocks(self._stream, self._layout), bool):
             yield from prefetch(self._split, filter(None, blocks)) if is_flowing else [None]
 
@@ -129,7 +132,7 @@ class TextTable(Source):
 
     def _read_again(self) -> Iterator[BlockRows]:
         """Yield the rows once more, without their subtotals."""
-        subtotals = Subtotals(self._layout.sample, self._mark)
+        subtotals = Subtotals(self._layout.sample, self._decimal)
         for rows in filter(None, self._read() if self.rereadable else ()):
             if rows.count:
                 rows.drop(subtotals.lines_in(rows))
@@ -152,11 +155,11 @@ class TextTable(Source):
         batch.raw = blocks
         return batch
 
-    def _mark(self) -> str:
+    def _decimal(self) -> str:
         return self.options.decimal or self.formats.shared_decimal() or "."
 
     def _set_aside(self, rows: BlockRows, lines: NDArray[Any], what: str) -> int:
-        """Drop and count the rows that are not examples, or refuse them without `--totals`."""
+        """Drop and count rows of totals or notes, or refuse them without `--totals`."""
         if len(lines) and not self.options.totals:
             raise NetcliError(
                 f"this row {what}. Use --totals to skip totals and notes, "
@@ -167,7 +170,7 @@ class TextTable(Source):
 
 
 def _fix_doubled_returns(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
-    """Mend the line end CR CR LF, which Python's csv module writes on Windows."""
+    """Filter a stream to repair the line end CR CR LF, which the csv module writes on Windows."""
     held = b""
     for chunk in chunks:
         data = (held + chunk).replace(b"\r\r\n", b"\r\n")
@@ -179,34 +182,39 @@ def _fix_doubled_returns(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
 
 def _place_among(blocks: Sequence[BlockRows], row: int) -> Place:
     starts = offsets_of([block.count for block in blocks])
-    at = int(starts.searchsorted(row, "right")) - 1
-    return blocks[at].place(row - starts[at])
+    index = int(starts.searchsorted(row, "right")) - 1
+    return blocks[index].place(row - starts[index])
 
 
 def _columns_of_lists(rows: Sequence[Sequence[str]]) -> list[int]:
+    """Find the columns that hold a list literal in these rows."""
     return [
-        at
-        for at, cells in enumerate(zip(*rows, strict=True))
+        index
+        for index, cells in enumerate(zip(*rows, strict=True))
         if re.search(r"[\[({]", "".join(cells)) and any(read_list(c) is not None for c in cells)
     ]
 
 
 def _sniff_decimal(layout: TableLayout, columns: Sequence[int]) -> str | None:
-    """The mark that those of these columns that hold numbers agree on, in the first rows."""
-    marks = set()
+    """Return the decimal mark that the numeric ones of these columns agree on in the first rows."""
+    decimals = set()
     stored = (column for column in columns if column < len(layout.kept))  # Not partition keys.
     for column in islice(stored, _COLUMNS_CONSULTED):
         cells = [row[column] for row in layout.sample]
         # Points are the rule outside semicolons, so there only a comma is news.
         if layout.dialect.delimiter == ";" or "," in "".join(cells):
-            mark = infer_decimal(cells)
-            if mark and mark not in marks and all(is_number(c) or is_missing(c) for c in cells):
-                marks.add(mark)
-    return marks.pop() if len(marks) == 1 else None
+            decimal = infer_decimal(cells)
+            if (
+                decimal
+                and decimal not in decimals
+                and all(is_number(c) or is_missing(c) for c in cells)
+            ):
+                decimals.add(decimal)
+    return decimals.pop() if len(decimals) == 1 else None
 
 
 class _Skipped:
-    """Counts repeated headers, totals, and the empty rows that have data after them."""
+    """A count of the repeated headers, the totals, and the empty rows that data follows."""
 
     def __init__(self) -> None:
         self._first_lines: list[int] = []
@@ -214,6 +222,7 @@ class _Skipped:
         self._headers = self.totals = 0
 
     def add(self, rows: BlockRows) -> None:
+        """Count what was dropped from a block."""
         lines = rows.empty_lines
         self._headers += len(rows.header_lines)
         if rows.count:
@@ -223,6 +232,7 @@ class _Skipped:
         self._first_lines = [*self._first_lines, *lines[:_LINES_SHOWN].tolist()][:_LINES_SHOWN]
 
     def report(self, name: str) -> None:
+        """Give a notice for each kind of row that was skipped."""
         if self._headers:
             notify(f"{name}: skipped {counted(self._headers, 'row')} of repeated header.")
         if self.totals > 1:

@@ -28,12 +28,14 @@ _MAX_CAPTION_COLUMNS = 20
 _ROWS_REMEMBERED = 200
 _MAX_NOTE_ROWS = 20
 _MAX_COLUMNS_SUMMED = 8
-_FEWEST_ROWS, _ROWS_SEARCHED = 6, 2000  # For subtotals with no known word.
+_MIN_ROWS, _ROWS_SEARCHED = 6, 2000  # For subtotals with no known word.
 _ROUNDING = 1e-6
 _SHOWN_ROUNDING = 0.005  # A CSV file holds the numbers as the sheet showed them.
 
 
 class _Seen(NamedTuple):
+    """A recent block's lines, captions and lazily parsed values."""
+
     lines: NDArray[np.intp]
     captions: dict[int, NDArray[np.intp]]  # By column, the lines with a word such as `Total`.
     values: Callable[[], NDArray[np.float64]]
@@ -52,24 +54,24 @@ class _Marker(NamedTuple):
 
 
 class Subtotals:
-    """Finds the rows of totals within a table, a block at a time.
+    """A detector of subtotal rows within a table, which is given one block at a time.
 
-    The word alone proves nothing, as `Colgate Total` is a product. Most of the rows that have it
+    The word alone proves nothing, since `Colgate Total` is a product. Most of the rows that have it
     in a column must be the sums of the rows between them. Any other word, or an empty cell, marks
     totals if all of the first rows that have it are such sums.
     """
 
-    def __init__(self, sample: Sequence[Sequence[str]], mark: Callable[[], str]) -> None:
-        self._sample, self._mark = sample, mark
+    def __init__(self, sample: Sequence[Sequence[str]], decimal: Callable[[], str]) -> None:
+        self._sample, self._decimal = sample, decimal
         self._recent: deque[_Seen] = deque()
         self._is_cut = False  # Whether rows came before the recent ones.
-        self._marks: dict[int, str] | None = None
+        self._decimals: dict[int, str] | None = None
         self._columns: set[int] = set()  # Those whose captions are known to mark totals.
         self._searched = list(range(_MAX_CAPTION_COLUMNS))
         self._markers: list[_Marker] | None = None
 
     def lines_in(self, rows: BlockRows) -> NDArray[np.intp]:
-        """In this block, and in those just before it. Blocks must come in order."""
+        """Find the subtotals' lines in this block and those just before. Blocks come in order."""
         if self._markers is None:
             self._markers = self._find_markers(copy(rows))
         found = self._captioned_lines(rows)
@@ -78,8 +80,8 @@ class Subtotals:
         return found
 
     def _find_markers(self, rows: BlockRows) -> list[_Marker]:
-        """Take candidates from the second largest row, as the largest may be a grand total."""
-        if rows.count < _FEWEST_ROWS or all(map(is_number, rows.cells(0) + rows.cells(-1))):
+        """Find subtotal markers in the second largest row, as the largest may be a total."""
+        if rows.count < _MIN_ROWS or all(map(is_number, rows.cells(0) + rows.cells(-1))):
             return []
         rows.drop(rows.lines[_ROWS_SEARCHED:])
         values = self._values(rows)
@@ -92,27 +94,28 @@ class Subtotals:
             if not is_value(cells[column]) or not words
             for word in words[:1] + words[-1:] or [""]
         }
-        found = [each for each in candidates if _all_add_up(values, each.rows_in(rows))]
+        found = [marker for marker in candidates if _all_add_up(values, marker.rows_in(rows))]
         # A word is safer, as a later example may have a missing value.
-        return [each for each in found if each.word] or found
+        return [marker for marker in found if marker.word] or found
 
     def _captioned_lines(self, rows: BlockRows) -> NDArray[np.intp]:
+        """Find the recent lines that have a word such as `Total` and hold their groups' sums."""
         whole = copy(rows)  # The caller may drop rows.
         seen = _Seen(
             rows.lines, _captions(rows, self._searched), cache(lambda: self._values(whole))
         )
-        while sum(len(each.lines) for each in islice(self._recent, 1, None)) >= _ROWS_REMEMBERED:
+        while sum(len(block.lines) for block in islice(self._recent, 1, None)) >= _ROWS_REMEMBERED:
             self._recent.popleft()
             self._is_cut = True
         self._recent.append(seen)
         if not seen.captions:
             return rows.lines[:0]
-        lines = np.concatenate([each.lines for each in self._recent])
-        values = np.concatenate([each.values() for each in self._recent])
+        lines = np.concatenate([block.lines for block in self._recent])
+        values = np.concatenate([block.values() for block in self._recent])
         captioned = defaultdict[int, NDArray[np.bool_]](lambda: np.zeros(len(lines), bool))
-        for each in self._recent:
-            for column, own in each.captions.items():
-                captioned[column][lines.searchsorted(own)] = True
+        for block in self._recent:
+            for column, caption_lines in block.captions.items():
+                captioned[column][lines.searchsorted(caption_lines)] = True
         found = np.zeros(len(lines), bool)
         # The innermost groups come first, so that the sums of outer ones leave theirs out.
         for column in sorted(captioned, key=lambda column: -captioned[column].sum()):
@@ -125,25 +128,27 @@ class Subtotals:
                 self._columns.add(column)
                 found |= captioned[column]
             elif are_totals.sum() > _ROWS_REMEMBERED:  # The word is part of a common label.
-                self._searched = [each for each in self._searched if each != column]
+                self._searched = [other for other in self._searched if other != column]
         return lines[found]
 
     def _values(self, rows: BlockRows) -> NDArray[np.float64]:
-        if self._marks is None:
+        """Parse a block's numeric columns, with the decimal marks that the first rows show."""
+        if self._decimals is None:
             columns = enumerate(zip(*self._sample, strict=True))
-            numeric = ((at, cells) for at, cells in columns if any(map(is_number, cells)))
-            self._marks = {
-                at: infer_decimal(cells) or self._mark()
-                for at, cells in islice(numeric, _MAX_CAPTION_COLUMNS)
+            numeric = ((index, cells) for index, cells in columns if any(map(is_number, cells)))
+            self._decimals = {
+                index: infer_decimal(cells) or self._decimal()
+                for index, cells in islice(numeric, _MAX_CAPTION_COLUMNS)
             }
-        return _values(rows, self._marks) if self._marks else np.zeros((rows.count, 0))
+        return _values(rows, self._decimals) if self._decimals else np.zeros((rows.count, 0))
 
 
 def _captions(rows: BlockRows, columns: Sequence[int]) -> dict[int, NDArray[np.intp]]:
+    """Map each column to the lines where it has a word such as `Total`."""
     found: dict[int, NDArray[np.intp]] = {}
     if rows.width < 2 or not _has_word(rows.text):
         return found
-    for column in (each for each in columns if each < rows.width):
+    for column in (index for index in columns if index < rows.width):
         cells = rows.columns([column])
         if not _has_word(cells.buffers()[2].to_pybytes()):
             continue
@@ -155,7 +160,7 @@ def _captions(rows: BlockRows, columns: Sequence[int]) -> dict[int, NDArray[np.i
 
 
 def _has_word(text: bytes) -> bool:
-    """A sieve for a whole block, and before it a quicker one for blocks of numbers."""
+    """Check quickly whether a whole block can hold a word such as `Total`."""
     if not any(letter in text for letter in _STEM_LETTERS):
         return False
     whole = arrow.from_offsets(np.array([0, len(text)], np.int32), text)
@@ -165,18 +170,18 @@ def _has_word(text: bytes) -> bool:
 def _compare_sums(
     values: NDArray[np.float64], are_totals: NDArray[np.bool_]
 ) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.intp], NDArray[np.bool_]]:
-    """Give each total, the sum and count of the terms above it, and whether the two agree."""
-    at = np.flatnonzero(are_totals)
-    parts, totals = np.where(are_totals[:, None], 0, values), values[at]  # [groups, columns]
+    """Return each total, the sum and count of the terms above it, and whether the two agree."""
+    index = np.flatnonzero(are_totals)
+    parts, totals = np.where(are_totals[:, None], 0, values), values[index]  # [groups, columns]
     with np.errstate(all="ignore"):
-        sums = np.diff(parts.cumsum(axis=0)[at], axis=0, prepend=0)
-        terms = np.diff((parts != 0).cumsum(axis=0)[at], axis=0, prepend=0)
+        sums = np.diff(parts.cumsum(axis=0)[index], axis=0, prepend=0)
+        terms = np.diff((parts != 0).cumsum(axis=0)[index], axis=0, prepend=0)
         agree = np.isclose(totals, sums, rtol=_SHOWN_ROUNDING, atol=0) & (totals != 0)
     return totals, sums, terms, agree
 
 
 def _all_add_up(values: NDArray[np.float64], are_totals: NDArray[np.bool_]) -> bool:
-    """Whether, in some columns, all of these rows hold the sums of their groups."""
+    """Tell whether, in some columns, all of these rows hold the sums of their groups."""
     for step in (1, -1) if are_totals.sum() > 1 else ():
         totals, _, terms, agree = _compare_sums(values[::step], are_totals[::step])
         is_wrong = (terms > 0) & ~agree
@@ -189,7 +194,7 @@ def _all_add_up(values: NDArray[np.float64], are_totals: NDArray[np.bool_]) -> b
 
 
 def _add_up(values: NDArray[np.float64], are_totals: NDArray[np.bool_], is_cut: bool) -> bool:
-    """Whether, in some columns, most of these rows hold the sums of the rows above them."""
+    """Tell whether, in some columns, most of these rows hold the sums of the rows above them."""
     if not are_totals.any():
         return False
     totals, sums, terms, agree = _compare_sums(values, are_totals)
@@ -203,12 +208,12 @@ def _add_up(values: NDArray[np.float64], are_totals: NDArray[np.bool_], is_cut: 
 
 
 def notes_below(last: BlockRows, sample: Sequence[Sequence[str]]) -> NDArray[np.intp]:
-    """The lines at a table's end that hold only a few words, and no value of their column."""
+    """Find the footer lines, which hold only a few words and no value of their column."""
 
     def words_of(cells: Sequence[str]) -> list[int]:
-        filled = [at for at, cell in enumerate(cells) if cell.strip()]
+        filled = [index for index, cell in enumerate(cells) if cell.strip()]
         is_sparse = len(filled) <= max(1, min(2, len(cells) // 2)) and len(cells) > 1
-        texts = [cells[at].strip() for at in filled] if is_sparse else []
+        texts = [cells[index].strip() for index in filled] if is_sparse else []
         return filled if texts and not any(is_value(t) or is_missing(t) for t in texts) else []
 
     start = last.count
@@ -222,9 +227,13 @@ def notes_below(last: BlockRows, sample: Sequence[Sequence[str]]) -> NDArray[np.
         return last.lines[:0]
     for row, cells in enumerate(notes, start):
         column = words_of(cells)[0]
-        above = [each[column].strip() for each in examples]
+        above = [example[column].strip() for example in examples]
         codes = arrow.distinct(last.columns([column])).codes
-        is_known = any(cells[at] == each[at].strip() for at in words_of(cells) for each in examples)
+        is_known = any(
+            cells[index] == example[index].strip()
+            for index in words_of(cells)
+            for example in examples
+        )
         if is_known or codes[row] in codes[:start]:
             continue
         # Among free text or ids, only an empty row above tells a note from an unlabelled example.
@@ -238,22 +247,30 @@ def notes_below(last: BlockRows, sample: Sequence[Sequence[str]]) -> NDArray[np.
 
 
 def ends_with_totals(
-    last: BlockRows, every_row: Callable[[], Iterable[BlockRows]] | None, mark: str
+    last: BlockRows, every_row: Callable[[], Iterable[BlockRows]] | None, decimal: str
 ) -> bool:
-    """`last` ends the table. `every_row` reads it all again, and is None if `last` is all of it."""
+    """Tell whether the table's last row is a grand total.
+
+    `last` is the final block. `every_row` reads the table again, and is None if `last` is all of
+    it.
+    """
     cells = last.cells(last.count - 1)
     numeric = [index for index, cell in enumerate(cells[:200]) if is_number(cell)]
     if not numeric or (every_row is None and last.count < 2):
         return False
     caption = _caption(last, cells)
-    marks = {index: decimal_in(cells[index]) or mark for index in numeric[:_MAX_COLUMNS_SUMMED]}
-    totals = np.array([read_number(cells[index], marks[index]) for index in marks], dtype=float)
+    decimals = {
+        index: decimal_in(cells[index]) or decimal for index in numeric[:_MAX_COLUMNS_SUMMED]
+    }
+    totals = np.array(
+        [read_number(cells[index], decimals[index]) for index in decimals], dtype=float
+    )
     with np.errstate(all="ignore"):
         if every_row is None and not caption:  # Every column must add up, so one can rule it out.
-            first = _values(last, {numeric[0]: marks[numeric[0]]})[:-1].sum()
+            first = _values(last, {numeric[0]: decimals[numeric[0]]})[:-1].sum()
             if not abs(totals[0] - first) <= _ROUNDING * abs(first):
                 return False
-        above = _values(last, marks)[:-1]
+        above = _values(last, decimals)[:-1]
         largest = abs(above).max(axis=0, initial=0)
         # `Total` is believed above any outstanding number. `sum` may be a label beside `mean`.
         if "total" in caption.lower() and (abs(totals) > largest).any():
@@ -262,7 +279,7 @@ def ends_with_totals(
             sums = above.sum(axis=0)
         elif caption or np.mean(abs(totals) > 1.5 * largest) > 0.5:
             # Only a row that stands out is worth a second pass.
-            sums = sum((_values(rows, marks).sum(axis=0) for rows in every_row()), -totals)
+            sums = sum((_values(rows, decimals).sum(axis=0) for rows in every_row()), -totals)
         else:
             return False
         if caption:
@@ -271,13 +288,13 @@ def ends_with_totals(
             return False
         if np.allclose(2 * above[-1], totals, rtol=_ROUNDING, atol=0) and "" not in cells:
             return False  # Each of 1, 1, 2, 4, 8 is the sum of those before it.
-    # 1, 2, 3 ends with its sum by chance. Many terms, or a blank beside the sums, rule that out.
+    # 1, 2, 3 ends with its sum by chance. Many terms, or an empty cell beside them, rule that out.
     terms = np.count_nonzero(above[:, totals != 0], axis=0)
     return bool(terms[terms > 1].sum() >= (3 if "" in cells else 6))
 
 
 def _caption(rows: BlockRows, cells: list[str]) -> str:
-    """The word of a row that is `Total` and numbers, unless it is just one of the labels."""
+    """Return the word in a row of `Total` and numbers, or "" if that is just one of the labels."""
     words = [i for i, cell in enumerate(cells[:200]) if not (is_number(cell) or is_missing(cell))]
     if len(words) != 1 or not re.fullmatch(_CAPTION, cells[words[0]]):
         return ""
@@ -285,14 +302,14 @@ def _caption(rows: BlockRows, cells: list[str]) -> str:
     return cells[words[0]] if np.count_nonzero(codes == codes[-1]) == 1 else ""
 
 
-def _values(rows: BlockRows, marks: dict[int, str]) -> NDArray[np.float64]:
-    """[rows, columns], with 0 for whatever is not a number."""
-    columns = [_numbers(rows.columns([index]), mark) for index, mark in marks.items()]
+def _values(rows: BlockRows, decimals: dict[int, str]) -> NDArray[np.float64]:
+    """Parse columns to [rows, columns], with 0 for whatever is not a number."""
+    columns = [_numbers(rows.columns([index]), decimal) for index, decimal in decimals.items()]
     return np.nan_to_num(np.stack(columns, axis=1))
 
 
-def _numbers(cells: pa.Array, mark: str) -> NDArray[np.float64]:
-    if (values := bulk_numbers(cells, mark)) is not None:
+def _numbers(cells: pa.Array, decimal: str) -> NDArray[np.float64]:
+    if (values := bulk_numbers(cells, decimal)) is not None:
         return values
     codes, names = arrow.distinct(cells)
-    return np.array([read_number(name, mark) for name in names], dtype=np.float64).take(codes)
+    return np.array([read_number(name, decimal) for name in names], dtype=np.float64).take(codes)

@@ -1,4 +1,4 @@
-"""Results as CSV, JSON Lines or NPY, written a batch at a time."""
+"""Write predictions as CSV, JSON Lines or NPY, a batch at a time."""
 
 from collections.abc import Mapping
 from typing import BinaryIO, Literal, Protocol
@@ -14,6 +14,8 @@ Format = Literal["csv", "jsonl", "npy"]
 
 
 class Writer(Protocol):
+    """The interface of a streaming writer for one output format."""
+
     def write(self, fields: Mapping[str, OutputColumn]) -> None:
         """Add a batch of rows. Every batch has the same fields, in the same order."""
 
@@ -24,7 +26,10 @@ class Writer(Protocol):
 def open_writer(
     stream: BinaryIO, format: Format, *, verbatim: bool = False, terminal: bool = False
 ) -> Writer:
-    """`verbatim` leaves formulas in CSV unguarded, and `terminal` spells out control characters."""
+    """Create the writer for a format.
+
+    `verbatim` leaves formulas in CSV unescaped, and `terminal` escapes control characters.
+    """
     if format == "csv":
         return CsvWriter(stream, verbatim=verbatim, terminal=terminal)
     if format == "jsonl":

@@ -1,4 +1,4 @@
-"""CSV that a spreadsheet opens without running any of it."""
+"""Write CSV that a spreadsheet can open without running any cell as a formula."""
 
 import math
 import re
@@ -28,6 +28,8 @@ _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 
 class CsvWriter(Formatter):
+    """A writer of CSV with a header, which gives each value of an array a column."""
+
     quote = ""
     missing = ""
 
@@ -58,6 +60,7 @@ class CsvWriter(Formatter):
         self._stream.write(encoded(",".join(map(self.text, header)) + "\n"))
 
     def text(self, text: str, cells: int = 1) -> str:
+        """Quote text where CSV needs it, and put an apostrophe before a formula."""
         if not self._verbatim and _FORMULA.match(text):
             self._formulas += cells
             text = "'" + text
@@ -75,14 +78,15 @@ class CsvWriter(Formatter):
 
 
 def write_matrix(stream: BinaryIO, array: NDArray[Any]) -> None:
-    """A tensor with no header: a line for each index of its first axis."""
+    """Write a tensor with no header, and a line for each index of its first axis."""
     rows = np.atleast_1d(array)
     stream.write(join([NumberGrid(rows, [","] * (rows.ndim - 1), "nan"), "\n"], len(rows)))
 
 
 def _header(fields: Mapping[str, OutputColumn]) -> Iterator[str]:
+    """Yield the column names, with a numbered one for each value of an array field."""
     for name, column in fields.items():
         if holds_numbers(column) and column.ndim > 1:
-            yield from (f"{name}_{at}" for at in range(math.prod(column.shape[1:])))
+            yield from (f"{name}_{index}" for index in range(math.prod(column.shape[1:])))
         else:
             yield name

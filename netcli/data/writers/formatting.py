@@ -22,7 +22,7 @@ _FEW_CELLS = 20_000
 
 
 class NumberGrid(NamedTuple):
-    """[rows, ...] numbers, with a separator for each axis after the first and a text for NaN."""
+    """Numbers of [rows, ...], with a separator for each axis after the first and a text for NaN."""
 
     values: NDArray[Any]
     separators: Sequence[str]
@@ -30,7 +30,7 @@ class NumberGrid(NamedTuple):
 
 
 class ArrowText(NamedTuple):
-    """Finished cells, in an Arrow array of large strings."""
+    """Cells that are already formatted, in an Arrow array of large strings."""
 
     cells: Any
 
@@ -40,7 +40,7 @@ Piece = str | NumberGrid | Categories | ArrowText
 
 
 def number_text(number: Any, missing: str) -> str:
-    """The shortest text that reads back as `number` in its own dtype, laid out as Arrow does."""
+    """Format a number in the shortest text that round-trips in its dtype, as Arrow does."""
     if isinstance(number, int | np.integer):
         return str(number)
     if math.isnan(number):
@@ -51,29 +51,30 @@ def number_text(number: Any, missing: str) -> str:
 
 
 def encoded(text: str) -> bytes:
-    """UTF-8. A lone surrogate, as in a file name in another encoding, becomes its JSON escape."""
+    """Encode text as UTF-8, escaping a lone surrogate such as an undecodable file name has."""
     return text.encode(errors="backslashreplace")
 
 
 class Formatter(ABC):
-    """How one format writes values."""
+    """The rules by which one text format writes values."""
 
     quote: str  # What surrounds ordinary text.
     missing: str
 
     @abstractmethod
     def text(self, text: str, cells: int = 1) -> str:
-        """Users' text, quoted and escaped. It will fill this many cells."""
+        """Quote and escape a user's text, which will fill this many cells."""
 
     @abstractmethod
     def compound(self, value: Any) -> str:
-        """A list, an array or a mapping in one cell."""
+        """Format a list, an array or a mapping as one cell."""
 
     @abstractmethod
     def numbers(self, values: NDArray[Any]) -> list[Piece]:
-        """A column for which `holds_numbers` is true."""
+        """Format a column for which `holds_numbers` is true."""
 
     def cell(self, value: Any) -> str:
+        """Format one value of any type."""
         if value is None:
             return self.missing
         if isinstance(value, bool | np.bool_):
@@ -89,6 +90,7 @@ class Formatter(ABC):
         return self.text(str(value))
 
     def pieces(self, column: OutputColumn) -> list[Piece]:
+        """Convert a column of any kind to the pieces that `join` takes."""
         if holds_numbers(column):
             infinite = np.isinf(column)
             return self.numbers(np.where(infinite, np.nan, column) if infinite.any() else column)
@@ -105,20 +107,21 @@ class Formatter(ABC):
 
 
 def holds_numbers(column: OutputColumn) -> bool:
-    """Whether every row has at least one number, in a dtype that NumPy and Arrow spell alike."""
+    """Tell whether every row has a number, in a dtype that NumPy and Arrow format alike."""
     if not isinstance(column, np.ndarray) or 0 in column.shape[1:]:
         return False
     return column.dtype.kind in "iu" or column.dtype.char in "fd"
 
 
 def row_count(column: OutputColumn) -> int:
+    """Count the rows of a column, or of a mapping of columns."""
     if isinstance(column, Mapping):
         return max(map(row_count, column.values()), default=0)
     return len(column.codes if isinstance(column, Categories) else column)
 
 
 def join(pieces: Sequence[Piece], rows: int) -> bytes | memoryview:
-    """Row after row of the pieces. The bytes are the same by either route."""
+    """Join the pieces row by row: in Python if they are few, else in Arrow, with the same bytes."""
     columns = [piece for piece in pieces if not isinstance(piece, str)]
     cells = sum(piece.values.size if isinstance(piece, NumberGrid) else rows for piece in columns)
     if cells <= _FEW_CELLS / (100 if "pyarrow.compute" in sys.modules else 1):
@@ -137,6 +140,7 @@ def join(pieces: Sequence[Piece], rows: int) -> bytes | memoryview:
 
 
 def _python_cells(piece: Piece, rows: int) -> Sequence[str]:
+    """Format one piece as a string for each row."""
     if isinstance(piece, str):
         return [piece] * rows
     if isinstance(piece, Categories):
@@ -145,5 +149,7 @@ def _python_cells(piece: Piece, rows: int) -> Sequence[str]:
         return list(piece.cells.to_pylist())
     cells = list(map(number_text, piece.values.flat, repeat(piece.missing)))
     for size, separator in zip(piece.values.shape[:0:-1], piece.separators[::-1], strict=True):
-        cells = [separator.join(cells[at : at + size]) for at in range(0, len(cells), size)]
+        cells = [
+            separator.join(cells[index : index + size]) for index in range(0, len(cells), size)
+        ]
     return cells

@@ -1,4 +1,4 @@
-"""One JSON object for each row."""
+"""Write JSON Lines, with one object for each row."""
 
 import json
 from collections.abc import Mapping
@@ -20,6 +20,8 @@ from netcli.errors import printable
 
 
 class JsonFormatter(Formatter):
+    """A formatter of values as JSON, with null for NaN and infinity."""
+
     quote = '"'
     missing = "null"
 
@@ -48,17 +50,19 @@ class JsonFormatter(Formatter):
         if not isinstance(column, Mapping):
             return super().pieces(column)
         pieces: list[Piece] = ["{"]
-        for at, (name, field) in enumerate(column.items()):
-            pieces += [f"{', ' if at else ''}{self.text(name)}: ", *self.pieces(field)]
+        for index, (name, field) in enumerate(column.items()):
+            pieces += [f"{', ' if index else ''}{self.text(name)}: ", *self.pieces(field)]
         return [*pieces, "}"]
 
 
 def json_text(value: Any) -> str:
-    """One line of JSON that is safe on a terminal. NaN and infinity become null."""
+    """Format a value as one line of JSON that is safe on a terminal, with null for NaN."""
     return JsonFormatter(terminal=True).cell(value)
 
 
 class JsonLinesWriter:
+    """A writer of one JSON object on each line."""
+
     def __init__(self, stream: BinaryIO, *, terminal: bool) -> None:
         self._stream = stream
         self._formatter = JsonFormatter(terminal=terminal)

@@ -1,4 +1,4 @@
-"""Formatter and joining many cells with Arrow's kernels, which release the GIL."""
+"""Format and join many cells with Arrow's compute kernels, which release the GIL."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -27,7 +27,7 @@ def join_cells(columns: Sequence[pa.Array | pa.Scalar]) -> memoryview:
 def format_column(
     column: pa.Array, escape: Callable[[str], str], quote: str, missing: str
 ) -> pa.Array | list[Any]:
-    """A kept column as finished cells or, where Arrow has no text for them, as Python values."""
+    """Format an Arrow column, or return Python values if Arrow has no text for its type."""
     if pa.types.is_dictionary(column.type):
         column = pc.cast(column, column.type.value_type)
     kind = column.type
@@ -44,7 +44,7 @@ def format_column(
 
 
 def _format_texts(texts: pa.Array, escape: Callable[[str], str], quote: str) -> pa.Array:
-    """Only the special cells go through Python."""
+    """Quote strings in bulk, and pass only those with special characters through `escape`."""
     special = pc.match_substring_regex(texts, _SPECIAL)
     escaped = _strings([escape(text) for text in pc.filter(texts, special).to_pylist()])
     if quote:
@@ -58,6 +58,7 @@ def category_cells(column: Categories) -> pa.Array:
 
 
 def number_cells(values: NDArray[Any], separators: Sequence[str], missing: str) -> pa.Array:
+    """Format [rows, ...] numbers as a cell for each row, with a separator for each axis."""
     numbers = arrow.from_numbers(values)
     cells = pc.cast(numbers, _TEXT)
     if np.isnan(values).any():
@@ -81,4 +82,5 @@ def _strings(texts: Sequence[str]) -> pa.Array:
 
 
 def constant(text: str) -> pa.Scalar:
+    """Make an Arrow scalar of this text."""
     return _strings([text])[0]

@@ -1,4 +1,4 @@
-"""One array, streamed. Its header holds the number of rows, so it is completed last."""
+"""Write one NPY array in batches. Its header holds the number of rows, so it is completed last."""
 
 import os
 from collections.abc import Mapping
@@ -13,6 +13,8 @@ from netcli.system.files import can_seek
 
 
 class NpyWriter:
+    """A writer of one array, which spools to a temporary file if the stream cannot seek."""
+
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
         self._draft = stream if can_seek(stream) else _spool()
@@ -40,6 +42,7 @@ class NpyWriter:
         self._stream.flush()
 
     def _rewrite_header(self, template: NDArray[Any]) -> None:
+        """Write the final number of rows, and refuse a stream that was opened for appending."""
         end = self._draft.tell()
         self._draft.seek(self._start)
         self._write_header(template)
@@ -47,7 +50,7 @@ class NpyWriter:
             raise NetcliError("NPY cannot be appended to a file. Use -o or >, and not >>.")
 
     def _write_header(self, template: NDArray[Any]) -> None:
-        """NumPy pads the header so that its length does not depend on the number of rows."""
+        """Write the header, which NumPy pads to a length that is the same for any row count."""
         header = npy_format.header_data_from_array_1_0(template)
         header["shape"] = (self._rows, *template.shape[1:])
         npy_format.write_array_header_1_0(self._draft, header)
