@@ -28,8 +28,7 @@ RARE = 0.1  # A class is rare if it has at most this share of the rows.
 _SOFTMAX_FLOOR, _SIGMOID_FLOOR = 1e-12, 1e-6
 # The prior's scales for the changes to the inverse temperature and to each bias.
 _SCALE_PRIOR, _BIAS_PRIOR = 0.3, 0.6
-_TRUSTED_ROWS = 1000
-_SCALES = 0.05, 10.0
+_LEAST_SCALE = 0.05  # At 0 or below, the ranking of the rows would be lost or reversed.
 _MOST_BIASES = 100
 _MOST_STEPS = 50
 _TOLERANCE = 1e-3
@@ -247,11 +246,7 @@ class _Posterior:
         self._prior, self._weights, self._true = prior, weights, (np.arange(len(truth)), truth)
         self.counts = np.bincount(truth, weights, len(prior.bias))
         self._free = np.argsort(-self.counts, kind="stable")[:_MOST_BIASES]
-        # A net may heed class weights only in part.
-        doubts = np.abs(np.subtract(prior.bias, np.mean(prior.bias)))[self._free]
-        # A few rows, which also chose the epoch, tell less than their number suggests.
-        trust = min(weights.sum() / _TRUSTED_ROWS, 1)
-        self._variances = np.append(_SCALE_PRIOR * trust**0.5, _BIAS_PRIOR * trust + doubts) ** 2
+        self._variances = np.array([_SCALE_PRIOR, *[_BIAS_PRIOR] * len(self._free)]) ** 2
         # The scale stretches each row's distance from the logits of the class frequencies.
         self._centre = np.log(self.counts + 1) - prior.bias
         self._logs = np.log(table.astype(float) + prior.floor) - self._centre
@@ -271,7 +266,7 @@ class _Posterior:
             if gradient @ step < _TOLERANCE:
                 break
             tried = changes - step
-            tried[0] = np.clip(1 + tried[0], *_SCALES) - 1
+            tried[0] = max(tried[0], _LEAST_SCALE - 1)
             cost, table = self._cost(tried)
             if cost < least:
                 changes, least = tried, cost

@@ -38,9 +38,8 @@ _MOST_ENSEMBLE_GAIN = 0.5
 _KEPT_RANKS = 40
 _PREDICTION = "answer"  # A model file's name for the curve over the prediction itself.
 
-# The error model. Its knots are quantiles of a column.
-_PREDICTION_KNOTS = (0.005, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 0.995)
-_INPUT_KNOTS = (0.01, 0.2, 0.4, 0.6, 0.8, 0.99)
+# The error model.
+_KNOTS = (0.005, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 0.995)  # Quantiles of a column.
 _MOST_CURVES = 12
 _SIGNIFICANT = 3.0  # Standard deviations.
 _PENALTIES = (1.0, 10.0, 100.0, 1e9)
@@ -212,6 +211,7 @@ def _covariates(features: Sequence[Feature]) -> dict[str, Position]:
 
 
 def _column(inputs: Sequence[Stored], position: Position) -> Array:
+    """Take one encoded value of every row."""
     values = steps_of(select(inputs[position[0]], slice(None)))
     return values.reshape(len(values), math.prod(values.shape[1:]))[:, position[1]]
 
@@ -234,10 +234,7 @@ def _fit_error_model(
     Returns the knots and heights by column, and each row's cross-validated size of error.
     """
     sizes = errors / (errors.mean() or 1) + _LEAST_ERROR
-    knots = {
-        name: _knots(column, _PREDICTION_KNOTS if name == _PREDICTION else _INPUT_KNOTS)
-        for name, column in columns.items()
-    }
+    knots = {name: _knots(column) for name, column in columns.items()}
     folds = blocks % _FOLDS
     if len(np.unique(folds)) < 2:
         folds = np.arange(len(errors)) % _FOLDS
@@ -258,8 +255,9 @@ def _fit_error_model(
     return curves, np.exp(logs)
 
 
-def _knots(values: Array, levels: Sequence[float]) -> Array:
-    knots = np.quantile(values.astype(float), levels)
+def _knots(values: Array) -> Array:
+    """Place a column's knots at its quantiles."""
+    knots = np.quantile(values.astype(float), _KNOTS)
     # A column that is nearly always one value gets a single piece, and near twins become one knot.
     knots = knots if knots[0] < knots[-1] else np.array([values.min(), values.max()], float)
     return np.asarray(knots[np.diff(knots, prepend=-np.inf) > 1e-4 * np.ptp(knots)])
@@ -283,9 +281,7 @@ def _z_score(ramps: Array, residuals: Array) -> float:
     along = ramps.T @ residuals
     gram = ramps.T @ ramps + 10 * np.eye(count)
     chi_square = along @ np.linalg.solve(gram, along) / residuals.var()
-    # By Wilson and Hilferty, the cube root of a chi-square is nearly normal.
-    variance = 2 / (9 * count)
-    return float((np.cbrt(chi_square / count) - 1 + variance) / np.sqrt(variance))
+    return float((chi_square - count) / np.sqrt(2 * count))
 
 
 def _fit_ridge(ramps: Array, sizes: Array, folds: Array) -> tuple[list[float], Array]:
@@ -300,8 +296,7 @@ def _fit_ridge(ramps: Array, sizes: Array, folds: Array) -> tuple[list[float], A
     for _ in range(_STEPS):  # Fisher scoring, whose matrix here does not change.
         residuals = _clipped_residuals(sizes, weights @ design.T)
         gradients = (residuals * is_used) @ design - penalties * weights
-        steps = (inverses @ gradients[..., None])[..., 0]
-        weights += steps / np.maximum(np.abs(steps @ design.T).max(axis=-1, keepdims=True), 1)
+        weights += (inverses @ gradients[..., None])[..., 0]
     logs = (weights @ design.T)[:, folds, np.arange(len(sizes))]
     ratios = sizes * np.exp(-logs)
     bounded = np.minimum(ratios, _LARGEST_RESIDUAL)
