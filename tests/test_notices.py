@@ -22,7 +22,7 @@ TABLE = "a,b\n1,2\n3,4\n"
         (RANDOM, TABLE, "still random"),
         (GIVEN, f"Sales by month\n\n{TABLE}", "above the table"),
         (GIVEN, f"{TABLE},\n5,6\n", "empty row"),
-        (FILLING, f"{TABLE}5,\n", "blank"),
+        (FILLING, f"{TABLE}5,\n", "missing value"),
     ],
     ids=["weights", "title", "rows", "cells"],
 )

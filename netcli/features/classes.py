@@ -195,4 +195,6 @@ class Class(Encoder, type="class"):
     ) -> None:
         unseen = Categories(column.codes[positions == UNSEEN], column.names)
         count_unseen(notices, name, unseen, self.min_count, "read as unknown")
-        notices.count(name, int(np.count_nonzero(positions == MISSING)), "blank", "read as unknown")
+        notices.count(
+            name, int(np.count_nonzero(positions == MISSING)), "missing value", "read as unknown"
+        )

@@ -96,7 +96,7 @@ class Date(Encoder, type="date"):
         seconds = values[:, :, 0]
         if np.count_nonzero(missing := np.isnan(seconds)):
             for index, count in enumerate(missing.sum(axis=0)):
-                notices.count(cells.name(index), count, "blank", "filled in")
+                notices.count(cells.name(index), count, "missing value", "imputed")
         if self.is_fitted:
             self._usual_range.remark(cells, seconds, seconds, notices)
         mean, std, varies = self._fitted_scaling or self.scaling(len(cells.columns))

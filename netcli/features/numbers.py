@@ -31,7 +31,6 @@ from netcli.features.base import (
     Reads,
     rows_without,
 )
-from netcli.features.outliers import Policy
 from netcli.features.plain import (
     Plain,
     as_float32,
@@ -45,6 +44,8 @@ from netcli.options import Positive, Schema, option
 from netcli.shapes import Origin, Shape
 
 SOFT_LIMIT = 3.0
+
+OutlierPolicy = Literal["auto", "drop", "keep"]
 
 
 class Scaling(Codec):
@@ -65,7 +66,7 @@ class Scaling(Codec):
         "? and their like always do.",
         factory=list,
     )
-    outliers: Policy = option(
+    outliers: OutlierPolicy = option(
         "For values far beyond all others of their column, which no other column explains. auto "
         "sets a lone one aside, keeps three or more that agree, and otherwise stops. drop sets "
         "them all aside, and keep none.",
@@ -272,7 +273,7 @@ class Number(Scaling, Encoder, type="number"):
         np.copyto(table, fill, where=missing)
         counts = missing.sum(axis=0)
         for position in counts.nonzero()[0].tolist():
-            notices.count(cells.name(position), counts[position], "blank", "filled in")
+            notices.count(cells.name(position), counts[position], "missing value", "imputed")
 
 
 def _soft_clip(table: Array) -> None:

@@ -4,17 +4,19 @@ A value is extreme if a gap cuts it off that its column's own tail could hardly 
 all the same if another column explains it, or if enough others agree with it.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array
+from netcli.arrays import Array, Packed, Sizes, example_of
 from netcli.data.dates import DAY
 from netcli.errors import NetcliError, Place, counted, quoted
-from netcli.features.base import Cells
+from netcli.features.base import Cells, Codec
+from netcli.features.dates import Date, dates_among
+from netcli.features.numbers import Number, OutlierPolicy, Scaling
 from netcli.features.statistics import RowSample
 from netcli.notices import notify
 
@@ -29,8 +31,10 @@ _NAMED = 10
 _NINES = [10.0**digits - last for digits in range(2, 10) for last in (1, 0.1, 0.01)]
 _PLACEHOLDERS = np.array([*_NINES[3:], *np.negative(_NINES)], np.float32)
 
-Policy = Literal["auto", "drop", "keep"]
 Verdict = Literal["explained", "agreeing", "unclear", "outlier"]
+# Starts a pass that gives the cells of the readers with these keys.
+Pass = Callable[[list[int]], Iterator[tuple[int, Cells]]]
+Readers = Mapping[int, tuple[Codec | None, Sizes | None]]
 
 
 class Extreme(NamedTuple):
@@ -187,7 +191,11 @@ def numbered_labels(cells: Cells, numbers: dict[str, dict[str, int]]) -> Array:
 
 
 def judged(
-    extremes: Iterable[Extreme], evidence: Evidence, policy: Policy, *, is_history: bool = False
+    extremes: Iterable[Extreme],
+    evidence: Evidence,
+    policy: OutlierPolicy,
+    *,
+    is_history: bool = False,
 ) -> list[Extreme]:
     """Give each extreme value its verdict. Each side of each column is judged on its own.
 
@@ -208,7 +216,7 @@ def judged(
 
 
 def _verdicts(
-    extremes: Sequence[Extreme], evidence: Evidence, policy: Policy, is_history: bool
+    extremes: Sequence[Extreme], evidence: Evidence, policy: OutlierPolicy, is_history: bool
 ) -> list[Verdict]:
     """Judge extremes that run outwards. A true one supports its peers and all that are nearer."""
     rows, _, values, excess, trained = map(np.array, zip(*(e[:5] for e in extremes), strict=True))
@@ -276,3 +284,84 @@ def _described(extreme: Extreme) -> str:
     return (
         f"column {quoted(extreme.name)} holds {extreme.value:.10g}, far from all its other values"
     )
+
+
+def find_extremes(
+    inputs: Readers, targets: Readers, scan: Pass, rows: int, *, in_inputs: bool
+) -> list[Extreme]:
+    """Judge the targets' extreme values by the inputs and, if asked, the inputs' by the targets.
+
+    Those of the inputs are returned only if they call for something.
+    """
+    checked = {
+        key: (codec, sizes)
+        for key, (codec, sizes) in {**(inputs if in_inputs else {}), **targets}.items()
+        if isinstance(codec, Scaling) and (key in targets or codec.outliers != "keep")
+    }
+    found, extremes = _extremes(checked, scan, rows), []
+    for judged_side, others in ((inputs, targets), (targets, inputs)):
+        if keys := [key for key in judged_side if found.get(key)]:
+            evidence = _evidence(others, scan)
+            for key in keys:
+                codec = checked[key][0]
+                # Robust scaling bounds such values, so keeping them costs little, true or not.
+                is_harmless = isinstance(codec, Number) and codec.scale == "robust"
+                extremes += [
+                    extreme
+                    for extreme in judged(found[key], evidence, codec.outliers)
+                    if key in targets
+                    or extreme.verdict == "outlier"
+                    or (extreme.verdict != "explained" and not is_harmless)
+                ]
+    return extremes
+
+
+def _extremes(
+    readers: Mapping[int, tuple[Scaling, Sizes | None]], scan: Pass, rows: int
+) -> dict[int, list[Extreme]]:
+    """Fit each column's fences in one pass, and collect the values beyond them in another."""
+    samples = {key: RowSample(rows) for key in readers}
+    for key, cells in scan(list(readers)):
+        codec, sizes = readers[key]
+        samples[key].add(codec.read_unsolved(cells, sizes)[1], cells.batch.rows)
+    fences = {key: Fences(samples[key], readers[key][0].training_range) for key in readers}
+    found = {key: list[Extreme]() for key in readers if np.isfinite(fences[key].distance).any()}
+    seen = dict.fromkeys(found, 0)
+    for key, cells in scan(list(found)):
+        codec, sizes = readers[key]
+        values, table = codec.read_unsolved(cells, sizes)
+        for step, column, excess, known in fences[key].beyond(table):
+            row, value = example_of(values, step), table[step, column]
+            place, name = cells.batch.place(row), cells.name(column)
+            found[key].append(Extreme(seen[key] + row, name, value, excess, known, place))
+        seen[key] += cells.batch.rows
+    return found
+
+
+def _evidence(readers: Readers, scan: Pass) -> Evidence:
+    """Read the numbers, labels and dates that might explain an extreme value in another column."""
+    numbers: dict[str, dict[str, int]] = {}
+    parts = {key: list[Array]() for key, (codec, _) in readers.items() if _is_evidence(codec)}
+    for key, cells in scan(list(parts)):
+        codec, sizes = readers[key]
+        if isinstance(codec, Scaling):
+            values, table = codec.read_unsolved(cells, sizes)
+            parts[key] += [] if isinstance(values, Packed) else [table]
+        elif isinstance(codec, Date):
+            words, format = codec.missing_words, codec.format
+            dates = (dates_among(words, cells.batch, item, format, None) for item in cells.columns)
+            parts[key].append(np.column_stack([item.seconds for item in dates]))
+        elif not cells.hold_arrays:
+            parts[key].append(numbered_labels(cells, numbers))
+
+    def columns(are_dates: bool) -> Sequence[Array]:
+        keys = (
+            key for key in parts if parts[key] and isinstance(readers[key][0], Date) == are_dates
+        )
+        return [column for key in keys for column in np.concatenate(parts[key]).T]
+
+    return Evidence(columns(are_dates=False), columns(are_dates=True))
+
+
+def _is_evidence(codec: Codec | None) -> bool:
+    return codec is None or codec.reads in ("number", "label", "date")

@@ -98,7 +98,7 @@ class Tokenizer(Encoder, type="tokenizer"):
         texts, most = [text.strip() for text in joined_texts(cells)], self.max_length
         indices, truncated = self._backend.encode(texts)
         notices.count(cells.name(0), truncated, "text", f"cut to the first {most:,} tokens")
-        notices.count(cells.name(0), texts.count(""), "text", "left blank")
+        notices.count(cells.name(0), texts.count(""), "text", "left empty")
         steps = np.fromiter(chain.from_iterable(indices), np.int32)
         return Packed(steps, offsets_of(list(map(len, indices))))
 

@@ -1,4 +1,4 @@
-"""The draft of a spec that forecasts."""
+"""Drafting a spec that forecasts, for `netcli new --horizon`."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -48,17 +48,17 @@ def draft_series(
     types: NamedTypes,
     command: str,
 ) -> str:
-    """The spec. What the user should not miss in it is also given as notices."""
+    """Write the spec of a forecasting net, and give its most important comments as notices too."""
     source, names = data.source, names_of(data.source)
     if data.targets:
         raise NetcliError("a series has its targets beside its times, so give one file.")
     outputs = target_columns(data, targets)
     times, groups, known = (
-        [names[at] for at in find_columns(each, source)]
-        for each in (asked.time, asked.group, asked.known)
+        [names[index] for index in find_columns(option, source)]
+        for option in (asked.time, asked.group, asked.known)
     )
     series = _checked({"time": times, "group": groups, "horizon": asked.horizon, "known": known})
-    series.require_other_than([names[at] for at in outputs])
+    series.require_other_than([names[index] for index in outputs])
     ignored = dict.fromkeys(find_columns(ignore, source), "as --ignore asks")
     declared = find_types(types, source)
     require_types(declared, source, ignored, "--ignore")
@@ -72,15 +72,17 @@ def draft_series(
         raise NetcliError("there are no rows of data here.", source.name)
     chosen = choose_rows(scan.rows, [()] * len(columns))
     samples = sample(source, [*outputs, *columns], scan, chosen)
-    amounts, others = samples[: len(outputs)], samples[len(outputs) :]
-    decoder, table = _decoder(amounts, source), _table(source, series, outputs, others)
+    target_samples, others = samples[: len(outputs)], samples[len(outputs) :]
+    decoder, table = _decoder(target_samples, source), _table(source, series, outputs, others)
     series, keys = table.series, {*table.series.times, *groups}
     _check_counter(others, series, scan.rows)
-    roles = [_role(each, scan.rows, known) for each in others if each.name not in keys]
+    roles = [_role(column, scan.rows, known) for column in others if column.name not in keys]
     left_out += unused_columns(roles)
     roles = [role for role in roles if role.kind != "unused"]
 
-    values = read_targets(table, [each.name for each in amounts], NumberDecoder(**decoder))
+    values = read_targets(
+        table, [column.name for column in target_samples], NumberDecoder(**decoder)
+    )
     if not table.step.are_dates:
         series = series.replace(season=find_season(Grid(table, values, 1, 1).targets))
     encoder = with_history(WindowEncoder(series=series, inputs=[]), table, values)
@@ -90,14 +92,14 @@ def draft_series(
     spec = DraftWriter(counted(scan.rows, "row"), command)
     spec.line()
     spec.left_out(left_out)
-    past = len(amounts) + sum(_width(r) for r in roles if r.column.name not in known)
-    channels = len(amounts) + sum(map(_width, roles))
+    past = len(target_samples) + sum(_width(r) for r in roles if r.column.name not in known)
+    channels = len(target_samples) + sum(map(_width, roles))
     channels += 2 * len(choose_waves(table.step, grid, encoder.history))
     size = channels * (encoder.history + series.horizon)
     most = max(_EPOCH_VALUES // size, _FEWEST_WINDOWS)
     spec.section("series", _series_keys(encoder, table, most if most < windows else None))
     spec.line()
-    _write_inputs(spec, roles, amounts, known)
+    _write_inputs(spec, roles, target_samples, known)
     spec.line()
     spec.comment(
         "A linear forecast, which starts from a ridge regression; and beside it one from learned "
@@ -107,7 +109,7 @@ def draft_series(
         spec.line(line)
     spec.line()
     spec.line("output:")
-    spec.names("  target:", [each.name for each in amounts])
+    spec.names("  target:", [column.name for column in target_samples])
     spec.entry("  decoder:", component("number", decoder))
     spec.line()
     spec.section("training", _training(min(windows, most), size, asked.refit is not False))
@@ -115,6 +117,7 @@ def draft_series(
 
 
 def _checked(keys: dict[str, Any]) -> Series:
+    """Validate the command's options as a `series` section."""
     given = {key: value for key, value in keys.items() if value != []}
     series = spec_from_data({"series": given, "layers": []}, "options").series
     assert series
@@ -124,7 +127,7 @@ def _checked(keys: dict[str, Any]) -> Series:
 def _table(
     source: Source, series: Series, targets: Sequence[int], others: Sequence[ColumnSample]
 ) -> SeriesTable:
-    """Where dates repeat because another column has their hours, with that column too."""
+    """Sort the rows by time, adding a column of hours if that explains why dates repeat."""
 
     def ordered(series: Series) -> SeriesTable:
         wanted = [*series.times, *series.groups, *map(source.column_name, targets)]
@@ -134,10 +137,12 @@ def _table(
     try:
         return ordered(series)
     except NetcliError:
-        dates = next((each for each in others if [each.name] == series.times), None)
+        dates = next((column for column in others if [column.name] == series.times), None)
         are_days = dates and dates.is_dated and not (dates.distinct % DAY).any()
         hours = [
-            each.name for each in others if each.name not in series.columns and _is_clock(each)
+            column.name
+            for column in others
+            if column.name not in series.columns and _is_clock(column)
         ]
         if not are_days or not hours:
             raise
@@ -152,6 +157,7 @@ def _table(
 
 
 def _is_clock(column: ColumnSample) -> bool:
+    """Tell whether a column holds times of day, by its name or spelling and by its values."""
     if column.shape or column.is_dated or len(column.distinct) < 2:
         return False
     is_named = _HOUR_NAME.fullmatch(column.name) or has_clock(f" {column.distinct[0]}")
@@ -159,8 +165,9 @@ def _is_clock(column: ColumnSample) -> bool:
 
 
 def _check_counter(others: Sequence[ColumnSample], series: Series, rows: int) -> None:
-    dates = [each.name for each in others if each.is_dated]
-    for time in (each for each in others if dates and [each.name] == series.times):
+    """Give a notice if the time column only numbers the rows, while another holds dates."""
+    dates = [column.name for column in others if column.is_dated]
+    for time in (column for column in others if dates and [column.name] == series.times):
         if role_of(time, rows).reason == COUNTS_ROWS:
             notify(
                 f"{quoted(time.name)} numbers the rows, so it would hide any missing times, and it "
@@ -169,7 +176,7 @@ def _check_counter(others: Sequence[ColumnSample], series: Series, rows: int) ->
 
 
 def _role(column: ColumnSample, rows: int, known: Sequence[str]) -> Role:
-    """A number or a class, or else unused."""
+    """Decide whether a covariate is numeric, categorical or unused."""
     role = role_of(column, rows)
     is_flag = column.is_numeric and not column.words and set(column.distinct[:3]) <= {0, 1}
     if role.kind == "number" or (is_flag and role.kind == "class" and not column.declared):
@@ -189,27 +196,30 @@ def _role(column: ColumnSample, rows: int, known: Sequence[str]) -> Role:
 
 
 def _width(role: Role) -> int:
+    """Count the channels that a covariate is encoded to."""
     return len(role.column.labels) if role.kind == "class" else 1
 
 
-def _decoder(amounts: Sequence[ColumnSample], source: Source) -> dict[str, Any]:
-    for column in amounts:
+def _decoder(targets: Sequence[ColumnSample], source: Source) -> dict[str, Any]:
+    """Refuse targets that are not numbers, and choose their options for missing values."""
+    for column in targets:
         if column.declared == "class":
             message = (
                 f"a forecast is of numbers, and the target {quoted(column.name)} is categorical."
             )
             fix = f"To read it as numbers, pass {type_flag(column.name, 'number')}."
             raise NetcliError(f"{message} {fix}", source.name)
-    for column in (column for column in amounts if not column.is_numeric):
+    for column in (column for column in targets if not column.is_numeric):
         message = f"a forecast is of numbers, which the target {quoted(column.name)} does not hold."
         raise NetcliError(f"{message} Mend it, or name another column.", source.name)
-    options = labels.missing_options(amounts, shared_sentinels(amounts))
-    if notice := labels.describe_missing(options, amounts, may_be_labels=False):
+    options = labels.missing_options(targets, shared_sentinels(targets))
+    if notice := labels.describe_missing(options, targets, may_be_labels=False):
         notify(f"in the target: {notice[0].lower()}{notice[1:]}")
     return options
 
 
 def _series_keys(encoder: WindowEncoder, table: SeriesTable, most: int | None) -> dict[str, Any]:
+    """Make the commented keys of the `series` section."""
     series, count = encoder.series, int(table.groups[-1]) + 1
 
     def lone(names: Sequence[str]) -> Any:
@@ -230,13 +240,14 @@ def _series_keys(encoder: WindowEncoder, table: SeriesTable, most: int | None) -
 def _write_inputs(
     spec: DraftWriter,
     roles: Sequence[Role],
-    amounts: Sequence[ColumnSample],
+    targets: Sequence[ColumnSample],
     known: Sequence[str],
 ) -> None:
+    """Write the `input` section, with covariates of the same encoder listed together."""
     spec.type_hint(["number", "class"])
     spec.line("input:")
     spec.comment("The target's own past. Dates bring their calendar with them.", "  ")
-    spec.names("  - columns:", [each.name for each in amounts])
+    spec.names("  - columns:", [target.name for target in targets])
     alike: dict[str, tuple[Any, list[str]]] = {}
     for role in roles:
         is_number = role.kind == "number"
@@ -257,7 +268,7 @@ def _write_inputs(
 
 
 def _layers(encoder: WindowEncoder, past: int) -> Iterator[str]:
-    """`past` counts the channels that end at the origin."""
+    """Yield the `layers` section's lines. `past` counts the channels that end at the origin."""
     recent = min(encoder.history, max(encoder.series.horizon, 8) * 2, _MOST_RECENT_VALUES // past)
     leads = f"recent: {recent}, " * (1 < past <= _MOST_RECENT_CHANNELS)
     yield "layers:"
@@ -271,6 +282,7 @@ def _layers(encoder: WindowEncoder, past: int) -> Iterator[str]:
 
 
 def _training(windows: int, size: int, refit: bool) -> dict[str, Any]:
+    """Choose the `training` section, with as many epochs as the budget allows."""
     epochs = min(max(_RUN_VALUES // (windows * size), _FEWEST_EPOCHS), _MOST_EPOCHS)
     return {
         "epochs": epochs,

@@ -90,7 +90,7 @@ class WindowEncoder(Encoder):
 
     @property
     def ramp(self) -> Array:
-        """A linear trend channel: each step's distance from the origin, over the history's length."""
+        """A trend channel: each step's distance from the origin, over the history's length."""
         return np.arange(1 - self.history, self.series.horizon + 1, dtype=np.float32) / self.history
 
     @property

@@ -42,7 +42,7 @@ class Forecaster(Predictor):
             raise NetcliError(f"{message} Check its rows for huge values.", source.name)
         missing = groups[np.isnan(forecasts).any(axis=(1, 2, 3))]
         _notify(
-            table, missing, "has a target with no value in the history, whose forecast is blank"
+            table, missing, "has a target with no value in the history, whose forecast is empty"
         )
         cells = grid.after(grid.lasts[groups]).ravel()
         keys: Fields = {
@@ -89,7 +89,7 @@ def _forecastable_groups(signature: Signature, table: SeriesTable, grid: Grid) -
             raise NetcliError(
                 f"{table.name_of(groups[i])} {lack}: it has them for {ahead[i]:,} after its "
                 f"last target, at {table.time_of(last)}. Add a future row for each step, with the "
-                "time and the known columns, and with the target blank.",
+                "time and the known columns, and with the target empty.",
                 table.source.name,
             )
         _notify(
@@ -97,7 +97,7 @@ def _forecastable_groups(signature: Signature, table: SeriesTable, grid: Grid) -
         )
         groups = groups[ahead >= grid.horizon]
         has_rows = np.isin(grid.after(grid.lasts[groups]), grid.cells)
-        fact = f"has no row for some step ahead, where {listed(known)} count as blank"
+        fact = f"has no row for some step ahead, where {listed(known)} count as missing"
         _notify(table, groups[~has_rows.all(axis=1)], fact)
     else:
         is_over = grid.times.instants[grid.lasts[groups] + grid.horizon] <= ends.max()

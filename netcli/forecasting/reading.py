@@ -13,7 +13,8 @@ from netcli.data.source import Batch, Source
 from netcli.errors import NetcliError, counted
 from netcli.features import outliers
 from netcli.features.base import ColumnNotices, Selection
-from netcli.features.outliers import Evidence, Extreme, Fences, Policy
+from netcli.features.numbers import OutlierPolicy
+from netcli.features.outliers import Evidence, Extreme, Fences
 from netcli.forecasting.encoder import encoder_of
 from netcli.forecasting.head import ForecastHead
 from netcli.forecasting.table import (
@@ -82,11 +83,11 @@ def report_gaps(
         notify(
             f"{table.source.name}: {counted(int((table.steps[gaps] - 1).sum()), 'step')} of "
             f"{table.step} with no row, the first before {table.place(gaps[0] + 1)}. They count "
-            "as blanks. If they stand for 0, add rows that say so."
+            "as missing values. If they stand for 0, add rows that say so."
         )
     missing = np.isnan(grid.targets[grid.cells[is_inside]]).sum(axis=0)
     for name, count in zip(names, missing, strict=True):
-        notices.count(name, count, "blank", "filled in as history, and left out of the loss")
+        notices.count(name, count, "missing value", "imputed as history, and left out of the loss")
 
 
 def without_outliers(
@@ -94,7 +95,7 @@ def without_outliers(
     targets: Array,
     names: Sequence[str],
     others: Sequence[str],
-    policy: Policy,
+    policy: OutlierPolicy,
     trained: Sequence[Sequence[float]],
 ) -> Array:
     """Replace each outlier in [rows, targets] with NaN, and name it in a notice.

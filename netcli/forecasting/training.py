@@ -164,7 +164,7 @@ class WindowSource(ExampleSource):
     def validation_examples(model: Model, data: Data) -> tuple[Examples, int]:
         raise NetcliError(
             "a series is validated on its own newest windows. Put both files' rows in one table, "
-            "and give --validation the share of the windows to hold out.",
+            "and give --validation the share of the windows to validate on.",
             data.source.name,
         )
 
@@ -233,8 +233,8 @@ def _split(
                 origins[starts >= cutoff],
             )
         notify(
-            f"{table.source.name}: the series are too short to hold out their newest windows, so "
-            "there is no backtest, and there are no intervals."
+            f"{table.source.name}: the series are too short to validate on their newest windows, "
+            "so there is no backtest, and there are no intervals."
         )
     return np.inf, np.sort(origins), origins[:0]
 

@@ -18,7 +18,7 @@ from netcli.features.base import Cells, Codec, ColumnNotices, Selection
 from netcli.features.dates import Date, dates_among
 from netcli.features.feature import Feature
 from netcli.features.images import GrowingImages, Image
-from netcli.features.outliers import Extreme, report, require_clear, set_aside
+from netcli.features.outliers import Extreme, find_extremes, report, require_clear, set_aside
 from netcli.features.plain import refuse_first
 from netcli.heads import Head
 from netcli.heads.base import needs_fitting
@@ -29,7 +29,6 @@ from netcli.model.signature import Signature
 from netcli.notices import notify
 from netcli.system.spill import GrowingValues
 from netcli.training.examples import Examples, StoredTargets, target_rows
-from netcli.training.outliers import find_extremes
 from netcli.training.split import Times
 
 _ROWS_JOINED = 2**12

@@ -51,7 +51,7 @@ def initial_model(spec: Spec, data: Data | None = None, weights: Weights | None 
             _require_stated(model)
         return model
     if weights and not weights.model and any(f.encoder.unstated() for f in signature.features):
-        notify("the encoders learn from --data. The weights suit them only if trained likewise.")
+        notify("the encoders are fitted to --data. The weights suit them only if trained likewise.")
     are_new = [not weights and is_new for is_new in new_heads(spec)]
     source = _fit_source(replace(signature, layout=None), data, spec, are_new)
     model = new_model(spec, source.signature, source.match, weights, seed=seed)
@@ -210,7 +210,7 @@ def _require_stated(model: Model) -> None:
         if codec and (missing := codec.unstated()):
             raise NetcliError(
                 f"the weights are given, so this {codec.type} {codec.family} must state {missing} "
-                "as they were in training. Add that, or learn it with init --data.",
+                "as they were in training. Add that, or fit it with init --data.",
                 codec.place(),
             )
 

@@ -269,7 +269,7 @@ def _require_training_targets(model: Model, index: int, examples: Examples, spli
             continue
         cause, fix = "has a weight of 0", "Raise some"
         if not len(rows):
-            cause, fix = "is held out", "Hold out other rows, or none with --validation 0"
+            cause, fix = "is a validation row", "Split the rows otherwise, or pass --validation 0"
         raise NetcliError(
             f"every row that has the target {listed(model.heads[index].targets)} {cause}, so "
             f"nothing would train its output. {fix}, or remove the output."

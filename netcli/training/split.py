@@ -117,10 +117,10 @@ def split_rows(
         split = split_by_time(rows, newest, training.seed)
         return split._replace(lead_time=_lead_time(split.folds, times))
     if units < 2:
-        message = f"column {quoted(training.group)} names just one group, so none can be held out."
+        message = f"column {quoted(training.group)} names just one group, too few to validate on."
         raise NetcliError(f"{message} Remove `group`.", training.place("group"))
     if fraction * count > 1 + 1e-9:
-        notify(f"each of the {count} members holds out its own fold, 1/{count} of the rows.")
+        notify(f"each of the {count} members is validated on its own fold, 1/{count} of the rows.")
     share = min(max(fraction * count, count / units), 1 if count > 1 else 1 - 1 / units)
     if groups is not None and strata is not None:
         strata = strata[np.unique(groups, return_index=True)[1]]
@@ -189,8 +189,8 @@ def _newest_rows(rows: int, times: Array | None, fraction: float, training: Trai
     later = times[times > np.min(times, where=times > -np.inf, initial=np.inf)]
     if not len(later):
         raise NetcliError(
-            f"column {quoted(training.time)} holds just one time, so no later rows can be held "
-            "out. Remove `time`.",
+            f"column {quoted(training.time)} holds just one time, so there are no later rows to "
+            "validate on. Remove `time`.",
             training.place("time"),
         )
     count = min(count, len(later))

@@ -117,7 +117,7 @@ def test_odd_data_gets_one_notice_a_column_and_strict_refuses_it(cli, penguins):
     columns["body_mass_g"] = [3750, "", "NA", 3_750_000, 3750, 3750]
     result = cli(["run", penguins, write_table("odd.csv", **columns)])
     assert result.stderr.splitlines() == [
-        'Note: odd.csv: column "body_mass_g": 2 blanks filled in; 1 value far outside the training range, at odd.csv:5.',
+        'Note: odd.csv: column "body_mass_g": 2 missing values imputed; 1 value far outside the training range, at odd.csv:5.',
         'Note: odd.csv: column "island": 5 unseen labels read as unknown ("Mars", "Venus", "Io").',
     ]  # fmt: skip
     assert len(result.stdout.splitlines()) == 7

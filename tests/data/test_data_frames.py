@@ -85,7 +85,7 @@ def test_only_what_was_parsed_is_restored():
     ("cells", "meant", "notice"),
     [
         (["None", "None", "NA", "b"], "None", '1 cell read as "None", which pandas parses as it does "NA"'),
-        (["", "", "NA", "b"], "", "1 blank read as unknown"),
+        (["", "", "NA", "b"], "", "1 missing value read as unknown"),
     ],
 )  # fmt: skip
 def test_the_commonest_spelling_is_taken_with_a_notice(cells, meant, notice):

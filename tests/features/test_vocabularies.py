@@ -108,4 +108,4 @@ def test_missing_words_are_blanks(cli, type, values, words):
     word, blank, value = cli.rows("run net.safetensors later.csv")
     assert word == blank != value
     result = cli("run net.safetensors -", input="x\noops\n", status=int(words != "any"))
-    assert ("1 blank" if words == "any" else '"oops"') in result.stderr
+    assert ("1 missing value" if words == "any" else '"oops"') in result.stderr

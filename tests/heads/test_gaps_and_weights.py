@@ -29,7 +29,8 @@ TAG = {"target": "tags", "layers": [{"type": "linear", "last_axis": True}, "soft
 
 
 @pytest.mark.parametrize(
-    ("option", "cause"), [("--time day", "is held out"), ("--row-weights w", "has a weight of 0")]
+    ("option", "cause"),
+    [("--time day", "is a validation row"), ("--row-weights w", "has a weight of 0")],
 )
 def test_a_head_that_no_row_would_train_is_refused(cli, option, cause):
     is_late = TABLE["day"] >= 55

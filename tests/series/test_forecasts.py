@@ -100,7 +100,7 @@ def test_a_gap_is_a_blank_and_both_are_counted(shop_model):
     blanked = table.assign(y=table["y"].mask(table.index.isin([110, 111])))
     with listening(notices.append):
         assert forecast(shop_model, blanked).equals(forecast(shop_model, table.drop([110, 111])))
-    assert '"y": 2 blanks' in notices[0]
+    assert '"y": 2 missing values' in notices[0]
     assert "2 steps of 1 day with no row" in notices[1]
 
 
