@@ -17,7 +17,7 @@ from netcli.api.predicting import predict
 from netcli.api.training import train
 from netcli.arrays import Array
 from netcli.data.cells import is_null, text_of
-from netcli.data.memory import by_title, holds_pillow
+from netcli.data.memory import by_name, holds_pillow
 from netcli.data.names import canonical_label
 from netcli.data.pillow_cells import is_pillow, pixels_of
 from netcli.drafting.request import SplitOptions, Task
@@ -185,7 +185,7 @@ class NetEstimator(BaseEstimator):
         columns, names = _columns_of(rows), _names_in(rows)
         if not self._match_fitted_names(names):
             names = self._names or list(map(str, range(1, len(columns) + 1)))
-        return by_title(zip(names, columns, strict=True), "X")
+        return by_name(zip(names, columns, strict=True), "X")
 
     def _match_fitted_names(self, names: list[str]) -> bool:
         """Whether `names` are of the same kind as those in `fit`: both text, or both integers."""

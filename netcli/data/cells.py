@@ -37,17 +37,17 @@ class Lists(NamedTuple):
 
     items: Categories
     offsets: NDArray[np.intp]
-    is_blank: NDArray[np.bool_]  # An empty cell, as opposed to an empty list.
+    is_missing: NDArray[np.bool_]  # An empty cell, as opposed to an empty list.
 
     def item_rows(self) -> NDArray[np.intp]:
         """Return the row that each item belongs to."""
-        return np.arange(len(self.is_blank)).repeat(np.diff(self.offsets))
+        return np.arange(len(self.is_missing)).repeat(np.diff(self.offsets))
 
     def take(self, rows: NDArray[np.intp]) -> "Lists":
         """Return the lists of these rows."""
         offsets = offsets_of(np.diff(self.offsets)[rows])
         codes = self.items.codes[concat_ranges(self.offsets[rows], offsets)]
-        return Lists(Categories(codes, self.items.names), offsets, self.is_blank[rows])
+        return Lists(Categories(codes, self.items.names), offsets, self.is_missing[rows])
 
 
 class Dates(NamedTuple):

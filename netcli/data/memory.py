@@ -107,7 +107,7 @@ def from_records(
     return from_columns(dict(zip(keys, map(list, columns), strict=True)), name)
 
 
-def by_title(items: Iterable[tuple[Any, Any]], name: str) -> dict[str, Any]:
+def by_name(items: Iterable[tuple[Any, Any]], name: str) -> dict[str, Any]:
     """Key columns or cells by their names as text, and refuse a duplicate name."""
     columns: dict[str, Any] = {}
     for title, cells in items:

@@ -77,7 +77,7 @@ def canonical_label(text: str) -> str:
     return label
 
 
-def near_twins(labels: Iterable[str]) -> list[list[str]]:
+def label_variants(labels: Iterable[str]) -> list[list[str]]:
     """Group the labels that are variants of one another: `Yes` and `yes.`, or `True` and `1`."""
     distinct = list(dict.fromkeys(labels))
     groups = _positions(distinct, _label_key).values()

@@ -8,7 +8,7 @@ import numpy as np
 from netcli.data.columns import PLAIN_CELLS, is_image_bytes
 from netcli.data.formats.json import pandas_layout
 from netcli.data.memory import (
-    by_title,
+    by_name,
     from_array,
     from_arrow,
     from_columns,
@@ -40,7 +40,7 @@ def open_object(table: Any, expected: Expected, name: str) -> Source:
     if kind is dict and table and (source := pandas_layout(table, expected, name)) is not None:
         return source
     if hasattr(kind, "items"):
-        columns = by_title(table.items(), name)
+        columns = by_name(table.items(), name)
         if columns and all(map(_is_single, columns.values())):
             return from_records([columns], name, expected.optional)
         return from_columns(columns, name)
@@ -96,7 +96,7 @@ def _is_row(series: Any, expected: Expected) -> bool:
 def _from_series(series: Any, expected: Expected, name: str) -> Source:
     """Open a pandas Series as one row or as one column."""
     if _is_row(series, expected):
-        return from_records([by_title(series.items(), name)], name, expected.optional)
+        return from_records([by_name(series.items(), name)], name, expected.optional)
     if isinstance(series.name, str):
         return from_columns({series.name: series}, name)
     if series.dtype == object and holds_pillow(series):
@@ -106,7 +106,7 @@ def _from_series(series: Any, expected: Expected, name: str) -> Source:
 
 def _as_record(row: Any, expected: Expected, name: str) -> Any:
     if _is_series(row) and _is_row(row, expected):
-        return by_title(row.items(), name)
+        return by_name(row.items(), name)
     return row._asdict() if hasattr(row, "_asdict") else row
 
 
@@ -116,7 +116,7 @@ def _is_data_frame(table: Any) -> bool:
 
 def _from_data_frame(frame: Any, expected: Expected, name: str) -> Source:
     """Open a pandas DataFrame's columns, and any levels of its index that are expected by name."""
-    columns = by_title(zip(frame.columns.tolist(), _frame_columns(frame), strict=True), name)
+    columns = by_name(zip(frame.columns.tolist(), _frame_columns(frame), strict=True), name)
     if levels := [level for level in frame.index.names if _is_wanted(level, expected)]:
         columns = {level: frame.index.get_level_values(level) for level in levels} | columns
     source = from_columns(columns, name)

@@ -100,7 +100,7 @@ def split_text(text: str, separator: str | None) -> list[str] | None:
     # A sentence such as [ 1 ] has brackets among its words.
     if separator == SPACE and re.fullmatch(r"""(?s)[\[{(]\s(?!.*['"],).*\s\S+(?<!\d\])""", text):
         return text.split()
-    if (items := written_list(text, allows_bare=separator in (None, ","))) is not None:
+    if (items := read_label_list(text, allows_bare=separator in (None, ","))) is not None:
         return items
     if re.match(r"""[\[{][\[{\s]*['"]""", text):
         raise ValueError('which is not a whole, flat list. Write it like ["a", "b"].')
@@ -114,7 +114,7 @@ def split_text(text: str, separator: str | None) -> list[str] | None:
     return [item.strip() for item in text.split(None if separator == SPACE else separator)]
 
 
-def written_list(text: str, *, allows_bare: bool = True) -> list[str] | None:
+def read_label_list(text: str, *, allows_bare: bool = True) -> list[str] | None:
     """Parse a flat list literal of labels, as JSON, Python, NumPy or PostgreSQL writes it.
 
     Any other text gives None. Without `allows_bare`, words must be in quotes.

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from netcli.data.names import near_twins
+from netcli.data.names import label_variants
 from netcli.data.numerals import is_missing, is_number, may_be_number
 from netcli.drafting.column import ColumnSample
 from netcli.drafting.request import type_flags
@@ -123,7 +123,7 @@ def describe_target(options: Options, counts: Mapping[str, int]) -> str:
 
 def describe_spellings(counts: Mapping[str, int]) -> str:
     """Say which spellings are merged into one label, and how to undo that."""
-    example = listed(sorted(near_twins(counts)[0]), 4)
+    example = listed(sorted(label_variants(counts)[0]), 4)
     return f"Spellings such as {example} are read as one label, unless you remove merge_spellings."
 
 
@@ -138,7 +138,7 @@ def singletons(counts: Mapping[str, int], *, merges: bool) -> list[str]:
 
 def has_variant_spellings(counts: Mapping[str, int]) -> bool:
     """Tell whether labels that differ only in case, spaces or a full stop mean the same."""
-    groups = near_twins(counts)
+    groups = label_variants(counts)
     merged = len(counts) - sum(len(twins) - 1 for twins in groups)
     if not groups or merged < 2:
         return False

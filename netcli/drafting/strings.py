@@ -14,7 +14,7 @@ from netcli.arrays import Array
 from netcli.data.dates import is_date
 from netcli.data.names import canonical_label
 from netcli.data.numerals import is_missing, is_number
-from netcli.data.text_lists import SEPARATORS, read_list, split_text, written_list
+from netcli.data.text_lists import SEPARATORS, read_label_list, read_list, split_text
 from netcli.drafting import labels
 from netcli.drafting.column import ColumnSample
 from netcli.features.tokens import WORD
@@ -157,7 +157,7 @@ def detect_sets(column: ColumnSample) -> SetColumn | None:
     if column.declared not in (None, "set"):
         return None
     cells = column.sample_distinct()
-    lists = [items for items in map(written_list, cells) if items is not None]
+    lists = [items for items in map(read_label_list, cells) if items is not None]
     are_labels = column.declared or not all(map(is_number, filter(None, chain(*lists))))
     if 2 * len(lists) > len(cells) and are_labels:
         others = "".join(cell for cell in cells if not cell.startswith(("[", "{", "(")))

@@ -80,7 +80,7 @@ class Cells:
         return Lists(
             Categories(codes[order], [name for part in parts for name in part.items.names]),
             np.sum([part.offsets for part in parts], axis=0),
-            np.logical_and.reduce([part.is_blank for part in parts]),
+            np.logical_and.reduce([part.is_missing for part in parts]),
         )
 
     def take(self, rows: Array) -> "Cells":

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.data.names import DECIMAL, LabelIndex, canonical_label, near_twins, sorted_labels
+from netcli.data.names import DECIMAL, LabelIndex, canonical_label, label_variants, sorted_labels
 from netcli.data.source import Categories, LabelGrid
 from netcli.errors import NetcliError, Place, listed, quoted
 from netcli.features.base import Cells, ColumnNotices
@@ -41,7 +41,7 @@ def label_counts(column: Categories) -> Counter[str]:
 def frequent_labels(counts: Mapping[str, int], min_count: int, merge_spellings: bool) -> list[str]:
     """List the labels that at least `min_count` rows have, in the order of `counts`."""
     totals = dict(counts)
-    for twins in near_twins(counts) if merge_spellings else ():
+    for twins in label_variants(counts) if merge_spellings else ():
         most_frequent = max(sorted(twins), key=counts.__getitem__)
         totals[most_frequent] += sum(totals.pop(twin) for twin in twins if twin != most_frequent)
     return [label for label, count in totals.items() if count >= min_count]
@@ -67,7 +67,7 @@ def labels_to_learn(
 def learned_labels(found: Collection[str], column: str) -> list[str]:
     """Sort labels for storage, with a notice of any that are nearly the same."""
     labels = sorted_labels([label for label in found if label])
-    if twins := near_twins(labels):
+    if twins := label_variants(labels):
         notify(
             f"column {quoted(column)} has labels that differ only in case, spaces or a full stop, "
             f"and they are kept apart: {'; '.join(map(listed, twins[:3]))}. "

@@ -11,7 +11,7 @@ from netcli.arrays import Array, Sizes, Values
 from netcli.data.cells import factorize
 from netcli.data.names import canonical_label
 from netcli.data.source import Categories, CellShape, Lists
-from netcli.data.text_lists import written_list
+from netcli.data.text_lists import read_label_list
 from netcli.errors import NetcliError, counted
 from netcli.features.base import Cells, Codec, ColumnNotices, Encoder, Reads
 from netcli.features.labels import (
@@ -55,7 +55,7 @@ def holds_lists(cells: Cells) -> bool:
         return True
     first = cells.batch.take(np.arange(min(cells.batch.rows, _ROWS_WEIGHED)))
     texts = list(filter(None, map(str.strip, first.texts(cells.columns[0]))))
-    return 2 * sum(written_list(text) is not None for text in texts) > len(texts)
+    return 2 * sum(read_label_list(text) is not None for text in texts) > len(texts)
 
 
 class SetCodec(Codec):
@@ -85,7 +85,7 @@ class SetCodec(Codec):
     def flags(self, lists: Lists, column: str, notices: ColumnNotices) -> Array:
         """Encode lists as multi-hot [rows, labels]. Unseen labels are only counted."""
         positions, (codes, names) = self.finder.positions(lists.items), lists.items
-        flags = np.zeros((len(lists.is_blank), len(self.labels or ())), np.float32)
+        flags = np.zeros((len(lists.is_missing), len(self.labels or ())), np.float32)
         flags[lists.item_rows()[positions >= 0], positions[positions >= 0]] = 1
         unseen = Categories(codes[positions == UNSEEN], names)
         count_unseen(notices, column, unseen, self.min_count, "ignored")

@@ -8,7 +8,7 @@ import numpy as np
 
 from netcli.arrays import Array, offsets_of
 from netcli.data.dates import HOUR
-from netcli.data.names import near_twins, sorted_labels
+from netcli.data.names import label_variants, sorted_labels
 from netcli.data.source import Batch, Categories, DateOrder, Source
 from netcli.errors import NetcliError, Place, counted, listed, quoted
 from netcli.features.base import Cells
@@ -89,7 +89,7 @@ class SeriesTable:
         """Read a column that names the groups, with its labels in sorted order."""
         parts = [batch.labels(self._columns[name]) for batch in self._batches]
         names = sorted_labels({label for part in parts for label in part.names})
-        if twins := near_twins(names):
+        if twins := label_variants(names):
             notify(
                 f"{self.source.name}: {listed(twins[0])} in column {quoted(name)} differ only in "
                 "spelling, and are taken as different series. If they are one, spell them alike."

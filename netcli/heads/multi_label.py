@@ -127,7 +127,7 @@ class LabelSetHead(MultiLabelHead, RanksLabels):
         for cells in batches:
             lists = label_lists(cells, self.decoder.separator)
             counts.update(rows_by_label(lists))
-            present.append(~lists.is_blank)
+            present.append(~lists.is_missing)
         head = self
         if cells is not None and not self.labels:
             if not is_new:

@@ -1,6 +1,6 @@
 import pytest
 
-from netcli.data.names import LabelIndex, NameIndex, canonical_label, near_twins, sorted_labels
+from netcli.data.names import LabelIndex, NameIndex, canonical_label, label_variants, sorted_labels
 from netcli.errors import NetcliError
 
 
@@ -42,8 +42,8 @@ def test_a_label_matches_its_one_near_twin():
     assert [index.find(label) for label in asked] == [0, 1, 3, None, None, None, None, None, 4]
 
 
-def test_near_twins():
-    assert near_twins(["Yes", "no", "yes.", "YES", "maybe"]) == [["Yes", "yes.", "YES"]]
+def test_label_variants():
+    assert label_variants(["Yes", "no", "yes.", "YES", "maybe"]) == [["Yes", "yes.", "YES"]]
 
 
 def test_sorted_labels():

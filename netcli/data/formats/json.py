@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from netcli.data.columns import Column, ObjectColumn, common_shape
 from netcli.data.limits import BATCH_BYTES, MAX_COLUMNS, MAX_ROW_BYTES
-from netcli.data.memory import by_title, from_columns, from_records, with_omitted
+from netcli.data.memory import by_name, from_columns, from_records, with_omitted
 from netcli.data.names import name_key
 from netcli.data.source import Batch, Expected, ReadOptions, Source
 from netcli.data.streams import Stream, to_utf8
@@ -243,7 +243,7 @@ def pandas_layout(value: Mapping[Any, Any], expected: Expected, name: str) -> So
     """Open pandas' `to_json` or `to_dict` with orient split, tight, table, columns or index."""
     if _all_are(dict, value.values()):
         rows = value if _is_by_row(value, expected, name) else _transposed(value)
-        records = [by_title(row.items(), name) for row in rows.values()]
+        records = [by_name(row.items(), name) for row in rows.values()]
         return from_records(records, name, expected.optional)
     if not isinstance(data := value.get("data"), list):
         return None
@@ -256,7 +256,7 @@ def pandas_layout(value: Mapping[Any, Any], expected: Expected, name: str) -> So
         message = f'each row of "data" needs a value for each of the {len(titles):,} "columns".'
         raise NetcliError(message, name)
     columns = ((title, [row[index] for row in data]) for index, title in enumerate(titles))
-    return from_columns(by_title(columns, name), name)
+    return from_columns(by_name(columns, name), name)
 
 
 def _from_rows(rows: list[Any], expected: Expected, name: str) -> Source | None:
