@@ -7,11 +7,12 @@ from netcli.cli.console import table
 from netcli.cli.trials import search_summary
 from netcli.errors import counted, listed, printable, quoted
 from netcli.evaluation import postprocessing
-from netcli.evaluation.baselines import rivals
+from netcli.evaluation.baselines import PlainScores, naive_forecasts
 from netcli.evaluation.metrics import Scores, by_head
-from netcli.evaluation.score_text import SCORE_NAMES, shown, shown_margin
+from netcli.evaluation.score_text import SCORE_NAMES, format_margin, format_score
 from netcli.model.model import Model
 from netcli.model.record import TrainingRecord
+from netcli.training.evaluate import baselines_of
 from netcli.training.findings import (
     advice,
     describe_epochs,
@@ -31,13 +32,15 @@ def training_summary(model: Model) -> str:
         return f"{lines[0]} The run was interrupted."
     if record["interrupted"]:
         lines.append("The run was interrupted.")
-    baselines, margins = by_head(record["baseline"]), by_head(record.get("margins", {}))
+    baselines = baselines_of(model.heads, record["scores"], record["baseline"])
+    margins = by_head(record.get("margins", {}))
     kind = "Cross-validation" if record["out_of_fold"] else "Validation"
     kind = kind if record["validation_rows"] else "Training"
-    for head, (name, scores) in zip(model.heads, by_head(record["scores"]).items(), strict=True):
+    for head, baseline in zip(model.heads, baselines, strict=True):
+        name, scores = head.name, baseline.net
         title = kind if name is None else f"{name}, {kind.lower()}"
         title += f": {counted(scores['rows'], noun)}"
-        others = rivals(scores, baselines[name])
+        others = baseline.columns()
         lines += ["", _score_table(title, scores, margins.get(name, {}), others)]
         lines += map(printable, postprocessing.describe(head.postprocessors))
     lines += ["", *describe_scores(record)]
@@ -53,7 +56,7 @@ def training_summary(model: Model) -> str:
             f"{record['discarded_loss']:.3g}, so the earlier weights are kept. "
             "Try a lower --learning-rate."
         )
-    return "\n".join([*lines, *score_warnings(record), *advice(record)])
+    return "\n".join([*lines, *score_warnings(model), *advice(model)])
 
 
 def _describe_run(record: TrainingRecord, noun: str, networks: int) -> str:
@@ -72,14 +75,16 @@ def _describe_run(record: TrainingRecord, noun: str, networks: int) -> str:
     return text
 
 
-def _score_table(title: str, scores: Scores, margins: Scores, others: dict[str, Scores]) -> str:
+def _score_table(
+    title: str, scores: PlainScores, margins: Scores, others: dict[str, PlainScores]
+) -> str:
     """Tabulate one output's scores and their margins, beside those of the baselines."""
     rows = [
         (
             name,
-            shown(key, scores[key]),
-            shown_margin(key, margins.get(key), scores[key]),
-            *(shown(key, other[key]) for other in others.values()),
+            format_score(key, scores[key]),
+            format_margin(key, margins.get(key), scores[key]),
+            *(format_score(key, other[key]) for other in others.values()),
         )
         for key, name in SCORE_NAMES.items()
         if scores.get(key) is not None and any(key in other for other in others.values())
@@ -99,10 +104,10 @@ def _evaluation_tables(output: str | None, scores: Scores) -> list[str]:
     """Tabulate one output's scores: overall, by target, by class, and as a confusion matrix."""
 
     names = {"loss": "loss"} | SCORE_NAMES
-    others = rivals(scores, {})
+    others = naive_forecasts(scores)
     columns = (scores, *others.values())
     headline = [
-        (name, *(shown(key, column[key]) if key in column else "" for column in columns))
+        (name, *(format_score(key, column[key]) if key in column else "" for column in columns))
         for key, name in names.items()
         if key in scores
     ]
@@ -112,7 +117,7 @@ def _evaluation_tables(output: str | None, scores: Scores) -> list[str]:
     tables = [heading + table(top if others else ("rows", f"{scores['rows']:,}"), headline)]
     targets = scores.get("targets", {})
     if len(targets) > (1 if others else 0):  # A forecast lists even a lone target.
-        rows = [(name, *map(shown, row, row.values())) for name, row in targets.items()]
+        rows = [(name, *map(format_score, row, row.values())) for name, row in targets.items()]
         tables.append(
             table(("target", *map(names.__getitem__, next(iter(targets.values())))), rows)
         )

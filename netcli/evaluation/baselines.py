@@ -1,72 +1,123 @@
-"""What a head's scores are compared with, and whether they are better by more than chance."""
+"""Baselines: what a head's scores are compared with, and whether they beat it by more than chance.
+
+Each scorer names its class of baseline. An instance needs only plain scores, as records keep them.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
-from netcli.evaluation.metrics import Scores
-
-BASELINE_NAMES = {
+# The keys of a forecast's scores["baselines"], and their names in a summary.
+NAIVE_FORECASTS = {
     "last_value": "the last value",
     "seasonal_naive": "seasonal naive",
     "mean": "the mean",
 }
 # A net must cut the baseline's error by more than chance in choosing the best epoch could.
-_MARGIN = 0.97
-# On noise, held-out log-loss sums to this much below the baseline's one time in exp(3), at most.
+MARGIN = 0.97
+# On noise, validation log-loss sums to this much below the baseline's one time in exp(3), at most.
 _EVIDENCE = 3.0
-_LEAST_GAIN, _PLAIN_GAIN = 0.005, 0.1  # Shares of the baseline's log-loss.
+_LEAST_GAIN, _PLAIN_GAIN = 0.005, 0.1  # Shares of the baseline's loss.
 _LEAST_AUC, _STANDARD_ERRORS = 0.6, 3.0
 _DEVIANCE_ROWS = 20  # On noise, deviance falls by less than the share of this many rows.
-_NEARLY_PERFECT = 0.02  # Of the baseline's mistakes, or of the target's variance.
+_NEARLY_PERFECT = 0.02  # Of the baseline's errors, or of the target's variance.
+
+PlainScores = Mapping[str, Any]
 
 
-def baseline_name(scores: Scores) -> str:
-    if "pinball_loss" in scores:
-        return "always the quantile"
-    return "always the mean" if "rmse" in scores else "always the commonest"
+@dataclass(frozen=True)
+class Baseline:
+    """One head's scores, beside those of the best prediction that ignores the inputs."""
+
+    name: ClassVar[str]
+    error: ClassVar[str]  # The score that tells which of the two is better. Lower is better.
+    quality: ClassVar[str] = "r2"  # The score that is 1 for a perfect net.
+
+    net: PlainScores
+    scores: PlainScores  # Empty where the baseline was not scored.
+
+    def columns(self) -> dict[str, PlainScores]:
+        """Return the scores to show beside the net's, by the name of what gave them."""
+        return {self.name: self.scores} if self.scores else {}
+
+    def is_beaten(self, other: PlainScores) -> bool:
+        """Tell whether the net is better than one of the `columns` by more than chance."""
+        return bool(self.net[self.error] < MARGIN * other[self.error])
+
+    def unbeaten(self) -> str:
+        """Name the `columns` that the net does not beat, if there are any."""
+        return " or ".join(name for name, x in self.columns().items() if not self.is_beaten(x))
+
+    def shortfall(self) -> str | None:
+        """Say how the net falls short, in words that follow "This net", or None if it does not."""
+        names = self.unbeaten()
+        return f"is no better than the baseline ({names})" if names else None
+
+    def relative_error(self) -> float:
+        """Divide the net's error by the baseline's."""
+        error = self.scores.get(self.error)
+        return float(self.net[self.error] / error) if error else 1.0
+
+    def is_nearly_perfect(self) -> bool:
+        """Tell whether the net has next to none of the baseline's error left."""
+        if (usual := self.scores.get(self.quality)) is None:
+            return False
+        return bool(1 - self.net[self.quality] < _NEARLY_PERFECT * min(1 - usual, 1))
 
 
-def rivals(scores: Scores, baseline: Scores) -> dict[str, Scores]:
-    """What a head is compared with, by name: the naive forecasts that differ, or its `baseline`."""
-    if "baselines" not in scores:
-        return {baseline_name(scores): baseline} if baseline else {}
-    naive = {BASELINE_NAMES[key]: own for key, own in scores["baselines"].items()}
-    first, *others = naive.items()
-    return dict([first, *(pair for pair in others if pair[1] != first[1])])
+class Mean(Baseline):
+    """Predicts the training targets' mean, and is judged by RMSE."""
+
+    name, error = "mean", "rmse"
 
 
-def unbeaten(scores: Scores, others: dict[str, Scores]) -> str:
-    """The names of those `rivals` that the net does not beat, in words. Empty if there is none."""
-    return " or ".join(name for name, own in others.items() if not beats(scores, own))
+class MeanByDeviance(Baseline):
+    """Predicts the training targets' mean, and is judged by a Poisson or Tweedie deviance."""
 
+    name, error = "mean", "deviance"
 
-def is_more_accurate(scores: Scores, baseline: Scores) -> bool:
-    """Whether the net's predicted labels are wrong clearly less often than the baseline's."""
-    return bool(1 - scores["accuracy"] <= _MARGIN * (1 - baseline["accuracy"]))
-
-
-def is_nearly_perfect(scores: Scores, baseline: Scores) -> bool:
-    """Whether the net has next to none of the baseline's error left."""
-    key = "accuracy" if "accuracy" in baseline else "r2"
-    return key in baseline and 1 - scores[key] < _NEARLY_PERFECT * min(1 - baseline[key], 1)
-
-
-def beats(scores: Scores, baseline: Scores) -> bool:
-    """Whether the net is better than the baseline by more than chance."""
-    for key in scores.keys() & {"deviance", "pinball_loss"}:
+    def is_beaten(self, other: PlainScores) -> bool:
         # Rare events leave little to gain, and many rows can show that it is no chance.
-        gain = np.clip(_DEVIANCE_ROWS / scores["rows"], _LEAST_GAIN, 1 - _MARGIN)
-        return bool(scores[key] < (1 - gain) * baseline[key])
-    if scores.get("mase") is not None:  # One error alone would favour large series, or zeros.
-        ours, theirs = (own["rmse"] * own["mase"] for own in (scores, baseline))
-        return bool(ours < _MARGIN**2 * theirs)
-    if "rmse" in scores:
-        return bool(scores["rmse"] < _MARGIN * baseline["rmse"])
-    rows, usual = scores["rows"], baseline["log_loss"]
-    needed = np.clip(_EVIDENCE / rows, _LEAST_GAIN * usual, _PLAIN_GAIN * usual)
-    if usual - scores["log_loss"] > needed:
-        return True
-    # Class weights spoil uncalibrated probabilities, however well they rank the rows.
-    auc, share = scores.get("auc") or 0, baseline["accuracy"]
-    # On noise, the variance of AUC is 1 / (12 * rows * share * (1 - share)).
-    errors = (auc - 0.5) * np.sqrt(12 * rows * share * (1 - share))
-    return bool(auc > _LEAST_AUC and errors > _STANDARD_ERRORS)
+        gain = np.clip(_DEVIANCE_ROWS / self.net["rows"], _LEAST_GAIN, 1 - MARGIN)
+        return bool(self.net[self.error] < (1 - gain) * other[self.error])
+
+
+class ConstantQuantile(MeanByDeviance):
+    """Predicts a quantile of the training targets, and is judged by the pinball loss."""
+
+    name, error = "constant quantile", "pinball_loss"
+
+
+class MajorityClass(Baseline):
+    """Predicts the training rows' class frequencies, and so always their majority class."""
+
+    name, error, quality = "majority class", "log_loss", "accuracy"
+
+    def is_beaten(self, other: PlainScores) -> bool:
+        rows, usual = self.net["rows"], other["log_loss"]
+        needed = np.clip(_EVIDENCE / rows, _LEAST_GAIN * usual, _PLAIN_GAIN * usual)
+        if usual - self.net["log_loss"] > needed:
+            return True
+        # Class weights spoil uncalibrated probabilities, however well they rank the rows.
+        auc, share = self.net.get("auc") or 0, other["accuracy"]
+        # On noise, the variance of AUC is 1 / (12 * rows * share * (1 - share)).
+        z_score = (auc - 0.5) * np.sqrt(12 * rows * share * (1 - share))
+        return bool(auc > _LEAST_AUC and z_score > _STANDARD_ERRORS)
+
+    def shortfall(self) -> str | None:
+        if (worse := super().shortfall()) or not self.scores:
+            return worse
+        if 1 - self.net["accuracy"] <= MARGIN * (1 - self.scores["accuracy"]):
+            return None
+        return (
+            f"is no more accurate than the baseline ({self.name}), "
+            "though its probabilities are better"
+        )
+
+
+def naive_forecasts(scores: PlainScores) -> dict[str, PlainScores]:
+    """Name the naive forecasts that these scores include, less any that repeat the first."""
+    named = [(NAIVE_FORECASTS[key], row) for key, row in scores.get("baselines", {}).items()]
+    return dict(named[:1] + [pair for pair in named[1:] if pair[1] != named[0][1]])

@@ -1,4 +1,4 @@
-"""Scores as people read them."""
+"""The names and the formatting of scores, for summaries and reports."""
 
 SCORE_NAMES = {
     "accuracy": "accuracy",
@@ -19,8 +19,8 @@ _FRACTIONS = ("auc", "average_precision", "r2", "mean_iou")  # Shown to four dec
 _NEGLIGIBLE = 5e-6
 
 
-def shown(key: str, value: float | None) -> str:
-    """A score as people read it."""
+def format_score(key: str, value: float | None) -> str:
+    """Format a score as a percentage, a fraction or a number, as its metric calls for."""
     if value is None:
         return "-"
     if _is_share(key):
@@ -30,8 +30,8 @@ def shown(key: str, value: float | None) -> str:
     return _number(value, 4)
 
 
-def shown_margin(key: str, margin: float | None, score: float) -> str:
-    """A score's margin of error, to two digits. It is 0 if far below the score's last digit."""
+def format_margin(key: str, margin: float | None, score: float) -> str:
+    """Format a margin of error to two digits. It is 0 if far below the score's last digit."""
     if margin is None:
         return ""
     scale = 1 if _is_share(key) or key in _FRACTIONS else abs(score)

@@ -10,7 +10,13 @@ import numpy as np
 
 from netcli.arrays import Array, Values, steps_of
 from netcli.errors import NetcliError
-from netcli.evaluation.baselines import BASELINE_NAMES
+from netcli.evaluation.baselines import (
+    MARGIN,
+    NAIVE_FORECASTS,
+    Baseline,
+    PlainScores,
+    naive_forecasts,
+)
 from netcli.evaluation.intervals import bound_ports, conformal_rank, kept_ranks
 from netcli.evaluation.metrics import Chart, Scorer, Scores
 from netcli.evaluation.postprocessing import (
@@ -208,12 +214,14 @@ class ForecastHead(Head, GivesIntervals):
         return np.stack([values, *(bounds or ())], axis=2)
 
     def fields(self, predictions: Values, inputs: Sequence[Values]) -> Fields:
-        """From `forecast`, with a row for each step."""
+        """Name the columns of what `forecast` returned, with a row for each step."""
         table, fields = steps_of(predictions), {}
         # float32 prints just the digits that matter, unless the numbers are large.
         table = table if (np.abs(table) > 1e5).any() else table.astype(np.float32)
-        for key, own in zip(("prediction", "lower", "upper"), table.swapaxes(0, 1), strict=False):
-            fields[key] = own[:, 0] if len(self.targets) == 1 else by_name(self.targets, own)
+        for key, values in zip(
+            ("prediction", "lower", "upper"), table.swapaxes(0, 1), strict=False
+        ):
+            fields[key] = values[:, 0] if len(self.targets) == 1 else by_name(self.targets, values)
         return fields
 
     def with_interval(self, level: float) -> Self:
@@ -225,7 +233,7 @@ class ForecastHead(Head, GivesIntervals):
         conformal_rank(level, self.calibration["intervals"]["ranks"][-1])
         return replace(self, level=level)
 
-    def scorer(self, rows: int, targets: Values) -> Scorer:
+    def scorer(self, rows: int, has_binary_targets: bool) -> Scorer:
         return ForecastScorer(self.targets, rows)
 
     def truth(self, targets: Values) -> Array:
@@ -242,7 +250,7 @@ class ForecastHead(Head, GivesIntervals):
     def fields_to_onnx(
         self, predictions: "GraphBatch", inputs: "Sequence[GraphBatch]"
     ) -> "Iterator[tuple[Port, Value]]":
-        """The window is followed in `inputs` by the parts of its statistics."""
+        """Yield the forecast's ports. In `inputs`, the window's statistics follow the window."""
         level, scale, _, lowest = (batch.x for batch in inputs[1:])
         floor = lowest if self.decoder.minimum is None else np.float64(self.decoder.minimum)
         table = predictions.shaped((self.horizon, len(self.targets)))
@@ -254,39 +262,56 @@ class ForecastHead(Head, GivesIntervals):
             yield from batch.ports(name, "float64", meaning, targets=list(self.targets))
 
 
+class NaiveForecasts(Baseline):
+    """Repeats the last value, the last season or the mean. A net must beat them all."""
+
+    name, error = "naive forecasts", "rmse"
+
+    def columns(self) -> dict[str, PlainScores]:
+        return naive_forecasts(self.net)
+
+    def is_beaten(self, other: PlainScores) -> bool:
+        if self.net.get("mase") is None:
+            return super().is_beaten(other)
+        # One error alone would favour large series, or zeros.
+        return bool(self.net["rmse"] * self.net["mase"] < MARGIN**2 * other["rmse"] * other["mase"])
+
+
 class ForecastScorer(Scorer):
-    """Over every step of every window, for the net and for the naive forecasts."""
+    """Scores the net and the naive forecasts over every step of every window."""
+
+    baseline = NaiveForecasts
 
     def __init__(self, names: Sequence[str], rows: int) -> None:
         super().__init__(names, rows)
         # For each way to forecast: its squared, absolute and scaled errors.
-        self._totals, self._counts = np.zeros((2, 1 + len(BASELINE_NAMES), 3, len(names)))
+        self._sums, self._counts = np.zeros((2, 1 + len(NAIVE_FORECASTS), 3, len(names)))
 
     def add(self, predictions: Array, truth: Array, weights: Array | None = None) -> None:
         window = WindowTargets.unpacked(truth)
-        usual = np.where(window.mase_scale > 0, window.mase_scale, np.nan)
+        mase_scale = np.where(window.mase_scale > 0, window.mase_scale, np.nan)
         naive = window.last, window.seasonal, window.statistics.level
-        for at, forecast in enumerate((predictions, *naive)):
+        for index, forecast in enumerate((predictions, *naive)):
             errors = np.abs(forecast - window.actual)
-            terms = np.stack([errors**2, errors, errors / usual])
-            self._totals[at] += np.nansum(terms, axis=(1, 2))
-            self._counts[at] += (~np.isnan(terms)).sum(axis=(1, 2))
+            terms = np.stack([errors**2, errors, errors / mase_scale])
+            self._sums[index] += np.nansum(terms, axis=(1, 2))
+            self._counts[index] += (~np.isnan(terms)).sum(axis=(1, 2))
 
     def scores(self) -> Scores:
-        means = self._totals / np.where(self._counts > 0, self._counts, np.nan)
-        own, *others = map(self._scores, means)
-        return own | {"baselines": dict(zip(BASELINE_NAMES, others, strict=True))}
+        means = self._sums / np.where(self._counts > 0, self._counts, np.nan)
+        net, *others = map(self._scores, means)
+        return net | {"baselines": dict(zip(NAIVE_FORECASTS, others, strict=True))}
 
     def _scores(self, means: Array) -> Scores:
         def mean(values: Array) -> float | None:
             return None if np.isnan(values).all() else float(np.nanmean(values))
 
         columns = {"rmse": np.sqrt(means[0]), "mae": means[1], "mase": means[2]}
-        each = {
-            name: {key: mean(values[at : at + 1]) for key, values in columns.items()}
-            for at, name in enumerate(self.names)
+        by_target = {
+            name: {key: mean(values[index : index + 1]) for key, values in columns.items()}
+            for index, name in enumerate(self.names)
         }
-        return {key: mean(values) for key, values in columns.items()} | {"targets": each}
+        return {key: mean(values) for key, values in columns.items()} | {"targets": by_target}
 
     def charts(self) -> list[Chart]:
         return []

@@ -7,9 +7,9 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.errors import NetcliError
-from netcli.evaluation.baselines import rivals, unbeaten
 from netcli.evaluation.metrics import Scores
-from netcli.evaluation.score_text import SCORE_NAMES, shown
+from netcli.evaluation.score_text import SCORE_NAMES, format_score
+from netcli.forecasting.head import NaiveForecasts
 from netcli.forecasting.predict import Forecaster
 from netcli.forecasting.reading import head_of
 from netcli.forecasting.training import windows_of
@@ -60,17 +60,19 @@ def _chosen(windows: Windows, positions: Array, targets: int) -> list[tuple[int,
 
 def _comparison(scores: Scores) -> Html:
     """Make the card that compares the net's scores with those of the naive forecasts."""
-    others, keys = rivals(scores, {}), [key for key in SCORE_NAMES if key in scores]
+    baseline = NaiveForecasts(scores, {})
+    others, keys = baseline.columns(), [key for key in SCORE_NAMES if key in scores]
     rows = [
-        (method, *(shown(key, row[key]) for key in keys))
+        (method, *(format_score(key, row[key]) for key in keys))
         for method, row in ({"this net": scores} | others).items()
     ]
-    names = unbeaten(scores, others)
+    names = baseline.unbeaten()
     verdict = f"This net is no better than {names}." if names else "This net does better."
     parts = [table(("", *map(SCORE_NAMES.__getitem__, keys)), rows)]
     if len(by_target := scores["targets"]) > 1:
         rows = [
-            (name(target), *(shown(k, row[k]) for k in keys)) for target, row in by_target.items()
+            (name(target), *(format_score(k, row[k]) for k in keys))
+            for target, row in by_target.items()
         ]
         parts.append(table(("target", *map(SCORE_NAMES.__getitem__, keys)), rows))
     meaning = "MASE is the error over that of repeating the season before, in each series' past."

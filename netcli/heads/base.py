@@ -158,8 +158,8 @@ class Head:
 
     # Scores
 
-    def scorer(self, rows: int, targets: Values) -> Scorer:
-        """Make a scorer for `rows` rows, of whose encoded targets `targets` is a sample."""
+    def scorer(self, rows: int, has_binary_targets: bool) -> Scorer:
+        """Make a scorer for `rows` rows. `has_binary_targets` says that a sigmoid's are 0 or 1."""
         names = value_names(self)
         is_grid = len(self.sizes) - is_varying(self.sizes) > 1 and not names
         return NumberScorer(names, rows, self.loss, is_pooled=is_grid)

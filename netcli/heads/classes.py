@@ -194,7 +194,7 @@ class ClassHead(Explainable, RanksLabels):
         chosen, others = (np.log(np.maximum(total, np.finfo(np.float32).tiny)) for total in sums)
         return np.asarray(chosen - others)
 
-    def scorer(self, rows: int, targets: Values) -> Scorer:
+    def scorer(self, rows: int, has_binary_targets: bool) -> Scorer:
         return ClassScorer(self.labels, rows)
 
     def truth(self, targets: Values) -> Array:

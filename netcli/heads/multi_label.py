@@ -88,7 +88,7 @@ class MultiLabelHead(Explainable):
     ) -> Array:
         return log_odds(predictions.reshape(-1, self.width))
 
-    def scorer(self, rows: int, targets: Values) -> Scorer:
+    def scorer(self, rows: int, has_binary_targets: bool) -> Scorer:
         if len(self.sizes) > 1:
             return binary_step_scorer(self.sizes, rows)
         return MultiLabelScorer(names_or_indices(self), rows)

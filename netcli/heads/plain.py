@@ -35,12 +35,12 @@ class PlainHead(Explainable):
     def link_to_onnx(self, outputs: "Value") -> "Value":
         return outputs.op("Exp") if self.loss.takes_logs else outputs
 
-    def scorer(self, rows: int, targets: Values) -> Scorer:
+    def scorer(self, rows: int, has_binary_targets: bool) -> Scorer:
         names = names_or_indices(self)
         if self._is_distribution:
             return ClassScorer(names, rows)
-        if final_activation(self) != "sigmoid" or not _are_binary(targets):
-            return super().scorer(rows, targets)
+        if not has_binary_targets or final_activation(self) != "sigmoid":
+            return super().scorer(rows, has_binary_targets)
         if len(self.sizes) > 1 or is_varying(self.sizes):
             return binary_step_scorer(self.sizes, rows)
         return MultiLabelScorer(names, rows)
@@ -86,5 +86,7 @@ def as_images(head: Head, predictions: Values) -> Array:
     )
 
 
-def _are_binary(targets: Values) -> bool:
-    return bool(np.isin(steps_of(targets)[:10_000], (0, 1)).all())
+def has_binary_targets(head: Head, targets: Values) -> bool:
+    """Tell from its first targets whether a sigmoid predicts 0/1 labels, and not fractions."""
+    is_sigmoid = final_activation(head) == "sigmoid"
+    return is_sigmoid and bool(np.isin(steps_of(targets)[:10_000], (0, 1)).all())

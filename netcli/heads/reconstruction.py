@@ -84,7 +84,7 @@ class ReconstructionHead(Explainable, WritesImages, HasImageTargets):
                 self.last_layer.place() if self.last_layer else None,
             )
 
-    def scorer(self, rows: int, targets: Values) -> Scorer:
+    def scorer(self, rows: int, has_binary_targets: bool) -> Scorer:
         return NumberScorer((), rows, is_pooled=True)
 
     def images(self, predictions: Values) -> Array:

@@ -317,7 +317,7 @@ class StepLabelHead(Head, WritesImages, HasImageTargets):
 
     # Scores
 
-    def scorer(self, rows: int, targets: Values) -> Scorer:
+    def scorer(self, rows: int, has_binary_targets: bool) -> Scorer:
         return StepScorer(self.labels, rows)
 
     def truth(self, targets: Values) -> Array:

@@ -14,7 +14,7 @@ from netcli.evaluation.metrics import (
     Scatter,
     Scores,
 )
-from netcli.evaluation.score_text import SCORE_NAMES, shown
+from netcli.evaluation.score_text import SCORE_NAMES, format_score
 from netcli.report import plots
 from netcli.report.markup import Html, card, left_out, name, note, table, tag
 
@@ -174,7 +174,9 @@ def _target_scores(targets: Scores) -> Html:
     keys, names = list(next(iter(targets.values()))), list(targets)
     if len(names) > _LISTED:
         names.sort(key=lambda target: targets[target]["r2"])
-    rows = [(name(text), *(shown(key, targets[text][key]) for key in keys)) for text in names]
+    rows = [
+        (name(text), *(format_score(key, targets[text][key]) for key in keys)) for text in names
+    ]
     return card(
         "Scores by target",
         note("The scores at the top are the means of the targets' scores."),

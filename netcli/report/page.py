@@ -10,9 +10,9 @@ import numpy as np
 from netcli.arrays import Sizes, describe
 from netcli.engine.network import Network, Node
 from netcli.errors import counted
-from netcli.evaluation.baselines import rivals
+from netcli.evaluation.baselines import Baseline
 from netcli.evaluation.metrics import Scores, by_head
-from netcli.evaluation.score_text import SCORE_NAMES, shown, shown_margin
+from netcli.evaluation.score_text import SCORE_NAMES, format_margin, format_score
 from netcli.features.feature import name_of_group
 from netcli.heads.classes import ClassHead
 from netcli.model.model import Model
@@ -20,7 +20,7 @@ from netcli.model.record import LayerDiagnostics, TrainingRecord
 from netcli.report import plots
 from netcli.report.charts import chart_cards
 from netcli.report.markup import Html, card, left_out, name, names, note, table, tag, titled
-from netcli.training.evaluate import Evaluation
+from netcli.training.evaluate import Evaluation, baselines_of
 from netcli.training.findings import (
     advice,
     describe_epochs,
@@ -46,8 +46,8 @@ def render_report(evaluation: Evaluation) -> bytes:
         tag("title", " · ".join([*targets[:1], "netcli report"])),
         tag("style", Html(files("netcli.report").joinpath("style.css").read_text("utf-8"))),
     )
-    record = evaluation.model.training if evaluation.is_from_training else None
-    top = [_header(evaluation), *_scores(evaluation), *_advice_cards(record)]
+    advised = _advice_cards(evaluation.model) if evaluation.is_from_training else []
+    top = [_header(evaluation), *_scores(evaluation), *advised]
     body = tag("body", *top, tag("main", *_cards(evaluation)))
     page = f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
     return page.encode("utf-8", "backslashreplace")
@@ -116,24 +116,31 @@ def _scored_on(evaluation: Evaluation) -> Html:
 def _scores(evaluation: Evaluation) -> Iterator[Html]:
     """Show the headline scores of each output."""
     record = evaluation.model.training if evaluation.is_from_training else None
-    baselines = by_head(record["baseline"]) if record else {}
+    heads = evaluation.model.heads
+    baselines = baselines_of(heads, evaluation.scores, record["baseline"] if record else {})
     margins = by_head(record.get("margins", {})) if record else {}
-    for output, scores in by_head(evaluation.scores).items():
+    for (output, scores), baseline in zip(
+        by_head(evaluation.scores).items(), baselines, strict=True
+    ):
         if output is not None:
             yield tag("h2", name(output), f", on {counted(scores['rows'], 'row')}")
-        yield _tiles(scores, baselines.get(output, {}), margins.get(output, {}))
+        yield _tiles(scores, baseline, margins.get(output, {}))
 
 
-def _tiles(scores: Scores, baseline: Scores, margins: Scores) -> Html:
+def _tiles(scores: Scores, baseline: Baseline, margins: Scores) -> Html:
     """Make a tile for each score, with its margin and the baselines' scores."""
-    others = rivals(scores, baseline).items()
+    others = baseline.columns().items()
     tiles = [
         tag(
             "div",
             tag("dt", title),
-            tag("dd.score", shown(key, scores[key])),
-            tag("dd", shown_margin(key, margins[key], scores[key])) if key in margins else "",
-            *(tag("dd", f"{rival}: {shown(key, row[key])}") for rival, row in others if key in row),
+            tag("dd.score", format_score(key, scores[key])),
+            tag("dd", format_margin(key, margins[key], scores[key])) if key in margins else "",
+            *(
+                tag("dd", f"{rival}: {format_score(key, row[key])}")
+                for rival, row in others
+                if key in row
+            ),
         )
         for key, title in SCORE_NAMES.items()
         if scores.get(key) is not None
@@ -229,11 +236,11 @@ def _shape(sizes: Sizes) -> Html:
     return tag("code", describe(sizes))
 
 
-def _advice_cards(record: TrainingRecord | None) -> list[Html]:
+def _advice_cards(model: Model) -> list[Html]:
     """Show the warnings about the scores and the advice, if there are any."""
-    if not record or record["interrupted"]:
+    if not model.training or model.training["interrupted"]:
         return []
-    cards = {"Verdict": score_warnings(record), "Advice": advice(record)}
+    cards = {"Verdict": score_warnings(model), "Advice": advice(model)}
     return [
         card(title, *(tag("p", text) for text in texts)) for title, texts in cards.items() if texts
     ]

@@ -1,4 +1,4 @@
-"""Giving targets that are images the flips and crops that `augment` gave their inputs."""
+"""Augmenting image targets with the flips and crops that `augment` gave their inputs."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,16 +14,16 @@ from netcli.layers.reshaping import Reshape
 from netcli.training.examples import Targets
 
 
-class Follower(NamedTuple):
-    """The image in one head's targets, and the layer whose moves it follows."""
+class TargetAugmentation(NamedTuple):
+    """The image in one head's targets, and the `augment` layer whose flips and crops it gets."""
 
     head: int
     image: ImageSpan
     name: str
     layer: Augment
 
-    def moved(self, targets: Targets, contexts: Mapping[str, Context]) -> Targets:
-        """A batch's targets, after the forward pass on that batch."""
+    def apply(self, targets: Targets, contexts: Mapping[str, Context]) -> Targets:
+        """Flip and crop a batch's targets as the forward pass just did its inputs."""
         values, (span, sizes) = steps_of(targets.values), self.image
         if not len(values):
             return targets
@@ -34,16 +34,17 @@ class Follower(NamedTuple):
         return targets._replace(values=rows.reshape(values.shape))
 
 
-def followers(network: Network, heads: Sequence[Head]) -> Iterator[Follower]:
-    for at, head in enumerate(heads):
-        for chain in (*network.inputs, network.main, network.heads[at]):
-            input = next((k for k, each in enumerate(network.inputs) if each is chain), 0)
+def target_augmentations(network: Network, heads: Sequence[Head]) -> Iterator[TargetAugmentation]:
+    """Find every pair of an image target and an `augment` layer that moves its input's pixels."""
+    for head_index, head in enumerate(heads):
+        for chain in (*network.inputs, network.main, network.heads[head_index]):
+            input_index = next((k for k, x in enumerate(network.inputs) if x is chain), 0)
             for node in chain.walk():
                 if not isinstance(node.layer, Augment) or not node.layer.moves_pixels:
                     continue
-                if image := _image_span(head, input, node.input):
-                    _require_first(node, network, input, at)
-                    yield Follower(at, image, node.name, node.layer)
+                if image := _image_span(head, input_index, node.input):
+                    _require_first(node, network, input_index, head_index)
+                    yield TargetAugmentation(head_index, image, node.name, node.layer)
 
 
 def _image_span(head: Head, input_index: int, sizes: Sizes) -> ImageSpan | None:
@@ -60,10 +61,10 @@ def _image_span(head: Head, input_index: int, sizes: Sizes) -> ImageSpan | None:
     return None
 
 
-def _require_first(node: Node, network: Network, input: int, head: int) -> None:
+def _require_first(node: Node, network: Network, input_index: int, head: int) -> None:
     """Refuse a net in which some of the pixels that lead to a head would not move."""
-    others = [chain for at, chain in enumerate(network.inputs) if at != input]
-    chains = [network.inputs[input], *([] if others else [network.main, network.heads[head]])]
+    others = [chain for index, chain in enumerate(network.inputs) if index != input_index]
+    chains = [network.inputs[input_index], *([] if others else [network.main, network.heads[head]])]
     steps = (step for chain in chains for step in chain.steps())
     if any(is_image(chain.input) for chain in others):
         fix = "the other images among the inputs would not. Use only its `color`"

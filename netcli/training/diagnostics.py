@@ -13,15 +13,13 @@ from netcli.arrays import Array, Packed, is_image, select, steps_of, value_count
 from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Parameters, Tensors
 from netcli.engine.runner import Runner
-from netcli.evaluation.baselines import is_nearly_perfect
-from netcli.evaluation.metrics import by_head
 from netcli.features.feature import name_of_group
 from netcli.kernels.context import Context
 from netcli.layers.normalization import Normalization
 from netcli.model.model import Model
 from netcli.model.record import Diagnostics, LayerDiagnostics, SuspectedLeak
 from netcli.system import machine
-from netcli.training.evaluate import Fold, thinned
+from netcli.training.evaluate import Fold, baselines_of, thinned
 from netcli.training.examples import Minibatch
 from netcli.training.importance import measure_importance
 from netcli.training.objective import Objective
@@ -83,7 +81,7 @@ def _measure(
         for node in network.nodes()
         if node.layer.type in _FLAT and runner.contexts[node.name].y.size
     }
-    *_, gradients = objective.measure(outputs, sample.targets, objective.buffers())
+    *_, gradients = objective.losses_and_gradients(outputs, sample.targets, objective.buffers())
     runner.backward(gradients)
     sparse = {name: rows.values for name, rows in parameters.sparse_gradients.items()}
     norms: dict[str, float] = {}
@@ -146,9 +144,9 @@ def suspected_leaks(
     is_single_input = len(model.features) == 1 and not model.features[0].behind
     if not record["validation_rows"] or len(columns) < 2 or is_single_input:
         return []
-    baselines = by_head(record["baseline"])
-    for index, (name, scores) in enumerate(by_head(record["scores"]).items()):
-        if model.heads[index].reconstructs or not is_nearly_perfect(scores, baselines[name]):
+    baselines = baselines_of(model.heads, record["scores"], record["baseline"])
+    for index, (head, baseline) in enumerate(zip(model.heads, baselines, strict=True)):
+        if head.reconstructs or not baseline.is_nearly_perfect():
             continue
         sample = thinned(folds, _ROWS_SHUFFLED)
         groups, rises, loss, _ = measure_importance(
@@ -159,5 +157,7 @@ def suspected_leaks(
         if len(most := most[means[most] > _LEAST_SHARE * means.sum()]):
             names = [name_of_group(groups[group].columns) for group in most]
             raised = loss + float(means[most[0]])
-            found.append({"output": name, "columns": names, "loss": loss, "shuffled_loss": raised})
+            found.append(
+                {"output": head.name, "columns": names, "loss": loss, "shuffled_loss": raised}
+            )
     return found

@@ -10,10 +10,12 @@ import numpy as np
 
 from netcli.arrays import Array, LazyArray, Values, sample_rows, select, steps_of
 from netcli.errors import NetcliError
-from netcli.evaluation.metrics import Scorer, Scores
+from netcli.evaluation.baselines import Baseline
+from netcli.evaluation.metrics import Scorer, Scores, by_head
 from netcli.evaluation.postprocessing import LabelledBatch
 from netcli.heads.base import Head
 from netcli.heads.criteria import repeat_weights
+from netcli.heads.plain import has_binary_targets
 from netcli.model.members import Member, by_fold
 from netcli.model.model import Model
 from netcli.model.plan import Outputs
@@ -159,7 +161,10 @@ def baseline_scores(objective: Objective, training: Rows, folds: Sequence[Fold])
     for index, (head, scorer) in enumerate(
         zip(objective.heads, _scorers(objective, folds), strict=True)
     ):
-        constant, is_scored = scorer.constant_answer(_truths(head, training.targets(index))), False
+        constant, is_scored = (
+            scorer.constant_prediction(_truths(head, training.targets(index))),
+            False,
+        )
         for fold in folds:
             for truth, weights in _truths(head, fold.rows.targets(index, head.width)):
                 width = max(len(constant), len(scorer.names))
@@ -169,7 +174,18 @@ def baseline_scores(objective: Objective, training: Rows, folds: Sequence[Fold])
     return by_output(objective, per_head)
 
 
+def baselines_of(heads: Sequence[Head], scores: Scores, baseline: Scores) -> list[Baseline]:
+    """Pair each head's scores with its baseline's, if any, as a training record keeps them."""
+    baselines = by_head(baseline)
+    return [
+        # Records do not say whether a plain sigmoid's targets were binary, but its scores show it.
+        head.scorer(1, "accuracy" in net).baseline(net, baselines.get(name, {}))
+        for head, (name, net) in zip(heads, by_head(scores).items(), strict=True)
+    ]
+
+
 def _truths(head: Head, batches: Iterable[Targets]) -> Iterator[tuple[Array, Array | None]]:
+    """Yield the true values and row weights of each batch of a head's targets."""
     for targets in batches:
         truth = head.truth(targets.values)
         yield truth, repeat_weights(targets.step_weights, len(truth))
@@ -203,7 +219,10 @@ def sample_of(objective: Objective, folds: Sequence[Fold], rows: int, values: in
 
 
 def _scorers(objective: Objective, folds: Sequence[Fold]) -> list[Scorer]:
+    """Make each head's scorer for these folds' rows."""
     stored = (targets.values for targets in folds[0].rows.examples.targets)
     samples = (values[:1] if isinstance(values, LazyArray) else values for values in stored)
     pairs = zip(objective.heads, samples, strict=True)
-    return [head.scorer(count_rows(folds), sample) for head, sample in pairs]
+    return [
+        head.scorer(count_rows(folds), has_binary_targets(head, sample)) for head, sample in pairs
+    ]

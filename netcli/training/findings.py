@@ -11,8 +11,8 @@ from statistics import fmean, median_high
 from typing import NamedTuple
 
 from netcli.errors import counted, listed, quoted
-from netcli.evaluation.baselines import baseline_name, beats, is_more_accurate, rivals, unbeaten
-from netcli.evaluation.metrics import Scores, by_head
+from netcli.evaluation.baselines import Baseline
+from netcli.model.model import Model
 from netcli.model.record import (
     EpochRecord,
     LayerDiagnostics,
@@ -20,6 +20,7 @@ from netcli.model.record import (
     SuspectedLeak,
     TrainingRecord,
 )
+from netcli.training.evaluate import baselines_of
 
 
 class _LayerLimits(NamedTuple):
@@ -127,13 +128,14 @@ def _describe_reach(reach: ReachRecord) -> str:
     )
 
 
-def score_warnings(record: TrainingRecord) -> list[str]:
+def score_warnings(model: Model) -> list[str]:
     """Warn of outputs that do not beat their baselines, and of those that may rely on a leak."""
-    baselines = by_head(record["baseline"])
+    record = model.record
+    baselines = baselines_of(model.heads, record["scores"], record["baseline"])
     warnings = [
         warning
-        for output, scores in by_head(record["scores"]).items()
-        if (warning := _baseline_warning(output, scores, baselines[output]))
+        for head, baseline in zip(model.heads, baselines, strict=True)
+        if (warning := _baseline_warning(head.name, baseline))
     ]
     return warnings + list(map(_leak_warning, record.get("decisive_columns", [])))
 
@@ -142,20 +144,14 @@ def _subject(output: str | None) -> str:
     return "This net" if output is None else f"The output {quoted(output)}"
 
 
-def _baseline_warning(output: str | None, scores: Scores, baseline: Scores) -> str | None:
+def _baseline_warning(output: str | None, baseline: Baseline) -> str | None:
     """Warn if an output has no score, or is no better or no more accurate than its baseline."""
-    subject = _subject(output)
+    subject, scores = _subject(output), baseline.net
     if "loss" not in scores:
         lack = "both its target and a weight" if scores["rows"] else "its target"
         return f"{subject} has no score, since none of these rows has {lack}."
-    if names := unbeaten(scores, rivals(scores, baseline)):
-        return f"{subject} is no better than the baseline ({names})."
-    if "accuracy" in baseline and not is_more_accurate(scores, baseline):
-        return (
-            f"{subject} is no more accurate than the baseline ({baseline_name(scores)}), "
-            "though its probabilities are better."
-        )
-    return None
+    shortfall = baseline.shortfall()
+    return shortfall and f"{subject} {shortfall}."
 
 
 def _leak_warning(leak: SuspectedLeak) -> str:
@@ -169,16 +165,13 @@ def _leak_warning(leak: SuspectedLeak) -> str:
     )
 
 
-def advice(record: TrainingRecord) -> list[str]:
+def advice(model: Model) -> list[str]:
     """Suggest what to change about a scored run. A healthy run gets no advice."""
-    baselines = by_head(record["baseline"])
-    pairs = [
-        (scores, baselines[output])
-        for output, scores in by_head(record["scores"]).items()
-        if "loss" in scores
-    ]
-    is_useless = not all(beats(*pair) for pair in pairs)
-    error = max((_relative_error(*pair) for pair in pairs), default=0)
+    record = model.record
+    baselines = baselines_of(model.heads, record["scores"], record["baseline"])
+    scored = [baseline for baseline in baselines if "loss" in baseline.net]
+    is_useless = not all(baseline.is_beaten(baseline.scores) for baseline in scored)
+    error = max((baseline.relative_error() for baseline in scored), default=0)
     layers = record["diagnostics"]["layers"] if "diagnostics" in record else []
     has_decayed = bool(record["settings"]["optimizer"].get("weight_decay")) and _is_shrunk(layers)
     found = list(_input_advice(record.get("unscaled_columns", []), is_useless))
@@ -201,13 +194,6 @@ def _is_shrunk(layers: Sequence[LayerDiagnostics]) -> bool:
     """
     sizes = [layer["input"] for layer in layers if layer.get("dead", 0) >= _IF_USELESS.stuck]
     return bool(sizes) and max(sizes) < 1
-
-
-def _relative_error(scores: Scores, baseline: Scores) -> float:
-    """Divide the net's error by the baseline's, on the first metric that both have."""
-    keys = ("deviance", "pinball_loss", "rmse", "log_loss")
-    shared = (key for key in keys if key in scores and baseline.get(key))
-    return float(next((scores[key] / baseline[key] for key in shared), 1))
 
 
 def _input_advice(unscaled: Sequence[str], is_useless: bool) -> Iterator[str]:

@@ -1,38 +1,47 @@
-"""Permutation importance: how far the loss rises when a column is shuffled among the rows."""
+"""Permutation feature importance: how far the loss rises when a column is shuffled."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array, Packed, Values, is_varying, select
+from netcli.arrays import VARYING, Array, Packed, Sizes, Values, is_varying, sample_rows, select
 from netcli.engine.backbone import Backbone, BackboneInference
+from netcli.engine.network import Network, Node
 from netcli.features.feature import Feature
 from netcli.model.members import Member, with_networks
 from netcli.model.model import Model
 from netcli.model.plan import Outputs, shared_backbone
-from netcli.training.effort import Effort
 from netcli.training.evaluate import Fold, count_rows
 from netcli.training.examples import Minibatch
 from netcli.training.objective import Objective
 
 _MOST_VALUES = 2**23
+# Work is in multiply-adds of a matrix product. The whole budget is a few seconds of one core.
+_BUDGET = 1.5e11
+_PER_VALUE, _PER_OUTPUT, _PER_CALL = 50, 400, 1e6
+_FEWEST_ROWS, _ENOUGH_ROWS, _MOST_ROWS = 8, 200, 5000
+_FEWEST_GROUPS, _MOST_GROUPS = 8, 1024
+_MOST_REPEATS = 5
 
 
-class Group(NamedTuple):
-    """Columns that move together, and their values in each input that reads them: all, if None."""
+class ColumnGroup(NamedTuple):
+    """Columns that are shuffled together, and their values in each input: all, if None."""
 
     columns: Sequence[str]
     values: dict[int, Array | None]
 
     @property
     def is_run(self) -> bool:
-        """Whether these are neighbours, which could have moved one by one."""
-        return len(self.columns) > 1 and all(each is not None for each in self.values.values())
+        """Whether these are adjacent columns, grouped only to save time."""
+        return len(self.columns) > 1 and all(x is not None for x in self.values.values())
 
 
 class Importance(NamedTuple):
-    groups: list[Group]
+    """The rise in the loss for each group of columns, with the intact loss and the row count."""
+
+    groups: list[ColumnGroup]
     rises: Array  # [groups, repeats]
     loss: float
     rows: int
@@ -50,27 +59,27 @@ def measure_importance(
     Rows are shuffled within their fold, so no member meets a row that it trained on.
     """
     depths = _unshuffled_depths(model)
-    effort = Effort(_split(folds[0].members, depths)[1], folds, share_of_budget)
-    once = Effort(folds[0].members[:1], folds, share_of_budget)
-    groups = _groups(model, effort.groups())
-    folds = _sampled(folds, min(effort.rows(len(groups)), once.rows(1)), objective.width)
+    budget = _Budget(_split_backbone(folds[0].members, depths)[1], folds, share_of_budget)
+    once = _Budget(folds[0].members[:1], folds, share_of_budget)
+    groups = _feature_groups(model, budget.groups())
+    folds = _sampled(folds, min(budget.rows(len(groups)), once.rows(1)), objective.width)
     rows, random = count_rows(folds), np.random.default_rng(0)
     intact = np.zeros((2, len(model.heads)))
-    shuffled = np.zeros((len(groups), effort.repeats(len(groups), rows), *intact.shape))
+    shuffled = np.zeros((len(groups), budget.repeats(len(groups), rows), *intact.shape))
     for members, (examples, chosen), *_ in folds:
-        (backbone, rest), sample = _split(members, depths), examples.select(chosen)
+        (backbone, rest), sample = _split_backbone(members, depths), examples.select(chosen)
         nets, start = objective.inference(rest), BackboneInference(backbone, members[0].tensors)
         sample = sample._replace(inputs=start(sample.inputs))
         outputs = nets(sample.inputs)
-        intact += _sums(objective, outputs, sample)
+        intact += _loss_sums(objective, outputs, sample)
         for repeat in range(shuffled.shape[1]):
             order = _derangement(len(chosen), random)
-            for at, group in enumerate(groups):
+            for index, group in enumerate(groups):
                 if _moves_whole_rows(group, sample):  # Their outputs move with them.
-                    moved: list[Outputs] = [[select(y, order) for y in own] for own in outputs]
+                    moved: list[Outputs] = [[select(y, order) for y in fold] for fold in outputs]
                 else:
                     moved = nets(_shuffled(sample, group, order, random))
-                shuffled[at, repeat] += _sums(objective, moved, sample)
+                shuffled[index, repeat] += _loss_sums(objective, moved, sample)
     if head is not None:
         is_other = np.arange(len(model.heads)) != head
         intact[..., is_other] = shuffled[..., is_other] = 0
@@ -79,28 +88,32 @@ def measure_importance(
     return Importance(groups, losses - loss, loss, rows)
 
 
-def _split(members: Sequence[Member], depths: Sequence[int]) -> tuple[Backbone, list[Member]]:
+def _split_backbone(
+    members: Sequence[Member], depths: Sequence[int]
+) -> tuple[Backbone, list[Member]]:
+    """Split the members into their shared first layers, and the rest of each."""
     backbone = Backbone(members[0].network, depths)
     return backbone, with_networks(members, backbone.rest_of)
 
 
 def _unshuffled_depths(model: Model) -> list[int]:
-    """Where an input moves whole, layers that the members share run once, and their outputs move.
+    """Count each input's shared layers that can run once, with their outputs shuffled instead.
 
     Those are all of them if they end in a vector, which is small, and else the frozen ones.
     """
     by_step, chains = any(is_varying(head.sizes) for head in model.heads), model.network.inputs
     depths = list(shared_backbone(model.members, frozen=True, inputs_only=True).depths)
-    for at, shared in enumerate(shared_backbone(model.members, inputs_only=True).depths):
-        if by_step or model.features[at].behind:
-            depths[at] = 0
-        elif len(sizes := chains[at].first(shared).output) == 1 and not is_varying(sizes):
-            depths[at] = shared
+    for index, shared in enumerate(shared_backbone(model.members, inputs_only=True).depths):
+        if by_step or model.features[index].behind:
+            depths[index] = 0
+        elif len(sizes := chains[index].first(shared).output) == 1 and not is_varying(sizes):
+            depths[index] = shared
     return depths
 
 
-def _moves_whole_rows(group: Group, examples: Minibatch) -> bool:
-    whole = [at for at, own in group.values.items() if own is None]
+def _moves_whole_rows(group: ColumnGroup, examples: Minibatch) -> bool:
+    """Tell whether shuffling this group permutes whole examples, and so just their outputs."""
+    whole = [index for index, columns in group.values.items() if columns is None]
     return len(whole) == len(examples.inputs) and not _is_by_step(examples)
 
 
@@ -108,36 +121,37 @@ def _is_by_step(examples: Minibatch) -> bool:
     return any(isinstance(target.values, Packed) for target in examples.targets)
 
 
-def _sums(objective: Objective, blends: Sequence[Outputs], examples: Minibatch) -> Array:
-    each = [objective.sums(outputs, examples.targets) for outputs in blends]
-    return np.asarray(np.mean(each, axis=0))
+def _loss_sums(objective: Objective, blends: Sequence[Outputs], examples: Minibatch) -> Array:
+    """Average `Objective.sums` over the folds' outputs."""
+    sums = [objective.sums(outputs, examples.targets) for outputs in blends]
+    return np.asarray(np.mean(sums, axis=0))
 
 
 def _sampled(folds: Sequence[Fold], rows: int, outputs: int) -> list[Fold]:
-    """About `rows` rows, or as many as are quick to hold, with the same share of each fold."""
+    """Sample about `rows` rows, or as many as are quick to hold, at one rate for every fold."""
     values = folds[0].rows.examples.values_per_row + outputs
     share = min(rows, _MOST_VALUES / values) / count_rows(folds)
-    random, result = np.random.default_rng(0), []
+    result = []
     for fold in folds:
         positions = fold.rows.positions
         count = min(max(int(share * len(positions) + 0.5), 2), len(positions))
-        chosen = np.sort(random.choice(positions, count, replace=False))
+        chosen = positions[sample_rows(len(positions), count)]
         result.append(Fold(fold.members, fold.rows._replace(positions=chosen)))
     return [fold for fold in result if len(fold.rows.positions)]
 
 
-def _groups(model: Model, most: int) -> list[Group]:
-    """A column that several inputs read moves in all of them at once."""
-    groups: dict[tuple[int | str | None, ...], Group] = {}
-    for at, feature in enumerate(model.features):
-        for names, values in _parts(feature, most):
-            key = (None if feature.columns else at, *names)  # Made-up names may coincide.
-            groups.setdefault(key, Group(names, {})).values[at] = values
+def _feature_groups(model: Model, most: int) -> list[ColumnGroup]:
+    """Group the model's columns. One that several inputs read is shuffled in all of them."""
+    groups: dict[tuple[int | str | None, ...], ColumnGroup] = {}
+    for index, feature in enumerate(model.features):
+        for names, values in _column_groups(feature, most):
+            key = (None if feature.columns else index, *names)  # Made-up names may coincide.
+            groups.setdefault(key, ColumnGroup(names, {})).values[index] = values
     return list(groups.values())
 
 
-def _parts(feature: Feature, most: int) -> list[tuple[Sequence[str], Array | None]]:
-    """One for each column of an input, or `most` runs of neighbours if there are more."""
+def _column_groups(feature: Feature, most: int) -> list[tuple[Sequence[str], Array | None]]:
+    """Make a group of each column of an input, or `most` runs of adjacent ones if it has more."""
     names, behind = feature.column_names, np.array(feature.behind)
     if not len(behind):
         return [(names, None)]
@@ -150,25 +164,84 @@ def _parts(feature: Feature, most: int) -> list[tuple[Sequence[str], Array | Non
 
 
 def _derangement(count: int, random: np.random.Generator) -> Array:
-    """An order in which no row keeps its place, which would understate the rise on few rows."""
+    """Draw a permutation in which no row keeps its place, which would understate the rise."""
     cycle, order = random.permutation(count), np.empty(count, np.intp)
     order[cycle] = np.roll(cycle, 1)
     return order
 
 
 def _shuffled(
-    examples: Minibatch, group: Group, order: Array, random: np.random.Generator
+    examples: Minibatch, group: ColumnGroup, order: Array, random: np.random.Generator
 ) -> list[Values]:
+    """Return the inputs with one group's values permuted among the rows."""
     inputs, by_step = list(examples.inputs), _is_by_step(examples)
-    for at, own in group.values.items():
-        values = inputs[at]
+    for index, columns in group.values.items():
+        values = inputs[index]
         if isinstance(values, Packed) and by_step:
             # Each sequence must stay as long as its target, so the steps move instead.
-            inputs[at] = Packed(random.permutation(values.steps), values.offsets)
-        elif isinstance(values, Packed) or own is None:
-            inputs[at] = select(values, order)
+            inputs[index] = Packed(random.permutation(values.steps), values.offsets)
+        elif isinstance(values, Packed) or columns is None:
+            inputs[index] = select(values, order)
         else:
             table = values.reshape(len(values), -1).copy()
-            table[:, own] = table[np.ix_(order, own)]
-            inputs[at] = table.reshape(values.shape)
+            table[:, columns] = table[np.ix_(order, columns)]
+            inputs[index] = table.reshape(values.shape)
     return inputs
+
+
+class _Budget:
+    """The rows, groups and repeats that permutation importance can afford.
+
+    Work is counted, not timed, so that reports repeat. As it grows, the rows go down to 200, then
+    the repeats to 1, then the groups, then the rows.
+    """
+
+    def __init__(self, members: Sequence[Member], folds: Sequence[Fold], share: float) -> None:
+        """Plan for `members` like those of each fold, with this share of the budget."""
+        inputs, networks = folds[0].rows.examples.inputs, [x.network for x in members]
+        lengths = [len(x.steps) / len(x) for x in inputs if isinstance(x, Packed)]
+        self._per_row = sum(_net_work(net, max(lengths, default=1)) for net in networks)
+        self._per_pass = len(folds) * sum(len(list(x.nodes())) + 4 for x in networks) * _PER_CALL
+        self._available, self._budget = count_rows(folds), share * _BUDGET
+
+    def _passes(self, rows: int) -> int:
+        """Count the forward passes over this many rows that the budget allows."""
+        return int(self._budget / (self._per_pass + self._per_row * min(rows, self._available)))
+
+    def groups(self) -> int:
+        """Count the parts of an input that can be shuffled one by one."""
+        return min(max(self._passes(_ENOUGH_ROWS), _FEWEST_GROUPS), _MOST_GROUPS)
+
+    def rows(self, groups: int) -> int:
+        """Count the rows to shuffle, given the number of groups."""
+        once = int(self._budget / (self._per_row * groups))
+        return min(max(once // _MOST_REPEATS, min(once, _ENOUGH_ROWS), _FEWEST_ROWS), _MOST_ROWS)
+
+    def repeats(self, groups: int, rows: int) -> int:
+        """Count the times that each group can be shuffled."""
+        return min(max(round(self._passes(rows) / groups), 1), _MOST_REPEATS)
+
+
+def _net_work(network: Network, length: float) -> float:
+    """Estimate a net's multiply-adds for one row, whose sequences have `length` steps."""
+    work = sum(_layer_work(node, length) for node in network.nodes())
+    work += _PER_VALUE * sum(_value_count(chain.input, length) for chain in network.inputs)
+    work += _PER_OUTPUT * sum(_value_count(head.output, length) for head in network.heads)
+    return max(work, 1)
+
+
+def _value_count(sizes: Sizes, length: float) -> float:
+    return math.prod(length if size == VARYING else size for size in sizes)
+
+
+def _layer_work(node: Node, length: float) -> float:
+    """Estimate a layer's work: each weight is used at every step or pixel, each value written."""
+    weights = sum(math.prod(tensor.shape) for tensor in node.tensors().values())
+    written = _value_count(node.output, length)
+    if node.layer.type == "embedding" or not weights:
+        return _PER_VALUE * written
+    if node.layer.type == "linear":
+        return written * (_PER_VALUE + node.tensors()["weight"].shape[-1])
+    places = _value_count(node.output[1:] if len(node.output) == 3 else node.input[:-1], length)
+    pairs = places**2 * (_PER_VALUE + node.input[-1]) if "attention" in node.layer.type else 0
+    return _PER_VALUE * written + places * weights + pairs

@@ -26,7 +26,7 @@ from netcli.spec.sections import Training
 from netcli.system import machine
 from netcli.system.cluster import SINGLE_PROCESS, Cluster
 from netcli.system.spill import writable_copy
-from netcli.training.augmenting import followers
+from netcli.training.augmenting import target_augmentations
 from netcli.training.checkpoint import State
 from netcli.training.examples import Examples, Rows, Targets
 from netcli.training.objective import Objective
@@ -279,7 +279,7 @@ class Stepper:
         )
         self._objective, self._cluster, self._buffers = objective, cluster, objective.buffers()
         self._seed, self._member = training.seed, member
-        self._followers = list(followers(self.network, objective.heads))
+        self._target_augmentations = list(target_augmentations(self.network, objective.heads))
 
     def step(self, examples: Examples, rows: Array, rate: float, step: int) -> Losses:
         """Take step number `step`, from 1, on the batch of these rows."""
@@ -294,14 +294,18 @@ class Stepper:
     def _forward(self, examples: Examples, rows: Array) -> tuple[list[Values], list[Targets]]:
         outputs = self._runner.forward([select(values, rows) for values in examples.inputs])
         targets = [head.select(rows) for head in examples.targets]
-        for follower in self._followers:
-            targets[follower.head] = follower.moved(targets[follower.head], self._runner.contexts)
+        for augmentation in self._target_augmentations:
+            targets[augmentation.head] = augmentation.apply(
+                targets[augmentation.head], self._runner.contexts
+            )
         return outputs, targets
 
     def _backward(
         self, outputs: list[Values], targets: list[Targets], divisors: Sequence[float] = ()
     ) -> Losses:
-        totals, used, gradients = self._objective.measure(outputs, targets, self._buffers, divisors)
+        totals, used, gradients = self._objective.losses_and_gradients(
+            outputs, targets, self._buffers, divisors
+        )
         self._runner.backward(gradients)
         return totals, used
 
@@ -315,11 +319,11 @@ class Stepper:
         shared.random.start(StepKey(self._seed, self._member, step, sharers.rank))
         shared.all_reduce = sharers.all_reduce
         outputs, targets = self._forward(examples, rows[sharers.rank :: sharers.size])
-        if self._followers:  # A crop changes how many pixels of a mask have each label.
-            local = np.array(self._objective.divisors(targets), float)
+        if self._target_augmentations:  # A crop changes how many pixels of a mask have each label.
+            local = np.array(self._objective.normalisers(targets), float)
             divisors = sharers.all_reduce(local).tolist()
         else:
-            divisors = self._objective.divisors([head.select(rows) for head in examples.targets])
+            divisors = self._objective.normalisers([head.select(rows) for head in examples.targets])
         totals, _ = self._backward(outputs, targets, [divisor * repeats for divisor in divisors])
         cluster.all_reduce_in_place(self.parameters.gradient)
         for sparse in self.parameters.sparse_gradients.values():

@@ -48,7 +48,7 @@ class Objective:
         pairs = zip(self.criteria, outputs, strict=True)
         return [with_steps(y, c.logits(steps_of(y))) if c.is_fused else y for c, y in pairs]
 
-    def divisors(self, targets: Sequence[Targets]) -> list[float]:
+    def normalisers(self, targets: Sequence[Targets]) -> list[float]:
         """Return each head's loss normaliser for a training batch.
 
         Row weights are left out, so that a batch with heavy rows counts for more.
@@ -56,22 +56,24 @@ class Objective:
         pairs = zip(self.criteria, targets, strict=True)
         return [c.normaliser(batch.values) if len(batch.values) else 0 for c, batch in pairs]
 
-    def measure(
+    def losses_and_gradients(
         self,
         outputs: Sequence[Values],
         targets: Sequence[Targets],
         buffers: Sequence[Buffers],
-        divisors: Sequence[float] = (),
+        normalisers: Sequence[float] = (),
     ) -> tuple[list[float], list[float], list[Array]]:
         """Return each head's summed loss, its normaliser, and the gradient by its outputs.
 
-        The normalisers are given as `divisors` where these targets are only a share of a batch.
+        The `normalisers` are given where these targets are only a share of a batch.
         """
         totals, used, gradients = [], [], []
         for index, criterion in enumerate(self.criteria):
             values, rows, weights = batch = targets[index]
-            divisor = divisors[index] if divisors else len(values) and criterion.normaliser(values)
-            scale = self.heads[index].loss_weight / divisor if divisor else 0.0
+            normaliser = (
+                normalisers[index] if normalisers else len(values) and criterion.normaliser(values)
+            )
+            scale = self.heads[index].loss_weight / normaliser if normaliser else 0.0
             if rows is None and weights is None:
                 total, gradient = criterion.loss_and_gradient(
                     outputs[index], values, scale, buffers[index], None
@@ -81,18 +83,18 @@ class Objective:
                     criterion, outputs[index], batch, scale, buffers[index]
                 )
             totals.append(total)
-            used.append(divisor)
+            used.append(normaliser)
             gradients.append(gradient)
         return totals, used, gradients
 
     def sums(self, outputs: Sequence[Values], targets: Sequence[Targets]) -> Array:
         """Return [2, heads]: the summed losses, and their normalisers with row weights."""
         with np.errstate(all="ignore"):
-            totals, divisors, _ = self.measure(outputs, targets, self.buffers())
+            totals, normalisers, _ = self.losses_and_gradients(outputs, targets, self.buffers())
         for index, (criterion, batch) in enumerate(zip(self.criteria, targets, strict=True)):
             if batch.weights is not None and len(batch.values):
-                divisors[index] = criterion.normaliser(batch.values, batch.step_weights)
-        return np.array([totals, divisors], float)
+                normalisers[index] = criterion.normaliser(batch.values, batch.step_weights)
+        return np.array([totals, normalisers], float)
 
     def value(self, sums: Array | Sequence[Sequence[float]]) -> float:
         """Compute the objective from the `sums` of some rows."""

@@ -88,7 +88,7 @@ def test_a_deviance_is_scored_as_scikit_learn_does(cli, target, loss, power):
 @pytest.mark.parametrize("decoder", ["number", {"type": "number", "transform": "log"}])
 def test_a_quantile_has_its_share_below_it(cli, decoder):
     summary = trained(cli, "price", decoder, loss={"type": "quantile", "level": 0.8}, validation=0)
-    assert "always the quantile" in summary.stdout
+    assert "constant quantile" in summary.stdout
     columns, fresh = claims(1000), claims(5000, seed=1)
     assert np.mean(fresh["price"] <= answers(fresh)) == pytest.approx(0.8, abs=0.04)
     record, price = cli.json("info net.safetensors --json")["training"], columns["price"]

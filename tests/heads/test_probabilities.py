@@ -12,7 +12,7 @@ from scipy.special import expit, softmax
 from sklearn import metrics
 
 import netcli
-from netcli.evaluation.baselines import beats
+from netcli.evaluation.baselines import MajorityClass
 from netcli.evaluation.calibration import (
     TemperatureScaling,
     f1_threshold,
@@ -158,7 +158,8 @@ def test_average_precision_is_scikit_learns(is_weighted):
 def test_the_verdict_goes_by_the_evidence(rows, share, ratio, auc, accuracy, is_better):
     usual = -share * np.log(share) - (1 - share) * np.log(1 - share)
     scores = {"rows": rows, "log_loss": ratio * usual, "auc": auc, "accuracy": accuracy}
-    assert beats(scores, {"log_loss": usual, "auc": 0.5, "accuracy": 1 - share}) == is_better
+    baseline = {"log_loss": usual, "auc": 0.5, "accuracy": 1 - share}
+    assert MajorityClass(scores, baseline).is_beaten(baseline) == is_better
 
 
 @pytest.mark.parametrize("validation", [0, 0.2])

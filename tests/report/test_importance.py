@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from netcli.training import effort
+from netcli.training import importance
 from tests.report.reading import Page
 from tests.shell import write, write_table
 
@@ -43,7 +43,7 @@ def test_one_pixel_in_784_is_found(cli):
 
 
 def test_past_the_budget_neighbours_move_together_on_fewer_rows(cli, monkeypatch):
-    monkeypatch.setattr(effort, "_BUDGET", 1e6)
+    monkeypatch.setattr(importance, "_BUDGET", 1e6)
     page = sum_of(cli, np.eye(80)[33].tolist(), 500)
     assert [name for name, rise in page.importance.items() if rise] == ["column 31 … column 40"]
     assert "1 shuffle of 27 rows. To save time" in page.text("Feature importance")

@@ -27,7 +27,7 @@ def test_a_training_run_and_then_eval(cli):
     net, usual = (f"{record[key]['accuracy']:.2%}" for key in ("scores", "baseline"))
     score, margin, baseline = page.scores["accuracy"]
     assert float(margin.strip("± %")) == pytest.approx(100 * record["margins"]["accuracy"], 0.05)
-    assert [score, baseline] == [net, f"always the commonest: {usual}"]
+    assert [score, baseline] == [net, f"majority class: {usual}"]
     assert f"{record['validation_rows']} validation rows" in page.header
     assert {"training", "validation", "best"} <= set(text(page.plot("Learning curves")).split())
     assert page.rows("The net")[1:4] == [

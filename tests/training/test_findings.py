@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import netcli
-from netcli.evaluation.score_text import shown, shown_margin
+from netcli.evaluation.score_text import format_margin, format_score
 from tests.shell import write, write_table
 
 NO_BETTER, NO_MORE_ACCURATE = "no better than the baseline", "no more accurate than the baseline"
@@ -115,7 +115,7 @@ def test_a_reconstruction_of_noise_gets_the_verdict(cli, random):
     ],
 )
 def test_a_margin_is_written_like_its_score(key, score, margin, text):
-    assert f"{shown(key, score)} {shown_margin(key, margin, score)}" == text
+    assert f"{format_score(key, score)} {format_margin(key, margin, score)}" == text
 
 
 @pytest.mark.parametrize(
