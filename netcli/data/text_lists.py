@@ -17,7 +17,8 @@ from netcli.data.cells import CellError, Lists, factorize, text_of
 from netcli.data.numerals import is_bare_number
 from netcli.errors import quoted
 
-CLOSINGS = frozenset("])}")
+_BRACKETS = {"[": "]", "{": "}", "(": ")"}
+CLOSINGS = frozenset(_BRACKETS.values())
 # A parenthesis opens a list only before a comma and a space: (1,5) is a debt.
 _OPENING = r"[\[{]|(?:array|tensor)\(\[|\([^ ]*, "
 _WRAPPING = r"np\.\w+\(([^()]*)\)|^\w+\(|,\s*(?:dtype|shape|device|grad_fn)=.*|(?<=\])\)$"
@@ -32,8 +33,7 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _BARE = r"""[^\s,'"\[\]{}][^,\[\]{}]*+"""
 _ITEM = rf"(?s)(?:np\.str_\()?({_QUOTED})\)?|np\.\w+\(([^()]*+)\)|({_BARE})"
 _NULLS = frozenset({"None", "null", "NULL", "nan"})
-_CLOSING = {"[": "]", "{": "}", "(": ")"}
-_SEVERAL = (list, tuple, set, frozenset, dict)
+_COLLECTIONS = (list, tuple, set, frozenset, dict)
 
 
 def read_list(text: str) -> list[Any] | None:
@@ -85,7 +85,7 @@ def lists_of(cells: Sequence[Any], separator: str | None) -> Lists:
     for row, cell in enumerate(cells):
         try:
             cell = cell.tolist() if isinstance(cell, np.ndarray) else cell
-            lists.append(_texts(cell) if isinstance(cell, _SEVERAL) else split(text_of(cell)))
+            lists.append(_texts(cell) if isinstance(cell, _COLLECTIONS) else split(text_of(cell)))
         except ValueError as problem:
             raise CellError(row, cell, str(problem)) from None
     items = factorize(chain.from_iterable(filter(None, lists)))
@@ -121,7 +121,7 @@ def read_label_list(text: str, *, allows_bare: bool = True) -> list[str] | None:
     """
     if text == "set()":
         return []
-    if len(text) < 2 or _CLOSING.get(text[0]) != text[-1]:
+    if len(text) < 2 or _BRACKETS.get(text[0]) != text[-1]:
         return None
     with suppress(ValueError, RecursionError):
         return _texts(json.loads(text))
@@ -153,7 +153,7 @@ def _unescaped(in_quotes: str) -> str:
 
 
 def _texts(items: Any) -> list[str]:
-    is_nested = any(isinstance(item, (*_SEVERAL, np.ndarray)) for item in items)
+    is_nested = any(isinstance(item, (*_COLLECTIONS, np.ndarray)) for item in items)
     if is_nested or (isinstance(items, dict) and items):
         raise ValueError('but a flat list is needed here, such as ["a", "b"].')
     return [_trimmed(text_of(item)) for item in items]

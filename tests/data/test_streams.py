@@ -96,3 +96,9 @@ def test_no_room_for_a_temporary_copy(table, monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
     with pytest.raises(NetcliError, match=r"temporary copy of .*x\.npy\.gz.*Set TMPDIR"):
         table(gzip.compress(b"\x93NUMPY"), name="x.npy.gz")
+
+
+def test_a_cached_table_keeps_its_options_and_its_folder(table, tmp_path):
+    source = table("a;b\n1,5;x\n2,5;y\n", rereadable=True, decimal=",")
+    assert (source.is_cached, source.options.decimal, source.folder) == (True, ",", tmp_path)
+    assert numbers(source, [0]) == numbers(source, [0]) == [[1.5], [2.5]]
