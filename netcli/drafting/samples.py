@@ -24,7 +24,7 @@ from netcli.drafting.request import (
 from netcli.drafting.roles import LeftOut, role_of
 from netcli.drafting.scanning import ColumnScan, choose_rows, sample
 from netcli.errors import NetcliError, listed, quoted
-from netcli.features.outliers import Evidence, Extreme, Fences, judged, set_aside
+from netcli.features.outliers import Evidence, Extreme, Fences, choose_dropped, judge_extremes
 from netcli.model.columns import find_columns, names_of
 from netcli.training.dataset import Data, unequal_rows
 from netcli.training.duplicates import EqualRows, row_hashes
@@ -241,7 +241,7 @@ def without_outliers(samples: Samples) -> Samples:
     inputs, targets = samples.inputs, samples.targets
     kept = np.ones(len(targets[0].cells), bool)
     if not (
-        outliers := set_aside(
+        outliers := choose_dropped(
             _judged_extremes(inputs, targets) + _judged_extremes(targets, inputs), len(kept)
         )
     ):
@@ -271,4 +271,4 @@ def _judged_extremes(
         (column.cells if column.is_numeric else column.codes for column in plain),
         (column.cells for column in others if column.is_dated),
     )
-    return judged(extremes, evidence, "auto")
+    return judge_extremes(extremes, evidence, "auto")

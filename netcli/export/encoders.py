@@ -94,7 +94,7 @@ def number(encoder: Number, inputs: FeatureInputs) -> GraphBatch:
         missing = missing.op("Or", batch.x.op("Equal", np.float64(sentinel)))
     fill = np.float64("nan") if refuses else np.reshape(encoder.state.get("fill", mean), step)
     x = (missing.op("Where", fill, batch.x) - mean) / std
-    if encoder.squeezes:
+    if encoder.soft_clips:
         x /= _hypot_with_one(x / np.float64(SOFT_LIMIT))
     if encoder.missing == "flag":
         flagged = np.reshape(encoder.state.get("flagged", np.ones(step)), step).astype(float)

@@ -222,7 +222,7 @@ class Codec(Component):
         """Return a fitted copy, given the last summary from `partial_fit`."""
         raise NotImplementedError
 
-    def fits(self, cells: Cells) -> Array:
+    def resemblance(self, cells: Cells) -> Array:
         """Measure, for each column, the share of its cells that resemble the training data."""
         return np.ones(len(cells.columns))
 
@@ -268,7 +268,7 @@ class Encoder(Codec, family="encoder"):
         """Suggest the encoded shape to use if nothing else fixes it."""
         return None
 
-    def columns_behind(self, sizes: Sizes) -> Array | None:
+    def value_columns(self, sizes: Sizes) -> Array | None:
         """Map each value of a fixed-size example to its column, or give None if they are mixed."""
         return None
 

@@ -16,9 +16,9 @@ from netcli.features.labels import (
     MISSING,
     UNSEEN,
     LabelFinder,
+    build_vocabulary,
     count_unseen,
     label_counts,
-    labels_to_learn,
     parsed,
     require_distinct,
     restored,
@@ -104,7 +104,7 @@ class Class(Encoder, type="class"):
         labels, spellings = {}, []
         for name, counts in zip(self.columns, summary[0], strict=True):
             present = {label: count for label, count in counts.items() if label}
-            labels[name] = labels_to_learn(present, name, *rules)
+            labels[name] = build_vocabulary(present, name, *rules)
             spellings.append(spellings_of(counts, labels[name]))
         state = {"spellings": spellings if any(spellings) else [], "numeric": summary[1]}
         return self.replace(
@@ -116,9 +116,9 @@ class Class(Encoder, type="class"):
     def _finders(self) -> list[LabelFinder]:
         return [LabelFinder(labels) for labels in self.vocabularies()]
 
-    def fits(self, cells: Cells) -> Array:
+    def resemblance(self, cells: Cells) -> Array:
         if not self.is_fitted or self.min_count > 1:  # Most of its labels may be rare.
-            return super().fits(cells)
+            return super().resemblance(cells)
         pairs = zip(self._finders, map(cells.batch.labels, cells.columns), strict=True)
         return np.array([finder.share_known(column) for finder, column in pairs])
 
@@ -141,7 +141,7 @@ class Class(Encoder, type="class"):
     def natural_shape(self, cells: Sequence[CellShape]) -> Sizes | None:
         return () if self.as_ == "index" and len(cells) == 1 else None
 
-    def columns_behind(self, sizes: Sizes) -> Array:
+    def value_columns(self, sizes: Sizes) -> Array:
         widths = 1 if self.as_ == "index" else np.diff(self._starts)
         return np.arange(len(self.columns)).repeat(widths)
 

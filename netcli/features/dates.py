@@ -53,7 +53,7 @@ class Date(Encoder, type="date"):
             claim = f"the date encoder gives {_VALUES} values for each column"
             shape.fix_count(_VALUES * len(cells), Origin(claim, self.place()))
 
-    def columns_behind(self, sizes: Sizes) -> Array:
+    def value_columns(self, sizes: Sizes) -> Array:
         return np.arange(math.prod(sizes)) // _VALUES
 
     def _read(self, cells: Cells) -> tuple[Array, list[DateOrder | None]]:
@@ -83,7 +83,7 @@ class Date(Encoder, type="date"):
         state = {
             "orders": orders,
             "mean": statistics.centre[trend].tolist(),
-            "std": statistics.spread[trend].tolist(),
+            "std": statistics.std[trend].tolist(),
             "low": statistics.low[trend].tolist(),
             "high": statistics.high[trend].tolist(),
             "varies": (statistics.low < statistics.high).tolist(),

@@ -57,20 +57,20 @@ class Feature:
     @property
     def column_names(self) -> Sequence[str]:
         """The names of its columns, which are made up for those of an array."""
-        if self.columns or not (behind := self.behind):
+        if self.columns or not (behind := self.value_columns):
             return self.columns or [self.name or "the whole input"]
         return [f"{self.name or 'column'} {index + 1}" for index in range(max(behind) + 1)]
 
     @property
-    def behind(self) -> list[int]:
+    def value_columns(self) -> list[int]:
         """The column behind each encoded value, or none if they form a whole, such as a text."""
-        behind = None if is_varying(self.sizes) else self.encoder.columns_behind(self.sizes)
+        behind = None if is_varying(self.sizes) else self.encoder.value_columns(self.sizes)
         if behind is None:
             return []
         are_apart = behind.max() + 1 == len(self.columns) if self.columns else len(self.sizes) == 1
         return behind.tolist() if are_apart else []
 
-    def reading(self, columns: Sequence[str]) -> Self:
+    def with_columns(self, columns: Sequence[str]) -> Self:
         """Bind a copy of this feature to these columns."""
         encoder = self.encoder.attached(columns, self.feeds_embedding)
         return replace(self, columns=columns, encoder=encoder)
@@ -87,9 +87,9 @@ class Feature:
         """Return a copy whose encoder is fitted, given the last summary from `partial_fit`."""
         return replace(self, encoder=self.encoder.finish(summary))
 
-    def fits(self, cells: Cells) -> Array:
+    def resemblance(self, cells: Cells) -> Array:
         """Measure, for each column, the share of its cells that resemble the training data."""
-        return self.encoder.fits(cells)
+        return self.encoder.resemblance(cells)
 
     def encode(self, cells: Cells, notices: ColumnNotices) -> Values:
         """Encode a batch, and truncate its sequences to the positions that were trained."""
@@ -150,7 +150,7 @@ def typical_of(sample: Values, sizes: Sizes, encoder: Encoder, are_indices: bool
     """Summarise encoded examples by the median of numbers, and by the mean of all else."""
     table = steps_of(sample).reshape(-1, value_count(sizes))
     if not len(table):
-        return blank(sizes, encoder, are_indices)._replace(steps=0)
+        return neutral_baseline(sizes, encoder, are_indices)._replace(steps=0)
     steps = int(np.median(np.diff(sample.offsets))) if isinstance(sample, Packed) else 1
     if are_indices:
         found = [_most_frequent(place, max(_MAX_INDICES // len(table.T), 1)) for place in table.T]
@@ -163,7 +163,7 @@ def typical_of(sample: Values, sizes: Sizes, encoder: Encoder, are_indices: bool
     return Typical(centre.tolist(), [], [], steps)
 
 
-def blank(sizes: Sizes, encoder: Encoder, are_indices: bool) -> Typical:
+def neutral_baseline(sizes: Sizes, encoder: Encoder, are_indices: bool) -> Typical:
     """Make a baseline without statistics: numbers that encode as 0, and unknown indices."""
     if not are_indices:
         return Typical([0.0], [], [], 1)

@@ -47,12 +47,12 @@ def frequent_labels(counts: Mapping[str, int], min_count: int, merge_spellings: 
     return [label for label, count in totals.items() if count >= min_count]
 
 
-def labels_to_learn(
+def build_vocabulary(
     counts: Mapping[str, int], column: str, min_count: int, merges: bool, place: Place | None
 ) -> list[str]:
     """Sort a column's frequent labels, and raise an error if there are none."""
     if labels := frequent_labels(counts, min_count, merges):
-        return learned_labels(labels, column)
+        return sorted_vocabulary(labels, column)
     if not counts:
         raise NetcliError(
             f"column {quoted(column)} is empty in every training row. Leave it out.", place
@@ -64,7 +64,7 @@ def labels_to_learn(
     )
 
 
-def learned_labels(found: Collection[str], column: str) -> list[str]:
+def sorted_vocabulary(found: Collection[str], column: str) -> list[str]:
     """Sort labels for storage, with a notice of any that are nearly the same."""
     labels = sorted_labels([label for label in found if label])
     if twins := label_variants(labels):

@@ -109,7 +109,7 @@ class Scaling(Codec):
         shape = self.unencoded(sizes) if sizes and is_varying(sizes) else None
         return self.read(cells, shape or natural_sizes(cells.shapes))
 
-    def knowing(self, summary: Mapping[str, Array]) -> Self:
+    def with_statistics(self, summary: Mapping[str, Array]) -> Self:
         """Return a copy that holds these fitted statistics."""
         return self.replace(state={name: values.tolist() for name, values in summary.items()})
 
@@ -119,15 +119,15 @@ class Scaling(Codec):
         """Add a batch to the columns' statistics, and refuse numbers whose variance overflows."""
         statistics = summary or Statistics(rows)
         statistics.add(self.read_unsolved(cells, sizes)[1], cells.batch.rows)
-        if not (is_finite := np.isfinite(statistics.spread)).all():
+        if not (is_finite := np.isfinite(statistics.std)).all():
             name = cells.name(int(is_finite.argmin()))
             message = f"column {quoted(name)} holds numbers too large to scale. Rescale it."
             raise NetcliError(message, cells.source.name)
         return statistics
 
-    def fits(self, cells: Cells) -> Array:
+    def resemblance(self, cells: Cells) -> Array:
         if self.missing_words or self.missing_values or cells.hold_arrays:
-            return super().fits(cells)
+            return super().resemblance(cells)
         unknown = np.full(len(cells.columns), np.inf)
         lows, highs = self.state.get("low", -unknown), self.state.get("high", unknown)
         return np.array(list(map(partial(share_between, cells), cells.columns, lows, highs)))
@@ -178,7 +178,7 @@ class Number(Scaling, Encoder, type="number"):
         return self.scale == "none"
 
     @cached_property
-    def squeezes(self) -> bool:
+    def soft_clips(self) -> bool:
         """Whether it clips scaled values smoothly to the soft limit."""
         return self.scale == "robust" and self.unstated() is None
 
@@ -213,12 +213,12 @@ class Number(Scaling, Encoder, type="number"):
         median = statistics.median
         summary = {"fill": median, "low": statistics.low, "high": statistics.high}
         if self.scale == "standard":
-            summary |= {"mean": statistics.centre, "std": statistics.spread}
+            summary |= {"mean": statistics.centre, "std": statistics.std}
         elif self.scale == "robust":
-            summary |= {"mean": median, "std": statistics.robust_spread}
+            summary |= {"mean": median, "std": statistics.robust_std}
         if self.missing == "flag":
             summary["flagged"] = statistics.has_missing
-        return self.knowing(summary)
+        return self.with_statistics(summary)
 
     def scaling(self, width: int) -> tuple[Array, Array]:
         mean, std = super().scaling(width)
@@ -235,7 +235,7 @@ class Number(Scaling, Encoder, type="number"):
     def _usual_range(self) -> "UsualRange":
         return UsualRange.around(self.state["low"], self.state["high"])
 
-    def columns_behind(self, sizes: Sizes) -> Array:
+    def value_columns(self, sizes: Sizes) -> Array:
         read = self.unencoded(sizes)
         columns = np.arange(math.prod(read)).reshape(read)
         return np.tile(columns, 2 if self.missing == "flag" else 1).ravel()
@@ -252,7 +252,7 @@ class Number(Scaling, Encoder, type="number"):
         with np.errstate(over="ignore", divide="ignore"):
             table -= mean
             table /= std
-            if self.squeezes:
+            if self.soft_clips:
                 _soft_clip(table)
         table = table.reshape(steps_of(values).shape)
         if self.missing == "flag":

@@ -44,7 +44,7 @@ class Extreme(NamedTuple):
     name: str
     value: float
     excess: float  # In distances from the median to the fence. Negative below the median.
-    trained: float  # The same, for the farthest value on that side that a model has learned from.
+    trained: float  # The same, for the farthest value on that side that a model was trained on.
     place: Place | str = ""
     verdict: Verdict = "explained"
 
@@ -190,7 +190,7 @@ def numbered_labels(cells: Cells, numbers: dict[str, dict[str, int]]) -> Array:
     return np.column_stack(columns)
 
 
-def judged(
+def judge_extremes(
     extremes: Iterable[Extreme],
     evidence: Evidence,
     policy: OutlierPolicy,
@@ -245,7 +245,7 @@ def _verdicts(
     return list(np.select(cases, ["explained", "agreeing", "outlier"], "unclear").tolist())
 
 
-def set_aside(extremes: Iterable[Extreme], rows: int) -> list[Extreme]:
+def choose_dropped(extremes: Iterable[Extreme], rows: int) -> list[Extreme]:
     """Choose the worst outlier of each row that has any, for a small share of a table's rows."""
     outliers = [extreme for extreme in extremes if extreme.verdict == "outlier"]
     worst = {extreme.row: extreme for extreme in sorted(outliers, key=lambda e: abs(e.excess))}
@@ -253,7 +253,7 @@ def set_aside(extremes: Iterable[Extreme], rows: int) -> list[Extreme]:
     return sorted(sorted(worst.values(), key=lambda e: abs(e.excess))[-most:], key=lambda e: e.row)
 
 
-def require_clear(extremes: Sequence[Extreme], again: str = "") -> None:
+def refuse_unclear(extremes: Sequence[Extreme], again: str = "") -> None:
     """Stop at extreme values that may be true or not, and name those kept for agreeing."""
     for first in [extreme for extreme in extremes if extreme.verdict == "unclear"][:1]:
         others = [e for e in extremes if e.verdict == "unclear" and e.name == first.name][1:]
@@ -308,7 +308,7 @@ def find_extremes(
                 is_harmless = isinstance(codec, Number) and codec.scale == "robust"
                 extremes += [
                     extreme
-                    for extreme in judged(found[key], evidence, codec.outliers)
+                    for extreme in judge_extremes(found[key], evidence, codec.outliers)
                     if key in targets
                     or extreme.verdict == "outlier"
                     or (extreme.verdict != "explained" and not is_harmless)

@@ -136,7 +136,7 @@ class Plain(Encoder):
     def indexing(self, rows: int) -> Self:
         return self.replace(index_limit=rows)
 
-    def fits(self, cells: Cells) -> Array:
+    def resemblance(self, cells: Cells) -> Array:
         return np.array([share_between(cells, column) for column in cells.columns])
 
     def constrain_shapes(
@@ -148,7 +148,7 @@ class Plain(Encoder):
     def natural_shape(self, cells: Sequence[CellShape]) -> Sizes | None:
         return natural_sizes(cells)
 
-    def columns_behind(self, sizes: Sizes) -> Array:
+    def value_columns(self, sizes: Sizes) -> Array:
         return np.arange(math.prod(sizes))
 
     def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:

@@ -18,9 +18,9 @@ from netcli.features.labels import (
     MERGE_SPELLINGS,
     UNSEEN,
     LabelFinder,
+    build_vocabulary,
     count_unseen,
     label_counts,
-    labels_to_learn,
     require_distinct,
 )
 from netcli.options import Count, Labels, Name, option
@@ -80,7 +80,7 @@ class SetCodec(Codec):
     def with_labels(self, counts: Counter[str], column: str) -> Self:
         """Return a copy whose vocabulary is the frequent labels in `counts`."""
         rules = self.min_count, self.merge_spellings, self.place("min_count")
-        return self.replace(labels=labels_to_learn(counts, column, *rules))
+        return self.replace(labels=build_vocabulary(counts, column, *rules))
 
     def flags(self, lists: Lists, column: str, notices: ColumnNotices) -> Array:
         """Encode lists as multi-hot [rows, labels]. Unseen labels are only counted."""

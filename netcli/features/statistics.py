@@ -9,7 +9,8 @@ from netcli.arrays import Array
 _SAMPLE_ROWS = 100_000
 _SAMPLE_VALUES = 2**22  # Wide data gets fewer rows, to bound memory.
 _FEWEST_SAMPLE_ROWS = 101
-_USUAL, _CRUSHING = 0.97, 3
+# The robust scale is used where the standard deviation is this many times this quantile's distance.
+_MAX_STD_RATIO, _ROBUST_QUANTILE = 3, 0.97
 
 
 class RowSample:
@@ -107,17 +108,17 @@ class Statistics(RowSample):
         return np.where(self.low == self.high, self.low, self.mean)
 
     @property
-    def spread(self) -> Array:
+    def std(self) -> Array:
         """The standard deviation, and 1 for a constant column."""
         deviation = np.sqrt(self._squares / np.maximum(self.count, 1))
         return np.where((self.low == self.high) | (deviation == 0), 1.0, deviation)
 
     @property
-    def robust_spread(self) -> Array:
+    def robust_std(self) -> Array:
         """The standard deviation, or a quantile-based scale where a few values dominate that."""
         distances = np.abs(self.values - self.median)
-        usual = quantiles(np.where(distances > 0, distances, np.nan), _USUAL)
-        return np.where(self.spread > _CRUSHING * usual, usual / 2, self.spread)
+        usual = quantiles(np.where(distances > 0, distances, np.nan), _ROBUST_QUANTILE)
+        return np.where(self.std > _MAX_STD_RATIO * usual, usual / 2, self.std)
 
 
 def quantiles(values: Array, level: float) -> Array:

@@ -20,7 +20,7 @@ from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.forecasting.encoder import (
     MOST_LABELS,
     WindowEncoder,
-    choose_waves,
+    choose_fourier_periods,
     find_season,
     with_history,
 )
@@ -94,7 +94,7 @@ def draft_series(
     spec.left_out(left_out)
     past = len(target_samples) + sum(_width(r) for r in roles if r.column.name not in known)
     channels = len(target_samples) + sum(map(_width, roles))
-    channels += 2 * len(choose_waves(table.step, grid, encoder.history))
+    channels += 2 * len(choose_fourier_periods(table.step, grid, encoder.history))
     size = channels * (encoder.history + series.horizon)
     most = max(_EPOCH_VALUES // size, _FEWEST_WINDOWS)
     spec.section("series", _series_keys(encoder, table, most if most < windows else None))

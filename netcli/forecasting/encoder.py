@@ -148,7 +148,7 @@ def row_feature(columns: Sequence[str], encoder: Encoder | None) -> Feature:
     bare = Feature(
         name=None, columns=(), encoder=encoder or Plain(), feeds_embedding=False, shape=None
     )
-    return bare.reading(columns)
+    return bare.with_columns(columns)
 
 
 def window_feature(encoder: WindowEncoder) -> Feature:
@@ -197,10 +197,10 @@ def choose_history(step: Step, season: int, horizon: int, lengths: Array) -> int
     return history - history % season if history > 2 * season else history
 
 
-def choose_waves(step: Step, grid: Grid, history: int) -> list[float]:
+def choose_fourier_periods(step: Step, grid: Grid, history: int) -> list[float]:
     """Choose Fourier terms for the calendar cycles that the windows' targets go through."""
     share = min(history / max((grid.lasts - grid.firsts).max(), 1), 0.5)
-    return step.waves((1 - share) * np.ptp(grid.times.values[grid.observed]))
+    return step.fourier_periods((1 - share) * np.ptp(grid.times.values[grid.observed]))
 
 
 def with_history(encoder: WindowEncoder, table: SeriesTable, targets: Array) -> WindowEncoder:
@@ -231,7 +231,7 @@ def fit_encoder(
     state = {
         "step": list(table.step),
         "order": table.times.order,
-        "waves": choose_waves(table.step, grid, encoder.history),
+        "waves": choose_fourier_periods(table.step, grid, encoder.history),
         "inputs": [feature.encoder.state for feature in inputs],
         "fixed": (np.diff(values, axis=0)[is_same] == 0).all(axis=0).tolist(),
         # A missing value is filled from the step or the season before, whichever is more alike.
@@ -250,7 +250,7 @@ def _targets_with_peaks(table: SeriesTable, targets: Array) -> list[int]:
     """Find the targets, never negative, whose standard deviation is set by a few values."""
     statistics = Statistics(len(targets))
     statistics.add(relative_to_level(table, targets))
-    has_peaks = statistics.robust_spread < statistics.spread
+    has_peaks = statistics.robust_std < statistics.std
     return np.flatnonzero(has_peaks & (statistics.low >= 0)).tolist()
 
 

@@ -128,6 +128,7 @@ class ForecastIntervals(PostProcessor):
     level: float | None  # None where no interval is asked for.
 
     def fit(self, data: FitData, earlier: Sequence[PostProcessor]) -> dict[str, Any]:
+        """Fit each step's size of error, and the conformal scores, to the validation windows."""
         ratios = []
         for members, truth, _ in data.validation():
             window = WindowTargets.unpacked(truth)
@@ -214,7 +215,7 @@ class ForecastHead(Head, GivesIntervals):
         return np.stack([values, *(bounds or ())], axis=2)
 
     def fields(self, predictions: Values, inputs: Sequence[Values]) -> Fields:
-        """Name the columns of what `forecast` returned, with a row for each step."""
+        """Name the columns of `forecast`'s result, which has a row for each step."""
         table, fields = steps_of(predictions), {}
         # float32 prints just the digits that matter, unless the numbers are large.
         table = table if (np.abs(table) > 1e5).any() else table.astype(np.float32)
@@ -225,6 +226,7 @@ class ForecastHead(Head, GivesIntervals):
         return fields
 
     def with_interval(self, level: float) -> Self:
+        """Return a copy whose forecasts have a prediction interval at this level."""
         if "intervals" not in self.calibration:
             raise NetcliError(
                 "intervals are fitted to the newest windows when training ends, and this model "
@@ -250,7 +252,7 @@ class ForecastHead(Head, GivesIntervals):
     def fields_to_onnx(
         self, predictions: "GraphBatch", inputs: "Sequence[GraphBatch]"
     ) -> "Iterator[tuple[Port, Value]]":
-        """Yield the forecast's ports. In `inputs`, the window's statistics follow the window."""
+        """Add the forecast to a graph whose `inputs` are the window and then its statistics."""
         level, scale, _, lowest = (batch.x for batch in inputs[1:])
         floor = lowest if self.decoder.minimum is None else np.float64(self.decoder.minimum)
         table = predictions.shaped((self.horizon, len(self.targets)))
@@ -278,7 +280,7 @@ class NaiveForecasts(Baseline):
 
 
 class ForecastScorer(Scorer):
-    """Scores the net and the naive forecasts over every step of every window."""
+    """RMSE, MAE and MASE over every step of every window, for the net and the naive forecasts."""
 
     baseline = NaiveForecasts
 
@@ -288,6 +290,7 @@ class ForecastScorer(Scorer):
         self._sums, self._counts = np.zeros((2, 1 + len(NAIVE_FORECASTS), 3, len(names)))
 
     def add(self, predictions: Array, truth: Array, weights: Array | None = None) -> None:
+        """Accumulate the errors of the net's forecasts and of the naive ones."""
         window = WindowTargets.unpacked(truth)
         mase_scale = np.where(window.mase_scale > 0, window.mase_scale, np.nan)
         naive = window.last, window.seasonal, window.statistics.level
@@ -303,6 +306,8 @@ class ForecastScorer(Scorer):
         return net | {"baselines": dict(zip(NAIVE_FORECASTS, others, strict=True))}
 
     def _scores(self, means: Array) -> Scores:
+        """Name one method's mean errors, overall and for each target."""
+
         def mean(values: Array) -> float | None:
             return None if np.isnan(values).all() else float(np.nanmean(values))
 

@@ -49,7 +49,7 @@ class Forecaster(Predictor):
             column: Categories(codes[grid.groups[cells]], names)
             for column, (codes, names) in zip(encoder.series.groups, table.labels, strict=True)
         }
-        keys |= table.spelled(grid.times.take(cells))
+        keys |= table.format_like(grid.times.take(cells))
         rows = forecasts.reshape(len(cells), *forecasts.shape[2:])
         yield PredictedBatch([], [rows], keys)
 

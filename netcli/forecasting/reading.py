@@ -120,9 +120,9 @@ def without_outliers(
     # Equal values at different times are not duplicates.
     columns += [] if times else [table.times.values]
     evidence = Evidence(columns, times, np.flatnonzero(~np.isnan(targets).all(axis=1)))
-    found = outliers.judged(found, evidence, policy, is_history=True)
+    found = outliers.judge_extremes(found, evidence, policy, is_history=True)
     again = ", and train again" * bool(trained)
-    outliers.require_clear(found, again)
+    outliers.refuse_unclear(found, again)
     found, targets = [extreme for extreme in found if extreme.verdict == "outlier"], targets.copy()
     fix = f"Correct it or, if it is true, set outliers: keep{again}."
     outliers.report(found, f"so it counts as a missing value. {fix}")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli import progress
-from netcli.arrays import Array
+from netcli.arrays import Array, sample_rows
 from netcli.forecasting.windows import Channels, Windows, fill
 from netcli.system import machine
 
@@ -55,7 +55,7 @@ def _fitted_channels(channels: Channels, origins: Array) -> Array:
     """
     times, encoder = channels.grid.times.values, channels.encoder
     span = times[origins + channels.grid.horizon].max() - times[origins].min()
-    is_covered = np.isin(encoder.state["waves"], encoder.step.waves(span))
+    is_covered = np.isin(encoder.state["waves"], encoder.step.fourier_periods(span))
     unfit = channels.width - 1 - 2 * len(is_covered) + np.flatnonzero(~np.tile(is_covered, 2))
     return np.setdiff1d(np.arange(channels.first_ahead, channels.width), unfit)
 
@@ -74,7 +74,7 @@ class _Regression:
         self.effects = np.zeros((windows.units.shape[1], channels.width), np.float32)
         # The folds are stretches of time, from a sample of the windows if they are many.
         most = np.clip(_MOST_VALUES * len(windows) // windows.size, _FEWEST_WINDOWS, _MOST_WINDOWS)
-        rows = np.random.default_rng(0).choice(rows, min(most, len(rows)), replace=False)
+        rows = rows[sample_rows(len(rows), int(most))]
         times = channels.grid.times.values[windows.origins[rows]]
         self._folds = np.array_split(rows[times.argsort(kind="stable")], _FOLDS)
 
@@ -128,7 +128,7 @@ class _Regression:
             table = self._without_effects(chunk).reshape(-1, self._steps).astype(float)
             moments[chunk.fold] += table.T @ table
             counts[chunk.fold] += len(table)
-        periods = self._encoder.step.periods + self._encoder.step.lesser_periods
+        periods = self._encoder.step.periods + self._encoder.step.minor_periods
         if (season := self._encoder.season) not in (1, *map(round, periods)):
             periods.append(season)
         self.weight[:] = _weights(moments, counts, self._history, periods)

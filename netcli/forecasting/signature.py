@@ -46,6 +46,7 @@ class SeriesSignature(Signature):
         return spec.replace(series=series, input=inputs or Input(columns=spec.outputs[0].target))
 
     def require_same_examples(self, trained: Signature, file: str) -> None:
+        """Refuse weights from a model whose `series` section or columns differ."""
         super().require_same_examples(trained, file)
         encoder, other = self._encoder, encoder_of(trained.features[0])
         stated, used = plain(encoder.series), plain(other.series)

@@ -18,11 +18,11 @@ from netcli.forecasting.times import (
     SLACK,
     Step,
     Times,
+    cell_texts,
     find_step,
+    format_times,
     is_repeated_hour,
     read_times,
-    spell_times,
-    written,
 )
 from netcli.notices import notify
 from netcli.spec.sections import Series
@@ -173,18 +173,18 @@ class SeriesTable:
     def _texts(self, row: int) -> list[str]:
         batch, within = self._locate(row)
         alone = batch.take(np.array([within]))
-        return [written(alone, self._columns[name])[0] for name in self.series.times]
+        return [cell_texts(alone, self._columns[name])[0] for name in self.series.times]
 
     def time_of(self, row: int) -> str:
         return quoted(" ".join(self._texts(row)))
 
-    def spelled(self, times: Times) -> dict[str, Any]:
+    def format_like(self, times: Times) -> dict[str, Any]:
         """Format other times as this table's time columns are written."""
         count = len(self._order)
         spread = np.linspace(0, count - 1, _SPELLINGS // 2).astype(int)
         rows = np.union1d(spread, np.arange(count)[-_SPELLINGS // 2 :])
         texts = list(zip(*map(self._texts, rows), strict=True))
-        columns = spell_times(times, self.times.take(rows), texts)
+        columns = format_times(times, self.times.take(rows), texts)
         return dict(zip(self.series.times, columns, strict=True))
 
     def parts(self, names: Sequence[str], keep: Array | None = None) -> Iterator[Cells]:
@@ -247,7 +247,7 @@ class Grid:
         rows += (rows < 0) | (cells - self.cells[rows] > horizon)
         values = table.step.after(table.times.values, rows, cells - self.cells[rows])
         self.times, self.groups = table.times.take(rows)._replace(values=values), table.groups[rows]
-        self.targets = self.spread(targets)
+        self.targets = self.scatter(targets)
         self.has_target = np.asarray(~np.isnan(targets).all(axis=1))  # For each row.
         self.observed = np.unique(self.cells[self.has_target])
         self.group_count = int(table.groups[-1]) + 1
@@ -255,7 +255,7 @@ class Grid:
         self.firsts, self.lasts = np.full(self.group_count, size), self.lasts_among(self.observed)
         np.minimum.at(self.firsts, self.groups[self.observed], self.observed)
 
-    def spread(self, values: Array) -> Array:
+    def scatter(self, values: Array) -> Array:
         """Scatter [rows, columns] into [cells, columns]. Two rows of one cell are averaged."""
         result = np.full((len(self.groups), values.shape[1]), np.nan)
         result[self.cells] = values

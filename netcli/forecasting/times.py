@@ -116,7 +116,7 @@ def _period(text: str) -> float:
     return float((day - _EPOCH.date()).days * DAY)
 
 
-def written(batch: Batch, column: int) -> list[str]:
+def cell_texts(batch: Batch, column: int) -> list[str]:
     """Get each cell's text, in which a typed time shows its zone too."""
     cells = batch.verbatim(column)
     if not hasattr(cells, "to_pylist"):
@@ -135,9 +135,9 @@ def has_zone(text: str) -> bool:
 def _offsets(batch: Batch, column: int, seconds: Array) -> Array:
     """Parse each time's offset from UTC, in seconds."""
     first = np.flatnonzero(~np.isnan(seconds))[:1]
-    if not len(first) or not has_zone(written(batch.take(first), column)[0]):
+    if not len(first) or not has_zone(cell_texts(batch.take(first), column)[0]):
         return np.zeros(batch.rows)
-    found = (re.search(r"([+-])(\d\d):?(\d\d)?$", text) for text in written(batch, column))
+    found = (re.search(r"([+-])(\d\d):?(\d\d)?$", text) for text in cell_texts(batch, column))
     return np.array(
         [int(f"{m[1]}1") * (int(m[2]) * HOUR + int(m[3] or 0) * 60) if m else 0.0 for m in found]
     )
@@ -161,7 +161,7 @@ def _times_of_day(cells: Cells) -> Array:
     return np.array(seconds, float).take(codes)
 
 
-def spell_times(times: Times, like: Times, texts: Sequence[Sequence[str]]) -> list[Any]:
+def format_times(times: Times, like: Times, texts: Sequence[Sequence[str]]) -> list[Any]:
     """Format times as output columns, in the style of the `texts` that spell the times `like`."""
     if not times.are_dates:
         values = times.values.round(9)
@@ -170,13 +170,13 @@ def spell_times(times: Times, like: Times, texts: Sequence[Sequence[str]]) -> li
     (values, offsets), codes = pairs, codes.ravel()
     if len(texts) == 1:
         template = _template(texts[0], like.values, has_fractions=bool((values % 1).any()))
-        return [Categories(codes, [_spelled(template, *pair) for pair in pairs.T.tolist()])]
+        return [Categories(codes, [_format_time(template, *pair) for pair in pairs.T.tolist()])]
     # Where hours run from 1 to 24, midnight ends a day.
     lag = int(any(time_of_day(text) == DAY for text in texts[1]))
     days = (values - lag) // DAY * DAY
     template = _template(texts[0], like.values - list(map(time_of_day, texts[1])), False)
     dates = Categories(
-        codes, [_spelled(template, *pair) for pair in zip(days, offsets, strict=True)]
+        codes, [_format_time(template, *pair) for pair in zip(days, offsets, strict=True)]
     )
     seconds, form = (values - days).astype(int), _HOURS.fullmatch(texts[1][0])
     if not (form and form[2]):
@@ -187,7 +187,7 @@ def spell_times(times: Times, like: Times, texts: Sequence[Sequence[str]]) -> li
     return [dates, Categories(codes, [clock.replace(":", form[2]) for clock in clocks])]
 
 
-def _spelled(template: str, seconds: float, offset: float = 0) -> str:
+def _format_time(template: str, seconds: float, offset: float = 0) -> str:
     """Format one time with a template from `_template`."""
     moment = _EPOCH + timedelta(seconds=seconds)
     hours, minutes = divmod(abs(int(offset)) // 60, 60)
@@ -207,7 +207,8 @@ def _template(texts: Sequence[str], values: Array, has_fractions: bool) -> str:
         template
         for template in _day_templates(days[-1])
         if all(
-            _spelled(template, seconds) == day for seconds, day in zip(values, days, strict=True)
+            _format_time(template, seconds) == day
+            for seconds, day in zip(values, days, strict=True)
         )
     )
     template = next(fitting, "{t:%Y-%m-%d}")
@@ -336,7 +337,7 @@ class Step(NamedTuple):
         return [period for period in periods if period >= 2 and self.are_dates]
 
     @property
-    def lesser_periods(self) -> list[float]:
+    def minor_periods(self) -> list[float]:
         """The lengths of the hour and the month in steps, which fewer series follow."""
         if not self.are_dates or self.unit == "business":
             return []
@@ -347,7 +348,7 @@ class Step(NamedTuple):
         """The seasonal period: the steps in a day, or else in a week, or else in a year."""
         return next((round(period) for period in self.periods[:1] if period <= _LONGEST_SEASON), 1)
 
-    def waves(self, span: float) -> list[float]:
+    def fourier_periods(self, span: float) -> list[float]:
         """Choose the periods of the Fourier terms, in seconds, for targets that span this long."""
         return [
             cycle / harmonic

@@ -193,7 +193,7 @@ def _with_columns(
             "and those keys of `training`."
         )
     inputs = [
-        feature.reading(covariates) if feature.columns else feature
+        feature.with_columns(covariates) if feature.columns else feature
         for feature in encoder.inputs
         if (covariates := [name for name in feature.columns if name not in targets])
         or not feature.columns

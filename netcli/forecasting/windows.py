@@ -81,12 +81,12 @@ class Channels:
         self.encoder, self.grid = encoder, grid
         known = [feature for feature in encoder.fitted if encoder.is_known(feature)]
         others = [feature for feature in encoder.fitted if not encoder.is_known(feature)]
-        values = grid.spread(encoded_rows(others, table, notices, grid.has_target))
+        values = grid.scatter(encoded_rows(others, table, notices, grid.has_target))
         is_fixed = np.array(encoder.state["fixed"], bool)
         # [channels, cells], so that a window of one channel is contiguous.
         self.past = np.ascontiguousarray(np.hstack([grid.targets, values[:, ~is_fixed]]).T)
         self.fixed = values[:, is_fixed].astype(np.float32)
-        values = grid.spread(encoded_rows(known, table, notices))
+        values = grid.scatter(encoded_rows(known, table, notices))
         values = np.where(np.isnan(values), np.hstack([[], *map(_encode_missing, known)]), values)
         waves = np.array(encoder.state["waves"], float)
         angles = (2 * np.pi * (grid.times.values[:, None] / waves % 1)).astype(np.float32)

@@ -12,7 +12,7 @@ from netcli.data.names import canonical_label
 from netcli.data.numerals import is_number
 from netcli.errors import NetcliError, counted, listed, quoted, suggestion
 from netcli.features.base import Cells
-from netcli.features.labels import MERGE_SPELLINGS, LabelFinder, frequent_labels, learned_labels
+from netcli.features.labels import MERGE_SPELLINGS, LabelFinder, frequent_labels, sorted_vocabulary
 from netcli.heads.base import Decoder, Head, RanksLabels
 from netcli.heads.criteria import NEEDS_NUMBERS, Criterion, probability, require_several_units
 from netcli.kernels.buffers import Buffers
@@ -49,9 +49,9 @@ class LabelDecoder(Decoder):
     def finder(self) -> LabelFinder:
         return LabelFinder(self.labels or [])
 
-    def fits(self, cells: Cells) -> Array:
+    def resemblance(self, cells: Cells) -> Array:
         if not self.labels or self.axis is not None:
-            return super().fits(cells)
+            return super().resemblance(cells)
         column = cells.batch.labels(cells.columns[0])
         return np.array([self.finder.share_known(column, self.missing_words)])
 
@@ -90,7 +90,7 @@ class LabelDecoder(Decoder):
                 "would be a label. To predict a number, end the net with a linear layer.",
                 place,
             )
-        return self.replace(labels=learned_labels(found, column))
+        return self.replace(labels=sorted_vocabulary(found, column))
 
     @property
     def missing_hint(self) -> str:

@@ -138,10 +138,10 @@ class NumberHead(Explainable, FitsDecoder, GivesIntervals):
         if self.loss.takes_logs:
             summary |= {"mean": np.log(mean), "std": np.ones(len(mean))}
         elif isinstance(self.loss, Quantile):
-            summary |= {"mean": statistics.quantile(self.loss.level), "std": statistics.spread}
+            summary |= {"mean": statistics.quantile(self.loss.level), "std": statistics.std}
         else:
-            summary |= {"mean": statistics.centre, "std": statistics.spread}
-        return replace(self, decoder=self.decoder.knowing(summary))
+            summary |= {"mean": statistics.centre, "std": statistics.std}
+        return replace(self, decoder=self.decoder.with_statistics(summary))
 
     def encode(self, cells: Cells, notices: ColumnNotices) -> Values:
         values, table = self.decoder.read(cells, self.sizes)

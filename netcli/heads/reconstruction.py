@@ -228,11 +228,11 @@ def _decoded_columns(feature: Feature, start: int) -> Iterator[_DecodedColumn]:
         sizes = encoder.unencoded(feature.sizes) if isinstance(encoder, Number) else feature.sizes
         count = math.prod(sizes)
         names = names if len(names) == count else [str(at + 1) for at in range(count)]
-        behind = encoder.columns_behind(feature.sizes)
+        behind = encoder.value_columns(feature.sizes)
         firsts = np.unique(np.asarray(behind), return_index=True)[1]  # Ahead of any flags.
         means, stds, is_squeezed = np.zeros(count), np.ones(count), False
         if isinstance(encoder, Number):
-            (means, stds), is_squeezed = encoder.scaling(count), encoder.squeezes
+            (means, stds), is_squeezed = encoder.scaling(count), encoder.soft_clips
         for name, first, mean, std in zip(names, firsts, means, stds, strict=True):
             spread = float(std) if np.isfinite(std) else 0.0  # Infinite for a constant column.
             yield _DecodedColumn(name, start + int(first), (), float(mean), spread, is_squeezed)

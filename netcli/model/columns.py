@@ -115,7 +115,7 @@ class Match(NamedTuple):
         heads = zip(signature.heads, self.targets, strict=True)
         signature = replace(
             signature,
-            features=[x.reading(names(x.columns, taken)) for x, taken in features],
+            features=[x.with_columns(names(x.columns, taken)) for x, taken in features],
             heads=[replace(x, targets=names(x.targets, taken)) for x, taken in heads],
         )
         # The spec's spellings win, and it may have named the columns of a file with no header.

@@ -15,7 +15,7 @@ from netcli.data.source import Categories
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network, Node, dotted
 from netcli.errors import NetcliError, counted
-from netcli.features.feature import Feature, Typical, blank, name_of_group
+from netcli.features.feature import Feature, Typical, name_of_group, neutral_baseline
 from netcli.heads.base import Explainable, Fields, Head
 from netcli.layers.embedding import Embedding
 from netcli.layers.numeric_embedding import NumericEmbedding
@@ -60,7 +60,8 @@ class Explainer:
                 "numbers and unknown labels. Training it further would give it one."
             )
         typical = [
-            feature.typical or blank(feature.sizes, feature.encoder, feature.feeds_embedding)
+            feature.typical
+            or neutral_baseline(feature.sizes, feature.encoder, feature.feeds_embedding)
             for feature in model.features
         ]
         self._masked = _MaskedInference(model.members, typical, self._players)
@@ -70,7 +71,9 @@ class Explainer:
         width = max(
             sum(value_count(x.output) for x in network.inputs) for network in model.networks
         )
-        width += sum(value_count(feature.sizes) for feature in model.features if feature.behind)
+        width += sum(
+            value_count(feature.sizes) for feature in model.features if feature.value_columns
+        )
         width += len(model.members) * sum(head.width for head in model.heads)
         self._masked_rows_at_once = max(_VALUES_AT_ONCE // width, 1)
 
@@ -293,7 +296,7 @@ def players_of(features: Sequence[Feature]) -> Players:
     groups: dict[str, list[str]] = {}  # By each column in them.
     for feature in features:
         names = feature.column_names
-        for group in [[name] for name in names] if feature.behind else [names]:
+        for group in [[name] for name in names] if feature.value_columns else [names]:
             met = {id(others): others for name in group if (others := groups.get(name))}
             merged = [name for others in met.values() for name in others]
             merged += [name for name in group if name not in groups]
@@ -301,7 +304,7 @@ def players_of(features: Sequence[Feature]) -> Players:
     distinct = {group[0]: group for group in groups.values()}
     numbers = {name: index for index, others in enumerate(distinct.values()) for name in others}
     behind = [
-        np.array([numbers[name] for name in feature.column_names])[feature.behind or [0]]
+        np.array([numbers[name] for name in feature.column_names])[feature.value_columns or [0]]
         for feature in features
     ]
     return Players(list(map(name_of_group, distinct.values())), behind)

@@ -57,7 +57,7 @@ def _cell_rank(feature: Feature) -> int:
         return int(encoder.takes_lists)
     if sizes is None or min(sizes, default=1) < 1:
         return len(sizes) if sizes else _ANY_RANK * (len(feature.columns) <= 1)
-    behind = encoder.columns_behind(sizes) if encoder.reads == "number" else None
+    behind = encoder.value_columns(sizes) if encoder.reads == "number" else None
     values = math.prod(sizes) if behind is None else behind.max() + 1
     return 0 if values == len(feature.columns) else max(len(sizes), 1)
 
@@ -189,6 +189,6 @@ def _misfits(
     wrong = []
     for reader, names in readers:
         if names and set(names) <= positions.keys():
-            fits = reader.fits(Cells(source, batch, [positions[name] for name in names]))
+            fits = reader.resemblance(Cells(source, batch, [positions[name] for name in names]))
             wrong += [name for name, share in zip(names, fits, strict=True) if share < 0.5]
     return wrong

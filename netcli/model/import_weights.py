@@ -169,7 +169,7 @@ def _inherited_feature(new: Feature, old: Feature, weights: Weights) -> Feature:
     shape = old.shape if is_open else new.shape
     inherited = replace(new, encoder=encoder, shape=shape, step_limits=old.step_limits)
     typical = old.typical if shape == old.shape and not weights.partial else None
-    return replace(inherited, typical=typical).reading(columns)
+    return replace(inherited, typical=typical).with_columns(columns)
 
 
 def _inherited_head(new: Head, old: Head | None, weights: Weights) -> Head:

@@ -116,7 +116,7 @@ def signature_of(spec: Spec) -> Signature:
             encoder=input.encoder or Plain(),
             feeds_embedding=bool(input_embeddings(spec.route_of(position))),
             shape=input.sizes,
-        ).reading(input.column_names)
+        ).with_columns(input.column_names)
         for position, input in enumerate(spec.inputs)
     ]
     heads = [

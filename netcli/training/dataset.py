@@ -18,7 +18,7 @@ from netcli.features.base import Cells, Codec, ColumnNotices, Selection
 from netcli.features.dates import Date, dates_among
 from netcli.features.feature import Feature
 from netcli.features.images import GrowingImages, Image
-from netcli.features.outliers import Extreme, find_extremes, report, require_clear, set_aside
+from netcli.features.outliers import Extreme, choose_dropped, find_extremes, refuse_unclear, report
 from netcli.features.plain import refuse_first
 from netcli.heads import Head
 from netcli.heads.base import needs_fitting
@@ -147,9 +147,9 @@ class Dataset(NamedTuple):
 
     def without_outliers(self) -> "Dataset":
         """Drop the rows that hold an outlier, with notices, and refuse unclear extremes."""
-        require_clear(extremes := self.extremes(in_inputs=True))
+        refuse_unclear(extremes := self.extremes(in_inputs=True))
         kept = np.ones(self.rows, bool)
-        outliers = set_aside(extremes, len(kept))
+        outliers = choose_dropped(extremes, len(kept))
         fix = "Correct it or, if it is true, set outliers: keep."
         report(outliers, f"so the row is left out. {fix}")
         kept[[extreme.row for extreme in outliers]] = False

@@ -127,7 +127,7 @@ def unscaled_columns(prepared: Prepared) -> list[str]:
         large = np.flatnonzero(
             (table.max(0, initial=0) > _UNSCALED) | (table.min(0, initial=0) < -_UNSCALED)
         )
-        if behind := feature.behind:
+        if behind := feature.value_columns:
             columns = feature.column_names
             names += [columns[behind[value]] for value in large]
         elif len(large):
@@ -141,7 +141,7 @@ def suspected_leaks(
     """Find the columns that each nearly perfect output relies on, which may leak the target."""
     record, found = model.record, list[SuspectedLeak]()
     columns = {name for feature in model.features for name in feature.column_names}
-    is_single_input = len(model.features) == 1 and not model.features[0].behind
+    is_single_input = len(model.features) == 1 and not model.features[0].value_columns
     if not record["validation_rows"] or len(columns) < 2 or is_single_input:
         return []
     baselines = baselines_of(model.heads, record["scores"], record["baseline"])

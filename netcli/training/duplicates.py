@@ -141,7 +141,7 @@ def _cardinalities(
     sample = distinct[sample_rows(len(distinct), size)]
     for feature, values in zip(features, examples.inputs, strict=True):
         encoder, sizes = feature.encoder, feature.sizes
-        behind = None if is_varying(sizes) else encoder.columns_behind(sizes)
+        behind = None if is_varying(sizes) else encoder.value_columns(sizes)
         # A lone column has as many values as distinct rows, which tells nothing about a number.
         if behind is None or (len(features) == 1 and not behind.any() and encoder.reads != "label"):
             yield math.inf

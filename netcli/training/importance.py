@@ -104,7 +104,7 @@ def _unshuffled_depths(model: Model) -> list[int]:
     by_step, chains = any(is_varying(head.sizes) for head in model.heads), model.network.inputs
     depths = list(shared_backbone(model.members, frozen=True, inputs_only=True).depths)
     for index, shared in enumerate(shared_backbone(model.members, inputs_only=True).depths):
-        if by_step or model.features[index].behind:
+        if by_step or model.features[index].value_columns:
             depths[index] = 0
         elif len(sizes := chains[index].first(shared).output) == 1 and not is_varying(sizes):
             depths[index] = shared
@@ -152,7 +152,7 @@ def _feature_groups(model: Model, most: int) -> list[ColumnGroup]:
 
 def _column_groups(feature: Feature, most: int) -> list[tuple[Sequence[str], Array | None]]:
     """Make a group of each column of an input, or `most` runs of adjacent ones if it has more."""
-    names, behind = feature.column_names, np.array(feature.behind)
+    names, behind = feature.column_names, np.array(feature.value_columns)
     if not len(behind):
         return [(names, None)]
     count = len(names)

@@ -200,9 +200,8 @@ def _with_defaults(
         32 if rows < 2000 else 64 if rows < 10_000 else 128 if rows < 40_000 else 256
     )
     epochs = section.epochs or _default_epochs(math.ceil(rows / batch_size))
-    rate = section.learning_rate or section.optimizer.relative_rate * _default_learning_rate(
-        network
-    )
+    relative_rate = section.optimizer.relative_rate
+    rate = section.learning_rate or relative_rate * _default_learning_rate(network)
     patience = section.patience or max(epochs // 3, 10)
     return Settings(section, epochs, batch_size, rate, patience, list(freeze))
 

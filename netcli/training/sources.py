@@ -136,6 +136,7 @@ class TableSource(ExampleSource):
         seed: int,
         needs_targets: bool = True,
     ) -> Self:
+        """Match the columns, drop outliers, split the rows, and fit to the training rows."""
         if needs_targets:
             match = match_examples(signature, data.source, data.targets)
         else:
@@ -166,6 +167,7 @@ class TableSource(ExampleSource):
         new_heads: Sequence[bool],
         backbone_features: dict[str, Values],
     ) -> tuple[Model, Examples, Split]:
+        """Encode the rows, keep duplicates in one fold, and check that new heads can train."""
         dataset, split, training = self.dataset, self.split, self.training
         examples = dataset.encode(_without_step_limits(model, network), self.cache)
         dataset.require_aligned(examples, network)
@@ -203,6 +205,7 @@ class TableSource(ExampleSource):
     def test_examples(
         model: Model, data: Data, start: object | None, end: object | None
     ) -> tuple[Model, Examples]:
+        """Encode the rows to be scored, and give a notice of any outliers among their targets."""
         if start is not None or end is not None:
             raise NetcliError("--from and --to are for a net with `series`. Leave them out.")
         dataset = _scored_dataset(model, data)

@@ -131,8 +131,8 @@ def test_robust_scaling_outlasts_many_wild_cells_and_leaves_clean_columns_alone(
     values[:20, 0] *= 10_000
     statistics = Statistics(1000)
     statistics.add(values)
-    assert 1 < statistics.robust_spread[0] < 1.5
-    assert statistics.robust_spread[1] == pytest.approx(values[:, 1].std())
+    assert 1 < statistics.robust_std[0] < 1.5
+    assert statistics.robust_std[1] == pytest.approx(values[:, 1].std())
 
 
 def test_quantiles_are_numpys():

@@ -1,6 +1,8 @@
 """A series through every command."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -185,3 +187,16 @@ def test_the_report_draws_each_series_and_compares(cli, shop_model):
         "seasonal naive",
         "the mean",
     ]
+
+
+def test_a_model_of_rows_never_imports_forecasting(tmp_path):
+    shops().to_csv(tmp_path / "t.csv", index=False)
+    script = """
+import sys, netcli
+spec = {"input": {"columns": ["promo"]}, "layers": [1], "output": {"target": "y"}}
+model = netcli.train(spec, "t.csv", epochs=1)
+netcli.evaluate(model, "t.csv"), netcli.predict(model, "t.csv")
+print([name for name in sys.modules if name.startswith("netcli.forecasting")])
+"""
+    command = [sys.executable, "-c", script]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True).strip() == "[]"
