@@ -201,7 +201,7 @@ def _array(column: ColumnSample) -> InputDraft:
             f"column {quoted(column.name)} holds arrays that are no images. Give them one size of "
             f"at least {_SHORTEST_SIDE} by {_SHORTEST_SIDE}, with values in 0..1 or 0..255."
         )
-        raise type_mismatch(column.name, "image", problem)
+        raise type_mismatch(column.name, "image", NetcliError(problem))
     return InputDraft(f"Arrays of {counted(math.prod(sizes), 'number')}.", [column], "number")
 
 

@@ -138,6 +138,6 @@ def type_flags(types: NamedTypes) -> str:
     return flags + ", and likewise for the others" * (len(types) > _MAX_FLAGS_SHOWN)
 
 
-def type_mismatch(name: str, kind: ColumnType, problem: str) -> NetcliError:
-    """Make the error for a column whose cells are not of its declared type."""
-    return NetcliError(f"{problem} Or change {type_flag(name, kind)}.")
+def type_mismatch(name: str, kind: ColumnType, error: NetcliError) -> NetcliError:
+    """Add the flag to change to an error about cells that are not of their declared type."""
+    return error.with_advice(f"Or change {type_flag(name, kind)}.")

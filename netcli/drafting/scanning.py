@@ -142,7 +142,7 @@ class ColumnScan:
             else:
                 batch.labels(column)
         except NetcliError as error:
-            raise type_mismatch(name, kind, str(error)) from error
+            raise type_mismatch(name, kind, error) from error
 
     def _find_lists_of_words(self, batch: Batch) -> None:
         """Find the list columns that hold labels. Intervals only look like lists."""
@@ -267,7 +267,7 @@ def _suggesting_ignore() -> Iterator[None]:
     try:
         yield
     except NetcliError as error:
-        raise NetcliError(f"{error} Or leave the column out, with --ignore.") from error
+        raise error.with_advice("Or leave the column out, with --ignore.") from error
 
 
 def choose_rows(rows: int, shapes: Sequence[CellShape]) -> Array:

@@ -411,7 +411,7 @@ def read_steps(cells: Cells) -> Iterator[StepTargets]:
             try:
                 mask = load_mask(file) if file else np.empty(0)
             except NetcliError as error:
-                raise NetcliError(str(error), cells.batch.place(row)) from error
+                raise error.within(cells.batch.place(row)) from error
             yield _as_step_targets([mask], cells, row)
     elif (arrays := number_arrays(cells)) is not None:
         yield _as_step_targets(arrays, cells, 0)

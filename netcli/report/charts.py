@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netcli.arrays import Array
+from netcli.arrays import Array, sample_rows
 from netcli.evaluation.metrics import (
     Chart,
     Confusion,
@@ -150,7 +150,7 @@ def _regression_cards(chart: Scatter) -> list[Html]:
     ]
     scatters, calibrations = [], []
     for subject, predicted, actual in subjects:
-        points = np.random.default_rng(0).choice(len(actual), min(len(actual), _POINTS), False)
+        points = sample_rows(len(actual), _POINTS)
         scatters.append(
             card(
                 "Predicted against actual",

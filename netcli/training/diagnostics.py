@@ -9,7 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from netcli.arrays import Array, Packed, is_image, select, steps_of, value_count
+from netcli.arrays import Array, Packed, is_image, sample_rows, select, steps_of, value_count
 from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Parameters, Tensors
 from netcli.engine.runner import Runner
@@ -65,7 +65,7 @@ def _sample(prepared: Prepared, epochs: int) -> Minibatch:
     cheap = max(_SHARE_OF_TRAINING * epochs * len(positions), _FEWEST_ROWS)
     held = max(fitting, min(prepared.settings.batch_size, _FEWEST_ROWS))
     count = int(min(cheap, held, _MOST_ROWS, len(positions)))
-    return examples.select(np.sort(np.random.default_rng(0).choice(positions, count, False)))
+    return examples.select(positions[sample_rows(len(positions), count)])
 
 
 def _measure(

@@ -160,7 +160,7 @@ def _leak_warning(leak: SuspectedLeak) -> str:
         f"{_subject(leak['output'])} is nearly perfect, and relies most on {quoted(first)}"
         f"{f', then {listed(others)}' * bool(others)}: with {quoted(first)} shuffled, the loss "
         f"rises from {leak['loss']:.2g} to {leak['shuffled_loss']:.2g}. That is fine for a "
-        "column that is known before the target. One that is not is a leak: remove it from the "
+        "column that is known before the target. Otherwise it is a leak: remove it from the "
         "inputs."
     )
 
