@@ -29,7 +29,7 @@ class LabelGrid(NamedTuple):
 
     codes: NDArray[np.intp]  # [rows, columns]
     names: Sequence[str]
-    owners: Sequence[int]  # For each name, which of the columns has it.
+    columns: Sequence[int]  # For each name, which of the columns has it.
 
 
 class Lists(NamedTuple):

@@ -184,7 +184,7 @@ class Class(Encoder, type="class"):
                 parsed(name)
                 if column in numeric and self._finders[column].position(name) < 0
                 else name
-                for column, name in zip(grid.owners, grid.names, strict=True)
+                for column, name in zip(grid.columns, grid.names, strict=True)
             ]
             grid = grid._replace(names=names)
         spellings = self.state.get("spellings")
