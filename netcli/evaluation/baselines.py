@@ -19,6 +19,7 @@ NAIVE_FORECASTS = {
 MARGIN = 0.97
 # On noise, validation log-loss sums to this much below the baseline's one time in exp(3), at most.
 _EVIDENCE = 3.0
+# The least gain and AUC guard large data, whose rows may be far from independent.
 _LEAST_GAIN, _PLAIN_GAIN = 0.005, 0.1  # Shares of the baseline's loss.
 _LEAST_AUC, _STANDARD_ERRORS = 0.6, 3.0
 _DEVIANCE_ROWS = 20  # On noise, deviance falls by less than the share of this many rows.

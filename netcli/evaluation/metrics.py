@@ -100,6 +100,7 @@ class Scorer:
         return total / (weight or 1)
 
     def _totals(self, truth: Array, weights: Array) -> Array:
+        """Sum the true values by their weights, for each target or class."""
         return np.asarray(weights @ truth)
 
     def _columns(self) -> list[Array]:
@@ -317,12 +318,14 @@ def totals_by_threshold(
 
 
 def _precision_recall(probabilities: Array, truth: Array, weights: Array) -> tuple[Array, Array]:
+    """Compute precision and recall at each threshold, from the highest down."""
     _, (flagged, found) = totals_by_threshold(probabilities, [weights, weights * truth])
     flagged, found = flagged[flagged > 0], found[flagged > 0]
     return found / flagged, found / found[-1]
 
 
 def _average_precision(probabilities: Array, truth: Array, weights: Array) -> float | None:
+    """Compute the area under the precision-recall curve, or None with no positive row."""
     if not weights @ truth:
         return None
     precision, recall = _precision_recall(probabilities, truth, weights)

@@ -57,7 +57,8 @@ class FoldSample(NamedTuple):
 class FitData(NamedTuple):
     """All that one head's post-processors can be fitted to.
 
-    A network runs only when one of these functions is called. Rows that a run lacks are empty.
+    A network runs only when one of these functions is called. It yields nothing where the
+    training run has no such rows.
     """
 
     class_weights: Array | None = None  # Those that the loss gave each class.

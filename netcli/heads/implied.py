@@ -52,6 +52,7 @@ def have_same_meaning(head: Head, other: Head) -> bool:
 
 
 def _as_kind(kind: type[Head], head: Head, decoder: Decoder | None) -> Head:
+    """Copy the fields that all heads share into a head of another class."""
     common = {field.name: getattr(head, field.name) for field in fields(Head)}
     return replace(kind(**common), decoder=decoder)
 
@@ -76,7 +77,7 @@ def implied_reconstruction(
     head: Head, features: Sequence[Feature], inputs: Sequence[Selection]
 ) -> Head:
     """Give an autoencoder of a table the decoder that predicts the table's columns."""
-    is_table = not any(each.source.is_array or any(each.shapes) for each in inputs)
+    is_table = not any(input.source.is_array or any(input.shapes) for input in inputs)
     if head.decoder or not is_table or not any(map(gives_columns_back, features)):
         return head
     is_sequence = any(feature.shape and is_varying(feature.shape) for feature in features)

@@ -156,7 +156,7 @@ class LabelSetHead(MultiLabelHead, RanksLabels):
 
 
 def holds_sets(cells: Cells, *, may_be_text: bool) -> bool:
-    """Whether one column holds sets of labels, as opposed to flags or probabilities.
+    """Tell whether one column holds sets of labels, as opposed to flags or probabilities.
 
     Text with separators counts only if it `may_be_text`, since it could be single labels.
     """

@@ -227,7 +227,7 @@ def _decoded_columns(feature: Feature, start: int) -> Iterator[_DecodedColumn]:
     elif gives_columns_back(feature):
         sizes = encoder.unencoded(feature.sizes) if isinstance(encoder, Number) else feature.sizes
         count = math.prod(sizes)
-        names = names if len(names) == count else [str(at + 1) for at in range(count)]
+        names = names if len(names) == count else [str(index + 1) for index in range(count)]
         behind = encoder.value_columns(feature.sizes)
         firsts = np.unique(np.asarray(behind), return_index=True)[1]  # Ahead of any flags.
         means, stds, is_squeezed = np.zeros(count), np.ones(count), False

@@ -19,7 +19,7 @@ from netcli.layers.normalization import Normalization
 from netcli.model.model import Model
 from netcli.model.record import Diagnostics, LayerDiagnostics, SuspectedLeak
 from netcli.system import machine
-from netcli.training.evaluate import Fold, baselines_of, thinned
+from netcli.training.evaluate import Fold, baselines_of, sample_folds
 from netcli.training.examples import Minibatch
 from netcli.training.importance import measure_importance
 from netcli.training.objective import Objective
@@ -148,7 +148,7 @@ def suspected_leaks(
     for index, (head, baseline) in enumerate(zip(model.heads, baselines, strict=True)):
         if head.reconstructs or not baseline.is_nearly_perfect():
             continue
-        sample = thinned(folds, _ROWS_SHUFFLED)
+        sample = sample_folds(folds, _ROWS_SHUFFLED)
         groups, rises, loss, _ = measure_importance(
             model, objective, sample, index, _SHARE_OF_BUDGET
         )

@@ -70,6 +70,7 @@ class Evaluation(NamedTuple):
 
     @property
     def is_from_training(self) -> bool:
+        """Whether the scores are those of the run that trained the model, and not of `eval`."""
         return self.scored is not None
 
 
@@ -202,7 +203,7 @@ def count_rows(folds: Sequence[Fold]) -> int:
     return sum(len(fold.rows.positions) for fold in folds)
 
 
-def thinned(folds: Sequence[Fold], most: int) -> list[Fold]:
+def sample_folds(folds: Sequence[Fold], most: int) -> list[Fold]:
     """Sample every fold at the same rate, which leaves about `most` rows or fewer in all."""
     if (stride := -(-count_rows(folds) // most)) <= 1:
         return list(folds)
@@ -211,11 +212,13 @@ def thinned(folds: Sequence[Fold], most: int) -> list[Fold]:
     return [fold.take(chosen) for fold, chosen in zip(folds, samples, strict=True)]
 
 
-def sample_of(objective: Objective, folds: Sequence[Fold], rows: int, values: int) -> list[Fold]:
+def sample_within(
+    objective: Objective, folds: Sequence[Fold], rows: int, values: int
+) -> list[Fold]:
     """Sample the folds down to about `rows` rows, and `values` values of targets and outputs."""
     per_member = folds[0].rows.examples._replace(inputs=[]).values_per_row + objective.width
     per_row = per_member * len(by_fold(folds[0].members))
-    return thinned(folds, max(min(rows, values // per_row), _FEWEST_ROWS))
+    return sample_folds(folds, max(min(rows, values // per_row), _FEWEST_ROWS))
 
 
 def _scorers(objective: Objective, folds: Sequence[Fold]) -> list[Scorer]:

@@ -36,14 +36,14 @@ class Objective:
 
     def mix(self, members: Sequence[Outputs], weights: Sequence[float]) -> Outputs:
         """Average a blend's outputs of a `body`, as probabilities where they are logits."""
-        return self.of_body(weighted_mean(list(map(self.of_whole_net, members)), weights))
+        return self.logits(weighted_mean(list(map(self.activate, members)), weights))
 
-    def of_whole_net(self, outputs: Outputs) -> Outputs:
+    def activate(self, outputs: Outputs) -> Outputs:
         """Apply the last layers that a `body` leaves out to its outputs."""
         pairs = zip(self.criteria, outputs, strict=True)
         return [with_steps(y, c.activate(y)) if c.is_fused else y for c, y in pairs]
 
-    def of_body(self, outputs: Outputs) -> Outputs:
+    def logits(self, outputs: Outputs) -> Outputs:
         """Turn a whole net's outputs back into those of its `body`."""
         pairs = zip(self.criteria, outputs, strict=True)
         return [with_steps(y, c.logits(steps_of(y))) if c.is_fused else y for c, y in pairs]

@@ -37,7 +37,13 @@ from netcli.training.evaluate import Evaluation
 from netcli.training.loop import DivergedError, Outcome
 from netcli.training.prepare import Prepared
 from netcli.training.record import identity_of, record_of, with_refit
-from netcli.training.scoring import Trained, folds_of, refitted, scored, unscored
+from netcli.training.scoring import (
+    Trained,
+    finish_interrupted,
+    finish_refit,
+    score_trained,
+    validation_folds,
+)
 from netcli.training.variants import TRIAL_SETTINGS, runs_of_model
 from netcli.training.workers import Job, Key, Pool, Report, Task, data_parallel_pool, worker_pool
 
@@ -132,9 +138,11 @@ def fit(trials: Trials, checkpoint: Checkpoint | None = None) -> Evaluation | Mo
             record = _record(prepared, selection, identity, rows) | {"interrupted": not is_finished}
             trained = _blended(prepared, selection, record)
             if not is_finished and not trials.is_search:
-                raise Interrupted(unscored(trained))
-            folds = folds_of(trained.shortened, trained.members, selection.validation_outputs)
-            result = scored(trained, folds)
+                raise Interrupted(finish_interrupted(trained))
+            folds = validation_folds(
+                trained.past_backbone, trained.members, selection.validation_outputs
+            )
+            result = score_trained(trained, folds)
             if not is_finished:
                 raise Interrupted(result.model)
             if not prepared.prepare_refit or "discarded_loss" in result.model.record:
@@ -246,7 +254,9 @@ def _refit(
     except DivergedError:
         notify("the refit on every row diverged, so the model is the one that was scored.")
         return result
-    return refitted(result, trials.prepared, _blended(all_rows, refit.select(), with_refit(record)))
+    return finish_refit(
+        result, trials.prepared, _blended(all_rows, refit.select(), with_refit(record))
+    )
 
 
 class FixedTrials(Trials):

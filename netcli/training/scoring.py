@@ -30,9 +30,9 @@ from netcli.training.evaluate import (
     by_output,
     count_rows,
     predict_blocks,
-    sample_of,
+    sample_folds,
+    sample_within,
     score,
-    thinned,
 )
 from netcli.training.examples import Rows
 from netcli.training.objective import Objective
@@ -55,11 +55,11 @@ class Trained(NamedTuple):
     model: Model
     prepared: Prepared
     # The same run and the model's members as they were trained: past any frozen backbone.
-    shortened: Prepared
+    past_backbone: Prepared
     members: Sequence[Member]
 
 
-def folds_of(
+def validation_folds(
     prepared: Prepared, members: Sequence[Member], outputs: Sequence[Outputs] = ()
 ) -> list[Fold]:
     """Pair each fold's validation rows with its members, or else all with some training rows."""
@@ -70,12 +70,12 @@ def folds_of(
         validated = [member for member in members if member.fold % count == first]
         folds.append(Fold(validated, rows, blocks, prepared.split.by == "rows", stored))
     folds = [fold for fold in folds if len(fold.rows.positions)]
-    return folds or thinned([Fold(members, prepared.training_rows(0))], _SCORED_TRAINING_ROWS)
+    return folds or sample_folds([Fold(members, prepared.training_rows(0))], _SCORED_TRAINING_ROWS)
 
 
-def scored(trained: Trained, folds: Sequence[Fold]) -> Evaluation:
+def score_trained(trained: Trained, folds: Sequence[Fold]) -> Evaluation:
     """Fit the post-processors and record the scores. Further training that did harm is undone."""
-    model, start, prepared = trained.model, trained.prepared.model, trained.shortened
+    model, start, prepared = trained.model, trained.prepared.model, trained.past_backbone
     record, objective, members = model.record.copy(), prepared.objective, trained.members
     if not record["validation_rows"]:
         heads = _fit_heads(objective, _training_data(prepared, members))
@@ -85,7 +85,7 @@ def scored(trained: Trained, folds: Sequence[Fold]) -> Evaluation:
         scores, scorers = validation.scores()
         if start.origin == "trained":
             earlier = with_tensors(members, (member.tensors for member in start.members))
-            before = _OutOfFold(objective, folds_of(prepared, earlier))
+            before = _OutOfFold(objective, validation_folds(prepared, earlier))
             if scores["loss"] > _MUCH_WORSE * before.scores()[0]["loss"] + _NEGLIGIBLE_LOSS:
                 record["discarded_loss"], validation, members = scores["loss"], before, earlier
                 model = replace(model, members=start.members)
@@ -106,26 +106,26 @@ def scored(trained: Trained, folds: Sequence[Fold]) -> Evaluation:
     else:
         record["baseline"] = _headline(baseline_scores(objective, prepared.training_rows(0), folds))
     model = _with_calibration(replace(model, training=record), heads)
-    folds = folds_of(trained.prepared, model.members)
+    folds = validation_folds(trained.prepared, model.members)
     if found := suspected_leaks(model, objective, folds):
         model = replace(model, training=record | {"decisive_columns": found})
     return Evaluation(model, objective, folds, scores, scorers, model)
 
 
-def unscored(trained: Trained) -> Model:
+def finish_interrupted(trained: Trained) -> Model:
     """Finish the model of an interrupted run, whose post-processors only undo class weights."""
     objective = trained.prepared.objective
     return _with_calibration(trained.model, _fit_heads(objective, _class_weights(objective)))
 
 
-def refitted(result: Evaluation, prepared: Prepared, refit: Trained) -> Evaluation:
+def finish_refit(result: Evaluation, prepared: Prepared, refit: Trained) -> Evaluation:
     """Put the refit's model into the `result` of `prepared`, with its post-processors updated."""
     model, heads = _with_calibration(refit.model, result.model.heads), []
     newest = prepared.split.validation_rows(None)  # Empty unless the split was by time.
-    for index, data in enumerate(_training_data(refit.shortened, refit.members)):
+    for index, data in enumerate(_training_data(refit.past_backbone, refit.members)):
         head = model.heads[index]
         most = max(_KEPT_VALUES // (head.width * model.spec.ensemble), 1)
-        later = partial(_sampled_batches, refit.shortened, refit.members, index, newest, most)
+        later = partial(_sampled_batches, refit.past_backbone, refit.members, index, newest, most)
         heads.append(fit_postprocessors(head, data._replace(newest=later)))
     return result._replace(model=_with_calibration(model, heads), scored=result.model)
 
@@ -135,7 +135,7 @@ class _OutOfFold:
 
     def __init__(self, objective: Objective, folds: Sequence[Fold]) -> None:
         self._objective, self._folds = objective, folds
-        self._sample = sample_of(objective, folds, _KEPT_ROWS, _KEPT_VALUES)
+        self._sample = sample_within(objective, folds, _KEPT_ROWS, _KEPT_VALUES)
         self._kept = list(predict_blocks(objective, self._sample))
         self._heads_by_half = [
             self._fitted_to([block for block in self._kept if block.number % 2 != half])
@@ -161,11 +161,13 @@ class _OutOfFold:
 
     @cached_property
     def _at_saved_epoch(self) -> list[Block]:
+        """The sample's predictions by the saved weights. The kept ones may be of other epochs."""
         if not any(fold.outputs for fold in self._sample):
             return self._kept
         return list(predict_blocks(self._objective, [f._replace(outputs=()) for f in self._sample]))
 
     def _by_ensemble(self, head_index: int) -> Iterator[LabelledBatch]:
+        """Predict the sampled rows with every fold's members, if there are several folds."""
         members = [member for fold in self._sample for member in fold.members]
         folds = [Fold(members, fold.rows) for fold in self._sample if len(self._sample) > 1]
         return _stream(predict_blocks(self._objective, folds), head_index)
@@ -187,7 +189,7 @@ class _OutOfFold:
             return LabelledBatch.concatenate(_batches(blocks, head_index))
 
         samples = []
-        for fold in thinned(usable, rows):
+        for fold in sample_folds(usable, rows):
             assert fold.blocks is not None
             others = [m for f in self._folds if f.members is not fold.members for m in f.members]
             predictions = partial(predict, fold), partial(predict, Fold(others, fold.rows))
@@ -206,7 +208,7 @@ class _OutOfFold:
     def margins(self) -> Scores:
         """Estimate half the width of each score's 95% interval, by the jackknife over blocks."""
         objective, rows = self._objective, count_rows(self._folds)
-        sample = sample_of(objective, self._folds, _MARGIN_ROWS, _MARGIN_VALUES)
+        sample = sample_within(objective, self._folds, _MARGIN_ROWS, _MARGIN_VALUES)
         blocks = _merged(self._blocks(sample))
         numbers = sorted({block.number for block in blocks if block.sums[1].any()})
         if len(numbers) not in _STUDENT:
@@ -255,7 +257,7 @@ def _sampled_batches(
     prepared: Prepared, members: Sequence[Member], head_index: int, rows: Array, most: int
 ) -> Iterator[LabelledBatch]:
     """Yield one head's predictions for at most about `most` of these rows."""
-    folds = thinned([Fold(members, Rows(prepared.examples, rows))] if len(rows) else [], most)
+    folds = sample_folds([Fold(members, Rows(prepared.examples, rows))] if len(rows) else [], most)
     return _stream(predict_blocks(prepared.objective, folds), head_index)
 
 

@@ -15,7 +15,7 @@ from netcli.arrays import Array, Values, concatenate, select
 from netcli.model.plan import Outputs, weighted_mean
 from netcli.system.cluster import Cluster
 from netcli.training.checkpoint import State, States
-from netcli.training.evaluate import Fold, sample_of
+from netcli.training.evaluate import Fold, sample_within
 from netcli.training.loop import Outcome
 from netcli.training.prepare import Prepared
 from netcli.training.schedule import Weights
@@ -122,16 +122,16 @@ class EnsembleSelector:
         """
         rows, objective = self._rows[half], self._objective
         outputs = {
-            trial: objective.of_whole_net(rows.of(_out_of_fold(self.candidates[trial])))
+            trial: objective.activate(rows.of(_out_of_fold(self.candidates[trial])))
             for trial in self._shortlists[half] or self.shortlist
         }
-        alone = {trial: rows.loss(objective.of_body(outputs[trial])) for trial in outputs}
+        alone = {trial: rows.loss(objective.logits(outputs[trial])) for trial in outputs}
         ranked = sorted(alone, key=alone.__getitem__)
         picks, losses, blend = ranked[:1], [alone[ranked[0]]], outputs[ranked[0]]
         for size in range(2, _ROUNDS + 1):
             shares = [1 - 1 / size, 1 / size]
             tried = {
-                trial: rows.loss(objective.of_body(weighted_mean([blend, outputs[trial]], shares)))
+                trial: rows.loss(objective.logits(weighted_mean([blend, outputs[trial]], shares)))
                 for trial in outputs
                 if trial in picks or allows({trial, *picks})
             }
@@ -174,7 +174,7 @@ def _sample(prepared: Prepared, member: int, outputs: Outputs = ()) -> Fold:
         *prepared.validation_rows(member),
         outputs=[outputs] if outputs else (),
     )
-    return sample_of(prepared.objective, [fold], _MAX_ROWS // count, _MAX_VALUES // count)[0]
+    return sample_within(prepared.objective, [fold], _MAX_ROWS // count, _MAX_VALUES // count)[0]
 
 
 def _out_of_fold(outcomes: Sequence[Outcome]) -> Outputs:
