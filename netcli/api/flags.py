@@ -55,7 +55,8 @@ def translating_flags(
                     for name, parameter in inspect.signature(each).parameters.items()
                     if parameter.kind == parameter.KEYWORD_ONLY
                 }
-                flags = dict.fromkeys(re.findall(_FLAG, error.message))
+                # The place may be a flag too, as with a value that --set gave.
+                flags = dict.fromkeys(re.findall(_FLAG, f"{error.place} {error.message}"))
                 keywords = {flag: _in_python(flag, defaults) for flag in flags}
                 if pairs := [f"{flag} is `{word}`" for flag, word in keywords.items() if word]:
                     error.add_note(f"In Python, {'; '.join(pairs)}.")
