@@ -122,7 +122,7 @@ def tagged_sentences(count: int, chance: random.Random) -> list[tuple[str, str]]
 
 
 def shapes(count: int, chance: random.Random) -> dict[str, np.ndarray]:
-    """Pictures of one or two shapes, and masks: 0 for the ground, 1 for a disc and 2 for a square.
+    """Images of one or two shapes, and masks: 0 for background, 1 for a disc and 2 for a square.
 
     Any shape may have any colour, so only its outline tells what it is.
     """

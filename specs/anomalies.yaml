@@ -1,4 +1,4 @@
-# An anomaly detector. Rows pass through two numbers and back, which only usual rows survive, so a
+# An autoencoder for anomaly detection. Its bottleneck of two units reconstructs only usual rows, so a
 # large `error` marks a row whose values do not go together.
 #   netcli train specs/anomalies.yaml sample_data/penguins.csv
 #   netcli run anomalies.safetensors sample_data/penguins.csv

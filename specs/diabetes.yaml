@@ -1,4 +1,4 @@
-# A regression. Answers come back in the target's units:
+# A regression. Predictions are in the target's units:
 #   netcli train specs/diabetes.yaml sample_data/diabetes.csv
 input:
   columns: [age, sex, bmi, bp, s1, s2, s3, s4, s5, s6]

@@ -1,4 +1,4 @@
-# Numbers and labels side by side, with blanks:
+# Numeric and categorical features, with missing values:
 #   netcli train specs/penguins.yaml sample_data/penguins.csv
 input:
   - columns: [bill_length_mm, bill_depth_mm, flipper_length_mm, body_mass_g]

@@ -1,4 +1,4 @@
-# Matrix factorisation: a rating is a weighted sum of the products of a user's and an item's numbers.
+# Matrix factorisation: a rating is a weighted dot product of a user's and an item's embeddings.
 #   netcli train specs/ratings.yaml sample_data/ratings.csv
 #   netcli run ratings.safetensors --value '{"user": "u3", "item": "i7"}'
 input:

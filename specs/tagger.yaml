@@ -1,4 +1,4 @@
-# A tag for each word. Words and tags are parted by spaces, or are lists:
+# A tag for each word. Words and tags are separated by spaces, or are lists:
 #   netcli train specs/tagger.yaml sample_data/tagged.csv
 #   netcli run tagger.safetensors --value "we saw the duck ."
 input:
