@@ -1,4 +1,4 @@
-"""Drafted classifiers with and without their calibration, on public tables and on rare labels.
+"""Drafted classifiers with and without their calibration, on public tables and on a rare class.
 
     NETCLI_DATA=FOLDER python -m benchmarks.calibration [TABLE ...]
 
@@ -53,19 +53,19 @@ def table_row(name):
 
 
 def events(rows, seed):
-    """A table in which about 0.2% of the targets are 1, and each row's chance of that."""
+    """A table in which about 0.2% of the targets are 1, and each row's true probability."""
     random = np.random.default_rng(seed)
     table = pd.DataFrame(random.normal(size=(rows, 6)).round(3), columns=list("abcdef"))
-    chances = 1 / (1 + np.exp(7.6 - 1.5 * table.a + 0.75 * table.b))
-    return table.assign(target=(random.random(rows) < chances).astype(int)), chances
+    probabilities = 1 / (1 + np.exp(7.6 - 1.5 * table.a + 0.75 * table.b))
+    return table.assign(target=(random.random(rows) < probabilities).astype(int)), probabilities
 
 
 def rare_row(is_balanced):
     model = trained(events(50_000, 0)[0], is_balanced=is_balanced)
-    fresh, chances = events(100_000, 1)
-    plain, answers = (netcli.predict(each, fresh) for each in (uncalibrated(model), model))
-    totals = [chances, *(each["probabilities"]["1"] for each in (plain, answers))]
-    counts = [each.sum() for each in (*totals, answers["prediction"] == "1")]
+    fresh, probabilities = events(100_000, 1)
+    plain, predictions = (netcli.predict(each, fresh) for each in (uncalibrated(model), model))
+    totals = [probabilities, *(each["probabilities"]["1"] for each in (plain, predictions))]
+    counts = [each.sum() for each in (*totals, predictions["prediction"] == "1")]
     return [
         "class_weights: balanced" if is_balanced else "As drafted",
         *map("{:,.0f}".format, counts),
@@ -75,9 +75,9 @@ def rare_row(is_balanced):
 def main():
     sets = {"named": " ".join(sys.argv[1:])} if sys.argv[1:] else SETS
     for title, names in sets.items():
-        headings = [f"Test log-loss ({title} set)", "Plain average", "Calibrated"]
+        headings = [f"Test log-loss ({title} set)", "Uncalibrated", "Calibrated"]
         print_table(headings, map(table_row, names.split()))
-    headings = ["0.2% positives", "Expected", "Plain average", "Calibrated", "Flagged"]
+    headings = ["0.2% positives", "Expected", "Uncalibrated", "Calibrated", "Flagged"]
     print_table(headings, map(rare_row, (False, True)))
 
 

@@ -2,7 +2,7 @@
 
     NETCLI_DATA=FOLDER python -m benchmarks.drafted [TABLE ...]
 
-How long a model takes to answer does not depend on how well it has learned, so netcli trains for
+A model's inference time does not depend on how well it has learned, so netcli trains for
 one epoch, and CatBoost grows its 1,000 trees from the first rows.
 """
 
@@ -23,15 +23,15 @@ BULK_ROWS = 300_000
 PANDAS_AND_CATBOOST = """
 import catboost, pandas, sys
 model = catboost.CatBoost().load_model(sys.argv[1])
-labelled = [model.feature_names_[at] for at in model.get_cat_feature_indices()]
-rows = pandas.read_csv("large.csv", dtype=dict.fromkeys(labelled, "category"))
+categorical = [model.feature_names_[at] for at in model.get_cat_feature_indices()]
+rows = pandas.read_csv("large.csv", dtype=dict.fromkeys(categorical, "category"))
 if len(model.classes_):
-    chances = model.predict(rows, prediction_type="Probability")
-    answers = pandas.DataFrame(chances).add_prefix("p_")
-    answers.insert(0, "prediction", model.classes_[chances.argmax(1)])
+    probabilities = model.predict(rows, prediction_type="Probability")
+    predictions = pandas.DataFrame(probabilities).add_prefix("p_")
+    predictions.insert(0, "prediction", model.classes_[probabilities.argmax(1)])
 else:
-    answers = pandas.DataFrame({"prediction": model.predict(rows)})
-answers.to_csv("theirs.csv", index=False)
+    predictions = pandas.DataFrame({"prediction": model.predict(rows)})
+predictions.to_csv("theirs.csv", index=False)
 """
 
 
@@ -44,16 +44,16 @@ class Contest:
         self.name, problem = name, Problem(SETS["main"][name])
         self.model, self.trees = f"{name}.safetensors", f"{name}.cbm"
         features, task = problem.features, problem.table.task
-        labelled = list(features.select_dtypes("category"))
-        # CatBoost takes no blank label, and reads a row of strings sooner than one of categories.
-        self.rows = features.astype(dict.fromkeys(labelled, str))
-        self.rows[labelled] = self.rows[labelled].replace(["", "NA", "None"], "absent")
+        categorical = list(features.select_dtypes("category"))
+        # CatBoost takes no missing category, and reads strings faster than categoricals.
+        self.rows = features.astype(dict.fromkeys(categorical, str))
+        self.rows[categorical] = self.rows[categorical].replace(["", "NA", "None"], "absent")
         self.rows.assign(target=problem.cells[problem.target]).to_csv("train.csv", index=False)
         draft = ["--target", "target", "--task", task, "-o", f"{name}.yaml"]
         run(NETCLI, "new", "train.csv", *draft)
         run(NETCLI, "train", f"{name}.yaml", "train.csv", "--epochs", 1, "-o", self.model)
         kind = catboost.CatBoostRegressor if task == REGRESSION else catboost.CatBoostClassifier
-        trees = kind(cat_features=labelled, verbose=0, allow_writing_files=False)
+        trees = kind(cat_features=categorical, verbose=0, allow_writing_files=False)
         sample = problem.training[:TREE_ROWS]
         trees.fit(self.rows.iloc[sample], problem.truth[sample]).save_model(self.trees)
         self.peer = trees.predict if task == REGRESSION else trees.predict_proba

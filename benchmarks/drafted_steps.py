@@ -39,14 +39,14 @@ print(-min(seconds(1), seconds(1)) + seconds(1 + more))
 
 
 def python(code, *arguments):
-    """With the package in the folder `code`."""
+    """Run Python with the package in the folder `code`."""
     environment = ENVIRONMENT | {"PYTHONPATH": str(code), "OMP_NUM_THREADS": "1"}
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, env=environment, capture_output=True, check=True).stdout
 
 
 def seconds_for(code, problem):
-    """For ROWS rows, and for every epoch."""
+    """Return the training time for ROWS rows, and for all the planned epochs."""
     options = ["--target", problem.target, "--task", problem.table.task, "--force"]
     python(code, "-m", "netcli", "new", "train.csv", *options, "-o", "net.yaml")
     spec = yaml.safe_load(Path("net.yaml").read_text()) | {"ensemble": 1}

@@ -2,9 +2,9 @@
 
     [NETCLI_DATA=FOLDER] python -m benchmarks.fresh_rows [PART ...]
 
-The parts are copies, subjects, series, noise, and tuned, which is noise given to `tune`.
-`new` and `train` get no options. The tables are made up, but for one of Parkinson's patients, which
-is used if NETCLI_DATA is set. Each part takes a minute or two.
+The parts are duplicates, groups, series, noise, and tuned, which is noise given to `tune`.
+`new` and `train` get no options. The tables are synthetic, but for one of Parkinson's patients,
+which is used if NETCLI_DATA is set. Each part takes a minute or two.
 """
 
 import json
@@ -26,13 +26,13 @@ NOISE_TABLES = 20
 
 
 class Outcome(NamedTuple):
-    held_out: str
+    split_by: str
     reported: float
     fresh: float
     beats_baseline: bool
 
     def cells(self):
-        return [self.held_out, f"{self.reported:.3f}", f"{self.fresh:.3f}"]
+        return [self.split_by, f"{self.reported:.3f}", f"{self.fresh:.3f}"]
 
 
 def outcome(table, fresh, score, command=("train",)):
@@ -63,7 +63,7 @@ def labelled(random, rows, strength=1):
     return table.assign(y=np.where(is_yes, "yes", "no"))
 
 
-def copies():
+def duplicates():
     random = np.random.default_rng(0)
     once, fresh = labelled(random, 1000), labelled(random, 10_000)
     yield ["Once", *outcome(once, fresh, "auc").cells()]
@@ -76,7 +76,7 @@ def copies():
 
 
 def panel(random, subjects, visits):
-    """Each subject has a level of its own, and traits by which a net can know it again."""
+    """Each subject has a level of its own, and features by which a net can memorise it."""
     who = np.arange(subjects * visits) // visits
     table, (age, weight, level) = measurements(random, len(who)), random.normal(size=(3, subjects))
     y = signal(table) + (age / 2 + level)[who] + random.normal(scale=0.3, size=len(who))
@@ -84,7 +84,7 @@ def panel(random, subjects, visits):
     return table.assign(patient=who + 1, **traits, y=y.round(3))
 
 
-def subjects():
+def groups():
     for seed, size in enumerate([(60, 30), (150, 12), (500, 4)]):
         random = np.random.default_rng(seed)
         table, fresh = panel(random, *size), panel(random, 3000, 2)
@@ -119,14 +119,14 @@ def series():
 def noise(command=("train",), tables=NOISE_TABLES):
     randoms = map(np.random.default_rng, range(tables))
     outcomes = [outcome(labelled(r, 100, 0), labelled(r, 1000, 0), "auc", command) for r in randoms]
-    held_out, reported, fresh, beats_baseline = zip(*outcomes, strict=True)
+    split_by, reported, fresh, beats_baseline = zip(*outcomes, strict=True)
     name = f"Mean of {tables} tables; {sum(beats_baseline)} said to beat the baseline"
-    yield [name, *Outcome(held_out[0], np.mean(reported), np.mean(fresh), False).cells()]
+    yield [name, *Outcome(split_by[0], np.mean(reported), np.mean(fresh), False).cells()]
 
 
 PARTS = {
-    "copies": (copies, "AUC"),
-    "subjects": (subjects, "R²"),
+    "duplicates": (duplicates, "AUC"),
+    "groups": (groups, "R²"),
     "series": (series, "R²"),
     "noise": (noise, "AUC"),
     "tuned": (partial(noise, ("tune", "--trials", 12), NOISE_TABLES // 2), "AUC"),
@@ -135,4 +135,4 @@ PARTS = {
 if __name__ == "__main__":
     for name in sys.argv[1:] or PARTS:
         rows, score = PARTS[name]
-        print_table([name.capitalize(), "Held out", f"Reported {score}", f"Fresh {score}"], rows())
+        print_table([name.capitalize(), "Split by", f"Reported {score}", f"Fresh {score}"], rows())

@@ -36,14 +36,14 @@ def measure(cells, folder):
     command("new", training, "--target", "target", "--task", "regression", "-o", spec)
     with mock.patch.object(intervals, "fit_intervals", wraps=intervals.fit_intervals) as fit:
         model = netcli.train(spec, training)
-    answers, truth = netcli.predict(model, test, interval=LEVEL), pd.read_csv(test)["target"]
-    (out_of_fold, actual, *_, gain), prediction = fit.call_args.args, answers["prediction"]
+    predictions, truth = netcli.predict(model, test, interval=LEVEL), pd.read_csv(test)["target"]
+    (out_of_fold, actual, *_, gain), prediction = fit.call_args.args, predictions["prediction"]
     errors = np.sort(np.abs(actual - out_of_fold)[:, 0])
     half = errors[math.ceil((len(errors) + 1) * LEVEL) - 1] * (1 - gain[0]) ** 0.5
     minimum = model.heads[0].decoder.minimum
     fixed = (prediction - half).clip(minimum, np.inf), prediction + half
     figures = [np.sqrt(np.mean((prediction - truth) ** 2))]
-    for lower, upper in ((answers["lower"], answers["upper"]), fixed):
+    for lower, upper in ((predictions["lower"], predictions["upper"]), fixed):
         figures += [np.mean((lower <= truth) & (truth <= upper)), np.mean(upper - lower)]
     return figures
 

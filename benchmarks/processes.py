@@ -54,7 +54,7 @@ def write_spec(name, spec):
 
 
 def write_csv(name, table, repeats=1):
-    """With columns c0, c1, ... and the rows `repeats` times over."""
+    """Write a table with columns c0, c1, ... and the rows `repeats` times over."""
     with tempfile.TemporaryFile() as text, Path(name).open("wb") as file:
         np.savetxt(text, table, "%.6g", ",")
         text.seek(0)

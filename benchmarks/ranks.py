@@ -16,7 +16,7 @@ STEPS = 12
 
 
 def time_steps():
-    """On each rank."""
+    """Time training steps. Every rank runs this."""
     machine.limit_threads(1)
     cluster, sizes = MpiCluster(), NETS[3][0]
     step = netcli_step(spec_of(sizes), *random_data(sizes, 8192), 2048, cluster)

@@ -107,11 +107,11 @@ def by_netcli(task, origins, change=lambda spec: spec):
     training = task.rows[task.rows["time"] <= origins[0]]
     spec = netcli.draft(training, target="y", time="time", group="id", horizon=task.horizon)
     model = netcli.train(change(spec), training)
-    answers = [
+    predictions = [
         pd.DataFrame(netcli.predict(model, task.rows[task.rows["time"] <= at], interval=LEVEL))
         for at in origins
     ]
-    table = np.array([each.sort_values("id", kind="stable").iloc[:, -3:] for each in answers])
+    table = np.array([each.sort_values("id", kind="stable").iloc[:, -3:] for each in predictions])
     return table.transpose(2, 0, 1).reshape(3, len(origins), -1, task.horizon)
 
 
@@ -158,7 +158,7 @@ def comparison(name, task):
 
 
 def etth1():
-    """Zhou et al. `train` gets the 11,520 training and validation rows, since it holds out its own
+    """Zhou et al. `train` gets the 11,520 training and validation rows, since it splits them itself
     and then refits. The errors are standardised by the 8,640 training rows.
     """
     path = Path(os.environ["NETCLI_DATA"]) / "series/ETTh1.csv"

@@ -35,11 +35,12 @@ kind = "Probability" if len(model.classes_) else "RawFormulaVal"
 
 @app.post("/frame")
 def by_frame(row: dict):
-    return {"answer": model.predict(pandas.DataFrame([row]), kind, thread_count=1)[0].tolist()}
+    return {"prediction": model.predict(pandas.DataFrame([row]), kind, thread_count=1)[0].tolist()}
 
 @app.post("/list")
 async def by_list(row: dict):
-    return {"answer": model.predict([row[name] for name in names], kind, thread_count=1).tolist()}
+    values = [row[name] for name in names]
+    return {"prediction": model.predict(values, kind, thread_count=1).tolist()}
 
 listener = socket.create_server(("127.0.0.1", 0))
 listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -81,7 +82,7 @@ def replies(port, path, bodies):
 
 
 def largest_difference(ours, theirs):
-    """Relative to each column's largest answer. Labels must be equal."""
+    """Differences are relative to each column's largest prediction. Labels must be equal."""
     ours, theirs = (pd.json_normalize(list(map(json.loads, lines))) for lines in (ours, theirs))
     numeric = list(theirs.select_dtypes("number"))
     pd.testing.assert_frame_equal(ours.drop(columns=numeric), theirs.drop(columns=numeric))

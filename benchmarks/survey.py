@@ -81,7 +81,7 @@ class Case:
         return netcli.load(self.model)
 
     def _multiply_adds(self, passes_if_trained=1):
-        """For one row. A weight is used once at each pixel or step, and once for all if frozen."""
+        """Count a row's multiply-adds: each weight once a pixel or step, or once if frozen."""
         total = 0
         for slot in self._loaded.network.slots.values():
             node, passes = slot.node, passes_if_trained * len(self._loaded.members)
@@ -110,14 +110,14 @@ class Case:
         )
 
     def run(self, format="csv"):
-        output, width = f"answers.{format}", sum(head.width for head in self._loaded.heads)
+        output, width = f"predictions.{format}", sum(head.width for head in self._loaded.heads)
         rows = self.rows // DAYS if "horizon" in self.kind.draft else self.rows
-        answers = pandas.DataFrame(np.random.default_rng(0).random((rows, width), np.float32))
+        predictions = pandas.DataFrame(np.random.default_rng(0).random((rows, width), np.float32))
         return self._on_data(
             ["run", self.model, self.data, "-o", output],
             lambda: netcli.predict(self.model, self.data, output=output),
             rows * self._multiply_adds(),
-            chores=[partial(OUTPUTS[format], answers.rename(columns=str), f"theirs.{format}")],
+            chores=[partial(OUTPUTS[format], predictions.rename(columns=str), f"theirs.{format}")],
         )
 
     def eval(self):
@@ -142,8 +142,8 @@ class Case:
         rows = self.rows if columns == 1 else self.rows // EXPLAINED_SHARE
         data, mixes = self._written(rows), len(coalitions_of(columns).masks) - 1
         return self._on_data(
-            ["run", self.model, data, "--explain", 3, "-o", "answers.csv"],
-            lambda: netcli.predict(self.model, data, explain=3, output="answers.csv"),
+            ["run", self.model, data, "--explain", 3, "-o", "predictions.csv"],
+            lambda: netcli.predict(self.model, data, explain=3, output="predictions.csv"),
             rows * mixes * self._multiply_adds(),
             data,
         )
@@ -199,7 +199,7 @@ class Stopwatch:
 
 
 def is_surveyed(job, kind, format):
-    """Formats matter only to the jobs that read or write them. A forecast has no reasons."""
+    """Formats matter only to the jobs that read or write them. A forecast has no attributions."""
     if format != KINDS[kind].formats[0]:
         return job in READING_JOBS
     return kind == "table" if job in WRITING_JOBS else (job, kind) != ("explain", "series")
@@ -241,7 +241,7 @@ def main():
     for name, own in (choices | {"sizes": ("small", "large"), "ways": ("command", "api")}).items():
         parser.add_argument(f"--{name}", nargs="+", choices=list(own), default=list(own))
     parser.add_argument("--repeats", type=int, default=1, help="take the least of so many times")
-    parser.add_argument("--wall", action="store_true", help="time by the clock on the wall")
+    parser.add_argument("--wall", action="store_true", help="measure wall-clock time")
     parser.add_argument("--folder", help="keep the data and the models here, for later runs")
     chosen = parser.parse_args()
     folder = contextlib.chdir(chosen.folder) if chosen.folder else scratch_folder()

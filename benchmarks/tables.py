@@ -26,7 +26,7 @@ from benchmarks.timing import print_table
 TREES = ("LightGBM", "XGBoost", "CatBoost")
 REGRESSION, CLASSIFICATION = "regression", "classification"
 AS_TEXT = {"dtype": str, "keep_default_na": False, "skipinitialspace": True}
-TREE_BLANKS = ["", "NA", "?"]
+TREE_MISSING = ["", "NA", "?"]
 
 
 class Table(NamedTuple):
@@ -148,19 +148,19 @@ class Problem:
         else:
             self.labels, self.truth = np.unique(self.cells[self.target], return_inverse=True)
 
-    def error(self, answers, rows=None):
+    def error(self, predictions, rows=None):
         truth = self.truth[self.test if rows is None else rows]
         if self.table.task == REGRESSION:
-            return float(np.sqrt(np.mean((answers - truth) ** 2)))
-        return float(-np.log(answers[np.arange(len(truth)), truth].clip(1e-15)).mean())
+            return float(np.sqrt(np.mean((predictions - truth) ** 2)))
+        return float(-np.log(predictions[np.arange(len(truth)), truth].clip(1e-15)).mean())
 
     @cached_property
     def features(self):
-        """Numbers with NaN for blanks, and pandas categories."""
+        """Return numeric columns with NaN for missing values, and the rest as categoricals."""
         columns = {}
         for _, cells in self.cells.drop(columns=[self.target, *self.table.ignore]).items():
             try:
-                column = cells.mask(cells.isin(TREE_BLANKS)).astype(float)
+                column = cells.mask(cells.isin(TREE_MISSING)).astype(float)
             except ValueError:
                 column = cells.astype("category")
             columns[f"column_{len(columns)}"] = column
@@ -183,7 +183,7 @@ def new_trees(name, problem, **settings):
     return getattr(module, prefix + kind)(**options, **settings)
 
 
-def answers_of(trees, problem, rows):
+def predictions_of(trees, problem, rows):
     predict = trees.predict if problem.table.task == REGRESSION else trees.predict_proba
     return predict(problem.features.iloc[rows])
 
@@ -193,7 +193,7 @@ def run_trees(name, problem):
     trees, began = new_trees(name, problem), time.perf_counter()
     trees.fit(problem.features.iloc[problem.training], problem.truth[problem.training])
     seconds = time.perf_counter() - began
-    return problem.error(answers_of(trees, problem, problem.test)), seconds
+    return problem.error(predictions_of(trees, problem, problem.test)), seconds
 
 
 def netcli(*arguments):
@@ -219,10 +219,10 @@ def run_netcli(problem, command=("train",)):
         netcli("new", training, "--target", problem.target, *options, "-o", spec)
         netcli(*command, spec, training, "-o", model)
         seconds = time.perf_counter() - began
-        answers = pd.read_csv(io.StringIO(netcli("run", model, test)))
+        predictions = pd.read_csv(io.StringIO(netcli("run", model, test)))
     is_regression = table.task == REGRESSION
     columns = "prediction" if is_regression else [f"p_{label}" for label in problem.labels]
-    return problem.error(answers[columns].to_numpy()), seconds
+    return problem.error(predictions[columns].to_numpy()), seconds
 
 
 def rows_of(tables, contestants):

@@ -46,8 +46,8 @@ def main():
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
     pieces = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
     results = {
-        "TF-IDF of words and pairs, linear SVM": run_svm(*files, words),
-        "The same, with parts of words": run_svm(*files, words, pieces),
+        "TF-IDF of words and bigrams, linear SVM": run_svm(*files, words),
+        "The same, with character n-grams": run_svm(*files, words, pieces),
         "netcli": run_netcli(*files, "--target", "category", "--pretrained", "none"),
     }
     rows = ([name, f"{score:.2%}", duration(taken)] for name, (score, taken) in results.items())

@@ -26,7 +26,7 @@ def interleaved(contestants, seconds=0.25, rounds=ROUNDS):
 
 
 def cpu_seconds():
-    """Of this process, and of the commands that have ended."""
+    """Return the CPU time of this process, and of the commands that have ended."""
     times = os.times()
     return time.process_time() + times.children_user + times.children_system
 
@@ -44,7 +44,7 @@ def against(times, peer):
 
 
 def print_table(header, rows):
-    """As Markdown, a row at a time."""
+    """Print a Markdown table, a row at a time."""
     print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)

@@ -17,8 +17,8 @@ from sklearn.model_selection import train_test_split
 
 from benchmarks.tables import (
     REGRESSION,
-    answers_of,
     new_trees,
+    predictions_of,
     rows_of,
     run_netcli,
     run_trees,
@@ -55,7 +55,7 @@ def run_optuna(name, minutes, problem):
     """The test error, and the seconds that the search and the last fit took."""
     features, truth, began = problem.features, problem.truth, time.perf_counter()
     strata = None if problem.table.task == REGRESSION else truth[problem.training]
-    fitted, held = train_test_split(
+    fitted, validation = train_test_split(
         problem.training, test_size=0.2, random_state=0, stratify=strata
     )
     is_catboost = name == "CatBoost"
@@ -63,7 +63,7 @@ def run_optuna(name, minutes, problem):
 
     def error(trial):
         trees = new_trees(name, problem, n_estimators=MOST_TREES, **settings_of(trial))
-        inputs, targets = features.iloc[held], truth[held]
+        inputs, targets = features.iloc[validation], truth[validation]
         if is_catboost:
             stopping = {"eval_set": (inputs, targets), "early_stopping_rounds": PATIENCE}
         else:
@@ -71,7 +71,7 @@ def run_optuna(name, minutes, problem):
             stopping = {"eval_X": inputs, "eval_y": targets, "callbacks": callbacks}
         trees.fit(features.iloc[fitted], truth[fitted], **stopping)
         trial.set_user_attr("trees", trees.tree_count_ if is_catboost else trees.best_iteration_)
-        return problem.error(answers_of(trees, problem, held), held)
+        return problem.error(predictions_of(trees, problem, validation), validation)
 
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0))
     study.optimize(error, timeout=60 * minutes)
@@ -79,7 +79,7 @@ def run_optuna(name, minutes, problem):
     trees = new_trees(name, problem, n_estimators=best.user_attrs["trees"], **settings_of(best))
     trees.fit(features.iloc[problem.training], truth[problem.training])
     seconds = time.perf_counter() - began
-    return problem.error(answers_of(trees, problem, problem.test)), seconds
+    return problem.error(predictions_of(trees, problem, problem.test)), seconds
 
 
 def main():

@@ -1,4 +1,4 @@
-"""Made-up data for each kind of model, and the libraries that read and write each format best."""
+"""Synthetic data for each kind of model, and the libraries that read and write each format best."""
 
 import gzip
 from collections.abc import Callable
@@ -18,7 +18,7 @@ WORDS, STEPS, DAYS = 20, 200, 500  # In a text, a sequence and a series.
 
 
 def table(rows, random):
-    """Twelve numbers, one with blanks, and four categories. Both targets follow from them."""
+    """Twelve numeric features (one with missing values), four categorical, and two targets."""
     numbers = random.standard_normal((rows, 12))
     columns = {f"x{at}": (10 ** (at % 4) * own).round(3) for at, own in enumerate(numbers.T)}
     columns["x11"] = np.where(random.random(rows) < 0.05, np.nan, columns["x11"])
@@ -150,7 +150,7 @@ FORMATS = {
         _write_images, _read_each(lambda path: Image.open(path).load()), "PIL.JpegImagePlugin"
     ),
 }
-# Each writes a frame of answers.
+# Each writes a frame of predictions.
 OUTPUTS = {
     "csv": lambda x, path: pa.csv.write_csv(pa.table(x), path),
     "jsonl": FORMATS["jsonl"].write,
