@@ -34,7 +34,7 @@ Values = Array | Packed
 
 
 class LazyArray(ABC):
-    """An array of examples that is never held whole: rows are computed when they are selected."""
+    """A lazy array computes its examples when they are selected, and never stores them all."""
 
     overlaps = False  # If examples share values, nothing is to be stored for each of them.
 
@@ -88,11 +88,11 @@ def concat_ranges(starts: Array, offsets: Array) -> Array:
     return positions
 
 
-def sample_rows(rows: int, most: int) -> Array:
-    """Return the sorted indices of at most `most` of `rows` rows, drawn with a fixed seed."""
-    if rows <= most:
+def sample_rows(rows: int, limit: int) -> Array:
+    """Return the sorted indices of at most `limit` of `rows` rows, drawn with a fixed seed."""
+    if rows <= limit:
         return np.arange(rows)
-    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+    return np.sort(np.random.default_rng(0).choice(rows, limit, replace=False))
 
 
 def select(values: Stored, rows: Array | slice) -> Values:

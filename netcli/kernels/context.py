@@ -17,15 +17,14 @@ from numpy.typing import DTypeLike
 from netcli.arrays import Array, Sizes, is_varying
 from netcli.kernels.buffers import Buffers
 from netcli.kernels.lookup import SparseGradient, scatter_add
-from netcli.kernels.matmul import FactoredGradient, matmul, matmul_pair, sum_rows
+from netcli.kernels.matmul import FactoredGradient, matmul, sum_rows
 from netcli.kernels.randomness import Randomness
 from netcli.kernels.threads import thread_limit
 
 # `backward` may return this when no earlier layer needs a gradient.
 NO_GRADIENT = np.empty(0)
 NO_OFFSETS = np.empty(0, np.intp)
-Factors = tuple[Array, Array]
-# An in-place step x = function(x, operand). The operand is per channel, or a whole batch.
+# An in-place step x = function(x, operand). The operand is per channel, or a full batch.
 Operation = tuple[np.ufunc, Array]
 Result = TypeVar("Result")
 
@@ -38,11 +37,11 @@ class Differentiable(Protocol):
 
 
 class SharedState:
-    """This is the state that all the contexts of one network share."""
+    """All the contexts of one network share its mode, scratch buffers and random generator."""
 
     def __init__(self, dtype: DTypeLike, training: bool, members: int = 0) -> None:
         self.training = training
-        self.tensors_change = training  # Whether they change between batches.
+        self.tensors_change = training  # Whether tensors change between batches.
         self.members = members  # The number of stacked members, or 0.
         self.scratch = Buffers(dtype)  # Contents last only until the layer returns.
         self.zeros = Buffers(dtype)  # Read-only. NumPy is faster on these than on a scalar.
@@ -52,7 +51,7 @@ class SharedState:
 
 
 class Context:
-    """This is one layer's working state. Layers are stateless, so contexts can run in parallel."""
+    """A context is one layer's working state. Each thread has its own, over the same layers."""
 
     def __init__(
         self, layer: Differentiable, input: Sizes, output: Sizes, shared: SharedState
@@ -109,10 +108,6 @@ class Context:
         members = self.shared.members
         return batch.reshape(members, len(batch) // members, *batch.shape[1:]) if members else batch
 
-    def folded_operations(self) -> list[Operation]:
-        """Return the elementwise operations of the layers that are folded into this one."""
-        return [operation for operations in self.folded for operation in operations()]
-
     def output_like(self, x: Array) -> Array:
         """Return the array for an elementwise result, which is `x` if it may be overwritten."""
         return x if self.may_overwrite_input else self.buffers.like("y", x)
@@ -149,23 +144,3 @@ class Context:
             self.sparse_gradients[name].set(rows, values, sources)
         elif name in self.gradients:
             scatter_add(self.gradients[name], rows, values, sources)
-
-    def linear_backward(self, weight_factors: Factors, input_factors: Factors) -> Array:
-        """Set the gradient of "weight" and return the input's gradient, where each is needed.
-
-        The two pairs multiply out to the weight's transposed gradient and the input's gradient.
-        """
-        weight_grad = self.gradients.get("weight")
-        if self.needs_input_gradient:
-            left, right = input_factors
-            result = self.buffers.get("gradient", (len(left), right.shape[1]))
-            if weight_grad is None:
-                matmul(left, right, result)
-            else:
-                matmul_pair((left, right, result), (*weight_factors, weight_grad.T))
-            return result if self.maps_vectors else result.reshape(self.x.shape)
-        if weight_grad is not None:
-            matmul(*weight_factors, weight_grad.T)
-        elif factors := self.factored_gradients.get("weight"):
-            factors.left, factors.right = weight_factors
-        return NO_GRADIENT

@@ -33,7 +33,7 @@ def convolution(
     if tile_size := winograd.best_tile_size(grid, filters):
         pixels = ctx.saved["pixels"] = grid.from_input(x)
         filters = ctx.cached_from_tensors(
-            f"filters {tile_size}", lambda: winograd.transformed(filters, tile_size)
+            f"filters {tile_size}", lambda: winograd.transform_filters(filters, tile_size)
         )
         winograd.convolve(grid, pixels, tile_size, filters, epilogue, y)
     else:

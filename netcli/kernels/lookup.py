@@ -12,7 +12,7 @@ _MIN_SAVING, _MAX_PAIRS = 10**7, 2**23
 
 
 class SparseGradient:
-    """A table's gradient is stored here only for the distinct `rows` that a batch used."""
+    """A table's gradient is stored only for the distinct `rows` that a batch used."""
 
     rows: Array
     values: Array

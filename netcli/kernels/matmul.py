@@ -1,4 +1,4 @@
-"""Matrix products are split over as many threads as their size repays."""
+"""Matrix products are split over threads when they are large enough to gain from it."""
 
 import math
 from functools import lru_cache

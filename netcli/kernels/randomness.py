@@ -12,7 +12,7 @@ _MASK_OFFSETS = 2**16
 
 
 class StepKey(NamedTuple):
-    """This key identifies one training step of one ensemble member on one process."""
+    """A key identifies one training step of one ensemble member on one process."""
 
     seed: int = 0
     member: int = 0
@@ -21,7 +21,7 @@ class StepKey(NamedTuple):
 
 
 class Randomness:
-    """This generator gives the random bits and dropout masks of the current step."""
+    """The current step's random bits and dropout masks are generated from its key."""
 
     def __init__(self, dtype: DTypeLike) -> None:
         self._dtype = dtype

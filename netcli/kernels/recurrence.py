@@ -11,7 +11,7 @@ import itertools
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cached_property, partial
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 
@@ -25,17 +25,10 @@ from netcli.kernels.threads import Job, run_once, run_producers, threads_for
 TENSOR_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 # Each segment has its own partial gradients of the tensors, which must be added up.
 _MAX_SEGMENTS = 8
-# Smaller segments do not repay another thread.
+# Smaller segments gain nothing from another thread.
 _MIN_SEGMENT_ROWS, _MIN_SEGMENT_WORK = 64, 8_000_000
 # For each time step, its rows and the rows of the previous states.
 TimeSlices = list[tuple[slice, slice]]
-
-
-class Segment(NamedTuple):
-    """A segment is a run of consecutive time steps, with the rows that they cover."""
-
-    times: TimeSlices
-    rows: slice
 
 
 def time_major(offsets: Array) -> tuple[tuple[Array, Array], Array]:
@@ -67,6 +60,7 @@ class RecurrentCell:
         self.gates = self.buffer("gates", self.gate_count, self.rows, self.size)
         self.x = self.buffer("x", self.rows, self.tensors["weight_ih"].shape[1])
         self.hidden = self.states("hidden")
+        self.workspace = self.buffer("workspace", self.gate_count, self.batch_size, self.size)
         self.work = self.gates.size * (self.x.shape[1] + self.size)  # Of the forward products.
         self.segments = self._segments()
 
@@ -80,8 +74,8 @@ class RecurrentCell:
         states[self.rows :] = 0
         return states
 
-    def _segments(self) -> list[Segment]:
-        """Split the time steps into segments with about equal numbers of rows."""
+    def _segments(self) -> list[tuple[TimeSlices, slice]]:
+        """Split the time steps into runs of about equal size, each with the rows it covers."""
         bounds = self._bounds.tolist()
         spans = zip(itertools.pairwise(bounds), [self.rows, *bounds], strict=False)
         times = [
@@ -90,18 +84,18 @@ class RecurrentCell:
         ]
         count = min(self.work // _MIN_SEGMENT_WORK, self.rows // _MIN_SEGMENT_ROWS, _MAX_SEGMENTS)
         if count < 2 or threads_for(self.work) == 1:
-            return [Segment(times, slice(0, self.rows))]
+            return [(times, slice(0, self.rows))]
         cuts = sorted(
             {bisect_left(bounds, self.rows * index // count) for index in range(count + 1)}
         )
         return [
-            Segment(times[first:last], slice(bounds[first], bounds[last]))
+            (times[first:last], slice(bounds[first], bounds[last]))
             for first, last in itertools.pairwise(cuts)
         ]
 
     @cached_property
     def previous_rows(self) -> Array:
-        """This array gives, for each row, the row of the previous state."""
+        """Each row's previous state lies at this row of `states`."""
         return concat_ranges(np.append(self.rows, self._bounds[:-1])[:-1], self._bounds)
 
     def by_gate(self, matrix: Array) -> Array:
@@ -138,19 +132,19 @@ class RecurrentCell:
             np.matmul(gather(x, self.order[rows], self.x[rows]), input_weights, gates)
             gates += biases
 
-        projections = [run_once(partial(project, segment.rows)) for segment in self.segments]
+        projections = [run_once(partial(project, rows)) for _, rows in self.segments]
         yield from projections[1:]
-        for segment, projection in zip(self.segments, projections, strict=True):
+        for (times, rows), projection in zip(self.segments, projections, strict=True):
             projection()
             with np.errstate(over="ignore"):
-                self.steps_forward(segment.times, hidden_weights)
+                self.steps_forward(times, hidden_weights)
             if self._ctx.needs_backward:
-                yield partial(self.precompute_derivatives, segment.rows)
+                yield partial(self.precompute_derivatives, rows)
 
     def backward(self, gradient: Array, needs_input_gradient: bool) -> Iterator[Job]:
         """Backpropagate the gradient of `hidden`, and yield jobs for other threads."""
         gather(gradient, self.order, self.states("hidden_gradient")[: self.rows])
-        self.buffer("carried", self.batch_size, self.size).fill(0)
+        self.buffer("carried", self.batch_size, self.size).fill(0)  # An LSTM's cell gradient.
         previous = self.buffer("previous", self.rows, self.size)
         scratch, input_grad = self.buffer("scratch", *self.x.shape), self.input_gradient()
         (from_input, from_state), partials = self.gate_gradients(), self._partial_gradients()
@@ -222,9 +216,8 @@ class LstmCell(RecurrentCell):
 
     def steps_forward(self, times: TimeSlices, weights: Array) -> None:
         cells, tanh_cells = self.cells, self.tanh_cells
-        workspace = self.buffer("workspace", 4, self.batch_size, self.size)
         for now, previous in times:
-            gates, scratch = self.gates[:, now], workspace[:, : now.stop - now.start]
+            gates, scratch = self.gates[:, now], self.workspace[:, : now.stop - now.start]
             np.matmul(self.hidden[previous], weights, scratch)
             scratch += gates
             input, forget, candidate, output = _sigmoid_of_negative(scratch, gates)
@@ -253,11 +246,10 @@ class LstmCell(RecurrentCell):
 
     def steps_backward(self, times: TimeSlices) -> None:
         hidden_gradient, result = self.states("hidden_gradient"), self.gate_gradients()[0]
-        workspace = self.buffer("workspace", 4, self.batch_size, self.size)
         carried = self.buffer("carried", self.batch_size, self.size)
         for now, previous in reversed(times):
             count, hidden_grad = now.stop - now.start, hidden_gradient[now]
-            cell_grad, gates_grad = carried[:count], workspace[:, :count]
+            cell_grad, gates_grad = carried[:count], self.workspace[:, :count]
             cell_grad += np.multiply(hidden_grad, self.tanh_cells[now], gates_grad[0])
             np.multiply(self.gates[:3, now], cell_grad, gates_grad[:3])
             np.multiply(self.gates[3, now], hidden_grad, gates_grad[3])
@@ -287,10 +279,9 @@ class GruCell(RecurrentCell):
     def steps_forward(self, times: TimeSlices, weights: Array) -> None:
         candidate_bias = self.tensors["bias_hh"][-self.size :]
         hidden_candidate = self.buffer("hidden_candidate", self.rows, self.size)
-        workspace = self.buffer("workspace", 3, self.batch_size, self.size)
         for now, previous in times:
             reset, update, candidate = self.gates[:, now]
-            projected = np.matmul(self.hidden[previous], weights, workspace[:, : len(reset)])
+            projected = np.matmul(self.hidden[previous], weights, self.workspace[:, : len(reset)])
             both = self.gates[:2, now]
             _sigmoid_of_negative(np.add(both, projected[:2], projected[:2]), both)
             np.add(projected[2], candidate_bias, hidden_candidate[now])
@@ -304,10 +295,9 @@ class GruCell(RecurrentCell):
         hidden_candidate = self.buffer("hidden_candidate", self.rows, self.size)
         from_input, from_state = self.gate_gradients()
         hidden_gradient = self.states("hidden_gradient")
-        workspace = self.buffer("workspace", 3, self.batch_size, self.size)
         for now, previous in reversed(times):
             reset, update, candidate = self.gates[:, now]
-            hidden_grad, gates_grad = hidden_gradient[now], workspace[:, : len(reset)]
+            hidden_grad, gates_grad = hidden_gradient[now], self.workspace[:, : len(reset)]
             reset_grad, update_grad, candidate_grad = gates_grad
             retained = np.multiply(hidden_grad, update, reset_grad)
             hidden_gradient[previous] += retained
@@ -329,7 +319,7 @@ class GruCell(RecurrentCell):
 
 
 def run_recurrence(cells: list[RecurrentCell], passes: list[Iterator[Job]]) -> None:
-    """Run each direction's pass, in parallel if one time step is large enough to repay it."""
+    """Run each direction's pass, in parallel if one time step is large enough."""
     step = sum(cell.batch_size * cell.tensors["weight_hh"].size for cell in cells)
     sources = passes if threads_for(step) > 1 else [itertools.chain(*passes)]
     run_producers(sources, min(threads_for(sum(cell.work for cell in cells)), _MAX_SEGMENTS))

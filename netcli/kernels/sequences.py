@@ -13,7 +13,7 @@ def step_positions(offsets: Array) -> Array:
 
 
 class FixedAxis:
-    """This is an ordinary array axis, which has the same length in every example."""
+    """An ordinary array axis has the same length in every example."""
 
     def __init__(self, axis: int, length: int) -> None:
         self._axis, self._length = axis, length
@@ -34,7 +34,7 @@ class FixedAxis:
 
 
 class VaryingAxis:
-    """This is the step axis of packed sequences. An empty sequence reduces to zeros."""
+    """The step axis of packed sequences varies in length. An empty sequence reduces to zeros."""
 
     def __init__(self, offsets: Array) -> None:
         self._starts, self._lengths = offsets[:-1], offsets[1:] - offsets[:-1]
@@ -47,9 +47,9 @@ class VaryingAxis:
             result[nonempty] = operation.reduceat(values, self._starts[nonempty], axis=0)
             return result
         # reduceat takes one feature at a time, which for wide steps is several times slower.
-        starts, output_length = self._starts.tolist(), (self._starts + self._lengths).tolist()
+        starts, stops = self._starts.tolist(), (self._starts + self._lengths).tolist()
         for index in np.flatnonzero(nonempty).tolist():
-            operation.reduce(values[starts[index] : output_length[index]], 0, out=result[index])
+            operation.reduce(values[starts[index] : stops[index]], 0, out=result[index])
         return result
 
     def spread(self, reduced: Array) -> Array:

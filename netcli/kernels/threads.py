@@ -67,7 +67,7 @@ def even_slices(length: int, count: int) -> list[slice]:
 
 
 def parallel_slices(function: Callable[[slice], Result], length: int, work: int) -> list[Result]:
-    """Map `function` over slices of range(length), one for each thread that `work` repays."""
+    """Map `function` over slices of range(length), on `threads_for(work)` threads."""
     parts = min(threads_for(work), length)
     if parts < 2:
         return [function(slice(0, length))]

@@ -27,7 +27,7 @@ Length = TypeVar("Length", int, Array)
 
 
 class AxisWindow(NamedTuple):
-    """This is a sliding window's geometry along one axis, with the padding on either side."""
+    """A window slides along one axis, which is padded `before` and `after`."""
 
     kernel: int = 1
     stride: int = 1
@@ -62,12 +62,12 @@ class Chunk(NamedTuple):
 
     @property
     def row_count(self) -> int:
-        """This is the total number of rows in all of the chunk's examples."""
+        """The rows are counted over all of the chunk's examples."""
         return math.prod(part.stop - part.start for part in self)
 
 
 class WindowGrid:
-    """This grid covers images, or fixed-length sequences, which count as one pixel wide."""
+    """A window grid covers images, or fixed-length sequences, which count as one pixel wide."""
 
     def __init__(self, axis_windows: Sequence[AxisWindow], ctx: Context) -> None:
         self.ctx, self.scratch, self._is_image = ctx, ctx.scratch, len(axis_windows) == 2
@@ -195,7 +195,7 @@ class WindowGrid:
 
 
 class PackedGrid(WindowGrid):
-    """This grid treats packed sequences as one long sequence, with padding between them.
+    """A packed grid treats packed sequences as one long sequence, with padding between them.
 
     Each starts at a multiple of the stride. Windows that straddle two are computed, then dropped.
     """
@@ -253,7 +253,7 @@ def _as_grid_operand(operand: Array, width: int) -> Array:
 def threads_for_chunks(count: int, chunk_size: int, work: int, max_threads: int) -> int:
     """Return how many threads should share `count` pixels or tiles that cost `work` each.
 
-    The answer is 1 if splitting each chunk's matrix products would use more threads.
+    It is 1 if splitting each chunk's matrix products would use more threads.
     """
     threads = max(min(threads_for(count * work), max_threads), 1)
     return threads if threads >= threads_for(min(count, chunk_size) * work) else 1

@@ -101,12 +101,12 @@ def _tile_counts(shape: Sizes, tile_size: int) -> tuple[int, int, int]:
     return examples, -(-height // tile_size), -(-width // tile_size)
 
 
-def transformed(filters: Array, tile_size: int) -> Array:
+def transform_filters(filters: Array, tile_size: int) -> Array:
     """Transform filters of shape [1, 9 * inputs, outputs] to [points, inputs, outputs]."""
-    return _transformed(filters, _transforms(tile_size, filters.dtype).filters)
+    return _apply_to_filters(filters, _transforms(tile_size, filters.dtype).filters)
 
 
-def _transformed(filters: Array, transform: Array) -> Array:
+def _apply_to_filters(filters: Array, transform: Array) -> Array:
     taps = filters.reshape(9, -1)
     result = matmul(transform, taps, np.empty((len(transform), taps.shape[1]), taps.dtype))
     return result.reshape(len(transform), -1, filters.shape[-1])
@@ -115,7 +115,7 @@ def _transformed(filters: Array, transform: Array) -> Array:
 def convolve(
     grid: WindowGrid, x: Array, tile_size: int, filters: Array, epilogue: Epilogue, out: Array
 ) -> None:
-    """Convolve a contiguous, unpadded grid `x` with `transformed` filters, into `out`."""
+    """Convolve a contiguous, unpadded grid `x` with transformed filters, into `out`."""
     tiling = _Tiling(grid, tile_size, x, out, [window.before for window in grid.axis_windows])
 
     def run(thread: int) -> None:
@@ -146,7 +146,7 @@ def gradients(
     before = [2 - window.before for window in grid.axis_windows]
     tiling = _Tiling(grid, tile_size, gradient, x, before, sums=True)
     flipped = np.ascontiguousarray(tiling.transforms.filters[:, ::-1])
-    backward_filters = _transformed(filters, flipped).mT
+    backward_filters = _apply_to_filters(filters, flipped).mT
     sums, terms = grid.scratch.get("sums", (2, len(tiling.assignments), *backward_filters.mT.shape))
 
     def run(thread: int) -> None:
@@ -154,8 +154,8 @@ def gradients(
         for index, chunk in enumerate(tiling.assignments[thread]):
             tiles = tiling.transform_input(chunk, workspaces)
             if filters_grad is not None:
-                transform_target = tiling.transform_target(chunk, x, workspaces)
-                batched_matmul(transform_target.mT, tiles, (terms if index else sums)[thread])
+                x_tiles = tiling.transform_target(chunk, x, workspaces)
+                batched_matmul(x_tiles.mT, tiles, (terms if index else sums)[thread])
                 if index:
                     sums[thread] += terms[thread]
             if input_grad is not None:

@@ -58,9 +58,8 @@ class Autoregression(Trainable, type="autoregression"):
         effects = x.reshape(-1, channels) @ ctx.tensors["effects"].T
         effects = np.ascontiguousarray(effects.reshape(count, steps, targets).mT)
         effects -= effects[..., :history].mean(axis=-1, keepdims=True)
-        residuals = (
-            x[:, :history, :targets].mT - effects[..., :history]
-        )  # [count, targets, history]
+        # [count, targets, history]
+        residuals = x[:, :history, :targets].mT - effects[..., :history]
         residuals = ctx.saved["residuals"] = residuals.reshape(-1, history)
         y = ctx.buffers.get("y", (count, horizon, targets))
         np.add(

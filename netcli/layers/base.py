@@ -1,4 +1,4 @@
-"""These base classes define the interface of every layer."""
+"""Every layer declares its shapes and tensors, and has a forward and a backward pass."""
 
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from netcli.shapes import LayerShapes, Shape
 
 
 class Tensor(NamedTuple):
-    """This declares a parameter or a statistic of a layer, in PyTorch's layout."""
+    """A layer declares each parameter or statistic (buffer), in PyTorch's layout."""
 
     shape: Sizes
     # An initialiser, which the layer's `init` overrides, or a constant.
@@ -57,7 +57,8 @@ class Layer(Component, family="layer"):
         vars(self)["name"] = unicodedata.normalize("NFC", self.name)
         if self.name.split(".")[0] == "member":
             raise NetcliError(
-                '"member" names the copies in an ensemble. Choose another name.', self.place("name")
+                '"member" names the members of an ensemble. Choose another name.',
+                self.place("name"),
             )
         if not self.name.isprintable() or not all(self.name.split(".")):
             raise NetcliError(
@@ -71,7 +72,7 @@ class Layer(Component, family="layer"):
         shapes.input.equate(shapes.output)
 
     def unknown_option(self) -> str | None:
-        """Name an option that is still unknown although the layer's shapes are solved."""
+        """Name an omitted option that the solved shapes did not determine, if any."""
         return None
 
     def resolve(self, input: Sizes, output: Sizes) -> Self:

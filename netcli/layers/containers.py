@@ -85,13 +85,13 @@ def _copy(layer: Layer) -> Layer:
 
 def check_repeats(layers: Iterable[Layer]) -> None:
     """Refuse a spec whose repeats would add too many layers, before any is copied."""
-    copy_into, pending = 0, [(layer, 1) for layer in layers]
+    added, pending = 0, [(layer, 1) for layer in layers]
     while pending:
         layer, times = pending.pop()
         if isinstance(layer, Chain) and layer.repeat:
             times *= layer.repeat
-        copy_into += times - 1
-        if copy_into > MAX_COPIED_LAYERS:
+        added += times - 1
+        if added > MAX_COPIED_LAYERS:
             message = f"`repeat` may add at most {MAX_COPIED_LAYERS:,} layers in all. Lower it."
             raise NetcliError(message, layer.place("repeat"))
         pending += [(inner, times) for inner in _unrepeated_sublayers(layer)]
@@ -138,9 +138,8 @@ class Branching(Container):
         terms = []
         for position, (child, gradient) in enumerate(zip(ctx.children, gradients, strict=True)):
             if child.needs_backward:
-                branch_grad = ctx.buffers.like(
-                    f"gradient {position}", child.y
-                )  # It may be overwritten.
+                # Each branch gets a copy, since it may overwrite it.
+                branch_grad = ctx.buffers.like(f"gradient {position}", child.y)
                 in_blocks(np.copyto, branch_grad, gradient)
                 terms.append(child.backward(branch_grad))
         if not ctx.needs_input_gradient:
@@ -243,34 +242,31 @@ class Parallel(Branching, type="parallel"):
         firsts = [shape.known(0) for shape in (*shapes.inner, shapes.output)]
         if self.axis is None and len(sizes) == 3 and not any(firsts):
             return  # They may yet be images or sequences.
-        axis = self._axis([VARYING, *sizes[1:]] if VARYING in firsts else sizes, shapes)
-        for shape in shapes.inner:
-            for other in set(range(len(sizes))) - {axis}:
-                shape.equate(shapes.output, other)
-        _constrain_concat(shapes, axis)
-
-    def _axis(self, sizes: list[int | None], shapes: LayerShapes) -> int:
-        """Return the axis of concatenation, counted from 0, and refuse a varying one."""
-        axis = shapes.axis(self._chosen_axis(sizes), sizes)
+        if VARYING in firsts:
+            sizes = [VARYING, *sizes[1:]]
+        axis = shapes.axis(self._concat_axis(sizes), sizes)
         if sizes[axis] == VARYING:
             raise shapes.error(
                 f"cannot concat {describe(sizes)} along the varying axis. "
                 "Pool each branch first, or join along an axis of features.",
                 "axis",
             )
-        return axis
+        for shape in shapes.inner:
+            for other in set(range(len(sizes))) - {axis}:
+                shape.equate(shapes.output, other)
+        _constrain_concat(shapes, axis)
 
     def resolve(self, input: Sizes, output: Sizes) -> Self:
-        return self.replace(axis=self._chosen_axis(output)) if self.join == "concat" else self
+        return self.replace(axis=self._concat_axis(output)) if self.join == "concat" else self
 
-    def _chosen_axis(self, sizes: Sequence[int | None]) -> int:
+    def _concat_axis(self, sizes: Sequence[int | None]) -> int:
         if self.axis is not None:
             return self.axis
         return 0 if is_image(sizes) else -1
 
     def _batch_axis(self, ctx: Context) -> int:
         sizes = ctx.output_sizes
-        return self._chosen_axis(sizes) % len(sizes) + (not is_varying(sizes))
+        return self._concat_axis(sizes) % len(sizes) + (not is_varying(sizes))
 
     def forward(self, x: Array, ctx: Context) -> Array:
         results = self._forward_branches(x, ctx)

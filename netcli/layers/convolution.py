@@ -24,7 +24,6 @@ from netcli.layers.base import Tensor, Trainable
 from netcli.layers.initializers import Kaiming
 from netcli.layers.spatial import (
     Counts,
-    LengthMap,
     Naturals,
     Resizing,
     Spatial,
@@ -32,13 +31,14 @@ from netcli.layers.spatial import (
     channel_axis,
     for_axis,
     to_channels_last,
+    window_along,
 )
 from netcli.options import Count, option
 from netcli.shapes import LayerShapes
 
 
 class Convolution(Spatial, Trainable):
-    """This base holds the options and tensors that a convolution and its transpose share."""
+    """A convolution and its transpose share these options and tensors."""
 
     # Its weight has the input channels first.
     is_transposed: ClassVar[bool] = False
@@ -94,7 +94,7 @@ class Convolution(Spatial, Trainable):
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
         axis = channel_axis(len(input))
         first, second = (input, output) if self.is_transposed else (output, input)
-        kernel = [for_axis(value, self.kernel or 1) for value in range(len(input) - 1)]
+        kernel = [for_axis(index, self.kernel or 1) for index in range(len(input) - 1)]
         shape = (first[axis], second[axis] // self.groups, *kernel)
         weight = Tensor(shape, Kaiming(), memory_order=filter_memory_order(len(shape)))
         return {"weight": weight} | ({"bias": Tensor((output[axis],))} if self.bias else {})
@@ -116,13 +116,14 @@ class Conv(Convolution, Windowed, type="conv"):
             message = "padding: same needs a stride of 1. Give a number, such as half the kernel."
             raise NetcliError(message, self.place("padding"))
 
-    def window(self) -> tuple[Counts, Counts, Counts, Naturals | str]:
-        return self.kernel or 1, self.stride, self.dilation, self.padding
+    def axis_window(self, axis: int) -> AxisWindow:
+        return window_along(axis, self.kernel or 1, self.stride, self.dilation, self.padding)
 
     def forward(self, x: Array, ctx: Context) -> Array:
         filters = as_filters(ctx.tensors["weight"], self.groups)
         bias = [(np.add, ctx.tensors["bias"])] if self.bias else []
-        return convolution(self.grid(ctx), x, filters, [*bias, *ctx.folded_operations()])
+        folded = [operation for operations in ctx.folded for operation in operations()]
+        return convolution(self.grid(ctx), x, filters, [*bias, *folded])
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
         grid, filters = self.grid(ctx), as_filters(ctx.tensors["weight"], self.groups)
@@ -148,21 +149,16 @@ class ConvTranspose(Convolution, Resizing, type="conv_transpose"):
         "Added to the far end: n, or [rows, columns]. Less than the stride.", default=0
     )
 
-    def per_axis_options(self) -> dict[str, object]:
-        keys = ("kernel", "stride", "dilation", "padding", "output_padding")
-        return {key: getattr(self, key) for key in keys}
-
-    def _axis_window(self, axis: int) -> AxisWindow:
+    def axis_window(self, axis: int) -> AxisWindow:
         """Return the window of the convolution that maps this layer's output to its input."""
-        options = (self.kernel or 1, self.stride, self.dilation, self.padding, self.padding)
-        return AxisWindow(*(for_axis(axis, value) for value in options))
+        return window_along(axis, self.kernel or 1, self.stride, self.dilation, self.padding)
 
     def axis_windows(self, input: Sequence[int | None]) -> list[AxisWindow]:
-        return [self._axis_window(axis) for axis in range(len(input) - 1)]
+        return [self.axis_window(axis) for axis in range(len(input) - 1)]
 
-    def length_map(self, axis: int) -> LengthMap:
-        window, extra = self._axis_window(axis), for_axis(axis, self.output_padding)
-        return LengthMap(window.stride, window.span - window.padded(window.stride) + extra)
+    def length_map(self, axis: int) -> tuple[int, int]:
+        window, extra = self.axis_window(axis), for_axis(axis, self.output_padding)
+        return window.stride, window.span - window.padded(window.stride) + extra
 
     def constrain_shapes(self, shapes: LayerShapes) -> None:
         super().constrain_shapes(shapes)

@@ -85,7 +85,7 @@ class Embedding(Trainable, type="embedding"):
 
 
 class EmbeddingBag(Embedding):
-    """This fuses an embedding with the sum or mean after it, so no step's vector is stored."""
+    """An embedding is fused with the sum or mean after it, so no step's vector is stored."""
 
     averages: bool
 

@@ -7,8 +7,8 @@ from typing import Literal, Self
 import numpy as np
 
 from netcli.arrays import Array, Sizes, as_sizes, describe, is_varying
-from netcli.kernels.context import Context
-from netcli.kernels.matmul import matmul, sum_rows
+from netcli.kernels.context import NO_GRADIENT, Context
+from netcli.kernels.matmul import matmul, matmul_pair, sum_rows
 from netcli.layers.base import Tensor, Trainable
 from netcli.layers.initializers import Xavier
 from netcli.options import Count, Name, Numbers, option
@@ -113,7 +113,19 @@ class Linear(Trainable, type="linear"):
         if not ctx.maps_vectors:
             gradient = gradient.reshape(-1, len(weight))  # [rows, outputs]
         ctx.set_gradient_to_sum("bias", gradient)
-        return ctx.linear_backward(weight_factors=(x.T, gradient), input_factors=(gradient, weight))
+        weight_grad = ctx.gradients.get("weight")  # Its transpose is x.T @ gradient.
+        if ctx.needs_input_gradient:
+            result = ctx.buffers.get("gradient", x.shape)
+            if weight_grad is None:
+                matmul(gradient, weight, result)
+            else:
+                matmul_pair((gradient, weight, result), (x.T, gradient, weight_grad.T))
+            return result if ctx.maps_vectors else result.reshape(ctx.x.shape)
+        if weight_grad is not None:
+            matmul(x.T, gradient, weight_grad.T)
+        elif factors := ctx.factored_gradients.get("weight"):
+            factors.left, factors.right = x.T, gradient
+        return NO_GRADIENT
 
 
 class Scale(Trainable, type="scale"):

@@ -17,7 +17,7 @@ from netcli.shapes import LayerShapes
 
 
 class Normalization(Trainable):
-    """These layers compute (x - mean) / sqrt(variance + eps) * weight + bias."""
+    """A normalisation layer computes (x - mean) / sqrt(variance + eps) * weight + bias."""
 
     allows_inplace = True
 
@@ -26,6 +26,10 @@ class Normalization(Trainable):
     def constrain_shapes(self, shapes: LayerShapes) -> None:
         shapes.input.equate(shapes.output)
         shapes.require_features()
+
+    def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
+        channels = input[0 if is_image(input) else -1]
+        return {"weight": Tensor((channels,), 1.0), "bias": Tensor((channels,))}
 
 
 class BatchNorm(Normalization, type="batch_norm"):
@@ -37,10 +41,9 @@ class BatchNorm(Normalization, type="batch_norm"):
     momentum: Fraction = option("The weight of each batch in the running statistics.", default=0.1)
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
-        shape = (input[0 if is_image(input) else -1],)
-        return {
-            "weight": Tensor(shape, 1.0),
-            "bias": Tensor(shape),
+        affine = super().tensors(input, output)
+        shape = affine["weight"].shape
+        return affine | {
             "running_mean": Tensor(shape, statistic=True),
             "running_var": Tensor(shape, 1.0, statistic=True),
         }
@@ -103,10 +106,8 @@ class BatchNorm(Normalization, type="batch_norm"):
         factor = ctx.tensors["weight"] * scale
         if self._uses_batch_statistics(ctx):  # The batch statistics also depend on every row.
             all_reduce, count = ctx.shared.all_reduce, ctx.saved["count"]
-            via_mean, via_variance = (
-                all_reduce(bias_grad) / count,
-                all_reduce(weight_grad) * scale / count,
-            )
+            via_mean = all_reduce(bias_grad) / count
+            via_variance = all_reduce(weight_grad) * scale / count
             by_channel(_backward_through_statistics, [rows, x], via_mean, via_variance, factor)
         else:
             by_channel(_scale, [rows], factor)
@@ -220,10 +221,6 @@ class GroupNorm(Normalization, type="group_norm"):
             raise shapes.error(
                 "would erase its input, with one value in a group. Use fewer groups."
             )
-
-    def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
-        shape = (input[0 if is_image(input) else -1],)
-        return {"weight": Tensor(shape, 1.0), "bias": Tensor(shape)}
 
     def _group_means(self, rows: Array, ctx: Context) -> Array:
         """Return the mean of each value's group, to broadcast against `_by_example`."""

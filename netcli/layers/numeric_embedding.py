@@ -122,7 +122,8 @@ class NumericEmbedding(Trainable, type="numeric_embedding"):
             )
         if not ctx.needs_input_gradient:
             return NO_GRADIENT
-        derivatives = _derivatives(saved["table"], located)
+        is_inside = (located.fractions > 0) & (located.fractions < 1)
+        derivatives = saved["table"][1].take(located.positions) * (located.slopes * is_inside)
         input_grad = gradient[:, 0] + (derivatives * embedded_grad).sum(axis=1)
         if self.waves:
             input_grad += (tensors["frequency"][:, None] @ angles_grad)[:, 0]
@@ -150,7 +151,7 @@ def _quantiles(ordered: Array, levels: Array) -> Array:
 
 
 class BinPositions(NamedTuple):
-    """This locates numbers in their bins. Each array broadcasts to [..., features, sums, rows]."""
+    """Each number lies at a fraction of a bin. All broadcast to [..., features, sums, rows]."""
 
     positions: Array  # Indices into the flattened weights.
     fractions: Array
@@ -158,7 +159,7 @@ class BinPositions(NamedTuple):
 
 
 class PiecewiseLinear:
-    """This evaluates weighted sums of a piecewise-linear encoding without building it.
+    """Weighted sums of a piecewise-linear encoding are looked up, without building it.
 
     Such a sum is that of the weights before a number's bin, plus a fraction of that bin's weight.
     `edges` is [..., features, bins + 1], and each feature has `sums` weighted sums.
@@ -234,10 +235,3 @@ def interpolate(table: Array, located: BinPositions) -> Array:
     sums *= located.fractions
     sums += table[0].take(located.positions, mode="clip")
     return sums
-
-
-def _derivatives(table: Array, located: BinPositions) -> Array:
-    """Return the derivatives of `interpolate` with respect to the numbers."""
-    is_inside = (located.fractions > 0) & (located.fractions < 1)
-    slopes: Array = table[1].take(located.positions) * (located.slopes * is_inside)
-    return slopes

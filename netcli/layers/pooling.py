@@ -7,17 +7,17 @@ import numpy as np
 
 from netcli.arrays import Array, Sizes, describe, is_varying
 from netcli.kernels.context import Context
-from netcli.kernels.sequences import FixedAxis, VaryingAxis, axis_of
+from netcli.kernels.sequences import Axis, FixedAxis, axis_of
 from netcli.kernels.threads import ELEMENTWISE_COST
-from netcli.kernels.windows import Chunk, copy_into, kernel_positions, view_as
+from netcli.kernels.windows import AxisWindow, Chunk, copy_into, kernel_positions, view_as
 from netcli.layers.base import Layer
-from netcli.layers.spatial import Counts, Naturals, Windowed, channel_axis
+from netcli.layers.spatial import Counts, Naturals, Windowed, channel_axis, window_along
 from netcli.options import option
 from netcli.shapes import LayerShapes
 
 
 class Pool(Windowed):
-    """This base holds the options and shape constraints of pooling over sliding windows."""
+    """Max and average pooling share these options and shape constraints."""
 
     kernel: Counts = option("The kernel size: n, or [height, width].", default=2)
     stride: Counts | None = option(
@@ -27,20 +27,18 @@ class Pool(Windowed):
         "Added at both ends: n, or [rows, columns]. At most half the kernel.", default=0
     )
 
-    def window(self) -> tuple[Counts, Counts, Counts, Naturals | str]:
-        return self.kernel, self.stride or self.kernel, 1, self.padding
+    def axis_window(self, axis: int) -> AxisWindow:
+        return window_along(axis, self.kernel, self.stride or self.kernel, 1, self.padding)
 
-    def constrain_shapes(self, shapes: LayerShapes) -> None:
-        if (sizes := self.constrain_rank(shapes)) is None:
-            return
-        if any(2 * window.before > window.kernel for window in self.axis_windows(sizes)):
+    def constrain_lengths(self, shapes: LayerShapes) -> None:
+        windows = self.axis_windows(shapes.input.partial or [])
+        if any(2 * window.before > window.kernel for window in windows):
             raise shapes.error(
                 f"has padding: {self.padding}, so some windows would hold only padding. "
                 f"Use at most half of its kernel, {self.kernel}.",
                 "padding",
             )
-        self.constrain_lengths(shapes)
-        shapes.input.equate(shapes.output, channel_axis(len(sizes)))
+        super().constrain_lengths(shapes)
 
     def resolve(self, input: Sizes, output: Sizes) -> Self:
         return self.replace(stride=self.stride or self.kernel)
@@ -57,9 +55,8 @@ class MaxPool(Pool, type="max_pool"):
             ctx.saved["argmax"] = ctx.buffers.like("argmax", y, np.min_scalar_type(grid.area))
 
         def pool(chunk: Chunk, workspace: Array) -> None:
-            flat = copy_into(
-                windows[chunk].transpose(3, 4, 0, 1, 2, 5), workspace
-            )  # For fast loops.
+            # NumPy reduces fastest with the kernel's axes outermost.
+            flat = copy_into(windows[chunk].transpose(3, 4, 0, 1, 2, 5), workspace)
             candidates = flat.reshape(grid.area, *y[chunk].shape)
             candidates.max(axis=0, out=y[chunk])
             if ctx.needs_backward:
@@ -117,11 +114,11 @@ class AveragePool(Pool, type="avg_pool"):
         gradient /= grid.area
         windows = grid.windows(padded)
 
-        def spread(chunk: Chunk, workspace: Array) -> None:
+        def backward_chunk(chunk: Chunk, workspace: Array) -> None:
             for target in kernel_positions(windows[chunk]):
                 target += gradient[chunk]
 
-        grid.for_each_chunk(spread, ELEMENTWISE_COST, overlaps=True)
+        grid.for_each_chunk(backward_chunk, ELEMENTWISE_COST, overlaps=True)
         return grid.unpad(padded)
 
 
@@ -138,7 +135,7 @@ class GlobalPool(Layer):
             [shapes.output.known(0) if index == axis else None for index in range(len(sizes))]
         )
 
-    def _as_sequences(self, ctx: Context) -> tuple[Array, FixedAxis | VaryingAxis]:
+    def _as_sequences(self, ctx: Context) -> tuple[Array, Axis]:
         """Return the input with its pixels as steps, and the axis to reduce."""
         x, sizes = ctx.x, ctx.input_sizes
         if len(sizes) == 3:
@@ -197,16 +194,16 @@ class Reduction(Layer):
             sizes.insert(shapes.axis(self.axis, [*sizes, None]), None)
             shapes.set_input(sizes)
 
-    def _axis(self, ctx: Context) -> FixedAxis | VaryingAxis:
+    def _axis(self, ctx: Context) -> Axis:
         return axis_of(self.axis, ctx.input_sizes, ctx.offsets)
 
-    def _broadcast_gradient(self, gradient: Array, ctx: Context) -> Array:
-        """Return `gradient` repeated along the reduced axis, in a writable array."""
-        spread = self._axis(ctx).spread(gradient)
-        if spread.shape == ctx.x.shape:
-            return spread
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        """Repeat `gradient` along the reduced axis in a writable array, as for a sum."""
+        expanded = self._axis(ctx).spread(gradient)
+        if expanded.shape == ctx.x.shape:
+            return expanded
         result = ctx.buffers.like("gradient", ctx.x)
-        result[...] = spread
+        result[...] = expanded
         return result
 
 
@@ -215,9 +212,6 @@ class Sum(Reduction, type="sum"):
 
     def forward(self, x: Array, ctx: Context) -> Array:
         return self._axis(ctx).reduce(np.add, x)
-
-    def backward(self, gradient: Array, ctx: Context) -> Array:
-        return self._broadcast_gradient(gradient, ctx)
 
 
 class Mean(Reduction, type="mean"):
@@ -228,7 +222,7 @@ class Mean(Reduction, type="mean"):
         return axis.divide_by_length(axis.reduce(np.add, x))
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
-        return self._broadcast_gradient(self._axis(ctx).divide_by_length(gradient), ctx)
+        return super().backward(self._axis(ctx).divide_by_length(gradient), ctx)
 
 
 class Max(Reduction, type="max"):
@@ -247,7 +241,7 @@ class Max(Reduction, type="max"):
 
 
 class SelectStep(Layer):
-    """These layers keep only the first or the last step of a sequence."""
+    """A step selector keeps only the first or the last step of a sequence."""
 
     allows_inplace = True
     index: ClassVar[int]  # 0 or -1.

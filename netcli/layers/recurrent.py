@@ -18,7 +18,7 @@ _MAX_DEPTH = 100
 
 
 class Recurrent(Trainable):
-    """This base runs a recurrent cell over [steps, features], for each layer and direction."""
+    """A recurrent layer runs its cell over [steps, features], at each depth and direction."""
 
     cell: ClassVar[type[RecurrentCell]]
     allows_inplace = True
@@ -39,7 +39,7 @@ class Recurrent(Trainable):
 
     @property
     def tensor_suffixes(self) -> list[list[str]]:
-        """These are PyTorch's suffixes of the tensors' names, by stacked layer and direction."""
+        """Tensors' names take PyTorch's suffixes, listed by stacked layer and direction."""
         suffixes = ["", "_reverse"][: self.directions]
         return [[f"_l{level}{suffix}" for suffix in suffixes] for level in range(self.depth or 1)]
 

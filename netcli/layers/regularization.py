@@ -62,7 +62,7 @@ class Augment(Layer, type="augment"):
 
     def check(self) -> None:
         super().check()
-        if not self.written() or self.written() == ["name"]:
+        if self.written() in ([], ["name"]):
             message = "this augment would change nothing. Give it `flip`, `crop` or `color`."
             raise NetcliError(message, self.place())
 
@@ -106,7 +106,9 @@ class Augment(Layer, type="augment"):
         if ctx.shared.training and self.color:  # The map is linear, and its own transpose.
             gradient = _color_jitter(gradient, *ctx.saved["factors"])
         if ctx.shared.training and self.moves_pixels:
-            gradient = flip_and_shift_backward(gradient, ctx.saved["flips"], ctx.saved["shifts"])
+            sources = _source_pixels(gradient, ctx.saved["flips"], ctx.saved["shifts"])
+            pixels, gradient = gradient.transpose(0, 2, 3, 1), np.zeros_like(gradient)
+            np.add.at(gradient.transpose(0, 2, 3, 1), sources, pixels)
         return gradient
 
 
@@ -128,13 +130,6 @@ def flip_and_shift(images: Array, flips: Array, shifts: Array) -> Array:
     """
     sources = _source_pixels(images, flips, shifts)
     return np.asarray(images.transpose(0, 2, 3, 1)[sources].transpose(0, 3, 1, 2))
-
-
-def flip_and_shift_backward(gradient: Array, flips: Array, shifts: Array) -> Array:
-    """Return the gradient of `flip_and_shift` with respect to the images."""
-    result, sources = np.zeros_like(gradient), _source_pixels(gradient, flips, shifts)
-    np.add.at(result.transpose(0, 2, 3, 1), sources, gradient.transpose(0, 2, 3, 1))
-    return result
 
 
 def _source_pixels(images: Array, flips: Array, shifts: Array) -> tuple[Array, Array, Array]:

@@ -1,4 +1,4 @@
-"""These layers rearrange values without changing them."""
+"""Flatten, reshape and transpose rearrange values without changing them."""
 
 import math
 from typing import Literal, Self

@@ -8,7 +8,6 @@ from netcli.arrays import Array, concat_ranges, describe, is_varying
 from netcli.kernels.context import Context
 from netcli.layers.spatial import (
     Counts,
-    LengthMap,
     Naturals,
     Resizing,
     for_axis,
@@ -32,16 +31,13 @@ class Pad(Resizing, type="pad"):
         default="zeros",
     )
 
-    def per_axis_options(self) -> dict[str, object]:
-        return {"padding": self.padding, "before": self.before, "after": self.after}
-
     def border(self, axis: int) -> tuple[int, int]:
         """Return the padding before and after along one spatial axis."""
         before, after = (self.padding if end is None else end for end in (self.before, self.after))
         return for_axis(axis, before), for_axis(axis, after)
 
-    def length_map(self, axis: int) -> LengthMap:
-        return LengthMap(1, sum(self.border(axis)))
+    def length_map(self, axis: int) -> tuple[int, int]:
+        return 1, sum(self.border(axis))
 
     def constrain_shapes(self, shapes: LayerShapes) -> None:
         super().constrain_shapes(shapes)
@@ -73,7 +69,7 @@ class Pad(Resizing, type="pad"):
 
     @property
     def numpy_mode(self) -> Literal["constant", "edge", "reflect"]:
-        """This is the padding mode's name in NumPy and in ONNX."""
+        """NumPy and ONNX give the padding mode this name."""
         if self.mode == "reflect":
             return self.mode
         return "constant" if self.mode == "zeros" else "edge"
@@ -83,24 +79,14 @@ class Pad(Resizing, type="pad"):
             return gradient.take(self._input_rows(ctx), axis=0)
         gradient = to_channels_last(gradient, ctx)
         for axis, border in enumerate(self._borders(ctx), start=1):
-            gradient = _pad_backward(gradient, axis, border, self.numpy_mode)
+            padded = gradient.swapaxes(0, axis)
+            start, stop = border[0], len(padded) - border[1]
+            if self.mode != "zeros":  # Add each padded value's gradient to that of its source.
+                sources = np.pad(np.arange(start, stop), border, self.numpy_mode)
+                for index in (*range(start), *range(stop, len(padded))):
+                    padded[sources[index]] += padded[index]
+            gradient = padded[start:stop].swapaxes(0, axis)
         return from_channels_last(np.ascontiguousarray(gradient), ctx)
-
-
-def _pad_backward(
-    gradient: Array,
-    axis: int,
-    border: tuple[int, int],
-    mode: Literal["constant", "edge", "reflect"],
-) -> Array:
-    """Return the gradient of `np.pad` along one axis, as a view of the overwritten `gradient`."""
-    gradient = gradient.swapaxes(0, axis)
-    start, stop = border[0], len(gradient) - border[1]
-    if mode != "constant":
-        sources = np.pad(np.arange(start, stop), border, mode)
-        for copy in (*range(start), *range(stop, len(gradient))):
-            gradient[sources[copy]] += gradient[copy]
-    return gradient[start:stop].swapaxes(0, axis)
 
 
 class Upsample(Resizing, type="upsample"):
@@ -112,11 +98,8 @@ class Upsample(Resizing, type="upsample"):
         default="nearest",
     )
 
-    def per_axis_options(self) -> dict[str, object]:
-        return {"scale": self.scale}
-
-    def length_map(self, axis: int) -> LengthMap:
-        return LengthMap(for_axis(axis, self.scale), 0)
+    def length_map(self, axis: int) -> tuple[int, int]:
+        return for_axis(axis, self.scale), 0
 
     def _axis_arguments(self, ctx: Context) -> list[tuple[int, int, bool, Array | None]]:
         """Return the arguments of `_upsample` for each spatial axis."""

@@ -1,7 +1,7 @@
-"""These base classes serve the layers that work along an image's pixels or a sequence's steps."""
+"""Spatial layers share their shape constraints, for images and for sequences alike."""
 
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 
@@ -25,17 +25,20 @@ class Spatial(Layer):
 
     allows_inplace = True
 
-    def per_axis_options(self) -> dict[str, object]:
-        """Return the options that may be a list, with one number for each spatial axis."""
-        raise NotImplementedError
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
+        if (sizes := self.constrain_rank(shapes)) is not None:
+            self.constrain_lengths(shapes)
+            shapes.input.equate(shapes.output, channel_axis(len(sizes)))
 
     def constrain_rank(self, shapes: LayerShapes) -> list[int | None] | None:
         """Require an image or a sequence. Return its sizes, or None while its rank is unknown."""
         shapes.input.equate(shapes.output, "rank")
         if (sizes := shapes.require_image_or_sequence()) is None:
             return None
-        for key, value in self.per_axis_options().items():
-            if isinstance(value, list) and len(value) != len(sizes) - 1:
+        for key, field in self.options().items():
+            value = getattr(self, field.name)
+            # Every list but that of frozen tensors has a number for each spatial axis.
+            if key != "frozen" and isinstance(value, list) and len(value) != len(sizes) - 1:
                 axes = "its height and width" if len(sizes) == 3 else "its steps alone"
                 fix = "one number or a pair" if len(sizes) == 3 else "one number"
                 message = f"has {key}: {value}, but on {describe(sizes)} it works along {axes}."
@@ -50,25 +53,16 @@ class Spatial(Layer):
 class Windowed(Spatial):
     """A windowed layer slides a kernel along the spatial axes."""
 
-    def window(self) -> tuple[Counts, Counts, Counts, Naturals | str]:
-        """Return the kernel size, stride, dilation and padding."""
+    def axis_window(self, axis: int) -> AxisWindow:
+        """Return the window's geometry along spatial axis 0 (steps or height) or 1 (width)."""
         raise NotImplementedError
 
-    def per_axis_options(self) -> dict[str, object]:
-        return dict(zip(("kernel", "stride", "dilation", "padding"), self.window(), strict=True))
-
     def output_lengths(self, lengths: Array, input: Sizes) -> Array:
-        return self.axis_windows(input)[0].packed_lengths(lengths)
+        return self.axis_window(0).packed_lengths(lengths)
 
     def axis_windows(self, input: Sequence[int | None]) -> list[AxisWindow]:
         """Return the window's geometry along each spatial axis."""
-        (kernel, stride, dilation, padding), axis_windows = self.window(), []
-        for axis in range(len(input) - 1):
-            window = AxisWindow(*(for_axis(axis, value) for value in (kernel, stride, dilation)))
-            # `same` puts an odd zero last, as PyTorch does.
-            total = window.span - 1 if isinstance(padding, str) else 2 * for_axis(axis, padding)
-            axis_windows.append(window._replace(before=total // 2, after=total - total // 2))
-        return axis_windows
+        return [self.axis_window(axis) for axis in range(len(input) - 1)]
 
     def grid(self, ctx: Context) -> WindowGrid:
         """Return the sliding-window view of the current batch."""
@@ -102,33 +96,31 @@ def for_axis(axis: int, value: int | list[int]) -> int:
     return value if isinstance(value, int) else value[axis]
 
 
+def window_along(
+    axis: int, kernel: Counts, stride: Counts, dilation: Counts, padding: Naturals | str
+) -> AxisWindow:
+    """Return the window that these options give along one spatial axis."""
+    size, spacing = for_axis(axis, kernel), for_axis(axis, dilation)
+    # `same` puts an odd zero last, as PyTorch does.
+    total = spacing * (size - 1) if isinstance(padding, str) else 2 * for_axis(axis, padding)
+    return AxisWindow(size, for_axis(axis, stride), spacing, total // 2, total - total // 2)
+
+
 def channel_axis(rank: int) -> int:
     """Return the axis of channels in an image, or of features in [steps, features]."""
     return 0 if rank == 3 else 1
 
 
-class LengthMap(NamedTuple):
-    """A length along one axis maps to length * factor + extra."""
-
-    factor: int
-    extra: int
-
-
 class Resizing(Spatial):
     """A resizing layer maps each spatial length linearly. An empty sequence stays empty."""
 
-    def length_map(self, axis: int) -> LengthMap:
-        """Return the map along spatial axis 0 (steps or height) or 1 (width)."""
+    def length_map(self, axis: int) -> tuple[int, int]:
+        """Return (factor, extra): a length along this axis becomes length * factor + extra."""
         raise NotImplementedError
 
     def output_lengths(self, lengths: Array, input: Sizes) -> Array:
         factor, extra = self.length_map(0)
         return np.where(lengths > 0, lengths * factor + extra, 0)
-
-    def constrain_shapes(self, shapes: LayerShapes) -> None:
-        if (sizes := self.constrain_rank(shapes)) is not None:
-            self.constrain_lengths(shapes)
-            shapes.input.equate(shapes.output, channel_axis(len(sizes)))
 
     def constrain_lengths(self, shapes: LayerShapes) -> None:
         """Infer the output's lengths from the input's, or the reverse."""

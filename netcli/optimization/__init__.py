@@ -1,4 +1,4 @@
-"""This package holds the losses, optimisers and learning rate schedules."""
+"""Training minimises a loss with an optimiser, on a learning rate schedule."""
 
 from netcli.optimization.losses import Loss
 from netcli.optimization.optimizers import Adam, Optimizer

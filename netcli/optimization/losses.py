@@ -1,4 +1,4 @@
-"""The losses, each of which is a weighted mean over the batch, as in PyTorch."""
+"""Each loss is a weighted mean over the batch, as in PyTorch."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -21,7 +21,7 @@ class Loss(Component, family="loss"):
 
     # The type of a last layer that this loss includes, working from the logits before it.
     includes: ClassVar[str | None] = None
-    # Whether it reads each output as the log of the prediction.
+    # Whether it has a log link: each output is the log of the prediction.
     takes_logs: ClassVar[bool] = False
     # Whether the prediction that minimises it is the mean, or is meant to be near the mean.
     seeks_mean: ClassVar[bool] = True
@@ -37,7 +37,7 @@ class Loss(Component, family="loss"):
     def loss_and_gradient(
         self, outputs: Array, targets: Array, scale: float, buffers: Buffers, weights: Array | None
     ) -> tuple[float, Array]:
-        """Return the summed loss, and `scale` times its gradient by the outputs."""
+        """Return the summed loss, and `scale` times its gradient with respect to the outputs."""
         losses, gradient = self.terms(outputs, targets)
         if weights is not None:
             losses *= by_row(weights, losses)
@@ -46,7 +46,7 @@ class Loss(Component, family="loss"):
         return float(losses.sum()), gradient
 
     def outside_domain(self, targets: Array) -> tuple[Array, str] | None:
-        """Mark the targets that it cannot take, and say what it needs. None if it takes any."""
+        """Return a mask of the invalid targets and the valid range, or None if all are valid."""
         return None
 
     def unsuitable(self, reason: str) -> NetcliError:
@@ -55,7 +55,7 @@ class Loss(Component, family="loss"):
 
 
 def weighted_count(values: Array, weights: Array | None) -> float:
-    """Count the values, each by its row's weight."""
+    """Return the total sample weight of the values, where each has its row's weight."""
     return values.size * (1 if weights is None or not len(weights) else float(weights.mean()))
 
 
@@ -124,11 +124,11 @@ class Deviance(Loss):
 
     def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         logs, power = np.clip(outputs, -_LARGEST_LOG, _LARGEST_LOG), self.variance_power
-        predicted, wanted = np.exp((2 - power) * logs), targets * np.exp((1 - power) * logs)
-        gradient = predicted - wanted
+        predicted, observed = np.exp((2 - power) * logs), targets * np.exp((1 - power) * logs)
+        gradient = predicted - observed
         if 1 < power < 2:
             exact = targets ** (2 - power) / (1 - power)
-            return (predicted + exact) / (2 - power) + wanted / (power - 1), gradient
+            return (predicted + exact) / (2 - power) + observed / (power - 1), gradient
         gaps = np.log(np.where(targets > 0, targets, 1)) - logs
         return (targets * gaps + gradient if power == 1 else -gaps - gradient), gradient
 
@@ -169,23 +169,25 @@ class ClassLoss(Loss):
 
     def with_class_weights(self, labels: Sequence[str], counts: Array) -> Self:
         """Return a copy with `class_weights` resolved, given each label's count in training."""
-        asked, place = self.class_weights, self.place("class_weights")
-        if isinstance(asked, dict):
-            for label in asked.keys() - set(labels):
+        weights, place = self.class_weights, self.place("class_weights")
+        if isinstance(weights, dict):
+            for label in weights.keys() - set(labels):
                 raise NetcliError(
                     f"class_weights names {quoted(label)}, but the labels are {listed(labels)}.",
                     place,
                 )
-            asked = [asked.get(label, 1.0) for label in labels]
-        elif asked == "balanced":
-            asked = list(counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1)))
-        if asked is not None and len(asked) != len(labels):
+            weights = [weights.get(label, 1.0) for label in labels]
+        elif weights == "balanced":
+            weights = list(counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1)))
+        if weights is not None and len(weights) != len(labels):
             raise NetcliError(
-                f"class_weights has {len(asked)} weights, but there are {len(labels)} labels: "
+                f"class_weights has {len(weights)} weights, but there are {len(labels)} labels: "
                 f"{listed(labels)}. Give one for each.",
                 place,
             )
-        return self.replace(label_weights=None if asked is None else np.array(asked, np.float32))
+        return self.replace(
+            label_weights=None if weights is None else np.array(weights, np.float32)
+        )
 
 
 class BinaryCrossEntropy(ClassLoss, type="binary_cross_entropy"):
@@ -199,8 +201,8 @@ class BinaryCrossEntropy(ClassLoss, type="binary_cross_entropy"):
         gradient = sigmoid(outputs, np.empty_like(outputs))
         gradient -= targets
         if self.label_weights is not None:
-            no, yes = self.label_weights
-            by_label = no + (yes - no) * targets
+            negative, positive = self.label_weights
+            by_label = negative + (positive - negative) * targets
             losses *= by_label
             gradient *= by_label
         return losses, gradient
@@ -222,12 +224,12 @@ class CrossEntropy(ClassLoss, type="cross_entropy"):
     def loss_and_gradient(
         self, outputs: Array, targets: Array, scale: float, buffers: Buffers, weights: Array | None
     ) -> tuple[float, Array]:
-        """Take [rows, labels] logits, and each row's class index as its target."""
+        """Compute the loss from [rows, labels] logits and each row's class index."""
         if self.label_weights is not None or weights is not None:
-            wanted = np.zeros_like(outputs)
-            wanted[np.arange(len(targets)), targets] = 1 if weights is None else weights
+            soft_targets = np.zeros_like(outputs)
+            soft_targets[np.arange(len(targets)), targets] = 1 if weights is None else weights
             return self.against_probabilities(
-                outputs, wanted, scale, FixedAxis(1, outputs.shape[1])
+                outputs, soft_targets, scale, FixedAxis(1, outputs.shape[1])
             )
         # With a row for each label, every reduction and broadcast runs along contiguous memory.
         logits = buffers.get("logits", outputs.shape[::-1])
@@ -246,25 +248,29 @@ class CrossEntropy(ClassLoss, type="cross_entropy"):
         return float(row_ones.dot(np.log(sums, sums) - picked)), logits.T
 
     def against_probabilities(
-        self, logits: Array, wanted: Array, scale: float, axis: Axis
+        self, logits: Array, soft_targets: Array, scale: float, axis: Axis
     ) -> tuple[float, Array]:
         """Return the summed loss and its scaled gradient, for probabilities along `axis`."""
         if self.label_smoothing:
-            even = axis.reduce(np.add, wanted)
-            axis.divide_by_length(even)
-            wanted = wanted + self.label_smoothing * (axis.spread(even) - wanted)
+            uniform = axis.divide_by_length(axis.reduce(np.add, soft_targets))
+            soft_targets = soft_targets + self.label_smoothing * (
+                axis.spread(uniform) - soft_targets
+            )
         if self.label_weights is not None:
-            wanted = wanted * self.label_weights
+            soft_targets = soft_targets * self.label_weights
         shifted = logits - axis.spread(axis.reduce(np.maximum, logits))
         log_probabilities = shifted - axis.spread(np.log(axis.reduce(np.add, np.exp(shifted))))
-        gradient = np.exp(log_probabilities) * axis.spread(axis.reduce(np.add, wanted)) - wanted
-        return -float(np.vdot(wanted, log_probabilities)), gradient * scale
+        gradient = (
+            np.exp(log_probabilities) * axis.spread(axis.reduce(np.add, soft_targets))
+            - soft_targets
+        )
+        return -float(np.vdot(soft_targets, log_probabilities)), gradient * scale
 
 
 @lru_cache(maxsize=8)
 def _indices_and_ones(
     shape: tuple[int, int], dtype: np.dtype[Any]
 ) -> tuple[Array, Array, Array, Array]:
-    """Make the two parts of a flat index into [labels, rows], and ones to sum each axis by."""
+    """Return both parts of a flat index into [labels, rows], and ones for summing each axis."""
     labels, rows = shape
     return np.arange(labels) * rows, np.arange(rows), np.ones(labels, dtype), np.ones(rows, dtype)

@@ -30,7 +30,7 @@ class Optimizer(Component, family="optimizer"):
 
     @property
     def moments(self) -> int:
-        """This is the number of running averages kept for each parameter."""
+        """The optimiser keeps this many running averages for each parameter."""
         raise NotImplementedError
 
     def coefficients(self, rate: float, step: int) -> Sequence[float]:
@@ -73,15 +73,13 @@ class Sgd(Optimizer, type="sgd"):
 class Adam(Optimizer, type="adam"):
     """Adam: steps by the gradient's running mean over its running root mean square."""
 
+    moments = 2
+
     betas: Annotated[list[Fraction], Schema(minItems=2, maxItems=2)] = option(
         "The decay rates of the running averages of the gradient and of its square.",
         factory=lambda: [0.9, 0.999],
     )
     eps: Positive = option("Added to the denominator.", default=1e-8)
-
-    @property
-    def moments(self) -> int:
-        return 2
 
     def coefficients(self, rate: float, step: int) -> Sequence[float]:
         # The moments are kept as plain decayed sums. Their (1 - beta) factors and the bias
@@ -137,7 +135,10 @@ class Muon(AdamW, type="muon"):
         output_weights = {slot.name for slot in network.last_weights() if slot is not None}
         nodes = network.main.walk() if self.layers else network.nodes()
         slots = (
-            x for node in nodes if isinstance(node.layer, Linear) for x in network.slots_of(node)
+            slot
+            for node in nodes
+            if isinstance(node.layer, Linear)
+            for slot in network.slots_of(node)
         )
         hidden = (slot for slot in slots if slot.is_drawn and slot.name not in output_weights)
         return [slot.name for slot in hidden if slot.is_trained][: self.layers]
@@ -157,15 +158,12 @@ class RmsProp(Optimizer, type="rmsprop"):
     """RMSprop: steps by the gradient over its running root mean square."""
 
     relative_rate = 0.3
+    moments = 1
 
     alpha: Fraction = option(
         "The decay rate of the running average of the squared gradient.", default=0.99
     )
     eps: Positive = option("Added to the denominator.", default=1e-8)
-
-    @property
-    def moments(self) -> int:
-        return 1
 
     def coefficients(self, rate: float, step: int) -> Sequence[float]:
         root_scale = math.sqrt(1 - self.alpha)  # Folded in as for Adam.

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -82,27 +82,23 @@ class ParameterGroup:
             _flush_denormals(moments)
 
 
-class MatrixGroup:
-    """This group holds one weight that Muon updates as a matrix, with its gradient and momentum."""
-
-    def __init__(
-        self,
-        optimizer: Muon,
-        arrays: list[Array],
-        multiplier: float,
-        factors: FactoredGradient | None,
-    ) -> None:
-        self._optimizer, self._arrays, self._factors = optimizer, arrays, factors
-        self._multiplier = multiplier * optimizer.lr_multiplier
-
-    def update(self, rate: float, step: int) -> None:
-        values, gradient, velocity, *_ = self._arrays
-        if self._factors:
-            matmul(self._factors.left, self._factors.right, gradient)
-        self._optimizer.decay(values, gradient, rate * self._multiplier)
-        self._optimizer.update_matrix(values, gradient, velocity, rate * self._multiplier)
-        if step % _FLUSH_EVERY == 0:
-            _flush_denormals([velocity])
+def _update_matrix(
+    optimizer: Muon,
+    arrays: list[Array],
+    multiplier: float,
+    factors: FactoredGradient | None,
+    rate: float,
+    step: int,
+) -> None:
+    """Take one step on a weight that Muon updates as a matrix."""
+    values, gradient, velocity, *_ = arrays
+    rate *= multiplier * optimizer.lr_multiplier
+    if factors:
+        matmul(factors.left, factors.right, gradient)
+    optimizer.decay(values, gradient, rate)
+    optimizer.update_matrix(values, gradient, velocity, rate)
+    if step % _FLUSH_EVERY == 0:
+        _flush_denormals([velocity])
 
 
 def _flush_denormals(moments: Sequence[Array]) -> None:
@@ -131,10 +127,13 @@ class Updater:
             ]
             for name, array in ({"values": parameters.values} | tables).items()
         }
-        self._groups = list(self._build_groups(network))
+        self._updates = list(self._group_updates(network))
 
-    def _build_groups(self, network: Network) -> Iterator[ParameterGroup | MatrixGroup]:
-        """Merge adjacent parameters that share a rate. Factored and Muon weights stay separate."""
+    def _group_updates(self, network: Network) -> Iterator[Callable[[float, int], None]]:
+        """Yield an update for each run of parameters that share a learning rate.
+
+        A factored weight, or one that Muon updates, is a group by itself.
+        """
         optimizer, parameters = self._optimizer, self._parameters
         arrays = [parameters.values, parameters.gradient, *self._moments["values"]]
         matrices = optimizer.matrices(network) if isinstance(optimizer, Muon) else []
@@ -151,9 +150,9 @@ class Updater:
             if matrix and isinstance(optimizer, Muon):
                 # As it lies in memory: [inputs, outputs].
                 parts = [laid_out(part[: matrix.size], matrix.tensor).T for part in parts]
-                yield MatrixGroup(optimizer, parts, multiplier, factors)
+                yield partial(_update_matrix, optimizer, parts, multiplier, factors)
             else:
-                yield ParameterGroup(optimizer, parts, multiplier, factors)
+                yield ParameterGroup(optimizer, parts, multiplier, factors).update
 
     def state(self) -> Tensors:
         """Return the arrays that a checkpoint must keep."""
@@ -167,8 +166,8 @@ class Updater:
         """Take step number `step`, counted from 1, overwriting the gradients."""
         if self._clip_norm:
             self._clip(self._clip_norm)
-        for group in self._groups:
-            group.update(rate, step)
+        for update in self._updates:
+            update(rate, step)
         for name, gradient in self._parameters.sparse_gradients.items():
             self._update_table(name, gradient, rate, step)
 

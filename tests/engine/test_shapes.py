@@ -71,7 +71,7 @@ def test_inferred_from_data_and_from_weights(cli):
         ("layers: [{type: linear, weight: [[1, 2]], bias: [1, 2]}]", "needs a bias of shape [1], not [2]"),
         ("input: {shape: 2}\nlayers: [{type: linear, size: 2, name: '1'}, 2]", 'two tensors would be named "1.weight"'),
         ("input: {shape: 2}\nlayers: [{type: linear, size: 2, frozen: [weights]}]", 'Did you mean "weight"?'),
-        ("input: {shape: 2}\nlayers: [{type: chain, name: member, layers: [1]}]", "names the copies in an ensemble"),
+        ("input: {shape: 2}\nlayers: [{type: chain, name: member, layers: [1]}]", "names the members of an ensemble"),
         ("input: {shape: 1000000}\nlayers: [1000000]", "needs 4.0 TB of memory"),
     ],
 )  # fmt: skip
