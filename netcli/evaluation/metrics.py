@@ -241,10 +241,10 @@ class NumberScorer(Scorer):
         if isinstance(self._loss, Deviance):
             # In units of each prediction, since the loss is made for numbers near 1.
             predictions = np.maximum(predictions, _TINY**2)
-            halves = self._loss.terms(np.zeros_like(truth), truth / predictions)[0]
-            return {"deviance": 2 * halves * predictions ** (2 - self._loss.variance_power)}
+            halves = self._loss.elementwise(np.zeros_like(truth), truth / predictions)[0]
+            return {"deviance": 2 * halves * predictions ** (2 - self._loss.power)}
         if isinstance(self._loss, Quantile):
-            losses = self._loss.terms(predictions, truth)[0]
+            losses = self._loss.elementwise(predictions, truth)[0]
             return {"pinball_loss": losses, "share_below": truth <= predictions}
         return {}
 

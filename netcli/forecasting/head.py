@@ -108,7 +108,7 @@ class ForecastCriterion(Criterion):
         values = steps_of(outputs)
         factors, wanted = WindowTargets.unpacked(targets).normalized()
         predicted = values.reshape(wanted.shape) * factors
-        losses, slopes = self.loss.terms(predicted, np.nan_to_num(wanted))
+        losses, slopes = self.loss.elementwise(predicted, np.nan_to_num(wanted))
         is_given = ~np.isnan(wanted)
         gradient = (slopes * is_given * factors * scale).astype(values.dtype)
         return float(losses[is_given].sum()), gradient.reshape(values.shape)
@@ -199,7 +199,7 @@ class ForecastHead(Head, GivesIntervals):
 
     @cached_property
     def criterion(self) -> Criterion:
-        if self.loss.includes or self.loss.takes_logs:
+        if self.loss.includes or self.loss.has_log_link:
             raise self.loss.unsuitable("does not suit a series. Use mse, mae, huber or quantile.")
         return ForecastCriterion(self.loss, self.sizes, self.ending)
 

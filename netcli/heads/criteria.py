@@ -48,7 +48,7 @@ class Criterion:
 
     def fit(self, targets: Iterable[Values]) -> Self:
         """Return a copy with any class weights for these targets, or refuse an unsuitable loss."""
-        if self.loss.takes_logs and self.ending in BOUNDED:
+        if self.loss.has_log_link and self.ending in BOUNDED:
             raise self.loss.unsuitable(NEEDS_NUMBERS)
         if isinstance(self.loss, ClassLoss) and self.loss.class_weights is not None:
             raise self.loss.unsuitable("takes class_weights only where each row has one label.")
@@ -94,7 +94,7 @@ class DistributionCriterion(Criterion):
     def check(self, cells: Cells, targets: Values) -> None:
         super().check(cells, targets)
         steps, axis = steps_of(targets), self._axis_in(targets)
-        wrong = axis.spread(np.abs(axis.reduce(np.add, steps) - 1) > 0.01)
+        wrong = axis.broadcast(np.abs(axis.reduce(np.add, steps) - 1) > 0.01)
         message = (
             "does not sum to 1, as a target of softmax must. "
             "For several labels in a row, end the net with sigmoid."
@@ -118,7 +118,7 @@ class DistributionCriterion(Criterion):
     ) -> tuple[float, Array]:
         logits, wanted = _aligned(outputs, targets)
         wanted = wanted if weights is None else wanted * by_row(weights, wanted)
-        return self.loss.against_probabilities(logits, wanted, scale, self._axis_in(outputs))
+        return self.loss.soft_loss_and_gradient(logits, wanted, scale, self._axis_in(outputs))
 
     def activate(self, logits: Values) -> Array:
         if self.sizes == (value_count(self.sizes),):

@@ -47,7 +47,7 @@ def have_same_meaning(head: Head, other: Head) -> bool:
     if isinstance(head.decoder, LabelDecoder) or isinstance(head, LabelSetHead):
         return type(other) is type(head) and list(head.labels) == list(other.labels)
     is_alike = plain(head.decoder) == plain(other.decoder)
-    is_alike &= head.loss.takes_logs == other.loss.takes_logs
+    is_alike &= head.loss.has_log_link == other.loss.has_log_link
     return bool(is_alike and list(head.targets) == list(other.targets))
 
 

@@ -111,7 +111,7 @@ class ClassCriterion(Criterion):
     def fit(self, targets: Iterable[Values]) -> Self:
         loss = self.loss
         require_several_units(loss, self.sizes)
-        if loss.takes_logs:
+        if loss.has_log_link:
             raise loss.unsuitable(NEEDS_NUMBERS)
         is_one_choice = loss.includes == "softmax" or self.units == 1
         if not isinstance(loss, ClassLoss) or loss.class_weights is None or not is_one_choice:

@@ -68,7 +68,7 @@ class NumberCriterion(Criterion):
 
     @property
     def description(self) -> str:
-        if self.loss.takes_logs:
+        if self.loss.has_log_link:
             return f"half the {self.loss.type.title()} deviance of targets divided by their mean"
         return f"{super().description} of standardised {'log ' * (self.floor is not None)}targets"
 
@@ -101,7 +101,7 @@ class NumberHead(Explainable, FitsDecoder, GivesIntervals):
     def _is_logarithmic(self) -> bool:
         if self.decoder.is_fitted:  # Whatever loss it is trained with next.
             return "floor" in self.decoder.state
-        return self.decoder.transform == "log" or self.loss.takes_logs
+        return self.decoder.transform == "log" or self.loss.has_log_link
 
     def constrain_shapes(self, shape: Shape, data: ShapeHint | None) -> ShapeHint:
         if self.ending in BOUNDED:
@@ -135,7 +135,7 @@ class NumberHead(Explainable, FitsDecoder, GivesIntervals):
             logs = np.log(np.maximum(statistics.values, summary["floor"]))
             statistics = Statistics(len(logs))
             statistics.add(logs)
-        if self.loss.takes_logs:
+        if self.loss.has_log_link:
             summary |= {"mean": np.log(mean), "std": np.ones(len(mean))}
         elif isinstance(self.loss, Quantile):
             summary |= {"mean": statistics.quantile(self.loss.level), "std": statistics.std}
@@ -158,12 +158,12 @@ class NumberHead(Explainable, FitsDecoder, GivesIntervals):
         loss, (mean, std), floor = self.loss, self._scaling, None
         if loss.includes:
             raise loss.unsuitable("does not suit a number decoder. Leave it out, or use mse.")
-        if loss.takes_logs and not (self._is_logarithmic and (std == 1).all()):
+        if loss.has_log_link and not (self._is_logarithmic and (std == 1).all()):
             raise loss.unsuitable(
                 "needs outputs that are plain logarithms, and these are standardised. Remove the "
                 "decoder's std or, for trained weights, start a new head with init --partial."
             )
-        if self._is_logarithmic and not loss.takes_logs:
+        if self._is_logarithmic and not loss.has_log_link:
             floor = self._per_value(self.decoder.state.get("floor", _TINY)) / np.exp(mean)
         return NumberCriterion(loss, self.sizes, self.ending, floor, std)
 
@@ -189,7 +189,7 @@ class NumberHead(Explainable, FitsDecoder, GivesIntervals):
         if self._is_logarithmic:
             fitted, lowest = self.calibration.get("factors"), 0
             factors = None if fitted is None else self._per_value(fitted)
-            steps.append(BiasCorrection(factors, self.loss.takes_logs, self.loss.seeks_mean))
+            steps.append(BiasCorrection(factors, self.loss.has_log_link, self.loss.estimates_mean))
         if (minimum := self.decoder.minimum) is not None:
             steps.append(Minimum(minimum))
             lowest = max(lowest, minimum)

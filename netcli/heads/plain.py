@@ -30,10 +30,10 @@ class PlainHead(Explainable):
         return final_activation(self) == "softmax" and self.sizes[-1] == self.width
 
     def link(self, outputs: Array) -> Array:
-        return np.exp(outputs) if self.loss.takes_logs else outputs
+        return np.exp(outputs) if self.loss.has_log_link else outputs
 
     def link_to_onnx(self, outputs: "Value") -> "Value":
-        return outputs.op("Exp") if self.loss.takes_logs else outputs
+        return outputs.op("Exp") if self.loss.has_log_link else outputs
 
     def scorer(self, rows: int, has_binary_targets: bool) -> Scorer:
         names = names_or_indices(self)

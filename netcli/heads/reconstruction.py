@@ -59,7 +59,7 @@ class ReconstructionHead(Explainable, WritesImages, HasImageTargets):
     @cached_property
     def criterion(self) -> Criterion:
         self._require_input_shape()
-        if self.loss.takes_logs:
+        if self.loss.has_log_link:
             raise self.loss.unsuitable(NEEDS_NUMBERS)
         return criterion_for(self.loss, self.sizes, self.last_layer)
 

@@ -23,7 +23,7 @@ class FixedAxis:
         result: Array = operation.reduce(values, self._axis)
         return result
 
-    def spread(self, reduced: Array) -> Array:
+    def broadcast(self, reduced: Array) -> Array:
         """Expand a result of `reduce` so that it broadcasts against the original batch."""
         return np.expand_dims(reduced, self._axis)
 
@@ -52,7 +52,7 @@ class VaryingAxis:
             operation.reduce(values[starts[index] : stops[index]], 0, out=result[index])
         return result
 
-    def spread(self, reduced: Array) -> Array:
+    def broadcast(self, reduced: Array) -> Array:
         return reduced.repeat(self._lengths, axis=0)
 
     def divide_by_length(self, reduced: Array) -> Array:

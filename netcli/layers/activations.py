@@ -208,9 +208,9 @@ def softmax_rows(logits: Array) -> Array:
 
 def softmax_along(axis: Axis, logits: Array, out: Array | None = None) -> Array:
     """Return the softmax along a fixed or packed axis."""
-    result: Array = np.subtract(logits, axis.spread(axis.reduce(np.maximum, logits)), out)
+    result: Array = np.subtract(logits, axis.broadcast(axis.reduce(np.maximum, logits)), out)
     np.exp(result, result)
-    result /= axis.spread(axis.reduce(np.add, result))
+    result /= axis.broadcast(axis.reduce(np.add, result))
     return result
 
 
@@ -238,6 +238,6 @@ class Softmax(Layer, type="softmax"):
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
         axis = axis_of(self.axis, ctx.input_sizes, ctx.offsets)
-        gradient -= axis.spread(axis.reduce(np.add, gradient * ctx.y))
+        gradient -= axis.broadcast(axis.reduce(np.add, gradient * ctx.y))
         gradient *= ctx.y
         return gradient

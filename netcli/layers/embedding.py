@@ -98,7 +98,7 @@ class EmbeddingBag(Embedding):
         steps = VaryingAxis(ctx.offsets)
         if self.averages:
             steps.divide_by_length(gradient)
-        ctx.set_table_gradient("weight", ctx.x, gradient, steps.spread(np.arange(len(gradient))))
+        ctx.set_table_gradient("weight", ctx.x, gradient, steps.broadcast(np.arange(len(gradient))))
         return NO_GRADIENT
 
 

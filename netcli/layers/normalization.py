@@ -228,7 +228,9 @@ class GroupNorm(Normalization, type="group_norm"):
         axis = VaryingAxis(ctx.offsets) if is_packed else FixedAxis(1, rows.shape[1])
         means = axis.divide_by_length(axis.reduce(np.add, rows))
         size = means.shape[1] // self.groups
-        return axis.spread(means.reshape(-1, self.groups, size).mean(axis=2).repeat(size, axis=1))
+        return axis.broadcast(
+            means.reshape(-1, self.groups, size).mean(axis=2).repeat(size, axis=1)
+        )
 
     def _by_example(self, batch: Array, ctx: Context) -> Array:
         """View a batch as [examples, pixels or steps, channels], or as rows if it is packed."""
@@ -278,12 +280,12 @@ class Normalize(Layer, type="normalize"):
     def forward(self, x: Array, ctx: Context) -> Array:
         axis = axis_of(self.axis, ctx.input_sizes, ctx.offsets)
         norms = ctx.saved["norms"] = np.sqrt(axis.reduce(np.add, x * x))
-        y: Array = np.divide(x, axis.spread(np.maximum(norms, self.eps)), ctx.output_like(x))
+        y: Array = np.divide(x, axis.broadcast(np.maximum(norms, self.eps)), ctx.output_like(x))
         return y
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
         axis, norms = axis_of(self.axis, ctx.input_sizes, ctx.offsets), ctx.saved["norms"]
         projection = axis.reduce(np.add, gradient * ctx.y) * (norms >= self.eps)
-        gradient -= ctx.y * axis.spread(projection)
-        gradient /= axis.spread(np.maximum(norms, self.eps))
+        gradient -= ctx.y * axis.broadcast(projection)
+        gradient /= axis.broadcast(np.maximum(norms, self.eps))
         return gradient

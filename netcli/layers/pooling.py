@@ -159,7 +159,7 @@ class GlobalAveragePool(GlobalPool, type="global_avg_pool"):
     def backward(self, gradient: Array, ctx: Context) -> Array:
         steps, axis = self._as_sequences(ctx)
         result = ctx.buffers.get("gradient", steps.shape)
-        result[...] = axis.spread(axis.divide_by_length(gradient))
+        result[...] = axis.broadcast(axis.divide_by_length(gradient))
         return self._as_input(result, ctx)
 
 
@@ -176,9 +176,9 @@ class GlobalMaxPool(GlobalPool, type="global_max_pool"):
         # Of equal values the first takes the gradient, as in PyTorch's adaptive max pooling.
         steps, axis = self._as_sequences(ctx)
         positions = np.arange(steps.shape[-2])[:, None]
-        matches = np.where(steps == axis.spread(ctx.y), positions, len(positions))
-        is_first = positions == axis.spread(axis.reduce(np.minimum, matches))
-        return self._as_input(is_first * axis.spread(gradient), ctx)
+        matches = np.where(steps == axis.broadcast(ctx.y), positions, len(positions))
+        is_first = positions == axis.broadcast(axis.reduce(np.minimum, matches))
+        return self._as_input(is_first * axis.broadcast(gradient), ctx)
 
 
 class Reduction(Layer):
@@ -199,7 +199,7 @@ class Reduction(Layer):
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
         """Repeat `gradient` along the reduced axis in a writable array, as for a sum."""
-        expanded = self._axis(ctx).spread(gradient)
+        expanded = self._axis(ctx).broadcast(gradient)
         if expanded.shape == ctx.x.shape:
             return expanded
         result = ctx.buffers.like("gradient", ctx.x)
@@ -234,9 +234,9 @@ class Max(Reduction, type="max"):
     def backward(self, gradient: Array, ctx: Context) -> Array:
         # Ties share the gradient, as in PyTorch's amax.
         axis = self._axis(ctx)
-        is_max: Array = np.equal(ctx.x, axis.spread(ctx.y), ctx.buffers.like("is_max", ctx.x))
+        is_max: Array = np.equal(ctx.x, axis.broadcast(ctx.y), ctx.buffers.like("is_max", ctx.x))
         gradient /= np.maximum(axis.reduce(np.add, is_max), 1)
-        is_max *= axis.spread(gradient)
+        is_max *= axis.broadcast(gradient)
         return is_max
 
 

@@ -22,15 +22,15 @@ class Loss(Component, family="loss"):
     # The type of a last layer that this loss includes, working from the logits before it.
     includes: ClassVar[str | None] = None
     # Whether it has a log link: each output is the log of the prediction.
-    takes_logs: ClassVar[bool] = False
+    has_log_link: ClassVar[bool] = False
     # Whether the prediction that minimises it is the mean, or is meant to be near the mean.
-    seeks_mean: ClassVar[bool] = True
+    estimates_mean: ClassVar[bool] = True
 
     def normaliser(self, targets: Array, weights: Array | None = None) -> float:
         """Return what the summed loss is divided by. `weights` has one for each row."""
         return weighted_count(targets, weights)
 
-    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+    def elementwise(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         """Return each value's loss and its derivative, in new arrays of the arguments' shape."""
         raise NotImplementedError
 
@@ -38,7 +38,7 @@ class Loss(Component, family="loss"):
         self, outputs: Array, targets: Array, scale: float, buffers: Buffers, weights: Array | None
     ) -> tuple[float, Array]:
         """Return the summed loss, and `scale` times its gradient with respect to the outputs."""
-        losses, gradient = self.terms(outputs, targets)
+        losses, gradient = self.elementwise(outputs, targets)
         if weights is not None:
             losses *= by_row(weights, losses)
             gradient *= by_row(weights, gradient)
@@ -67,7 +67,7 @@ def by_row(weights: Array, values: Array) -> Array:
 class MeanSquaredError(Loss, type="mse"):
     """The mean squared error."""
 
-    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+    def elementwise(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         errors = outputs - targets
         return errors * errors, errors + errors
 
@@ -75,9 +75,9 @@ class MeanSquaredError(Loss, type="mse"):
 class MeanAbsoluteError(Loss, type="mae"):
     """The mean absolute error."""
 
-    seeks_mean = False
+    estimates_mean = False
 
-    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+    def elementwise(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         errors = outputs - targets
         return np.abs(errors), np.sign(errors)
 
@@ -87,7 +87,7 @@ class Huber(Loss, type="huber"):
 
     delta: Positive = option("Where it turns linear.", default=1.0)
 
-    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+    def elementwise(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         errors = outputs - targets
         clipped = np.clip(errors, -self.delta, self.delta)
         return clipped * (errors - clipped / 2), clipped
@@ -96,13 +96,13 @@ class Huber(Loss, type="huber"):
 class Quantile(Loss, type="quantile"):
     """The pinball loss, whose best prediction has the share `level` of targets below it."""
 
-    seeks_mean = False
+    estimates_mean = False
 
     level: Annotated[float, Schema(exclusiveMinimum=0, exclusiveMaximum=1)] = option(
         "Which quantile: 0.5 is the median.", default=0.5
     )
 
-    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+    def elementwise(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         errors = outputs - targets
         slopes = np.sign(errors) / 2 + (0.5 - self.level)
         return slopes * errors, slopes
@@ -111,19 +111,17 @@ class Quantile(Loss, type="quantile"):
 class Deviance(Loss):
     """Half a Tweedie deviance: the negative log-likelihood, less that of an exact prediction."""
 
-    takes_logs = True
+    has_log_link = True
 
-    @property
-    def variance_power(self) -> float:
-        return 1
+    power: float = 1  # The variance grows as the mean to this power.
 
     def outside_domain(self, targets: Array) -> tuple[Array, str]:
-        if self.variance_power < 2:
+        if self.power < 2:
             return targets < 0, "0 or more"
         return targets <= 0, "more than 0 at power 2"
 
-    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
-        logs, power = np.clip(outputs, -_LARGEST_LOG, _LARGEST_LOG), self.variance_power
+    def elementwise(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        logs, power = np.clip(outputs, -_LARGEST_LOG, _LARGEST_LOG), self.power
         predicted, observed = np.exp((2 - power) * logs), targets * np.exp((1 - power) * logs)
         gradient = predicted - observed
         if 1 < power < 2:
@@ -147,10 +145,6 @@ class Tweedie(Deviance, type="tweedie"):
         "no zeros.",
         default=1.5,
     )
-
-    @property
-    def variance_power(self) -> float:
-        return self.power
 
 
 class ClassLoss(Loss):
@@ -195,7 +189,7 @@ class BinaryCrossEntropy(ClassLoss, type="binary_cross_entropy"):
 
     includes = "sigmoid"
 
-    def terms(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+    def elementwise(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         # log(1 + exp(x)) - x * target, arranged so that nothing overflows.
         losses = np.log1p(np.exp(-np.abs(outputs))) + np.maximum(outputs, 0) - outputs * targets
         gradient = sigmoid(outputs, np.empty_like(outputs))
@@ -228,7 +222,7 @@ class CrossEntropy(ClassLoss, type="cross_entropy"):
         if self.label_weights is not None or weights is not None:
             soft_targets = np.zeros_like(outputs)
             soft_targets[np.arange(len(targets)), targets] = 1 if weights is None else weights
-            return self.against_probabilities(
+            return self.soft_loss_and_gradient(
                 outputs, soft_targets, scale, FixedAxis(1, outputs.shape[1])
             )
         # With a row for each label, every reduction and broadcast runs along contiguous memory.
@@ -247,21 +241,21 @@ class CrossEntropy(ClassLoss, type="cross_entropy"):
             logits -= scale * smoothing / len(logits)
         return float(row_ones.dot(np.log(sums, sums) - picked)), logits.T
 
-    def against_probabilities(
+    def soft_loss_and_gradient(
         self, logits: Array, soft_targets: Array, scale: float, axis: Axis
     ) -> tuple[float, Array]:
         """Return the summed loss and its scaled gradient, for probabilities along `axis`."""
         if self.label_smoothing:
             uniform = axis.divide_by_length(axis.reduce(np.add, soft_targets))
             soft_targets = soft_targets + self.label_smoothing * (
-                axis.spread(uniform) - soft_targets
+                axis.broadcast(uniform) - soft_targets
             )
         if self.label_weights is not None:
             soft_targets = soft_targets * self.label_weights
-        shifted = logits - axis.spread(axis.reduce(np.maximum, logits))
-        log_probabilities = shifted - axis.spread(np.log(axis.reduce(np.add, np.exp(shifted))))
+        shifted = logits - axis.broadcast(axis.reduce(np.maximum, logits))
+        log_probabilities = shifted - axis.broadcast(np.log(axis.reduce(np.add, np.exp(shifted))))
         gradient = (
-            np.exp(log_probabilities) * axis.spread(axis.reduce(np.add, soft_targets))
+            np.exp(log_probabilities) * axis.broadcast(axis.reduce(np.add, soft_targets))
             - soft_targets
         )
         return -float(np.vdot(soft_targets, log_probabilities)), gradient * scale

@@ -51,12 +51,12 @@ def test_losses_are_scikit_learns_and_their_gradients_are_right(loss):
     if isinstance(loss, Quantile):
         expected = metrics.mean_pinball_loss(targets, outputs, alpha=0.8)
     else:
-        targets[:20] *= loss.variance_power == 2
-        power = loss.variance_power
+        targets[:20] *= loss.power == 2
+        power = loss.power
         expected = metrics.mean_tweedie_deviance(targets, np.exp(outputs), power=power) / 2
-    losses, gradient = loss.terms(outputs, targets)
+    losses, gradient = loss.elementwise(outputs, targets)
     assert losses.mean() == pytest.approx(expected)
-    above, below = (loss.terms(outputs + step, targets)[0] for step in (1e-6, -1e-6))
+    above, below = (loss.elementwise(outputs + step, targets)[0] for step in (1e-6, -1e-6))
     assert gradient == pytest.approx((above - below) / 2e-6, abs=1e-6)
 
 
@@ -67,7 +67,7 @@ def test_poisson_is_pytorchs_less_a_constant():
     targets = torch.arange(9.0, dtype=torch.float64) % 4
     theirs = torch.nn.PoissonNLLLoss(reduction="none")(outputs, targets)
     theirs.sum().backward()
-    losses, gradient = Poisson().terms(outputs.detach().numpy(), targets.numpy())
+    losses, gradient = Poisson().elementwise(outputs.detach().numpy(), targets.numpy())
     assert losses == pytest.approx((theirs + targets.xlogy(targets) - targets).detach().numpy())
     assert gradient == pytest.approx(outputs.grad.numpy())
 
