@@ -128,7 +128,7 @@ class Case:
         )
 
     def report(self):
-        columns = len(players_of(self._loaded.features).names)
+        columns = len(players_of(self._loaded.features)[0])
         shuffled = SHUFFLES * columns * min(self.rows, SHUFFLED_ROWS) if columns > 1 else 0
         return self._on_data(
             ["eval", self.model, self.data, "--report", "report.html"],
@@ -138,9 +138,9 @@ class Case:
         )
 
     def explain(self):
-        columns = len(players_of(self._loaded.features).names)
+        columns = len(players_of(self._loaded.features)[0])
         rows = self.rows if columns == 1 else self.rows // EXPLAINED_SHARE
-        data, mixes = self._written(rows), len(coalitions_of(columns).masks) - 1
+        data, mixes = self._written(rows), len(coalitions_of(columns)[0]) - 1
         return self._on_data(
             ["run", self.model, data, "--explain", 3, "-o", "predictions.csv"],
             lambda: netcli.predict(self.model, data, explain=3, output="predictions.csv"),

@@ -2,25 +2,22 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
-from typing import NamedTuple
+from typing import TypeVar
 
 from netcli.arrays import Array, Packed, Stored, Values, is_varying, value_count
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network, Node
 from netcli.options import plain
 
-
-class Stem(NamedTuple):
-    """The part of a backbone that reads these inputs. Without a network, one input passes on."""
-
-    inputs: slice
-    network: Network | None
+T = TypeVar("T")
 
 
 class Backbone:
     """The first `depths[i]` layers of each input of a network.
 
     Given a `main_depth`, it is instead all the inputs' layers and that many of the main chain.
+    Its `stems` each give one input of the remaining layers. A stem is a slice of the inputs, and
+    the network that reads them, or None if a single input passes through unchanged.
     """
 
     def __init__(
@@ -29,16 +26,27 @@ class Backbone:
         self.depths, self._main_depth = depths, main_depth
         if main_depth is None:
             entries = enumerate(network.cut_inputs(depths)[0])
-            self.stems = [Stem(slice(index, index + 1), entry) for index, entry in entries]
+            self.stems = [(slice(index, index + 1), entry) for index, entry in entries]
         else:
-            self.stems = [Stem(slice(0, len(depths)), network.cut(main_depth)[0])]
-        self.networks = [stem.network for stem in self.stems if stem.network]
+            self.stems = [(slice(0, len(depths)), network.cut(main_depth)[0])]
+        self.networks = [stem for _, stem in self.stems if stem]
 
     def rest_of(self, network: Network) -> Network:
         """Return the layers after the backbone, of any network that starts with it."""
         if self._main_depth is not None:
             return network.cut(self._main_depth)[1]
         return network.cut_inputs(self.depths)[1] if self.networks else network
+
+    def features(self, inputs: Sequence[T], run: Callable[[Network, Sequence[T]], T]) -> list[T]:
+        """Turn a network's inputs into those of its remaining layers, with `run` for each stem."""
+        return [run(stem, inputs[span]) if stem else inputs[span][0] for span, stem in self.stems]
+
+    def inference(
+        self, tensors: Mapping[str, Array], batch_size: int | None = None
+    ) -> Callable[[Sequence[Values]], list[Values]]:
+        """Make a function that computes the backbone's `features` with these tensors."""
+        nets = {stem: Inference(stem, tensors, batch_size=batch_size) for stem in self.networks}
+        return lambda inputs: self.features(inputs, lambda stem, x: nets[stem](x)[0])
 
     def value_count(self, inputs: Sequence[Stored]) -> int:
         """Count the values that it gives for these examples, if sequences keep their length."""
@@ -59,11 +67,12 @@ def common_backbone(
     If those are all the inputs' layers, it goes on into the main chain, unless `inputs_only`.
     """
 
-    def common_steps(chains: Sequence[Node]) -> list[Node]:
-        def is_common(steps: Sequence[Node]) -> bool:
-            first, *others = steps
-            return all(_is_same_layer(first, other) for other in others) and belongs(first)
+    def is_common(steps: Sequence[Node]) -> bool:
+        step, *others = steps
+        are_same = all((x.name, plain(x.layer)) == (step.name, plain(step.layer)) for x in others)
+        return are_same and belongs(step)
 
+    def common_steps(chains: Sequence[Node]) -> list[Node]:
         aligned = zip(*map(Node.steps, chains), strict=False)
         return [steps[0] for steps in takewhile(is_common, aligned)]
 
@@ -78,27 +87,8 @@ def common_backbone(
         if backbone.networks[0].slots:
             return backbone
     # Layers without tensors do too little work to be worth splitting off.
-    return Backbone(first, [len(steps) if _have_tensors(steps) else 0 for steps in common])
+    have_tensors = (any(node.tensors() for x in steps for node in x.walk()) for steps in common)
+    return Backbone(first, [depth * keep for depth, keep in zip(depths, have_tensors, strict=True)])
 
 
-def _is_same_layer(first: Node, other: Node) -> bool:
-    return (first.name, plain(first.layer)) == (other.name, plain(other.layer))
-
-
-def _have_tensors(steps: Sequence[Node]) -> bool:
-    return any(node.tensors() for step in steps for node in step.walk())
-
-
-class BackboneInference:
-    """Runs a backbone, which turns a network's inputs into those of the rest of it."""
-
-    def __init__(
-        self, backbone: Backbone, tensors: Mapping[str, Array], batch_size: int | None = None
-    ):
-        self._stems = [
-            (span, network and Inference(network, tensors, batch_size=batch_size))
-            for span, network in backbone.stems
-        ]
-
-    def __call__(self, inputs: Sequence[Values]) -> list[Values]:
-        return [(net(inputs[span]) if net else inputs[span])[0] for span, net in self._stems]
+BackboneInference = Backbone.inference

@@ -31,17 +31,17 @@ from netcli.system import machine
 
 # Enough rows for efficient products, and few enough for the layers' buffers to stay in cache.
 _VALUES_AT_ONCE = 2**21
-_MOST_ROWS = 2048
-_FEWEST_ROWS = 4
-_FEWEST_ATTENDING_STEPS = 1024  # A transformer is mostly products, which fewer would slow.
+_MAX_BATCH_SIZE = 2048
+_MIN_BATCH_SIZE = 4
+_MIN_ATTENTION_STEPS = 1024  # With fewer, a transformer's matrix products are slow.
 # A recurrence pays for each time step, so a batch may grow 4 times over to hold 64 sequences.
-_MOST_STRETCH, _RECURRING_ROWS = 4, 64
+_MAX_RECURRENT_GROWTH, _RECURRENT_BATCH_SIZE = 4, 64
 # To broadcast along rows shorter than its buffer, NumPy copies them, which only pays for tiny ones.
 _UFUNC_BUFFER = 256
-# OpenBLAS keeps a product of so few multiply-adds on one thread, and takes as long to be told to.
+# OpenBLAS runs a product of so few multiply-adds on one thread anyway, so no limit need be set.
 _TINY_PRODUCT = 2**18
-# Stacking copies the tensors, and spares only the interpreter's time, which a larger net outweighs.
-_MOST_PARAMETERS = 2**20
+# Stacking copies the tensors, and saves only Python overhead, which matters little in a large net.
+_MAX_STACKED_PARAMETERS = 2**20
 
 
 class Inference:
@@ -65,15 +65,15 @@ class Inference:
         self._layer, self._wants_input = output_of or input_of, input_of is not None
         if self._layer is not None:
             network.find(self._layer)
-        is_whole = self._layer is None
+        runs_heads = self._layer is None
         dtype = np.result_type(np.float32, *{tensor.dtype for tensor in tensors.values()})
         self._new_runner = partial(
             Runner,
             network,
             tensors,
             dtype=dtype,
-            in_place=is_whole,
-            may_fuse=is_whole,
+            in_place=runs_heads,
+            may_fuse=runs_heads,
             members=members,
             caches={},
         )
@@ -81,9 +81,9 @@ class Inference:
         self._idle: SimpleQueue[Runner] = SimpleQueue()
         values = (members or 1) * network.values_per_example
         self._work_per_row = (members or 1) * network.parameters + ELEMENTWISE_COST * values
-        fitting = max(_VALUES_AT_ONCE // values, _FEWEST_ROWS)
-        self._rows = batch_size or min(fitting, _MOST_ROWS)
-        self._steps = 2 * fitting
+        within_budget = max(_VALUES_AT_ONCE // values, _MIN_BATCH_SIZE)
+        self._rows = batch_size or min(within_budget, _MAX_BATCH_SIZE)
+        self._steps = 2 * within_budget
         # Only without steps or pixels is a weight used just once for a row.
         is_flat = all(len(chain.input) < 2 for chain in network.inputs) and not any(
             is_image(node.input) or is_varying(node.input)
@@ -95,12 +95,12 @@ class Inference:
             isinstance(node.layer, Attention) and is_varying(node.input) for node in network.nodes()
         )
         if self._has_attention and not any(is_image(chain.input) for chain in network.inputs):
-            self._steps = max(self._steps, _FEWEST_ATTENDING_STEPS)
-            self._rows = batch_size or max(self._rows, _FEWEST_ATTENDING_STEPS)
+            self._steps = max(self._steps, _MIN_ATTENTION_STEPS)
+            self._rows = batch_size or max(self._rows, _MIN_ATTENTION_STEPS)
         self._is_recurrent = any(isinstance(node.layer, Recurrent) for node in network.nodes())
         if self._is_recurrent and not batch_size:
-            stretched = min(_MOST_STRETCH * _VALUES_AT_ONCE // values, _RECURRING_ROWS)
-            self._rows = max(self._rows, stretched)
+            grown = min(_MAX_RECURRENT_GROWTH * _VALUES_AT_ONCE // values, _RECURRENT_BATCH_SIZE)
+            self._rows = max(self._rows, grown)
 
     def __call__(self, inputs: Sequence[Values]) -> list[Values]:
         """Return the values of each head, or of the one layer."""
@@ -143,21 +143,23 @@ class Inference:
             stop = min(start + size, count)
             for values in inputs:
                 if isinstance(values, Packed):
-                    limits = values.offsets[start] + self._steps * np.array([1, _MOST_STRETCH])
-                    usual, stretched = values.offsets.searchsorted(limits).tolist()
-                    fewest = min(start + _RECURRING_ROWS, stretched) if self._is_recurrent else 0
-                    stop = min(stop, max(start + 1, usual, fewest))
+                    limits = values.offsets[start] + self._steps * np.array(
+                        [1, _MAX_RECURRENT_GROWTH]
+                    )
+                    usual, grown = values.offsets.searchsorted(limits).tolist()
+                    minimum = min(start + _RECURRENT_BATCH_SIZE, grown) if self._is_recurrent else 0
+                    stop = min(stop, max(start + 1, usual, minimum))
             yield slice(start, stop)
             if (start := stop) >= count:
                 return
 
-    # Callers check the results, which says more than a warning from inside a layer.
+    # Callers check that the results are finite, and can name the row.
     @np.errstate(all="ignore")
     def _run_batches(
         self, inputs: Sequence[Values], batches: Sequence[slice]
     ) -> list[list[Values]]:
         """Run these batches in turn, with a runner that no other thread is using."""
-        if self._has_attention:  # It lasts as long as the error state.
+        if self._has_attention:  # Leaving np.errstate restores it.
             np.setbufsize(_UFUNC_BUFFER)
         try:
             runner = self._idle.get_nowait()
@@ -206,7 +208,7 @@ def _can_stack(network: Network) -> bool:
     """Whether a network is small enough to stack, with layers that all support it."""
     layers = (slot.node.layer for slot in network.slots.values())
     return (
-        network.parameters <= _MOST_PARAMETERS
+        network.parameters <= _MAX_STACKED_PARAMETERS
         and all(isinstance(layer, Trainable) and layer.supports_stacking for layer in layers)
         and not any(is_varying(node.input) for chain in network.chains for node in chain.walk())
     )

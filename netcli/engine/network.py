@@ -41,7 +41,7 @@ class Node(NamedTuple):
 
     def output_lengths(self, lengths: Array) -> Array:
         """Compute the lengths of the output sequences from those of the input sequences."""
-        # Branches must agree in length, so the first speaks for all.
+        # Branches must agree in length, so the first is enough.
         for child in self.children if isinstance(self.layer, Chain) else self.children[:1]:
             lengths = child.output_lengths(lengths)
         return self.layer.output_lengths(lengths, self.input)
@@ -51,7 +51,7 @@ class Node(NamedTuple):
         steps = self.steps()[:count]
         return self._replace(children=steps, output=steps[-1].output if steps else self.input)
 
-    def passing(self, sizes: Sizes) -> "Node":
+    def as_identity(self, sizes: Sizes) -> "Node":
         """Return this chain with no layers, so that it passes on values of shape `sizes`."""
         return self._replace(input=sizes, output=sizes, children=())
 
@@ -63,7 +63,7 @@ class Node(NamedTuple):
 
 
 class Slot(NamedTuple):
-    """One of a network's tensors, described. A learning-rate `multiplier` of 0 means frozen."""
+    """Describes one tensor of a network. A learning-rate `multiplier` of 0 means frozen."""
 
     node: Node
     short_name: str
@@ -80,7 +80,7 @@ class Slot(NamedTuple):
 
     @property
     def is_drawn(self) -> bool:
-        """Whether it starts at random, unlike a bias or a scale that starts at a constant."""
+        """Whether it is randomly initialised, unlike a bias or scale that starts at a constant."""
         return isinstance(self.tensor.initializer, Initializer)
 
     @property
@@ -154,7 +154,7 @@ class Network:
     def frozen(self, patterns: Sequence[str]) -> "Network":
         """Return this network with the layers or tensors that match glob `patterns` frozen too."""
         for pattern in patterns:
-            if not any(_covers(pattern, name) for name in self.slots):
+            if not any(_matches(pattern, name) for name in self.slots):
                 layers = dict.fromkeys(slot.node.name for slot in self.slots.values())
                 raise NetcliError(
                     f"--freeze {quoted(pattern)} matches no tensor.{suggestion(pattern, layers)} "
@@ -163,7 +163,7 @@ class Network:
         slots = {
             name: slot._replace(multiplier=0.0)
             for name, slot in self.slots.items()
-            if any(_covers(pattern, name) for pattern in patterns)
+            if any(_matches(pattern, name) for pattern in patterns)
         }
         return Network(self.inputs, self.join, self.main, self.heads, self.slots | slots)
 
@@ -171,7 +171,7 @@ class Network:
         """Split it in two networks, the second of which starts at `main.steps()[position]`."""
         before = self.main.first(position)
         after = self.main._replace(children=self.main.steps()[position:], input=before.output)
-        entry, end = (chain.passing(before.output) for chain in (self.inputs[0], self.heads[0]))
+        entry, end = (chain.as_identity(before.output) for chain in (self.inputs[0], self.heads[0]))
         return (
             Network(self.inputs, self.join, before, [end], self.slots),
             Network([entry], self.join, after, self.heads, self.slots),
@@ -183,7 +183,7 @@ class Network:
         rest = []
         for chain, depth in zip(self.inputs, depths, strict=True):
             before = chain.first(depth)
-            main, end = (part.passing(before.output) for part in (self.main, self.heads[0]))
+            main, end = (part.as_identity(before.output) for part in (self.main, self.heads[0]))
             entries.append(Network([before], self.join, main, [end], self.slots) if depth else None)
             rest.append(chain._replace(children=chain.steps()[depth:], input=before.output))
         return entries, Network(rest, self.join, self.main, self.heads, self.slots)
@@ -235,7 +235,7 @@ def _by_name(slots: Sequence[Slot]) -> dict[str, Slot]:
     return named
 
 
-def _covers(pattern: str, tensor_name: str) -> bool:
+def _matches(pattern: str, tensor_name: str) -> bool:
     return fnmatchcase(tensor_name, pattern) or fnmatchcase(tensor_name, f"{pattern}.*")
 
 

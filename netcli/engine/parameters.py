@@ -42,7 +42,7 @@ def initial_tensors(
         elif isinstance(start, Initializer):
             random = np.random.default_rng([seed, member, zlib.crc32(name.encode())])
             values = start.draw(slot.tensor.shape, random)
-            # Training may never meet an unknown, and a random row would then be noise.
+            # Training may see no unknown label, and a random row for it would then be noise.
             values[list(slot.node.unknown_rows)] = 0
         else:
             values = np.full(slot.tensor.shape, start, np.float32)

@@ -26,8 +26,8 @@ class Runner:
     """Runs a network over buffers that it reuses, so results last only until its next call.
 
     Given `parameters`, it trains: dropout is on, and `backward` fills their gradients.
-    `in_place=False` keeps every layer's output, for `contexts` to show, and `may_fuse=False` runs
-    every layer apart. `may_factor` leaves the last large gradients as factors, for the update to
+    `in_place=False` keeps every layer's output, for `contexts` to show, and `may_fuse=False` fuses
+    no layers. `may_factor` leaves the last large gradients as factors, for the update to
     multiply out. `members` is how many are stacked in the tensors. Runners of the same tensors can
     share what the layers derive from them, in `caches`.
     """
@@ -70,11 +70,11 @@ class Runner:
         ctx.needs_input_gradient = ctx.needs_backward = needs_input_gradient
         self._bind_tensors(node, ctx)
         sequential = isinstance(node.layer, Container) and node.layer.is_sequential
-        is_input_spare = False
+        may_overwrite = False
         for child in _fused(node.children) if sequential and self._may_fuse else node.children:
             inner = self._context(child, ctx.needs_backward if sequential else needs_input_gradient)
-            inner.may_overwrite_input = is_input_spare
-            is_input_spare = sequential and self._in_place and child.layer.allows_inplace
+            inner.may_overwrite_input = may_overwrite
+            may_overwrite = sequential and self._in_place and child.layer.allows_inplace
             ctx.needs_backward |= inner.needs_backward
             ctx.children.append(inner)
         return ctx
@@ -117,10 +117,10 @@ class Runner:
     def forward_stacked(self, inputs: Sequence[Values]) -> list[Values]:
         """Compute each head's output for every stacked member, as [examples, members, ...]."""
         members, by_member = self.shared.members, self._main.by_member
-        copies = [
+        repeated = [
             x[None].repeat(members, 0).reshape(-1, *x.shape[1:]) for x in map(steps_of, inputs)
         ]
-        return [by_member(steps_of(y)).swapaxes(0, 1).copy() for y in self.forward(copies)]
+        return [by_member(steps_of(y)).swapaxes(0, 1).copy() for y in self.forward(repeated)]
 
     def _join(self, inputs: Sequence[Values]) -> Array:
         """Run each input's layers, and join their outputs into the main chain's input."""

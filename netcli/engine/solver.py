@@ -31,16 +31,16 @@ class Placement:
         self.shapes.infer("count", count, origin)
         self._unknown_rows = unknown_rows
 
-    def so_far(self) -> Layer:
+    def inferred_layer(self) -> Layer:
         """Return the layer with the options that have been inferred up to now."""
         return self.layer.replace(**self.shapes.inferred) if self.shapes.inferred else self.layer
 
     def constrain_shapes(self) -> None:
         """Apply the layer's constraints, and those of any tensors that it was given."""
-        self.so_far().constrain_shapes(self.shapes)
-        if self.given and isinstance(layer := self.so_far(), Trainable):
+        self.inferred_layer().constrain_shapes(self.shapes)
+        if self.given and isinstance(layer := self.inferred_layer(), Trainable):
             layer.infer_from(self.given, self.shapes)
-            self.so_far().constrain_shapes(self.shapes)
+            self.inferred_layer().constrain_shapes(self.shapes)
 
     def walk(self) -> Iterator["Placement"]:
         """Yield all layers in order, and each container again after its children."""
@@ -53,12 +53,12 @@ class Placement:
     @property
     def is_solved(self) -> bool:
         solved = self.shapes.input.is_solved and self.shapes.output.is_solved
-        return solved and self.so_far().unknown_option() is None
+        return solved and self.inferred_layer().unknown_option() is None
 
     def finished(self) -> Node:
         """Make the `Node` of this layer, once all its shapes are known."""
         input, output = self.shapes.input.sizes, self.shapes.output.sizes
-        layer = self.so_far().resolve(input, output)
+        layer = self.inferred_layer().resolve(input, output)
         children = [child.finished() for child in self.children]
         if isinstance(layer, Container):
             layer = layer.with_children([child.layer for child in children])
@@ -75,7 +75,7 @@ class Solver:
         heads: Sequence[tuple[str, list[Layer]]],
         join: Join = "concat",
     ) -> None:
-        """Lay out the layers. Each input and each head is a name, with its own layers."""
+        """Connect the layers. Each input and each head is a name, with its own layers."""
         self.chains = [
             Placement(f"input.{name}", Chain(layers=chain_layers), Shape(), Shape())
             for name, chain_layers in inputs
@@ -182,7 +182,7 @@ class Solver:
             self._parts[counts.index(None)].fix_count(total - known, joined.facts["count"].origin)
 
     def _assume_vectors(self) -> None:
-        """Take a shape for a vector where only its number of values is known."""
+        """Assume that a shape is a vector if only its element count is known."""
         for placement in self.placements:
             if placement is self.main:
                 self._constrain_join()
@@ -193,24 +193,18 @@ class Solver:
 
     def _unknowns(self) -> list[NetcliError]:
         """Make an error, with its fix, for each shape or size that is still unknown."""
-        errors = [
-            NetcliError(
-                f"the shape of {'the input' if len(self.chains) == 1 else chain.name} is not known"
-                f"{_so_far(chain.shapes.input)}. Set its `shape`, or use init --data.",
-                next(
-                    (
-                        placement.layer.place()
-                        for placement in self.placements
-                        if placement.layer.place()
-                    ),
-                    None,
-                ),
-            )
-            for chain in self.chains
-            if not chain.shapes.input.is_solved
-        ]
+        place = next(filter(None, (placement.layer.place() for placement in self.placements)), None)
+        errors = []
+        for chain, shape in zip(self.chains, self.inputs, strict=True):
+            if not shape.is_solved:
+                name = "the input" if len(self.chains) == 1 else chain.name
+                beyond = "" if shape.partial is None else f" beyond {describe(shape.partial)}"
+                fix = "Set its `shape`, or use init --data."
+                errors.append(
+                    NetcliError(f"the shape of {name} is not known{beyond}. {fix}", place)
+                )
         for placement in self.placements:
-            shapes, key = placement.shapes, placement.so_far().unknown_option()
+            shapes, key = placement.shapes, placement.inferred_layer().unknown_option()
             if not placement.children and shapes.input.is_solved and not shapes.output.is_solved:
                 key = key or "size"
             if key:
@@ -220,7 +214,3 @@ class Solver:
         if not errors and not all(placement.is_solved for placement in self.placements):
             errors.append(NetcliError("the net's shapes cannot be inferred. Set input.shape."))
         return errors
-
-
-def _so_far(shape: Shape) -> str:
-    return "" if shape.partial is None else f" beyond {describe(shape.partial)}"

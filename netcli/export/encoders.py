@@ -65,7 +65,7 @@ class FeatureInputs(NamedTuple):
         return GraphBatch(self.graph.join(parts, 1).shaped(sizes), sizes)
 
 
-def _checked(batch: GraphBatch) -> GraphBatch:
+def _finite_float32(batch: GraphBatch) -> GraphBatch:
     """Cast to float32 and refuse NaN, which a relu or an argmax could turn into a prediction."""
     x = batch._replace(x=batch.x.cast(np.float32)).masked()
     return batch._replace(x=x.finite("a number is missing, infinite or too large"))
@@ -77,7 +77,9 @@ def plain(encoder: Plain, inputs: FeatureInputs) -> GraphBatch:
         return inputs.numbers(
             "int64", inputs.sizes, f"Indices from 0 to {encoder.index_limit - 1}."
         )
-    return _checked(inputs.numbers("float64", inputs.sizes, "Numbers, with no missing values."))
+    return _finite_float32(
+        inputs.numbers("float64", inputs.sizes, "Numbers, with no missing values.")
+    )
 
 
 def number(encoder: Number, inputs: FeatureInputs) -> GraphBatch:
@@ -99,7 +101,7 @@ def number(encoder: Number, inputs: FeatureInputs) -> GraphBatch:
     if encoder.missing == "flag":
         flagged = np.reshape(encoder.state.get("flagged", np.ones(step)), step).astype(float)
         x = x.op("Concat", missing.cast(np.float64) * flagged, axis=-1)
-    return _checked(GraphBatch(x, inputs.sizes, batch.lengths))
+    return _finite_float32(GraphBatch(x, inputs.sizes, batch.lengths))
 
 
 def _hypot_with_one(x: Value) -> Value:
@@ -147,13 +149,13 @@ def label_set(encoder: LabelSet, inputs: FeatureInputs) -> GraphBatch:
 
 
 def _positions(column: Value, labels: list[str]) -> Value:
-    """Look up labels' indices. ONNX compares text exactly, so usual spellings are listed too."""
+    """Look up labels' indices. ONNX compares text exactly, so common variants are listed too."""
     index = LabelIndex([canonical_label(label) for label in labels])
     found = {
-        spelling: position
+        variant: position
         for label in labels
-        for spelling in _spellings(label)
-        if (position := index.find(canonical_label(spelling))) is not None
+        for variant in _label_variants(label)
+        if (position := index.find(canonical_label(variant))) is not None
     }
     return column.op(
         "LabelEncoder",
@@ -164,7 +166,8 @@ def _positions(column: Value, labels: list[str]) -> Value:
     )
 
 
-def _spellings(label: str) -> list[str]:
+def _label_variants(label: str) -> list[str]:
+    """List the forms that a label often takes: in another case, padded, or as a float."""
     cases = [label.lower(), label.upper(), label.title()]
     return [label, canonical_label(label), *cases, f" {label}", f"{label} ", f"{label}.0"]
 
@@ -219,7 +222,7 @@ def date(encoder: Date, inputs: FeatureInputs) -> GraphBatch:
         periods=PERIODS.tolist(),
         varies=varies.tolist(),
     )
-    return _checked(batch)
+    return _finite_float32(batch)
 
 
 def image(encoder: Image, inputs: FeatureInputs) -> GraphBatch:
@@ -236,7 +239,7 @@ def image(encoder: Image, inputs: FeatureInputs) -> GraphBatch:
         f"Images in {encoder.color}, brought to this size (fit: {encoder.fit}{share}, "
         f"{encoder.resampling}), channels first. Pixels divided by 255{arrays}{scaling}"
     )
-    return _checked(inputs.array("float32", inputs.sizes, meaning, range=white, **facts))
+    return _finite_float32(inputs.array("float32", inputs.sizes, meaning, range=white, **facts))
 
 
 ENCODERS: dict[type[Encoder], Callable[[Any, FeatureInputs], GraphBatch]] = {

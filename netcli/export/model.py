@@ -1,20 +1,17 @@
 """Exporting a whole model: its encoders, its members by their plan, and its heads."""
 
 import json
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
 
-from netcli.arrays import Array
-from netcli.engine.backbone import Backbone
 from netcli.errors import NetcliError, quoted
 from netcli.evaluation.postprocessing import combine_to_onnx
 from netcli.export.encoders import encoded
 from netcli.export.layers import convert_network
 from netcli.heads import Head
 from netcli.model.model import Model
-from netcli.model.plan import Plan, weighted_sum
+from netcli.model.plan import blended, split_backbone, weighted_sum
 from netcli.model.signature import Signature
 from netcli.onnx_graph import Graph, GraphBatch, Port
 from netcli.system.machine import format_bytes
@@ -26,8 +23,8 @@ MOST_BYTES = 2 * 10**9
 def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
     """Build the graph, and the description of its inputs and outputs that its metadata holds."""
     model.signature.require_labels()
-    plan = Plan(model.members)
-    networks = [*plan.backbone.networks, *(member.network for member in plan.members)]
+    backbone, members = split_backbone(model.members)
+    networks = [*backbone.networks, *(member.network for member in members)]
     if (size := 4 * sum(slot.size for net in networks for slot in net.slots.values())) > MOST_BYTES:
         raise NetcliError(
             f"the model's tensors take {format_bytes(size)}, but one ONNX file holds "
@@ -35,14 +32,16 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
         )
     graph = Graph([_port_name(name, head) for head in model.heads for name in head.port_names()])
     inputs = model.signature.implementation("onnx_inputs", _row_inputs)(graph, model.signature)
-    features = _backbone_outputs(plan.backbone, inputs, plan.members[0].tensors)
-    batches = [convert_network(member.network, features, member.tensors) for member in plan.members]
+    features = backbone.features(
+        inputs, lambda stem, x: convert_network(stem, x, members[0].tensors)[0]
+    )
+    batches = [convert_network(member.network, features, member.tensors) for member in members]
     graph.scope = "decoder"
     for head, outputs in zip(model.heads, zip(*batches, strict=True), strict=True):
         finite = [batch.masked().finite("the output is not a finite number") for batch in outputs]
-        linked = list(map(head.link_to_onnx, plan.blended(finite, weighted_sum)))
-        answers = outputs[0]._replace(x=combine_to_onnx(head.postprocessors, linked))
-        for port, value in head.fields_to_onnx(answers, inputs):
+        linked = list(map(head.link_to_onnx, blended(members, finite, weighted_sum)))
+        predictions = outputs[0]._replace(x=combine_to_onnx(head.postprocessors, linked))
+        for port, value in head.fields_to_onnx(predictions, inputs):
             name = _port_name(port.name, head)
             if any(name == earlier.name for earlier in graph.outputs):
                 message = f"two outputs would be named {quoted(name)}. Give an output another name."
@@ -63,16 +62,6 @@ def _port_name(name: str, head: Head) -> str:
     """Name an output as CSV names its column, with the head's name after the first word."""
     first, *rest = name.split("_", 1)
     return name if head.name is None else "_".join([first, head.name, *rest])
-
-
-def _backbone_outputs(
-    backbone: Backbone, inputs: Sequence[GraphBatch], tensors: Mapping[str, Array]
-) -> list[GraphBatch]:
-    """Add the shared backbone to the graph once, and return the inputs of the layers after it."""
-    stems = ((stem, inputs[span]) for span, stem in backbone.stems)
-    return [
-        (convert_network(stem, batches, tensors) if stem else batches)[0] for stem, batches in stems
-    ]
 
 
 def _described(ports: list[Port]) -> list[dict[str, Any]]:

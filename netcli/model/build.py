@@ -36,7 +36,7 @@ Hint = Callable[[], None]
 class Solution(NamedTuple):
     """A solved network, with the spec and the signature completed to match it."""
 
-    spec: Spec  # With every size, label and default spelled out.
+    spec: Spec  # With every size, label and default made explicit.
     signature: Signature
     network: Network
     literals: Tensors  # The tensors that the spec gave.
@@ -72,18 +72,19 @@ def solve(
         for index, parts in enumerate(outputs)
     ]
     reoriented = [
-        tensors if is_oriented else _oriented(tensors, solver.placements) for tensors in imported
+        tensors if is_oriented else _in_netcli_layout(tensors, solver.placements)
+        for tensors in imported
     ]
     shapes = _shapes_by_layer(reoriented[0] if reoriented else {}, solver.placements)
     solver.use_names(shapes)
     from_weights = [partial(solver.use_tensors, shapes)]
-    # Data knows the inputs best. A bare list of columns knows less than the weights do.
+    # The data's shapes take priority over the weights', and those over a bare count of columns.
     first = (from_columns, from_weights) if data else (from_weights, from_columns)
     network = solver.solve([*first, from_targets])
     _check_literals(literals, network)
     spec = _with_solved_layers(spec, network)
     signature = _solved_signature(spec, signature, network)
-    return Solution(_spelled_out(spec, signature), signature, network, literals, reoriented)
+    return Solution(_with_signature(spec, signature), signature, network, literals, reoriented)
 
 
 def _solver_of(spec: Spec) -> Solver:
@@ -107,7 +108,7 @@ def output_ranks(spec: Spec, data: Match) -> list[int]:
     """Infer each output's rank from the layers and the inputs alone, or give 0 if unknown."""
     solver = _solver_of(spec)
     inputs = zip(spec.inputs, data.signature.features, solver.inputs, data.inputs, strict=True)
-    with suppress(NetcliError):  # `solve` will say what is wrong.
+    with suppress(NetcliError):  # `solve` reports the error.
         for suggest in [_constrain_input(*parts, False) for parts in inputs]:
             solver.sweep()
             suggest()
@@ -117,16 +118,16 @@ def output_ranks(spec: Spec, data: Match) -> list[int]:
 
 def _size_embeddings(spec: Spec, features: Sequence[Feature], solver: Solver) -> None:
     """Size each embedding from the encoder that feeds it, and refuse one that has none."""
-    served = []
+    have_indices = []
     for position, feature in enumerate(features):
         readers = input_embeddings(spec.route_of(position))
         if feature.stated_encoder is None or feature.encoder.reads in ("label", "text"):
-            served += readers
+            have_indices += readers
         for placement in solver.placements:
             if placement.layer in readers and (indices := feature.encoder.indices()):
                 placement.set_embedding_rows(*indices)
     for placement in solver.placements:
-        if isinstance(placement.layer, Embedding) and placement.layer not in served:
+        if isinstance(placement.layer, Embedding) and placement.layer not in have_indices:
             raise placement.shapes.error(
                 "needs indices, so it must come first in the layers of an input whose encoder is "
                 "class or tokens, or that has none."
@@ -146,10 +147,10 @@ def _constrain_input(
     else:
         cells = [()] * len(names)
         origin = Origin(f"the input has {counted(len(names), 'column')}", input.place("columns"))
-    # Without the data, a column may yet turn out to hold arrays. Several seldom do.
+    # Without the data, a column may yet turn out to hold arrays. That is rare if there are several.
     is_certain = data is not None or (len(names) > 1 and not is_resolved)
     encoder.constrain_shapes(shape, cells if is_certain else None, origin)
-    return partial(_suggest, shape, encoder.natural_shape(cells) if cells else None, origin)
+    return partial(_suggest_sizes, shape, encoder.natural_shape(cells) if cells else None, origin)
 
 
 def _constrain_output(
@@ -168,9 +169,9 @@ def _constrain_output(
         if any(feature.feeds_embedding for feature in features):
             message = "reconstruct needs inputs of numbers, pixels or 0/1 labels, not indices."
             raise NetcliError(message, output.place("reconstruct"))
-        return partial(_suggest_like, shape, solver.inputs)
+        return partial(_suggest_reconstruction, shape, solver.inputs)
     found = ShapeHint(natural_sizes(data.shapes), _origin_of(data, "target")) if data else None
-    return partial(_suggest, shape, *head.constrain_shapes(shape, found))
+    return partial(_suggest_sizes, shape, *head.constrain_shapes(shape, found))
 
 
 def _origin_of(data: Selection, role: str) -> Origin:
@@ -180,7 +181,7 @@ def _origin_of(data: Selection, role: str) -> Origin:
     return Origin(f"{data.source.name} has {held} for each {role}")
 
 
-def _suggest(shape: Shape, sizes: Sizes | None, origin: Origin) -> None:
+def _suggest_sizes(shape: Shape, sizes: Sizes | None, origin: Origin) -> None:
     """Fill in what is unknown of `shape`, and never contradict what is known."""
     if sizes is None or shape.is_solved or shape.known("count") not in (None, math.prod(sizes)):
         return
@@ -190,13 +191,13 @@ def _suggest(shape: Shape, sizes: Sizes | None, origin: Origin) -> None:
         shape.fix_count(math.prod(sizes), origin)
 
 
-def _suggest_like(shape: Shape, inputs: Sequence[Shape]) -> None:
+def _suggest_reconstruction(shape: Shape, inputs: Sequence[Shape]) -> None:
     """Suggest a reconstruction's shape: that of the one input, or a vector of all their values."""
     counts = [input.known("count") or 0 for input in inputs]
     if len(inputs) == 1:
         shape.equate(inputs[0])
     elif all(counts):
-        _suggest(shape, (sum(counts),), Origin(f"the inputs hold {sum(counts):,} values"))
+        _suggest_sizes(shape, (sum(counts),), Origin(f"the inputs hold {sum(counts):,} values"))
 
 
 def _with_solved_layers(spec: Spec, network: Network) -> Spec:
@@ -205,7 +206,7 @@ def _with_solved_layers(spec: Spec, network: Network) -> Spec:
         input.replace(shape=as_written(chain.input), layers=chain.layers)
         for input, chain in zip(spec.inputs, network.inputs, strict=True)
     ]
-    outputs = [  # A name that tensors or predictions have must outlast a change of target.
+    outputs = [  # Tensors and predictions must keep their names if the target changes.
         output.replace(name=name, layers=chain.layers)
         if output.layers or isinstance(spec.output, list)
         else output
@@ -223,12 +224,12 @@ def _solved_signature(spec: Spec, signature: Signature, network: Network) -> Sig
         features.append(replace(feature, encoder=encoder, shape=network.inputs[position].input))
     heads = []
     for position, head in enumerate(signature.heads):
-        _check_ending(head, network, position)
+        _check_final_activation(head, network, position)
         heads.append(head.solved(network.heads[position].output, features))
     return replace(signature, features=features, heads=heads)
 
 
-def _check_ending(head: Head, network: Network, position: int) -> None:
+def _check_final_activation(head: Head, network: Network, position: int) -> None:
     """Refuse final activations that repeat, are misplaced or do not suit the loss."""
     input_steps = network.inputs[0].steps() if len(network.inputs) == 1 else []
     steps = [*input_steps, *network.main.steps(), *network.heads[position].steps()]
@@ -254,7 +255,7 @@ def _check_ending(head: Head, network: Network, position: int) -> None:
             )
 
 
-def _spelled_out(spec: Spec, signature: Signature) -> Spec:
+def _with_signature(spec: Spec, signature: Signature) -> Spec:
     """Write the signature's columns, labels and losses into the spec, but no fitted statistics."""
     inputs = [
         input.replace(
@@ -276,6 +277,7 @@ def _spelled_out(spec: Spec, signature: Signature) -> Spec:
 
 
 def _as_written(names: Sequence[str], written: str | list[str] | None) -> str | list[str] | None:
+    """Keep a single column as a string if the spec wrote it so, and else list the names."""
     return written if list(names) == [written] else list(names) or None
 
 
@@ -283,11 +285,11 @@ def _literal_tensors(placements: Sequence[Placement]) -> Tensors:
     """Read the tensors that the spec itself gives, and tell each layer their shapes."""
     tensors: Tensors = {}
     for placement in placements:
-        if isinstance(placement.layer, Trainable) and (literals := placement.layer.literals()):
+        if isinstance(layer := placement.layer, Trainable):
             arrays = {
-                name: _read_literal(placement, name, given) for name, given in literals.items()
+                name: layer.oriented(name, _read_literal(placement, name, given))
+                for name, given in layer.literals().items()
             }
-            arrays = {name: placement.layer.oriented(name, array) for name, array in arrays.items()}
             placement.given = {name: array.shape for name, array in arrays.items()}
             tensors |= {dotted(placement.name, name): array for name, array in arrays.items()}
     return tensors
@@ -328,17 +330,15 @@ def _check_literals(literals: Tensors, network: Network) -> None:
     )
 
 
-def _oriented(tensors: Tensors, placements: Sequence[Placement]) -> Tensors:
+def _in_netcli_layout(tensors: Tensors, placements: Sequence[Placement]) -> Tensors:
     """Transpose each imported tensor from the `layout` that its layer states to netcli's."""
     layers = {placement.name: placement.layer for placement in placements}
     result = {}
     for name, values in tensors.items():
         owner, short_name = _owner_of(name, layers)
-        layer = layers.get(owner)
-        result[name] = (
-            layer.oriented(short_name, values) if isinstance(layer, Trainable) else values
-        )
-    return result
+        if isinstance(layer := layers.get(owner), Trainable):
+            result[name] = layer.oriented(short_name, values)
+    return tensors | result
 
 
 def _shapes_by_layer(

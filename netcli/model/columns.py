@@ -23,7 +23,7 @@ from netcli.model.signature import Layout, Signature
 from netcli.notices import notify
 
 # Encoding can make far more of a row than the file holds, as with images and one-hot labels.
-_ENCODED_VALUES = 2**22
+_MAX_ENCODED_VALUES = 2**22
 
 
 class Match(NamedTuple):
@@ -87,19 +87,23 @@ class Match(NamedTuple):
                 }
             )
         known_as = self.known_as if source is self.source else None
-        most = max(_ENCODED_VALUES // max(values_per_row, 1), 1)
+        size = max(_MAX_ENCODED_VALUES // max(values_per_row, 1), 1)
         for batch in checked_batches(self.signature, source, known_as, set(chain(*columns))):
-            for start in range(0, batch.rows, most):
-                stop = min(start + most, batch.rows)
-                yield batch if batch.rows <= most else batch.take(np.arange(start, stop))
+            for start in range(0, batch.rows, size):
+                stop = min(start + size, batch.rows)
+                yield batch if batch.rows <= size else batch.take(np.arange(start, stop))
 
     def with_layout(self) -> "Match":
         """Record in the signature the names and the order of the first training file's columns."""
         signature, source, first = self.signature, self.source, self.signature.features[0]
         if signature.layout and set(signature.target_names) <= set(signature.layout.columns):
             return self
-        is_whole = source.is_array and len(self.inputs[0].columns) == source.width
-        if is_whole and len(first.columns) != source.width and not isinstance(first.encoder, Class):
+        reads_all = source.is_array and len(self.inputs[0].columns) == source.width
+        if (
+            reads_all
+            and len(first.columns) != source.width
+            and not isinstance(first.encoder, Class)
+        ):
             return self  # An array has a shape, and needs no names.
         found = names_of(source)
         index = NameIndex(found, source.name)
@@ -108,7 +112,7 @@ class Match(NamedTuple):
             if stated or selection is None or selection.source is not source:
                 return stated
             for column in selection.columns:
-                index.find(found[column])  # Refuses a doubled name.
+                index.find(found[column])  # Refuses a duplicate name.
             return [found[column] for column in selection.columns]
 
         features = zip(signature.features, self.inputs, strict=True)
@@ -118,10 +122,10 @@ class Match(NamedTuple):
             features=[x.with_columns(names(x.columns, taken)) for x, taken in features],
             heads=[replace(x, targets=names(x.targets, taken)) for x, taken in heads],
         )
-        # The spec's spellings win, and it may have named the columns of a file with no header.
+        # The spec's form of a name wins, and it may name the columns of a file with no header.
         named = self._replace(signature=signature)._named_columns()
-        spelled = {column: name for name, holder, column in named if holder is source}
-        columns = [spelled.get(column, name) for column, name in enumerate(found)]
+        stated_names = {column: name for name, holder, column in named if holder is source}
+        columns = [stated_names.get(column, name) for column, name in enumerate(found)]
         layout = Layout(columns, has_header=source.names is not None or columns != found)
         return self._replace(signature=replace(signature, layout=layout), known_as=None)
 
@@ -142,12 +146,12 @@ class _Header(NamedTuple):
     source: Source
     known_as: Sequence[str] | None = None
 
-    def find(self, names: Sequence[str], rivals: Sequence[str] = ()) -> list[int]:
-        """Find every name. `rivals` are other wanted names, whose columns these may not take."""
+    def find(self, names: Sequence[str], other_names: Sequence[str] = ()) -> list[int]:
+        """Find every name. The columns that `other_names` match are not available to them."""
         if not names:
             return []
         source, available = self.source, self.known_as or names_of(self.source)
-        found = _positions_of((*names, *rivals), tuple(available), source.name)
+        found = _positions_of((*names, *other_names), tuple(available), source.name)
         if missing := [name for name in dict.fromkeys(names) if found[name] is None]:
             advice = suggestion(missing[0], available)
             if source.names is None:
@@ -160,10 +164,10 @@ class _Header(NamedTuple):
         return [position for name in names if (position := found[name]) is not None]
 
     def find_groups(
-        self, groups: Sequence[Sequence[str]], rivals: Sequence[str] = ()
+        self, groups: Sequence[Sequence[str]], other_names: Sequence[str] = ()
     ) -> list[list[int]]:
         """Find several lists of names in one search, so that an error names all that are absent."""
-        found = iter(self.find(list(chain(*groups)), rivals))
+        found = iter(self.find(list(chain(*groups)), other_names))
         return [list(islice(found, len(names))) for names in groups]
 
     def present(self, names: Sequence[str]) -> list[int]:
@@ -180,10 +184,10 @@ def _positions_of(
     return NameIndex(available, source_name).find_all(names)
 
 
-def match_inputs(signature: Signature, source: Source, spare: Sequence[int] = ()) -> Match:
-    """Match the inputs. One that lists no columns takes the rest, less unneeded `spare` ones."""
+def match_inputs(signature: Signature, source: Source, kept: Sequence[int] = ()) -> Match:
+    """Match the inputs. One that lists no columns takes the rest, less unneeded `--keep` ones."""
     no_targets = [None] * len(signature.heads)
-    if _is_whole_input(signature, source):
+    if _is_single_array_input(signature, source):
         return Match(signature, [Selection(source, range(source.width))], no_targets)
     header = _header_of(signature, source)
     names = [feature.columns for feature in signature.features]
@@ -194,9 +198,9 @@ def match_inputs(signature: Signature, source: Source, spare: Sequence[int] = ()
         feature = signature.features[position]
         count = _columns_needed(feature, rest, source)
         if count is not None and count < len(rest):
-            rest = [column for column in rest if column not in spare]
+            rest = [column for column in rest if column not in kept]
         if isinstance(feature.encoder, Tokenizer):
-            rest = _one_text(rest, spare, source)
+            rest = _text_column(rest, kept, source)
         reads_images = isinstance(feature.encoder, Image) and count == 1
         inputs[position] = _not_empty(rest[:1] if reads_images else rest, source)
     return Match(
@@ -230,7 +234,7 @@ def match_examples(signature: Signature, source: Source, targets: Source | None)
 
 
 def match_scored(signature: Signature, source: Source, targets: Source | None) -> Match:
-    """Match examples that are only to be scored, which may lack some heads' targets."""
+    """Match examples for evaluation, which may lack some heads' targets."""
     holder, layout = targets or source, signature.layout
     is_by_name = holder.names is not None and (layout is None or layout.has_header)
     lacking = [
@@ -329,7 +333,7 @@ def _header_of(signature: Signature, source: Source) -> _Header:
     return _Header(source, positional_names(signature, source))
 
 
-def _is_whole_input(signature: Signature, source: Source) -> bool:
+def _is_single_array_input(signature: Signature, source: Source) -> bool:
     """Whether an unnamed array is one input's values, whatever columns they once came from."""
     (feature, *others), layout = signature.features, signature.layout
     if others or source.names is not None:
@@ -358,16 +362,16 @@ def _columns_needed(feature: Feature, available: Sequence[int], source: Source) 
     encoder, sizes = feature.encoder, feature.shape
     if isinstance(encoder, Image) and len(available) > 2:
         return encoder.channels * math.prod(encoder.size) if encoder.size else None
-    is_whole = isinstance(encoder, Image) or encoder.reads == "text"
-    if is_whole or (available and source.cell_shapes[available[0]]):
+    is_one_cell = isinstance(encoder, Image) or encoder.reads == "text"
+    if is_one_cell or (available and source.cell_shapes[available[0]]):
         return 1 if len(available) <= 2 else None
     is_fixed = sizes is not None and not is_varying(sizes)
     return math.prod(sizes or ()) if is_fixed and encoder.reads == "number" else None
 
 
-def _one_text(columns: list[int], spare: Sequence[int], source: Source) -> list[int]:
+def _text_column(columns: list[int], kept: Sequence[int], source: Source) -> list[int]:
     """Choose the one column for a pretrained text model, which must not read ids as text."""
-    unkept = [column for column in columns if column not in spare] or columns
+    unkept = [column for column in columns if column not in kept] or columns
     if len(unkept) > 1:
         raise NetcliError(
             f"the net reads one text, which could be {listed(map(source.column_name, unkept))}. "

@@ -6,7 +6,6 @@ cells in the coalition's columns, and typical values in the others.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,44 +15,38 @@ from netcli.engine.inference import Inference
 from netcli.engine.network import Network, Node, dotted
 from netcli.errors import NetcliError, counted
 from netcli.features.feature import Feature, Typical, name_of_group, neutral_baseline
-from netcli.heads.base import Explainable, Fields, Head
+from netcli.heads.base import Explainable, Fields
 from netcli.layers.embedding import Embedding
 from netcli.layers.numeric_embedding import NumericEmbedding
 from netcli.model.members import Member, by_network, with_networks
 from netcli.model.model import Model
-from netcli.model.plan import Outputs, Plan, PlanInference, weighted_mean
+from netcli.model.plan import Outputs, PlanInference, blended, weighted_mean
 from netcli.model.predict import PredictedBatch
 from netcli.notices import notify
 
-MOST_COLUMNS = 1000
-MOST_OUTPUTS = 100  # Of one head.
+MAX_COLUMNS = 1000
+MAX_OUTPUTS = 100  # Of one head.
 _VALUES_AT_ONCE = 2**20
-MOST_EXACT = 8  # Players, beyond which coalitions are sampled.
-_COALITIONS = 2**MOST_EXACT
-_FEWEST_PAIRS = 4
-
-
-class Players(NamedTuple):
-    """The columns, or groups of columns, among which a prediction is attributed."""
-
-    names: list[str]
-    behind: list[Array]  # For each input: the player behind each of its values, or behind all.
+MAX_EXACT_PLAYERS = 8  # Beyond this, about as many coalitions as they have are sampled.
+_MIN_PERMUTATION_PAIRS = 4
 
 
 class Explainer:
     """Finds the `count` largest feature attributions for each row of a batch."""
 
     def __init__(self, model: Model, count: int) -> None:
-        self._model, self._players = model, players_of(model.features)
-        self._count = min(count, len(self._players.names))
+        self._model = model
+        self._names, self._players = players_of(model.features)
+        self._count = min(count, len(self._names))
         self._heads = {
             index: head
             for index, head in enumerate(model.heads)
-            if isinstance(head, Explainable) and _is_vector(head)
+            if isinstance(head, Explainable) and not is_varying(head.sizes)
+            if len(head.sizes) <= 1 or head.width == 1  # A vector, and not a grid.
         }
         self._require_explainable()
         model.signature.require_labels()
-        self._coalitions = coalitions_of(len(self._players.names))
+        self._masks, self._weights = coalitions_of(len(self._names))
         if not model.unlearned and any(feature.typical is None for feature in model.features):
             notify(
                 "this model holds no typical row, so effects are measured from a row of centred "
@@ -79,14 +72,14 @@ class Explainer:
 
     def _require_explainable(self) -> None:
         """Refuse a model with too many inputs or outputs, or with none that can be explained."""
-        model, columns = self._model, len(self._players.names)
+        model, columns = self._model, len(self._names)
         outputs = max((len(head.explained_names) for head in self._heads.values()), default=0)
         if not self._heads:
             reason = "is for labels, numbers and tables, but this net gives a sequence or a grid"
-        elif outputs > MOST_OUTPUTS:
-            reason = f"takes up to {MOST_OUTPUTS} outputs a row, but this net gives {outputs:,}"
-        elif columns > MOST_COLUMNS:
-            reason = f"takes up to {MOST_COLUMNS:,} input columns, but this net reads {columns:,}"
+        elif outputs > MAX_OUTPUTS:
+            reason = f"takes up to {MAX_OUTPUTS} outputs a row, but this net gives {outputs:,}"
+        elif columns > MAX_COLUMNS:
+            reason = f"takes up to {MAX_COLUMNS:,} input columns, but this net reads {columns:,}"
         elif columns > 1 and is_varying(model.network.main.input):
             reason = f"cannot tell {counted(columns, 'sequence')} apart that are joined by step"
         else:
@@ -96,20 +89,20 @@ class Explainer:
     def __call__(self, predicted: PredictedBatch) -> list[Fields]:
         """Make each head's columns: `reason_1`, `reason_1_effect` and so on, and `typical`."""
         rows = len(predicted.inputs[0])
-        size = max(self._masked_rows_at_once // len(self._coalitions.masks), 1)
+        size = max(self._masked_rows_at_once // len(self._masks), 1)
         blocks = [
             self._attributions(_rows_of(predicted, slice(start, start + size)))
             for start in range(0, max(rows, 1), size)
         ]
         fields: list[Fields] = [{} for _ in self._model.heads]
         for index, parts in zip(self._heads, zip(*blocks, strict=True), strict=True):
-            whole = map(np.concatenate, zip(*parts, strict=True))
-            fields[index] = self._fields(self._heads[index], *whole)
+            joined = map(np.concatenate, zip(*parts, strict=True))
+            fields[index] = self._fields(self._heads[index], *joined)
         return fields
 
     def _attributions(self, rows: PredictedBatch) -> list[tuple[Array, Array, Array]]:
         """Compute each head's top players and effects, [rows, outputs, count], and its baseline."""
-        count, (masks, weights) = len(rows.inputs[0]), self._coalitions
+        count, masks, weights = len(rows.inputs[0]), self._masks, self._weights
         typical_rows = _rows_of(self._typical, np.zeros(count, np.intp))
         baselines = self._coalition_values(typical_rows, rows, 1)
         # A player's weights sum to 0, so the baseline can be subtracted from every value.
@@ -143,9 +136,9 @@ class Explainer:
     ) -> PredictedBatch:
         """Predict each row once for every coalition in `kept`."""
         predictions = self._model.predictor.averaged(self._masked.outputs(embedded, kept))
-        if not any(self._heads[index].reconstructs for index in self._heads):
+        if not any(head.reconstructs for head in self._heads.values()):
             return PredictedBatch((), predictions)
-        inputs = zip(rows.inputs, self._typical.inputs, self._players.behind, strict=True)
+        inputs = zip(rows.inputs, self._typical.inputs, self._players, strict=True)
         masked = [
             _masked_rows(steps_of(x), steps_of(typical), kept[:, players])
             for x, typical, players in inputs
@@ -157,8 +150,7 @@ class Explainer:
     ) -> list[Array]:
         """Compute each head's explained quantities, as [rows, outputs, coalitions]."""
         values = []
-        for index in self._heads:
-            head = self._heads[index]
+        for index, head in self._heads.items():
             actual = steps_of(rows.predictions[index]).repeat(coalitions, axis=0)
             with np.errstate(all="ignore"):
                 table = head.explained_values(
@@ -178,28 +170,31 @@ class Explainer:
 
         fields: Fields = {}
         for rank in range(self._count):
-            players = [Categories(codes, self._players.names) for codes in order[..., rank].T]
+            players = [Categories(codes, self._names) for codes in order[..., rank].T]
             fields[f"reason_{rank + 1}"] = named(players)
-            fields[f"reason_{rank + 1}_effect"] = named([*_rounded(effects[..., rank].T)])
+            sizes = effects[..., rank].T
+            # The network computes in float32, so more digits would be noise.
+            dtype = np.float32 if np.abs(sizes).max(initial=0) < 1e30 else float
+            fields[f"reason_{rank + 1}_effect"] = named([*sizes.astype(dtype, order="C")])
         return fields | {"typical": named([*np.ascontiguousarray(typical.T)])}
 
 
 class _MaskedInference:
     """Runs the members on rows whose columns outside a coalition are replaced by typical values.
 
-    An input's first layers, as far as they keep the players apart, run once for each row and not
-    for each coalition. That spares most of the work on a text or an image.
+    An input's first layers, as long as they do not mix the players, run once for each row and not
+    for each coalition. That saves most of the work on a text or an image.
     """
 
     def __init__(
-        self, members: Sequence[Member], typical: Sequence[Typical], players: Players
+        self, members: Sequence[Member], typical: Sequence[Typical], players: Sequence[Array]
     ) -> None:
         members = [member._replace(tensors=dict(member.tensors)) for member in members]
         self.typical_inputs = [_typical_input(members, *pair) for pair in enumerate(typical)]
         self.typical_outputs = PlanInference(members)(self.typical_inputs)
-        networks, self._behind = list(by_network(members)), players.behind
+        networks, self._players = list(by_network(members)), players
         depths = np.array(
-            [list(map(_separable_depth, net.inputs, self._behind)) for net in networks]
+            [list(map(_separable_depth, net.inputs, self._players)) for net in networks]
         )
         depths *= depths.all(axis=0)
         cuts = {
@@ -215,7 +210,7 @@ class _MaskedInference:
             for parts in entries
         ]
         self._rests = [Inference(cuts[net.network][1], net.tensors) for net in members]
-        self._plan, self._typical = Plan(members), self.embedded(self.typical_inputs)
+        self._members, self._typical = members, self.embedded(self.typical_inputs)
 
     def embedded(self, inputs: Sequence[Values]) -> list[Sequence[Array]]:
         """Run each input's first layers, and return their outputs for each member."""
@@ -230,12 +225,12 @@ class _MaskedInference:
 
     def outputs(self, embedded: Sequence[Sequence[Array]], kept: Array) -> list[Outputs]:
         """Compute each fold's outputs for `embedded` rows, for every coalition in `kept`."""
-        masks = [kept[:, players] for players in self._behind]
+        masks = [kept[:, players] for players in self._players]
         members = zip(self._rests, embedded, self._typical, strict=True)
         outputs: list[Outputs] = [
             rest(list(map(_masked_rows, rows, typical, masks))) for rest, rows, typical in members
         ]
-        return self._plan.blended(outputs, weighted_mean)
+        return blended(self._members, outputs, weighted_mean)
 
 
 def _typical_input(members: Sequence[Member], position: int, typical: Typical) -> Values:
@@ -247,21 +242,22 @@ def _typical_input(members: Sequence[Member], position: int, typical: Typical) -
     ]
     tables = {id(table): table for *_, table in readers}  # A shared table stays shared.
     first = max(map(len, tables.values()), default=0)
-    grown = {key: _with_mean_rows(table, first, typical) for key, table in tables.items()}
+    grown = {
+        key: np.concatenate(
+            [np.pad(table, ((0, first - len(table)), (0, 0))), typical.mean_rows(table)],
+            dtype=np.float32,
+        )
+        for key, table in tables.items()
+    }
     for tensors, name, table in readers:
         tensors[name] = grown[id(table)]
     return typical.example(members[0].network.inputs[position].input, first)
 
 
-def _with_mean_rows(table: Array, first: int, typical: Typical) -> Array:
-    padding = np.zeros((first - len(table), table.shape[1]))
-    return np.concatenate([table, padding, typical.mean_rows(table)], dtype=np.float32)
-
-
-def _separable_depth(chain: Node, behind: Array) -> int:
+def _separable_depth(chain: Node, players: Array) -> int:
     """Count an input's first layers in whose output each value depends on one player alone."""
     steps = chain.steps()
-    if len(behind) == 1:
+    if len(players) == 1:
         return len(steps)
     return int(bool(steps) and isinstance(steps[0].layer, Embedding | NumericEmbedding))
 
@@ -286,63 +282,52 @@ def _rows_of(predicted: PredictedBatch, rows: Array | slice) -> PredictedBatch:
     return PredictedBatch([select(x, rows) for x in inputs], [select(y, rows) for y in predictions])
 
 
-def _rounded(effects: Array) -> Array:
-    """Round effects to float32. The network computes in that, so more digits would be noise."""
-    return effects.astype(np.float32 if np.abs(effects).max(initial=0) < 1e30 else float, order="C")
+def players_of(features: Sequence[Feature]) -> tuple[list[str], list[Array]]:
+    """Find the players: the columns, where those that an encoder merges (an image's) are one.
 
-
-def players_of(features: Sequence[Feature]) -> Players:
-    """Find the players. Columns that an encoder merges, as an image's, count as one everywhere."""
+    Returns their names and, for each input, the player of each encoded value or one for them all.
+    """
     groups: dict[str, list[str]] = {}  # By each column in them.
     for feature in features:
         names = feature.column_names
         for group in [[name] for name in names] if feature.value_columns else [names]:
-            met = {id(others): others for name in group if (others := groups.get(name))}
-            merged = [name for others in met.values() for name in others]
+            overlapping = {id(others): others for name in group if (others := groups.get(name))}
+            merged = [name for others in overlapping.values() for name in others]
             merged += [name for name in group if name not in groups]
             groups |= dict.fromkeys(merged, merged)
     distinct = {group[0]: group for group in groups.values()}
     numbers = {name: index for index, others in enumerate(distinct.values()) for name in others}
-    behind = [
+    players = [
         np.array([numbers[name] for name in feature.column_names])[feature.value_columns or [0]]
         for feature in features
     ]
-    return Players(list(map(name_of_group, distinct.values())), behind)
+    return list(map(name_of_group, distinct.values())), players
 
 
-class Coalitions(NamedTuple):
-    """Sets of players, from the empty set to the full one, with weights that give Shapley values.
+def coalitions_of(players: int) -> tuple[Array, Array]:
+    """List every coalition of a few players, or a fixed sample for more, from empty to full.
 
-    Those are `values @ weights`, and they sum to the last coalition's value less the first's.
+    Returns their boolean masks and their weights, both [coalitions, players]. The Shapley values
+    are `values @ weights`, and sum to the last coalition's value minus the first's.
     """
-
-    masks: Array  # [coalitions, players] of bool
-    weights: Array  # [coalitions, players]
-
-
-def coalitions_of(players: int) -> Coalitions:
-    """List every coalition of a few players, or a fixed sample for more."""
-    return _all_coalitions(players) if players <= MOST_EXACT else _sampled_coalitions(players)
-
-
-def _all_coalitions(players: int) -> Coalitions:
-    """List all coalitions, which gives exact Shapley values."""
+    if players > MAX_EXACT_PLAYERS:
+        return _sampled_coalitions(players)
     masks = (np.arange(2**players)[:, None] >> np.arange(players) & 1).astype(bool)
     others = masks.sum(axis=1, keepdims=True) - masks
-    # The chance that a player comes straight after some given others, in a random order.
+    # The probability that a player comes straight after some given others, in a random order.
     probabilities = np.array(
         [1 / (players * math.comb(players - 1, size)) for size in range(players)]
     )
-    return Coalitions(masks, np.where(masks, 1, -1) * probabilities[others])
+    return masks, np.where(masks, 1, -1) * probabilities[others]
 
 
-def _sampled_coalitions(players: int) -> Coalitions:
+def _sampled_coalitions(players: int) -> tuple[Array, Array]:
     """Sample permutations of the players, and credit each with its marginal contribution.
 
     Each is also taken in reverse, which is exact where no more than two players interact.
     """
     random, between = np.random.default_rng(0), players - 1
-    pairs = max(_COALITIONS // (2 * between), _FEWEST_PAIRS)
+    pairs = max(2**MAX_EXACT_PLAYERS // (2 * between), _MIN_PERMUTATION_PAIRS)
     permutations = np.array([random.permutation(players) for _ in range(pairs)])
     permutations = np.concatenate([permutations, between - permutations])
     masks = np.zeros((len(permutations) * between + 2, players), bool)
@@ -352,9 +337,4 @@ def _sampled_coalitions(players: int) -> Coalitions:
         masks[by_size] = ranks < np.arange(players + 1)[:, None]
         weights[by_size[ranks + 1], everyone] += 1 / len(permutations)
         weights[by_size[ranks], everyone] -= 1 / len(permutations)
-    return Coalitions(masks, weights)
-
-
-def _is_vector(head: Head) -> bool:
-    """Tell whether a head predicts a few values for a row, and not a sequence or a grid."""
-    return not is_varying(head.sizes) and (len(head.sizes) <= 1 or head.width == 1)
+    return masks, weights

@@ -185,7 +185,7 @@ def _model_from(document: Document, tensors: Tensors, path: Path) -> Model:
         for member in ensemble_of(solution.spec, solution.network, weight=weight)
     ]
     history = document["origin"], document["unlearned"], document["training"]
-    return Model(first.signature, _filled(members, tensors), *history)
+    return Model(first.signature, _with_file_tensors(members, tensors), *history)
 
 
 def _signature(spec: Spec, document: Document) -> Signature:
@@ -213,7 +213,7 @@ def _signature(spec: Spec, document: Document) -> Signature:
     return replace(stated, features=features, heads=heads, layout=layout, decimal_marks=marks)
 
 
-def _filled(members: Sequence[Member], tensors: Tensors) -> list[Member]:
+def _with_file_tensors(members: Sequence[Member], tensors: Tensors) -> list[Member]:
     """Give the members the file's tensors, each in the memory layout that its network asks for."""
     networks = [member.network for member in members]
     for name, values in tensors.items():

@@ -19,7 +19,7 @@ from netcli.model.tensor_files import damaged, is_safetensors, read_document
 
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4"}
 # What DataParallel and torch.compile put ahead of every name.
-_WRAPPERS = ("module", "_orig_mod")
+_WRAPPERS = {"module", "_orig_mod"}
 _STACKED = re.compile(r"(?:(.+)\.)?((?:weight|bias)_[ih]h)_l([0-9]{1,4})(_reverse)?")
 
 
@@ -49,19 +49,19 @@ def list_foreign_tensors(path: Path) -> dict[str, tuple[Sizes, str]] | None:
     if not is_safetensors(path) or read_document(path, KEY) is not None:
         return None
     with safetensors.safe_open(path, "numpy") as file:
-        slices = {name: file.get_slice(name) for name in sorted(file.keys(), key=_by_numbers)}
+        slices = {name: file.get_slice(name) for name in sorted(file.keys(), key=_natural_sort_key)}
         return {
             name: (tuple(s.get_shape()), _type_name(s.get_dtype())) for name, s in slices.items()
         }
 
 
-def _by_numbers(name: str) -> str:
+def _natural_sort_key(name: str) -> str:
     """Make a sort key that puts layer 2 before layer 10."""
     return re.sub("[0-9]+", lambda number: number[0].zfill(9), name)
 
 
 def _type_name(code: str) -> str:
-    """Spell a safetensors type as NumPy does, such as float32 for F32."""
+    """Convert a safetensors type to NumPy's name, such as float32 for F32."""
     kinds = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex"}
     return re.sub("^[A-Z]+", lambda kind: kinds.get(kind[0], kind[0]), code).lower()
 
@@ -110,13 +110,9 @@ def new_names(
 
 def _unwrapped(names: Collection[str], layers: Mapping[str, Layer]) -> dict[str, str]:
     """Map each name to itself without the prefixes that PyTorch's wrappers add."""
-    result, layer_names = (
-        {name: name for name in names},
-        {name.partition(".")[0] for name in layers},
-    )
-    while len(firsts := {name.partition(".")[0] for name in result.values()}) == 1:
-        if firsts.pop() not in set(_WRAPPERS) - layer_names:
-            break
+    result = {name: name for name in names}
+    wrappers = _WRAPPERS - {name.partition(".")[0] for name in layers}
+    while len(firsts := {x.partition(".")[0] for x in result.values()}) == 1 and firsts <= wrappers:
         result = {name: rest.partition(".")[2] for name, rest in result.items()}
     return result
 

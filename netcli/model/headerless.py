@@ -1,7 +1,7 @@
 """Files without a header: recognising them, and matching their columns by position."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -40,7 +40,7 @@ def _expected_columns(signature: Signature) -> Expected:
     def column(name: str) -> ExpectedColumn:
         return known.get(name, ExpectedColumn())._replace(name=name if are_names else None)
 
-    rows = [list(map(column, row)) for row in _possible_rows(signature) if row]
+    rows = [list(map(column, row)) for row in _accepted_layouts(signature) if row]
     optional = list(dict.fromkeys(signature.input_names)) if layout and are_names else []
     ranks: dict[str, int] = {}
     for feature in signature.features:
@@ -57,13 +57,13 @@ def _cell_rank(feature: Feature) -> int:
         return int(encoder.takes_lists)
     if sizes is None or min(sizes, default=1) < 1:
         return len(sizes) if sizes else _ANY_RANK * (len(feature.columns) <= 1)
-    behind = encoder.value_columns(sizes) if encoder.reads == "number" else None
-    values = math.prod(sizes) if behind is None else behind.max() + 1
+    value_columns = encoder.value_columns(sizes) if encoder.reads == "number" else None
+    values = math.prod(sizes) if value_columns is None else value_columns.max() + 1
     return 0 if values == len(feature.columns) else max(len(sizes), 1)
 
 
 def reads_one_text(signature: Signature) -> bool:
-    """Whether the model's whole input is a single column of text."""
+    """Whether the model's only input is a single column of text."""
     are_texts = all(feature.encoder.reads == "text" for feature in signature.features)
     return are_texts and len(set(signature.input_names)) <= 1
 
@@ -98,7 +98,7 @@ def positional_names(signature: Signature, source: Source) -> list[str] | None:
     if layout is None:
         is_numbered = all(name.isdecimal() for name in wanted)
         return wanted if len(wanted) == source.width and not is_numbered else None
-    rows = _possible_rows(signature)
+    rows = _accepted_layouts(signature)
     row = next((row for row in rows if len(row) == source.width), None)
     if row is None:
         widths = " or ".join(map(str, dict.fromkeys(map(len, rows))))
@@ -121,7 +121,7 @@ def positional_names(signature: Signature, source: Source) -> list[str] | None:
     return row
 
 
-def _possible_rows(signature: Signature) -> list[list[str]]:
+def _accepted_layouts(signature: Signature) -> list[list[str]]:
     """List the accepted layouts: the training file's, that less targets, and the inputs alone."""
     inputs, targets = list(dict.fromkeys(signature.input_names)), set(signature.target_names)
     if signature.layout is None:
@@ -133,7 +133,7 @@ def _possible_rows(signature: Signature) -> list[list[str]]:
 def checked_batches(
     signature: Signature, source: Source, known_as: Sequence[str] | None, columns: Collection[int]
 ) -> Iterator[Batch]:
-    """Read a source's batches. If columns go by position, check that the first rows fit them."""
+    """Read a source's batches. If columns go by position, check the first rows' values."""
     layout, row = signature.layout, list(known_as or ())
     if source.names and not signature.input_names:  # It was trained on an array.
         require_column_order(source.names, source.name)
@@ -145,19 +145,15 @@ def checked_batches(
     for count, batch in enumerate(source.batches(range(source.width))):
         if not count and batch.rows:
             first = batch.take(np.arange(min(batch.rows, _ROWS_CHECKED)))
-            _require_fit(signature, source, row, first)
+            _require_plausible_order(signature, source, row, first)
         yield batch
 
 
-def _require_fit(signature: Signature, source: Source, row: list[str], batch: Batch) -> None:
+def _require_plausible_order(
+    signature: Signature, source: Source, row: list[str], batch: Batch
+) -> None:
     """Refuse a batch whose values suggest that its columns are not in the assumed order."""
-
-    def misfits(names: Sequence[str], offset: int = 0) -> list[str]:
-        return _misfits(
-            signature, source, batch, {name: index + offset for index, name in enumerate(names)}
-        )
-
-    if not (wrong := misfits(row)):
+    if not (wrong := _mismatched_columns(signature, source, batch, row)):
         return
     if source.names is not None:
         raise NetcliError(
@@ -169,7 +165,7 @@ def _require_fit(signature: Signature, source: Source, row: list[str], batch: Ba
         )
     targets = signature.target_names
     inputs_alone = [name for name in row if name not in targets]
-    if set(wrong) & set(targets) or not misfits(inputs_alone, len(row) - len(inputs_alone)):
+    if set(wrong) & set(targets) or not _mismatched_columns(signature, source, batch, inputs_alone):
         raise NetcliError(
             f"this has no header and as many columns as the training file, but column "
             f"{row.index(wrong[-1]) + 1} cannot be {quoted(wrong[-1])}, as it was there. If it "
@@ -178,10 +174,11 @@ def _require_fit(signature: Signature, source: Source, row: list[str], batch: Ba
         )
 
 
-def _misfits(
-    signature: Signature, source: Source, batch: Batch, positions: Mapping[str, int]
+def _mismatched_columns(
+    signature: Signature, source: Source, batch: Batch, row: Sequence[str]
 ) -> list[str]:
-    """Name the columns in which most values are unlike those of the training data."""
+    """Name the columns unlike the training data's, if the last columns have the names in `row`."""
+    positions = {name: index for index, name in enumerate(row, source.width - len(row))}
     readers: list[tuple[Feature | Codec, Sequence[str]]] = [
         *((feature, feature.columns) for feature in signature.features),
         *((head.decoder or Plain(), head.targets) for head in signature.heads),

@@ -176,7 +176,7 @@ def _inherited_head(new: Head, old: Head | None, weights: Weights) -> Head:
     """Give a new head the targets, the fitted decoder and the calibration of the old one."""
     if old is None or old.decoder is None:
         return new
-    # Under --partial a head is new, unless it is for the numbers whose scale the old one learned.
+    # Under --partial a head is new, unless its targets are the numbers that the old one scales.
     if weights.partial and not (old.decoder.state and list(new.targets) == old.targets):
         return new
     decoder = _inherited_codec(new.decoder, old.decoder, weights.file) if new.decoder else None
@@ -214,9 +214,8 @@ def naming_strays(spec: Spec, weights: Weights | None) -> Iterator[None]:
         if weights is None or weights.model or weights.partial:
             raise
         prefixes = tuple(f"{name}." for name in layers_by_name(spec))
-        if not (
-            unmatched := [name for name in weights.members[0] if not name.startswith(prefixes)]
-        ):
+        unmatched = [name for name in weights.members[0] if not name.startswith(prefixes)]
+        if not unmatched:
             raise
         message = (
             f"no layer takes {listed(unmatched)}. Name the layers to match, or change the file's "
@@ -253,18 +252,18 @@ def matching_tensors(
         message = f"this is an ensemble of {len(imported)}. Set ensemble: {len(imported)}."
         raise NetcliError(message, weights.file)
     for tensors in imported if not weights.partial else ():
-        _require_all(network, literals, tensors, weights.file)
+        _require_exact_match(network, literals, tensors, weights.file)
     first = imported[0]
     chosen = _partial_choice(network, literals, first, weights) if weights.partial else first
     for name in literals.keys() & chosen:
         message = f"both the spec and this file give {quoted(name)}. Remove it from the spec."
         raise NetcliError(message, weights.file)
-    _require_stated([network.slots[name].node for name in chosen], weights)
+    _require_explicit_options([network.slots[name].node for name in chosen], weights)
     taken = [{name: tensors[name] for name in chosen} for tensors in imported]
     return taken * (members // len(taken))
 
 
-def _require_all(network: Network, literals: Tensors, tensors: Tensors, file: str) -> None:
+def _require_exact_match(network: Network, literals: Tensors, tensors: Tensors, file: str) -> None:
     """Require the tensors to match the network exactly, and else list every mismatch."""
     faults = []
     for name, slot in network.slots.items():
@@ -290,9 +289,9 @@ def _require_all(network: Network, literals: Tensors, tensors: Tensors, file: st
 def _partial_choice(
     network: Network, literals: Tensors, tensors: Tensors, weights: Weights
 ) -> list[str]:
-    """Name the tensors that `--partial` loads. A layer loads whole or not at all."""
+    """Name the tensors that `--partial` loads. A layer loads all its tensors or none."""
     source = weights.model
-    source_nodes = {node.name: node for node in source.network.nodes()} if source else {}
+    source_types = {node.name: node.layer.type for node in source.network.nodes()} if source else {}
     owners = {
         name[:index] for name in tensors for index, letter in enumerate(name) if letter == "."
     }
@@ -301,7 +300,9 @@ def _partial_choice(
     for node in network.nodes():
         shapes = {dotted(node.name, name): x.shape for name, x in node.tensors().items()}
         found = {name: tensors[name].shape for name in shapes if name in tensors}
-        fits = found == shapes and (source is None or _same_kind(node, source_nodes.get(node.name)))
+        fits = found == shapes and (
+            source is None or source_types.get(node.name) == node.layer.type
+        )
         if source is None and not shapes:
             fits = bool(node.children) or node.name not in owners
         if fits and shapes:
@@ -330,11 +331,7 @@ def _partial_choice(
     return chosen
 
 
-def _same_kind(node: Node, other: Node | None) -> bool:
-    return other is not None and node.layer.type == other.layer.type
-
-
-def _require_stated(nodes: list[Node], weights: Weights) -> None:
+def _require_explicit_options(nodes: list[Node], weights: Weights) -> None:
     """Refuse a default option that the weights may not have been trained with."""
     source = (
         {node.name: node.layer for node in weights.model.network.nodes()} if weights.model else {}

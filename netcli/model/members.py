@@ -21,7 +21,7 @@ from netcli.spec.sections import Spec
 class Member(NamedTuple):
     """One network with its tensors. Members of the same spec hold the same `network` object."""
 
-    spec: Spec  # It spells out every size, label and default.
+    spec: Spec  # Every size, label and default is explicit.
     network: Network
     tensors: Tensors
     weight: float = 1.0  # The weights in a fold sum to 1.
@@ -31,7 +31,7 @@ class Member(NamedTuple):
 def ensemble_of(
     spec: Spec, network: Network, tensors: Iterable[Tensors] | None = None, weight: float = 1.0
 ) -> list[Member]:
-    """Make a member of this network for each fold, with the `tensors` of each or as yet none."""
+    """Make a member of this network for each fold, with `tensors` for each if given."""
     tensors = [{} for _ in range(spec.ensemble)] if tensors is None else tensors
     return [Member(spec, network, named, weight, fold) for fold, named in enumerate(tensors)]
 
@@ -87,7 +87,7 @@ def are_equal(first: Array, second: Array) -> bool:
 
 
 def make_read_only(members: Iterable[Member]) -> None:
-    """Lock the members' arrays, once something has been derived that a change would not reach."""
+    """Make the members' arrays read-only, so that values cached from them cannot go stale."""
     for member in members:
         for values in member.tensors.values():
             values.flags.writeable = False

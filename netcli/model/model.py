@@ -84,7 +84,7 @@ class Model:
         return sum(sizes.values())
 
     def backbone_names(self, *, frozen: bool = False) -> list[str]:
-        """Name the chains that are pretrained backbones, or only the `frozen` ones."""
+        """Name the layers that are pretrained backbones, or only the `frozen` ones."""
         return [
             f"{chain.name}.{net.type}"
             for input, chain in zip(self.spec.inputs, self.network.inputs, strict=True)
@@ -157,12 +157,12 @@ def _layers_of(network: Network) -> list[dict[str, Any]]:
 def _summary_of(node: Node, network: Network) -> dict[str, Any]:
     """Describe one layer, with its tensors' shapes."""
     slots = network.slots_of(node)
-    learned = [slot for slot in slots if not slot.tensor.statistic]
+    parameters = [slot for slot in slots if not slot.tensor.statistic]
     return {
         "name": node.name,
         "type": node.layer.type,
         "output_shape": as_written(node.output),
-        "parameters": sum(slot.size for slot in learned),
+        "parameters": sum(slot.size for slot in parameters),
         "tensors": {slot.short_name: list(slot.tensor.shape) for slot in slots},
-        "frozen": [slot.short_name for slot in learned if not slot.is_trained],
+        "frozen": [slot.short_name for slot in parameters if not slot.is_trained],
     }

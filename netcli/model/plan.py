@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from netcli.arrays import Values, concatenate, select, steps_of, with_steps
-from netcli.engine.backbone import Backbone, BackboneInference, common_backbone
+from netcli.engine.backbone import Backbone, common_backbone
 from netcli.engine.inference import members_inference
 from netcli.engine.network import Node
 from netcli.errors import ExampleError
-from netcli.model.members import Member, are_equal, by_fold, by_network, with_networks
+from netcli.model.members import Member, are_equal, by_network, with_networks
 
 T = TypeVar("T")
 Outputs = Sequence[Values]  # One for each head.
@@ -58,31 +58,30 @@ def weighted_mean(members: Sequence[Outputs], weights: Sequence[float]) -> Outpu
     ]
 
 
-class Plan:
-    """The shared `backbone` of some members, and those `members` with only the layers after it."""
+def split_backbone(members: Sequence[Member]) -> tuple[Backbone, list[Member]]:
+    """Return the members' shared backbone, and the members with only the layers after it."""
+    network = members[0].network
+    # Splitting a single member would save no work.
+    backbone = (
+        shared_backbone(members)
+        if len(members) > 1
+        else Backbone(network, [0] * len(network.inputs))
+    )
+    return backbone, with_networks(members, backbone.rest_of)
 
-    def __init__(self, members: Sequence[Member]) -> None:
-        if len(members) > 1:
-            self.backbone = shared_backbone(members)
-        else:  # Splitting a lone member would spare nothing.
-            self.backbone = Backbone(members[0].network, [0] * len(members[0].network.inputs))
-        self.members = with_networks(members, self.backbone.rest_of)
-        positions = {id(member): index for index, member in enumerate(self.members)}
-        self._folds = [
-            ([positions[id(member)] for member in fold], [member.weight for member in fold])
-            for fold in by_fold(self.members)
-        ]
 
-    def blended(self, outputs: Sequence[T], mean: Mean[T]) -> list[T]:
-        """Turn the outputs of each member into those of each fold."""
-        return [
-            mean([outputs[index] for index in fold], weights) if len(fold) > 1 else outputs[fold[0]]
-            for fold, weights in self._folds
-        ]
+def blended(members: Sequence[Member], outputs: Sequence[T], mean: Mean[T]) -> list[T]:
+    """Turn the outputs of each member into those of each fold, by their weighted `mean`."""
+    folds: dict[int, list[tuple[T, float]]] = {}
+    for member, output in zip(members, outputs, strict=True):
+        folds.setdefault(member.fold, []).append((output, member.weight))
+    return [
+        mean(*zip(*fold, strict=True)) if len(fold) > 1 else fold[0][0] for fold in folds.values()
+    ]
 
 
 class PlanInference:
-    """Runs members by their plan. Several threads may call it at once."""
+    """Runs the shared backbone once, and then each member. Several threads may call it at once."""
 
     def __init__(
         self,
@@ -90,35 +89,34 @@ class PlanInference:
         batch_size: int | None = None,
         mean: Mean[Outputs] = weighted_mean,
     ) -> None:
-        self._plan, self._mean = Plan(members), mean
-        self._backbone = BackboneInference(self._plan.backbone, members[0].tensors, batch_size)
+        self._backbone, self._members = split_backbone(members)
+        self._features, self._mean = self._backbone.inference(members[0].tensors, batch_size), mean
         self._networks = {
             network: members_inference(network, [member.tensors for member in group], batch_size)
-            for network, group in by_network(self._plan.members).items()
+            for network, group in by_network(self._members).items()
         }
 
     def __call__(self, inputs: Sequence[Values]) -> list[Outputs]:
         """Return the outputs of each fold."""
-        return self._plan.blended(self.member_outputs(inputs), self._mean)
+        return blended(self._members, self.member_outputs(inputs), self._mean)
 
     def member_outputs(self, inputs: Sequence[Values]) -> list[Outputs]:
-        """Return the outputs of each member, holding the backbone's for few examples at a time."""
-        if not self._plan.backbone.networks:
-            return self._after_backbone(inputs)
-        count, values = len(inputs[0]), self._plan.backbone.value_count(inputs)
+        """Return the outputs of each member, in batches that bound the backbone's features."""
+        count, values = len(inputs[0]), self._backbone.value_count(inputs)
         if values <= _BACKBONE_VALUES_AT_ONCE:
-            return self._after_backbone(self._backbone(inputs))
+            return self._run(inputs)
         size, batches = max(count * _BACKBONE_VALUES_AT_ONCE // values, 1), []
         for start in range(0, count, size):
             batch = [select(x, slice(start, start + size)) for x in inputs]
             try:
-                batches.append(self._after_backbone(self._backbone(batch)))
+                batches.append(self._run(batch))
             except ExampleError as error:
                 error.example += start
                 raise
         members = zip(*batches, strict=True)
         return [[concatenate(head) for head in zip(*member, strict=True)] for member in members]
 
-    def _after_backbone(self, features: Sequence[Values]) -> list[Outputs]:
+    def _run(self, inputs: Sequence[Values]) -> list[Outputs]:
+        features = self._features(inputs)
         outputs = {network: iter(run(features)) for network, run in self._networks.items()}
-        return [next(outputs[member.network]) for member in self._plan.members]
+        return [next(outputs[member.network]) for member in self._members]

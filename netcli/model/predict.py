@@ -36,7 +36,7 @@ from netcli.model.signature import Signature
 from netcli.system import machine
 from netcli.system.prefetch import prefetch
 
-_BATCHES_A_CORE = 4
+_MIN_BATCHES_PER_CORE = 4
 
 
 class PredictedBatch(NamedTuple):
@@ -54,9 +54,7 @@ class FieldOptions(NamedTuple):
     nested: bool = False  # Columns may hold columns, as in JSON.
     only_as: str | None = None  # Write the prediction alone, under this name.
     top: int | None = None  # Write the probabilities of only so many labels.
-    explainer: Callable[[PredictedBatch], Sequence[Fields]] | None = (
-        None  # Adds feature attributions.
-    )
+    explainer: Callable[[PredictedBatch], Sequence[Fields]] | None = None  # For `--explain`.
 
 
 class Predictor:
@@ -80,7 +78,7 @@ class Predictor:
         self._outputs = lambda inputs: [net(inputs)]
 
     def with_signature(self, signature: Signature) -> "Predictor":
-        """Return a copy whose heads decide differently, as with another threshold."""
+        """Return a copy with other heads, such as ones with another decision threshold."""
         if signature is self._signature:
             return self
         predictor = copy(self)
@@ -106,7 +104,7 @@ class Predictor:
         """Predict every row, in order. The cells of the `kept` columns are passed along."""
         self._signature.require_labels()
         features, notices = self._signature.features, ColumnNotices(source.name)
-        match = match_inputs(self._signature, source, spare=kept)
+        match = match_inputs(self._signature, source, kept)
         columns = [selection.columns for selection in match.inputs]
         pairs = list(zip(features, columns, strict=True))
 
@@ -147,7 +145,7 @@ class Predictor:
     def fields(self, predicted: PredictedBatch, options: FieldOptions) -> Fields:
         """Turn predictions into named columns."""
         fields: Fields = {}
-        # Where no head can rank its labels, the first is asked all the same, and says why not.
+        # If no head can rank its labels, the first is used, and raises the error that explains it.
         ranked = () if options.top is None else [*filter(can_rank, self.heads)] or self.heads[:1]
         attributions = options.explainer(predicted) if options.explainer else [{}] * len(self.heads)
         for head, predictions, explanation in zip(
@@ -175,7 +173,7 @@ class Predictor:
         return steps_of(predicted.predictions[0])
 
     def images(self, predicted: PredictedBatch) -> Array:
-        """Return the images that the first head to give any has predicted."""
+        """Return the predictions of the first head that can write them as images."""
         error = no_images_error()
         for head, predictions in zip(self.heads, predicted.predictions, strict=True):
             try:
@@ -189,7 +187,7 @@ class Predictor:
 def _has_batches_for_every_core(source: Source) -> bool:
     """Whether a source, judged by its first batch, is long enough for a thread per batch."""
     share, cores = source.fraction_read() or 1, machine.cores()
-    return source.rereadable and cores > 1 and share * _BATCHES_A_CORE * cores < 1
+    return source.rereadable and cores > 1 and share * _MIN_BATCHES_PER_CORE * cores < 1
 
 
 def _no_rows(sizes: Sizes) -> Values:
@@ -212,21 +210,18 @@ def _finite(predictions: Values, batch: Batch) -> Values:
 
 def _member_and_layer(name: str, members: Sequence[Member]) -> tuple[Member, str]:
     """Resolve `--layer` to a member and its layer. One in the shared backbone needs no member."""
-    parts = member_of(name)
-    if len(members) == 1 or (parts is None and _is_shared(name, members)):
+    if len(members) == 1:
         return members[0], name
+    if (parts := member_of(name)) is None:
+        shared = {node.name for stem in shared_backbone(members).networks for node in stem.nodes()}
+        if all(step.name in shared for step in members[0].network.find(name).steps()):
+            return members[0], name
     if parts is None or parts[0] >= len(members):
         raise NetcliError(
             f"each of the {len(members)} members has hidden values of its own. Name one, as in "
             f"--layer {quoted(f'member.0.{name}')}."
         )
     return members[parts[0]], parts[1]
-
-
-def _is_shared(layer: str, members: Sequence[Member]) -> bool:
-    """Whether this layer lies wholly within the backbone that all members share."""
-    shared = {node.name for stem in shared_backbone(members).networks for node in stem.nodes()}
-    return all(step.name in shared for step in members[0].network.find(layer).steps())
 
 
 def _flattened(fields: Fields) -> Fields:
@@ -263,7 +258,7 @@ def _top_fields(head: Head, predictions: Values, count: int, nested: bool) -> Fi
     """Make the columns for the `count` most probable labels of each row."""
     order, probabilities = top_labels(head, predictions, count)
     if nested:
-        # Through text, so that a float32 keeps its short spelling.
+        # Through text, so that a float32 keeps its shortest representation.
         rows = zip(order.tolist(), probabilities.astype(str).tolist(), strict=True)
         labelled = [
             {head.labels[index]: float(p) for index, p in zip(*row, strict=True)} for row in rows

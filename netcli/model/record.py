@@ -96,7 +96,7 @@ class TrainingRecord(TypedDict):
     validation_rows: int
     validation_file: bool
     out_of_fold: bool
-    settings: dict[str, Any]  # The spec's `training` section, with every default spelled out.
+    settings: dict[str, Any]  # The spec's `training` section, with every default made explicit.
     members: list[MemberRecord]
     identity: list[str]  # Digests of the run and of its initial weights, for `--resume`.
     freeze: list[str]

@@ -18,7 +18,7 @@ from netcli.notices import notify
 from netcli.spec.sections import Spec
 
 T = TypeVar("T")
-# The jobs that are done otherwise for a model whose examples are not rows.
+# The classes and functions that a forecasting model replaces with its own.
 Job = Literal["predictor", "example_source", "onnx_inputs", "report_cards"]
 
 
@@ -41,7 +41,7 @@ class Signature:
     layout: Layout | None = None
     # By column, where its numbers were text.
     decimal_marks: Mapping[str, str] = field(default_factory=dict)
-    # Columns that split or weigh the rows, and that are inputs only where they are listed.
+    # The columns of groups, times and sample weights, which are inputs only if listed as such.
     reserved: Sequence[str] = ()
 
     @cached_property
@@ -82,11 +82,11 @@ class Signature:
     # The methods below are those that a forecasting model's signature overrides.
 
     def implementation(self, job: Job, default: T) -> T:
-        """Look up the class or function that does a job for this model: `default`, for rows."""
+        """Return `default`, or the class or function that a forecasting model uses for `job`."""
         return default
 
     def written_into(self, spec: Spec) -> Spec:
-        """Spell out in a solved spec whatever its inputs and outputs do not already state."""
+        """Add to a solved spec whatever its inputs and outputs do not already state."""
         return spec
 
     def require_same_examples(self, trained: "Signature", file: str) -> None:
@@ -136,14 +136,14 @@ def signature_of(spec: Spec) -> Signature:
     return Signature(features, heads, reserved=spec.training.columns)
 
 
-def retargeted(learned: Sequence[str], asked: Sequence[str]) -> list[str]:
-    """Match the `asked` target columns to the `learned` ones, in the order of the outputs."""
-    if not learned or not asked or set(map(name_key, asked)) == set(map(name_key, learned)):
-        return list(learned or asked)
+def retargeted(trained: Sequence[str], given: Sequence[str]) -> list[str]:
+    """Match the `given` target columns to the `trained` ones, in the order of the outputs."""
+    if not trained or not given or set(map(name_key, given)) == set(map(name_key, trained)):
+        return list(trained or given)
     fix = "For another target, give it a new head with init --weights --partial."
-    if len(asked) != len(learned) or set(map(name_key, asked)) & set(map(name_key, learned)):
-        raise NetcliError(f"the net was trained for {listed(learned)}, not {listed(asked)}. {fix}")
+    if len(given) != len(trained) or set(map(name_key, given)) & set(map(name_key, trained)):
+        raise NetcliError(f"the net was trained for {listed(trained)}, not {listed(given)}. {fix}")
     notify(
-        f"the net was trained for {listed(learned)}, which {listed(asked)} now stands for. {fix}"
+        f"the net was trained for {listed(trained)}, which {listed(given)} now stands for. {fix}"
     )
-    return list(asked)
+    return list(given)

@@ -16,7 +16,7 @@ from netcli.model.headerless import expected_columns
 from netcli.model.model import Model
 
 _NAME = "--value"
-JSON_START = re.compile(r'\s*(?:\{|\[\s*["\[{])')  # As a text seldom does.
+JSON_START = re.compile(r'\s*(?:\{|\[\s*["\[{])')  # Free text rarely starts like this.
 
 
 def as_batch(model: Model, source: Source) -> Source:
@@ -87,10 +87,8 @@ def source_of_value(model: Model, value: Any, name: str = _NAME) -> tuple[Source
         return table, True
     depth, innermost = 0, value
     while isinstance(innermost, list):
-        depth, innermost = (
-            depth + 1,
-            next((item for item in innermost if item != []), innermost[0]) if innermost else None,
-        )
+        depth += 1
+        innermost = next((x for x in innermost if x != []), innermost[0]) if innermost else None
     if isinstance(innermost, dict):
         rows = value if depth else [value]
         if not all(isinstance(row, dict) for row in rows):
