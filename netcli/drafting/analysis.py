@@ -1,4 +1,4 @@
-"""The analysis of a whole table: its targets, inputs, split and leaks, before a net is chosen."""
+"""The analysis of a table: its targets, inputs, split and leaks, before a net is chosen."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,27 +11,26 @@ from netcli.drafting.column import ColumnSample
 from netcli.drafting.column_names import suggests_row_number
 from netcli.drafting.groups import varies_within
 from netcli.drafting.leaks import find_leaks
-from netcli.drafting.quick_fit import explained_variance
+from netcli.drafting.quick_fit import acts_as_category, explained_variance
 from netcli.drafting.request import ColumnType, NamedTypes, SplitOptions, Task
 from netcli.drafting.roles import (
     COUNTS_ROWS,
+    TYPE_OF_ROLE,
     LeftOut,
     Role,
-    acts_as_label,
     categorical_role,
     how_to_keep,
     role_of,
-    type_of,
     unused_columns,
 )
 from netcli.drafting.samples import Samples, read_samples, without_duplicates, without_outliers
-from netcli.drafting.splitting import choose_split, forecasting_hint, identifies, require_usable
+from netcli.drafting.splitting import detect_split, forecasting_hint, identifies, require_usable
 from netcli.drafting.targets import Target, analyze_targets, with_rare_class_threshold
 from netcli.drafting.writer import Note, Topic
 from netcli.errors import NetcliError, as_typed, listed, quoted
 from netcli.training.dataset import Data
 
-WIDE = 200  # More number columns than this are a signal, such as pixels or a spectrum.
+WIDE = 200  # A table with more number columns than this is treated like pixels or a spectrum.
 _MANY_GROUPS = 1000  # So many cannot be memorised through a numeric embedding.
 
 
@@ -43,7 +42,7 @@ class Analysis:
     targets: list[Target]  # One for each head.
     roles: list[Role]
     left_out: list[LeftOut]
-    repeats: float = 1  # How often the file has each distinct row, on average.
+    multiplicity: float = 1  # How often the file has each distinct row, on average.
     warnings: list[Note] = field(default_factory=list)
     split: SplitOptions = field(default_factory=SplitOptions)
 
@@ -69,7 +68,7 @@ class Analysis:
         dropped = [role for role in self.roles if role.column.name in names]
         self.roles = [role for role in self.roles if role.column.name not in names]
         self.left_out += [
-            LeftOut(r.column.name, reason, keep_as=keep_as or type_of(r)) for r in dropped
+            LeftOut(r.column.name, reason, keep_as=keep_as or TYPE_OF_ROLE[r.kind]) for r in dropped
         ]
 
 
@@ -89,7 +88,7 @@ def analyze(
     Under `keeps_all`, no row is dropped as an outlier or a sentinel, and no column as a leak.
     """
     source, samples = data.source, read_samples(data, targets, ignore, split, types)
-    rows, (samples, repeats) = samples.rows, without_duplicates(samples)
+    rows, (samples, multiplicity) = samples.rows, without_duplicates(samples)
     sampled = len(samples.targets[0].cells)
     if keeps_all:
         samples = samples._replace(targets=[replace(c, is_kept=True) for c in samples.targets])
@@ -102,12 +101,13 @@ def analyze(
     if not present.all():
         samples, heads = samples.take(present), [head.take(present) for head in heads]
     roles = _roles(samples.inputs, heads[0], rows)
-    left_out = unused_columns(roles)
     used = [role for role in roles if role.kind != "unused"]
-    distinct = round(rows * present.sum() / sampled / repeats)
-    analysis = Analysis(distinct, heads, used, samples.left_out + left_out, repeats)
+    distinct = round(rows * present.sum() / sampled / multiplicity)
+    analysis = Analysis(
+        distinct, heads, used, samples.left_out + unused_columns(roles), multiplicity
+    )
     _choose_split(analysis, samples, source.name)
-    weights = next((c for c in samples.spare if c.name == samples.split.row_weights), None)
+    weights = next((c for c in samples.auxiliary if c.name == samples.split.row_weights), None)
     analysis.targets = [with_rare_class_threshold(head, weights) for head in heads]
     if not analysis.roles:
         raise _nothing_left(analysis.left_out, source.name)
@@ -118,8 +118,8 @@ def analyze(
     ]
     for head in heads:
         _find_leaks(analysis, head, keeps_all)
-    _find_label_like_numbers(analysis)
-    analysis.roles = [_with_scaled_min_count(role, round(repeats)) for role in analysis.roles]
+    _find_category_like_numbers(analysis)
+    analysis.roles = [_with_scaled_min_count(role, round(multiplicity)) for role in analysis.roles]
     return analysis
 
 
@@ -140,7 +140,7 @@ def _roles(columns: Sequence[ColumnSample], target: Target, rows: int) -> list[R
         return [Role(r.column, "number") if r.reason == COUNTS_ROWS else r for r in roles]
     roles = [_kept_if_predictive(r, target) if r.reason == COUNTS_ROWS else r for r in roles]
     is_wide = sum(column.is_numeric for column in columns) > WIDE
-    return list(map(_as_signal if is_wide else _with_sentinels, roles))
+    return list(map(_numeric_in_wide_table if is_wide else _with_sentinels, roles))
 
 
 def _kept_if_predictive(role: Role, target: Target) -> Role:
@@ -163,7 +163,7 @@ def _kept_if_predictive(role: Role, target: Target) -> Role:
     return Role(column, "number", reason)
 
 
-def _as_signal(role: Role) -> Role:
+def _numeric_in_wide_table(role: Role) -> Role:
     """Treat a binary or constant column of a very wide table as a number, like its neighbours."""
     is_part = role.column.is_numeric and (role.kind == "class" or len(role.column.distinct) < 2)
     return Role(role.column, "number") if is_part and role.column.declared != "class" else role
@@ -175,59 +175,68 @@ def _with_sentinels(role: Role) -> Role:
     return role._replace(column=role.column.masked(sentinels), sentinels=sentinels)
 
 
-def _with_scaled_min_count(role: Role, repeats: int) -> Role:
+def _with_scaled_min_count(role: Role, multiplicity: int) -> Role:
     """Raise `min_count`, so that a label does not become frequent by its row's duplicates."""
     if "min_count" not in role.options:
         return role
-    least = (role.options["min_count"] - 1) * repeats + 1
+    least = (role.options["min_count"] - 1) * multiplicity + 1
     return role._replace(options={**role.options, "min_count": least})
 
 
 def _choose_split(analysis: Analysis, samples: Samples, place: str) -> None:
-    """Choose the validation split, and adapt the inputs that identify its groups."""
-    columns = {column.name: column for column in (*samples.inputs, *samples.spare)}
-    require_usable(samples.split, columns, place)
-    taken = {samples.split.row_weights, *(role.column.name for role in analysis.roles)}
-    spare = [column for name, column in columns.items() if name not in taken]
-    analysis.split, finding, followed = choose_split(
-        samples.split,
-        analysis.roles,
-        spare,
-        analysis.targets,
-        analysis.target_numbers,
-        analysis.rows,
-    )
-    findings = [finding]
-    if all(target.kind == "number" for target in analysis.targets) and not analysis.split.is_random:
-        findings.append(forecasting_hint(analysis.split.time, list(columns.values())))
-    analysis.warnings += [Note(text) for text in findings if text]
-    if followed is not None:  # The same subjects return, so their id is a category.
-        for index, role in enumerate(analysis.roles):
-            if role.column.name == followed and role.kind == "number" and not role.column.is_kept:
-                as_class = categorical_role(role.column)
-                analysis.roles[index] = role if as_class.kind == "unused" else as_class
-    elif analysis.split.group is not None:
-        group = columns[analysis.split.group]
-        ids = [role.column for role in analysis.roles if identifies(role, group)]
-        analysis.leave_out(ids, "an id of the groups, which new subjects will not share", "class")
-        for index, role in enumerate(analysis.roles if len(group.distinct) < _MANY_GROUPS else ()):
-            if role.kind == "number" and not varies_within(role.column, group, 0.1):
-                analysis.roles[index] = role._replace(is_group_level=True)
+    """Use the requested split, or else one that keeps groups and the future out of training."""
+    columns = {column.name: column for column in (*samples.inputs, *samples.auxiliary)}
+    analysis.split = split = samples.split
+    require_usable(split, columns, place)
+    if split.is_random:
+        return
+    time, group = (None if name is None else columns[name] for name in (split.time, split.group))
+    if not time and not group:
+        taken = {split.row_weights, *(role.column.name for role in analysis.roles)}
+        auxiliary = [column for name, column in columns.items() if name not in taken]
+        time, group, notice = detect_split(
+            analysis.roles, auxiliary, analysis.targets, analysis.target_numbers, analysis.rows
+        )
+        analysis.warnings += [Note(notice)] if notice else []
+        if time:
+            analysis.split = replace(split, time=time.name)
+        elif group:
+            analysis.split = replace(split, group=group.name)
+    is_regression = all(target.kind == "number" for target in analysis.targets)
+    if is_regression and (hint := forecasting_hint(time, list(columns.values()))):
+        analysis.warnings.append(Note(hint))
+    if group and time:
+        _encode_group_as_category(analysis, group)
+    elif group:
+        _hide_groups(analysis, group)
 
 
-def _find_label_like_numbers(analysis: Analysis) -> None:
+def _encode_group_as_category(analysis: Analysis, group: ColumnSample) -> None:
+    """Read a numeric group id as a category, since a split by time validates on the same groups."""
+    for index, role in enumerate(analysis.roles):
+        if role.column.name == group.name and role.kind == "number" and not group.is_kept:
+            as_class = categorical_role(role.column)
+            analysis.roles[index] = role if as_class.kind == "unused" else as_class
+
+
+def _hide_groups(analysis: Analysis, group: ColumnSample) -> None:
+    """Leave out the groups' ids, and mark the numbers from which a net could tell the group."""
+    ids = [role.column for role in analysis.roles if identifies(role, group)]
+    analysis.leave_out(ids, "an id of the groups, which new subjects will not share", "class")
+    for index, role in enumerate(analysis.roles if len(group.distinct) < _MANY_GROUPS else ()):
+        if role.kind == "number" and not varies_within(role.column, group, 0.1):
+            analysis.roles[index] = role._replace(is_group_level=True)
+
+
+def _find_category_like_numbers(analysis: Analysis) -> None:
     """Mark the number columns that should also be encoded as categories."""
     # Under a split by group, such a number would only stand in for the id.
-    if len(analysis.roles) <= WIDE and analysis.split.group is None:
-        targets = analysis.target_numbers
-        analysis.roles = [
-            role._replace(
-                acts_as_label=role.kind == "number"
-                and not role.column.is_kept
-                and acts_as_label(role.column, targets)
-            )
-            for role in analysis.roles
-        ]
+    if len(analysis.roles) > WIDE or analysis.split.group is not None:
+        return
+    for index, role in enumerate(analysis.roles):
+        is_guessed = role.kind == "number" and not role.column.is_kept
+        if is_guessed and acts_as_category(role.column, analysis.target_numbers):
+            analysis.roles[index] = role._replace(acts_as_category=True)
 
 
 def _find_leaks(analysis: Analysis, target: Target, keeps_them: bool) -> None:
@@ -242,10 +251,10 @@ def _find_leaks(analysis: Analysis, target: Target, keeps_them: bool) -> None:
         names = [column.name for column in leak.columns]
         is_kept = keeps_them or all(column.is_kept for column in leak.columns)
         if leak.is_exact and not is_kept and len(leak.columns) < len(analysis.roles):
-            analysis.leave_out(leak.columns, f"a leak that gives {subject} away: {leak.reason}")
+            analysis.leave_out(leak.columns, f"a leak that gives {subject} away: {leak.evidence}")
         else:
             text = (
-                f"{listed(names)} may be a leak that gives {subject} away: {leak.reason}. "
+                f"{listed(names)} may be a leak that gives {subject} away: {leak.evidence}. "
                 "Leave out what will not be known when you predict, with --ignore."
             )
             analysis.warnings.append(Note(text, Topic.POSSIBLE_LEAK, names))

@@ -1,4 +1,4 @@
-"""One column as drafting sees it: the profile of a sample, and facts about the whole file."""
+"""One column as drafting sees it: the profile of a sample, and facts from the scan of every row."""
 
 import math
 import re
@@ -30,10 +30,10 @@ class ColumnSample(ColumnProfile):
     name: str
     varies: bool  # Whether it has two different values anywhere in the file.
     is_dated: bool = False
-    words: Counter[str] = field(default_factory=Counter)  # Those among its numbers or dates.
+    words: Counter[str] = field(default_factory=Counter)  # Unparsed cells, such as TBD.
     date_error: NetcliError | None = None  # Why its cells, which look like dates, were not read.
     images: Sequence[ImageFile] = ()  # The files that the cells name, or a few that they hold.
-    is_partial: bool = False  # Whether the file has more rows.
+    is_subsample: bool = False  # Whether the file has more rows.
     all_labels: Counter[str] | None = None  # A target's label counts, from every row.
     lowest: float = math.nan  # The minimum of the whole file.
     declared: ColumnType | None = None  # The type from --type, or else from the file.
@@ -78,10 +78,10 @@ class ColumnSample(ColumnProfile):
         if self.is_kept or not self.is_numeric or len(self.distinct) <= 2 * _NEIGHBORS:
             return []
         found = []
-        for step, spelling in ((1, _LOW_SENTINEL), (-1, _HIGH_SENTINEL)):
+        for step, pattern in ((1, _LOW_SENTINEL), (-1, _HIGH_SENTINEL)):
             end, nearest, *_, farthest = self.distinct[::step][: _NEIGHBORS + 1]
             count, *other_counts = self.counts[::step][: _NEIGHBORS + 1]
-            if count < 3 or not spelling.fullmatch(f"{end:.15g}"):
+            if count < 3 or not pattern.fullmatch(f"{end:.15g}"):
                 continue
             is_isolated = abs(end - nearest) > max(2 * abs(nearest - farthest), 0.4 * abs(end))
             is_only_negative = end < 0 <= nearest and count > 5 * max(other_counts)
@@ -97,7 +97,7 @@ class ColumnSample(ColumnProfile):
 
     @cached_property
     def extreme_rows(self) -> list[int]:
-        """The rows whose number is extreme. Once outliers are dropped, these are true peaks."""
+        """The rows with an extreme value, which is genuine once the outliers are dropped."""
         return find_extreme_rows(self.masked(self.sentinels).cells) if self.is_numeric else []
 
 

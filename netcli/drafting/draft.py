@@ -29,46 +29,43 @@ _SPLIT_COMMENTS = {
 
 def spec_text(analysis: Analysis, data: Data, next_command: str, pretrained: str | None) -> str:
     """Write the spec for an analysed table, and give its notices."""
-    inputs, remark = with_pretrained(list(inputs_of(analysis)), analysis, pretrained)
+    inputs, time_estimate = with_pretrained(list(inputs_of(analysis)), analysis, pretrained)
     recipe = recipes.recipe_for(
         analysis,
         has_deep_input=any(input.is_deep for input in inputs),
         has_backbone=any(input.pretrained for input in inputs),
     )
-    rows = counted(analysis.rows, "distinct row" if analysis.repeats > 1 else "row")
+    rows = counted(analysis.rows, "distinct row" if analysis.multiplicity > 1 else "row")
     spec = DraftWriter(rows, next_command)
-    _write_findings(spec, analysis)
-    spec.line()
-    _write_inputs(spec, inputs, analysis, data)
-    spec.line()
-    spec.comment(recipe.comment)
-    if len(analysis.targets) == 1:
-        spec.items("layers", [*recipe.body, *_last_layers(analysis.targets[0], recipe)])
-        spec.line()
-        _write_output(spec, analysis.targets[0], data)
-    else:
-        spec.items("layers", recipe.body)
-        spec.line()
-        _write_heads(spec, analysis.targets, recipe)
-    spec.line()
-    spec.section("training", recipe.training | _split_settings(analysis.split))
-    if recipe.members > 1:
-        spec.line()
-        comment = "members, whose predictions are averaged; 1 is faster and less accurate"
-        spec.entry("ensemble:", Commented(recipe.members, comment))
-    if remark:
-        spec.notes.append(Note(remark))
-    return spec.finish()
-
-
-def _write_findings(spec: DraftWriter, analysis: Analysis) -> None:
-    """Write the comments on columns that were left out, and the warnings."""
     if analysis.left_out or analysis.warnings:
         spec.line()
     spec.left_out(analysis.left_out)
     for warning in analysis.warnings:
         spec.comment(f"Check: {warning.text}")
     spec.notes += analysis.warnings
+    spec.line()
+    _write_inputs(spec, inputs, analysis, data)
+    spec.line()
+    spec.comment(recipe.comment)
+    (target, *others), training = analysis.targets, recipe.training
+    if not others:
+        spec.items("layers", [*recipe.body, *_last_layers(target, recipe)])
+        spec.line()
+        _write_output(spec, target, data)
+        training = {"loss": target.loss} | training if target.loss else training
+    else:
+        spec.items("layers", recipe.body)
+        spec.line()
+        _write_heads(spec, analysis.targets, recipe)
+    spec.line()
+    spec.section("training", training | _split_settings(analysis.split))
+    if recipe.members > 1:
+        spec.line()
+        comment = "members, whose predictions are averaged; 1 is faster and less accurate"
+        spec.entry("ensemble:", Commented(recipe.members, comment))
+    if time_estimate:
+        spec.notes.append(Note(time_estimate))
+    return spec.finish()
 
 
 def _split_settings(split: SplitOptions) -> dict[str, Commented]:
@@ -81,7 +78,7 @@ def _split_settings(split: SplitOptions) -> dict[str, Commented]:
 def _write_inputs(
     spec: DraftWriter, inputs: Sequence[InputDraft], analysis: Analysis, data: Data
 ) -> None:
-    """Write the `input` section. An input that reads a whole array or signal lists no columns."""
+    """Write the `input` section. A lone input of an array or a wide table lists no columns."""
     targets = 0 if data.targets else sum(len(target.columns) for target in analysis.targets)
     available = data.source.width - targets
     spec.type_hint(COLUMN_TYPES)
@@ -115,7 +112,7 @@ def _decoder(target: Target) -> object:
 
 def _describe(spec: DraftWriter, target: Target, subject: str, indent: str = "") -> None:
     """Write the comments on a target's task, and note what must not be missed."""
-    spec.comment(target.reason, indent)
+    spec.comment(target.description, indent)
     if target.notice:
         spec.comment(target.notice, indent)
         names = [column.name for column in target.columns]
@@ -138,8 +135,8 @@ def _write_output(spec: DraftWriter, target: Target, data: Data) -> None:
     """Write the `output` section for a single head."""
     decoder = _decoder(target)
     _describe(spec, target, "the target")
-    is_named = data.targets is None or data.targets.names is not None
-    is_named |= data.targets is not None and data.targets.width > len(target.columns)
+    file = data.targets
+    is_named = file is None or file.names is not None or file.width > len(target.columns)
     if is_named or decoder:
         spec.line("output:")
     if is_named:

@@ -59,8 +59,9 @@ def find_group_column(
         column for column in columns if _rows_per_group(column, rows) >= _MIN_ROWS_PER_GROUP
     ]
     categories = [column for column in repeating if _is_category(column)]
+    # The points of evidence that need no other column choose which candidates are measured.
     scored = [
-        (_points_from_column(column), column)
+        (2 * suggests_subject(column.name) + _is_like_id(column) + is_contiguous(column), column)
         for column in repeating
         if may_be_identifier(column) and not _is_category(column)
         if column.name not in contents or suggests_subject(column.name)
@@ -78,12 +79,14 @@ def find_group_column(
         if not points or not is_independent:
             continue
         others = [role for role in inputs if role.column.name != column.name]
-        measured = _has_group_level_column(column, others) + _target_clusters(
-            column, others, targets
+        total = (
+            points
+            + _has_group_level_column(column, others)
+            + _target_clusters(column, others, targets)
         )
-        if points + measured >= _MIN_POINTS + (count < 20):
+        if total >= _MIN_POINTS + (count < 20):
             # A patient's visits may have ids too, and the patient is the more cautious choice.
-            rank = (1, -count) if is_named else (0, points + measured, not column.is_numeric, count)
+            rank = (1, -count) if is_named else (0, total, not column.is_numeric, count)
             found.append((rank, column))
     return max(found, key=lambda pair: pair[0])[1] if found else None
 
@@ -95,17 +98,12 @@ def _rows_per_group(column: ColumnSample, rows: int) -> float:
     counts, share = column.counts, 1 - column.missing_share
     if share < 0.5 or counts.max() > counts.sum() / 2:
         return 0
-    in_file = round(share * rows) if column.is_partial else counts.sum()
+    in_file = round(share * rows) if column.is_subsample else counts.sum()
     return rows_per_value(len(counts), counts.sum(), in_file)
 
 
 def _is_category(column: ColumnSample) -> bool:
     return column.is_dated or suggests_category(column.name) or suggests_calendar(column.name)
-
-
-def _points_from_column(column: ColumnSample) -> int:
-    """Count the points of evidence that need no other column."""
-    return 2 * suggests_subject(column.name) + _is_like_id(column) + is_contiguous(column)
 
 
 def _is_like_id(column: ColumnSample) -> bool:

@@ -1,6 +1,7 @@
 """The inputs of a draft: columns that are alike share an encoder and layers."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -23,7 +24,6 @@ Item = TypeVar("Item")
 _IMAGES_OPENED = 16
 _LONGEST_SIDE = 64
 _SHORTEST_SIDE = 8
-_WORDS = {"ngrams": 2, "subwords": [3, 4]}
 
 
 class InputDraft(NamedTuple):
@@ -33,7 +33,7 @@ class InputDraft(NamedTuple):
     columns: Sequence[ColumnSample]
     encoder: Any
     layers: Sequence[Any] = ()
-    is_deep: bool = False  # Its own layers do most of the net's work.
+    is_deep: bool = False  # Whether its layers are convolutional or recurrent, and do most work.
     notice: str = ""  # What the user should not miss about it.
     topic: Topic = Topic.MISSING  # What the notice is about.
     pretrained: str = ""  # The backbone that reads it.
@@ -43,27 +43,25 @@ class InputDraft(NamedTuple):
 
 def inputs_of(analysis: Analysis) -> Iterator[InputDraft]:
     """Yield the inputs of a draft, in the order in which the spec lists them."""
-
-    def having(kind: str) -> list[ColumnSample]:
-        return [role.column for role in analysis.roles if role.kind == kind]
-
-    yield from _numbers([role for role in analysis.roles if role.kind == "number"], analysis)
-    yield from _classes([role for role in analysis.roles if role.kind == "class"])
-    yield from _classes([role for role in analysis.roles if role.kind == "embedded class"])
-    for role in (role for role in analysis.roles if role.kind == "set"):
+    roles = defaultdict(list)
+    for role in analysis.roles:
+        roles[role.kind].append(role)
+    yield from _numbers(roles["number"], analysis)
+    yield from _classes(roles["class"])
+    yield from _classes(roles["embedded class"])
+    for role in roles["set"]:
         comment = "Sets of labels, multi-hot encoded."
-        comment += " Rare labels are not stored, and are ignored." * (
-            role.options.get("min_count", 1) > 1
-        )
+        if role.options.get("min_count", 1) > 1:
+            comment += " Rare labels are not stored, and are ignored."
         yield InputDraft(comment, [role.column], component("set", role.options))
-    for columns in _grouped(having("date"), labels.has_unlisted_words):
+    for columns in _grouped((role.column for role in roles["date"]), labels.has_unlisted_words):
         comment = "Dates, as a trend and cyclical features of the year, week and day."
         options = labels.missing_options(columns)
         notice = labels.describe_missing(options, columns)
         yield InputDraft(comment, columns, component("date", options), notice=notice)
-    yield from (bag_of_words(column, analysis) for column in having("text"))
-    yield from (_image_files(column) for column in having("image"))
-    yield from map(_array, having("array"))
+    yield from (bag_of_words(role.column, analysis) for role in roles["text"])
+    yield from (_image_files(role.column) for role in roles["image"])
+    yield from (_array(role.column) for role in roles["array"])
 
 
 def component(type: str, options: Mapping[str, Any]) -> Any:
@@ -81,15 +79,12 @@ def _numbers(roles: Sequence[Role], analysis: Analysis) -> Iterator[InputDraft]:
     def has_missing(column: ColumnSample) -> bool:
         return not column.present.all() or bool(column.words)
 
-    def missing_kind(role: Role) -> Any:
-        return (
-            has_missing(role.column),
-            list(role.sentinels),
-            labels.has_unlisted_words(role.column),
-        )
+    def key(role: Role) -> Any:
+        missing = has_missing(role.column), list(role.sentinels)
+        return role.is_group_level, missing, labels.has_unlisted_words(role.column)
 
     is_embedded = recipes.embeds_numbers(analysis)
-    for group in _grouped(roles, lambda role: (role.is_group_level, missing_kind(role))):
+    for group in _grouped(roles, key):
         columns = [role.column for role in group]
         missing = labels.missing_options(columns, group[0].sentinels)
         encoder, comment = {"type": "number", "scale": "robust"}, "Numbers."
@@ -106,23 +101,22 @@ def _numbers(roles: Sequence[Role], analysis: Analysis) -> Iterator[InputDraft]:
     for role in (role for role in roles if peaks and peaks.intersection(role.column.extreme_rows)):
         comment = "It peaks where the target does, which robust scaling would hide."
         encoder = component("number", labels.missing_options([role.column], role.sentinels))
-        yield InputDraft(comment, [role.column], encoder, [])
-    if columns := [role.column for role in roles if role.acts_as_label]:
+        yield InputDraft(comment, [role.column], encoder)
+    if columns := [role.column for role in roles if role.acts_as_category]:
         comment = "Adjacent values have very different targets, so these are categories too."
         comment += f" To undo that, pass {type_flags([(c.name, 'number') for c in columns])}."
         encoder = component("class", {"min_count": labels.MIN_COUNT})
-        yield InputDraft(comment, columns, encoder, recipes.label_embedding())
+        yield InputDraft(comment, columns, encoder, recipes.LABEL_EMBEDDING)
 
 
 def _classes(roles: Sequence[Role]) -> Iterator[InputDraft]:
     """Yield the categorical inputs, grouped by the options of their encoder."""
     for group in _grouped(roles, lambda role: list(role.options)):
         columns, options = [role.column for role in group], group[0].options
-        comment, layers = "Categories, one-hot encoded.", []
-        if group[0].kind == "embedded class":
+        comment, is_embedded = "Categories, one-hot encoded.", group[0].kind == "embedded class"
+        if is_embedded:
             most = max(len(column.distinct) for column in columns)
             comment = f"Categories with many labels (up to {most:,}), each with an embedding."
-            layers = recipes.label_embedding()
         if "min_count" in options:
             comment += " A label that only one row has is not stored, and counts as unknown."
         merges = "merge_spellings" in options
@@ -131,7 +125,7 @@ def _classes(roles: Sequence[Role]) -> Iterator[InputDraft]:
             comment,
             columns,
             component("class", options),
-            layers,
+            recipes.LABEL_EMBEDDING if is_embedded else (),
             notice=notice,
             topic=Topic.SPELLINGS,
         )
@@ -144,7 +138,7 @@ def bag_of_words(
     if is_unspaced(column):
         comment, options = "character n-grams", {"unit": "character", "ngrams": 3}
     elif has_subwords:
-        comment, options = "words, bigrams and subwords", _WORDS
+        comment, options = "words, bigrams and subwords", {"ngrams": 2, "subwords": [3, 4]}
     else:
         comment, options = "words and bigrams", {"ngrams": 2}
     layers = recipes.bag_of_tokens(column, analysis)
@@ -155,8 +149,7 @@ def bag_of_words(
 
 def _image_files(column: ColumnSample) -> InputDraft:
     """Draft an image input from the size and colours of a few of its files."""
-    sizes, is_gray = [], True
-    errors = []
+    sizes, errors, is_gray = [], [], True
     for index in sample_rows(len(column.images), _IMAGES_OPENED):
         try:
             pixels = load_image(column.images[index], "rgb")

@@ -77,7 +77,7 @@ def describe_missing(
 def input_options(column: ColumnSample, *, has_many_labels: bool) -> Options:
     """Choose the options of a column's `class` encoder."""
     merges = has_variant_spellings(column.labels)
-    may_have_singletons = column.is_partial and not all(map(is_number, column.labels))
+    may_have_singletons = column.is_subsample and not all(map(is_number, column.labels))
     options: Options = {"merge_spellings": True} if merges else {}
     if has_many_labels or may_have_singletons or singletons(column.labels, merges=merges):
         options["min_count"] = MIN_COUNT

@@ -1,8 +1,8 @@
 """Detecting target leakage: input columns that give the target away.
 
-An exact copy, recoding or sum is bookkeeping, and is left out. So is a column whose missing values
-follow from the target. Anything else that predicts the target almost perfectly may be a law of
-nature, so it only gets a warning.
+A column that duplicates or recodes the target, or a few that sum to it, are left out. So is a
+column whose missing values follow from the target. Anything else that predicts the target almost
+perfectly may be a genuine relationship, so it only gets a warning.
 """
 
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ class Leak(NamedTuple):
     """Columns that predict the target too well, exactly or nearly."""
 
     columns: Sequence[ColumnSample]
-    reason: str
+    evidence: str
     is_exact: bool
 
 
@@ -93,8 +93,8 @@ def _by_missing_values(column: ColumnSample, target: ColumnSample) -> Leak | Non
         # Real records have gaps: not every death has its cause filled in.
         for rows, state in ((~missing, "filled in"), (missing, "missing")):
             is_usual = targets == np.bincount(targets[rows]).argmax()
-            is_telling = is_usual[rows].mean() >= _MIN_PRECISION and is_usual[~rows].mean() < 0.5
-            if is_telling and rows.sum() >= max(_MIN_ROWS, _MIN_RECALL * is_usual.sum()):
+            is_predictive = is_usual[rows].mean() >= _MIN_PRECISION and is_usual[~rows].mean() < 0.5
+            if is_predictive and rows.sum() >= max(_MIN_ROWS, _MIN_RECALL * is_usual.sum()):
                 return Leak([column], f"nearly all rows where it is {state} have one target", False)
         return None
     # Where targets seldom repeat, any column passes that test. So the missing rows, or the others,
@@ -143,10 +143,8 @@ def _by_linear_formula(columns: Sequence[ColumnSample], target: ColumnSample) ->
     is_significant = (
         np.abs(coefficients) * terms.std(axis=0) > 10 * _EXACT * target.cells[rows].std()
     )
-    used, coefficients = (
-        [columns[index] for index in np.array(chosen, int)[is_significant]],
-        coefficients[is_significant],
-    )
+    used = [columns[index] for index in np.array(chosen, int)[is_significant]]
+    coefficients = coefficients[is_significant]
     if len(used) < 2:
         return None
     if not np.allclose(np.abs(coefficients), 1, atol=0.01):

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from importlib.util import find_spec
-from typing import NamedTuple
 
 import numpy as np
 
@@ -29,20 +28,6 @@ _CHARACTERS_A_TOKEN, _UNSPACED_CHARACTERS_A_TOKEN = 4.3, 1.5
 _INSTALL = 'pip install ".[pretrained]"'
 
 
-class BackboneCost(NamedTuple):
-    """A pretrained backbone, and the estimated time to run it."""
-
-    name: str
-    seconds: float  # To run it on every row.
-
-
-class Plan(NamedTuple):
-    """A draft's inputs once their backbones are chosen."""
-
-    inputs: list[InputDraft]
-    remark: str = ""  # How long training will take, where that is down to a pretrained net.
-
-
 def has_extra() -> bool:
     """Tell whether the packages of the `pretrained` extra are installed."""
     return all(map(find_spec, ("huggingface_hub", "tokenizers")))
@@ -50,16 +35,19 @@ def has_extra() -> bool:
 
 def check_name(requested: str | None) -> None:
     """Refuse a value of --pretrained that names no published net."""
-    if requested not in (None, NONE):
-        published_net(requested or "")
+    if requested is not None and requested != NONE:
+        published_net(requested)
 
 
 def with_pretrained(
     inputs: Sequence[InputDraft], analysis: Analysis, requested: str | None
-) -> Plan:
-    """Give the requested backbone to every input of its kind, and a default to the others."""
+) -> tuple[list[InputDraft], str]:
+    """Give the requested backbone to every input of its kind, and a default to the others.
+
+    Also return a notice of how long training will take, or "" if no backbone is used.
+    """
     if requested == NONE:
-        return Plan(list(inputs))
+        return list(inputs), ""
     kind = requested and ("text" if _tokenizer_of(requested) else "image")
     if requested and not any(input.kind == kind for input in inputs):
         unused = [
@@ -69,36 +57,35 @@ def with_pretrained(
             f"{requested} reads {kind}s, and no input column holds any.{''.join(unused[:5])} "
             f"Declare one with --type, {'fix the data, ' * bool(unused)}or leave out --pretrained."
         )
-    rows, spent, result = analysis.rows * analysis.repeats, 0.0, []
+    rows, spent, result = analysis.rows * analysis.multiplicity, 0.0, []
     for input in inputs:
-        name = requested if input.kind == kind else None
-        found = _cost_of(name, input, rows) if name else _default_backbone(input, rows)
-        if found is None:
+        is_requested = input.kind == kind
+        if not (name := requested if is_requested else _default_backbone(input, rows)):
             result.append(input)
-        elif not name and (reason := _reason_to_skip(found, spent)):
-            result.append(input._replace(notice=reason, topic=Topic.PRETRAINED))
+            continue
+        seconds = _seconds_to_run(name, input, rows)
+        if not is_requested and (notice := _why_skipped(name, seconds, spent)):
+            result.append(input._replace(notice=notice, topic=Topic.PRETRAINED))
         else:
-            spent += found.seconds
-            result += _with_backbone(found.name, input, analysis)
+            spent += seconds
+            result += _with_backbone(name, input, analysis)
     if not spent:
-        return Plan(result)
-    remark = f"training will take about {_duration(spent + rows * _SECONDS_A_ROW)} on two cores."
-    return Plan(result, remark + f" It needs an extra: {_INSTALL}." * (not has_extra()))
+        return result, ""
+    notice = f"training will take about {_duration(spent + rows * _SECONDS_A_ROW)} on two cores."
+    return result, notice + f" It needs an extra: {_INSTALL}." * (not has_extra())
 
 
-def _default_backbone(input: InputDraft, rows: float) -> BackboneCost | None:
-    """Choose the backbone that suits an input of photos or prose, if it is one."""
+def _default_backbone(input: InputDraft, rows: float) -> str | None:
+    """Name the backbone that suits an input of photos or prose, if it is one."""
     if input.kind == "image" and input.shorter_side >= _SHORTEST_SIDE:
-        larger = _cost_of("resnet50", input, rows)
-        return larger if larger.seconds <= _QUICK else _cost_of("resnet18", input, rows)
+        return "resnet50" if _seconds_to_run("resnet50", input, rows) <= _QUICK else "resnet18"
     if input.kind == "text" and (language := prose_language(input.columns[0])):
-        return _cost_of("minilm" if language == "english" else "minilm_multilingual", input, rows)
+        return "minilm" if language == "english" else "minilm_multilingual"
     return None
 
 
-def _reason_to_skip(candidate: BackboneCost, spent: float) -> str:
+def _why_skipped(name: str, seconds: float, spent: float) -> str:
     """Say why a default backbone is not used, or return "" if it can be."""
-    name, seconds = candidate
     if spent + seconds > _TOO_SLOW:
         return (
             f"The pretrained {name} is often more accurate, but would take about "
@@ -140,14 +127,14 @@ def _tokenizer_of(name: str) -> Tokenizer | None:
     return encoder if isinstance(encoder, Tokenizer) else None
 
 
-def _cost_of(name: str, input: InputDraft, rows: float) -> BackboneCost:
+def _seconds_to_run(name: str, input: InputDraft, rows: float) -> float:
     """Estimate how long this backbone takes on every row of an input."""
     steps, column = 1.0, input.columns[0]
     if tokenizer := _tokenizer_of(name):
         size = _UNSPACED_CHARACTERS_A_TOKEN if is_unspaced(column) else _CHARACTERS_A_TOKEN
         lengths = np.array([len(text) for text in column.cells]) / size + 2  # With special tokens.
         steps = float(np.minimum(lengths, tokenizer.max_length).mean())
-    return BackboneCost(name, rows * steps * _multiply_adds(name) / _MULTIPLY_ADDS_A_SECOND)
+    return rows * steps * _multiply_adds(name) / _MULTIPLY_ADDS_A_SECOND
 
 
 def _multiply_adds(name: str) -> int:

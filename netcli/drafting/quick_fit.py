@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from netcli.arrays import Array, sample_rows
+from netcli.drafting.column import ColumnSample
 from netcli.drafting.roles import Role
 from netcli.drafting.strings import SetColumn
 from netcli.system import machine
@@ -13,6 +14,8 @@ _ROWS_FITTED = 700
 _LABELS_FITTED = 32
 _COLUMNS_FITTED = 200
 _PENALTIES = (0.003, 0.03, 0.3, 3)
+# With fewer values the numeric embedding has an edge at each, and with more they seldom repeat.
+_CATEGORY_LIKE_VALUES = range(50, 500)
 
 
 def explained_variance(roles: Sequence[Role], targets: Array) -> float:
@@ -48,7 +51,8 @@ def _distances(roles: Sequence[Role], rows: Array) -> Array:
             sets = SetColumn(column, role.options.get("separator"))
             numbers += list(sets.multi_hot(_LABELS_FITTED).T)
         elif role.kind in ("number", "date") and column.present.any():
-            scores = np.nan_to_num((column.cells - column.quantile(0.5)) / np.nanstd(column.cells))
+            deviations = column.cells - np.nanmedian(column.cells)
+            scores = np.nan_to_num(deviations / np.nanstd(column.cells))
             numbers.append(scores / np.hypot(1, scores / 3))
     differences = np.empty_like(distances)
     for values in np.array(numbers, np.float32):
@@ -73,3 +77,19 @@ def linear_residuals(
     with machine.one_blas_thread():
         coefficients = np.linalg.solve(table.T @ table + np.eye(len(terms)), table.T @ targets)
         return np.asarray(targets - table @ coefficients)
+
+
+def acts_as_category(column: ColumnSample, targets: Array) -> bool:
+    """Tell whether the mean target jumps between adjacent values, as it does between categories."""
+    values, indices, counts = column.distinct, column.inverse, column.counts
+    common = counts >= 5
+    if len(values) not in _CATEGORY_LIKE_VALUES or common.sum() < 8:
+        return False
+    targets = targets[column.present]
+    means = np.stack([np.bincount(indices, target) / counts for target in targets.T], axis=1)
+    noise = np.square(targets - means[indices]).sum() / (len(targets) - len(values))
+    means, spreads = means[common], noise / counts[common]
+    curvature = np.square(np.diff(means, 2, axis=0)).sum(axis=1)
+    by_chance = spreads[:-2] + 4 * spreads[1:-1] + spreads[2:]
+    # Require 5 times what chance gives. The floor stops a noiseless smooth curve from passing.
+    return bool(np.mean(curvature / (by_chance + 0.01 * targets.var(axis=0).sum())) > 5)

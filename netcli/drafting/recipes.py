@@ -25,16 +25,17 @@ _UNITS_PER_LABEL, _WIDEST = 6, 160  # Many labels need wider ones.
 _MAX_DECAY = 0.55
 _ZERO_INITIALIZED = {"type": "linear", "init": "zeros"}
 _SCHEDULE = {"type": "cosine", "warmup": 0.05}
+LABEL_EMBEDDING = ({"type": "embedding", "size": 4, "init": {"type": "normal", "std": 0.1}},)
 
 
 class Recipe(NamedTuple):
     """The hidden layers, training settings and ensemble size of a draft."""
 
-    comment: str
     body: Layers  # Between the inputs and the last linear layer.
     training: Settings
-    members: int
+    members: int = 1
     last_layer: Any = _ZERO_INITIALIZED
+    comment: str = ""
 
 
 class Hyperparameters(NamedTuple):
@@ -74,11 +75,6 @@ def number_embedding(columns: Sequence[ColumnSample], analysis: Analysis) -> Lay
     return [{"type": "numeric_embedding", **options, "lr_multiplier": multiplier}]
 
 
-def label_embedding() -> Layers:
-    """Return the embedding for a categorical column with many labels."""
-    return [{"type": "embedding", "size": 4, "init": {"type": "normal", "std": 0.1}}]
-
-
 def bag_of_tokens(column: ColumnSample, analysis: Analysis) -> Layers:
     """Return the layers that embed and average tokens, narrower where width gains nothing."""
     is_long = np.mean([len(text) for text in column.cells[column.present]]) > _LONG_TEXT
@@ -113,29 +109,14 @@ def sequence_reader(rank: int) -> Layers:
 
 
 def recipe_for(analysis: Analysis, *, has_deep_input: bool, has_backbone: bool) -> Recipe:
-    """Choose the recipe for these inputs, with the loss of a single target."""
-    recipe, (first, *others) = _for_inputs(analysis, has_deep_input, has_backbone), analysis.targets
-    if first.loss and not others:
-        return recipe._replace(training={"loss": first.loss} | recipe.training)
-    return recipe
-
-
-def _for_inputs(analysis: Analysis, has_deep_input: bool, has_backbone: bool) -> Recipe:
     """Choose among the recipes for backbones, text, images or sequences, and tables."""
     if has_backbone and not has_deep_input and _has_only_text_or_images(analysis):
-        return _for_backbones(analysis)
+        return _linear_probe(analysis)
     if all(role.kind == "text" for role in analysis.roles):
-        training = _epochs(analysis, 64, 1000, 50) | {
-            "learning_rate": 0.01,
-            "schedule": _SCHEDULE,
-        }
-        return Recipe("", [_dropout(0.5)], training, 1)
+        return Recipe([_dropout(0.5)], _adam_training(analysis, 0.01, steps=1000))
     if has_deep_input:
-        training = _epochs(analysis, 64, 3000, 60) | {
-            "learning_rate": 0.003,
-            "schedule": _SCHEDULE,
-        }
-        return Recipe("", [128, "silu", _dropout(0.2)], training, 1)
+        training = _adam_training(analysis, 0.003, steps=3000, max_epochs=60)
+        return Recipe([128, "silu", _dropout(0.2)], training)
     return _for_table(analysis)
 
 
@@ -143,13 +124,21 @@ def _has_only_text_or_images(analysis: Analysis) -> bool:
     return all(role.kind in ("text", "image") for role in analysis.roles)
 
 
-def _for_backbones(analysis: Analysis) -> Recipe:
-    """Return a linear probe: an ensemble for images, but one net where text has its own table."""
-    training = _epochs(analysis, 64, 1300, 50) | {"learning_rate": 0.001, "schedule": _SCHEDULE}
+def _linear_probe(analysis: Analysis) -> Recipe:
+    """Return the recipe for frozen backbones: an ensemble, unless text brings a large embedding."""
     if any(role.kind == "text" for role in analysis.roles):
         refit = {"refit": True} if analysis.split.refit is None else {}
-        return Recipe("", [_dropout(0.5)], training | {"learning_rate": 0.003} | refit, 1)
-    return Recipe("", [_dropout(0.5)], training, min(5, analysis.rows))
+        return Recipe([_dropout(0.5)], _adam_training(analysis, 0.003, steps=1300) | refit)
+    training = _adam_training(analysis, 0.001, steps=1300)
+    return Recipe([_dropout(0.5)], training, min(5, analysis.rows))
+
+
+def _adam_training(
+    analysis: Analysis, learning_rate: float, steps: int, max_epochs: int = 50
+) -> Settings:
+    """Return the training settings for text, images or sequences, with the default optimizer."""
+    epochs = _epochs(analysis, 64, steps, max_epochs)
+    return epochs | {"learning_rate": learning_rate, "schedule": _SCHEDULE}
 
 
 def _hyperparameters(analysis: Analysis) -> Hyperparameters:
@@ -178,7 +167,7 @@ def _for_table(analysis: Analysis) -> Recipe:
     body += [first, *after, second, *after, third, chosen.activation]
     members = min(10 if rows < _SMALL else 5, rows)
     last = _ZERO_INITIALIZED if chosen is _NOISY else "linear"
-    return Recipe(chosen.comment, body, _table_training(analysis, chosen), members, last)
+    return Recipe(body, _table_training(analysis, chosen), members, last, chosen.comment)
 
 
 def _table_training(analysis: Analysis, chosen: Hyperparameters) -> Settings:
@@ -186,7 +175,7 @@ def _table_training(analysis: Analysis, chosen: Hyperparameters) -> Settings:
     rows = analysis.rows
     batch_size = chosen.batch_size * (1 if rows < _LARGE else 2)
     training = _epochs(analysis, batch_size, chosen.steps, chosen.max_epochs)
-    steps = training["epochs"] * math.ceil(0.8 * rows * analysis.repeats / batch_size)
+    steps = training["epochs"] * math.ceil(0.8 * rows * analysis.multiplicity / batch_size)
     decay = float(f"{min(chosen.decay / steps, _MAX_DECAY):.2g}")
     adam = {"betas": [0.9, 0.95], "weight_decay": decay}
     optimizer: Any = {"type": "adamw"} | adam
@@ -219,7 +208,7 @@ def _epochs(analysis: Analysis, batch_size: int, steps: int, max_epochs: int) ->
     min_epochs = 8 if rows < 1_000_000 else 3
     # A handful of rows gets one step an epoch, and still needs some hundreds.
     epochs = max(min(math.ceil(steps / batches), max_epochs), min_epochs, 200 // batches)
-    epochs = math.ceil(epochs / analysis.repeats)  # An epoch sees every duplicate.
+    epochs = math.ceil(epochs / analysis.multiplicity)  # An epoch sees every duplicate.
     return {"epochs": epochs, "patience": math.ceil(epochs / 2), "batch_size": batch_size}
 
 

@@ -128,12 +128,12 @@ def require_types(
 
 
 def type_flag(name: str, kind: ColumnType) -> str:
-    """Spell a --type flag so that it can be pasted into a shell."""
+    """Format a --type flag so that it can be pasted into a shell."""
     return as_typed("--type", f"{name}={kind}")
 
 
 def type_flags(types: NamedTypes) -> str:
-    """Spell the --type flags of the first few of these columns."""
+    """Format the --type flags of the first few of these columns."""
     flags = " ".join(type_flag(*pair) for pair in types[:_MAX_FLAGS_SHOWN])
     return flags + ", and likewise for the others" * (len(types) > _MAX_FLAGS_SHOWN)
 

@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array
 from netcli.data.numerals import is_number
 from netcli.drafting import labels
 from netcli.drafting.column import MIN_ROWS_FOR_IDS, ColumnSample
@@ -21,7 +20,8 @@ RoleKind = Literal[
     "number", "class", "embedded class", "set", "text", "date", "image", "array", "unused"
 ]
 
-_TYPES: Mapping[RoleKind, ColumnType] = {
+# The --type that gives a column each role.
+TYPE_OF_ROLE: Mapping[RoleKind, ColumnType] = {
     "number": "number",
     "array": "number",
     "class": "class",
@@ -35,8 +35,6 @@ _ALL_STORED = "no value that two rows share, so the model stores every value."
 COUNTS_ROWS = "numbers the rows, like an id"
 _MAX_ONE_HOT = 32
 _MAX_NUMBERED_LABELS = 10  # Beside words, so few numbers are labels too: 2, 4, more.
-# With fewer values the numeric embedding has an edge at each, and with more they seldom repeat.
-_LABEL_LIKE_VALUES = range(50, 500)
 
 
 class Role(NamedTuple):
@@ -47,7 +45,7 @@ class Role(NamedTuple):
     reason: str = ""  # Why it is unused, or what to check about its use.
     example: str = ""  # A cell that shows why, which is for the terminal and not for the spec.
     sentinels: Sequence[float] = ()  # `column` has NaN in their place.
-    acts_as_label: bool = False  # Whether the number is also encoded as a category.
+    acts_as_category: bool = False  # Whether the number is also encoded as a category.
     is_group_level: bool = False  # Constant within each of a few groups, so it identifies them.
     options: Mapping[str, Any] = {}  # Of its class, set or tokens encoder.
     keep_as: ColumnType | None = None  # If it is unused, the --type with which it would be used.
@@ -106,11 +104,6 @@ def role_of(column: ColumnSample, rows: int) -> Role:
     return _number_role(column, rows) if column.is_numeric else _label_role(column)
 
 
-def type_of(role: Role) -> ColumnType:
-    """Return the --type that reads a column as this role does."""
-    return _TYPES[role.kind]
-
-
 def _number_role(column: ColumnSample, rows: int) -> Role:
     """Tell quantities from category codes, binary flags and row numbers."""
     values, present = column.distinct, column.present.sum()
@@ -140,11 +133,10 @@ def _label_role(column: ColumnSample) -> Role:
         reason = "looks like dates, but they cannot all be read"
         return Role(column, "unused", reason, str(column.date_error), keep_as="class")
     if len(distinct) > 2 and (unparsed := unparsed_format(column)):
-        role = categorical_role(column)
+        role, (found, fix) = categorical_role(column), unparsed
         if role.kind == "unused":
-            return role._replace(reason=f"{unparsed.name}; to use them, {unparsed.fix}")
-        reason = f"{unparsed.name}, which are read as labels with no order. Or {unparsed.fix}."
-        return role._replace(reason=reason)
+            return role._replace(reason=f"{found}; to use them, {fix}")
+        return role._replace(reason=f"{found}, which are read as labels with no order. Or {fix}.")
     if len(distinct) <= _MAX_ONE_HOT and not _is_sentences(column):
         return categorical_role(column)
     if is_free_text(column):
@@ -202,19 +194,3 @@ def _is_sentences(column: ColumnSample) -> bool:
     """Tell whether a few distinct strings are texts, because they are long and seldom repeat."""
     repeats = column.present.sum() / len(column.distinct)
     return bool(repeats < 2 and np.mean([len(label.split()) for label in column.distinct]) >= 3)
-
-
-def acts_as_label(column: ColumnSample, targets: Array) -> bool:
-    """Tell whether the mean target jumps between adjacent values, as it does between categories."""
-    values, indices, counts = column.distinct, column.inverse, column.counts
-    common = counts >= 5
-    if len(values) not in _LABEL_LIKE_VALUES or common.sum() < 8:
-        return False
-    targets = targets[column.present]
-    means = np.stack([np.bincount(indices, target) / counts for target in targets.T], axis=1)
-    noise = np.square(targets - means[indices]).sum() / (len(targets) - len(values))
-    means, spreads = means[common], noise / counts[common]
-    curvature = np.square(np.diff(means, 2, axis=0)).sum(axis=1)
-    by_chance = spreads[:-2] + 4 * spreads[1:-1] + spreads[2:]
-    # Require 5 times what chance gives. The floor stops a noiseless smooth curve from passing.
-    return bool(np.mean(curvature / (by_chance + 0.01 * targets.var(axis=0).sum())) > 5)

@@ -29,7 +29,7 @@ from netcli.model.columns import find_columns, names_of
 from netcli.training.dataset import Data, unequal_rows
 from netcli.training.duplicates import EqualRows, row_hashes
 
-_MIN_REPEATS = 1.05  # Fewer rows for each distinct row would not change a draft.
+_MIN_MULTIPLICITY = 1.05  # Fewer rows for each distinct row would not change a draft.
 
 
 class Samples(NamedTuple):
@@ -37,17 +37,17 @@ class Samples(NamedTuple):
 
     rows: int  # The number in the whole file.
     inputs: list[ColumnSample]
-    spare: list[ColumnSample]  # Columns that are not inputs, but may define the split.
+    auxiliary: list[ColumnSample]  # Columns that are not inputs, but may define the split.
     targets: list[ColumnSample]
     left_out: list[LeftOut]
-    split: SplitOptions  # The request, with the file's own spelling of each name.
+    split: SplitOptions  # The request, with each name as the file writes it.
 
     def take(self, rows: Array) -> "Samples":
-        inputs, spare, targets = (
+        inputs, auxiliary, targets = (
             [column.take(rows) for column in columns]
-            for columns in (self.inputs, self.spare, self.targets)
+            for columns in (self.inputs, self.auxiliary, self.targets)
         )
-        return self._replace(inputs=inputs, spare=spare, targets=targets)
+        return self._replace(inputs=inputs, auxiliary=auxiliary, targets=targets)
 
 
 def read_samples(
@@ -156,7 +156,7 @@ def candidate_inputs(
 def _is_readable(source: Source, column: int) -> bool:
     try:
         scan = ColumnScan(source, [column], [], {})
-        sample(source, [column], scan, choose_rows(scan.rows, [()]))
+        sample(scan, choose_rows(scan))
     except NetcliError:
         return False
     return True
@@ -166,27 +166,20 @@ def _read(
     data: Data, targets: list[int], types: Sequence[Mapping[int, ColumnType]], inputs: list[int]
 ) -> tuple[int, list[ColumnSample], list[ColumnSample]]:
     """Return the number of rows in the file, and samples of the inputs and of the targets."""
-    parts = [(data.source, inputs + targets)]
     if data.targets:
-        parts = [(data.source, inputs), (data.targets, targets)]
-    scans = [
-        ColumnScan(source, columns, targets if source is parts[-1][0] else [], declared)
-        for (source, columns), declared in zip(parts, types, strict=True)
-    ]
-    rows, (last, _) = scans[0].rows, parts[-1]
+        scans = [
+            ColumnScan(data.source, inputs, [], types[0]),
+            ColumnScan(data.targets, targets, targets, types[1]),
+        ]
+    else:
+        scans = [ColumnScan(data.source, inputs + targets, targets, types[0])]
+    rows, last = scans[0].rows, scans[-1].source
     if not rows:
         raise NetcliError("there are no rows of data here.", data.source.name)
     if scans[-1].rows != rows:
         raise unequal_rows(data.source.name, rows, last.name, scans[-1].rows)
-    chosen = choose_rows(
-        rows, [source.cell_shapes[index] for source, part in parts for index in part]
-    )
-    columns = [
-        column
-        for part, scan in zip(parts, scans, strict=True)
-        for column in sample(*part, scan, chosen)
-    ]
-
+    chosen = choose_rows(*scans)
+    columns = [column for scan in scans for column in sample(scan, chosen)]
     outputs = columns[len(inputs) :]
     if not any(column.varies or column.shape for column in outputs):
         raise NetcliError(
@@ -223,8 +216,8 @@ def without_duplicates(samples: Samples) -> tuple[Samples, float]:
     if not EqualRows(row_hashes(inputs)).are_duplicates(cardinalities, row_hashes(targets).take):
         return samples, 1
     kept = np.sort(EqualRows(row_hashes(inputs + targets)).distinct)
-    repeats = rows_per_value(len(kept), count, samples.rows)
-    return (samples.take(kept), repeats) if repeats >= _MIN_REPEATS else (samples, 1)
+    multiplicity = rows_per_value(len(kept), count, samples.rows)
+    return (samples.take(kept), multiplicity) if multiplicity >= _MIN_MULTIPLICITY else (samples, 1)
 
 
 def rows_per_value(distinct: int, sampled: int, rows: int) -> float:
@@ -240,11 +233,8 @@ def without_outliers(samples: Samples) -> Samples:
     """Drop the rows that training will drop as outliers, so that a typo cannot change the draft."""
     inputs, targets = samples.inputs, samples.targets
     kept = np.ones(len(targets[0].cells), bool)
-    if not (
-        outliers := choose_dropped(
-            _judged_extremes(inputs, targets) + _judged_extremes(targets, inputs), len(kept)
-        )
-    ):
+    extremes = _judged_extremes(inputs, targets) + _judged_extremes(targets, inputs)
+    if not (outliers := choose_dropped(extremes, len(kept))):
         return samples
     kept[[outlier.row for outlier in outliers]] = False
     cells = {(outlier.name, outlier.value) for outlier in outliers}

@@ -35,16 +35,17 @@ _MAX_VALUES = 4_000_000
 _MIN_ROWS = 100
 _GUESSED_LENGTH = 100  # Of an array whose length varies.
 _KEPT_CHARACTERS = 1000
-_SPELLINGS_CHECKED = 200
+_ROWS_CHECKED = 200  # For leading zeros, and for lists of words.
 _EMBEDDED_IMAGES = 16
 _LARGEST_EXACT = 2**53  # From here on, float64 cannot tell adjacent integers apart.
-_COMPACT_DATES = (19000101, 21001231)
+_COMPACT_DATES = (19000101, 21001231)  # Integers in this range may be dates.
 
 
 class ColumnScan:
     """A scan of every row, for rare cells that a sample could miss and training would refuse.
 
     A column of single values counts as `numeric` until its words, or `types`, say otherwise.
+    Words are the cells among numbers or dates that do not parse, such as unknown or TBD.
     """
 
     def __init__(
@@ -54,7 +55,7 @@ class ColumnScan:
         targets: Sequence[int],
         types: Mapping[int, ColumnType],
     ) -> None:
-        self.rows = 0
+        self.source, self.rows = source, 0
         self.types = {column: types[column] for column in columns if column in types}
         self.numeric = dict.fromkeys(column for column in columns if not source.cell_shapes[column])
         self.dated: set[int] = set()
@@ -67,26 +68,23 @@ class ColumnScan:
         # A few labels of each column that is not numeric: enough to tell whether it is constant.
         self._labels: dict[int, set[str]] = defaultdict(set)
         # The label counts of each target, until it has too many labels.
-        counted = (
-            [column for column in targets if column in self.numeric]
-            if len(targets) <= MAX_HEADS
-            else []
-        )
-        self.label_counts = {column: Counter[str]() for column in counted}
+        counted = targets if len(targets) <= MAX_HEADS else []
+        self.label_counts = {column: Counter[str]() for column in counted if column in self.numeric}
         for column, kind in self.types.items():
             self._declare(column, kind)
         for batch in source.batches(columns):
             progress.observer().reading(f"Reading {source.name}", source.fraction_read())
+            if not batch.rows:
+                continue
+            if not self.rows:
+                self._find_lists_of_words(batch)
             self.rows += batch.rows
-            if batch.rows:
-                if self.rows == batch.rows:
-                    self._find_lists_of_words(batch)
-                for column, kind in self.types.items():
-                    self._require_type(batch, column, kind, source.column_name(column))
-                self._add_numbers(batch)
-                self._add_labels(batch)
-                for column in sorted(self.dated):
-                    self._add_dates(batch, column)
+            for column, kind in self.types.items():
+                self._require_type(batch, column, kind)
+            self._add_numbers(batch)
+            self._add_labels(batch)
+            for column in sorted(self.dated):
+                self._add_dates(batch, column)
 
     def varies(self, column: int) -> bool:
         """Tell whether a column has two different values anywhere in the file."""
@@ -126,8 +124,9 @@ class ColumnScan:
             self.dated.add(column)
         self.shapes[column] = ()
 
-    def _require_type(self, batch: Batch, column: int, kind: ColumnType, name: str) -> None:
+    def _require_type(self, batch: Batch, column: int, kind: ColumnType) -> None:
         """Refuse the first cell that cannot be read as the declared type."""
+        name = self.source.column_name(column)
         try:
             if self.shapes[column]:
                 batch.arrays(column)
@@ -146,7 +145,7 @@ class ColumnScan:
 
     def _find_lists_of_words(self, batch: Batch) -> None:
         """Find the list columns that hold labels. Intervals only look like lists."""
-        first = batch.take(np.arange(min(batch.rows, _SPELLINGS_CHECKED)))
+        first = batch.take(np.arange(min(batch.rows, _ROWS_CHECKED)))
         for column in [column for column, shape in self.shapes.items() if len(shape) == 1]:
             with suppress(NetcliError):
                 names = [name for name in first.lists(column, ",").items.names if name]
@@ -270,22 +269,24 @@ def _suggesting_ignore() -> Iterator[None]:
         raise error.with_advice("Or leave the column out, with --ignore.") from error
 
 
-def choose_rows(rows: int, shapes: Sequence[CellShape]) -> Array:
-    """Choose the rows of the sample, fewer where the cells have many values."""
+def choose_rows(*scans: ColumnScan) -> Array:
+    """Choose the rows of the sample, fewer where the scanned columns have many values."""
+    shapes = [scan.source.cell_shapes[column] for scan in scans for column in scan.shapes]
     width = sum(math.prod(size or _GUESSED_LENGTH for size in shape) for shape in shapes)
-    return sample_rows(rows, min(_MAX_ROWS, max(_MAX_VALUES // width, _MIN_ROWS)))
+    return sample_rows(scans[0].rows, min(_MAX_ROWS, max(_MAX_VALUES // width, _MIN_ROWS)))
 
 
-def sample(
-    source: Source, columns: Sequence[int], scan: ColumnScan, rows: Array
-) -> list[ColumnSample]:
+def sample(scan: ColumnScan, rows: Array) -> list[ColumnSample]:
     """Read these `rows` of each column, as the numbers, dates or strings that the scan found."""
+    source, columns = scan.source, list(scan.shapes)
     numeric, number_parts = list(scan.numeric), []
     declared: dict[int, ColumnType] = {**source.declared_types, **scan.types}
     may_be_codes = [] if source.is_array else [c for c in numeric if declared.get(c) != "number"]
     magnitudes = np.fmax(-scan.low, scan.high)
     inexact = {column for column in may_be_codes if magnitudes[column] >= _LARGEST_EXACT}
-    date_parts: dict[int, list[Array]] = {column: [] for column in _maybe_dates(scan, declared)}
+    is_compact = (scan.low >= _COMPACT_DATES[0]) & (scan.high <= _COMPACT_DATES[1])
+    may_be_dates = scan.dated | {c for c in numeric if is_compact[c] and c not in declared}
+    date_parts: dict[int, list[Array]] = {column: [] for column in may_be_dates}
     object_parts: dict[int, list[Array]] = {}
     for batch in _batches(source, columns, rows):
         number_parts.append(scan.read_numbers(batch))
@@ -317,7 +318,7 @@ def sample(
             words=scan.words.get(column, Counter()),
             date_error=scan.date_errors.get(column),
             images=_images(source, column, cells[column], rows, scan.types.get(column)),
-            is_partial=len(rows) < scan.rows,
+            is_subsample=len(rows) < scan.rows,
             all_labels=scan.label_counts.get(column),
             lowest=scan.low[column],
             declared=declared.get(column),
@@ -335,15 +336,6 @@ def _merges_codes(numbers: Array, labels: Array) -> bool:
     is_integer = np.array([label.lstrip("+-").isdigit() for label in labels])
     distinct = len(np.unique(numbers[is_integer]))
     return distinct < len(set(labels[is_integer])) and 2 * distinct <= int(is_integer.sum())
-
-
-def _maybe_dates(scan: ColumnScan, declared: Mapping[int, ColumnType]) -> set[int]:
-    """Find the date columns, and the integer columns that may be dates such as 20240131."""
-    first, last = _COMPACT_DATES
-    is_compact = (scan.low >= first) & (scan.high <= last)
-    return scan.dated | {
-        column for column in scan.numeric if is_compact[column] and column not in declared
-    }
 
 
 def _batches(source: Source, columns: Sequence[int], rows: Array) -> Iterator[Batch]:
@@ -376,12 +368,12 @@ def _images(
 
 def _zero_padded(batch: Batch, columns: Sequence[int]) -> set[int]:
     """Find the integer columns that are written with leading zeros, like 02116."""
-    first = batch.take(np.arange(min(batch.rows, _SPELLINGS_CHECKED)))
+    first = batch.take(np.arange(min(batch.rows, _ROWS_CHECKED)))
     return {c for c in columns if any(re.fullmatch(r"0\d+", text) for text in first.texts(c))}
 
 
 def _as_json(batch: Batch, column: int) -> Array:
-    """Read a column of lists as the JSON strings that would spell them in a CSV file."""
+    """Read a column of lists as JSON strings, the form that lists have in a CSV file."""
     with _suggesting_ignore():
         (codes, names), offsets, is_missing_cell = batch.lists(column, ",")
     lists = Packed(np.array(names, object)[codes], offsets).unpacked()

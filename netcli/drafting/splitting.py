@@ -1,8 +1,6 @@
 """The validation split of a draft: at random, by group, or by time."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -35,14 +33,6 @@ _MIN_PERIODS = 4  # Of years, or of times that each item goes through.
 _MIN_AUTOCORRELATION = 0.3
 
 
-class ChosenSplit(NamedTuple):
-    """The split that a draft uses, and why."""
-
-    options: SplitOptions
-    finding: str = ""  # What was detected, if it was not requested, and how to undo that.
-    followed: str | None = None  # The group column whose later rows a split by time validates on.
-
-
 def require_usable(
     requested: SplitOptions, columns: Mapping[str, ColumnSample], place: str
 ) -> None:
@@ -63,47 +53,47 @@ def require_usable(
             raise NetcliError(f"{message} {fix}, or name another column.", place)
 
 
-def choose_split(
-    requested: SplitOptions,
+def detect_split(
     inputs: Sequence[Role],
-    spare: Sequence[ColumnSample],
+    auxiliary: Sequence[ColumnSample],
     targets: Sequence[Target],
     target_numbers: Array,
     rows: int,
-) -> ChosenSplit:
-    """Use the requested split, or else one that keeps groups and the future out of training.
+) -> tuple[ColumnSample | None, ColumnSample | None, str]:
+    """Find the time column, the group column, and a notice that says why and how to undo it.
 
-    The `spare` columns are not inputs, but may hold the groups or the times.
+    The split is by time if there is one, else by group, and else at random. The `auxiliary`
+    columns are not inputs, but may hold the groups or the times.
     """
-    if requested.is_random or requested.group is not None or requested.time is not None:
-        return ChosenSplit(requested, followed=requested.time and requested.group)
     # Only an input's encoder can tell `train` which words among dates mean missing.
     columns = [
         *(role.column for role in inputs if not role.sentinels),
-        *(column for column in spare if not (column.is_dated and column.words)),
+        *(column for column in auxiliary if not (column.is_dated and column.words)),
     ]
     group = find_group_column(columns, inputs, target_numbers, rows)
-    times = _possible_times(columns)
+    times = sorted(
+        filter(_may_be_time, columns),
+        key=lambda time: (not time.is_dated, not _is_calendar(time), -len(time.distinct)),
+    )[:MAX_CANDIDATES]
     if group:
         # What is constant for a subject, such as the day it joined, does not order its rows. And
         # a patient's third week is no later than another's first.
         times = [time for time in times if varies_within(time, group)]
         times = [time for time in times if _is_calendar(time) or not suggests_subject(group.name)]
         if dates := [time for time in times if time.is_dated]:
-            return _by_time(requested, dates[0], _ordered_by(dates[0], group), group)
+            return dates[0], group, _time_notice(_ordered_by(dates[0], group), group)
     if len(inputs) < 2:  # A lone number is the x of a curve.
         times = [time for time in times if _is_calendar(time)]
     if order := _find_time_order(times, columns, targets):
-        return _by_time(requested, order[0], _ordered_by(*order), group)
+        return order[0], group, _time_notice(_ordered_by(*order), group)
     # A table of ids alone, such as viewers and films, can only predict for the same subjects.
     if group and any(r.kind != "embedded class" and not identifies(r, group) for r in inputs):
-        is_input = any(role.column.name == group.name for role in inputs)
-        return _by_group(requested, group, is_input=is_input)
+        return None, group, _group_notice(group, inputs)
     for date in (time for time in times if time.is_dated and not _is_in_order(time)):
         if _is_autocorrelated(linear_residuals(target_numbers, inputs), date):
             found = f"rows that are close in {quoted(date.name)} have similar targets"
-            return _by_time(requested, date, found, group)
-    return ChosenSplit(requested)
+            return date, group, _time_notice(found, group)
+    return None, None, ""
 
 
 def identifies(role: Role, group: ColumnSample) -> bool:
@@ -119,43 +109,33 @@ def _ordered_by(time: ColumnSample, item: ColumnSample | None) -> str:
     return f"the rows are in time order by {quoted(time.name)}"
 
 
-def _by_time(
-    requested: SplitOptions, time: ColumnSample, found: str, group: ColumnSample | None
-) -> ChosenSplit:
-    """Split by time, saying what was `found` and which flags choose otherwise."""
-    finding = (
+def _time_notice(found: str, group: ColumnSample | None) -> str:
+    """Say that what was `found` calls for a split by time, and which flags choose otherwise."""
+    by_group = f" For new subjects, pass {as_typed('--group', group.name)}." if group else ""
+    return (
         f"{found}, so the latest rows are the validation set, and the score is for later times. "
-        "For a random split, pass --split random."
+        f"For a random split, pass --split random.{by_group}"
     )
-    if group:
-        finding += f" For new subjects, pass {as_typed('--group', group.name)}."
-    return ChosenSplit(replace(requested, time=time.name), finding, group.name if group else None)
 
 
-def _by_group(requested: SplitOptions, group: ColumnSample, *, is_input: bool) -> ChosenSplit:
-    """Split by group, saying why and which flags choose otherwise."""
-    count = "over " * group.is_partial + counted(len(group.distinct), "subject")
-    as_class = "" if group.is_kept else f" {type_flag(group.name, 'class')}"
-    finding = (
+def _group_notice(group: ColumnSample, inputs: Sequence[Role]) -> str:
+    """Say why the split is by group, and which flags choose otherwise."""
+    count = "over " * group.is_subsample + counted(len(group.distinct), "subject")
+    is_dropped = not group.is_kept and any(role.column.name == group.name for role in inputs)
+    as_class = f" {type_flag(group.name, 'class')}" if is_dropped else ""
+    notice = (
         f"{quoted(group.name)} seems to name {count} with several rows each, so the split is by "
         "group, and the score is for new subjects. If you will predict for these same subjects, "
-        f"pass --split random{as_class * is_input}."
+        f"pass --split random{as_class}."
     )
-    if is_input and group.is_numeric and not group.is_kept:
-        finding += f" If it is a quantity, pass {type_flag(group.name, 'number')}."
-    return ChosenSplit(replace(requested, group=group.name), finding)
+    if is_dropped and group.is_numeric:
+        notice += f" If it is a quantity, pass {type_flag(group.name, 'number')}."
+    return notice
 
 
 def _is_calendar(column: ColumnSample) -> bool:
     """Tell dates and years from a count of periods, which may restart for each subject."""
     return column.is_dated or column.holds_years
-
-
-def _possible_times(columns: Sequence[ColumnSample]) -> list[ColumnSample]:
-    """List the columns that may tell when a row was recorded: dates first, then the finest."""
-    times = [column for column in columns if _may_be_time(column)]
-    times.sort(key=lambda time: (not time.is_dated, not _is_calendar(time), -len(time.distinct)))
-    return times[:MAX_CANDIDATES]
 
 
 def _may_be_time(column: ColumnSample) -> bool:
@@ -241,27 +221,21 @@ def _is_sorted_by(target: Target, time: ColumnSample) -> bool:
     column = target.columns[0]
     if column.shape:
         return False
-    indices, counts = column.inverse, column.counts
+    steps = np.diff(column.inverse)
     if target.kind == "class":  # Then the newest rows would all be of one class.
-        return bool(np.count_nonzero(np.diff(indices)) < len(counts))
+        return bool(np.count_nonzero(steps) < len(column.distinct))
     # A total that only grows is a series all the same, if it is recorded at a steady pace.
-    steps, is_total = (
-        np.diff(indices),
-        _is_regular(time) and len(time.distinct) == time.present.sum(),
-    )
+    is_total = _is_regular(time) and len(time.distinct) == time.present.sum()
     return not is_total and bool((steps >= 0).all() or (steps <= 0).all())
 
 
-def forecasting_hint(time_name: str | None, columns: Sequence[ColumnSample]) -> str:
+def forecasting_hint(split_time: ColumnSample | None, columns: Sequence[ColumnSample]) -> str:
     """Suggest the flags for a forecast if the rows are at regular times, or else return ""."""
-    times = [column for column in columns if column.name == time_name] or [
-        column
-        for column in columns
-        if column.is_dated and len(column.distinct) == len(column.cells)
-    ]
-    if not times or len((time := times[0]).counts) < 2 * _MIN_TIMES:
+    unique_dates = (c for c in columns if c.is_dated and len(c.distinct) == len(c.cells))
+    time = split_time or next(unique_dates, None)
+    if not time or len(time.counts) < 2 * _MIN_TIMES:
         return ""
-    has_equal_counts = time.is_partial or 2 * np.bincount(time.counts).max() > len(time.counts)
+    has_equal_counts = time.is_subsample or 2 * np.bincount(time.counts).max() > len(time.counts)
     if not (has_equal_counts and _is_regular(time)):
         return ""
     item = _series_column(time, columns)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
@@ -57,49 +57,36 @@ _JSON = r"(?s)(?:\[\s*)?\{\s*[\"'}].*"
 _SETTINGS = r"\w+=[^\s=;&,|]*+(?:[;&,| ]+\w+=[^\s=;&,|]*+)+;?"
 
 
-class UnparsedFormat(NamedTuple):
-    """A format of cells that netcli does not parse, such as 12 kg, and how to make it readable."""
-
-    name: str
-    fix: str
-    matches: Callable[[str], object]
-
-
-def _is_unread_date(cell: str) -> bool:
-    return is_date(cell) or bool(re.fullmatch(_OTHER_DATE, cell))
-
-
-def _matching(pattern: str) -> Callable[[str], object]:
-    return partial(re.fullmatch, pattern)
-
-
-is_interval = _matching(_INTERVAL)
-_MEASURES = UnparsedFormat(
-    "numbers with a unit", "save them as plain numbers", _matching(_WITH_UNIT)
-)
-_FORMATS = (
-    UnparsedFormat("JSON objects", "give each field a column", _matching(_JSON)),
-    UnparsedFormat("key=value pairs", "give each key a column", _matching(_SETTINGS)),
-    UnparsedFormat("ranges", "give each end a column", is_interval),
-    UnparsedFormat("lists of numbers among other cells", "empty the other cells", read_list),
-    UnparsedFormat("times with no date", "write them as hours:minutes:seconds", _matching(_TIME)),
-    UnparsedFormat("ranges or pairs", "give each end a column", _matching(_RANGE)),
-    UnparsedFormat("dates that cannot be read", "write them all like 2024-01-31", _is_unread_date),
-    _MEASURES,
-    UnparsedFormat("several numbers in a cell", "write them like [1, 2]", _matching(_SEVERAL)),
+is_interval = partial(re.fullmatch, _INTERVAL)
+_HAS_UNIT = "numbers with a unit"
+# The formats that netcli does not parse: a name, a test of one cell, and how to make it readable.
+_FORMATS: Sequence[tuple[str, Callable[[str], object], str]] = (
+    ("JSON objects", partial(re.fullmatch, _JSON), "give each field a column"),
+    ("key=value pairs", partial(re.fullmatch, _SETTINGS), "give each key a column"),
+    ("ranges", is_interval, "give each end a column"),
+    ("lists of numbers among other cells", read_list, "empty the other cells"),
+    ("times with no date", partial(re.fullmatch, _TIME), "write them as hours:minutes:seconds"),
+    ("ranges or pairs", partial(re.fullmatch, _RANGE), "give each end a column"),
+    (
+        "dates that cannot be read",
+        lambda cell: is_date(cell) or re.fullmatch(_OTHER_DATE, cell),
+        "write them all like 2024-01-31",
+    ),
+    (_HAS_UNIT, partial(re.fullmatch, _WITH_UNIT), "save them as plain numbers"),
+    ("several numbers in a cell", partial(re.fullmatch, _SEVERAL), "write them like [1, 2]"),
 )
 
 
-def unparsed_format(column: ColumnSample) -> UnparsedFormat | None:
-    """Find the unparsed format that most of a column's strings have, plain numbers aside."""
+def unparsed_format(column: ColumnSample) -> tuple[str, str] | None:
+    """Name the unparsed format, such as 12 kg, of most of a column's strings, and its fix."""
     sampled = column.sample_distinct(_CELLS_MATCHED)
     cells = [cell for cell in sampled if not is_missing(cell) and not is_number(cell)]
     if len(cells) < len(sampled) / 10:
         return None
-    for candidate in _FORMATS:
-        found = list(filter(candidate.matches, cells))
-        if len(found) > 0.8 * len(cells) and (candidate != _MEASURES or _share_units(found)):
-            return candidate
+    for name, matches, fix in _FORMATS:
+        found = list(filter(matches, cells))
+        if len(found) > 0.8 * len(cells) and (name != _HAS_UNIT or _share_units(found)):
+            return name, fix
     return None
 
 
@@ -127,14 +114,13 @@ class SetColumn:
     @property
     def are_sequences(self) -> bool:
         """Whether most cells repeat a label, as the tags of a sentence do."""
-        return 2 * sum(len(set(items)) < len(items) for items in self._lists.values()) > len(
-            self._lists
-        )
+        repeating = sum(len(set(items)) < len(items) for items in self._lists.values())
+        return 2 * repeating > len(self._lists)
 
     def options(self, rows: int) -> labels.Options:
         """Choose the options of the encoder or decoder, for a file of `rows` rows."""
         merges = labels.has_variant_spellings(self.counts)
-        may_have_singletons = self.column.is_partial or labels.singletons(
+        may_have_singletons = self.column.is_subsample or labels.singletons(
             self.counts, merges=merges
         )
         min_count = labels.MIN_COUNT if may_have_singletons else 0
@@ -152,9 +138,7 @@ class SetColumn:
 
 def detect_sets(column: ColumnSample) -> SetColumn | None:
     """Return the column as sets of labels, if it is declared to hold them or seems to."""
-    if not column.holds_strings or not column.present.any():
-        return None
-    if column.declared not in (None, "set"):
+    if not column.holds_strings or not column.present.any() or column.declared not in (None, "set"):
         return None
     cells = column.sample_distinct()
     lists = [items for items in map(read_label_list, cells) if items is not None]
@@ -163,15 +147,12 @@ def detect_sets(column: ColumnSample) -> SetColumn | None:
         others = "".join(cell for cell in cells if not cell.startswith(("[", "{", "(")))
         return SetColumn(column, next(filter(others.__contains__, SEPARATORS), None))
     if column.declared:
-        return SetColumn(column, _most_frequent_separator(column.distinct))
+        counts = {mark: sum(mark in cell for cell in column.distinct) for mark in SEPARATORS}
+        return SetColumn(column, max(counts, key=counts.__getitem__))
     for separator in SEPARATORS:
         if _are_sets([_items(cell, separator) for cell in cells]):
             return SetColumn(column, separator)
     return None
-
-
-def _most_frequent_separator(cells: Array) -> str:
-    return max(SEPARATORS, key=lambda separator: sum(separator in cell for cell in cells))
 
 
 def _items(cell: str, separator: str | None) -> list[str]:
@@ -240,9 +221,8 @@ def prose_language(column: ColumnSample) -> Literal["english", "other"] | None:
     if len(words) < 4 * len(texts) or share(str.istitle) > 0.6 or share(has_digit) > 0.25:
         return None
     stop_words = set(_FOREIGN_STOP_WORDS.split())
-    foreign = share(lambda word: word.lower() in stop_words or _has_foreign_letter(word))
-    return "other" if foreign > 0.06 else "english"
 
+    def is_foreign(word: str) -> bool:
+        return word.lower() in stop_words or any(c.isalpha() and not c.isascii() for c in word)
 
-def _has_foreign_letter(word: str) -> bool:
-    return any(letter.isalpha() and not letter.isascii() for letter in word)
+    return "other" if share(is_foreign) > 0.06 else "english"

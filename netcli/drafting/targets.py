@@ -18,7 +18,6 @@ from netcli.drafting.scanning import MAX_HEADS
 from netcli.drafting.strings import SetColumn, detect_sets, unparsed_format
 from netcli.errors import NetcliError, UsageError, counted, listed, quoted
 from netcli.evaluation.calibration import RARE
-from netcli.features.profile import ColumnProfile
 from netcli.heads.classes import ClassDecoder
 from netcli.heads.labels import are_continuous
 
@@ -30,18 +29,15 @@ _MIN_ROWS_FOR_LOSS = 30  # Fewer rows do not show the shape of a distribution.
 _FIX = "Name another column with --target."
 
 
-class Likelihood(NamedTuple):
-    """A regression loss that suits a target's distribution better than squared error."""
-
-    loss: Any  # As a spec writes it.
-    reason: str
-
-
-_COUNTS = Likelihood("poisson", "Regression of counts, with the Poisson loss.")
-_ZERO_INFLATED = Likelihood(
-    {"type": "tweedie", "power": 1.5}, "Regression of zero-inflated amounts, with the Tweedie loss."
-)
-_SKEWED = Likelihood("poisson", "Regression of skewed amounts, with the Poisson loss.")
+# The losses that suit some distributions better than squared error, as a spec writes them.
+_LOSSES = {
+    "counts": ("poisson", "Regression of counts, with the Poisson loss."),
+    "zero-inflated": (
+        {"type": "tweedie", "power": 1.5},
+        "Regression of zero-inflated amounts, with the Tweedie loss.",
+    ),
+    "skewed": ("poisson", "Regression of skewed amounts, with the Poisson loss."),
+}
 
 
 class Target(NamedTuple):
@@ -49,7 +45,7 @@ class Target(NamedTuple):
 
     kind: TargetKind
     columns: Sequence[ColumnSample]  # Missing wherever the decoder reads a missing value.
-    reason: str
+    description: str
     options: Mapping[str, Any] = {}  # Of its decoder.
     notice: str = ""  # What the user should not miss about it.
     loss: Any = None  # As a spec writes it, where the default does not suit.
@@ -133,8 +129,8 @@ def _differ_in_loss(columns: Sequence[ColumnSample], task: Task | None) -> bool:
     """Tell whether some columns are counts or zero-inflated, and others are not."""
     if task == "classification" or not (task or all(map(_is_quantity, columns))):
         return False
-    found = list(map(_likelihood_of, columns))
-    return (_COUNTS in found or _ZERO_INFLATED in found) and found.count(found[0]) < len(found)
+    found = set(map(_distribution_of, columns))
+    return len(found) > 1 and not found.isdisjoint({"counts", "zero-inflated"})
 
 
 def _analyze_target(
@@ -142,7 +138,11 @@ def _analyze_target(
 ) -> Target:
     """Choose the task of one head, refusing a target that cannot be learned."""
     for column in columns:
-        _require_learnable(column, place)
+        if not column.present.any():
+            raise NetcliError(f"the target {quoted(column.name)} is empty. {_FIX}", place)
+        if None in column.shape:
+            message = f"the target {quoted(column.name)} varies in length. Write this spec by hand."
+            raise NetcliError(message, place)
     first = columns[0]
     if len(columns) > 1 or first.shape not in ((), (1,)):
         return _multi_output(columns, task, place)
@@ -173,14 +173,6 @@ def _analyze_target(
     return _classification(first, is_guess=task is None)
 
 
-def _require_learnable(column: ColumnSample, place: str) -> None:
-    if not column.present.any():
-        raise NetcliError(f"the target {quoted(column.name)} is empty. {_FIX}", place)
-    if None in column.shape:
-        message = f"the target {quoted(column.name)} varies in length. Write this spec by hand."
-        raise NetcliError(message, place)
-
-
 def _is_quantity(column: ColumnSample) -> bool:
     """Tell numbers to regress on from numbers that are class codes."""
     if not column.is_numeric:
@@ -188,9 +180,7 @@ def _is_quantity(column: ColumnSample) -> bool:
     values, counts = column.distinct, column.counts
     if len(values) <= 2 or (column.words and len(values) <= _MAX_CLASS_CODES // 2):
         return False
-    if not column.is_integer or _has_units(column) or counts.mean() < 2:
-        return True
-    if _is_count(column):
+    if not column.is_integer or _has_units(column) or counts.mean() < 2 or _is_count(column):
         return True
     is_numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
     is_balanced = len(values) <= _MAX_BALANCED_CLASS_CODES and counts.max() <= 2 * counts.min()
@@ -206,9 +196,10 @@ def _has_units(column: ColumnSample) -> bool:
 def _refuse_unparsed(column: ColumnSample, place: str) -> None:
     """Refuse a target in a format that netcli does not parse, and name the fix."""
     if column.holds_strings and (unparsed := unparsed_format(column)):
+        found, fix = unparsed
         raise NetcliError(
-            f"the target {quoted(column.name)} holds {unparsed.name}, such as "
-            f"{quoted(column.distinct[0])}. To predict them, {unparsed.fix}.",
+            f"the target {quoted(column.name)} holds {found}, such as "
+            f"{quoted(column.distinct[0])}. To predict them, {fix}.",
             place,
         )
 
@@ -224,18 +215,18 @@ def _classification(column: ColumnSample, *, is_guess: bool) -> Target:
     if are_continuous(names):  # Codes such as 250.01, which `train` takes only if they are listed.
         decoder["labels"] = sorted_labels(names)
     if column.is_numeric or column.is_dated:
-        reason = f"Classification, into {counted(len(names), 'numbered label')}."
+        description = f"Classification, into {counted(len(names), 'numbered label')}."
         if is_guess and len(column.distinct) > 2:
-            reason += " If they are amounts, pass --task regression."
-        return Target("class", [column], reason, decoder, notice.strip())
+            description += " If they are amounts, pass --task regression."
+        return Target("class", [column], description, decoder, notice)
     shown = [name for name in names if counts[name] >= labels.MIN_COUNT][:4]
     examples = f"{':' if shown == names else ', such as'} {listed(shown)}" if shown else ""
-    reason = f"Classification, into {counted(len(names), 'label')}{examples}."
+    description = f"Classification, into {counted(len(names), 'label')}{examples}."
     if options:
         column = replace(
             column, cells=np.array([meanings.get(c, "") for c in column.cells], object)
         )
-    return Target("class", [column], reason, decoder, notice.strip())
+    return Target("class", [column], description, decoder, notice)
 
 
 def with_rare_class_threshold(target: Target, weights: ColumnSample | None) -> Target:
@@ -279,13 +270,15 @@ def _multi_label(sets: SetColumn, rows: int, place: str) -> Target:
     if max(sets.counts.values(), default=0) < min_count:
         raise NetcliError(f"no two rows of the target {name} share a label. {_FIX}", place)
     notice = f"Labels that fewer than {min_count} rows have are ignored." * (min_count > 1)
-    reason = "Multi-label classification, of the labels that the target's cells list."
+    description = "Multi-label classification, of the labels that the target's cells list."
     if not sets.column.is_kept:
-        reason += f" If a whole cell is one label, pass {type_flag(sets.column.name, 'class')}."
-    return Target("multi-label", [sets.column], reason, options, notice)
+        description += (
+            f" If a whole cell is one label, pass {type_flag(sets.column.name, 'class')}."
+        )
+    return Target("multi-label", [sets.column], description, options, notice)
 
 
-def _regression(columns: Sequence[ColumnSample], reason: str, hint: str, place: str) -> Target:
+def _regression(columns: Sequence[ColumnSample], description: str, hint: str, place: str) -> Target:
     """Describe a regression target, with its missing values, lower bound and loss."""
     for column in columns:
         if not column.is_numeric and not column.shape:
@@ -299,13 +292,15 @@ def _regression(columns: Sequence[ColumnSample], reason: str, hint: str, place: 
     sentinels = shared_sentinels(columns)
     options = labels.missing_options(columns, sentinels)
     notice = f"{labels.describe_missing(options, columns)} Rows with a missing target are left out."
-    notice, likelihoods = notice if options else "", list(map(_likelihood_of, columns))
-    options = options | ({"minimum": 0} if all(map(_is_never_negative, columns)) else {})
-    loss = None
-    if likelihoods[0] and likelihoods.count(likelihoods[0]) == len(likelihoods):
-        loss, reason = likelihoods[0]
+    notice = notice if options else ""
+    if all(map(_is_never_negative, columns)):
+        options["minimum"] = 0
+    distribution, *others = set(map(_distribution_of, columns))
+    loss, description = (
+        _LOSSES[distribution] if distribution and not others else (None, description)
+    )
     columns = [column.masked(sentinels) for column in columns]
-    return Target("number", columns, reason + hint, options, notice, loss)
+    return Target("number", columns, description + hint, options, notice, loss)
 
 
 def _multi_output(columns: Sequence[ColumnSample], task: Task | None, place: str) -> Target:
@@ -335,18 +330,18 @@ def _is_never_negative(column: ColumnSample) -> bool:
     return bool(is_known and column.masked(column.sentinels).distinct[0] >= 0)
 
 
-def _ordinary_values(column: ColumnSample) -> ColumnProfile:
-    """Profile a column without its missing values, sentinels and true peaks."""
+def _ordinary_values(column: ColumnSample) -> Array:
+    """Return a column's numbers without the missing values, sentinels and extreme values."""
     values = np.delete(column.masked(column.sentinels).cells, column.extreme_rows)
-    return ColumnProfile(values[~np.isnan(values)])
+    return np.compress(~np.isnan(values), values)
 
 
 def _is_count(column: ColumnSample) -> bool:
     """Tell counts, which have one mode and a thinning tail, from ratings and class codes."""
     if not _is_never_negative(column) or not column.is_integer or suggests_classes(column.name):
         return False
-    ordinary = _ordinary_values(column)
-    values, counts = ordinary.cells, ordinary.counts
+    values = _ordinary_values(column)
+    counts = np.unique(values, return_counts=True)[1]
     if len(counts) <= 2 or len(values) < _MIN_ROWS_FOR_LOSS:
         return False
     # The square root of a frequency has a standard error of 0.5. Zeros may be inflated.
@@ -358,18 +353,17 @@ def _is_count(column: ColumnSample) -> bool:
     return bool(is_unimodal and thins_out and values.var() >= 0.7 * values.mean())
 
 
-def _likelihood_of(column: ColumnSample) -> Likelihood | None:
-    """Choose the loss for a target's distribution, or None where squared error suits it."""
-    # Through a log link, a few true peaks would be learned at half their size.
+def _distribution_of(column: ColumnSample) -> str | None:
+    """Name a target's distribution as `_LOSSES` does, or return None if squared error suits it."""
+    # Through a log link, a few genuine extreme values would be predicted at half their size.
     if not _is_never_negative(column) or column.extreme_rows:
         return None
-    ordinary = _ordinary_values(column)
-    if len(values := ordinary.cells) < _MIN_ROWS_FOR_LOSS:
+    if len(values := _ordinary_values(column)) < _MIN_ROWS_FOR_LOSS:
         return None
-    if _is_count(column) and ordinary.quantile(0.5) <= 10:
-        return _COUNTS
+    if _is_count(column) and np.median(values) <= 10:
+        return "counts"
     skewness = np.mean(((values - values.mean()) / values.std()) ** 3)
     if np.mean(values == 0) >= 0.2 and skewness > 1:
-        return _ZERO_INFLATED
+        return "zero-inflated"
     # Skewed values far from 0 are a constant plus something, and not a product of effects.
-    return _SKEWED if skewness > 2 and values.std() > values.mean() / 2 else None
+    return "skewed" if skewness > 2 and values.std() > values.mean() / 2 else None

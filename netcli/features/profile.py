@@ -1,4 +1,4 @@
-"""The profile of one column: its missing values, distinct values, counts and quantiles."""
+"""The profile of one column: its missing values, distinct values and their counts."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -78,10 +78,6 @@ class ColumnProfile:
         """The number of distinct values, counting the missing value as one."""
         return int(self.codes.max()) + 1
 
-    def quantile(self, level: float) -> float:
-        """Return a quantile of the numbers that are not missing, of which there must be some."""
-        return float(np.quantile(self.cells[self.present], level))
-
     def label_counts(self, weights: Array | None = None) -> Counter[str]:
         """Count the rows of each value under its label, or sum the rows' `weights`."""
         totals = (
@@ -95,7 +91,7 @@ class ColumnProfile:
 
 
 def _label_of(value: Any) -> str:
-    """Spell a value as a label. Long integer codes keep all of their digits."""
+    """Format a value as a label. Long integer codes keep all of their digits."""
     if isinstance(value, str):
         return value
     return f"{value:.0f}" if abs(value) >= 1e15 else f"{value:.15g}"

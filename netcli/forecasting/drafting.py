@@ -67,11 +67,10 @@ def draft_series(
     require_types(declared, source, clocks := find_columns(times, source), "--time", ["date"])
     require_types(declared, source, declared.keys() - clocks, "--horizon", ["number", "class"])
     columns, left_out = candidate_inputs(source, outputs, ignored)
-    scan = ColumnScan(source, [*columns, *outputs], [], declared)
+    scan = ColumnScan(source, [*outputs, *columns], [], declared)
     if not scan.rows:
         raise NetcliError("there are no rows of data here.", source.name)
-    chosen = choose_rows(scan.rows, [()] * len(columns))
-    samples = sample(source, [*outputs, *columns], scan, chosen)
+    samples = sample(scan, choose_rows(scan))
     target_samples, others = samples[: len(outputs)], samples[len(outputs) :]
     decoder, table = _decoder(target_samples, source), _table(source, series, outputs, others)
     series, keys = table.series, {*table.series.times, *groups}

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import pytest
 
 from netcli.features.profile import ColumnProfile
 
@@ -14,7 +13,6 @@ def test_numbers_are_profiled_without_their_missing_values():
     assert (list(profile.distinct), list(profile.counts)) == (list(counts.index), list(counts))
     assert profile.missing_share == series.isna().mean()
     assert profile.cardinality == series.nunique(dropna=False)
-    assert profile.quantile(0.3) == pytest.approx(series.quantile(0.3))
     assert list(profile.label_counts()) == ["1", "2.5", "7", str(10**15), str(10**15 + 1)]
 
 
