@@ -17,7 +17,7 @@ from netcli.spec.writing import to_yaml
 from netcli.system.cluster import SINGLE_PROCESS
 from netcli.tuning.budget import Budget
 from netcli.tuning.built_in import built_in_space
-from netcli.tuning.search import Search
+from netcli.tuning.search import RandomSearch
 from netcli.tuning.space import Space, written_space
 
 _DEFAULT_TRIALS = 20
@@ -63,7 +63,7 @@ def search(
             space = written_space(start, pinned)
         else:
             space = built_in_space(start, prepared, pinned)
-        model = run.fit(Search(prepared, run.cluster, space, budget))
+        model = run.fit(RandomSearch(prepared, run.cluster, space, budget))
     if destination:
         _write_best(space, destination, model)
     return model

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from netcli.arrays import Array, Values, sample_rows
+from netcli.arrays import Array, sample_rows
 from netcli.data.dates import DAY
 from netcli.data.memory import from_columns
 from netcli.engine.network import Network, Node
@@ -31,7 +31,7 @@ from netcli.spec.sections import Spec, Training
 from netcli.training.dataset import Data
 from netcli.training.examples import Examples, StoredTargets
 from netcli.training.sources import ExampleSource
-from netcli.training.split import LeadTime, Split, split_by_time
+from netcli.training.split import Split, split_by_time
 
 _VALIDATION_SHARE = 0.15
 
@@ -125,18 +125,14 @@ class WindowSource(ExampleSource):
             cutoff,
         )
         split = split_by_time(len(windows), np.arange(len(train_origins), len(windows)), seed)
-        split = split._replace(lead_time=LeadTime(grid.horizon, "step"), outliers=outliers)
+        split = split._replace(
+            lead_time={"amount": grid.horizon, "unit": "step"}, outliers=outliers
+        )
         signature = replace(signature, decimal_marks=match.decimal_marks())
         training = training.replace(time=encoder.columns[0])  # For the record of the run.
         return cls(signature, training, split, examples_of(windows), data, unfitted)
 
-    def encode(
-        self,
-        model: Model,
-        network: Network,
-        new_heads: Sequence[bool],
-        backbone_features: dict[str, Values],
-    ) -> tuple[Model, Examples, Split]:
+    def encode(self, model: Model, network: Network) -> tuple[Model, Examples, Split]:
         return model, self.examples, self.split
 
     def encode_inputs(self, model: Model) -> Examples:

@@ -1,8 +1,7 @@
 """The checkpoint: a file beside the output, from which a run can be resumed."""
 
+import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,12 +44,12 @@ class Identity(NamedTuple):
     """
 
     run: str
-    start: str
+    initial_weights: str
     budget: str = ""
 
     def continues(self, earlier: "Identity") -> bool:
         """Tell whether this is the same run as an earlier one, apart from its budget."""
-        return (self.run, self.start) == (earlier.run, earlier.start)
+        return (self.run, self.initial_weights) == (earlier.run, earlier.initial_weights)
 
 
 def checkpoint_path(output: Path) -> Path:
@@ -63,18 +62,17 @@ class Checkpoint:
     def __init__(self, output: Path, resume: bool, force: bool) -> None:
         self.output, self._resume, self._force = output, resume, force
         self.path = checkpoint_path(output)
+        self._due = math.inf  # Until `restore` has checked the file that is there.
 
-    def close_if_finished(self, identity: Identity) -> Model | None:
+    def finished_model(self, identity: Identity) -> Model | None:
         """When resuming a run that has finished, return its output and remove the checkpoint."""
-        if not self._resume or not is_safetensors(self.output):
-            return None
-        if read_document(self.output, KEY) is None:
+        if not (self._resume and is_safetensors(self.output) and read_document(self.output, KEY)):
             return None
         model = load_model(self.output)
         record = model.training
         if not record or record["interrupted"]:
             return None
-        starts_from_output = checksum({}, model.tensors) == identity.start
+        starts_from_output = checksum({}, model.tensors) == identity.initial_weights
         made_by = Identity(*record["identity"])
         # A run that saves over its own start can no longer see what that start was.
         is_same_run = (
@@ -99,7 +97,8 @@ class Checkpoint:
         return model
 
     def restore(self, identity: Identity) -> States | None:
-        """Read the saved states if they are this run's. Another run's give way only to `force`."""
+        """Read the saved states if they are this run's. Replacing another run's takes `force`."""
+        self._due = time.monotonic() + _SHORTEST_WAIT
         if not self.path.exists():
             if self._resume:
                 notify(f"there is no checkpoint {self.path} yet: starting from the beginning.")
@@ -132,7 +131,14 @@ class Checkpoint:
             states[state].arrays[name] = array
         return states
 
-    def save(self, identity: Identity, states: States) -> None:
+    def is_due(self) -> bool:
+        return time.monotonic() > self._due
+
+    def save(self, identity: Identity, states: States, began: float) -> None:
+        """Write the states, whose gathering `began` at that time, and set when the next are due.
+
+        Checkpoints are under a minute apart, unless they would then cost over 2% of the time.
+        """
         arrays = {
             f"{name}.{key}": array
             for name, state in states.items()
@@ -141,6 +147,8 @@ class Checkpoint:
         counters = {name: state.counters for name, state in states.items()}
         document = {"format": _FORMAT, "identity": identity, "states": counters}
         write_tensors(self.path, arrays, _KEY, document)
+        wait = _SPACING * (time.monotonic() - began)
+        self._due = time.monotonic() + max(min(wait, _LONGEST_WAIT), 0.55 * wait, _SHORTEST_WAIT)
 
     def remove(self) -> None:
         remove(self.path)
@@ -163,31 +171,13 @@ def load_progress(
 
     Only rank 0 has a `checkpoint`.
     """
-    if finished := cluster.broadcast(checkpoint and checkpoint.close_if_finished(identity)):
+    if finished := cluster.broadcast(checkpoint and checkpoint.finished_model(identity)):
         return finished
     if checkpoint:
         require_savable(start)
     if len(set(cluster.all_gather(identity))) > 1:
         raise NetcliError("the ranks read different data or specs. Give each the same files.")
     return cluster.broadcast(checkpoint.restore(identity) if checkpoint else None) or {}
-
-
-class CheckpointTimer:
-    """Spaces checkpoints under a minute apart, unless they would then cost over 2% of the time."""
-
-    def __init__(self) -> None:
-        self._due = time.monotonic() + _SHORTEST_WAIT
-
-    def is_due(self) -> bool:
-        return time.monotonic() > self._due
-
-    @contextmanager
-    def saving(self) -> Iterator[None]:
-        """Time the saving of a checkpoint, and set when the next is due."""
-        began = time.monotonic()
-        yield
-        wait = _SPACING * (time.monotonic() - began)
-        self._due = time.monotonic() + max(min(wait, _LONGEST_WAIT), 0.55 * wait, _SHORTEST_WAIT)
 
 
 def _other_run_error(path: Path, remedy: str) -> NetcliError:

@@ -33,9 +33,8 @@ class Fold(NamedTuple):
 
     members: Sequence[Member]
     rows: Rows
-    # Rows that are alike share a block, so that blocks are independent of per_head other.
+    # Rows that are alike share a block, so that blocks are independent of each other.
     blocks: Array | None = None  # For each of the rows.
-    are_rows_independent: bool = True
     # For each of `by_fold(members)`, the outputs to score, in place of running it.
     outputs: Sequence[Outputs] = ()
 
@@ -88,7 +87,7 @@ def evaluate_model(
 
 def predict_blocks(objective: Objective, folds: Sequence[Fold]) -> Iterator[Block]:
     """Run each fold's members on its rows, and yield a part of a block at a time."""
-    for members, (examples, positions), blocks, _, stored in folds:
+    for members, (examples, positions), blocks, stored in folds:
         inference = None if stored else objective.inference(members)
         width = len(members) * objective.width
         for block in [0] if blocks is None else np.unique(blocks).tolist():

@@ -94,6 +94,8 @@ class _Counters:
 class Trainer:
     """Trains the member at `index` of a prepared run. The ranks of `cluster` share each batch."""
 
+    pruning_losses: Sequence[float] = ()  # Set by a search's trainers, once they can be judged.
+
     def __init__(self, prepared: Prepared, index: int, cluster: Cluster) -> None:
         self._index, self._cluster, self._objective = index, cluster, prepared.objective
         self._settings, self._initial = prepared.settings, prepared.model.members[index].tensors

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from netcli.arrays import Array, Values
+from netcli.arrays import Array
 from netcli.engine.backbone import common_backbone
 from netcli.engine.network import Network
 from netcli.errors import NetcliError
@@ -18,6 +18,7 @@ from netcli.model.signature import Signature, signature_of
 from netcli.notices import listening
 from netcli.spec.sections import Spec, Training
 from netcli.system import machine
+from netcli.training.backbone import FeatureCache
 from netcli.training.dataset import Data
 from netcli.training.examples import Examples, Rows
 from netcli.training.initialize import (
@@ -54,7 +55,7 @@ class Settings(NamedTuple):
 
 
 class Prepared(NamedTuple):
-    """Everything that a run's members train from. It never changes, so runs can share it."""
+    """A training run that is ready to start: its initial model, settings and encoded examples."""
 
     model: Model  # With the tensors to start from.
     network: Network  # The part of its net that is trained, with --freeze applied.
@@ -63,9 +64,9 @@ class Prepared(NamedTuple):
     examples: Examples
     split: Split
     validation: Examples | None  # From a file of its own.
+    feature_cache: FeatureCache  # Shared with the refit, so that a frozen backbone runs once.
     # Prepares the same run on every row, where the settings ask for a refit.
-    prepare_refit: "Callable[[], Prepared] | None" = None
-    backbone_features: Mapping[str, Values] = {}  # Those computed already, for `past_backbone`.
+    prepare_refit: "Callable[[], Prepared] | None"
     last_epochs: Sequence[int] = ()  # In a refit, each member's best epoch from before.
 
     def last_epoch(self, member: int) -> int:
@@ -133,8 +134,7 @@ def _prepare_from(
     model = _solved(start, spec, source)
     network, rows = model.network.frozen(freeze), len(source.split.training_rows(0))
     settings = settings_for(model.spec, source.training, freeze, rows, network)
-    features: dict[str, Values] = {}
-    model, examples, split = source.encode(model, network, new_heads(start), features)
+    model, examples, split = source.encode(model, network)
     objective = Objective(model.heads, Rows(examples, split.training_rows(0)))
     separate = None
     if validation:
@@ -143,7 +143,9 @@ def _prepare_from(
     model, refit = with_fitted_tensors(model, examples, split), None
     if settings.section.refit and split.has_validation:
         refit = partial(_prepare_refit, source, start, spec, settings)
-    return Prepared(model, network, objective, settings, examples, split, separate, refit, features)
+    return Prepared(
+        model, network, objective, settings, examples, split, separate, source.feature_cache, refit
+    )
 
 
 def _prepare_refit(

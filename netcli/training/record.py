@@ -14,21 +14,23 @@ from netcli.training.prepare import Prepared
 from netcli.training.split import ALWAYS_TRAINING
 
 
-def identity_of(prepared: Prepared, also: Mapping[str, Any] | None = None) -> tuple[Identity, str]:
-    """Hash all that determines a run, including `also`. Return its rows' and split's digest too."""
+def identity_of(
+    prepared: Prepared, options: Mapping[str, Any], budget: str
+) -> tuple[Identity, str]:
+    """Hash all that determines a run, with `options`. Also return a digest of its split rows."""
     rows = checksum({}, prepared.examples.arrays() | {"split": prepared.split.folds})
     document, settings = document_of(prepared.model), prepared.settings
-    decisive = {key: document[key] for key in ("spec", "features", "heads")} | dict(also or {})
+    decisive = {key: document[key] for key in ("spec", "features", "heads")} | dict(options)
     decisive |= {"settings": plain(settings.as_section()), "freeze": settings.freeze, "rows": rows}
     run = checksum(decisive, prepared.validation.arrays() if prepared.validation else {})
-    return Identity(run, checksum({}, prepared.model.tensors)), rows
+    return Identity(run, checksum({}, prepared.model.tensors), budget), rows
 
 
 def record_of(
     prepared: Prepared, outcomes: Sequence[Outcome], identity: Identity, rows: str
 ) -> TrainingRecord:
     """Record a finished run that has not been scored yet."""
-    folds, reach, validation = prepared.split.folds, prepared.split.lead_time, prepared.validation
+    folds, validation = prepared.split.folds, prepared.validation
     # The validation rows are known to be unseen only if every earlier run had the same split.
     earlier = prepared.model.training["split"] if prepared.model.training else None
     is_clean = not earlier or (earlier["is_clean"] and earlier["digest"] == rows)
@@ -56,7 +58,7 @@ def record_of(
             "is_clean": is_clean,
             "by": prepared.split.by,
             "copies": prepared.split.duplicates,
-            "reach": {"amount": reach.amount, "unit": reach.unit} if reach else None,
+            "reach": prepared.split.lead_time,
             "outliers": prepared.split.outliers,
         },
         "refit": False,
@@ -65,8 +67,3 @@ def record_of(
     if 1 < prepared.split.fold_count < len(outcomes):
         record["split"]["folds"] = prepared.split.fold_count
     return record
-
-
-def with_refit(record: TrainingRecord) -> TrainingRecord:
-    """Mark a record as refitted on all rows, which leaves none unseen for a later run."""
-    return record | {"refit": True, "split": record["split"] | {"digest": None}}

@@ -4,10 +4,11 @@ A trial is a network with its training settings, and has a member for each fold.
 `Trials` in a pool of workers, with progress, checkpoints and stopping between time slices. It then
 blends the selected trials into one model, scores that, and refits it on every row if asked.
 
-`train` has `FixedTrials`, one for each network of its model. `tune` has a `Search` (in
+`train` has `FixedTrials`, one for each network of its model. `tune` has a `RandomSearch` (in
 netcli.tuning), which samples trials as it goes, prunes them and selects among them.
 """
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -27,25 +28,31 @@ from netcli.progress import Status
 from netcli.system.cluster import Cluster
 from netcli.training.checkpoint import (
     Checkpoint,
-    CheckpointTimer,
     Identity,
     State,
     States,
     load_progress,
 )
 from netcli.training.evaluate import Evaluation
-from netcli.training.loop import DivergedError, Outcome
+from netcli.training.loop import DivergedError, Outcome, Trainer
 from netcli.training.prepare import Prepared
-from netcli.training.record import identity_of, record_of, with_refit
+from netcli.training.record import identity_of, record_of
 from netcli.training.scoring import (
     Trained,
     finish_interrupted,
     finish_refit,
     score_trained,
-    validation_folds,
 )
 from netcli.training.variants import TRIAL_SETTINGS, runs_of_model
-from netcli.training.workers import Job, Key, Pool, Report, Task, data_parallel_pool, worker_pool
+from netcli.training.workers import (
+    Key,
+    Pool,
+    Task,
+    TaskReport,
+    TrainerFactory,
+    data_parallel_pool,
+    worker_pool,
+)
 
 SLICE_SECONDS = 0.25
 
@@ -60,8 +67,8 @@ class Interrupted(KeyboardInterrupt):
         self.model = model
 
 
-class Selection(NamedTuple):
-    """The trained trials that make up a model."""
+class Blend(NamedTuple):
+    """The trained trials that were selected to make up a model. It may be just one."""
 
     weights: Weights
     runs: Runs
@@ -108,10 +115,10 @@ class Trials(ABC):
 
     @abstractmethod
     def close(self, pool: Pool) -> None:
-        """Take what can be had of the trials that are still running."""
+        """End the trials that are still running, and keep their best weights so far."""
 
     @abstractmethod
-    def select(self) -> Selection:
+    def select(self) -> Blend:
         """Choose the trials that make up the model, and their weights."""
 
     @abstractmethod
@@ -125,8 +132,7 @@ def fit(trials: Trials, checkpoint: Checkpoint | None = None) -> Evaluation | Mo
     Only rank 0 has a `checkpoint`. The caller removes it, once the model is safe.
     """
     prepared = trials.prepared
-    identity, rows = identity_of(prepared, trials.options)
-    identity = identity._replace(budget=trials.budget)
+    identity, rows = identity_of(prepared, trials.options, trials.budget)
     saved = load_progress(prepared.model, identity, checkpoint, trials.cluster)
     if isinstance(saved, Model):
         return saved
@@ -134,20 +140,17 @@ def fit(trials: Trials, checkpoint: Checkpoint | None = None) -> Evaluation | Mo
     try:
         is_finished = scheduler.run(trials, "trials")
         with thread_limit(1) if trials.is_search else nullcontext():
-            selection = trials.select()
-            record = _record(prepared, selection, identity, rows) | {"interrupted": not is_finished}
-            trained = _blended(prepared, selection, record)
+            blend = trials.select()
+            record = _record(prepared, blend, identity, rows) | {"interrupted": not is_finished}
+            trained = _as_trained(prepared, blend, record)
             if not is_finished and not trials.is_search:
                 raise Interrupted(finish_interrupted(trained))
-            folds = validation_folds(
-                trained.past_backbone, trained.members, selection.validation_outputs
-            )
-            result = score_trained(trained, folds)
+            result = score_trained(trained, blend.validation_outputs)
             if not is_finished:
                 raise Interrupted(result.model)
             if not prepared.prepare_refit or "discarded_loss" in result.model.record:
                 return result
-            return _refit(scheduler, trials, selection, prepared.prepare_refit(), result)
+            return _refit(scheduler, trials, blend, prepared.prepare_refit(), result)
     except DivergedError:
         if checkpoint:
             checkpoint.remove()  # Resuming could only diverge again.
@@ -160,7 +163,6 @@ class _Scheduler:
     def __init__(self, checkpoint: Checkpoint | None, identity: Identity, saved: States) -> None:
         self._checkpoint, self._identity, self._saved = checkpoint, identity, saved
         self._finished_stages: States = {}
-        self._timer = CheckpointTimer()
 
     def run(self, trials: Trials, stage: str) -> bool:
         """Advance the trials until they are done. Return False if the observer stopped them."""
@@ -185,52 +187,50 @@ class _Scheduler:
                 trials.advance(pool, SLICE_SECONDS)
                 is_done, observer = trials.is_done, progress.observer()
                 is_stopping = not is_done and any(cluster.all_gather(observer.wants_to_stop()))
-                is_due = is_stopping or self._timer.is_due() or (is_done and saves_at_end)
-                if cluster.broadcast(is_due and checkpoint is not None):
-                    with self._timer.saving():  # Every rank helps to gather the states.
-                        if (gathered := states()) and checkpoint:
-                            checkpoint.save(self._identity, gathered)
+                must_save = is_stopping or (is_done and saves_at_end)
+                if cluster.broadcast(checkpoint is not None and (must_save or checkpoint.is_due())):
+                    began, gathered = time.monotonic(), states()  # Every rank helps to gather them.
+                    if gathered and checkpoint:
+                        checkpoint.save(self._identity, gathered, began)
             if is_done:
                 self._finished_stages = states()
             trials.close(pool)
         return is_done
 
 
-def _record(
-    prepared: Prepared, selection: Selection, identity: Identity, rows: str
-) -> TrainingRecord:
-    """Record the run, with the settings and the learning curves of its heaviest trial."""
-    heaviest = next(iter(selection.weights))
-    run = selection.runs[heaviest]
+def _record(prepared: Prepared, blend: Blend, identity: Identity, rows: str) -> TrainingRecord:
+    """Record the run, with the settings and the learning curves of its highest-weighted trial."""
+    heaviest = next(iter(blend.weights))
+    run = blend.runs[heaviest]
     described = prepared._replace(model=run.model, settings=run.settings)
-    record = record_of(described, selection.outcomes[heaviest], identity, rows)
-    return record | {"search": selection.search} if selection.search else record
+    record = record_of(described, blend.outcomes[heaviest], identity, rows)
+    return record | {"search": blend.search} if blend.search else record
 
 
-def _blended(prepared: Prepared, selection: Selection, record: TrainingRecord) -> Trained:
+def _as_trained(prepared: Prepared, blend: Blend, record: TrainingRecord) -> Trained:
     """Make one model of the members of the selected trials."""
     members, networks = [], {}
-    for trial, weight in selection.weights.items():
-        run = selection.runs[trial]
+    for trial, weight in blend.weights.items():
+        run = blend.runs[trial]
         networks[run.model.network] = run.network
-        for member, outcome in zip(run.model.members, selection.outcomes[trial], strict=True):
+        for member, outcome in zip(run.model.members, blend.outcomes[trial], strict=True):
             # Restore each tensor's memory order, which a checkpoint loses.
             slots, tensors = member.network.slots, outcome.tensors.items()
-            learned = {name: arranged(values, slots[name].tensor) for name, values in tensors}
-            members.append(member._replace(tensors=member.tensors | learned, weight=weight))
+            trained = {name: arranged(values, slots[name].tensor) for name, values in tensors}
+            members.append(member._replace(tensors=member.tensors | trained, weight=weight))
     frozen = with_networks(members, lambda network: network.frozen(prepared.settings.freeze))
     members = with_tensors(members, (member.tensors for member in sharing_frozen(frozen)))
     model = replace(
         prepared.model, members=members, origin="trained", unlearned=[], training=record
     )
-    heaviest = selection.runs[next(iter(selection.weights))]
+    heaviest = blend.runs[next(iter(blend.weights))]
     return Trained(model, prepared, heaviest, with_networks(members, networks.__getitem__))
 
 
 def _refit(
     scheduler: _Scheduler,
     trials: Trials,
-    selection: Selection,
+    blend: Blend,
     all_rows: Prepared,
     result: Evaluation,
 ) -> Evaluation:
@@ -239,13 +239,13 @@ def _refit(
     def runs_on(data: Prepared) -> Runs:
         return {
             trial: run._replace(
-                settings=selection.runs[trial].settings,
-                last_epochs=[outcome.best_epoch for outcome in selection.outcomes[trial]],
+                settings=blend.runs[trial].settings,
+                last_epochs=[outcome.best_epoch for outcome in blend.outcomes[trial]],
             )
-            for trial, run in trials.runs_on(data, selection.weights).items()
+            for trial, run in trials.runs_on(data, blend.weights).items()
         }
 
-    refit = FixedTrials(all_rows, trials.cluster, {}, selection.weights, runs_on)
+    refit = FixedTrials(all_rows, trials.cluster, {}, blend.weights, runs_on)
     refit.may_share_batches = not trials.is_search
     record = result.model.record
     try:
@@ -254,9 +254,9 @@ def _refit(
     except DivergedError:
         notify("the refit on every row diverged, so the model is the one that was scored.")
         return result
-    return finish_refit(
-        result, trials.prepared, _blended(all_rows, refit.select(), with_refit(record))
-    )
+    # No row is unseen any more, so a later run must not match this split.
+    record = record | {"refit": True, "split": record["split"] | {"digest": None}}
+    return finish_refit(result, trials.prepared, _as_trained(all_rows, refit.select(), record))
 
 
 class FixedTrials(Trials):
@@ -290,7 +290,7 @@ class FixedTrials(Trials):
         overrides = {key: overrides[key] for key in TRIAL_SETTINGS if key in overrides}
         # `prepared` has the first network's settings, but not which of them bind the others too.
         options = {"overridden": list(overrides)} if len(weights) > 1 else {}
-        make_runs = partial(runs_of_model, overrides=overrides, feature_cache={})
+        make_runs = partial(runs_of_model, overrides=overrides)
         return cls(prepared, cluster, options, weights, make_runs)
 
     def runs_on(self, data: Prepared, trials: Collection[int]) -> Runs:
@@ -304,10 +304,10 @@ class FixedTrials(Trials):
                 self._statuses[key] = Status(1.0, outcome.history, True)
             elif state := saved.get(self._name(key, "running")):
                 running[key] = state
-        start_job = partial(_start_job, self._runs, running)
+        set_up = partial(_set_up_trial, self._runs, running)
         if len(self._keys) == 1 and self.may_share_batches:
-            return data_parallel_pool(start_job, self.cluster)
-        return worker_pool(start_job, max(len(self._keys) - len(self._outcomes), 1), self.cluster)
+            return data_parallel_pool(set_up, self.cluster)
+        return worker_pool(set_up, max(len(self._keys) - len(self._outcomes), 1), self.cluster)
 
     def describe(self, saved: States) -> str:
         return f"epoch {max(len(state.counters['history']) for state in saved.values())}"
@@ -331,13 +331,13 @@ class FixedTrials(Trials):
     def close(self, pool: Pool) -> None:
         self._record_reports(pool.finish())
 
-    def select(self) -> Selection:
+    def select(self) -> Blend:
         outcomes = {
             trial: [self._outcomes[trial, member] for member in self._members]
             for trial in self._weights
         }
         outputs = [self._blended_outputs(fold) for fold in zip(*outcomes.values(), strict=True)]
-        return Selection(self._weights, self._runs, outcomes, outputs)
+        return Blend(self._weights, self._runs, outcomes, outputs)
 
     def _blended_outputs(self, fold: Sequence[Outcome]) -> Outputs:
         """Average the validation outputs of one fold's members, if they kept any."""
@@ -346,7 +346,7 @@ class FixedTrials(Trials):
             return outputs[0]
         return self.prepared.objective.mix(outputs, list(self._weights.values()))
 
-    def _record_reports(self, reports: Sequence[Report]) -> None:
+    def _record_reports(self, reports: Sequence[TaskReport]) -> None:
         """Note each member's progress or outcome. One that diverged ends the run."""
         for report in reports:
             if report.error:
@@ -362,9 +362,14 @@ class FixedTrials(Trials):
         return f"{trial}/{member}/{self._runs[trial].last_epoch(member)}/{condition}"
 
 
-def _start_job(runs: Runs, states: Mapping[Key, State], task: Task, cluster: Cluster) -> Job:
-    """Start a member of a fixed trial in a worker, from its saved state if it has one."""
-    job = Job(task.key, runs[task.key[0]], cluster)
-    if state := states.get(task.key):
-        job.trainer.restore(state)
-    return job
+def _set_up_trial(runs: Runs, states: Mapping[Key, State], task: Task) -> TrainerFactory:
+    """Let a worker start the members of a fixed trial, each from its saved state if it has one."""
+    trial, _ = task.key
+
+    def make_trainer(member: int, cluster: Cluster) -> Trainer:
+        trainer = Trainer(runs[trial], member, cluster)
+        if state := states.get((trial, member)):
+            trainer.restore(state)
+        return trainer
+
+    return make_trainer

@@ -44,7 +44,7 @@ _SUMMED_ROWS = 500_000
 _KEPT_ROWS, _KEPT_VALUES = 100_000, 2**22
 _MARGIN_ROWS, _MARGIN_VALUES = 5000, 2**17
 # The two-sided 95% points of Student's t, by the number of blocks.
-_STUDENT = {3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 7: 2.45, 8: 2.36, 9: 2.31, 10: 2.26}
+_T_QUANTILES = {3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 7: 2.45, 8: 2.36, 9: 2.31, 10: 2.26}
 # Further training is undone if it raises the validation loss by this factor, plus this amount.
 _MUCH_WORSE, _NEGLIGIBLE_LOSS = 1.5, 0.05
 
@@ -54,12 +54,12 @@ class Trained(NamedTuple):
 
     model: Model
     prepared: Prepared
-    # The same run and the model's members as they were trained: past any frozen backbone.
-    past_backbone: Prepared
+    # The same run and the model's members as they were trained: on any cached backbone features.
+    cached: Prepared
     members: Sequence[Member]
 
 
-def validation_folds(
+def _validation_folds(
     prepared: Prepared, members: Sequence[Member], outputs: Sequence[Outputs] = ()
 ) -> list[Fold]:
     """Pair each fold's validation rows with its members, or else all with some training rows."""
@@ -68,15 +68,19 @@ def validation_folds(
         rows, blocks = prepared.validation_rows(first)
         stored = outputs[first::count] if all(outputs[first::count]) else ()
         validated = [member for member in members if member.fold % count == first]
-        folds.append(Fold(validated, rows, blocks, prepared.split.by == "rows", stored))
+        folds.append(Fold(validated, rows, blocks, stored))
     folds = [fold for fold in folds if len(fold.rows.positions)]
     return folds or sample_folds([Fold(members, prepared.training_rows(0))], _SCORED_TRAINING_ROWS)
 
 
-def score_trained(trained: Trained, folds: Sequence[Fold]) -> Evaluation:
-    """Fit the post-processors and record the scores. Further training that did harm is undone."""
-    model, start, prepared = trained.model, trained.prepared.model, trained.past_backbone
+def score_trained(trained: Trained, validation_outputs: Sequence[Outputs]) -> Evaluation:
+    """Fit the post-processors and record the scores. Further training that did harm is undone.
+
+    The members are run only where they have no `validation_outputs`.
+    """
+    model, start, prepared = trained.model, trained.prepared.model, trained.cached
     record, objective, members = model.record.copy(), prepared.objective, trained.members
+    folds = _validation_folds(prepared, members, validation_outputs)
     if not record["validation_rows"]:
         heads = _fit_heads(objective, _training_data(prepared, members))
         scores, scorers = score(objective, folds, predict_blocks(objective, folds), [heads])
@@ -85,12 +89,12 @@ def score_trained(trained: Trained, folds: Sequence[Fold]) -> Evaluation:
         scores, scorers = validation.scores()
         if start.origin == "trained":
             earlier = with_tensors(members, (member.tensors for member in start.members))
-            before = _OutOfFold(objective, validation_folds(prepared, earlier))
+            before = _OutOfFold(objective, _validation_folds(prepared, earlier))
             if scores["loss"] > _MUCH_WORSE * before.scores()[0]["loss"] + _NEGLIGIBLE_LOSS:
                 record["discarded_loss"], validation, members = scores["loss"], before, earlier
                 model = replace(model, members=start.members)
                 scores, scorers = validation.scores()
-        record["margins"] = validation.margins()
+        record["margins"] = validation.margins(are_rows_independent=prepared.split.by == "rows")
         inputs = trained.prepared.validation_rows(0)[0].examples.inputs  # Ahead of any backbone.
         data = [
             validation.added_to(training._replace(inputs=inputs), head_index)
@@ -106,7 +110,7 @@ def score_trained(trained: Trained, folds: Sequence[Fold]) -> Evaluation:
     else:
         record["baseline"] = _headline(baseline_scores(objective, prepared.training_rows(0), folds))
     model = _with_calibration(replace(model, training=record), heads)
-    folds = validation_folds(trained.prepared, model.members)
+    folds = _validation_folds(trained.prepared, model.members)
     if found := suspected_leaks(model, objective, folds):
         model = replace(model, training=record | {"decisive_columns": found})
     return Evaluation(model, objective, folds, scores, scorers, model)
@@ -122,10 +126,10 @@ def finish_refit(result: Evaluation, prepared: Prepared, refit: Trained) -> Eval
     """Put the refit's model into the `result` of `prepared`, with its post-processors updated."""
     model, heads = _with_calibration(refit.model, result.model.heads), []
     newest = prepared.split.validation_rows(None)  # Empty unless the split was by time.
-    for index, data in enumerate(_training_data(refit.past_backbone, refit.members)):
+    for index, data in enumerate(_training_data(refit.cached, refit.members)):
         head = model.heads[index]
         most = max(_KEPT_VALUES // (head.width * model.spec.ensemble), 1)
-        later = partial(_sampled_batches, refit.past_backbone, refit.members, index, newest, most)
+        later = partial(_sampled_batches, refit.cached, refit.members, index, newest, most)
         heads.append(fit_postprocessors(head, data._replace(newest=later)))
     return result._replace(model=_with_calibration(model, heads), scored=result.model)
 
@@ -205,19 +209,19 @@ class _OutOfFold:
         is_kept = count_rows(folds) == count_rows(self._sample) == count_rows(self._folds)
         return self._kept if is_kept else predict_blocks(self._objective, folds)
 
-    def margins(self) -> Scores:
+    def margins(self, *, are_rows_independent: bool) -> Scores:
         """Estimate half the width of each score's 95% interval, by the jackknife over blocks."""
         objective, rows = self._objective, count_rows(self._folds)
         sample = sample_within(objective, self._folds, _MARGIN_ROWS, _MARGIN_VALUES)
         blocks = _merged(self._blocks(sample))
         numbers = sorted({block.number for block in blocks if block.sums[1].any()})
-        if len(numbers) not in _STUDENT:
+        if len(numbers) not in _T_QUANTILES:
             return {}
         rests = ([block for block in blocks if block.number != number] for number in numbers)
         runs = [by_head(score(objective, sample, rest, self._heads_by_half)[0]) for rest in rests]
-        factor = _STUDENT[len(numbers)] * np.sqrt(len(numbers) - 1)
-        # A sample's margin is wider than that of all the rows, unless whole groups stray together.
-        if all(fold.are_rows_independent for fold in self._folds):
+        factor = _T_QUANTILES[len(numbers)] * np.sqrt(len(numbers) - 1)
+        # A sample's margin is wider than that of all the rows, unless errors correlate in groups.
+        if are_rows_independent:
             factor *= np.sqrt(count_rows(sample) / rows)
         margins = [_margins([run[name] for run in runs], factor, rows) for name in runs[0]]
         return by_output(objective, margins)

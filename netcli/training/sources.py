@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from netcli.arrays import Packed, Values, is_varying, sample_rows, select, total_size
+from netcli.arrays import Packed, is_varying, sample_rows, select, total_size
 from netcli.data.names import NameIndex
 from netcli.engine.network import Network
 from netcli.errors import NetcliError, listed, quoted, suggestion
@@ -22,7 +22,7 @@ from netcli.model.model import Model
 from netcli.model.signature import Signature
 from netcli.notices import listening, notify
 from netcli.spec.sections import Spec, Training
-from netcli.training.backbone import image_embeddings
+from netcli.training.backbone import FeatureCache, image_embeddings
 from netcli.training.dataset import Data, Dataset, EncodingCache, scan_targets
 from netcli.training.duplicates import find_originals
 from netcli.training.examples import Examples
@@ -46,6 +46,7 @@ class ExampleSource(ABC):
     signature: Signature  # With its encoders and decoders fitted to the training set.
     training: Training
     split: Split
+    feature_cache: FeatureCache = field(default_factory=dict, kw_only=True)
 
     @staticmethod
     def with_defaults(spec: Spec) -> Spec:
@@ -77,17 +78,8 @@ class ExampleSource(ABC):
         return None
 
     @abstractmethod
-    def encode(
-        self,
-        model: Model,
-        network: Network,
-        new_heads: Sequence[bool],
-        backbone_features: dict[str, Values],
-    ) -> tuple[Model, Examples, Split]:
-        """Encode the examples to train `network` on, which may adjust the model and the split.
-
-        Any outputs of a backbone that this computes are added to `backbone_features`.
-        """
+    def encode(self, model: Model, network: Network) -> tuple[Model, Examples, Split]:
+        """Encode the examples to train `network` on, which may adjust the model and the split."""
 
     @abstractmethod
     def encode_inputs(self, model: Model) -> Examples:
@@ -122,6 +114,7 @@ class TableSource(ExampleSource):
     """A source that makes one example of each row."""
 
     dataset: Dataset
+    new_heads: Sequence[bool]
     cache: EncodingCache = field(default_factory=dict)  # Spares a refit from encoding again.
 
     @classmethod
@@ -148,7 +141,7 @@ class TableSource(ExampleSource):
         seeded = training.replace(seed=seed)
         split = split_rows(dataset.rows, dataset.strata, seeded, spec.ensemble, groups, times)
         split = split._replace(outliers=dataset.outliers, has_peaks=dataset.has_peaks)
-        return cls(dataset.fit(split.fits_encoders), training, split, dataset)
+        return cls(dataset.fit(split.fits_encoders), training, split, dataset, new_heads)
 
     def without_validation(self, training: Training) -> Self:
         split, signature = no_validation(self.dataset.rows, self.split.seed), self.signature
@@ -160,25 +153,19 @@ class TableSource(ExampleSource):
     def match(self) -> Match:
         return self.dataset.match
 
-    def encode(
-        self,
-        model: Model,
-        network: Network,
-        new_heads: Sequence[bool],
-        backbone_features: dict[str, Values],
-    ) -> tuple[Model, Examples, Split]:
+    def encode(self, model: Model, network: Network) -> tuple[Model, Examples, Split]:
         """Encode the rows, keep duplicates in one fold, and check that new heads can train."""
         dataset, split, training = self.dataset, self.split, self.training
         examples = dataset.encode(_without_step_limits(model, network), self.cache)
         dataset.require_aligned(examples, network)
         examples = dataset.weighted(examples, training.row_weights)
-        new = np.flatnonzero(new_heads).tolist()
+        new = np.flatnonzero(self.new_heads).tolist()
         for index in new:
             chunks = examples.every_row().targets(index)
             if isinstance(head := model.heads[index], ReconstructionHead):
                 head.require_reachable(targets.values for targets in chunks)
         if split.has_validation:
-            embed = partial(image_embeddings, model, network, examples, backbone_features)
+            embed = partial(image_embeddings, model, network, examples, self.feature_cache)
             by_group = training.group if split.by == "groups" else None
             groups = dataset.groups(by_group) if by_group else None
             originals = find_originals(examples, model.features, dataset.strata, embed, groups)

@@ -6,6 +6,7 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.errors import NetcliError, counted, quoted
+from netcli.model.record import ReachRecord
 from netcli.notices import listening, notify
 from netcli.spec.sections import Training
 from netcli.system.spill import GrowingArray
@@ -26,13 +27,6 @@ class Times(NamedTuple):
     are_dates: bool  # Then they are in seconds.
 
 
-class LeadTime(NamedTuple):
-    """How far the newest validation row lies past the newest training row."""
-
-    amount: float
-    unit: Literal["second", "row", "step"] | None  # None for a column of numbers.
-
-
 class Split(NamedTuple):
     """The assignment of rows to validation folds. Member i is validated on fold i % fold_count."""
 
@@ -45,7 +39,7 @@ class Split(NamedTuple):
     by: Literal["rows", "groups", "time"] = "rows"
     fold_count: int = 1
     duplicates: int = 0  # The rows that repeat another, and follow it into its fold.
-    lead_time: LeadTime | None = None  # Of a split by time.
+    lead_time: ReachRecord | None = None  # How far past the training rows a split by time extends.
     outliers: int = 0  # Those that were left out, and so are missing from the scores.
     has_peaks: bool = False  # Whether an input explains some extreme targets.
 
@@ -198,12 +192,12 @@ def _newest_rows(rows: int, times: Array | None, fraction: float, training: Trai
     return newest[np.argsort(times[newest], kind="stable")]
 
 
-def _lead_time(folds: Array, times: Times | None) -> LeadTime:
+def _lead_time(folds: Array, times: Times | None) -> ReachRecord:
     if times is None:
-        return LeadTime(int(np.count_nonzero(folds != ALWAYS_TRAINING)), "row")
+        return {"amount": int(np.count_nonzero(folds != ALWAYS_TRAINING)), "unit": "row"}
     last_trained = float(np.nanmax(times.values[folds == ALWAYS_TRAINING]))
     amount = float(np.nanmax(times.values)) - last_trained
-    return LeadTime(amount, "second" if times.are_dates else None)
+    return {"amount": amount, "unit": "second" if times.are_dates else None}
 
 
 def _assign_folds(

@@ -19,9 +19,9 @@ from netcli.notices import listening
 from netcli.options import plain
 from netcli.progress import Observer, watched_by
 from netcli.spec.sections import Spec
-from netcli.training.backbone import FeatureCache, is_worth_caching, with_backbone_features
+from netcli.training.backbone import is_worth_caching, with_backbone_features
 from netcli.training.initialize import with_fitted_tensors
-from netcli.training.prepare import Prepared, Settings, settings_for
+from netcli.training.prepare import Prepared, settings_for
 
 # The keys of the training section in which trials may differ. None bears on the data or its split.
 TRIAL_SETTINGS = (
@@ -40,28 +40,38 @@ class Variants:
     It pickles, so that workers can set up trials themselves.
     """
 
-    def __init__(self, prepared: Prepared, backbone: Backbone, feature_cache: FeatureCache) -> None:
-        cached = past_backbone(prepared, backbone, feature_cache)
+    def __init__(self, prepared: Prepared, backbone: Backbone) -> None:
+        cached = with_cached_features(prepared, backbone)
         self._backbone = None if cached is prepared else backbone
-        self.base = cached._replace(prepare_refit=None)  # That function would not pickle.
+        # Workers need neither, and the function would not pickle.
+        self.base = cached._replace(feature_cache={}, prepare_refit=None)
 
     def continued(self, members: Sequence[Member], overrides: Mapping[str, Any]) -> Prepared:
         """Set up members of one network to train from their weights, with their spec's settings."""
-        network = members[0].network.frozen(self.base.settings.freeze)
+        spec, shared = members[0].spec, self.base.settings
+        network = members[0].network.frozen(shared.freeze)
+        changes = {key: overrides.get(key, getattr(spec.training, key)) for key in TRIAL_SETTINGS}
+        section, rows = shared.section.replace(**changes), len(self.base.split.training_rows(0))
         return self.base._replace(
             model=replace(self.base.model, members=members),
             network=self._after_backbone(network),
-            settings=self._settings(members[0].spec, network, overrides),
+            settings=settings_for(spec, section, shared.freeze, rows, network),
         )
 
-    def initialized(self, spec: Spec) -> Prepared:
-        """Set up a variant of the spec, with the initial weights that `train` would give it."""
+    def initialized(self, spec: Spec, trained: Sequence[Tensors] = ()) -> Prepared:
+        """Set up a variant of the spec, with the initial weights that `train` would give it.
+
+        Tensors that the caller will replace with each member's `trained` ones may be skipped.
+        """
         base, solution = self.base.model, solve_variant(self.base.model, spec)
         run = self._without_weights(solution)
         network, seed = self._after_backbone(solution.network), run.settings.section.seed
-        given = _reusable_tensors(base, network) | solution.literals
-        drawn = (initial_tensors(network, seed, index, given) for index in range(spec.ensemble))
-        unlearned = [name for name in network.slots if name not in given]
+        shared = _reusable_tensors(base, network) | solution.literals
+        if any(slot.tensor.fitted and not slot.multiplier for slot in network.slots.values()):
+            trained = ()  # A frozen tensor was fitted to the outputs of the untrained layers.
+        given = [shared | tensors for tensors in trained or [{}] * spec.ensemble]
+        drawn = (initial_tensors(network, seed, *member) for member in enumerate(given))
+        unlearned = [name for name in network.slots if name not in given[0]]
         model = replace(
             base, members=ensemble_of(solution.spec, network, drawn), unlearned=unlearned
         )
@@ -93,18 +103,12 @@ class Variants:
     def _after_backbone(self, network: Network) -> Network:
         return self._backbone.rest_of(network) if self._backbone else network
 
-    def _settings(self, spec: Spec, network: Network, overrides: Mapping[str, Any]) -> Settings:
-        shared, rows = self.base.settings, len(self.base.training_rows(0).positions)
-        changes = {key: overrides.get(key, getattr(spec.training, key)) for key in TRIAL_SETTINGS}
-        return settings_for(spec, shared.section.replace(**changes), shared.freeze, rows, network)
 
-
-def past_backbone(prepared: Prepared, backbone: Backbone, cache: FeatureCache) -> Prepared:
+def with_cached_features(prepared: Prepared, backbone: Backbone) -> Prepared:
     """Set up the same run on a backbone's cached features, or return it as it is if none fit."""
     if not is_worth_caching(backbone, prepared.examples):
         return prepared
-    cache |= prepared.backbone_features
-    model, validation = prepared.model, prepared.validation
+    model, validation, cache = prepared.model, prepared.validation, prepared.feature_cache
     return prepared._replace(
         network=backbone.rest_of(prepared.network),
         examples=with_backbone_features(prepared.examples, backbone, model, cache),
@@ -112,12 +116,9 @@ def past_backbone(prepared: Prepared, backbone: Backbone, cache: FeatureCache) -
     )
 
 
-def runs_of_model(
-    prepared: Prepared, overrides: Mapping[str, Any], feature_cache: FeatureCache
-) -> dict[int, Prepared]:
+def runs_of_model(prepared: Prepared, overrides: Mapping[str, Any]) -> dict[int, Prepared]:
     """Set up each network of the prepared model, in order, to train from its own weights."""
-    backbone = shared_backbone(_frozen_members(prepared), frozen=True)
-    variants = Variants(prepared, backbone, feature_cache)
+    variants = Variants(prepared, shared_backbone(_frozen_members(prepared), frozen=True))
     first, *others = by_network(prepared.model.members).values()
     run = variants.base._replace(model=replace(prepared.model, members=first))
     return dict(enumerate([run, *(variants.continued(members, overrides) for members in others)]))

@@ -17,7 +17,6 @@ from netcli.spec.sections import Spec
 from netcli.system.cluster import SINGLE_PROCESS, Cluster
 from netcli.training.checkpoint import State
 from netcli.training.loop import DivergedError, Outcome, Trainer
-from netcli.training.prepare import Prepared
 
 # After a task this long, idling until the slice ends costs less than uneven queues would.
 _LONG_TASK_SECONDS = 5
@@ -27,9 +26,9 @@ Key = tuple[int, int]  # The number of a trial, and the index of one of its memb
 
 
 class Task(NamedTuple):
-    """An order to train one member of one trial.
+    """A request to train one member of one trial.
 
-    Required tasks all start at once and take turns, so each has learned something whenever the
+    Required tasks all start at once and take turns, so each is partly trained whenever the
     run stops. The others use the time that is left, the earliest trial first.
     """
 
@@ -38,7 +37,7 @@ class Task(NamedTuple):
     spec: Spec | None = None  # Only for a trial that the workers did not know when they started.
 
 
-class Report(NamedTuple):
+class TaskReport(NamedTuple):
     """What a task did in one time slice. It has ended if there is an `outcome` or an `error`."""
 
     key: Key
@@ -49,40 +48,31 @@ class Report(NamedTuple):
     seconds: float = 0.0
 
 
-class Job:
-    """A task that a worker has started."""
-
-    def __init__(self, key: Key, run: Prepared, cluster: Cluster) -> None:
-        self.key, self.trainer = key, Trainer(run, key[1], cluster)
-
-    def advance(self, seconds: float) -> Report:
-        status = self.trainer.advance(seconds)
-        return (self.finish() if status.is_finished else Report(self.key))._replace(status=status)
-
-    def finish(self) -> Report:
-        """End the task with its best weights so far."""
-        return Report(self.key, outcome=self.trainer.outcome())
-
-
-# Starts a task, whose batches are shared among the ranks of the cluster. It must pickle.
-JobStarter = Callable[[Task, Cluster], Job]
+# Makes the trainer of a trial's member, whose batches are shared among the ranks of the cluster.
+TrainerFactory = Callable[[int, Cluster], Trainer]
+# Sets up a task's trial in a worker, for all the members that it will train. It must pickle.
+TrialSetup = Callable[[Task], TrainerFactory]
 
 
 class Worker:
     """The tasks of one process or rank."""
 
-    def __init__(self, start_job: JobStarter, index: int, cluster: Cluster) -> None:
-        self._start_job, self._index, self._cluster = start_job, index, cluster
+    def __init__(self, set_up: TrialSetup, index: int, cluster: Cluster) -> None:
+        self._set_up, self._index, self._cluster = set_up, index, cluster
         self._tasks: list[Task] = []
-        self._jobs: dict[Key, Job] = {}
+        self._trials: dict[int, TrainerFactory] = {}
+        self._trainers: dict[Key, Trainer] = {}
 
     def advance(
         self, new: Sequence[Sequence[Task]], cancelled: Collection[int], seconds: float
-    ) -> list[Report]:
+    ) -> list[TaskReport]:
         """Take this worker's share of the `new` tasks, drop the `cancelled` trials, and train."""
         self._tasks = sorted([*self._tasks, *new[self._index]], key=lambda task: task.key)
         for task in [task for task in self._tasks if task.key[0] in cancelled]:
             self._drop(task)
+        # Only now, since a trial's other members arrive in the slice after its first has ended.
+        trials = {task.key[0] for task in self._tasks}
+        self._trials = {trial: self._trials[trial] for trial in trials & self._trials.keys()}
         deadline = time.monotonic() + seconds
         required = [task for task in self._tasks if task.is_required]
         reports = [self._work(task, seconds / len(required)) for task in required]
@@ -92,33 +82,37 @@ class Worker:
             reports.append(self._work(optional[0], left))
         return reports
 
-    def finish(self) -> list[Report]:
+    def finish(self) -> list[TaskReport]:
         """End the required tasks as they stand."""
         return [self._work(task, None) for task in [*self._tasks] if task.is_required]
 
     def states(self) -> list[tuple[Key, State]]:
-        return [(key, job.trainer.state()) for key, job in self._jobs.items()]
+        return [(key, trainer.state()) for key, trainer in self._trainers.items()]
 
-    def _work(self, task: Task, seconds: float | None) -> Report:
+    def _work(self, task: Task, seconds: float | None) -> TaskReport:
         """Train a task for so many seconds or, given None, end it."""
-        began = time.monotonic()
+        began, (trial, member) = time.monotonic(), task.key
         try:
-            if task.key not in self._jobs:
-                self._jobs[task.key] = self._start_job(task, self._cluster)
-            job = self._jobs[task.key]
-            report = job.finish() if seconds is None else job.advance(seconds)
+            if trial not in self._trials:
+                self._trials[trial] = self._set_up(task)
+            if task.key not in self._trainers:
+                self._trainers[task.key] = self._trials[trial](member, self._cluster)
+            trainer = self._trainers[task.key]
+            status = None if seconds is None else trainer.advance(seconds)
+            outcome = trainer.outcome() if status is None or status.is_finished else None
+            report = TaskReport(task.key, status, outcome, pruning_losses=trainer.pruning_losses)
         except NetcliError as error:
             if task.is_required and not isinstance(error, DivergedError):
                 raise
             # A copy has no traceback, which would keep the trainer's arrays alive.
-            report = Report(task.key, error=copy.copy(error))
+            report = TaskReport(task.key, error=copy.copy(error))
         if report.outcome or report.error:
             self._drop(task)
         return report._replace(seconds=time.monotonic() - began)
 
     def _drop(self, task: Task) -> None:
         self._tasks = [other for other in self._tasks if other is not task]
-        self._jobs.pop(task.key, None)
+        self._trainers.pop(task.key, None)
 
 
 # A method of `Worker` with its arguments, and what has every worker call it.
@@ -158,7 +152,7 @@ class Pool:
             for tasks in self._assigned
         ]
 
-    def advance(self, seconds: float) -> list[Report]:
+    def advance(self, seconds: float) -> list[TaskReport]:
         """Let every worker train for one time slice."""
         shares = self._broadcast((Worker.advance, (self._deal(), self._cancelled, seconds)))
         self._cancelled = set()
@@ -172,7 +166,7 @@ class Pool:
                     self._queue_length = 1 if spent > _LONG_TASK_SECONDS else length
         return [report for reports in shares for report in reports]
 
-    def finish(self) -> list[Report]:
+    def finish(self) -> list[TaskReport]:
         """End the required tasks as they stand."""
         return [report for share in self._broadcast((Worker.finish, ())) for report in share]
 
@@ -198,24 +192,24 @@ class Pool:
 
 
 @contextmanager
-def data_parallel_pool(start_job: JobStarter, cluster: Cluster) -> Iterator[Pool]:
+def data_parallel_pool(set_up: TrialSetup, cluster: Cluster) -> Iterator[Pool]:
     """Open a pool of one worker, which shares each batch among all the threads and ranks."""
-    worker = Worker(start_job, 0, cluster)
+    worker = Worker(set_up, 0, cluster)
     yield Pool(lambda call: [call[0](worker, *call[1])], 1)
 
 
 @contextmanager
-def worker_pool(start_job: JobStarter, max_workers: int, cluster: Cluster) -> Iterator[Pool]:
+def worker_pool(set_up: TrialSetup, max_workers: int, cluster: Cluster) -> Iterator[Pool]:
     """Open a pool of the cluster's ranks or, without MPI, of up to `max_workers` processes."""
     if cluster.size > 1:
-        serve = _single_threaded_worker(start_job, cluster.rank)
+        serve = _single_threaded_worker(set_up, cluster.rank)
         yield Pool(lambda call: cluster.all_gather(serve(call)), cluster.size)
         return
     from netcli.system.processes import processes_for, workers
 
     count = processes_for(max_workers)
     try:
-        with workers(partial(_single_threaded_worker, start_job), count) as broadcast:
+        with workers(partial(_single_threaded_worker, set_up), count) as broadcast:
             yield Pool(broadcast, count)
     except ChildProcessError as error:
         raise NetcliError(
@@ -224,7 +218,7 @@ def worker_pool(start_job: JobStarter, max_workers: int, cluster: Cluster) -> It
         ) from error
 
 
-def _single_threaded_worker(start_job: JobStarter, index: int) -> Callable[[_Call], list[Any]]:
+def _single_threaded_worker(set_up: TrialSetup, index: int) -> Callable[[_Call], list[Any]]:
     """Make a worker that uses one thread, so that where a task runs changes no result."""
-    worker = Worker(start_job, index, SINGLE_PROCESS)
+    worker = Worker(set_up, index, SINGLE_PROCESS)
     return thread_limit(1)(lambda call: call[0](worker, *call[1]))

@@ -6,29 +6,28 @@ trials alone. So neither timing nor the number of workers changes any decision.
 
 import copy
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from statistics import median
 from typing import Any
 
 from netcli import progress
-from netcli.arrays import Values
 from netcli.errors import NetcliError, counted
 from netcli.model.record import SearchRecord, TrialRecord
 from netcli.options import plain
-from netcli.progress import Trial
+from netcli.progress import Status, Trial
 from netcli.spec.sections import Spec
 from netcli.system import machine
 from netcli.system.cluster import Cluster
 from netcli.training.checkpoint import State, States
-from netcli.training.loop import DivergedError, Outcome
+from netcli.training.loop import DivergedError, Outcome, Trainer
 from netcli.training.prepare import Prepared, memory_to_train
-from netcli.training.schedule import Runs, Selection, Trials, Weights
+from netcli.training.schedule import Blend, Runs, Trials, Weights
 from netcli.training.variants import Variants, backbone_of_variants
-from netcli.training.workers import Job, Key, Pool, Report, Task, worker_pool
+from netcli.training.workers import Pool, Task, TaskReport, TrainerFactory, worker_pool
 from netcli.tuning.budget import Budget, Timer, TrialCost
 from netcli.tuning.selection import (
     MAX_NETWORKS,
@@ -75,7 +74,7 @@ class _OpenTrial:
         self.summary = self.summary._replace(**changes)
 
 
-class Search(Trials):
+class RandomSearch(Trials):
     """Tries points of a search space within a budget, and blends the best by ensemble selection."""
 
     is_search = True
@@ -84,14 +83,13 @@ class Search(Trials):
         if not len(prepared.validation_rows(0)[1]):
             raise NetcliError(
                 "trials are compared on validation rows, and there are none. Set some aside, as "
-                "with --validation 0.2. With --refit the model learns from them too in the end."
+                "with --validation 0.2. With --refit the final model is trained on them too."
             )
         searched = {name: plain(dimension.search) for name, dimension in space.dimensions.items()}
         super().__init__(prepared, cluster, {"search": searched})
         self._space, self._max_trials, self.budget = space, budget.trials, budget.as_flags()
         self._members = prepared.model.spec.ensemble
         self._extremes = extreme_networks(prepared.model, space)
-        self._feature_cache: dict[str, Values] = {}
         self._selector, self._timer = EnsembleSelector(prepared, cluster), Timer(budget, prepared)
         self._points: Iterator[Point] | None = None  # None once no more trials are to start.
         self._open: dict[int, _OpenTrial] = {}
@@ -105,12 +103,11 @@ class Search(Trials):
         return self._variants_on(self.prepared)
 
     def _variants_on(self, data: Prepared) -> Variants:
-        return Variants(data, backbone_of_variants(data, self._extremes), self._feature_cache)
+        return Variants(data, backbone_of_variants(data, self._extremes))
 
     def runs_on(self, data: Prepared, trials: Collection[int]) -> Runs:
-        variants = self._variants if data is self.prepared else self._variants_on(data)
-        specs = {trial: self._space.spec_at(self._summary(trial).values) for trial in trials}
-        return {trial: variants.initialized(spec) for trial, spec in specs.items()}
+        variants = self._variants_on(data)
+        return {trial: variants.initialized(self._spec_of(trial)) for trial in trials}
 
     def open(self, saved: States) -> AbstractContextManager[Pool]:
         base, earlier_seconds = self._variants.base, 0.0
@@ -126,7 +123,9 @@ class Search(Trials):
         needed = memory_to_train(base.network, base.settings, len(base.split.folds), members=1)
         tasks = (self._max_trials or math.inf) * self._members
         workers = min(tasks, machine.cores(), machine.memory() // (_MEMORY_GROWTH * needed))
-        return worker_pool(_JobStarter(self._variants), max(int(workers), 1), self.cluster)
+        return worker_pool(
+            partial(_set_up_trial, self._variants), max(int(workers), 1), self.cluster
+        )
 
     def describe(self, saved: States) -> str:
         return counted(len(saved["search"].counters["trials"]), "trial")
@@ -183,7 +182,7 @@ class Search(Trials):
         self._open, self._points = {}, None
         progress.observer().searching(self._closed, [], 1)
 
-    def select(self) -> Selection:
+    def select(self) -> Blend:
         selector, timer = self._selector, self._timer
         if not selector.candidates:  # Any other error of the first trial has ended the search.
             raise DivergedError(f"no trial finished. In the first, {self._closed[0].error}")
@@ -195,8 +194,16 @@ class Search(Trials):
         # The blends that are scored must be like the one that is kept, which time may have limited.
         size = len(weights) if timer.limits_refit else MAX_NETWORKS
         outputs = selector.cross_fitted(lambda trials: self._is_small(trials, size))
-        runs, record = self.runs_on(self.prepared, weights), _record(self._closed, weights)
-        return Selection(weights, runs, selector.candidates, outputs, record)
+        runs = {
+            trial: self._variants.initialized(
+                self._spec_of(trial), [outcome.tensors for outcome in selector.candidates[trial]]
+            )
+            for trial in weights
+        }
+        return Blend(weights, runs, selector.candidates, outputs, _record(self._closed, weights))
+
+    def _spec_of(self, trial: int) -> Spec:
+        return self._space.spec_at(self._summary(trial).values)
 
     def _summary(self, trial: int) -> Trial:
         return self._closed[trial - FIRST_TRIAL]
@@ -226,12 +233,12 @@ class Search(Trials):
         except NetcliError as error:
             if is_first:
                 raise
-            self._record_report(Report((number, 0), error=error), pool)
+            self._record_report(TaskReport((number, 0), error=error), pool)
             return
         trial.spec, members = spec, range(self._members if is_first else 1)
         pool.submit([Task((number, member), is_first, spec) for member in members])
 
-    def _record_report(self, report: Report, pool: Pool) -> None:
+    def _record_report(self, report: TaskReport, pool: Pool) -> None:
         """Note a member's time, losses and outcome. An error ends its trial."""
         number, member = report.key
         trial = self._open[number]
@@ -292,47 +299,38 @@ class Search(Trials):
             self._selector.add(trial.summary.number, outcomes, halves, self._is_small)
 
 
-class _JobStarter:
-    """Sets up trials in a worker, once for all the members that it trains in a row."""
-
-    def __init__(self, variants: Variants) -> None:
-        self._variants = variants
-        self._latest: Mapping[int, Prepared] = {}
-
-    def __call__(self, task: Task, cluster: Cluster) -> Job:
-        trial, _ = task.key
-        if trial not in self._latest and task.spec:
-            self._latest = {trial: self._variants.initialized(task.spec)}
-        return _SearchJob(task.key, self._latest[trial], cluster)
+def _set_up_trial(variants: Variants, task: Task) -> TrainerFactory:
+    assert task.spec
+    return partial(_TrialTrainer, variants.initialized(task.spec))
 
 
-class _SearchJob(Job):
-    """A member of a trial, which also reports what pruning and ensemble selection need.
+class _TrialTrainer(Trainer):
+    """Trains a member of a trial, and computes what pruning and ensemble selection need.
 
     A trial is judged by its first member or, if it has only one, by the first third of its epochs.
     """
 
-    def __init__(self, key: Key, run: Prepared, cluster: Cluster) -> None:
-        super().__init__(key, run, cluster)
-        self._run, self._pauses_for_pruning = run, run.model.spec.ensemble == 1
-        if self._pauses_for_pruning:
-            self.trainer.last_epoch = math.ceil(_PRUNING_FRACTION * run.settings.epochs)
+    def __init__(self, run: Prepared, member: int, cluster: Cluster) -> None:
+        super().__init__(run, member, cluster)
+        self._run = run
+        if run.model.spec.ensemble == 1:
+            self.last_epoch = math.ceil(_PRUNING_FRACTION * run.settings.epochs)
 
-    def advance(self, seconds: float) -> Report:
-        if not self._pauses_for_pruning:
-            return super().advance(seconds)
-        if not self.trainer.advance(seconds).is_finished:
-            return Report(self.key)
-        state, report = copy.deepcopy(self.trainer.state()), self.finish()
-        self.trainer.restore(state)
-        self.trainer.last_epoch, self._pauses_for_pruning = self._run.settings.epochs, False
-        return report._replace(outcome=None)
+    def advance(self, seconds: float) -> Status:
+        status = super().advance(seconds)
+        if self._run.model.spec.ensemble > 1 or self.pruning_losses or not status.is_finished:
+            return status
+        state = copy.deepcopy(self.state())
+        self.outcome()  # This measures the pruning losses, and goes back to the best epoch.
+        self.restore(state)
+        self.last_epoch = self._run.settings.epochs
+        return status._replace(is_finished=False)
 
-    def finish(self) -> Report:
-        _, member = self.key
-        outcome = with_sampled_outputs(self._run, member, self.trainer.outcome())
-        losses = () if member else losses_by_half(self._run, outcome.validation_outputs)
-        return Report(self.key, outcome=outcome, pruning_losses=losses)
+    def outcome(self) -> Outcome:
+        outcome = with_sampled_outputs(self._run, self._index, super().outcome())
+        if self._index == 0 and not self.pruning_losses:
+            self.pruning_losses = losses_by_half(self._run, outcome.validation_outputs)
+        return outcome
 
 
 def _record(trials: Sequence[Trial], weights: Weights) -> SearchRecord:

@@ -15,7 +15,7 @@ import itertools, sys
 from netcli.cli import main
 from netcli.training import checkpoint, schedule
 schedule.SLICE_SECONDS = -1  # Past, however coarse the clock.
-checkpoint.CheckpointTimer.is_due = lambda timer: True
+checkpoint.Checkpoint.is_due = lambda _: True
 save, steps = checkpoint.Checkpoint.save, itertools.count(1)
 def announce(*arguments):
     save(*arguments)

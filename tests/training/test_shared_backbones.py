@@ -88,7 +88,7 @@ def test_each_command_runs_the_backbone_once(cli, passes):
 
 def test_training_gives_what_it_would_without_sharing(monkeypatch):
     quick = predictions(netcli.train(spec(refit=True), "data.csv"))
-    monkeypatch.setattr("netcli.training.variants.past_backbone", lambda prepared, *_: prepared)
+    monkeypatch.setattr("netcli.training.variants.with_cached_features", lambda run, _: run)
     slow = netcli.train(spec(refit=True), "data.csv")
     assert_allclose(quick, predictions(slow), atol=1e-5)
     assert BACKBONE in slow.tensors

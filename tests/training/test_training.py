@@ -82,7 +82,7 @@ def test_a_frozen_backbone_is_computed_once_with_the_same_result(monkeypatch):
     start = spec({"type": "linear", "size": 7, "frozen": True}, "relu", "dropout")
     cached = netcli.train(start, X, Y, epochs=5)
     assert sum(rows) == len(X)
-    monkeypatch.setattr("netcli.training.variants.past_backbone", lambda prepared, *_: prepared)
+    monkeypatch.setattr("netcli.training.variants.with_cached_features", lambda run, _: run)
     assert_allclose(
         netcli.train(start, X, Y, epochs=5).tensors["3.weight"],
         cached.tensors["3.weight"],

@@ -20,7 +20,7 @@ STALLING = """
 import sys
 from netcli.cli import main
 from netcli.training import checkpoint, schedule
-schedule.SLICE_SECONDS, checkpoint.CheckpointTimer.is_due = 1e-3, lambda timer: True
+schedule.SLICE_SECONDS, checkpoint.Checkpoint.is_due = 1e-3, lambda _: True
 save = checkpoint.Checkpoint.save
 def announce(*arguments):
     save(*arguments)

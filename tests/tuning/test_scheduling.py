@@ -146,7 +146,7 @@ def test_a_refit_resumes_in_mid_epoch(cli, monkeypatch):
 
 @pytest.mark.parametrize("command", ["train", "tune --trials 3"])
 def test_divergence_is_an_error_that_leaves_no_file(cli, monkeypatch, command):
-    monkeypatch.setattr("netcli.training.checkpoint.CheckpointTimer.is_due", lambda timer: True)
+    monkeypatch.setattr("netcli.training.checkpoint.Checkpoint.is_due", lambda _: True)
     use_shortest_slices(monkeypatch)
     assert "diverged" in cli.error(f"{command} {write_spec(2)} data.csv --learning-rate 1e30")
     assert not list(Path().glob("net.safetensors*"))
