@@ -20,7 +20,7 @@ class Placement:
     def __init__(self, name: str, layer: Layer, input: Shape, output: Shape) -> None:
         self.name, self.layer = name, layer
         self.shapes = LayerShapes(f"layer {name} ({layer.type})", layer, input, output)
-        wired = layer.wire(input, output) if isinstance(layer, Container) else []
+        wired = layer.connect_children(input, output) if isinstance(layer, Container) else []
         self.children = [Placement(dotted(name, child.name), *child[1:]) for child in wired]
         self.shapes.inner = [child.output for child in wired]
         self.given: Mapping[str, Sizes] = {}  # The shapes of tensors that the layer must take.
@@ -53,7 +53,7 @@ class Placement:
     @property
     def is_solved(self) -> bool:
         solved = self.shapes.input.is_solved and self.shapes.output.is_solved
-        return solved and self.inferred_layer().unknown_option() is None
+        return solved and self.inferred_layer().unresolved_option() is None
 
     def finished(self) -> Node:
         """Make the `Node` of this layer, once all its shapes are known."""
@@ -204,7 +204,7 @@ class Solver:
                     NetcliError(f"the shape of {name} is not known{beyond}. {fix}", place)
                 )
         for placement in self.placements:
-            shapes, key = placement.shapes, placement.inferred_layer().unknown_option()
+            shapes, key = placement.shapes, placement.inferred_layer().unresolved_option()
             if not placement.children and shapes.input.is_solved and not shapes.output.is_solved:
                 key = key or "size"
             if key:

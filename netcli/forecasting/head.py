@@ -199,7 +199,7 @@ class ForecastHead(Head, GivesIntervals):
 
     @cached_property
     def criterion(self) -> Criterion:
-        if self.loss.includes or self.loss.has_log_link:
+        if self.loss.activation or self.loss.has_log_link:
             raise self.loss.unsuitable("does not suit a series. Use mse, mae, huber or quantile.")
         return ForecastCriterion(self.loss, self.sizes, self.ending)
 

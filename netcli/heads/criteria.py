@@ -32,7 +32,7 @@ class Criterion:
     @property
     def is_fused(self) -> bool:
         """Whether the loss stands in for the last layer, and reads the logits before it."""
-        return self.loss.includes is not None and self.loss.includes == self.ending
+        return self.loss.activation is not None and self.loss.activation == self.ending
 
     @property
     def description(self) -> str:
@@ -75,7 +75,7 @@ class Criterion:
 
     def logits(self, probabilities: Array) -> Array:
         """Invert `activate`, as far as float32 allows."""
-        if self.loss.includes == "sigmoid":
+        if self.loss.activation == "sigmoid":
             return log_odds(probabilities).astype(np.float32)
         return np.asarray(np.log(np.maximum(probabilities, np.finfo(np.float32).tiny)))
 
@@ -137,7 +137,7 @@ def criterion_for(loss: Loss, sizes: Sizes, last_layer: Layer | None) -> Criteri
 
 def require_several_units(loss: Loss, sizes: Sizes) -> None:
     """Refuse a softmax over one unit, which is always 1."""
-    if loss.includes == "softmax" and value_count(sizes) == 1:
+    if loss.activation == "softmax" and value_count(sizes) == 1:
         raise loss.unsuitable("needs an output for each label. Use binary_cross_entropy.")
 
 

@@ -113,7 +113,7 @@ class ClassCriterion(Criterion):
         require_several_units(loss, self.sizes)
         if loss.has_log_link:
             raise loss.unsuitable(NEEDS_NUMBERS)
-        is_one_choice = loss.includes == "softmax" or self.units == 1
+        is_one_choice = loss.activation == "softmax" or self.units == 1
         if not isinstance(loss, ClassLoss) or loss.class_weights is None or not is_one_choice:
             return super().fit(targets)
         counts = np.zeros(len(self.labels), int)
@@ -124,7 +124,7 @@ class ClassCriterion(Criterion):
     def _loss_targets(self, targets: Values) -> Array:
         """Cross-entropy takes class indices as they are, and any other loss takes them one-hot."""
         indices = steps_of(targets)
-        if self.loss.includes == "softmax":
+        if self.loss.activation == "softmax":
             return indices
         one_hot: Array = indices[:, None] == np.arange(len(self.labels))[-self.units :]
         return one_hot.astype(np.float32).reshape(-1, *self.sizes)

@@ -156,7 +156,7 @@ class NumberHead(Explainable, FitsDecoder, GivesIntervals):
     @cached_property
     def criterion(self) -> Criterion:
         loss, (mean, std), floor = self.loss, self._scaling, None
-        if loss.includes:
+        if loss.activation:
             raise loss.unsuitable("does not suit a number decoder. Leave it out, or use mse.")
         if loss.has_log_link and not (self._is_logarithmic and (std == 1).all()):
             raise loss.unsuitable(

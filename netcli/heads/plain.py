@@ -71,7 +71,7 @@ class ImageHead(PlainHead, WritesImages, HasImageTargets):
 
 def final_activation(head: Head) -> str | None:
     """Name the function that a head's stated loss includes, such as softmax, or its last layer."""
-    return (head.stated_loss and head.stated_loss.includes) or head.ending
+    return (head.stated_loss and head.stated_loss.activation) or head.ending
 
 
 def as_images(head: Head, predictions: Values) -> Array:

@@ -65,11 +65,11 @@ class ReconstructionHead(Explainable, WritesImages, HasImageTargets):
 
     def require_reachable(self, targets: Iterator[Values]) -> None:
         """Refuse encoded inputs that the net's final activation cannot give."""
-        for values in map(steps_of, targets if self.loss.includes else ()):
+        for values in map(steps_of, targets if self.loss.activation else ()):
             for value in values[np.abs(values - 0.5) > 0.5 + _ROUNDING][:1]:
                 raise NetcliError(
                     f"the encoded input holds {value:.3g}, but a reconstruction by "
-                    f"{self.loss.includes} gives only 0..1. End the net with linear and the loss "
+                    f"{self.loss.activation} gives only 0..1. End the net with linear and the loss "
                     "mse, or scale the input to 0..1.",
                     self.last_layer.place() if self.last_layer else None,
                 )
@@ -130,13 +130,13 @@ class ColumnsHead(ReconstructionHead):
 
     @property
     def _gives_logits(self) -> bool:
-        return self.loss.includes not in (None, self.ending)
+        return self.loss.activation not in (None, self.ending)
 
     def link(self, outputs: Array) -> Array:
         return self.criterion.activate(outputs) if self._gives_logits else outputs
 
     def link_to_onnx(self, outputs: "Value") -> "Value":
-        is_softmax = self.loss.includes == "softmax"
+        is_softmax = self.loss.activation == "softmax"
         return outputs.op("Softmax" if is_softmax else "Sigmoid") if self._gives_logits else outputs
 
     def fields(self, predictions: Values, inputs: Sequence[Values]) -> Fields:

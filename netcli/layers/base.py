@@ -71,7 +71,7 @@ class Layer(Component, family="layer"):
         """Add what follows from the shapes known so far. The solver repeats it to a fixed point."""
         shapes.input.equate(shapes.output)
 
-    def unknown_option(self) -> str | None:
+    def unresolved_option(self) -> str | None:
         """Name an omitted option that the solved shapes did not determine, if any."""
         return None
 
@@ -120,7 +120,7 @@ class Trainable(Layer):
         """Return the tensors that the spec itself gives, as nested lists or file paths."""
         return {}
 
-    def oriented(self, name: str, given: Array) -> Array:
+    def to_stored_layout(self, name: str, given: Array) -> Array:
         """Convert a given tensor to the layout in which the layer stores it."""
         return given
 
@@ -150,19 +150,19 @@ class Child(NamedTuple):
 
 
 class Container(Trainable):
-    """A container is made of layers, whose contexts are `ctx.children` in the order of `wire`."""
+    """A container is made of child layers, whose contexts are `ctx.children`, in order."""
 
     # Each child reads the one before it, as opposed to all reading the container's input.
     is_sequential: ClassVar[bool] = False
 
-    def wire(self, input: Shape, output: Shape) -> list[Child]:
+    def connect_children(self, input: Shape, output: Shape) -> list[Child]:
         """Return the children, connected to the container's input and output shapes."""
         raise NotImplementedError
 
     def sublayers(self) -> list[Layer]:
         """Return the layers directly inside this one, with repeats expanded."""
-        return [child.layer for child in self.wire(Shape(), Shape())]
+        return [child.layer for child in self.connect_children(Shape(), Shape())]
 
     def with_children(self, children: Sequence[Layer]) -> Self:
-        """Return a copy with these layers in place of those that `wire` gives."""
+        """Return a copy with these layers in place of its children."""
         raise NotImplementedError

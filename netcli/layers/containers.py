@@ -30,7 +30,7 @@ class Chain(Container, type="chain"):
         default=None,
     )
 
-    def wire(self, input: Shape, output: Shape) -> list[Child]:
+    def connect_children(self, input: Shape, output: Shape) -> list[Child]:
         layers = self.layers
         if self.repeat is not None:
             first = Chain(layers=layers)
@@ -157,7 +157,7 @@ class Residual(Branching, type="residual"):
         default=None,
     )
 
-    def wire(self, input: Shape, output: Shape) -> list[Child]:
+    def connect_children(self, input: Shape, output: Shape) -> list[Child]:
         body = _branch(self.layers, "", input, output)
         if self.shortcut is None:
             return [body]
@@ -219,7 +219,7 @@ class Parallel(Branching, type="parallel"):
             message = f"a {self.join} has no axis. Remove it, or set join: concat."
             raise NetcliError(message, self.place("axis"))
 
-    def wire(self, input: Shape, output: Shape) -> list[Child]:
+    def connect_children(self, input: Shape, output: Shape) -> list[Child]:
         return [
             _branch(branch, str(position), input, Shape() if self.join == "concat" else output)
             for position, branch in enumerate(self.branches)

@@ -88,7 +88,7 @@ class Convolution(Spatial, Trainable):
         sizes[channel_axis(len(sizes))] = inputs
         shapes.set_input(sizes)
 
-    def unknown_option(self) -> str | None:
+    def unresolved_option(self) -> str | None:
         return next((key for key in ("kernel", "channels") if getattr(self, key) is None), None)
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:

@@ -55,7 +55,7 @@ class Embedding(Trainable, type="embedding"):
         )
         shapes.inferred["size"] = shape[1]
 
-    def unknown_option(self) -> str | None:
+    def unresolved_option(self) -> str | None:
         return "count" if self.count is None else None
 
     def resolve(self, input: Sizes, output: Sizes) -> Self:

@@ -93,7 +93,7 @@ class Linear(Trainable, type="linear"):
         given = {"weight": self.weight, "bias": self.bias}
         return {name: value for name, value in given.items() if isinstance(value, list | str)}
 
-    def oriented(self, name: str, given: Array) -> Array:
+    def to_stored_layout(self, name: str, given: Array) -> Array:
         if name == "weight":
             return given.T if self.layout == "in_out" else given
         return given.ravel() if given.size in given.shape else given  # A CSV has two axes.

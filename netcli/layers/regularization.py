@@ -90,7 +90,7 @@ class Augment(Layer, type="augment"):
             border = np.ceil(np.minimum(crop * sides if crop < 1 else crop, sides))
             ctx.saved["flips"] = (draws[:, :2] < 0.5) & [down, across]
             ctx.saved["shifts"] = (np.floor(draws[:, 2:4] * (2 * border + 1)) - border) / sides
-            x = self.move(x, ctx, slice(None))
+            x = self.flip_and_crop(x, ctx, slice(None))
         if self.color:
             jitter = _DEFAULT_JITTER if self.color is True else self.color
             factors = (1 + jitter * (2 * draws[:, 4:] - 1)).astype(ctx.buffers.dtype)
@@ -98,7 +98,7 @@ class Augment(Layer, type="augment"):
             x = _color_jitter(x, *ctx.saved["factors"])
         return x
 
-    def move(self, images: Array, ctx: Context, examples: Array | slice) -> Array:
+    def flip_and_crop(self, images: Array, ctx: Context, examples: Array | slice) -> Array:
         """Apply to `images` the flips and crops that these examples of the last batch received."""
         return flip_and_shift(images, ctx.saved["flips"][examples], ctx.saved["shifts"][examples])
 

@@ -241,15 +241,15 @@ def _check_final_activation(head: Head, network: Network, position: int) -> None
                 message = "softmax is applied twice in a row. Remove one."
                 raise NetcliError(message, second.layer.place())
     ending, loss = steps[-1].layer if steps else None, head.stated_loss
-    takes_logits = isinstance(head.decoder, LabelDecoder) or (loss and loss.includes)
+    takes_logits = isinstance(head.decoder, LabelDecoder) or (loss and loss.activation)
     if ending and takes_logits and ending.type in ("softmax", "sigmoid"):
         if ending is not network.last_layer(position):
             home = "the main" if head.name is None else f"the output {quoted(head.name)}'s own"
             message = f"this {ending.type} must be the last of {home} `layers`. Move it there."
             raise NetcliError(message, ending.place())
-        if loss and loss.includes not in (None, ending.type):
+        if loss and loss.activation not in (None, ending.type):
             raise NetcliError(
-                f"the loss {loss.type} goes with a final {loss.includes}, not {ending.type}. "
+                f"the loss {loss.type} goes with a final {loss.activation}, not {ending.type}. "
                 "Change one, or leave the loss out.",
                 loss.place(),
             )
@@ -287,7 +287,7 @@ def _literal_tensors(placements: Sequence[Placement]) -> Tensors:
     for placement in placements:
         if isinstance(layer := placement.layer, Trainable):
             arrays = {
-                name: layer.oriented(name, _read_literal(placement, name, given))
+                name: layer.to_stored_layout(name, _read_literal(placement, name, given))
                 for name, given in layer.literals().items()
             }
             placement.given = {name: array.shape for name, array in arrays.items()}
@@ -337,7 +337,7 @@ def _in_netcli_layout(tensors: Tensors, placements: Sequence[Placement]) -> Tens
     for name, values in tensors.items():
         owner, short_name = _owner_of(name, layers)
         if isinstance(layer := layers.get(owner), Trainable):
-            result[name] = layer.oriented(short_name, values)
+            result[name] = layer.to_stored_layout(short_name, values)
     return tensors | result
 
 

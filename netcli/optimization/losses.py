@@ -20,7 +20,7 @@ class Loss(Component, family="loss"):
     """What training minimises."""
 
     # The type of a last layer that this loss includes, working from the logits before it.
-    includes: ClassVar[str | None] = None
+    activation: ClassVar[str | None] = None
     # Whether it has a log link: each output is the log of the prediction.
     has_log_link: ClassVar[bool] = False
     # Whether the prediction that minimises it is the mean, or is meant to be near the mean.
@@ -187,7 +187,7 @@ class ClassLoss(Loss):
 class BinaryCrossEntropy(ClassLoss, type="binary_cross_entropy"):
     """The cross-entropy of each output as a yes or no, from its logit."""
 
-    includes = "sigmoid"
+    activation = "sigmoid"
 
     def elementwise(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
         # log(1 + exp(x)) - x * target, arranged so that nothing overflows.
@@ -205,7 +205,7 @@ class BinaryCrossEntropy(ClassLoss, type="binary_cross_entropy"):
 class CrossEntropy(ClassLoss, type="cross_entropy"):
     """The negative log of the probability given to the target, from the logits."""
 
-    includes = "softmax"
+    activation = "softmax"
 
     label_smoothing: Fraction = option("The share of each target spread evenly.", default=0.0)
 

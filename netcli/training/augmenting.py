@@ -29,7 +29,9 @@ class TargetAugmentation(NamedTuple):
             return targets
         rows = values.reshape(len(values), -1).copy()
         examples = slice(None) if targets.present is None else targets.present
-        images = self.layer.move(rows[:, span].reshape(-1, *sizes), contexts[self.name], examples)
+        images = self.layer.flip_and_crop(
+            rows[:, span].reshape(-1, *sizes), contexts[self.name], examples
+        )
         rows[:, span] = images.reshape(len(rows), -1)
         return targets._replace(values=rows.reshape(values.shape))
 

@@ -119,7 +119,7 @@ def _labelled_batch(
         return None
     if (present := targets.present) is not None:
         outputs = [select(member, present) for member in outputs]
-    if head.loss.includes:  # Then the outputs are logits, even if the net has no such last layer.
+    if head.loss.activation:  # Then the outputs are logits, even if the net has no such last layer.
         members = list(map(head.criterion.activate, outputs))
     else:
         members = [head.link(steps_of(member)) for member in outputs]
