@@ -17,9 +17,9 @@ from netcli.notices import are_notices_refused, notify
 from netcli.options import Component, learned
 from netcli.shapes import Origin, Shape
 
-_EXAMPLES = 3
-_MOST_COLUMNS = 20
-_FEWEST_GROUPED, _MOST_NAMED = 3, 4  # The columns that share a notice, and those that it names.
+_MAX_EXAMPLES = 3
+_MAX_COLUMNS = 20
+_MIN_GROUPED, _MAX_NAMED = 3, 4  # The columns that share a notice, and those that it names.
 
 Reads = Literal["number", "label", "text", "date", "unknown"]
 MissingWords = list[str] | Literal["any"]
@@ -57,13 +57,9 @@ class Cells:
     batch: Batch
     columns: Sequence[int]
 
-    @property
-    def selection(self) -> Selection:
-        return Selection(self.source, self.columns)
-
     @cached_property
     def shapes(self) -> list[CellShape]:
-        return self.selection.shapes
+        return Selection(self.source, self.columns).shapes
 
     @cached_property
     def hold_arrays(self) -> bool:
@@ -135,7 +131,7 @@ class ColumnNotices:
         tally = self._tallies[noun, remark].setdefault(column, _Tally(first, {}))
         tally.count += int(count)
         for example in examples:
-            if len(tally.examples) < _EXAMPLES:
+            if len(tally.examples) < _MAX_EXAMPLES:
                 tally.examples[example] = None
         if are_notices_refused():  # Then there is no point in reading on.
             self.report()
@@ -144,7 +140,7 @@ class ColumnNotices:
         """Give the notices, grouping what many columns have in common."""
         by_column: dict[str, list[str]] = defaultdict(list)
         for (noun, remark), tallies in self._tallies.items():
-            if len(tallies) >= _FEWEST_GROUPED:
+            if len(tallies) >= _MIN_GROUPED:
                 notify(f"{self._source}: {_describe_columns(noun, remark, tallies)}.")
                 continue
             for column, tally in tallies.items():
@@ -153,16 +149,16 @@ class ColumnNotices:
                 if tally.first:
                     text += f", {'the first ' * (tally.count > 1)}at {tally.first}"
                 by_column[column].append(text)
-        for column, texts in list(by_column.items())[:_MOST_COLUMNS]:
+        for column, texts in list(by_column.items())[:_MAX_COLUMNS]:
             notify(f"{self._source}: column {quoted(column)}: {'; '.join(texts)}.")
-        if (rest := len(by_column) - _MOST_COLUMNS) > 0:
+        if (rest := len(by_column) - _MAX_COLUMNS) > 0:
             notify(f"{self._source}: likewise in {counted(rest, 'more column')}.")
 
 
 def _describe_columns(noun: str, remark: str, tallies: Mapping[str, _Tally]) -> str:
     """Sum up one kind of tally over several columns, and name the columns with the most."""
     named = []
-    for column, tally in sorted(tallies.items(), key=lambda pair: -pair[1].count)[:_MOST_NAMED]:
+    for column, tally in sorted(tallies.items(), key=lambda pair: -pair[1].count)[:_MAX_NAMED]:
         example = f", such as {quoted(next(iter(tally.examples)))}" if tally.examples else ""
         place = f", {'first ' * (tally.count > 1)}at {tally.first}" if tally.first else ""
         named.append(f"{quoted(column)} ({tally.count:,}{example}{place})")
@@ -223,14 +219,14 @@ class Codec(Component):
         raise NotImplementedError
 
     def resemblance(self, cells: Cells) -> Array:
-        """Measure, for each column, the share of its cells that resemble the training data."""
+        """Measure the share of each column's cells that have a trained label or a usual number."""
         return np.ones(len(cells.columns))
 
 
 class Encoder(Codec, family="encoder"):
     """A transformer that turns an input's cells into the numbers that a net reads."""
 
-    # Whether it is made of other encoders, so that another model can only take it over whole.
+    # Whether it is made of other encoders, so that another model inherits all or none of it.
     is_composite: ClassVar[bool] = False
 
     def attached(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
@@ -248,11 +244,11 @@ class Encoder(Codec, family="encoder"):
 
     @property
     def leaves_unscaled(self) -> bool:
-        """Whether numbers reach the net as large as they are written."""
+        """Whether it passes numbers to the net without scaling them."""
         return False
 
     def labels_of(self, column: str) -> list[str]:
-        """List the categories that it knows for a column."""
+        """List the categories in a column's vocabulary."""
         return []
 
     def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
@@ -273,5 +269,5 @@ class Encoder(Codec, family="encoder"):
         return None
 
     def indices(self) -> Indices | None:
-        """Describe the indices that it gives, or give None if it gives none."""
+        """Describe the embedding indices that it outputs, or return None if it outputs values."""
         return None

@@ -1,15 +1,20 @@
-"""The `class` encoder: one-hot or ordinal encoding of categorical columns."""
+"""The `class` encoder: one-hot or ordinal encoding of categorical columns.
 
-from collections import Counter
-from collections.abc import Sequence
+A file and its data frame must encode alike, though `pandas.read_csv` makes NaN of the labels `NA`
+and `None`, and numbers of `02116` and `1.10`.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
 
 from netcli.arrays import Array, Sizes, Values, offsets_of
+from netcli.data.names import DECIMAL, canonical_label
 from netcli.data.source import Categories, CellShape, LabelGrid
-from netcli.errors import NetcliError, counted, listed
+from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.features.base import Cells, ColumnNotices, Encoder, Indices
 from netcli.features.labels import (
     MERGE_SPELLINGS,
@@ -19,16 +24,21 @@ from netcli.features.labels import (
     build_vocabulary,
     count_unseen,
     label_counts,
-    parsed,
     require_distinct,
-    restored,
-    spellings_of,
 )
 from netcli.options import Count, Labels, learned, option
 from netcli.shapes import Origin, Shape
 
 # Each column's label counts, and the positions of the columns that a data frame held as numbers.
 _Counts = tuple[list[Counter[str]], list[int]]
+# The labels that each parsed cell may have been, most frequent first. NaN is "".
+_Originals = Mapping[str, Sequence[str]]
+
+_NAN_WORDS = frozenset(
+    {"NA", "N/A", "n/a", "<NA>", "#NA", "#N/A", "#N/A N/A", "None", "NULL", "null"}
+    | {sign + word for sign in ("", "-") for word in ("NaN", "nan", "1.#IND", "1.#QNAN")}
+)
+_LONGEST_NUMBER = 40
 
 
 class Class(Encoder, type="class"):
@@ -105,7 +115,7 @@ class Class(Encoder, type="class"):
         for name, counts in zip(self.columns, summary[0], strict=True):
             present = {label: count for label, count in counts.items() if label}
             labels[name] = build_vocabulary(present, name, *rules)
-            spellings.append(spellings_of(counts, labels[name]))
+            spellings.append(_original_labels(counts, labels[name]))
         state = {"spellings": spellings if any(spellings) else [], "numeric": summary[1]}
         return self.replace(
             labels=labels if len(labels) > 1 else labels[self.columns[0]],
@@ -159,16 +169,13 @@ class Class(Encoder, type="class"):
         found = [finders[column].position(name) for column, name in zip(owners, names, strict=True)]
         positions = np.array(found, np.intp).take(codes)  # [rows, columns]
         places = positions + starts[:-1]
-        if with_unknown := {
-            column for column, position in zip(owners, found, strict=True) if position < 0
-        }:
-            for column in sorted(with_unknown):
-                self._count_unknown(
-                    cells.name(column),
-                    Categories(codes[:, column], names),
-                    positions[:, column],
-                    notices,
-                )
+        with_unknown = {c for c, position in zip(owners, found, strict=True) if position < 0}
+        for column in sorted(with_unknown):
+            name, missing = cells.name(column), int((positions[:, column] == MISSING).sum())
+            unseen = Categories(codes[positions[:, column] == UNSEEN, column], names)
+            count_unseen(notices, name, unseen, self.min_count, "read as unknown")
+            notices.count(name, missing, "missing value", "read as unknown")
+        if with_unknown:
             places = np.where(positions < 0, starts[1:] - 1, places)
         if self.as_ == "index":
             return places.reshape(rows, *sizes)
@@ -181,20 +188,63 @@ class Class(Encoder, type="class"):
         grid = cells.batch.label_grid(cells.columns)
         if numeric := self.state.get("numeric"):
             names = [
-                parsed(name)
+                _as_pandas_parses(name)
                 if column in numeric and self._finders[column].position(name) < 0
                 else name
                 for column, name in zip(grid.columns, grid.names, strict=True)
             ]
             grid = grid._replace(names=names)
         spellings = self.state.get("spellings")
-        return restored(grid, cells, spellings, notices) if spellings else grid
+        return _restore_labels(grid, cells, spellings, notices) if spellings else grid
 
-    def _count_unknown(
-        self, name: str, column: Categories, positions: Array, notices: ColumnNotices
-    ) -> None:
-        unseen = Categories(column.codes[positions == UNSEEN], column.names)
-        count_unseen(notices, name, unseen, self.min_count, "read as unknown")
-        notices.count(
-            name, int(np.count_nonzero(positions == MISSING)), "missing value", "read as unknown"
-        )
+
+def _as_pandas_parses(label: str) -> str:
+    """Give the label that this one becomes when pandas parses it."""
+    if label in _NAN_WORDS:
+        return ""
+    if len(label) > _LONGEST_NUMBER or not DECIMAL.fullmatch(label):
+        return label
+    return str(int(label)) if label.lstrip("+-").isdigit() else canonical_label(repr(float(label)))
+
+
+def _original_labels(counts: Mapping[str, int], labels: Sequence[str]) -> _Originals:
+    """Map parsed cells back to a column's labels, where a known label is the likeliest."""
+    found, known = defaultdict[str, list[str]](list), set(labels)
+    for label in sorted(counts, key=lambda label: (-counts[label], label)):
+        found[_as_pandas_parses(label)].append(label)
+    return {
+        cell: candidates
+        for cell, candidates in found.items()
+        if cell not in known and candidates[0] in known
+    }
+
+
+def _restore_labels(
+    grid: LabelGrid, cells: Cells, spellings: Sequence[_Originals], notices: ColumnNotices
+) -> LabelGrid:
+    """Restore the training label of each cell that a data frame holds as a number or NaN."""
+    codes, names, owners = grid
+    lost = {
+        code: spellings[column][name]
+        for code, (column, name) in enumerate(zip(owners, names, strict=True))
+        if name in spellings[column]
+    }
+    if not lost:
+        return grid
+    new_codes = np.arange(len(names))
+    new_codes[list(lost)] = range(len(names), len(names) + len(lost))
+    for column in {owners[code] for code in lost}:
+        rows = cells.batch.are_parsed(cells.columns[column])
+        codes[rows, column] = new_codes[codes[rows, column]]
+    for code, (likeliest, *others) in lost.items():
+        if others:
+            count = int(np.count_nonzero(codes[:, owners[code]] == new_codes[code]))
+            remark = (
+                f"read as {quoted(likeliest)}, which pandas parses as it does {listed(others, 3)}"
+            )
+            notices.count(cells.name(owners[code]), count, "cell", remark)
+    return LabelGrid(
+        codes,
+        [*names, *(labels[0] for labels in lost.values())],
+        [*owners, *(owners[code] for code in lost)],
+    )

@@ -13,7 +13,7 @@ from netcli.data.dates import DAY, is_date, read_date
 from netcli.data.source import Batch, CellShape, DateOrder, Dates
 from netcli.errors import NetcliError
 from netcli.features.base import Cells, ColumnNotices, Encoder, MissingWords, rows_without
-from netcli.features.numbers import UsualRange
+from netcli.features.numbers import count_out_of_range, usual_range
 from netcli.features.statistics import Statistics
 from netcli.options import Name, option
 from netcli.shapes import Origin, Shape
@@ -98,7 +98,7 @@ class Date(Encoder, type="date"):
             for index, count in enumerate(missing.sum(axis=0)):
                 notices.count(cells.name(index), count, "missing value", "imputed")
         if self.is_fitted:
-            self._usual_range.remark(cells, seconds, seconds, notices)
+            count_out_of_range(cells, seconds, seconds, self._usual_range, notices)
         mean, std, varies = self._fitted_scaling or self.scaling(len(cells.columns))
         seconds -= mean
         seconds /= std
@@ -111,8 +111,8 @@ class Date(Encoder, type="date"):
         return self.scaling(len(self.state["low"])) if self.is_fitted else None
 
     @cached_property
-    def _usual_range(self) -> UsualRange:
-        return UsualRange.around(self.state["low"], self.state["high"])
+    def _usual_range(self) -> tuple[Array, Array]:
+        return usual_range(self.state)
 
     def scaling(self, columns: int) -> tuple[Array, Array, Array]:
         """Give each column's mean and standard deviation in seconds, and which values varied."""

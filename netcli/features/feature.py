@@ -21,7 +21,7 @@ from netcli.arrays import (
 from netcli.features.base import Cells, ColumnNotices, Encoder
 from netcli.features.plain import Plain
 
-_MAX_VALUES = 2**16  # A larger input is summed up in one number.
+_MAX_VALUES = 2**16  # A larger input has one baseline for all of its values.
 _MAX_INDICES = 2**14
 
 
@@ -57,18 +57,18 @@ class Feature:
     @property
     def column_names(self) -> Sequence[str]:
         """The names of its columns, which are made up for those of an array."""
-        if self.columns or not (behind := self.value_columns):
+        if self.columns or not (origins := self.value_columns):
             return self.columns or [self.name or "the whole input"]
-        return [f"{self.name or 'column'} {index + 1}" for index in range(max(behind) + 1)]
+        return [f"{self.name or 'column'} {index + 1}" for index in range(max(origins) + 1)]
 
     @property
     def value_columns(self) -> list[int]:
-        """The column behind each encoded value, or none if they form a whole, such as a text."""
-        behind = None if is_varying(self.sizes) else self.encoder.value_columns(self.sizes)
-        if behind is None:
+        """The column origins each encoded value, or none if the columns mix, as in a text."""
+        origins = None if is_varying(self.sizes) else self.encoder.value_columns(self.sizes)
+        if origins is None:
             return []
-        are_apart = behind.max() + 1 == len(self.columns) if self.columns else len(self.sizes) == 1
-        return behind.tolist() if are_apart else []
+        are_apart = origins.max() + 1 == len(self.columns) if self.columns else len(self.sizes) == 1
+        return origins.tolist() if are_apart else []
 
     def with_columns(self, columns: Sequence[str]) -> Self:
         """Bind a copy of this feature to these columns."""
@@ -88,7 +88,7 @@ class Feature:
         return replace(self, encoder=self.encoder.finish(summary))
 
     def resemblance(self, cells: Cells) -> Array:
-        """Measure, for each column, the share of its cells that resemble the training data."""
+        """Measure the share of each column's cells that have a trained label or a usual number."""
         return self.encoder.resemblance(cells)
 
     def encode(self, cells: Cells, notices: ColumnNotices) -> Values:

@@ -25,8 +25,8 @@ from netcli.shapes import Origin, Shape
 from netcli.system import machine
 from netcli.system.spill import GrowingArray
 
-_USUAL_RANGE = 255.0
-_MOST_FAULTS = 50
+_DEFAULT_RANGE = 255.0
+_MAX_ERRORS = 50
 
 
 class Image(Encoder, type="image"):
@@ -104,7 +104,7 @@ class Image(Encoder, type="image"):
                 "Set `range: 1`, or `range: 255` if the images really are that dark.",
                 source,
             )
-        return self.replace(range=_USUAL_RANGE)
+        return self.replace(range=_DEFAULT_RANGE)
 
     def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
         """Load or convert the images, resize them, and normalise them."""
@@ -148,7 +148,7 @@ class Image(Encoder, type="image"):
             with ThreadPoolExecutor(machine.cores()) as pool:
                 list(pool.map(load, range(len(pixels)), images))
         except NetcliError as first:
-            raise_together([first, *islice(self._faults(cells, size), _MOST_FAULTS)])
+            raise_together([first, *islice(self._errors(cells, size), _MAX_ERRORS)])
         notices.count(cells.name(0), len(animated), "image", "with frames past the first, unread")
 
     def _read(
@@ -169,7 +169,7 @@ class Image(Encoder, type="image"):
         except NetcliError as error:
             raise error.within(cells.batch.place(row)) from error
 
-    def _faults(self, cells: Cells, size: Size) -> Iterator[NetcliError]:
+    def _errors(self, cells: Cells, size: Size) -> Iterator[NetcliError]:
         """Yield an error for each unreadable image of the source, to report all at once."""
         source, columns = cells.source, cells.columns
         for batch in source.batches(columns) if source.rereadable else [cells.batch]:
@@ -183,10 +183,10 @@ class Image(Encoder, type="image"):
         self, cells: Cells, stack: Array, size: tuple[int, int], notices: ColumnNotices
     ) -> Array:
         """Convert a stack of pixel arrays to the encoder's range, channels and size."""
-        white = self.range or _USUAL_RANGE
+        white = self.range or _DEFAULT_RANGE
         message = f"has a pixel of {{}}, outside 0..{white:g}. Set the image encoder's `range`."
         refuse_first(cells, stack, ~((stack >= 0) & (stack <= white)), message)
-        if white >= _USUAL_RANGE and _within_one(stack) and stack.any():
+        if white >= _DEFAULT_RANGE and _within_one(stack) and stack.any():
             remark = f"with pixels in 0..1, where white is {white:g}"
             notices.count(cells.name(0), len(stack), "image", remark)
         stack = self._with_channels_first(stack, size, cells)
@@ -241,27 +241,29 @@ def _within_one(stack: Array) -> bool:
 class StoredImages(LazyArray):
     """Encoded images kept as 8-bit pixels, in a quarter of the memory, and expanded on demand.
 
-    An image is in `levels` if 8 bits reproduce its every value, and otherwise in `others`.
+    An image is in `quantized` if 8 bits reproduce its every value, and otherwise in `others`.
     """
 
-    def __init__(self, encoder: Image, levels: Array, others: Array, has_levels: Array) -> None:
-        super().__init__(len(has_levels), (levels.size + others.size) // len(has_levels))
-        self._encoder, self._levels, self._others = encoder, levels, others
-        self._has_levels = has_levels
-        self._places = np.where(has_levels, has_levels.cumsum(), (~has_levels).cumsum()) - 1
+    def __init__(
+        self, encoder: Image, quantized: Array, others: Array, is_quantized: Array
+    ) -> None:
+        super().__init__(len(is_quantized), (quantized.size + others.size) // len(is_quantized))
+        self._encoder, self._quantized, self._others = encoder, quantized, others
+        self._is_quantized = is_quantized
+        self._places = np.where(is_quantized, is_quantized.cumsum(), (~is_quantized).cumsum()) - 1
 
     def __getitem__(self, rows: Array | slice) -> Array:
         """Expand the selected images to normalised float32."""
-        has_levels, places = self._has_levels[rows], self._places[rows]
-        expanded = _from_levels(self._encoder, self._levels[places[has_levels]])
-        if has_levels.all():
+        is_quantized, places = self._is_quantized[rows], self._places[rows]
+        expanded = _dequantize(self._encoder, self._quantized[places[is_quantized]])
+        if is_quantized.all():
             return expanded
         images = np.empty((len(places), *expanded.shape[1:]), np.float32)
-        images[has_levels], images[~has_levels] = expanded, self._others[places[~has_levels]]
+        images[is_quantized], images[~is_quantized] = expanded, self._others[places[~is_quantized]]
         return images
 
     def sources(self) -> Sequence[Array]:
-        return self._levels, self._others, self._has_levels
+        return self._quantized, self._others, self._is_quantized
 
 
 class GrowingImages:
@@ -274,11 +276,13 @@ class GrowingImages:
     def append(self, values: Values) -> None:
         """Quantise each image to 8 bits, and keep it as it is if that would lose anything."""
         images, (mean, std) = steps_of(values), self._encoder.scaling()
-        levels, has_levels = np.empty(images.shape, np.uint8), np.empty(len(images), bool)
+        quantized, is_quantized = np.empty(images.shape, np.uint8), np.empty(len(images), bool)
         for index, image in enumerate(images):  # One at a time stays in cache.
-            levels[index] = (image * (255 * std) + (255 * mean + 0.5)).clip(0, 255)
-            has_levels[index] = np.array_equal(_from_levels(self._encoder, levels[index]), image)
-        parts = levels[has_levels], images[~has_levels], has_levels
+            quantized[index] = (image * (255 * std) + (255 * mean + 0.5)).clip(0, 255)
+            is_quantized[index] = np.array_equal(
+                _dequantize(self._encoder, quantized[index]), image
+            )
+        parts = quantized[is_quantized], images[~is_quantized], is_quantized
         for store, part in zip(self._stores, parts, strict=True):
             store.append(part)
 
@@ -286,5 +290,5 @@ class GrowingImages:
         return StoredImages(self._encoder, *(store.finish() for store in self._stores))
 
 
-def _from_levels(encoder: Image, levels: Array) -> Array:
-    return encoder.scaled(np.divide(levels, 255, dtype=np.float32))
+def _dequantize(encoder: Image, quantized: Array) -> Array:
+    return encoder.scaled(np.divide(quantized, 255, dtype=np.float32))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Annotated, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -88,24 +88,20 @@ class Scaling(Codec):
 
     def read(self, cells: Cells, sizes: Sizes) -> tuple[Values, Array]:
         """Read the values as stored, and a float64 table of them with NaN for missing values."""
-        values = self._read_values(cells, sizes)
-        width = value_count(sizes)
-        stored = steps_of(values).reshape(-1, width)
+        words = self.missing_words
+        if not words or cells.hold_arrays or math.prod(sizes) != len(cells.columns):
+            values = read_values(cells, sizes)
+        else:
+            columns = [numbers_among(words, cells.batch, column) for column in cells.columns]
+            values = np.stack(columns, axis=1).reshape(-1, *sizes)
+        stored = steps_of(values).reshape(-1, value_count(sizes))
         table = stored.astype(np.float64)
         for sentinel in self.missing_values:
             table[stored == sentinel] = np.nan  # In the file's precision: float32 rounds -999.9.
         return values, table
 
-    def _read_values(self, cells: Cells, sizes: Sizes) -> Values:
-        """Read the cells in this shape, with NaN for the words that mean missing."""
-        words, count = self.missing_words, len(cells.columns)
-        if not words or cells.hold_arrays or math.prod(sizes) != count:
-            return read_values(cells, sizes)
-        columns = [numbers_among(words, cells.batch, column) for column in cells.columns]
-        return np.stack(columns, axis=1).reshape(-1, *sizes)
-
-    def read_unsolved(self, cells: Cells, sizes: Sizes | None) -> tuple[Values, Array]:
-        """Read values before the net is solved, given any encoded shape that the spec states."""
+    def read_for_fitting(self, cells: Cells, sizes: Sizes | None) -> tuple[Values, Array]:
+        """Read values before the net's shapes are solved, given any that the spec states."""
         shape = self.unencoded(sizes) if sizes and is_varying(sizes) else None
         return self.read(cells, shape or natural_sizes(cells.shapes))
 
@@ -118,7 +114,7 @@ class Scaling(Codec):
     ) -> Statistics:
         """Add a batch to the columns' statistics, and refuse numbers whose variance overflows."""
         statistics = summary or Statistics(rows)
-        statistics.add(self.read_unsolved(cells, sizes)[1], cells.batch.rows)
+        statistics.add(self.read_for_fitting(cells, sizes)[1], cells.batch.rows)
         if not (is_finite := np.isfinite(statistics.std)).all():
             name = cells.name(int(is_finite.argmin()))
             message = f"column {quoted(name)} holds numbers too large to scale. Rescale it."
@@ -232,8 +228,8 @@ class Number(Scaling, Encoder, type="number"):
         return self.scaling(len(self.state["low"])) if self.is_fitted else None
 
     @cached_property
-    def _usual_range(self) -> "UsualRange":
-        return UsualRange.around(self.state["low"], self.state["high"])
+    def _usual_range(self) -> tuple[Array, Array]:
+        return usual_range(self.state)
 
     def value_columns(self, sizes: Sizes) -> Array:
         read = self.unencoded(sizes)
@@ -248,7 +244,7 @@ class Number(Scaling, Encoder, type="number"):
         if has_missing := np.count_nonzero(missing):
             self._impute(cells, values, table, missing, notices)
         if self.is_fitted:
-            self._usual_range.remark(cells, values, table, notices)
+            count_out_of_range(cells, values, table, self._usual_range, notices)
         with np.errstate(over="ignore", divide="ignore"):
             table -= mean
             table /= std
@@ -256,7 +252,7 @@ class Number(Scaling, Encoder, type="number"):
                 _soft_clip(table)
         table = table.reshape(steps_of(values).shape)
         if self.missing == "flag":
-            # A flag that training never raised feeds untrained weights, so it stays down.
+            # An indicator that was never 1 in training feeds untrained weights, so it stays 0.
             flags = missing & self.state.get("flagged", True) if has_missing else missing
             table = np.concatenate([table, flags.reshape(table.shape)], axis=-1)
         return as_float32(cells, values, table)
@@ -297,25 +293,18 @@ def numbers_among(words: MissingWords, batch: Batch, column: int) -> Array:
     return values
 
 
-class UsualRange(NamedTuple):
-    """Each column's range in training, widened by as much again on either side."""
+def usual_range(state: Mapping[str, Any]) -> tuple[Array, Array]:
+    """Widen each column's training range by its own width on either side."""
+    width = np.subtract(state["high"], state["low"])
+    return state["low"] - width, state["high"] + width
 
-    low: Array
-    high: Array
 
-    @classmethod
-    def around(cls, low: Sequence[float], high: Sequence[float]) -> Self:
-        width = np.subtract(high, low)
-        return cls(low - width, high + width)
-
-    def remark(self, cells: Cells, values: Values, table: Array, notices: ColumnNotices) -> None:
-        """Count the values outside the range, for a notice."""
-        if np.count_nonzero(far := (table < self.low) | (table > self.high)):
-            for position, count in enumerate(far.sum(axis=0).tolist()):
-                if count:
-                    name, row = (
-                        cells.name(position),
-                        example_of(values, int(far[:, position].argmax())),
-                    )
-                    remark, place = "far outside the training range", cells.batch.place(row)
-                    notices.count(name, count, "value", remark, first=place)
+def count_out_of_range(
+    cells: Cells, values: Values, table: Array, bounds: tuple[Array, Array], notices: ColumnNotices
+) -> None:
+    """Count the values of each column that lie outside these bounds, for a notice."""
+    if np.count_nonzero(far := (table < bounds[0]) | (table > bounds[1])):
+        counts, remark = far.sum(axis=0), "far outside the training range"
+        for position in counts.nonzero()[0].tolist():
+            place = cells.batch.place(example_of(values, int(far[:, position].argmax())))
+            notices.count(cells.name(position), counts[position], "value", remark, first=place)

@@ -1,7 +1,7 @@
-"""The one rule that tells a mistyped number from a true peak, in tables and in series.
+"""Outlier detection, which tells a mistyped number from a genuine peak, in tables and in series.
 
-A value is extreme if a gap cuts it off that its column's own tail could hardly leave. It is data
-all the same if another column explains it, or if enough others agree with it.
+A value is extreme if the gap to the rest of its column is too wide for that column's tail. It is
+genuine all the same if another column explains it, or if enough other values are of its size.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -20,14 +20,14 @@ from netcli.features.numbers import Number, OutlierPolicy, Scaling
 from netcli.features.statistics import RowSample
 from netcli.notices import notify
 
-_MOST_EXTREMES = 20  # In a column's sample. Any more are part of its tail.
-_LARGEST_SHARE = 0.01
-_TAIL, _SHORTEST_TAIL = 20, 3  # The values that show how heavy a tail is.
-_FALSE_ALARMS = 0.005  # In Pareto tails. Lighter tails raise far fewer.
-_SMALLEST_GAP = 5  # A ratio of distances from the median. Values that are closer agree.
-_FEWEST_AGREEING = 3  # Two may well be the same slip, made twice.
-_SMALLEST_EXCESS = 1.5  # Times the farthest value trained on. Beyond that, a value is named.
-_NAMED = 10
+_MAX_EXTREMES = 20  # In a column's sample. Any more are part of its tail.
+_MAX_DROPPED_SHARE = 0.01
+_TAIL, _MIN_TAIL = 20, 3  # The values that show how heavy a tail is.
+_FALSE_POSITIVE_RATE = 0.005  # In Pareto tails. Lighter tails raise far fewer.
+_MIN_GAP = 5  # A ratio of distances from the median. Values that are closer agree.
+_MIN_AGREEING = 3  # Two may be the same typo, made twice.
+_MIN_EXCESS = 1.5  # Times the farthest value trained on. Beyond that, a value is named.
+_MAX_NAMED = 10
 _NINES = [10.0**digits - last for digits in range(2, 10) for last in (1, 0.1, 0.01)]
 _PLACEHOLDERS = np.array([*_NINES[3:], *np.negative(_NINES)], np.float32)
 
@@ -62,10 +62,10 @@ class Fences:
         with np.errstate(over="ignore"):
             distances = np.fmax(np.abs(values - self._median), 0).clip(max=np.finfo(float).max)
             farthest = np.maximum(sample.high - self._median, self._median - sample.low)
-        if len(values) > 2 * _SHORTEST_TAIL:
-            rank = -min(1 + _MOST_EXTREMES, len(values))
+        if len(values) > 2 * _MIN_TAIL:
+            rank = -min(1 + _MAX_EXTREMES, len(values))
             rest = np.partition(distances, rank, axis=0)[rank]
-            for column in np.flatnonzero(farthest / _SMALLEST_GAP > rest):
+            for column in np.flatnonzero(farthest / _MIN_GAP > rest):
                 # Counts stand a whole step apart, which is no gap.
                 step = 1.0 if not (distances[:, column] % 1).any() else 0.0
                 self.distance[column] = _fence_distance(
@@ -99,17 +99,17 @@ def _fence_distance(distances: Array, farthest: float, step: float, share: float
     if len(distinct) > _TAIL:  # Where every row is repeated, so is a mistyped one.
         counts //= np.gcd.reduce(counts)
     logs = np.log(distinct.repeat(counts)[::-1] + step)
-    for count in range(min(_MOST_EXTREMES, len(logs) // 2), 0, -1):
+    for count in range(min(_MAX_EXTREMES, len(logs) // 2), 0, -1):
         # A sample may have missed the farthest value, which is known all the same.
         for first in [count] if count > 1 else [1, 0]:
             tail = logs[first : first + 1 + min(_TAIL, (len(logs) - first) // 2)]
-            if (size := len(tail) - 1) < _SHORTEST_TAIL:
+            if (size := len(tail) - 1) < _MIN_TAIL:
                 continue
             # In a Pareto tail, the log of the gap above the greatest value is exponential, and
             # Hill's estimator gives its mean. The factor allows for the error of that estimate.
             mean_gap = np.mean(tail[:-1] - tail[-1])
-            factor = size * (_FALSE_ALARMS ** (-1 / size) - 1) - np.log(share)
-            limit = tail[0] + max(mean_gap * factor, np.log(_SMALLEST_GAP)) + np.log(count)
+            factor = size * (_FALSE_POSITIVE_RATE ** (-1 / size) - 1) - np.log(share)
+            limit = tail[0] + max(mean_gap * factor, np.log(_MIN_GAP)) + np.log(count)
             if (logs[first - 1] if first else np.log(farthest + step)) > limit:
                 return float(np.exp(limit) - step)
     return np.inf
@@ -122,7 +122,7 @@ def find_extreme_rows(column: Array) -> list[int]:
 
 
 def is_placeholder(values: Array) -> Array:
-    """Tell which values are spelled like a code for a missing value, such as -999 or 99999.9."""
+    """Tell which values look like a sentinel for a missing value, such as -999 or 99999.9."""
     with np.errstate(over="ignore"):
         return np.isin(values.astype(np.float32), _PLACEHOLDERS)
 
@@ -130,13 +130,13 @@ def is_placeholder(values: Array) -> Array:
 class Evidence:
     """The columns that might explain an extreme value, with labels as their numbers from 0.
 
-    `times` are columns of seconds since 1970. Only the rows in `counts` take part.
+    `times` are columns of seconds since 1970. Only these `rows` are used.
     """
 
     def __init__(
-        self, columns: Iterable[Array], times: Iterable[Array], counts: Array | slice = slice(None)
+        self, columns: Iterable[Array], times: Iterable[Array], rows: Array | slice = slice(None)
     ) -> None:
-        self._columns, self._counts = list(columns), counts
+        self._columns, self._rows = list(columns), rows
         self._calendar = [key for seconds in times for key in _calendar(seconds)]
 
     @cached_property
@@ -148,23 +148,23 @@ class Evidence:
             if not is_placeholder(column[row])
         ]
 
-    def originals(self, rows: Array, values: Array) -> Array:
+    def observation_ids(self, rows: Array, values: Array) -> Array:
         """Number these rows so that duplicates, which count as one observation, share a number."""
         table = np.column_stack([values, *(c[rows] for c in self._columns + self._calendar)])
         return np.unique(np.nan_to_num(table), axis=0, return_inverse=True)[1].ravel()
 
-    def explains(self, rows: Array, originals: Array) -> Array:
+    def explains(self, rows: Array, observations: Array) -> Array:
         """Tell which of these rows some other column singles out."""
         found = np.isin(rows, self._extreme_rows)
         for index, column in enumerate(self._columns + self._calendar):
-            keys, totals = np.unique(column[self._counts], return_counts=True)
+            keys, totals = np.unique(column[self._rows], return_counts=True)
             row_keys = keys.searchsorted(column[rows])
             for key in np.flatnonzero(2 * np.bincount(row_keys, minlength=len(keys)) > totals):
                 # Any row has some value of its own, such as an amount, or 29 February.
                 is_flag = (
                     index < len(self._columns) and np.count_nonzero(totals <= totals[key]) == 1
                 )
-                if is_flag or np.ptp(originals[row_keys == key]):
+                if is_flag or np.ptp(observations[row_keys == key]):
                     found |= row_keys == key
         return found
 
@@ -180,13 +180,9 @@ def numbered_labels(cells: Cells, numbers: dict[str, dict[str, int]]) -> Array:
     """Read [rows, columns] of labels as their `numbers`, which grow from batch to batch."""
     columns = []
     for index, column in enumerate(cells.columns):
-        (codes, names), known = (
-            cells.batch.labels(column),
-            numbers.setdefault(cells.name(index), {}),
-        )
-        columns.append(
-            np.array([known.setdefault(name, len(known)) for name in names], float)[codes]
-        )
+        codes, names = cells.batch.labels(column)
+        known = numbers.setdefault(cells.name(index), {})
+        columns.append(np.array([known.setdefault(n, len(known)) for n in names], float)[codes])
     return np.column_stack(columns)
 
 
@@ -200,7 +196,7 @@ def judge_extremes(
     """Give each extreme value its verdict. Each side of each column is judged on its own.
 
     Under `keep`, those that nothing explains are of no interest, and are not returned. In a
-    series' history, explained peaks do not vouch for a lone other, which would lift every forecast.
+    series' history, explained peaks do not support a lone unexplained one, as it biases forecasts.
     """
 
     def side(extreme: Extreme) -> tuple[str, bool]:
@@ -218,30 +214,32 @@ def judge_extremes(
 def _verdicts(
     extremes: Sequence[Extreme], evidence: Evidence, policy: OutlierPolicy, is_history: bool
 ) -> list[Verdict]:
-    """Judge extremes that run outwards. A true one supports its peers and all that are nearer."""
+    """Judge extremes, nearest first. A genuine one supports those of its size or smaller."""
     rows, _, values, excess, trained = map(np.array, zip(*(e[:5] for e in extremes), strict=True))
-    distances, originals = np.abs(excess), evidence.originals(rows, values)
-    peers = np.append(0, distances[1:] / _SMALLEST_GAP > distances[:-1]).cumsum()
-    is_code = is_placeholder(values)
+    distances, observations = np.abs(excess), evidence.observation_ids(rows, values)
+    peers = np.append(0, distances[1:] / _MIN_GAP > distances[:-1]).cumsum()
+    is_sentinel = is_placeholder(values)
 
-    def vouched_for(chosen: Array) -> Array:
+    def supported_by(chosen: Array) -> Array:
         return np.asarray(peers <= peers[chosen].max(initial=-1))
 
-    # A code stands out in a row of codes, or beside the flag that says that there is no value.
-    is_explained = evidence.explains(rows, originals) & ~(is_code & (values < 0))
-    is_familiar = trained / excess >= 1 / _SMALLEST_GAP
-    witnesses = np.unique(np.column_stack([peers, originals])[~is_code], axis=0)[:, 0]
-    is_common = np.bincount(witnesses, minlength=len(peers))[peers] >= _FEWEST_AGREEING
-    agrees = vouched_for(is_explained | is_familiar | is_common) & (policy != "drop")
-    # A code may be a true amount, but not if it lies beyond all the others.
-    farthest = max(distances[agrees & ~is_code].max(initial=0), np.abs(trained).max())
-    agrees &= ~is_code | (distances <= farthest)
+    # Other sentinels in its row, or a missing indicator, would seem to explain a sentinel.
+    is_explained = evidence.explains(rows, observations) & ~(is_sentinel & (values < 0))
+    is_familiar = trained / excess >= 1 / _MIN_GAP
+    supporters = np.unique(np.column_stack([peers, observations])[~is_sentinel], axis=0)[:, 0]
+    is_common = np.bincount(supporters, minlength=len(peers))[peers] >= _MIN_AGREEING
+    agrees = supported_by(is_explained | is_familiar | is_common) & (policy != "drop")
+    # A sentinel may be a genuine amount, but not if it lies beyond all the others.
+    farthest = max(distances[agrees & ~is_sentinel].max(initial=0), np.abs(trained).max())
+    agrees &= ~is_sentinel | (distances <= farthest)
     # Where the data explains its peaks, one that it does not is suspect, even at a familiar size.
-    is_true = is_explained if is_explained.any() else trained / excess >= 1 / _SMALLEST_EXCESS
-    if is_history and is_explained.any() and np.count_nonzero(~(is_true | is_code)) == 1:
+    is_true = is_explained if is_explained.any() else trained / excess >= 1 / _MIN_EXCESS
+    if is_history and is_explained.any() and np.count_nonzero(~(is_true | is_sentinel)) == 1:
         agrees[:] = False
-    is_lone = len(np.unique(originals[~(is_true | agrees | is_code)])) <= 1 or policy == "drop"
-    cases = [is_true, agrees, is_code | is_lone]
+    is_lone = (
+        len(np.unique(observations[~(is_true | agrees | is_sentinel)])) <= 1 or policy == "drop"
+    )
+    cases = [is_true, agrees, is_sentinel | is_lone]
     return list(np.select(cases, ["explained", "agreeing", "outlier"], "unclear").tolist())
 
 
@@ -249,16 +247,16 @@ def choose_dropped(extremes: Iterable[Extreme], rows: int) -> list[Extreme]:
     """Choose the worst outlier of each row that has any, for a small share of a table's rows."""
     outliers = [extreme for extreme in extremes if extreme.verdict == "outlier"]
     worst = {extreme.row: extreme for extreme in sorted(outliers, key=lambda e: abs(e.excess))}
-    most = max(_MOST_EXTREMES, int(_LARGEST_SHARE * rows))
+    most = max(_MAX_EXTREMES, int(_MAX_DROPPED_SHARE * rows))
     return sorted(sorted(worst.values(), key=lambda e: abs(e.excess))[-most:], key=lambda e: e.row)
 
 
 def refuse_unclear(extremes: Sequence[Extreme], again: str = "") -> None:
-    """Stop at extreme values that may be true or not, and name those kept for agreeing."""
+    """Refuse the extreme values whose verdict is unclear, and give notices of the agreeing ones."""
     for first in [extreme for extreme in extremes if extreme.verdict == "unclear"][:1]:
         others = [e for e in extremes if e.verdict == "unclear" and e.name == first.name][1:]
         places = ", ".join(
-            f"{extreme.value:.10g} at {extreme.place}" for extreme in others[:_NAMED]
+            f"{extreme.value:.10g} at {extreme.place}" for extreme in others[:_MAX_NAMED]
         )
         raise NetcliError(
             f"{_described(first)}, as well as {places}. No other column explains them, and they "
@@ -274,10 +272,10 @@ def refuse_unclear(extremes: Sequence[Extreme], again: str = "") -> None:
 
 def report(extremes: Sequence[Extreme], consequence: str) -> None:
     """Name the first few of these values in notices."""
-    for extreme in extremes[:_NAMED]:
+    for extreme in extremes[:_MAX_NAMED]:
         notify(f"{extreme.place}: {_described(extreme)}, {consequence}")
-    if len(extremes) > _NAMED:
-        notify(f"likewise in {counted(len(extremes) - _NAMED, 'more row')}.")
+    if len(extremes) > _MAX_NAMED:
+        notify(f"likewise in {counted(len(extremes) - _MAX_NAMED, 'more row')}.")
 
 
 def _described(extreme: Extreme) -> str:
@@ -291,7 +289,7 @@ def find_extremes(
 ) -> list[Extreme]:
     """Judge the targets' extreme values by the inputs and, if asked, the inputs' by the targets.
 
-    Those of the inputs are returned only if they call for something.
+    Those of the inputs are returned only if they need a notice, an error or a dropped row.
     """
     checked = {
         key: (codec, sizes)
@@ -323,13 +321,13 @@ def _extremes(
     samples = {key: RowSample(rows) for key in readers}
     for key, cells in scan(list(readers)):
         codec, sizes = readers[key]
-        samples[key].add(codec.read_unsolved(cells, sizes)[1], cells.batch.rows)
+        samples[key].add(codec.read_for_fitting(cells, sizes)[1], cells.batch.rows)
     fences = {key: Fences(samples[key], readers[key][0].training_range) for key in readers}
     found = {key: list[Extreme]() for key in readers if np.isfinite(fences[key].distance).any()}
     seen = dict.fromkeys(found, 0)
     for key, cells in scan(list(found)):
         codec, sizes = readers[key]
-        values, table = codec.read_unsolved(cells, sizes)
+        values, table = codec.read_for_fitting(cells, sizes)
         for step, column, excess, known in fences[key].beyond(table):
             row, value = example_of(values, step), table[step, column]
             place, name = cells.batch.place(row), cells.name(column)
@@ -341,11 +339,15 @@ def _extremes(
 def _evidence(readers: Readers, scan: Pass) -> Evidence:
     """Read the numbers, labels and dates that might explain an extreme value in another column."""
     numbers: dict[str, dict[str, int]] = {}
-    parts = {key: list[Array]() for key, (codec, _) in readers.items() if _is_evidence(codec)}
+    parts = {
+        key: list[Array]()
+        for key, (codec, _) in readers.items()
+        if codec is None or codec.reads in ("number", "label", "date")
+    }
     for key, cells in scan(list(parts)):
         codec, sizes = readers[key]
         if isinstance(codec, Scaling):
-            values, table = codec.read_unsolved(cells, sizes)
+            values, table = codec.read_for_fitting(cells, sizes)
             parts[key] += [] if isinstance(values, Packed) else [table]
         elif isinstance(codec, Date):
             words, format = codec.missing_words, codec.format
@@ -353,15 +355,9 @@ def _evidence(readers: Readers, scan: Pass) -> Evidence:
             parts[key].append(np.column_stack([item.seconds for item in dates]))
         elif not cells.hold_arrays:
             parts[key].append(numbered_labels(cells, numbers))
-
-    def columns(are_dates: bool) -> Sequence[Array]:
-        keys = (
-            key for key in parts if parts[key] and isinstance(readers[key][0], Date) == are_dates
+    columns, times = list[Array](), list[Array]()
+    for key in filter(parts.get, parts):
+        (times if isinstance(readers[key][0], Date) else columns).extend(
+            np.concatenate(parts[key]).T
         )
-        return [column for key in keys for column in np.concatenate(parts[key]).T]
-
-    return Evidence(columns(are_dates=False), columns(are_dates=True))
-
-
-def _is_evidence(codec: Codec | None) -> bool:
-    return codec is None or codec.reads in ("number", "label", "date")
+    return Evidence(columns, times)

@@ -47,8 +47,8 @@ def read_values(cells: Cells, sizes: Sizes) -> Values:
     if numbers.shape[1] == 1 and not is_varying(sizes) and np.isnan(numbers).all():
         return np.full((len(numbers), *sizes), np.nan)  # Missing values show no shape.
     found = natural_sizes([first]) if len(cells.columns) == 1 else numbers.shape[1:]
-    if not _fits(found, sizes):
-        raise _misfit(found, sizes, cells.source.name)
+    if not _is_compatible(found, sizes):
+        raise _shape_error(found, sizes, cells.source.name)
     if not is_varying(sizes):
         return numbers.reshape(-1, *sizes)
     length = numbers.shape[1] // math.prod(sizes[1:])
@@ -61,8 +61,8 @@ def _read_arrays(cells: Cells, sizes: Sizes) -> Values:
     if None not in cells.shapes[0]:  # A missing array has been given the shape of the first rows.
         arrays = [np.empty(0) if np.isnan(array).all() else array for array in arrays]
     for row, array in enumerate(arrays):
-        if not _fits(array.shape, sizes):
-            raise _misfit(array.shape, sizes, str(cells.batch.place(row)))
+        if not _is_compatible(array.shape, sizes):
+            raise _shape_error(array.shape, sizes, str(cells.batch.place(row)))
     flat = np.concatenate([np.empty(0), *(array.ravel() for array in arrays)])
     if not is_varying(sizes):
         return flat.reshape(-1, *sizes)
@@ -70,7 +70,7 @@ def _read_arrays(cells: Cells, sizes: Sizes) -> Values:
     return Packed(flat.reshape(sizes), offsets_of([array.size // step for array in arrays]))
 
 
-def _fits(found: Sizes, needed: Sizes) -> bool:
+def _is_compatible(found: Sizes, needed: Sizes) -> bool:
     """Tell whether data has the needed shape. A flat row fills any, but two arrays must agree."""
     if is_varying(needed):
         if len(found) > 1:
@@ -85,7 +85,7 @@ def _squeezed(sizes: Sizes) -> Sizes:
     return tuple(size for size in sizes if size != 1)
 
 
-def _misfit(found: Sizes, needed: Sizes, place: str) -> NetcliError:
+def _shape_error(found: Sizes, needed: Sizes, place: str) -> NetcliError:
     """Make the error for an example of the wrong shape."""
     has = counted(found[0], "value") if len(found) == 1 else f"shape {describe(found)}"
     return NetcliError(

@@ -26,7 +26,7 @@ from netcli.features.labels import (
 from netcli.options import Count, Labels, Name, option
 from netcli.shapes import Origin, Shape
 
-_ROWS_WEIGHED = 200
+_ROWS_CHECKED = 200
 
 
 def label_lists(cells: Cells, separator: str | None) -> Lists:
@@ -50,10 +50,10 @@ def flagged_labels(labels: Sequence[str], is_chosen: Array) -> list[list[str]]:
 
 
 def holds_lists(cells: Cells) -> bool:
-    """Tell whether the cells are lists, or most of the first ones spell lists."""
+    """Tell whether the cells are lists, or most of the first ones parse as lists."""
     if cells.hold_arrays:
         return True
-    first = cells.batch.take(np.arange(min(cells.batch.rows, _ROWS_WEIGHED)))
+    first = cells.batch.take(np.arange(min(cells.batch.rows, _ROWS_CHECKED)))
     texts = list(filter(None, map(str.strip, first.texts(cells.columns[0]))))
     return 2 * sum(read_label_list(text) is not None for text in texts) > len(texts)
 

@@ -8,7 +8,7 @@ from netcli.arrays import Array
 
 _SAMPLE_ROWS = 100_000
 _SAMPLE_VALUES = 2**22  # Wide data gets fewer rows, to bound memory.
-_FEWEST_SAMPLE_ROWS = 101
+_MIN_SAMPLE_ROWS = 101
 # The robust scale is used where the standard deviation is this many times this quantile's distance.
 _MAX_STD_RATIO, _ROBUST_QUANTILE = 3, 0.97
 
@@ -29,7 +29,7 @@ class RowSample:
         """Add [values, columns], which come from `rows` rows if they are the steps of sequences."""
         if not len(values):
             return
-        wanted = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // values.shape[1], _FEWEST_SAMPLE_ROWS))
+        wanted = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // values.shape[1], _MIN_SAMPLE_ROWS))
         expected = self._rows * len(values) / (len(values) if rows is None else rows)
         if wanted >= expected:
             self._sample.append(values.copy("K"))
@@ -42,8 +42,8 @@ class RowSample:
     @cached_property
     def values(self) -> Array:
         """The sampled rows in column-major order, which is the quickest to sort."""
-        whole = np.empty((sum(map(len, self._sample)), len(self._low)), order="F")
-        return np.concatenate([whole[:0], *self._sample], out=whole)
+        table = np.empty((sum(map(len, self._sample)), len(self._low)), order="F")
+        return np.concatenate([table[:0], *self._sample], out=table)
 
     @property
     def share(self) -> float:

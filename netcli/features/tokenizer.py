@@ -21,7 +21,7 @@ from netcli.options import Name, Schema, option
 from netcli.shapes import Origin, Shape
 from netcli.system import machine
 
-_MOST_BYTES = 200_000_000
+_MAX_BYTES = 200_000_000  # Of a tokenizer.json, once it is decompressed.
 
 
 class Tokenizer(Encoder, type="tokenizer"):
@@ -160,4 +160,4 @@ def _within_thread_limit(library: ModuleType) -> Iterator[None]:
 
 
 def _unpacked(packed: str) -> str:
-    return zlib.decompressobj().decompress(base64.b64decode(packed), _MOST_BYTES).decode()
+    return zlib.decompressobj().decompress(base64.b64decode(packed), _MAX_BYTES).decode()

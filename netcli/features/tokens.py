@@ -4,7 +4,7 @@ import re
 import unicodedata
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from typing import Annotated, Literal, Self
 
@@ -23,7 +23,8 @@ from netcli.shapes import Origin, Shape
 # `\w` would split the scripts that write vowels as combining marks.
 _LETTER = r"[^\s\x00-/:-@\[-^`{-\xa1\xab\xbb\xbf\u2010-\u205e\u3001-\u3003\u3008-\u3011]"
 WORD = f"{_LETTER}+(?:'{_LETTER}+)*"
-_MOST_COUNTED = 2_000_000  # Past this many distinct tokens, the rarest are forgotten.
+_SURROGATE = re.compile(r"[\ud800-\udfff]")  # As from an argument that is not UTF-8.
+_MAX_COUNTED = 2_000_000  # Past this many distinct tokens, the rarest are pruned.
 
 Text = str | list[str]  # Or its units, where a cell gives them.
 Length = Annotated[int, Schema(minimum=1, maximum=10)]
@@ -33,20 +34,11 @@ def joined_texts(cells: Cells) -> list[str]:
     """Read each row's text, with a space between its columns."""
     columns = [cells.batch.texts(column) for column in cells.columns]
     for column, texts in enumerate(columns):
-        for row in () if all(map(str.isascii, texts)) else _with_surrogates(texts):
-            raise cells.error(
-                row, column, "holds half of a surrogate pair. Give valid Unicode text."
-            )
+        for row, text in enumerate(texts):
+            if not text.isascii() and _SURROGATE.search(text):
+                message = "holds half of a surrogate pair. Give valid Unicode text."
+                raise cells.error(row, column, message)
     return list(map(" ".join, zip(*columns, strict=True)))
-
-
-def _with_surrogates(texts: Sequence[str]) -> Iterator[int]:
-    """Find the texts with lone surrogates, as from an argument that is not UTF-8."""
-    for row, text in enumerate(texts):
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            yield row
 
 
 def require_embedding(encoder: Encoder, feeds_embedding: bool) -> None:
@@ -71,18 +63,18 @@ class TokenCounts:
     def add(self, tokens: list[str], text_hash: int) -> None:
         self.occurrences.update(tokens)
         self._note_text(tokens, text_hash)
-        self._forget_rare()
+        self._prune()
 
-    def add_parts(self, words: "TokenCounts", parts_of: Callable[[str], list[str]]) -> None:
+    def add_subwords(self, words: "TokenCounts", subwords_of: Callable[[str], list[str]]) -> None:
         """Count each word's subwords as if they had been added wherever the word was."""
         for word, count in words.occurrences.items():
-            for part in (parts := parts_of(word)):
+            for part in (parts := subwords_of(word)):
                 self.occurrences[part] += count
             if word in words._shared:
                 self._shared.update(parts)
             for text_hash in words._seen_in.get(word, ()):
                 self._note_text(parts, text_hash)
-            self._forget_rare()
+            self._prune()
 
     def _note_text(self, tokens: list[str], text_hash: int) -> None:
         """Record that these tokens occur in one text, until `min_count` texts have each."""
@@ -95,7 +87,7 @@ class TokenCounts:
             else:
                 self._shared.add(token)
 
-    def _forget_rare(self) -> None:
+    def _prune(self) -> None:
         """Drop the rarer half of the tokens once there are too many to count."""
         if len(self.occurrences) > self._limit:
             for token, _ in self.occurrences.most_common()[self._limit // 2 :]:
@@ -203,29 +195,24 @@ class Tokens(Encoder, type="tokens"):
     def unstated(self) -> str | None:
         return None if self.is_fitted else "`vocabulary`"
 
-    def count(self, texts: Iterable[Text], counts: TokenCounts | None = None) -> TokenCounts:
-        """Count the tokens of `texts`, on top of any earlier `counts`."""
-        limit = max(_MOST_COUNTED, 2 * self.max_vocabulary)
-        counts = counts or TokenCounts(self.min_count, limit)
-        words = TokenCounts(self.min_count, limit)
-        for units in map(self._units, texts):
-            # Texts that differ only in case, spacing or dropped punctuation are duplicates.
-            text_hash = hash("".join("".join(units).casefold().split()))
-            counts.add(self._with_ngrams(units), text_hash)
-            if self.subwords:
-                words.add(units, text_hash)
-        counts.add_parts(words, self._subwords)
-        return counts
-
     def partial_fit(
         self, cells: Cells, summary: tuple[Self, TokenCounts] | None, rows: int, sizes: Sizes | None
     ) -> tuple[Self, TokenCounts]:
         """Count the batch's tokens, with the unit that the first batch implies."""
+        limit = max(_MAX_COUNTED, 2 * self.max_vocabulary)
         if summary is None:
             has_lists = "unit" not in self.written() and holds_lists(cells)
-            summary = self.replace(unit="whitespace") if has_lists else self, self.count([])
-        encoder, counts = summary
-        return encoder, encoder.count(encoder._texts(cells), counts)
+            encoder = self.replace(unit="whitespace") if has_lists else self
+            summary = encoder, TokenCounts(self.min_count, limit)
+        (encoder, counts), words = summary, TokenCounts(self.min_count, limit)
+        for units in map(encoder._units, encoder._texts(cells)):
+            # Texts that differ only in case, spacing or dropped punctuation are duplicates.
+            text_hash = hash("".join("".join(units).casefold().split()))
+            counts.add(encoder._with_ngrams(units), text_hash)
+            if self.subwords:
+                words.add(units, text_hash)
+        counts.add_subwords(words, self._subwords)
+        return summary
 
     def finish(self, summary: tuple[Self, TokenCounts]) -> Self:
         """Keep the most frequent tokens that enough texts share."""
