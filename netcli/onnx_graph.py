@@ -17,7 +17,7 @@ _OPSETS = {"": 18, "ai.onnx.ml": 2}
 
 
 class Port(NamedTuple):
-    """A port is a graph's input or output. `facts` is metadata for encoding or decoding it."""
+    """A graph's input or output. `facts` is metadata for encoding or decoding it."""
 
     name: str
     type: str
@@ -32,7 +32,7 @@ class Port(NamedTuple):
 
 @dataclass(frozen=True)
 class Value:
-    """A value is a tensor in a graph. As operands, floats become float32, and integers int64."""
+    """A tensor in a graph. As operands, floats become float32, and integers int64."""
 
     graph: "Graph"
     name: str
@@ -84,7 +84,7 @@ class Value:
 
 
 class GraphBatch(NamedTuple):
-    """This is a batch in a graph: `x` is [batch, *sizes], with `lengths` for padded sequences.
+    """A batch in a graph: `x` is [batch, *sizes], with `lengths` for padded sequences.
 
     Sequences are padded to at least one step. The padding may hold anything, even NaN, so an
     operation that mixes steps must start from `masked`.
@@ -147,7 +147,7 @@ class GraphBatch(NamedTuple):
 
 
 class Graph:
-    """A graph collects nodes, constants, inputs and outputs, and gives them unique names."""
+    """Collects a graph's nodes, constants, inputs and outputs, and gives them unique names."""
 
     def __init__(self, reserved: Sequence[str]) -> None:
         """Start an empty graph in which the `reserved` names are kept for outputs."""

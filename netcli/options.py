@@ -5,7 +5,7 @@ conversion to and from plain data all come from them.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from types import UnionType
 from typing import (
@@ -28,7 +28,7 @@ Locate = Callable[[KeyPath], Place]
 
 
 class Schema:
-    """This annotation adds JSON Schema keywords to those that a type implies."""
+    """An annotation that adds JSON Schema keywords to those that a type implies."""
 
     def __init__(self, **keywords: Any) -> None:
         self.keywords = keywords
@@ -62,7 +62,7 @@ def learned(*, default: Any = dataclasses.MISSING, factory: Any = dataclasses.MI
     kw_only_default=True, eq_default=False, frozen_default=True, field_specifiers=(option, learned)
 )
 class Record:
-    """A record is an immutable mapping in a spec, whose fields are declared as in a dataclass."""
+    """An immutable mapping in a spec, whose fields are declared as in a dataclass."""
 
     def __init_subclass__(cls) -> None:
         # One __init__ for all: compiling a frozen class's methods would slow every start.
@@ -127,7 +127,7 @@ class Record:
 
 
 class Component(Record):
-    """A component is a record chosen by `type` from a family, such as the layers.
+    """A record that is chosen by `type` from a family, such as the layers.
 
     `class Layer(Component, family="layer")` starts a family, and `class Relu(Layer, type="relu")`
     joins it. The first paragraph of a member's docstring is its description in the schema.
@@ -215,9 +215,12 @@ def _convert(annotation: Any, data: Any, locate: Locate, path: KeyPath) -> Any:
 
 
 def _build_record(kind: Any, data: Any, locate: Locate, path: KeyPath) -> Record:
-    """Build and check one record, and store the source positions of its keys."""
+    """Build and check one record from any of its forms, and store its keys' source positions."""
     if issubclass(kind, Component):
-        data = dict(_full_form(kind, data))
+        if isinstance(data, int | float) and kind.integer_shorthand:
+            member, key = kind.integer_shorthand
+            data = {"type": member, key: data}
+        data = {"type": data} if isinstance(data, str) else dict(data)
         kind = kind.members[data.pop("type")]
     fields = kind.options()
     record: Record = kind(
@@ -229,13 +232,3 @@ def _build_record(kind: Any, data: Any, locate: Locate, path: KeyPath) -> Record
     vars(record)["_places"] = {None: locate(path)} | {key: locate((*path, key)) for key in data}
     record.check()
     return record
-
-
-def _full_form(family: type[Component], data: Any) -> Mapping[str, Any]:
-    """Expand a bare type name or integer to a mapping with a `type`."""
-    if isinstance(data, str):
-        return {"type": data}
-    if isinstance(data, int | float) and family.integer_shorthand:
-        member, key = family.integer_shorthand
-        return {"type": member, key: data}
-    return dict(data)

@@ -10,21 +10,21 @@ from netcli.options import Component
 
 
 class Origin(NamedTuple):
-    """An origin says what set a fact, as a claim such as `layer 4 (linear) gives [10]`."""
+    """The source of a fact, for errors: a claim such as `layer 4 (linear) gives [10]`."""
 
     claim: str
     place: Place | None = None
 
 
 class Fact(NamedTuple):
-    """A fact is a known rank, element count or size, with its origin."""
+    """A known rank, element count or size, with its origin."""
 
     value: int
     origin: Origin
 
 
 class Shape:
-    """This holds what is known so far of one example's shape: its rank, element count and sizes."""
+    """What is known so far of one example's shape: its rank, element count and sizes."""
 
     def __init__(self) -> None:
         self.facts: dict[str | int, Fact] = {}
@@ -36,7 +36,7 @@ class Shape:
 
     @property
     def partial(self) -> list[int | None] | None:
-        """This lists the sizes with None for each unknown, or is None while the rank is unknown."""
+        """The sizes with None for each unknown, or None while the rank is unknown."""
         rank = self.known("rank")
         return None if rank is None else [self.known(axis) for axis in range(rank)]
 
@@ -46,27 +46,27 @@ class Shape:
 
     @property
     def sizes(self) -> Sizes:
-        """These are the sizes of a solved shape."""
+        """The sizes of a solved shape."""
         return tuple(self.facts[axis].value for axis in range(self.facts["rank"].value))
 
     def fix(self, sizes: Sequence[int | None], origin: Origin) -> None:
         """Record the rank, and each size that is not None."""
-        self.learn("rank", Fact(len(sizes), origin))
+        self.add_fact("rank", Fact(len(sizes), origin))
         for axis, size in enumerate(sizes):
             if size is not None:
-                self.learn(axis, Fact(size, origin))
+                self.add_fact(axis, Fact(size, origin))
 
     def fix_count(self, count: int, origin: Origin) -> None:
-        self.learn("count", Fact(count, origin))
+        self.add_fact("count", Fact(count, origin))
 
     def equate(self, other: "Shape", *keys: str | int) -> None:
         """Constrain two shapes to agree on the named facts, or on all of them."""
         for source, target in ((self, other), (other, self)):
             for key, fact in list(source.facts.items()):
                 if not keys or key in keys:
-                    target.learn(key, fact)
+                    target.add_fact(key, fact)
 
-    def learn(self, key: str | int, fact: Fact) -> None:
+    def add_fact(self, key: str | int, fact: Fact) -> None:
         """Record one fact, and raise if it contradicts an earlier one."""
         earlier = self.facts.get(key)
         if earlier is None:
@@ -86,9 +86,9 @@ class Shape:
         if count and (VARYING in sizes or count.value % product):
             raise conflict(self.facts[0 if VARYING in sizes else "rank"].origin, count.origin)
         if None not in sizes and VARYING not in sizes:
-            self.learn("count", Fact(product, origin))
+            self.add_fact("count", Fact(product, origin))
         elif count and sizes.count(None) == 1:
-            self.learn(sizes.index(None), Fact(count.value // product, count.origin))
+            self.add_fact(sizes.index(None), Fact(count.value // product, count.origin))
 
 
 def conflict(first: Origin, second: Origin) -> NetcliError:
@@ -104,7 +104,7 @@ def conflict(first: Origin, second: Origin) -> NetcliError:
 
 
 class LayerShapes:
-    """This holds one layer's input and output shapes, and the options inferred from them."""
+    """One layer's input and output shapes, and the options inferred from them."""
 
     def __init__(self, label: str, layer: Component, input: Shape, output: Shape) -> None:
         self.label, self.input, self.output = label, input, output

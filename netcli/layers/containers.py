@@ -290,7 +290,7 @@ def _constrain_concat(shapes: LayerShapes, axis: int) -> None:
         claim = f"gives {'at least ' if unknown else ''}{describe(sizes)}"
         shapes.output.fix(sizes, shapes.origin(claim))
     elif total and unknown == 1:
-        shapes.inner[parts.index(None)].learn(axis, total._replace(value=total.value - known))
+        shapes.inner[parts.index(None)].add_fact(axis, total._replace(value=total.value - known))
 
 
 def combine(join: Join, parts: Sequence[Array], out: Array) -> Array:

@@ -107,7 +107,7 @@ def _download(net: PublishedNet, name: str) -> Path:
         except Exception as error:
             if not _is_unauthorized(error):
                 raise
-            return Path(download(token=False))  # The nets are public, so a stale one is no bar.
+            return Path(download(token=False))  # The token may be stale, and none is needed.
     except Exception as error:  # The client passes on the errors of whichever transport it uses.
         cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
         raise NetcliError(

@@ -40,7 +40,7 @@ class ScalarNode:
 
 @dataclass(slots=True)
 class SequenceNode:
-    """A sequence node is a list in the source."""
+    """A list in the source, with its position."""
 
     place: Place
     items: list["Node"] = field(default_factory=list)
@@ -48,7 +48,7 @@ class SequenceNode:
 
 @dataclass(slots=True)
 class MappingNode:
-    """A mapping node holds its values, and the position of each key."""
+    """A mapping in the source, with its position and that of each key."""
 
     place: Place
     values: dict[str, "Node"] = field(default_factory=dict)
@@ -85,49 +85,34 @@ def node_at(node: Node, path: KeyPath) -> Node:
     return node
 
 
-def nesting_error(place: Place) -> NetcliError:
+def _nesting_error(place: Place) -> NetcliError:
     return NetcliError(
         f"a spec can be nested at most {MAX_NESTING} levels deep. Flatten it.", place
     )
 
 
-@dataclass(slots=True)
-class _OpenCollection:
-    """This collects children until the closing event. A mapping's keys and values alternate."""
-
-    place: Place
-    is_mapping: bool
-    anchor: str | None
-    children: list[Node] = field(default_factory=list)
-
-
 class TreeBuilder:
-    """This builds a tree from a parser's events, and enforces the limits on size and depth."""
+    """Builds a tree from a parser's events, and enforces the limits on size and depth."""
 
     def __init__(self, name: str) -> None:
-        self._open = [_OpenCollection(Place(name), is_mapping=False, anchor=None)]
+        self.name = name
+        self.documents: list[Node] = []
+        # The unclosed collections, with their anchors. A mapping's keys and values alternate.
+        self._open: list[tuple[SequenceNode, str | None]] = []
         self._anchors: dict[str, Node] = {}
         self._values = 0
         self._aliased = 0
         self.errors: list[tuple[Place, str]] = []  # Errors that do not stop parsing.
 
-    @property
-    def documents(self) -> list[Node]:
-        return self._open[0].children
+    def open(self, place: Place, anchor: str | None = None) -> None:
+        """Start a list or a mapping, which takes every node that is added until `close`."""
+        if len(self._open) >= MAX_NESTING:
+            raise _nesting_error(place)
+        self._open.append((SequenceNode(place), anchor))
 
-    def open(self, place: Place, *, is_mapping: bool, anchor: str | None = None) -> None:
-        if len(self._open) > MAX_NESTING:
-            raise nesting_error(place)
-        self._open.append(_OpenCollection(place, is_mapping, anchor))
-
-    def close(self) -> None:
-        collection = self._open.pop()
-        node = (
-            self._mapping_node(collection)
-            if collection.is_mapping
-            else SequenceNode(collection.place, collection.children)
-        )
-        self.add(node, collection.anchor)
+    def close(self, *, is_mapping: bool) -> None:
+        children, anchor = self._open.pop()
+        self.add(self._mapping_node(children) if is_mapping else children, anchor)
 
     def add(self, node: Node, anchor: str | None = None) -> None:
         self._values += 1
@@ -136,7 +121,7 @@ class TreeBuilder:
             raise NetcliError(message, node.place)
         if anchor:
             self._anchors[anchor] = node
-        self._open[-1].children.append(node)
+        (self._open[-1][0].items if self._open else self.documents).append(node)
 
     def alias(self, place: Place, anchor: str) -> None:
         """Add the node that a YAML anchor names."""
@@ -146,7 +131,7 @@ class TreeBuilder:
                 "If it is meant as text, put it in quotes.",
                 place,
             )
-        self._count_alias(self._anchors[anchor], len(self._open), place)
+        self._count_alias(self._anchors[anchor], len(self._open) + 1, place)
         self.add(self._anchors[anchor])
 
     def _count_alias(self, node: Node, depth: int, place: Place) -> None:
@@ -158,17 +143,17 @@ class TreeBuilder:
         if isinstance(node, ScalarNode):
             return
         if depth > MAX_NESTING:
-            raise nesting_error(place)
+            raise _nesting_error(place)
         if isinstance(node, MappingNode):
             self._aliased += sum(map(len, node.keys))
         for child in node.items if isinstance(node, SequenceNode) else node.values.values():
             self._count_alias(child, depth + 1, place)
 
-    def _mapping_node(self, collection: _OpenCollection) -> MappingNode:
+    def _mapping_node(self, children: SequenceNode) -> MappingNode:
         """Pair keys with values, record duplicate keys, and apply YAML's merge key, <<."""
-        pairs = MappingNode(collection.place)
+        pairs = MappingNode(children.place)
         merged: list[Node] = []
-        for key, value in zip(collection.children[::2], collection.children[1::2], strict=True):
+        for key, value in zip(children.items[::2], children.items[1::2], strict=True):
             if not isinstance(key, ScalarNode):
                 raise NetcliError("a key must be text, and not a list or a mapping.", key.place)
             if key.plain and key.text == "<<":
@@ -188,8 +173,9 @@ class TreeBuilder:
         return pairs
 
 
-def parse_yaml(text: str, name: str, builder: TreeBuilder) -> None:
-    """Feed YAML text to the builder."""
+def parse_yaml(text: str, name: str) -> TreeBuilder:
+    """Parse YAML text, and refuse any tag outside the core schema."""
+    builder = TreeBuilder(name)
     if control := yaml.reader.Reader.NON_PRINTABLE.search(text):
         before = text[: control.start()].split("\n")
         message = f"the control character {quoted(control[0])} is not allowed in YAML. Remove it."
@@ -197,17 +183,17 @@ def parse_yaml(text: str, name: str, builder: TreeBuilder) -> None:
     try:
         for event in yaml.parse(text, _LOADER):
             if isinstance(event, yaml.CollectionEndEvent):
-                builder.close()
+                builder.close(is_mapping=isinstance(event, yaml.MappingEndEvent))
             elif isinstance(event, yaml.NodeEvent):
-                _yaml_node(event, _place_of(name, event.start_mark), builder)
+                _add_yaml_node(event, _place_of(name, event.start_mark), builder)
     except yaml.MarkedYAMLError as error:
         raise _yaml_error(error, text, name) from error
     except ValueError as error:  # PyYAML lets a bad escape in a tag through as one.
         raise NetcliError(f"this is not valid YAML: {printable(str(error))}.", name) from error
+    return builder
 
 
-def _yaml_node(event: Any, place: Place, builder: TreeBuilder) -> None:
-    """Pass one YAML event to the builder, and refuse any tag outside the core schema."""
+def _add_yaml_node(event: Any, place: Place, builder: TreeBuilder) -> None:
     if isinstance(event, yaml.AliasEvent):
         builder.alias(place, str(event.anchor))
     elif event.tag and not _CORE_TAG.fullmatch(event.tag):
@@ -217,9 +203,7 @@ def _yaml_node(event: Any, place: Place, builder: TreeBuilder) -> None:
         plain = not (event.tag.endswith(":str") if event.tag else event.style)
         builder.add(ScalarNode(place, event.value, plain), event.anchor)
     else:
-        builder.open(
-            place, is_mapping=isinstance(event, yaml.MappingStartEvent), anchor=event.anchor
-        )
+        builder.open(place, event.anchor)
 
 
 def _place_of(name: str, mark: Any) -> Place:
@@ -253,8 +237,8 @@ def _rest_of_line(text: str, place: Place) -> str:
     return quoted(rest, limit=20) if rest else "this"
 
 
-def parse_json(text: str, name: str, builder: TreeBuilder) -> None:
-    """Feed JSON text to the builder. `json` checks the syntax, and a token scan finds positions."""
+def parse_json(text: str, name: str) -> TreeBuilder:
+    """Parse JSON text. `json` checks the syntax, and a token scan finds positions."""
     try:
         json.loads(text, parse_int=str)
     except json.JSONDecodeError as error:
@@ -266,38 +250,41 @@ def parse_json(text: str, name: str, builder: TreeBuilder) -> None:
             place,
         ) from error
     except RecursionError:
-        raise nesting_error(Place(name)) from None
-    line, line_start = 1, 0
+        raise _nesting_error(Place(name)) from None
+    builder, line, line_start = TreeBuilder(name), 1, 0
     for match in _JSON_TOKEN.finditer(text):
         token, place = match[0], Place(name, line, match.start() - line_start + 1)
         if token == "\n":
             line, line_start = line + 1, match.end()
         elif token in ("[", "{"):
-            builder.open(place, is_mapping=token == "{")
+            builder.open(place)
         elif token in ("]", "}"):
-            builder.close()
+            builder.close(is_mapping=token == "}")
         elif token.startswith('"'):
-            builder.add(ScalarNode(place, _json_string(token, place), plain=False))
+            if re.search(r"[\ud800-\udfff]", string := json.loads(token)):
+                message = "this text holds half of a surrogate pair. Complete the escape."
+                raise NetcliError(message, place)
+            builder.add(ScalarNode(place, string, plain=False))
         else:
             builder.add(ScalarNode(place, "" if token == "null" else token, plain=True))
+    return builder
 
 
-def _json_string(token: str, place: Place) -> str:
-    text: str = json.loads(token)
-    if re.search(r"[\ud800-\udfff]", text):
-        raise NetcliError("this text holds half of a surrogate pair. Complete the escape.", place)
-    return text
+def parse_data(data: Any, place: Place) -> TreeBuilder:
+    """Convert Python data to a tree in which every node has the same position."""
+    builder = TreeBuilder(place.file)
+    _add_data(data, place, builder)
+    return builder
 
 
-def parse_data(data: Any, place: Place, builder: TreeBuilder) -> None:
-    """Feed Python data to the builder, with one position for every node."""
+def _add_data(data: Any, place: Place, builder: TreeBuilder) -> None:
     if hasattr(data, "tolist"):  # A NumPy array or scalar.
         data = data.tolist()
     if isinstance(data, Mapping | list | tuple):
-        builder.open(place, is_mapping=isinstance(data, Mapping))
+        builder.open(place)
         for child in chain(*data.items()) if isinstance(data, Mapping) else data:
-            parse_data(child, place, builder)
-        builder.close()
+            _add_data(child, place, builder)
+        builder.close(is_mapping=isinstance(data, Mapping))
     elif isinstance(data, str | os.PathLike):
         builder.add(ScalarNode(place, os.fspath(data), plain=False))
     elif data is None or isinstance(data, int | float):

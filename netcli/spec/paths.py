@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin
 from netcli.errors import NetcliError, Place, listed, quoted, suggestion
 from netcli.layers import Layer
 from netcli.options import Component, Record, alternatives, plain
-from netcli.spec.parsing import Node, TreeBuilder, parse_data, parse_yaml
+from netcli.spec.parsing import Node, parse_data, parse_yaml
 from netcli.spec.reading import checked_value
 from netcli.spec.sections import Input, Output, Spec, Training
 
@@ -16,8 +16,7 @@ SET = Place("--set")
 
 def parsed_value(text: str) -> Node:
     """Parse one YAML value, and leave its type to the option that receives it."""
-    builder = TreeBuilder(SET.file)
-    parse_yaml(text, SET.file, builder)
+    builder = parse_yaml(text, SET.file)
     if len(builder.documents) != 1 or builder.errors:
         raise NetcliError(f"{quoted(text)} is not one value. To remove one, write null.", SET)
     return replace(builder.documents[0], place=SET)
@@ -33,7 +32,7 @@ def with_value(spec: Spec, path: str, value: Any, place: Place = SET) -> Spec:
 
 
 class _Override(NamedTuple):
-    """An override walks down its path, and copies each record and list on the way."""
+    """Sets one value, by walking down its path and copying each record and list on the way."""
 
     path: str
     value: Any
@@ -61,8 +60,8 @@ class _Override(NamedTuple):
         if (item := _item_type(annotation, dict)) and (isinstance(old, dict) or old in (None, 1)):
             entries = old if isinstance(old, dict) else {}
             return entries | {".".join(steps): self._checked(self.value, item)}
-        whole = quoted(self._prefix(steps))
-        raise NetcliError(f"{whole} has no parts in this spec. Set it as a whole.", self.place)
+        holder = quoted(self._prefix(steps))
+        raise NetcliError(f"{holder} has no parts in this spec. Set it as a whole.", self.place)
 
     def _apply_to_record(self, old: Record, annotation: Any, steps: Sequence[str]) -> Any:
         """Follow the next step of the path into a record's option or one of its layers."""
@@ -76,9 +75,8 @@ class _Override(NamedTuple):
                 kind = type(inner)
             return old.rewritten(key, self.apply(inner, kind, rest), self.place)
         if not isinstance(old, Spec) and _find(getattr(old, "layers", []), steps):
-            return self._apply_to_record(
-                old, annotation, ["layers", *steps]
-            )  # As tensors are named.
+            # A path may leave out `layers`, as tensors' names do.
+            return self._apply_to_record(old, annotation, ["layers", *steps])
         raise self._unknown_step_error(steps, list(options))
 
     def _with_new_type(self, old: Component, annotation: Any) -> Any:
@@ -89,11 +87,8 @@ class _Override(NamedTuple):
         return self._checked({"type": name} | {key: options[key] for key in kept}, annotation)
 
     def _checked(self, value: Any, annotation: Any) -> Any:
-        if not isinstance(value, Node):
-            builder = TreeBuilder(self.place.file)
-            parse_data(value, self.place, builder)
-            value = builder.documents[0]
-        return checked_value(value, annotation, self.path)
+        node = value if isinstance(value, Node) else parse_data(value, self.place).documents[0]
+        return checked_value(node, annotation, self.path)
 
     def _prefix(self, steps: Sequence[str]) -> str:
         """Return the part of the path that precedes the remaining `steps`."""
@@ -104,7 +99,7 @@ class _Override(NamedTuple):
         if not before and steps[0] in Training.options():
             advice = f" Did you mean {quoted(f'training.{self.path}')}?"
         else:
-            names = [name for name in known if not name.isdigit()]  # A near position is no help.
+            names = [name for name in known if not name.isdigit()]  # Never suggest an index.
             advice = suggestion(steps[0], names) or f" It has {listed(known, 20) or 'nothing'}."
         return NetcliError(f"{holder} has no {quoted(steps[0])}.{advice}", self.place)
 

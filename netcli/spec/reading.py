@@ -1,13 +1,12 @@
 """A spec is read from a file, YAML text or Python data, and returned as a validated `Spec`."""
 
 from collections.abc import Iterable, Mapping
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from netcli.errors import NetcliError, Place, raise_together
-from netcli.options import KeyPath, build
+from netcli.options import build
 from netcli.spec.parsing import (
     MappingNode,
     Node,
@@ -29,25 +28,18 @@ _MAX_PROBLEMS_SHOWN = 10
 
 def read_spec(path: Path) -> Spec:
     """Read a spec file, as JSON if its name ends in .json and otherwise as YAML."""
-    name = str(path)
-    builder = TreeBuilder(name)
     parse = parse_json if path.suffix.lower() == ".json" else parse_yaml
-    parse(_read_text(path), name, builder)
-    return _build_spec(builder, name)
+    return _build_spec(parse(_read_text(path), str(path)))
 
 
 def spec_from_yaml(text: str, name: str) -> Spec:
     """Parse and validate YAML text. Error messages call it `name`."""
-    builder = TreeBuilder(name)
-    parse_yaml(text, name, builder)
-    return _build_spec(builder, name)
+    return _build_spec(parse_yaml(text, name))
 
 
 def spec_from_data(data: Mapping[str, Any], name: str = "spec") -> Spec:
     """Validate Python data as a spec. Error messages call it `name`."""
-    builder = TreeBuilder(name)
-    parse_data(data, Place(name), builder)
-    return _build_spec(builder, name)
+    return _build_spec(parse_data(data, Place(name)))
 
 
 def _read_text(path: Path) -> str:
@@ -67,11 +59,15 @@ def _read_text(path: Path) -> str:
         raise NetcliError("this is not UTF-8 text. Save the spec as UTF-8.", place) from error
 
 
-def _build_spec(builder: TreeBuilder, name: str) -> Spec:
-    root = _only_document(builder.documents, name)
-    return build(
-        Spec, _validated_data(root, spec_schema(), builder.errors), partial(_place_in, root)
-    )
+def _build_spec(parsed: TreeBuilder) -> Spec:
+    """Validate and build the spec in the only document that was parsed."""
+    roots = [node for node in parsed.documents if not isinstance(node, ScalarNode) or node.text]
+    if not roots:
+        raise NetcliError("this spec is empty. Start with: layers: [16, relu, linear]", parsed.name)
+    if len(roots) > 1:
+        raise NetcliError("a second document starts here. Keep one spec a file.", roots[1].place)
+    data = _validated_data(roots[0], spec_schema(), parsed.errors)
+    return build(Spec, data, lambda path: node_at(roots[0], path).place)
 
 
 def checked_value(node: Node, annotation: Any, name: str) -> Any:
@@ -79,38 +75,21 @@ def checked_value(node: Node, annotation: Any, name: str) -> Any:
     data = _validated_data(
         MappingNode(node.place, {name: node}), option_schema(name, annotation), ()
     )
-    return build(annotation, data[name], partial(_place_in, node))
+    return build(annotation, data[name], lambda path: node_at(node, path).place)
 
 
 def _validated_data(root: Node, schema: JsonSchema, known: Iterable[Problem]) -> Any:
-    """Return the tree as typed data, or raise its violations along with the `known` problems."""
+    """Return the tree as typed data, or raise the first of its violations and `known` problems."""
     data = to_typed_data(root, schema)
     found = (
         problem
         for violation in violations(data, schema)
         for problem in explain_violation(violation, root)
     )
-    _raise_problems(list(islice(chain(known, found), _MAX_PROBLEMS_FOUND)))
-    return data
-
-
-def _place_in(root: Node, path: KeyPath) -> Place:
-    return node_at(root, path).place
-
-
-def _only_document(documents: list[Node], name: str) -> Node:
-    nonempty = [node for node in documents if not isinstance(node, ScalarNode) or node.text]
-    if not nonempty:
-        raise NetcliError("this spec is empty. Start with: layers: [16, relu, linear]", name)
-    if len(nonempty) > 1:
-        raise NetcliError("a second document starts here. Keep one spec a file.", nonempty[1].place)
-    return nonempty[0]
-
-
-def _raise_problems(found: list[Problem]) -> None:
-    """Raise the first few problems together, in source order, if there are any."""
-    ordered = sorted(dict.fromkeys(found), key=lambda problem: problem[0])
-    errors = [NetcliError(message, place) for place, message in ordered[:_MAX_PROBLEMS_SHOWN]]
-    if len(ordered) > _MAX_PROBLEMS_SHOWN:
+    problems = dict.fromkeys(islice(chain(known, found), _MAX_PROBLEMS_FOUND))
+    first = sorted(problems, key=lambda problem: problem[0])[:_MAX_PROBLEMS_SHOWN]
+    errors = [NetcliError(message, place) for place, message in first]
+    if len(problems) > _MAX_PROBLEMS_SHOWN:
         errors.append(NetcliError("There are more errors. Fix these first."))
     raise_together(errors)
+    return data

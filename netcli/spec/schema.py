@@ -10,7 +10,7 @@ import inspect
 import json
 from collections.abc import Iterator
 from functools import cache
-from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from netcli.errors import NetcliError, quoted, suggestion
 from netcli.options import Component, Record, alternatives, plain
@@ -19,7 +19,7 @@ from netcli.spec.sections import Spec
 JsonSchema = dict[str, Any]
 
 NUMBERS = {"$ref": "#/$defs/numbers"}
-_TYPE_NAMES = {"array": "list", "object": "mapping", "boolean": "true or false", "text": "text"}
+_TYPE_NAMES = {"array": "list", "object": "mapping", "boolean": "true or false"}
 # A name or a label is taken as typed, even where YAML or JSON would see a number or a boolean.
 TEXT = ["string", "number", "boolean"]
 _JSON_TYPES: dict[Any, str] = {
@@ -176,22 +176,15 @@ def _summary(kind: type[Record]) -> str:
     return " ".join(inspect.cleandoc(kind.__doc__ or "").partition("\n\n")[0].split())
 
 
-class OptionText(NamedTuple):
-    """This is one row of the spec reference. Literal values are in backticks."""
-
-    key: str
-    values: str
-    default: str
-    meaning: str
-
-
-def option_texts(record: JsonSchema) -> Iterator[OptionText]:
-    """Yield a row of the spec reference for each option of a record."""
+def option_texts(record: JsonSchema) -> Iterator[tuple[str, str, str, str]]:
+    """Yield each option's key, values, default and meaning, with literal values in backticks."""
     for key, option in record["properties"].items():
         if "const" not in option:
-            yield OptionText(
-                key, _describe_values(option), _describe_default(key, record), option["description"]
-            )
+            value = option.get("default")
+            is_shown = value not in (None, []) and not isinstance(value, dict)
+            default = f"`{json.dumps(value)}`" if is_shown else ""
+            default = "required" if key in record["required"] else default
+            yield key, _describe_values(option), default, option["description"]
 
 
 def _describe_values(schema: JsonSchema) -> str:
@@ -204,13 +197,6 @@ def _describe_values(schema: JsonSchema) -> str:
         elif kind != "null" and "description" not in form.keys() - schema.keys():
             words.append(_TYPE_NAMES.get(kind, kind))
     return ", ".join(dict.fromkeys(words))
-
-
-def _describe_default(key: str, record: JsonSchema) -> str:
-    default = record["properties"][key].get("default")
-    if key in record["required"]:
-        return "required"
-    return "" if default in (None, []) or isinstance(default, dict) else f"`{json.dumps(default)}`"
 
 
 def members_of(family: str) -> dict[str, JsonSchema]:

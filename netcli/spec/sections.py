@@ -80,7 +80,7 @@ class Input(Record):
 
     @property
     def pretrained_net(self) -> Pretrained | None:
-        """This is the `pretrained` option in its full form."""
+        """The `pretrained` option in its full form."""
         given = self.pretrained
         return Pretrained(type=given) if isinstance(given, str) else given
 
@@ -199,7 +199,7 @@ class Training(Record):
 
     @property
     def columns(self) -> list[str]:
-        """These are the columns that the training settings name."""
+        """The columns that the training settings name."""
         return [name for name in (self.group, self.time, self.row_weights) if name]
 
 
@@ -327,12 +327,12 @@ class Spec(Record):
 
     @property
     def inputs(self) -> list[Input]:
-        """These are the network's inputs. A series has one: a window of the `written_inputs`."""
+        """The network's inputs. A series has one: a window of the `written_inputs`."""
         return [Input()] if self.series else self.written_inputs
 
     @property
     def written_inputs(self) -> list[Input]:
-        """These are the inputs as the spec lists them."""
+        """The inputs as the spec lists them."""
         return self.input if isinstance(self.input, list) else [self.input]
 
     @property

@@ -29,7 +29,7 @@ Errors = Iterator[ValidationError]
 
 Forms = dict[str, JsonSchema]
 Problem = tuple[Place, str]
-# Other libraries' names, which are too different for spelling suggestions to find.
+# Other libraries' names, which are too different for `suggestion` to find.
 _SYNONYMS = {
     "linear": ["dense", "fc", "fully_connected", "affine"],
     "size": ["units", "neurons", "out_features", "outputs", "dim", "embedding_dim"],
@@ -53,7 +53,6 @@ _SEARCH_FORMS = (
     "training.epochs: {choose: [10, 30]}."
 )
 _TYPE_NAMES = {"boolean": "true or false", "text": "text", "object": "a mapping of keys to values"}
-_BASE_VALIDATOR = Draft202012Validator
 
 
 def to_typed_data(node: Node, schema: JsonSchema) -> Any:
@@ -140,7 +139,7 @@ def _items(validator: Any, items: Any, instance: Any, schema: JsonSchema) -> Err
         return
     if items == {"type": TEXT} and isinstance(instance, list) and set(map(type, instance)) == {str}:
         return
-    yield from _BASE_VALIDATOR.VALIDATORS["items"](validator, items, instance, schema)
+    yield from Draft202012Validator.VALIDATORS["items"](validator, items, instance, schema)
 
 
 def _unique_items(validator: Any, wanted: Any, instance: Any, schema: JsonSchema) -> Errors:
@@ -153,9 +152,9 @@ def _unique_items(validator: Any, wanted: Any, instance: Any, schema: JsonSchema
 
 
 _Validator = validators.extend(  # type: ignore[no-untyped-call]
-    _BASE_VALIDATOR,
+    Draft202012Validator,
     {"anyOf": _any_of, "allOf": _all_of, "items": _items, "uniqueItems": _unique_items},
-    type_checker=_BASE_VALIDATOR.TYPE_CHECKER.redefine(
+    type_checker=Draft202012Validator.TYPE_CHECKER.redefine(
         "number", lambda _, value: _is_number(value)
     ),
 )
@@ -186,7 +185,7 @@ def explain_violation(error: ValidationError, root: Node) -> Iterator[Problem]:
 
 
 def _unknown_key(key: str, record: JsonSchema) -> str:
-    """Word the error for an unknown key, with a suggestion or the section it belongs in."""
+    """Write the message for an unknown key, with a suggestion or the section it belongs in."""
     known = [name for name in record["properties"] if name != "type"]
     if "type" in record["properties"]:
         message = f"unknown option {quoted(key)} for {_with_article(record['title'])}."
@@ -243,15 +242,14 @@ def _suggested_full_form(node: MappingNode, family: JsonSchema) -> str:
 
 
 def _unknown_type(word: str, title: str) -> str:
-    """Word the error for a bare type name that is unknown or lacks required options."""
-    family = dict(allowed_forms(spec_schema()["$defs"][title]))["object"]
+    """Write the message for a bare type name that is unknown or lacks required options."""
+    forms = dict(allowed_forms(spec_schema()["$defs"][title]))
+    family = forms["object"]
     if record := member_schema(family, word):
         options = ", ".join(f"{key}: ..." for key in record["required"])
         needs = listed(record["required"])
         return f"{_with_article(record['title'])} needs {needs}. Write {{type: {word}, {options}}}."
-    if as_number(word) is not None and "integer" in dict(
-        allowed_forms(spec_schema()["$defs"][title])
-    ):
+    if as_number(word) is not None and "integer" in forms:
         return f"unknown {title} {quoted(word)}. A size goes alone, with no quotes."
     names = family["properties"]["type"]["enum"]
     advice = _suggest(word, names) or f" Choose from {listed(names, 40)}."
@@ -260,8 +258,8 @@ def _unknown_type(word: str, title: str) -> str:
 
 def _canonical_name(word: str, known: Iterable[str]) -> str:
     """Translate another library's name to netcli's, or return the word in lower case."""
-    spelling = word.lower()
-    return next((name for name in known if spelling in _SYNONYMS.get(name, ())), spelling)
+    lowercase = word.lower()
+    return next((name for name in known if lowercase in _SYNONYMS.get(name, ())), lowercase)
 
 
 def _suggest(word: str, known: list[str]) -> str:
@@ -309,13 +307,13 @@ def _describe_form(kind: str, schema: JsonSchema) -> str:
 
 
 def _describe_list(schema: JsonSchema) -> str:
-    least, most = schema.get("minItems"), schema.get("maxItems")
+    low, high = schema.get("minItems"), schema.get("maxItems")
     if schema["items"] == NUMBERS:
         return "a list of numbers"
-    if least and most:
-        return f"a list of {'' if least == most else f'{least} to '}{counted(most, 'item')}"
-    if least or most:
-        return f"a list of at {'least' if least else 'most'} {counted(least or most or 0, 'item')}"
+    if low and high:
+        return f"a list of {'' if low == high else f'{low} to '}{counted(high, 'item')}"
+    if low or high:
+        return f"a list of at {'least' if low else 'most'} {counted(low or high or 0, 'item')}"
     return "a list"
 
 
