@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, get_args
 
 from netcli.api.flags import reading_flags, translating_flags
 from netcli.api.loading import AUTO_DETECT, FilePath, Table, open_table, open_targets
-from netcli.api.outputs import DRAFT, Destination, paths_among
+from netcli.api.outputs import DRAFT, Destination, input_paths
 from netcli.data.names import INSTANCE_WEIGHT
 from netcli.data.source import Expected, ExpectedColumn, ReadOptions, Source
 from netcli.data.streams import closing_files
@@ -62,7 +62,7 @@ def draft(
     force: bool = False,
     read: ReadOptions = AUTO_DETECT,
 ) -> Spec:
-    """Return the spec that `netcli new` drafts for this data. `output` gets it with comments."""
+    """Draft a spec for this data, as `netcli new` does. `output` is a file for its YAML."""
     if not isinstance(type, Mapping | None):
         raise UsageError('type maps columns to their types, as in {"zip": "class"}.')
     return make_draft(
@@ -100,7 +100,7 @@ def make_draft(
 ) -> Draft:
     """Draft a spec as text, and write it to any `output`.
 
-    `keeps_all` is for data that the caller has chosen: every row stays, and so does a leak.
+    With `keeps_all`, no row is dropped as an outlier, and no column as target leakage.
     """
     if output and Path(output).suffix.lower() == ".json":
         raise UsageError("a draft is YAML with comments. Name it .yaml.", os.fspath(output))
@@ -108,22 +108,25 @@ def make_draft(
         raise UsageError(f"--task is one of {listed(get_args(Task))}, not {quoted(task)}.")
     check_name(pretrained)
     declared = checked_types(types)
-    paths = paths_among(data, targets)
-    destination = Destination(Path(output), DRAFT, paths, force) if output else None
+    inputs = input_paths(data, targets)
+    destination = Destination(Path(output), DRAFT, inputs, force) if output else None
     named = [*target, *ignore, *split.names, *dict(declared)]
-    may_weigh = isinstance(split, SplitOptions) and not split.row_weights
-    may_weigh &= INSTANCE_WEIGHT not in named
-    expected = _expected(named)._replace(takes_weights=may_weigh)
+    may_have_weights = isinstance(split, SplitOptions) and not split.row_weights
+    may_have_weights &= INSTANCE_WEIGHT not in named
+    expected = _expected_header(named)._replace(takes_weights=may_have_weights)
     source = open_table(data, read, expected, rereadable=True)
     target_source = (
-        None if targets is None else open_targets(targets, source, read, _expected(target))
+        None if targets is None else open_targets(targets, source, read, _expected_header(target))
     )
     opened = Data(source, target_source)
-    files = [_path_or(None if str(output) == "-" else output, "SPEC"), _path_or(data, "DATA")]
-    files += [] if targets is None else [_path_or(targets, "TARGETS")]
+    files = [
+        _path_or_placeholder(None if str(output) == "-" else output, "SPEC"),
+        _path_or_placeholder(data, "DATA"),
+    ]
+    files += [] if targets is None else [_path_or_placeholder(targets, "TARGETS")]
     next_command = as_typed("netcli", "train", *files, *reading_flags(read))
     if isinstance(split, SplitOptions):
-        if may_weigh and _declares_weights(source):
+        if may_have_weights and _declares_weights(source):
             split = replace(split, row_weights=INSTANCE_WEIGHT)
         analysis = analyze(opened, target, ignore, task, split, declared, keeps_all)
         text = f"{spec_text(analysis, opened, next_command, pretrained)}\n"
@@ -146,10 +149,11 @@ def _declares_weights(source: Source) -> bool:
     )
 
 
-def _expected(names: Sequence[str]) -> Expected:
-    """Tell the reader of the column names that the user gave, as evidence of a header."""
+def _expected_header(names: Sequence[str]) -> Expected:
+    """Describe the columns that the user named, which help the reader to detect a header."""
     return Expected([ExpectedColumn(name) for name in names], ranks={"": 0})
 
 
-def _path_or(argument: object, placeholder: str) -> str:
-    return str(next(iter(paths_among(argument)), placeholder))
+def _path_or_placeholder(argument: object, placeholder: str) -> str:
+    """Return an argument's path for a command line, or `placeholder` if it is in memory."""
+    return str(next(iter(input_paths(argument)), placeholder))

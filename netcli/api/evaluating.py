@@ -10,13 +10,13 @@ from netcli.api.loading import (
     Net,
     Table,
     load,
+    load_for_inference,
     open_data,
-    runnable,
 )
 from netcli.api.outputs import (
     REPORT,
     Destination,
-    paths_read,
+    input_paths,
 )
 from netcli.data.source import ReadOptions
 from netcli.data.streams import closing_files
@@ -48,8 +48,8 @@ def evaluate(
     In a time series, `from_` and `to` are the times of the first and last prediction to score.
     """
     loaded = load(net)
-    write_report = report_writer(report, paths_read(loaded, net, data, targets), force)
-    model = runnable(loaded)
+    write_report = report_writer(report, input_paths(loaded, net, data, targets), force)
+    model = load_for_inference(loaded)
     signature = signature_for(model, as_list(target))
     examples = open_data(signature, data, targets, read)
     result = evaluate_model(model, signature, examples, from_, to)
@@ -58,12 +58,12 @@ def evaluate(
 
 
 def report_writer(
-    path: FilePath | None, reads: Sequence[Path], force: bool
+    path: FilePath | None, inputs: Sequence[Path], force: bool
 ) -> Callable[[Evaluation], None]:
     """Check now that the report can be written, and return the function that will write it."""
     if path is None:
         return lambda result: None
-    destination = Destination(Path(path), REPORT, reads, force)
+    destination = Destination(Path(path), REPORT, inputs, force)
     destination.check()
     with extra("report"):
         from netcli.report import render_report

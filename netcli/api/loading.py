@@ -43,7 +43,7 @@ class NamedTable(NamedTuple):
 
 def load(net: Net) -> Spec | Model:
     """Load the model or the spec that a file holds, or the spec that a mapping describes."""
-    loaded = _read(net)
+    loaded = _read_net(net)
     if isinstance(loaded, Model) or not any(input.pretrained for input in loaded.inputs):
         return loaded
     from netcli.pretrained.backbones import with_backbones
@@ -60,7 +60,7 @@ def published_net_named(net: Net) -> "PublishedNet | None":
     return published_nets().get(os.fspath(net))
 
 
-def _read(net: Net) -> Spec | Model:
+def _read_net(net: Net) -> Spec | Model:
     """Read a model or a spec, without adding the layers of its pretrained backbones."""
     if isinstance(net, Spec | Model):
         return net
@@ -83,7 +83,7 @@ def _read(net: Net) -> Spec | Model:
     return spec_from_data(net) if isinstance(net, Mapping) else read_spec(Path(net))
 
 
-def runnable(net: Net, shape: Sizes | None = None) -> Model:
+def load_for_inference(net: Net, shape: Sizes | None = None) -> Model:
     """Load a model for inference. A spec will do if it gives all of its weights.
 
     `shape` is the input shape of the data, which is used if the spec does not determine one.
@@ -151,10 +151,10 @@ def open_table(
     return source
 
 
-def open_targets(targets: Table, beside: Source, read: ReadOptions, expected: Expected) -> Source:
-    """Open a separate table that holds a target for each row of `beside`."""
+def open_targets(targets: Table, data: Source, read: ReadOptions, expected: Expected) -> Source:
+    """Open a separate table that holds a target for each row of `data`."""
     path = os.fspath(targets) if isinstance(targets, str | os.PathLike) else ""
-    if path and path in (beside.names or ()) and not Path(path).exists():
-        message = f"there is no such file of targets. To learn the column {quoted(path)} of"
-        raise NetcliError(f"{message} {beside.name}, name it with --target.", path)
+    if path and path in (data.names or ()) and not Path(path).exists():
+        message = f"there is no such file of targets. To predict the column {quoted(path)} of"
+        raise NetcliError(f"{message} {data.name}, name it with --target.", path)
     return open_table(targets, read, expected, rereadable=True, name="targets")

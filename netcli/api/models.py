@@ -12,11 +12,11 @@ from netcli.api.loading import (
     Table,
     checked_settings,
     load,
+    load_for_inference,
     open_data,
     published_net_named,
-    runnable,
 )
-from netcli.api.outputs import ONNX, UNTRAINED_MODEL, Destination, ModelDestination, paths_read
+from netcli.api.outputs import ONNX, UNTRAINED_MODEL, Destination, ModelDestination, input_paths
 from netcli.api.pipeline import with_interval
 from netcli.data.source import ReadOptions
 from netcli.data.streams import closing_files
@@ -45,7 +45,7 @@ def initialize(
     """Create a model with random or imported weights, and fit its encoders to any `data`.
 
     `spec` may name a pretrained net, whose files `weights` may give as a folder. `rename` maps
-    the starts of names in `weights` to those that the spec's layers have.
+    prefixes of the tensor names in `weights` to those of the spec's layers.
     """
     from netcli.training.initialize import initial_model, published_model  # Slow to import.
 
@@ -54,8 +54,8 @@ def initialize(
     if net := published_net_named(spec):
         if data is not None or partial or rename or (weights and Path(weights).is_file()):
             raise NetcliError(
-                f"{net.name} comes whole, so it takes no --data or --partial, nor --rename, and "
-                "--weights only as a folder of its files. To build on it, write "
+                f"{net.name} is used as published, so it takes no --data or --partial, nor "
+                "--rename, and --weights only as a folder of its files. To build on it, write "
                 f"`pretrained: {net.name}` on an input of a spec."
             )
         return published_model(net, None if weights is None else Path(weights))
@@ -99,11 +99,11 @@ def export_onnx(
     `interval` is as for `predict`.
     """
     net = load(model)
-    destination = Destination(Path(path), ONNX, paths_read(net, model), force)
+    destination = Destination(Path(path), ONNX, input_paths(net, model), force)
     destination.check()
     with extra("onnx"):
         from netcli.export.model import to_onnx
-    loaded = with_interval(runnable(net), interval)
+    loaded = with_interval(load_for_inference(net), interval)
     proto, description = to_onnx(loaded)
     loaded.note_if_random()
     destination.write(proto.SerializeToString())

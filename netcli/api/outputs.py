@@ -12,12 +12,11 @@ import io
 import os
 import stat
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, NamedTuple, cast
 
 from netcli.data.listing import files_read, would_read
 from netcli.errors import NetcliError, UsageError
@@ -34,15 +33,12 @@ from netcli.system.files import (
     require_writable,
 )
 
-Reads = Iterable[Path | None]  # The files that a command reads.
-
 _BLOCK_BYTES = 2**20
 # A stamp replaces the last 20 ms of a modification time, in steps that Windows can hold too.
 _STAMP_STEP_NS, _STAMP_SPAN_NS = 100, 20_000_000
 
 
-@dataclass(frozen=True)
-class Stamped:
+class MtimeChecksum(NamedTuple):
     """A kind of output whose checksum is kept in the last digits of its modification time."""
 
     name: str
@@ -69,8 +65,7 @@ class Stamped:
         return start + digest * _STAMP_STEP_NS % _STAMP_SPAN_NS
 
 
-@dataclass(frozen=True)
-class Signed:
+class TrailerChecksum(NamedTuple):
     """A kind of output that ends with its own SHA-256, in place of the %s in `trailer`."""
 
     name: str
@@ -80,15 +75,14 @@ class Signed:
         data = path.read_bytes()
         return data.endswith(self._trailer_for(memoryview(data)[: -len(self._trailer_for(b""))]))
 
-    def signed(self, data: bytes) -> bytes:
+    def with_trailer(self, data: bytes) -> bytes:
         return data + self._trailer_for(data)
 
     def _trailer_for(self, data: bytes | memoryview) -> bytes:
         return self.trailer % hashlib.sha256(data).hexdigest().encode()
 
 
-@dataclass(frozen=True)
-class SavedModel:
+class ModelChecksum(NamedTuple):
     """A kind of model file: one whose checksum is intact, and whose metadata `qualifies`."""
 
     name: str
@@ -102,12 +96,7 @@ class SavedModel:
         return False
 
 
-OutputKind = Stamped | Signed | SavedModel
-
-
-def model_origin(path: Path) -> str | None:
-    """Read whether a model file is "initialized", "imported" or "trained"; None if not a model."""
-    return _model_document(path).get("origin")
+OutputKind = MtimeChecksum | TrailerChecksum | ModelChecksum
 
 
 def _model_document(path: Path) -> dict[str, Any]:
@@ -117,19 +106,19 @@ def _model_document(path: Path) -> dict[str, Any]:
     return {}
 
 
-PREDICTIONS = Stamped("an unedited output of netcli run")
-TENSOR = Stamped("an unedited output of netcli extract")
-DRAFT = Stamped("an unedited draft of netcli new")
-TUNED_SPEC = Stamped("an unedited spec from netcli tune")
-REPORT = Signed("an unedited netcli report", b"<!-- netcli.checksum %s -->\n")
+PREDICTIONS = MtimeChecksum("an unedited output of netcli run")
+TENSOR = MtimeChecksum("an unedited output of netcli extract")
+DRAFT = MtimeChecksum("an unedited draft of netcli new")
+TUNED_SPEC = MtimeChecksum("an unedited spec from netcli tune")
+REPORT = TrailerChecksum("an unedited netcli report", b"<!-- netcli.checksum %s -->\n")
 # Protobuf merges what is appended. This is one more of the model's metadata_props (field 14, of 83
 # bytes), with a key (field 1, of 15) and a value (field 2, of 64).
-ONNX = Signed("an unedited export of netcli", b"\x72\x53\x0a\x0fnetcli.checksum\x12\x40%s")
-MODEL = SavedModel("an unedited netcli model", lambda document: document.get("origin"))
-UNTRAINED_MODEL = SavedModel(
+ONNX = TrailerChecksum("an unedited export of netcli", b"\x72\x53\x0a\x0fnetcli.checksum\x12\x40%s")
+MODEL = ModelChecksum("an unedited netcli model", lambda document: document.get("origin"))
+UNTRAINED_MODEL = ModelChecksum(
     "an unedited, untrained netcli model", lambda document: document.get("origin") == "initialized"
 )
-INTERRUPTED_MODEL = SavedModel(
+INTERRUPTED_MODEL = ModelChecksum(
     "an interrupted netcli model",
     lambda document: (document.get("training") or {}).get("interrupted"),
 )
@@ -138,16 +127,17 @@ INTERRUPTED_MODEL = SavedModel(
 class Destination:
     """An output file. The constructor refuses a path that is unwritable or is also an input."""
 
-    def __init__(self, path: Path, kind: OutputKind, reads: Reads = (), force: bool = False):
+    def __init__(
+        self, path: Path, kind: OutputKind, inputs: Sequence[Path] = (), force: bool = False
+    ):
         self.path, self._kind, self._force = path, kind, force
-        self._reads = [read for read in reads if read]
         require_writable(path)
-        require_unread([path], self._reads)
+        require_not_inputs([path], inputs)
 
     @property
     def is_protected(self) -> bool:
         """Whether the file that is there now must stay as it is."""
-        return not self._force and _holds_something_else(self.path, self._kind)
+        return not self._force and _would_lose_data(self.path, self._kind)
 
     def check(self) -> None:
         """Refuse a protected file now, and not after the work."""
@@ -163,22 +153,24 @@ class Destination:
         """
         if self.is_protected:
             with self.path.open("rb") as existing:
-                yield cast(BinaryIO, _Comparison(existing, self._refusal()))
+                yield cast(BinaryIO, _ComparingWriter(existing, self._refusal()))
                 if existing.read(1):
                     raise self._refusal()
             return
         with atomic_write(self.path) as stream:
             yield stream
             self.check()  # The earlier output may have been edited meanwhile.
-        if isinstance(self._kind, Stamped) and not is_stream(self.path):
+        if isinstance(self._kind, MtimeChecksum) and not is_stream(self.path):
             self._kind.stamp(self.path)
 
     def write(self, data: bytes) -> None:
         with self.open() as stream:
-            stream.write(self._kind.signed(data) if isinstance(self._kind, Signed) else data)
+            stream.write(
+                self._kind.with_trailer(data) if isinstance(self._kind, TrailerChecksum) else data
+            )
 
     def _refusal(self) -> NetcliError:
-        origin = model_origin(self.path)
+        origin = _model_document(self.path).get("origin")
         is_model = MODEL.recognizes(self.path)
         what = f"a model with {origin} weights" if is_model else f"not {self._kind.name}"
         message = f"this file is {what}, and would be lost. Choose another name, or pass --force."
@@ -188,23 +180,27 @@ class Destination:
 class ModelDestination(Destination):
     """The output file of training, with its backup and its interrupted model beside it.
 
-    `start` is the file that training began from. After `save`, `previous` is the path of the
+    `start` has the files that training began from. After `save`, `previous` is the path of the
     backup of the model that was replaced, if any.
     """
 
     def __init__(
-        self, path: Path, reads: Reads = (), force: bool = False, start: Path | None = None
+        self,
+        path: Path,
+        inputs: Sequence[Path] = (),
+        force: bool = False,
+        start: Sequence[Path] = (),
     ) -> None:
         from netcli.training.checkpoint import checkpoint_path  # Too slow to load for `run`.
 
-        super().__init__(path, MODEL, reads, force)
+        super().__init__(path, MODEL, inputs, force)
         self.check()
         self.previous: Path | None = None
         if not is_stream(path):
             require_writable(checkpoint_path(path))
-            require_unread([checkpoint_path(path)], self._reads)
-        # The start may be saved over, but a side file must spare it: resuming reads it again.
-        self._reads += [start] if start else []
+            require_not_inputs([checkpoint_path(path)], inputs)
+        # The start may be overwritten by the result, but by no other file: resuming reads it.
+        self._inputs = [*inputs, *start]
 
     def save(self, model: Model) -> None:
         """Write the model, first backing up any different trained model at its path."""
@@ -213,8 +209,11 @@ class ModelDestination(Destination):
         with atomic_write(self.path) as stream:
             stream.write(data)
             stream.flush()  # A full disk shows here, before the older copy is given up.
-            if not is_stream(self.path) and model_origin(self.path) in ("trained", "imported"):
-                self._keep_unless_equal(data)
+            origin = None if is_stream(self.path) else _model_document(self.path).get("origin")
+            if origin in ("trained", "imported") and (earlier := self.path.read_bytes()) != data:
+                self.previous = self._sibling_path("previous", MODEL)
+                with atomic_write(self.previous, permissions_of=self.path) as backup:
+                    backup.write(earlier)
 
     def note_previous(self) -> None:
         """Tell the user where the replaced model was backed up, if it was."""
@@ -222,39 +221,32 @@ class ModelDestination(Destination):
             notify(f"kept the earlier model as {self.previous}.")
 
     def save_interrupted(self, model: Model) -> Path:
-        """Save the best model so far beside the output, and say where."""
-        path = self._side_file("interrupted", INTERRUPTED_MODEL)
+        """Save the best model so far beside the output, and return its path."""
+        path = self._sibling_path("interrupted", INTERRUPTED_MODEL)
         with atomic_write(path) as stream:
             stream.write(model_bytes(model))
         return path
 
-    def _keep_unless_equal(self, data: bytes) -> None:
-        """Back up the model at the output path, unless the new one has the same bytes."""
-        if (earlier := self.path.read_bytes()) != data:
-            self.previous = self._side_file("previous", MODEL)
-            with atomic_write(self.previous, permissions_of=self.path) as stream:
-                stream.write(earlier)
-
-    def _side_file(self, label: str, kind: OutputKind) -> Path:
+    def _sibling_path(self, label: str, kind: OutputKind) -> Path:
         """Name a file `<stem>.<label>.safetensors`, repeating the label until the name is free.
 
-        Nobody asked for this name, so `force` does not cover it, and a clash must not cost a model.
+        The user did not choose this name, so `force` does not allow overwriting it.
         """
         path = Path(self.path.name) if is_stream(self.path) else self.path
         while True:
             path = path.with_name(f"{path.stem}.{label}.safetensors")
-            is_taken = path.is_dir() or is_read_only(path) or _holds_something_else(path, kind)
-            if not (is_taken or _first_read([path], [self.path, *self._reads])):
+            is_taken = path.is_dir() or is_read_only(path) or _would_lose_data(path, kind)
+            if not (is_taken or _clash_with_inputs([path], [self.path, *self._inputs])):
                 return path
 
 
-def require_unread(paths: Sequence[Path], reads: Reads) -> None:
+def require_not_inputs(paths: Sequence[Path], inputs: Sequence[Path]) -> None:
     """Raise if any of the output `paths`, which share a folder and a suffix, is also an input."""
-    if read := _first_read(paths, reads):
+    if clash := _clash_with_inputs(paths, inputs):
         raise NetcliError(
             "this command reads that file, or would next time, so it will not write it. "
             "Choose another name.",
-            "standard output" if str(read) == "-" else str(read),
+            "standard output" if str(clash) == "-" else str(clash),
         )
 
 
@@ -266,17 +258,14 @@ def require_different(outputs: Mapping[str, str | os.PathLike[str] | None]) -> N
             raise UsageError(f"{name} and {other_name} name the same file.")
 
 
-def paths_among(*arguments: object) -> list[Path]:
-    """Pick out the arguments that are paths, as opposed to in-memory nets and tables."""
-    return [Path(each) for each in arguments if isinstance(each, str | os.PathLike)]
+def input_paths(*arguments: object) -> list[Path]:
+    """List the files that a call reads: its path arguments, and any that a spec refers to."""
+    specs = (argument for argument in arguments if isinstance(argument, Spec))
+    paths = (Path(argument) for argument in arguments if isinstance(argument, str | os.PathLike))
+    return [*paths, *(file for spec in specs for file in spec.files())]
 
 
-def paths_read(net: Spec | Model | None, *arguments: object) -> list[Path]:
-    """List the files that a call reads: its path arguments, and any that the spec refers to."""
-    return [*paths_among(*arguments), *(net.files() if isinstance(net, Spec) else ())]
-
-
-class _Comparison(io.RawIOBase):
+class _ComparingWriter(io.RawIOBase):
     """A stream that writes nothing, and raises at the first byte that differs from `existing`."""
 
     def __init__(self, existing: BinaryIO, refusal: NetcliError) -> None:
@@ -292,21 +281,20 @@ class _Comparison(io.RawIOBase):
         return len(written)
 
 
-def _holds_something_else(path: Path, kind: OutputKind) -> bool:
+def _would_lose_data(path: Path, kind: OutputKind) -> bool:
     """Whether `path` is a non-empty file that is not an unedited output of this kind."""
     if is_stream(path) or not path.is_file():
         return False
     return path.stat().st_size > 0 and not kind.recognizes(path)
 
 
-def _first_read(outputs: Sequence[Path], reads: Reads) -> Path | None:
+def _clash_with_inputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> Path | None:
     """Find an output that is also an input, or would become part of an input folder or glob."""
-    named = [read for read in reads if read]
-    if not is_stream(outputs[0]) and any(would_read(read, outputs[0]) for read in named):
+    if not is_stream(outputs[0]) and any(would_read(read, outputs[0]) for read in inputs):
         return outputs[0]
     existing = {_identity(descriptor_named(path) or path): path for path in outputs}
     existing.pop(None, None)
-    files = (0 if str(file) == "-" else file for read in named for file in files_read(read))
+    files = (0 if str(file) == "-" else file for read in inputs for file in files_read(read))
     return next(filter(None, map(existing.get, map(_identity, files))), None) if existing else None
 
 

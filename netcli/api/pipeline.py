@@ -32,40 +32,38 @@ class PredictOptions(NamedTuple):
     layer: str | None = None
     batch_size: int | None = None
 
-    @property
-    def extra_columns_flag(self) -> str | None:
-        """The flag of an option in use that adds output columns, if there is one."""
-        return "--explain" if self.explain else "--interval" if self.interval else None
+    def flag_among(self, *names: str) -> str | None:
+        """Return the flag of the first of these options that is set, if any is."""
+        given = (name for name in names if (value := getattr(self, name)) or value == 0)
+        return next((f"--{name.rstrip('_')}" for name in given), None)
 
     def check(self) -> None:
         """Raise if an option has an invalid value, or conflicts with another."""
         require_count("--top", self.top)
         require_count("--explain", self.explain)
         require_count("--batch-size", self.batch_size)
-        for flag, share in (("--threshold", self.threshold), ("--interval", self.interval)):
+        for name, share in (("--threshold", self.threshold), ("--interval", self.interval)):
             if share is not None and not isinstance(share, Real):
-                raise UsageError(f"{flag} is a number from 0 to 1, and not {quoted(share)}.")
-        if self.as_ and (other := "--top" if self.top else self.extra_columns_flag):
-            raise UsageError(f"--as writes only the prediction, so leave out {other}.")
-        for name in ("threshold", "interval", "explain") if self.layer is not None else ():
-            if getattr(self, name) is not None:
-                message = f"--{name} is for the net's predictions, so it cannot go with --layer."
-                raise NetcliError(message)
+                raise UsageError(f"{name} is a number from 0 to 1, and not {quoted(share)}.")
+        if self.as_ and (flag := self.flag_among("top", "explain", "interval")):
+            raise UsageError(f"--as writes only the prediction, so leave out {flag}.")
+        if self.layer is not None and (flag := self.flag_among("threshold", "interval", "explain")):
+            raise NetcliError(f"{flag} is for the net's predictions, so it cannot go with --layer.")
 
 
 class PredictionPipeline:
-    """Makes predictions with one model and one set of options. It is thread-safe."""
+    """A model with its prediction options applied. It is thread-safe."""
 
     def __init__(self, model: Model, options: PredictOptions) -> None:
         options.check()
         self.options = options
         self.model = with_interval(_with_threshold(model, options.threshold), options.interval)
-        for name in () if model.signature.rows_are_examples else ("keep", "explain", "layer"):
-            if getattr(options, name):
-                raise NetcliError(
-                    f"--{name} is for rows that each get a prediction, and forecasts are new rows, "
-                    "with a group and a time of their own. Leave it out."
-                )
+        flag = options.flag_among("keep", "explain", "layer")
+        if flag and not model.signature.rows_are_examples:
+            raise NetcliError(
+                f"{flag} is for rows that each get a prediction, and forecasts are new rows, "
+                "with a group and a time of their own. Leave it out."
+            )
         if options.layer is None and options.batch_size is None:
             self._predictor = model.predictor.with_signature(self.model.signature)
         else:
@@ -101,14 +99,14 @@ class PredictionPipeline:
         """Yield one line of JSON in chunks: one example's prediction, or a list of them."""
         rows = (row for fields in self.batches(source, "jsonl") for row in _rows(fields))
         rows = (row["output"] if list(row) == ["output"] else row for row in rows)
-        some = list(islice(rows, _ROWS_PER_CHUNK))
-        if len(some) < _ROWS_PER_CHUNK:
-            yield json_line(some if is_batch or len(some) != 1 else some[0])
+        chunk = list(islice(rows, _ROWS_PER_CHUNK))
+        if len(chunk) < _ROWS_PER_CHUNK:
+            yield json_line(chunk if is_batch or len(chunk) != 1 else chunk[0])
             return
         opening = b"["
-        while some:
-            yield opening + json_line(some)[1:-2]
-            opening, some = b", ", list(islice(rows, _ROWS_PER_CHUNK))
+        while chunk:
+            yield opening + json_line(chunk)[1:-2]
+            opening, chunk = b", ", list(islice(rows, _ROWS_PER_CHUNK))
         yield b"]\n"
 
     def images(self, source: Source) -> Iterator[Array]:
@@ -150,7 +148,7 @@ def with_interval(model: Model, level: float | None) -> Model:
     if level is None:
         return model
     if not 0 < level < 1:
-        raise NetcliError(f"--interval is a share between 0 and 1, such as 0.9, and not {level:g}.")
+        raise NetcliError(f"--interval is between 0 and 1, such as 0.9, and not {level:g}.")
     return _with_heads(
         model,
         [h.with_interval(level) if isinstance(h, GivesIntervals) else h for h in model.heads],

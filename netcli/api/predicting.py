@@ -8,8 +8,16 @@ from typing import Any
 import numpy as np
 
 from netcli.api.flags import translating_flags
-from netcli.api.loading import AUTO_DETECT, FilePath, Net, Table, load, open_table, runnable
-from netcli.api.outputs import paths_read
+from netcli.api.loading import (
+    AUTO_DETECT,
+    FilePath,
+    Net,
+    Table,
+    load,
+    load_for_inference,
+    open_table,
+)
+from netcli.api.outputs import input_paths
 from netcli.api.pipeline import PredictionPipeline, PredictOptions
 from netcli.api.prediction_files import PredictionFile
 from netcli.data.listing import is_image_name
@@ -18,7 +26,6 @@ from netcli.data.streams import closing_files
 from netcli.data.writers import Format
 from netcli.errors import UsageError
 from netcli.features.plain import natural_sizes
-from netcli.heads.base import Fields
 from netcli.model.headerless import expected_columns
 from netcli.model.model import Model
 from netcli.model.signature import signature_of
@@ -60,9 +67,9 @@ def predict(
     """
     loaded, file = load(net), None
     if output is not None:
-        reads = paths_read(loaded, net, data)
+        inputs = input_paths(loaded, net, data)
         file = PredictionFile(
-            output, reads, format=format, force=force, strict=strict, verbatim=verbatim
+            output, inputs, format=format, force=force, strict=strict, verbatim=verbatim
         )
     elif format is not None:
         raise UsageError("a format needs the `output` to write.")
@@ -74,10 +81,8 @@ def predict(
         with refusing_notices(strict):
             model, source = _open_inputs(loaded, data, read)
             pipeline = PredictionPipeline(model, options)
-            if file is None and flat:
-                return _as_columns(pipeline, source)
             if file is None:
-                return _as_arrays(list(pipeline.batches(source, "jsonl")), options.keep)
+                return _as_columns(pipeline, source) if flat else _as_arrays(pipeline, source)
         file.write(pipeline, source)
     return {}
 
@@ -86,36 +91,37 @@ def predict_value(net: Path, text: str, output: str, read: ReadOptions, **choice
     """Write the prediction for the text of `run --value`. The `choices` are its other options."""
     loaded, options = load(net), PredictOptions(*map(choices.pop, PredictOptions._fields))
     image = text if is_image_name(Path(text)) else None
-    file = PredictionFile(output, paths_read(loaded, net, image), **choices)
+    file = PredictionFile(output, input_paths(loaded, net, image), **choices)
     with refusing_notices(choices["strict"]):
-        pipeline = PredictionPipeline(runnable(loaded, shape_of_value(text)), options)
+        pipeline = PredictionPipeline(load_for_inference(loaded, shape_of_value(text)), options)
         source, is_batch = source_of_value(pipeline.model, parse_value(pipeline.model, text))
     source.options = read
     file.write_for_value(pipeline, source, is_batch)
 
 
 def _open_inputs(net: Spec | Model, data: Table, read: ReadOptions) -> tuple[Model, Source]:
-    """Open the data, and make a spec runnable with the input shape that the data has."""
+    """Open the data, and build the model of a spec with the input shape that the data has."""
     signature = net.signature if isinstance(net, Model) else signature_of(net)
     source = open_table(data, read, expected_columns(signature), rereadable=False)
-    model = net if isinstance(net, Model) else runnable(net, natural_sizes(source.cell_shapes))
+    model = (
+        net
+        if isinstance(net, Model)
+        else load_for_inference(net, natural_sizes(source.cell_shapes))
+    )
     return model, as_batch(model, source)
 
 
 def _as_columns(pipeline: PredictionPipeline, source: Source) -> dict[str, Any]:
     """Predict into the flat columns of a CSV. A variable-length output has an array per cell."""
-    format, kept = pipeline.checked_format(None), pipeline.options.keep
-    columns: dict[str, Any] = {}
-    for name, column in _as_arrays(list(pipeline.batches(source, format)), kept).items():
-        columns |= dict(_one_dimensional(name, column))
-    return columns
+    fields = _as_arrays(pipeline, source, pipeline.checked_format(None))
+    return dict(pair for name, field in fields.items() for pair in _flatten(name, field))
 
 
-def _one_dimensional(name: str, column: Any) -> Iterator[tuple[str, Any]]:
+def _flatten(name: str, column: Any) -> Iterator[tuple[str, Any]]:
     """Flatten a nested or multi-dimensional field into named columns."""
     if isinstance(column, dict):
         for key, inner in column.items():
-            yield from _one_dimensional(f"{name}_{key}", inner)
+            yield from _flatten(f"{name}_{key}", inner)
     elif isinstance(column, np.ndarray) and column.ndim > 1:
         values = column.reshape(len(column), math.prod(column.shape[1:]))
         yield from ((f"{name}_{index}", cells) for index, cells in enumerate(values.T))
@@ -123,8 +129,11 @@ def _one_dimensional(name: str, column: Any) -> Iterator[tuple[str, Any]]:
         yield name, column
 
 
-def _as_arrays(batches: Sequence[Fields], kept: Sequence[str]) -> dict[str, Any]:
-    """Concatenate batches of output columns into one array for each column."""
+def _as_arrays(
+    pipeline: PredictionPipeline, source: Source, format: Format = "jsonl"
+) -> dict[str, Any]:
+    """Predict for all the rows, and concatenate the batches into one array for each field."""
+    batches, kept = list(pipeline.batches(source, format)), pipeline.options.keep
     return {
         key: _concatenate(
             [_kept_cells(batch[key]) if key in kept else batch[key] for batch in batches]

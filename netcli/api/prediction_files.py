@@ -3,14 +3,14 @@
 import io
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import accumulate, islice
 from pathlib import Path
 from typing import BinaryIO, get_args
 
 from netcli.api.loading import FilePath
-from netcli.api.outputs import PREDICTIONS, Destination, Reads, require_unread
+from netcli.api.outputs import PREDICTIONS, Destination, require_not_inputs
 from netcli.api.pipeline import PredictionPipeline
 from netcli.arrays import Array
 from netcli.data.images import IMAGE_SUFFIXES, save_image
@@ -37,7 +37,7 @@ class PredictionFile:
     def __init__(
         self,
         output: FilePath,
-        reads: Reads,
+        inputs: Sequence[Path],
         *,
         format: Format | None,
         force: bool,
@@ -51,9 +51,9 @@ class PredictionFile:
         path = Path(output)
         self._output: Destination | _ImageFolder
         if names_folder(os.fspath(output)) or (output != "-" and path.is_dir()):
-            self._output = _ImageFolder(path, reads, force)
+            self._output = _ImageFolder(path, inputs, force)
         else:
-            self._output = Destination(path, PREDICTIONS, reads, force)
+            self._output = Destination(path, PREDICTIONS, inputs, force)
         self._format, self._suffix = format, path.suffix.lower()
         self._strict, self._verbatim = strict, verbatim
 
@@ -82,9 +82,9 @@ class PredictionFile:
         """Stream the predictions as CSV, JSON Lines or NPY."""
         format = self._chosen_format(pipeline)
         with output.open() as destination:
-            is_held = self._strict and is_stream(output.path)
+            defers = self._strict and is_stream(output.path)
             with (
-                _buffered_until_done(destination) if is_held else nullcontext(destination) as stream
+                _buffered_until_done(destination) if defers else nullcontext(destination) as stream
             ):
                 terminal = destination.isatty()
                 writer = open_writer(stream, format, verbatim=self._verbatim, terminal=terminal)
@@ -105,12 +105,9 @@ class PredictionFile:
         if format is None and self._suffix not in ("", ".txt"):
             raise UsageError("-o must end in .csv, .jsonl or .npy, or be given a --format.")
         format = pipeline.checked_format(format)
-        if format == "npy" and (options.keep or options.top or options.as_):
-            raise UsageError("NPY holds the outputs alone, so no --keep, --top or --as.")
-        if format == "npy" and options.extra_columns_flag:
-            raise UsageError(f"NPY holds the outputs alone, so no {options.extra_columns_flag}.")
-        if format == "npy" and options.threshold is not None:
-            raise UsageError("NPY holds the probabilities alone, so no --threshold.")
+        flag = options.flag_among("keep", "top", "as_", "explain", "interval", "threshold")
+        if format == "npy" and flag:
+            raise UsageError(f"NPY holds the outputs alone, so no {flag}.")
         if format == "npy" and str(self._output.path) == "-" and sys.stdout.isatty():
             raise UsageError("NPY is not text. Name a file with -o.")
         return format
@@ -127,8 +124,8 @@ class PredictionFile:
         output.write(images[0])
 
     def _images(self, pipeline: PredictionPipeline, source: Source, suffix: str) -> Iterator[bytes]:
-        options = pipeline.options
-        if self._format or options.keep or options.as_ or options.top or options.extra_columns_flag:
+        """Encode each row's output as the bytes of an image file."""
+        if self._format or pipeline.options.flag_among("keep", "as_", "top", "explain", "interval"):
             raise UsageError(
                 "images have no --format, --keep, --as, --top, --explain or --interval."
             )
@@ -141,10 +138,10 @@ def _buffered_until_done(destination: BinaryIO) -> Iterator[BinaryIO]:
     import shutil
     import tempfile
 
-    with tempfile.TemporaryFile() as held:
-        yield held
-        held.seek(0)
-        shutil.copyfileobj(held, destination)
+    with tempfile.TemporaryFile() as buffer:
+        yield buffer
+        buffer.seek(0)
+        shutil.copyfileobj(buffer, destination)
 
 
 def _encode_image(pixels: Array, suffix: str) -> bytes:
@@ -156,32 +153,32 @@ def _encode_image(pixels: Array, suffix: str) -> bytes:
 class _ImageFolder:
     """A folder of PNG files named by row, from 000001.png. It is made if it is missing."""
 
-    def __init__(self, path: Path, reads: Reads, force: bool) -> None:
+    def __init__(self, path: Path, inputs: Sequence[Path], force: bool) -> None:
         self.path, self._force = path, force
         if path.exists() and not path.is_dir():
             raise NetcliError("this is a file, not a folder. Choose another name.", str(path))
         require_writable(self._file(1) if path.exists() else path)
         # One look at the inputs for all of the names, since there may be many of both.
-        require_unread([self._file(1), *path.glob("[0-9]" * 6 + "*.png")], reads)
+        require_not_inputs([self._file(1), *path.glob("[0-9]" * 6 + "*.png")], inputs)
 
     def write(self, images: Iterable[bytes], strict: bool) -> None:
         """Write the images once all are computed, and none if any would overwrite other data."""
         import tempfile
 
-        with tempfile.TemporaryFile() as held:
+        with tempfile.TemporaryFile() as buffer:
             with refusing_notices(strict):
-                ends = list(accumulate(map(held.write, images), initial=0))
+                ends = list(accumulate(map(buffer.write, images), initial=0))
             self.path.mkdir(exist_ok=True)
-            outputs = {row: self._output(row) for row in range(1, len(ends))}
+            outputs = {
+                row: Destination(self._file(row), PREDICTIONS, force=self._force)
+                for row in range(1, len(ends))
+            }
             # A protected file is only compared, so a refusal comes before the first change.
             for row in sorted(outputs, key=lambda row: not outputs[row].is_protected):
-                held.seek(ends[row - 1])
-                outputs[row].write(held.read(ends[row] - ends[row - 1]))
+                buffer.seek(ends[row - 1])
+                outputs[row].write(buffer.read(ends[row] - ends[row - 1]))
         if (left_over := self._file(len(ends))).exists():
             notify(f"{left_over} and any images after it are not from this run.")
-
-    def _output(self, row: int) -> Destination:
-        return Destination(self._file(row), PREDICTIONS, force=self._force)
 
     def _file(self, row: int) -> Path:
         return self.path / f"{row:06}.png"

@@ -22,8 +22,7 @@ from netcli.api.loading import (
 )
 from netcli.api.outputs import (
     ModelDestination,
-    paths_among,
-    paths_read,
+    input_paths,
     require_different,
 )
 from netcli.data.source import ReadOptions
@@ -84,10 +83,10 @@ def train(
 
 
 class TrainingRun:
-    """The steps that `train` and `tune` share. Making one checks all it can without the data.
+    """The steps that `train` and `tune` share, from checking arguments to writing files.
 
-    It takes the arguments of `train`, after a cluster. Only rank 0 of that writes, so the other
-    ranks have no `destination` and no `checkpoint`.
+    The constructor takes a cluster and the arguments of `train`, and checks all that needs no data.
+    Only rank 0 writes, so the other ranks have no `destination` and no `checkpoint`.
     """
 
     def __init__(self, cluster: Cluster, /, *arguments: Any, **options: Any) -> None:
@@ -108,17 +107,17 @@ class TrainingRun:
 
         output, report = (None, None) if cluster.rank else (given.output, given.report)
         tables = given.data, given.targets, given.validation, given.validation_targets
-        self.reads = paths_read(self.start, given.net, *tables)
+        self.inputs = input_paths(self.start, given.net, *tables)
         self.destination: ModelDestination | None = None
         self.checkpoint: Checkpoint | None = None
         if output:  # It may replace the model that the run starts from, but never a spec.
-            reads = paths_among(*tables) if isinstance(self.start, Model) else self.reads
+            inputs = input_paths(*tables) if isinstance(self.start, Model) else self.inputs
             path = Path(output)
-            self.destination = ModelDestination(path, reads, given.force, *paths_among(given.net))
+            self.destination = ModelDestination(path, inputs, given.force, input_paths(given.net))
             if not is_stream(path):
                 self.checkpoint = Checkpoint(path, given.resume, given.force)
         require_different({"--report": report, "-o": output})
-        self._write_report = report_writer(report, self.reads, given.force)
+        self._write_report = report_writer(report, self.inputs, given.force)
 
     def train(self) -> Model:
         with self.prepared() as prepared:

@@ -34,7 +34,7 @@ def tune(
     save_spec: FilePath | None = None,
     **options: Any,
 ) -> Model:
-    """Train variants of `spec` within so many `trials` and `minutes`, and return their best blend.
+    """Tune hyperparameters within `trials` and `minutes`, and return a blend of the best trials.
 
     With neither there are 20 trials. The `options` are those of `train`. `save_spec` is a file
     for the spec of the best single trial.
@@ -48,13 +48,13 @@ def tune(
 def search(
     run: TrainingRun, trials: int | None, minutes: float | None, save_spec: FilePath | None
 ) -> Model:
-    """Carry out a run as a search, and write its model and the spec of its best trial."""
+    """Run a hyperparameter search, and write its model and the spec of its best trial."""
     given, budget, destination = run.given, _budget(trials, minutes, run.began), None
     if not isinstance(run.start, Spec):
         raise NetcliError("this is a model, and tune starts from a spec. Get it with info --spec.")
     require_different({"--save-spec": save_spec, "-o": given.output, "--report": given.report})
     if save_spec and not run.cluster.rank:
-        destination = Destination(Path(save_spec), TUNED_SPEC, run.reads, given.force)
+        destination = Destination(Path(save_spec), TUNED_SPEC, run.inputs, given.force)
         destination.check()
     start = run.start.replace(training=run.start.training.replace(**run.settings))
     pinned = [*(given.overrides or ()), *(f"training.{key}" for key in run.settings)]

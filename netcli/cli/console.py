@@ -23,7 +23,7 @@ class _MessageWriter(DescriptorWriter):
 
 
 def guard_standard_streams() -> None:
-    """Make each write to standard output whole or an error, and those to standard error harmless.
+    """Make partial writes to standard output raise, and ignore failed writes to standard error.
 
     Python's own streams may write a part and say nothing, or hold bytes back until it is too late
     to report a failure. Files and pipes get UTF-8 in any locale. Streams that a caller has put in

@@ -1,5 +1,6 @@
 """The command `info`, which describes a spec, a model, a weights file or the pretrained nets."""
 
+import json
 import math
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
 
 @click.command("info")
 @click.argument("net", type=options.PATH, metavar="SPEC|MODEL|WEIGHTS", required=False)
-@click.option("--data", type=options.PATH, metavar="FILE", help="Infer a spec's sizes from this.")
+@click.option(
+    "--data", type=options.PATH, metavar="FILE", help="Infer a spec's sizes from this data."
+)
 @click.option("--spec", "as_spec", is_flag=True, help="Print the spec with all defaults filled in.")
 @click.option("--pretrained", is_flag=True, help="List the pretrained nets instead.")
 @options.as_json
@@ -38,30 +41,34 @@ def info_command(
         _list_pretrained(as_json)
         return
     from netcli.api.loading import load, open_data, published_net_named
-    from netcli.cli.progress import watching
     from netcli.cli.summary import model_summary
     from netcli.model.foreign_weights import list_foreign_tensors
     from netcli.model.model import Model
-    from netcli.model.signature import signature_of
-    from netcli.options import plain
-    from netcli.pretrained.backbones import without_backbones
-    from netcli.spec.writing import to_yaml
-    from netcli.training.initialize import outline
 
     if not (data or as_spec) and (tensors := list_foreign_tensors(net)) is not None:
         _list_tensors(tensors, as_json)
         return
     model = published.spec() if (published := published_net_named(net)) else load(net)
     if not isinstance(model, Model):
+        from netcli.cli.progress import watching
+        from netcli.model.signature import signature_of
+        from netcli.training.initialize import outline
+
         with watching():
             model = outline(
                 model, open_data(signature_of(model), data, None, read) if data else None
             )
-    spec = plain(without_backbones(model.spec))
-    if as_json:
-        show_json(spec if as_spec else model.summary())
+    if as_spec:
+        from netcli.options import plain
+        from netcli.pretrained.backbones import without_backbones
+        from netcli.spec.writing import to_yaml
+
+        spec = plain(without_backbones(model.spec))
+        show(json.dumps(spec, indent=2) if as_json else to_yaml(spec).rstrip("\n"))
+    elif as_json:
+        show_json(model.summary())
     else:
-        show(to_yaml(spec).rstrip("\n") if as_spec else model_summary(model))
+        show(model_summary(model))
 
 
 def _list_tensors(tensors: dict[str, tuple[tuple[int, ...], str]], as_json: bool) -> None:
@@ -93,4 +100,4 @@ def _list_pretrained(as_json: bool) -> None:
         show_json([{key: getattr(net, key) for key in keys} for net in nets])
         return
     rows = [(n.name, n.description, format_bytes(n.size), n.licence, n.source) for n in nets]
-    show(table(("name", "reads", "download", "licence", "source"), rows, (0, 1, 3, 4)))
+    show(table(("name", "input and output", "download", "licence", "source"), rows, (0, 1, 3, 4)))

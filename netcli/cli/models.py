@@ -8,7 +8,7 @@ import click
 
 from netcli.cli import options
 from netcli.cli.console import show, show_message, stdout_reserved_for
-from netcli.errors import NetcliError, listed, printable, quoted, suggestion
+from netcli.errors import NetcliError, counted, listed, printable, quoted, suggestion
 
 if TYPE_CHECKING:
     from netcli.data.source import ReadOptions
@@ -16,9 +16,12 @@ if TYPE_CHECKING:
 
 @click.command("init")
 @click.argument("spec", type=options.PATH)
-@options.output("The model to write; the spec's name with .safetensors by default.", "MODEL")
+@options.output("The model to write. By default, net.yaml gives net.safetensors.", "MODEL")
 @click.option(
-    "--data", type=options.PATH, metavar="FILE", help="Fit the encoders and infer sizes from this."
+    "--data",
+    type=options.PATH,
+    metavar="FILE",
+    help="Fit the encoders and infer sizes from this data.",
 )
 @click.option(
     "--weights", type=options.PATH, metavar="FILE", help="Import a safetensors or NPZ file."
@@ -28,7 +31,7 @@ if TYPE_CHECKING:
     "--rename",
     multiple=True,
     metavar="OLD=NEW",
-    help="Change how the imported tensors' names start; * is any text. May be repeated.",
+    help="Replace a prefix of the imported tensors' names; * is a wildcard. May be repeated.",
 )
 @options.seed
 @options.force
@@ -46,15 +49,14 @@ def init_command(
 ) -> None:
     """Make a model from a spec, with random or imported weights.
 
-    SPEC may also name a pretrained net, such as resnet18, to get it whole. --weights may then give
-    a folder of its files, in place of a download.
+    SPEC may also name a pretrained net, such as resnet18, to use it as published. --weights may
+    then give a folder of its files, in place of a download.
     """
     from netcli.api.loading import load, published_net_named
     from netcli.api.models import initialize
-    from netcli.api.outputs import UNTRAINED_MODEL, Destination, paths_read
+    from netcli.api.outputs import UNTRAINED_MODEL, Destination, input_paths
     from netcli.arrays import describe
     from netcli.cli.progress import watching
-    from netcli.errors import counted
     from netcli.model.file import model_bytes
 
     if (partial or rename) and weights is None:
@@ -64,8 +66,9 @@ def init_command(
         raise click.UsageError("Each --rename is OLD=NEW, with an OLD of its own, as in fc=head.")
     loaded = None if published_net_named(spec) else load(spec)
     output = output or options.default_model_path(spec)
-    reads = paths_read(loaded, spec, data, weights)
-    destination = Destination(output, UNTRAINED_MODEL, reads, force)
+    destination = Destination(
+        output, UNTRAINED_MODEL, input_paths(loaded, spec, data, weights), force
+    )
     with watching():
         model = initialize(
             loaded or spec,
@@ -95,7 +98,7 @@ def extract_command(net: Path, tensor: str, output: Path | None, force: bool) ->
 
     from netcli.api.loading import load
     from netcli.api.models import initialize
-    from netcli.api.outputs import TENSOR, Destination, paths_read
+    from netcli.api.outputs import TENSOR, Destination, input_paths
     from netcli.data.writers import json_text, write_matrix
     from netcli.model.members import member_of
     from netcli.model.model import Model
@@ -107,7 +110,7 @@ def extract_command(net: Path, tensor: str, output: Path | None, force: bool) ->
     if suffix not in (".npy", ".csv", ".json"):
         raise click.UsageError("-o must end in .npy, .csv or .json.")
     loaded = load(net)
-    destination = Destination(output, TENSOR, paths_read(loaded, net), force)
+    destination = Destination(output, TENSOR, input_paths(loaded, net), force)
     model = loaded if isinstance(loaded, Model) else initialize(loaded)
     tensors, parts = model.tensors, member_of(tensor)
     if parts and parts[0] < len(model.members) > 1 and parts[1] in tensors:
@@ -141,21 +144,21 @@ def export_command(model: Path, output: Path, interval: float | None, force: boo
 
     description = export_onnx(model, output, interval=interval, force=force)
     with stdout_reserved_for(output):
-        for side, ports in description.items():
-            show("\n".join([f"{side.capitalize()}:", *map(printable, _port_lines(ports))]))
+        for side, tensors in description.items():
+            show("\n".join([f"{side.capitalize()}:", *map(printable, _interface_lines(tensors))]))
     done = f'Wrote {output}. Its metadata has all of this in full, as JSON under the key "netcli".'
     show_message(done)
 
 
-def _port_lines(ports: list[dict[str, Any]]) -> list[str]:
-    """Describe a graph's inputs or outputs, grouping neighbours that differ only in name."""
+def _interface_lines(tensors: list[dict[str, Any]]) -> list[str]:
+    """Describe an ONNX graph's inputs or outputs, grouping neighbours that differ only in name."""
     import textwrap
 
     lines = []
     for (type, shape, meaning), alike in itertools.groupby(
-        ports, lambda port: (port["type"], port["shape"], port["meaning"])
+        tensors, lambda tensor: (tensor["type"], tensor["shape"], tensor["meaning"])
     ):
-        names = listed([port["name"] for port in alike], 40)
+        names = listed([tensor["name"] for tensor in alike], 40)
         lines.append(f"  {names}: {type} [{', '.join(map(str, shape))}]")
         lines += textwrap.wrap(meaning, 96, initial_indent=" " * 6, subsequent_indent=" " * 6)
     return lines

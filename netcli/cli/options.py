@@ -12,23 +12,42 @@ from netcli.errors import NetcliError
 from netcli.system.files import names_folder
 from netcli.system.machine import limit_threads
 
-
-def file_to_write(
-    context: click.Context, parameter: click.Parameter, text: str | None
-) -> Path | None:
-    """Convert an output option to a path, refusing a folder."""
-    if text is not None and names_folder(text):
-        raise NetcliError("this is a folder. Name a file to write.", text)
-    return None if text is None else Path(text)
-
-
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
+
+def output_path(text: str) -> Path:
+    """Convert an option to the path of a file to write, refusing a folder."""
+    if names_folder(text):
+        raise NetcliError("this is a folder. Name a file to write.", text)
+    return Path(text)
+
+
+def integer(low: int, high: float = math.inf) -> Callable[[str], int]:
+    """Make the type of a bounded integer. click's `IntRange` would print its bounds in the help."""
+
+    def convert(text: str) -> int:
+        number: int = click.INT(text)
+        if not low <= number <= high:
+            bound = f"at least {low}" if number < low else f"at most {high:,}"
+            raise click.BadParameter(f"it must be {bound}, and not {number}.")
+        return number
+
+    return convert
+
+
+def positive(text: str) -> float:
+    """Convert an option to a finite number above 0. click's `FloatRange` lets NaN through."""
+    number: float = click.FLOAT(text)
+    if not 0 < number < math.inf:
+        raise click.BadParameter(f"{number} is not a number above 0.")
+    return number
+
+
 PATH = click.Path(path_type=Path, readable=False)
-COUNT = click.IntRange(min=1, max=2**31)
+COUNT = integer(1, 2**31)
 
 seed = click.option(
-    "--seed", type=click.IntRange(min=0), metavar="N", help="Overrides training.seed."
+    "--seed", type=integer(0), metavar="N", help="The random seed, in place of the spec's."
 )
 interval = click.option(
     "--interval",
@@ -37,12 +56,14 @@ interval = click.option(
     help="Add a prediction interval (lower and upper) with this coverage, such as 0.9.",
 )
 force = click.option(
-    "--force", is_flag=True, help="Replace a file that is not an unedited output of this kind."
+    "--force",
+    is_flag=True,
+    help="Overwrite an existing file even if it was edited, or this command did not write it.",
 )
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 report = click.option(
     "--report",
-    callback=file_to_write,
+    type=output_path,
     metavar="FILE.html",
     help="Also write an HTML report with scores and plots.",
 )
@@ -51,19 +72,21 @@ target = click.option(
 )
 
 
-def together(*decorators: Decorator) -> Decorator:
+def combined(*decorators: Decorator) -> Decorator:
     """Combine option decorators into one, which keeps their order."""
     return lambda command: functools.reduce(lambda x, add: add(x), reversed(decorators), command)
 
 
-prediction = together(
+prediction = combined(
     click.option(
         "--keep",
         multiple=True,
         metavar="COLUMN",
-        help="Copy a column to the output. May be repeated.",
+        help="Copy an input column to the output. May be repeated.",
     ),
-    click.option("--as", "as_", metavar="NAME", help="Write only the prediction, under this name."),
+    click.option(
+        "--as", "as_", metavar="NAME", help="Write only the prediction, in a column of this name."
+    ),
     click.option("--top", type=COUNT, metavar="K", help="Give only the K most probable classes."),
     click.option(
         "--threshold",
@@ -79,48 +102,35 @@ prediction = together(
         help="Add each prediction's K largest feature attributions (Shapley values).",
     ),
     interval,
-    click.option("--layer", metavar="NAME", help="Give this layer's activations instead."),
-    click.option("--batch-size", type=COUNT, metavar="N", help="The maximum rows in a batch."),
-    click.option("--strict", is_flag=True, help="Fail on any notice about the data or the model."),
     click.option(
-        "--verbatim", is_flag=True, help="In CSV, leave text that looks like a formula as it is."
+        "--layer", metavar="NAME", help="Output this layer's activations instead of predictions."
+    ),
+    click.option("--batch-size", type=COUNT, metavar="N", help="The maximum batch size."),
+    click.option(
+        "--strict", is_flag=True, help="Treat any note about the data or the model as an error."
+    ),
+    click.option(
+        "--verbatim",
+        is_flag=True,
+        help="In CSV, do not escape text that a spreadsheet would run as a formula.",
     ),
 )
 row_weights = click.option("--row-weights", metavar="COLUMN", help="The column of sample weights.")
 refit = click.option(
     "--refit/--no-refit", default=None, help="After validation, refit on all the rows."
 )
-splitting = together(
-    click.option(
-        "--group",
-        metavar="COLUMN",
-        help="Split by groups: rows with the same value stay on one side of the split.",
-    ),
-    click.option("--time", metavar="COLUMN", help="Split by time: validate on the newest rows."),
-    row_weights,
-    refit,
-)
 
 
 def output(help: str, metavar: str = "FILE", required: bool = False) -> Callable[[Any], Any]:
     """Declare a command's `-o` option."""
     return click.option(
-        "-o", "--output", callback=file_to_write, metavar=metavar, help=help, required=required
+        "-o", "--output", type=output_path, metavar=metavar, help=help, required=required
     )
 
 
 def default_model_path(first_argument: Path) -> Path:
     """Name the model after the spec, in the working directory."""
     return Path(f"{first_argument.stem}.safetensors")
-
-
-def positive(
-    context: click.Context, parameter: click.Parameter, value: float | None
-) -> float | None:
-    """Require a finite number above 0. click's own range lets NaN through."""
-    if value is not None and not 0 < value < math.inf:
-        raise click.BadParameter(f"{value} is not a number above 0.")
-    return value
 
 
 threads = click.option(
@@ -134,24 +144,23 @@ threads = click.option(
 )
 
 
-def _delimiter(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+def _delimiter(text: str) -> str:
     """Report an invalid `--delimiter` as a usage error."""
-    if value is not None:
-        from netcli.data.text.dialect import checked_delimiter
+    from netcli.data.text.dialect import checked_delimiter
 
-        try:
-            checked_delimiter(value)
-        except NetcliError as error:
-            raise click.UsageError(error.message) from None
-    return value
+    try:
+        checked_delimiter(text)
+    except NetcliError as error:
+        raise click.UsageError(error.message) from None
+    return text
 
 
-_reading = together(
+_reading = combined(
     click.option(
         "--delimiter",
         metavar="CHARACTER",
-        callback=_delimiter,
-        help="A table's separator, tab or spaces.",
+        type=_delimiter,
+        help="The column separator: a character, or the word tab or spaces.",
     ),
     click.option("--decimal", type=click.Choice([".", ","]), help="A table's decimal mark."),
     click.option(
@@ -160,13 +169,20 @@ _reading = together(
     click.option("--header/--no-header", default=None, help="Whether the first row is a header."),
     click.option(
         "--skip-rows",
-        type=click.IntRange(min=0),
+        type=integer(0),
         metavar="N",
         help="Lines to skip above the table.",
     ),
-    click.option("--encoding", default="utf-8", metavar="NAME", help="Such as cp1252 or utf-16."),
     click.option(
-        "--quote", type=click.Choice(["double", "none"]), help="Whether quotes enclose cells."
+        "--encoding",
+        default="utf-8",
+        metavar="NAME",
+        help="The text encoding, such as cp1252 or utf-16; utf-8 by default.",
+    ),
+    click.option(
+        "--quote",
+        type=click.Choice(["double", "none"]),
+        help="Whether double quotes enclose cells, or are ordinary characters.",
     ),
     click.option(
         "--header-rows",
@@ -175,7 +191,9 @@ _reading = together(
         help="The number of header rows. The first holds the names.",
     ),
     click.option(
-        "--totals/--no-totals", default=None, help="Whether to skip rows of totals and notes."
+        "--totals/--no-totals",
+        default=None,
+        help="Whether to skip rows of totals and footnotes.",
     ),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook to read."),
 )

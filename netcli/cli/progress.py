@@ -16,15 +16,15 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _QUIET_READING = 1.0  # Seconds. Small data is read before there is anything to say.
-_BETWEEN_LINES = 2.0  # Seconds at first, and a tenth of the time so far later on.
+_LINE_INTERVAL = 2.0  # Seconds at first, and a tenth of the time so far later on.
 
 
-class Watcher(Observer):
-    """Shows progress. During training, one Ctrl-C or SIGTERM stops cleanly, and a second aborts."""
+class ProgressDisplay(Observer):
+    """The command line's observer. In training, one stop signal ends cleanly, and two abort."""
 
     def __init__(self, stack: ExitStack, is_shown: bool) -> None:
         self._stack, self._is_shown = stack, is_shown
-        self._began, self._last_line = time.monotonic(), -_BETWEEN_LINES
+        self._began, self._last_line = time.monotonic(), -_LINE_INTERVAL
         self._is_training = self._is_stopping = False
         self._bar: Progress | None = None
         self._table, self._trials_shown = "", 0
@@ -58,17 +58,19 @@ class Watcher(Observer):
         if fraction and epochs:
             self._show(text, fraction, is_last=fraction == 1)
 
-    def searching(self, closed: Sequence[Trial], running: Sequence[Trial], fraction: float) -> None:
+    def searching(
+        self, finished: Sequence[Trial], running: Sequence[Trial], fraction: float
+    ) -> None:
         from netcli.cli.trials import live_table, trial_line
 
         self._is_training = True
         if self._is_shown and sys.stderr.isatty():
-            self._table = live_table([*closed, *running])
-            self._show(f"{counted(len(closed), 'trial')} so far", fraction)
+            self._table = live_table([*finished, *running])
+            self._show(f"{counted(len(finished), 'trial')} so far", fraction)
         elif self._is_shown:
-            for trial in closed[self._trials_shown :]:
+            for trial in finished[self._trials_shown :]:
                 show_message(trial_line(trial))
-        self._trials_shown = len(closed)
+        self._trials_shown = len(finished)
 
     def _show(self, text: str, fraction: float | None, is_last: bool = False) -> None:
         """Update the bar on a terminal, and otherwise print a line now and then."""
@@ -81,7 +83,7 @@ class Watcher(Observer):
             bar.update(
                 bar.task_ids[0], description=printable(text), completed=fraction or 0, refresh=True
             )
-        elif is_last or now - self._last_line > max(_BETWEEN_LINES, min(now / 10, 60)):
+        elif is_last or now - self._last_line > max(_LINE_INTERVAL, min(now / 10, 60)):
             share = "" if fraction is None or is_last else f"  ({fraction:.0%})"
             show_message(text + share)
             self._last_line = now
@@ -110,8 +112,8 @@ def _new_bar(above: Callable[[], str]) -> "Progress":
 def watching(is_shown: bool = True) -> Iterator[None]:
     """Show the progress of the work in the block, and let stop signals end training cleanly."""
     with ExitStack() as stack:
-        watcher = Watcher(stack, is_shown)
+        display = ProgressDisplay(stack, is_shown)
         for number in stop_signals():
-            stack.callback(signal.signal, number, signal.signal(number, watcher.on_signal))
-        with watched_by(watcher):
+            stack.callback(signal.signal, number, signal.signal(number, display.on_signal))
+        with watched_by(display):
             yield

@@ -23,9 +23,14 @@ if TYPE_CHECKING:
     "--output",
     metavar="FILE",
     default="-",
-    help="Write here, in the format of its extension. A FOLDER/ gets an image for each row.",
+    help="The file to write; standard output by default. For a net that outputs images, FOLDER/ "
+    "gets one for each row.",
 )
-@click.option("--format", type=click.Choice(["csv", "jsonl", "npy"]), help="csv by default.")
+@click.option(
+    "--format",
+    type=click.Choice(["csv", "jsonl", "npy"]),
+    help="By default, that of -o's extension, or else csv.",
+)
 @options.prediction
 @options.force
 @options.threads
@@ -55,15 +60,15 @@ def run_command(net: Path, data: Path | None, value: str | None, **choices: Any)
     default="127.0.0.1",
     show_default=True,
     metavar="ADDRESS",
-    help="Listen here. 0.0.0.0 lets other machines in.",
+    help="The address to listen on. 0.0.0.0 accepts connections from other machines.",
 )
 @click.option(
     "--port",
-    type=click.IntRange(0, 65535),
+    type=options.integer(0, 65535),
     default=8000,
     show_default=True,
     metavar="N",
-    help="0 picks a free port.",
+    help="The port to listen on. 0 picks a free one.",
 )
 @options.prediction
 @options.threads
@@ -79,18 +84,18 @@ def serve_command(
 ) -> None:
     """Serve a model's predictions over HTTP.
 
-    POST /predict takes what run's --value takes and gives what it prints, or CSV for CSV. GET /info
-    describes the model, and GET /health says that it is up.
+    POST /predict takes JSON, as `netcli run --value` does, or CSV, and responds in the same format.
+    GET /info describes the model, and GET /health is a health check.
     """
     with extra("serve"):
         from netcli.server.app import Server, listen
-    from netcli.api.loading import runnable
+    from netcli.api.loading import load_for_inference
     from netcli.api.pipeline import PredictionPipeline, PredictOptions
     from netcli.notices import notify, refusing_notices
     from netcli.server.handler import RequestHandler
 
     with refusing_notices(strict):
-        pipeline = PredictionPipeline(runnable(model), PredictOptions(**choices))
+        pipeline = PredictionPipeline(load_for_inference(model), PredictOptions(**choices))
         pipeline.model.note_if_random()
     handler = RequestHandler(pipeline, read, strict=strict, verbatim=verbatim)
     with listen(host, port) as listener:

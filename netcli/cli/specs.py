@@ -1,7 +1,6 @@
 """The commands that help to write a spec: `new` and `schema`."""
 
 import textwrap
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -16,15 +15,12 @@ if TYPE_CHECKING:
 _WIDTH = 80
 
 
-def _parse_types(
-    context: click.Context, parameter: click.Parameter, texts: Sequence[str]
-) -> list[tuple[str, str]]:
-    """Split each `--type COLUMN=KIND` into a pair."""
-    # A column's name may hold an equals sign.
-    pairs = [text.rpartition("=")[::2] for text in texts]
-    if not all(name for name, _ in pairs):
+def _column_type(text: str) -> tuple[str, str]:
+    """Split a `--type COLUMN=KIND` at its last equals sign, since a name may hold one."""
+    name, _, kind = text.rpartition("=")
+    if not name:
         raise click.BadParameter("write COLUMN=KIND, as in zip=class.")
-    return pairs
+    return name, kind
 
 
 @click.command("new")
@@ -44,14 +40,14 @@ def _parse_types(
     "types",
     multiple=True,
     metavar="COLUMN=KIND",
-    callback=_parse_types,
+    type=_column_type,
     help="Read a column as number, class, set, text, date or image, and keep it even if it looks "
-    "like an ID, a group or a leak. May be repeated.",
+    "like an ID, a group or target leakage. May be repeated.",
 )
 @click.option(
     "--pretrained",
     metavar="NAME|none",
-    help="The pretrained backbone for images or text. By default, one is chosen where it suits.",
+    help="The pretrained backbone for images or text. By default, it is chosen automatically.",
 )
 @click.option(
     "--split",
@@ -77,7 +73,7 @@ def _parse_types(
     "--known",
     multiple=True,
     metavar="COLUMN",
-    help="With --horizon, a column whose future values are known. May be repeated.",
+    help="With --horizon, a covariate whose future values are known. May be repeated.",
 )
 @options.row_weights
 @options.refit
@@ -97,7 +93,7 @@ def new_command(
     output: Path | None,
     **choices: Any,
 ) -> None:
-    """Read data, and draft a commented spec for it.
+    """Draft a spec (a net and its training settings) for a data set.
 
     DATA is a table, an array or a folder of images. TARGETS is a second file with a row for
     each example, as with x.npy and y.npy.

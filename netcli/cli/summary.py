@@ -4,7 +4,6 @@ from typing import Any
 
 from netcli.arrays import as_sizes, describe
 from netcli.cli.console import table
-from netcli.cli.trials import search_summary
 from netcli.errors import counted, listed, printable, quoted
 from netcli.evaluation import postprocessing
 from netcli.evaluation.baselines import PlainScores, naive_forecasts
@@ -21,7 +20,7 @@ from netcli.training.findings import (
     score_warnings,
 )
 
-_LARGEST_MATRIX_SHOWN = 20
+_MAX_CONFUSION_CLASSES = 20
 
 
 def training_summary(model: Model) -> str:
@@ -64,6 +63,8 @@ def _describe_run(record: TrainingRecord, noun: str, networks: int) -> str:
     members, rows = record["members"], counted(record["rows"], noun)
     validation = describe_validation(record, noun)
     if "search" in record:
+        from netcli.cli.trials import search_summary  # It imports YAML, which would slow `info`.
+
         return search_summary(record["search"], f"{rows}, with {validation}")
     ensemble = f" an ensemble of {len(members)}" if len(members) > 1 else ""
     if networks > 1:
@@ -102,7 +103,6 @@ def evaluation_summary(scores: Scores) -> str:
 
 def _evaluation_tables(output: str | None, scores: Scores) -> list[str]:
     """Tabulate one output's scores: overall, by target, by class, and as a confusion matrix."""
-
     names = {"loss": "loss"} | SCORE_NAMES
     others = naive_forecasts(scores)
     columns = (scores, *others.values())
@@ -129,7 +129,7 @@ def _evaluation_tables(output: str | None, scores: Scores) -> list[str]:
             for label, row in classes.items()
         ]
         tables.append(table(("class", *keys, "support"), rows))
-        if "confusion_matrix" in scores and len(classes) <= _LARGEST_MATRIX_SHOWN:
+        if "confusion_matrix" in scores and len(classes) <= _MAX_CONFUSION_CLASSES:
             rows = [
                 (label, *row)
                 for label, row in zip(classes, scores["confusion_matrix"], strict=True)
@@ -196,16 +196,16 @@ def _layer_table(model: Model, facts: dict[str, Any]) -> str:
             f"{layer['parameters']:,}" if layer["parameters"] else "",
             ", ".join(layer["frozen"]),
         )
-        for layer in _with_backbones_folded(model, facts["layers"])
+        for layer in _collapse_backbones(model, facts["layers"])
     ]
     return table(("layer", "type", "output", "parameters", "frozen"), rows, (0, 1, 2, 4))
 
 
-def _with_backbones_folded(model: Model, layers: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _collapse_backbones(model: Model, layers: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Collapse each frozen pretrained backbone to one row, so that it does not bury the rest."""
     for name in model.backbone_names(frozen=True):
         inside = [layer for layer in layers if layer["name"].startswith(f"{name}.")]
         total = sum(layer["parameters"] for layer in inside)
-        folded = {"type": "pretrained", "parameters": total, "frozen": ["all"]}
-        layers = [x | folded if x["name"] == name else x for x in layers if x not in inside]
+        collapsed = {"type": "pretrained", "parameters": total, "frozen": ["all"]}
+        layers = [x | collapsed if x["name"] == name else x for x in layers if x not in inside]
     return layers

@@ -1,6 +1,5 @@
 """The commands `train` and `tune`, which share their options and can run under MPI."""
 
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -29,49 +28,43 @@ _GRACE_SECONDS = 5
 _FORWARDING_SECONDS = 1
 
 
-def _parse_validation(
-    context: click.Context, parameter: click.Parameter, value: str | None
-) -> float | Path | None:
-    """Read `--validation` as a fraction if it is a number, and otherwise as a path."""
-    if value is None:
-        return None
+def _fraction_or_path(text: str) -> float | Path:
+    """Parse `--validation` as a fraction if it is a number, and otherwise as a path."""
     try:
-        fraction = float(value)
+        fraction = float(text)
     except ValueError:
-        return Path(value)
+        return Path(text)
     if not 0 <= fraction < 1:
         raise click.BadParameter("give a fraction from 0 to below 1, such as 0.2, or a file.")
     return fraction
 
 
-def _parse_overrides(
-    context: click.Context, parameter: click.Parameter, texts: Sequence[str]
-) -> dict[str, str]:
-    """Split each `--set PATH=VALUE` into a key and its unparsed value."""
-    if not all(re.match("[^=]+=", text) for text in texts):
+def _override(text: str) -> tuple[str, Any]:
+    """Parse a `--set PATH=VALUE` into its path and its value."""
+    from netcli.spec.paths import parsed_value
+
+    path, sign, value = text.partition("=")
+    if not (path and sign):
         raise click.BadParameter("write PATH=VALUE, as in training.epochs=50.")
-    return dict(text.split("=", 1) for text in texts)
+    return path, parsed_value(value)
 
 
-training_options = options.together(
+training_options = options.combined(
     click.argument("data", type=options.PATH),
     click.argument("targets", type=options.PATH, required=False),
-    options.output(
-        "The model to write; the first argument's name with .safetensors by default.", "MODEL"
-    ),
+    options.output("The model to write. By default, net.yaml gives net.safetensors.", "MODEL"),
     options.target,
     click.option("--epochs", type=options.COUNT, metavar="N", help="The maximum number of epochs."),
     click.option("--batch-size", type=options.COUNT, metavar="N", help="Rows in each batch."),
     click.option(
         "--learning-rate",
-        type=float,
-        callback=options.positive,
+        type=options.positive,
         metavar="X",
         help="The peak learning rate.",
     ),
     click.option(
         "--validation",
-        callback=_parse_validation,
+        type=_fraction_or_path,
         metavar="FRACTION|FILE",
         help="The validation set: a fraction of the rows, or a file. 0 trains on every row, "
         "without early stopping.",
@@ -86,7 +79,7 @@ training_options = options.together(
         "--set",
         "overrides",
         multiple=True,
-        callback=_parse_overrides,
+        type=_override,
         metavar="PATH=VALUE",
         help="Change a value of the spec for this run, such as layers.0.size=64. May be repeated.",
     ),
@@ -96,14 +89,21 @@ training_options = options.together(
         metavar="NAME",
         help="A layer, tensor or glob pattern to keep unchanged in this run. May be repeated.",
     ),
-    options.splitting,
+    click.option(
+        "--group",
+        metavar="COLUMN",
+        help="Split by groups: rows with the same value stay on one side of the split.",
+    ),
+    click.option("--time", metavar="COLUMN", help="Split by time: validate on the newest rows."),
+    options.row_weights,
+    options.refit,
     options.seed,
     click.option("--resume", is_flag=True, help="Resume from the checkpoint beside the output."),
     options.report,
     options.as_json,
     options.force,
     options.threads,
-    click.option("--mpi", is_flag=True, help="Train together with the other ranks under mpiexec."),
+    click.option("--mpi", is_flag=True, help="Train across the ranks that mpiexec starts."),
     options.reading,
 )
 
@@ -131,14 +131,13 @@ def train_command(net: Path, **arguments: Any) -> None:
 )
 @click.option(
     "--minutes",
-    type=float,
-    callback=options.positive,
+    type=options.positive,
     metavar="M",
-    help="A time budget, within which the model is saved.",
+    help="The time budget for the search, including any refit.",
 )
 @click.option(
     "--save-spec",
-    callback=options.file_to_write,
+    type=options.output_path,
     metavar="FILE",
     help="Also write the best single trial as a spec.",
 )
@@ -148,8 +147,8 @@ def tune_command(
 ) -> None:
     """Tune hyperparameters, and save a blend of the best trials.
 
-    The spec's `search` section gives the search space. Without one, it is chosen to suit the
-    layers.
+    A blend is a weighted ensemble. The spec's `search` section gives the search space. Without one,
+    it is chosen to suit the layers.
     """
     from netcli.api.tuning import search
 
@@ -162,7 +161,7 @@ def _run_training(
     net: Path,
     *,
     output: Path | None,
-    overrides: dict[str, Any],
+    overrides: Sequence[tuple[str, Any]],
     as_json: bool,
     mpi: bool,
     save_spec: Path | None = None,
@@ -173,13 +172,9 @@ def _run_training(
     from netcli.cli.progress import watching
     from netcli.training.schedule import Interrupted
 
-    if overrides:
-        from netcli.spec.paths import parsed_value
-
-        overrides = {path: parsed_value(text) for path, text in overrides.items()}
     output = output or options.default_model_path(net)
     with _cluster(mpi) as cluster, watching(cluster.rank == 0):
-        run = TrainingRun(cluster, net, output=output, overrides=overrides, **arguments)
+        run = TrainingRun(cluster, net, output=output, overrides=dict(overrides), **arguments)
         try:
             model = train(run)
         except Interrupted as interruption:
@@ -209,11 +204,10 @@ def _show_summary(
         files = {"model": str(output.path), "previous": output.previous and str(output.previous)}
         show_json({**files, **model.record})
         return
-    kept = [f"Kept the earlier model as {output.previous}."] if output.previous else []
-    kept += [f"Wrote the best single trial as {spec}."] if spec else []
+    lines = [f"Kept the earlier model as {output.previous}."] if output.previous else []
+    lines += [f"Wrote the best single trial as {spec}."] if spec else []
     next_command = as_typed("netcli", "run", output.path, given.data, *reading_flags(given.read))
-    kept += model.signature.usage_hints()
-    lines = [*kept, f"Saved {output.path}. Next: {next_command}"]
+    lines += [*model.signature.usage_hints(), f"Saved {output.path}. Next: {next_command}"]
     show("\n".join([training_summary(model), *map(printable, lines)]))
 
 
@@ -226,8 +220,8 @@ def _cluster(use_mpi: bool) -> "Iterator[Cluster]":
 
     if not use_mpi and launched_ranks() > 1:
         raise NetcliError(
-            f"this is one of {launched_ranks()} copies started by an MPI launcher, and each would "
-            "write the same model. Add --mpi to train together."
+            f"this is one of {launched_ranks()} processes started by an MPI launcher, and each "
+            "would write the same model. Add --mpi to train together."
         )
     cluster = MpiCluster() if use_mpi else SINGLE_PROCESS
     try:

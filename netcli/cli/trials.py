@@ -16,7 +16,7 @@ _WIDTH = 80
 
 def trial_line(trial: Trial) -> str:
     """Describe a finished trial in one line, for a log."""
-    result = trial.state if trial.loss is None else f"loss {_loss(trial.loss)}"
+    result = trial.state if trial.loss is None else f"loss {_format_loss(trial.loss)}"
     cause = f"  {trial.error}" * (trial.state == "failed")
     return f"Trial {trial.number}: {result}  ({_changes(trial.values)}){cause}"
 
@@ -29,8 +29,8 @@ def live_table(trials: Sequence[Trial]) -> str:
     latest = [trial for trial in trials[-_ROWS:] if trial not in best][len(best) - _ROWS :]
     names = list(dict.fromkeys(name for trial in (*best, *latest) for name in trial.values))
     rows = [
-        [trial.number, trial.state, _loss(trial.loss)]
-        + [_shown(trial.values[name]) if name in trial.values else "" for name in names]
+        [trial.number, trial.state, _format_loss(trial.loss)]
+        + [_format_value(trial.values[name]) if name in trial.values else "" for name in names]
         for trial in (*best, *latest)
     ]
     return table(("trial", "state", "loss", *names), rows, ())
@@ -41,26 +41,26 @@ def search_summary(search: SearchRecord, data: str) -> str:
     trials = sorted(search["trials"], key=lambda trial: -trial["weight"])
     chosen = [trial for trial in trials if trial["weight"] or trial["trial"] in (1, search["best"])]
     states = [trial["state"] for trial in trials]
-    ends = ", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states))
-    is_whole = len(trials) == search["count"]
+    outcomes = ", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states))
+    has_every_trial = len(trials) == search["count"]
     lines = [
-        f"Ran {counted(search['count'], 'trial')} on {data}{f': {ends}' * is_whole}.",
+        f"Ran {counted(search['count'], 'trial')} on {data}{f': {outcomes}' * has_every_trial}.",
         "",
         *_blend_table(chosen),
         "The model blends these trials. Each loss is one trial's validation loss.",
     ]
     if "cut short" in states:
         lines.append("Trial 1 was stopped before its last epoch, so more time would help.")
-    failed = (trial for trial in trials if "error" in trial)
-    lines += [
-        printable(f"Trial {trial['trial']} failed: {trial['error']}") for trial in list(failed)[:1]
-    ]
+    if failed := next((trial for trial in trials if "error" in trial), None):
+        lines.append(printable(f"Trial {failed['trial']} failed: {failed['error']}"))
     return "\n".join(lines)
 
 
 def _blend_table(trials: Sequence[TrialRecord]) -> list[str]:
     """Tabulate the blend's trials, wrapping the column of changed hyperparameters."""
-    rows = [(trial["trial"], f"{trial['weight']:.0%}", _loss(trial["loss"])) for trial in trials]
+    rows = [
+        (trial["trial"], f"{trial['weight']:.0%}", _format_loss(trial["loss"])) for trial in trials
+    ]
     header, *starts = table(("trial", "weight", "loss"), rows, ()).split("\n")
     lines, indent = [f"{header}  changes"], len(header) + 2
     for start, trial in zip(starts, trials, strict=True):
@@ -76,13 +76,13 @@ def _blend_table(trials: Sequence[TrialRecord]) -> list[str]:
 
 def _changes(values: Mapping[str, Any]) -> str:
     """List the hyperparameters that a trial changes from the spec."""
-    changes = ", ".join(f"{name}={_shown(value)}" for name, value in values.items())
+    changes = ", ".join(f"{name}={_format_value(value)}" for name, value in values.items())
     return printable(changes) or "the spec as it is"
 
 
-def _loss(loss: float | None) -> str:
+def _format_loss(loss: float | None) -> str:
     return "" if loss is None else f"{loss:.4g}"
 
 
-def _shown(value: Any) -> str:
+def _format_value(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else flow(value)

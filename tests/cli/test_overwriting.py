@@ -229,7 +229,7 @@ def test_keeping_a_model_costs_no_other_file(cli, obstacle):
 
 
 def test_an_interrupted_model_replaces_only_another(cli, monkeypatch):
-    monkeypatch.setattr("netcli.cli.progress.Watcher.wants_to_stop", lambda self: True)
+    monkeypatch.setattr("netcli.cli.progress.ProgressDisplay.wants_to_stop", lambda self: True)
     monkeypatch.setattr("netcli.training.schedule.SLICE_SECONDS", 0.001)
     taken = Path(shutil.copy("model", "xor.interrupted.safetensors"))
     for _ in range(2):
