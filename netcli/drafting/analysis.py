@@ -136,7 +136,7 @@ def _nothing_left(left_out: Sequence[LeftOut], place: str) -> NetcliError:
 def _roles(columns: Sequence[ColumnSample], target: Target, rows: int) -> list[Role]:
     """Choose each column's role, and revise those that depend on the rest of the table."""
     roles = [role_of(column, rows) for column in columns]
-    if all(role.kind == "unused" for role in roles):  # Then a count is the x of a curve.
+    if all(role.kind == "unused" for role in roles):  # Then a counter is a curve fit's input.
         return [Role(r.column, "number") if r.reason == COUNTS_ROWS else r for r in roles]
     roles = [_kept_if_predictive(r, target) if r.reason == COUNTS_ROWS else r for r in roles]
     is_wide = sum(column.is_numeric for column in columns) > WIDE

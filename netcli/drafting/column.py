@@ -33,11 +33,11 @@ class ColumnSample(ColumnProfile):
     words: Counter[str] = field(default_factory=Counter)  # Unparsed cells, such as TBD.
     date_error: NetcliError | None = None  # Why its cells, which look like dates, were not read.
     images: Sequence[ImageFile] = ()  # The files that the cells name, or a few that they hold.
-    is_subsample: bool = False  # Whether the file has more rows.
+    is_subsample: bool = False  # Whether the file has more rows than were sampled.
     all_labels: Counter[str] | None = None  # A target's label counts, from every row.
     lowest: float = math.nan  # The minimum of the whole file.
     declared: ColumnType | None = None  # The type from --type, or else from the file.
-    is_kept: bool = False  # Whether --type names it, so that no guess changes or drops it.
+    is_kept: bool = False  # Whether no guess may change or drop it, as when --type names it.
 
     @property
     def is_numeric(self) -> bool:

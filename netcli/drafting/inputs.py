@@ -119,8 +119,9 @@ def _classes(roles: Sequence[Role]) -> Iterator[InputDraft]:
             comment = f"Categories with many labels (up to {most:,}), each with an embedding."
         if "min_count" in options:
             comment += " A label that only one row has is not stored, and counts as unknown."
-        merges = "merge_spellings" in options
-        notice = labels.describe_spellings(columns[0].labels) if merges else ""
+        notice = (
+            labels.describe_spellings(columns[0].labels) if "merge_spellings" in options else ""
+        )
         yield InputDraft(
             comment,
             columns,
@@ -172,8 +173,15 @@ def _image(
     encoder = {"type": "image", "size": [height, width], "color": "gray" if is_gray else "rgb"}
     comment = "Images." + " They are downscaled, to train quickly." * (shrink < 1)
     layers = recipes.convolutions(height, width)
-    draft = InputDraft(comment, [column], encoder | options, layers, is_deep=True)
-    return draft._replace(kind="image", shorter_side=min(size))
+    return InputDraft(
+        comment,
+        [column],
+        encoder | options,
+        layers,
+        is_deep=True,
+        kind="image",
+        shorter_side=min(size),
+    )
 
 
 def _array(column: ColumnSample) -> InputDraft:

@@ -26,7 +26,7 @@ _NO_AND_YES = (
 )
 # What programs write for a missing value. NA, None and ? can be a region, a severity or a mark.
 _NEVER_LABELS = frozenset({"NaN", "nan", "-nan", "#N/A", "<NA>", "\\N"})
-# These say nothing of their row, so a model may store one that is in a single row.
+# These are never private, so a model may store one that only a single row has.
 _PLACEHOLDERS = frozenset(
     """absent blank broken empty err error failed invalid missing na nd nil nodata notavailable
     notapplicable pending tba tbc tbd undefined unk unknown x div0 name num ref value""".split()  # noqa: SIM905
@@ -139,13 +139,13 @@ def singletons(counts: Mapping[str, int], *, merges: bool) -> list[str]:
 def has_variant_spellings(counts: Mapping[str, int]) -> bool:
     """Tell whether labels that differ only in case, spaces or a full stop mean the same."""
     groups = label_variants(counts)
-    merged = len(counts) - sum(len(twins) - 1 for twins in groups)
+    merged = len(counts) - sum(len(variants) - 1 for variants in groups)
     if not groups or merged < 2:
         return False
-    if merged == 2 or any(len(twins[0].strip(" .")) > 2 for twins in groups):
+    if merged == 2 or any(len(variants[0].strip(" .")) > 2 for variants in groups):
         return True
-    # Case can be the point of so short a label, as with the letters a and A, but then both abound.
-    rows = [[counts[twin] for twin in twins] for twins in groups]
+    # Case may tell short labels apart, as with the letters a and A, but then both are frequent.
+    rows = [[counts[variant] for variant in variants] for variants in groups]
     return sum(map(max, rows)) >= 0.8 * sum(map(sum, rows))
 
 

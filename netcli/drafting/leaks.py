@@ -61,11 +61,11 @@ def _by_values(column: ColumnSample, target: ColumnSample, is_class: bool) -> Le
     if len(target.distinct) < 2:
         return None
     if column.is_numeric and target.is_numeric:
-        if _correlation(column.cells[column.present], target.cells) ** 2 > 1 - _EXACT**2:
+        if np.corrcoef(column.cells[column.present], target.cells)[0, 1] ** 2 > 1 - _EXACT**2:
             return Leak([column], "it is the target again, perhaps in other units", True)
         if (
             not is_class
-            and abs(_correlation(column.inverse, target.inverse)) > _MIN_RANK_CORRELATION
+            and abs(np.corrcoef(column.inverse, target.inverse)[0, 1]) > _MIN_RANK_CORRELATION
         ):
             return Leak([column], "it rises or falls with the target almost exactly", False)
     if (target_by_value := _mapping(column.inverse, target.inverse)) is None:
@@ -107,14 +107,10 @@ def _by_missing_values(column: ColumnSample, target: ColumnSample) -> Leak | Non
 
 
 def _mapping(keys: Array, values: Array) -> Array | None:
-    """Return the value of each key from 0, or None if a key has several."""
+    """Map keys 0, 1, ... to their values, or return None if a key has several."""
     found = np.empty(keys.max() + 1, values.dtype)
     found[keys] = values
     return found if (found[keys] == values).all() else None
-
-
-def _correlation(first: Array, second: Array) -> float:
-    return float(np.mean(_standardized(first) * _standardized(second)))
 
 
 def _standardized(values: Array) -> Array:

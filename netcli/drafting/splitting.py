@@ -82,7 +82,7 @@ def detect_split(
         times = [time for time in times if _is_calendar(time) or not suggests_subject(group.name)]
         if dates := [time for time in times if time.is_dated]:
             return dates[0], group, _time_notice(_ordered_by(dates[0], group), group)
-    if len(inputs) < 2:  # A lone number is the x of a curve.
+    if len(inputs) < 2:  # A lone number is the input of a curve fit, and not a time.
         times = [time for time in times if _is_calendar(time)]
     if order := _find_time_order(times, columns, targets):
         return order[0], group, _time_notice(_ordered_by(*order), group)
@@ -162,7 +162,7 @@ def _is_unix_time(column: ColumnSample) -> bool:
 def _find_time_order(
     times: Sequence[ColumnSample], columns: Sequence[ColumnSample], targets: Sequence[Target]
 ) -> tuple[ColumnSample, ColumnSample | None] | None:
-    """Find the first of `times` that orders the rows, and any column that stacks its series."""
+    """Find the first of `times` that orders the rows, and the id of any stacked series."""
     items = [c for c in columns if times and may_be_identifier(c) and is_contiguous(c)]
     for time in times:
         if _is_in_order(time):

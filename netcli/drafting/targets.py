@@ -82,17 +82,16 @@ def analyze_targets(
 ) -> list[Target]:
     """Choose one head for all target columns, or one for each if they cannot share it."""
     tasks = [_task_of(column, task) for column in columns]
-    if len(set(tasks)) > 1 and len(columns) <= MAX_HEADS:
+    shared_task = tasks[0] if len(set(tasks)) == 1 else task
+    if 1 < len(columns) <= MAX_HEADS and (
+        len(set(tasks)) > 1
+        or _differ_in_missing_rows(columns)
+        or _differ_in_loss(columns, shared_task)
+        or _differ_in_kind(columns, shared_task)
+    ):
         pairs = zip(columns, tasks, strict=True)
         return [_analyze_target([column], its_task, rows, place) for column, its_task in pairs]
-    task = tasks[0] if len(set(tasks)) == 1 else task
-    need_own_heads = 1 < len(columns) <= MAX_HEADS and (
-        _differ_in_missing_rows(columns)
-        or _differ_in_loss(columns, task)
-        or _differ_in_kind(columns, task)
-    )
-    groups = [[column] for column in columns] if need_own_heads else [columns]
-    return [_analyze_target(group, task, rows, place) for group in groups]
+    return [_analyze_target(columns, shared_task, rows, place)]
 
 
 def _task_of(column: ColumnSample, requested: Task | None) -> Task | None:
@@ -121,8 +120,8 @@ def _differ_in_kind(columns: Sequence[ColumnSample], task: Task | None) -> bool:
 def _differ_in_missing_rows(columns: Sequence[ColumnSample]) -> bool:
     """Tell whether one head, which needs complete rows, would lose over 5% of the targets."""
     present = np.array([column.present for column in columns])
-    are_learnable = all(column.shape or len(column.distinct) > 1 for column in columns)
-    return are_learnable and present.all(axis=0).mean() < 0.95 * present.mean()
+    all_vary = all(column.shape or len(column.distinct) > 1 for column in columns)
+    return all_vary and present.all(axis=0).mean() < 0.95 * present.mean()
 
 
 def _differ_in_loss(columns: Sequence[ColumnSample], task: Task | None) -> bool:
@@ -136,7 +135,7 @@ def _differ_in_loss(columns: Sequence[ColumnSample], task: Task | None) -> bool:
 def _analyze_target(
     columns: Sequence[ColumnSample], task: Task | None, rows: int, place: str
 ) -> Target:
-    """Choose the task of one head, refusing a target that cannot be learned."""
+    """Choose the task of one head, refusing a target that no head can predict."""
     for column in columns:
         if not column.present.any():
             raise NetcliError(f"the target {quoted(column.name)} is empty. {_FIX}", place)
