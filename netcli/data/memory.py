@@ -174,11 +174,9 @@ class ArraySource(Source):
         else:
             self.cell_shapes = [_cell_shape(array[:]) if array.dtype == object else array.shape[1:]]
         self._every_column = list(range(self.width))
-        self._widest_request: list[int] = []  # Of numbers. Each batch is likely to get it again.
 
     def _read_batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         row_bytes = self.array.dtype.itemsize * math.prod(self.array.shape[1:])
-        self._widest_request = []
         count, step = self.array.shape[0], batch_rows(row_bytes)
         # In inference, the model keeps the cores busy itself.
         if count > step and machine.cores() > 1 and not self.formats.is_inference:
@@ -186,9 +184,7 @@ class ArraySource(Source):
         return map(self._batch, self._row_slices(count, step))
 
     def _batch(self, rows: slice) -> Batch:
-        """Read some rows, and convert at once the columns that earlier batches were asked for."""
-        values, likely = self.array[rows], self._widest_request
-        prepared = self._numbers(values, likely) if likely else None
+        values = self.array[rows]
 
         def column(index: int) -> Column:
             if self._fields:
@@ -198,17 +194,12 @@ class ArraySource(Source):
             return column_of(cells, self.cell_shapes[index])
 
         def bulk_numbers(columns: Sequence[int]) -> NDArray[Any] | None:
-            if (chosen := list(columns)) == likely:
-                return prepared
-            self._widest_request = max(chosen, self._widest_request, key=len)
-            return self._numbers(values, chosen)
+            if values.ndim != 2 or values.dtype.kind not in "biuf":
+                return None
+            chosen = list(columns)
+            return native(values if chosen == self._every_column else values[:, chosen])
 
         return Batch(self, len(values), column, self.row_places(rows.start), bulk_numbers)
-
-    def _numbers(self, values: NDArray[Any], columns: list[int]) -> NDArray[Any] | None:
-        if values.ndim != 2 or values.dtype.kind not in "biuf":
-            return None
-        return native(values if columns == self._every_column else values[:, columns])
 
 
 class TableSource(Source):

@@ -182,7 +182,6 @@ class BlockRows:
         self._layout, self._name = layout, name
         self._kept = np.array(layout.kept)
         self.width, self.text = len(layout.kept), block.data
-        self._prepared: tuple[list[int], pa.Array] | None = None
         split = _split_vectorized if block.standard else _split_row_by_row
         self._split = split(block.data, layout.dialect)
         self.size = int(self._split.pieces.nbytes)  # In bytes.
@@ -217,7 +216,7 @@ class BlockRows:
         pieces = [block._split.pieces for block in blocks]
         starts = offsets_of([len(cells) // 2 for cells in pieces])[:-1]
         shifts = starts.repeat([block.count for block in blocks])
-        whole._split, whole._prepared = self._split._replace(pieces=pa.concat_arrays(pieces)), None
+        whole._split = self._split._replace(pieces=pa.concat_arrays(pieces))
         whole._firsts = np.concatenate([block._firsts for block in blocks]) + shifts
         whole._last_cells = np.concatenate([block._last_cells for block in blocks]) + shifts
         whole.lines = np.concatenate([block.lines for block in blocks])
@@ -227,14 +226,8 @@ class BlockRows:
         """Drop the rows at these lines, and count them."""
         return len(self._drop(np.isin(self.lines, lines))) if len(lines) else 0
 
-    def prepare(self, columns: list[int]) -> None:
-        """Gather these columns ahead of time, so that asking for them later is free."""
-        self._prepared = (columns, self.columns(columns)) if columns else None
-
     def columns(self, columns: Sequence[int]) -> pa.Array:
         """Gather these columns' raw cells into one array, one column after another."""
-        if self._prepared and self._prepared[0] == list(columns):
-            return self._prepared[1]
         indices = self._kept[list(columns), None] + self._firsts
         if len(self._kept) == 1:
             indices = np.minimum(indices, self._last_cells)  # A blank line has just one cell.
@@ -249,7 +242,7 @@ class BlockRows:
         lines, kept = self.lines[unwanted], ~unwanted
         if len(lines):
             self._firsts, self._last_cells = self._firsts[kept], self._last_cells[kept]
-            self.lines, self._prepared = self.lines[kept], None
+            self.lines = self.lines[kept]
         return lines
 
     def _are_headers(self) -> NDArray[np.bool_]:

@@ -15,7 +15,7 @@ from netcli.data.limits import BATCH_BYTES, CHUNK_BYTES
 from netcli.data.numerals import infer_decimal, is_missing, is_number
 from netcli.data.source import Batch, Expected, ReadOptions, Source
 from netcli.data.streams import Stream, has_line, to_utf8
-from netcli.data.text.blocks import BlockRows, TextBlock, read_blocks
+from netcli.data.text.blocks import BlockRows, read_blocks
 from netcli.data.text.column import TextColumn, TextStyle, bare_numbers
 from netcli.data.text.sniffer import TableLayout, sniff_layout
 from netcli.data.text.totals import Subtotals, ends_with_totals, notes_below
@@ -55,11 +55,9 @@ class TextTable(Source):
             has_space_labels=any(map(str.isspace, chain(*(c.labels for c in expected.columns)))),
         )
         self._read_to_end = False
-        self._widest_request: list[int] = []  # Of numbers. Each batch is likely to get it again.
 
     def _read_batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         """Yield a batch for each block, without its totals and notes, and report skipped rows."""
-        self._widest_request = []
         self.formats.used.update(columns)
         skipped, last, held, count = _Skipped(), None, None, 0
         subtotals = Subtotals(self._layout.sample, self._decimal)
@@ -122,13 +120,9 @@ class TextTable(Source):
 
     def _read(self) -> Iterator[BlockRows | None]:
         """Yield blocks that are split in the background, and None where a pipe pauses."""
+        split = partial(BlockRows, layout=self._layout, name=self.name)
         for is_flowing, blocks in groupby(read_blocks(self._stream, self._layout), bool):
-            yield from prefetch(self._split, filter(None, blocks)) if is_flowing else [None]
-
-    def _split(self, block: TextBlock) -> BlockRows:
-        rows = BlockRows(block, self._layout, self.name)
-        rows.prepare(self._widest_request)
-        return rows
+            yield from prefetch(split, filter(None, blocks)) if is_flowing else [None]
 
     def _read_again(self) -> Iterator[BlockRows]:
         """Yield the rows once more, without their subtotals."""
@@ -147,7 +141,6 @@ class TextTable(Source):
             return TextColumn(joined().columns([index]), self.cell_shapes[index], self._style)
 
         def bulk_numbers(columns: Sequence[int]) -> NDArray[Any] | None:
-            self._widest_request = max(list(columns), self._widest_request, key=len)
             return bare_numbers(joined().columns(columns), list(map(self.parse_format, columns)))
 
         rows = sum(block.count for block in blocks)
