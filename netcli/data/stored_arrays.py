@@ -31,15 +31,12 @@ class StoredArray:
         fortran: bool = False,
     ) -> None:
         require_length(shape, dtype, (stream.size or 0) - offset, stream.name)
-        self.shape, self.dtype, self._stored_shape = shape or (1,), dtype, shape
+        self.shape, self.dtype = shape or (1,), dtype
         self._stream, self._file, self._offset = stream, stream.as_file(), offset
         self._row_values = math.prod(shape[1:])
         self._fortran = fortran
         self._reading = threading.Lock()  # A pass may begin while another reads ahead.
         self._slab_start, self._slab = 0, np.empty((0, *shape[1:]), dtype)
-
-    def whole(self) -> NDArray[Any]:
-        return self[:].reshape(self._stored_shape)
 
     def __getitem__(self, rows: slice) -> NDArray[Any]:
         with self._reading:

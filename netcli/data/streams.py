@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from itertools import chain
@@ -16,8 +16,8 @@ from typing import IO
 
 import numpy as np
 
-from netcli.data.limits import CHUNK_BYTES, MAX_BLANK_BYTES, MAX_BLANK_LINES
-from netcli.errors import NetcliError, quoted, temporary_space
+from netcli.data.limits import CHUNK_BYTES, MAX_BLANK_BYTES, MAX_BLANK_LINES, MAX_ROW_BYTES
+from netcli.errors import NetcliError, printable, quoted, temporary_space
 from netcli.system.files import can_seek
 
 Filter = Callable[[Iterator[bytes], str], Iterator[bytes]]
@@ -61,14 +61,6 @@ class Stream:
             opened.push(file)
         return stream
 
-    @classmethod
-    def holding(cls, chunks: Iterable[bytes], name: str, folder: Path) -> "Stream":
-        """Make a stream of these bytes, kept in a temporary file."""
-        file = _temporary_copy(chunks, name)
-        stream = cls(file, name, folder)
-        stream._owned.push(file)
-        return stream
-
     def close(self) -> None:
         self._owned.close()
 
@@ -105,8 +97,13 @@ class Stream:
 
     def spool(self) -> None:
         """Move the bytes to a temporary file with no name, which makes a pipe rereadable."""
-        file = _temporary_copy(self.chunks(), self.name)
-        self._owned.push(file)
+        import tempfile
+
+        with temporary_space(self.name), ExitStack() as on_failure:
+            file = on_failure.enter_context(tempfile.TemporaryFile())
+            file.writelines(self.chunks())
+            file.seek(0)
+            self._owned.push(on_failure.pop_all())
         self._filters = []
         self._attach(file)
 
@@ -120,6 +117,25 @@ class Stream:
     def require_unchanged(self) -> None:
         if self.version and self.version != _version_of(self._file):
             raise changed_meanwhile(self.name)
+
+    @contextmanager
+    def parsing(self, message: str) -> Iterator[None]:
+        """Turn a library's failure on these bytes into `message`, with its cause in place of `{}`.
+
+        If the file has changed in the meantime, that is reported instead.
+        """
+        try:
+            yield
+        except BaseException as error:  # Each library has errors of its own.
+            # A panic in a library's Rust is no Exception, and its class cannot be imported.
+            if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+                raise
+            self.require_unchanged()
+            if isinstance(error, NetcliError | MemoryError):
+                raise
+            cause = printable(str(error).strip())[:200]
+            raise NetcliError(message.format(cause), self.name) from error
+        self.require_unchanged()
 
     def _attach(self, file: IO[bytes]) -> None:
         """Start reading from this file, and record its size and version."""
@@ -181,18 +197,6 @@ def _version_of(file: IO[bytes]) -> tuple[int, ...] | None:
     return None
 
 
-def _temporary_copy(chunks: Iterable[bytes], name: str) -> IO[bytes]:
-    """Write the chunks to an anonymous temporary file, and rewind it."""
-    import tempfile
-
-    with temporary_space(name), ExitStack() as on_failure:
-        file = on_failure.enter_context(tempfile.TemporaryFile())
-        file.writelines(chunks)
-        file.seek(0)
-        on_failure.pop_all()
-    return file
-
-
 @contextmanager
 def reading_file(name: str) -> Iterator[None]:
     """Turn a failure to open or read a file inside the block into an error that names it."""
@@ -248,6 +252,19 @@ def to_utf8(encoding: str) -> Filter:
 def _is_blank(data: bytes) -> bool:
     """Tell whether all but a thousandth of the bytes are spaces, line ends or delimiters."""
     return not data[:32].strip(_BLANKS) and 1000 * len(data.translate(None, _BLANKS)) <= len(data)
+
+
+def at_line_ends(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Cut chunks again so that each ends with a line. One over the limit of a row is not held."""
+    rest = b""
+    for chunk in chunks:
+        data = rest + chunk
+        settled = data.removesuffix(b"\r").removesuffix(b"\r")  # These may begin CR LF or CR CR LF.
+        end = max(settled.rfind(b"\n"), settled.rfind(b"\r")) + 1
+        end = end or (len(data) if len(data) > MAX_ROW_BYTES else 0)
+        rest = data[end:]
+        yield data[:end]
+    yield rest
 
 
 def count_lines(data: bytes) -> int:

@@ -4,7 +4,6 @@ import importlib
 import io
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
 
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 _MAX_NESTED_ZIPS = 2
+_DAMAGED_ZIP = "cannot read this zip file ({}). Copy it again, or unpack it."
 _MODULES = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY&SY": "bz2", rb"\xfd7zXZ\0": "lzma"}
 
 
@@ -31,7 +31,7 @@ def unpack(stream: Stream) -> str:
             return detect_format(stream)
         import zipfile
 
-        with _zip_errors(stream):
+        with stream.parsing(_DAMAGED_ZIP):
             archive = zipfile.ZipFile(stream.as_file())
         if name := _zip_based_format(archive.namelist(), stream.name):
             return name
@@ -105,26 +105,15 @@ def _extract_table(stream: Stream, archive: "ZipFile") -> None:
             "Unpack it, and give one file, or the folder.",
             stream.name,
         )
+    member = members[tables[0]]
+    if member.flag_bits & 1:  # The zip format's flag for encryption.
+        raise NetcliError(_DAMAGED_ZIP.format("it has a password"), stream.name)
 
     def extract(_: Iterator[bytes], name: str) -> Iterator[bytes]:
-        with _zip_errors(stream), archive.open(members[tables[0]]) as file:
+        with stream.parsing(_DAMAGED_ZIP), archive.open(member) as file:
             for chunk in iter(partial(file.read, CHUNK_BYTES), b""):
                 stream.require_unchanged()
                 yield chunk
 
     stream.add_filter(extract)
     stream.name += f"/{printable(tables[0].as_posix())}"
-
-
-@contextmanager
-def _zip_errors(stream: Stream) -> Iterator[None]:
-    """Turn any failure to read a zip file inside the block into an error that names it."""
-    try:
-        yield
-    except (NetcliError, MemoryError):
-        raise
-    except Exception as error:  # Each method of compression has errors of its own.
-        stream.require_unchanged()
-        cause = "it has a password" if "encrypted" in str(error) else printable(str(error))[:200]
-        message = f"cannot read this zip file ({cause}). Copy it again, or unpack it."
-        raise NetcliError(message, stream.name) from error

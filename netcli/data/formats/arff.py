@@ -8,7 +8,7 @@ from itertools import chain, islice
 from netcli.data.limits import MAX_ROW_BYTES
 from netcli.data.names import INSTANCE_WEIGHT
 from netcli.data.source import Expected, ReadOptions, Source
-from netcli.data.streams import Stream, to_utf8
+from netcli.data.streams import Stream, at_line_ends, to_utf8
 from netcli.data.text.dialect import broken_row
 from netcli.data.text.table import TextTable
 from netcli.errors import NetcliError, Place
@@ -66,7 +66,9 @@ def _as_csv(
     """Rewrite ARFF as CSV, with the header in place of `@data` so that rows keep their lines."""
 
     def row(line: int, text: bytes) -> bytes:
-        if text.startswith(b"{"):
+        if len(text) > MAX_ROW_BYTES:
+            raise broken_row(text, Place(name, line))
+        if (text := text.strip()).startswith(b"{"):
             raise NetcliError("this is sparse ARFF. Save it from Weka as CSV.", Place(name, line))
         weight = re.search(_WEIGHT, text) if b"{" in text else None
         cells = _cells(text[: weight.start()].rstrip(b", \t") if weight else text, len(names))
@@ -75,21 +77,10 @@ def _as_csv(
         return b",".join(cells) + b"\n"
 
     yield b"\n" * above + b",".join(names + [INSTANCE_WEIGHT.encode()] * weighted) + b"\n"
-    lines = islice(enumerate(_lines(chunks, name), 1), above + 1, None)
+    texts = chain.from_iterable(map(bytes.splitlines, at_line_ends(chunks)))
+    lines = islice(enumerate(texts, 1), above + 1, None)
     while some := list(islice(lines, 1000)):
-        yield b"".join(row(line, text.strip()) for line, text in some)
-
-
-def _lines(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
-    """Split chunks into lines, and refuse one that is over the limit of a row."""
-    rest, count = b"", 0
-    for chunk in chain(chunks, [b"\n"]):
-        *lines, rest = (rest + chunk).splitlines(keepends=True) or [b""]
-        yield from lines
-        count += len(lines)
-        if len(rest) > MAX_ROW_BYTES:
-            raise broken_row(rest, Place(name, count + 1))
-    yield rest
+        yield b"".join(row(line, text) for line, text in some)
 
 
 def _cells(text: bytes, count: int) -> list[bytes]:

@@ -17,17 +17,20 @@ from netcli.errors import NetcliError, quoted
 
 NPY_MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 4 << 20  # NumPy's own limit leaves room for only some 500 fields.
+_DAMAGED_NPZ = "this is not a whole NPZ file ({}). Save it with numpy.savez."
 Member = TypeVar("Member")
 
 
 def open_npy(stream: Stream, options: ReadOptions, expected: Expected) -> Source:
     """Open an NPY file as an array that is read in batches."""
-    return ArraySource(_stored_npy(stream), stream.name)
+    file = stream.as_file()
+    shape, fortran, dtype = _read_header(file, stream.name)
+    return ArraySource(StoredArray(stream, file.tell(), shape, dtype, fortran=fortran), stream.name)
 
 
 def open_npz(stream: Stream, options: ReadOptions, expected: Expected) -> Source:
     """Open an NPZ file with a column for each array. A single array is opened like an NPY file."""
-    arrays = _read_npz(stream, _read_member)
+    arrays = _read_npz(stream, _read_array)
     if len(arrays) == 1:
         return from_array(arrays.popitem()[1], stream.name)
     return from_columns(arrays, stream.name)
@@ -35,19 +38,20 @@ def open_npz(stream: Stream, options: ReadOptions, expected: Expected) -> Source
 
 def load_npz(path: Path) -> dict[str, NDArray[Any]]:
     """Load all the arrays of an NPZ file."""
-    return _read_npz(Stream.open(path), _read_member)
+    return _read_npz(Stream.open(path), _read_array)
 
 
 def list_npz(path: Path) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
     """Return the shape and dtype of each array in an NPZ file, from its header alone."""
-    return _read_npz(Stream.open(path), _describe_member)
+    return _read_npz(Stream.open(path), _describe_array)
 
 
 def load_array(path: Path) -> NDArray[Any]:
     """Load real numbers from an NPY file, or a matrix from a text table with no header."""
     stream = Stream.open(path)
     if path.suffix.lower() == ".npy" or stream.peek(len(NPY_MAGIC)) == NPY_MAGIC:
-        array = _stored_npy(stream).whole()
+        with stream.parsing("cannot read this NPY file ({}). Save it with numpy.save."):
+            array = _read_array(stream.as_file(), stream.size or 0, stream.name)
         if array.dtype.kind not in "biuf":
             message = f"this array holds {array.dtype} values. Save it as real numbers."
             raise NetcliError(message, stream.name)
@@ -60,20 +64,13 @@ def load_array(path: Path) -> NDArray[Any]:
     return np.ascontiguousarray(np.concatenate(parts))
 
 
-def _stored_npy(stream: Stream) -> StoredArray:
-    file = stream.as_file()
-    shape, fortran, dtype = _read_header(file, stream.name)
-    return StoredArray(stream, file.tell(), shape, dtype, fortran=fortran)
-
-
 def _read_npz(stream: Stream, read: Callable[[IO[bytes], int, str], Member]) -> dict[str, Member]:
     """Apply `read` to each member of an NPZ file, with clear errors for a damaged one."""
     import zipfile
-    import zlib
 
     arrays = {}
     try:
-        with zipfile.ZipFile(stream.as_file()) as archive:
+        with stream.parsing(_DAMAGED_NPZ), zipfile.ZipFile(stream.as_file()) as archive:
             for member in archive.infolist():
                 if not member.filename.endswith(".npy"):
                     raise zipfile.BadZipFile(f"it holds {quoted(member.filename)}")
@@ -81,30 +78,25 @@ def _read_npz(stream: Stream, read: Callable[[IO[bytes], int, str], Member]) -> 
                 with archive.open(member) as file:
                     place = f"{stream.name}: array {quoted(key)}"
                     arrays[key] = read(file, member.file_size, place)
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
-        message = f"this is not a whole NPZ file ({error}). Save it with numpy.savez."
-        raise NetcliError(message, stream.name) from error
     except MemoryError:
         message = "these arrays do not fit in memory. Save them as NPY files, which stream."
         raise NetcliError(message, stream.name) from None
-    finally:
-        stream.require_unchanged()
     if not arrays:
         raise NetcliError("this NPZ file holds no arrays.", stream.name)
     return arrays
 
 
-def _describe_member(
+def _describe_array(
     file: IO[bytes], size: int, place: str
 ) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    """Return a member's shape and dtype, after checking that it is not truncated."""
+    """Return a stored array's shape and dtype, after checking that it is not truncated."""
     shape, _, dtype = _read_header(file, place)
     require_length(shape, dtype, size - file.tell(), place)
     return shape, dtype
 
 
-def _read_member(file: IO[bytes], size: int, place: str) -> NDArray[Any]:
-    _describe_member(file, size, place)
+def _read_array(file: IO[bytes], size: int, place: str) -> NDArray[Any]:
+    _describe_array(file, size, place)
     file.seek(0)
     return npy.read_array(file, allow_pickle=False, max_header_size=_MAX_HEADER_BYTES)
 

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import IO
 
 import pyarrow as pa
@@ -20,10 +19,11 @@ from netcli.data.columns import Column
 from netcli.data.limits import BATCH_BYTES, SAMPLE_ROWS
 from netcli.data.source import Batch, Expected, ReadOptions, Source
 from netcli.data.streams import Stream
-from netcli.errors import NetcliError, printable, temporary_space
+from netcli.errors import temporary_space
 
 _COLUMNS_AT_ONCE = 32
 _SMALL_GROUP = 32 << 20  # Bytes. Its pages cannot add up to more.
+_DAMAGED = "cannot read this as Parquet: {} Save it again; if it is a text table, name it .csv."
 
 
 class ParquetTable(Source):
@@ -32,7 +32,7 @@ class ParquetTable(Source):
     def __init__(self, stream: Stream, options: ReadOptions, expected: Expected) -> None:
         super().__init__(stream.name)
         self._stream = stream
-        with self._parquet_errors():
+        with self._stream.parsing(_DAMAGED):
             # Without a buffer size Arrow reads a row group's whole column at once.
             self._file = parquet.ParquetFile(
                 stream.as_file(),
@@ -51,7 +51,7 @@ class ParquetTable(Source):
     def _read_batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         fields = list(dict.fromkeys(self._fields[column] for column in columns))
         start = 0
-        with self._parquet_errors():
+        with self._stream.parsing(_DAMAGED):
             for records in self._read(fields, self._batch_rows(columns)):
                 self._stream.require_unchanged()
                 self._fraction = (start + len(records)) / self._file.metadata.num_rows
@@ -81,7 +81,7 @@ class ParquetTable(Source):
 
     def embeds_images(self, column: int) -> bool:
         field = self._file.schema_arrow.field(column)
-        with self._parquet_errors():
+        with self._stream.parsing(_DAMAGED):
             return holds_files(field.type) and ArrowColumn(self._sample(field), ()).embeds_images()
 
     def _cell_shape(self, field: pa.Field) -> CellShape:
@@ -91,22 +91,6 @@ class ParquetTable(Source):
     def _sample(self, field: pa.Field) -> pa.Array:
         sample = next(self._read([field.name], SAMPLE_ROWS), None)
         return sample.column(0) if sample else pa.nulls(0, field.type)
-
-    @contextmanager
-    def _parquet_errors(self) -> Iterator[None]:
-        """Turn Arrow's errors inside the block into one that names the file."""
-        try:
-            yield
-            self._stream.require_unchanged()
-        except MemoryError:
-            raise  # Arrow's is an ArrowException too, but the file is not at fault.
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            self._stream.require_unchanged()
-            raise NetcliError(
-                f"cannot read this as Parquet: {printable(str(error).strip())[:200]} "
-                "Save it again; if it is a text table, name it .csv.",
-                self.name,
-            ) from error
 
 
 def _is_wide(file: parquet.ParquetFile, fields: Sequence[str]) -> bool:

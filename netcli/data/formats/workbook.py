@@ -7,7 +7,7 @@ headers, empty rows and totals are treated alike. The values come from the typed
 import csv
 import io
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import timedelta
 from itertools import product
 from typing import Any
@@ -29,7 +29,7 @@ from netcli.data.source import Batch, Expected, ExpectedColumn, ReadOptions
 from netcli.data.streams import Stream
 from netcli.data.text.blocks import BlockRows
 from netcli.data.text.table import TextTable
-from netcli.errors import NetcliError, Place, counted, listed, printable, quoted, suggestion
+from netcli.errors import NetcliError, Place, counted, listed, quoted, suggestion
 from netcli.notices import notify
 
 _ROWS_AT_ONCE = 2000
@@ -47,14 +47,14 @@ class Sheet(TextTable):
     """One sheet of a workbook as a source, with its layout sniffed like a text table's."""
 
     def __init__(self, stream: Stream, options: ReadOptions, expected: Expected) -> None:
-        with _workbook_errors(stream):
+        with stream.parsing("cannot read this as a workbook ({}). Save it again, as XLSX or CSV."):
             scan_of = sheet_scanner(stream.as_file(), stream.name)
             sheet = _chosen_sheet(stream, options.sheet, scan_of)
             scan = scan_of(sheet.name)
             scan.require_calculated()
             self._values = _values_of(sheet, scan.name)
             self._has_codes = _show_codes(self._values, sheet, scan)
-        copy = Stream.holding(_as_csv(self._values), scan.name, stream.folder)
+        copy = Stream(io.BytesIO(b"".join(_as_csv(self._values))), scan.name, stream.folder)
         _fill_merged(self._values, sheet)
         as_written = options._replace(delimiter=",", encoding="utf-8", quote="double")
         super().__init__(copy, as_written, expected._replace(first_file=None))
@@ -103,7 +103,11 @@ def _chosen_sheet(
     stream: Stream, name: str | None, scan_of: Callable[[str], SheetScan]
 ) -> CalamineSheet:
     """Load the named sheet, or else the only visible one that is not empty."""
-    book = CalamineWorkbook.from_filelike(stream.as_file())
+    try:
+        book = CalamineWorkbook.from_filelike(stream.as_file())
+    except PasswordError:
+        message = "this workbook has a password. Save a copy without one."
+        raise NetcliError(message, stream.name) from None
     grids = [entry for entry in book.sheets_metadata if entry.typ == SheetTypeEnum.WorkSheet]
     names = [entry.name for entry in grids]
     if name is None:
@@ -180,26 +184,3 @@ def _as_csv(rows: list[list[Any]]) -> Iterator[bytes]:
         csv.writer(text, lineterminator=_ROW_END).writerows(rows[start : start + _ROWS_AT_ONCE])
         flat = text.getvalue().replace("\r", " ").replace("\n", " ")
         yield flat.replace(_ROW_END, "\n").encode()
-
-
-@contextmanager
-def _workbook_errors(stream: Stream) -> Iterator[None]:
-    """Turn any failure to read a workbook inside the block into an error that names it."""
-    try:
-        yield
-    except PasswordError:
-        message = "this workbook has a password. Save a copy without one."
-        raise NetcliError(message, stream.name) from None
-    except (NetcliError, MemoryError):
-        raise
-    except BaseException as error:  # Zip, XML and each format have errors of their own.
-        # A panic in the library's Rust is no Exception, and its class cannot be imported.
-        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
-            raise
-        raise NetcliError(
-            f"cannot read this as a workbook ({printable(str(error))[:200]}). "
-            "Save it again, as XLSX or CSV.",
-            stream.name,
-        ) from error
-    finally:
-        stream.require_unchanged()

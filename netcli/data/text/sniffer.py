@@ -1,13 +1,13 @@
 """Sniff a text table's dialect and layout from its first rows, by parsing them each way."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from netcli.data.limits import MAX_COLUMNS, MAX_ROW_BYTES
 from netcli.data.numerals import is_number
 from netcli.data.source import Expected, ReadOptions
-from netcli.data.streams import Stream, count_lines
+from netcli.data.streams import Stream, at_line_ends, count_lines
 from netcli.data.text.dialect import Dialect, ParsedRow, broken_row, checked_delimiter
 from netcli.data.text.header import (
     Header,
@@ -199,7 +199,7 @@ def _sniff_dialect(stream: Stream, options: ReadOptions, expected: Expected) -> 
         candidate = _read_head(stream, options, expected)
         if options.delimiter or not _is_space_delimited(candidate, options, expected):
             return candidate
-    stream.add_filter(_single_spaces)
+    stream.add_filter(lambda chunks, name: map(_single_spaced, at_line_ends(chunks)))
     return _read_head(stream, options._replace(delimiter=" "), expected)
 
 
@@ -345,7 +345,7 @@ def _is_space_delimited(usual: _Candidate, options: ReadOptions, expected: Expec
     ):
         return False
     data = usual.head.data[: usual.rows[-1].end]
-    spaced = _candidate(usual.head._replace(data=_squeezed(data)), " ", options, expected)
+    spaced = _candidate(usual.head._replace(data=_single_spaced(data)), " ", options, expected)
     rows = spaced.rows
     if not rows or (width := usual_width(rows)) < 2:
         return False
@@ -364,19 +364,8 @@ def _is_space_delimited(usual: _Candidate, options: ReadOptions, expected: Expec
     return 2 * values >= min(width, 50) and not lone_kinds & {"text", "label", "date"}
 
 
-def _single_spaces(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
-    """Filter a stream to leave one space between cells, and none around a row."""
-    held = b""
-    for chunk in chunks:
-        data = held + chunk
-        end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
-        end = end or (len(data) if len(data) > MAX_ROW_BYTES else 0)  # To be refused as too long.
-        held = data[end:]
-        yield _squeezed(data[:end])
-    yield _squeezed(held)
-
-
-def _squeezed(lines: bytes) -> bytes:
+def _single_spaced(lines: bytes) -> bytes:
+    """Leave one space between cells, and none around a row."""
     split = re.compile(rb'"(?:[^"]|"")*+"(?!\S)|\S+').findall if b'"' in lines else bytes.split
     squeezed = b"".join(b" ".join(split(line)) + b"\n" for line in lines.splitlines())
     # np.savetxt's header begins with "# ", which is no cell of its own.

@@ -14,7 +14,7 @@ from netcli.data.columns import Column, common_shape
 from netcli.data.limits import BATCH_BYTES, CHUNK_BYTES
 from netcli.data.numerals import infer_decimal, is_missing, is_number
 from netcli.data.source import Batch, Expected, ReadOptions, Source
-from netcli.data.streams import Stream, has_line, to_utf8
+from netcli.data.streams import Stream, at_line_ends, has_line, to_utf8
 from netcli.data.text.blocks import BlockRows, read_blocks
 from netcli.data.text.column import TextColumn, TextStyle, bare_numbers
 from netcli.data.text.sniffer import TableLayout, sniff_layout
@@ -164,13 +164,7 @@ class TextTable(Source):
 
 def _fix_doubled_returns(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
     """Filter a stream to repair the line end CR CR LF, which the csv module writes on Windows."""
-    held = b""
-    for chunk in chunks:
-        data = (held + chunk).replace(b"\r\r\n", b"\r\n")
-        ready = data.removesuffix(b"\r").removesuffix(b"\r")
-        held = data[len(ready) :]
-        yield ready
-    yield held
+    return (lines.replace(b"\r\r\n", b"\r\n") for lines in at_line_ends(chunks))
 
 
 def _place_among(blocks: Sequence[BlockRows], row: int) -> Place:
