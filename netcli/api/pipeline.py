@@ -11,8 +11,9 @@ from netcli.data.source import Categories, Source
 from netcli.data.writers import Format, OutputColumn, json_text
 from netcli.errors import NetcliError, UsageError, quoted, require_count
 from netcli.evaluation.intervals import MOST_VALUES
-from netcli.heads.base import Fields, GivesIntervals, Head
+from netcli.heads.base import Fields, Head
 from netcli.heads.classes import with_threshold
+from netcli.heads.numbers import Regressor
 from netcli.model.columns import match_kept
 from netcli.model.model import Model
 from netcli.model.predict import FieldOptions, PredictedBatch
@@ -151,7 +152,7 @@ def with_interval(model: Model, level: float | None) -> Model:
         raise NetcliError(f"--interval is between 0 and 1, such as 0.9, and not {level:g}.")
     return _with_heads(
         model,
-        [h.with_interval(level) if isinstance(h, GivesIntervals) else h for h in model.heads],
+        [h.with_interval(level) if isinstance(h, Regressor) else h for h in model.heads],
         f"--interval is for a number decoder that gives up to {MOST_VALUES} numbers for a row, "
         "and this net has none.",
     )

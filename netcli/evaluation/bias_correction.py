@@ -8,7 +8,7 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.evaluation.metrics import or_ones
-from netcli.evaluation.postprocessing import FitData, PostProcessor, Predictions, combine
+from netcli.evaluation.postprocessing import FitData, PostProcessor, combine
 
 if TYPE_CHECKING:
     from netcli.onnx_graph import Value
@@ -45,15 +45,11 @@ class BiasCorrection(PostProcessor):
         factors = np.divide(actual, predicted, np.ones(len(actual)), where=actual * predicted > 0)
         return {"factors": factors.tolist()}
 
-    def apply(self, predictions: Predictions[Array]) -> Predictions[Array]:
-        if self.factors is None:
-            return predictions
-        return Predictions(predictions.values * self.factors)
+    def apply(self, predictions: Array) -> Array:
+        return predictions if self.factors is None else predictions * self.factors
 
-    def to_onnx(self, predictions: "Predictions[Value]") -> "Predictions[Value]":
-        if self.factors is None:
-            return predictions
-        return Predictions(predictions.values * self.factors)
+    def to_onnx(self, predictions: "Value") -> "Value":
+        return predictions if self.factors is None else predictions * self.factors
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +58,8 @@ class Minimum(PostProcessor):
 
     minimum: float
 
-    def apply(self, predictions: Predictions[Array]) -> Predictions[Array]:
-        return Predictions(np.maximum(predictions.values, self.minimum))
+    def apply(self, predictions: Array) -> Array:
+        return np.maximum(predictions, self.minimum)
 
-    def to_onnx(self, predictions: "Predictions[Value]") -> "Predictions[Value]":
-        return Predictions(predictions.values.op("Max", np.float64(self.minimum)))
+    def to_onnx(self, predictions: "Value") -> "Value":
+        return predictions.op("Max", np.float64(self.minimum))

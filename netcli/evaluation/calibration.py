@@ -9,15 +9,7 @@ import numpy as np
 from netcli.arrays import Array
 from netcli.errors import quoted
 from netcli.evaluation.metrics import log_loss, or_ones, totals_by_threshold
-from netcli.evaluation.postprocessing import (
-    FitData,
-    LabelledBatch,
-    PostProcessor,
-    Predictions,
-    average,
-    average_to_onnx,
-    combine,
-)
+from netcli.evaluation.postprocessing import FitData, LabelledBatch, PostProcessor, combine
 from netcli.layers.activations import softmax_rows
 
 if TYPE_CHECKING:
@@ -76,8 +68,6 @@ class Calibration(PostProcessor):
     Members are calibrated before they are averaged, since out-of-fold predictions are theirs alone.
     """
 
-    averages = True
-
     units: int  # The net's outputs. A single one is the probability of the second class.
     scaling: TemperatureScaling | None = None
     had_validation: bool = True
@@ -92,18 +82,17 @@ class Calibration(PostProcessor):
         scaling = fit_scaling(_prior(self.units, data.class_weights), batches)
         return {"probabilities": scaling._asdict()} | ({} if batches else {"held_out": False})
 
-    def apply(self, predictions: Predictions[Array]) -> Predictions[Array]:
+    def average(self, members: Sequence[Array] | Array) -> Array:
         if not self.scaling:
-            return Predictions(average(predictions.members))
-        table = self.scaling.probabilities(list(map(class_probabilities, predictions.members)))
-        return Predictions(table[:, -self.units :].reshape(predictions.values.shape))
+            return super().average(members)
+        table = self.scaling.probabilities(list(map(class_probabilities, members)))
+        return table[:, -self.units :].reshape(members[0].shape)
 
-    def to_onnx(self, predictions: "Predictions[Value]") -> "Predictions[Value]":
+    def average_to_onnx(self, members: "Sequence[Value]") -> "Value":
         if not self.scaling:
-            return Predictions(average_to_onnx(predictions.members))
-        tables = [class_probabilities_to_onnx(x, self.units) for x in predictions.members]
-        table = self.scaling.to_onnx(tables)
-        return Predictions(table if self.units > 1 else table.op("Gather", [1], axis=1))
+            return super().average_to_onnx(members)
+        table = self.scaling.to_onnx([class_probabilities_to_onnx(x, self.units) for x in members])
+        return table if self.units > 1 else table.op("Gather", [1], axis=1)
 
     def describe(self) -> str:
         if not self.had_validation:
@@ -117,17 +106,14 @@ class Calibration(PostProcessor):
 class Threshold(PostProcessor):
     """Predicts the second of two classes where its probability reaches `level`."""
 
-    sets = "labels"
-
     units: int
     labels: Sequence[str]
-    setting: float | Literal["f1"]
-    level: float | None  # None until "f1" has been fitted.
+    setting: float | Literal["f1"] | None  # The decoder's `threshold`.
+    level: float | None  # None with no setting, and until "f1" has been fitted.
 
     def fit(self, data: FitData, earlier: Sequence[PostProcessor]) -> dict[str, Any]:
-        if self.setting != "f1" or not (
-            batches := _class_batches(data.validation_at_saved_epoch())
-        ):
+        batches = _class_batches(data.validation_at_saved_epoch() if self.setting == "f1" else ())
+        if not batches:
             return {}
         calibrated = next((step.scaling for step in earlier if isinstance(step, Calibration)), None)
         scaling = calibrated or fit_scaling(_prior(self.units, data.class_weights), batches)
@@ -136,21 +122,22 @@ class Threshold(PostProcessor):
             level = within_reach(level, share, class_probabilities(np.concatenate(ensemble))[:, 1])
         return {"threshold": {"level": level, "share": share}}
 
-    def apply(self, predictions: Predictions[Array]) -> Predictions[Array]:
+    def predict(self, probabilities: Array) -> Array:
+        """Choose each row's class: by the threshold or, with none, the most probable one."""
         if self.level is None:
-            return predictions
-        return predictions._replace(labels=(predictions.values[:, 1] >= self.level).astype(np.intp))
+            return np.asarray(probabilities.argmax(axis=1))
+        return (probabilities[:, 1] >= self.level).astype(np.intp)
 
-    def to_onnx(self, predictions: "Predictions[Value]") -> "Predictions[Value]":
+    def predict_to_onnx(self, probabilities: "Value") -> "Value":
+        """Add the operations of `predict` to an ONNX graph."""
         if self.level is None:
-            return predictions
-        is_positive = predictions.values.op("Gather", 1, axis=1).op("GreaterOrEqual", self.level)
-        return predictions._replace(labels=is_positive.cast(np.int64))
+            return probabilities.op("ArgMax", axis=1, keepdims=0)
+        return probabilities.op("Gather", 1, axis=1).op("GreaterOrEqual", self.level).cast(np.int64)
 
     def describe(self) -> str | None:
-        if self.level is None:
+        if self.level is None and self.setting == "f1":
             return "No threshold has been fitted to validation rows, so the likelier class is used."
-        if not self.labels:
+        if self.level is None or not self.labels:
             return None
         how = ", chosen for the best F1" * (self.setting == "f1")
         where = f"where its probability reaches the threshold of {self.level:.4g}"

@@ -8,19 +8,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from netcli.arrays import Array, Stored, is_varying, select, steps_of
 from netcli.errors import NetcliError, counted
-from netcli.evaluation.postprocessing import (
-    FitData,
-    FoldSample,
-    PostProcessor,
-    Predictions,
-    combine,
-)
+from netcli.evaluation.postprocessing import FitData, FoldSample, PostProcessor, combine
 from netcli.features.classes import Class
 from netcli.features.dates import Date
 from netcli.features.feature import Feature
@@ -29,7 +23,7 @@ from netcli.features.plain import Plain
 from netcli.system import machine
 
 if TYPE_CHECKING:
-    from netcli.onnx_graph import Value
+    from netcli.onnx_graph import GraphBatch, Value
 
 MOST_VALUES = 64  # The widest output that gets intervals.
 _MOST_COVARIATES = 400
@@ -50,20 +44,13 @@ _LARGEST_RESIDUAL = 8.0
 
 # An encoded value: the index of its input, and its index among that input's values.
 Position = tuple[int, int]
-
-
-class Curve(NamedTuple):
-    """A piecewise linear function that is constant beyond its first and last knots."""
-
-    knots: Sequence[float]
-    heights: Sequence[float]
+# The knots and heights of a piecewise linear function, which is constant beyond the outer knots.
+Curve = tuple[Sequence[float], Sequence[float]]
 
 
 @dataclass(frozen=True, eq=False)
 class Intervals(PostProcessor):
     """Adds to each predicted number an interval that covers the share `level` of the targets."""
-
-    sets = "bounds"
 
     features: Sequence[Feature]
     width: int
@@ -96,52 +83,42 @@ class Intervals(PostProcessor):
         return [
             (
                 # A label that is no longer known never occurs, and its curve starts at 0.
-                {positions[k]: Curve(*v) for k, v in output["curves"].items() if k in positions},
+                {positions[k]: v for k, v in output["curves"].items() if k in positions},
                 np.interp(rank, ranks, output["scores"]),
             )
             for output in self.fitted["values"]
         ]
 
-    def apply(self, predictions: Predictions[Array]) -> Predictions[Array]:
+    def bounds(self, table: Array, inputs: Sequence[Stored]) -> dict[str, Array]:
+        """Name the interval's ends for [rows, outputs] predictions, if one is asked for."""
         if self.level is None:
-            return predictions
-        table, half = predictions.values, np.empty(predictions.values.shape)
+            return {}
+        half = np.empty(table.shape)
         for output, (curves, multiple) in enumerate(self._models):
             logs = np.zeros(len(table))
             for position, curve in curves.items():
-                column = _column(predictions.inputs, position) if position else table[:, output]
+                column = _column(inputs, position) if position else table[:, output]
                 logs += np.interp(column, *curve)
             half[:, output] = np.exp(logs) * multiple
-        return predictions._replace(bounds=(np.maximum(table - half, self.lowest), table + half))
+        return {"lower": np.maximum(table - half, self.lowest), "upper": table + half}
 
-    def to_onnx(self, predictions: "Predictions[Value]") -> "Predictions[Value]":
+    def bounds_to_onnx(self, table: "Value", inputs: "Sequence[GraphBatch]") -> "dict[str, Value]":
+        """Add the operations of `bounds` to an ONNX graph."""
         if self.level is None:
-            return predictions
-        table, halves = predictions.values, []
+            return {}
+        halves = []
         for output, (curves, multiple) in enumerate(self._models):
             logs = []
             for position, curve in curves.items():
                 source, index = table, output
                 if position:
-                    flow, index = predictions.inputs[position[0]], position[1]
-                    source = flow.x.shaped((math.prod(flow.sizes),))
+                    batch, index = inputs[position[0]], position[1]
+                    source = batch.x.shaped((math.prod(batch.sizes),))
                 column = source.op("Gather", [index], axis=1).cast(np.float64)
                 logs.append(_curve_to_onnx(column, curve))
             halves.append(sum(logs[1:], logs[0]).op("Exp") * multiple)
         half = table.graph.join(halves, 1)
-        lower = (table - half).op("Max", np.float64(self.lowest))
-        return predictions._replace(bounds=(lower, table + half))
-
-
-def bound_ports(
-    predictions: "Predictions[Value]", level: float | None
-) -> "list[tuple[str, Value, str]]":
-    """List the name, the value and the meaning of each end of an exported interval, if any."""
-    if not predictions.bounds or not level:
-        return []
-    end = f"end of an interval that holds {100 * level:g}% of targets"
-    pairs = zip(("lower", "upper"), predictions.bounds, strict=True)
-    return [(name, value, f"The {name} {end}") for name, value in pairs]
+        return {"lower": (table - half).op("Max", np.float64(self.lowest)), "upper": table + half}
 
 
 def kept_ranks(rows: int) -> Array:
@@ -218,7 +195,7 @@ def _column(inputs: Sequence[Stored], position: Position) -> Array:
 
 def _curve_to_onnx(column: "Value", curve: Curve) -> "Value":
     """Add `np.interp` to an ONNX graph, for [rows, 1] values."""
-    knots, heights = np.array(curve.knots), np.array(curve.heights, float)
+    knots, heights = np.array(curve, float)
     start, zero = np.float64(heights[0]), np.float64(0)
     if len(knots) == 1:
         return column * zero + start

@@ -5,26 +5,14 @@ data that a model file keeps, and its `fit` returns the entries that it needs th
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from netcli.arrays import Array, Stored
 
 if TYPE_CHECKING:
-    from netcli.onnx_graph import GraphBatch, Value
-
-Tensor = TypeVar("Tensor")  # A NumPy array, or a value in an ONNX graph.
-
-
-class Predictions(NamedTuple, Generic[Tensor]):
-    """One head's predictions for a batch, on their way through its post-processors."""
-
-    values: Tensor  # The ensemble's probabilities or numbers.
-    members: Sequence[Tensor] = ()  # Each member's own, while `values` are being corrected.
-    inputs: Sequence[Any] = ()  # The encoded inputs, once `values` are final.
-    labels: Tensor | None = None  # Class indices, where a threshold chose them.
-    bounds: tuple[Tensor, Tensor] | None = None  # The lower and upper ends of an interval.
+    from netcli.onnx_graph import Value
 
 
 class LabelledBatch(NamedTuple):
@@ -77,12 +65,11 @@ class FitData(NamedTuple):
 
 
 class PostProcessor:
-    """One step after the network, such as calibration, a threshold or prediction intervals."""
+    """One step after the network, such as calibration, a threshold or prediction intervals.
 
-    # The field of `Predictions` that it sets. Those that set `values` run first, for every use.
-    sets: ClassVar[Literal["values", "labels", "bounds"]] = "values"
-    # Whether it comes first and computes `values` from `members` itself, in place of their mean.
-    averages: ClassVar[bool] = False
+    Those that add to the predictions, as intervals do, leave `apply` as it is and have a method of
+    their own for the head to call.
+    """
 
     def fit(self, data: FitData, earlier: "Sequence[PostProcessor]") -> dict[str, Any]:
         """Return the entries to add to the head's `calibration`, given the fitted steps before.
@@ -92,69 +79,43 @@ class PostProcessor:
         """
         return {}
 
-    def apply(self, predictions: Predictions[Array]) -> Predictions[Array]:
-        """Return the predictions after this step, or unchanged while it is not fitted."""
-        raise NotImplementedError
+    def average(self, members: Sequence[Array] | Array) -> Array:
+        """Average the members' predictions. Only a head's first post-processor is asked to."""
+        return np.asarray(
+            members[0] if len(members) == 1 else np.add.reduce(members) / len(members)
+        )
 
-    def to_onnx(self, predictions: "Predictions[Value]") -> "Predictions[Value]":
+    def average_to_onnx(self, members: "Sequence[Value]") -> "Value":
+        """Add the operations of `average` to an ONNX graph."""
+        total, count = sum(members[1:], members[0]), len(members)
+        return total if count == 1 else total / total.graph.op("CastLike", count, total)
+
+    def apply(self, predictions: Array) -> Array:
+        """Correct the averaged predictions, or return them unchanged while it is not fitted."""
+        return predictions
+
+    def to_onnx(self, predictions: "Value") -> "Value":
         """Add the operations of `apply` to an ONNX graph."""
-        raise NotImplementedError
+        return predictions
 
     def describe(self) -> str | None:
         """Say in a sentence what it does to the predictions, if a summary should mention that."""
         return None
 
 
-def average(members: Sequence[Array] | Array) -> Array:
-    """Average the members' predictions."""
-    return np.asarray(members[0] if len(members) == 1 else np.add.reduce(members) / len(members))
-
-
-def average_to_onnx(members: "Sequence[Value]") -> "Value":
-    """Add the operations of `average` to an ONNX graph."""
-    total = sum(members[1:], members[0])
-    return total if len(members) == 1 else total / total.graph.op("CastLike", len(members), total)
-
-
 def combine(steps: Sequence[PostProcessor], members: Sequence[Array] | Array) -> Array:
-    """Average the members' predictions, and apply the post-processors that correct the values."""
-    values = members[0] if steps and steps[0].averages else average(members)
-    predictions = Predictions(values, cast("Sequence[Array]", members))
+    """Average the members' predictions, and apply the post-processors in order."""
+    predictions = (steps[0] if steps else PostProcessor()).average(members)
     for step in steps:
-        if step.sets == "values":
-            predictions = step.apply(predictions)
-    return predictions.values
+        predictions = step.apply(predictions)
+    return predictions
 
 
 def combine_to_onnx(steps: Sequence[PostProcessor], members: "Sequence[Value]") -> "Value":
     """Add the operations of `combine` to an ONNX graph."""
-    values = members[0] if steps and steps[0].averages else average_to_onnx(members)
-    predictions = Predictions(values, members)
+    predictions = (steps[0] if steps else PostProcessor()).average_to_onnx(members)
     for step in steps:
-        if step.sets == "values":
-            predictions = step.to_onnx(predictions)
-    return predictions.values
-
-
-def annotate(
-    steps: Sequence[PostProcessor], values: Array, inputs: Sequence[Any] = ()
-) -> Predictions[Array]:
-    """Apply the post-processors that add labels or intervals to the result of `combine`."""
-    predictions = Predictions(values, (), inputs)
-    for step in steps:
-        if step.sets != "values":
-            predictions = step.apply(predictions)
-    return predictions
-
-
-def annotate_to_onnx(
-    steps: Sequence[PostProcessor], values: "Value", inputs: "Sequence[GraphBatch]" = ()
-) -> "Predictions[Value]":
-    """Add the operations of `annotate` to an ONNX graph."""
-    predictions = Predictions(values, (), inputs)
-    for step in steps:
-        if step.sets != "values":
-            predictions = step.to_onnx(predictions)
+        predictions = step.to_onnx(predictions)
     return predictions
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -17,20 +17,17 @@ from netcli.evaluation.baselines import (
     PlainScores,
     naive_forecasts,
 )
-from netcli.evaluation.intervals import bound_ports, conformal_rank, kept_ranks
+from netcli.evaluation.intervals import conformal_rank, kept_ranks
 from netcli.evaluation.metrics import Chart, Scorer, Scores
 from netcli.evaluation.postprocessing import (
     FitData,
     LabelledBatch,
     PostProcessor,
-    Predictions,
-    annotate,
-    annotate_to_onnx,
     combine,
 )
-from netcli.heads.base import Fields, GivesIntervals, Head, ShapeHint, by_name
+from netcli.heads.base import Fields, ShapeHint, by_name
 from netcli.heads.criteria import Criterion
-from netcli.heads.numbers import NumberDecoder
+from netcli.heads.numbers import Regressor
 from netcli.kernels.buffers import Buffers
 from netcli.shapes import Origin, Shape
 
@@ -116,12 +113,7 @@ class ForecastCriterion(Criterion):
 
 @dataclass(frozen=True, eq=False)
 class ForecastIntervals(PostProcessor):
-    """Adds conformal intervals: multiples of a size of error that never falls with the step.
-
-    Its `inputs` are the four parts of a `WindowStatistics`.
-    """
-
-    sets = "bounds"
+    """Gives conformal intervals: multiples of a size of error that never falls with the step."""
 
     minimum: float | None
     fitted: Mapping[str, Any] | None
@@ -160,32 +152,34 @@ class ForecastIntervals(PostProcessor):
         multiple = np.interp(conformal_rank(level, ranks[-1]), ranks, scores)
         return np.asarray(multiple * np.array(sizes))
 
-    def apply(self, predictions: Predictions[Array]) -> Predictions[Array]:
+    def bounds(self, forecast: Array, statistics: WindowStatistics) -> list[Array]:
+        """Return the lower and upper ends of a forecast's interval, if one is asked for."""
         if self.level is None:
-            return predictions
-        values, (*_, change, lowest) = predictions.values, predictions.inputs
-        half = change * self._half_widths(self.level)
-        lower = np.maximum(values - half, lowest if self.minimum is None else self.minimum)
-        return predictions._replace(bounds=(lower, values + half))
+            return []
+        half = statistics.change * self._half_widths(self.level)
+        floor = statistics.lowest if self.minimum is None else self.minimum
+        return [np.maximum(forecast - half, floor), forecast + half]
 
-    def to_onnx(self, predictions: "Predictions[Value]") -> "Predictions[Value]":
+    def bounds_to_onnx(
+        self, forecast: "Value", change: "Value", floor: object
+    ) -> "dict[str, Value]":
+        """Add the operations of `bounds` to an ONNX graph."""
         if self.level is None:
-            return predictions
-        values, (*_, change, lowest) = predictions.values, predictions.inputs
-        half = change.x * self._half_widths(self.level)
-        floor = lowest.x if self.minimum is None else np.float64(self.minimum)
-        return predictions._replace(bounds=((values - half).op("Max", floor), values + half))
+            return {}
+        half = change * self._half_widths(self.level)
+        return {"lower": (forecast - half).op("Max", floor), "upper": forecast + half}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class ForecastHead(Head, GivesIntervals):
+class ForecastHead(Regressor):
     """The head of a forecasting net. Its targets are packed `WindowTargets`."""
 
-    forecasts = True
+    no_intervals = (
+        "intervals are fitted to the newest windows when training ends, and this model had none "
+        "for validation. Train it on a longer series, and without --validation 0."
+    )
 
-    decoder: NumberDecoder
     horizon: int
-    level: float | None = None  # Of the intervals, where they are asked for.
 
     def constrain_shapes(self, shape: Shape, data: ShapeHint | None) -> ShapeHint:
         if not self.targets:
@@ -205,14 +199,18 @@ class ForecastHead(Head, GivesIntervals):
 
     @cached_property
     def postprocessors(self) -> Sequence[PostProcessor]:
-        fitted = self.calibration.get("intervals")
-        return [ForecastIntervals(self.decoder.minimum, fitted, self.level)]
+        return [self._intervals]
+
+    @cached_property
+    def _intervals(self) -> ForecastIntervals:
+        return ForecastIntervals(
+            self.decoder.minimum, self.calibration.get("intervals"), self.level
+        )
 
     def forecast(self, outputs: Array, statistics: WindowStatistics) -> Array:
         """Return [windows, horizon, 1 or 3, targets]: the forecast, and any interval's ends."""
         values = _denormalised(outputs, statistics, self.decoder.minimum)
-        bounds = annotate(self.postprocessors, values, statistics).bounds
-        return np.stack([values, *(bounds or ())], axis=2)
+        return np.stack([values, *self._intervals.bounds(values, statistics)], axis=2)
 
     def fields(self, predictions: Values, inputs: Sequence[Values]) -> Fields:
         """Name the columns of `forecast`'s result, which has a row for each step."""
@@ -224,16 +222,6 @@ class ForecastHead(Head, GivesIntervals):
         ):
             fields[key] = values[:, 0] if len(self.targets) == 1 else by_name(self.targets, values)
         return fields
-
-    def with_interval(self, level: float) -> Self:
-        """Return a copy whose forecasts have a prediction interval at this level."""
-        if "intervals" not in self.calibration:
-            raise NetcliError(
-                "intervals are fitted to the newest windows when training ends, and this model "
-                "had none for validation. Train it on a longer series, and without --validation 0."
-            )
-        conformal_rank(level, self.calibration["intervals"]["ranks"][-1])
-        return replace(self, level=level)
 
     def scorer(self, rows: int, has_binary_targets: bool) -> Scorer:
         return ForecastScorer(self.targets, rows)
@@ -253,15 +241,13 @@ class ForecastHead(Head, GivesIntervals):
         self, predictions: "GraphBatch", inputs: "Sequence[GraphBatch]"
     ) -> "Iterator[tuple[Port, Value]]":
         """Add the forecast to a graph whose `inputs` are the window and then its statistics."""
-        level, scale, _, lowest = (batch.x for batch in inputs[1:])
+        level, scale, change, lowest = (batch.x for batch in inputs[1:])
         floor = lowest if self.decoder.minimum is None else np.float64(self.decoder.minimum)
         table = predictions.shaped((self.horizon, len(self.targets)))
         x = (table.x.cast(np.float64) * scale + level).op("Max", floor)
-        parts = [("prediction", x, "The forecast for each step, in the target's units")]
-        parts += bound_ports(annotate_to_onnx(self.postprocessors, x, inputs[1:]), self.level)
-        for name, x, meaning in parts:
-            batch = table._replace(x=x).shaped(table.sizes[: 1 + (len(self.targets) > 1)])
-            yield from batch.ports(name, "float64", meaning, targets=list(self.targets))
+        meaning = "The forecast for each step, in the target's units"
+        bounds = self._intervals.bounds_to_onnx(x, change, floor)
+        return self._ports(table._replace(x=x), meaning, bounds)
 
 
 class NaiveForecasts(Baseline):

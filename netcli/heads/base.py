@@ -63,8 +63,6 @@ class Head:
     takes_sequences: ClassVar[bool] = True
     # Its target is the encoded input, and no column.
     reconstructs: ClassVar[bool] = False
-    # Its target is the later steps of a series.
-    forecasts: ClassVar[bool] = False
 
     name: str | None = None  # None for a spec whose `output` is not a list.
     targets: Sequence[str] = ()
@@ -209,34 +207,6 @@ class Explainable(Head):
         return predictions.reshape(-1, self.width)
 
 
-class FitsDecoder:
-    """The interface of a head whose decoder is fitted to the training targets."""
-
-    def partial_fit(self, cells: Cells, summary: Any, rows: int) -> Any:
-        """Add one batch of training targets to the running summary, and return that."""
-        raise NotImplementedError
-
-    def finish(self, summary: Any) -> Self:
-        """Return a copy whose decoder is fitted, given the last summary from `partial_fit`."""
-        raise NotImplementedError
-
-
-class RanksLabels:
-    """The interface of a head whose labels `--top` can rank."""
-
-    def probabilities(self, predictions: Values) -> Array:
-        """Return the [rows, labels] probabilities."""
-        raise NotImplementedError
-
-
-class WritesImages:
-    """The interface of a head whose predictions may be saved as image files."""
-
-    def images(self, predictions: Values) -> Array:
-        """Return [rows, channels, height, width]: floats in 0..1, or a mask's integer levels."""
-        raise NotImplementedError
-
-
 class ImageSpan(NamedTuple):
     """Where a flattened target holds an image, and its [channels, height, width]."""
 
@@ -245,24 +215,15 @@ class ImageSpan(NamedTuple):
 
 
 class HasImageTargets:
-    """The interface of a head that knows where its targets hold an image, for augmentation."""
+    """The interface of a head whose targets, and so its predictions, may be images."""
 
     def image_span(self, input_index: int, sizes: Sizes) -> ImageSpan | None:
-        """Find the part of a target that shows the same scene as an input of shape `sizes`."""
+        """Find the part of a target to augment together with an input image of shape `sizes`."""
         raise NotImplementedError
 
-
-class GivesIntervals:
-    """The interface of a head whose predictions can come with intervals."""
-
-    def with_interval(self, level: float) -> Self:
-        """Return a copy whose fields include an interval, or this head if it is too wide."""
+    def images(self, predictions: Values) -> Array:
+        """Return [rows, channels, height, width]: floats in 0..1, or a mask's integer levels."""
         raise NotImplementedError
-
-
-def needs_fitting(head: Head) -> bool:
-    """Tell whether a head's decoder has yet to be fitted to training targets."""
-    return isinstance(head, FitsDecoder) and not (head.decoder and head.decoder.is_fitted)
 
 
 def fit_postprocessors(head: Head, data: FitData) -> Head:

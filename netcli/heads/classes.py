@@ -22,23 +22,20 @@ from netcli.evaluation.metrics import ClassScorer, Scorer
 from netcli.evaluation.postprocessing import (
     LabelledBatch,
     PostProcessor,
-    annotate,
-    annotate_to_onnx,
     combine,
 )
 from netcli.features.base import Cells, ColumnNotices
 from netcli.features.labels import UNSEEN, label_counts, require_distinct
-from netcli.heads.base import Explainable, Fields, Head, RanksLabels, ShapeHint, Survey
+from netcli.heads.base import Explainable, Fields, Head, ShapeHint, Survey
 from netcli.heads.criteria import log_odds
 from netcli.heads.labels import (
     ClassCriterion,
+    Classifier,
     LabelDecoder,
-    classification_loss,
     label_origin,
     unknown_label_error,
 )
 from netcli.heads.step_labels import StepLabelHead
-from netcli.optimization.losses import Loss
 from netcli.options import Schema, option
 from netcli.shapes import Origin, Shape
 
@@ -76,17 +73,12 @@ class ClassDecoder(LabelDecoder, type="class"):
             raise NetcliError(message, self.place(key))
 
 
-class ClassHead(Explainable, RanksLabels):
+class ClassHead(Classifier, Explainable):
     """A classifier, whose targets are class indices. One unit gives the second of two labels."""
 
-    reads = "label"
     takes_sequences = False
 
     decoder: ClassDecoder
-
-    @property
-    def labels(self) -> Sequence[str]:
-        return self.decoder.labels or ()
 
     def constrain_shapes(self, shape: Shape, data: ShapeHint | None) -> ShapeHint:
         count, origin = len(self.labels), label_origin(self.labels, self.decoder)
@@ -134,27 +126,21 @@ class ClassHead(Explainable, RanksLabels):
         return indices
 
     @cached_property
-    def loss(self) -> Loss:
-        return classification_loss(self, self.width)
-
-    @cached_property
     def criterion(self) -> ClassCriterion:
         return ClassCriterion(self.loss, self.sizes, self.ending, self.labels)
 
-    def link(self, outputs: Array) -> Array:
-        is_activated = self.ending in ("softmax", "sigmoid")
-        return outputs if is_activated else self.criterion.activate(outputs)
-
     @cached_property
     def postprocessors(self) -> Sequence[PostProcessor]:
-        steps: list[PostProcessor] = []
-        if self.decoder.calibrate:
-            fitted = self.calibration.get("probabilities")
-            scaling = TemperatureScaling(**fitted) if fitted else None
-            steps.append(Calibration(self.width, scaling, self.calibration.get("held_out", True)))
-        if (setting := self.decoder.threshold) is not None:
-            steps.append(Threshold(self.width, self.labels, setting, self.threshold))
-        return steps
+        if not self.decoder.calibrate:
+            return [self._decision]
+        fitted = self.calibration.get("probabilities")
+        scaling = TemperatureScaling(**fitted) if fitted else None
+        had_validation = self.calibration.get("held_out", True)
+        return [Calibration(self.width, scaling, had_validation), self._decision]
+
+    @cached_property
+    def _decision(self) -> Threshold:
+        return Threshold(self.width, self.labels, self.decoder.threshold, self.threshold)
 
     @property
     def threshold(self) -> float | None:
@@ -165,15 +151,11 @@ class ClassHead(Explainable, RanksLabels):
         is_stale = "probabilities" in self.calibration and not self.decoder.calibrate
         return None if is_stale else self.calibration.get("threshold", {}).get("level")
 
-    def probabilities(self, predictions: Values) -> Array:
-        return class_probabilities(steps_of(predictions))
-
     def fields(self, predictions: Values, inputs: Sequence[Values]) -> Fields:
         if not self.labels:
             return super().fields(predictions, inputs)
-        table = self.probabilities(predictions)
-        chosen = annotate(self.postprocessors, table).labels
-        prediction = Categories(table.argmax(axis=1) if chosen is None else chosen, self.labels)
+        table = class_probabilities(steps_of(predictions))
+        prediction = Categories(self._decision.predict(table), self.labels)
         probabilities = dict(zip(self.labels, table.T, strict=True))
         return {"prediction": prediction, "probabilities": probabilities}
 
@@ -203,12 +185,7 @@ class ClassHead(Explainable, RanksLabels):
     def score(self, scorer: Scorer, batch: LabelledBatch) -> None:
         assert isinstance(scorer, ClassScorer)
         table = class_probabilities(combine(self.postprocessors, batch.members))
-        scorer.add(table, batch.truth, batch.weights, annotate(self.postprocessors, table).labels)
-
-    def link_to_onnx(self, outputs: "Value") -> "Value":
-        if self.ending in ("softmax", "sigmoid"):
-            return outputs
-        return outputs.op("Softmax" if self.width > 1 else "Sigmoid")
+        scorer.add(table, batch.truth, batch.weights, self._decision.predict(table))
 
     def fields_to_onnx(
         self, predictions: "GraphBatch", inputs: "Sequence[GraphBatch]"
@@ -217,13 +194,14 @@ class ClassHead(Explainable, RanksLabels):
             yield from super().fields_to_onnx(predictions, inputs)
             return
         labels, table = list(self.labels), class_probabilities_to_onnx(predictions.x, self.width)
-        if (indices := annotate_to_onnx(self.postprocessors, table).labels) is None:
-            indices = table.op("ArgMax", axis=1, keepdims=0)
+        if self.threshold is None:
             rule, facts = "The likeliest label", {}
         else:
             rule = f"{quoted(labels[1])} where its probability reaches `threshold`"
             facts = {"threshold": self.threshold}
-        chosen = table.graph.op("Gather", np.array(labels, object), indices)
+        chosen = table.graph.op(
+            "Gather", np.array(labels, object), self._decision.predict_to_onnx(table)
+        )
         yield from predictions._replace(x=chosen, sizes=()).ports(
             "prediction", "string", rule, **facts
         )

@@ -34,8 +34,8 @@ Scan = Callable[[], Iterator[Cells]]
 
 def with_decoder(head: Head, decoder: Decoder | None) -> Head:
     """Rebuild a head as the class that `decoder` configures."""
-    if head.forecasts:  # Its kind follows from the series.
-        return replace(head, decoder=decoder)
+    if decoder and head.decoder and decoder.head_type() is head.decoder.head_type():
+        return replace(head, decoder=decoder)  # It may be a specialised one, such as a forecast's.
     kind = decoder.head_type() if decoder else type(head)
     if head.reconstructs and not kind.reconstructs:
         kind = ReconstructionHead  # It gives images too.

@@ -1,9 +1,9 @@
-"""What the heads that predict labels share: options, the criterion, ranking and errors."""
+"""What the heads that predict labels share: options, a base class, ranking and errors."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -11,15 +11,19 @@ from netcli.arrays import Array, Values, steps_of, value_count
 from netcli.data.names import canonical_label
 from netcli.data.numerals import is_number
 from netcli.errors import NetcliError, counted, listed, quoted, suggestion
+from netcli.evaluation.calibration import class_probabilities
 from netcli.features.base import Cells
 from netcli.features.labels import MERGE_SPELLINGS, LabelFinder, frequent_labels, sorted_vocabulary
-from netcli.heads.base import Decoder, Head, RanksLabels
+from netcli.heads.base import Decoder, Head
 from netcli.heads.criteria import NEEDS_NUMBERS, Criterion, probability, require_several_units
 from netcli.kernels.buffers import Buffers
 from netcli.layers.activations import softmax_rows
 from netcli.optimization.losses import BinaryCrossEntropy, ClassLoss, CrossEntropy, Loss
 from netcli.options import Count, Labels, option
 from netcli.shapes import Origin
+
+if TYPE_CHECKING:
+    from netcli.onnx_graph import Value
 
 _MOST_FRACTIONS = 50
 
@@ -148,10 +152,42 @@ class ClassCriterion(Criterion):
         return (probability if is_binary else softmax_rows)(steps_of(logits))
 
 
-def classification_loss(head: Head, units: int) -> Loss:
-    """Return the loss that a classifier's spec states, or else the cross-entropy that suits it."""
-    is_binary = head.ending == "sigmoid" or units == 1
-    return head.stated_loss or (BinaryCrossEntropy() if is_binary else CrossEntropy())
+class Classifier(Head):
+    """The base of the heads that choose one label, for each row or for each step or pixel."""
+
+    reads = "label"
+
+    decoder: LabelDecoder
+
+    @property
+    def labels(self) -> Sequence[str]:
+        return self.decoder.labels or ()
+
+    @property
+    def _axis(self) -> int:
+        """The axis of labels in one output."""
+        return (-1 if self.decoder.axis is None else self.decoder.axis) % len(self.sizes)
+
+    @property
+    def _units(self) -> int:
+        """The number of outputs for one choice of a label."""
+        return self.width if self.decoder.axis is None or not self.sizes else self.sizes[self._axis]
+
+    @cached_property
+    def loss(self) -> Loss:
+        is_binary = self.ending == "sigmoid" or self._units == 1
+        return self.stated_loss or (BinaryCrossEntropy() if is_binary else CrossEntropy())
+
+    def link(self, outputs: Array) -> Array:
+        is_activated = self.ending in ("softmax", "sigmoid")
+        return outputs if is_activated else self.criterion.activate(outputs)
+
+    def link_to_onnx(self, outputs: "Value") -> "Value":
+        if self.ending in ("softmax", "sigmoid"):
+            return outputs
+        if self._units == 1:
+            return outputs.op("Sigmoid")
+        return outputs.op("Softmax", axis=self._axis + 1)
 
 
 def are_continuous(labels: Iterable[str]) -> bool:
@@ -161,16 +197,19 @@ def are_continuous(labels: Iterable[str]) -> bool:
 
 def can_rank(head: Head) -> bool:
     """Tell whether `top_labels` can rank this head's predictions."""
-    return isinstance(head, RanksLabels) and bool(head.labels)
+    is_by_step = isinstance(head, Classifier) and head.decoder.axis is not None
+    return bool(head.labels) and not is_by_step
 
 
 def top_labels(head: Head, predictions: Values, count: int) -> tuple[Array, Array]:
     """Return the indices of each row's likeliest labels, and their probabilities: [rows, count]."""
     if not head.labels:
         raise NetcliError("--top ranks labels, and this output has none. Leave it out.")
-    if not isinstance(head, RanksLabels):
+    if not can_rank(head):
         raise NetcliError("--top ranks a row's labels, and here each step has its own. Remove it.")
-    table, count = head.probabilities(predictions), min(count, len(head.labels))
+    table, count = steps_of(predictions).reshape(-1, head.width), min(count, len(head.labels))
+    if isinstance(head, Classifier):
+        table = class_probabilities(table)
     # Only the labels that reach each row's cut-off are sorted. Ties go to the earlier label.
     cut_off = np.partition(table, -count, axis=1)[:, -count, None]
     rows, labels = np.nonzero(table >= cut_off)

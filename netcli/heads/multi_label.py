@@ -22,7 +22,6 @@ from netcli.heads.base import (
     Explainable,
     Fields,
     Head,
-    RanksLabels,
     ShapeHint,
     Survey,
     by_name,
@@ -104,7 +103,7 @@ class MultiLabelHead(Explainable):
         yield from table.ports("probabilities", "float32", "The probability of each 1")
 
 
-class LabelSetHead(MultiLabelHead, RanksLabels):
+class LabelSetHead(MultiLabelHead):
     """A multi-label classifier whose targets are sets of labels. An empty cell is no target."""
 
     reads = "text"
@@ -143,9 +142,6 @@ class LabelSetHead(MultiLabelHead, RanksLabels):
             label = lists.items.names[lists.items.codes[unseen[0]]]
             raise unknown_label_error(self.labels, cells, int(lists.item_rows()[unseen[0]]), label)
         return self.decoder.flags(lists, cells.name(0), notices)
-
-    def probabilities(self, predictions: Values) -> Array:
-        return steps_of(predictions).reshape(-1, self.width)
 
     def fields(self, predictions: Values, inputs: Sequence[Values]) -> Fields:
         if not self.labels:

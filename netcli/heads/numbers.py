@@ -1,10 +1,10 @@
 """Regression: predicting numbers, in the target's units."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from netcli.arrays import Array, Packed, Values, is_varying, steps_of, with_steps
 from netcli.errors import NetcliError, listed
 from netcli.evaluation.bias_correction import BiasCorrection, Minimum
-from netcli.evaluation.intervals import MOST_VALUES, Intervals, bound_ports, conformal_rank
-from netcli.evaluation.postprocessing import PostProcessor, annotate, annotate_to_onnx
+from netcli.evaluation.intervals import MOST_VALUES, Intervals, conformal_rank
+from netcli.evaluation.postprocessing import PostProcessor
 from netcli.features.base import Cells, ColumnNotices
 from netcli.features.numbers import Scaling
 from netcli.features.plain import natural_sizes, refuse_first
@@ -22,8 +22,6 @@ from netcli.heads.base import (
     Decoder,
     Explainable,
     Fields,
-    FitsDecoder,
-    GivesIntervals,
     Head,
     ShapeHint,
     Survey,
@@ -87,15 +85,48 @@ class NumberCriterion(Criterion):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class NumberHead(Explainable, FitsDecoder, GivesIntervals):
+class Regressor(Head):
+    """The base of the heads that predict numbers, which can come with prediction intervals."""
+
+    no_intervals: ClassVar[str]  # Why a model may have none, and the fix.
+
+    decoder: NumberDecoder
+    level: float | None = None  # The coverage of its intervals, where they are asked for.
+
+    def with_interval(self, level: float) -> Self:
+        """Return a copy whose fields include a prediction interval of this coverage."""
+        if "intervals" not in self.calibration:
+            targets = f" for {listed(self.targets)}" * bool(self.targets)
+            raise NetcliError(self.no_intervals.format(for_targets=targets))
+        conformal_rank(level, self.calibration["intervals"]["ranks"][-1])
+        return replace(self, level=level)
+
+    def _ports(
+        self, prediction: "GraphBatch", meaning: str, bounds: "Mapping[str, Value]"
+    ) -> "Iterator[tuple[Port, Value]]":
+        """Yield the ONNX outputs of a prediction and its interval. One target needs no axis."""
+        sizes = prediction.sizes[:-1] if prediction.sizes[-1] == 1 else prediction.sizes
+        for name, x in {"prediction": prediction.x, **bounds}.items():
+            if self.level and name in bounds:
+                coverage = f"{100 * self.level:g}%"
+                meaning = f"The {name} end of an interval that holds {coverage} of targets"
+            batch = prediction._replace(x=x).shaped(sizes)
+            yield from batch.ports(name, "float64", meaning, targets=list(self.targets))
+
+
+class NumberHead(Regressor, Explainable):
     """A regressor, which predicts `output * std + mean` or, on a log scale, its exponential.
 
     On a log scale an encoded target is only divided by exp(mean), so that it can be scored as it
     was, even if it is 0.
     """
 
-    decoder: NumberDecoder
-    level: float | None = None  # The coverage of its intervals, where they are asked for.
+    no_intervals = (
+        "intervals are fitted to validation rows when training ends, and this model has "
+        "none{for_targets}: it had no validation rows with that target, was interrupted, or is "
+        "from an earlier netcli. Train it with validation rows. To train on every row too, set "
+        "training.refit."
+    )
 
     @cached_property
     def _is_logarithmic(self) -> bool:
@@ -123,6 +154,7 @@ class NumberHead(Explainable, FitsDecoder, GivesIntervals):
         return complete
 
     def partial_fit(self, cells: Cells, summary: Any, rows: int) -> Any:
+        """Add one batch of training targets to the running statistics, and return those."""
         return self.decoder.partial_fit(cells, summary, rows, None)
 
     def finish(self, statistics: Statistics) -> Self:
@@ -185,35 +217,27 @@ class NumberHead(Explainable, FitsDecoder, GivesIntervals):
     @cached_property
     def postprocessors(self) -> Sequence[PostProcessor]:
         steps: list[PostProcessor] = []
-        lowest = -np.inf
         if self._is_logarithmic:
-            fitted, lowest = self.calibration.get("factors"), 0
+            fitted = self.calibration.get("factors")
             factors = None if fitted is None else self._per_value(fitted)
             steps.append(BiasCorrection(factors, self.loss.has_log_link, self.loss.estimates_mean))
-        if (minimum := self.decoder.minimum) is not None:
-            steps.append(Minimum(minimum))
-            lowest = max(lowest, minimum)
-        if self._takes_intervals:
-            fitted = self.calibration.get("intervals")
-            steps.append(Intervals(self.features, self.width, lowest, fitted, self.level))
-        return steps
+        if self.decoder.minimum is not None:
+            steps.append(Minimum(self.decoder.minimum))
+        return [*steps, self._intervals] if self._takes_intervals else steps
+
+    @cached_property
+    def _intervals(self) -> Intervals:
+        minimum = -np.inf if self.decoder.minimum is None else self.decoder.minimum
+        lowest = max(0, minimum) if self._is_logarithmic else minimum
+        fitted = self.calibration.get("intervals")
+        return Intervals(self.features, self.width, lowest, fitted, self.level)
 
     @property
     def _takes_intervals(self) -> bool:
         return not is_varying(self.sizes) and self.width <= MOST_VALUES
 
     def with_interval(self, level: float) -> Self:
-        if not self._takes_intervals:
-            return self
-        if "intervals" not in self.calibration:
-            raise NetcliError(
-                "intervals are fitted to validation rows when training ends, and this model has "
-                f"none{f' for {listed(self.targets)}' * bool(self.targets)}: it had no validation "
-                "rows with that target, was interrupted, or is from an earlier netcli. "
-                "Train it with validation rows. To learn from every row too, set training.refit."
-            )
-        conformal_rank(level, self.calibration["intervals"]["ranks"][-1])
-        return replace(self, level=level)
+        return super().with_interval(level) if self._takes_intervals else self
 
     @cached_property
     def _prediction_type(self) -> type[np.floating[Any]]:
@@ -228,10 +252,7 @@ class NumberHead(Explainable, FitsDecoder, GivesIntervals):
         if isinstance(predictions, Packed):
             return super().fields(with_steps(predictions, predictions.steps.astype(dtype)), inputs)
         tables = {"prediction": predictions.reshape(-1, self.width)}
-        if self.level and (
-            bounds := annotate(self.postprocessors, tables["prediction"], inputs).bounds
-        ):
-            tables["lower"], tables["upper"] = bounds
+        tables |= self._intervals.bounds(tables["prediction"], inputs)
         if self.width == 1:
             return {key: table.ravel().astype(dtype) for key, table in tables.items()}
         return {key: by_name(value_names(self), x.astype(dtype)) for key, x in tables.items()}
@@ -254,11 +275,13 @@ class NumberHead(Explainable, FitsDecoder, GivesIntervals):
             return
         named = f" for {listed(self.targets)}" if value_names(self) else ""
         table = predictions.shaped((self.width,))
-        parts = [("prediction", table.x, f"The prediction{named}, in its own units")]
-        parts += bound_ports(annotate_to_onnx(self.postprocessors, table.x, inputs), self.level)
-        for name, x, meaning in parts:
-            batch = table._replace(x=x).shaped(() if self.width == 1 else (self.width,))
-            yield from batch.ports(name, "float64", meaning, targets=list(self.targets))
+        bounds = self._intervals.bounds_to_onnx(table.x, inputs)
+        yield from self._ports(table, f"The prediction{named}, in its own units", bounds)
 
     def port_names(self) -> list[str]:
         return [*super().port_names(), *(("lower", "upper") if self.level else ())]
+
+
+def needs_fitting(head: Head) -> bool:
+    """Tell whether a head's scaling has yet to be fitted, by `partial_fit` and `finish`."""
+    return isinstance(head, NumberHead) and not head.decoder.is_fitted

@@ -14,7 +14,6 @@ from netcli.heads.base import (
     HasImageTargets,
     Head,
     ImageSpan,
-    WritesImages,
     names_or_indices,
 )
 
@@ -57,7 +56,7 @@ class ImageDecoder(Decoder, type="image"):
         return ImageHead
 
 
-class ImageHead(PlainHead, WritesImages, HasImageTargets):
+class ImageHead(PlainHead, HasImageTargets):
     """An output that is an image."""
 
     takes_sequences = False

@@ -24,7 +24,6 @@ from netcli.heads.base import (
     HasImageTargets,
     Head,
     ImageSpan,
-    WritesImages,
     no_images_error,
 )
 from netcli.heads.criteria import NEEDS_NUMBERS, Criterion, criterion_for
@@ -47,7 +46,7 @@ class ColumnsDecoder(Decoder, type="columns"):
         return ColumnsHead
 
 
-class ReconstructionHead(Explainable, WritesImages, HasImageTargets):
+class ReconstructionHead(Explainable, HasImageTargets):
     """An autoencoder's output. Several inputs are flattened and joined, to make one target."""
 
     reconstructs = True

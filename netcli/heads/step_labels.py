@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -39,24 +39,21 @@ from netcli.features.sets import label_lists
 from netcli.heads.base import (
     Fields,
     HasImageTargets,
-    Head,
     ImageSpan,
     ShapeHint,
     Survey,
-    WritesImages,
     no_images_error,
 )
 from netcli.heads.criteria import Criterion, repeat_weights, require_equal_lengths
 from netcli.heads.labels import (
     ClassCriterion,
+    Classifier,
     LabelDecoder,
-    classification_loss,
     label_origin,
     unknown_label_error,
 )
 from netcli.kernels.buffers import Buffers
 from netcli.layers.activations import Softmax
-from netcli.optimization.losses import Loss
 from netcli.shapes import Origin, Shape
 
 if TYPE_CHECKING:
@@ -66,12 +63,8 @@ _UNLABELLED = -1
 # A null, and what PyTorch's data sets put at a step that is not to be learned from.
 _NO_LABELS = frozenset({"", "-100"})
 
-
-class StepTargets(NamedTuple):
-    """The targets of consecutive rows, each as an array of indices into `names`."""
-
-    rows: Sequence[Array]
-    names: Sequence[str]
+# The targets of consecutive rows, each as an array of indices, and the labels that those index.
+StepTargets = tuple[Sequence[Array], Sequence[str]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -118,35 +111,19 @@ class StepCriterion(Criterion):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class StepLabelHead(Head, WritesImages, HasImageTargets):
+class StepLabelHead(Classifier, HasImageTargets):
     """A classifier of each step or pixel.
 
     Its targets are class indices, in the output's shape less the axis of labels.
     """
 
-    reads = "label"
-
     decoder: LabelDecoder
     framing: Framing = STRETCHED  # As the input's images are fitted, so that masks stay aligned.
-
-    @property
-    def labels(self) -> Sequence[str]:
-        return self.decoder.labels or ()
-
-    @property
-    def _axis(self) -> int:
-        """The axis of labels in one output."""
-        return (self.decoder.axis or 0) % len(self.sizes)
 
     @property
     def _batch_axis(self) -> int:
         """The axis of labels in a batch, in which sequences lie end to end."""
         return self._axis + (not is_varying(self.sizes))
-
-    @property
-    def _units(self) -> int:
-        """The number of outputs for one step."""
-        return self.sizes[self._axis] if self.sizes else 1
 
     @property
     def _target_sizes(self) -> Sizes:
@@ -272,19 +249,11 @@ class StepLabelHead(Head, WritesImages, HasImageTargets):
         raise cells.error(row, 0, message)
 
     @cached_property
-    def loss(self) -> Loss:
-        return classification_loss(self, self._units)
-
-    @cached_property
     def criterion(self) -> StepCriterion:
         step = ClassCriterion(self.loss, (self._units,), self.ending, self.labels)
         return StepCriterion(self.loss, self.sizes, self.ending, step, self._batch_axis)
 
     # Predictions
-
-    def link(self, outputs: Array) -> Array:
-        is_activated = self.ending in ("softmax", "sigmoid")
-        return outputs if is_activated else self.criterion.activate(outputs)
 
     def _probabilities(self, predictions: Values) -> Array:
         """Return each label's probabilities, as [labels, *the targets' shape]."""
@@ -328,13 +297,6 @@ class StepLabelHead(Head, WritesImages, HasImageTargets):
         scorer.add(class_probabilities(steps), batch.truth, batch.weights)
 
     # ONNX
-
-    def link_to_onnx(self, outputs: "Value") -> "Value":
-        if self.ending in ("softmax", "sigmoid"):
-            return outputs
-        if self._units == 1:
-            return outputs.op("Sigmoid")
-        return outputs.op("Softmax", axis=self._axis + 1)
 
     def fields_to_onnx(
         self, predictions: "GraphBatch", inputs: "Sequence[GraphBatch]"
@@ -417,7 +379,7 @@ def read_steps(cells: Cells) -> Iterator[StepTargets]:
         yield _as_step_targets(arrays, cells, 0)
     else:
         (codes, names), offsets, _ = label_lists(cells, SPACE)
-        yield StepTargets(Packed(codes, offsets).unpacked(), names)
+        yield Packed(codes, offsets).unpacked(), names
 
 
 def _as_step_targets(arrays: Sequence[Array], cells: Cells, first_row: int) -> StepTargets:
@@ -431,4 +393,4 @@ def _as_step_targets(arrays: Sequence[Array], cells: Cells, first_row: int) -> S
         )
         raise cells.error(first_row + row, 0, message)
     names = ["" if math.isnan(value) else str(int(value)) for value in values.tolist()]
-    return StepTargets([values.searchsorted(array) for array in arrays], names)
+    return [values.searchsorted(array) for array in arrays], names

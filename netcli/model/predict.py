@@ -26,7 +26,7 @@ from netcli.engine.inference import Inference
 from netcli.errors import ExampleError, NetcliError, quoted
 from netcli.evaluation.postprocessing import combine
 from netcli.features.base import Cells, ColumnNotices
-from netcli.heads.base import Fields, Head, WritesImages, no_images_error
+from netcli.heads.base import Fields, HasImageTargets, Head, no_images_error
 from netcli.heads.labels import can_rank, top_labels
 from netcli.kernels.threads import thread_limit
 from netcli.model.columns import match_inputs
@@ -177,7 +177,7 @@ class Predictor:
         error = no_images_error()
         for head, predictions in zip(self.heads, predicted.predictions, strict=True):
             try:
-                if isinstance(head, WritesImages):
+                if isinstance(head, HasImageTargets):
                     return head.images(predictions)
             except NetcliError as refusal:
                 error = refusal

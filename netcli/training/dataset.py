@@ -21,8 +21,8 @@ from netcli.features.images import GrowingImages, Image
 from netcli.features.outliers import Extreme, choose_dropped, find_extremes, refuse_unclear, report
 from netcli.features.plain import refuse_first
 from netcli.heads import Head
-from netcli.heads.base import needs_fitting
 from netcli.heads.implied import implied_head, implied_reconstruction
+from netcli.heads.numbers import needs_fitting
 from netcli.heads.reconstruction import flattened
 from netcli.model.columns import Match
 from netcli.model.signature import Signature
