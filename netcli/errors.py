@@ -49,7 +49,7 @@ class MissingExtraError(NetcliError, ImportError):
 
 
 class ExampleError(NetcliError):
-    """A layer rejects the example at this index of a batch. Its caller can locate the row."""
+    """An error about one example, with its index in the batch, so that its row can be named."""
 
     def __init__(self, message: str, place: Place | None = None, example: int = 0) -> None:
         super().__init__(message, place)
@@ -69,7 +69,7 @@ def require_count(flag: str, count: object) -> None:
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that users' text cannot drive a terminal."""
+    """Escape control characters, so that users' text cannot drive a terminal."""
     return re.sub(_CONTROLS, lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
@@ -91,7 +91,7 @@ def as_typed(*words: object) -> str:
     import shlex
 
     texts = [str(word).replace(os.sep, "/") for word in words]
-    if os.name == "nt":  # cmd.exe knows only double quotes, and PowerShell parts words at commas.
+    if os.name == "nt":  # cmd.exe knows only double quotes, and PowerShell splits words at commas.
         return " ".join(
             text if re.fullmatch(r"[\w+:./-]+", text) else f'"{text}"' for text in texts
         )
@@ -107,9 +107,9 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     """Suggest the closest known word, as in ` Did you mean "size"?`, or return "" if none is."""
     import difflib
 
-    spellings = {name.casefold(): name for name in known}
-    close = difflib.get_close_matches(word.casefold()[:200], spellings, n=1)
-    return f" Did you mean {quoted(spellings[close[0]])}?" if close else ""
+    by_folded = {name.casefold(): name for name in known}
+    close = difflib.get_close_matches(word.casefold()[:200], by_folded, n=1)
+    return f" Did you mean {quoted(by_folded[close[0]])}?" if close else ""
 
 
 def write_advice(error: OSError, workaround: str) -> str:

@@ -8,8 +8,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
+from typing import TypeVar
 
 from netcli.errors import NetcliError, printable
+
+_Value = TypeVar("_Value")
 
 
 def _print_notice(notice: str) -> None:
@@ -24,21 +27,26 @@ _listener: ContextVar[Callable[[str], None]] = ContextVar("notice listener", def
 
 
 def notify(notice: str) -> None:
-    """Give a notice. On a helper thread, do so within a copy of the caller's context."""
+    """Emit a warning. In a worker thread, call this within a copy of the caller's context."""
     _listener.get()(notice)
 
 
 @contextmanager
-def listening(listener: Callable[[str], None]) -> Iterator[None]:
-    """Send the notices raised inside the block to `listener`."""
-    token = _listener.set(listener)
+def assigned(variable: ContextVar[_Value], value: _Value) -> Iterator[None]:
+    """Set a context variable, such as a listener, for the duration of the block."""
+    token = variable.set(value)
     try:
         yield
     finally:
-        _listener.reset(token)
+        variable.reset(token)
 
 
-class _Refusal:
+def listening(listener: Callable[[str], None]) -> AbstractContextManager[None]:
+    """Send the notices raised inside the block to `listener`."""
+    return assigned(_listener, listener)
+
+
+class _StrictListener:
     """A listener that raises each notice as an error."""
 
     error: NetcliError | None = None
@@ -48,19 +56,16 @@ class _Refusal:
         raise self.error
 
 
-def refusing_notices(strict: bool) -> AbstractContextManager[None]:
-    """Make any notice in the block an error if `strict`, even if that error is caught inside."""
-    return _refusing() if strict else nullcontext()
-
-
 @contextmanager
-def _refusing() -> Iterator[None]:
-    with listening(refusal := _Refusal()):
+def refusing_notices(strict: bool) -> Iterator[None]:
+    """Make any notice in the block an error if `strict`, even if that error is caught inside."""
+    listener = _StrictListener()
+    with listening(listener) if strict else nullcontext():
         yield
-    if refusal.error:
-        raise refusal.error
+    if listener.error:
+        raise listener.error
 
 
 def are_notices_refused() -> bool:
     """Whether `--strict` is in force, so that the next notice will raise."""
-    return isinstance(_listener.get(), _Refusal)
+    return isinstance(_listener.get(), _StrictListener)

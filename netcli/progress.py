@@ -1,10 +1,12 @@
 """Progress callbacks for long jobs, and cancellation of a prediction."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from threading import Event
 from typing import Any, NamedTuple
+
+from netcli.notices import assigned
 
 
 class Epoch(NamedTuple):
@@ -44,8 +46,10 @@ class Observer:
     def training(self, members: Sequence[Status], epochs: int) -> None:
         """Receive the progress of every member, a few times a second."""
 
-    def searching(self, closed: Sequence[Trial], running: Sequence[Trial], fraction: float) -> None:
-        """Receive the trials of a search, a few times a second. `closed` ones will not change."""
+    def searching(
+        self, finished: Sequence[Trial], running: Sequence[Trial], fraction: float
+    ) -> None:
+        """Receive the trials of a search, finished and running, a few times a second."""
 
     def wants_to_stop(self) -> bool:
         """Whether training or a search should end now, with `Interrupted`."""
@@ -60,14 +64,9 @@ def observer() -> Observer:
     return _observer.get()
 
 
-@contextmanager
-def watched_by(watcher: Observer) -> Iterator[None]:
+def watched_by(watcher: Observer) -> AbstractContextManager[None]:
     """Send the progress of the work in the block to `watcher`."""
-    token = _observer.set(watcher)
-    try:
-        yield
-    finally:
-        _observer.reset(token)
+    return assigned(_observer, watcher)
 
 
 class CancelledError(Exception):
@@ -77,14 +76,9 @@ class CancelledError(Exception):
 _cancellation = ContextVar[Event | None]("cancellation", default=None)
 
 
-@contextmanager
-def cancelled_by(event: Event) -> Iterator[None]:
+def cancelled_by(event: Event) -> AbstractContextManager[None]:
     """Let `event` cancel the work in the block, at its next `raise_if_cancelled`."""
-    token = _cancellation.set(event)
-    try:
-        yield
-    finally:
-        _cancellation.reset(token)
+    return assigned(_cancellation, event)
 
 
 def raise_if_cancelled() -> None:

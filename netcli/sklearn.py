@@ -49,9 +49,9 @@ __all__ = ["NetClassifier", "NetRegressor"]
 
 AnyCodec = TypeVar("AnyCodec")
 
-_MOST_MEAN_REPEATS = 10
-_MOST_DOUBLED_PARAMETERS = 10**7
-_doubled = WeakKeyDictionary[Model, Model]()
+_MAX_MEAN_REPEATS = 10
+_MAX_FLOAT64_PARAMETERS = 10**7
+_float64_models = WeakKeyDictionary[Model, Model]()
 
 
 class NetEstimator(BaseEstimator):
@@ -96,31 +96,32 @@ class NetEstimator(BaseEstimator):
         weights = None if sample_weight is None else _as_weights(sample_weight, len(rows))
         check_consistent_length(rows, y)
         values = self._encode_targets(y, weights)
-        chosen = None
-        if self.spec is None and (numbers := _numbers_in(rows)) is not None:
-            chosen, weights = _canonical_rows(numbers, values, weights)
-            rows, values = _taken(rows, chosen), values[chosen]
-        self._names = _names_in(rows)
-        self._reads_columns = _is_frame(rows) or weights is not None  # And not an array, whole.
+        indices = None
+        if self.spec is None and (numbers := _numeric_matrix(rows)) is not None:
+            indices, weights = _canonical_rows(numbers, values, weights)
+            can_take = _is_frame(rows) and hasattr(rows, "take")
+            rows, values = rows.take(indices) if can_take else rows[indices], values[indices]
+        self._names = _column_names(rows)
+        self._reads_columns = _is_frame(rows) or weights is not None  # Or else one array.
         with _as_warnings_and_value_errors(stack_level=4):
-            self._set_model(self._train(self._table(rows), values, weights, chosen))
+            self._set_model(self._train(self._table(rows), values, weights, indices))
         return self
 
     def _train(
-        self, table: Table, values: Array, weights: Array | None, chosen: Array | None
+        self, table: Table, values: Array, weights: Array | None, indices: Array | None
     ) -> Model:
-        """Train a model. `chosen` has each row's index in `X`, if the rows were reordered."""
+        """Train a model. `indices` has each row's index in `X`, if the rows were reordered."""
         weights_name = None
         if weights is not None:
             weights_name = "sample_weight"
             while weights_name in table:
                 weights_name += "_"
             table = table | {weights_name: weights}
-        data = NamedTable(table, "X", chosen)
+        data = NamedTable(table, "X", indices)
         return train(
-            self._start(data, NamedTable(values, "y", chosen), weights_name),
+            self._initial_net(data, NamedTable(values, "y", indices), weights_name),
             data,
-            NamedTable(self._targets(values), "y", chosen),
+            NamedTable(self._targets(values), "y", indices),
             epochs=self.epochs,
             batch_size=self.batch_size,
             learning_rate=self.learning_rate,
@@ -145,7 +146,7 @@ class NetEstimator(BaseEstimator):
         """Choose the decoder for the spec's only output."""
         raise NotImplementedError
 
-    def _start(self, X: NamedTable, y: NamedTable, row_weights: str | None) -> Spec | Model:
+    def _initial_net(self, X: NamedTable, y: NamedTable, row_weights: str | None) -> Spec | Model:
         """Draft or load what training starts from, and apply this estimator's parameters."""
         start = self._draft(X, y, row_weights) if self.spec is None else load(self.spec)
         if self.ensemble is not None:
@@ -182,23 +183,23 @@ class NetEstimator(BaseEstimator):
         """Name the columns: by their own names if those are like `fit`'s, or else by position."""
         if not self._reads_columns:
             return rows
-        columns, names = _columns_of(rows), _names_in(rows)
-        if not self._match_fitted_names(names):
+        columns, names = _columns_of(rows), _column_names(rows)
+        if not self._names_match_fit(names):
             names = self._names or list(map(str, range(1, len(columns) + 1)))
         return by_name(zip(names, columns, strict=True), "X")
 
-    def _match_fitted_names(self, names: list[str]) -> bool:
+    def _names_match_fit(self, names: list[str]) -> bool:
         """Whether `names` are of the same kind as those in `fit`: both text, or both integers."""
-        return bool(names and self._names) and _are_numbers(names) == _are_numbers(self._names)
+        return bool(names and self._names) and _are_integers(names) == _are_integers(self._names)
 
     def _predictions(self, X: Table) -> dict[str, Any]:
         check_is_fitted(self)
         rows = X if _is_frame(X) and self._reads_columns else _as_array(X, fewest_rows=1)
         validate_data(self, X if _is_frame(X) else rows, reset=False, skip_check_array=True)
         with _as_warnings_and_value_errors(stack_level=5):
-            if not self._match_fitted_names(names := _names_in(X)):
+            if not self._names_match_fit(names := _column_names(X)):
                 require_column_order(names, "X")
-            return predict(_in_double_precision(self.model_), NamedTable(self._table(rows), "X"))
+            return predict(_as_float64(self.model_), NamedTable(self._table(rows), "X"))
 
 
 class NetClassifier(ClassifierMixin, NetEstimator):
@@ -213,16 +214,21 @@ class NetClassifier(ClassifierMixin, NetEstimator):
 
     def predict(self, X: Table) -> Array:
         """Predict the most probable of `classes_`, unless the given spec sets a threshold."""
-        predicted = _only(self._predictions(X)["prediction"], self.model_.heads[0].name)
+        predicted = self._predict_field(X, "prediction")
         return np.asarray(self.classes_[[self._positions[label] for label in predicted]])
 
     def predict_proba(self, X: Table) -> Array:
         """Predict probabilities of shape [rows, classes], in the order of `classes_`."""
-        by_label = _only(self._predictions(X)["probabilities"], self.model_.heads[0].name)
+        by_label = self._predict_field(X, "probabilities")
         found = np.column_stack(list(by_label.values()))
         table = np.zeros((len(found), len(self.classes_)))
         table[:, list(self._positions.values())] = found
         return table
+
+    def _predict_field(self, X: Table, key: str) -> Any:
+        """Predict, and return one field of the only output, unnested from that output's name."""
+        field, name = self._predictions(X)[key], self.model_.heads[0].name
+        return field if name is None else field[name]
 
     def _set_model(self, model: Model) -> None:
         (head, *others), finder = model.heads, LabelFinder(self._labels)
@@ -273,7 +279,9 @@ class NetRegressor(RegressorMixin, NetEstimator):
     def predict(self, X: Table) -> Array:
         """Predict an array of shape [rows], or [rows, targets] if `y` had columns."""
         predictions = self._predictions(X)
-        columns = _arrays_in(predictions["prediction" if "prediction" in predictions else "output"])
+        columns = _leaf_arrays(
+            predictions["prediction" if "prediction" in predictions else "output"]
+        )
         return np.column_stack(columns).astype(float).reshape(-1, *self._target_shape)
 
     def _encode_targets(self, y: ArrayLike, weights: Array | None) -> Array:
@@ -309,29 +317,29 @@ def _as_warnings_and_value_errors(stack_level: int) -> Iterator[None]:
         warnings.warn(notice, stacklevel=stack_level)
 
 
-def _in_double_precision(model: Model) -> Model:
+def _as_float64(model: Model) -> Model:
     """Convert a model to float64, so that a prediction does not depend on the rest of its batch.
 
     scikit-learn requires that, and in float32 the last digits do depend on it. A large net
     is left as it is, since it would take twice the time and memory.
     """
-    if model not in _doubled and model.parameters <= _MOST_DOUBLED_PARAMETERS:
+    if model not in _float64_models and model.parameters <= _MAX_FLOAT64_PARAMETERS:
         make_read_only(model.members)
-        doubled = ({name: x.astype(float) for name, x in m.tensors.items()} for m in model.members)
-        _doubled[model] = replace(model, members=with_tensors(model.members, doubled))
-    return _doubled.get(model, model)
+        tensors = ({name: x.astype(float) for name, x in m.tensors.items()} for m in model.members)
+        _float64_models[model] = replace(model, members=with_tensors(model.members, tensors))
+    return _float64_models.get(model, model)
 
 
 def _is_frame(X: Table) -> bool:
     return hasattr(X, "columns")
 
 
-def _names_in(rows: Table) -> list[str]:
+def _column_names(rows: Table) -> list[str]:
     """List a frame's column names as text. scikit-learn itself ignores names that are integers."""
     return list(map(str, getattr(rows, "column_names", rows.columns))) if _is_frame(rows) else []
 
 
-def _are_numbers(names: list[str]) -> bool:
+def _are_integers(names: list[str]) -> bool:
     return all(map(str.isdecimal, names))
 
 
@@ -340,11 +348,7 @@ def _columns_of(rows: Table) -> list[Any]:
         return list(rows.T) if rows.ndim == 2 else [rows]
     if hasattr(rows, "items"):
         return [column for _, column in rows.items()]
-    return [rows[name] for name in _names_in(rows)]
-
-
-def _taken(rows: Table, chosen: Array) -> Table:
-    return rows.take(chosen) if _is_frame(rows) and hasattr(rows, "take") else rows[chosen]
+    return [rows[name] for name in _column_names(rows)]
 
 
 def _as_array(X: Table, fewest_rows: int) -> Array:
@@ -374,7 +378,7 @@ def _as_weights(sample_weight: ArrayLike, rows: int) -> Array:
     return weights
 
 
-def _numbers_in(rows: Table) -> Array | None:
+def _numeric_matrix(rows: Table) -> Array | None:
     """Return the rows as a numeric matrix, or None if they hold anything else, such as dates."""
     array = np.asarray(rows)
     return array if array.dtype.kind in "biuf" and array.ndim == 2 else None
@@ -385,12 +389,12 @@ def _canonical_rows(
 ) -> tuple[Array, Array | None]:
     """Choose the indices of the rows to train on, and any weights that they still need.
 
-    To scikit-learn the order of rows means nothing, and a weight of 3 means three duplicates. Both
+    scikit-learn expects row order not to matter, and a weight of 3 to equal three duplicates. Both
     hold exactly if the rows are put in a canonical order, and are repeated where that is cheap.
     """
     table = np.column_stack([rows, values])
     order = np.argsort(np.ascontiguousarray(table).view(f"V{table[0].nbytes}").ravel())
-    if weights is not None and weights.mean() <= _MOST_MEAN_REPEATS and not (weights % 1).any():
+    if weights is not None and weights.mean() <= _MAX_MEAN_REPEATS and not (weights % 1).any():
         order, weights = order.repeat(weights[order].astype(int)), None
     order = np.random.default_rng(0).permutation(order)
     return order, None if weights is None else weights[order]
@@ -402,12 +406,7 @@ def _as_seed(random_state: int | np.random.RandomState | None) -> int | None:
     return int(check_random_state(random_state).randint(2**31 - 1))
 
 
-def _only(field: Any, head_name: str | None) -> Any:
-    """Return the only output's predictions, which are under its name if it has one."""
-    return field if head_name is None else field[head_name]
-
-
-def _arrays_in(field: Any) -> Sequence[Array]:
+def _leaf_arrays(field: Any) -> Sequence[Array]:
     if isinstance(field, dict):
-        return [column for each in field.values() for column in _arrays_in(each)]
+        return [column for each in field.values() for column in _leaf_arrays(each)]
     return [field]

@@ -88,22 +88,17 @@ def serve_command(
     GET /info describes the model, and GET /health is a health check.
     """
     with extra("serve"):
-        from netcli.server.app import Server, listen
+        from netcli.server.app import serve
     from netcli.api.loading import load_for_inference
     from netcli.api.pipeline import PredictionPipeline, PredictOptions
-    from netcli.notices import notify, refusing_notices
+    from netcli.notices import refusing_notices
     from netcli.server.handler import RequestHandler
 
     with refusing_notices(strict):
         pipeline = PredictionPipeline(load_for_inference(model), PredictOptions(**choices))
         pipeline.model.note_if_random()
     handler = RequestHandler(pipeline, read, strict=strict, verbatim=verbatim)
-    with listen(host, port) as listener:
-        server = Server(handler, listener, host)
-        if not server.is_local:
-            notify("anyone who can reach this address can use the model. There is no password.")
-        show_message(f"Serving {model} on {server.url}")
-        server.run()
+    serve(handler, host, port, lambda url: show_message(f"Serving {model} on {url}"))
 
 
 @click.command("eval")

@@ -16,11 +16,11 @@ from netcli.evaluation.metrics import (
 )
 from netcli.evaluation.score_text import SCORE_NAMES, format_score
 from netcli.report import plots
-from netcli.report.markup import Html, card, left_out, name, note, table, tag
+from netcli.report.markup import Html, card, name, note, table, tag, truncation_note
 
-_LARGEST_TABLE = 12
-_LARGEST_MAP = 300
-_LISTED, _MISTAKES, _PLOTTED_TARGETS, _POINTS, _BINS = 15, 8, 4, 5000, 10
+_MAX_TABLE_CLASSES = 12
+_MAX_HEAT_MAP_CLASSES = 300
+_MAX_ROWS, _MAX_ERRORS, _PLOTTED_TARGETS, _POINTS, _BINS = 15, 8, 4, 5000, 10
 
 
 def chart_cards(chart: Chart, threshold: float | None) -> list[Html]:
@@ -82,16 +82,16 @@ def _confusion(chart: Confusion) -> Html:
     labels, scores, mistakes = chart
     total = sum(row["support"] for row in scores["classes"].values())
     parts = [note(f"Misclassified: {mistakes.total():,} of {total:,}.")]
-    if len(labels) <= _LARGEST_TABLE:
+    if len(labels) <= _MAX_TABLE_CLASSES:
         return card("Confusion matrix", *parts, _matrix(scores["confusion_matrix"], labels))
-    if has_map := len(labels) <= _LARGEST_MAP:
+    if has_map := len(labels) <= _MAX_HEAT_MAP_CLASSES:
         parts.append(plots.confusion_map(np.array(scores["confusion_matrix"])))
     rows = [
         (name(labels[actual]), name(labels[predicted]), f"{count:,}")
-        for (actual, predicted), count in mistakes.most_common(_MISTAKES)
+        for (actual, predicted), count in mistakes.most_common(_MAX_ERRORS)
     ]
     if rows:
-        parts.append(table(("actual", "most often mistaken for", "times"), rows, words=2))
+        parts.append(table(("actual", "most often mistaken for", "times"), rows, text_columns=2))
     return card("Confusion matrix" if has_map else "Most frequent errors", *parts)
 
 
@@ -121,7 +121,7 @@ def _matrix(counts: Sequence[Sequence[int]], labels: Sequence[str]) -> Html:
 def _label_scores(classes: Scores) -> Html:
     """Tabulate precision, recall and F1 for each class, or for the worst of many."""
     labels = list(classes)
-    if len(labels) > _LISTED:
+    if len(labels) > _MAX_ROWS:
         labels.sort(key=lambda label: (not classes[label]["support"], classes[label]["f1"]))
     rows = [
         (
@@ -129,11 +129,11 @@ def _label_scores(classes: Scores) -> Html:
             *(f"{classes[label][key]:.1%}" for key in ("precision", "recall", "f1")),
             f"{classes[label]['support']:,}",
         )
-        for label in labels[:_LISTED]
+        for label in labels[:_MAX_ROWS]
     ]
     return card(
         "Scores by class",
-        left_out(len(labels), _LISTED, "label", "with the lowest F1"),
+        truncation_note(len(labels), _MAX_ROWS, "label", "with the lowest F1"),
         table(("class", "precision", "recall", "F1", "support"), rows),
     )
 
@@ -162,7 +162,7 @@ def _regression_cards(chart: Scatter) -> list[Html]:
             card(
                 "Calibration",
                 note("For ", subject, ", by deciles. Below the line, predictions run too high."),
-                plots.mean_actual(predicted, actual),
+                plots.decile_means(predicted, actual),
             )
         )
     targets = scores.get("targets")
@@ -172,7 +172,7 @@ def _regression_cards(chart: Scatter) -> list[Html]:
 def _target_scores(targets: Scores) -> Html:
     """Tabulate the scores of each regression target, or of the worst of many."""
     keys, names = list(next(iter(targets.values()))), list(targets)
-    if len(names) > _LISTED:
+    if len(names) > _MAX_ROWS:
         names.sort(key=lambda target: targets[target]["r2"])
     rows = [
         (name(text), *(format_score(key, targets[text][key]) for key in keys)) for text in names
@@ -180,7 +180,7 @@ def _target_scores(targets: Scores) -> Html:
     return card(
         "Scores by target",
         note("The scores at the top are the means of the targets' scores."),
-        left_out(len(names), _LISTED, "target", "with the lowest R²"),
-        table(("target", *(SCORE_NAMES[key] for key in keys)), rows[:_LISTED]),
-        left_out(len(names), _PLOTTED_TARGETS, "target", "that come first are plotted"),
+        truncation_note(len(names), _MAX_ROWS, "target", "with the lowest R²"),
+        table(("target", *(SCORE_NAMES[key] for key in keys)), rows[:_MAX_ROWS]),
+        truncation_note(len(names), _PLOTTED_TARGETS, "target", "that come first are plotted"),
     )

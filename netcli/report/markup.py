@@ -28,7 +28,7 @@ def _escaped(text: str) -> str:
 
 
 def name(text: str) -> Html:
-    """Wrap users' text so that the style sheet truncates it and a tooltip shows it whole."""
+    """Wrap users' text so that the style sheet truncates it and a tooltip shows it in full."""
     return tag("bdi", text, title=text)
 
 
@@ -55,17 +55,17 @@ def titled(section: Html, subject: str | None) -> Html:
     return Html(section.replace("</h2>", f": {name(subject)}</h2>", 1))
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]], words: int = 1) -> Html:
-    """Build a table whose first `words` columns hold text, and the others numbers."""
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> Html:
+    """Build a table whose first `text_columns` hold text, and the others numbers."""
 
     def row(element: str, cells: Sequence[str]) -> Html:
-        kinds = [element] * words + [f"{element}.number"] * (len(cells) - words)
+        kinds = [element] * text_columns + [f"{element}.number"] * (len(cells) - text_columns)
         return tag("tr", *map(tag, kinds, cells))
 
     body = tag("tbody", *(row("td", cells) for cells in rows))
     return tag("div.scroll", tag("table", tag("thead", row("th", headings)), body))
 
 
-def left_out(total: int, limit: int, noun: str, which: str) -> Html:
+def truncation_note(total: int, limit: int, noun: str, which: str) -> Html:
     """Add a note that only `limit` items are shown, if there are more."""
     return note(f"Of {counted(total, noun)}, the {limit} {which}.") if total > limit else Html()

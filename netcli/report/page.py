@@ -19,7 +19,7 @@ from netcli.model.model import Model
 from netcli.model.record import LayerDiagnostics, TrainingRecord
 from netcli.report import plots
 from netcli.report.charts import chart_cards
-from netcli.report.markup import Html, card, left_out, name, names, note, table, tag, titled
+from netcli.report.markup import Html, card, name, names, note, table, tag, titled, truncation_note
 from netcli.training.evaluate import Evaluation, baselines_of
 from netcli.training.findings import (
     advice,
@@ -30,7 +30,7 @@ from netcli.training.findings import (
 )
 from netcli.training.importance import Importance, measure_importance
 
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_CONTENT_SECURITY_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _FEATURE_BARS, _LAYER_BARS = 20, 24
 _DECADES = 6  # The range of the log scale of a gradient's bar.
 
@@ -42,7 +42,7 @@ def render_report(evaluation: Evaluation) -> bytes:
         "head",
         tag("meta", charset="utf-8"),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("meta", **{"http-equiv": "Content-Security-Policy"}, content=_POLICY),
+        tag("meta", **{"http-equiv": "Content-Security-Policy"}, content=_CONTENT_SECURITY_POLICY),
         tag("title", " · ".join([*targets[:1], "netcli report"])),
         tag("style", Html(files("netcli.report").joinpath("style.css").read_text("utf-8"))),
     )
@@ -68,18 +68,18 @@ def _cards(evaluation: Evaluation) -> list[Html]:
         if "loss" in scores
     ]
     # Every head's main card comes before any head's others.
-    firsts = [cards[0] for cards in by_output if cards]
+    leading = [cards[0] for cards in by_output if cards]
     others = [card for cards in by_output for card in cards[1:]]
     rest = [*_learning_curve_cards(model), *others, *_diagnostics_cards(model.training)]
     rest += [_network_card(model, network) for network in model.networks]
     return model.signature.implementation("report_cards", _with_importance)(
-        evaluation, firsts, rest
+        evaluation, leading, rest
     )
 
 
-def _with_importance(evaluation: Evaluation, firsts: list[Html], rest: list[Html]) -> list[Html]:
+def _with_importance(evaluation: Evaluation, leading: list[Html], rest: list[Html]) -> list[Html]:
     """Put the card of feature importance between the heads' first cards and the rest."""
-    model, cards = evaluation.model, [*firsts, *rest]
+    model, cards = evaluation.model, [*leading, *rest]
     if all(len(fold.rows.positions) < 2 for fold in evaluation.folds):
         return [*cards, card("Feature importance", note("Permutation takes two rows or more."))]
     importance = measure_importance(
@@ -87,7 +87,7 @@ def _with_importance(evaluation: Evaluation, firsts: list[Html], rest: list[Html
     )
     # A lone bar compares nothing, so it comes last.
     cards.insert(
-        len(firsts) if len(importance.groups) > 1 else len(cards), _importance_card(importance)
+        len(leading) if len(importance.groups) > 1 else len(cards), _importance_card(importance)
     )
     return cards
 
@@ -137,8 +137,8 @@ def _tiles(scores: Scores, baseline: Baseline, margins: Scores) -> Html:
             tag("dd.score", format_score(key, scores[key])),
             tag("dd", format_margin(key, margins[key], scores[key])) if key in margins else "",
             *(
-                tag("dd", f"{rival}: {format_score(key, row[key])}")
-                for rival, row in others
+                tag("dd", f"{baseline_name}: {format_score(key, row[key])}")
+                for baseline_name, row in others
                 if key in row
             ),
         )
@@ -179,16 +179,18 @@ def _importance_card(importance: Importance) -> Html:
         )
         for index in np.argsort(-means, kind="stable")[:_FEATURE_BARS]
     ]
-    has_runs = any(group.is_run for group in groups)
+    has_groups = any(group.is_run for group in groups)
     return card(
         "Feature importance",
         note(
             f"Permutation importance: how far the loss rises from {loss:.3g} when a column is "
             f"shuffled, over {counted(repeats, 'shuffle')} of {counted(rows, 'row')}.",
-            " To save time, neighbouring columns were shuffled together." * has_runs,
+            " To save time, neighbouring columns were shuffled together." * has_groups,
         ),
         tag("table.bars", tag("tbody", *bars)),
-        left_out(len(groups), _FEATURE_BARS, "group" if has_runs else "column", "that matter most"),
+        truncation_note(
+            len(groups), _FEATURE_BARS, "group" if has_groups else "column", "that matter most"
+        ),
     )
 
 
@@ -215,7 +217,7 @@ def _network_card(model: Model, network: Network) -> Html:
         if len(model.networks) == 1
         else f"A net with {members[0].weight:.0%} of the blend",
         note(f"{counted(network.parameters, 'parameter')}{each}, {trainable}."),
-        table(("name", "type", "shape", "parameters"), rows, words=3),
+        table(("name", "type", "shape", "parameters"), rows, text_columns=3),
     )
 
 
@@ -247,7 +249,7 @@ def _advice_cards(model: Model) -> list[Html]:
 
 
 def _diagnostics_cards(record: TrainingRecord | None) -> list[Html]:
-    """Show each layer's gradient norm or stuck units, as bars."""
+    """Show each layer's gradient norm, or its fraction of dead or saturated units, as bars."""
     found = record.get("diagnostics") if record else None
     if not found or len(layers := found["layers"]) < 2:
         return []
@@ -258,12 +260,12 @@ def _diagnostics_cards(record: TrainingRecord | None) -> list[Html]:
         "Orange is the fraction of units that are dead or saturated for every row."
     )
     rows = tag("tbody", *(_layer_bar(layers[index]) for index in sorted(worst)))
-    more = left_out(len(layers), _LAYER_BARS, "layer", "that fare worst")
+    more = truncation_note(len(layers), _LAYER_BARS, "layer", "that fare worst")
     return [card("Gradients and dead units", note(text), tag("table.bars", rows), more)]
 
 
 def _statistic(layer: LayerDiagnostics) -> Literal["gradient", "dead", "saturated"]:
-    """Name the statistic that is shown for a layer."""
+    """Choose which of its diagnostics a layer's bar shows."""
     return "gradient" if "gradient" in layer else "dead" if "dead" in layer else "saturated"
 
 

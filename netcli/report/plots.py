@@ -103,12 +103,12 @@ def learning_curves(axes: Axes, members: Sequence[MemberRecord]) -> None:
 
 @_plot
 def confusion_map(axes: Axes, counts: Array) -> None:
-    """The confusion matrix, shaded by each cell's share of its actual label."""
+    """The confusion matrix, shaded by each cell's share of its actual class."""
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     shades = LinearSegmentedColormap.from_list("shades", ["#f6f8fc", _BLUE, "#0b2559"])
     image = axes.imshow(shares, cmap=shades, norm=PowerNorm(0.5, 0, 1), interpolation="none")
-    axes.figure.colorbar(image, format=PercentFormatter(1), label="share of the actual label")
-    axes.set(xlabel="predicted label, by position", ylabel="actual label, by position")
+    axes.figure.colorbar(image, format=PercentFormatter(1), label="share of the actual class")
+    axes.set(xlabel="predicted class index", ylabel="actual class index")
     axes.grid(False)
 
 
@@ -130,11 +130,13 @@ def precision_recall(
 
 
 @_plot
-def reliability(axes: Axes, stated: Array, observed: Array, counts: Array) -> None:
+def reliability(axes: Axes, predicted: Array, observed: Array, counts: Array) -> None:
     """A reliability diagram: the observed frequency against the predicted probability."""
     axes.plot([0, 1], [0, 1], "--", color=_GREY, linewidth=1)
-    axes.plot(stated, observed, color=_BLUE, linewidth=1, alpha=0.4)
-    axes.scatter(stated, observed, 12 + 160 * counts / counts.max(), _BLUE, clip_on=False, zorder=3)
+    axes.plot(predicted, observed, color=_BLUE, linewidth=1, alpha=0.4)
+    axes.scatter(
+        predicted, observed, 12 + 160 * counts / counts.max(), _BLUE, clip_on=False, zorder=3
+    )
     axes.set(
         xlabel="predicted probability", ylabel="observed frequency", xlim=(0, 1.03), ylim=(0, 1.05)
     )
@@ -170,7 +172,7 @@ def forecast(axes: Axes, times: Array, actual: Array, predictions: Array) -> Non
 
 
 @_plot
-def mean_actual(axes: Axes, predicted: Array, actual: Array) -> None:
+def decile_means(axes: Axes, predicted: Array, actual: Array) -> None:
     """The mean actual value against the mean prediction, for each decile of the predictions."""
     deciles = np.array_split(predicted.argsort(kind="stable"), min(len(actual), 10))
     means = np.array([(predicted[rows].mean(), actual[rows].mean()) for rows in deciles])

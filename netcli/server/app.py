@@ -12,7 +12,7 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -31,7 +31,8 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from netcli.api.pipeline import PredictOptions, json_line
 from netcli.data.source import ReadOptions
 from netcli.errors import NetcliError, counted, quoted
-from netcli.notices import listening
+from netcli.model.model import Model
+from netcli.notices import listening, notify
 from netcli.progress import cancelled_by, raise_if_cancelled
 from netcli.server.handler import RequestHandler
 from netcli.system import machine
@@ -39,16 +40,52 @@ from netcli.system import machine
 MAX_BODY_BYTES, _MAX_REPLY_BYTES = 16 << 20, 256 << 20
 # The queue: requests that are being received, waiting, being computed or being sent.
 _MAX_REQUESTS, _MAX_QUEUED_BODY_BYTES, _MAX_QUEUED_REPLY_BYTES = 512, 128 << 20, 512 << 20
-_SMALL_BYTES = 64 << 10  # A body or a reply up to this size is never refused for want of room.
-_LARGE_BODY_BYTES = 1 << 20  # Parsed, a body can take 60 times its size, so larger ones take turns.
-_MOST_THREADS = 8
+_SMALL_BYTES = 64 << 10  # A body or a reply up to this size is accepted even if memory is short.
+_LARGE_BODY_BYTES = 1 << 20  # Parsed, a body can take 60 times its size, so these share one thread.
+_MAX_THREADS = 8
 _TRANSFER_SECONDS, _SHUTDOWN_SECONDS = 60, 20
-_PATIENCE_SECONDS = 0.05  # Watching for a disconnect costs a task, which quick requests are spared.
+_DISCONNECT_DELAY_SECONDS = 0.05  # Watching for a disconnect would slow short requests by 3%.
 _OPTIONS = {"as", "strict", "verbatim", *PredictOptions._fields, *ReadOptions._fields}
-_NOTICES_HEADER, _MOST_NOTICE_BYTES = "Netcli-Notices", 3000  # Proxies refuse long headers.
+_NOTICES_HEADER, _MAX_NOTICE_BYTES = "Netcli-Notices", 3000  # Proxies refuse long headers.
 
 
-def listen(host: str, port: int) -> socket.socket:
+def serve(handler: RequestHandler, host: str, port: int, on_ready: Callable[[str], None]) -> None:
+    """Serve until a stop signal, and then finish the current requests. `on_ready` gets the URL."""
+    with _listen(host, port) as listener:
+        address, port = listener.getsockname()[:2]
+        endpoint = _PredictEndpoint(handler)
+        app = _application(endpoint, handler.model)
+        if _is_loopback(address):
+            app = _local_only(app, host)
+        else:
+            notify("anyone who can reach this address can use the model. There is no password.")
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            http=_Connection,
+            ws="none",
+            log_level="error",  # It would warn of each `Upgrade: h2c`, which may be ignored.
+            access_log=False,
+            proxy_headers=False,
+        )
+        server, status = uvicorn.Server(config), 0
+        # uvicorn raises the signal again once it has finished, which would kill the process.
+        for number in set(machine.stop_signals()) - {signal.SIGINT}:
+            signal.signal(number, server.handle_exit)
+        on_ready(f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}")
+        try:
+            server.run([listener])
+        except BaseException as error:
+            status = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+            raise
+        finally:
+            if status != 1 and endpoint.jobs:
+                # Python would wait for a thread that is in the middle of one long example.
+                sys.stderr.flush()
+                os._exit(status)
+
+
+def _listen(host: str, port: int) -> socket.socket:
     """Open the listening socket, or raise an error that names the flags to change."""
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -62,54 +99,18 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-class Server:
-    """Serves /predict, /info and /health. On a stop signal it finishes current requests."""
+def _application(predict: ASGIApp, model: Model) -> ASGIApp:
+    """Route /predict, /info and /health."""
 
-    def __init__(self, handler: RequestHandler, listener: socket.socket, host: str) -> None:
-        self._handler, self._listener = handler, listener
-        self._endpoint = _PredictEndpoint(handler)
-        address, port = listener.getsockname()[:2]
-        self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-        self.is_local = _is_loopback(address)
-        routes = [
-            Route("/predict", self._endpoint, methods=["POST"]),
-            Route("/info", self._info),
-            Route("/health", self._health),
-        ]
-        app = Starlette(routes=routes, exception_handlers={HTTPException: _refusal})
-        config = uvicorn.Config(
-            _LocalOnly(app, host) if self.is_local else app,
-            lifespan="off",
-            http=_Connection,
-            ws="none",
-            log_level="error",  # It would warn of each `Upgrade: h2c`, which may be ignored.
-            access_log=False,
-            proxy_headers=False,
-        )
-        self._server = uvicorn.Server(config)
-        # uvicorn raises the signal again once it has finished, which would kill the process.
-        for number in set(machine.stop_signals()) - {signal.SIGINT}:
-            signal.signal(number, self._server.handle_exit)
+    async def info(request: Request) -> Response:
+        return _json(model.summary())
 
-    def run(self) -> None:
-        """Serve requests until a stop signal."""
-        status = 0
-        try:
-            self._server.run([self._listener])
-        except BaseException as error:
-            status = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
-            raise
-        finally:
-            if status != 1 and self._endpoint.is_computing:
-                # Python would wait for a thread that is in the middle of one long example.
-                sys.stderr.flush()
-                os._exit(status)
-
-    async def _info(self, request: Request) -> Response:
-        return _json(self._handler.model.summary())
-
-    async def _health(self, request: Request) -> Response:
-        return _json({"status": "ok"})
+    routes = [
+        Route("/predict", predict, methods=["POST"]),
+        Route("/info", info),
+        Route("/health", _json({"status": "ok"}), methods=["GET"]),
+    ]
+    return Starlette(routes=routes, exception_handlers={HTTPException: _exception_handler})
 
 
 @dataclass(eq=False)
@@ -127,21 +128,17 @@ class _PredictEndpoint:
     """The endpoint /predict: a bounded queue in front of a thread pool."""
 
     def __init__(self, handler: RequestHandler) -> None:
-        self._handler, self._jobs = handler, set[_Job]()
-        self._threads = ThreadPoolExecutor(min(2 * machine.cores(), _MOST_THREADS))
+        self._handler, self.jobs = handler, set[_Job]()
+        self._threads = ThreadPoolExecutor(min(2 * machine.cores(), _MAX_THREADS))
         self._thread_for_large = ThreadPoolExecutor(1)
-
-    @property
-    def is_computing(self) -> bool:
-        return bool(self._jobs)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        _require_plain(request)
+        _refuse_unsupported(request)
         with self._queued() as job, suppress(ClientDisconnect):
             await self._receive_body(request, job)
             content_type = request.headers.get("content-type", "")
-            if self._handler.is_quick(job.body, content_type):  # A thread would add a third.
+            if self._handler.is_quick(job.body, content_type):  # A thread is a third slower.
                 response = self._response(job, content_type)
             else:
                 is_large = job.body_bytes > _LARGE_BODY_BYTES
@@ -161,45 +158,45 @@ class _PredictEndpoint:
     @contextmanager
     def _queued(self) -> Iterator[_Job]:
         """Hold a place in the queue until the request's work has really ended."""
-        if len(self._jobs) >= _MAX_REQUESTS:
+        if len(self.jobs) >= _MAX_REQUESTS:
             raise _busy(f"{_MAX_REQUESTS} requests")
-        self._jobs.add(job := _Job())
+        self.jobs.add(job := _Job())
         try:
             yield job
         finally:
             if job.work is None or job.work.done():
-                self._jobs.remove(job)
+                self.jobs.remove(job)
             else:
                 job.is_abandoned.set()
                 job.work.cancel()
-                job.work.add_done_callback(lambda _: self._jobs.remove(job))
+                job.work.add_done_callback(lambda _: self.jobs.remove(job))
             job.body = bytearray()  # A cancelled job stays in its executor's queue until its turn.
 
     async def _receive_body(self, request: Request, job: _Job) -> None:
-        self._make_room_for_body(job, int(request.headers.get("content-length", 0)))
+        self._reserve_body(job, int(request.headers.get("content-length", 0)))
         try:
             async with asyncio.timeout(_TRANSFER_SECONDS):
                 async for chunk in request.stream():
                     job.body += chunk
                     if len(job.body) > job.body_bytes:
-                        self._make_room_for_body(job, len(job.body))
+                        self._reserve_body(job, len(job.body))
         except TimeoutError:
             message = f"the body did not all come within {_TRANSFER_SECONDS} seconds."
             raise HTTPException(408, f"{message} Send it again.") from None
 
-    def _make_room_for_body(self, job: _Job, size: int) -> None:
+    def _reserve_body(self, job: _Job, size: int) -> None:
         """Reserve queue memory for a body, or refuse the request."""
         _require_at_most(MAX_BODY_BYTES, size, "body")
         job.body_bytes = size
-        jobs = self._jobs.copy() if size > _SMALL_BYTES else ()
+        jobs = self.jobs.copy() if size > _SMALL_BYTES else ()
         if sum(other.body_bytes for other in jobs) > _MAX_QUEUED_BODY_BYTES:
             raise _busy(f"{_MAX_QUEUED_BODY_BYTES >> 20} MB of requests")
 
-    def _make_room_for_reply(self, job: _Job, size: int) -> None:
+    def _reserve_reply(self, job: _Job, size: int) -> None:
         """Reserve queue memory for a reply, or refuse the request."""
         _require_at_most(_MAX_REPLY_BYTES, size, "reply")
         job.reply_bytes = size
-        jobs = self._jobs.copy() if size > _SMALL_BYTES else ()
+        jobs = self.jobs.copy() if size > _SMALL_BYTES else ()
         if sum(other.reply_bytes for other in jobs) > _MAX_QUEUED_REPLY_BYTES:
             raise _busy(f"{_MAX_QUEUED_REPLY_BYTES >> 20} MB of replies")
 
@@ -212,7 +209,7 @@ class _PredictEndpoint:
                 with closing(pieces):  # Within the contexts that it began in.
                     for piece in pieces:
                         raise_if_cancelled()
-                        self._make_room_for_reply(job, job.reply_bytes + len(piece))
+                        self._reserve_reply(job, job.reply_bytes + len(piece))
                         written.write(piece)
         except NetcliError as error:
             return _json({"error": str(error)}, 400)
@@ -233,7 +230,7 @@ async def _unless_disconnected(work: Future[Response], receive: Receive) -> Resp
         watcher.append(asyncio.ensure_future(receive()))
         watcher[0].add_done_callback(lambda _: is_over.set())
 
-    timer = loop.call_later(_PATIENCE_SECONDS, watch)
+    timer = loop.call_later(_DISCONNECT_DELAY_SECONDS, watch)
     work.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(is_over.set))
     try:
         await is_over.wait()
@@ -272,32 +269,30 @@ class _Connection(H11Protocol):
         self.loop.call_later(_SHUTDOWN_SECONDS, self.transport.abort)
 
 
-class _LocalOnly:
-    """Middleware that refuses requests for other hosts, to guard against DNS rebinding."""
+def _local_only(app: ASGIApp, own_host: str) -> ASGIApp:
+    """Wrap an app to refuse requests for other hosts, which guards against DNS rebinding."""
 
-    def __init__(self, app: ASGIApp, host: str) -> None:
-        self._app, self._names = app, {"localhost", host.lower()}
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        host, app = dict(scope["headers"]).get(b"host", b"").decode("latin-1"), self._app
-        if not self._is_local(host):
-            message = f"this server answers to localhost, and not to the Host {quoted(host)}."
-            app = _json({"error": f"{message} To serve others, start it with --host."}, 400)
-        await app(scope, receive, send)
-
-    def _is_local(self, host: str) -> bool:
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        host, is_local = dict(scope["headers"]).get(b"host", b"").decode("latin-1"), False
         with suppress(ValueError):
             name = urlsplit(f"//{host}").hostname or ""
-            return name in self._names or _is_loopback(name)
-        return False
+            is_local = name in ("localhost", own_host.lower()) or _is_loopback(name)
+        if is_local:
+            await app(scope, receive, send)
+        else:
+            message = f"this server answers to localhost, and not to the Host {quoted(host)}."
+            error = HTTPException(400, f"{message} To serve others, start it with --host.")
+            await _error_response(error)(scope, receive, send)
+
+    return guarded
 
 
 def _is_loopback(address: str) -> bool:
     return ipaddress.ip_address(address).is_loopback
 
 
-def _require_plain(request: Request) -> None:
-    """Refuse what would otherwise go unheeded: an option in the URL, or a compressed body."""
+def _refuse_unsupported(request: Request) -> None:
+    """Refuse what would otherwise be ignored: an option in the URL, or a compressed body."""
     for key in request.query_params if request.scope["query_string"] else ():
         if key.replace("-", "_") in _OPTIONS:
             message = f"a request takes no options. Give --{key.replace('_', '-')} to netcli serve."
@@ -320,22 +315,20 @@ def _busy(limit: str) -> HTTPException:
 def _notices_header(notices: list[str]) -> str:
     """Encode as many notices as fit in a response header, as an ASCII JSON list."""
     count = len(notices)
-    while count and len(json.dumps(notices[:count])) > _MOST_NOTICE_BYTES:
+    while count and len(json.dumps(notices[:count])) > _MAX_NOTICE_BYTES:
         count -= 1
     rest = [f"and {counted(len(notices) - count, 'more notice')}."] * (count < len(notices))
     return json.dumps([*notices[:count], *rest])
 
 
-async def _refusal(request: Request, error: Exception) -> Response:
+async def _exception_handler(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     return _error_response(error)
 
 
 def _error_response(error: HTTPException) -> Response:
-    response = _json({"error": error.detail}, error.status_code)
-    response.headers.update(error.headers or {})
-    return response
+    return _json({"error": error.detail}, error.status_code, error.headers)
 
 
-def _json(value: object, status: int = 200) -> Response:
-    return Response(json_line(value), status, media_type="application/json")
+def _json(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(json_line(value), status, headers, "application/json")

@@ -40,22 +40,23 @@ if TYPE_CHECKING:
 # It logs what it raises, which would reach the server's standard error.
 logging.getLogger("python_multipart").addHandler(logging.NullHandler())
 
-_NAME = "request"
+_PLACE = "request"
 _CSV, _TSV = "text/csv", "text/tab-separated-values"
 _JSON, _JSON_LINES = "application/json", "application/jsonl"
 _URLENCODED, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 # The media types of tables, each with that of its reply.
 _TABLES = {_CSV: _CSV, _TSV: _CSV} | {kind: kind for kind in (_JSON_LINES, "application/x-ndjson")}
+_DATA_TYPES = (*_TABLES, _JSON)
 # Clients often send a file as application/octet-stream, and browsers on Windows CSV as Excel's.
 _UPLOADS = {".csv": _CSV, ".txt": _CSV, ".tsv": _TSV, ".json": _JSON} | dict.fromkeys(
     (".jsonl", ".ndjson"), _JSON_LINES
 )
-_AS_TABLE = "For a table, set Content-Type to text/csv or application/jsonl."
+_TABLE_ADVICE = "For a table, set Content-Type to text/csv or application/jsonl."
 _FIRST_FIELD = re.compile(r"[\w.~%+*\[\]-]++=(?!=*\s*\Z)")  # Base64 may end in = too.
 _ENCODED_TEXT = re.compile(r"[\w.~%+*-]+", re.ASCII)
 # Gzip, a zip or XLSX, XLS and Parquet can unpack to any size, which no limit on a body bounds.
 _COMPRESSED = re.compile(rb"\x1f\x8b|PK\x03\x04|\xd0\xcf\x11\xe0|PAR1\x15")
-_LONGEST_HEADER = 4096
+_MAX_HEADER_CHARACTERS = 4096
 _FLAT_OBJECT = re.compile(rb"\{[^\[{]*")
 _QUICK_BYTES, _QUICK_MULTIPLY_ADDS = 4096, 20_000_000
 
@@ -77,7 +78,7 @@ class Reply(NamedTuple):
 
 
 class RequestHandler:
-    """Parses a request's body and makes its predictions. It is thread-safe."""
+    """A thread-safe callable that parses a request's body and makes its predictions."""
 
     def __init__(
         self, pipeline: PredictionPipeline, read: ReadOptions, *, strict: bool, verbatim: bool
@@ -95,12 +96,12 @@ class RequestHandler:
         is_plain = self.model.signature.rows_are_examples and not (
             images or pipeline.options.explain
         )
-        self._most_quick_bytes = _most_quick_bytes(self.model) if is_plain else 0
+        self._max_quick_bytes = _max_quick_bytes(self.model) if is_plain else 0
 
     def is_quick(self, body: bytes | bytearray, content_type: str) -> bool:
-        """Whether the body is one example, and the net's size bounds its cost to milliseconds."""
+        """Whether a body is one example that takes milliseconds, and so needs no thread."""
         return (
-            len(body) <= self._most_quick_bytes
+            len(body) <= self._max_quick_bytes
             and bool(_FLAT_OBJECT.fullmatch(body))
             and content_type in (_JSON, _URLENCODED, "")
         )
@@ -109,7 +110,7 @@ class RequestHandler:
         """Choose a parser by the content type, and return the predictions in a matching format."""
         media_type, parameters = _parse_content_type(content_type)
         if media_type == _MULTIPART:
-            return self._for_form(_multipart_parts(body, parameters.get("boundary")))
+            return self._predict_form(_multipart_parts(body, parameters.get("boundary")))
         _refuse_compressed(body)
         if reply_type := _TABLES.get(media_type):
             read = self._read
@@ -117,21 +118,21 @@ class RequestHandler:
                 body, read = _decoded(body, charset).encode(), read._replace(encoding="utf-8")
             if media_type == _TSV:
                 read = read._replace(delimiter="\t")
-            return Reply(reply_type, self._table(body, read, reply_type == _CSV))
+            return Reply(reply_type, self._predict_table(body, read, reply_type == _CSV))
         is_json = media_type == _JSON or media_type.endswith("+json")
         is_file = media_type.startswith("image/") or (not is_json and is_image_file(body))
         if is_file and self._reads_one_image:
-            return self._for_value(_base64(body))
+            return self._predict_value(_base64(body))
         if not body.strip():
-            raise NetcliError("the body is empty. Send JSON, or CSV as text/csv.", _NAME)
+            raise NetcliError("the body is empty. Send JSON, or CSV as text/csv.", _PLACE)
         text = _decoded(body, parameters.get("charset"))
         # curl -d calls whatever it sends a form.
         if media_type == _URLENCODED and not JSON_START.match(text):
-            name, sign, _ = text[:_LONGEST_HEADER].partition("=")
+            name, sign, _ = text[:_MAX_HEADER_CHARACTERS].partition("=")
             if _FIRST_FIELD.match(text) or (sign and name_key(name) in self._columns):
-                return self._for_form(_urlencoded_parts(text.rstrip("\r\n")))
+                return self._predict_form(_urlencoded_parts(text.rstrip("\r\n")))
             text = self._unquoted(text)
-        return self._for_value(self._value(text, is_json))
+        return self._predict_value(self._parse_value(text, is_json))
 
     def _unquoted(self, text: str) -> str:
         """Decode a bare value from `curl --data-urlencode`, but not a label such as A+."""
@@ -140,25 +141,25 @@ class RequestHandler:
         is_encoded = reads_words and not is_label and _ENCODED_TEXT.fullmatch(text)
         return unquote_plus(text) if is_encoded else text
 
-    def _value(self, text: str, is_json: bool) -> Any:
+    def _parse_value(self, text: str, is_json: bool) -> Any:
         """Parse the body as `run --value` would, refusing a table sent without its type."""
         first_line, has_more, _ = text.strip().partition("\n")
         try:
-            value = parse_value(self.model, text, _NAME, is_json=is_json)
+            value = parse_value(self.model, text, _PLACE, is_json=is_json)
         except NetcliError as error:
-            raise error.with_advice(_AS_TABLE) if has_more else error from None
+            raise error.with_advice(_TABLE_ADVICE) if has_more else error from None
         if value is text and has_more:
-            names = map(name_key, re.split(r'[,;\t"]', first_line[:_LONGEST_HEADER]))
+            names = map(name_key, re.split(r'[,;\t"]', first_line[:_MAX_HEADER_CHARACTERS]))
             if not self._columns.isdisjoint(names):
-                raise NetcliError(f"this text begins with a header. {_AS_TABLE}", _NAME)
+                raise NetcliError(f"this text begins with a header. {_TABLE_ADVICE}", _PLACE)
         return value
 
-    def _for_form(self, parts: list[FormPart]) -> Reply:
+    def _predict_form(self, parts: list[FormPart]) -> Reply:
         """Predict for a form: its fields are one row, unless an upload holds the whole input."""
-        uploads = [part for part in parts if part.filename and not self._is_cell(part)]
+        uploads = [part for part in parts if part.filename and not self._is_column_value(part)]
         if uploads:
             others = [part for part in parts if name_key(part.name) in self._columns]
-            return self._for_uploads(uploads + [part for part in others if part not in uploads])
+            return self._predict_uploads(uploads + [part for part in others if part not in uploads])
         columns: dict[str, list[str]] = {}
         for part in parts:
             is_file = part.filename and name_key(part.name) in self._image_columns
@@ -166,53 +167,55 @@ class RequestHandler:
             cell = _base64(part.content) if is_file else _decoded(part.content, charset)
             columns.setdefault(part.name, []).append(cell)
         row = {name: cells if len(cells) > 1 else cells[0] for name, cells in columns.items()}
-        return self._for_value(row)
+        return self._predict_value(row)
 
-    def _is_cell(self, upload: FormPart) -> bool:
+    def _is_column_value(self, upload: FormPart) -> bool:
         """Whether an upload is the value of one input column, as opposed to a whole table."""
-        is_table = _media_type_of(upload) in (*_TABLES, _JSON)
+        is_table = _media_type_of(upload) in _DATA_TYPES
         is_plain = (upload.filename or "").lower().endswith(".txt")
         return name_key(upload.name) in self._columns and (is_plain or not is_table)
 
-    def _for_uploads(self, uploads: list[FormPart]) -> Reply:
+    def _predict_uploads(self, uploads: list[FormPart]) -> Reply:
         """Predict for one uploaded table or, if the only input is an image, for any images."""
         first, *others = uploads
-        is_table = (media_type := _media_type_of(first)) in (*_TABLES, _JSON)
+        is_table = (media_type := _media_type_of(first)) in _DATA_TYPES
         if self._reads_one_image and not is_table:
             images = [_base64(upload.content) for upload in uploads]
-            return self._for_value(images if others else images[0])
+            return self._predict_value(images if others else images[0])
         if not is_table:
             _refuse_compressed(first.content)
             raise NetcliError(
                 f"the upload {quoted(first.filename)} is not CSV, TSV, JSON or JSON Lines, and its "
                 f"field {quoted(first.name)} is none of the model's columns. Convert it, or name "
                 "the field after its column.",
-                _NAME,
+                _PLACE,
             )
         if others:
             message = f"{quoted(others[0].name)} cannot go beside the table"
-            raise NetcliError(f"{message} {quoted(first.filename)}. Upload that alone.", _NAME)
+            raise NetcliError(f"{message} {quoted(first.filename)}. Upload that alone.", _PLACE)
         charset = _parse_content_type(first.content_type)[1].get("charset")
         return self(first.content, f"{media_type}; charset={charset}" if charset else media_type)
 
-    def _for_value(self, value: Any) -> Reply:
+    def _predict_value(self, value: Any) -> Reply:
         """Predict for one parsed example or a list of them, and reply in JSON."""
 
         def pieces() -> Generator[bytes, None, None]:
             with refusing_notices(self._strict):
-                source, is_batch = source_of_value(self.model, value, _NAME)
+                source, is_batch = source_of_value(self.model, value, _PLACE)
                 source.folder, source.options = None, self._read
                 yield from self._pipeline.as_json(source, is_batch)
 
         return Reply(_JSON, pieces())
 
-    def _table(self, body: bytes, read: ReadOptions, is_csv: bool) -> Generator[bytes, None, None]:
+    def _predict_table(
+        self, body: bytes, read: ReadOptions, is_csv: bool
+    ) -> Generator[bytes, None, None]:
         """Predict for a CSV or JSON Lines table, and yield the reply a batch at a time."""
         written = io.BytesIO()
         format = self._pipeline.checked_format("csv" if is_csv else "jsonl")
         writer = open_writer(written, format, verbatim=self._verbatim)
         with refusing_notices(self._strict):
-            source = open_text(body, _NAME, "text" if is_csv else "jsonl", read, self._expected)
+            source = open_text(body, _PLACE, "text" if is_csv else "jsonl", read, self._expected)
             for fields in self._pipeline.batches(source, format):
                 writer.write(fields)
                 yield written.getvalue()
@@ -221,7 +224,7 @@ class RequestHandler:
         writer.finish()
 
 
-def _most_quick_bytes(model: Model) -> int:
+def _max_quick_bytes(model: Model) -> int:
     """Bound the size of a body that is quick to predict, assuming at most one token per byte."""
     fixed = per_step = 0
     for network, members in model.networks.items():
@@ -252,7 +255,7 @@ def _parse_content_type(content_type: str) -> tuple[str, Mapping[str, str]]:
 def _media_type_of(upload: FormPart) -> str:
     """Take an upload's media type from its header if that names a table, or else its suffix."""
     declared, _ = _parse_content_type(upload.content_type)
-    if declared in (*_TABLES, _JSON):
+    if declared in _DATA_TYPES:
         return declared
     return _UPLOADS.get(Path(upload.filename or "").suffix.lower(), declared)
 
@@ -262,7 +265,7 @@ def _refuse_compressed(content: bytes) -> None:
         raise NetcliError(
             "the server does not unpack compressed files, workbooks or Parquet. Send the table "
             "as plain CSV or JSON, or give the file to netcli run.",
-            _NAME,
+            _PLACE,
         )
 
 
@@ -276,7 +279,7 @@ def _decoded(content: bytes, charset: str | None) -> str:
     except (ValueError, LookupError):
         encoding = quoted(charset) if charset else "UTF-8"
         message = f"this is not {encoding} text. Send JSON, or CSV as text/csv, in UTF-8."
-        raise NetcliError(message, _NAME) from None
+        raise NetcliError(message, _PLACE) from None
 
 
 def _urlencoded_parts(text: str) -> list[FormPart]:
@@ -327,4 +330,4 @@ def _multipart_parts(body: bytes, boundary: str | None) -> list[FormPart]:
 
 def _unreadable_form(error: ValueError) -> NetcliError:
     cause = printable(str(error))
-    return NetcliError(f"this form cannot be read ({cause}). Send it again, in UTF-8.", _NAME)
+    return NetcliError(f"this form cannot be read ({cause}). Send it again, in UTF-8.", _PLACE)

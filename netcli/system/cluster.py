@@ -26,7 +26,9 @@ class Cluster:
 
     def all_reduce(self, values: Array) -> Array:
         """Return the sum of `values` over the ranks."""
-        return values
+        total = values.copy()
+        self.all_reduce_in_place(total)
+        return total
 
     def all_reduce_in_place(self, values: Array) -> None:
         """Replace contiguous `values` by their sum over the ranks."""
@@ -69,11 +71,6 @@ class MpiCluster(Cluster):
                 "the ranks cannot see each other: mpiexec belongs to another MPI library than the "
                 "one that mpi4py loaded. Launch with that library's mpiexec."
             )
-
-    def all_reduce(self, values: Array) -> Array:
-        result = values.copy()
-        self.all_reduce_in_place(result)
-        return result
 
     def all_reduce_in_place(self, values: Array) -> None:
         self._world.Allreduce(self._in_place, values)

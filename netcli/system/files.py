@@ -1,4 +1,4 @@
-"""Files are written atomically, by one writer at a time, and streams are written directly."""
+"""Atomic writes, writer locks, and direct writes to streams such as standard output."""
 
 import errno
 import io
@@ -60,7 +60,7 @@ def is_stream(path: Path) -> bool:
 
 
 def is_read_only(path: Path) -> bool:
-    """Tell whether a file is unwritable, or is marked so, which root could otherwise ignore."""
+    """Tell whether a file is unwritable, or has no write permission bit, which root ignores."""
     return path.is_file() and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK))
 
 
@@ -229,7 +229,7 @@ def _write_error(path: Path, error: OSError) -> NetcliError:
 
 
 class DescriptorWriter(io.RawIOBase):
-    """This writes to an open file descriptor, completely or with an error, and never seeks."""
+    """A stream over an open file descriptor, whose writes either complete or raise."""
 
     def __init__(self, descriptor: int) -> None:
         # Unlike os.write, this turns UTF-8 into what a Windows console takes.

@@ -1,17 +1,18 @@
-"""This module finds the memory and cores that the process may use, and limits its threads."""
+"""The memory and cores that the process may use, and limits on its threads."""
 
 import math
 import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from netcli.errors import NetcliError, Place, require_count
+from netcli.notices import assigned
 
 ROOT = Path("/")
 # An OpenBLAS that is built on OpenMP heeds only OMP_NUM_THREADS.
@@ -63,15 +64,10 @@ def cores() -> int:
     return _call_limit.get() or _thread_limit or _default_cores()
 
 
-@contextmanager
-def at_most_threads(count: int | None) -> Iterator[None]:
+def at_most_threads(count: int | None) -> AbstractContextManager[None]:
     """Apply --threads only to the work that this thread starts within the block."""
     require_count("--threads", count)
-    token = _call_limit.set(count and min(count, cores()))
-    try:
-        yield
-    finally:
-        _call_limit.reset(token)
+    return assigned(_call_limit, count and min(count, cores()))
 
 
 def limit_threads(count: int | None) -> None:
@@ -99,7 +95,7 @@ def one_openmp_thread() -> Iterator[None]:
 
     Without it, an OpenBLAS that is built on OpenMP also crashes in a forked process.
     """
-    limiter = None if _is_blas_limited() else _libraries("openmp").limit(limits=1)
+    limiter = None if _is_blas_limited() else _controller("openmp").limit(limits=1)
     try:
         yield
     finally:
@@ -123,8 +119,8 @@ def _shared_blas_limit() -> Iterator[None]:
         if _limiters:
             _limiters.append(_limiters[0])
         else:
-            _limiters.append(_libraries("blas").limit(limits=1))
-            with _libraries("blas").limit():
+            _limiters.append(_controller("blas").limit(limits=1))
+            with _controller("blas").limit():
                 pass
     try:
         yield
@@ -137,7 +133,7 @@ def _shared_blas_limit() -> Iterator[None]:
 
 
 @cache
-def _libraries(interface: str) -> Any:
+def _controller(interface: str) -> Any:
     """Return threadpoolctl's controller for the "blas" or the "openmp" libraries."""
     from threadpoolctl import ThreadpoolController
 

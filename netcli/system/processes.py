@@ -1,4 +1,4 @@
-"""Worker processes share their parent's large arrays, on any operating system.
+"""Worker processes that share their parent's large arrays, on any operating system.
 
 They are forked where that is safe, which takes milliseconds and copies nothing. Elsewhere they are
 spawned, so all that they are given or sent must pickle.
@@ -14,7 +14,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.machinery import ModuleSpec
 from itertools import accumulate
 from multiprocessing.connection import Connection, wait
@@ -46,14 +46,14 @@ def processes_for(jobs: int) -> int:
 
 @contextmanager
 def workers(setup: Setup, count: int) -> Iterator[Callable[[Any], list[Any]]]:
-    """Start `count` workers, and yield a function that sends all a request and lists the replies.
+    """Start `count` workers, and yield a function that broadcasts a request and gathers replies.
 
     This process is worker 0. A worker's error is raised here, and its death as `ChildProcessError`.
     """
     context: Any = multiprocessing.get_context(START_METHOD)
     sentinels: dict[Connection, int] = {}
     with ExitStack() as stack:
-        payload, local_worker = _SharedPayload(setup), _Worker(setup, 0)
+        payload, reply_locally = _SharedPayload(setup), _worker(setup, 0)
         stack.callback(payload.discard)
         for number in range(1, count):
             parent_end, child_end = context.Pipe()
@@ -69,10 +69,7 @@ def workers(setup: Setup, count: int) -> Iterator[Callable[[Any], list[Any]]]:
             try:
                 for connection in sentinels:
                     connection.send(request)
-                replies = [
-                    local_worker.reply(request),
-                    *map(_receive, sentinels, sentinels.values()),
-                ]
+                replies = [reply_locally(request), *map(_receive, sentinels, sentinels.values())]
             except (EOFError, ConnectionError) as error:
                 raise ChildProcessError("a worker process has ended") from error
             payload.discard()  # Each has it by now.
@@ -84,32 +81,29 @@ def workers(setup: Setup, count: int) -> Iterator[Callable[[Any], list[Any]]]:
         yield ask
 
 
-class _Worker:
-    """A worker builds its request handler on first use, and keeps it."""
+def _worker(setup: Setup, number: int) -> Callable[[Any], Any]:
+    """Make a function that handles a request, and returns the result or the exception raised."""
+    handler = cache(lambda: setup(number))  # Built on first use, so that its errors are replies.
 
-    def __init__(self, setup: Setup, number: int) -> None:
-        self._setup, self._number = setup, number
-        self._handler: Callable[[Any], Any] | None = None
-
-    def reply(self, request: Any) -> Any:
-        """Return the handler's result, or the exception that it raised."""
+    def reply(request: Any) -> Any:
         try:
-            self._handler = self._handler or self._setup(self._number)
-            return self._handler(request)
+            return handler()(request)
         except Exception as error:
             return error
 
+    return reply
+
 
 def _serve(connection: Connection, payload: "_SharedPayload", number: int) -> None:
-    """Answer requests in a child process until the pipe closes."""
+    """Handle requests in a child process until the pipe closes."""
     for stop_signal in machine.stop_signals():
         signal.signal(stop_signal, signal.SIG_IGN)  # The parent decides when to stop.
     for inherited in _parent_ends:
         inherited.close()  # Or the parent's death would not close this one's pipe.
-    worker = _Worker(payload.content, number)
+    reply = _worker(payload.content, number)
     with suppress(EOFError, ConnectionError):
         while True:
-            connection.send(worker.reply(connection.recv()))
+            connection.send(reply(connection.recv()))
 
 
 def _receive(connection: Connection, sentinel: int) -> Any:
@@ -148,7 +142,7 @@ def _skip_main_import() -> Iterator[None]:
 
 
 class _SharedPayload:
-    """This pickles as the name of a temporary file, whose arrays every worker memory-maps."""
+    """A wrapper that pickles as the name of a temporary file, whose arrays workers memory-map."""
 
     def __init__(self, content: Any) -> None:
         self.content = content
@@ -183,6 +177,6 @@ def _load_payload(name: str, spans: Sequence[slice]) -> _SharedPayload:
     """Unpickle a payload, with its arrays mapped read-only from the file."""
     # Windows opens a file that is to be deleted on closing only for others who ask the same.
     with os.fdopen(os.open(name, os.O_RDONLY | getattr(os, "O_TEMPORARY", 0)), "rb") as file:
-        whole = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    rest, *arrays = (whole[span] for span in spans)
+        mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    rest, *arrays = (mapped[span] for span in spans)
     return _SharedPayload(pickle.loads(rest, buffers=arrays))

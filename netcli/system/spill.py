@@ -1,4 +1,4 @@
-"""Arrays spill to a memory-mapped temporary file when they grow too large for memory.
+"""Arrays that spill to a memory-mapped temporary file when they grow too large for memory.
 
 The files have no names, so they vanish however the process ends. They are written with write()
 and only then mapped, since a full disk under a mapping would be a crash and not an error.
@@ -12,15 +12,14 @@ from netcli.arrays import Array, Packed, Values
 from netcli.errors import temporary_space
 from netcli.system import machine
 
-_SHARE_OF_MEMORY = 16  # Several arrays are alive at once, and joining the parts copies them.
-
 
 def _memory_limit() -> int:
-    return machine.memory() // _SHARE_OF_MEMORY
+    # Several arrays are alive at once, and joining the parts copies them.
+    return machine.memory() // 16
 
 
 class GrowingArray:
-    """This array is built by appending rows, and shares its memory budget among `peers` arrays.
+    """An array built by appending rows. `peers` such arrays share the memory budget equally.
 
     If the number of `rows` is known, it is preallocated, so the rows are never held twice.
     """
@@ -67,7 +66,7 @@ class GrowingArray:
 
 
 class GrowingValues:
-    """This is a `GrowingArray` for batches that may be packed sequences."""
+    """A `GrowingArray` for batches that may be packed sequences."""
 
     def __init__(self, peers: int = 1, rows: int = 0) -> None:
         self._fixed, self._steps = GrowingArray(peers, rows), GrowingArray(peers)
