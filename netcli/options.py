@@ -53,13 +53,16 @@ def option(description: str, *, default: Any = dataclasses.MISSING, factory: Any
     return dataclasses.field(default=default, metadata=metadata)
 
 
-def learned(*, default: Any = dataclasses.MISSING, factory: Any = dataclasses.MISSING) -> Any:
+def fitted_field(*, default: Any = dataclasses.MISSING, factory: Any = dataclasses.MISSING) -> Any:
     """Declare a field that is fitted from data, and so is not a key of the spec."""
     return dataclasses.field(default=default, default_factory=factory)
 
 
 @dataclass_transform(
-    kw_only_default=True, eq_default=False, frozen_default=True, field_specifiers=(option, learned)
+    kw_only_default=True,
+    eq_default=False,
+    frozen_default=True,
+    field_specifiers=(option, fitted_field),
 )
 class Record:
     """An immutable mapping in a spec, whose fields are declared as in a dataclass."""

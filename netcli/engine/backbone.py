@@ -89,6 +89,3 @@ def common_backbone(
     # Layers without tensors do too little work to be worth splitting off.
     have_tensors = (any(node.tensors() for x in steps for node in x.walk()) for steps in common)
     return Backbone(first, [depth * keep for depth, keep in zip(depths, have_tensors, strict=True)])
-
-
-BackboneInference = Backbone.inference

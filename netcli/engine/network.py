@@ -79,7 +79,7 @@ class Slot(NamedTuple):
         return math.prod(self.tensor.shape)
 
     @property
-    def is_drawn(self) -> bool:
+    def has_random_init(self) -> bool:
         """Whether it is randomly initialised, unlike a bias or scale that starts at a constant."""
         return isinstance(self.tensor.initializer, Initializer)
 
@@ -132,7 +132,9 @@ class Network:
     def last_weights(self) -> list[Slot | None]:
         """Find each head's last randomly initialised tensor, or None where it has none."""
         paths = map(self.slots_before, range(len(self.heads)))
-        return [next((slot for slot in reversed(path) if slot.is_drawn), None) for path in paths]
+        return [
+            next((slot for slot in reversed(path) if slot.has_random_init), None) for path in paths
+        ]
 
     def output_lengths(self, head: int, lengths: Array) -> Array:
         """Compute the lengths of one head's output sequences from those of the input's."""

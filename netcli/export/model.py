@@ -17,7 +17,7 @@ from netcli.onnx_graph import Graph, GraphBatch, Port
 from netcli.system.machine import format_bytes
 
 # A protobuf message holds under 2 GiB. The rest is room for labels and vocabularies.
-MOST_BYTES = 2 * 10**9
+MAX_BYTES = 2 * 10**9
 
 
 def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
@@ -25,10 +25,10 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
     model.signature.require_labels()
     backbone, members = split_backbone(model.members)
     networks = [*backbone.networks, *(member.network for member in members)]
-    if (size := 4 * sum(slot.size for net in networks for slot in net.slots.values())) > MOST_BYTES:
+    if (size := 4 * sum(slot.size for net in networks for slot in net.slots.values())) > MAX_BYTES:
         raise NetcliError(
             f"the model's tensors take {format_bytes(size)}, but one ONNX file holds "
-            f"{format_bytes(MOST_BYTES)}. Make the net or the ensemble smaller."
+            f"{format_bytes(MAX_BYTES)}. Make the net or the ensemble smaller."
         )
     graph = Graph([_port_name(name, head) for head in model.heads for name in head.port_names()])
     inputs = model.signature.implementation("onnx_inputs", _row_inputs)(graph, model.signature)

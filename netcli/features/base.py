@@ -14,7 +14,7 @@ from netcli.data.names import canonical_label
 from netcli.data.source import Batch, Categories, CellShape, Lists, Source
 from netcli.errors import NetcliError, Place, counted, listed, quoted
 from netcli.notices import are_notices_refused, notify
-from netcli.options import Component, learned
+from netcli.options import Component, fitted_field
 from netcli.shapes import Origin, Shape
 
 _MAX_EXAMPLES = 3
@@ -197,7 +197,7 @@ class Codec(Component):
     adjustable: ClassVar[Sequence[str]] = ()
 
     # Its fitted statistics, beyond labels or a vocabulary, which fill in its options.
-    state: Mapping[str, Any] = learned(factory=dict)
+    state: Mapping[str, Any] = fitted_field(factory=dict)
 
     @property
     def is_fitted(self) -> bool:

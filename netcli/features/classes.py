@@ -26,7 +26,7 @@ from netcli.features.labels import (
     label_counts,
     require_distinct,
 )
-from netcli.options import Count, Labels, learned, option
+from netcli.options import Count, Labels, fitted_field, option
 from netcli.shapes import Origin, Shape
 
 # Each column's label counts, and the positions of the columns that a data frame held as numbers.
@@ -60,7 +60,7 @@ class Class(Encoder, type="class"):
     )
     merge_spellings: bool = option(MERGE_SPELLINGS, default=False)
 
-    columns: Sequence[str] = learned(default=("",))
+    columns: Sequence[str] = fitted_field(default=("",))
 
     def check(self) -> None:
         for labels in self.labels.values() if isinstance(self.labels, dict) else [self.labels]:

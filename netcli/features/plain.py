@@ -23,7 +23,7 @@ from netcli.data.columns import has_infinity
 from netcli.data.source import CellShape
 from netcli.errors import NetcliError, counted
 from netcli.features.base import Cells, ColumnNotices, Encoder
-from netcli.options import learned
+from netcli.options import fitted_field
 from netcli.shapes import Origin, Shape
 
 
@@ -127,7 +127,7 @@ class Plain(Encoder):
 
     reads = "number"
 
-    index_limit: int | None = learned(default=None)  # Where the numbers are indices.
+    index_limit: int | None = fitted_field(default=None)  # Where the numbers are indices.
 
     @property
     def leaves_unscaled(self) -> bool:

@@ -20,9 +20,9 @@ from netcli.features.statistics import Statistics
 from netcli.forecasting.table import Grid, SeriesTable, relative_to_level
 from netcli.forecasting.times import Step
 from netcli.notices import listening, notify
-from netcli.options import learned
+from netcli.options import fitted_field
 from netcli.shapes import Origin, Shape
-from netcli.spec.sections import MOST_STEPS, Series
+from netcli.spec.sections import MAX_SERIES_STEPS, Series
 
 _RECENT_SEASONS, _RECENT_STEPS = 4, 24
 PRIOR_CHANGES = 5  # The prior on how far a series moves counts as this many observed changes.
@@ -43,9 +43,9 @@ class WindowEncoder(Encoder):
     type: ClassVar[str] = "window"
     is_composite = True
 
-    series: Series = learned()
+    series: Series = fitted_field()
     # They encode a row at a time. Until they are fitted, they are as the spec states them.
-    inputs: Sequence[Feature] = learned()
+    inputs: Sequence[Feature] = fitted_field()
 
     def __str__(self) -> str:
         """Describe the horizon, the history, the groups and the known columns."""
@@ -193,7 +193,7 @@ def choose_history(step: Step, season: int, horizon: int, lengths: Array) -> int
     least = _SHORT_HISTORY, 2 * min(horizon, _LONG_HISTORY), min(6 * season, _LONG_HISTORY)
     wanted = max(*least, *map(needed, [*periods, season]))
     shortest = max(min(season + max(min(season // 6, horizon), 1), usual - 1), 2)
-    history = int(min(wanted, MOST_STEPS, max(allowed, shortest)))
+    history = int(min(wanted, MAX_SERIES_STEPS, max(allowed, shortest)))
     return history - history % season if history > 2 * season else history
 
 

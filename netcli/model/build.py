@@ -49,13 +49,13 @@ def solve(
     data: Match | None = None,
     imported: Sequence[Tensors] = (),
     *,
-    is_oriented: bool = False,
+    from_netcli_model: bool = False,
     is_resolved: bool = False,
 ) -> Solution:
     """Infer every shape of the spec's layers, between the signature's inputs and outputs.
 
-    `is_oriented` says that the imported tensors come from a netcli model, so the spec's `layout`
-    does not apply to them. `is_resolved` says that the spec is a model's own, already solved.
+    The spec's `layout` does not apply to tensors that are imported `from_netcli_model`.
+    `is_resolved` says that the spec is a model's own, already solved.
     """
     solver = _solver_of(spec)
     _size_embeddings(spec, signature.features, solver)
@@ -72,7 +72,7 @@ def solve(
         for index, parts in enumerate(outputs)
     ]
     reoriented = [
-        tensors if is_oriented else _in_netcli_layout(tensors, solver.placements)
+        tensors if from_netcli_model else _in_netcli_layout(tensors, solver.placements)
         for tensors in imported
     ]
     shapes = _shapes_by_layer(reoriented[0] if reoriented else {}, solver.placements)

@@ -233,7 +233,7 @@ def match_examples(signature: Signature, source: Source, targets: Source | None)
     return match_inputs(signature, source)._replace(targets=selections)
 
 
-def match_scored(signature: Signature, source: Source, targets: Source | None) -> Match:
+def match_for_evaluation(signature: Signature, source: Source, targets: Source | None) -> Match:
     """Match examples for evaluation, which may lack some heads' targets."""
     holder, layout = targets or source, signature.layout
     is_by_name = holder.names is not None and (layout is None or layout.has_header)

@@ -206,7 +206,7 @@ def _inherited_codec(new: AnyCodec, old: AnyCodec | None, file: str) -> AnyCodec
 
 
 @contextmanager
-def naming_strays(spec: Spec, weights: Weights | None) -> Iterator[None]:
+def reporting_unmatched_tensors(spec: Spec, weights: Weights | None) -> Iterator[None]:
     """Add to a shape error the tensors that match no layer, which may hold the missing sizes."""
     try:
         yield
@@ -224,7 +224,7 @@ def naming_strays(spec: Spec, weights: Weights | None) -> Iterator[None]:
         raise_together([error, NetcliError(message, weights.file)])
 
 
-def offered_tensors(signature: Signature, weights: Weights) -> Sequence[Tensors]:
+def transferable_tensors(signature: Signature, weights: Weights) -> Sequence[Tensors]:
     """Return each member's tensors, without those whose meaning would change in this network."""
     source = weights.model
     if source is None or not weights.partial:

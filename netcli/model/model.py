@@ -74,7 +74,9 @@ class Model:
     def parameters(self) -> int:
         """The number of parameters in all members, with shared ones counted once."""
         has_tensors = self.origin != "described"
-        shared = shared_names(self.members) if has_tensors else self.published_names(frozen=True)
+        shared = (
+            shared_names(self.members) if has_tensors else self.backbone_tensor_names(frozen=True)
+        )
         sizes = {
             name if name in shared else (index, name): slot.size
             for index, member in enumerate(self.members)
@@ -91,7 +93,7 @@ class Model:
             if (net := input.pretrained_net) and (net.frozen or not frozen)
         ]
 
-    def published_names(self, *, frozen: bool = False) -> set[str]:
+    def backbone_tensor_names(self, *, frozen: bool = False) -> set[str]:
         """Name the tensors of the pretrained backbones, or only of the `frozen` ones."""
         prefixes = tuple(f"{name}." for name in self.backbone_names(frozen=frozen))
         return {name for name in self.network.slots if name.startswith(prefixes)}

@@ -15,7 +15,7 @@ from netcli.errors import NetcliError, printable
 from netcli.system.files import atomic_write
 from netcli.system.machine import format_bytes
 
-MOST_HEADER_BYTES = 100_000_000
+MAX_HEADER_BYTES = 100_000_000
 _CHECKSUM_AND_KEY_BYTES = 200
 
 
@@ -62,10 +62,10 @@ def require_header_room(
     # The document is JSON within JSON. An entry's two offsets take 20 digits each at most.
     entries = {name: [values.shape, " " * 80] for name, values in tensors.items()}
     size = len(json.dumps([json.dumps(document), entries])) + _CHECKSUM_AND_KEY_BYTES + spare
-    if size > MOST_HEADER_BYTES:
+    if size > MAX_HEADER_BYTES:
         raise NetcliError(
             f"the model's labels, vocabularies and other settings take {format_bytes(size)}, but a "
-            f"safetensors file has room for {format_bytes(MOST_HEADER_BYTES)}. "
+            f"safetensors file has room for {format_bytes(MAX_HEADER_BYTES)}. "
             "Leave out columns that hold ids or long texts as labels, or raise their encoder's "
             "min_count."
         )

@@ -11,7 +11,7 @@ from netcli.errors import NetcliError, listed, quoted
 from netcli.kernels.buffers import Buffers
 from netcli.kernels.sequences import Axis, FixedAxis
 from netcli.layers.activations import sigmoid
-from netcli.options import Component, Fraction, NonNegative, Positive, Schema, learned, option
+from netcli.options import Component, Fraction, NonNegative, Positive, Schema, fitted_field, option
 
 _LARGEST_LOG = 35.0  # Keeps sums of exponentials within float32.
 
@@ -156,7 +156,7 @@ class ClassLoss(Loss):
         default=None,
     )
 
-    label_weights: Array | None = learned(default=None)
+    label_weights: Array | None = fitted_field(default=None)
 
     def outside_domain(self, targets: Array) -> tuple[Array, str]:
         return (targets < 0) | (targets > 1), "0..1"

@@ -140,7 +140,9 @@ class Muon(AdamW, type="muon"):
             if isinstance(node.layer, Linear)
             for slot in network.slots_of(node)
         )
-        hidden = (slot for slot in slots if slot.is_drawn and slot.name not in output_weights)
+        hidden = (
+            slot for slot in slots if slot.has_random_init and slot.name not in output_weights
+        )
         return [slot.name for slot in hidden if slot.is_trained][: self.layers]
 
     def update_matrix(self, values: Array, gradient: Array, velocity: Array, rate: float) -> None:

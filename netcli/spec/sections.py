@@ -30,7 +30,7 @@ from netcli.options import (
 )
 
 PUBLISHED_WEIGHTS = "model.safetensors"
-MOST_STEPS = 5000
+MAX_SERIES_STEPS = 5000
 
 ShapeOption = Count | list[Count | Literal["varying"]]
 Columns = Name | Annotated[list[Name], Schema(minItems=1, uniqueItems=True)]
@@ -235,18 +235,18 @@ class Series(Record):
     group: Columns | None = option(
         "The column or columns that tell several series apart.", default=None
     )
-    history: Annotated[int, Schema(minimum=2, maximum=MOST_STEPS)] | None = option(
+    history: Annotated[int, Schema(minimum=2, maximum=MAX_SERIES_STEPS)] | None = option(
         "The number of past steps that a forecast reads. Left out, it depends on the frequency "
         "and the data.",
         default=None,
     )
-    horizon: Annotated[int, Schema(minimum=1, maximum=MOST_STEPS)] = option(
+    horizon: Annotated[int, Schema(minimum=1, maximum=MAX_SERIES_STEPS)] = option(
         "The number of steps to forecast."
     )
     known: Name | list[Name] = option(
         "Covariates whose future values are known, such as a price or a holiday.", factory=list
     )
-    season: Annotated[int, Schema(minimum=1, maximum=MOST_STEPS)] | None = option(
+    season: Annotated[int, Schema(minimum=1, maximum=MAX_SERIES_STEPS)] | None = option(
         "The seasonal period in steps, for the seasonal naive forecast and MASE. Left out, a day "
         "of shorter steps, a week of days, a year of longer steps, and 1 for plain numbers.",
         default=None,

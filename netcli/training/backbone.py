@@ -37,8 +37,7 @@ def with_backbone_features(
     examples: Examples, backbone: Backbone, model: Model, cache: FeatureCache
 ) -> Examples:
     """Replace the examples' inputs with the features that the model's backbone gives for them."""
-    stems = ((stem, examples.inputs[span]) for span, stem in backbone.stems)
-    inputs = [_features(stem, model, x, cache) if stem else x[0] for stem, x in stems]
+    inputs = backbone.features(examples.inputs, lambda stem, x: _features(stem, model, x, cache))
     return examples._replace(inputs=inputs)
 
 

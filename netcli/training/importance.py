@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli.arrays import VARYING, Array, Packed, Sizes, Values, is_varying, sample_rows, select
-from netcli.engine.backbone import Backbone, BackboneInference
+from netcli.engine.backbone import Backbone
 from netcli.engine.network import Network, Node
 from netcli.features.feature import Feature
 from netcli.model.members import Member, with_networks
@@ -68,7 +68,7 @@ def measure_importance(
     shuffled = np.zeros((len(groups), budget.repeats(len(groups), rows), *intact.shape))
     for members, (examples, chosen), *_ in folds:
         (backbone, rest), sample = _split_backbone(members, depths), examples.select(chosen)
-        nets, start = objective.inference(rest), BackboneInference(backbone, members[0].tensors)
+        nets, start = objective.inference(rest), backbone.inference(members[0].tensors)
         sample = sample._replace(inputs=start(sample.inputs))
         outputs = nets(sample.inputs)
         intact += _loss_sums(objective, outputs, sample)

@@ -19,8 +19,8 @@ from netcli.model.import_weights import (
     Weights,
     inherit,
     matching_tensors,
-    naming_strays,
-    offered_tensors,
+    reporting_unmatched_tensors,
+    transferable_tensors,
 )
 from netcli.model.members import ensemble_of, sharing_frozen, with_tensors
 from netcli.model.model import Model
@@ -107,10 +107,10 @@ def new_model(
 ) -> Model:
     """Solve the net, and fill its tensors: from the spec or `weights`, or else at random."""
     spec = spec.replace(search=None)  # Only tune reads it, and not from a model.
-    offered = offered_tensors(signature, weights) if weights else ()
-    with naming_strays(spec, weights):
+    offered = transferable_tensors(signature, weights) if weights else ()
+    with reporting_unmatched_tensors(spec, weights):
         spec, signature, network, literals, imported = solve(
-            spec, signature, data, offered, is_oriented=bool(weights and weights.model)
+            spec, signature, data, offered, from_netcli_model=bool(weights and weights.model)
         )
     copied = (spec.ensemble - 1) * network.trainable_parameters  # The rest may be shared.
     largest = max(network.slots.values(), key=lambda slot: slot.size, default=None)
@@ -141,7 +141,7 @@ def new_model(
     unlearned = [
         name
         for name, slot in network.slots.items()
-        if name not in given and (slot.is_drawn or slot.tensor.fitted)
+        if name not in given and (slot.has_random_init or slot.tensor.fitted)
     ]
     return Model(signature, members, "imported" if weights else "initialized", unlearned)
 
@@ -217,6 +217,6 @@ def _require_stated(model: Model) -> None:
 
 def _first_weight(network: Network, input_name: str) -> str | None:
     """Find the first weight that an input meets: in its own layers, or else after them."""
-    drawn = [name for name, slot in network.slots.items() if slot.is_drawn]
+    drawn = [name for name, slot in network.slots.items() if slot.has_random_init]
     in_branch = [name for name in drawn if name.startswith(f"{input_name}.")]
     return next(iter(in_branch or [name for name in drawn if not name.startswith("input.")]), None)

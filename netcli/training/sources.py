@@ -17,7 +17,7 @@ from netcli.features.outliers import report
 from netcli.heads.reconstruction import ReconstructionHead
 from netcli.layers.attention import Positions
 from netcli.model.build import output_ranks
-from netcli.model.columns import Match, match_examples, match_inputs, match_scored, names_of
+from netcli.model.columns import Match, match_examples, match_for_evaluation, match_inputs, names_of
 from netcli.model.model import Model
 from netcli.model.signature import Signature
 from netcli.notices import listening, notify
@@ -232,7 +232,7 @@ def _match_with_optional_targets(signature: Signature, data: Data) -> Match:
 
 def _scored_dataset(model: Model, data: Data) -> Dataset:
     """Match and scan data on which a model is scored, with none of its heads new."""
-    match = match_scored(model.signature, data.source, data.targets)
+    match = match_for_evaluation(model.signature, data.source, data.targets)
     return scan_targets(match, [False] * len(model.heads))
 
 

@@ -53,7 +53,7 @@ def test_what_cannot_run_cannot_be_exported(cli):
 
 
 def test_a_model_too_large_for_one_file_is_refused(cli, monkeypatch):
-    monkeypatch.setattr(exporter, "MOST_BYTES", 20)
+    monkeypatch.setattr(exporter, "MAX_BYTES", 20)
     assert "take 36 bytes" in cli.error("export specs/fixed_weights.yaml -o net.onnx")
 
 

@@ -66,7 +66,7 @@ def test_a_mutated_model_gives_the_same_result_or_a_clean_error(cli, penguins):
 
 
 def test_labels_that_would_not_fit_the_header_are_refused_before_training(cli, monkeypatch):
-    monkeypatch.setattr("netcli.model.tensor_files.MOST_HEADER_BYTES", 1_050_000)
+    monkeypatch.setattr("netcli.model.tensor_files.MAX_HEADER_BYTES", 1_050_000)
     monkeypatch.setattr("netcli.training.schedule._Scheduler", None)
     labels = ["a" * 30_000, "b" * 30_000]
     write_table("x.csv", x=range(20), y=labels * 10)
