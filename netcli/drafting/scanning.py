@@ -23,9 +23,9 @@ from netcli.drafting.request import ColumnType, type_mismatch
 from netcli.drafting.strings import is_interval
 from netcli.errors import NetcliError, quoted
 from netcli.features.base import MissingWords
-from netcli.features.dates import dates_among
+from netcli.features.dates import dates_or_missing
 from netcli.features.labels import label_counts
-from netcli.features.numbers import numbers_among
+from netcli.features.numbers import numbers_or_missing
 
 MAX_HEADS = 50
 _ROWS_PER_WORD = 20  # Many different words mean missing only if at most 1 row in 20 has one.
@@ -100,12 +100,12 @@ class ColumnScan:
         values[:, plain] = batch.numbers([columns[index] for index in plain])
         for index, column in enumerate(columns):
             if column in self.words:
-                values[:, index] = numbers_among(self._missing_words(column), batch, column)
+                values[:, index] = numbers_or_missing(self._missing_words(column), batch, column)
         return values
 
     def read_dates(self, batch: Batch, column: int) -> Array:
         """Read a column as seconds since 1970, with NaN in place of words."""
-        return dates_among(self._missing_words(column), batch, column, None, None).seconds
+        return dates_or_missing(self._missing_words(column), batch, column, None, None).seconds
 
     def _missing_words(self, column: int) -> MissingWords:
         words = self.words.get(column, ())
@@ -187,7 +187,7 @@ class ColumnScan:
             if not has_numbers or not self._add_words(column, counts, is_value):
                 break
             with suppress(NetcliError):
-                numbers_among(self._missing_words(column), batch, column)
+                numbers_or_missing(self._missing_words(column), batch, column)
                 return
         else:
             if not self.words[column] or len(counts) > 2 * MAX_MISSING_WORDS:

@@ -84,7 +84,7 @@ def plain(encoder: Plain, inputs: FeatureInputs) -> GraphBatch:
 
 def number(encoder: Number, inputs: FeatureInputs) -> GraphBatch:
     """Impute, standardise and soft-clip numbers, and add any missing-value indicators."""
-    sizes, refuses = encoder.unencoded(inputs.sizes), encoder.missing == "error"
+    sizes, refuses = encoder.raw_shape(inputs.sizes), encoder.missing == "error"
     meaning = f"Unscaled numbers, with {'no' if refuses else 'NaN for'} missing values."
     batch = inputs.numbers("float64", sizes, meaning)
     step = sizes[1:] if is_varying(sizes) else sizes
@@ -174,7 +174,7 @@ def _label_variants(label: str) -> list[str]:
 
 def tokens(encoder: Tokens, inputs: FeatureInputs) -> GraphBatch:
     """Take token indices, and describe how the caller must tokenize the text."""
-    vocabulary = [encoder.normal(token) for token in encoder.vocabulary or []]
+    vocabulary = [encoder.normalize(token) for token in encoder.vocabulary or []]
     case = ", in lower case" if encoder.lowercase else ""
     units = "its characters" if encoder.unit == "character" else "the matches of `pattern`"
     text = "their text, joined by spaces," if len(inputs.feature.columns) > 1 else "the text"

@@ -44,7 +44,7 @@ class Selection(NamedTuple):
         return self.shapes in ([()], [(1,)])
 
     @property
-    def values(self) -> int:
+    def value_count(self) -> int:
         """The number of values in a row, counting one step of a sequence."""
         return sum(math.prod(size or 1 for size in shape) for shape in self.shapes)
 
@@ -203,8 +203,8 @@ class Codec(Component):
     def is_fitted(self) -> bool:
         return True
 
-    def unstated(self) -> str | None:
-        """Name the options that must be stated for imported weights, or None if all are known."""
+    def required_options(self) -> str | None:
+        """Name the unfitted options that a spec must state to import weights, if there are any."""
         return None
 
     def partial_fit(self, cells: Cells, summary: Any, rows: int, sizes: Sizes | None) -> Any:
@@ -229,11 +229,11 @@ class Encoder(Codec, family="encoder"):
     # Whether it is made of other encoders, so that another model inherits all or none of it.
     is_composite: ClassVar[bool] = False
 
-    def attached(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
+    def bind(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
         """Configure a copy for these columns, where known, and for whether an embedding follows."""
         return self
 
-    def indexing(self, rows: int) -> Self:
+    def for_embedding(self, rows: int) -> Self:
         """Configure a copy whose values index embeddings of at least this many rows."""
         return self
 

@@ -47,7 +47,7 @@ class Class(Encoder, type="class"):
     reads = "label"
 
     labels: Labels | dict[str, Labels] | None = option(
-        "The labels of every column, or a list for each column by name. Learned when absent.",
+        "The labels of every column, or a list for each column by name. Fitted if left out.",
         default=None,
     )
     as_: Literal["one_hot", "index"] | None = option(
@@ -56,7 +56,7 @@ class Class(Encoder, type="class"):
         default=None,
     )
     min_count: Count = option(
-        "Learn only the labels that this many rows have. Rarer ones are unknown.", default=1
+        "Keep only the labels that this many rows have. Rarer ones are unknown.", default=1
     )
     merge_spellings: bool = option(MERGE_SPELLINGS, default=False)
 
@@ -66,7 +66,7 @@ class Class(Encoder, type="class"):
         for labels in self.labels.values() if isinstance(self.labels, dict) else [self.labels]:
             require_distinct(labels or [], self.place("labels"))
 
-    def attached(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
+    def bind(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
         """Bind a copy to these columns, and choose indices if an embedding follows."""
         by_column = self.labels if isinstance(self.labels, dict) else {}
         columns = columns or list(by_column) or [""]
@@ -91,7 +91,7 @@ class Class(Encoder, type="class"):
     def is_fitted(self) -> bool:
         return self.labels is not None
 
-    def unstated(self) -> str | None:
+    def required_options(self) -> str | None:
         return None if self.is_fitted else "`labels`"
 
     def partial_fit(

@@ -43,7 +43,7 @@ class Date(Encoder, type="date"):
     def is_fitted(self) -> bool:
         return bool(self.state)
 
-    def unstated(self) -> str | None:
+    def required_options(self) -> str | None:
         return None if self.is_fitted else "the time span, which only --data can give"
 
     def constrain_shapes(
@@ -60,7 +60,7 @@ class Date(Encoder, type="date"):
         """Compute [rows, columns, values] with seconds for the trend, and the date orders."""
         usual = self.state.get("orders", [None] * len(cells.columns))
         read = [
-            dates_among(self.missing_words, cells.batch, column, self.format, order)
+            dates_or_missing(self.missing_words, cells.batch, column, self.format, order)
             for column, order in zip(cells.columns, usual, strict=True)
         ]
         seconds = np.array([dates.seconds for dates in read]).T[..., None]
@@ -122,7 +122,7 @@ class Date(Encoder, type="date"):
         return mean, std, varies.reshape(columns, _VALUES)
 
 
-def dates_among(
+def dates_or_missing(
     words: MissingWords, batch: Batch, column: int, format: str | None, usual: DateOrder | None
 ) -> Dates:
     """Read a column of dates, with NaN for each of `words`."""

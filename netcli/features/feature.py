@@ -72,7 +72,7 @@ class Feature:
 
     def with_columns(self, columns: Sequence[str]) -> Self:
         """Bind a copy of this feature to these columns."""
-        encoder = self.encoder.attached(columns, self.feeds_embedding)
+        encoder = self.encoder.bind(columns, self.feeds_embedding)
         return replace(self, columns=columns, encoder=encoder)
 
     @property

@@ -15,7 +15,7 @@ from netcli.notices import notify
 MISSING = -1
 UNSEEN = -2
 MERGE_SPELLINGS = (
-    "Learn labels that differ only in case, spaces or a final full stop as one, in the most "
+    "Merge labels that differ only in case, spaces or a final full stop, under the most "
     "frequent spelling."
 )
 
@@ -61,7 +61,7 @@ def sorted_vocabulary(found: Collection[str], column: str) -> list[str]:
         notify(
             f"column {quoted(column)} has labels that differ only in case, spaces or a full stop, "
             f"and they are kept apart: {'; '.join(map(listed, variants[:3]))}. "
-            "To learn them as one, set merge_spellings: true."
+            "To merge them, set merge_spellings: true."
         )
     return labels
 

@@ -55,10 +55,10 @@ class Scaling(Codec):
     adjustable = ("outliers",)
 
     mean: float | Annotated[list[float], Schema(minItems=1)] | None = option(
-        "The value to subtract, for all columns or for each. Learned when absent.", default=None
+        "The value to subtract, for all columns or for each. Fitted if left out.", default=None
     )
     std: Positive | Annotated[list[Positive], Schema(minItems=1)] | None = option(
-        "The value to divide by, for all columns or for each. Learned when absent.", default=None
+        "The value to divide by, for all columns or for each. Fitted if left out.", default=None
     )
     missing_values: list[float] = option("Numbers that mean missing, such as -200.", factory=list)
     missing_words: MissingWords = option(
@@ -82,7 +82,7 @@ class Scaling(Codec):
     def is_fitted(self) -> bool:
         return bool(self.state)
 
-    def unstated(self) -> str | None:
+    def required_options(self) -> str | None:
         known = self.is_fitted or None not in (self.mean, self.std)
         return None if known else "`mean` and `std`"
 
@@ -92,7 +92,7 @@ class Scaling(Codec):
         if not words or cells.hold_arrays or math.prod(sizes) != len(cells.columns):
             values = read_values(cells, sizes)
         else:
-            columns = [numbers_among(words, cells.batch, column) for column in cells.columns]
+            columns = [numbers_or_missing(words, cells.batch, column) for column in cells.columns]
             values = np.stack(columns, axis=1).reshape(-1, *sizes)
         stored = steps_of(values).reshape(-1, value_count(sizes))
         table = stored.astype(np.float64)
@@ -102,7 +102,7 @@ class Scaling(Codec):
 
     def read_for_fitting(self, cells: Cells, sizes: Sizes | None) -> tuple[Values, Array]:
         """Read values before the net's shapes are solved, given any that the spec states."""
-        shape = self.unencoded(sizes) if sizes and is_varying(sizes) else None
+        shape = self.raw_shape(sizes) if sizes and is_varying(sizes) else None
         return self.read(cells, shape or natural_sizes(cells.shapes))
 
     def with_statistics(self, summary: Mapping[str, Array]) -> Self:
@@ -128,7 +128,7 @@ class Scaling(Codec):
         lows, highs = self.state.get("low", -unknown), self.state.get("high", unknown)
         return np.array(list(map(partial(share_between, cells), cells.columns, lows, highs)))
 
-    def unencoded(self, sizes: Sizes) -> Sizes:
+    def raw_shape(self, sizes: Sizes) -> Sizes:
         """Give the shape of the cells that are encoded as this shape."""
         return sizes
 
@@ -166,8 +166,8 @@ class Number(Scaling, Encoder, type="number"):
         if self.scale == "none" and (self.mean is not None or self.std is not None):
             raise NetcliError("scale: none ignores mean and std. Remove one.", self.place("scale"))
 
-    def unstated(self) -> str | None:
-        return None if self.scale == "none" else super().unstated()
+    def required_options(self) -> str | None:
+        return None if self.scale == "none" else super().required_options()
 
     @property
     def leaves_unscaled(self) -> bool:
@@ -176,7 +176,7 @@ class Number(Scaling, Encoder, type="number"):
     @cached_property
     def soft_clips(self) -> bool:
         """Whether it clips scaled values smoothly to the soft limit."""
-        return self.scale == "robust" and self.unstated() is None
+        return self.scale == "robust" and self.required_options() is None
 
     def constrain_shapes(
         self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin
@@ -193,7 +193,7 @@ class Number(Scaling, Encoder, type="number"):
             return sizes
         return (VARYING, 2) if sizes == (VARYING,) else (*sizes[:-1], 2 * sizes[-1])
 
-    def unencoded(self, sizes: Sizes) -> Sizes:
+    def raw_shape(self, sizes: Sizes) -> Sizes:
         """Give the shape of the cells, which is half as wide if missing indicators are added."""
         if self.missing != "flag":
             return sizes
@@ -232,13 +232,13 @@ class Number(Scaling, Encoder, type="number"):
         return usual_range(self.state)
 
     def value_columns(self, sizes: Sizes) -> Array:
-        read = self.unencoded(sizes)
+        read = self.raw_shape(sizes)
         columns = np.arange(math.prod(read)).reshape(read)
         return np.tile(columns, 2 if self.missing == "flag" else 1).ravel()
 
     def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
         """Impute, scale and softly clip the numbers, and append any missing indicators."""
-        values, table = self.read(cells, self.unencoded(sizes))
+        values, table = self.read(cells, self.raw_shape(sizes))
         mean, std = self._fitted_scaling or self.scaling(table.shape[1])
         missing = np.isnan(table)
         if has_missing := np.count_nonzero(missing):
@@ -281,7 +281,7 @@ def _soft_clip(table: Array) -> None:
     np.copysign(sizes, table, table)
 
 
-def numbers_among(words: MissingWords, batch: Batch, column: int) -> Array:
+def numbers_or_missing(words: MissingWords, batch: Batch, column: int) -> Array:
     """Read a column of single numbers, with NaN for each of `words`."""
     # Most batches hold no word, and are read in bulk. But a word such as 5k would pass unnoticed.
     if words == "any" or not any(may_be_number(word) or word.lower() in TRUTHS for word in words):

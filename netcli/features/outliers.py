@@ -15,7 +15,7 @@ from netcli.arrays import Array, Packed, Sizes, example_of
 from netcli.data.dates import DAY
 from netcli.errors import NetcliError, Place, counted, quoted
 from netcli.features.base import Cells, Codec
-from netcli.features.dates import Date, dates_among
+from netcli.features.dates import Date, dates_or_missing
 from netcli.features.numbers import Number, OutlierPolicy, Scaling
 from netcli.features.statistics import RowSample
 from netcli.notices import notify
@@ -351,7 +351,9 @@ def _evidence(readers: Readers, scan: Pass) -> Evidence:
             parts[key] += [] if isinstance(values, Packed) else [table]
         elif isinstance(codec, Date):
             words, format = codec.missing_words, codec.format
-            dates = (dates_among(words, cells.batch, item, format, None) for item in cells.columns)
+            dates = (
+                dates_or_missing(words, cells.batch, item, format, None) for item in cells.columns
+            )
             parts[key].append(np.column_stack([item.seconds for item in dates]))
         elif not cells.hold_arrays:
             parts[key].append(numbered_labels(cells, numbers))

@@ -133,7 +133,7 @@ class Plain(Encoder):
     def leaves_unscaled(self) -> bool:
         return True
 
-    def indexing(self, rows: int) -> Self:
+    def for_embedding(self, rows: int) -> Self:
         return self.replace(index_limit=rows)
 
     def resemblance(self, cells: Cells) -> Array:

@@ -43,7 +43,7 @@ def rows_by_label(lists: Lists) -> Counter[str]:
     return label_counts(Categories(pairs % max(len(names), 1), names))
 
 
-def flagged_labels(labels: Sequence[str], is_chosen: Array) -> list[list[str]]:
+def labels_of_mask(labels: Sequence[str], is_chosen: Array) -> list[list[str]]:
     """Decode a mask of [rows, labels] into each row's list of labels."""
     names = np.array(labels, object)
     return [names[row].tolist() for row in is_chosen]
@@ -61,12 +61,12 @@ def holds_lists(cells: Cells) -> bool:
 class SetCodec(Codec):
     """The base of the `set` encoder and the `multi_label` decoder, for cells of many labels."""
 
-    labels: Labels | None = option("In the order of the values. Learned when absent.", default=None)
+    labels: Labels | None = option("In the order of the values. Fitted if left out.", default=None)
     separator: Name | None = option(
-        'What parts the labels in a cell of text, such as "|". A list needs none.', default=None
+        'What separates the labels in a cell of text, such as "|". A list needs none.', default=None
     )
     min_count: Count = option(
-        "Learn only the labels that this many rows have, and ignore rarer ones.", default=1
+        "Keep only the labels that this many rows have, and ignore rarer ones.", default=1
     )
     merge_spellings: bool = option(MERGE_SPELLINGS, default=False)
 
@@ -82,7 +82,7 @@ class SetCodec(Codec):
         rules = self.min_count, self.merge_spellings, self.place("min_count")
         return self.replace(labels=build_vocabulary(counts, column, *rules))
 
-    def flags(self, lists: Lists, column: str, notices: ColumnNotices) -> Array:
+    def multi_hot(self, lists: Lists, column: str, notices: ColumnNotices) -> Array:
         """Encode lists as multi-hot [rows, labels]. Unseen labels are only counted."""
         positions, (codes, names) = self.finder.positions(lists.items), lists.items
         flags = np.zeros((len(lists.is_missing), len(self.labels or ())), np.float32)
@@ -101,7 +101,7 @@ class LabelSet(SetCodec, Encoder, type="set"):
     def takes_lists(self) -> bool:
         return True
 
-    def attached(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
+    def bind(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
         if feeds_embedding:
             message = "a set gives 0/1 values, and an embedding reads indices. Use a linear layer."
             raise NetcliError(message, self.place())
@@ -114,7 +114,7 @@ class LabelSet(SetCodec, Encoder, type="set"):
     def is_fitted(self) -> bool:
         return self.labels is not None
 
-    def unstated(self) -> str | None:
+    def required_options(self) -> str | None:
         return None if self.is_fitted else "`labels`"
 
     def partial_fit(
@@ -136,4 +136,4 @@ class LabelSet(SetCodec, Encoder, type="set"):
 
     def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
         lists = label_lists(cells, self.separator)
-        return self.flags(lists, cells.name(0), notices).reshape(-1, *sizes)
+        return self.multi_hot(lists, cells.name(0), notices).reshape(-1, *sizes)

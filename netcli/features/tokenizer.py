@@ -72,14 +72,14 @@ class Tokenizer(Encoder, type="tokenizer"):
                 self.place(),
             ) from error
 
-    def unstated(self) -> str | None:
+    def required_options(self) -> str | None:
         return None if self.state else "`file`"
 
-    def attached(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
+    def bind(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
         require_embedding(self, feeds_embedding)
         return self.defined_in(self.path(self.file)) if self.file else self
 
-    def indexing(self, rows: int) -> Self:
+    def for_embedding(self, rows: int) -> Self:
         """Refuse an embedding with fewer rows than the tokenizer has tokens."""
         if rows < self.state.get("rows", 0):
             raise NetcliError(

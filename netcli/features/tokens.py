@@ -111,7 +111,7 @@ class Tokens(Encoder, type="tokens"):
         "cells hold lists.",
         default="word",
     )
-    vocabulary: Labels | None = option("The tokens. Learned when absent.", default=None)
+    vocabulary: Labels | None = option("The tokens. Fitted if left out.", default=None)
     ngrams: Length = option("Also adds each run of up to this many units as a token.", default=1)
     subwords: list[Length] = option(
         "Also adds each word's pieces of these lengths, such as [3, 4], which helps with "
@@ -121,9 +121,9 @@ class Tokens(Encoder, type="tokens"):
     lowercase: bool | None = option(
         "Ignore case. Left out, true unless the vocabulary tells cases apart.", default=None
     )
-    max_vocabulary: Count = option("Learn at most this many, most frequent first.", default=100_000)
+    max_vocabulary: Count = option("Keep at most this many, most frequent first.", default=100_000)
     min_count: Count = option(
-        "Learn only the tokens that this many different texts have, so that the model holds no "
+        "Keep only the tokens that this many different texts have, so that the model holds no "
         "name or password from a single one. Duplicates of a text count once.",
         default=2,
     )
@@ -132,7 +132,7 @@ class Tokens(Encoder, type="tokens"):
         if self.subwords and self.unit == "character":
             raise NetcliError("subwords needs unit: word. Use ngrams.", self.place("subwords"))
 
-    def attached(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
+    def bind(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
         require_embedding(self, feeds_embedding)
         if self.lowercase is not None:
             return self
@@ -141,9 +141,9 @@ class Tokens(Encoder, type="tokens"):
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        return {self.normal(token): index for index, token in enumerate(self.vocabulary or [])}
+        return {self.normalize(token): index for index, token in enumerate(self.vocabulary or [])}
 
-    def normal(self, text: str) -> str:
+    def normalize(self, text: str) -> str:
         """Normalise a text's Unicode form, apostrophes and case."""
         text = unicodedata.normalize("NFKC", text).replace("\u2019", "'")
         return text if self.lowercase is False else text.lower()
@@ -159,9 +159,9 @@ class Tokens(Encoder, type="tokens"):
             known = self._positions
             return [
                 t.strip() if known and t.isspace() and t not in known else t
-                for t in map(self.normal, text)
+                for t in map(self.normalize, text)
             ]
-        text = self.normal(text)
+        text = self.normalize(text)
         return re.findall(WORD, text) if self.unit == "word" else list(text)
 
     def _with_ngrams(self, units: list[str]) -> list[str]:
@@ -192,7 +192,7 @@ class Tokens(Encoder, type="tokens"):
     def is_fitted(self) -> bool:
         return self.vocabulary is not None
 
-    def unstated(self) -> str | None:
+    def required_options(self) -> str | None:
         return None if self.is_fitted else "`vocabulary`"
 
     def partial_fit(
@@ -218,11 +218,13 @@ class Tokens(Encoder, type="tokens"):
         """Keep the most frequent tokens that enough texts share."""
         encoder, counts = summary
         if not counts.occurrences:
-            raise NetcliError("the training rows hold no text to learn tokens from.", self.place())
+            raise NetcliError(
+                "the training rows hold no text to build a vocabulary from.", self.place()
+            )
         if not (shared := counts.shared()):
             raise NetcliError(
                 f"no token is in {self.min_count} different training texts, so there is no "
-                "vocabulary to learn. Give more texts, use the class encoder if these are labels, "
+                "vocabulary. Give more texts, use the class encoder if these are labels, "
                 "or set min_count: 1, which stores the words of single texts in the model.",
                 self.place("min_count"),
             )

@@ -31,14 +31,12 @@ _MOST_FRACTIONS = 50
 class LabelDecoder(Decoder):
     """The options for reading targets that are one label for each row, step or pixel."""
 
-    labels: Labels | None = option(
-        "In the order of the outputs. Learned when absent.", default=None
-    )
+    labels: Labels | None = option("In the order of the outputs. Fitted if left out.", default=None)
     missing_words: list[str] = option(
         "Words that mean no target, such as NA. Left out, only an empty cell does.", factory=list
     )
     min_count: Count = option(
-        "Learn only the labels that this many rows have, and leave out the other rows.", default=1
+        "Keep only the labels that this many rows have, and leave out the other rows.", default=1
     )
     merge_spellings: bool = option(MERGE_SPELLINGS, default=False)
     axis: int | None = option(
@@ -46,7 +44,7 @@ class LabelDecoder(Decoder):
         default=None,
     )
 
-    def unstated(self) -> str | None:
+    def required_options(self) -> str | None:
         return None if self.labels else "`labels`"
 
     @cached_property

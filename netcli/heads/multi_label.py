@@ -16,7 +16,7 @@ from netcli.evaluation.step_metrics import binary_step_scorer
 from netcli.features.base import Cells, ColumnNotices
 from netcli.features.labels import UNSEEN
 from netcli.features.plain import refuse_first
-from netcli.features.sets import SetCodec, flagged_labels, holds_lists, label_lists, rows_by_label
+from netcli.features.sets import SetCodec, holds_lists, label_lists, labels_of_mask, rows_by_label
 from netcli.heads.base import (
     Decoder,
     Explainable,
@@ -47,7 +47,7 @@ class MultiLabelDecoder(SetCodec, Decoder, type="multi_label"):
     def head_type(self) -> type[Head]:
         return LabelSetHead if self.labels or self.separator else MultiLabelHead
 
-    def unstated(self) -> str | None:
+    def required_options(self) -> str | None:
         return "`labels`" if self.separator and not self.labels else None
 
 
@@ -141,13 +141,13 @@ class LabelSetHead(MultiLabelHead):
         if len(unseen) and self.decoder.min_count == 1:
             label = lists.items.names[lists.items.codes[unseen[0]]]
             raise unknown_label_error(self.labels, cells, int(lists.item_rows()[unseen[0]]), label)
-        return self.decoder.flags(lists, cells.name(0), notices)
+        return self.decoder.multi_hot(lists, cells.name(0), notices)
 
     def fields(self, predictions: Values, inputs: Sequence[Values]) -> Fields:
         if not self.labels:
             return super().fields(predictions, inputs)
         table = steps_of(predictions)
-        chosen = flagged_labels(self.labels, table > 0.5)
+        chosen = labels_of_mask(self.labels, table > 0.5)
         return {"prediction": chosen, "probabilities": by_name(self.labels, table)}
 
 

@@ -16,7 +16,7 @@ from netcli.features.feature import Feature
 from netcli.features.images import Image
 from netcli.features.numbers import SOFT_LIMIT, Number
 from netcli.features.plain import Plain
-from netcli.features.sets import LabelSet, flagged_labels
+from netcli.features.sets import LabelSet, labels_of_mask
 from netcli.heads.base import (
     Decoder,
     Explainable,
@@ -144,7 +144,7 @@ class ColumnsHead(ReconstructionHead):
         for column in self._columns:
             values = table[:, column.span]
             if column.is_set:
-                columns[column.name] = flagged_labels(column.labels, values > 0.5)
+                columns[column.name] = labels_of_mask(column.labels, values > 0.5)
                 continue
             if column.labels:
                 columns[column.name] = Categories(values.argmax(axis=1), column.labels)
@@ -224,7 +224,7 @@ def _decoded_columns(feature: Feature, start: int) -> Iterator[_DecodedColumn]:
     elif isinstance(encoder, LabelSet):
         yield _DecodedColumn([*names, "1"][0], start, encoder.labels or (), is_set=True)
     elif gives_columns_back(feature):
-        sizes = encoder.unencoded(feature.sizes) if isinstance(encoder, Number) else feature.sizes
+        sizes = encoder.raw_shape(feature.sizes) if isinstance(encoder, Number) else feature.sizes
         count = math.prod(sizes)
         names = names if len(names) == count else [str(index + 1) for index in range(count)]
         behind = encoder.value_columns(feature.sizes)

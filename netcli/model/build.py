@@ -220,7 +220,7 @@ def _solved_signature(spec: Spec, signature: Signature, network: Network) -> Sig
     features = []
     for position, feature in enumerate(signature.features):
         rows = [layer.count or 0 for layer in input_embeddings(spec.route_of(position))]
-        encoder = feature.encoder.indexing(min(rows)) if rows else feature.encoder
+        encoder = feature.encoder.for_embedding(min(rows)) if rows else feature.encoder
         features.append(replace(feature, encoder=encoder, shape=network.inputs[position].input))
     heads = []
     for position, head in enumerate(signature.heads):

@@ -75,7 +75,8 @@ class Signature:
         for encoder in (feature.encoder for feature in self.features):
             if encoder.reads in ("label", "text") and not encoder.is_fitted:
                 raise NetcliError(
-                    f"the {encoder.type} encoder has no {encoder.unstated()} yet. Train it first.",
+                    f"the {encoder.type} encoder has no {encoder.required_options()} yet. "
+                    "Train it first.",
                     encoder.place(),
                 )
 

@@ -15,7 +15,7 @@ from netcli.data.source import Batch, Source
 from netcli.engine.network import Network
 from netcli.errors import NetcliError, as_typed, counted, listed, quoted
 from netcli.features.base import Cells, Codec, ColumnNotices, Selection
-from netcli.features.dates import Date, dates_among
+from netcli.features.dates import Date, dates_or_missing
 from netcli.features.feature import Feature
 from netcli.features.images import GrowingImages, Image
 from netcli.features.outliers import Extreme, choose_dropped, find_extremes, refuse_unclear, report
@@ -97,7 +97,7 @@ class Dataset(NamedTuple):
         features = self.match.signature.features
         encoders = (feature.encoder for feature in features if name in feature.columns)
         date = next((encoder for encoder in encoders if isinstance(encoder, Date)), Date())
-        read = partial(dates_among, date.missing_words, format=date.format, usual=None)
+        read = partial(dates_or_missing, date.missing_words, format=date.format, usual=None)
         seconds = self._read(name, lambda cells: read(cells.batch, cells.columns[0]).seconds)
         return Times(seconds, are_dates=True)
 
@@ -138,7 +138,7 @@ class Dataset(NamedTuple):
         targets = {index: (head.decoder, None) for index, head in heads if index in read}
 
         def scan(keys: list[int]) -> Iterator[tuple[int, Cells]]:
-            width = sum(read[index].values for index in keys)
+            width = sum(read[index].value_count for index in keys)
             return _scan(
                 self.match, {index: read[index] for index in keys}, "Checking", self.usable, width
             )
@@ -175,7 +175,7 @@ class Dataset(NamedTuple):
             for index, selection in enumerate(selections)
             if selection and unfitted[index]
         }
-        width, total = sum(selection.values for selection in waiting.values()), int(keep.sum())
+        width, total = sum(selection.value_count for selection in waiting.values()), int(keep.sum())
         summaries = dict.fromkeys(waiting)
         for index, cells in _scan(self.match, waiting, "Fitting encoders to", rows, width):
             summaries[index] = readers[index].partial_fit(cells, summaries[index], total)

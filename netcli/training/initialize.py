@@ -50,7 +50,11 @@ def initial_model(spec: Spec, data: Data | None = None, weights: Weights | None 
         if weights or not model.unlearned:
             _require_stated(model)
         return model
-    if weights and not weights.model and any(f.encoder.unstated() for f in signature.features):
+    if (
+        weights
+        and not weights.model
+        and any(f.encoder.required_options() for f in signature.features)
+    ):
         notify("the encoders are fitted to --data. The weights suit them only if trained likewise.")
     are_new = [not weights and is_new for is_new in new_heads(spec)]
     source = _fit_source(replace(signature, layout=None), data, spec, are_new)
@@ -207,7 +211,7 @@ def _require_stated(model: Model) -> None:
         if model.signature.rows_are_examples and not model.has_new_head(index)
     ]
     for codec in (*encoders, *decoders):
-        if codec and (missing := codec.unstated()):
+        if codec and (missing := codec.required_options()):
             raise NetcliError(
                 f"the weights are given, so this {codec.type} {codec.family} must state {missing} "
                 "as they were in training. Add that, or fit it with init --data.",
