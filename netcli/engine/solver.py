@@ -199,7 +199,7 @@ class Solver:
             if not shape.is_solved:
                 name = "the input" if len(self.chains) == 1 else chain.name
                 beyond = "" if shape.partial is None else f" beyond {describe(shape.partial)}"
-                fix = "Set its `shape`, or use init --data."
+                fix = "Set its `shape`, or use init --data or info --data."
                 errors.append(
                     NetcliError(f"the shape of {name} is not known{beyond}. {fix}", place)
                 )
@@ -210,7 +210,7 @@ class Solver:
             if key:
                 hint = ", or give the labels, or the data with --data" * (key != "kernel")
                 fix = f"Set its `{key}`{hint}."
-                errors.append(shapes.error(f"has no {key}, and nothing else tells it. {fix}"))
+                errors.append(shapes.error(f"has no {key}, and it cannot be inferred. {fix}"))
         if not errors and not all(placement.is_solved for placement in self.placements):
             errors.append(NetcliError("the net's shapes cannot be inferred. Set input.shape."))
         return errors

@@ -71,13 +71,13 @@ class Baseline:
 class Mean(Baseline):
     """Predicts the training targets' mean, and is judged by RMSE."""
 
-    name, error = "mean", "rmse"
+    name, error = "constant mean", "rmse"
 
 
 class MeanByDeviance(Baseline):
     """Predicts the training targets' mean, and is judged by a Poisson or Tweedie deviance."""
 
-    name, error = "mean", "deviance"
+    name, error = "constant mean", "deviance"
 
     def is_beaten(self, other: PlainScores) -> bool:
         # Rare events leave little to gain, and many rows can show that it is no chance.

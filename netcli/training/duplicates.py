@@ -183,7 +183,7 @@ def row_hashes(inputs: Sequence[Stored]) -> Array:
     return hashes.finish()
 
 
-def _hashed(values: Values, random: np.random.Generator) -> Array:
+def _hashed(values: Values, random: "np.random.Generator") -> Array:
     """Hash each example as the sum of its bits times random odd numbers, modulo 2 ** 64."""
     steps = steps_of(values)
     table = np.ascontiguousarray(steps + 0).reshape(len(steps), math.prod(steps.shape[1:]))

@@ -98,7 +98,7 @@ def describe_scores(record: TrainingRecord) -> list[str]:
         order = quoted(settings["time"]) if "time" in settings else "the order of the rows"
         subject = f"later times, by {order}"
     margins = ", with 95% confidence intervals" * bool(record.get("margins"))
-    sentences = [f"These scores are for {subject}{margins}."]
+    sentences = [f"These scores estimate performance on {subject}{margins}."]
     if split.get("outliers"):
         sentences.append(f"They leave out {counted(split['outliers'], 'outlier')}.")
     if reach := split.get("reach"):

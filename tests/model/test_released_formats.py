@@ -53,7 +53,7 @@ def test_format_2_gives_its_answers_and_tells_its_story(cli, name):
     ]
     assert expected
     assert list(map(json.loads, found.splitlines())) == expected
-    assert "These scores are for" in cli(["info", model]).stdout
+    assert "These scores estimate performance on" in cli(["info", model]).stdout
 
 
 @pytest.mark.parametrize("name", sorted(RUNS.keys() - {"blend"}))
