@@ -86,6 +86,35 @@ def test_each_command_runs_the_backbone_once(cli, passes):
     assert 2 <= passes() < 2.1
 
 
+@pytest.mark.parametrize("name", ["backbone", "input.0.backbone"])
+def test_a_tuned_blend_runs_and_exports_its_frozen_first_layer_once(cli, passes, monkeypatch, name):
+    monkeypatch.setattr(  # Whichever trial is best, two are blended.
+        "netcli.tuning.selection.EnsembleSelector.weights",
+        lambda selector, _: dict.fromkeys(selector.shortlist[:2], 0.5),
+    )
+    first = [{"type": "linear", "name": "backbone", "weight": WEIGHT[:, :1].tolist()}, "tanh"]
+    own, main = ([], first) if name == "backbone" else (first, [])
+    net = {
+        "input": {"columns": "age", "layers": own},
+        "layers": [*main, {"type": "linear", "name": "hidden", "size": 8}, "relu", 1],
+        "output": {"target": "y"},
+        "training": {"epochs": 2},
+        "ensemble": 2,
+        "search": {"layers.hidden.size": {"choose": [6, 7, 9, 10]}},
+    }
+    write("net.json", net)
+    cli(f"tune net.json data.csv --trials 3 --freeze {name}")
+    assert len(cli.json("info net.safetensors --json")["blend"]) == 2
+    assert f"{name}.weight" in load_file("net.safetensors")
+    passes()
+    for command in ("run", "eval"):
+        cli(f"{command} net.safetensors data.csv")
+        assert passes() == 1
+    cli("export net.safetensors -o net.onnx")
+    nodes = onnx.load("net.onnx").graph.node
+    assert sum(node.name.startswith(f"{name}/MatMul") for node in nodes) == 1
+
+
 def test_training_gives_what_it_would_without_sharing(monkeypatch):
     quick = predictions(netcli.train(spec(refit=True), "data.csv"))
     monkeypatch.setattr("netcli.training.variants.with_cached_features", lambda run, _: run)
