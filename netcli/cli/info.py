@@ -52,10 +52,10 @@ def info_command(
     if not isinstance(model, Model):
         from netcli.cli.progress import watching
         from netcli.model.signature import signature_of
-        from netcli.training.initialize import outline
+        from netcli.training.initialize import model_without_weights
 
         with watching():
-            model = outline(
+            model = model_without_weights(
                 model, open_data(signature_of(model), data, None, read) if data else None
             )
     if as_spec:

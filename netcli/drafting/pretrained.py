@@ -16,7 +16,7 @@ from netcli.errors import NetcliError, counted, quoted
 from netcli.features.tokenizer import Tokenizer
 from netcli.pretrained.catalogue import published_net
 from netcli.system.machine import format_bytes
-from netcli.training.initialize import outline
+from netcli.training.initialize import model_without_weights
 
 NONE = "none"
 _SHORTEST_SIDE = 64  # Pixels. A smaller image is no photo.
@@ -141,7 +141,7 @@ def _multiply_adds(name: str) -> int:
     """Count a backbone's multiply-adds for one image, or for one token."""
     return sum(
         slot.size * (math.prod(slot.node.output[1:]) if is_image(slot.node.output) else 1)
-        for slot in outline(published_net(name).spec(), None).network.slots.values()
+        for slot in model_without_weights(published_net(name).spec(), None).network.slots.values()
         if not slot.tensor.sparse
     )
 

@@ -179,7 +179,7 @@ def _importance_card(importance: Importance) -> Html:
         )
         for index in np.argsort(-means, kind="stable")[:_FEATURE_BARS]
     ]
-    has_groups = any(group.is_run for group in groups)
+    has_groups = any(group.is_merged for group in groups)
     return card(
         "Feature importance",
         note(

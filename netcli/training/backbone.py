@@ -20,7 +20,7 @@ from netcli.system.spill import GrowingValues
 from netcli.training.examples import Examples, Rows
 
 _SHARE_OF_MEMORY = 4  # The features may take a quarter of it.
-_ROWS_BETWEEN_REPORTS, _MOST_REPORTS = 64, 100
+_ROWS_BETWEEN_REPORTS, _MAX_REPORTS = 64, 100
 
 # The features computed so far, by a checksum of the layers, tensors and inputs that gave them.
 FeatureCache = dict[str, Values]
@@ -68,7 +68,7 @@ def _features(stem: Network, model: Model, inputs: Sequence[Stored], cache: Feat
 def _run(network: Network, tensors: Tensors, inputs: Sequence[Stored]) -> Values:
     """Run a network on all the examples, a batch at a time, and report the progress."""
     inference, store, count, done = Inference(network, tensors), GrowingValues(), len(inputs[0]), 0
-    parts = min(math.ceil(count / _ROWS_BETWEEN_REPORTS), _MOST_REPORTS)
+    parts = min(math.ceil(count / _ROWS_BETWEEN_REPORTS), _MAX_REPORTS)
     for positions in np.array_split(np.arange(count), parts):
         for chunk in Rows(Examples(inputs, []), positions).chunks(value_count(network.main.output)):
             progress.observer().reading("Running the frozen layers", done / count)

@@ -39,7 +39,7 @@ EncodingCache = dict[int, tuple[Codec | None, Sizes, Stored]]
 
 @dataclass(frozen=True)
 class Data:
-    """The source of the inputs, and a separate one for the targets if they are not beside them."""
+    """The table of inputs, and a separate table of targets if the first does not hold them."""
 
     source: Source
     targets: Source | None = None
@@ -66,10 +66,10 @@ class Dataset(NamedTuple):
 
     match: Match
     usable: Array  # For each row: whether any head has a target.
-    present: Sequence[Array]  # For each head and usable row: whether that head has.
-    strata: Array | None  # For each usable row: its class, where a split should mind them.
+    present: Sequence[Array]  # For each head and usable row: whether that head has a target.
+    strata: Array | None  # For each usable row: its class, if the split is to be stratified.
     outliers: int = 0  # The rows that were left out for holding one.
-    has_peaks: bool = False  # Whether an input explains some extreme targets.
+    has_explained_extremes: bool = False  # Whether an input explains some extreme targets.
 
     @property
     def rows(self) -> int:
@@ -127,7 +127,7 @@ class Dataset(NamedTuple):
         return np.concatenate([convert(cells) for _, cells in batches])
 
     def extremes(self, *, in_inputs: bool) -> list[Extreme]:
-        """Find and judge the extreme values among the targets and, if asked, among the inputs."""
+        """Find and classify the extreme values of the targets and, if asked, of the inputs."""
         signature, selections = self.match.signature, [*self.match.inputs, *self.match.targets]
         read = {index: selection for index, selection in enumerate(selections) if selection}
         inputs = {
@@ -153,14 +153,14 @@ class Dataset(NamedTuple):
         fix = "Correct it or, if it is true, set outliers: keep."
         report(outliers, f"so the row is left out. {fix}")
         kept[[extreme.row for extreme in outliers]] = False
-        peaks = [extreme for extreme in extremes if extreme.verdict == "explained"]
-        if len(peaks) == 1:  # A row that is mistyped in two cells looks the same.
+        explained = [extreme for extreme in extremes if extreme.verdict == "explained"]
+        if len(explained) == 1:  # A row that is mistyped in two cells looks the same.
             fix = "If the row is mistyped, correct it."
-            report(peaks, f"but another column singles out that row too, so it is kept. {fix}")
+            report(explained, f"but another column singles out that row too, so it is kept. {fix}")
         usable, strata = self.usable.copy(), None if self.strata is None else self.strata[kept]
         usable[self.usable] = kept
         present = [mask[kept] for mask in self.present]
-        return Dataset(self.match, usable, present, strata, len(outliers), bool(peaks))
+        return Dataset(self.match, usable, present, strata, len(outliers), bool(explained))
 
     def fit(self, keep: Array) -> Signature:
         """Fit each encoder and decoder that is unfitted to the usable rows in `keep`."""
@@ -286,7 +286,7 @@ def _as_one_target(inputs: Sequence[Stored]) -> Stored:
 def scan_targets(match: Match, are_new: Sequence[bool], ranks: Sequence[int] = ()) -> Dataset:
     """Infer each head's type and labels from its targets, and find the rows that have any.
 
-    `are_new` says, for each head, whether its last weights are still to be learned. `ranks` are
+    `are_new` says, for each head, whether its last weights are still untrained. `ranks` are
     those of the outputs, for a net that is not solved yet.
     """
     heads, masks, strata = list(match.signature.heads), {}, None
@@ -300,9 +300,13 @@ def scan_targets(match: Match, are_new: Sequence[bool], ranks: Sequence[int] = (
             )
             if sizes and head is not heads[index]:
                 head = head.solved(sizes, match.signature.features)
-            heads[index], masks[index], classes, hints[index] = head.survey(
-                _checked(head, target, scan()), is_new
-            )
+            is_varying = any(None in shape for shape in target.shapes)
+            if is_varying and head.decoder and not head.takes_sequences:
+                raise NetcliError(
+                    f"these targets vary in length, so remove the {head.decoder.type} decoder.",
+                    target.source.name,
+                )
+            heads[index], masks[index], classes, hints[index] = head.survey(scan(), is_new)
             strata = classes if strata is None else strata
         elif heads[index].reconstructs:
             heads[index] = implied_reconstruction(
@@ -327,14 +331,6 @@ def scan_targets(match: Match, are_new: Sequence[bool], ranks: Sequence[int] = (
         strata = strata[usable]
     signature = replace(match.signature, heads=heads)
     return Dataset(match._replace(signature=signature), usable, present, strata)
-
-
-def _checked(head: Head, target: Selection, batches: Iterator[Cells]) -> Iterator[Cells]:
-    """Refuse targets of varying length for a decoder that cannot take sequences."""
-    if head.decoder and not head.takes_sequences and any(None in cell for cell in target.shapes):
-        message = f"these targets vary in length, so remove the {head.decoder.type} decoder."
-        raise NetcliError(message, target.source.name)
-    return batches
 
 
 def _cells_of(match: Match, selection: Selection) -> Iterator[Cells]:
@@ -384,13 +380,13 @@ def unequal_rows(examples: str, rows: int, targets: str, target_rows: int) -> Ne
     )
 
 
-def _report_unusable(usable: Array, name: str, aside: str) -> None:
+def _report_unusable(usable: Array, name: str, hint: str) -> None:
     """Count the rows with no target in a notice, and refuse data in which all are such."""
     if not len(usable):
         raise NetcliError("there are no rows of data here.", name)
     if not usable.any():
-        message = f"the target is empty{aside} in every row. Fill it in, or name another."
+        message = f"the target is empty{hint} in every row. Fill it in, or name another."
         raise NetcliError(message, name)
     if not usable.all():
         count = counted(len(usable) - int(usable.sum()), "row")
-        notify(f"{name}: left out {count} with no target{aside}.")
+        notify(f"{name}: left out {count} with no target{hint}.")

@@ -27,23 +27,23 @@ from netcli.training.prepare import Prepared
 
 Statistics = dict[str, float]
 
-_FEWEST_ROWS, _MOST_ROWS, _MOST_VALUES = 32, 256, 2**21
+_MIN_ROWS, _MAX_ROWS, _MAX_VALUES = 32, 256, 2**21
 _SHARE_OF_TRAINING = 0.01
-# Each activation's word for a stuck unit, and the slope below which it passes on next to nothing.
-_FLAT = {
+# Each activation's word for a stuck unit, and the derivative below which a unit counts as one.
+_STUCK_UNITS = {
     **dict.fromkeys(("relu", "elu", "silu", "gelu"), ("dead", 0.01)),
     "sigmoid": ("saturated", 0.0025),
     "tanh": ("saturated", 0.01),
 }
 _UNSCALED, _UNSCALED_ROWS = 50, 1000  # An input beyond ±50 in the first rows counts as unscaled.
 _ROWS_SHUFFLED, _SHARE_OF_BUDGET = 500, 0.1
-_MOST_NAMED, _LEAST_SHARE = 3, 0.1  # The share is of all the columns' importance.
+_MAX_NAMED, _MIN_SHARE = 3, 0.1  # The share is of all the columns' importance.
 
 
 def diagnose(prepared: Prepared, members: Sequence[Tensors], epochs: int) -> Diagnostics:
     """Measure each layer on a sample of the training rows, and take the median over members."""
     objective, sample = prepared.objective, _sample(prepared, epochs)
-    network = objective.body(prepared.network)
+    network = objective.without_fused(prepared.network)
     with machine.one_blas_thread(), np.errstate(all="ignore"):
         by_member = [_measure(network, tensors, objective, sample) for tensors in members]
     layers = []
@@ -61,10 +61,10 @@ def _sample(prepared: Prepared, epochs: int) -> Minibatch:
     """Sample the training rows, at about 1% of the training cost and within a memory budget."""
     examples, positions = prepared.training_rows(0)
     lengths = [len(x.steps) / len(x) for x in examples.inputs if isinstance(x, Packed)]
-    fitting = _MOST_VALUES / (prepared.network.values_per_example * max([1, *lengths]))
-    cheap = max(_SHARE_OF_TRAINING * epochs * len(positions), _FEWEST_ROWS)
-    held = max(fitting, min(prepared.settings.batch_size, _FEWEST_ROWS))
-    count = int(min(cheap, held, _MOST_ROWS, len(positions)))
+    fit_in_memory = _MAX_VALUES / (prepared.network.values_per_example * max([1, *lengths]))
+    by_time = max(_SHARE_OF_TRAINING * epochs * len(positions), _MIN_ROWS)
+    by_memory = max(fit_in_memory, min(prepared.settings.batch_size, _MIN_ROWS))
+    count = int(min(by_time, by_memory, _MAX_ROWS, len(positions)))
     return examples.select(positions[sample_rows(len(positions), count)])
 
 
@@ -79,7 +79,7 @@ def _measure(
     statistics = {
         node.name: _activation(node, runner.contexts[node.name])
         for node in network.nodes()
-        if node.layer.type in _FLAT and runner.contexts[node.name].y.size
+        if node.layer.type in _STUCK_UNITS and runner.contexts[node.name].y.size
     }
     *_, gradients = objective.losses_and_gradients(outputs, sample.targets, objective.buffers())
     runner.backward(gradients)
@@ -101,8 +101,8 @@ def _norm(gradient: Array) -> float:
 
 
 def _activation(node: Node, ctx: Context) -> Statistics:
-    """Measure the fraction of units or channels with no slope in any row, and the mean input."""
-    word, flat = _FLAT[node.layer.type]
+    """Measure the fraction of units or channels with no gradient in any row, and the mean input."""
+    word, flat = _STUCK_UNITS[node.layer.type]
     slopes = np.abs(ctx.backward(np.ones_like(ctx.y)))
     if is_image(node.output):
         steepest = slopes.max(axis=(0, 2, 3))
@@ -127,9 +127,9 @@ def unscaled_columns(prepared: Prepared) -> list[str]:
         large = np.flatnonzero(
             (table.max(0, initial=0) > _UNSCALED) | (table.min(0, initial=0) < -_UNSCALED)
         )
-        if behind := feature.value_columns:
+        if column_of_value := feature.value_columns:
             columns = feature.column_names
-            names += [columns[behind[value]] for value in large]
+            names += [columns[column_of_value[value]] for value in large]
         elif len(large):
             names.append(name_of_group(feature.column_names))
     return list(dict.fromkeys(names))
@@ -153,10 +153,10 @@ def suspected_leaks(
             model, objective, sample, index, _SHARE_OF_BUDGET
         )
         means = np.nan_to_num(rises.mean(axis=1), posinf=1e30).clip(0)
-        most = np.argsort(-means, kind="stable")[:_MOST_NAMED]
-        if len(most := most[means[most] > _LEAST_SHARE * means.sum()]):
-            names = [name_of_group(groups[group].columns) for group in most]
-            raised = loss + float(means[most[0]])
+        top = np.argsort(-means, kind="stable")[:_MAX_NAMED]
+        if len(top := top[means[top] > _MIN_SHARE * means.sum()]):
+            names = [name_of_group(groups[group].columns) for group in top]
+            raised = loss + float(means[top[0]])
             found.append(
                 {"output": head.name, "columns": names, "loss": loss, "shuffled_loss": raised}
             )

@@ -121,8 +121,8 @@ def find_originals(
         limits = _group_limits(len(rows), None if classes is None else classes[rows])
         is_record = len({tuple(feature.columns) for feature in features}) > 1
         min_share = _MIN_SHARE_OF_RECORDS if is_record else _MIN_SHARE
-        owners = rows if groups is None else groups[rows]
-        first, second = rows[_sampled_pairs(vectors, limits, min_share, owners)]
+        row_groups = rows if groups is None else groups[rows]
+        first, second = rows[_sampled_pairs(vectors, limits, min_share, row_groups)]
         # Rows that differ in other columns may merely share a text, such as a product's name, and
         # a small change may be what decides the class. Numbers and masks seldom agree exactly.
         must_agree = classes is not None or not all(map(_has_fingerprint, features))
@@ -141,14 +141,15 @@ def _cardinalities(
     sample = distinct[sample_rows(len(distinct), size)]
     for feature, values in zip(features, examples.inputs, strict=True):
         encoder, sizes = feature.encoder, feature.sizes
-        behind = None if is_varying(sizes) else encoder.value_columns(sizes)
-        # A lone column has as many values as distinct rows, which tells nothing about a number.
-        if behind is None or (len(features) == 1 and not behind.any() and encoder.reads != "label"):
+        column_of_value = None if is_varying(sizes) else encoder.value_columns(sizes)
+        # A single column has as many values as distinct rows, which tells nothing about a number.
+        is_only_input_numeric = len(features) == 1 and encoder.reads != "label"
+        if column_of_value is None or (is_only_input_numeric and not column_of_value.any()):
             yield math.inf
             return
         table = steps_of(select(values, sample)).reshape(len(sample), -1)
-        for column in range(int(behind.max()) + 1):
-            yield ColumnProfile(row_hashes([table[:, behind == column]])).cardinality
+        for column in range(int(column_of_value.max()) + 1):
+            yield ColumnProfile(row_hashes([table[:, column_of_value == column]])).cardinality
 
 
 def _targets_agree(targets: TargetHashes, rows: int, first: Array, second: Array) -> bool:
@@ -261,8 +262,8 @@ def _averaging(pixels: int) -> Array:
 def _text_hasher(feature: Feature, texts: Values) -> Callable[[Values], Array]:
     """Make the function that hashes each text's set of terms into a vector.
 
-    A term weighs the square root of its inverse document frequency. With all of it, one changed
-    rare word would hide a near-duplicate, and with none, a signature would.
+    A term's weight is the square root of its inverse document frequency. With the full IDF, one
+    changed rare word would hide a near-duplicate, and with no IDF, an added signature would.
     """
     is_by_character = isinstance(feature.encoder, Tokens) and feature.encoder.unit == "character"
     terms_of, random = partial(_terms, length=3 if is_by_character else 1), np.random.default_rng(0)
@@ -347,7 +348,7 @@ def _near_originals(vectors: Fingerprints, limits: Array) -> Array:
 
 def _components(first: Array, second: Array, limits: Array) -> Array:
     """Run union-find on these links, skipping any that would take a group past its limit."""
-    parents, sizes, most = list(range(len(limits))), [1] * len(limits), limits.tolist()
+    parents, sizes, max_sizes = list(range(len(limits))), [1] * len(limits), limits.tolist()
 
     def root(row: int) -> int:
         while parents[row] != row:
@@ -356,7 +357,7 @@ def _components(first: Array, second: Array, limits: Array) -> Array:
 
     for pair in zip(first, second, strict=True):
         low, high = sorted(map(root, pair))
-        limit = min(most[low], most[high])
+        limit = min(max_sizes[low], max_sizes[high])
         if low != high and sizes[low] + sizes[high] <= limit:
-            parents[high], sizes[low], most[low] = low, sizes[low] + sizes[high], limit
+            parents[high], sizes[low], max_sizes[low] = low, sizes[low] + sizes[high], limit
     return np.array(list(map(root, range(len(limits)))))

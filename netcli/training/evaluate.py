@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import starmap
-from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -25,16 +24,16 @@ from netcli.training.examples import Rows, Targets
 from netcli.training.objective import Objective
 from netcli.training.sources import source_type
 
-_FEWEST_ROWS = 20
+_MIN_ROWS = 20
 
 
 class Fold(NamedTuple):
-    """Some rows, and the members whose averaged predictions are scored on them."""
+    """The rows of a validation fold or a test set, and the members that are scored on them."""
 
     members: Sequence[Member]
     rows: Rows
-    # Rows that are alike share a block, so that blocks are independent of each other.
-    blocks: Array | None = None  # For each of the rows.
+    # Each row's block, as in `Split.blocks`, for cross-fitting and confidence intervals.
+    blocks: Array | None = None
     # For each of `by_fold(members)`, the outputs to score, in place of running it.
     outputs: Sequence[Outputs] = ()
 
@@ -47,16 +46,16 @@ class Fold(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Some rows of one block: their part of `Objective.sums`, and each head's predictions."""
+    """The predictions for some rows of one block, by head, and their `Objective.sums`."""
 
     number: int
     sums: Array
-    rows: Sequence[int]
+    rows: Array  # For each head, how many of them have its target.
     batches: Sequence[LabelledBatch | None]
 
 
 class Evaluation(NamedTuple):
-    """A model's scores, with what a report needs to say more."""
+    """A model's scores, with the rows and scorers from which a report is made."""
 
     model: Model
     objective: Objective
@@ -107,7 +106,7 @@ def predict_blocks(objective: Objective, folds: Sequence[Fold]) -> Iterator[Bloc
                 by_head = zip(
                     objective.heads, zip(*outputs, strict=True), chunk.targets, strict=True
                 )
-                counts = [len(targets.values) for targets in chunk.targets]
+                counts = np.array([len(targets.values) for targets in chunk.targets])
                 yield Block(block, sums, counts, list(starmap(_labelled_batch, by_head)))
 
 
@@ -133,14 +132,14 @@ def score(
     blocks: Iterable[Block],
     fitted_heads: Sequence[Sequence[Head]],
 ) -> tuple[Scores, list[Scorer]]:
-    """Score predicted blocks, which take turns among the lists of `fitted_heads`.
+    """Score predicted blocks, block i with the post-processors of `fitted_heads[i % count]`.
 
     An ensemble's loss is the mean of its folds'. Every other score is of their average.
     """
     scorers = _scorers(objective, folds)
-    sums, counts = np.zeros((2, len(scorers))), [0] * len(scorers)
+    sums, counts = np.zeros((2, len(scorers))), np.zeros(len(scorers), int)
     for block in blocks:
-        sums, counts = sums + block.sums, list(map(add, counts, block.rows))
+        sums, counts = sums + block.sums, counts + block.rows
         heads = fitted_heads[block.number % len(fitted_heads)]
         for head, scorer, batch in zip(heads, scorers, block.batches, strict=True):
             if batch:
@@ -149,7 +148,9 @@ def score(
         raise NetcliError("there is nothing to score: every target is empty, or has no weight.")
     per_head = [
         {"rows": count, "loss": total / weight} | scorer.scores() if weight else {"rows": count}
-        for count, total, weight, scorer in zip(counts, *sums.tolist(), scorers, strict=True)
+        for count, total, weight, scorer in zip(
+            counts.tolist(), *sums.tolist(), scorers, strict=True
+        )
     ]
     overall = {"rows": count_rows(folds), "loss": objective.value(sums)}
     return overall | by_output(objective, per_head) | overall, scorers
@@ -161,10 +162,8 @@ def baseline_scores(objective: Objective, training: Rows, folds: Sequence[Fold])
     for index, (head, scorer) in enumerate(
         zip(objective.heads, _scorers(objective, folds), strict=True)
     ):
-        constant, is_scored = (
-            scorer.constant_prediction(_truths(head, training.targets(index))),
-            False,
-        )
+        constant = scorer.constant_prediction(_truths(head, training.targets(index)))
+        is_scored = False
         for fold in folds:
             for truth, weights in _truths(head, fold.rows.targets(index, head.width)):
                 width = max(len(constant), len(scorer.names))
@@ -202,9 +201,9 @@ def count_rows(folds: Sequence[Fold]) -> int:
     return sum(len(fold.rows.positions) for fold in folds)
 
 
-def sample_folds(folds: Sequence[Fold], most: int) -> list[Fold]:
-    """Sample every fold at the same rate, which leaves about `most` rows or fewer in all."""
-    if (stride := -(-count_rows(folds) // most)) <= 1:
+def sample_folds(folds: Sequence[Fold], max_rows: int) -> list[Fold]:
+    """Sample every fold at the same rate, which leaves about `max_rows` or fewer in all."""
+    if (stride := -(-count_rows(folds) // max_rows)) <= 1:
         return list(folds)
     counts = (len(fold.rows.positions) for fold in folds)
     samples = (sample_rows(count, -(-count // stride)) for count in counts)
@@ -217,7 +216,7 @@ def sample_within(
     """Sample the folds down to about `rows` rows, and `values` values of targets and outputs."""
     per_member = folds[0].rows.examples._replace(inputs=[]).values_per_row + objective.width
     per_row = per_member * len(by_fold(folds[0].members))
-    return sample_folds(folds, max(min(rows, values // per_row), _FEWEST_ROWS))
+    return sample_folds(folds, max(min(rows, values // per_row), _MIN_ROWS))
 
 
 def _scorers(objective: Objective, folds: Sequence[Fold]) -> list[Scorer]:

@@ -32,7 +32,7 @@ class Targets(NamedTuple):
 
 
 class StoredTargets(NamedTuple):
-    """One head's targets in a whole data set. The fields are those of `Targets`."""
+    """One head's targets for all the examples. The fields are those of `Targets`."""
 
     values: Stored
     rows: Array | None = None
@@ -60,7 +60,7 @@ class Minibatch(NamedTuple):
 
 
 class Examples(NamedTuple):
-    """A whole encoded data set, which may be on disk or computed on demand."""
+    """An encoded data set, which may be on disk or computed on demand."""
 
     inputs: Sequence[Stored]
     targets: Sequence[StoredTargets]

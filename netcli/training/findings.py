@@ -31,8 +31,8 @@ class _LayerLimits(NamedTuple):
     squashed_gradient: float  # The same, in a net whose sigmoid or tanh layers would explain it.
 
 
-# Healthy nets have some dead units too, so it takes more to blame a layer of a net that learned.
-_IF_USELESS, _IF_USEFUL = _LayerLimits(0.75, 1e-3, 1e-2), _LayerLimits(0.9, 1e-4, 1e-4)
+# Healthy nets have some dead units too, so the limits are stricter if a net beats its baseline.
+_IF_POOR, _IF_GOOD = _LayerLimits(0.75, 1e-3, 1e-2), _LayerLimits(0.9, 1e-4, 1e-4)
 _SOLVED = 0.25  # A net with less than this fraction of the baseline's error needs no advice.
 _UNDERFIT = 1.03  # Even uninformative inputs let a net get within this factor of the baseline.
 _STILL_FALLING = 0.99  # The loss at the end, relative to that at half-way.
@@ -102,7 +102,7 @@ def describe_scores(record: TrainingRecord) -> list[str]:
     if split.get("outliers"):
         sentences.append(f"They leave out {counted(split['outliers'], 'outlier')}.")
     if reach := split.get("reach"):
-        sentences.append(_describe_reach(reach))
+        sentences.append(_describe_lead_time(reach))
     if duplicates := split.get("copies"):
         sentences.append(
             f"Duplicates, exact or near ({duplicates:,}), stayed in their originals' folds."
@@ -112,7 +112,7 @@ def describe_scores(record: TrainingRecord) -> list[str]:
     return sentences
 
 
-def _describe_reach(reach: ReachRecord) -> str:
+def _describe_lead_time(reach: ReachRecord) -> str:
     """Say how far past the training rows the validation rows of a split by time extend."""
     amount = reach["amount"]
     unit: str | None = reach["unit"]
@@ -170,14 +170,16 @@ def advice(model: Model) -> list[str]:
     record = model.record
     baselines = baselines_of(model.heads, record["scores"], record["baseline"])
     scored = [baseline for baseline in baselines if "loss" in baseline.net]
-    is_useless = not all(baseline.is_beaten(baseline.scores) for baseline in scored)
+    is_poor = not all(baseline.is_beaten(baseline.scores) for baseline in scored)
     error = max((baseline.relative_error() for baseline in scored), default=0)
     layers = record["diagnostics"]["layers"] if "diagnostics" in record else []
-    has_decayed = bool(record["settings"]["optimizer"].get("weight_decay")) and _is_shrunk(layers)
-    found = list(_input_advice(record.get("unscaled_columns", []), is_useless))
+    has_decayed = bool(record["settings"]["optimizer"].get("weight_decay")) and _shows_weight_decay(
+        layers
+    )
+    found = list(_input_advice(record.get("unscaled_columns", []), is_poor))
     if error > _SOLVED and not has_decayed:
-        found += _layer_advice(layers, _IF_USELESS if is_useless else _IF_USEFUL)
-    if is_useless and not found and "discarded_loss" not in record:
+        found += _layer_advice(layers, _IF_POOR if is_poor else _IF_GOOD)
+    if is_poor and not found and "discarded_loss" not in record:
         found.append(_learning_curve_advice(record, error))
         if has_decayed:
             found.append(
@@ -186,22 +188,22 @@ def advice(model: Model) -> list[str]:
     return found
 
 
-def _is_shrunk(layers: Sequence[LayerDiagnostics]) -> bool:
+def _shows_weight_decay(layers: Sequence[LayerDiagnostics]) -> bool:
     """Whether the dead units' inputs lie just below 0, as weight decay leaves them.
 
-    That is the effect of having nothing to learn, and not a cause. A high learning rate, by
+    That follows from uninformative features, and is no cause. A high learning rate, by
     contrast, throws the inputs far below 0.
     """
-    sizes = [layer["input"] for layer in layers if layer.get("dead", 0) >= _IF_USELESS.stuck]
+    sizes = [layer["input"] for layer in layers if layer.get("dead", 0) >= _IF_POOR.stuck]
     return bool(sizes) and max(sizes) < 1
 
 
-def _input_advice(unscaled: Sequence[str], is_useless: bool) -> Iterator[str]:
+def _input_advice(unscaled: Sequence[str], is_poor: bool) -> Iterator[str]:
     """Advise on input columns whose large values reach the net unscaled."""
     if not unscaled:
         return
     names, fix = listed(unscaled, 5), "`encoder: number`, with its default scale"
-    if is_useless:
+    if is_poor:
         yield f"Unscaled inputs are the likely reason: {names}. Give them {fix}."
     else:
         yield f"Some inputs are large and unscaled: {names}. With {fix}, the net may do better."
@@ -259,11 +261,13 @@ def _learning_curve_advice(record: TrainingRecord, error: float) -> str:
     if any(len(history) < 2 for history in histories):
         return "One epoch makes no learning curve, so the cause is not known."
     curves = [list(map(_monitored_loss, history)) for history in histories]
-    if _most(map(_is_still_falling, curves)):
+    if _is_majority(map(_is_still_falling, curves)):
         return f"The {kind} loss was still falling at the end. Try more epochs."
-    if error > _UNDERFIT and _most(all(b < a for a, b in pairwise(curve)) for curve in curves):
+    if error > _UNDERFIT and _is_majority(
+        all(b < a for a, b in pairwise(curve)) for curve in curves
+    ):
         return f"The {kind} loss fell in every epoch, but slowly. Try a higher --learning-rate."
-    if has_validation and _most(map(_is_overfitting, histories)):
+    if has_validation and _is_majority(map(_is_overfitting, histories)):
         return (
             "The curves show overfitting: the training loss went on falling while the validation "
             "loss rose. More rows or a smaller net may help, if the features are informative."
@@ -276,7 +280,7 @@ def _monitored_loss(epoch: EpochRecord) -> float:
     return epoch["loss"] if epoch["validation_loss"] is None else epoch["validation_loss"]
 
 
-def _most(votes: Iterable[bool]) -> bool:
+def _is_majority(votes: Iterable[bool]) -> bool:
     return fmean(votes) > 0.5
 
 

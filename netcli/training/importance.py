@@ -17,13 +17,13 @@ from netcli.training.evaluate import Fold, count_rows
 from netcli.training.examples import Minibatch
 from netcli.training.objective import Objective
 
-_MOST_VALUES = 2**23
-# Work is in multiply-adds of a matrix product. The whole budget is a few seconds of one core.
+_MAX_VALUES = 2**23
+# Work is in multiply-adds of a matrix product. The full budget is a few seconds of one core.
 _BUDGET = 1.5e11
 _PER_VALUE, _PER_OUTPUT, _PER_CALL = 50, 400, 1e6
-_FEWEST_ROWS, _ENOUGH_ROWS, _MOST_ROWS = 8, 200, 5000
-_FEWEST_GROUPS, _MOST_GROUPS = 8, 1024
-_MOST_REPEATS = 5
+_MIN_ROWS, _ENOUGH_ROWS, _MAX_ROWS = 8, 200, 5000
+_MIN_GROUPS, _MAX_GROUPS = 8, 1024
+_MAX_REPEATS = 5
 
 
 class ColumnGroup(NamedTuple):
@@ -33,7 +33,7 @@ class ColumnGroup(NamedTuple):
     values: dict[int, Array | None]
 
     @property
-    def is_run(self) -> bool:
+    def is_merged(self) -> bool:
         """Whether these are adjacent columns, grouped only to save time."""
         return len(self.columns) > 1 and all(x is not None for x in self.values.values())
 
@@ -54,9 +54,9 @@ def measure_importance(
     head: int | None = None,
     share_of_budget: float = 1,
 ) -> Importance:
-    """Measure the rise in the whole loss, or in one head's part of it.
+    """Measure the rise in the total loss, or in one head's part of it.
 
-    Rows are shuffled within their fold, so no member meets a row that it trained on.
+    Rows are shuffled within their fold, so no member predicts a row that it trained on.
     """
     depths = _unshuffled_depths(model)
     budget = _Budget(_split_backbone(folds[0].members, depths)[1], folds, share_of_budget)
@@ -75,7 +75,7 @@ def measure_importance(
         for repeat in range(shuffled.shape[1]):
             order = _derangement(len(chosen), random)
             for index, group in enumerate(groups):
-                if _moves_whole_rows(group, sample):  # Their outputs move with them.
+                if _permutes_examples(group, sample):  # Their outputs move with them.
                     moved: list[Outputs] = [[select(y, order) for y in fold] for fold in outputs]
                 else:
                     moved = nets(_shuffled(sample, group, order, random))
@@ -111,13 +111,13 @@ def _unshuffled_depths(model: Model) -> list[int]:
     return depths
 
 
-def _moves_whole_rows(group: ColumnGroup, examples: Minibatch) -> bool:
-    """Tell whether shuffling this group permutes whole examples, and so just their outputs."""
-    whole = [index for index, columns in group.values.items() if columns is None]
-    return len(whole) == len(examples.inputs) and not _is_by_step(examples)
+def _permutes_examples(group: ColumnGroup, examples: Minibatch) -> bool:
+    """Tell whether shuffling this group permutes entire examples, and so just their outputs."""
+    entire = [index for index, columns in group.values.items() if columns is None]
+    return len(entire) == len(examples.inputs) and not _has_sequence_targets(examples)
 
 
-def _is_by_step(examples: Minibatch) -> bool:
+def _has_sequence_targets(examples: Minibatch) -> bool:
     return any(isinstance(target.values, Packed) for target in examples.targets)
 
 
@@ -128,9 +128,9 @@ def _loss_sums(objective: Objective, blends: Sequence[Outputs], examples: Miniba
 
 
 def _sampled(folds: Sequence[Fold], rows: int, outputs: int) -> list[Fold]:
-    """Sample about `rows` rows, or as many as are quick to hold, at one rate for every fold."""
+    """Sample about `rows` rows, within a memory limit, at one rate for every fold."""
     values = folds[0].rows.examples.values_per_row + outputs
-    share = min(rows, _MOST_VALUES / values) / count_rows(folds)
+    share = min(rows, _MAX_VALUES / values) / count_rows(folds)
     result = []
     for fold in folds:
         positions = fold.rows.positions
@@ -140,25 +140,25 @@ def _sampled(folds: Sequence[Fold], rows: int, outputs: int) -> list[Fold]:
     return [fold for fold in result if len(fold.rows.positions)]
 
 
-def _feature_groups(model: Model, most: int) -> list[ColumnGroup]:
+def _feature_groups(model: Model, limit: int) -> list[ColumnGroup]:
     """Group the model's columns. One that several inputs read is shuffled in all of them."""
     groups: dict[tuple[int | str | None, ...], ColumnGroup] = {}
     for index, feature in enumerate(model.features):
-        for names, values in _column_groups(feature, most):
+        for names, values in _column_groups(feature, limit):
             key = (None if feature.columns else index, *names)  # Made-up names may coincide.
             groups.setdefault(key, ColumnGroup(names, {})).values[index] = values
     return list(groups.values())
 
 
-def _column_groups(feature: Feature, most: int) -> list[tuple[Sequence[str], Array | None]]:
-    """Make a group of each column of an input, or `most` runs of adjacent ones if it has more."""
-    names, behind = feature.column_names, np.array(feature.value_columns)
-    if not len(behind):
+def _column_groups(feature: Feature, limit: int) -> list[tuple[Sequence[str], Array | None]]:
+    """Make a group of each column of an input, or `limit` groups of adjacent columns."""
+    names, column_of_value = feature.column_names, np.array(feature.value_columns)
+    if not len(column_of_value):
         return [(names, None)]
     count = len(names)
-    bounds = ((run[0], run[-1] + 1) for run in np.array_split(np.arange(count), min(count, most)))
+    bounds = ((run[0], run[-1] + 1) for run in np.array_split(np.arange(count), min(count, limit)))
     return [
-        (names[start:stop], np.flatnonzero((behind >= start) & (behind < stop)))
+        (names[start:stop], np.flatnonzero((column_of_value >= start) & (column_of_value < stop)))
         for start, stop in bounds
     ]
 
@@ -174,7 +174,7 @@ def _shuffled(
     examples: Minibatch, group: ColumnGroup, order: Array, random: np.random.Generator
 ) -> list[Values]:
     """Return the inputs with one group's values permuted among the rows."""
-    inputs, by_step = list(examples.inputs), _is_by_step(examples)
+    inputs, by_step = list(examples.inputs), _has_sequence_targets(examples)
     for index, columns in group.values.items():
         values = inputs[index]
         if isinstance(values, Packed) and by_step:
@@ -210,16 +210,16 @@ class _Budget:
 
     def groups(self) -> int:
         """Count the parts of an input that can be shuffled one by one."""
-        return min(max(self._passes(_ENOUGH_ROWS), _FEWEST_GROUPS), _MOST_GROUPS)
+        return min(max(self._passes(_ENOUGH_ROWS), _MIN_GROUPS), _MAX_GROUPS)
 
     def rows(self, groups: int) -> int:
         """Count the rows to shuffle, given the number of groups."""
         once = int(self._budget / (self._per_row * groups))
-        return min(max(once // _MOST_REPEATS, min(once, _ENOUGH_ROWS), _FEWEST_ROWS), _MOST_ROWS)
+        return min(max(once // _MAX_REPEATS, min(once, _ENOUGH_ROWS), _MIN_ROWS), _MAX_ROWS)
 
     def repeats(self, groups: int, rows: int) -> int:
         """Count the times that each group can be shuffled."""
-        return min(max(round(self._passes(rows) / groups), 1), _MOST_REPEATS)
+        return min(max(round(self._passes(rows) / groups), 1), _MAX_REPEATS)
 
 
 def _net_work(network: Network, length: float) -> float:

@@ -48,7 +48,7 @@ def initial_model(spec: Spec, data: Data | None = None, weights: Weights | None 
     if data is None:
         model = new_model(spec, signature, None, weights, seed=seed)
         if weights or not model.unlearned:
-            _require_stated(model)
+            _require_preprocessing(model)
         return model
     if (
         weights
@@ -59,23 +59,23 @@ def initial_model(spec: Spec, data: Data | None = None, weights: Weights | None 
     are_new = [not weights and is_new for is_new in new_heads(spec)]
     source = _fit_source(replace(signature, layout=None), data, spec, are_new)
     model = new_model(spec, source.signature, source.match, weights, seed=seed)
-    if not (source.fits_layers or _awaiting_data(model)):
+    if not (source.fits_layers or _unfitted_tensors(model)):
         return model
     return with_fitted_tensors(model, source.encode_inputs(model), source.split)
 
 
 def published_model(net: "PublishedNet", folder: Path | None) -> Model:
-    """Build a whole net of the catalogue, with its published weights."""
+    """Build a complete net of the catalogue, with its published weights."""
     from netcli.pretrained.weights import load_published
 
     spec = net.spec()
-    bare = outline(spec, None)
+    bare = model_without_weights(spec, None)
     encoder, tensors = load_published(net, folder, bare.features[0].encoder, bare.network.slots)
     spec = spec.replace(input=spec.inputs[0].replace(encoder=encoder))
     return initial_model(spec, None, Weights(net.source, [tensors], None, partial=False))
 
 
-def outline(spec: Spec, data: Data | None) -> Model:
+def model_without_weights(spec: Spec, data: Data | None) -> Model:
     """Make the model that `initial_model` would, without its tensors."""
     signature, match = signature_of(spec), None
     if data:
@@ -153,14 +153,14 @@ def new_model(
 def with_fitted_tensors(model: Model, examples: Examples, split: Split) -> Model:
     """Initialise the tensors that layers compute from data, on a sample of the training rows."""
     model = source_type(model.signature).fit_layers(model, examples, split)
-    if not (waiting := _awaiting_data(model)):
+    if not (unfitted := _unfitted_tensors(model)):
         return model
     network, members = model.network, [dict(member.tensors) for member in model.members]
     rows = split.training_rows(0 if len(members) == 1 else None)
     width = sum(value_count(chain.input) for chain in network.inputs)
     count = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // width, 100))
     sample = examples.select(rows[sample_rows(len(rows), count)])
-    nodes = (network.slots[name].node for name in waiting)
+    nodes = (network.slots[name].node for name in unfitted)
     for node in {node.name: node for node in nodes}.values():
         assert isinstance(node.layer, Trainable)
         inputs, named = None, {}
@@ -171,7 +171,7 @@ def with_fitted_tensors(model: Model, examples: Examples, split: Split) -> Model
                 inputs, fitted = seen, node.layer.fit(seen).items()
                 named = {f"{node.name}.{name}": array.astype(np.float32) for name, array in fitted}
             member |= {name: values.copy() for name, values in named.items()}
-    unlearned = [name for name in model.unlearned if name not in waiting]
+    unlearned = [name for name in model.unlearned if name not in unfitted]
     return replace(model, members=with_tensors(model.members, members), unlearned=unlearned)
 
 
@@ -183,7 +183,7 @@ def _input_of(node: Node, network: Network, tensors: Tensors, inputs: Sequence[V
 
 
 def _part_with(node: Node, network: Network) -> tuple[Network, slice]:
-    """Find the input branch that holds `node`, or else the whole net, and the inputs it reads."""
+    """Find the input branch that holds `node`, or else the full net, and the inputs it reads."""
     entries, _ = network.cut_inputs([len(chain.steps()) for chain in network.inputs])
     for index, entry in enumerate(entries):
         if entry and any(other is node for other in entry.nodes()):
@@ -191,12 +191,12 @@ def _part_with(node: Node, network: Network) -> tuple[Network, slice]:
     return network, slice(None)
 
 
-def _awaiting_data(model: Model) -> list[str]:
-    """List the tensors that are computed from data, and that have not been yet."""
+def _unfitted_tensors(model: Model) -> list[str]:
+    """List the tensors that are to be fitted to data, and have not been yet."""
     return [name for name in model.unlearned if model.network.slots[name].tensor.fitted]
 
 
-def _require_stated(model: Model) -> None:
+def _require_preprocessing(model: Model) -> None:
     """Refuse weights from elsewhere unless the spec states the scaling and labels they need."""
     network = model.network
     encoders = [

@@ -86,7 +86,7 @@ class _Counters:
     step: int = 0
     # Each head's summed loss in this epoch so far, and its normaliser.
     totals: list[float] = field(default_factory=list)
-    divisors: list[float] = field(default_factory=list)
+    normalisers: list[float] = field(default_factory=list)
     best_epoch: int = 0
     history: list[Epoch] = field(default_factory=list)
 
@@ -105,10 +105,14 @@ class Trainer:
             prepared.network, self._initial, prepared.objective, section, index, cluster
         )
         net = Inference(stepper.network, stepper.parameters.tensors, tensors_change=True)
-        # A fold with no peak would choose an epoch from before the peaks were learned.
-        self._stops_early = stops = not prepared.split.has_peaks
+        # A fold with no extreme target would choose an epoch from before the net predicts them.
+        self._stops_early = not prepared.split.has_explained_extremes
         self._validator = _Validator(
-            self._objective, net, *prepared.validation_rows(index), cluster, stops_early=stops
+            self._objective,
+            net,
+            *prepared.validation_rows(index),
+            cluster,
+            stops_early=self._stops_early,
         )
         self._current = stepper.parameters.changing()
         self._best = {name: array.copy() for name, array in self._current.items()}
@@ -184,9 +188,13 @@ class Trainer:
             start, stop = (len(order) * edge // self._batches for edge in (batch, batch + 1))
             rate = settings.learning_rate * schedule.factor(counters.step, steps)
             counters.step += 1
-            totals, divisors = self._stepper.step(examples, order[start:stop], rate, counters.step)
+            totals, normalisers = self._stepper.step(
+                examples, order[start:stop], rate, counters.step
+            )
             counters.totals = list(map(add, counters.totals, totals)) if batch else totals
-            counters.divisors = list(map(add, counters.divisors, divisors)) if batch else divisors
+            counters.normalisers = (
+                list(map(add, counters.normalisers, normalisers)) if batch else normalisers
+            )
             if not math.isfinite(sum(totals)):
                 raise self._diverged("is no longer a finite number")
             if stop == len(order):
@@ -226,16 +234,12 @@ class Trainer:
         counters, validation_loss = self._counters, self._validator.loss()
         if not math.isfinite(validation_loss or 0):
             raise self._diverged("on the validation rows is no longer a finite number")
-        loss = self._objective.value([counters.totals, counters.divisors])
+        loss = self._objective.value([counters.totals, counters.normalisers])
         counters.history.append(Epoch(loss, validation_loss))
         best = counters.history[counters.best_epoch - 1].validation_loss
         best = best if counters.best_epoch else self._loss_to_beat
-        if (
-            validation_loss is None
-            or best is None
-            or validation_loss < best
-            or not self._stops_early
-        ):
+        is_best = validation_loss is None or best is None or validation_loss < best
+        if is_best or not self._stops_early:
             counters.best_epoch = len(counters.history)
             for name, array in self._current.items():
                 self._best[name][...] = array
@@ -269,9 +273,9 @@ class Stepper:
         member: int = 0,
         cluster: Cluster = SINGLE_PROCESS,
     ) -> None:
-        self.network = objective.body(network)
+        self.network = objective.without_fused(network)
         self.parameters = Parameters(self.network, tensors, np.float32)
-        # Clipping, and summing over ranks, need the whole gradient before any update.
+        # Clipping, and summing over ranks, need the full gradient before any update.
         may_factor = not training.clip_norm and cluster.size == 1
         self._runner = Runner(
             self.network, self.parameters.tensors, self.parameters, may_factor=may_factor
@@ -303,10 +307,10 @@ class Stepper:
         return outputs, targets
 
     def _backward(
-        self, outputs: list[Values], targets: list[Targets], divisors: Sequence[float] = ()
+        self, outputs: list[Values], targets: list[Targets], normalisers: Sequence[float] = ()
     ) -> Losses:
         totals, used, gradients = self._objective.losses_and_gradients(
-            outputs, targets, self._buffers, divisors
+            outputs, targets, self._buffers, normalisers
         )
         self._runner.backward(gradients)
         return totals, used
@@ -323,21 +327,25 @@ class Stepper:
         outputs, targets = self._forward(examples, rows[sharers.rank :: sharers.size])
         if self._target_augmentations:  # A crop changes how many pixels of a mask have each label.
             local = np.array(self._objective.normalisers(targets), float)
-            divisors = sharers.all_reduce(local).tolist()
+            normalisers = sharers.all_reduce(local).tolist()
         else:
-            divisors = self._objective.normalisers([head.select(rows) for head in examples.targets])
-        totals, _ = self._backward(outputs, targets, [divisor * repeats for divisor in divisors])
+            normalisers = self._objective.normalisers(
+                [head.select(rows) for head in examples.targets]
+            )
+        totals, _ = self._backward(
+            outputs, targets, [normaliser * repeats for normaliser in normalisers]
+        )
         cluster.all_reduce_in_place(self.parameters.gradient)
         for sparse in self.parameters.sparse_gradients.values():
             parts = zip(*cluster.all_gather((sparse.rows, sparse.values)), strict=True)
             sparse.set(*map(np.concatenate, parts))
-        return list(cluster.all_reduce(np.array(totals) / repeats).tolist()), divisors
+        return list(cluster.all_reduce(np.array(totals) / repeats).tolist()), normalisers
 
 
 class _Validator:
     """Measures a member's validation loss after each epoch, and keeps the outputs to score.
 
-    The epoch that does best on some rows owes part of that to chance, and on few rows, most of it.
+    The best epoch's loss is optimistically biased on the rows that chose it, the more so if few.
     So the outputs are cross-fitted: each half of the rows keeps its own from the epoch that was
     best for the other half.
     """

@@ -15,7 +15,10 @@ from netcli.training.examples import Rows, Targets
 
 
 class Objective:
-    """The weighted sum of the heads' losses, computed from a net's outputs."""
+    """The weighted sum of the heads' losses, computed from a net's outputs.
+
+    A last softmax or sigmoid is fused into its loss, and that head's outputs are then logits.
+    """
 
     def __init__(self, heads: Sequence[Head], rows: Rows) -> None:
         """Bind each head's criterion, with class weights from the labels in `rows`."""
@@ -26,25 +29,25 @@ class Objective:
         ]
         self.width = sum(head.width for head in heads)
 
-    def body(self, network: Network) -> Network:
-        """Return the net without the last layers that its losses include."""
+    def without_fused(self, network: Network) -> Network:
+        """Return the net without the last layers that are fused into its losses."""
         return network.without_last([criterion.is_fused for criterion in self.criteria])
 
     def inference(self, members: Sequence[Member]) -> PlanInference:
-        """Prepare to compute what the losses read, for each fold of these members."""
-        return PlanInference(with_networks(members, self.body), mean=self.mix)
+        """Make the function that computes the losses' inputs, for each fold of these members."""
+        return PlanInference(with_networks(members, self.without_fused), mean=self.blend)
 
-    def mix(self, members: Sequence[Outputs], weights: Sequence[float]) -> Outputs:
-        """Average a blend's outputs of a `body`, as probabilities where they are logits."""
+    def blend(self, members: Sequence[Outputs], weights: Sequence[float]) -> Outputs:
+        """Take the weighted mean of members' outputs, as probabilities where they are logits."""
         return self.logits(weighted_mean(list(map(self.activate, members)), weights))
 
     def activate(self, outputs: Outputs) -> Outputs:
-        """Apply the last layers that a `body` leaves out to its outputs."""
+        """Apply the fused last layers to the outputs that are logits."""
         pairs = zip(self.criteria, outputs, strict=True)
         return [with_steps(y, c.activate(y)) if c.is_fused else y for c, y in pairs]
 
     def logits(self, outputs: Outputs) -> Outputs:
-        """Turn a whole net's outputs back into those of its `body`."""
+        """Undo `activate`."""
         pairs = zip(self.criteria, outputs, strict=True)
         return [with_steps(y, c.logits(steps_of(y))) if c.is_fused else y for c, y in pairs]
 

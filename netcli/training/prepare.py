@@ -30,7 +30,6 @@ from netcli.training.objective import Objective
 from netcli.training.sources import ExampleSource, source_type
 from netcli.training.split import Split, random_blocks
 
-_CHOSEN = ("epochs", "batch_size", "learning_rate", "patience")
 _DEFAULT_STEPS = 4000
 _FINE_TUNING_STEPS = 1000
 _FINE_TUNING_RATE = 0.005
@@ -51,7 +50,8 @@ class Settings(NamedTuple):
 
     def as_section(self) -> Training:
         """Write the chosen hyperparameters into the training section."""
-        return self.section.replace(**{key: getattr(self, key) for key in _CHOSEN})
+        keys = ("epochs", "batch_size", "learning_rate", "patience")
+        return self.section.replace(**{key: getattr(self, key) for key in keys})
 
 
 class Prepared(NamedTuple):
@@ -107,9 +107,9 @@ def prepare(
     """Read, split and encode the data. `overrides` replace keys of the training section."""
     source_class = source_type(signature)
     spec = source_class.with_defaults(start.spec if isinstance(start, Model) else start)
-    # The columns that split and weigh the rows stay with the model, unlike other overrides.
-    lasting = {key: overrides[key] for key in ("group", "time", "row_weights") if key in overrides}
-    spec = spec.replace(training=spec.training.replace(**lasting))
+    # The columns that split and weigh the rows are saved in the spec, unlike other overrides.
+    saved = {key: overrides[key] for key in ("group", "time", "row_weights") if key in overrides}
+    spec = spec.replace(training=spec.training.replace(**saved))
     section = spec.training.replace(**overrides)
     if validation:
         section = section.replace(validation=0.0, refit=False)
@@ -172,12 +172,20 @@ def _solved(start: Spec | Model, spec: Spec, source: ExampleSource) -> Model:
 def settings_for(
     spec: Spec, section: Training, freeze: Sequence[str], rows: int, network: Network
 ) -> Settings:
-    """Choose the hyperparameters for this many rows, or refuse a net that cannot be trained."""
+    """Choose the hyperparameters that `section` leaves out, or refuse an untrainable net."""
     if not network.trainable_parameters:
         raise NetcliError("there is nothing to train: the net has no tensor that is not frozen.")
     if any(net and not net.frozen for net in (input.pretrained_net for input in spec.inputs)):
         section = _for_fine_tuning(section, rows)
-    settings = _with_defaults(section.replace(loss=spec.training.loss), freeze, rows, network)
+    batch_size = section.batch_size or (
+        32 if rows < 2000 else 64 if rows < 10_000 else 128 if rows < 40_000 else 256
+    )
+    epochs = section.epochs or _default_epochs(math.ceil(rows / batch_size))
+    relative_rate = section.optimizer.relative_rate
+    rate = section.learning_rate or relative_rate * _default_learning_rate(network)
+    patience = section.patience or max(epochs // 3, 10)
+    section = section.replace(loss=spec.training.loss)
+    settings = Settings(section, epochs, batch_size, rate, patience, list(freeze))
     needed = memory_to_train(network, settings, rows, spec.ensemble)
     machine.require_memory(needed, "training this net", "Make the net or the batch size smaller.")
     return settings
@@ -187,31 +195,17 @@ def _for_fine_tuning(section: Training, rows: int) -> Training:
     """Default to 3 to 10 epochs of small batches, as a pretrained net needs few, slow steps."""
     batch_size = section.batch_size or 32
     epochs = min(max(math.ceil(_FINE_TUNING_STEPS * batch_size / rows), 3), 10)
-    # The new layers have few steps to learn in, and the backbone's multiplier slows it alone.
+    # The new layers get few steps, so the rate is high. The backbone has a small multiplier.
     rate = section.learning_rate or section.optimizer.relative_rate * _FINE_TUNING_RATE
     return section.replace(
         batch_size=batch_size, epochs=section.epochs or epochs, learning_rate=rate
     )
 
 
-def _with_defaults(
-    section: Training, freeze: Sequence[str], rows: int, network: Network
-) -> Settings:
-    """Choose the batch size, epochs, learning rate and patience that the section leaves out."""
-    batch_size = section.batch_size or (
-        32 if rows < 2000 else 64 if rows < 10_000 else 128 if rows < 40_000 else 256
-    )
-    epochs = section.epochs or _default_epochs(math.ceil(rows / batch_size))
-    relative_rate = section.optimizer.relative_rate
-    rate = section.learning_rate or relative_rate * _default_learning_rate(network)
-    patience = section.patience or max(epochs // 3, 10)
-    return Settings(section, epochs, batch_size, rate, patience, list(freeze))
-
-
 def _default_epochs(steps_per_epoch: int) -> int:
     """Choose enough epochs for the usual number of steps, within limits."""
-    fewest = min(_DEFAULT_EPOCHS, math.ceil(_MAX_STEPS / steps_per_epoch))
-    return min(max(math.ceil(_DEFAULT_STEPS / steps_per_epoch), fewest), _MAX_EPOCHS)
+    minimum = min(_DEFAULT_EPOCHS, math.ceil(_MAX_STEPS / steps_per_epoch))
+    return min(max(math.ceil(_DEFAULT_STEPS / steps_per_epoch), minimum), _MAX_EPOCHS)
 
 
 def _default_learning_rate(network: Network) -> float:
@@ -226,7 +220,7 @@ def _default_learning_rate(network: Network) -> float:
 
 def memory_to_train(network: Network, settings: Settings, rows: int, members: int) -> int:
     """Estimate the bytes that training these members takes."""
-    # The start, the values, the best values, the gradient, the moments and any average.
+    # The initial, current and best weights, the gradient, the moments and any average.
     copies = 4 + settings.section.optimizer.moments + (settings.section.averaging > 0)
     # A frozen backbone runs first, a few rows at a time.
     trained = common_backbone([network], network.is_fixed).rest_of(network)

@@ -57,7 +57,7 @@ from netcli.training.workers import (
 SLICE_SECONDS = 0.25
 
 Runs = dict[int, Prepared]  # What each trial trains from, by its number.
-Weights = dict[int, float]  # Each trial's weight in a blend, by its number, the heaviest first.
+Weights = dict[int, float]  # Each trial's weight in a blend, by its number, in descending order.
 
 
 class Interrupted(KeyboardInterrupt):
@@ -76,6 +76,11 @@ class Blend(NamedTuple):
     # The blend's outputs for each member's validation rows. Without them, scoring runs the model.
     validation_outputs: Sequence[Outputs]
     search: SearchRecord | None = None
+
+    @property
+    def top_trial(self) -> int:
+        """The trial of the highest weight, whose settings and learning curves are recorded."""
+        return next(iter(self.weights))
 
 
 class Trials(ABC):
@@ -141,7 +146,12 @@ def fit(trials: Trials, checkpoint: Checkpoint | None = None) -> Evaluation | Mo
         is_finished = scheduler.run(trials, "trials")
         with thread_limit(1) if trials.is_search else nullcontext():
             blend = trials.select()
-            record = _record(prepared, blend, identity, rows) | {"interrupted": not is_finished}
+            run, outcomes = blend.runs[blend.top_trial], blend.outcomes[blend.top_trial]
+            described = prepared._replace(model=run.model, settings=run.settings)
+            record = record_of(described, outcomes, identity, rows)
+            record["interrupted"] = not is_finished
+            if blend.search:
+                record["search"] = blend.search
             trained = _as_trained(prepared, blend, record)
             if not is_finished and not trials.is_search:
                 raise Interrupted(finish_interrupted(trained))
@@ -179,7 +189,7 @@ class _Scheduler:
             latest = {prefix + name: state for name, state in trials.states(pool).items()}
             return self._finished_stages | latest
 
-        # A search checkpoints only whole trials, so a kill before its refit could cost hours.
+        # A search checkpoints only finished trials, so a kill before its refit could cost hours.
         saves_at_end = trials.is_search and trials.prepared.prepare_refit is not None
         with trials.open(saved) as pool:
             is_done = is_stopping = False
@@ -198,15 +208,6 @@ class _Scheduler:
         return is_done
 
 
-def _record(prepared: Prepared, blend: Blend, identity: Identity, rows: str) -> TrainingRecord:
-    """Record the run, with the settings and the learning curves of its highest-weighted trial."""
-    heaviest = next(iter(blend.weights))
-    run = blend.runs[heaviest]
-    described = prepared._replace(model=run.model, settings=run.settings)
-    record = record_of(described, blend.outcomes[heaviest], identity, rows)
-    return record | {"search": blend.search} if blend.search else record
-
-
 def _as_trained(prepared: Prepared, blend: Blend, record: TrainingRecord) -> Trained:
     """Make one model of the members of the selected trials."""
     members, networks = [], {}
@@ -223,8 +224,8 @@ def _as_trained(prepared: Prepared, blend: Blend, record: TrainingRecord) -> Tra
     model = replace(
         prepared.model, members=members, origin="trained", unlearned=[], training=record
     )
-    heaviest = blend.runs[next(iter(blend.weights))]
-    return Trained(model, prepared, heaviest, with_networks(members, networks.__getitem__))
+    cached = blend.runs[blend.top_trial]
+    return Trained(model, prepared, cached, with_networks(members, networks.__getitem__))
 
 
 def _refit(
@@ -262,7 +263,7 @@ def _refit(
 class FixedTrials(Trials):
     """Trials that are known from the start, with their weights. Each is trained to its end."""
 
-    may_share_batches = True  # Whether a lone member may use all the threads and ranks.
+    may_share_batches = True  # Whether a single member may use all the threads and ranks.
 
     def __init__(
         self,
@@ -294,7 +295,7 @@ class FixedTrials(Trials):
         return cls(prepared, cluster, options, weights, make_runs)
 
     def runs_on(self, data: Prepared, trials: Collection[int]) -> Runs:
-        return {trial: run for trial, run in self._make_runs(data).items() if trial in trials}
+        return self._make_runs(data)  # All of them are selected.
 
     def open(self, saved: States) -> AbstractContextManager[Pool]:
         self._runs, running = self.runs_on(self.prepared, self._weights), {}
@@ -344,7 +345,7 @@ class FixedTrials(Trials):
         outputs = [outcome.validation_outputs for outcome in fold]
         if len(outputs) == 1 or not outputs[0]:
             return outputs[0]
-        return self.prepared.objective.mix(outputs, list(self._weights.values()))
+        return self.prepared.objective.blend(outputs, list(self._weights.values()))
 
     def _record_reports(self, reports: Sequence[TaskReport]) -> None:
         """Note each member's progress or outcome. One that diverged ends the run."""

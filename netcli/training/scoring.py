@@ -97,18 +97,20 @@ def score_trained(trained: Trained, validation_outputs: Sequence[Outputs]) -> Ev
         record["margins"] = validation.margins(are_rows_independent=prepared.split.by == "rows")
         inputs = trained.prepared.validation_rows(0)[0].examples.inputs  # Ahead of any backbone.
         data = [
-            validation.added_to(training._replace(inputs=inputs), head_index)
+            validation.with_validation(training._replace(inputs=inputs), head_index)
             for head_index, training in enumerate(_training_data(prepared, members))
         ]
         heads = _fit_heads(objective, data)
     epochs = min(len(member["history"]) for member in record["members"])
     tensors = [first.tensors for first, *_ in by_fold(members)]
     record["diagnostics"] = diagnose(prepared, tensors, epochs)
-    record["scores"] = _headline(scores)
+    record["scores"] = _scalar_scores(scores)
     if naive := record["scores"].get("baselines"):
         record["baseline"] = min(naive.values(), key=lambda forecast: forecast["rmse"])
     else:
-        record["baseline"] = _headline(baseline_scores(objective, prepared.training_rows(0), folds))
+        record["baseline"] = _scalar_scores(
+            baseline_scores(objective, prepared.training_rows(0), folds)
+        )
     model = _with_calibration(replace(model, training=record), heads)
     folds = _validation_folds(trained.prepared, model.members)
     if found := suspected_leaks(model, objective, folds):
@@ -128,8 +130,8 @@ def finish_refit(result: Evaluation, prepared: Prepared, refit: Trained) -> Eval
     newest = prepared.split.validation_rows(None)  # Empty unless the split was by time.
     for index, data in enumerate(_training_data(refit.cached, refit.members)):
         head = model.heads[index]
-        most = max(_KEPT_VALUES // (head.width * model.spec.ensemble), 1)
-        later = partial(_sampled_batches, refit.cached, refit.members, index, newest, most)
+        max_rows = max(_KEPT_VALUES // (head.width * model.spec.ensemble), 1)
+        later = partial(_sampled_batches, refit.cached, refit.members, index, newest, max_rows)
         heads.append(fit_postprocessors(head, data._replace(newest=later)))
     return result._replace(model=_with_calibration(model, heads), scored=result.model)
 
@@ -154,8 +156,8 @@ class _OutOfFold:
             data.append(weights._replace(validation=batches, validation_at_saved_epoch=batches))
         return _fit_heads(self._objective, data)
 
-    def added_to(self, data: FitData, head_index: int) -> FitData:
-        """Offer all the validation rows to one head's post-processors."""
+    def with_validation(self, data: FitData, head_index: int) -> FitData:
+        """Add all the validation rows to the data that one head's post-processors are fitted to."""
         return data._replace(
             validation=partial(_batches, self._kept, head_index),
             validation_at_saved_epoch=lambda: _batches(self._at_saved_epoch, head_index),
@@ -218,12 +220,17 @@ class _OutOfFold:
         if len(numbers) not in _T_QUANTILES:
             return {}
         rests = ([block for block in blocks if block.number != number] for number in numbers)
-        runs = [by_head(score(objective, sample, rest, self._heads_by_half)[0]) for rest in rests]
+        replicates = [
+            by_head(score(objective, sample, rest, self._heads_by_half)[0]) for rest in rests
+        ]
         factor = _T_QUANTILES[len(numbers)] * np.sqrt(len(numbers) - 1)
         # A sample's margin is wider than that of all the rows, unless errors correlate in groups.
         if are_rows_independent:
             factor *= np.sqrt(count_rows(sample) / rows)
-        margins = [_margins([run[name] for run in runs], factor, rows) for name in runs[0]]
+        margins = [
+            _margins([scores[name] for scores in replicates], factor, rows)
+            for name in replicates[0]
+        ]
         return by_output(objective, margins)
 
 
@@ -241,13 +248,13 @@ def _with_calibration(model: Model, fitted: Sequence[Head]) -> Model:
 
 
 def _class_weights(objective: Objective) -> list[FitData]:
-    """Offer each head's post-processors the class weights of its loss, and no rows."""
+    """Make each head's `FitData` with the class weights of its loss, and no rows."""
     losses = (criterion.loss for criterion in objective.criteria)
     return [FitData(loss.label_weights if isinstance(loss, ClassLoss) else None) for loss in losses]
 
 
 def _training_data(prepared: Prepared, members: Sequence[Member]) -> list[FitData]:
-    """Offer each head's post-processors the class weights and the training rows."""
+    """Make each head's `FitData` with the class weights and the training rows."""
     rows = prepared.split.training_rows(0 if len(by_fold(members)) == 1 else None)
     return [
         data._replace(
@@ -258,10 +265,12 @@ def _training_data(prepared: Prepared, members: Sequence[Member]) -> list[FitDat
 
 
 def _sampled_batches(
-    prepared: Prepared, members: Sequence[Member], head_index: int, rows: Array, most: int
+    prepared: Prepared, members: Sequence[Member], head_index: int, rows: Array, max_rows: int
 ) -> Iterator[LabelledBatch]:
-    """Yield one head's predictions for at most about `most` of these rows."""
-    folds = sample_folds([Fold(members, Rows(prepared.examples, rows))] if len(rows) else [], most)
+    """Yield one head's predictions for about `max_rows` or fewer of these rows."""
+    folds = sample_folds(
+        [Fold(members, Rows(prepared.examples, rows))] if len(rows) else [], max_rows
+    )
     return _stream(predict_blocks(prepared.objective, folds), head_index)
 
 
@@ -284,18 +293,18 @@ def _merged(blocks: Iterable[Block]) -> list[Block]:
         Block(
             numbers[0],
             np.sum(sums, axis=0),
-            np.sum(rows, axis=0).tolist(),
+            np.sum(rows, axis=0),
             [parts[0] and LabelledBatch.concatenate(parts) for parts in zip(*batches, strict=True)],
         )
         for numbers, sums, rows, batches in (zip(*group, strict=True) for group in groups.values())
     ]
 
 
-def _margins(runs: Sequence[Scores], factor: float, rows: int) -> Scores:
+def _margins(replicates: Sequence[Scores], factor: float, rows: int) -> Scores:
     """Turn one head's scores, each with a block left out, into margins of error."""
     margins = {}
     for key in SCORE_NAMES:
-        if None in (values := [run.get(key) for run in runs]):
+        if None in (values := [scores.get(key) for scores in replicates]):
             continue
         if set(values) != {1}:
             margins[key] = float(factor * np.std(np.array(values)))
@@ -304,9 +313,9 @@ def _margins(runs: Sequence[Scores], factor: float, rows: int) -> Scores:
     return margins
 
 
-def _headline(scores: Scores) -> Scores:
+def _scalar_scores(scores: Scores) -> Scores:
     """Drop the tables for each label or target from a model's scores."""
     kept = {key: value for key, value in scores.items() if not isinstance(value, list | dict)}
     for key in scores.keys() & {"outputs", "baselines"}:
-        kept[key] = {name: _headline(part) for name, part in scores[key].items()}
+        kept[key] = {name: _scalar_scores(part) for name, part in scores[key].items()}
     return kept

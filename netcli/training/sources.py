@@ -140,7 +140,9 @@ class TableSource(ExampleSource):
         groups = dataset.groups(training.group) if training.group else None
         seeded = training.replace(seed=seed)
         split = split_rows(dataset.rows, dataset.strata, seeded, spec.ensemble, groups, times)
-        split = split._replace(outliers=dataset.outliers, has_peaks=dataset.has_peaks)
+        split = split._replace(
+            outliers=dataset.outliers, has_explained_extremes=dataset.has_explained_extremes
+        )
         return cls(dataset.fit(split.fits_encoders), training, split, dataset, new_heads)
 
     def without_validation(self, training: Training) -> Self:

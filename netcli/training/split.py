@@ -41,7 +41,7 @@ class Split(NamedTuple):
     duplicates: int = 0  # The rows that repeat another, and follow it into its fold.
     lead_time: ReachRecord | None = None  # How far past the training rows a split by time extends.
     outliers: int = 0  # Those that were left out, and so are missing from the scores.
-    has_peaks: bool = False  # Whether an input explains some extreme targets.
+    has_explained_extremes: bool = False  # Whether an input explains some extreme targets.
 
     def training_rows(self, member: int | None) -> Array:
         """Find the rows that a member trains on or, given None, that any member does."""
@@ -147,7 +147,7 @@ def with_duplicates_together(
             notify("every one of the newest rows repeats an older one, so the scores are too good.")
             return split
         return moved._replace(folds=np.where(is_old, ALWAYS_TRAINING, split.folds).astype(np.int8))
-    # A lone net's encoders are fitted to its training rows, and groups are to stay in their folds,
+    # A single net's encoders are fitted to its training rows, and groups must stay in their folds,
     # so as few rows as possible move. A duplicate tells no more of its group than its original.
     folds = split.folds[originals]
     keeps_every_fold = len(np.unique(folds)) == len(np.unique(split.folds))

@@ -115,13 +115,12 @@ class Worker:
         self._trainers.pop(task.key, None)
 
 
-# A method of `Worker` with its arguments, and what has every worker call it.
-_Call = tuple[Callable[..., list[Any]], Sequence[Any]]
-_Broadcast = Callable[[_Call], Sequence[list[Any]]]
+_Call = Callable[[Worker], list[Any]]  # A method of `Worker`, with any arguments bound.
+_Broadcast = Callable[[_Call], Sequence[list[Any]]]  # Makes the call in every worker.
 
 
 class Pool:
-    """Deals tasks to the workers, the earliest trial first, so that none runs out in a slice."""
+    """Assigns tasks to the workers, the earliest trial first, so that none runs out in a slice."""
 
     def __init__(self, broadcast: _Broadcast, size: int) -> None:
         self._broadcast, self.size = broadcast, size
@@ -154,7 +153,9 @@ class Pool:
 
     def advance(self, seconds: float) -> list[TaskReport]:
         """Let every worker train for one time slice."""
-        shares = self._broadcast((Worker.advance, (self._deal(), self._cancelled, seconds)))
+        shares = self._broadcast(
+            partial(Worker.advance, new=self._assign(), cancelled=self._cancelled, seconds=seconds)
+        )
         self._cancelled = set()
         for assigned, reports in zip(self._assigned, shares, strict=True):
             for report in reports:
@@ -168,13 +169,13 @@ class Pool:
 
     def finish(self) -> list[TaskReport]:
         """End the required tasks as they stand."""
-        return [report for share in self._broadcast((Worker.finish, ())) for report in share]
+        return [report for share in self._broadcast(Worker.finish) for report in share]
 
     def states(self) -> dict[Key, State]:
         """Collect the state of every task that is under way, for a checkpoint."""
-        return dict(pair for share in self._broadcast((Worker.states, ())) for pair in share)
+        return dict(pair for share in self._broadcast(Worker.states) for pair in share)
 
-    def _deal(self) -> list[list[Task]]:
+    def _assign(self) -> list[list[Task]]:
         """Give each waiting task to the worker that would get to it soonest."""
         new: list[list[Task]] = [[] for _ in self._assigned]
         while self._waiting:
@@ -195,7 +196,7 @@ class Pool:
 def data_parallel_pool(set_up: TrialSetup, cluster: Cluster) -> Iterator[Pool]:
     """Open a pool of one worker, which shares each batch among all the threads and ranks."""
     worker = Worker(set_up, 0, cluster)
-    yield Pool(lambda call: [call[0](worker, *call[1])], 1)
+    yield Pool(lambda call: [call(worker)], 1)
 
 
 @contextmanager
@@ -221,4 +222,4 @@ def worker_pool(set_up: TrialSetup, max_workers: int, cluster: Cluster) -> Itera
 def _single_threaded_worker(set_up: TrialSetup, index: int) -> Callable[[_Call], list[Any]]:
     """Make a worker that uses one thread, so that where a task runs changes no result."""
     worker = Worker(set_up, index, SINGLE_PROCESS)
-    return thread_limit(1)(lambda call: call[0](worker, *call[1]))
+    return thread_limit(1)(lambda call: call(worker))

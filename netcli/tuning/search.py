@@ -282,7 +282,7 @@ class RandomSearch(Trials):
         return True
 
     def _close_trial(self, trial: _OpenTrial) -> None:
-        """Give a trial its final state, and offer it for the blend if it was trained."""
+        """Give a trial its final state, and shortlist it for the blend if it was trained."""
         state, outcomes = trial.summary.state, list[Outcome]()
         if state in ("running", "cut short") and trial.is_trained:
             outcomes = [trial.outcomes[member] for member in range(self._members)]

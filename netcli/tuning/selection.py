@@ -1,7 +1,7 @@
 """Ensemble selection (Caruana et al. 2004): a weighted blend of trials, by validation loss.
 
-Selecting flatters the score of the rows that select. So three blends are selected side by side: one
-by all the rows, which is kept, and one by each half of them, by which the other half is scored.
+A blend's score is optimistically biased on the rows that selected it. So three are selected: one on
+all the rows, which is kept, and one on each half of them, which is scored on the other half.
 """
 
 import time
@@ -24,7 +24,7 @@ MAX_NETWORKS = 6
 _ALL_ROWS = 2  # Beside the halves, 0 and 1.
 _ROUNDS = 12
 _MAX_SHORTLIST, _TRIMMED_SHORTLIST = 12, 8
-# With more validation rows or values than this, a sample selects, and chance adds little.
+# With more validation rows or values than this, selection uses a sample of them.
 _MAX_ROWS, _MAX_VALUES = 50_000, 2**20
 
 Constraint = Callable[[Collection[int]], bool]  # Whether these trials may form a blend.
@@ -65,7 +65,7 @@ class EnsembleSelector:
     def add(
         self, trial: int, outcomes: Sequence[Outcome], halves: Collection[int], allows: Constraint
     ) -> None:
-        """Offer a trial to the kept blend, and to those of the `halves` that did not prune it."""
+        """Shortlist a trial for the kept blend, and for the `halves` that did not prune it."""
         self.candidates[trial] = outcomes
         for half in (*halves, _ALL_ROWS):
             shortlist = self._shortlists[half] = [*self._shortlists[half], trial]
@@ -144,7 +144,7 @@ class EnsembleSelector:
 
     def _blend(self, weights: Weights) -> Outputs:
         outputs = [_out_of_fold(self.candidates[trial]) for trial in weights]
-        return self._objective.mix(outputs, list(weights.values()))
+        return self._objective.blend(outputs, list(weights.values()))
 
 
 def with_sampled_outputs(run: Prepared, index: int, outcome: Outcome) -> Outcome:

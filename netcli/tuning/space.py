@@ -22,7 +22,7 @@ from netcli.training.variants import TRIAL_SETTINGS, IncompatibleVariantError, s
 Point = dict[str, Any]
 
 _INITIAL_POINTS = 8
-_MAX_REPEATS = 1000  # In a row. By then a space of a few choices has been tried out.
+_MAX_REPEATS = 1000  # In a row. By then a space of a few choices is exhausted.
 
 
 class Dimension(NamedTuple):

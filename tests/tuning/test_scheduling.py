@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_equal
 
 import netcli
+from netcli.layers.numeric_embedding import NumericEmbedding
 from netcli.notices import listening
 from netcli.progress import Observer, watched_by
 from netcli.training.loop import Stepper
@@ -150,3 +151,23 @@ def test_divergence_is_an_error_that_leaves_no_file(cli, monkeypatch, command):
     use_shortest_slices(monkeypatch)
     assert "diverged" in cli.error(f"{command} {write_spec(2)} data.csv --learning-rate 1e30")
     assert not list(Path().glob("net.safetensors*"))
+
+
+def write_binned_spec(**options):
+    layers = [3, {"type": "numeric_embedding", "bins": 4, **options}, "flatten", "linear"]
+    net = {"input": {"columns": ["a", "b"]}, "layers": layers, "output": {"target": "y"}}
+    search = {"training.learning_rate": {"between": [0.01, 0.1]}}
+    return write("net.yaml", net | {"training": {"epochs": 3}, "search": search})
+
+
+def test_the_blend_does_not_initialise_its_trials_again(monkeypatch):
+    calls, fit = [], NumericEmbedding.fit
+    monkeypatch.setattr(NumericEmbedding, "fit", lambda *given: calls.append(1) or fit(*given))
+    netcli.tune(write_binned_spec(), "data.csv", trials=3)
+    assert len(calls) == 1 + 3  # For the spec, and for each trial.
+
+
+def test_a_blend_keeps_the_frozen_bins_that_its_trial_trained_with():
+    net = write_binned_spec(frozen=True)
+    tuned, trained = netcli.tune(net, "data.csv", trials=1), netcli.train(net, "data.csv")
+    assert_equal(tuned.tensors, trained.tensors)
