@@ -117,9 +117,8 @@ class ColumnScan:
             return
         if self.shapes[column] and kind == "set":
             self.listed.add(column)
-        elif self.shapes[column] or kind not in ("number", "class"):
+        elif kind not in ("number", "class"):
             self.numeric.pop(column, None)
-            self._labels[column] = set()
         if kind == "date":
             self.dated.add(column)
         self.shapes[column] = ()
@@ -152,9 +151,7 @@ class ColumnScan:
                 words = [name for name in names if not is_number(name) and not is_missing(name)]
                 if 2 * len(words) > len(names) and not {"true", "false"}.issuperset(words):
                     self.shapes[column] = ()
-                    if _holds_intervals(first, column):
-                        self._labels[column] = set()
-                    else:
+                    if not _holds_intervals(first, column):
                         self.listed.add(column)
 
     def _add_numbers(self, batch: Batch) -> None:
@@ -177,7 +174,6 @@ class ColumnScan:
             return
         if self.types.get(column) == "class":
             del self.numeric[column]
-            self._labels[column] = set()
             return
         counts, earlier = _count_labels(batch, column), self.words.get(column, Counter())
         # Try cells such as 50M as amounts first, and then as words.
@@ -218,8 +214,8 @@ class ColumnScan:
 
     def _add_labels(self, batch: Batch) -> None:
         """Update the examples of labels, and the label counts of the targets."""
-        for column, labels in self._labels.items():
-            if len(labels) < 2:
+        for column in sorted(self.shapes.keys() - self.numeric.keys() - self.listed):
+            if not self.shapes[column] and len(labels := self._labels[column]) < 2:
                 labels.update(filter(None, batch.labels(column).names[:3]))
         for column, counts in list(self.label_counts.items()):
             counts.update(_count_labels(batch, column))

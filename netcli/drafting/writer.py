@@ -73,7 +73,7 @@ class DraftWriter:
         return "\n".join(self._lines)
 
     def note_about(
-        self, subject: str, sentences: str, topic: Topic | None = None, columns: Sequence[str] = ()
+        self, subject: str, sentences: str, topic: Topic, columns: Sequence[str]
     ) -> None:
         """Add a notice that gives these sentences after the `subject` that they are about."""
         text = f"in {subject}: {sentences[0].lower()}{sentences[1:]}"
@@ -111,14 +111,12 @@ class DraftWriter:
 
     def entry(self, head: str, value: Any) -> None:
         """Write a value after `head`, which ends with a key's colon or an item's dash."""
-        if not isinstance(value, Commented):
-            self.line(f"{head} {flow(value)}")
-            return
-        line = f"{head} {flow(value.value)}"
-        if len(line) + len(value.comment) + 4 <= _WIDTH:
-            self.line(f"{line}  # {_one_line(value.comment)}")
+        value, comment = value if isinstance(value, Commented) else (value, "")
+        line = f"{head} {flow(value)}"
+        if comment and len(line) + len(comment) + 4 <= _WIDTH:
+            self.line(f"{line}  # {_one_line(comment)}")
         else:
-            self.comment(value.comment, " " * (len(head) - len(head.lstrip())))
+            self.comment(comment, " " * (len(head) - len(head.lstrip())))
             self.line(line)
 
     def items(self, key: str, values: Sequence[Any], indent: str = "") -> None:
