@@ -23,7 +23,7 @@ def take(array: pa.Array, rows: NDArray[np.intp] | slice) -> pa.Array:
 def is_among(strings: pa.Array, words: Iterable[str], padding: str = "") -> NDArray[np.bool_]:
     """Tell whether each cell, lower-cased and stripped of `padding`, is one of `words`."""
     bare = pc.utf8_lower(pc.utf8_trim(strings, padding))
-    return flags(pc.is_in(bare, from_strings(list(words))))
+    return to_mask(pc.is_in(bare, from_strings(list(words))))
 
 
 def from_numbers(numbers: NDArray[Any]) -> pa.Array:
@@ -62,12 +62,12 @@ def values(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
     return np.frombuffer(array.buffers()[1] or b"", dtype, end)[array.offset :]
 
 
-def flags(booleans: pa.Array) -> NDArray[np.bool_]:
+def to_mask(booleans: pa.Array) -> NDArray[np.bool_]:
     """Convert Arrow booleans to a NumPy mask."""
     return values(pc.cast(booleans, pa.uint8()), np.bool_)
 
 
-def distinct(strings: pa.Array) -> Categories:
+def factorize(strings: pa.Array) -> Categories:
     """Dictionary-encode a string array, with "" for a null."""
     encoded = strings.dictionary_encode(null_encoding="encode")
     names = [name or "" for name in encoded.dictionary.to_pylist()]

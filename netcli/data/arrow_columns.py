@@ -35,8 +35,8 @@ class ArrowColumn(Column):
 
     @cached_property
     def _cells(self) -> pa.Array:
-        """Decode the stored cells when first needed, since a whole column is only ever sliced."""
-        return _simplified(_contiguous(self._stored))
+        """Decode the stored cells when first needed, so that slicing a long column stays cheap."""
+        return _simplified(self._stored)
 
     def take(self, rows: NDArray[np.intp] | slice) -> Column:
         cells = arrow.take(self._stored if isinstance(rows, slice) else self._cells, rows)
@@ -48,11 +48,11 @@ class ArrowColumn(Column):
     def strings(self) -> Categories:
         kind = self._cells.type
         if types.is_string(kind) or types.is_large_string(kind):
-            return arrow.distinct(self._cells)
+            return arrow.factorize(self._cells)
         if types.is_integer(kind) or types.is_boolean(kind):  # Exact, even beside a null.
-            return arrow.distinct(pc.cast(self._cells, pa.string()))
+            return arrow.factorize(pc.cast(self._cells, pa.string()))
         if types.is_time(kind):
-            return arrow.distinct(_clock_times(self._cells))
+            return arrow.factorize(_clock_times(self._cells))
         if files := self.files():
             return factorize(map(_name_of, files))
         return self._plain().strings()
@@ -65,7 +65,7 @@ class ArrowColumn(Column):
         return self._plain(same_shape=False).arrays(format)
 
     def python_values(self) -> list[Any]:
-        return list(_mapped(self._cells, _writable).to_pylist())
+        return list(_mapped(self._cells, _times_as_plain).to_pylist())
 
     def files(self) -> list[str | bytes] | None:
         if not holds_files(self._cells.type):
@@ -87,7 +87,7 @@ class ArrowColumn(Column):
     def verbatim(self) -> pa.Array | list[Any]:
         if holds_files(self._cells.type) and types.is_struct(self._cells.type):
             return [cell and cell.get("path") for cell in self._cells.to_pylist()]
-        return _mapped(self._cells, _writable)
+        return _mapped(self._cells, _times_as_plain)
 
     def embeds_images(self) -> bool:
         return any(map(is_image_bytes, self.take(slice(SAMPLE_ROWS)).files() or ()))
@@ -113,8 +113,8 @@ def table_columns(table: Any, name: str) -> tuple[list[Column], list[str] | None
         message = f"a column has a type that cannot be read ({error}). Convert or drop it."
         raise NetcliError(message, name) from error
     if not types.is_struct(cells.type) or holds_files(cells.type):
-        return [_whole_column(cells)], None
-    columns = list(map(_whole_column, cells.flatten()))
+        return [_column_of(cells)], None
+    columns = list(map(_column_of, cells.flatten()))
     if isinstance(schema := getattr(table, "schema", None), pa.Schema):
         for index in categorical_fields(schema):
             columns[index].is_categorical = True
@@ -127,20 +127,20 @@ def import_column(column: Any) -> Column | None:
         cells = _imported(column)
         kind = cells.type.value_type if types.is_dictionary(cells.type) else cells.type
         if not getattr(kind, "extension_name", "").startswith(("pandas.", "polars.")):
-            return _whole_column(cells, nulls_are_nan=hasattr(column, "iloc"))
+            return _column_of(cells, nulls_are_nan=hasattr(column, "iloc"))
     return None
 
 
 def cell_shape(cells: pa.Array | pa.ChunkedArray) -> CellShape:
     """Return the shape that these lists, or list literals, have in common."""
-    shape = common_shape(_python_values(_simplified(_contiguous(cells))))
+    shape = common_shape(_python_values(_simplified(cells)))
     return shape or ((None,) if is_list(cells.type) else ())
 
 
 def categorical_fields(schema: pa.Schema) -> list[int]:
     """Return the positions of the categorical columns.
 
-    Parquet gives a dictionary back only if it holds text. Of others, pandas' metadata tells.
+    Parquet restores a dictionary type only for text, so pandas' metadata is consulted too.
     """
     names = set()
     with suppress(ValueError, TypeError, KeyError):  # The rows are readable without the metadata.
@@ -175,13 +175,7 @@ def _name_of(file: str | bytes) -> str:
     return file.strip() if isinstance(file, str) else f"file-{zlib.crc32(file):08x}"
 
 
-def _contiguous(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
-    if isinstance(cells, pa.Array):
-        return cells
-    return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
-
-
-def _simplified(cells: pa.Array) -> pa.Array:
+def _simplified(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Decode dictionaries, views and extension types into layouts that every kernel accepts."""
 
     def simplify(array: pa.Array) -> pa.Array:
@@ -193,10 +187,12 @@ def _simplified(cells: pa.Array) -> pa.Array:
             return pc.cast(array, pa.large_string())
         return pc.cast(array, pa.large_binary()) if types.is_binary_view(array.type) else array
 
+    if isinstance(cells, pa.ChunkedArray):
+        cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
     return _mapped(cells, simplify)
 
 
-def _writable(cells: pa.Array) -> pa.Array:
+def _times_as_plain(cells: pa.Array) -> pa.Array:
     """Convert durations to seconds and other times to text, which need no pandas to read."""
     if types.is_duration(cells.type):
         return arrow.from_numbers(np.asarray(_rectangular(cells)))
@@ -240,7 +236,7 @@ def _python_values(cells: pa.Array) -> list[Any]:
         items = _rectangular(pc.list_flatten(cells))
         if items is not None:
             return np.split(items, np.cumsum(_lengths(cells)))[:-1]
-    return list(_mapped(cells, _writable).to_pylist())
+    return list(_mapped(cells, _times_as_plain).to_pylist())
 
 
 def _lengths(lists: pa.Array) -> NDArray[np.int64]:
@@ -249,7 +245,7 @@ def _lengths(lists: pa.Array) -> NDArray[np.int64]:
 
 
 def _nulls(cells: pa.Array) -> NDArray[np.bool_]:
-    return arrow.flags(pc.is_null(cells))
+    return arrow.to_mask(pc.is_null(cells))
 
 
 def _rectangular(cells: pa.Array) -> NDArray[Any] | None:
@@ -265,7 +261,7 @@ def _rectangular(cells: pa.Array) -> NDArray[Any] | None:
         items = _rectangular(pc.list_flatten(cells))
         return None if items is None else items.reshape(len(cells), lengths[0], *items.shape[1:])
     if types.is_boolean(kind):
-        array = arrow.flags(cells)
+        array = arrow.to_mask(cells)
     elif types.is_timestamp(kind):
         array = arrow.values(cells, f"datetime64[{kind.unit}]")
     elif types.is_date(kind):
@@ -288,6 +284,6 @@ def _imported(table: Any) -> pa.ChunkedArray:
     return pa.chunked_array(table if hasattr(table, "__arrow_c_stream__") else [pa.array(table)])
 
 
-def _whole_column(cells: pa.ChunkedArray, *, nulls_are_nan: bool = False) -> Column:
+def _column_of(cells: pa.ChunkedArray, *, nulls_are_nan: bool = False) -> Column:
     shape = cell_shape(cells[:SAMPLE_ROWS]) if may_hold_lists(cells.type) else ()
     return ArrowColumn(cells, shape, nulls_are_nan)

@@ -137,11 +137,11 @@ class ArrayColumn(Column):
         if has_infinity(values):
             row, index = np.argwhere(np.isinf(values))[0]
             raise CellError(row, values[row, index], why_not_a_number("inf"))
-        return native(values)
+        return to_native(values)
 
     def strings(self) -> Categories:
         if self._cells.size != len(self._cells):
-            raise CellError(0, self._cells[0], _NOT_SINGLE)
+            raise CellError(0, self._cells[0], _NOT_SCALAR)
         distinct, codes = np.unique(self._cells.reshape(-1), return_inverse=True)
         return Categories(codes, [text_of(value) for value in distinct])
 
@@ -172,7 +172,7 @@ class ObjectColumn(Column):
     def numbers(self, format: ParseFormat) -> NDArray[Any]:
         kinds = set(map(type, self._cells))
         if not self.shape and not any(issubclass(kind, _COMPOUND) for kind in kinds):
-            return _single_numbers(self._cells, format).reshape(-1, 1)
+            return _scalar_numbers(self._cells, format).reshape(-1, 1)
         arrays = self.arrays(format)
         if not arrays:
             return np.empty((0, math.prod(length or 0 for length in self.shape)))
@@ -189,7 +189,7 @@ class ObjectColumn(Column):
             return Categories(codes, list(map(text_of, distinct)))
         for row, cell in enumerate(self._cells):
             if isinstance(cell, _COMPOUND) and getattr(cell, "shape", True):
-                raise CellError(row, cell, _NOT_SINGLE)
+                raise CellError(row, cell, _NOT_SCALAR)
         return factorize(map(text_of, self._cells))
 
     def are_parsed(self) -> NDArray[np.bool_]:
@@ -226,7 +226,7 @@ class ObjectColumn(Column):
 
 
 _COMPOUND = (list, tuple, dict, np.ndarray)
-_NOT_SINGLE = (
+_NOT_SCALAR = (
     "but a single value is needed here. Give one label, text or date for each row. A list is read "
     "by the set encoder, or by tokens with unit: whitespace."
 )
@@ -246,7 +246,7 @@ def column_of(values: NDArray[Any] | Sequence[Any], shape: CellShape) -> Column:
     return ObjectColumn(values.tolist(), shape)
 
 
-def native(values: NDArray[Any]) -> NDArray[Any]:
+def to_native(values: NDArray[Any]) -> NDArray[Any]:
     """Convert real numbers to native byte order and booleans to bytes, copying only if needed."""
     if values.dtype.kind == "b":
         return values.view(np.uint8)
@@ -258,7 +258,7 @@ def has_infinity(values: NDArray[Any]) -> bool:
     return values.dtype.kind == "f" and bool(np.count_nonzero(np.isinf(values)))
 
 
-def are_single(cells: Collection[Any]) -> bool:
+def are_scalars(cells: Collection[Any]) -> bool:
     """Check quickly that every cell is a plain number, None, or text that is no list literal."""
     if (kinds := set(map(type, cells))) <= PLAIN_NUMBERS:
         return True
@@ -281,7 +281,7 @@ def common_shape(cells: Collection[Any]) -> CellShape:
 
     Text that is a list literal counts as a list.
     """
-    if are_single(cells):
+    if are_scalars(cells):
         return ()
     shapes, has_text = set(), False
     for cell in cells:
@@ -329,16 +329,16 @@ def _array_of(cell: Any, row: int, format: ParseFormat) -> NDArray[Any]:
     if array.dtype.kind not in "biuf":
         values = np.asarray(cell, dtype=object)
         try:
-            array = _single_numbers(values.ravel().tolist(), format).reshape(values.shape)
+            array = _scalar_numbers(values.ravel().tolist(), format).reshape(values.shape)
         except CellError as error:
             error.row = row
             raise
     if has_infinity(array):
         raise CellError(row, cell, why_not_a_number("inf"))
-    return native(array)
+    return to_native(array)
 
 
-def _single_numbers(cells: Sequence[Any], format: ParseFormat) -> NDArray[np.float64]:
+def _scalar_numbers(cells: Sequence[Any], format: ParseFormat) -> NDArray[np.float64]:
     """Convert scalars to floats, keeping typed numbers and parsing the text of the rest."""
     plain, rows = plain_numbers(cells), []
     values: NDArray[Any] = np.full(len(cells), np.nan) if plain is None else plain

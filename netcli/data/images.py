@@ -60,8 +60,8 @@ _MAGIC = re.compile(
     re.DOTALL,
 )
 
-# Pillow warns of odd metadata, and of sizes that MAX_PIXELS rules on. A filter around each call
-# would not be thread-safe.
+# Pillow warns of odd metadata, and of sizes that MAX_PIXELS already limits. A filter around each
+# call would not be thread-safe.
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
@@ -130,7 +130,7 @@ def _opened(file: Path | bytes) -> Iterator["PillowImage"]:
     try:
         if isinstance(file, Path) and not file.is_file():
             raise NetcliError("there is no such image file. Check the path.", name)
-        # Given a path, Pillow maps an uncompressed TIFF, and then scrambles it if it is turned.
+        # Given a path, Pillow maps an uncompressed TIFF, and then scrambles it if it is rotated.
         with (
             file.open("rb") if isinstance(file, Path) else io.BytesIO(file) as stream,
             Image.open(stream, formats=sorted(set(_FORMATS.values()))) as image,
@@ -228,14 +228,13 @@ def _decode(image: "PillowImage", size: Size | None, framing: Framing) -> Pixels
         image.load()  # This turns a TIFF upright and drops its orientation.
         orientation = image.getexif().get(ORIENTATION_TAG, 1)
         image = _opaque(image)
-        if is_exact and orientation != 1:
+        if is_exact:
             image, orientation = upright(image, orientation), 1
-        if size:  # Before turning it, which is then cheap.
+        if size:  # Resizing first makes the rotation cheap.
             extent = draft[1][2:] if draft else image.size
-            unturned = size[::-1] if orientation in range(5, 9) else size
-            image = _resize(image, extent, unturned, framing)
-    if orientation != 1:
-        image = upright(image, orientation)
+            stored_size = size[::-1] if orientation in range(5, 9) else size
+            image = _resize(image, extent, stored_size, framing)
+    image = upright(image, orientation)
     pixels = np.atleast_3d(np.array(image, np.float32)).transpose(2, 0, 1)
     if image.mode != "F":
         pixels /= 255
@@ -244,6 +243,8 @@ def _decode(image: "PillowImage", size: Size | None, framing: Framing) -> Pixels
 
 def upright(image: "PillowImage", orientation: Any) -> "PillowImage":
     """Transpose an image according to an EXIF orientation."""
+    if orientation == 1:
+        return image
     from PIL import ImageOps
 
     bare = image.copy()
@@ -298,21 +299,21 @@ def _resize(
 def _scale_then_crop(
     image: "PillowImage", size: Size, share: float, resampling: int
 ) -> "PillowImage":
-    """Scale to whole pixels that cover size / share, then centre-crop, like torchvision."""
+    """Scale until the image covers size / share, then centre-crop, like torchvision."""
     extent, target = np.array(image.size), np.array(size[::-1])
     covered = (target / share).astype(int)
     tight = (covered / extent).argmax()
     scaled = np.maximum(extent * covered[tight] // extent[tight], target)
     corner = np.rint((scaled - target) / 2)
     box = np.concatenate([corner, corner + target])
-    if scaled.prod() > _MAX_SCALED_PIXELS:  # Of a sliver, scale just what is kept.
+    if scaled.prod() > _MAX_SCALED_PIXELS:  # A very narrow image: scale only what is kept.
         return image.resize(size[::-1], resampling, tuple(box * np.tile(extent / scaled, 2)))
     return image.resize(tuple(scaled.tolist()), resampling).crop(tuple(box))
 
 
 def _pad(pixels: Pixels, size: Size) -> Pixels:
     """Centre the pixels on black."""
-    spare = [whole - part for whole, part in zip(size, pixels.shape[1:], strict=True)]
+    spare = [outer - inner for outer, inner in zip(size, pixels.shape[1:], strict=True)]
     if not any(spare):
         return pixels
     return np.pad(pixels, [(0, 0), *((margin // 2, margin - margin // 2) for margin in spare)])

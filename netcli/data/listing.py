@@ -31,7 +31,7 @@ class Listing(NamedTuple):
         return bool(self.files) and all(map(is_image_name, self.files))
 
 
-def names_several(data: Path) -> bool:
+def is_folder_or_glob(data: Path) -> bool:
     """Tell whether a path is a folder or a glob. An existing file is never a glob."""
     if str(data) != "-" and os.path.isdir(data):  # noqa: PTH112 (is_dir raises on a long name)
         return True
@@ -49,7 +49,7 @@ def list_files(data: Path) -> Listing:
 
 def files_read(data: Path) -> list[Path]:
     """List every file that reading `data` would open."""
-    if names_several(data):
+    if is_folder_or_glob(data):
         with suppress(NetcliError):  # Reading it will say why.
             listing = list_files(data)
             return [listing.folder / file for file in listing.files]
@@ -58,7 +58,7 @@ def files_read(data: Path) -> list[Path]:
 
 def would_read(data: Path, output: Path) -> bool:
     """Tell whether `output` is, or once written would be, among the files of a folder or glob."""
-    if not names_several(data):
+    if not is_folder_or_glob(data):
         return False
     folder, pattern = _split_glob(data)
     real, root = Path(os.path.realpath(output)), Path(os.path.realpath(folder))
@@ -82,7 +82,7 @@ def choose_files(files: Sequence[Path], *, any_depth: bool = False) -> list[Path
         file
         for file in files
         if any_depth or all("=" in folder for folder in file.parts[:-1])
-        if not is_bookkeeping(file) and not _NOTES.match(file.name)
+        if not is_system_file(file) and not _NOTES.match(file.name)
     ]
     for suffixes in (DATA_SUFFIXES,) if images else _TABLE_SUFFIXES:
         tables = [file for file in near if format_suffix(file.name) in suffixes]
@@ -91,7 +91,7 @@ def choose_files(files: Sequence[Path], *, any_depth: bool = False) -> list[Path
     return images
 
 
-def is_bookkeeping(file: Path) -> bool:
+def is_system_file(file: Path) -> bool:
     """Tell whether a file is hidden, a lock, a thumbnail cache or a marker like `_SUCCESS`."""
     if any(part.startswith((".", "~$")) or part == "__MACOSX" for part in file.parts):
         return True
@@ -111,7 +111,7 @@ def _list_folder(folder: Path) -> Listing:
 
 def _visible_files(folder: Path) -> list[Path]:
     files = (file.relative_to(folder) for file in _walk(folder, frozenset()))
-    return [file for file in files if not is_bookkeeping(file)]
+    return [file for file in files if not is_system_file(file)]
 
 
 def _list_matches(data: Path) -> Listing:
@@ -121,7 +121,7 @@ def _list_matches(data: Path) -> Listing:
     for match in map(Path, glob.glob(str(pattern), root_dir=folder, recursive=True)):  # noqa: PTH207
         if (folder / match).is_dir():
             found.update(match / file for file in _list_folder(folder / match).files)
-        elif not is_bookkeeping(Path(match.name)):
+        elif not is_system_file(Path(match.name)):
             found.add(match)
     return Listing(folder, sorted(found, key=lambda file: file.parts), [])
 

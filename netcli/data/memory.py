@@ -13,11 +13,11 @@ from netcli.data.cells import CellShape, LabelGrid, text_of
 from netcli.data.columns import (
     PLAIN_CELLS,
     Column,
-    are_single,
+    are_scalars,
     column_of,
     common_shape,
-    native,
     plain_numbers,
+    to_native,
 )
 from netcli.data.limits import BATCH_BYTES, SAMPLE_ROWS
 from netcli.data.names import canonical_label, name_key
@@ -99,7 +99,7 @@ def from_records(
         if not isinstance(record, Mapping):
             message = f"{quoted(record)} does not name its columns, as every row must."
             raise NetcliError(message, f"{name}: row {row}")
-    keys = with_omitted(list(dict.fromkeys(chain(*records))), optional, name)
+    keys = with_optional_keys(list(dict.fromkeys(chain(*records))), optional, name)
     if len(keys) * len(records) > max(_MAX_SPARSE_CELLS, 100 * sum(map(len, records))):
         message = f"these rows have {len(keys):,} keys, and share few. Give them the same columns."
         raise NetcliError(message, name)
@@ -119,7 +119,7 @@ def by_name(items: Iterable[tuple[Any, Any]], name: str) -> dict[str, Any]:
     return columns
 
 
-def with_omitted(keys: list[str], optional: Sequence[str], name: str) -> list[str]:
+def with_optional_keys(keys: list[str], optional: Sequence[str], name: str) -> list[str]:
     """Append to the records' keys those `optional` ones that every record leaves out.
 
     Nothing is added if the records look like other data, or if a key looks misspelt.
@@ -197,13 +197,13 @@ class ArraySource(Source):
             if values.ndim != 2 or values.dtype.kind not in "biuf":
                 return None
             chosen = list(columns)
-            return native(values if chosen == self._every_column else values[:, chosen])
+            return to_native(values if chosen == self._every_column else values[:, chosen])
 
         return Batch(self, len(values), column, self.row_places(rows.start), bulk_numbers)
 
 
 class TableSource(Source):
-    """A source over whole columns, each of which is an array, a list or a `Column`."""
+    """A source over columns in memory, each of which is an array, a list or a `Column`."""
 
     def __init__(
         self, columns: Sequence[PlainCells | Column], names: Sequence[str] | None, name: str
@@ -211,14 +211,10 @@ class TableSource(Source):
         super().__init__(name)
         self.names, self._columns = names, columns
         self._rows = len(columns[0]) if columns else 0
-        # The columns again, if they are worth reading cell by cell.
-        self._short: list[PlainCells] = []
-        if 0 < self._rows <= _FEW_ROWS:
-            plain: list[PlainCells] = [
-                cells for cells in columns if isinstance(cells, (list, np.ndarray))
-            ]
-            self._short = plain if len(plain) == len(columns) else []
-        is_flat = self._short and are_single(list(chain(*self._short)))
+        # The same columns, if they are short enough to convert cell by cell.
+        is_short = 0 < self._rows <= _FEW_ROWS and {list, np.ndarray}.issuperset(map(type, columns))
+        self._short: list[Any] = list(columns) if is_short else []
+        is_flat = is_short and are_scalars(list(chain(*self._short)))
         self.cell_shapes = [()] * len(columns) if is_flat else list(map(_cell_shape, columns))
 
     def embeds_images(self, column: int) -> bool:

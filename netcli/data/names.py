@@ -9,11 +9,11 @@ from netcli.errors import NetcliError, quoted
 
 INSTANCE_WEIGHT = "instance_weight"  # The column of an ARFF file's weights, when asked for.
 TEXT_COLUMN = "text"  # The usual name of the column that a text model reads.
-_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+_INTEGRAL_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _SCIENTIFIC = re.compile(r"-?[0-9]\.[0-9]{6,}e[+-][0-9]{2}")  # As C's %e and np.savetxt write.
 DECIMAL = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _GAPS = re.compile(r"^# ?(?=[^\W\d])|[\s_-]+")  # np.savetxt begins its header with "# ".
-_TRUTHS = {"true": "1", "false": "0"}
+_BOOLEANS = {"true": "1", "false": "0"}
 
 
 class NameIndex:
@@ -55,8 +55,8 @@ class LabelIndex:
     def find(self, label: str) -> int | None:
         if label in self._exact:
             return self._exact[label]
-        twins = self._loose.get(_label_key(label), [])
-        return twins[0] if len(twins) == 1 else None
+        variants = self._loose.get(_label_key(label), [])
+        return variants[0] if len(variants) == 1 else None
 
 
 def name_key(name: str) -> str:
@@ -72,8 +72,8 @@ def canonical_label(text: str) -> str:
         return label
     if _SCIENTIFIC.fullmatch(label):
         label = repr(float(label))
-    if whole := _WHOLE_NUMBER.fullmatch(label):
-        return "0" if whole[1] == "-0" else whole[1]
+    if match := _INTEGRAL_FLOAT.fullmatch(label):
+        return "0" if match[1] == "-0" else match[1]
     return label
 
 
@@ -93,7 +93,9 @@ def sorted_labels(labels: Iterable[str]) -> list[str]:
 def _label_key(label: str) -> str:
     squeezed = "".join(_folded(label).replace("\0", "").split())
     key = squeezed.removesuffix(".") or squeezed or label
-    return _TRUTHS.get(key) or canonical_label(re.sub(r"^(-?\d+),(\d{1,2}|\d{4,})$", r"\1.\2", key))
+    return _BOOLEANS.get(key) or canonical_label(
+        re.sub(r"^(-?\d+),(\d{1,2}|\d{4,})$", r"\1.\2", key)
+    )
 
 
 def _folded(text: str) -> str:

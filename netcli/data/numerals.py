@@ -60,7 +60,7 @@ def is_missing(text: str) -> bool:
     return text.strip().lower() in MISSING or text == "NaT"
 
 
-def read_quantity(text: str, decimal: str = ".") -> Quantity | None:
+def parse_quantity(text: str, decimal: str = ".") -> Quantity | None:
     """Parse a cell with this decimal mark, or return None if it is missing or not a quantity."""
     plain = text.strip()
     if decimal == "." and _SHORT_DECIMAL.fullmatch(plain):
@@ -77,7 +77,7 @@ def read_number(text: str, decimal: str = ".") -> float | None:
     """Parse a number with this decimal mark, giving NaN if missing and None if in doubt."""
     if is_missing(text):
         return math.nan
-    quantity = read_quantity(text, decimal)
+    quantity = parse_quantity(text, decimal)
     return None if quantity is None or quantity.may_be_code else quantity.value
 
 
@@ -90,7 +90,7 @@ def is_number(text: str) -> bool:
 
 def may_be_number(text: str) -> bool:
     """Tell whether this is a number, counting `50M` and `45m`, which a column must confirm."""
-    return any(read_quantity(text, decimal) for decimal in ".,")
+    return any(parse_quantity(text, decimal) for decimal in ".,")
 
 
 def is_bare_number(text: str) -> bool:
@@ -100,7 +100,7 @@ def is_bare_number(text: str) -> bool:
 
 def decimal_in(text: str) -> str | None:
     """Return the decimal mark if only one makes this a number, as in `1,5` but not `1,234`."""
-    decimals = [decimal for decimal in ".," if read_quantity(text, decimal)]
+    decimals = [decimal for decimal in ".," if parse_quantity(text, decimal)]
     return decimals[0] if len(decimals) == 1 else None
 
 
@@ -114,7 +114,7 @@ def is_ambiguous(text: str) -> bool:
     """Tell whether the two decimal marks give different numbers, as they do for `1,234`."""
     if "," not in text and "." not in text:
         return False
-    point, comma = read_quantity(text, "."), read_quantity(text, ",")
+    point, comma = parse_quantity(text, "."), parse_quantity(text, ",")
     return bool(point and comma and point.value != comma.value)
 
 
@@ -124,7 +124,7 @@ def why_not_a_number(text: str) -> str:
         return "which is infinite. Give a finite number, or leave the cell empty."
     if math.isinf(read_number(text) or read_number(text, ",") or 0):
         return "which is too large to hold. Give a finite number, or leave the cell empty."
-    if read_quantity(text):
+    if parse_quantity(text):
         return "whose letter may be a unit or part of a code. Write the number in full."
     if re.fullmatch(r"\d+:[0-5]\d", text):
         return "which can be hours or minutes. Write it as hours:minutes:seconds."

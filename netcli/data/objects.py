@@ -31,7 +31,7 @@ def open_object(table: Any, expected: Expected, name: str) -> Source:
     kind = type(table)  # Not the table itself, whose columns may be attributes, as in DuckDB.
     if is_pillow(table) or is_image_bytes(table):  # Pillow would offer Arrow a row for each pixel.
         table = [table]
-    if _is_data_frame(table):
+    if hasattr(kind, "iloc") and table.ndim == 2:
         return _from_data_frame(table, expected, name)
     if _is_series(table):
         return _from_series(table, expected, name)
@@ -41,7 +41,7 @@ def open_object(table: Any, expected: Expected, name: str) -> Source:
         return source
     if hasattr(kind, "items"):
         columns = by_name(table.items(), name)
-        if columns and all(map(_is_single, columns.values())):
+        if columns and all(map(_is_scalar, columns.values())):
             return from_records([columns], name, expected.optional)
         return from_columns(columns, name)
     if hasattr(kind, "collect"):
@@ -72,7 +72,7 @@ def open_object(table: Any, expected: Expected, name: str) -> Source:
     return from_array(array, name)
 
 
-def _is_single(value: Any) -> bool:
+def _is_scalar(value: Any) -> bool:
     return isinstance(value, str | bytes) or not isinstance(value, Iterable)
 
 
@@ -110,10 +110,6 @@ def _as_record(row: Any, expected: Expected, name: str) -> Any:
     return row._asdict() if hasattr(row, "_asdict") else row
 
 
-def _is_data_frame(table: Any) -> bool:
-    return hasattr(type(table), "iloc") and table.ndim == 2
-
-
 def _from_data_frame(frame: Any, expected: Expected, name: str) -> Source:
     """Open a pandas DataFrame's columns, and any levels of its index that are expected by name."""
     columns = by_name(zip(frame.columns.tolist(), _frame_columns(frame), strict=True), name)
@@ -135,7 +131,7 @@ def _is_wanted(title: Any, expected: Expected) -> bool:
 
 
 def _frame_columns(frame: Any) -> Iterable[Any]:
-    """List a frame's columns. A single row is taken whole, since each column costs as much."""
+    """List a frame's columns. One row is taken in one call, since pandas is slow per column."""
     if len(frame) != 1 or (row := _exact_row(frame)) is None:
         return (column for _, column in frame.items())
     return [

@@ -6,7 +6,7 @@ from typing import Literal
 
 from netcli.data.formats import FORMATS, open_format
 from netcli.data.formats.archives import unpack
-from netcli.data.listing import Listing, is_image_name, list_files, names_several
+from netcli.data.listing import Listing, is_folder_or_glob, is_image_name, list_files
 from netcli.data.source import Expected, ReadOptions, Source
 from netcli.data.streams import Stream
 
@@ -35,7 +35,7 @@ def open_source(
         room = room - len(stream.peek(room)) if fits else 0
         return source
 
-    if names_several(path):
+    if is_folder_or_glob(path):
         listing = list_files(path)
         if listing.holds_images:
             return _open_images(listing, str(path))

@@ -17,7 +17,7 @@ from netcli.data.numerals import (
     infer_decimal,
     is_ambiguous,
     is_missing,
-    read_quantity,
+    parse_quantity,
     why_not_a_number,
 )
 from netcli.errors import NetcliError
@@ -25,7 +25,7 @@ from netcli.errors import NetcliError
 # Reads the columns again, and yields for each batch a function that gives a column's text.
 Rescan = Callable[[Sequence[int]], Iterator[Callable[[int], list[str]]]]
 
-_NAME_THE_MARK = 'Use --decimal "." or --decimal ",".'
+_DECIMAL_ADVICE = 'Use --decimal "." or --decimal ",".'
 
 
 class TableFormat:
@@ -165,7 +165,7 @@ class ParseFormat:
             return Quantity(math.nan)
         if self._table.is_inference and text.lower() in TRUTHS:
             return Quantity(TRUTHS[text.lower()])
-        quantity = read_quantity(text, self.decimal or ".")
+        quantity = parse_quantity(text, self.decimal or ".")
         if problem := self._problem(text, quantity):
             raise CellError(index, text, problem)
         assert quantity is not None
@@ -190,10 +190,10 @@ class ParseFormat:
             return f"but earlier cells are in {self._currency}. Convert them to one currency."
         if self.decimal is None and is_ambiguous(text):
             problem = "and nothing tells whether that mark is a decimal or groups thousands."
-            return f"{problem} {_NAME_THE_MARK}"
+            return f"{problem} {_DECIMAL_ADVICE}"
         if self._differs_in_isolation(text) and is_ambiguous(text):
             problem = f'which alone is another number than beside cells with a "{self.decimal}".'
-            return f"{problem} {_NAME_THE_MARK}"
+            return f"{problem} {_DECIMAL_ADVICE}"
         return None
 
     def _confirms_suffix(self, quantity: Quantity) -> bool:

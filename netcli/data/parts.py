@@ -15,14 +15,14 @@ from netcli.data.formats import uncompressed_name
 from netcli.data.listing import Listing, choose_files
 from netcli.data.names import NameIndex
 from netcli.data.source import Batch, Expected, ExpectedColumn, Source
-from netcli.data.streams import Stream, changed_meanwhile
+from netcli.data.streams import Stream, file_changed_error
 from netcli.errors import NetcliError, as_typed, counted, listed, quoted
 from netcli.notices import listening, notify
 
 # Later parts are opened again for each pass, since a process may hold few files open.
 _KEPT_OPEN = 48
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-_FIX = "The files of one table must have the same columns. Choose some with a quoted glob."
+_ADVICE = "The files of one table must have the same columns. Choose some with a quoted glob."
 
 Opener = Callable[[Stream, Expected], Source]
 
@@ -48,7 +48,7 @@ class MultiFileTable(Source):
     def __init__(self, listing: Listing, name: str, opener: Opener, expected: Expected) -> None:
         super().__init__(name)
         self._open = opener
-        listing = listing._replace(files=_filled_files(listing, name))
+        listing = listing._replace(files=_non_empty_files(listing, name))
         paths = [listing.folder / file for file in listing.files]
         stream = Stream.open(paths[0])
         self._first = first = opener(stream, expected)
@@ -136,7 +136,7 @@ class MultiFileTable(Source):
             return
         with closing(Stream.open(part.path)) as stream:
             if stream.version != part.version:
-                raise changed_meanwhile(stream.name)
+                raise file_changed_error(stream.name)
             with listening(lambda notice: None):  # They were given when it was first opened.
                 source = self._open(stream, self._expected)
             yield source
@@ -145,7 +145,7 @@ class MultiFileTable(Source):
         """Check a file's columns against those of the first, before any row is used."""
         positions, keys = _positions(source, self._first), _partitions(file)
         if set(keys).difference(source.names or ()) != set(self._keys):
-            message = f"its key=value folders differ from those of {self._first.name}. {_FIX}"
+            message = f"its key=value folders differ from those of {self._first.name}. {_ADVICE}"
             raise NetcliError(message, source.name)
         shapes = [source.cell_shapes[index] for index in positions]
         if shapes != self._shapes and _has_rows(source):
@@ -167,13 +167,13 @@ class MultiFileTable(Source):
         return common
 
 
-def _filled_files(listing: Listing, name: str) -> list[Path]:
+def _non_empty_files(listing: Listing, name: str) -> list[Path]:
     """List the files that are not empty, after checking that they form one table."""
     folder, files, skipped = listing
     if not files:
         raise NetcliError(_why_no_files(listing, name), name)
     if Path(name).is_dir():
-        _refuse_repeated_rows(listing, name)
+        _refuse_duplicate_rows(listing, name)
     if skipped:
         notify(f"{name}: skipped {counted(len(skipped), 'other file')}: {listed(skipped, 3)}.")
     return [file for file in files if not _is_empty(folder / file)] or files
@@ -184,7 +184,7 @@ def _is_empty(path: Path) -> bool:
     return path.is_file() and not path.stat().st_size
 
 
-def _refuse_repeated_rows(listing: Listing, name: str) -> None:
+def _refuse_duplicate_rows(listing: Listing, name: str) -> None:
     """Refuse a folder that would give rows twice: a Delta table, or one table in two formats."""
     if (listing.folder / "_delta_log").is_dir():
         message = "this is a Delta table, whose folder keeps old rows too. Export it as Parquet."
@@ -230,17 +230,18 @@ def _positions(source: Source, first: Source) -> Sequence[int]:
             for table in (source, first)
         )
         raise NetcliError(
-            f"this has {summary}, but {first.name} has {first_summary}. {_FIX}", source.name
+            f"this has {summary}, but {first.name} has {first_summary}. {_ADVICE}",
+            source.name,
         )
     index = NameIndex(source.names, source.name)
     found = {name: index.find(name) for name in first.names}
     positions = [position for position in found.values() if position is not None]
     if missing := [name for name, position in found.items() if position is None]:
-        raise NetcliError(f"this lacks {listed(missing)} of {first.name}. {_FIX}", source.name)
+        raise NetcliError(f"this lacks {listed(missing)} of {first.name}. {_ADVICE}", source.name)
     if not len(set(positions)) == first.width == source.width:
         extra = [
             name for position, name in enumerate(source.names) if position not in set(positions)
         ]
         what = f"{quoted(extra[0])}, which {first.name} lacks" if extra else "other columns"
-        raise NetcliError(f"this has {what}. {_FIX}", source.name)
+        raise NetcliError(f"this has {what}. {_ADVICE}", source.name)
     return positions

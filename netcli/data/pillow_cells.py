@@ -37,8 +37,7 @@ def pillow_shape(images: Sequence[Any], name: str) -> CellShape:
 
 def pixels_of(image: Any) -> NDArray[Any]:
     """Convert an image to an upright array of [height, width] or [height, width, channels]."""
-    orientation = _orientation(image)
-    return np.asarray(image if orientation == 1 else upright(image, orientation))
+    return np.asarray(upright(image, _orientation(image)))
 
 
 class PillowColumn(ObjectColumn):
@@ -65,7 +64,7 @@ class PillowColumn(ObjectColumn):
         return True
 
 
-def _is_unread(image: Any) -> bool:
+def _needs_its_file(image: Any) -> bool:
     """Tell whether an undecoded image must be read from its file to give the same pixels.
 
     A JPEG is decoded at a smaller scale, and Pillow scrambles a rotated TIFF that it opened by
@@ -77,14 +76,14 @@ def _is_unread(image: Any) -> bool:
 
 def _orientation(image: Any) -> Any:
     """Return the EXIF orientation, which is 1 for a TIFF since Pillow rotates those itself."""
-    if not _is_unread(image):
+    if not _needs_its_file(image):
         image.load()
     return 1 if image.format == "TIFF" else image.getexif().get(ORIENTATION_TAG, 1)
 
 
 def _shape(image: Any) -> tuple[int, ...]:
-    is_turned = _orientation(image) in range(5, 9)
-    size, bands = image.size if is_turned else image.size[::-1], len(image.getbands())
+    is_rotated = _orientation(image) in range(5, 9)
+    size, bands = image.size if is_rotated else image.size[::-1], len(image.getbands())
     return (*size, bands) if bands > 1 else size
 
 
@@ -92,7 +91,7 @@ def _as_file(image: Any) -> bytes:
     """Return the bytes of an undecoded image's file, or else encode the image losslessly."""
     from PIL import Image
 
-    if _is_unread(image):
+    if _needs_its_file(image):
         image.fp.seek(0)
         return bytes(image.fp.read())
     file, exif = io.BytesIO(), Image.Exif()

@@ -73,7 +73,7 @@ class ReadOptions(NamedTuple):
 
 
 class ExpectedColumn(NamedTuple):
-    """The knowledge that a spec or a model has of one column, which may have no name."""
+    """One column as a spec or a model expects it, which may have no name."""
 
     name: str | None = None
     kind: Literal["number", "label", "text", "date", "unknown"] = "unknown"
@@ -83,8 +83,8 @@ class ExpectedColumn(NamedTuple):
 class Expected(NamedTuple):
     """The columns that the caller expects, which help a reader find a header and a layout.
 
-    `columns` are those that it will ask for, in no order. `layouts` are the whole rows that a file
-    with no header may have, told apart by their widths. `optional` names a trained model's inputs,
+    `columns` are those that it will ask for, in no order. `layouts` are the column orders that a
+    headerless file may have, which differ in width. `optional` names a trained model's inputs,
     which records may leave out. `ranks` has, by `name_key`, how many levels of list one cell of
     each input column may hold, and under "" that of any other column that may be read.
     `is_one_text` says that the only input is one column of text. `takes_weights` asks for any
@@ -114,7 +114,7 @@ class Source(ABC):
     names: Sequence[str] | None  # The header, stripped; None where there is none.
     cell_shapes: Sequence[CellShape]  # One for each column.
     is_array = False  # An NPY file or an array in memory, as opposed to a table.
-    is_data_frame = False  # Or made of its columns, whose reader may have parsed labels as numbers.
+    is_data_frame = False  # Or its columns. pandas may have parsed their labels as numbers.
     rereadable = True  # Whether `batches` may be called again, which a pipe does not allow.
     is_cached = False  # Whether batches and their conversions are kept for later passes.
     # By position: categorical columns, and those that the file declares to be numeric.
@@ -138,7 +138,7 @@ class Source(ABC):
         return str(column + 1) if self.names is None else self.names[column]
 
     def row_places(self, start: int) -> Callable[[int], str]:
-        """Give the places of a batch that begins `start` rows into a source without lines."""
+        """Return a function that names a row by number, for a batch that begins at `start`."""
         name, rows = self.name, self.original_rows
         return lambda row: f"{name}: row {(start + row if rows is None else rows[start + row]) + 1}"
 
@@ -207,7 +207,7 @@ class Batch:
     are optional fast paths, which convert many columns in one step or return None.
 
     `take` gives a view. The views of a batch share its conversion to numbers and, if the source
-    is cached, its other conversions too.
+    is cached, its conversions to arrays, lists and dates, which are slow.
     """
 
     raw: Any = None  # What the source needs to `concatenate` this batch with another.
@@ -280,12 +280,7 @@ class Batch:
 
     def labels(self, column: int) -> Categories:
         """Factorize a column by its canonical labels. An empty cell has the name ""."""
-        if (labels := self._cached(Batch.labels, column)) is None:
-            return self._convert(column, Column.labels)
-        codes = labels.codes[self._indices]
-        occurs = np.bincount(codes, minlength=len(labels.names)) > 0
-        names = [labels.names[index] for index in np.flatnonzero(occurs).tolist()]
-        return Categories((np.cumsum(occurs) - 1)[codes], names)
+        return self._convert(column, Column.labels)
 
     def label_grid(self, columns: Sequence[int]) -> LabelGrid:
         """Return the `labels` of all these columns together."""
@@ -302,8 +297,6 @@ class Batch:
 
     def texts(self, column: int) -> list[str]:
         """Return each cell's text, with its outer spaces unless they are a table's padding."""
-        if (texts := self._cached(Batch.texts, column)) is not None:
-            return [texts[row] for row in self._indices.tolist()]
         codes, names = self._convert(column, lambda cells: cells.strings())
         return [names[code] for code in codes.tolist()]
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netcli.data.streams import Stream, changed_meanwhile, reading_file
+from netcli.data.streams import Stream, file_changed_error, reading_file
 from netcli.errors import NetcliError
 
 # In Fortran order each column takes a read of its own, so many rows are read ahead.
@@ -63,7 +63,7 @@ class StoredArray:
             for run, start in zip(runs.view(np.uint8), starts, strict=True):
                 file.seek(self._offset + start * self.dtype.itemsize)
                 if file.readinto(run) < len(run):
-                    raise changed_meanwhile(self._stream.name)
+                    raise file_changed_error(self._stream.name)
         self._stream.require_unchanged()
 
 

@@ -116,7 +116,7 @@ class Stream:
 
     def require_unchanged(self) -> None:
         if self.version and self.version != _version_of(self._file):
-            raise changed_meanwhile(self.name)
+            raise file_changed_error(self.name)
 
     @contextmanager
     def parsing(self, message: str) -> Iterator[None]:
@@ -165,7 +165,7 @@ class Stream:
 
 
 def has_line(start: bytes) -> bool:
-    """Tell whether these bytes hold a whole line."""
+    """Tell whether these bytes hold a complete line."""
     return b"\n" in start
 
 
@@ -185,7 +185,7 @@ def version(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def changed_meanwhile(name: str) -> NetcliError:
+def file_changed_error(name: str) -> NetcliError:
     """Make the error for a file that changed while it was being read."""
     message = "this file changed while it was being read. Try again once it is written, or copy it."
     return NetcliError(message, name)
@@ -279,7 +279,7 @@ def count_lines(data: bytes) -> int:
 def pipe_chunks(file: IO[bytes], size: int) -> Iterator[tuple[bytes, bool]]:
     """Yield a pipe's chunks, each with whether its writer paused before `size` bytes had come."""
     pending, is_paused = bytearray(), False
-    # What Python has buffered comes first. A terminal tells of its end only once.
+    # What Python has buffered comes first. A terminal reports end of file only once.
     if not file.isatty():
         pending += getattr(file, "read1", file.read)(size) or b""
     reader = _PipeReader(os.dup(file.fileno()), size)
@@ -311,7 +311,7 @@ class _PipeReader(threading.Thread):
 
     def __init__(self, descriptor: int, size: int) -> None:
         super().__init__(daemon=True)
-        self._descriptor, self._size, self._is_wanted = descriptor, size, True
+        self._descriptor, self._size, self._is_running = descriptor, size, True
         self._pieces: SimpleQueue[bytes | OSError] = SimpleQueue()
         self._room = threading.Semaphore(_PIECES_AHEAD)
 
@@ -327,13 +327,13 @@ class _PipeReader(threading.Thread):
         return piece
 
     def stop(self) -> None:
-        self._is_wanted = False
+        self._is_running = False
         self._room.release()
 
     def run(self) -> None:
         try:
             piece = None
-            while piece != b"" and self._room.acquire() and self._is_wanted:
+            while piece != b"" and self._room.acquire() and self._is_running:
                 self._pieces.put(piece := self._read())
         except OSError as error:
             self._pieces.put(error)

@@ -97,7 +97,7 @@ _LIBSVM = (
     "x, y = sklearn.datasets.load_svmlight_file(path); "
     'numpy.savez("data.npz", x=x.toarray(), y=y)'
 )
-# For files that are not text, and whose first bytes tell nothing.
+# For files that are not text, and have no known magic number.
 _UNSUPPORTED_SUFFIXES = {
     suffix: what
     for what, suffixes in {

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from netcli.data.formats import detect_format
 from netcli.data.limits import CHUNK_BYTES
-from netcli.data.listing import choose_files, is_bookkeeping
+from netcli.data.listing import choose_files, is_system_file
 from netcli.data.streams import Stream, has_line
 from netcli.errors import NetcliError, listed, printable
 
@@ -97,7 +97,7 @@ def _extract_table(stream: Stream, archive: "ZipFile") -> None:
     members = {
         Path(member.filename): member for member in archive.infolist() if not member.is_dir()
     }
-    visible = [path for path in members if not is_bookkeeping(path)]
+    visible = [path for path in members if not is_system_file(path)]
     tables = visible if len(visible) == 1 else choose_files(visible, any_depth=True)
     if len(tables) != 1:
         raise NetcliError(

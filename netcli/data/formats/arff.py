@@ -9,7 +9,7 @@ from netcli.data.limits import MAX_ROW_BYTES
 from netcli.data.names import INSTANCE_WEIGHT
 from netcli.data.source import Expected, ReadOptions, Source
 from netcli.data.streams import Stream, at_line_ends, to_utf8
-from netcli.data.text.dialect import broken_row
+from netcli.data.text.dialect import broken_row_error
 from netcli.data.text.table import TextTable
 from netcli.errors import NetcliError, Place
 from netcli.notices import notify
@@ -67,7 +67,7 @@ def _as_csv(
 
     def row(line: int, text: bytes) -> bytes:
         if len(text) > MAX_ROW_BYTES:
-            raise broken_row(text, Place(name, line))
+            raise broken_row_error(text, Place(name, line))
         if (text := text.strip()).startswith(b"{"):
             raise NetcliError("this is sparse ARFF. Save it from Weka as CSV.", Place(name, line))
         weight = re.search(_WEIGHT, text) if b"{" in text else None

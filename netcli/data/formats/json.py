@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from netcli.data.columns import Column, ObjectColumn, common_shape
 from netcli.data.limits import BATCH_BYTES, MAX_COLUMNS, MAX_ROW_BYTES
-from netcli.data.memory import by_name, from_columns, from_records, with_omitted
+from netcli.data.memory import by_name, from_columns, from_records, with_optional_keys
 from netcli.data.names import name_key
 from netcli.data.source import Batch, Expected, ReadOptions, Source
 from netcli.data.streams import Stream, to_utf8
@@ -70,7 +70,7 @@ class JsonRecords(Source):
         self.names = None
         if isinstance(first.values[0], dict):
             keys = self._find_keys(chain([first], rest if self.rereadable else []), expected)
-            self._keys = with_omitted(keys, expected.optional, self.name)
+            self._keys = with_optional_keys(keys, expected.optional, self.name)
             self._known_keys = set(self._keys)
             self.names = [key.strip() for key in self._keys]
         self._check(first)

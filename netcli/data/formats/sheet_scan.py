@@ -9,8 +9,8 @@ import struct
 import zipfile
 from array import array
 from collections.abc import Callable, Collection, Iterator
-from functools import cache, lru_cache
-from typing import IO, NamedTuple
+from functools import cache, lru_cache, partial
+from typing import IO
 from xml.etree import ElementTree
 from xml.parsers import expat
 
@@ -18,7 +18,7 @@ import numpy as np
 
 from netcli.errors import NetcliError, printable
 
-MAX_SPARSE_CELLS = 2_000_000
+_MAX_SPARSE_CELLS = 2_000_000
 _MAX_CELLS_PER_STORED = 30
 _CELL_BYTES = 32  # What calamine takes for each.
 _MAX_COMPRESSION = 500  # Sheets compress about tenfold, and deflate reaches 1,032.
@@ -34,21 +34,10 @@ _XLS_END, _XLS_PASSWORD, _XLS_SHEET, _XLS_STYLE, _XLS_NUMBER_FORMAT = 10, 47, 13
 _XLS_FILLED_CELLS, _XLS_RUN_OF_NUMBERS = {6, 214, 253, 515, 516, 517, 638}, 189
 
 Attributes = dict[str, str]
+CodeFormat = Callable[[int], str]  # Displays a number as a code, such as 00035.
 _FIRST_MARK = 0xFFFFFFFA  # From here on, a sector's number marks the end of a chain or a gap.
 _MINI_SECTOR_BYTES = 64
 _ENTRY_BYTES = 128
-
-
-class CodeFormat(NamedTuple):
-    """A number format that displays a code, such as `00000`, `000-00-0000` or `"ID"0000`."""
-
-    prefix: str
-    mask: str
-
-    def shown(self, number: int) -> str:
-        digits = list(str(number))
-        ending = [(digits or ["0"]).pop() if sign == "0" else sign for sign in self.mask[::-1]]
-        return self.prefix + "".join(digits + ending[::-1])
 
 
 class SheetScan:
@@ -122,7 +111,14 @@ def _code_format(format: str) -> CodeFormat | None:
     positive = re.sub(unseen, r"\1", format.partition(";")[0])
     quoted = re.sub(r"^(?:\\[A-Za-z])+", lambda letters: f'"{letters[0][1::2]}"', positive)
     match = re.fullmatch(_CODE_FORMAT, quoted)
-    return CodeFormat(match[1] or "", match[2]) if match and quoted[0] != "-" else None
+    return partial(_as_code, match[1] or "", match[2]) if match and quoted[0] != "-" else None
+
+
+def _as_code(prefix: str, mask: str, number: int) -> str:
+    """Display a number in a format such as `00000`, `000-00-0000` or `"ID"0000`."""
+    digits = list(str(number))
+    ending = [(digits or ["0"]).pop() if sign == "0" else sign for sign in mask[::-1]]
+    return prefix + "".join(digits + ending[::-1])
 
 
 def _reference(row: int, column: int) -> str:
@@ -235,7 +231,7 @@ def _shared_string_lengths(package: _Package) -> list[int]:
 
 
 def _is_compact_without_formulas(package: _Package, part: str) -> bool:
-    """Check a sheet by searching its bytes, which is quicker than parsing. Odd markup fails."""
+    """Check a sheet by a byte search, twice as fast as parsing. Unusual markup gives False."""
     letters, rows, stored = set[bytes](), set[bytes](), 0
     with package.open(part) as file:
         rest = b""
@@ -254,7 +250,7 @@ def _is_compact_without_formulas(package: _Package, part: str) -> bool:
 
 
 def _allowed_cells(stored: int) -> int:
-    return max(MAX_SPARSE_CELLS, _MAX_CELLS_PER_STORED * stored)
+    return max(_MAX_SPARSE_CELLS, _MAX_CELLS_PER_STORED * stored)
 
 
 def _scan_xlsx(
@@ -456,13 +452,12 @@ def _compound_streams(data: bytes, names: Collection[str]) -> dict[str, bytes]:
         if name not in names or name in streams:
             continue
         if length >= cutoff:
-            streams[name] = _sector_chain(sectors, size, table, start)[:length]
+            stream = _sector_chain(sectors, size, table, start)
         else:  # Short streams share that of the first entry, with a table of their own.
             shared = _sector_chain(sectors, size, table, struct.unpack_from("<I", entries, 116)[0])
             links = _uint32s(_sector_chain(sectors, size, table, mini_table))
-            streams[name] = _sector_chain(memoryview(shared), _MINI_SECTOR_BYTES, links, start)[
-                :length
-            ]
+            stream = _sector_chain(memoryview(shared), _MINI_SECTOR_BYTES, links, start)
+        streams[name] = stream[:length]
     return streams
 
 

@@ -34,7 +34,7 @@ from netcli.notices import notify
 
 _ROWS_AT_ONCE = 2000
 _ROW_END = "\ud800"  # Half of a surrogate pair, which no cell can hold.
-_LAST_EXACT_WHOLE = 2**53
+_MAX_EXACT_INTEGER = 2**53
 
 
 class _Code(str):
@@ -84,7 +84,7 @@ def _show_codes(rows: list[list[Any]], sheet: CalamineSheet, scan: SheetScan) ->
         for row, column in product(block_rows, block_columns):
             is_inside = row < len(rows) and 0 <= column - left < len(rows[row])
             if is_inside and type(number := rows[row][column - left]) is int and number >= 0:
-                code = rows[row][column - left] = _Code(format.shown(number))
+                code = rows[row][column - left] = _Code(format(number))
                 code.number, found = number, True
     return found
 
@@ -173,8 +173,8 @@ def _values_of(sheet: CalamineSheet, name: str) -> list[list[Any]]:
 
 
 def _number(value: float) -> float:
-    """Convert a whole float to an integer, since a sheet stores 7.0 but displays 7."""
-    return int(value) if value.is_integer() and abs(value) <= _LAST_EXACT_WHOLE else value
+    """Convert an integral float to an int, since a sheet stores 7.0 but displays 7."""
+    return int(value) if value.is_integer() and abs(value) <= _MAX_EXACT_INTEGER else value
 
 
 def _as_csv(rows: list[list[Any]]) -> Iterator[bytes]:

@@ -1,4 +1,4 @@
-"""Cut a table's bytes into blocks of whole rows, and split each block into cells.
+"""Cut a table's bytes into blocks of complete rows, and split each block into cells.
 
 pyarrow.csv is no use here. It reserves a whole block's size for each column of text, so that wide
 tables exhaust memory; it swallows rows after an unclosed quote; and it cannot tell a row's line.
@@ -17,7 +17,7 @@ from netcli.arrays import offsets_of
 from netcli.data import arrow
 from netcli.data.limits import BATCH_BYTES, MAX_ROW_BYTES
 from netcli.data.streams import Stream, count_lines
-from netcli.data.text.dialect import LONGEST_OPEN_QUOTE, Dialect, broken_row
+from netcli.data.text.dialect import LONGEST_OPEN_QUOTE, Dialect, broken_row_error
 from netcli.data.text.sniffer import TableLayout
 from netcli.errors import NetcliError, Place, counted, listed, quoted
 
@@ -26,16 +26,16 @@ _QUOTE, _RETURN, _NEWLINE = b'"\r\n'
 
 
 class TextBlock(NamedTuple):
-    """The bytes of some whole rows, and the line that they begin on."""
+    """The bytes of some complete rows, and the line that they begin on."""
 
     data: bytes
     line: int
-    standard: bool  # Its quotes all follow RFC 4180.
+    is_rfc_4180: bool  # Whether all its quoting is standard.
 
 
 def read_blocks(stream: Stream, layout: TableLayout) -> Iterator[TextBlock | None]:
-    """Yield the blocks below the header, and None where a pipe pauses, less final blank lines."""
-    chunks = _after(stream.chunks(), layout.start)
+    """Yield the blocks below the header, without final blank lines. None marks a pipe's pause."""
+    chunks = _skip_bytes(stream.chunks(), layout.start)
     size = _block_bytes(layout)
     pending, line, ended = b"", layout.line, False
     while not ended:
@@ -43,14 +43,14 @@ def read_blocks(stream: Stream, layout: TableLayout) -> Iterator[TextBlock | Non
         more = max(size, min(len(pending), MAX_ROW_BYTES - len(pending)))
         pending, ended = _extended(pending, chunks, more, stream)
         # Blank lines wait for the next value: in a one-column table only then are they rows.
-        data = _to_last_value(pending, layout, ended, stream.is_paused)
-        end, standard = _end_of_whole_rows(data, layout.dialect, ended)
+        data = _without_unfinished_end(pending, layout, ended, stream.is_paused)
+        end, is_rfc_4180 = _end_of_complete_rows(data, layout.dialect, ended)
         if end:
-            block = TextBlock(data[:end], line, standard)
+            block = TextBlock(data[:end], line, is_rfc_4180)
             pending, line = pending[end:], line + count_lines(block.data)
             yield block
         if (ended and end < len(data)) or len(pending) > MAX_ROW_BYTES:
-            raise broken_row(pending, Place(stream.name, line))
+            raise broken_row_error(pending, Place(stream.name, line))
         if stream.is_paused:
             yield None
 
@@ -63,7 +63,7 @@ def _block_bytes(layout: TableLayout) -> int:
     return min(max(usual, layout.cells << 8), 4 * BATCH_BYTES)
 
 
-def _after(chunks: Iterator[bytes], count: int) -> Iterator[bytes]:
+def _skip_bytes(chunks: Iterator[bytes], count: int) -> Iterator[bytes]:
     for chunk in chunks:
         yield chunk[count:]
         count = max(count - len(chunk), 0)
@@ -81,7 +81,9 @@ def _extended(
     return b"".join(parts), True
 
 
-def _to_last_value(data: bytes, layout: TableLayout, ended: bool, is_paused: bool) -> bytes:
+def _without_unfinished_end(
+    data: bytes, layout: TableLayout, ended: bool, is_paused: bool
+) -> bytes:
     """Trim a last line or a line end that may be unfinished."""
     if len(layout.kept) > 1:
         return data + b"\n" if ended else data.removesuffix(b"\r")
@@ -115,8 +117,8 @@ class _Cells(NamedTuple):
         return pc.replace_substring(cells, '""', '"') if self.escaped else cells
 
 
-def _end_of_whole_rows(data: bytes, dialect: Dialect, ended: bool) -> tuple[int, bool]:
-    """Return where the last whole row ends, and whether all the quoting follows RFC 4180."""
+def _end_of_complete_rows(data: bytes, dialect: Dialect, ended: bool) -> tuple[int, bool]:
+    """Return where the last complete row ends, and whether all the quoting follows RFC 4180."""
     if not dialect.has_quotes(data):
         return max(data.rfind(b"\n"), data.rfind(b"\r")) + 1, True
     text = np.frombuffer(b"\n" + data + b"\n", np.uint8)
@@ -182,17 +184,17 @@ class BlockRows:
         self._layout, self._name = layout, name
         self._kept = np.array(layout.kept)
         self.width, self.text = len(layout.kept), block.data
-        split = _split_vectorized if block.standard else _split_row_by_row
+        split = _split_vectorized if block.is_rfc_4180 else _split_row_by_row
         self._split = split(block.data, layout.dialect)
         self.size = int(self._split.pieces.nbytes)  # In bytes.
         counts = self._split.counts
-        firsts = np.cumsum(counts) - counts
-        self._firsts, self._last_cells = firsts, firsts + counts - 1
+        self._last_cells = np.cumsum(counts) - 1  # Each row's cells, as indices in the block.
+        self._firsts = self._last_cells + 1 - counts
         self.lines = self._split.lines + block.line
         if layout.dialect.quoting == "optional" and len(layout.kept) > 1:
             self._require_no_rows_in_quotes(block)
-        empty = self._are_empty(firsts, counts)
-        self._require_even(counts, empty)
+        empty = self._are_empty(counts)
+        self._require_equal_widths(counts, empty)
         # In a one-column table an empty row is a missing value.
         self.empty_lines = self._drop(empty & (len(layout.kept) > 1))
         self.header_lines = self._drop(self._are_headers())
@@ -208,19 +210,19 @@ class BlockRows:
     def is_split_like(self, other: "BlockRows") -> bool:
         return self._layout is other._layout and self._split.escaped == other._split.escaped
 
-    def followed_by(self, others: Sequence["BlockRows"]) -> "BlockRows":
+    def concatenate(self, others: Sequence["BlockRows"]) -> "BlockRows":
         """Concatenate blocks that were split alike, so that `columns` covers them all."""
         if not others:
             return self
-        whole, blocks = copy(self), [self, *others]
+        joined, blocks = copy(self), [self, *others]
         pieces = [block._split.pieces for block in blocks]
         starts = offsets_of([len(cells) // 2 for cells in pieces])[:-1]
         shifts = starts.repeat([block.count for block in blocks])
-        whole._split = self._split._replace(pieces=pa.concat_arrays(pieces))
-        whole._firsts = np.concatenate([block._firsts for block in blocks]) + shifts
-        whole._last_cells = np.concatenate([block._last_cells for block in blocks]) + shifts
-        whole.lines = np.concatenate([block.lines for block in blocks])
-        return whole
+        joined._split = self._split._replace(pieces=pa.concat_arrays(pieces))
+        joined._firsts = np.concatenate([block._firsts for block in blocks]) + shifts
+        joined._last_cells = np.concatenate([block._last_cells for block in blocks]) + shifts
+        joined.lines = np.concatenate([block.lines for block in blocks])
+        return joined
 
     def drop(self, lines: NDArray[np.intp]) -> int:
         """Drop the rows at these lines, and count them."""
@@ -259,7 +261,7 @@ class BlockRows:
         for row in np.flatnonzero(found).tolist():
             cells = self.cells(row)
             found[row] = header.is_repeated_by(cells)
-            if not found[row] and header.is_rivalled_by(cells):
+            if not found[row] and header.conflicts_with(cells):
                 raise NetcliError(
                     f"this row ({listed(cells, 4)}) is another header, and differs from the first. "
                     "Give the rows below it the same columns, or a file of their own.",
@@ -293,15 +295,15 @@ class BlockRows:
             blank[blank] = arrow.values(lengths, np.int32) == 0
         return blank
 
-    def _are_empty(self, firsts: NDArray[np.intp], counts: NDArray[np.intp]) -> NDArray[np.bool_]:
+    def _are_empty(self, counts: NDArray[np.intp]) -> NDArray[np.bool_]:
         """Mark the rows whose cells all hold only white space."""
-        empty = self._are_blank(firsts)
+        empty = self._are_blank(self._firsts)
         if empty.any():  # Only the rows that begin with an empty cell need a further look.
             blank = self._are_blank(np.flatnonzero(np.repeat(empty, counts)))
             empty[empty] = np.logical_and.reduceat(blank, np.cumsum(counts[empty]) - counts[empty])
         return empty
 
-    def _require_even(self, counts: NDArray[np.intp], empty: NDArray[np.bool_]) -> None:
+    def _require_equal_widths(self, counts: NDArray[np.intp], empty: NDArray[np.bool_]) -> None:
         """Refuse a row with too few or too many cells."""
         layout, needed = self._layout, self._layout.kept[-1] + 1
         for row in np.flatnonzero(((counts < needed) | (counts > layout.cells)) & ~empty).tolist():
@@ -320,7 +322,7 @@ class BlockRows:
     def _require_nothing_dropped(self) -> None:
         """Refuse a value in a column that was dropped for being empty in the first rows."""
         layout = self._layout
-        for index in sorted(set(range(layout.headed, layout.cells)).difference(layout.kept)):
+        for index in sorted(set(range(layout.header_cells, layout.cells)).difference(layout.kept)):
             rows = np.flatnonzero(self._firsts + index <= self._last_cells)
             if len(filled := rows[~self._are_blank(self._firsts[rows] + index)]):
                 raise NetcliError(

@@ -36,12 +36,12 @@ class TextColumn(Column):
 
     def numbers(self, format: ParseFormat) -> NDArray[Any]:
         """Cast plain numbers in bulk, and otherwise parse each distinct text once."""
-        if not self.shape and (values := bare_numbers(self._cells, [format])) is not None:
+        if not self.shape and (values := cast_columns(self._cells, [format])) is not None:
             return values
         strings = self.strings()
         if not self.shape and format.decimal is None:
             format.choose_decimal(strings.names)
-            if format.decimal and (values := bare_numbers(self._cells, [format])) is not None:
+            if format.decimal and (values := cast_columns(self._cells, [format])) is not None:
                 return values
         try:
             return ObjectColumn(strings.names, self.shape).numbers(format).take(strings.codes, 0)
@@ -53,7 +53,7 @@ class TextColumn(Column):
         return ObjectColumn(self._cells.to_pylist(), self.shape).arrays(format)
 
     def strings(self) -> Categories:
-        return arrow.distinct(
+        return arrow.factorize(
             pc.utf8_trim_whitespace(self._cells) if self._style.is_padded else self._cells
         )
 
@@ -65,7 +65,7 @@ class TextColumn(Column):
     def _bulk_seconds(self, pattern: str | None) -> NDArray[np.float64] | None:
         if pattern is None:
             for zone in (None, "UTC"):  # Arrow wants an offset in every cell, or in none.
-                microseconds = _bulk(self._cells, pa.timestamp("us", zone), np.int64)
+                microseconds = _cast_with_missing(self._cells, pa.timestamp("us", zone), np.int64)
                 if microseconds is not None:
                     return microseconds / 1e6
         return None
@@ -77,7 +77,7 @@ class TextColumn(Column):
         return TextColumn(arrow.take(self._cells, rows), self.shape, self._style)
 
 
-def bare_numbers(cells: pa.Array, formats: Sequence[ParseFormat]) -> NDArray[np.float64] | None:
+def cast_columns(cells: pa.Array, formats: Sequence[ParseFormat]) -> NDArray[np.float64] | None:
     """Cast concatenated columns to [rows, columns], or return None if a cell needs parsing."""
     data, rows = arrow.text_bytes(cells), len(cells) // len(formats)
     decimals = "".join(decimal for decimal in ".," if ord(decimal) in data)
@@ -96,7 +96,7 @@ def bare_numbers(cells: pa.Array, formats: Sequence[ParseFormat]) -> NDArray[np.
     }
     if not all(formats[index].allows_bulk(decimal) for index, decimal in unproven.items()):
         return None
-    values = bulk_numbers(cells, decimals)
+    values = cast_numbers(cells, decimals)
     if values is None or np.isinf(values).any():
         return None
     values = values.reshape(len(formats), rows)
@@ -105,16 +105,18 @@ def bare_numbers(cells: pa.Array, formats: Sequence[ParseFormat]) -> NDArray[np.
     return values.T
 
 
-def bulk_numbers(cells: pa.Array, decimal: str) -> NDArray[np.float64] | None:
+def cast_numbers(cells: pa.Array, decimal: str) -> NDArray[np.float64] | None:
     """Cast cells that are all missing or numbers without thousands separators, or return None."""
     if decimal == ",":
         cells = arrow.from_offsets(
             arrow.text_offsets(cells), arrow.text_bytes(cells).translate(_SWAP_SEPARATORS)
         )
-    return _bulk(cells, pa.float64(), np.float64)
+    return _cast_with_missing(cells, pa.float64(), np.float64)
 
 
-def _bulk(cells: pa.Array, target: pa.DataType, dtype: type) -> NDArray[np.float64] | None:
+def _cast_with_missing(
+    cells: pa.Array, target: pa.DataType, dtype: type
+) -> NDArray[np.float64] | None:
     """Cast with NaN for missing values, or return None if some other cell does not cast."""
     if (values := _cast(cells, target, dtype)) is not None:
         return values

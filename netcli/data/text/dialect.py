@@ -25,7 +25,7 @@ class ParsedRow:
             self.extent -= 1
 
     @cached_property
-    def filled(self) -> list[str]:
+    def non_empty(self) -> list[str]:
         """The cells that are not empty, stripped."""
         return [text for cell in self.cells if (text := cell.strip())]
 
@@ -43,7 +43,7 @@ class Dialect(NamedTuple):
         return self.quoting != "none" and b'"' in data
 
     def end_of_rows(self, data: bytes, ended: bool) -> int:
-        """Return where the last whole row ends. Unless the data has `ended`, a quote may close."""
+        """Return where the last complete row ends. A quote may close later, unless `ended`."""
         match = re.match(rb"(?:%b)*+" % _patterns(self, ended)[1], data)
         return match.end() if match else 0
 
@@ -98,8 +98,8 @@ def checked_delimiter(delimiter: str) -> str:
     return delimiter
 
 
-def broken_row(data: bytes, place: Place) -> NetcliError:
-    """Make the error for bytes that do not begin with a whole row."""
+def broken_row_error(data: bytes, place: Place) -> NetcliError:
+    """Make the error for bytes that do not begin with a complete row."""
     first_line = re.split(_LINE_END, data[: MAX_ROW_BYTES + 1], maxsplit=1)[0]
     if b'"' in first_line and len(first_line) < MAX_ROW_BYTES:
         return NetcliError(

@@ -18,9 +18,9 @@ Row = Sequence[str]
 # The "likely" verdicts are taken with a notice. "unsure" means that the evidence conflicts.
 Verdict = Literal["header", "likely header", "data", "likely data", "unsure", "no evidence"]
 
-_MAX_COLUMNS_WEIGHED = 100  # At each end of the row.
+_MAX_COLUMNS_CHECKED = 100  # At each end of the row.
 _MAX_EXTRA_HEADER_ROWS = 5
-_MAX_REMEMBERED_LENGTH = 1000
+_MAX_CACHED_LENGTH = 1000
 _MAX_TITLE_ROWS = 50
 _MAX_ROWS_LIKE_DATA = 10
 
@@ -36,9 +36,9 @@ class Header:
         body = [row for row in body if not self.is_repeated_by(row)]
         named = [index for index, name in enumerate(self._rows[0]) if name in self._names]
         ends = {index: _column(body, index) for index in named[:4] + named[-4:]}
-        numeric = [index for index, cells in ends.items() if _holds_values(cells, ExpectedColumn())]
+        numeric = [index for index, cells in ends.items() if _holds_values(cells)]
         self._has_values = bool(numeric)
-        # In a lone column of text, or among labels that are also names, a name is an example.
+        # In a lone column of text, or where labels equal names, a name may be a real value.
         others = (
             index for index, cells in ends.items() if self._names.isdisjoint(self._bare(cells))
         )
@@ -52,7 +52,7 @@ class Header:
         is_near = any(self._bare(row[:1]) == known[:1] for known in self._rows)  # Rows may be wide.
         return is_near and bool(self._names) and self._bare(row) in self._rows
 
-    def is_rivalled_by(self, row: Row) -> bool:
+    def conflicts_with(self, row: Row) -> bool:
         """Tell whether a row is a different header, with names reordered or changed."""
         cells = [cell for cell in self._bare(row) if cell not in self._rows[0]]
         shared = len(self._names.intersection(self._bare(row)))
@@ -76,7 +76,7 @@ def count_matches(row: Row, wanted: set[str]) -> int:
 
 def is_value(cell: str) -> bool:
     """Tell whether a cell is a number, a list of numbers or a date, which a name seldom is."""
-    return _is_short_value(cell) if len(cell) <= _MAX_REMEMBERED_LENGTH else _is_value(cell)
+    return _is_short_value(cell) if len(cell) <= _MAX_CACHED_LENGTH else _is_value(cell)
 
 
 def _is_value(cell: str) -> bool:
@@ -92,7 +92,7 @@ _is_short_value = lru_cache(maxsize=4096)(_is_value)
 def header_verdict(first: Row, body: Sequence[Row], expected: Expected) -> Verdict:
     """Judge whether the first row is a header, from the expected names and the rows below it."""
     first = [cell.strip() for cell in first]
-    words, values, labels = _tally(first, body, expected)
+    words, values, labels = _count_evidence(first, body, expected)
     wanted = wanted_names(expected)
     named = [index for index, cell in enumerate(first) if wanted and name_key(cell) in wanted]
     if words > values or len({first[index] for index in named}) > 1:
@@ -126,9 +126,9 @@ def extra_header_rows(names: Row, body: Sequence[Row], expected: Expected) -> in
         return 0
     below = body[count:]
     columns = {
-        index: _column(below, index) for index in range(min(len(below[0]), _MAX_COLUMNS_WEIGHED))
+        index: _column(below, index) for index in range(min(len(below[0]), _MAX_COLUMNS_CHECKED))
     }
-    numeric = [index for index, cells in columns.items() if _holds_values(cells, ExpectedColumn())]
+    numeric = [index for index, cells in columns.items() if _holds_values(cells)]
     labels = {name_key(column.name or ""): column.labels for column in expected.columns}
 
     def is_familiar(cell: str, index: int) -> bool:
@@ -155,10 +155,8 @@ def extra_header_rows(names: Row, body: Sequence[Row], expected: Expected) -> in
 def may_be_examples(titles: Sequence[Row], body: Sequence[Row]) -> bool:
     """Tell whether the rows above a header could be data rows like those below it."""
     width = len(body[0])
-    columns = [_column(body, index) for index in range(min(width, _MAX_COLUMNS_WEIGHED))]
-    numeric = [
-        index for index, cells in enumerate(columns) if _holds_values(cells, ExpectedColumn())
-    ]
+    columns = [_column(body, index) for index in range(min(width, _MAX_COLUMNS_CHECKED))]
+    numeric = [index for index, cells in enumerate(columns) if _holds_values(cells)]
     fitting = [
         cells
         for cells in ([cell.strip() for cell in row] for row in titles if len(row) == width)
@@ -177,17 +175,18 @@ def may_be_examples(titles: Sequence[Row], body: Sequence[Row]) -> bool:
     return shares_a_label or len(fitting) > (3 if width == 2 else 1)
 
 
-def _tally(first: Row, body: Sequence[Row], expected: Expected) -> tuple[int, int, int]:
+def _count_evidence(first: Row, body: Sequence[Row], expected: Expected) -> tuple[int, int, int]:
     """Count the words above values, the values among values, and the labels among labels."""
     layout = next((known for known in expected.layouts if len(known) == len(first)), None)
     words = values = labels = 0
     for index, cell in enumerate(first):
-        if not cell or _MAX_COLUMNS_WEIGHED <= index < len(first) - _MAX_COLUMNS_WEIGHED:
+        if not cell or _MAX_COLUMNS_CHECKED <= index < len(first) - _MAX_COLUMNS_CHECKED:
             continue
         below, known = _column(body, index), layout[index] if layout else ExpectedColumn()
+        is_numeric = known.kind in ("number", "date") or _holds_values(below)
         if not is_value(cell) and LabelIndex(known.labels).find(canonical_label(cell)) is not None:
             labels += 1
-        elif _holds_values(below, known) and not _is_usual_word(cell, index, first, body):
+        elif is_numeric and not _is_usual_word(cell, index, first, body):
             fits = is_value(cell) or is_missing(cell) or _is_invalid_number(cell)
             words, values = words + (not fits), values + fits
         elif cell in below:
@@ -222,9 +221,8 @@ def _judge_numeric_names(first: Row, expected: Expected) -> Verdict | None:
     return "header" if _rises_evenly([cell for cell in cells if is_bare_number(cell)]) else "unsure"
 
 
-def _holds_values(cells: Sequence[str], known: ExpectedColumn) -> bool:
-    if known.kind in ("number", "date"):
-        return True
+def _holds_values(cells: Sequence[str]) -> bool:
+    """Tell whether most of a column's first cells, missing values aside, are numbers or dates."""
     present = [cell for cell in cells[:20] if not is_missing(cell)]
     return 2 * sum(is_value(cell) or _is_invalid_number(cell) for cell in present) > len(present)
 
@@ -255,8 +253,8 @@ def _judge_numbering(first: Row, body: Sequence[Row], words: int) -> Verdict | N
 
 
 def _judge_counting(columns: Sequence[Row], unlike_the_next: bool) -> Verdict:
-    """Judge the row 0,1,2 above these columns. Data can begin so, but seldom above fractions."""
-    over_fractions = any(any(column) and not any(map(_is_whole, column)) for column in columns)
+    """Judge a first row of 0,1,2. It may be data, but seldom if the columns hold fractions."""
+    over_fractions = any(any(column) and not any(map(_is_integer, column)) for column in columns)
     if len(columns) == 1:
         return "unsure" if over_fractions else "likely data"
     if over_fractions and len(columns) + len(columns[0]) > 3:
@@ -264,7 +262,7 @@ def _judge_counting(columns: Sequence[Row], unlike_the_next: bool) -> Verdict:
     return "likely header" if len(columns) > 4 and unlike_the_next else "unsure"
 
 
-def _is_whole(cell: str) -> bool:
+def _is_integer(cell: str) -> bool:
     return cell.lstrip("+-").isdigit()
 
 
@@ -296,7 +294,7 @@ def table_start(rows: Sequence[ParsedRow], expected: Expected) -> int:
     return next(others, len(first_rows))
 
 
-def header_beyond_reach(rows: Sequence[ParsedRow], expected: Expected) -> ParsedRow | None:
+def late_header(rows: Sequence[ParsedRow], expected: Expected) -> ParsedRow | None:
     """Find a header that lies below more title rows than `table_start` would skip."""
     widest = max((row.extent for row in rows), default=0)
     start = next((index for index, row in enumerate(rows) if row.extent == widest), 0)
@@ -314,14 +312,14 @@ def _possible_headers(
         matches = count_matches(row.cells, wanted)
         after_blank = index > 0 and row.start > rows[index - 1].end
         rivals = [r for r in rows[:index] if len(r.cells) == width and r.extent >= row.extent]
-        clear = not any(other in rivals or is_value(other.filled[0]) for other in data_like)
+        clear = not any(other in rivals or is_value(other.non_empty[0]) for other in data_like)
         if matches and after_blank:
             possible = all(count_matches(other.cells, wanted) < matches for other in data_like)
         else:
             possible = clear and bool(matches or after_blank or not rivals)
         if possible:
             yield index, matches
-        if len(row.cells) == width and (matches or any(map(is_value, row.filled[:50]))):
+        if len(row.cells) == width and (matches or any(map(is_value, row.non_empty[:50]))):
             data_like.append(row)
             if len(data_like) == _MAX_ROWS_LIKE_DATA:
                 return
@@ -343,11 +341,11 @@ def _is_header(rows: Sequence[ParsedRow], expected: Expected) -> bool:
 
 def _is_caption(rows: Sequence[ParsedRow], width: int, extent: int) -> bool:
     """Tell whether the first row, above a table with no clear header, is surely a title."""
-    row, text = rows[0], rows[0].filled[0]
+    row, text = rows[0], rows[0].non_empty[0]
     fits = row.extent <= width <= len(row.cells)
-    if fits and (len(row.filled) > 1 or row.extent > 1 or extent < 3):
+    if fits and (len(row.non_empty) > 1 or row.extent > 1 or extent < 3):
         return False
-    if is_value(text) or any(text in other.filled for other in rows[1:]):
+    if is_value(text) or any(text in other.non_empty for other in rows[1:]):
         return False
     set_apart = any(below.start > above.end for above, below in pairwise(rows[:_MAX_TITLE_ROWS]))
-    return 2 * len(row.filled) <= extent or (set_apart and not fits)
+    return 2 * len(row.non_empty) <= extent or (set_apart and not fits)

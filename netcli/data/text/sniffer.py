@@ -8,14 +8,14 @@ from netcli.data.limits import MAX_COLUMNS, MAX_ROW_BYTES
 from netcli.data.numerals import is_number
 from netcli.data.source import Expected, ReadOptions
 from netcli.data.streams import Stream, at_line_ends, count_lines
-from netcli.data.text.dialect import Dialect, ParsedRow, broken_row, checked_delimiter
+from netcli.data.text.dialect import Dialect, ParsedRow, broken_row_error, checked_delimiter
 from netcli.data.text.header import (
     Header,
     count_matches,
     extra_header_rows,
-    header_beyond_reach,
     header_verdict,
     is_value,
+    late_header,
     may_be_examples,
     table_start,
     usual_width,
@@ -41,7 +41,7 @@ class TableLayout(NamedTuple):
     line: int  # and as a line.
     cells: int  # In a row, with the empty ones that trailing delimiters make.
     kept: Sequence[int]  # Which of them are columns.
-    headed: int  # How many of them lie under the header.
+    header_cells: int  # How many of them lie under the header.
     names: list[str] | None
     header: Header | None
     sample: list[list[str]]  # The columns of the first data rows.
@@ -68,24 +68,33 @@ def sniff_layout(stream: Stream, options: ReadOptions, expected: Expected) -> Ta
         above = [(row.cells + [""] * cells)[:cells] for row in rows[:header_rows]]
         kept: Sequence[int] = _used_columns([above[0], *sample])
         names, start = [above[0][index].strip() for index in kept], rows[:header_rows][-1].end
-        sample = _only(kept, sample)
-        header = Header(_only(kept, above), sample)
+        sample = _select(kept, sample)
+        header = Header(_select(kept, above), sample)
         sample = [row for row in sample if not header.is_repeated_by(row)]
     else:
         kept = _unnamed_columns(sample or [first.cells[:cells]], expected)
-        sample = _only(kept, sample)
+        sample = _select(kept, sample)
         # Rows of empty cells at the top belong to the table; blank lines do not.
         start = first.start if titles or not head.data[: first.start].strip() else 0
     is_padded = any(c != c.strip() and (has_header or is_value(c.strip())) for c in first.cells)
     line = head.line + count_lines(head.data[:start])
-    headed = len(first.cells) if has_header else 0
+    header_cells = len(first.cells) if has_header else 0
     return TableLayout(
-        dialect, head.offset + start, line, cells, kept, headed, names, header, sample, is_padded
+        dialect,
+        head.offset + start,
+        line,
+        cells,
+        kept,
+        header_cells,
+        names,
+        header,
+        sample,
+        is_padded,
     )
 
 
-def _only(columns: Sequence[int], rows: list[list[str]]) -> list[list[str]]:
-    return [row if len(row) == len(columns) else [row[index] for index in columns] for row in rows]
+def _select(columns: Sequence[int], rows: list[list[str]]) -> list[list[str]]:
+    return [[row[index] for index in columns] for row in rows]
 
 
 def _require_few_columns(rows: Sequence[ParsedRow], name: str) -> None:
@@ -112,7 +121,7 @@ def _check_titles(
     if titles:
         first, last = titles[0].line, titles[-1].line
         lines = f"line {first}" if first == last else f"lines {first} to {last}"
-        text = quoted(titles[0].filled[0])
+        text = quoted(titles[0].non_empty[0])
         notify(f"{name}: skipped {lines} above the table ({text}). --skip-rows overrides this.")
 
 
@@ -145,7 +154,7 @@ def _refuse_extra_header_rows(
     """Refuse rows of units or questions under the header, and name the flag that skips them."""
     if count := extra_header_rows(first.cells, [row.cells for row in body], expected):
         raise NetcliError(
-            f"this row ({listed(body[0].filled, limit=4)}) has words above numbers, as a row of "
+            f"this row ({listed(body[0].non_empty, limit=4)}) has words above numbers, as a row of "
             f"units or questions has. Use --header-rows {count + 1} to skip "
             f"{'it' if count == 1 else 'such rows'}, or --header-rows 1 if it is an example.",
             Place(name, body[0].line),
@@ -188,7 +197,7 @@ class _Candidate(NamedTuple):
     dialect: Dialect
     titles: list[ParsedRow]
     rows: list[ParsedRow]  # From the table's first row on, without the empty ones.
-    unread: bytes  # From the first row that is not whole, if the sample got that far.
+    unread: bytes  # From the first row that is incomplete, if the sample got that far.
 
 
 def _sniff_dialect(stream: Stream, options: ReadOptions, expected: Expected) -> _Candidate:
@@ -216,7 +225,7 @@ def _read_head(stream: Stream, options: ReadOptions, expected: Expected) -> _Can
 
     def is_enough(start: bytes) -> bool:
         head = _head_of(start, False, options, stream.name)
-        return _has_example(
+        return _has_data_row(
             _best_candidate(head, options, expected, stream.name), options, expected
         )
 
@@ -232,14 +241,14 @@ def _read_head(stream: Stream, options: ReadOptions, expected: Expected) -> _Can
         size = min(4 * size, MAX_ROW_BYTES + _HEAD_BYTES)
     if candidate.unread and (ended or not candidate.rows):
         line = head.line + count_lines(head.data.removesuffix(candidate.unread))
-        raise broken_row(candidate.unread, Place(stream.name, line))
+        raise broken_row_error(candidate.unread, Place(stream.name, line))
     if not candidate.rows or not head.data.strip(b" \r\n" + _DELIMITERS.encode()):
         after = " after the skipped lines" if skipped else ""
         raise NetcliError(f"there are no rows here{after}, not even a header.", stream.name)
     return candidate
 
 
-def _has_example(candidate: _Candidate, options: ReadOptions, expected: Expected) -> bool:
+def _has_data_row(candidate: _Candidate, options: ReadOptions, expected: Expected) -> bool:
     """Tell whether these rows surely go beyond a header, so that a pipe need not be waited for."""
     rows = candidate.rows
     if len(rows) != 1 or options.header or options.header_rows:
@@ -276,7 +285,7 @@ def _best_candidate(head: _Head, options: ReadOptions, expected: Expected, name:
     best = max(candidates, key=lambda candidate: _score(candidate, expected))
     if options.skip_rows is None and not options.header and not _score(best, expected)[0]:
         for candidate in candidates:
-            if header := header_beyond_reach(candidate.titles + candidate.rows, expected):
+            if header := late_header(candidate.titles + candidate.rows, expected):
                 advice = f"the table seems to begin here. Use --skip-rows {header.line - 1}."
                 raise NetcliError(advice, Place(name, header.line))
     if absent and options.header is not True and _is_punctuation(best, expected):
@@ -322,7 +331,7 @@ def _sample(head: _Head, dialect: Dialect) -> tuple[list[ParsedRow], bytes]:
 def _score(candidate: _Candidate, expected: Expected) -> tuple[int, ...]:
     """Score a candidate by several criteria, the most important first."""
     rows = candidate.rows
-    if not rows:  # If the first row is broken, only its delimiters can tell.
+    if not rows:  # If the first row is broken, only its delimiters are evidence.
         return (0, ord(candidate.dialect.delimiter) in candidate.unread[:1024])
     width = len(rows[0].cells)
     return (

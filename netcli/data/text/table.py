@@ -16,7 +16,7 @@ from netcli.data.numerals import infer_decimal, is_missing, is_number
 from netcli.data.source import Batch, Expected, ReadOptions, Source
 from netcli.data.streams import Stream, at_line_ends, has_line, to_utf8
 from netcli.data.text.blocks import BlockRows, read_blocks
-from netcli.data.text.column import TextColumn, TextStyle, bare_numbers
+from netcli.data.text.column import TextColumn, TextStyle, cast_columns
 from netcli.data.text.sniffer import TableLayout, sniff_layout
 from netcli.data.text.totals import Subtotals, ends_with_totals, notes_below
 from netcli.data.text_lists import read_list
@@ -66,7 +66,7 @@ class TextTable(Source):
         # the writer of a pipe that pauses may be waiting for the predictions.
         for rows in self._read():
             if rows and rows.count and is_checked:
-                skipped.totals += self._set_aside(rows, subtotals.lines_in(rows), _TOTALS)
+                skipped.totals += self._skip_or_refuse(rows, subtotals.lines_in(rows), _TOTALS)
             if held and (rows.count if rows else not self.options.totals):
                 yield self._batch([held])
                 held = None
@@ -76,11 +76,13 @@ class TextTable(Source):
                 self._fraction = self._stream.fraction_read()
                 last, held, count = rows, rows, count + 1
         if last and is_checked:
-            skipped.totals += self._set_aside(last, notes_below(last, self._layout.sample), _NOTE)
+            skipped.totals += self._skip_or_refuse(
+                last, notes_below(last, self._layout.sample), _NOTE
+            )
             is_declared = self.options.totals and not skipped.totals
             every_row = None if count == 1 else self._read_again
             if last.count and (is_declared or ends_with_totals(last, every_row, self._decimal())):
-                skipped.totals += self._set_aside(last, last.lines[-1:], _TOTALS)
+                skipped.totals += self._skip_or_refuse(last, last.lines[-1:], _TOTALS)
         if held and held.count:
             yield self._batch([held])
         if not self._read_to_end:
@@ -135,13 +137,13 @@ class TextTable(Source):
 
     def _batch(self, blocks: list[BlockRows]) -> Batch:
         """Make a batch of one block, or of the small blocks of several files."""
-        joined = cache(lambda: blocks[0].followed_by(blocks[1:]))
+        joined = cache(lambda: blocks[0].concatenate(blocks[1:]))
 
         def column(index: int) -> Column:
             return TextColumn(joined().columns([index]), self.cell_shapes[index], self._style)
 
         def bulk_numbers(columns: Sequence[int]) -> NDArray[Any] | None:
-            return bare_numbers(joined().columns(columns), list(map(self.parse_format, columns)))
+            return cast_columns(joined().columns(columns), list(map(self.parse_format, columns)))
 
         rows = sum(block.count for block in blocks)
         batch = Batch(self, rows, column, partial(_place_among, blocks), bulk_numbers)
@@ -151,7 +153,7 @@ class TextTable(Source):
     def _decimal(self) -> str:
         return self.options.decimal or self.formats.shared_decimal() or "."
 
-    def _set_aside(self, rows: BlockRows, lines: NDArray[Any], what: str) -> int:
+    def _skip_or_refuse(self, rows: BlockRows, lines: NDArray[Any], what: str) -> int:
         """Drop and count rows of totals or notes, or refuse them without `--totals`."""
         if len(lines) and not self.options.totals:
             raise NetcliError(
@@ -188,7 +190,7 @@ def _sniff_decimal(layout: TableLayout, columns: Sequence[int]) -> str | None:
     stored = (column for column in columns if column < len(layout.kept))  # Not partition keys.
     for column in islice(stored, _COLUMNS_CONSULTED):
         cells = [row[column] for row in layout.sample]
-        # Points are the rule outside semicolons, so there only a comma is news.
+        # A point is the default except with semicolons, so there only a comma is evidence.
         if layout.dialect.delimiter == ";" or "," in "".join(cells):
             decimal = infer_decimal(cells)
             if (

@@ -16,7 +16,7 @@ from pyarrow import compute as pc
 from netcli.data import arrow
 from netcli.data.numerals import decimal_in, infer_decimal, is_missing, is_number, read_number
 from netcli.data.text.blocks import BlockRows
-from netcli.data.text.column import bulk_numbers
+from netcli.data.text.column import cast_numbers
 from netcli.data.text.header import is_value
 
 _WORD = r"(?:grand |sub-?|zwischen|gesamt)?(?:total[es]?|totaal|sum|summe|gesamt|ergebnis)"
@@ -33,24 +33,12 @@ _ROUNDING = 1e-6
 _SHOWN_ROUNDING = 0.005  # A CSV file holds the numbers as the sheet showed them.
 
 
-class _Seen(NamedTuple):
+class _RecentBlock(NamedTuple):
     """A recent block's lines, captions and lazily parsed values."""
 
     lines: NDArray[np.intp]
     captions: dict[int, NDArray[np.intp]]  # By column, the lines with a word such as `Total`.
     values: Callable[[], NDArray[np.float64]]
-
-
-class _Marker(NamedTuple):
-    """The word that begins or ends a column's cell in a row of totals, or "" for an empty cell."""
-
-    column: int
-    word: str
-
-    def rows_in(self, rows: BlockRows) -> NDArray[np.bool_]:
-        codes, names = arrow.distinct(rows.columns([self.column]))
-        ends = (name.split() or [""] for name in names)
-        return np.array([self.word in (words[0], words[-1]) for words in ends]).take(codes)
 
 
 class Subtotals:
@@ -63,12 +51,12 @@ class Subtotals:
 
     def __init__(self, sample: Sequence[Sequence[str]], decimal: Callable[[], str]) -> None:
         self._sample, self._decimal = sample, decimal
-        self._recent: deque[_Seen] = deque()
+        self._recent: deque[_RecentBlock] = deque()
         self._is_cut = False  # Whether rows came before the recent ones.
         self._decimals: dict[int, str] | None = None
         self._columns: set[int] = set()  # Those whose captions are known to mark totals.
         self._searched = list(range(_MAX_CAPTION_COLUMNS))
-        self._markers: list[_Marker] | None = None
+        self._markers: list[tuple[int, str]] | None = None
 
     def lines_in(self, rows: BlockRows) -> NDArray[np.intp]:
         """Find the subtotals' lines in this block and those just before. Blocks come in order."""
@@ -76,11 +64,14 @@ class Subtotals:
             self._markers = self._find_markers(copy(rows))
         found = self._captioned_lines(rows)
         for marker in self._markers:
-            found = np.union1d(found, rows.lines[marker.rows_in(rows)])
+            found = np.union1d(found, rows.lines[_marked_rows(rows, *marker)])
         return found
 
-    def _find_markers(self, rows: BlockRows) -> list[_Marker]:
-        """Find subtotal markers in the second largest row, as the largest may be a total."""
+    def _find_markers(self, rows: BlockRows) -> list[tuple[int, str]]:
+        """Find the columns and words that mark subtotals, as `_marked_rows` takes them.
+
+        Candidates come from the second largest row, as the largest may be the grand total.
+        """
         if rows.count < _MIN_ROWS or all(map(is_number, rows.cells(0) + rows.cells(-1))):
             return []
         rows.drop(rows.lines[_ROWS_SEARCHED:])
@@ -89,20 +80,22 @@ class Subtotals:
             sizes = np.nansum(abs(values) / abs(values).sum(axis=0), axis=1)
         cells = rows.cells(int(np.argsort(sizes)[-2]))[:_MAX_CAPTION_COLUMNS]
         candidates = {
-            _Marker(column, word)
+            (column, word)
             for column, words in enumerate(map(str.split, cells))
             if not is_value(cells[column]) or not words
             for word in words[:1] + words[-1:] or [""]
         }
-        found = [marker for marker in candidates if _all_add_up(values, marker.rows_in(rows))]
+        found = [
+            marker for marker in candidates if _all_are_sums(values, _marked_rows(rows, *marker))
+        ]
         # A word is safer, as a later example may have a missing value.
-        return [marker for marker in found if marker.word] or found
+        return [(column, word) for column, word in found if word] or found
 
     def _captioned_lines(self, rows: BlockRows) -> NDArray[np.intp]:
         """Find the recent lines that have a word such as `Total` and hold their groups' sums."""
-        whole = copy(rows)  # The caller may drop rows.
-        seen = _Seen(
-            rows.lines, _captions(rows, self._searched), cache(lambda: self._values(whole))
+        unchanged = copy(rows)  # The caller may drop rows.
+        seen = _RecentBlock(
+            rows.lines, _captions(rows, self._searched), cache(lambda: self._values(unchanged))
         )
         while sum(len(block.lines) for block in islice(self._recent, 1, None)) >= _ROWS_REMEMBERED:
             self._recent.popleft()
@@ -122,8 +115,8 @@ class Subtotals:
             numbers, are_totals = values[~found], captioned[column][~found]
             if (
                 column in self._columns
-                or _add_up(numbers, are_totals, self._is_cut)
-                or _add_up(numbers[::-1], are_totals[::-1], is_cut=False)
+                or _most_are_sums(numbers, are_totals, self._is_cut)
+                or _most_are_sums(numbers[::-1], are_totals[::-1], is_cut=False)
             ):
                 self._columns.add(column)
                 found |= captioned[column]
@@ -143,6 +136,13 @@ class Subtotals:
         return _values(rows, self._decimals) if self._decimals else np.zeros((rows.count, 0))
 
 
+def _marked_rows(rows: BlockRows, column: int, word: str) -> NDArray[np.bool_]:
+    """Tell which of a column's cells begin or end with `word`, or are empty if that is ""."""
+    codes, names = arrow.factorize(rows.columns([column]))
+    ends = (name.split() or [""] for name in names)
+    return np.array([word in (words[0], words[-1]) for words in ends]).take(codes)
+
+
 def _captions(rows: BlockRows, columns: Sequence[int]) -> dict[int, NDArray[np.intp]]:
     """Map each column to the lines where it has a word such as `Total`."""
     found: dict[int, NDArray[np.intp]] = {}
@@ -150,21 +150,19 @@ def _captions(rows: BlockRows, columns: Sequence[int]) -> dict[int, NDArray[np.i
         return found
     for column in (index for index in columns if index < rows.width):
         cells = rows.columns([column])
-        if not _has_word(cells.buffers()[2].to_pybytes()):
-            continue
         short = np.flatnonzero(np.diff(arrow.text_offsets(cells)) <= _MAX_CAPTION_BYTES)
-        matches = arrow.flags(pc.match_substring_regex(arrow.take(cells, short), _GROUP_CAPTION))
+        matches = arrow.to_mask(pc.match_substring_regex(arrow.take(cells, short), _GROUP_CAPTION))
         if matches.any():
             found[column] = rows.lines[short[matches]]
     return found
 
 
 def _has_word(text: bytes) -> bool:
-    """Check quickly whether a whole block can hold a word such as `Total`."""
+    """Check quickly whether these bytes can hold a word such as `Total`."""
     if not any(letter in text for letter in _STEM_LETTERS):
         return False
-    whole = arrow.from_offsets(np.array([0, len(text)], np.int32), text)
-    return bool(arrow.flags(pc.match_substring_regex(whole, _WORD_STEMS))[0])
+    as_cell = arrow.from_offsets(np.array([0, len(text)], np.int32), text)
+    return bool(arrow.to_mask(pc.match_substring_regex(as_cell, _WORD_STEMS))[0])
 
 
 def _compare_sums(
@@ -180,7 +178,7 @@ def _compare_sums(
     return totals, sums, terms, agree
 
 
-def _all_add_up(values: NDArray[np.float64], are_totals: NDArray[np.bool_]) -> bool:
+def _all_are_sums(values: NDArray[np.float64], are_totals: NDArray[np.bool_]) -> bool:
     """Tell whether, in some columns, all of these rows hold the sums of their groups."""
     for step in (1, -1) if are_totals.sum() > 1 else ():
         totals, _, terms, agree = _compare_sums(values[::step], are_totals[::step])
@@ -193,7 +191,9 @@ def _all_add_up(values: NDArray[np.float64], are_totals: NDArray[np.bool_]) -> b
     return False
 
 
-def _add_up(values: NDArray[np.float64], are_totals: NDArray[np.bool_], is_cut: bool) -> bool:
+def _most_are_sums(
+    values: NDArray[np.float64], are_totals: NDArray[np.bool_], is_cut: bool
+) -> bool:
     """Tell whether, in some columns, most of these rows hold the sums of the rows above them."""
     if not are_totals.any():
         return False
@@ -228,7 +228,7 @@ def notes_below(last: BlockRows, sample: Sequence[Sequence[str]]) -> NDArray[np.
     for row, cells in enumerate(notes, start):
         column = words_of(cells)[0]
         above = [example[column].strip() for example in examples]
-        codes = arrow.distinct(last.columns([column])).codes
+        codes = arrow.factorize(last.columns([column])).codes
         is_known = any(
             cells[index] == example[index].strip()
             for index in words_of(cells)
@@ -266,13 +266,9 @@ def ends_with_totals(
         [read_number(cells[index], decimals[index]) for index in decimals], dtype=float
     )
     with np.errstate(all="ignore"):
-        if every_row is None and not caption:  # Every column must add up, so one can rule it out.
-            first = _values(last, {numeric[0]: decimals[numeric[0]]})[:-1].sum()
-            if not abs(totals[0] - first) <= _ROUNDING * abs(first):
-                return False
         above = _values(last, decimals)[:-1]
         largest = abs(above).max(axis=0, initial=0)
-        # `Total` is believed above any outstanding number. `sum` may be a label beside `mean`.
+        # `Total` beside the largest number is enough, but `sum` may be a label like `mean`.
         if "total" in caption.lower() and (abs(totals) > largest).any():
             return True
         if every_row is None:
@@ -298,7 +294,7 @@ def _caption(rows: BlockRows, cells: list[str]) -> str:
     words = [i for i, cell in enumerate(cells[:200]) if not (is_number(cell) or is_missing(cell))]
     if len(words) != 1 or not re.fullmatch(_CAPTION, cells[words[0]]):
         return ""
-    codes = arrow.distinct(rows.columns(words)).codes
+    codes = arrow.factorize(rows.columns(words)).codes
     return cells[words[0]] if np.count_nonzero(codes == codes[-1]) == 1 else ""
 
 
@@ -309,7 +305,7 @@ def _values(rows: BlockRows, decimals: dict[int, str]) -> NDArray[np.float64]:
 
 
 def _numbers(cells: pa.Array, decimal: str) -> NDArray[np.float64]:
-    if (values := bulk_numbers(cells, decimal)) is not None:
+    if (values := cast_numbers(cells, decimal)) is not None:
         return values
-    codes, names = arrow.distinct(cells)
+    codes, names = arrow.factorize(cells)
     return np.array([read_number(name, decimal) for name in names], dtype=np.float64).take(codes)

@@ -1,31 +1,24 @@
-"""Write predictions as CSV, JSON Lines or NPY, a batch at a time."""
+"""Write predictions as CSV, JSON Lines or NPY, a batch at a time.
 
-from collections.abc import Mapping
-from typing import BinaryIO, Literal, Protocol
+A writer's `write` adds a batch of rows, which has the same fields each time. Its `finish` completes
+the output, and leaves the stream open.
+"""
+
+from typing import BinaryIO, Literal
 
 from netcli.data.writers.csv import CsvWriter, write_matrix
 from netcli.data.writers.formatting import OutputColumn
 from netcli.data.writers.json_lines import JsonLinesWriter, json_text
 from netcli.data.writers.npy import NpyWriter
 
-__all__ = ["Format", "OutputColumn", "Writer", "json_text", "open_writer", "write_matrix"]
+__all__ = ["Format", "OutputColumn", "json_text", "open_writer", "write_matrix"]
 
 Format = Literal["csv", "jsonl", "npy"]
 
 
-class Writer(Protocol):
-    """The interface of a streaming writer for one output format."""
-
-    def write(self, fields: Mapping[str, OutputColumn]) -> None:
-        """Add a batch of rows. Every batch has the same fields, in the same order."""
-
-    def finish(self) -> None:
-        """Complete the output. The stream stays open."""
-
-
 def open_writer(
     stream: BinaryIO, format: Format, *, verbatim: bool = False, terminal: bool = False
-) -> Writer:
+) -> CsvWriter | JsonLinesWriter | NpyWriter:
     """Create the writer for a format.
 
     `verbatim` leaves formulas in CSV unescaped, and `terminal` escapes control characters.

@@ -39,7 +39,10 @@ class CsvWriter(Formatter):
 
     def write(self, fields: Mapping[str, OutputColumn]) -> None:
         if not self._started:
-            self._start(list(_header(fields)))
+            header, self._started = list(_header(fields)), True
+            if len(header) == 1:
+                self.missing = '""'  # Readers skip a blank line.
+            self._stream.write(encoded(",".join(map(self.text, header)) + "\n"))
         pieces: list[Piece] = []
         for column in fields.values():
             pieces += [*self.pieces(column), ","]
@@ -52,12 +55,6 @@ class CsvWriter(Formatter):
                 f"put a ' before {counted(self._formulas, 'cell')} that a spreadsheet "
                 "would run as a formula. Use --verbatim to leave such text unchanged."
             )
-
-    def _start(self, header: list[str]) -> None:
-        self._started = True
-        if len(header) == 1:
-            self.missing = '""'  # Readers skip a blank line.
-        self._stream.write(encoded(",".join(map(self.text, header)) + "\n"))
 
     def text(self, text: str, cells: int = 1) -> str:
         """Quote text where CSV needs it, and put an apostrophe before a formula."""

@@ -16,7 +16,7 @@ from netcli.data.cells import Categories
 # in JSON Lines, a mapping of such columns.
 OutputColumn = Any
 
-# Python spells this many cells in less time than it takes to import Arrow, and a hundredth as many
+# Python formats this many cells in less time than it takes to import Arrow, and a hundredth as many
 # in less than it takes to call it.
 _FEW_CELLS = 20_000
 

@@ -17,8 +17,8 @@ class NpyWriter:
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
-        self._draft = stream if can_seek(stream) else _spool()
-        self._start = self._draft.tell()
+        self._file = stream if can_seek(stream) else _spool()
+        self._start = self._file.tell()
         self._rows = 0
         self._template: NDArray[Any] | None = None  # No rows, in the first batch's shape and dtype.
 
@@ -27,33 +27,29 @@ class NpyWriter:
         if self._template is None:
             self._template = values[:0].copy()
             self._write_header(self._template)
-        self._draft.write(np.ascontiguousarray(values, self._template.dtype).ravel().data)
+        self._file.write(np.ascontiguousarray(values, self._template.dtype).ravel().data)
         self._rows += len(values)
 
     def finish(self) -> None:
         if self._template is None:
             self._write_header(np.empty(0, np.float32))
         else:
-            self._rewrite_header(self._template)
-        if self._draft is not self._stream:
-            with self._draft:
-                self._draft.seek(0)
-                self._stream.writelines(iter(lambda: self._draft.read(1 << 20), b""))
+            end = self._file.tell()
+            self._file.seek(self._start)
+            self._write_header(self._template)
+            if self._file.seek(0, os.SEEK_END) > end:  # The header was appended, not rewritten.
+                raise NetcliError("NPY cannot be appended to a file. Use -o or >, and not >>.")
+        if self._file is not self._stream:
+            with self._file:
+                self._file.seek(0)
+                self._stream.writelines(iter(lambda: self._file.read(1 << 20), b""))
         self._stream.flush()
-
-    def _rewrite_header(self, template: NDArray[Any]) -> None:
-        """Write the final number of rows, and refuse a stream that was opened for appending."""
-        end = self._draft.tell()
-        self._draft.seek(self._start)
-        self._write_header(template)
-        if self._draft.seek(0, os.SEEK_END) > end:
-            raise NetcliError("NPY cannot be appended to a file. Use -o or >, and not >>.")
 
     def _write_header(self, template: NDArray[Any]) -> None:
         """Write the header, which NumPy pads to a length that is the same for any row count."""
         header = npy_format.header_data_from_array_1_0(template)
         header["shape"] = (self._rows, *template.shape[1:])
-        npy_format.write_array_header_1_0(self._draft, header)
+        npy_format.write_array_header_1_0(self._file, header)
 
 
 def _spool() -> BinaryIO:
