@@ -19,7 +19,7 @@ from netcli.data.writers import Format, open_writer
 from netcli.errors import NetcliError, UsageError, listed, quoted
 from netcli.heads.base import Fields
 from netcli.notices import notify, refusing_notices
-from netcli.system.files import is_stream, names_folder, require_writable
+from netcli.system.files import has_trailing_slash, is_stream, require_writable
 from netcli.system.prefetch import prefetch
 
 _FORMATS: dict[str, Format] = {
@@ -50,7 +50,7 @@ class PredictionFile:
             )
         path = Path(output)
         self._output: Destination | _ImageFolder
-        if names_folder(os.fspath(output)) or (output != "-" and path.is_dir()):
+        if has_trailing_slash(os.fspath(output)) or (output != "-" and path.is_dir()):
             self._output = _ImageFolder(path, inputs, force)
         else:
             self._output = Destination(path, PREDICTIONS, inputs, force)

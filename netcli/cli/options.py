@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from netcli.errors import NetcliError
-from netcli.system.files import names_folder
+from netcli.system.files import has_trailing_slash
 from netcli.system.machine import limit_threads
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -17,7 +17,7 @@ Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 def output_path(text: str) -> Path:
     """Convert an option to the path of a file to write, refusing a folder."""
-    if names_folder(text):
+    if has_trailing_slash(text):
         raise NetcliError("this is a folder. Name a file to write.", text)
     return Path(text)
 

@@ -42,7 +42,7 @@ def atomic_write(path: Path, permissions_of: Path | None = None) -> Iterator[Bin
         raise _write_error(path, error) from error
 
 
-def names_folder(text: str) -> bool:
+def has_trailing_slash(text: str) -> bool:
     """Tell whether a path is typed with a trailing slash, which `Path` would drop."""
     return text.endswith(("/", os.sep))
 
