@@ -50,11 +50,11 @@ def info_command(
         return
     model = published.spec() if (published := published_net_named(net)) else load(net)
     if not isinstance(model, Model):
-        from netcli.cli.progress import watching
+        from netcli.cli.progress import showing_progress
         from netcli.model.signature import signature_of
         from netcli.training.initialize import model_without_weights
 
-        with watching():
+        with showing_progress():
             model = model_without_weights(
                 model, open_data(signature_of(model), data, None, read) if data else None
             )

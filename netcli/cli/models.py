@@ -56,7 +56,7 @@ def init_command(
     from netcli.api.models import initialize
     from netcli.api.outputs import UNTRAINED_MODEL, Destination, input_paths
     from netcli.arrays import describe
-    from netcli.cli.progress import watching
+    from netcli.cli.progress import showing_progress
     from netcli.model.file import model_bytes
 
     if (partial or rename) and weights is None:
@@ -69,7 +69,7 @@ def init_command(
     destination = Destination(
         output, UNTRAINED_MODEL, input_paths(loaded, spec, data, weights), force
     )
-    with watching():
+    with showing_progress():
         model = initialize(
             loaded or spec,
             data,

@@ -109,7 +109,7 @@ def _new_bar(above: Callable[[], str]) -> "Progress":
 
 
 @contextmanager
-def watching(is_shown: bool = True) -> Iterator[None]:
+def showing_progress(is_shown: bool = True) -> Iterator[None]:
     """Show the progress of the work in the block, and let stop signals end training cleanly."""
     with ExitStack() as stack:
         display = ProgressDisplay(stack, is_shown)

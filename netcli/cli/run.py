@@ -132,10 +132,10 @@ def evaluate_command(
 ) -> None:
     """Evaluate a model on a test set with known targets."""
     from netcli.api.evaluating import evaluate
-    from netcli.cli.progress import watching
+    from netcli.cli.progress import showing_progress
     from netcli.cli.summary import evaluation_summary
 
-    with watching():
+    with showing_progress():
         scores = evaluate(model, data, targets, report=report, **choices)
     with stdout_reserved_for(report):
         if as_json:

@@ -99,11 +99,11 @@ def new_command(
     each example, as with x.npy and y.npy.
     """
     from netcli.api.drafting import make_draft
-    from netcli.cli.progress import watching
+    from netcli.cli.progress import showing_progress
     from netcli.drafting.request import split_request
 
     validation = split_request(group, time, row_weights, refit, horizon, known, split)
-    with watching():
+    with showing_progress():
         draft = make_draft(data, targets, split=validation, output=output or "-", **choices)
     if output:
         show_message(f"Wrote {output}. Read it, then run: {draft.next_command}")

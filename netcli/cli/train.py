@@ -169,11 +169,11 @@ def _run_training(
 ) -> None:
     """Call `train` while showing progress, and then show the summary."""
     from netcli.api.training import TrainingRun
-    from netcli.cli.progress import watching
+    from netcli.cli.progress import showing_progress
     from netcli.training.schedule import Interrupted
 
     output = output or options.default_model_path(net)
-    with _cluster(mpi) as cluster, watching(cluster.rank == 0):
+    with _cluster(mpi) as cluster, showing_progress(cluster.rank == 0):
         run = TrainingRun(cluster, net, output=output, overrides=dict(overrides), **arguments)
         try:
             model = train(run)
