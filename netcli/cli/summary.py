@@ -6,7 +6,7 @@ from netcli.arrays import as_sizes, describe
 from netcli.cli.console import table
 from netcli.errors import counted, listed, printable, quoted
 from netcli.evaluation import postprocessing
-from netcli.evaluation.baselines import PlainScores, naive_forecasts
+from netcli.evaluation.baselines import PlainScores, included_baselines
 from netcli.evaluation.metrics import Scores, by_head
 from netcli.evaluation.score_text import SCORE_NAMES, format_margin, format_score
 from netcli.model.model import Model
@@ -104,7 +104,7 @@ def evaluation_summary(scores: Scores) -> str:
 def _evaluation_tables(output: str | None, scores: Scores) -> list[str]:
     """Tabulate one output's scores: overall, by target, by class, and as a confusion matrix."""
     names = {"loss": "loss"} | SCORE_NAMES
-    others = naive_forecasts(scores)
+    others = included_baselines(scores)
     columns = (scores, *others.values())
     headline = [
         (name, *(format_score(key, column[key]) if key in column else "" for column in columns))

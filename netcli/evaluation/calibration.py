@@ -20,13 +20,13 @@ RARE = 0.1  # A class is rare if it has at most this share of the rows.
 _SOFTMAX_FLOOR, _SIGMOID_FLOOR = 1e-12, 1e-6
 # The prior's scales for the changes to the inverse temperature and to each bias.
 _SCALE_PRIOR, _BIAS_PRIOR = 0.3, 0.6
-_LEAST_SCALE = 0.05  # At 0 or below, the ranking of the rows would be lost or reversed.
-_MOST_BIASES = 100
-_MOST_STEPS = 50
+_MIN_SCALE = 0.05  # At 0 or below, the ranking of the rows would be lost or reversed.
+_MAX_BIASES = 100
+_MAX_STEPS = 50
 _TOLERANCE = 1e-3
-# One member that is sure and wrong spoils a geometric mean. In a half, it costs log 2 at most.
-_MOST_SHARPENING = 0.5
-_MOST_FLAGGED = 0.25  # The share of the rows that may be predicted as a rare class.
+# One confidently wrong member spoils a geometric mean. At a share of 0.5 it costs log 2 at most.
+_MAX_SHARPENING = 0.5
+_MAX_POSITIVE_RATE = 0.25  # The share of the rows that may be predicted as a rare class.
 
 
 class TemperatureScaling(NamedTuple):
@@ -119,7 +119,9 @@ class Threshold(PostProcessor):
         scaling = calibrated or fit_scaling(_prior(self.units, data.class_weights), batches)
         level, share = f1_threshold(scaling, batches, is_calibrated=bool(calibrated))
         if ensemble := [combine(earlier, b.members) for b in data.validation_by_ensemble()]:
-            level = within_reach(level, share, class_probabilities(np.concatenate(ensemble))[:, 1])
+            level = clip_threshold(
+                level, share, class_probabilities(np.concatenate(ensemble))[:, 1]
+            )
         return {"threshold": {"level": level, "share": share}}
 
     def predict(self, probabilities: Array) -> Array:
@@ -198,9 +200,9 @@ def fit_scaling(prior: TemperatureScaling, batches: Sequence[LabelledBatch]) -> 
     loss = log_loss(scaling.probabilities([table])[np.arange(len(truth)), truth], weights)
     baseline = log_loss(posterior.counts[truth] / weights.sum(), weights)
     # Where labels are mostly noise, the mean is right, and it alone keeps a rare class's total.
-    # Where they follow from the inputs, it is the members that err, and their mean is too unsure.
+    # Where they follow from the inputs, the members err, and their mean is underconfident.
     explained = 1 - loss / baseline if loss < baseline else 0.0
-    return scaling._replace(sharpening=_MOST_SHARPENING * explained**2)
+    return scaling._replace(sharpening=_MAX_SHARPENING * explained**2)
 
 
 def match_class_totals(
@@ -213,7 +215,7 @@ def match_class_totals(
     # The total of a class that few rows have moves only part of the way.
     wanted = expected * (actual + prior) / (expected + prior)
     wanted *= expected.sum() / wanted.sum()
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         if np.abs(changes := np.log(wanted / expected)).max() < _TOLERANCE:
             break
         scaling = scaling._replace(bias=(scaling.bias + changes).tolist())
@@ -224,7 +226,7 @@ def match_class_totals(
 class _Posterior:
     """The posterior of the changes to the scale and to the most frequent classes' biases.
 
-    The prior is Student's t with 2 degrees of freedom: it stops noise, and yields to evidence.
+    The prior is Student's t with 2 degrees of freedom: it shrinks only small changes much.
     """
 
     def __init__(
@@ -232,7 +234,7 @@ class _Posterior:
     ) -> None:
         self._prior, self._weights, self._true = prior, weights, (np.arange(len(truth)), truth)
         self.counts = np.bincount(truth, weights, len(prior.bias))
-        self._free = np.argsort(-self.counts, kind="stable")[:_MOST_BIASES]
+        self._free = np.argsort(-self.counts, kind="stable")[:_MAX_BIASES]
         self._variances = np.array([_SCALE_PRIOR, *[_BIAS_PRIOR] * len(self._free)]) ** 2
         # The scale stretches each row's distance from the logits of the class frequencies.
         self._centre = np.log(self.counts + 1) - prior.bias
@@ -247,16 +249,16 @@ class _Posterior:
     def mode(self) -> Array:
         """Find the likeliest changes, by Newton's method with backtracking."""
         changes = np.zeros(1 + len(self._free))
-        least, table = self._cost(changes)
+        best_cost, table = self._cost(changes)
         gradient, step = self._newton_step(changes, table)
-        for _ in range(_MOST_STEPS):
+        for _ in range(_MAX_STEPS):
             if gradient @ step < _TOLERANCE:
                 break
             tried = changes - step
-            tried[0] = max(tried[0], _LEAST_SCALE - 1)
+            tried[0] = max(tried[0], _MIN_SCALE - 1)
             cost, table = self._cost(tried)
-            if cost < least:
-                changes, least = tried, cost
+            if cost < best_cost:
+                changes, best_cost = tried, cost
                 gradient, step = self._newton_step(changes, table)
             else:
                 step = step / 4
@@ -296,14 +298,16 @@ def f1_threshold(
     means = np.concatenate([np.mean(batch.members, axis=0) for batch in batches])
     shares = np.bincount(truth, weights, 2) / weights.sum()
     positive = int(shares[0] > RARE)
-    # A row counts half by its label and half by its probability, so that luck does not decide.
-    hits = weights * ((truth == positive) + calibrated[:, positive]) / 2
+    # A row counts half by its label and half by its probability, which lowers the variance.
+    soft_labels = weights * ((truth == positive) + calibrated[:, positive]) / 2
     table = calibrated if is_calibrated else means
-    levels, (flagged, found) = totals_by_threshold(table[:, positive], [weights, hits])
-    f1 = found / (flagged + found[-1])
-    # Where the inputs tell nothing, F1 is best when every row is flagged, which helps nobody.
+    levels, (predicted, true_positives) = totals_by_threshold(
+        table[:, positive], [weights, soft_labels]
+    )
+    f1 = true_positives / (predicted + true_positives[-1])
+    # With uninformative inputs, the best F1 is that of predicting every row positive.
     if shares[positive] <= RARE:
-        f1[flagged > _MOST_FLAGGED * flagged[-1]] = 0
+        f1[predicted > _MAX_POSITIVE_RATE * predicted[-1]] = 0
     best = int(f1.argmax())
     # Midway to the next row, so that rows on either side keep their class under rounding.
     level = float(levels[best : best + 2].mean())
@@ -311,7 +315,7 @@ def f1_threshold(
     return level, float(np.mean(table[:, 1] >= level))
 
 
-def within_reach(level: float, share: float, probabilities: Array) -> float:
+def clip_threshold(level: float, share: float, probabilities: Array) -> float:
     """Move a threshold until each class is predicted at least half as often as it was out of fold.
 
     One overconfident member can set a threshold that the ensemble's `probabilities` never reach.

@@ -1,7 +1,7 @@
 """Conformal prediction intervals, whose width follows a small model of each row's error.
 
 An interval is the prediction plus or minus a multiple of the error that its row is likely to have.
-The validation rows tell which multiple covers any share of the targets.
+The multiple for each coverage is a quantile over the validation rows.
 """
 
 import math
@@ -26,20 +26,20 @@ if TYPE_CHECKING:
     from netcli.onnx_graph import GraphBatch, Value
 
 MOST_VALUES = 64  # The widest output that gets intervals.
-_MOST_COVARIATES = 400
+_MAX_COVARIATES = 400
 _SAMPLED_ROWS, _SAMPLED_VALUES, _COMPARED_ROWS = 20_000, 100_000, 2000
-_MOST_ENSEMBLE_GAIN = 0.5
+_MAX_ENSEMBLE_GAIN = 0.5
 _KEPT_RANKS = 40
 _PREDICTION = "answer"  # A model file's name for the curve over the prediction itself.
 
 # The error model.
 _KNOTS = (0.005, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 0.995)  # Quantiles of a column.
-_MOST_CURVES = 12
+_MAX_CURVES = 12
 _SIGNIFICANT = 3.0  # Standard deviations.
 _PENALTIES = (1.0, 10.0, 100.0, 1e9)
 _FOLDS = 5
 _STEPS = 8
-_LEAST_ERROR = 0.03  # Of the mean error. Exact predictions would pull the log to minus infinity.
+_MIN_ERROR = 0.03  # Of the mean error. Exact predictions would pull the log to minus infinity.
 _LARGEST_RESIDUAL = 8.0
 
 # An encoded value: the index of its input, and its index among that input's values.
@@ -65,7 +65,7 @@ class Intervals(PostProcessor):
         truth = np.concatenate([batch.truth for batch in batches])
         predicted = np.concatenate([combine(earlier, batch.members) for batch in batches])
         rows = np.concatenate([fold.rows for fold in folds])
-        positions = list(_covariates(self.features).items())[:_MOST_COVARIATES]
+        positions = list(_covariates(self.features).items())[:_MAX_COVARIATES]
         covariates = {name: _column(data.inputs, position)[rows] for name, position in positions}
         blocks = np.concatenate([fold.blocks for fold in folds])
         gain = _ensemble_gain(data.fold_samples(_COMPARED_ROWS), earlier, self.width)
@@ -142,7 +142,7 @@ def conformal_rank(level: float, rows: int) -> int:
 def fit_intervals(
     predicted: Array, truth: Array, covariates: Mapping[str, Array], blocks: Array, gain: Array
 ) -> dict[str, Any]:
-    """Fit each column of [rows, outputs] an error model and conformal scores, as plain data.
+    """Fit an error model and conformal scores to each column of [rows, outputs], as plain data.
 
     `gain` is the share of each output's out-of-fold squared error that the ensemble removes.
     """
@@ -160,7 +160,7 @@ def _ensemble_gain(
 ) -> Array:
     """Estimate the share of each output's out-of-fold squared error that averaging removes.
 
-    A fold's squared error is the whole ensemble's, plus the variance among the folds. The other
+    A fold's squared error is the full ensemble's, plus the variance among the folds. The other
     folds trained on these rows, so they agree more than on new ones, which errs on the wide side.
     """
     variance, squared = np.zeros((2, width))
@@ -169,7 +169,7 @@ def _ensemble_gain(
         others = [combine(earlier, [member]) for member in fold.in_fold().members]
         variance += np.var(others, axis=0).reshape(truth.shape).sum(axis=0) / len(members)
         squared += np.square(combine(earlier, members).reshape(truth.shape) - truth).sum(axis=0)
-    return np.minimum(variance / np.where(squared > 0, squared, np.inf), _MOST_ENSEMBLE_GAIN)
+    return np.minimum(variance / np.where(squared > 0, squared, np.inf), _MAX_ENSEMBLE_GAIN)
 
 
 def _covariates(features: Sequence[Feature]) -> dict[str, Position]:
@@ -182,7 +182,7 @@ def _covariates(features: Sequence[Feature]) -> dict[str, Position]:
             names = [f"{index}.{column}={label}" for column, labels in pairs for label in labels]
         elif isinstance(encoder, Number | Date | Plain) and not feature.feeds_embedding:
             count = 0 if is_varying(feature.sizes) else math.prod(feature.sizes)
-            names = [f"{index}.{value}" for value in range(count * (count <= _MOST_COVARIATES))]
+            names = [f"{index}.{value}" for value in range(count * (count <= _MAX_COVARIATES))]
         found |= {name: (index, value) for value, name in enumerate(names)}
     return found
 
@@ -210,7 +210,7 @@ def _fit_error_model(
 
     Returns the knots and heights by column, and each row's cross-validated size of error.
     """
-    sizes = errors / (errors.mean() or 1) + _LEAST_ERROR
+    sizes = errors / (errors.mean() or 1) + _MIN_ERROR
     knots = {name: _knots(column) for name, column in columns.items()}
     folds = blocks % _FOLDS
     if len(np.unique(folds)) < 2:
@@ -221,7 +221,7 @@ def _fit_error_model(
 
     residuals = _clipped_residuals(sizes, _fit_ridge(design(_PREDICTION), sizes, folds)[1])
     z_scores = {name: _z_score(design(name), residuals) for name in columns if name != _PREDICTION}
-    strongest = sorted(z_scores, key=z_scores.__getitem__, reverse=True)[:_MOST_CURVES]
+    strongest = sorted(z_scores, key=z_scores.__getitem__, reverse=True)[:_MAX_CURVES]
     chosen = [_PREDICTION, *(name for name in strongest if z_scores[name] > _SIGNIFICANT)]
     (intercept, *rises), logs = _fit_ridge(design(*chosen), sizes, folds)
     curves: dict[str, list[list[float]]] = {}
@@ -235,7 +235,7 @@ def _fit_error_model(
 def _knots(values: Array) -> Array:
     """Place a column's knots at its quantiles."""
     knots = np.quantile(values.astype(float), _KNOTS)
-    # A column that is nearly always one value gets a single piece, and near twins become one knot.
+    # A column that is nearly always one value gets a single piece, and close knots are merged.
     knots = knots if knots[0] < knots[-1] else np.array([values.min(), values.max()], float)
     return np.asarray(knots[np.diff(knots, prepend=-np.inf) > 1e-4 * np.ptp(knots)])
 
@@ -246,7 +246,7 @@ def _ramps(values: Array, knots: Array) -> Array:
 
 
 def _clipped_residuals(sizes: Array, logs: Array) -> Array:
-    """Return the gradient of the Laplace log-likelihood, clipped so that no one error rules it."""
+    """Return the gradient of the Laplace log-likelihood, clipped so that no one error dominates."""
     return np.asarray(np.minimum(sizes * np.exp(-logs), _LARGEST_RESIDUAL) - 1)
 
 

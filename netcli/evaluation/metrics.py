@@ -11,7 +11,6 @@ from netcli.evaluation.baselines import (
     Baseline,
     ConstantQuantile,
     MajorityClass,
-    Mean,
     MeanByDeviance,
 )
 from netcli.optimization.losses import Deviance, Loss, Quantile
@@ -19,7 +18,7 @@ from netcli.optimization.losses import Deviance, Loss, Quantile
 Scores = dict[str, Any]
 
 LARGEST_CONFUSION_MATRIX = 1000
-_MOST_RANKED = 2**23
+_MAX_RANKED = 2**23
 _PLOTTED_ROWS, _PLOTTED_VALUES = 5000, 2**22
 _SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 _TINY = np.finfo(np.float64).eps
@@ -34,10 +33,10 @@ class Confusion(NamedTuple):
 
 
 class Reliability(NamedTuple):
-    """The data for a reliability diagram: predicted probabilities, and whether each came true."""
+    """The data for a reliability diagram: predicted probabilities, and the 0/1 outcomes."""
 
-    given: Array
-    came_true: Array
+    probabilities: Array
+    outcomes: Array
     subject: str
     is_label: bool = False  # The subject is a label, and not a description.
 
@@ -71,11 +70,11 @@ Chart = Confusion | PrecisionRecall | Reliability | LabelScores | Scatter
 
 
 class Scorer:
-    """Accumulates metrics over `rows` rows, in batches with a column for each label or target."""
+    """Accumulates metrics over batches that have a column for each label or target."""
 
     baseline: type[Baseline] = MajorityClass  # What its scores are compared with.
 
-    def __init__(self, names: Sequence[str], rows: int) -> None:
+    def __init__(self, names: Sequence[str]) -> None:
         self.names = names
         self._batches: list[tuple[Array, ...]] = []
 
@@ -89,7 +88,7 @@ class Scorer:
 
     def charts(self) -> list[Chart]:
         """Return the data for a report's charts, with the most informative first."""
-        raise NotImplementedError
+        return []
 
     def constant_prediction(self, batches: Iterable[tuple[Array, Array | None]]) -> Array:
         """Fit the baseline to batches of truth and weights: the mean, or each class's share."""
@@ -109,12 +108,12 @@ class Scorer:
 
 
 class ClassScorer(Scorer):
-    """Scores one label for each row. The truth is a vector of class indices."""
+    """Scores one label for each of `rows` rows. The truth is a vector of class indices."""
 
     def __init__(self, names: Sequence[str], rows: int) -> None:
-        super().__init__(names, rows)
-        # Only AUC needs whole rows of probabilities. Past a limit it gets a seeded sample of them.
-        self._share = _MOST_RANKED / (rows * len(names))
+        super().__init__(names)
+        # Only AUC needs every class's probability. Past a limit it gets a seeded sample of them.
+        self._share = _MAX_RANKED / (rows * len(names))
         self._random = np.random.default_rng(0)
 
     def add(
@@ -136,13 +135,13 @@ class ClassScorer(Scorer):
     def scores(self) -> Scores:
         truth, predicted, true_probabilities, weights, kept, table = self._columns()
         count, rows = len(self.names), np.bincount(truth, minlength=len(self.names))
-        hits = self._totals(truth, weights * (predicted == truth))
+        true_positives = self._totals(truth, weights * (predicted == truth))
         predicted_totals, support = self._totals(predicted, weights), self._totals(truth, weights)
         ranked = [1] if count == 2 else np.flatnonzero(support).tolist()
         sampled, sampled_weights = truth[kept], weights[kept]
         scores: Scores = {
-            "accuracy": float(hits.sum() / support.sum()),
-            "balanced_accuracy": float(np.mean(hits[support > 0] / support[support > 0])),
+            "accuracy": float(true_positives.sum() / support.sum()),
+            "balanced_accuracy": float(np.mean(true_positives[support > 0] / support[support > 0])),
             "log_loss": log_loss(true_probabilities, weights),
             "auc": _mean(
                 [_auc(table[:, index], sampled == index, sampled_weights) for index in ranked]
@@ -150,7 +149,7 @@ class ClassScorer(Scorer):
         }
         if count == 2:
             scores["average_precision"] = _average_precision(table[:, 1], sampled, sampled_weights)
-        scores["classes"] = per_label(self.names, hits, predicted_totals, support, rows)
+        scores["classes"] = per_label(self.names, true_positives, predicted_totals, support, rows)
         if count <= LARGEST_CONFUSION_MATRIX:  # Of rows, with a line for each true label.
             cells = np.bincount(truth * count + predicted, minlength=count * count)
             scores["confusion_matrix"] = cells.reshape(count, count).tolist()
@@ -179,7 +178,7 @@ class MultiLabelScorer(Scorer):
     def scores(self) -> Scores:
         probabilities, truth, weights = self._columns()
         predicted, truth = probabilities > 0.5, truth > 0.5
-        hits, predicted_totals, support = (
+        true_positives, predicted_totals, support = (
             weights @ flags for flags in (predicted & truth, predicted, truth)
         )
         true_probabilities = np.where(truth, probabilities, 1 - probabilities.astype(float))
@@ -188,7 +187,9 @@ class MultiLabelScorer(Scorer):
             "accuracy": float(np.average((predicted == truth).all(axis=1), weights=weights)),
             "log_loss": log_loss(true_probabilities, weights),
             "auc": _mean([_auc(*column, weights) for column in columns]),
-            "classes": per_label(self.names, hits, predicted_totals, support, truth.sum(axis=0)),
+            "classes": per_label(
+                self.names, true_positives, predicted_totals, support, truth.sum(axis=0)
+            ),
         }
 
     def charts(self) -> list[Chart]:
@@ -205,11 +206,11 @@ class NumberScorer(Scorer):
     """
 
     def __init__(
-        self, names: Sequence[str], rows: int, loss: Loss | None = None, *, is_pooled: bool = False
+        self, names: Sequence[str], loss: Loss | None = None, *, is_pooled: bool = False
     ) -> None:
-        super().__init__(names, rows)
+        super().__init__(names)
         self._loss, self._is_pooled = loss, is_pooled
-        self.baseline = Mean
+        self.baseline = Baseline
         if isinstance(loss, Deviance | Quantile):
             self.baseline = MeanByDeviance if isinstance(loss, Deviance) else ConstantQuantile
         self._loss_keys = list(self._loss_terms(np.ones(1), np.ones(1)))
@@ -319,9 +320,9 @@ def totals_by_threshold(
 
 def _precision_recall(probabilities: Array, truth: Array, weights: Array) -> tuple[Array, Array]:
     """Compute precision and recall at each threshold, from the highest down."""
-    _, (flagged, found) = totals_by_threshold(probabilities, [weights, weights * truth])
-    flagged, found = flagged[flagged > 0], found[flagged > 0]
-    return found / flagged, found / found[-1]
+    _, (predicted, correct) = totals_by_threshold(probabilities, [weights, weights * truth])
+    predicted, correct = predicted[predicted > 0], correct[predicted > 0]
+    return correct / predicted, correct / correct[-1]
 
 
 def _average_precision(probabilities: Array, truth: Array, weights: Array) -> float | None:
@@ -338,19 +339,19 @@ def _mean(values: Sequence[float | None]) -> float | None:
 
 
 def per_label(
-    names: Sequence[str], hits: Array, predicted_totals: Array, actual: Array, rows: Array
+    names: Sequence[str], true_positives: Array, predicted_totals: Array, actual: Array, rows: Array
 ) -> Scores:
     """Compute each label's precision, recall and F1 from its summed weights."""
     return {
         name: {
-            "precision": hit / (guessed or 1),
-            "recall": hit / (true or 1),
-            "f1": 2 * hit / (guessed + true or 1),
+            "precision": tp / (predicted or 1),
+            "recall": tp / (true or 1),
+            "f1": 2 * tp / (predicted + true or 1),
             "support": support,
         }
-        for name, hit, guessed, true, support in zip(
+        for name, tp, predicted, true, support in zip(
             names,
-            hits.tolist(),
+            true_positives.tolist(),
             predicted_totals.tolist(),
             actual.tolist(),
             rows.tolist(),

@@ -12,6 +12,7 @@ from netcli.evaluation.metrics import (
     Chart,
     Confusion,
     LabelScores,
+    MultiLabelScorer,
     Scorer,
     Scores,
     log_loss,
@@ -23,8 +24,8 @@ from netcli.evaluation.metrics import (
 class OverlapScorer(Scorer):
     """Scores each label's intersection over union (IoU), with accuracy and log-loss."""
 
-    def __init__(self, names: Sequence[str], rows: int) -> None:
-        super().__init__(names, rows)
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__(names)
         self._by_label = np.zeros((3, len(names)))  # True positives, predictions and support.
         self._steps = np.zeros(len(names), np.int64)  # How many have each label.
         self._weight = self._right = self._loss = 0.0
@@ -37,10 +38,10 @@ class OverlapScorer(Scorer):
             self._loss += log_loss(true_probabilities, weights) * weight
 
     def scores(self) -> Scores:
-        hits, predicted_totals, support = self._by_label
-        classes = per_label(self.names, hits, predicted_totals, support, self._steps)
-        unions = predicted_totals + support - hits
-        overlaps = hits / np.where(unions, unions, 1)
+        true_positives, predicted_totals, support = self._by_label
+        classes = per_label(self.names, true_positives, predicted_totals, support, self._steps)
+        unions = predicted_totals + support - true_positives
+        overlaps = true_positives / np.where(unions, unions, 1)
         for metrics, overlap in zip(classes.values(), overlaps.tolist(), strict=True):
             metrics["iou"] = overlap
         return {
@@ -58,8 +59,8 @@ class OverlapScorer(Scorer):
 class StepScorer(OverlapScorer):
     """Scores one label for each step. The truth is class indices, negative for no label."""
 
-    def __init__(self, names: Sequence[str], rows: int) -> None:
-        super().__init__(names, rows)
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__(names)
         self._pairs = Counter[tuple[int, int]]()  # By the actual and the predicted label.
 
     def add(self, predictions: Array, truth: Array, weights: Array | None = None) -> None:
@@ -67,8 +68,12 @@ class StepScorer(OverlapScorer):
         actual, predicted = truth[steps].astype(np.intp), predictions.argmax(axis=1)[steps]
         is_right, weights = predicted == actual, or_ones(weights, truth)[steps]
         self._add_outcomes(is_right, predictions[steps, actual], weights)
-        hits = self._totals(actual, weights * is_right)
-        self._by_label += hits, self._totals(predicted, weights), self._totals(actual, weights)
+        true_positives = self._totals(actual, weights * is_right)
+        self._by_label += (
+            true_positives,
+            self._totals(predicted, weights),
+            self._totals(actual, weights),
+        )
         self._steps += np.bincount(actual, minlength=count)
         pairs, times = np.unique(actual * count + predicted, return_counts=True)
         for pair, steps_with_it in zip(pairs.tolist(), times.tolist(), strict=True):
@@ -98,14 +103,13 @@ class StepScorer(OverlapScorer):
 class BinaryStepScorer(StepScorer):
     """Scores rows of `width` probabilities, each of which decides between the labels 0 and 1."""
 
-    def __init__(self, width: int, rows: int) -> None:
-        super().__init__(["0", "1"], rows)
+    def __init__(self, width: int) -> None:
+        super().__init__(["0", "1"])
         self._width = width
 
     def add(self, predictions: Array, truth: Array, weights: Array | None = None) -> None:
-        ones = predictions[
-            :, : self._width
-        ].ravel()  # A baseline has a column for each label or more.
+        # A baseline's predictions have at least two columns, one for each label.
+        ones = predictions[:, : self._width].ravel()
         super().add(np.stack([1 - ones, ones], 1), *self._by_step(truth, weights))
 
     def _by_step(self, truth: Array, weights: Array | None) -> tuple[Array, Array]:
@@ -130,10 +134,12 @@ class ChannelScorer(OverlapScorer):
         self._steps += counts[-1].sum(axis=0)
 
 
-def binary_step_scorer(sizes: Sizes, rows: int) -> Scorer:
-    """Choose the scorer for a sigmoid over an image or a sequence of shape `sizes`."""
+def binary_scorer(names: Sequence[str], sizes: Sizes) -> Scorer:
+    """Choose the scorer for a sigmoid of shape `sizes`, whose targets are 0 or 1."""
+    if len(sizes) < 2 and not is_varying(sizes):
+        return MultiLabelScorer(names)
     width = value_count(sizes)
     channels = sizes[0] if is_image(sizes) else width if is_varying(sizes) else 1
     if channels > 1:
-        return ChannelScorer([str(channel) for channel in range(channels)], rows)
-    return BinaryStepScorer(width, rows)
+        return ChannelScorer([str(channel) for channel in range(channels)])
+    return BinaryStepScorer(width)

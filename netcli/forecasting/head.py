@@ -10,15 +10,9 @@ import numpy as np
 
 from netcli.arrays import Array, Values, steps_of
 from netcli.errors import NetcliError
-from netcli.evaluation.baselines import (
-    MARGIN,
-    NAIVE_FORECASTS,
-    Baseline,
-    PlainScores,
-    naive_forecasts,
-)
+from netcli.evaluation.baselines import MARGIN, Baseline, PlainScores, included_baselines
 from netcli.evaluation.intervals import conformal_rank, kept_ranks
-from netcli.evaluation.metrics import Chart, Scorer, Scores
+from netcli.evaluation.metrics import Scorer, Scores
 from netcli.evaluation.postprocessing import (
     FitData,
     LabelledBatch,
@@ -34,7 +28,8 @@ from netcli.shapes import Origin, Shape
 if TYPE_CHECKING:
     from netcli.onnx_graph import GraphBatch, Port, Value
 
-_PRIOR_WINDOWS = 3  # Each step's size of error leans on that of all steps, by this many windows.
+_NAIVE_FORECASTS = ("last_value", "seasonal_naive", "mean")  # The keys of scores["baselines"].
+_PRIOR_WINDOWS = 3  # Each step's mean error is shrunk towards that of all steps, by this weight.
 
 
 class WindowStatistics(NamedTuple):
@@ -224,7 +219,7 @@ class ForecastHead(Regressor):
         return fields
 
     def scorer(self, rows: int, has_binary_targets: bool) -> Scorer:
-        return ForecastScorer(self.targets, rows)
+        return ForecastScorer(self.targets)
 
     def truth(self, targets: Values) -> Array:
         return steps_of(targets)
@@ -253,10 +248,8 @@ class ForecastHead(Regressor):
 class NaiveForecasts(Baseline):
     """Repeats the last value, the last season or the mean. A net must beat them all."""
 
-    name, error = "naive forecasts", "rmse"
-
     def columns(self) -> dict[str, PlainScores]:
-        return naive_forecasts(self.net)
+        return included_baselines(self.net)
 
     def is_beaten(self, other: PlainScores) -> bool:
         if self.net.get("mase") is None:
@@ -270,10 +263,10 @@ class ForecastScorer(Scorer):
 
     baseline = NaiveForecasts
 
-    def __init__(self, names: Sequence[str], rows: int) -> None:
-        super().__init__(names, rows)
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__(names)
         # For each way to forecast: its squared, absolute and scaled errors.
-        self._sums, self._counts = np.zeros((2, 1 + len(NAIVE_FORECASTS), 3, len(names)))
+        self._sums, self._counts = np.zeros((2, 1 + len(_NAIVE_FORECASTS), 3, len(names)))
 
     def add(self, predictions: Array, truth: Array, weights: Array | None = None) -> None:
         """Accumulate the errors of the net's forecasts and of the naive ones."""
@@ -289,7 +282,7 @@ class ForecastScorer(Scorer):
     def scores(self) -> Scores:
         means = self._sums / np.where(self._counts > 0, self._counts, np.nan)
         net, *others = map(self._scores, means)
-        return net | {"baselines": dict(zip(NAIVE_FORECASTS, others, strict=True))}
+        return net | {"baselines": dict(zip(_NAIVE_FORECASTS, others, strict=True))}
 
     def _scores(self, means: Array) -> Scores:
         """Name one method's mean errors, overall and for each target."""
@@ -303,6 +296,3 @@ class ForecastScorer(Scorer):
             for index, name in enumerate(self.names)
         }
         return {key: mean(values) for key, values in columns.items()} | {"targets": by_target}
-
-    def charts(self) -> list[Chart]:
-        return []

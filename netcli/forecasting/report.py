@@ -66,8 +66,7 @@ def _comparison(scores: Scores) -> Html:
         (method, *(format_score(key, row[key]) for key in keys))
         for method, row in ({"this net": scores} | others).items()
     ]
-    names = baseline.unbeaten()
-    verdict = f"This net is no better than {names}." if names else "This net does better."
+    verdict = f"This net {baseline.shortfall() or 'does better'}."
     parts = [table(("", *map(SCORE_NAMES.__getitem__, keys)), rows)]
     if len(by_target := scores["targets"]) > 1:
         rows = [

@@ -35,11 +35,11 @@ class Decoder(Codec, family="decoder"):
         raise NotImplementedError
 
 
-class Survey(NamedTuple):
-    """What a first pass over one head's targets found."""
+class TargetScan(NamedTuple):
+    """The result of a first pass over one head's targets."""
 
     head: "Head"  # A copy that has any labels that were found.
-    present: Array  # Whether each row has a target.
+    has_target: Array  # For each row.
     strata: Array | None = None  # Each row's class, where a split should be stratified.
     hint: str = ""  # What else leaves a row with no target, as an aside in a message.
 
@@ -59,7 +59,9 @@ class Head:
     outputs unchanged. A head is immutable: fitting returns a copy.
     """
 
+    # The kind of cell that a target is, as evidence of whether a file has a header.
     reads: ClassVar[Reads] = "number"
+    # Whether its targets and outputs may vary in length.
     takes_sequences: ClassVar[bool] = True
     # Its target is the encoded input, and no column.
     reconstructs: ClassVar[bool] = False
@@ -78,7 +80,7 @@ class Head:
 
     @property
     def ending(self) -> str | None:
-        """The type of the layer that gives the output."""
+        """The type of the last layer, such as softmax or linear."""
         return self.last_layer.type if self.last_layer else None
 
     @property
@@ -116,9 +118,9 @@ class Head:
 
     # Targets and the loss
 
-    def survey(self, batches: Iterable[Cells], is_new: bool) -> Survey:
+    def scan_targets(self, batches: Iterable[Cells], is_new: bool) -> TargetScan:
         """Find the rows that have a target, and any labels. `is_new` means an untrained head."""
-        return Survey(self, row_mask(_has_numbers, batches))
+        return TargetScan(self, row_mask(_has_numbers, batches))
 
     def encode(self, cells: Cells, notices: ColumnNotices) -> Values:
         """Encode the targets of rows that have one, as the criterion takes them."""
@@ -160,7 +162,7 @@ class Head:
         """Make a scorer for `rows` rows. `has_binary_targets` says that a sigmoid's are 0 or 1."""
         names = value_names(self)
         is_grid = len(self.sizes) - is_varying(self.sizes) > 1 and not names
-        return NumberScorer(names, rows, self.loss, is_pooled=is_grid)
+        return NumberScorer(names, self.loss, is_pooled=is_grid)
 
     def truth(self, targets: Values) -> Array:
         """Turn encoded targets into the true values that the scorer takes."""
@@ -253,9 +255,8 @@ def names_or_indices(head: Head) -> Sequence[str]:
 
 
 def by_name(names: Sequence[str], values: Array) -> dict[str, Array]:
-    """Split a batch into a column for each value, under its name or else its index."""
-    table = values.reshape(-1, math.prod(values.shape[1:]))
-    return dict(zip(names or map(str, range(table.shape[1])), table.T, strict=True))
+    """Split a batch into a column for each of its values, under these names."""
+    return dict(zip(names, values.reshape(-1, len(names)).T, strict=True))
 
 
 def row_mask(test: Callable[[Cells], Array], batches: Iterable[Cells]) -> Array:

@@ -26,7 +26,7 @@ from netcli.evaluation.postprocessing import (
 )
 from netcli.features.base import Cells, ColumnNotices
 from netcli.features.labels import UNSEEN, label_counts, require_distinct
-from netcli.heads.base import Explainable, Fields, Head, ShapeHint, Survey
+from netcli.heads.base import Explainable, Fields, Head, ShapeHint, TargetScan
 from netcli.heads.criteria import log_odds
 from netcli.heads.labels import (
     ClassCriterion,
@@ -98,7 +98,7 @@ class ClassHead(Classifier, Explainable):
             shape.fix([count], origin)
         return ShapeHint((count,) if count else None, Origin("the labels give its size"))
 
-    def survey(self, batches: Iterable[Cells], is_new: bool) -> Survey:
+    def scan_targets(self, batches: Iterable[Cells], is_new: bool) -> TargetScan:
         spellings: dict[str, int] = {}
         counts, rows, cells = Counter[str](), [np.empty(0, np.int32)], None
         for cells in batches:
@@ -116,7 +116,7 @@ class ClassHead(Classifier, Explainable):
         if cells and labels and not self.labels:
             units = self.width if self.sizes and not is_new else None
             head = replace(self, decoder=self.decoder.with_labels(list(labels), cells, units))
-        return Survey(head, codes >= 0, codes, self.decoder.missing_hint)
+        return TargetScan(head, codes >= 0, codes, self.decoder.missing_hint)
 
     def encode(self, cells: Cells, notices: ColumnNotices) -> Values:
         column = cells.batch.labels(cells.columns[0])

@@ -25,7 +25,7 @@ from netcli.shapes import Origin
 if TYPE_CHECKING:
     from netcli.onnx_graph import Value
 
-_MOST_FRACTIONS = 50
+_MAX_FRACTIONS = 50
 
 
 class LabelDecoder(Decoder):
@@ -190,7 +190,7 @@ class Classifier(Head):
 
 def are_continuous(labels: Iterable[str]) -> bool:
     """Tell whether so many labels are fractions that they look like a regression's target."""
-    return sum(is_number(label) and "." in label for label in labels) > _MOST_FRACTIONS
+    return sum(is_number(label) and "." in label for label in labels) > _MAX_FRACTIONS
 
 
 def can_rank(head: Head) -> bool:

@@ -11,8 +11,8 @@ from netcli.arrays import Array, Values, describe, steps_of
 from netcli.data.numerals import MISSING
 from netcli.data.text_lists import SEPARATORS
 from netcli.errors import NetcliError, listed
-from netcli.evaluation.metrics import MultiLabelScorer, Scorer
-from netcli.evaluation.step_metrics import binary_step_scorer
+from netcli.evaluation.metrics import Scorer
+from netcli.evaluation.step_metrics import binary_scorer
 from netcli.features.base import Cells, ColumnNotices
 from netcli.features.labels import UNSEEN
 from netcli.features.plain import refuse_first
@@ -23,7 +23,7 @@ from netcli.heads.base import (
     Fields,
     Head,
     ShapeHint,
-    Survey,
+    TargetScan,
     by_name,
     complete_rows,
     names_or_indices,
@@ -64,8 +64,8 @@ class MultiLabelHead(Explainable):
             raise NetcliError(message, self.decoder.place())
         return super().constrain_shapes(shape, data)
 
-    def survey(self, batches: Iterable[Cells], is_new: bool) -> Survey:
-        return Survey(self, row_mask(lambda cells: complete_rows(read_flags(cells)), batches))
+    def scan_targets(self, batches: Iterable[Cells], is_new: bool) -> TargetScan:
+        return TargetScan(self, row_mask(lambda cells: complete_rows(read_flags(cells)), batches))
 
     def encode(self, cells: Cells, notices: ColumnNotices) -> Values:
         flags, message = read_flags(cells), "holds {}, but a multi-label target is 0 or 1."
@@ -78,7 +78,7 @@ class MultiLabelHead(Explainable):
         return flags.astype(np.float32).reshape(-1, *self.sizes)
 
     def fields(self, predictions: Values, inputs: Sequence[Values]) -> Fields:
-        probabilities = by_name(value_names(self), steps_of(predictions))
+        probabilities = by_name(names_or_indices(self), steps_of(predictions))
         chosen = {name: (p > 0.5).astype(np.int64) for name, p in probabilities.items()}
         return {"prediction": chosen, "probabilities": probabilities}
 
@@ -88,9 +88,7 @@ class MultiLabelHead(Explainable):
         return log_odds(predictions.reshape(-1, self.width))
 
     def scorer(self, rows: int, has_binary_targets: bool) -> Scorer:
-        if len(self.sizes) > 1:
-            return binary_step_scorer(self.sizes, rows)
-        return MultiLabelScorer(names_or_indices(self), rows)
+        return binary_scorer(names_or_indices(self), self.sizes)
 
     def fields_to_onnx(
         self, predictions: "GraphBatch", inputs: "Sequence[GraphBatch]"
@@ -121,7 +119,7 @@ class LabelSetHead(MultiLabelHead):
             shape.fix([len(self.labels)], origin)
         return super().constrain_shapes(shape, ShapeHint(None, origin))
 
-    def survey(self, batches: Iterable[Cells], is_new: bool) -> Survey:
+    def scan_targets(self, batches: Iterable[Cells], is_new: bool) -> TargetScan:
         counts, present, cells = Counter[str](), [np.empty(0, bool)], None
         for cells in batches:
             lists = label_lists(cells, self.decoder.separator)
@@ -133,7 +131,7 @@ class LabelSetHead(MultiLabelHead):
                 raise unknown_order_error(self.decoder, cells, "sets of labels")
             head = replace(self, decoder=self.decoder.with_labels(counts, cells.name(0)))
         hint = " (for a row that has no labels, write [])"
-        return Survey(head, np.concatenate(present), hint=hint)
+        return TargetScan(head, np.concatenate(present), hint=hint)
 
     def encode(self, cells: Cells, notices: ColumnNotices) -> Values:
         lists = label_lists(cells, self.decoder.separator)
@@ -172,7 +170,7 @@ def holds_sets(cells: Cells, *, may_be_text: bool) -> bool:
 
 
 def read_flags(cells: Cells) -> Array:
-    """Read [rows, labels] 0/1 targets, with NaN for missing. A table may spell them yes and no."""
+    """Read [rows, labels] 0/1 targets, with NaN for missing. A table may say yes and no."""
     try:
         return cells.batch.numbers(cells.columns)
     except NetcliError:

@@ -24,9 +24,10 @@ from netcli.heads.base import (
     Fields,
     Head,
     ShapeHint,
-    Survey,
+    TargetScan,
     by_name,
     complete_rows,
+    names_or_indices,
     row_mask,
     value_names,
 )
@@ -143,8 +144,8 @@ class NumberHead(Regressor, Explainable):
             )
         return super().constrain_shapes(shape, data)
 
-    def survey(self, batches: Iterable[Cells], is_new: bool) -> Survey:
-        return Survey(self, row_mask(self._has_target, batches))
+    def scan_targets(self, batches: Iterable[Cells], is_new: bool) -> TargetScan:
+        return TargetScan(self, row_mask(self._has_target, batches))
 
     def _has_target(self, cells: Cells) -> Array:
         values, table = self.decoder.read(cells, natural_sizes(cells.shapes))
@@ -255,7 +256,7 @@ class NumberHead(Regressor, Explainable):
         tables |= self._intervals.bounds(tables["prediction"], inputs)
         if self.width == 1:
             return {key: table.ravel().astype(dtype) for key, table in tables.items()}
-        return {key: by_name(value_names(self), x.astype(dtype)) for key, x in tables.items()}
+        return {key: by_name(names_or_indices(self), x.astype(dtype)) for key, x in tables.items()}
 
     def truth(self, targets: Values) -> Array:
         if self._is_logarithmic:

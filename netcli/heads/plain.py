@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from netcli.arrays import Array, Sizes, Values, describe, is_varying, steps_of
+from netcli.arrays import Array, Sizes, Values, describe, steps_of
 from netcli.errors import NetcliError
-from netcli.evaluation.metrics import ClassScorer, MultiLabelScorer, Scorer
-from netcli.evaluation.step_metrics import binary_step_scorer
+from netcli.evaluation.metrics import ClassScorer, Scorer
+from netcli.evaluation.step_metrics import binary_scorer
 from netcli.heads.base import (
     Decoder,
     Explainable,
@@ -38,11 +38,9 @@ class PlainHead(Explainable):
         names = names_or_indices(self)
         if self._is_distribution:
             return ClassScorer(names, rows)
-        if not has_binary_targets or final_activation(self) != "sigmoid":
-            return super().scorer(rows, has_binary_targets)
-        if len(self.sizes) > 1 or is_varying(self.sizes):
-            return binary_step_scorer(self.sizes, rows)
-        return MultiLabelScorer(names, rows)
+        if has_binary_targets and final_activation(self) == "sigmoid":
+            return binary_scorer(names, self.sizes)
+        return super().scorer(rows, has_binary_targets)
 
     def truth(self, targets: Values) -> Array:
         table = super().truth(targets)

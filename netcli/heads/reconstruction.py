@@ -26,13 +26,13 @@ from netcli.heads.base import (
     ImageSpan,
     no_images_error,
 )
-from netcli.heads.criteria import NEEDS_NUMBERS, Criterion, criterion_for
+from netcli.heads.criteria import NEEDS_NUMBERS, Criterion
 from netcli.heads.plain import as_images
 
 if TYPE_CHECKING:
     from netcli.onnx_graph import GraphBatch, Port, Value
 
-_MOST_SQUEEZED = 0.999  # Of the soft limit, at which the way back would be infinite.
+_MAX_CLIPPED = 0.999  # Of the soft limit, at which the inverse would be infinite.
 _ROUNDING = 1e-3
 
 
@@ -60,7 +60,7 @@ class ReconstructionHead(Explainable, HasImageTargets):
         self._require_input_shape()
         if self.loss.has_log_link:
             raise self.loss.unsuitable(NEEDS_NUMBERS)
-        return criterion_for(self.loss, self.sizes, self.last_layer)
+        return super().criterion
 
     def require_reachable(self, targets: Iterator[Values]) -> None:
         """Refuse encoded inputs that the net's final activation cannot give."""
@@ -84,7 +84,7 @@ class ReconstructionHead(Explainable, HasImageTargets):
             )
 
     def scorer(self, rows: int, has_binary_targets: bool) -> Scorer:
-        return NumberScorer((), rows, is_pooled=True)
+        return NumberScorer((), is_pooled=True)
 
     def images(self, predictions: Values) -> Array:
         if self.decoder is None or self.decoder.type != "image":
@@ -102,7 +102,7 @@ class _DecodedColumn(NamedTuple):
     labels: Sequence[str] = ()
     mean: float = 0.0
     std: float = 1.0
-    is_squeezed: bool = False
+    is_soft_clipped: bool = False
     is_set: bool = False  # It has any number of its labels, and not just one.
 
     @property
@@ -110,8 +110,8 @@ class _DecodedColumn(NamedTuple):
         return slice(self.start, self.start + (len(self.labels) or 1))
 
 
-def gives_columns_back(feature: Feature) -> bool:
-    """Tell whether an input can be decoded. Dates and images only count in a row's error."""
+def is_invertible(feature: Feature) -> bool:
+    """Tell whether an input's encoder has an inverse. Dates and images only add to the error."""
     return isinstance(feature.encoder, Number | Plain | Class | LabelSet)
 
 
@@ -149,8 +149,8 @@ class ColumnsHead(ReconstructionHead):
             if column.labels:
                 columns[column.name] = Categories(values.argmax(axis=1), column.labels)
                 continue
-            if column.is_squeezed:
-                share = np.clip(values / SOFT_LIMIT, -_MOST_SQUEEZED, _MOST_SQUEEZED)
+            if column.is_soft_clipped:
+                share = np.clip(values / SOFT_LIMIT, -_MAX_CLIPPED, _MAX_CLIPPED)
                 values = SOFT_LIMIT * share / np.sqrt(1 - share**2)
             numbers = values[:, 0].astype(float) * column.std + column.mean
             is_short = abs(column.mean) < 1000 * column.std < 1e30  # Or float32 would round it.
@@ -193,16 +193,16 @@ class ColumnsHead(ReconstructionHead):
                 label = graph.op("Gather", np.array(column.labels, object), likeliest)
                 yield from ports(label, name, "string", "The column's likeliest label")
                 continue
-            if column.is_squeezed:
-                share = (x / SOFT_LIMIT).op("Clip", -_MOST_SQUEEZED, _MOST_SQUEEZED)
+            if column.is_soft_clipped:
+                share = (x / SOFT_LIMIT).op("Clip", -_MAX_CLIPPED, _MAX_CLIPPED)
                 x = share * SOFT_LIMIT / graph.op("Sub", 1.0, share * share).op("Sqrt")
             x = x.shaped(()).cast(np.float64) * np.float64(column.std) + np.float64(column.mean)
             yield from ports(x, name, "float64", "The column again, in its own units")
-        gaps = table - graph.join(
+        residuals = table - graph.join(
             [batch.x.shaped((math.prod(batch.sizes),)) for batch in inputs], 1
         )
         meaning = "The mean squared difference between the encoded input and its reconstruction"
-        yield from ports((gaps * gaps).reduce("Mean", 1), "error", "float32", meaning)
+        yield from ports((residuals * residuals).reduce("Mean", 1), "error", "float32", meaning)
 
     def port_names(self) -> list[str]:
         return ["error", *(f"prediction_{column.name}" for column in self._columns)]
@@ -223,15 +223,15 @@ def _decoded_columns(feature: Feature, start: int) -> Iterator[_DecodedColumn]:
             start += len(labels)
     elif isinstance(encoder, LabelSet):
         yield _DecodedColumn([*names, "1"][0], start, encoder.labels or (), is_set=True)
-    elif gives_columns_back(feature):
+    elif is_invertible(feature):
         sizes = encoder.raw_shape(feature.sizes) if isinstance(encoder, Number) else feature.sizes
         count = math.prod(sizes)
         names = names if len(names) == count else [str(index + 1) for index in range(count)]
-        behind = encoder.value_columns(feature.sizes)
-        firsts = np.unique(np.asarray(behind), return_index=True)[1]  # Ahead of any flags.
-        means, stds, is_squeezed = np.zeros(count), np.ones(count), False
+        value_columns = encoder.value_columns(feature.sizes)
+        firsts = np.unique(np.asarray(value_columns), return_index=True)[1]  # Ahead of any flags.
+        means, stds, is_soft_clipped = np.zeros(count), np.ones(count), False
         if isinstance(encoder, Number):
-            (means, stds), is_squeezed = encoder.scaling(count), encoder.soft_clips
+            (means, stds), is_soft_clipped = encoder.scaling(count), encoder.soft_clips
         for name, first, mean, std in zip(names, firsts, means, stds, strict=True):
             spread = float(std) if np.isfinite(std) else 0.0  # Infinite for a constant column.
-            yield _DecodedColumn(name, start + int(first), (), float(mean), spread, is_squeezed)
+            yield _DecodedColumn(name, start + int(first), (), float(mean), spread, is_soft_clipped)

@@ -41,7 +41,7 @@ from netcli.heads.base import (
     HasImageTargets,
     ImageSpan,
     ShapeHint,
-    Survey,
+    TargetScan,
     no_images_error,
 )
 from netcli.heads.criteria import Criterion, repeat_weights, require_equal_lengths
@@ -60,7 +60,7 @@ if TYPE_CHECKING:
     from netcli.onnx_graph import GraphBatch, Port, Value
 
 _UNLABELLED = -1
-# A null, and what PyTorch's data sets put at a step that is not to be learned from.
+# A null, and what PyTorch's data sets put at a step that the loss ignores (`ignore_index`).
 _NO_LABELS = frozenset({"", "-100"})
 
 # The targets of consecutive rows, each as an array of indices, and the labels that those index.
@@ -172,12 +172,14 @@ class StepLabelHead(Classifier, HasImageTargets):
                 f"on axis {head._axis}. Give it axis: {head._axis}.",
                 last.place("axis"),
             )
-        head.constrain_shapes(_shape_of(sizes), None)
+        shape = Shape()
+        shape.fix(sizes, Origin(f"the net gives {describe(sizes)}"))
+        head.constrain_shapes(shape, None)
         return head
 
     # Targets and the loss
 
-    def survey(self, batches: Iterable[Cells], is_new: bool) -> Survey:
+    def scan_targets(self, batches: Iterable[Cells], is_new: bool) -> TargetScan:
         counts, present, cells = Counter[str](), [], None
         no_labels = _NO_LABELS | set(map(canonical_label, self.decoder.missing_words))
         for cells in batches:
@@ -193,11 +195,11 @@ class StepLabelHead(Classifier, HasImageTargets):
             decoder = self.decoder.with_labels(sorted(set(label_of.values())), cells, units)
             head = replace(self, decoder=decoder)
         has_target = np.array(present, bool) & bool(head.labels)
-        return Survey(head, has_target, hint=self.decoder.missing_hint)
+        return TargetScan(head, has_target, hint=self.decoder.missing_hint)
 
     def encode(self, cells: Cells, notices: ColumnNotices) -> Values:
         targets: list[Array] = []
-        are_files = names_masks(cells)
+        are_files = holds_masks(cells)
         for rows, names in read_steps(cells):
             table = self._class_indices(names)
             for codes in rows:
@@ -218,7 +220,7 @@ class StepLabelHead(Classifier, HasImageTargets):
         )
 
     def _class_indices(self, names: Sequence[str]) -> Array:
-        """Look up each name's class. Where the labels are words, a whole number is an index."""
+        """Look up each name's class. Where the labels are words, an integer is an index."""
         decoder, known = self.decoder, {label: index for index, label in enumerate(self.labels)}
         if not any(map(is_number, self.labels)):
             known |= {str(index): index for index in range(len(self.labels))}
@@ -287,7 +289,7 @@ class StepLabelHead(Classifier, HasImageTargets):
     # Scores
 
     def scorer(self, rows: int, has_binary_targets: bool) -> Scorer:
-        return StepScorer(self.labels, rows)
+        return StepScorer(self.labels)
 
     def truth(self, targets: Values) -> Array:
         return steps_of(targets).ravel()
@@ -332,18 +334,12 @@ def _shaped_like(outputs: Array, table: Array, axis: int) -> Array:
     return np.moveaxis(table.reshape(*steps, table.shape[1]), -1, axis)
 
 
-def _shape_of(sizes: Sizes) -> Shape:
-    shape = Shape()
-    shape.fix(sizes, Origin(f"the net gives {describe(sizes)}"))
-    return shape
-
-
 def _labelled(targets: Values) -> Array:
     indices = steps_of(targets)
     return np.asarray(indices[indices >= 0])
 
 
-def names_masks(cells: Cells) -> bool:
+def holds_masks(cells: Cells) -> bool:
     """Tell whether the cells are image files of masks, or their paths."""
     if cells.shapes != [()]:
         return False
@@ -368,7 +364,7 @@ def number_arrays(cells: Cells) -> Sequence[Array] | None:
 
 def read_steps(cells: Cells) -> Iterator[StepTargets]:
     """Read every row's labels. Mask files come one at a time, since each may be large."""
-    if names_masks(cells):
+    if holds_masks(cells):
         for row, file in enumerate(cells.batch.images(cells.columns[0])):
             try:
                 mask = load_mask(file) if file else np.empty(0)
@@ -383,7 +379,7 @@ def read_steps(cells: Cells) -> Iterator[StepTargets]:
 
 
 def _as_step_targets(arrays: Sequence[Array], cells: Cells, first_row: int) -> StepTargets:
-    """Take arrays of whole numbers as labels, and refuse fractions."""
+    """Take arrays of integers as labels, and refuse fractions."""
     values = np.unique(np.concatenate([np.unique(array) for array in arrays]))
     for fraction in values[values % 1 > 0][:1]:
         row = next(index for index, array in enumerate(arrays) if fraction in array)

@@ -58,9 +58,9 @@ def _precision_recall(chart: PrecisionRecall, threshold: float | None) -> Html:
 
 def _calibration(chart: Reliability) -> Html:
     """Show a reliability diagram, with the expected calibration error."""
-    bins = np.minimum((chart.given * _BINS).astype(np.intp), _BINS - 1)
+    bins = np.minimum((chart.probabilities * _BINS).astype(np.intp), _BINS - 1)
     sums = np.stack(
-        [np.bincount(bins, weights) for weights in (None, chart.given, chart.came_true)]
+        [np.bincount(bins, weights) for weights in (None, chart.probabilities, chart.outcomes)]
     )
     counts, given, came_true = sums[:, sums[0] > 0]
     return card(

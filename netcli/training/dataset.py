@@ -306,7 +306,7 @@ def scan_targets(match: Match, are_new: Sequence[bool], ranks: Sequence[int] = (
                     f"these targets vary in length, so remove the {head.decoder.type} decoder.",
                     target.source.name,
                 )
-            heads[index], masks[index], classes, hints[index] = head.survey(scan(), is_new)
+            heads[index], masks[index], classes, hints[index] = head.scan_targets(scan(), is_new)
             strata = classes if strata is None else strata
         elif heads[index].reconstructs:
             heads[index] = implied_reconstruction(

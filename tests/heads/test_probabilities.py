@@ -15,9 +15,9 @@ import netcli
 from netcli.evaluation.baselines import MajorityClass
 from netcli.evaluation.calibration import (
     TemperatureScaling,
+    clip_threshold,
     f1_threshold,
     fit_scaling,
-    within_reach,
 )
 from netcli.evaluation.metrics import ClassScorer
 from netcli.evaluation.postprocessing import LabelledBatch
@@ -128,8 +128,8 @@ def test_noise_does_not_flag_every_row():
 
 def test_a_threshold_that_an_average_never_reaches_is_moved():
     chances = np.linspace(0, 0.1, 1001)
-    assert within_reach(0.5, 0.02, chances) == pytest.approx(0.099)
-    assert within_reach(0.09, 0.02, chances) == 0.09
+    assert clip_threshold(0.5, 0.02, chances) == pytest.approx(0.099)
+    assert clip_threshold(0.09, 0.02, chances) == 0.09
 
 
 @pytest.mark.parametrize("is_weighted", [False, True])

@@ -27,7 +27,7 @@ def test_from_a_draft_to_forecasts(cli):
     )
     assert 'left out "row"' in cli(f"{NEW} --known promo -o s.yaml").stderr
     summary = cli("train s.yaml t.csv --epochs 1").stdout
-    assert "the last value  seasonal naive" in summary
+    assert "last value  seasonal naive" in summary
     assert "MASE" in summary
     assert "no better" not in summary
     assert "refitted" in summary
@@ -54,7 +54,7 @@ def test_the_verdict_says_when_the_net_is_no_better(cli):
         {"date": range(300), "y": np.random.default_rng(0).normal(size=300).cumsum()}
     ).to_csv("t.csv")
     summary = cli(f"train {write('s.yaml', spec())} t.csv").stdout
-    assert "no better than the baseline (the last value" in summary
+    assert "no better than the baseline (last value" in summary
 
 
 def test_on_noise_the_start_is_kept_and_is_no_better_than_the_mean(cli):
@@ -62,7 +62,7 @@ def test_on_noise_the_start_is_kept_and_is_no_better_than_the_mean(cli):
     cli("new t.csv --target y --time date --horizon 3 -o s.yaml")
     summary = cli("train s.yaml t.csv").stdout
     assert "The linear model forecasts best, so it is used." in summary
-    assert "no better than the baseline (the mean).\nThe history may predict no more" in summary
+    assert "no better than the baseline (mean).\nThe history may predict no more" in summary
 
 
 def test_eval_says_which_windows_training_has_seen(cli, shop_model):
@@ -183,9 +183,9 @@ def test_the_report_draws_each_series_and_compares(cli, shop_model):
     assert {"actual", "forecast", "interval"} <= set(page.plot(page.titles[0]).itertext())
     assert [row[0] for row in page.rows("Against the naive forecasts")] == [
         "this net",
-        "the last value",
+        "last value",
         "seasonal naive",
-        "the mean",
+        "mean",
     ]
 
 
