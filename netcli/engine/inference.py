@@ -36,8 +36,6 @@ _MIN_BATCH_SIZE = 4
 _MIN_ATTENTION_STEPS = 1024  # With fewer, a transformer's matrix products are slow.
 # A recurrence pays for each time step, so a batch may grow 4 times over to hold 64 sequences.
 _MAX_RECURRENT_GROWTH, _RECURRENT_BATCH_SIZE = 4, 64
-# To broadcast along rows shorter than its buffer, NumPy copies them, which only pays for tiny ones.
-_UFUNC_BUFFER = 256
 # OpenBLAS runs a product of so few multiply-adds on one thread anyway, so no limit need be set.
 _TINY_PRODUCT = 2**18
 # Stacking copies the tensors, and saves only Python overhead, which matters little in a large net.
@@ -91,13 +89,14 @@ class Inference:
             for node in chain.walk()
         )
         self._tiny_rows = is_flat * min(_TINY_PRODUCT // (network.parameters or 1), self._rows)
-        self._has_attention = any(
+        has_attention = any(
             isinstance(node.layer, Attention) and is_varying(node.input) for node in network.nodes()
         )
-        if self._has_attention and not any(is_image(chain.input) for chain in network.inputs):
+        if has_attention and not any(is_image(chain.input) for chain in network.inputs):
             self._steps = max(self._steps, _MIN_ATTENTION_STEPS)
             self._rows = batch_size or max(self._rows, _MIN_ATTENTION_STEPS)
         self._is_recurrent = any(isinstance(node.layer, Recurrent) for node in network.nodes())
+        self._sorts_by_length = has_attention or self._is_recurrent
         if self._is_recurrent and not batch_size:
             grown = min(_MAX_RECURRENT_GROWTH * _VALUES_AT_ONCE // values, _RECURRENT_BATCH_SIZE)
             self._rows = max(self._rows, grown)
@@ -106,9 +105,7 @@ class Inference:
         """Return the values of each head, or of the one layer."""
         if len(inputs[0]) <= self._tiny_rows:
             return self._run_batches(inputs, [slice(0, None)])[0]
-        if not (self._has_attention or self._is_recurrent) or not isinstance(
-            first := inputs[0], Packed
-        ):
+        if not self._sorts_by_length or not isinstance(first := inputs[0], Packed):
             return self._in_batches(inputs)
         # Sequences of one length share a batch: attention handles them together, and a recurrence
         # takes as many steps as the longest has.
@@ -159,8 +156,6 @@ class Inference:
         self, inputs: Sequence[Values], batches: Sequence[slice]
     ) -> list[list[Values]]:
         """Run these batches in turn, with a runner that no other thread is using."""
-        if self._has_attention:  # Leaving np.errstate restores it.
-            np.setbufsize(_UFUNC_BUFFER)
         try:
             runner = self._idle.get_nowait()
         except Empty:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -40,21 +40,19 @@ class Solution(NamedTuple):
     signature: Signature
     network: Network
     literals: Tensors  # The tensors that the spec gave.
-    imported: list[Tensors]  # Those passed in, in the layers' own layouts.
 
 
 def solve(
     spec: Spec,
     signature: Signature,
     data: Match | None = None,
-    imported: Sequence[Tensors] = (),
+    imported: Tensors | None = None,
     *,
-    from_netcli_model: bool = False,
     is_resolved: bool = False,
 ) -> Solution:
     """Infer every shape of the spec's layers, between the signature's inputs and outputs.
 
-    The spec's `layout` does not apply to tensors that are imported `from_netcli_model`.
+    The `data` and the `imported` tensors supply sizes that the spec leaves out.
     `is_resolved` says that the spec is a model's own, already solved.
     """
     solver = _solver_of(spec)
@@ -71,11 +69,7 @@ def solve(
         _constrain_output(*parts, data.targets[index] if data else None, signature.features, solver)
         for index, parts in enumerate(outputs)
     ]
-    reoriented = [
-        tensors if from_netcli_model else _in_netcli_layout(tensors, solver.placements)
-        for tensors in imported
-    ]
-    shapes = _shapes_by_layer(reoriented[0] if reoriented else {}, solver.placements)
+    shapes = _shapes_by_layer(imported or {}, solver.placements)
     solver.use_names(shapes)
     from_weights = [partial(solver.use_tensors, shapes)]
     # The data's shapes take priority over the weights', and those over a bare count of columns.
@@ -84,7 +78,7 @@ def solve(
     _check_literals(literals, network)
     spec = _with_solved_layers(spec, network)
     signature = _solved_signature(spec, signature, network)
-    return Solution(_with_signature(spec, signature), signature, network, literals, reoriented)
+    return Solution(_with_signature(spec, signature), signature, network, literals)
 
 
 def _solver_of(spec: Spec) -> Solver:
@@ -330,31 +324,14 @@ def _check_literals(literals: Tensors, network: Network) -> None:
     )
 
 
-def _in_netcli_layout(tensors: Tensors, placements: Sequence[Placement]) -> Tensors:
-    """Transpose each imported tensor from the `layout` that its layer states to netcli's."""
-    layers = {placement.name: placement.layer for placement in placements}
-    result = {}
-    for name, values in tensors.items():
-        owner, short_name = _owner_of(name, layers)
-        if isinstance(layer := layers.get(owner), Trainable):
-            result[name] = layer.to_stored_layout(short_name, values)
-    return tensors | result
-
-
 def _shapes_by_layer(
     tensors: Tensors, placements: Sequence[Placement]
 ) -> dict[str, dict[str, Sizes]]:
-    """Group the tensors' shapes by layer, and key them by short name."""
+    """Group the tensors' shapes by layer ("" for none), and key them by short name."""
     shapes: dict[str, dict[str, Sizes]] = {placement.name: {} for placement in placements}
     for name, values in tensors.items():
-        owner, short_name = _owner_of(name, shapes)
-        shapes[owner][short_name] = values.shape
+        layer = name.rpartition(".")[0]
+        while layer not in shapes:  # A short name may have dots too, as out_proj.weight does.
+            layer = layer.rpartition(".")[0]
+        shapes[layer][name.removeprefix(f"{layer}.")] = values.shape
     return shapes
-
-
-def _owner_of(name: str, layers: Mapping[str, object]) -> tuple[str, str]:
-    """Split a tensor's name into its layer ("" for none) and short name. Both may have dots."""
-    owner = name
-    while owner and (owner := owner.rpartition(".")[0]) not in layers:
-        pass
-    return owner, name.removeprefix(f"{owner}.")

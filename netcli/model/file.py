@@ -73,7 +73,7 @@ def model_bytes(model: Model) -> bytes:
 
 def require_savable(model: Model) -> None:
     """Fail before training, if the model will not fit its file along with the run's record."""
-    require_header_room(model.tensors, document_of(model), spare=_RECORD_BYTES)
+    require_header_room(model.tensors, document_of(model), extra=_RECORD_BYTES)
 
 
 def document_of(model: Model) -> Document:

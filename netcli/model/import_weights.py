@@ -46,8 +46,14 @@ def read_weights(path: Path, spec: Spec, partial: bool, rename: Mapping[str, str
     if not is_safetensors(path) or read_document(path, KEY) is None:
         members = split_members(read_foreign_tensors(path))
         old = dict.fromkeys(name for member in members for name in member)
-        new = new_names(old, rename, layers_by_name(spec), file)
+        layers = layers_by_name(spec)
+        new = new_names(old, rename, layers, file)
         renamed = [{new[name]: values for name, values in member.items()} for member in members]
+        for tensors in renamed:  # The spec's `layout` applies only to other programs' tensors.
+            for name, values in tensors.items():
+                layer_name, _, short_name = name.rpartition(".")
+                if isinstance(layer := layers.get(layer_name), Trainable):
+                    tensors[name] = layer.to_stored_layout(short_name, values)
         return Weights(file, renamed, None, partial)
     model = load_model(path)
     if rename:
@@ -245,7 +251,7 @@ def _layers_with_other_outputs(signature: Signature, source: Model) -> set[str]:
 
 
 def matching_tensors(
-    members: int, network: Network, literals: Tensors, imported: list[Tensors], weights: Weights
+    members: int, network: Network, literals: Tensors, imported: Sequence[Tensors], weights: Weights
 ) -> list[Tensors]:
     """Choose the imported tensors that each of the new network's members takes."""
     if len(imported) not in (1, members):

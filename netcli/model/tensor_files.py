@@ -56,12 +56,12 @@ def file_parts(
 
 
 def require_header_room(
-    tensors: Mapping[str, Array], document: Mapping[str, Any], spare: int = 0
+    tensors: Mapping[str, Array], document: Mapping[str, Any], extra: int = 0
 ) -> None:
-    """Refuse a header that safetensors could not read back, were it `spare` bytes longer."""
+    """Refuse a header that safetensors could not read back, were it `extra` bytes longer."""
     # The document is JSON within JSON. An entry's two offsets take 20 digits each at most.
     entries = {name: [values.shape, " " * 80] for name, values in tensors.items()}
-    size = len(json.dumps([json.dumps(document), entries])) + _CHECKSUM_AND_KEY_BYTES + spare
+    size = len(json.dumps([json.dumps(document), entries])) + _CHECKSUM_AND_KEY_BYTES + extra
     if size > MAX_HEADER_BYTES:
         raise NetcliError(
             f"the model's labels, vocabularies and other settings take {format_bytes(size)}, but a "

@@ -1,4 +1,4 @@
-"""Telling one example from a batch, in arrays and in values given as JSON or as text."""
+"""Distinguishing one example from a batch, in arrays and in values given as JSON or as text."""
 
 import json
 import re

@@ -111,11 +111,9 @@ def new_model(
 ) -> Model:
     """Solve the net, and fill its tensors: from the spec or `weights`, or else at random."""
     spec = spec.replace(search=None)  # Only tune reads it, and not from a model.
-    offered = transferable_tensors(signature, weights) if weights else ()
+    imported = transferable_tensors(signature, weights) if weights else [{}]
     with reporting_unmatched_tensors(spec, weights):
-        spec, signature, network, literals, imported = solve(
-            spec, signature, data, offered, from_netcli_model=bool(weights and weights.model)
-        )
+        spec, signature, network, literals = solve(spec, signature, data, imported[0])
     copied = (spec.ensemble - 1) * network.trainable_parameters  # The rest may be shared.
     largest = max(network.slots.values(), key=lambda slot: slot.size, default=None)
     machine.require_memory(
@@ -127,9 +125,7 @@ def new_model(
     if any(input.pretrained for input in spec.inputs):
         from netcli.pretrained.backbones import load_backbones
 
-        signature, backbones = load_backbones(
-            spec, signature, network, imported[0] if imported else ()
-        )
+        signature, backbones = load_backbones(spec, signature, network, imported[0])
         literals = backbones | literals
     taken: list[Tensors] = [{}] * spec.ensemble
     if weights:
