@@ -105,6 +105,6 @@ def export_onnx(
         from netcli.export.model import to_onnx
     loaded = with_interval(load_for_inference(net), interval)
     proto, description = to_onnx(loaded)
-    loaded.note_if_random()
+    loaded.warn_if_untrained()
     destination.write(proto.SerializeToString())
     return description

@@ -117,7 +117,7 @@ class PredictionPipeline:
         return (pixels for stack in stacks for pixels in stack)
 
     def _stream(self, source: Source, kept: Sequence[int] = ()) -> Iterator[PredictedBatch]:
-        self.model.note_if_random()
+        self.model.warn_if_untrained()
         return self._predictor.stream(source, kept)
 
     def _kept_columns(self, source: Source, format: Format) -> dict[str, int]:

@@ -96,7 +96,7 @@ def serve_command(
 
     with refusing_notices(strict):
         pipeline = PredictionPipeline(load_for_inference(model), PredictOptions(**choices))
-        pipeline.model.note_if_random()
+        pipeline.model.warn_if_untrained()
     handler = RequestHandler(pipeline, read, strict=strict, verbatim=verbatim)
     serve(handler, host, port, lambda url: show_message(f"Serving {model} on {url}"))
 

@@ -122,7 +122,7 @@ class Model:
         last = self.network.last_weights()[position]
         return last is not None and last.name in self.unlearned
 
-    def note_if_random(self) -> None:
+    def warn_if_untrained(self) -> None:
         """Warn that some weights are still untrained, if any are."""
         if self.unlearned:
             notify("this model's weights are still random. Train it with netcli train.")
