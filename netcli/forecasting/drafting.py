@@ -34,10 +34,10 @@ from netcli.spec.sections import Series
 from netcli.training.dataset import Data
 
 _HOUR_NAME = re.compile(r"(?i)h(ou)?r?s?|hour.*|time.*|clock|stunde|(uhr)?zeit|heure|h?ora")
-_MOST_RECENT_VALUES, _MOST_RECENT_CHANNELS = 400, 40
+_MAX_RECENT_VALUES, _MAX_RECENT_CHANNELS = 400, 40
 # What training may cost, in values of windows: in one epoch, and in all.
 _EPOCH_VALUES, _RUN_VALUES = 2**28, 2**30
-_FEWEST_WINDOWS, _FEWEST_EPOCHS, _MOST_EPOCHS = 20_000, 3, 20
+_MIN_WINDOWS, _MIN_EPOCHS, _MAX_EPOCHS = 20_000, 3, 20
 
 
 def draft_series(
@@ -95,7 +95,7 @@ def draft_series(
     channels = len(target_samples) + sum(map(_width, roles))
     channels += 2 * len(choose_fourier_periods(table.step, grid, encoder.history))
     size = channels * (encoder.history + series.horizon)
-    most = max(_EPOCH_VALUES // size, _FEWEST_WINDOWS)
+    most = max(_EPOCH_VALUES // size, _MIN_WINDOWS)
     spec.section("series", _series_keys(encoder, table, most if most < windows else None))
     spec.line()
     _write_inputs(spec, roles, target_samples, known)
@@ -156,7 +156,7 @@ def _table(
 
 
 def _is_clock(column: ColumnSample) -> bool:
-    """Tell whether a column holds times of day, by its name or spelling and by its values."""
+    """Tell whether a column holds times of day, by its name or format and by its values."""
     if column.shape or column.is_dated or len(column.distinct) < 2:
         return False
     is_named = _HOUR_NAME.fullmatch(column.name) or has_clock(f" {column.distinct[0]}")
@@ -208,9 +208,11 @@ def _decoder(targets: Sequence[ColumnSample], source: Source) -> dict[str, Any]:
             )
             fix = f"To read it as numbers, pass {type_flag(column.name, 'number')}."
             raise NetcliError(f"{message} {fix}", source.name)
-    for column in (column for column in targets if not column.is_numeric):
-        message = f"a forecast is of numbers, which the target {quoted(column.name)} does not hold."
-        raise NetcliError(f"{message} Mend it, or name another column.", source.name)
+        if not column.is_numeric:
+            message = (
+                f"a forecast is of numbers, which the target {quoted(column.name)} does not hold."
+            )
+            raise NetcliError(f"{message} Correct it, or name another column.", source.name)
     options = labels.missing_options(targets, shared_sentinels(targets))
     if notice := labels.describe_missing(options, targets, may_be_labels=False):
         notify(f"in the target: {notice[0].lower()}{notice[1:]}")
@@ -268,8 +270,8 @@ def _write_inputs(
 
 def _layers(encoder: WindowEncoder, past: int) -> Iterator[str]:
     """Yield the `layers` section's lines. `past` counts the channels that end at the origin."""
-    recent = min(encoder.history, max(encoder.series.horizon, 8) * 2, _MOST_RECENT_VALUES // past)
-    leads = f"recent: {recent}, " * (1 < past <= _MOST_RECENT_CHANNELS)
+    recent = min(encoder.history, max(encoder.series.horizon, 8) * 2, _MAX_RECENT_VALUES // past)
+    leads = f"recent: {recent}, " * (1 < past <= _MAX_RECENT_CHANNELS)
     yield "layers:"
     yield "  - type: parallel"
     yield "    join: sum"
@@ -282,7 +284,7 @@ def _layers(encoder: WindowEncoder, past: int) -> Iterator[str]:
 
 def _training(windows: int, size: int, refit: bool) -> dict[str, Any]:
     """Choose the `training` section, with as many epochs as the budget allows."""
-    epochs = min(max(_RUN_VALUES // (windows * size), _FEWEST_EPOCHS), _MOST_EPOCHS)
+    epochs = min(max(_RUN_VALUES // (windows * size), _MIN_EPOCHS), _MAX_EPOCHS)
     return {
         "epochs": epochs,
         "patience": 4,

@@ -19,6 +19,7 @@ from netcli.features.plain import Plain
 from netcli.features.statistics import Statistics
 from netcli.forecasting.table import Grid, SeriesTable, relative_to_level
 from netcli.forecasting.times import Step
+from netcli.model.signature import Signature
 from netcli.notices import listening, notify
 from netcli.options import fitted_field
 from netcli.shapes import Origin, Shape
@@ -29,8 +30,8 @@ PRIOR_CHANGES = 5  # The prior on how far a series moves counts as this many obs
 MOST_LABELS = 32
 _SHORT_HISTORY, _LONG_HISTORY = 48, 512
 _LONG_PERIOD = 200
-_LONGEST_FOUND, _CELLS_SEARCHED = 400, 50_000
-_CLEAR_DIP = 0.8
+_MAX_SEASON, _CELLS_SEARCHED = 400, 50_000
+_DIP_RATIO = 0.8  # A season's naive error is below this share of that at some shorter lag.
 
 
 class WindowEncoder(Encoder):
@@ -75,12 +76,12 @@ class WindowEncoder(Encoder):
         return Step(*self.state["step"])
 
     @property
-    def lowest(self) -> Array:
+    def floors(self) -> Array:
         """The floor of each target: 0 if it was never negative in training, or minus infinity."""
         return np.where(self.state["has_negatives"], -np.inf, 0)
 
     @property
-    def by_median(self) -> list[int]:
+    def median_scaled_targets(self) -> list[int]:
         """The targets whose windows are scaled by their median.
 
         A known column's effect is a multiple of the window's scale, and the standard deviation of
@@ -94,7 +95,7 @@ class WindowEncoder(Encoder):
         return np.arange(1 - self.history, self.series.horizon + 1, dtype=np.float32) / self.history
 
     @property
-    def recency(self) -> Array:
+    def recency_weights(self) -> Array:
         """The weights of the changes in a history. Half of the total is on the last few seasons."""
         ages = np.arange(self.history - self.state["fill_period"])[::-1]
         fading = np.exp(-ages / max(_RECENT_SEASONS * self.season, _RECENT_STEPS))
@@ -108,10 +109,13 @@ class WindowEncoder(Encoder):
         return list(dict.fromkeys([*series.times, *series.groups, *others, *series.known_ahead]))
 
     @cached_property
-    def fitted(self) -> list[Feature]:
+    def covariates(self) -> list[Feature]:
         """The covariates' features, with their encoders' fitted state."""
         pairs = zip(self.inputs, self.state["inputs"], strict=True)
-        return [sized(replace(f, encoder=f.encoder.replace(state=state))) for f, state in pairs]
+        return [
+            _with_row_shape(replace(f, encoder=f.encoder.replace(state=state)))
+            for f, state in pairs
+        ]
 
     def grid(self, table: SeriesTable, targets: Array) -> Grid:
         """Lay a table on a grid with enough padding for this encoder's windows."""
@@ -129,13 +133,13 @@ class WindowEncoder(Encoder):
             message = "the size of a window follows from the data. Give some, with --data."
             raise NetcliError(message, self.series.place())
         steps = self.history + self.series.horizon
-        channels = len(self.lowest) + 2 * len(self.state["waves"]) + 1
-        channels += sum(feature.sizes[0] for feature in self.fitted)
+        channels = len(self.floors) + 2 * len(self.state["waves"]) + 1
+        channels += sum(feature.sizes[0] for feature in self.covariates)
         claim = f"a window has the shape [{steps}, {channels}]"
         shape.fix((steps, channels), Origin(claim, self.series.place()))
 
 
-def sized(feature: Feature) -> Feature:
+def _with_row_shape(feature: Feature) -> Feature:
     """Give a fitted covariate the shape that it has in one row."""
     encoder, cells = feature.encoder, [()] * len(feature.columns)
     if isinstance(encoder, Class):
@@ -156,10 +160,11 @@ def window_feature(encoder: WindowEncoder) -> Feature:
     return row_feature(encoder.columns, encoder)
 
 
-def encoder_of(feature: Feature) -> WindowEncoder:
-    """Get the window encoder of a forecasting model's feature."""
-    assert isinstance(feature.encoder, WindowEncoder)
-    return feature.encoder
+def encoder_of(signature: Signature) -> WindowEncoder:
+    """Get the window encoder of a forecasting model."""
+    encoder = signature.features[0].encoder
+    assert isinstance(encoder, WindowEncoder)
+    return encoder
 
 
 def encoded_rows(
@@ -178,21 +183,23 @@ def encoded_rows(
 
 def choose_history(step: Step, season: int, horizon: int, lengths: Array) -> int:
     """Choose a history of a few short cycles or just over a long one, as `lengths` allow."""
-    usual = np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf") - horizon
+    typical_length = np.quantile(lengths, 0.5, weights=lengths, method="inverted_cdf") - horizon
     # One series must leave half of itself to make windows of. Many can spare more seasons.
-    allowed = max(usual / 2, usual * (1 - 0.5 / np.sqrt(len(lengths))) // season * season)
+    allowed = max(
+        typical_length / 2, typical_length * (1 - 0.5 / np.sqrt(len(lengths))) // season * season
+    )
 
     def needed(period: float) -> float:
         if period <= _LONG_PERIOD:
             return 3 * period
-        # With under two turns, a short history leaves most of one to learn the calendar from.
-        is_in_reach = period == season or period < min(allowed, usual / 1.8)
+        # With under two cycles, a short history leaves most of one to fit the Fourier terms to.
+        is_in_reach = period == season or period < min(allowed, typical_length / 1.8)
         return 1.08 * period if is_in_reach else period / 6
 
     periods = [period for period in step.periods if period < 2 * _LONG_HISTORY]
     least = _SHORT_HISTORY, 2 * min(horizon, _LONG_HISTORY), min(6 * season, _LONG_HISTORY)
     wanted = max(*least, *map(needed, [*periods, season]))
-    shortest = max(min(season + max(min(season // 6, horizon), 1), usual - 1), 2)
+    shortest = max(min(season + max(min(season // 6, horizon), 1), typical_length - 1), 2)
     history = int(min(wanted, MAX_SERIES_STEPS, max(allowed, shortest)))
     return history - history % season if history > 2 * season else history
 
@@ -220,14 +227,17 @@ def fit_encoder(
 ) -> WindowEncoder:
     """Fit the encoder to the training rows. An input that lists no columns takes `others`."""
     rows = is_training & grid.has_target
-    inputs = [_fitted(feature, table, rows) for feature in _inputs(encoder, table, others)]
-    old = np.full_like(grid.targets, np.nan)
-    old[grid.cells[rows]] = grid.targets[grid.cells[rows]]
-    past = [sized(feature) for feature in inputs if not encoder.is_known(feature)]
+    inputs = [
+        _fitted(feature, table, rows) for feature in _grouped_covariates(encoder, table, others)
+    ]
+    training_targets = np.full_like(grid.targets, np.nan)
+    training_targets[grid.cells[rows]] = grid.targets[grid.cells[rows]]
+    past = [_with_row_shape(feature) for feature in inputs if not encoder.is_known(feature)]
     with listening(lambda _: None):  # Encoding every row will give the notices.
         values = encoded_rows(past, table, ColumnNotices(table.source.name), rows)[rows]
     is_same = np.diff(table.groups[rows]) == 0
     season = encoder.season if encoder.season < encoder.history else 1
+    has_known = bool(encoder.series.known_ahead)
     state = {
         "step": list(table.step),
         "order": table.times.order,
@@ -235,11 +245,9 @@ def fit_encoder(
         "inputs": [feature.encoder.state for feature in inputs],
         "fixed": (np.diff(values, axis=0)[is_same] == 0).all(axis=0).tolist(),
         # A missing value is filled from the step or the season before, whichever is more alike.
-        "fill_period": min(1, season, key=lambda lag: naive_error(old, lag)),
-        "has_negatives": (old < 0).any(axis=0).tolist(),
-        "by_median": _targets_with_peaks(table, old[grid.cells])
-        if encoder.series.known_ahead
-        else [],
+        "fill_period": min(1, season, key=lambda lag: _naive_error(training_targets, lag)),
+        "has_negatives": (training_targets < 0).any(axis=0).tolist(),
+        "by_median": _targets_with_peaks(table, training_targets[grid.cells]) if has_known else [],
         "swings": _typical_changes(grid, np.unique(grid.cells[rows]), season),
     }
     bare = [replace(feature, encoder=feature.encoder.replace(state={})) for feature in inputs]
@@ -270,7 +278,7 @@ def _typical_changes(grid: Grid, cells: Array, season: int) -> list[list[float]]
     ]
 
 
-def naive_error(values: Array, lag: int) -> float:
+def _naive_error(values: Array, lag: int) -> float:
     """Compute the mean absolute error of repeating the value `lag` cells before."""
     errors = np.abs(values[lag:] - values[:-lag])
     return np.inf if np.isnan(errors).all() else float(np.nanmean(errors))
@@ -278,28 +286,30 @@ def naive_error(values: Array, lag: int) -> float:
 
 def find_season(values: Array) -> int:
     """Find the shortest lag at which [cells, targets] clearly repeat, or else 1."""
-    lags = range(1, min(_LONGEST_FOUND, len(values) // 3) + 2)
-    errors = np.array([naive_error(values[-_CELLS_SEARCHED:], lag) for lag in lags])
+    lags = range(1, min(_MAX_SEASON, len(values) // 3) + 2)
+    errors = np.array([_naive_error(values[-_CELLS_SEARCHED:], lag) for lag in lags])
     errors = errors[: np.append(np.isinf(errors), True).argmax()]
     inner, before = errors[1:-1], np.maximum.accumulate(errors)[:-2]
-    is_dip = (inner <= errors[:-2]) & (inner <= errors[2:]) & (inner < _CLEAR_DIP * before)
-    is_deep = is_dip & (_CLEAR_DIP * inner <= inner[is_dip].min(initial=np.inf))
+    is_dip = (inner <= errors[:-2]) & (inner <= errors[2:]) & (inner < _DIP_RATIO * before)
+    is_deep = is_dip & (_DIP_RATIO * inner <= inner[is_dip].min(initial=np.inf))
     return int(is_deep.argmax()) + 2 if is_deep.any() else 1
 
 
-def _inputs(encoder: WindowEncoder, table: SeriesTable, others: Sequence[str]) -> Iterator[Feature]:
-    """Regroup the covariates so that each has one encoder, and is wholly known ahead or not."""
+def _grouped_covariates(
+    encoder: WindowEncoder, table: SeriesTable, others: Sequence[str]
+) -> Iterator[Feature]:
+    """Regroup the covariates so that each has one encoder, and is all known ahead or not."""
     known = encoder.series.known_ahead
     listed = {name for feature in encoder.inputs for name in feature.columns}
     unlisted = [name for name in known if name not in listed]
     for feature in [*encoder.inputs, *[row_feature(unlisted, None)] * bool(unlisted)]:
         columns = feature.columns or others
-        kinds = {name: feature.stated_encoder or _infer_encoder(name, table) for name in columns}
+        encoders = {name: feature.stated_encoder or _infer_encoder(name, table) for name in columns}
         parts: dict[tuple[str, bool], list[str]] = {}
-        for name, kind in kinds.items():
-            if kind:
-                parts.setdefault((kind.type, name in known), []).append(name)
-        yield from (row_feature(names, kinds[names[0]]) for names in parts.values())
+        for name, inferred in encoders.items():
+            if inferred:
+                parts.setdefault((inferred.type, name in known), []).append(name)
+        yield from (row_feature(names, encoders[names[0]]) for names in parts.values())
 
 
 def _infer_encoder(name: str, table: SeriesTable) -> Encoder | None:

@@ -7,7 +7,7 @@ from netcli.features.feature import Feature
 from netcli.features.numbers import Number
 from netcli.forecasting.encoder import PRIOR_CHANGES, WindowEncoder, encoder_of
 from netcli.forecasting.reading import head_of
-from netcli.forecasting.windows import fill_sources
+from netcli.forecasting.windows import imputation_sources
 from netcli.model.signature import Signature
 from netcli.onnx_graph import Graph, GraphBatch, Port, Value
 
@@ -20,7 +20,7 @@ def window_inputs(graph: Graph, signature: Signature) -> list[GraphBatch]:
     This is `Channels.inputs` and `Channels.statistics` in ONNX operators, and tests hold them
     equal.
     """
-    encoder, head = encoder_of(signature.features[0]), head_of(signature)
+    encoder, head = encoder_of(signature), head_of(signature)
     history, horizon, count = encoder.history, head.horizon, len(head.targets)
     meaning = f"The last {history} steps, oldest first, with NaN for a missing value or step."
     ports = (Port(name, "float64", (history,), meaning, {}) for name in head.targets)
@@ -28,7 +28,7 @@ def window_inputs(graph: Graph, signature: Signature) -> list[GraphBatch]:
     for sentinel in head.decoder.missing_values:
         targets = targets.op("Equal", np.float64(sentinel)).op("Where", _MISSING, targets)
     past, rest = targets, []
-    if others := [item for item in encoder.fitted if not encoder.is_known(item)]:
+    if others := [item for item in encoder.covariates if not encoder.is_known(item)]:
         values = graph.join([_steps(graph, item, history) for item in others], 2)
         is_fixed = np.array(encoder.state["fixed"], bool)
         has_row = _mean(_is_given(targets), 2).op("Greater", _ZERO)
@@ -36,7 +36,7 @@ def window_inputs(graph: Graph, signature: Signature) -> list[GraphBatch]:
         past = graph.join([targets, has_row.op("Where", varying, _MISSING)], 2)
         at_origin = values.op("Gather", [history - 1] * (history + horizon), axis=1)
         rest.append(at_origin.op("Gather", np.flatnonzero(is_fixed), axis=2))
-    rest += [_steps(graph, f, history + horizon) for f in encoder.fitted if encoder.is_known(f)]
+    rest += [_steps(graph, f, history + horizon) for f in encoder.covariates if encoder.is_known(f)]
     if waves := encoder.state["waves"]:
         meaning = "Of each step, past and then future: the seconds since 1970 on the local clock."
         port = Port(encoder.series.times[0], "float64", (history + horizon,), meaning, {})
@@ -44,16 +44,16 @@ def window_inputs(graph: Graph, signature: Signature) -> list[GraphBatch]:
         angles = ((turns - turns.op("Floor")) * np.float64(2 * np.pi)).cast(np.float32)
         rest += [angles.op("Sin"), angles.op("Cos")]
 
-    for sources in fill_sources(history, encoder.state["fill_period"]):
+    for sources in imputation_sources(history, encoder.state["fill_period"]):
         past = past.op("IsNaN").op("Where", past.op("Gather", sources, axis=1), past)
     last = past.op("Gather", [history - 1], axis=1)
     level = _mean(past - last, 1)
     values = past - last - level
     scale = deviation = _mean(values * values, 1).op("Sqrt")
-    if encoder.by_median:
+    if encoder.median_scaled_targets:
         lower_half = past.op("TopK", [history // 2 + 1], axis=1, largest=0)
         channels = np.arange(count + encoder.state["fixed"].count(False))
-        is_chosen = np.isin(channels, encoder.by_median).astype(np.float64)
+        is_chosen = np.isin(channels, encoder.median_scaled_targets).astype(np.float64)
         median = lower_half.op("Gather", [history // 2], axis=1) * is_chosen
         scale = median.op("Greater", _ZERO).op("Where", median, deviation)
     normal = scale.op("Greater", _ZERO).op("Where", values / scale, _ZERO).cast(np.float32)
@@ -67,7 +67,7 @@ def window_inputs(graph: Graph, signature: Signature) -> list[GraphBatch]:
         level,
         scale,
         _change(targets, level, deviation, encoder),
-        _lowest(targets, encoder),
+        _floor(targets, encoder),
     ]
     x = x.finite("a number is infinite or too large")
     return [
@@ -102,20 +102,20 @@ def _change(targets: Value, level: Value, scale: Value, encoder: WindowEncoder) 
     lag = encoder.state["fill_period"]
     later = targets.op("Slice", [lag], [encoder.history], [1])
     changes = (later - targets.op("Slice", [0], [-lag], [1])).op("Abs")
-    weights = _is_given(changes) * encoder.recency[:, None]
+    weights = _is_given(changes) * encoder.recency_weights[:, None]
     total = _mean(changes.op("IsNaN").op("Where", _ZERO, changes) * weights, 1)
     has_moved, seen = total.op("Greater", _ZERO), _mean(_is_given(changes), 1)
     observed = has_moved.op("Where", total / _mean(weights, 1), _ZERO)
     amounts, shares = np.array(encoder.state["swings"])
     relative = level * shares
-    guess = relative.op("Greater", _ZERO).op("Where", relative, amounts).op("Max", scale)
-    doubtful = has_moved.op("Where", guess - guess * seen, guess)
-    return observed + doubtful / (
-        seen * np.float64(len(encoder.recency) / PRIOR_CHANGES) + np.float64(1)
+    prior = relative.op("Greater", _ZERO).op("Where", relative, amounts).op("Max", scale)
+    added = has_moved.op("Where", prior - prior * seen, prior)
+    return observed + added / (
+        seen * np.float64(len(encoder.recency_weights) / PRIOR_CHANGES) + np.float64(1)
     )
 
 
-def _lowest(targets: Value, encoder: WindowEncoder) -> Value:
+def _floor(targets: Value, encoder: WindowEncoder) -> Value:
     """Compute the forecast's floor, which is minus infinity if the history has a negative value."""
     has_negative = _mean(targets.op("Less", _ZERO).cast(np.float64), 1).op("Greater", _ZERO)
-    return has_negative.op("Where", np.float64(-np.inf), encoder.lowest)
+    return has_negative.op("Where", np.float64(-np.inf), encoder.floors)

@@ -42,7 +42,7 @@ class WindowStatistics(NamedTuple):
     level: Array
     scale: Array
     change: Array  # How far values move from one step or season to the next. Intervals follow it.
-    lowest: Array
+    floor: Array  # 0 for a target that is never negative, or else minus infinity.
 
 
 class WindowTargets(NamedTuple):
@@ -51,8 +51,8 @@ class WindowTargets(NamedTuple):
     statistics: WindowStatistics
     unit: Array  # Errors are divided by it in the loss, so that series of all sizes count alike.
     mase_scale: Array  # The error of the seasonal naive forecast before the origin.
-    last: Array
-    seasonal: Array  # [windows, horizon, targets], like the next.
+    last: Array  # The last-value forecast.
+    seasonal: Array  # The seasonal naive forecast: [windows, horizon, targets], like the next.
     actual: Array  # NaN for a missing value.
 
     def packed(self) -> Array:
@@ -75,8 +75,8 @@ def _denormalised(outputs: Array, statistics: WindowStatistics, minimum: float |
     """Turn a net's outputs into [windows, horizon, targets] forecasts in the targets' units."""
     windows, _, targets = statistics.level.shape
     steps = outputs.reshape(windows, math.prod(outputs.shape[1:]) // targets, targets)
-    lowest = statistics.lowest if minimum is None else minimum
-    return np.asarray(np.maximum(steps * statistics.scale + statistics.level, lowest))
+    floor = statistics.floor if minimum is None else minimum
+    return np.asarray(np.maximum(steps * statistics.scale + statistics.level, floor))
 
 
 class ForecastCriterion(Criterion):
@@ -152,7 +152,7 @@ class ForecastIntervals(PostProcessor):
         if self.level is None:
             return []
         half = statistics.change * self._half_widths(self.level)
-        floor = statistics.lowest if self.minimum is None else self.minimum
+        floor = statistics.floor if self.minimum is None else self.minimum
         return [np.maximum(forecast - half, floor), forecast + half]
 
     def bounds_to_onnx(
@@ -236,8 +236,8 @@ class ForecastHead(Regressor):
         self, predictions: "GraphBatch", inputs: "Sequence[GraphBatch]"
     ) -> "Iterator[tuple[Port, Value]]":
         """Add the forecast to a graph whose `inputs` are the window and then its statistics."""
-        level, scale, change, lowest = (batch.x for batch in inputs[1:])
-        floor = lowest if self.decoder.minimum is None else np.float64(self.decoder.minimum)
+        level, scale, change, least = (batch.x for batch in inputs[1:])
+        floor = least if self.decoder.minimum is None else np.float64(self.decoder.minimum)
         table = predictions.shaped((self.horizon, len(self.targets)))
         x = (table.x.cast(np.float64) * scale + level).op("Max", floor)
         meaning = "The forecast for each step, in the target's units"

@@ -15,11 +15,10 @@ from netcli.forecasting.table import Grid, SeriesTable, read_numbers
 from netcli.forecasting.windows import Channels
 from netcli.heads.base import Fields
 from netcli.model.predict import FieldOptions, PredictedBatch, Predictor
-from netcli.model.signature import Signature
 from netcli.notices import notify
 
 _VALUES_AT_ONCE = 2**22
-_NAMED = 3
+_GROUPS_NAMED = 3
 
 
 class Forecaster(Predictor):
@@ -27,13 +26,11 @@ class Forecaster(Predictor):
 
     def stream(self, source: Source, kept: Sequence[int] = ()) -> Iterator[PredictedBatch]:
         """Forecast the steps after each group's last target, in one batch."""
-        signature, encoder = self._signature, encoder_of(self._signature.features[0])
+        signature, encoder = self._signature, encoder_of(self._signature)
         table, targets, *_ = read_series(signature, source)
         grid = encoder.grid(table, targets)
-        channels, groups = (
-            channels_of(signature, table, grid),
-            _forecastable_groups(signature, table, grid),
-        )
+        channels = channels_of(signature, table, grid)
+        groups = _forecastable_groups(encoder, table, grid)
         size = max(_VALUES_AT_ONCE // value_count(signature.features[0].sizes), 1)
         parts = np.split(grid.lasts[groups], range(size, len(groups), size))
         forecasts = np.concatenate([self.forecast(channels, origins) for origins in parts])
@@ -60,7 +57,7 @@ class Forecaster(Predictor):
         return head_of(self._signature).forecast(outputs, channels.statistics(origins))
 
     def empty_batch(self) -> PredictedBatch:
-        head, series = head_of(self._signature), encoder_of(self._signature.features[0]).series
+        head, series = head_of(self._signature), encoder_of(self._signature).series
         rows = np.empty((0, 3 if head.level else 1, len(head.targets)))
         return PredictedBatch([], [rows], {name: [] for name in (*series.groups, *series.times)})
 
@@ -74,14 +71,14 @@ class Forecaster(Predictor):
         return steps_of(predicted.predictions[0])[:, 0]
 
 
-def _forecastable_groups(signature: Signature, table: SeriesTable, grid: Grid) -> Array:
+def _forecastable_groups(encoder: WindowEncoder, table: SeriesTable, grid: Grid) -> Array:
     """Find the groups that can be forecast, with notices about the others and about short ones."""
-    encoder, groups = encoder_of(signature.features[0]), np.flatnonzero(grid.lasts >= 0)
+    groups = np.flatnonzero(grid.lasts >= 0)
     _notify(table, np.flatnonzero(grid.lasts < 0), "has no value of the target, and so no forecast")
     ends = grid.times.instants[grid.lasts[groups]]
     if known := encoder.series.known_ahead:
         ahead = np.maximum(
-            grid.lasts_among(grid.cells[_gives_known(encoder, table)]) - grid.lasts, 0
+            grid.lasts_among(grid.cells[_has_known_values(encoder, table)]) - grid.lasts, 0
         )[groups]
         lack = f"lacks the values of {listed(known)} for the {counted(grid.horizon, 'step')} ahead"
         for i in np.flatnonzero((ahead < grid.horizon) & (ends == ends.max()))[:1]:
@@ -110,11 +107,11 @@ def _forecastable_groups(signature: Signature, table: SeriesTable, grid: Grid) -
     return groups
 
 
-def _gives_known(encoder: WindowEncoder, table: SeriesTable) -> Array:
+def _has_known_values(encoder: WindowEncoder, table: SeriesTable) -> Array:
     """Tell which rows have any number that is known ahead. A missing label may mean "none"."""
     tables = [
         table.read(feature.columns, partial(read_numbers, feature.encoder))
-        for feature in encoder.fitted
+        for feature in encoder.covariates
         if encoder.is_known(feature) and isinstance(feature.encoder, Number)
     ]
     values = np.hstack(tables) if tables else np.zeros((len(table.groups), 1))
@@ -124,7 +121,7 @@ def _gives_known(encoder: WindowEncoder, table: SeriesTable) -> Array:
 def _notify(table: SeriesTable, groups: Array, fact: str) -> None:
     """Give one notice that states a fact about these groups, and names the first few."""
     if len(groups):
-        first, *others = map(table.name_of, groups[:_NAMED].tolist())
-        more = [f"{len(groups) - _NAMED:,} more"] * (len(groups) > _NAMED)
+        first, *others = map(table.name_of, groups[:_GROUPS_NAMED].tolist())
+        more = [f"{len(groups) - _GROUPS_NAMED:,} more"] * (len(groups) > _GROUPS_NAMED)
         likewise = f" Likewise {'; '.join(others + more)}." * bool(others)
         notify(f"{table.source.name}: {first} {fact}.{likewise}")

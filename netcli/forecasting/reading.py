@@ -40,7 +40,7 @@ def read_series(
 ) -> tuple[SeriesTable, Array, Match, int]:
     """Read the sorted rows, their targets, the matched columns and the count of outliers."""
     feature, head = signature.features[0], head_of(signature)
-    encoder, inputs = encoder_of(feature), [*feature.columns, *others]
+    encoder, inputs = encoder_of(signature), [*feature.columns, *others]
     columns = find_columns([*inputs, *head.targets], source)
     match = Match(
         replace(signature, features=[replace(feature, columns=inputs)]),
@@ -61,20 +61,20 @@ def read_series(
     # Without the range that it was trained on, a model could take a true peak for an outlier.
     if (trained := encoder.state.get("range", ())) or is_training:
         policy = head.decoder.outliers
-        targets = without_outliers(table, given, head.targets, inputs, policy, trained)
+        targets = _without_outliers(table, given, head.targets, inputs, policy, trained)
     return table, targets, match, int(np.isnan(targets).sum() - np.isnan(given).sum())
 
 
 def channels_of(signature: Signature, table: SeriesTable, grid: Grid) -> Channels:
     """Encode the rows as channels, with notices of gaps, missing values and unusual ones."""
     notices = ColumnNotices(table.source.name)
-    report_gaps(table, grid, signature.target_names, notices)
-    channels = Channels(encoder_of(signature.features[0]), table, grid, notices)
+    _report_gaps(table, grid, signature.target_names, notices)
+    channels = Channels(encoder_of(signature), table, grid, notices)
     notices.report()
     return channels
 
 
-def report_gaps(
+def _report_gaps(
     table: SeriesTable, grid: Grid, names: Sequence[str], notices: ColumnNotices
 ) -> None:
     """Count the steps with no row and the missing targets, within each series."""
@@ -90,7 +90,7 @@ def report_gaps(
         notices.count(name, count, "missing value", "imputed as history, and left out of the loss")
 
 
-def without_outliers(
+def _without_outliers(
     table: SeriesTable,
     targets: Array,
     names: Sequence[str],

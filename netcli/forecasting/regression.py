@@ -2,7 +2,7 @@
 
 The weights are a ridge regression. They are shrunk towards those of a structural model (a level, a
 trend and seasons, as in exponential smoothing), which has so few parameters that a short series can
-tell them. Cross-validation over stretches of time says how far.
+estimate them. Cross-validation over blocks of time chooses the shrinkage.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,14 +17,14 @@ from netcli.system import machine
 
 _FOLDS = 4
 _ROUNDS = 2
-_MOST_VALUES, _VALUES_AT_ONCE = 2**28, 2**21
-_FEWEST_WINDOWS, _MOST_WINDOWS = 2000, 200_000
+_MAX_VALUES, _VALUES_AT_ONCE = 2**28, 2**21
+_MIN_WINDOWS, _MAX_WINDOWS = 2000, 200_000
 _SHRINKAGES = (30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.02)
-_AS_GOOD = 1.01  # The weights of all shrinkages whose errors are this close are averaged.
+_AVERAGING_TOLERANCE = 1.01  # Shrinkages whose errors are this close to the best are averaged.
 _PENALTIES = (1e9, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-5)
-# Of the choices whose errors are this close to the least, the most cautious is taken. The recent
+# Of the choices whose errors are this close to the least, the largest penalty wins. The recent
 # steps have so many weights that they can seem to help a little by chance.
-_NEAR_BEST, _NEAR_BEST_RECENT = 1.001, 1.05
+_TOLERANCE, _RECENT_TOLERANCE = 1.001, 1.05
 _STRUCTURE_ROUNDS = 500
 
 
@@ -73,7 +73,7 @@ class _Regression:
         self.weight = np.zeros((channels.grid.horizon, self._history), np.float32)
         self.effects = np.zeros((windows.units.shape[1], channels.width), np.float32)
         # The folds are stretches of time, from a sample of the windows if they are many.
-        most = np.clip(_MOST_VALUES * len(windows) // windows.size, _FEWEST_WINDOWS, _MOST_WINDOWS)
+        most = np.clip(_MAX_VALUES * len(windows) // windows.size, _MIN_WINDOWS, _MAX_WINDOWS)
         rows = rows[sample_rows(len(rows), int(most))]
         times = channels.grid.times.values[windows.origins[rows]]
         self._folds = np.array_split(rows[times.argsort(kind="stable")], _FOLDS)
@@ -88,8 +88,8 @@ class _Regression:
                 inputs, normalized = windows[part], windows.targets(part).normalized()
                 factors, wanted = (array.mT.astype(np.float32) for array in normalized)
                 before = inputs[:, : self._history, : len(self.effects)].mT * factors
-                whole = np.concatenate([before, wanted], axis=-1)
-                values = fill(whole, self._encoder.state["fill_period"])
+                window = np.concatenate([before, wanted], axis=-1)
+                values = fill(window, self._encoder.state["fill_period"])
                 yield _Chunk(fold, inputs, values, factors, ~np.isnan(wanted))
 
     def _without_effects(self, chunk: _Chunk) -> Array:
@@ -107,10 +107,10 @@ class _Regression:
         """Fit the effects of the channels that are known ahead. Training may fit the others."""
         ridges, history = [_Ridge() for _ in self.effects], self._history
         # [horizon, steps]: takes off a channel's mean in the history, and what the weight explains.
-        leaving = np.hstack([-self.weight, np.eye(len(self.weight), dtype=np.float32)])
-        leaving[:, :history] -= leaving.sum(axis=1, keepdims=True) / history
+        projection = np.hstack([-self.weight, np.eye(len(self.weight), dtype=np.float32)])
+        projection[:, :history] -= projection.sum(axis=1, keepdims=True) / history
         for chunk in self._chunks():
-            design = leaving @ chunk.inputs[..., self._ahead]
+            design = projection @ chunk.inputs[..., self._ahead]
             wanted, factors = self._residuals(chunk.values), chunk.factors * chunk.is_given
             for target, ridge in enumerate(ridges):
                 weighted = (design * factors[:, target, :, None]).reshape(-1, design.shape[-1])
@@ -118,8 +118,8 @@ class _Regression:
         # Cross-validation cannot see the gain from a column that marks peaks in one fold alone.
         is_column = self._ahead < self.effects.shape[1] - 1 - 2 * len(self._encoder.state["waves"])
         for target, ridge in enumerate(ridges):
-            is_free = is_column & (target in self._encoder.by_median)
-            self.effects[target, self._ahead] = ridge.solve(_NEAR_BEST, is_free)[:, 0]
+            is_free = is_column & (target in self._encoder.median_scaled_targets)
+            self.effects[target, self._ahead] = ridge.solve(_TOLERANCE, is_free)[:, 0]
 
     def fit_weight(self) -> None:
         """Fit the autoregressive weights to the values less the covariates' effects."""
@@ -145,7 +145,7 @@ class _Regression:
                 ridge.add(chunk.fold, weighted, wanted[:, target])
         weight = np.zeros((horizon, targets, steps, channels))
         for target, ridge in enumerate(ridges):
-            weight[:, target, :, :past] = ridge.solve(_NEAR_BEST_RECENT).T.reshape(
+            weight[:, target, :, :past] = ridge.solve(_RECENT_TOLERANCE).T.reshape(
                 horizon, steps, past
             )
         return weight.reshape(horizon * targets, -1)
@@ -207,7 +207,7 @@ def _weights(moments: Array, counts: Array, history: int, periods: Sequence[floa
         return float(sum(errors))
 
     errors = np.array(list(map(error, _SHRINKAGES)))
-    good = np.extract(errors <= _AS_GOOD * errors.min() + 1e-12, _SHRINKAGES)
+    good = np.extract(errors <= _AVERAGING_TOLERANCE * errors.min() + 1e-12, _SHRINKAGES)
     return np.asarray(
         np.mean([solved(total, counts.sum(), shrinkage) for shrinkage in good], axis=0)
     )

@@ -20,7 +20,7 @@ from netcli.training.evaluate import Evaluation
 
 _LEVEL = 0.9
 _SERIES = 4
-_HORIZONS_SHOWN, _FEWEST_STEPS = 4, 24
+_HORIZONS_SHOWN, _MIN_STEPS = 4, 24
 
 
 def with_forecast_cards(
@@ -34,7 +34,7 @@ def with_forecast_cards(
         band = f" The band is meant to hold {_LEVEL:.0%} of the values."
     forecaster, channels, cards = Forecaster(signature, model.members), windows.channels, []
     grid, targets = channels.grid, signature.target_names
-    shown_steps = max(_HORIZONS_SHOWN * grid.horizon, _FEWEST_STEPS)
+    shown_steps = max(_HORIZONS_SHOWN * grid.horizon, _MIN_STEPS)
     for origin, target in _chosen(windows, positions, len(targets)):
         steps = min(shown_steps, channels.encoder.history)
         cells = np.arange(origin - steps + 1, origin + grid.horizon + 1)

@@ -30,17 +30,13 @@ class SeriesSignature(Signature):
     example_noun = "window"
     rows_are_examples = False
 
-    @property
-    def _encoder(self) -> WindowEncoder:
-        return encoder_of(self.features[0])
-
     def implementation(self, job: Job, default: T) -> T:
         module, name = _IMPLEMENTATIONS[job]
         return cast(T, getattr(import_module(f"netcli.forecasting.{module}"), name))
 
     def written_into(self, spec: Spec) -> Spec:
-        """Spell out the history, the season, the columns and their labels."""
-        encoder = self._encoder
+        """Write the history, the season, the columns and their labels into a spec."""
+        encoder = encoder_of(self)
         inputs = [Input(columns=list(f.columns), encoder=f.encoder) for f in encoder.inputs]
         series = encoder.series.replace(season=encoder.season)
         return spec.replace(series=series, input=inputs or Input(columns=spec.outputs[0].target))
@@ -48,7 +44,7 @@ class SeriesSignature(Signature):
     def require_same_examples(self, trained: Signature, file: str) -> None:
         """Refuse weights from a model whose `series` section or columns differ."""
         super().require_same_examples(trained, file)
-        encoder, other = self._encoder, encoder_of(trained.features[0])
+        encoder, other = encoder_of(self), encoder_of(trained)
         stated, used = plain(encoder.series), plain(other.series)
         differences = [
             key for key in stated if stated[key] != used.get(key) and key != "max_windows"
@@ -61,11 +57,11 @@ class SeriesSignature(Signature):
             raise NetcliError(message, encoder.series.place(key))
 
     def summary_lines(self) -> list[str]:
-        return [f"Series  {self._encoder}"]
+        return [f"Series  {encoder_of(self)}"]
 
     def usage_hints(self) -> list[str]:
         hint = "To forecast, first add future rows that give the known columns."
-        return [hint] if self._encoder.series.known_ahead else []
+        return [hint] if encoder_of(self).series.known_ahead else []
 
 
 def series_signature(spec: Spec, series: Series) -> SeriesSignature:

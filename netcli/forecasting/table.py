@@ -15,7 +15,7 @@ from netcli.features.base import Cells
 from netcli.features.numbers import Scaling
 from netcli.features.outliers import is_placeholder
 from netcli.forecasting.times import (
-    SLACK,
+    STEP_TOLERANCE,
     Step,
     Times,
     cell_texts,
@@ -28,8 +28,8 @@ from netcli.notices import notify
 from netcli.spec.sections import Series
 from netcli.system import machine
 
-_SPELLINGS = 48
-_MIN_GAPS = 5  # That rows are further apart than the model's were.
+_FORMAT_SAMPLES = 48  # The rows from which the times' format is inferred.
+_MIN_GAPS = 5  # It takes this many to show that rows are further apart than the model's were.
 _MIN_UNIT = 0.02  # Of a series' standard deviation, so that an exactly periodic one has a unit.
 
 
@@ -80,7 +80,7 @@ class SeriesTable:
         self.labels = [Categories(codes[firsts], names) for codes, names in labels]
         self.step = step or self._find_step(~changes)
         # From each row to the next. Infinite between groups.
-        self.steps = np.where(changes, np.inf, self._whole_steps(~changes, is_given=bool(step)))
+        self.steps = np.where(changes, np.inf, self._count_steps(~changes, is_given=bool(step)))
 
     def _cells(self, batch: Batch, names: Sequence[str]) -> Cells:
         return Cells(self.source, batch, [self._columns[name] for name in names])
@@ -89,10 +89,10 @@ class SeriesTable:
         """Read a column that names the groups, with its labels in sorted order."""
         parts = [batch.labels(self._columns[name]) for batch in self._batches]
         names = sorted_labels({label for part in parts for label in part.names})
-        if twins := label_variants(names):
+        if variants := label_variants(names):
             notify(
-                f"{self.source.name}: {listed(twins[0])} in column {quoted(name)} differ only in "
-                "spelling, and are taken as different series. If they are one, spell them alike."
+                f"{self.source.name}: {listed(variants[0])} in column {quoted(name)} differ only "
+                "in spelling, and are taken as different series. If they are one, spell them alike."
             )
         ranks = {label: rank for rank, label in enumerate(names)}
         codes = [np.array([ranks[label] for label in part.names])[part.codes] for part in parts]
@@ -107,7 +107,7 @@ class SeriesTable:
         message = "no series has two times, so there is nothing to learn. Check the time and group."
         raise NetcliError(message, self.source.name)
 
-    def _whole_steps(self, is_same: Array, is_given: bool) -> Array:
+    def _count_steps(self, is_same: Array, is_given: bool) -> Array:
         """Count the steps from each row to the next, refusing uneven and duplicate times."""
         step, times = self.step, self.times
         are_duplicates = is_same & (np.diff(times.instants) == 0)
@@ -125,8 +125,9 @@ class SeriesTable:
                 "where the clock was put back."
             )
         steps = step.between(times)
-        whole = steps.round()
-        is_uneven = is_same & ~are_duplicates & ~((np.abs(steps - whole) <= SLACK) & (whole > 0))
+        rounded = steps.round()
+        is_on_step = (np.abs(steps - rounded) <= STEP_TOLERANCE) & (rounded > 0)
+        is_uneven = is_same & ~are_duplicates & ~is_on_step
         whose = "the model's" if is_given else "the other"
         for row in np.flatnonzero(is_uneven)[:1]:
             raise NetcliError(
@@ -135,10 +136,10 @@ class SeriesTable:
                 "average the rows to even times.",
                 self.place(row + 1),
             )
-        if is_given and is_same.sum() >= _MIN_GAPS and whole[is_same].min() > 1:
+        if is_given and is_same.sum() >= _MIN_GAPS and rounded[is_same].min() > 1:
             message = f"the model's rows are {step} apart, and no two of these are that close."
             raise NetcliError(f"{message} Give it rows at that step.", self.source.name)
-        return whole
+        return rounded
 
     def _refuse_duplicates(self, are_duplicates: Array) -> None:
         """Raise an error for the first row that has the same time as the one before it."""
@@ -167,6 +168,7 @@ class SeriesTable:
         return self._batches[index], int(self._order[row] - self._starts[index])
 
     def place(self, row: int) -> Place | str:
+        """Say where in the source a sorted row is."""
         batch, within = self._locate(row)
         return batch.place(within)
 
@@ -176,13 +178,14 @@ class SeriesTable:
         return [cell_texts(alone, self._columns[name])[0] for name in self.series.times]
 
     def time_of(self, row: int) -> str:
+        """Quote a sorted row's time as the source gives it, for a message."""
         return quoted(" ".join(self._texts(row)))
 
     def format_like(self, times: Times) -> dict[str, Any]:
         """Format other times as this table's time columns are written."""
         count = len(self._order)
-        spread = np.linspace(0, count - 1, _SPELLINGS // 2).astype(int)
-        rows = np.union1d(spread, np.arange(count)[-_SPELLINGS // 2 :])
+        spread = np.linspace(0, count - 1, _FORMAT_SAMPLES // 2).astype(int)
+        rows = np.union1d(spread, np.arange(count)[-_FORMAT_SAMPLES // 2 :])
         texts = list(zip(*map(self._texts, rows), strict=True))
         columns = format_times(times, self.times.take(rows), texts)
         return dict(zip(self.series.times, columns, strict=True))
@@ -259,9 +262,9 @@ class Grid:
         """Scatter [rows, columns] into [cells, columns]. Two rows of one cell are averaged."""
         result = np.full((len(self.groups), values.shape[1]), np.nan)
         result[self.cells] = values
-        twins = np.flatnonzero(np.diff(self.cells) == 0)
-        pairs = values[twins], values[twins + 1]
-        result[self.cells[twins]] = (np.fmin(*pairs) + np.fmax(*pairs)) / 2
+        repeats = np.flatnonzero(np.diff(self.cells) == 0)
+        pairs = values[repeats], values[repeats + 1]
+        result[self.cells[repeats]] = (np.fmin(*pairs) + np.fmax(*pairs)) / 2
         return result
 
     def after(self, origins: Array) -> Array:
@@ -297,7 +300,7 @@ class Grid:
         return origins
 
     def means(self, cells: Array, table: Array) -> Array:
-        """Average a row of `table` for each cell into [groups, columns], or 0 if all are NaN."""
+        """Average [cells, columns] by group, skipping NaN. A group with no value gets 0."""
         sums, counts = (
             np.stack(
                 [np.bincount(self.groups[cells], column, self.group_count) for column in terms.T], 1

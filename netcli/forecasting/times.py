@@ -17,7 +17,7 @@ from netcli.errors import counted, quoted
 from netcli.features.base import Cells
 
 _EPOCH = datetime(1970, 1, 1)
-_CELLS_LOOKED_AT = 200
+_SAMPLED_CELLS = 200
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])?")
 _PERIODS = (
     r"(?P<year>\d{4})(?P<month>\d\d)",
@@ -34,13 +34,13 @@ _HOURS = re.compile(r"(\d\d?)(?:([:.])([0-5]\d)(?:\2([0-5]\d))?)?")
 _WEEK, _YEAR = 7 * DAY, 365.2425 * DAY
 _MONTH = _YEAR / 12
 # A row may be this share of a step early or late.
-SLACK = 0.25
+STEP_TOLERANCE = 0.25
 # Each cycle of the calendar, in seconds, with the most harmonics that describe it.
 _CYCLES = {DAY: 4, _WEEK: 3, _YEAR: 6}
-_FEWEST_TURNS = 0.97  # With fewer, a fit would run wild in the rest of the cycle.
+_MIN_CYCLES = 0.97  # With fewer, Fourier terms would extrapolate to the rest of the cycle.
 _LONGEST_SEASON = 1440
-_DAYS_TO_TELL = 12  # That a day of the week is always left out.
-_CHANCE = 0.01  # That a time of day which has no rows has only happened to miss them.
+_MIN_BUSINESS_DAYS = 12  # It takes this many days to show that a weekday is always skipped.
+_SIGNIFICANCE = 0.01  # A time of day with no rows is skipped if that is less likely by chance.
 _MONDAY = -3 * DAY  # 1970 began on a Thursday.
 
 
@@ -70,7 +70,7 @@ def read_times(parts: Sequence[Cells], are_dates: bool | None, order: DateOrder 
     if are_dates is None:
         names = [name for cells in parts for name in cells.batch.labels(column).names if name]
         are_dates = bool(clock) or all(map(_COMPACT.fullmatch, names))
-        are_dates |= not any(map(_is_plain_number, names[:_CELLS_LOOKED_AT]))
+        are_dates |= not any(map(_is_plain_number, names[:_SAMPLED_CELLS]))
     values, offsets = [], []
     for cells in parts:
         if are_dates:
@@ -96,7 +96,7 @@ def _dates(batch: Batch, column: int, usual: DateOrder | None) -> tuple[Array, D
 
 
 def _period_parts(text: str) -> re.Match[str] | None:
-    """Match a text against the spellings of a month, a quarter or a week."""
+    """Match a text against the formats of a month, a quarter or a week."""
     return next(
         filter(None, (re.fullmatch(pattern, text, re.IGNORECASE) for pattern in _PERIODS)), None
     )
@@ -162,7 +162,7 @@ def _times_of_day(cells: Cells) -> Array:
 
 
 def format_times(times: Times, like: Times, texts: Sequence[Sequence[str]]) -> list[Any]:
-    """Format times as output columns, in the style of the `texts` that spell the times `like`."""
+    """Format times as output columns, in the format of `texts`, which hold the times `like`."""
     if not times.are_dates:
         values = times.values.round(9)
         return [values if (values % 1).any() else values.astype(np.int64)]
@@ -201,7 +201,7 @@ def _format_time(template: str, seconds: float, offset: float = 0) -> str:
 
 
 def _template(texts: Sequence[str], values: Array, has_fractions: bool) -> str:
-    """Infer a format string that spells the days of all these texts, and the last one's clock."""
+    """Infer a format string that gives the days of all these texts, and the last one's clock."""
     days = [match["day"] if (match := _CLOCK.fullmatch(text)) else text for text in texts]
     fitting = (
         template
@@ -223,7 +223,7 @@ def _template(texts: Sequence[str], values: Array, has_fractions: bool) -> str:
 
 
 def _day_templates(text: str) -> Iterator[str]:
-    """List the format strings that might have spelled this date or period."""
+    """List the format strings that might have given this date or period."""
     if period := _period_parts(text):
         year = "{week.year}" if "week" in period.groupdict() else "{t.year}"
         fields = {"year": year, "month": "{t:%m}", "quarter": "{quarter}", "week": "{week.week:02}"}
@@ -252,7 +252,7 @@ class Step(NamedTuple):
     month_days: Sequence[int] = ()  # The two of a half month.
 
     def __str__(self) -> str:
-        """Describe the step in its largest whole unit, such as `2 weeks`."""
+        """Describe the step in its largest exact unit, such as `2 weeks`."""
         if self.unit == "number":
             return f"{self.size:g}"
         units = {"year": _YEAR, "month": _MONTH, "half month": _MONTH / 2, "week": _WEEK}
@@ -353,7 +353,7 @@ class Step(NamedTuple):
         return [
             cycle / harmonic
             for cycle, most in _CYCLES.items()
-            if self.are_dates and span >= _FEWEST_TURNS * cycle
+            if self.are_dates and span >= _MIN_CYCLES * cycle
             for harmonic in range(1, min(most, int(cycle / self._seconds / 2 + 0.01)) + 1)
         ]
 
@@ -391,7 +391,9 @@ def _months_after(days: Array, rows: Array, counts: Array) -> Array:
 def find_step(times: Times, gaps: Array) -> Step:
     """Infer the step from the positive `gaps` between consecutive times of each series."""
     shortest = np.quantile(gaps, 0.1, method="lower")
-    sizes, counts = np.unique(gaps[gaps < (1 + SLACK) * shortest].round(6), return_counts=True)
+    sizes, counts = np.unique(
+        gaps[gaps < (1 + STEP_TOLERANCE) * shortest].round(6), return_counts=True
+    )
     mean, size = float(np.average(sizes, weights=counts)), float(sizes[counts.argmax()])
     if not times.are_dates:
         return Step("number", size if size.is_integer() else mean)
@@ -403,9 +405,9 @@ def find_step(times: Times, gaps: Array) -> Step:
         days = np.unique(_months_and_days(_days(values))[1]).tolist()
         if len({min(day, 28) for day in days}) == 2:
             return Step("half month", 1, month_days=[days[0], days[-1]])
-    if 2 * counts.max() <= counts.sum():  # Times that were taken from a clock, as they fell.
+    if 2 * counts.max() <= counts.sum():  # No gap is in the majority, so the times have jitter.
         unit = next((seconds for seconds in (DAY, HOUR, 60, 1) if seconds < 1.05 * mean), mean)
-        size = whole if abs((whole := round(mean / unit) * unit) / mean - 1) < 0.05 else mean
+        size = rounded if abs((rounded := round(mean / unit) * unit) / mean - 1) < 0.05 else mean
     plain = Step("second", size) if size % DAY else Step("day", size // DAY)
     return _business_step(values, size) or plain
 
@@ -413,7 +415,7 @@ def find_step(times: Times, gaps: Array) -> Step:
 def _business_step(values: Array, size: float) -> Step | None:
     """Infer a business step if the times always skip some weekdays or hours, or give None."""
     days = len(np.unique(_days(values)))
-    if DAY % size or size < 60 or days < _DAYS_TO_TELL:
+    if DAY % size or size < 60 or days < _MIN_BUSINESS_DAYS:
         return None
     if size < DAY and (np.ptp(values % size) or is_repeated_hour(values).any()):
         return None
@@ -422,7 +424,7 @@ def _business_step(values: Array, size: float) -> Step | None:
     has_rows = np.bincount(slots, minlength=7 * count).reshape(7, count) > 0
     weekdays, hours = has_rows.any(axis=1), has_rows.any(axis=0)
     missing = max(1 - len(values) / (days * hours.sum()), 0)
-    hours |= count * missing**days > _CHANCE
+    hours |= count * missing**days > _SIGNIFICANCE
     if weekdays.all() and hours.all():
         return None
     masks = ("".join(map(str, mask.astype(int))) for mask in (weekdays, hours))

@@ -36,13 +36,13 @@ from netcli.training.split import Split, split_by_time
 _VALIDATION_SHARE = 0.15
 
 
-def examples_of(windows: Windows) -> Examples:
+def _examples_of(windows: Windows) -> Examples:
     """Wrap windows as a data set whose inputs and targets are computed on demand."""
     return Examples([windows], [StoredTargets(LazyTargets(windows))])
 
 
 def windows_of(examples: Examples) -> Windows:
-    """Get back the windows that `examples_of` wrapped."""
+    """Get back the windows that `_examples_of` wrapped."""
     assert isinstance(examples.inputs[0], Windows)
     return examples.inputs[0]
 
@@ -85,7 +85,7 @@ class WindowSource(ExampleSource):
     def _fit(cls, unfitted: Signature, data: Data, training: Training, seed: int) -> Self:
         """Split the windows by time, and fit the encoder to the rows before the validation ones."""
         signature, others = _with_columns(unfitted, data, training)
-        encoder = encoder_of(signature.features[0])
+        encoder = encoder_of(signature)
         table, targets, match, outliers = read_series(
             signature, data.source, others, is_training=True
         )
@@ -130,7 +130,7 @@ class WindowSource(ExampleSource):
         )
         signature = replace(signature, decimal_marks=match.decimal_marks())
         training = training.replace(time=encoder.columns[0])  # For the record of the run.
-        return cls(signature, training, split, examples_of(windows), data, unfitted)
+        return cls(signature, training, split, _examples_of(windows), data, unfitted)
 
     def encode(self, model: Model, network: Network) -> tuple[Model, Examples, Split]:
         return model, self.examples, self.split
@@ -142,7 +142,7 @@ class WindowSource(ExampleSource):
     def fit_layers(model: Model, examples: Examples, split: Split) -> Model:
         """Fit the first new autoregression layer that reads the windows, by ridge regression."""
         slots, windows, fitted = model.network.slots, windows_of(examples), {}
-        for node in _readers(model.network.main):
+        for node in _layers_on_input(model.network.main):
             is_new = f"{node.name}.weight" in model.unlearned
             if isinstance(layer := node.layer, Autoregression) and is_new and not layer.init:
                 rows = split.training_rows(0)
@@ -168,14 +168,14 @@ class WindowSource(ExampleSource):
     def test_examples(
         model: Model, data: Data, start: object | None, end: object | None
     ) -> tuple[Model, Examples]:
-        return model, examples_of(_backtest_windows(model.signature, data, start, end))
+        return model, _examples_of(_backtest_windows(model.signature, data, start, end))
 
 
 def _with_columns(
     signature: Signature, data: Data, training: Training
 ) -> tuple[Signature, list[str]]:
-    """Remove the targets from the inputs, and list the columns that an open input would take."""
-    encoder, targets = encoder_of(signature.features[0]), signature.target_names
+    """Remove the targets from the inputs, and list the columns for an input that names none."""
+    encoder, targets = encoder_of(signature), signature.target_names
     series, source = encoder.series, data.source
     _require_one_file(data)
     if not targets:
@@ -245,11 +245,11 @@ def _names(table: SeriesTable, grid: Grid) -> list[str]:
     return list(map(table.name_of, range(grid.group_count))) if table.labels else [""]
 
 
-def _readers(node: Node) -> Iterator[Node]:
+def _layers_on_input(node: Node) -> Iterator[Node]:
     """Find the layers that get this one's input as it is, and whose outputs make up its own."""
     if len(steps := node.steps()) == 1 and isinstance(steps[0].layer, Branching):
         for branch in steps[0].children:
-            yield from _readers(branch)
+            yield from _layers_on_input(branch)
     elif len(steps) == 1:
         yield steps[0]
 
@@ -257,18 +257,18 @@ def _readers(node: Node) -> Iterator[Node]:
 def _backtest_windows(
     signature: Signature, data: Data, start: object | None, end: object | None
 ) -> Windows:
-    """Make the windows whose forecasts lie wholly between `start` and `end`."""
+    """Make the windows whose forecasts lie entirely between `start` and `end`."""
     _require_one_file(data)
-    encoder = encoder_of(signature.features[0])
+    encoder = encoder_of(signature)
     table, targets, _, outliers = read_series(signature, data.source)
     if outliers:
         notify(f"{data.source.name}: these scores leave out {counted(outliers, 'outlier')}.")
     grid = encoder.grid(table, targets)
     origins = grid.origins(encoder.history if start is None else 1)
     if start is not None:
-        origins = origins[_since(grid, origins + 1, str(start), "--from") >= 0]
+        origins = origins[_time_after(grid, origins + 1, str(start), "--from") >= 0]
     if end is not None:
-        origins = origins[_since(grid, origins + grid.horizon, str(end), "--to") <= 0]
+        origins = origins[_time_after(grid, origins + grid.horizon, str(end), "--to") <= 0]
     if not len(origins):
         within = " between --from and --to" * (start is not None or end is not None)
         raise NetcliError(
@@ -276,13 +276,13 @@ def _backtest_windows(
             f"{counted(grid.horizon, 'step')} of the horizon, so give the earlier rows too.",
             data.source.name,
         )
-    _report_trained(table, grid, origins, encoder.state["trained_until"])
+    _report_overlap(table, grid, origins, encoder.state["trained_until"])
     channels = channels_of(signature, table, grid)
     units = grid.units(grid.observed, encoder.season)[grid.groups[origins]]
     return Windows(channels, origins, units, _names(table, grid))
 
 
-def _report_trained(table: SeriesTable, grid: Grid, origins: Array, until: float) -> None:
+def _report_overlap(table: SeriesTable, grid: Grid, origins: Array, until: float) -> None:
     """Give a notice if training covered the times of some of the windows to be scored."""
     if count := int((grid.times.instants[origins + 1] <= until).sum()):
         instants = table.times.instants
@@ -294,8 +294,8 @@ def _report_trained(table: SeriesTable, grid: Grid, origins: Array, until: float
         )
 
 
-def _since(grid: Grid, cells: Array, text: str, option: str) -> Array:
-    """Measure how long after the time in `text` these cells are. A date means its whole day."""
+def _time_after(grid: Grid, cells: Array, text: str, option: str) -> Array:
+    """Measure how long after the time in `text` these cells are. A date means all of that day."""
     source, times = from_columns({option: [text.strip()]}, option), grid.times
     parts, given = [Cells(source, next(source.batches([0])), [0])], None
     with suppress(NetcliError):

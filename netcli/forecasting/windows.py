@@ -18,7 +18,7 @@ from netcli.forecasting.table import Grid, SeriesTable
 from netcli.notices import listening
 
 
-def fill_sources(steps: int, period: int) -> Iterator[Array]:
+def imputation_sources(steps: int, period: int) -> Iterator[Array]:
     """Yield, in order of preference, the step from which to fill each step's missing value.
 
     The distances double, so it gets the nearest from an earlier period, or else from a later one,
@@ -28,11 +28,8 @@ def fill_sources(steps: int, period: int) -> Iterator[Array]:
     for unit in dict.fromkeys((period, 1)):
         for shift in (-unit, unit):
             while abs(shift) < steps:
-                yield np.where(
-                    (positions + shift >= 0) & (positions + shift < steps),
-                    positions + shift,
-                    positions,
-                )
+                sources = positions + shift
+                yield np.where((sources >= 0) & (sources < steps), sources, positions)
                 shift *= 2
 
 
@@ -42,7 +39,7 @@ def fill(windows: Array, period: int) -> Array:
         return windows
     table = windows.reshape(-1, windows.shape[-1]).copy()
     rows, steps = np.divmod(missing, table.shape[1])
-    for sources in fill_sources(table.shape[1], period):
+    for sources in imputation_sources(table.shape[1], period):
         if not len(rows):
             break
         table[rows, steps] = found = table[rows, sources[steps]]
@@ -79,8 +76,8 @@ class Channels:
         self, encoder: WindowEncoder, table: SeriesTable, grid: Grid, notices: ColumnNotices
     ) -> None:
         self.encoder, self.grid = encoder, grid
-        known = [feature for feature in encoder.fitted if encoder.is_known(feature)]
-        others = [feature for feature in encoder.fitted if not encoder.is_known(feature)]
+        known = [feature for feature in encoder.covariates if encoder.is_known(feature)]
+        others = [feature for feature in encoder.covariates if not encoder.is_known(feature)]
         values = grid.scatter(encoded_rows(others, table, notices, grid.has_target))
         is_fixed = np.array(encoder.state["fixed"], bool)
         # [channels, cells], so that a window of one channel is contiguous.
@@ -105,8 +102,8 @@ class Channels:
         return np.asarray(every[origins - steps + 1])
 
     def _scales(self, filled: Array, deviations: Array) -> Array:
-        """Choose each window's unit: its standard deviation or, for `by_median`, its median."""
-        if not (chosen := self.encoder.by_median):
+        """Choose each window's scale: its standard deviation or, with peaks, its median."""
+        if not (chosen := self.encoder.median_scaled_targets):
             return deviations
         middle, scales = filled.shape[-1] // 2, deviations.copy()
         medians = np.partition(filled[:, chosen], middle)[..., middle, None]
@@ -130,7 +127,7 @@ class Channels:
 
     def statistics(self, origins: Array) -> WindowStatistics:
         """Compute each window's level and scale, which denormalise its forecast."""
-        lowest, lag = self.encoder.lowest, self.encoder.state["fill_period"]
+        lowest, lag = self.encoder.floors, self.encoder.state["fill_period"]
         given = self._before(origins, self.encoder.history, len(lowest))
         _, level, scale = centred(filled := fill(given, lag))
         lowest = np.where((given < 0).any(axis=-1, keepdims=True), -np.inf, lowest[:, None])
@@ -141,32 +138,33 @@ class Channels:
         """Estimate a history's mean absolute change, adding a prior where values are missing."""
         encoder, lag = self.encoder, self.encoder.state["fill_period"]
         changes = np.abs(given[..., lag:] - given[..., :-lag])
-        is_given, weights = ~np.isnan(changes), encoder.recency[:, None]
+        is_given, weights = ~np.isnan(changes), encoder.recency_weights[:, None]
         observed = np.where(is_given, changes, 0) @ weights / np.maximum(is_given @ weights, 1)
         amounts, shares = np.array(encoder.state["swings"])[..., None]
-        guess = np.maximum(np.where(shares * level > 0, shares * level, amounts), scale)
+        prior = np.maximum(np.where(shares * level > 0, shares * level, amounts), scale)
         count = is_given.sum(axis=-1, keepdims=True)
-        unseen = np.where(observed > 0, 1 - count / len(weights), 1)
-        return np.asarray(observed + guess * unseen * PRIOR_CHANGES / (PRIOR_CHANGES + count))
+        missing_share = np.where(observed > 0, 1 - count / len(weights), 1)
+        return np.asarray(
+            observed + prior * missing_share * PRIOR_CHANGES / (PRIOR_CHANGES + count)
+        )
 
     def targets(self, origins: Array, units: Array) -> WindowTargets:
         """Cut the values that follow each origin, and make the naive forecasts of them."""
-        statistics, season, horizon = (
-            self.statistics(origins),
-            self.encoder.season,
-            self.grid.horizon,
-        )
+        statistics = self.statistics(origins)
+        season, horizon = self.encoder.season, self.grid.horizon
         given = self._before(origins, max(self.encoder.history, season), units.shape[1])
         last = fill(given, 1)[..., -1:]
         seasonal = fill(given, season)[..., np.arange(horizon) % season - season]
         actual = self.grid.targets[self.grid.after(origins)]
         totals, counts = self._naive_errors
         firsts = self.grid.firsts[self.grid.groups[origins]]
-        usual = (totals[origins] - totals[firsts]) / np.maximum(counts[origins] - counts[firsts], 1)
+        mase_scale = (totals[origins] - totals[firsts]) / np.maximum(
+            counts[origins] - counts[firsts], 1
+        )
         return WindowTargets(
             statistics,
             units[:, None],
-            usual[:, None],
+            mase_scale[:, None],
             last.mT,
             seasonal.mT,
             np.where(np.isnan(statistics.level), np.nan, actual),
