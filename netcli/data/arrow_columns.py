@@ -57,7 +57,7 @@ class ArrowColumn(Column):
             return factorize(map(_name_of, files))
         return self._plain().strings()
 
-    def are_parsed(self) -> NDArray[np.bool_]:
+    def are_typed_numbers(self) -> NDArray[np.bool_]:
         is_number = types.is_integer(self._cells.type) or types.is_floating(self._cells.type)
         return np.where(_nulls(self._cells), self._nulls_are_nan, is_number)
 

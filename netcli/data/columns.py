@@ -27,7 +27,7 @@ from netcli.data.images import is_image_file
 from netcli.data.names import canonical_label
 from netcli.data.numerals import is_missing, why_not_a_number
 from netcli.data.parse_format import ParseFormat
-from netcli.data.text_lists import CLOSINGS, read_list
+from netcli.data.text_lists import CLOSINGS, parse_list
 
 # The types of cell that mean the same in a list as in an array of their own.
 PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.int64, np.bool_, type(None)})
@@ -96,7 +96,7 @@ class Column(ABC):
         strings = Categories(codes, [canonical_label(name.strip()) for name in names])
         return parse_dates(strings, pattern, default, infer)
 
-    def are_parsed(self) -> NDArray[np.bool_] | bool:
+    def are_typed_numbers(self) -> NDArray[np.bool_] | bool:
         """Tell which cells are typed numbers or NaN, with one flag for each cell or for all."""
         return False
 
@@ -145,7 +145,7 @@ class ArrayColumn(Column):
         distinct, codes = np.unique(self._cells.reshape(-1), return_inverse=True)
         return Categories(codes, [text_of(value) for value in distinct])
 
-    def are_parsed(self) -> bool:
+    def are_typed_numbers(self) -> bool:
         return self._cells.dtype.kind in "iuf"
 
     def arrays(self, format: ParseFormat) -> list[NDArray[Any]]:
@@ -192,8 +192,8 @@ class ObjectColumn(Column):
                 raise CellError(row, cell, _NOT_SCALAR)
         return factorize(map(text_of, self._cells))
 
-    def are_parsed(self) -> NDArray[np.bool_]:
-        return np.array([_is_parsed(cell) for cell in self._cells], bool)
+    def are_typed_numbers(self) -> NDArray[np.bool_]:
+        return np.array([_is_typed_number(cell) for cell in self._cells], bool)
 
     def _are_dates(self) -> NDArray[np.bool_]:
         return np.array([isinstance(cell, date | np.datetime64) for cell in self._cells], bool)
@@ -265,7 +265,7 @@ def are_scalars(cells: Collection[Any]) -> bool:
     if not kinds <= PLAIN_CELLS:
         return False
     closed = {cell for cell in cells if isinstance(cell, str) and cell.rstrip()[-1:] in CLOSINGS}
-    return all(read_list(text) is None for text in closed)
+    return all(parse_list(text) is None for text in closed)
 
 
 def plain_numbers(cells: Sequence[Any]) -> NDArray[np.float64] | None:
@@ -288,7 +288,7 @@ def common_shape(cells: Collection[Any]) -> CellShape:
         if not isinstance(cell, str):
             shapes |= set() if cell is None else {_shape_of(cell)}
         elif not (has_text or is_missing(cell)):
-            has_text = (items := read_list(cell)) is None
+            has_text = (items := parse_list(cell)) is None
             shapes.add(_shape_of(items))
     if has_text and not any(isinstance(cell, list | tuple | np.ndarray) for cell in cells):
         return ()
@@ -304,7 +304,7 @@ def _shape_of(cell: Any) -> tuple[int, ...]:
     return (*shape, *getattr(cell, "shape", ()))
 
 
-def _is_parsed(cell: Any) -> bool:
+def _is_typed_number(cell: Any) -> bool:
     if cell is None or isinstance(cell, str | bool):
         return False
     return isinstance(cell, Number) or is_null(cell)
@@ -316,7 +316,7 @@ def _is_missing_cell(cell: Any) -> bool:
 
 def _array_of(cell: Any, row: int, format: ParseFormat) -> NDArray[Any]:
     """Convert one cell, which may be a nested list or a list literal, to a numeric array."""
-    if isinstance(cell, str) and (items := read_list(cell)) is not None:
+    if isinstance(cell, str) and (items := parse_list(cell)) is not None:
         cell = items
     elif isinstance(cell, str) and "..." in cell and "[" in cell:
         raise CellError(row, cell, "which was truncated when printed. Save it with .tolist().")

@@ -42,7 +42,7 @@ def parse_dates(
             if first != second and max(first, second) <= 12 and is_date(strings.names[index]):
                 problem = _why_ambiguous(order)
                 raise CellError(first_row(strings, index), strings.names[index], problem)
-    values = [read_date(text, format, order) for text in strings.names]
+    values = [parse_date(text, format, order) for text in strings.names]
     if None in values:
         index = values.index(None)
         text = strings.names[index]
@@ -50,7 +50,7 @@ def parse_dates(
     return Dates(np.array(values, dtype=np.float64)[strings.codes], order)
 
 
-def read_date(text: str, format: str | None, order: DateOrder | None) -> float | None:
+def parse_date(text: str, format: str | None, order: DateOrder | None) -> float | None:
     """Parse one date, giving NaN if it is missing and None if invalid. No offset means UTC."""
     if is_missing(text):
         return float("nan")
@@ -69,7 +69,7 @@ def read_date(text: str, format: str | None, order: DateOrder | None) -> float |
 def is_date(text: str) -> bool:
     """Tell whether the text is a date, with either the day or the month first."""
     return not is_missing(text) and any(
-        read_date(text, None, order) is not None for order in ("day_first", "month_first")
+        parse_date(text, None, order) is not None for order in ("day_first", "month_first")
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "?", "\\n"})
-TRUTHS = {"true": 1.0, "false": 0.0}
+BOOLEANS = {"true": 1.0, "false": 0.0}
 _CURRENCIES = "$\u20ac\u00a3\u00a5\u20b9"
 _MAX_LENGTH = 1000
 
@@ -73,7 +73,7 @@ def parse_quantity(text: str, decimal: str = ".") -> Quantity | None:
     return _amount(plain) or _duration(plain)
 
 
-def read_number(text: str, decimal: str = ".") -> float | None:
+def parse_number(text: str, decimal: str = ".") -> float | None:
     """Parse a number with this decimal mark, giving NaN if missing and None if in doubt."""
     if is_missing(text):
         return math.nan
@@ -85,7 +85,7 @@ def is_number(text: str) -> bool:
     """Tell whether this is a number, percentage, amount or duration, with either decimal mark."""
     if _SHORT_DECIMAL.fullmatch(text):
         return True
-    return not is_missing(text) and any(read_number(text, decimal) is not None for decimal in ".,")
+    return not is_missing(text) and any(parse_number(text, decimal) is not None for decimal in ".,")
 
 
 def may_be_number(text: str) -> bool:
@@ -122,7 +122,7 @@ def why_not_a_number(text: str) -> str:
     """Finish the message for a cell that could not be parsed as a finite number."""
     if text.strip().lstrip("+-\u2212").lower() in ("inf", "infinity", "\u221e"):
         return "which is infinite. Give a finite number, or leave the cell empty."
-    if math.isinf(read_number(text) or read_number(text, ",") or 0):
+    if math.isinf(parse_number(text) or parse_number(text, ",") or 0):
         return "which is too large to hold. Give a finite number, or leave the cell empty."
     if parse_quantity(text):
         return "whose letter may be a unit or part of a code. Write the number in full."

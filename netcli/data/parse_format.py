@@ -11,7 +11,7 @@ from itertools import chain
 from netcli.data.cells import CellError, DateOrder
 from netcli.data.dates import days_and_months, infer_order
 from netcli.data.numerals import (
-    TRUTHS,
+    BOOLEANS,
     Quantity,
     decimal_in,
     infer_decimal,
@@ -163,8 +163,8 @@ class ParseFormat:
         """Parse one cell, and record its kind, currency and suffix."""
         if is_missing(text):
             return Quantity(math.nan)
-        if self._table.is_inference and text.lower() in TRUTHS:
-            return Quantity(TRUTHS[text.lower()])
+        if self._table.is_inference and text.lower() in BOOLEANS:
+            return Quantity(BOOLEANS[text.lower()])
         quantity = parse_quantity(text, self.decimal or ".")
         if problem := self._problem(text, quantity):
             raise CellError(index, text, problem)

@@ -340,9 +340,9 @@ class Batch:
             else:
                 yield self._decode_base64(text, row, column)
 
-    def are_parsed(self, column: int) -> NDArray[np.bool_]:
+    def are_typed_numbers(self, column: int) -> NDArray[np.bool_]:
         """Tell which cells are typed numbers or NaN, whose original text has been lost."""
-        return np.full(self.rows, self.column(column).are_parsed())
+        return np.full(self.rows, self.column(column).are_typed_numbers())
 
     def verbatim(self, column: int) -> Any:
         """Return the cells unchanged, in a form that the writers accept."""

@@ -26,7 +26,7 @@ _opened: ContextVar[ExitStack | None] = ContextVar("opened files", default=None)
 _BLANKS = b' \t\r\n\v\f,;|"'
 # Seconds that a chunk may take to fill: long enough for bulk data, which then always comes in the
 # same chunks, and after a pause short enough for a writer that waits for each prediction.
-_PATIENCE, _PATIENCE_AFTER_PAUSE = 0.1, 0.001
+_FILL_TIMEOUT, _FILL_TIMEOUT_AFTER_PAUSE = 0.1, 0.001
 _PIECES_AHEAD = 32
 
 
@@ -289,7 +289,9 @@ def pipe_chunks(file: IO[bytes], size: int) -> Iterator[tuple[bytes, bool]]:
         while True:
             piece = reader.piece(None) if is_idle else None
             pending += piece or b""
-            deadline = time.monotonic() + (_PATIENCE_AFTER_PAUSE if is_paused else _PATIENCE)
+            deadline = time.monotonic() + (
+                _FILL_TIMEOUT_AFTER_PAUSE if is_paused else _FILL_TIMEOUT
+            )
             while piece != b"" and len(pending) < size:
                 if (piece := reader.piece(max(deadline - time.monotonic(), 0))) is None:
                     break

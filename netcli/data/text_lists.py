@@ -36,7 +36,7 @@ _NULLS = frozenset({"None", "null", "NULL", "nan"})
 _COLLECTIONS = (list, tuple, set, frozenset, dict)
 
 
-def read_list(text: str) -> list[Any] | None:
+def parse_list(text: str) -> list[Any] | None:
     """Parse a list literal of numbers, as JSON, Python, NumPy or PostgreSQL writes it.
 
     Lists may be nested, and a missing number is None. Any other text gives None.
@@ -100,10 +100,10 @@ def split_text(text: str, separator: str | None) -> list[str] | None:
     # A sentence such as [ 1 ] has brackets among its words.
     if separator == SPACE and re.fullmatch(r"""(?s)[\[{(]\s(?!.*['"],).*\s\S+(?<!\d\])""", text):
         return text.split()
-    if (items := read_label_list(text, allows_bare=separator in (None, ","))) is not None:
+    if (items := parse_label_list(text, allows_bare=separator in (None, ","))) is not None:
         return items
     if re.match(r"""[\[{][\[{\s]*['"]""", text):
-        raise ValueError('which is not a whole, flat list. Write it like ["a", "b"].')
+        raise ValueError('which is not a complete, flat list. Write it like ["a", "b"].')
     if separator is None:
         for mark in filter(text.__contains__, SEPARATORS):
             raise ValueError(
@@ -114,7 +114,7 @@ def split_text(text: str, separator: str | None) -> list[str] | None:
     return [item.strip() for item in text.split(None if separator == SPACE else separator)]
 
 
-def read_label_list(text: str, *, allows_bare: bool = True) -> list[str] | None:
+def parse_label_list(text: str, *, allows_bare: bool = True) -> list[str] | None:
     """Parse a flat list literal of labels, as JSON, Python, NumPy or PostgreSQL writes it.
 
     Any other text gives None. Without `allows_bare`, words must be in quotes.

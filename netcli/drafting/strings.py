@@ -14,7 +14,7 @@ from netcli.arrays import Array
 from netcli.data.dates import is_date
 from netcli.data.names import canonical_label
 from netcli.data.numerals import is_missing, is_number
-from netcli.data.text_lists import SEPARATORS, read_label_list, read_list, split_text
+from netcli.data.text_lists import SEPARATORS, parse_label_list, parse_list, split_text
 from netcli.drafting import labels
 from netcli.drafting.column import ColumnSample
 from netcli.features.tokens import WORD
@@ -64,7 +64,7 @@ _FORMATS: Sequence[tuple[str, Callable[[str], object], str]] = (
     ("JSON objects", partial(re.fullmatch, _JSON), "give each field a column"),
     ("key=value pairs", partial(re.fullmatch, _SETTINGS), "give each key a column"),
     ("ranges", is_interval, "give each end a column"),
-    ("lists of numbers among other cells", read_list, "empty the other cells"),
+    ("lists of numbers among other cells", parse_list, "empty the other cells"),
     ("times with no date", partial(re.fullmatch, _TIME), "write them as hours:minutes:seconds"),
     ("ranges or pairs", partial(re.fullmatch, _RANGE), "give each end a column"),
     (
@@ -141,7 +141,7 @@ def detect_sets(column: ColumnSample) -> SetColumn | None:
     if not column.holds_strings or not column.present.any() or column.declared not in (None, "set"):
         return None
     cells = column.sample_distinct()
-    lists = [items for items in map(read_label_list, cells) if items is not None]
+    lists = [items for items in map(parse_label_list, cells) if items is not None]
     are_labels = column.declared or not all(map(is_number, filter(None, chain(*lists))))
     if 2 * len(lists) > len(cells) and are_labels:
         others = "".join(cell for cell in cells if not cell.startswith(("[", "{", "(")))

@@ -105,7 +105,8 @@ class Class(Encoder, type="class"):
         return counts, [
             index
             for index in numeric
-            if cells.source.is_data_frame and cells.batch.are_parsed(cells.columns[index]).all()
+            if cells.source.is_data_frame
+            and cells.batch.are_typed_numbers(cells.columns[index]).all()
         ]
 
     def finish(self, summary: _Counts) -> Self:
@@ -234,7 +235,7 @@ def _restore_labels(
     new_codes = np.arange(len(names))
     new_codes[list(lost)] = range(len(names), len(names) + len(lost))
     for column in {owners[code] for code in lost}:
-        rows = cells.batch.are_parsed(cells.columns[column])
+        rows = cells.batch.are_typed_numbers(cells.columns[column])
         codes[rows, column] = new_codes[codes[rows, column]]
     for code, (likeliest, *others) in lost.items():
         if others:

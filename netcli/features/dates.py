@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from netcli.arrays import Array, Sizes, Values
-from netcli.data.dates import DAY, is_date, read_date
+from netcli.data.dates import DAY, is_date, parse_date
 from netcli.data.source import Batch, CellShape, DateOrder, Dates
 from netcli.errors import NetcliError
 from netcli.features.base import Cells, ColumnNotices, Encoder, MissingWords, rows_without
@@ -128,7 +128,7 @@ def dates_or_missing(
     """Read a column of dates, with NaN for each of `words`."""
 
     def is_value(text: str) -> bool:
-        return read_date(text, format, None) is not None if format else is_date(text)
+        return parse_date(text, format, None) is not None if format else is_date(text)
 
     if not words:
         return batch.dates(column, format, usual)

@@ -19,7 +19,7 @@ from netcli.arrays import (
     steps_of,
     value_count,
 )
-from netcli.data.numerals import TRUTHS, may_be_number
+from netcli.data.numerals import BOOLEANS, may_be_number
 from netcli.data.source import Batch, CellShape
 from netcli.errors import NetcliError, counted, quoted
 from netcli.features.base import (
@@ -284,7 +284,7 @@ def _soft_clip(table: Array) -> None:
 def numbers_or_missing(words: MissingWords, batch: Batch, column: int) -> Array:
     """Read a column of single numbers, with NaN for each of `words`."""
     # Most batches hold no word, and are read in bulk. But a word such as 5k would pass unnoticed.
-    if words == "any" or not any(may_be_number(word) or word.lower() in TRUTHS for word in words):
+    if words == "any" or not any(may_be_number(word) or word.lower() in BOOLEANS for word in words):
         with suppress(NetcliError):
             return batch.numbers([column])[:, 0]
     values, rows = np.full(batch.rows, np.nan), rows_without(words, batch, column, may_be_number)

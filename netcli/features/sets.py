@@ -11,7 +11,7 @@ from netcli.arrays import Array, Sizes, Values
 from netcli.data.cells import factorize
 from netcli.data.names import canonical_label
 from netcli.data.source import Categories, CellShape, Lists
-from netcli.data.text_lists import read_label_list
+from netcli.data.text_lists import parse_label_list
 from netcli.errors import NetcliError, counted
 from netcli.features.base import Cells, Codec, ColumnNotices, Encoder, Reads
 from netcli.features.labels import (
@@ -55,7 +55,7 @@ def holds_lists(cells: Cells) -> bool:
         return True
     first = cells.batch.take(np.arange(min(cells.batch.rows, _ROWS_CHECKED)))
     texts = list(filter(None, map(str.strip, first.texts(cells.columns[0]))))
-    return 2 * sum(read_label_list(text) is not None for text in texts) > len(texts)
+    return 2 * sum(parse_label_list(text) is not None for text in texts) > len(texts)
 
 
 class SetCodec(Codec):

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import netcli
-from netcli.data.numerals import read_number
+from netcli.data.numerals import parse_number
 from netcli.data.opening import open_source
 from tests.data.reading import notices, texts
 from tests.shell import write
@@ -43,7 +43,7 @@ def test_a_first_training_takes_a_mark_from_its_neighbours_and_stores_it(cli, en
      (" $ -   ", ".", 0), ("$-", ".", 0), ("-   €", ",", 0), ("-", ".", None), ("-$", ".", 0)],
 )  # fmt: skip
 def test_dashes_in_prices(text, mark, value):
-    assert read_number(text, mark) == value
+    assert parse_number(text, mark) == value
 
 
 @pytest.mark.parametrize("word", ["5k", "10%", "0:00:00", "$ -", "True"])

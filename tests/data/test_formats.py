@@ -81,7 +81,7 @@ def test_npz_gives_named_columns(table):
         ("x.npy", saved(np.save, np.array([1j])), "not a real number"),
         ("x.npz", saved(np.savez, x=np.array([{}])), 'array "x": .*pickled'),
         ("x.npz", saved(np.savez, x=MATRIX, y=[1]), '"y" has 1 row, but "x" has 3'),
-        ("x.npz", b"1,2\n", "not a whole NPZ file"),
+        ("x.npz", b"1,2\n", "not a complete NPZ file"),
         ("x.parquet", b"a,b\n1,2\n", "cannot read this as Parquet"),
         ("x.parquet", as_parquet(a=[1, 2, float("inf")]), 'row 3: column "a" .* infinite'),
         ("x.xlsx", b"PK\x03\x04" + bytes(40), "cannot read this zip file"),

@@ -24,7 +24,7 @@ LONG_ENOUGH = 60  # Seconds. Only a failure takes them.
 @pytest.fixture
 def conversation(monkeypatch):
     """Writes pieces to standard input one at a time, and gives the rows that each sets free."""
-    monkeypatch.setattr("netcli.data.streams._PATIENCE", 0.001)
+    monkeypatch.setattr("netcli.data.streams._FILL_TIMEOUT", 0.001)
 
     def converse(pieces, expected, **options):
         reader, writer = os.pipe()

@@ -108,7 +108,7 @@ def test_info_lists_a_safetensors_file_of_any_type(cli):
 def test_info_lists_an_npz_file(cli):
     np.savez_compressed("w.npz", w=np.ones((4, 2), np.float16))
     assert cli.json("info w.npz --json") == {"tensors": {"w": {"shape": [4, 2], "type": "float16"}}, "values": 8}  # fmt: skip
-    assert "not a whole NPZ file" in cli.error(f"info {write('bad.npz', 'text')}")
+    assert "not a complete NPZ file" in cli.error(f"info {write('bad.npz', 'text')}")
 
 
 def test_a_size_that_is_missing_points_to_the_tensors_that_no_layer_takes(cli):

@@ -211,7 +211,7 @@ def _parse_record(text: str, name: str, line: int) -> Any:
         cause = "it nests too deeply" if isinstance(error, RecursionError) else error
         raise NetcliError(
             f"this line is not one JSON value ({getattr(error, 'msg', cause)}). "
-            "Give one whole example on each line, or one list with an object for each.",
+            "Give one complete example on each line, or one list with an object for each.",
             Place(name, line + getattr(error, "lineno", 1) - 1, getattr(error, "colno", None)),
         ) from None
 

@@ -17,7 +17,7 @@ from netcli.errors import NetcliError, quoted
 
 NPY_MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 4 << 20  # NumPy's own limit leaves room for only some 500 fields.
-_DAMAGED_NPZ = "this is not a whole NPZ file ({}). Save it with numpy.savez."
+_DAMAGED_NPZ = "this is not a complete NPZ file ({}). Save it with numpy.savez."
 Member = TypeVar("Member")
 
 

@@ -9,10 +9,10 @@ from typing import Literal
 
 from netcli.data.dates import is_date
 from netcli.data.names import TEXT_COLUMN, LabelIndex, canonical_label, name_key
-from netcli.data.numerals import is_bare_number, is_missing, is_number, read_number
+from netcli.data.numerals import is_bare_number, is_missing, is_number, parse_number
 from netcli.data.source import Expected, ExpectedColumn
 from netcli.data.text.dialect import ParsedRow
-from netcli.data.text_lists import read_list
+from netcli.data.text_lists import parse_list
 
 Row = Sequence[str]
 # The "likely" verdicts are taken with a notice. "unsure" means that the evidence conflicts.
@@ -82,7 +82,7 @@ def is_value(cell: str) -> bool:
 def _is_value(cell: str) -> bool:
     if not re.search(r"\d", cell):
         return False
-    return is_number(cell) or is_date(cell.strip()) or read_list(cell) is not None
+    return is_number(cell) or is_date(cell.strip()) or parse_list(cell) is not None
 
 
 # Finding a table's layout asks about each of its first cells many times.
@@ -267,7 +267,7 @@ def _is_integer(cell: str) -> bool:
 
 
 def _rises_evenly(cells: Row) -> bool:
-    numbers = [read_number(cell) for cell in cells]
+    numbers = [parse_number(cell) for cell in cells]
     steps = {round((b or 0) - (a or 0), 6) for a, b in pairwise(numbers)}
     return None not in numbers and len(steps) <= 1 and all(step > 0 for step in steps)
 

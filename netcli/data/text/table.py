@@ -19,7 +19,7 @@ from netcli.data.text.blocks import BlockRows, read_blocks
 from netcli.data.text.column import TextColumn, TextStyle, cast_columns
 from netcli.data.text.sniffer import TableLayout, sniff_layout
 from netcli.data.text.totals import Subtotals, ends_with_totals, notes_below
-from netcli.data.text_lists import read_list
+from netcli.data.text_lists import parse_list
 from netcli.errors import NetcliError, Place, counted
 from netcli.notices import notify
 from netcli.system.prefetch import prefetch
@@ -180,7 +180,7 @@ def _columns_of_lists(rows: Sequence[Sequence[str]]) -> list[int]:
     return [
         index
         for index, cells in enumerate(zip(*rows, strict=True))
-        if re.search(r"[\[({]", "".join(cells)) and any(read_list(c) is not None for c in cells)
+        if re.search(r"[\[({]", "".join(cells)) and any(parse_list(c) is not None for c in cells)
     ]
 
 

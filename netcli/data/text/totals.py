@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pyarrow import compute as pc
 
 from netcli.data import arrow
-from netcli.data.numerals import decimal_in, infer_decimal, is_missing, is_number, read_number
+from netcli.data.numerals import decimal_in, infer_decimal, is_missing, is_number, parse_number
 from netcli.data.text.blocks import BlockRows
 from netcli.data.text.column import cast_numbers
 from netcli.data.text.header import is_value
@@ -263,7 +263,7 @@ def ends_with_totals(
         index: decimal_in(cells[index]) or decimal for index in numeric[:_MAX_COLUMNS_SUMMED]
     }
     totals = np.array(
-        [read_number(cells[index], decimals[index]) for index in decimals], dtype=float
+        [parse_number(cells[index], decimals[index]) for index in decimals], dtype=float
     )
     with np.errstate(all="ignore"):
         above = _values(last, decimals)[:-1]
@@ -308,4 +308,4 @@ def _numbers(cells: pa.Array, decimal: str) -> NDArray[np.float64]:
     if (values := cast_numbers(cells, decimal)) is not None:
         return values
     codes, names = arrow.factorize(cells)
-    return np.array([read_number(name, decimal) for name in names], dtype=np.float64).take(codes)
+    return np.array([parse_number(name, decimal) for name in names], dtype=np.float64).take(codes)
