@@ -128,7 +128,7 @@ class Subtotals:
         """Parse a block's numeric columns, with the decimal marks that the first rows show."""
         if self._decimals is None:
             columns = enumerate(zip(*self._sample, strict=True))
-            numeric = ((index, cells) for index, cells in columns if any(map(is_number, cells)))
+            numeric = ((i, cells) for i, cells in columns if any(map(is_number, set(cells))))
             self._decimals = {
                 index: infer_decimal(cells) or self._decimal()
                 for index, cells in islice(numeric, _MAX_CAPTION_COLUMNS)
