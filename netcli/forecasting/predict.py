@@ -99,7 +99,7 @@ def _forecastable_groups(encoder: WindowEncoder, table: SeriesTable, grid: Grid)
     else:
         is_over = grid.times.instants[grid.lasts[groups] + grid.horizon] <= ends.max()
         _notify(
-            table, groups[is_over], "ends early, so its whole forecast lies in the others' past"
+            table, groups[is_over], "ends early, so its entire forecast lies in the others' past"
         )
     short = groups[(grid.lasts - grid.firsts + 1)[groups] < encoder.history]
     fact = f"is shorter than the history of {encoder.history:,} steps"

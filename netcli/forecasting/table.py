@@ -104,7 +104,7 @@ class SeriesTable:
         if (gaps[is_same] > 0).any():
             return find_step(self.times, gaps[is_same & (gaps > 0)])
         self._refuse_duplicates(is_same)
-        message = "no series has two times, so there is nothing to learn. Check the time and group."
+        message = "no series has two times, so there is nothing to fit. Check the time and group."
         raise NetcliError(message, self.source.name)
 
     def _count_steps(self, is_same: Array, is_given: bool) -> Array:
@@ -293,7 +293,7 @@ class Grid:
         if not len(origins := self.origins(history)):
             longest = counted(int((self.lasts - self.firsts).max()) + 1, "step")
             raise NetcliError(
-                f"no series is long enough to learn from: the longest has {longest}, and the "
+                f"no series is long enough to train on: the longest has {longest}, and the "
                 f"horizon alone takes {self.horizon:,}. Give more rows, or a shorter horizon.",
                 place,
             )

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 # Named columns of results, as the writers take them. A column may be columns by name in turn.
 Fields = dict[str, Any]
+# Where a flattened target holds an image, and that image's [channels, height, width].
+ImageSpan = tuple[slice, Sizes]
 
 
 class Decoder(Codec, family="decoder"):
@@ -207,13 +209,6 @@ class Explainable(Head):
         `original` holds the predictions for those rows before they were perturbed.
         """
         return predictions.reshape(-1, self.width)
-
-
-class ImageSpan(NamedTuple):
-    """Where a flattened target holds an image, and its [channels, height, width]."""
-
-    span: slice
-    sizes: Sizes
 
 
 class HasImageTargets:

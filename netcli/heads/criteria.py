@@ -121,7 +121,7 @@ class DistributionCriterion(Criterion):
         return self.loss.soft_loss_and_gradient(logits, wanted, scale, self._axis_in(outputs))
 
     def activate(self, logits: Values) -> Array:
-        if self.sizes == (value_count(self.sizes),):
+        if self.sizes == (value_count(self.sizes),):  # Several times faster where classes are few.
             return softmax_rows(steps_of(logits))
         return softmax_along(self._axis_in(logits), steps_of(logits))
 

@@ -60,7 +60,7 @@ class ImageHead(PlainHead, HasImageTargets):
     takes_sequences = False
 
     def image_span(self, input_index: int, sizes: Sizes) -> ImageSpan | None:
-        return ImageSpan(slice(None), (1, *self.sizes)) if len(self.sizes) == 2 else None
+        return (slice(None), (1, *self.sizes)) if len(self.sizes) == 2 else None
 
     def images(self, predictions: Values) -> Array:
         return as_images(self, predictions)

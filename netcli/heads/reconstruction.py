@@ -53,7 +53,7 @@ class ReconstructionHead(Explainable, HasImageTargets):
 
     def image_span(self, input_index: int, sizes: Sizes) -> ImageSpan | None:
         start = sum(value_count(feature.sizes) for feature in self.features[:input_index])
-        return ImageSpan(slice(start, start + math.prod(sizes)), sizes)
+        return slice(start, start + math.prod(sizes)), sizes
 
     @cached_property
     def criterion(self) -> Criterion:

@@ -21,7 +21,7 @@ from netcli.arrays import (
     steps_of,
     with_steps,
 )
-from netcli.data.images import IMAGE_SUFFIXES, STRETCHED, Framing, fit_mask, load_mask
+from netcli.data.images import IMAGE_SUFFIXES, STRETCHED, fit_mask, load_mask
 from netcli.data.names import canonical_label
 from netcli.data.numerals import is_number
 from netcli.data.text_lists import SPACE
@@ -48,7 +48,6 @@ from netcli.heads.criteria import Criterion, repeat_weights, require_equal_lengt
 from netcli.heads.labels import (
     ClassCriterion,
     Classifier,
-    LabelDecoder,
     label_origin,
     unknown_label_error,
 )
@@ -110,15 +109,11 @@ class StepCriterion(Criterion):
         return _shaped_like(steps_of(logits), table, self.batch_axis)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class StepLabelHead(Classifier, HasImageTargets):
     """A classifier of each step or pixel.
 
     Its targets are class indices, in the output's shape less the axis of labels.
     """
-
-    decoder: LabelDecoder
-    framing: Framing = STRETCHED  # As the input's images are fitted, so that masks stay aligned.
 
     @property
     def _batch_axis(self) -> int:
@@ -163,8 +158,7 @@ class StepLabelHead(Classifier, HasImageTargets):
 
     def solved(self, sizes: Sizes, features: Sequence[Feature]) -> Self:
         self._require_axis(sizes)
-        framings = (x.encoder.framing for x in features if isinstance(x.encoder, Image))
-        head = replace(self, sizes=sizes, features=features, framing=next(framings, self.framing))
+        head = super().solved(sizes, features)
         last = self.last_layer
         if isinstance(last, Softmax) and last.axis % len(sizes) != head._axis:
             raise NetcliError(
@@ -215,9 +209,7 @@ class StepLabelHead(Classifier, HasImageTargets):
         mask = self._target_sizes
         if mask == (math.prod(sizes[1:]),):
             mask = sizes[1:]
-        return (
-            None if len(mask) < 2 or is_varying(mask) else ImageSpan(slice(None), (1, *mask)[-3:])
-        )
+        return None if len(mask) < 2 or is_varying(mask) else (slice(None), (1, *mask)[-3:])
 
     def _class_indices(self, names: Sequence[str]) -> Array:
         """Look up each name's class. Where the labels are words, an integer is an index."""
@@ -243,7 +235,9 @@ class StepLabelHead(Classifier, HasImageTargets):
         elif found in ((math.prod(sizes),), tuple(size for size in sizes if size != 1)):
             return indices.reshape(sizes)
         elif len(sizes) == 2 and is_file:
-            return fit_mask(indices, (sizes[0], sizes[1]), self.framing, _UNLABELLED)
+            # A mask is cropped or padded as the input's images are, so that they stay aligned.
+            framings = (x.encoder.framing for x in self.features if isinstance(x.encoder, Image))
+            return fit_mask(indices, (sizes[0], sizes[1]), next(framings, STRETCHED), _UNLABELLED)
         elif len(sizes) == len(found) == 2 and found[0] * sizes[1] == found[1] * sizes[0]:
             return fit_mask(indices.reshape(found), (sizes[0], sizes[1]), STRETCHED, _UNLABELLED)
         held = counted(indices.size, "label") if len(found) < 2 else f"shape {describe(found)}"
@@ -384,8 +378,8 @@ def _as_step_targets(arrays: Sequence[Array], cells: Cells, first_row: int) -> S
     for fraction in values[values % 1 > 0][:1]:
         row = next(index for index, array in enumerate(arrays) if fraction in array)
         message = (
-            f"holds {fraction:g}, but a label at each step is a word or a whole number. "
-            "To learn from probabilities, remove the decoder."
+            f"holds {fraction:g}, but a label at each step is a word or an integer. "
+            "To train on probabilities, remove the decoder."
         )
         raise cells.error(first_row + row, 0, message)
     names = ["" if math.isnan(value) else str(int(value)) for value in values.tolist()]

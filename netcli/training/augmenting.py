@@ -56,10 +56,10 @@ def _image_span(head: Head, input_index: int, sizes: Sizes) -> ImageSpan | None:
     if head.labels or is_varying(head.sizes):
         return None
     if is_image(head.sizes):
-        return ImageSpan(slice(None), head.sizes)
+        return slice(None), head.sizes
     pixels = math.prod(sizes[1:])
     if head.width in (pixels, math.prod(sizes)):
-        return ImageSpan(slice(None), (head.width // pixels, *sizes[1:]))
+        return slice(None), (head.width // pixels, *sizes[1:])
     return None
 
 
