@@ -180,7 +180,7 @@ class NetEstimator(BaseEstimator):
         ).spec()
 
     def _table(self, rows: Table) -> Table:
-        """Name the columns: by their own names if those are like `fit`'s, or else by position."""
+        """Convert `X` to named columns, using its own names if it can, or else those of `fit`."""
         if not self._reads_columns:
             return rows
         columns, names = _columns_of(rows), _column_names(rows)
@@ -407,6 +407,7 @@ def _as_seed(random_state: int | np.random.RandomState | None) -> int | None:
 
 
 def _leaf_arrays(field: Any) -> Sequence[Array]:
+    """List the arrays in a field of predictions, which may be nested by output and by target."""
     if isinstance(field, dict):
         return [column for each in field.values() for column in _leaf_arrays(each)]
     return [field]

@@ -13,7 +13,7 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 _FLAG = r"(?<![\w-])(?:--[a-z]+(?:-[a-z]+)*|-o)(?![\w-])"
-_OTHER_NAMES = {"-o": "output", "--set": "overrides", "--as": "as_", "--from": "from_"}
+_IRREGULAR_KEYWORDS = {"-o": "output", "--set": "overrides", "--as": "as_", "--from": "from_"}
 # The reading options that are true or false, each with its two flags.
 _SWITCHES = {
     "day_first": {True: "--day-first", False: "--month-first"},
@@ -38,9 +38,10 @@ def reading_flags(read: ReadOptions) -> list[str]:
 def translating_flags(
     *others: Callable[..., object],
 ) -> Callable[[Callable[_Arguments, _Result]], Callable[_Arguments, _Result]]:
-    """Add a note to a function's errors, with its keyword for each flag that they name.
+    """Make a decorator that annotates errors with the Python keyword for each flag that they name.
 
-    A traceback shows the note, and a command does not. The function takes `others`' keywords too.
+    A traceback shows the note, and a command does not. `others` are the functions to which the
+    decorated one passes its `**options`.
     """
 
     def decorate(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -57,7 +58,7 @@ def translating_flags(
                 }
                 # The place may be a flag too, as with a value that --set gave.
                 flags = dict.fromkeys(re.findall(_FLAG, f"{error.place} {error.message}"))
-                keywords = {flag: _in_python(flag, defaults) for flag in flags}
+                keywords = {flag: _keyword_for(flag, defaults) for flag in flags}
                 if pairs := [f"{flag} is `{word}`" for flag, word in keywords.items() if word]:
                     error.add_note(f"In Python, {'; '.join(pairs)}.")
                 raise
@@ -67,9 +68,9 @@ def translating_flags(
     return decorate
 
 
-def _in_python(flag: str, defaults: Mapping[str, object]) -> str | None:
-    """Spell `flag` as a keyword of a function with these `defaults`; None if it has no such one."""
-    name = _OTHER_NAMES.get(flag, flag.removeprefix("--").replace("-", "_"))
+def _keyword_for(flag: str, defaults: Mapping[str, object]) -> str | None:
+    """Translate a flag to a keyword argument, or to None if `defaults` has no such keyword."""
+    name = _IRREGULAR_KEYWORDS.get(flag, flag.removeprefix("--").replace("-", "_"))
     if name in defaults:
         return f"{name}={'True' if defaults[name] is False else '...'}"
     reading = {

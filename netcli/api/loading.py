@@ -34,7 +34,7 @@ AUTO_DETECT = ReadOptions()
 
 
 class NamedTable(NamedTuple):
-    """An in-memory table that messages should refer to in its caller's terms."""
+    """An in-memory table, with the name and the row numbers that messages should use for it."""
 
     table: Table
     name: str

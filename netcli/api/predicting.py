@@ -73,7 +73,7 @@ def predict(
         )
     elif format is not None:
         raise UsageError("a format needs the `output` to write.")
-    layer = None if layer is None else str(layer)  # One with no name goes by its position.
+    layer = None if layer is None else str(layer)  # An unnamed layer is given by its index.
     options = PredictOptions(
         as_list(keep), as_, top, threshold, explain, interval, layer, batch_size
     )

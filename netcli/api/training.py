@@ -71,10 +71,10 @@ def train(
 ) -> Model:
     """Train a spec or a model, and return a new model.
 
-    `net` stays as it is, and the settings override its spec's. `overrides` has values for paths
-    into the spec, such as "layers.hidden.size". `validation` is a fraction of the rows, or data of
-    its own. With `output`, the model is saved there. Beside it are kept the model that it replaces,
-    and checkpoints for `resume`.
+    `net` is not modified, and the settings override its spec's. `overrides` maps paths into the
+    spec, such as "layers.hidden.size", to values. `validation` is a fraction of the rows, or a
+    separate data set. With `output`, the model is saved there, with a backup of the model that it
+    replaces and checkpoints for `resume`.
     """
     run = TrainingRun(SINGLE_PROCESS, **locals())
     model = run.train()
@@ -151,7 +151,7 @@ class TrainingRun:
         return result.model
 
     def note_previous(self) -> None:
-        """Say where a model that was replaced is kept. The commands do so in their summary."""
+        """Say where a replaced model was backed up. The commands say so in their summary."""
         if self.destination:
             self.destination.note_previous()
 

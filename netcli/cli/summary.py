@@ -24,7 +24,7 @@ _MAX_CONFUSION_CLASSES = 20
 
 
 def training_summary(model: Model) -> str:
-    """Say how a model was trained, set its scores beside the baseline's, and give any advice."""
+    """Describe a model's training, its scores beside the baseline's, and any advice."""
     record, noun = model.record, model.example_noun
     lines = [_describe_run(record, noun, len(model.networks))]
     if "scores" not in record:
@@ -140,7 +140,7 @@ def _evaluation_tables(output: str | None, scores: Scores) -> list[str]:
 
 def model_summary(model: Model) -> str:
     """Describe a model's inputs, outputs and layers, and how it was trained."""
-    facts, lines = model.summary(), []
+    summary, lines = model.summary(), []
     for feature in model.features:
         encoder = f", {feature.encoder.type} encoder" if feature.stated_encoder else ""
         columns = f", from {listed(feature.columns, 6)}" if feature.columns else ""
@@ -156,7 +156,7 @@ def model_summary(model: Model) -> str:
         if "scores" not in (model.training or {}):  # Or else the training summary has them.
             lines += [f"        {note}" for note in postprocessing.describe(head.postprocessors)]
     first = 0
-    for part in facts["blend"]:
+    for part in summary["blend"]:
         last = first + part["members"] - 1
         which = f"Member {first}" if first == last else f"Members {first} to {last}"
         lines += [
@@ -165,10 +165,10 @@ def model_summary(model: Model) -> str:
             _layer_table(model, part),
         ]
         first = last + 1
-    lines += [""] if facts["blend"] else ["", _layer_table(model, facts), ""]
-    members = f" in {facts['ensemble']} members" if facts["ensemble"] > 1 else ""
-    trainable = f"{facts['trainable_parameters']:,} trainable"
-    lines.append(f"{facts['parameters']:,} parameters{members}, {trainable}.")
+    lines += [""] if summary["blend"] else ["", _layer_table(model, summary), ""]
+    members = f" in {summary['ensemble']} members" if summary["ensemble"] > 1 else ""
+    trainable = f"{summary['trainable_parameters']:,} trainable"
+    lines.append(f"{summary['parameters']:,} parameters{members}, {trainable}.")
     if model.training:
         settings = model.training["settings"]
         loss = " + ".join(
@@ -186,7 +186,7 @@ def model_summary(model: Model) -> str:
     return "\n".join(lines)
 
 
-def _layer_table(model: Model, facts: dict[str, Any]) -> str:
+def _layer_table(model: Model, summary: dict[str, Any]) -> str:
     """Tabulate the layers of one net, from its part of `Model.summary`."""
     rows = [
         (
@@ -196,7 +196,7 @@ def _layer_table(model: Model, facts: dict[str, Any]) -> str:
             f"{layer['parameters']:,}" if layer["parameters"] else "",
             ", ".join(layer["frozen"]),
         )
-        for layer in _collapse_backbones(model, facts["layers"])
+        for layer in _collapse_backbones(model, summary["layers"])
     ]
     return table(("layer", "type", "output", "parameters", "frozen"), rows, (0, 1, 2, 4))
 

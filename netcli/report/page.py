@@ -47,7 +47,7 @@ def render_report(evaluation: Evaluation) -> bytes:
         tag("style", Html(files("netcli.report").joinpath("style.css").read_text("utf-8"))),
     )
     advised = _advice_cards(evaluation.model) if evaluation.is_from_training else []
-    top = [_header(evaluation), *_scores(evaluation), *advised]
+    top = [_header(evaluation), *_headline_scores(evaluation), *advised]
     body = tag("body", *top, tag("main", *_cards(evaluation)))
     page = f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
     return page.encode("utf-8", "backslashreplace")
@@ -72,12 +72,14 @@ def _cards(evaluation: Evaluation) -> list[Html]:
     others = [card for cards in by_output for card in cards[1:]]
     rest = [*_learning_curve_cards(model), *others, *_diagnostics_cards(model.training)]
     rest += [_network_card(model, network) for network in model.networks]
-    return model.signature.implementation("report_cards", _with_importance)(
+    return model.signature.implementation("report_cards", _with_importance_card)(
         evaluation, leading, rest
     )
 
 
-def _with_importance(evaluation: Evaluation, leading: list[Html], rest: list[Html]) -> list[Html]:
+def _with_importance_card(
+    evaluation: Evaluation, leading: list[Html], rest: list[Html]
+) -> list[Html]:
     """Put the card of feature importance between the heads' first cards and the rest."""
     model, cards = evaluation.model, [*leading, *rest]
     if all(len(fold.rows.positions) < 2 for fold in evaluation.folds):
@@ -97,11 +99,11 @@ def _header(evaluation: Evaluation) -> Html:
     targets, head = evaluation.model.signature.target_names, evaluation.model.heads[0]
     unnamed = "Reconstructing the input" if head.reconstructs else "Evaluation"
     title = ["Predicting ", names(targets, 3)] if targets else [unnamed]
-    return tag("header", tag("p.brand", "netcli report"), tag("h1", *title), _scored_on(evaluation))
+    return tag("header", tag("p.brand", "netcli report"), tag("h1", *title), _subtitle(evaluation))
 
 
-def _scored_on(evaluation: Evaluation) -> Html:
-    """Say which rows the scores were measured on, and so what they estimate."""
+def _subtitle(evaluation: Evaluation) -> Html:
+    """Say which rows the scores were measured on, and what they estimate."""
     record, noun = evaluation.model.training, evaluation.model.example_noun
     if not record or not evaluation.is_from_training:
         kind, rest = noun, " of the data given to eval."
@@ -113,7 +115,7 @@ def _scored_on(evaluation: Evaluation) -> Html:
     return tag("p", "Scored on ", tag("strong", counted(evaluation.scores["rows"], kind)), rest)
 
 
-def _scores(evaluation: Evaluation) -> Iterator[Html]:
+def _headline_scores(evaluation: Evaluation) -> Iterator[Html]:
     """Show the headline scores of each output."""
     record = evaluation.model.training if evaluation.is_from_training else None
     heads = evaluation.model.heads

@@ -12,11 +12,12 @@ import signal
 import socket
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Literal, cast
 from urllib.parse import urlsplit
 
 import uvicorn
@@ -118,8 +119,7 @@ class _Job:
     """One request in the queue: its memory use, its future, and whether its client has left."""
 
     body: bytearray = field(default_factory=bytearray)
-    body_bytes: int = 0  # As declared, or else as received so far.
-    reply_bytes: int = 0
+    sizes: Counter[str] = field(default_factory=Counter)  # Bytes for the "body" and the "reply".
     work: Future[Response] | None = None
     is_abandoned: threading.Event = field(default_factory=threading.Event)
 
@@ -141,7 +141,7 @@ class _PredictEndpoint:
             if self._handler.is_quick(job.body, content_type):  # A thread is a third slower.
                 response = self._response(job, content_type)
             else:
-                is_large = job.body_bytes > _LARGE_BODY_BYTES
+                is_large = job.sizes["body"] > _LARGE_BODY_BYTES
                 threads = self._thread_for_large if is_large else self._threads
                 job.work = threads.submit(self._response, job, content_type)
                 response = await _unless_disconnected(job.work, receive)
@@ -173,32 +173,30 @@ class _PredictEndpoint:
             job.body = bytearray()  # A cancelled job stays in its executor's queue until its turn.
 
     async def _receive_body(self, request: Request, job: _Job) -> None:
-        self._reserve_body(job, int(request.headers.get("content-length", 0)))
+        self._reserve(job, "body", int(request.headers.get("content-length", 0)))
         try:
             async with asyncio.timeout(_TRANSFER_SECONDS):
                 async for chunk in request.stream():
                     job.body += chunk
-                    if len(job.body) > job.body_bytes:
-                        self._reserve_body(job, len(job.body))
+                    if len(job.body) > job.sizes["body"]:
+                        self._reserve(job, "body", len(job.body))
         except TimeoutError:
             message = f"the body did not all come within {_TRANSFER_SECONDS} seconds."
             raise HTTPException(408, f"{message} Send it again.") from None
 
-    def _reserve_body(self, job: _Job, size: int) -> None:
-        """Reserve queue memory for a body, or refuse the request."""
-        _require_at_most(MAX_BODY_BYTES, size, "body")
-        job.body_bytes = size
+    def _reserve(self, job: _Job, part: Literal["body", "reply"], size: int) -> None:
+        """Reserve queue memory for a job's body or reply, or refuse the request."""
+        limit, queue_limit, plural = {
+            "body": (MAX_BODY_BYTES, _MAX_QUEUED_BODY_BYTES, "requests"),
+            "reply": (_MAX_REPLY_BYTES, _MAX_QUEUED_REPLY_BYTES, "replies"),
+        }[part]
+        if size > limit:
+            message = f"a {part} can be at most {limit >> 20} MB. Send fewer rows at a time."
+            raise HTTPException(413, message)
+        job.sizes[part] = size
         jobs = self.jobs.copy() if size > _SMALL_BYTES else ()
-        if sum(other.body_bytes for other in jobs) > _MAX_QUEUED_BODY_BYTES:
-            raise _busy(f"{_MAX_QUEUED_BODY_BYTES >> 20} MB of requests")
-
-    def _reserve_reply(self, job: _Job, size: int) -> None:
-        """Reserve queue memory for a reply, or refuse the request."""
-        _require_at_most(_MAX_REPLY_BYTES, size, "reply")
-        job.reply_bytes = size
-        jobs = self.jobs.copy() if size > _SMALL_BYTES else ()
-        if sum(other.reply_bytes for other in jobs) > _MAX_QUEUED_REPLY_BYTES:
-            raise _busy(f"{_MAX_QUEUED_REPLY_BYTES >> 20} MB of replies")
+        if sum(other.sizes[part] for other in jobs) > queue_limit:
+            raise _busy(f"{queue_limit >> 20} MB of {plural}")
 
     def _response(self, job: _Job, content_type: str) -> Response:
         """Compute the whole response, turning bad input and exceeded limits into errors."""
@@ -209,7 +207,7 @@ class _PredictEndpoint:
                 with closing(pieces):  # Within the contexts that it began in.
                     for piece in pieces:
                         raise_if_cancelled()
-                        self._reserve_reply(job, job.reply_bytes + len(piece))
+                        self._reserve(job, "reply", written.tell() + len(piece))
                         written.write(piece)
         except NetcliError as error:
             return _json({"error": str(error)}, 400)
@@ -223,12 +221,12 @@ class _PredictEndpoint:
 
 async def _unless_disconnected(work: Future[Response], receive: Receive) -> Response:
     """Wait for `work`, or raise `ClientDisconnect` if the client leaves first."""
-    loop, watcher = asyncio.get_running_loop(), list[asyncio.Future[object]]()
+    loop, watchers = asyncio.get_running_loop(), list[asyncio.Future[object]]()
     is_over = asyncio.Event()
 
     def watch() -> None:
-        watcher.append(asyncio.ensure_future(receive()))
-        watcher[0].add_done_callback(lambda _: is_over.set())
+        watchers.append(asyncio.ensure_future(receive()))
+        watchers[0].add_done_callback(lambda _: is_over.set())
 
     timer = loop.call_later(_DISCONNECT_DELAY_SECONDS, watch)
     work.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(is_over.set))
@@ -236,7 +234,7 @@ async def _unless_disconnected(work: Future[Response], receive: Receive) -> Resp
         await is_over.wait()
     finally:
         timer.cancel()
-        for task in watcher:
+        for task in watchers:
             task.cancel()
     if not work.done():
         raise ClientDisconnect
@@ -299,12 +297,6 @@ def _refuse_unsupported(request: Request) -> None:
             raise HTTPException(400, message)
     if request.headers.get("content-encoding", "identity").lower() != "identity":
         raise HTTPException(415, "a compressed body is not unpacked. Send it as it is.")
-
-
-def _require_at_most(limit: int, size: int, what: str) -> None:
-    if size > limit:
-        message = f"a {what} can be at most {limit >> 20} MB. Send fewer rows at a time."
-        raise HTTPException(413, message)
 
 
 def _busy(limit: str) -> HTTPException:
