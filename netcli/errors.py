@@ -86,7 +86,7 @@ def listed(names: Iterable[object], limit: int = 12) -> str:
     return ", ".join(map(quoted, items[:limit])) + rest
 
 
-def as_typed(*words: object) -> str:
+def shell_command(*words: object) -> str:
     """Join a command's words, quoted so that it can be pasted into this system's shells."""
     import shlex
 

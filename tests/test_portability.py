@@ -12,7 +12,7 @@ import pytest
 
 import netcli
 from netcli.data.streams import Stream
-from netcli.errors import as_typed
+from netcli.errors import shell_command
 from netcli.system import files
 from tests.shell import NETCLI, windows_only, write
 
@@ -69,7 +69,7 @@ def test_a_reader_that_has_had_enough_is_no_error(cli):
 
 def test_a_suggested_command_can_be_pasted_into_the_shell():
     words = [Path("my data", "a&b (1).csv"), "--delimiter", ";", "**/*.csv", "plain"]
-    command = as_typed(sys.executable, "-c", "import sys; print(sys.argv[1:])", *words)
+    command = shell_command(sys.executable, "-c", "import sys; print(sys.argv[1:])", *words)
     echoed = subprocess.check_output(command, shell=True, text=True)
     assert echoed == f"{['my data/a&b (1).csv', *words[1:]]}\n"
 

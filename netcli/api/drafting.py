@@ -23,7 +23,7 @@ from netcli.drafting.request import (
     checked_types,
     split_request,
 )
-from netcli.errors import UsageError, as_typed, listed, quoted
+from netcli.errors import UsageError, listed, quoted, shell_command
 from netcli.options import as_list
 from netcli.spec.sections import Spec
 from netcli.training.dataset import Data
@@ -124,7 +124,7 @@ def make_draft(
         _path_or_placeholder(data, "DATA"),
     ]
     files += [] if targets is None else [_path_or_placeholder(targets, "TARGETS")]
-    next_command = as_typed("netcli", "train", *files, *reading_flags(read))
+    next_command = shell_command("netcli", "train", *files, *reading_flags(read))
     if isinstance(split, SplitOptions):
         if may_have_weights and _declares_weights(source):
             split = replace(split, row_weights=INSTANCE_WEIGHT)

@@ -12,7 +12,7 @@ import click
 
 from netcli.cli import options
 from netcli.cli.console import show, show_error, show_json, show_message, stdout_reserved_for
-from netcli.errors import NetcliError, as_typed, printable
+from netcli.errors import NetcliError, printable, shell_command
 
 if TYPE_CHECKING:
     from types import SimpleNamespace
@@ -206,7 +206,9 @@ def _show_summary(
         return
     lines = [f"Kept the earlier model as {output.previous}."] if output.previous else []
     lines += [f"Wrote the best single trial as {spec}."] if spec else []
-    next_command = as_typed("netcli", "run", output.path, given.data, *reading_flags(given.read))
+    next_command = shell_command(
+        "netcli", "run", output.path, given.data, *reading_flags(given.read)
+    )
     lines += [*model.signature.usage_hints(), f"Saved {output.path}. Next: {next_command}"]
     show("\n".join([training_summary(model), *map(printable, lines)]))
 

@@ -16,7 +16,7 @@ from netcli.data.listing import Listing, choose_files
 from netcli.data.names import NameIndex
 from netcli.data.source import Batch, Expected, ExpectedColumn, Source
 from netcli.data.streams import Stream, file_changed_error
-from netcli.errors import NetcliError, as_typed, counted, listed, quoted
+from netcli.errors import NetcliError, counted, listed, quoted, shell_command
 from netcli.notices import listening, notify
 
 # Later parts are opened again for each pass, since a process may hold few files open.
@@ -202,7 +202,7 @@ def _why_no_files(listing: Listing, name: str) -> str:
     if not Path(name).is_dir():
         return "there is no such file, and none matches this as a glob. Check the path."
     if deeper := choose_files(listing.skipped, any_depth=True):
-        pattern = as_typed(listing.folder / "**" / f"*{deeper[0].suffix}")
+        pattern = shell_command(listing.folder / "**" / f"*{deeper[0].suffix}")
         return f"the tables here lie in sub-folders. Give one of those, or all as {pattern}."
     if any(file.suffix.lower() in (".heic", ".heif") for file in listing.skipped):
         return "the images here are HEIC. Convert them to JPEG or PNG."

@@ -27,7 +27,7 @@ from netcli.drafting.samples import Samples, read_samples, without_duplicates, w
 from netcli.drafting.splitting import detect_split, forecasting_hint, identifies, require_usable
 from netcli.drafting.targets import Target, analyze_targets, with_rare_class_threshold
 from netcli.drafting.writer import Note, Topic
-from netcli.errors import NetcliError, as_typed, listed, quoted
+from netcli.errors import NetcliError, listed, quoted, shell_command
 from netcli.training.dataset import Data
 
 WIDE = 200  # A table with more number columns than this is treated like pixels or a spectrum.
@@ -158,7 +158,7 @@ def _kept_if_predictive(role: Role, target: Target) -> Role:
     correlations = np.corrcoef(np.arange(len(targets)), targets.T)[0, 1:]
     if is_sorted or not (np.abs(correlations) > 0.5).any():
         return role
-    flag = as_typed("--ignore", column.name)
+    flag = shell_command("--ignore", column.name)
     reason = f"a counter that correlates with the target. If it only numbers the rows, pass {flag}."
     return Role(column, "number", reason)
 

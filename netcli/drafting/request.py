@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, cast, get_args
 
 from netcli.data.source import Source
-from netcli.errors import NetcliError, UsageError, as_typed, listed, quoted
+from netcli.errors import NetcliError, UsageError, listed, quoted, shell_command
 from netcli.model.columns import find_columns
 
 ColumnType = Literal["number", "class", "set", "text", "date", "image"]
@@ -129,7 +129,7 @@ def require_types(
 
 def type_flag(name: str, kind: ColumnType) -> str:
     """Format a --type flag so that it can be pasted into a shell."""
-    return as_typed("--type", f"{name}={kind}")
+    return shell_command("--type", f"{name}={kind}")
 
 
 def type_flags(types: NamedTypes) -> str:

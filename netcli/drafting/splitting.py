@@ -25,7 +25,7 @@ from netcli.drafting.quick_fit import linear_residuals
 from netcli.drafting.request import SplitOptions, flag_of, type_flag
 from netcli.drafting.roles import Role
 from netcli.drafting.targets import Target
-from netcli.errors import NetcliError, as_typed, counted, quoted
+from netcli.errors import NetcliError, counted, quoted, shell_command
 
 _UNIX_TIMES = (1e9, 2.2e9)  # 2001 to 2039, in seconds.
 _MIN_TIMES = 10
@@ -111,7 +111,7 @@ def _ordered_by(time: ColumnSample, item: ColumnSample | None) -> str:
 
 def _time_notice(found: str, group: ColumnSample | None) -> str:
     """Say that what was `found` calls for a split by time, and which flags choose otherwise."""
-    by_group = f" For new subjects, pass {as_typed('--group', group.name)}." if group else ""
+    by_group = f" For new subjects, pass {shell_command('--group', group.name)}." if group else ""
     return (
         f"{found}, so the latest rows are the validation set, and the score is for later times. "
         f"For a random split, pass --split random.{by_group}"
@@ -239,7 +239,7 @@ def forecasting_hint(split_time: ColumnSample | None, columns: Sequence[ColumnSa
     if not (has_equal_counts and _is_regular(time)):
         return ""
     item = _series_column(time, columns)
-    flags = as_typed("--time", time.name, *(["--group", item.name] if item else []))
+    flags = shell_command("--time", time.name, *(["--group", item.name] if item else []))
     return (
         "this looks like a time series. This draft predicts a row's target from its other "
         f"columns. To forecast the target from its past, draft again with {flags} --horizon STEPS."

@@ -13,7 +13,7 @@ from netcli.arrays import Array, Packed, Sizes, Stored, select, value_count
 from netcli.data.names import name_key
 from netcli.data.source import Batch, Source
 from netcli.engine.network import Network
-from netcli.errors import NetcliError, as_typed, counted, listed, quoted
+from netcli.errors import NetcliError, counted, listed, quoted, shell_command
 from netcli.features.base import Cells, Codec, ColumnNotices, Selection
 from netcli.features.dates import Date, dates_or_missing
 from netcli.features.feature import Feature
@@ -56,7 +56,7 @@ class Data:
             raise NetcliError(
                 f"this has the same columns as {self.source.name}, so it holds more examples, and "
                 "not their targets. To read several files as one table, put them in a folder, or "
-                f"give a pattern in quotes, such as {as_typed('sales-*.csv')}.",
+                f"give a pattern in quotes, such as {shell_command('sales-*.csv')}.",
                 self.targets.name,
             )
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from netcli.data.listing import Listing
 from netcli.data.memory import TableSource
 from netcli.data.source import Batch
-from netcli.errors import NetcliError, as_typed, counted, listed
+from netcli.errors import NetcliError, counted, listed, shell_command
 from netcli.notices import notify
 
 _TRAINING = r"(?i)(?:.*[_ -])?train(?:ing)?(?:[_ -]?(?:set|data|images))?"
@@ -48,7 +48,7 @@ class ImageFolder(TableSource):
         is_all_splits = len(training + evaluation) == len(self._labels)
         if not training or not (is_all_splits or (evaluation and training[0] in self._nested)):
             return
-        first, *others = (as_typed(self.folder / part) for part in training[:1] + evaluation)
+        first, *others = (shell_command(self.folder / part) for part in training[:1] + evaluation)
         fix = f"Give {first}" + (f", with --validation {others[0]}" if others else "")
         if training[0] not in self._nested:
             fix = f"Sort the images into a folder for each class, inside each of those. {fix}"
