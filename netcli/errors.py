@@ -122,7 +122,7 @@ def write_advice(error: OSError, workaround: str) -> str:
 
 
 @contextmanager
-def temporary_space(purpose: str) -> Iterator[None]:
+def temporary_file_errors(purpose: str) -> Iterator[None]:
     """Turn a failure to write a temporary file inside the block into advice."""
     try:
         yield

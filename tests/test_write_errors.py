@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from netcli.errors import NetcliError, temporary_space
+from netcli.errors import NetcliError, temporary_file_errors
 
 
 @pytest.mark.parametrize(
@@ -26,6 +26,6 @@ def test_only_a_full_disk_is_a_reason_to_free_space(cli, monkeypatch, code, advi
     monkeypatch.setattr("os.fsync", fail)
     said = cli.error("init specs/xor.yaml")
     assert said.lower().endswith(f"it is unchanged. {advice.lower()}choose another place.\n")
-    with pytest.raises(NetcliError) as raised, temporary_space("the data"):
+    with pytest.raises(NetcliError) as raised, temporary_file_errors("the data"):
         fail()
     assert f". {advice.lower()}set tmpdir" in str(raised.value).lower()

@@ -17,7 +17,7 @@ from typing import IO
 import numpy as np
 
 from netcli.data.limits import CHUNK_BYTES, MAX_BLANK_BYTES, MAX_BLANK_LINES, MAX_ROW_BYTES
-from netcli.errors import NetcliError, printable, quoted, temporary_space
+from netcli.errors import NetcliError, printable, quoted, temporary_file_errors
 from netcli.system.files import can_seek
 
 Filter = Callable[[Iterator[bytes], str], Iterator[bytes]]
@@ -99,7 +99,7 @@ class Stream:
         """Move the bytes to a temporary file with no name, which makes a pipe rereadable."""
         import tempfile
 
-        with temporary_space(self.name), ExitStack() as on_failure:
+        with temporary_file_errors(self.name), ExitStack() as on_failure:
             file = on_failure.enter_context(tempfile.TemporaryFile())
             file.writelines(self.chunks())
             file.seek(0)

@@ -21,7 +21,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 from weakref import WeakSet
 
-from netcli.errors import temporary_space
+from netcli.errors import temporary_file_errors
 from netcli.system import machine
 
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
@@ -161,7 +161,7 @@ class _SharedPayload:
         arrays: list[pickle.PickleBuffer] = []
         rest = pickle.dumps(self.content, protocol=5, buffer_callback=arrays.append)
         parts = [memoryview(rest), *(array.raw() for array in arrays)]
-        with temporary_space("the data, for the other processes"), ExitStack() as on_failure:
+        with temporary_file_errors("the data, for the other processes"), ExitStack() as on_failure:
             file = on_failure.enter_context(tempfile.NamedTemporaryFile(prefix="netcli-"))
             for part in parts:
                 file.writelines([part, bytes(-len(part) % _ALIGNMENT)])

@@ -9,7 +9,7 @@ from typing import IO
 import numpy as np
 
 from netcli.arrays import Array, Packed, Values
-from netcli.errors import temporary_space
+from netcli.errors import temporary_file_errors
 from netcli.system import machine
 
 
@@ -47,7 +47,7 @@ class GrowingArray:
         import tempfile  # It would add 5 ms to every start.
 
         self._empty = np.empty((0, *part.shape[1:]), part.dtype)
-        with temporary_space("data that is too large for memory"):
+        with temporary_file_errors("data that is too large for memory"):
             self._file = self._file or tempfile.TemporaryFile(prefix="netcli-")  # noqa: SIM115
             self._file.writelines(np.ascontiguousarray(chunk).data for chunk in self._parts)
             self._file.flush()

@@ -19,7 +19,7 @@ from netcli.data.columns import Column
 from netcli.data.limits import BATCH_BYTES, SAMPLE_ROWS
 from netcli.data.source import Batch, Expected, ReadOptions, Source
 from netcli.data.streams import Stream
-from netcli.errors import temporary_space
+from netcli.errors import temporary_file_errors
 
 _COLUMNS_AT_ONCE = 32
 _SMALL_GROUP = 32 << 20  # Bytes. Its pages cannot add up to more.
@@ -129,7 +129,7 @@ def _write_strip(part: pa.RecordBatch, spool: IO[bytes]) -> tuple[int, int]:
     with pa.ipc.new_stream(sink, part.schema) as writer:
         writer.write_batch(part)
     offset = spool.tell()
-    with temporary_space("a wide Parquet file"):
+    with temporary_file_errors("a wide Parquet file"):
         spool.write(sink.getvalue())
         spool.flush()
     return spool.tell() - offset, offset
