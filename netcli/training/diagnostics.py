@@ -20,7 +20,7 @@ from netcli.model.model import Model
 from netcli.model.record import Diagnostics, LayerDiagnostics, SuspectedLeak
 from netcli.system import machine
 from netcli.training.evaluate import Fold, baselines_of, sample_folds
-from netcli.training.examples import Minibatch
+from netcli.training.examples import Examples, Minibatch
 from netcli.training.importance import measure_importance
 from netcli.training.objective import Objective
 from netcli.training.prepare import Prepared
@@ -111,12 +111,10 @@ def _activation(node: Node, ctx: Context) -> Statistics:
     return {word: float(np.mean(steepest < flat)), "input": float(np.abs(ctx.x).mean())}
 
 
-def unscaled_columns(prepared: Prepared) -> list[str]:
+def unscaled_columns(model: Model, examples: Examples) -> list[str]:
     """List the columns with large values that neither an encoder nor a first layer scales."""
-    model, names = prepared.model, []
-    for index, (feature, values) in enumerate(
-        zip(model.features, prepared.examples.inputs, strict=True)
-    ):
+    names = []
+    for index, (feature, values) in enumerate(zip(model.features, examples.inputs, strict=True)):
         first = [*model.network.inputs[index].steps(), *model.network.main.steps()][:1]
         is_normalized = any(isinstance(node.layer, Normalization) for node in first)
         if not feature.encoder.leaves_unscaled or feature.feeds_embedding or is_normalized:

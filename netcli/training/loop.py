@@ -104,7 +104,9 @@ class Trainer:
         self._stepper = stepper = Stepper(
             prepared.network, self._initial, prepared.objective, section, index, cluster
         )
-        net = Inference(stepper.network, stepper.parameters.tensors, tensors_change=True)
+        self._net = net = Inference(
+            stepper.network, stepper.parameters.tensors, tensors_change=True
+        )
         # A fold with no extreme target would choose an epoch from before the net predicts them.
         self._stops_early = not prepared.split.has_explained_extremes
         self._validator = _Validator(
@@ -369,7 +371,7 @@ class _Validator:
         if 0 < count <= _MAX_CROSS_FITTED_ROWS and values <= _MAX_CROSS_FITTED_VALUES:
             self._halves = [np.flatnonzero(blocks % 2 == half) for half in (0, 1)]
             self._targets = [targets.select(rows.positions[half]).targets for half in self._halves]
-            self.outputs, self._parity = self._predict(), blocks % 2
+            self.outputs, self._parity = predict(self._net, self._rows, self._objective), blocks % 2
 
     def loss(self) -> float | None:
         """Measure the loss with the current weights. It is None without validation rows."""
@@ -377,7 +379,10 @@ class _Validator:
             return None
         if not self.outputs:
             return _mean_loss(self._objective, self._net, self._rows, self._cluster)
-        outputs, sums = self._predict(), np.zeros((2, 2, len(self.outputs)))
+        outputs, sums = (
+            predict(self._net, self._rows, self._objective),
+            np.zeros((2, 2, len(self.outputs))),
+        )
         for half, (rows, targets) in enumerate(zip(self._halves, self._targets, strict=True)):
             if len(rows):
                 sums[half] = self._objective.sums([select(y, rows) for y in outputs], targets)
@@ -402,15 +407,22 @@ class _Validator:
         outputs = {str(head): steps_of(values) for head, values in enumerate(self.outputs)}
         return {"lowest": self._lowest} | outputs
 
-    def _predict(self) -> list[Values]:
-        batches = (self._net(chunk.inputs) for chunk in self._rows.chunks(self._objective.width))
-        return [concatenate(head) for head in zip(*batches, strict=True)]
-
     def _keep(self, outputs: Sequence[Values], rows: Array) -> None:
         """Replace the kept outputs of the rows that a mask selects."""
         for kept, latest in zip(self.outputs, outputs, strict=True):
             steps = rows.repeat(np.diff(kept.offsets)) if isinstance(kept, Packed) else rows
             steps_of(kept)[steps] = steps_of(latest)[steps]
+
+
+def predict(net: Inference, rows: Rows, objective: Objective) -> list[Values]:
+    """Run a net on some rows, a chunk at a time. With no rows, the outputs are empty."""
+    chunks = (
+        rows.chunks(objective.width)
+        if len(rows.positions)
+        else [rows.examples.select(rows.positions)]
+    )
+    batches = (net(chunk.inputs) for chunk in chunks)
+    return [concatenate(head) for head in zip(*batches, strict=True)]
 
 
 def _mean_loss(objective: Objective, net: Inference, rows: Rows, cluster: Cluster) -> float:

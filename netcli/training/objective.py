@@ -72,19 +72,14 @@ class Objective:
         """
         totals, used, gradients = [], [], []
         for index, criterion in enumerate(self.criteria):
-            values, rows, weights = batch = targets[index]
+            values = targets[index].values
             normaliser = (
                 normalisers[index] if normalisers else len(values) and criterion.normaliser(values)
             )
             scale = self.heads[index].loss_weight / normaliser if normaliser else 0.0
-            if rows is None and weights is None:
-                total, gradient = criterion.loss_and_gradient(
-                    outputs[index], values, scale, buffers[index], None
-                )
-            else:
-                total, gradient = _masked_loss_and_gradient(
-                    criterion, outputs[index], batch, scale, buffers[index]
-                )
+            total, gradient = _loss_and_gradient(
+                criterion, outputs[index], targets[index], scale, buffers[index]
+            )
             totals.append(total)
             used.append(normaliser)
             gradients.append(gradient)
@@ -109,10 +104,10 @@ class Objective:
         return [Buffers(np.float32) for _ in self.heads]
 
 
-def _masked_loss_and_gradient(
+def _loss_and_gradient(
     criterion: Criterion, outputs: Values, targets: Targets, scale: float, buffers: Buffers
 ) -> tuple[float, Array]:
-    """Compute one head's loss and gradient, where rows have weights or missing targets."""
+    """Compute one head's loss and gradient, which is 0 for the rows with no target."""
     if (present := targets.present) is None:
         return criterion.loss_and_gradient(
             outputs, targets.values, scale, buffers, targets.step_weights

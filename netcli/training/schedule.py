@@ -14,18 +14,20 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from netcli import progress
-from netcli.engine.parameters import arranged
 from netcli.kernels.threads import thread_limit
-from netcli.model.members import by_network, sharing_frozen, with_networks, with_tensors
+from netcli.model.file import document_of
+from netcli.model.members import by_network
 from netcli.model.model import Model
 from netcli.model.plan import Outputs
-from netcli.model.record import SearchRecord, TrainingRecord
+from netcli.model.tensor_files import checksum
 from netcli.notices import notify
+from netcli.options import plain
 from netcli.progress import Status
 from netcli.system.cluster import Cluster
+from netcli.training.blend import Blend, Runs, Weights, as_trained, record_of
 from netcli.training.checkpoint import (
     Checkpoint,
     Identity,
@@ -36,9 +38,7 @@ from netcli.training.checkpoint import (
 from netcli.training.evaluate import Evaluation
 from netcli.training.loop import DivergedError, Outcome, Trainer
 from netcli.training.prepare import Prepared
-from netcli.training.record import identity_of, record_of
 from netcli.training.scoring import (
-    Trained,
     finish_interrupted,
     finish_refit,
     score_trained,
@@ -56,31 +56,12 @@ from netcli.training.workers import (
 
 SLICE_SECONDS = 0.25
 
-Runs = dict[int, Prepared]  # What each trial trains from, by its number.
-Weights = dict[int, float]  # Each trial's weight in a blend, by its number, in descending order.
-
 
 class Interrupted(KeyboardInterrupt):
     """The observer asked to stop. `model` is the best so far."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
-
-
-class Blend(NamedTuple):
-    """The trained trials that were selected to make up a model. It may be just one."""
-
-    weights: Weights
-    runs: Runs
-    outcomes: Mapping[int, Sequence[Outcome]]  # Of each trial's members.
-    # The blend's outputs for each member's validation rows. Without them, scoring runs the model.
-    validation_outputs: Sequence[Outputs]
-    search: SearchRecord | None = None
-
-    @property
-    def top_trial(self) -> int:
-        """The trial of the highest weight, whose settings and learning curves are recorded."""
-        return next(iter(self.weights))
 
 
 class Trials(ABC):
@@ -137,7 +118,7 @@ def fit(trials: Trials, checkpoint: Checkpoint | None = None) -> Evaluation | Mo
     Only rank 0 has a `checkpoint`. The caller removes it, once the model is safe.
     """
     prepared = trials.prepared
-    identity, rows = identity_of(prepared, trials.options, trials.budget)
+    identity, rows = _identity(trials)
     saved = load_progress(prepared.model, identity, checkpoint, trials.cluster)
     if isinstance(saved, Model):
         return saved
@@ -146,13 +127,8 @@ def fit(trials: Trials, checkpoint: Checkpoint | None = None) -> Evaluation | Mo
         is_finished = scheduler.run(trials, "trials")
         with thread_limit(1) if trials.is_search else nullcontext():
             blend = trials.select()
-            run, outcomes = blend.runs[blend.top_trial], blend.outcomes[blend.top_trial]
-            described = prepared._replace(model=run.model, settings=run.settings)
-            record = record_of(described, outcomes, identity, rows)
-            record["interrupted"] = not is_finished
-            if blend.search:
-                record["search"] = blend.search
-            trained = _as_trained(prepared, blend, record)
+            record = record_of(prepared, blend, identity, rows) | {"interrupted": not is_finished}
+            trained = as_trained(prepared, blend, record)
             if not is_finished and not trials.is_search:
                 raise Interrupted(finish_interrupted(trained))
             result = score_trained(trained, blend.validation_outputs)
@@ -165,6 +141,17 @@ def fit(trials: Trials, checkpoint: Checkpoint | None = None) -> Evaluation | Mo
         if checkpoint:
             checkpoint.remove()  # Resuming could only diverge again.
         raise
+
+
+def _identity(trials: Trials) -> tuple[Identity, str]:
+    """Hash all that determines a run. Also return a digest of its examples and their split."""
+    prepared = trials.prepared
+    rows = checksum({}, prepared.examples.arrays() | {"split": prepared.split.folds})
+    document, settings = document_of(prepared.model), prepared.settings
+    decisive = {key: document[key] for key in ("spec", "features", "heads")} | dict(trials.options)
+    decisive |= {"settings": plain(settings.as_section()), "freeze": settings.freeze, "rows": rows}
+    run = checksum(decisive, prepared.validation.arrays() if prepared.validation else {})
+    return Identity(run, checksum({}, prepared.model.tensors), trials.budget), rows
 
 
 class _Scheduler:
@@ -208,26 +195,6 @@ class _Scheduler:
         return is_done
 
 
-def _as_trained(prepared: Prepared, blend: Blend, record: TrainingRecord) -> Trained:
-    """Make one model of the members of the selected trials."""
-    members, networks = [], {}
-    for trial, weight in blend.weights.items():
-        run = blend.runs[trial]
-        networks[run.model.network] = run.network
-        for member, outcome in zip(run.model.members, blend.outcomes[trial], strict=True):
-            # Restore each tensor's memory order, which a checkpoint loses.
-            slots, tensors = member.network.slots, outcome.tensors.items()
-            trained = {name: arranged(values, slots[name].tensor) for name, values in tensors}
-            members.append(member._replace(tensors=member.tensors | trained, weight=weight))
-    frozen = with_networks(members, lambda network: network.frozen(prepared.settings.freeze))
-    members = with_tensors(members, (member.tensors for member in sharing_frozen(frozen)))
-    model = replace(
-        prepared.model, members=members, origin="trained", unlearned=[], training=record
-    )
-    cached = blend.runs[blend.top_trial]
-    return Trained(model, prepared, cached, with_networks(members, networks.__getitem__))
-
-
 def _refit(
     scheduler: _Scheduler,
     trials: Trials,
@@ -257,7 +224,7 @@ def _refit(
         return result
     # No row is unseen any more, so a later run must not match this split.
     record = record | {"refit": True, "split": record["split"] | {"digest": None}}
-    return finish_refit(result, trials.prepared, _as_trained(all_rows, refit.select(), record))
+    return finish_refit(result, trials.prepared, as_trained(all_rows, refit.select(), record))
 
 
 class FixedTrials(Trials):

@@ -22,10 +22,11 @@ from netcli.progress import Status, Trial
 from netcli.spec.sections import Spec
 from netcli.system import machine
 from netcli.system.cluster import Cluster
+from netcli.training.blend import Blend, Runs, Weights
 from netcli.training.checkpoint import State, States
-from netcli.training.loop import DivergedError, Outcome, Trainer
+from netcli.training.loop import DivergedError, Outcome, Trainer, predict
 from netcli.training.prepare import Prepared, memory_to_train
-from netcli.training.schedule import Blend, Runs, Trials, Weights
+from netcli.training.schedule import Trials
 from netcli.training.variants import Variants, backbone_of_variants
 from netcli.training.workers import Pool, Task, TaskReport, TrainerFactory, worker_pool
 from netcli.tuning.budget import Budget, Timer, TrialCost
@@ -33,7 +34,7 @@ from netcli.tuning.selection import (
     MAX_NETWORKS,
     EnsembleSelector,
     losses_by_half,
-    with_sampled_outputs,
+    selection_rows,
 )
 from netcli.tuning.space import Point, Space, extreme_networks
 
@@ -327,10 +328,13 @@ class _TrialTrainer(Trainer):
         return status._replace(is_finished=False)
 
     def outcome(self) -> Outcome:
-        outcome = with_sampled_outputs(self._run, self._index, super().outcome())
+        """End training, and keep the outputs for just the rows that selection uses."""
+        run, outcome = self._run, super().outcome()
+        fold = selection_rows(run, self._index, outcome.validation_outputs)
+        outputs = fold.outputs[0] if fold.outputs else predict(self._net, fold.rows, run.objective)
         if self._index == 0 and not self.pruning_losses:
-            self.pruning_losses = losses_by_half(self._run, outcome.validation_outputs)
-        return outcome
+            self.pruning_losses = losses_by_half(run, fold, outputs)
+        return outcome._replace(validation_outputs=outputs)
 
 
 def _record(trials: Sequence[Trial], weights: Weights) -> SearchRecord:

@@ -14,11 +14,11 @@ import numpy as np
 from netcli.arrays import Array, Values, concatenate, select
 from netcli.model.plan import Outputs, weighted_mean
 from netcli.system.cluster import Cluster
+from netcli.training.blend import Weights
 from netcli.training.checkpoint import State, States
 from netcli.training.evaluate import Fold, sample_within
 from netcli.training.loop import Outcome
 from netcli.training.prepare import Prepared
-from netcli.training.schedule import Weights
 
 MAX_NETWORKS = 6
 _ALL_ROWS = 2  # Beside the halves, 0 and 1.
@@ -38,7 +38,9 @@ class EnsembleSelector:
 
     def __init__(self, prepared: Prepared, cluster: Cluster) -> None:
         self._prepared, self._objective, self._cluster = prepared, prepared.objective, cluster
-        self._folds = [_sample(prepared, member) for member in range(prepared.model.spec.ensemble)]
+        self._folds = [
+            selection_rows(prepared, member) for member in range(prepared.model.spec.ensemble)
+        ]
         self._rows = [_Subset(prepared, self._folds, half) for half in (0, 1, _ALL_ROWS)]
         # The outcomes of each shortlisted trial. Only those that may be kept have their tensors.
         self.candidates: dict[int, Sequence[Outcome]] = {}
@@ -56,7 +58,7 @@ class EnsembleSelector:
         return 4 * _ROUNDS * len(self.shortlist) * self._seconds_per_loss
 
     def loss(self, outcomes: Sequence[Outcome]) -> float:
-        """Measure one trial's validation loss, from its members' `with_sampled_outputs`."""
+        """Measure one trial's validation loss, from its members' outputs for `selection_rows`."""
         outputs, began = _out_of_fold(outcomes), time.monotonic()
         loss = self._cluster.broadcast(self._rows[_ALL_ROWS].loss(outputs))
         self._seconds_per_loss = time.monotonic() - began
@@ -147,26 +149,13 @@ class EnsembleSelector:
         return self._objective.blend(outputs, list(weights.values()))
 
 
-def with_sampled_outputs(run: Prepared, index: int, outcome: Outcome) -> Outcome:
-    """Give a member's outcome the outputs for just those validation rows that selection uses."""
-    fold, objective = _sample(run, index, outcome.validation_outputs), run.objective
-    if fold.outputs:
-        return outcome._replace(validation_outputs=fold.outputs[0])
-    member = run.model.members[index]
-    trained = member._replace(network=run.network, tensors=member.tensors | outcome.tensors)
-    net = objective.inference([trained])
-    batches = [net(chunk.inputs)[0] for chunk in fold.rows.chunks(objective.width)]
-    batches = batches or net(fold.rows.examples.select(fold.rows.positions).inputs)
-    return outcome._replace(validation_outputs=_joined(batches))
-
-
-def losses_by_half(run: Prepared, outputs: Outputs) -> list[float]:
-    """Measure the loss of the first member's sampled outputs, on each half of their rows."""
-    halves = (_Subset(run, [_sample(run, 0)], half) for half in (0, 1))
+def losses_by_half(run: Prepared, fold: Fold, outputs: Outputs) -> list[float]:
+    """Measure the loss of the outputs for a fold's rows, on each half of them."""
+    halves = (_Subset(run, [fold], half) for half in (0, 1))
     return [rows.loss(rows.of(outputs)) for rows in halves]
 
 
-def _sample(prepared: Prepared, member: int, outputs: Outputs = ()) -> Fold:
+def selection_rows(prepared: Prepared, member: int, outputs: Outputs = ()) -> Fold:
     """Take a member's validation rows or, if they are many, its share of a sample."""
     count = prepared.model.spec.ensemble
     fold = Fold(

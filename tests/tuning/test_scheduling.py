@@ -11,8 +11,8 @@ import netcli
 from netcli.layers.numeric_embedding import NumericEmbedding
 from netcli.notices import listening
 from netcli.progress import Observer, watched_by
+from netcli.training.blend import record_of
 from netcli.training.loop import Stepper
-from netcli.training.record import record_of
 from tests.shell import write, write_table
 
 A, B = np.random.default_rng(0).normal(size=(2, 80)).round(3)
