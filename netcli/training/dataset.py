@@ -76,6 +76,12 @@ class Dataset(NamedTuple):
         """The number of usable rows."""
         return len(self.present[0])
 
+    @property
+    def _selections(self) -> dict[int, Selection]:
+        """The columns of each input and target, by position among the features and then heads."""
+        selections = enumerate([*self.match.inputs, *self.match.targets])
+        return {index: selection for index, selection in selections if selection}
+
     def groups(self, name: str) -> Array:
         """Number each usable row's group from 0. A row with none is a group of its own."""
         numbers: dict[str, int] = {}
@@ -128,8 +134,7 @@ class Dataset(NamedTuple):
 
     def extremes(self, *, in_inputs: bool) -> list[Extreme]:
         """Find and classify the extreme values of the targets and, if asked, of the inputs."""
-        signature, selections = self.match.signature, [*self.match.inputs, *self.match.targets]
-        read = {index: selection for index, selection in enumerate(selections) if selection}
+        signature, read = self.match.signature, self._selections
         inputs = {
             index: (feature.encoder, feature.shape)
             for index, feature in enumerate(signature.features)
@@ -167,17 +172,12 @@ class Dataset(NamedTuple):
         signature, rows = self.match.signature, self.usable.copy()
         rows[self.usable] = keep
         readers: list[Any] = [*signature.features, *signature.heads]
-        selections = [*self.match.inputs, *self.match.targets]
         unfitted = [not feature.is_fitted for feature in signature.features]
         unfitted += map(needs_fitting, signature.heads)
-        waiting = {
-            index: selection
-            for index, selection in enumerate(selections)
-            if selection and unfitted[index]
-        }
-        width, total = sum(selection.value_count for selection in waiting.values()), int(keep.sum())
-        summaries = dict.fromkeys(waiting)
-        for index, cells in _scan(self.match, waiting, "Fitting encoders to", rows, width):
+        read = {index: columns for index, columns in self._selections.items() if unfitted[index]}
+        width, total = sum(selection.value_count for selection in read.values()), int(keep.sum())
+        summaries = dict.fromkeys(read)
+        for index, cells in _scan(self.match, read, "Fitting encoders to", rows, width):
             summaries[index] = readers[index].partial_fit(cells, summaries[index], total)
         for index, summary in summaries.items():
             readers[index] = readers[index].finish(summary)
@@ -185,25 +185,21 @@ class Dataset(NamedTuple):
         signature = replace(signature, features=readers[:count], heads=readers[count:])
         return replace(signature, decimal_marks=self.match.decimal_marks())
 
-    def encode(self, signature: Signature, cache: EncodingCache | None = None) -> Examples:
+    def encode(self, signature: Signature, cache: EncodingCache) -> Examples:
         """Encode every usable row, for the solved features and heads of `signature`.
 
         Columns that `cache` holds for an equal encoder are not read again. The rest are added.
         """
         readers: list[Feature | Head] = [*signature.features, *signature.heads]
-        selections, count = [*self.match.inputs, *self.match.targets], len(signature.features)
+        count = len(signature.features)
         codecs = [f.encoder for f in signature.features] + [h.decoder for h in signature.heads]
         known = {
             index: values
-            for index, (codec, sizes, values) in (cache or {}).items()
+            for index, (codec, sizes, values) in cache.items()
             if sizes == readers[index].sizes
             and (codec is codecs[index] or (codec and codec.equals(codecs[index])))
         }
-        read = {
-            index: selection
-            for index, selection in enumerate(selections)
-            if selection and index not in known
-        }
+        read = {index: columns for index, columns in self._selections.items() if index not in known}
         counts = [self.usable.sum()] * count + [mask.sum() for mask in self.present]
         stores = {index: _store(signature, index, read, int(counts[index])) for index in read}
         done, notices = dict.fromkeys(read, 0), ColumnNotices(self.match.source.name)
@@ -218,11 +214,7 @@ class Dataset(NamedTuple):
             stores[index].append(readers[index].encode(cells, notices))
         notices.report()
         known |= {index: store.finish() for index, store in stores.items() if counts[index]}
-        if cache is not None:
-            cache |= {
-                index: (codecs[index], readers[index].sizes, values)
-                for index, values in known.items()
-            }
+        cache |= {index: (codecs[index], readers[index].sizes, known[index]) for index in known}
         inputs, targets = [known[index] for index in range(count)], []
         for index, present in enumerate(self.present, count):
             if signature.heads[index - count].reconstructs:
@@ -258,8 +250,8 @@ class Dataset(NamedTuple):
 
     def encode_inputs(self, signature: Signature) -> Examples:
         """Encode the inputs of every usable row, and leave the targets unread."""
-        inputs_alone = self._replace(match=self.match._replace(targets=[None] * len(self.present)))
-        return inputs_alone._replace(present=[]).encode(signature)
+        match = self.match._replace(targets=[None] * len(self.present))
+        return self._replace(match=match, present=[]).encode(signature, {})
 
 
 def _store(

@@ -240,7 +240,7 @@ def _scored_dataset(model: Model, data: Data) -> Dataset:
 
 def _scored_examples(model: Model, signature: Signature, dataset: Dataset) -> Examples:
     """Encode rows to be scored, which need not have the column of weights that training had."""
-    examples, weights = dataset.encode(signature), model.spec.training.row_weights
+    examples, weights = dataset.encode(signature, {}), model.spec.training.row_weights
     dataset.require_aligned(examples, model.network)
     if weights and not dataset.match.has_column(weights):
         name = dataset.match.source.name

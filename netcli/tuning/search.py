@@ -301,6 +301,7 @@ class RandomSearch(Trials):
 
 
 def _set_up_trial(variants: Variants, task: Task) -> TrainerFactory:
+    """Initialise the members of a sampled trial in a worker, from the spec that its task brings."""
     assert task.spec
     return partial(_TrialTrainer, variants.initialized(task.spec))
 

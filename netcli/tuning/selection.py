@@ -102,19 +102,18 @@ class EnsembleSelector:
 
     def states(self) -> States:
         """Gather what a checkpoint must hold."""
-        counters = {"shortlists": list(self._shortlists), "candidates": list(self.candidates)}
-        return {"selection": State(counters, {})} | {
+        return {"selection": State({"shortlists": list(self._shortlists)}, {})} | {
             f"{trial}/{member}": outcome.state()
             for trial, outcomes in self.candidates.items()
             for member, outcome in enumerate(outcomes)
         }
 
     def restore(self, saved: States) -> None:
-        counters, members = saved["selection"].counters, range(len(self._folds))
-        self._shortlists = counters["shortlists"]
+        self._shortlists = saved["selection"].counters["shortlists"]
+        members = range(len(self._folds))
         self.candidates = {
             trial: [Outcome.restored(saved[f"{trial}/{member}"]) for member in members]
-            for trial in counters["candidates"]
+            for trial in sorted(set().union(*self._shortlists))
         }
 
     def _select(self, half: int, allows: Constraint) -> tuple[Weights, list[int]]:
