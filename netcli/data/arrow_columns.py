@@ -43,7 +43,7 @@ class ArrowColumn(Column):
         return ArrowColumn(cells, self.shape, self._nulls_are_nan)
 
     def numbers(self, format: ParseFormat) -> NDArray[Any]:
-        return self._plain().numbers(format)
+        return self._without_arrow().numbers(format)
 
     def strings(self) -> Categories:
         kind = self._cells.type
@@ -55,14 +55,14 @@ class ArrowColumn(Column):
             return arrow.factorize(_clock_times(self._cells))
         if files := self.files():
             return factorize(map(_name_of, files))
-        return self._plain().strings()
+        return self._without_arrow().strings()
 
     def are_typed_numbers(self) -> NDArray[np.bool_]:
         is_number = types.is_integer(self._cells.type) or types.is_floating(self._cells.type)
         return np.where(_nulls(self._cells), self._nulls_are_nan, is_number)
 
     def arrays(self, format: ParseFormat) -> list[NDArray[Any]]:
-        return self._plain(same_shape=False).arrays(format)
+        return self._without_arrow(same_shape=False).arrays(format)
 
     def python_values(self) -> list[Any]:
         return list(_mapped(self._cells, _times_as_plain).to_pylist())
@@ -82,7 +82,11 @@ class ArrowColumn(Column):
         ]
 
     def _bulk_seconds(self, pattern: str | None) -> NDArray[np.float64] | None:
-        return self._plain()._bulk_seconds(pattern) if types.is_temporal(self._cells.type) else None
+        return (
+            self._without_arrow()._bulk_seconds(pattern)
+            if types.is_temporal(self._cells.type)
+            else None
+        )
 
     def verbatim(self) -> pa.Array | list[Any]:
         if holds_files(self._cells.type) and types.is_struct(self._cells.type):
@@ -92,7 +96,7 @@ class ArrowColumn(Column):
     def embeds_images(self) -> bool:
         return any(map(is_image_bytes, self.take(slice(SAMPLE_ROWS)).files() or ()))
 
-    def _plain(self, *, same_shape: bool = True) -> Column:
+    def _without_arrow(self, *, same_shape: bool = True) -> Column:
         """Convert to a NumPy column if the cells are rectangular, and else to Python objects."""
         array = _rectangular(self._cells)
         if array is not None and (
@@ -134,7 +138,7 @@ def import_column(column: Any) -> Column | None:
 def cell_shape(cells: pa.Array | pa.ChunkedArray) -> CellShape:
     """Return the shape that these lists, or list literals, have in common."""
     shape = common_shape(_python_values(_simplified(cells)))
-    return shape or ((None,) if is_list(cells.type) else ())
+    return shape or ((None,) if _is_list(cells.type) else ())
 
 
 def categorical_fields(schema: pa.Schema) -> list[int]:
@@ -154,10 +158,10 @@ def categorical_fields(schema: pa.Schema) -> list[int]:
 def may_hold_lists(kind: pa.DataType) -> bool:
     """Tell whether cells of this type can be lists, or strings that are list literals."""
     kind = kind.value_type if types.is_dictionary(kind) else kind
-    return is_list(kind) or kind in (pa.string(), pa.large_string(), pa.string_view())
+    return _is_list(kind) or kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def is_list(kind: pa.DataType) -> bool:
+def _is_list(kind: pa.DataType) -> bool:
     """Tell whether this is any of Arrow's list types."""
     kind = getattr(kind, "storage_type", kind)
     return hasattr(kind, "value_field") and not types.is_map(kind)
@@ -212,7 +216,7 @@ def _mapped(cells: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array
         fields = [_mapped(field, change) for field in cells.flatten()]
         names = [field.name for field in kind]
         return pa.StructArray.from_arrays(fields, names, mask=pc.is_null(cells))
-    if isinstance(cells, pa.ExtensionArray) or not is_list(kind):
+    if isinstance(cells, pa.ExtensionArray) or not _is_list(kind):
         return change(cells)
     items = _mapped(pc.list_flatten(cells), change)
     is_view = types.is_list_view(kind) or types.is_large_list_view(kind)
@@ -232,7 +236,7 @@ def _clock_times(times: pa.Array) -> pa.Array:
 
 def _python_values(cells: pa.Array) -> list[Any]:
     """Convert cells to Python values, with lists as NumPy arrays where possible, for speed."""
-    if is_list(cells.type) and not cells.null_count:
+    if _is_list(cells.type) and not cells.null_count:
         items = _rectangular(pc.list_flatten(cells))
         if items is not None:
             return np.split(items, np.cumsum(_lengths(cells)))[:-1]
@@ -255,7 +259,7 @@ def _rectangular(cells: pa.Array) -> NDArray[Any] | None:
     """
     kind = cells.type
     array: NDArray[Any]
-    if is_list(kind):
+    if _is_list(kind):
         if cells.null_count or not len(cells) or np.ptp(lengths := _lengths(cells)):
             return None
         items = _rectangular(pc.list_flatten(cells))
@@ -281,6 +285,7 @@ def _rectangular(cells: pa.Array) -> NDArray[Any] | None:
 
 
 def _imported(table: Any) -> pa.ChunkedArray:
+    """Import an object that offers an Arrow stream or array. A table gives structs."""
     return pa.chunked_array(table if hasattr(table, "__arrow_c_stream__") else [pa.array(table)])
 
 

@@ -216,6 +216,7 @@ def _has_rows(source: Source) -> bool:
 
 
 def _partitions(file: Path) -> dict[str, str]:
+    """Parse the Hive folders in a path, such as `year=2024`, to keys and values."""
     pairs = (map(unquote, folder.split("=", 1)) for folder in file.parts[:-1] if "=" in folder)
     return {key: "" if value == _NULL_PARTITION else value for key, value in pairs}
 

@@ -88,6 +88,7 @@ class Stream:
         return chunks
 
     def add_filter(self, apply: Filter) -> None:
+        """Pass the bytes through `apply` from their start, after any earlier filters."""
         if not self.rereadable:
             self._unread = apply(self.chunks(), self.name)
         self._filters.append(apply)
@@ -159,6 +160,7 @@ class Stream:
             yield chunk
 
     def _arriving_chunks(self) -> Iterator[bytes]:
+        """Yield a pipe's raw chunks, and keep `is_paused` up to date."""
         with reading_file(self.name):
             for chunk, self.is_paused in pipe_chunks(self._file, CHUNK_BYTES):  # noqa: B020
                 yield chunk
@@ -180,11 +182,6 @@ def closing_files() -> Iterator[None]:
         yield
 
 
-def version(status: os.stat_result) -> tuple[int, ...]:
-    """Return a file's identity, which changes once it has been written to or replaced."""
-    return status.st_ino, status.st_size, status.st_mtime_ns
-
-
 def file_changed_error(name: str) -> NetcliError:
     """Make the error for a file that changed while it was being read."""
     message = "this file changed while it was being read. Try again once it is written, or copy it."
@@ -192,8 +189,10 @@ def file_changed_error(name: str) -> NetcliError:
 
 
 def _version_of(file: IO[bytes]) -> tuple[int, ...] | None:
+    """Return a file's identity, which changes once it has been written to or replaced."""
     with suppress(OSError):  # Standard input may have been replaced by bytes in memory.
-        return version(os.fstat(file.fileno()))
+        status = os.fstat(file.fileno())
+        return status.st_ino, status.st_size, status.st_mtime_ns
     return None
 
 
@@ -255,7 +254,7 @@ def _is_blank(data: bytes) -> bool:
 
 
 def at_line_ends(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Cut chunks again so that each ends with a line. One over the limit of a row is not held."""
+    """Regroup chunks so that each ends at a line end, unless the line is over the row limit."""
     rest = b""
     for chunk in chunks:
         data = rest + chunk

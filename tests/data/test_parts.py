@@ -243,3 +243,11 @@ def test_cached_parts_give_a_column_that_the_first_pass_left_out():
     )
     assert [batch.numbers([0]).item() for batch in source.batches([0])] == [1, 2]
     assert [batch.numbers([1]).item() for batch in source.batches([1])] == [1500, 2.5]
+
+
+def test_a_zip_with_a_password_is_refused(table):
+    data = bytearray(zipped({"t.csv": "a,b\n1,2\n"}))
+    for signature, flags_offset in ((b"PK\3\4", 6), (b"PK\1\2", 8)):
+        data[data.index(signature) + flags_offset] |= 1
+    with pytest.raises(NetcliError, match="it has a password"):
+        table(bytes(data), name="t.zip")

@@ -64,7 +64,7 @@ _PICKLE = (
 )
 _ONNX = "an ONNX model, not data. Give a table, an array or images"
 _MODEL = "a model, not data. Give a table, an array or images"
-_TORCH = "a PyTorch file, and loading one can run code. Save its tensor with numpy.save"
+TORCH_FILE = "a PyTorch file, and loading one can run code. Save its tensor with numpy.save"
 _DATABASE = "a database. Export the table as CSV"
 _STATISTICS = "a file of SAS, SPSS, Stata or R. Export the table from there as CSV"
 _UNSUPPORTED_MAGIC = {
@@ -97,13 +97,13 @@ _LIBSVM = (
     "x, y = sklearn.datasets.load_svmlight_file(path); "
     'numpy.savez("data.npz", x=x.toarray(), y=y)'
 )
-# For files that are not text, and have no known magic number.
+# These identify binary files that have no known magic number.
 _UNSUPPORTED_SUFFIXES = {
     suffix: what
     for what, suffixes in {
         _ONNX: ".onnx",
         _PICKLE: ".pkl .pickle .joblib",
-        _TORCH: ".pt .pth .ckpt",
+        TORCH_FILE: ".pt .pth .ckpt",
         _MODEL: ".pb .keras .tflite .gguf .mlmodel .cbm .ubj",
         _STATISTICS: ".dta .sav .zsav .por .sas7bdat .xpt .rds .rda .rdata .fst",
         _DATABASE: ".dbf .mdb .accdb .db",
@@ -155,7 +155,7 @@ def refuse_foreign_model(path: Path) -> None:
     if not _is_binary(start):
         return
     what = _unsupported(start, format_suffix(path.name))
-    if what in (_ONNX, _PICKLE, _TORCH, _MODEL):
+    if what in (_ONNX, _PICKLE, TORCH_FILE, _MODEL):
         kind = what.partition(",")[0].replace("a model", "another library's model")
         raise NetcliError(
             f"this is {kind}, which netcli does not load. Describe its layers in a spec, save "

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from netcli.data.formats import detect_format
+from netcli.data.formats import TORCH_FILE, detect_format
 from netcli.data.limits import CHUNK_BYTES
 from netcli.data.listing import choose_files, is_system_file
 from netcli.data.streams import Stream, has_line
@@ -84,11 +84,7 @@ def _zip_based_format(names: Sequence[str], place: str) -> str | None:
         message = "this is an Office document, but no workbook. Paste its table into a sheet."
         raise NetcliError(message, place)
     if any(name.endswith("/data.pkl") for name in names):
-        raise NetcliError(
-            "this is a PyTorch file, and loading one can run code. "
-            "Save its tensor with numpy.save.",
-            place,
-        )
+        raise NetcliError(f"this is {TORCH_FILE}.", place)
     return "npz" if names and all(name.endswith(".npy") for name in names) else None
 
 

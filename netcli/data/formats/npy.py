@@ -15,7 +15,6 @@ from netcli.data.stored_arrays import StoredArray, require_length
 from netcli.data.streams import Stream
 from netcli.errors import NetcliError, quoted
 
-NPY_MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 4 << 20  # NumPy's own limit leaves room for only some 500 fields.
 _DAMAGED_NPZ = "this is not a complete NPZ file ({}). Save it with numpy.savez."
 Member = TypeVar("Member")
@@ -49,7 +48,7 @@ def list_npz(path: Path) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
 def load_array(path: Path) -> NDArray[Any]:
     """Load real numbers from an NPY file, or a matrix from a text table with no header."""
     stream = Stream.open(path)
-    if path.suffix.lower() == ".npy" or stream.peek(len(NPY_MAGIC)) == NPY_MAGIC:
+    if path.suffix.lower() == ".npy" or stream.peek(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX:
         with stream.parsing("cannot read this NPY file ({}). Save it with numpy.save."):
             array = _read_array(stream.as_file(), stream.size or 0, stream.name)
         if array.dtype.kind not in "biuf":

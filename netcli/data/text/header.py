@@ -124,14 +124,10 @@ def extra_header_rows(names: Row, body: Sequence[Row], expected: Expected) -> in
     count = next((index for index, row in enumerate(body) if any(map(is_value, row[:200]))), 0)
     if not 0 < count <= _MAX_EXTRA_HEADER_ROWS:
         return 0
-    below = body[count:]
-    columns = {
-        index: _column(below, index) for index in range(min(len(below[0]), _MAX_COLUMNS_CHECKED))
-    }
-    numeric = [index for index, cells in columns.items() if _holds_values(cells)]
+    columns, numeric = _first_columns(body[count:])
     labels = {name_key(column.name or ""): column.labels for column in expected.columns}
 
-    def is_familiar(cell: str, index: int) -> bool:
+    def is_known_label(cell: str, index: int) -> bool:
         known = labels.get(name_key(names[index]), ()) if index < len(names) else ()
         return cell in columns[index] or LabelIndex(known).find(canonical_label(cell)) is not None
 
@@ -139,13 +135,15 @@ def extra_header_rows(names: Row, body: Sequence[Row], expected: Expected) -> in
         (number, index)
         for index in numeric
         for number, cell in enumerate(_column(body[:count], index), 1)
-        if not (is_missing(cell) or _is_invalid_number(cell) or is_familiar(cell, index))
+        if not (is_missing(cell) or _is_invalid_number(cell) or is_known_label(cell, index))
     ]
     others = {index: cell.strip() for index, cell in enumerate(body[0]) if index not in numeric}
     words = (
-        (cell, index) for index, cell in others.items() if index in columns and cell[:1].isalpha()
+        (cell, index)
+        for index, cell in others.items()
+        if index < len(columns) and cell[:1].isalpha()
     )
-    if any(not is_missing(cell) and is_familiar(cell, index) for cell, index in words):
+    if any(not is_missing(cell) and is_known_label(cell, index) for cell, index in words):
         return 0  # A row of units or questions shares no label with the examples.
     # One word may stand for a missing number, if its row is otherwise like the rest.
     is_lone_unit = len(strays) == 1 and others and not any(others.values())
@@ -155,8 +153,7 @@ def extra_header_rows(names: Row, body: Sequence[Row], expected: Expected) -> in
 def may_be_examples(titles: Sequence[Row], body: Sequence[Row]) -> bool:
     """Tell whether the rows above a header could be data rows like those below it."""
     width = len(body[0])
-    columns = [_column(body, index) for index in range(min(width, _MAX_COLUMNS_CHECKED))]
-    numeric = [index for index, cells in enumerate(columns) if _holds_values(cells)]
+    columns, numeric = _first_columns(body)
     fitting = [
         cells
         for cells in ([cell.strip() for cell in row] for row in titles if len(row) == width)
@@ -206,6 +203,12 @@ def _is_usual_word(cell: str, index: int, first: Row, body: Sequence[Row]) -> bo
 
 def _column(rows: Sequence[Row], index: int) -> list[str]:
     return [row[index].strip() if index < len(row) else "" for row in rows]
+
+
+def _first_columns(rows: Sequence[Row]) -> tuple[list[list[str]], list[int]]:
+    """Return the first columns of these rows, and the positions of those that hold values."""
+    columns = [_column(rows, index) for index in range(min(len(rows[0]), _MAX_COLUMNS_CHECKED))]
+    return columns, [index for index, cells in enumerate(columns) if _holds_values(cells)]
 
 
 def _judge_numeric_names(first: Row, expected: Expected) -> Verdict | None:
