@@ -1,6 +1,7 @@
 import datetime
 import io
 import json
+import struct
 import zipfile
 from pathlib import Path
 
@@ -18,7 +19,17 @@ from tests.data.reading import (
     texts,
     workbook,
 )
-from tests.data.workbooks import ODS_HEADER, edited, ods, short_xls, xls, xlsb, xlsx
+from tests.data.workbooks import (
+    ODS_HEADER,
+    compound_file,
+    edited,
+    ods,
+    short_xls,
+    xls,
+    xlsb,
+    xlsx,
+    zipped,
+)
 from tests.shell import write
 
 TABLE = [["x", "kind"], [1.234, "a"], [2, "b"], [3.5, "a"]]
@@ -239,3 +250,16 @@ def test_a_long_shared_string_in_many_cells_is_refused(table):
     assert len(texts(table(book(20), header=False))) == 20
     with pytest.raises(NetcliError, match="long texts repeat to 85 MB"):
         table(book(3000), header=False)
+
+
+@pytest.mark.parametrize("suffix", ["xls", "xlsx", "ods"])
+def test_a_workbook_with_a_password_is_refused(table, suffix):
+    begin, password = struct.pack("<4H12x", 0x809, 16, 0x600, 5), struct.pack("<3H", 0x2F, 2, 1)
+    manifest = "<manifest><file-entry><encryption-data/></file-entry></manifest>"
+    files = {
+        "xls": compound_file(begin + password),
+        "xlsx": compound_file(bytes(4096), "EncryptedPackage"),
+        "ods": zipped({"META-INF/manifest.xml": manifest, "content.xml": bytes(range(256))}),
+    }
+    with pytest.raises(NetcliError, match="this workbook has a password"):
+        table(files[suffix], name=f"t.{suffix}")

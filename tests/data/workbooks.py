@@ -48,7 +48,7 @@ def xls(cells, format="General", padded=4096):
 short_xls = partial(xls, padded=0)
 
 
-def compound_file(book):
+def compound_file(book, stream="Workbook"):
     """Sector 0 is the table, 1 the directory, 2 to 9 the workbook, and 10 a short one's table."""
 
     def entry(name, kind, child, start, size):
@@ -61,7 +61,7 @@ def compound_file(book):
     table = struct.pack("<11i", -3, -2, *range(3, 10), -2, -2)
     short_table = struct.pack("<64i", *range(1, 64), -2)
     root, start = ((2, 4096), 0) if len(book) < 4096 else ((-2, 0), 2)
-    directory = entry("Root Entry", 5, 1, *root) + entry("Workbook", 2, -1, start, len(book))
+    directory = entry("Root Entry", 5, 1, *root) + entry(stream, 2, -1, start, len(book))
     first = header.ljust(512, b"\xff") + table.ljust(512, b"\xff") + directory + bytes(256)
     return first + book.ljust(4096, b"\0") + short_table.ljust(512, b"\xff")
 

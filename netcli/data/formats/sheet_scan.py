@@ -25,6 +25,8 @@ _MAX_COMPRESSION = 500  # Sheets compress about tenfold, and deflate reaches 1,0
 _SMALL_PART_BYTES = 32 << 20
 _MAX_REPEATED_BYTES = _CELL_BYTES * _MAX_CELLS_PER_STORED  # Of text, for each stored cell.
 _CODE_FORMAT = r'(?:"([A-Za-z]+-?)")?(-?0[0-]*0)'
+# calamine reports a password only if it opens the file by its path.
+_HAS_PASSWORD = "this workbook has a password. Save a copy without one."
 
 # The types of record in XLSB.
 _ROW, _FILLED_CELLS, _NUMBER_FORMAT, _STYLE, _SHEET = 0, range(2, 12), 44, 47, 156
@@ -92,8 +94,10 @@ def sheet_scanner(file: IO[bytes], name: str) -> Callable[[str], SheetScan]:
         return SheetScan(f"{name}[{printable(sheet)}]")
 
     if file.read(2) != b"PK":
-        scans = _scan_xls(file, empty_scan)
+        scans = _scan_xls(file, name, empty_scan)
     elif "content.xml" in (package := _Package(file, name)).parts:
+        if package.elements("meta-inf/manifest.xml", ".//{*}encryption-data"):
+            raise NetcliError(_HAS_PASSWORD, name)
         scans = _scan_ods(package, empty_scan)
     else:
         scan_sheet = _xlsb_sheets if "xl/workbook.bin" in package.parts else _xlsx_sheets
@@ -395,10 +399,14 @@ def _scan_ods(package: _Package, empty_scan: Callable[[str], SheetScan]) -> dict
     return scans
 
 
-def _scan_xls(file: IO[bytes], empty_scan: Callable[[str], SheetScan]) -> dict[str, SheetScan]:
+def _scan_xls(
+    file: IO[bytes], place: str, empty_scan: Callable[[str], SheetScan]
+) -> dict[str, SheetScan]:
     """Scan every sheet of an XLS file. Number formats are read only from Excel 97 on."""
     file.seek(0)
-    streams = _compound_streams(file.read(), ("Workbook", "Book"))
+    streams = _compound_streams(file.read(), ("Workbook", "Book", "EncryptedPackage"))
+    if "EncryptedPackage" in streams:  # An encrypted XLSX or XLSB file has this container too.
+        raise NetcliError(_HAS_PASSWORD, place)
     is_old, data = "Workbook" not in streams, streams.get("Workbook") or streams.get("Book", b"")
 
     def records(offset: int) -> Iterator[tuple[int, bytes]]:
@@ -415,7 +423,7 @@ def _scan_xls(file: IO[bytes], empty_scan: Callable[[str], SheetScan]) -> dict[s
     starts, formats, codes = {}, {}, []
     for kind, record in records(0):
         if kind == _XLS_PASSWORD:
-            return {}
+            raise NetcliError(_HAS_PASSWORD, place)
         if kind == _XLS_SHEET:
             name = text(b"\0" * is_old + record[7:])
             starts[name] = int.from_bytes(record[:4], "little")

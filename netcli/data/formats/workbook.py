@@ -17,7 +17,6 @@ from python_calamine import (
     CalamineWorkbook,
     CellError,
     MergedCellsNotSupported,
-    PasswordError,
     SheetTypeEnum,
     SheetVisibleEnum,
 )
@@ -103,11 +102,7 @@ def _chosen_sheet(
     stream: Stream, name: str | None, scan_of: Callable[[str], SheetScan]
 ) -> CalamineSheet:
     """Load the named sheet, or else the only visible one that is not empty."""
-    try:
-        book = CalamineWorkbook.from_filelike(stream.as_file())
-    except PasswordError:
-        message = "this workbook has a password. Save a copy without one."
-        raise NetcliError(message, stream.name) from None
+    book = CalamineWorkbook.from_filelike(stream.as_file())
     grids = [entry for entry in book.sheets_metadata if entry.typ == SheetTypeEnum.WorkSheet]
     names = [entry.name for entry in grids]
     if name is None:
