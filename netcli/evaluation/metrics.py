@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -102,6 +103,11 @@ class Scorer:
         """Sum the true values by their weights, for each target or class."""
         return np.asarray(weights @ truth)
 
+    @cached_property
+    def _random(self) -> "np.random.Generator":
+        """The generator that samples rows. It is lazy, so that `info` need not import it."""
+        return np.random.default_rng(0)
+
     def _columns(self) -> list[Array]:
         """Concatenate each of the arrays that the batches have kept."""
         return [np.concatenate(parts) for parts in zip(*self._batches, strict=True)]
@@ -114,7 +120,6 @@ class ClassScorer(Scorer):
         super().__init__(names)
         # Only AUC needs every class's probability. Past a limit it gets a seeded sample of them.
         self._share = _MAX_RANKED / (rows * len(names))
-        self._random = np.random.default_rng(0)
 
     def add(
         self,
@@ -216,7 +221,6 @@ class NumberScorer(Scorer):
         self._loss_keys = list(self._loss_terms(np.ones(1), np.ones(1)))
         self._rows, self._weight, self._sums = 0, 0.0, np.zeros((4 + len(self._loss_keys), 1))
         self._reference: Array | None = None  # Near the mean, so that no large squares cancel.
-        self._random = np.random.default_rng(0)
 
     def add(self, predictions: Array, truth: Array, weights: Array | None = None) -> None:
         if not len(truth):

@@ -79,7 +79,7 @@ def test_unseen_labels_are_counted_and_one_value_is_one_set(cli):
 
 @pytest.mark.parametrize(
     ("cell", "cause"),
-    [("crime;drama", 'separator: ";"'), ("['crime', 'dra", "whole"), ('[["crime"]]', "flat")],
+    [("crime;drama", 'separator: ";"'), ("['crime', 'dra", "complete"), ('[["crime"]]', "flat")],
 )
 def test_a_cell_that_is_no_set_is_refused(cli, cell, cause):
     write("net.yaml", reader())
