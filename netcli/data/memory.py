@@ -177,7 +177,7 @@ class ArraySource(Source):
 
     def _read_batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         row_bytes = self.array.dtype.itemsize * math.prod(self.array.shape[1:])
-        count, step = self.array.shape[0], _batch_rows(row_bytes)
+        count, step = self.array.shape[0], batch_rows(row_bytes)
         # In inference, the model keeps the cores busy itself.
         if count > step and machine.cores() > 1 and not self.formats.is_inference:
             return prefetch(self._batch, self._row_slices(count, step))
@@ -227,7 +227,7 @@ class TableSource(Source):
             return iter(
                 [Batch(self, self._rows, column, places, self._bulk_numbers, self._bulk_labels)]
             )
-        step = _batch_rows(8 * self._values_per_row(columns))
+        step = batch_rows(8 * self._values_per_row(columns))
         return map(self._batch, self._row_slices(self._rows, step))
 
     def _column(self, rows: slice, index: int) -> Column:
@@ -256,7 +256,7 @@ class TableSource(Source):
         return list(chain.from_iterable(map(self._short.__getitem__, columns)))
 
 
-def _batch_rows(row_bytes: int) -> int:
+def batch_rows(row_bytes: int) -> int:
     """Choose the rows in a batch: 32 wide rows if they fit, to spread the cost per column."""
     fitting = BATCH_BYTES / max(row_bytes, 32)
     return int(max(fitting, min(32, 16 * fitting), 1))
