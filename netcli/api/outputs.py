@@ -18,7 +18,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
 
-from netcli.data.listing import files_read, would_read
+from netcli.data.formats.listing import files_read, would_read
 from netcli.errors import NetcliError, UsageError
 from netcli.model.file import KEY, model_bytes
 from netcli.model.model import Model

@@ -20,7 +20,7 @@ from netcli.api.loading import (
 from netcli.api.outputs import input_paths
 from netcli.api.pipeline import PredictionPipeline, PredictOptions
 from netcli.api.prediction_files import PredictionFile
-from netcli.data.listing import is_image_name
+from netcli.data.formats.listing import is_image_name
 from netcli.data.source import Categories, ReadOptions, Source
 from netcli.data.streams import closing_files
 from netcli.data.writers import Format

@@ -6,7 +6,7 @@ from typing import Literal
 
 from netcli.data.formats import FORMATS, open_format
 from netcli.data.formats.archives import unpack
-from netcli.data.listing import Listing, is_folder_or_glob, is_image_name, list_files
+from netcli.data.formats.listing import Listing, is_folder_or_glob, is_image_name, list_files
 from netcli.data.source import Expected, ReadOptions, Source
 from netcli.data.streams import Stream
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from netcli.data.cells import CellShape
 from netcli.data.columns import Column, ObjectColumn
 from netcli.data.formats import uncompressed_name
-from netcli.data.listing import Listing, choose_files
+from netcli.data.formats.listing import Listing, choose_files
 from netcli.data.names import NameIndex
 from netcli.data.source import Batch, Expected, ExpectedColumn, Source
 from netcli.data.streams import Stream, file_changed_error

@@ -104,9 +104,8 @@ def describe_scores(record: TrainingRecord) -> list[str]:
     if reach := split.get("reach"):
         sentences.append(_describe_lead_time(reach))
     if duplicates := split.get("copies"):
-        sentences.append(
-            f"Duplicates, exact or near ({duplicates:,}), stayed in their originals' folds."
-        )
+        count = counted(duplicates, "duplicate or near-duplicate row")
+        sentences.append(f"The split kept {count} in the same fold as the original.")
     if record.get("refit"):
         sentences.append("The model was then refitted on all the rows.")
     return sentences

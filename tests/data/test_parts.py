@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from netcli.data.listing import files_read, would_read
+from netcli.data.formats.listing import files_read, would_read
 from netcli.data.opening import open_source
 from netcli.errors import NetcliError
 from tests.data.reading import dates, labels, notices, numbers, workbook

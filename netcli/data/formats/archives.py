@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from netcli.data.formats import TORCH_FILE, detect_format
+from netcli.data.formats.listing import choose_files, is_system_file
 from netcli.data.limits import CHUNK_BYTES
-from netcli.data.listing import choose_files, is_system_file
 from netcli.data.streams import Stream, has_line
 from netcli.errors import NetcliError, listed, printable
 

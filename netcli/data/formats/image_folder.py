@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from netcli.data.listing import Listing
+from netcli.data.formats.listing import Listing
 from netcli.data.memory import TableSource
 from netcli.data.source import Batch
 from netcli.errors import NetcliError, counted, listed, shell_command
