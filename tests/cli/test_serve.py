@@ -4,6 +4,7 @@ import base64
 import gzip
 import io
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -11,6 +12,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from http.client import HTTPConnection, IncompleteRead
 from pathlib import Path
 
@@ -57,7 +59,9 @@ def serving(model, *options, setup=None):
     script = f"import netcli.server.app as s\n{setup}\nfrom netcli.cli import main\nmain()"
     program = [sys.executable, "-c", script] if setup else NETCLI
     command = [*program, "serve", model, "--port", "0", *options]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    # A shell's background job ignores Ctrl-C, and the server would inherit that.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL) if os.name == "posix" else None
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         try:
             yield Client(process)
         finally:
