@@ -46,8 +46,9 @@ def training_summary(model: Model) -> str:
     may_overlap = not record["split"]["is_clean"] and not record["validation_file"]
     if record["validation_rows"] and may_overlap:
         lines.append(
-            "If earlier training saw any of these rows, the scores are optimistic, and the "
-            "probabilities and intervals overconfident. Training from the spec avoids that."
+            "If earlier training saw any of these rows, the scores are optimistic, and any "
+            "probabilities or prediction intervals overconfident. Training from the spec avoids "
+            "that."
         )
     if "discarded_loss" in record:
         lines.append(

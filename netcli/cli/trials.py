@@ -43,11 +43,14 @@ def search_summary(search: SearchRecord, data: str) -> str:
     states = [trial["state"] for trial in trials]
     outcomes = ", ".join(f"{states.count(state)} {state}" for state in dict.fromkeys(states))
     has_every_trial = len(trials) == search["count"]
+    *others, last = (str(trial["trial"]) for trial in trials if trial["weight"])
+    source = f"blends trials {', '.join(others)} and {last}" if others else f"is trial {last} alone"
     lines = [
         f"Ran {counted(search['count'], 'trial')} on {data}{f': {outcomes}' * has_every_trial}.",
         "",
         *_blend_table(chosen),
-        "The model blends these trials. Each loss is one trial's validation loss.",
+        f"The model {source}.",
+        "Each loss is one trial's validation loss.",
     ]
     if "cut short" in states:
         lines.append("Trial 1 was stopped before its last epoch, so more time would help.")

@@ -77,6 +77,18 @@ def test_a_search_improves_on_the_spec_and_saves_its_best_trial(cli):
     assert "--force" in cli.error("tune net.yaml data.csv --save-spec best.yaml")
 
 
+@pytest.mark.parametrize(
+    ("weights", "sentence"),
+    [((0, 1, 0), "The model is trial 2 alone."), ((0, 0.25, 0.75), "blends trials 3 and 2.")],
+)
+def test_the_summary_names_only_the_trials_that_have_weight(weights, sentence):
+    ran = [
+        {"trial": number, "weight": weight, "state": "done", "loss": 1.0, "values": {}}
+        for number, weight in enumerate(weights, 1)
+    ]
+    assert sentence in search_summary({"trials": ran, "count": 3, "best": 2}, "80 rows")
+
+
 def test_the_summary_fits_a_terminal_however_much_was_searched():
     values = {f"layers.hidden_{at}.size": 128 for at in range(9)}
     ran = [
