@@ -22,7 +22,7 @@ resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
 import netcli.system.machine; netcli.system.machine.limit_threads(None)
 import netcli.progress, netcli.system.spill
 if cap < 0:
-    netcli.system.spill._memory_limit = netcli.system.machine.memory  # Keep it all in memory, to compare with.
+    netcli.system.spill._memory_limit = netcli.system.machine.memory  # Keep it all in memory.
 times = [time.perf_counter()]
 class Clock(netcli.progress.Observer):
     def training(self, members, epochs): times.append(time.perf_counter())
