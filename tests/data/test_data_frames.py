@@ -164,3 +164,11 @@ def test_ames(cli, public_data):
         model = netcli.train(netcli.draft(trained_on, target="SalePrice"), trained_on, epochs=1)
         ours, theirs = (netcli.predict(model, each)["prediction"] for each in (file, frame))
         assert (~np.isclose(ours, theirs, rtol=1e-6) == differing).all()
+
+
+@pytest.mark.parametrize("format", ["%d/%m/%Y", "%Y-%d-%m"])
+@pytest.mark.parametrize("day", [datetime.date(2024, 1, 2), datetime.datetime(2024, 1, 2)])
+@pytest.mark.parametrize("dtype", [None, object, "category"])
+def test_a_format_leaves_a_frames_typed_dates_alone(format, day, dtype):
+    source = open_object(pd.DataFrame({"day": [day]}, dtype=dtype), Expected(), "data")
+    assert dates(source, 0, format)[0] == ["2024-01-02T00:00:00"]

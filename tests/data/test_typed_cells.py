@@ -104,11 +104,8 @@ def test_structured_arrays(tmp_path, save, names):
 @pytest.mark.parametrize("format", ["%d/%m/%Y", "%Y-%d-%m"])
 @pytest.mark.parametrize("day", [datetime.date(2024, 1, 2), datetime.datetime(2024, 1, 2)])
 def test_a_format_applies_only_to_text(table, format, day):
-    import pandas as pd
-
     parquet.write_table(pa.table({"day": [day]}), file := pa.BufferOutputStream())
-    frames = [pd.DataFrame({"day": [day]}, dtype=kind) for kind in (None, object, "category")]
-    objects = [*frames, [{"day": day}], {"day": [np.datetime64(day)]}]
+    objects = [[{"day": day}], {"day": [np.datetime64(day)]}]
     for source in (open_object(each, Expected(), "data") for each in objects):
         assert dates(source, 0, format)[0] == ["2024-01-02T00:00:00"]
     assert dates(table(file.getvalue().to_pybytes()), 0, format)[0] == ["2024-01-02T00:00:00"]
