@@ -20,7 +20,7 @@ from netcli.data.text.column import cast_numbers
 from netcli.data.text.header import is_value
 
 _WORD = r"(?:grand |sub-?|zwischen|gesamt)?(?:total[es]?|totaal|sum|summe|gesamt|ergebnis)"
-_WORD_STEMS, _STEM_LETTERS = "(?i)tota|sum|gesamt|ergebnis", b"sStT"
+_WHOLE_WORD, _WORD_LETTERS = rf"(?i)\b{_WORD}\b", b"sStT"
 _CAPTION = rf"(?i){_WORD}(?: ?\(.*\))? ?:?"
 _GROUP_CAPTION = rf"(?i)^\W*{_WORD}\b|\b{_WORD}\W*$"  # `Total for Ayr`, `Ayr Total`.
 _MAX_CAPTION_BYTES = 100
@@ -159,10 +159,10 @@ def _captions(rows: BlockRows, columns: Sequence[int]) -> dict[int, NDArray[np.i
 
 def _has_word(text: bytes) -> bool:
     """Check quickly whether these bytes can hold a word such as `Total`."""
-    if not any(letter in text for letter in _STEM_LETTERS):
+    if not any(letter in text for letter in _WORD_LETTERS):
         return False
     as_cell = arrow.from_offsets(np.array([0, len(text)], np.int32), text)
-    return bool(arrow.to_mask(pc.match_substring_regex(as_cell, _WORD_STEMS))[0])
+    return bool(arrow.to_mask(pc.match_substring_regex(as_cell, _WHOLE_WORD))[0])
 
 
 def _compare_sums(
