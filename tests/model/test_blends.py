@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 import netcli
 from netcli.layers.linear import Linear
 from tests.export.running import exported
+from tests.model.blending import save_blend
 from tests.shell import write, write_table
 
 ROWS, WEIGHTS = 60, (0.75, 0.25)
@@ -36,13 +37,7 @@ def blend(ending=()):
     y = A + B + (COLOR == "red")
     write_table("data.csv", a=A, b=B, color=COLOR, y=y, label=np.where(y > 0, "up", "down"))
     models = [netcli.train(spec(*net, ending, ensemble=2), "data.csv", epochs=2) for net in NETS]
-    shared = {name: x for name, x in models[0].tensors.items() if ".backbone." in name}
-    members = [
-        member._replace(tensors=member.tensors | shared, weight=weight)
-        for model, weight in zip(models, WEIGHTS, strict=True)
-        for member in model.members
-    ]
-    netcli.save(replace(models[0], members=members), "blend.safetensors")
+    save_blend(models, WEIGHTS)
     return models
 
 

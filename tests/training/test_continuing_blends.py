@@ -10,6 +10,7 @@ from safetensors.numpy import load_file
 
 import netcli
 from netcli.progress import Observer, watched_by
+from tests.model.blending import save_blend
 from tests.shell import write, write_table
 
 A, B = np.random.default_rng(0).normal(size=(2, 80)).round(3)
@@ -37,13 +38,7 @@ def parts(data):
         netcli.train(shared | {"layers": [*layers, "linear"], "training": training}, "data.csv")
         for layers, training in NETS
     ]
-    backbone = {name: x for name, x in models[0].tensors.items() if ".backbone." in name}
-    members = [
-        member._replace(tensors=member.tensors | backbone, weight=weight)
-        for model, weight in zip(models, WEIGHTS, strict=True)
-        for member in model.members
-    ]
-    netcli.save(replace(models[0], members=members), "blend.safetensors")
+    save_blend(models, WEIGHTS)
     return models
 
 
