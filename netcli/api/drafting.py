@@ -25,7 +25,7 @@ from netcli.drafting.request import (
 )
 from netcli.errors import UsageError, listed, quoted, shell_command
 from netcli.options import as_list
-from netcli.spec.sections import Spec
+from netcli.spec.sections import Aggregate, Every, Gaps, Spec
 from netcli.training.dataset import Data
 
 
@@ -56,6 +56,11 @@ def draft(
     time: str | Sequence[str] | None = None,
     horizon: int | None = None,
     known: str | Sequence[str] = (),
+    every: Every | None = None,
+    aggregate: Aggregate | None = None,
+    gaps: Gaps | None = None,
+    wide: bool = False,
+    holidays: str | None = None,
     row_weights: str | None = None,
     refit: bool | None = None,
     output: FilePath | None = None,
@@ -74,7 +79,18 @@ def draft(
         types=list(zip(as_list(list(type)), type.values(), strict=True)) if type else (),
         pretrained=pretrained,
         split=split_request(
-            as_list(group), as_list(time), row_weights, refit, horizon, as_list(known), split
+            as_list(group),
+            as_list(time),
+            row_weights,
+            refit,
+            split,
+            horizon=horizon,
+            known=as_list(known),
+            every=every,
+            aggregate=aggregate,
+            gaps=gaps,
+            wide=wide,
+            holidays=holidays,
         ),
         output=output,
         force=force,

@@ -65,8 +65,8 @@ def _column_type(text: str) -> tuple[str, str]:
     "--time",
     multiple=True,
     metavar="COLUMN",
-    help="Split by time: validate on the newest rows. With --horizon, a second column may give "
-    "the time of day.",
+    help="Split by time: validate on the newest rows. With --horizon, repeat it for a date and a "
+    "time of day, or for a year, a quarter, month or week, a day and an hour.",
 )
 @click.option("--horizon", type=options.COUNT, metavar="N", help="Forecast this many steps ahead.")
 @click.option(
@@ -74,6 +74,32 @@ def _column_type(text: str) -> tuple[str, str]:
     multiple=True,
     metavar="COLUMN",
     help="With --horizon, a covariate whose future values are known. May be repeated.",
+)
+@click.option(
+    "--every",
+    type=click.Choice(["minute", "hour", "day", "week", "month", "quarter", "year"]),
+    help="With --horizon, the step. The rows within one are combined, as for a log of orders.",
+)
+@click.option(
+    "--aggregate",
+    type=click.Choice(["sum", "mean", "last", "count"]),
+    help="How the target is combined within a step. count needs no --target.",
+)
+@click.option(
+    "--gaps",
+    type=click.Choice(["missing", "zero", "closed"]),
+    help="With --horizon, what a step with no row is: unknown, a target of 0, or a time that is "
+    "neither learned nor forecast.",
+)
+@click.option(
+    "--wide",
+    is_flag=True,
+    help="With --horizon, each row is a series, and the columns named like times are its steps.",
+)
+@click.option(
+    "--holidays",
+    metavar="COUNTRY",
+    help="With --horizon, use the public holidays of a country, such as US or DE-BY.",
 )
 @options.row_weights
 @options.refit
@@ -86,7 +112,6 @@ def new_command(
     split: Literal["random"] | None,
     group: tuple[str, ...],
     time: tuple[str, ...],
-    horizon: int | None,
     known: tuple[str, ...],
     row_weights: str | None,
     refit: bool | None,
@@ -102,7 +127,9 @@ def new_command(
     from netcli.cli.progress import showing_progress
     from netcli.drafting.request import split_request
 
-    validation = split_request(group, time, row_weights, refit, horizon, known, split)
+    keys = ("horizon", "every", "aggregate", "gaps", "wide", "holidays")
+    series = {key: choices.pop(key) for key in keys} | {"known": list(known)}
+    validation = split_request(group, time, row_weights, refit, split, **series)
     with showing_progress():
         draft = make_draft(data, targets, split=validation, output=output or "-", **choices)
     if output:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, cast, get_args
+from typing import Any, Literal, NamedTuple, cast, get_args
 
 from netcli.data.source import Source
 from netcli.errors import NetcliError, UsageError, listed, quoted, shell_command
@@ -40,15 +40,12 @@ class SplitOptions:
 class SeriesRequest(NamedTuple):
     """The options of a forecasting draft, which is validated on its latest windows."""
 
-    horizon: int
-    time: Sequence[str]
-    group: Sequence[str]
-    known: Sequence[str]
+    keys: Mapping[str, Any]  # Those of the spec's `series` section that were given.
     refit: bool | None
 
     @property
     def names(self) -> list[str]:
-        return [*self.time, *self.group, *self.known]
+        return [name for key in ("time", "group", "known") for name in self.keys.get(key, ())]
 
 
 def split_request(
@@ -56,32 +53,41 @@ def split_request(
     time: Sequence[str],
     row_weights: str | None,
     refit: bool | None,
-    horizon: int | None,
-    known: Sequence[str],
     split: Literal["random"] | None,
+    **series: Any,
 ) -> SplitOptions | SeriesRequest:
-    """Check the flags that choose the validation rows, and gather them for a table or a series."""
+    """Check the flags that choose the validation rows, and gather them for a table or a series.
+
+    `series` has the flags that only a forecast takes, each named as its key in the spec.
+    """
+    series = {k: v for k, v in series.items() if v not in (None, []) and v is not False}
     if split not in (None, "random"):
         raise UsageError(f"--split can only be random, not {quoted(split)}.")
-    if split and (group or time or horizon is not None):
+    if split and (group or time or "horizon" in series):
         raise UsageError(
             "--split random cannot go with --group, --time or --horizon, which choose the "
             "validation rows in other ways. Leave out one of them."
         )
-    if horizon is None:
-        if known or len(group) > 1 or len(time) > 1:
+    if "horizon" not in series:
+        if "known" in series or len(group) > 1 or len(time) > 1:
             raise UsageError("--known, and a second --group or --time, need --horizon.")
+        for key in series:
+            raise UsageError(f"{flag_of(key)} needs --horizon, the number of steps to forecast.")
         group_name, time_name = next(iter(group), None), next(iter(time), None)
         return SplitOptions(group_name, time_name, row_weights, refit, is_random=bool(split))
-    if not time:
-        raise UsageError("--horizon needs --time, to name the column of dates or step numbers.")
+    if not time and "wide" not in series:
+        raise UsageError(
+            "--horizon needs --time, to name the column of dates or step numbers, or --wide if "
+            "each step has a column of its own."
+        )
     if row_weights:
         raise UsageError("every series counts alike, so --horizon cannot go with --row-weights.")
-    return SeriesRequest(horizon, time, group, known, refit)
+    named = {key: list(names) for key, names in (("time", time), ("group", group)) if names}
+    return SeriesRequest(named | series, refit)
 
 
 def flag_of(key: str) -> str:
-    """Return the flag that sets this key of the `training` section."""
+    """Return the flag that sets this key of the `training` or the `series` section."""
     return f"--{key.replace('_', '-')}"
 
 

@@ -54,10 +54,10 @@ def draft_series(
         raise NetcliError("a series has its targets beside its times, so give one file.")
     outputs = target_columns(data, targets)
     times, groups, known = (
-        [names[index] for index in find_columns(option, source)]
-        for option in (asked.time, asked.group, asked.known)
+        [names[index] for index in find_columns(asked.keys.get(key, ()), source)]
+        for key in ("time", "group", "known")
     )
-    series = _checked({"time": times, "group": groups, "horizon": asked.horizon, "known": known})
+    series = _checked({**asked.keys, "time": times, "group": groups, "known": known})
     series.require_other_than([names[index] for index in outputs])
     ignored = dict.fromkeys(find_columns(ignore, source), "as --ignore asks")
     declared = find_types(types, source)
@@ -232,6 +232,7 @@ def _series_keys(encoder: WindowEncoder, table: SeriesTable, most: int | None) -
         "history": Commented(encoder.history, "the steps that a forecast is made from"),
         "horizon": Commented(series.horizon, "the steps that it looks ahead"),
         "known": Commented(series.known_ahead, "`run` needs future rows that give these"),
+        "holidays": Commented(series.holidays, "they and the days around them are known inputs"),
         "season": Commented(encoder.season, "for the seasonal naive forecast, and MASE"),
         "max_windows": Commented(most, "a sample of them, to train quickly"),
     }

@@ -34,6 +34,10 @@ MAX_SERIES_STEPS = 5000
 
 ShapeOption = Count | list[Count | Literal["varying"]]
 Columns = Name | Annotated[list[Name], Schema(minItems=1, uniqueItems=True)]
+TimeColumns = Name | Annotated[list[Name], Schema(minItems=1, maxItems=4, uniqueItems=True)]
+Every = Literal["minute", "hour", "day", "week", "month", "quarter", "year"]
+Aggregate = Literal["sum", "mean", "last", "count"]
+Gaps = Literal["missing", "zero", "closed"]
 
 
 class Pretrained(Record):
@@ -229,11 +233,36 @@ class Search(Record):
 class Series(Record):
     """Makes examples from the rows of time series: a window of the past, and the steps after it."""
 
-    time: Name | Annotated[list[Name], Schema(minItems=1, maxItems=2, uniqueItems=True)] = option(
-        "The column of dates or numbers; or one of dates, and then one of hours or times of day."
+    time: TimeColumns | None = option(
+        "The column of dates or numbers. Or several: a date and a time of day; or a year, then a "
+        "quarter, a month or a week, then a day and an hour. Only `wide` needs none.",
+        default=None,
     )
     group: Columns | None = option(
         "The column or columns that tell several series apart.", default=None
+    )
+    every: Every | None = option(
+        "The step. The rows within one are combined, and it is named by its start. Left out, each "
+        "row is a step, whose length is inferred.",
+        default=None,
+    )
+    aggregate: Aggregate | None = option(
+        "How the target is combined within a step. count counts the rows, and needs no target.",
+        default=None,
+    )
+    gaps: Gaps = option(
+        "What a step with no row is: a missing value, a target of 0, or a closed time that is "
+        "neither learned nor forecast.",
+        default="missing",
+    )
+    wide: bool = option(
+        "Each row is a series, and the columns that are named like times are its steps.",
+        default=False,
+    )
+    holidays: Name | None = option(
+        "A country, as in US or DE-BY. Its public holidays, and the days around them, are known "
+        "inputs.",
+        default=None,
     )
     history: Annotated[int, Schema(minimum=2, maximum=MAX_SERIES_STEPS)] | None = option(
         "The number of past steps that a forecast reads. Left out, it depends on the frequency "
@@ -257,7 +286,7 @@ class Series(Record):
 
     @property
     def times(self) -> list[str]:
-        return as_list(self.time)
+        return as_list(self.time) or ["time"]
 
     @property
     def groups(self) -> list[str]:
@@ -272,6 +301,9 @@ class Series(Record):
         return [*self.times, *self.groups, *self.known_ahead]
 
     def check(self) -> None:
+        if not self.time and not self.wide:
+            message = "a series needs `time`, to name the column of dates or step numbers."
+            raise NetcliError(message, self.place())
         for name in (name for name in self.columns if self.columns.count(name) > 1):
             message = f"{quoted(name)} is named twice among time, group and known. Name it once."
             raise NetcliError(message, self.place())
