@@ -142,4 +142,6 @@ def test_a_batch_of_empty_sequences_teaches_a_sequence_layer_nothing(case):
     bench.gradients(bench.upstream())
     bench.inputs = Packed(bench.inputs.steps[:0], offsets_of([0, 0]))
     gradients = bench.gradients(bench.upstream())
-    assert not any(each.any() for name, each in gradients.items() if name != "3.bias")
+    # A class token is a step even of an empty sequence.
+    learning = "0.weight" if case.layers[0] == "class_token" else "3.bias"
+    assert not any(each.any() for name, each in gradients.items() if name != learning)

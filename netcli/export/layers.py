@@ -11,12 +11,20 @@ from netcli.arrays import VARYING, Array, is_image
 from netcli.engine.network import Network, Node, dotted
 from netcli.kernels.recurrence import TENSOR_NAMES
 from netcli.kernels.windows import AxisWindow
-from netcli.layers.activations import Elu, LeakyRelu, Softmax
+from netcli.layers.activations import (
+    TANH_GELU_CUBIC,
+    TANH_GELU_LINEAR,
+    Elu,
+    Gelu,
+    LeakyRelu,
+    Softmax,
+)
 from netcli.layers.attention import Attention, Positions
 from netcli.layers.autoregression import Autoregression
 from netcli.layers.base import Layer
 from netcli.layers.containers import Parallel, Residual
 from netcli.layers.convolution import Conv, ConvTranspose
+from netcli.layers.embedding import Embedding
 from netcli.layers.linear import Linear
 from netcli.layers.normalization import BatchNorm, GroupNorm, LayerNorm, Normalize
 from netcli.layers.numeric_embedding import NumericEmbedding
@@ -115,8 +123,11 @@ def silu(layer: Layer, call: Call) -> Value:
 
 
 @converts("gelu")
-def gelu(layer: Layer, call: Call) -> Value:
-    return call.input.x * ((call.input.x / math.sqrt(2)).op("Erf") + 1.0) * 0.5
+def gelu(layer: Gelu, call: Call) -> Value:
+    x = call.input.x
+    if layer.approximate:
+        return x * ((x * (x * x * TANH_GELU_CUBIC + TANH_GELU_LINEAR)).op("Tanh") + 1.0) * 0.5
+    return x * ((x / math.sqrt(2)).op("Erf") + 1.0) * 0.5
 
 
 @converts("dropout", "augment")
@@ -143,11 +154,17 @@ def linear(layer: Linear, call: Call) -> Value:
 
 
 @converts("embedding")
-def embedding(layer: Layer, call: Call) -> Value:
+def embedding(layer: Embedding, call: Call) -> Value:
     indices = call.input.masked(0)
     # Gather would count a negative index from the end.
     indices = indices.requiring(indices.op("GreaterOrEqual", 0), "an index is negative", 0)
-    return indices.graph.op("Gather", call.tensor("weight"), indices)
+    if not layer.segments:
+        return indices.graph.op("Gather", call.tensor("weight"), indices)
+    tokens, segments = (
+        indices.graph.op("Gather", call.tensor(name), indices.op("Gather", column, axis=-1))
+        for column, name in enumerate(("weight", "segment_weight"))
+    )
+    return tokens + segments
 
 
 @converts("batch_norm")
@@ -379,6 +396,14 @@ def positions(layer: Positions, call: Call) -> Value:
     numbers = batch.step_numbers().op("Min", layer.length - 1)
     numbers = numbers.requiring(fits, f"a sequence has more than {layer.length} steps", 0)
     return batch.x + batch.x.graph.op("Gather", weight, numbers)
+
+
+@converts("class_token")
+def class_token(layer: Layer, call: Call) -> GraphBatch:
+    x, lengths = call.input.x, call.input.lengths
+    shape = x.op("Shape", end=1).op("Concat", [1, 1], axis=0)
+    tokens = x.graph.op("Expand", call.tensor("weight"), shape)
+    return call.output(x.graph.join([tokens, x], 1), lengths and lengths + 1)
 
 
 @converts("attention")

@@ -1,6 +1,7 @@
 """Activation functions keep their input's shape, and all but softmax are elementwise."""
 
 import math
+from typing import Literal
 
 import numpy as np
 
@@ -27,6 +28,8 @@ _TAIL_POLYNOMIAL = [
         1,
     )
 ]
+TANH_GELU_LINEAR = math.sqrt(2 / math.pi)
+TANH_GELU_CUBIC = 0.044715 * TANH_GELU_LINEAR
 # NumPy reduces a short last axis row by row, which costs more than transposing.
 _SHORT_ROW = 32
 _GELU_BLOCK = 40_000  # It makes twenty passes, so it pays to stay in the nearer cache.
@@ -157,17 +160,23 @@ class Silu(Layer, type="silu"):
 
 
 class Gelu(Layer, type="gelu"):
-    """The Gaussian error linear unit, x * P(Z < x) for a standard normal Z (not the tanh
-    approximation).
-    """
+    """The Gaussian error linear unit, x * P(Z < x) for a standard normal Z."""
+
+    approximate: Literal["tanh"] | None = option(
+        "With tanh, P(Z < x) is taken as (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3))) / 2.",
+        default=None,
+    )
 
     def forward(self, x: Array, ctx: Context) -> Array:
         y = ctx.buffers.like("y", x) if ctx.needs_backward else ctx.output_like(x)
-        in_blocks(_gelu, x, ctx.shared.zeros.like("zeros", x), y, size=_GELU_BLOCK)
+        if self.approximate:
+            in_blocks(_tanh_gelu, x, y, size=_GELU_BLOCK)
+        else:
+            in_blocks(_gelu, x, ctx.shared.zeros.like("zeros", x), y, size=_GELU_BLOCK)
         return y
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
-        in_blocks(_gelu_backward, gradient, ctx.x)
+        in_blocks(_tanh_gelu_backward if self.approximate else _gelu_backward, gradient, ctx.x)
         return gradient
 
 
@@ -195,6 +204,27 @@ def _gelu_backward(gradient: Array, x: Array) -> None:
     """Multiply the gradient in place by cdf(x) + x * pdf(x)."""
     below = 0.5 + np.copysign(0.5 - 1 / _inverse_tail_probability(np.abs(x)), x)
     gradient *= below + x * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+
+
+def _tanh_cdf(x: Array) -> Array:
+    """Return the tanh approximation of P(Z < x)."""
+    result: Array = np.square(x)
+    result *= TANH_GELU_CUBIC
+    result += TANH_GELU_LINEAR
+    result *= x
+    np.tanh(result, result)
+    result += 1
+    result *= 0.5
+    return result
+
+
+def _tanh_gelu(x: Array, y: Array) -> None:
+    np.multiply(x, _tanh_cdf(x), y)
+
+
+def _tanh_gelu_backward(gradient: Array, x: Array) -> None:
+    cdf = _tanh_cdf(x)
+    gradient *= cdf + 2 * cdf * (1 - cdf) * x * (TANH_GELU_LINEAR + 3 * TANH_GELU_CUBIC * x * x)
 
 
 def softmax_rows(logits: Array) -> Array:

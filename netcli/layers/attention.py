@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array, Sizes, concat_ranges, offsets_of
+from netcli.arrays import VARYING, Array, Sizes, concat_ranges, is_varying, offsets_of
 from netcli.errors import ExampleError
 from netcli.kernels.context import NO_GRADIENT, Context
 from netcli.kernels.lookup import gather
@@ -274,3 +274,36 @@ class Positions(Trainable, type="positions"):
             "weight", ctx.saved["positions"], gradient.reshape(-1, gradient.shape[-1])
         )
         return gradient
+
+
+class ClassToken(Trainable, type="class_token"):
+    """Puts a learned step, weight, before those of [steps, features]. After attention, `first`
+    reads it as a summary of the sequence.
+    """
+
+    allows_inplace = True
+
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
+        shapes.require_sequence()
+        shapes.input.equate(shapes.output, "rank", 1)
+        if steps := shapes.input.known(0):
+            shapes.set_output([VARYING if steps == VARYING else steps + 1, None])
+
+    def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
+        return {"weight": Tensor(input[1:])}
+
+    def output_lengths(self, lengths: Array, input: Sizes) -> Array:
+        return lengths + 1
+
+    def forward(self, x: Array, ctx: Context) -> Array:
+        offsets = ctx.step_offsets()
+        if is_varying(ctx.input_sizes):
+            ctx.output_offsets = offsets + np.arange(len(offsets))
+        ctx.saved["tokens"] = offsets[:-1] + np.arange(len(offsets) - 1)
+        steps = x.reshape(-1, x.shape[-1])
+        return ctx.as_output(np.insert(steps, offsets[:-1], ctx.tensors["weight"], axis=0))
+
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        steps, tokens = gradient.reshape(-1, gradient.shape[-1]), ctx.saved["tokens"]
+        ctx.set_gradient_to_sum("weight", steps[tokens])
+        return np.delete(steps, tokens, axis=0).reshape(ctx.x.shape)

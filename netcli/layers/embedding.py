@@ -6,6 +6,8 @@ from typing import Self
 import numpy as np
 
 from netcli.arrays import VARYING, Array, Sizes, describe
+from netcli.errors import ExampleError
+from netcli.kernels.buffers import Buffers
 from netcli.kernels.context import NO_GRADIENT, Context
 from netcli.kernels.lookup import embedding_bag, gather
 from netcli.kernels.sequences import VaryingAxis
@@ -37,9 +39,20 @@ class Embedding(Trainable, type="embedding"):
         "true from 10,000 rows.",
         default=None,
     )
+    segments: Count | None = option(
+        "The number of segment embeddings, for pairs of texts. Each step of the input is then an "
+        "index and a segment, whose row of segment_weight is added: [steps, 2] becomes "
+        "[steps, size].",
+        default=None,
+    )
 
     def constrain_shapes(self, shapes: LayerShapes) -> None:
-        shapes.adds_axis(self.size)
+        if not self.segments:
+            shapes.adds_axis(self.size)
+            return
+        shapes.set_input([None, 2], "segments")
+        shapes.set_output([None, self.size], "size")
+        shapes.input.equate(shapes.output, 0)
 
     def infer_from(self, given: Mapping[str, Sizes], shapes: LayerShapes) -> None:
         if "weight" not in given:
@@ -63,25 +76,52 @@ class Embedding(Trainable, type="embedding"):
         return self.replace(size=output[-1], sparse=sparse, weight=None)
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
-        return {"weight": Tensor((self.count or 0, output[-1]), Normal(), sparse=bool(self.sparse))}
+        weight = Tensor((self.count or 0, output[-1]), Normal(), sparse=bool(self.sparse))
+        if not self.segments:
+            return {"weight": weight}
+        return {"weight": weight, "segment_weight": Tensor((self.segments, output[-1]), Normal())}
 
     def literals(self) -> dict[str, object]:
         return {} if self.weight is None else {"weight": self.weight}
 
     def forward(self, x: Array, ctx: Context) -> Array:
-        weight = ctx.tensors["weight"]
-        y = ctx.buffers.get("y", (*x.shape, weight.shape[-1]))
-        gather(weight, ctx.by_member(x), ctx.by_member(y))
+        if not self.segments:
+            return _look_up("weight", x, ctx.buffers, ctx)
+        self._check_segments(x[..., 1].ravel(), ctx)
+        y = _look_up("weight", x[..., 0], ctx.buffers, ctx)
+        y += _look_up("segment_weight", x[..., 1], ctx.scratch, ctx)
         return y
 
+    def _check_segments(self, segments: Array, ctx: Context) -> None:
+        """Refuse a segment that has no row, since encoders check only against `count`."""
+        for step in np.flatnonzero(segments >= self.segments)[:1]:
+            raise ExampleError(
+                f"a step is in segment {segments[step]}, but the embedding has segments: "
+                f"{self.segments}. Number the segments from 0, or raise that.",
+                self.place("segments"),
+                int(ctx.step_offsets().searchsorted(step, "right")) - 1,
+            )
+
     def backward(self, gradient: Array, ctx: Context) -> Array:
-        ctx.set_table_gradient("weight", ctx.x.ravel(), gradient.reshape(-1, gradient.shape[-1]))
+        rows = gradient.reshape(-1, gradient.shape[-1])
+        indices = ctx.x.reshape(-1, 2 if self.segments else 1)
+        ctx.set_table_gradient("weight", indices[:, 0], rows)
+        if self.segments:
+            ctx.set_table_gradient("segment_weight", indices[:, 1], rows)
         return NO_GRADIENT
 
     def fused(self, following: Layer, input: Sizes) -> Layer | None:
         if input == (VARYING,) and isinstance(following, Sum | Mean) and following.axis % 2 == 0:
             return EmbeddingBag(count=self.count, averages=isinstance(following, Mean))
         return None
+
+
+def _look_up(name: str, indices: Array, storage: Buffers, ctx: Context) -> Array:
+    """Return the rows of the table `name` at these indices."""
+    table = ctx.tensors[name]
+    rows = storage.get("y", (*indices.shape, table.shape[-1]))
+    gather(table, ctx.by_member(indices), ctx.by_member(rows))
+    return rows
 
 
 class EmbeddingBag(Embedding):

@@ -136,12 +136,26 @@ class Scale(Trainable, type="scale"):
     allows_inplace = True
     supports_stacking = True
 
+    last_axis: bool = option(
+        "Have one weight for each feature on the last axis, as LayerScale does.", default=False
+    )
+
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
+        shapes.input.equate(shapes.output)
+        if self.last_axis:
+            shapes.require_features()
+
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
-        return {"weight": Tensor(input[1:] if is_varying(input) else input, 1.0, broadcast=True)}
+        shape = input[-1:] if self.last_axis else input[is_varying(input) :]
+        return {"weight": Tensor(shape, 1.0, broadcast=True)}
 
     def forward(self, x: Array, ctx: Context) -> Array:
-        y = ctx.buffers.get("y", x.shape)
-        np.multiply(ctx.by_member(x), ctx.tensors["weight"], ctx.by_member(y))
+        y, rows = ctx.buffers.get("y", x.shape), x
+        if self.last_axis:  # A stacked weight is [members, 1, features].
+            rows = x.reshape(-1, x.shape[-1])
+        np.multiply(
+            ctx.by_member(rows), ctx.tensors["weight"], ctx.by_member(y.reshape(rows.shape))
+        )
         return y
 
     def backward(self, gradient: Array, ctx: Context) -> Array:

@@ -35,6 +35,8 @@ CASES = {
     "softplus": Case([5, "softplus"], [5], lambda torch, x, t: torch.nn.functional.softplus(dense(x, t))),
     "silu": Case(["silu"], [5], functional("silu")),
     "gelu": Case(["gelu"], [5], functional("gelu")),
+    "tanh gelu": Case([layer("gelu", approximate="tanh")], [5], lambda torch, x, t: torch.nn.functional.gelu(x, approximate="tanh")),
+    "scale of each feature": Case([layer("scale", last_axis=True)], [4, 3], lambda torch, x, t: x * t["0.weight"]),
     "elu": Case([layer("elu", alpha=0.7)], [5], functional("elu", 0.7)),
     "leaky_relu": Case([layer("leaky_relu", slope=0.2)], [5], functional("leaky_relu", 0.2)),
     "activations in place": Case(
