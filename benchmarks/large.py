@@ -25,7 +25,7 @@ if cap < 0:
     netcli.system.spill._memory_limit = netcli.system.machine.memory  # Keep it all in memory.
 times = [time.perf_counter()]
 class Clock(netcli.progress.Observer):
-    def training(self, members, epochs): times.append(time.perf_counter())
+    def training(self, *progress): times.append(time.perf_counter())
 with netcli.progress.watched_by(Clock()):
     record = netcli.train("net.json", path, target="65", epochs=1).training
 reading, training = times[1] - times[0], times[-1] - times[1]

@@ -43,8 +43,8 @@ class Observer:
     def reading(self, task: str, fraction: float | None) -> None:
         """Receive the progress of a pass over the data, after each batch."""
 
-    def training(self, members: Sequence[Status], epochs: int) -> None:
-        """Receive the progress of every member, a few times a second."""
+    def training(self, members: Sequence[Status], epochs: int, stage: str) -> None:
+        """Receive the progress of every member, a few times a second. The main stage is ""."""
 
     def searching(
         self, finished: Sequence[Trial], running: Sequence[Trial], fraction: float

@@ -121,7 +121,7 @@ class TrainingRun:
 
     def train(self) -> Model:
         with self.prepared() as prepared:
-            return self.fit(FixedTrials.of_model(prepared, self.cluster, self.settings))
+            return self.fit(FixedTrials(prepared, self.cluster, self.settings))
 
     @contextmanager
     def prepared(self) -> Iterator[Prepared]:

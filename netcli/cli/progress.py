@@ -42,12 +42,12 @@ class ProgressDisplay(Observer):
         if time.monotonic() - self._began > _QUIET_READING:
             self._show(task, fraction)
 
-    def training(self, members: Sequence[Status], epochs: int) -> None:
+    def training(self, members: Sequence[Status], epochs: int, stage: str) -> None:
         self._is_training = True
         # The slowest member's epoch, and in the end the longest's, so that it never goes back.
         running = [len(member.history) for member in members if not member.is_finished]
         done = min(running, default=max(len(member.history) for member in members))
-        text = f"Epoch {done}/{epochs}"
+        text = f"{stage}: epoch {done}/{epochs}" if stage else f"Epoch {done}/{epochs}"
         if done:
             latest = (epoch for member in members for epoch in member.history[:done][-1:])
             loss, validation = zip(*latest, strict=True)

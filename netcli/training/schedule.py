@@ -1,11 +1,11 @@
 """The scheduler of `train` and `tune`: from prepared data to a trained, scored and refitted model.
 
-A trial is a network with its training settings, and has a member for each fold. `fit` trains some
-`Trials` in a pool of workers, with progress, checkpoints and stopping between time slices. It then
-blends the selected trials into one model, scores that, and refits it on every row if asked.
+A trial is a network with its training settings, and has a member for each fold. `Trials` train in
+stages, each in a pool of workers, with progress, checkpoints and stopping between time slices.
+`fit` then blends the selected trials into one model, scores that, and refits it if asked.
 
-`train` has `FixedTrials`, one for each network of its model. `tune` has a `RandomSearch` (in
-netcli.tuning), which samples trials as it goes, prunes them and selects among them.
+`train` has `FixedTrials`, one for each network of its model. `tune` has a `RandomSearch`, which
+samples trials as it goes and prunes them.
 """
 
 import time
@@ -17,6 +17,7 @@ from functools import partial
 from typing import Any
 
 from netcli import progress
+from netcli.errors import NetcliError
 from netcli.kernels.threads import thread_limit
 from netcli.model.file import document_of
 from netcli.model.members import by_network
@@ -27,7 +28,7 @@ from netcli.notices import notify
 from netcli.options import plain
 from netcli.progress import Status
 from netcli.system.cluster import Cluster
-from netcli.training.blend import Blend, Runs, Weights, as_trained, record_of
+from netcli.training.blend import Blend, Runs, as_trained, record_of
 from netcli.training.checkpoint import (
     Checkpoint,
     Identity,
@@ -64,19 +65,13 @@ class Interrupted(KeyboardInterrupt):
         self.model = model
 
 
-class Trials(ABC):
-    """Decides what the workers train, and which of the results make up the model.
+class Stage(ABC):
+    """A part of a run, with a pool of workers of its own.
 
-    The scheduler calls `open`, then `advance` until `is_done` or a stop, then `close` and `select`.
+    The scheduler calls `open`, then `advance` until `is_done` or a stop, and then `close`.
     """
 
-    # A search gives the same bytes on any number of cores, and is scored even if it is stopped.
-    is_search = False
-    budget = ""  # The flags that limit it, which resuming may change.
-
-    def __init__(self, prepared: Prepared, cluster: Cluster, options: Mapping[str, Any]) -> None:
-        """`options` are whatever decides the result, apart from `prepared` and the budget."""
-        self.prepared, self.cluster, self.options = prepared, cluster, options
+    saves_at_end = False  # Whether its end is worth a checkpoint, even if none is due.
 
     @abstractmethod
     def open(self, saved: States) -> AbstractContextManager[Pool]:
@@ -103,6 +98,26 @@ class Trials(ABC):
     def close(self, pool: Pool) -> None:
         """End the trials that are still running, and keep their best weights so far."""
 
+
+# Runs a stage, under a name that is unique in the run. It returns False if the observer stopped it.
+RunStage = Callable[[Stage, str], bool]
+
+
+class Trials(ABC):
+    """Decides what the workers train, and which of the results make up the model."""
+
+    # A search gives the same bytes on any number of cores, and is scored even if it is stopped.
+    is_search = False
+    budget = ""  # The flags that limit it, which resuming may change.
+
+    def __init__(self, prepared: Prepared, cluster: Cluster, options: Mapping[str, Any]) -> None:
+        """`options` are whatever decides the result, apart from `prepared` and the budget."""
+        self.prepared, self.cluster, self.options = prepared, cluster, options
+
+    @abstractmethod
+    def train(self, run: RunStage) -> bool:
+        """Run each stage in turn, and return False as soon as one is stopped."""
+
     @abstractmethod
     def select(self) -> Blend:
         """Choose the trials that make up the model, and their weights."""
@@ -122,9 +137,9 @@ def fit(trials: Trials, checkpoint: Checkpoint | None = None) -> Evaluation | Mo
     saved = load_progress(prepared.model, identity, checkpoint, trials.cluster)
     if isinstance(saved, Model):
         return saved
-    scheduler = _Scheduler(checkpoint, identity, saved)
+    scheduler = _Scheduler(trials.cluster, checkpoint, identity, saved)
     try:
-        is_finished = scheduler.run(trials, "trials")
+        is_finished = trials.train(scheduler.run)
         with thread_limit(1) if trials.is_search else nullcontext():
             blend = trials.select()
             record = record_of(prepared, blend, identity, rows) | {"interrupted": not is_finished}
@@ -155,43 +170,42 @@ def _identity(trials: Trials) -> tuple[Identity, str]:
 
 
 class _Scheduler:
-    """Runs the stages of one run (its trials, then its refit), which share a checkpoint."""
+    """Runs the stages of one run, which share a checkpoint."""
 
-    def __init__(self, checkpoint: Checkpoint | None, identity: Identity, saved: States) -> None:
-        self._checkpoint, self._identity, self._saved = checkpoint, identity, saved
-        self._finished_stages: States = {}
+    def __init__(
+        self, cluster: Cluster, checkpoint: Checkpoint | None, identity: Identity, saved: States
+    ) -> None:
+        self._cluster, self._checkpoint, self._identity = cluster, checkpoint, identity
+        self._other_stages = saved  # Those that have finished, or that are yet to be resumed.
+        self._is_resuming = bool(saved)
 
-    def run(self, trials: Trials, stage: str) -> bool:
-        """Advance the trials until they are done. Return False if the observer stopped them."""
-        cluster, checkpoint, prefix = trials.cluster, self._checkpoint, f"{stage}/"
-        saved = {
-            name.removeprefix(prefix): state
-            for name, state in self._saved.items()
-            if name.startswith(prefix)
-        }
-        if saved and checkpoint and not self._finished_stages:
-            notify(f"resuming from {checkpoint.path}, after {trials.describe(saved)}.")
+    def run(self, stage: Stage, name: str) -> bool:
+        """Advance a stage until it is done. Return False if the observer stopped it."""
+        cluster, checkpoint, prefix = self._cluster, self._checkpoint, f"{name}/"
+        every = self._other_stages.items()
+        saved = {key.removeprefix(prefix): state for key, state in every if key.startswith(prefix)}
+        others = {key: state for key, state in every if not key.startswith(prefix)}
+        if saved and checkpoint and self._is_resuming:
+            notify(f"resuming from {checkpoint.path}, after {stage.describe(saved)}.")
+            self._is_resuming = False
 
         def states() -> States:
-            latest = {prefix + name: state for name, state in trials.states(pool).items()}
-            return self._finished_stages | latest
+            return others | {prefix + key: state for key, state in stage.states(pool).items()}
 
-        # A search checkpoints only finished trials, so a kill before its refit could cost hours.
-        saves_at_end = trials.is_search and trials.prepared.prepare_refit is not None
-        with trials.open(saved) as pool:
+        with stage.open(saved) as pool:
             is_done = is_stopping = False
             while not (is_done or is_stopping):
-                trials.advance(pool, SLICE_SECONDS)
-                is_done, observer = trials.is_done, progress.observer()
+                stage.advance(pool, SLICE_SECONDS)
+                is_done, observer = stage.is_done, progress.observer()
                 is_stopping = not is_done and any(cluster.all_gather(observer.wants_to_stop()))
-                must_save = is_stopping or (is_done and saves_at_end)
+                must_save = is_stopping or (is_done and stage.saves_at_end)
                 if cluster.broadcast(checkpoint is not None and (must_save or checkpoint.is_due())):
                     began, gathered = time.monotonic(), states()  # Every rank helps to gather them.
                     if gathered and checkpoint:
                         checkpoint.save(self._identity, gathered, began)
             if is_done:
-                self._finished_stages = states()
-            trials.close(pool)
+                self._other_stages = states()
+            stage.close(pool)
         return is_done
 
 
@@ -203,17 +217,14 @@ def _refit(
     result: Evaluation,
 ) -> Evaluation:
     """Train the selected trials again on every row, each member up to its best epoch."""
-
-    def runs_on(data: Prepared) -> Runs:
-        return {
-            trial: run._replace(
-                settings=blend.runs[trial].settings,
-                last_epochs=[outcome.best_epoch for outcome in blend.outcomes[trial]],
-            )
-            for trial, run in trials.runs_on(data, blend.weights).items()
-        }
-
-    refit = FixedTrials(all_rows, trials.cluster, {}, blend.weights, runs_on)
+    runs = {
+        trial: run._replace(
+            settings=blend.runs[trial].settings,
+            last_epochs=[outcome.best_epoch for outcome in blend.outcomes[trial]],
+        )
+        for trial, run in trials.runs_on(all_rows, blend.weights).items()
+    }
+    refit = MemberTraining(runs, trials.cluster, label="Refit")
     refit.may_share_batches = not trials.is_search
     record = result.model.record
     try:
@@ -224,71 +235,105 @@ def _refit(
         return result
     # No row is unseen any more, so a later run must not match this split.
     record = record | {"refit": True, "split": record["split"] | {"digest": None}}
-    return finish_refit(result, trials.prepared, as_trained(all_rows, refit.select(), record))
+    trained = as_trained(all_rows, Blend(blend.weights, runs, refit.outcomes, ()), record)
+    return finish_refit(result, trials.prepared, trained)
 
 
 class FixedTrials(Trials):
-    """Trials that are known from the start, with their weights. Each is trained to its end."""
+    """A trial for each network of the prepared model, which keeps its weight in the blend."""
+
+    def __init__(self, prepared: Prepared, cluster: Cluster, overrides: Mapping[str, Any]) -> None:
+        """`overrides` are training settings for all the networks."""
+        groups = by_network(prepared.model.members).values()
+        self._weights = {trial: members[0].weight for trial, members in enumerate(groups)}
+        self._overrides = {key: overrides[key] for key in TRIAL_SETTINGS if key in overrides}
+        # `prepared` has the first network's settings, but not which of them bind the others too.
+        options = {"overridden": list(self._overrides)} if len(groups) > 1 else {}
+        super().__init__(prepared, cluster, options)
+
+    def runs_on(self, data: Prepared, trials: Collection[int]) -> Runs:
+        return runs_of_model(data, self._overrides)  # All of them are selected.
+
+    def train(self, run: RunStage) -> bool:
+        self._stage = MemberTraining(self.runs_on(self.prepared, self._weights), self.cluster)
+        return run(self._stage, "trials")
+
+    def select(self) -> Blend:
+        outcomes = self._stage.outcomes
+        outputs = [self._blended_outputs(fold) for fold in zip(*outcomes.values(), strict=True)]
+        return Blend(self._weights, self._stage.runs, outcomes, outputs)
+
+    def _blended_outputs(self, fold: Sequence[Outcome]) -> Outputs:
+        """Average the validation outputs of one fold's members, if they kept any."""
+        outputs = [outcome.validation_outputs for outcome in fold]
+        if len(outputs) == 1 or not all(outputs):
+            return outputs[0] if len(outputs) == 1 else ()
+        return self.prepared.objective.blend(outputs, list(self._weights.values()))
+
+
+class MemberTraining(Stage):
+    """Trains members of trials that are known from the start, each to its end."""
 
     may_share_batches = True  # Whether a single member may use all the threads and ranks.
 
     def __init__(
         self,
-        prepared: Prepared,
+        runs: Runs,
         cluster: Cluster,
-        options: Mapping[str, Any],
-        weights: Weights,
-        make_runs: Callable[[Prepared], Runs],
+        members: Mapping[int, Sequence[int]] | None = None,
+        *,
+        label: str = "",
+        optional: Collection[int] = (),
     ) -> None:
-        super().__init__(prepared, cluster, options)
-        self._weights, self._make_runs = weights, make_runs
-        self._members = range(prepared.model.spec.ensemble)
-        self._keys = [(trial, member) for trial in weights for member in self._members]
-        self._runs: Runs = {}
+        """Train all the members of each trial, or only those that `members` lists for it.
+
+        A trial that diverges ends the run, unless it is `optional`.
+        """
+        self.runs, self._cluster, self._label, self._optional = runs, cluster, label, optional
+        self._keys = [
+            (trial, member)
+            for trial, run in runs.items()
+            for member in (members or {}).get(trial, range(run.model.spec.ensemble))
+        ]
         self._outcomes: dict[Key, Outcome] = {}
         self._statuses: dict[Key, Status] = {}
+        self.errors: dict[int, NetcliError] = {}  # Of the optional trials that diverged.
 
-    @classmethod
-    def of_model(
-        cls, prepared: Prepared, cluster: Cluster, overrides: Mapping[str, Any]
-    ) -> "FixedTrials":
-        """Make a trial of each network of the model. `overrides` are settings for all of them."""
-        groups = by_network(prepared.model.members).values()
-        weights = {trial: members[0].weight for trial, members in enumerate(groups)}
-        overrides = {key: overrides[key] for key in TRIAL_SETTINGS if key in overrides}
-        # `prepared` has the first network's settings, but not which of them bind the others too.
-        options = {"overridden": list(overrides)} if len(weights) > 1 else {}
-        make_runs = partial(runs_of_model, overrides=overrides)
-        return cls(prepared, cluster, options, weights, make_runs)
-
-    def runs_on(self, data: Prepared, trials: Collection[int]) -> Runs:
-        return self._make_runs(data)  # All of them are selected.
+    @property
+    def outcomes(self) -> dict[int, list[Outcome]]:
+        """The outcomes of the members of each trial that did not diverge, once it has ended."""
+        outcomes: dict[int, list[Outcome]] = {}
+        for key in self._keys:
+            outcomes.setdefault(key[0], []).append(self._outcomes[key])
+        return outcomes
 
     def open(self, saved: States) -> AbstractContextManager[Pool]:
-        self._runs, running = self.runs_on(self.prepared, self._weights), {}
+        running = {}
         for key in self._keys:
             if state := saved.get(self._name(key, "finished")):
                 outcome = self._outcomes[key] = Outcome.restored(state)
                 self._statuses[key] = Status(1.0, outcome.history, True)
             elif state := saved.get(self._name(key, "running")):
                 running[key] = state
-        set_up = partial(_set_up_trial, self._runs, running)
+        set_up = partial(_set_up_trial, self.runs, running)
         if len(self._keys) == 1 and self.may_share_batches:
-            return data_parallel_pool(set_up, self.cluster)
-        return worker_pool(set_up, max(len(self._keys) - len(self._outcomes), 1), self.cluster)
+            return data_parallel_pool(set_up, self._cluster)
+        return worker_pool(set_up, max(len(self._keys) - len(self._outcomes), 1), self._cluster)
 
     def describe(self, saved: States) -> str:
         return f"epoch {max(len(state.counters['history']) for state in saved.values())}"
 
     def advance(self, pool: Pool, seconds: float) -> None:
         pool.submit([Task(key) for key in self._keys if key not in self._statuses])
-        self._record_reports(pool.advance(seconds))
-        epochs = max(self._runs[trial].last_epoch(member) for trial, member in self._keys)
-        progress.observer().training([self._statuses[key] for key in self._keys], epochs)
+        self._record_reports(pool.advance(seconds), pool)
+        if self._keys:
+            epochs = max(self.runs[trial].last_epoch(member) for trial, member in self._keys)
+            statuses = [self._statuses[key] for key in self._keys]
+            progress.observer().training(statuses, epochs, self._label)
 
     @property
     def is_done(self) -> bool:
-        return len(self._outcomes) == len(self._keys)
+        return all(key in self._outcomes for key in self._keys)
 
     def states(self, pool: Pool) -> States:
         states = {self._name(key, "running"): state for key, state in pool.states().items()}
@@ -297,28 +342,17 @@ class FixedTrials(Trials):
         }
 
     def close(self, pool: Pool) -> None:
-        self._record_reports(pool.finish())
+        self._record_reports(pool.finish(), pool)
 
-    def select(self) -> Blend:
-        outcomes = {
-            trial: [self._outcomes[trial, member] for member in self._members]
-            for trial in self._weights
-        }
-        outputs = [self._blended_outputs(fold) for fold in zip(*outcomes.values(), strict=True)]
-        return Blend(self._weights, self._runs, outcomes, outputs)
-
-    def _blended_outputs(self, fold: Sequence[Outcome]) -> Outputs:
-        """Average the validation outputs of one fold's members, if they kept any."""
-        outputs = [outcome.validation_outputs for outcome in fold]
-        if len(outputs) == 1 or not outputs[0]:
-            return outputs[0]
-        return self.prepared.objective.blend(outputs, list(self._weights.values()))
-
-    def _record_reports(self, reports: Sequence[TaskReport]) -> None:
-        """Note each member's progress or outcome. One that diverged ends the run."""
+    def _record_reports(self, reports: Sequence[TaskReport], pool: Pool) -> None:
+        """Note each member's progress or outcome."""
         for report in reports:
             if report.error:
-                raise report.error
+                if (trial := report.key[0]) not in self._optional:
+                    raise report.error
+                self.errors.setdefault(trial, report.error)
+                self._keys = [key for key in self._keys if key[0] != trial]
+                pool.cancel(trial)
             if report.status:
                 self._statuses[report.key] = report.status
             if report.outcome:
@@ -327,7 +361,7 @@ class FixedTrials(Trials):
     def _name(self, key: Key, condition: str) -> str:
         """Name a member's state in a checkpoint. A refit to another epoch must not find it."""
         trial, member = key
-        return f"{trial}/{member}/{self._runs[trial].last_epoch(member)}/{condition}"
+        return f"{trial}/{member}/{self.runs[trial].last_epoch(member)}/{condition}"
 
 
 def _set_up_trial(runs: Runs, states: Mapping[Key, State], task: Task) -> TrainerFactory:

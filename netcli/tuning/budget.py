@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from netcli.training.loop import Outcome
 from netcli.training.prepare import Prepared
-from netcli.tuning.selection import MAX_NETWORKS
+from netcli.training.selection import MAX_NETWORKS
 
 _REFITTED_NETWORKS = 3  # Time is reserved for so many, and the blend has more if they fit in it.
 _SAVING_SECONDS = 0.5

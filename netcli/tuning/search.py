@@ -26,16 +26,16 @@ from netcli.training.blend import Blend, Runs, Weights
 from netcli.training.checkpoint import State, States
 from netcli.training.loop import DivergedError, Outcome, Trainer, predict
 from netcli.training.prepare import Prepared, memory_to_train
-from netcli.training.schedule import Trials
-from netcli.training.variants import Variants, backbone_of_variants
-from netcli.training.workers import Pool, Task, TaskReport, TrainerFactory, worker_pool
-from netcli.tuning.budget import Budget, Timer, TrialCost
-from netcli.tuning.selection import (
+from netcli.training.schedule import RunStage, Stage, Trials
+from netcli.training.selection import (
     MAX_NETWORKS,
     EnsembleSelector,
     losses_by_half,
     selection_rows,
 )
+from netcli.training.variants import Variants, backbone_of_variants
+from netcli.training.workers import Pool, Task, TaskReport, TrainerFactory, worker_pool
+from netcli.tuning.budget import Budget, Timer, TrialCost
 from netcli.tuning.space import Point, Space, extreme_networks
 
 FIRST_TRIAL = 1  # The spec as it is. It is never pruned, and is cut short if time runs out.
@@ -75,7 +75,7 @@ class _OpenTrial:
         self.summary = self.summary._replace(**changes)
 
 
-class RandomSearch(Trials):
+class RandomSearch(Trials, Stage):
     """Tries points of a search space within a budget, and blends the best by ensemble selection."""
 
     is_search = True
@@ -98,6 +98,11 @@ class RandomSearch(Trials):
         self._earlier_losses: list[Sequence[float]] = []  # The pruning losses of judged trials.
         self._fastest_trial = math.inf  # In seconds.
         self._is_out_of_time = False
+        # It checkpoints only finished trials, so a kill before its refit could cost hours.
+        self.saves_at_end = prepared.prepare_refit is not None
+
+    def train(self, run: RunStage) -> bool:
+        return run(self, "trials")
 
     @cached_property
     def _variants(self) -> Variants:

@@ -89,7 +89,7 @@ def test_each_command_runs_the_backbone_once(cli, passes):
 @pytest.mark.parametrize("name", ["backbone", "input.0.backbone"])
 def test_a_tuned_blend_runs_and_exports_its_frozen_first_layer_once(cli, passes, monkeypatch, name):
     monkeypatch.setattr(  # Whichever trial is best, two are blended.
-        "netcli.tuning.selection.EnsembleSelector.weights",
+        "netcli.training.selection.EnsembleSelector.weights",
         lambda selector, _: dict.fromkeys(selector.shortlist[:2], 0.5),
     )
     first = [{"type": "linear", "name": "backbone", "weight": WEIGHT[:, :1].tolist()}, "tanh"]

@@ -8,7 +8,7 @@ from netcli.api.loading import AUTO_DETECT, open_data
 from netcli.system.cluster import SINGLE_PROCESS
 from netcli.training.loop import Outcome
 from netcli.training.prepare import prepare, signature_for
-from netcli.tuning.selection import EnsembleSelector
+from netcli.training.selection import EnsembleSelector
 
 RANDOM = np.random.default_rng(0)
 
