@@ -8,7 +8,7 @@ import os
 import re
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 Color = Literal["rgb", "gray"]
 Fit = Literal["stretch", "pad", "crop"]
-Resampling = Literal["bilinear", "bicubic"]
+Resampling = Literal["nearest", "bilinear", "bicubic", "lanczos"]
 Pixels = NDArray[np.float32]
 Size = tuple[int, int]  # Height, width.
 
@@ -70,7 +70,13 @@ class Framing(NamedTuple):
 
     fit: Fit = "stretch"
     crop_share: float | None = None
-    resampling: Resampling | Literal["nearest"] = "bilinear"
+    resampling: Resampling = "bilinear"
+    resize: int | Sequence[int] | None = None
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it states a pretrained net's preprocessing, which is followed to the pixel."""
+        return bool(self.crop_share or self.resize)
 
 
 STRETCHED = Framing()
@@ -167,7 +173,7 @@ def fit_mask(mask: NDArray[Any], size: Size, framing: Framing, padding: int) -> 
 
 def fit_pixels(pixels: Pixels, size: Size, framing: Framing) -> Pixels:
     """Resize [channels, height, width] as `load_image` does."""
-    if pixels.shape[1:] == tuple(size) and not framing.crop_share:
+    if pixels.shape[1:] == tuple(size) and not framing.is_exact:
         return pixels
     from PIL import Image
 
@@ -221,8 +227,7 @@ def _save_mask(stream: BinaryIO, mask: NDArray[Any], suffix: str) -> None:
 
 def _decode(image: "PillowImage", size: Size | None, framing: Framing) -> Pixels:
     """Decode an open image to upright pixels, resized to any `size`."""
-    # A pretrained model that states its crop gets exactly its published preprocessing.
-    is_exact = framing.crop_share is not None
+    is_exact = framing.is_exact
     draft = image.draft(None, (_DRAFT_MARGIN * max(size),) * 2) if size and not is_exact else None
     with _decoding_large if image.width * image.height > _LARGE_PIXELS else nullcontext():
         image.load()  # This turns a TIFF upright and drops its orientation.
@@ -284,8 +289,8 @@ def _resize(
 
     (width, height), target, fit = extent, size[::-1], framing.fit
     resampling = Image.Resampling[framing.resampling.upper()]
-    if framing.crop_share:
-        return _scale_then_crop(image, size, framing.crop_share, resampling)
+    if framing.is_exact:
+        return _scale_then_crop(image, size, framing, resampling)
     scales = (target[0] / width, target[1] / height)
     left = top = 0.0
     if fit == "pad":
@@ -297,14 +302,18 @@ def _resize(
 
 
 def _scale_then_crop(
-    image: "PillowImage", size: Size, share: float, resampling: int
+    image: "PillowImage", size: Size, framing: Framing, resampling: int
 ) -> "PillowImage":
-    """Scale until the image covers size / share, then centre-crop, like torchvision."""
+    """Scale to whole pixels, then centre-crop, like torchvision or like transformers."""
     extent, target = np.array(image.size), np.array(size[::-1])
-    covered = (target / share).astype(int)
-    tight = (covered / extent).argmax()
-    scaled = np.maximum(extent * covered[tight] // extent[tight], target)
-    corner = np.rint((scaled - target) / 2)
+    if isinstance(framing.resize, Sequence):
+        scaled = np.array(framing.resize[::-1])
+    else:
+        covered = np.broadcast_to(framing.resize or target / (framing.crop_share or 1), 2)
+        tight = (covered.astype(int) / extent).argmax()
+        scaled = np.maximum(extent * int(covered[tight]) // extent[tight], target)
+    # transformers rounds half a pixel down, and torchvision to the even one.
+    corner = (np.floor if framing.resize else np.rint)((scaled - target) / 2)
     box = np.concatenate([corner, corner + target])
     if scaled.prod() > _MAX_SCALED_PIXELS:  # A very narrow image: scale only what is kept.
         return image.resize(size[::-1], resampling, tuple(box * np.tile(extent / scaled, 2)))

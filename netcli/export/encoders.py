@@ -230,6 +230,8 @@ def image(encoder: Image, inputs: FeatureInputs) -> GraphBatch:
     facts = {key: getattr(encoder, key) for key in ("color", "fit", "mean", "std")}
     facts |= {"crop_share": encoder.crop_share, "resampling": encoder.resampling}
     share = f", crop_share: {encoder.crop_share}" if encoder.crop_share else ""
+    if encoder.resize:
+        facts["resize"], share = encoder.resize, f", resize: {encoder.resize}"
     scaling = "."
     if np.any(encoder.mean) or np.any(np.not_equal(encoder.std, 1)):
         scaling = f", then minus {encoder.mean} and divided by {encoder.std}, by channel."

@@ -43,6 +43,11 @@ class Image(Encoder, type="image"):
         "With fit: crop, the share of the shorter side that is kept, as timm's crop_pct.",
         default=None,
     )
+    resize: Count | Annotated[list[Count], Schema(minItems=2, maxItems=2)] | None = option(
+        "The shorter side, or the [height, width], to which an image is scaled before its centre "
+        "is cropped to `size`, as in transformers. It takes the place of `fit`.",
+        default=None,
+    )
     resampling: Resampling = option("How pixels are blended in resizing.", default="bilinear")
     mean: float | list[float] = option("Subtracted, for all channels or each.", default=0.0)
     std: Positive | list[Positive] = option("Divides, for all channels or each.", default=1.0)
@@ -55,13 +60,19 @@ class Image(Encoder, type="image"):
 
     @property
     def framing(self) -> Framing:
-        return Framing(self.fit, self.crop_share, self.resampling)
+        return Framing(self.fit, self.crop_share, self.resampling, self.resize)
 
     def check(self) -> None:
         """Refuse options that contradict each other."""
         if self.crop_share and self.fit != "crop":
             message = "crop_share needs fit: crop. Set that, or remove it."
             raise NetcliError(message, self.place("crop_share"))
+        if self.resize and (self.crop_share or self.fit == "pad"):
+            message = "resize cannot go with crop_share or fit: pad. Remove one."
+            raise NetcliError(message, self.place("resize"))
+        if self.resize and (not self.size or np.less(self.resize, self.size).any()):
+            message = "resize needs a `size` to crop to, which is no larger. Set one, or remove it."
+            raise NetcliError(message, self.place("resize"))
         for key, values in (("mean", self.mean), ("std", self.std)):
             if isinstance(values, list) and len(values) != self.channels:
                 raise NetcliError(
@@ -191,10 +202,11 @@ class Image(Encoder, type="image"):
             notices.count(cells.name(0), len(stack), "image", remark)
         stack = self._with_channels_first(stack, size, cells)
         pixels = to_color(np.divide(stack, white, dtype=np.float32), self.color)
-        if pixels.shape[2:] == size and not self.crop_share:
+        if pixels.shape[2:] == size and not self.framing.is_exact:
             return pixels
         fitted = np.stack([fit_pixels(image, size, self.framing) for image in pixels])
-        return fitted.clip(0, 1) if self.resampling == "bicubic" else fitted  # It overshoots.
+        overshoots = self.resampling in ("bicubic", "lanczos")
+        return fitted.clip(0, 1) if overshoots else fitted
 
     def _with_channels_first(self, stack: Array, size: tuple[int, int], cells: Cells) -> Array:
         """Reshape a stack of images to [images, channels, height, width]."""

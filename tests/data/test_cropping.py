@@ -1,4 +1,4 @@
-"""`crop_share`: scaling to whole pixels and then cropping, as published nets expect."""
+"""`crop_share` and `resize`: scaling to whole pixels and then cropping, as published nets expect."""
 
 import numpy as np
 import pytest
@@ -25,6 +25,18 @@ def test_a_large_jpeg_is_decoded_whole_then_scaled_then_cropped(tmp_path, orient
         image, size, box = image.rotate(-90, expand=True), (10, 15), (1, 4, 9, 12)
     expected = image.resize(size, Image.Resampling.BICUBIC).crop(box)
     assert_allclose(loaded(tmp_path / "a.jpg"), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("resize", "size", "box"), [(10, (15, 10), (3, 1, 11, 9)), ([11, 8], (8, 11), (0, 1, 8, 9))]
+)
+def test_resize_gives_a_shorter_side_or_a_shape_and_rounds_down(tmp_path, resize, size, box):
+    noise = np.random.default_rng(0).integers(256, size=(200, 310, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(tmp_path / "a.jpg")
+    framing = Framing(resampling="lanczos", resize=resize)
+    found = load_image(tmp_path / "a.jpg", "rgb", size=(8, 8), framing=framing)
+    expected = Image.open(tmp_path / "a.jpg").resize(size, Image.Resampling.LANCZOS).crop(box)
+    assert_allclose(found.transpose(1, 2, 0) * 255, expected, atol=1e-4)
 
 
 def test_a_sliver_is_not_scaled_whole(tmp_path):
