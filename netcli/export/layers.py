@@ -19,7 +19,7 @@ from netcli.layers.activations import (
     LeakyRelu,
     Softmax,
 )
-from netcli.layers.attention import Attention, Positions
+from netcli.layers.attention import Attention, PatchPositions, Positions
 from netcli.layers.autoregression import Autoregression
 from netcli.layers.base import Layer
 from netcli.layers.containers import Parallel, Residual
@@ -396,6 +396,12 @@ def positions(layer: Positions, call: Call) -> Value:
     numbers = batch.step_numbers().op("Min", layer.length - 1)
     numbers = numbers.requiring(fits, f"a sequence has more than {layer.length} steps", 0)
     return batch.x + batch.x.graph.op("Gather", weight, numbers)
+
+
+@converts("patch_positions")
+def patch_positions(layer: PatchPositions, call: Call) -> Value:
+    steps = call.input.x.transpose(0, 2, 3, 1).shaped(call.node.output)
+    return steps + layer.interpolated(call.tensor("weight"), call.input.sizes)
 
 
 @converts("class_token")

@@ -7,11 +7,20 @@ is linear in the number of steps.
 
 import itertools
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
-from netcli.arrays import VARYING, Array, Sizes, concat_ranges, is_varying, offsets_of
+from netcli.arrays import (
+    VARYING,
+    Array,
+    Sizes,
+    concat_ranges,
+    describe,
+    is_image,
+    is_varying,
+    offsets_of,
+)
 from netcli.errors import ExampleError
 from netcli.kernels.context import NO_GRADIENT, Context
 from netcli.kernels.lookup import gather
@@ -20,7 +29,7 @@ from netcli.kernels.sequences import step_positions
 from netcli.kernels.threads import ELEMENTWISE_COST, even_slices, parallel_map, threads_for
 from netcli.layers.base import Tensor, Trainable
 from netcli.layers.initializers import Normal, Xavier
-from netcli.options import Count, option
+from netcli.options import Count, Schema, option
 from netcli.shapes import LayerShapes
 
 _TILE_SIZE = 2**16  # This many attention weights of one head stay in cache.
@@ -274,6 +283,73 @@ class Positions(Trainable, type="positions"):
             "weight", ctx.saved["positions"], gradient.reshape(-1, gradient.shape[-1])
         )
         return gradient
+
+
+class PatchPositions(Trainable, type="patch_positions"):
+    """Turns [channels, height, width] into [height * width, channels], row by row, and adds a
+    learned positional embedding, weight, which is interpolated bicubically to the image's size.
+    """
+
+    allows_inplace = True
+
+    grid: Annotated[list[Count], Schema(minItems=2, maxItems=2)] | None = option(
+        "The [height, width] of weight, whose shape is [height, width, channels]. Left out, the "
+        "input's.",
+        default=None,
+    )
+
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
+        if (sizes := shapes.input.partial) is not None and not is_image(sizes):
+            raise shapes.error(
+                f"needs [channels, height, width], but gets {describe(sizes)}. "
+                "For a sequence, use positions."
+            )
+        channels, height, width = sizes or [None] * 3
+        shapes.set_output([height and width and height * width, channels])
+        shapes.set_input([shapes.output.known(1), None, None])
+
+    def resolve(self, input: Sizes, output: Sizes) -> Self:
+        return self.replace(grid=self.grid or list(input[1:]))
+
+    def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
+        return {"weight": Tensor((*(self.grid or input[1:]), input[0]), Normal(std=0.02))}
+
+    @staticmethod
+    def interpolated(weight: Array, input: Sizes) -> Array:
+        """Return the embedding of each patch of an input of this shape, as [steps, channels]."""
+        rows, columns = map(_bicubic_matrix, weight.shape[:2], input[1:])
+        return _mix_grid(rows, columns, weight).reshape(-1, input[0])
+
+    def forward(self, x: Array, ctx: Context) -> Array:
+        positions = ctx.cached_from_tensors(
+            "positions", lambda: self.interpolated(ctx.tensors["weight"], ctx.input_sizes)
+        )
+        steps = ctx.as_output(x.transpose(0, 2, 3, 1))
+        y: Array = np.add(steps, positions, ctx.buffers.get("y", steps.shape))
+        return y
+
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        channels, *size = ctx.input_sizes
+        patches = gradient.reshape(-1, *size, channels)
+        rows, columns = map(_bicubic_matrix, ctx.tensors["weight"].shape[:2], size)
+        ctx.set_gradient("weight", _mix_grid(rows.T, columns.T, patches.sum(axis=0)))
+        return patches.transpose(0, 3, 1, 2)
+
+
+def _bicubic_matrix(old: int, new: int) -> Array:
+    """Make the [new, old] matrix of PyTorch's bicubic `interpolate`, with no aligned corners."""
+    centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
+    taps = np.floor(centres).astype(int) + np.arange(-1, 3)
+    d, a = np.abs(taps - centres), -0.75  # Keys' cubic convolution kernel.
+    weights = np.where(d <= 1, (a + 2) * d**3 - (a + 3) * d**2 + 1, a * (d - 1) * (d - 2) ** 2)
+    matrix = np.zeros((new, old))
+    np.add.at(matrix, (np.arange(new)[:, None], taps.clip(0, old - 1)), weights)
+    return matrix
+
+
+def _mix_grid(rows: Array, columns: Array, grid: Array) -> Array:
+    """Apply one matrix to the rows of [height, width, channels], and another to its columns."""
+    return np.asarray(columns @ np.tensordot(rows, grid, 1), grid.dtype)
 
 
 class ClassToken(Trainable, type="class_token"):

@@ -45,6 +45,11 @@ def class_token(torch, x, t, name="0"):
     return torch.cat([t[f"{name}.weight"].expand(len(x), 1, -1), x], 1)
 
 
+def patch_positions(torch, x, t):
+    grid = t["0.weight"].permute(2, 0, 1)[None]
+    return (x + torch.nn.functional.interpolate(grid, x.shape[2:], mode="bicubic")).flatten(2).mT
+
+
 def segment_embeddings(torch, x, t):
     return t["0.weight"][x[..., 0]] + t["0.segment_weight"][x[..., 1]]
 
@@ -88,10 +93,8 @@ CASES = {
     "causal attention on fixed steps": Case([layer("attention", causal=True, frozen=["out_proj.weight"])], [4, 3], attention(1, causal=True)),
     "class token": Case(["class_token", "tanh"], SEQUENCE, lambda torch, x, t: class_token(torch, x, t).tanh()),
     "class token of fixed steps": Case(["class_token"], [4, 3], class_token),
-    "class token of patches": Case(
-        [layer("conv", channels=3, kernel=2, stride=2), layer("transpose", axes=[1, 2, 0]), layer("reshape", shape=[6, 3]), "class_token"], [2, 4, 6],
-        lambda torch, x, t: class_token(torch, torch.nn.functional.conv2d(x, t["0.weight"], t["0.bias"], 2).flatten(2).mT, t, "3"),
-    ),
+    "patch positions": Case(["patch_positions", "class_token"], [2, 3, 4], lambda torch, x, t: class_token(torch, patch_positions(torch, x, t), t, "1")),
+    "interpolated patch positions": Case([layer("patch_positions", grid=[5, 3])], [2, 3, 7], patch_positions),
     "segment embeddings": Case([layer("embedding", count=3, size=4, segments=3)], ["varying", 2], segment_embeddings, indices=3),
     "segment embeddings of fixed steps": Case([layer("embedding", count=3, size=2, segments=4, sparse=True)], [5, 2], segment_embeddings, indices=3),
     "positions": Case([layer("positions", length=6)], SEQUENCE, positions),
