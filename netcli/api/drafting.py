@@ -14,7 +14,7 @@ from netcli.data.source import Expected, ExpectedColumn, ReadOptions, Source
 from netcli.data.streams import closing_files
 from netcli.drafting.analysis import analyze
 from netcli.drafting.draft import spec_text
-from netcli.drafting.pretrained import check_name
+from netcli.drafting.pretrained import check_request
 from netcli.drafting.request import (
     ColumnType,
     SeriesRequest,
@@ -51,6 +51,7 @@ def draft(
     ignore: str | Sequence[str] = (),
     type: Mapping[str, ColumnType] | None = None,
     pretrained: str | None = None,
+    fine_tune: bool = False,
     split: Literal["random"] | None = None,
     group: str | Sequence[str] | None = None,
     time: str | Sequence[str] | None = None,
@@ -78,6 +79,7 @@ def draft(
         ignore=as_list(ignore),
         types=list(zip(as_list(list(type)), type.values(), strict=True)) if type else (),
         pretrained=pretrained,
+        fine_tune=fine_tune,
         split=split_request(
             as_list(group),
             as_list(time),
@@ -109,6 +111,7 @@ def make_draft(
     ignore: Sequence[str] = (),
     types: Sequence[tuple[str, str]] = (),
     pretrained: str | None = None,
+    fine_tune: bool = False,
     output: FilePath | None = None,
     force: bool = False,
     read: ReadOptions = AUTO_DETECT,
@@ -122,7 +125,7 @@ def make_draft(
         raise UsageError("a draft is YAML with comments. Name it .yaml.", os.fspath(output))
     if task not in (None, *get_args(Task)):
         raise UsageError(f"--task is one of {listed(get_args(Task))}, not {quoted(task)}.")
-    check_name(pretrained)
+    check_request(pretrained, fine_tune)
     declared = checked_types(types)
     inputs = input_paths(data, targets)
     destination = Destination(Path(output), DRAFT, inputs, force) if output else None
@@ -145,9 +148,11 @@ def make_draft(
         if may_have_weights and _declares_weights(source):
             split = replace(split, row_weights=INSTANCE_WEIGHT)
         analysis = analyze(opened, target, ignore, task, split, declared, keeps_all)
-        text = f"{spec_text(analysis, opened, next_command, pretrained)}\n"
-    elif task == "classification" or pretrained not in (None, "none"):
-        raise UsageError("--horizon forecasts numbers, so leave out --task and --pretrained.")
+        text = f"{spec_text(analysis, opened, next_command, pretrained, fine_tune)}\n"
+    elif task == "classification" or pretrained not in (None, "none") or fine_tune:
+        raise UsageError(
+            "--horizon forecasts numbers, so leave out --task, --pretrained and --fine-tune."
+        )
     else:
         from netcli.forecasting.drafting import draft_series
 

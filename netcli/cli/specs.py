@@ -50,6 +50,11 @@ def _column_type(text: str) -> tuple[str, str]:
     help="The pretrained backbone for images or text. By default, it is chosen automatically.",
 )
 @click.option(
+    "--fine-tune",
+    is_flag=True,
+    help="Train the pretrained backbone too. It takes 10 to 15 times as long as a frozen one.",
+)
+@click.option(
     "--split",
     type=click.Choice(["random"]),
     help="Split the rows at random, without looking for groups or a time order.",

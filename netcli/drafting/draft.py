@@ -27,14 +27,20 @@ _SPLIT_COMMENTS = {
 }
 
 
-def spec_text(analysis: Analysis, data: Data, next_command: str, pretrained: str | None) -> str:
+def spec_text(
+    analysis: Analysis, data: Data, next_command: str, pretrained: str | None, fine_tune: bool
+) -> str:
     """Write the spec for an analysed table, and give its notices."""
-    inputs, time_estimate = with_pretrained(list(inputs_of(analysis)), analysis, pretrained)
+    inputs, time_estimate = with_pretrained(
+        list(inputs_of(analysis)), analysis, pretrained, fine_tune
+    )
     recipe = recipes.recipe_for(
         analysis,
         has_deep_input=any(input.is_deep for input in inputs),
         has_backbone=any(input.pretrained for input in inputs),
     )
+    if fine_tune:
+        recipe = recipes.for_fine_tuning(recipe, analysis)
     rows = counted(analysis.rows, "distinct row" if analysis.multiplicity > 1 else "row")
     spec = DraftWriter(rows, next_command)
     if analysis.left_out or analysis.warnings:

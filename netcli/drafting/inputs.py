@@ -36,7 +36,7 @@ class InputDraft(NamedTuple):
     is_deep: bool = False  # Whether its layers are convolutional or recurrent, and do most work.
     notice: str = ""  # What the user should not miss about it.
     topic: Topic = Topic.MISSING  # What the notice is about.
-    pretrained: str = ""  # The backbone that reads it.
+    pretrained: str | Mapping[str, Any] = ""  # The backbone that reads it.
     kind: Literal["text", "image", "other"] = "other"  # What a backbone could read it as.
     shorter_side: float = 0  # Of its images, as they are stored.
 

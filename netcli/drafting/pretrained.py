@@ -12,7 +12,7 @@ from netcli.drafting.analysis import Analysis
 from netcli.drafting.inputs import InputDraft, bag_of_words
 from netcli.drafting.strings import is_unspaced, prose_language
 from netcli.drafting.writer import Topic
-from netcli.errors import NetcliError, counted, quoted
+from netcli.errors import NetcliError, UsageError, counted, quoted
 from netcli.features.tokenizer import Tokenizer
 from netcli.pretrained.catalogue import published_net
 from netcli.system.machine import format_bytes
@@ -33,14 +33,16 @@ def has_extra() -> bool:
     return all(map(find_spec, ("huggingface_hub", "tokenizers")))
 
 
-def check_name(requested: str | None) -> None:
-    """Refuse a value of --pretrained that names no published net."""
+def check_request(requested: str | None, fine_tune: bool) -> None:
+    """Refuse a value of --pretrained that names no published net, or none to fine-tune."""
+    if requested == NONE and fine_tune:
+        raise UsageError("--fine-tune trains a pretrained net, so leave out --pretrained none.")
     if requested is not None and requested != NONE:
         published_net(requested)
 
 
 def with_pretrained(
-    inputs: Sequence[InputDraft], analysis: Analysis, requested: str | None
+    inputs: Sequence[InputDraft], analysis: Analysis, requested: str | None, fine_tune: bool
 ) -> tuple[list[InputDraft], str]:
     """Give the requested backbone to every input of its kind, and a default to the others.
 
@@ -64,13 +66,21 @@ def with_pretrained(
             result.append(input)
             continue
         seconds = _seconds_to_run(name, input, rows)
-        if not is_requested and (notice := _why_skipped(name, seconds, spent)):
+        if not (is_requested or fine_tune) and (notice := _why_skipped(name, seconds, spent)):
             result.append(input._replace(notice=notice, topic=Topic.PRETRAINED))
         else:
             spent += seconds
-            result += _with_backbone(name, input, analysis)
+            result += _with_backbone(name, input, analysis, fine_tune)
+    if not spent and fine_tune:
+        raise NetcliError(
+            "--fine-tune trains a pretrained net, and no column gets one: it takes prose, or "
+            f"images of at least {_SHORTEST_SIDE} pixels a side. Name one with --pretrained, "
+            "declare a column with --type, or leave out --fine-tune."
+        )
     if not spent:
         return result, ""
+    if fine_tune:  # A backward pass costs two forward ones.
+        spent *= 3 * recipes.fine_tuning_epochs(analysis)
     notice = f"training will take about {_duration(spent + rows * _SECONDS_A_ROW)} on two cores."
     return result, notice + f" It needs an extra: {_INSTALL}." * (not has_extra())
 
@@ -96,14 +106,15 @@ def _why_skipped(name: str, seconds: float, spent: float) -> str:
     return ""
 
 
-def _with_backbone(name: str, input: InputDraft, analysis: Analysis) -> list[InputDraft]:
+def _with_backbone(
+    name: str, input: InputDraft, analysis: Analysis, fine_tune: bool
+) -> list[InputDraft]:
     """Draft the input with this backbone. A text also keeps its bag of words."""
     net = published_net(name)
     notice = (
-        f"The pretrained {name} reads it, frozen. "
-        f"The first train downloads {format_bytes(net.size)}. "
-        "To do without, add --pretrained none."
-    )
+        f"The pretrained {name} reads it, {'and is fine-tuned' if fine_tune else 'frozen'}. "
+        f"The first train downloads {format_bytes(net.size)}."
+    ) + " To do without, add --pretrained none." * (not fine_tune)
     column, layers = input.columns[0], recipes.after_backbone(analysis)
     backbone = InputDraft(
         f"{net.description}.",
@@ -112,7 +123,7 @@ def _with_backbone(name: str, input: InputDraft, analysis: Analysis) -> list[Inp
         layers,
         notice=notice,
         topic=Topic.PRETRAINED,
-        pretrained=name,
+        pretrained={"type": name, "frozen": False} if fine_tune else name,
     )
     if input.kind == "text":
         return [backbone, bag_of_words(column, analysis, has_subwords=False)]

@@ -133,6 +133,25 @@ def _linear_probe(analysis: Analysis) -> Recipe:
     return Recipe([_dropout(0.5)], training, min(5, analysis.rows))
 
 
+def for_fine_tuning(frozen: Recipe, analysis: Analysis) -> Recipe:
+    """Adapt a recipe to unfrozen backbones: one net, in a few epochs of small batches."""
+    has_images = any(role.kind == "image" for role in analysis.roles)
+    training = {
+        "epochs": fine_tuning_epochs(analysis),
+        "batch_size": Commented(8 if has_images else 16, "memory grows with it"),
+        "learning_rate": Commented(0.003, "of the new layers; a backbone's is far lower"),
+        "schedule": _SCHEDULE | {"warmup": 0.1},
+        "clip_norm": 1,
+        "validation": 0.1 if analysis.rows >= _FEW_TEXTS else 0.2,
+    }
+    return Recipe(frozen.body, training)
+
+
+def fine_tuning_epochs(analysis: Analysis) -> int:
+    """Choose how often a backbone that is fine-tuned sees each row."""
+    return 5 if analysis.rows < _FEW_TEXTS else 3
+
+
 def _adam_training(
     analysis: Analysis, learning_rate: float, steps: int, max_epochs: int = 50
 ) -> Settings:

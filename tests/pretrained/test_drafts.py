@@ -132,3 +132,24 @@ def test_info_counts_a_drafted_ensembles_backbone_once(cli):
     info = cli.json("info net.yaml --data photos --json")
     assert info["ensemble"] == 5
     assert info["parameters"] - info["trainable_parameters"] == 11_176_512
+
+
+@pytest.mark.parametrize("net", ["words", "images"])
+def test_fine_tune_drafts_a_backbone_that_training_changes(cli, downloads, net):
+    data = images(12) if net == "images" else texts("good bad film cafe")
+    spec, nets, notes = draft(cli, f"{data} --pretrained {net} --fine-tune")
+    assert nets[0] == {"type": net, "frozen": False} and "is fine-tuned" in notes
+    assert "ensemble" not in spec
+    cli(f"train net.yaml {data.split()[0]} --epochs 2 --threads 1")
+    name = f"input.0.{net}.{'conv1' if net == 'images' else 'norm'}.weight"
+    published = netcli.initialize({"input": [{"pretrained": net}], "layers": []}).tensors[name]
+    assert 0 < np.abs(netcli.load("net.safetensors").tensors[name] - published).max() < 0.01
+
+
+def test_fine_tune_keeps_a_slow_net_and_is_refused_where_there_is_none(cli, monkeypatch):
+    monkeypatch.setattr("netcli.drafting.pretrained._MULTIPLY_ADDS_A_SECOND", 1e7)
+    (input,) = netcli.draft(images(64), fine_tune=True).inputs
+    assert (input.pretrained.type, input.pretrained.frozen) == ("resnet18", False)
+    iris = "new sample_data/iris.csv --target species --fine-tune"
+    assert "no column gets one" in cli.error(iris)
+    assert "leave out --pretrained none" in cli(f"{iris} --pretrained none", status=2).stderr
