@@ -11,7 +11,7 @@ from netcli.data.names import LabelIndex, canonical_label
 from netcli.errors import listed
 from netcli.features import Encoder
 from netcli.features.classes import Class
-from netcli.features.dates import PERIODS, Date
+from netcli.features.dates import Date
 from netcli.features.feature import Feature
 from netcli.features.images import Image
 from netcli.features.numbers import SOFT_LIMIT, Number
@@ -208,20 +208,24 @@ def tokenizer(encoder: Tokenizer, inputs: FeatureInputs) -> GraphBatch:
 
 def date(encoder: Date, inputs: FeatureInputs) -> GraphBatch:
     """Take dates' features, and describe how the caller must compute them."""
-    width = 1 + 2 * len(PERIODS)
-    count = math.prod(inputs.sizes) // width
-    mean, std, varies = encoder.scaling(count)
-    batch = inputs.array(
-        "float32",
-        inputs.sizes,
-        f"{width} values for each column, from s, its seconds since 1970: (s - `mean`) / `std`, "
-        "then the sine of 2 pi s / p for each p in `periods`, then the cosines; each times its "
-        "flag in `varies`. All 0 for a missing value.",
-        mean=mean.tolist(),
-        std=std.tolist(),
-        periods=PERIODS.tolist(),
-        varies=varies.tolist(),
+    mean, std, varies = encoder.scaling(math.prod(inputs.sizes) // encoder.width)
+    facts = {"periods": encoder.periods.tolist(), "varies": varies[:, -encoder.width :].tolist()}
+    trend = ""
+    if encoder.has_trend:
+        facts |= {"mean": mean.tolist(), "std": std.tolist()}
+        trend = f"({'t' if encoder.bounds else 's'} - `mean`) / `std`, then "
+    meaning = (
+        f"{encoder.width} values for each column, from s, its seconds since 1970: {trend}the sine "
+        "of 2 pi s / p for each p in `periods`, then the cosines; each times its flag in `varies`. "
+        "All 0 for a missing value."
     )
+    if encoder.bounds:
+        facts |= {"low": encoder.bounds[0].tolist(), "high": encoder.bounds[1].tolist()}
+        meaning += (
+            " t is s, less the most by which any of the row's dates passes its `high`, and then "
+            "clipped to `low`..`high`."
+        )
+    batch = inputs.array("float32", inputs.sizes, meaning, **facts)
     return _finite_float32(batch)
 
 

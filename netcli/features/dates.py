@@ -1,32 +1,38 @@
-"""The `date` encoder: a linear trend and cyclical features."""
+"""The `date` encoder: a trend and cyclical features."""
 
 import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 
 from netcli.arrays import Array, Sizes, Values
 from netcli.data.dates import DAY, is_date, parse_date
 from netcli.data.source import Batch, CellShape, DateOrder, Dates
-from netcli.errors import NetcliError
+from netcli.errors import NetcliError, counted
 from netcli.features.base import Cells, ColumnNotices, Encoder, MissingWords, rows_without
 from netcli.features.numbers import count_out_of_range, usual_range
 from netcli.features.statistics import Statistics
-from netcli.options import Name, option
+from netcli.options import Name, Schema, option
 from netcli.shapes import Origin, Shape
 
-PERIODS = np.array([365.2425 * DAY, 7 * DAY, DAY])
-_VALUES = 1 + 2 * len(PERIODS)
+Part = Literal["trend", "year", "week", "day"]
+PERIODS: dict[Part, float] = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
+_MIN_CYCLES = 1.2  # Until a cycle has begun to repeat, it cannot be told from a trend or noise.
 
 # The statistics of the unscaled values, and each column's order of day and month.
 _Summary = tuple[Statistics, list[DateOrder | None]]
 
 
+def repeated_cycles(span: float) -> list[Part]:
+    """List the cycles that repeat within a span of this many seconds."""
+    return [cycle for cycle, period in PERIODS.items() if span >= _MIN_CYCLES * period]
+
+
 class Date(Encoder, type="date"):
-    """Dates and times. Each becomes 7 values: a trend, and its place in the year, week and day."""
+    """Dates and times, as a trend and the sine and cosine of each cycle: year, week and day."""
 
     reads = "date"
 
@@ -38,6 +44,29 @@ class Date(Encoder, type="date"):
         "their like always do.",
         factory=list,
     )
+    parts: Annotated[list[Part], Schema(minItems=1, uniqueItems=True)] | None = option(
+        "The parts to give. Left out, all 7 values, with zeros for a cycle that does not repeat "
+        "in the training dates.",
+        default=None,
+    )
+    extrapolate: bool = option(
+        "Continue the trend beyond the training dates, where it otherwise stays level.",
+        default=False,
+    )
+
+    @cached_property
+    def has_trend(self) -> bool:
+        return self.parts is None or "trend" in self.parts
+
+    @cached_property
+    def periods(self) -> Array:
+        """The length of each of its cycles, in seconds."""
+        return np.array([PERIODS[cycle] for cycle in PERIODS if cycle in (self.parts or PERIODS)])
+
+    @cached_property
+    def width(self) -> int:
+        """The number of values for each column."""
+        return self.has_trend + 2 * len(self.periods)
 
     @property
     def is_fitted(self) -> bool:
@@ -50,21 +79,21 @@ class Date(Encoder, type="date"):
         self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin
     ) -> None:
         if cells:
-            claim = f"the date encoder gives {_VALUES} values for each column"
-            shape.fix_count(_VALUES * len(cells), Origin(claim, self.place()))
+            claim = f"the date encoder gives {counted(self.width, 'value')} for each column"
+            shape.fix_count(self.width * len(cells), Origin(claim, self.place()))
 
     def value_columns(self, sizes: Sizes) -> Array:
-        return np.arange(math.prod(sizes)) // _VALUES
+        return np.arange(math.prod(sizes)) // self.width
 
     def _read(self, cells: Cells) -> tuple[Array, list[DateOrder | None]]:
-        """Compute [rows, columns, values] with seconds for the trend, and the date orders."""
+        """Compute [rows, columns, seconds + sines + cosines], and the date orders."""
         usual = self.state.get("orders", [None] * len(cells.columns))
         read = [
             dates_or_missing(self.missing_words, cells.batch, column, self.format, order)
             for column, order in zip(cells.columns, usual, strict=True)
         ]
         seconds = np.array([dates.seconds for dates in read]).T[..., None]
-        angles = 2 * np.pi * (seconds % PERIODS) / PERIODS
+        angles = 2 * np.pi * (seconds % self.periods) / self.periods
         values = np.concatenate([seconds, np.sin(angles), np.cos(angles)], axis=2)
         return values, [dates.order for dates in read]
 
@@ -79,14 +108,19 @@ class Date(Encoder, type="date"):
     def finish(self, summary: _Summary) -> Self:
         """Store each column's order of day and month, its time span, and which values vary."""
         statistics, orders = summary
-        trend = slice(None, None, _VALUES)
+        trend = slice(None, None, 1 + 2 * len(self.periods))
+        varies = (statistics.low < statistics.high).reshape(len(orders), -1)
+        if self.parts is None:
+            for flags, span in zip(varies, (statistics.high - statistics.low)[trend], strict=True):
+                flags[1:] &= 2 * [cycle in repeated_cycles(span) for cycle in PERIODS]
         state = {
             "orders": orders,
             "mean": statistics.centre[trend].tolist(),
             "std": statistics.std[trend].tolist(),
             "low": statistics.low[trend].tolist(),
             "high": statistics.high[trend].tolist(),
-            "varies": (statistics.low < statistics.high).tolist(),
+            "varies": varies.ravel().tolist(),
+            "levels_off": not self.extrapolate,
         }
         return self.replace(state=state)
 
@@ -97,14 +131,25 @@ class Date(Encoder, type="date"):
         if np.count_nonzero(missing := np.isnan(seconds)):
             for index, count in enumerate(missing.sum(axis=0)):
                 notices.count(cells.name(index), count, "missing value", "imputed")
-        if self.is_fitted:
+        if self.is_fitted and self.has_trend:
             count_out_of_range(cells, seconds, seconds, self._usual_range, notices)
+        if self.bounds:
+            # A row's dates move back together, which keeps the time between them.
+            seconds -= np.fmax.reduce(seconds - self.bounds[1], axis=1, keepdims=True, initial=0)
+            seconds.clip(*self.bounds, out=seconds)
         mean, std, varies = self._fitted_scaling or self.scaling(len(cells.columns))
         seconds -= mean
         seconds /= std
         values *= varies  # What never varied, like the hour of a date, feeds untrained weights.
         values[missing] = 0
-        return values.astype(np.float32).reshape(-1, *sizes)
+        return values[:, :, -self.width :].astype(np.float32).reshape(-1, *sizes)
+
+    @cached_property
+    def bounds(self) -> tuple[Array, Array] | None:
+        """Each column's first and last time, if the trend stays level beyond them."""
+        if not (self.has_trend and self.state.get("levels_off")):
+            return None
+        return np.array(self.state["low"]), np.array(self.state["high"])
 
     @cached_property
     def _fitted_scaling(self) -> tuple[Array, Array, Array] | None:
@@ -117,9 +162,10 @@ class Date(Encoder, type="date"):
     def scaling(self, columns: int) -> tuple[Array, Array, Array]:
         """Give each column's mean and standard deviation in seconds, and which values varied."""
         mean = np.broadcast_to(self.state.get("mean", 0.0), columns)
-        std = np.broadcast_to(self.state.get("std", 100 * PERIODS[0]), columns)
-        varies = np.broadcast_to(self.state.get("varies", True), columns * _VALUES)
-        return mean, std, varies.reshape(columns, _VALUES)
+        std = np.broadcast_to(self.state.get("std", 100 * PERIODS["year"]), columns)
+        count = columns * (1 + 2 * len(self.periods))
+        varies = np.broadcast_to(self.state.get("varies", True), count)
+        return mean, std, varies.reshape(columns, -1)
 
 
 def dates_or_missing(

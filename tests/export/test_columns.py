@@ -109,12 +109,17 @@ def test_answers_come_out_decoded(cli, layers, output, members):
     assert_matches_run(cli, trained(cli, numbers(), [4, "tanh", *layers], output, ensemble=members))
 
 
-def test_the_file_tells_how_to_encode_dates(cli):
-    run = trained(cli, [numbers(), {"columns": "day", "encoder": "date"}])
+@pytest.mark.parametrize("parts", [None, ["trend"], ["year", "week"]])
+def test_the_file_tells_how_to_encode_dates(cli, parts):
+    encoder = {"type": "date", "parts": parts} if parts else "date"
+    run = trained(cli, [numbers(), {"columns": "day", "encoder": encoder}])
     port = run.inputs["day"]
     seconds = (np.array(LATER["day"], "M8[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
     angles = 2 * np.pi * seconds[:, None] / port["periods"]
-    values = np.c_[(seconds - port["mean"]) / port["std"], np.sin(angles), np.cos(angles)]
+    values = np.c_[np.sin(angles), np.cos(angles)]
+    if "mean" in port:
+        trend = (seconds.clip(port["low"], port["high"]) - port["mean"]) / port["std"]
+        values = np.c_[trend, values]
     assert_matches_run(cli, run, day=np.nan_to_num(values * port["varies"]).astype(np.float32))
 
 

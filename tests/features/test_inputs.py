@@ -169,6 +169,39 @@ def test_dates_are_a_trend_and_cycles_in_any_time_zone(cli):
     assert_allclose(monday[2::3], next_monday[2::3], atol=1e-6)  # The same place in the week.
 
 
+def encoded_dates(cli, encoder, training, later):
+    """Fit a date encoder on some columns of days since 2020, and encode others."""
+
+    def table(columns):
+        days = np.datetime64("2020-01-01") + np.array(columns)
+        return write_table("x.csv", **{f"day_{at}": column for at, column in enumerate(days)})
+
+    write("net.yaml", json.dumps({"input": {"encoder": encoder}, "layers": []}))
+    cli(["init", "net.yaml", "--data", table(training), "--force"])
+    return netcli.predict("net.safetensors", table(later))["output"]
+
+
+@pytest.mark.parametrize(("extrapolate", "expected"), [(False, [-1, 0, 1]), (True, [-2, 0, 3])])
+def test_a_trend_stays_level_beyond_the_training_dates(cli, extrapolate, expected):
+    encoder = {"type": "date", "parts": ["trend"], "extrapolate": extrapolate}
+    assert_allclose(encoded_dates(cli, encoder, [[0, 100]], [[-50, 50, 200]]).ravel(), expected)
+
+
+def test_later_dates_keep_the_time_between_them(cli):
+    encoder, training = {"type": "date", "parts": ["trend"]}, [[0, 100], [10, 110]]
+    last, later = encoded_dates(cli, encoder, training, [[80, 380], [110, 410]])
+    assert_allclose(later, last)
+
+
+@pytest.mark.parametrize(("days", "has_year"), [(300, False), (500, True)])
+def test_a_cycle_that_has_not_repeated_is_zero(cli, days, has_year):
+    (values,) = encoded_dates(cli, "date", [range(days)], [[600]])
+    assert (values[1::3].any(), values[2::3].any()) == (has_year, True)
+    (year,) = encoded_dates(cli, {"type": "date", "parts": ["year"]}, [range(days)], [[600]])
+    angle = 2 * np.pi * np.datetime64("2021-08-23").astype(int) / 365.2425
+    assert_allclose(year, [np.sin(angle), np.cos(angle)], atol=1e-6)
+
+
 def image(**options):
     return {"type": "image", **options}
 
