@@ -52,7 +52,7 @@ TABLES = {
     ),
     "economy": Dated("ggplot2/economics", "date uempmed psavert unemploy", ((11000, 1800),)),
     "nitrogen": Dated("robustbase/ambientNOxCH", "date ad ba ef la lu", ((200, 55),)),
-    "riders": Dated("mosaicData/Riders", "date riders hi lo precip clouds", ((60, 15),)),
+    "riders": Dated("mosaicData/Riders", "date riders hi lo precip clouds", ((45, 15),)),
 }
 
 

@@ -172,7 +172,7 @@ def run_netcli(problem, ignore=()):
         cells.iloc[problem.test].to_csv(test, index=False)
         with listening(lambda notice: None):
             spec = netcli.draft(training, target=target, task=problem.table.task)
-            predictions = netcli.predict(netcli.train(spec, training), test)
+            predictions = netcli.predict(netcli.train(spec, training), test, flat=True)
     if problem.table.task == REGRESSION:
         return np.asarray(predictions["prediction"], float)
     return np.column_stack([predictions[f"p_{label}"] for label in problem.labels])
