@@ -49,6 +49,10 @@ class Loss(Component, family="loss"):
         """Return a mask of the invalid targets and the valid range, or None if all are valid."""
         return None
 
+    def smoothed(self, targets: Array) -> Self:
+        """Return a loss for these targets that is nearly this one, and has a continuous slope."""
+        return self
+
     def unsuitable(self, reason: str) -> NetcliError:
         """Make the error for a head that cannot be trained with this loss."""
         return NetcliError(f"the loss {self.type} {reason}", self.place())
@@ -72,14 +76,30 @@ class MeanSquaredError(Loss, type="mse"):
         return errors * errors, errors + errors
 
 
-class MeanAbsoluteError(Loss, type="mae"):
-    """The mean absolute error."""
+class AbsoluteLoss(Loss):
+    """A loss that is built on the absolute error, and so has a corner at 0."""
 
     estimates_mean = False
 
+    rounding: float = fitted_field(default=0.0)  # The corner is a parabola within this of 0.
+
+    def smoothed(self, targets: Array) -> Self:
+        spread = np.abs(targets - np.median(targets)).mean() if targets.size else 0
+        return self.replace(rounding=0.01 * float(spread))
+
+    def absolute(self, errors: Array) -> tuple[Array, Array]:
+        """Return the absolute errors and their slopes."""
+        if not self.rounding:
+            return np.abs(errors), np.sign(errors)
+        slopes = np.clip(errors / self.rounding, -1, 1)
+        return slopes * (errors - slopes * (self.rounding / 2)), slopes
+
+
+class MeanAbsoluteError(AbsoluteLoss, type="mae"):
+    """The mean absolute error."""
+
     def elementwise(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
-        errors = outputs - targets
-        return np.abs(errors), np.sign(errors)
+        return self.absolute(outputs - targets)
 
 
 class Huber(Loss, type="huber"):
@@ -93,19 +113,17 @@ class Huber(Loss, type="huber"):
         return clipped * (errors - clipped / 2), clipped
 
 
-class Quantile(Loss, type="quantile"):
+class Quantile(AbsoluteLoss, type="quantile"):
     """The pinball loss, whose best prediction has the share `level` of targets below it."""
-
-    estimates_mean = False
 
     level: Annotated[float, Schema(exclusiveMinimum=0, exclusiveMaximum=1)] = option(
         "Which quantile: 0.5 is the median.", default=0.5
     )
 
     def elementwise(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
-        errors = outputs - targets
-        slopes = np.sign(errors) / 2 + (0.5 - self.level)
-        return slopes * errors, slopes
+        errors, tilt = outputs - targets, 0.5 - self.level
+        sizes, slopes = self.absolute(errors)
+        return sizes / 2 + tilt * errors, slopes / 2 + tilt
 
 
 class Deviance(Loss):

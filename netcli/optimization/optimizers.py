@@ -1,16 +1,18 @@
 """The optimisers follow PyTorch's formulas and defaults.
 
-Each updates flat parameters in place, and overwrites the gradient as its scratch space.
+Each updates flat parameters in place, and overwrites the gradient as its scratch space. `Lbfgs`
+takes no such steps: it holds the options of the solver in netcli.training.linear.
 """
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 
 from netcli.arrays import Array
 from netcli.engine.network import Network
+from netcli.errors import NetcliError
 from netcli.kernels.matmul import orthogonalized
 from netcli.layers.linear import Linear
 from netcli.options import Component, Count, Fraction, NonNegative, Positive, Schema, option
@@ -178,3 +180,30 @@ class RmsProp(Optimizer, type="rmsprop"):
         gradient /= np.sqrt(square_sum) + eps
         gradient *= step_size
         values -= gradient
+
+
+class Lbfgs(Optimizer, type="lbfgs"):
+    """Fits a linear net to convergence, under a penalty on the weights of its standardised inputs.
+    It needs no epochs, batch size, learning rate or schedule, and ignores them.
+    """
+
+    moments = 0
+
+    penalty: Literal["l2", "l1", "elasticnet"] = option(
+        "l2 is ridge, and adds alpha * w² / 2 to the mean loss for each weight. l1 is the lasso, "
+        "which adds alpha * |w| and sets many weights to 0. elasticnet mixes the two.",
+        default="l2",
+    )
+    alpha: NonNegative | None = option(
+        "The strength of the penalty. Left out, validation chooses it.", default=None
+    )
+    l1_ratio: Fraction = option("The share of l1 in elasticnet.", default=0.5)
+
+    def check(self) -> None:
+        if self.weight_decay:
+            message = "lbfgs has a penalty of its own. Set alpha in place of weight_decay."
+            raise NetcliError(message, self.place("weight_decay"))
+
+    @property
+    def l1_share(self) -> float:
+        return {"l2": 0.0, "l1": 1.0, "elasticnet": self.l1_ratio}[self.penalty]

@@ -366,9 +366,8 @@ class _Validator:
         self._stops_early = stops_early  # Or else the latest epoch is the one to score.
         self._lowest = np.full(2, np.inf)  # The loss of each half.
         self.outputs: Sequence[Values] = ()  # For each head, unless the rows are many.
-        count, targets = len(rows.positions), rows.examples._replace(inputs=[])
-        values = count * max(objective.width, targets.values_per_row)
-        if 0 < count <= _MAX_CROSS_FITTED_ROWS and values <= _MAX_CROSS_FITTED_VALUES:
+        if is_cross_fitted(objective, rows):
+            targets = rows.examples._replace(inputs=[])
             self._halves = [np.flatnonzero(blocks % 2 == half) for half in (0, 1)]
             self._targets = [targets.select(rows.positions[half]).targets for half in self._halves]
             self.outputs, self._parity = predict(self._net, self._rows, self._objective), blocks % 2
@@ -412,6 +411,13 @@ class _Validator:
         for kept, latest in zip(self.outputs, outputs, strict=True):
             steps = rows.repeat(np.diff(kept.offsets)) if isinstance(kept, Packed) else rows
             steps_of(kept)[steps] = steps_of(latest)[steps]
+
+
+def is_cross_fitted(objective: Objective, rows: Rows) -> bool:
+    """Tell whether a member's validation rows are so few that it keeps cross-fitted outputs."""
+    count, targets = len(rows.positions), rows.examples._replace(inputs=[])
+    values = count * max(objective.width, targets.values_per_row)
+    return 0 < count <= _MAX_CROSS_FITTED_ROWS and values <= _MAX_CROSS_FITTED_VALUES
 
 
 def predict(net: Inference, rows: Rows, objective: Objective) -> list[Values]:

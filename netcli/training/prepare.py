@@ -16,6 +16,7 @@ from netcli.model.build import solve
 from netcli.model.model import Model
 from netcli.model.signature import Signature, signature_of
 from netcli.notices import listening
+from netcli.optimization.optimizers import Lbfgs
 from netcli.spec.sections import Spec, Training
 from netcli.system import machine
 from netcli.training.backbone import FeatureCache
@@ -36,6 +37,7 @@ _FINE_TUNING_RATE = 0.005
 _MAX_STEPS = 200_000
 _MAX_EPOCHS = 1000
 _DEFAULT_EPOCHS = 15
+_PATH_LENGTH = 26  # The most penalties that lbfgs tries. Each counts as an epoch.
 
 
 class Settings(NamedTuple):
@@ -71,6 +73,11 @@ class Prepared(NamedTuple):
 
     def last_epoch(self, member: int) -> int:
         return self.last_epochs[member] if self.last_epochs else self.settings.epochs
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether a solver fits all the members together, in place of gradient steps."""
+        return isinstance(self.settings.section.optimizer, Lbfgs)
 
     @property
     def starts_fitted(self) -> bool:
@@ -175,6 +182,8 @@ def settings_for(
     """Choose the hyperparameters that `section` leaves out, or refuse an untrainable net."""
     if not network.trainable_parameters:
         raise NetcliError("there is nothing to train: the net has no tensor that is not frozen.")
+    if isinstance(section.optimizer, Lbfgs):
+        section = section.replace(epochs=_PATH_LENGTH, patience=_PATH_LENGTH)
     if any(net and not net.frozen for net in (input.pretrained_net for input in spec.inputs)):
         section = _for_fine_tuning(section, rows)
     batch_size = section.batch_size or (

@@ -37,6 +37,7 @@ from netcli.training.checkpoint import (
     load_progress,
 )
 from netcli.training.evaluate import Evaluation
+from netcli.training.linear import LinearPath
 from netcli.training.loop import DivergedError, Outcome, Trainer
 from netcli.training.prepare import Prepared
 from netcli.training.scoring import (
@@ -324,7 +325,8 @@ class MemberTraining(Stage):
         return f"epoch {max(len(state.counters['history']) for state in saved.values())}"
 
     def advance(self, pool: Pool, seconds: float) -> None:
-        pool.submit([Task(key) for key in self._keys if key not in self._statuses])
+        new = (key for key in self._keys if key not in self._statuses)
+        pool.submit([Task(key, is_joint=self.runs[key[0]].is_linear) for key in new])
         self._record_reports(pool.advance(seconds), pool)
         if self._keys:
             epochs = max(self.runs[trial].last_epoch(member) for trial, member in self._keys)
@@ -367,6 +369,8 @@ class MemberTraining(Stage):
 def _set_up_trial(runs: Runs, states: Mapping[Key, State], task: Task) -> TrainerFactory:
     """Let a worker start the members of a fixed trial, each from its saved state if it has one."""
     trial, _ = task.key
+    if runs[trial].is_linear:
+        return LinearPath(runs[trial]).trainer
 
     def make_trainer(member: int, cluster: Cluster) -> Trainer:
         trainer = Trainer(runs[trial], member, cluster)

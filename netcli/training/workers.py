@@ -16,6 +16,7 @@ from netcli.progress import Status
 from netcli.spec.sections import Spec
 from netcli.system.cluster import SINGLE_PROCESS, Cluster
 from netcli.training.checkpoint import State
+from netcli.training.linear import LinearTrainer
 from netcli.training.loop import DivergedError, Outcome, Trainer
 
 # After a task this long, idling until the slice ends costs less than uneven queues would.
@@ -35,6 +36,7 @@ class Task(NamedTuple):
     key: Key
     is_required: bool = True
     spec: Spec | None = None  # Only for a trial that the workers did not know when they started.
+    is_joint: bool = False  # Whether the trial's members are fitted together, in one worker.
 
 
 class TaskReport(NamedTuple):
@@ -49,7 +51,7 @@ class TaskReport(NamedTuple):
 
 
 # Makes the trainer of a trial's member, whose batches are shared among the ranks of the cluster.
-TrainerFactory = Callable[[int, Cluster], Trainer]
+TrainerFactory = Callable[[int, Cluster], Trainer | LinearTrainer]
 # Sets up a task's trial in a worker, for all the members that it will train. It must pickle.
 TrialSetup = Callable[[Task], TrainerFactory]
 
@@ -61,7 +63,7 @@ class Worker:
         self._set_up, self._index, self._cluster = set_up, index, cluster
         self._tasks: list[Task] = []
         self._trials: dict[int, TrainerFactory] = {}
-        self._trainers: dict[Key, Trainer] = {}
+        self._trainers: dict[Key, Trainer | LinearTrainer] = {}
 
     def advance(
         self, new: Sequence[Sequence[Task]], cancelled: Collection[int], seconds: float
@@ -129,6 +131,7 @@ class Pool:
         # Each worker's tasks, with the seconds spent on each so far.
         self._assigned: list[dict[Key, float]] = [{} for _ in range(size)]
         self._cancelled: set[int] = set()
+        self._joint: set[int] = set()  # These trials are quick, so they add nothing to a load.
 
     @property
     def capacity(self) -> int:
@@ -180,13 +183,14 @@ class Pool:
         new: list[list[Task]] = [[] for _ in self._assigned]
         while self._waiting:
             task = self._waiting[0]
-            loads = [
-                (sum(trial <= task.key[0] for trial, _ in tasks), len(tasks))
-                for tasks in self._assigned
-            ]
+            queues = ([t for t, _ in tasks if t not in self._joint] for tasks in self._assigned)
+            loads = [(sum(t <= task.key[0] for t in trials), len(trials)) for trials in queues]
             if min(loads)[0] >= self._queue_length and not task.is_required:
                 break
             worker = loads.index(min(loads))
+            if task.is_joint:
+                self._joint.add(task.key[0])
+                worker = task.key[0] % self.size
             new[worker].append(self._waiting.pop(0))
             self._assigned[worker][task.key] = 0.0
         return new

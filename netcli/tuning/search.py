@@ -24,6 +24,7 @@ from netcli.system import machine
 from netcli.system.cluster import Cluster
 from netcli.training.blend import Blend, Runs, Weights
 from netcli.training.checkpoint import State, States
+from netcli.training.linear import LinearPath, LinearTrainer
 from netcli.training.loop import DivergedError, Outcome, Trainer, predict
 from netcli.training.prepare import Prepared, memory_to_train
 from netcli.training.schedule import RunStage, Stage, Trials
@@ -308,7 +309,22 @@ class RandomSearch(Trials, Stage):
 def _set_up_trial(variants: Variants, task: Task) -> TrainerFactory:
     """Initialise the members of a sampled trial in a worker, from the spec that its task brings."""
     assert task.spec
-    return partial(_TrialTrainer, variants.initialized(task.spec))
+    if (run := variants.initialized(task.spec)).is_linear:
+        return partial(_LinearTrialTrainer, LinearPath(run))
+    return partial(_TrialTrainer, run)
+
+
+class _LinearTrialTrainer(LinearTrainer):
+    """Fits a member of a linear trial, and computes what pruning and ensemble selection need."""
+
+    def outcome(self) -> Outcome:
+        run, outcome = self._path.run, super().outcome()
+        fold = selection_rows(run, self._member, outcome.validation_outputs)
+        net = self._path.inference(self._member, outcome.tensors)
+        outputs = fold.outputs[0] if fold.outputs else predict(net, fold.rows, run.objective)
+        if self._member == 0:
+            self.pruning_losses = losses_by_half(run, fold, outputs)
+        return outcome._replace(validation_outputs=outputs)
 
 
 class _TrialTrainer(Trainer):

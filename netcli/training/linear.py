@@ -1,0 +1,406 @@
+"""Fitting a linear net to convergence, along a path of penalties from strong to weak.
+
+All the folds are fitted together, and their pooled validation loss chooses one penalty. The rows of
+each block are scored with the penalty that the other blocks chose, so choosing adds nothing to the
+score. To the scheduler, each penalty on the path is an epoch.
+"""
+
+import copy
+import math
+import time
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from netcli.arrays import Array, Values, sample_rows, select, steps_of
+from netcli.engine.inference import Inference
+from netcli.engine.parameters import Tensors
+from netcli.errors import NetcliError
+from netcli.kernels.buffers import Buffers
+from netcli.optimization.lbfgs import minimize
+from netcli.optimization.optimizers import Lbfgs
+from netcli.progress import Epoch, Status
+from netcli.system import machine
+from netcli.system.cluster import Cluster
+from netcli.training.checkpoint import State
+from netcli.training.design import Design, LinearLayout
+from netcli.training.examples import Rows
+from netcli.training.loop import Outcome, is_cross_fitted, predict
+from netcli.training.prepare import Prepared
+from netcli.training.split import random_blocks
+
+# Larger data is sampled. A row's values are its features, and a few arrays of its outputs.
+_MAX_ROWS, _MAX_VALUES = 250_000, 2**26
+_MAX_STACKED_VALUES = 2**21  # The outputs and weights of the folds that are fitted together.
+# Validation rows: with fewer, a single net cross-validates its training rows, and more add little.
+_MIN_EVIDENCE, _ENOUGH_EVIDENCE = 200, 2000
+_PATIENCE, _MIN_GAIN = 6, 1e-3
+_PATH_TOLERANCE, _FINAL_TOLERANCE = 1e-4, 1e-9
+# The iterations for one penalty: as many as these multiply-adds allow, within limits.
+_WORK, _MIN_ITERATIONS, _MAX_ITERATIONS = 2**33, 50, 1000
+
+
+class LinearPath:
+    """Fits every member of a prepared run whose optimizer is `Lbfgs`."""
+
+    def __init__(self, run: Prepared) -> None:
+        optimizer = run.settings.section.optimizer
+        assert isinstance(optimizer, Lbfgs)
+        self.run, self._optimizer = run, optimizer
+        self.layout = LinearLayout(run.objective.without_fused(run.network))
+        self.history: list[Epoch] = []
+        self.best_epoch, self.is_finished = 0, False
+        self._coefficients: dict[int, Array] = {}  # By fold.
+        # By fold: the rows for which the other blocks chose another penalty, and its outputs.
+        self._cross_fitted: dict[int, tuple[Array, Array]] = {}
+        self._is_stopping, self._iterations = False, self._fit()
+
+    def trainer(self, member: int, cluster: Cluster) -> "LinearTrainer":
+        """Make the trainer through which the scheduler reaches one member."""
+        return LinearTrainer(self, member, cluster)
+
+    def iterate(self) -> None:
+        """Take one iteration of the solver."""
+        with machine.one_blas_thread(), np.errstate(all="ignore"):
+            self.is_finished = next(self._iterations, True) is True
+
+    def stop(self) -> None:
+        """End the path early, with the best penalty so far."""
+        self._is_stopping = True
+        while not self.is_finished:
+            self.iterate()
+
+    def tensors(self, member: int) -> Tensors:
+        return self.layout.tensors(self._coefficients[member % self.run.split.fold_count])
+
+    def inference(self, member: int, tensors: Tensors) -> Inference:
+        """Make the function that computes the losses' inputs, from a member's fitted tensors."""
+        return Inference(self.layout.network, {**self.run.model.members[member].tensors, **tensors})
+
+    def validation_outputs(self, member: int, tensors: Tensors) -> list[Values]:
+        """Compute a member's cross-fitted outputs for its validation rows, unless they are many."""
+        run, (rows, _) = self.run, self.run.validation_rows(member)
+        if not is_cross_fitted(run.objective, rows):
+            return []
+        outputs = predict(self.inference(member, tensors), rows, run.objective)
+        if found := self._cross_fitted.get(member % run.split.fold_count):
+            chosen = np.searchsorted(rows.positions, found[0])
+            for kept, others in zip(outputs, _by_head(self.layout, found[1]), strict=True):
+                steps_of(kept)[chosen] = others
+        return outputs
+
+    def _fit(self) -> Iterator[None]:
+        run, optimizer = self.run, self._optimizer
+        sample = _Sample(run, self.layout, may_rotate=not optimizer.l1_share)
+        folds = list(range(run.split.fold_count))
+        size = self.layout.outputs * (sample.design.rows + len(sample.design.moments))
+        at_once, start = max(_MAX_STACKED_VALUES // size, 1), None
+        if optimizer.alpha is None and not run.last_epochs:
+            validated, is_inner = sample.validation_folds(at_once)
+            training = [sample.training(0) & ~rows if is_inner else sample.training(fold)
+                        for fold, rows in enumerate(validated)]  # fmt: skip
+            problems = _Problems(sample, training, [0] * len(training) if is_inner else folds)
+            alpha = yield from self._search(problems, _Evidence(sample, validated), is_inner)
+            start = problems.weights.mean(axis=0)
+        for first in range(0, len(folds), at_once):
+            group = folds[first : first + at_once]
+            fitted = _Problems(sample, list(map(sample.training, group)), group)
+            if start is None:
+                yield from self._until_stopped(fitted.fit_intercepts())
+                alphas = fitted.alphas(optimizer, run.settings.epochs)
+                alpha = (
+                    alphas[run.last_epoch(0) - 1] if optimizer.alpha is None else optimizer.alpha
+                )
+                for stronger in alphas[alphas > alpha][::2]:  # Warm starts.
+                    yield from self._until_stopped(fitted.fit(optimizer, stronger, _PATH_TOLERANCE))
+            elif first or is_inner or len(problems.weights) != len(group):
+                fitted.weights[...] = start
+            else:
+                fitted.weights[...] = problems.weights
+            yield from self._until_stopped(fitted.fit(optimizer, alpha, _FINAL_TOLERANCE))
+            self._coefficients |= dict(zip(group, fitted.coefficients(), strict=True))
+            start = fitted.weights.mean(axis=0)
+            if not self.history:
+                self.history, self.best_epoch = [Epoch(fitted.mean_loss(), None)], 1
+
+    def _until_stopped(self, iterations: Iterator[None]) -> Iterator[None]:
+        while not self._is_stopping and next(iterations, True) is None:
+            yield
+
+    def _search(
+        self, problems: "_Problems", evidence: "_Evidence", is_inner: bool
+    ) -> Generator[None, None, float]:
+        """Follow the path until the validation loss has passed its minimum, and go back there."""
+        yield from problems.fit_intercepts()
+        alphas, losses = problems.alphas(self._optimizer, self.run.settings.epochs), list[float]()
+        best, last_gain = problems.weights.copy(), 0
+        for epoch, alpha in enumerate(alphas, 1):
+            yield from self._until_stopped(problems.fit(self._optimizer, alpha, _PATH_TOLERANCE))
+            loss, lowest = evidence.add(problems.outputs()), min(losses, default=math.inf)
+            self.history = [*self.history, Epoch(problems.mean_loss(), loss)]
+            losses.append(loss)
+            if loss < lowest or epoch == 1:
+                self.best_epoch, best = epoch, problems.weights.copy()
+            last_gain = epoch if loss < (1 - _MIN_GAIN) * lowest else last_gain
+            # Chance alone can raise the loss by about 1 / sqrt(rows) of it.
+            overfits = min(losses[-2:]) > (1 + evidence.rows**-0.5) * lowest
+            if overfits or epoch - last_gain >= _PATIENCE or self._is_stopping:
+                break
+        problems.weights[...] = best
+        if not is_inner:
+            self._cross_fitted = evidence.cross_fitted(self.best_epoch - 1)
+        return float(alphas[self.best_epoch - 1])
+
+
+class LinearTrainer:
+    """One member's view of a `LinearPath`, with the methods of a `Trainer`.
+
+    A path is short and deterministic, so an unfinished one starts again when a run is resumed.
+    """
+
+    pruning_losses: Sequence[float] = ()
+
+    def __init__(self, path: LinearPath, member: int, cluster: Cluster) -> None:
+        self._path, self._member, self._cluster = path, member, cluster
+
+    def advance(self, seconds: float) -> Status:
+        path, deadline = self._path, time.monotonic() + seconds
+        while not path.is_finished:
+            path.iterate()
+            if time.monotonic() > deadline:
+                break
+        # Ranks that share a member each fit it, and must agree on when it ends.
+        is_finished = all(self._cluster.all_gather(path.is_finished))
+        fraction = 1.0 if is_finished else len(path.history) / (path.run.settings.epochs + 1)
+        return Status(fraction, path.history, is_finished)
+
+    def outcome(self) -> Outcome:
+        (path := self._path).stop()
+        tensors = path.tensors(self._member)
+        outputs = path.validation_outputs(self._member, tensors)
+        return self._cluster.broadcast(Outcome(tensors, path.best_epoch, path.history, outputs))
+
+    def state(self) -> State:
+        return State({"history": self._path.history}, {})
+
+    def restore(self, state: State) -> None:
+        pass
+
+
+class _Sample:
+    """The rows that a run's folds are fitted to and validated on, and their design matrix."""
+
+    def __init__(self, run: Prepared, layout: LinearLayout, *, may_rotate: bool) -> None:
+        self.run, self.layout, members = run, layout, run.model.members
+        fixed = [name for name, slot in layout.network.slots.items() if not slot.is_trained]
+        for name in fixed:
+            if not all(np.array_equal(m.tensors[name], members[0].tensors[name]) for m in members):
+                raise NetcliError(
+                    "the optimizer lbfgs fits all the members to the same features, but this "
+                    "frozen layer differs among them. Remove it, or set ensemble: 1.",
+                    layout.network.slots[name].node.layer.place(),
+                )
+        # An index takes as much memory as 16 dense values, once it is stored both ways.
+        tables = run.examples._replace(inputs=[run.examples.inputs[t.input] for t in layout.tables])
+        width = len(layout.dense) + 16 * tables.values_per_row + 4 * layout.outputs
+        limit = min(_MAX_ROWS, max(_MAX_VALUES // width, 100))
+        self.parts = [Rows(run.examples, sample_rows(len(run.split.folds), limit))]
+        is_training = run.split.fits_encoders[self.parts[0].positions]
+        if run.validation:
+            count = len(run.validation.inputs[0])
+            self.parts.append(Rows(run.validation, sample_rows(count, limit // 4)))
+            is_training = np.pad(is_training, (0, len(self.parts[1].positions)))
+        self.design = Design(
+            layout, members[0].tensors, self.parts, is_training, may_rotate=may_rotate
+        )
+        self.positions = np.concatenate([rows.positions for rows in self.parts])
+        self._is_own = np.arange(self.design.rows) < len(self.parts[0].positions)
+        self.blocks = random_blocks(self.design.rows)
+        # Further training penalises the change from the coefficients that each fold has.
+        trained = members[: run.split.fold_count] if run.model.origin == "trained" else []
+        found = [layout.coefficients(member.tensors) for member in trained]
+        self.earlier = {fold: x for fold, x in enumerate(found) if x is not None}
+
+    def training(self, fold: int) -> Array:
+        """Make a mask of the rows that a fold trains on."""
+        return self._is_own & np.isin(self.positions, self.run.split.training_rows(fold))
+
+    def validation_folds(self, limit: int) -> tuple[list[Array], bool]:
+        """Make masks of the rows that choose the penalty, and tell if they are training rows."""
+        split, first = self.run.split, ~self.training(0)
+        is_single = split.fold_count == 1 and split.by == "rows" and not self.run.validation
+        is_inner = not first.any() or (is_single and first.sum() < _MIN_EVIDENCE)
+        if is_inner:
+            masks = [~first & (self.blocks == block) for block in np.unique(self.blocks[~first])]
+        else:
+            masks = [~self.training(fold) for fold in range(split.fold_count)]
+            if not self.run.validation:
+                self.blocks = split.blocks[self.positions]
+        needed = np.searchsorted(np.cumsum([mask.sum() for mask in masks]), _ENOUGH_EVIDENCE) + 1
+        return masks[: min(int(needed), limit)], is_inner
+
+    def earlier_outputs(self, fold: int) -> Array:
+        """Compute the outputs [rows, outputs] of a fold's member before this training."""
+        if fold not in self.earlier:
+            return np.zeros((self.design.rows, self.layout.outputs), np.float32)
+        net = Inference(self.layout.network, self.run.model.members[fold].tensors)
+        parts = (predict(net, rows, self.run.objective) for rows in self.parts)
+        return np.block([[steps_of(y).reshape(len(y), -1) for y in heads] for heads in parts])
+
+
+class _Problems:
+    """Several folds' training losses, as functions of `weights` [folds, outputs x features]."""
+
+    def __init__(self, sample: _Sample, training: Sequence[Array], folds: Sequence[int]) -> None:
+        """Each problem trains on a mask of the sample's rows, from the member of one of `folds`."""
+        self._design, self._layout = design, layout = sample.design, sample.layout
+        self._count = count = len(training)
+        self._earlier = [sample.earlier.get(fold, 0) for fold in folds[:count]]
+        self._offsets = None
+        if sample.earlier:
+            self._offsets = np.hstack([sample.earlier_outputs(fold) for fold in folds[:count]])
+        self._trained = np.flatnonzero(np.column_stack(training))  # Into [rows x folds].
+        positions = sample.positions[self._trained // count]
+        self._targets = [head.select(positions) for head in sample.run.examples.targets]
+        self._objective = objective = copy.copy(sample.run.objective)
+        objective.criteria = [
+            replace(criterion, loss=criterion.loss.smoothed(steps_of(targets.values)))
+            for criterion, targets in zip(objective.criteria, self._targets, strict=True)
+        ]
+        self._normalisers = [size / count for size in objective.normalisers(self._targets)]
+        self._buffers = [Buffers(design.dtype) for _ in objective.heads]
+        shape = (layout.outputs, len(design.moments))
+        self.weights = np.zeros((count, math.prod(shape)), design.dtype)
+        self._is_penalized = np.ones(shape, design.dtype)
+        self._is_penalized[:, -1] = 0
+        self._is_free = self._is_penalized.copy()
+        self._is_free[:, -1] = layout.have_bias
+        # A class that a fold lacks would otherwise have its intercept run to minus infinity.
+        is_logit = [criterion.is_fused for criterion in objective.criteria]
+        self._min_l2 = np.zeros(shape, design.dtype)
+        self._min_l2[:, -1] = 1e-5 * np.repeat(is_logit, np.diff(layout.head_starts))
+        work = count * layout.outputs * (design.size + 100 * (design.rows + shape[1]))
+        self._max_iterations = min(max(_WORK // work, _MIN_ITERATIONS), _MAX_ITERATIONS)
+
+    def outputs(self, weights: Array | None = None) -> Array:
+        """Compute every fold's outputs for every row, as [rows x folds, outputs]."""
+        weights = self.weights if weights is None else weights
+        outputs = self._design.outputs(weights.reshape(-1, len(self._design.moments)))
+        if self._offsets is not None:
+            outputs += self._offsets
+        return outputs.reshape(-1, self._layout.outputs)
+
+    def _loss_of(self, outputs: Array) -> tuple[float, Array]:
+        """Sum the folds' mean losses, and find the gradient by their training rows' outputs."""
+        totals, _, gradients = self._objective.losses_and_gradients(
+            _by_head(self._layout, outputs), self._targets, self._buffers, self._normalisers
+        )
+        flat = [gradient.reshape(len(outputs), -1) for gradient in gradients]
+        loss = self._objective.value([totals, self._normalisers])
+        return loss, np.hstack(flat) if flat[1:] else flat[0]
+
+    def _loss(self, weights: Array) -> tuple[float, Array]:
+        outputs = self.outputs(weights)
+        loss, gradient = self._loss_of(outputs.take(self._trained, axis=0))
+        outputs.fill(0)
+        outputs[self._trained] = gradient
+        gradient = self._design.gradient(outputs.reshape(self._design.rows, -1))
+        return loss, gradient.reshape(weights.shape)
+
+    def mean_loss(self) -> float:
+        """Measure the mean of the folds' training losses."""
+        return self._loss_of(self.outputs()[self._trained])[0] / self._count
+
+    def _curvatures(self) -> Array:
+        """Estimate the Hessian's diagonal [outputs, features], by a finite difference."""
+        outputs = self.outputs()[self._trained]
+        # The signs are random because softmax ignores a shift of all its inputs.
+        shifts = (np.random.default_rng(0).integers(2, size=outputs.shape) - 0.5) / 4
+        before = self._loss_of(outputs)[1].copy()
+        change = self._loss_of(outputs + shifts.astype(outputs.dtype))[1] - before
+        by_output = np.abs((change / shifts).sum(axis=0)) / self._count
+        # Far from its targets, a loss such as the absolute error has no curvature.
+        return np.outer(np.maximum(by_output, 1e-3 * by_output.max()) + 1e-6, self._design.moments)
+
+    def alphas(self, optimizer: Lbfgs, count: int) -> Array:
+        """List the path's strengths, from one that leaves little or nothing but the intercepts."""
+        if optimizer.l1_share:
+            slopes = np.abs(self._loss(self.weights)[1]) * self._is_penalized.ravel()
+            return np.asarray(slopes.max() / optimizer.l1_share * 0.5 ** np.arange(count))
+        strongest = 10 * self._curvatures()[:, :-1].max(initial=0)
+        return np.asarray(strongest * 0.1 ** (np.arange(count) / 2))
+
+    def fit_intercepts(self) -> Iterator[None]:
+        zeros = 0 * self._min_l2
+        return self._minimize(zeros, zeros, self._is_free - self._is_penalized, _PATH_TOLERANCE**2)
+
+    def fit(self, optimizer: Lbfgs, alpha: float, tolerance: float) -> Iterator[None]:
+        """Iterate from the current weights to the best under a penalty of this strength."""
+        penalties, share = float(alpha) * self._is_penalized, optimizer.l1_share
+        return self._minimize(share * penalties, (1 - share) * penalties, self._is_free, tolerance)
+
+    def _minimize(self, l1: Array, l2: Array, is_free: Array, tolerance: float) -> Iterator[None]:
+        l2 = l2 + self._min_l2
+        diagonal = self._curvatures() + l2
+        preconditioner = is_free / np.where(diagonal > 0, diagonal, np.inf)
+        return minimize(
+            self._loss,
+            self.weights,
+            l1.ravel(),
+            l2.ravel(),
+            preconditioner.astype(l2.dtype).ravel(),
+            tolerance=max(tolerance, float(np.finfo(l2.dtype).eps)),
+            max_iterations=self._max_iterations,
+        )
+
+    def coefficients(self) -> list[Array]:
+        """Give each fold's coefficients of the unscaled features."""
+        by_fold = self.weights.reshape(self._count, self._layout.outputs, -1)
+        pairs = zip(by_fold, self._earlier, strict=True)
+        return [self._design.coefficients(weights) + earlier for weights, earlier in pairs]
+
+
+class _Evidence:
+    """The out-of-fold outputs for each penalty so far, and their losses in each block of rows."""
+
+    def __init__(self, sample: _Sample, validated: Sequence[Array]) -> None:
+        self._objective, self._layout = sample.run.objective, sample.layout
+        self._chosen = np.flatnonzero(np.column_stack(validated))  # Into [rows x folds].
+        rows, self._folds = np.divmod(self._chosen, len(validated))
+        self.rows, self._positions = len(rows), sample.positions[rows]
+        blocks, targets = sample.blocks[rows], sample.parts[-1].examples.targets
+        self._blocks = [np.flatnonzero(blocks == block) for block in np.unique(blocks)]
+        self._targets = [[t.select(self._positions[b]) for t in targets] for b in self._blocks]
+        self._outputs: list[Array] = []
+        self._sums: list[Array] = []  # [penalties, blocks, 2, heads]
+
+    def add(self, outputs: Array) -> float:
+        """Record the folds' outputs for one more penalty, and return their validation loss."""
+        self._outputs.append(outputs := outputs[self._chosen].astype(np.float32))
+        heads = _by_head(self._layout, outputs)
+        sums = [
+            self._objective.sums([select(y, block) for y in heads], targets)
+            for block, targets in zip(self._blocks, self._targets, strict=True)
+        ]
+        self._sums.append(np.array(sums))
+        return self._objective.value(self._sums[-1].sum(axis=0))
+
+    def cross_fitted(self, best: int) -> dict[int, tuple[Array, Array]]:
+        """Find each fold's rows for which the other blocks chose otherwise, and those outputs."""
+        sums, choices = np.array(self._sums), np.empty(self.rows, int)
+        others = sums.sum(axis=1, keepdims=True) - sums
+        for index, block in enumerate(self._blocks):
+            choices[block] = np.argmin([self._objective.value(rest) for rest in others[:, index]])
+        outputs = np.array(self._outputs)[choices, np.arange(self.rows)]
+        masks = ((choices != best) & (self._folds == fold) for fold in range(self._folds.max() + 1))
+        return {fold: (self._positions[mask], outputs[mask]) for fold, mask in enumerate(masks)}
+
+
+def _by_head(layout: LinearLayout, outputs: Array) -> list[Array]:
+    """Split outputs [rows, outputs] among the heads, each in its own shape."""
+    starts = layout.head_starts
+    return [
+        outputs[:, start:stop].reshape(len(outputs), *node.output)
+        for node, start, stop in zip(layout.lasts, starts, starts[1:], strict=False)
+    ]
