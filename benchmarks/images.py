@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import yaml
 from torch import nn
 from torch.nn import functional
 
@@ -15,10 +14,10 @@ from benchmarks.stepping import netcli_step
 from benchmarks.timing import against, duration, interleaved, print_table
 from netcli.engine.inference import Inference
 from netcli.errors import counted
+from netcli.pretrained.sources import pretrained_net
 from tests.resnet import resnet
 
 SPECS = Path(__file__).parent.parent / "specs"
-NETS = Path(netcli.__file__).parent / "pretrained" / "nets"
 FORMATS = {"PyTorch": torch.contiguous_format, "PyTorch, channels last": torch.channels_last}
 BATCH, ROUNDS = 128, 5
 VGG_CHANNELS = (64, 64, 128, 128, 256, 256, 512, 512)  # Pooling follows each pair.
@@ -77,8 +76,8 @@ def vgg_spec():
 
 def resnet_spec(name):
     """The published net's layers, up to the logits, to start with random weights."""
-    *layers, last, _ = yaml.safe_load((NETS / f"{name}.yaml").read_text())["layers"]
-    return {"input": {"shape": [3, 224, 224]}, "layers": [*layers, last | {"size": 1000}]}
+    *layers, last, _ = pretrained_net(name).template.spec["layers"]
+    return {"input": {"shape": [3, 224, 224]}, "layers": [*layers, last]}
 
 
 def torch_inference(net, images, tensors, memory_format):

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from netcli.api.drafting import draft
     from netcli.api.evaluating import evaluate
     from netcli.api.loading import load
-    from netcli.api.models import export_onnx, initialize, save
+    from netcli.api.models import export_onnx, import_model, initialize, save
     from netcli.api.predicting import predict
     from netcli.api.training import train
     from netcli.api.tuning import tune
@@ -24,6 +24,7 @@ __all__ = [
     "draft",
     "evaluate",
     "export_onnx",
+    "import_model",
     "initialize",
     "load",
     "predict",
@@ -36,7 +37,7 @@ _HOMES = {
     "api.drafting": ("draft",),
     "api.evaluating": ("evaluate",),
     "api.loading": ("load",),
-    "api.models": ("export_onnx", "initialize", "save"),
+    "api.models": ("export_onnx", "import_model", "initialize", "save"),
     "api.predicting": ("predict",),
     "api.training": ("train",),
     "api.tuning": ("tune",),

@@ -21,7 +21,6 @@ from netcli.model.tensor_files import is_safetensors
 from netcli.spec.sections import Spec
 
 if TYPE_CHECKING:
-    from netcli.pretrained.catalogue import PublishedNet
     from netcli.training.dataset import Data
 
 FilePath = str | os.PathLike[str]
@@ -51,13 +50,13 @@ def load(net: Net) -> Spec | Model:
     return with_backbones(loaded)
 
 
-def published_net_named(net: Net) -> "PublishedNet | None":
-    """Look up a pretrained net by name. A file of the same name takes precedence."""
+def is_short_name(net: Net) -> bool:
+    """Tell whether this names a net of the catalogue. A file of the same name takes precedence."""
     if not isinstance(net, str | os.PathLike) or Path(net).is_file():
-        return None
-    from netcli.pretrained.catalogue import published_nets
+        return False
+    from netcli.pretrained.sources import catalogue
 
-    return published_nets().get(os.fspath(net))
+    return os.fspath(net) in catalogue()
 
 
 def _read_net(net: Net) -> Spec | Model:
@@ -66,7 +65,7 @@ def _read_net(net: Net) -> Spec | Model:
         return net
     if not isinstance(net, str | os.PathLike | Mapping):
         raise NetcliError(f"the spec or the model comes first, and this is a {type(net).__name__}.")
-    if published_net_named(net):
+    if is_short_name(net):
         raise NetcliError(f"{net} is a pretrained net. Make a model of it with: netcli init {net}")
     if not isinstance(net, Mapping):
         path = Path(net)

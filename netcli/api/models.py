@@ -1,6 +1,7 @@
-"""Creating, saving and exporting models: `initialize`, `save` and `export_onnx`."""
+"""Creating, saving and exporting models: `initialize`, `import_model`, `save` and `export_onnx`."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +12,31 @@ from netcli.api.loading import (
     Net,
     Table,
     checked_settings,
+    is_short_name,
     load,
     load_for_inference,
     open_data,
-    published_net_named,
 )
-from netcli.api.outputs import ONNX, UNTRAINED_MODEL, Destination, ModelDestination, input_paths
+from netcli.api.outputs import (
+    IMPORTED_MODEL,
+    IMPORTED_SPEC,
+    ONNX,
+    UNTRAINED_MODEL,
+    Destination,
+    ModelDestination,
+    input_paths,
+    require_different,
+)
 from netcli.api.pipeline import with_interval
 from netcli.data.source import ReadOptions
 from netcli.data.streams import closing_files
-from netcli.errors import NetcliError, extra
+from netcli.errors import NetcliError, UsageError, extra
 from netcli.model.file import model_bytes
 from netcli.model.import_weights import read_weights
 from netcli.model.model import Model
 from netcli.model.signature import signature_of
-from netcli.spec.sections import Spec
+from netcli.options import as_list
+from netcli.spec.sections import Spec, concise
 from netcli.system import machine
 
 
@@ -47,18 +58,18 @@ def initialize(
     `spec` may name a pretrained net, whose files `weights` may give as a folder. `rename` maps
     prefixes of the tensor names in `weights` to those of the spec's layers.
     """
-    from netcli.training.initialize import initial_model, published_model  # Slow to import.
+    from netcli.training.initialize import initial_model  # Slow to import.
 
     if rename and weights is None:
         raise NetcliError("rename needs the `weights` whose names it changes.")
-    if net := published_net_named(spec):
+    if is_short_name(spec):
         if data is not None or partial or rename or (weights and Path(weights).is_file()):
             raise NetcliError(
-                f"{net.name} is used as published, so it takes no --data or --partial, nor "
+                f"{spec} is used as published, so it takes no --data or --partial, nor "
                 "--rename, and --weights only as a folder of its files. To build on it, write "
-                f"`pretrained: {net.name}` on an input of a spec."
+                f"`pretrained: {spec}` on an input of a spec."
             )
-        return published_model(net, None if weights is None else Path(weights))
+        return _imported(str(spec), files=None if weights is None else Path(weights))
     loaded = load(spec)
     if not isinstance(loaded, Spec):
         raise NetcliError(
@@ -74,6 +85,74 @@ def initialize(
         None if data is None else open_data(signature_of(loaded), data, None, read),
         given,
     )
+
+
+@translating_flags()
+def import_model(
+    source: FilePath,
+    *,
+    column: str | Sequence[str] = (),
+    target: str | Sequence[str] = (),
+    prompt: str | None = None,
+    output: FilePath | None = None,
+    save_spec: FilePath | None = None,
+    force: bool = False,
+) -> Model:
+    """Make a model of a published one: `owner/name[@revision]` on the Hub, or a folder.
+
+    `column` names the column that it reads, or two for a pair of texts, and `target` what it
+    predicts. `prompt` starts every text. `output` and `save_spec` are files for it and its spec.
+    """
+    from netcli.spec.writing import to_file
+
+    require_different({"-o": output, "--save-spec": save_spec})
+    inputs = _files_of(Path(source))
+    model_file, spec_file = (
+        Destination(Path(path), kind, inputs, force) if path else None
+        for path, kind in ((output, IMPORTED_MODEL), (save_spec, IMPORTED_SPEC))
+    )
+    for destination in filter(None, (model_file, spec_file)):
+        destination.check()
+    model = _imported(os.fspath(source), as_list(column), as_list(target), prompt=prompt)
+    if model_file:
+        model_file.write(model_bytes(model))
+    if spec_file:
+        spec_file.write(to_file(concise(model.spec, spec_file.path.parent), spec_file.path))
+    return model
+
+
+def _files_of(source: Path) -> list[Path]:
+    """List the files that an import may read, apart from any that an earlier one wrote there."""
+    if not source.is_dir():
+        return [source]
+    weights = (path for path in source.glob("*.safetensors") if not IMPORTED_MODEL.recognizes(path))
+    return [
+        *weights,
+        *(path for path in source.glob("*.json") if not IMPORTED_SPEC.recognizes(path)),
+    ]
+
+
+def _imported(
+    source: str, columns: Sequence[str] = (), targets: Sequence[str] = (), **options: Any
+) -> Model:
+    """Build a whole pretrained net that reads these columns, and predicts these targets."""
+    from netcli.pretrained.sources import SavedNet, pretrained_net
+    from netcli.training.initialize import published_model
+
+    net = pretrained_net(source, texts=len(columns) or None, **options)
+    if isinstance(net, SavedNet):
+        raise NetcliError("this is a netcli model already, which any command takes.", source)
+    input, output = net.spec.inputs[0], net.spec.outputs[0]
+    reads_text = input.encoder is not None and input.encoder.reads == "text"
+    if len(set(columns)) < len(columns) or len(columns) > 1 + reads_text:
+        raise UsageError("give --column once or, for a pair of texts, for two different columns.")
+    if options.get("prompt") and not reads_text:
+        raise UsageError(f"{net.name} reads no text, so leave out --prompt.")
+    if targets and not output.decoder:
+        raise UsageError(f"{net.name} gives embeddings, so leave out --target.")
+    input = input.replace(columns=list(columns) or None)
+    output = output.replace(target=list(targets) or output.target)
+    return published_model(net, net.spec.with_parts([input], [output]))
 
 
 @translating_flags()

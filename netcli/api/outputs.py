@@ -110,6 +110,7 @@ PREDICTIONS = MtimeChecksum("an unedited output of netcli run")
 TENSOR = MtimeChecksum("an unedited output of netcli extract")
 DRAFT = MtimeChecksum("an unedited draft of netcli new")
 TUNED_SPEC = MtimeChecksum("an unedited spec from netcli tune")
+IMPORTED_SPEC = MtimeChecksum("an unedited spec from netcli import")
 REPORT = TrailerChecksum("an unedited netcli report", b"<!-- netcli.checksum %s -->\n")
 # Protobuf merges what is appended. This is one more of the model's metadata_props (field 14, of 83
 # bytes), with a key (field 1, of 15) and a value (field 2, of 64).
@@ -117,6 +118,10 @@ ONNX = TrailerChecksum("an unedited export of netcli", b"\x72\x53\x0a\x0fnetcli.
 MODEL = ModelChecksum("an unedited netcli model", lambda document: document.get("origin"))
 UNTRAINED_MODEL = ModelChecksum(
     "an unedited, untrained netcli model", lambda document: document.get("origin") == "initialized"
+)
+IMPORTED_MODEL = ModelChecksum(
+    "an unedited model from netcli import",
+    lambda document: document.get("origin") == "imported" and document.get("source"),
 )
 INTERRUPTED_MODEL = ModelChecksum(
     "an interrupted netcli model",

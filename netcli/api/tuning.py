@@ -1,6 +1,5 @@
 """Hyperparameter search: from the arguments of `tune` to the files that it writes."""
 
-import json
 import math
 from numbers import Real
 from pathlib import Path
@@ -13,7 +12,7 @@ from netcli.api.training import TrainingRun, train
 from netcli.errors import NetcliError, require_count
 from netcli.model.model import Model
 from netcli.spec.sections import Spec, concise
-from netcli.spec.writing import to_yaml
+from netcli.spec.writing import to_file
 from netcli.system.cluster import SINGLE_PROCESS
 from netcli.tuning.budget import Budget
 from netcli.tuning.built_in import built_in_space
@@ -82,5 +81,4 @@ def _write_best(space: Space, destination: Destination, model: Model) -> None:
     record, path = model.record["search"], destination.path
     values = next(row["values"] for row in record["trials"] if row["trial"] == record["best"])
     data = concise(space.spec_at(values).replace(search=None), path.parent)
-    text = f"{json.dumps(data, indent=2)}\n" if path.suffix.lower() == ".json" else to_yaml(data)
-    destination.write(text.encode())
+    destination.write(to_file(data, path))

@@ -49,6 +49,7 @@ def main() -> None:
 for command in (
     specs.new_command,
     models.init_command,
+    models.import_command,
     train.train_command,
     train.tune_command,
     run.run_command,

@@ -12,6 +12,7 @@ from netcli.cli.console import show, show_json, table
 
 if TYPE_CHECKING:
     from netcli.data.source import ReadOptions
+    from netcli.spec.sections import Spec
 
 
 @click.command("info")
@@ -40,7 +41,7 @@ def info_command(
     if net is None:
         _list_pretrained(as_json)
         return
-    from netcli.api.loading import load, open_data, published_net_named
+    from netcli.api.loading import is_short_name, load, open_data
     from netcli.cli.summary import model_summary
     from netcli.model.foreign_weights import list_foreign_tensors
     from netcli.model.model import Model
@@ -48,7 +49,7 @@ def info_command(
     if not (data or as_spec) and (tensors := list_foreign_tensors(net)) is not None:
         _list_tensors(tensors, as_json)
         return
-    model = published.spec() if (published := published_net_named(net)) else load(net)
+    model = _published_spec(str(net)) if is_short_name(net) else load(net)
     if not isinstance(model, Model):
         from netcli.cli.progress import showing_progress
         from netcli.model.signature import signature_of
@@ -71,6 +72,12 @@ def info_command(
         show(model_summary(model))
 
 
+def _published_spec(name: str) -> "Spec":
+    from netcli.pretrained.sources import pretrained_net
+
+    return pretrained_net(name).spec
+
+
 def _list_tensors(tensors: dict[str, tuple[tuple[int, ...], str]], as_json: bool) -> None:
     """Print the shape and dtype of each tensor in a weights file."""
     from netcli.arrays import describe
@@ -91,13 +98,20 @@ def _list_tensors(tensors: dict[str, tuple[tuple[int, ...], str]], as_json: bool
 
 def _list_pretrained(as_json: bool) -> None:
     """Print the catalogue of pretrained nets."""
-    from netcli.pretrained.catalogue import published_nets
+    from netcli.pretrained.sources import catalogue
     from netcli.system.machine import format_bytes
 
-    nets = published_nets().values()
+    nets = catalogue().values()
     if as_json:
-        keys = ("name", "description", "size", "licence", "source", "revision")
-        show_json([{key: getattr(net, key) for key in keys} for net in nets])
+        keys = ("description", "size", "licence")
+        show_json(
+            [
+                {"name": str(net)}
+                | {key: getattr(net, key) for key in keys}
+                | {"source": net.name, "revision": net.revision}
+                for net in nets
+            ]
+        )
         return
-    rows = [(n.name, n.description, format_bytes(n.size), n.licence, n.source) for n in nets]
+    rows = [(str(n), n.description, format_bytes(n.size), n.licence, n.name) for n in nets]
     show(table(("name", "input and output", "download", "licence", "source"), rows, (0, 1, 3, 4)))

@@ -1,4 +1,4 @@
-"""The commands that move weights into and out of model files: `init`, `extract` and `export`."""
+"""The commands that move weights in and out of models: `init`, `import`, `extract`, `export`."""
 
 import itertools
 from pathlib import Path
@@ -12,6 +12,7 @@ from netcli.errors import NetcliError, counted, listed, printable, quoted, sugge
 
 if TYPE_CHECKING:
     from netcli.data.source import ReadOptions
+    from netcli.model.model import Model
 
 
 @click.command("init")
@@ -52,10 +53,9 @@ def init_command(
     SPEC may also name a pretrained net, such as resnet18, to use it as published. --weights may
     then give a folder of its files, in place of a download.
     """
-    from netcli.api.loading import load, published_net_named
+    from netcli.api.loading import is_short_name, load
     from netcli.api.models import initialize
     from netcli.api.outputs import UNTRAINED_MODEL, Destination, input_paths
-    from netcli.arrays import describe
     from netcli.cli.progress import showing_progress
     from netcli.model.file import model_bytes
 
@@ -64,7 +64,7 @@ def init_command(
     rules = dict(rule.split("=", 1) for rule in rename if "=" in rule)
     if len(rules) < len(rename):
         raise click.UsageError("Each --rename is OLD=NEW, with an OLD of its own, as in fc=head.")
-    loaded = None if published_net_named(spec) else load(spec)
+    loaded = None if is_short_name(spec) else load(spec)
     output = output or options.default_model_path(spec)
     destination = Destination(
         output, UNTRAINED_MODEL, input_paths(loaded, spec, data, weights), force
@@ -80,11 +80,53 @@ def init_command(
             read=read,
         )
     destination.write(model_bytes(model))
-    network = model.network
-    inputs = " + ".join(describe(chain.input) for chain in network.inputs)
-    outputs = " + ".join(describe(chain.output) for chain in network.heads)
-    size = counted(model.parameters, "parameter")
-    show_message(f"Wrote {output}: {inputs} to {outputs}, {size}.")
+    show_message(_written(model, output))
+
+
+def _written(model: "Model", path: Path) -> str:
+    from netcli.arrays import describe
+
+    inputs = " + ".join(describe(chain.input) for chain in model.network.inputs)
+    outputs = " + ".join(describe(chain.output) for chain in model.network.heads)
+    return f"Wrote {path}: {inputs} to {outputs}, {counted(model.parameters, 'parameter')}."
+
+
+@click.command("import")
+@click.argument("source")
+@options.output("The model to write. By default, owner/name gives name.safetensors.", "MODEL")
+@click.option("--save-spec", type=options.output_path, metavar="FILE", help="Also write its spec.")
+@click.option(
+    "--column",
+    multiple=True,
+    metavar="NAME",
+    help="The column that it is to read. Give two for a pair of texts.",
+)
+@click.option("--target", multiple=True, metavar="NAME", help="The column that it predicts.")
+@click.option(
+    "--prompt",
+    metavar="NAME|TEXT",
+    help="Start every text with one of the model's own prompts, or with this text.",
+)
+@options.force
+def import_command(source: str, output: Path | None, **settings: Any) -> None:
+    """Make a model from one that someone else has published.
+
+    SOURCE is owner/name on the Hugging Face Hub, with an optional @revision, or a folder of such
+    files, or a short name from `info --pretrained`.
+    """
+    from netcli.api.models import import_model
+    from netcli.cli.progress import showing_progress
+
+    given = Path(source)
+    name = given.resolve().name if given.exists() else Path(source.partition("@")[0]).name
+    output = output or Path(f"{name.removesuffix('.onnx')}.safetensors")
+    with showing_progress():
+        model = import_model(source, output=output, **settings)
+    show_message(_written(model, output))
+    if labels := model.heads[0].labels:
+        show_message(f"Its labels are {listed(labels)}.")
+    if getattr(model.features[0].encoder, "texts", None) == 2:
+        show_message("It reads a pair of texts, from two columns.")
 
 
 @click.command("extract")

@@ -14,7 +14,7 @@ from netcli.drafting.strings import is_unspaced, prose_language
 from netcli.drafting.writer import Topic
 from netcli.errors import NetcliError, UsageError, counted, quoted
 from netcli.features.tokenizer import Tokenizer
-from netcli.pretrained.catalogue import published_net
+from netcli.pretrained.sources import pretrained_net
 from netcli.system.machine import format_bytes
 from netcli.training.initialize import model_without_weights
 
@@ -38,7 +38,7 @@ def check_request(requested: str | None, fine_tune: bool) -> None:
     if requested == NONE and fine_tune:
         raise UsageError("--fine-tune trains a pretrained net, so leave out --pretrained none.")
     if requested is not None and requested != NONE:
-        published_net(requested)
+        pretrained_net(requested)
 
 
 def with_pretrained(
@@ -110,10 +110,10 @@ def _with_backbone(
     name: str, input: InputDraft, analysis: Analysis, fine_tune: bool
 ) -> list[InputDraft]:
     """Draft the input with this backbone. A text also keeps its bag of words."""
-    net = published_net(name)
+    net = pretrained_net(name)
     notice = (
-        f"The pretrained {name} reads it, {'and is fine-tuned' if fine_tune else 'frozen'}. "
-        f"The first train downloads {format_bytes(net.size)}."
+        f"The pretrained {name} reads it, {'and is fine-tuned' if fine_tune else 'frozen'}."
+        + f" The first train downloads {format_bytes(net.size)}." * bool(net.size)
     ) + " To do without, add --pretrained none." * (not fine_tune)
     column, layers = input.columns[0], recipes.after_backbone(analysis)
     backbone = InputDraft(
@@ -134,7 +134,7 @@ def _with_backbone(
 
 
 def _tokenizer_of(name: str) -> Tokenizer | None:
-    encoder = published_net(name).spec().inputs[0].encoder
+    encoder = pretrained_net(name).spec.inputs[0].encoder
     return encoder if isinstance(encoder, Tokenizer) else None
 
 
@@ -152,7 +152,7 @@ def _multiply_adds(name: str) -> int:
     """Count a backbone's multiply-adds for one image, or for one token."""
     return sum(
         slot.size * (math.prod(slot.node.output[1:]) if is_image(slot.node.output) else 1)
-        for slot in model_without_weights(published_net(name).spec(), None).network.slots.values()
+        for slot in model_without_weights(pretrained_net(name).spec, None).network.slots.values()
         if not slot.tensor.sparse
     )
 

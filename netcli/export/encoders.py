@@ -198,11 +198,16 @@ def tokens(encoder: Tokens, inputs: FeatureInputs) -> GraphBatch:
 def tokenizer(encoder: Tokenizer, inputs: FeatureInputs) -> GraphBatch:
     """Take token ids, and include the definition of the tokenizer that makes them."""
     text = "their text, joined by spaces" if len(inputs.feature.columns) > 1 else "the text"
+    text = "the pair of texts" if encoder.texts == 2 else text
+    steps = ["stripped"] * (not encoder.keep_spaces) + ["after `prompt`"] * bool(encoder.prompt)
+    steps += ["in lower case"] * encoder.lowercase + ["with special tokens"]
     meaning = (
-        f"The ids that `tokenizer`, the text of a tokenizer.json, gives for {text}: stripped, with "
-        f"special tokens, unpadded and truncated to {encoder.max_length}, whatever that file sets."
-    )
+        f"The ids that `tokenizer`, the text of a tokenizer.json, gives for {text}: "
+        f"{', '.join(steps)}, unpadded and truncated to {encoder.max_length}"
+        f"{' at the start' * (encoder.truncation == 'start')}, whatever that file sets."
+    ) + " Each id is followed by its type id." * encoder.segments
     facts = {"max_length": encoder.max_length, "tokenizer": encoder.definition}
+    facts |= {"prompt": encoder.prompt} if encoder.prompt else {}
     return inputs.array("int64", inputs.sizes, meaning, **facts)
 
 

@@ -10,7 +10,7 @@ from netcli.errors import NetcliError, Place, listed
 from netcli.features.feature import StepLimits, Typical
 from netcli.model.build import solve
 from netcli.model.members import Member, ensemble_of, member_of, split_members, with_tensors
-from netcli.model.model import Model, Origin
+from netcli.model.model import Model, Origin, Source
 from netcli.model.record import TrainingRecord
 from netcli.model.signature import Layout, Signature, signature_of
 from netcli.model.tensor_files import (
@@ -63,6 +63,7 @@ class Document(TypedDict):
     unlearned: Sequence[str]
     training: TrainingRecord | None
     members: NotRequired[list[_NetworkEntry]]
+    source: NotRequired[Source]
     checksum: NotRequired[str]
 
 
@@ -100,6 +101,8 @@ def document_of(model: Model) -> Document:
         "unlearned": model.unlearned,
         "training": model.training,
     }
+    if model.source:
+        document["source"] = model.source
     if len(model.networks) > 1:
         document["members"] = [
             {"count": 1 + len(others), "weight": first.weight, "spec": _without_codecs(first.spec)}
@@ -185,7 +188,9 @@ def _model_from(document: Document, tensors: Tensors, path: Path) -> Model:
         for member in ensemble_of(solution.spec, solution.network, weight=weight)
     ]
     history = document["origin"], document["unlearned"], document["training"]
-    return Model(first.signature, _with_file_tensors(members, tensors), *history)
+    return Model(
+        first.signature, _with_file_tensors(members, tensors), *history, document.get("source")
+    )
 
 
 def _signature(spec: Spec, document: Document) -> Signature:

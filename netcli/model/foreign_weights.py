@@ -26,7 +26,7 @@ _STACKED = re.compile(r"(?:(.+)\.)?((?:weight|bias)_[ih]h)_l([0-9]{1,4})(_revers
 def read_foreign_tensors(path: Path) -> Tensors:
     """Read a state dict as float32, without PyTorch's `num_batches_tracked` counters."""
     if is_safetensors(path):
-        tensors = _read_safetensors(path)
+        tensors = read_safetensors(path)
     elif path.suffix.lower() == ".npz" or not path.exists():
         tensors = load_npz(path)
     else:
@@ -36,7 +36,7 @@ def read_foreign_tensors(path: Path) -> Tensors:
             str(path),
         )
     return {
-        name: _as_float32(values, name, path)
+        name: as_float32(values, name, str(path))
         for name, values in tensors.items()
         if not name.endswith(".num_batches_tracked")
     }
@@ -66,7 +66,7 @@ def _type_name(code: str) -> str:
     return re.sub("^[A-Z]+", lambda kind: kinds.get(kind[0], kind[0]), code).lower()
 
 
-def _read_safetensors(path: Path) -> Tensors:
+def read_safetensors(path: Path) -> Tensors:
     """Read every tensor, including bfloat16 ones, which NumPy has no type for."""
     try:
         entries = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
@@ -85,11 +85,12 @@ def _read_safetensors(path: Path) -> Tensors:
     return tensors
 
 
-def _as_float32(values: Array, name: str, path: Path) -> Array:
+def as_float32(values: Array, name: str, place: str) -> Array:
+    """Convert a tensor to float32, refusing one that is not finite."""
     with np.errstate(over="ignore"):
         result = values.astype(np.float32, copy=False) if values.dtype.kind in "fiub" else None
     if result is None or not np.isfinite(result).all():
-        raise NetcliError(f"tensor {quoted(name)} must hold finite float32 numbers.", str(path))
+        raise NetcliError(f"tensor {quoted(name)} must hold finite float32 numbers.", place)
     return result
 
 

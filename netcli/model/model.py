@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from netcli.arrays import Array, as_written
 from netcli.engine.network import Network, Node
@@ -21,6 +21,13 @@ from netcli.spec.sections import Spec
 Origin = Literal["described", "initialized", "imported", "trained"]
 
 
+class Source(TypedDict):
+    """Where an imported model came from: its name on the Hub, or its folder's or file's name."""
+
+    name: str
+    revision: str | None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """Networks with their tensors, encoders and heads. Training never changes one in place."""
@@ -31,6 +38,7 @@ class Model:
     # The tensors that are still randomly initialised, or that await data to be fitted to.
     unlearned: Sequence[str] = ()
     training: TrainingRecord | None = None  # Of the latest run.
+    source: Source | None = None
 
     @property
     def spec(self) -> Spec:
@@ -88,7 +96,7 @@ class Model:
     def backbone_names(self, *, frozen: bool = False) -> list[str]:
         """Name the layers that are pretrained backbones, or only the `frozen` ones."""
         return [
-            f"{chain.name}.{net.type}"
+            f"{chain.name}.{net.layer_name}"
             for input, chain in zip(self.spec.inputs, self.network.inputs, strict=True)
             if (net := input.pretrained_net) and (net.frozen or not frozen)
         ]
@@ -149,7 +157,7 @@ class Model:
             ],
             "calibration": calibrations[0] if len(calibrations) == 1 else calibrations,
             "training": self.training,
-        }
+        } | ({"source": self.source} if self.source else {})
 
 
 def _layers_of(network: Network) -> list[dict[str, Any]]:

@@ -1,1 +1,1 @@
-"""Pretrained networks that a spec can name: their catalogue, weights and use as backbones."""
+"""Other people's networks: finding their files, and turning them into specs and tensors."""

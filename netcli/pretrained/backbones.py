@@ -12,9 +12,8 @@ from netcli.features import Encoder
 from netcli.layers.containers import Chain
 from netcli.model.signature import Signature
 from netcli.options import build, plain
-from netcli.pretrained.catalogue import PublishedNet, published_net
-from netcli.pretrained.weights import load_published
-from netcli.spec.sections import Input, Spec
+from netcli.pretrained.sources import PretrainedNet, catalogue, pretrained_net
+from netcli.spec.sections import Input, Pretrained, Spec
 
 
 def with_backbones(spec: Spec) -> Spec:
@@ -32,11 +31,13 @@ def _with_backbone(input: Input) -> Input:
     if (choice := input.pretrained_net) is None:
         return input
     place = input.place("pretrained")
-    net, layers = published_net(choice.type, place), list(input.layers)
+    net, layers = _net_of(input, choice), list(input.layers)
+    choice = _resolved(choice, net)
+    input = input.replace(pretrained=choice)
     if not any(input.is_backbone(layer) for layer in layers):
         augmenting = list(takewhile(lambda layer: layer.type == "augment", layers))
-        layers.insert(len(augmenting), Chain(name=net.name, layers=net.backbone()))
-    frozen = choice.frozen or list(net.always_frozen) or False
+        layers.insert(len(augmenting), Chain(name=choice.layer_name, layers=net.backbone))
+    frozen = choice.frozen or list(net.template.always_frozen) or False
     multiplier = 1.0 if choice.frozen else choice.lr_multiplier or net.lr_multiplier
     layers = [
         layer.replace(frozen=frozen, lr_multiplier=multiplier)
@@ -45,12 +46,41 @@ def _with_backbone(input: Input) -> Input:
         for layer in layers
     ]
     encoder = _encoder(net, input.encoder, place or Place("spec"))
-    return input.replace(pretrained=choice, encoder=encoder, layers=layers)
+    return input.replace(encoder=encoder, layers=layers)
 
 
-def _encoder(net: PublishedNet, stated: Encoder | None, place: Place) -> Encoder:
+def _net_of(input: Input, choice: Pretrained) -> PretrainedNet:
+    """Resolve an input's source. Only two columns, or its encoder, make it read a pair of texts."""
+    place = input.place("pretrained")
+    texts = getattr(input.encoder, "texts", None) or (None if len(input.column_names) == 2 else 1)
+    return pretrained_net(
+        choice.type,
+        place,
+        relative_to=input.path(""),
+        files=choice.folder,
+        texts=texts,
+        prompt=getattr(input.encoder, "prompt", None),
+    )
+
+
+def _resolved(choice: Pretrained, net: PretrainedNet) -> Pretrained:
+    """Write a source unambiguously: with its commit if it is on the Hub, or else as a `path`."""
+    repository = net.repository
+    if choice.path_ or choice.type in catalogue():
+        return choice
+    if repository.revision:
+        return choice.replace(type=f"{repository.name}@{repository.revision}")
+    name = Pretrained(type=repository.name).layer_name
+    return choice.replace(type=name + "_" * (name in catalogue()), path_=choice.type)
+
+
+def _encoder(net: PretrainedNet, stated: Encoder | None, place: Place) -> Encoder | None:
     """Build the pretrained network's encoder, with any options that the spec changes."""
-    options = plain(net.spec().inputs[0].encoder)
+    options = plain(net.spec.inputs[0].encoder)
+    if options is None:
+        return stated
+    if options.get("texts") == 1:  # A backbone joins its input's columns.
+        del options["texts"]
     if stated and stated.type != options["type"]:
         raise NetcliError(
             f"{net.name} brings its own {options['type']} encoder. Remove this one, or move it to "
@@ -58,6 +88,7 @@ def _encoder(net: PublishedNet, stated: Encoder | None, place: Place) -> Encoder
             stated.place(),
         )
     changes = {k: v for k, v in plain(stated).items() if k in stated.written()} if stated else {}
+    changes.pop("prompt", None)  # The net has read it, as it may be the name of one.
     if changes.get("fit", "crop") != "crop":
         options.pop("crop_share", None)
     return build(Encoder, options | changes, lambda _: (stated and stated.place()) or place)
@@ -72,7 +103,7 @@ def load_backbones(
     for index, (input, chain) in enumerate(zip(spec.inputs, network.inputs, strict=True)):
         if (choice := input.pretrained_net) is None:
             continue
-        prefix, place = f"{chain.name}.{choice.type}.", input.place("pretrained")
+        prefix, place = f"{chain.name}.{choice.layer_name}.", input.place("pretrained")
         shapes = {
             name.removeprefix(prefix): slot.tensor.shape
             for name, slot in network.slots.items()
@@ -81,17 +112,18 @@ def load_backbones(
         assert shapes, "with_backbones comes first"
         if all(prefix + name in imported for name in shapes):
             continue
-        net = published_net(choice.type, place)
-        encoder, weights = load_published(net, choice.folder, features[index].encoder, shapes)
+        net = _net_of(input, choice)
+        encoder, weights = net.completed(features[index].encoder), net.tensors()
         for name, shape in shapes.items():
             if name not in weights or weights[name].shape != shape:
                 raise NetcliError(
                     f"{net.name} has no tensor {quoted(name)} of shape {describe(shape)}. "
-                    f"Rename or remove the chain named {net.name}, which stands in for its layers.",
+                    f"Rename or remove the chain named {choice.layer_name}, which stands in for "
+                    "its layers.",
                     place,
                 )
         features[index] = replace(features[index], encoder=encoder)
         tensors |= {
-            prefix + name: weights[name] for name in weights if prefix + name not in imported
+            prefix + name: weights[name] for name in shapes if prefix + name not in imported
         }
     return replace(signature, features=features), tensors

@@ -1,147 +1,97 @@
-"""Loading a pretrained network's tensors and tokenizer, from a folder, the cache or the Hub."""
+"""Making a spec's tensors from a repository's, and accounting for every one of those."""
 
-import hashlib
 import re
-from collections.abc import Iterable
-from functools import partial
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
-import safetensors
 
-from netcli import progress
-from netcli.arrays import Array
+from netcli.arrays import Array, Sizes, describe
 from netcli.engine.parameters import Tensors
-from netcli.errors import NetcliError, extra, listed, printable
-from netcli.features import Encoder
-from netcli.features.tokenizer import Tokenizer
-from netcli.notices import notify
-from netcli.pretrained.catalogue import PublishedNet, TensorRule
+from netcli.errors import NetcliError, listed, quoted
+from netcli.model.foreign_weights import as_float32, read_safetensors
+from netcli.pretrained.repository import THROUGH_ONNX, Repository
+from netcli.pretrained.template import Computed, Template
 from netcli.spec.sections import PUBLISHED_WEIGHTS
-from netcli.system.machine import format_bytes
+
+_OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
 
-def load_published(
-    net: PublishedNet, folder: Path | None, encoder: Encoder, names: Iterable[str]
-) -> tuple[Encoder, Tensors]:
-    """Return `encoder` with its tokenizer if it takes one, and the tensors found among `names`."""
-    if isinstance(encoder, Tokenizer):
-        encoder.require_library()  # Before the download, and not after.
-    paths = fetch(net, folder)
-    if isinstance(encoder, Tokenizer):
-        encoder = encoder.defined_in(paths["tokenizer.json"])
-    with safetensors.safe_open(paths[PUBLISHED_WEIGHTS], "numpy") as file:
-        published = set(file.keys())
-        rules = {name: _rule_for(name, net) for name in names}
-        tensors = {
-            name: _tensor(rule, file)
-            for name, rule in rules.items()
-            if published.issuperset(rule.sources)
-        }
-    return encoder, tensors
-
-
-def _rule_for(name: str, net: PublishedNet) -> TensorRule:
-    """Find the rule that makes this tensor, with the groups of its pattern filled in."""
-    for rule in net.rules:
-        if match := re.fullmatch(rule.pattern, name):
-            return rule._replace(sources=list(map(match.expand, rule.sources)))
-    return TensorRule(name, [name])
-
-
-def _tensor(rule: TensorRule, file: Any) -> Array:
-    """Make one tensor from those of an open safetensors file."""
-    parts = [file.get_tensor(source) for source in rule.sources]
-    values: Array = np.asarray(np.concatenate(parts) if parts[1:] else parts[0], np.float32)
-    return values + file.get_tensor(rule.plus_first_row)[0] if rule.plus_first_row else values
-
-
-def fetch(net: PublishedNet, folder: Path | None) -> dict[str, Path]:
-    """Locate and verify each file. Given a `folder`, or once they are cached, it works offline."""
-    if folder and folder.is_file():
-        message = f"this is a file. Give the folder that holds {listed(net.files)}."
-        raise NetcliError(message, str(folder))
-    paths = {name: folder / name for name in net.files} if folder else _from_hub(net)
-    for name, path in paths.items():
-        if not path.is_file():
-            message = f"there is no such file. Put it there with: {_download_command(net)}"
-            raise NetcliError(message, str(path))
-        with path.open("rb") as stream:
-            digest = hashlib.file_digest(stream, "sha256").hexdigest()
-        if digest != net.files[name].sha256:
-            fix = f"Replace it with: {_download_command(net)}" if folder else "Delete it and retry."
-            raise NetcliError(
-                f"this is not the {name} of {net.name}: its checksum is wrong, so it is damaged "
-                f"or belongs to another net. {fix}",
-                str(path if folder else path.resolve()),
-            )
-    return paths
-
-
-def _from_hub(net: PublishedNet) -> dict[str, Path]:
-    """Find the files in the Hugging Face cache, and download those that are missing."""
-    with extra("pretrained"):
-        from huggingface_hub import try_to_load_from_cache
-
-    cached = {
-        name: Path(path)
-        for name in net.files
-        if isinstance(path := try_to_load_from_cache(net.source, name, revision=net.revision), str)
-    }
-    if missing := [name for name in net.files if name not in cached]:
-        size = format_bytes(sum(net.files[name].size for name in missing))
-        notify(f"downloading {net.name}, once: {size} from {net.source} ({net.licence}).")
-    return cached | {name: _download(net, name) for name in missing}
-
-
-def _download(net: PublishedNet, name: str) -> Path:
-    """Download one file into the Hugging Face cache."""
-    from huggingface_hub import hf_hub_download
-
-    bar = _progress_bar(f"Downloading {net.name}", net.files[name].size)
-    download = partial(hf_hub_download, net.source, name, revision=net.revision, tqdm_class=bar)
-    try:
-        try:
-            return Path(download())  # With any token of the user's, which a mirror may require.
-        except Exception as error:
-            if not _is_unauthorized(error):
-                raise
-            return Path(download(token=False))  # The token may be stale, and none is needed.
-    except Exception as error:  # The client passes on the errors of whichever transport it uses.
-        cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+def published_tensors(
+    repository: Repository, template: Template, shapes: Mapping[str, Sizes]
+) -> Tensors:
+    """Make the tensors of these names and shapes. A published one that is left over is an error."""
+    published, place = _read_all(repository, template), str(repository)
+    rules = {name: _rule_for(name, template) for name in shapes}
+    used = dict.fromkeys(source for rule in rules.values() for source in rule.sources)
+    if missing := [name for name in used if name not in published]:
         raise NetcliError(
-            f"cannot download {listed([name])} of {net.source}: {printable(cause)}. Check the "
-            f"connection and retry. Or run this elsewhere: {_download_command(net)} and bring the "
-            f"folder here, for `pretrained: {{type: {net.name}, path: FOLDER}}` or "
-            f"`init {net.name} --weights FOLDER`."
-        ) from error
+            f"the weights lack {listed(missing, 3)}, which config.json calls for. Check that the "
+            "two belong together.",
+            place,
+        )
+    left = (name for name in published if name not in used)
+    if unknown := [x for x in left if not any(re.fullmatch(known, x) for known in template.unused)]:
+        raise NetcliError(
+            f"the weights hold {listed(unknown, 3)}, for which config.json has no place, so the "
+            f"predictions could be wrong. {THROUGH_ONNX}",
+            place,
+        )
+    tensors = {}
+    for name, (function, sources) in rules.items():
+        parts = [as_float32(published[source], source, place) for source in sources]
+        try:
+            tensors[name] = function(*parts)
+        except (ValueError, IndexError):  # Their shapes do not fit together.
+            tensors[name] = np.empty(0)
+        if tensors[name].shape != shapes[name]:
+            raise NetcliError(
+                f"tensor {quoted(sources[0])} is {describe(parts[0].shape)}, which does not make "
+                f"the {describe(shapes[name])} that config.json calls for. Check that the two "
+                "belong together.",
+                place,
+            )
+    return tensors
 
 
-def _is_unauthorized(error: Exception) -> bool:
-    responses = (getattr(cause, "response", None) for cause in (error, error.__cause__))
-    return any(
-        response is not None and response.status_code in (401, 403) for response in responses
+def _rule_for(name: str, template: Template) -> Computed:
+    """Find the rule that makes this tensor, with the groups of its pattern filled in."""
+    for pattern, rule in template.tensors.items():
+        if match := re.fullmatch(pattern, name):
+            if not isinstance(rule, Computed):
+                rule = Computed(_concatenated, [rule] if isinstance(rule, str) else rule)
+            return rule._replace(sources=list(map(match.expand, rule.sources)))
+    return Computed(_concatenated, [name])
+
+
+def _concatenated(*parts: Array) -> Array:
+    return np.concatenate(parts) if parts[1:] else parts[0]
+
+
+def _read_all(repository: Repository, template: Template) -> Tensors:
+    """Read every shard's tensors, under their current names and without the family's prefix."""
+    folders = ["", *(f"{folder}/" for folder in template.subfolders)]
+    files = {file: folder for folder in folders for file in _weight_files(repository, folder)}
+    tensors: Tensors = {}
+    for folder, path in zip(files.values(), repository.paths(*files), strict=True):
+        for name, values in read_safetensors(path).items():
+            name = folder + name.removeprefix(template.prefix)
+            for old, new in _OLD_NAMES.items():
+                name = name.replace(old, new)
+            if tensors.setdefault(name, values) is not values:
+                message = f"the weights hold {quoted(name)} twice. Save the model again."
+                raise NetcliError(message, str(repository))
+    return tensors
+
+
+def _weight_files(repository: Repository, folder: str) -> list[str]:
+    """Name a folder's safetensors file, or its shards."""
+    if repository.has(whole := folder + PUBLISHED_WEIGHTS):
+        return [whole]
+    if repository.has(index := f"{whole}.index.json"):
+        shards = repository.config(index).section("weight_map").values.values()
+        return sorted({f"{folder}{shard}" for shard in shards})
+    raise NetcliError(
+        f"there is no {quoted(whole)}, and pickles such as pytorch_model.bin are never opened. "
+        "If you trust it, load the model in its own library, and save it as safetensors.",
+        str(repository),
     )
-
-
-def _progress_bar(task: str, size: int) -> Any:
-    """Make a tqdm class that draws nothing, and reports to the progress observer instead."""
-    from huggingface_hub.utils.tqdm import tqdm
-
-    observer = progress.observer()  # The client may call from a thread of its own.
-
-    class Bar(tqdm):
-        def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
-
-        def update(self, n: float | None = 1) -> None:
-            self.n += n or 0
-            observer.reading(task, min(self.n / size, 1))
-
-    return Bar
-
-
-def _download_command(net: PublishedNet) -> str:
-    files = " ".join(net.files)
-    return f"`hf download {net.source} {files} --revision {net.revision} --local-dir FOLDER`"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -43,7 +44,10 @@ Gaps = Literal["missing", "zero", "closed"]
 class Pretrained(Record):
     """A pretrained backbone that reads an input."""
 
-    type: Name = option("Its name. `netcli info --pretrained` lists them.")
+    type: Name = option(
+        "A short name that `netcli info --pretrained` lists, owner/name[@revision] on the Hugging "
+        "Face Hub, a folder of such files, or a netcli model."
+    )
     frozen: bool = option("Freeze its pretrained weights. false fine-tunes them.", default=True)
     lr_multiplier: Positive | None = option(
         "Scales its learning rate in fine-tuning. Left out, a factor that suits the default rate.",
@@ -56,6 +60,12 @@ class Pretrained(Record):
     @property
     def folder(self) -> Path | None:
         return self.path(self.path_) if self.path_ else None
+
+    @property
+    def layer_name(self) -> str:
+        """The name of the chain that holds its layers: the last part of its source's."""
+        last = self.type.partition("@")[0].rpartition("/")[2].removesuffix(".safetensors")
+        return re.sub(r"\W+", "_", last).strip("_") or "backbone"
 
 
 class Input(Record):
@@ -91,7 +101,7 @@ class Input(Record):
     def is_backbone(self, layer: Layer) -> bool:
         """Tell whether a layer is the chain that `pretrained` supplies."""
         net = self.pretrained_net
-        return net is not None and isinstance(layer, Chain) and layer.name == net.type
+        return net is not None and isinstance(layer, Chain) and layer.name == net.layer_name
 
     def without_backbone(self) -> Self:
         """Return a copy without the layers that `pretrained` supplies."""
@@ -475,7 +485,8 @@ class Spec(Record):
         layers = [layer for layer in self.every_layer() if isinstance(layer, Trainable)]
         named = [(layer, given) for layer in layers for given in layer.literals().values()]
         nets = (input.pretrained_net for input in self.inputs)
-        published = [net.folder / PUBLISHED_WEIGHTS for net in nets if net and net.folder]
+        sources = (net.folder for net in nets if net and net.folder)
+        published = [path / PUBLISHED_WEIGHTS if path.is_dir() else path for path in sources]
         return [layer.path(given) for layer, given in named if isinstance(given, str)] + published
 
     def route_of(self, position: int) -> list[Layer]:

@@ -1,7 +1,9 @@
 """Specs are written as compact YAML that means the same to netcli and to any other parser."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from netcli.spec.parsing import NULLS, as_boolean, as_number
@@ -15,6 +17,12 @@ _PLAIN = re.compile(r"[^\W\d][\w.\-/()]*(?: [\w.\-/()]+)*")
 def to_yaml(data: Mapping[str, Any]) -> str:
     """Format plain data as YAML, in flow style where a value is short enough."""
     return "".join(f"{line}\n" for line in _block(data, ""))
+
+
+def to_file(data: Mapping[str, Any], path: Path) -> bytes:
+    """Format plain data as the contents of a file: JSON if its name says so, and else YAML."""
+    is_json = path.suffix.lower() == ".json"
+    return (f"{json.dumps(data, indent=2)}\n" if is_json else to_yaml(data)).encode()
 
 
 def scalar(text: str) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -34,7 +33,7 @@ from netcli.training.sources import ExampleSource, source_type
 from netcli.training.split import Split
 
 if TYPE_CHECKING:
-    from netcli.pretrained.catalogue import PublishedNet
+    from netcli.pretrained.sources import PretrainedNet
 
 _SAMPLE_ROWS = 100_000
 _SAMPLE_VALUES = 2**23
@@ -64,15 +63,12 @@ def initial_model(spec: Spec, data: Data | None = None, weights: Weights | None 
     return with_fitted_tensors(model, source.encode_inputs(model), source.split)
 
 
-def published_model(net: "PublishedNet", folder: Path | None) -> Model:
-    """Build a complete net of the catalogue, with its published weights."""
-    from netcli.pretrained.weights import load_published
-
-    spec = net.spec()
-    bare = model_without_weights(spec, None)
-    encoder, tensors = load_published(net, folder, bare.features[0].encoder, bare.network.slots)
-    spec = spec.replace(input=spec.inputs[0].replace(encoder=encoder))
-    return initial_model(spec, None, Weights(net.source, [tensors], None, partial=False))
+def published_model(net: "PretrainedNet", spec: Spec) -> Model:
+    """Build a complete pretrained net, from its `spec` and its published weights."""
+    input = spec.inputs[0]
+    spec = spec.replace(input=input.replace(encoder=input.encoder and net.completed(input.encoder)))
+    weights = Weights(net.name, [net.tensors()], None, partial=False)
+    return replace(initial_model(spec, None, weights), source=net.source)
 
 
 def model_without_weights(spec: Spec, data: Data | None) -> Model:

@@ -54,7 +54,7 @@ def test_a_text_net_computes_what_was_published(cli, made_up, net):
     cli(f"init {net} -o model.safetensors")
     write_table("texts.csv", text=list(TOKENS))
     said = cli("run model.safetensors texts.csv --header -o y.npy").stderr
-    assert "1 text cut to the first 8 tokens; 1 text left empty" in said
+    assert "1 text left empty; 1 text cut to the first 8 tokens" in said
     tensors = safetensors.numpy.load_file(made_up / "words/model.safetensors")
     means = np.array([bert(ids, tensors, heads=2) for ids in TOKENS.values()])
     assert_allclose(np.load("y.npy"), means / np.linalg.norm(means, axis=1)[:, None], atol=1e-5)
@@ -137,7 +137,7 @@ def test_a_model_needs_neither_the_files_nor_the_catalogue(
     published = backbone_of("net.safetensors")
     shutil.rmtree(offline)
     downloads.clear()
-    monkeypatch.setattr("netcli.pretrained.catalogue.FOLDER", Path("nowhere"))
+    monkeypatch.setattr("netcli.pretrained.sources.CATALOGUE", Path("nowhere"))
     for command in ("run {} --explain 2", "eval {}", "train {} --epochs 1"):
         cli(command.format("net.safetensors reviews.csv"))
     cli("export net.safetensors -o net.onnx")

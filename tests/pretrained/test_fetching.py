@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import netcli
-from netcli.pretrained import catalogue
+from netcli.pretrained import sources
 from netcli.progress import Observer, watched_by
 from tests.shell import write
 
@@ -73,7 +73,7 @@ def test_a_token_is_used_unless_it_is_refused(
         monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_IMPLICIT_TOKEN", False)
-        monkeypatch.setattr(catalogue, "FOLDER", made_up)
+        monkeypatch.setattr(sources, "CATALOGUE", made_up / "catalogue.yaml")
         monkeypatch.setenv("HF_TOKEN", "made-up")
         try:
             cli("init images")

@@ -1,0 +1,3 @@
+"""The families of networks that can be imported. Importing a module registers its families."""
+
+from netcli.pretrained.families import bert, resnet  # noqa: F401

@@ -1,0 +1,218 @@
+"""BERT (Devlin and others, 2018) and its relatives: DistilBERT, RoBERTa and XLM-R."""
+
+from typing import Any
+
+from netcli.errors import NetcliError
+from netcli.pretrained.families import sentence_modules as sentences
+from netcli.pretrained.repository import Config, Repository
+from netcli.pretrained.template import (
+    Computed,
+    Template,
+    activation,
+    family,
+    generation_error,
+    labels_of,
+    task_head,
+)
+from netcli.pretrained.tokenizer_files import tokenizer_class, tokenizer_config
+
+_CLASSES = {
+    "bert": "Bert",
+    "distilbert": "DistilBert",
+    "roberta": "Roberta",
+    "xlm-roberta": "XLMRoberta",
+}
+_DISTILLED_KEYS = {
+    "hidden_size": "dim",
+    "num_hidden_layers": "n_layers",
+    "num_attention_heads": "n_heads",
+    "intermediate_size": "hidden_dim",
+}
+# The parts of a block, as BERT and as DistilBERT name them.
+_BLOCK = {
+    "": ("encoder.layer", "transformer.layer"),
+    "query": ("attention.self.query", "attention.q_lin"),
+    "key": ("attention.self.key", "attention.k_lin"),
+    "value": ("attention.self.value", "attention.v_lin"),
+    "mix.attention.out_proj": ("attention.output.dense", "attention.out_lin"),
+    "mix_norm": ("attention.output.LayerNorm", "sa_layer_norm"),
+    "feed.up": ("intermediate.dense", "ffn.lin1"),
+    "feed.down": ("output.dense", "ffn.lin2"),
+    "feed_norm": ("output.LayerNorm", "output_layer_norm"),
+}
+# A classifier's hidden layer, its activation, and its last layer.
+_HEADS = {
+    "bert": ("pooler.dense", "tanh", "classifier"),
+    "distilbert": ("pre_classifier", "relu", "classifier"),
+    "roberta": ("classifier.dense", "tanh", "classifier.out_proj"),
+}
+_BUFFERS = r"embeddings\.(position|token_type)_ids"
+_PRETRAINING_HEADS = r"(cls|lm_head|vocab_transform|vocab_layer_norm|vocab_projector)\..*"
+
+
+@family(*_CLASSES)
+def bert(repository: Repository) -> Template:
+    config = repository.config()
+    kind, name = config.get("model_type", ""), config.choose("model_type", _CLASSES, "")
+    if config.get("is_decoder", False):
+        raise generation_error(config, "is_decoder")
+    config.require("add_cross_attention", False)
+    config.require("position_embedding_type", "absolute")
+    tasks = dict.fromkeys(["Model", "ForMaskedLM", "ForPreTraining"], _embedder)
+    tasks["ForSequenceClassification"] = _classifier
+    task = config.architecture({name + suffix: task for suffix, task in tasks.items()})
+    return task(repository)._replace(prefix=f"{kind.removeprefix('xlm-')}.")
+
+
+def _embedder(repository: Repository) -> Template:
+    """Make the template of a model whose output is a text's embedding."""
+    sentences.library_config(repository).require("model_type", "SentenceTransformer")
+    sentences.library_config(repository).require("truncate_dim")
+    base = _encoder(repository, repository.choices.get("texts", 1))
+    layers, folders = sentences.sentence_modules(repository, bool(sentences.prompt_of(repository)))
+    dense = {rf"{name}\.(\w+)": rf"{folder}/linear.\1" for name, folder in folders.items()}
+    return base._replace(
+        spec={**base.spec, "layers": base.spec["layers"] + layers},
+        tensors={**base.tensors, **dense},
+        unused=[*base.unused, _PRETRAINING_HEADS],
+        subfolders=list(folders.values()),
+    )
+
+
+def _classifier(repository: Repository) -> Template:
+    """Make the template of a classifier or a regressor, of one text or of a pair."""
+    config = repository.config()
+    hidden, nonlinearity, last = _HEADS[config.get("model_type", "").removeprefix("xlm-")]
+    ending, output = task_head(config, "classifier")
+    labels = [label.casefold() for label in labels_of(config)]
+    cross_encoder = _cross_encoder_settings(repository)
+    if cross_encoder and len(labels) == 1:
+        ending = [ending[0], *sentences.torch_activation(*cross_encoder, "Sigmoid")]
+    is_pair = cross_encoder or "entailment" in labels
+    base = _encoder(repository, repository.choices.get("texts", 2 if is_pair else 1))
+    head = [
+        {"type": "first", "name": "features"},
+        {"type": "linear", "name": "hidden", "size": base.spec["layers"][0]["size"]},
+        nonlinearity,
+        *ending,
+    ]
+    names = {r"hidden\.(\w+)": rf"{hidden}.\1", r"classifier\.(\w+)": rf"{last}.\1"}
+    return base._replace(
+        spec={**base.spec, "layers": base.spec["layers"] + head, "output": output},
+        tensors={**base.tensors, **names},
+    )
+
+
+def _cross_encoder_settings(repository: Repository) -> tuple[Config, str] | None:
+    """Find where Sentence Transformers notes a cross-encoder's activation, if this is one."""
+    config, library = repository.config(), sentences.library_config(repository)
+    places = [
+        (library, "activation_fn"),
+        (config.section("sentence_transformers"), "activation_fn"),
+        (config, "sbert_ce_default_activation_function"),
+    ]
+    is_declared = library.get("model_type", "") == "CrossEncoder" or places[1][0].values
+    found = (place for place in places if place[1] in place[0].values)
+    return next(found, places[0] if is_declared else None)
+
+
+def _encoder(repository: Repository, texts: int) -> Template:
+    """Make the template of the layers that give a vector for each token."""
+    config = repository.config()
+    kind = config.get("model_type", "")
+    is_distilled = kind == "distilbert"
+
+    def count(key: str, default: int) -> int:
+        return config.count(_DISTILLED_KEYS.get(key, key) if is_distilled else key, default)
+
+    size, heads = count("hidden_size", 768), count("num_attention_heads", 12)
+    eps = 1e-12 if is_distilled else config.get("layer_norm_eps", 1e-12)
+    # RoBERTa counts positions from just after the index of its padding token.
+    first = config.get("pad_token_id", 1) + 1 if "roberta" in kind else 0
+    length = count("max_position_embeddings", 512) - first
+    types = 0 if is_distilled else count("type_vocab_size", 2)
+    has_segments = texts == 2 and types > 1 and _gives_segments(repository)
+    words = {"count": count("vocab_size", 50265 if kind == "roberta" else 30522), "size": size}
+
+    def norm(name: str) -> dict[str, Any]:
+        return {"type": "layer_norm", "name": name, "eps": eps}
+
+    attention = {"type": "attention", "name": "attention", "heads": heads}
+    feed_forward = [
+        {
+            "type": "linear",
+            "name": "up",
+            "size": count("intermediate_size", 3072),
+            "last_axis": True,
+        },
+        activation(config, "activation" if is_distilled else "hidden_act"),
+        {"type": "linear", "name": "down", "last_axis": True},
+    ]
+    block = [
+        {"type": "residual", "name": "mix", "layers": [attention]},
+        norm("mix_norm"),
+        {"type": "residual", "name": "feed", "layers": feed_forward},
+        norm("feed_norm"),
+    ]
+    depth = count("num_hidden_layers", 6 if is_distilled else 12)
+    layers = [
+        {"type": "embedding", "name": "words", **words}
+        | ({"segments": types} if has_segments else {}),
+        {"type": "positions", "name": "positions", "length": length},
+        norm("norm"),
+        {"type": "chain", "name": "block", "repeat": depth, "layers": block},
+    ]
+    encoder = _tokenizer(repository, length) | {"texts": texts}
+    encoder |= {"segments": True} if has_segments else {}
+    positions, segments = (f"embeddings.{x}_embeddings.weight" for x in ("position", "token_type"))
+    tensors: dict[str, Any] = {
+        "words.weight": "embeddings.word_embeddings.weight",
+        "words.segment_weight": segments,
+        # Where every token is in segment 0, that segment's row is added to each position's.
+        "positions.weight": Computed(
+            lambda table, rows: table[first:] + rows[0], [positions, segments]
+        )
+        if types and not has_segments
+        else Computed(lambda table: table[first:], [positions]),
+        r"norm\.(\w+)": r"embeddings.LayerNorm.\1",
+    }
+    return Template(
+        {"input": {"encoder": encoder}, "layers": layers},
+        tensors | _block_tensors(is_distilled),
+        unused=[_BUFFERS, r"pooler\..*"],
+    )
+
+
+def _block_tensors(is_distilled: bool) -> dict[str, Any]:
+    names = {part: both[is_distilled] for part, both in _BLOCK.items()}
+    blocks = names.pop("")
+    published: dict[str, Any] = {part: rf"{blocks}.\1.{name}.\2" for part, name in names.items()}
+    projections = [published.pop(part) for part in ("query", "key", "value")]
+    block = r"block\.(\d+)\."
+    rules = {rf"{block}{part}\.(\w+)": name for part, name in published.items()}
+    return rules | {rf"{block}mix\.attention\.in_proj_(\w+)": projections}
+
+
+def _gives_segments(repository: Repository) -> bool:
+    """Tell whether transformers' tokenizer passes each token's segment to the model."""
+    implied = ["token_type_ids"] if tokenizer_class(repository) in ("Bert", "Electra") else []
+    return "token_type_ids" in tokenizer_config(repository).get("model_input_names", implied)
+
+
+def _tokenizer(repository: Repository, positions: int) -> dict[str, Any]:
+    """Make the options of the encoder, which cuts texts as the model's own files say."""
+    config, library = tokenizer_config(repository), sentences.encoder_config(repository)
+    stated = config.get("model_max_length", config.get("max_len", float(positions)))
+    length = int(min(library.get("max_seq_length", stated), positions))
+    if length < 3:
+        raise NetcliError(f"a text may have only {length} tokens. Correct that.", str(repository))
+    options = {
+        "prompt": sentences.prompt_of(repository),
+        "lowercase": library.get("do_lower_case", False),
+        "truncation": config.choose("truncation_side", {"right": "", "left": "start"}, "right"),
+        # Only to a byte-level tokenizer is a leading space part of the text.
+        "keep_spaces": tokenizer_class(repository) == "Roberta"
+        or repository.config().get("model_type", "") == "roberta",
+    }
+    given = {key: value for key, value in options.items() if value}
+    return {"type": "tokenizer", "max_length": length} | given
