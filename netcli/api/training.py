@@ -29,11 +29,13 @@ from netcli.data.source import ReadOptions
 from netcli.data.streams import closing_files
 from netcli.errors import NetcliError, quoted
 from netcli.model.model import Model
+from netcli.notices import notify
 from netcli.options import as_list
 from netcli.spec.sections import Spec
 from netcli.system import machine
 from netcli.system.cluster import SINGLE_PROCESS, Cluster
 from netcli.system.files import is_stream, writer_lock
+from netcli.training.candidates import CandidateTrials, candidate_specs
 from netcli.training.checkpoint import Checkpoint
 from netcli.training.prepare import Prepared, prepare, signature_for
 from netcli.training.schedule import FixedTrials, Trials, fit
@@ -95,6 +97,8 @@ class TrainingRun:
         self.given = given = SimpleNamespace(**bound.arguments)
         self.cluster, self.began = cluster, monotonic()
         self.start, changed = _overridden(load(given.net), given.overrides or {})
+        if isinstance(self.start, Spec):
+            candidate_specs(self.start)  # A mistake in one shows before the data is read.
         is_fraction = isinstance(given.validation, Real)
         self._validation_table = None if is_fraction else given.validation
         settings = {key: getattr(given, key) for key in _SETTINGS}
@@ -120,7 +124,13 @@ class TrainingRun:
         self._write_report = report_writer(report, self.inputs, given.force)
 
     def train(self) -> Model:
+        """Train the net as it is or, if it is a spec with choices, its candidates."""
+        spec = self.start if isinstance(self.start, Spec) and self.start.has_choices else None
         with self.prepared() as prepared:
+            if spec and len(prepared.validation_rows(0)[1]):
+                return self.fit(CandidateTrials(prepared, self.cluster, spec, self.settings))
+            if spec:
+                notify("with no validation rows to choose by, the spec trains as it is written.")
             return self.fit(FixedTrials(prepared, self.cluster, self.settings))
 
     @contextmanager

@@ -14,9 +14,11 @@ from netcli.model.record import TrainingRecord
 from netcli.training.evaluate import baselines_of
 from netcli.training.findings import (
     advice,
+    describe_choices,
     describe_epochs,
     describe_scores,
     describe_validation,
+    linear_baseline,
     score_warnings,
 )
 
@@ -26,7 +28,7 @@ _MAX_CONFUSION_CLASSES = 20
 def training_summary(model: Model) -> str:
     """Describe a model's training, its scores beside the baseline's, and any advice."""
     record, noun = model.record, model.example_noun
-    lines = [_describe_run(record, noun, len(model.networks))]
+    lines = [_describe_run(record, noun, len(model.networks)), *describe_choices(record)]
     if "scores" not in record:
         return f"{lines[0]} The run was interrupted."
     if record["interrupted"]:
@@ -39,7 +41,7 @@ def training_summary(model: Model) -> str:
         name, scores = head.name, baseline.net
         title = kind if name is None else f"{name}, {kind.lower()}"
         title += f": {counted(scores['rows'], noun)}"
-        others = baseline.columns()
+        others = linear_baseline(record, name) | baseline.columns()
         lines += ["", _score_table(title, scores, margins.get(name, {}), others)]
         lines += map(printable, postprocessing.describe(head.postprocessors))
     lines += ["", *describe_scores(record)]

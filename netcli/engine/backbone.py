@@ -80,7 +80,8 @@ def common_backbone(
     common = list(map(common_steps, zip(*(network.inputs for network in networks), strict=True)))
     depths = list(map(len, common))
     if not inputs_only and all(
-        network.join == first.join and [len(chain.steps()) for chain in network.inputs] == depths
+        (network.join, network.read) == (first.join, first.read)
+        and [len(chain.steps()) for chain in network.inputs] == depths
         for network in networks
     ):
         backbone = Backbone(first, depths, len(common_steps([net.main for net in networks])))

@@ -21,6 +21,7 @@ class Node(NamedTuple):
     output: Sizes
     children: "Sequence[Node]" = ()
     unknown_rows: Sequence[int] = ()  # An embedding's rows for labels or tokens that are unknown.
+    is_ignored: bool = False  # Whether this is an input's chain that is neither run nor joined.
 
     def walk(self) -> "Iterator[Node]":
         """Yield this node and all below it, less any chain that only holds its parent's layers."""
@@ -49,11 +50,12 @@ class Node(NamedTuple):
     def first(self, count: int) -> "Node":
         """Return this chain cut down to `steps()[:count]`."""
         steps = self.steps()[:count]
-        return self._replace(children=steps, output=steps[-1].output if steps else self.input)
+        output = steps[-1].output if steps else self.input
+        return self._replace(children=steps, output=output, is_ignored=False)
 
     def as_identity(self, sizes: Sizes) -> "Node":
         """Return this chain with no layers, so that it passes on values of shape `sizes`."""
-        return self._replace(input=sizes, output=sizes, children=())
+        return self._replace(input=sizes, output=sizes, children=(), is_ignored=False)
 
     def tensors(self) -> dict[str, Tensor]:
         """Describe the layer's own tensors, by their short names."""
@@ -102,15 +104,16 @@ class Network:
         """Collect the layers' tensors, or reuse the `slots` of a network that this derives from."""
         self.inputs, self.join, self.main, self.heads = inputs, join, main, heads
         self.chains = (*inputs, main, *heads)
+        self.read = [index for index, chain in enumerate(inputs) if not chain.is_ignored]
         if slots is None:
             slots = _by_name([slot for chain in self.chains for slot in _slots(chain)])
         names = (dotted(node.name, name) for node in self.nodes() for name in node.tensors())
         self.slots = {name: slots[name] for name in names}
 
-    def nodes(self) -> Iterator[Node]:
-        """Yield every layer that the spec lists, in order."""
+    def nodes(self, *, ignored: bool = True) -> Iterator[Node]:
+        """Yield every layer that the spec lists, in order, or all but those of `ignored` inputs."""
         for chain in self.chains:
-            for child in chain.children:
+            for child in chain.children if ignored or not chain.is_ignored else ():
                 yield from child.walk()
 
     def slots_of(self, node: Node) -> list[Slot]:
@@ -138,13 +141,13 @@ class Network:
 
     def output_lengths(self, head: int, lengths: Array) -> Array:
         """Compute the lengths of one head's output sequences from those of the input's."""
-        for chain in (self.inputs[0], self.main, self.heads[head]):
+        for chain in (self.inputs[self.read[0]], self.main, self.heads[head]):
             lengths = chain.output_lengths(lengths)
         return lengths
 
     def find(self, name: str) -> Node:
         """Return the layer with this name, or raise an error that suggests a near one."""
-        nodes = {node.name: node for node in reversed(list(self.nodes()))}
+        nodes = {node.name: node for node in reversed(list(self.nodes(ignored=False)))}
         if name not in nodes:
             in_full = next((full for full in nodes if full.endswith(f".{name}")), name)
             raise NetcliError(
@@ -251,7 +254,7 @@ def _slots(node: Node, init: Initializer | None = None) -> list[Slot]:
         start = init if init and isinstance(tensor.initializer, Initializer) else tensor.initializer
         slots.append(Slot(node, name, tensor._replace(initializer=start), 1.0))
     slots += [slot for child in node.children for slot in _slots(child, init)]
-    if layer.frozen is True:
+    if layer.frozen is True or node.is_ignored:
         slots = [slot._replace(multiplier=0.0) for slot in slots]
     elif layer.frozen:
         slots = _scaled(slots, dict.fromkeys(layer.frozen, 0.0), node, "frozen")

@@ -50,7 +50,7 @@ class Runner:
         self.contexts: dict[str, Context] = {}
         self._network, self._tensors, self._parameters = network, tensors, parameters
         self._in_place, self._may_fuse, self._may_factor = in_place, may_fuse, may_factor
-        self._inputs = [self._context(node, False) for node in network.inputs]
+        self._inputs = [self._context(network.inputs[index], False) for index in network.read]
         self._main = self._context(network.main, any(ctx.needs_backward for ctx in self._inputs))
         for chain in self._inputs:
             for first in chain.children[:1]:
@@ -104,6 +104,8 @@ class Runner:
     def forward(self, inputs: Sequence[Values]) -> list[Values]:
         """Compute each head's output. It must not be modified, since `backward` needs it."""
         first, main = self._inputs[0], self._main
+        if len(inputs) > len(self._inputs):
+            inputs = [inputs[index] for index in self._network.read]
         if len(inputs) > 1:
             main.forward(self._join(inputs), first.output_offsets)
         elif first.children:
@@ -117,9 +119,8 @@ class Runner:
     def forward_stacked(self, inputs: Sequence[Values]) -> list[Values]:
         """Compute each head's output for every stacked member, as [examples, members, ...]."""
         members, by_member = self.shared.members, self._main.by_member
-        repeated = [
-            x[None].repeat(members, 0).reshape(-1, *x.shape[1:]) for x in map(steps_of, inputs)
-        ]
+        read = (steps_of(inputs[index]) for index in self._network.read)
+        repeated = [x[None].repeat(members, 0).reshape(-1, *x.shape[1:]) for x in read]
         return [by_member(steps_of(y)).swapaxes(0, 1).copy() for y in self.forward(repeated)]
 
     def _join(self, inputs: Sequence[Values]) -> Array:
@@ -146,7 +147,7 @@ class Runner:
     def _require_equal_lengths(self) -> None:
         """Refuse an example whose sequences, to be joined step by step, differ in length."""
         first, *others = (np.diff(ctx.output_offsets) for ctx in self._inputs)
-        name, *other_names = (chain.name for chain in self._network.inputs)
+        name, *other_names = (self._network.inputs[index].name for index in self._network.read)
         for other, lengths in zip(other_names, others, strict=True):
             for example in np.flatnonzero(lengths != first)[:1]:
                 raise ExampleError(

@@ -1,6 +1,6 @@
 """Shape inference: applying the layers' constraints until every shape in a network is known."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from netcli.arrays import VARYING, Sizes, describe
 from netcli.engine.network import Network, Node, dotted
@@ -74,14 +74,19 @@ class Solver:
         layers: list[Layer],
         heads: Sequence[tuple[str, list[Layer]]],
         join: Join = "concat",
+        ignored: Collection[int] = (),
     ) -> None:
-        """Connect the layers. Each input and each head is a name, with its own layers."""
+        """Connect the layers. Each input and each head is a name, with its own layers.
+
+        The inputs at the `ignored` positions are not joined.
+        """
         self.chains = [
             Placement(f"input.{name}", Chain(layers=chain_layers), Shape(), Shape())
             for name, chain_layers in inputs
         ]
-        self._join, self._parts = join, [chain.shapes.output for chain in self.chains]
-        joined, shared = self._parts[0] if len(inputs) == 1 else Shape(), Shape()
+        self._joined = [chain for index, chain in enumerate(self.chains) if index not in ignored]
+        self._join, self._parts = join, [chain.shapes.output for chain in self._joined]
+        joined, shared = self._parts[0] if len(self._parts) == 1 else Shape(), Shape()
         self.main = Placement("", Chain(layers=layers), joined, shared)
         self.heads = [
             Placement(
@@ -115,7 +120,8 @@ class Solver:
             self.sweep()
         if unknowns := self._unknowns():
             raise UnknownShapeError("\n".join(dict.fromkeys(map(str, unknowns))))
-        inputs, heads = ([chain.finished() for chain in part] for part in (self.chains, self.heads))
+        inputs = [x.finished()._replace(is_ignored=x not in self._joined) for x in self.chains]
+        heads = [chain.finished() for chain in self.heads]
         return Network(inputs, self._join, self.main.finished(), heads)
 
     def use_names(self, shapes: Mapping[str, Mapping[str, Sizes]]) -> None:
@@ -141,7 +147,7 @@ class Solver:
             self._constrain_join()
 
     def _constrain_join(self) -> None:
-        if len(self.chains) > 1:
+        if len(self._parts) > 1:
             (self._constrain_concat if self._join == "concat" else self._constrain_elementwise)()
 
     def _constrain_elementwise(self) -> None:
@@ -164,7 +170,7 @@ class Solver:
 
     def _constrain_concat(self) -> None:
         """Constrain a concatenation to be a vector as long as its parts together."""
-        for chain in self.chains:
+        for chain in self._joined:
             if chain.shapes.output.known(0) == VARYING:
                 raise NetcliError(
                     f"{chain.name} gives a sequence, which cannot be joined to other inputs. "

@@ -80,7 +80,7 @@ def convert_network(
     network: Network, inputs: Sequence[GraphBatch], tensors: Mapping[str, Array]
 ) -> list[GraphBatch]:
     """Add a network to the graph, and return its output for each head."""
-    batches = [convert(*pair, tensors) for pair in zip(network.inputs, inputs, strict=True)]
+    batches = [convert(network.inputs[index], inputs[index], tensors) for index in network.read]
     joined = batches[0]
     if len(batches) > 1 and network.join == "concat":
         parts = [batch.x.shaped((math.prod(batch.sizes),)) for batch in batches]

@@ -82,6 +82,9 @@ def solve(
 
 
 def _solver_of(spec: Spec) -> Solver:
+    if not spec.read_inputs:
+        message = "every input is ignored, so the net would read nothing. Keep one."
+        raise NetcliError(message, spec.inputs[0].place("ignore"))
     return Solver(
         [(input.name or str(index), input.layers) for index, input in enumerate(spec.inputs)],
         spec.layers,
@@ -90,6 +93,7 @@ def _solver_of(spec: Spec) -> Solver:
             for name, output in zip(spec.output_names, spec.outputs, strict=True)
         ],
         spec.join,
+        [index for index, input in enumerate(spec.inputs) if input.ignore],
     )
 
 

@@ -42,18 +42,26 @@ class Model:
 
     @property
     def spec(self) -> Spec:
-        """The spec of its first network, which in a blend is the heaviest."""
+        """The spec of its first network."""
         return self.members[0].spec
 
     @property
     def network(self) -> Network:
-        """Its first network, which in a blend is the heaviest."""
+        """Its first network: of a blend, the first candidate, or else the heaviest trial."""
         return self.members[0].network
 
     @property
     def networks(self) -> dict[Network, list[Member]]:
         """Its distinct networks, with the members of each. Only a blend has several."""
         return by_network(self.members)
+
+    @property
+    def candidate_names(self) -> dict[Network, str]:
+        """The name of each of its networks, if they were chosen among a spec's candidates."""
+        candidates = self.training.get("candidates", []) if self.training else []
+        return dict(
+            zip(self.networks, (x["name"] for x in candidates if x["weight"]), strict=False)
+        )
 
     @property
     def record(self) -> TrainingRecord:

@@ -89,7 +89,24 @@ class SearchRecord(TypedDict):
     trials: list[TrialRecord]
 
 
-class TrainingRecord(TypedDict):
+class CandidateRecord(TypedDict):
+    """The result of one of a spec's candidates."""
+
+    name: str
+    state: str  # done, dropped, diverged or unfinished.
+    loss: float | None
+    weight: float  # In the blend.
+
+
+class ChoiceRecord(TypedDict, total=False):
+    """What validation chose in a run, where there was a choice."""
+
+    search: SearchRecord
+    candidates: list[CandidateRecord]
+    left_out: list[str]  # The optional inputs that did not help.
+
+
+class TrainingRecord(ChoiceRecord):
     """The settings, learning curves and scores of a training run."""
 
     rows: int
@@ -104,10 +121,10 @@ class TrainingRecord(TypedDict):
     interrupted: bool
     unscaled_columns: NotRequired[list[str]]
     refit: NotRequired[bool]
-    search: NotRequired[SearchRecord]
     # Scoring adds the rest, so an interrupted `train` has none of them.
     scores: NotRequired[Scores]
     baseline: NotRequired[Scores]
+    linear_baseline: NotRequired[Scores]
     margins: NotRequired[Scores]  # Half the width of each score's 95% confidence interval.
     diagnostics: NotRequired[Diagnostics]
     decisive_columns: NotRequired[list[SuspectedLeak]]

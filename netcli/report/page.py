@@ -10,7 +10,7 @@ import numpy as np
 from netcli.arrays import Sizes, describe
 from netcli.engine.network import Network, Node
 from netcli.errors import counted
-from netcli.evaluation.baselines import Baseline
+from netcli.evaluation.baselines import PlainScores
 from netcli.evaluation.metrics import Scores, by_head
 from netcli.evaluation.score_text import SCORE_NAMES, format_margin, format_score
 from netcli.features.feature import name_of_group
@@ -23,9 +23,11 @@ from netcli.report.markup import Html, card, name, names, note, table, tag, titl
 from netcli.training.evaluate import Evaluation, baselines_of
 from netcli.training.findings import (
     advice,
+    describe_choices,
     describe_epochs,
     describe_scores,
     describe_validation,
+    linear_baseline,
     score_warnings,
 )
 from netcli.training.importance import Importance, measure_importance
@@ -111,7 +113,7 @@ def _subtitle(evaluation: Evaluation) -> Html:
         kind, rest = f"{'validation' if record['validation_rows'] else 'training'} {noun}", "."
         if record["out_of_fold"]:
             kind, rest = "out-of-fold row", f", with {describe_validation(record, noun)}."
-        rest = " ".join([rest, *describe_scores(record)])
+        rest = " ".join([rest, *describe_scores(record), *describe_choices(record)])
     return tag("p", "Scored on ", tag("strong", counted(evaluation.scores["rows"], kind)), rest)
 
 
@@ -126,12 +128,12 @@ def _headline_scores(evaluation: Evaluation) -> Iterator[Html]:
     ):
         if output is not None:
             yield tag("h2", name(output), f", on {counted(scores['rows'], 'row')}")
-        yield _tiles(scores, baseline, margins.get(output, {}))
+        linear = linear_baseline(record, output) if record else {}
+        yield _tiles(scores, linear | baseline.columns(), margins.get(output, {}))
 
 
-def _tiles(scores: Scores, baseline: Baseline, margins: Scores) -> Html:
+def _tiles(scores: Scores, others: dict[str, PlainScores], margins: Scores) -> Html:
     """Make a tile for each score, with its margin and the baselines' scores."""
-    others = baseline.columns().items()
     tiles = [
         tag(
             "div",
@@ -140,7 +142,7 @@ def _tiles(scores: Scores, baseline: Baseline, margins: Scores) -> Html:
             tag("dd", format_margin(key, margins[key], scores[key])) if key in margins else "",
             *(
                 tag("dd", f"{baseline_name}: {format_score(key, row[key])}")
-                for baseline_name, row in others
+                for baseline_name, row in others.items()
                 if key in row
             ),
         )
@@ -200,11 +202,13 @@ def _network_card(model: Model, network: Network) -> Html:
     """Tabulate one net's inputs, layers and outputs, with their shapes and parameters."""
     members, rows = model.networks[network], list[tuple[str, ...]]()
     for feature, chain in zip(model.features, network.inputs, strict=True):
+        if chain.is_ignored:
+            continue
         source = names(feature.columns, 1) if feature.columns else "input"
         kind = f"{feature.encoder.type} encoder" if feature.stated_encoder else "numbers"
         rows.append((source, tag("span.input", kind), _shape(chain.input), ""))
         rows += _layer_rows(chain, network)
-    if len(network.inputs) > 1:
+    if len(network.read) > 1:
         join = "joined" if network.join == "concat" else network.join
         rows.append(("", tag("span.input", join), _shape(network.main.input), ""))
     rows += _layer_rows(network.main, network)
@@ -214,10 +218,10 @@ def _network_card(model: Model, network: Network) -> Html:
         rows += _layer_rows(chain, network)
     each = f" in each of {len(members)} members" if len(members) > 1 else ""
     trainable = f"{network.trainable_parameters:,} trainable"
+    title = name(named) if (named := model.candidate_names.get(network)) else "A net"
+    share = f"{',' * bool(named)} with {members[0].weight:.0%} of the blend"
     return card(
-        "The net"
-        if len(model.networks) == 1
-        else f"A net with {members[0].weight:.0%} of the blend",
+        "The net" if len(model.networks) == 1 else tag("span", title, share),
         note(f"{counted(network.parameters, 'parameter')}{each}, {trainable}."),
         table(("name", "type", "shape", "parameters"), rows, text_columns=3),
     )

@@ -25,7 +25,7 @@ def parsed_value(text: str) -> Node:
 def with_value(spec: Spec, path: str, value: Any, place: Place = SET) -> Spec:
     """Return a copy of the spec with `value` at `path`, validated as it would be in a file.
 
-    `value` is plain data, or a node from `parsed_value`.
+    `value` is plain data, or a node from `parsed_value`. In a path, `*` is every item of a list.
     """
     changed: Spec = _Override(path, value, place).apply(spec, Spec, path.split("."))
     return changed
@@ -48,6 +48,8 @@ class _Override(NamedTuple):
         if isinstance(old, Record):
             return self._apply_to_record(old, annotation, steps)
         if isinstance(old, list):
+            if steps[0] == "*":
+                return [self.apply(item, _item_type(annotation, list), steps[1:]) for item in old]
             if (found := _find(old, steps)) is None:
                 names = [_name_of(item) or str(index) for index, item in enumerate(old)]
                 raise self._unknown_step_error(steps, names)
@@ -59,6 +61,8 @@ class _Override(NamedTuple):
             ]
         if (item := _item_type(annotation, dict)) and (isinstance(old, dict) or old in (None, 1)):
             entries = old if isinstance(old, dict) else {}
+            if steps[1:] and isinstance(inner := entries.get(steps[0]), dict):
+                return entries | {steps[0]: self.apply(inner, item, steps[1:])}
             return entries | {".".join(steps): self._checked(self.value, item)}
         holder = quoted(self._prefix(steps))
         raise NetcliError(f"{holder} has no parts in this spec. Set it as a whole.", self.place)
@@ -71,7 +75,8 @@ class _Override(NamedTuple):
         if key in options:
             inner, kind = getattr(old, options[key].name), options[key].type
             if isinstance(inner, Input | Output) and rest and rest[0] not in inner.options():
-                rest = (_find([inner], rest) or (0, rest))[1]  # As if it were in a list.
+                # As if it were in a list.
+                rest = rest[1:] if rest[0] == "*" else (_find([inner], rest) or (0, rest))[1]
                 kind = type(inner)
             return old.rewritten(key, self.apply(inner, kind, rest), self.place)
         if not isinstance(old, Spec) and _find(getattr(old, "layers", []), steps):

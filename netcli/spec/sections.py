@@ -31,6 +31,7 @@ from netcli.options import (
 )
 
 PUBLISHED_WEIGHTS = "model.safetensors"
+BASE_CANDIDATE = "base"  # The name of the spec as written, among its candidates.
 MAX_SERIES_STEPS = 5000
 
 ShapeOption = Count | list[Count | Literal["varying"]]
@@ -90,6 +91,12 @@ class Input(Record):
     )
     layers: list[Layer] = option(
         "Layers for this input alone, before the inputs are joined.", factory=list
+    )
+    ignore: bool | None = option(
+        "The net does not read this input, though another of the candidates may.", default=None
+    )
+    optional: bool | None = option(
+        "Keep this input only if it lowers the validation loss by more than chance.", default=None
     )
 
     @property
@@ -351,6 +358,11 @@ class Spec(Record):
         "Train this many members, each validated on its own fold, and average their predictions.",
         default=1,
     )
+    candidates: dict[str, dict[str, Any] | None] | None = option(
+        "Named variants of this spec, each as paths such as layers.hidden.size with their values. "
+        "They train beside it, and the model is the blend that validation favours.",
+        default=None,
+    )
     search: dict[str, Search] | None = option(
         "For `netcli tune` alone: paths such as training.learning_rate or layers.hidden.size, "
         "each with the values to try.",
@@ -378,6 +390,22 @@ class Spec(Record):
         return self.input if isinstance(self.input, list) else [self.input]
 
     @property
+    def read_inputs(self) -> list[int]:
+        """The positions of the inputs that the net does not ignore."""
+        return [index for index, input in enumerate(self.inputs) if not input.ignore]
+
+    @property
+    def has_choices(self) -> bool:
+        """Whether it has candidates or optional inputs, among which `train` chooses."""
+        has_candidates = any(changes is not None for changes in (self.candidates or {}).values())
+        return has_candidates or any(input.optional for input in self.inputs)
+
+    def without_choices(self) -> Self:
+        """Return the spec of just one net, as a model holds it: nothing is left to choose."""
+        inputs = [input.replace(optional=None) for input in self.inputs]
+        return self.with_parts(inputs, self.outputs).replace(candidates=None, search=None)
+
+    @property
     def outputs(self) -> list[Output]:
         return self.output if isinstance(self.output, list) else [self.output]
 
@@ -400,11 +428,23 @@ class Spec(Record):
                 message = f"two outputs are named {quoted(names[position])}. Give each a `name`."
                 raise NetcliError(message, output.place("name"))
         self._check_shared_loss()
+        self._check_choices()
         if self.series:
             self._check_series()
         if not any(output.loss_weight for output in self.outputs):
             message = "every loss_weight is 0, so nothing would be learned. Raise one."
             raise NetcliError(message, self.outputs[0].place("loss_weight"))
+
+    def _check_choices(self) -> None:
+        """Refuse a candidate with the base's name, and inputs that cannot be left out."""
+        if BASE_CANDIDATE in (self.candidates or {}):
+            message = f"the spec as written is the candidate {BASE_CANDIDATE}. Use another name."
+            raise NetcliError(message, self.place("candidates"))
+        if self.series or any(output.reconstruct for output in self.outputs):
+            for input in self.written_inputs:
+                for key in (key for key in ("ignore", "optional") if getattr(input, key)):
+                    message = "a series or a reconstruction reads every input."
+                    raise NetcliError(f"{message} Remove `{key}`, or the input.", input.place(key))
 
     def _check_series(self) -> None:
         """Refuse the options of inputs and outputs that forecasting does not support."""

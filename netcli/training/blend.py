@@ -1,13 +1,16 @@
 """Making one model, and its training record, from the trials that were selected."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from netcli.engine.parameters import arranged
-from netcli.model.members import sharing_frozen, with_networks, with_tensors
+from netcli.engine.network import Network
+from netcli.engine.parameters import Tensors, arranged
+from netcli.model.build import solve
+from netcli.model.members import Member, sharing_frozen, with_networks, with_tensors
+from netcli.model.model import Model
 from netcli.model.plan import Outputs
-from netcli.model.record import SearchRecord, TrainingRecord
+from netcli.model.record import ChoiceRecord, TrainingRecord
 from netcli.options import plain
 from netcli.training.checkpoint import Identity
 from netcli.training.diagnostics import unscaled_columns
@@ -17,7 +20,7 @@ from netcli.training.scoring import Trained
 from netcli.training.split import ALWAYS_TRAINING
 
 Runs = dict[int, Prepared]  # What each trial trains from, by its number.
-Weights = dict[int, float]  # Each trial's weight in a blend, by its number, in descending order.
+Weights = dict[int, float]  # Each trial's weight in a blend, by its number, in the model's order.
 
 
 class Blend(NamedTuple):
@@ -28,11 +31,12 @@ class Blend(NamedTuple):
     outcomes: Mapping[int, Sequence[Outcome]]  # Of each trial's members.
     # The blend's outputs for each member's validation rows. Without them, scoring runs the model.
     validation_outputs: Sequence[Outputs]
-    search: SearchRecord | None = None
+    choices: ChoiceRecord | None = None
+    linear: "Blend | None" = None  # The linear model alone, as a baseline.
 
     @property
     def top_trial(self) -> int:
-        """The trial of the highest weight, whose settings and learning curves are recorded."""
+        """The first trial, whose settings and learning curves are recorded."""
         return next(iter(self.weights))
 
 
@@ -43,9 +47,7 @@ def as_trained(prepared: Prepared, blend: Blend, record: TrainingRecord) -> Trai
         run = blend.runs[trial]
         networks[run.model.network] = run.network
         for member, outcome in zip(run.model.members, blend.outcomes[trial], strict=True):
-            # Restore each tensor's memory order, which a checkpoint loses.
-            slots, tensors = member.network.slots, outcome.tensors.items()
-            trained = {name: arranged(values, slots[name].tensor) for name, values in tensors}
+            trained = trained_tensors(outcome, member.network)
             members.append(member._replace(tensors=member.tensors | trained, weight=weight))
     frozen = with_networks(members, lambda network: network.frozen(prepared.settings.freeze))
     members = with_tensors(members, (member.tensors for member in sharing_frozen(frozen)))
@@ -54,6 +56,34 @@ def as_trained(prepared: Prepared, blend: Blend, record: TrainingRecord) -> Trai
     )
     cached = blend.runs[blend.top_trial]
     return Trained(model, prepared, cached, with_networks(members, networks.__getitem__))
+
+
+def trained_tensors(outcome: Outcome, network: Network) -> Tensors:
+    """Copy an outcome's tensors, each in the memory order that a checkpoint loses."""
+    return {name: arranged(x, network.slots[name].tensor) for name, x in outcome.tensors.items()}
+
+
+def read_inputs(members: Iterable[Member]) -> list[int]:
+    """List the positions of the inputs that any of these members reads."""
+    return sorted({index for member in members for index in member.network.read})
+
+
+def without_unread_inputs(model: Model) -> Model:
+    """Remove the inputs that no member reads, so that predicting does not ask for them."""
+    if len(read := read_inputs(model.members)) == len(model.features):
+        return model
+    signature = replace(model.signature, features=[model.features[index] for index in read])
+    members = []
+    for old, group in model.networks.items():
+        inputs = [group[0].spec.inputs[index] for index in read]
+        spec, _, new, _ = solve(group[0].spec.replace(input=inputs), signature, is_resolved=True)
+        # An input without a name is named by its position, which may have changed.
+        kept = Network([old.inputs[index] for index in read], old.join, old.main, old.heads)
+        names = dict(zip(new.slots, kept.slots, strict=True))
+        for member in group:
+            tensors = {name: member.tensors[earlier] for name, earlier in names.items()}
+            members.append(member._replace(spec=spec, network=new, tensors=tensors))
+    return replace(model, signature=signature, members=members)
 
 
 def record_of(prepared: Prepared, blend: Blend, identity: Identity, rows: str) -> TrainingRecord:
@@ -95,4 +125,4 @@ def record_of(prepared: Prepared, blend: Blend, identity: Identity, rows: str) -
     }
     if 1 < prepared.split.fold_count < len(outcomes):
         record["split"]["folds"] = prepared.split.fold_count
-    return record | {"search": blend.search} if blend.search else record
+    return cast(TrainingRecord, record | (blend.choices or {}))

@@ -49,7 +49,8 @@ class LinearLayout:
         self.network, self.tables = network, list[Table]()
         scales = (node for node in network.nodes() if isinstance(node.layer, Scale))
         self._scales = [s for node in scales for s in network.slots_of(node) if s.is_trained]
-        routes = [self._steps(chain) for chain in network.inputs]
+        chains = [network.inputs[index] for index in network.read]
+        routes = list(map(self._steps, chains))
         shared, heads = self._steps(network.main), [self._steps(head) for head in network.heads]
         if len(heads) == 1:
             shared, heads = (shared + heads[0])[:-1], [(shared + heads[0])[-1:]]
@@ -61,7 +62,7 @@ class LinearLayout:
         self.lasts = [steps[0] for steps in heads]
         self.head_starts = offsets_of([math.prod(node.output) for node in self.lasts])
         self.outputs = int(self.head_starts[-1])
-        ends = [(route or [chain])[-1] for route, chain in zip(routes, network.inputs, strict=True)]
+        ends = [(route or [chain])[-1] for route, chain in zip(routes, chains, strict=True)]
         starts = offsets_of([math.prod(node.output) for node in ends])
         is_dense = np.ones(math.prod(self.lasts[0].input), bool)
         for index, route in enumerate(routes):
@@ -71,7 +72,8 @@ class LinearLayout:
                 and self._is_bag(route)
             ):
                 columns = slice(*starts[index : index + 2])
-                self.tables.append(Table(route[0], index, columns, route[-1].layer.type == "mean"))
+                averages = route[-1].layer.type == "mean"
+                self.tables.append(Table(route[0], network.read[index], columns, averages))
                 is_dense[columns] = False
         self.dense = np.flatnonzero(is_dense)
         counts = [table.node.tensors()["weight"].shape[0] for table in self.tables]

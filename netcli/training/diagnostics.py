@@ -78,7 +78,7 @@ def _measure(
     outputs = runner.forward(sample.inputs)
     statistics = {
         node.name: _activation(node, runner.contexts[node.name])
-        for node in network.nodes()
+        for node in network.nodes(ignored=False)
         if node.layer.type in _STUCK_UNITS and runner.contexts[node.name].y.size
     }
     *_, gradients = objective.losses_and_gradients(outputs, sample.targets, objective.buffers())

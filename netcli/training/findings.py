@@ -11,7 +11,8 @@ from statistics import fmean, median_high
 from typing import NamedTuple
 
 from netcli.errors import counted, listed, quoted
-from netcli.evaluation.baselines import Baseline
+from netcli.evaluation.baselines import Baseline, PlainScores
+from netcli.evaluation.metrics import by_head
 from netcli.model.model import Model
 from netcli.model.record import (
     EpochRecord,
@@ -84,6 +85,28 @@ def describe_epochs(record: TrainingRecord) -> str:
     if min(best) == max(best):
         return f"{text} (best epoch {best[0]})"
     return f"{text} (best epochs {min(best)} to {max(best)})"
+
+
+def describe_choices(record: TrainingRecord) -> list[str]:
+    """Say which candidates the model is made of, and which optional inputs were left out."""
+    sentences, candidates = [], record.get("candidates", [])
+    kept = sorted((x for x in candidates if x["weight"]), key=lambda x: -x["weight"])
+    if len(kept) > 1:
+        *others, last = (f"{x['weight']:.0%} {quoted(x['name'])}" for x in kept)
+        sentences.append(f"The blend is {', '.join(others)} and {last}.")
+    elif kept:
+        sentences.append(f"The model is the candidate {quoted(kept[0]['name'])} alone.")
+    if unused := [x["name"] for x in candidates if not x["weight"]]:
+        sentences[-1] += f" Validation gave no weight to {listed(unused)}."
+    if names := record.get("left_out"):
+        sentences.append(f"Optional inputs left out, since they did not help: {listed(names)}.")
+    return sentences
+
+
+def linear_baseline(record: TrainingRecord, output: str | None) -> dict[str, PlainScores]:
+    """Return the linear model's scores for one output, if it has any, by its column's title."""
+    scores = by_head(record.get("linear_baseline", {})).get(output)
+    return {"linear model": scores} if scores else {}
 
 
 def describe_scores(record: TrainingRecord) -> list[str]:

@@ -106,7 +106,7 @@ def new_model(
     seed: int,
 ) -> Model:
     """Solve the net, and fill its tensors: from the spec or `weights`, or else at random."""
-    spec = spec.replace(search=None)  # Only tune reads it, and not from a model.
+    spec = spec.without_choices()
     imported = transferable_tensors(signature, weights) if weights else [{}]
     with reporting_unmatched_tensors(spec, weights):
         spec, signature, network, literals = solve(spec, signature, data, imported[0])

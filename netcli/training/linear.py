@@ -193,7 +193,10 @@ class _Sample:
 
     def __init__(self, run: Prepared, layout: LinearLayout, *, may_rotate: bool) -> None:
         self.run, self.layout, members = run, layout, run.model.members
-        fixed = [name for name, slot in layout.network.slots.items() if not slot.is_trained]
+        slots = (
+            x for node in layout.network.nodes(ignored=False) for x in layout.network.slots_of(node)
+        )
+        fixed = [slot.name for slot in slots if not slot.is_trained]
         for name in fixed:
             if not all(np.array_equal(m.tensors[name], members[0].tensors[name]) for m in members):
                 raise NetcliError(

@@ -31,6 +31,8 @@ from netcli.training.objective import Objective
 from netcli.training.sources import ExampleSource, source_type
 from netcli.training.split import Split, random_blocks
 
+# The columns that split and weigh the rows are saved in the spec, unlike other overrides.
+SAVED_SETTINGS = ("group", "time", "row_weights")
 _DEFAULT_STEPS = 4000
 _FINE_TUNING_STEPS = 1000
 _FINE_TUNING_RATE = 0.005
@@ -114,8 +116,7 @@ def prepare(
     """Read, split and encode the data. `overrides` replace keys of the training section."""
     source_class = source_type(signature)
     spec = source_class.with_defaults(start.spec if isinstance(start, Model) else start)
-    # The columns that split and weigh the rows are saved in the spec, unlike other overrides.
-    saved = {key: overrides[key] for key in ("group", "time", "row_weights") if key in overrides}
+    saved = {key: overrides[key] for key in SAVED_SETTINGS if key in overrides}
     spec = spec.replace(training=spec.training.replace(**saved))
     section = spec.training.replace(**overrides)
     if validation:

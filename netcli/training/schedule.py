@@ -4,8 +4,8 @@ A trial is a network with its training settings, and has a member for each fold.
 stages, each in a pool of workers, with progress, checkpoints and stopping between time slices.
 `fit` then blends the selected trials into one model, scores that, and refits it if asked.
 
-`train` has `FixedTrials`, one for each network of its model. `tune` has a `RandomSearch`, which
-samples trials as it goes and prunes them.
+`train` has `FixedTrials`, one for each network of its model, or `CandidateTrials` for a spec with
+candidates. `tune` has a `RandomSearch`, which samples trials as it goes and prunes them.
 """
 
 import time
@@ -28,7 +28,14 @@ from netcli.notices import notify
 from netcli.options import plain
 from netcli.progress import Status
 from netcli.system.cluster import Cluster
-from netcli.training.blend import Blend, Runs, as_trained, record_of
+from netcli.training.blend import (
+    Blend,
+    Runs,
+    as_trained,
+    read_inputs,
+    record_of,
+    without_unread_inputs,
+)
 from netcli.training.checkpoint import (
     Checkpoint,
     Identity,
@@ -44,6 +51,7 @@ from netcli.training.scoring import (
     finish_interrupted,
     finish_refit,
     score_trained,
+    validation_scores,
 )
 from netcli.training.variants import TRIAL_SETTINGS, runs_of_model
 from netcli.training.workers import (
@@ -63,7 +71,7 @@ class Interrupted(KeyboardInterrupt):
     """The observer asked to stop. `model` is the best so far."""
 
     def __init__(self, model: Model) -> None:
-        self.model = model
+        self.model = without_unread_inputs(model)
 
 
 class Stage(ABC):
@@ -143,16 +151,22 @@ def fit(trials: Trials, checkpoint: Checkpoint | None = None) -> Evaluation | Mo
         is_finished = trials.train(scheduler.run)
         with thread_limit(1) if trials.is_search else nullcontext():
             blend = trials.select()
+            read = read_inputs(blend.runs[trial].model.members[0] for trial in blend.weights)
+            if len(read) < len(prepared.examples.inputs):
+                rows = _digest(prepared, read)  # As training the model further will find it.
             record = record_of(prepared, blend, identity, rows) | {"interrupted": not is_finished}
+            if is_finished and (linear := blend.linear):
+                alone = as_trained(prepared, linear, record)
+                record["linear_baseline"] = validation_scores(alone, linear.validation_outputs)
             trained = as_trained(prepared, blend, record)
             if not is_finished and not trials.is_search:
                 raise Interrupted(finish_interrupted(trained))
             result = score_trained(trained, blend.validation_outputs)
             if not is_finished:
                 raise Interrupted(result.model)
-            if not prepared.prepare_refit or "discarded_loss" in result.model.record:
-                return result
-            return _refit(scheduler, trials, blend, prepared.prepare_refit(), result)
+            if prepared.prepare_refit and "discarded_loss" not in result.model.record:
+                result = _refit(scheduler, trials, blend, prepared.prepare_refit(), result)
+            return result._replace(model=without_unread_inputs(result.model))
     except DivergedError:
         if checkpoint:
             checkpoint.remove()  # Resuming could only diverge again.
@@ -162,12 +176,18 @@ def fit(trials: Trials, checkpoint: Checkpoint | None = None) -> Evaluation | Mo
 def _identity(trials: Trials) -> tuple[Identity, str]:
     """Hash all that determines a run. Also return a digest of its examples and their split."""
     prepared = trials.prepared
-    rows = checksum({}, prepared.examples.arrays() | {"split": prepared.split.folds})
+    rows = _digest(prepared, range(len(prepared.examples.inputs)))
     document, settings = document_of(prepared.model), prepared.settings
     decisive = {key: document[key] for key in ("spec", "features", "heads")} | dict(trials.options)
     decisive |= {"settings": plain(settings.as_section()), "freeze": settings.freeze, "rows": rows}
     run = checksum(decisive, prepared.validation.arrays() if prepared.validation else {})
     return Identity(run, checksum({}, prepared.model.tensors), trials.budget), rows
+
+
+def _digest(prepared: Prepared, inputs: Sequence[int]) -> str:
+    """Hash the split, and the examples with just these inputs."""
+    examples = prepared.examples._replace(inputs=[prepared.examples.inputs[i] for i in inputs])
+    return checksum({}, examples.arrays() | {"split": prepared.split.folds})
 
 
 class _Scheduler:

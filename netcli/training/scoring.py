@@ -118,6 +118,15 @@ def score_trained(trained: Trained, validation_outputs: Sequence[Outputs]) -> Ev
     return Evaluation(model, objective, folds, scores, scorers, model)
 
 
+def validation_scores(trained: Trained, validation_outputs: Sequence[Outputs]) -> Scores:
+    """Score a model as a baseline for another: by the same scores as the constant prediction."""
+    objective = trained.cached.objective
+    folds = _validation_folds(trained.cached, trained.members, validation_outputs)
+    by_name = by_head(_scalar_scores(_OutOfFold(objective, folds).scores()[0]))
+    per_head = [{k: x[k] for k in x if k not in ("rows", "loss")} for x in by_name.values()]
+    return by_output(objective, per_head)
+
+
 def finish_interrupted(trained: Trained) -> Model:
     """Finish the model of an interrupted run, whose post-processors only undo class weights."""
     objective = trained.prepared.objective

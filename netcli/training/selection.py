@@ -12,12 +12,14 @@ from itertools import accumulate
 import numpy as np
 
 from netcli.arrays import Array, Values, concatenate, select
+from netcli.engine.inference import Inference
+from netcli.kernels.threads import thread_limit
 from netcli.model.plan import Outputs, weighted_mean
 from netcli.system.cluster import Cluster
-from netcli.training.blend import Weights
+from netcli.training.blend import Blend, Weights, trained_tensors
 from netcli.training.checkpoint import State, States
 from netcli.training.evaluate import Fold, sample_within
-from netcli.training.loop import Outcome
+from netcli.training.loop import Outcome, predict
 from netcli.training.prepare import Prepared
 
 MAX_NETWORKS = 6
@@ -30,18 +32,23 @@ _MAX_ROWS, _MAX_VALUES = 50_000, 2**20
 Constraint = Callable[[Collection[int]], bool]  # Whether these trials may form a blend.
 
 
+def _any_trials(trials: Collection[int]) -> bool:
+    return True
+
+
 class EnsembleSelector:
     """Selects blends among the trials added to it, all trained on the folds of `prepared`.
 
     It keeps only a shortlist for each blend, so memory does not grow with the number of trials.
     """
 
-    def __init__(self, prepared: Prepared, cluster: Cluster) -> None:
+    def __init__(self, prepared: Prepared, cluster: Cluster, members: int | None = None) -> None:
+        """Trials are compared by all their members, or by the first so many."""
         self._prepared, self._objective, self._cluster = prepared, prepared.objective, cluster
-        self._folds = [
-            selection_rows(prepared, member) for member in range(prepared.model.spec.ensemble)
-        ]
-        self._rows = [_Subset(prepared, self._folds, half) for half in (0, 1, _ALL_ROWS)]
+        self._folds = _selection_folds(prepared, members or prepared.model.spec.ensemble)
+        halves = _blocks(self._folds) % 2
+        masks = (halves == 0, halves == 1, halves >= 0)
+        self._rows = [_Subset(prepared, self._folds, mask) for mask in masks]
         # The outcomes of each shortlisted trial. Only those that may be kept have their tensors.
         self.candidates: dict[int, Sequence[Outcome]] = {}
         self._shortlists: list[list[int]] = [[], [], []]
@@ -65,7 +72,11 @@ class EnsembleSelector:
         return loss
 
     def add(
-        self, trial: int, outcomes: Sequence[Outcome], halves: Collection[int], allows: Constraint
+        self,
+        trial: int,
+        outcomes: Sequence[Outcome],
+        halves: Collection[int] = (0, 1),
+        allows: Constraint = _any_trials,
     ) -> None:
         """Shortlist a trial for the kept blend, and for the `halves` that did not prune it."""
         self.candidates[trial] = outcomes
@@ -83,20 +94,38 @@ class EnsembleSelector:
             if any(number in shortlist for shortlist in self._shortlists)
         }
 
-    def weights(self, allows: Constraint) -> Weights:
+    def weights(self, allows: Constraint = _any_trials) -> Weights:
         """Select the blend to keep."""
         return self._select(_ALL_ROWS, allows)[0]
 
-    def cross_fitted(self, allows: Constraint) -> list[Outputs]:
+    def useful_trials(self) -> set[int]:
+        """Find the trials that have weight in any of the three blends."""
+        return {trial for half in range(3) for trial in self._select(half, _any_trials)[0]}
+
+    def alone(self, trial: int, run: Prepared) -> Blend:
+        """Make a blend of just one trial."""
+        outcomes = self.candidates[trial]
+        outputs = [outcome.validation_outputs for outcome in outcomes if self._has_every_row]
+        return Blend({trial: 1.0}, {trial: run}, {trial: outcomes}, outputs)
+
+    @property
+    def _has_every_row(self) -> bool:
+        """Whether selection uses all the validation rows, and not a sample."""
+        return all(
+            len(fold.rows.positions) == len(self._prepared.validation_rows(member)[1])
+            for member, fold in enumerate(self._folds)
+        )
+
+    def cross_fitted(self, allows: Constraint = _any_trials) -> list[Outputs]:
         """Blend each fold's outputs, each row's by the weights that the other half selected.
 
         The list is empty if only a sample of the rows has outputs.
         """
-        sizes = [len(fold.rows.positions) for fold in self._folds]
-        if sizes != [len(self._prepared.validation_rows(fold)[1]) for fold in range(len(sizes))]:
+        if not self._has_every_row:
             return []
+        sizes = [len(fold.rows.positions) for fold in self._folds]
         both = _joined([self._blend(self._select(1 - half, allows)[0]) for half in (0, 1)])
-        order = np.arange(sum(sizes)) + sum(sizes) * _halves(self._folds).astype(np.intp)
+        order = np.arange(sum(sizes)) + sum(sizes) * (_blocks(self._folds) % 2).astype(np.intp)
         folds = np.split(order, list(accumulate(sizes))[:-1])
         return [[select(values, rows) for values in both] for rows in folds]
 
@@ -150,8 +179,35 @@ class EnsembleSelector:
 
 def losses_by_half(run: Prepared, fold: Fold, outputs: Outputs) -> list[float]:
     """Measure the loss of the outputs for a fold's rows, on each half of them."""
-    halves = (_Subset(run, [fold], half) for half in (0, 1))
+    halves = (_Subset(run, [fold], _blocks([fold]) % 2 == half) for half in (0, 1))
     return [rows.loss(rows.of(outputs)) for rows in halves]
+
+
+def is_better(
+    prepared: Prepared, cluster: Cluster, trial: Sequence[Outcome], other: Sequence[Outcome]
+) -> bool:
+    """Tell whether a trial's loss is below another's by over a standard error, across blocks."""
+    folds, both = _selection_folds(prepared, len(trial)), [_out_of_fold(trial), _out_of_fold(other)]
+    blocks = _blocks(folds)
+    subsets = (_Subset(prepared, folds, blocks == block) for block in np.unique(blocks))
+    gains = np.diff([[rows.loss(rows.of(outputs)) for outputs in both] for rows in subsets])
+    error = gains.std() / np.sqrt(max(len(gains) - 1, 1))
+    return cluster.broadcast(bool(gains.mean() > error))  # Processors may round apart.
+
+
+def with_selection_outputs(run: Prepared, member: int, outcome: Outcome) -> Outcome:
+    """Give a member's outcome the outputs for just the rows that selection uses."""
+    fold = selection_rows(run, member, outcome.validation_outputs)
+    if fold.outputs:
+        return outcome._replace(validation_outputs=fold.outputs[0])
+    tensors = run.model.members[member].tensors | trained_tensors(outcome, run.network)
+    net = Inference(run.objective.without_fused(run.network), tensors)
+    with thread_limit(1):  # Other batches could round apart.
+        return outcome._replace(validation_outputs=predict(net, fold.rows, run.objective))
+
+
+def _selection_folds(prepared: Prepared, members: int) -> list[Fold]:
+    return [selection_rows(prepared, member) for member in range(members)]
 
 
 def selection_rows(prepared: Prepared, member: int, outputs: Outputs = ()) -> Fold:
@@ -173,17 +229,17 @@ def _joined(parts: Sequence[Outputs]) -> list[Values]:
     return [concatenate(head) for head in zip(*parts, strict=True)]
 
 
-def _halves(folds: Sequence[Fold]) -> Array:
-    """Tell the half, 0 or 1, that each row of the folds belongs to."""
-    return np.concatenate([fold.blocks % 2 for fold in folds if fold.blocks is not None])
+def _blocks(folds: Sequence[Fold]) -> Array:
+    """Tell the block of each row of the folds. The even and the odd ones make the two halves."""
+    return np.concatenate([fold.blocks for fold in folds if fold.blocks is not None])
 
 
 class _Subset:
-    """One half of the rows of some folds, or all of them, with their targets."""
+    """The rows of some folds that a mask selects, with their targets."""
 
-    def __init__(self, prepared: Prepared, folds: Sequence[Fold], half: int) -> None:
+    def __init__(self, prepared: Prepared, folds: Sequence[Fold], mask: Array) -> None:
         self._objective = prepared.objective
-        self._chosen = np.flatnonzero((_halves(folds) == half) | (half == _ALL_ROWS))
+        self._chosen = np.flatnonzero(mask)
         positions = np.concatenate([fold.rows.positions for fold in folds])[self._chosen]
         self._targets = [head.select(positions) for head in folds[0].rows.examples.targets]
 

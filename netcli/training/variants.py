@@ -8,7 +8,7 @@ from netcli.arrays import as_written
 from netcli.engine.backbone import Backbone
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors, initial_tensors
-from netcli.errors import NetcliError
+from netcli.errors import NetcliError, Place, listed, quoted
 from netcli.layers.attention import Positions
 from netcli.layers.embedding import input_embeddings
 from netcli.model.build import Solution, solve
@@ -40,17 +40,21 @@ class Variants:
     It pickles, so that workers can set up trials themselves.
     """
 
-    def __init__(self, prepared: Prepared, backbone: Backbone) -> None:
+    def __init__(
+        self, prepared: Prepared, backbone: Backbone, overrides: Mapping[str, Any]
+    ) -> None:
+        """`overrides` are those of `TRIAL_SETTINGS` that hold whatever a variant's spec says."""
+        self._overrides = overrides
         cached = with_cached_features(prepared, backbone)
         self._backbone = None if cached is prepared else backbone
         # Workers need neither, and the function would not pickle.
         self.base = cached._replace(feature_cache={}, prepare_refit=None)
 
-    def continued(self, members: Sequence[Member], overrides: Mapping[str, Any]) -> Prepared:
+    def continued(self, members: Sequence[Member]) -> Prepared:
         """Set up members of one network to train from their weights, with their spec's settings."""
         spec, shared = members[0].spec, self.base.settings
         network = members[0].network.frozen(shared.freeze)
-        changes = {key: overrides.get(key, getattr(spec.training, key)) for key in TRIAL_SETTINGS}
+        changes = {key: getattr(spec.training, key) for key in TRIAL_SETTINGS} | {**self._overrides}
         section, rows = shared.section.replace(**changes), len(self.base.split.training_rows(0))
         return self.base._replace(
             model=replace(self.base.model, members=members),
@@ -98,7 +102,7 @@ class Variants:
             depths = zip(shared.depths, self._backbone.depths, strict=True)
             if any(depth < cached for depth, cached in depths):
                 raise NetcliError("these values change the frozen layers that all trials share.")
-        return self.continued(ensemble_of(solution.spec, solution.network), {})
+        return self.continued(ensemble_of(solution.spec, solution.network))
 
     def _after_backbone(self, network: Network) -> Network:
         return self._backbone.rest_of(network) if self._backbone else network
@@ -118,10 +122,12 @@ def with_cached_features(prepared: Prepared, backbone: Backbone) -> Prepared:
 
 def runs_of_model(prepared: Prepared, overrides: Mapping[str, Any]) -> dict[int, Prepared]:
     """Set up each network of the prepared model, in order, to train from its own weights."""
-    variants = Variants(prepared, shared_backbone(_frozen_members(prepared), frozen=True))
+    variants = Variants(
+        prepared, shared_backbone(_frozen_members(prepared), frozen=True), overrides
+    )
     first, *others = by_network(prepared.model.members).values()
     run = variants.base._replace(model=replace(prepared.model, members=first))
-    return dict(enumerate([run, *(variants.continued(members, overrides) for members in others)]))
+    return dict(enumerate([run, *map(variants.continued, others)]))
 
 
 def backbone_of_variants(prepared: Prepared, networks: Iterable[Network]) -> Backbone:
@@ -144,11 +150,34 @@ def _frozen_members(prepared: Prepared) -> list[Member]:
         ) from error
 
 
+def require_variable(spec: Spec, path: str, place: Place, verb: str) -> None:
+    """Refuse a path that bears on the data, its split or the loss, which all trials share."""
+    section, *steps = path.split(".")
+    if section in ("input", "output"):
+        options = (spec.inputs if section == "input" else spec.outputs)[0].options()
+        key = next((step for step in steps if step in options), None)
+        # With no key, the path goes from one input or output straight to one of its layers.
+        may_vary = key in ("layers", "ignore") if key else len(steps) > 1
+        may_vary |= steps[-2:] == ["pretrained", "lr_multiplier"]
+    elif section == "training":
+        may_vary = any(key in TRIAL_SETTINGS for key in steps[:1])
+    else:  # An unknown section is misspelt, as setting it will say.
+        may_vary = section in ("layers", "join") or section not in spec.options()
+    if not may_vary:
+        raise NetcliError(
+            f"{quoted(path)} cannot be {verb}, since all trials share the encoded rows, their "
+            "split and the loss that compares them. Vary layers, join, an input's ignore, or "
+            f"these keys of training: {listed(TRIAL_SETTINGS)}. To compare other values, use "
+            "netcli train --set.",
+            place,
+        )
+
+
 def solve_variant(model: Model, spec: Spec) -> Solution:
     """Solve the shapes of a variant of the model's spec, for the model's inputs and outputs."""
     pairs = zip(spec.outputs, model.heads, strict=True)
     outputs = [output.replace(shape=as_written(head.sizes)) for output, head in pairs]
-    sized = spec.with_parts(spec.inputs, outputs).replace(search=None)
+    sized = spec.with_parts(spec.inputs, outputs).without_choices()
     solution = solve(sized, model.signature, is_resolved=True)
     expected = _data_dependent_parts(model.spec)
     for description, value in _data_dependent_parts(solution.spec).items():

@@ -110,7 +110,7 @@ class RandomSearch(Trials, Stage):
         return self._variants_on(self.prepared)
 
     def _variants_on(self, data: Prepared) -> Variants:
-        return Variants(data, backbone_of_variants(data, self._extremes))
+        return Variants(data, backbone_of_variants(data, self._extremes), {})
 
     def runs_on(self, data: Prepared, trials: Collection[int]) -> Runs:
         variants = self._variants_on(data)
@@ -207,7 +207,9 @@ class RandomSearch(Trials, Stage):
             )
             for trial in weights
         }
-        return Blend(weights, runs, selector.candidates, outputs, _record(self._closed, weights))
+        return Blend(
+            weights, runs, selector.candidates, outputs, {"search": _record(self._closed, weights)}
+        )
 
     def _spec_of(self, trial: int) -> Spec:
         return self._space.spec_at(self._summary(trial).values)

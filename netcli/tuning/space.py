@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netcli.engine.network import Network
-from netcli.errors import NetcliError, Place, listed, quoted
+from netcli.errors import NetcliError, Place, quoted
 from netcli.model.model import Model
 from netcli.options import plain
 from netcli.pretrained.backbones import with_backbones, without_backbones
 from netcli.spec.paths import with_value
 from netcli.spec.sections import Search, Spec
-from netcli.training.variants import TRIAL_SETTINGS, IncompatibleVariantError, solve_variant
+from netcli.training.variants import IncompatibleVariantError, require_variable, solve_variant
 
 # One trial's values by name. What it leaves out stays as the spec has it.
 Point = dict[str, Any]
@@ -97,7 +97,7 @@ def written_space(spec: Spec, pinned: Collection[str]) -> Space:
 
     dimensions = {}
     for path, search in searches.items():
-        _require_searchable(spec, path, _place_of(search))
+        require_variable(spec, path, _place_of(search), "searched")
         dimensions[path] = Dimension(search, _takes_integers(spec, path, search))
     # A Latin hypercube: each dimension has one point in each eighth of its range.
     random, points = np.random.default_rng(0), [Point() for _ in range(_INITIAL_POINTS)]
@@ -140,25 +140,3 @@ def _takes_integers(spec: Spec, path: str, search: Search) -> bool:
     except NetcliError:
         return low.is_integer() and high.is_integer()
     return False
-
-
-def _require_searchable(spec: Spec, path: str, place: Place) -> None:
-    """Refuse a path that bears on the data, its split or the loss, which all trials share."""
-    section, *steps = path.split(".")
-    if section in ("input", "output"):
-        options = (spec.inputs if section == "input" else spec.outputs)[0].options()
-        key = next((step for step in steps if step in options), None)
-        # With no key, the path goes from one input or output straight to one of its layers.
-        is_searchable = key == "layers" if key else len(steps) > 1
-        is_searchable |= steps[-2:] == ["pretrained", "lr_multiplier"]
-    elif section == "training":
-        is_searchable = any(key in TRIAL_SETTINGS for key in steps[:1])
-    else:
-        is_searchable = section == "layers" or section not in spec.options()  # Then it is misspelt.
-    if not is_searchable:
-        raise NetcliError(
-            f"{quoted(path)} cannot be searched, since all trials share the encoded rows, their "
-            "split and the loss that compares them. Search layers, or these keys of training: "
-            f"{listed(TRIAL_SETTINGS)}. To compare other values, use netcli train --set.",
-            place,
-        )

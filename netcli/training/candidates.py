@@ -1,0 +1,255 @@
+"""Letting validation choose among a spec's candidates, and among its optional inputs.
+
+The stages of such a run:
+
+1. The linear candidate, or else the base, is trained with and without each optional input.
+2. The base and the linear candidates are trained, with the first members of the other nets.
+3. Each of those that the blend has a use for gets its other members.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from netcli.errors import NetcliError, Place, quoted
+from netcli.model.record import CandidateRecord, ChoiceRecord
+from netcli.notices import notify
+from netcli.optimization.optimizers import Lbfgs
+from netcli.pretrained.backbones import with_backbones, without_backbones
+from netcli.spec.paths import with_value
+from netcli.spec.sections import BASE_CANDIDATE, Spec
+from netcli.system.cluster import Cluster
+from netcli.training.blend import Blend, Runs
+from netcli.training.design import LinearLayout
+from netcli.training.loop import Outcome
+from netcli.training.prepare import SAVED_SETTINGS, Prepared
+from netcli.training.schedule import MemberTraining, RunStage, Trials
+from netcli.training.selection import EnsembleSelector, is_better, with_selection_outputs
+from netcli.training.variants import (
+    TRIAL_SETTINGS,
+    Variants,
+    backbone_of_variants,
+    require_variable,
+    solve_variant,
+)
+
+_FIRST_MEMBERS = 0.3  # The share of a net's members by which it is kept or dropped.
+
+
+def candidate_specs(spec: Spec) -> dict[str, Spec]:
+    """Make the spec of each candidate, by its name. The first is the base: the spec as written."""
+    place, base = spec.place("candidates") or Place("spec"), spec.replace(candidates=None)
+    specs = {BASE_CANDIDATE: base}
+    for name, changes in (spec.candidates or {}).items():
+        if changes is None:
+            continue
+        changed = without_backbones(base)  # So that positions count as they do in its file.
+        with _blaming(name):
+            for path, value in changes.items():
+                require_variable(base, path, place, "changed")
+                changed = with_value(changed, path, value, place)
+        specs[name] = with_backbones(changed)
+    return specs
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    """Name the candidate in any error that the block raises, unless it is the base."""
+    try:
+        yield
+    except NetcliError as error:
+        if name == BASE_CANDIDATE:
+            raise
+        message = f"in the candidate {quoted(name)}, {error.message}"
+        fix = f"To train without it, add --set candidates.{name}=null."
+        raise NetcliError(f"{message} {fix}", error.place) from error
+
+
+def is_linear(spec: Spec) -> bool:
+    """Tell whether a spec is a linear model, fitted to convergence."""
+    return isinstance(spec.training.optimizer, Lbfgs)
+
+
+def without_inputs(spec: Spec, positions: Collection[int]) -> Spec:
+    """Return a copy of the spec that ignores these inputs too."""
+    inputs = [x.replace(ignore=True) if i in positions else x for i, x in enumerate(spec.inputs)]
+    return spec.with_parts(inputs, spec.outputs) if positions else spec
+
+
+class CandidateTrials(Trials):
+    """A trial for each of a spec's candidates, weighted by ensemble selection."""
+
+    def __init__(
+        self, prepared: Prepared, cluster: Cluster, spec: Spec, overrides: Mapping[str, Any]
+    ) -> None:
+        """`overrides` are training settings for all the candidates."""
+        self._overrides = {key: overrides[key] for key in TRIAL_SETTINGS if key in overrides}
+        self._optional = [index for index, input in enumerate(spec.inputs) if input.optional]
+        options = {"candidates": list(map(str, (spec.candidates or {}).items()))}
+        options |= {"optional": list(map(str, self._optional)), "overridden": [*self._overrides]}
+        super().__init__(prepared, cluster, options)
+        # The columns that split and weigh the rows are saved with the model.
+        saved = prepared.model.spec.training
+        section = spec.training.replace(**{key: getattr(saved, key) for key in SAVED_SETTINGS})
+        named = candidate_specs(spec.replace(training=section))
+        self.names, self.specs = list(named), list(named.values())
+        self.networks = []
+        for name, candidate in named.items():
+            with _blaming(name):
+                self.networks.append(solve_variant(prepared.model, candidate).network)
+        self.linear = next((trial for trial, x in enumerate(self.specs) if is_linear(x)), None)
+        self.left_out: list[int] = []  # The optional inputs that did not help.
+        self._runs: Runs = {}
+        self._outcomes: dict[int, list[Outcome]] = {}  # Of the members trained so far.
+        self._states: dict[int, str] = {}  # Of the candidates that were given up.
+
+    @cached_property
+    def _variants(self) -> Variants:
+        return self._variants_on(self.prepared)
+
+    def _variants_on(self, data: Prepared) -> Variants:
+        return Variants(data, backbone_of_variants(data, self.networks), self._overrides)
+
+    def spec_of(self, trial: int) -> Spec:
+        """Return a candidate's spec without the inputs that were left out, if it reads others."""
+        spec = self.specs[trial]
+        reads_others = set(spec.read_inputs) - set(self.left_out)
+        return without_inputs(spec, self.left_out) if reads_others else spec
+
+    def runs_on(self, data: Prepared, trials: Collection[int]) -> Runs:
+        variants = self._variants if data is self.prepared else self._variants_on(data)
+        runs = {}
+        for trial in trials:
+            with _blaming(self.names[trial]):
+                runs[trial] = run = variants.initialized(self.spec_of(trial))
+                if run.is_linear:  # Making its layout refuses a net that is not linear.
+                    LinearLayout(run.objective.without_fused(run.network))
+        return runs
+
+    def train(self, run: RunStage) -> bool:
+        if not self.choose_inputs(run):
+            return False
+        count = self.prepared.model.spec.ensemble
+        first = math.ceil(_FIRST_MEMBERS * count)
+        trials = [trial for trial in range(len(self.specs)) if trial not in self._outcomes]
+        nets = [trial for trial in trials if not is_linear(self.specs[trial])]
+        on_trial = [trial for trial in nets if trial and first < count]
+        self._runs |= self.runs_on(self.prepared, trials)
+        # A lone net has every thread to itself only in a stage of its own.
+        if len(nets) * count == 1 and (linear := [x for x in trials if x not in nets]):
+            if not self._train(run, "linear", "Linear model", dict.fromkeys(linear, range(count))):
+                return False
+            trials = nets
+        members = {trial: range(first if trial in on_trial else count) for trial in trials}
+        if not self._train(run, "trials", "", members):
+            return False
+        if not (on_trial := [trial for trial in on_trial if trial in self._outcomes]):
+            return True
+        useful = self._selector(first).useful_trials()
+        self._states |= {trial: "dropped" for trial in on_trial if trial not in useful}
+        members = {trial: range(first, count) for trial in on_trial if trial in useful}
+        return self._train(run, "other members", "Other candidates", members)
+
+    def choose_inputs(self, run: RunStage) -> bool:
+        """Leave out each optional input, from the last, unless that is worse than chance allows.
+
+        Return False if the run was stopped.
+        """
+        judge, members = self.linear or 0, range(self.prepared.model.spec.ensemble)
+        spec, label = self.specs[judge], "Choosing inputs"
+        if not (inputs := [index for index in self._optional if index in spec.read_inputs]):
+            return True
+        self._runs |= self.runs_on(self.prepared, [judge])
+        if not self._train(run, "every input", label, {judge: members}):
+            return False
+        for index in reversed(inputs if judge in self._outcomes else []):
+            if len(spec.read_inputs) - len(self.left_out) == 1:
+                break
+            without = self._variants.initialized(without_inputs(spec, [*self.left_out, index]))
+            stage = self._stage({judge: without}, label, {judge: members})
+            if not run(stage, f"without input {index}"):
+                return False
+            outcomes = self._outcomes_of(stage).get(judge)
+            if outcomes and not is_better(
+                self.prepared, self.cluster, self._outcomes[judge], outcomes
+            ):
+                self.left_out.append(index)
+                self._runs[judge], self._outcomes[judge] = without, outcomes
+        return True
+
+    def _stage(self, runs: Runs, label: str, members: Mapping[int, range]) -> MemberTraining:
+        """Make a stage in which only the base may not diverge."""
+        others = range(1, len(self.specs))
+        stage = MemberTraining(runs, self.cluster, members, label=label, optional=others)
+        # Under MPI, ranks would share a lone member's batches, which an ensemble's never are.
+        is_ensemble = self.prepared.model.spec.ensemble > 1
+        stage.may_share_batches = not (is_ensemble or self.is_search)
+        return stage
+
+    def _train(self, run: RunStage, name: str, label: str, members: Mapping[int, range]) -> bool:
+        """Train these members of some candidates in one stage, and add their outcomes."""
+        if not members:
+            return True
+        stage = self._stage({trial: self._runs[trial] for trial in members}, label, members)
+        is_finished = run(stage, name)
+        for trial, outcomes in self._outcomes_of(stage, members).items():
+            self._outcomes[trial] = self._outcomes.get(trial, []) + outcomes
+        for trial in stage.errors:
+            notify(f"the candidate {quoted(self.names[trial])} diverged, so it is left out.")
+            self._states[trial] = "diverged"
+            self._outcomes.pop(trial, None)
+        return is_finished
+
+    def _outcomes_of(
+        self, stage: MemberTraining, members: Mapping[int, range] | None = None
+    ) -> dict[int, list[Outcome]]:
+        """Collect a stage's outcomes, with the outputs that selection needs."""
+        return {
+            trial: [
+                with_selection_outputs(stage.runs[trial], member, outcome)
+                for member, outcome in enumerate(outcomes, members[trial].start if members else 0)
+            ]
+            for trial, outcomes in stage.outcomes.items()
+        }
+
+    def _selector(self, members: int) -> EnsembleSelector:
+        """Make a selector among the candidates that have this many members, by those alone."""
+        selector = EnsembleSelector(self.prepared, self.cluster, members)
+        for trial, outcomes in sorted(self._outcomes.items()):
+            if len(outcomes) >= members:
+                selector.add(trial, outcomes[:members])
+        return selector
+
+    def select(self) -> Blend:
+        selector = self._selector(self.prepared.model.spec.ensemble)
+        weights = dict(sorted(selector.weights().items()))
+        candidates = []
+        for trial, name in enumerate(self.names):
+            outcomes = selector.candidates.get(trial)
+            candidates.append(
+                CandidateRecord(
+                    name=name,
+                    state=self._states.get(trial, "done" if outcomes else "unfinished"),
+                    loss=selector.loss(outcomes) if outcomes else None,
+                    weight=weights.get(trial, 0),
+                )
+            )
+        record: ChoiceRecord = {"candidates": candidates} if len(candidates) > 1 else {}
+        linear = self.linear if self.linear in selector.candidates else None
+        return Blend(
+            weights,
+            self._runs,
+            self._outcomes,
+            selector.cross_fitted(),
+            record | self.input_record,
+            None if linear is None else selector.alone(linear, self._runs[linear]),
+        )
+
+    @property
+    def input_record(self) -> ChoiceRecord:
+        """The names of the optional inputs that were left out, if any input is optional."""
+        inputs = self.prepared.model.spec.inputs
+        names = [inputs[i].name or ", ".join(inputs[i].column_names) for i in sorted(self.left_out)]
+        return {"left_out": names} if self._optional else {}
