@@ -21,6 +21,7 @@ from netcli.forecasting.encoder import (
     MOST_LABELS,
     WindowEncoder,
     choose_fourier_periods,
+    choose_recent,
     find_season,
     with_history,
 )
@@ -34,7 +35,6 @@ from netcli.spec.sections import Series
 from netcli.training.dataset import Data
 
 _HOUR_NAME = re.compile(r"(?i)h(ou)?r?s?|hour.*|time.*|clock|stunde|(uhr)?zeit|heure|h?ora")
-_MAX_RECENT_VALUES, _MAX_RECENT_CHANNELS = 400, 40
 # What training may cost, in values of windows: in one epoch, and in all.
 _EPOCH_VALUES, _RUN_VALUES = 2**28, 2**30
 _MIN_WINDOWS, _MIN_EPOCHS, _MAX_EPOCHS = 20_000, 3, 20
@@ -234,6 +234,9 @@ def _series_keys(encoder: WindowEncoder, table: SeriesTable, most: int | None) -
         "known": Commented(series.known_ahead, "`run` needs future rows that give these"),
         "holidays": Commented(series.holidays, "they and the days around them are known inputs"),
         "season": Commented(encoder.season, "for the seasonal naive forecast, and MASE"),
+        "blend": Commented(
+            ["smoothing", "seasonal_naive"], "a backtest weighs them against the net"
+        ),
         "max_windows": Commented(most, "a sample of them, to train quickly"),
     }
     return {key: entry for key, entry in keys.items() if entry.value}
@@ -271,8 +274,7 @@ def _write_inputs(
 
 def _layers(encoder: WindowEncoder, past: int) -> Iterator[str]:
     """Yield the `layers` section's lines. `past` counts the channels that end at the origin."""
-    recent = min(encoder.history, max(encoder.series.horizon, 8) * 2, _MAX_RECENT_VALUES // past)
-    leads = f"recent: {recent}, " * (1 < past <= _MAX_RECENT_CHANNELS)
+    leads = f"recent: {recent}, " if (recent := choose_recent(encoder, past)) else ""
     yield "layers:"
     yield "  - type: parallel"
     yield "    join: sum"

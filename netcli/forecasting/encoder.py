@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from netcli.features.feature import Feature
 from netcli.features.numbers import Number
 from netcli.features.plain import Plain
 from netcli.features.statistics import Statistics
+from netcli.forecasting.calendar import Calendar, fit_calendar
+from netcli.forecasting.smoothing import Smoothing, steps_to_smooth
 from netcli.forecasting.table import Grid, SeriesTable, relative_to_level
 from netcli.forecasting.times import Step
 from netcli.model.signature import Signature
@@ -30,6 +32,7 @@ PRIOR_CHANGES = 5  # The prior on how far a series moves counts as this many obs
 MOST_LABELS = 32
 _SHORT_HISTORY, _LONG_HISTORY = 48, 512
 _LONG_PERIOD = 200
+_MAX_LAGGED_VALUES, _MAX_LAGGED_CHANNELS = 400, 40
 _MAX_SEASON, _CELLS_SEARCHED = 400, 50_000
 _DIP_RATIO = 0.8  # A season's naive error is below this share of that at some shorter lag.
 
@@ -56,6 +59,7 @@ class WindowEncoder(Encoder):
         ]
         facts += [f"for each {listed(series.groups)}"] * bool(series.groups)
         facts += [f"given {listed(series.known_ahead)}"] * bool(series.known_ahead)
+        facts += [f"with the holidays of {series.holidays}"] * bool(series.holidays)
         return ", ".join(facts)
 
     @property
@@ -88,6 +92,24 @@ class WindowEncoder(Encoder):
         a series with rare peaks depends on how many of them the window happens to hold.
         """
         return list(self.state.get("by_median", ()))
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """The shares of the net and of the forecasts beside it, of which none is 0."""
+        return dict(self.state["blend"]["weights"]) if "blend" in self.state else {"net": 1.0}
+
+    @property
+    def reach(self) -> int:
+        """The past steps that the forecasts beside the net read."""
+        return int(max(self.history, self.season, self.state["smoothed_steps"]))
+
+    @cached_property
+    def smoothing(self) -> Smoothing:
+        return Smoothing(self.state["smoothed_steps"], self.series.horizon, self.season)
+
+    @cached_property
+    def calendar(self) -> Calendar | None:
+        return Calendar(**self.state["calendar"]) if "calendar" in self.state else None
 
     @property
     def ramp(self) -> Array:
@@ -204,6 +226,12 @@ def choose_history(step: Step, season: int, horizon: int, lengths: Array) -> int
     return history - history % season if history > 2 * season else history
 
 
+def choose_recent(encoder: WindowEncoder, past: int) -> int:
+    """Choose how many lags of the `past` channels to regress on, in case one leads a target."""
+    steps = min(encoder.history, max(encoder.series.horizon, 8) * 2, _MAX_LAGGED_VALUES // past)
+    return steps * (1 < past <= _MAX_LAGGED_CHANNELS)
+
+
 def choose_fourier_periods(step: Step, grid: Grid, history: int) -> list[float]:
     """Choose Fourier terms for the calendar cycles that the windows' targets go through."""
     share = min(history / max((grid.lasts - grid.firsts).max(), 1), 0.5)
@@ -233,12 +261,14 @@ def fit_encoder(
     training_targets = np.full_like(grid.targets, np.nan)
     training_targets[grid.cells[rows]] = grid.targets[grid.cells[rows]]
     past = [_with_row_shape(feature) for feature in inputs if not encoder.is_known(feature)]
+    known = [_with_row_shape(feature) for feature in inputs if encoder.is_known(feature)]
     with listening(lambda _: None):  # Encoding every row will give the notices.
         values = encoded_rows(past, table, ColumnNotices(table.source.name), rows)[rows]
+        ahead = grid.scatter(encoded_rows(known, table, ColumnNotices(table.source.name), rows))
     is_same = np.diff(table.groups[rows]) == 0
     season = encoder.season if encoder.season < encoder.history else 1
     has_known = bool(encoder.series.known_ahead)
-    state = {
+    state: dict[str, Any] = {
         "step": list(table.step),
         "order": table.times.order,
         "waves": choose_fourier_periods(table.step, grid, encoder.history),
@@ -250,6 +280,11 @@ def fit_encoder(
         "by_median": _targets_with_peaks(table, training_targets[grid.cells]) if has_known else [],
         "swings": _typical_changes(grid, np.unique(grid.cells[rows]), season),
     }
+    if calendar := fit_calendar(grid, table.step, training_targets, ahead, encoder.series.holidays):
+        state["calendar"] = asdict(calendar)
+    if encoder.series.blend:
+        longest = int((grid.lasts - grid.firsts).max()) + 1
+        state["smoothed_steps"] = min(steps_to_smooth(encoder.season), longest)
     bare = [replace(feature, encoder=feature.encoder.replace(state={})) for feature in inputs]
     return encoder.replace(inputs=bare, state=state)
 

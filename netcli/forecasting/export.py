@@ -1,10 +1,14 @@
 """Building a series' window in an ONNX graph, from an input for each column."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
+from netcli.data.dates import HOUR
 from netcli.export.encoders import encoded
 from netcli.features.feature import Feature
 from netcli.features.numbers import Number
+from netcli.forecasting.calendar import MIN_GAIN
 from netcli.forecasting.encoder import PRIOR_CHANGES, WindowEncoder, encoder_of
 from netcli.forecasting.reading import head_of
 from netcli.forecasting.windows import imputation_sources
@@ -22,30 +26,45 @@ def window_inputs(graph: Graph, signature: Signature) -> list[GraphBatch]:
     """
     encoder, head = encoder_of(signature), head_of(signature)
     history, horizon, count = encoder.history, head.horizon, len(head.targets)
-    meaning = f"The last {history} steps, oldest first, with NaN for a missing value or step."
-    ports = (Port(name, "float64", (history,), meaning, {}) for name in head.targets)
-    targets = graph.join([graph.input(port).unsqueeze(2) for port in ports], 2)
+    reach = encoder.reach if encoder.weights.keys() - {"net"} else history
+    meaning = f"The last {reach} steps, oldest first, with NaN for a missing value or step."
+    ports = (Port(name, "float64", (reach,), meaning, {}) for name in head.targets)
+    given = graph.join([graph.input(port).unsqueeze(2) for port in ports], 2)
     for sentinel in head.decoder.missing_values:
-        targets = targets.op("Equal", np.float64(sentinel)).op("Where", _MISSING, targets)
+        given = given.op("Equal", np.float64(sentinel)).op("Where", _MISSING, given)
+    others = [_steps(graph, f, reach) for f in encoder.covariates if not encoder.is_known(f)]
+    known = [_steps(graph, f, reach + horizon) for f in encoder.covariates if encoder.is_known(f)]
+    usual = given
+    gains, shifts = (graph.op("Identity", np.full((horizon, 1), x)) for x in (1.0, 0.0))
+    if (waves := encoder.state["waves"]) or encoder.calendar:
+        meaning = "Of each step, past and then future: the seconds since 1970 on the local clock."
+        times = graph.input(
+            Port(encoder.series.times[0], "float64", (reach + horizon,), meaning, {})
+        )
+    if encoder.calendar:
+        (gain, gains), (shift, shifts) = (
+            (_slice(x, 0, reach), _slice(x, reach)) for x in _calendar_effects(times, encoder)
+        )
+        usual = gain.op("Less", np.float64(MIN_GAIN)).op("Where", _MISSING, (given - shift) / gain)
+
+    start = reach - history
+    targets = _slice(usual, start)
     past, rest = targets, []
-    if others := [item for item in encoder.covariates if not encoder.is_known(item)]:
-        values = graph.join([_steps(graph, item, history) for item in others], 2)
+    if others:
+        values = _slice(graph.join(others, 2), start)
         is_fixed = np.array(encoder.state["fixed"], bool)
-        has_row = _mean(_is_given(targets), 2).op("Greater", _ZERO)
+        has_row = _mean(_is_given(_slice(given, start)), 2).op("Greater", _ZERO)
         varying = values.op("Gather", np.flatnonzero(~is_fixed), axis=2).cast(np.float64)
         past = graph.join([targets, has_row.op("Where", varying, _MISSING)], 2)
         at_origin = values.op("Gather", [history - 1] * (history + horizon), axis=1)
         rest.append(at_origin.op("Gather", np.flatnonzero(is_fixed), axis=2))
-    rest += [_steps(graph, f, history + horizon) for f in encoder.covariates if encoder.is_known(f)]
-    if waves := encoder.state["waves"]:
-        meaning = "Of each step, past and then future: the seconds since 1970 on the local clock."
-        port = Port(encoder.series.times[0], "float64", (history + horizon,), meaning, {})
-        turns = graph.input(port).unsqueeze(2) / np.array(waves, float)
+    rest += [_slice(values, start) for values in known]
+    if waves:
+        turns = _slice(times, start).unsqueeze(2) / np.array(waves, float)
         angles = ((turns - turns.op("Floor")) * np.float64(2 * np.pi)).cast(np.float32)
         rest += [angles.op("Sin"), angles.op("Cos")]
 
-    for sources in imputation_sources(history, encoder.state["fill_period"]):
-        past = past.op("IsNaN").op("Where", past.op("Gather", sources, axis=1), past)
+    past = _filled(past, history, encoder.state["fill_period"])
     last = past.op("Gather", [history - 1], axis=1)
     level = _mean(past - last, 1)
     values = past - last - level
@@ -63,10 +82,12 @@ def window_inputs(graph: Graph, signature: Signature) -> list[GraphBatch]:
     level, scale, deviation = (
         item.op("Slice", [0], [count], [2]) for item in (last + level, scale, deviation)
     )
+    share = np.float64(encoder.weights.get("net", 0))
+    blended = sum(_other_forecasts(usual, known, scale, encoder), level * share)
     statistics = [
-        level,
-        scale,
-        _change(targets, level, deviation, encoder),
+        scale * share * gains,
+        blended * gains + shifts,
+        _change(targets, level, deviation, encoder) * gains.op("Max", np.float64(1)),
         _floor(targets, encoder),
     ]
     x = x.finite("a number is infinite or too large")
@@ -74,6 +95,61 @@ def window_inputs(graph: Graph, signature: Signature) -> list[GraphBatch]:
         GraphBatch(x, signature.features[0].sizes),
         *(GraphBatch(part, (1, count)) for part in statistics),
     ]
+
+
+def _slice(x: Value, start: int, stop: int = 2**31) -> Value:
+    """Take some steps of [batch, steps, ...]."""
+    return x.op("Slice", [start], [stop], [1])
+
+
+def _filled(x: Value, steps: int, period: int) -> Value:
+    """Impute the missing values of [batch, steps, channels], as `fill` does."""
+    for sources in imputation_sources(steps, period):
+        x = x.op("IsNaN").op("Where", x.op("Gather", sources, axis=1), x)
+    return x
+
+
+def _calendar_effects(times: Value, encoder: WindowEncoder) -> list[Value]:
+    """Look up each step's gain and shift, as `Calendar.adjustments` does."""
+    calendar = encoder.calendar
+    assert calendar
+    # Beyond these, no step holds any of the calendar's days.
+    days = np.arange(calendar.days[0] - 366, calendar.days[1] + 367)
+    table, kinds = calendar.by_day(days, encoder.step)
+    hours = (times / np.float64(HOUR)).op("Floor").cast(np.int64) - 24 * days[0]
+    positions = (hours / 24).op("Clip", 0, len(days) - 1)
+    rows = times.graph.op("Gather", kinds * table.shape[1], positions)
+    rows += hours.op("Mod", table.shape[1])
+    return [
+        times.graph.op("Gather", part.reshape(-1, table.shape[2]), rows)
+        for part in calendar.gains_and_shifts(table)
+    ]
+
+
+def _other_forecasts(
+    values: Value, known: Sequence[Value], scale: Value, encoder: WindowEncoder
+) -> Iterator[Value]:
+    """Yield the forecasts beside the net, each times its share, as `Channels.blended` sums them."""
+    weights, horizon, season = encoder.weights, encoder.series.horizon, encoder.season
+    if not weights.keys() - {"net"}:
+        return
+    reach, steps = encoder.reach, encoder.state["smoothed_steps"]
+    if effects := encoder.state["blend"].get("effects"):
+        columns = values.graph.join(known, 2).cast(np.float64)
+        marked = columns.op("MatMul", np.transpose(effects)) * scale
+        values -= _slice(marked, 0, reach)
+        yield _slice(marked, reach) * np.float64(1 - weights.get("net", 0))
+    if share := weights.get("seasonal_naive"):
+        last_season = reach - season + np.arange(horizon) % season
+        yield _filled(values, reach, season).op("Gather", last_season, axis=1) * np.float64(share)
+    if share := weights.get("smoothing"):
+        filled, is_given = (
+            _slice(x, reach - steps).transpose(0, 2, 1).op("Reshape", [-1, steps])
+            for x in (_filled(values, reach, encoder.state["fill_period"]), _is_given(values))
+        )
+        is_used = is_given.op("CumSum", 1).op("Min", np.float64(1))
+        found = encoder.smoothing.to_onnx(filled, is_used) * np.float64(share)
+        yield found.op("Reshape", [-1, len(encoder.floors), horizon]).transpose(0, 2, 1)
 
 
 def _steps(graph: Graph, feature: Feature, steps: int) -> Value:

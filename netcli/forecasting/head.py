@@ -1,6 +1,5 @@
 """The output of a forecasting net: the next steps of a series, scored against naive forecasts."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,16 +32,17 @@ _PRIOR_WINDOWS = 3  # Each step's mean error is shrunk towards that of all steps
 
 
 class WindowStatistics(NamedTuple):
-    """The statistics of a window's history that denormalise its forecast.
+    """What turns a net's outputs for some windows into forecasts: `output * factor + offset`.
 
-    Each has the shape [windows, 1, targets]. A forecast is `output * scale + level`, and the level
-    is NaN for a target that has no history.
+    The first three have the shape [windows, 1, targets], and the rest [windows, horizon, targets].
     """
 
-    level: Array
+    level: Array  # The history's mean, or NaN for a target that has no history.
     scale: Array
-    change: Array  # How far values move from one step or season to the next. Intervals follow it.
     floor: Array  # 0 for a target that is never negative, or else minus infinity.
+    factor: Array  # The scale, times the net's share of the blend and the calendar's gain.
+    offset: Array  # The level, with the rest of the blend and of the calendar's effects.
+    change: Array  # How far values move from one step or season to the next. Intervals follow it.
 
 
 class WindowTargets(NamedTuple):
@@ -57,26 +57,26 @@ class WindowTargets(NamedTuple):
 
     def packed(self) -> Array:
         """Concatenate the fields into one array, along the axis of the steps."""
-        return np.concatenate([*self.statistics, *self[1:]], axis=1)
+        return np.concatenate([*self.statistics[:3], *self[1:], *self.statistics[3:]], axis=1)
 
     @classmethod
     def unpacked(cls, targets: Values) -> Self:
         """Split an array that `packed` made back into its fields."""
-        *singles, rest = np.split(steps_of(targets), range(1, 8), axis=1)
-        return cls(WindowStatistics(*singles[:4]), *singles[4:], *np.split(rest, 2, axis=1))
+        *singles, rest = np.split(steps_of(targets), range(1, 7), axis=1)
+        parts = [*singles, *np.split(rest, 5, axis=1)]
+        return cls(WindowStatistics(*parts[:3], *parts[8:]), *parts[3:8])
 
     def normalized(self) -> tuple[Array, Array]:
         """Return the factors that turn outputs into the loss's units, and the targets in those."""
-        weights = np.nan_to_num(self.statistics.scale / self.unit)
-        return weights, (self.actual - self.statistics.level) / self.unit
+        weights = np.nan_to_num(self.statistics.factor / self.unit)
+        return weights, (self.actual - self.statistics.offset) / self.unit
 
 
 def _denormalised(outputs: Array, statistics: WindowStatistics, minimum: float | None) -> Array:
     """Turn a net's outputs into [windows, horizon, targets] forecasts in the targets' units."""
-    windows, _, targets = statistics.level.shape
-    steps = outputs.reshape(windows, math.prod(outputs.shape[1:]) // targets, targets)
+    steps = outputs.reshape(statistics.offset.shape)
     floor = statistics.floor if minimum is None else minimum
-    return np.asarray(np.maximum(steps * statistics.scale + statistics.level, floor))
+    return np.asarray(np.maximum(steps * statistics.factor + statistics.offset, floor))
 
 
 class ForecastCriterion(Criterion):
@@ -236,10 +236,10 @@ class ForecastHead(Regressor):
         self, predictions: "GraphBatch", inputs: "Sequence[GraphBatch]"
     ) -> "Iterator[tuple[Port, Value]]":
         """Add the forecast to a graph whose `inputs` are the window and then its statistics."""
-        level, scale, change, least = (batch.x for batch in inputs[1:])
+        factor, offset, change, least = (batch.x for batch in inputs[1:])
         floor = least if self.decoder.minimum is None else np.float64(self.decoder.minimum)
         table = predictions.shaped((self.horizon, len(self.targets)))
-        x = (table.x.cast(np.float64) * scale + level).op("Max", floor)
+        x = (table.x.cast(np.float64) * factor + offset).op("Max", floor)
         meaning = "The forecast for each step, in the target's units"
         bounds = self._intervals.bounds_to_onnx(x, change, floor)
         return self._ports(table._replace(x=x), meaning, bounds)

@@ -6,12 +6,13 @@ estimate them. Cross-validation over blocks of time chooses the shrinkage.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from netcli import progress
 from netcli.arrays import Array, sample_rows
+from netcli.forecasting.encoder import choose_recent
 from netcli.forecasting.windows import Channels, Windows, fill
 from netcli.system import machine
 
@@ -19,6 +20,8 @@ _FOLDS = 4
 _ROUNDS = 2
 _MAX_VALUES, _VALUES_AT_ONCE = 2**28, 2**21
 _MIN_WINDOWS, _MAX_WINDOWS = 2000, 200_000
+_AMPLE_FORECASTS = 20_000  # Windows times targets. More than this are used only if they are cheap.
+_VIEWS = 12  # The effects are fitted to about this many of the windows that forecast each step.
 _SHRINKAGES = (30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.02)
 _AVERAGING_TOLERANCE = 1.01  # Shrinkages whose errors are this close to the best are averaged.
 _PENALTIES = (1e9, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-5)
@@ -40,12 +43,28 @@ class _Chunk(NamedTuple):
 
 def fit_autoregression(windows: Windows, rows: Array, recent: int) -> dict[str, Array]:
     """Fit the layer's tensors, alternating between the covariates' effects and the weights."""
-    regression = _Regression(windows, rows)
-    for _ in range(_ROUNDS):
-        regression.fit_effects()
-        regression.fit_weight()
+    regression = _Regression(windows, rows).fit(_ROUNDS)
     tensors = {"weight": regression.weight, "effects": regression.effects}
     return tensors | ({"recent_weight": regression.recent_weight(recent)} if recent else {})
+
+
+def known_effects(windows: Windows) -> Array:
+    """Fit the effects of the known columns, as [targets, their channels]."""
+    return _Regression(windows, np.arange(len(windows))).fit(_ROUNDS).known_effects
+
+
+def backtest_regression(training: Windows, test: Windows) -> tuple[Array, Array | None]:
+    """Fit to some windows, and give the errors for others, and any effects of known columns.
+
+    The errors are [windows, horizon, targets], in the units of the loss.
+    """
+    channels = training.channels
+    has_known = bool(channels.known.shape[1])
+    regression = _Regression(training, np.arange(len(training))).fit(_ROUNDS if has_known else 1)
+    # Other targets seldom lead, and their lags would take most of the time.
+    has_covariates = len(channels.past) > training.units.shape[1]
+    recent = choose_recent(channels.encoder, len(channels.past)) * has_covariates
+    return regression.errors(test, recent), regression.known_effects if has_known else None
 
 
 def _fitted_channels(channels: Channels, origins: Array) -> Array:
@@ -73,24 +92,58 @@ class _Regression:
         self.weight = np.zeros((channels.grid.horizon, self._history), np.float32)
         self.effects = np.zeros((windows.units.shape[1], channels.width), np.float32)
         # The folds are stretches of time, from a sample of the windows if they are many.
-        most = np.clip(_MAX_VALUES * len(windows) // windows.size, _MIN_WINDOWS, _MAX_WINDOWS)
-        rows = rows[sample_rows(len(rows), int(most))]
+        affordable = _MAX_VALUES * len(windows) // windows.size
+        most = min(affordable, max(affordable // 8, _AMPLE_FORECASTS // len(self.effects)))
+        count = len(rows)
+        rows = rows[sample_rows(count, int(np.clip(most, _MIN_WINDOWS, _MAX_WINDOWS)))]
+        views = channels.grid.horizon * len(rows) // count
+        self._stride = max(min(views // _VIEWS, len(rows) * len(self.effects) // _MIN_WINDOWS), 1)
         times = channels.grid.times.values[windows.origins[rows]]
         self._folds = np.array_split(rows[times.argsort(kind="stable")], _FOLDS)
 
-    def _chunks(self) -> Iterator[_Chunk]:
-        """Yield the sampled windows fold by fold, in bounded memory."""
-        windows = self._windows
-        size = max(_VALUES_AT_ONCE * len(windows) // windows.size, 1)
+    def fit(self, rounds: int) -> Self:
+        for _ in range(rounds):
+            self.fit_effects()
+            self.fit_weight()
+        return self
+
+    @property
+    def known_effects(self) -> Array:
+        channels = self._windows.channels
+        return self.effects[:, channels.first_ahead :][:, : channels.known.shape[1]]
+
+    def _chunks(self, stride: int = 1) -> Iterator[_Chunk]:
+        """Yield the sampled windows fold by fold, or one in `stride` of them."""
         for fold, rows in enumerate(self._folds):
-            for part in (rows[start : start + size] for start in range(0, len(rows), size)):
-                progress.observer().reading("Fitting the linear forecast", None)
-                inputs, normalized = windows[part], windows.targets(part).normalized()
-                factors, wanted = (array.mT.astype(np.float32) for array in normalized)
-                before = inputs[:, : self._history, : len(self.effects)].mT * factors
-                window = np.concatenate([before, wanted], axis=-1)
-                values = fill(window, self._encoder.state["fill_period"])
-                yield _Chunk(fold, inputs, values, factors, ~np.isnan(wanted))
+            yield from self._cut(
+                self._windows, rows[sample_rows(len(rows), -(-len(rows) // stride))], fold
+            )
+
+    def _cut(self, windows: Windows, rows: Array, fold: int) -> Iterator[_Chunk]:
+        """Yield some windows in bounded memory."""
+        size = max(_VALUES_AT_ONCE * len(windows) // windows.size, 1)
+        for part in (rows[start : start + size] for start in range(0, len(rows), size)):
+            progress.observer().reading("Fitting the linear forecast", None)
+            inputs, (_, scale, actual) = windows[part], windows.normalization(part)
+            units = windows.units[part, None]
+            factors = np.nan_to_num(scale / units).mT.astype(np.float32)
+            wanted = (actual / units).mT.astype(np.float32)
+            before = inputs[:, : self._history, : len(self.effects)].mT * factors
+            window = np.concatenate([before, wanted], axis=-1)
+            values = fill(window, self._encoder.state["fill_period"])
+            yield _Chunk(fold, inputs, values, factors, ~np.isnan(wanted))
+
+    def errors(self, windows: Windows, recent: int) -> Array:
+        """Compute the errors of the forecasts for other windows, with `recent` lags."""
+        errors, lagged = [], self.recent_weight(recent) if recent else None
+        for chunk in self._cut(windows, np.arange(len(windows)), 0):
+            residuals = self._residuals(self._without_effects(chunk))
+            if lagged is not None:
+                lags = chunk.inputs[:, self._history - recent : self._history]
+                found = lags.reshape(len(lags), -1) @ lagged.T
+                residuals = residuals - found.reshape(residuals.mT.shape).mT * chunk.factors
+            errors.append(np.where(chunk.is_given, -residuals, np.nan).mT)
+        return np.concatenate(errors)
 
     def _without_effects(self, chunk: _Chunk) -> Array:
         """Subtract the covariates' fitted effects from a chunk's values."""
@@ -109,7 +162,7 @@ class _Regression:
         # [horizon, steps]: takes off a channel's mean in the history, and what the weight explains.
         projection = np.hstack([-self.weight, np.eye(len(self.weight), dtype=np.float32)])
         projection[:, :history] -= projection.sum(axis=1, keepdims=True) / history
-        for chunk in self._chunks():
+        for chunk in self._chunks(self._stride):
             design = projection @ chunk.inputs[..., self._ahead]
             wanted, factors = self._residuals(chunk.values), chunk.factors * chunk.is_given
             for target, ridge in enumerate(ridges):

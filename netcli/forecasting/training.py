@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,12 +14,13 @@ from netcli.engine.network import Network, Node
 from netcli.engine.parameters import arranged
 from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.features.base import Cells
+from netcli.forecasting.blend import fit_blend
 from netcli.forecasting.encoder import encoder_of, fit_encoder, window_feature, with_history
-from netcli.forecasting.reading import channels_of, read_series, relative_range
+from netcli.forecasting.reading import channels_of, head_of, read_series, relative_range
 from netcli.forecasting.regression import fit_autoregression
 from netcli.forecasting.table import Grid, SeriesTable
 from netcli.forecasting.times import has_clock, has_zone, read_times
-from netcli.forecasting.windows import LazyTargets, Windows
+from netcli.forecasting.windows import LazyTargets, Windows, rows_before
 from netcli.layers.autoregression import Autoregression
 from netcli.layers.containers import Branching
 from netcli.model.columns import find_columns, names_of
@@ -27,6 +28,7 @@ from netcli.model.members import with_tensors
 from netcli.model.model import Model
 from netcli.model.signature import Signature
 from netcli.notices import notify
+from netcli.optimization.losses import Quantile
 from netcli.spec.sections import Spec, Training
 from netcli.training.dataset import Data
 from netcli.training.examples import Examples, StoredTargets
@@ -79,10 +81,18 @@ class WindowSource(ExampleSource):
         return cls._fit(signature, data, training, seed)
 
     def without_validation(self, training: Training) -> Self:
-        return self._fit(self.unfitted, self.data, training, self.split.seed)
+        blend = encoder_of(self.signature).state.get("blend")
+        return self._fit(self.unfitted, self.data, training, self.split.seed, blend)
 
     @classmethod
-    def _fit(cls, unfitted: Signature, data: Data, training: Training, seed: int) -> Self:
+    def _fit(
+        cls,
+        unfitted: Signature,
+        data: Data,
+        training: Training,
+        seed: int,
+        earlier_blend: dict[str, Any] | None = None,
+    ) -> Self:
         """Split the windows by time, and fit the encoder to the rows before the validation ones."""
         signature, others = _with_columns(unfitted, data, training)
         encoder = encoder_of(signature)
@@ -95,7 +105,7 @@ class WindowSource(ExampleSource):
             grid, encoder.history, training.validation, table
         )
         is_training = grid.times.instants < cutoff
-        if not encoder.is_fitted:
+        if is_new := not encoder.is_fitted:
             encoder = fit_encoder(encoder, table, grid, others, is_training[grid.cells])
         trained = grid.observed[is_training[grid.observed]]
         until = max(
@@ -117,13 +127,18 @@ class WindowSource(ExampleSource):
             grid.units(cells, encoder.season)[grid.groups[origins]]
             for origins, cells in ((train_origins, trained), (validation_origins, grid.observed))
         ]
+        # The other forecasts are of the mean, and would drag a quantile towards it.
+        if is_new and encoder.series.blend and not isinstance(head_of(signature).loss, Quantile):
+            blend = fit_blend(Windows(channels, train_origins, units[0], (), cutoff), earlier_blend)
+            channels.encoder = encoder.replace(state={**encoder.state, "blend": blend})
+            signature = replace(signature, features=[window_feature(channels.encoder)])
         windows = Windows(
             channels,
             np.append(train_origins, validation_origins),
             np.vstack(units),
             _names(table, grid),
             cutoff,
-        )
+        ).cached()
         split = split_by_time(len(windows), np.arange(len(train_origins), len(windows)), seed)
         split = split._replace(
             lead_time={"amount": grid.horizon, "unit": "step"}, outliers=outliers
@@ -221,13 +236,8 @@ def _split(
         origins = origins[instants[origins + 1].argsort(kind="stable")]
         starts = instants[origins + 1]
         cutoff = starts[-max(round((fraction or _VALIDATION_SHARE) * len(starts)), 1)]
-        if len(earlier := origins[starts < cutoff]):
-            ended = earlier[instants[earlier + grid.horizon] < cutoff]
-            return (
-                cutoff,
-                ended if 3 * len(ended) > len(earlier) else earlier,
-                origins[starts >= cutoff],
-            )
+        if len(earlier := rows_before(grid, origins, cutoff)):
+            return cutoff, origins[earlier], origins[starts >= cutoff]
         notify(
             f"{table.source.name}: the series are too short to validate on their newest windows, "
             "so there is no backtest, and there are no intervals."

@@ -7,15 +7,19 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from netcli.arrays import Array, LazyArray, steps_of
+from netcli.data.dates import DAY
 from netcli.data.memory import from_columns
 from netcli.features.base import Cells, ColumnNotices
 from netcli.features.classes import Class
 from netcli.features.feature import Feature
 from netcli.features.numbers import Number
+from netcli.forecasting.calendar import MIN_GAIN
 from netcli.forecasting.encoder import PRIOR_CHANGES, WindowEncoder, encoded_rows
 from netcli.forecasting.head import WindowStatistics, WindowTargets
 from netcli.forecasting.table import Grid, SeriesTable
-from netcli.notices import listening
+from netcli.notices import listening, notify
+
+_FORECASTS_AT_ONCE = 128  # Few enough that the smoothing models' innovations stay in the cache.
 
 
 def imputation_sources(steps: int, period: int) -> Iterator[Array]:
@@ -69,8 +73,21 @@ def _encode_missing(feature: Feature) -> Array:
         return steps_of(encoder.encode(cells, feature.sizes, ColumnNotices(source.name))).ravel()
 
 
+def _calendar_effects(encoder: WindowEncoder, grid: Grid, name: str) -> tuple[Array, Array]:
+    """Give each cell's gain and shift, as [cells, targets]. They are 1 and 0 on a usual day."""
+    if not (calendar := encoder.calendar):
+        return np.broadcast_to(1.0, grid.targets.shape), np.broadcast_to(0.0, grid.targets.shape)
+    days, (first, last) = grid.times.values[grid.observed] // DAY, calendar.days
+    if ((days < first) | (days > last)).any():
+        notify(
+            f"{name}: the model knows holidays and fixed dates from {np.datetime64(first, 'D')} to "
+            f"{np.datetime64(last, 'D')}, and takes other days as usual ones. Train it again."
+        )
+    return calendar.adjustments(grid.times.values, encoder.step)
+
+
 class Channels:
-    """A grid's encoded values, from which windows are cut and normalised."""
+    """A grid's encoded values, less the calendar's effects, from which windows are cut."""
 
     def __init__(
         self, encoder: WindowEncoder, table: SeriesTable, grid: Grid, notices: ColumnNotices
@@ -80,14 +97,19 @@ class Channels:
         others = [feature for feature in encoder.covariates if not encoder.is_known(feature)]
         values = grid.scatter(encoded_rows(others, table, notices, grid.has_target))
         is_fixed = np.array(encoder.state["fixed"], bool)
+        self._gains, self._shifts = _calendar_effects(encoder, grid, table.source.name)
+        usual = (grid.targets - self._shifts) / np.where(
+            self._gains < MIN_GAIN, np.nan, self._gains
+        )
         # [channels, cells], so that a window of one channel is contiguous.
-        self.past = np.ascontiguousarray(np.hstack([grid.targets, values[:, ~is_fixed]]).T)
+        self.past = np.ascontiguousarray(np.hstack([usual, values[:, ~is_fixed]]).T)
         self.fixed = values[:, is_fixed].astype(np.float32)
         values = grid.scatter(encoded_rows(known, table, notices))
         values = np.where(np.isnan(values), np.hstack([[], *map(_encode_missing, known)]), values)
         waves = np.array(encoder.state["waves"], float)
         angles = (2 * np.pi * (grid.times.values[:, None] / waves % 1)).astype(np.float32)
         self.ahead = np.hstack([values, np.sin(angles), np.cos(angles)], dtype=np.float32)
+        self.known = self.ahead[:, : values.shape[1]]
         self.first_ahead = len(self.past) + self.fixed.shape[1]
         self.width = self.first_ahead + self.ahead.shape[1] + 1  # The last is the ramp.
 
@@ -125,14 +147,81 @@ class Channels:
         result[:, :, -1] = self.encoder.ramp
         return result
 
-    def statistics(self, origins: Array) -> WindowStatistics:
-        """Compute each window's level and scale, which denormalise its forecast."""
+    def normalization(self, origins: Array) -> tuple[Array, Array]:
+        """Compute each window's level and scale, as [windows, 1, targets]."""
+        given = self._before(origins, self.encoder.history, self.grid.targets.shape[1])
+        _, level, deviation = centred(filled := fill(given, self.encoder.state["fill_period"]))
+        return level.mT, self._scales(filled, deviation).mT
+
+    def statistics(self, origins: Array, blended: Array | None = None) -> WindowStatistics:
+        """Compute what turns the net's outputs into forecasts. `blended` may be known already."""
         lowest, lag = self.encoder.floors, self.encoder.state["fill_period"]
         given = self._before(origins, self.encoder.history, len(lowest))
-        _, level, scale = centred(filled := fill(given, lag))
-        lowest = np.where((given < 0).any(axis=-1, keepdims=True), -np.inf, lowest[:, None])
-        parts = level, self._scales(filled, scale), self._change(given, level, scale), lowest
-        return WindowStatistics(*(part.mT for part in parts))
+        _, level, deviation = centred(filled := fill(given, lag))
+        lowest = np.where((given < 0).any(axis=-1, keepdims=True), -np.inf, lowest[:, None]).mT
+        scale, change = self._scales(filled, deviation).mT, self._change(given, level, deviation).mT
+        cells, share = self.grid.after(origins), self.encoder.weights.get("net", 0)
+        blended = self.blended(origins) if blended is None else blended
+        gains = self._gains[cells]
+        offset = (share * level.mT + blended) * gains + self._shifts[cells]
+        factor = share * scale * gains
+        return WindowStatistics(level.mT, scale, lowest, factor, offset, change * gains.clip(1))
+
+    def blended(self, origins: Array) -> Array:
+        """Sum the forecasts beside the net, each times its share."""
+        weights = {name: share for name, share in self.encoder.weights.items() if name != "net"}
+        if not weights or not len(origins):
+            return np.zeros((len(origins), 1, 1))
+        effects = self.encoder.state["blend"].get("effects")
+        forecasts = self.other_forecasts(origins, list(weights), effects)
+        return np.tensordot(list(weights.values()), forecasts, 1)
+
+    def other_forecasts(self, origins: Array, names: Sequence[str], effects: Array | None) -> Array:
+        """Make the forecasts that `series.blend` names, as [names, windows, horizon, targets].
+
+        `effects` are those of the known columns, as [targets, channels], in a window's scale.
+        """
+        size = max(_FORECASTS_AT_ONCE // self.grid.targets.shape[1], 1)
+        parts = np.split(origins, range(size, len(origins), size))
+        return np.hstack([self._other_forecasts(part, names, effects) for part in parts])
+
+    def _other_forecasts(
+        self, origins: Array, names: Sequence[str], effects: Array | None
+    ) -> Array:
+        encoder, grid, reach = self.encoder, self.grid, self.encoder.reach
+        cells = origins[:, None] + np.arange(1 - reach, grid.horizon + 1)
+        is_own = cells[:, :reach] >= self._run_starts[origins, None]
+        values = self.past[: grid.targets.shape[1], cells[:, :reach].clip(0)].swapaxes(0, 1)
+        values = np.where(is_own[:, None], values, np.nan)  # [windows, targets, steps]
+        marked = np.zeros((1, 1, cells.shape[1]))
+        if effects is not None:
+            scale = self.normalization(origins)[1]
+            marked = (self.known[cells.clip(0)] @ np.transpose(effects) * scale).mT
+        values, forecasts = values - marked[..., :reach], []
+        for name in names:
+            if name == "smoothing":
+                table = values.reshape(-1, reach)[:, -encoder.state["smoothed_steps"] :]
+                is_used = np.maximum.accumulate(~np.isnan(table), axis=1).astype(float)
+                filled = fill(values, encoder.state["fill_period"]).reshape(-1, reach)
+                found = encoder.smoothing.forecast(filled[:, -table.shape[1] :], is_used)
+                forecasts.append(found.reshape(len(origins), -1, grid.horizon))
+            else:
+                forecasts.append(self._last_season(values))
+        return np.asarray(np.array(forecasts) + marked[..., reach:]).mT
+
+    @cached_property
+    def _run_starts(self) -> Array:
+        """For each cell, the start of its series, or the end of a gap that the grid shortened."""
+        observed, starts = self.grid.observed, np.zeros(len(self.grid.groups), int)
+        is_first = np.diff(observed, prepend=-np.inf) >= self.encoder.history + self.grid.horizon
+        is_first |= np.diff(self.grid.groups[observed], prepend=-1) != 0
+        starts[observed[is_first]] = observed[is_first]
+        return np.maximum.accumulate(starts)
+
+    def _last_season(self, values: Array) -> Array:
+        """Make the seasonal naive forecast, [..., horizon], from [..., steps]."""
+        season = self.encoder.season
+        return fill(values, season)[..., np.arange(self.grid.horizon) % season - season]
 
     def _change(self, given: Array, level: Array, scale: Array) -> Array:
         """Estimate a history's mean absolute change, adding a prior where values are missing."""
@@ -148,13 +237,12 @@ class Channels:
             observed + prior * missing_share * PRIOR_CHANGES / (PRIOR_CHANGES + count)
         )
 
-    def targets(self, origins: Array, units: Array) -> WindowTargets:
+    def targets(self, origins: Array, units: Array, blended: Array | None) -> WindowTargets:
         """Cut the values that follow each origin, and make the naive forecasts of them."""
-        statistics = self.statistics(origins)
-        season, horizon = self.encoder.season, self.grid.horizon
-        given = self._before(origins, max(self.encoder.history, season), units.shape[1])
-        last = fill(given, 1)[..., -1:]
-        seasonal = fill(given, season)[..., np.arange(horizon) % season - season]
+        statistics = self.statistics(origins, blended)
+        steps = max(self.encoder.history, self.encoder.season)
+        given = sliding_window_view(self.grid.targets, steps, axis=0)[origins - steps + 1]
+        last, seasonal = fill(given, 1)[..., -1:], self._last_season(given)
         actual = self.grid.targets[self.grid.after(origins)]
         totals, counts = self._naive_errors
         firsts = self.grid.firsts[self.grid.groups[origins]]
@@ -177,6 +265,13 @@ class Channels:
         return np.nancumsum(errors, axis=0), (~np.isnan(errors)).cumsum(axis=0)
 
 
+def rows_before(grid: Grid, origins: Array, cutoff: float) -> Array:
+    """Find the windows that end before `cutoff` or, if those are few, that start before it."""
+    earlier = np.flatnonzero(grid.times.instants[origins + 1] < cutoff)
+    ended = earlier[grid.times.instants[origins[earlier] + grid.horizon] < cutoff]
+    return ended if 3 * len(ended) > len(earlier) else earlier
+
+
 class Windows(LazyArray):
     """The inputs of the windows at these origins, which are cut out when they are selected.
 
@@ -191,22 +286,47 @@ class Windows(LazyArray):
         channels: Channels,
         origins: Array,
         units: Array,
-        names: Sequence[str],
+        names: Sequence[str] = (),
         cutoff: float = np.inf,
     ) -> None:
         super().__init__(len(origins), len(channels.encoder.ramp) * channels.width)
         self.channels, self.origins, self.units = channels, origins, units
-        self.names, self._is_training = names, channels.grid.times.instants < cutoff
+        self.names, self.cutoff = names, cutoff
+        self.is_training = channels.grid.times.instants < cutoff  # For each cell.
+        self._blended: Array | None = None
 
     def __getitem__(self, rows: Array | slice) -> Array:
         return self.channels.inputs(self.origins[rows])
 
+    def cached(self) -> "Windows":
+        """Keep the forecasts beside the net, which every epoch needs."""
+        self._blended = self.channels.blended(self.origins)
+        return self
+
+    def until(self, instant: float) -> "Windows":
+        """Keep the windows that can be trained on without any target after this time."""
+        cutoff = np.nextafter(instant, np.inf)
+        rows = rows_before(self.channels.grid, self.origins, cutoff)
+        return Windows(self.channels, self.origins[rows], self.units[rows], cutoff=cutoff)
+
+    def _is_hidden(self, rows: Array | slice) -> Array:
+        """Mark the steps ahead that have validation values, in the windows that are trained on."""
+        is_training = self.is_training[self.channels.grid.after(self.origins[rows])]
+        return np.asarray(is_training[:, :1] & ~is_training)
+
     def targets(self, rows: Array | slice) -> WindowTargets:
         """Cut the selected windows' targets, hiding validation values from training windows."""
-        targets = self.channels.targets(self.origins[rows], self.units[rows])
-        is_training = self._is_training[self.channels.grid.after(self.origins[rows])]
-        targets.actual[is_training[:, :1] & ~is_training] = np.nan
+        blended = None if self._blended is None else self._blended[rows]
+        targets = self.channels.targets(self.origins[rows], self.units[rows], blended)
+        targets.actual[self._is_hidden(rows)] = np.nan
         return targets
+
+    def normalization(self, rows: Array | slice) -> tuple[Array, Array, Array]:
+        """Give the levels, the scales, and the calendar-adjusted targets less their levels."""
+        level, scale = self.channels.normalization(origins := self.origins[rows])
+        actual = self.channels.past[: level.shape[2]].T[self.channels.grid.after(origins)] - level
+        actual[self._is_hidden(rows)] = np.nan
+        return level, scale, actual
 
     def sources(self) -> Sequence[Array]:
         return self.channels.past, self.channels.fixed, self.channels.ahead, self.origins

@@ -297,6 +297,13 @@ class Series(Record):
         "of shorter steps, a week of days, a year of longer steps, and 1 for plain numbers.",
         default=None,
     )
+    blend: Annotated[list[Literal["smoothing", "seasonal_naive"]], Schema(uniqueItems=True)] = (
+        option(
+            "Forecasts to blend with the net's, in the shares that a backtest finds best: the level, "
+            "trend and season model (exponential smoothing), and the seasonal naive forecast.",
+            factory=list,
+        )
+    )
     max_windows: Count | None = option(
         "Train on a sample of this many windows, if there are more.", default=None
     )

@@ -1,0 +1,83 @@
+"""Choosing the shares of the net and of the forecasts that `series.blend` sets beside it.
+
+A rolling-origin backtest chooses them, within the training windows, so the validation scores are
+not flattered. The linear model stands in for the net, which then trains as part of the blend.
+"""
+
+from itertools import pairwise, product
+from typing import Any
+
+import numpy as np
+
+from netcli.arrays import Array, sample_rows
+from netcli.forecasting.regression import backtest_regression, known_effects
+from netcli.forecasting.windows import Windows
+
+_EDGES = (1.0, 0.85, 0.7, 0.55)  # Of the stretches that are forecast, as quantiles of the times.
+_MAX_TESTED = 3000  # Forecasts in each stretch.
+# Evidence is counted in independent horizons. With this much, no older stretch is tried.
+_AMPLE_EVIDENCE = 30
+# Before any backtest, the net has half the blend if it can train on this many horizons.
+_EVEN_HORIZONS, _PRIOR_DEVIATION = 20, 0.2
+
+
+def fit_blend(windows: Windows, earlier: dict[str, Any] | None) -> dict[str, Any]:
+    """Choose the blend for these training windows. A refit keeps an `earlier` one that is sure."""
+    channels = windows.channels
+    names = ["net", *channels.encoder.series.blend]
+    if earlier and earlier["evidence"] >= _AMPLE_EVIDENCE:
+        weights, evidence = earlier["weights"], earlier["evidence"]
+    else:
+        products, evidence = _backtest(windows)
+        horizons = np.count_nonzero(windows.is_training[channels.grid.observed])
+        share = horizons / (horizons + _EVEN_HORIZONS * channels.grid.horizon)
+        prior = np.array([{"net": share, "smoothing": 1 - share}.get(name, 0) for name in names])
+        best = _best_weights(products, evidence, prior / prior.sum())
+        weights = {
+            name: weight for name, weight in zip(names, best.tolist(), strict=True) if weight
+        }
+    blend = {"weights": weights, "evidence": evidence}
+    if channels.encoder.series.known_ahead and weights.keys() - {"net"}:
+        blend["effects"] = known_effects(windows).tolist()
+    return blend
+
+
+def _backtest(windows: Windows) -> tuple[Array, float]:
+    """Sum the products of the forecasts' errors, newest stretch first, and measure the evidence."""
+    channels, grid, targets = windows.channels, windows.channels.grid, windows.units.shape[1]
+    names, instants = channels.encoder.series.blend, grid.times.instants
+    cells = grid.observed[windows.is_training[grid.observed]]
+    units = grid.units(cells, channels.encoder.season)
+    origins = np.extract(np.diff(grid.groups[cells]) == 0, cells[:-1])
+    # As much history as the net needs, or else a little over a season.
+    origins = origins[origins - grid.firsts[grid.groups[origins]] >= channels.encoder.season]
+    products, evidence = np.zeros((1 + len(names),) * 2), 0.0
+    for end, start in pairwise(np.quantile(instants[cells], _EDGES, method="lower")):
+        tested = origins[(instants[origins + 1] > start) & (instants[origins + 1] <= end)]
+        training = windows.until(start)
+        if not (len(tested) and len(training)) or evidence >= _AMPLE_EVIDENCE:
+            break
+        series = len(np.unique(grid.groups[tested])) * targets
+        # Series move together, so many count as their square root.
+        evidence += len(tested) * targets / np.sqrt(series) / grid.horizon
+        tested = tested[sample_rows(len(tested), max(_MAX_TESTED // targets, 100))]
+        test = Windows(channels, tested, units[grid.groups[tested]], cutoff=windows.cutoff)
+        linear, effects = backtest_regression(training, test)
+        level, _, actual = test.normalization(slice(None))
+        others = channels.other_forecasts(tested, names, effects)
+        errors = [linear, *((each - level - actual) / test.units[:, None] for each in others)]
+        table = np.reshape(errors, (len(errors), -1))
+        table = table[:, ~np.isnan(table).any(axis=0)]
+        products += table @ table.T / max(table.shape[1], 1)
+    return products, float(evidence)
+
+
+def _best_weights(products: Array, evidence: float, prior: Array) -> Array:
+    """Find the likeliest weights, in tenths, given the errors' products and a normal prior."""
+    tenths = np.array(list(product(range(11), repeat=len(prior))))
+    weights = tenths[tenths.sum(axis=1) == 10] / 10
+    errors = np.einsum("wi,ij,wj->w", weights, products, weights)
+    misfit = evidence * np.log(np.maximum(errors, 1e-12))
+    return np.asarray(
+        weights[(misfit + np.square((weights - prior) / _PRIOR_DEVIATION).sum(axis=1)).argmin()]
+    )
