@@ -91,6 +91,10 @@ def _encoder(net: PretrainedNet, stated: Encoder | None, place: Place) -> Encode
     changes.pop("prompt", None)  # The net has read it, as it may be the name of one.
     if changes.get("fit", "crop") != "crop":
         options.pop("crop_share", None)
+    if changes.keys() & {"size", "fit", "crop_share"}:  # `resize` suits only the published size.
+        options.pop("resize", None)
+    if "resize" in changes:
+        options.pop("crop_share", None)
     return build(Encoder, options | changes, lambda _: (stated and stated.place()) or place)
 
 

@@ -26,6 +26,19 @@ resnet50:
     model.safetensors:
       size: 102469840
       sha256: 773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb
+dinov2_small:
+  description: Photos, as 384 numbers
+  source: facebook/dinov2-small
+  revision: ed25f3a31f01632728cabb09d1542f84ab7b0056
+  licence: Apache-2.0
+  configs:
+    config.json: {model_type: dinov2, hidden_size: 384, num_attention_heads: 6, image_size: 518}
+    preprocessor_config.json:
+      {size: 256, image_mean: [0.485, 0.456, 0.406], image_std: [0.229, 0.224, 0.225]}
+  files:
+    model.safetensors:
+      size: 88249960
+      sha256: ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1
 minilm:
   description: English text, as 384 numbers
   source: sentence-transformers/all-MiniLM-L6-v2

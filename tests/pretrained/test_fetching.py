@@ -140,6 +140,7 @@ def test_the_catalogue_is_listed_and_its_specs_have_the_published_sizes(cli, off
     sizes = {  # The text nets lack BERT's pooler and its table of token types.
         "resnet18": 11_689_512,
         "resnet50": 25_557_032,
+        "dinov2_small": 22_056_576 - 2 * 384,  # Less the mask token and the class position.
         "minilm": 22_713_216 - 385 * 384 - 2 * 384,
         "minilm_multilingual": 117_653_760 - 385 * 384 - 2 * 384,
     }
