@@ -14,10 +14,11 @@ from netcli.model.model import Model
 from netcli.spec.sections import Spec, concise
 from netcli.spec.writing import to_file
 from netcli.system.cluster import SINGLE_PROCESS
+from netcli.training.candidates import CandidateTrials, input_name, without_inputs
 from netcli.tuning.budget import Budget
 from netcli.tuning.built_in import built_in_space
 from netcli.tuning.search import RandomSearch
-from netcli.tuning.space import Space, written_space
+from netcli.tuning.space import Spaces, written_space
 
 _DEFAULT_TRIALS = 20
 
@@ -55,16 +56,19 @@ def search(
     if save_spec and not run.cluster.rank:
         destination = Destination(Path(save_spec), TUNED_SPEC, run.inputs, given.force)
         destination.check()
-    start = run.start.replace(training=run.start.training.replace(**run.settings))
     pinned = [*(given.overrides or ()), *(f"training.{key}" for key in run.settings)]
     with run.prepared() as prepared:
-        if start.search:
-            space = written_space(start, pinned)
-        else:
-            space = built_in_space(start, prepared, pinned)
-        model = run.fit(RandomSearch(prepared, run.cluster, space, budget))
+        candidates, spaces = CandidateTrials(prepared, run.cluster, run.start, run.settings), {}
+        for trial, (name, spec) in enumerate(zip(candidates.names, candidates.specs, strict=True)):
+            spec = spec.replace(training=spec.training.replace(**run.settings))
+            if spec.search:  # Its paths are those of the base.
+                spaces[name] = written_space(spec.replace(search=None) if trial else spec, pinned)
+            else:
+                own = candidates.runs_on(prepared, [trial])[trial] if trial else prepared
+                spaces[name] = built_in_space(spec, own, pinned)
+        model = run.fit(RandomSearch(candidates, Spaces(spaces), budget))
     if destination:
-        _write_best(space, destination, model)
+        _write_best(Spaces(spaces), destination, model)
     return model
 
 
@@ -76,9 +80,11 @@ def _budget(trials: int | None, minutes: float | None, began: float) -> Budget:
     return Budget(trials, 60 * (minutes or math.inf), began)
 
 
-def _write_best(space: Space, destination: Destination, model: Model) -> None:
+def _write_best(spaces: Spaces, destination: Destination, model: Model) -> None:
     """Write the spec of the best single trial."""
     record, path = model.record["search"], destination.path
     values = next(row["values"] for row in record["trials"] if row["trial"] == record["best"])
-    data = concise(space.spec_at(values).replace(search=None), path.parent)
+    spec, names = spaces.spec_at(values), model.record.get("left_out", [])
+    left_out = [i for i, x in enumerate(spec.inputs) if x.optional and input_name(x) in names]
+    data = concise(without_inputs(spec, left_out).without_choices(), path.parent)
     destination.write(to_file(data, path))

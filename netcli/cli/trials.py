@@ -52,6 +52,8 @@ def search_summary(search: SearchRecord, data: str) -> str:
         f"The model {source}.",
         "Each loss is one trial's validation loss.",
     ]
+    if stale := search.get("stopped_early"):
+        lines.append(f"The search stopped early, since the last {stale} trials did not help.")
     if "cut short" in states:
         lines.append("Trial 1 was stopped before its last epoch, so more time would help.")
     if failed := next((trial for trial in trials if "error" in trial), None):

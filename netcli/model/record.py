@@ -87,6 +87,7 @@ class SearchRecord(TypedDict):
     count: int
     best: int
     trials: list[TrialRecord]
+    stopped_early: NotRequired[int]  # After so many trials in a row that did not help.
 
 
 class CandidateRecord(TypedDict):

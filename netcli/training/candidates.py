@@ -19,7 +19,7 @@ from netcli.notices import notify
 from netcli.optimization.optimizers import Lbfgs
 from netcli.pretrained.backbones import with_backbones, without_backbones
 from netcli.spec.paths import with_value
-from netcli.spec.sections import BASE_CANDIDATE, Spec
+from netcli.spec.sections import BASE_CANDIDATE, Input, Spec
 from netcli.system.cluster import Cluster
 from netcli.training.blend import Blend, Runs
 from netcli.training.design import LinearLayout
@@ -72,10 +72,16 @@ def is_linear(spec: Spec) -> bool:
     return isinstance(spec.training.optimizer, Lbfgs)
 
 
+def input_name(input: Input) -> str:
+    """Name an input for the user: as the spec does, or else by its columns and its encoder."""
+    encoder = f" ({input.encoder.type})" if input.encoder else ""
+    return input.name or ", ".join(input.column_names) + encoder
+
+
 def without_inputs(spec: Spec, positions: Collection[int]) -> Spec:
-    """Return a copy of the spec that ignores these inputs too."""
+    """Return a copy of the spec that ignores these inputs too, unless it reads no others."""
     inputs = [x.replace(ignore=True) if i in positions else x for i, x in enumerate(spec.inputs)]
-    return spec.with_parts(inputs, spec.outputs) if positions else spec
+    return spec.with_parts(inputs, spec.outputs) if set(spec.read_inputs) - {*positions} else spec
 
 
 class CandidateTrials(Trials):
@@ -112,18 +118,14 @@ class CandidateTrials(Trials):
     def _variants_on(self, data: Prepared) -> Variants:
         return Variants(data, backbone_of_variants(data, self.networks), self._overrides)
 
-    def spec_of(self, trial: int) -> Spec:
-        """Return a candidate's spec without the inputs that were left out, if it reads others."""
-        spec = self.specs[trial]
-        reads_others = set(spec.read_inputs) - set(self.left_out)
-        return without_inputs(spec, self.left_out) if reads_others else spec
-
     def runs_on(self, data: Prepared, trials: Collection[int]) -> Runs:
         variants = self._variants if data is self.prepared else self._variants_on(data)
         runs = {}
         for trial in trials:
             with _blaming(self.names[trial]):
-                runs[trial] = run = variants.initialized(self.spec_of(trial))
+                runs[trial] = run = variants.initialized(
+                    without_inputs(self.specs[trial], self.left_out)
+                )
                 if run.is_linear:  # Making its layout refuses a net that is not linear.
                     LinearLayout(run.objective.without_fused(run.network))
         return runs
@@ -250,6 +252,5 @@ class CandidateTrials(Trials):
     @property
     def input_record(self) -> ChoiceRecord:
         """The names of the optional inputs that were left out, if any input is optional."""
-        inputs = self.prepared.model.spec.inputs
-        names = [inputs[i].name or ", ".join(inputs[i].column_names) for i in sorted(self.left_out)]
+        names = [input_name(self.specs[0].inputs[index]) for index in sorted(self.left_out)]
         return {"left_out": names} if self._optional else {}

@@ -53,6 +53,7 @@ class EnsembleSelector:
         self.candidates: dict[int, Sequence[Outcome]] = {}
         self._shortlists: list[list[int]] = [[], [], []]
         self._seconds_per_loss = 0.0
+        self.baseline: int | None = None  # A trial that stays shortlisted, to be scored alone.
 
     @property
     def shortlist(self) -> Sequence[int]:
@@ -84,7 +85,8 @@ class EnsembleSelector:
             shortlist = self._shortlists[half] = [*self._shortlists[half], trial]
             if len(shortlist) > _MAX_SHORTLIST:
                 weights, ranked = self._select(half, allows)
-                kept = list(dict.fromkeys([*weights, *ranked]))[:_TRIMMED_SHORTLIST]
+                baseline = [x for x in shortlist if x == self.baseline]
+                kept = list(dict.fromkeys([*baseline, *weights, *ranked]))[:_TRIMMED_SHORTLIST]
                 self._shortlists[half] = sorted(kept)
         self.candidates = {
             number: members
@@ -97,6 +99,11 @@ class EnsembleSelector:
     def weights(self, allows: Constraint = _any_trials) -> Weights:
         """Select the blend to keep."""
         return self._select(_ALL_ROWS, allows)[0]
+
+    def blend_loss(self, allows: Constraint) -> float:
+        """Measure the validation loss of the blend that would be kept."""
+        outputs = self._blend(self.weights(allows))
+        return self._cluster.broadcast(self._rows[_ALL_ROWS].loss(outputs))
 
     def useful_trials(self) -> set[int]:
         """Find the trials that have weight in any of the three blends."""
@@ -177,10 +184,11 @@ class EnsembleSelector:
         return self._objective.blend(outputs, list(weights.values()))
 
 
-def losses_by_half(run: Prepared, fold: Fold, outputs: Outputs) -> list[float]:
-    """Measure the loss of the outputs for a fold's rows, on each half of them."""
-    halves = (_Subset(run, [fold], _blocks([fold]) % 2 == half) for half in (0, 1))
-    return [rows.loss(rows.of(outputs)) for rows in halves]
+def losses_by_half(run: Prepared, first_member: Outcome) -> list[float]:
+    """Measure the loss of a trial's first member, on each half of its validation rows."""
+    folds = _selection_folds(run, 1)
+    halves = (_Subset(run, folds, _blocks(folds) % 2 == half) for half in (0, 1))
+    return [rows.loss(rows.of(first_member.validation_outputs)) for rows in halves]
 
 
 def is_better(

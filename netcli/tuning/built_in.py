@@ -51,6 +51,8 @@ def built_in_space(spec: Spec, prepared: Prepared, pinned: Collection[str]) -> S
 
     `pinned` has the paths whose values were given for this run.
     """
+    if prepared.is_linear:
+        return _penalty_space(spec, pinned)
     editor, settings = _SpecEditor(spec, prepared), prepared.settings
     depth, rate = len(editor.blocks), settings.learning_rate
     decay = settings.section.optimizer.weight_decay
@@ -95,6 +97,17 @@ def built_in_space(spec: Spec, prepared: Prepared, pinned: Collection[str]) -> S
         for values in _INITIAL_POINTS
     ]
     return Space({name: dimensions[name] for name in names}, initial_points, editor.spec_at)
+
+
+def _penalty_space(spec: Spec, pinned: Collection[str]) -> Space:
+    """Make the space of a linear model, whose solver chooses all but the kind of penalty."""
+
+    def spec_at(point: Point) -> Spec:
+        optimizer = spec.training.optimizer.replace(**point)
+        return spec.replace(training=spec.training.replace(optimizer=optimizer))
+
+    is_pinned = any(path.startswith("training.optimizer") for path in pinned)
+    return Space({} if is_pinned else {"penalty": _choice(["l2", "l1", "elasticnet"])}, [], spec_at)
 
 
 def _is_valid(model: Model, spec: Spec) -> bool:

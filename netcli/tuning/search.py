@@ -23,21 +23,22 @@ from netcli.spec.sections import Spec
 from netcli.system import machine
 from netcli.system.cluster import Cluster
 from netcli.training.blend import Blend, Runs, Weights
+from netcli.training.candidates import CandidateTrials, is_linear, without_inputs
 from netcli.training.checkpoint import State, States
 from netcli.training.linear import LinearPath, LinearTrainer
-from netcli.training.loop import DivergedError, Outcome, Trainer, predict
+from netcli.training.loop import DivergedError, Outcome, Trainer
 from netcli.training.prepare import Prepared, memory_to_train
 from netcli.training.schedule import RunStage, Stage, Trials
 from netcli.training.selection import (
     MAX_NETWORKS,
     EnsembleSelector,
     losses_by_half,
-    selection_rows,
+    with_selection_outputs,
 )
 from netcli.training.variants import Variants, backbone_of_variants
 from netcli.training.workers import Pool, Task, TaskReport, TrainerFactory, worker_pool
 from netcli.tuning.budget import Budget, Timer, TrialCost
-from netcli.tuning.space import Point, Space, extreme_networks
+from netcli.tuning.space import Point, Spaces, extreme_networks
 
 FIRST_TRIAL = 1  # The spec as it is. It is never pruned, and is cut short if time runs out.
 _PRUNING_FRACTION = 1 / 3  # Of its epochs, after which a trial of one member is judged.
@@ -49,6 +50,9 @@ _MEMORY_GROWTH = 8  # A trial's network may need this many times the memory of t
 # A blend may have this many times the trainable parameters of the spec's own network, or this many.
 _MAX_BLEND_GROWTH, _SMALL_BLEND_PARAMETERS = 10, 1_000_000
 _RECORDED_TRIALS = 1000
+# A search stops once the blend's loss has not fallen by this share of it in so many trials, nor in
+# the later half of them all.
+_MIN_GAIN, _PATIENCE = 0.005, 20
 
 
 @dataclass
@@ -81,18 +85,26 @@ class RandomSearch(Trials, Stage):
 
     is_search = True
 
-    def __init__(self, prepared: Prepared, cluster: Cluster, space: Space, budget: Budget) -> None:
+    def __init__(self, candidates: CandidateTrials, spaces: Spaces, budget: Budget) -> None:
+        """`candidates` chooses the inputs, and the first trials are its candidates."""
+        prepared, cluster = candidates.prepared, candidates.cluster
         if not len(prepared.validation_rows(0)[1]):
             raise NetcliError(
                 "trials are compared on validation rows, and there are none. Set some aside, as "
                 "with --validation 0.2. With --refit the final model is trained on them too."
             )
-        searched = {name: plain(dimension.search) for name, dimension in space.dimensions.items()}
-        super().__init__(prepared, cluster, {"search": searched})
-        self._space, self._max_trials, self.budget = space, budget.trials, budget.as_flags()
+        every = list(spaces.by_name.values())
+        searched = [{name: plain(x.search) for name, x in s.dimensions.items()} for s in every]
+        super().__init__(prepared, cluster, {"search": searched, **candidates.options})
+        self._candidates, candidates.is_search = candidates, True
+        self._spaces, self._max_trials, self.budget = spaces, budget.trials, budget.as_flags()
         self._members = prepared.model.spec.ensemble
-        self._extremes = extreme_networks(prepared.model, space)
+        self._extremes = [net for space in every for net in extreme_networks(prepared.model, space)]
+        self._extremes += candidates.networks
         self._selector, self._timer = EnsembleSelector(prepared, cluster), Timer(budget, prepared)
+        if candidates.linear is not None:
+            self._selector.baseline = FIRST_TRIAL + candidates.linear
+        self._last_gain = (0.0, 0)  # The blend's loss, and the trial that last lowered it.
         self._points: Iterator[Point] | None = None  # None once no more trials are to start.
         self._open: dict[int, _OpenTrial] = {}
         self._closed: list[Trial] = []  # In the order of their numbers.
@@ -103,7 +115,7 @@ class RandomSearch(Trials, Stage):
         self.saves_at_end = prepared.prepare_refit is not None
 
     def train(self, run: RunStage) -> bool:
-        return run(self, "trials")
+        return self._candidates.choose_inputs(run) and run(self, "trials")
 
     @cached_property
     def _variants(self) -> Variants:
@@ -122,10 +134,10 @@ class RandomSearch(Trials, Stage):
             counters = saved["search"].counters
             self._closed = [Trial(*fields) for fields in counters["trials"]]
             self._earlier_losses = [x.pruning_losses for x in self._closed if x.pruning_losses]
-            earlier_seconds = counters["seconds"]
+            earlier_seconds, self._last_gain = counters["seconds"], tuple(counters["last_gain"])
             self._selector.restore(saved)
         self._timer.start_trials(earlier_seconds)
-        points = self._space.points(base.settings.section.seed)
+        points = self._spaces.points(base.settings.section.seed)
         self._points = islice(points, len(self._closed), self._max_trials)
         needed = memory_to_train(base.network, base.settings, len(base.split.folds), members=1)
         tasks = (self._max_trials or math.inf) * self._members
@@ -141,12 +153,19 @@ class RandomSearch(Trials, Stage):
         """Gather the closed trials. On resuming, those that are still open start again."""
         if not self._closed:
             return {}
-        search = State({"trials": list(self._closed), "seconds": self._timer.spent}, {})
+        counters = {"trials": list(self._closed), "seconds": self._timer.spent}
+        search = State(counters | {"last_gain": self._last_gain}, {})
         return {"search": search} | self._selector.states()
 
     @property
     def is_done(self) -> bool:
         return self._is_out_of_time or (self._points is None and not self._open)
+
+    @property
+    def _stale_trials(self) -> int:
+        """The number of trials since the last gain, or 0 if they are too few to stop the search."""
+        stale = len(self._closed) - self._last_gain[1]
+        return stale if stale >= max(_PATIENCE, self._last_gain[1]) and self._last_gain[1] else 0
 
     def advance(self, pool: Pool, seconds: float) -> None:
         self._timer.workers = pool.size
@@ -155,7 +174,10 @@ class RandomSearch(Trials, Stage):
         )
         left = self.cluster.broadcast(self._timer.left_for_trials(best, self._selector.seconds))
         self._is_out_of_time = left <= seconds
-        if left < self._fastest_trial / min(self._members, pool.size) < math.inf:
+        if (
+            self._stale_trials
+            or left < self._fastest_trial / min(self._members, pool.size) < math.inf
+        ):
             self._points = None
         # One slow trial holds up the judging, and those that wait for it take memory.
         max_open = _MAX_OPEN_TRIALS_PER_TASK * pool.capacity
@@ -168,6 +190,8 @@ class RandomSearch(Trials, Stage):
                 break
         while self._open and next(iter(self._open.values())).is_over:
             self._close_trial(self._open.pop(len(self._closed) + 1))
+            if self._stale_trials:  # Which later trials have started is a matter of timing.
+                self._open, self._points = {}, None
         latest = self._closed[-_MAX_CONSECUTIVE_FAILURES:]
         if sum(trial.state == "failed" for trial in latest) == _MAX_CONSECUTIVE_FAILURES:
             self._points = None
@@ -191,6 +215,8 @@ class RandomSearch(Trials, Stage):
 
     def select(self) -> Blend:
         selector, timer = self._selector, self._timer
+        if not self._closed:  # It was stopped while it chose the inputs.
+            return self._candidates.select()
         if not selector.candidates:  # Any other error of the first trial has ended the search.
             raise DivergedError(f"no trial finished. In the first, {self._closed[0].error}")
 
@@ -205,14 +231,21 @@ class RandomSearch(Trials, Stage):
             trial: self._variants.initialized(
                 self._spec_of(trial), [outcome.tensors for outcome in selector.candidates[trial]]
             )
-            for trial in weights
+            for trial in {*weights, selector.baseline} & selector.candidates.keys()
         }
-        return Blend(
-            weights, runs, selector.candidates, outputs, {"search": _record(self._closed, weights)}
-        )
+        record = _record(self._closed, weights)
+        if self._stale_trials and len(self._closed) != self._max_trials:
+            record["stopped_early"] = self._stale_trials
+        choices = self._candidates.input_record | {"search": record}
+        linear = selector.baseline
+        alone = selector.alone(linear, runs[linear]) if linear in runs else None
+        return Blend(weights, runs, selector.candidates, outputs, choices, alone)
 
     def _spec_of(self, trial: int) -> Spec:
-        return self._space.spec_at(self._summary(trial).values)
+        return self._spec_at(self._summary(trial).values)
+
+    def _spec_at(self, point: Point) -> Spec:
+        return without_inputs(self._spaces.spec_at(point), self._candidates.left_out)
 
     def _summary(self, trial: int) -> Trial:
         return self._closed[trial - FIRST_TRIAL]
@@ -229,7 +262,7 @@ class RandomSearch(Trials, Stage):
         return len(trials) <= max_networks and size <= max_size
 
     def _start_trial(self, point: Point | None, pool: Pool) -> None:
-        """Submit a trial's first member, by which it is judged, or all of the first trial's."""
+        """Submit a trial's first member, by which it is judged, or all if it is never pruned."""
         if point is None:
             self._points = None
             return
@@ -237,15 +270,15 @@ class RandomSearch(Trials, Stage):
         trial = self._open[number] = _OpenTrial(Trial(number, point))
         is_first = number == FIRST_TRIAL
         try:
-            spec = self._space.spec_at(point)
+            spec = self._spec_at(point)
             trial.update(parameters=self._variants.trainable_parameters(spec))
         except NetcliError as error:
             if is_first:
                 raise
             self._record_report(TaskReport((number, 0), error=error), pool)
             return
-        trial.spec, members = spec, range(self._members if is_first else 1)
-        pool.submit([Task((number, member), is_first, spec) for member in members])
+        trial.spec, members = spec, range(self._members if is_first or is_linear(spec) else 1)
+        pool.submit([Task((number, member), is_first, spec, is_linear(spec)) for member in members])
 
     def _record_report(self, report: TaskReport, pool: Pool) -> None:
         """Note a member's time, losses and outcome. An error ends its trial."""
@@ -266,6 +299,9 @@ class RandomSearch(Trials, Stage):
         Otherwise submit its other members. Return False if it is too early to tell.
         """
         number, earlier = trial.summary.number, self._earlier_losses
+        if trial.spec and is_linear(trial.spec):  # It is quick, and no yardstick for the nets.
+            trial.passed_halves = (0, 1)
+            return True
         if number == FIRST_TRIAL and trial.error:
             trial.pruning_losses = ()  # Whether it had got so far was a matter of timing.
         if not trial.pruning_losses or (number == FIRST_TRIAL and not trial.is_trained):
@@ -295,7 +331,8 @@ class RandomSearch(Trials, Stage):
         state, outcomes = trial.summary.state, list[Outcome]()
         if state in ("running", "cut short") and trial.is_trained:
             outcomes = [trial.outcomes[member] for member in range(self._members)]
-            self._fastest_trial = min(self._fastest_trial, trial.summary.seconds)
+            if trial.spec and not is_linear(trial.spec):
+                self._fastest_trial = min(self._fastest_trial, trial.summary.seconds)
             state = "done" if state == "running" else state
             trial.update(state=state, loss=self._selector.loss(outcomes))
         elif state == "running":
@@ -306,6 +343,10 @@ class RandomSearch(Trials, Stage):
         if outcomes:
             halves = trial.passed_halves or ()
             self._selector.add(trial.summary.number, outcomes, halves, self._is_small)
+            loss = self._selector.blend_loss(self._is_small)
+            lowest, earlier = self._last_gain
+            if not earlier or loss + _MIN_GAIN * abs(loss) < lowest:
+                self._last_gain = (loss, trial.summary.number)
 
 
 def _set_up_trial(variants: Variants, task: Task) -> TrainerFactory:
@@ -317,16 +358,10 @@ def _set_up_trial(variants: Variants, task: Task) -> TrainerFactory:
 
 
 class _LinearTrialTrainer(LinearTrainer):
-    """Fits a member of a linear trial, and computes what pruning and ensemble selection need."""
+    """Fits a member of a linear trial, and keeps the outputs that ensemble selection needs."""
 
     def outcome(self) -> Outcome:
-        run, outcome = self._path.run, super().outcome()
-        fold = selection_rows(run, self._member, outcome.validation_outputs)
-        net = self._path.inference(self._member, outcome.tensors)
-        outputs = fold.outputs[0] if fold.outputs else predict(net, fold.rows, run.objective)
-        if self._member == 0:
-            self.pruning_losses = losses_by_half(run, fold, outputs)
-        return outcome._replace(validation_outputs=outputs)
+        return with_selection_outputs(self._path.run, self._member, super().outcome())
 
 
 class _TrialTrainer(Trainer):
@@ -353,12 +388,10 @@ class _TrialTrainer(Trainer):
 
     def outcome(self) -> Outcome:
         """End training, and keep the outputs for just the rows that selection uses."""
-        run, outcome = self._run, super().outcome()
-        fold = selection_rows(run, self._index, outcome.validation_outputs)
-        outputs = fold.outputs[0] if fold.outputs else predict(self._net, fold.rows, run.objective)
+        outcome = with_selection_outputs(self._run, self._index, super().outcome())
         if self._index == 0 and not self.pruning_losses:
-            self.pruning_losses = losses_by_half(run, fold, outputs)
-        return outcome._replace(validation_outputs=outputs)
+            self.pruning_losses = losses_by_half(self._run, outcome)
+        return outcome
 
 
 def _record(trials: Sequence[Trial], weights: Weights) -> SearchRecord:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, count
@@ -15,12 +16,13 @@ from netcli.model.model import Model
 from netcli.options import plain
 from netcli.pretrained.backbones import with_backbones, without_backbones
 from netcli.spec.paths import with_value
-from netcli.spec.sections import Search, Spec
+from netcli.spec.sections import BASE_CANDIDATE, Search, Spec
 from netcli.training.variants import IncompatibleVariantError, require_variable, solve_variant
 
 # One trial's values by name. What it leaves out stays as the spec has it.
 Point = dict[str, Any]
 
+_CANDIDATE = "candidate"
 _INITIAL_POINTS = 8
 _MAX_REPEATS = 1000  # In a row. By then a space of a few choices is exhausted.
 
@@ -62,14 +64,18 @@ class Space(NamedTuple):
         dimensions = self.dimensions.items()
         return [{name: value} for name, dimension in dimensions for value in dimension.extremes]
 
-    def points(self, seed: int) -> Iterator[Point]:
-        """Yield the spec as it is, the initial points, and then random ones, without duplicates."""
+    def points(self, seed: int, phase: float = 0) -> Iterator[Point]:
+        """Yield the spec as it is, the initial points, and then random ones, without duplicates.
+
+        Another `phase`, from 0 to 1, starts further into the initial points, and draws others.
+        """
         yield {}
-        random, seen, repeats = np.random.default_rng(seed), set[str](), 0
+        first = int(phase * len(self.initial_points))
+        random, seen, repeats = np.random.default_rng([seed, first]), set[str](), 0
         drawn = (
             {k: x.quantile(random.random()) for k, x in self.dimensions.items()} for _ in count()
         )
-        for point in chain(self.initial_points, drawn):
+        for point in chain(self.initial_points[first:], self.initial_points[:first], drawn):
             repeats = repeats + 1 if (key := json.dumps(point)) in seen else 0
             seen.add(key)
             if repeats > _MAX_REPEATS:
@@ -82,6 +88,31 @@ class Space(NamedTuple):
         with suppress(NetcliError):  # Its trial will say what is wrong.
             return bool(plain(self.spec_at(point)) != plain(self.spec_at({})))
         return True
+
+
+class Spaces(NamedTuple):
+    """A space for each of a spec's candidates, by its name. The first is the base's.
+
+    A point of any other has the candidate's name under the key `candidate`.
+    """
+
+    by_name: Mapping[str, Space]
+
+    def spec_at(self, point: Point) -> Spec:
+        values = dict(point)
+        return self.by_name[values.pop(_CANDIDATE, BASE_CANDIDATE)].spec_at(values)
+
+    def points(self, seed: int) -> Iterator[Point]:
+        """Yield each candidate as it is, and then a variation of each in turn."""
+        streams = deque(
+            (name, space.points(seed, turn / len(self.by_name)))
+            for turn, (name, space) in enumerate(self.by_name.items())
+        )
+        while streams:
+            name, points = stream = streams.popleft()
+            if (point := next(points, None)) is not None:
+                yield point if name == BASE_CANDIDATE else {_CANDIDATE: name} | point
+                streams.append(stream)
 
 
 def written_space(spec: Spec, pinned: Collection[str]) -> Space:

@@ -91,7 +91,7 @@ def test_only_the_optional_inputs_that_help_are_kept(cli):
     optional = {"optional": True}
     write("net.yaml", with_inputs(optional, {}, optional, candidates={"linear": LINEAR}))
     record = cli.json("train net.yaml data.csv --json")
-    assert record["left_out"] == ["noise"]
+    assert record["left_out"] == ["noise (number)"]
     assert netcli.load("net.safetensors").signature.input_names == ["a", "b", "zone"]
     assert record["linear_baseline"].keys() == record["baseline"].keys()
     design = np.column_stack([A, B, np.eye(4)[ZONE]])
@@ -180,3 +180,25 @@ def test_candidates_are_changed_or_removed_from_the_command_line(cli):
 def test_a_faulty_candidate_is_named(cli, candidates, message):
     write("net.yaml", SPEC | {"candidates": candidates})
     assert message in cli.error("train net.yaml data.csv")
+
+
+def test_tune_tries_the_candidates_first_and_then_varies_each(cli):
+    candidates = {"linear": LINEAR, "idle": IDLE}
+    write("net.yaml", with_inputs({"optional": True}, {}, {}, candidates=candidates, ensemble=2))
+    record = cli.json("tune net.yaml data.csv --trials 6 --epochs 3 --save-spec best.yaml --json")
+    values = [trial["values"] for trial in record["search"]["trials"]]
+    assert [x.pop("candidate", "base") for x in values] == 2 * ["base", "linear", "idle"]
+    assert list(map(bool, values)) == 3 * [False] + 3 * [True]
+    assert record["left_out"] == ["noise (number)"]
+    trained = cli.json("train net.yaml data.csv --epochs 3 --json")
+    assert record["linear_baseline"] == pytest.approx(trained["linear_baseline"])
+    best = min(trial["loss"] for trial in record["search"]["trials"] if trial["loss"])
+    assert cli.json("train best.yaml data.csv --json")["scores"]["loss"] == pytest.approx(best)
+
+
+def test_tune_stops_once_trials_have_stopped_helping(cli):
+    search = {"training.learning_rate": {"between": [1e-7, 1e-6]}}
+    write("net.yaml", SPEC | {"search": search, "ensemble": 2})
+    summary = cli("tune net.yaml data.csv --trials 500 --epochs 1").stdout
+    assert "Ran 21 trials" in summary
+    assert "stopped early, since the last 20 trials did not help" in summary
