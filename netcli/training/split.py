@@ -15,7 +15,8 @@ from netcli.system.spill import GrowingArray
 ALWAYS_TRAINING = -1
 ALWAYS_VALIDATION = -2
 _BLOCKS = 10
-_MIN_ROWS_TO_SPLIT = 50
+# Fewer rows than the first spare none for a single net. Fewer than the second are a truth table.
+_MIN_ROWS_TO_SPLIT, _MIN_ROWS_TO_CROSS_VALIDATE = 50, 10
 _MAX_VALIDATION_ROWS = 100_000
 _CHUNK_ROWS = 2**20  # So that no step needs much memory.
 
@@ -101,7 +102,7 @@ def split_rows(
     units = rows if groups is None or by_order else int(groups.max()) + 1
     count, fraction = 1 if by_order else min(members, units), training.validation
     if fraction is None:
-        fraction = _default_fraction(rows, units, count)
+        fraction = _default_fraction(rows, units, count, members)
     if not fraction:
         return no_validation(rows, training.seed)
     if rows < (2 if by_order else max(members, 2)):
@@ -166,11 +167,11 @@ def random_blocks(rows: int) -> Array:
     return np.random.default_rng(0).permutation(rows) % _BLOCKS
 
 
-def _default_fraction(rows: int, units: int, fold_count: int) -> float:
+def _default_fraction(rows: int, units: int, fold_count: int, members: int) -> float:
+    if fold_count > 1 and rows >= max(members, _MIN_ROWS_TO_CROSS_VALIDATE):
+        return 1 / fold_count
     if rows < _MIN_ROWS_TO_SPLIT:
         return 0.0
-    if fold_count > 1:
-        return 1 / fold_count
     return min(0.2 if units < 2000 else 0.1, _MAX_VALIDATION_ROWS / rows)
 
 

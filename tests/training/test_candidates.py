@@ -202,3 +202,12 @@ def test_tune_stops_once_trials_have_stopped_helping(cli):
     summary = cli("tune net.yaml data.csv --trials 500 --epochs 1").stdout
     assert "Ran 21 trials" in summary
     assert "stopped early, since the last 20 trials did not help" in summary
+
+
+@pytest.mark.parametrize(("rows", "validated"), [(9, 0), (20, 20)])
+def test_an_ensemble_cross_validates_even_a_tiny_table(rows, validated):
+    table = {"a": A[:rows], "y": 3 * A[:rows] + ERROR[:rows] / 10}
+    spec = SPEC | {"input": {"encoder": "number"}, "candidates": {"linear": LINEAR}}
+    record = netcli.train(spec, table).training
+    assert record["validation_rows"] == validated
+    assert not validated or record["scores"]["r2"] > 0.99
