@@ -156,7 +156,8 @@ def make_draft(
     else:
         from netcli.forecasting.drafting import draft_series
 
-        text = f"{draft_series(opened, target, ignore, split, declared, next_command)}\n"
+        words = [files[1], *reading_flags(read), *["-o", files[0]] * (files[0] != "SPEC")]
+        text = f"{draft_series(opened, target, ignore, split, declared, next_command, words)}\n"
     if destination:
         destination.write(text.encode(errors="backslashreplace"))
     return Draft(text, next_command)

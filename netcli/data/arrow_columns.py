@@ -1,5 +1,6 @@
 """Typed Arrow arrays as columns, for Parquet files and for pyarrow, polars and DuckDB tables."""
 
+import json
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -88,6 +89,9 @@ class ArrowColumn(Column):
             else None
         )
 
+    def time_zone(self) -> str | None:
+        return getattr(self._cells.type, "tz", None)
+
     def verbatim(self) -> pa.Array | list[Any]:
         if holds_files(self._cells.type) and types.is_struct(self._cells.type):
             return [cell and cell.get("path") for cell in self._cells.to_pylist()]
@@ -104,6 +108,45 @@ class ArrowColumn(Column):
         ):
             return ArrayColumn(array)
         return ObjectColumn(_python_values(self._cells), self.shape)
+
+
+class PeriodColumn(ArrowColumn):
+    """pandas' periods, which are stored as counts from 1970. Their text is that of their start."""
+
+    def __init__(self, stored: pa.Array, frequency: str) -> None:
+        super().__init__(stored, ())
+        self._frequency = frequency
+
+    def take(self, rows: NDArray[np.intp] | slice) -> Column:
+        return PeriodColumn(arrow.take(self._cells, rows), self._frequency)
+
+    def strings(self) -> Categories:
+        counts, codes = np.unique(arrow.values(self._cells, np.int64), return_inverse=True)
+        unit, _, end = self._frequency.lstrip("0123456789").partition("-")
+        if unit == "Q":
+            names = [f"{1970 + count // 4}Q{count % 4 + 1}" for count in counts.tolist()]
+        elif unit == "W":  # Week 1 is the one that ends on or after Sunday, 4 January 1970.
+            ends = np.busday_offset("1970-01-04", counts - 1, "forward", end.title() or "Sun")
+            names = (ends - 6).astype(str).tolist()
+        elif unit == "B":
+            names = np.busday_offset("1970-01-01", counts).astype(str).tolist()
+        else:
+            unit = {"A": "Y", "H": "h", "T": "m", "min": "m", "S": "s"}.get(unit, unit)
+            starts = counts.astype(f"M8[{unit}]")
+            names = starts.astype("M8[m]" if unit == "h" else starts.dtype).astype(str).tolist()
+        return Categories(np.where(_nulls(self._cells), len(names), codes), [*names, ""])
+
+    def verbatim(self) -> list[Any]:
+        codes, names = self.strings()
+        return [names[code] for code in codes.tolist()]
+
+
+def period_frequency(field: pa.Field) -> str | None:
+    """Return the frequency of a column of pandas' periods, whether or not pandas is imported."""
+    metadata = field.metadata or {}
+    if metadata.get(b"ARROW:extension:name") == b"pandas.period":
+        return str(json.loads(metadata[b"ARROW:extension:metadata"])["freq"])
+    return getattr(field.type, "freq", None)
 
 
 def table_columns(table: Any, name: str) -> tuple[list[Column], list[str] | None]:

@@ -100,6 +100,10 @@ class Column(ABC):
         """Tell which cells are typed numbers or NaN, with one flag for each cell or for all."""
         return False
 
+    def time_zone(self) -> str | None:
+        """Name the zone of typed times, such as Europe/Berlin, if they have one."""
+        return None
+
     def files(self) -> list[str | bytes] | None:
         """Return each cell's bytes or path if the column embeds files, and else None."""
         return None
@@ -194,6 +198,10 @@ class ObjectColumn(Column):
 
     def are_typed_numbers(self) -> NDArray[np.bool_]:
         return np.array([_is_typed_number(cell) for cell in self._cells], bool)
+
+    def time_zone(self) -> str | None:
+        zones = (zone for cell in self._cells if (zone := getattr(cell, "tzinfo", None)))
+        return next(map(str, zones), None)
 
     def _are_dates(self) -> NDArray[np.bool_]:
         return np.array([isinstance(cell, date | np.datetime64) for cell in self._cells], bool)

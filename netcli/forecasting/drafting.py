@@ -1,11 +1,12 @@
 """Drafting a spec that forecasts, for `netcli new --horizon`."""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, get_args
 
 import numpy as np
 
+from netcli.arrays import Array
 from netcli.data.dates import DAY
 from netcli.data.source import Source
 from netcli.drafting import labels
@@ -16,7 +17,12 @@ from netcli.drafting.roles import COUNTS_ROWS, Role, role_of, unused_columns
 from netcli.drafting.samples import candidate_inputs, target_columns
 from netcli.drafting.scanning import ColumnScan, choose_rows, sample
 from netcli.drafting.writer import Commented, DraftWriter
-from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.errors import NetcliError, counted, listed, quoted, shell_command
+from netcli.features.base import Encoder
+from netcli.features.classes import Class
+from netcli.features.numbers import Number
+from netcli.forecasting.aggregation import Rows
+from netcli.forecasting.calendar import public_holidays
 from netcli.forecasting.encoder import (
     MOST_LABELS,
     WindowEncoder,
@@ -25,13 +31,22 @@ from netcli.forecasting.encoder import (
     find_season,
     with_history,
 )
-from netcli.forecasting.table import Grid, SeriesTable, read_targets
-from netcli.forecasting.times import has_clock, time_of_day
+from netcli.forecasting.gaps import infer_gaps
+from netcli.forecasting.reading import (
+    read_rows,
+    stated_targets,
+    table_of,
+    with_groups,
+    without_short,
+)
+from netcli.forecasting.table import Grid, LogError, SeriesTable
+from netcli.forecasting.time_cells import has_clock, time_of_day
+from netcli.forecasting.wide import as_long
 from netcli.heads.numbers import NumberDecoder
 from netcli.model.columns import find_columns, names_of
-from netcli.notices import notify
+from netcli.notices import listening, notify
 from netcli.spec.reading import spec_from_data
-from netcli.spec.sections import Series
+from netcli.spec.sections import Gaps, Series
 from netcli.training.dataset import Data
 
 _HOUR_NAME = re.compile(r"(?i)h(ou)?r?s?|hour.*|time.*|clock|stunde|(uhr)?zeit|heure|h?ora")
@@ -47,18 +62,60 @@ def draft_series(
     asked: SeriesRequest,
     types: NamedTypes,
     command: str,
+    file_words: Sequence[str],
 ) -> str:
-    """Write the spec of a forecasting net, and give its most important comments as notices too."""
-    source, names = data.source, names_of(data.source)
+    """Write the spec of a forecasting net, and give its most important comments as notices too.
+
+    `file_words` are the words of the `new` command that name the data, its reading and the spec.
+    """
     if data.targets:
         raise NetcliError("a series has its targets beside its times, so give one file.")
-    outputs = target_columns(data, targets)
+    try:
+        return _draft(data.source, targets, ignore, asked, types, command)
+    except LogError as error:
+        keys = {"target": targets, **asked.keys, "every": error.every, "ignore": ignore}
+        keys |= {"aggregate": keys.get("aggregate", "sum"), "type": map("=".join, types)}
+        flags = [word for key, value in keys.items() for word in _flag_words(key, value)]
+        again = shell_command("netcli", "new", file_words[0], *flags, *file_words[1:])
+        raise error.with_advice(
+            "If the rows are a log, such as of orders, combine them into steps, by their sum, "
+            f"mean, last value or count: {again}"
+        ) from None
+
+
+def _flag_words(key: str, value: Any) -> list[str]:
+    """Write one option of `new` as it is typed."""
+    values = [value] if isinstance(value, str | int) else value or ()
+    return [f"--{key}"] if value is True else [str(w) for v in values for w in (f"--{key}", v)]
+
+
+def _draft(
+    source: Source,
+    targets: Sequence[str],
+    ignore: Sequence[str],
+    asked: SeriesRequest,
+    types: NamedTypes,
+    command: str,
+) -> str:
+    series = _checked(asked.keys)
+    if series.holidays:
+        public_holidays(series.holidays)
+    targets = targets or series.implied_targets
+    source = as_long(source, series, targets)
+    names, stated = names_of(source), stated_targets(series, targets, source)
+    outputs = target_columns(Data(source), stated) if stated or not targets else []
+    targets = [names[index] for index in outputs] or targets
     times, groups, known = (
-        [names[index] for index in find_columns(asked.keys.get(key, ()), source)]
-        for key in ("time", "group", "known")
+        [names[index] for index in find_columns(option, source)]
+        for option in (series.times, with_groups(series, source, ignore).groups, series.known_ahead)
     )
     series = _checked({**asked.keys, "time": times, "group": groups, "known": known})
-    series.require_other_than([names[index] for index in outputs])
+    series.require_other_than(targets)
+    if known and not outputs:
+        raise NetcliError(
+            "future rows for --known would be counted too. With --target, name a column that they "
+            "leave empty, such as an order's id."
+        )
     ignored = dict.fromkeys(find_columns(ignore, source), "as --ignore asks")
     declared = find_types(types, source)
     require_types(declared, source, ignored, "--ignore")
@@ -72,16 +129,21 @@ def draft_series(
         raise NetcliError("there are no rows of data here.", source.name)
     samples = sample(scan, choose_rows(scan))
     target_samples, others = samples[: len(outputs)], samples[len(outputs) :]
-    decoder, table = _decoder(target_samples, source), _table(source, series, outputs, others)
-    series, keys = table.series, {*table.series.times, *groups}
+    decoder = {} if series.aggregate == "count" else _decoder(target_samples, source)
     _check_counter(others, series, scan.rows)
-    roles = [_role(column, scan.rows, known) for column in others if column.name not in keys]
+    roles = [
+        _role(column, scan.rows, known) for column in others if column.name not in (*times, *groups)
+    ]
+    table, values, meaning = _table(
+        source, series, targets, NumberDecoder(**decoder), roles, others
+    )
+    series = table.series
+    roles = [_combined_role(role, table) for role in roles if role.column.name not in series.times]
     left_out += unused_columns(roles)
     roles = [role for role in roles if role.kind != "unused"]
 
-    values = read_targets(
-        table, [column.name for column in target_samples], NumberDecoder(**decoder)
-    )
+    series_count = int(table.groups[-1]) + 1
+    table, values = without_short(table, values, series.horizon)
     if not table.step.are_dates:
         series = series.replace(season=find_season(Grid(table, values, 1, 1).targets))
     encoder = with_history(WindowEncoder(series=series, inputs=[]), table, values)
@@ -91,14 +153,15 @@ def draft_series(
     spec = DraftWriter(counted(scan.rows, "row"), command)
     spec.line()
     spec.left_out(left_out)
-    past = len(target_samples) + sum(_width(r) for r in roles if r.column.name not in known)
-    channels = len(target_samples) + sum(map(_width, roles))
+    past = len(targets) + sum(_width(r) for r in roles if r.column.name not in known)
+    channels = len(targets) + sum(map(_width, roles))
     channels += 2 * len(choose_fourier_periods(table.step, grid, encoder.history))
     size = channels * (encoder.history + series.horizon)
     most = max(_EPOCH_VALUES // size, _MIN_WINDOWS)
-    spec.section("series", _series_keys(encoder, table, most if most < windows else None))
+    limit = most if most < windows else None
+    spec.section("series", _series_keys(encoder, table, series_count, meaning, limit))
     spec.line()
-    _write_inputs(spec, roles, target_samples, known)
+    _write_inputs(spec, roles, targets, series)
     spec.line()
     spec.comment(
         "A linear forecast, which starts from a ridge regression; and beside it one from learned "
@@ -108,14 +171,14 @@ def draft_series(
         spec.line(line)
     spec.line()
     spec.line("output:")
-    spec.names("  target:", [column.name for column in target_samples])
+    spec.names("  target:", targets)
     spec.entry("  decoder:", component("number", decoder))
     spec.line()
     spec.section("training", _training(min(windows, most), size, asked.refit is not False))
     return spec.finish()
 
 
-def _checked(keys: dict[str, Any]) -> Series:
+def _checked(keys: Mapping[str, Any]) -> Series:
     """Validate the command's options as a `series` section."""
     given = {key: value for key, value in keys.items() if value != []}
     series = spec_from_data({"series": given, "layers": []}, "options").series
@@ -124,35 +187,83 @@ def _checked(keys: dict[str, Any]) -> Series:
 
 
 def _table(
-    source: Source, series: Series, targets: Sequence[int], others: Sequence[ColumnSample]
-) -> SeriesTable:
-    """Sort the rows by time, adding a column of hours if that explains why dates repeat."""
+    source: Source,
+    series: Series,
+    targets: Sequence[str],
+    decoder: NumberDecoder,
+    roles: Sequence[Role],
+    columns: Sequence[ColumnSample],
+) -> tuple[SeriesTable, Array, str]:
+    """Read a row for each step, and give their targets and the reason for the choice of `gaps`.
 
-    def ordered(series: Series) -> SeriesTable:
-        wanted = [*series.times, *series.groups, *map(source.column_name, targets)]
-        columns = dict(zip(wanted, find_columns(wanted, source), strict=True))
-        return SeriesTable(source, source.batches(sorted(columns.values())), columns, series)
+    A column of hours joins the dates if it explains why they repeat, or shows where a day ends.
+    """
 
-    try:
-        return ordered(series)
-    except NetcliError:
-        dates = next((column for column in others if [column.name] == series.times), None)
-        are_days = dates and dates.is_dated and not (dates.distinct % DAY).any()
-        hours = [
-            column.name
-            for column in others
-            if column.name not in series.columns and _is_clock(column)
-        ]
-        if not are_days or not hours:
-            raise
-        table = ordered(series.replace(time=[*series.times, hours[0]]))
-        if not table.step.is_within_days or np.median(table.steps) > 1:
-            raise
+    def read(series: Series) -> tuple[SeriesTable, Array, str]:
+        encoders: dict[str, Encoder | None] = {
+            role.column.name: Number(**_encoder_options(role)) if role.kind == "number" else Class()
+            for role in roles
+            if role.kind != "unused" and role.column.name not in series.times
+        }
+        rows = read_rows(source, source.batches, series, targets, decoder, encoders)
+        gaps, reason = (
+            (series.gaps, "") if series.gaps else _choose_gaps(rows, series, targets, decoder)
+        )
+        return *table_of(rows, series.replace(gaps=gaps), targets, decoder), reason
+
+    dates = next((column for column in columns if [column.name] == series.times), None)
+    are_days = dates and dates.is_dated and not (dates.distinct % DAY).any()
+    hours = [c.name for c in columns if are_days and c.name not in series.columns and _is_clock(c)]
+    timed = series.replace(time=[*series.times, *hours[:1]])
+    if are_days and series.every in ("minute", "hour") and not hours:
+        raise NetcliError(
+            f"{listed(series.times)} has no time of day, so it has no {series.every}s. Name the "
+            "column that has with a second --time, or pass --every day.",
+            source.name,
+        )
+    if hours and series.every in ("minute", "hour", "day"):
+        found = read(timed)
+    else:
+        try:
+            return read(series)
+        except LogError as error:
+            try:
+                found = read(timed) if hours else None
+            except LogError:
+                found = None
+            if not found or not found[0].step.is_within_days or np.median(found[0].steps) > 1:
+                raise error from None
     notify(
         f"each date has several rows, so {quoted(hours[0])} is taken as their time of day. "
         "To name another column, give --time a second time."
     )
-    return table
+    return found
+
+
+def _choose_gaps(
+    rows: Rows, series: Series, targets: Sequence[str], decoder: NumberDecoder
+) -> tuple[Gaps | None, str]:
+    """Choose what a step with no row means, and give the reason, also as a notice if inferred."""
+    is_total = series.gap_meaning == "zero"
+    if is_total and not rows.are_readings:
+        return "zero", f"the {series.aggregate} of no rows is 0"
+    with listening(lambda _: None):  # The final table will give the notices.
+        table, values = table_of(rows, series.replace(aggregate=None), targets, decoder)
+    gaps, reason = infer_gaps(table, values)
+    if gaps:
+        others = " or ".join(f"--gaps {other}" for other in get_args(Gaps) if other != gaps)
+        notify(f"{reason}, so the draft has gaps: {gaps}. If that is wrong, pass {others}.")
+    elif is_total:
+        return "closed" if table.step.closures else "missing", "the rows come at a steady pace"
+    return gaps, reason
+
+
+def _combined_role(role: Role, table: SeriesTable) -> Role:
+    """Leave out a column that describes single rows of a log, and not its steps."""
+    column = role.column
+    if role.kind == "unused" or column.is_kept or not (reason := table.why_left_out(column.name)):
+        return role
+    return Role(column, "unused", reason, keep_as="number" if role.kind == "number" else "class")
 
 
 def _is_clock(column: ColumnSample) -> bool:
@@ -219,16 +330,22 @@ def _decoder(targets: Sequence[ColumnSample], source: Source) -> dict[str, Any]:
     return options
 
 
-def _series_keys(encoder: WindowEncoder, table: SeriesTable, most: int | None) -> dict[str, Any]:
+def _series_keys(
+    encoder: WindowEncoder, table: SeriesTable, count: int, meaning: str, most: int | None
+) -> dict[str, Any]:
     """Make the commented keys of the `series` section."""
-    series, count = encoder.series, int(table.groups[-1]) + 1
+    series = encoder.series
 
     def lone(names: Sequence[str]) -> Any:
         return names[0] if len(names) == 1 else names
 
     keys = {
+        "wide": Commented(series.wide, "each column that is named like a time is a step"),
         "time": Commented(lone(series.times), f"a step is {table.step}"),
         "group": Commented(lone(series.groups), f"{count:,} series, in one net"),
+        "every": Commented(series.every, "the rows within one are combined"),
+        "aggregate": Commented(series.aggregate, "how their targets are"),
+        "gaps": Commented(series.gaps, meaning or "what a step with no row is"),
         "history": Commented(encoder.history, "the steps that a forecast is made from"),
         "horizon": Commented(series.horizon, "the steps that it looks ahead"),
         "known": Commented(series.known_ahead, "`run` needs future rows that give these"),
@@ -245,23 +362,21 @@ def _series_keys(encoder: WindowEncoder, table: SeriesTable, most: int | None) -
 def _write_inputs(
     spec: DraftWriter,
     roles: Sequence[Role],
-    targets: Sequence[ColumnSample],
-    known: Sequence[str],
+    targets: Sequence[str],
+    series: Series,
 ) -> None:
     """Write the `input` section, with covariates of the same encoder listed together."""
     spec.type_hint(["number", "class"])
     spec.line("input:")
     spec.comment("The target's own past. Dates bring their calendar with them.", "  ")
-    spec.names("  - columns:", [target.name for target in targets])
+    spec.names("  - columns:", targets)
     alike: dict[str, tuple[Any, list[str]]] = {}
     for role in roles:
-        is_number = role.kind == "number"
-        options = (
-            labels.missing_options([role.column], role.sentinels) if is_number else role.options
-        )
-        encoder = component(role.kind, options)
+        encoder = component(role.kind, _encoder_options(role))
         alike.setdefault(repr(encoder), (encoder, []))[1].append(role.column.name)
-    if past := [role.column.name for role in roles if role.column.name not in known]:
+    if roles and series.aggregate:
+        spec.comment("A step has the mean of its rows' numbers, and their last label.", "  ")
+    if past := [role.column.name for role in roles if role.column.name not in series.known_ahead]:
         spec.comment("Other columns are read up to the forecast's origin, unless `known`.", "  ")
         notify(
             f"only the past of {listed(past)} is used. Name any whose future values you will have "
@@ -270,6 +385,11 @@ def _write_inputs(
     for encoder, columns in alike.values():
         spec.names("  - columns:", columns)
         spec.entry("    encoder:", encoder)
+
+
+def _encoder_options(role: Role) -> Mapping[str, Any]:
+    is_number = role.kind == "number"
+    return labels.missing_options([role.column], role.sentinels) if is_number else role.options
 
 
 def _layers(encoder: WindowEncoder, past: int) -> Iterator[str]:

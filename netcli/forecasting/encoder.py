@@ -57,6 +57,7 @@ class WindowEncoder(Encoder):
         facts = [
             f"{counted(series.horizon, 'step')} of {self.step}, from the last {self.history:,}"
         ]
+        facts += [f"each the {series.aggregate} of its rows"] * bool(series.aggregate)
         facts += [f"for each {listed(series.groups)}"] * bool(series.groups)
         facts += [f"given {listed(series.known_ahead)}"] * bool(series.known_ahead)
         facts += [f"with the holidays of {series.holidays}"] * bool(series.holidays)
@@ -349,6 +350,12 @@ def _grouped_covariates(
 
 def _infer_encoder(name: str, table: SeriesTable) -> Encoder | None:
     """Infer a column's encoder: numbers or, failing that, a few labels, or else None."""
+    if reason := table.why_left_out(name):
+        notify(
+            f"{table.source.name}: left out {quoted(name)}: {reason}. To use it, "
+            "list it under `input`, with an encoder."
+        )
+        return None
     parts = list(table.parts([name]))
     with suppress(NetcliError):
         if {cells.batch.numbers(cells.columns).shape[1] for cells in parts} == {1}:

@@ -28,6 +28,9 @@ def window_inputs(graph: Graph, signature: Signature) -> list[GraphBatch]:
     history, horizon, count = encoder.history, head.horizon, len(head.targets)
     reach = encoder.reach if encoder.weights.keys() - {"net"} else history
     meaning = f"The last {reach} steps, oldest first, with NaN for a missing value or step."
+    if aggregate := encoder.series.aggregate:
+        meaning += f" Each is the {aggregate} of its step's rows, which the graph does not combine."
+    meaning += " A step with no row is 0." * (encoder.series.gap_meaning == "zero")
     ports = (Port(name, "float64", (reach,), meaning, {}) for name in head.targets)
     given = graph.join([graph.input(port).unsqueeze(2) for port in ports], 2)
     for sentinel in head.decoder.missing_values:

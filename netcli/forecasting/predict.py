@@ -8,9 +8,11 @@ import numpy as np
 from netcli.arrays import Array, steps_of, value_count
 from netcli.data.source import Categories, Source
 from netcli.errors import NetcliError, counted, listed
+from netcli.features.base import ColumnNotices
 from netcli.features.numbers import Number
 from netcli.forecasting.encoder import WindowEncoder, encoder_of
-from netcli.forecasting.reading import channels_of, head_of, read_series
+from netcli.forecasting.gaps import closed_cells, report_gaps
+from netcli.forecasting.reading import head_of, read_series
 from netcli.forecasting.table import Grid, SeriesTable, read_numbers
 from netcli.forecasting.windows import Channels
 from netcli.heads.base import Fields
@@ -28,12 +30,12 @@ class Forecaster(Predictor):
         """Forecast the steps after each group's last target, in one batch."""
         signature, encoder = self._signature, encoder_of(self._signature)
         table, targets, *_ = read_series(signature, source)
-        grid = encoder.grid(table, targets)
-        channels = channels_of(signature, table, grid)
+        grid = Grid(table, targets, 1, encoder.series.horizon)  # For the times, with no padding.
+        notices = ColumnNotices(source.name)
+        report_gaps(table, grid, signature.target_names, notices)
         groups = _forecastable_groups(encoder, table, grid)
-        size = max(_VALUES_AT_ONCE // value_count(signature.features[0].sizes), 1)
-        parts = np.split(grid.lasts[groups], range(size, len(groups), size))
-        forecasts = np.concatenate([self.forecast(channels, origins) for origins in parts])
+        forecasts = np.concatenate(list(self._forecasts(table, targets, groups, notices)))
+        notices.report()
         for group in groups[np.isinf(forecasts).any(axis=(1, 2, 3))][:1]:
             message = f"the forecast for {table.name_of(group)} is not a finite number."
             raise NetcliError(f"{message} Check its rows for huge values.", source.name)
@@ -42,13 +44,27 @@ class Forecaster(Predictor):
             table, missing, "has a target with no value in the history, whose forecast is empty"
         )
         cells = grid.after(grid.lasts[groups]).ravel()
+        rows = forecasts.reshape(len(cells), *forecasts.shape[2:])
+        if encoder.series.gaps == "closed":
+            is_open = ~closed_cells(table, grid, cells)
+            cells, rows = cells[is_open], rows[is_open]
         keys: Fields = {
             column: Categories(codes[grid.groups[cells]], names)
             for column, (codes, names) in zip(encoder.series.groups, table.labels, strict=True)
         }
         keys |= table.format_like(grid.times.take(cells))
-        rows = forecasts.reshape(len(cells), *forecasts.shape[2:])
         yield PredictedBatch([], [rows], keys)
+
+    def _forecasts(
+        self, table: SeriesTable, targets: Array, groups: Array, notices: ColumnNotices
+    ) -> Iterator[Array]:
+        """Forecast these groups a few at a time, since each is padded to a whole history."""
+        encoder = encoder_of(self._signature)
+        size = max(_VALUES_AT_ONCE // value_count(self._signature.features[0].sizes), 1)
+        for some in np.split(groups, range(size, len(groups), size)):
+            part, rows = table.of_groups(some)
+            grid = encoder.grid(part, targets[rows])
+            yield self.forecast(Channels(encoder, part, grid, notices), grid.lasts)
 
     def forecast(self, channels: Channels, origins: Array) -> Array:
         """Forecast from these origins, as [windows, horizon, 1 or 3 with an interval, targets]."""
@@ -95,13 +111,16 @@ def _forecastable_groups(encoder: WindowEncoder, table: SeriesTable, grid: Grid)
         groups = groups[ahead >= grid.horizon]
         has_rows = np.isin(grid.after(grid.lasts[groups]), grid.cells)
         fact = f"has no row for some step ahead, where {listed(known)} count as missing"
-        _notify(table, groups[~has_rows.all(axis=1)], fact)
+        _notify(table, groups[~has_rows.all(axis=1) & (encoder.series.gaps != "closed")], fact)
     else:
         is_over = grid.times.instants[grid.lasts[groups] + grid.horizon] <= ends.max()
         _notify(
             table, groups[is_over], "ends early, so its entire forecast lies in the others' past"
         )
-    short = groups[(grid.lasts - grid.firsts + 1)[groups] < encoder.history]
+    firsts, lasts = (
+        table.ages[grid.cells.searchsorted(c[groups])] for c in (grid.firsts, grid.lasts)
+    )
+    short = groups[lasts - firsts + 1 < encoder.history]
     fact = f"is shorter than the history of {encoder.history:,} steps"
     _notify(table, short, f"{fact}, so its start was filled in, and its forecast is less sure")
     return groups

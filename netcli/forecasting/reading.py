@@ -1,32 +1,34 @@
 """Reading series for a model: their rows and targets, less outliers, with notices of gaps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from netcli import progress
 from netcli.arrays import Array
 from netcli.data.source import Batch, Source
-from netcli.errors import NetcliError, counted
+from netcli.errors import NetcliError
 from netcli.features import outliers
-from netcli.features.base import ColumnNotices, Selection
-from netcli.features.numbers import OutlierPolicy
+from netcli.features.base import Cells, ColumnNotices, Encoder, Selection
+from netcli.features.classes import Class
+from netcli.features.numbers import OutlierPolicy, Scaling
 from netcli.features.outliers import Evidence, Extreme, Fences
+from netcli.forecasting.aggregation import Aggregator, Reader, Rows
 from netcli.forecasting.encoder import encoder_of
+from netcli.forecasting.gaps import report_gaps, require_plausible_ends, with_zeros
 from netcli.forecasting.head import ForecastHead
-from netcli.forecasting.table import (
-    Grid,
-    SeriesTable,
-    read_targets,
-    relative_to_level,
-)
+from netcli.forecasting.table import Grid, LogError, SeriesTable, read_targets, relative_to_level
+from netcli.forecasting.time_cells import infer_notation, read_times
+from netcli.forecasting.times import Notation, Step
+from netcli.forecasting.wide import WideTable, as_long
 from netcli.forecasting.windows import Channels
-from netcli.model.columns import Match, find_columns
+from netcli.model.columns import Match, find_columns, names_of
 from netcli.model.signature import Signature
-from netcli.notices import notify
+from netcli.spec.sections import Series
 
 
 def head_of(signature: Signature) -> ForecastHead:
@@ -35,13 +37,97 @@ def head_of(signature: Signature) -> ForecastHead:
     return signature.heads[0]
 
 
+def stated_targets(series: Series, names: Sequence[str], source: Source) -> list[str]:
+    """List the targets that are columns of the source, which a count of its rows is not."""
+    is_count = series.aggregate == "count" and list(names) == ["count"]
+    return [] if is_count and "count" not in names_of(source) else list(names)
+
+
+def with_groups(series: Series, source: Source, ignored: Sequence[str] = ()) -> Series:
+    """Name the series of a wide file by its other columns, unless `group` names them."""
+    if not isinstance(source, WideTable) or series.groups:
+        return series
+    return series.replace(
+        group=[name for name in source.series_names if name not in ignored] or None
+    )
+
+
+def read_rows(
+    source: Source,
+    batches: Callable[[Sequence[int]], Iterator[Batch]],
+    series: Series,
+    targets: Sequence[str],
+    decoder: Scaling,
+    encoders: Mapping[str, Encoder | None],
+    trained: tuple[bool, Notation | None] | None = None,
+) -> Rows:
+    """Read a long source as one row a step, by combining its rows if `series` says so.
+
+    `encoders` has the other columns. `trained` is how a model's times were written, if it has any.
+    """
+    names = [*series.times, *series.groups, *encoders, *stated_targets(series, targets, source)]
+    columns = dict(zip(names, find_columns(names, source), strict=True))
+    clocks = [columns[name] for name in series.times]
+
+    def filled(wanted: Sequence[int]) -> Iterator[Batch]:
+        found = (batch for batch in batches(sorted(set(wanted))) if batch.rows)
+        if (first := next(found, None)) is None:
+            raise NetcliError("there are no rows of data here.", source.name)
+        return chain([first], found)
+
+    if series.every or series.aggregate:
+        notation = trained or infer_notation(Cells(source, b, clocks) for b in filled(clocks))
+        readers: dict[str, Reader] = dict.fromkeys(targets, decoder)
+        for name, encoder in encoders.items():
+            readers[name] = (
+                str
+                if isinstance(encoder, Class)
+                else encoder
+                if isinstance(encoder, Scaling)
+                else None
+            )
+        aggregator = Aggregator(source, columns, series, readers, len(targets))
+        return aggregator.rows(filled(list(columns.values())), *notation)
+    parts = [Cells(source, batch, clocks) for batch in filled(list(columns.values()))]
+    times = read_times(parts, *(trained or infer_notation(parts)))
+    return Rows(source, [cells.batch for cells in parts], columns, times)
+
+
+def table_of(
+    rows: Rows, series: Series, names: Sequence[str], decoder: Scaling, step: Step | None = None
+) -> tuple[SeriesTable, Array]:
+    """Sort the rows, add any that stand for 0, and read the targets as [rows, targets]."""
+    table = SeriesTable(rows, series, step)
+    targets = read_targets(table, names, decoder)
+    require_plausible_ends(table, targets)
+    return with_zeros(table, targets) if series.gap_meaning == "zero" else (table, targets)
+
+
+def without_short(table: SeriesTable, targets: Array, steps: int) -> tuple[SeriesTable, Array]:
+    """Leave out the series whose targets lie under `steps` apart, which have no window.
+
+    Each would take a history of padding on the grid. If all are that short, all are kept.
+    """
+    ages = table.ages
+    rows, count = np.flatnonzero(~np.isnan(targets).all(axis=1)), table.groups[-1] + 1
+    firsts, lasts = np.full(count, np.inf), np.full(count, -np.inf)
+    np.minimum.at(firsts, table.groups[rows], ages[rows])
+    np.maximum.at(lasts, table.groups[rows], ages[rows])
+    if len(groups := np.flatnonzero(lasts - firsts >= steps)) in (0, count):
+        return table, targets
+    table, rows = table.of_groups(groups)
+    return table, targets[rows]
+
+
 def read_series(
     signature: Signature, source: Source, others: Sequence[str] = (), *, is_training: bool = False
 ) -> tuple[SeriesTable, Array, Match, int]:
-    """Read the sorted rows, their targets, the matched columns and the count of outliers."""
+    """Read a row for each step, their targets, the matched columns and the count of outliers."""
     feature, head = signature.features[0], head_of(signature)
     encoder, inputs = encoder_of(signature), [*feature.columns, *others]
-    columns = find_columns([*inputs, *head.targets], source)
+    series = encoder.series
+    source = as_long(source, series, head.targets)
+    columns = find_columns([*inputs, *stated_targets(series, head.targets, source)], source)
     match = Match(
         replace(signature, features=[replace(feature, columns=inputs)]),
         [Selection(source, columns[: len(inputs)])],
@@ -49,15 +135,25 @@ def read_series(
         infers_decimal_marks=not encoder.is_fitted,
     )
 
-    def batches() -> Iterator[Batch]:
-        for batch in match.batches(source, [columns], 1):
+    def batches(wanted: Sequence[int]) -> Iterator[Batch]:
+        for batch in match.batches(source, [wanted], 1):
             progress.observer().reading(f"Reading {source.name}", source.fraction_read())
             yield batch
 
-    known = (encoder.step, encoder.state["order"]) if encoder.is_fitted else ()
-    positions = dict(zip([*inputs, *head.targets], columns, strict=True))
-    table = SeriesTable(source, batches(), positions, encoder.series, *known)
-    targets = given = read_targets(table, head.targets, head.decoder)
+    stated = {name: f.encoder for f in encoder.inputs for name in f.columns or others}
+    encoders = {n: stated.get(n) for n in inputs if n not in (*series.times, *series.groups)}
+    step = encoder.step if encoder.is_fitted else None
+    notation = (step.are_dates, encoder.state["order"]) if step else None
+    rows = read_rows(source, batches, series, head.targets, head.decoder, encoders, notation)
+    try:
+        table, targets = table_of(rows, series, head.targets, head.decoder, step)
+    except LogError as error:
+        keys = f"every: {error.every} and " * bool(error.every) + "aggregate: sum"
+        advice = f"If they are a log, to be added up, train with {keys} under `series`."
+        raise error.with_advice(advice) from None
+    if is_training:
+        table, targets = without_short(table, targets, series.horizon)
+    given = targets
     # Without the range that it was trained on, a model could take a true peak for an outlier.
     if (trained := encoder.state.get("range", ())) or is_training:
         policy = head.decoder.outliers
@@ -68,26 +164,10 @@ def read_series(
 def channels_of(signature: Signature, table: SeriesTable, grid: Grid) -> Channels:
     """Encode the rows as channels, with notices of gaps, missing values and unusual ones."""
     notices = ColumnNotices(table.source.name)
-    _report_gaps(table, grid, signature.target_names, notices)
+    report_gaps(table, grid, signature.target_names, notices)
     channels = Channels(encoder_of(signature), table, grid, notices)
     notices.report()
     return channels
-
-
-def _report_gaps(
-    table: SeriesTable, grid: Grid, names: Sequence[str], notices: ColumnNotices
-) -> None:
-    """Count the steps with no row and the missing targets, within each series."""
-    is_inside = (grid.cells > grid.firsts[table.groups]) & (grid.cells <= grid.lasts[table.groups])
-    if len(gaps := np.flatnonzero(is_inside[1:] & (table.steps > 1))):
-        notify(
-            f"{table.source.name}: {counted(int((table.steps[gaps] - 1).sum()), 'step')} of "
-            f"{table.step} with no row, the first before {table.place(gaps[0] + 1)}. They count "
-            "as missing values. If they stand for 0, add rows that say so."
-        )
-    missing = np.isnan(grid.targets[grid.cells[is_inside]]).sum(axis=0)
-    for name, count in zip(names, missing, strict=True):
-        notices.count(name, count, "missing value", "imputed as history, and left out of the loss")
 
 
 def _without_outliers(

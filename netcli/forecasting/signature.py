@@ -68,7 +68,7 @@ def series_signature(spec: Spec, series: Series) -> SeriesSignature:
     """Make the signature that a spec states, with nothing fitted."""
     output = spec.outputs[0]
     head = ForecastHead(
-        targets=output.targets,
+        targets=output.targets or series.implied_targets,
         decoder=output.decoder if isinstance(output.decoder, NumberDecoder) else NumberDecoder(),
         stated_loss=output.loss or spec.training.loss,
         last_layer=spec.last_layer(0),

@@ -1,76 +1,64 @@
 """The rows of one series or many: sorted by group and time, and then laid on a regular grid."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from netcli.arrays import Array, offsets_of
-from netcli.data.dates import HOUR
+from netcli.data.dates import DAY, HOUR
 from netcli.data.names import label_variants, sorted_labels
-from netcli.data.source import Batch, Categories, DateOrder, Source
+from netcli.data.source import Batch, Categories
 from netcli.errors import NetcliError, Place, counted, listed, quoted
 from netcli.features.base import Cells
 from netcli.features.numbers import Scaling
 from netcli.features.outliers import is_placeholder
+from netcli.forecasting.aggregation import FORMAT_SAMPLES, Rows
+from netcli.forecasting.time_cells import cell_texts, format_times
 from netcli.forecasting.times import (
     STEP_TOLERANCE,
+    STEPS,
     Step,
     Times,
-    cell_texts,
     find_step,
-    format_times,
     is_repeated_hour,
-    read_times,
+    with_closures,
 )
 from netcli.notices import notify
-from netcli.spec.sections import Series
+from netcli.spec.sections import Every, Series
 from netcli.system import machine
 
-_FORMAT_SAMPLES = 48  # The rows from which the times' format is inferred.
 _MIN_GAPS = 5  # It takes this many to show that rows are further apart than the model's were.
 _MIN_UNIT = 0.02  # Of a series' standard deviation, so that an exactly periodic one has a unit.
 
 
+class LogError(NetcliError):
+    """Rows are not one to a step, as in a log. `every` is a step that they could be combined to."""
+
+    every: Every | None = None
+
+
 class SeriesTable:
-    """The rows of a source, sorted by group and time, and checked to be evenly spaced.
+    """Rows sorted by group and time, and checked to be evenly spaced. `step` is a model's."""
 
-    `columns` gives the source's positions by name. `step` and `order` are a model's, if any.
-    """
-
-    def __init__(
-        self,
-        source: Source,
-        batches: Iterable[Batch],
-        columns: Mapping[str, int],
-        series: Series,
-        step: Step | None = None,
-        order: DateOrder | None = None,
-    ) -> None:
-        self.source, self.series, self._columns = source, series, columns
-        self._batches = [batch for batch in batches if batch.rows]
-        if not self._batches:
-            raise NetcliError("there are no rows of data here.", source.name)
+    def __init__(self, rows: Rows, series: Series, step: Step | None = None) -> None:
+        self.source, self.series, self.rows = rows.source, series, rows
+        self._batches, self._columns, times = rows.batches, rows.columns, rows.times
         self._starts = offsets_of([batch.rows for batch in self._batches])
-        parts = [self._cells(batch, series.times) for batch in self._batches]
-        times = read_times(parts, step and step.are_dates, order)
+        self.time_names = [name for name in series.times if name in rows.columns]
         dated = np.flatnonzero(~np.isnan(times.values))
         if not len(dated):
-            raise NetcliError(f"column {listed(series.times)} holds no time.", source.name)
+            raise NetcliError(f"column {listed(series.times)} holds no time.", self.source.name)
         if undated := len(times.values) - len(dated):
-            notify(f"{source.name}: left out {counted(undated, 'row')} with no time.")
-        if step and (is_skipped := step.skips(times.values[dated])).any():
-            fact = f"a step is {step}, and training had no rows on such days or at such hours."
-            if is_skipped.all():
-                raise NetcliError(f"no row can be used: {fact} Check the times.", source.name)
-            notify(f"{source.name}: left out {counted(int(is_skipped.sum()), 'row')}: {fact}")
-            dated = dated[~is_skipped]
+            notify(f"{self.source.name}: left out {counted(undated, 'row')} with no time.")
         labels = [self._labels(name) for name in series.groups]
         keys = [times.instants, *(codes for codes, _ in reversed(labels))]
         # Every array of rows below is in this order.
         self._order = dated[np.lexsort([key[dated] for key in keys])]
         self.times = times.take(self._order)
+        self.is_added = np.zeros(len(dated), bool)  # The rows that stand for a step with none.
         changes = np.zeros(len(dated) - 1, bool)
         for codes, _ in labels:
             changes |= np.diff(codes[self._order]) != 0
@@ -79,8 +67,41 @@ class SeriesTable:
         # For each of the columns that name the groups: every group's label.
         self.labels = [Categories(codes[firsts], names) for codes, names in labels]
         self.step = step or self._find_step(~changes)
+        self._skip_closed()
+        is_same = np.diff(self.groups) == 0
         # From each row to the next. Infinite between groups.
-        self.steps = np.where(changes, np.inf, self._count_steps(~changes, is_given=bool(step)))
+        self.steps = np.where(is_same, self._count_steps(is_same, is_given=bool(step)), np.inf)
+
+    @property
+    def ages(self) -> Array:
+        """Each row's number of steps after the first row, with none between groups."""
+        return np.append(0, np.where(np.isinf(self.steps), 0, self.steps).cumsum())
+
+    def _select(self, rows: Array) -> None:
+        """Keep these sorted rows, and renumber the groups."""
+        self._order, self.times = self._order[rows], self.times.take(rows)
+        self.is_added = self.is_added[rows]
+        kept, self.groups = np.unique(self.groups[rows], return_inverse=True)
+        self.labels = [Categories(codes[kept], names) for codes, names in self.labels]
+
+    def of_groups(self, groups: Array) -> tuple[Self, Array]:
+        """Make a table of only these groups, and give the rows that it has."""
+        table, rows = copy(self), np.flatnonzero(np.isin(self.groups, groups))
+        table._select(rows)
+        table.steps = self.steps[rows[:-1]]
+        return table, rows
+
+    def _skip_closed(self) -> None:
+        """Leave out the rows at times when the series is closed."""
+        if (is_skipped := self.step.skips(self.times.values)).any():
+            fact = f"a step is {self.step}, and the series is closed {self.step.closures}."
+            if is_skipped.all():
+                raise NetcliError(f"no row can be used: {fact} Check the times.", self.source.name)
+            notify(
+                f"{self.source.name}: left out {counted(int(is_skipped.sum()), 'row')}: {fact} "
+                "If it is not, train with gaps: missing."
+            )
+            self._select(np.flatnonzero(~is_skipped))
 
     def _cells(self, batch: Batch, names: Sequence[str]) -> Cells:
         return Cells(self.source, batch, [self._columns[name] for name in names])
@@ -99,13 +120,29 @@ class SeriesTable:
         return Categories(np.concatenate(codes), names)
 
     def _find_step(self, is_same: Array) -> Step:
-        """Infer the step from the pairs of consecutive rows that are of the same series."""
-        gaps = np.diff(self.times.instants)
-        if (gaps[is_same] > 0).any():
-            return find_step(self.times, gaps[is_same & (gaps > 0)])
-        self._refuse_duplicates(is_same)
-        message = "no series has two times, so there is nothing to fit. Check the time and group."
-        raise NetcliError(message, self.source.name)
+        """Take the stated step, or infer it from consecutive rows that are of the same series."""
+        gaps, series = np.diff(self.times.instants), self.series
+        if series.every and self.times.are_dates:
+            step = STEPS[series.every]
+        elif (gaps[is_same] > 0).any():
+            step = find_step(self.times, gaps[is_same & (gaps > 0)])
+        else:
+            self._refuse_duplicates(is_same, None)
+            message = "no series has two times, so there is nothing to fit."
+            raise NetcliError(f"{message} Check the time and group.", self.source.name)
+        if series.gap_meaning == "zero" or series.gaps == "missing":
+            return step
+        return with_closures(step, self.times.values, is_declared=series.gaps == "closed")
+
+    def _log_error(self, message: str, row: int, step: Step | None) -> LogError:
+        """Make the error for rows that are not one to a step, with a step that would suit them."""
+        error = LogError(message, self.place(row))
+        if self.times.are_dates:
+            span = np.ptp(self.times.values) / DAY
+            error.every = "day" if span > 28 else "hour" if span > 2 else "minute"
+            found = (name for name, each in STEPS.items() if each == step and name != "minute")
+            error.every = next(found, error.every)
+        return error
 
     def _count_steps(self, is_same: Array, is_given: bool) -> Array:
         """Count the steps from each row to the next, refusing uneven and duplicate times."""
@@ -118,7 +155,7 @@ class SeriesTable:
             repeated = are_duplicates & is_pair & is_repeated_hour(times.values[1:])
         else:
             repeated = np.zeros_like(are_duplicates)
-        self._refuse_duplicates(are_duplicates & ~repeated)
+        self._refuse_duplicates(are_duplicates & ~repeated, step)
         if count := int(repeated.sum()):
             notify(
                 f"{self.source.name}: averaged {counted(count, 'pair')} of rows with one time, "
@@ -130,31 +167,69 @@ class SeriesTable:
         is_uneven = is_same & ~are_duplicates & ~is_on_step
         whose = "the model's" if is_given else "the other"
         for row in np.flatnonzero(is_uneven)[:1]:
-            raise NetcliError(
+            raise self._log_error(
                 f"the time {self.time_of(row + 1)} follows {self.time_of(row)} "
-                f"({self.place(row)}), but {whose} rows are {step} apart. Correct it, or sum or "
-                "average the rows to even times.",
-                self.place(row + 1),
+                f"({self.place(row)}), but {whose} rows are {step} apart. Correct it, if it is "
+                "mistyped.",
+                row + 1,
+                step,
             )
-        if is_given and is_same.sum() >= _MIN_GAPS and rounded[is_same].min() > 1:
+        may_be_sparse = self.series.every or self.series.gap_meaning == "zero"
+        if (
+            is_given
+            and not may_be_sparse
+            and is_same.sum() >= _MIN_GAPS
+            and rounded[is_same].min() > 1
+        ):
             message = f"the model's rows are {step} apart, and no two of these are that close."
             raise NetcliError(f"{message} Give it rows at that step.", self.source.name)
         return rounded
 
-    def _refuse_duplicates(self, are_duplicates: Array) -> None:
+    def _refuse_duplicates(self, are_duplicates: Array, step: Step | None) -> None:
         """Raise an error for the first row that has the same time as the one before it."""
         for row in np.flatnonzero(are_duplicates)[:1]:
             of = f" of {self.name_of(self.groups[row])}" * bool(self.labels)
             more = f" So do {are_duplicates.sum() - 1:,} more rows." * bool(
                 are_duplicates.sum() > 1
             )
-            raise NetcliError(
+            raise self._log_error(
                 f"this row repeats the time {self.time_of(row)}{of}, from {self.place(row)}.{more} "
-                "Remove one, or add them up. If they are of different series, name every column "
-                "that tells them apart, with --group or series.group. If a column has their "
-                "hours, list it second in series.time.",
-                self.place(row + 1),
+                "Remove any duplicate. If they are of different series, name every column that "
+                "tells them apart with --group. If a column has their month or their hour, name "
+                "it with another --time.",
+                row + 1,
+                step,
             )
+
+    def steps_between(self, earlier: Array, later: Array) -> Array:
+        """Count the whole steps from each of these rows to its partner."""
+        pairs = np.column_stack(np.broadcast_arrays(earlier, later)).ravel()
+        steps = self.step.between(self.times.take(pairs))[::2]
+        return np.floor(steps + STEP_TOLERANCE).astype(np.intp)
+
+    def with_added_rows(self, rows: Array, counts: Array) -> Self:
+        """Make a table whose rows lie `counts` steps after these, and have their other columns."""
+        table = copy(self)
+        table._select(rows)
+        table.times, table.is_added = self.step.after(self.times, rows, counts), counts != 0
+        steps = self.step.between(table.times).round()
+        table.steps = np.where(np.diff(table.groups) == 0, steps, np.inf)
+        return table
+
+    def why_left_out(self, name: str) -> str:
+        """Say why a column of combined rows describes no step, or give "" if it does.
+
+        The mean of a reading does, but that of an order's size or its last label does not.
+        """
+        if name not in self.rows.varying or name in self.series.known_ahead:
+            return ""
+        is_number = self._batches[0].are_typed_numbers(self._columns[name]).all()
+        is_reading = self.rows.are_readings or self.series.aggregate in ("mean", "last")
+        return (
+            ""
+            if is_number and is_reading
+            else f"it differs among the rows of one {self.series.every or 'step'}"
+        )
 
     def name_of(self, group: int) -> str:
         """Name a series for a message, as in `store "A"`, or else `the series`."""
@@ -175,25 +250,28 @@ class SeriesTable:
     def _texts(self, row: int) -> list[str]:
         batch, within = self._locate(row)
         alone = batch.take(np.array([within]))
-        return [cell_texts(alone, self._columns[name])[0] for name in self.series.times]
+        return [cell_texts(alone, self._columns[name])[0] for name in self.time_names]
 
     def time_of(self, row: int) -> str:
-        """Quote a sorted row's time as the source gives it, for a message."""
-        return quoted(" ".join(self._texts(row)))
+        """Quote a sorted row's time as the source gives it, or would, for a message."""
+        if not self.is_added[row]:
+            return quoted(" ".join(self._texts(row)))
+        columns = self.format_like(self.times.take(np.array([row]))).values()
+        return quoted(" ".join(str(getattr(cells, "names", cells)[0]) for cells in columns))
 
     def format_like(self, times: Times) -> dict[str, Any]:
         """Format other times as this table's time columns are written."""
-        count = len(self._order)
-        spread = np.linspace(0, count - 1, _FORMAT_SAMPLES // 2).astype(int)
-        rows = np.union1d(spread, np.arange(count)[-_FORMAT_SAMPLES // 2 :])
+        given = np.flatnonzero(~self.is_added)
+        spread = np.linspace(0, len(given) - 1, FORMAT_SAMPLES // 2).astype(int)
+        rows = np.union1d(given[spread], given[-FORMAT_SAMPLES // 2 :])
         texts = list(zip(*map(self._texts, rows), strict=True))
         columns = format_times(times, self.times.take(rows), texts)
-        return dict(zip(self.series.times, columns, strict=True))
+        return dict(zip(self.time_names, columns, strict=True))
 
     def parts(self, names: Sequence[str], keep: Array | None = None) -> Iterator[Cells]:
         """Yield these columns in batches, in the file's order, for the rows in `keep`."""
         is_kept = np.zeros(self._starts[-1], bool)
-        is_kept[self._order] = True if keep is None else keep
+        is_kept[self._order if keep is None else self._order[keep]] = True
         for batch, is_wanted in zip(
             self._batches, np.split(is_kept, self._starts[1:-1]), strict=True
         ):
@@ -209,7 +287,7 @@ class SeriesTable:
         found = np.concatenate(list(map(convert, self.parts(names, keep))))
         rows = np.arange(len(self._order)) if keep is None else np.flatnonzero(keep)
         values = np.full((len(self._order), found.shape[1]), np.nan)
-        values[rows[self._order[rows].argsort()]] = found
+        values[rows] = found[np.unique(self._order[rows], return_inverse=True)[1]]
         return values
 
 
@@ -248,8 +326,8 @@ class Grid:
         # An empty cell goes with the row before it if that can forecast it, or else with the next.
         rows = self.cells.searchsorted(cells, "right") - 1
         rows += (rows < 0) | (cells - self.cells[rows] > horizon)
-        values = table.step.after(table.times.values, rows, cells - self.cells[rows])
-        self.times, self.groups = table.times.take(rows)._replace(values=values), table.groups[rows]
+        self.times = table.step.after(table.times, rows, cells - self.cells[rows])
+        self.groups = table.groups[rows]
         self.targets = self.scatter(targets)
         self.has_target = np.asarray(~np.isnan(targets).all(axis=1))  # For each row.
         self.observed = np.unique(self.cells[self.has_target])

@@ -1,36 +1,22 @@
-"""The times of a series: parsing them, inferring their step, and formatting later ones alike."""
+"""The times of a series, and its step: inferring it, counting in it, and what it skips."""
 
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from datetime import date, datetime, timedelta
-from itertools import product
-from typing import Any, Literal, NamedTuple
+import calendar
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Literal, NamedTuple
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 
 from netcli.arrays import Array
 from netcli.data.dates import DAY, HOUR
-from netcli.data.numerals import is_missing, may_be_number
-from netcli.data.source import Batch, Categories, DateOrder
-from netcli.errors import counted, quoted
-from netcli.features.base import Cells
+from netcli.data.source import DateOrder
+from netcli.errors import counted
+from netcli.spec.sections import Every
 
-_EPOCH = datetime(1970, 1, 1)
-_SAMPLED_CELLS = 200
-_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])?")
-_PERIODS = (
-    r"(?P<year>\d{4})(?P<month>\d\d)",
-    r"(?P<year>\d{4})[-/ ]?M(?P<month>\d\d?)",
-    r"(?P<year>\d{4})[-/ ]?Q(?P<quarter>[1-4])",
-    r"Q(?P<quarter>[1-4])[-/ ]?(?P<year>\d{4})",
-    r"(?P<year>\d{4})-?W(?P<week>\d\d)",
-)
-_CLOCK = re.compile(
-    r"(?i)(?P<day>.*?)(?P<gap>T|,?\s+)\d\d?:\d\d(?P<seconds>:\d\d)?(?P<fraction>[.,]\d+)?"
-    r"(?P<half>\s*[ap]m)?(?P<zone>\s*(?:z|utc|gmt))?(?P<offset>\s*[+-]\d\d(?::?\d\d)?)?"
-)
-_HOURS = re.compile(r"(\d\d?)(?:([:.])([0-5]\d)(?:\2([0-5]\d))?)?")
+# What cells may leave open: the order of day and month, or what the number after a year counts.
+Notation = DateOrder | Literal["quarter", "month", "week"]
+
 _WEEK, _YEAR = 7 * DAY, 365.2425 * DAY
 _MONTH = _YEAR / 12
 # A row may be this share of a step early or late.
@@ -41,7 +27,7 @@ _MIN_CYCLES = 0.97  # With fewer, Fourier terms would extrapolate to the rest of
 _LONGEST_SEASON = 1440
 _MIN_BUSINESS_DAYS = 12  # It takes this many days to show that a weekday is always skipped.
 _SIGNIFICANCE = 0.01  # A time of day with no rows is skipped if that is less likely by chance.
-_MONDAY = -3 * DAY  # 1970 began on a Thursday.
+_CLOSED_DAYS = 28  # The shortest closure that is taken to last, or to come again each year.
 
 
 class Times(NamedTuple):
@@ -50,7 +36,8 @@ class Times(NamedTuple):
     values: Array
     offsets: Array  # How many seconds the clock is ahead of UTC.
     are_dates: bool
-    order: DateOrder | None = None
+    order: Notation | None = None
+    zone: str | None = None  # Its name, such as Europe/Berlin, if the column's type has one.
 
     @property
     def instants(self) -> Array:
@@ -61,188 +48,24 @@ class Times(NamedTuple):
         return self._replace(values=self.values[rows], offsets=self.offsets[rows])
 
 
-def read_times(parts: Sequence[Cells], are_dates: bool | None, order: DateOrder | None) -> Times:
-    """Parse one column of times, or a column of dates and one of times of day.
-
-    `order` is the order of day and month to assume where the cells do not settle it.
-    """
-    column, *clock = parts[0].columns
-    if are_dates is None:
-        names = [name for cells in parts for name in cells.batch.labels(column).names if name]
-        are_dates = bool(clock) or all(map(_COMPACT.fullmatch, names))
-        are_dates |= not any(map(_is_plain_number, names[:_SAMPLED_CELLS]))
-    values, offsets = [], []
-    for cells in parts:
-        if are_dates:
-            seconds, order = _dates(cells.batch, column, order)
-        else:
-            seconds = cells.batch.numbers([column])[:, 0].astype(float)
-        offsets.append(_offsets(cells.batch, column, seconds) if are_dates else 0 * seconds)
-        values.append(seconds + offsets[-1] + (_times_of_day(cells) if clock else 0))
-    return Times(np.concatenate(values), np.concatenate(offsets), are_dates, order)
-
-
-def _is_plain_number(text: str) -> bool:
-    return may_be_number(text) and not re.search(r"\d[-/]\d|\.\d+\.|[a-df-zA-DF-Z:]", text)
-
-
-def _dates(batch: Batch, column: int, usual: DateOrder | None) -> tuple[Array, DateOrder | None]:
-    """Parse dates, or periods such as 2024-Q1, into seconds, and give the order that was used."""
-    codes, names = batch.labels(column)
-    with suppress(ValueError):
-        return np.array([np.nan if is_missing(n) else _period(n) for n in names])[codes], usual
-    seconds, order = batch.dates(column, None, usual)
-    return seconds, order or usual
-
-
-def _period_parts(text: str) -> re.Match[str] | None:
-    """Match a text against the formats of a month, a quarter or a week."""
-    return next(
-        filter(None, (re.fullmatch(pattern, text, re.IGNORECASE) for pattern in _PERIODS)), None
-    )
-
-
-def _period(text: str) -> float:
-    """Compute when a month, a quarter or a week starts, in seconds since 1970."""
-    if not (match := _period_parts(text)):
-        raise ValueError(text)
-    parts = {name: int(digits) for name, digits in match.groupdict().items()}
-    if "week" in parts:
-        day = date.fromisocalendar(parts["year"], parts["week"], 1)
-    else:
-        day = date(
-            parts["year"], parts["month"] if "month" in parts else 3 * parts["quarter"] - 2, 1
-        )
-    return float((day - _EPOCH.date()).days * DAY)
-
-
-def cell_texts(batch: Batch, column: int) -> list[str]:
-    """Get each cell's text, in which a typed time shows its zone too."""
-    cells = batch.verbatim(column)
-    if not hasattr(cells, "to_pylist"):
-        return [text.strip() for text in batch.texts(column)]
-    return ["" if cell is None else str(cell).strip() for cell in cells.to_pylist()]
-
-
-def has_clock(text: str) -> bool:
-    return bool(_CLOCK.fullmatch(text))
-
-
-def has_zone(text: str) -> bool:
-    return bool((match := _CLOCK.fullmatch(text)) and (match["zone"] or match["offset"]))
-
-
-def _offsets(batch: Batch, column: int, seconds: Array) -> Array:
-    """Parse each time's offset from UTC, in seconds."""
-    first = np.flatnonzero(~np.isnan(seconds))[:1]
-    if not len(first) or not has_zone(cell_texts(batch.take(first), column)[0]):
-        return np.zeros(batch.rows)
-    found = (re.search(r"([+-])(\d\d):?(\d\d)?$", text) for text in cell_texts(batch, column))
-    return np.array(
-        [int(f"{m[1]}1") * (int(m[2]) * HOUR + int(m[3] or 0) * 60) if m else 0.0 for m in found]
-    )
-
-
-def time_of_day(text: str) -> float | None:
-    """Parse an hour such as 7 or a time such as 07:30 into seconds, or else give None."""
-    if not (match := _HOURS.fullmatch(text)) or int(match[1]) > 24:
+def _zone_offsets(name: str, seconds: Array, are_local: bool) -> Array | None:
+    """Look up a zone's offsets at local times or at instants, or give None if it is unknown."""
+    try:
+        zone = ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError):  # A fixed offset, such as +01:00, is no zone.
         return None
-    return int(match[1]) * HOUR + int(match[3] or 0) * 60 + int(match[4] or 0)
-
-
-def _times_of_day(cells: Cells) -> Array:
-    """Parse the second of two time columns into seconds since midnight."""
-    codes, names = cells.batch.labels(cells.columns[1])
-    seconds = [np.nan if is_missing(name) else time_of_day(name) for name in names]
-    if None in seconds:
-        code = seconds.index(None)
-        message = f"holds {quoted(names[code])}, but a time of day is an hour, or looks like 07:30."
-        raise cells.error(int(np.argmax(codes == code)), 1, message)
-    return np.array(seconds, float).take(codes)
-
-
-def format_times(times: Times, like: Times, texts: Sequence[Sequence[str]]) -> list[Any]:
-    """Format times as output columns, in the format of `texts`, which hold the times `like`."""
-    if not times.are_dates:
-        values = times.values.round(9)
-        return [values if (values % 1).any() else values.astype(np.int64)]
-    pairs, codes = np.unique([times.values.round(6), times.offsets], axis=1, return_inverse=True)
-    (values, offsets), codes = pairs, codes.ravel()
-    if len(texts) == 1:
-        template = _template(texts[0], like.values, has_fractions=bool((values % 1).any()))
-        return [Categories(codes, [_format_time(template, *pair) for pair in pairs.T.tolist()])]
-    # Where hours run from 1 to 24, midnight ends a day.
-    lag = int(any(time_of_day(text) == DAY for text in texts[1]))
-    days = (values - lag) // DAY * DAY
-    template = _template(texts[0], like.values - list(map(time_of_day, texts[1])), False)
-    dates = Categories(
-        codes, [_format_time(template, *pair) for pair in zip(days, offsets, strict=True)]
-    )
-    seconds, form = (values - days).astype(int), _HOURS.fullmatch(texts[1][0])
-    if not (form and form[2]):
-        return [dates, (seconds // HOUR)[codes]]
-    clocks = (
-        f"{s // HOUR:02}:{s // 60 % 60:02}" + f":{s % 60:02}" * bool(form[4]) for s in seconds
-    )
-    return [dates, Categories(codes, [clock.replace(":", form[2]) for clock in clocks])]
-
-
-def _format_time(template: str, seconds: float, offset: float = 0) -> str:
-    """Format one time with a template from `_template`."""
-    moment = _EPOCH + timedelta(seconds=seconds)
-    hours, minutes = divmod(abs(int(offset)) // 60, 60)
-    return template.format(
-        t=moment,
-        quarter=(moment.month + 2) // 3,
-        week=moment.isocalendar(),
-        hours=f"{'-' if offset < 0 else '+'}{hours:02}",
-        minutes=f"{minutes:02}",
-    )
-
-
-def _template(texts: Sequence[str], values: Array, has_fractions: bool) -> str:
-    """Infer a format string that gives the days of all these texts, and the last one's clock."""
-    days = [match["day"] if (match := _CLOCK.fullmatch(text)) else text for text in texts]
-    fitting = (
-        template
-        for template in _day_templates(days[-1])
-        if all(
-            _format_time(template, seconds) == day
-            for seconds, day in zip(values, days, strict=True)
-        )
-    )
-    template = next(fitting, "{t:%Y-%m-%d}")
-    if not (clock := _CLOCK.fullmatch(texts[-1])):
-        return template
-    if clock["fraction"] and not has_zone(texts[-1]) and not (values % DAY).any():
-        return template  # Typed dates, whose text has a clock all the same.
-    form = f"{'%I' if clock['half'] else '%H'}:%M{':%S' * bool(clock['seconds'])}"
-    form += ".%f" * has_fractions + " %p" * bool(clock["half"])
-    offset = re.sub(r"\d\d", "{minutes}", re.sub(r"[+-]\d\d", "{hours}", clock["offset"] or ""))
-    return f"{template}{clock['gap']}{{t:{form}}}{clock['zone'] or ''}{offset}"
-
-
-def _day_templates(text: str) -> Iterator[str]:
-    """List the format strings that might have given this date or period."""
-    if period := _period_parts(text):
-        year = "{week.year}" if "week" in period.groupdict() else "{t.year}"
-        fields = {"year": year, "month": "{t:%m}", "quarter": "{quarter}", "week": "{week.week:02}"}
-        for name in sorted(period.groupdict(), key=period.start, reverse=True):
-            text = text[: period.start(name)] + fields[name] + text[period.end(name) :]
-        yield text
-        return
-    days, years = ("{t:%d}", "{t.day}"), ("{t:%Y}", "{t:%y}")
-    for day, month, year in product(days, ("{t:%m}", "{t.month}", "{t:%b}", "{t:%B}"), years):
-        for gap in ("-", "/", ".", " ", ""):
-            orders = (year, month, day), (day, month, year), (month, day, year)
-            yield from map(gap.join, (*orders, (year, month), (month, year)))
-        yield f"{month} {day}, {year}"
+    distinct, codes = np.unique(seconds, return_inverse=True)
+    epoch = datetime(1970, 1, 1, tzinfo=zone if are_local else UTC)
+    moments = ((epoch + timedelta(seconds=second)) for second in distinct.tolist())
+    offsets = [moment.astimezone(zone).utcoffset() or timedelta() for moment in moments]
+    return np.array([offset.total_seconds() for offset in offsets]).take(codes)
 
 
 class Step(NamedTuple):
     """The sampling interval of a series, from which its later times and its seasons follow.
 
-    A `business` step is of `size` seconds, and skips the days and hours that have no rows.
+    A `business` step is of `size` seconds, and skips the days and hours that have no rows. It and
+    a step of a month may skip a part of each year too.
     """
 
     unit: Literal["number", "second", "day", "business", "half month", "month"]
@@ -250,6 +73,7 @@ class Step(NamedTuple):
     weekdays: str = "1111111"  # Those that have rows, from Monday.
     hours: str = "1"  # The steps of a day that have rows, from midnight.
     month_days: Sequence[int] = ()  # The two of a half month.
+    year_days: str = ""  # Those of the 365 that have rows, if some never do.
 
     def __str__(self) -> str:
         """Describe the step in its largest exact unit, such as `2 weeks`."""
@@ -260,8 +84,26 @@ class Step(NamedTuple):
             units | {"day": DAY, "hour": HOUR, "minute": 60, "second": 1}
         ).items():
             if (count := round(self._seconds / seconds, 6)) and count.is_integer():
-                return counted(int(count), "business " * (self.unit == "business") + name)
+                return counted(
+                    int(count), "business " * (self.unit == "business" and self.size <= DAY) + name
+                )
         return f"{self._seconds:g} seconds"
+
+    @property
+    def closures(self) -> str:
+        """Describe the times that are skipped, as in `on Sat and Sun`, or give ""."""
+        days = [calendar.day_abbr[day] for day in np.flatnonzero(~_mask(self.weekdays))]
+        facts = [f"on {' and '.join(days)}"] * bool(days and self.size <= DAY)
+        facts += ["at some times of day"] * ("0" in self.hours)
+        facts += [f"on {counted(self.year_days.count('0'), 'day')} of each year"] * bool(
+            self.year_days
+        )
+        return ", and ".join(facts)
+
+    def without_closures(self) -> "Step":
+        if self.unit != "business":
+            return self._replace(year_days="")
+        return Step("second", self.size) if self.size % DAY else Step("day", self.size // DAY)
 
     @property
     def are_dates(self) -> bool:
@@ -276,33 +118,56 @@ class Step(NamedTuple):
         return self.size * {"day": DAY, "half month": _MONTH / 2, "month": _MONTH}.get(self.unit, 1)
 
     @property
-    def _open_slots(self) -> Array:
-        """The positions of those slots of `size` seconds in a week that have rows."""
-        return np.flatnonzero([day == hour == "1" for day in self.weekdays for hour in self.hours])
+    def _open_hours(self) -> Array:
+        """The positions of those slots of `size` seconds in a day that have rows."""
+        return np.flatnonzero(_mask(self.hours))
 
-    def _slots(self, values: Array) -> tuple[Array, Array]:
-        """Find each time's week, and its slot in that week."""
-        slots = ((values - _MONDAY) // self.size).astype(np.int64)
-        return np.divmod(slots, 7 * len(self.hours))
+    @property
+    def _open_months(self) -> Array:
+        """The months that have rows, from 0 for January."""
+        firsts = _day_of_year(np.arange(12).astype("M8[M]").astype("M8[D]"))
+        return np.flatnonzero(_mask(self.year_days)[firsts]) if self.year_days else np.arange(12)
+
+    def _calendar(self, days: Array, reach: int = 0) -> np.busdaycalendar:
+        """Make the calendar of open days, for these days and `reach` open days around them."""
+        if not self.year_days or not len(days):
+            return np.busdaycalendar(self.weekdays)
+        # The open part of a year has at least one of each weekday in seven days.
+        margin = 366 * (reach // max(self.year_days.count("1") // 7, 1) + 2)
+        around = np.arange(days.min() - margin, days.max() + margin)
+        return np.busdaycalendar(
+            self.weekdays, around[~_mask(self.year_days)[_day_of_year(around)]]
+        )
+
+    def _slots(self, values: Array) -> Array:
+        """Find which of its day's slots each time is in."""
+        return (values % DAY // self.size).astype(np.intp)
 
     def skips(self, values: Array) -> Array:
-        """Tell which of these times fall outside business hours."""
+        """Tell which of these times fall when the series is closed."""
+        if self.unit == "month":
+            return ~np.isin(_days(values).astype("M8[M]").astype(int) % 12, self._open_months)
         if self.unit != "business":
             return np.zeros(len(values), bool)
-        return ~np.isin(self._slots(values)[1], self._open_slots)
+        is_open = np.is_busday(days := _days(values), busdaycal=self._calendar(days))
+        return np.asarray(~is_open | ~_mask(self.hours)[self._slots(values)])
 
-    def _business_steps(self, values: Array) -> Array:
-        """Count the business steps from 1970 to each time."""
-        (weeks, slots), open_slots = self._slots(values), self._open_slots
-        return np.asarray(weeks * len(open_slots) + open_slots.searchsorted(slots))
+    def _month_counts(self, values: Array) -> Array:
+        """Count the open months from 1970 to each time."""
+        years, months = np.divmod(_days(values).astype("M8[M]").astype(int), 12)
+        return np.asarray(years * len(self._open_months) + self._open_months.searchsorted(months))
 
     def between(self, times: Times) -> Array:
         """Count the steps between each time and the next."""
         if self.unit == "month":
-            return np.diff(_days(times.values).astype("M8[M]").astype(int)) / self.size
+            return np.diff(self._month_counts(times.values)) / self.size
         if self.unit == "business":
             lateness = times.values % self.size / self.size * self.is_within_days
-            return np.diff(self._business_steps(times.values) + lateness)
+            days, hours = _days(times.values), self._open_hours
+            counts = np.busday_count(days.min(), days, busdaycal=self._calendar(days))
+            return np.diff(
+                counts * len(hours) + hours.searchsorted(self._slots(times.values)) + lateness
+            )
         if self.unit == "half month":
             months, days = _months_and_days(_days(times.values))
             return np.asarray(np.diff(2 * (months.astype(int) + days.clip(max=30) / 30)))
@@ -310,15 +175,39 @@ class Step(NamedTuple):
         real, local = (np.diff(clock) / self._seconds for clock in (times.instants, times.values))
         return np.where(np.abs(local - local.round()) < np.abs(real - real.round()), local, real)
 
-    def after(self, values: Array, rows: Array, counts: Array) -> Array:
-        """Compute the times that lie `counts` steps after these rows of `values`."""
+    def after(self, times: Times, rows: Array, counts: Array) -> Times:
+        """Compute the times that lie `counts` steps after these rows, in the times' own zone."""
+        later = times.take(rows)._replace(values=self._local_after(times.values, rows, counts))
+        if not times.zone:
+            return later
+        is_local = self.unit != "second" or (
+            self.size > HOUR and not np.ptp(times.values % self.size)
+        )
+        offsets = _zone_offsets(times.zone, later.values if is_local else later.instants, is_local)
+        if offsets is None:
+            return later
+        offsets = np.where(counts == 0, later.offsets, offsets)
+        values = later.values if is_local else later.instants + offsets
+        return later._replace(values=values, offsets=offsets)
+
+    def _local_after(self, values: Array, rows: Array, counts: Array) -> Array:
+        """Add steps to these rows of `values`, on a clock that is never changed."""
         if self.unit == "business":
-            open_slots = self._open_slots
-            weeks, ranks = np.divmod(self._business_steps(values)[rows] + counts, len(open_slots))
-            starts = _MONDAY + weeks * _WEEK + open_slots[ranks] * self.size
-            return np.asarray(starts + values[rows] % self.size)
+            days, hours = _days(values[rows]), self._open_hours
+            more, ranks = np.divmod(
+                hours.searchsorted(self._slots(values[rows])) + counts, len(hours)
+            )
+            open_days = self._calendar(days, int(np.abs(more).max(initial=0)))
+            starts = np.busday_offset(days, more, "forward", busdaycal=open_days).astype(int) * DAY
+            return np.asarray(
+                starts + hours[ranks] * self.size + values[rows] % min(self.size, DAY)
+            )
         if self.unit == "month":
-            later = _months_after(_days(values), rows, counts * int(self.size))
+            open_months, counts_after = self._open_months, self._month_counts(values)[rows]
+            years, ranks = np.divmod(counts_after + counts * int(self.size), len(open_months))
+            later = _same_day_of(
+                _days(values), rows, (12 * years + open_months[ranks]).astype("M8[M]")
+            )
         elif self.unit == "half month":
             months, days = _months_and_days(_days(values[rows]))
             more, halves = np.divmod(counts + (days > np.mean(self.month_days)), 2)
@@ -332,8 +221,11 @@ class Step(NamedTuple):
         """The lengths of the day, the week and the year in steps, where they span two or more."""
         periods = [round(cycle / self._seconds, 6) for cycle in _CYCLES]
         if self.unit == "business":
-            week = len(self._open_slots)
-            periods = [self.hours.count("1"), week, week * _YEAR / _WEEK]
+            week = self.weekdays.count("1") * self.hours.count("1")
+            open_share = _mask(self.year_days or "1").mean()
+            periods = [self.hours.count("1"), week, float(week * _YEAR / _WEEK * open_share)]
+        elif self.year_days:
+            periods = [len(self._open_months)]
         return [period for period in periods if period >= 2 and self.are_dates]
 
     @property
@@ -358,6 +250,42 @@ class Step(NamedTuple):
         ]
 
 
+STEPS: dict[Every, Step] = {
+    "minute": Step("second", 60),
+    "hour": Step("second", HOUR),
+    "day": Step("day", 1),
+    "week": Step("day", 7),
+    "month": Step("month", 1),
+    "quarter": Step("month", 3),
+    "year": Step("month", 12),
+}
+
+
+def step_starts(values: Array, every: Every) -> Array:
+    """Round local times down to the start of their step. A week starts on Monday."""
+    step = STEPS[every]
+    if step.unit == "month":
+        months = _days(values).astype("M8[M]").astype(int) // int(step.size) * int(step.size)
+        return np.asarray(months.astype("M8[M]").astype("M8[s]").astype(float))
+    if every == "week":
+        return np.asarray(np.busday_offset(_days(values), 0, "backward", "Mon").astype(float) * DAY)
+    return np.asarray(values - values % step._seconds)
+
+
+def _mask(digits: str) -> Array:
+    return np.array(list(digits)) == "1"
+
+
+def _digits(mask: Array) -> str:
+    return "".join(map(str, mask.astype(int)))
+
+
+def _day_of_year(days: Array) -> Array:
+    """Number dates from 0 to 364, in which 29 February is the 28th again."""
+    months, numbers = _months_and_days(days)
+    return _day_of((months.astype(int) % 12).astype("M8[M]"), numbers).astype(int)
+
+
 def _days(seconds: Array) -> Array:
     return (seconds // DAY).astype(np.int64).astype("M8[D]")
 
@@ -373,10 +301,10 @@ def _day_of(months: Array, days: Array | int) -> Array:
     return np.asarray(np.minimum(months.astype("M8[D]") + days, (months + 1).astype("M8[D]")) - 1)
 
 
-def _months_after(days: Array, rows: Array, counts: Array) -> Array:
-    """Add months, keeping the day of the month or, if all `days` are such, the end working day."""
+def _same_day_of(days: Array, rows: Array, later: Array) -> Array:
+    """Move these rows to the `later` months, on the same day or the same end working day."""
     months, numbers = _months_and_days(days)
-    to_end, later = (_day_of(months, 31) - days).astype(int), months[rows] + counts
+    to_end = (_day_of(months, 31) - days).astype(int)
     if not to_end.any():
         return _day_of(later, 31)
     if np.ptp(numbers) and np.is_busday(days).all():
@@ -391,6 +319,10 @@ def _months_after(days: Array, rows: Array, counts: Array) -> Array:
 def find_step(times: Times, gaps: Array) -> Step:
     """Infer the step from the positive `gaps` between consecutive times of each series."""
     shortest = np.quantile(gaps, 0.1, method="lower")
+    # In a sparse series, as of a slow seller, the gaps of one step may be fewer still.
+    is_sparse = (np.abs(gaps / shortest - (gaps / shortest).round()) > STEP_TOLERANCE).mean() > 0.2
+    if is_sparse and times.are_dates and not np.ptp(times.values % DAY):
+        shortest = gaps.min()
     sizes, counts = np.unique(
         gaps[gaps < (1 + STEP_TOLERANCE) * shortest].round(6), return_counts=True
     )
@@ -398,7 +330,10 @@ def find_step(times: Times, gaps: Array) -> Step:
     if not times.are_dates:
         return Step("number", size if size.is_integer() else mean)
     months, values = round(mean / _MONTH), np.unique(times.values)
-    is_even = len(gaps) > 3 and not (gaps % size).any()
+    # Four weeks are no month, but three years without a leap day are still years.
+    is_even = (
+        len(gaps) > 3 and not (gaps % size).any() and np.ptp(_months_and_days(_days(values))[1])
+    )
     if months and abs(mean - months * _MONTH) < 3 * DAY and not is_even:
         return Step("month", months)
     if abs(mean - _MONTH / 2) < 3 * DAY and len(values) > 2 and not is_even:
@@ -408,27 +343,81 @@ def find_step(times: Times, gaps: Array) -> Step:
     if 2 * counts.max() <= counts.sum():  # No gap is in the majority, so the times have jitter.
         unit = next((seconds for seconds in (DAY, HOUR, 60, 1) if seconds < 1.05 * mean), mean)
         size = rounded if abs((rounded := round(mean / unit) * unit) / mean - 1) < 0.05 else mean
-    plain = Step("second", size) if size % DAY else Step("day", size // DAY)
-    return _business_step(values, size) or plain
+    return Step("second", size) if size % DAY else Step("day", size // DAY)
 
 
-def _business_step(values: Array, size: float) -> Step | None:
-    """Infer a business step if the times always skip some weekdays or hours, or give None."""
-    days = len(np.unique(_days(values)))
-    if DAY % size or size < 60 or days < _MIN_BUSINESS_DAYS:
-        return None
+def with_closures(step: Step, values: Array, is_declared: bool) -> Step:
+    """Make a step skip the weekdays, hours and parts of the year in which these times never fall.
+
+    Less evidence is needed if it `is_declared` that a step with no row is closed.
+    """
+    values, size = np.unique(values), step._seconds
+    days = np.unique(_days(values))
+    if step == STEPS["month"]:
+        months = np.unique(days.astype("M8[M]"))
+        every = np.arange(months[0], months[-1] + 1, dtype="M8[D]")
+        covered = every[np.isin(every.astype("M8[M]"), months)]
+        return step._replace(year_days=_open_year_days(covered, "1111111", is_declared))
+    if step == STEPS["week"] and not (np.diff(days).astype(int) % 7).any():
+        year_days = _open_year_days(
+            np.add.outer(days, np.arange(-3, 4)).ravel(), "1111111", is_declared
+        )
+        weekday = _digits(np.arange(7) == _weekdays(days[0]))
+        return Step("business", size, weekday, year_days=year_days) if year_days else step
+    if (
+        step.unit not in ("second", "day")
+        or DAY % size
+        or size < 60
+        or len(days) < _MIN_BUSINESS_DAYS
+    ):
+        return step
     if size < DAY and (np.ptp(values % size) or is_repeated_hour(values).any()):
-        return None
-    count = int(DAY // size)
-    slots = ((values - _MONDAY) // size).astype(np.int64) % (7 * count)
-    has_rows = np.bincount(slots, minlength=7 * count).reshape(7, count) > 0
-    weekdays, hours = has_rows.any(axis=1), has_rows.any(axis=0)
-    missing = max(1 - len(values) / (days * hours.sum()), 0)
-    hours |= count * missing**days > _SIGNIFICANCE
-    if weekdays.all() and hours.all():
-        return None
-    masks = ("".join(map(str, mask.astype(int))) for mask in (weekdays, hours))
-    return Step("business", size, next(masks), next(masks))
+        return step
+    count, ranks = int(DAY // size), days.searchsorted(_days(values))
+    weekdays = _still_open(_weekdays(days), np.arange(len(days)), 7, is_declared)
+    hours = _still_open((values % DAY // size).astype(np.intp), ranks, count, is_declared)
+    missing = max(1 - len(values) / (len(days) * hours.sum()), 0)
+    hours |= count * missing ** len(days) > _SIGNIFICANCE
+    year_days = _open_year_days(days, _digits(weekdays), is_declared)
+    if weekdays.all() and hours.all() and not year_days:
+        return step
+    return Step("business", size, _digits(weekdays), _digits(hours), year_days=year_days)
+
+
+def _weekdays(days: Array) -> Array:
+    return np.asarray((days - np.busday_offset(days, 0, "backward", "Mon")).astype(int))
+
+
+def _still_open(slots: Array, days: Array, count: int, is_declared: bool) -> Array:
+    """Tell which of `count` slots have rows, and have not long ceased to.
+
+    `days` numbers each row's day among those with rows, in order.
+    """
+    order = slots.argsort(kind="stable")
+    slots, days = slots[order], days[order]
+    lasts, longest = np.full(count, -1), np.zeros(count, int)
+    np.maximum.at(lasts, slots, days)
+    is_first = np.diff(slots, prepend=-1) > 0
+    np.maximum.at(longest, slots, np.where(is_first, days, np.diff(days, prepend=0)))
+    # Sundays that have come back after such a pause before, as each summer, may do so again.
+    limit = _MIN_BUSINESS_DAYS if is_declared else np.maximum(_CLOSED_DAYS, 3 * longest)
+    return np.asarray((lasts >= 0) & (days.max() - lasts <= limit))
+
+
+def _open_year_days(days: Array, weekdays: str, is_declared: bool) -> str:
+    """Mark the days of the year that are open, given the sorted days with rows, or give ""."""
+    every = np.arange(days[0], days[-1] + 1)
+    has_rows = np.bincount(_day_of_year(days), minlength=365) > 0
+    years = np.bincount(_day_of_year(every), minlength=365)
+    is_empty = ~has_rows & (years >= (1 if is_declared else 2))
+    around = np.add.outer(np.arange(365), np.arange(_CLOSED_DAYS)) % 365
+    is_closed = np.isin(np.arange(365), around[is_empty[around].all(axis=1)])
+    working = _day_of_year(every[np.is_busday(every, weekdays)])
+    if is_declared:  # Then a single date counts too, such as each 25 December.
+        is_closed |= is_empty & (np.bincount(working, minlength=365) >= 2)
+    elif 2 * len(days) < (~is_closed[working]).sum():  # So sparse that it may be chance.
+        return ""
+    return _digits(~is_closed) if is_closed.any() else ""
 
 
 def is_repeated_hour(seconds: Array) -> Array:

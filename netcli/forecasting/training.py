@@ -16,10 +16,19 @@ from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.features.base import Cells
 from netcli.forecasting.blend import fit_blend
 from netcli.forecasting.encoder import encoder_of, fit_encoder, window_feature, with_history
-from netcli.forecasting.reading import channels_of, head_of, read_series, relative_range
+from netcli.forecasting.reading import (
+    channels_of,
+    head_of,
+    read_series,
+    relative_range,
+    stated_targets,
+    with_groups,
+    without_short,
+)
 from netcli.forecasting.regression import fit_autoregression
 from netcli.forecasting.table import Grid, SeriesTable
-from netcli.forecasting.times import has_clock, has_zone, read_times
+from netcli.forecasting.time_cells import has_clock, has_zone, read_times
+from netcli.forecasting.wide import as_long
 from netcli.forecasting.windows import LazyTargets, Windows, rows_before
 from netcli.layers.autoregression import Autoregression
 from netcli.layers.containers import Branching
@@ -191,10 +200,11 @@ def _with_columns(
 ) -> tuple[Signature, list[str]]:
     """Remove the targets from the inputs, and list the columns for an input that names none."""
     encoder, targets = encoder_of(signature), signature.target_names
-    series, source = encoder.series, data.source
     _require_one_file(data)
     if not targets:
         raise NetcliError("which column is to be forecast? Name it with --target or output.target.")
+    source = as_long(data.source, encoder.series, targets)
+    series = encoder.series if encoder.is_fitted else with_groups(encoder.series, source)
     series.require_other_than(targets)
     strays = set(training.columns) - {*series.times, *series.groups}
     if strays or training.row_weights:
@@ -209,9 +219,9 @@ def _with_columns(
         if (covariates := [name for name in feature.columns if name not in targets])
         or not feature.columns
     ]
-    feature, others = window_feature(encoder.replace(inputs=inputs)), []
+    feature, others = window_feature(encoder.replace(series=series, inputs=inputs)), []
     if not all(feature.columns for feature in inputs):
-        taken = find_columns([*feature.columns, *targets], source)
+        taken = find_columns([*feature.columns, *stated_targets(series, targets, source)], source)
         others = [
             name for index, name in enumerate(names_of(source)) if name and index not in taken
         ]
@@ -267,18 +277,27 @@ def _layers_on_input(node: Node) -> Iterator[Node]:
 def _backtest_windows(
     signature: Signature, data: Data, start: object | None, end: object | None
 ) -> Windows:
-    """Make the windows whose forecasts lie entirely between `start` and `end`."""
+    """Make the windows whose forecasts lie entirely between `start` and `end`.
+
+    If there is none, those from `start` itself are scored on the steps that have come true.
+    """
     _require_one_file(data)
     encoder = encoder_of(signature)
     table, targets, _, outliers = read_series(signature, data.source)
     if outliers:
         notify(f"{data.source.name}: these scores leave out {counted(outliers, 'outlier')}.")
+    table, targets = without_short(table, targets, 1)
     grid = encoder.grid(table, targets)
     origins = grid.origins(encoder.history if start is None else 1)
     if start is not None:
         origins = origins[_time_after(grid, origins + 1, str(start), "--from") >= 0]
     if end is not None:
         origins = origins[_time_after(grid, origins + grid.horizon, str(end), "--to") <= 0]
+    if not len(origins) and start is not None:
+        if end is not None:
+            is_later = _time_after(grid, grid.cells, str(end), "--to") > 0
+            grid = encoder.grid(table, np.where(is_later[:, None], np.nan, targets))
+        origins = _unfinished_origins(grid, str(start), data.source.name)
     if not len(origins):
         within = " between --from and --to" * (start is not None or end is not None)
         raise NetcliError(
@@ -290,6 +309,16 @@ def _backtest_windows(
     channels = channels_of(signature, table, grid)
     units = grid.units(grid.observed, encoder.season)[grid.groups[origins]]
     return Windows(channels, origins, units, _names(table, grid))
+
+
+def _unfinished_origins(grid: Grid, start: str, place: str) -> Array:
+    """Find each series' first origin from `start` on, of which only some steps have come true."""
+    cells = grid.observed[grid.observed < grid.lasts[grid.groups[grid.observed]]]
+    cells = cells[_time_after(grid, cells + 1, start, "--from") >= 0]
+    origins = cells[np.unique(grid.groups[cells], return_index=True)[1]]
+    if steps := int((~np.isnan(grid.targets[grid.after(origins)])).any(axis=(0, 2)).sum()):
+        notify(f"{place}: only {steps:,} of the {grid.horizon:,} steps ahead can be scored so far.")
+    return origins[: len(origins) * bool(steps)]
 
 
 def _report_overlap(table: SeriesTable, grid: Grid, origins: Array, until: float) -> None:

@@ -267,10 +267,11 @@ class Series(Record):
         "How the target is combined within a step. count counts the rows, and needs no target.",
         default=None,
     )
-    gaps: Gaps = option(
+    gaps: Gaps | None = option(
         "What a step with no row is: a missing value, a target of 0, or a closed time that is "
-        "neither learned nor forecast.",
-        default="missing",
+        "neither learned nor forecast. Left out, it is 0 for a sum or a count, and otherwise "
+        "missing, except at times that are plainly closed.",
+        default=None,
     )
     wide: bool = option(
         "Each row is a series, and the columns that are named like times are its steps.",
@@ -315,6 +316,15 @@ class Series(Record):
     @property
     def groups(self) -> list[str]:
         return as_list(self.group)
+
+    @property
+    def gap_meaning(self) -> Gaps:
+        return self.gaps or ("zero" if self.aggregate in ("sum", "count") else "missing")
+
+    @property
+    def implied_targets(self) -> list[str]:
+        """The name of a target that has no column: a wide file's cells, or a count."""
+        return ["count"] if self.aggregate == "count" else ["value"] * self.wide
 
     @property
     def known_ahead(self) -> list[str]:

@@ -9,10 +9,12 @@ from pyarrow import parquet
 
 from netcli.data.arrow_columns import (
     ArrowColumn,
+    PeriodColumn,
     categorical_fields,
     cell_shape,
     holds_files,
     may_hold_lists,
+    period_frequency,
 )
 from netcli.data.cells import CellShape
 from netcli.data.columns import Column
@@ -42,6 +44,7 @@ class ParquetTable(Source):
             )
             self._fields = self._file.schema_arrow.names
             self.cell_shapes = [self._cell_shape(field) for field in self._file.schema_arrow]
+            self._frequencies = list(map(period_frequency, self._file.schema_arrow))
             self.declared_types = dict.fromkeys(
                 categorical_fields(self._file.schema_arrow), "class"
             )
@@ -66,6 +69,8 @@ class ParquetTable(Source):
     def _batch(self, records: pa.RecordBatch, start: int) -> Batch:
         def column(index: int) -> Column:
             cells = records.column(records.schema.get_all_field_indices(self._fields[index])[0])
+            if frequency := self._frequencies[index]:
+                return PeriodColumn(cells, frequency)
             return ArrowColumn(cells, self.cell_shapes[index])
 
         return Batch(self, len(records), column, self.row_places(start))

@@ -1,0 +1,159 @@
+"""What a step with no row means: telling which, adding zeros, and refusing a mistyped year."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from netcli.arrays import Array, concat_ranges, offsets_of
+from netcli.data.dates import DAY
+from netcli.errors import NetcliError, counted, listed
+from netcli.features.base import ColumnNotices
+from netcli.forecasting.table import Grid, SeriesTable
+from netcli.forecasting.times import with_closures
+from netcli.notices import notify
+from netcli.spec.sections import Gaps
+from netcli.system import machine
+
+# The shares of rows with a gap after them, from which a count lacks its zeros, and from which
+# the meaning of any other target's gaps matters too much to be guessed.
+_SOME_GAPS, _MANY_GAPS = 0.05, 0.2
+_LAUNCH_CHANCE = 1e-9  # A series is new, if it is less likely to have begun with so many zeros.
+_MISTYPED_DAYS, _MISTYPED_RATIO = 300, 10  # A wrong year's least gap, also against all the others.
+
+
+def infer_gaps(table: SeriesTable, targets: Array) -> tuple[Gaps | None, str]:
+    """Tell what the steps with no row are, and why, or refuse to guess where that matters.
+
+    The table's step skips the times at which it is plainly closed.
+    """
+    series, step, values = table.series, table.step, targets[~np.isnan(targets)]
+    steps = table.steps[np.isfinite(table.steps)]
+    gaps, absent = int((steps > 1).sum()), counted(int(np.maximum(steps - 1, 0).sum()), "step")
+    share = gaps / max(len(steps), 1) * (gaps > 2)
+    # Refunds are negative, but few.
+    lacks_zeros = values.all() and np.quantile(values, 0.1) > 0
+    is_count = not (values % 1).any() and np.abs(values).min() <= max(1, np.median(values) / 10)
+    if lacks_zeros and is_count and share >= _SOME_GAPS:
+        return "zero", f"the target is a count that is never 0, and there is no row for {absent}"
+    if lacks_zeros and share >= _MANY_GAPS:
+        row = int(np.argmax(np.isfinite(table.steps) & (table.steps > 1))) + 1
+        raise _unclear(
+            table, f"there is no row for {absent} of {step}, the first before {table.place(row)}"
+        )
+    if (
+        step.year_days
+        or step.skips(table.rows.times.values[~np.isnan(table.rows.times.values)]).any()
+    ):
+        return "closed", f"the series is closed {step.closures}"
+    plain = step.without_closures()
+    if (seasonal := with_closures(plain, table.times.values, True)).year_days:
+        last = np.full(series.horizon, table.times.values.argmax())
+        ahead = step.after(table.times, last, np.arange(1, series.horizon + 1)).values
+        if 2 * (seasonal.skips(ahead)).sum() > len(ahead) > 2:
+            raise _unclear(
+                table, "the time to forecast is one of the year that has never had a row"
+            )
+    return None, ""
+
+
+def _unclear(table: SeriesTable, fact: str) -> NetcliError:
+    return NetcliError(
+        f"{fact}. Say what a step with no row is: --gaps zero if nothing happened, --gaps closed "
+        "if it is not to be forecast, or --gaps missing if its value is unknown.",
+        table.source.name,
+    )
+
+
+def with_zeros(table: SeriesTable, targets: Array) -> tuple[SeriesTable, Array]:
+    """Add a row of zeros for each step with no row, between the file's first and last targets.
+
+    A series whose first row is too late to be chance, such as a new product's, starts there.
+    """
+    given = np.flatnonzero(~np.isnan(targets).all(axis=1))
+    first, last = (
+        given[table.times.instants[given].argmin()],
+        given[table.times.instants[given].argmax()],
+    )
+    rows, firsts = np.arange(len(targets)), np.flatnonzero(np.diff(table.groups, prepend=-1))
+    to_end = table.steps_between(rows, np.array(last))
+    after = np.minimum(np.append(table.steps - 1, np.inf), to_end).clip(0).astype(np.intp)
+    before = np.zeros_like(after)
+    leads = table.steps_between(np.array(first), firsts).clip(0)
+    rates = np.bincount(table.groups[given], minlength=len(firsts)) / (to_end[firsts].clip(0) + 2)
+    before[firsts] = np.where((1 - rates.clip(max=1)) ** leads > _LAUNCH_CHANCE, leads, 0)
+    offsets = offsets_of(sizes := before + 1 + after)
+    fix = "Choose a longer step with --every, or leave out the series that have ended."
+    machine.require_memory(int(offsets[-1]) * 160, f"{offsets[-1]:,} steps, with their zeros", fix)
+    rows = rows.repeat(sizes)
+    table = table.with_added_rows(rows, concat_ranges(-before, offsets))
+    if table.series.known_ahead and (count := int(table.is_added.sum())):
+        notify(
+            f"{table.source.name}: {listed(table.series.known_ahead)} are taken from the row "
+            f"before for {counted(count, 'step')} with no row. If they differ there, add those rows."
+        )
+    return table, np.where(table.is_added[:, None], 0, targets[rows])
+
+
+def require_plausible_ends(table: SeriesTable, targets: Array) -> None:
+    """Refuse a last time that lies years from all others, as after a slip in typing the year.
+
+    So too a first time, if the years between would be zeros.
+    """
+    rows = np.flatnonzero(~np.isnan(targets).all(axis=1))
+    times, examples = np.unique(table.times.instants[rows], return_index=True)
+    gaps, meaning = np.diff(times), table.series.gap_meaning
+    if len(gaps) < _MISTYPED_RATIO or meaning == "closed":
+        return
+    are_years = not table.times.are_dates and times[len(times) // 2] // 100 in (19, 20)
+    if not table.times.are_dates and not are_years:
+        return
+    limit = max(_MISTYPED_RATIO * gaps[2:-2].max(), _MISTYPED_DAYS * DAY * table.times.are_dates)
+    for stray, other, word in [
+        (-1, -2, "after"),
+        (-2, -3, "after"),
+        (0, 1, "before"),
+        (1, 2, "before"),
+    ]:
+        row, is_late = rows[examples[stray]], stray < 0
+        is_alone = (table.times.instants[rows] == times[stray]).sum() <= 2
+        if abs(times[stray] - times[other]) > limit and is_alone and (is_late or meaning == "zero"):
+            raise NetcliError(
+                f"the time {table.time_of(row)} is long {word} the other rows, of which the "
+                f"nearest is at {table.time_of(rows[examples[other]])}. Correct its year, or "
+                "remove the row.",
+                table.place(row),
+            )
+
+
+def report_gaps(
+    table: SeriesTable, grid: Grid, names: Sequence[str], notices: ColumnNotices
+) -> None:
+    """Count the missing targets within each series, and steps with no row of unstated meaning."""
+    is_inside = (grid.cells > grid.firsts[table.groups]) & (grid.cells <= grid.lasts[table.groups])
+    if not table.series.gaps and len(gaps := np.flatnonzero(is_inside[1:] & (table.steps > 1))):
+        notify(
+            f"{table.source.name}: {counted(int((table.steps[gaps] - 1).sum()), 'step')} of "
+            f"{table.step} with no row, the first before {table.place(gaps[0] + 1)}. They count "
+            "as missing values. If they stand for 0, train with gaps: zero under `series`."
+        )
+    missing = np.isnan(grid.targets[grid.cells[is_inside]]).sum(axis=0)
+    for name, count in zip(names, missing, strict=True):
+        notices.count(name, count, "missing value", "imputed as history, and left out of the loss")
+
+
+def closed_cells(table: SeriesTable, grid: Grid, cells: Array) -> Array:
+    """Tell which of these future cells are closed for their own series, though not for all.
+
+    They have no row, and neither did the same time of the last four weeks.
+    """
+    has_row = np.zeros(len(grid.groups), bool)
+    has_row[grid.cells] = True
+    if table.series.known_ahead:
+        return np.asarray(~has_row[cells])
+    slots = np.round(grid.times.values % (7 * DAY))
+    groups, keys = grid.groups, grid.groups * 7.0 * DAY + slots
+    ends = grid.times.values[grid.lasts] - 28 * DAY
+    recent = grid.observed[grid.times.values[grid.observed] > ends[groups[grid.observed]]]
+    is_long = (grid.times.values[grid.firsts] <= ends)[groups[cells]]
+    is_weekly = table.step.season > 1 and table.step.periods[-1] > 100 and not table.step.year_days
+    return np.asarray(is_weekly & is_long & ~has_row[cells] & ~np.isin(keys[cells], keys[recent]))

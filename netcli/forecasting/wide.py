@@ -1,0 +1,81 @@
+"""A wide table, with a row for each series and a column for each step, read as a long one."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from netcli.data.columns import ArrayColumn, Column, ObjectColumn
+from netcli.data.numerals import is_missing
+from netcli.data.source import Batch, Source
+from netcli.errors import NetcliError, listed, quoted
+from netcli.forecasting.time_cells import is_time
+from netcli.model.columns import names_of
+from netcli.spec.sections import Series
+
+_ROW = "row"  # The name of the column that tells the series apart, if the file gives it none.
+
+
+def as_long(source: Source, series: Series, targets: Sequence[str]) -> Source:
+    """Give a source with the time and the target in columns, unpivoting it if `series` is wide."""
+    if not series.wide or isinstance(source, WideTable):
+        return source
+    if len(series.times) > 1 or len(targets) > 1:
+        message = "a wide file has one time and one target, which those keys only give names to."
+        raise NetcliError(f"{message} Name one of each, or none.", series.place("wide"))
+    return WideTable(source, series.times[0], targets[0])
+
+
+class WideTable(Source):
+    """A row for each cell of a step that has a value: the other columns, the time and the value."""
+
+    def __init__(self, source: Source, time: str, target: str) -> None:
+        super().__init__(source.name)
+        self._source, names = source, names_of(source)
+        self.options, self.rereadable = source.options, source.rereadable
+        self._steps = [column for column, name in enumerate(names) if is_time(name)]
+        if not self._steps or source.names is None:
+            raise NetcliError(
+                "a wide file has a column for each step, named like 2024, 2024-01 or 2024-01-31, "
+                f"and here none is. The columns are {listed(names, 8)}. If the first row holds "
+                "the times, pass --header.",
+                source.name,
+            )
+        self._others = [
+            c for c in range(source.width) if c not in set(self._steps) and (names[c] or not c)
+        ]
+        self.series_names = [names[column] or _ROW for column in self._others] or [_ROW]
+        for name in {time, target}.intersection(self.series_names):
+            message = f"{quoted(name)} would name both a column of this file and its steps."
+            raise NetcliError(f"{message} Choose another, with --time or --target.", source.name)
+        self.names = [*self.series_names, time, target]
+        self.cell_shapes = [()] * len(self.names)
+        self._times = ObjectColumn([names[column] for column in self._steps], ())
+
+    def _read_batches(self, columns: Sequence[int]) -> Iterator[Batch]:
+        self._source.formats.used.update(self._steps)
+        start = 0
+        for batch in self._source.batches(sorted([*self._others, *self._steps])):
+            self._fraction = self._source.fraction_read()
+            yield self._unpivoted(batch, start)
+            start += batch.rows
+
+    def _unpivoted(self, batch: Batch, start: int) -> Batch:
+        """Make a row of each cell with a value. `start` counts the rows of earlier batches."""
+        values: Column
+        try:
+            numbers = batch.numbers(self._steps)
+            rows, steps = np.nonzero(~np.isnan(numbers))
+            values = ArrayColumn(numbers[rows, steps])
+        except NetcliError:  # Words may mean missing, which is for the decoder to say.
+            texts = np.array([batch.texts(column) for column in self._steps], object).T
+            rows, steps = np.nonzero(~np.vectorize(is_missing, otypes=[bool])(texts))
+            values = ObjectColumn(texts[rows, steps].tolist(), ())
+
+        def column(index: int) -> Column:
+            if index < len(self._others):
+                return batch.column(self._others[index]).take(rows)
+            if index < len(self.series_names):
+                return ArrayColumn(start + rows + 1)
+            return self._times.take(steps) if index == len(self.series_names) else values
+
+        return Batch(self, len(rows), column, lambda row: batch.place(rows[row]))
