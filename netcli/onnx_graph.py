@@ -1,17 +1,22 @@
 """An ONNX graph is built here from ordinary Python expressions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import onnx
+from google.protobuf.message import Message
 from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
 from netcli.arrays import VARYING, Sizes
 
+Part = TypeVar("Part", bound=Message)
+
+# A protobuf message holds under 2 GiB. The rest is room for labels and vocabularies.
+MAX_BYTES = 2 * 10**9
 # The oldest opsets that suffice, so that the most runtimes can load the file.
 _OPSETS = {"": 18, "ai.onnx.ml": 2}
 
@@ -154,10 +159,12 @@ class Graph:
         self.inputs: list[Port] = []
         self.outputs: list[Port] = []
         self.scope = ""  # A prefix for new nodes' names, which helps in inspecting the file.
+        self.opsets = dict(_OPSETS)
         self._names = set(reserved)
         self._columns: dict[tuple[str, str], Value] = {}
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
+        self._sparse_constants: list[onnx.SparseTensorProto] = []
 
     def op(self, kind: str, *inputs: object, name: str = "", **attributes: Any) -> Value:
         """Add an ONNX operator. Inputs that are not values become constants."""
@@ -169,6 +176,30 @@ class Graph:
 
     def join(self, parts: Sequence[Value], axis: int) -> Value:
         return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=axis)
+
+    def scan(self, body: Callable[..., Value], inputs: Sequence[tuple[Value, DTypeLike]]) -> Value:
+        """Apply `body` along the first axis of the inputs, and stack its float32 results."""
+        outer, self._nodes = self._nodes, []
+        names = [self._unique_name(f"{value.name}/each") for value, _ in inputs]
+        result = body(*(Value(self, name) for name in names))
+        *given, output = (
+            helper.make_tensor_value_info(name, _element_type(dtype), None)
+            for name, dtype in zip(
+                [*names, result.name], [*(dtype for _, dtype in inputs), np.float32], strict=True
+            )
+        )
+        inner, self._nodes = helper.make_graph(self._nodes, "each", given, [output]), outer
+        return self.op("Scan", *(x for x, _ in inputs), body=inner, num_scan_inputs=len(inputs))
+
+    def include(self, model: onnx.ModelProto) -> Value:
+        """Add another model's nodes, whose names must be unused, and return its first output."""
+        for opset in model.opset_import:
+            domain = "" if opset.domain == "ai.onnx" else opset.domain
+            self.opsets[domain] = max(self.opsets.get(domain, 0), opset.version)
+        self._nodes += model.graph.node
+        self._constants += model.graph.initializer
+        self._sparse_constants += model.graph.sparse_initializer
+        return Value(self, model.graph.output[0].name)
 
     def input(self, port: Port) -> Value:
         self.inputs.append(port._replace(name=self._unique_name(port.name)))
@@ -192,10 +223,14 @@ class Graph:
     def finished(self) -> onnx.ModelProto:
         """Return the complete ONNX model."""
         inputs, outputs = (list(map(_value_info, ports)) for ports in (self.inputs, self.outputs))
-        domains = sorted({node.domain for node in self._nodes})
-        return helper.make_model_gen_version(
-            helper.make_graph(self._nodes, "netcli", inputs, outputs, self._constants),
-            opset_imports=[helper.make_opsetid(domain, _OPSETS[domain]) for domain in domains],
+        graph = helper.make_graph(self._nodes, "netcli", inputs, outputs, self._constants)
+        graph.sparse_initializer.extend(self._sparse_constants)
+        domains = sorted({node.domain for node in parts_of(graph, onnx.NodeProto)})
+        opsets = [helper.make_opsetid(domain, self.opsets[domain]) for domain in domains]
+        return helper.make_model(
+            graph,
+            opset_imports=opsets,
+            ir_version=helper.find_min_ir_version_for(opsets, ignore_unknown=True),
             producer_name="netcli",
             producer_version=version("netcli"),
         )
@@ -214,6 +249,17 @@ class Graph:
             name += "_"
         self._names.add(name)
         return name
+
+
+def parts_of(message: Message, kind: type[Part]) -> Iterator[Part]:
+    """Yield every message of a kind at any depth: in subgraphs, functions and attributes too."""
+    if isinstance(message, kind):
+        yield message
+    if not isinstance(message, onnx.TensorProto):  # Listing its fields would copy its values.
+        for field, value in message.ListFields():
+            if field.message_type:
+                for inner in [value] if isinstance(value, Message) else value:
+                    yield from parts_of(inner, kind)
 
 
 def _as_array(operand: object) -> Any:

@@ -94,14 +94,17 @@ def import_model(
     column: str | Sequence[str] = (),
     target: str | Sequence[str] = (),
     prompt: str | None = None,
+    shape: Sequence[int | str] | None = None,
+    graph_output: str | None = None,
     output: FilePath | None = None,
     save_spec: FilePath | None = None,
     force: bool = False,
 ) -> Model:
-    """Make a model of a published one: `owner/name[@revision]` on the Hub, or a folder.
+    """Make a model of another's: `owner/name[@revision]` on the Hub, a folder or an ONNX file.
 
     `column` names the column that it reads, or two for a pair of texts, and `target` what it
     predicts. `prompt` starts every text. `output` and `save_spec` are files for it and its spec.
+    An ONNX graph may need the `shape` of one input, and the name of a `graph_output`.
     """
     from netcli.spec.writing import to_file
 
@@ -113,11 +116,25 @@ def import_model(
     )
     for destination in filter(None, (model_file, spec_file)):
         destination.check()
-    model = _imported(os.fspath(source), as_list(column), as_list(target), prompt=prompt)
+    columns, targets, hints = as_list(column), as_list(target), ""
+    if Path(source).suffix.lower() == ".onnx" and not Path(source).is_dir():
+        from netcli.api.onnx_files import imported_graph, spec_hints
+
+        if prompt:
+            raise UsageError("an ONNX graph has no tokenizer, so leave out --prompt.")
+        spec, model = imported_graph(Path(source), columns, targets, shape, graph_output)
+        hints = spec_hints(spec, model)
+    elif shape or graph_output:
+        raise UsageError("--shape and --graph-output are for an ONNX file. Leave them out.")
+    else:
+        model = _imported(os.fspath(source), columns, targets, prompt=prompt)
+        spec = model.spec
     if model_file:
         model_file.write(model_bytes(model))
     if spec_file:
-        spec_file.write(to_file(concise(model.spec, spec_file.path.parent), spec_file.path))
+        path = spec_file.path
+        comments = b"" if path.suffix.lower() == ".json" else hints.encode()
+        spec_file.write(to_file(concise(spec, path.parent), path) + comments)
     return model
 
 

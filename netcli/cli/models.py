@@ -88,7 +88,16 @@ def _written(model: "Model", path: Path) -> str:
 
     inputs = " + ".join(describe(chain.input) for chain in model.network.inputs)
     outputs = " + ".join(describe(chain.output) for chain in model.network.heads)
-    return f"Wrote {path}: {inputs} to {outputs}, {counted(model.parameters, 'parameter')}."
+    size = counted(model.parameters, "parameter")
+    if any(slot.tensor.serialized for slot in model.network.slots.values()):
+        size = f"an ONNX graph and {size}" if model.parameters else "an ONNX graph"
+    return f"Wrote {path}: {inputs} to {outputs}, {size}."
+
+
+def _sizes(text: str) -> list[int | str]:
+    """Split a shape such as `varying,3`. The spec's schema checks the sizes."""
+    words = map(str.strip, text.strip("[]").split(","))
+    return [int(word) if word.isdecimal() else word for word in words]
 
 
 @click.command("import")
@@ -107,12 +116,21 @@ def _written(model: "Model", path: Path) -> str:
     metavar="NAME|TEXT",
     help="Start every text with one of the model's own prompts, or with this text.",
 )
+@click.option(
+    "--shape",
+    metavar="SIZES",
+    callback=lambda context, parameter, text: text and _sizes(text),
+    help="The shape of one input of an ONNX graph with dynamic sizes, as in 3,224,224.",
+)
+@click.option(
+    "--graph-output", metavar="NAME", help="The output to take of an ONNX graph that has several."
+)
 @options.force
 def import_command(source: str, output: Path | None, **settings: Any) -> None:
     """Make a model from one that someone else has published.
 
     SOURCE is owner/name on the Hugging Face Hub, with an optional @revision, or a folder of such
-    files, or a short name from `info --pretrained`.
+    files, or a short name from `info --pretrained`, or an ONNX file.
     """
     from netcli.api.models import import_model
     from netcli.cli.progress import showing_progress
@@ -132,7 +150,7 @@ def import_command(source: str, output: Path | None, **settings: Any) -> None:
 @click.command("extract")
 @click.argument("net", type=options.PATH, metavar="SPEC|MODEL")
 @click.argument("tensor")
-@options.output("Write a .npy, .csv or .json file instead of printing JSON.")
+@options.output("Write a .npy, .csv, .json or .onnx file instead of printing JSON.")
 @options.force
 def extract_command(net: Path, tensor: str, output: Path | None, force: bool) -> None:
     """Print or save one tensor, such as 0.weight."""
@@ -149,8 +167,8 @@ def extract_command(net: Path, tensor: str, output: Path | None, force: bool) ->
 
     output = output or Path("-")
     suffix = output.suffix.lower() or (".json" if is_stream(output) else "")
-    if suffix not in (".npy", ".csv", ".json"):
-        raise click.UsageError("-o must end in .npy, .csv or .json.")
+    if suffix not in (".npy", ".csv", ".json", ".onnx"):
+        raise click.UsageError("-o must end in .npy, .csv or .json, or .onnx for a graph.")
     loaded = load(net)
     destination = Destination(output, TENSOR, input_paths(loaded, net), force)
     model = loaded if isinstance(loaded, Model) else initialize(loaded)
@@ -166,8 +184,12 @@ def extract_command(net: Path, tensor: str, output: Path | None, force: bool) ->
     if model is not loaded and tensor in model.unlearned:
         notify("the spec does not give this tensor, so these are the values that init would draw.")
     values = np.ascontiguousarray(tensors[tensor])
+    if (values.dtype == np.uint8) != (suffix == ".onnx"):
+        raise click.UsageError("-o must end in .onnx for a graph, and for no other tensor.")
     with destination.open() as stream:
-        if suffix == ".npy":
+        if suffix == ".onnx":
+            stream.write(values.data)
+        elif suffix == ".npy":
             np.save(stream, values)
         elif suffix == ".csv":
             write_matrix(stream, values)

@@ -11,6 +11,7 @@ from netcli.evaluation.metrics import Scores, by_head
 from netcli.evaluation.score_text import SCORE_NAMES, format_margin, format_score
 from netcli.model.model import Model
 from netcli.model.record import TrainingRecord
+from netcli.system.machine import format_bytes
 from netcli.training.evaluate import baselines_of
 from netcli.training.findings import (
     advice,
@@ -172,6 +173,11 @@ def model_summary(model: Model) -> str:
     members = f" in {summary['ensemble']} members" if summary["ensemble"] > 1 else ""
     trainable = f"{summary['trainable_parameters']:,} trainable"
     lines.append(f"{summary['parameters']:,} parameters{members}, {trainable}.")
+    lines += [
+        f"Layer {slot.node.name} is a frozen ONNX graph of {format_bytes(slot.size)}, not counted."
+        for slot in model.network.slots.values()
+        if slot.tensor.serialized
+    ]
     if model.training:
         settings = model.training["settings"]
         loss = " + ".join(

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from netcli.arrays import Array
 from netcli.engine.network import Network, Slot
+from netcli.errors import NetcliError
 from netcli.kernels.buffers import LINE_VALUES, aligned_zeros
 from netcli.kernels.lookup import SparseGradient
 from netcli.kernels.matmul import FactoredGradient
@@ -25,6 +26,8 @@ def laid_out(storage: Array, tensor: Tensor) -> Array:
 
 def arranged(values: Array, tensor: Tensor, dtype: DTypeLike = np.float32) -> Array:
     """Copy `values` into aligned memory, in the order that the tensor asks for."""
+    if tensor.serialized:
+        return values
     result = laid_out(aligned_zeros(values.size, dtype), tensor)
     result[...] = values
     return result
@@ -39,6 +42,12 @@ def initial_tensors(
         start = slot.tensor.initializer
         if name in given:
             values = given[name]
+        elif slot.tensor.serialized:
+            raise NetcliError(
+                f"layer {slot.node.name} has no {slot.short_name}. Give its `file`, or the model "
+                "that holds it as --weights.",
+                slot.node.layer.place(),
+            )
         elif isinstance(start, Initializer):
             random = np.random.default_rng([seed, member, zlib.crc32(name.encode())])
             values = start.draw(slot.tensor.shape, random)

@@ -7,17 +7,15 @@ import onnx
 
 from netcli.errors import NetcliError, quoted
 from netcli.evaluation.postprocessing import combine_to_onnx
+from netcli.export import graphs  # noqa: F401 (it registers a converter)
 from netcli.export.encoders import encoded
 from netcli.export.layers import convert_network
 from netcli.heads import Head
 from netcli.model.model import Model
 from netcli.model.plan import blended, split_backbone, weighted_sum
 from netcli.model.signature import Signature
-from netcli.onnx_graph import Graph, GraphBatch, Port
+from netcli.onnx_graph import MAX_BYTES, Graph, GraphBatch, Port
 from netcli.system.machine import format_bytes
-
-# A protobuf message holds under 2 GiB. The rest is room for labels and vocabularies.
-MAX_BYTES = 2 * 10**9
 
 
 def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
@@ -25,7 +23,8 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
     model.signature.require_labels()
     backbone, members = split_backbone(model.members)
     networks = [*backbone.networks, *(member.network for member in members)]
-    if (size := 4 * sum(slot.size for net in networks for slot in net.slots.values())) > MAX_BYTES:
+    slots = (slot for network in networks for slot in network.slots.values())
+    if (size := sum(x.size * (1 if x.tensor.serialized else 4) for x in slots)) > MAX_BYTES:
         raise NetcliError(
             f"the model's tensors take {format_bytes(size)}, but one ONNX file holds "
             f"{format_bytes(MAX_BYTES)}. Make the net or the ensemble smaller."

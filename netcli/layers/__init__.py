@@ -11,6 +11,7 @@ from netcli.layers import (  # noqa: F401
     linear,
     normalization,
     numeric_embedding,
+    onnx,
     pooling,
     recurrent,
     regularization,

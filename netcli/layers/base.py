@@ -30,6 +30,8 @@ class Tensor(NamedTuple):
     fitted: bool = False
     # It is broadcast over the examples, so when members are stacked it needs an axis for them.
     broadcast: bool = False
+    # It holds the bytes of a file, which can only be given, and are never converted or copied.
+    serialized: bool = False
 
 
 class Layer(Component, family="layer"):

@@ -22,9 +22,11 @@ from netcli.heads.base import Head, ShapeHint
 from netcli.heads.labels import LabelDecoder
 from netcli.layers.activations import Softmax
 from netcli.layers.base import Layer, Trainable
+from netcli.layers.containers import Chain
 from netcli.layers.embedding import Embedding, input_embeddings
+from netcli.layers.onnx import Onnx
 from netcli.layers.regularization import Dropout
-from netcli.layers.reshaping import Reshaping
+from netcli.layers.reshaping import Reshaping, Transpose
 from netcli.model.columns import Match
 from netcli.model.signature import Signature
 from netcli.shapes import Origin, Shape
@@ -63,6 +65,7 @@ def solve(
         for index, parts in enumerate(inputs)
     ]
     literals = _literal_tensors(solver.placements)
+    _mark_graphs_before_activations(solver, signature.heads)
     solver.sweep()  # So that a conflict with an output is blamed on its last layer.
     outputs = zip(spec.outputs, signature.heads, solver.outputs, strict=True)
     from_targets = [
@@ -130,6 +133,34 @@ def _size_embeddings(spec: Spec, features: Sequence[Feature], solver: Solver) ->
                 "needs indices, so it must come first in the layers of an input whose encoder is "
                 "class or tokens, or that has none."
             )
+
+
+def _mark_graphs_before_activations(solver: Solver, heads: Sequence[Head]) -> None:
+    """Tell each onnx layer whether its output is taken for logits, by a layer or by a head."""
+
+    def steps(placement: Placement) -> list[Placement]:
+        if isinstance(placement.layer, Chain):
+            return [step for child in placement.children for step in steps(child)]
+        return [] if isinstance(placement.layer, Reshaping | Transpose | Dropout) else [placement]
+
+    if not (graphs := [each for each in solver.placements if isinstance(each.layer, Onnx)]):
+        return
+    marked = []
+    for chain, (head, end) in itertools.product(
+        solver.chains, zip(heads, solver.heads, strict=True)
+    ):
+        path = [*steps(chain), *steps(solver.main), *steps(end)]
+        pairs = itertools.pairwise(path)
+        marked += [step for step, after in pairs if after.layer.type in ("softmax", "sigmoid")]
+        marked += path[-1:] * _takes_logits(head)
+    for graph in graphs:
+        graph.shapes.inferred["feeds_activation"] = graph in marked
+
+
+def _takes_logits(head: Head) -> bool:
+    """Tell whether a head applies softmax or sigmoid itself, if the net ends with neither."""
+    loss = head.stated_loss
+    return isinstance(head.decoder, LabelDecoder) or bool(loss and loss.activation)
 
 
 def _constrain_input(
@@ -239,8 +270,7 @@ def _check_final_activation(head: Head, network: Network, position: int) -> None
                 message = "softmax is applied twice in a row. Remove one."
                 raise NetcliError(message, second.layer.place())
     ending, loss = steps[-1].layer if steps else None, head.stated_loss
-    takes_logits = isinstance(head.decoder, LabelDecoder) or (loss and loss.activation)
-    if ending and takes_logits and ending.type in ("softmax", "sigmoid"):
+    if ending and _takes_logits(head) and ending.type in ("softmax", "sigmoid"):
         if ending is not network.last_layer(position):
             home = "the main" if head.name is None else f"the output {quoted(head.name)}'s own"
             message = f"this {ending.type} must be the last of {home} `layers`. Move it there."
@@ -283,7 +313,9 @@ def _literal_tensors(placements: Sequence[Placement]) -> Tensors:
     """Read the tensors that the spec itself gives, and tell each layer their shapes."""
     tensors: Tensors = {}
     for placement in placements:
-        if isinstance(layer := placement.layer, Trainable):
+        if isinstance(layer := placement.layer, Onnx) and layer.file:
+            tensors[dotted(placement.name, "graph")] = layer.graph.data
+        elif isinstance(layer, Trainable):
             arrays = {
                 name: layer.to_stored_layout(name, _read_literal(placement, name, given))
                 for name, given in layer.literals().items()

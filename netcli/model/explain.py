@@ -80,6 +80,11 @@ class Explainer:
             reason = f"takes up to {MAX_OUTPUTS} outputs a row, but this net gives {outputs:,}"
         elif columns > MAX_COLUMNS:
             reason = f"takes up to {MAX_COLUMNS:,} input columns, but this net reads {columns:,}"
+        elif any(
+            feature.feeds_embedding and not _tables_reading(model.network, position)
+            for position, feature in enumerate(model.features)
+        ):
+            reason = "compares a text with the mean embedding, which is hidden in an onnx layer"
         elif columns > 1 and is_varying(model.network.main.input):
             reason = f"cannot tell {counted(columns, 'sequence')} apart that are joined by step"
         else:

@@ -18,7 +18,7 @@ from netcli.layers.base import Trainable
 from netcli.model.build import layers_by_name
 from netcli.model.file import KEY, load_model
 from netcli.model.foreign_weights import new_names, read_foreign_tensors
-from netcli.model.members import split_members
+from netcli.model.members import are_equal, split_members
 from netcli.model.model import Model
 from netcli.model.signature import Signature, retargeted
 from netcli.model.tensor_files import is_safetensors, read_document
@@ -262,6 +262,8 @@ def matching_tensors(
     first = imported[0]
     chosen = _partial_choice(network, literals, first, weights) if weights.partial else first
     for name in literals.keys() & chosen:
+        if network.slots[name].tensor.serialized and are_equal(literals[name], first[name]):
+            continue
         message = f"both the spec and this file give {quoted(name)}. Remove it from the spec."
         raise NetcliError(message, weights.file)
     _require_explicit_options([network.slots[name].node for name in chosen], weights)

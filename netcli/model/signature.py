@@ -7,13 +7,16 @@ from typing import ClassVar, Literal, NamedTuple, Self, TypeVar
 
 from netcli.data.names import name_key
 from netcli.errors import NetcliError, listed
+from netcli.features.base import Encoder
 from netcli.features.feature import Feature
 from netcli.features.plain import Plain
 from netcli.heads import Head
 from netcli.heads.implied import with_decoder
 from netcli.heads.plain import PlainHead
 from netcli.heads.reconstruction import ReconstructionHead
+from netcli.layers.base import Layer
 from netcli.layers.embedding import input_embeddings
+from netcli.layers.onnx import starts_with_graph
 from netcli.notices import notify
 from netcli.spec.sections import Spec
 
@@ -104,6 +107,12 @@ class Signature:
         return []
 
 
+def _gives_indices(encoder: Encoder | None, layers: Sequence[Layer]) -> bool:
+    """Tell whether an input feeds an embedding: a layer, or one inside a graph that reads text."""
+    is_text = encoder is not None and encoder.type in ("tokens", "tokenizer")
+    return bool(input_embeddings(layers)) or (is_text and starts_with_graph(layers))
+
+
 def signature_of(spec: Spec) -> Signature:
     """Make the signature that a spec states, with nothing fitted yet."""
     if spec.series:
@@ -115,7 +124,7 @@ def signature_of(spec: Spec) -> Signature:
             name=input.name,
             columns=(),
             encoder=input.encoder or Plain(),
-            feeds_embedding=bool(input_embeddings(spec.route_of(position))),
+            feeds_embedding=_gives_indices(input.encoder, spec.route_of(position)),
             shape=input.sizes,
         ).with_columns(input.column_names)
         for position, input in enumerate(spec.inputs)

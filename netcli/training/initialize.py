@@ -94,7 +94,10 @@ def new_heads(net: Spec | Model) -> list[bool]:
     if isinstance(net, Model):
         return [net.has_new_head(position) for position in range(len(net.heads))]
     lasts = map(net.last_layer, range(len(net.outputs)))
-    return [not (isinstance(last, Trainable) and "weight" in last.literals()) for last in lasts]
+    return [
+        not (isinstance(last, Trainable) and (last.type == "onnx" or "weight" in last.literals()))
+        for last in lasts
+    ]
 
 
 def new_model(

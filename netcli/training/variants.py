@@ -201,7 +201,8 @@ def _reusable_tensors(base: Model, network: Network) -> Tensors:
     """Collect pretrained tensors, and those fitted to the data in a layer that has not changed."""
     names = base.backbone_tensor_names()
     for name, slot in base.network.slots.items():
-        if slot.has_random_init and name not in (*base.unlearned, *names) and name in network.slots:
+        is_given = slot.has_random_init or slot.tensor.serialized
+        if is_given and name not in (*base.unlearned, *names) and name in network.slots:
             old, new = slot.node, network.slots[name].node
             if (old.input, plain(old.layer)) == (new.input, plain(new.layer)):
                 names.add(name)

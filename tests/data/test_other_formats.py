@@ -155,7 +155,7 @@ def test_a_binary_format_is_known_by_its_extension(table, name, message):
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
-        ("m.onnx", b"\x08\x09\x12\x07pytorch", "an ONNX model.*--weights"),
+        ("m.onnx", b"\x08\x09\x12\x07pytorch", "an ONNX graph.*netcli import"),
         ("m.pt", b"PK\x03\x04\0\0\x80", "a PyTorch file.*--weights"),
         ("m.bin", pickle.dumps([1]), "a Python pickle.*--weights"),
         ("t.dta", b"\x72\x02\x01\0\xff", "Stata or R, but the spec or the model comes first"),

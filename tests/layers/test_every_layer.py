@@ -22,8 +22,11 @@ def examples(values):
 
 
 def test_the_table_covers_every_layer():
+    """The onnx layer has no gradient to check, and has tests of its own."""
     nets = (Bench(case).network for case in CASES.values())
-    assert {node.layer.type for net in nets for node in net.nodes()} == set(Layer.members)
+    assert {node.layer.type for net in nets for node in net.nodes()} == set(Layer.members) - {
+        "onnx"
+    }
 
 
 @every_case

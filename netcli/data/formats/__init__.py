@@ -155,7 +155,10 @@ def refuse_foreign_model(path: Path) -> None:
     if not _is_binary(start):
         return
     what = _unsupported(start, format_suffix(path.name))
-    if what in (_ONNX, _PICKLE, TORCH_FILE, _MODEL):
+    if what == _ONNX:
+        message = "this is an ONNX graph. Make a model of it first, with: netcli import FILE.onnx"
+        raise NetcliError(message, str(path))
+    if what in (_PICKLE, TORCH_FILE, _MODEL):
         kind = what.partition(",")[0].replace("a model", "another library's model")
         raise NetcliError(
             f"this is {kind}, which netcli does not load. Describe its layers in a spec, save "
