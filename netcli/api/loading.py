@@ -40,9 +40,13 @@ class NamedTable(NamedTuple):
     original_rows: Array | None = None  # Each row's index in the caller's table, if reordered.
 
 
-def load(net: Net) -> Spec | Model:
-    """Load the model or the spec that a file holds, or the spec that a mapping describes."""
-    loaded = _read_net(net)
+def load(net: Net, *, mmap: bool = False) -> Spec | Model:
+    """Load the model or the spec that a file holds, or the spec that a mapping describes.
+
+    `mmap` maps a large model's file into memory. That is quicker, but nothing may then write into
+    the file while the model is in use.
+    """
+    loaded = _read_net(net, mmap)
     if isinstance(loaded, Model) or not any(input.pretrained for input in loaded.inputs):
         return loaded
     from netcli.pretrained.backbones import with_backbones
@@ -59,7 +63,7 @@ def is_short_name(net: Net) -> bool:
     return os.fspath(net) in catalogue()
 
 
-def _read_net(net: Net) -> Spec | Model:
+def _read_net(net: Net, may_map: bool) -> Spec | Model:
     """Read a model or a spec, without adding the layers of its pretrained backbones."""
     if isinstance(net, Spec | Model):
         return net
@@ -72,7 +76,7 @@ def _read_net(net: Net) -> Spec | Model:
         if not path.exists():
             raise NetcliError("there is no such file. Check its name and folder.", str(path))
         if is_safetensors(path) or path.suffix.lower() == ".safetensors":
-            return load_model(path)
+            return load_model(path, may_map=may_map)
         if format_suffix(path.name) in DATA_SUFFIXES:
             raise NetcliError("this is data, but the spec or the model comes first.", str(path))
         if path.is_file():  # A pipe can be read only once.

@@ -65,7 +65,7 @@ def predict(
     CSV instead, which a data frame can be made of. With `output`, the predictions are written there
     a batch at a time, and none are returned.
     """
-    loaded, file = load(net), None
+    loaded, file = load(net, mmap=True), None
     if output is not None:
         inputs = input_paths(loaded, net, data)
         file = PredictionFile(
@@ -89,7 +89,10 @@ def predict(
 
 def predict_value(net: Path, text: str, output: str, read: ReadOptions, **choices: Any) -> None:
     """Write the prediction for the text of `run --value`. The `choices` are its other options."""
-    loaded, options = load(net), PredictOptions(*map(choices.pop, PredictOptions._fields))
+    loaded, options = (
+        load(net, mmap=True),
+        PredictOptions(*map(choices.pop, PredictOptions._fields)),
+    )
     image = text if is_image_name(Path(text)) else None
     file = PredictionFile(output, input_paths(loaded, net, image), **choices)
     with refusing_notices(choices["strict"]):

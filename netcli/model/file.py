@@ -15,6 +15,7 @@ from netcli.model.record import TrainingRecord
 from netcli.model.signature import Layout, Signature, signature_of
 from netcli.model.tensor_files import (
     file_parts,
+    mapped_file,
     read_document,
     read_tensors,
     require_header_room,
@@ -118,8 +119,8 @@ def _without_codecs(spec: Spec) -> dict[str, Any]:
     return dict(plain(spec.with_parts(inputs, outputs)))
 
 
-def load_model(path: Path) -> Model:
-    """Read a model file of this or any earlier format."""
+def load_model(path: Path, *, may_map: bool = False) -> Model:
+    """Read a model file of this or any earlier format. One that `may_map` it is for brief use."""
     document = read_document(path, KEY)
     if document is None:
         raise NetcliError(
@@ -134,7 +135,7 @@ def load_model(path: Path) -> Model:
             "this netcli reads. Upgrade netcli.",
             str(path),
         )
-    tensors = read_tensors(path, document)
+    tensors = read_tensors(path, document, may_map=may_map)
     # The checksum holds, so whatever cannot be read here was written by a newer netcli.
     try:
         current = _in_current_format(document)
@@ -221,7 +222,10 @@ def _signature(spec: Spec, document: Document) -> Signature:
 def _with_file_tensors(members: Sequence[Member], tensors: Tensors) -> list[Member]:
     """Give the members the file's tensors, each in the memory layout that its network asks for."""
     networks = [member.network for member in members]
+    is_mapped = mapped_file(tensors.values()) is not None
     for name, values in tensors.items():
+        if is_mapped and values.ndim <= 2:
+            continue  # A matrix multiplies in either order, which filters do not.
         index, short_name = member_of(name) or (0, name)
         if slot := networks[index].slots.get(short_name):
             tensors[name] = arranged(values, slot.tensor)

@@ -33,6 +33,7 @@ from netcli.model.columns import match_inputs
 from netcli.model.members import Member, member_of
 from netcli.model.plan import PlanInference, shared_backbone
 from netcli.model.signature import Signature
+from netcli.model.tensor_files import mapped_file
 from netcli.system import machine
 from netcli.system.prefetch import prefetch
 
@@ -68,6 +69,7 @@ class Predictor:
         batch_size: int | None = None,
     ) -> None:
         self._signature, self.heads = signature, signature.heads
+        self._file = mapped_file(members[0].tensors.values())
         self._outputs: Callable[[Sequence[Values]], Sequence[Sequence[Values]]]
         if layer is None:
             self._outputs = PlanInference(members, batch_size)
@@ -87,7 +89,12 @@ class Predictor:
 
     def predict(self, inputs: Sequence[Values]) -> list[Values]:
         """Compute each head's probabilities or numbers for encoded inputs."""
-        return self.averaged(self._outputs(inputs))
+        if self._file is None:
+            return self.averaged(self._outputs(inputs))
+        self._file.require_unchanged()
+        outputs = self._outputs(inputs)
+        self._file.require_unchanged()
+        return self.averaged(outputs)
 
     def averaged(self, folds: Sequence[Sequence[Values]]) -> list[Values]:
         """Average the folds' outputs into each head's predictions."""

@@ -3,12 +3,16 @@
 import hashlib
 import itertools
 import json
-from collections.abc import Iterator, Mapping
+import mmap
+import os
+import weakref
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
+import safetensors
 
 from netcli.arrays import Array
 from netcli.errors import NetcliError, printable
@@ -16,7 +20,48 @@ from netcli.system.files import atomic_write
 from netcli.system.machine import format_bytes
 
 MAX_HEADER_BYTES = 100_000_000
-_CHECKSUM_AND_KEY_BYTES = 200
+_CHECKSUM_AND_KEY_BYTES = 300
+# From this size, hashing and copying the tensors would take longer than starting netcli does.
+_LARGE_BYTES = 2**24
+_CRC_KEY = "netcli.crc32"
+_DTYPES = {
+    f"{dtype.kind.upper()}{8 * dtype.itemsize}": dtype for dtype in map(np.dtype, "efdbhiqBHIQ")
+}
+
+
+class MappedFile(mmap.mmap):
+    """A file's contents, mapped into memory, which can tell whether the file is still the same.
+
+    Replacing the file, as netcli does, leaves a mapping intact. Writing into it, as `cp` does,
+    changes the tensors under a running net.
+    """
+
+    def __new__(cls, path: Path, descriptor: int) -> "MappedFile":
+        return super().__new__(cls, descriptor, 0, access=mmap.ACCESS_READ)
+
+    def __init__(self, path: Path, descriptor: int) -> None:
+        self._path, self._descriptor = path, os.dup(descriptor)
+        weakref.finalize(self, os.close, self._descriptor)
+        self._version = self._current_version()
+
+    def _current_version(self) -> tuple[int, int]:
+        status = os.fstat(self._descriptor)
+        return status.st_size, status.st_mtime_ns
+
+    def require_unchanged(self) -> None:
+        if self._current_version() != self._version:
+            raise NetcliError(
+                "this model was overwritten while in use. Run the command again. To replace a "
+                "model that is in use, write the new one beside it, and rename that.",
+                str(self._path),
+            )
+
+
+def mapped_file(tensors: Iterable[Array]) -> MappedFile | None:
+    """Find the file that any of these tensors is a view of."""
+    views = (getattr(values.base, "base", None) for values in tensors)
+    files = (getattr(view, "obj", view) for view in views)
+    return next((file for file in files if isinstance(file, MappedFile)), None)
 
 
 def is_safetensors(path: Path) -> bool:
@@ -43,6 +88,9 @@ def file_parts(
     require_header_room(tensors, document)
     document = {**document, "checksum": checksum(document, tensors)}
     header: dict[str, Any] = {"__metadata__": {key: json.dumps(document, allow_nan=False)}}
+    is_large = sum(values.nbytes for values in tensors.values()) >= _LARGE_BYTES
+    if is_large:
+        header["__metadata__"][_CRC_KEY] = _crc(document, tensors)
     # The widest types come first, which keeps every tensor aligned.
     names, end = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name)), 0
     for name in names:
@@ -50,7 +98,9 @@ def file_parts(
         dtype = f"{values.dtype.kind.upper()}{8 * values.itemsize}"
         header[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": [start, end]}
     text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
+    text += b" " * (
+        -(8 + len(text)) % (64 if is_large else 8)
+    )  # A large file starts on a cache line.
     contents = (tensors[name].ravel().view(np.uint8).data for name in names)
     return itertools.chain([len(text).to_bytes(8, "little") + text], contents)
 
@@ -81,25 +131,61 @@ def read_document(path: Path, key: str) -> dict[str, Any] | None:
         raise damaged(path, str(error)) from error
 
 
-def read_tensors(path: Path, document: Mapping[str, Any]) -> dict[str, Array]:
-    """Read the tensors that go with `document`, and verify them against its checksum."""
+def read_tensors(
+    path: Path, document: Mapping[str, Any], *, may_map: bool = False
+) -> dict[str, Array]:
+    """Read the tensors that go with `document`, and verify them against its checksum.
+
+    If it `may_map` a large file, they are read-only views of that file.
+    """
+    with path.open("rb") as stream:
+        # Windows cannot replace a file that is mapped.
+        if may_map and os.name != "nt" and os.fstat(stream.fileno()).st_size >= _LARGE_BYTES:
+            content = np.frombuffer(MappedFile(path, stream.fileno()), np.uint8)
+        else:
+            content = np.fromfile(stream, np.uint8)
     try:
-        tensors = safetensors.numpy.load_file(path)
-    except (safetensors.SafetensorError, TypeError, AttributeError) as error:
+        start = 8 + int.from_bytes(content[:8].tobytes(), "little")
+        header = json.loads(content[8:start].tobytes())
+        crc = header.pop("__metadata__", {}).get(_CRC_KEY)
+        tensors = {name: _view(content[start:], **entry) for name, entry in header.items()}
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise damaged(path, str(error)) from error
-    if document.get("checksum") != checksum(document, tensors):
+    is_intact = crc is not None and crc == _crc(document, tensors)
+    if not is_intact and document.get("checksum") != checksum(document, tensors):
         raise damaged(path, "its contents do not match its checksum")
     return tensors
 
 
+def _view(data: Array, dtype: str, shape: list[int], data_offsets: list[int]) -> Array:
+    """View one tensor of a file's data, given its entry in the header."""
+    return data[slice(*data_offsets)].view(_DTYPES[dtype]).reshape(shape)
+
+
 def checksum(document: Mapping[str, Any], tensors: Mapping[str, Array]) -> str:
     """Compute the SHA-256 of the document less its checksum, then of the tensors by name."""
-    content = {key: value for key, value in document.items() if key != "checksum"}
-    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
-    for name, values in sorted(tensors.items()):
-        digest.update(json.dumps([name, values.dtype.str, values.shape]).encode())
-        digest.update(values.ravel().view(np.uint8).data)
+    digest = hashlib.sha256()
+    for part in _checked_parts(document, tensors):
+        digest.update(part)
     return digest.hexdigest()
+
+
+def _crc(document: Mapping[str, Any], tensors: Mapping[str, Array]) -> str:
+    """Compute a CRC-32 of the checksum and of what it covers, which is several times quicker."""
+    value = zlib.crc32(json.dumps(document.get("checksum")).encode())
+    for part in _checked_parts(document, tensors):
+        value = zlib.crc32(part, value)
+    return f"{value:08x}"
+
+
+def _checked_parts(
+    document: Mapping[str, Any], tensors: Mapping[str, Array]
+) -> Iterator[bytes | memoryview]:
+    content = {key: value for key, value in document.items() if key != "checksum"}
+    yield json.dumps(content, sort_keys=True).encode()
+    for name, values in sorted(tensors.items()):
+        yield json.dumps([name, values.dtype.str, values.shape]).encode()
+        yield values.ravel().view(np.uint8).data
 
 
 def damaged(path: Path, reason: str) -> NetcliError:

@@ -1,6 +1,7 @@
 """The model file."""
 
 import json
+import os
 import random
 from pathlib import Path
 
@@ -8,8 +9,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+import netcli
 from netcli.errors import NetcliError
-from netcli.model.tensor_files import read_document, write_tensors
+from netcli.model.tensor_files import mapped_file, read_document, write_tensors
 from tests.shell import write, write_table
 
 DATA = "sample_data/penguins.csv"
@@ -81,3 +83,41 @@ def test_a_header_is_written_only_if_it_can_be_read(tmp_path):
     assert len(read_document(path, "key")["text"]) == 99_999_000
     with pytest.raises(NetcliError, match="has room for 100"):
         write_tensors(path, tensors, "key", {"text": '"' * 25_000_000})
+
+
+@pytest.fixture
+def large(cli, monkeypatch):
+    """A model that counts as large, with rows for it."""
+    monkeypatch.setattr("netcli.model.tensor_files._LARGE_BYTES", 1000)
+    model = netcli.initialize({"input": {"shape": 30}, "layers": [20, "relu", 2]})
+    netcli.save(model, "large.safetensors")
+    return model, np.random.default_rng(0).normal(size=(5, 30))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows reads the file, so that it can be replaced")
+def test_a_large_model_is_mapped_and_outlives_the_replacing_of_its_file(large):
+    model, rows = large
+    expected = netcli.predict(model, rows)["output"]
+    mapped, copied = (netcli.load("large.safetensors", mmap=mmap) for mmap in (True, False))
+    assert all(mapped_file([values]) is not None for values in mapped.tensors.values())
+    assert mapped_file(copied.tensors.values()) is None
+    other = netcli.initialize({"input": {"shape": 30}, "layers": [20, "relu", 2]}, seed=1)
+    netcli.save(other, "large.safetensors")
+    for loaded in (mapped, copied):
+        np.testing.assert_allclose(netcli.predict(loaded, rows)["output"], expected, atol=1e-6)
+
+    mapped = netcli.load("large.safetensors", mmap=True)
+    Path("large.safetensors").write_bytes(b"")  # As cp begins.
+    with pytest.raises(netcli.NetcliError, match="overwritten while in use"):
+        netcli.predict(mapped, rows)
+
+
+@pytest.mark.parametrize("edit", ["a weight", "the spec", "the checksum"])
+def test_damage_to_a_large_model_is_found(cli, large, edit):
+    data = (path := Path("large.safetensors")).read_bytes()
+    assert b"netcli.crc32" in data
+    at = {"a weight": len(data) - 3, "the spec": data.index(b"initialized") + 1}
+    at["the checksum"] = data.index(b"checksum") + 20
+    byte = b"0" if data[at[edit]] != ord("0") else b"1"
+    path.write_bytes(data[: at[edit]] + byte + data[at[edit] + 1 :])
+    assert "do not match its checksum" in cli.error("run large.safetensors --value [1]")
