@@ -179,6 +179,8 @@ def tokens(encoder: Tokens, inputs: FeatureInputs) -> GraphBatch:
     units = "its characters" if encoder.unit == "character" else "the matches of `pattern`"
     text = "their text, joined by spaces," if len(inputs.feature.columns) > 1 else "the text"
     clauses = [f"Take {text} in NFKC form{case}, with ' for U+2019. Its tokens are {units}"]
+    if encoder.max_length:
+        clauses[0] += f", up to the first {encoder.max_length}"
     if encoder.ngrams > 1:
         glue = "nothing" if encoder.unit == "character" else "spaces"
         clauses.append(f"longer runs of those, up to {encoder.ngrams}, joined by {glue}")
@@ -192,6 +194,7 @@ def tokens(encoder: Tokens, inputs: FeatureInputs) -> GraphBatch:
         **{key: getattr(encoder, key) for key in ("unit", "lowercase", "ngrams", "subwords")},
         pattern={"word": WORD, "whitespace": r"\S+", "character": r"[\s\S]"}[encoder.unit],
         vocabulary=vocabulary,
+        **({"max_length": encoder.max_length} if encoder.max_length else {}),
     )
 
 

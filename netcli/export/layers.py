@@ -28,7 +28,7 @@ from netcli.layers.embedding import Embedding
 from netcli.layers.linear import Linear
 from netcli.layers.normalization import BatchNorm, GroupNorm, LayerNorm, Normalize
 from netcli.layers.numeric_embedding import NumericEmbedding
-from netcli.layers.pooling import Pool, Reduction
+from netcli.layers.pooling import Pool, Reduction, WeightedSum
 from netcli.layers.recurrent import Recurrent
 from netcli.layers.reshaping import Transpose
 from netcli.layers.resizing import Pad, Upsample
@@ -249,6 +249,17 @@ def group_norm(layer: GroupNorm, call: Call) -> Value:
 @converts("sum", "mean", "max")
 def reduction(layer: Reduction, call: Call) -> Value:
     return _pooled(call.input, layer.type.capitalize(), layer.axis % len(call.input.sizes))
+
+
+@converts("weighted_sum")
+def weighted_sum(layer: WeightedSum, call: Call) -> Value:
+    batch = call.input
+    lengths = batch.lengths.unsqueeze(1) if batch.lengths else batch.steps()
+    count = lengths.op("Max", 1).cast(np.float32)
+    if layer.weights == "sqrt":
+        return batch.masked().reduce("Sum", 1) / count.op("Sqrt")
+    weights = (batch.step_numbers() + 1).cast(np.float32).unsqueeze(1)
+    return (batch.masked() * weights).reduce("Sum", 1) / (count * (count + 1.0) * 0.5)
 
 
 @converts("global_avg_pool", "global_max_pool")

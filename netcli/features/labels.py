@@ -88,7 +88,8 @@ def require_distinct(labels: Sequence[str], place: Place | None) -> None:
 class LabelFinder:
     """A lookup of cells in a vocabulary, which matches variants such as 1 and 1.0."""
 
-    def __init__(self, labels: Sequence[str]) -> None:
+    def __init__(self, labels: Sequence[str], accepts_indices: bool = False) -> None:
+        self._indices = LabelIndex(list(map(str, range(len(labels) * accepts_indices))))
         self._index = LabelIndex([canonical_label(label) for label in labels])
         self._labels = labels
 
@@ -104,6 +105,7 @@ class LabelFinder:
     def position(self, name: str) -> int:
         """Find a cell's index among the labels, or else give MISSING or UNSEEN."""
         found = self._index.find(name) if name else MISSING
+        found = self._indices.find(name) if found is None else found
         return UNSEEN if found is None else found
 
     def positions(self, column: Categories) -> Array:

@@ -127,6 +127,10 @@ class Tokens(Encoder, type="tokens"):
         "name or password from a single one. Duplicates of a text count once.",
         default=2,
     )
+    max_length: Count | None = option(
+        "A text is cut to this many tokens, with a notice, before n-grams and subwords are added.",
+        default=None,
+    )
 
     def check(self) -> None:
         if self.subwords and self.unit == "character":
@@ -205,7 +209,8 @@ class Tokens(Encoder, type="tokens"):
             encoder = self.replace(unit="whitespace") if has_lists else self
             summary = encoder, TokenCounts(self.min_count, limit)
         (encoder, counts), words = summary, TokenCounts(self.min_count, limit)
-        for units in map(encoder._units, encoder._texts(cells)):
+        for text in encoder._texts(cells):
+            units = encoder._units(text)[: self.max_length]
             # Texts that differ only in case, spacing or dropped punctuation are duplicates.
             text_hash = hash("".join("".join(units).casefold().split()))
             counts.add(encoder._with_ngrams(units), text_hash)
@@ -250,8 +255,10 @@ class Tokens(Encoder, type="tokens"):
             return array("i", [find(token, unknown) for token in tokens])
 
         of_subwords = cache(lambda word: indices_of(self._subwords(word)).tobytes())
-        indices, offsets, all_unknown = array("i"), [0], 0
+        indices, offsets, all_unknown, truncated = array("i"), [0], 0, 0
         for units in map(self._units, self._texts(cells)):
+            if self.max_length and len(units) > self.max_length:
+                units, truncated = units[: self.max_length], truncated + 1
             found = indices_of(self._with_ngrams(units))
             if self.subwords:
                 found.frombytes(b"".join(map(of_subwords, units)))
@@ -259,4 +266,6 @@ class Tokens(Encoder, type="tokens"):
             indices += found
             offsets.append(len(indices))
         notices.count(cells.name(0), all_unknown, "text", "with no known token")
+        remark = f"cut to the first {self.max_length or 0:,} tokens"
+        notices.count(cells.name(0), truncated, "text", remark)
         return Packed(np.array(indices, np.int32), np.array(offsets, np.intp))

@@ -39,6 +39,9 @@ class LabelDecoder(Decoder):
         "Keep only the labels that this many rows have, and leave out the other rows.", default=1
     )
     merge_spellings: bool = option(MERGE_SPELLINGS, default=False)
+    indices: bool | None = option(
+        "Also accept a target that is its label's index, counting from 0.", default=None
+    )
     axis: int | None = option(
         "Gives a label for each step or pixel: the output's axis of labels, as on softmax.",
         default=None,
@@ -49,7 +52,7 @@ class LabelDecoder(Decoder):
 
     @cached_property
     def finder(self) -> LabelFinder:
-        return LabelFinder(self.labels or [])
+        return LabelFinder(self.labels or [], bool(self.indices))
 
     def resemblance(self, cells: Cells) -> Array:
         if not self.labels or self.axis is not None:
@@ -65,7 +68,7 @@ class LabelDecoder(Decoder):
         missing = set(map(canonical_label, self.missing_words))
         counts = {name: count for name, count in counts.items() if name not in missing}
         labels = self.labels or frequent_labels(counts, self.min_count, self.merge_spellings)
-        finder, known = LabelFinder(labels), set(labels)
+        finder, known = LabelFinder(labels, bool(self.indices and self.labels)), set(labels)
         return {
             name: label
             for name, count in counts.items()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from netcli.arrays import Array, Values, describe, steps_of
+from netcli.data.names import NameIndex
 from netcli.data.numerals import MISSING
 from netcli.data.text_lists import SEPARATORS
 from netcli.errors import NetcliError, listed
@@ -119,9 +120,20 @@ class LabelSetHead(MultiLabelHead):
             shape.fix([len(self.labels)], origin)
         return super().constrain_shapes(shape, ShapeHint(None, origin))
 
+    def _as_flags(self, cells: Cells) -> Cells | None:
+        """Put in the labels' order the cells of a 0/1 column for each label, if they are that."""
+        if len(self.labels) != len(cells.columns) or len(self.labels) < 2:
+            return None
+        index = NameIndex(list(map(cells.source.column_name, cells.columns)))
+        found = [cells.columns[at] for at in map(index.find, self.labels) if at is not None]
+        return Cells(cells.source, cells.batch, found) if len(found) == len(self.labels) else None
+
     def scan_targets(self, batches: Iterable[Cells], is_new: bool) -> TargetScan:
         counts, present, cells = Counter[str](), [np.empty(0, bool)], None
         for cells in batches:
+            if flags := self._as_flags(cells):
+                present.append(complete_rows(read_flags(flags)))
+                continue
             lists = label_lists(cells, self.decoder.separator)
             counts.update(rows_by_label(lists))
             present.append(~lists.is_missing)
@@ -134,6 +146,8 @@ class LabelSetHead(MultiLabelHead):
         return TargetScan(head, np.concatenate(present), hint=hint)
 
     def encode(self, cells: Cells, notices: ColumnNotices) -> Values:
+        if flags := self._as_flags(cells):
+            return super().encode(flags, notices)
         lists = label_lists(cells, self.decoder.separator)
         unseen = np.flatnonzero(self.decoder.finder.positions(lists.items) == UNSEEN)
         if len(unseen) and self.decoder.min_count == 1:

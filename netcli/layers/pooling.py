@@ -1,13 +1,13 @@
 """Pooling layers reduce over sliding windows or a whole axis, or select one step."""
 
 import math
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
 from netcli.arrays import Array, Sizes, describe, is_varying
 from netcli.kernels.context import Context
-from netcli.kernels.sequences import Axis, FixedAxis, axis_of
+from netcli.kernels.sequences import Axis, FixedAxis, VaryingAxis, axis_of, step_positions
 from netcli.kernels.threads import ELEMENTWISE_COST
 from netcli.kernels.windows import AxisWindow, Chunk, copy_into, kernel_positions, view_as
 from netcli.layers.base import Layer
@@ -223,6 +223,37 @@ class Mean(Reduction, type="mean"):
 
     def backward(self, gradient: Array, ctx: Context) -> Array:
         return super().backward(self._axis(ctx).divide_by_length(gradient), ctx)
+
+
+class WeightedSum(Layer, type="weighted_sum"):
+    """A sum of the steps with fixed weights: [steps, features] becomes [features]."""
+
+    weights: Literal["sqrt", "position"] = option(
+        "sqrt divides the sum by the square root of the number of steps. position gives the mean "
+        "with weights of 1, 2, 3 and so on."
+    )
+
+    def constrain_shapes(self, shapes: LayerShapes) -> None:
+        shapes.require_sequence()
+        shapes.set_output([shapes.input.known(1)])
+        shapes.set_input([None, shapes.output.known(0)])
+
+    def _step_weights(self, ctx: Context) -> Array:
+        offsets = ctx.step_offsets()
+        lengths = np.diff(offsets).repeat(np.diff(offsets))
+        if self.weights == "sqrt":
+            weights = lengths**-0.5
+        else:
+            weights = (step_positions(offsets) + 1) / (lengths * (lengths + 1) / 2)
+        return np.asarray(weights[:, None], ctx.x.dtype)
+
+    def forward(self, x: Array, ctx: Context) -> Array:
+        steps = x.reshape(-1, x.shape[-1]) * self._step_weights(ctx)
+        return VaryingAxis(ctx.step_offsets()).reduce(np.add, steps)
+
+    def backward(self, gradient: Array, ctx: Context) -> Array:
+        steps: Array = VaryingAxis(ctx.step_offsets()).broadcast(gradient) * self._step_weights(ctx)
+        return steps.reshape(ctx.x.shape)
 
 
 class Max(Reduction, type="max"):

@@ -1,6 +1,7 @@
 """Matching a file's columns to a model's inputs and targets."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -18,12 +19,27 @@ from netcli.features.classes import Class
 from netcli.features.feature import Feature
 from netcli.features.images import Image
 from netcli.features.tokenizer import Tokenizer
+from netcli.heads.multi_label import LabelSetHead
 from netcli.model.headerless import checked_batches, positional_names, reads_one_text
 from netcli.model.signature import Layout, Signature
 from netcli.notices import notify
 
 # Encoding can make far more of a row than the file holds, as with images and one-hot labels.
 _MAX_ENCODED_VALUES = 2**22
+# The last words of the names of columns that hold no text for a pretrained net.
+_ID_WORDS = ("id", "idx", "index", "uuid")
+_VALUE_WORDS = (
+    "label",
+    "labels",
+    "class",
+    "target",
+    "sentiment",
+    "score",
+    "rating",
+    "stars",
+    "date",
+)
+_FIRST_OF_PAIR = ("query", "question", "premise")
 
 
 class Match(NamedTuple):
@@ -200,7 +216,7 @@ def match_inputs(signature: Signature, source: Source, kept: Sequence[int] = ())
         if count is not None and count < len(rest):
             rest = [column for column in rest if column not in kept]
         if isinstance(feature.encoder, Tokenizer):
-            rest = _text_column(rest, kept, source)
+            rest = _text_columns(_not_empty(rest, source), kept, feature.encoder.texts or 1, source)
         reads_images = isinstance(feature.encoder, Image) and count == 1
         inputs[position] = _not_empty(rest[:1] if reads_images else rest, source)
     return Match(
@@ -267,6 +283,9 @@ def _match_in_one_file(signature: Signature, source: Source) -> Match:
     names = [feature.columns for feature in signature.features]
     inputs = header.find_groups(names, signature.target_names)
     targets = header.find_groups([head.targets for head in signature.heads])
+    if isinstance(head := signature.heads[0], LabelSetHead) and not any(targets):
+        flags = header.present(head.labels)  # A 0/1 column for each label.
+        targets[0] = flags if len(flags) == len(head.labels) else []
     for column in set(chain(*targets)).intersection(chain(*inputs)):
         raise NetcliError(
             f"column {quoted(source.column_name(column))} is both an input and the target, which "
@@ -277,8 +296,15 @@ def _match_in_one_file(signature: Signature, source: Source) -> Match:
     if not all(inputs):
         rest = _unclaimed(source, [*inputs, *targets, reserved])
         position = _input_without_columns(signature)
-        needed = _columns_needed(signature.features[position], rest, source)
-        inputs[position] = _not_empty(rest if any(targets) else rest[:needed], source)
+        feature = signature.features[position]
+        if isinstance(feature.encoder, Tokenizer) and (count := feature.encoder.texts):
+            if source.names is None and not any(targets):
+                rest = rest[:count]
+            inputs[position] = _text_columns(_not_empty(rest, source), (), count, source)
+            reserved += [column for column in rest if _last_word(source, column) in _ID_WORDS]
+        else:
+            needed = _columns_needed(feature, rest, source)
+            inputs[position] = _not_empty(rest if any(targets) else rest[:needed], source)
     selections = [
         None
         if head.reconstructs
@@ -360,6 +386,8 @@ def _input_without_columns(signature: Signature) -> int:
 def _columns_needed(feature: Feature, available: Sequence[int], source: Source) -> int | None:
     """Count how many of the first columns fill an input, or return None if that is unknown."""
     encoder, sizes = feature.encoder, feature.shape
+    if isinstance(encoder, Tokenizer) and encoder.texts:
+        return None  # They are chosen by name.
     if isinstance(encoder, Image) and len(available) > 2:
         return encoder.channels * math.prod(encoder.size) if encoder.size else None
     is_one_cell = isinstance(encoder, Image) or encoder.reads == "text"
@@ -369,16 +397,42 @@ def _columns_needed(feature: Feature, available: Sequence[int], source: Source) 
     return math.prod(sizes or ()) if is_fixed and encoder.reads == "number" else None
 
 
-def _text_column(columns: list[int], kept: Sequence[int], source: Source) -> list[int]:
-    """Choose the one column for a pretrained text model, which must not read ids as text."""
-    unkept = [column for column in columns if column not in kept] or columns
-    if len(unkept) > 1:
+def _text_columns(columns: list[int], kept: Sequence[int], count: int, source: Source) -> list[int]:
+    """Choose the column, or the two, for a pretrained text model, which must not read ids as text.
+
+    Names alone decide: `text` is one, and the likes of `id` and `label` are not.
+    """
+    words = {column: _last_word(source, column) for column in columns}
+    keys = {column: name_key(source.column_name(column)) for column in columns}
+    others = [column for column in columns if words[column] not in _ID_WORDS] or columns
+    likely = [column for column in others if words[column] not in _VALUE_WORDS]
+    # A kept column is read only if too few others are likely to be.
+    choices = ([column for column in likely if column not in kept], likely, others)
+    found = next((choice for choice in choices if len(choice) >= count), [])
+    if count == 1:
+        found = [column for column in found if keys[column] == TEXT_COLUMN] or found
+    names = listed(map(source.column_name, found or columns))
+    if not found:
+        message = f"the net reads a pair of texts, from two columns, and there is only {names}."
+        raise NetcliError(f"{message} Add the other text.", source.name)
+    if len(found) > count:
         raise NetcliError(
-            f"the net reads one text, which could be {listed(map(source.column_name, unkept))}. "
-            "Pass the others to --keep, or give the input `columns` in a spec.",
+            f"the net reads {'a pair of texts' if count == 2 else 'one text'}, which could be "
+            f"{names}. Pass the others to --keep, or name what it reads with import --column.",
             source.name,
         )
-    return unkept
+    found = sorted(found, key=lambda column: keys[column] not in _FIRST_OF_PAIR)
+    if (
+        source.names and any(column not in (*found, *kept) for column in columns)
+    ) or found != sorted(found):
+        notify(f"{source.name}: the net reads {listed(map(source.column_name, found))}.")
+    return found
+
+
+def _last_word(source: Source, column: int) -> str:
+    """Give the last word of a column's name in lower case: `id` for review_id and reviewId."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", source.column_name(column))
+    return words[-1].lower() if words else ""
 
 
 def _unclaimed(source: Source, claimed: Sequence[Sequence[int]]) -> list[int]:

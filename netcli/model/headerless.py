@@ -65,7 +65,12 @@ def _cell_rank(feature: Feature) -> int:
 def reads_one_text(signature: Signature) -> bool:
     """Whether the model's only input is a single column of text."""
     are_texts = all(feature.encoder.reads == "text" for feature in signature.features)
-    return are_texts and len(set(signature.input_names)) <= 1
+    return are_texts and not reads_pair(signature) and len(set(signature.input_names)) <= 1
+
+
+def reads_pair(signature: Signature) -> bool:
+    """Whether the model's first input is a pair of texts, whose columns need not be named."""
+    return getattr(signature.features[0].encoder, "texts", None) == 2
 
 
 def require_column_order(names: Sequence[str], source_name: str) -> None:

@@ -12,7 +12,7 @@ from netcli.data.memory import ArraySource, from_array, from_columns, from_recor
 from netcli.data.source import Source
 from netcli.errors import NetcliError, quoted
 from netcli.features.images import Image
-from netcli.model.headerless import expected_columns
+from netcli.model.headerless import expected_columns, reads_pair
 from netcli.model.model import Model
 
 _NAME = "--value"
@@ -104,7 +104,7 @@ def source_of_value(model: Model, value: Any, name: str = _NAME) -> tuple[Source
     rows = value if is_batch else [value]
     by_position = len(model.features) > 1 or model.features[0].encoder.reads in ("label", "date")
     if (
-        (by_position or model.signature.layout)
+        (by_position or model.signature.layout or reads_pair(model.signature))
         and depth - is_batch == 1
         and not _holds_arrays(model)
     ):
@@ -119,7 +119,7 @@ def _holds_arrays(model: Model) -> bool:
     """Whether the input is one column, whose cells may then be arrays. Several may read it."""
     first, *others = model.features
     if not others:
-        return len(first.columns) <= 1
+        return len(first.columns) <= 1 and not reads_pair(model.signature)
     return len(first.columns) == 1 and all(
         (other.columns, other.encoder.reads) == (first.columns, first.encoder.reads)
         for other in others

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import takewhile
+from pathlib import Path
 
 from netcli.arrays import describe
 from netcli.engine.network import Network
@@ -32,7 +33,7 @@ def _with_backbone(input: Input) -> Input:
         return input
     place = input.place("pretrained")
     net, layers = _net_of(input, choice), list(input.layers)
-    choice = _resolved(choice, net)
+    choice = _resolved(choice, net, place or Place("spec"))
     input = input.replace(pretrained=choice)
     if not any(input.is_backbone(layer) for layer in layers):
         augmenting = list(takewhile(lambda layer: layer.type == "augment", layers))
@@ -63,7 +64,7 @@ def _net_of(input: Input, choice: Pretrained) -> PretrainedNet:
     )
 
 
-def _resolved(choice: Pretrained, net: PretrainedNet) -> Pretrained:
+def _resolved(choice: Pretrained, net: PretrainedNet, place: Place) -> Pretrained:
     """Write a source unambiguously: with its commit if it is on the Hub, or else as a `path`."""
     repository = net.repository
     if choice.path_ or choice.type in catalogue():
@@ -71,7 +72,9 @@ def _resolved(choice: Pretrained, net: PretrainedNet) -> Pretrained:
     if repository.revision:
         return choice.replace(type=f"{repository.name}@{repository.revision}")
     name = Pretrained(type=repository.name).layer_name
-    return choice.replace(type=name + "_" * (name in catalogue()), path_=choice.type)
+    options = {key: value for key, value in plain(choice).items() if key in choice.written()}
+    options |= {"type": name + "_" * (name in catalogue()), "path": choice.type}
+    return build(Pretrained, options, lambda _: place)
 
 
 def _encoder(net: PretrainedNet, stated: Encoder | None, place: Place) -> Encoder | None:
@@ -96,6 +99,17 @@ def _encoder(net: PretrainedNet, stated: Encoder | None, place: Place) -> Encode
     if "resize" in changes:
         options.pop("crop_share", None)
     return build(Encoder, options | changes, lambda _: (stated and stated.place()) or place)
+
+
+def without_absolute_paths(spec: Spec) -> Spec:
+    """Keep only the name of a backbone's absolute path, so that a model reveals no folders."""
+    inputs = [
+        input.replace(pretrained=choice.replace(path_=path.name))
+        if (choice := input.pretrained_net) and (path := Path(choice.path_ or "")).is_absolute()
+        else input
+        for input in spec.inputs
+    ]
+    return spec.with_parts(inputs, spec.outputs)
 
 
 def load_backbones(

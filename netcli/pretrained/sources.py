@@ -16,6 +16,7 @@ from netcli.features import Encoder
 from netcli.features.tokenizer import Tokenizer
 from netcli.layers import Layer
 from netcli.layers.base import Container, Trainable
+from netcli.layers.normalization import BatchNorm
 from netcli.model.build import solve
 from netcli.model.file import load_model
 from netcli.model.model import Model, Source
@@ -30,6 +31,7 @@ from netcli.spec.reading import spec_from_data
 from netcli.spec.sections import Spec
 
 CATALOGUE = Path(__file__).with_name("catalogue.yaml")
+FINE_TUNING_RATE = 0.005  # What `lr_multiplier` is relative to.
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w.-]*(?:/\w[\w.-]*)*))?", re.ASCII)
 
 
@@ -71,6 +73,18 @@ class PretrainedNet:
         """Its layers up to and including the one named `features`."""
         layers = self.spec.layers
         return layers[: [layer.name for layer in layers].index("features") + 1]
+
+    def for_fine_tuning(self, spec: Spec) -> Spec:
+        """Set up its whole spec so that further training takes few, small steps."""
+        layers = [
+            layer.replace(frozen=list(self.template.always_frozen))
+            if any(isinstance(x, BatchNorm) for x in Spec(layers=[layer]).every_layer())
+            else layer
+            for layer in spec.layers
+        ]
+        rate = float(f"{FINE_TUNING_RATE * self.lr_multiplier:.3g}")
+        training = spec.training.replace(epochs=3, batch_size=32, learning_rate=rate)
+        return spec.replace(layers=layers, training=training)
 
     def completed(self, encoder: Encoder) -> Encoder:
         """Give an encoder of its type what the spec cannot state, such as the tokenizer."""

@@ -1,5 +1,6 @@
 """A family of networks is a function from a repository's settings to a `Template`."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -117,7 +118,10 @@ def task_head(
     numbers = {"decoder": {"type": "number", "mean": 0, "std": 1}}
     has_names = len(labels) > 1 and labels[0] != "LABEL_0"
     sigmoid = [linear, "sigmoid"]
-    classes = [linear, "softmax"], {"decoder": {"type": "class", "labels": labels}}
+    # Beside labels such as "1 star", a target of 1 would be ambiguous.
+    has_numbers = any(re.fullmatch(r"\W*\d+(\.\d+)?\b.*", label) for label in labels)
+    decoder = {"type": "class", "labels": labels} | ({} if has_numbers else {"indices": True})
+    classes = [linear, "softmax"], {"decoder": decoder}
     heads: dict[str, tuple[list[Any], dict[str, Any]]] = {
         "single_label_classification": classes if len(labels) > 1 else (sigmoid, numbers),
         "multi_label_classification": (

@@ -62,8 +62,9 @@ def test_a_text_net_computes_what_was_published(cli, made_up, net):
 
 def test_a_whole_text_net_does_not_run_columns_together(cli, reviews):
     cli("init words")
-    assert 'could be "text", "photo", "age"' in cli.error(
-        f"run words.safetensors {reviews} --keep label"
+    write("renamed.csv", Path(reviews).read_text().replace("text", "opinion", 1))
+    assert 'could be "opinion", "photo", "age"' in cli.error(
+        "run words.safetensors renamed.csv --keep label"
     )
     first, *_ = cli.rows(f"run words.safetensors {reviews} --keep label --keep photo --keep age")
     text = Path(reviews).read_text().splitlines()[1].partition(",")[0]

@@ -10,9 +10,9 @@ _POOLING: dict[str, tuple[str, dict[str, Any]]] = {
     "cls": ("cls_token", {"type": "first"}),
     "max": ("max_tokens", {"type": "max"}),
     "mean": ("mean_tokens", {"type": "mean"}),
+    "mean_sqrt_len_tokens": ("mean_sqrt_len_tokens", {"type": "weighted_sum", "weights": "sqrt"}),
+    "weightedmean": ("weightedmean_tokens", {"type": "weighted_sum", "weights": "position"}),
     "lasttoken": ("lasttoken", {"type": "last"}),
-    "mean_sqrt_len_tokens": ("mean_sqrt_len_tokens", {}),
-    "weightedmean": ("weightedmean_tokens", {}),
 }
 _ACTIVATIONS = ("Identity", "Tanh", "Sigmoid", "ReLU", "GELU", "SiLU")
 
@@ -61,7 +61,7 @@ def _pooling(config: Config, has_prompt: bool) -> dict[str, Any]:
         mode for mode, (key, _) in _POOLING.items() if config.get(f"pooling_mode_{key}", False)
     ]
     modes = config.values.get("pooling_mode") or flagged or "mean"
-    choices = {mode: layer for mode, (_, layer) in _POOLING.items() if layer}
+    choices = {mode: layer for mode, (_, layer) in _POOLING.items()}
     layers = [
         Config({"pooling_mode": mode}, config.place).choose("pooling_mode", choices, "mean")
         for mode in (modes if isinstance(modes, list) else [modes])

@@ -37,6 +37,11 @@ def last(torch, x, t):
     return x[:, -1:].sum(1)
 
 
+def by_position(torch, x, t):
+    weights = torch.arange(1, x.shape[1] + 1, dtype=x.dtype)
+    return (weights / weights.sum()) @ x
+
+
 def positions(torch, x, t):
     return x + t["0.weight"][: x.shape[1]]
 
@@ -86,6 +91,9 @@ CASES = {
     "last": Case(["last"], SEQUENCE, last),
     "last number": Case(["last"], ["varying"], last),
     "last of fixed steps": Case(["last"], [4, 3, 2], last),
+    "sum over the root of the steps": Case([layer("weighted_sum", weights="sqrt")], SEQUENCE, lambda torch, x, t: x.sum(1) / max(x.shape[1], 1) ** 0.5),
+    "mean weighted by position": Case([layer("weighted_sum", weights="position")], SEQUENCE, by_position),
+    "mean of fixed steps weighted by position": Case([layer("weighted_sum", weights="position")], [4, 3], by_position),
     "attention": Case(["attention"], SEQUENCE, attention(1)),
     "attention with heads": Case([layer("attention", heads=2)], WIDE, attention(2)),
     "causal attention": Case([layer("attention", heads=2, causal=True)], WIDE, attention(2, causal=True)),
