@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from netcli.arrays import is_image
+from netcli.arrays import Sizes, is_image, is_varying
 from netcli.drafting import recipes
 from netcli.drafting.analysis import Analysis
 from netcli.drafting.inputs import InputDraft, bag_of_words
@@ -25,6 +25,8 @@ _QUICK, _TOO_SLOW = 120, 900  # Seconds.
 _MULTIPLY_ADDS_A_SECOND = 6e10
 _SECONDS_A_ROW = 0.002  # For the layers that are trained.
 _CHARACTERS_A_TOKEN, _UNSPACED_CHARACTERS_A_TOKEN = 4.3, 1.5
+# This cross-validates as well as the published central 224 pixels, in three quarters of the time.
+_ENCODER_CHANGES = {"dinov2_small": {"size": [196, 196]}}
 _INSTALL = 'pip install ".[pretrained]"'
 
 
@@ -88,7 +90,8 @@ def with_pretrained(
 def _default_backbone(input: InputDraft, rows: float) -> str | None:
     """Name the backbone that suits an input of photos or prose, if it is one."""
     if input.kind == "image" and input.shorter_side >= _SHORTEST_SIDE:
-        return "resnet50" if _seconds_to_run("resnet50", input, rows) <= _QUICK else "resnet18"
+        is_quick = _seconds_to_run("dinov2_small", input, rows) <= _QUICK
+        return "dinov2_small" if is_quick else "resnet18"
     if input.kind == "text" and (language := prose_language(input.columns[0])):
         return "minilm" if language == "english" else "minilm_multilingual"
     return None
@@ -127,7 +130,7 @@ def _with_backbone(
     )
     if input.kind == "text":
         return [backbone, bag_of_words(column, analysis, has_subwords=False)]
-    reading = {
+    reading = _ENCODER_CHANGES.get(name, {}) | {
         key: input.encoder[key] for key in ("range", "channels_first") if key in input.encoder
     }
     return [backbone._replace(encoder=reading and {"type": "image", **reading})]
@@ -150,11 +153,22 @@ def _seconds_to_run(name: str, input: InputDraft, rows: float) -> float:
 
 def _multiply_adds(name: str) -> int:
     """Count a backbone's multiply-adds for one image, or for one token."""
+    spec = pretrained_net(name).spec
+    (input,) = spec.inputs
+    if input.encoder and (changes := _ENCODER_CHANGES.get(name)):
+        spec = spec.replace(input=input.replace(encoder=input.encoder.replace(**changes)))
     return sum(
-        slot.size * (math.prod(slot.node.output[1:]) if is_image(slot.node.output) else 1)
-        for slot in model_without_weights(pretrained_net(name).spec, None).network.slots.values()
+        slot.size * _uses_of_a_weight(slot.node.output)
+        for slot in model_without_weights(spec, None).network.slots.values()
         if not slot.tensor.sparse
     )
+
+
+def _uses_of_a_weight(output: Sizes) -> int:
+    """Count the pixels or the patches of a layer's output. A token counts as one."""
+    if is_varying(output):
+        return 1
+    return math.prod(output[1:] if is_image(output) else output[:-1])
 
 
 def _duration(seconds: float) -> str:

@@ -81,7 +81,8 @@ def test_it_says_what_it_chose_and_what_that_costs(cli):
 
 
 def test_more_photos_get_a_smaller_net_and_then_none(cli, monkeypatch):
-    assert draft(cli, images(64))[1] == ["resnet50"]
+    spec, nets, _ = draft(cli, images(64))
+    assert nets == ["dinov2_small"] and spec["input"][0]["encoder"]["size"] == [196, 196]
     monkeypatch.setattr("netcli.drafting.pretrained._MULTIPLY_ADDS_A_SECOND", 1e8)
     _, nets, notes = draft(cli, "photos")
     assert nets == ["resnet18"] and "about 4 minutes" in notes  # 12 times 1.8e9.
