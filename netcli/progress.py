@@ -14,6 +14,9 @@ class Epoch(NamedTuple):
 
     loss: float
     validation_loss: float | None
+    # For the optimizer lbfgs: the penalty's strength, and the size of any sample that it fitted.
+    alpha: float | None = None
+    sample: int | None = None
 
 
 class Status(NamedTuple):

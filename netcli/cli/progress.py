@@ -50,7 +50,7 @@ class ProgressDisplay(Observer):
         text = f"{stage}: epoch {done}/{epochs}" if stage else f"Epoch {done}/{epochs}"
         if done:
             latest = (epoch for member in members for epoch in member.history[:done][-1:])
-            loss, validation = zip(*latest, strict=True)
+            loss, validation, *_ = zip(*latest, strict=True)
             text += f"  loss {sum(loss) / len(loss):.4g}"
             if validation[0] is not None:
                 text += f"  validation loss {sum(validation) / len(validation):.4g}"

@@ -14,6 +14,8 @@ class EpochRecord(TypedDict):
 
     loss: float
     validation_loss: float | None
+    alpha: NotRequired[float]  # For the optimizer lbfgs, whose epochs are penalties on a path.
+    sample: NotRequired[int]  # The rows that it was fitted to, if not all.
 
 
 class MemberRecord(TypedDict):

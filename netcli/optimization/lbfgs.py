@@ -5,7 +5,7 @@ Each problem has its own curvature estimate, and all share the line search and t
 """
 
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -26,26 +26,25 @@ def minimize(
     preconditioner: Array,
     *,
     tolerance: float,
-    max_iterations: int,
-) -> Generator[None, None, float]:
-    """Minimise loss(w) + l1 |w| + l2 w² / 2 over `weights`, in place, and return the last loss.
+) -> Iterator[None]:
+    """Minimise loss(w) + l1 |w| + l2 w² / 2 over `weights`, in place.
 
-    It yields after each iteration, and ends when a step would gain less than the share `tolerance`
-    of the objective. `preconditioner` estimates the inverse of the Hessian's diagonal, and a weight
-    for which it is 0 stays as it is.
+    It yields before each trial step, and ends when a step would gain less than the share
+    `tolerance` of the objective. `preconditioner` estimates the inverse of the Hessian's diagonal,
+    and a weight for which it is 0 stays as it is.
     """
     has_l1 = bool(l1.any())
 
-    def evaluate(point: Array) -> tuple[float, float, Array]:
+    def evaluate(point: Array) -> tuple[float, Array]:
         value, gradient = loss(point)
         gradient += (shrinkage := l2 * point)
         penalty = np.vdot(shrinkage, point) / 2 + (has_l1 and (np.abs(point) @ l1).sum())
-        return value, value + float(penalty), gradient
+        return value + float(penalty), gradient
 
-    value, objective, gradient = evaluate(weights)
+    objective, gradient = evaluate(weights)
     length = min(max(_MAX_HISTORY_VALUES // weights.size, 3), _HISTORY)
     history = deque[tuple[Array, Array]](maxlen=length)
-    for _ in range(max_iterations):
+    while True:
         slope, pairs = gradient, list(history)
         if has_l1:
             # The subgradient of least norm, and the orthant in which it leads downhill.
@@ -61,16 +60,15 @@ def minimize(
             point = weights + direction
             if has_l1:
                 point *= (point * orthant > 0) | (l1 == 0)
+            yield
             trial, step = evaluate(point), point - weights
-            if trial[1] < objective + _ARMIJO * min(np.vdot(slope, step), 0):
+            if trial[0] < objective + _ARMIJO * min(np.vdot(slope, step), 0):
                 break
             direction *= _BACKTRACKING
         else:
             break  # What is left to gain is lost in rounding.
-        history.append((step, trial[2] - gradient))
-        weights[...], (value, objective, gradient) = point, trial
-        yield
-    return value
+        history.append((step, trial[1] - gradient))
+        weights[...], (objective, gradient) = point, trial
 
 
 def _direction(slope: Array, pairs: Sequence[tuple[Array, Array]], preconditioner: Array) -> Array:

@@ -98,7 +98,8 @@ def learning_curves(axes: Axes, members: Sequence[MemberRecord]) -> None:
         axes.yaxis.set(major_locator=LogLocator(), minor_locator=NullLocator())
         axes.yaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
-    axes.set(xlabel="epoch", ylabel="loss")
+    is_path = "alpha" in members[0]["history"][0]
+    axes.set(xlabel="penalty, from strong to weak" if is_path else "epoch", ylabel="loss")
 
 
 @_plot

@@ -10,8 +10,9 @@ from netcli.model.build import solve
 from netcli.model.members import Member, sharing_frozen, with_networks, with_tensors
 from netcli.model.model import Model
 from netcli.model.plan import Outputs
-from netcli.model.record import ChoiceRecord, TrainingRecord
+from netcli.model.record import ChoiceRecord, EpochRecord, TrainingRecord
 from netcli.options import plain
+from netcli.progress import Epoch
 from netcli.training.checkpoint import Identity
 from netcli.training.diagnostics import unscaled_columns
 from netcli.training.loop import Outcome
@@ -105,7 +106,7 @@ def record_of(prepared: Prepared, blend: Blend, identity: Identity, rows: str) -
         "members": [
             {
                 "best_epoch": best_epoch,
-                "history": [{"loss": loss, "validation_loss": other} for loss, other in history],
+                "history": list(map(_epoch_record, history)),
             }
             for _, best_epoch, history, _ in outcomes
         ],
@@ -126,3 +127,12 @@ def record_of(prepared: Prepared, blend: Blend, identity: Identity, rows: str) -
     if 1 < prepared.split.fold_count < len(outcomes):
         record["split"]["folds"] = prepared.split.fold_count
     return cast(TrainingRecord, record | (blend.choices or {}))
+
+
+def _epoch_record(epoch: Epoch) -> EpochRecord:
+    record = EpochRecord(loss=epoch.loss, validation_loss=epoch.validation_loss)
+    if epoch.alpha is not None:
+        record["alpha"] = epoch.alpha
+    if epoch.sample is not None:
+        record["sample"] = epoch.sample
+    return record

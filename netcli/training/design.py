@@ -126,6 +126,19 @@ class LinearLayout:
                     node.layer.place("size"),
                 )
 
+    def require_same_features(self, members: Sequence[Mapping[str, Array]]) -> None:
+        """Refuse members whose frozen layers differ, since they cannot share one design matrix."""
+        for node in self.network.nodes(ignored=False):
+            frozen = [slot.name for slot in self.network.slots_of(node) if not slot.is_trained]
+            if not all(
+                np.array_equal(x[name], members[0][name]) for name in frozen for x in members
+            ):
+                raise NetcliError(
+                    "the optimizer lbfgs fits all the members to the same features, but the frozen "
+                    f"layer {quoted(node.name)} differs among them. Remove it, or set ensemble: 1.",
+                    node.layer.place(),
+                )
+
     def unit_scales(self) -> Tensors:
         """Make the weights of the `scale` layers, which the coefficients make redundant."""
         return {slot.name: np.ones(slot.tensor.shape, np.float32) for slot in self._scales}

@@ -66,6 +66,11 @@ def describe_epochs(record: TrainingRecord) -> str:
     members, settings = record["members"], record["settings"]
     lengths = [len(member["history"]) for member in members]
     best = [member["best_epoch"] for member in members]
+    if settings["optimizer"]["type"] == "lbfgs":
+        kept = members[0]["history"][best[0] - 1]
+        text = f"{settings['optimizer']['penalty']} penalty with alpha {kept['alpha']:.2g}"
+        text += f" (chosen among {lengths[0]})" * (lengths[0] > 1)
+        return f"{text}, on a sample of {kept['sample']:,}" if "sample" in kept else text
     if not record["validation_rows"]:
         return counted(max(lengths), "epoch")
     stopped_early = [
@@ -278,6 +283,10 @@ def _learning_curve_advice(record: TrainingRecord, error: float) -> str:
         )
         if not any(member["best_epoch"] for member in members):  # The curves had no part in it.
             return last_resort
+    if record["settings"]["optimizer"]["type"] == "lbfgs":
+        if "alpha" in record["settings"]["optimizer"]:
+            return "The penalty may not suit the data. Remove alpha, so that validation chooses it."
+        return last_resort
     kind = "validation" if has_validation else "training"
     histories = [member["history"] for member in members]
     if any(len(history) < 2 for history in histories):

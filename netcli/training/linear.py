@@ -10,13 +10,13 @@ import math
 import time
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from netcli.arrays import Array, Values, sample_rows, select, steps_of
 from netcli.engine.inference import Inference
 from netcli.engine.parameters import Tensors
-from netcli.errors import NetcliError
 from netcli.kernels.buffers import Buffers
 from netcli.optimization.lbfgs import minimize
 from netcli.optimization.optimizers import Lbfgs
@@ -28,17 +28,19 @@ from netcli.training.design import Design, LinearLayout
 from netcli.training.examples import Rows
 from netcli.training.loop import Outcome, is_cross_fitted, predict
 from netcli.training.prepare import Prepared
-from netcli.training.split import random_blocks
+from netcli.training.split import ALWAYS_VALIDATION, random_blocks
 
 # Larger data is sampled. A row's values are its features, and a few arrays of its outputs.
 _MAX_ROWS, _MAX_VALUES = 250_000, 2**26
 _MAX_STACKED_VALUES = 2**21  # The outputs and weights of the folds that are fitted together.
-# Validation rows: with fewer, a single net cross-validates its training rows, and more add little.
-_MIN_EVIDENCE, _ENOUGH_EVIDENCE = 200, 2000
-_PATIENCE, _MIN_GAIN = 6, 1e-3
-_PATH_TOLERANCE, _FINAL_TOLERANCE = 1e-4, 1e-9
-# The iterations for one penalty: as many as these multiply-adds allow, within limits.
-_WORK, _MIN_ITERATIONS, _MAX_ITERATIONS = 2**33, 50, 1000
+# With fewer validation rows, a single member validates on about this many of its training rows.
+_MIN_VALIDATION_ROWS, _INNER_ROWS = 200, 2000
+_MIN_GAIN, _OVERFITTED = 1e-3, 0.8  # Shares of the best point's validation and training losses.
+_WARM_UP_TOLERANCE, _PATH_TOLERANCE, _FINAL_TOLERANCE = 1e-2, 1e-4, 1e-9
+# The passes for the final penalty: as many as these multiply-adds allow, within limits.
+_WORK, _MIN_PASSES, _MAX_PASSES = 2**33, 50, 1000
+_PASSES_PER_POINT = 4  # What starting and scoring a point of the path costs.
+_PASSES_AFTER_STOP = 3  # For each penalty, so that the folds not yet begun learn something.
 
 
 class LinearPath:
@@ -51,7 +53,7 @@ class LinearPath:
         self.layout = LinearLayout(run.objective.without_fused(run.network))
         self.history: list[Epoch] = []
         self.best_epoch, self.is_finished = 0, False
-        self._coefficients: dict[int, Array] = {}  # By fold.
+        self._coefficients: list[Array] = []  # Of the folds that are fitted so far.
         # By fold: the rows for which the other blocks chose another penalty, and its outputs.
         self._cross_fitted: dict[int, tuple[Array, Array]] = {}
         self._is_stopping, self._iterations = False, self._fit()
@@ -91,66 +93,65 @@ class LinearPath:
         return outputs
 
     def _fit(self) -> Iterator[None]:
+        """Choose the penalty on the first folds, unless it is known, and fit every fold with it."""
         run, optimizer = self.run, self._optimizer
         sample = _Sample(run, self.layout, may_rotate=not optimizer.l1_share)
-        folds = list(range(run.split.fold_count))
-        size = self.layout.outputs * (sample.design.rows + len(sample.design.moments))
-        at_once, start = max(_MAX_STACKED_VALUES // size, 1), None
-        if optimizer.alpha is None and not run.last_epochs:
-            validated, is_inner = sample.validation_folds(at_once)
-            training = [sample.training(0) & ~rows if is_inner else sample.training(fold)
-                        for fold, rows in enumerate(validated)]  # fmt: skip
-            problems = _Problems(sample, training, [0] * len(training) if is_inner else folds)
-            alpha = yield from self._search(problems, _Evidence(sample, validated), is_inner)
-            start = problems.weights.mean(axis=0)
-        for first in range(0, len(folds), at_once):
-            group = folds[first : first + at_once]
-            fitted = _Problems(sample, list(map(sample.training, group)), group)
-            if start is None:
-                yield from self._until_stopped(fitted.fit_intercepts())
-                alphas = fitted.alphas(optimizer, run.settings.epochs)
-                alpha = (
-                    alphas[run.last_epoch(0) - 1] if optimizer.alpha is None else optimizer.alpha
-                )
-                for stronger in alphas[alphas > alpha][::2]:  # Warm starts.
-                    yield from self._until_stopped(fitted.fit(optimizer, stronger, _PATH_TOLERANCE))
-            elif first or is_inner or len(problems.weights) != len(group):
-                fitted.weights[...] = start
-            else:
-                fitted.weights[...] = problems.weights
-            yield from self._until_stopped(fitted.fit(optimizer, alpha, _FINAL_TOLERANCE))
-            self._coefficients |= dict(zip(group, fitted.coefficients(), strict=True))
-            start = fitted.weights.mean(axis=0)
-            if not self.history:
-                self.history, self.best_epoch = [Epoch(fitted.mean_loss(), None)], 1
+        alpha, count = optimizer.alpha, run.split.fold_count
+        if alpha is None and not run.last_epochs:
+            problems, evidence = sample.cross_validation()
+            alpha = yield from self._search(problems, evidence)
+            if not evidence.is_inner:
+                self._cross_fitted = evidence.cross_fitted()
+                yield from self._finish(problems, alpha)
+        # No fold starts from another's weights, which were fitted to its validation rows.
+        for first in range(len(self._coefficients), count, sample.folds_at_once):
+            folds = range(count)[first : first + sample.folds_at_once]
+            problems = _Problems(sample, list(map(sample.training, folds)), folds)
+            yield from problems.fit_intercepts()
+            alphas = problems.alphas(optimizer, run.settings.epochs)
+            alpha = float(alphas[run.last_epoch(0) - 1]) if alpha is None else alpha
+            for stronger in alphas[alphas > 2 * alpha][::-2][::-1]:  # Warm starts.
+                yield from self._solve(problems, stronger, _WARM_UP_TOLERANCE)
+            yield from self._finish(problems, alpha)
 
-    def _until_stopped(self, iterations: Iterator[None]) -> Iterator[None]:
-        while not self._is_stopping and next(iterations, True) is None:
-            yield
-
-    def _search(
-        self, problems: "_Problems", evidence: "_Evidence", is_inner: bool
-    ) -> Generator[None, None, float]:
+    def _search(self, problems: "_Problems", evidence: "_Evidence") -> Generator[None, None, float]:
         """Follow the path until the validation loss has passed its minimum, and go back there."""
         yield from problems.fit_intercepts()
-        alphas, losses = problems.alphas(self._optimizer, self.run.settings.epochs), list[float]()
-        best, last_gain = problems.weights.copy(), 0
-        for epoch, alpha in enumerate(alphas, 1):
-            yield from self._until_stopped(problems.fit(self._optimizer, alpha, _PATH_TOLERANCE))
-            loss, lowest = evidence.add(problems.outputs()), min(losses, default=math.inf)
-            self.history = [*self.history, Epoch(problems.mean_loss(), loss)]
-            losses.append(loss)
-            if loss < lowest or epoch == 1:
-                self.best_epoch, best = epoch, problems.weights.copy()
-            last_gain = epoch if loss < (1 - _MIN_GAIN) * lowest else last_gain
+        alphas = problems.alphas(self._optimizer, self.run.settings.epochs).tolist()
+        best, lowest, training_loss = problems.weights.copy(), math.inf, math.inf
+        effort = rises = (
+            0  # Since the last gain: the passes over the data, and the overfitted points.
+        )
+        for alpha in alphas:
+            for _ in self._solve(problems, alpha, _PATH_TOLERANCE):
+                effort += 1
+                yield
+            loss = evidence.add(problems.outputs())
+            self.history = [*self.history, epoch := problems.epoch(alpha, loss)]
+            # A plateau may hide signal in directions of little variance, and is cheap to cross.
+            effort = 0 if loss < (1 - _MIN_GAIN) * lowest else effort + _PASSES_PER_POINT
             # Chance alone can raise the loss by about 1 / sqrt(rows) of it.
-            overfits = min(losses[-2:]) > (1 + evidence.rows**-0.5) * lowest
-            if overfits or epoch - last_gain >= _PATIENCE or self._is_stopping:
+            has_risen = loss > (1 + evidence.rows**-0.5) * lowest
+            rises = rises + 1 if has_risen and epoch.loss < _OVERFITTED * training_loss else 0
+            if loss < lowest:
+                best, lowest, training_loss = problems.weights.copy(), loss, epoch.loss
+            if rises == 2 or effort > problems.passes(_PATH_TOLERANCE) or self._is_stopping:
                 break
-        problems.weights[...] = best
-        if not is_inner:
-            self._cross_fitted = evidence.cross_fitted(self.best_epoch - 1)
+        problems.weights[...], self.best_epoch = best, evidence.choice() + 1
         return float(alphas[self.best_epoch - 1])
+
+    def _finish(self, problems: "_Problems", alpha: float) -> Iterator[None]:
+        """Fit some folds to convergence with the final penalty, and keep their coefficients."""
+        yield from self._solve(problems, alpha, _FINAL_TOLERANCE)
+        self._coefficients += problems.coefficients()
+        if not self.history:
+            self.history, self.best_epoch = [problems.epoch(alpha, None)], 1
+
+    def _solve(self, problems: "_Problems", alpha: float, tolerance: float) -> Iterator[None]:
+        for done, _ in enumerate(problems.fit(self._optimizer, alpha, tolerance)):
+            yield
+            if self._is_stopping and done >= _PASSES_AFTER_STOP:
+                return
 
 
 class LinearTrainer:
@@ -193,17 +194,7 @@ class _Sample:
 
     def __init__(self, run: Prepared, layout: LinearLayout, *, may_rotate: bool) -> None:
         self.run, self.layout, members = run, layout, run.model.members
-        slots = (
-            x for node in layout.network.nodes(ignored=False) for x in layout.network.slots_of(node)
-        )
-        fixed = [slot.name for slot in slots if not slot.is_trained]
-        for name in fixed:
-            if not all(np.array_equal(m.tensors[name], members[0].tensors[name]) for m in members):
-                raise NetcliError(
-                    "the optimizer lbfgs fits all the members to the same features, but this "
-                    "frozen layer differs among them. Remove it, or set ensemble: 1.",
-                    layout.network.slots[name].node.layer.place(),
-                )
+        layout.require_same_features([member.tensors for member in members])
         # An index takes as much memory as 16 dense values, once it is stored both ways.
         tables = run.examples._replace(inputs=[run.examples.inputs[t.input] for t in layout.tables])
         width = len(layout.dense) + 16 * tables.values_per_row + 4 * layout.outputs
@@ -218,8 +209,10 @@ class _Sample:
             layout, members[0].tensors, self.parts, is_training, may_rotate=may_rotate
         )
         self.positions = np.concatenate([rows.positions for rows in self.parts])
-        self._is_own = np.arange(self.design.rows) < len(self.parts[0].positions)
-        self.blocks = random_blocks(self.design.rows)
+        self._folds = np.full(self.design.rows, ALWAYS_VALIDATION)
+        self._folds[: len(self.parts[0].positions)] = run.split.folds[self.parts[0].positions]
+        size = layout.outputs * (self.design.rows + len(self.design.moments))
+        self.folds_at_once = max(_MAX_STACKED_VALUES // size, 1)
         # Further training penalises the change from the coefficients that each fold has.
         trained = members[: run.split.fold_count] if run.model.origin == "trained" else []
         found = [layout.coefficients(member.tensors) for member in trained]
@@ -227,21 +220,24 @@ class _Sample:
 
     def training(self, fold: int) -> Array:
         """Make a mask of the rows that a fold trains on."""
-        return self._is_own & np.isin(self.positions, self.run.split.training_rows(fold))
+        return np.asarray((self._folds != fold) & (self._folds != ALWAYS_VALIDATION))
 
-    def validation_folds(self, limit: int) -> tuple[list[Array], bool]:
-        """Make masks of the rows that choose the penalty, and tell if they are training rows."""
-        split, first = self.run.split, ~self.training(0)
+    def cross_validation(self) -> "tuple[_Problems, _Evidence]":
+        """Set up the folds that choose the penalty: the run's own or, failing those, inner ones."""
+        split, training = self.run.split, self.training(0)
         is_single = split.fold_count == 1 and split.by == "rows" and not self.run.validation
-        is_inner = not first.any() or (is_single and first.sum() < _MIN_EVIDENCE)
+        is_inner = training.all() or (is_single and (~training).sum() < _MIN_VALIDATION_ROWS)
+        blocks = random_blocks(self.design.rows)
         if is_inner:
-            masks = [~first & (self.blocks == block) for block in np.unique(self.blocks[~first])]
+            masks = [training & (blocks == block) for block in np.unique(blocks[training])]
+            masks = masks[: math.ceil(len(masks) * _INNER_ROWS / training.sum())]
         else:
             masks = [~self.training(fold) for fold in range(split.fold_count)]
-            if not self.run.validation:
-                self.blocks = split.blocks[self.positions]
-        needed = np.searchsorted(np.cumsum([mask.sum() for mask in masks]), _ENOUGH_EVIDENCE) + 1
-        return masks[: min(int(needed), limit)], is_inner
+            blocks = blocks if self.run.validation else split.blocks[self.positions]
+        masks = masks[: self.folds_at_once]
+        others = [training & ~mask if is_inner else ~mask for mask in masks]
+        problems = _Problems(self, others, [0] * len(masks) if is_inner else range(len(masks)))
+        return problems, _Evidence(self, masks, blocks, is_inner=bool(is_inner))
 
     def earlier_outputs(self, fold: int) -> Array:
         """Compute the outputs [rows, outputs] of a fold's member before this training."""
@@ -259,10 +255,12 @@ class _Problems:
         """Each problem trains on a mask of the sample's rows, from the member of one of `folds`."""
         self._design, self._layout = design, layout = sample.design, sample.layout
         self._count = count = len(training)
-        self._earlier = [sample.earlier.get(fold, 0) for fold in folds[:count]]
+        used = len(sample.parts[0].positions)
+        self._sample_size = used if used < len(sample.run.split.folds) else None
+        self._earlier = [sample.earlier.get(fold, 0) for fold in folds]
         self._offsets = None
         if sample.earlier:
-            self._offsets = np.hstack([sample.earlier_outputs(fold) for fold in folds[:count]])
+            self._offsets = np.hstack([sample.earlier_outputs(fold) for fold in folds])
         self._trained = np.flatnonzero(np.column_stack(training))  # Into [rows x folds].
         positions = sample.positions[self._trained // count]
         self._targets = [head.select(positions) for head in sample.run.examples.targets]
@@ -284,7 +282,11 @@ class _Problems:
         self._min_l2 = np.zeros(shape, design.dtype)
         self._min_l2[:, -1] = 1e-5 * np.repeat(is_logit, np.diff(layout.head_starts))
         work = count * layout.outputs * (design.size + 100 * (design.rows + shape[1]))
-        self._max_iterations = min(max(_WORK // work, _MIN_ITERATIONS), _MAX_ITERATIONS)
+        self._affordable = min(_WORK // work, _MAX_PASSES)
+
+    def passes(self, tolerance: float) -> int:
+        """Count the most passes over the data that one penalty may take: fewer along the path."""
+        return max(self._affordable // (5 if tolerance > _FINAL_TOLERANCE else 1), _MIN_PASSES)
 
     def outputs(self, weights: Array | None = None) -> Array:
         """Compute every fold's outputs for every row, as [rows x folds, outputs]."""
@@ -311,9 +313,10 @@ class _Problems:
         gradient = self._design.gradient(outputs.reshape(self._design.rows, -1))
         return loss, gradient.reshape(weights.shape)
 
-    def mean_loss(self) -> float:
-        """Measure the mean of the folds' training losses."""
-        return self._loss_of(self.outputs()[self._trained])[0] / self._count
+    def epoch(self, alpha: float, validation_loss: float | None) -> Epoch:
+        """Record the current point of the path, with the mean of the folds' training losses."""
+        loss = self._loss_of(self.outputs()[self._trained])[0] / self._count
+        return Epoch(loss, validation_loss, alpha, self._sample_size)
 
     def _curvatures(self) -> Array:
         """Estimate the Hessian's diagonal [outputs, features], by a finite difference."""
@@ -336,7 +339,8 @@ class _Problems:
 
     def fit_intercepts(self) -> Iterator[None]:
         zeros = 0 * self._min_l2
-        return self._minimize(zeros, zeros, self._is_free - self._is_penalized, _PATH_TOLERANCE**2)
+        is_free = self._is_free - self._is_penalized
+        return self._minimize(zeros, zeros, is_free, _FINAL_TOLERANCE)
 
     def fit(self, optimizer: Lbfgs, alpha: float, tolerance: float) -> Iterator[None]:
         """Iterate from the current weights to the best under a penalty of this strength."""
@@ -347,15 +351,15 @@ class _Problems:
         l2 = l2 + self._min_l2
         diagonal = self._curvatures() + l2
         preconditioner = is_free / np.where(diagonal > 0, diagonal, np.inf)
-        return minimize(
+        passes = minimize(
             self._loss,
             self.weights,
             l1.ravel(),
             l2.ravel(),
             preconditioner.astype(l2.dtype).ravel(),
             tolerance=max(tolerance, float(np.finfo(l2.dtype).eps)),
-            max_iterations=self._max_iterations,
         )
+        return islice(passes, self.passes(tolerance))
 
     def coefficients(self) -> list[Array]:
         """Give each fold's coefficients of the unscaled features."""
@@ -367,12 +371,16 @@ class _Problems:
 class _Evidence:
     """The out-of-fold outputs for each penalty so far, and their losses in each block of rows."""
 
-    def __init__(self, sample: _Sample, validated: Sequence[Array]) -> None:
+    def __init__(
+        self, sample: _Sample, validated: Sequence[Array], blocks: Array, *, is_inner: bool
+    ) -> None:
+        """`validated` has a mask of the sample's rows for each fold, and `blocks` their blocks."""
         self._objective, self._layout = sample.run.objective, sample.layout
+        self.is_inner = is_inner  # Whether the folds divide a single member's training rows.
         self._chosen = np.flatnonzero(np.column_stack(validated))  # Into [rows x folds].
         rows, self._folds = np.divmod(self._chosen, len(validated))
         self.rows, self._positions = len(rows), sample.positions[rows]
-        blocks, targets = sample.blocks[rows], sample.parts[-1].examples.targets
+        blocks, targets = blocks[rows], sample.parts[-1].examples.targets
         self._blocks = [np.flatnonzero(blocks == block) for block in np.unique(blocks)]
         self._targets = [[t.select(self._positions[b]) for t in targets] for b in self._blocks]
         self._outputs: list[Array] = []
@@ -389,12 +397,25 @@ class _Evidence:
         self._sums.append(np.array(sums))
         return self._objective.value(self._sums[-1].sum(axis=0))
 
-    def cross_fitted(self, best: int) -> dict[int, tuple[Array, Array]]:
+    def choice(self, without: int | None = None) -> int:
+        """Choose the strongest penalty within one nat of the best, `without` one block's rows.
+
+        The lowest loss alone is too often that of a weak penalty, where rows are few.
+        """
+        sums = np.array(self._sums)
+        sums = sums.sum(axis=1) - (0 if without is None else sums[:, without])
+        losses = np.nan_to_num(list(map(self._objective.value, sums)), nan=np.inf)
+        totals, normalisers = sums[losses.argmin()]
+        # A cross-entropy is in nats. Of a squared error, a nat is twice the variance.
+        is_in_nats = [criterion.is_fused for criterion in self._objective.criteria]
+        nats = np.where(is_in_nats, 1, 2 * totals / np.maximum(normalisers, 1))
+        return int(np.argmax(losses <= losses.min() + self._objective.value([nats, normalisers])))
+
+    def cross_fitted(self) -> dict[int, tuple[Array, Array]]:
         """Find each fold's rows for which the other blocks chose otherwise, and those outputs."""
-        sums, choices = np.array(self._sums), np.empty(self.rows, int)
-        others = sums.sum(axis=1, keepdims=True) - sums
+        best, choices = self.choice(), np.empty(self.rows, int)
         for index, block in enumerate(self._blocks):
-            choices[block] = np.argmin([self._objective.value(rest) for rest in others[:, index]])
+            choices[block] = self.choice(without=index)
         outputs = np.array(self._outputs)[choices, np.arange(self.rows)]
         masks = ((choices != best) & (self._folds == fold) for fold in range(self._folds.max() + 1))
         return {fold: (self._positions[mask], outputs[mask]) for fold, mask in enumerate(masks)}

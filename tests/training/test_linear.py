@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 from sklearn import linear_model as reference
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import mean_pinball_loss
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import netcli
+from netcli.training.linear import LinearTrainer
+from tests.shell import write, write_table
 
 ALPHA, ROWS = 0.03, 120
 RANDOM = np.random.default_rng(0)
@@ -95,3 +98,178 @@ def test_multinomial_logistic_regression():
     weight, bias = fitted(CLASSES, ["softmax"])
     model = reference.LogisticRegression(C=1 / (ALPHA * ROWS), **TIGHT).fit(SCALED, CLASSES)
     assert_same((weight, bias - bias.mean()), model)
+
+
+def embedding(size, *pooling):
+    return [{"type": "embedding", "size": size}, *pooling]
+
+
+def linear_spec(input, output="y", ending=(), ensemble=1, **training):
+    output = output if isinstance(output, list) else {"target": output}
+    training = {"optimizer": "lbfgs"} | training
+    layers = [] if isinstance(output, list) else ["linear", *ending]
+    spec = {"input": input, "layers": layers, "output": output}
+    return spec | {"ensemble": ensemble, "training": training}
+
+
+NUMBER_INPUT = {"columns": list(COLUMNS), "encoder": "number"}
+FIXED = {"optimizer": {"type": "lbfgs", "alpha": ALPHA}, "validation": 0}
+
+
+@pytest.mark.parametrize("layers", [[], embedding(2)], ids=["one_hot", "embedding"])
+def test_many_labels_give_the_predictions_of_one_hot_ridge(layers):
+    random = np.random.default_rng(1)
+    codes = random.integers(300, size=(1000, 2))
+    number = random.normal(size=1000)
+    y = random.normal(size=300)[codes].sum(axis=1) + number
+    data = {"a": codes[:, 0], "b": codes[:, 1], "x": number, "y": y}
+    labels = {"columns": ["a", "b"], "encoder": "class", "layers": layers}
+    optimizer = {"type": "lbfgs", "alpha": 0.002}
+    model = netcli.train(
+        linear_spec([labels, {"columns": "x"}], optimizer=optimizer, validation=0), data
+    )
+    one_hot = OneHotEncoder(sparse_output=False).fit_transform(codes)
+    table = np.column_stack([one_hot, number / number.std()])
+    expected = reference.Ridge(0.002 * 1000 / 2).fit(table, y).predict(table)
+    np.testing.assert_allclose(netcli.predict(model, data)["prediction"], expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("pooling", ["sum", "mean"])
+def test_word_counts_give_logistic_regression_on_tf_idf(pooling):
+    random = np.random.default_rng(2)
+    words = [random.integers(500, size=random.integers(1, 12)) for _ in range(800)]
+    texts = [" ".join(f"w{word}" for word in text) for text in words]
+    y = np.array([np.bincount(text % 3).argmax() for text in words])
+    encoder = {"type": "tokens", "min_count": 1}
+    input = {"columns": "text", "encoder": encoder, "layers": embedding(3, pooling)}
+    optimizer = {"type": "lbfgs", "alpha": 0.001}
+    spec = linear_spec(input, ending=["softmax"], optimizer=optimizer, validation=0)
+    data = {"text": texts, "y": y}
+    table = TfidfVectorizer(norm=None).fit_transform(texts).toarray()
+    table /= np.array([[len(text) if pooling == "mean" else 1] for text in words])
+    table /= np.sqrt(np.square(table).sum(axis=1).mean())
+    expected = reference.LogisticRegression(C=1 / (0.001 * 800), **TIGHT).fit(table, y)
+    found = np.column_stack(
+        [*netcli.predict(netcli.train(spec, data), data)["probabilities"].values()]
+    )
+    np.testing.assert_allclose(found, expected.predict_proba(table), atol=2e-3)
+
+
+def test_each_of_several_heads_is_fitted_to_the_rows_that_have_its_target():
+    is_known, tags = np.arange(ROWS) % 3 > 0, np.column_stack([NUMBERS > 0, COUNTS > 1])
+    data = COLUMNS | {"y": np.where(is_known, NUMBERS, np.nan)}
+    data |= {"p": tags[:, 0].astype(int), "q": tags[:, 1].astype(int)}
+    heads = [
+        {"target": "y", "layers": ["linear"], "decoder": UNSCALED},
+        {"name": "tags", "target": ["p", "q"], "layers": ["linear", "sigmoid"]},
+    ]
+    tensors = netcli.train(linear_spec(NUMBER_INPUT, heads, **FIXED), data).tensors
+    ridge = reference.Ridge(ALPHA * is_known.sum() / 2).fit(SCALED[is_known], NUMBERS[is_known])
+    assert_same((tensors["output.y.0.weight"], tensors["output.y.0.bias"]), ridge)
+    for label, weight in zip(tags.T, tensors["output.tags.0.weight"], strict=True):
+        # The loss is a mean over both labels.
+        model = reference.LogisticRegression(C=1 / (2 * ALPHA * ROWS), **TIGHT).fit(SCALED, label)
+        np.testing.assert_allclose(weight, model.coef_[0], atol=2e-3)
+
+
+def split_table(x, y, rows):
+    columns = {f"x{index}": column for index, column in enumerate(x.T)} | {"y": y}
+    return [{name: v[part] for name, v in columns.items()} for part in np.s_[:rows, rows:]]
+
+
+@pytest.mark.parametrize(
+    "training",
+    [{"ensemble": 5}, {}, {"validation": 0}, {"refit": True}, {"split": "last"}],
+    ids=["folds", "inner folds", "no validation", "refit", "by time"],
+)
+def test_the_path_reaches_the_weak_penalty_that_spectra_need(training):
+    random = np.random.default_rng(3)
+    hidden = random.normal(size=(400, 8))
+    x = hidden * 0.3 ** np.arange(8) @ random.normal(size=(8, 30))
+    y = hidden[:, 6] + random.normal(size=400) / 10
+    train, test = split_table(x, y, 100)
+    model = netcli.train(linear_spec({"encoder": "number"}, **training), train)
+    assert netcli.evaluate(model, test)["rmse"] < 0.125
+
+
+def test_the_lasso_finds_the_few_columns_of_a_wide_table():
+    random = np.random.default_rng(4)
+    x = random.normal(size=(400, 200))
+    y = x[:, :4].sum(axis=1) + random.normal(size=400) / 2
+    train, test = split_table(x, y, 80)
+    optimizer = {"type": "lbfgs", "penalty": "l1"}
+    model = netcli.train(
+        linear_spec({"encoder": "number"}, ensemble=10, optimizer=optimizer), train
+    )
+    expected = reference.LassoCV(tol=1e-2).fit(x[:80], y[:80]).predict(x[80:])
+    assert netcli.evaluate(model, test)["rmse"] < 1.05 * np.std(expected - y[80:])
+
+
+def test_a_row_is_scored_with_a_penalty_that_it_did_not_choose(monkeypatch):
+    """Changing one validation row's target may move the penalty, but never that row's score."""
+    found, outcome = [], LinearTrainer.outcome
+
+    def recorded(trainer):
+        found.append(outcome(trainer))
+        return found[-1]
+
+    monkeypatch.setattr(LinearTrainer, "outcome", recorded)
+    spec = linear_spec(NUMBER_INPUT, split="last", validation=0.1)
+    spec["output"]["decoder"] = UNSCALED | {"outliers": "keep"}
+    row = ROWS - 12 + np.abs(SIGNAL[-12:]).argmax()
+    for sign in (1, -8):
+        y = np.where(np.arange(ROWS) == row, sign * SIGNAL, NUMBERS)
+        netcli.train(spec, COLUMNS | {"y": y})
+    assert found[0].best_epoch > found[1].best_epoch
+    first, second = (x.validation_outputs[0][row - ROWS] for x in found)
+    assert first == pytest.approx(second, abs=0.02)
+
+
+def test_further_training_on_a_few_rows_keeps_what_was_learned():
+    random = np.random.default_rng(5)
+    x = random.normal(size=(500, 30))
+    y = x.sum(axis=1) + random.normal(size=500)
+    train, rest = split_table(x, y, 300)
+    model = netcli.train(linear_spec({"encoder": "number"}, ensemble=3), train)
+    further = netcli.train(model, {name: values[:20] for name, values in rest.items()})
+    assert netcli.evaluate(further, rest)["rmse"] < 1.2
+
+
+def test_data_beyond_the_limit_is_sampled_and_the_summary_says_so(cli, monkeypatch):
+    monkeypatch.setattr("netcli.training.linear._MAX_ROWS", 60)
+    write("net.yaml", linear_spec(NUMBER_INPUT, ensemble=3))
+    result = cli(f"train net.yaml {write_table('data.csv', **COLUMNS, y=NUMBERS)}")
+    assert "l2 penalty with alpha" in result.stdout
+    assert "on a sample of 60." in result.stdout
+    assert cli.json("eval net.safetensors data.csv --json")["rmse"] < 0.6
+
+
+def test_a_stopped_run_keeps_a_model_and_resumes_to_the_same_weights(cli, monkeypatch):
+    write("net.yaml", linear_spec(NUMBER_INPUT))
+    write_table("data.csv", **COLUMNS, y=NUMBERS)
+    cli("train net.yaml data.csv -o whole.safetensors")
+    with monkeypatch.context() as patched:
+        patched.setattr("netcli.training.schedule.SLICE_SECONDS", -1)
+        patched.setattr("netcli.cli.progress.ProgressDisplay.wants_to_stop", lambda _: True)
+        cli("train net.yaml data.csv", status=130)
+    assert len(cli.rows("run net.interrupted.safetensors data.csv")) == ROWS
+    assert "resuming" in cli("train net.yaml data.csv --resume").stderr
+    assert cli.rows("run net.safetensors data.csv") == cli.rows("run whole.safetensors data.csv")
+
+
+LABELS = {"columns": "island", "encoder": "class"}
+
+
+@pytest.mark.parametrize(
+    ("input", "layers", "message"),
+    [
+        (LABELS, [4, "relu", "linear", "softmax"], 'layer "0" (linear) is not part of one'),
+        (LABELS, ["linear", "tanh", "softmax"], 'layer "1" (tanh) is not part of one'),
+        (LABELS, [*embedding(3, "relu"), "linear", "softmax"], "(embedding) is not part of one"),
+        (LABELS, [*embedding(2), "linear", "softmax"], "Set its size to 3"),
+        (LABELS, [{"type": "linear", "size": 3, "frozen": True}, 3, "softmax"], "differs among"),
+    ],
+)
+def test_a_net_that_is_not_linear_is_refused(cli, input, layers, message):
+    write("net.yaml", linear_spec(input, "species", ensemble=2) | {"layers": layers})
+    assert message in cli.error("train net.yaml sample_data/penguins.csv")
