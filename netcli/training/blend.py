@@ -50,12 +50,12 @@ def as_trained(prepared: Prepared, blend: Blend, record: TrainingRecord) -> Trai
         for member, outcome in zip(run.model.members, blend.outcomes[trial], strict=True):
             trained = trained_tensors(outcome, member.network)
             members.append(member._replace(tensors=member.tensors | trained, weight=weight))
-    frozen = with_networks(members, lambda network: network.frozen(prepared.settings.freeze))
+    cached = blend.runs[blend.top_trial]
+    frozen = with_networks(members, lambda network: network.frozen(cached.settings.freeze))
     members = with_tensors(members, (member.tensors for member in sharing_frozen(frozen)))
     model = replace(
         prepared.model, members=members, origin="trained", unlearned=[], training=record
     )
-    cached = blend.runs[blend.top_trial]
     return Trained(model, prepared, cached, with_networks(members, networks.__getitem__))
 
 

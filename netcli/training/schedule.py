@@ -45,6 +45,7 @@ from netcli.training.checkpoint import (
 )
 from netcli.training.evaluate import Evaluation
 from netcli.training.linear import LinearPath
+from netcli.training.linear_baseline import linear_baseline
 from netcli.training.loop import DivergedError, Outcome, Trainer
 from netcli.training.prepare import Prepared
 from netcli.training.scoring import (
@@ -155,7 +156,7 @@ def fit(trials: Trials, checkpoint: Checkpoint | None = None) -> Evaluation | Mo
             if len(read) < len(prepared.examples.inputs):
                 rows = _digest(prepared, read)  # As training the model further will find it.
             record = record_of(prepared, blend, identity, rows) | {"interrupted": not is_finished}
-            if is_finished and (linear := blend.linear):
+            if is_finished and (linear := blend.linear or linear_baseline(prepared)):
                 alone = as_trained(prepared, linear, record)
                 record["linear_baseline"] = validation_scores(alone, linear.validation_outputs)
             trained = as_trained(prepared, blend, record)

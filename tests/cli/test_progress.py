@@ -8,5 +8,5 @@ from netcli.progress import Epoch, Status
 
 def test_an_ensembles_last_line_is_for_its_longest_member(capsys):
     members = [Status(1, [Epoch(loss, 1)] * epochs, True) for loss, epochs in ((1, 3), (2, 9))]
-    ProgressDisplay(ExitStack(), is_shown=True).training(members, 10)
+    ProgressDisplay(ExitStack(), is_shown=True).training(members, 10, "")
     assert capsys.readouterr().err == "Epoch 9/10  loss 1.5  validation loss 1\n"

@@ -211,3 +211,12 @@ def test_an_ensemble_cross_validates_even_a_tiny_table(rows, validated):
     record = netcli.train(spec, table).training
     assert record["validation_rows"] == validated
     assert not validated or record["scores"]["r2"] > 0.99
+
+
+def test_a_small_table_has_a_linear_baseline_without_candidates(cli):
+    label = INPUTS[2] | {"layers": [{"type": "embedding", "size": 3}]}
+    write("net.yaml", SPEC | {"input": [*INPUTS[:2], label]})
+    assert "linear model" in cli("train net.yaml data.csv --epochs 1").stdout
+    found = netcli.load("net.safetensors").training["linear_baseline"]
+    alone = netcli.train(SPEC, "data.csv", overrides=LINEAR).training["scores"]
+    assert found["rmse"] == pytest.approx(alone["rmse"], rel=0.01)
