@@ -132,7 +132,8 @@ def make_draft(
     named = [*target, *ignore, *split.names, *dict(declared)]
     may_have_weights = isinstance(split, SplitOptions) and not split.row_weights
     may_have_weights &= INSTANCE_WEIGHT not in named
-    expected = _expected_header(named)._replace(takes_weights=may_have_weights)
+    is_wide = isinstance(split, SeriesRequest) and "wide" in split.keys
+    expected = _expected_header(named)._replace(takes_weights=may_have_weights, has_header=is_wide)
     source = open_table(data, read, expected, rereadable=True)
     target_source = (
         None if targets is None else open_targets(targets, source, read, _expected_header(target))

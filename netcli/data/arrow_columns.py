@@ -129,7 +129,7 @@ class PeriodColumn(ArrowColumn):
             ends = np.busday_offset("1970-01-04", counts - 1, "forward", end.title() or "Sun")
             names = (ends - 6).astype(str).tolist()
         elif unit == "B":
-            names = np.busday_offset("1970-01-01", counts).astype(str).tolist()
+            names = np.busday_offset("1970-01-01", counts, "forward").astype(str).tolist()
         else:
             unit = {"A": "Y", "H": "h", "T": "m", "min": "m", "S": "s"}.get(unit, unit)
             starts = counts.astype(f"M8[{unit}]")

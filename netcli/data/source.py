@@ -89,7 +89,8 @@ class Expected(NamedTuple):
     each input column may hold, and under "" that of any other column that may be read.
     `is_one_text` says that the only input is one column of text. `takes_weights` asks for any
     sample weights that the file declares, as a last column. `first_file` is the first of a table's
-    several files, whose layout a later one may share.
+    several files, whose layout a later one may share. `has_header` says that the first row is one,
+    even if it holds years or dates.
     """
 
     columns: Sequence[ExpectedColumn] = ()
@@ -99,6 +100,7 @@ class Expected(NamedTuple):
     is_one_text: bool = False
     takes_weights: bool = False
     first_file: "Source | None" = None
+    has_header: bool = False
 
     def name_keys(self) -> set[str]:
         """Return the `name_key` of every named column."""

@@ -181,7 +181,9 @@ class Aggregator:
     def _label_codes(self, batch: Batch, name: str) -> Array:
         codes, labels = batch.labels(self._columns[name])
         known = self._codes[name]
-        return np.array([known.setdefault(label, len(known)) for label in labels], float)[codes]
+        return np.array([known.setdefault(label, len(known)) for label in labels], float).take(
+            codes
+        )
 
     def _values(self, batch: Batch, name: str) -> Array:
         """Read a column as numbers or as codes of labels, with NaN for missing values."""
@@ -190,7 +192,7 @@ class Aggregator:
         cells = Cells(self._source, batch, [column := self._columns[name]])
         if self._series.aggregate == "count" and name in list(self._readers)[: self._targets]:
             codes, labels = batch.labels(column)
-            return np.where(list(map(is_missing, labels)), np.nan, 1.0)[codes]
+            return np.where(list(map(is_missing, labels)), np.nan, 1.0).take(codes)
         if self._readers[name] is None:
             self._readers[name] = Number() if _holds_numbers(cells) else str
         if isinstance(reader := self._readers[name], Scaling):
@@ -203,7 +205,7 @@ class Aggregator:
     def _merged(self, parts: Sequence[_Totals]) -> _Totals:
         totals, count = _combined(parts), len(self._readers)
         varies = (totals.highs[:, :count] > -totals.highs[:, count + 1 : -2]).any(axis=0)
-        self._varying = [name for name, found in zip(self._readers, varies, strict=True) if found]
+        self._varying = [list(self._readers)[index] for index in np.flatnonzero(varies)]
         return totals
 
     def _finish(self, totals: _Totals, like: Times) -> Rows:
@@ -328,7 +330,7 @@ def _holds_numbers(cells: Cells) -> bool:
 
 def _column(values: Categories | Array) -> Column:
     if isinstance(values, Categories):
-        return ObjectColumn(list(values.names), ()).take(values.codes)
+        return ObjectColumn(list(values.names), ()).take(values.codes.astype(np.intp))
     return ArrayColumn(values)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.data.dates import DAY
+from netcli.data.numerals import is_missing
 from netcli.data.source import Source
 from netcli.drafting import labels
 from netcli.drafting.column import ColumnSample, shared_sentinels
@@ -213,7 +214,8 @@ def _table(
 
     dates = next((column for column in columns if [column.name] == series.times), None)
     are_days = dates and dates.is_dated and not (dates.distinct % DAY).any()
-    hours = [c.name for c in columns if are_days and c.name not in series.columns and _is_clock(c)]
+    others = [column for column in columns if are_days and column.name not in series.columns]
+    hours = [column.name for column in others if _is_clock(column, source, series.every == "day")]
     timed = series.replace(time=[*series.times, *hours[:1]])
     if are_days and series.every in ("minute", "hour") and not hours:
         raise NetcliError(
@@ -227,12 +229,14 @@ def _table(
         try:
             return read(series)
         except LogError as error:
+            if not hours:
+                raise
             try:
-                found = read(timed) if hours else None
+                found = read(timed)
             except LogError:
-                found = None
-            if not found or not found[0].step.is_within_days or np.median(found[0].steps) > 1:
                 raise error from None
+            if not found[0].step.is_within_days or np.median(found[0].steps) > 1:
+                raise
     notify(
         f"each date has several rows, so {quoted(hours[0])} is taken as their time of day. "
         "To name another column, give --time a second time."
@@ -266,12 +270,16 @@ def _combined_role(role: Role, table: SeriesTable) -> Role:
     return Role(column, "unused", reason, keep_as="number" if role.kind == "number" else "class")
 
 
-def _is_clock(column: ColumnSample) -> bool:
-    """Tell whether a column holds times of day, by its name or format and by its values."""
+def _is_clock(column: ColumnSample, source: Source, needs_minutes: bool) -> bool:
+    """Tell whether a column holds times of day, by its name or format and by its first cells."""
     if column.shape or column.is_dated or len(column.distinct) < 2:
         return False
-    is_named = _HOUR_NAME.fullmatch(column.name) or has_clock(f" {column.distinct[0]}")
-    return bool(is_named) and None not in map(time_of_day, column.labels)
+    [position] = find_columns([column.name], source)
+    batch = next(batch for batch in source.batches([position]) if batch.rows)
+    texts = [text for text in batch.labels(position).names if not is_missing(text)]
+    is_named = not needs_minutes and _HOUR_NAME.fullmatch(column.name)
+    is_written = bool(texts) and has_clock(f" {texts[0]}")
+    return bool(is_named or is_written) and None not in map(time_of_day, texts)
 
 
 def _check_counter(others: Sequence[ColumnSample], series: Series, rows: int) -> None:
@@ -344,7 +352,7 @@ def _series_keys(
         "time": Commented(lone(series.times), f"a step is {table.step}"),
         "group": Commented(lone(series.groups), f"{count:,} series, in one net"),
         "every": Commented(series.every, "the rows within one are combined"),
-        "aggregate": Commented(series.aggregate, "how their targets are"),
+        "aggregate": Commented(series.aggregate, "of the rows in a step"),
         "gaps": Commented(series.gaps, meaning or "what a step with no row is"),
         "history": Commented(encoder.history, "the steps that a forecast is made from"),
         "horizon": Commented(series.horizon, "the steps that it looks ahead"),

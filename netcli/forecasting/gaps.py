@@ -88,8 +88,9 @@ def with_zeros(table: SeriesTable, targets: Array) -> tuple[SeriesTable, Array]:
     table = table.with_added_rows(rows, concat_ranges(-before, offsets))
     if table.series.known_ahead and (count := int(table.is_added.sum())):
         notify(
-            f"{table.source.name}: {listed(table.series.known_ahead)} are taken from the row "
-            f"before for {counted(count, 'step')} with no row. If they differ there, add those rows."
+            f"{table.source.name}: for {counted(count, 'step')} with no row, "
+            f"{listed(table.series.known_ahead)} is taken from the row before. If it differs "
+            "there, add those rows with a target of 0."
         )
     return table, np.where(table.is_added[:, None], 0, targets[rows])
 

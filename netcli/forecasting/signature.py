@@ -34,6 +34,9 @@ class SeriesSignature(Signature):
         module, name = _IMPLEMENTATIONS[job]
         return cast(T, getattr(import_module(f"netcli.forecasting.{module}"), name))
 
+    def needs_header(self) -> bool:
+        return encoder_of(self).series.wide
+
     def written_into(self, spec: Spec) -> Spec:
         """Write the history, the season, the columns and their labels into a spec."""
         encoder = encoder_of(self)

@@ -228,7 +228,7 @@ class SeriesTable:
         return (
             ""
             if is_number and is_reading
-            else f"it differs among the rows of one {self.series.every or 'step'}"
+            else f"not the same in all rows of one {self.series.every or 'step'}"
         )
 
     def name_of(self, group: int) -> str:

@@ -92,7 +92,7 @@ class Step(NamedTuple):
     @property
     def closures(self) -> str:
         """Describe the times that are skipped, as in `on Sat and Sun`, or give ""."""
-        days = [calendar.day_abbr[day] for day in np.flatnonzero(~_mask(self.weekdays))]
+        days = [calendar.day_abbr[day] for day, digit in enumerate(self.weekdays) if digit == "0"]
         facts = [f"on {' and '.join(days)}"] * bool(days and self.size <= DAY)
         facts += ["at some times of day"] * ("0" in self.hours)
         facts += [f"on {counted(self.year_days.count('0'), 'day')} of each year"] * bool(
@@ -141,7 +141,7 @@ class Step(NamedTuple):
 
     def _slots(self, values: Array) -> Array:
         """Find which of its day's slots each time is in."""
-        return (values % DAY // self.size).astype(np.intp)
+        return np.asarray(values % DAY // self.size, np.intp)
 
     def skips(self, values: Array) -> Array:
         """Tell which of these times fall when the series is closed."""
@@ -273,7 +273,7 @@ def step_starts(values: Array, every: Every) -> Array:
 
 
 def _mask(digits: str) -> Array:
-    return np.array(list(digits)) == "1"
+    return np.array([digit == "1" for digit in digits])
 
 
 def _digits(mask: Array) -> str:

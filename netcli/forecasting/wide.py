@@ -36,8 +36,8 @@ class WideTable(Source):
         if not self._steps or source.names is None:
             raise NetcliError(
                 "a wide file has a column for each step, named like 2024, 2024-01 or 2024-01-31, "
-                f"and here none is. The columns are {listed(names, 8)}. If the first row holds "
-                "the times, pass --header.",
+                f"and here none is. The columns are {listed(names, 8)}. If one of them holds the "
+                "times, name it with --time, and leave out --wide.",
                 source.name,
             )
         self._others = [

@@ -47,7 +47,8 @@ def _expected_columns(signature: Signature) -> Expected:
         rank = _cell_rank(feature)
         for key in map(name_key, feature.columns if feature.columns and are_names else [""]):
             ranks[key] = max(rank, ranks.get(key, 0))
-    return Expected(list(map(column, known)), rows, optional, ranks, reads_one_text(signature))
+    columns, is_text = list(map(column, known)), reads_one_text(signature)
+    return Expected(columns, rows, optional, ranks, is_text, has_header=signature.needs_header())
 
 
 def _cell_rank(feature: Feature) -> int:

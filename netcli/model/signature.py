@@ -89,6 +89,10 @@ class Signature:
         """Return `default`, or the class or function that a forecasting model uses for `job`."""
         return default
 
+    def needs_header(self) -> bool:
+        """Tell whether a file's first row is its header, whatever that row looks like."""
+        return False
+
     def written_into(self, spec: Spec) -> Spec:
         """Add to a solved spec whatever its inputs and outputs do not already state."""
         return spec

@@ -91,6 +91,8 @@ _is_short_value = lru_cache(maxsize=4096)(_is_value)
 
 def header_verdict(first: Row, body: Sequence[Row], expected: Expected) -> Verdict:
     """Judge whether the first row is a header, from the expected names and the rows below it."""
+    if expected.has_header:
+        return "header"
     first = [cell.strip() for cell in first]
     words, values, labels = _count_evidence(first, body, expected)
     wanted = wanted_names(expected)
