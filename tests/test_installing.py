@@ -19,12 +19,14 @@ PIP = [sys.executable, "-m", "pip", "--python", PYTHON]
 IRIS = "sample_data/iris.csv"
 TRAIN = [NETCLI, "train", "iris.yaml", IRIS, "--epochs", "2", "--set", "ensemble=2"]
 FIT = "from netcli.sklearn import NetRegressor as N; print(N(epochs=1, ensemble=1).fit([[1], [2], [4]], [1, 2, 4]))"
+SALES = "sample_data/sales.csv --target units --time date --group store --horizon 7"
 # For each extra: a command that needs it, and what the command says without it.
 NEEDS = {
     "report": ([*TRAIN, "--report", "report.html"], ".[report]"),
     "onnx": ([NETCLI, "export", "iris.safetensors", "-o", "iris.onnx"], ".[onnx]"),
     "serve": ([NETCLI, "serve", "iris.safetensors", "--port", "0"], ".[serve]"),
     "sklearn": ([PYTHON, "-c", FIT], ".[sklearn]"),
+    "holidays": ([NETCLI, "new", *SALES.split(), "--holidays", "US"], ".[holidays]"),
     "mpi": ([*TRAIN, "--mpi"], "`mpi` extra"),
     "pretrained": ([NETCLI, "init", "resnet18"], ".[pretrained]"),
 }

@@ -34,6 +34,7 @@ def training_summary(model: Model) -> str:
         return f"{lines[0]} The run was interrupted."
     if record["interrupted"]:
         lines.append("The run was interrupted.")
+    lines += model.signature.describe_method(record)
     baselines = baselines_of(model.heads, record["scores"], record["baseline"])
     margins = by_head(record.get("margins", {}))
     kind = "Cross-validation" if record["out_of_fold"] else "Validation"
@@ -73,11 +74,7 @@ def _describe_run(record: TrainingRecord, noun: str, networks: int) -> str:
     ensemble = f" an ensemble of {len(members)}" if len(members) > 1 else ""
     if networks > 1:
         ensemble = f" a blend of {networks} nets" + (ensemble and f", each{ensemble},")
-    text = f"Trained{ensemble} on {rows}: {validation}, {describe_epochs(record)}."
-    if "scores" in record and not any(member["best_epoch"] for member in members):
-        # Only a forecaster, which starts as a fitted linear model, can be best before epoch 1.
-        text += "\nThe linear model forecasts best, so it is used."
-    return text
+    return f"Trained{ensemble} on {rows}: {validation}, {describe_epochs(record)}."
 
 
 def _score_table(
@@ -150,6 +147,8 @@ def model_summary(model: Model) -> str:
         columns = f", from {listed(feature.columns, 6)}" if feature.columns else ""
         lines.append(f"Input   {describe(feature.sizes)}{encoder}{columns}")
     lines += model.signature.summary_lines()
+    if not model.training:  # Or else the training summary has it.
+        lines += [f"        {line}" for line in model.signature.describe_method(None)]
     for head in model.heads:
         decoder = f", {head.decoder.type} decoder" if head.decoder else ""
         target = f", for {listed(head.targets, 6)}" if head.targets else ""

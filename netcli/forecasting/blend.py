@@ -4,6 +4,7 @@ A rolling-origin backtest chooses them, within the training windows, so the vali
 not flattered. The linear model stands in for the net, which then trains as part of the blend.
 """
 
+from collections.abc import Sequence
 from itertools import pairwise, product
 from typing import Any
 
@@ -17,8 +18,7 @@ _EDGES = (1.0, 0.85, 0.7, 0.55)  # Of the stretches that are forecast, as quanti
 _MAX_TESTED = 3000  # Forecasts in each stretch.
 # Evidence is counted in independent horizons. With this much, no older stretch is tried.
 _AMPLE_EVIDENCE = 30
-# Before any backtest, the net has half the blend if it can train on this many horizons.
-_EVEN_HORIZONS, _PRIOR_DEVIATION = 20, 0.2
+_PRIOR_DEVIATION = 0.3
 
 
 def fit_blend(windows: Windows, earlier: dict[str, Any] | None) -> dict[str, Any]:
@@ -29,10 +29,9 @@ def fit_blend(windows: Windows, earlier: dict[str, Any] | None) -> dict[str, Any
         weights, evidence = earlier["weights"], earlier["evidence"]
     else:
         products, evidence = _backtest(windows)
-        horizons = np.count_nonzero(windows.is_training[channels.grid.observed])
-        share = horizons / (horizons + _EVEN_HORIZONS * channels.grid.horizon)
-        prior = np.array([{"net": share, "smoothing": 1 - share}.get(name, 0) for name in names])
-        best = _best_weights(products, evidence, prior / prior.sum())
+        cells = np.count_nonzero(windows.is_training[channels.grid.observed])
+        prior = _prior(names, cells / max(channels.grid.horizon, channels.encoder.season))
+        best = _best_weights(products, evidence, prior)
         weights = {
             name: weight for name, weight in zip(names, best.tolist(), strict=True) if weight
         }
@@ -42,6 +41,20 @@ def fit_blend(windows: Windows, earlier: dict[str, Any] | None) -> dict[str, Any
     return blend
 
 
+def _prior(names: Sequence[str], cycles: float) -> Array:
+    """Share out the blend before any backtest, by how many horizons or seasons there are.
+
+    The net needs more than three to learn from, and with few a trend is hard to trust.
+    """
+    net, naive = max(cycles - 3, 0.01) / (cycles + 5), 0.6 / max(cycles, 1)
+    shares = {
+        "net": net * (1 - naive),
+        "smoothing": (1 - net) * (1 - naive),
+        "seasonal_naive": naive,
+    }
+    return np.array([shares[name] for name in names]) / sum(shares[name] for name in names)
+
+
 def _backtest(windows: Windows) -> tuple[Array, float]:
     """Sum the products of the forecasts' errors, newest stretch first, and measure the evidence."""
     channels, grid, targets = windows.channels, windows.channels.grid, windows.units.shape[1]
@@ -49,7 +62,7 @@ def _backtest(windows: Windows) -> tuple[Array, float]:
     cells = grid.observed[windows.is_training[grid.observed]]
     units = grid.units(cells, channels.encoder.season)
     origins = np.extract(np.diff(grid.groups[cells]) == 0, cells[:-1])
-    # As much history as the net needs, or else a little over a season.
+    # With less than a season behind them, forecasts say little about later ones.
     origins = origins[origins - grid.firsts[grid.groups[origins]] >= channels.encoder.season]
     products, evidence = np.zeros((1 + len(names),) * 2), 0.0
     for end, start in pairwise(np.quantile(instants[cells], _EDGES, method="lower")):

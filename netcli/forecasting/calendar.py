@@ -13,7 +13,7 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.data.dates import DAY, HOUR
-from netcli.errors import NetcliError, listed, quoted
+from netcli.errors import NetcliError, extra, listed, quoted
 from netcli.forecasting.table import Grid
 from netcli.forecasting.times import Step
 
@@ -23,6 +23,7 @@ _MAX_DAYS = 4400  # Effects are fitted to the newest twelve years.
 _NEIGHBOURS = np.array([-3, -2, -1, 1, 2, 3])
 # Days from a holiday. A week may be named by its first day or by its last.
 _DAYS_AROUND, _WEEKS_AROUND = range(-4, 5), (-7, -1, 0, 6, 7, 13)
+_AMOUNTS_MARGIN = 0.9  # Effects are shares, unless amounts leave less than this of their error.
 _HOLIDAY_Z, _DATE_Z = 2.5, 3.0  # The z-scores that select a term.
 
 
@@ -62,7 +63,8 @@ class Calendar:
 
 def public_holidays(code: str, years: Sequence[int] = ()) -> list[Array]:
     """List the days of each public holiday of a country or a region, such as US or DE-BY."""
-    import holidays  # Slow to import, and needed only to fit.
+    with extra("holidays"):
+        import holidays
 
     country, _, region = code.upper().partition("-")
     fix = "Give an ISO 3166 code, such as US or DE-BY."
@@ -122,10 +124,23 @@ def fit_calendar(
     is_relative = (targets[cells] < 0).mean(axis=0) < 0.05
     for target, column in enumerate(targets.T):
         changes = _Changes(grid, cells, column, _lag(step), is_relative[target])
-        departures, _ = changes.pooled(positions, len(days))
-        chosen, daily = _select(design, others, departures, terms)
+        departures, usual = changes.pooled(positions, len(days))
+        if not (chosen := _select(design, others, departures, terms)):
+            continue
+        both = np.hstack([design[:, chosen], others])
+        daily, error = _least_squares(both, departures, usual)
+        # Amounts suit one series alone, since others may be of any size.
+        if is_relative[target] and grid.group_count == 1:
+            amounts, other_error = _least_squares(both, departures * usual, np.ones(len(days)))
+            if other_error < _AMOUNTS_MARGIN * error:
+                changes, is_relative[target] = (
+                    _Changes(grid, cells, column, _lag(step), False),
+                    False,
+                )
+                daily = amounts * np.nanmean(np.abs(column[cells]))
+        daily = daily[: len(chosen)]
         effects[chosen, :, target] = daily[:, None]
-        if chosen and hours > 1:
+        if hours > 1:
             by_hour = changes.pooled(positions * hours + _hours(seconds, step), len(days) * hours)
             for hour, pair in enumerate(np.reshape(by_hour, (2, -1, hours)).transpose(2, 0, 1)):
                 effects[chosen, hour, target] += _correction(design[:, chosen], daily, *pair)
@@ -214,10 +229,8 @@ class _Changes:
         return departures / np.where(usual > 1e-9, usual, np.nan), usual
 
 
-def _select(
-    design: Array, others: Array, departures: Array, terms: Sequence[_Term]
-) -> tuple[list[int], Array]:
-    """Add terms to a regression on `others` while any is significant. Give them and their sizes."""
+def _select(design: Array, others: Array, departures: Array, terms: Sequence[_Term]) -> list[int]:
+    """Add terms to a regression on `others` while any is significant, and list them."""
     rows = ~np.isnan(departures)
     design, others, departures = design[rows], others[rows], departures[rows]
     needed, must_recur = np.array([term[1:] for term in terms]).T
@@ -239,8 +252,14 @@ def _select(
         chosen.append(best := int(found[scores[found].round(6).argmax()]))
         unit = columns[:, best] / norms[best]
         rest -= np.outer(unit, unit @ rest)
-    sizes = np.linalg.lstsq(np.hstack([design[:, chosen], others]), departures)[0]
-    return chosen, sizes[: len(chosen)]
+    return chosen
+
+
+def _least_squares(design: Array, departures: Array, usual: Array) -> tuple[Array, float]:
+    """Fit coefficients, and sum their squared errors, which are in multiples of `usual`."""
+    rows = ~np.isnan(departures)
+    coefficients = np.linalg.lstsq(design[rows], departures[rows])[0]
+    return coefficients, float(np.nansum(np.square((departures - design @ coefficients) * usual)))
 
 
 def _correction(design: Array, daily: Array, departures: Array, usual: Array) -> Array:

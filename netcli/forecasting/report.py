@@ -14,6 +14,7 @@ from netcli.forecasting.predict import Forecaster
 from netcli.forecasting.reading import head_of
 from netcli.forecasting.training import windows_of
 from netcli.forecasting.windows import Windows
+from netcli.model.model import Model
 from netcli.report import plots
 from netcli.report.markup import Html, card, name, note, table, titled
 from netcli.training.evaluate import Evaluation
@@ -44,7 +45,7 @@ def with_forecast_cards(
         plot = plots.forecast(times, grid.targets[cells, target], forecast)
         subject = ", ".join(filter(None, [targets[target], windows.names[grid.groups[origin]]]))
         cards.append(titled(card("Forecast", note(f"The newest window.{band}"), plot), subject))
-    return [*cards, _comparison(evaluation.scores), *leading, *rest]
+    return [*cards, _comparison(evaluation.scores, evaluation.model), *leading, *rest]
 
 
 def _chosen(windows: Windows, positions: Array, targets: int) -> list[tuple[int, int]]:
@@ -58,7 +59,7 @@ def _chosen(windows: Windows, positions: Array, targets: int) -> list[tuple[int,
     return [(int(origins[index // targets]), int(index % targets)) for index in order[ranks]]
 
 
-def _comparison(scores: Scores) -> Html:
+def _comparison(scores: Scores, model: Model) -> Html:
     """Make the card that compares the net's scores with those of the naive forecasts."""
     baseline = NaiveForecasts(scores, {})
     others, keys = baseline.columns(), [key for key in SCORE_NAMES if key in scores]
@@ -66,7 +67,8 @@ def _comparison(scores: Scores) -> Html:
         (method, *(format_score(key, row[key]) for key in keys))
         for method, row in ({"this net": scores} | others).items()
     ]
-    verdict = f"This net {baseline.shortfall() or 'does better'}."
+    used = model.signature.describe_method(model.training)
+    verdict = " ".join([*used, f"This net {baseline.shortfall() or 'does better'}."])
     parts = [table(("", *map(SCORE_NAMES.__getitem__, keys)), rows)]
     if len(by_target := scores["targets"]) > 1:
         rows = [

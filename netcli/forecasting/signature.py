@@ -1,10 +1,10 @@
 """The signature of a net with `series`: the one way in which other packages reach this one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib import import_module
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
-from netcli.errors import NetcliError
+from netcli.errors import NetcliError, counted
 from netcli.features.feature import Feature
 from netcli.forecasting.encoder import WindowEncoder, encoder_of, row_feature, window_feature
 from netcli.forecasting.head import ForecastHead
@@ -21,6 +21,10 @@ _IMPLEMENTATIONS: dict[Job, tuple[str, str]] = {
     "example_source": ("training", "WindowSource"),
     "onnx_inputs": ("export", "window_inputs"),
     "report_cards": ("report", "with_forecast_cards"),
+}
+_FORECASTS = {
+    "smoothing": "the level, trend and season model",
+    "seasonal_naive": "the seasonal naive method",
 }
 
 
@@ -61,6 +65,26 @@ class SeriesSignature(Signature):
 
     def summary_lines(self) -> list[str]:
         return [f"Series  {encoder_of(self)}"]
+
+    def describe_method(self, record: Mapping[str, Any] | None) -> list[str]:
+        encoder, lines = encoder_of(self), []
+        # Only a net that starts as a fitted linear model can be best before epoch 1.
+        is_linear = record and not any(member["best_epoch"] for member in record["members"])
+        names = _FORECASTS | {"net": "the linear model" if is_linear else "the net"}
+        shares = sorted(encoder.weights.items(), key=lambda pair: -pair[1])
+        if len(shares) > 1:
+            parts = "; ".join(f"{share:.0%} {names[name]}" for name, share in shares)
+            lines.append(f"The forecast is a blend, chosen by a backtest: {parts}.")
+        elif is_linear or "blend" in encoder.state:
+            lines.append(f"{names[shares[0][0]].capitalize()} forecasts best, so it is used.")
+        days = "holidays and fixed dates" if encoder.series.holidays else "fixed dates"
+        if encoder.calendar:
+            lines.append(
+                f"It allows for {counted(len(encoder.calendar.terms), 'effect')} of {days}."
+            )
+        elif encoder.series.holidays:
+            lines.append("No holiday had a clear effect, so none is allowed for.")
+        return lines
 
     def usage_hints(self) -> list[str]:
         hint = "To forecast, first add future rows that give the known columns."

@@ -17,9 +17,10 @@ if TYPE_CHECKING:
 
 # Saved models' forecasts depend on these. The variances of noise and of the level's steps sum to 1.
 _NOISES = (0.0, 0.6, 0.95)
-_TRENDS = ((0.0, 0.0), (0.02, 0.99), (0.2, 0.9), (0.3, 0.6))  # The slope's variance and damping.
-_SEASONS = ((0.0, 0.0), (1.0, 0.01), (10.0, 0.1), (10.0, 1.0))  # Its variance, and its change's.
-_TEMPERING = 0.35  # The power of the likelihood. No model is true, so none should take all.
+# A slope's variance and damping: from none, through a faint or passing one, to one that is all.
+_TRENDS = ((0.0, 0.0), (0.02, 0.99), (0.3, 0.8), (0.3, 0.999), (30.0, 0.998))
+_SEASONS = ((0.0, 0.0), (1.0, 0.01), (30.0, 0.05), (10.0, 0.7))  # Its variance, and its change's.
+_TEMPERING = 0.6  # The power of the likelihood. No model is true, so none should take all.
 _MAX_LOG_GROWTH = 5.0
 _TINY = np.float64(1e-300)
 
@@ -66,7 +67,7 @@ class Smoothing:
         weights = np.exp(both - both.max(axis=1, keepdims=True))
         weights, log_weights = np.hsplit(weights / weights.sum(axis=1, keepdims=True), 2)
         share = log_weights.sum(axis=1, keepdims=True)
-        growth = self._rise(log_errors, log_weights) / (share + _TINY)
+        growth = self._rise(log_errors, log_weights) / share.clip(_TINY)
         growth = np.exp(np.minimum(growth, _MAX_LOG_GROWTH)) - 1
         return np.asarray(values[:, -1:] * (1 + share * growth) + self._rise(errors, weights))
 
@@ -76,7 +77,7 @@ class Smoothing:
         errors = errors.reshape(len(values), -1, used.shape[1])
         errors *= used[:, None]
         squares, counts = np.einsum("wmi,wmi->wm", errors, errors), used.sum(axis=1, keepdims=True)
-        return -counts / 2 * np.log(squares + _TINY) - used @ self._log_deviations, errors
+        return -counts / 2 * np.log(squares.clip(_TINY)) - used @ self._log_deviations, errors
 
     def _rise(self, errors: Array, weights: Array) -> Array:
         """Sum the models' forecast changes since the last value, with these weights."""
@@ -101,7 +102,7 @@ class Smoothing:
                 "Gather", newest_first, axis=1
             )
             errors = changes.op("MatMul", whitening).shaped((models, count)) * used.unsqueeze(1)
-            squares = (errors * errors).reduce("Sum", 2) + _TINY
+            squares = (errors * errors).reduce("Sum", 2).op("Max", _TINY)
             misfit = squares.op("Log") * total(used) / np.float64(-2)
             return misfit - used.op("MatMul", self._log_deviations), errors
 
@@ -116,7 +117,7 @@ class Smoothing:
         both = values.graph.join([plain, is_positive.op("Where", logged, np.float64(-1e30))], 1)
         both = (both * np.float64(_TEMPERING)).op("Softmax", axis=1)
         weights, log_weights = (both.op("Slice", [i], [i + models], [1]) for i in (0, models))
-        growth = rise(log_errors, log_weights) / (total(log_weights) + _TINY)
+        growth = rise(log_errors, log_weights) / total(log_weights).op("Max", _TINY)
         growth = growth.op("Min", np.float64(_MAX_LOG_GROWTH)).op("Exp") - one
         last = values.op("Gather", [count], axis=1)
         return last * (total(log_weights) * growth + one) + rise(errors, weights)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, Literal, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 from netcli.data.names import name_key
 from netcli.errors import NetcliError, listed
@@ -104,6 +104,10 @@ class Signature:
 
     def summary_lines(self) -> list[str]:
         """Describe how examples are made of rows, for `netcli info`."""
+        return []
+
+    def describe_method(self, record: Mapping[str, Any] | None) -> list[str]:
+        """Say in sentences which model makes the predictions, where it may not be just the net."""
         return []
 
     def usage_hints(self) -> list[str]:

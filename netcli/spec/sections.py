@@ -300,8 +300,8 @@ class Series(Record):
     )
     blend: Annotated[list[Literal["smoothing", "seasonal_naive"]], Schema(uniqueItems=True)] = (
         option(
-            "Forecasts to blend with the net's, in the shares that a backtest finds best: the level, "
-            "trend and season model (exponential smoothing), and the seasonal naive forecast.",
+            "Forecasts to blend with the net's, in the shares that a backtest finds best: the "
+            "level, trend and season model (exponential smoothing), and the seasonal naive method.",
             factory=list,
         )
     )

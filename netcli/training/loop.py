@@ -38,6 +38,7 @@ _MAX_CROSS_FITTED_ROWS, _MAX_CROSS_FITTED_VALUES = 2000, 2**20
 # An epoch must improve on fitted initial weights by 1.5 / sqrt(rows) of their loss, which chance
 # alone can give, but by at least 3% and at most 50%.
 _CHANCE_GAIN, _MIN_GAIN, _MAX_GAIN = 1.5, 0.03, 0.5
+_STEPS_TO_GAIN = 100
 
 Losses = tuple[list[float], list[float]]  # Each head's summed loss, and its normaliser.
 
@@ -130,7 +131,9 @@ class Trainer:
         self._batches = max(math.ceil((rows - needs_pairs) / prepared.settings.batch_size), 1)
         self._counters = _Counters()
         # The validation loss that an epoch must get below, to replace the initial weights.
-        self._loss_to_beat = self._validator.loss_to_beat() if prepared.starts_fitted else math.inf
+        self._initial_loss, self._loss_to_beat = (
+            self._validator.loss_to_beat() if prepared.starts_fitted else (math.inf, math.inf)
+        )
 
     def advance(self, seconds: float) -> Status:
         """Train for about this long, and at least one step. Pausing changes no result."""
@@ -177,7 +180,12 @@ class Trainer:
     def _is_finished(self) -> bool:
         epochs = len(self._counters.history)
         since_best = epochs - self._counters.best_epoch
-        return epochs >= self.last_epoch or since_best >= self._settings.patience
+        if epochs >= self.last_epoch or since_best >= self._settings.patience:
+            return True
+        # A net that will improve on fitted initial weights shows some gain early.
+        losses = (epoch.validation_loss or 0 for epoch in self._counters.history)
+        is_tried = epochs * self._batches >= _STEPS_TO_GAIN
+        return is_tried and min(losses) > self._initial_loss
 
     def _train_epoch(self, deadline: float) -> bool:
         """Train to the end of the epoch or the deadline. Return whether there is time left."""
@@ -393,13 +401,13 @@ class _Validator:
                 self._keep(outputs, self._parity != half)
         return self._objective.value(sums.sum(axis=0))
 
-    def loss_to_beat(self) -> float:
-        """Return the loss that an epoch must get below to be better than the current weights."""
+    def loss_to_beat(self) -> tuple[float, float]:
+        """Return the current weights' loss, and the one that an epoch must get below to beat it."""
         if (loss := self.loss()) is None:
-            return np.inf
+            return np.inf, np.inf
         gain = np.clip(_CHANCE_GAIN / np.sqrt(len(self._rows.positions)), _MIN_GAIN, _MAX_GAIN)
         self._lowest *= 1 - gain
-        return float((1 - gain) * loss)
+        return loss, float((1 - gain) * loss)
 
     def state(self) -> Tensors:
         """Return the arrays that a checkpoint must keep."""

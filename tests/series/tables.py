@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 import netcli
+from tests.export.running import Exported
 
 WEEK = np.array([0, 1, 2, 3, 6, 9, -4.0])
 
@@ -37,3 +38,18 @@ def with_future(table, steps=3):
 
 def forecast(model, table, **options):
     return pd.DataFrame(netcli.predict(model, table, **options))
+
+
+def exported_forecast(model, table, frequency, folder, **options):
+    """The outputs of the ONNX graph for one series, whose last rows may be future ones."""
+    netcli.export_onnx(model, folder / "m.onnx", force=True, **options)
+    exported, table = Exported(folder / "m.onnx"), table.set_index(pd.to_datetime(table["date"]))
+    last, horizon = table["y"].last_valid_index(), model.spec.series.horizon
+    past = pd.date_range(end=last, periods=exported.inputs["y"]["shape"][1], freq=frequency)
+    times = past.union(pd.date_range(last, periods=horizon + 1, freq=frequency))
+    window = table.reindex(times).assign(date=times.as_unit("s").astype(int))
+    feed = {
+        name: window[name].to_numpy(float)[None, : port["shape"][1]]
+        for name, port in exported.inputs.items()
+    }
+    return [values.ravel() for values in exported(feed).values()]
