@@ -133,7 +133,11 @@ class PeriodColumn(ArrowColumn):
         else:
             unit = {"A": "Y", "H": "h", "T": "m", "min": "m", "S": "s"}.get(unit, unit)
             starts = counts.astype(f"M8[{unit}]")
-            names = starts.astype("M8[m]" if unit == "h" else starts.dtype).astype(str).tolist()
+            names = (
+                starts.astype({"Y": "M8[M]", "h": "M8[m]"}.get(unit, starts.dtype))
+                .astype(str)
+                .tolist()
+            )
         return Categories(np.where(_nulls(self._cells), len(names), codes), [*names, ""])
 
     def verbatim(self) -> list[Any]:

@@ -241,7 +241,9 @@ class Aggregator:
         elif series.aggregate == "last":
             values[:, targets] = totals.lasts[:, targets]
         if series.every and times.are_dates:
-            values[self._unfinished(times, lows[:, -1], highs[:, -1], cells), targets] = np.nan
+            values[self._unfinished(times, lows[:, -1], highs[:, -1], rows, cells), targets] = (
+                np.nan
+            )
         for index, (name, reader) in enumerate(self._readers.items()):
             if reader is str and index >= self._targets:
                 codes = np.nan_to_num(totals.lasts[:, index], nan=-1).astype(np.intp)
@@ -280,11 +282,12 @@ class Aggregator:
                 notify(f"{self._source.name}: {fact}, for which nothing is added to the step.")
 
     def _unfinished(
-        self, times: Times, firsts: Array, lasts: Array, cells: Mapping[str, Column]
+        self, times: Times, firsts: Array, lasts: Array, counts: Array, cells: Mapping[str, Column]
     ) -> Array:
         """Mark the rows of a first or last step that the log covers only part of.
 
-        `firsts` and `lasts` are the local times of the rows within each that have a target.
+        `firsts` and `lasts` are the local times of the rows within each that have a target, and
+        `counts` says how many rows each has.
         """
         every, is_partial = self._series.every, np.zeros(len(firsts), bool)
         rows = np.flatnonzero(~np.isnan(firsts))
@@ -301,16 +304,14 @@ class Aggregator:
         before, after = np.full((2, len(starts)), np.inf)
         np.minimum.at(before, steps, firsts[rows] - starts[steps])
         np.minimum.at(after, steps, ends[steps] - lasts[rows])
+        pace = np.median((ends - starts - before - after) / np.bincount(steps, counts[rows]))
+        # Opening hours may differ by weekday.
+        weekdays = starts // DAY % 7 * (every == "day" and len(starts) > 4 * 7)
         for step, idle, verb, outcome in (
             (0, before, "begins", "left out"),
             (len(starts) - 1, after, "ends", "forecast, and not learned from"),
         ):
-            # Opening hours may differ by weekday.
-            is_alike = (starts[1:-1] - starts[step]) % (7 * DAY) == 0
-            others = idle[1:-1][is_alike] if every == "day" and is_alike.sum() > 7 else idle[1:-1]
-            usual, high, highest = np.quantile(others, [0.5, 0.9, 1])
-            least = usual + _LEAST_UNFINISHED * (ends - starts)[step]
-            if idle[step] > max(min(highest, high + 2 * (high - usual)), least):
+            if _is_cut(idle, step, (ends - starts)[step], pace, weekdays):
                 is_partial[rows[steps == step]] = True
                 row = slice(rows[examples[step]], rows[examples[step]] + 1)
                 start = " ".join(cells[t].take(row).strings().names[0] for t in self._times)
@@ -319,6 +320,22 @@ class Aggregator:
                     f"so that {every} is {outcome}."
                 )
         return is_partial
+
+
+def _is_cut(idle: Array, step: int, length: float, pace: float, kinds: Array) -> bool:
+    """Tell whether a step is `idle` at one end for longer than chance or the calendar explains.
+
+    It is compared with the inner steps of its kind. `pace` is the usual time between two rows.
+    """
+    excess = idle.copy()
+    for kind in np.unique(kinds[1:-1]):
+        excess[kinds == kind] -= np.median(idle[1:-1][kinds[1:-1] == kind])
+    high, highest = np.quantile(excess[1:-1], [0.9, 1])
+    # A longest pause that recurs is the calendar's, such as a weekend. Otherwise rows come at
+    # random, and pauses are exponential: under 1 in 1,000 is beyond either of these limits.
+    is_bounded = (excess[1:-1] == highest).sum() > 1
+    limit = min(4 * high, highest) if is_bounded else max(4 * high, 7 * pace)
+    return bool(excess[step] > max(limit, _LEAST_UNFINISHED * length))
 
 
 def _holds_numbers(cells: Cells) -> bool:

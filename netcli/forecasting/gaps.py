@@ -9,7 +9,7 @@ from netcli.data.dates import DAY
 from netcli.errors import NetcliError, counted, listed
 from netcli.features.base import ColumnNotices
 from netcli.forecasting.table import Grid, SeriesTable
-from netcli.forecasting.times import with_closures
+from netcli.forecasting.times import day_of_year, with_closures
 from netcli.notices import notify
 from netcli.spec.sections import Gaps
 from netcli.system import machine
@@ -143,18 +143,24 @@ def report_gaps(
 
 
 def closed_cells(table: SeriesTable, grid: Grid, cells: Array) -> Array:
-    """Tell which of these future cells are closed for their own series, though not for all.
+    """Tell which of these future cells are closed for their own series, though the step has them.
 
-    They have no row, and neither did the same time of the last four weeks.
+    Such a time has no row, and had none in the last four weeks, or on that date in any year.
     """
-    has_row = np.zeros(len(grid.groups), bool)
-    has_row[grid.cells] = True
-    if table.series.known_ahead:
-        return np.asarray(~has_row[cells])
-    slots = np.round(grid.times.values % (7 * DAY))
-    groups, keys = grid.groups, grid.groups * 7.0 * DAY + slots
-    ends = grid.times.values[grid.lasts] - 28 * DAY
-    recent = grid.observed[grid.times.values[grid.observed] > ends[groups[grid.observed]]]
-    is_long = (grid.times.values[grid.firsts] <= ends)[groups[cells]]
-    is_weekly = table.step.season > 1 and table.step.periods[-1] > 100 and not table.step.year_days
-    return np.asarray(is_weekly & is_long & ~has_row[cells] & ~np.isin(keys[cells], keys[recent]))
+    is_empty = ~np.isin(cells, grid.cells)
+    if table.series.known_ahead or not table.times.are_dates:
+        return np.asarray(is_empty & bool(table.series.known_ahead))
+    groups, values, every = grid.groups, grid.times.values, np.arange(len(grid.groups))
+    is_past = (every >= grid.firsts[groups]) & (every <= grid.lasts[groups])
+    is_recent = is_past & (values > values[grid.lasts[groups]] - 28 * DAY)
+    is_closed, dates = (
+        np.zeros(len(cells), bool),
+        day_of_year((values // DAY).astype(int).astype("M8[D]")),
+    )
+    for slots, is_counted, least in ((values % (7 * DAY), is_recent, 4), (dates, is_past, 2)):
+        # Each pair of a series and a time gets a number. Within a day, a date counts only once.
+        keys = np.unique(groups + 1j * slots, return_inverse=True)[1]
+        days = np.unique((keys + 1j * (values // DAY))[is_counted]).real.astype(np.intp)
+        had_rows = np.isin(keys[cells], keys[grid.cells[is_counted[grid.cells]]])
+        is_closed |= ~had_rows & (np.bincount(days, minlength=keys.max() + 1)[keys[cells]] >= least)
+    return np.asarray(is_empty & is_closed)

@@ -125,7 +125,7 @@ class Step(NamedTuple):
     @property
     def _open_months(self) -> Array:
         """The months that have rows, from 0 for January."""
-        firsts = _day_of_year(np.arange(12).astype("M8[M]").astype("M8[D]"))
+        firsts = day_of_year(np.arange(12).astype("M8[M]").astype("M8[D]"))
         return np.flatnonzero(_mask(self.year_days)[firsts]) if self.year_days else np.arange(12)
 
     def _calendar(self, days: Array, reach: int = 0) -> np.busdaycalendar:
@@ -135,9 +135,7 @@ class Step(NamedTuple):
         # The open part of a year has at least one of each weekday in seven days.
         margin = 366 * (reach // max(self.year_days.count("1") // 7, 1) + 2)
         around = np.arange(days.min() - margin, days.max() + margin)
-        return np.busdaycalendar(
-            self.weekdays, around[~_mask(self.year_days)[_day_of_year(around)]]
-        )
+        return np.busdaycalendar(self.weekdays, around[~_mask(self.year_days)[day_of_year(around)]])
 
     def _slots(self, values: Array) -> Array:
         """Find which of its day's slots each time is in."""
@@ -280,7 +278,7 @@ def _digits(mask: Array) -> str:
     return "".join(map(str, mask.astype(int)))
 
 
-def _day_of_year(days: Array) -> Array:
+def day_of_year(days: Array) -> Array:
     """Number dates from 0 to 364, in which 29 February is the 28th again."""
     months, numbers = _months_and_days(days)
     return _day_of((months.astype(int) % 12).astype("M8[M]"), numbers).astype(int)
@@ -407,15 +405,13 @@ def _still_open(slots: Array, days: Array, count: int, is_declared: bool) -> Arr
 def _open_year_days(days: Array, weekdays: str, is_declared: bool) -> str:
     """Mark the days of the year that are open, given the sorted days with rows, or give ""."""
     every = np.arange(days[0], days[-1] + 1)
-    has_rows = np.bincount(_day_of_year(days), minlength=365) > 0
-    years = np.bincount(_day_of_year(every), minlength=365)
+    has_rows = np.bincount(day_of_year(days), minlength=365) > 0
+    years = np.bincount(day_of_year(every), minlength=365)
     is_empty = ~has_rows & (years >= (1 if is_declared else 2))
     around = np.add.outer(np.arange(365), np.arange(_CLOSED_DAYS)) % 365
     is_closed = np.isin(np.arange(365), around[is_empty[around].all(axis=1)])
-    working = _day_of_year(every[np.is_busday(every, weekdays)])
-    if is_declared:  # Then a single date counts too, such as each 25 December.
-        is_closed |= is_empty & (np.bincount(working, minlength=365) >= 2)
-    elif 2 * len(days) < (~is_closed[working]).sum():  # So sparse that it may be chance.
+    working = day_of_year(every[np.is_busday(every, weekdays)])
+    if not is_declared and 2 * len(days) < (~is_closed[working]).sum():  # It may be chance.
         return ""
     return _digits(~is_closed) if is_closed.any() else ""
 

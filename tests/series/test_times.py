@@ -151,3 +151,79 @@ def test_a_model_refuses_another_step(shop_model, frequency, cause):
     }
     with pytest.raises(netcli.NetcliError, match=cause):
         forecast(shop_model, table)
+
+
+def parts(end, frequency, **forms):
+    return {name: dates(end, frequency, form, 60) for name, form in forms.items()}
+
+
+# fmt: off
+PARTS = {
+    "month": (parts("2023-11-01", "MS", year="%Y", period="%m"), [[2023, 2024, 2024], ["12", "01", "02"]]),
+    "month by name": (parts("2023-11-01", "MS", year="%Y", period="%b"), [[2023, 2024, 2024], ["Dec", "Jan", "Feb"]]),
+    "quarter": ({"year": [2000 + at // 4 for at in range(31)], "n": [at % 4 + 1 for at in range(31)]}, [[2007, 2008, 2008], [4, 1, 2]]),
+    "week": (parts("2020-12-21", "W-MON", year="%G", n="W%V"), [[2020, 2021, 2021], ["W53", "W01", "W02"]]),
+    "week in one number": ({"n": list(map(int, dates("2024-12-16", "W-MON", "%G%V")))}, [["202452", "202501", "202502"]]),
+    "hour": (parts("2024-02-29 22:00", "h", y_="%Y", m="%b", d="%d", h="%H:%M"), [[2024] * 3, ["Feb", "Mar", "Mar"], [29, 1, 1], ["23:00", "00:00", "01:00"]]),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize(("columns", "later"), PARTS.values(), ids=PARTS)
+def test_a_time_may_be_in_parts(columns, later):
+    assert next_times(columns, time=list(columns))[0] == later
+
+
+def test_a_model_remembers_that_a_number_is_a_month():
+    table = pd.DataFrame(parts("2023-04-01", "MS", year="%Y", n="%m")).astype(int).assign(y=1.0)
+    model = netcli.initialize(spec(time=["year", "n"], history=4), table)
+    assert list(forecast(model, table.tail(4))["n"]) == [5, 6, 7]
+
+
+@pytest.mark.parametrize(
+    ("end", "frequency", "later"),
+    [
+        ("2024-03-31 00:00", "h", ["2024-03-31 01:00+01:00", "2024-03-31 03:00+02:00", "2024-03-31 04:00+02:00"]),
+        ("2024-10-27 01:00", "h", ["2024-10-27 02:00+02:00", "2024-10-27 02:00+01:00", "2024-10-27 03:00+01:00"]),
+        ("2024-10-26", "D", ["2024-10-27 00:00+02:00", "2024-10-28 00:00+01:00", "2024-10-29 00:00+01:00"]),
+    ],
+)  # fmt: skip
+def test_forecasts_follow_a_named_zone(end, frequency, later):
+    times = pd.date_range(end=end, periods=30, freq=frequency, tz="Europe/Berlin")
+    for column in (times, pd.Series(times)):
+        found = next_times({"date": column})[0][0]
+        assert [pd.Timestamp(time).isoformat(" ", "minutes") for time in found] == later
+
+
+def test_z_is_written_only_for_utc():
+    zones = {"a": "+09:00", "b": "Z"}
+    rows = [(g, f"2024-01-01T{hour:02}:00{zones[g]}", hour) for g in zones for hour in range(12)]
+    table = pd.DataFrame(rows, columns=["g", "date", "y"])
+    model = netcli.initialize(spec(group="g", horizon=1, history=4), table)
+    assert list(forecast(model, table)["date"]) == ["2024-01-01T12:00+09:00", "2024-01-01T12:00Z"]
+
+
+def test_years_with_no_leap_day_between_them_are_years():
+    table = {"g": list("aaaabbbb"), "date": dates("2024", "YS", count=4) * 2, "y": range(8)}
+    model = netcli.initialize(spec(group="g", horizon=1, history=2), table)
+    assert list(forecast(model, table)["date"]) == ["2025-01-01"] * 2
+
+
+def next_in_file(name, time):
+    model = netcli.initialize(spec(time=time, horizon=1, history=4), name)
+    return forecast(model, name).iloc[0, :-1].tolist()
+
+
+@pytest.mark.parametrize("frequency", ["Y", "Q", "M", "W", "W-WED", "D", "h"])
+def test_periods_in_parquet_are_times(cli, frequency):
+    periods = pd.period_range("2019-03-05", periods=21, freq=frequency)
+    pd.DataFrame({"t": periods[:-1], "y": range(20)}).to_parquet("t.parquet")
+    assert pd.Period(str(*next_in_file("t.parquet", "t")), frequency) == periods[-1]
+
+
+def test_typed_hours_are_kept(cli):
+    hours = pd.date_range(end="2024-01-15", periods=30, freq="h")
+    pd.DataFrame({"t": hours, "y": range(30)}).to_excel("t.xlsx", index=False, engine="openpyxl")
+    assert next_in_file("t.xlsx", "t") == ["2024-01-15 01:00:00"]
+    pd.DataFrame({"d": hours.date, "h": hours.time, "y": range(30)}).to_parquet("t.parquet")
+    assert next_in_file("t.parquet", ["d", "h"]) == ["2024-01-15", "01:00:00"]

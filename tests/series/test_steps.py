@@ -1,0 +1,282 @@
+"""Logs, ledgers and wide files give the forecasts of the same data prepared by hand."""
+
+import io
+import shlex
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import netcli
+from netcli.api.pipeline import PredictionPipeline, PredictOptions
+from netcli.notices import listening
+from netcli.server.handler import RequestHandler
+from tests.series.tables import forecast, spec
+
+DAILY = {"every": "day", "aggregate": "sum"}
+
+
+def orders(start="2024-01-01", days=70, per_day=12):
+    """A shuffled log of two shops, which are open from 9 to 18."""
+    random, count = np.random.default_rng(0), days * per_day
+    seconds = random.integers(days, size=count) * 86400 + random.integers(32400, 64800, count)
+    return pd.DataFrame(
+        {
+            "date": pd.Timestamp(start) + pd.to_timedelta(seconds, "s"),
+            "shop": random.choice(["a", "b"], count, p=[0.9, 0.1]),
+            "y": random.integers(5, 30, count) / 2,
+        }
+    )
+
+
+def ledger(days=150):
+    """Slow sellers with all their zeros, of which one has sold nothing lately."""
+    dates = pd.date_range("2024-01-01", periods=days).strftime("%F")
+    table = pd.MultiIndex.from_product([list("abc"), dates], names=["shop", "date"]).to_frame(False)
+    table["y"] = np.random.default_rng(0).poisson(0.5, len(table))
+    table.loc[len(table) - 20 :, "y"] = 0
+    return table
+
+
+def forecasts(table, **series):
+    return forecast(netcli.train(spec(history=7, **series), table, refit=False), table)
+
+
+def assert_same(found, expected):
+    assert found.iloc[:, :-1].values.tolist() == expected.iloc[:, :-1].values.tolist()
+    assert_allclose(found["prediction"], expected["prediction"], rtol=1e-4, atol=1e-5)
+
+
+def drafted(table, **options):
+    """And the notices."""
+    notices = []
+    with listening(notices.append):
+        found = netcli.draft(table, **{"target": "y", "time": "date", "horizon": 3} | options)
+    return found, " ".join(notices)
+
+
+def next_dates(table, **series):
+    """And the notices."""
+    notices = []
+    with listening(notices.append):
+        model = netcli.initialize(spec(layers=["linear"], history=2, **series), table)
+        return list(netcli.predict(model, table)["date"]), " ".join(notices)
+
+
+@pytest.mark.parametrize("aggregate", ["sum", "mean", "last", "count"])
+def test_a_log_is_combined_as_pandas_does(aggregate, monkeypatch):
+    monkeypatch.setattr("netcli.data.memory.BATCH_BYTES", 2000)
+    monkeypatch.setattr("netcli.forecasting.aggregation._ROWS_AT_ONCE", 100)
+    log = orders()
+    ordered = log.sort_values("date", kind="stable")
+    steps = ordered.groupby(["shop", ordered["date"].dt.strftime("%F")])["y"].agg(aggregate)
+    if aggregate in ("sum", "count"):
+        steps = steps.unstack(fill_value=0).stack().rename("y")
+    found = forecasts(log, group="shop", every="day", aggregate=aggregate)
+    assert_same(found, forecasts(steps.reset_index(), group="shop"))
+
+
+def test_a_log_takes_three_commands_and_every_way_in_agrees(cli):
+    log = orders().assign(size=np.arange(840) % 3, city=lambda t: t["shop"] + "x")
+    log.assign(date=log["date"].dt.date, clock=log["date"].dt.time).to_csv("t.csv", index=False)
+    message = cli.error("new t.csv --target y --time date --group shop --horizon 3 -o s.yaml")
+    command = message[message.index("netcli new") :].strip()
+    assert command.endswith("--horizon 3 --every day --aggregate sum -o s.yaml")
+    notices = cli(shlex.join(shlex.split(command)[1:])).stderr
+    assert 'left out "size": not the same in all rows of one day' in notices
+    assert 'only the past of "city"' in notices
+    cli("train s.yaml t.csv --epochs 1")
+    text = cli("run s.safetensors t.csv").stdout
+    assert text.startswith("shop,date,prediction\na,2024-03-11,")
+    model = netcli.load("s.safetensors")
+    assert_same(forecast(model, pd.read_csv("t.csv")), pd.read_csv(io.StringIO(text)))
+    pipeline = PredictionPipeline(model, PredictOptions())
+    reply = RequestHandler(pipeline, netcli.ReadOptions(), strict=False, verbatim=False)
+    body = pd.read_csv("t.csv").to_csv().encode()
+    assert b"".join(reply(body, "text/csv").pieces).decode() == text
+    assert cli.json("eval s.safetensors t.csv --from 2024-03-08 --json")["rows"] == 2
+
+
+def test_a_count_needs_no_target_and_several_rows_need_an_aggregate(cli):
+    orders()[["date"]].to_csv("t.csv", index=False)
+    cli("new t.csv --time date --every week --aggregate count --horizon 2 -o s.yaml")
+    cli("train s.yaml t.csv --epochs 1")
+    rows = cli.rows("run s.safetensors t.csv")
+    assert [row["date"] for row in rows] == ["2024-03-11", "2024-03-18"]
+    assert float(rows[0]["prediction"]) == pytest.approx(84, abs=20)
+    with pytest.raises(netcli.NetcliError, match="rows in one day. Say how they combine"):
+        drafted(orders(), every="day")
+
+
+@pytest.mark.parametrize(
+    ("every", "end", "first", "is_cut"),
+    [
+        ("day", "2024-05-15 13:00", "2024-05-15", True),
+        ("day", "2024-05-16", "2024-05-16", False),
+        ("week", "2024-05-16", "2024-05-13", True),
+        ("week", "2024-05-20", "2024-05-20", False),
+        ("month", "2024-05-27", "2024-05-01", True),
+        ("month", "2024-06-01", "2024-06-01", False),
+    ],
+)
+def test_an_unfinished_step_is_forecast(every, end, first, is_cut):
+    log = orders(days=160, per_day=40).query("date < @end")[["date", "y"]]
+    dates, notices = next_dates(log, every=every, aggregate="sum")
+    assert dates[0] == first
+    assert ("ends part-way" in notices) == is_cut
+    assert "begins" not in notices
+
+
+def test_a_first_step_that_the_log_joins_late_is_left_out():
+    log = orders("2024-01-05", 94, 30)[["date", "y"]]
+    weekly = {"every": "week", "aggregate": "sum"}
+    assert_same(forecasts(log, **weekly), forecasts(log.query("date >= '2024-01-08'"), **weekly))
+
+
+def test_rows_after_the_origin_do_not_reach_its_forecast():
+    log = orders().assign(heat=np.random.default_rng(1).normal(size=840))
+    net = spec(group="shop", history=7, **DAILY) | {"input": {"columns": ["heat"]}}
+    model = netcli.train(net, log, refit=False)
+    is_later = log["date"] >= "2024-03-01"
+    expected = forecast(model, log[~is_later]).set_index(["shop", "date"])["prediction"]
+    for gain in (1, 3):
+        changed = log.assign(
+            y=log["y"].mask(is_later, log["y"] * gain), heat=log["heat"].mask(is_later, gain)
+        )
+        truth = changed.groupby(["shop", changed["date"].dt.strftime("%F")])["y"].sum()
+        errors = expected - truth.reindex(expected.index, fill_value=0)
+        scores = netcli.evaluate(model, changed, from_="2024-03-01", to="2024-03-03")
+        assert scores["mae"] == pytest.approx(errors.abs().mean(), 1e-4)
+
+
+def test_memory_follows_the_steps_and_not_the_rows(monkeypatch):
+    monkeypatch.setattr("netcli.data.memory.BATCH_BYTES", 200_000)
+    monkeypatch.setattr("netcli.forecasting.aggregation._ROWS_AT_ONCE", 5000)
+    model, peaks = netcli.initialize(spec(history=7, **DAILY), orders()[["date", "y"]]), []
+    for per_day in (300, 3000):
+        log = orders(per_day=per_day)
+        tracemalloc.start()
+        netcli.predict(model, log)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.5 * peaks[0]
+
+
+def test_series_of_one_row_take_no_history_of_memory():
+    strays = pd.DataFrame({"shop": [f"n{at}" for at in range(3000)], "date": "2024-01-05", "y": 1})
+    table = pd.concat([ledger(), strays])
+    tracemalloc.start()
+    netcli.initialize(spec(group="shop", history=1000, layers=["mean", "linear"]), table)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3000 * 1000 * 8
+
+
+def test_a_ledger_without_its_zeros_is_forecast_as_with_them():
+    sold = ledger().query("y > 0")
+    found, notices = drafted(sold, group="shop")
+    assert found.series.gaps == "zero"
+    assert "a count that is never 0" in notices
+    assert_same(forecasts(sold, group="shop", gaps="zero"), forecasts(ledger(), group="shop"))
+
+
+def test_a_new_product_has_no_zeros_before_its_launch():
+    new = ledger().query("shop == 'a'").tail(20).assign(shop="new", y=50)
+    table = pd.concat([ledger().query("y > 0"), new])
+    model = netcli.train(spec(group="shop", gaps="zero", history=56), table, refit=False)
+    assert_allclose(forecast(model, table)["prediction"][-3:], 50)
+
+
+def test_new_asks_only_where_gaps_are_unclear_and_many():
+    table = ledger().query("shop == 'a'")
+    with pytest.raises(
+        netcli.NetcliError, match="--gaps zero if .* --gaps closed .* --gaps missing"
+    ):
+        drafted(table.query("y > 0").assign(y=lambda t: t["y"] * 9.95))
+    assert drafted(table.sample(100, random_state=0))[0].series.gaps is None  # It has its zeros.
+    assert drafted(table.sample(140, random_state=0).eval("y = y + 20.5"))[0].series.gaps is None
+
+
+def test_an_outage_of_a_meter_is_no_zero():
+    hours = pd.date_range("2024-01-01", periods=24 * 40, freq="h")
+    table = pd.DataFrame({"date": hours, "y": hours.hour + 0.5})[hours.day != 20]
+    assert drafted(table, **DAILY)[0].series.gaps == "missing"
+
+
+def days_where(rule, end, start="2021-01-01", frequency="D"):
+    dates = pd.date_range(start, end, freq=frequency)
+    dates = dates[rule(dates)]
+    return pd.DataFrame({"date": dates.strftime("%F"), "y": np.arange(len(dates)) % 5 + 0.5})
+
+
+# fmt: off
+CLOSED = {
+    "winters": (days_where(lambda t: t.month.isin([12, 1]), "2024-01-30"), ["2024-01-31", "2024-12-01", "2024-12-02"]),
+    "summer months": (days_where(lambda t: t.month.isin([5, 6, 7, 8]), "2024-07-01", frequency="MS"), ["2024-08-01", "2025-05-01", "2025-06-01"]),
+    "summer weeks": (days_where(lambda t: t.month.isin([6, 7]), "2024-07-22", frequency="W-MON"), ["2024-07-29", "2025-06-02", "2025-06-09"]),
+    "weekends of late": (days_where(lambda t: (t.day_of_week < 5) | (t.year < 2024), "2024-03-28"), ["2024-03-29", "2024-04-01", "2024-04-02"]),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize(("table", "later"), CLOSED.values(), ids=CLOSED)
+def test_closed_times_are_skipped(table, later):
+    assert drafted(table)[0].series.gaps == "closed"
+    assert next_dates(table)[0] == next_dates(table, gaps="closed")[0] == later
+    assert next_dates(table, gaps="missing")[0] != later
+
+
+def test_new_asks_about_a_season_that_was_closed_only_once():
+    with pytest.raises(netcli.NetcliError, match="has never had a row"):
+        drafted(days_where(lambda t: t.month.isin([12, 1]), "2023-01-31", "2021-12-01"))
+
+
+def test_closed_skips_a_shops_own_weekday_and_a_date_of_each_year():
+    always = days_where(lambda t: t.strftime("%m%d") != "1225", "2023-12-23")
+    closing = always[pd.to_datetime(always["date"]).dt.day_of_week != 1]
+    table = pd.concat([always.assign(shop="a"), closing.assign(shop="b")])
+    dates = next_dates(table, group="shop", gaps="closed")[0]
+    assert dates == ["2023-12-24", "2023-12-26", "2023-12-24"]
+
+
+@pytest.mark.parametrize("flags", ["", "--every day --aggregate sum"])
+def test_a_mistyped_year_is_named_by_its_line(cli, flags):
+    table = ledger()
+    table.loc[40, "date"] = "2042-02-10"
+    table.to_csv("t.csv", index=False)
+    message = cli.error(f"new t.csv --target y --time date --group shop --horizon 3 {flags}")
+    assert message.startswith('Error: t.csv:42: the time "2042-02-10" is long after')
+
+
+def test_eval_scores_the_steps_that_have_come_true():
+    table = ledger().query("shop == 'a'")
+    model = netcli.train(spec(history=14, horizon=12), table[:-3], refit=False)
+    errors = forecast(model, table[:-3])["prediction"][:3] - table["y"].values[-3:]
+    scores = netcli.evaluate(model, table, from_=table["date"].iloc[-3])
+    assert scores["mae"] == pytest.approx(errors.abs().mean(), 1e-4)
+
+
+@pytest.mark.parametrize("form", ["%Y-%m", "%b %Y", "%Y"])
+def test_a_wide_file_is_forecast_as_its_long_form(cli, form):
+    times = pd.date_range("1990", periods=30, freq="YS" if form == "%Y" else "MS").strftime(form)
+    wide = pd.DataFrame(np.random.default_rng(0).normal(50, 5, (3, 30)).round(1), columns=times)
+    wide.iloc[1, 7] = np.nan
+    wide = wide.assign(code=[7, 8, 9], ward=["x", "x", "y"])
+    wide.to_csv("wide.csv", index=False)
+    wide.melt(["code", "ward"], var_name="time").to_csv("long.csv", index=False)
+    flags = "--time time --target value --group code --group ward"
+    for name, flags in (("wide", "--wide"), ("long", flags)):
+        cli(f"new {name}.csv {flags} --horizon 2 -o {name}.yaml")
+        cli(f"train {name}.yaml {name}.csv --epochs 1 --no-refit")
+    rows = cli.rows("run wide.safetensors wide.csv")
+    assert list(rows[0]) == ["code", "ward", "time", "prediction"]
+    assert rows == cli.rows("run long.safetensors long.csv")
+
+
+def test_a_spec_needs_only_wide_and_a_horizon(cli):
+    wide = {"item": ["a", "b"]} | {str(year): [year % 3, 5] for year in range(2000, 2012)}
+    net = {"series": {"wide": True, "horizon": 1}, "layers": ["linear"]}
+    netcli.train(net, wide, epochs=1, output="m.safetensors")
+    assert forecast("m.safetensors", wide).iloc[:, :2].values.tolist() == [["a", 2012], ["b", 2012]]
