@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from netcli.api.loading import load
     from netcli.api.models import export_onnx, import_model, initialize, save
     from netcli.api.predicting import predict
+    from netcli.api.similar import similar
     from netcli.api.training import train
     from netcli.api.tuning import tune
     from netcli.data.source import ReadOptions
@@ -29,6 +30,7 @@ __all__ = [
     "load",
     "predict",
     "save",
+    "similar",
     "train",
     "tune",
 ]
@@ -39,6 +41,7 @@ _HOMES = {
     "api.loading": ("load",),
     "api.models": ("export_onnx", "import_model", "initialize", "save"),
     "api.predicting": ("predict",),
+    "api.similar": ("similar",),
     "api.training": ("train",),
     "api.tuning": ("tune",),
     "data.source": ("ReadOptions",),

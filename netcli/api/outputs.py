@@ -107,6 +107,7 @@ def _model_document(path: Path) -> dict[str, Any]:
 
 
 PREDICTIONS = MtimeChecksum("an unedited output of netcli run")
+NEIGHBORS = MtimeChecksum("an unedited output of netcli similar")
 TENSOR = MtimeChecksum("an unedited output of netcli extract")
 DRAFT = MtimeChecksum("an unedited draft of netcli new")
 TUNED_SPEC = MtimeChecksum("an unedited spec from netcli tune")

@@ -79,9 +79,9 @@ class PredictionPipeline:
         """Check that `format` can hold the predictions. The default is CSV, where that can."""
         if not any(is_varying(head.sizes) for head in self._predictor.heads):
             return format or "csv"
-        if format not in (None, "jsonl"):
-            raise NetcliError("outputs of varying length need --format jsonl.")
-        return "jsonl"
+        if format not in (None, "jsonl", "parquet"):
+            raise NetcliError("outputs of varying length need --format jsonl, or parquet.")
+        return format or "jsonl"
 
     def empty_batch(self, format: Format) -> Fields:
         """Return the output columns with no rows."""
@@ -90,7 +90,7 @@ class PredictionPipeline:
     def batches(self, source: Source, format: Format) -> Iterator[Fields]:
         """Yield the kept columns and predictions. No rows give one empty batch, for a header."""
         kept, predicted = self._kept_columns(source, format) if self.options.keep else {}, None
-        for predicted in self._stream(source, list(kept.values())):
+        for predicted in self._stream(source, list(kept.values()), format == "parquet"):
             cells = dict(zip(kept, predicted.kept, strict=True))
             yield cells | self._fields(predicted, format)
         if predicted is None:
@@ -116,9 +116,11 @@ class PredictionPipeline:
         stacks = (self._predictor.images(predicted) for predicted in self._stream(source))
         return (pixels for stack in stacks for pixels in stack)
 
-    def _stream(self, source: Source, kept: Sequence[int] = ()) -> Iterator[PredictedBatch]:
+    def _stream(
+        self, source: Source, kept: Sequence[int] = (), typed: bool = False
+    ) -> Iterator[PredictedBatch]:
         self.model.warn_if_untrained()
-        return self._predictor.stream(source, kept)
+        return self._predictor.stream(source, kept, typed)
 
     def _kept_columns(self, source: Source, format: Format) -> dict[str, int]:
         """Find the position of each `--keep` column, refusing names that the output uses."""

@@ -3,7 +3,7 @@
 import io
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import accumulate, islice
 from pathlib import Path
@@ -28,6 +28,8 @@ _FORMATS: dict[str, Format] = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
     ".npy": "npy",
+    ".parquet": "parquet",
+    ".pq": "parquet",
 }
 
 
@@ -44,10 +46,6 @@ class PredictionFile:
         strict: bool,
         verbatim: bool,
     ) -> None:
-        if format not in (None, *get_args(Format)):
-            raise UsageError(
-                f"--format is one of {listed(get_args(Format))}, not {quoted(format)}."
-            )
         path = Path(output)
         self._output: Destination | _ImageFolder
         if has_trailing_slash(os.fspath(output)) or (output != "-" and path.is_dir()):
@@ -79,38 +77,17 @@ class PredictionFile:
     def _write_table(
         self, pipeline: PredictionPipeline, source: Source, output: Destination
     ) -> None:
-        """Stream the predictions as CSV, JSON Lines or NPY."""
-        format = self._chosen_format(pipeline)
-        with output.open() as destination:
-            defers = self._strict and is_stream(output.path)
-            with (
-                _buffered_until_done(destination) if defers else nullcontext(destination) as stream
-            ):
-                terminal = destination.isatty()
-                writer = open_writer(stream, format, verbatim=self._verbatim, terminal=terminal)
-
-                def write(fields: Fields) -> None:
-                    writer.write(fields)
-                    stream.flush()  # Whoever reads a pipe may be waiting for these rows.
-
-                with refusing_notices(self._strict):
-                    # Each batch is written in the background while the next is computed.
-                    for _ in prefetch(write, pipeline.batches(source, format)):
-                        pass
-                writer.finish()  # Its notice is about the output, so --strict lets it pass.
-
-    def _chosen_format(self, pipeline: PredictionPipeline) -> Format:
-        """Choose the format by flag or by suffix, and check that it suits the options."""
-        format, options = self._format or _FORMATS.get(self._suffix), pipeline.options
-        if format is None and self._suffix not in ("", ".txt"):
-            raise UsageError("-o must end in .csv, .jsonl or .npy, or be given a --format.")
-        format = pipeline.checked_format(format)
-        flag = options.flag_among("keep", "top", "as_", "explain", "interval", "threshold")
+        """Stream the predictions as a table, in a format that suits the options."""
+        format, metadata = pipeline.checked_format(table_format(output.path, self._format)), None
+        flag = pipeline.options.flag_among("keep", "top", "as_", "explain", "interval", "threshold")
         if format == "npy" and flag:
             raise UsageError(f"NPY holds the outputs alone, so no {flag}.")
-        if format == "npy" and str(self._output.path) == "-" and sys.stdout.isatty():
-            raise UsageError("NPY is not text. Name a file with -o.")
-        return format
+        if format == "parquet":
+            from netcli.model.embedding import provenance
+
+            metadata = provenance(pipeline.model, pipeline.options.layer)
+        batches = pipeline.batches(source, format)
+        write_table(output, format, batches, self._verbatim, self._strict, metadata)
 
     def _write_image(
         self, pipeline: PredictionPipeline, source: Source, output: Destination
@@ -130,6 +107,47 @@ class PredictionFile:
                 "images have no --format, --keep, --as, --top, --explain or --interval."
             )
         return (_encode_image(pixels, suffix) for pixels in pipeline.images(source))
+
+
+def table_format(path: Path, format: Format | None) -> Format | None:
+    """Choose a table's format by flag or by suffix, or give None if neither tells."""
+    if format not in (None, *get_args(Format)):
+        raise UsageError(f"--format is one of {listed(get_args(Format))}, not {quoted(format)}.")
+    format = format or _FORMATS.get(path.suffix.lower())
+    if format is None and path.suffix.lower() not in ("", ".txt"):
+        raise UsageError("-o must end in .csv, .jsonl, .parquet or .npy, or be given a --format.")
+    if format in ("npy", "parquet") and str(path) == "-" and sys.stdout.isatty():
+        raise UsageError(
+            f"{'NPY' if format == 'npy' else 'Parquet'} is not text. Name a file with -o."
+        )
+    return format
+
+
+def write_table(
+    output: Destination,
+    format: Format,
+    batches: Iterable[Fields],
+    verbatim: bool,
+    strict: bool = False,
+    metadata: Mapping[str, str] | None = None,
+) -> None:
+    """Write batches of columns as they are computed. If `strict`, a notice leaves no output."""
+    with output.open() as destination:
+        defers = strict and is_stream(output.path)
+        with _buffered_until_done(destination) if defers else nullcontext(destination) as stream:
+            writer = open_writer(
+                stream, format, verbatim=verbatim, terminal=destination.isatty(), metadata=metadata
+            )
+
+            def write(fields: Fields) -> None:
+                writer.write(fields)
+                stream.flush()  # Whoever reads a pipe may be waiting for these rows.
+
+            with refusing_notices(strict):
+                # Each batch is written in the background while the next is computed.
+                for _ in prefetch(write, batches):
+                    pass
+            writer.finish()  # Its notice is about the output, so --strict lets it pass.
 
 
 @contextmanager

@@ -55,6 +55,7 @@ for command in (
     run.run_command,
     run.serve_command,
     run.evaluate_command,
+    run.similar_command,
     info.info_command,
     models.extract_command,
     models.export_command,

@@ -1,4 +1,4 @@
-"""The commands that apply a model to data: `run`, `serve` and `eval`."""
+"""The commands that apply a model to data: `run`, `serve`, `eval` and `similar`."""
 
 import sys
 from pathlib import Path
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 )
 @click.option(
     "--format",
-    type=click.Choice(["csv", "jsonl", "npy"]),
+    type=click.Choice(["csv", "jsonl", "parquet", "npy"]),
     help="By default, that of -o's extension, or else csv.",
 )
 @options.prediction
@@ -142,3 +142,59 @@ def evaluate_command(
             show_json(scores)
         else:
             show(evaluation_summary(scores))
+
+
+@click.command("similar")
+@click.argument("model", type=options.PATH)
+@click.argument("data", type=options.PATH)
+@click.argument("queries", type=options.PATH, required=False)
+@click.option("--value", metavar="JSON", help="One query, in place of QUERIES.")
+@click.option(
+    "--top",
+    type=options.COUNT,
+    default=5,
+    show_default=True,
+    metavar="K",
+    help="The number of matches for each query.",
+)
+@click.option(
+    "--above", type=float, metavar="SIMILARITY", help="Leave out matches less similar than this."
+)
+@click.option(
+    "--layer",
+    metavar="NAME",
+    help="Compare this layer's activations. By default, an embedder's output, or else the last "
+    "hidden layer.",
+)
+@click.option(
+    "--keep",
+    multiple=True,
+    metavar="COLUMN",
+    help="Copy a column of the query and of its match to the output. May be repeated.",
+)
+@options.output("The file to write; standard output by default.")
+@click.option(
+    "--format",
+    type=click.Choice(["csv", "jsonl", "parquet"]),
+    help="By default, that of -o's extension, or else csv.",
+)
+@click.option(
+    "--verbatim",
+    is_flag=True,
+    help="In CSV, do not escape text that a spreadsheet would run as a formula.",
+)
+@options.force
+@options.threads
+@options.reading
+def similar_command(
+    model: Path, data: Path, queries: Path | None, output: Path | None, **choices: Any
+) -> None:
+    """Find the most similar rows, by a model's embedding.
+
+    For each row of QUERIES, it lists the nearest rows of DATA by cosine similarity. With no
+    QUERIES, it lists each row's nearest other rows, which finds duplicates. Either file may hold
+    embeddings that `run -o FILE.parquet` wrote.
+    """
+    from netcli.api.similar import similar
+
+    similar(model, data, queries, output=output or "-", **choices)

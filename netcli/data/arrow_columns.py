@@ -97,6 +97,10 @@ class ArrowColumn(Column):
             return [cell and cell.get("path") for cell in self._cells.to_pylist()]
         return _mapped(self._cells, _times_as_plain)
 
+    def typed(self) -> pa.Array | list[Any]:
+        is_plain = isinstance(self, PeriodColumn) or holds_files(self._cells.type)
+        return self.verbatim() if is_plain else self._cells
+
     def embeds_images(self) -> bool:
         return any(map(is_image_bytes, self.take(slice(SAMPLE_ROWS)).files() or ()))
 

@@ -69,6 +69,10 @@ class Column(ABC):
         """Return the cells unchanged, in a form that the writers accept."""
         return self._cells
 
+    def typed(self) -> Any:
+        """Return the cells unchanged, for a writer of a format that has types."""
+        return self.verbatim()
+
     def labels(self) -> Categories:
         """Factorize the cells by their canonical labels."""
         codes, names = self.strings()

@@ -121,6 +121,7 @@ class Source(ABC):
     is_cached = False  # Whether batches and their conversions are kept for later passes.
     # By position: categorical columns, and those that the file declares to be numeric.
     declared_types: Mapping[int, Literal["number", "class"]] = MappingProxyType({})
+    metadata: Mapping[bytes, bytes] = MappingProxyType({})  # A Parquet file's keys and values.
     options = ReadOptions()  # Those that concern cells apply to text in any format.
     folder: Path | None = Path()  # Paths in cells are relative to it. With None, they are refused.
     original_rows: NDArray[np.intp] | None = None  # For messages, if a caller reordered the rows.
@@ -346,9 +347,10 @@ class Batch:
         """Tell which cells are typed numbers or NaN, whose original text has been lost."""
         return np.full(self.rows, self.column(column).are_typed_numbers())
 
-    def verbatim(self, column: int) -> Any:
-        """Return the cells unchanged, in a form that the writers accept."""
-        return self.column(column).verbatim()
+    def verbatim(self, column: int, typed: bool = False) -> Any:
+        """Return the cells unchanged, for a writer. Arrow's times become text unless `typed`."""
+        cells = self.column(column)
+        return cells.typed() if typed else cells.verbatim()
 
     def _convert(self, column: int, convert: Callable[[Column], Result]) -> Result:
         """Convert a column's cells, adding the column and the place to any error."""

@@ -26,7 +26,9 @@ _GROUPS_NAMED = 3
 class Forecaster(Predictor):
     """The predictor of a net with `series`, which gives forecasts in place of a result per row."""
 
-    def stream(self, source: Source, kept: Sequence[int] = ()) -> Iterator[PredictedBatch]:
+    def stream(
+        self, source: Source, kept: Sequence[int] = (), typed: bool = False
+    ) -> Iterator[PredictedBatch]:
         """Forecast the steps after each group's last target, in one batch."""
         signature, encoder = self._signature, encoder_of(self._signature)
         table, targets, *_ = read_series(signature, source)

@@ -1,14 +1,22 @@
 """Nearest neighbours are found by cosine similarity among unit vectors."""
 
+import itertools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from netcli.arrays import Array, LazyArray, sample_rows
 from netcli.kernels.matmul import matmul
+from netcli.kernels.threads import CACHE_BLOCK, even_slices, parallel_map, threads_for
+from netcli.progress import raise_if_cancelled
+from netcli.system import machine
 
 _QUERY_BLOCK, _VECTOR_BLOCK = 1024, 2048
+_MIN_QUERIES_PER_THREAD = 128
+_PAIR_COST = 40  # A pair on its own costs as much as this many in a matrix product.
 _MAX_EXACT_SEARCH = 8192
 _CLUSTER_SIZE, _CLUSTERS_PER_VECTOR = 256, 10
 
@@ -20,41 +28,87 @@ class Neighbors(NamedTuple):
     similarities: Array
 
 
-def normalized(vectors: Array) -> Array:
-    """Scale each row to length 1, in float32. A row of zeros stays as it is."""
-    vectors = vectors.astype(np.float32, copy=False)
+def normalized(vectors: Array, dtype: DTypeLike = np.float32) -> Array:
+    """Scale each row to length 1. A row of zeros stays as it is."""
+    vectors = vectors.astype(dtype, copy=False)
     lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
     return np.asarray(vectors / np.where(lengths, lengths, 1)[:, None])
 
 
-def nearest(queries: Array, vectors: Array | LazyArray, count: int) -> Neighbors:
-    """Find each query's `count` nearest vectors exactly, with a block of each in memory."""
+def nearest(
+    queries: Array, vectors: Array | LazyArray, count: int, *, rescore: bool = False
+) -> Neighbors:
+    """Find each query's `count` nearest vectors exactly, with a block of each in memory.
+
+    Of equally similar vectors, the earlier comes first. The last digits of a float32 product depend
+    on a vector's place in its block, so only with `rescore` are equal vectors sure to tie.
+    """
     count = min(count, len(vectors))
-    starts = range(0, len(queries), _QUERY_BLOCK)
-    parts = [_nearest(queries[start : start + _QUERY_BLOCK], vectors, count) for start in starts]
+    threads = threads_for(queries.size * len(vectors))
+    if len(queries) < threads * _MIN_QUERIES_PER_THREAD:
+        threads = 1  # Each product is split among the threads instead.
+    blocks = even_slices(len(queries), threads * math.ceil(len(queries) / threads / _QUERY_BLOCK))
+
+    def search(share: slice) -> list[Neighbors]:
+        return [_nearest(queries[rows], vectors, count, rescore) for rows in blocks[share]]
+
+    with machine.one_blas_thread():
+        parts = itertools.chain(*parallel_map(search, even_slices(len(blocks), threads)))
     return Neighbors(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _nearest(queries: Array, vectors: Array | LazyArray, count: int) -> Neighbors:
+def _nearest(queries: Array, vectors: Array | LazyArray, count: int, rescore: bool) -> Neighbors:
     """Keep a running top `count` for one block of queries while scanning the vectors."""
     indices = np.zeros((len(queries), count), np.intp)
     best = np.full(indices.shape, -np.inf, np.float32)
-    for start in range(0, len(vectors), _VECTOR_BLOCK):
+    # Several times the rounding error of two float32 products.
+    slack = rescore * 8 * math.sqrt(queries.shape[1]) * np.finfo(np.float32).eps
+    buffer = np.empty(len(queries) * min(len(vectors), _VECTOR_BLOCK), np.float32)
+    for start in range(0, len(vectors) if best.size else 0, _VECTOR_BLOCK):
+        raise_if_cancelled()
         block = vectors[start : start + _VECTOR_BLOCK]
-        products = matmul(queries, block.T, np.empty((len(queries), len(block)), np.float32))
+        products = buffer[: len(queries) * len(block)].reshape(-1, len(block))
+        matmul(queries, block.T, products)
         # Only a vector that beats a query's last neighbour so far can be among its nearest.
-        threshold = best.min(axis=1, keepdims=True)
+        threshold = best[:, -1:]
         if not start and count < len(block):
-            threshold = np.partition(products, -count, axis=1)[:, -count, None]
-        found = np.flatnonzero(products > threshold if start else products >= threshold)
+            threshold = np.nextafter(np.partition(products, -count)[:, -count, None], -np.inf)
+        found = np.flatnonzero(products > threshold - np.float32(slack))
         rows, columns = np.divmod(found, len(block))
-        slots = count + np.arange(len(rows)) - np.searchsorted(rows, rows)
-        padding = (0, 0), (0, int(slots.max(initial=count)) + 1 - count)
-        best, indices = np.pad(best, padding, constant_values=-np.inf), np.pad(indices, padding)
-        best[rows, slots], indices[rows, slots] = products.take(found), start + columns
-        kept = np.argsort(-best, axis=1, kind="stable")[:, :count]
-        best, indices = np.take_along_axis(best, kept, 1), np.take_along_axis(indices, kept, 1)
+        scores = _cosines(queries, block, rows, columns) if rescore else products.take(found)
+        is_better = scores > best[rows, -1]
+        _merge(best, indices, rows[is_better], scores[is_better], start + columns[is_better])
     return Neighbors(indices, best)
+
+
+def _merge(best: Array, indices: Array, rows: Array, scores: Array, candidates: Array) -> None:
+    """Merge candidates, which are sorted by row, into each row's neighbours in place."""
+    changed, starts, sizes = np.unique(rows, return_index=True, return_counts=True)
+    count, padding = best.shape[1], ((0, 0), (0, sizes.max(initial=0)))
+    slots = (
+        np.arange(len(changed)).repeat(sizes),
+        count + np.arange(len(rows)) - starts.repeat(sizes),
+    )
+    all_scores = np.pad(best[changed], padding, constant_values=-np.inf)
+    all_indices = np.pad(indices[changed], padding)
+    all_scores[slots], all_indices[slots] = scores, candidates
+    kept = np.argsort(-all_scores, axis=1, kind="stable")[:, :count]
+    best[changed] = np.take_along_axis(all_scores, kept, 1)
+    indices[changed] = np.take_along_axis(all_indices, kept, 1)
+
+
+def _cosines(queries: Array, block: Array, rows: Array, columns: Array) -> Array:
+    """Compute the cosines of these pairs in float64, and round away the order of summation."""
+    if len(rows) * _PAIR_COST > len(queries) * len(block):
+        left, right = (normalized(x, np.float64) for x in (queries, block))
+        cosines = matmul(left, right.T, np.empty((len(left), len(right))))[rows, columns]
+    else:
+        cosines = np.empty(len(rows))
+        for part in even_slices(len(rows), len(rows) * block.shape[1] // CACHE_BLOCK):
+            left, right = queries[rows[part]].astype(float), block[columns[part]].astype(float)
+            lengths = np.sqrt(np.vecdot(left, left) * np.vecdot(right, right))
+            cosines[part] = np.vecdot(left, right) / np.where(lengths, lengths, 1)
+    return np.asarray(cosines.round(7) + 0.0, np.float32)  # Adding 0 turns -0 into 0.
 
 
 def approximate_neighbors(vectors: Array, count: int) -> Iterator[tuple[Array, Neighbors]]:

@@ -8,12 +8,14 @@ from typing import Any, NotRequired, TypedDict, cast
 from netcli.engine.parameters import Tensors, arranged
 from netcli.errors import NetcliError, Place, listed
 from netcli.features.feature import StepLimits, Typical
+from netcli.layers.base import Trainable
 from netcli.model.build import solve
 from netcli.model.members import Member, ensemble_of, member_of, split_members, with_tensors
 from netcli.model.model import Model, Origin, Source
 from netcli.model.record import TrainingRecord
 from netcli.model.signature import Layout, Signature, signature_of
 from netcli.model.tensor_files import (
+    damaged,
     file_parts,
     mapped_file,
     read_document,
@@ -180,6 +182,9 @@ def _model_from(document: Document, tensors: Tensors, path: Path) -> Model:
     blend = document.get("members", [])
     written = [document["spec"], *(entry["spec"] for entry in blend[1:])]
     specs = [build(Spec, spec, lambda _: Place(str(path))) for spec in written]
+    layers = (layer for spec in specs for layer in spec.every_layer())
+    if any(isinstance(layer, Trainable) and layer.literals() for layer in layers):
+        raise damaged(path, "a layer names another file, or has tensors in its spec")
     first = solve(specs[0], _signature(specs[0], document), is_resolved=True)
     solutions = [first, *(solve(spec, first.signature, is_resolved=True) for spec in specs[1:])]
     weights = [entry["weight"] for entry in blend] or [1.0]

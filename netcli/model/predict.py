@@ -107,8 +107,10 @@ class Predictor:
             predictions.append(with_steps(outputs[0], mean))
         return predictions
 
-    def stream(self, source: Source, kept: Sequence[int] = ()) -> Iterator[PredictedBatch]:
-        """Predict every row, in order. The cells of the `kept` columns are passed along."""
+    def stream(
+        self, source: Source, kept: Sequence[int] = (), typed: bool = False
+    ) -> Iterator[PredictedBatch]:
+        """Predict every row in order, and pass along the `kept` columns, as `Batch.verbatim`."""
         self._signature.require_labels()
         features, notices = self._signature.features, ColumnNotices(source.name)
         match = match_inputs(self._signature, source, kept)
@@ -117,7 +119,7 @@ class Predictor:
 
         def encode(batch: Batch) -> tuple[Batch, PredictedBatch]:
             inputs = [f.encode(Cells(source, batch, positions), notices) for f, positions in pairs]
-            return batch, PredictedBatch(inputs, (), kept=list(map(batch.verbatim, kept)))
+            return batch, PredictedBatch(inputs, (), kept=[batch.verbatim(x, typed) for x in kept])
 
         encoded = map(encode, match.batches(source, [*columns, kept], self._values_per_row))
         yield from map(self._predict_batch, islice(encoded, 1))

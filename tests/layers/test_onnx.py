@@ -349,6 +349,12 @@ def test_an_edited_model_reads_no_file_and_loads_no_operator(cli, inner, message
         assert message in cli(command, status=1).stderr
 
 
+def test_a_model_cannot_name_a_graph_file(cli):
+    model_of(graph_of())
+    edit_model(file="g.onnx")
+    assert "names another file" in cli("info edited.safetensors", status=1).stderr
+
+
 def test_only_running_needs_the_runtime(cli, monkeypatch):
     model_of(graph_of())
     monkeypatch.setitem(sys.modules, "onnxruntime", None)

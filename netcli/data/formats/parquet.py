@@ -43,6 +43,7 @@ class ParquetTable(Source):
                 coerce_int96_timestamp_unit="us",  # Nanoseconds end in the year 2262.
             )
             self._fields = self._file.schema_arrow.names
+            self.metadata = self._file.schema_arrow.metadata or {}
             self.cell_shapes = [self._cell_shape(field) for field in self._file.schema_arrow]
             self._frequencies = list(map(period_frequency, self._file.schema_arrow))
             self.declared_types = dict.fromkeys(

@@ -1,0 +1,295 @@
+"""Searching for similar rows, by the cosine of a model's embeddings: the function `similar`."""
+
+import json
+from collections.abc import Iterator, Sequence
+from numbers import Real
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from netcli.api.flags import translating_flags
+from netcli.api.loading import (
+    AUTO_DETECT,
+    FilePath,
+    Net,
+    Table,
+    load,
+    load_for_inference,
+    open_table,
+)
+from netcli.api.outputs import NEIGHBORS, Destination, input_paths
+from netcli.api.prediction_files import table_format, write_table
+from netcli.arrays import Array, Packed, Values, offsets_of
+from netcli.data.formats.listing import is_image_name
+from netcli.data.source import ReadOptions, Source
+from netcli.data.streams import closing_files
+from netcli.data.writers import Format
+from netcli.errors import NetcliError, UsageError, quoted, require_count
+from netcli.heads.base import Fields
+from netcli.kernels.neighbors import nearest
+from netcli.model.columns import match_kept
+from netcli.model.embedding import embedder, provenance, unit_vectors
+from netcli.model.file import KEY
+from netcli.model.headerless import expected_columns
+from netcli.model.model import Model
+from netcli.model.predict import Predictor
+from netcli.model.values import as_batch, parse_value, source_of_value
+from netcli.notices import notify
+from netcli.options import as_list
+from netcli.system import machine
+from netcli.system.spill import GrowingArray
+
+_STORED = "output"  # The column in which `run` writes an embedding.
+_PAIRS_AT_ONCE = 2**16
+
+
+class _Rows(NamedTuple):
+    """A table's embeddings as unit vectors, and the cells of those kept columns that it has."""
+
+    vectors: Array
+    kept: dict[str, Any]
+
+
+@translating_flags()
+@closing_files()
+def similar(
+    model: Net,
+    data: Table,
+    queries: Table | None = None,
+    *,
+    value: Any = None,
+    top: int = 5,
+    above: float | None = None,
+    layer: str | int | None = None,
+    keep: str | Sequence[str] = (),
+    threads: int | None = None,
+    read: ReadOptions = AUTO_DETECT,
+    output: FilePath | None = None,
+    format: Format | None = None,
+    verbatim: bool = False,
+    force: bool = False,
+) -> dict[str, Array]:
+    """Find the `top` nearest rows of `data` for each query, or for each of its own rows.
+
+    Returns the columns of `netcli similar`, whose `row` and `match` count from 1. `value` is one
+    query. With `output`, the columns are written there a block at a time, and none are returned.
+    """
+    _check_options(data, queries, value, top, above, names := list(dict.fromkeys(as_list(keep))))
+    loaded, destination = load(model), None
+    if output is not None:
+        image = value if isinstance(value, str) and is_image_name(Path(value)) else None
+        inputs = input_paths(loaded, model, data, queries, image)
+        destination = Destination(Path(output), NEIGHBORS, inputs, force)
+        if (format := table_format(destination.path, format) or "csv") == "npy":
+            raise UsageError("NPY has no named columns. Write CSV, JSON Lines or Parquet.")
+    elif format is not None:
+        raise UsageError("a format needs the `output` to write.")
+    with machine.at_most_threads(threads):
+        net = load_for_inference(loaded)
+        if not net.signature.rows_are_examples:
+            raise NetcliError("a forecaster has no embedding for a row. Give another model.")
+        sources = _open(net, data, queries, value, read)
+        tables = _embed(net, sources, None if layer is None else str(layer), names, format)
+        blocks = _matches(tables[0], tables[-1], top, above, names)
+        if destination and format:
+            write_table(destination, format, blocks, verbatim)
+            return {}
+        found = list(blocks)
+    return {key: np.concatenate([_as_array(block[key]) for block in found]) for key in found[0]}
+
+
+def _check_options(
+    data: Table, queries: Table, value: Any, top: int, above: float | None, keep: Sequence[str]
+) -> None:
+    require_count("--top", top)
+    if above is not None and not (isinstance(above, Real) and -1 <= above <= 1):
+        raise UsageError(f"--above is a cosine similarity, from -1 to 1, and not {quoted(above)}.")
+    if value is not None and queries is not None:
+        raise UsageError("give QUERIES or --value, not both.")
+    if all(isinstance(table, str | Path) and str(table) == "-" for table in (data, queries)):
+        raise UsageError("only one of DATA and QUERIES can be standard input.")
+    for name in {"row", "match", "similarity", *(f"match_{x}" for x in keep)}.intersection(keep):
+        raise NetcliError(f"the output has a column {quoted(name)} of its own. Rename that one.")
+
+
+def _open(model: Model, data: Table, queries: Table, value: Any, read: ReadOptions) -> list[Source]:
+    """Open the data, and then any queries."""
+    expected = expected_columns(model.signature)
+    sources = [
+        as_batch(model, open_table(table, read, expected, rereadable=False, name=name))
+        for name, table in (("data", data), ("queries", queries))
+        if table is not None
+    ]
+    if value is not None:
+        parsed = parse_value(model, value) if isinstance(value, str) else value
+        sources.append(source_of_value(model, parsed)[0])
+        sources[-1].options = read
+    return sources
+
+
+def _embed(
+    model: Model,
+    sources: Sequence[Source],
+    layer: str | None,
+    keep: Sequence[str],
+    format: Format | None,
+) -> list[_Rows]:
+    """Read the embeddings of each source that holds them, and compute those of the others."""
+    stored = [source for source in sources if _holds_embeddings(source, model)]
+    layers = [layer] * (layer is not None)
+    for source in stored:
+        layers += _recorded_layer(source, model)
+        if len(set(layers)) > 1:
+            held, wanted = (f"layer {x}" if x else "the output" for x in (layers[-1], layers[0]))
+            message = f"these embeddings are of {held}, and not of {wanted}. Use the same for all."
+            raise NetcliError(message, source.name)
+    predictor = embedder(model, next(iter(layers), None), is_output=bool(layers))
+    model.warn_if_untrained()
+    kept = _kept_columns(model, sources, keep)
+    # The queries come first: they are fewer, so a mistake in them shows early.
+    return [
+        _rows_of(source, predictor, columns, source in stored, format == "parquet")
+        for source, columns in zip(sources[::-1], kept[::-1], strict=True)
+    ][::-1]
+
+
+def _holds_embeddings(source: Source, model: Model) -> bool:
+    """Tell whether a table has the column of lists that `run` writes, which is no input."""
+    if _STORED not in (names := list(source.names or ())) or _STORED in model.signature.input_names:
+        return False
+    return bool(source.cell_shapes[names.index(_STORED)]) or KEY.encode() in source.metadata
+
+
+def _recorded_layer(source: Source, model: Model) -> list[Any]:
+    """List the layer that a file's embeddings are of, if it tells, and refuse another model's."""
+    try:
+        record = json.loads(source.metadata[KEY.encode()])
+        layer = None if record["layer"] is None else str(record["layer"])
+    except (LookupError, TypeError, ValueError):
+        notify(f"{source.name} does not record its model. Its embeddings are taken as this one's.")
+        return []
+    if record != json.loads(provenance(model, layer)[KEY]):
+        raise NetcliError(
+            "these embeddings are from another model, or from this one before it changed. Write "
+            "them again with netcli run, or give the model that wrote them.",
+            source.name,
+        )
+    return [layer]
+
+
+def _kept_columns(
+    model: Model, sources: Sequence[Source], names: Sequence[str]
+) -> list[dict[str, int]]:
+    """Find the kept columns in each source. Every name must be in at least one."""
+    found: list[dict[str, int]] = [{} for _ in sources]
+    for name in names:
+        errors = []
+        for source, columns in zip(sources, found, strict=True):
+            try:
+                (columns[name],) = match_kept([name], model.signature.layout, source)
+            except NetcliError as error:
+                errors.append(error)
+        if len(errors) == len(sources):
+            raise errors[0]
+    return found
+
+
+def _rows_of(
+    source: Source, predictor: Predictor, kept: dict[str, int], is_stored: bool, typed: bool
+) -> _Rows:
+    """Collect a source's unit vectors, on disk if they are many, and its kept cells."""
+    columns, width = list(kept.values()), predictor.heads[0].width
+    batches = (
+        _stored_batches(source, columns, width, typed)
+        if is_stored
+        else ((x.predictions[0], x.kept) for x in predictor.stream(source, columns, typed))
+    )
+    vectors, cells = GrowingArray(), []
+    vectors.append(np.empty((0, width), np.float32))
+    for values, batch_cells in batches:
+        vectors.append(unit_vectors(values))
+        cells.append(batch_cells)
+    return _Rows(
+        vectors.finish(), dict(zip(kept, map(_joined, zip(*cells, strict=True)), strict=False))
+    )
+
+
+def _stored_batches(
+    source: Source, kept: Sequence[int], width: int, typed: bool
+) -> Iterator[tuple[Values, Sequence[Any]]]:
+    """Yield the embeddings that a table holds, with the cells of its kept columns."""
+    column = list(source.names or ()).index(_STORED)
+    for batch in source.batches([column, *kept]):
+        if len(shape := source.cell_shapes[column]) > 1 or None in shape:  # A vector for each step.
+            arrays = [array.ravel() for array in batch.arrays(column)]
+            sizes, values = np.array(list(map(len, arrays))), np.concatenate(arrays)
+        else:
+            values = batch.numbers([column])
+            sizes = np.full(len(values), values.shape[1])
+        for row in np.flatnonzero(sizes % width if len(shape) > 1 else sizes != width)[:1]:
+            raise NetcliError(
+                f"this embedding has {sizes[row]:,} values, and the model's has {width:,}. Give "
+                "the model and the --layer that wrote it.",
+                batch.place(row),
+            )
+        steps = values.reshape(-1, width)
+        if np.isnan(steps.sum()):
+            row = np.searchsorted(sizes.cumsum(), np.isnan(steps).argmax(), "right")
+            raise NetcliError("this embedding is missing. Remove the row.", batch.place(int(row)))
+        yield (
+            Packed(steps, offsets_of(sizes // width)) if len(shape) > 1 else steps,
+            [batch.verbatim(each, typed) for each in kept],
+        )
+
+
+def _matches(
+    data: _Rows, queries: _Rows, top: int, above: float | None, keep: Sequence[str]
+) -> Iterator[Fields]:
+    """Yield the output's columns for one block of queries at a time, and at least once."""
+    is_same = queries is data
+    count = min(top + is_same, len(data.vectors))
+    step = max(_PAIRS_AT_ONCE // max(count, 1), 1)
+    for start in range(0, max(len(queries.vectors), 1), step):
+        block = queries.vectors[start : start + step]
+        matches, similarities = nearest(block, data.vectors, count, rescore=True)
+        rows = np.broadcast_to(np.arange(start, start + len(block))[:, None], matches.shape)
+        chosen = matches != rows if is_same else np.ones(matches.shape, bool)
+        # A row with many earlier duplicates is not among its own nearest.
+        chosen &= (chosen.cumsum(axis=1) <= top) & (
+            similarities >= (-1 if above is None else above)
+        )
+        rows, matches = rows[chosen], matches[chosen]
+        fields = {"row": rows + 1, "match": matches + 1, "similarity": similarities[chosen]}
+        for name in keep:
+            fields[name] = _taken(queries.kept.get(name), rows)
+            fields[f"match_{name}"] = _taken(data.kept.get(name), matches)
+        yield fields
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    """Concatenate the batches of a kept column, as Python values if their types differ."""
+    if all(isinstance(x, np.ndarray) and x.dtype == parts[0].dtype for x in parts):
+        return np.concatenate(parts)
+    if len(kinds := {getattr(part, "type", None) for part in parts}) == 1 and None not in kinds:
+        import pyarrow
+
+        return pyarrow.concat_arrays(parts)
+    return [cell for part in parts for cell in _as_array(part)]
+
+
+def _taken(cells: Any, rows: Array) -> Any:
+    """Select rows of a kept column, or give missing values for one that the table lacks."""
+    if cells is None or isinstance(cells, list):
+        return [cells and cells[row] for row in rows.tolist()]
+    if isinstance(cells, np.ndarray):
+        return cells[rows]
+    from netcli.data import arrow
+
+    return arrow.take(cells, rows)
+
+
+def _as_array(cells: Any) -> Array:
+    if isinstance(cells, np.ndarray):
+        return cells
+    return np.fromiter(cells if isinstance(cells, list) else cells.to_pylist(), object)
