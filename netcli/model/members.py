@@ -1,7 +1,7 @@
 """The members of a model, and how their tensors are shared and named.
 
 Every model is a list of weighted members. A spec with `ensemble: k` has k folds of one member each.
-A blend of n networks has n members in each fold, listed network by network, the heaviest first.
+A blend of n networks has n members in each fold, listed network by network.
 A tensor that all members share is one array, and is stored once.
 """
 

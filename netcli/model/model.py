@@ -145,7 +145,7 @@ class Model:
 
     def summary(self) -> dict[str, Any]:
         """Describe the model as `info --json` does. Totals count every member, and layers one."""
-        network, networks = self.network, self.networks
+        network, networks, names = self.network, self.networks, self.candidate_names
         inputs = [as_written(chain.input) for chain in network.inputs]
         outputs = [as_written(chain.output) for chain in network.heads]
         calibrations = [dict(head.calibration) for head in self.heads]
@@ -160,6 +160,7 @@ class Model:
             "layers": _layers_of(network),
             "blend": [
                 {"weight": members[0].weight, "members": len(members), "layers": _layers_of(net)}
+                | ({"name": names[net]} if net in names else {})
                 for net, members in networks.items()
                 if len(networks) > 1
             ],
@@ -169,7 +170,7 @@ class Model:
 
 
 def _layers_of(network: Network) -> list[dict[str, Any]]:
-    return [_summary_of(node, network) for node in network.nodes()]
+    return [_summary_of(node, network) for node in network.nodes(ignored=False)]
 
 
 def _summary_of(node: Node, network: Network) -> dict[str, Any]:

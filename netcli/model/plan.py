@@ -8,7 +8,9 @@ their weighted mean. Averaging the folds is left to each head, which knows what 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from netcli.arrays import Values, concatenate, select, steps_of, with_steps
+import numpy as np
+
+from netcli.arrays import Packed, Values, concatenate, select, steps_of, with_steps
 from netcli.engine.backbone import Backbone, common_backbone
 from netcli.engine.inference import members_inference
 from netcli.engine.network import Node
@@ -95,10 +97,20 @@ class PlanInference:
             network: members_inference(network, [member.tensors for member in group], batch_size)
             for network, group in by_network(self._members).items()
         }
+        self._weights = [group[0].weight for group in by_network(self._members).values()]
 
     def __call__(self, inputs: Sequence[Values]) -> list[Outputs]:
         """Return the outputs of each fold."""
-        return blended(self._members, self.member_outputs(inputs), self._mean)
+        outputs = self.member_outputs(inputs)
+        if len(self._weights) == 1 or any(isinstance(values, Packed) for values in outputs[0]):
+            return blended(self._members, outputs, self._mean)
+        # All the folds are blended in one call, as if they were more rows.
+        count, folds = len(self._weights), len(outputs) // len(self._weights)
+        heads = [np.array(head) for head in zip(*outputs, strict=True)]  # [members, rows, ...]
+        as_rows = (y.reshape(count, folds * y.shape[1], *y.shape[2:]) for y in heads)
+        means = self._mean(list(zip(*as_rows, strict=True)), self._weights)
+        pairs = zip(map(steps_of, means), heads, strict=True)
+        return list(zip(*(mean.reshape(folds, *y.shape[1:]) for mean, y in pairs), strict=True))
 
     def member_outputs(self, inputs: Sequence[Values]) -> list[Outputs]:
         """Return the outputs of each member, in batches that bound the backbone's features."""

@@ -74,8 +74,8 @@ def is_linear(spec: Spec) -> bool:
 
 def input_name(input: Input) -> str:
     """Name an input for the user: as the spec does, or else by its columns and its encoder."""
-    encoder = f" ({input.encoder.type})" if input.encoder else ""
-    return input.name or ", ".join(input.column_names) + encoder
+    kind = input.pretrained_net or input.encoder
+    return input.name or ", ".join(input.column_names) + (f" ({kind.type})" if kind else "")
 
 
 def without_inputs(spec: Spec, positions: Collection[int]) -> Spec:
@@ -160,16 +160,17 @@ class CandidateTrials(Trials):
         Return False if the run was stopped.
         """
         judge, members = self.linear or 0, range(self.prepared.model.spec.ensemble)
-        spec, label = self.specs[judge], "Choosing inputs"
+        spec = self.specs[judge]
         if not (inputs := [index for index in self._optional if index in spec.read_inputs]):
             return True
         self._runs |= self.runs_on(self.prepared, [judge])
-        if not self._train(run, "every input", label, {judge: members}):
+        if not self._train(run, "every input", "With every input", {judge: members}):
             return False
         for index in reversed(inputs if judge in self._outcomes else []):
             if len(spec.read_inputs) - len(self.left_out) == 1:
                 break
             without = self._variants.initialized(without_inputs(spec, [*self.left_out, index]))
+            label = f"Without {quoted(input_name(spec.inputs[index]))}"
             stage = self._stage({judge: without}, label, {judge: members})
             if not run(stage, f"without input {index}"):
                 return False

@@ -349,9 +349,10 @@ class MemberTraining(Stage):
         new = (key for key in self._keys if key not in self._statuses)
         pool.submit([Task(key, is_joint=self.runs[key[0]].is_linear) for key in new])
         self._record_reports(pool.advance(seconds), pool)
-        if self._keys:
-            epochs = max(self.runs[trial].last_epoch(member) for trial, member in self._keys)
-            statuses = [self._statuses[key] for key in self._keys]
+        # A linear model's epochs are penalties, so beside nets it is not shown.
+        if keys := [key for key in self._keys if not self.runs[key[0]].is_linear] or self._keys:
+            epochs = max(self.runs[trial].last_epoch(member) for trial, member in keys)
+            statuses = [self._statuses[key] for key in keys]
             progress.observer().training(statuses, epochs, self._label)
 
     @property

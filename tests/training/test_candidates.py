@@ -123,7 +123,7 @@ def test_candidates_are_compared_on_any_split(options, ensemble):
     assert model.training["scores"]["rmse"] < model.training["baseline"]["rmse"]
 
 
-@pytest.mark.parametrize("stage", ["Choosing inputs", "", "Other candidates", "Refit"])
+@pytest.mark.parametrize("stage", ['Without "noise (number)"', "", "Other candidates", "Refit"])
 def test_a_run_stopped_in_any_stage_resumes_to_the_same_model(monkeypatch, stage):
     class Stopper(Observer):
         slices = 0
