@@ -227,13 +227,15 @@ class CandidateTrials(Trials):
 
     def select(self) -> Blend:
         selector = self._selector(self.prepared.model.spec.ensemble)
-        weights = dict(sorted(selector.weights().items()))
-        candidates = []
-        for trial, name in enumerate(self.names):
+        # A model's first network gives its learning curves and its spec, so nets come first.
+        order = sorted(range(len(self.specs)), key=lambda trial: is_linear(self.specs[trial]))
+        selected = selector.weights()
+        weights, candidates = {trial: selected[trial] for trial in order if trial in selected}, []
+        for trial in order:
             outcomes = selector.candidates.get(trial)
             candidates.append(
                 CandidateRecord(
-                    name=name,
+                    name=self.names[trial],
                     state=self._states.get(trial, "done" if outcomes else "unfinished"),
                     loss=selector.loss(outcomes) if outcomes else None,
                     weight=weights.get(trial, 0),

@@ -57,7 +57,7 @@ def test_a_blend_is_the_weighted_mean_of_its_candidates_trained_alone():
     spec = SPEC | {"candidates": {"linear": LINEAR, "wide": changes, "idle": IDLE}}
     weights = weights_of(model := netcli.train(spec, "data.csv", output="model"))
     assert weights["wide"] > 0.5
-    assert model.training["candidates"][3]["state"] == "dropped"
+    assert model.training["candidates"][2]["state"] == "dropped"
     assert len(model.members) == 4 * sum(map(bool, weights.values()))
     alone = [
         weights[name] * predictions(netcli.train(SPEC, "data.csv", overrides=overrides))
