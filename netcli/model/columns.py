@@ -39,6 +39,7 @@ _VALUE_WORDS = (
     "stars",
     "date",
 )
+_IMAGE_WORDS = ("image", "img", "photo", "picture", "file", "filename", "filepath", "path")
 _FIRST_OF_PAIR = ("query", "question", "premise")
 
 
@@ -212,6 +213,7 @@ def match_inputs(signature: Signature, source: Source, kept: Sequence[int] = ())
         others = header.present([*signature.target_names, *signature.reserved])
         rest, position = _unclaimed(source, [*inputs, others]), _input_without_columns(signature)
         feature = signature.features[position]
+        rest = _image_column(feature, rest, kept, source) or rest
         count = _columns_needed(feature, rest, source)
         if count is not None and count < len(rest):
             rest = [column for column in rest if column not in kept]
@@ -301,6 +303,9 @@ def _match_in_one_file(signature: Signature, source: Source) -> Match:
             if source.names is None and not any(targets):
                 rest = rest[:count]
             inputs[position] = _text_columns(_not_empty(rest, source), (), count, source)
+            reserved += [column for column in rest if _last_word(source, column) in _ID_WORDS]
+        elif image := _image_column(feature, rest, (), source):
+            inputs[position] = image
             reserved += [column for column in rest if _last_word(source, column) in _ID_WORDS]
         else:
             needed = _columns_needed(feature, rest, source)
@@ -395,6 +400,24 @@ def _columns_needed(feature: Feature, available: Sequence[int], source: Source) 
         return 1 if len(available) <= 2 else None
     is_fixed = sizes is not None and not is_varying(sizes)
     return math.prod(sizes or ()) if is_fixed and encoder.reads == "number" else None
+
+
+def _image_column(
+    feature: Feature, columns: list[int], kept: Sequence[int], source: Source
+) -> list[int]:
+    """Find an image input's one column by its name or type, or else as the only one not kept."""
+    if not isinstance(encoder := feature.encoder, Image) or source.names is None:
+        return []
+    has_arrays = any(source.cell_shapes[column] for column in columns)
+    if has_arrays or (encoder.size and len(columns) >= math.prod(encoder.size)):
+        return []  # The table holds the pixels themselves, perhaps beside the files' names.
+    named = [
+        column
+        for column in columns
+        if source.embeds_images(column) or _last_word(source, column) in _IMAGE_WORDS
+    ]
+    choices = ([x for x in named if x not in kept], named, [x for x in columns if x not in kept])
+    return next((choice for choice in choices if len(choice) == 1), [])
 
 
 def _text_columns(columns: list[int], kept: Sequence[int], count: int, source: Source) -> list[int]:

@@ -10,7 +10,7 @@ from PIL import Image
 
 import netcli
 from tests.pretrained.folders import random_tensors, save_folder, with_biases
-from tests.shell import write
+from tests.shell import write, write_table
 
 SIZES = {"hidden_size": 4, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 4}
 VIT = SIZES | {
@@ -123,6 +123,22 @@ def test_an_imported_classifier_is_scored_exported_and_trained_further(cli, vit)
 
     cli("train vit.safetensors photos --epochs 40 --learning-rate 0.03 -o tuned.safetensors")
     assert netcli.evaluate("tuned.safetensors", "photos")["accuracy"] > max(accuracy, 0.9)
+
+
+def test_the_image_column_is_found_among_others(cli, vit):
+    cli(f"import {vit} -o vit.safetensors")
+    expected = cli.rows("run vit.safetensors photos --keep image --keep label")
+    files = [f"photos/{row['image']}" for row in expected]
+    labels = [row["label"] for row in expected]
+    write_table("named.csv", id=range(24), image_path=files, label=labels)
+    write_table("other.csv", id=range(24), label=labels, scan=files)
+    for arguments in ("photos --keep image", "named.csv", "other.csv --keep id --keep label"):
+        found = cli.rows(f"run vit.safetensors {arguments}")
+        assert [row["p_dark"] for row in found] == [row["p_dark"] for row in expected]
+    write("pixels.jsonl", json.dumps({"file": "gone.png", "x": np.ones((8, 8), int).tolist()}))
+    assert cli.rows("run vit.safetensors pixels.jsonl --keep file")[0]["file"] == "gone.png"
+    in_table, in_folder = (netcli.evaluate("vit.safetensors", x) for x in ("named.csv", "photos"))
+    assert in_table["loss"] == in_folder["loss"]
 
 
 def test_a_backbone_reads_images_of_another_size(cli, vit):
