@@ -31,7 +31,7 @@ from netcli.api.pipeline import with_interval
 from netcli.data.source import ReadOptions
 from netcli.data.streams import closing_files
 from netcli.errors import NetcliError, UsageError, extra
-from netcli.model.file import model_bytes
+from netcli.model.file import model_bytes, model_parts
 from netcli.model.import_weights import read_weights
 from netcli.model.model import Model
 from netcli.model.signature import signature_of
@@ -130,7 +130,8 @@ def import_model(
         model = _imported(os.fspath(source), columns, targets, prompt=prompt)
         spec = model.spec
     if model_file:
-        model_file.write(model_bytes(model))
+        with model_file.open() as stream:
+            stream.writelines(model_parts(model))
     if spec_file:
         path = spec_file.path
         comments = b"" if path.suffix.lower() == ".json" else hints.encode()
@@ -165,7 +166,7 @@ def _imported(
         raise UsageError("give --column once or, for a pair of texts, for two different columns.")
     if options.get("prompt") and not reads_text:
         raise UsageError(f"{net.name} reads no text, so leave out --prompt.")
-    if targets and not output.decoder:
+    if targets and "output" not in net.template.spec:
         raise UsageError(f"{net.name} gives embeddings, so leave out --target.")
     input = input.replace(columns=list(columns) or None)
     output = output.replace(target=list(targets) or output.target)

@@ -177,6 +177,9 @@ def model_summary(model: Model) -> str:
         for slot in model.network.slots.values()
         if slot.tensor.serialized
     ]
+    if source := model.source:
+        revision = f", at revision {source['revision']}" if source["revision"] else ""
+        lines.append(printable(f"Imported from {source['name']}{revision}."))
     if model.training:
         settings = model.training["settings"]
         loss = " + ".join(
@@ -189,7 +192,7 @@ def model_summary(model: Model) -> str:
             f"batch size {settings['batch_size']}, seed {settings['seed']}."
         )
         lines.append(training_summary(model).rstrip())
-    elif model.origin != "described":
+    elif model.origin != "described" and not model.source:
         lines.append("Not trained yet." if model.unlearned else "Its weights were given.")
     return "\n".join(lines)
 

@@ -256,7 +256,12 @@ def _typical_input(members: Sequence[Member], position: int, typical: Typical) -
     }
     for tensors, name, table in readers:
         tensors[name] = grown[id(table)]
-    return typical.example(members[0].network.inputs[position].input, first)
+    network = members[0].network
+    example = typical.example(network.inputs[position].input, first)
+    tables_read = (network.slots[name].node.layer for name in _tables_reading(network, position))
+    if any(isinstance(layer, Embedding) and layer.segments for layer in tables_read):
+        steps_of(example)[..., 1] = 0  # The first segment, as segments have no mean row.
+    return example
 
 
 def _separable_depth(chain: Node, players: Array) -> int:

@@ -1,6 +1,6 @@
 """Saving and loading the model file: safetensors, with a JSON document in its metadata."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict, cast
@@ -72,7 +72,12 @@ class Document(TypedDict):
 
 def model_bytes(model: Model) -> bytes:
     """Serialise a model as the contents of its file."""
-    return b"".join(file_parts(model.tensors, KEY, document_of(model)))
+    return b"".join(model_parts(model))
+
+
+def model_parts(model: Model) -> Iterator[bytes | memoryview]:
+    """Serialise a model a tensor at a time, so that writing it takes no second copy."""
+    return file_parts(model.tensors, KEY, document_of(model))
 
 
 def require_savable(model: Model) -> None:

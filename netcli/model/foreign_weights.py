@@ -15,9 +15,8 @@ from netcli.errors import NetcliError, listed, quoted
 from netcli.layers.base import Layer
 from netcli.layers.recurrent import Recurrent
 from netcli.model.file import KEY
-from netcli.model.tensor_files import damaged, is_safetensors, read_document
+from netcli.model.tensor_files import is_safetensors, parsed, read_document
 
-_DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4"}
 # What DataParallel and torch.compile put ahead of every name.
 _WRAPPERS = {"module", "_orig_mod"}
 _STACKED = re.compile(r"(?:(.+)\.)?((?:weight|bias)_[ih]h)_l([0-9]{1,4})(_reverse)?")
@@ -67,22 +66,9 @@ def _type_name(code: str) -> str:
 
 
 def read_safetensors(path: Path) -> Tensors:
-    """Read every tensor, including bfloat16 ones, which NumPy has no type for."""
-    try:
-        entries = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
-    except safetensors.SafetensorError as error:
-        raise damaged(path, str(error)) from error
-    tensors = {}
-    for name, entry in sorted(entries):
-        if entry["dtype"] == "BF16":  # The upper half of a float32.
-            values = (np.frombuffer(entry["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
-        elif entry["dtype"] in _DTYPES:
-            values = np.frombuffer(entry["data"], _DTYPES[entry["dtype"]])
-        else:
-            message = f"tensor {quoted(name)} is of type {entry['dtype']}. Save it as float32."
-            raise NetcliError(message, str(path))
-        tensors[name] = values.reshape(entry["shape"])
-    return tensors
+    """Read every tensor, once the library has checked the file's header."""
+    read_document(path, KEY)
+    return parsed(np.fromfile(path, np.uint8), path)[1]
 
 
 def as_float32(values: Array, name: str, place: str) -> Array:

@@ -15,7 +15,7 @@ import numpy as np
 import safetensors
 
 from netcli.arrays import Array
-from netcli.errors import NetcliError, printable
+from netcli.errors import NetcliError, printable, quoted
 from netcli.system.files import atomic_write
 from netcli.system.machine import format_bytes
 
@@ -144,22 +144,34 @@ def read_tensors(
             content = np.frombuffer(MappedFile(path, stream.fileno()), np.uint8)
         else:
             content = np.fromfile(stream, np.uint8)
-    try:
-        start = 8 + int.from_bytes(content[:8].tobytes(), "little")
-        header = json.loads(content[8:start].tobytes())
-        crc = header.pop("__metadata__", {}).get(_CRC_KEY)
-        tensors = {name: _view(content[start:], **entry) for name, entry in header.items()}
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
-        raise damaged(path, str(error)) from error
+    metadata, tensors = parsed(content, path)
+    crc = metadata.get(_CRC_KEY)
     is_intact = crc is not None and crc == _crc(document, tensors)
     if not is_intact and document.get("checksum") != checksum(document, tensors):
         raise damaged(path, "its contents do not match its checksum")
     return tensors
 
 
-def _view(data: Array, dtype: str, shape: list[int], data_offsets: list[int]) -> Array:
-    """View one tensor of a file's data, given its entry in the header."""
-    return data[slice(*data_offsets)].view(_DTYPES[dtype]).reshape(shape)
+def parsed(content: Array, path: Path) -> tuple[Mapping[str, str], dict[str, Array]]:
+    """Split a file's bytes into its metadata and views of its tensors. The library would copy."""
+    tensors = {}
+    try:
+        start = 8 + int.from_bytes(content[:8].tobytes(), "little")
+        header = json.loads(content[8:start].tobytes())
+        metadata = header.pop("__metadata__", None) or {}
+        for name, entry in sorted(header.items()):
+            data, dtype = content[start:][slice(*entry["data_offsets"])], entry["dtype"]
+            if dtype == "BF16":  # The upper half of a float32, which NumPy has no type for.
+                data, dtype = np.left_shift(data.view("<u2"), 16, dtype=np.uint32), "F32"
+            if dtype not in _DTYPES:
+                message = (
+                    f"tensor {quoted(name)} is of type {printable(dtype)}. Save it as float32."
+                )
+                raise NetcliError(message, str(path))
+            tensors[name] = data.view(_DTYPES[dtype]).reshape(entry["shape"])
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise damaged(path, str(error)) from error
+    return metadata, tensors
 
 
 def checksum(document: Mapping[str, Any], tensors: Mapping[str, Array]) -> str:

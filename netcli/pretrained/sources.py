@@ -28,10 +28,9 @@ from netcli.pretrained.template import Template, template_of
 from netcli.pretrained.tokenizer_files import tokenizer_definition
 from netcli.pretrained.weights import published_tensors
 from netcli.spec.reading import spec_from_data
-from netcli.spec.sections import Spec
+from netcli.spec.sections import FINE_TUNING_RATE, Spec
 
 CATALOGUE = Path(__file__).with_name("catalogue.yaml")
-FINE_TUNING_RATE = 0.005  # What `lr_multiplier` is relative to.
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w.-]*(?:/\w[\w.-]*)*))?", re.ASCII)
 
 

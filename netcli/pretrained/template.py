@@ -8,6 +8,7 @@ from netcli.arrays import Array
 from netcli.errors import NetcliError, listed, quoted
 from netcli.pretrained.repository import THROUGH_ONNX, Config, Repository
 
+NUMBERS: dict[str, Any] = {"decoder": {"type": "number", "mean": 0, "std": 1}}  # An output.
 _TANH_GELU = {"type": "gelu", "approximate": "tanh"}
 _ACTIVATIONS: dict[str, Any] = {
     **dict.fromkeys(["gelu", "gelu_python"], "gelu"),
@@ -115,7 +116,6 @@ def task_head(
     """
     labels = list(labels or labels_of(config))
     linear = {"type": "linear", "name": name, "size": len(labels)}
-    numbers = {"decoder": {"type": "number", "mean": 0, "std": 1}}
     has_names = len(labels) > 1 and labels[0] != "LABEL_0"
     sigmoid = [linear, "sigmoid"]
     # Beside labels such as "1 star", a target of 1 would be ambiguous.
@@ -123,11 +123,11 @@ def task_head(
     decoder = {"type": "class", "labels": labels} | ({} if has_numbers else {"indices": True})
     classes = [linear, "softmax"], {"decoder": decoder}
     heads: dict[str, tuple[list[Any], dict[str, Any]]] = {
-        "single_label_classification": classes if len(labels) > 1 else (sigmoid, numbers),
+        "single_label_classification": classes if len(labels) > 1 else (sigmoid, {}),
         "multi_label_classification": (
             sigmoid,
             {"decoder": {"type": "multi_label", "labels": labels}},
         ),
-        "regression": ([linear], numbers | ({"target": labels} if has_names else {})),
+        "regression": ([linear], NUMBERS | ({"target": labels} if has_names else {})),
     }
     return config.choose("problem_type", heads, "single_label_classification")

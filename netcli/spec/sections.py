@@ -31,6 +31,7 @@ from netcli.options import (
 )
 
 PUBLISHED_WEIGHTS = "model.safetensors"
+FINE_TUNING_RATE = 0.005  # The default learning rate that a backbone's `lr_multiplier` scales.
 BASE_CANDIDATE = "base"  # The name of the spec as written, among its candidates.
 MAX_SERIES_STEPS = 5000
 

@@ -68,7 +68,7 @@ def published_model(net: "PretrainedNet", spec: Spec) -> Model:
     input = spec.inputs[0]
     spec = spec.replace(input=input.replace(encoder=input.encoder and net.completed(input.encoder)))
     weights = Weights(net.name, [net.tensors()], None, partial=False)
-    return replace(initial_model(spec, None, weights), source=net.source)
+    return replace(initial_model(net.for_fine_tuning(spec), None, weights), source=net.source)
 
 
 def model_without_weights(spec: Spec, data: Data | None) -> Model:
@@ -122,10 +122,10 @@ def new_model(
         largest.node.layer.place("size") if largest else None,
     )
     if any(input.pretrained for input in spec.inputs):
-        from netcli.pretrained.backbones import load_backbones
+        from netcli.pretrained.backbones import load_backbones, without_absolute_paths
 
         signature, backbones = load_backbones(spec, signature, network, imported[0])
-        literals = backbones | literals
+        spec, literals = without_absolute_paths(spec), backbones | literals
     taken: list[Tensors] = [{}] * spec.ensemble
     if weights:
         taken = matching_tensors(spec.ensemble, network, literals, imported, weights)

@@ -17,7 +17,7 @@ from netcli.model.model import Model
 from netcli.model.signature import Signature, signature_of
 from netcli.notices import listening
 from netcli.optimization.optimizers import Lbfgs
-from netcli.spec.sections import Spec, Training
+from netcli.spec.sections import FINE_TUNING_RATE, Spec, Training
 from netcli.system import machine
 from netcli.training.backbone import FeatureCache
 from netcli.training.dataset import Data
@@ -35,7 +35,6 @@ from netcli.training.split import Split, random_blocks
 SAVED_SETTINGS = ("group", "time", "row_weights")
 _DEFAULT_STEPS = 4000
 _FINE_TUNING_STEPS = 1000
-_FINE_TUNING_RATE = 0.005
 _MAX_STEPS = 200_000
 _MAX_EPOCHS = 1000
 _DEFAULT_EPOCHS = 15
@@ -206,7 +205,7 @@ def _for_fine_tuning(section: Training, rows: int) -> Training:
     batch_size = section.batch_size or 32
     epochs = min(max(math.ceil(_FINE_TUNING_STEPS * batch_size / rows), 3), 10)
     # The new layers get few steps, so the rate is high. The backbone has a small multiplier.
-    rate = section.learning_rate or section.optimizer.relative_rate * _FINE_TUNING_RATE
+    rate = section.learning_rate or section.optimizer.relative_rate * FINE_TUNING_RATE
     return section.replace(
         batch_size=batch_size, epochs=section.epochs or epochs, learning_rate=rate
     )

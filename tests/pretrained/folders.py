@@ -45,7 +45,8 @@ def tokenizer_json():
         for name in ("[CLS]", "[SEP]")
     }
     first, last = ({"SpecialToken": {"id": name, "type_id": 0}} for name in mark)
-    one, other = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
+    one, other = ({"Sequence": {"id": name, "type_id": at}} for at, name in enumerate("AB"))
+    end = {"SpecialToken": {"id": "[SEP]", "type_id": 1}}
     cleaning = dict.fromkeys(["clean_text", "handle_chinese_chars", "lowercase"], True)
     return {
         "version": "1.0",
@@ -64,7 +65,7 @@ def tokenizer_json():
         "post_processor": {
             "type": "TemplateProcessing",
             "single": [first, one, last],
-            "pair": [first, one, last, other, last],
+            "pair": [first, one, last, other, end],
             "special_tokens": mark,
         },
         "model": {

@@ -21,8 +21,8 @@ def tokenizer_of(path, max_length):
     return tokenizer.compile()
 
 
-def bert(ids, tensors, heads):
-    """The mean of one text's last states, in float64, from tensors with their published names."""
+def bert_states(ids, tensors, heads, segments=0):
+    """One text's last states, in float64, from tensors with their published names."""
     from scipy.special import erf, softmax
 
     def linear(x, name):
@@ -34,7 +34,9 @@ def bert(ids, tensors, heads):
 
     x = tensors["embeddings.word_embeddings.weight"][ids].astype(float)
     x += tensors["embeddings.position_embeddings.weight"][: len(ids)]
-    x = norm(x + tensors["embeddings.token_type_embeddings.weight"][0], "embeddings.LayerNorm")
+    x = norm(
+        x + tensors["embeddings.token_type_embeddings.weight"][segments], "embeddings.LayerNorm"
+    )
     for at in range(sum(name.endswith("query.bias") for name in tensors)):
         own = f"encoder.layer.{at}"
         query, key, value = (
@@ -47,7 +49,7 @@ def bert(ids, tensors, heads):
         up = linear(x, f"{own}.intermediate.dense")
         down = linear(up * (1 + erf(up / np.sqrt(2))) / 2, f"{own}.output.dense")
         x = norm(x + down, f"{own}.output.LayerNorm")
-    return x.mean(0)
+    return x
 
 
 class OnnxMinilm:

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import netcli
-from tests.pretrained.references import bert, tokenizer_of
+from tests.pretrained.references import bert_states, tokenizer_of
 from tests.shell import write, write_table
 
 pytestmark = pytest.mark.usefixtures("downloads")
@@ -56,7 +56,7 @@ def test_a_text_net_computes_what_was_published(cli, made_up, net):
     said = cli("run model.safetensors texts.csv --header -o y.npy").stderr
     assert "1 text left empty; 1 text cut to the first 8 tokens" in said
     tensors = safetensors.numpy.load_file(made_up / "words/model.safetensors")
-    means = np.array([bert(ids, tensors, heads=2) for ids in TOKENS.values()])
+    means = np.array([bert_states(ids, tensors, heads=2).mean(0) for ids in TOKENS.values()])
     assert_allclose(np.load("y.npy"), means / np.linalg.norm(means, axis=1)[:, None], atol=1e-5)
 
 

@@ -6,6 +6,7 @@ from netcli.errors import NetcliError
 from netcli.pretrained.families import sentence_modules as sentences
 from netcli.pretrained.repository import Config, Repository
 from netcli.pretrained.template import (
+    NUMBERS,
     Computed,
     Template,
     activation,
@@ -87,7 +88,8 @@ def _classifier(repository: Repository) -> Template:
     labels = [label.casefold() for label in labels_of(config)]
     cross_encoder = _cross_encoder_settings(repository)
     if cross_encoder and len(labels) == 1:
-        ending = [ending[0], *sentences.torch_activation(*cross_encoder, "Sigmoid")]
+        squashing = sentences.torch_activation(*cross_encoder, "Sigmoid")
+        ending, output = [ending[0], *squashing], {} if squashing else NUMBERS
     is_pair = cross_encoder or "entailment" in labels
     base = _encoder(repository, repository.choices.get("texts", 2 if is_pair else 1))
     head = [
