@@ -1,8 +1,9 @@
 """`netcli new` then `tune`, beside CatBoost at its defaults and trees that Optuna tunes as long.
 
-    NETCLI_DATA=FOLDER python -m benchmarks.tuning [--minutes M] [TABLE]...
+    NETCLI_DATA=FOLDER python -m benchmarks.tuning [--minutes M] [--quick] [TABLE]...
 
 The tables are those of the suite, all 30 unless some are named, and each takes three times M.
+--quick leaves out the tuned trees, so that a table takes little more than M.
 Test rows and errors are as in tables.py. A tree trial is scored on a fifth of the training rows,
 which also stop it early. The best is then fitted to all of them, in time that is not limited.
 """
@@ -85,13 +86,14 @@ def run_optuna(name, minutes, problem):
 def main():
     tables, parser = suite(), argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=1)
+    parser.add_argument("--quick", action="store_true")
     parser.add_argument("names", nargs="*", metavar="TABLE")
     arguments = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
+    tuned = () if arguments.quick else ("CatBoost", "LightGBM")
     contestants = {
         "CatBoost": partial(run_trees, "CatBoost"),
-        "CatBoost, tuned": partial(run_optuna, "CatBoost", arguments.minutes),
-        "LightGBM, tuned": partial(run_optuna, "LightGBM", arguments.minutes),
+        **{f"{name}, tuned": partial(run_optuna, name, arguments.minutes) for name in tuned},
         "netcli tune": partial(run_netcli, command=("tune", "--minutes", arguments.minutes)),
     }
     chosen = {name: tables[name] for name in arguments.names or tables}
