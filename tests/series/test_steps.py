@@ -106,7 +106,7 @@ def test_a_count_needs_no_target_and_several_rows_need_an_aggregate(cli):
     rows = cli.rows("run s.safetensors t.csv")
     assert [row["date"] for row in rows] == ["2024-03-11", "2024-03-18"]
     assert float(rows[0]["prediction"]) == pytest.approx(84, abs=20)
-    with pytest.raises(netcli.NetcliError, match="rows in one day. Say how they combine"):
+    with pytest.raises(netcli.NetcliError, match=r"rows in one day\. Say how they combine"):
         drafted(orders(), every="day")
 
 
@@ -192,7 +192,7 @@ def test_a_new_product_has_no_zeros_before_its_launch():
 def test_new_asks_only_where_gaps_are_unclear_and_many():
     table = ledger().query("shop == 'a'")
     with pytest.raises(
-        netcli.NetcliError, match="--gaps zero if .* --gaps closed .* --gaps missing"
+        netcli.NetcliError, match=r"--gaps zero if .* --gaps closed .* --gaps missing"
     ):
         drafted(table.query("y > 0").assign(y=lambda t: t["y"] * 9.95))
     assert drafted(table.sample(100, random_state=0))[0].series.gaps is None  # It has its zeros.
@@ -266,8 +266,8 @@ def test_a_wide_file_is_forecast_as_its_long_form(cli, form):
     wide = wide.assign(code=[7, 8, 9], ward=["x", "x", "y"])
     wide.to_csv("wide.csv", index=False)
     wide.melt(["code", "ward"], var_name="time").to_csv("long.csv", index=False)
-    flags = "--time time --target value --group code --group ward"
-    for name, flags in (("wide", "--wide"), ("long", flags)):
+    named = "--time time --target value --group code --group ward"
+    for name, flags in (("wide", "--wide"), ("long", named)):
         cli(f"new {name}.csv {flags} --horizon 2 -o {name}.yaml")
         cli(f"train {name}.yaml {name}.csv --epochs 1 --no-refit")
     rows = cli.rows("run wide.safetensors wide.csv")
