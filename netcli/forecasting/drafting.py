@@ -7,8 +7,8 @@ from typing import Any, get_args
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.data.dates import DAY
-from netcli.data.numerals import is_missing
+from netcli.data.dates import is_date
+from netcli.data.numerals import is_number
 from netcli.data.source import Source
 from netcli.drafting import labels
 from netcli.drafting.column import ColumnSample, shared_sentinels
@@ -41,7 +41,7 @@ from netcli.forecasting.reading import (
     without_short,
 )
 from netcli.forecasting.table import Grid, LogError, SeriesTable
-from netcli.forecasting.time_cells import has_clock, time_of_day
+from netcli.forecasting.time_cells import first_labels, has_clock, time_of_day, without_clock
 from netcli.forecasting.wide import as_long
 from netcli.heads.numbers import NumberDecoder
 from netcli.model.columns import find_columns, names_of
@@ -125,18 +125,23 @@ def _draft(
     require_types(declared, source, clocks := find_columns(times, source), "--time", ["date"])
     require_types(declared, source, declared.keys() - clocks, "--horizon", ["number", "class"])
     columns, left_out = candidate_inputs(source, outputs, ignored)
-    scan = ColumnScan(source, [*outputs, *columns], [], declared)
-    if not scan.rows:
+    head = next((batch for batch in source.batches(clocks) if batch.rows), None)
+    if head is None:
         raise NetcliError("there are no rows of data here.", source.name)
-    samples = sample(scan, choose_rows(scan))
+    first_times = first_labels(head, clocks[0])
+    if not all(map(is_number, first_times)):  # Only plain numbers may be a counter of the rows.
+        columns = [column for column in columns if column not in clocks]
+    scan = ColumnScan(source, [*outputs, *columns], [], declared)
+    samples = sample(scan, choose_rows(scan)) if outputs or columns else []
     target_samples, others = samples[: len(outputs)], samples[len(outputs) :]
     decoder = {} if series.aggregate == "count" else _decoder(target_samples, source)
     _check_counter(others, series, scan.rows)
     roles = [
         _role(column, scan.rows, known) for column in others if column.name not in (*times, *groups)
     ]
+    are_days = len(times) == 1 and all(map(_is_day, first_times))
     table, values, meaning = _table(
-        source, series, targets, NumberDecoder(**decoder), roles, others
+        source, series, targets, NumberDecoder(**decoder), roles, are_days
     )
     series = table.series
     roles = [_combined_role(role, table) for role in roles if role.column.name not in series.times]
@@ -193,11 +198,12 @@ def _table(
     targets: Sequence[str],
     decoder: NumberDecoder,
     roles: Sequence[Role],
-    columns: Sequence[ColumnSample],
+    are_days: bool,
 ) -> tuple[SeriesTable, Array, str]:
     """Read a row for each step, and give their targets and the reason for the choice of `gaps`.
 
-    A column of hours joins the dates if it explains why they repeat, or shows where a day ends.
+    If the times `are_days`, a column of hours joins them where it explains why they repeat, or
+    shows where a day ends.
     """
 
     def read(series: Series) -> tuple[SeriesTable, Array, str]:
@@ -212,9 +218,7 @@ def _table(
         )
         return *table_of(rows, series.replace(gaps=gaps), targets, decoder), reason
 
-    dates = next((column for column in columns if [column.name] == series.times), None)
-    are_days = dates and dates.is_dated and not (dates.distinct % DAY).any()
-    others = [column for column in columns if are_days and column.name not in series.columns]
+    others = [r.column for r in roles if are_days and r.column.name not in series.columns]
     hours = [column.name for column in others if _is_clock(column, source, series.every == "day")]
     timed = series.replace(time=[*series.times, *hours[:1]])
     if are_days and series.every in ("minute", "hour") and not hours:
@@ -270,13 +274,18 @@ def _combined_role(role: Role, table: SeriesTable) -> Role:
     return Role(column, "unused", reason, keep_as="number" if role.kind == "number" else "class")
 
 
+def _is_day(text: str) -> bool:
+    """Tell whether a text is a date with no time of day but midnight."""
+    return is_date(text) and not re.search(r"[1-9]", text.removeprefix(without_clock(text)))
+
+
 def _is_clock(column: ColumnSample, source: Source, needs_minutes: bool) -> bool:
     """Tell whether a column holds times of day, by its name or format and by its first cells."""
     if column.shape or column.is_dated or len(column.distinct) < 2:
         return False
     [position] = find_columns([column.name], source)
     batch = next(batch for batch in source.batches([position]) if batch.rows)
-    texts = [text for text in batch.labels(position).names if not is_missing(text)]
+    texts = first_labels(batch, position)
     is_named = not needs_minutes and _HOUR_NAME.fullmatch(column.name)
     is_written = bool(texts) and has_clock(f" {texts[0]}")
     return bool(is_named or is_written) and None not in map(time_of_day, texts)
@@ -396,8 +405,9 @@ def _write_inputs(
 
 
 def _encoder_options(role: Role) -> Mapping[str, Any]:
-    is_number = role.kind == "number"
-    return labels.missing_options([role.column], role.sentinels) if is_number else role.options
+    if role.kind == "number":
+        return labels.missing_options([role.column], role.sentinels)
+    return role.options
 
 
 def _layers(encoder: WindowEncoder, past: int) -> Iterator[str]:

@@ -53,7 +53,7 @@ def infer_notation(parts: Iterable[Cells]) -> tuple[bool, Notation | None]:
     names: set[str] = set()
     for cells in parts:
         first, *others = cells.columns
-        found = [name for name in cells.batch.labels(first).names if not is_missing(name)]
+        found = first_labels(cells.batch, first)
         if others and found and _YEAR.fullmatch(found[0]):
             periods = cells.batch.labels(others[0]).names
             for text in (cells.source.column_name(others[0]), " ".join(periods)):
@@ -66,15 +66,21 @@ def infer_notation(parts: Iterable[Cells]) -> tuple[bool, Notation | None]:
         elif len(others) > 1 and found:
             message = "comes first among the time columns, so it must hold years such as 2024."
             raise cells.error(0, 0, f"{message} List the year, the month, the day and the hour.")
-        elif found and (others or not any(map(_is_plain_number, found[:_SAMPLED_CELLS]))):
+        elif found and (others or not any(map(_is_plain_number, found))):
             return True, None
-        elif all(_COMPACT.fullmatch(n) or re.fullmatch(_COMPACT_WEEK, n) for n in found):
-            names.update(found)
         else:
-            return False, None
+            names.update(name for name in cells.batch.labels(first).names if not is_missing(name))
+            if not all(_COMPACT.fullmatch(n) or re.fullmatch(_COMPACT_WEEK, n) for n in names):
+                return not any(map(_is_plain_number, names)), None
     if names and (most := max(map(int, names))) < 1000:
         return True, "quarter" if most <= 4 else "month" if most <= 12 else "week"
     return True, None if all(map(_COMPACT.fullmatch, names)) else "week"
+
+
+def first_labels(batch: Batch, column: int) -> list[str]:
+    """List what a column's first cells hold. A whole batch of a log's times is slow to label."""
+    head = batch.take(np.arange(min(batch.rows, _SAMPLED_CELLS)))
+    return [name for name in head.labels(column).names if not is_missing(name)]
 
 
 def _is_plain_number(text: str) -> bool:
@@ -112,8 +118,7 @@ def read_times(parts: Sequence[Cells], are_dates: bool, notation: Notation | Non
 def _dates(cells: Cells, notation: Notation | None) -> tuple[Array, Notation | None]:
     """Parse dates, or periods such as 2024-Q1, into seconds, and give the notation used."""
     batch, column = cells.batch, cells.columns[0]
-    some = batch.take(np.arange(min(batch.rows, _SAMPLED_CELLS))).labels(column).names
-    if all(is_missing(name) or _period_parts(name, notation) for name in some):
+    if all(_period_parts(name, notation) for name in first_labels(batch, column)):
         codes, names = batch.labels(column)
         starts = [np.nan if is_missing(name) else _period(name, notation) for name in names]
         if None not in starts:
