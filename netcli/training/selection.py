@@ -25,6 +25,7 @@ from netcli.training.prepare import Prepared
 MAX_NETWORKS = 6
 _ALL_ROWS = 2  # Beside the halves, 0 and 1.
 _ROUNDS = 12
+_MAX_SEEDS, _SEED_ERRORS = 4, 3  # Trials that start a blend, and the standard errors they may lag.
 _MAX_SHORTLIST, _TRIMMED_SHORTLIST = 12, 8
 # With more validation rows or values than this, selection uses a sample of them.
 _MAX_ROWS, _MAX_VALUES = 50_000, 2**20
@@ -49,6 +50,7 @@ class EnsembleSelector:
         halves = _blocks(self._folds) % 2
         masks = (halves == 0, halves == 1, halves >= 0)
         self._rows = [_Subset(prepared, self._folds, mask) for mask in masks]
+        self._blocks = _each_block(prepared, self._folds)
         # The outcomes of each shortlisted trial. Only those that may be kept have their tensors.
         self.candidates: dict[int, Sequence[Outcome]] = {}
         self._shortlists: list[list[int]] = [[], [], []]
@@ -155,7 +157,8 @@ class EnsembleSelector:
     def _select(self, half: int, allows: Constraint) -> tuple[Weights, list[int]]:
         """Add the trial that lowers the loss most, with replacement, and keep the best round.
 
-        Also return the shortlist, ranked by each trial's own loss.
+        The blend starts from the best trials that validation cannot tell apart, since a greedy
+        choice among them would overfit. Also return the shortlist, ranked by each trial's own loss.
         """
         rows, objective = self._rows[half], self._objective
         outputs = {
@@ -164,8 +167,11 @@ class EnsembleSelector:
         }
         alone = {trial: rows.loss(objective.logits(outputs[trial])) for trial in outputs}
         ranked = sorted(alone, key=alone.__getitem__)
-        picks, losses, blend = ranked[:1], [alone[ranked[0]]], outputs[ranked[0]]
-        for size in range(2, _ROUNDS + 1):
+        picks = self._seeds(ranked, half, allows)
+        seeds = len(picks)
+        blend = weighted_mean([outputs[trial] for trial in picks], [1 / seeds] * seeds)
+        losses = [rows.loss(objective.logits(blend))]
+        for size in range(seeds + 1, seeds + _ROUNDS):
             shares = [1 - 1 / size, 1 / size]
             tried = {
                 trial: rows.loss(objective.logits(weighted_mean([blend, outputs[trial]], shares)))
@@ -175,9 +181,19 @@ class EnsembleSelector:
             picks.append(best := min(tried, key=tried.__getitem__))
             losses.append(tried[best])
             blend = weighted_mean([blend, outputs[best]], shares)
-        picks = picks[: int(np.argmin(losses)) + 1]
+        picks = picks[: int(np.argmin(losses)) + seeds]
         weights = {trial: count / len(picks) for trial, count in Counter(picks).most_common()}
         return self._cluster.broadcast((weights, ranked))  # Processors may round apart.
+
+    def _seeds(self, ranked: Sequence[int], half: int, allows: Constraint) -> list[int]:
+        """Find the leading trials that are not clearly worse than the first."""
+        blocks = [rows for block, rows in self._blocks.items() if half in (block % 2, _ALL_ROWS)]
+        seeds, best = [ranked[0]], self.candidates[ranked[0]]
+        for trial in ranked[1:_MAX_SEEDS]:
+            is_worse = _wins(blocks, best, self.candidates[trial], _SEED_ERRORS)
+            if not is_worse and allows({trial, *seeds}):
+                seeds.append(trial)
+        return seeds
 
     def _blend(self, weights: Weights) -> Outputs:
         outputs = [_out_of_fold(self.candidates[trial]) for trial in weights]
@@ -195,12 +211,25 @@ def is_better(
     prepared: Prepared, cluster: Cluster, trial: Sequence[Outcome], other: Sequence[Outcome]
 ) -> bool:
     """Tell whether a trial's loss is below another's by over a standard error, across blocks."""
-    folds, both = _selection_folds(prepared, len(trial)), [_out_of_fold(trial), _out_of_fold(other)]
+    blocks = _each_block(prepared, _selection_folds(prepared, len(trial)))
+    return cluster.broadcast(_wins(blocks.values(), trial, other, 1))  # Processors may round apart.
+
+
+def _each_block(prepared: Prepared, folds: Sequence[Fold]) -> dict[int, "_Subset"]:
+    """Split the rows that selection uses into their independent blocks."""
     blocks = _blocks(folds)
-    subsets = (_Subset(prepared, folds, blocks == block) for block in np.unique(blocks))
-    gains = np.diff([[rows.loss(rows.of(outputs)) for outputs in both] for rows in subsets])
-    error = gains.std() / np.sqrt(max(len(gains) - 1, 1))
-    return cluster.broadcast(bool(gains.mean() > error))  # Processors may round apart.
+    return {
+        block: _Subset(prepared, folds, blocks == block) for block in np.unique(blocks).tolist()
+    }
+
+
+def _wins(
+    blocks: Collection["_Subset"], trial: Sequence[Outcome], other: Sequence[Outcome], errors: float
+) -> bool:
+    """Tell whether a trial's loss is below another's by over so many standard errors."""
+    both = _out_of_fold(trial), _out_of_fold(other)
+    gains = np.diff([[rows.loss(rows.of(outputs)) for outputs in both] for rows in blocks])
+    return bool(blocks and gains.mean() > errors * gains.std() / np.sqrt(max(len(gains) - 1, 1)))
 
 
 def with_selection_outputs(run: Prepared, member: int, outcome: Outcome) -> Outcome:
