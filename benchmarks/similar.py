@@ -3,7 +3,7 @@
     python -m benchmarks.similar [WIDTH...]
 
 It takes about a minute. Both sides start from the same random embeddings in memory, and scale them
-to length 1. netcli's time is that of `netcli.similar`, with a model that passes its input on.
+to length 1. netcli's time is that of `netcli.similar`, given them as `run` stores them.
 """
 
 import sys
@@ -14,6 +14,7 @@ import numpy as np
 
 import netcli
 from benchmarks.timing import against, duration, interleaved, print_table
+from netcli.notices import listening
 from netcli.system import machine
 
 ROWS, QUERIES, TOP = 200_000, 1000, 5
@@ -29,7 +30,8 @@ def with_faiss(data, queries):
 
 
 def with_netcli(model, data, queries):
-    return netcli.similar(model, data, queries, top=TOP)["match"] - 1
+    with listening(lambda notice: None):  # That the tables do not record their model.
+        return netcli.similar(model, {"output": data}, {"output": queries}, top=TOP)["match"] - 1
 
 
 def compare(width):

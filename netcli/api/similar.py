@@ -1,10 +1,11 @@
 """Searching for similar rows, by the cosine of a model's embeddings: the function `similar`."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -27,13 +28,12 @@ from netcli.data.streams import closing_files
 from netcli.data.writers import Format
 from netcli.errors import NetcliError, UsageError, quoted, require_count
 from netcli.heads.base import Fields
-from netcli.kernels.neighbors import nearest
+from netcli.kernels.neighbors import nearest_in_stream
 from netcli.model.columns import match_kept
 from netcli.model.embedding import embedder, provenance, unit_vectors
 from netcli.model.file import KEY
 from netcli.model.headerless import expected_columns
 from netcli.model.model import Model
-from netcli.model.predict import Predictor
 from netcli.model.values import as_batch, parse_value, source_of_value
 from netcli.notices import notify
 from netcli.options import as_list
@@ -41,14 +41,37 @@ from netcli.system import machine
 from netcli.system.spill import GrowingArray
 
 _STORED = "output"  # The column in which `run` writes an embedding.
-_PAIRS_AT_ONCE = 2**16
+_PAIRS_AT_ONCE = 2**18
 
 
-class _Rows(NamedTuple):
-    """A table's embeddings as unit vectors, and the cells of those kept columns that it has."""
+class _Rows:
+    """A table's embeddings, which are read once, and the cells of the kept columns that it has."""
 
-    vectors: Array
-    kept: dict[str, Any]
+    def __init__(
+        self, batches: Iterator[tuple[Values, Sequence[Any]]], kept: Iterable[str]
+    ) -> None:
+        self._batches, self._cells = batches, {name: list[Any]() for name in kept}
+
+    def stream(self) -> Iterator[Array]:
+        """Yield each batch's unit vectors, and collect its kept cells."""
+        for values, kept in self._batches:
+            for parts, cells in zip(self._cells.values(), kept, strict=True):
+                parts.append(cells)
+            yield unit_vectors(values)
+
+    @cached_property
+    def vectors(self) -> Array:
+        """All the unit vectors, on disk if they are many."""
+        store, rows = GrowingArray(), 0
+        for vectors in self.stream():
+            store.append(vectors)
+            rows += len(vectors)
+        return store.finish() if rows else np.empty((0, 0), np.float32)
+
+    @cached_property
+    def kept(self) -> dict[str, Any]:
+        """The kept columns, once all the rows have been read."""
+        return {name: _joined(parts) for name, parts in self._cells.items() if parts}
 
 
 @translating_flags()
@@ -146,12 +169,15 @@ def _embed(
             raise NetcliError(message, source.name)
     predictor = embedder(model, next(iter(layers), None), is_output=bool(layers))
     model.warn_if_untrained()
-    kept = _kept_columns(model, sources, keep)
-    # The queries come first: they are fewer, so a mistake in them shows early.
-    return [
-        _rows_of(source, predictor, columns, source in stored, format == "parquet")
-        for source, columns in zip(sources[::-1], kept[::-1], strict=True)
-    ][::-1]
+    typed, width = format == "parquet", predictor.heads[0].width
+
+    def batches(source: Source, columns: list[int]) -> Iterator[tuple[Values, Sequence[Any]]]:
+        if source in stored:
+            return _stored_batches(source, columns, width, typed)
+        return ((x.predictions[0], x.kept) for x in predictor.stream(source, columns, typed))
+
+    pairs = zip(sources, _kept_columns(model, sources, keep), strict=True)
+    return [_Rows(batches(source, list(kept.values())), kept) for source, kept in pairs]
 
 
 def _holds_embeddings(source: Source, model: Model) -> bool:
@@ -195,26 +221,6 @@ def _kept_columns(
     return found
 
 
-def _rows_of(
-    source: Source, predictor: Predictor, kept: dict[str, int], is_stored: bool, typed: bool
-) -> _Rows:
-    """Collect a source's unit vectors, on disk if they are many, and its kept cells."""
-    columns, width = list(kept.values()), predictor.heads[0].width
-    batches = (
-        _stored_batches(source, columns, width, typed)
-        if is_stored
-        else ((x.predictions[0], x.kept) for x in predictor.stream(source, columns, typed))
-    )
-    vectors, cells = GrowingArray(), []
-    vectors.append(np.empty((0, width), np.float32))
-    for values, batch_cells in batches:
-        vectors.append(unit_vectors(values))
-        cells.append(batch_cells)
-    return _Rows(
-        vectors.finish(), dict(zip(kept, map(_joined, zip(*cells, strict=True)), strict=False))
-    )
-
-
 def _stored_batches(
     source: Source, kept: Sequence[int], width: int, typed: bool
 ) -> Iterator[tuple[Values, Sequence[Any]]]:
@@ -248,11 +254,14 @@ def _matches(
 ) -> Iterator[Fields]:
     """Yield the output's columns for one block of queries at a time, and at least once."""
     is_same = queries is data
-    count = min(top + is_same, len(data.vectors))
+    # If one pass serves all the queries, the data's embeddings need not be stored.
+    is_one_pass = max(len(queries.vectors), 1) * top <= _PAIRS_AT_ONCE and not is_same
+    count = top if is_one_pass else min(top + is_same, len(data.vectors))
     step = max(_PAIRS_AT_ONCE // max(count, 1), 1)
     for start in range(0, max(len(queries.vectors), 1), step):
         block = queries.vectors[start : start + step]
-        matches, similarities = nearest(block, data.vectors, count, rescore=True)
+        parts = data.stream() if is_one_pass else [data.vectors]
+        matches, similarities = nearest_in_stream(block, parts, count, rescore=True)
         rows = np.broadcast_to(np.arange(start, start + len(block))[:, None], matches.shape)
         chosen = matches != rows if is_same else np.ones(matches.shape, bool)
         # A row with many earlier duplicates is not among its own nearest.

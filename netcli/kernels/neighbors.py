@@ -1,14 +1,15 @@
 """Nearest neighbours are found by cosine similarity among unit vectors."""
 
-import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from netcli.arrays import Array, LazyArray, sample_rows
+from netcli.kernels.buffers import Buffers
 from netcli.kernels.matmul import matmul
 from netcli.kernels.threads import CACHE_BLOCK, even_slices, parallel_map, threads_for
 from netcli.progress import raise_if_cancelled
@@ -35,50 +36,78 @@ def normalized(vectors: Array, dtype: DTypeLike = np.float32) -> Array:
     return np.asarray(vectors / np.where(lengths, lengths, 1)[:, None])
 
 
-def nearest(
-    queries: Array, vectors: Array | LazyArray, count: int, *, rescore: bool = False
+def nearest(queries: Array, vectors: Array | LazyArray, count: int) -> Neighbors:
+    """Find each query's `count` nearest vectors exactly, with a block of each in memory."""
+    return nearest_in_stream(queries, [vectors], min(count, len(vectors)))
+
+
+def nearest_in_stream(
+    queries: Array, parts: Iterable[Array | LazyArray], count: int, *, rescore: bool = False
 ) -> Neighbors:
-    """Find each query's `count` nearest vectors exactly, with a block of each in memory.
+    """Keep each query's nearest vectors in one pass over them. Any place left has -infinity.
 
     Of equally similar vectors, the earlier comes first. The last digits of a float32 product depend
     on a vector's place in its block, so only with `rescore` are equal vectors sure to tie.
     """
-    count = min(count, len(vectors))
-    threads = threads_for(queries.size * len(vectors))
+    shape, start = (len(queries), count), 0
+    found = Neighbors(np.zeros(shape, np.intp), np.full(shape, -np.inf, np.float32))
+    threads = threads_for(queries.size * _VECTOR_BLOCK)
     if len(queries) < threads * _MIN_QUERIES_PER_THREAD:
         threads = 1  # Each product is split among the threads instead.
-    blocks = even_slices(len(queries), threads * math.ceil(len(queries) / threads / _QUERY_BLOCK))
+    spans = even_slices(len(queries), threads * math.ceil(len(queries) / threads / _QUERY_BLOCK))
+    shares = [(spans[share], Buffers(np.float32)) for share in even_slices(len(spans), threads)]
 
-    def search(share: slice) -> list[Neighbors]:
-        return [_nearest(queries[rows], vectors, count, rescore) for rows in blocks[share]]
+    def scan(block: Array, start: int, share: tuple[list[slice], Buffers]) -> None:
+        for rows in share[0]:
+            products = share[1].get("products", (len(queries[rows]), len(block)))
+            some = Neighbors(found.indices[rows], found.similarities[rows])
+            _update(some, queries[rows], block, start, products, rescore)
 
     with machine.one_blas_thread():
-        parts = itertools.chain(*parallel_map(search, even_slices(len(blocks), threads)))
-    return Neighbors(*map(np.concatenate, zip(*parts, strict=True)))
+        for block in _blocks(parts):
+            raise_if_cancelled()
+            if found.indices.size:
+                parallel_map(partial(scan, block, start), shares)
+            start += len(block)
+    return found
 
 
-def _nearest(queries: Array, vectors: Array | LazyArray, count: int, rescore: bool) -> Neighbors:
-    """Keep a running top `count` for one block of queries while scanning the vectors."""
-    indices = np.zeros((len(queries), count), np.intp)
-    best = np.full(indices.shape, -np.inf, np.float32)
-    # Several times the rounding error of two float32 products.
-    slack = rescore * 8 * math.sqrt(queries.shape[1]) * np.finfo(np.float32).eps
-    buffer = np.empty(len(queries) * min(len(vectors), _VECTOR_BLOCK), np.float32)
-    for start in range(0, len(vectors) if best.size else 0, _VECTOR_BLOCK):
-        raise_if_cancelled()
-        block = vectors[start : start + _VECTOR_BLOCK]
-        products = buffer[: len(queries) * len(block)].reshape(-1, len(block))
-        matmul(queries, block.T, products)
-        # Only a vector that beats a query's last neighbour so far can be among its nearest.
-        threshold = best[:, -1:]
-        if not start and count < len(block):
-            threshold = np.nextafter(np.partition(products, -count)[:, -count, None], -np.inf)
-        found = np.flatnonzero(products > threshold - np.float32(slack))
-        rows, columns = np.divmod(found, len(block))
-        scores = _cosines(queries, block, rows, columns) if rescore else products.take(found)
-        is_better = scores > best[rows, -1]
-        _merge(best, indices, rows[is_better], scores[is_better], start + columns[is_better])
-    return Neighbors(indices, best)
+def _blocks(parts: Iterable[Array | LazyArray]) -> Iterator[Array]:
+    """Regroup vectors into blocks of the size that multiplies well, and a last smaller one."""
+    pending, rows = [], 0
+    for part in parts:
+        start = 0
+        while start < len(part):
+            pending.append(piece := part[start : start + _VECTOR_BLOCK - rows])
+            start, rows = start + len(piece), rows + len(piece)
+            if rows == _VECTOR_BLOCK:
+                yield np.concatenate(pending) if pending[1:] else piece
+                pending, rows = [], 0
+    if pending:
+        yield np.concatenate(pending)
+
+
+def _update(
+    found: Neighbors, queries: Array, block: Array, start: int, products: Array, rescore: bool
+) -> None:
+    """Update some queries' neighbours in place, with the block of vectors from `start` on."""
+    indices, best = found
+    matmul(queries, block.T, products)
+    # Only a vector that beats a query's last neighbour so far can be among its nearest.
+    threshold, count = best[:, -1], best.shape[1]
+    if not start and count < len(block):
+        threshold = np.nextafter(np.partition(products, -count)[:, -count], -np.inf)
+    if rescore:  # Allow for several times the rounding error of two float32 products.
+        threshold = threshold - 8 * math.sqrt(block.shape[1]) * np.finfo(np.float32).eps
+    # Soon few queries have such a vector in a block, and a maximum is quicker than a search.
+    active = np.flatnonzero(products.max(axis=1) > threshold)
+    rows, columns = np.divmod(
+        np.flatnonzero(products[active] > threshold[active, None]), len(block)
+    )
+    rows = active[rows]
+    scores = _cosines(queries, block, rows, columns) if rescore else products[rows, columns]
+    is_better = scores > best[rows, -1]
+    _merge(best, indices, rows[is_better], scores[is_better], start + columns[is_better])
 
 
 def _merge(best: Array, indices: Array, rows: Array, scores: Array, candidates: Array) -> None:

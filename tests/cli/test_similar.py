@@ -42,7 +42,7 @@ def small_blocks(monkeypatch):
 
 @pytest.mark.usefixtures("small_blocks")
 @pytest.mark.parametrize("has_queries", [True, False])
-@pytest.mark.parametrize(("rows", "distinct", "top"), [(700, 700, 3), (700, 40, 5), (320, 9, 400), (1, 1, 5)])  # fmt: skip
+@pytest.mark.parametrize(("rows", "distinct", "top"), [(700, 700, 3), (700, 40, 5), (320, 9, 400), (1, 1, 5), (700, 700, 40)])  # fmt: skip
 def test_it_equals_a_brute_force_search(rows, distinct, top, has_queries):
     random = np.random.default_rng(0)
     vectors = random.normal(size=(distinct, 37)).astype("f4")
