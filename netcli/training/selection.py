@@ -162,7 +162,7 @@ class EnsembleSelector:
         """
         rows, objective = self._rows[half], self._objective
         outputs = {
-            trial: objective.activate(rows.of(_out_of_fold(self.candidates[trial])))
+            trial: rows.of(self._predictions(trial))
             for trial in self._shortlists[half] or self.shortlist
         }
         alone = {trial: rows.loss(objective.logits(outputs[trial])) for trial in outputs}
@@ -194,6 +194,16 @@ class EnsembleSelector:
             if not is_worse and allows({trial, *seeds}):
                 seeds.append(trial)
         return seeds
+
+    def _predictions(self, trial: int) -> Outputs:
+        """Join a trial's activated outputs, averaging members that share their validation rows."""
+        count, outcomes = self._prepared.split.fold_count, self.candidates[trial]
+        if count >= len(outcomes):
+            return self._objective.activate(_out_of_fold(outcomes))
+        members = [self._objective.activate(outcome.validation_outputs) for outcome in outcomes]
+        groups = (members[fold::count] for fold in range(count))
+        means = [weighted_mean(group, [1 / len(group)] * len(group)) for group in groups]
+        return _joined([means[index % count] for index in range(len(members))])
 
     def _blend(self, weights: Weights) -> Outputs:
         outputs = [_out_of_fold(self.candidates[trial]) for trial in weights]

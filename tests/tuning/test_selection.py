@@ -32,6 +32,18 @@ def test_weights_cancel_opposite_errors_within_the_limit_on_size():
     assert selection.weights(lambda trials: False) == {2: 1}
 
 
+def test_members_that_share_their_validation_rows_are_judged_by_their_average():
+    net = {"layers": ["linear"], "output": {"decoder": "number"}, "ensemble": 2}
+    signature = signature_for(spec := netcli.load(net))
+    data = open_data(signature, *np.random.default_rng(1).normal(size=(2, 200, 1)), AUTO_DETECT)
+    prepared = prepare(spec, signature, data, None, {"split": "last"}, ())
+    truth = next(prepared.validation_rows(0)[0].targets(0)).values
+    selection = EnsembleSelector(prepared, SINGLE_PROCESS)
+    for number, errors in enumerate([(1, -1), (0.5, 0.5)], 1):
+        selection.add(number, [Outcome({}, 1, [], [truth + error]) for error in errors])
+    assert selection.weights()[1] > 0.9
+
+
 def test_luck_among_many_trials_does_not_reach_the_scored_outputs():
     selection, truth = selection_among(lambda y: RANDOM.normal(size=(150, *y.shape)))
     assert len(selection.candidates) <= 36
