@@ -113,7 +113,9 @@ def _as_record(row: Any, expected: Expected, name: str) -> Any:
 def _from_data_frame(frame: Any, expected: Expected, name: str) -> Source:
     """Open a pandas DataFrame's columns, and any levels of its index that are expected by name."""
     columns = by_name(zip(frame.columns.tolist(), _frame_columns(frame), strict=True), name)
-    if levels := [level for level in frame.index.names if _is_wanted(level, expected)]:
+    # The index of a wide table, as from `pivot`, names its series.
+    named = [level for level in frame.index.names if level is not None]
+    if levels := [level for level in named if expected.has_header or _is_wanted(level, expected)]:
         columns = {level: frame.index.get_level_values(level) for level in levels} | columns
     source = from_columns(columns, name)
     source.is_data_frame = True

@@ -10,7 +10,6 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.data.columns import ArrayColumn, Column, ObjectColumn
-from netcli.data.dates import DAY
 from netcli.data.numerals import is_missing
 from netcli.data.source import Batch, Categories, Source
 from netcli.errors import NetcliError, Place, counted, listed, quoted
@@ -25,12 +24,12 @@ from netcli.forecasting.time_cells import (
     without_clock,
 )
 from netcli.forecasting.times import STEPS, Notation, Times, step_starts
+from netcli.forecasting.unfinished import idle_ends, short_ends, usual_count
 from netcli.notices import notify
 from netcli.spec.sections import Series
 
 _ROWS_AT_ONCE = 2**17
 FORMAT_SAMPLES = 48  # The rows from which the times' format is inferred.
-_LEAST_UNFINISHED = 0.02  # A step that lacks a smaller share of its length is whole.
 
 # How a column is read: as numbers by a codec, as labels, or as whichever its first cells are.
 Reader = Scaling | type[str] | None
@@ -235,15 +234,13 @@ class Aggregator:
         values = np.where(highs > lows, np.nan, highs)[:, :count]
         np.divide(sums, counts, values, where=(highs > lows)[:, :count])
         targets = slice(self._targets)
+        is_partial, are_readings = self._unfinished(totals, times, describe)
         if series.aggregate in ("sum", "count"):
             values[:, targets] = np.where(counts > 0, sums, np.nan)[:, targets]
-            self._report_missing(counts[:, targets], rows)
+            self._report_missing(counts[~is_partial, targets], rows[~is_partial])
         elif series.aggregate == "last":
             values[:, targets] = totals.lasts[:, targets]
-        if series.every and times.are_dates:
-            values[self._unfinished(times, lows[:, -1], highs[:, -1], rows, cells), targets] = (
-                np.nan
-            )
+        values[is_partial, targets] = np.nan
         for index, (name, reader) in enumerate(self._readers.items()):
             if reader is str and index >= self._targets:
                 codes = np.nan_to_num(totals.lasts[:, index], nan=-1).astype(np.intp)
@@ -258,11 +255,7 @@ class Aggregator:
         source = _Steps(self._source.name, cells, place)
         varying = [name for name in self._varying if name not in list(self._readers)[targets]]
         columns = {name: index for index, name in enumerate(cells)}
-        paces = ((highs - lows)[rows > 2, -1] / (rows[rows > 2] - 1)).round()
-        are_readings = 2 * len(paces) > len(rows) and 0 < np.median(paces) == np.quantile(
-            paces, 0.1
-        )
-        return Rows(source, list(source.batches([])), columns, times, varying, bool(are_readings))
+        return Rows(source, list(source.batches([])), columns, times, varying, are_readings)
 
     def _format(self, times: Times) -> list[Any]:
         """Write the steps' starts as the log writes its times, less any clock that is of no use."""
@@ -282,60 +275,32 @@ class Aggregator:
                 notify(f"{self._source.name}: {fact}, for which nothing is added to the step.")
 
     def _unfinished(
-        self, times: Times, firsts: Array, lasts: Array, counts: Array, cells: Mapping[str, Column]
-    ) -> Array:
-        """Mark the rows of a first or last step that the log covers only part of.
-
-        `firsts` and `lasts` are the local times of the rows within each that have a target, and
-        `counts` says how many rows each has.
-        """
-        every, is_partial = self._series.every, np.zeros(len(firsts), bool)
-        rows = np.flatnonzero(~np.isnan(firsts))
-        _, examples, steps = np.unique(times.instants[rows], return_index=True, return_inverse=True)
-        if not every or len(examples) < 3:
-            return is_partial
-        starts = times.values[rows[examples]]
-        ends = (
-            STEPS[every]
-            .after(times._replace(zone=None), rows[examples], np.ones_like(examples))
-            .values
-        )
-        # How long each step has no row of any series, at its start and at its end.
-        before, after = np.full((2, len(starts)), np.inf)
-        np.minimum.at(before, steps, firsts[rows] - starts[steps])
-        np.minimum.at(after, steps, ends[steps] - lasts[rows])
-        pace = np.median((ends - starts - before - after) / np.bincount(steps, counts[rows]))
-        # Opening hours may differ by weekday.
-        weekdays = starts // DAY % 7 * (every == "day" and len(starts) > 4 * 7)
-        for step, idle, verb, outcome in (
-            (0, before, "begins", "left out"),
-            (len(starts) - 1, after, "ends", "forecast, and not learned from"),
-        ):
-            if _is_cut(idle, step, (ends - starts)[step], pace, weekdays):
-                is_partial[rows[steps == step]] = True
-                row = slice(rows[examples[step]], rows[examples[step]] + 1)
-                start = " ".join(cells[t].take(row).strings().names[0] for t in self._times)
+        self, totals: _Totals, times: Times, describe: Callable[[int], str]
+    ) -> tuple[Array, bool]:
+        """Mark the steps that the log covers only in part, and tell whether its pace is steady."""
+        count, series = len(self._readers), self._series
+        is_partial = np.zeros(len(totals.keys), bool)
+        if not len(rows := np.flatnonzero(~np.isnan(totals.highs[:, count]))):
+            return is_partial, False
+        firsts, lasts = -totals.highs[rows, -2], totals.highs[rows, count]
+        counts = totals.sums[rows, -1]
+        paces = ((lasts - firsts) / np.maximum(counts - 1, 1))[counts > 2].round()
+        is_even = 2 * len(paces) > len(rows) and 0 < np.median(paces) == np.quantile(paces, 0.1)
+        usual = usual_count(counts)
+        # In a ledger, a step with fewer rows may have sold on fewer days.
+        found = list(short_ends(totals.keys[rows, :-1], counts, usual * (series.gaps != "zero")))
+        if series.every and times.are_dates:
+            found += idle_ends(times.take(rows), series.every, firsts, lasts, counts)
+        for is_last, steps in found:
+            if len(new := rows[steps][~is_partial[rows[steps]]]):
+                is_partial[new] = True
+                more = f", and that of {len(new) - 1:,} more series," * (len(new) > 1)
                 notify(
-                    f"{self._source.name} {verb} part-way through the {every} of {quoted(start)}, "
-                    f"so that {every} is {outcome}."
+                    f"{self._source.name} {'ends' if is_last else 'begins'} part-way through one "
+                    f"{series.every or 'step'} ({describe(new[0])}), so it{more} is "
+                    + ("forecast, and not learned from." if is_last else "left out.")
                 )
-        return is_partial
-
-
-def _is_cut(idle: Array, step: int, length: float, pace: float, kinds: Array) -> bool:
-    """Tell whether a step is `idle` at one end for longer than chance or the calendar explains.
-
-    It is compared with the inner steps of its kind. `pace` is the usual time between two rows.
-    """
-    excess = idle.copy()
-    for kind in np.unique(kinds[1:-1]):
-        excess[kinds == kind] -= np.median(idle[1:-1][kinds[1:-1] == kind])
-    high, highest = np.quantile(excess[1:-1], [0.9, 1])
-    # A longest pause that recurs is the calendar's, such as a weekend. Otherwise rows come at
-    # random, and pauses are exponential: under 1 in 1,000 is beyond either of these limits.
-    is_bounded = (excess[1:-1] == highest).sum() > 1
-    limit = min(4 * high, highest) if is_bounded else max(4 * high, 7 * pace)
-    return bool(excess[step] > max(limit, _LEAST_UNFINISHED * length))
+        return is_partial, bool(is_even or usual)
 
 
 def _holds_numbers(cells: Cells) -> bool:

@@ -95,13 +95,12 @@ def with_zeros(table: SeriesTable, targets: Array) -> tuple[SeriesTable, Array]:
     return table, np.where(table.is_added[:, None], 0, targets[rows])
 
 
-def require_plausible_ends(table: SeriesTable, targets: Array) -> None:
+def require_plausible_ends(table: SeriesTable) -> None:
     """Refuse a last time that lies years from all others, as after a slip in typing the year.
 
     So too a first time, if the years between would be zeros.
     """
-    rows = np.flatnonzero(~np.isnan(targets).all(axis=1))
-    times, examples = np.unique(table.times.instants[rows], return_index=True)
+    times, rows, counts = np.unique(table.times.instants, return_index=True, return_counts=True)
     gaps, meaning = np.diff(times), table.series.gap_meaning
     if len(gaps) < _MISTYPED_RATIO or meaning == "closed":
         return
@@ -115,12 +114,11 @@ def require_plausible_ends(table: SeriesTable, targets: Array) -> None:
         (0, 1, "before"),
         (1, 2, "before"),
     ]:
-        row, is_late = rows[examples[stray]], stray < 0
-        is_alone = (table.times.instants[rows] == times[stray]).sum() <= 2
+        row, is_late, is_alone = rows[stray], stray < 0, counts[stray] <= 2
         if abs(times[stray] - times[other]) > limit and is_alone and (is_late or meaning == "zero"):
             raise NetcliError(
                 f"the time {table.time_of(row)} is long {word} the other rows, of which the "
-                f"nearest is at {table.time_of(rows[examples[other]])}. Correct its year, or "
+                f"nearest is at {table.time_of(rows[other])}. Correct its year, or "
                 "remove the row.",
                 table.place(row),
             )

@@ -99,7 +99,7 @@ def table_of(
     """Sort the rows, add any that stand for 0, and read the targets as [rows, targets]."""
     table = SeriesTable(rows, series, step)
     targets = read_targets(table, names, decoder)
-    require_plausible_ends(table, targets)
+    require_plausible_ends(table)
     return with_zeros(table, targets) if series.gap_meaning == "zero" else (table, targets)
 
 

@@ -125,7 +125,7 @@ class SeriesTable:
         if series.every and self.times.are_dates:
             step = STEPS[series.every]
         elif (gaps[is_same] > 0).any():
-            step = find_step(self.times, gaps[is_same & (gaps > 0)])
+            step = find_step(self.times, is_same & (gaps > 0))
         else:
             self._refuse_duplicates(is_same, None)
             message = "no series has two times, so there is nothing to fit."

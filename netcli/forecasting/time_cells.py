@@ -63,7 +63,7 @@ def infer_notation(parts: Iterable[Cells]) -> tuple[bool, Notation | None]:
             if len(others) > 1:
                 return True, "month"
             names.update(name for name in periods if name.isdecimal())
-        elif len(others) > 1 and found:
+        elif found and (len(others) > 1 or (others and all(len(name) < 3 for name in found))):
             message = "comes first among the time columns, so it must hold years such as 2024."
             raise cells.error(0, 0, f"{message} List the year, the month, the day and the hour.")
         elif found and (others or not any(map(_is_plain_number, found))):

@@ -314,13 +314,22 @@ def _same_day_of(days: Array, rows: Array, later: Array) -> Array:
     return _day_of(later, np.where(to_end == 0, numbers.max(), numbers)[rows])
 
 
-def find_step(times: Times, gaps: Array) -> Step:
-    """Infer the step from the positive `gaps` between consecutive times of each series."""
+def find_step(times: Times, pairs: Array) -> Step:
+    """Infer the step from the `pairs` of consecutive times that are of one series, and differ."""
+    step = _commonest_step(times, np.diff(times.instants)[pairs])
+    counts = step.between(times)[pairs]
+    is_off = (np.abs(counts - counts.round()) > STEP_TOLERANCE).mean() > 0.2
+    if not is_off or not times.are_dates or np.ptp(times.values % DAY):
+        return step
+    # A sparse series, as of a slow seller, may seldom have rows on two steps running.
+    months, numbers = _months_and_days(days := _days(times.values))
+    unit: Literal["day", "month"] = "day" if np.ptp(numbers) else "month"
+    return Step(unit, int(np.gcd.reduce(np.diff(days if unit == "day" else months).astype(int))))
+
+
+def _commonest_step(times: Times, gaps: Array) -> Step:
+    """Find the step that the shortest common gaps have, allowing for jitter."""
     shortest = np.quantile(gaps, 0.1, method="lower")
-    # In a sparse series, as of a slow seller, the gaps of one step may be fewer still.
-    is_sparse = (np.abs(gaps / shortest - (gaps / shortest).round()) > STEP_TOLERANCE).mean() > 0.2
-    if is_sparse and times.are_dates and not np.ptp(times.values % DAY):
-        shortest = gaps.min()
     sizes, counts = np.unique(
         gaps[gaps < (1 + STEP_TOLERANCE) * shortest].round(6), return_counts=True
     )

@@ -135,6 +135,26 @@ def test_a_first_step_that_the_log_joins_late_is_left_out():
     assert_same(forecasts(log, **weekly), forecasts(log.query("date >= '2024-01-08'"), **weekly))
 
 
+def test_a_series_with_fewer_of_its_regular_rows_has_an_unfinished_step():
+    table = ledger(140)[:-3]  # Twenty weeks, of which the last shop lacks three days.
+    dates, notices = next_dates(table, group="shop", every="week", aggregate="mean", horizon=1)
+    assert dates == ["2024-05-20", "2024-05-20", "2024-05-13"]
+    assert 'part-way through one week (shop "c", date "2024-05-13")' in notices
+
+
+def test_a_mistyped_year_in_a_log_is_no_unfinished_step():
+    log = orders()[["date", "y"]]
+    log.loc[6, "date"] = pd.Timestamp("2042-02-10 09:30")
+    with pytest.raises(netcli.NetcliError, match=r"row 7: .* is long after"):
+        next_dates(log, **DAILY)
+
+
+def test_a_slow_seller_may_never_sell_on_two_days_running():
+    days = np.datetime64("2024-01-01") + np.cumsum(np.resize([4, 17, 6, 31, 9], 30))
+    dates = next_dates({"date": days, "y": np.ones(30)}, gaps="zero")[0]
+    assert dates == [str(days[-1] + ahead) for ahead in (1, 2, 3)]
+
+
 def test_rows_after_the_origin_do_not_reach_its_forecast():
     log = orders().assign(heat=np.random.default_rng(1).normal(size=840))
     net = spec(group="shop", history=7, **DAILY) | {"input": {"columns": ["heat"]}}
