@@ -40,6 +40,7 @@ from netcli.notices import listening
 
 CACHE = Path(tempfile.gettempdir(), "netcli-benchmark-peers")
 FOLDS = 3
+WIDEST_FOR_TREES = 300  # With more columns, CatBoost takes minutes a fold, and is left out.
 SMALLEST_CLASS = 6  # Rarer classes are dropped, so that every fold has them all.
 
 # Tables of R packages: the target, then the columns that name a row or restate the target.
@@ -117,9 +118,15 @@ def table_sets():
     return {"design": design, "judging": {n: POOL[n] for n in POOL if n not in design}}
 
 
+def without_lone_word(cells):
+    """Blank the only word among numbers, which `run` refuses if training has not seen it."""
+    is_word = pd.to_numeric(cells, errors="coerce").isna() & (cells != "")
+    return cells.mask(is_word, "") if is_word.sum() == 1 else cells
+
+
 def folds_of(table):
     """Yield a problem for each fold."""
-    cells = read(table)
+    cells = read(table).apply(without_lone_word)
     target = cells[table.target or cells.columns[-1]]
     is_usable = target != ""
     if table.task == CLASSIFICATION:
@@ -200,17 +207,20 @@ def rows_of(tables):
     for name, table in tables.items():
         problems = list(folds_of(table))
         linear = min(peer_result(penalty, name, problems)[0] for penalty in ("l1", "l2"))
-        trees, their_seconds = peer_result("CatBoost", name, problems)
         error, seconds = cross_validated(run_netcli, problems)
+        trees = their_seconds = np.nan
+        if problems[0].features.shape[1] <= WIDEST_FOR_TREES:
+            trees, their_seconds = peer_result("CatBoost", name, problems)
         results.append([error / linear, error / trees, seconds, their_seconds])
         size = "{} x {}".format(*problems[0].features.shape)
         yield [name, size, f"{error:.4g}", *(f"{value:.2f}" for value in results[-1])]
     results = np.array(results)
-    means, times = np.exp(np.log(results[:, :2]).mean(axis=0)), results[:, 2:].sum(axis=0)
+    means, sizes = np.exp(np.nanmean(np.log(results[:, :2]), axis=0)), np.isfinite(results).sum(0)
+    times = results[np.isfinite(results[:, 3]), 2:].sum(axis=0)
     yield ["Geometric mean; total", "", "", *(f"{value:.3f}" for value in (*means, *times))]
     for label, ratio in (("Behind", 1), ("Over 5% behind", 1.05), ("Over 25% behind", 1.25)):
         counts = (results[:, :2] > ratio).sum(axis=0)
-        yield [label, "", "", *(f"{count} of {len(results)}" for count in counts), "", ""]
+        yield [label, "", "", *map("{} of {}".format, counts, sizes), "", ""]
 
 
 def main():

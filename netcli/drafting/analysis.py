@@ -9,9 +9,8 @@ import numpy as np
 from netcli.arrays import Array
 from netcli.drafting.column import ColumnSample
 from netcli.drafting.column_names import suggests_row_number
-from netcli.drafting.groups import varies_within
+from netcli.drafting.groups import is_identifier, varies_within
 from netcli.drafting.leaks import find_leaks
-from netcli.drafting.quick_fit import acts_as_category, explained_variance
 from netcli.drafting.request import ColumnType, NamedTypes, SplitOptions, Task
 from netcli.drafting.roles import (
     COUNTS_ROWS,
@@ -53,12 +52,6 @@ class Analysis:
         if len(tables) == 1:
             return tables[0]
         return np.column_stack([table / (table.std(axis=0).max() or 1) for table in tables])
-
-    @cached_property
-    def explained_variance(self) -> float:
-        """The share of the targets' variance that a quick fit explains."""
-        with np.errstate(all="ignore"):
-            return explained_variance(self.roles, self.target_numbers)
 
     def leave_out(
         self, columns: Sequence[ColumnSample], reason: str, keep_as: ColumnType | None = None
@@ -118,7 +111,6 @@ def analyze(
     ]
     for head in heads:
         _find_leaks(analysis, head, keeps_all)
-    _find_category_like_numbers(analysis)
     analysis.roles = [_with_scaled_min_count(role, round(multiplicity)) for role in analysis.roles]
     return analysis
 
@@ -208,7 +200,7 @@ def _choose_split(analysis: Analysis, samples: Samples, place: str) -> None:
     if group and time:
         _encode_group_as_category(analysis, group)
     elif group:
-        _hide_groups(analysis, group)
+        _hide_groups(analysis, group, keeps_ids=not split.group and not is_identifier(group))
 
 
 def _encode_group_as_category(analysis: Analysis, group: ColumnSample) -> None:
@@ -219,24 +211,16 @@ def _encode_group_as_category(analysis: Analysis, group: ColumnSample) -> None:
             analysis.roles[index] = role if as_class.kind == "unused" else as_class
 
 
-def _hide_groups(analysis: Analysis, group: ColumnSample) -> None:
-    """Leave out the groups' ids, and mark the numbers from which a net could tell the group."""
-    ids = [role.column for role in analysis.roles if identifies(role, group)]
+def _hide_groups(analysis: Analysis, group: ColumnSample, *, keeps_ids: bool) -> None:
+    """Leave out the groups' ids, and mark the numbers from which a net could tell the group.
+
+    `keeps_ids` is for groups that only statistics suggest, which may as well be brands or towns.
+    """
+    ids = [role.column for role in analysis.roles if not keeps_ids and identifies(role, group)]
     analysis.leave_out(ids, "an id of the groups, which new subjects will not share", "class")
     for index, role in enumerate(analysis.roles if len(group.distinct) < _MANY_GROUPS else ()):
         if role.kind == "number" and not varies_within(role.column, group, 0.1):
             analysis.roles[index] = role._replace(is_group_level=True)
-
-
-def _find_category_like_numbers(analysis: Analysis) -> None:
-    """Mark the number columns that should also be encoded as categories."""
-    # Under a split by group, such a number would only stand in for the id.
-    if len(analysis.roles) > WIDE or analysis.split.group is not None:
-        return
-    for index, role in enumerate(analysis.roles):
-        is_guessed = role.kind == "number" and not role.column.is_kept
-        if is_guessed and acts_as_category(role.column, analysis.target_numbers):
-            analysis.roles[index] = role._replace(acts_as_category=True)
 
 
 def _find_leaks(analysis: Analysis, target: Target, keeps_them: bool) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from netcli.drafting import recipes
 from netcli.drafting.analysis import WIDE, Analysis
+from netcli.drafting.candidates import with_candidates
 from netcli.drafting.inputs import InputDraft, component, inputs_of
 from netcli.drafting.pretrained import with_pretrained
 from netcli.drafting.request import COLUMN_TYPES, SplitOptions
@@ -41,6 +42,9 @@ def spec_text(
     )
     if fine_tune:
         recipe = recipes.for_fine_tuning(recipe, analysis)
+    (target, *others), training = analysis.targets, recipe.training
+    ending = [] if others else ["linear", *_ACTIVATIONS[target.kind]]
+    inputs, candidates = with_candidates(inputs, analysis, recipe, ending)
     rows = counted(analysis.rows, "distinct row" if analysis.multiplicity > 1 else "row")
     spec = DraftWriter(rows, next_command)
     if analysis.left_out or analysis.warnings:
@@ -53,7 +57,6 @@ def spec_text(
     _write_inputs(spec, inputs, analysis, data)
     spec.line()
     spec.comment(recipe.comment)
-    (target, *others), training = analysis.targets, recipe.training
     if not others:
         spec.items("layers", [*recipe.body, *_last_layers(target, recipe)])
         spec.line()
@@ -69,6 +72,15 @@ def spec_text(
         spec.line()
         comment = "members, whose predictions are averaged; 1 is faster and less accurate"
         spec.entry("ensemble:", Commented(recipe.members, comment))
+    if candidates:
+        spec.line()
+        spec.comment(
+            "Each is the net above with these changes. train keeps the blend that validation "
+            "favours. For that net alone, add --set candidates=null."
+        )
+        spec.line("candidates:")
+        for name, (changes, comment) in candidates.items():
+            spec.section(name, changes, "  ", comment)
     if time_estimate:
         spec.notes.append(Note(time_estimate))
     return spec.finish()
@@ -96,7 +108,15 @@ def _write_inputs(
         if not (is_everything and (data.source.is_array or available > WIDE)):
             spec.names("  - columns:", [column.name for column in input.columns])
             head = "    "
-        for key, value in (("pretrained", input.pretrained), ("encoder", input.encoder)):
+        keys = {
+            "name": input.name,
+            "pretrained": input.pretrained,
+            "encoder": input.encoder,
+            "optional": input.is_optional
+            and Commented(True, "read only if validation shows a gain"),
+            "ignore": input.is_linear_only,
+        }
+        for key, value in keys.items():
             if value:
                 spec.entry(f"{head}{key}:", value)
                 head = "    "

@@ -13,13 +13,14 @@ from netcli.drafting.column_names import (
     suggests_id,
     suggests_subject,
 )
-from netcli.drafting.quick_fit import linear_residuals
 from netcli.drafting.roles import Role
 from netcli.drafting.samples import rows_per_value
+from netcli.system import machine
 
 MAX_CANDIDATES = 8  # Columns, since each is compared with every other.
 _ID_VALUE = re.compile(r"\D*\d+|[-\da-f]{8,}")
 _MIN_GROUPS = 5
+_MAX_TERMS = 200  # Of the linear fit.
 _MIN_ROWS_PER_GROUP = 1.5
 _MIN_POINTS = 3  # Of evidence. It takes one more where there are under 20 groups.
 
@@ -44,6 +45,23 @@ def varies_within(column: ColumnSample, groups: ColumnSample, share: float = 0.5
     pairs = np.unique(groups.codes * values + column.codes)
     mixed = np.count_nonzero(np.bincount(pairs // values) > 1)
     return bool(mixed > share * np.count_nonzero(np.bincount(groups.codes) > 1))
+
+
+def linear_residuals(targets: Array, inputs: Sequence[Role], max_labels: float = 32) -> Array:
+    """Return the residuals [rows, values] of a ridge regression of the targets on the inputs."""
+    terms = [np.ones(len(targets))]
+    for role in inputs:
+        cells = role.column.cells
+        if role.kind in ("number", "date"):
+            terms.append(np.nan_to_num((cells - np.nanmean(cells)) / np.nanstd(cells), posinf=0))
+        elif role.kind == "class" and len(role.column.distinct) < max_labels:
+            terms += [role.column.codes == code for code in range(1, len(role.column.distinct))]
+        if len(terms) >= min(_MAX_TERMS, len(targets) / 10):
+            break
+    table = np.stack(terms, axis=1).clip(-5, 5)
+    with machine.one_blas_thread():
+        coefficients = np.linalg.solve(table.T @ table + np.eye(len(terms)), table.T @ targets)
+        return np.asarray(targets - table @ coefficients)
 
 
 def find_group_column(
@@ -71,10 +89,8 @@ def find_group_column(
     for points, column in sorted(scored, key=lambda pair: -pair[0])[:MAX_CANDIDATES]:
         is_named, count = suggests_subject(column.name), len(column.distinct)
         # A product's price is no subject, though it has every sign that the product has.
-        is_independent = (
-            is_named
-            or _is_like_id(column)
-            or all(varies_within(column, category, 0) for category in categories)
+        is_independent = is_identifier(column) or (
+            column.holds_strings and all(varies_within(column, other, 0) for other in categories)
         )
         if not points or not is_independent:
             continue
@@ -104,6 +120,11 @@ def _rows_per_group(column: ColumnSample, rows: int) -> float:
 
 def _is_category(column: ColumnSample) -> bool:
     return column.is_dated or suggests_category(column.name) or suggests_calendar(column.name)
+
+
+def is_identifier(column: ColumnSample) -> bool:
+    """Tell whether a column's name or values, and not just its statistics, mark it as an id."""
+    return suggests_subject(column.name) or _is_like_id(column)
 
 
 def _is_like_id(column: ColumnSample) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from netcli.arrays import Array, sample_rows
+from netcli.data.dates import DAY
 from netcli.data.images import load_image
 from netcli.drafting import labels, recipes
 from netcli.drafting.analysis import Analysis
@@ -18,12 +19,14 @@ from netcli.drafting.roles import Role
 from netcli.drafting.strings import is_unspaced
 from netcli.drafting.writer import Topic
 from netcli.errors import NetcliError, counted, quoted, raise_together
+from netcli.features.dates import Part, repeated_cycles
 
 Item = TypeVar("Item")
 
 _IMAGES_OPENED = 16
 _LONGEST_SIDE = 64
 _SHORTEST_SIDE = 8
+_ROWS_PER_LABEL = 5  # On average, for integers to be tried as categories.
 
 
 class InputDraft(NamedTuple):
@@ -39,6 +42,14 @@ class InputDraft(NamedTuple):
     pretrained: str | Mapping[str, Any] = ""  # The backbone that reads it.
     kind: Literal["text", "image", "other"] = "other"  # What a backbone could read it as.
     shorter_side: float = 0  # Of its images, as they are stored.
+    name: str = ""  # By which candidates and the summary refer to it.
+    is_optional: bool = False  # Whether validation decides if it is read.
+    is_linear_only: bool = False  # Whether the nets ignore it.
+
+    @property
+    def embeds_indices(self) -> bool:
+        """Whether its first layer is an embedding of labels or tokens."""
+        return any(isinstance(x, dict) and x["type"] == "embedding" for x in self.layers[:1])
 
 
 def inputs_of(analysis: Analysis) -> Iterator[InputDraft]:
@@ -55,10 +66,7 @@ def inputs_of(analysis: Analysis) -> Iterator[InputDraft]:
             comment += " Rare labels are not stored, and are ignored."
         yield InputDraft(comment, [role.column], component("set", role.options))
     for columns in _grouped((role.column for role in roles["date"]), labels.has_unlisted_words):
-        comment = "Dates, as a trend and cyclical features of the year, week and day."
-        options = labels.missing_options(columns)
-        notice = labels.describe_missing(options, columns)
-        yield InputDraft(comment, columns, component("date", options), notice=notice)
+        yield from _dates(columns, analysis)
     yield from (bag_of_words(role.column, analysis) for role in roles["text"])
     yield from (_image_files(role.column) for role in roles["image"])
     yield from (_array(role.column) for role in roles["array"])
@@ -84,29 +92,72 @@ def _numbers(roles: Sequence[Role], analysis: Analysis) -> Iterator[InputDraft]:
         return role.is_group_level, missing, labels.has_unlisted_words(role.column)
 
     is_embedded = recipes.embeds_numbers(analysis)
+    scaling = recipes.number_scaling([role.column for role in roles], analysis) if roles else {}
     for group in _grouped(roles, key):
         columns = [role.column for role in group]
         missing = labels.missing_options(columns, group[0].sentinels)
-        encoder, comment = {"type": "number", "scale": "robust"}, "Numbers."
+        options, comment = scaling, "Numbers."
         if has_missing(columns[0]):
-            encoder |= {"missing": "flag", **missing}
+            options = scaling | {"missing": "flag", **missing}
             comment = "Numbers with missing values, which are imputed and flagged."
         layers = recipes.number_embedding(columns, analysis) if is_embedded else []
         if group[0].is_group_level:
             comment += " They are constant within groups, which an embedding would memorise."
             layers = []
         notice = labels.describe_missing(missing, columns)
-        yield InputDraft(comment, columns, encoder, layers, notice=notice)
+        yield InputDraft(comment, columns, component("number", options), layers, notice=notice)
     peaks = {row for target in analysis.targets for c in target.columns for row in c.extreme_rows}
     for role in (role for role in roles if peaks and peaks.intersection(role.column.extreme_rows)):
         comment = "It peaks where the target does, which robust scaling would hide."
         encoder = component("number", labels.missing_options([role.column], role.sentinels))
         yield InputDraft(comment, [role.column], encoder)
-    if columns := [role.column for role in roles if role.acts_as_category]:
-        comment = "Adjacent values have very different targets, so these are categories too."
-        comment += f" To undo that, pass {type_flags([(c.name, 'number') for c in columns])}."
-        encoder = component("class", {"min_count": labels.MIN_COUNT})
-        yield InputDraft(comment, columns, encoder, recipes.LABEL_EMBEDDING)
+
+
+def numbers_as_labels(analysis: Analysis) -> Iterator[InputDraft]:
+    """Yield an input for the repeating integers that have too many values for a bin each."""
+    columns = [
+        role.column
+        for role in analysis.roles
+        if role.kind == "number" and not (role.column.is_kept or role.is_group_level)
+        if recipes.most_bins(analysis) < len(role.column.distinct)
+        if role.column.is_integer and role.column.counts.mean() >= _ROWS_PER_LABEL
+    ]
+    if columns and recipes.embeds_numbers(analysis):
+        comment = (
+            "Repeating integers may be codes, so the linear models try them as categories too."
+        )
+        encoder, layers = (
+            component("class", {"min_count": labels.MIN_COUNT, "handle_unknown": "ignore"}),
+            recipes.LABEL_EMBEDDING,
+        )
+        yield InputDraft(
+            comment, columns, encoder, layers, name="codes", is_optional=True, is_linear_only=True
+        )
+
+
+def _dates(columns: Sequence[ColumnSample], analysis: Analysis) -> Iterator[InputDraft]:
+    """Yield an optional input for the dates' trend, and for each cycle that they repeat."""
+    options = labels.missing_options(columns)
+    notice = labels.describe_missing(options, columns)
+    parts: list[Part] = repeated_cycles(max(np.ptp(column.distinct) for column in columns))
+    if "day" in parts and not any((column.distinct % DAY).any() for column in columns):
+        parts.remove("day")
+    # Within a year a trend may be a season, which later rows would not share. Of several dates,
+    # the trends give the time between them.
+    is_needed = len(columns) > 1 or len(analysis.roles) == 1 or not parts or columns[0].is_kept
+    remark = ""
+    if "year" in parts or is_needed or analysis.split.is_random:
+        parts.insert(0, "trend")
+    else:
+        flag = type_flags([(columns[0].name, "date")])
+        remark = f" They span too little to tell a trend from a season. To try one, pass {flag}."
+    for part in parts:
+        comment = "The dates' trend." if part == "trend" else f"The dates' place in the {part}."
+        encoder = component("date", {"parts": [part], **options})
+        yield InputDraft(
+            comment + remark, columns, encoder, notice=notice, name=part, is_optional=True
+        )
+        notice = remark = ""
 
 
 def _classes(roles: Sequence[Role]) -> Iterator[InputDraft]:
@@ -127,6 +178,7 @@ def _classes(roles: Sequence[Role]) -> Iterator[InputDraft]:
             columns,
             component("class", options),
             recipes.LABEL_EMBEDDING if is_embedded else (),
+            name="categories" * is_embedded,
             notice=notice,
             topic=Topic.SPELLINGS,
         )
@@ -145,7 +197,9 @@ def bag_of_words(
     layers = recipes.bag_of_tokens(column, analysis)
     role = next(role for role in analysis.roles if role.column is column)
     encoder = {"type": "tokens", **options, **role.options}
-    return InputDraft(f"Text, as a bag of {comment}.", [column], encoder, layers, kind="text")
+    return InputDraft(
+        f"Text, as a bag of {comment}.", [column], encoder, layers, kind="text", name="text"
+    )
 
 
 def _image_files(column: ColumnSample) -> InputDraft:

@@ -9,12 +9,13 @@ import numpy as np
 from netcli.drafting.analysis import WIDE, Analysis
 from netcli.drafting.column import ColumnSample
 from netcli.drafting.writer import Commented
+from netcli.features.outliers import Fences
+from netcli.features.statistics import Statistics
 
 Layers = list[Any]
 Settings = dict[str, Any]
 
 _SMALL, _LARGE = 3000, 200_000  # Rows.
-_LOW_NOISE, _LOW_NOISE_IF_WIDE = 0.65, 0.9  # The share of the target that a quick fit explains.
 _ROWS_PER_COLUMN = 40
 _MANY_COLUMNS = 20
 _SMALL_CLASS = 200  # Rows.
@@ -36,28 +37,8 @@ class Recipe(NamedTuple):
     members: int = 1
     last_layer: Any = _ZERO_INITIALIZED
     comment: str = ""
-
-
-class Hyperparameters(NamedTuple):
-    """The regularisation and the training budget of a net for a table."""
-
-    activation: str
-    dropout: float
-    bin_multiplier: float
-    decay: float  # Weight decay times the number of steps.
-    batch_size: int
-    steps: int
-    max_epochs: int
-    comment: str = ""
-
-
-_NOISY = Hyperparameters(
-    "silu", 0.1, 0.5, 140, 64, 400, 25, "A small, noisy table: strong regularisation."
-)
-_CLEAN = Hyperparameters(
-    "silu", 0, 1.5, 30, 128, 1100, 250, "A small table with little noise: light regularisation."
-)
-_MANY_ROWS = Hyperparameters("relu", 0, 2.5, 140, 256, 1000, 50)
+    tries_linear: bool = False  # Whether linear models are candidates too.
+    alternative: "Recipe | None" = None  # A net that is regularised less, for a small table.
 
 
 def embeds_numbers(analysis: Analysis) -> bool:
@@ -66,12 +47,43 @@ def embeds_numbers(analysis: Analysis) -> bool:
     return len(numbers) <= WIDE and not all(role.is_group_level for role in numbers)
 
 
+def number_scaling(columns: Sequence[ColumnSample], analysis: Analysis) -> Settings:
+    """Return the option for robust scaling, where that is worth bending a linear model's inputs.
+
+    A log link would exponentiate a large input, and a signal has nearly constant columns.
+    """
+    has_log_link = any(target.loss for target in analysis.targets)
+    is_signal = not (embeds_numbers(analysis) or is_small(analysis))
+    is_robust = has_log_link or is_signal or _may_have_extremes(columns)
+    return {"scale": "robust"} if is_robust else {}
+
+
+@np.errstate(all="ignore")
+def _may_have_extremes(columns: Sequence[ColumnSample]) -> bool:
+    """Tell whether a few values could set a column's spread, also among rows not sampled."""
+    if columns[0].is_subsample:
+        return True
+    statistics = Statistics(len(columns[0].cells))
+    statistics.add(np.column_stack([column.cells for column in columns]))
+    has_fence = np.isfinite(Fences(statistics).distance)
+    return bool((has_fence | (statistics.robust_std != statistics.std)).any())
+
+
+def is_small(analysis: Analysis) -> bool:
+    """Tell whether a table is small enough to cross-validate several candidates."""
+    return analysis.rows < _SMALL
+
+
+def most_bins(analysis: Analysis) -> int:
+    """Return the most bins that a numeric embedding has for a column."""
+    return 48 if is_small(analysis) else 128
+
+
 def number_embedding(columns: Sequence[ColumnSample], analysis: Analysis) -> Layers:
     """Return the piecewise linear embedding for these number columns."""
-    values = max(len(column.distinct) for column in columns)
-    most, spread = (48, 1) if analysis.rows < _SMALL else (128, 2)
-    options = {"bins": max(min(values - 1, most), 1), "spread": spread, "waves": 0}
-    multiplier = _hyperparameters(analysis).bin_multiplier
+    bins = min(max(len(column.distinct) for column in columns) - 1, most_bins(analysis))
+    spread, multiplier = (1, 1) if is_small(analysis) else (2, 2.5)
+    options = {"bins": max(bins, 1), "spread": spread, "waves": 0}
     return [{"type": "numeric_embedding", **options, "lr_multiplier": multiplier}]
 
 
@@ -113,7 +125,8 @@ def recipe_for(analysis: Analysis, *, has_deep_input: bool, has_backbone: bool) 
     if has_backbone and not has_deep_input and _has_only_text_or_images(analysis):
         return _linear_probe(analysis)
     if all(role.kind == "text" for role in analysis.roles):
-        return Recipe([_dropout(0.5)], _adam_training(analysis, 0.01, steps=1000))
+        training = _adam_training(analysis, 0.01, steps=1000)
+        return Recipe([_dropout(0.5)], training, tries_linear=True)
     if has_deep_input:
         training = _adam_training(analysis, 0.003, steps=3000, max_epochs=60)
         return Recipe([128, "silu", _dropout(0.2)], training)
@@ -128,7 +141,8 @@ def _linear_probe(analysis: Analysis) -> Recipe:
     """Return the recipe for frozen backbones: an ensemble, unless text brings a large embedding."""
     if any(role.kind == "text" for role in analysis.roles):
         refit = {"refit": True} if analysis.split.refit is None else {}
-        return Recipe([_dropout(0.5)], _adam_training(analysis, 0.003, steps=1300) | refit)
+        training = _adam_training(analysis, 0.003, steps=1300) | refit
+        return Recipe([_dropout(0.5)], training, tries_linear=len(analysis.roles) > 1)
     training = _adam_training(analysis, 0.001, steps=1300)
     return Recipe([_dropout(0.5)], training, min(5, analysis.rows))
 
@@ -160,42 +174,45 @@ def _adam_training(
     return epochs | {"learning_rate": learning_rate, "schedule": _SCHEDULE}
 
 
-def _hyperparameters(analysis: Analysis) -> Hyperparameters:
-    """Choose a table's hyperparameters from its size and its noise."""
-    if analysis.rows >= _SMALL:
-        return _MANY_ROWS
-    low_noise = _LOW_NOISE_IF_WIDE if _is_high_dimensional(analysis) else _LOW_NOISE
-    return _NOISY if analysis.explained_variance < low_noise else _CLEAN
-
-
-def _is_high_dimensional(analysis: Analysis) -> bool:
-    """Tell whether a table has many columns for its number of rows."""
-    return len(analysis.roles) >= max(_MANY_COLUMNS, analysis.rows / _ROWS_PER_COLUMN)
-
-
 def _for_table(analysis: Analysis) -> Recipe:
-    """Return the recipe for a table: an ensemble of multilayer perceptrons."""
-    rows, chosen = analysis.rows, _hyperparameters(analysis)
+    """Return the recipe for a table: multilayer perceptrons, of two kinds if it is small."""
+    if not is_small(analysis):
+        batch_size = 256 if analysis.rows < _LARGE else 512
+        training = _table_training(analysis, batch_size, steps=1000, max_epochs=50, decay=140)
+        return Recipe(_perceptron(analysis, ["relu"]), training, 5, "linear", tries_linear=True)
+    flexible = Recipe(
+        _perceptron(analysis, ["silu"]),
+        _table_training(analysis, 128, steps=1100, max_epochs=250, decay=30),
+        comment="a net that trains for longer, with light regularisation",
+    )
+    return Recipe(
+        _perceptron(analysis, ["silu", _dropout(0.1)]),
+        _table_training(analysis, 64, steps=400, max_epochs=25, decay=140),
+        min(10, analysis.rows),
+        comment="A net with strong regularisation, since the table is small.",
+        tries_linear=True,
+        alternative=flexible,
+    )
+
+
+def _perceptron(analysis: Analysis, between: Layers) -> Layers:
+    """Return a table's hidden layers, with an activation and any dropout `between` them."""
     body: Layers = [Commented({"type": "scale", "lr_multiplier": 15}, "learns which inputs matter")]
-    if _is_high_dimensional(analysis):
+    if len(analysis.roles) >= max(_MANY_COLUMNS, analysis.rows / _ROWS_PER_COLUMN):
         body.append(Commented(_dropout(0.15), "many columns for so few rows"))
     labels = sum(len(head.columns[0].distinct) for head in analysis.targets if head.kind == "class")
     least = min(_UNITS_PER_LABEL * labels, _WIDEST) // 16 * 16
     first, second, third = (max(width, least) for width in _WIDTHS)
-    after = [chosen.activation, *[_dropout(chosen.dropout)] * (chosen.dropout > 0)]
-    body += [first, *after, second, *after, third, chosen.activation]
-    members = min(10 if rows < _SMALL else 5, rows)
-    last = _ZERO_INITIALIZED if chosen is _NOISY else "linear"
-    return Recipe(body, _table_training(analysis, chosen), members, last, chosen.comment)
+    return [*body, first, *between, second, *between, third, between[0]]
 
 
-def _table_training(analysis: Analysis, chosen: Hyperparameters) -> Settings:
-    """Return the training settings for a table, with weight decay scaled to the steps."""
-    rows = analysis.rows
-    batch_size = chosen.batch_size * (1 if rows < _LARGE else 2)
-    training = _epochs(analysis, batch_size, chosen.steps, chosen.max_epochs)
-    steps = training["epochs"] * math.ceil(0.8 * rows * analysis.multiplicity / batch_size)
-    decay = float(f"{min(chosen.decay / steps, _MAX_DECAY):.2g}")
+def _table_training(
+    analysis: Analysis, batch_size: int, steps: int, max_epochs: int, decay: float
+) -> Settings:
+    """Return the training settings for a table. `decay` is the weight decay times the steps."""
+    training = _epochs(analysis, batch_size, steps, max_epochs)
+    steps = training["epochs"] * math.ceil(0.8 * analysis.rows * analysis.multiplicity / batch_size)
+    decay = float(f"{min(decay / steps, _MAX_DECAY):.2g}")
     adam = {"betas": [0.9, 0.95], "weight_decay": decay}
     optimizer: Any = {"type": "adamw"} | adam
     # A number's embedded values are much alike, so Adam is slow on the layer that reads them.
@@ -214,7 +231,7 @@ def _table_training(analysis: Analysis, chosen: Hyperparameters) -> Settings:
 
 def _needs_cross_validation(analysis: Analysis) -> bool:
     """Tell whether a tenth of the rows would be too few to score on, or to tune a threshold."""
-    if analysis.rows < _SMALL or analysis.split.group or analysis.split.time:
+    if is_small(analysis) or analysis.split.group or analysis.split.time:
         return True
     counts = (target.columns[0].counts for target in analysis.targets if target.kind == "class")
     return any(sizes.min() / sizes.sum() * analysis.rows < _SMALL_CLASS for sizes in counts)

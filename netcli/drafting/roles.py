@@ -45,7 +45,6 @@ class Role(NamedTuple):
     reason: str = ""  # Why it is unused, or what to check about its use.
     example: str = ""  # A cell that shows why, which is for the terminal and not for the spec.
     sentinels: Sequence[float] = ()  # `column` has NaN in their place.
-    acts_as_category: bool = False  # Whether the number is also encoded as a category.
     is_group_level: bool = False  # Constant within each of a few groups, so it identifies them.
     options: Mapping[str, Any] = {}  # Of its class, set or tokens encoder.
     keep_as: ColumnType | None = None  # If it is unused, the --type with which it would be used.

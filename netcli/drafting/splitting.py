@@ -18,10 +18,11 @@ from netcli.drafting.groups import (
     MAX_CANDIDATES,
     find_group_column,
     is_contiguous,
+    is_identifier,
+    linear_residuals,
     may_be_identifier,
     varies_within,
 )
-from netcli.drafting.quick_fit import linear_residuals
 from netcli.drafting.request import SplitOptions, flag_of, type_flag
 from netcli.drafting.roles import Role
 from netcli.drafting.targets import Target
@@ -121,7 +122,8 @@ def _time_notice(found: str, group: ColumnSample | None) -> str:
 def _group_notice(group: ColumnSample, inputs: Sequence[Role]) -> str:
     """Say why the split is by group, and which flags choose otherwise."""
     count = "over " * group.is_subsample + counted(len(group.distinct), "subject")
-    is_dropped = not group.is_kept and any(role.column.name == group.name for role in inputs)
+    is_input = any(role.column.name == group.name for role in inputs)
+    is_dropped = is_input and not group.is_kept and is_identifier(group)
     as_class = f" {type_flag(group.name, 'class')}" if is_dropped else ""
     notice = (
         f"{quoted(group.name)} seems to name {count} with several rows each, so the split is by "

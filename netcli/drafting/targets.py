@@ -54,6 +54,16 @@ class Target(NamedTuple):
     def present(self) -> Array:
         return np.asarray(np.all([column.present for column in self.columns], axis=0))
 
+    @property
+    def outputs(self) -> int:
+        """The number of the head's output units, or more if rare labels are dropped or merged."""
+        first = self.columns[0]
+        if self.kind == "class":
+            return len(first.labels)
+        if self.kind == "multi-label" and first.holds_strings:
+            return len(SetColumn(first, self.options.get("separator")).counts)
+        return sum(np.size(column.cells[0]) for column in self.columns)
+
     def as_numbers(self) -> Array:
         """Encode the first few targets, or the most frequent classes, as [rows, values].
 

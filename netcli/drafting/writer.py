@@ -125,11 +125,13 @@ class DraftWriter:
         for value in values:
             self.entry(f"{indent}  -", value)
 
-    def section(self, key: str, values: Mapping[str, Any]) -> None:
-        """Write a top-level mapping, one key on each line."""
-        self.line(f"{key}:")
+    def section(
+        self, key: str, values: Mapping[str, Any], indent: str = "", comment: str = ""
+    ) -> None:
+        """Write a mapping under a key, one entry on each line."""
+        self.line(f"{indent}{key}:" + f"  # {comment}" * bool(comment))
         for name, value in values.items():
-            self.entry(f"  {name}:", value)
+            self.entry(f"{indent}  {name}:", value)
 
     def names(self, head: str, names: Sequence[str]) -> None:
         """Write one name, or a wrapped list of names, after `head`, which ends with a colon."""

@@ -50,6 +50,10 @@ class Class(Encoder, type="class"):
         "The labels of every column, or a list for each column by name. Fitted if left out.",
         default=None,
     )
+    handle_unknown: Literal["warn", "ignore"] = option(
+        "Whether missing and unseen labels get a notice. Either way they are read as unknown.",
+        default="warn",
+    )
     as_: Literal["one_hot", "index"] | None = option(
         "one_hot gives a 0/1 value for each label, all 0 for unknown. index gives its position, "
         "with unknown last. Left out, index when an embedding follows.",
@@ -171,7 +175,7 @@ class Class(Encoder, type="class"):
         positions = np.array(found, np.intp).take(codes)  # [rows, columns]
         places = positions + starts[:-1]
         with_unknown = {c for c, position in zip(owners, found, strict=True) if position < 0}
-        for column in sorted(with_unknown):
+        for column in sorted(with_unknown if self.handle_unknown == "warn" else ()):
             name, missing = cells.name(column), int((positions[:, column] == MISSING).sum())
             unseen = Categories(codes[positions[:, column] == UNSEEN, column], names)
             count_unseen(notices, name, unseen, self.min_count, "read as unknown")

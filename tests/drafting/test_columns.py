@@ -128,13 +128,6 @@ def test_ordinary_extremes_are_no_sentinels(new, random):
     assert "missing_values" not in new(table(random, **columns), "--target", "y", epochs=0).text
 
 
-def test_spiky_numbers_count_as_labels_too(new, random):
-    code, smooth = random.integers(100, size=(2, 3000))
-    y = random.normal(size=100)[code] + smooth / 30 + random.normal(scale=0.1, size=3000)
-    draft = new(table(random, 3000, fee=code, age=smooth, y=y), "--target", "y", epochs=0)
-    assert [len(draft.inputs_with(name)) for name in ("fee", "age")] == [2, 1]
-
-
 AWKWARD = [
     *("no", "1e3", "010", "1.10", "null", "~", "2024-01-01", "a: b", "#c", "[d]", "*e", "<<"),
     *('"f"', "'g'", "h\nensemble: 99", "i\u2028j", "k\x85l", "m\x1b[0m", "né 名", "n\\", "o" * 300),
@@ -149,7 +142,7 @@ def test_names_and_labels_survive_and_stay_in_their_comments(new, cli, random):
     cli(["new", data, "--target", "yes\nlayers: []", "--header", "-o", "net.yaml"])
     assert all(line.isprintable() for line in Path("net.yaml").read_text("utf-8").split("\n"))
     draft = new(Path(data).rename("data.csv").name, "--target", "yes\nlayers: []")
-    assert list(draft.spec) == ["input", "layers", "output", "training", "ensemble"]
+    assert list(draft.spec) == ["input", "layers", "output", "training", "ensemble", "candidates"]
     assert draft.spec["input"][0]["columns"] == AWKWARD
     assert draft.spec["output"]["target"] == "yes\nlayers: []"
     row = cli.rows("run net.safetensors data.csv --verbatim")[0]

@@ -37,6 +37,10 @@ def test_the_draft_is_that_of_the_rows_once(new, random, copies, has_fresh_ids):
     draft = new(write_table("copies.csv", **columns), "--target", "y", epochs=0)
     for key in ("epochs", "patience"):
         assert draft.spec["training"].pop(key) == -(-expected["training"].pop(key) // copies)
+        own, other = (spec["candidates"]["flexible"] for spec in (draft.spec, expected))
+        assert own.pop(f"training.{key}") == -(-other.pop(f"training.{key}") // copies)
+    for spec in (draft.spec, expected):  # It is scaled by the number of steps, which is rounded.
+        del spec["candidates"]["flexible"]["training.optimizer.weight_decay"]
     assert draft.spec == expected
     assert "200 distinct rows" in draft.comments
     assert "leak" not in draft.notes

@@ -36,9 +36,8 @@ def test_a_threshold_is_found_by_the_fitted_edges(new, cli, random):
     new(write_table("data.csv", x=x, y=y), "--target", "y", epochs=15)
     assert score(cli, "data.csv", "r2") > 0.7
     edges = np.array(cli.json("extract net.safetensors member.0.input.0.0.edges"))
-    standardised = (x - np.median(x)) / x.std()
-    squeezed = standardised / np.hypot(1, standardised / 3)
-    assert edges[0, [0, -1]] == pytest.approx([squeezed.min(), squeezed.max()], abs=1e-5)
+    standardised = (x - x.mean()) / x.std()
+    assert edges[0, [0, -1]] == pytest.approx([standardised.min(), standardised.max()], abs=1e-5)
 
 
 def test_text(new, cli):

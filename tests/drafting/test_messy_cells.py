@@ -103,7 +103,8 @@ def test_a_word_among_dates_is_a_blank(new, cli, random, row, word, words):
     when = days(random)
     when[row] = word
     draft = new(table(random, when=when), "--target", "y", epochs=0)
-    assert draft.inputs_with("when")[0]["encoder"] == {"type": "date", "missing_words": words}
+    assert draft.kind("when") == "date"
+    assert all(each["encoder"]["missing_words"] == words for each in draft.inputs_with("when"))
     assert "read as missing" in draft.notes
 
 

@@ -21,9 +21,3 @@ def test_only_embedded_numbers_get_muon(random):
 def test_a_rare_label_is_scored_on_every_row(random, share, validation):
     y = np.where(random.random(4000) < share, "yes", "no")
     assert training_for(x=random.normal(size=4000), y=y).get("validation") == validation
-
-
-def test_a_sharp_rule_is_not_taken_for_noise(random):
-    x = random.uniform(0, 1000, 600)
-    sharp, noisy = x // 100 % 2 + random.normal(scale=0.05, size=600), random.normal(size=600)
-    assert training_for(x=x, y=sharp)["epochs"] > 5 * training_for(x=x, y=noisy)["epochs"]

@@ -208,3 +208,15 @@ def test_flags_are_written_and_override_what_is_found(new, split, panel, random)
 def test_unusable_columns_are_refused(cli, panel, option, message):
     data = panel(patient=CODES, same=np.ones(ROWS))
     assert message in cli.error(f"new {data} --target y {option} -o net.yaml")
+
+
+def test_a_quantity_that_repeats_in_runs_is_no_subject(new, panel, random):
+    speed, size = (each_subject(random.permutation(2000)[:SUBJECTS]) for _ in range(2))
+    draft = new(panel(speed=speed, size=size), "--target", "y", epochs=0)
+    assert (draft.kind("speed"), draft.spec["training"].get("group")) == ("number", None)
+
+
+def test_labels_that_only_statistics_mark_as_groups_stay_an_input(new, panel, random):
+    data = panel(maker=WORDS, size=each_subject(random.normal(size=SUBJECTS)))
+    draft = new(data, "--target", "y", epochs=0)
+    assert (draft.kind("maker"), draft.spec["training"]["group"]) == ("class", "maker")

@@ -176,10 +176,3 @@ def test_numbers_that_read_two_ways_are_refused(cli):
     write("data.csv", "x;y\n1.234;1\n2.345;2\n3.456;1\n")
     assert "--decimal" in cli.error("new data.csv --target y")
     assert "train SPEC data.csv --decimal ," in cli("new data.csv --target y --decimal ,").stdout
-
-
-@pytest.mark.parametrize(("noise", "has_dropout"), [(0.05, False), (2, True)])
-def test_noisy_tables_are_held_back(new, random, noise, has_dropout):
-    a, b, errors = random.normal(size=(3, ROWS))
-    data = write_table("data.csv", a=a, b=b, y=a * b + noise * errors)
-    assert ("dropout" in new(data, "--target", "y", epochs=0).text) == has_dropout

@@ -1,0 +1,67 @@
+"""The `candidates` of a draft: linear models and other nets, for validation to blend."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from netcli.drafting import recipes
+from netcli.drafting.analysis import Analysis
+from netcli.drafting.inputs import InputDraft, numbers_as_labels
+from netcli.drafting.writer import Commented
+
+_MAX_EMBEDDED_OUTPUTS = 128  # A linear model stores this many coefficients for each word or label.
+
+
+def with_candidates(
+    inputs: Sequence[InputDraft], analysis: Analysis, recipe: recipes.Recipe, ending: recipes.Layers
+) -> tuple[list[InputDraft], dict[str, Commented]]:
+    """Return the inputs as the candidates need them, and each candidate's changes by its name.
+
+    `ending` is the last linear layer with its activation, or nothing if each head has its own.
+    """
+    outputs = sum(target.outputs for target in analysis.targets)
+    is_embedded = any(input.embeds_indices for input in inputs)
+    if not recipe.tries_linear or (is_embedded and outputs > _MAX_EMBEDDED_OUTPUTS):
+        # Only a linear model is quick enough to judge optional inputs.
+        return [input._replace(name="", is_optional=False) for input in inputs], {}
+    codes = numbers_as_labels(analysis) if outputs <= _MAX_EMBEDDED_OUTPUTS else ()
+    inputs = _named([*inputs, *codes])
+    candidates = {}
+    if other := recipe.alternative:
+        body = [each.value if isinstance(each, Commented) else each for each in other.body]
+        changes = {"layers": body + ending} | _differences(recipe.training, other.training)
+        candidates["flexible"] = Commented(changes, other.comment)
+    linear: dict[str, Any] = {"input.*.layers": []}
+    for input in (input for input in inputs if input.embeds_indices):
+        embedding = {"type": "embedding", "size": outputs}
+        linear[f"input.{input.name}.layers"] = [embedding, *input.layers[1:]]
+        linear |= {f"input.{input.name}.ignore": False} if input.is_linear_only else {}
+    linear["layers"] = ending
+    candidates["ridge"] = Commented(
+        linear | {"training.optimizer": "lbfgs"}, "a linear model with an L2 penalty"
+    )
+    if recipe.alternative:
+        lasso = linear | {"training.optimizer": {"type": "lbfgs", "penalty": "l1"}}
+        candidates["lasso"] = Commented(lasso, "a sparse one, with an L1 penalty")
+    return inputs, candidates
+
+
+def _named(inputs: Sequence[InputDraft]) -> list[InputDraft]:
+    """Number the second and later inputs of each name."""
+    seen, named = Counter[str](), []
+    for input in inputs:
+        seen[input.name] += 1
+        is_repeat = input.name and seen[input.name] > 1
+        named.append(
+            input._replace(name=f"{input.name}_{seen[input.name]}") if is_repeat else input
+        )
+    return named
+
+
+def _differences(old: Any, new: Any, path: str = "training") -> dict[str, Any]:
+    """List the values in which two nested mappings with the same keys differ, by their paths."""
+    old, new = (each.value if isinstance(each, Commented) else each for each in (old, new))
+    if not isinstance(new, dict):
+        return {} if new == old else {path: new}
+    nested = (_differences(old[key], new[key], f"{path}.{key}") for key in new)
+    return {key: value for changes in nested for key, value in changes.items()}

@@ -1,0 +1,110 @@
+"""A draft's candidates and optional inputs, and what validation makes of them."""
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LassoCV, RidgeCV
+
+import netcli
+from netcli.sklearn import NetRegressor
+from tests.shell import write_table
+
+
+def rmse(predictions, truth):
+    return np.sqrt(np.mean(np.square(predictions - truth)))
+
+
+def trained(cli, options="--epochs 3 --set ensemble=3"):
+    return cli.json(f"train net.yaml data.csv --threads 1 --json {options}")
+
+
+def weights(result):
+    return {candidate["name"]: candidate["weight"] for candidate in result["candidates"]}
+
+
+def dates(days):
+    return (np.datetime64("2020-01-01") + np.asarray(days)).astype(str)
+
+
+def spectra(random):
+    """Make 60 collinear columns, whose target is a small difference between two of them."""
+    x = 10 * random.normal(size=(400, 1)) + random.normal(size=(400, 60)).cumsum(axis=1)
+    return x, x[:, 30] - x[:, 20], RidgeCV(np.logspace(-3, 3, 13))
+
+
+def sparse(random):
+    x = random.normal(size=(400, 150))
+    return x, x[:, 0] - x[:, 1], LassoCV()
+
+
+@pytest.mark.parametrize("make", [spectra, sparse])
+def test_an_estimator_is_level_with_a_tuned_linear_model(random, make):
+    x, y, peer = make(random)
+    y = y + random.normal(scale=0.3, size=len(y))
+    ours, theirs = (
+        rmse(model.fit(x[:100], y[:100]).predict(x[100:]), y[100:])
+        for model in (NetRegressor(epochs=3, ensemble=5), peer)
+    )
+    assert ours < 1.15 * theirs
+
+
+def test_the_nets_take_over_where_a_line_fails(new, cli, random):
+    a, b = random.normal(size=(2, 300))
+    new(write_table("data.csv", a=a, b=b, y=a * b), "--target", "y", epochs=0)
+    result = trained(cli, "--epochs 30 --set ensemble=3")
+    assert weights(result)["base"] + weights(result)["flexible"] > 0.8
+    assert result["linear_baseline"]["r2"] < 0.1
+
+
+@pytest.mark.parametrize("is_code", [True, False])
+def test_validation_tells_whether_an_integer_is_a_code(new, cli, random, is_code):
+    number = random.integers(150, size=1500)
+    y = (random.normal(size=150)[number] if is_code else number / 50) + random.normal(size=1500) / 2
+    new(write_table("data.csv", number=number, y=y), "--target", "y", "--split", "random", epochs=0)
+    result = trained(cli, "--epochs 1 --set ensemble=3 --set candidates.flexible=null")
+    assert result["left_out"] == ([] if is_code else ["codes"])
+    assert result["linear_baseline"]["rmse"] < 0.6
+    assert cli("run net.safetensors --value 75.5 --strict").stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("days", "options", "parts"),
+    [
+        (120, "", ["week"]),
+        (120, "--type day=date", ["trend", "week"]),
+        (120, "--split random", ["trend", "week"]),
+        (800, "", ["trend", "year", "week"]),
+    ],
+)
+def test_only_what_repeats_is_drafted_of_a_date(new, random, days, options, parts):
+    x, y = random.normal(size=(2, days))
+    data = write_table("data.csv", day=dates(range(days)), x=x, y=y)
+    inputs = new(data, "--target", "y", *options.split(), epochs=0).inputs_with("day")
+    assert [part for each in inputs for part in each["encoder"]["parts"]] == parts
+    assert all(each["optional"] for each in inputs)
+
+
+def test_a_season_is_not_taken_for_a_trend(new, cli, random):
+    days, x = np.arange(540), random.normal(size=540)
+    y = x + np.sin(2 * np.pi * days / 365.25) + random.normal(scale=0.1, size=540)
+    table = {"day": dates(days), "x": x, "y": y}
+    errors = []
+    for ignore in ([], ["--ignore", "day"]):
+        write_table("data.csv", **{name: cells[:90] for name, cells in table.items()})
+        new("data.csv", "--target", "y", *ignore, epochs=0), trained(cli)
+        errors.append(rmse(netcli.predict("net.safetensors", table)["prediction"][90:], y[90:]))
+    assert errors[0] < 1.03 * errors[1]
+
+
+def test_a_season_that_repeats_is_used(new, cli, random):
+    days, x = np.arange(0, 1500, 3), random.normal(size=500)
+    y = x + 2 * np.sin(2 * np.pi * days / 365.25) + random.normal(scale=0.1, size=500)
+    new(write_table("data.csv", day=dates(days), x=x, y=y), "--target", "y", epochs=0)
+    assert "year" not in trained(cli)["left_out"]
+    later = {"day": dates([365 * 6 + 92, 365 * 6 + 275]), "x": [0, 0]}
+    assert netcli.predict("net.safetensors", later)["prediction"] == pytest.approx([2, -2], abs=0.5)
+
+
+def test_text_gets_a_linear_model_of_its_words(new, cli):
+    new("sample_data/reviews.csv", "--target", "sentiment", "--pretrained", "none", epochs=0)
+    result = cli.json("train net.yaml sample_data/reviews.csv --epochs 1 --json")
+    assert result["linear_baseline"]["accuracy"] > 0.8
