@@ -14,7 +14,7 @@ from netcli.data.source import Expected, ExpectedColumn, ReadOptions, Source
 from netcli.data.streams import closing_files
 from netcli.drafting.analysis import analyze
 from netcli.drafting.draft import spec_text
-from netcli.drafting.pretrained import check_request
+from netcli.drafting.pretrained import checked_request
 from netcli.drafting.request import (
     ColumnType,
     SeriesRequest,
@@ -125,7 +125,8 @@ def make_draft(
         raise UsageError("a draft is YAML with comments. Name it .yaml.", os.fspath(output))
     if task not in (None, *get_args(Task)):
         raise UsageError(f"--task is one of {listed(get_args(Task))}, not {quoted(task)}.")
-    check_request(pretrained, fine_tune)
+    folder = Path(output or "").parent
+    pretrained = checked_request(os.fspath(pretrained) if pretrained else None, fine_tune, folder)
     declared = checked_types(types)
     inputs = input_paths(data, targets)
     destination = Destination(Path(output), DRAFT, inputs, force) if output else None

@@ -46,8 +46,9 @@ def _column_type(text: str) -> tuple[str, str]:
 )
 @click.option(
     "--pretrained",
-    metavar="NAME|none",
-    help="The pretrained backbone for images or text. By default, it is chosen automatically.",
+    metavar="SOURCE|none",
+    help="The backbone for images or text: a short name, owner/name, a folder or a model. By "
+    "default, it is chosen automatically.",
 )
 @click.option(
     "--fine-tune",

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from netcli.drafting.inputs import InputDraft, bag_of_words
 from netcli.drafting.strings import is_unspaced, prose_language
 from netcli.drafting.writer import Topic
 from netcli.errors import NetcliError, UsageError, counted, quoted
+from netcli.features.images import Image
 from netcli.features.tokenizer import Tokenizer
-from netcli.pretrained.sources import pretrained_net
+from netcli.features.tokens import Tokens
+from netcli.pretrained.sources import catalogue, pretrained_net
 from netcli.system.machine import format_bytes
 from netcli.training.initialize import model_without_weights
 
@@ -35,12 +38,20 @@ def has_extra() -> bool:
     return all(map(find_spec, ("huggingface_hub", "tokenizers")))
 
 
-def check_request(requested: str | None, fine_tune: bool) -> None:
-    """Refuse a value of --pretrained that names no published net, or none to fine-tune."""
+def checked_request(requested: str | None, fine_tune: bool, folder: Path) -> str | None:
+    """Check the value of --pretrained, and write it so that a spec in `folder` means the same."""
     if requested == NONE and fine_tune:
         raise UsageError("--fine-tune trains a pretrained net, so leave out --pretrained none.")
-    if requested is not None and requested != NONE:
-        pretrained_net(requested)
+    if requested is None or requested == NONE or requested in catalogue():
+        return requested
+    net = pretrained_net(requested)
+    if not isinstance(net.spec.inputs[0].encoder, Tokenizer | Tokens | Image):
+        message = "this model reads neither text nor images. Name it as `pretrained` in a spec."
+        raise NetcliError(message, requested)
+    if net.repository.revision:
+        return f"{net.repository.name}@{net.repository.revision}"
+    is_beside = folder.resolve() == Path.cwd().resolve()
+    return requested if is_beside else Path(requested).absolute().as_posix()
 
 
 def with_pretrained(
@@ -115,7 +126,7 @@ def _with_backbone(
     """Draft the input with this backbone. A text also keeps its bag of words."""
     net = pretrained_net(name)
     notice = (
-        f"The pretrained {name} reads it, {'and is fine-tuned' if fine_tune else 'frozen'}."
+        f"The pretrained {net.name} reads it, {'and is fine-tuned' if fine_tune else 'frozen'}."
         + f" The first train downloads {format_bytes(net.size)}." * bool(net.size)
     ) + " To do without, add --pretrained none." * (not fine_tune)
     column, layers = input.columns[0], recipes.after_backbone(analysis)
@@ -136,9 +147,9 @@ def _with_backbone(
     return [backbone._replace(encoder=reading and {"type": "image", **reading})]
 
 
-def _tokenizer_of(name: str) -> Tokenizer | None:
+def _tokenizer_of(name: str) -> Tokenizer | Tokens | None:
     encoder = pretrained_net(name).spec.inputs[0].encoder
-    return encoder if isinstance(encoder, Tokenizer) else None
+    return encoder if isinstance(encoder, Tokenizer | Tokens) else None
 
 
 def _seconds_to_run(name: str, input: InputDraft, rows: float) -> float:
@@ -147,7 +158,7 @@ def _seconds_to_run(name: str, input: InputDraft, rows: float) -> float:
     if tokenizer := _tokenizer_of(name):
         size = _UNSPACED_CHARACTERS_A_TOKEN if is_unspaced(column) else _CHARACTERS_A_TOKEN
         lengths = np.array([len(text) for text in column.cells]) / size + 2  # With special tokens.
-        steps = float(np.minimum(lengths, tokenizer.max_length).mean())
+        steps = float(np.minimum(lengths, tokenizer.max_length or math.inf).mean())
     return rows * steps * _multiply_adds(name) / _MULTIPLY_ADDS_A_SECOND
 
 

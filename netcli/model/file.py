@@ -131,8 +131,9 @@ def load_model(path: Path, *, may_map: bool = False) -> Model:
     document = read_document(path, KEY)
     if document is None:
         raise NetcliError(
-            "this safetensors file is not a netcli model. To use its weights, describe the net "
-            "in a spec and run: netcli init SPEC --weights FILE",
+            "this safetensors file is not a netcli model. If a config.json is beside it, run "
+            "netcli import FOLDER. Otherwise describe the net in a spec and run: "
+            "netcli init SPEC --weights FILE",
             str(path),
         )
     version = document.get("format")

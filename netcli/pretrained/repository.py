@@ -15,9 +15,7 @@ from netcli.system.machine import format_bytes
 
 T = TypeVar("T")
 
-THROUGH_ONNX = (
-    "Export the model to ONNX, as with `optimum-cli export onnx`, and run: netcli import FILE.onnx"
-)
+THROUGH_ONNX = "Export it to ONNX, as a graph with one input, and run: netcli import FILE.onnx"
 
 
 @dataclass(frozen=True)

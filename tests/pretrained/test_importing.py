@@ -281,6 +281,21 @@ def test_a_folder_or_a_model_is_a_backbone(cli, source, frozen):
     assert difference < 1e-5 if frozen else 1e-5 < difference < 0.1
 
 
+@pytest.mark.parametrize(
+    ("source", "draft"), [("tiny", "inner/net.yaml"), ("tiny.safetensors", "net.yaml")]
+)
+def test_new_drafts_any_source_for_a_spec_in_any_folder(cli, source, draft):
+    classifier(1, sentence_transformers={"version": "4.1.0"} if source == "tiny" else {})
+    cli("import tiny")
+    Path("inner").mkdir()
+    texts = [f"{'very ' * count}{word} film" for count in range(12) for word in ("good", "bad")]
+    write_table("t.csv", text=texts, y=["yes", "no"] * 12)
+    cli(f"new t.csv --target y --type text=text --pretrained {source} -o {draft}")
+    cli(f"init {draft} --data t.csv -o net.safetensors")
+    found = netcli.predict("net.safetensors", list(TEXTS), layer="input.0.tiny")["output"]
+    assert_allclose(found, [states[0] for states in STATES], atol=1e-5)
+
+
 def test_a_trained_model_is_a_backbone_up_to_its_last_layer(cli):
     first = {
         "input": {"encoder": "number"},
