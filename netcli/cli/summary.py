@@ -128,6 +128,8 @@ def _evaluation_tables(output: str | None, scores: Scores) -> list[str]:
         rows = [
             (label, *(f"{row[key.lower()]:.3f}" for key in keys), row["support"])
             for label, row in classes.items()
+            # Most of a published classifier's labels may be absent from the data.
+            if row["support"] or len(classes) <= _MAX_CONFUSION_CLASSES
         ]
         tables.append(table(("class", *keys, "support"), rows))
         if "confusion_matrix" in scores and len(classes) <= _MAX_CONFUSION_CLASSES:
