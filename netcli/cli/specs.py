@@ -53,7 +53,7 @@ def _column_type(text: str) -> tuple[str, str]:
 @click.option(
     "--fine-tune",
     is_flag=True,
-    help="Train the pretrained backbone too. It takes 10 to 15 times as long as a frozen one.",
+    help="Train the pretrained backbone too. It takes about 10 times as long as a frozen one.",
 )
 @click.option(
     "--split",
