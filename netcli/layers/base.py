@@ -30,6 +30,8 @@ class Tensor(NamedTuple):
     fitted: bool = False
     # It is broadcast over the examples, so when members are stacked it needs an axis for them.
     broadcast: bool = False
+    # Training adds this times the sum of its absolute values to the loss.
+    l1: float = 0.0
     # It holds the bytes of a file, which can only be given, and are never converted or copied.
     serialized: bool = False
 

@@ -11,7 +11,7 @@ from netcli.kernels.context import NO_GRADIENT, Context
 from netcli.kernels.matmul import matmul, matmul_pair, sum_rows
 from netcli.layers.base import Tensor, Trainable
 from netcli.layers.initializers import Xavier
-from netcli.options import Count, Name, Numbers, option
+from netcli.options import Count, Name, NonNegative, Numbers, option
 from netcli.shapes import LayerShapes
 
 
@@ -139,6 +139,11 @@ class Scale(Trainable, type="scale"):
     last_axis: bool = option(
         "Have one weight for each feature on the last axis, as LayerScale does.", default=False
     )
+    l1: NonNegative = option(
+        "An L1 penalty: training adds this times the sum of the absolute weights to the loss. With "
+        "weight decay on the next layer, it switches off the inputs that do not help.",
+        default=0.0,
+    )
 
     def constrain_shapes(self, shapes: LayerShapes) -> None:
         shapes.input.equate(shapes.output)
@@ -147,7 +152,7 @@ class Scale(Trainable, type="scale"):
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
         shape = input[-1:] if self.last_axis else input[is_varying(input) :]
-        return {"weight": Tensor(shape, 1.0, broadcast=True)}
+        return {"weight": Tensor(shape, 1.0, broadcast=True, l1=self.l1)}
 
     def forward(self, x: Array, ctx: Context) -> Array:
         y, rows = ctx.buffers.get("y", x.shape), x

@@ -128,6 +128,7 @@ class Updater:
             for name, array in ({"values": parameters.values} | tables).items()
         }
         self._updates = list(self._group_updates(network))
+        self._l1 = {name: l1 for name in parameters.spans if (l1 := network.slots[name].tensor.l1)}
 
     def _group_updates(self, network: Network) -> Iterator[Callable[[float, int], None]]:
         """Yield an update for each run of parameters that share a learning rate.
@@ -164,6 +165,8 @@ class Updater:
 
     def step(self, rate: float, step: int) -> None:
         """Take step number `step`, counted from 1, overwriting the gradients."""
+        for name, l1 in self._l1.items():  # Here, so that it counts once however many ranks sum.
+            self._parameters.gradients[name] += l1 * np.sign(self._parameters.tensors[name])
         if self._clip_norm:
             self._clip(self._clip_norm)
         for update in self._updates:

@@ -109,3 +109,29 @@ def test_weighted_binary_cross_entropy_is_divided_by_the_count():
         logits, torch.tensor(flags, dtype=torch.float32)
     )
     assert netcli.evaluate(model, X, flags)["loss"] == pytest.approx(expected.item(), rel=1e-5)
+
+
+@pytest.mark.parametrize("optimizer", [OPTIMIZERS[1], OPTIMIZERS[4]], ids=str)
+def test_the_l1_penalty_of_scale(optimizer):
+    import torch
+
+    options, kind = optimizer
+    section = {"optimizer": options, "schedule": "constant", "clip_norm": 0.7}
+    layers = [{"type": "scale", "l1": 0.3}, {"type": "linear", "size": 3, "bias": False}]
+    start = netcli.initialize({"input": {"shape": 5}, "layers": layers, "training": section})
+    ours = netcli.train(
+        start, X, NUMBERS, epochs=10, batch_size=24, learning_rate=0.2, validation=0
+    )
+
+    gate, weight = (torch.tensor(start.tensors[f"{n}.weight"], requires_grad=True) for n in "01")
+    options = {key: value for key, value in options.items() if key != "type"}
+    stepper = getattr(torch.optim, kind)([gate, weight], lr=0.2, **options)
+    for _ in range(10):
+        stepper.zero_grad()
+        errors = (torch.tensor(X) * gate) @ weight.T - torch.tensor(NUMBERS)
+        (errors.square().mean() + 0.3 * gate.abs().sum()).backward()
+        torch.nn.utils.clip_grad_norm_([gate, weight], 0.7)
+        stepper.step()
+    assert gate.min() < 0  # So both signs were tested.
+    assert_allclose(ours.tensors["0.weight"], gate.detach(), atol=1e-4)
+    assert_allclose(ours.tensors["1.weight"], weight.detach(), atol=1e-4)
