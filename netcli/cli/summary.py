@@ -188,11 +188,13 @@ def model_summary(model: Model) -> str:
             f"{head.loss_weight:g} * " * (head.loss_weight != 1) + head.loss.type
             for head in model.heads
         )
-        lines.append(
-            f"Optimiser {settings['optimizer']['type']}, loss {loss}, "
-            f"learning rate {settings['learning_rate']:g} ({settings['schedule']['type']}), "
-            f"batch size {settings['batch_size']}, seed {settings['seed']}."
-        )
+        optimizer, steps = settings["optimizer"]["type"], ""
+        if optimizer != "lbfgs":
+            steps = (
+                f"learning rate {settings['learning_rate']:g} ({settings['schedule']['type']}), "
+            )
+            steps += f"batch size {settings['batch_size']}, "
+        lines.append(f"Optimiser {optimizer}, loss {loss}, {steps}seed {settings['seed']}.")
         lines.append(training_summary(model).rstrip())
     elif model.origin != "described" and not model.source:
         lines.append("Not trained yet." if model.unlearned else "Its weights were given.")

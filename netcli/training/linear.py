@@ -17,6 +17,7 @@ import numpy as np
 from netcli.arrays import Array, Values, sample_rows, select, steps_of
 from netcli.engine.inference import Inference
 from netcli.engine.parameters import Tensors
+from netcli.errors import NetcliError
 from netcli.kernels.buffers import Buffers
 from netcli.optimization.lbfgs import minimize
 from netcli.optimization.optimizers import Lbfgs
@@ -37,6 +38,9 @@ _MAX_STACKED_VALUES = 2**21  # The outputs and weights of the folds that are fit
 _MIN_VALIDATION_ROWS, _INNER_ROWS = 200, 2000
 _MIN_GAIN, _OVERFITTED = 1e-3, 0.8  # Shares of the best point's validation and training losses.
 _WARM_UP_TOLERANCE, _PATH_TOLERANCE, _FINAL_TOLERANCE = 1e-2, 1e-4, 1e-9
+# With a summed training loss below this, the classes are separated. A weaker penalty would only
+# raise the confidence, which a few validation rows without an error would never hold back.
+_SEPARATED_NATS = 2
 # The passes for the final penalty: as many as these multiply-adds allow, within limits.
 _WORK, _MIN_PASSES, _MAX_PASSES = 2**33, 50, 1000
 _PASSES_PER_POINT = 4  # What starting and scoring a point of the path costs.
@@ -126,8 +130,11 @@ class LinearPath:
             for _ in self._solve(problems, alpha, _PATH_TOLERANCE):
                 effort += 1
                 yield
+            epoch = problems.epoch(alpha)
+            if self.history and epoch.loss < problems.separated_loss:
+                break
             loss = evidence.add(problems.outputs())
-            self.history = [*self.history, epoch := problems.epoch(alpha, loss)]
+            self.history = [*self.history, epoch._replace(validation_loss=loss)]
             # A plateau may hide signal in directions of little variance, and is cheap to cross.
             effort = 0 if loss < (1 - _MIN_GAIN) * lowest else effort + _PASSES_PER_POINT
             # Chance alone can raise the loss by about 1 / sqrt(rows) of it.
@@ -145,7 +152,7 @@ class LinearPath:
         yield from self._solve(problems, alpha, _FINAL_TOLERANCE)
         self._coefficients += problems.coefficients()
         if not self.history:
-            self.history, self.best_epoch = [problems.epoch(alpha, None)], 1
+            self.history, self.best_epoch = [problems.epoch(alpha)], 1
 
     def _solve(self, problems: "_Problems", alpha: float, tolerance: float) -> Iterator[None]:
         for done, _ in enumerate(problems.fit(self._optimizer, alpha, tolerance)):
@@ -228,6 +235,10 @@ class _Sample:
         is_single = split.fold_count == 1 and split.by == "rows" and not self.run.validation
         is_inner = training.all() or (is_single and (~training).sum() < _MIN_VALIDATION_ROWS)
         blocks = random_blocks(self.design.rows)
+        if training.sum() == 1:
+            raise NetcliError(
+                "one training row cannot choose a penalty. Set the optimizer's alpha."
+            )
         if is_inner:
             masks = [training & (blocks == block) for block in np.unique(blocks[training])]
             masks = masks[: math.ceil(len(masks) * _INNER_ROWS / training.sum())]
@@ -281,6 +292,8 @@ class _Problems:
         is_logit = [criterion.is_fused for criterion in objective.criteria]
         self._min_l2 = np.zeros(shape, design.dtype)
         self._min_l2[:, -1] = 1e-5 * np.repeat(is_logit, np.diff(layout.head_starts))
+        nats = [_SEPARATED_NATS * all(is_logit)] * len(is_logit)
+        self.separated_loss = objective.value([nats, self._normalisers])
         work = count * layout.outputs * (design.size + 100 * (design.rows + shape[1]))
         self._affordable = min(_WORK // work, _MAX_PASSES)
 
@@ -313,10 +326,10 @@ class _Problems:
         gradient = self._design.gradient(outputs.reshape(self._design.rows, -1))
         return loss, gradient.reshape(weights.shape)
 
-    def epoch(self, alpha: float, validation_loss: float | None) -> Epoch:
+    def epoch(self, alpha: float) -> Epoch:
         """Record the current point of the path, with the mean of the folds' training losses."""
         loss = self._loss_of(self.outputs()[self._trained])[0] / self._count
-        return Epoch(loss, validation_loss, alpha, self._sample_size)
+        return Epoch(loss, None, alpha, self._sample_size)
 
     def _curvatures(self) -> Array:
         """Estimate the Hessian's diagonal [outputs, features], by a finite difference."""
@@ -409,7 +422,9 @@ class _Evidence:
         # A cross-entropy is in nats. Of a squared error, a nat is twice the variance.
         is_in_nats = [criterion.is_fused for criterion in self._objective.criteria]
         nats = np.where(is_in_nats, 1, 2 * totals / np.maximum(normalisers, 1))
-        return int(np.argmax(losses <= losses.min() + self._objective.value([nats, normalisers])))
+        return int(
+            np.argmax(losses <= losses.min() + self._objective.value(np.array([nats, normalisers])))
+        )
 
     def cross_fitted(self) -> dict[int, tuple[Array, Array]]:
         """Find each fold's rows for which the other blocks chose otherwise, and those outputs."""

@@ -273,3 +273,15 @@ LABELS = {"columns": "island", "encoder": "class"}
 def test_a_net_that_is_not_linear_is_refused(cli, input, layers, message):
     write("net.yaml", linear_spec(input, "species", ensemble=2) | {"layers": layers})
     assert message in cli.error("train net.yaml sample_data/penguins.csv")
+
+
+def test_separated_classes_are_not_predicted_with_certainty():
+    x = np.r_[-3:-1:20j, 1:3:20j]
+    spec = linear_spec({"columns": "x"}, ending=["sigmoid"], ensemble=5)
+    model = netcli.train(spec, {"x": x, "y": (x > 0).astype(int)})
+    assert 0.02 < netcli.evaluate(model, {"x": [-1, 1], "y": [0, 1]})["log_loss"] < 0.4
+
+
+def test_one_row_cannot_choose_a_penalty():
+    with pytest.raises(netcli.NetcliError, match="Set the optimizer's alpha"):
+        netcli.train(linear_spec({"columns": "x"}), {"x": [1.0], "y": [2.0]})
