@@ -1,7 +1,7 @@
 """The forward and backward passes through a network, for one batch on one thread."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,13 @@ from netcli.engine.parameters import Parameters
 from netcli.errors import ExampleError, counted
 from netcli.kernels.context import NO_OFFSETS, Context, SharedState
 from netcli.kernels.matmul import FactoredGradient
-from netcli.layers.activations import Relu
+from netcli.layers.activations import Gelu, Relu, Silu
 from netcli.layers.base import Container
 from netcli.layers.containers import Chain, Residual, combine, split_gradient
 from netcli.layers.convolution import Conv
-from netcli.layers.normalization import BatchNorm
+from netcli.layers.linear import Linear
+from netcli.layers.normalization import BatchNorm, LayerNorm
+from netcli.layers.pooling import KeepStep, SelectStep
 
 _MIN_FACTORED_SIZE = 2**14  # A smaller gradient is quicker to compute in full.
 
@@ -59,6 +61,7 @@ class Runner:
         if may_fuse and parameters is None:
             for chain in (*self._inputs, self._main, *heads):
                 _fold_into_convolutions(chain)
+                _drop_unread_steps(chain)
         # A head with no layers is skipped: its output is the main chain's.
         self._heads = [(position, head) for position, head in enumerate(heads) if head.children]
         self._ends = [head if head.children else self._main for head in heads]
@@ -198,6 +201,36 @@ def _forward(ctx: Context, values: Values) -> Array:
     if isinstance(values, Packed):
         return ctx.forward(values.steps, values.offsets)
     return ctx.forward(values, NO_OFFSETS)
+
+
+def _drop_unread_steps(chain: Context) -> None:
+    """Keep only the step that `first` or `last` selects, from the last layer that mixes steps.
+
+    For inference, this saves the feed-forward part of a transformer's last block.
+    """
+    stepwise: list[tuple[Context, Context]] = []
+    for parent, ctx in list(_steps(chain)):
+        if isinstance(ctx.layer, SelectStep) and stepwise and is_varying(ctx.input_sizes):
+            holder, start = stepwise[0]
+            sizes = start.input_sizes
+            early = Context(KeepStep(index=ctx.layer.index), sizes, sizes, ctx.shared)
+            holder.children.insert(holder.children.index(start), early)
+        stepwise = [*stepwise, (parent, ctx)] if _is_stepwise(ctx) else []
+
+
+def _steps(chain: Context) -> Iterator[tuple[Context, Context]]:
+    """Yield the layers that run one after another, each with the chain that holds it."""
+    for child in chain.children:
+        yield from _steps(child) if isinstance(child.layer, Chain) else [(chain, child)]
+
+
+def _is_stepwise(ctx: Context) -> bool:
+    """Tell whether a layer is one of a transformer's that treat each step apart from the others."""
+    layer = ctx.layer
+    if isinstance(layer, Chain | Residual):
+        return all(map(_is_stepwise, ctx.children))
+    is_known = isinstance(layer, Linear | LayerNorm | Gelu | Relu | Silu)
+    return is_known and len(ctx.input_sizes) == 2 and is_varying(ctx.output_sizes)
 
 
 def _fold_into_convolutions(ctx: Context) -> Context | None:

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal, Self
 
 import numpy as np
 
-from netcli.arrays import Array, Sizes, describe, is_varying
+from netcli.arrays import Array, Sizes, describe, is_varying, offsets_of
 from netcli.kernels.context import Context
 from netcli.kernels.sequences import Axis, FixedAxis, VaryingAxis, axis_of, step_positions
 from netcli.kernels.threads import ELEMENTWISE_COST
@@ -308,6 +308,18 @@ class SelectStep(Layer):
         result.fill(0)
         ctx.as_output(result)[rows] = gradient[nonempty]
         return result
+
+
+class KeepStep(Layer):
+    """An early `first` or `last`, which leaves each sequence as a sequence of that one step."""
+
+    index: int
+
+    def forward(self, x: Array, ctx: Context) -> Array:
+        is_kept = np.diff(ctx.offsets) > 0
+        ctx.output_offsets = offsets_of(is_kept.astype(np.intp))
+        steps: Array = x[ctx.offsets[np.flatnonzero(is_kept) - self.index] + self.index]
+        return steps
 
 
 class First(SelectStep, type="first"):

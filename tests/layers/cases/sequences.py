@@ -94,6 +94,8 @@ CASES = {
     "sum over the root of the steps": Case([layer("weighted_sum", weights="sqrt")], SEQUENCE, lambda torch, x, t: x.sum(1) / max(x.shape[1], 1) ** 0.5),
     "mean weighted by position": Case([layer("weighted_sum", weights="position")], SEQUENCE, by_position),
     "mean of fixed steps weighted by position": Case([layer("weighted_sum", weights="position")], [4, 3], by_position),
+    "first of steps that are treated apart": Case(["attention", layer("residual", layers=["relu"]), "first"], SEQUENCE, lambda torch, x, t: ((y := attention(1)(torch, x, t)) + y.relu())[:, :1].sum(1)),
+    "last of steps that are treated apart": Case([layer("linear", size=2, last_axis=True), "relu", "last"], SEQUENCE, lambda torch, x, t: last(torch, dense(x, t, "0").relu(), t)),
     "attention": Case(["attention"], SEQUENCE, attention(1)),
     "attention with heads": Case([layer("attention", heads=2)], WIDE, attention(2)),
     "causal attention": Case([layer("attention", heads=2, causal=True)], WIDE, attention(2, causal=True)),
