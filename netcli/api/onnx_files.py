@@ -25,7 +25,7 @@ def imported_graph(
     """Describe a graph in a spec, and build its model. `targets` get any labels that it lists."""
     layer = Onnx(file=str(path), output=output)
     sizes = layer.graph.input and layer.graph.input[1:]
-    if shape is None and sizes != []:
+    if shape is None and (sizes is None or None in sizes):
         # One dynamic size ahead of the features is a sequence's length. Others are for the user.
         if sizes is None or None in sizes[1:]:
             raise NetcliError(
@@ -46,9 +46,6 @@ def imported_graph(
         model = initial_model(spec)
     except NetcliError as error:
         raise NetcliError(error.message, str(path)) from error
-    if len(sizes or ()) == 3 and None not in (sizes or ()):
-        # The graph fixes the shape, and an image encoder may have the channels at the other end.
-        spec = spec.replace(input=spec.inputs[0].replace(shape=None))
     return spec, replace(model, origin="imported", source={"name": path.name, "revision": None})
 
 
@@ -61,7 +58,7 @@ def spec_hints(spec: Spec, model: Model) -> str:
         encoder = {"type": "image", "size": size} | ({"color": "gray"} if channels == 1 else {})
         scaling = {"mean": 0, "std": 1 if graph.dtype.kind == "f" else 0.003921569}
         lines += [
-            "To read image files, give the input an encoder, with the mean and std of training:",
+            "To read image files, make this the input, with the mean and std of training:",
             f"input: {flow({'encoder': encoder | scaling})}",
         ]
     if not model.heads[0].decoder and len(model.heads[0].sizes) == 1:

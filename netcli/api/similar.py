@@ -182,9 +182,16 @@ def _embed(
 
 def _holds_embeddings(source: Source, model: Model) -> bool:
     """Tell whether a table has the column of lists that `run` writes, which is no input."""
-    if _STORED not in (names := list(source.names or ())) or _STORED in model.signature.input_names:
-        return False
-    return bool(source.cell_shapes[names.index(_STORED)]) or KEY.encode() in source.metadata
+    names, inputs = list(source.names or ()), model.signature.input_names
+    is_from_run = KEY.encode() in source.metadata
+    if _STORED in names and _STORED not in inputs:
+        return is_from_run or bool(source.cell_shapes[names.index(_STORED)])
+    if is_from_run and not set(names) & set(inputs):
+        raise NetcliError(
+            "this file holds predictions, and no embeddings. Write those with netcli run --layer.",
+            source.name,
+        )
+    return False
 
 
 def _recorded_layer(source: Source, model: Model) -> list[Any]:

@@ -25,10 +25,10 @@ def provenance(model: Model, layer: str | None) -> dict[str, str]:
 def embedder(model: Model, layer: str | None, *, is_output: bool = False) -> Predictor:
     """Make the predictor of a layer's activations, of the output, or of the default embedding."""
     (first, *others), member = model.heads, model.members[0]
-    predicts = others or first.decoder or first.targets or first.reconstructs or first.width == 1
+    predicts = model.training or others or first.decoder or first.targets or first.reconstructs
     if layer is not None:
         predictor = model.new_predictor(layer)
-    elif is_output or not predicts:
+    elif is_output or not (predicts or first.width == 1):
         predictor = model.predictor
     else:  # The members' hidden units are unrelated, so they cannot be averaged.
         hidden = member.network.cut(_embedding_depth(member.network, model.heads))[0]

@@ -126,6 +126,8 @@ def test_stored_embeddings_are_not_computed_again(cli, penguins):
     assert f"are of layer {layer}, and not" in cli.error(f"similar {penguins} e.parquet --layer 1")
     cli(f"train {penguins} {DATA} --epochs 1 -o other.safetensors")
     assert "from another model" in cli.error("similar other.safetensors e.parquet")
+    cli(f"run {penguins} {DATA} -o p.parquet")
+    assert "no embeddings" in cli.error(f"similar {penguins} p.parquet")
     parquet.write_table(table.replace_schema_metadata(None), "bare.parquet")
     assert "does not record" in cli(f"similar {penguins} bare.parquet --layer {layer}").stderr
     with pytest.raises(netcli.NetcliError, match="the model's has 3"):

@@ -140,7 +140,9 @@ def test_importing_a_file(cli):
     assert "[4] to [3], an ONNX graph" in cli("import net.onnx --save-spec specs2/net.yaml").stderr
     for net in ("net.safetensors", "specs2/net.yaml"):
         assert_allclose(netcli.predict(net, X)["output"], softmax(X @ W), atol=1e-6)
-    assert "labels: [c, a, b]" in Path("specs2/net.yaml").read_text()
+    hinted = Path("specs2/net.yaml").read_text().replace("# output:", "output:")
+    Path("specs2/net.yaml").write_text(hinted)
+    assert list(netcli.predict("specs2/net.yaml", X)["probabilities"]) == ["c", "a", "b"]
     labelled = netcli.import_model("net.onnx", target="kind")
     assert list(netcli.predict(labelled, X)["prediction"]) == ["cab"[i] for i in (X @ W).argmax(1)]
     cli("import net.onnx --graph-output y")
@@ -241,9 +243,9 @@ def test_a_head_trains_on_one_pass_of_the_graph(cli, monkeypatch):
     assert cli.json("eval again.safetensors sample_data/iris.csv --json")["loss"] == loss
 
 
-@pytest.mark.parametrize("method", sorted({processes.START_METHOD, "spawn"}))
+@pytest.mark.parametrize("method", [None, pytest.param("spawn", marks=pytest.mark.reference)])
 def test_workers_run_the_graph(cli, monkeypatch, method):
-    monkeypatch.setattr(processes, "START_METHOD", method)
+    monkeypatch.setattr(processes, "START_METHOD", method or processes.START_METHOD)
     onnx.save(graph_of(), "g.onnx")
     Path("head.yaml").write_text(HEAD.format("{type: dropout, rate: 0.01}, "))  # So, no caching.
     cli("train head.yaml sample_data/iris.csv --epochs 3 --threads 2 -o two.safetensors")
@@ -269,6 +271,12 @@ def test_graphs_that_cannot_be_a_layer_are_refused_by_name():
     assert "takes [4]" in refusal(graph_of(), input={"shape": 5})
     Path("g.onnx").write_bytes(graph_of().SerializeToString()[:-40])
     assert "g.onnx: this is not an ONNX graph" in refusal(None)
+
+
+def test_dynamic_quantisation_does_not_mix_rows():
+    quantize = node("DynamicQuantizeLinear", ["x"], ["q", "scale", "zero"])
+    model = model_of(graph_of([quantize, node("DequantizeLinear", ["q", "scale", "zero"], ["y"])]))
+    check(model, X, np.concatenate([netcli.predict(model, row[None])["output"] for row in X]))
 
 
 def test_weights_listed_as_inputs_are_not_inputs():
