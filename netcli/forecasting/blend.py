@@ -19,6 +19,7 @@ _MAX_TESTED = 3000  # Forecasts in each stretch.
 # Evidence is counted in independent horizons. With this much, no older stretch is tried.
 _AMPLE_EVIDENCE = 30
 _PRIOR_DEVIATION = 0.3
+_MIN_GAIN = 0.03  # In squared error, for a net with enough data to share the forecast.
 
 
 def fit_blend(windows: Windows, earlier: dict[str, Any] | None) -> dict[str, Any]:
@@ -52,7 +53,8 @@ def _prior(names: Sequence[str], cycles: float) -> Array:
         "smoothing": (1 - net) * (1 - naive),
         "seasonal_naive": naive,
     }
-    return np.array([shares[name] for name in names]) / sum(shares[name] for name in names)
+    total = sum(shares[name] for name in names)
+    return np.array([shares[name] / total for name in names])
 
 
 def _backtest(windows: Windows) -> tuple[Array, float]:
@@ -71,8 +73,12 @@ def _backtest(windows: Windows) -> tuple[Array, float]:
         if not (len(tested) and len(training)) or evidence >= _AMPLE_EVIDENCE:
             break
         series = len(np.unique(grid.groups[tested])) * targets
-        # Series move together, so many count as their square root.
-        evidence += len(tested) * targets / np.sqrt(series) / grid.horizon
+        # Series move together, so many count as their square root. A linear model that had few of
+        # the windows to learn from says less about the one that has them all.
+        weight = (
+            len(tested) * targets / np.sqrt(series) / grid.horizon * len(training) / len(windows)
+        )
+        evidence += weight
         tested = tested[sample_rows(len(tested), max(_MAX_TESTED // targets, 100))]
         test = Windows(channels, tested, units[grid.groups[tested]], cutoff=windows.cutoff)
         linear, effects = backtest_regression(training, test)
@@ -81,7 +87,7 @@ def _backtest(windows: Windows) -> tuple[Array, float]:
         errors = [linear, *((each - level - actual) / test.units[:, None] for each in others)]
         table = np.reshape(errors, (len(errors), -1))
         table = table[:, ~np.isnan(table).any(axis=0)]
-        products += table @ table.T / max(table.shape[1], 1)
+        products += weight * table @ table.T / max(table.shape[1], 1)
     return products, float(evidence)
 
 
@@ -91,6 +97,7 @@ def _best_weights(products: Array, evidence: float, prior: Array) -> Array:
     weights = tenths[tenths.sum(axis=1) == 10] / 10
     errors = np.einsum("wi,ij,wj->w", weights, products, weights)
     misfit = evidence * np.log(np.maximum(errors, 1e-12))
-    return np.asarray(
-        weights[(misfit + np.square((weights - prior) / _PRIOR_DEVIATION).sum(axis=1)).argmin()]
-    )
+    best = (misfit + np.square((weights - prior) / _PRIOR_DEVIATION).sum(axis=1)).argmin()
+    # The last row is the net alone, which is quicker, and will have more to learn from than here.
+    is_enough = prior[0] > 0.5 and errors[-1] <= (1 + _MIN_GAIN) * errors[best]
+    return np.asarray(weights[-1 if is_enough else best])

@@ -23,7 +23,7 @@ _MAX_DAYS = 4400  # Effects are fitted to the newest twelve years.
 _NEIGHBOURS = np.array([-3, -2, -1, 1, 2, 3])
 # Days from a holiday. A week may be named by its first day or by its last.
 _DAYS_AROUND, _WEEKS_AROUND = range(-4, 5), (-7, -1, 0, 6, 7, 13)
-_AMOUNTS_MARGIN = 0.9  # Effects are shares, unless amounts leave less than this of their error.
+_AMOUNTS_MARGIN = 0.7  # Effects are shares, unless amounts leave less than this of their error.
 _HOLIDAY_Z, _DATE_Z = 2.5, 3.0  # The z-scores that select a term.
 
 
@@ -127,23 +127,19 @@ def fit_calendar(
         departures, usual = changes.pooled(positions, len(days))
         if not (chosen := _select(design, others, departures, terms)):
             continue
-        both = np.hstack([design[:, chosen], others])
-        daily, error = _least_squares(both, departures, usual)
+        selected = design[:, chosen]
+        daily, error = _least_squares(selected, others, departures, usual)
         # Amounts suit one series alone, since others may be of any size.
         if is_relative[target] and grid.group_count == 1:
-            amounts, other_error = _least_squares(both, departures * usual, np.ones(len(days)))
+            amounts, other_error = _least_squares(selected, others, departures * usual, 1)
             if other_error < _AMOUNTS_MARGIN * error:
-                changes, is_relative[target] = (
-                    _Changes(grid, cells, column, _lag(step), False),
-                    False,
-                )
-                daily = amounts * np.nanmean(np.abs(column[cells]))
-        daily = daily[: len(chosen)]
+                changes = _Changes(grid, cells, column, _lag(step), False)
+                daily, is_relative[target] = amounts * np.nanmean(np.abs(column[cells])), False
         effects[chosen, :, target] = daily[:, None]
         if hours > 1:
             by_hour = changes.pooled(positions * hours + _hours(seconds, step), len(days) * hours)
             for hour, pair in enumerate(np.reshape(by_hour, (2, -1, hours)).transpose(2, 0, 1)):
-                effects[chosen, hour, target] += _correction(design[:, chosen], daily, *pair)
+                effects[chosen, hour, target] += _correction(selected, daily, *pair)
     if not len(kept := np.flatnonzero(effects.any(axis=(1, 2)))):
         return None
     return Calendar(
@@ -167,7 +163,7 @@ def _lag(step: Step) -> int:
 
 
 def _hours(seconds: Array, step: Step) -> Array:
-    return (seconds % DAY // HOUR).astype(int) * step.is_within_days
+    return np.asarray(seconds % DAY // HOUR * step.is_within_days, int)
 
 
 def _day_of_month(days: Array) -> Array:
@@ -255,11 +251,14 @@ def _select(design: Array, others: Array, departures: Array, terms: Sequence[_Te
     return chosen
 
 
-def _least_squares(design: Array, departures: Array, usual: Array) -> tuple[Array, float]:
-    """Fit coefficients, and sum their squared errors, which are in multiples of `usual`."""
-    rows = ~np.isnan(departures)
-    coefficients = np.linalg.lstsq(design[rows], departures[rows])[0]
-    return coefficients, float(np.nansum(np.square((departures - design @ coefficients) * usual)))
+def _least_squares(
+    design: Array, others: Array, departures: Array, units: Array | float
+) -> tuple[Array, float]:
+    """Fit the terms' sizes, and sum the squared errors on their days, each times its unit."""
+    rows, both = ~np.isnan(departures), np.hstack([design, others])
+    sizes = np.linalg.lstsq(both[rows], departures[rows])[0]
+    errors = (departures - both @ sizes) * units
+    return sizes[: design.shape[1]], float(np.nansum(np.square(errors[design.any(axis=1)])))
 
 
 def _correction(design: Array, daily: Array, departures: Array, usual: Array) -> Array:

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from netcli import progress
-from netcli.arrays import Array, sample_rows
+from netcli.arrays import Array
 from netcli.forecasting.encoder import choose_recent
 from netcli.forecasting.windows import Channels, Windows, fill
 from netcli.system import machine
@@ -20,8 +20,7 @@ _FOLDS = 4
 _ROUNDS = 2
 _MAX_VALUES, _VALUES_AT_ONCE = 2**28, 2**21
 _MIN_WINDOWS, _MAX_WINDOWS = 2000, 200_000
-_AMPLE_FORECASTS = 20_000  # Windows times targets. More than this are used only if they are cheap.
-_VIEWS = 12  # The effects are fitted to about this many of the windows that forecast each step.
+_TARGETS_POOLED = 5  # Targets share the weights, so up to this many each stand in for a window.
 _SHRINKAGES = (30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.02)
 _AVERAGING_TOLERANCE = 1.01  # Shrinkages whose errors are this close to the best are averaged.
 _PENALTIES = (1e9, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-5)
@@ -92,12 +91,10 @@ class _Regression:
         self.weight = np.zeros((channels.grid.horizon, self._history), np.float32)
         self.effects = np.zeros((windows.units.shape[1], channels.width), np.float32)
         # The folds are stretches of time, from a sample of the windows if they are many.
-        affordable = _MAX_VALUES * len(windows) // windows.size
-        most = min(affordable, max(affordable // 8, _AMPLE_FORECASTS // len(self.effects)))
-        count = len(rows)
-        rows = rows[sample_rows(count, int(np.clip(most, _MIN_WINDOWS, _MAX_WINDOWS)))]
-        views = channels.grid.horizon * len(rows) // count
-        self._stride = max(min(views // _VIEWS, len(rows) * len(self.effects) // _MIN_WINDOWS), 1)
+        most = _MAX_VALUES * len(windows) // windows.size // min(len(self.effects), _TARGETS_POOLED)
+        share = np.clip(most, _MIN_WINDOWS, _MAX_WINDOWS) / len(rows)
+        # The golden ratio samples evenly, but with no period that a season could share.
+        rows = np.extract(np.arange(len(rows)) * (5**0.5 - 1) / 2 % 1 < share, rows)
         times = channels.grid.times.values[windows.origins[rows]]
         self._folds = np.array_split(rows[times.argsort(kind="stable")], _FOLDS)
 
@@ -112,12 +109,10 @@ class _Regression:
         channels = self._windows.channels
         return self.effects[:, channels.first_ahead :][:, : channels.known.shape[1]]
 
-    def _chunks(self, stride: int = 1) -> Iterator[_Chunk]:
-        """Yield the sampled windows fold by fold, or one in `stride` of them."""
+    def _chunks(self) -> Iterator[_Chunk]:
+        """Yield the sampled windows fold by fold."""
         for fold, rows in enumerate(self._folds):
-            yield from self._cut(
-                self._windows, rows[sample_rows(len(rows), -(-len(rows) // stride))], fold
-            )
+            yield from self._cut(self._windows, rows, fold)
 
     def _cut(self, windows: Windows, rows: Array, fold: int) -> Iterator[_Chunk]:
         """Yield some windows in bounded memory."""
@@ -162,7 +157,7 @@ class _Regression:
         # [horizon, steps]: takes off a channel's mean in the history, and what the weight explains.
         projection = np.hstack([-self.weight, np.eye(len(self.weight), dtype=np.float32)])
         projection[:, :history] -= projection.sum(axis=1, keepdims=True) / history
-        for chunk in self._chunks(self._stride):
+        for chunk in self._chunks():
             design = projection @ chunk.inputs[..., self._ahead]
             wanted, factors = self._residuals(chunk.values), chunk.factors * chunk.is_given
             for target, ridge in enumerate(ridges):

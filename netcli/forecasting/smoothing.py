@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 _NOISES = (0.0, 0.6, 0.95)
 # A slope's variance and damping: from none, through a faint or passing one, to one that is all.
 _TRENDS = ((0.0, 0.0), (0.02, 0.99), (0.3, 0.8), (0.3, 0.999), (30.0, 0.998))
-_SEASONS = ((0.0, 0.0), (1.0, 0.01), (30.0, 0.05), (10.0, 0.7))  # Its variance, and its change's.
+# The variances of a season's separate values, of its steps as a closed random walk, and of change.
+_SEASONS = ((0.0, 0.0, 0.0), (0.5, 0.3, 0.01), (10.0, 10.0, 0.05), (5.0, 5.0, 0.7))
 _TEMPERING = 0.6  # The power of the likelihood. No model is true, so none should take all.
 _MAX_LOG_GROWTH = 5.0
 _TINY = np.float64(1e-300)
@@ -39,11 +40,12 @@ class Smoothing:
 
     def __init__(self, steps: int, horizon: int, season: int) -> None:
         lags, ages = np.abs(np.arange(-1.0, steps + horizon)), np.arange(steps - 1)
-        seasons, is_in_phase = _SEASONS if 1 < season < steps else _SEASONS[:1], lags % season == 0
+        seasons, phases = _SEASONS if 1 < season < steps else _SEASONS[:1], lags % season
         autocovariances = []
-        for noise, (slope, damping), (size, change) in product(_NOISES, _TRENDS, seasons):
+        for noise, (slope, damping), (sharp, smooth, change) in product(_NOISES, _TRENDS, seasons):
             levels = noise * (lags == 0) - (1 - noise) * lags / 2
-            levels += is_in_phase * (size - change * lags / season / 2)
+            levels += (phases == 0) * (sharp - change * lags / season / 2)
+            levels -= smooth * phases * (1 - phases / season) / 2
             autocovariances.append(slope * damping ** lags[1:-1] - np.diff(levels, 2))
         table = np.array(autocovariances)
         factors = np.linalg.cholesky(table[:, np.abs(ages[:, None] - ages)])

@@ -185,7 +185,7 @@ class Trainer:
         # A net that will improve on fitted initial weights shows some gain early.
         losses = (epoch.validation_loss or 0 for epoch in self._counters.history)
         is_tried = epochs * self._batches >= _STEPS_TO_GAIN
-        return is_tried and min(losses) > self._initial_loss
+        return is_tried and min(losses) >= self._initial_loss
 
     def _train_epoch(self, deadline: float) -> bool:
         """Train to the end of the epoch or the deadline. Return whether there is time left."""
