@@ -67,7 +67,7 @@ class LinearPath:
         return LinearTrainer(self, member, cluster)
 
     def iterate(self) -> None:
-        """Take one iteration of the solver."""
+        """Let the solver take one pass over the data."""
         with machine.one_blas_thread(), np.errstate(all="ignore"):
             self.is_finished = next(self._iterations, True) is True
 
@@ -123,9 +123,7 @@ class LinearPath:
         yield from problems.fit_intercepts()
         alphas = problems.alphas(self._optimizer, self.run.settings.epochs).tolist()
         best, lowest, training_loss = problems.weights.copy(), math.inf, math.inf
-        effort = rises = (
-            0  # Since the last gain: the passes over the data, and the overfitted points.
-        )
+        effort = rises = 0  # The passes since the last gain, and the overfitted points in a row.
         for alpha in alphas:
             for _ in self._solve(problems, alpha, _PATH_TOLERANCE):
                 effort += 1
