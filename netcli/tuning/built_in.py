@@ -7,6 +7,7 @@ from netcli.errors import NetcliError
 from netcli.layers import Layer
 from netcli.layers.base import Trainable
 from netcli.layers.containers import Chain, Parallel, Residual
+from netcli.layers.linear import Scale
 from netcli.layers.numeric_embedding import NumericEmbedding
 from netcli.layers.regularization import Dropout
 from netcli.model.build import layers_by_name
@@ -32,17 +33,17 @@ _DEFAULT_DECAY = 0.1  # Stands in for the spec's own, where that is too small to
 # to its own, and None leaves a value as it is.
 _NAMES = (
     *("width", "depth", "activation", "dropout", "learning_rate"),
-    *("weight_decay", "epochs", "frequency", "bins"),
+    *("weight_decay", "epochs", "frequency", "bins", "l1"),
 )
 _INITIAL_POINTS = (
-    (None, None, "relu", 0, None, 0.2, 3, None, 256),  # Many bins, little regularisation.
-    (None, None, "silu", 0, None, 0.3, 2, None, 1),  # No bins, little regularisation.
-    (None, -1, "silu", 0.3, None, 2, 0.7, None, 8),  # Strong regularisation.
-    (2, None, "relu", 0.15, None, 0.7, 1.5, None, None),  # Wide.
-    (None, 1, "silu", 0, 1.5, 0.05, 5, None, None),  # Deep, many epochs.
-    (1.5, None, "silu", 0.1, 0.6, None, 1.5, 0.1, 1),  # Low frequency.
-    (0.5, -1, "relu", 0.1, None, 2, None, None, 1),  # Nearly linear.
-    (1.5, None, "relu", 0.05, 2, 0.5, 2, 2, None),  # High frequency, high learning rate.
+    (None, None, "relu", 0, None, 0.2, 3, None, 256, 0.001),  # Many bins, little regularisation.
+    (None, None, "silu", 0, None, 0.3, 2, None, 1, 0),  # No bins, little regularisation.
+    (None, -1, "silu", 0.3, None, 2, 0.7, None, 8, 0.003),  # Strong regularisation.
+    (2, None, "relu", 0.15, None, 0.7, 1.5, None, None, 0.001),  # Wide.
+    (None, 1, "silu", 0, 1.5, 0.05, 5, None, None, 0.0003),  # Deep, many epochs.
+    (1.5, None, "silu", 0.1, 0.6, None, 1.5, 0.1, 1, 0.001),  # Low frequency.
+    (0.5, -1, "relu", 0.1, None, 2, None, None, 1, 0),  # Nearly linear.
+    (1.5, None, "relu", 0.05, 2, 0.5, 2, 2, None, 0.003),  # High frequency, high learning rate.
 )
 
 
@@ -69,6 +70,7 @@ def built_in_space(spec: Spec, prepared: Prepared, pinned: Collection[str]) -> S
         ),
         "frequency": _between(0.01, 20),
         "bins": _choice([1, 8, 16, 48, 128, 256]),
+        "l1": _choice([0, 0.0003, 0.001, 0.003]),
     }
     full_space = Space(dimensions, [], editor.spec_at)
 
@@ -210,6 +212,8 @@ class _SpecEditor:
             return layer if is_same else Layer.members[point["activation"]](name=layer.name)
         if "dropout" in point and layer.type == "dropout" and not self.blocks:
             return layer.replace(rate=point["dropout"])
+        if "l1" in point and isinstance(layer, Scale) and layer in self._trained:
+            return layer.replace(l1=point["l1"])
         if isinstance(layer, NumericEmbedding) and layer in self._trained:
             layer = _with_waves(layer) if "frequency" in point and not layer.waves else layer
             return layer.replace(**{k: point[k] for k in ("frequency", "bins") if k in point})
