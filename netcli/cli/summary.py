@@ -164,6 +164,7 @@ def model_summary(model: Model) -> str:
     for part in summary["blend"]:
         last = first + part["members"] - 1
         which = f"Member {first}" if first == last else f"Members {first} to {last}"
+        which += f" ({quoted(part['name'])})" if "name" in part else ""
         lines += [
             "",
             f"{which}, with {part['weight']:.0%} of the blend:",

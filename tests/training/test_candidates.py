@@ -74,6 +74,7 @@ def test_a_blend_whose_nets_read_different_inputs_works_in_every_command(cli):
     assert "The blend is " in summary
     assert '% "zones"' in summary
     assert "zones</bdi>, with" in Path("report.html").read_text("utf-8")
+    assert 'Members 4 to 7 ("zones"), with' in cli("info net.safetensors").stdout
     write_table("new.csv", a=A[:5], b=B[:5], zone=ZONE[:5])  # No net reads the noise.
     result = cli("run net.safetensors new.csv --explain 3")
     assert result.stderr == ""
