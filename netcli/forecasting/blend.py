@@ -47,7 +47,7 @@ def _prior(names: Sequence[str], cycles: float) -> Array:
 
     The net needs more than three to learn from, and with few a trend is hard to trust.
     """
-    net, naive = max(cycles - 3, 0.01) / (cycles + 5), 0.6 / max(cycles, 1)
+    net, naive = max(cycles - 3, 0.01) / (cycles + 5), 0.6 / max(cycles, 2) * (cycles >= 1)
     shares = {
         "net": net * (1 - naive),
         "smoothing": (1 - net) * (1 - naive),

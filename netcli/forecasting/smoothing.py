@@ -20,7 +20,13 @@ _NOISES = (0.0, 0.6, 0.95)
 # A slope's variance and damping: from none, through a faint or passing one, to one that is all.
 _TRENDS = ((0.0, 0.0), (0.02, 0.99), (0.3, 0.8), (0.3, 0.999), (30.0, 0.998))
 # The variances of a season's separate values, of its steps as a closed random walk, and of change.
-_SEASONS = ((0.0, 0.0, 0.0), (0.5, 0.3, 0.01), (10.0, 10.0, 0.05), (5.0, 5.0, 0.7))
+_SEASONS = (
+    (0.0, 0.0, 0.0),
+    (0.5, 0.3, 0.01),
+    (10.0, 10.0, 0.05),
+    (5.0, 5.0, 0.7),
+    (200.0, 200.0, 0.05),
+)
 _TEMPERING = 0.6  # The power of the likelihood. No model is true, so none should take all.
 _MAX_LOG_GROWTH = 5.0
 _TINY = np.float64(1e-300)

@@ -318,7 +318,7 @@ def _unfinished_origins(grid: Grid, start: str, place: str) -> Array:
     origins = cells[np.unique(grid.groups[cells], return_index=True)[1]]
     if steps := int((~np.isnan(grid.targets[grid.after(origins)])).any(axis=(0, 2)).sum()):
         notify(f"{place}: only {steps:,} of the {grid.horizon:,} steps ahead can be scored so far.")
-    return origins[: len(origins) * bool(steps)]
+    return np.asarray(origins[: len(origins) * bool(steps)])
 
 
 def _report_overlap(table: SeriesTable, grid: Grid, origins: Array, until: float) -> None:
