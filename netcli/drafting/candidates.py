@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from netcli.drafting import recipes
-from netcli.drafting.analysis import Analysis
-from netcli.drafting.inputs import InputDraft, numbers_as_labels
+from netcli.drafting.analysis import WIDE, Analysis
+from netcli.drafting.inputs import InputDraft, as_codes
 from netcli.drafting.writer import Commented
 
+_GATED_ROWS, _GATED_COLUMNS = 1000, 15  # With fewer, a gate seldom repays its time.
 _MAX_EMBEDDED_OUTPUTS = 128  # A linear model stores this many coefficients for each word or label.
 
 
@@ -24,13 +25,16 @@ def with_candidates(
     if not recipe.tries_linear or (is_embedded and outputs > _MAX_EMBEDDED_OUTPUTS):
         # Only a linear model is quick enough to judge optional inputs.
         return [input._replace(name="", is_optional=False) for input in inputs], {}
-    codes = numbers_as_labels(analysis) if outputs <= _MAX_EMBEDDED_OUTPUTS else ()
+    codes = as_codes(analysis) if outputs <= _MAX_EMBEDDED_OUTPUTS else ()
     inputs = _named([*inputs, *codes])
-    candidates = {}
+    candidates, changes = {}, {}
     if other := recipe.alternative:
         body = [each.value if isinstance(each, Commented) else each for each in other.body]
         changes = {"layers": body + ending} | _differences(recipe.training, other.training)
         candidates["flexible"] = Commented(changes, other.comment)
+    if _may_follow_rules(analysis):
+        gated = changes | {"layers.0.l1": 0.001}
+        candidates["gated"] = Commented(gated, "a net with an L1 penalty that selects inputs")
     linear: dict[str, Any] = {"input.*.layers": []}
     for input in (input for input in inputs if input.embeds_indices):
         embedding = {"type": "embedding", "size": outputs}
@@ -44,6 +48,13 @@ def with_candidates(
         lasso = linear | {"training.optimizer": {"type": "lbfgs", "penalty": "l1"}}
         candidates["lasso"] = Commented(lasso, "a sparse one, with an L1 penalty")
     return inputs, candidates
+
+
+def _may_follow_rules(analysis: Analysis) -> bool:
+    """Tell whether a table is of the kind where rules on a few of many columns often decide."""
+    columns = sum(role.kind != "text" for role in analysis.roles)
+    has_classes = all(target.kind == "class" for target in analysis.targets)
+    return has_classes and _GATED_COLUMNS <= columns <= WIDE and analysis.rows >= _GATED_ROWS
 
 
 def _named(inputs: Sequence[InputDraft]) -> list[InputDraft]:

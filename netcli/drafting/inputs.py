@@ -12,7 +12,7 @@ from netcli.arrays import Array, sample_rows
 from netcli.data.dates import DAY
 from netcli.data.images import load_image
 from netcli.drafting import labels, recipes
-from netcli.drafting.analysis import Analysis
+from netcli.drafting.analysis import WIDE, Analysis
 from netcli.drafting.column import ColumnSample
 from netcli.drafting.request import type_flags, type_mismatch
 from netcli.drafting.roles import Role
@@ -113,26 +113,32 @@ def _numbers(roles: Sequence[Role], analysis: Analysis) -> Iterator[InputDraft]:
         yield InputDraft(comment, [role.column], encoder)
 
 
-def numbers_as_labels(analysis: Analysis) -> Iterator[InputDraft]:
-    """Yield an input for the repeating integers that have too many values for a bin each."""
-    columns = [
-        role.column
-        for role in analysis.roles
-        if role.kind == "number" and not (role.column.is_kept or role.is_group_level)
-        if recipes.most_bins(analysis) < len(role.column.distinct)
-        if role.column.is_integer and role.column.counts.mean() >= _ROWS_PER_LABEL
-    ]
-    if columns and recipes.embeds_numbers(analysis):
+def as_codes(analysis: Analysis) -> Iterator[InputDraft]:
+    """Yield an input that reads repeating integers and texts as categories."""
+    columns = [role.column for role in analysis.roles if _may_be_codes(role, analysis)]
+    if columns:
         comment = (
-            "Repeating integers may be codes, so the linear models try them as categories too."
+            "Values that repeat may be codes, so the linear models try them as categories too."
         )
-        encoder, layers = (
-            component("class", {"min_count": labels.MIN_COUNT, "handle_unknown": "ignore"}),
-            recipes.LABEL_EMBEDDING,
-        )
+        least = (labels.MIN_COUNT - 1) * round(analysis.multiplicity) + 1  # Not by duplicates.
+        encoder = component("class", {"min_count": least, "handle_unknown": "ignore"})
+        layers = recipes.LABEL_EMBEDDING
         yield InputDraft(
             comment, columns, encoder, layers, name="codes", is_optional=True, is_linear_only=True
         )
+
+
+def _may_be_codes(role: Role, analysis: Analysis) -> bool:
+    """Tell whether a column repeats whole texts, or more integers than its embedding has bins."""
+    column = role.column
+    if column.is_kept or len(analysis.roles) > WIDE:
+        return False
+    if role.kind == "text":
+        return len(analysis.roles) > 1 and not column.is_near_unique and column.counts.max() > 1
+    if role.kind != "number" or role.is_group_level or not column.is_integer:
+        return False
+    has_many_values = len(column.distinct) > recipes.most_bins(analysis)
+    return bool(has_many_values and column.counts.mean() >= _ROWS_PER_LABEL)
 
 
 def _dates(columns: Sequence[ColumnSample], analysis: Analysis) -> Iterator[InputDraft]:

@@ -126,7 +126,8 @@ def recipe_for(analysis: Analysis, *, has_deep_input: bool, has_backbone: bool) 
         return _linear_probe(analysis)
     if all(role.kind == "text" for role in analysis.roles):
         training = _adam_training(analysis, 0.01, steps=1000)
-        return Recipe([_dropout(0.5)], training, tries_linear=True)
+        members = min(5, analysis.rows) if is_small(analysis) and analysis.roles[1:] else 1
+        return Recipe([_dropout(0.5)], training, members, tries_linear=True)
     if has_deep_input:
         training = _adam_training(analysis, 0.003, steps=3000, max_epochs=60)
         return Recipe([128, "silu", _dropout(0.2)], training)

@@ -6,6 +6,7 @@ from sklearn.linear_model import LassoCV, RidgeCV
 
 import netcli
 from netcli.sklearn import NetRegressor
+from netcli.training.candidates import candidate_specs
 from tests.shell import write_table
 
 
@@ -108,3 +109,18 @@ def test_text_gets_a_linear_model_of_its_words(new, cli):
     new("sample_data/reviews.csv", "--target", "sentiment", "--pretrained", "none", epochs=0)
     result = cli.json("train net.yaml sample_data/reviews.csv --epochs 1 --json")
     assert result["linear_baseline"]["accuracy"] > 0.8
+
+
+def test_a_text_that_repeats_is_tried_as_a_category(new, random):
+    phrases = [f"oil and {at} on {at % 7} sheets of paper" for at in range(60)]
+    x, y = random.normal(size=(2, 300))
+    data = write_table("data.csv", medium=random.choice(phrases, 300), x=x, y=y)
+    inputs = new(data, "--target", "y", "--pretrained", "none").inputs_with("medium")
+    assert [each["encoder"]["type"] for each in inputs] == ["tokens", "class"]
+
+
+def test_classes_with_many_rows_and_columns_get_a_gated_net(random):
+    x = random.normal(size=(1000, 15))
+    table = {f"x{at}": column for at, column in enumerate(x.T)} | {"y": x[:, 0] + x[:, 1] > 0}
+    specs = candidate_specs(netcli.draft(table, target="y"))
+    assert (specs["base"].layers[0].l1, specs["gated"].layers[0].l1) == (0, 0.001)
