@@ -82,8 +82,11 @@ class Repository:
     def __str__(self) -> str:
         return printable(str(self.folder or self.name))
 
-    def has(self, file: str) -> bool:
-        """Tell whether there is such a file, without downloading it."""
+    def has(self, file: str, *, surely: bool = False) -> bool:
+        """Tell whether there is such a file, without downloading it.
+
+        Offline, the cache is taken to be complete, unless the answer must be known `surely`.
+        """
         assert self.folder
         return (self.folder / self._inside(file)).is_file()
 
@@ -146,19 +149,18 @@ class HubRepository(Repository):
         """Resolve a branch or a tag to its commit, so that all files come from the same one."""
         if not (config := self._request("config.json")):
             raise NetcliError(
-                "there is no such model or revision on the Hugging Face Hub, or it has no "
-                "config.json. Check its name.",
+                "there is no such folder, and no such model or revision with a config.json on the "
+                "Hugging Face Hub. Check its name.",
                 str(self),
             )
         self.revision = Path(config).parent.name
 
-    def has(self, file: str) -> bool:
+    def has(self, file: str, *, surely: bool = False) -> bool:
         from huggingface_hub import constants
 
         if (cached := self._cached(self._inside(file))) is not None:
             return isinstance(cached, str)
-        # transformers never fetches this one, so its absence from the cache proves nothing.
-        if constants.HF_HUB_OFFLINE and file != "modules.json":
+        if constants.HF_HUB_OFFLINE and not surely:
             return False
         return self._size(file) is not None
 
@@ -217,9 +219,9 @@ class HubRepository(Repository):
                 ) from error
             if self._token is False:
                 raise NetcliError(
-                    "the Hugging Face Hub refuses this model: it is private, gated or does not "
-                    "exist. Check its name, accept any terms on its page, and give a token that "
-                    "may read it, with `hf auth login` or HF_TOKEN.",
+                    "there is no such folder, and the Hugging Face Hub refuses this model: it is "
+                    "private, gated or does not exist. Check its name, accept any terms on its "
+                    "page, and give a token that may read it, with `hf auth login` or HF_TOKEN.",
                     self.name,
                 ) from error
         self._token = False  # It may be stale, and a public model needs none.
@@ -251,7 +253,7 @@ class PinnedRepository(HubRepository):
         """The total size of its files, in bytes."""
         return sum(file["size"] for file in self.files.values())
 
-    def has(self, file: str) -> bool:
+    def has(self, file: str, *, surely: bool = False) -> bool:
         return file in self.configs or file in self.files
 
     def text(self, file: str) -> str:

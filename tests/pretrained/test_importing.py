@@ -194,6 +194,13 @@ def test_a_prompt_starts_every_text_within_its_length(cli, prompt, ids):
     assert_allclose(outputs(prompt=prompt), expected, atol=1e-5)
 
 
+def test_a_mistyped_prompt_is_not_taken_for_text(cli):
+    bare({"config_sentence_transformers.json": {"prompts": {"query": "very "}}})
+    assert 'no prompt named "qeury". The model has "query"' in cli.error(
+        "import tiny --prompt qeury"
+    )
+
+
 def test_shards_half_precision_old_names_and_a_bare_vocabulary(cli):
     halves = {name: values.astype("f2") for name, values in BARE.items()}
     old = {
@@ -249,7 +256,7 @@ def test_an_import_replaces_only_an_earlier_import(cli):
     assert "reads that file" in cli.error("import tiny -o tiny/model.safetensors --force")
     for command in (
         "import tiny",
-        "import tiny --prompt a",
+        "import tiny --prompt a:",
         "import tiny -o tiny/own.safetensors",
     ) * 2:
         cli(command)
@@ -367,6 +374,19 @@ def test_a_model_on_the_hub_is_pinned_to_its_commit_and_then_cached(cli, hub, mo
     model = netcli.initialize({"input": {"pretrained": "owner/tiny@v1"}, "layers": []})
     assert model.spec.inputs[0].pretrained.type == f"owner/tiny@{COMMIT}"
     assert_array_equal(outputs(model), outputs("tiny.safetensors"))
+
+
+def test_offline_a_cache_cannot_tell_that_an_encoder_has_no_pooling_module(
+    cli, hub, offline, monkeypatch
+):
+    for save, status in ((classifier, 0), (bare, 1)):
+        save()
+        shutil.rmtree(offline)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+        cli("import owner/tiny")
+        shutil.rmtree(next(offline.rglob(".no_exist")))  # As if another program had filled it.
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+        assert ("modules.json" in cli("import owner/tiny", status=status).stderr) == status
 
 
 def test_a_model_that_the_hub_withholds_says_why(cli, hub):

@@ -62,6 +62,8 @@ def bert(repository: Repository) -> Template:
     tasks = dict.fromkeys(["Model", "ForMaskedLM", "ForPreTraining"], _embedder)
     tasks["ForSequenceClassification"] = _classifier
     task = config.architecture({name + suffix: task for suffix, task in tasks.items()})
+    if repository.has("modules.json") and repository.json("modules.json", list)[1:]:
+        task = _embedder  # Those modules make the output, whatever class the encoder was saved as.
     return task(repository)._replace(prefix=f"{kind.removeprefix('xlm-')}.")
 
 
@@ -75,7 +77,6 @@ def _embedder(repository: Repository) -> Template:
     return base._replace(
         spec={**base.spec, "layers": base.spec["layers"] + layers},
         tensors={**base.tensors, **dense},
-        unused=[*base.unused, _PRETRAINING_HEADS],
         subfolders=list(folders.values()),
     )
 
@@ -125,7 +126,8 @@ def _encoder(repository: Repository, texts: int) -> Template:
     is_distilled = kind == "distilbert"
 
     def count(key: str, default: int) -> int:
-        return config.count(_DISTILLED_KEYS.get(key, key) if is_distilled else key, default)
+        own = _DISTILLED_KEYS.get(key, key) if is_distilled else key
+        return config.count(key, config.count(own, default))
 
     size, heads = count("hidden_size", 768), count("num_attention_heads", 12)
     eps = 1e-12 if is_distilled else config.get("layer_norm_eps", 1e-12)
@@ -181,7 +183,7 @@ def _encoder(repository: Repository, texts: int) -> Template:
     return Template(
         {"input": {"encoder": encoder}, "layers": layers},
         tensors | _block_tensors(is_distilled),
-        unused=[_BUFFERS, r"pooler\..*"],
+        unused=[_BUFFERS, r"pooler\..*", _PRETRAINING_HEADS],
     )
 
 

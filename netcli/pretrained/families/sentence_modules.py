@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from netcli.errors import NetcliError
+from netcli.errors import NetcliError, listed, quoted
 from netcli.pretrained.repository import Config, Repository
 
 # In the order in which several are concatenated, each with its key in older files.
@@ -26,7 +26,8 @@ class Modules(NamedTuple):
 
 def sentence_modules(repository: Repository, has_prompt: bool) -> Modules:
     """Read modules.json. A checkpoint without one is mean-pooled, as that library does."""
-    if not repository.has("modules.json"):
+    # transformers never fetches this file, so its absence from a cache proves nothing.
+    if not repository.has("modules.json", surely=True):
         return Modules([{"type": "mean", "name": "features"}], {})
     place, layers = repository.place("modules.json"), []
     folders: dict[str, str] = {}
@@ -114,4 +115,10 @@ def prompt_of(repository: Repository) -> str:
     prompts = config.section("prompts")
     if chosen is None:
         return prompts.get(config.get("default_prompt_name", ""), "")
+    if chosen.isidentifier() and chosen not in (*prompts.values, *prompts.values.values()):
+        raise NetcliError(
+            f"there is no prompt named {quoted(chosen)}. The model has "
+            f"{listed(prompts.values) or 'none'}. For that text itself, end it with a space.",
+            str(repository),
+        )
     return prompts.get(chosen, str(chosen))
