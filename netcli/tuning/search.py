@@ -231,14 +231,15 @@ class RandomSearch(Trials, Stage):
             trial: self._variants.initialized(
                 self._spec_of(trial), [outcome.tensors for outcome in selector.candidates[trial]]
             )
-            for trial in {*weights, selector.baseline} & selector.candidates.keys()
+            for trial in selector.candidates
+            if trial in weights or trial == selector.baseline
         }
         record = _record(self._closed, weights)
         if self._stale_trials and len(self._closed) != self._max_trials:
             record["stopped_early"] = self._stale_trials
         choices = self._candidates.input_record | {"search": record}
         linear = selector.baseline
-        alone = selector.alone(linear, runs[linear]) if linear in runs else None
+        alone = selector.alone(linear, runs[linear]) if linear and linear in runs else None
         return Blend(weights, runs, selector.candidates, outputs, choices, alone)
 
     def _spec_of(self, trial: int) -> Spec:
