@@ -93,7 +93,8 @@ def with_pretrained(
     if not spent:
         return result, ""
     if fine_tune:  # A backward pass costs two forward ones.
-        spent *= 3 * recipes.fine_tuning_epochs(analysis)
+        runs = 1 + recipes.refits_after_fine_tuning(analysis)
+        spent *= 3 * runs * recipes.fine_tuning_epochs(analysis)
     notice = f"training will take about {_duration(spent + rows * _SECONDS_A_ROW)} on two cores."
     return result, notice + f" It needs an extra: {_INSTALL}." * (not has_extra())
 

@@ -159,7 +159,16 @@ def for_fine_tuning(frozen: Recipe, analysis: Analysis) -> Recipe:
         "clip_norm": 1,
         "validation": 0.1 if analysis.rows >= _FEW_TEXTS else 0.2,
     }
+    if refits_after_fine_tuning(analysis):
+        training["refit"] = True
     return Recipe(frozen.body, training)
+
+
+def refits_after_fine_tuning(analysis: Analysis) -> bool:
+    """Tell whether to refit. A few images cannot spare the validation rows."""
+    if analysis.split.refit is not None:
+        return analysis.split.refit
+    return analysis.rows < _FEW_TEXTS and any(role.kind == "image" for role in analysis.roles)
 
 
 def fine_tuning_epochs(analysis: Analysis) -> int:

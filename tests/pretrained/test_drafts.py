@@ -140,7 +140,7 @@ def test_fine_tune_drafts_a_backbone_that_training_changes(cli, downloads, net):
     data = images(12) if net == "images" else texts("good bad film cafe")
     spec, nets, notes = draft(cli, f"{data} --pretrained {net} --fine-tune")
     assert nets[0] == {"type": net, "frozen": False} and "is fine-tuned" in notes
-    assert "ensemble" not in spec
+    assert "ensemble" not in spec and spec["training"].get("refit", False) == (net == "images")
     cli(f"train net.yaml {data.split()[0]} --epochs 2 --threads 1")
     name = f"input.0.{net}.{'conv1' if net == 'images' else 'norm'}.weight"
     published = netcli.initialize({"input": [{"pretrained": net}], "layers": []}).tensors[name]
