@@ -79,9 +79,10 @@ def test_a_frame_goes_in_with_its_types(frame, tmp_path):
 @pytest.mark.parametrize("spec", [None, {"layers": [8, "relu", "linear"]}])
 @pytest.mark.parametrize("heavy", [9, 9.5])
 def test_weights_move_the_answer(spec, heavy):
-    y = np.arange(120) % 2 * 100 - 50 + X[:, 0]
+    x = X[:60].repeat(2, axis=0)  # Each row has both targets, so a net cannot memorise either.
+    y = np.arange(120) % 2 * 100 - 50 + x[:, 0]
     weights = np.where(y > 0, heavy, 1)
-    answers = NetRegressor(spec, validation=0, ensemble=1, epochs=60).fit(X, y, weights).predict(X)
+    answers = NetRegressor(spec, validation=0, ensemble=1, epochs=60).fit(x, y, weights).predict(x)
     assert answers.mean() == pytest.approx(np.average(y, weights=weights), abs=12)
 
 
