@@ -61,7 +61,7 @@ def test_on_noise_the_start_is_kept_and_is_no_better_than_the_mean(cli):
     write_table("t.csv", date=range(200), y=np.random.default_rng(0).normal(size=200))
     cli("new t.csv --target y --time date --horizon 3 -o s.yaml")
     summary = cli("train s.yaml t.csv").stdout
-    assert "% the linear model" in summary
+    assert "The linear model forecasts best, so it is used." in summary
     assert "no better than the baseline (mean).\nThe history may predict no more" in summary
 
 
