@@ -14,6 +14,7 @@ from netcli.data.source import Expected, ExpectedColumn, ReadOptions, Source
 from netcli.data.streams import closing_files
 from netcli.drafting.analysis import analyze
 from netcli.drafting.draft import spec_text
+from netcli.drafting.folders import find_files
 from netcli.drafting.pretrained import checked_request
 from netcli.drafting.request import (
     ColumnType,
@@ -145,6 +146,11 @@ def make_draft(
         _path_or_placeholder(data, "DATA"),
     ]
     files += [] if targets is None else [_path_or_placeholder(targets, "TARGETS")]
+    if isinstance(split, SplitOptions):
+        taken = [*([] if target_source else target), *ignore]
+        is_file = any(map(os.path.isfile, input_paths(data)))
+        declared = find_files(source, taken, declared, is_file=is_file)
+        read = read._replace(folder=source.options.folder or read.folder)
     next_command = shell_command("netcli", "train", *files, *reading_flags(read))
     if isinstance(split, SplitOptions):
         if may_have_weights and _declares_weights(source):

@@ -20,7 +20,7 @@ from netcli.api.loading import (
 from netcli.api.outputs import input_paths
 from netcli.api.pipeline import PredictionPipeline, PredictOptions
 from netcli.api.prediction_files import PredictionFile
-from netcli.data.formats.listing import is_image_name
+from netcli.data.media import medium_of
 from netcli.data.source import Categories, ReadOptions, Source
 from netcli.data.streams import closing_files
 from netcli.data.writers import Format
@@ -93,8 +93,8 @@ def predict_value(net: Path, text: str, output: str, read: ReadOptions, **choice
         load(net, mmap=True),
         PredictOptions(*map(choices.pop, PredictOptions._fields)),
     )
-    image = text if is_image_name(Path(text)) else None
-    file = PredictionFile(output, input_paths(loaded, net, image), **choices)
+    media = text if medium_of(text) else None
+    file = PredictionFile(output, input_paths(loaded, net, media), **choices)
     with refusing_notices(choices["strict"]):
         pipeline = PredictionPipeline(load_for_inference(loaded, shape_of_value(text)), options)
         source, is_batch = source_of_value(pipeline.model, parse_value(pipeline.model, text))

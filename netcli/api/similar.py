@@ -22,7 +22,7 @@ from netcli.api.loading import (
 from netcli.api.outputs import NEIGHBORS, Destination, input_paths
 from netcli.api.prediction_files import table_format, write_table
 from netcli.arrays import Array, Packed, Values, offsets_of
-from netcli.data.formats.listing import is_image_name
+from netcli.data.media import medium_of
 from netcli.data.source import ReadOptions, Source
 from netcli.data.streams import closing_files
 from netcli.data.writers import Format
@@ -101,8 +101,8 @@ def similar(
     _check_options(data, queries, value, top, above, names := list(dict.fromkeys(as_list(keep))))
     loaded, destination = load(model), None
     if output is not None:
-        image = value if isinstance(value, str) and is_image_name(Path(value)) else None
-        inputs = input_paths(loaded, model, data, queries, image)
+        media = value if isinstance(value, str) and medium_of(value) else None
+        inputs = input_paths(loaded, model, data, queries, media)
         destination = Destination(Path(output), NEIGHBORS, inputs, force)
         if (format := table_format(destination.path, format) or "csv") == "npy":
             raise UsageError("NPY has no named columns. Write CSV, JSON Lines or Parquet.")

@@ -196,6 +196,12 @@ _reading = combined(
         help="Whether to skip rows of totals and footnotes.",
     ),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook to read."),
+    click.option(
+        "--folder",
+        type=click.Path(exists=True, file_okay=False),
+        metavar="DIR",
+        help="Where the images or sounds that a table names are; its own folder by default.",
+    ),
 )
 
 

@@ -15,9 +15,9 @@ from pyarrow import types
 
 from netcli.data import arrow
 from netcli.data.cells import Categories, CellShape, factorize, in_seconds
-from netcli.data.columns import ArrayColumn, Column, ObjectColumn, common_shape, is_image_bytes
-from netcli.data.images import is_image_file
+from netcli.data.columns import ArrayColumn, Column, ObjectColumn, common_shape
 from netcli.data.limits import SAMPLE_ROWS
+from netcli.data.media import is_media_bytes
 from netcli.data.parse_format import ParseFormat
 from netcli.errors import NetcliError
 
@@ -76,9 +76,7 @@ class ArrowColumn(Column):
             return [(cell and (cell["bytes"] or cell.get("path"))) or "" for cell in cells]
         # Some writers store text, and so paths, as bytes.
         return [
-            cell
-            if cell and is_image_file(cell)
-            else (cell or b"").decode(errors="backslashreplace")
+            cell if is_media_bytes(cell) else (cell or b"").decode(errors="backslashreplace")
             for cell in cells
         ]
 
@@ -101,8 +99,8 @@ class ArrowColumn(Column):
         is_plain = isinstance(self, PeriodColumn) or holds_files(self._cells.type)
         return self.verbatim() if is_plain else self._cells
 
-    def embeds_images(self) -> bool:
-        return any(map(is_image_bytes, self.take(slice(SAMPLE_ROWS)).files() or ()))
+    def embeds_files(self) -> bool:
+        return any(map(is_media_bytes, self.take(slice(SAMPLE_ROWS)).files() or ()))
 
     def _without_arrow(self, *, same_shape: bool = True) -> Column:
         """Convert to a NumPy column if the cells are rectangular, and else to Python objects."""

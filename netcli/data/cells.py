@@ -13,7 +13,7 @@ from netcli.errors import quoted
 
 # The shape of one cell: () for a scalar, with None for a length that differs between rows.
 CellShape = tuple[int | None, ...]
-ImageFile = Path | bytes
+MediaFile = Path | bytes
 DateOrder = Literal["day_first", "month_first"]
 
 

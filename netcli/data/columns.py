@@ -23,7 +23,7 @@ from netcli.data.cells import (
     text_of,
 )
 from netcli.data.dates import parse_dates
-from netcli.data.images import is_image_file
+from netcli.data.media import is_media_bytes
 from netcli.data.names import canonical_label
 from netcli.data.numerals import is_missing, why_not_a_number
 from netcli.data.parse_format import ParseFormat
@@ -112,8 +112,8 @@ class Column(ABC):
         """Return each cell's bytes or path if the column embeds files, and else None."""
         return None
 
-    def embeds_images(self) -> bool:
-        """Tell whether the cells hold the bytes of image files."""
+    def embeds_files(self) -> bool:
+        """Tell whether the cells hold the bytes of image or sound files."""
         return False
 
     def _label(self, text: str) -> str:
@@ -218,7 +218,7 @@ class ObjectColumn(Column):
         ]
 
     def files(self) -> list[str | bytes] | None:
-        if not any(map(is_image_bytes, self._cells)):
+        if not any(map(is_media_bytes, self._cells)):
             return None
         return [cell if isinstance(cell, bytes) else text_of(cell) for cell in self._cells]
 
@@ -228,8 +228,8 @@ class ObjectColumn(Column):
     def verbatim(self) -> list[Any]:
         return list(self._cells)
 
-    def embeds_images(self) -> bool:
-        return any(map(is_image_bytes, self._cells[:1]))
+    def embeds_files(self) -> bool:
+        return any(map(is_media_bytes, self._cells[:1]))
 
     def take(self, rows: NDArray[np.intp] | slice) -> Column:
         if isinstance(rows, slice):
@@ -242,11 +242,6 @@ _NOT_SCALAR = (
     "but a single value is needed here. Give one label, text or date for each row. A list is read "
     "by the set encoder, or by tokens with unit: whitespace."
 )
-
-
-def is_image_bytes(cell: Any) -> bool:
-    """Tell whether a cell holds the bytes of an image file."""
-    return isinstance(cell, bytes) and is_image_file(cell)
 
 
 def column_of(values: NDArray[Any] | Sequence[Any], shape: CellShape) -> Column:

@@ -4,7 +4,6 @@ Pillow is imported only when needed.
 """
 
 import io
-import os
 import re
 import threading
 import warnings
@@ -16,7 +15,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from netcli.errors import NetcliError, listed, printable, quoted
+from netcli.errors import MissingExtraError, NetcliError, listed, printable, quoted
 
 if TYPE_CHECKING:
     from PIL.Image import Image as PillowImage
@@ -34,6 +33,7 @@ _FORMATS = {
     ".avif": "AVIF",
     ".bmp": "BMP",
     ".gif": "GIF",
+    ".jfif": "JPEG",
     ".jpeg": "JPEG",
     ".jpg": "JPEG",
     ".pgm": "PPM",
@@ -44,6 +44,7 @@ _FORMATS = {
     ".webp": "WEBP",
 }
 IMAGE_SUFFIXES = tuple(_FORMATS)
+HEIC_SUFFIXES = (".heic", ".heif")  # They are only read, and only with pillow-heif.
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, as in Pillow.
 # A JPEG may be decoded at a smaller scale while it stays this many times the size asked for.
@@ -59,6 +60,7 @@ _MAGIC = re.compile(
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|RIFF....WEBP|BM....\0{4}|....ftypavi[fs]",
     re.DOTALL,
 )
+_HEIC_MAGIC = re.compile(rb"....ftyp(?:hei[cxms]|hev[cx]|m[is]f1)", re.DOTALL)
 
 # Pillow warns of odd metadata, and of sizes that MAX_PIXELS already limits. A filter around each
 # call would not be thread-safe.
@@ -84,14 +86,7 @@ STRETCHED = Framing()
 
 def is_image_file(start: bytes) -> bool:
     """Tell whether a file that begins with these bytes is an image."""
-    return bool(_MAGIC.match(start))
-
-
-def image_path(folder: Path, cell: str) -> Path:
-    """Resolve a path in a cell. A backslash separates folders, unless a real name has one."""
-    if "\\" in cell and not os.path.exists(folder / cell):  # noqa: PTH110 (exists raises on a long name)
-        cell = cell.replace("\\", "/")
-    return folder / cell
+    return bool(_MAGIC.match(start) or _HEIC_MAGIC.match(start))
 
 
 def load_image(
@@ -139,7 +134,7 @@ def _opened(file: Path | bytes) -> Iterator["PillowImage"]:
         # Given a path, Pillow maps an uncompressed TIFF, and then scrambles it if it is rotated.
         with (
             file.open("rb") if isinstance(file, Path) else io.BytesIO(file) as stream,
-            Image.open(stream, formats=sorted(set(_FORMATS.values()))) as image,
+            _identified(stream, name) as image,
         ):
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
@@ -160,6 +155,26 @@ def _opened(file: Path | bytes) -> Iterator["PillowImage"]:
     except Exception as error:  # Pillow's decoders raise many kinds of error on a damaged file.
         cause = printable(getattr(error, "strerror", None) or str(error))
         raise NetcliError(f"cannot read this image: {cause}. Replace it.", name) from error
+
+
+def _identified(stream: BinaryIO, name: str | None) -> "PillowImage":
+    """Read an image's header, with pillow-heif if it is HEIC."""
+    from PIL import Image, UnidentifiedImageError
+
+    is_heic = _HEIC_MAGIC.match(stream.read(12))
+    try:  # AVIF may begin as HEIC does.
+        return Image.open(stream, formats=sorted(set(_FORMATS.values())))
+    except UnidentifiedImageError:
+        if not is_heic:
+            raise
+    try:
+        from pillow_heif.as_plugin import HeifImageFile
+    except ModuleNotFoundError:
+        message = "HEIC images need pillow-heif. Run pip install pillow-heif, or convert to JPEG."
+        raise MissingExtraError(message, name) from None
+    stream.seek(0)
+    image: PillowImage = HeifImageFile(stream)
+    return image
 
 
 def fit_mask(mask: NDArray[Any], size: Size, framing: Framing, padding: int) -> NDArray[Any]:

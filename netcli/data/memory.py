@@ -217,8 +217,8 @@ class TableSource(Source):
         is_flat = is_short and are_scalars(list(chain(*self._short)))
         self.cell_shapes = [()] * len(columns) if is_flat else list(map(_cell_shape, columns))
 
-    def embeds_images(self, column: int) -> bool:
-        return self._column(slice(SAMPLE_ROWS), column).embeds_images()
+    def embeds_files(self, column: int) -> bool:
+        return self._column(slice(SAMPLE_ROWS), column).embeds_files()
 
     def _read_batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         if self._short and not any(self.cell_shapes):

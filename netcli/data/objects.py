@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from netcli.data.columns import PLAIN_CELLS, is_image_bytes
+from netcli.data.columns import PLAIN_CELLS
 from netcli.data.formats.json import pandas_layout
+from netcli.data.media import is_media_bytes
 from netcli.data.memory import (
     by_name,
     from_array,
@@ -29,7 +30,7 @@ _WIDEST_NUMBERS = {np.dtype(np.float64), np.dtype(np.int64)}
 def open_object(table: Any, expected: Expected, name: str) -> Source:
     """Open a data frame, a mapping, records or an array, keeping any column names that it has."""
     kind = type(table)  # Not the table itself, whose columns may be attributes, as in DuckDB.
-    if is_pillow(table) or is_image_bytes(table):  # Pillow would offer Arrow a row for each pixel.
+    if is_pillow(table) or is_media_bytes(table):  # Pillow would offer Arrow a row for each pixel.
         table = [table]
     if hasattr(kind, "iloc") and table.ndim == 2:
         return _from_data_frame(table, expected, name)
@@ -55,7 +56,7 @@ def open_object(table: Any, expected: Expected, name: str) -> Source:
         table = list(table)
     if not isinstance(table, Sequence):
         return from_array(table, name)
-    if holds_pillow(table) or (table and is_image_bytes(table[0])):
+    if holds_pillow(table) or (table and is_media_bytes(table[0])):
         source = from_columns({"1": table}, name, named=False)
         source.is_array = True
         return source

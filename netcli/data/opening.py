@@ -1,12 +1,13 @@
 """Open whatever a path holds as a source."""
 
 import io
+import os
 from pathlib import Path
 from typing import Literal
 
 from netcli.data.formats import FORMATS, open_format
 from netcli.data.formats.archives import unpack
-from netcli.data.formats.listing import Listing, is_folder_or_glob, is_image_name, list_files
+from netcli.data.formats.listing import Listing, is_folder_or_glob, is_in_class_folder, list_files
 from netcli.data.source import Expected, ReadOptions, Source
 from netcli.data.streams import Stream
 
@@ -37,15 +38,16 @@ def open_source(
 
     if is_folder_or_glob(path):
         listing = list_files(path)
-        if listing.holds_images:
-            return _open_images(listing, str(path))
+        if listing.medium or _are_documents(listing, path, expected):
+            return _open_files(listing, path, options)
         from netcli.data.parts import MultiFileTable
 
         source: Source = MultiFileTable(listing, str(path), open_file, expected)
     else:
         stream = Stream.open(path)
-        if is_image_name(path):
-            return _open_images(Listing(path.parent, [Path(path.name)], []), str(path))
+        listing = Listing(path.parent, [Path(path.name)], [])
+        if listing.medium or _are_documents(listing, path, expected):
+            return _open_files(listing, path, options)
         if rereadable and not stream.rereadable:
             stream.spool()
         source = open_file(stream, expected)
@@ -62,7 +64,19 @@ def open_text(
     return source
 
 
-def _open_images(listing: Listing, name: str) -> Source:
-    from netcli.data.formats.image_folder import ImageFolder
+def _are_documents(listing: Listing, path: Path, expected: Expected) -> bool:
+    """Tell whether each .txt file is one text, and not a table.
 
-    return ImageFolder(listing, name)
+    It is in the sub-folders of a folder, and anywhere for a model that was trained on those.
+    """
+    layouts = [[column.name for column in layout] for layout in expected.layouts]
+    return listing.holds_texts and (
+        ["text", "label", "file"] in layouts
+        or (os.path.isdir(path) and is_in_class_folder(listing.files[0]))  # noqa: PTH112
+    )
+
+
+def _open_files(listing: Listing, path: Path, options: ReadOptions) -> Source:
+    from netcli.data.formats.class_folder import ClassFolder
+
+    return ClassFolder(listing, str(path), options.encoding)

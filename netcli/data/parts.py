@@ -77,8 +77,8 @@ class MultiFileTable(Source):
         self.declared_types = first.declared_types
         self.is_array = first.is_array and not self._keys
 
-    def embeds_images(self, column: int) -> bool:
-        return column < self._first.width and self._first.embeds_images(column)
+    def embeds_files(self, column: int) -> bool:
+        return column < self._first.width and self._first.embeds_files(column)
 
     def _read_batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         """Join the batches of small files where possible, since each batch has a fixed cost."""
@@ -204,10 +204,8 @@ def _why_no_files(listing: Listing, name: str) -> str:
     if deeper := choose_files(listing.skipped, any_depth=True):
         pattern = shell_command(listing.folder / "**" / f"*{deeper[0].suffix}")
         return f"the tables here lie in sub-folders. Give one of those, or all as {pattern}."
-    if any(file.suffix.lower() in (".heic", ".heif") for file in listing.skipped):
-        return "the images here are HEIC. Convert them to JPEG or PNG."
     others = f", only {listed(listing.skipped, 3)}" if listing.skipped else ""
-    return f"this folder holds no images and no tables{others}. Check the path."
+    return f"this folder holds no images, sounds or tables{others}. Check the path."
 
 
 def _has_rows(source: Source) -> bool:

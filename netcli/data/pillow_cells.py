@@ -60,7 +60,7 @@ class PillowColumn(ObjectColumn):
     def verbatim(self) -> list[Any]:
         return list(self.python_values())
 
-    def embeds_images(self) -> bool:
+    def embeds_files(self) -> bool:
         return True
 
 

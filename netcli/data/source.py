@@ -5,12 +5,13 @@ Columns are addressed by their position from 0. A cell holds a scalar or an arra
 
 import binascii
 import math
+import os
 import re
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from operator import methodcaller
 from pathlib import Path
 from types import MappingProxyType
@@ -25,12 +26,12 @@ from netcli.data.cells import (
     CellShape,
     DateOrder,
     Dates,
-    ImageFile,
     LabelGrid,
     Lists,
+    MediaFile,
 )
 from netcli.data.columns import Column, has_infinity
-from netcli.data.images import image_path
+from netcli.data.media import FileFinder, Medium, literal_path
 from netcli.data.names import name_key
 from netcli.data.parse_format import ParseFormat, TableFormat
 from netcli.data.text_lists import lists_of
@@ -45,9 +46,9 @@ __all__ = [
     "Dates",
     "Expected",
     "ExpectedColumn",
-    "ImageFile",
     "LabelGrid",
     "Lists",
+    "MediaFile",
     "ReadOptions",
     "Source",
 ]
@@ -70,6 +71,7 @@ class ReadOptions(NamedTuple):
     totals: bool | None = None
     sheet: str | None = None
     day_first: bool | None = None
+    folder: str | os.PathLike[str] | None = None  # Where the file names in cells are looked up.
 
 
 class ExpectedColumn(NamedTuple):
@@ -124,6 +126,7 @@ class Source(ABC):
     metadata: Mapping[bytes, bytes] = MappingProxyType({})  # A Parquet file's keys and values.
     options = ReadOptions()  # Those that concern cells apply to text in any format.
     folder: Path | None = Path()  # Paths in cells are relative to it. With None, they are refused.
+    id_columns: Sequence[int] = ()  # They only name the rows, so no input takes them unasked.
     original_rows: NDArray[np.intp] | None = None  # For messages, if a caller reordered the rows.
 
     def __init__(self, name: str) -> None:
@@ -135,6 +138,10 @@ class Source(ABC):
     @property
     def width(self) -> int:
         return len(self.cell_shapes)
+
+    @cached_property
+    def finder(self) -> FileFinder:
+        return FileFinder()
 
     def column_name(self, column: int) -> str:
         """Return the column's name in the header, or else its position counted from 1."""
@@ -150,8 +157,8 @@ class Source(ABC):
         name = self.names[column] if self.names else ""
         return f"column {quoted(name) if name else column + 1}"
 
-    def embeds_images(self, column: int) -> bool:
-        """Tell whether the column's cells hold the bytes of image files."""
+    def embeds_files(self, column: int) -> bool:
+        """Tell whether the column's cells hold the bytes of image or sound files."""
         return False
 
     def parse_format(self, column: int) -> ParseFormat:
@@ -331,17 +338,30 @@ class Batch:
 
         return self._convert(column, lambda cells: cells.dates(format, default, infer))
 
-    def images(self, column: int) -> Iterator[ImageFile | None]:
-        """Yield each cell as the path of an image, the bytes of one, or None if it is empty."""
-        for row, cell in enumerate(self.column(column).files() or self.texts(column)):
-            if isinstance(cell, bytes):
-                yield cell
-            elif not (text := cell.strip()):
-                yield None
-            elif self.folder is not None and not _DATA_URL.match(text):
-                yield image_path(self.folder, text)
-            else:
-                yield self._decode_base64(text, row, column)
+    def file_cells(self, column: int) -> list[str | bytes]:
+        """Return each cell as a file's bytes, or as stripped text that stands for a file."""
+        cells = self.column(column).files() or self.texts(column)
+        return [cell if isinstance(cell, bytes) else cell.strip() for cell in cells]
+
+    def file(self, row: int, column: int, cell: str | bytes, medium: Medium | None) -> MediaFile:
+        """Resolve one of `file_cells` to a path or bytes. With no `medium`, a name is literal."""
+        if isinstance(cell, bytes):
+            return cell
+        if self.folder is None or _DATA_URL.match(cell):
+            return self._decode_base64(cell, row, column)
+        stated = self.source.options.folder
+        folder = self.folder if stated is None else Path(stated)
+        if medium is None:
+            return literal_path(folder, cell)
+        try:
+            return self.source.finder.find(folder, cell, medium)
+        except NetcliError as error:
+            raise error.within(self.place(row)) from None
+
+    def files(self, column: int, medium: Medium | None = None) -> Iterator[MediaFile | None]:
+        """Yield each cell's `file`, or None if it is empty."""
+        for row, cell in enumerate(self.file_cells(column)):
+            yield self.file(row, column, cell, medium) if cell else None
 
     def are_typed_numbers(self, column: int) -> NDArray[np.bool_]:
         """Tell which cells are typed numbers or NaN, whose original text has been lost."""
@@ -381,6 +401,6 @@ class Batch:
         except ValueError:
             raise NetcliError(
                 f"{self.source.describe(column)} holds {quoted(text)}, which is not base64. Give "
-                "an image's bytes that way: here a cell cannot name a file.",
+                "a file's bytes that way: here a cell cannot name a file.",
                 self.place(row),
             ) from None

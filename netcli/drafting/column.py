@@ -10,7 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from netcli.arrays import sample_rows
-from netcli.data.source import ImageFile
+from netcli.data.media import Medium, medium_of
+from netcli.data.source import MediaFile
 from netcli.drafting.request import ColumnType
 from netcli.errors import NetcliError
 from netcli.features.outliers import find_extreme_rows
@@ -32,7 +33,7 @@ class ColumnSample(ColumnProfile):
     is_dated: bool = False
     words: Counter[str] = field(default_factory=Counter)  # Unparsed cells, such as TBD.
     date_error: NetcliError | None = None  # Why its cells, which look like dates, were not read.
-    images: Sequence[ImageFile] = ()  # The files that the cells name, or a few that they hold.
+    files: Sequence[MediaFile] = ()  # The files that the cells name, or a few that they hold.
     is_subsample: bool = False  # Whether the file has more rows than were sampled.
     all_labels: Counter[str] | None = None  # A target's label counts, from every row.
     lowest: float = math.nan  # The minimum of the whole file.
@@ -42,6 +43,14 @@ class ColumnSample(ColumnProfile):
     @property
     def is_numeric(self) -> bool:
         return not self.shape and not self.is_dated and self.cells.dtype.kind == "f"
+
+    @property
+    def medium(self) -> Medium:
+        """What its `files` are: as declared, or else like the first."""
+        is_audio = self.declared == "audio" or (
+            self.declared != "image" and medium_of(self.files[0]) == "audio"
+        )
+        return "audio" if is_audio else "image"
 
     @property
     def is_integer(self) -> bool:

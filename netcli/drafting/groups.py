@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from netcli.arrays import Array
+from netcli.data.media import MEDIA
 from netcli.drafting.column import ColumnSample
 from netcli.drafting.column_names import (
     suggests_calendar,
@@ -27,7 +28,7 @@ _MIN_POINTS = 3  # Of evidence. It takes one more where there are under 20 group
 
 def may_be_identifier(column: ColumnSample) -> bool:
     """Tell whether a column holds labels or integers that are not part of a date."""
-    is_label = column.holds_strings and not column.images
+    is_label = column.holds_strings and not column.files
     return (is_label or column.is_integer) and not suggests_calendar(column.name)
 
 
@@ -72,7 +73,7 @@ def find_group_column(
     No one sign is enough: a zip code has columns that are constant within it, a region may be
     contiguous, and the target differs between product types.
     """
-    contents = {role.column.name for role in inputs if role.kind in ("text", "set", "image")}
+    contents = {role.column.name for role in inputs if role.kind in ("text", "set", *MEDIA)}
     repeating = [
         column for column in columns if _rows_per_group(column, rows) >= _MIN_ROWS_PER_GROUP
     ]

@@ -11,6 +11,8 @@ import numpy as np
 from netcli.arrays import Array, sample_rows
 from netcli.data.dates import DAY
 from netcli.data.images import load_image
+from netcli.data.sounds import duration
+from netcli.data.source import MediaFile
 from netcli.drafting import labels, recipes
 from netcli.drafting.analysis import WIDE, Analysis
 from netcli.drafting.column import ColumnSample
@@ -18,12 +20,12 @@ from netcli.drafting.request import type_flags, type_mismatch
 from netcli.drafting.roles import Role
 from netcli.drafting.strings import is_unspaced
 from netcli.drafting.writer import Topic
-from netcli.errors import NetcliError, counted, quoted, raise_together
+from netcli.errors import MissingExtraError, NetcliError, counted, quoted, raise_together
 from netcli.features.dates import Part, repeated_cycles
 
 Item = TypeVar("Item")
 
-_IMAGES_OPENED = 16
+_FILES_OPENED = 16
 _LONGEST_SIDE = 64
 _SHORTEST_SIDE = 8
 _ROWS_PER_LABEL = 5  # On average, for integers to be tried as categories.
@@ -40,8 +42,9 @@ class InputDraft(NamedTuple):
     notice: str = ""  # What the user should not miss about it.
     topic: Topic = Topic.MISSING  # What the notice is about.
     pretrained: str | Mapping[str, Any] = ""  # The backbone that reads it.
-    kind: Literal["text", "image", "other"] = "other"  # What a backbone could read it as.
+    kind: Literal["text", "image", "audio", "other"] = "other"  # What a backbone could read it as.
     shorter_side: float = 0  # Of its images, as they are stored.
+    seconds: float = 0  # The mean length of its sounds.
     name: str = ""  # By which candidates and the summary refer to it.
     is_optional: bool = False  # Whether validation decides if it is read.
     is_linear_only: bool = False  # Whether the nets ignore it.
@@ -69,6 +72,7 @@ def inputs_of(analysis: Analysis) -> Iterator[InputDraft]:
         yield from _dates(columns, analysis)
     yield from (bag_of_words(role.column, analysis) for role in roles["text"])
     yield from (_image_files(role.column) for role in roles["image"])
+    yield from (_sound_files(role.column) for role in roles["audio"])
     yield from (_array(role.column) for role in roles["array"])
 
 
@@ -208,20 +212,37 @@ def bag_of_words(
     )
 
 
+def _sampled_files(column: ColumnSample, read: Callable[[MediaFile], Item]) -> list[Item]:
+    """Read a few of a column's files, of which at least one must be readable."""
+    results, errors = [], []
+    for index in sample_rows(len(column.files), _FILES_OPENED):
+        try:
+            results.append(read(column.files[index]))
+        except MissingExtraError:
+            raise
+        except NetcliError as error:  # Training lists every damaged file.
+            errors.append(error)
+    if not results:
+        raise_together(errors)
+    return results
+
+
+def _sound_files(column: ColumnSample) -> InputDraft:
+    """Draft an audio input with a small convolutional net."""
+    seconds = float(np.mean(_sampled_files(column, duration)))
+    comment, layers = "Sounds, as log-mel frames.", recipes.convolutions_in_time()
+    return InputDraft(comment, [column], "audio", layers, True, kind="audio", seconds=seconds)
+
+
 def _image_files(column: ColumnSample) -> InputDraft:
     """Draft an image input from the size and colours of a few of its files."""
-    sizes, errors, is_gray = [], [], True
-    for index in sample_rows(len(column.images), _IMAGES_OPENED):
-        try:
-            pixels = load_image(column.images[index], "rgb")
-        except NetcliError as error:  # Training lists every damaged image.
-            errors.append(error)
-            continue
-        sizes.append(pixels.shape[1:])
-        is_gray &= bool((pixels == pixels[0]).all())
-    if not sizes:
-        raise_together(errors)
-    return _image(column, np.median(sizes, axis=0).tolist(), is_gray, {})
+
+    def size_and_grayness(file: MediaFile) -> tuple[Sequence[int], bool]:
+        pixels = load_image(file, "rgb")
+        return pixels.shape[1:], bool((pixels == pixels[0]).all())
+
+    sizes, are_gray = zip(*_sampled_files(column, size_and_grayness), strict=True)
+    return _image(column, np.median(sizes, axis=0).tolist(), all(are_gray), {})
 
 
 def _image(

@@ -14,7 +14,8 @@ from netcli.drafting.inputs import InputDraft, bag_of_words
 from netcli.drafting.strings import is_unspaced, prose_language
 from netcli.drafting.writer import Topic
 from netcli.errors import NetcliError, UsageError, counted, quoted
-from netcli.features.images import Image
+from netcli.features.audio import FRAMES_A_SECOND
+from netcli.features.media import MediaEncoder
 from netcli.features.tokenizer import Tokenizer
 from netcli.features.tokens import Tokens
 from netcli.pretrained.sources import catalogue, pretrained_net
@@ -45,8 +46,8 @@ def checked_request(requested: str | None, fine_tune: bool, folder: Path) -> str
     if requested is None or requested == NONE or requested in catalogue():
         return requested
     net = pretrained_net(requested)
-    if not isinstance(net.spec.inputs[0].encoder, Tokenizer | Tokens | Image):
-        message = "this model reads neither text nor images. Name it as `pretrained` in a spec."
+    if not isinstance(net.spec.inputs[0].encoder, Tokenizer | Tokens | MediaEncoder):
+        message = "this model reads no text, images or sounds. Name it as `pretrained` in a spec."
         raise NetcliError(message, requested)
     if net.repository.revision:
         return f"{net.repository.name}@{net.repository.revision}"
@@ -63,13 +64,14 @@ def with_pretrained(
     """
     if requested == NONE:
         return list(inputs), ""
-    kind = requested and ("text" if _tokenizer_of(requested) else "image")
+    kind = requested and _kind_read_by(requested)
     if requested and not any(input.kind == kind for input in inputs):
         unused = [
             f" Left out {quoted(column.name)}: {column.reason}." for column in analysis.left_out
         ]
+        noun = "sound" if kind == "audio" else kind
         raise NetcliError(
-            f"{requested} reads {kind}s, and no input column holds any.{''.join(unused[:5])} "
+            f"{requested} reads {noun}s, and no input column holds any.{''.join(unused[:5])} "
             f"Declare one with --type, {'fix the data, ' * bool(unused)}or leave out --pretrained."
         )
     rows, spent, result = analysis.rows * analysis.multiplicity, 0.0, []
@@ -86,8 +88,8 @@ def with_pretrained(
             result += _with_backbone(name, input, analysis, fine_tune)
     if not spent and fine_tune:
         raise NetcliError(
-            "--fine-tune trains a pretrained net, and no column gets one: it takes prose, or "
-            f"images of at least {_SHORTEST_SIDE} pixels a side. Name one with --pretrained, "
+            "--fine-tune trains a pretrained net, and no column gets one: it takes prose, sounds, "
+            f"or images of at least {_SHORTEST_SIDE} pixels a side. Name one with --pretrained, "
             "declare a column with --type, or leave out --fine-tune."
         )
     if not spent:
@@ -100,10 +102,12 @@ def with_pretrained(
 
 
 def _default_backbone(input: InputDraft, rows: float) -> str | None:
-    """Name the backbone that suits an input of photos or prose, if it is one."""
+    """Name the backbone that suits an input of photos, sounds or prose, if it is one."""
     if input.kind == "image" and input.shorter_side >= _SHORTEST_SIDE:
         is_quick = _seconds_to_run("dinov2_small", input, rows) <= _QUICK
         return "dinov2_small" if is_quick else "resnet18"
+    if input.kind == "audio":
+        return "whisper_tiny"
     if input.kind == "text" and (language := prose_language(input.columns[0])):
         return "minilm" if language == "english" else "minilm_multilingual"
     return None
@@ -142,10 +146,17 @@ def _with_backbone(
     )
     if input.kind == "text":
         return [backbone, bag_of_words(column, analysis, has_subwords=False)]
+    if input.kind == "audio":
+        return [backbone]
     reading = _ENCODER_CHANGES.get(name, {}) | {
         key: input.encoder[key] for key in ("range", "channels_first") if key in input.encoder
     }
     return [backbone._replace(encoder=reading and {"type": "image", **reading})]
+
+
+def _kind_read_by(name: str) -> str:
+    encoder = pretrained_net(name).spec.inputs[0].encoder
+    return encoder.medium if isinstance(encoder, MediaEncoder) else "text"
 
 
 def _tokenizer_of(name: str) -> Tokenizer | Tokens | None:
@@ -155,7 +166,8 @@ def _tokenizer_of(name: str) -> Tokenizer | Tokens | None:
 
 def _seconds_to_run(name: str, input: InputDraft, rows: float) -> float:
     """Estimate how long this backbone takes on every row of an input."""
-    steps, column = 1.0, input.columns[0]
+    # Whisper takes a step for every two frames.
+    steps, column = max(input.seconds * FRAMES_A_SECOND / 2, 1), input.columns[0]
     if tokenizer := _tokenizer_of(name):
         size = _UNSPACED_CHARACTERS_A_TOKEN if is_unspaced(column) else _CHARACTERS_A_TOKEN
         lengths = np.array([len(text) for text in column.cells]) / size + 2  # With special tokens.
@@ -164,7 +176,7 @@ def _seconds_to_run(name: str, input: InputDraft, rows: float) -> float:
 
 
 def _multiply_adds(name: str) -> int:
-    """Count a backbone's multiply-adds for one image, or for one token."""
+    """Count a backbone's multiply-adds for one image, or for one token or step."""
     spec = pretrained_net(name).spec
     (input,) = spec.inputs
     if input.encoder and (changes := _ENCODER_CHANGES.get(name)):

@@ -97,7 +97,7 @@ def bag_of_tokens(column: ColumnSample, analysis: Analysis) -> Layers:
 
 def after_backbone(analysis: Analysis) -> Layers:
     """Return the layers after a backbone, which reduce its features beside tabular ones."""
-    if _has_only_text_or_images(analysis):
+    if _has_only_text_or_media(analysis):
         return ["layer_norm"]
     return ["layer_norm", _dropout(0.3), {"type": "linear", "size": 32, "lr_multiplier": 0.2}]
 
@@ -114,6 +114,13 @@ def convolutions(height: int, width: int) -> Layers:
     return layers
 
 
+def convolutions_in_time() -> Layers:
+    """Return convolutional blocks that each halve a spectrogram's frames, and then pool them."""
+    convolution = {"type": "conv", "channels": 64, "kernel": 5, "stride": 2, "padding": 2}
+    block = {"type": "chain", "repeat": 3, "layers": [convolution, "batch_norm", "relu"]}
+    return ["layer_norm", block, "max"]
+
+
 def sequence_reader(rank: int) -> Layers:
     """Return the recurrent layers that reduce a sequence to one vector."""
     steps = [] if rank == 2 else [{"type": "reshape", "shape": ["varying", 1]}]
@@ -122,7 +129,7 @@ def sequence_reader(rank: int) -> Layers:
 
 def recipe_for(analysis: Analysis, *, has_deep_input: bool, has_backbone: bool) -> Recipe:
     """Choose among the recipes for backbones, text, images or sequences, and tables."""
-    if has_backbone and not has_deep_input and _has_only_text_or_images(analysis):
+    if has_backbone and not has_deep_input and _has_only_text_or_media(analysis):
         return _linear_probe(analysis)
     if all(role.kind == "text" for role in analysis.roles):
         training = _adam_training(analysis, 0.01, steps=1000)
@@ -134,8 +141,8 @@ def recipe_for(analysis: Analysis, *, has_deep_input: bool, has_backbone: bool) 
     return _for_table(analysis)
 
 
-def _has_only_text_or_images(analysis: Analysis) -> bool:
-    return all(role.kind in ("text", "image") for role in analysis.roles)
+def _has_only_text_or_media(analysis: Analysis) -> bool:
+    return all(role.kind in ("text", "image", "audio") for role in analysis.roles)
 
 
 def _linear_probe(analysis: Analysis) -> Recipe:

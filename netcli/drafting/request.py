@@ -8,7 +8,7 @@ from netcli.data.source import Source
 from netcli.errors import NetcliError, UsageError, listed, quoted, shell_command
 from netcli.model.columns import find_columns
 
-ColumnType = Literal["number", "class", "set", "text", "date", "image"]
+ColumnType = Literal["number", "class", "set", "text", "date", "image", "audio"]
 NamedTypes = Sequence[tuple[str, ColumnType]]
 Task = Literal["classification", "regression"]
 

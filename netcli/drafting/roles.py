@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from netcli.data.media import MEDIA
 from netcli.data.numerals import is_number
 from netcli.drafting import labels
 from netcli.drafting.column import MIN_ROWS_FOR_IDS, ColumnSample
@@ -17,7 +18,7 @@ from netcli.errors import quoted
 from netcli.features.labels import frequent_labels
 
 RoleKind = Literal[
-    "number", "class", "embedded class", "set", "text", "date", "image", "array", "unused"
+    "number", "class", "embedded class", "set", "text", "date", "image", "audio", "array", "unused"
 ]
 
 # The --type that gives a column each role.
@@ -30,6 +31,7 @@ TYPE_OF_ROLE: Mapping[RoleKind, ColumnType] = {
     "text": "text",
     "date": "date",
     "image": "image",
+    "audio": "audio",
 }
 _ALL_STORED = "no value that two rows share, so the model stores every value."
 COUNTS_ROWS = "numbers the rows, like an id"
@@ -92,12 +94,12 @@ def role_of(column: ColumnSample, rows: int) -> Role:
             return Role(column, "set", _ALL_STORED, options=options | {"min_count": 1})
         keep_as: ColumnType | None = "set" if sets.counts else None
         return Role(column, "unused", "lists with no label in common", keep_as=keep_as)
-    if column.declared == "image":
-        return Role(column, "image")
+    if column.declared in MEDIA:
+        return Role(column, column.medium)
     if column.declared == "text":
         return _text_role(column)
     # A file may store texts or paths as categories only to save space.
-    is_class = column.is_kept or column.is_numeric or not (column.images or column.is_near_unique)
+    is_class = column.is_kept or column.is_numeric or not (column.files or column.is_near_unique)
     if column.declared == "class" and is_class:
         return categorical_role(column)
     return _number_role(column, rows) if column.is_numeric else _label_role(column)
@@ -124,10 +126,10 @@ def _number_role(column: ColumnSample, rows: int) -> Role:
 
 
 def _label_role(column: ColumnSample) -> Role:
-    """Tell categories from texts, image paths and strings that cannot be used."""
+    """Tell categories from texts, paths of files and strings that cannot be used."""
     distinct = column.distinct
-    if column.images:
-        return _image_role(column)
+    if column.files:
+        return _file_role(column)
     if column.date_error and len(distinct) > _MAX_ONE_HOT:
         reason = "looks like dates, but they cannot all be read"
         return Role(column, "unused", reason, str(column.date_error), keep_as="class")
@@ -179,14 +181,15 @@ def _class_role(column: ColumnSample) -> Role:
     return Role(column, "unused", "no two rows have the same label", keep_as="class")
 
 
-def _image_role(column: ColumnSample) -> Role:
-    """Use a column as images, unless some of them are missing."""
+def _file_role(column: ColumnSample) -> Role:
+    """Use a column as images or sounds, unless some of them are missing."""
+    paths = f"paths of {'images' if column.medium == 'image' else 'sounds'}"
     if not column.present.all():
-        return Role(column, "unused", "paths of images, but some rows have none")
-    for path in column.images:
+        return Role(column, "unused", f"{paths}, but some rows have none")
+    for path in column.files:
         if isinstance(path, Path) and not os.path.isfile(path):  # noqa: PTH113 (is_file raises on a long name)
-            return Role(column, "unused", "paths of images, but one is not there", quoted(path))
-    return Role(column, "image")
+            return Role(column, "unused", f"{paths}, but one is not there", quoted(path))
+    return Role(column, column.medium)
 
 
 def _is_sentences(column: ColumnSample) -> bool:

@@ -114,17 +114,19 @@ def _named_columns(split: SplitOptions, source: Source, targets: Sequence[int]) 
 
 
 def target_columns(data: Data, names: Sequence[str]) -> list[int]:
-    """Find the target columns: those named, those of a file of targets, or image labels."""
+    """Find the target columns: those named, those of a file of targets, or a folder's labels."""
     source = data.targets or data.source
     if names:
         return list(dict.fromkeys(find_columns(names, source)))
     if data.targets:
         return [index for index, name in enumerate(names_of(source)) if name]
-    if list(source.names or []) == ["image", "label"]:
+    if list(source.names or []) in (["image", "label"], ["audio", "label"]) or (
+        source.id_columns and source.width > 2
+    ):
         return [1]
     raise NetcliError(
         "which column is the target? Name it with --target, give a second file of targets, or "
-        "sort images into a folder for each class. "
+        "sort files into a folder for each class. "
         f"The columns are {listed(names_of(source), 30)}.",
         source.name,
     )
@@ -146,7 +148,7 @@ def candidate_inputs(
             left_out.append(LeftOut(name, f"column {column + 1} has no name"))
         elif uses[name] > 1:
             left_out.append(LeftOut(name, "several columns have this name"))
-        elif column not in targets:
+        elif column not in targets and column not in source.id_columns:
             columns.append(column)
     if not columns:
         raise NetcliError("no column is left to learn from, beside the target.", source.name)
@@ -209,7 +211,7 @@ def without_duplicates(samples: Samples) -> tuple[Samples, float]:
         for column in compared:
             kind = role_of(column.take(distinct_rows), samples.rows).kind
             is_lone_number = len(compared) == 1 and kind in ("number", "date")
-            is_unbounded = is_lone_number or kind in ("text", "image", "array")
+            is_unbounded = is_lone_number or kind in ("text", "image", "audio", "array")
             yield math.inf if is_unbounded else column.cardinality
 
     inputs, targets = ([c.codes for c in columns] for columns in (compared, samples.targets))

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,14 +13,14 @@ import numpy as np
 from netcli import progress
 from netcli.arrays import Array, Packed, sample_rows
 from netcli.data.dates import is_date
-from netcli.data.images import IMAGE_SUFFIXES
+from netcli.data.media import MEDIA, Medium, medium_of
 from netcli.data.numerals import is_missing, is_number, may_be_number
-from netcli.data.source import Batch, CellShape, ImageFile, Source
+from netcli.data.source import Batch, CellShape, MediaFile, Source
 from netcli.drafting.column import ColumnSample
 from netcli.drafting.labels import MAX_MISSING_WORDS
 from netcli.drafting.request import ColumnType, type_mismatch
 from netcli.drafting.strings import is_interval
-from netcli.errors import NetcliError, quoted
+from netcli.errors import NetcliError
 from netcli.features.base import MissingWords
 from netcli.features.dates import dates_or_missing
 from netcli.features.labels import label_counts
@@ -36,7 +35,7 @@ _MIN_ROWS = 100
 _GUESSED_LENGTH = 100  # Of an array whose length varies.
 _KEPT_CHARACTERS = 1000
 _ROWS_CHECKED = 200  # For leading zeros, and for lists of words.
-_EMBEDDED_IMAGES = 16
+_EMBEDDED_FILES = 16
 _LARGEST_EXACT = 2**53  # From here on, float64 cannot tell adjacent integers apart.
 _COMPACT_DATES = (19000101, 21001231)  # Integers in this range may be dates.
 
@@ -135,8 +134,8 @@ class ColumnScan:
                 batch.dates(column, None, None)
             elif kind == "set":
                 batch.lists(column, ",")
-            elif kind == "image":
-                _require_images(batch, column, name)
+            elif kind == "image" or kind == "audio":
+                _require_files(batch, column, kind)
             else:
                 batch.labels(column)
         except NetcliError as error:
@@ -237,12 +236,12 @@ class ColumnScan:
             self.date_errors[column] = error
 
 
-def _require_images(batch: Batch, column: int, name: str) -> None:
-    """Refuse the first cell that neither holds an image nor names a file."""
-    for row, file in enumerate(batch.images(column)):
-        if not (isinstance(file, bytes) or (file and os.path.isfile(file))):  # noqa: PTH113 (is_file raises on a long name)
-            found = f"names {quoted(file)}, which is no file" if file else "is empty"
-            raise NetcliError(f"column {quoted(name)} {found}. Name an image.", batch.place(row))
+def _require_files(batch: Batch, column: int, medium: Medium) -> None:
+    """Refuse the first cell that neither holds a file nor names one."""
+    for row, file in enumerate(batch.files(column, medium)):
+        if file is None:
+            message = f"{batch.source.describe(column)} is empty. Name an {medium} file."
+            raise NetcliError(message, batch.place(row))
 
 
 def _holds_intervals(batch: Batch, column: int) -> bool:
@@ -313,7 +312,7 @@ def sample(scan: ColumnScan, rows: Array) -> list[ColumnSample]:
             is_dated=column in dates,
             words=scan.words.get(column, Counter()),
             date_error=scan.date_errors.get(column),
-            images=_images(source, column, cells[column], rows, scan.types.get(column)),
+            files=_files(source, column, cells[column], rows, scan.types.get(column)),
             is_subsample=len(rows) < scan.rows,
             all_labels=scan.label_counts.get(column),
             lowest=scan.low[column],
@@ -344,21 +343,21 @@ def _batches(source: Source, columns: Sequence[int], rows: Array) -> Iterator[Ba
         start += batch.rows
 
 
-def _images(
+def _files(
     source: Source, column: int, cells: Array, rows: Array, kind: ColumnType | None
-) -> list[ImageFile]:
-    """List the image files that a column names, or a few of those that it embeds."""
-    if kind not in (None, "image") or source.cell_shapes[column]:
+) -> list[MediaFile]:
+    """List the images or sounds that a column names, or a few of those that it embeds."""
+    if kind not in (None, *MEDIA) or source.cell_shapes[column]:
         return []
-    if source.embeds_images(column):
-        embedded = filter(None, next(source.batches([column])).images(column))
-        return list(islice(embedded, _EMBEDDED_IMAGES))
-    are_named = (
-        isinstance(c, str) and (not c or c.lower().endswith(IMAGE_SUFFIXES)) for c in cells
-    )
+    if source.embeds_files(column):
+        embedded = filter(None, next(source.batches([column])).files(column))
+        return list(islice(embedded, _EMBEDDED_FILES))
+    are_named = (isinstance(cell, str) and (not cell or medium_of(cell)) for cell in cells)
     if not kind and not all(are_named):
         return []
-    named = (file for batch in _batches(source, [column], rows) for file in batch.images(column))
+    medium = next((medium for medium in MEDIA if medium == kind), None)
+    batches = _batches(source, [column], rows)
+    named = (file for batch in batches for file in batch.files(column, medium))
     return list(dict.fromkeys(filter(None, named)))
 
 

@@ -10,6 +10,7 @@ from netcli.arrays import VARYING, Sizes, is_varying
 from netcli.data.names import LabelIndex, canonical_label
 from netcli.errors import listed
 from netcli.features import Encoder
+from netcli.features.audio import Audio
 from netcli.features.classes import Class
 from netcli.features.dates import Date
 from netcli.features.feature import Feature
@@ -256,6 +257,17 @@ def image(encoder: Image, inputs: FeatureInputs) -> GraphBatch:
     return _finite_float32(inputs.array("float32", inputs.sizes, meaning, range=white, **facts))
 
 
+def audio(encoder: Audio, inputs: FeatureInputs) -> GraphBatch:
+    """Take a log-mel spectrogram, and describe how the caller must compute it."""
+    facts = {key: getattr(encoder, key) for key in ("rate", "window", "hop", "mels")}
+    meaning = (
+        "Whisper's log-mel features, transposed, for just the sound's own frames. Of mono samples "
+        "at `rate`, take a centred Hann `window` every `hop`, and its power in `mels` Slaney "
+        "bands. Take log10 of that or of 1e-10, at most 8 below the peak. Add 4, and divide by 4."
+    )
+    return _finite_float32(inputs.array("float32", inputs.sizes, meaning, **facts))
+
+
 ENCODERS: dict[type[Encoder], Callable[[Any, FeatureInputs], GraphBatch]] = {
     Plain: plain,
     Number: number,
@@ -265,6 +277,7 @@ ENCODERS: dict[type[Encoder], Callable[[Any, FeatureInputs], GraphBatch]] = {
     Tokenizer: tokenizer,
     Date: date,
     Image: image,
+    Audio: audio,
 }
 
 

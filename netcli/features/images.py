@@ -1,9 +1,8 @@
 """The `image` encoder, and the compact storage of the images that it has encoded."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
-from itertools import islice
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -16,21 +15,23 @@ from netcli.data.images import (
     load_image,
     to_color,
 )
-from netcli.data.source import CellShape, ImageFile
-from netcli.errors import NetcliError, raise_together
-from netcli.features.base import Cells, ColumnNotices, Encoder
+from netcli.data.media import Medium
+from netcli.data.source import CellShape, MediaFile
+from netcli.errors import NetcliError
+from netcli.features.base import Cells, ColumnNotices
+from netcli.features.media import MediaEncoder
 from netcli.features.plain import natural_sizes, refuse_first
 from netcli.options import Count, Positive, Schema, option
 from netcli.shapes import Origin, Shape
-from netcli.system import machine
 from netcli.system.spill import GrowingArray
 
 _DEFAULT_RANGE = 255.0
-_MAX_ERRORS = 50
 
 
-class Image(Encoder, type="image"):
+class Image(MediaEncoder, type="image"):
     """Image files or arrays of pixels, as [channels, height, width] in 0..1."""
+
+    medium: ClassVar[Medium] = "image"
 
     size: Annotated[list[Count], Schema(minItems=2, maxItems=2)] | None = option(
         "[height, width]. Left out, that of the arrays in the data.", default=None
@@ -146,49 +147,17 @@ class Image(Encoder, type="image"):
         return mean, std
 
     def _load(self, cells: Cells, size: Size, pixels: Array, notices: ColumnNotices) -> None:
-        """Decode image files into `pixels` on a thread pool, and report all failures together."""
-        from concurrent.futures import ThreadPoolExecutor
+        """Decode image files into `pixels`."""
+        animated: list[MediaFile] = []
 
-        animated: list[int] = []
-
-        def load(row: int, image: ImageFile | None) -> None:
-            pixels[row] = self._read(cells, row, image, size, partial(animated.append, row))
-
-        images = cells.batch.images(cells.columns[0])
-        try:
-            with ThreadPoolExecutor(machine.cores()) as pool:
-                list(pool.map(load, range(len(pixels)), images))
-        except NetcliError as first:
-            raise_together([first, *islice(self._errors(cells, size), _MAX_ERRORS)])
-        notices.count(cells.name(0), len(animated), "image", "with frames past the first, unread")
-
-    def _read(
-        self,
-        cells: Cells,
-        row: int,
-        file: ImageFile | None,
-        size: Size,
-        animated: Callable[[], None],
-    ) -> Array:
-        """Decode one image file, and name its row in any error."""
-        if not file:
-            raise cells.error(row, 0, "is empty. Give the path of an image.")
-        try:
+        def read(file: MediaFile) -> Array:
+            noted = partial(animated.append, file)
             return load_image(
-                file, self.color, size=size, framing=self.framing, on_further_frames=animated
+                file, self.color, size=size, framing=self.framing, on_further_frames=noted
             )
-        except NetcliError as error:
-            raise error.within(cells.batch.place(row)) from error
 
-    def _errors(self, cells: Cells, size: Size) -> Iterator[NetcliError]:
-        """Yield an error for each unreadable image of the source, to report all at once."""
-        source, columns = cells.source, cells.columns
-        for batch in source.batches(columns) if source.rereadable else [cells.batch]:
-            for row, image in enumerate(batch.images(columns[0])):
-                try:
-                    self._read(Cells(source, batch, columns), row, image, size, lambda: None)
-                except NetcliError as error:
-                    yield error
+        self.read_files(cells, read, pixels.__setitem__)
+        notices.count(cells.name(0), len(animated), "image", "with frames past the first, unread")
 
     def _convert(
         self, cells: Cells, stack: Array, size: tuple[int, int], notices: ColumnNotices
@@ -232,7 +201,7 @@ class Image(Encoder, type="image"):
 
 def _are_files(cells: Cells) -> bool:
     first, *others = cells.columns
-    return not others and (cells.shapes == [()] or cells.source.embeds_images(first))
+    return not others and (cells.shapes == [()] or cells.source.embeds_files(first))
 
 
 def _arrays(cells: Cells) -> list[Array]:

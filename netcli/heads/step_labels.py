@@ -337,7 +337,7 @@ def holds_masks(cells: Cells) -> bool:
     """Tell whether the cells are image files of masks, or their paths."""
     if cells.shapes != [()]:
         return False
-    files = filter(None, cells.batch.images(cells.columns[0]))
+    files = filter(None, cells.batch.files(cells.columns[0]))
     first = next(files, "")
     return isinstance(first, bytes) or str(first).lower().endswith(IMAGE_SUFFIXES)
 
@@ -359,7 +359,7 @@ def number_arrays(cells: Cells) -> Sequence[Array] | None:
 def read_steps(cells: Cells) -> Iterator[StepTargets]:
     """Read every row's labels. Mask files come one at a time, since each may be large."""
     if holds_masks(cells):
-        for row, file in enumerate(cells.batch.images(cells.columns[0])):
+        for row, file in enumerate(cells.batch.files(cells.columns[0])):
             try:
                 mask = load_mask(file) if file else np.empty(0)
             except NetcliError as error:

@@ -17,6 +17,7 @@ from netcli.layers import (  # noqa: F401
     regularization,
     reshaping,
     resizing,
+    windows,
 )
 from netcli.layers.base import Layer
 

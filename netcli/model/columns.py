@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +14,12 @@ from netcli.arrays import is_varying
 from netcli.data.names import TEXT_COLUMN, NameIndex, name_key
 from netcli.data.source import Batch, Source
 from netcli.errors import NetcliError, listed, quoted, suggestion
-from netcli.features.base import Selection
+from netcli.features.audio import Audio
+from netcli.features.base import Cells, Selection
 from netcli.features.classes import Class
 from netcli.features.feature import Feature
 from netcli.features.images import Image
+from netcli.features.media import MediaEncoder
 from netcli.features.tokenizer import Tokenizer
 from netcli.heads.multi_label import LabelSetHead
 from netcli.model.headerless import checked_batches, positional_names, reads_one_text
@@ -39,7 +41,10 @@ _VALUE_WORDS = (
     "stars",
     "date",
 )
-_IMAGE_WORDS = ("image", "img", "photo", "picture", "file", "filename", "filepath", "path")
+_FILE_WORDS = (
+    *("image", "img", "photo", "picture", "audio", "sound", "clip", "wav"),
+    *("file", "filename", "fname", "filepath", "path"),
+)
 _FIRST_OF_PAIR = ("query", "question", "premise")
 
 
@@ -106,9 +111,19 @@ class Match(NamedTuple):
         known_as = self.known_as if source is self.source else None
         size = max(_MAX_ENCODED_VALUES // max(values_per_row, 1), 1)
         for batch in checked_batches(self.signature, source, known_as, set(chain(*columns))):
-            for start in range(0, batch.rows, size):
-                stop = min(start + size, batch.rows)
-                yield batch if batch.rows <= size else batch.take(np.arange(start, stop))
+            starts: Sequence[int] = range(0, batch.rows, size)
+            if batch.rows > 1 and values_per_row > 1:
+                starts = sorted({*starts, *self._starts_by_duration(batch, columns)})
+            for start, stop in pairwise([*starts, batch.rows]):
+                yield batch if len(starts) == 1 else batch.take(np.arange(start, stop))
+
+    def _starts_by_duration(self, batch: Batch, columns: Sequence[Sequence[int]]) -> Iterator[int]:
+        """Yield the rows at which to split a batch, since one sound can be of any size."""
+        for feature, (source, read) in zip(self.signature.features, self.inputs, strict=True):
+            if isinstance(feature.encoder, Audio) and read in columns:
+                sizes = feature.encoder.encoded_sizes(Cells(source, batch, read))
+                parts = (sizes.cumsum() - sizes) // _MAX_ENCODED_VALUES
+                yield from (np.flatnonzero(np.diff(parts)) + 1).tolist()
 
     def with_layout(self) -> "Match":
         """Record in the signature the names and the order of the first training file's columns."""
@@ -213,14 +228,14 @@ def match_inputs(signature: Signature, source: Source, kept: Sequence[int] = ())
         others = header.present([*signature.target_names, *signature.reserved])
         rest, position = _unclaimed(source, [*inputs, others]), _input_without_columns(signature)
         feature = signature.features[position]
-        rest = _image_column(feature, rest, kept, source) or rest
+        rest = _file_column(feature, rest, kept, source) or rest
         count = _columns_needed(feature, rest, source)
         if count is not None and count < len(rest):
             rest = [column for column in rest if column not in kept]
         if isinstance(feature.encoder, Tokenizer):
             rest = _text_columns(_not_empty(rest, source), kept, feature.encoder.texts or 1, source)
-        reads_images = isinstance(feature.encoder, Image) and count == 1
-        inputs[position] = _not_empty(rest[:1] if reads_images else rest, source)
+        reads_files = isinstance(feature.encoder, MediaEncoder) and count == 1
+        inputs[position] = _not_empty(rest[:1] if reads_files else rest, source)
     return Match(
         signature, [Selection(source, columns) for columns in inputs], no_targets, header.known_as
     )
@@ -304,8 +319,8 @@ def _match_in_one_file(signature: Signature, source: Source) -> Match:
                 rest = rest[:count]
             inputs[position] = _text_columns(_not_empty(rest, source), (), count, source)
             reserved += [column for column in rest if _last_word(source, column) in _ID_WORDS]
-        elif image := _image_column(feature, rest, (), source):
-            inputs[position] = image
+        elif files := _file_column(feature, rest, (), source):
+            inputs[position] = files
             reserved += [column for column in rest if _last_word(source, column) in _ID_WORDS]
         else:
             needed = _columns_needed(feature, rest, source)
@@ -352,11 +367,15 @@ def _leftover_target(
 def _header_of(signature: Signature, source: Source) -> _Header:
     """Decide the names by which the model is to look up a source's columns."""
     feature, *others = signature.features
-    is_folder = list(source.names or []) in (["image"], ["image", "label"])
-    if is_folder and not others and isinstance(feature.encoder, Image):
-        # A folder of images suits any net of one image, whatever its columns were called.
-        names = [(feature.columns or ["image"])[0], (signature.target_names or ["label"])[0]]
-        return _Header(source, names[: source.width])
+    found = list(source.names or [])[: source.width - len(source.id_columns)]
+    if isinstance(feature.encoder, MediaEncoder):
+        kind: str = "" if others else feature.encoder.medium
+    else:
+        kind = TEXT_COLUMN if source.id_columns and reads_one_text(signature) else ""
+    if kind and found in ([kind], [kind, "label"]):
+        # A folder suits any net of one image, sound or text, whatever its columns were called.
+        names = [(feature.columns or [kind])[0], (signature.target_names or ["label"])[0]]
+        return _Header(source, [*names[: len(found)], *map(source.column_name, source.id_columns)])
     is_text = source.width == 1 and name_key(source.column_name(0)) == TEXT_COLUMN
     if is_text and feature.columns and reads_one_text(signature):
         # Likewise, a lone column of this name suits any net of one text.
@@ -372,8 +391,8 @@ def _is_single_array_input(signature: Signature, source: Source) -> bool:
     if source.width == 1 and source.cell_shapes[0]:
         return True
     is_training_width = layout is not None and len(layout.columns) == source.width
-    reads_images = isinstance(feature.encoder, Image)
-    holds_arrays = len(feature.columns) == 1 and (reads_images or not is_training_width)
+    reads_media = isinstance(feature.encoder, MediaEncoder)
+    holds_arrays = len(feature.columns) == 1 and (reads_media or not is_training_width)
     return source.is_array and (not feature.columns or holds_arrays)
 
 
@@ -395,26 +414,27 @@ def _columns_needed(feature: Feature, available: Sequence[int], source: Source) 
         return None  # They are chosen by name.
     if isinstance(encoder, Image) and len(available) > 2:
         return encoder.channels * math.prod(encoder.size) if encoder.size else None
-    is_one_cell = isinstance(encoder, Image) or encoder.reads == "text"
+    is_one_cell = isinstance(encoder, MediaEncoder) or encoder.reads == "text"
     if is_one_cell or (available and source.cell_shapes[available[0]]):
         return 1 if len(available) <= 2 else None
     is_fixed = sizes is not None and not is_varying(sizes)
     return math.prod(sizes or ()) if is_fixed and encoder.reads == "number" else None
 
 
-def _image_column(
+def _file_column(
     feature: Feature, columns: list[int], kept: Sequence[int], source: Source
 ) -> list[int]:
-    """Find an image input's one column by its name or type, or else as the only one not kept."""
-    if not isinstance(encoder := feature.encoder, Image) or source.names is None:
+    """Find the column of images or sounds by its name or type, or as the only one not kept."""
+    if not isinstance(encoder := feature.encoder, MediaEncoder) or source.names is None:
         return []
     has_arrays = any(source.cell_shapes[column] for column in columns)
-    if has_arrays or (encoder.size and len(columns) >= math.prod(encoder.size)):
+    size = encoder.size if isinstance(encoder, Image) else None
+    if has_arrays or (size and len(columns) >= math.prod(size)):
         return []  # The table holds the pixels themselves, perhaps beside the files' names.
     named = [
         column
         for column in columns
-        if source.embeds_images(column) or _last_word(source, column) in _IMAGE_WORDS
+        if source.embeds_files(column) or _last_word(source, column) in _FILE_WORDS
     ]
     choices = ([x for x in named if x not in kept], named, [x for x in columns if x not in kept])
     return next((choice for choice in choices if len(choice) == 1), [])
@@ -460,7 +480,7 @@ def _last_word(source: Source, column: int) -> str:
 
 def _unclaimed(source: Source, claimed: Sequence[Sequence[int]]) -> list[int]:
     """List the columns not yet taken, except nameless ones such as pandas' index."""
-    taken = set(chain(*claimed))
+    taken = set(chain(*claimed, source.id_columns))
     return [
         column
         for column in range(source.width)

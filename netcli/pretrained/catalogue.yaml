@@ -80,3 +80,14 @@ minilm_multilingual:
     tokenizer.json:
       size: 9081518
       sha256: 2c3387be76557bd40970cec13153b3bbf80407865484b209e655e5e4729076b8
+whisper_tiny:
+  description: Sounds, as 384 numbers
+  source: openai/whisper-tiny
+  revision: 169d4a4341b33bc18d8881c4b69c2e104e1cc0af
+  licence: Apache-2.0
+  configs:
+    config.json: {model_type: whisper}
+  files:
+    model.safetensors:
+      size: 151061672
+      sha256: 7ebd0e69e78190ffe1438491fa05cc1f5c1aa3a4c4db3bc1723adbb551ea2395

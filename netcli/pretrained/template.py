@@ -41,6 +41,7 @@ class Template(NamedTuple):
     subfolders: Sequence[str] = ()
     lr_multiplier: float = 0.01  # Lowers the default learning rate to one that suits fine-tuning.
     always_frozen: Sequence[str] = ()  # The tensors of each layer that fine-tuning leaves frozen.
+    remark: str = ""  # What someone who imports it might wrongly expect.
 
 
 Family = Callable[[Repository], Template]

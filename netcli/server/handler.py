@@ -17,14 +17,14 @@ from urllib.parse import parse_qsl, unquote_plus
 
 from netcli.api.pipeline import PredictionPipeline
 from netcli.arrays import is_image, is_varying, value_count
-from netcli.data.images import is_image_file
 from netcli.data.limits import MAX_COLUMNS
+from netcli.data.media import medium_of
 from netcli.data.names import name_key
 from netcli.data.opening import open_text
 from netcli.data.source import ReadOptions
 from netcli.data.writers import open_writer
-from netcli.errors import NetcliError, extra, printable, quoted
-from netcli.features.images import Image
+from netcli.errors import NetcliError, UsageError, extra, printable, quoted
+from netcli.features.media import MediaEncoder
 from netcli.kernels.threads import ELEMENTWISE_COST
 from netcli.layers.attention import Attention
 from netcli.layers.embedding import Embedding
@@ -86,15 +86,17 @@ class RequestHandler:
         self._pipeline, self.model = pipeline, pipeline.model
         self._read, self._strict, self._verbatim = read, strict, verbatim
         # Options that no request could satisfy are refused now.
+        if read.folder is not None:
+            raise UsageError("a server reads no files, so leave out --folder. Upload each file.")
         self.model.signature.require_labels()
         pipeline.empty_batch("jsonl")
         self._expected = expected_columns(self.model.signature)
         self._columns = {name_key(column.name or "") for column in self._expected.columns} - {""}
-        images = [feature for feature in self.model.features if isinstance(feature.encoder, Image)]
-        self._image_columns = {name_key(name) for image in images for name in image.columns}
-        self._reads_one_image = len(images) == len(self.model.features)
+        media = [x for x in self.model.features if isinstance(x.encoder, MediaEncoder)]
+        self._file_columns = {name_key(name) for feature in media for name in feature.columns}
+        self._reads_one_file = len(media) == len(self.model.features)
         is_plain = self.model.signature.rows_are_examples and not (
-            images or pipeline.options.explain
+            media or pipeline.options.explain
         )
         self._max_quick_bytes = _max_quick_bytes(self.model) if is_plain else 0
 
@@ -120,8 +122,8 @@ class RequestHandler:
                 read = read._replace(delimiter="\t")
             return Reply(reply_type, self._predict_table(body, read, reply_type == _CSV))
         is_json = media_type == _JSON or media_type.endswith("+json")
-        is_file = media_type.startswith("image/") or (not is_json and is_image_file(body))
-        if is_file and self._reads_one_image:
+        is_file = media_type.startswith(("image/", "audio/")) or (not is_json and medium_of(body))
+        if is_file and self._reads_one_file:
             return self._predict_value(_base64(body))
         if not body.strip():
             raise NetcliError("the body is empty. Send JSON, or CSV as text/csv.", _PLACE)
@@ -162,7 +164,7 @@ class RequestHandler:
             return self._predict_uploads(uploads + [part for part in others if part not in uploads])
         columns: dict[str, list[str]] = {}
         for part in parts:
-            is_file = part.filename and name_key(part.name) in self._image_columns
+            is_file = part.filename and name_key(part.name) in self._file_columns
             charset = _parse_content_type(part.content_type)[1].get("charset")
             cell = _base64(part.content) if is_file else _decoded(part.content, charset)
             columns.setdefault(part.name, []).append(cell)
@@ -176,12 +178,12 @@ class RequestHandler:
         return name_key(upload.name) in self._columns and (is_plain or not is_table)
 
     def _predict_uploads(self, uploads: list[FormPart]) -> Reply:
-        """Predict for one uploaded table or, if the only input is an image, for any images."""
+        """Predict for one uploaded table or, if the only input is a file, for any files."""
         first, *others = uploads
         is_table = (media_type := _media_type_of(first)) in _DATA_TYPES
-        if self._reads_one_image and not is_table:
-            images = [_base64(upload.content) for upload in uploads]
-            return self._predict_value(images if others else images[0])
+        if self._reads_one_file and not is_table:
+            files = [_base64(upload.content) for upload in uploads]
+            return self._predict_value(files if others else files[0])
         if not is_table:
             _refuse_compressed(first.content)
             raise NetcliError(
@@ -269,8 +271,8 @@ def _refuse_compressed(content: bytes) -> None:
         )
 
 
-def _base64(image: bytes) -> str:
-    return base64.b64encode(image).decode()
+def _base64(file: bytes) -> str:
+    return base64.b64encode(file).decode()
 
 
 def _decoded(content: bytes, charset: str | None) -> str:

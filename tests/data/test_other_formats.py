@@ -123,7 +123,7 @@ def test_a_broken_json_list(table):
         ("@relation r\n@attribute a real\n@data\n{0 1}\n", "sparse ARFF"),
         (pickle.dumps([1]), "pickle.*to_parquet"),
         (b"\x08\x09\x12\x07pytorch", "ONNX"),
-        (b"\0\0\0\x18ftypheic\0\0\0\0", "HEIC.*JPEG"),
+        (b"\0\0\0\x18ftypheic\0\0\0\0", "an image, not a table"),
         (b"\x28\xb5\x2f\xfd\0", "Unpack it"),
         (b"a.csv".ljust(257, b"\0") + b"ustar\x0000", "Unpack it"),
         ("<html><table>", "HTML"),

@@ -124,7 +124,6 @@ def test_a_presumed_mark_reaches_every_part():
             r"sub-folders.*['\"]d/\*\*/\*\.csv['\"]",
         ),
         ({"a.csv": "x\n1\n", "_delta_log/0.json": "{}"}, "Delta table"),
-        ({"cat/a.HEIC": "?"}, "HEIC"),
     ],
 )
 def test_refusals(files, message):

@@ -220,12 +220,12 @@ def test_a_categorical_target_is_not_forecast_unasked(random):
 
 REFUSALS = {
     "--type z=class": 'no column "z"',
-    "--type x=audio": 'unknown type "audio"',
+    "--type x=video": 'unknown type "video"',
     "--type x": "write COLUMN=KIND",
     "--type x=class --type X=text": "two types, class and text",
     "--type size=number": 'data.csv:9: column "size" holds "big"',
     "--type size=date": 'data.csv:2: column "size" holds "1"',
-    "--type size=image": 'data.csv:2: column "size" names "1", which is no file',
+    "--type size=image": "data.csv:2: 1: there is no such image file",
     "--type y=text": "--type y=text cannot go with --target",
     "--type y=class --task regression": "--type y=class cannot go with --task regression",
     "--type x=class --ignore x": "cannot go with --ignore",

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from netcli.data.images import is_image_file
+from netcli.data.media import medium_of
 from netcli.data.source import Expected, ReadOptions, Source
 from netcli.data.streams import Stream, has_line, reading_file
 from netcli.errors import NetcliError
@@ -56,7 +56,10 @@ DATA_SUFFIXES = frozenset({*_BY_SUFFIX, ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods
 # An object's first key, a line that is one list, or a list of objects.
 _JSON_START = _BOM + rb'\s*(?:(?:\[\s*)?\{\s*"|\[\s*(?:[-\d\[\]{"]|null).*(?:(?<=\])\s*\n|$))'
 
-_IMAGE = "an image, not a table. Give a folder of images, or a table of their paths"
+_MEDIA = {
+    "image": "an image, not a table. Give a folder of images, or a table of their paths",
+    "audio": "a sound, not a table. Give a folder of sounds, or a table of their paths",
+}
 _ARCHIVE = "packed in a way that netcli does not read. Unpack it, and give the file or the folder"
 _PICKLE = (
     "a Python pickle, and loading one can run code. "
@@ -68,10 +71,7 @@ TORCH_FILE = "a PyTorch file, and loading one can run code. Save its tensor with
 _DATABASE = "a database. Export the table as CSV"
 _STATISTICS = "a file of SAS, SPSS, Stata or R. Export the table from there as CSV"
 _UNSUPPORTED_MAGIC = {
-    rb"....ftyp(?:hei[cxms]|hev[cx]|m[is]f1)": "a HEIC image. Convert it to JPEG or PNG",
-    rb"\0\0\0.ftyp|RIFF....(?:WAVE|AVI )|ID3[\x02-\x04]\0|OggS\0|fLaC\0": (
-        "sound or video. Save its samples or frames as NPY"
-    ),
+    rb"\0\0\0.ftyp|RIFF....AVI ": "a video. Save its frames as NPY, or its sound as WAV",
     rb"\x28\xb5\x2f\xfd|\x04\x22\x4d\x18|7z\xbc\xaf|Rar!\x1a|\x1f\x9d": _ARCHIVE,
     rb".{257}ustar(?:\0|  \0)": _ARCHIVE,
     rb"%PDF-": "a PDF document. Export the table as CSV",
@@ -175,8 +175,8 @@ def _is_binary(start: bytes) -> bool:
 
 def _unsupported(start: bytes, suffix: str) -> str | None:
     """Describe a known format that netcli does not read, with advice, or return None."""
-    if is_image_file(start):
-        return _IMAGE
+    if medium := medium_of(start):
+        return _MEDIA[medium]
     if _is_libsvm(start):
         return _LIBSVM
     found = (

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netcli.data.formats import DATA_SUFFIXES, format_suffix
-from netcli.data.images import IMAGE_SUFFIXES
+from netcli.data.media import MEDIA, Medium, medium_of
 from netcli.errors import NetcliError
 
 # The first of these that some file has tells the tables from the notes beside them.
 _TABLE_SUFFIXES = (DATA_SUFFIXES, (".json", ".txt", ".dat"), ("",))
+_TEXTS_PER_OTHER_FILE = 2
 _NOTES = re.compile(r"(?:readme|licen[cs]e|copying|notice)\b", re.IGNORECASE)
 
 
@@ -27,8 +28,14 @@ class Listing(NamedTuple):
     skipped: list[Path]
 
     @property
-    def holds_images(self) -> bool:
-        return bool(self.files) and all(map(is_image_name, self.files))
+    def medium(self) -> Medium | None:
+        """The medium of its files, if they are all images or all sounds."""
+        media = set(map(medium_of, self.files))
+        return media.pop() if len(media) == 1 else None
+
+    @property
+    def holds_texts(self) -> bool:
+        return bool(self.files) and all(map(is_text_name, self.files))
 
 
 def is_folder_or_glob(data: Path) -> bool:
@@ -71,24 +78,27 @@ def would_read(data: Path, output: Path) -> bool:
             would_read(folder / parent, output) for parent in matched
         )
     with suppress(OSError):
-        return is_image_name(file) or file in choose_files([file, *_visible_files(folder)])
+        return bool(medium_of(file)) or file in choose_files([file, *_visible_files(folder)])
     return False
 
 
 def choose_files(files: Sequence[Path], *, any_depth: bool = False) -> list[Path]:
-    """Choose a folder's images or, if there are more of those, its tables."""
-    images = list(filter(is_image_name, files))
+    """Choose a folder's images, its sounds, its tables, or the texts in its sub-folders."""
+    media = max(([file for file in files if medium_of(file) == kind] for kind in MEDIA), key=len)
     near = [
         file
         for file in files
-        if any_depth or all("=" in folder for folder in file.parts[:-1])
+        if any_depth or not is_in_class_folder(file)
         if not is_system_file(file) and not _NOTES.match(file.name)
     ]
-    for suffixes in (DATA_SUFFIXES,) if images else _TABLE_SUFFIXES:
-        tables = [file for file in near if format_suffix(file.name) in suffixes]
-        if len(tables) > len(images):
-            return tables
-    return images
+    tables: list[Path] = []
+    for suffixes in (DATA_SUFFIXES,) if media else _TABLE_SUFFIXES:
+        tables = tables or [file for file in near if format_suffix(file.name) in suffixes]
+    chosen = tables if len(tables) > len(media) else media
+    texts = [file for file in files if is_text_name(file) and is_in_class_folder(file)]
+    # Each image may have a text of annotations, and a corpus may have a few lists at its top.
+    is_corpus = not any_depth and len(texts) > _TEXTS_PER_OTHER_FILE * len(chosen)
+    return texts if is_corpus else chosen
 
 
 def is_system_file(file: Path) -> bool:
@@ -98,9 +108,13 @@ def is_system_file(file: Path) -> bool:
     return file.name in ("Thumbs.db", "desktop.ini") or (file.name[:1] == "_" and not file.suffix)
 
 
-def is_image_name(file: Path) -> bool:
-    """Tell whether a file has the suffix of an image."""
-    return file.suffix.lower() in IMAGE_SUFFIXES
+def is_text_name(file: Path) -> bool:
+    return file.suffix.lower() == ".txt"
+
+
+def is_in_class_folder(file: Path) -> bool:
+    """Tell whether a relative path has a folder that is no partition, such as `year=2024`."""
+    return any("=" not in folder for folder in file.parts[:-1])
 
 
 def _list_folder(folder: Path) -> Listing:

@@ -85,10 +85,10 @@ class ParquetTable(Source):
         fewest = min(len(columns) // 16, 128)  # Each column of a batch has a fixed cost to spread.
         return max(int(2 * BATCH_BYTES / row_bytes), fewest, 1)
 
-    def embeds_images(self, column: int) -> bool:
+    def embeds_files(self, column: int) -> bool:
         field = self._file.schema_arrow.field(column)
         with self._stream.parsing(_DAMAGED):
-            return holds_files(field.type) and ArrowColumn(self._sample(field), ()).embeds_images()
+            return holds_files(field.type) and ArrowColumn(self._sample(field), ()).embeds_files()
 
     def _cell_shape(self, field: pa.Field) -> CellShape:
         """Infer a column's cell shape from its first rows, since a list's type has no length."""

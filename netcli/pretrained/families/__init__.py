@@ -1,3 +1,3 @@
 """The families of networks that can be imported. Importing a module registers its families."""
 
-from netcli.pretrained.families import bert, resnet, vit  # noqa: F401
+from netcli.pretrained.families import bert, resnet, vit, whisper  # noqa: F401

@@ -1,0 +1,108 @@
+"""Load sound files as mono float32 samples at a given rate, with soundfile and soxr.
+
+Both come with the `audio` extra, and are imported only when needed.
+"""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netcli.errors import NetcliError, extra, printable
+
+Samples = NDArray[np.float32]
+
+MAX_SECONDS = 2 * 3600
+MAX_SAMPLES = 2**31  # Of all channels together, since decoding takes time for each.
+MIN_RATE = 1000  # At a lower one, a few bytes could stand for hours.
+# libsndfile cannot decode the last three. They count as sounds so that they are never skipped.
+SOUND_SUFFIXES = (
+    *(".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au"),
+    *(".m4a", ".aac", ".wma"),
+)
+_MAGIC = re.compile(
+    rb"(?:RIFF|RF64)....WAVE|fLaC[\0\x80]|OggS\0|ID3[\x02-\x04]\0|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]"
+    rb"|FORM....AIF[FC]|\.snd\0|....ftypM4A ",
+    re.DOTALL,
+)
+_BLOCK_SAMPLES = 2**18
+_UNRECOGNIZED_FORMAT = 1  # libsndfile's SF_ERR_UNRECOGNISED_FORMAT.
+_UNKNOWN_FRAMES = 2**63 - 1  # Its SF_COUNT_MAX.
+# libsndfile reads what is left of a truncated WAV or AIFF, and says so only in its log.
+_STATED_AND_FOUND_BYTES = re.compile(r"(?:data|SSND) : (\d+) \(should be (\d+)\)")
+_STREAMED_BYTES = 0x7F000000  # A program that writes to a pipe states about 2 or 4 GB.
+
+
+def is_sound_file(start: bytes) -> bool:
+    """Tell whether a file that begins with these bytes is a sound."""
+    return bool(_MAGIC.match(start))
+
+
+def load_sound(file: Path | bytes, rate: int) -> Samples:
+    """Load a sound as the mean of its channels, resampled a block at a time."""
+    with _opened(file) as sound:
+        import soxr
+
+        resampler = soxr.ResampleStream(sound.samplerate, rate, 1)
+        size, parts, is_last = _BLOCK_SAMPLES // sound.channels, [], False
+        while not is_last:
+            block = sound.read(size, "float32", always_2d=True)
+            if not np.isfinite(block).all():
+                raise ValueError("some of its samples are NaN or infinite")
+            mono, is_last = block.mean(axis=1), len(block) < size
+            is_resampled = sound.samplerate != rate
+            parts.append(resampler.resample_chunk(mono, is_last) if is_resampled else mono)
+    return np.concatenate(parts)
+
+
+def duration(file: Path | bytes) -> float:
+    """Read a sound's length in seconds from its header."""
+    with _opened(file) as sound:
+        return float(sound.frames / sound.samplerate)
+
+
+@contextmanager
+def _opened(file: Path | bytes) -> Iterator[Any]:
+    """Open a sound, turning any failure inside the block into an error that names the file."""
+    with extra("audio"):
+        import soundfile
+        import soxr  # noqa: F401
+
+    name = printable(str(file)) if isinstance(file, Path) else None
+    try:
+        with (
+            file.open("rb") if isinstance(file, Path) else io.BytesIO(file) as stream,
+            soundfile.SoundFile(stream) as sound,
+        ):
+            _check_header(sound, name)
+            yield sound
+    except (soundfile.LibsndfileError, OSError, ValueError) as error:
+        if getattr(error, "code", None) == _UNRECOGNIZED_FORMAT:
+            message = "this is not a WAV, FLAC, OGG, MP3 or AIFF sound. Convert it to one."
+            raise NetcliError(message, name) from None
+        cause = getattr(error, "error_string", None) or getattr(error, "strerror", None) or error
+        message = f"cannot read this sound: {printable(str(cause)).rstrip('.')}. Replace it."
+        raise NetcliError(message, name) from error
+
+
+def _check_header(sound: Any, name: str | None) -> None:
+    """Refuse a sound that is truncated or past the limits, before any of it is decoded."""
+    if sound.frames == _UNKNOWN_FRAMES:
+        raise ValueError("it is truncated, or was saved without its length")
+    for stated, found in _STATED_AND_FOUND_BYTES.findall(sound.extra_info):
+        if 1.01 * int(found) < int(stated) < _STREAMED_BYTES:  # Some writers are a few bytes out.
+            raise ValueError(f"it is truncated, at {int(found):,} of {int(stated):,} bytes")
+    if sound.samplerate < MIN_RATE:
+        message = f"this sound has {sound.samplerate} samples a second, under the least, "
+        raise NetcliError(f"{message}{MIN_RATE:,}. Give a slow signal as an array.", name)
+    if sound.frames > MAX_SECONDS * sound.samplerate or sound.frames * sound.channels > MAX_SAMPLES:
+        raise NetcliError(
+            f"this sound has more than {MAX_SECONDS // 3600} hours or {MAX_SAMPLES:,} samples. "
+            "Cut it into parts.",
+            name,
+        )
