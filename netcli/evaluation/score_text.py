@@ -14,6 +14,8 @@ SCORE_NAMES = {
     "mae": "MAE",
     "mase": "MASE",
     "r2": "R²",
+    "bias": "bias",
+    "coverage": "coverage",
 }
 _FRACTIONS = ("auc", "average_precision", "r2", "mean_iou")  # Shown to four decimals.
 _NEGLIGIBLE = 5e-6
@@ -46,4 +48,4 @@ def _number(value: float, digits: int) -> str:
 
 
 def _is_share(key: str) -> bool:
-    return key.endswith("accuracy") or key == "share_below"
+    return key.endswith("accuracy") or key in ("share_below", "coverage")
