@@ -1,5 +1,6 @@
 """An ONNX graph is built here from ordinary Python expressions."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -164,6 +165,7 @@ class Graph:
         self._columns: dict[tuple[str, str], Value] = {}
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
+        self._constant_names: dict[bytes, str] = {}  # By the digests of their values.
         self._sparse_constants: list[onnx.SparseTensorProto] = []
 
     def op(self, kind: str, *inputs: object, name: str = "", **attributes: Any) -> Value:
@@ -240,9 +242,14 @@ class Graph:
             return ""
         if isinstance(operand, Value):
             return operand.name
-        name = self._unique_name(f"{self.scope}/constant/{len(self._constants)}")
-        self._constants.append(numpy_helper.from_array(_as_array(operand), name))
-        return name
+        # Equal constants are stored once, and so are the tensors that layers share.
+        constant = numpy_helper.from_array(_as_array(operand))
+        digest = hashlib.sha256(constant.SerializeToString()).digest()
+        if digest not in self._constant_names:
+            constant.name = self._unique_name(f"{self.scope}/constant/{len(self._constants)}")
+            self._constant_names[digest] = constant.name
+            self._constants.append(constant)
+        return self._constant_names[digest]
 
     def _unique_name(self, name: str) -> str:
         while name in self._names:

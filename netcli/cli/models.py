@@ -172,6 +172,9 @@ def extract_command(net: Path, tensor: str, output: Path | None, force: bool) ->
     loaded = load(net)
     destination = Destination(output, TENSOR, input_paths(loaded, net), force)
     model = loaded if isinstance(loaded, Model) else initialize(loaded)
+    index, name = member_of(tensor) or (0, tensor)
+    if index < len(model.members) and (slot := model.members[index].network.uses.get(name)):
+        tensor = tensor.removesuffix(name) + slot.name  # Another layer may own it.
     tensors, parts = model.tensors, member_of(tensor)
     if parts and parts[0] < len(model.members) > 1 and parts[1] in tensors:
         tensor = parts[1]  # The members share it.

@@ -209,12 +209,16 @@ def _layer_table(model: Model, summary: dict[str, Any]) -> str:
             layer["name"],
             layer["type"],
             describe(as_sizes(layer["output_shape"])),
-            f"{layer['parameters']:,}" if layer["parameters"] else "",
+            f"{layer['parameters']:,}" if layer["parameters"] else "shared" * _shares(layer),
             ", ".join(layer["frozen"]),
         )
         for layer in _collapse_backbones(model, summary["layers"])
     ]
     return table(("layer", "type", "output", "parameters", "frozen"), rows, (0, 1, 2, 4))
+
+
+def _shares(layer: dict[str, Any]) -> bool:
+    return "shares" in layer and bool(layer["tensors"] or layer["type"] == "pretrained")
 
 
 def _collapse_backbones(model: Model, layers: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -1,15 +1,29 @@
 """Splitting a network into its backbone (the first layers, which can run once) and the rest."""
 
-from collections.abc import Callable, Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import takewhile
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
-from netcli.arrays import Array, Packed, Stored, Values, is_varying, value_count
+import numpy as np
+
+from netcli.arrays import (
+    Array,
+    Packed,
+    Stored,
+    Values,
+    concatenate,
+    is_varying,
+    select,
+    value_count,
+)
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network, Node
+from netcli.errors import ExampleError
 from netcli.options import plain
 
 T = TypeVar("T")
+_VALUES_HASHED_AT_ONCE = 2**20
 
 
 class Backbone:
@@ -30,6 +44,13 @@ class Backbone:
         else:
             self.stems = [(slice(0, len(depths)), network.cut(main_depth)[0])]
         self.networks = [stem for _, stem in self.stems if stem]
+        # The positions of the stems, grouped with those that have the same layers and tensors.
+        twins: dict[object, list[int]] = {}
+        for index, (_, stem) in enumerate(self.stems):
+            chain = network.inputs[index]
+            key = (chain.owner or chain.name, depths[index], *stem.slots) if stem else index
+            twins.setdefault(key, []).append(index)
+        self._twins = list(twins.values())
 
     def rest_of(self, network: Network) -> Network:
         """Return the layers after the backbone, of any network that starts with it."""
@@ -41,12 +62,54 @@ class Backbone:
         """Turn a network's inputs into those of its remaining layers, with `run` for each stem."""
         return [run(stem, inputs[span]) if stem else inputs[span][0] for span, stem in self.stems]
 
+    def distinct_features(
+        self,
+        inputs: Sequence[Stored],
+        run: Callable[[Network, Sequence[Stored], Array | None], Values],
+    ) -> list[Stored]:
+        """Compute `features`, just once for equal examples of inputs that share their layers.
+
+        `run` takes a stem, its inputs, and the positions of the examples to run, or None for all.
+        """
+        features: dict[int, Stored] = {}
+        for twins in self._twins:
+            span, stem = self.stems[twins[0]]
+            if stem is None or len(twins) == 1 or not len(inputs[0]):
+                for index in twins:
+                    span, stem = self.stems[index]
+                    features[index] = run(stem, inputs[span], None) if stem else inputs[span][0]
+                continue
+            seen: dict[bytes, int] = {}
+            parts, numbers = [], {}
+            for index in twins:
+                known, digests = (
+                    len(seen),
+                    _digests(inputs[index], value_count(stem.inputs[0].input)),
+                )
+                numbers[index] = np.array([seen.setdefault(x, len(seen)) for x in digests])
+                distinct, firsts = np.unique(numbers[index], return_index=True)
+                if len(new := firsts[distinct >= known]):
+                    parts.append(run(stem, [inputs[index]], new))
+            computed = concatenate(parts)
+            features |= {index: select(computed, numbers[index]) for index in twins}
+        return [features[index] for index in range(len(self.stems))]
+
     def inference(
         self, tensors: Mapping[str, Array], batch_size: int | None = None
     ) -> Callable[[Sequence[Values]], list[Values]]:
         """Make a function that computes the backbone's `features` with these tensors."""
         nets = {stem: Inference(stem, tensors, batch_size=batch_size) for stem in self.networks}
-        return lambda inputs: self.features(inputs, lambda stem, x: nets[stem](x)[0])
+
+        def run(stem: Network, inputs: Sequence[Any], rows: Array | None) -> Values:
+            if rows is None:
+                return nets[stem](inputs)[0]
+            try:
+                return nets[stem]([select(values, rows) for values in inputs])[0]
+            except ExampleError as error:
+                error.example = int(rows[error.example])
+                raise
+
+        return lambda inputs: cast(list[Values], self.distinct_features(inputs, run))
 
     def value_count(self, inputs: Sequence[Stored]) -> int:
         """Count the values that it gives for these examples, if sequences keep their length."""
@@ -59,12 +122,22 @@ class Backbone:
         )
 
 
+def _digests(values: Stored, width: int) -> Iterator[bytes]:
+    """Yield a digest of each example, which has `width` values or steps of that many."""
+    size = max(_VALUES_HASHED_AT_ONCE // width, 1)
+    for start in range(0, len(values), size):
+        batch = select(values, slice(start, start + size))
+        for example in batch.unpacked() if isinstance(batch, Packed) else batch:
+            yield hashlib.sha256(example.tobytes()).digest()
+
+
 def common_backbone(
     networks: Sequence[Network], belongs: Callable[[Node], bool], *, inputs_only: bool = False
 ) -> Backbone:
     """Find the first layers that all the networks have in common, and that pass `belongs`.
 
-    If those are all the inputs' layers, it goes on into the main chain, unless `inputs_only`.
+    If those are all the inputs' layers, it goes on into the main chain, unless `inputs_only`, or
+    unless inputs share their layers, which then run once for each distinct example.
     """
 
     def is_common(steps: Sequence[Node]) -> bool:
@@ -79,6 +152,7 @@ def common_backbone(
     first = networks[0]
     common = list(map(common_steps, zip(*(network.inputs for network in networks), strict=True)))
     depths = list(map(len, common))
+    inputs_only |= any(chain.owner for chain in first.inputs)
     if not inputs_only and all(
         (network.join, network.read) == (first.join, first.read)
         and [len(chain.steps()) for chain in network.inputs] == depths

@@ -1,14 +1,17 @@
 """A network with every shape known: its tree of layers, and the tensors that they need."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from netcli.arrays import Array, Sizes, value_count
+from netcli.engine.joins import InputJoin, groups_of
+from netcli.engine.sharing import shared_tensors
 from netcli.errors import NetcliError, listed, quoted, suggestion
 from netcli.layers.base import Layer, Tensor, Trainable
-from netcli.layers.containers import Chain, Join
+from netcli.layers.containers import Chain
 from netcli.layers.initializers import Initializer
 
 
@@ -22,6 +25,7 @@ class Node(NamedTuple):
     children: "Sequence[Node]" = ()
     unknown_rows: Sequence[int] = ()  # An embedding's rows for labels or tokens that are unknown.
     is_ignored: bool = False  # Whether this is an input's chain that is neither run nor joined.
+    owner: str = ""  # The full name of the layer or the input that it shares, if any.
 
     def walk(self) -> "Iterator[Node]":
         """Yield this node and all below it, less any chain that only holds its parent's layers."""
@@ -96,19 +100,23 @@ class Network:
     def __init__(
         self,
         inputs: Sequence[Node],
-        join: Join,
+        join: InputJoin,
         main: Node,
         heads: Sequence[Node],
-        slots: dict[str, Slot] | None = None,
+        uses: Mapping[str, Slot] | None = None,
     ) -> None:
-        """Collect the layers' tensors, or reuse the `slots` of a network that this derives from."""
+        """Collect the layers' tensors, or reuse the `uses` of a network that this derives from."""
         self.inputs, self.join, self.main, self.heads = inputs, join, main, heads
         self.chains = (*inputs, main, *heads)
         self.read = [index for index, chain in enumerate(inputs) if not chain.is_ignored]
-        if slots is None:
-            slots = _by_name([slot for chain in self.chains for slot in _slots(chain)])
+        self.groups = groups_of(join, [inputs[i].owner or inputs[i].name for i in self.read])
+        if uses is None:
+            own = _by_name([slot for chain in self.chains for slot in _slots(chain)])
+            uses = _with_sharing(own, {node.name for node in self.nodes(ignored=False)})
         names = (dotted(node.name, name) for node in self.nodes() for name in node.tensors())
-        self.slots = {name: slots[name] for name in names}
+        # The tensor behind each layer's name for it, and each tensor once, by its owner's name.
+        self.uses = {name: uses[name] for name in names}
+        self.slots = {slot.name: slot for slot in self.uses.values()}
 
     def nodes(self, *, ignored: bool = True) -> Iterator[Node]:
         """Yield every layer that the spec lists, in order, or all but those of `ignored` inputs."""
@@ -117,8 +125,28 @@ class Network:
                 yield from child.walk()
 
     def slots_of(self, node: Node) -> list[Slot]:
-        """List a layer's own tensors, without those of the layers inside it."""
-        return [self.slots[dotted(node.name, name)] for name in node.tensors()]
+        """List the tensors that a layer uses, without those of the layers inside it."""
+        return [self.uses[dotted(node.name, name)] for name in node.tensors()]
+
+    def parameters_of(self, node: Node) -> list[Slot]:
+        """List the parameters that count as a layer's: no statistics, and none of another's."""
+        slots = self.slots_of(node)
+        return [x for x in slots if x.node.name == node.name and not x.tensor.statistic]
+
+    def shared(self) -> set[str]:
+        """Name the tensors that several layers use."""
+        counts = Counter(slot.name for slot in self.uses.values())
+        return {name for name, count in counts.items() if count > 1}
+
+    def untied(self, tensors: Mapping[str, Array]) -> dict[str, Array]:
+        """Give each tensor under the name of every layer that uses it."""
+        return {name: tensors[slot.name] for name, slot in self.uses.items()}
+
+    def without_sharing(self) -> "Network":
+        """Return the same network for `untied` tensors, in which each layer has its own."""
+        nodes = ((node, self.slots_of(node)) for node in self.nodes())
+        own = _by_name([slot._replace(node=node) for node, slots in nodes for slot in slots])
+        return Network(self.inputs, self.join, self.main, self.heads, own)
 
     def is_fixed(self, root: Node) -> bool:
         """Whether a layer is frozen and deterministic, so that training never alters its output."""
@@ -159,18 +187,19 @@ class Network:
     def frozen(self, patterns: Sequence[str]) -> "Network":
         """Return this network with the layers or tensors that match glob `patterns` frozen too."""
         for pattern in patterns:
-            if not any(_matches(pattern, name) for name in self.slots):
+            if not any(_matches(pattern, name) for name in self.uses):
                 layers = dict.fromkeys(slot.node.name for slot in self.slots.values())
                 raise NetcliError(
                     f"--freeze {quoted(pattern)} matches no tensor.{suggestion(pattern, layers)} "
                     f"The layers with tensors are {listed(layers)}."
                 )
-        slots = {
-            name: slot._replace(multiplier=0.0)
-            for name, slot in self.slots.items()
+        frozen = {
+            slot.name: slot._replace(multiplier=0.0)
+            for name, slot in self.uses.items()
             if any(_matches(pattern, name) for pattern in patterns)
         }
-        return Network(self.inputs, self.join, self.main, self.heads, self.slots | slots)
+        uses = {name: frozen.get(slot.name, slot) for name, slot in self.uses.items()}
+        return Network(self.inputs, self.join, self.main, self.heads, uses)
 
     def cut(self, position: int) -> "tuple[Network, Network]":
         """Split it in two networks, the second of which starts at `main.steps()[position]`."""
@@ -178,8 +207,8 @@ class Network:
         after = self.main._replace(children=self.main.steps()[position:], input=before.output)
         entry, end = (chain.as_identity(before.output) for chain in (self.inputs[0], self.heads[0]))
         return (
-            Network(self.inputs, self.join, before, [end], self.slots),
-            Network([entry], self.join, after, self.heads, self.slots),
+            Network(self.inputs, self.join, before, [end], self.uses),
+            Network([entry], self.join, after, self.heads, self.uses),
         )
 
     def cut_inputs(self, depths: Sequence[int]) -> "tuple[list[Network | None], Network]":
@@ -189,9 +218,9 @@ class Network:
         for chain, depth in zip(self.inputs, depths, strict=True):
             before = chain.first(depth)
             main, end = (part.as_identity(before.output) for part in (self.main, self.heads[0]))
-            entries.append(Network([before], self.join, main, [end], self.slots) if depth else None)
+            entries.append(Network([before], self.join, main, [end], self.uses) if depth else None)
             rest.append(chain._replace(children=chain.steps()[depth:], input=before.output))
-        return entries, Network(rest, self.join, self.main, self.heads, self.slots)
+        return entries, Network(rest, self.join, self.main, self.heads, self.uses)
 
     def last_layer(self, head: int) -> Layer | None:
         """Return a head's last layer or, if it is the only head and has none, the main chain's."""
@@ -203,7 +232,7 @@ class Network:
         if self._ends_with_main() and flags[0]:
             return self.cut(-1)[0]
         heads = [h.first(-1) if flag else h for h, flag in zip(self.heads, flags, strict=True)]
-        return Network(self.inputs, self.join, self.main, heads, self.slots)
+        return Network(self.inputs, self.join, self.main, heads, self.uses)
 
     def _ends_with_main(self) -> bool:
         return len(self.heads) == 1 and not self.heads[0].steps()
@@ -238,6 +267,42 @@ def _by_name(slots: Sequence[Slot]) -> dict[str, Slot]:
                 slot.node.layer.place("name"),
             )
     return named
+
+
+def _with_sharing(own: Mapping[str, Slot], read: set[str]) -> dict[str, Slot]:
+    """Replace each tensor that a layer shares with its owner's. `read` names the layers that run.
+
+    As in PyTorch, a tensor that either of them freezes is frozen for both.
+    """
+    nodes = {slot.node.name: slot.node for slot in own.values()}
+    sources = {}
+    for name, node in nodes.items():
+        if node.owner:
+            theirs = nodes[node.owner].tensors() if node.owner in nodes else {}
+            for key in shared_tensors(name, node.layer, node.tensors(), node.owner, theirs):
+                sources[dotted(name, key)] = dotted(node.owner, key)
+    for name in sources:
+        while sources[name] in sources:
+            sources[name] = sources[sources[name]]
+    slots = dict(own)
+    for name, source in sources.items():
+        use, slot = own[name], slots[source]
+        if use.node.name not in read:
+            continue
+        if slot.node.name not in read:
+            problem = "is in an ignored input. Ignore both, or let that one share this."
+        elif use.multiplier not in (0, 1, own[source].multiplier):
+            problem = "has another lr_multiplier. Set it there alone."
+        else:
+            tensor = slot.tensor
+            if use.node.layer.type != slot.node.layer.type:  # Lookups need rows, products all.
+                tensor = tensor._replace(memory_order=None, sparse=False)
+            multiplier = slot.multiplier if use.multiplier else 0.0
+            slots[source] = slot._replace(tensor=tensor, multiplier=multiplier)
+            continue
+        message = f"layer {use.node.name} shares {slot.node.name}, which {problem}"
+        raise NetcliError(message, use.node.layer.place("shares"))
+    return {name: slots[sources.get(name, name)] for name in own}
 
 
 def _matches(pattern: str, tensor_name: str) -> bool:

@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from netcli.arrays import Array, Packed, Values, is_image, is_varying, steps_of
+from netcli.engine.joins import COMPARISONS, compare, compare_backward
 from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Parameters
 from netcli.errors import ExampleError, counted
 from netcli.kernels.context import NO_OFFSETS, Context, SharedState
+from netcli.kernels.lookup import SparseGradient
 from netcli.kernels.matmul import FactoredGradient
 from netcli.layers.activations import Gelu, Relu, Silu
 from netcli.layers.base import Container
@@ -52,6 +54,9 @@ class Runner:
         self.contexts: dict[str, Context] = {}
         self._network, self._tensors, self._parameters = network, tensors, parameters
         self._in_place, self._may_fuse, self._may_factor = in_place, may_fuse, may_factor
+        self._shared = network.shared() if parameters else set()
+        # For each shared tensor: its gradient, which its first use sets, then those of the others.
+        self._terms: dict[str, list[Any]] = {}
         self._inputs = [self._context(network.inputs[index], False) for index in network.read]
         self._main = self._context(network.main, any(ctx.needs_backward for ctx in self._inputs))
         for chain in self._inputs:
@@ -97,12 +102,21 @@ class Runner:
             # With no input gradient to follow, nothing overwrites the factors before the update.
             is_last = slot.tensor.factorable and not ctx.needs_input_gradient
             if slot.tensor.sparse:
-                ctx.sparse_gradients[key] = parameters.sparse_gradients[name]
+                ctx.sparse_gradients[key] = self._term(name, parameters.sparse_gradients[name])
+            elif name in self._shared:
+                ctx.gradients[key] = self._term(name, parameters.gradients[name])
             elif self._may_factor and is_last and slot.size >= _MIN_FACTORED_SIZE:
                 parameters.factored_gradients[name] = FactoredGradient()
                 ctx.factored_gradients[key] = parameters.factored_gradients[name]
             else:
                 ctx.gradients[key] = parameters.gradients[name]
+
+    def _term(self, name: str, total: Any) -> Any:
+        """Give one use of a tensor its place for a gradient, dense or sparse as the `total` is."""
+        if terms := self._terms.setdefault(name, []):
+            total = SparseGradient() if isinstance(total, SparseGradient) else np.zeros_like(total)
+        terms.append(total)
+        return total
 
     def forward(self, inputs: Sequence[Values]) -> list[Values]:
         """Compute each head's output. It must not be modified, since `backward` needs it."""
@@ -134,9 +148,11 @@ class Runner:
         if is_varying(sizes):
             self._require_equal_lengths()
         parts = self._parts()
-        if join == "concat":
-            return np.concatenate(parts, 1, buffers.get("joined", (len(parts[0]), *sizes)))
-        return combine(join, parts, buffers.get("joined", parts[0].shape))
+        if join == "sum" or join == "product":
+            return combine(join, parts, buffers.get("joined", parts[0].shape))
+        if join in COMPARISONS:
+            parts = compare(join, self._network.groups, parts)
+        return np.concatenate(parts, 1, buffers.get("joined", (len(parts[0]), *sizes)))
 
     def _parts(self) -> list[Array]:
         """Return the inputs' outputs, flattened unless they have the shape of their join."""
@@ -162,6 +178,12 @@ class Runner:
 
     def backward(self, gradients: Sequence[Array]) -> None:
         """Backpropagate each head's gradient, which may be overwritten, to the tensors."""
+        self._backward(gradients)
+        for total, *others in self._terms.values():
+            for term in others:
+                total += term
+
+    def _backward(self, gradients: Sequence[Array]) -> None:
         main, terms = self._main, [*gradients]
         for position, head in self._heads:
             terms[position] = head.backward(terms[position])
@@ -173,7 +195,10 @@ class Runner:
         if len(self._inputs) == 1:
             self._inputs[0].backward(total)
             return
-        shares = split_gradient(self._network.join, total, self._parts(), 1)
+        if (join := self._network.join) == "compare" or join == "cosine":
+            shares = compare_backward(join, self._network.groups, self._parts(), total)
+        else:
+            shares = split_gradient(join, total, self._parts(), 1)
         for ctx, share in zip(self._inputs, shares, strict=True):
             if ctx.needs_backward:
                 ctx.backward(ctx.as_output(share.copy()))

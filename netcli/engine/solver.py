@@ -3,10 +3,12 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from netcli.arrays import VARYING, Sizes, describe
+from netcli.engine.joins import COMPARISONS, InputJoin, groups_of
 from netcli.engine.network import Network, Node, dotted
-from netcli.errors import NetcliError, counted
+from netcli.engine.sharing import owners_of
+from netcli.errors import NetcliError, Place, counted
 from netcli.layers.base import Container, Layer, Trainable
-from netcli.layers.containers import Chain, Join
+from netcli.layers.containers import Chain
 from netcli.shapes import LayerShapes, Origin, Shape
 
 
@@ -24,6 +26,7 @@ class Placement:
         self.children = [Placement(dotted(name, child.name), *child[1:]) for child in wired]
         self.shapes.inner = [child.output for child in wired]
         self.given: Mapping[str, Sizes] = {}  # The shapes of tensors that the layer must take.
+        self.owner: Placement | None = None  # The layer whose tensors it uses.
         self._unknown_rows: Sequence[int] = ()
 
     def set_embedding_rows(self, count: int, unknown_rows: Sequence[int], origin: Origin) -> None:
@@ -41,6 +44,22 @@ class Placement:
         if self.given and isinstance(layer := self.inferred_layer(), Trainable):
             layer.infer_from(self.given, self.shapes)
             self.inferred_layer().constrain_shapes(self.shapes)
+
+    def take_owners_sizes(self) -> bool:
+        """Infer unknown sizes from the tensors that it shares. Return whether it now has those."""
+        owner = self.owner
+        if not owner or self.given or self.children or self.is_solved:
+            return False
+        if not (owner.is_solved and self.shapes.input.is_solved):
+            return False
+        node = owner.finished()
+        self.given = {name: tensor.shape for name, tensor in node.tensors().items()}
+        try:
+            self.constrain_shapes()
+        except NetcliError as error:
+            message = f"layer {self.name} does not fit the tensors of {owner.name}, which it shares"
+            raise NetcliError(f"{message}: {error.message}", self.layer.place("shares")) from error
+        return bool(self.given)
 
     def walk(self) -> Iterator["Placement"]:
         """Yield all layers in order, and each container again after its children."""
@@ -62,7 +81,8 @@ class Placement:
         children = [child.finished() for child in self.children]
         if isinstance(layer, Container):
             layer = layer.with_children([child.layer for child in children])
-        return Node(self.name, layer, input, output, children, self._unknown_rows)
+        owner = self.owner.name if self.owner else ""
+        return Node(self.name, layer, input, output, children, self._unknown_rows, owner=owner)
 
 
 class Solver:
@@ -73,12 +93,15 @@ class Solver:
         inputs: Sequence[tuple[str, list[Layer]]],
         layers: list[Layer],
         heads: Sequence[tuple[str, list[Layer]]],
-        join: Join = "concat",
+        join: InputJoin = "concat",
         ignored: Collection[int] = (),
+        sharing: Iterable[tuple[int, int]] = (),
+        join_place: Place | None = None,
     ) -> None:
         """Connect the layers. Each input and each head is a name, with its own layers.
 
-        The inputs at the `ignored` positions are not joined.
+        The inputs at the `ignored` positions are not joined. `sharing` has the position of each
+        input that shares another, with that of the other, whose layers it must be given.
         """
         self.chains = [
             Placement(f"input.{name}", Chain(layers=chain_layers), Shape(), Shape())
@@ -108,6 +131,29 @@ class Solver:
             for shape in (placement.shapes.input, placement.shapes.output)
         )
         self._shapes = list(dict.fromkeys(ends))
+        self._copies = {
+            copy: original
+            for pair in sharing
+            for copy, original in zip(*(self.chains[index].walk() for index in pair), strict=True)
+        }
+        self._link_owners()
+        self._groups = groups_of(join, [(chain.owner or chain).name for chain in self._joined])
+        self._join_place = join_place
+        if join in COMPARISONS and max(map(len, self._groups)) != 2:
+            raise NetcliError(
+                f"join: {join} takes two inputs, not {len(self._joined)}. Among more, it compares "
+                "each input with the one that `shares` it, and concatenates the others.",
+                join_place,
+            )
+
+    def _link_owners(self) -> None:
+        """Tell each layer that shares tensors which layer has them."""
+        for copy, original in self._copies.items():
+            copy.owner = original
+        named = {placement.name: placement for placement in reversed(self.placements)}
+        layers = {x.name: named[x.name].layer for x in self.placements if x not in self._copies}
+        for name, owner in owners_of(layers).items():
+            named[name].owner = named[owner]
 
     def solve(self, hints: Iterable[Iterable[Callable[[], None]]]) -> Network:
         """Infer all shapes, applying one group of `hints` after another while any is unknown."""
@@ -141,14 +187,24 @@ class Solver:
     def sweep(self) -> None:
         """Apply every constraint, forwards and backwards, until no more is inferred."""
         facts = -1
-        while facts < (facts := sum(len(shape.facts) for shape in self._shapes)):
+        while facts < (facts := sum(len(shape.facts) for shape in self._shapes)) or any(
+            placement.take_owners_sizes() for placement in self.placements
+        ):
+            for copy, original in self._copies.items():
+                copy.shapes.inferred |= original.shapes.inferred
+                copy.shapes.input.equate(original.shapes.input)
+                copy.shapes.output.equate(original.shapes.output)
             for placement in (*self._order, *reversed(self._order)):
                 placement.constrain_shapes()
             self._constrain_join()
 
     def _constrain_join(self) -> None:
         if len(self._parts) > 1:
-            (self._constrain_concat if self._join == "concat" else self._constrain_elementwise)()
+            (self._constrain_elementwise if self._is_elementwise else self._constrain_concat)()
+
+    @property
+    def _is_elementwise(self) -> bool:
+        return self._join in ("sum", "product")
 
     def _constrain_elementwise(self) -> None:
         """Constrain a sum or product: equal shapes are kept, and others join as vectors."""
@@ -164,7 +220,7 @@ class Solver:
     def _assume_equal_parts(self) -> None:
         """Give an undetermined part of a sum or product the shape of the other parts."""
         solved = [shape for shape in (*self._parts, self.main.shapes.input) if shape.is_solved]
-        for part in self._parts if solved and self._join != "concat" else ():
+        for part in self._parts if solved and self._is_elementwise else ():
             if not part.is_solved and part.known("rank") in (None, solved[0].known("rank")):
                 part.equate(solved[0])
 
@@ -179,13 +235,33 @@ class Solver:
                 )
         joined = self.main.shapes.input
         joined.fix([None], Origin("the joined inputs are a vector"))
-        counts = [part.known("count") for part in self._parts]
+        counts = [self._width(group) for group in self._groups]
         known, total = sum(count or 0 for count in counts), joined.known("count")
         if None not in counts or (total is not None and total <= known):
             at_least = known + counts.count(None)
             joined.fix([at_least], Origin(f"the inputs join to {counted(at_least, 'value')}"))
         elif total is not None and counts.count(None) == 1:
-            self._parts[counts.index(None)].fix_count(total - known, joined.facts["count"].origin)
+            first, *compared = self._groups[counts.index(None)]
+            count = (total - known) // (2 if compared else 1)
+            self._parts[first].fix_count(count, joined.facts["count"].origin)
+
+    def _width(self, group: Sequence[int]) -> int | None:
+        """Count the values that one input, or a compared pair, adds to the join, if known."""
+        first, last = self._parts[group[0]], self._parts[group[-1]]
+        if len(group) == 1:
+            return first.known("count")
+        if len(counts := {part.known("count") for part in (first, last)} - {None}) > 1:
+            u, v = (
+                f"{self._joined[i].name} gives {self._parts[i].known('count'):,}" for i in group
+            )
+            raise NetcliError(
+                f"join: {self._join} needs as many values from each input, but {u} and {v}. End "
+                "their layers with one size, or let one input share the other.",
+                self._join_place,
+            )
+        first.equate(last, "count")
+        count = counts.pop() if counts else None
+        return 1 if self._join == "cosine" else count and 2 * count
 
     def _assume_vectors(self) -> None:
         """Assume that a shape is a vector if only its element count is known."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from netcli.arrays import VARYING, Array, is_image
+from netcli.engine.joins import MIN_NORM
 from netcli.engine.network import Network, Node, dotted
 from netcli.kernels.recurrence import TENSOR_NAMES
 from netcli.kernels.windows import AxisWindow
@@ -80,16 +81,29 @@ def convert_network(
     network: Network, inputs: Sequence[GraphBatch], tensors: Mapping[str, Array]
 ) -> list[GraphBatch]:
     """Add a network to the graph, and return its output for each head."""
+    tensors = network.untied(tensors)
     batches = [convert(network.inputs[index], inputs[index], tensors) for index in network.read]
     joined = batches[0]
-    if len(batches) > 1 and network.join == "concat":
-        parts = [batch.x.shaped((math.prod(batch.sizes),)) for batch in batches]
+    if len(batches) > 1 and network.join not in ("sum", "product"):
+        flat = [batch.x.shaped((math.prod(batch.sizes),)) for batch in batches]
+        groups = ([flat[index] for index in group] for group in network.groups)
+        parts = [piece for group in groups for piece in _compared(network.join, *group)]
         joined = GraphBatch(joined.x.graph.join(parts, 1), network.main.input)
     elif len(batches) > 1:
         parts, lengths = _aligned([batch.shaped(network.main.input) for batch in batches])
         joined = GraphBatch(_combined(network.join, parts), network.main.input, lengths)
     shared = convert(network.main, joined, tensors)
     return [convert(head, shared, tensors) for head in network.heads]
+
+
+def _compared(join: str, u: Value, v: Value | None = None) -> list[Value]:
+    """Make the pieces that one input, or a compared pair, adds to the join."""
+    if v is None:
+        return [u]
+    if join == "compare":
+        return [(u - v).op("Abs"), u * v]
+    u_norm, v_norm = (x.reduce("L2", 1).op("Max", MIN_NORM) for x in (u, v))
+    return [((u * v).reduce("Sum", 1) / u_norm / v_norm).unsqueeze(1)]
 
 
 def convert(node: Node, input: GraphBatch, tensors: Mapping[str, Array]) -> GraphBatch:
@@ -140,9 +154,9 @@ def scale(layer: Layer, call: Call) -> Value:
     return call.input.x * call.tensor("weight")
 
 
-def _affine(x: Value, weight: Array, bias: Array | None) -> Value:
-    """Apply a linear layer to the last axis."""
-    product = x.op("MatMul", weight.T)
+def _affine(x: Value, weight: Array | Value, bias: Array | None) -> Value:
+    """Apply a linear layer to the last axis. A weight in the graph is already transposed."""
+    product = x.op("MatMul", weight if isinstance(weight, Value) else weight.T)
     return product if bias is None else product + bias
 
 
@@ -150,7 +164,10 @@ def _affine(x: Value, weight: Array, bias: Array | None) -> Value:
 def linear(layer: Linear, call: Call) -> Value:
     x, weight = call.input.x, call.tensor("weight")
     rows = x if layer.last_axis else x.shaped(weight.shape[1:])
-    return _affine(rows, weight, call.optional("bias")).shaped(call.node.output)
+    # The graph transposes a shared weight, so that it is stored as an embedding stores it.
+    is_shared = sum(tensor is weight for tensor in call.tensors.values()) > 1
+    matrix = x.graph.op("Transpose", weight) if is_shared else weight
+    return _affine(rows, matrix, call.optional("bias")).shaped(call.node.output)
 
 
 @converts("embedding")

@@ -22,8 +22,8 @@ def to_onnx(model: Model) -> tuple[onnx.ModelProto, dict[str, Any]]:
     """Build the graph, and the description of its inputs and outputs that its metadata holds."""
     model.signature.require_labels()
     backbone, members = split_backbone(model.members)
-    networks = [*backbone.networks, *(member.network for member in members)]
-    slots = (slot for network in networks for slot in network.slots.values())
+    stored = {name: slot for stem in backbone.networks for name, slot in stem.slots.items()}
+    slots = [*stored.values(), *(x for member in members for x in member.network.slots.values())]
     if (size := sum(x.size * (1 if x.tensor.serialized else 4) for x in slots)) > MAX_BYTES:
         raise NetcliError(
             f"the model's tensors take {format_bytes(size)}, but one ONNX file holds "

@@ -233,6 +233,10 @@ class Encoder(Codec, family="encoder"):
         """Configure a copy for these columns, where known, and for whether an embedding follows."""
         return self
 
+    def shared_with(self, columns: Sequence[str]) -> Self:
+        """Configure a bound encoder to read these columns in place of its own, one for one."""
+        return self
+
     def for_embedding(self, rows: int) -> Self:
         """Configure a copy whose values index embeddings of at least this many rows."""
         return self

@@ -85,6 +85,12 @@ class Class(Encoder, type="class"):
         form = self.as_ or ("index" if feeds_embedding else "one_hot")
         return self.replace(columns=columns, as_=form)
 
+    def shared_with(self, columns: Sequence[str]) -> Self:
+        if not isinstance(self.labels, dict) or len(columns) != len(self.columns):
+            return self
+        labels = dict(zip(columns, self.vocabularies(), strict=True))
+        return self.replace(columns=columns, labels=labels)
+
     def labels_of(self, column: str) -> list[str]:
         return self.labels.get(column, []) if isinstance(self.labels, dict) else self.labels or []
 

@@ -41,6 +41,7 @@ class Feature:
     encoder: Encoder
     feeds_embedding: bool
     shape: Sizes | None  # Of one encoded example: as stated, until the net is solved.
+    shares: str | None = None  # The name of the feature whose encoder it uses.
     step_limits: StepLimits | None = None  # Where the net has learned positions.
     typical: "Typical | None" = None  # Of the latest training data.
 
@@ -72,6 +73,8 @@ class Feature:
 
     def with_columns(self, columns: Sequence[str]) -> Self:
         """Bind a copy of this feature to these columns."""
+        if self.shares:
+            return replace(self, columns=columns, encoder=self.encoder.shared_with(columns))
         encoder = self.encoder.bind(columns, self.feeds_embedding)
         return replace(self, columns=columns, encoder=encoder)
 

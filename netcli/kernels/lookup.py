@@ -23,6 +23,10 @@ class SparseGradient:
         self.values = np.empty((len(self.rows), values.shape[1]), values.dtype)
         scatter_add(self.values, groups, values, sources)
 
+    def __iadd__(self, other: "SparseGradient") -> "SparseGradient":
+        self.set(np.append(self.rows, other.rows), np.concatenate([self.values, other.values]))
+        return self
+
 
 def gather(table: Array, rows: Array, out: Array) -> Array:
     """Write `table[rows]` to `out`. Stacked tables each take their own slice of `rows`."""

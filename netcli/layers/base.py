@@ -115,6 +115,10 @@ class Trainable(Layer):
     init: Initializer | None = option(
         "The initialiser of its weights. Biases start at 0.", default=None
     )
+    shares: Name | None = option(
+        "The name of a layer whose tensors it uses. They are stored once, and gradients add up.",
+        default=None,
+    )
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
         """Declare the layer's tensors by name, for these input and output shapes."""

@@ -88,8 +88,12 @@ def _solver_of(spec: Spec) -> Solver:
     if not spec.read_inputs:
         message = "every input is ignored, so the net would read nothing. Keep one."
         raise NetcliError(message, spec.inputs[0].place("ignore"))
+    owners, positions = spec.owners, range(len(spec.inputs))
+    for owner in (owners[index] for index in spec.read_inputs if owners[index].ignore):
+        message = "another input shares this one, so it is needed. Ignore both, or neither."
+        raise NetcliError(message, owner.place("ignore"))
     return Solver(
-        [(input.name or str(index), input.layers) for index, input in enumerate(spec.inputs)],
+        [(spec.inputs[index].name or str(index), owners[index].layers) for index in positions],
         spec.layers,
         [
             (name, output.layers)
@@ -97,6 +101,8 @@ def _solver_of(spec: Spec) -> Solver:
         ],
         spec.join,
         [index for index, input in enumerate(spec.inputs) if input.ignore],
+        [(index, spec.owner_of(index)) for index in positions if spec.inputs[index].shares],
+        spec.place("join"),
     )
 
 
@@ -232,7 +238,7 @@ def _suggest_reconstruction(shape: Shape, inputs: Sequence[Shape]) -> None:
 def _with_solved_layers(spec: Spec, network: Network) -> Spec:
     """Write the inferred sizes and options of the network's layers back into the spec."""
     inputs = [
-        input.replace(shape=as_written(chain.input), layers=chain.layers)
+        input.replace(shape=as_written(chain.input), layers=[] if input.shares else chain.layers)
         for input, chain in zip(spec.inputs, network.inputs, strict=True)
     ]
     outputs = [  # Tensors and predictions must keep their names if the target changes.
@@ -288,7 +294,9 @@ def _with_signature(spec: Spec, signature: Signature) -> Spec:
     inputs = [
         input.replace(
             columns=_as_written(feature.columns, input.columns),
-            encoder=feature.stated_encoder and feature.encoder.replace(state={}),
+            encoder=None
+            if input.shares
+            else feature.stated_encoder and feature.encoder.replace(state={}),
         )
         for input, feature in zip(spec.inputs, signature.features, strict=True)
     ]
@@ -312,7 +320,7 @@ def _as_written(names: Sequence[str], written: str | list[str] | None) -> str | 
 def _literal_tensors(placements: Sequence[Placement]) -> Tensors:
     """Read the tensors that the spec itself gives, and tell each layer their shapes."""
     tensors: Tensors = {}
-    for placement in placements:
+    for placement in (placement for placement in placements if not placement.owner):
         if isinstance(layer := placement.layer, Onnx) and layer.file:
             tensors[dotted(placement.name, "graph")] = layer.graph.data
         elif isinstance(layer, Trainable):

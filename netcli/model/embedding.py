@@ -46,9 +46,13 @@ def _embedding_depth(network: Network, heads: Sequence[Head]) -> int:
     """Count the main layers up to an autoencoder's bottleneck, or to the last hidden layer."""
     steps = network.main.steps()
     last = network.last_weights()[0]
-    depth = next(
-        (at for at, step in enumerate(steps) if last and any(x is last.node for x in step.walk())),
-        len(steps) - bool(steps and steps[-1].layer.type in ("softmax", "sigmoid")),
+    depth = max(
+        (
+            at
+            for at, step in enumerate(steps)
+            if any(slot is last for node in step.walk() for slot in network.slots_of(node))
+        ),
+        default=len(steps) - bool(steps and steps[-1].layer.type in ("softmax", "sigmoid")),
     )
     if depth and all(head.reconstructs for head in heads):
         widths = [(is_varying(x.output), value_count(x.output)) for x in steps[:depth]]

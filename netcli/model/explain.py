@@ -194,7 +194,11 @@ class _MaskedInference:
     def __init__(
         self, members: Sequence[Member], typical: Sequence[Typical], players: Sequence[Array]
     ) -> None:
-        members = [member._replace(tensors=dict(member.tensors)) for member in members]
+        # Embeddings will gain rows, which a layer that shares one must not see.
+        members = [
+            member._replace(tensors=member.network.untied(member.tensors)) for member in members
+        ]
+        members = with_networks(members, Network.without_sharing)
         self.typical_inputs = [_typical_input(members, *pair) for pair in enumerate(typical)]
         self.typical_outputs = PlanInference(members)(self.typical_inputs)
         networks, self._players = list(by_network(members)), players

@@ -93,7 +93,7 @@ def document_of(model: Model) -> Document:
         "spec": plain(model.spec),
         "features": [
             {
-                "state": feature.encoder.state,
+                "state": {} if feature.shares else feature.encoder.state,
                 "step_limits": feature.step_limits,
                 "typical": feature.typical,
             }

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from netcli.arrays import describe
-from netcli.engine.network import Network, Node, dotted
+from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError, counted, listed, quoted, raise_together
 from netcli.features.base import Codec
@@ -167,6 +167,8 @@ def _inherited_feature(new: Feature, old: Feature, weights: Weights) -> Feature:
     elif old.columns:
         before, after = listed(old.columns), listed(columns)
         notify(f"{weights.file} was trained on {before}, which {after} now stand for.")
+    if new.shares:  # The signature gives it the encoder of its owner.
+        return replace(new, columns=columns, step_limits=old.step_limits, typical=old.typical)
     if encoder.is_composite:
         return old
     if new.stated_encoder:
@@ -257,6 +259,7 @@ def matching_tensors(
     if len(imported) not in (1, members):
         message = f"this is an ensemble of {len(imported)}. Set ensemble: {len(imported)}."
         raise NetcliError(message, weights.file)
+    imported = [_under_owners_names(tensors, network, weights) for tensors in imported]
     for tensors in imported if not weights.partial else ():
         _require_exact_match(network, literals, tensors, weights.file)
     first = imported[0]
@@ -269,6 +272,21 @@ def matching_tensors(
     _require_explicit_options([network.slots[name].node for name in chosen], weights)
     taken = [{name: tensors[name] for name in chosen} for tensors in imported]
     return taken * (members // len(taken))
+
+
+def _under_owners_names(tensors: Tensors, network: Network, weights: Weights) -> Tensors:
+    """Keep a shared tensor once, which PyTorch saves under the name of each layer that uses it."""
+    tensors = dict(tensors)
+    for name, slot in network.uses.items():
+        if name == slot.name or (values := tensors.pop(name, None)) is None:
+            continue
+        if not (are_equal(tensors.setdefault(slot.name, values), values) or weights.partial):
+            raise NetcliError(
+                f"{quoted(name)} and {quoted(slot.name)} differ here, but are one tensor in the "
+                "net. Remove `shares`, or pass --partial to take the latter.",
+                weights.file,
+            )
+    return tensors
 
 
 def _require_exact_match(network: Network, literals: Tensors, tensors: Tensors, file: str) -> None:
@@ -306,7 +324,8 @@ def _partial_choice(
     chosen: list[str] = []
     diverged_at = None
     for node in network.nodes():
-        shapes = {dotted(node.name, name): x.shape for name, x in node.tensors().items()}
+        owned = (slot for slot in network.slots_of(node) if slot.node.name == node.name)
+        shapes = {slot.name: slot.tensor.shape for slot in owned}
         found = {name: tensors[name].shape for name in shapes if name in tensors}
         fits = found == shapes and (
             source is None or source_types.get(node.name) == node.layer.type

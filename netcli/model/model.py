@@ -105,7 +105,7 @@ class Model:
         """Name the layers that are pretrained backbones, or only the `frozen` ones."""
         return [
             f"{chain.name}.{net.layer_name}"
-            for input, chain in zip(self.spec.inputs, self.network.inputs, strict=True)
+            for input, chain in zip(self.spec.owners, self.network.inputs, strict=True)
             if (net := input.pretrained_net) and (net.frozen or not frozen)
         ]
 
@@ -176,7 +176,7 @@ def _layers_of(network: Network) -> list[dict[str, Any]]:
 def _summary_of(node: Node, network: Network) -> dict[str, Any]:
     """Describe one layer, with its tensors' shapes."""
     slots = network.slots_of(node)
-    parameters = [slot for slot in slots if not slot.tensor.statistic]
+    parameters = network.parameters_of(node)
     return {
         "name": node.name,
         "type": node.layer.type,
@@ -184,4 +184,4 @@ def _summary_of(node: Node, network: Network) -> dict[str, Any]:
         "parameters": sum(slot.size for slot in parameters),
         "tensors": {slot.short_name: list(slot.tensor.shape) for slot in slots},
         "frozen": [slot.short_name for slot in parameters if not slot.is_trained],
-    }
+    } | ({"shares": node.owner} if node.owner else {})

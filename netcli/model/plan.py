@@ -63,10 +63,10 @@ def weighted_mean(members: Sequence[Outputs], weights: Sequence[float]) -> Outpu
 def split_backbone(members: Sequence[Member]) -> tuple[Backbone, list[Member]]:
     """Return the members' shared backbone, and the members with only the layers after it."""
     network = members[0].network
-    # Splitting a single member would save no work.
+    # Splitting a single member saves work only where its inputs share their layers.
     backbone = (
         shared_backbone(members)
-        if len(members) > 1
+        if len(members) > 1 or any(chain.owner for chain in network.inputs)
         else Backbone(network, [0] * len(network.inputs))
     )
     return backbone, with_networks(members, backbone.rest_of)

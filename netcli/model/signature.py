@@ -47,6 +47,20 @@ class Signature:
     # The columns of groups, times and sample weights, which are inputs only if listed as such.
     reserved: Sequence[str] = ()
 
+    def __post_init__(self) -> None:
+        """Give each feature that shares another's encoder the current one, however it changed."""
+        if any(feature.shares for feature in self.features):
+            encoders = {feature.name: feature.encoder for feature in self.features}
+            vars(self)["features"] = [
+                replace(x, encoder=encoders[x.shares].shared_with(x.columns)) if x.shares else x
+                for x in self.features
+            ]
+
+    def owner_of(self, position: int) -> int:
+        """Find the position of the feature whose encoder this one uses: mostly its own."""
+        name = self.features[position].shares
+        return [feature.name for feature in self.features].index(name) if name else position
+
     @cached_property
     def input_names(self) -> list[str]:
         return [name for feature in self.features for name in feature.columns]
@@ -131,11 +145,12 @@ def signature_of(spec: Spec) -> Signature:
         Feature(
             name=input.name,
             columns=(),
-            encoder=input.encoder or Plain(),
-            feeds_embedding=_gives_indices(input.encoder, spec.route_of(position)),
-            shape=input.sizes,
+            encoder=owner.encoder or Plain(),
+            feeds_embedding=_gives_indices(owner.encoder, spec.route_of(position)),
+            shape=owner.sizes if input.shape is None else input.sizes,
+            shares=input.shares and owner.name,
         ).with_columns(input.column_names)
-        for position, input in enumerate(spec.inputs)
+        for position, (input, owner) in enumerate(zip(spec.inputs, spec.owners, strict=True))
     ]
     heads = [
         with_decoder(

@@ -145,7 +145,7 @@ class Muon(AdamW, type="muon"):
         hidden = (
             slot for slot in slots if slot.has_random_init and slot.name not in output_weights
         )
-        return [slot.name for slot in hidden if slot.is_trained][: self.layers]
+        return list(dict.fromkeys(slot.name for slot in hidden if slot.is_trained))[: self.layers]
 
     def update_matrix(self, values: Array, gradient: Array, velocity: Array, rate: float) -> None:
         """Update one weight matrix in place by its orthogonalised Nesterov momentum."""

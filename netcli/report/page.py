@@ -207,7 +207,11 @@ def _network_card(model: Model, network: Network) -> Html:
         source = names(feature.columns, 1) if feature.columns else "input"
         kind = f"{feature.encoder.type} encoder" if feature.stated_encoder else "numbers"
         rows.append((source, tag("span.input", kind), _shape(chain.input), ""))
-        rows += _layer_rows(chain, network)
+        if chain.owner:
+            shares = tag("span.layer", "shares ", name(chain.owner))
+            rows.append((name(chain.name), shares, _shape(chain.output), ""))
+        else:
+            rows += _layer_rows(chain, network)
     if len(network.read) > 1:
         join = "joined" if network.join == "concat" else network.join
         rows.append(("", tag("span.input", join), _shape(network.main.input), ""))
@@ -231,10 +235,11 @@ def _layer_rows(parent: Node, network: Network, depth: int = 0) -> list[tuple[st
     """List a table row for each layer under `parent`, indented by its depth."""
     rows: list[tuple[str, ...]] = []
     for node in parent.children:
-        learned = [slot for slot in network.slots_of(node) if not slot.tensor.statistic]
+        learned = network.parameters_of(node)
         is_frozen = bool(learned) and not any(slot.is_trained for slot in learned)
         kind = tag("span.layer", f"{node.layer.type}{', frozen' * is_frozen}", style=f"--d:{depth}")
         count = f"{sum(slot.size for slot in learned):,}" if learned else ""
+        count = count or "shared" * bool(node.owner and node.tensors())
         rows.append((name(node.name), kind, _shape(node.output), count))
         rows += _layer_rows(node, network, depth + 1)
     return rows

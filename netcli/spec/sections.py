@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from netcli.arrays import Sizes, as_sizes
-from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.engine.joins import InputJoin
+from netcli.errors import NetcliError, counted, listed, quoted, suggestion
 from netcli.features import Encoder
 from netcli.heads import Decoder
 from netcli.layers import Layer
@@ -92,6 +93,11 @@ class Input(Record):
     )
     layers: list[Layer] = option(
         "Layers for this input alone, before the inputs are joined.", factory=list
+    )
+    shares: Name | None = option(
+        "The name of another input, whose encoder, backbone and layers this one uses, with the "
+        "same tensors. The encoder is fitted on the columns of both.",
+        default=None,
     )
     ignore: bool | None = option(
         "The net does not read this input, though another of the candidates may.", default=None
@@ -360,8 +366,10 @@ class Spec(Record):
     input: Input | Annotated[list[Input], Schema(minItems=1)] = option(
         "One input, or a list of inputs whose results are joined.", factory=Input
     )
-    join: Literal["concat", "sum", "product"] = option(
-        "How several inputs' results are joined. sum and product need equal sizes.",
+    join: InputJoin = option(
+        "How several inputs' results are joined. All but concat need equal sizes. For two inputs "
+        "u and v, compare gives [abs(u - v), u * v], and cosine their cosine similarity. Among "
+        "more, these compare each input with the one that shares it, and concatenate the others.",
         default="concat",
     )
     layers: list[Layer] = option(
@@ -407,6 +415,27 @@ class Spec(Record):
         """The inputs as the spec lists them."""
         return self.input if isinstance(self.input, list) else [self.input]
 
+    def owner_of(self, position: int) -> int:
+        """Find the position of the input whose encoder and layers this one uses: mostly its own."""
+        inputs, path = self.inputs, [position]
+        while wanted := (input := inputs[path[-1]]).shares:
+            names = [other.name for other in inputs]
+            if wanted not in names:
+                hint = suggestion(wanted, [name for name in names if name])
+                message = f"no input is named {quoted(wanted)}.{hint or ' Give one that `name`.'}"
+                raise NetcliError(message, input.place("shares"))
+            if (found := names.index(wanted)) in path:
+                cycle = " shares ".join(str(names[i]) for i in [*path[path.index(found) :], found])
+                message = f"the inputs share in a cycle: {cycle}. Remove one `shares`."
+                raise NetcliError(message, input.place("shares"))
+            path.append(found)
+        return path[-1]
+
+    @property
+    def owners(self) -> list[Input]:
+        """For each input, the one whose encoder, backbone and layers it uses."""
+        return [self.inputs[self.owner_of(position)] for position in range(len(self.inputs))]
+
     @property
     def read_inputs(self) -> list[int]:
         """The positions of the inputs that the net does not ignore."""
@@ -445,6 +474,7 @@ class Spec(Record):
             if names[position] in names[:position]:
                 message = f"two outputs are named {quoted(names[position])}. Give each a `name`."
                 raise NetcliError(message, output.place("name"))
+        self._check_shared_inputs()
         self._check_shared_loss()
         self._check_choices()
         if self.series:
@@ -452,6 +482,29 @@ class Spec(Record):
         if not any(output.loss_weight for output in self.outputs):
             message = "every loss_weight is 0, so nothing would be learned. Raise one."
             raise NetcliError(message, self.outputs[0].place("loss_weight"))
+
+    def _check_shared_inputs(self) -> None:
+        """Refuse an input that differs from the one it shares, and drop what it repeats of it."""
+        if not any(input.shares for input in self.inputs):
+            return
+        inputs = []
+        for input, owner in zip(self.inputs, self.owners, strict=True):
+            if input is owner:
+                inputs.append(input)
+                continue
+            subject = f"this input shares {quoted(owner.name)}"
+            for key in ("encoder", "pretrained", "layers"):
+                if (own := getattr(input, key)) and plain(own) != plain(getattr(owner, key)):
+                    fix = "Remove this, or give `shares` to single layers and not to the input."
+                    raise NetcliError(f"{subject}, and so its {key}. {fix}", input.place(key))
+            if (count := len(owner.column_names)) != len(input.column_names):
+                message = f"{subject}, which lists {counted(count, 'column')}. List as many here."
+                raise NetcliError(message, input.place("columns"))
+            if owner.optional:
+                message = "another input shares this one, so it is needed. Remove `optional`."
+                raise NetcliError(message, owner.place("optional"))
+            inputs.append(input.replace(encoder=None, pretrained=None, layers=[]))
+        vars(self)["input"] = inputs  # The record is still being built.
 
     def _check_choices(self) -> None:
         """Refuse a candidate with the base's name, and inputs that cannot be left out."""
@@ -467,7 +520,9 @@ class Spec(Record):
     def _check_series(self) -> None:
         """Refuse the options of inputs and outputs that forecasting does not support."""
         for input in self.written_inputs:
-            for key in sorted({"layers", "pretrained", "shape"}.intersection(input.written())):
+            for key in sorted(
+                {"layers", "pretrained", "shape", "shares"}.intersection(input.written())
+            ):
                 if getattr(input, key):
                     message = f"the inputs of a series make one window, so none has its own {key}."
                     raise NetcliError(f"{message} Remove it.", input.place(key))
@@ -536,7 +591,8 @@ class Spec(Record):
         """Tell whether the spec itself gives the weight of every layer that accepts one."""
         if any(input.pretrained for input in self.inputs):
             return False
-        return all(getattr(layer, "weight", True) is not None for layer in self.every_layer())
+        layers = (layer for layer in self.every_layer() if not getattr(layer, "shares", None))
+        return all(getattr(layer, "weight", True) is not None for layer in layers)
 
     def files(self) -> list[Path]:
         """List the weight files that the spec refers to."""
@@ -549,7 +605,7 @@ class Spec(Record):
 
     def route_of(self, position: int) -> list[Layer]:
         """Return the layers that an input passes through before it is joined to any other."""
-        input_layers = self.inputs[position].layers
+        input_layers = self.inputs[self.owner_of(position)].layers
         return input_layers if len(self.inputs) > 1 else [*input_layers, *self.layers]
 
 

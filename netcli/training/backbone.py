@@ -2,11 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from netcli import progress
-from netcli.arrays import LazyArray, Stored, Values, is_image, is_varying, value_count
+from netcli.arrays import (
+    Array,
+    LazyArray,
+    Stored,
+    Values,
+    is_image,
+    is_varying,
+    select,
+    value_count,
+)
 from netcli.engine.backbone import Backbone
 from netcli.engine.inference import Inference
 from netcli.engine.network import Network
@@ -37,7 +47,7 @@ def with_backbone_features(
     examples: Examples, backbone: Backbone, model: Model, cache: FeatureCache
 ) -> Examples:
     """Replace the examples' inputs with the features that the model's backbone gives for them."""
-    inputs = backbone.features(examples.inputs, lambda stem, x: _features(stem, model, x, cache))
+    inputs = backbone.distinct_features(examples.inputs, partial(_features, model, cache))
     return examples._replace(inputs=inputs)
 
 
@@ -47,29 +57,41 @@ def image_embeddings(
     """Embed the images of each input that has a frozen pretrained backbone, by input index."""
     members = with_networks(model.networks[model.network], lambda _: network)
     backbone = shared_backbone(members, frozen=True)
-    return {
-        span.start: _features(stem, model, examples.inputs[span], cache)
+    stems = {
+        span.start: stem
         for span, stem in backbone.stems
         if stem and len(stem.main.output) == 1 and not is_varying(stem.main.output)
         if len(features := model.features[span]) == 1 and is_image(features[0].sizes)
-        if (pretrained := model.spec.inputs[span.start].pretrained_net) and pretrained.frozen
+        if (pretrained := model.spec.owners[span.start].pretrained_net) and pretrained.frozen
     }
 
+    def run(stem: Network, inputs: Sequence[Stored], rows: Array | None) -> Values:
+        if stem in stems.values():
+            return _features(model, cache, stem, inputs, rows)
+        return np.empty((len(inputs[0] if rows is None else rows), 0))  # Not wanted yet.
 
-def _features(stem: Network, model: Model, inputs: Sequence[Stored], cache: FeatureCache) -> Values:
+    embeddings = backbone.distinct_features(examples.inputs, run) if stems else []
+    return {index: select(embeddings[index], slice(None)) for index in stems}
+
+
+def _features(
+    model: Model, cache: FeatureCache, stem: Network, inputs: Sequence[Stored], rows: Array | None
+) -> Values:
     """Look up the outputs of one stem of a backbone, computing them the first time."""
     tensors = {name: model.members[0].tensors[name] for name in stem.slots}
     layers = {"layers": [node.name for node in stem.nodes() if not node.children]}
-    if (key := checksum(layers, Examples(inputs, []).arrays() | tensors)) not in cache:
-        cache[key] = _run(stem, tensors, inputs)
+    rows = np.arange(len(inputs[0])) if rows is None else rows
+    arrays = Examples(inputs, []).arrays() | tensors | {"rows": rows}
+    if (key := checksum(layers, arrays)) not in cache:
+        cache[key] = _run(stem, tensors, inputs, rows)
     return cache[key]
 
 
-def _run(network: Network, tensors: Tensors, inputs: Sequence[Stored]) -> Values:
-    """Run a network on all the examples, a batch at a time, and report the progress."""
-    inference, store, count, done = Inference(network, tensors), GrowingValues(), len(inputs[0]), 0
+def _run(network: Network, tensors: Tensors, inputs: Sequence[Stored], rows: Array) -> Values:
+    """Run a network on these examples, a batch at a time, and report the progress."""
+    inference, store, count, done = Inference(network, tensors), GrowingValues(), len(rows), 0
     parts = min(math.ceil(count / _ROWS_BETWEEN_REPORTS), _MAX_REPORTS)
-    for positions in np.array_split(np.arange(count), parts):
+    for positions in np.array_split(rows, parts):
         for chunk in Rows(Examples(inputs, []), positions).chunks(value_count(network.main.output)):
             progress.observer().reading("Running the frozen layers", done / count)
             store.append(inference(chunk.inputs)[0])

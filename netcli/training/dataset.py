@@ -176,9 +176,15 @@ class Dataset(NamedTuple):
         unfitted += map(needs_fitting, signature.heads)
         read = {index: columns for index, columns in self._selections.items() if unfitted[index]}
         width, total = sum(selection.value_count for selection in read.values()), int(keep.sum())
-        summaries = dict.fromkeys(read)
+        # Inputs that share an encoder add their rows to one summary.
+        owners = [*map(signature.owner_of, range(len(signature.features)))]
+        owners += range(len(owners), len(readers))
+        _require_same_shapes(read, owners)
+        summaries = dict.fromkeys(owners[index] for index in read)
         for index, cells in _scan(self.match, read, "Fitting encoders to", rows, width):
-            summaries[index] = readers[index].partial_fit(cells, summaries[index], total)
+            owner = owners[index]
+            rows_in_all = total * owners.count(owner)
+            summaries[owner] = readers[owner].partial_fit(cells, summaries[owner], rows_in_all)
         for index, summary in summaries.items():
             readers[index] = readers[index].finish(summary)
         count = len(signature.features)
@@ -252,6 +258,17 @@ class Dataset(NamedTuple):
         """Encode the inputs of every usable row, and leave the targets unread."""
         match = self.match._replace(targets=[None] * len(self.present))
         return self._replace(match=match, present=[]).encode(signature, {})
+
+
+def _require_same_shapes(read: Mapping[int, Selection], owners: Sequence[int]) -> None:
+    """Refuse to fit one encoder to columns that hold different numbers of values."""
+    for index, ours in read.items():
+        if ours.value_count != (theirs := read[owners[index]]).value_count:
+            raise NetcliError(
+                f"{listed(ours.names)} and {listed(theirs.names)} share an encoder, but have "
+                f"{ours.value_count:,} and {theirs.value_count:,} values. Remove `shares`.",
+                ours.source.name,
+            )
 
 
 def _store(

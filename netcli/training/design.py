@@ -114,6 +114,13 @@ class LinearLayout:
     def _require_nothing_else_trained(self) -> None:
         fitted = [*self.lasts, *(t.node for t in self.tables), *(s.node for s in self._scales)]
         names = {node.name for node in fitted}
+        for node in fitted:
+            if node.owner and not isinstance(node.layer, Scale):
+                raise NetcliError(
+                    f"the optimizer lbfgs fits each coefficient by itself, but layer {node.name} "
+                    f"shares {node.owner}. Remove `shares`, or use another optimizer.",
+                    node.layer.place(),
+                )
         for slot in self.network.slots.values():
             if slot.is_trained and slot.node.name not in names:
                 raise _not_linear(slot.node)

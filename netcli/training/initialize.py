@@ -159,9 +159,15 @@ def with_fitted_tensors(model: Model, examples: Examples, split: Split) -> Model
     for node in {node.name: node for node in nodes}.values():
         assert isinstance(node.layer, Trainable)
         inputs, named = None, {}
-        part, read = _part_with(node, network)
+        users = [
+            (user, *_part_with(user, network))
+            for user in network.nodes()
+            if any(slot.node is node for slot in network.slots_of(user))
+        ]
         for member in members:
-            seen = _input_of(node, part, member, sample.inputs[read])
+            seen = np.concatenate(
+                [_input_of(user, part, member, sample.inputs[read]) for user, part, read in users]
+            )
             if inputs is None or not np.array_equal(seen, inputs):  # Mostly, all see the same.
                 inputs, fitted = seen, node.layer.fit(seen).items()
                 named = {f"{node.name}.{name}": array.astype(np.float32) for name, array in fitted}
@@ -216,6 +222,7 @@ def _require_preprocessing(model: Model) -> None:
 
 def _first_weight(network: Network, input_name: str) -> str | None:
     """Find the first weight that an input meets: in its own layers, or else after them."""
-    drawn = [name for name, slot in network.slots.items() if slot.has_random_init]
+    drawn = [name for name, slot in network.uses.items() if slot.has_random_init]
     in_branch = [name for name in drawn if name.startswith(f"{input_name}.")]
-    return next(iter(in_branch or [name for name in drawn if not name.startswith("input.")]), None)
+    after = [name for name in drawn if not name.startswith("input.")]
+    return next((network.uses[name].name for name in in_branch or after), None)

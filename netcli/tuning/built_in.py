@@ -146,9 +146,12 @@ class _SpecEditor:
         self._endings = [spec.last_layer(head) for head in heads]
         # A wider autoencoder always does better, and is no use.
         is_resizable = not any(output.reconstruct for output in spec.outputs)
+        # Layers that share tensors must keep one size, and stay where `shares` finds them.
+        is_tied = any(getattr(layer, "shares", None) for layer in spec.every_layer())
+        is_resizable &= not is_tied
         self.width = max(map(self._width_of, self._hidden), default=0) * is_resizable
         # --freeze may name layers by their positions, which must then stay.
-        self.blocks = [] if prepared.settings.freeze else self._dense_blocks(spec.layers)
+        self.blocks = [] if prepared.settings.freeze or is_tied else self._dense_blocks(spec.layers)
         self._is_repeated = is_resizable and len(self.blocks) > 1
 
     def width_by(self, factor: float) -> int:
