@@ -7,6 +7,7 @@ from typing import Any
 from netcli.drafting import recipes
 from netcli.drafting.analysis import WIDE, Analysis
 from netcli.drafting.inputs import InputDraft, as_codes
+from netcli.drafting.pairs import comparing_candidates
 from netcli.drafting.writer import Commented
 
 _GATED_ROWS, _GATED_COLUMNS = 1000, 15  # With fewer, a gate seldom repays its time.
@@ -24,7 +25,14 @@ def with_candidates(
     is_embedded = any(input.embeds_indices for input in inputs)
     if not recipe.tries_linear or (is_embedded and outputs > _MAX_EMBEDDED_OUTPUTS):
         # Only a linear model is quick enough to judge optional inputs.
-        return [input._replace(name="", is_optional=False) for input in inputs], {}
+        shared = {input.shares for input in inputs}
+        inputs = [
+            input._replace(name=input.name * (input.name in shared), is_optional=False)
+            for input in inputs
+        ]
+        is_frozen = not any(x.is_deep or isinstance(x.pretrained, dict) for x in inputs)
+        ridge = _linear(inputs, outputs, ending) if is_frozen and not is_embedded else None
+        return inputs, comparing_candidates(inputs, ending, ridge)
     codes = as_codes(analysis) if outputs <= _MAX_EMBEDDED_OUTPUTS else ()
     inputs = _named([*inputs, *codes])
     candidates, changes = {}, {}
@@ -35,19 +43,23 @@ def with_candidates(
     if _may_follow_rules(analysis):
         gated = changes | {"layers.0.l1": 0.001}
         candidates["gated"] = Commented(gated, "a net with an L1 penalty that selects inputs")
-    linear: dict[str, Any] = {"input.*.layers": []}
-    for input in (input for input in inputs if input.embeds_indices):
-        embedding = {"type": "embedding", "size": outputs}
-        linear[f"input.{input.name}.layers"] = [embedding, *input.layers[1:]]
-        linear |= {f"input.{input.name}.ignore": False} if input.is_linear_only else {}
-    linear["layers"] = ending
-    candidates["ridge"] = Commented(
-        linear | {"training.optimizer": "lbfgs"}, "a linear model with an L2 penalty"
-    )
+    linear = _linear(inputs, outputs, ending)
+    candidates["ridge"] = Commented(linear, "a linear model with an L2 penalty")
     if recipe.alternative:
         lasso = linear | {"training.optimizer": {"type": "lbfgs", "penalty": "l1"}}
         candidates["lasso"] = Commented(lasso, "a sparse one, with an L1 penalty")
-    return inputs, candidates
+    return inputs, candidates | comparing_candidates(inputs, ending, linear)
+
+
+def _linear(inputs: Sequence[InputDraft], outputs: int, ending: recipes.Layers) -> dict[str, Any]:
+    """List the changes that make a linear model with an L2 penalty."""
+    linear: dict[str, Any] = {"input.*.layers": []}
+    for input in (input for input in inputs if input.embeds_indices):
+        uses = 1 + sum(other.shares == input.name for other in inputs)
+        embedding = {"type": "embedding", "size": outputs * uses}
+        linear[f"input.{input.name}.layers"] = [embedding, *input.layers[1:]]
+        linear |= {f"input.{input.name}.ignore": False} if input.is_linear_only else {}
+    return linear | {"layers": ending, "training.optimizer": "lbfgs"}
 
 
 def _may_follow_rules(analysis: Analysis) -> bool:

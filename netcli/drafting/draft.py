@@ -6,6 +6,7 @@ from netcli.drafting import recipes
 from netcli.drafting.analysis import WIDE, Analysis
 from netcli.drafting.candidates import with_candidates
 from netcli.drafting.inputs import InputDraft, component, inputs_of
+from netcli.drafting.pairs import with_sharing
 from netcli.drafting.pretrained import with_pretrained
 from netcli.drafting.request import COLUMN_TYPES, SplitOptions
 from netcli.drafting.targets import Target
@@ -44,7 +45,7 @@ def spec_text(
         recipe = recipes.for_fine_tuning(recipe, analysis)
     (target, *others), training = analysis.targets, recipe.training
     ending = [] if others else ["linear", *_ACTIVATIONS[target.kind]]
-    inputs, candidates = with_candidates(inputs, analysis, recipe, ending)
+    inputs, candidates = with_candidates(with_sharing(inputs), analysis, recipe, ending)
     rows = counted(analysis.rows, "distinct row" if analysis.multiplicity > 1 else "row")
     spec = DraftWriter(rows, next_command)
     if analysis.left_out or analysis.warnings:
@@ -110,6 +111,7 @@ def _write_inputs(
             head = "    "
         keys = {
             "name": input.name,
+            "shares": input.shares,
             "pretrained": input.pretrained,
             "encoder": input.encoder,
             "optional": input.is_optional
@@ -123,7 +125,8 @@ def _write_inputs(
         if input.layers:
             spec.items("layers", input.layers, "    ")
         if input.notice:
-            names = [column.name for column in input.columns]
+            readers = [input, *(x for x in inputs if x.shares and x.shares == input.name)]
+            names = [column.name for reader in readers for column in reader.columns]
             spec.note_about(listed(names, 5), input.notice, input.topic, names)
 
 

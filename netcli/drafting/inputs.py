@@ -46,6 +46,7 @@ class InputDraft(NamedTuple):
     shorter_side: float = 0  # Of its images, as they are stored.
     seconds: float = 0  # The mean length of its sounds.
     name: str = ""  # By which candidates and the summary refer to it.
+    shares: str = ""  # The name of the input whose encoder and layers it uses.
     is_optional: bool = False  # Whether validation decides if it is read.
     is_linear_only: bool = False  # Whether the nets ignore it.
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from importlib.util import find_spec
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -75,17 +76,21 @@ def with_pretrained(
             f"Declare one with --type, {'fix the data, ' * bool(unused)}or leave out --pretrained."
         )
     rows, spent, result = analysis.rows * analysis.multiplicity, 0.0, []
-    for input in inputs:
-        is_requested = input.kind == kind
-        if not (name := requested if is_requested else _default_backbone(input, rows)):
-            result.append(input)
-            continue
-        seconds = _seconds_to_run(name, input, rows)
-        if not (is_requested or fine_tune) and (notice := _why_skipped(name, seconds, spent)):
-            result.append(input._replace(notice=notice, topic=Topic.PRETRAINED))
-        else:
-            spent += seconds
-            result += _with_backbone(name, input, analysis, fine_tune)
+    for _, alike in groupby(inputs, lambda input: input.kind):
+        group = list(alike)
+        is_pair = len(group) == 2 and group[0].kind != "other"
+        # A pair gets one backbone or none, so that its two sides can be compared.
+        for part in [group] if is_pair else [[input] for input in group]:
+            is_requested = part[0].kind == kind
+            if not (name := requested if is_requested else _common_backbone(part, rows)):
+                result += part
+                continue
+            seconds = sum(_seconds_to_run(name, input, rows) for input in part)
+            if not (is_requested or fine_tune) and (notice := _why_skipped(name, seconds, spent)):
+                result += [x._replace(notice=notice, topic=Topic.PRETRAINED) for x in part]
+            else:
+                spent += seconds * (1 + (is_pair and fine_tune))  # A candidate compares them.
+                result += [x for y in part for x in _with_backbone(name, y, analysis, fine_tune)]
     if not spent and fine_tune:
         raise NetcliError(
             "--fine-tune trains a pretrained net, and no column gets one: it takes prose, sounds, "
@@ -99,6 +104,15 @@ def with_pretrained(
         spent *= 3 * runs * recipes.fine_tuning_epochs(analysis)
     notice = f"training will take about {_duration(spent + rows * _SECONDS_A_ROW)} on two cores."
     return result, notice + f" It needs an extra: {_INSTALL}." * (not has_extra())
+
+
+def _common_backbone(inputs: Sequence[InputDraft], rows: float) -> str | None:
+    """Name one backbone for inputs of one kind: that which reads more languages, or is quicker."""
+    names = {_default_backbone(input, rows) for input in inputs}
+    if inputs[0].kind == "image" and None in names:  # Thumbnails are no photos.
+        return None
+    preferred = [name for name in ("minilm_multilingual", "resnet18") if name in names]
+    return next(filter(None, [*preferred, *names]), None)
 
 
 def _default_backbone(input: InputDraft, rows: float) -> str | None:
@@ -142,6 +156,7 @@ def _with_backbone(
         layers,
         notice=notice,
         topic=Topic.PRETRAINED,
+        kind=input.kind,
         pretrained={"type": name, "frozen": False} if fine_tune else name,
     )
     if input.kind == "text":

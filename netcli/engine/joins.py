@@ -27,6 +27,11 @@ def groups_of(join: InputJoin, owners: Sequence[str]) -> list[Group]:
     ]
 
 
+def joined_width(join: InputJoin, group: Group, width: int) -> int:
+    """Count the values that a group adds to the join, if each of its inputs has `width`."""
+    return 1 if join == "cosine" and len(group) > 1 else len(group) * width
+
+
 def compare(join: InputJoin, groups: Sequence[Group], parts: Sequence[Array]) -> list[Array]:
     """Compute the pieces to be concatenated, from each input's [examples, values]."""
     pieces = []

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from netcli.arrays import VARYING, Sizes, describe
-from netcli.engine.joins import COMPARISONS, InputJoin, groups_of
+from netcli.engine.joins import COMPARISONS, InputJoin, groups_of, joined_width
 from netcli.engine.network import Network, Node, dotted
 from netcli.engine.sharing import owners_of
 from netcli.errors import NetcliError, Place, counted
@@ -261,7 +261,7 @@ class Solver:
             )
         first.equate(last, "count")
         count = counts.pop() if counts else None
-        return 1 if self._join == "cosine" else count and 2 * count
+        return joined_width(self._join, group, count or 0) or None
 
     def _assume_vectors(self) -> None:
         """Assume that a shape is a vector if only its element count is known."""

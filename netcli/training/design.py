@@ -12,6 +12,7 @@ import numpy as np
 
 from netcli.arrays import Array, Packed, Values, is_varying, offsets_of, steps_of
 from netcli.engine.inference import Inference
+from netcli.engine.joins import joined_width
 from netcli.engine.network import Network, Node
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError, counted, quoted
@@ -35,6 +36,8 @@ class Table(NamedTuple):
     input: int
     columns: slice
     averages: bool
+    name: str  # Of its weight.
+    units: slice  # Its own columns of that weight, since inputs that share one are fitted apart.
 
 
 class LinearLayout:
@@ -49,6 +52,11 @@ class LinearLayout:
         self.network, self.tables = network, list[Table]()
         scales = (node for node in network.nodes() if isinstance(node.layer, Scale))
         self._scales = [s for node in scales for s in network.slots_of(node) if s.is_trained]
+        self._scale_names = {
+            node.name
+            for node in network.nodes()
+            if any(slot is scale for slot in network.slots_of(node) for scale in self._scales)
+        }
         chains = [network.inputs[index] for index in network.read]
         routes = list(map(self._steps, chains))
         shared, heads = self._steps(network.main), [self._steps(head) for head in network.heads]
@@ -63,17 +71,24 @@ class LinearLayout:
         self.head_starts = offsets_of([math.prod(node.output) for node in self.lasts])
         self.outputs = int(self.head_starts[-1])
         ends = [(route or [chain])[-1] for route, chain in zip(routes, chains, strict=True)]
-        starts = offsets_of([math.prod(node.output) for node in ends])
+        widths = [math.prod(node.output) for node in ends]
+        groups = network.groups
+        starts = offsets_of([joined_width(network.join, x, widths[x[0]]) for x in groups])
         is_dense = np.ones(math.prod(self.lasts[0].input), bool)
-        for index, route in enumerate(routes):
+        is_concatenated = network.join not in ("sum", "product") or len(routes) == 1
+        for position, (index, *compared) in enumerate(groups):
             if (
-                not shared
-                and (network.join == "concat" or len(routes) == 1)
-                and self._is_bag(route)
+                is_concatenated
+                and not (shared or compared)
+                and self._is_bag(route := routes[index])
             ):
-                columns = slice(*starts[index : index + 2])
-                averages = route[-1].layer.type == "mean"
-                self.tables.append(Table(route[0], network.read[index], columns, averages))
+                columns = slice(*starts[position : position + 2])
+                averages, name = route[-1].layer.type == "mean", network.slots_of(route[0])[0].name
+                first = self.outputs * sum(table.name == name for table in self.tables)
+                units = slice(first, first + self.outputs)
+                self.tables.append(
+                    Table(route[0], network.read[index], columns, averages, name, units)
+                )
                 is_dense[columns] = False
         self.dense = np.flatnonzero(is_dense)
         counts = [table.node.tensors()["weight"].shape[0] for table in self.tables]
@@ -87,7 +102,7 @@ class LinearLayout:
 
     def _steps(self, chain: Node) -> list[Node]:
         """List a chain's layers, less those that leave the values as they are."""
-        skipped = {slot.node.name for slot in self._scales}
+        skipped = self._scale_names
         return [
             node
             for node in chain.steps()
@@ -112,24 +127,25 @@ class LinearLayout:
         return is_flat and self._is_trained(first)
 
     def _require_nothing_else_trained(self) -> None:
-        fitted = [*self.lasts, *(t.node for t in self.tables), *(s.node for s in self._scales)]
-        names = {node.name for node in fitted}
-        for node in fitted:
-            if node.owner and not isinstance(node.layer, Scale):
+        names = {node.name for node in (*self.lasts, *(t.node for t in self.tables))}
+        names |= self._scale_names
+        tied = self.network.shared()
+        for node in self.lasts:
+            if any(slot.name in tied for slot in self.network.slots_of(node)):
                 raise NetcliError(
                     f"the optimizer lbfgs fits each coefficient by itself, but layer {node.name} "
-                    f"shares {node.owner}. Remove `shares`, or use another optimizer.",
+                    "has shared tensors. Remove `shares`, or use another optimizer.",
                     node.layer.place(),
                 )
-        for slot in self.network.slots.values():
-            if slot.is_trained and slot.node.name not in names:
-                raise _not_linear(slot.node)
-        for node, *_ in self.tables:
-            if node.output[-1] < self.outputs:
+        for node in self.network.nodes(ignored=False):
+            if node.name not in names and any(x.is_trained for x in self.network.slots_of(node)):
+                raise _not_linear(node)
+        for node, *_, units in reversed(self.tables):
+            if node.output[-1] < units.stop:
                 raise NetcliError(
                     f"the optimizer lbfgs fits a coefficient for each of the net's "
                     f"{counted(self.outputs, 'output')}, but this embedding holds "
-                    f"{node.output[-1]:,}. Set its size to {self.outputs}.",
+                    f"{node.output[-1]:,}. Set its size to {units.stop}.",
                     node.layer.place("size"),
                 )
 
@@ -155,12 +171,12 @@ class LinearLayout:
         tensors = self.unit_scales()
         weight = np.zeros((self.outputs, math.prod(self.lasts[0].input)), np.float32)
         weight[:, self.dense] = coefficients[:, : len(self.dense)]
-        for index, (node, _, columns, _) in enumerate(self.tables):
-            table = np.zeros(node.tensors()["weight"].shape, np.float32)
-            table[:, : self.outputs] = coefficients[:, slice(*self.starts[index : index + 2])].T
-            tensors[f"{node.name}.weight"], size = table, table.shape[1]
+        for index, (node, _, columns, _, name, units) in enumerate(self.tables):
+            table = tensors.setdefault(name, np.zeros(node.tensors()["weight"].shape, np.float32))
+            table[:, units] = coefficients[:, slice(*self.starts[index : index + 2])].T
+            size = table.shape[1]
             repeats = (columns.stop - columns.start) // size
-            weight[:, columns] = np.tile(np.eye(self.outputs, size), repeats)
+            weight[:, columns] = np.tile(np.eye(self.outputs, size, units.start), repeats)
         for index, node in enumerate(self.lasts):
             units = slice(*self.head_starts[index : index + 2])
             parts = {"weight": weight[units], "bias": coefficients[units, -1].astype(np.float32)}
@@ -170,9 +186,7 @@ class LinearLayout:
     def coefficients(self, tensors: Mapping[str, Array]) -> Array | None:
         """Undo `tensors`, or return None for tensors that it cannot have made."""
         weight = np.concatenate([tensors[f"{node.name}.weight"] for node in self.lasts])
-        tables = [
-            tensors[f"{table.node.name}.weight"][:, : self.outputs].T for table in self.tables
-        ]
+        tables = [tensors[table.name][:, table.units].T for table in self.tables]
         biases = [tensors.get(f"{n.name}.bias", np.zeros(math.prod(n.output))) for n in self.lasts]
         found = np.column_stack([weight[:, self.dense], *tables, np.concatenate(biases)])
         remade = self.tensors(found).items()

@@ -50,7 +50,9 @@ def _linear_spec(model: Model) -> Spec:
     inputs = []
     for position, input in enumerate(spec.inputs):
         tables = input_embeddings(spec.route_of(position))[:1]
-        inputs.append(input.replace(layers=[type(x)(size=width, count=x.count) for x in tables]))
+        size = width * spec.owners.count(input)  # Inputs that share a table are fitted apart.
+        layers = [type(x)(size=size, count=x.count) for x in tables if size]
+        inputs.append(input.replace(layers=layers))
     outputs = []
     for position, output in enumerate(spec.outputs):
         last = spec.last_layer(position)
