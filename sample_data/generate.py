@@ -2,6 +2,7 @@
 
 import csv
 import random
+import wave
 from collections.abc import Iterable, Sequence
 from importlib.metadata import distribution
 from pathlib import Path
@@ -153,6 +154,20 @@ def sales(days: int, future: int, chance: random.Random) -> list[tuple[object, .
     return rows
 
 
+def write_whistles(count: int, chance: random.Random) -> None:
+    """Noisy tones of any pitch and loudness, whose pitch falls, rises or stays."""
+    for label, octaves in (("falling", -1), ("rising", 1), ("steady", 0)):
+        (FOLDER / "whistles" / label).mkdir(parents=True, exist_ok=True)
+        for number in range(count):
+            share = np.linspace(-0.5, 0.5, chance.randint(1200, 2400))
+            hertz = chance.uniform(700, 1400) * 2 ** (octaves * share)
+            tone = chance.uniform(30, 100) * np.sin(2 * np.pi * hertz.cumsum() / 8000)
+            samples = tone + [chance.gauss(128, 2) for _ in share]
+            with wave.open(str(FOLDER / "whistles" / label / f"{number:02}.wav"), "wb") as file:
+                file.setparams((1, 1, 8000, 0, "NONE", ""))
+                file.writeframes(samples.round().astype(np.uint8).tobytes())
+
+
 if __name__ == "__main__":
     copy_published()
     write_table("xor.csv", ["a", "b", "xor"], [(a, b, a ^ b) for a in (0, 1) for b in (0, 1)])
@@ -162,3 +177,4 @@ if __name__ == "__main__":
     write_table("tagged.csv", ["words", "tags"], tagged_sentences(400, random.Random(0)))
     write_table("sales.csv", ["date", "store", "promo", "units"], sales(200, 14, random.Random(0)))
     np.savez_compressed(FOLDER / "shapes.npz", **shapes(500, random.Random(0)))
+    write_whistles(20, random.Random(0))

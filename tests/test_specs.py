@@ -19,6 +19,7 @@ TARGETS = {
     "fine_tune": ("accuracy", 0.75),
     "ratings": ("r2", 0.85),
     "anomalies": ("r2", 0.85),
+    "sounds": ("accuracy", 0.9),
     "diabetes": ("r2", 0.35),
 }
 LEARNS_LABELS = {"anomalies": "penguins.csv", "two_heads": "penguins.csv", "ratings": "ratings.csv"}

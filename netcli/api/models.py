@@ -35,6 +35,7 @@ from netcli.model.file import model_bytes, model_parts
 from netcli.model.import_weights import read_weights
 from netcli.model.model import Model
 from netcli.model.signature import signature_of
+from netcli.notices import notify
 from netcli.options import as_list
 from netcli.spec.sections import Spec, concise
 from netcli.system import machine
@@ -170,6 +171,8 @@ def _imported(
         raise UsageError(f"{net.name} gives embeddings, so leave out --target.")
     input = input.replace(columns=list(columns) or None)
     output = output.replace(target=list(targets) or output.target)
+    if net.template.remark:
+        notify(f"{net.name}: {net.template.remark}")
     return published_model(net, net.spec.with_parts([input], [output]))
 
 

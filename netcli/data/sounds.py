@@ -33,8 +33,9 @@ _MAGIC = re.compile(
 _BLOCK_SAMPLES = 2**18
 _UNRECOGNIZED_FORMAT = 1  # libsndfile's SF_ERR_UNRECOGNISED_FORMAT.
 _UNKNOWN_FRAMES = 2**63 - 1  # Its SF_COUNT_MAX.
-# libsndfile reads what is left of a truncated WAV or AIFF, and says so only in its log.
+# libsndfile reads what is left of a truncated WAV, AIFF or OGG, and says so only in its log.
 _STATED_AND_FOUND_BYTES = re.compile(r"(?:data|SSND) : (\d+) \(should be (\d+)\)")
+_CUT_OGG_PAGE = "Junk after the last page"
 _STREAMED_BYTES = 0x7F000000  # A program that writes to a pipe states about 2 or 4 GB.
 
 
@@ -49,21 +50,27 @@ def load_sound(file: Path | bytes, rate: int) -> Samples:
         import soxr
 
         resampler = soxr.ResampleStream(sound.samplerate, rate, 1)
-        size, parts, is_last = _BLOCK_SAMPLES // sound.channels, [], False
+        shares = np.full(sound.channels, 1 / sound.channels, np.float32)
+        size, parts, frames, is_last = _BLOCK_SAMPLES // sound.channels, [], 0, False
         while not is_last:
             block = sound.read(size, "float32", always_2d=True)
+            _check_length(sound, frames := frames + len(block))
             if not np.isfinite(block).all():
                 raise ValueError("some of its samples are NaN or infinite")
-            mono, is_last = block.mean(axis=1), len(block) < size
+            mono, is_last = block @ shares, len(block) < size
             is_resampled = sound.samplerate != rate
             parts.append(resampler.resample_chunk(mono, is_last) if is_resampled else mono)
+        # Only an MP3 of variable bit rate is sure to state its length. Others' are estimated.
+        is_exact = sound.format != "MP3" or sound.bitrate_mode == "VARIABLE"
+        if is_exact and frames + sound.samplerate / 10 < _stated_frames(sound):
+            raise ValueError("it is truncated")
     return np.concatenate(parts)
 
 
 def duration(file: Path | bytes) -> float:
     """Read a sound's length in seconds from its header."""
     with _opened(file) as sound:
-        return float(sound.frames / sound.samplerate)
+        return float(_stated_frames(sound) / sound.samplerate)
 
 
 @contextmanager
@@ -79,8 +86,12 @@ def _opened(file: Path | bytes) -> Iterator[Any]:
             file.open("rb") if isinstance(file, Path) else io.BytesIO(file) as stream,
             soundfile.SoundFile(stream) as sound,
         ):
-            _check_header(sound, name)
+            # Or else soundfile seeks after each read, which garbles the next frames of an MP3.
+            sound.seekable = lambda: False
+            _check_header(sound)
             yield sound
+    except NetcliError as error:
+        raise error.within(name) from None
     except (soundfile.LibsndfileError, OSError, ValueError) as error:
         if getattr(error, "code", None) == _UNRECOGNIZED_FORMAT:
             message = "this is not a WAV, FLAC, OGG, MP3 or AIFF sound. Convert it to one."
@@ -90,19 +101,27 @@ def _opened(file: Path | bytes) -> Iterator[Any]:
         raise NetcliError(message, name) from error
 
 
-def _check_header(sound: Any, name: str | None) -> None:
+def _check_header(sound: Any) -> None:
     """Refuse a sound that is truncated or past the limits, before any of it is decoded."""
-    if sound.frames == _UNKNOWN_FRAMES:
-        raise ValueError("it is truncated, or was saved without its length")
+    if _CUT_OGG_PAGE in sound.extra_info:
+        raise ValueError("it is truncated, or has stray bytes at its end")
     for stated, found in _STATED_AND_FOUND_BYTES.findall(sound.extra_info):
         if 1.01 * int(found) < int(stated) < _STREAMED_BYTES:  # Some writers are a few bytes out.
             raise ValueError(f"it is truncated, at {int(found):,} of {int(stated):,} bytes")
     if sound.samplerate < MIN_RATE:
         message = f"this sound has {sound.samplerate} samples a second, under the least, "
-        raise NetcliError(f"{message}{MIN_RATE:,}. Give a slow signal as an array.", name)
-    if sound.frames > MAX_SECONDS * sound.samplerate or sound.frames * sound.channels > MAX_SAMPLES:
+        raise NetcliError(f"{message}{MIN_RATE:,}. Give a slow signal as an array.")
+    _check_length(sound, _stated_frames(sound))
+
+
+def _stated_frames(sound: Any) -> int:
+    """Return the length in the header, or 0 if it has none, as when it was written to a pipe."""
+    return 0 if sound.frames == _UNKNOWN_FRAMES else int(sound.frames)
+
+
+def _check_length(sound: Any, frames: int) -> None:
+    if frames > MAX_SECONDS * sound.samplerate or frames * sound.channels > MAX_SAMPLES:
         raise NetcliError(
             f"this sound has more than {MAX_SECONDS // 3600} hours or {MAX_SAMPLES:,} samples. "
-            "Cut it into parts.",
-            name,
+            "Cut it into parts."
         )

@@ -117,8 +117,8 @@ def convolutions(height: int, width: int) -> Layers:
 def convolutions_in_time() -> Layers:
     """Return convolutional blocks that each halve a spectrogram's frames, and then pool them."""
     convolution = {"type": "conv", "channels": 64, "kernel": 5, "stride": 2, "padding": 2}
-    block = {"type": "chain", "repeat": 3, "layers": [convolution, "batch_norm", "relu"]}
-    return ["layer_norm", block, "max"]
+    layers = [convolution, "batch_norm", "relu", _dropout(0.2)]
+    return ["batch_norm", {"type": "chain", "repeat": 3, "layers": layers}, "max"]
 
 
 def sequence_reader(rank: int) -> Layers:
@@ -145,22 +145,28 @@ def _has_only_text_or_media(analysis: Analysis) -> bool:
     return all(role.kind in ("text", "image", "audio") for role in analysis.roles)
 
 
+def _has_kind(analysis: Analysis, *kinds: str) -> bool:
+    return any(role.kind in kinds for role in analysis.roles)
+
+
 def _linear_probe(analysis: Analysis) -> Recipe:
     """Return the recipe for frozen backbones: an ensemble, unless text brings a large embedding."""
-    if any(role.kind == "text" for role in analysis.roles):
+    if _has_kind(analysis, "text"):
         refit = {"refit": True} if analysis.split.refit is None else {}
         training = _adam_training(analysis, 0.003, steps=1300) | refit
         return Recipe([_dropout(0.5)], training, tries_linear=len(analysis.roles) > 1)
-    training = _adam_training(analysis, 0.001, steps=1300)
-    return Recipe([_dropout(0.5)], training, min(5, analysis.rows))
+    # At the rate that suits images, a head on Whisper's features underfits.
+    rate, dropout = (0.01, 0.2) if _has_kind(analysis, "audio") else (0.001, 0.5)
+    training = _adam_training(analysis, rate, steps=1300)
+    return Recipe([_dropout(dropout)], training, min(5, analysis.rows))
 
 
 def for_fine_tuning(frozen: Recipe, analysis: Analysis) -> Recipe:
     """Adapt a recipe to unfrozen backbones: one net, in a few epochs of small batches."""
-    has_images = any(role.kind == "image" for role in analysis.roles)
+    has_media = _has_kind(analysis, "image", "audio")
     training = {
         "epochs": fine_tuning_epochs(analysis),
-        "batch_size": Commented(8 if has_images else 16, "memory grows with it"),
+        "batch_size": Commented(8 if has_media else 16, "memory grows with it"),
         "learning_rate": Commented(0.003, "of the new layers; a backbone's is far lower"),
         "schedule": _SCHEDULE | {"warmup": 0.1},
         "clip_norm": 1,

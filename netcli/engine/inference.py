@@ -21,11 +21,12 @@ from netcli.arrays import (
 )
 from netcli.engine.network import Network, Slot
 from netcli.engine.runner import Runner, input_values, output_values
-from netcli.errors import ExampleError
+from netcli.errors import ExampleError, NetcliError, quoted
 from netcli.kernels.threads import ELEMENTWISE_COST, even_slices, parallel_map, threads_for
 from netcli.layers.attention import Attention
 from netcli.layers.base import Trainable
 from netcli.layers.recurrent import Recurrent
+from netcli.layers.windows import Windows
 from netcli.progress import raise_if_cancelled
 from netcli.system import machine
 
@@ -64,6 +65,12 @@ class Inference:
         if self._layer is not None:
             network.find(self._layer)
         runs_heads = self._layer is None
+        self._windows_around = [
+            node.name
+            for node in (() if runs_heads else network.nodes())
+            if isinstance(node.layer, Windows) and node.name != self._layer
+            if any(inner.name == self._layer for inner in node.walk())
+        ]
         dtype = np.result_type(np.float32, *{tensor.dtype for tensor in tensors.values()})
         self._new_runner = partial(
             Runner,
@@ -176,6 +183,12 @@ class Inference:
         except ExampleError as error:
             error.example += rows.start
             raise
+        for name in self._windows_around:
+            if runner.contexts[name].saved["is_split"]:
+                raise NetcliError(
+                    f"the layer {quoted(self._layer)} sees only part of a sequence that spans "
+                    f"several windows. Name {quoted(name)} or a later layer, or cut the sequence."
+                )
         if self._layer is not None:
             ctx = runner.contexts[self._layer]
             results = [input_values(ctx) if self._wants_input else output_values(ctx)]

@@ -13,6 +13,7 @@ from netcli.errors import NetcliError, listed, quoted, suggestion
 from netcli.layers.base import Layer, Tensor, Trainable
 from netcli.layers.containers import Chain
 from netcli.layers.initializers import Initializer
+from netcli.layers.windows import Windows
 
 
 class Node(NamedTuple):
@@ -46,6 +47,8 @@ class Node(NamedTuple):
 
     def output_lengths(self, lengths: Array) -> Array:
         """Compute the lengths of the output sequences from those of the input sequences."""
+        if isinstance(self.layer, Windows):
+            return self.layer.joined_lengths(lengths, self.children[0].output_lengths)
         # Branches must agree in length, so the first is enough.
         for child in self.children if isinstance(self.layer, Chain) else self.children[:1]:
             lengths = child.output_lengths(lengths)

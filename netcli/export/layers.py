@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from netcli.arrays import VARYING, Array, is_image
+from netcli.arrays import VARYING, Array, Sizes, is_image
 from netcli.engine.joins import MIN_NORM
 from netcli.engine.network import Network, Node, dotted
 from netcli.kernels.recurrence import TENSOR_NAMES
@@ -34,6 +34,7 @@ from netcli.layers.recurrent import Recurrent
 from netcli.layers.reshaping import Transpose
 from netcli.layers.resizing import Pad, Upsample
 from netcli.layers.spatial import Resizing, for_axis
+from netcli.layers.windows import Windows
 from netcli.onnx_graph import GraphBatch, Value
 
 # Stands in for minus infinity, which would turn a softmax over no steps into NaN.
@@ -307,6 +308,33 @@ def chain(layer: Layer, call: Call) -> GraphBatch:
     for child in call.node.children:
         batch = convert(child, batch, call.tensors)
     return batch
+
+
+@converts("windows")
+def windows(layer: Windows, call: Call) -> GraphBatch:
+    batch, graph, steps = call.input, call.input.x.graph, call.input.steps()
+    assert batch.lengths
+    width = steps.op("Min", layer.length)
+    count, examples = (steps + width - 1) / width, batch.x.op("Shape").op("Gather", 0)
+
+    def reshaped(x: Value, rows: Value, length: Value, sizes: Sizes) -> Value:
+        shape = rows.unsqueeze(0).op("Concat", length.unsqueeze(0), list(sizes[1:]), axis=0)
+        return x.op("Reshape", shape, allowzero=1)
+
+    # Each window becomes an example: [batch * count, width, features].
+    starts = graph.op("Range", 0, count, 1) * width
+    lengths = (batch.lengths.unsqueeze(1) - starts).op("Clip", 0, width)
+    x = reshaped(batch.padded_to(count * width).x, examples * count, width, batch.sizes)
+    inner = GraphBatch(x, batch.sizes, lengths.op("Reshape", [-1]))
+    y = convert(call.node.children[0], inner, call.tensors)
+    assert y.lengths
+    # Only a sequence's last window is not full, so cutting to the longest leaves no gaps.
+    longest = y.lengths.reduce("Max").op("Max", [1])
+    is_window = lengths.op("Greater", 0).op("Or", starts.op("Equal", 0))
+    found = is_window.op("Where", y.lengths.op("Reshape", lengths.op("Shape"), allowzero=1), 0)
+    cut = GraphBatch(y.x.op("Slice", [0], longest, [1]), y.sizes)
+    joined = reshaped(cut.x, examples, count * cut.steps(), y.sizes)
+    return call.output(joined, found.reduce("Sum", 1))
 
 
 @converts("residual")

@@ -24,6 +24,8 @@ STACKS = {
     "strided branches": [layer("parallel", branches=[conv(2, 1, stride=2), conv(2, 3, stride=2, padding=1)])],
     "pools, then steps": [layer("max_pool", kernel=3), layer("gru", size=4, bidirectional=True), layer("attention", heads=2), "max"],
     "padded average": [layer("avg_pool", kernel=3, stride=2, padding=1), layer("softmax", axis=0), "sum"],
+    "strides in windows": [layer("windows", length=3, layers=[conv(2, 3, stride=2, padding=1), layer("positions", length=2)])],
+    "a token in each window": [layer("windows", length=2, layers=["class_token", "attention"]), "mean"],
     "transformer": [layer("positions", length=6), layer("residual", layers=["layer_norm", "attention"]), "mean"],
 }  # fmt: skip
 NETS = CASES | {name: Case(layers, SEQUENCE, None) for name, layers in STACKS.items()}

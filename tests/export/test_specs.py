@@ -36,6 +36,7 @@ def assert_matches_after_training(cli, spec, data, *options):
 
 # Their outputs are named apart, and tests/heads checks them.
 SPECS = [spec for spec in SPECS if spec.stem not in ("two_heads", "anomalies")]
+SPECS.remove(ROOT / "specs/sounds.yaml")  # tests/features/test_audio.py feeds it frames.
 
 
 @pytest.mark.parametrize("spec", [s for s in SPECS if table_for(s)], ids=lambda path: path.name)

@@ -49,9 +49,8 @@ def open_arff(stream: Stream, options: ReadOptions, expected: Expected) -> Sourc
     orders = {order.startswith(b"d") for order in _DATE_ORDER.findall(start, 0, data.start())}
     is_declared = options.day_first is None and len(orders) == 1
     day_first = orders.pop() if is_declared else options.day_first
-    table = TextTable(
-        stream, layout._replace(day_first=day_first), expected._replace(first_file=None)
-    )
+    layout = layout._replace(day_first=day_first, folder=options.folder)
+    table = TextTable(stream, layout, expected._replace(first_file=None))
     table.declared_types = {
         index: "class" if kind.startswith(b"{") else "number"
         for index, (_, kind) in enumerate(attributes + [(b"", b"real")] * weighted)

@@ -57,7 +57,7 @@ def whisper(repository: Repository) -> Template:
         _rules(),
         unused=[r"decoder\..*", r"proj_out\.weight"],
         prefix="model.",
-        remark="It is only Whisper's encoder: it gives embeddings, and does not transcribe.",
+        remark="this is only Whisper's encoder, which gives embeddings, and does not transcribe.",
     )
 
 

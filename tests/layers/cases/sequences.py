@@ -33,6 +33,10 @@ def attention(heads, causal=False):
     return reference
 
 
+def in_windows(length, reference):
+    return lambda torch, x, t: torch.cat([reference(torch, w, t) for w in x.split(length, 1)], 1)
+
+
 def last(torch, x, t):
     return x[:, -1:].sum(1)
 
@@ -96,6 +100,7 @@ CASES = {
     "mean of fixed steps weighted by position": Case([layer("weighted_sum", weights="position")], [4, 3], by_position),
     "first of steps that are treated apart": Case(["attention", layer("residual", layers=["relu"]), "first"], SEQUENCE, lambda torch, x, t: ((y := attention(1)(torch, x, t)) + y.relu())[:, :1].sum(1)),
     "last of steps that are treated apart": Case([layer("linear", size=2, last_axis=True), "relu", "last"], SEQUENCE, lambda torch, x, t: last(torch, dense(x, t, "0").relu(), t)),
+    "attention in windows": Case([layer("windows", length=2, layers=["attention"])], SEQUENCE, in_windows(2, lambda torch, x, t: attention(1)(torch, x, {key.removeprefix("0."): t[key] for key in t}))),
     "attention": Case(["attention"], SEQUENCE, attention(1)),
     "attention with heads": Case([layer("attention", heads=2)], WIDE, attention(2)),
     "causal attention": Case([layer("attention", heads=2, causal=True)], WIDE, attention(2, causal=True)),
