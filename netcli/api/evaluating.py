@@ -1,6 +1,7 @@
 """Evaluating a model on a test set, and writing the HTML report."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from netcli.api.flags import translating_flags
@@ -18,25 +19,37 @@ from netcli.api.outputs import (
     Destination,
     input_paths,
 )
+from netcli.api.pipeline import PredictOptions, with_interval
 from netcli.data.source import ReadOptions
 from netcli.data.streams import closing_files
-from netcli.errors import extra
+from netcli.errors import NetcliError, UsageError, extra, quoted, require_count
 from netcli.evaluation.metrics import Scores
+from netcli.model.model import Model
+from netcli.notices import listening, notify
 from netcli.options import as_list
+from netcli.spec.sections import Spec
 from netcli.system import machine
-from netcli.training.evaluate import Evaluation, evaluate_model
+from netcli.training.analysis import Questions, analyse
+from netcli.training.dataset import Data
+from netcli.training.eval_set import EvalSet
+from netcli.training.evaluate import Evaluation
 from netcli.training.prepare import signature_for
+from netcli.training.sources import source_type
+from netcli.training.verdicts import describe_overlap
 
 
 @translating_flags()
-@closing_files()
-@machine.one_blas_thread()
 def evaluate(
     net: Net,
     data: Table,
     targets: Table | None = None,
     *,
     target: str | Sequence[str] = (),
+    by: str | None = None,
+    worst: int | None = None,
+    keep: str | Sequence[str] = (),
+    against: Net | None = None,
+    interval: float | None = None,
     from_: object | None = None,
     to: object | None = None,
     report: FilePath | None = None,
@@ -45,16 +58,93 @@ def evaluate(
 ) -> Scores:
     """Score a model on data with known targets, as `netcli eval --json` does.
 
-    In a time series, `from_` and `to` are the times of the first and last prediction to score.
+    `by` names a column to score each segment of. `worst` lists that many rows with the highest
+    loss, with their `keep` columns. `against` is another model, for a paired test. `interval` is
+    the level of the prediction intervals whose coverage is measured. In a time series, `from_` and
+    `to` are the times of the first and last prediction to score.
     """
-    loaded = load(net)
-    write_report = report_writer(report, input_paths(loaded, net, data, targets), force)
-    model = load_for_inference(loaded)
-    signature = signature_for(model, as_list(target))
-    examples = open_data(signature, data, targets, read)
-    result = evaluate_model(model, signature, examples, from_, to)
+    asked = Questions(by, worst, as_list(keep))
+    return evaluation_of(
+        net, data, targets, asked, target, against, interval, from_, to, report, force, read
+    ).scores
+
+
+@closing_files()
+@machine.one_blas_thread()
+def evaluation_of(
+    net: Net,
+    data: Table,
+    targets: Table | None,
+    asked: Questions,
+    target: str | Sequence[str],
+    against: Net | None,
+    interval: float | None,
+    from_: object | None,
+    to: object | None,
+    report: FilePath | None,
+    force: bool,
+    read: ReadOptions,
+) -> Evaluation:
+    """Do the work of `evaluate`, and return the model along with its scores."""
+    PredictOptions(interval=interval).check()
+    loaded, other = load(net), None if against is None else load(against)
+    inputs = input_paths(loaded, net, other, against, data, targets)
+    write_report = report_writer(report, inputs, force)
+    model = with_interval(_for_targets(loaded, target), interval)
+    _check(asked, model)
+    opened = open_data(model.signature, data, targets, read)
+    columns, said = [x for x in (asked.by, *asked.keep) if x is not None], list[str]()
+    try:
+        with listening(said.append):
+            examples = source_type(model.signature).eval_set(model, opened, from_, to, columns)
+    finally:
+        for notice in said:
+            notify(notice)
+    second = None
+    if other is not None:
+        second = _other_examples(_for_targets(other, target), opened, from_, to, said)
+    result = analyse(examples, asked, second)
+    # A backtest has given its own notice, with the time from which to start.
+    if (share := result.scores["training_overlap"]) and model.signature.rows_are_examples:
+        notify(f"{opened.source.name}: {describe_overlap(share)}, so the scores are too good.")
     write_report(result)
-    return result.scores
+    return result
+
+
+def _for_targets(net: Spec | Model, target: str | Sequence[str]) -> Model:
+    """Load a model for inference, with any target columns that the user names."""
+    model = load_for_inference(net)
+    return replace(model, signature=signature_for(model, as_list(target)))
+
+
+def _check(asked: Questions, model: Model) -> None:
+    """Refuse a count of worst rows that is none, and columns that cannot be kept with them."""
+    require_count("--worst", asked.worst)
+    if asked.keep and asked.worst is None:
+        raise UsageError("--keep adds columns to the worst rows, so give --worst K too.")
+    taken = ["target", "prediction", "loss", *["output"] * (model.heads[0].name is not None)]
+    taken += ["row"] if model.signature.rows_are_examples else ["series", "time"]
+    for name in (name for name in asked.keep if name in taken):
+        raise NetcliError(
+            f"the worst rows have a column {quoted(name)} of their own, so that one cannot be "
+            "kept. Leave it out of --keep, or rename it."
+        )
+
+
+def _other_examples(
+    model: Model, data: Data, start: object | None, end: object | None, said: Sequence[str]
+) -> EvalSet:
+    """Encode the data for the model of `--against`, and say that its messages are about it."""
+    notices: list[str] = []
+    try:
+        with listening(notices.append):
+            examples = source_type(model.signature).eval_set(model, data, start, end, ())
+    except NetcliError as error:
+        raise NetcliError(f"for the model of --against, {error.message}", error.place) from error
+    for notice in notices:
+        if notice not in said:
+            notify(f"{notice.removesuffix('.')} (for the model of --against).")
+    return examples
 
 
 def report_writer(

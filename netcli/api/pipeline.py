@@ -1,14 +1,14 @@
 """The path from input rows to output columns, which `run`, `predict` and the server share."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from netcli.arrays import Array, is_varying
-from netcli.data.source import Categories, Source
-from netcli.data.writers import Format, OutputColumn, json_text
+from netcli.data.source import Source
+from netcli.data.writers import Format, json_text, rows_of
 from netcli.errors import NetcliError, UsageError, quoted, require_count
 from netcli.evaluation.intervals import MOST_VALUES
 from netcli.heads.base import Fields, Head
@@ -98,7 +98,7 @@ class PredictionPipeline:
 
     def as_json(self, source: Source, is_batch: bool) -> Iterator[bytes]:
         """Yield one line of JSON in chunks: one example's prediction, or a list of them."""
-        rows = (row for fields in self.batches(source, "jsonl") for row in _rows(fields))
+        rows = (row for fields in self.batches(source, "jsonl") for row in rows_of(fields))
         rows = (row["output"] if list(row) == ["output"] else row for row in rows)
         chunk = list(islice(rows, _ROWS_PER_CHUNK))
         if len(chunk) < _ROWS_PER_CHUNK:
@@ -179,16 +179,6 @@ def _with_heads(model: Model, heads: list[Head], why_unchanged: str) -> Model:
     if heads == list(model.heads):
         raise NetcliError(f"{why_unchanged} Leave it out.")
     return replace(model, signature=replace(model.signature, heads=heads))
-
-
-def _rows(column: OutputColumn) -> list[Any]:
-    """Convert a column to a list of rows. A mapping of columns gives a mapping per row."""
-    if isinstance(column, Mapping):
-        rows = zip(*map(_rows, column.values()), strict=True)
-        return [dict(zip(column, row, strict=True)) for row in rows]
-    if isinstance(column, Categories):
-        return [column.names[code] for code in column.codes]
-    return list(column)
 
 
 def _column_names(fields: Fields, format: Format) -> set[str]:

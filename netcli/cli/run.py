@@ -107,6 +107,30 @@ def serve_command(
 @click.argument("targets", type=options.PATH, required=False)
 @options.target
 @click.option(
+    "--by", metavar="COLUMN", help="Score each value of a column, or ranges of a number or a date."
+)
+@click.option(
+    "--worst", type=options.COUNT, metavar="K", help="List the K rows with the highest loss."
+)
+@click.option(
+    "--keep",
+    multiple=True,
+    metavar="COLUMN",
+    help="Show a column beside the worst rows. May be repeated.",
+)
+@click.option(
+    "--against",
+    type=options.PATH,
+    metavar="MODEL",
+    help="Compare with another model on the same rows, by a paired test.",
+)
+@click.option(
+    "--interval",
+    type=float,
+    metavar="LEVEL",
+    help="Measure the coverage of the prediction intervals of this level, such as 0.9.",
+)
+@click.option(
     "--from",
     "from_",
     metavar="TIME",
@@ -131,17 +155,19 @@ def evaluate_command(
     **choices: Any,
 ) -> None:
     """Evaluate a model on a test set with known targets."""
-    from netcli.api.evaluating import evaluate
+    from netcli.api.evaluating import evaluation_of
+    from netcli.cli.eval_summary import evaluation_summary
     from netcli.cli.progress import showing_progress
-    from netcli.cli.summary import evaluation_summary
+    from netcli.training.analysis import Questions
 
+    asked = Questions(*map(choices.pop, Questions._fields))
     with showing_progress():
-        scores = evaluate(model, data, targets, report=report, **choices)
+        result = evaluation_of(model, data, targets, asked, report=report, **choices)
     with stdout_reserved_for(report):
         if as_json:
-            show_json(scores)
+            show_json(result.scores)
         else:
-            show(evaluation_summary(scores))
+            show(evaluation_summary(result))
 
 
 @click.command("similar")

@@ -1,4 +1,4 @@
-"""The text summaries that `train`, `tune`, `eval` and `info` print."""
+"""The text summaries that `train`, `tune` and `info` print."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from netcli.arrays import as_sizes, describe
 from netcli.cli.console import table
 from netcli.errors import counted, listed, printable, quoted
 from netcli.evaluation import postprocessing
-from netcli.evaluation.baselines import PlainScores, included_baselines
+from netcli.evaluation.baselines import PlainScores
 from netcli.evaluation.metrics import Scores, by_head
 from netcli.evaluation.score_text import SCORE_NAMES, format_margin, format_score
 from netcli.model.model import Model
@@ -22,8 +22,6 @@ from netcli.training.findings import (
     linear_baseline,
     score_warnings,
 )
-
-_MAX_CONFUSION_CLASSES = 20
 
 
 def training_summary(model: Model) -> str:
@@ -44,7 +42,7 @@ def training_summary(model: Model) -> str:
         title = kind if name is None else f"{name}, {kind.lower()}"
         title += f": {counted(scores['rows'], noun)}"
         others = linear_baseline(record, name) | baseline.columns()
-        lines += ["", _score_table(title, scores, margins.get(name, {}), others)]
+        lines += ["", score_table(title, scores, margins.get(name, {}), others)]
         lines += map(printable, postprocessing.describe(head.postprocessors))
     lines += ["", *describe_scores(record)]
     may_overlap = not record["split"]["is_clean"] and not record["validation_file"]
@@ -77,7 +75,7 @@ def _describe_run(record: TrainingRecord, noun: str, networks: int) -> str:
     return f"Trained{ensemble} on {rows}: {validation}, {describe_epochs(record)}."
 
 
-def _score_table(
+def score_table(
     title: str, scores: PlainScores, margins: Scores, others: dict[str, PlainScores]
 ) -> str:
     """Tabulate one output's scores and their margins, beside those of the baselines."""
@@ -86,59 +84,12 @@ def _score_table(
             name,
             format_score(key, scores[key]),
             format_margin(key, margins.get(key), scores[key]),
-            *(format_score(key, other[key]) for other in others.values()),
+            *(format_score(key, other[key]) if key in other else "" for other in others.values()),
         )
         for key, name in SCORE_NAMES.items()
-        if scores.get(key) is not None and any(key in other for other in others.values())
+        if scores.get(key) is not None
     ]
     return table((title, "this net", "", *others), rows, (0, 2)) if rows else printable(title)
-
-
-def evaluation_summary(scores: Scores) -> str:
-    """Lay out the scores of `netcli eval` as tables."""
-    heads = by_head(scores).items()
-    return "\n\n".join(
-        text for name, head_scores in heads for text in _evaluation_tables(name, head_scores)
-    )
-
-
-def _evaluation_tables(output: str | None, scores: Scores) -> list[str]:
-    """Tabulate one output's scores: overall, by target, by class, and as a confusion matrix."""
-    names = {"loss": "loss"} | SCORE_NAMES
-    others = included_baselines(scores)
-    columns = (scores, *others.values())
-    headline = [
-        (name, *(format_score(key, column[key]) if key in column else "" for column in columns))
-        for key, name in names.items()
-        if key in scores
-    ]
-    heading = "" if output is None else f"Output {quoted(output)}\n"
-    rows: list[tuple[Any, ...]]
-    top = (counted(scores["rows"], "window"), "this net", *others)
-    tables = [heading + table(top if others else ("rows", f"{scores['rows']:,}"), headline)]
-    targets = scores.get("targets", {})
-    if len(targets) > (1 if others else 0):  # A forecast lists even a lone target.
-        rows = [(name, *map(format_score, row, row.values())) for name, row in targets.items()]
-        tables.append(
-            table(("target", *map(names.__getitem__, next(iter(targets.values())))), rows)
-        )
-    if classes := scores.get("classes"):
-        by_step = "mean_iou" in scores
-        keys = ["precision", "recall", "F1", *["IoU"] * by_step]
-        rows = [
-            (label, *(f"{row[key.lower()]:.3f}" for key in keys), row["support"])
-            for label, row in classes.items()
-            # Most of a published classifier's labels may be absent from the data.
-            if row["support"] or len(classes) <= _MAX_CONFUSION_CLASSES
-        ]
-        tables.append(table(("class", *keys, "support"), rows))
-        if "confusion_matrix" in scores and len(classes) <= _MAX_CONFUSION_CLASSES:
-            rows = [
-                (label, *row)
-                for label, row in zip(classes, scores["confusion_matrix"], strict=True)
-            ]
-            tables.append(table(("actual \\ predicted", *classes), rows))
-    return tables
 
 
 def model_summary(model: Model) -> str:

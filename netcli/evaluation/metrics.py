@@ -87,9 +87,26 @@ class Scorer:
         """Compute the metrics over all the batches so far."""
         raise NotImplementedError
 
+    def steps(self) -> list[Scores]:
+        """Compute the scores at each step ahead, if it scores forecasts."""
+        return []
+
     def charts(self) -> list[Chart]:
         """Return the data for a report's charts, with the most informative first."""
         return []
+
+    def actual(self, truth: Array) -> Array | None:
+        """Return the true numbers in the predictions' shape, or None if it scores no amounts."""
+        return None
+
+    def losses(self, predictions: Array, truth: Array) -> Array:
+        """Compute each row's part of the baseline's `error_metric`, or NaN if it has no label."""
+        if truth.ndim == 1:
+            given = predictions[np.arange(len(truth)), truth.astype(np.intp) % len(self.names)]
+            given = np.where(truth >= 0, given, np.nan)
+        else:
+            given = np.where(truth > 0.5, predictions, 1 - predictions.astype(float))
+        return np.asarray(0.0 - np.log(np.maximum(given.astype(float), _TINY)))
 
     def constant_prediction(self, batches: Iterable[tuple[Array, Array | None]]) -> Array:
         """Fit the baseline to batches of truth and weights: the mean, or each class's share."""
@@ -241,6 +258,14 @@ class NumberScorer(Scorer):
         kept = np.argpartition(keys, min(count, len(keys)) - 1)[:count]
         self._batches = [tuple(column[kept] for column in (keys, *columns))]
 
+    def actual(self, truth: Array) -> Array | None:
+        return None if self._is_pooled else truth
+
+    def losses(self, predictions: Array, truth: Array) -> Array:
+        predictions, truth = predictions.astype(float), truth.astype(float)
+        terms = self._loss_terms(predictions, truth)
+        return terms.get(self.baseline.error_metric, np.square(predictions - truth))
+
     def _loss_terms(self, predictions: Array, truth: Array) -> dict[str, Array]:
         """Compute each value's part of the scores that go with a deviance or a quantile loss."""
         if isinstance(self._loss, Deviance):
@@ -362,6 +387,14 @@ def per_label(
             strict=True,
         )
     }
+
+
+def scalar_scores(scores: Scores) -> Scores:
+    """Drop the tables for each label, target or step from a model's scores."""
+    kept = {key: value for key, value in scores.items() if not isinstance(value, list | dict)}
+    for key in sorted(scores.keys() & {"outputs", "baselines"}):
+        kept[key] = {name: scalar_scores(part) for name, part in scores[key].items()}
+    return kept
 
 
 def by_head(scores: Scores) -> dict[str | None, Scores]:

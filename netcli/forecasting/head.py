@@ -11,7 +11,7 @@ from netcli.arrays import Array, Values, steps_of
 from netcli.errors import NetcliError
 from netcli.evaluation.baselines import MARGIN, Baseline, PlainScores, included_baselines
 from netcli.evaluation.intervals import conformal_rank, kept_ranks
-from netcli.evaluation.metrics import Scorer, Scores
+from netcli.evaluation.metrics import Scorer, Scores, scalar_scores
 from netcli.evaluation.postprocessing import (
     FitData,
     LabelledBatch,
@@ -219,15 +219,18 @@ class ForecastHead(Regressor):
         return fields
 
     def scorer(self, rows: int, has_binary_targets: bool) -> Scorer:
-        return ForecastScorer(self.targets)
+        return ForecastScorer(self.targets, self.horizon)
 
     def truth(self, targets: Values) -> Array:
         return steps_of(targets)
 
-    def score(self, scorer: Scorer, batch: LabelledBatch) -> None:
+    def final_predictions(self, batch: LabelledBatch) -> Array:
         outputs = combine(self.postprocessors, batch.members)
         statistics = WindowTargets.unpacked(batch.truth).statistics
-        scorer.add(_denormalised(outputs, statistics, self.decoder.minimum), batch.truth)
+        return _denormalised(outputs, statistics, self.decoder.minimum)
+
+    def interval(self, predictions: Array, truth: Array, inputs: Sequence[Values]) -> list[Array]:
+        return self._intervals.bounds(predictions, WindowTargets.unpacked(truth).statistics)
 
     def port_names(self) -> list[str]:
         return ["prediction", "lower", "upper"]
@@ -263,10 +266,16 @@ class ForecastScorer(Scorer):
 
     baseline = NaiveForecasts
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], horizon: int) -> None:
         super().__init__(names)
-        # For each way to forecast: its squared, absolute and scaled errors.
-        self._sums, self._counts = np.zeros((2, 1 + len(_NAIVE_FORECASTS), 3, len(names)))
+        # For each way to forecast: its squared, absolute and scaled errors, by step and target.
+        self._sums, self._counts = np.zeros((2, 1 + len(_NAIVE_FORECASTS), 3, horizon, len(names)))
+
+    def actual(self, truth: Array) -> Array:
+        return WindowTargets.unpacked(truth).actual
+
+    def losses(self, predictions: Array, truth: Array) -> Array:
+        return np.asarray(np.square(predictions - self.actual(truth)))
 
     def add(self, predictions: Array, truth: Array, weights: Array | None = None) -> None:
         """Accumulate the errors of the net's forecasts and of the naive ones."""
@@ -276,13 +285,23 @@ class ForecastScorer(Scorer):
         for index, forecast in enumerate((predictions, *naive)):
             errors = np.abs(forecast - window.actual)
             terms = np.stack([errors**2, errors, errors / mase_scale])
-            self._sums[index] += np.nansum(terms, axis=(1, 2))
-            self._counts[index] += (~np.isnan(terms)).sum(axis=(1, 2))
+            self._sums[index] += np.nansum(terms, axis=1)
+            self._counts[index] += (~np.isnan(terms)).sum(axis=1)
 
     def scores(self) -> Scores:
-        means = self._sums / np.where(self._counts > 0, self._counts, np.nan)
-        net, *others = map(self._scores, means)
+        sums, counts = self._sums.sum(axis=2), self._counts.sum(axis=2)
+        net, *others = map(self._scores, sums / np.where(counts > 0, counts, np.nan))
         return net | {"baselines": dict(zip(_NAIVE_FORECASTS, others, strict=True))}
+
+    def steps(self) -> list[Scores]:
+        """Compute the scores at each step ahead, beside those of the naive forecasts."""
+        means = self._sums / np.where(self._counts > 0, self._counts, np.nan)
+        steps = []
+        for step, methods in enumerate(np.moveaxis(means, 2, 0), 1):
+            net, *others = (scalar_scores(self._scores(method)) for method in methods)
+            baselines = dict(zip(_NAIVE_FORECASTS, others, strict=True))
+            steps.append({"step": step} | net | {"baselines": baselines})
+        return steps
 
     def _scores(self, means: Array) -> Scores:
         """Name one method's mean errors, overall and for each target."""

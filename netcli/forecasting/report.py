@@ -9,6 +9,7 @@ from netcli.arrays import Array
 from netcli.errors import NetcliError
 from netcli.evaluation.metrics import Scores
 from netcli.evaluation.score_text import SCORE_NAMES, format_score
+from netcli.forecasting.backtest import series_segments, window_dependence
 from netcli.forecasting.head import NaiveForecasts
 from netcli.forecasting.predict import Forecaster
 from netcli.forecasting.reading import head_of
@@ -16,8 +17,11 @@ from netcli.forecasting.training import windows_of
 from netcli.forecasting.windows import Windows
 from netcli.model.model import Model
 from netcli.report import plots
+from netcli.report.charts import table_card
 from netcli.report.markup import Html, card, name, note, table, titled
+from netcli.training.analysis import segment_scores
 from netcli.training.evaluate import Evaluation
+from netcli.training.verdicts import segment_table
 
 _LEVEL = 0.9
 _SERIES = 4
@@ -27,7 +31,7 @@ _HORIZONS_SHOWN, _MIN_STEPS = 4, 24
 def with_forecast_cards(
     evaluation: Evaluation, leading: list[Html], rest: list[Html]
 ) -> list[Html]:
-    """Put plots of a few forecasts, and a comparison with the baselines, before the other cards."""
+    """Put the errors by series and by step, some forecasts and the baselines before the rest."""
     model, (examples, positions) = evaluation.scored or evaluation.model, evaluation.folds[0].rows
     signature, windows, band = model.signature, windows_of(examples), ""
     with suppress(NetcliError):  # It may have no intervals.
@@ -45,7 +49,33 @@ def with_forecast_cards(
         plot = plots.forecast(times, grid.targets[cells, target], forecast)
         subject = ", ".join(filter(None, [targets[target], windows.names[grid.groups[origin]]]))
         cards.append(titled(card("Forecast", note(f"The newest window.{band}"), plot), subject))
-    return [*cards, _comparison(evaluation.scores, evaluation.model), *leading, *rest]
+    comparison = _comparison(evaluation.scores, evaluation.model)
+    errors = [*_series_cards(evaluation, windows), *_step_cards(evaluation)]
+    return [*errors, *cards, comparison, *leading, *rest]
+
+
+def _series_cards(evaluation: Evaluation, windows: Windows) -> list[Html]:
+    """Score each series after training. `eval` has done so already."""
+    if not evaluation.is_from_training or not (series := series_segments(windows)):
+        return []
+    scores = segment_scores(evaluation, series, window_dependence(windows))
+    baseline = NaiveForecasts(evaluation.scores, {})
+    return [
+        table_card(segment_table("Scores by series", "series", scores, None, baseline, "window"))
+    ]
+
+
+def _step_cards(evaluation: Evaluation) -> list[Html]:
+    """Plot the error at each step ahead, if there are several."""
+    if len(steps := evaluation.scorers[0].steps()) < 2:
+        return []
+    net = np.array([step["rmse"] for step in steps], float)
+    naive = {
+        method: np.array([x["baselines"][method.replace(" ", "_")]["rmse"] for x in steps], float)
+        for method in NaiveForecasts(evaluation.scores, {}).columns()
+    }
+    text = "Where the net's line meets a naive forecast's, looking further ahead gains nothing."
+    return [card("Error by step ahead", note(text), plots.error_by_step(net, naive))]
 
 
 def _chosen(windows: Windows, positions: Array, targets: int) -> list[tuple[int, int]]:
@@ -62,7 +92,7 @@ def _chosen(windows: Windows, positions: Array, targets: int) -> list[tuple[int,
 def _comparison(scores: Scores, model: Model) -> Html:
     """Make the card that compares the net's scores with those of the naive forecasts."""
     baseline = NaiveForecasts(scores, {})
-    others, keys = baseline.columns(), [key for key in SCORE_NAMES if key in scores]
+    others, keys = baseline.columns(), ("rmse", "mae", "mase")
     rows = [
         (method, *(format_score(key, row[key]) for key in keys))
         for method, row in ({"this net": scores} | others).items()

@@ -14,6 +14,7 @@ from netcli.engine.network import Network, Node
 from netcli.engine.parameters import arranged
 from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.features.base import Cells
+from netcli.forecasting.backtest import Backtest
 from netcli.forecasting.blend import fit_blend
 from netcli.forecasting.encoder import encoder_of, fit_encoder, window_feature, with_history
 from netcli.forecasting.reading import (
@@ -40,6 +41,7 @@ from netcli.notices import notify
 from netcli.optimization.losses import Quantile
 from netcli.spec.sections import Spec, Training
 from netcli.training.dataset import Data
+from netcli.training.eval_set import EvalSet
 from netcli.training.examples import Examples, StoredTargets
 from netcli.training.sources import ExampleSource
 from netcli.training.split import Split, split_by_time
@@ -189,10 +191,11 @@ class WindowSource(ExampleSource):
         )
 
     @staticmethod
-    def test_examples(
-        model: Model, data: Data, start: object | None, end: object | None
-    ) -> tuple[Model, Examples]:
-        return model, _examples_of(_backtest_windows(model.signature, data, start, end))
+    def eval_set(
+        model: Model, data: Data, start: object | None, end: object | None, columns: Sequence[str]
+    ) -> EvalSet:
+        windows, table = _backtest_windows(model.signature, data, start, end, columns)
+        return Backtest(model, _examples_of(windows), windows, table)
 
 
 def _with_columns(
@@ -275,15 +278,21 @@ def _layers_on_input(node: Node) -> Iterator[Node]:
 
 
 def _backtest_windows(
-    signature: Signature, data: Data, start: object | None, end: object | None
-) -> Windows:
+    signature: Signature,
+    data: Data,
+    start: object | None,
+    end: object | None,
+    columns: Sequence[str],
+) -> tuple[Windows, SeriesTable]:
     """Make the windows whose forecasts lie entirely between `start` and `end`.
 
     If there is none, those from `start` itself are scored on the steps that have come true.
     """
     _require_one_file(data)
     encoder = encoder_of(signature)
-    table, targets, _, outliers = read_series(signature, data.source)
+    read = {*signature.input_names, *signature.target_names}
+    others = [name for name in dict.fromkeys(columns) if name not in read]
+    table, targets, _, outliers = read_series(signature, data.source, others)
     if outliers:
         notify(f"{data.source.name}: these scores leave out {counted(outliers, 'outlier')}.")
     table, targets = without_short(table, targets, 1)
@@ -308,7 +317,7 @@ def _backtest_windows(
     _report_overlap(table, grid, origins, encoder.state["trained_until"])
     channels = channels_of(signature, table, grid)
     units = grid.units(grid.observed, encoder.season)[grid.groups[origins]]
-    return Windows(channels, origins, units, _names(table, grid))
+    return Windows(channels, origins, units, _names(table, grid)), table
 
 
 def _unfinished_origins(grid: Grid, start: str, place: str) -> Array:

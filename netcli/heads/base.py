@@ -170,10 +170,13 @@ class Head:
         """Turn encoded targets into the true values that the scorer takes."""
         return steps_of(targets).reshape(-1, self.width)
 
+    def final_predictions(self, batch: LabelledBatch) -> Array:
+        """Post-process a batch's predictions, into the form that the scorer takes."""
+        return combine(self.postprocessors, batch.members).reshape(-1, self.width)
+
     def score(self, scorer: Scorer, batch: LabelledBatch) -> None:
-        """Post-process a batch's predictions, and add them to the scorer."""
-        predictions = combine(self.postprocessors, batch.members)
-        scorer.add(predictions.reshape(-1, self.width), batch.truth, batch.weights)
+        """Add a batch's final predictions to the scorer."""
+        scorer.add(self.final_predictions(batch), batch.truth, batch.weights)
 
     # ONNX
 

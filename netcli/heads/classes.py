@@ -182,9 +182,12 @@ class ClassHead(Classifier, Explainable):
     def truth(self, targets: Values) -> Array:
         return steps_of(targets)
 
+    def final_predictions(self, batch: LabelledBatch) -> Array:
+        return class_probabilities(combine(self.postprocessors, batch.members))
+
     def score(self, scorer: Scorer, batch: LabelledBatch) -> None:
         assert isinstance(scorer, ClassScorer)
-        table = class_probabilities(combine(self.postprocessors, batch.members))
+        table = self.final_predictions(batch)
         scorer.add(table, batch.truth, batch.weights, self._decision.predict(table))
 
     def fields_to_onnx(

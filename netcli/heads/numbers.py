@@ -102,6 +102,10 @@ class Regressor(Head):
         conformal_rank(level, self.calibration["intervals"]["ranks"][-1])
         return replace(self, level=level)
 
+    def interval(self, predictions: Array, truth: Array, inputs: Sequence[Values]) -> list[Array]:
+        """Return the lower and upper ends of the intervals around some `final_predictions`."""
+        raise NotImplementedError
+
     def _ports(
         self, prediction: "GraphBatch", meaning: str, bounds: "Mapping[str, Value]"
     ) -> "Iterator[tuple[Port, Value]]":
@@ -257,6 +261,9 @@ class NumberHead(Regressor, Explainable):
         if self.width == 1:
             return {key: table.ravel().astype(dtype) for key, table in tables.items()}
         return {key: by_name(names_or_indices(self), x.astype(dtype)) for key, x in tables.items()}
+
+    def interval(self, predictions: Array, truth: Array, inputs: Sequence[Values]) -> list[Array]:
+        return list(self._intervals.bounds(predictions, inputs).values())
 
     def truth(self, targets: Values) -> Array:
         if self._is_logarithmic:

@@ -288,9 +288,9 @@ class StepLabelHead(Classifier, HasImageTargets):
     def truth(self, targets: Values) -> Array:
         return steps_of(targets).ravel()
 
-    def score(self, scorer: Scorer, batch: LabelledBatch) -> None:
+    def final_predictions(self, batch: LabelledBatch) -> Array:
         steps = _by_step(combine(self.postprocessors, batch.members), self._batch_axis)
-        scorer.add(class_probabilities(steps), batch.truth, batch.weights)
+        return class_probabilities(steps)
 
     # ONNX
 

@@ -44,6 +44,11 @@ def by_network(members: Iterable[Member]) -> dict[Network, list[Member]]:
     return groups
 
 
+def read_inputs(members: Iterable[Member]) -> list[int]:
+    """List the positions of the inputs that any of these members reads."""
+    return sorted({index for member in members for index in member.network.read})
+
+
 def by_fold(members: Iterable[Member]) -> list[list[Member]]:
     """Group the members whose outputs are blended, in their order."""
     folds: dict[int, list[Member]] = {}

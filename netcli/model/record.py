@@ -45,6 +45,15 @@ class SplitRecord(TypedDict):
     outliers: NotRequired[int]
 
 
+class Fingerprint(TypedDict):
+    """A summary that recognises the training data's rows together, but no one of them."""
+
+    digest: str
+    distinct: int  # The number of different rows.
+    repeated: float  # The share of the rows that have a duplicate.
+    bits: str  # A SimHash of the rows, in hexadecimal.
+
+
 class LayerDiagnostics(TypedDict):
     """Statistics of a trained layer: `gradient` if it has weights, the others for an activation."""
 
@@ -127,6 +136,9 @@ class TrainingRecord(ChoiceRecord):
     # Scoring adds the rest, so an interrupted `train` has none of them.
     scores: NotRequired[Scores]
     baseline: NotRequired[Scores]
+    # For each head, what its baseline predicts. None where that is too large to keep.
+    constant_predictions: NotRequired[list[list[float] | None]]
+    fingerprint: NotRequired[Fingerprint]
     linear_baseline: NotRequired[Scores]
     margins: NotRequired[Scores]  # Half the width of each score's 95% confidence interval.
     diagnostics: NotRequired[Diagnostics]

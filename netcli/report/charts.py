@@ -17,8 +17,10 @@ from netcli.evaluation.metrics import (
 from netcli.evaluation.score_text import SCORE_NAMES, format_score
 from netcli.report import plots
 from netcli.report.markup import Html, card, name, note, table, tag, truncation_note
+from netcli.training.verdicts import Table
 
 _MAX_TABLE_CLASSES = 12
+_NARROW_COLUMNS = 8  # A table of more takes the page's full width.
 _MAX_HEAT_MAP_CLASSES = 300
 _MAX_ROWS, _MAX_ERRORS, _PLOTTED_TARGETS, _POINTS, _BINS = 15, 8, 4, 5000, 10
 
@@ -36,6 +38,23 @@ def chart_cards(chart: Chart, threshold: float | None) -> list[Html]:
             return [_label_scores(chart.scores["classes"])]
         case Scatter():
             return _regression_cards(chart)
+
+
+def table_card(content: Table) -> Html:
+    """Render a table of text as a card. A column with no heading holds the margins of the last."""
+
+    def cell(element: str, column: int, text: str) -> Html:
+        if column in content.text_columns:
+            return tag(element, name(text))
+        return tag(f"{element}.number" if content.header[column] else f"{element}.margin", text)
+
+    def row(element: str, cells: Sequence[str]) -> Html:
+        return tag("tr", *(cell(element, *pair) for pair in enumerate(cells)))
+
+    body = tag("tbody", *(row("td", cells) for cells in content.rows))
+    grid = tag("div.scroll", tag("table", tag("thead", row("th", content.header)), body))
+    kind = "section.wide" if len(content.header) > _NARROW_COLUMNS else "section"
+    return tag(kind, tag("h2", content.title), note(content.note), grid)
 
 
 def _precision_recall(chart: PrecisionRecall, threshold: float | None) -> Html:
@@ -148,7 +167,7 @@ def _regression_cards(chart: Scatter) -> list[Html]:
     ] or [
         ("the output" if truth.shape[1] == 1 else "all outputs", predictions.ravel(), truth.ravel())
     ]
-    scatters, calibrations = [], []
+    scatters, residuals, calibrations = [], [], []
     for subject, predicted, actual in subjects:
         points = sample_rows(len(actual), _POINTS)
         scatters.append(
@@ -156,6 +175,18 @@ def _regression_cards(chart: Scatter) -> list[Html]:
                 "Predicted against actual",
                 note("For ", subject, f". Perfect predictions lie on the line.{sample}"),
                 plots.predicted_against_actual(predicted[points], actual[points]),
+            )
+        )
+        residuals.append(
+            card(
+                "Residuals",
+                note(
+                    "For ",
+                    subject,
+                    ": actual minus predicted. The band holds 80% of each decile of the "
+                    "predictions, so it shows where they are less sure.",
+                ),
+                plots.residuals(predicted[points], actual[points]),
             )
         )
         calibrations.append(
@@ -166,7 +197,7 @@ def _regression_cards(chart: Scatter) -> list[Html]:
             )
         )
     targets = scores.get("targets")
-    return [*([_target_scores(targets)] if targets else []), *scatters, *calibrations]
+    return [*([_target_scores(targets)] if targets else []), *scatters, *residuals, *calibrations]
 
 
 def _target_scores(targets: Scores) -> Html:

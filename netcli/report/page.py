@@ -18,8 +18,9 @@ from netcli.heads.classes import ClassHead
 from netcli.model.model import Model
 from netcli.model.record import LayerDiagnostics, TrainingRecord
 from netcli.report import plots
-from netcli.report.charts import chart_cards
+from netcli.report.charts import chart_cards, table_card
 from netcli.report.markup import Html, card, name, names, note, table, tag, titled, truncation_note
+from netcli.training import verdicts
 from netcli.training.evaluate import Evaluation, baselines_of
 from netcli.training.findings import (
     advice,
@@ -48,9 +49,8 @@ def render_report(evaluation: Evaluation) -> bytes:
         tag("title", " · ".join([*targets[:1], "netcli report"])),
         tag("style", Html(files("netcli.report").joinpath("style.css").read_text("utf-8"))),
     )
-    advised = _advice_cards(evaluation.model) if evaluation.is_from_training else []
-    top = [_header(evaluation), *_headline_scores(evaluation), *advised]
-    body = tag("body", *top, tag("main", *_cards(evaluation)))
+    top = [_header(evaluation), *_verdict_cards(evaluation), *_headline_scores(evaluation)]
+    body = tag("body", *top, tag("main", *_cards(evaluation)), _folded_details(evaluation.model))
     page = f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
     return page.encode("utf-8", "backslashreplace")
 
@@ -72,11 +72,20 @@ def _cards(evaluation: Evaluation) -> list[Html]:
     # Every head's main card comes before any head's others.
     leading = [cards[0] for cards in by_output if cards]
     others = [card for cards in by_output for card in cards[1:]]
-    rest = [*_learning_curve_cards(model), *others, *_diagnostics_cards(model.training)]
-    rest += [_network_card(model, network) for network in model.networks]
-    return model.signature.implementation("report_cards", _with_importance_card)(
-        evaluation, leading, rest
-    )
+    asked = [
+        titled(table_card(content), head.name)
+        for index, head in enumerate(model.heads)
+        for content in verdicts.tables(evaluation, index)
+    ]
+    arrange = model.signature.implementation("report_cards", _with_importance_card)
+    return [*asked, *arrange(evaluation, leading, [*others, *_learning_curve_cards(model)])]
+
+
+def _folded_details(model: Model) -> Html:
+    """Fold away what concerns the net's layers, and not its predictions."""
+    nets = [_network_card(model, network) for network in model.networks]
+    cards = tag("div.cards", *_diagnostics_cards(model.training), *nets)
+    return tag("details", tag("summary", "Layers and their diagnostics"), cards)
 
 
 def _with_importance_card(
@@ -121,15 +130,16 @@ def _headline_scores(evaluation: Evaluation) -> Iterator[Html]:
     """Show the headline scores of each output."""
     record = evaluation.model.training if evaluation.is_from_training else None
     heads = evaluation.model.heads
-    baselines = baselines_of(heads, evaluation.scores, record["baseline"] if record else {})
-    margins = by_head(record.get("margins", {})) if record else {}
-    for (output, scores), baseline in zip(
-        by_head(evaluation.scores).items(), baselines, strict=True
-    ):
+    margins = by_head((record or evaluation.scores).get("margins", {}))
+    for index, (output, scores) in enumerate(by_head(evaluation.scores).items()):
         if output is not None:
             yield tag("h2", name(output), f", on {counted(scores['rows'], 'row')}")
-        linear = linear_baseline(record, output) if record else {}
-        yield _tiles(scores, linear | baseline.columns(), margins.get(output, {}))
+        if record:
+            baseline = baselines_of(heads, evaluation.scores, record["baseline"])[index]
+            others = linear_baseline(record, output) | baseline.columns()
+        else:
+            others = verdicts.other_columns(evaluation, index)
+        yield _tiles(scores, others, margins.get(output, {}))
 
 
 def _tiles(scores: Scores, others: dict[str, PlainScores], margins: Scores) -> Html:
@@ -249,11 +259,13 @@ def _shape(sizes: Sizes) -> Html:
     return tag("code", describe(sizes))
 
 
-def _advice_cards(model: Model) -> list[Html]:
-    """Show the warnings about the scores and the advice, if there are any."""
-    if not model.training or model.training["interrupted"]:
-        return []
-    cards = {"Verdict": score_warnings(model), "Advice": advice(model)}
+def _verdict_cards(evaluation: Evaluation) -> list[Html]:
+    """Show the verdict on a test set or, after training, any warnings and advice."""
+    model, cards = evaluation.model, {}
+    if not evaluation.is_from_training:
+        cards = {"Verdict": verdicts.verdict(evaluation)}
+    elif not model.record["interrupted"]:
+        cards = {"Verdict": score_warnings(model), "Advice": advice(model)}
     return [
         card(title, *(tag("p", text) for text in texts)) for title, texts in cards.items() if texts
     ]

@@ -157,6 +157,34 @@ def predicted_against_actual(axes: Axes, predicted: Array, actual: Array) -> Non
 
 
 @_plot
+def residuals(axes: Axes, predicted: Array, actual: Array) -> None:
+    """Residuals against predictions, with the median and the middle 80% of each decile."""
+    errors = actual - predicted
+    size, alpha = (18, 0.5) if len(actual) < 300 else (7, 0.25)
+    axes.axhline(0, linestyle="--", color=_GREY, linewidth=1)
+    axes.scatter(predicted, errors, size, _BLUE, alpha=alpha, linewidths=0, rasterized=True)
+    deciles = np.array_split(predicted.argsort(kind="stable"), min(len(actual), 10))
+    centres = [np.median(predicted[rows]) for rows in deciles]
+    low, middle, high = np.array([np.quantile(errors[x], [0.1, 0.5, 0.9]) for x in deciles]).T
+    axes.fill_between(centres, low, high, color=_ORANGE, alpha=0.2, linewidth=0)
+    axes.plot(centres, middle, color=_ORANGE)
+    axes.locator_params(nbins=6)
+    axes.set(xlabel="predicted", ylabel="residual")
+
+
+@_plot
+def error_by_step(axes: Axes, net: Array, baselines: dict[str, Array]) -> None:
+    """The RMSE at each step ahead, of the net and of the naive forecasts."""
+    steps = np.arange(len(net)) + 1
+    axes.plot(steps, net, color=_BLUE, marker="." * (len(net) < 50), label="this net", zorder=3)
+    for (label, errors), style in zip(baselines.items(), (":", "--", "-."), strict=False):
+        axes.plot(steps, errors, style, color=_GREY, linewidth=1, label=label)
+    axes.legend(ncols=4, loc="lower right", bbox_to_anchor=(1, 0.97), columnspacing=0.8)
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+    axes.set(xlabel="steps ahead", ylabel="RMSE", ylim=(0, None))
+
+
+@_plot
 def forecast(axes: Axes, times: Array, actual: Array, predictions: Array) -> None:
     """A series' history, the forecast made from it with its interval, and what then happened."""
     ahead, (predicted, *ends) = times[-len(predictions) :], predictions.T

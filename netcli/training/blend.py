@@ -1,13 +1,13 @@
 """Making one model, and its training record, from the trials that were selected."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, cast
 
 from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors, arranged
 from netcli.model.build import solve
-from netcli.model.members import Member, sharing_frozen, with_networks, with_tensors
+from netcli.model.members import read_inputs, sharing_frozen, with_networks, with_tensors
 from netcli.model.model import Model
 from netcli.model.plan import Outputs
 from netcli.model.record import ChoiceRecord, EpochRecord, TrainingRecord
@@ -62,11 +62,6 @@ def as_trained(prepared: Prepared, blend: Blend, record: TrainingRecord) -> Trai
 def trained_tensors(outcome: Outcome, network: Network) -> Tensors:
     """Copy an outcome's tensors, each in the memory order that a checkpoint loses."""
     return {name: arranged(x, network.slots[name].tensor) for name, x in outcome.tensors.items()}
-
-
-def read_inputs(members: Iterable[Member]) -> list[int]:
-    """List the positions of the inputs that any of these members reads."""
-    return sorted({index for member in members for index in member.network.read})
 
 
 def without_unread_inputs(model: Model) -> Model:

@@ -91,20 +91,20 @@ class Dataset(NamedTuple):
             found = [numbers.setdefault(label, len(numbers)) if label else -1 for label in names]
             return np.array(found).take(codes)
 
-        groups = self._read(name, numbered_groups)
+        groups = self.read(name, numbered_groups)
         groups[groups < 0] = len(numbers) + np.arange(np.count_nonzero(groups < 0))
         return np.unique(groups, return_inverse=True)[1]
 
     def times(self, name: str) -> Times:
         """Read each usable row's number or date, with NaN where it is missing."""
         with suppress(NetcliError):
-            numbers = self._read(name, lambda cells: cells.batch.numbers(cells.columns)[:, 0])
+            numbers = self.read(name, lambda cells: cells.batch.numbers(cells.columns)[:, 0])
             return Times(numbers, are_dates=False)
         features = self.match.signature.features
         encoders = (feature.encoder for feature in features if name in feature.columns)
         date = next((encoder for encoder in encoders if isinstance(encoder, Date)), Date())
         read = partial(dates_or_missing, date.missing_words, format=date.format, usual=None)
-        seconds = self._read(name, lambda cells: read(cells.batch, cells.columns[0]).seconds)
+        seconds = self.read(name, lambda cells: read(cells.batch, cells.columns[0]).seconds)
         return Times(seconds, are_dates=True)
 
     def weighted(self, examples: Examples, name: str | None) -> Examples:
@@ -118,7 +118,7 @@ class Dataset(NamedTuple):
 
         if name is None:
             return examples
-        if not (weights := self._read(name, checked)).any():
+        if not (weights := self.read(name, checked)).any():
             message = f"column {quoted(name)} gives every row a weight of 0. Raise some."
             raise NetcliError(message, self.match.source.name)
         weights = (weights / weights.mean()).astype(np.float32)
@@ -127,10 +127,17 @@ class Dataset(NamedTuple):
             targets=[targets._replace(weights=weights[present]) for targets, present in pairs]
         )
 
-    def _read(self, name: str, convert: Callable[[Cells], Array]) -> Array:
+    def read(self, name: str, convert: Callable[[Cells], Array]) -> Array:
         """Convert one more column of the usable rows to an array."""
-        batches = _scan(self.match, {0: self.match.column(name)}, "Reading", self.usable)
-        return np.concatenate([convert(cells) for _, cells in batches])
+        return np.concatenate(list(map(convert, self.cells(self.match.column(name)))))
+
+    def cells(self, selection: Selection, rows: Array | None = None) -> Iterator[Cells]:
+        """Yield some columns' cells in batches, for these of the usable rows, or for all."""
+        keep = self.usable
+        if rows is not None:
+            keep = np.zeros_like(keep)
+            keep[np.flatnonzero(self.usable)[rows]] = True
+        return (cells for _, cells in _scan(self.match, {0: selection}, "Reading", keep))
 
     def extremes(self, *, in_inputs: bool) -> list[Extreme]:
         """Find and classify the extreme values of the targets and, if asked, of the inputs."""

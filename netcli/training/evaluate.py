@@ -1,16 +1,16 @@
 """Scoring a model on examples whose targets are known."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
 
-from netcli.arrays import Array, LazyArray, Values, sample_rows, select, steps_of
+from netcli.arrays import Array, LazyArray, Packed, Values, sample_rows, select, steps_of
 from netcli.errors import NetcliError
 from netcli.evaluation.baselines import Baseline
-from netcli.evaluation.metrics import Scorer, Scores, by_head
+from netcli.evaluation.metrics import Scorer, Scores, by_head, scalar_scores
 from netcli.evaluation.postprocessing import LabelledBatch
 from netcli.heads.base import Head
 from netcli.heads.criteria import repeat_weights
@@ -18,11 +18,8 @@ from netcli.heads.plain import has_binary_targets
 from netcli.model.members import Member, by_fold
 from netcli.model.model import Model
 from netcli.model.plan import Outputs
-from netcli.model.signature import Signature
-from netcli.training.dataset import Data
 from netcli.training.examples import Rows, Targets
 from netcli.training.objective import Objective
-from netcli.training.sources import source_type
 
 _MIN_ROWS = 20
 
@@ -52,6 +49,8 @@ class Block(NamedTuple):
     sums: Array
     rows: Array  # For each head, how many of them have its target.
     batches: Sequence[LabelledBatch | None]
+    # For each head: the example that each of its predictions, or each step of one, belongs to.
+    owners: Sequence[Array] = ()
 
 
 class Evaluation(NamedTuple):
@@ -65,23 +64,12 @@ class Evaluation(NamedTuple):
     # Where the rows are those of the run that `model.training` records: the model that they
     # validated. It is `model` itself, unless that was refitted.
     scored: Model | None = None
+    by: str | None = None  # The column whose segments `scores` has.
 
     @property
     def is_from_training(self) -> bool:
         """Whether the scores are those of the run that trained the model, and not of `eval`."""
         return self.scored is not None
-
-
-def evaluate_model(
-    model: Model, signature: Signature, data: Data, start: object = None, end: object = None
-) -> Evaluation:
-    """Score a model on data, with nothing fitted. A series is scored from `start` to `end`."""
-    model = replace(model, signature=signature)
-    model, examples = source_type(signature).test_examples(model, data, start, end)
-    rows = examples.every_row()
-    objective, folds = Objective(model.heads, rows), [Fold(model.members, rows)]
-    blocks = predict_blocks(objective, folds)
-    return Evaluation(model, objective, folds, *score(objective, folds, blocks, [model.heads]))
 
 
 def predict_blocks(objective: Objective, folds: Sequence[Fold]) -> Iterator[Block]:
@@ -107,7 +95,15 @@ def predict_blocks(objective: Objective, folds: Sequence[Fold]) -> Iterator[Bloc
                     objective.heads, zip(*outputs, strict=True), chunk.targets, strict=True
                 )
                 counts = np.array([len(targets.values) for targets in chunk.targets])
-                yield Block(block, sums, counts, list(starmap(_labelled_batch, by_head)))
+                owners = [_owners(positions[rows], targets) for targets in chunk.targets]
+                yield Block(block, sums, counts, list(starmap(_labelled_batch, by_head)), owners)
+
+
+def _owners(examples: Array, targets: Targets) -> Array:
+    """List the examples that have a target, each once for every step of it."""
+    examples = examples if targets.present is None else examples[targets.present]
+    values = targets.values
+    return examples.repeat(np.diff(values.offsets)) if isinstance(values, Packed) else examples
 
 
 def _labelled_batch(
@@ -156,13 +152,33 @@ def score(
     return overall | by_output(objective, per_head) | overall, scorers
 
 
-def baseline_scores(objective: Objective, training: Rows, folds: Sequence[Fold]) -> Scores:
-    """Score the constant prediction that is best for the `training` rows."""
+def constant_predictions(
+    objective: Objective, rows: Rows, known: Sequence[Sequence[float] | None] | None = None
+) -> list[Array]:
+    """Fit each head's best constant prediction to these rows, unless it is `known` already."""
+    heads = zip(objective.heads, _scorers(objective, [Fold((), rows)]), strict=True)
+    return [
+        np.array(known[index])
+        if known and known[index]
+        else scorer.constant_prediction(_truths(head, rows.targets(index)))
+        for index, (head, scorer) in enumerate(heads)
+    ]
+
+
+def best_naive_forecast(scores: Scores) -> Scores | None:
+    """Return the scores of the naive forecast with the lowest RMSE, if these are a forecast's."""
+    naive = scalar_scores(scores).get("baselines")
+    return min(naive.values(), key=lambda forecast: forecast["rmse"]) if naive else None
+
+
+def baseline_scores(
+    objective: Objective, constants: Sequence[Array], folds: Sequence[Fold]
+) -> Scores:
+    """Score a constant prediction for each head."""
     per_head = []
-    for index, (head, scorer) in enumerate(
-        zip(objective.heads, _scorers(objective, folds), strict=True)
+    for index, (head, scorer, constant) in enumerate(
+        zip(objective.heads, _scorers(objective, folds), constants, strict=True)
     ):
-        constant = scorer.constant_prediction(_truths(head, training.targets(index)))
         is_scored = False
         for fold in folds:
             for truth, weights in _truths(head, fold.rows.targets(index, head.width)):
@@ -210,20 +226,30 @@ def sample_folds(folds: Sequence[Fold], max_rows: int) -> list[Fold]:
     return [fold.take(chosen) for fold, chosen in zip(folds, samples, strict=True)]
 
 
+def sample_size(objective: Objective, folds: Sequence[Fold], rows: int, values: int) -> int:
+    """Count the rows, up to `rows`, that have about `values` values of targets and outputs."""
+    per_member = folds[0].rows.examples._replace(inputs=[]).values_per_row + objective.width
+    per_row = per_member * len(by_fold(folds[0].members))
+    return max(min(rows, values // per_row), _MIN_ROWS)
+
+
 def sample_within(
     objective: Objective, folds: Sequence[Fold], rows: int, values: int
 ) -> list[Fold]:
-    """Sample the folds down to about `rows` rows, and `values` values of targets and outputs."""
-    per_member = folds[0].rows.examples._replace(inputs=[]).values_per_row + objective.width
-    per_row = per_member * len(by_fold(folds[0].members))
-    return sample_folds(folds, max(min(rows, values // per_row), _MIN_ROWS))
+    """Sample the folds down to their `sample_size`."""
+    return sample_folds(folds, sample_size(objective, folds, rows, values))
+
+
+def scorer_factories(objective: Objective, folds: Sequence[Fold]) -> list[Callable[[int], Scorer]]:
+    """For each head, make the function that gives its scorer for a number of these folds' rows."""
+    stored = (targets.values for targets in folds[0].rows.examples.targets)
+    samples = (values[:1] if isinstance(values, LazyArray) else values for values in stored)
+    return [
+        partial(head.scorer, has_binary_targets=has_binary_targets(head, sample))
+        for head, sample in zip(objective.heads, samples, strict=True)
+    ]
 
 
 def _scorers(objective: Objective, folds: Sequence[Fold]) -> list[Scorer]:
     """Make each head's scorer for these folds' rows."""
-    stored = (targets.values for targets in folds[0].rows.examples.targets)
-    samples = (values[:1] if isinstance(values, LazyArray) else values for values in stored)
-    pairs = zip(objective.heads, samples, strict=True)
-    return [
-        head.scorer(count_rows(folds), has_binary_targets(head, sample)) for head, sample in pairs
-    ]
+    return [new_scorer(count_rows(folds)) for new_scorer in scorer_factories(objective, folds)]

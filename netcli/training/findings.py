@@ -162,18 +162,19 @@ def score_warnings(model: Model) -> list[str]:
     warnings = [
         warning
         for head, baseline in zip(model.heads, baselines, strict=True)
-        if (warning := _baseline_warning(head.name, baseline))
+        if (warning := baseline_warning(head.name, baseline))
     ]
     return warnings + list(map(_leak_warning, record.get("decisive_columns", [])))
 
 
-def _subject(output: str | None) -> str:
+def subject_of(output: str | None) -> str:
+    """Name the net, or one of its outputs, at the start of a sentence."""
     return "This net" if output is None else f"The output {quoted(output)}"
 
 
-def _baseline_warning(output: str | None, baseline: Baseline) -> str | None:
+def baseline_warning(output: str | None, baseline: Baseline) -> str | None:
     """Warn if an output has no score, or is no better or no more accurate than its baseline."""
-    subject, scores = _subject(output), baseline.net
+    subject, scores = subject_of(output), baseline.net
     if "loss" not in scores:
         lack = "both its target and a weight" if scores["rows"] else "its target"
         return f"{subject} has no score, since none of these rows has {lack}."
@@ -184,7 +185,7 @@ def _baseline_warning(output: str | None, baseline: Baseline) -> str | None:
 def _leak_warning(leak: SuspectedLeak) -> str:
     first, *others = leak["columns"]
     return (
-        f"{_subject(leak['output'])} is nearly perfect, and relies most on {quoted(first)}"
+        f"{subject_of(leak['output'])} is nearly perfect, and relies most on {quoted(first)}"
         f"{f', then {listed(others)}' * bool(others)}: with {quoted(first)} shuffled, the loss "
         f"rises from {leak['loss']:.2g} to {leak['shuffled_loss']:.2g}. That is fine for a "
         "column that is known before the target. Otherwise it is a leak: remove it from the "

@@ -20,7 +20,7 @@ from netcli import progress
 from netcli.errors import NetcliError
 from netcli.kernels.threads import thread_limit
 from netcli.model.file import document_of
-from netcli.model.members import by_network
+from netcli.model.members import by_network, read_inputs
 from netcli.model.model import Model
 from netcli.model.plan import Outputs
 from netcli.model.tensor_files import checksum
@@ -32,7 +32,6 @@ from netcli.training.blend import (
     Blend,
     Runs,
     as_trained,
-    read_inputs,
     record_of,
     without_unread_inputs,
 )

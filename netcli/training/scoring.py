@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli.arrays import Array
-from netcli.evaluation.metrics import Scorer, Scores, by_head
+from netcli.evaluation.margins import MIN_BLOCKS, jackknife_margins
+from netcli.evaluation.metrics import Scorer, Scores, by_head, scalar_scores
 from netcli.evaluation.postprocessing import FitData, FoldSample, LabelledBatch
-from netcli.evaluation.score_text import SCORE_NAMES
 from netcli.heads.base import Head, fit_postprocessors
-from netcli.model.members import Member, by_fold, with_tensors
+from netcli.model.members import Member, by_fold, read_inputs, with_tensors
 from netcli.model.model import Model
 from netcli.model.plan import Outputs
 from netcli.optimization.losses import ClassLoss
@@ -27,7 +27,9 @@ from netcli.training.evaluate import (
     Evaluation,
     Fold,
     baseline_scores,
+    best_naive_forecast,
     by_output,
+    constant_predictions,
     count_rows,
     predict_blocks,
     sample_folds,
@@ -35,6 +37,7 @@ from netcli.training.evaluate import (
     score,
 )
 from netcli.training.examples import Rows
+from netcli.training.fingerprint import fingerprint
 from netcli.training.objective import Objective
 from netcli.training.prepare import Prepared
 
@@ -43,8 +46,7 @@ _SCORED_TRAINING_ROWS = 20_000
 _SUMMED_ROWS = 500_000
 _KEPT_ROWS, _KEPT_VALUES = 100_000, 2**22
 _MARGIN_ROWS, _MARGIN_VALUES = 5000, 2**17
-# The two-sided 95% points of Student's t, by the number of blocks.
-_T_QUANTILES = {3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 7: 2.45, 8: 2.36, 9: 2.31, 10: 2.26}
+_KEPT_CONSTANTS = 1000  # A wider constant prediction is fitted again by `eval`.
 # Further training is undone if it raises the validation loss by this factor, plus this amount.
 _MUCH_WORSE, _NEGLIGIBLE_LOSS = 1.5, 0.05
 
@@ -104,17 +106,21 @@ def score_trained(trained: Trained, validation_outputs: Sequence[Outputs]) -> Ev
     epochs = min(len(member["history"]) for member in record["members"])
     tensors = [first.tensors for first, *_ in by_fold(members)]
     record["diagnostics"] = diagnose(prepared, tensors, epochs)
-    record["scores"] = _scalar_scores(scores)
-    if naive := record["scores"].get("baselines"):
-        record["baseline"] = min(naive.values(), key=lambda forecast: forecast["rmse"])
+    record["scores"] = scalar_scores(scores)
+    if naive := best_naive_forecast(scores):
+        record["baseline"] = naive
     else:
-        record["baseline"] = _scalar_scores(
-            baseline_scores(objective, prepared.training_rows(0), folds)
-        )
-    model = _with_calibration(replace(model, training=record), heads)
+        constants = constant_predictions(objective, prepared.training_rows(0))
+        record["baseline"] = scalar_scores(baseline_scores(objective, constants, folds))
+        record["constant_predictions"] = [
+            constant.tolist() if len(constant) <= _KEPT_CONSTANTS else None
+            for constant in constants
+        ]
+    model = _with_fingerprint(replace(model, training=record), trained.prepared)
+    model = _with_calibration(model, heads)
     folds = _validation_folds(trained.prepared, model.members)
     if found := suspected_leaks(model, objective, folds):
-        model = replace(model, training=record | {"decisive_columns": found})
+        model = replace(model, training=model.record | {"decisive_columns": found})
     return Evaluation(model, objective, folds, scores, scorers, model)
 
 
@@ -122,7 +128,7 @@ def validation_scores(trained: Trained, validation_outputs: Sequence[Outputs]) -
     """Score a model as a baseline for another: by the same scores as the constant prediction."""
     objective = trained.cached.objective
     folds = _validation_folds(trained.cached, trained.members, validation_outputs)
-    by_name = by_head(_scalar_scores(_OutOfFold(objective, folds).scores()[0]))
+    by_name = by_head(scalar_scores(_OutOfFold(objective, folds).scores()[0]))
     per_head = [{k: x[k] for k in x if k not in ("rows", "loss")} for x in by_name.values()]
     return by_output(objective, per_head)
 
@@ -135,7 +141,8 @@ def finish_interrupted(trained: Trained) -> Model:
 
 def finish_refit(result: Evaluation, prepared: Prepared, refit: Trained) -> Evaluation:
     """Put the refit's model into the `result` of `prepared`, with its post-processors updated."""
-    model, heads = _with_calibration(refit.model, result.model.heads), []
+    model = _with_fingerprint(refit.model, refit.prepared)  # Its encoders were fitted again.
+    model, heads = _with_calibration(model, result.model.heads), []
     newest = prepared.split.validation_rows(None)  # Empty unless the split was by time.
     for index, data in enumerate(_training_data(refit.cached, refit.members)):
         head = model.heads[index]
@@ -143,6 +150,14 @@ def finish_refit(result: Evaluation, prepared: Prepared, refit: Trained) -> Eval
         later = partial(_sampled_batches, refit.cached, refit.members, index, newest, max_rows)
         heads.append(fit_postprocessors(head, data._replace(newest=later)))
     return result._replace(model=_with_calibration(model, heads), scored=result.model)
+
+
+def _with_fingerprint(model: Model, prepared: Prepared) -> Model:
+    """Record what lets `eval` recognise the training data. A series is known by its times."""
+    if not model.signature.rows_are_examples:
+        return model
+    known = fingerprint(prepared.examples, read_inputs(model.members))
+    return replace(model, training=model.record | {"fingerprint": known})
 
 
 class _OutOfFold:
@@ -226,18 +241,16 @@ class _OutOfFold:
         sample = sample_within(objective, self._folds, _MARGIN_ROWS, _MARGIN_VALUES)
         blocks = _merged(self._blocks(sample))
         numbers = sorted({block.number for block in blocks if block.sums[1].any()})
-        if len(numbers) not in _T_QUANTILES:
+        if len(numbers) < MIN_BLOCKS:
             return {}
         rests = ([block for block in blocks if block.number != number] for number in numbers)
         replicates = [
             by_head(score(objective, sample, rest, self._heads_by_half)[0]) for rest in rests
         ]
-        factor = _T_QUANTILES[len(numbers)] * np.sqrt(len(numbers) - 1)
         # A sample's margin is wider than that of all the rows, unless errors correlate in groups.
-        if are_rows_independent:
-            factor *= np.sqrt(count_rows(sample) / rows)
+        sampled = count_rows(sample) / rows if are_rows_independent else 1
         margins = [
-            _margins([scores[name] for scores in replicates], factor, rows)
+            jackknife_margins([scores[name] for scores in replicates], rows, sampled)
             for name in replicates[0]
         ]
         return by_output(objective, margins)
@@ -305,26 +318,7 @@ def _merged(blocks: Iterable[Block]) -> list[Block]:
             np.sum(rows, axis=0),
             [parts[0] and LabelledBatch.concatenate(parts) for parts in zip(*batches, strict=True)],
         )
-        for numbers, sums, rows, batches in (zip(*group, strict=True) for group in groups.values())
+        for numbers, sums, rows, batches, _ in (
+            zip(*group, strict=True) for group in groups.values()
+        )
     ]
-
-
-def _margins(replicates: Sequence[Scores], factor: float, rows: int) -> Scores:
-    """Turn one head's scores, each with a block left out, into margins of error."""
-    margins = {}
-    for key in SCORE_NAMES:
-        if None in (values := [scores.get(key) for scores in replicates]):
-            continue
-        if set(values) != {1}:
-            margins[key] = float(factor * np.std(np.array(values)))
-        elif key == "accuracy":  # At this error rate, there are no errors one time in 20.
-            margins[key] = 1 - 0.05 ** (1 / rows)
-    return margins
-
-
-def _scalar_scores(scores: Scores) -> Scores:
-    """Drop the tables for each label or target from a model's scores."""
-    kept = {key: value for key, value in scores.items() if not isinstance(value, list | dict)}
-    for key in scores.keys() & {"outputs", "baselines"}:
-        kept[key] = {name: _scalar_scores(part) for name, part in scores[key].items()}
-    return kept

@@ -25,6 +25,7 @@ from netcli.spec.sections import Spec, Training
 from netcli.training.backbone import FeatureCache, image_embeddings
 from netcli.training.dataset import Data, Dataset, EncodingCache, scan_targets
 from netcli.training.duplicates import find_originals
+from netcli.training.eval_set import EvalSet, TableEvalSet
 from netcli.training.examples import Examples
 from netcli.training.split import (
     ALWAYS_TRAINING,
@@ -97,10 +98,10 @@ class ExampleSource(ABC):
 
     @staticmethod
     @abstractmethod
-    def test_examples(
-        model: Model, data: Data, start: object | None, end: object | None
-    ) -> tuple[Model, Examples]:
-        """Encode data to be scored, between two times if given, and name the model's columns."""
+    def eval_set(
+        model: Model, data: Data, start: object | None, end: object | None, columns: Sequence[str]
+    ) -> EvalSet:
+        """Encode data to be scored, between two times if given. More `columns` may be read."""
 
 
 def source_type(signature: Signature) -> type[ExampleSource]:
@@ -191,13 +192,15 @@ class TableSource(ExampleSource):
         return _scored_examples(model, model.signature, dataset), dataset.outliers
 
     @staticmethod
-    def test_examples(
-        model: Model, data: Data, start: object | None, end: object | None
-    ) -> tuple[Model, Examples]:
+    def eval_set(
+        model: Model, data: Data, start: object | None, end: object | None, columns: Sequence[str]
+    ) -> EvalSet:
         """Encode the rows to be scored, and give a notice of any outliers among their targets."""
         if start is not None or end is not None:
             raise NetcliError("--from and --to are for a net with `series`. Leave them out.")
         dataset = _scored_dataset(model, data)
+        for name in columns:
+            dataset.match.column(name)  # A misspelt name is refused before the slow steps.
         extremes = dataset.extremes(in_inputs=False)
         suspects = [extreme for extreme in extremes if extreme.verdict != "explained"]
         report(suspects, "and it counts in these scores.")
@@ -209,7 +212,7 @@ class TableSource(ExampleSource):
             for feature, read in zip(signature.features, dataset.match.inputs, strict=True)
         ]
         named = replace(model, signature=replace(signature, features=features))
-        return named, _scored_examples(model, signature, dataset)
+        return TableEvalSet(named, _scored_examples(model, signature, dataset), dataset)
 
 
 def _match_with_optional_targets(signature: Signature, data: Data) -> Match:

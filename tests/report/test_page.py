@@ -25,8 +25,9 @@ def test_a_training_run_and_then_eval(cli):
     cli(PENGUINS)
     page, record = Page(), cli.json("info penguins.safetensors --json")["training"]
     net, usual = (f"{record[key]['accuracy']:.2%}" for key in ("scores", "baseline"))
-    score, margin, baseline = page.scores["accuracy"]
+    score, margin, linear, baseline = page.scores["accuracy"]
     assert float(margin.strip("± %")) == pytest.approx(100 * record["margins"]["accuracy"], 0.05)
+    assert linear == f"linear model: {record['linear_baseline']['accuracy']:.2%}"
     assert [score, baseline] == [net, f"majority class: {usual}"]
     assert f"{record['validation_rows']} validation rows" in page.header
     assert {"training", "validation", "best"} <= set(text(page.plot("Learning curves")).split())
@@ -39,7 +40,11 @@ def test_a_training_run_and_then_eval(cli):
     scores = cli.json("eval penguins.safetensors sample_data/penguins.csv --json --report e.html")
     page = Page("e.html")
     assert "344 rows of the data given to eval" in page.header
-    assert page.scores["accuracy"] == [f"{scores['accuracy']:.2%}"]
+    score, margin, *others = page.scores["accuracy"]
+    assert score == f"{scores['accuracy']:.2%}"
+    assert float(margin.strip("± %")) == pytest.approx(100 * scores["margins"]["accuracy"], 0.05)
+    assert others == [f"validation: {net}", f"majority class: {scores['baseline']['accuracy']:.2%}"]
+    assert "training data had all of these rows" in page.text("Verdict")
     labelled = zip(scores["classes"], scores["confusion_matrix"], strict=True)
     assert page.rows("Confusion matrix") == [[name, *map(str, row)] for name, row in labelled]
 
@@ -137,7 +142,7 @@ def test_several_targets_in_their_own_units_one_of_them_constant(cli):
 def test_one_row(cli):
     spec = {"layers": [{"type": "linear", "weight": [[1, 1]], "bias": False}]}
     page = evaluate(cli, spec, [[1.0, 2.0]], [3.5])
-    assert page.scores["RMSE"] == ["0.5"]
+    assert page.scores["RMSE"] == ["0.5", "constant mean: 0"]
     assert "takes two rows or more" in page.text("Feature importance")
 
 

@@ -21,6 +21,16 @@ OutputColumn = Any
 _FEW_CELLS = 20_000
 
 
+def rows_of(column: OutputColumn) -> list[Any]:
+    """Convert a column to a list of rows. A mapping of columns gives a mapping per row."""
+    if isinstance(column, Mapping):
+        rows = zip(*map(rows_of, column.values()), strict=True)
+        return [dict(zip(column, row, strict=True)) for row in rows]
+    if isinstance(column, Categories):
+        return [column.names[code] for code in column.codes]
+    return list(column)
+
+
 class NumberGrid(NamedTuple):
     """Numbers of [rows, ...], with a separator for each axis after the first and a text for NaN."""
 

@@ -1,0 +1,166 @@
+"""One head's scores on segments of the examples, each with its margins of error.
+
+Everything here works on the head's own scorer, so it holds for every kind of head.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from netcli.arrays import Array, sample_rows, select
+from netcli.evaluation.margins import Dependence, jackknife_margins
+from netcli.evaluation.metrics import Scorer, Scores, or_ones, scalar_scores
+from netcli.evaluation.postprocessing import LabelledBatch
+from netcli.heads.base import Head
+from netcli.heads.numbers import Regressor
+from netcli.training.examples import Examples
+
+# Margins are estimated on a sample of at most this many rows, and values of targets and outputs.
+MARGIN_ROWS, MARGIN_VALUES = 20_000, 2**19
+
+
+class Predicted(NamedTuple):
+    """One head's predictions for some examples. A sequence has an entry for each of its steps."""
+
+    batch: LabelledBatch
+    examples: Array  # The example that each entry belongs to.
+    # Scores that are plain means, such as the bias: [entries, 2] of weighted sums and weights.
+    means: dict[str, Array]
+
+    def take(self, entries: Array) -> "Predicted":
+        """Keep the entries at these indices."""
+
+        def part(values: Array) -> Array:  # An entry may have many rows, as an image has pixels.
+            shape = values.shape[1:]
+            return values.reshape(len(self.examples), -1, *shape)[entries].reshape(-1, *shape)
+
+        members, truth, weights = self.batch
+        batch = LabelledBatch(
+            [member[entries] for member in members],
+            part(truth),
+            None if weights is None else part(weights),
+        )
+        means = {key: sums[entries] for key, sums in self.means.items()}
+        return Predicted(batch, self.examples[entries], means)
+
+    @staticmethod
+    def concatenate(parts: "Sequence[Predicted]") -> "Predicted":
+        batches, examples, means = zip(*parts, strict=True)
+        joined = {key: np.concatenate([part[key] for part in means]) for key in means[0]}
+        return Predicted(LabelledBatch.concatenate(batches), np.concatenate(examples), joined)
+
+
+def with_means(
+    head: Head, scorer: Scorer, batch: LabelledBatch, owners: Array, examples: Examples
+) -> Predicted:
+    """Add a batch's bias, if it predicts numbers, and its coverage, if it has intervals."""
+    if (actual := scorer.actual(batch.truth)) is None:
+        return Predicted(batch, owners, {})
+    predictions = head.final_predictions(batch)
+    terms = {"bias": predictions - actual}
+    if isinstance(head, Regressor) and head.level:
+        inputs = [select(values, owners) for values in examples.inputs]
+        lower, upper = head.interval(predictions, batch.truth, inputs)
+        slack = 1e-5 * (upper - lower)  # A target at a bound, such as 0, was rounded in encoding.
+        terms["coverage"] = (lower - slack <= actual) & (actual <= upper + slack)
+    is_given = ~np.isnan(terms["bias"].reshape(len(owners), -1))
+    weights = or_ones(batch.weights, batch.truth)[:, None] * is_given
+    means = {
+        key: np.stack([np.nansum(x.reshape(weights.shape) * weights, 1), weights.sum(1)], 1)
+        for key, x in terms.items()
+    }
+    return Predicted(batch, owners, means)
+
+
+def sampled_blocks(codes: Array, dependence: Dependence, limit: int) -> Array:
+    """Sample up to `limit` examples of each segment, and give their blocks. The rest get -1."""
+    blocks = np.full(len(codes), -1, np.int8)
+    for segment in range(codes.max() + 1):
+        examples = np.flatnonzero(codes == segment)
+        examples = examples[sample_rows(len(examples), limit)]
+        blocks[examples] = dependence.blocks(examples)
+    return blocks
+
+
+class Breakdown:
+    """Accumulates one head's scores for each segment, and keeps a sample for their margins.
+
+    `codes` and `blocks` give each example's segment and block, or -1 if it is in none.
+    `is_scored` is false where only the means and the margins are wanted.
+    """
+
+    def __init__(
+        self,
+        head: Head,
+        new_scorer: Callable[[int], Scorer],
+        codes: Array,
+        blocks: Array,
+        *,
+        is_scored: bool = True,
+    ) -> None:
+        self._head, self._new_scorer, self._codes, self._blocks = head, new_scorer, codes, blocks
+        self._rows = np.bincount(codes[codes >= 0]).tolist()
+        # The segments share the memory that one scorer would take for all the rows.
+        shares = (min(max(rows, 1) * len(self._rows), len(codes)) for rows in self._rows)
+        self._scorers = list(map(new_scorer, shares)) if is_scored else []
+        self._weights = np.zeros(len(self._rows))
+        self._means: list[dict[str, Array]] = [{} for _ in self._rows]
+        self._samples: list[list[Predicted]] = [[] for _ in self._rows]
+
+    def add(self, predicted: Predicted) -> None:
+        """Add a batch, each example to its segment."""
+        codes = self._codes[predicted.examples]
+        for segment in np.unique(codes[codes >= 0]).tolist():
+            part = predicted.take(np.flatnonzero(codes == segment))
+            self._weights[segment] += or_ones(part.batch.weights, part.batch.truth).sum()
+            if self._scorers:
+                self._head.score(self._scorers[segment], part.batch)
+            means = self._means[segment]
+            means |= {key: means.get(key, 0) + sums.sum(0) for key, sums in part.means.items()}
+            if len(sampled := np.flatnonzero(self._blocks[part.examples] >= 0)):
+                self._samples[segment].append(part.take(sampled))
+
+    def rows(self, segment: int) -> int:
+        """Count a segment's examples."""
+        return int(self._rows[segment]) if segment < len(self._rows) else 0
+
+    def scores(self, segment: int = 0) -> Scores:
+        """Compute a segment's scores, without the tables for each label."""
+        scores: Scores = {"rows": self.rows(segment)}
+        if not scores["rows"] or not self._weights[segment]:
+            return scores
+        if self._scorers:
+            scores |= scalar_scores(self._scorers[segment].scores())
+        return scores | _ratios(self._means[segment].items())
+
+    def replicates(self, segment: int = 0) -> dict[int, Scores]:
+        """Score a segment's sample once for each of its blocks, with that block left out."""
+        if not self.rows(segment) or not self._samples[segment]:
+            return {}
+        sample, replicates = Predicted.concatenate(self._samples[segment]), {}
+        blocks = self._blocks[sample.examples]
+        for block in np.unique(blocks).tolist() if blocks.min() < blocks.max() else ():
+            batch, _, means = sample.take(np.flatnonzero(blocks != block))
+            if batch.weights is not None and not batch.weights.any():
+                return {}
+            self._head.score(scorer := self._new_scorer(len(batch.truth)), batch)
+            sums = ((key, values.sum(0)) for key, values in means.items())
+            replicates[block] = scalar_scores(scorer.scores()) | _ratios(sums)
+        return replicates
+
+    def margins(
+        self, dependence: Dependence, segment: int = 0, replicates: Sequence[Scores] | None = None
+    ) -> Scores:
+        """Estimate a segment's margins, of its own scores unless other `replicates` are given."""
+        if replicates is None:
+            replicates = list(self.replicates(segment).values())
+        rows, sampled = self.rows(segment), 1.0
+        # A sample's margin is wider than that of all the rows, unless their errors are correlated.
+        if rows and dependence.is_independent:
+            sampled = float(np.mean(self._blocks[self._codes == segment] >= 0))
+        return jackknife_margins(replicates, rows, sampled)
+
+
+def _ratios(sums: Iterable[tuple[str, Array]]) -> Scores:
+    return {key: float(total / weight) for key, (total, weight) in sums if weight}

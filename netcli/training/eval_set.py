@@ -1,0 +1,171 @@
+"""A test set: encoded examples, with the ways back from each to the data that it was made of."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from netcli.arrays import Array, select
+from netcli.data.source import Categories
+from netcli.data.writers import OutputColumn, json_text, rows_of
+from netcli.errors import NetcliError, quoted
+from netcli.evaluation.margins import Dependence
+from netcli.evaluation.segments import MAX_DISTINCT_NUMBERS, OTHERS, by_label, by_period, by_range
+from netcli.features.base import Cells, Selection
+from netcli.model.model import Model
+from netcli.notices import notify
+from netcli.training.dataset import Dataset
+from netcli.training.examples import Examples
+from netcli.training.fingerprint import training_overlap
+
+_MAX_COUNTED_LABELS = 100_000  # Labels that first appear after so many others are rare.
+_MAX_SHOWN_VALUES = 1000  # A larger target or prediction, such as an image, is not listed.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EvalSet(ABC):
+    """The examples that a model is scored on. Its arrays have a value for each example."""
+
+    model: Model
+    examples: Examples
+
+    @abstractmethod
+    def keys(self) -> Array:
+        """Identify each example, in the same way for every model that reads this data."""
+
+    @abstractmethod
+    def dependence(self) -> Dependence:
+        """Find the groups or the times that the margins of error must respect."""
+
+    @abstractmethod
+    def segments(self, column: str) -> Categories:
+        """Divide the examples into segments by a column of the data."""
+
+    @abstractmethod
+    def describe(self, head: int, examples: Array, keep: Sequence[str]) -> list[dict[str, Any]]:
+        """Give these sorted examples' places, targets, predictions and `keep` columns, as JSON."""
+
+    def series(self) -> Categories | None:
+        """Divide a forecast's examples into their series, if there are several."""
+        return None
+
+    def training_overlap(self) -> float | None:
+        """Estimate the share of the examples that the model trained on, if it can tell."""
+        return None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TableEvalSet(EvalSet):
+    """A test set that has an example for each row with a target."""
+
+    dataset: Dataset
+
+    def keys(self) -> Array:
+        return np.flatnonzero(self.dataset.usable)
+
+    def dependence(self) -> Dependence:
+        settings, match = self.model.spec.training, self.dataset.match
+        times = self.keys() if settings.split == "last" else None
+        groups = None
+        for name in filter(None, (settings.time, settings.group)):
+            if not match.has_column(name):
+                notify(
+                    f"{match.source.name}: there is no column {quoted(name)}, so the margins of "
+                    "error ignore it, and may be too narrow."
+                )
+            elif name == settings.time:
+                with suppress(NetcliError):  # Times that cannot be read leave the rows' order.
+                    times = self.keys()
+                    times = self.dataset.times(name).values
+            else:
+                groups = self.dataset.groups(name)
+        return Dependence(times, groups)
+
+    def segments(self, column: str) -> Categories:
+        selection = self.dataset.match.column(column)
+        labels = read_labels(partial(self.dataset.read, column))
+        if not self._holds_labels(selection):
+            with suppress(NetcliError):  # It holds neither numbers nor dates.
+                return by_value(labels, *self.dataset.times(column))
+        return by_label(labels)
+
+    def _holds_labels(self, column: Selection) -> bool:
+        """Tell whether the file or the model declares that a column's values are categories."""
+        match, (position,) = self.dataset.match, column.columns
+        kinds = [feature.encoder.reads for feature in self.model.features]
+        kinds += [head.reads for head in self.model.heads]
+        pairs = zip(kinds, (*match.inputs, *match.targets), strict=True)
+        read = [selection for kind, selection in pairs if selection and kind == "label"]
+        if (group := self.model.spec.training.group) and match.has_column(group):
+            read.append(match.column(group))
+        return column.source.declared_types.get(position) == "class" or any(
+            source is column.source and position in columns for source, columns in read
+        )
+
+    def describe(self, head: int, examples: Array, keep: Sequence[str]) -> list[dict[str, Any]]:
+        match, output = self.dataset.match, self.model.heads[head]
+        columns: dict[str, list[Any]] = {"row": (self.keys()[examples] + 1).tolist()}
+        columns["target"] = columns["prediction"] = [None] * len(examples)
+        if (target := match.targets[head]) and target.value_count <= _MAX_SHOWN_VALUES:
+            batches = self.dataset.cells(target, examples)
+            columns["target"] = [x for cells in batches for x in _targets(cells, output.reads)]
+        if output.width <= _MAX_SHOWN_VALUES or len(output.sizes) == 1 <= len(output.labels):
+            inputs = [select(values, examples) for values in self.examples.inputs]
+            fields = output.fields(self.model.predictor.predict(inputs)[head], inputs)
+            columns["prediction"] = as_json(next(iter(fields.values())))
+        for name in keep:
+            batches = self.dataset.cells(match.column(name), examples)
+            columns[name] = [x for c in batches for x in as_json(c.batch.verbatim(c.columns[0]))]
+        return rows_of(columns)
+
+    def training_overlap(self) -> float | None:
+        known = self.model.training and self.model.training.get("fingerprint")
+        return training_overlap(known, self.examples) if known else None
+
+
+def read_labels(read: Callable[[Callable[[Cells], Array]], Array]) -> Categories:
+    """Factorize a column in bounded memory. `read` converts all its batches with a function."""
+    index: dict[str, int] = {}
+
+    def numbered(cells: Cells) -> Array:
+        codes, names = cells.batch.labels(cells.columns[0])
+        is_full = len(index) > _MAX_COUNTED_LABELS
+        found = [index.get(x, -1) if is_full else index.setdefault(x, len(index)) for x in names]
+        return np.array(found, np.int32)[codes, None]
+
+    codes = read(numbered)[:, 0].astype(np.int32)
+    return Categories(np.where(codes < 0, len(index), codes), [*index, OTHERS])
+
+
+def by_value(labels: Categories, values: Array, are_dates: bool) -> Categories:
+    """Divide a column of dates into periods, and one of many different numbers into ranges."""
+    distinct = len(np.unique(values[~np.isnan(values)]))
+    if are_dates and distinct:
+        return by_period(values)
+    return by_range(values) if distinct > MAX_DISTINCT_NUMBERS else by_label(labels)
+
+
+def as_json(column: OutputColumn) -> list[Any]:
+    """Convert a column to plain values, as `run --format jsonl` would write them."""
+    cells = column.to_pylist() if hasattr(column, "to_pylist") else rows_of(column)
+    return list(json.loads(json_text(cells)))
+
+
+def _targets(cells: Cells, reads: str) -> list[Any]:
+    """Read target cells in the form of predictions: as labels or numbers, where they are such."""
+
+    def read(column: int) -> list[Any]:
+        if not cells.source.cell_shapes[column]:
+            with suppress(NetcliError):
+                if reads == "number":
+                    return as_json(cells.batch.numbers([column]).squeeze(1))
+                return as_json(cells.batch.labels(column))
+        return as_json(cells.batch.verbatim(column))
+
+    columns = {cells.source.column_name(column): read(column) for column in cells.columns}
+    return rows_of(columns) if len(cells.columns) > 1 else next(iter(columns.values()))
