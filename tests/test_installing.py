@@ -27,6 +27,7 @@ NEEDS = {
     "serve": ([NETCLI, "serve", "iris.safetensors", "--port", "0"], ".[serve]"),
     "sklearn": ([PYTHON, "-c", FIT], ".[sklearn]"),
     "holidays": ([NETCLI, "new", *SALES.split(), "--holidays", "US"], ".[holidays]"),
+    "audio": ([NETCLI, "new", "sample_data/whistles"], ".[audio]"),
     "mpi": ([*TRAIN, "--mpi"], "`mpi` extra"),
     "pretrained": ([NETCLI, "init", "resnet18"], ".[pretrained]"),
 }

@@ -67,3 +67,8 @@ def test_a_report_and_an_export_are_written_and_known_again(cli, penguins):
         cli(f"export {penguins} -o net.onnx")
     assert "data:image" in Path("page.html").read_text() or "<svg" in Path("page.html").read_text()
     onnx.checker.check_model("net.onnx", full_check=True)
+
+
+def test_a_sound_is_decoded_and_resampled(cli):
+    write("net.yaml", {"input": {"encoder": "audio"}, "layers": ["mean"]})
+    assert len(cli.json("run net.yaml --value sample_data/whistles/rising/00.wav")) == 80

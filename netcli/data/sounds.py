@@ -61,7 +61,7 @@ def load_sound(file: Path | bytes, rate: int) -> Samples:
             is_resampled = sound.samplerate != rate
             parts.append(resampler.resample_chunk(mono, is_last) if is_resampled else mono)
         # Only an MP3 of variable bit rate is sure to state its length. Others' are estimated.
-        is_exact = sound.format != "MP3" or sound.bitrate_mode == "VARIABLE"
+        is_exact = sound.format != "MP3" or "mode   : variable" in sound.extra_info
         if is_exact and frames + sound.samplerate / 10 < _stated_frames(sound):
             raise ValueError("it is truncated")
     return np.concatenate(parts)

@@ -26,6 +26,7 @@ from netcli.features.dates import Part, repeated_cycles
 Item = TypeVar("Item")
 
 _FILES_OPENED = 16
+_MELS = 20  # With finer bands, a small net learns the voices of its training set.
 _LONGEST_SIDE = 64
 _SHORTEST_SIDE = 8
 _ROWS_PER_LABEL = 5  # On average, for integers to be tried as categories.
@@ -231,8 +232,9 @@ def _sampled_files(column: ColumnSample, read: Callable[[MediaFile], Item]) -> l
 def _sound_files(column: ColumnSample) -> InputDraft:
     """Draft an audio input with a small convolutional net."""
     seconds = float(np.mean(_sampled_files(column, duration)))
-    comment, layers = "Sounds, as log-mel frames.", recipes.convolutions_in_time()
-    return InputDraft(comment, [column], "audio", layers, True, kind="audio", seconds=seconds)
+    comment, encoder = "Sounds, as log-mel frames.", {"type": "audio", "mels": _MELS}
+    layers = recipes.convolutions_in_time()
+    return InputDraft(comment, [column], encoder, layers, True, kind="audio", seconds=seconds)
 
 
 def _image_files(column: ColumnSample) -> InputDraft:

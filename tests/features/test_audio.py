@@ -183,7 +183,7 @@ def test_a_declared_column_may_have_any_suffix(cli):
     for index, path in enumerate(sorted(WHISTLES.glob("*/0*"))):
         Path(f"{index}.bin").write_bytes(path.read_bytes())
     write_table("t.csv", take=[f"{index}.bin" for index in range(30)], y=[1, 2, 3] * 10)
-    assert "encoder: audio" in cli("new t.csv --target y --type take=audio").stdout
+    assert "type: audio" in cli("new t.csv --target y --type take=audio").stdout
 
 
 def test_the_export_reads_the_frames(model, tmp_path):
