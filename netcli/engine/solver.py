@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from netcli.arrays import VARYING, Sizes, describe
-from netcli.engine.joins import COMPARISONS, InputJoin, groups_of, joined_width
+from netcli.engine.joins import COMPARISONS, Group, InputJoin, groups_of, joined_width
 from netcli.engine.network import Network, Node, dotted
 from netcli.engine.sharing import owners_of
 from netcli.errors import NetcliError, Place, counted
@@ -245,7 +245,7 @@ class Solver:
             count = (total - known) // (2 if compared else 1)
             self._parts[first].fix_count(count, joined.facts["count"].origin)
 
-    def _width(self, group: Sequence[int]) -> int | None:
+    def _width(self, group: Group) -> int | None:
         """Count the values that one input, or a compared pair, adds to the join, if known."""
         first, last = self._parts[group[0]], self._parts[group[-1]]
         if len(group) == 1:

@@ -38,7 +38,7 @@ class SplitRecord(TypedDict):
     seed: int
     digest: str | None  # Of the rows and their folds. None once every row has been trained on.
     is_clean: bool  # Whether no earlier run can have trained on the validation rows.
-    by: NotRequired[Literal["rows", "groups", "time"]]
+    by: NotRequired[Literal["rows", "groups", "pairs", "time"]]
     folds: NotRequired[int]  # Only if members share folds, as when there are fewer groups.
     copies: NotRequired[int]  # The number of duplicate rows.
     reach: NotRequired[ReachRecord | None]

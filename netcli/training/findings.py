@@ -122,6 +122,8 @@ def describe_scores(record: TrainingRecord) -> list[str]:
     subject = "rows like the validation file's" if record["validation_file"] else "new rows"
     if split.get("by") == "groups":
         subject = f"new groups (unseen values of {quoted(settings['group'])})"
+    elif split.get("by") == "pairs":
+        subject = "pairs of which neither side was in training"
     elif split.get("by") == "time":
         order = quoted(settings["time"]) if "time" in settings else "the order of the rows"
         subject = f"later times, by {order}"
@@ -257,7 +259,7 @@ def _layer_advice(layers: Sequence[LayerDiagnostics], limits: _LayerLimits) -> I
     squashes = any("saturated" in layer for layer in layers)
     least = limits.squashed_gradient if squashes else limits.gradient
     # Exactly 0 means that the sample did not use the layer, as when its texts were all empty.
-    vanishing = [layer for layer in layers if 0 < layer.get("gradient", 1) < least]
+    vanishing = [layer for layer in _deep_layers(layers) if 0 < layer["gradient"] < least]
     if vanishing and not dead and not saturated:
         vanishing.sort(key=itemgetter("gradient"))
         yield (
@@ -265,6 +267,20 @@ def _layer_advice(layers: Sequence[LayerDiagnostics], limits: _LayerLimits) -> I
             f"times the last layer's. Try {'relu in place of sigmoid or tanh, ' * squashes}fewer "
             "layers, or residual layers."
         )
+
+
+def _deep_layers(layers: Sequence[LayerDiagnostics]) -> Iterator[LayerDiagnostics]:
+    """Yield the trained layers whose gradient passes through a hidden layer's weights.
+
+    That of any other is small only when the last layer has found no use for it.
+    """
+    trained = [layer for layer in layers if "gradient" in layer]
+    for index, layer in enumerate(trained):
+        own = ".".join(layer["name"].split(".")[:2]) + "."
+        later = (x for x in trained[index + 1 :] if not x["type"].endswith("_norm"))
+        names = (x["name"] for x in later)
+        if sum(name.startswith(own) or not name.startswith("input.") for name in names) > 1:
+            yield layer
 
 
 def _name_layers(layers: Sequence[LayerDiagnostics]) -> str:

@@ -27,6 +27,7 @@ from netcli.training.dataset import Data, Dataset, EncodingCache, scan_targets
 from netcli.training.duplicates import find_originals
 from netcli.training.eval_set import EvalSet, TableEvalSet
 from netcli.training.examples import Examples
+from netcli.training.pairs import with_pairs_apart
 from netcli.training.split import (
     ALWAYS_TRAINING,
     Split,
@@ -172,8 +173,12 @@ class TableSource(ExampleSource):
             by_group = training.group if split.by == "groups" else None
             groups = dataset.groups(by_group) if by_group else None
             originals = find_originals(examples, model.features, dataset.strata, embed, groups)
-            if originals is not None:
-                seeded = training.replace(seed=split.seed)
+            seeded = training.replace(seed=split.seed)
+            if apart := with_pairs_apart(
+                split, model.signature, examples.inputs, originals, dataset.strata, seeded
+            ):
+                split = apart
+            elif originals is not None:
                 split = with_duplicates_together(split, originals, dataset.strata, seeded)
         model, split = _with_step_limits(
             _with_typical_row(model, examples), network, examples, split

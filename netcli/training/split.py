@@ -37,7 +37,7 @@ class Split(NamedTuple):
     blocks: Array
     seed: int
     # What is new about the validation rows, and so what their score estimates.
-    by: Literal["rows", "groups", "time"] = "rows"
+    by: Literal["rows", "groups", "pairs", "time"] = "rows"
     fold_count: int = 1
     duplicates: int = 0  # The rows that repeat another, and follow it into its fold.
     lead_time: ReachRecord | None = None  # How far past the training rows a split by time extends.
