@@ -82,6 +82,15 @@ def reviews(count: int, chance: random.Random) -> list[tuple[str, str]]:
     return chance.sample(list(sentiments.items()), count)
 
 
+def review_pairs(count: int, chance: random.Random) -> list[tuple[str, str, str]]:
+    """Two reviews, and whether their sentiments agree, which neither tells alone."""
+    rows = reviews(2 * count, chance)
+    return [
+        (first, second, "agree" if one == other else "differ")
+        for (first, one), (second, other) in zip(rows[::2], rows[1::2], strict=True)
+    ]
+
+
 def ratings(count: int, chance: random.Random) -> list[tuple[str, str, float]]:
     """Each is 3, plus the product of a user's two tastes and an item's two traits, plus noise."""
     users, items = ([(chance.gauss(), chance.gauss()) for _ in range(n)] for n in (60, 50))
@@ -173,6 +182,7 @@ if __name__ == "__main__":
     write_table("xor.csv", ["a", "b", "xor"], [(a, b, a ^ b) for a in (0, 1) for b in (0, 1)])
     write_table("ratings.csv", ["user", "item", "rating"], ratings(1500, random.Random(0)))
     write_table("reviews.csv", ["text", "sentiment"], reviews(600, random.Random(0)))
+    write_table("pairs.csv", ["first", "second", "sentiments"], review_pairs(500, random.Random(0)))
     write_table("word_order.csv", ["text", "label"], word_orders(2000, random.Random(0)))
     write_table("tagged.csv", ["words", "tags"], tagged_sentences(400, random.Random(0)))
     write_table("sales.csv", ["date", "store", "promo", "units"], sales(200, 14, random.Random(0)))

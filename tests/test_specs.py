@@ -17,6 +17,7 @@ TARGETS = {
     "reviews": ("accuracy", 0.95),
     "tagger": ("mean_iou", 0.99),
     "fine_tune": ("accuracy", 0.75),
+    "siamese": ("accuracy", 0.9),
     "ratings": ("r2", 0.85),
     "anomalies": ("r2", 0.85),
     "sounds": ("accuracy", 0.9),
