@@ -10,7 +10,7 @@ from netcli.drafting.inputs import InputDraft, as_codes
 from netcli.drafting.pairs import comparing_candidates
 from netcli.drafting.writer import Commented
 
-_GATED_ROWS, _GATED_COLUMNS = 1000, 15  # With fewer, a gate seldom repays its time.
+_GATED_ROWS, _GATED_COLUMNS = range(1000, 10_000), 15  # Elsewhere a gate seldom repays its time.
 _MAX_EMBEDDED_OUTPUTS = 128  # A linear model stores this many coefficients for each word or label.
 
 
@@ -66,7 +66,7 @@ def _may_follow_rules(analysis: Analysis) -> bool:
     """Tell whether a table is of the kind where rules on a few of many columns often decide."""
     columns = sum(role.kind != "text" for role in analysis.roles)
     has_classes = all(target.kind == "class" for target in analysis.targets)
-    return has_classes and _GATED_COLUMNS <= columns <= WIDE and analysis.rows >= _GATED_ROWS
+    return has_classes and _GATED_COLUMNS <= columns <= WIDE and analysis.rows in _GATED_ROWS
 
 
 def _named(inputs: Sequence[InputDraft]) -> list[InputDraft]:
