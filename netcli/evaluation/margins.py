@@ -19,7 +19,7 @@ _T_QUANTILES = {3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 7: 2.45, 8: 2.36, 9: 2.31, 1
 class Dependence(NamedTuple):
     """What makes the errors of examples depend on each other. Each array has a value for each."""
 
-    times: Array | None = None
+    times: Array | None = None  # As ranks among the distinct times.
     groups: Array | None = None
     horizon: int = 1  # Examples that are fewer than this many times apart share targets.
 
@@ -30,12 +30,19 @@ class Dependence(NamedTuple):
     def blocks(self, examples: Array) -> Array:
         """Assign these examples to blocks: by time if they span enough, or by group, or singly."""
         if self.times is not None:
-            times, ranks = np.unique(self.times[examples], return_inverse=True)
-            if (count := min(len(times) // self.horizon, _PERIODS)) >= MIN_BLOCKS:
-                return np.asarray(ranks * count // len(times))
+            steps = self.times[examples] - self.times[examples].min(initial=self.times.max())
+            span = int(steps.max(initial=0)) + 1
+            periods = steps * min(span // self.horizon, _PERIODS) // span
+            if len(np.unique(periods)) >= MIN_BLOCKS:
+                return np.asarray(periods)
         units = examples if self.groups is None else self.groups[examples]
         distinct, ranks = np.unique(units, return_inverse=True)
         return np.asarray(np.random.default_rng(0).permutation(len(distinct))[ranks] % _BLOCKS)
+
+
+def time_ranks(times: Array) -> Array:
+    """Number the distinct times in order, from 0."""
+    return np.unique(times, return_inverse=True)[1]
 
 
 def jackknife_margins(replicates: Sequence[Scores], rows: int, sampled: float = 1.0) -> Scores:

@@ -12,7 +12,7 @@ import numpy as np
 from netcli.arrays import Array
 from netcli.data.source import Categories
 from netcli.errors import NetcliError
-from netcli.evaluation.margins import Dependence
+from netcli.evaluation.margins import Dependence, time_ranks
 from netcli.evaluation.segments import by_label, by_period
 from netcli.forecasting.predict import Forecaster
 from netcli.forecasting.table import SeriesTable
@@ -24,7 +24,7 @@ def window_dependence(windows: Windows) -> Dependence:
     """Say how windows depend on each other: they overlap in time, and share their series."""
     grid = windows.channels.grid
     return Dependence(
-        grid.times.instants[windows.origins], grid.groups[windows.origins], grid.horizon
+        time_ranks(grid.times.instants[windows.origins]), grid.groups[windows.origins], grid.horizon
     )
 
 

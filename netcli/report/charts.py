@@ -20,7 +20,7 @@ from netcli.report.markup import Html, card, name, note, table, tag, truncation_
 from netcli.training.verdicts import Table
 
 _MAX_TABLE_CLASSES = 12
-_NARROW_COLUMNS = 8  # A table of more takes the page's full width.
+_NARROW_TABLE = 65  # A table of more characters takes the page's full width.
 _MAX_HEAT_MAP_CLASSES = 300
 _MAX_ROWS, _MAX_ERRORS, _PLOTTED_TARGETS, _POINTS, _BINS = 15, 8, 4, 5000, 10
 
@@ -53,7 +53,9 @@ def table_card(content: Table) -> Html:
 
     body = tag("tbody", *(row("td", cells) for cells in content.rows))
     grid = tag("div.scroll", tag("table", tag("thead", row("th", content.header)), body))
-    kind = "section.wide" if len(content.header) > _NARROW_COLUMNS else "section"
+    columns = zip(content.header, *content.rows, strict=True)
+    width = sum(max(map(len, column)) + 2 for column in columns)
+    kind = "section.wide" if width > _NARROW_TABLE else "section"
     return tag(kind, tag("h2", content.title), note(content.note), grid)
 
 

@@ -14,7 +14,7 @@ from netcli.arrays import Array, select
 from netcli.data.source import Categories
 from netcli.data.writers import OutputColumn, json_text, rows_of
 from netcli.errors import NetcliError, quoted
-from netcli.evaluation.margins import Dependence
+from netcli.evaluation.margins import Dependence, time_ranks
 from netcli.evaluation.segments import MAX_DISTINCT_NUMBERS, OTHERS, by_label, by_period, by_range
 from netcli.features.base import Cells, Selection
 from netcli.model.model import Model
@@ -81,7 +81,7 @@ class TableEvalSet(EvalSet):
             elif name == settings.time:
                 with suppress(NetcliError):  # Times that cannot be read leave the rows' order.
                     times = self.keys()
-                    times = self.dataset.times(name).values
+                    times = time_ranks(self.dataset.times(name).values)
             else:
                 groups = self.dataset.groups(name)
         return Dependence(times, groups)
