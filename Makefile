@@ -56,7 +56,7 @@ bench: .venv/installed-bench
 $(LOWEST)/installed: pyproject.toml .ci/lowest.py
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(PYTHON) .ci/lowest.py > $(LOWEST)/constraints.txt
-	$(LOWEST)/bin/$(INSTALL) --constraint $(LOWEST)/constraints.txt --editable ".[report,onnx,serve,sklearn]" openpyxl pytest
+	$(LOWEST)/bin/$(INSTALL) --constraint $(LOWEST)/constraints.txt --editable ".[audio,report,onnx,serve,sklearn]" openpyxl pytest
 	touch $@
 
 # A dependency group of pyproject.toml.
