@@ -21,7 +21,9 @@ def by_label(column: Categories, sizes: Array | None = None) -> Categories:
     used = np.unique(codes)
     if len(used) > _MAX_LABELS:
         used = used[np.argsort(-np.bincount(codes, sizes)[used], kind="stable")[:_LARGEST]]
-        kept = [names[code] for code in used.tolist()]
+        # A label of one row is an id or a text, and no segment.
+        is_segment = (np.bincount(codes)[used] > 1) | (sizes is not None)
+        kept = [names[code] for code in used[is_segment].tolist()]
     else:
         kept = sorted_labels({names[code] for code in used.tolist()})
     kept.sort(key=lambda name: not name)

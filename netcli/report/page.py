@@ -9,7 +9,7 @@ import numpy as np
 
 from netcli.arrays import Sizes, describe
 from netcli.engine.network import Network, Node
-from netcli.errors import counted
+from netcli.errors import NetcliError, counted
 from netcli.evaluation.baselines import PlainScores
 from netcli.evaluation.metrics import Scores, by_head
 from netcli.evaluation.score_text import SCORE_NAMES, format_margin, format_score
@@ -17,10 +17,12 @@ from netcli.features.feature import name_of_group
 from netcli.heads.classes import ClassHead
 from netcli.model.model import Model
 from netcli.model.record import LayerDiagnostics, TrainingRecord
+from netcli.notices import listening
 from netcli.report import plots
 from netcli.report.charts import chart_cards, table_card
 from netcli.report.markup import Html, card, name, names, note, table, tag, titled, truncation_note
 from netcli.training import verdicts
+from netcli.training.analysis import segment_scores
 from netcli.training.evaluate import Evaluation, baselines_of
 from netcli.training.findings import (
     advice,
@@ -35,6 +37,7 @@ from netcli.training.importance import Importance, measure_importance
 
 _CONTENT_SECURITY_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _FEATURE_BARS, _LAYER_BARS = 20, 24
+_MIN_SEGMENT = 20
 _DECADES = 6  # The range of the log scale of a gradient's bar.
 
 
@@ -98,11 +101,41 @@ def _with_importance_card(
     importance = measure_importance(
         evaluation.scored or model, evaluation.objective, evaluation.folds
     )
-    # A lone bar compares nothing, so it comes last.
-    cards.insert(
-        len(leading) if len(importance.groups) > 1 else len(cards), _importance_card(importance)
+    bars, segments = _importance_card(importance), _segment_cards(evaluation, importance)
+    if len(importance.groups) > 1:
+        return [*leading, bars, *segments, *rest]
+    return [*leading, *segments, *rest, bars]  # A lone bar compares nothing, so it comes last.
+
+
+def _segment_cards(evaluation: Evaluation, importance: Importance) -> list[Html]:
+    """Score the segments of the most important column, unless `--by` has named one."""
+    if evaluation.by is not None or not (data := evaluation.data):
+        return []
+    features = (x for x in data.model.features if x.encoder.reads in ("number", "label", "date"))
+    eligible = {(column,) for feature in features for column in feature.columns}
+    order = np.argsort(-importance.rises.mean(axis=1), kind="stable")
+    ranked = (tuple(importance.groups[index].columns) for index in order)
+    if not (column := next((columns[0] for columns in ranked if columns in eligible), None)):
+        return []
+    try:
+        with listening(lambda _: None):  # Reading this column has given its notices already.
+            segments, dependence = data.segments(column), data.dependence()
+    except NetcliError:  # Its cells are arrays.
+        return []
+    # Nobody asked for these, so none may be small enough to single out a row.
+    scores = segment_scores(evaluation, segments, dependence)
+    scores = {value: x for value, x in scores.items() if x["rows"] >= _MIN_SEGMENT}
+    heads, title = evaluation.model.heads, "Scores by segment"
+    text = (
+        f"By the most important column, in segments of {_MIN_SEGMENT} rows or more. "
+        "eval --by takes any other."
     )
-    return cards
+    return [
+        titled(table_card(content._replace(note=text)), head.name)
+        for head, baseline in zip(heads, baselines_of(heads, evaluation.scores, {}), strict=True)
+        if "loss" in baseline.net and len(scores) > 1
+        for content in [verdicts.segment_table(title, column, scores, head.name, baseline, "row")]
+    ]
 
 
 def _header(evaluation: Evaluation) -> Html:

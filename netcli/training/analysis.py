@@ -14,7 +14,6 @@ from netcli.evaluation.margins import Dependence
 from netcli.evaluation.metrics import Scorer, Scores, by_head, scalar_scores
 from netcli.evaluation.score_text import SCORE_NAMES
 from netcli.heads.base import Head
-from netcli.model.members import Member
 from netcli.training.breakdown import (
     MARGIN_ROWS,
     MARGIN_VALUES,
@@ -33,11 +32,12 @@ from netcli.training.evaluate import (
     by_output,
     constant_predictions,
     predict_blocks,
+    sample_folds,
     sample_size,
     score,
     scorer_factories,
 )
-from netcli.training.examples import Rows, StoredTargets
+from netcli.training.examples import StoredTargets
 from netcli.training.objective import Objective
 
 _MIN_SAMPLE = 500  # Of each segment's rows, for its margins.
@@ -54,19 +54,20 @@ class Questions(NamedTuple):
 class _Pass:
     """One model's pass over some rows, which hands each head's predictions to its listeners."""
 
-    def __init__(self, heads: Sequence[Head], members: Sequence[Member], rows: Rows) -> None:
-        self.heads, self.examples = heads, rows.examples
-        self.objective, self.folds = Objective(heads, rows), [Fold(members, rows)]
+    def __init__(self, heads: Sequence[Head], objective: Objective, folds: Sequence[Fold]) -> None:
+        self.heads, self.objective, self.folds = heads, objective, folds
+        self.examples = folds[0].rows.examples
+        self._is_scored = np.zeros(len(self.examples.inputs[0]), bool)
+        for fold in folds:
+            self._is_scored[fold.rows.positions] = True
         self.new_scorers = scorer_factories(self.objective, self.folds)
         self.sample_size = sample_size(self.objective, self.folds, MARGIN_ROWS, MARGIN_VALUES)
         self.listeners: list[list[Callable[[Predicted], None]]] = [[] for _ in heads]
 
     def has_target(self, head: int) -> Array:
         """Mark the examples that are scored, and have this head's target."""
-        is_scored = np.zeros(len(self.examples.inputs[0]), bool)
-        is_scored[self.folds[0].rows.positions] = True
         rows = self.examples.targets[head].rows
-        return is_scored if rows is None else is_scored & (rows >= 0)
+        return self._is_scored if rows is None else self._is_scored & (rows >= 0)
 
     def breakdown(self, head: int, codes: Array, blocks: Array, **options: bool) -> Breakdown:
         """Start scoring a head on the segments that `codes` gives."""
@@ -87,9 +88,7 @@ class _Pass:
     def by_segment(self, segments: Categories, dependence: Dependence) -> Callable[[], Scores]:
         """Start scoring these segments, and return the function that gives their scores."""
         heads = self.breakdowns(segments.codes, dependence)
-        counts = np.bincount(
-            segments.codes[self.folds[0].rows.positions], minlength=len(segments.names)
-        )
+        counts = np.bincount(segments.codes[self._is_scored], minlength=len(segments.names))
 
         def scores(segment: int) -> Scores:
             own = by_output(self.objective, [head.scores(segment) for head in heads])
@@ -116,7 +115,8 @@ class _Pass:
 
 
 def _pass_over(data: EvalSet) -> _Pass:
-    return _Pass(data.model.heads, data.model.members, data.examples.every_row())
+    heads, rows = data.model.heads, data.examples.every_row()
+    return _Pass(heads, Objective(heads, rows), [Fold(data.model.members, rows)])
 
 
 def analyse(data: EvalSet, asked: Questions, other: EvalSet | None = None) -> Evaluation:
@@ -148,13 +148,13 @@ def analyse(data: EvalSet, asked: Questions, other: EvalSet | None = None) -> Ev
         scores["worst"] = [row for head in worst for row in head.rows(data, asked.keep)]
     if comparison:
         scores["against"] = comparison.result()
-    return Evaluation(model, objective, main.folds, scores, scorers, by=asked.by)
+    return Evaluation(model, objective, main.folds, scores, scorers, data=data, by=asked.by)
 
 
 def segment_scores(evaluation: Evaluation, segments: Categories, dependence: Dependence) -> Scores:
-    """Score the segments of a training run's one validation set, for its report."""
-    (members, rows, *_), *_ = evaluation.folds
-    again = _Pass((evaluation.scored or evaluation.model).heads, members, rows)
+    """Score some segments of an evaluation's rows, or of a sample of many, for its report."""
+    folds = sample_folds(evaluation.folds, MARGIN_ROWS)
+    again = _Pass((evaluation.scored or evaluation.model).heads, evaluation.objective, folds)
     result = again.by_segment(segments, dependence)
     again.run()
     return result()

@@ -88,6 +88,9 @@ class TableEvalSet(EvalSet):
 
     def segments(self, column: str) -> Categories:
         selection = self.dataset.match.column(column)
+        if selection.shapes[0]:
+            message = f"column {quoted(column)} holds lists, and --by needs one value in each row."
+            raise NetcliError(f"{message} Name another.", selection.source.name)
         labels = read_labels(partial(self.dataset.read, column))
         if not self._holds_labels(selection):
             with suppress(NetcliError):  # It holds neither numbers nor dates.

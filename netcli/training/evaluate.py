@@ -18,6 +18,7 @@ from netcli.heads.plain import has_binary_targets
 from netcli.model.members import Member, by_fold
 from netcli.model.model import Model
 from netcli.model.plan import Outputs
+from netcli.training.eval_set import EvalSet
 from netcli.training.examples import Rows, Targets
 from netcli.training.objective import Objective
 
@@ -64,6 +65,7 @@ class Evaluation(NamedTuple):
     # Where the rows are those of the run that `model.training` records: the model that they
     # validated. It is `model` itself, unless that was refitted.
     scored: Model | None = None
+    data: EvalSet | None = None  # The examples of `folds`, if their columns can be read again.
     by: str | None = None  # The column whose segments `scores` has.
 
     @property

@@ -21,6 +21,7 @@ from netcli.spec.sections import FINE_TUNING_RATE, Spec, Training
 from netcli.system import machine
 from netcli.training.backbone import FeatureCache
 from netcli.training.dataset import Data
+from netcli.training.eval_set import EvalSet
 from netcli.training.examples import Examples, Rows
 from netcli.training.initialize import (
     new_heads,
@@ -71,6 +72,7 @@ class Prepared(NamedTuple):
     # Prepares the same run on every row, where the settings ask for a refit.
     prepare_refit: "Callable[[], Prepared] | None"
     last_epochs: Sequence[int] = ()  # In a refit, each member's best epoch from before.
+    eval_set: EvalSet | None = None  # Leads the report from the validation rows to their columns.
 
     def last_epoch(self, member: int) -> int:
         return self.last_epochs[member] if self.last_epochs else self.settings.epochs
@@ -151,7 +153,16 @@ def _prepare_from(
     if settings.section.refit and split.has_validation:
         refit = partial(_prepare_refit, source, start, spec, settings)
     return Prepared(
-        model, network, objective, settings, examples, split, separate, source.feature_cache, refit
+        model,
+        network,
+        objective,
+        settings,
+        examples,
+        split,
+        separate,
+        source.feature_cache,
+        refit,
+        eval_set=None if validation else source.as_eval_set(model, examples),
     )
 
 

@@ -121,7 +121,7 @@ def score_trained(trained: Trained, validation_outputs: Sequence[Outputs]) -> Ev
     folds = _validation_folds(trained.prepared, model.members)
     if found := suspected_leaks(model, objective, folds):
         model = replace(model, training=model.record | {"decisive_columns": found})
-    return Evaluation(model, objective, folds, scores, scorers, model)
+    return Evaluation(model, objective, folds, scores, scorers, model, trained.prepared.eval_set)
 
 
 def validation_scores(trained: Trained, validation_outputs: Sequence[Outputs]) -> Scores:

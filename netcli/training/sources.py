@@ -87,6 +87,10 @@ class ExampleSource(ABC):
     def encode_inputs(self, model: Model) -> Examples:
         """Encode the examples' inputs, from data that may have no targets."""
 
+    def as_eval_set(self, model: Model, examples: Examples) -> EvalSet | None:
+        """Pair the encoded examples with their columns, where a report can read those again."""
+        return None
+
     @staticmethod
     def fit_layers(model: Model, examples: Examples, split: Split) -> Model:
         """Initialise the new layers that can be fitted in closed form to this kind of example."""
@@ -187,6 +191,9 @@ class TableSource(ExampleSource):
             _require_training_targets(model, index, examples, split)
         signature = replace(model.signature, decimal_marks=dataset.match.decimal_marks())
         return replace(model, signature=signature), examples, split
+
+    def as_eval_set(self, model: Model, examples: Examples) -> EvalSet:
+        return TableEvalSet(model, examples, self.dataset)
 
     def encode_inputs(self, model: Model) -> Examples:
         return self.dataset.encode_inputs(model.signature)

@@ -47,8 +47,8 @@ class Variants:
         self._overrides = overrides
         cached = with_cached_features(prepared, backbone)
         self._backbone = None if cached is prepared else backbone
-        # Workers need neither, and the function would not pickle.
-        self.base = cached._replace(feature_cache={}, prepare_refit=None)
+        # Workers need none of these, and the last two would not pickle.
+        self.base = cached._replace(feature_cache={}, prepare_refit=None, eval_set=None)
 
     def continued(self, members: Sequence[Member]) -> Prepared:
         """Set up members of one network to train from their weights, with their spec's settings."""

@@ -205,7 +205,9 @@ def _worst_table(worst: Sequence[Scores], output: str | None, noun: str) -> Tabl
         for row in worst
     ]
     is_text = [not any(isinstance(row[key], int | float) for row in worst) for key in keys]
-    note = "The highest losses come first. Check these targets for mistakes."
+    note = "The highest losses come first." + " Check these targets for mistakes." * (
+        "target" in keys
+    )
     return Table(f"Worst {noun}s", note, keys, rows, [i for i, x in enumerate(is_text) if x])
 
 

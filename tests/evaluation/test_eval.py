@@ -168,7 +168,7 @@ def test_segments_of_numbers_dates_and_many_labels():
     data = table(400).assign(
         price=[0.0] * 200 + [*range(1, 191)] + [np.nan] * 10,
         day=pd.date_range("2024-01-01", periods=400).astype(str),
-        name=[f"n{row}" if row > 49 else "common" for row in range(400)],
+        name=[f"n{row // 2}" if row > 49 else "common" for row in range(400)],
     )
 
     def sizes(column, rows=400):
@@ -185,7 +185,9 @@ def test_segments_of_numbers_dates_and_many_labels():
     assert sizes("day") == data.day.str[:7].value_counts().to_dict()
     assert sizes("day", 28) == {f"week of 2024-01-{day:02}": 7 for day in (1, 8, 15, 22)}
     names = sizes("name")
-    assert (len(names), names["common"], names["(others)"]) == (21, 50, 331)
+    assert (len(names), names["common"], names["(others)"]) == (21, 50, 312)
+    data["id"] = "id" + data.index.astype(str)
+    assert sizes("id") == {"(others)": 400}
 
 
 def test_worst_rows_are_numbered_as_in_the_file():
@@ -326,6 +328,20 @@ def test_a_forecast_has_errors_by_step_and_by_series(cli):
     against, alone = netcli.evaluate(model, data, against=other), netcli.evaluate(other, data)
     assert against["against"]["scores"]["rows"] == alone["rows"] < against["rows"]
     assert against["against"]["scores"]["rmse"] == pytest.approx(alone["rmse"])
+
+
+def test_the_training_report_scores_the_most_important_columns_larger_segments(cli):
+    data = table(600)
+    data["shop"] = data.shop.where(data.index > 4, "private")
+    data["y"] += 10 * (data.shop == "a")
+    inputs = [{"columns": "x", "encoder": "number"}, {"columns": "shop", "encoder": "class"}]
+    spec = {"input": inputs, "layers": [1], "output": {"target": "y", "decoder": "number"}}
+    model = netcli.train(spec | {"ensemble": 3}, data, epochs=15, report="report.html")
+    rows = Page().rows("Scores by segment")
+    sizes = {row[0]: int(row[1]) for row in rows}
+    assert sizes == data.shop[5:].value_counts().to_dict()
+    pooled = np.sqrt(np.average([float(row[2]) ** 2 for row in rows], weights=[*sizes.values()]))
+    assert pooled == pytest.approx(model.training["scores"]["rmse"], rel=0.03)
 
 
 def test_users_text_stays_text_and_rows_are_shown_only_on_request(cli):
