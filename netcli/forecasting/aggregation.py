@@ -294,11 +294,12 @@ class Aggregator:
         for is_last, steps in found:
             if len(new := rows[steps][~is_partial[rows[steps]]]):
                 is_partial[new] = True
-                more = f", and that of {len(new) - 1:,} more series," * (len(new) > 1)
+                more = f", in {len(new):,} series" * (len(new) > 1)
                 notify(
                     f"{self._source.name} {'ends' if is_last else 'begins'} part-way through one "
-                    f"{series.every or 'step'} ({describe(new[0])}), so it{more} is "
-                    + ("forecast, and not learned from." if is_last else "left out.")
+                    f"{series.every or 'step'} ({describe(new[0])}), so it is "
+                    + ("forecast, and not learned from" if is_last else "left out")
+                    + f"{more}."
                 )
         return is_partial, bool(is_even or usual)
 

@@ -61,8 +61,8 @@ class Calendar:
         return np.maximum(1 + effects * is_relative, 0), effects * ~is_relative
 
 
-def public_holidays(code: str, years: Sequence[int] = ()) -> list[Array]:
-    """List the days of each public holiday of a country or a region, such as US or DE-BY."""
+def holiday_days(code: str, years: Sequence[int] = (), category: str = "public") -> list[Array]:
+    """List the days of each holiday of a country or a region, such as US or DE-BY."""
     with extra("holidays"):
         import holidays
 
@@ -76,10 +76,16 @@ def public_holidays(code: str, years: Sequence[int] = ()) -> list[Array]:
     if region and region not in regions:
         fix = f"Give {country} alone" + f", or with one of {listed(regions, 60)}" * bool(regions)
         raise NetcliError(f"no holidays are known for the region of {quoted(code)}. {fix}.")
+    if category not in calendar.supported_categories:
+        return []
     with warnings.catch_warnings(action="ignore"):  # Of far years whose dates are not yet set.
         # Names tell the holidays apart, and would otherwise follow the locale.
         calendar = holidays.country_holidays(
-            country, regions.get(region), years, language=calendar.default_language
+            country,
+            regions.get(region),
+            years,
+            language=calendar.default_language,
+            categories=category,
         )
     by_name: dict[str, list[Any]] = {}
     for day in sorted(calendar):
@@ -106,8 +112,11 @@ def fit_calendar(
     first, last = days[[0, -1]].astype("M8[D]").astype("M8[Y]")
     years = np.arange(first - _YEARS_BEFORE, last + _YEARS_AFTER + 2)
     every_day = np.arange(*years[[0, -1]].astype("M8[D]"))
-    holidays = public_holidays(country, (years[:-1].astype(int) + 1970).tolist()) if country else []
-    terms = list(_terms(holidays, every_day, step))
+    public, unofficial = (
+        holiday_days(country, (years[:-1].astype(int) + 1970).tolist(), category) if country else []
+        for category in ("public", "unofficial")
+    )
+    terms = list(_terms(public, unofficial, every_day, step))
     if not terms:
         return None
     design = _counts([term.days for term in terms], days, step)
@@ -184,7 +193,9 @@ def _counts(terms: Sequence[Array | list[int]], days: Array, step: Step) -> Arra
     return np.array(counts, float).T
 
 
-def _terms(holidays: Sequence[Array], every_day: Array, step: Step) -> Iterator[_Term]:
+def _terms(
+    holidays: Sequence[Array], unofficial: Sequence[Array], every_day: Array, step: Step
+) -> Iterator[_Term]:
     """Yield the terms to select from: all holidays, each one, the days around, and fixed dates."""
     is_daily = _days_in(step) <= 1
     for days in [np.unique(np.concatenate(holidays)), *holidays] if holidays else []:
@@ -192,6 +203,9 @@ def _terms(holidays: Sequence[Array], every_day: Array, step: Step) -> Iterator[
             yield _Term(moved := days + offset, _HOLIDAY_Z, offset != 0)
             if is_daily:  # A day off changes little at a weekend.
                 yield _Term(moved[np.is_busday(moved.astype("M8[D]"))], _HOLIDAY_Z, offset != 0)
+    for days in unofficial:  # Most series ignore these, so they need as much evidence as a date.
+        for offset in _DAYS_AROUND if is_daily else _WEEKS_AROUND:
+            yield _Term(days + offset, _DATE_Z, True)
     if is_daily:
         days = every_day.astype(int)
         dates = every_day.astype("M8[M]").astype(int) % 12 * 31 + _day_of_month(days)

@@ -23,7 +23,7 @@ from netcli.features.base import Encoder
 from netcli.features.classes import Class
 from netcli.features.numbers import Number
 from netcli.forecasting.aggregation import Rows
-from netcli.forecasting.calendar import public_holidays
+from netcli.forecasting.calendar import holiday_days
 from netcli.forecasting.encoder import (
     MOST_LABELS,
     WindowEncoder,
@@ -32,7 +32,7 @@ from netcli.forecasting.encoder import (
     find_season,
     with_history,
 )
-from netcli.forecasting.gaps import infer_gaps
+from netcli.forecasting.gaps import has_only_closures, infer_gaps
 from netcli.forecasting.reading import (
     read_rows,
     stated_targets,
@@ -42,7 +42,7 @@ from netcli.forecasting.reading import (
 )
 from netcli.forecasting.table import Grid, LogError, SeriesTable
 from netcli.forecasting.time_cells import first_labels, has_clock, time_of_day, without_clock
-from netcli.forecasting.wide import as_long
+from netcli.forecasting.wide import WideTable, as_long
 from netcli.heads.numbers import NumberDecoder
 from netcli.model.columns import find_columns, names_of
 from netcli.notices import listening, notify
@@ -100,7 +100,7 @@ def _draft(
 ) -> str:
     series = _checked(asked.keys)
     if series.holidays:
-        public_holidays(series.holidays)
+        holiday_days(series.holidays)
     targets = targets or series.implied_targets
     source = as_long(source, series, targets)
     names, stated = names_of(source), stated_targets(series, targets, source)
@@ -118,6 +118,9 @@ def _draft(
             "leave empty, such as an order's id."
         )
     ignored = dict.fromkeys(find_columns(ignore, source), "as --ignore asks")
+    if isinstance(source, WideTable):
+        summaries = find_columns([name for name in source.summaries if name not in groups], source)
+        ignored = dict.fromkeys(summaries, "a summary of other columns") | ignored
     declared = find_types(types, source)
     require_types(declared, source, ignored, "--ignore")
     require_types(declared, source, outputs, "--horizon", ["number"])
@@ -253,11 +256,19 @@ def _choose_gaps(
 ) -> tuple[Gaps | None, str]:
     """Choose what a step with no row means, and give the reason, also as a notice if inferred."""
     is_total = series.gap_meaning == "zero"
-    if is_total and not rows.are_readings:
-        return "zero", f"the {series.aggregate} of no rows is 0"
+    is_log = is_total and not rows.are_readings
+    zero: tuple[Gaps, str] = "zero", f"the {series.aggregate} of no rows is 0"
+    if is_log and (series.every != "day" or series.holidays):  # Holidays learn from their zeros.
+        return zero
     with listening(lambda _: None):  # The final table will give the notices.
         table, values = table_of(rows, series.replace(aggregate=None), targets, decoder)
-    gaps, reason = infer_gaps(table, values)
+    if is_log and not has_only_closures(table):
+        return zero
+    gaps, reason = (
+        ("closed", f"the series is closed {table.step.closures}")
+        if is_log
+        else infer_gaps(table, values)
+    )
     if gaps:
         others = " or ".join(f"--gaps {other}" for other in get_args(Gaps) if other != gaps)
         notify(f"{reason}, so the draft has gaps: {gaps}. If that is wrong, pass {others}.")
@@ -318,7 +329,7 @@ def _role(column: ColumnSample, rows: int, known: Sequence[str]) -> Role:
         return role._replace(
             keep_as=role.keep_as and ("number" if role.keep_as == "number" else "class")
         )
-    reason = f"a series reads numbers, and up to {MOST_LABELS} labels"
+    reason = f"a forecast reads only numbers, and categories with up to {MOST_LABELS} labels"
     return Role(column, "unused", reason, keep_as=None if column.shape else "class")
 
 

@@ -56,6 +56,12 @@ def infer_gaps(table: SeriesTable, targets: Array) -> tuple[Gaps | None, str]:
     return None, ""
 
 
+def has_only_closures(table: SeriesTable) -> bool:
+    """Tell whether the step skips closed times, and nearly every other step has a row."""
+    steps = table.steps[np.isfinite(table.steps)]
+    return bool(table.step.closures and (steps - 1).sum() < _SOME_GAPS * steps.sum())
+
+
 def _unclear(table: SeriesTable, fact: str) -> NetcliError:
     return NetcliError(
         f"{fact}. Say what a step with no row is: --gaps zero if nothing happened, --gaps closed "

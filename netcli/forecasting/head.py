@@ -1,7 +1,7 @@
 """The output of a forecasting net: the next steps of a series, scored against naive forecasts."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _NAIVE_FORECASTS = ("last_value", "seasonal_naive", "mean")  # The keys of scores["baselines"].
 _PRIOR_WINDOWS = 3  # Each step's mean error is shrunk towards that of all steps, by this weight.
+_MAX_EXTRAPOLATED = 0.95  # Up to this level, an interval may lie beyond the largest error seen.
 
 
 class WindowStatistics(NamedTuple):
@@ -144,7 +145,11 @@ class ForecastIntervals(PostProcessor):
         """Return [horizon, targets] half-widths, in multiples of a window's `change`."""
         assert self.fitted
         ranks, scores, sizes = (self.fitted[key] for key in ("ranks", "scores", "sizes"))
-        multiple = np.interp(conformal_rank(level, ranks[-1]), ranks, scores)
+        if level > ranks[-1] / (ranks[-1] + 1):
+            # The largest of n errors is exceeded 1 time in n + 1. Take the tail as exponential.
+            multiple = scores[-1] * -np.log1p(-level) / np.log1p(ranks[-1])
+        else:
+            multiple = np.interp(conformal_rank(level, ranks[-1]), ranks, scores)
         return np.asarray(multiple * np.array(sizes))
 
     def bounds(self, forecast: Array, statistics: WindowStatistics) -> list[Array]:
@@ -175,6 +180,11 @@ class ForecastHead(Regressor):
     )
 
     horizon: int
+
+    def with_interval(self, level: float) -> Self:
+        if level <= _MAX_EXTRAPOLATED and "intervals" in self.calibration:
+            return replace(self, level=level)
+        return super().with_interval(level)
 
     def constrain_shapes(self, shape: Shape, data: ShapeHint | None) -> ShapeHint:
         if not self.targets:

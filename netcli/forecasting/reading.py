@@ -28,7 +28,10 @@ from netcli.forecasting.wide import WideTable, as_long
 from netcli.forecasting.windows import Channels
 from netcli.model.columns import Match, find_columns, names_of
 from netcli.model.signature import Signature
+from netcli.notices import listening
 from netcli.spec.sections import Series
+
+_ROWS_CHECKED = 2**17
 
 
 def head_of(signature: Signature) -> ForecastHead:
@@ -88,9 +91,33 @@ def read_rows(
             )
         aggregator = Aggregator(source, columns, series, readers, len(targets))
         return aggregator.rows(filled(list(columns.values())), *notation)
-    parts = [Cells(source, batch, clocks) for batch in filled(list(columns.values()))]
-    times = read_times(parts, *(trained or infer_notation(parts)))
-    return Rows(source, [cells.batch for cells in parts], columns, times)
+
+    def rows_of(parts: Sequence[Cells]) -> Rows:
+        times = read_times(parts, *(trained or infer_notation(parts)))
+        return Rows(source, [cells.batch for cells in parts], columns, times)
+
+    parts, count = [], 0
+    for batch in filled(list(columns.values())):
+        parts.append(Cells(source, batch, clocks))
+        if count < _ROWS_CHECKED <= (count := count + batch.rows):
+            _refuse_log(partial(rows_of, parts), series)
+    return rows_of(parts)
+
+
+def _refuse_log(read_first: Callable[[], Rows], series: Series) -> None:
+    """Raise the error for a log from its first rows, since all of it may not fit in memory."""
+    try:
+        rows = read_first()
+        with listening(lambda _: None):  # The whole table will give the notices.
+            SeriesTable(rows, series)
+    except LogError as error:
+        # Shuffled rows may seem uneven until later ones fill in a finer step.
+        is_sorted = abs(np.nanmean(np.sign(np.diff(rows.times.values)))) > 0.5
+        if error.has_duplicates or is_sorted:
+            error.message += f" Only the first {len(rows.times.values):,} rows were checked."
+            raise
+    except NetcliError:
+        pass  # Later rows may settle it, as by giving a series its second time.
 
 
 def table_of(
@@ -144,8 +171,8 @@ def read_series(
     encoders = {n: stated.get(n) for n in inputs if n not in (*series.times, *series.groups)}
     step = encoder.step if encoder.is_fitted else None
     notation = (step.are_dates, encoder.state["order"]) if step else None
-    rows = read_rows(source, batches, series, head.targets, head.decoder, encoders, notation)
     try:
+        rows = read_rows(source, batches, series, head.targets, head.decoder, encoders, notation)
         table, targets = table_of(rows, series, head.targets, head.decoder, step)
     except LogError as error:
         keys = f"every: {error.every} and " * bool(error.every) + "aggregate: sum"

@@ -28,6 +28,7 @@ _PENALTIES = (1e9, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-5)
 # steps have so many weights that they can seem to help a little by chance.
 _TOLERANCE, _RECENT_TOLERANCE = 1.001, 1.05
 _STRUCTURE_ROUNDS = 500
+_MAX_LAGS = 600  # The solves take time in proportion to the cube of their number.
 
 
 class _Chunk(NamedTuple):
@@ -78,6 +79,19 @@ def _fitted_channels(channels: Channels, origins: Array) -> Array:
     return np.setdiff1d(np.arange(channels.first_ahead, channels.width), unfit)
 
 
+def _fitted_steps(history: int, horizon: int, periods: Sequence[float]) -> Array:
+    """List the steps of a window that the regression reads: the horizon, and the lags before it.
+
+    A long history gives its newest steps, and those nearest to the horizon in its longest season.
+    """
+    most, ages = max(_MAX_LAGS, 2 * horizon), np.arange(1, history + 1)
+    period = max((period for period in periods if period < history), default=1)
+    phases = -ages % period
+    distances = np.minimum(phases - horizon + 1, period - phases).clip(0) * (2 * ages > most)
+    lags = np.sort(history - ages[distances.argsort(kind="stable")[:most]])
+    return np.append(lags, history + np.arange(horizon))
+
+
 class _Regression:
     """The state of the fit: a sample of windows in folds, and the coefficients so far."""
 
@@ -85,9 +99,12 @@ class _Regression:
         self._windows, channels = windows, windows.channels
         self._encoder, self._history = channels.encoder, channels.encoder.history
         self._ahead = _fitted_channels(channels, windows.origins[rows])
-        self._steps = self._history + channels.grid.horizon
-        fix = "Make the history or the horizon shorter."
-        machine.require_memory(8 * 5 * _FOLDS * self._steps**2, "the linear forecast", fix)
+        self._periods = self._encoder.step.periods + self._encoder.step.minor_periods
+        if (season := self._encoder.season) not in (1, *map(round, self._periods)):
+            self._periods.append(season)
+        self._steps = _fitted_steps(self._history, channels.grid.horizon, self._periods)
+        fix = "Make the horizon shorter."
+        machine.require_memory(8 * 5 * _FOLDS * len(self._steps) ** 2, "the linear forecast", fix)
         self.weight = np.zeros((channels.grid.horizon, self._history), np.float32)
         self.effects = np.zeros((windows.units.shape[1], channels.width), np.float32)
         # The folds are stretches of time, from a sample of the windows if they are many.
@@ -171,15 +188,14 @@ class _Regression:
 
     def fit_weight(self) -> None:
         """Fit the autoregressive weights to the values less the covariates' effects."""
-        moments, counts = np.zeros((_FOLDS, self._steps, self._steps)), np.zeros(_FOLDS)
+        steps, past = self._steps, self._steps[self._steps < self._history]
+        moments, counts = np.zeros((_FOLDS, len(steps), len(steps))), np.zeros(_FOLDS)
         for chunk in self._chunks():
-            table = self._without_effects(chunk).reshape(-1, self._steps).astype(float)
+            table = self._without_effects(chunk).take(steps, -1).reshape(-1, len(steps))
+            table = table.astype(float)
             moments[chunk.fold] += table.T @ table
             counts[chunk.fold] += len(table)
-        periods = self._encoder.step.periods + self._encoder.step.minor_periods
-        if (season := self._encoder.season) not in (1, *map(round, periods)):
-            periods.append(season)
-        self.weight[:] = _weights(moments, counts, self._history, periods)
+        self.weight[:, past] = _weights(moments, counts, steps, len(past), self._periods)
 
     def recent_weight(self, steps: int) -> Array:
         """Fit weights for the last steps of the past channels, to the layer's residuals."""
@@ -229,14 +245,16 @@ class _Ridge:
         return np.linalg.solve(gram + ridge(penalty), cross)
 
 
-def _weights(moments: Array, counts: Array, history: int, periods: Sequence[float]) -> Array:
-    """Solve for the [horizon, history] weights, from each fold's second moments of the steps.
+def _weights(
+    moments: Array, counts: Array, steps: Array, lags: int, periods: Sequence[float]
+) -> Array:
+    """Solve for the [horizon, lags] weights, from each fold's second moments of these steps.
 
     It works on the changes from step to step, which are stationary where the values are not.
     """
     changes = np.diff(np.diff(moments, axis=1), axis=2)
-    total, past = changes.sum(axis=0), history - 1
-    prior = _structure(total / counts.sum(), periods)
+    total, past = changes.sum(axis=0), lags - 1
+    prior = _structure(total / counts.sum(), steps, periods)
 
     def solved(products: Array, count: float, shrinkage: float) -> Array:
         covariance = products / max(count, 1) + shrinkage * prior
@@ -261,27 +279,31 @@ def _weights(moments: Array, counts: Array, history: int, periods: Sequence[floa
     )
 
 
-def _structure(observed: Array, periods: Sequence[float]) -> Array:
+def _structure(observed: Array, steps: Array, periods: Sequence[float]) -> Array:
     """Fit the mixture of `_components` under which the `observed` covariance is likeliest.
 
-    The likelihood is Whittle's, which compares a periodogram with the one that is expected.
+    That and the result are of the changes from each of `steps` to the next. The likelihood is
+    Whittle's, which compares the periodogram of one-step changes with the one that is expected.
     """
-    size, steps = len(observed), np.arange(len(observed))
-    lags, variance = np.abs(steps[:, None] - steps), np.trace(observed) / size or 1.0
+    is_single, distances = np.diff(steps) == 1, np.abs(steps[:, None] - steps)
+    singles = np.ix_(is_single, is_single)
+    observed, lags, size = observed[singles], distances[1:, 1:][singles], int(np.ptp(steps))
+    variance = np.trace(observed) / len(observed) or 1.0
     levels = np.array(list(_components(np.abs(np.arange(-1.0, size + 1)), periods)))
     components = -np.diff(levels, 2, axis=1)  # The autocovariances of the changes.
 
     def periodogram(sums_by_lag: Array) -> Array:
-        return np.asarray(np.maximum(np.fft.rfft(sums_by_lag, 2 * size).real / size, 0))
+        return np.asarray(np.maximum(np.fft.rfft(sums_by_lag, 2 * size).real / len(lags), 0))
 
     found = periodogram(np.bincount(lags.ravel(), observed.ravel()))
-    spectra = periodogram(components * np.bincount(lags.ravel()))
+    spectra = periodogram(components * np.bincount(lags.ravel(), minlength=size))
     shares, floor = np.full(len(components), variance / len(components)), 1e-6 * variance
     for _ in range(_STRUCTURE_ROUNDS):
         # At the maximum, each component's two terms of the likelihood's gradient are equal.
         expected = shares @ spectra + floor
         shares *= spectra @ (found / expected**2) / (spectra @ (1 / expected) + 1e-300)
-    return np.asarray((shares @ components + floor * (steps == 0))[lags])
+    covariance = np.diff(np.diff((shares @ levels)[1 + distances], axis=0), axis=1)
+    return np.asarray(covariance + np.diag(floor * np.diff(steps)))
 
 
 def _components(lags: Array, periods: Sequence[float]) -> Iterator[Array]:

@@ -38,6 +38,7 @@ class LogError(NetcliError):
     """Rows are not one to a step, as in a log. `every` is a step that they could be combined to."""
 
     every: Every | None = None
+    has_duplicates = False
 
 
 class SeriesTable:
@@ -138,7 +139,7 @@ class SeriesTable:
         """Make the error for rows that are not one to a step, with a step that would suit them."""
         error = LogError(message, self.place(row))
         if self.times.are_dates:
-            span = np.ptp(self.times.values) / DAY
+            span = np.ptp(self.times.values) / DAY / (self.source.fraction_read() or 1)
             error.every = "day" if span > 28 else "hour" if span > 2 else "minute"
             found = (name for name, each in STEPS.items() if each == step and name != "minute")
             error.every = next(found, error.every)
@@ -189,10 +190,9 @@ class SeriesTable:
         """Raise an error for the first row that has the same time as the one before it."""
         for row in np.flatnonzero(are_duplicates)[:1]:
             of = f" of {self.name_of(self.groups[row])}" * bool(self.labels)
-            more = f" So do {are_duplicates.sum() - 1:,} more rows." * bool(
-                are_duplicates.sum() > 1
-            )
-            raise self._log_error(
+            count = int(are_duplicates.sum())
+            more = f" In all, {count:,} rows repeat a time." * (count > 1)
+            error = self._log_error(
                 f"this row repeats the time {self.time_of(row)}{of}, from {self.place(row)}.{more} "
                 "Remove any duplicate. If they are of different series, name every column that "
                 "tells them apart with --group. If a column has their month or their hour, name "
@@ -200,6 +200,8 @@ class SeriesTable:
                 row + 1,
                 step,
             )
+            error.has_duplicates = True
+            raise error
 
     def steps_between(self, earlier: Array, later: Array) -> Array:
         """Count the whole steps from each of these rows to its partner."""

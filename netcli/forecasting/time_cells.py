@@ -38,6 +38,10 @@ _PERIOD_WORDS: dict[Notation, str] = {
     "week": r"week|woche|sema[in]|(?<![a-z])(?:w|wk|kw)(?![a-z])",
     "month": r"mon|mnth|mois|(?<![a-z])(?:m|mo|mes|jan|feb|dec)(?![a-z])",
 }
+_FISCAL_WEEKS = (
+    "Only ISO weeks are known: for fiscal ones, give --time a column with each week's first "
+    "date, or with a running number."
+)
 _CLOCK = re.compile(
     r"(?i)(?P<day>.*?)(?P<gap>T|,?\s+)\d\d?:\d\d(?P<seconds>:\d\d)?(?P<fraction>[.,]\d+)?"
     r"(?P<half>\s*[ap]m)?(?P<zone>\s*(?:z|utc|gmt))?(?P<offset>\s*[+-]\d\d(?::?\d\d)?)?"
@@ -126,7 +130,7 @@ def _dates(cells: Cells, notation: Notation | None) -> tuple[Array, Notation | N
         if notation == "week":
             row = int(np.argmax(codes == starts.index(None)))
             message = f"holds {quoted(names[codes[row]])}, which is no ISO week. Correct it."
-            raise cells.error(row, 0, message)
+            raise cells.error(row, 0, f"{message} {_FISCAL_WEEKS}")
     usual: DateOrder | None = notation if notation in ("day_first", "month_first") else None
     seconds, order = batch.dates(column, None, usual)
     return seconds, order or notation
@@ -174,6 +178,7 @@ def _dates_from_parts(cells: Cells, period: str) -> Array:
         except (ValueError, OverflowError):
             found = ", ".join(f"{key} {quoted(text)}" for key, text in parts.items())
             message = f"is part of a time that the calendar does not have: {found}. Correct it."
+            message += f" {_FISCAL_WEEKS}" * (period == "week")
             raise cells.error(row, 1, message) from None
     return seconds[codes]
 
@@ -187,12 +192,14 @@ def _number_in(text: str) -> int:
     return (_EPOCH + timedelta(seconds=seconds)).month
 
 
-def is_time(text: str) -> bool:
-    """Tell whether a column's name is a year, a period or a date."""
-    if _YEAR.fullmatch(text) or _period_parts(text, "week"):
-        return True
+def periods_a_year(text: str) -> float:
+    """Give 1 for a year, 4 for a quarter, infinity for a shorter period or a date, or else 0."""
+    if _YEAR.fullmatch(text):
+        return 1
+    if period := _period_parts(text, "week"):
+        return 4 if "quarter" in period.groupdict() else np.inf
     days = (parse_date(text, None, order) for order in ("day_first", "month_first"))
-    return not is_missing(text) and any(day is not None for day in days)
+    return np.inf if not is_missing(text) and any(day is not None for day in days) else 0
 
 
 def cell_texts(batch: Batch, column: int) -> list[str]:

@@ -29,7 +29,7 @@ from netcli.forecasting.reading import (
 from netcli.forecasting.regression import fit_autoregression
 from netcli.forecasting.table import Grid, SeriesTable
 from netcli.forecasting.time_cells import has_clock, has_zone, read_times
-from netcli.forecasting.wide import as_long
+from netcli.forecasting.wide import WideTable, as_long
 from netcli.forecasting.windows import LazyTargets, Windows, rows_before
 from netcli.layers.autoregression import Autoregression
 from netcli.layers.containers import Branching
@@ -225,6 +225,8 @@ def _with_columns(
     feature, others = window_feature(encoder.replace(series=series, inputs=inputs)), []
     if not all(feature.columns for feature in inputs):
         taken = find_columns([*feature.columns, *stated_targets(series, targets, source)], source)
+        if isinstance(source, WideTable):  # A total of all the steps would leak the later ones.
+            taken = [*taken, *find_columns(source.summaries, source)]
         others = [
             name for index, name in enumerate(names_of(source)) if name and index not in taken
         ]

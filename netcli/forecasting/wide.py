@@ -1,18 +1,24 @@
 """A wide table, with a row for each series and a column for each step, read as a long one."""
 
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from itertools import pairwise
 
 import numpy as np
 
 from netcli.data.columns import ArrayColumn, Column, ObjectColumn
 from netcli.data.numerals import is_missing
 from netcli.data.source import Batch, Source
+from netcli.data.text.totals import TOTAL_WORD
 from netcli.errors import NetcliError, listed, quoted
-from netcli.forecasting.time_cells import is_time
+from netcli.forecasting.time_cells import periods_a_year
 from netcli.model.columns import names_of
 from netcli.spec.sections import Series
 
 _ROW = "row"  # The name of the column that tells the series apart, if the file gives it none.
+_SUMMARY = re.compile(rf"(?i)(?<![a-z])(?:{TOTAL_WORD}|average|avg|mean|ytd)(?![a-z])")
 
 
 def as_long(source: Source, series: Series, targets: Sequence[str]) -> Source:
@@ -25,6 +31,17 @@ def as_long(source: Source, series: Series, targets: Sequence[str]) -> Source:
     return WideTable(source, series.times[0], targets[0])
 
 
+def _with_full_years(names: Sequence[str]) -> list[str]:
+    """Rewrite a spreadsheet's `Jan-24` as `Jan 2024`, unless `Jan-25` follows to make it a day."""
+    months = {}
+    for name in names:
+        with suppress(ValueError):
+            months[name] = datetime.strptime(re.sub(r"[ '-]+", " ", name), "%b %y")
+    if any(a.month == b.month for a, b in pairwise(months.values())):
+        return list(names)
+    return [f"{months[name]:%b %Y}" if name in months else name for name in names]
+
+
 class WideTable(Source):
     """A row for each cell of a step that has a value: the other columns, the time and the value."""
 
@@ -32,24 +49,33 @@ class WideTable(Source):
         super().__init__(source.name)
         self._source, names = source, names_of(source)
         self.options, self.rereadable = source.options, source.rereadable
-        self._steps = [column for column, name in enumerate(names) if is_time(name)]
+        times = _with_full_years(names)
+        frequencies = list(map(periods_a_year, times))
+        finest = max(frequencies, default=0) or None
+        self._steps = [column for column, each in enumerate(frequencies) if each == finest]
         if not self._steps or source.names is None:
             raise NetcliError(
-                "a wide file has a column for each step, named like 2024, 2024-01 or 2024-01-31, "
+                "a wide file has a column for each step, named like 2024, Jan 2024 or 2024-01-31, "
                 f"and here none is. The columns are {listed(names, 8)}. If one of them holds the "
                 "times, name it with --time, and leave out --wide.",
                 source.name,
             )
         self._others = [
-            c for c in range(source.width) if c not in set(self._steps) and (names[c] or not c)
+            c for c, each in enumerate(frequencies) if each != finest and (names[c] or not c)
         ]
-        self.series_names = [names[column] or _ROW for column in self._others] or [_ROW]
-        for name in {time, target}.intersection(self.series_names):
+        # These change with every new step, so they cannot name a series.
+        self.summaries = [
+            names[c] for c in self._others if frequencies[c] or _SUMMARY.search(names[c])
+        ]
+        others = [names[column] or _ROW for column in self._others]
+        others += [_ROW] * (len(others) == len(self.summaries))
+        self.series_names = [name for name in others if name not in self.summaries]
+        for name in {time, target}.intersection(others):
             message = f"{quoted(name)} would name both a column of this file and its steps."
             raise NetcliError(f"{message} Choose another, with --time or --target.", source.name)
-        self.names = [*self.series_names, time, target]
+        self.names = [*others, time, target]
         self.cell_shapes = [()] * len(self.names)
-        self._times = ObjectColumn([names[column] for column in self._steps], ())
+        self._times = ObjectColumn([times[column] for column in self._steps], ())
 
     def _read_batches(self, columns: Sequence[int]) -> Iterator[Batch]:
         self._source.formats.used.update(self._steps)
@@ -74,8 +100,8 @@ class WideTable(Source):
         def column(index: int) -> Column:
             if index < len(self._others):
                 return batch.column(self._others[index]).take(rows)
-            if index < len(self.series_names):
+            if index < self.width - 2:
                 return ArrayColumn(start + rows + 1)
-            return self._times.take(steps) if index == len(self.series_names) else values
+            return self._times.take(steps) if index == self.width - 2 else values
 
         return Batch(self, len(rows), column, lambda row: batch.place(rows[row]))

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import netcli
-from netcli.forecasting.calendar import public_holidays
+from netcli.forecasting.calendar import holiday_days
 from netcli.forecasting.encoder import encoder_of
 from netcli.notices import listening
 from tests.series.tables import exported_forecast, forecast, spec
@@ -79,6 +79,13 @@ def test_a_moving_holiday_and_the_day_after_it(black_friday):
     assert_allclose(found, table["y"][-14:], rtol=0.07, atol=2)
 
 
+def test_easter_is_found_where_it_is_no_public_holiday():
+    dates = pd.date_range("2021-01-01", "2024-04-03")
+    y = 100 * (1 + dates.isin(EASTERS - DAY)) * noise(len(dates))
+    _, found = trained(pd.DataFrame({"date": dates, "y": y}), 10, holidays="US")
+    assert_allclose(found, y[-10:], rtol=0.07)
+
+
 def test_forecasts_need_no_holiday_library_but_training_does(black_friday, monkeypatch):
     table, model, found = black_friday
     monkeypatch.setitem(sys.modules, "holidays", None)
@@ -97,10 +104,10 @@ def test_dates_beyond_the_models_calendar_get_a_notice(black_friday):
 def test_the_locale_changes_no_holiday(monkeypatch):
     def days(language):
         monkeypatch.setenv("LANGUAGE", language)
-        return [each.tolist() for each in public_holidays("de-by", range(2005, 2010))]
+        return [each.tolist() for each in holiday_days("de-by", range(2005, 2010))]
 
     assert days("uk") == days("en_US") == days("de")
-    assert len(days("de")) > len(public_holidays("DE", range(2005, 2010)))
+    assert len(days("de")) > len(holiday_days("DE", range(2005, 2010)))
 
 
 @pytest.mark.parametrize(

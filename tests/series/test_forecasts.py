@@ -271,3 +271,22 @@ def test_memory_follows_the_rows_and_not_the_windows():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * 60_000 * 2000 / 4  # A quarter of one channel of every window.
+
+
+def test_a_long_history_is_fitted_by_its_newest_lags_and_those_of_its_season(monkeypatch):
+    monkeypatch.setattr("netcli.forecasting.regression._MAX_LAGS", 40)
+    random = np.random.default_rng(0)
+    y = np.resize(random.normal(50, 10, 70), 803) + random.normal(0, 1, 803)
+    table = pd.DataFrame({"date": np.arange(803), "y": y})
+    model = netcli.train(spec(history=150, season=70), table[:-3], validation=0)
+    assert_allclose(forecast(model, table[:-3])["prediction"], y[-3:], atol=4)
+
+
+def test_a_very_short_series_has_a_band_that_widens_with_its_level():
+    dates = pd.date_range("2021", periods=12, freq="QS")
+    table = pd.DataFrame({"date": dates, "y": np.random.default_rng(0).normal(100, 5, 12)})
+    model = netcli.train(spec(horizon=4), table)
+    uppers = [forecast(model, table, interval=level)["upper"] for level in (0.8, 0.9, 0.95)]
+    assert (np.diff(uppers, axis=0) > 0).all()
+    with pytest.raises(netcli.NetcliError, match="needs 99 validation"):
+        forecast(model, table, interval=0.99)

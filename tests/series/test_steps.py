@@ -300,3 +300,50 @@ def test_a_spec_needs_only_wide_and_a_horizon(cli):
     net = {"series": {"wide": True, "horizon": 1}, "layers": ["linear"]}
     netcli.train(net, wide, epochs=1, output="m.safetensors")
     assert forecast("m.safetensors", wide).iloc[:, :2].values.tolist() == [["a", 2012], ["b", 2012]]
+
+
+@pytest.mark.parametrize("form", ["%b %Y", "%b-%y"])
+def test_a_wide_files_totals_are_neither_steps_nor_names_nor_inputs(form):
+    months = pd.date_range("2022", periods=26, freq="MS").strftime(form)
+    plain = pd.DataFrame(np.random.default_rng(0).poisson(50, (2, 26)), columns=months)
+    sums = {"2022": plain.iloc[:, :12].sum(axis=1), "Q1 2023": 7, "Grand Total": plain.sum(axis=1)}
+    plain.insert(0, "item", ["a", "b"])
+    net = spec("value", time="time", wide=True, horizon=1)
+    expected = forecast(netcli.train(net, plain), plain)
+    assert expected.iloc[0, :2].tolist() == ["a", "Mar 2024"]
+    assert forecast(netcli.train(net, plain.assign(**sums)), plain).equals(expected)
+    with listening((notices := []).append):
+        netcli.draft(plain.assign(**sums), wide=True, horizon=1)
+    assert '"2022", "Q1 2023", "Grand Total": a summary' in notices[0]
+
+
+def test_days_with_no_year_are_not_taken_for_years():
+    wide = {f"Jan-{day}": [day] for day in range(10, 30)}
+    with pytest.raises(netcli.NetcliError, match="here none is"):
+        netcli.draft(wide, wide=True, horizon=1)
+
+
+def test_a_log_of_weekdays_gets_no_forecast_for_the_weekend(cli):
+    log = orders()
+    log[log["date"].dt.day_of_week < 5].to_csv("log.csv", index=False)
+    cli("new log.csv --target y --time date --every day --aggregate sum --horizon 2 -o m.yaml")
+    cli("train m.yaml log.csv --epochs 1 --no-refit")
+    dates = [row["date"] for row in cli.rows("run m.safetensors log.csv")]
+    assert dates == ["2024-03-11", "2024-03-12"]
+
+
+def test_a_long_log_is_refused_from_its_first_rows_but_a_shuffled_series_is_not(cli, monkeypatch):
+    monkeypatch.setattr("netcli.forecasting.reading._ROWS_CHECKED", 20)
+    log = orders().sort_values("date")
+    hours = pd.date_range("2024", periods=500, freq="h")
+    series = pd.DataFrame({"date": hours, "y": log["y"][:500].to_numpy()}).sample(
+        frac=1, random_state=0
+    )
+    for name, table in (("log", log), ("series", series)):
+        table[:24].to_csv(f"{name}1.csv", index=False)
+        table[24:].to_csv(f"{name}2.csv", index=False)
+    flags = "--target y --time date --horizon 2"
+    message = cli.error(f"new log?.csv {flags}")
+    assert "Only the first" in message
+    assert "--every day --aggregate sum" in message
+    cli(f"new series?.csv {flags}")

@@ -19,10 +19,10 @@ from netcli.data.text.blocks import BlockRows
 from netcli.data.text.column import cast_numbers
 from netcli.data.text.header import is_value
 
-_WORD = r"(?:grand |sub-?|zwischen|gesamt)?(?:total[es]?|totaal|sum|summe|gesamt|ergebnis)"
-_WHOLE_WORD, _WORD_LETTERS = rf"(?i)\b{_WORD}\b", b"sStT"
-_CAPTION = rf"(?i){_WORD}(?: ?\(.*\))? ?:?"
-_GROUP_CAPTION = rf"(?i)^\W*{_WORD}\b|\b{_WORD}\W*$"  # `Total for Ayr`, `Ayr Total`.
+TOTAL_WORD = r"(?:grand |sub-?|zwischen|gesamt)?(?:total[es]?|totaal|sum|summe|gesamt|ergebnis)"
+_WHOLE_WORD, _WORD_LETTERS = rf"(?i)\b{TOTAL_WORD}\b", b"sStT"
+_CAPTION = rf"(?i){TOTAL_WORD}(?: ?\(.*\))? ?:?"
+_GROUP_CAPTION = rf"(?i)^\W*{TOTAL_WORD}\b|\b{TOTAL_WORD}\W*$"  # `Total for Ayr`, `Ayr Total`.
 _MAX_CAPTION_BYTES = 100
 _MAX_CAPTION_COLUMNS = 20
 _ROWS_REMEMBERED = 200
