@@ -176,13 +176,16 @@ def embedding(layer: Embedding, call: Call) -> Value:
     indices = call.input.masked(0)
     # Gather would count a negative index from the end.
     indices = indices.requiring(indices.op("GreaterOrEqual", 0), "an index is negative", 0)
-    if not layer.segments:
-        return indices.graph.op("Gather", call.tensor("weight"), indices)
-    tokens, segments = (
-        indices.graph.op("Gather", call.tensor(name), indices.op("Gather", column, axis=-1))
-        for column, name in enumerate(("weight", "segment_weight"))
-    )
-    return tokens + segments
+    graph, tokens = indices.graph, indices.op("Gather", 0, axis=-1) if layer.segments else indices
+    y = graph.op("Gather", call.tensor("weight"), tokens)
+    if layer.segments:
+        y += graph.op("Gather", call.tensor("segment_weight"), indices.op("Gather", 1, axis=-1))
+    if layer.positions:
+        is_counted = tokens.op("Equal", layer.padding_index).op("Not").cast(np.int64)
+        is_counted = call.input._replace(x=is_counted, sizes=call.input.sizes[:1]).masked(0)
+        positions = is_counted.op("CumSum", 1) * is_counted + layer.padding_index
+        y += graph.op("Gather", call.tensor("position_weight"), positions)
+    return y
 
 
 @converts("batch_norm")

@@ -1,6 +1,7 @@
 """The `tokenizer` encoder, which runs a pretrained model's tokenizer."""
 
 import base64
+import copy
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -165,7 +166,7 @@ class _Backend:
         encodings, truncated = [], 0
         if self._is_version_0:
             for texts in examples:
-                encodings.append(self._steps(encoding := self._tokenizer.encode(*texts)))
+                encodings.append(self._steps(encoding := self._encode_in_version_0(texts)))
                 truncated += bool(encoding.overflowing)
             return encodings, truncated
         library = Tokenizer.require_library()
@@ -183,6 +184,25 @@ class _Backend:
                     truncated += 1
                 encodings.append(self._steps(encoding))
         return encodings, truncated
+
+    def _encode_in_version_0(self, texts: tuple[str, ...]) -> Any:
+        """Encode and truncate, cutting each of two long texts before they are joined.
+
+        Otherwise the library pairs every piece that it cuts from one with every piece of the other.
+        """
+        if texts[1:] and min(map(len, texts)) > 10 * self._max_length:
+            parts = [self._untruncated.encode(text, add_special_tokens=False) for text in texts]
+            for part, other in zip(parts, [*map(len, parts[::-1])], strict=True):
+                # The longer one stays so, since it gets the odd token.
+                part.truncate(self._max_length + (len(part) > other), direction=self._direction)
+            return self._tokenizer.post_process(*parts)
+        return self._tokenizer.encode(*texts)
+
+    @cached_property
+    def _untruncated(self) -> Any:
+        tokenizer = copy.copy(self._tokenizer)
+        tokenizer.no_truncation()
+        return tokenizer
 
     def _steps(self, encoding: Any) -> Array:
         """Keep the ids and any segments, and not the offsets and overflow, which are far larger."""

@@ -1,12 +1,12 @@
 """An embedding looks up a learned vector for each integer index."""
 
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
 from netcli.arrays import VARYING, Array, Sizes, describe
-from netcli.errors import ExampleError
+from netcli.errors import ExampleError, NetcliError
 from netcli.kernels.buffers import Buffers
 from netcli.kernels.context import NO_GRADIENT, Context
 from netcli.kernels.lookup import embedding_bag, gather
@@ -15,7 +15,7 @@ from netcli.layers.base import Container, Layer, Tensor, Trainable
 from netcli.layers.initializers import Normal
 from netcli.layers.pooling import Mean, Sum
 from netcli.layers.reshaping import Reshaping
-from netcli.options import Count, Name, Numbers, option
+from netcli.options import Count, Name, Numbers, Schema, option
 from netcli.shapes import LayerShapes
 
 _MIN_SPARSE_ROWS = 10_000
@@ -45,9 +45,30 @@ class Embedding(Trainable, type="embedding"):
         "[steps, size].",
         default=None,
     )
+    positions: Count | None = option(
+        "The number of position embeddings, as in RoBERTa. Each step's row of position_weight is "
+        "added, counting from padding_index + 1.",
+        default=None,
+    )
+    padding_index: Annotated[int, Schema(minimum=0)] | None = option(
+        "With `positions`, the index whose steps are not counted, and have it as their position.",
+        default=None,
+    )
+
+    def check(self) -> None:
+        if (self.positions is None) != (self.padding_index is None):
+            message = (
+                "positions and padding_index go together. Give both, or use a positions layer."
+            )
+            raise NetcliError(message, self.place())
+        if self.positions and self.positions <= (self.padding_index or 0) + 1:
+            message = "positions must be more than padding_index + 1. Raise it."
+            raise NetcliError(message, self.place("positions"))
 
     def constrain_shapes(self, shapes: LayerShapes) -> None:
         if not self.segments:
+            if self.positions:
+                shapes.set_input([None], "positions")
             shapes.adds_axis(self.size)
             return
         shapes.set_input([None, 2], "segments")
@@ -77,20 +98,39 @@ class Embedding(Trainable, type="embedding"):
 
     def tensors(self, input: Sizes, output: Sizes) -> dict[str, Tensor]:
         weight = Tensor((self.count or 0, output[-1]), Normal(), sparse=bool(self.sparse))
-        if not self.segments:
-            return {"weight": weight}
-        return {"weight": weight, "segment_weight": Tensor((self.segments, output[-1]), Normal())}
+        added = {"segment_weight": self.segments, "position_weight": self.positions}
+        return {"weight": weight} | {
+            name: Tensor((rows, output[-1]), Normal()) for name, rows in added.items() if rows
+        }
 
     def literals(self) -> dict[str, object]:
         return {} if self.weight is None else {"weight": self.weight}
 
     def forward(self, x: Array, ctx: Context) -> Array:
-        if not self.segments:
-            return _look_up("weight", x, ctx.buffers, ctx)
-        self._check_segments(x[..., 1].ravel(), ctx)
-        y = _look_up("weight", x[..., 0], ctx.buffers, ctx)
-        y += _look_up("segment_weight", x[..., 1], ctx.scratch, ctx)
+        tokens = x[..., 0] if self.segments else x
+        y = _look_up("weight", tokens, ctx.buffers, ctx)
+        if self.segments:
+            self._check_segments(x[..., 1].ravel(), ctx)
+            y += _look_up("segment_weight", x[..., 1], ctx.scratch, ctx)
+        if self.positions:
+            positions = ctx.saved["positions"] = self._positions_of(tokens.ravel(), ctx)
+            y += _look_up("position_weight", positions.reshape(tokens.shape), ctx.scratch, ctx)
         return y
+
+    def _positions_of(self, tokens: Array, ctx: Context) -> Array:
+        """Number each sequence's steps from padding_index + 1, skipping those that are padding."""
+        offsets, is_counted = ctx.step_offsets(), tokens != self.padding_index
+        totals = np.concatenate([[0], is_counted.cumsum()])
+        counts = totals[1:] - totals[offsets[:-1]].repeat(np.diff(offsets))
+        positions: Array = counts * is_counted + self.padding_index
+        for step in np.flatnonzero(positions >= self.positions)[:1]:
+            raise ExampleError(
+                f"a sequence has more than the {counts[step] - 1:,} steps that the embedding has "
+                "positions for. Shorten it, or lower the encoder's max_length.",
+                self.place("positions"),
+                int(offsets.searchsorted(step, "right")) - 1,
+            )
+        return positions
 
     def _check_segments(self, segments: Array, ctx: Context) -> None:
         """Refuse a segment that has no row, since encoders check only against `count`."""
@@ -108,10 +148,13 @@ class Embedding(Trainable, type="embedding"):
         ctx.set_table_gradient("weight", indices[:, 0], rows)
         if self.segments:
             ctx.set_table_gradient("segment_weight", indices[:, 1], rows)
+        if self.positions:
+            ctx.set_table_gradient("position_weight", ctx.saved["positions"], rows)
         return NO_GRADIENT
 
     def fused(self, following: Layer, input: Sizes) -> Layer | None:
-        if input == (VARYING,) and isinstance(following, Sum | Mean) and following.axis % 2 == 0:
+        is_plain = input == (VARYING,) and not self.positions
+        if is_plain and isinstance(following, Sum | Mean) and following.axis % 2 == 0:
             return EmbeddingBag(count=self.count, averages=isinstance(following, Mean))
         return None
 

@@ -223,6 +223,18 @@ def test_shards_half_precision_old_names_and_a_bare_vocabulary(cli):
     assert_allclose(outputs()[1], bert_states([1, 0, 0, 2], rounded, 2).mean(0), atol=1e-4)
 
 
+@pytest.mark.parametrize(("words", "kept"), [((3000, 2000), (5, 4)), ((2000, 3000), (4, 5))])
+def test_two_long_texts_are_cut_in_little_memory(cli, words, kept):
+    logits = classifier(1, problem_type="regression")
+    model, (first, second) = netcli.import_model("tiny", column=["a", "b"]), kept
+    pair = ("good " * words[0], "bad " * words[1])
+    ids, segments = [1, *[3] * first, 2, *[4] * second, 2], [0] * (first + 2) + [1] * (second + 1)
+    (found,) = netcli.predict(model, [pair]).values()
+    assert_allclose(found.ravel(), logits(bert_states(ids, BARE, 2, segments)), atol=1e-5)
+    if (backend := model.features[0].encoder._backend)._is_version_0:
+        assert len(backend._encode_in_version_0(pair).overflowing) < 20
+
+
 def without(name):
     return {key: values for key, values in BARE.items() if key != name}
 
@@ -242,7 +254,7 @@ def without(name):
         ({"files": {"config.json": "{"}}, "config.json: this file is damaged"),
         ({"files": {"config.json": None}}, 'there is no "config.json"'),
         ({"files": {"tokenizer.json": None}}, "there is no tokenizer.json or vocab.txt"),
-        ({"files": {"tokenizer.json": {"model": 1}}}, "cannot read this tokenizer"),
+        ({"files": {"tokenizer.json": {"model": {"type": 1}}}}, "cannot read this tokenizer"),
         ({"hidden_size": "8"}, 'hidden_size is "8", but must be like 768'),
         ({"id2label": {"1": "a"}, "architectures": ["BertForSequenceClassification"]}, "number its labels from 0"),
     ],
@@ -409,7 +421,9 @@ def test_a_model_that_the_hub_withholds_says_why(cli, hub):
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
         ({"files": {"modules.json": [MODULES[0], {"type": "own.Pooling"}]}}, "own.Pooling"),
         ({"files": {"tokenizer_config.json": {"split_special_tokens": True}}}, "split_special_tokens"),
-        ({"files": {"tokenizer.json": None, "tokenizer_config.json": {"tokenizer_class": "BertJapaneseTokenizer"}}}, "BertJapaneseTokenizer"),
+        ({"files": {"tokenizer_config.json": {"tokenizer_class": "BertJapaneseTokenizer"}}}, "BertJapaneseTokenizer"),
+        ({"tokenizer_class": "PhobertTokenizer"}, "PhobertTokenizer"),
+        ({"is_causal": True}, "is_causal"),
     ],
 )  # fmt: skip
 def test_what_is_not_supported_is_named_before_the_weights_are_downloaded(

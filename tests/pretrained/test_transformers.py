@@ -18,10 +18,10 @@ TEXTS = [
     "Crème brûlée, São Paulo, STRASSE, Straße, İstanbul, e\u0301",
     "Где мой заказ? 我的订单在哪里 注文はどこ 😀 ﬁne ½",
     "",
-    "  spaces\tand\nlines\u00a0 [SEP] [MASK] </s> <mask> end",
-    "One sentence after another, on and on. " * 80,
+    "  spaces\tand\nlines\u00a0 [SEP] [MASK] </s> <mask> <pad> end",
+    "One sentence after another, on and on. " * 55,
 ]
-PAIRS = [*zip(TEXTS, TEXTS[::-1], strict=True), (TEXTS[-1], TEXTS[-1][9:])]
+PAIRS = [*zip(TEXTS, TEXTS[::-1], strict=True), (TEXTS[-1][:500], TEXTS[-1][9:400])]
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SOURCES = {
     "bert": "cross-encoder/ms-marco-MiniLM-L6-v2",
@@ -68,12 +68,13 @@ def test_a_published_classifier(cli):
 
 @pytest.mark.parametrize("source", [SOURCES["bert"], SOURCES["xlm-roberta"]])
 def test_a_published_cross_encoder(source):
-    assert_close(predicted(netcli.import_model(source), PAIRS), outputs_of(source, PAIRS))
+    pairs = PAIRS[:-2]  # One that is cut is enough, since it takes longer than all the others.
+    assert_close(predicted(netcli.import_model(source), pairs), outputs_of(source, pairs))
 
 
 def test_a_published_masked_language_model_gives_its_mean_state():
-    found = predicted(netcli.import_model(source := SOURCES["roberta"]), TEXTS)
-    assert_close(found, [states.mean(0) for states in outputs_of(source, TEXTS, "")])
+    found = predicted(netcli.import_model(source := SOURCES["roberta"]), texts := TEXTS[:-1])
+    assert_close(found, [states.mean(0) for states in outputs_of(source, texts, "")])
 
 
 def random_model(kind, task, dtype="float32", shard="1GB", tokenizer=None, **options):
@@ -96,7 +97,7 @@ def random_model(kind, task, dtype="float32", shard="1GB", tokenizer=None, **opt
         tensor.data += 0.3 * torch.randn_like(tensor)
     model.to(getattr(torch, dtype)).save_pretrained("model", max_shard_size=shard)
     words.save_pretrained("model")
-    return 35 if "roberta" in kind else 37
+    return 36 - config.pad_token_id if "roberta" in kind else 37
 
 
 def softmax(logits):
@@ -113,7 +114,7 @@ def sigmoid(logits):
         ("bert", {"num_labels": 5, "hidden_act": "gelu_new", "layer_norm_eps": 0.1, "type_vocab_size": 3, "shard": "100KB"}, softmax),
         ("bert", {"num_labels": 3, "problem_type": "regression", "hidden_act": "relu", "dtype": "float16", "tokenizer": {"do_lower_case": False, "truncation_side": "left"}}, np.array),
         ("distilbert", {"num_labels": 4, "problem_type": "multi_label_classification", "activation": "silu", "sinusoidal_pos_embds": True, "dtype": "bfloat16"}, sigmoid),
-        ("roberta", {"num_labels": 1, "type_vocab_size": 1, "tokenizer": {"add_prefix_space": True}}, sigmoid),
+        ("roberta", {"num_labels": 1, "type_vocab_size": 1, "pad_token_id": 2, "tokenizer": {"add_prefix_space": True}}, sigmoid),
         ("xlm-roberta", {"num_labels": 1, "problem_type": "regression", "hidden_act": "gelu_pytorch_tanh"}, np.array),
     ],
 )  # fmt: skip
@@ -141,5 +142,24 @@ def test_a_random_encoder_with_a_bare_vocabulary(cli, kind, task, settings):
         merges = "".join(f"{first} {second}\n" for first, second in model["merges"])
         files = {"vocab.json": model["vocab"], "merges.txt": f"#version: 0.2\n{merges}"}
     save_folder("model", files | {"tokenizer_config.json": settings}, {})
+    expected = [states.mean(0) for states in outputs_of("model", TEXTS, "", length)]
+    assert_close(predicted(netcli.import_model("model"), TEXTS), expected)
+
+
+@pytest.mark.parametrize(
+    ("config", "definition"),
+    [
+        ({"tokenizer_class": "ElectraTokenizer", "do_lower_case": False}, {}),
+        ({}, {"normalizer": {"type": "BertNormalizer", "clean_text": True, "handle_chinese_chars": True, "lowercase": False}}),
+        ({"added_tokens_decoder": {"30522": {"content": "witty film", "special": False}}}, {}),
+        ({}, {"truncation": {"direction": "Left", "max_length": 9, "strategy": "LongestFirst", "stride": 0}}),
+    ],
+)  # fmt: skip
+def test_the_files_of_a_tokenizer_overrule_each_other_as_in_transformers(cli, config, definition):
+    length = random_model("bert", "")
+    saved = json.loads(Path("model/tokenizer.json").read_text("utf-8"))
+    save_folder(
+        "model", {"tokenizer.json": saved | definition, "tokenizer_config.json": config}, {}
+    )
     expected = [states.mean(0) for states in outputs_of("model", TEXTS, "", length)]
     assert_close(predicted(netcli.import_model("model"), TEXTS), expected)

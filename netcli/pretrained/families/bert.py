@@ -15,7 +15,12 @@ from netcli.pretrained.template import (
     labels_of,
     task_head,
 )
-from netcli.pretrained.tokenizer_files import tokenizer_class, tokenizer_config
+from netcli.pretrained.tokenizer_files import (
+    WORDPIECE_CLASSES,
+    tokenizer_class,
+    tokenizer_config,
+    truncation_side,
+)
 
 _CLASSES = {
     "bert": "Bert",
@@ -58,6 +63,7 @@ def bert(repository: Repository) -> Template:
     if config.get("is_decoder", False):
         raise generation_error(config, "is_decoder")
     config.require("add_cross_attention", False)
+    config.require("is_causal", False)
     config.require("position_embedding_type", "absolute")
     tasks = dict.fromkeys(["Model", "ForMaskedLM", "ForPreTraining"], _embedder)
     tasks["ForSequenceClassification"] = _classifier
@@ -131,12 +137,15 @@ def _encoder(repository: Repository, texts: int) -> Template:
 
     size, heads = count("hidden_size", 768), count("num_attention_heads", 12)
     eps = 1e-12 if is_distilled else config.get("layer_norm_eps", 1e-12)
-    # RoBERTa counts positions from just after the index of its padding token.
-    first = config.get("pad_token_id", 1) + 1 if "roberta" in kind else 0
-    length = count("max_position_embeddings", 512) - first
+    length = count("max_position_embeddings", 512)
     types = 0 if is_distilled else count("type_vocab_size", 2)
     has_segments = texts == 2 and types > 1 and _gives_segments(repository)
     words = {"count": count("vocab_size", 50265 if kind == "roberta" else 30522), "size": size}
+    words |= {"segments": types} if has_segments else {}
+    positions_layer = [{"type": "positions", "name": "positions", "length": length}]
+    if "roberta" in kind:  # Its positions depend on the tokens, so its embedding adds them.
+        words |= {"positions": length, "padding_index": config.get("pad_token_id", 1)}
+        positions_layer, length = [], length - words["padding_index"] - 1
 
     def norm(name: str) -> dict[str, Any]:
         return {"type": "layer_norm", "name": name, "eps": eps}
@@ -160,9 +169,8 @@ def _encoder(repository: Repository, texts: int) -> Template:
     ]
     depth = count("num_hidden_layers", 6 if is_distilled else 12)
     layers = [
-        {"type": "embedding", "name": "words", **words}
-        | ({"segments": types} if has_segments else {}),
-        {"type": "positions", "name": "positions", "length": length},
+        {"type": "embedding", "name": "words", **words},
+        *positions_layer,
         norm("norm"),
         {"type": "chain", "name": "block", "repeat": depth, "layers": block},
     ]
@@ -173,11 +181,11 @@ def _encoder(repository: Repository, texts: int) -> Template:
         "words.weight": "embeddings.word_embeddings.weight",
         "words.segment_weight": segments,
         # Where every token is in segment 0, that segment's row is added to each position's.
-        "positions.weight": Computed(
-            lambda table, rows: table[first:] + rows[0], [positions, segments]
+        r"positions\.weight|words\.position_weight": Computed(
+            lambda table, rows: table + rows[0], [positions, segments]
         )
         if types and not has_segments
-        else Computed(lambda table: table[first:], [positions]),
+        else positions,
         r"norm\.(\w+)": r"embeddings.LayerNorm.\1",
     }
     return Template(
@@ -199,7 +207,8 @@ def _block_tensors(is_distilled: bool) -> dict[str, Any]:
 
 def _gives_segments(repository: Repository) -> bool:
     """Tell whether transformers' tokenizer passes each token's segment to the model."""
-    implied = ["token_type_ids"] if tokenizer_class(repository) in ("Bert", "Electra") else []
+    name = tokenizer_class(repository)
+    implied = ["token_type_ids"] if name in WORDPIECE_CLASSES and name != "DistilBert" else []
     return "token_type_ids" in tokenizer_config(repository).get("model_input_names", implied)
 
 
@@ -213,10 +222,9 @@ def _tokenizer(repository: Repository, positions: int) -> dict[str, Any]:
     options = {
         "prompt": sentences.prompt_of(repository),
         "lowercase": library.get("do_lower_case", False),
-        "truncation": config.choose("truncation_side", {"right": "", "left": "start"}, "right"),
-        # Only to a byte-level tokenizer is a leading space part of the text.
-        "keep_spaces": tokenizer_class(repository) == "Roberta"
-        or repository.config().get("model_type", "") == "roberta",
+        "truncation": "start" if truncation_side(repository) == "left" else "",
+        # The other classes split at white space, and drop it.
+        "keep_spaces": tokenizer_class(repository) not in (*WORDPIECE_CLASSES, "XLMRoberta"),
     }
     given = {key: value for key, value in options.items() if value}
     return {"type": "tokenizer", "max_length": length} | given

@@ -63,6 +63,12 @@ def segment_embeddings(torch, x, t):
     return t["0.weight"][x[..., 0]] + t["0.segment_weight"][x[..., 1]]
 
 
+def with_positions(torch, x, t):
+    tokens = x[..., 0] if "0.segment_weight" in t else x
+    words = segment_embeddings(torch, x, t) if "0.segment_weight" in t else t["0.weight"][x]
+    return words + t["0.position_weight"][torch.where(tokens == 1, 1, 1 + (tokens != 1).cumsum(1))]
+
+
 def autoregression(torch, x, t, horizon, targets, recent=0):
     effects = x @ t["0.effects"].T
     effects = effects - effects[:, :-horizon].mean(1, keepdim=True)
@@ -110,6 +116,8 @@ CASES = {
     "class token of fixed steps": Case(["class_token"], [4, 3], class_token),
     "patch positions": Case(["patch_positions", "class_token"], [2, 3, 4], lambda torch, x, t: class_token(torch, patch_positions(torch, x, t), t, "1")),
     "interpolated patch positions": Case([layer("patch_positions", grid=[5, 3])], [2, 3, 7], patch_positions),
+    "position embeddings that skip padding": Case([layer("embedding", count=3, size=2, positions=60, padding_index=1), "mean"], ["varying"], lambda torch, x, t: with_positions(torch, x, t).sum(1) / max(x.shape[1], 1), indices=3),
+    "position and segment embeddings": Case([layer("embedding", count=3, size=2, segments=3, positions=7, padding_index=1)], [5, 2], with_positions, indices=3),
     "segment embeddings": Case([layer("embedding", count=3, size=4, segments=3)], ["varying", 2], segment_embeddings, indices=3),
     "segment embeddings of fixed steps": Case([layer("embedding", count=3, size=2, segments=4, sparse=True)], [5, 2], segment_embeddings, indices=3),
     "positions": Case([layer("positions", length=6)], SEQUENCE, positions),
