@@ -1,5 +1,6 @@
 """Finding the images or sounds that a table's names or ids stand for, in a folder beside it."""
 
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +17,8 @@ from netcli.errors import NetcliError, listed, quoted, shell_command
 from netcli.notices import notify
 
 _NAMES_CHECKED = 200
-_MIN_SHARE_FOUND = 0.9  # Then the folder is right, and the missing files are the error.
+_MIN_SHARE_DISTINCT = 0.9
+_MIN_SHARE_FOUND = 0.5  # Then the folder is right, and the missing files are the error.
 
 
 class _Fit(NamedTuple):
@@ -58,17 +60,28 @@ def find_files(
     fits = [fit for column in columns for fit in _fits(batch, column, types.get(column), folders)]
     # Ids are ignored beside names that are declared or have extensions, as they fit the same files.
     fits = [fit for fit in fits if not fit.is_bare or fit.column in types] or fits
+    if stated and not fits and set(types.values()).isdisjoint(MEDIA):
+        raise NetcliError(
+            f"no column is known to name the images or sounds in {quoted(stated)}. Check --folder, "
+            "or name the column with --type COLUMN=image or audio.",
+            source.name,
+        )
     if not fits or any(fit.folder == home and not fit.is_bare for fit in fits):
         return declared
     fits = [fit for fit in fits if fit.is_complete] or fits
     _require_one(fits, source, types)
     first, name = fits[0], quoted(source.column_name(fits[0].column))
-    if not stated and first.folder != home:
-        source.options = source.options._replace(folder=first.folder)
-        notify(
-            f"{source.name}: column {name} names {first.medium} files in {quoted(first.folder)}. "
-            "Each command needs --folder, with the folder of the table that it reads."
-        )
+    undo = f"To leave them out, pass {shell_command('--ignore', source.column_name(first.column))}."
+    if first.folder != home:
+        source.options = source.options._replace(folder=stated or first.folder)
+    try:
+        list(batch.files(first.column, first.medium))
+    except NetcliError as error:
+        raise error.with_advice(undo) from None
+    if not stated:
+        flag = " Other commands need --folder, with their table's folder." * (first.folder != home)
+        found = f"column {name} names {first.medium} files in {quoted(first.folder)}"
+        notify(f"{source.name}: {found}. {undo}{flag}")
     return [*declared, *((source.names[fit.column], fit.medium) for fit in fits if fit.is_bare)]
 
 
@@ -82,13 +95,15 @@ def _fits(
     names, finder = list(dict.fromkeys(names)), batch.source.finder
     is_bare = not all(map(medium_of, names))
     # Labels and counts would fit numbered files too, but they repeat.
-    if not names or (is_bare and not kind and len(names) < _MIN_SHARE_FOUND * batch.rows):
+    if not names or (is_bare and not kind and len(names) < _MIN_SHARE_DISTINCT * batch.rows):
         return
     allowed = int((1 - _MIN_SHARE_FOUND) * len(names))
+    is_plain = is_bare and not any(map(medium_of, names)) and not re.search(r"[/\\]", names[0])
     for medium in [medium for medium in MEDIA if kind in (medium, None)]:
+        keys = {(medium, name.removesuffix(".0")) for name in names}
         for folder in folders:
-            if is_bare and not ("/" in names[0] or finder.stems(folder)):
-                continue
+            if is_plain and finder.stems(folder).keys().isdisjoint(keys):
+                continue  # Without asking the disk about each name.
             if (missing := _count_missing(finder, folder, names, medium, allowed)) <= allowed:
                 yield _Fit(column, folder, medium, not missing, is_bare)
 

@@ -155,10 +155,8 @@ def _linear_probe(analysis: Analysis) -> Recipe:
         refit = {"refit": True} if analysis.split.refit is None else {}
         training = _adam_training(analysis, 0.003, steps=1300) | refit
         return Recipe([_dropout(0.5)], training, tries_linear=len(analysis.roles) > 1)
-    # At the rate that suits images, a head on Whisper's features underfits.
-    rate, dropout = (0.01, 0.2) if _has_kind(analysis, "audio") else (0.001, 0.5)
-    training = _adam_training(analysis, rate, steps=1300)
-    return Recipe([_dropout(dropout)], training, min(5, analysis.rows))
+    training = _adam_training(analysis, 0.001, steps=1300)
+    return Recipe([_dropout(0.5)], training, min(5, analysis.rows))
 
 
 def for_fine_tuning(frozen: Recipe, analysis: Analysis) -> Recipe:

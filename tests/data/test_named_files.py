@@ -75,6 +75,12 @@ def test_a_missing_file_is_named_and_not_drafted_around(cli):
     assert re.search(r"train.csv:8: data.train.7: there is no", cli.error("new data/train.csv --target kind"))  # fmt: skip
 
 
+def test_a_folder_that_no_column_fits_is_refused(cli):
+    competition()
+    assert "Check --folder" in cli.error("new data/train.csv --target kind --folder data/test")
+    assert "image" not in cli("new data/train.csv --target kind --ignore id").stdout.partition("input:")[2]  # fmt: skip
+
+
 def test_the_folder_applies_to_every_kind_of_table(cli):
     save("photos/007.png", 7)
     save("photos/12.jfif", 12, format="JPEG")
