@@ -8,7 +8,7 @@ from netcli.drafting.inputs import InputDraft
 from netcli.drafting.writer import Commented
 from netcli.errors import quoted
 
-_BAG_SIZE = 64  # A narrower bag of words tells too little of which words two texts have in common.
+_COMPARED_BAG_SIZE = 64  # A narrower one tells too little of which words two texts have in common.
 _HIDDEN_SIZE = 256
 
 
@@ -33,12 +33,13 @@ def with_sharing(inputs: Sequence[InputDraft]) -> list[InputDraft]:
 
 
 def _as_owner(input: InputDraft, taken: Collection[str]) -> InputDraft:
-    """Give an input that others will share a name of its own and, to a bag of words, more width."""
+    """Name an input that others will share, and widen a bag of words to serve two columns."""
     name = "backbone" if input.pretrained else "words" if input.embeds_indices else "convolutions"
     while name in taken:
         name = f"other_{name}"
     if input.embeds_indices:
-        input = input._replace(layers=[input.layers[0] | {"size": _BAG_SIZE}, *input.layers[1:]])
+        embedding, *rest = input.layers
+        input = input._replace(layers=[embedding | {"size": 2 * embedding["size"]}, *rest])
     return input._replace(name=name)
 
 
@@ -69,7 +70,8 @@ def comparing_candidates(
     net: dict[str, Any] = {"join": "compare"}
     for bag in (owner for owner in owners if owner.embeds_indices):
         # Embeddings start small, and so their products would be lost.
-        net[f"input.{bag.name}.layers"] = [*bag.layers, "layer_norm"]
+        embedding = bag.layers[0] | {"size": _COMPARED_BAG_SIZE}
+        net[f"input.{bag.name}.layers"] = [embedding, *bag.layers[1:], "layer_norm"]
     if 2 * len(shared) == len([input for input in inputs if not input.is_linear_only]):
         dropout = {"type": "dropout", "rate": 0.3}
         net["layers"] = [dropout, _HIDDEN_SIZE, "relu", dropout, *ending]

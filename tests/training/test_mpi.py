@@ -40,6 +40,10 @@ def assert_same_tensors(tolerance):
     [
         ("75", [{"type": "linear", "size": 16, "bias": False}, "batch_norm", "tanh"]),
         ("479", [16, "tanh"]),
+        (
+            "75",
+            [16, {"type": "linear", "name": "a", "size": 16}, {"type": "linear", "shares": "a"}],
+        ),
     ],
 )
 def test_two_ranks_equal_one_process(cli, batch_size, layers):
