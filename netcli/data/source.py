@@ -89,7 +89,7 @@ class Expected(NamedTuple):
     headerless file may have, which differ in width. `optional` names a trained model's inputs,
     which records may leave out. `ranks` has, by `name_key`, how many levels of list one cell of
     each input column may hold, and under "" that of any other column that may be read.
-    `is_one_text` says that the only input is one column of text. `takes_weights` asks for any
+    `texts` is 1 or 2 if the only input is a text or a pair of them. `takes_weights` asks for any
     sample weights that the file declares, as a last column. `first_file` is the first of a table's
     several files, whose layout a later one may share. `has_header` says that the first row is one,
     even if it holds years or dates.
@@ -99,7 +99,7 @@ class Expected(NamedTuple):
     layouts: Sequence[Sequence[ExpectedColumn]] = ()
     optional: Sequence[str] = ()
     ranks: Mapping[str, int] = MappingProxyType({})
-    is_one_text: bool = False
+    texts: int = 0
     takes_weights: bool = False
     first_file: "Source | None" = None
     has_header: bool = False

@@ -47,8 +47,10 @@ def _expected_columns(signature: Signature) -> Expected:
         rank = _cell_rank(feature)
         for key in map(name_key, feature.columns if feature.columns and are_names else [""]):
             ranks[key] = max(rank, ranks.get(key, 0))
-    columns, is_text = list(map(column, known)), reads_one_text(signature)
-    return Expected(columns, rows, optional, ranks, is_text, has_header=signature.needs_header())
+    columns = list(map(column, known))
+    is_pair = reads_pair(signature) and len(signature.features) == 1
+    texts = 2 if is_pair else int(reads_one_text(signature))
+    return Expected(columns, rows, optional, ranks, texts, has_header=signature.needs_header())
 
 
 def _cell_rank(feature: Feature) -> int:

@@ -23,6 +23,7 @@ _MAX_EXTRA_HEADER_ROWS = 5
 _MAX_CACHED_LENGTH = 1000
 _MAX_TITLE_ROWS = 50
 _MAX_ROWS_LIKE_DATA = 10
+_TEXT_NAME = re.compile(r"(text|sentence|review|query|question|premise)_?[12ab]?", re.IGNORECASE)
 
 
 class Header:
@@ -114,9 +115,12 @@ def header_verdict(first: Row, body: Sequence[Row], expected: Expected) -> Verdi
 
 def _judge_text(first: Row, body: Sequence[Row], expected: Expected) -> Verdict:
     """Judge a row of words above words. A phrase is seldom a name, but one word may be either."""
-    if (len(first) == 1 or expected.is_one_text) and TEXT_COLUMN in map(name_key, first):
+    if (len(first) == 1 or expected.texts == 1) and TEXT_COLUMN in map(name_key, first):
         return "header"
-    if expected.is_one_text and len(first) == 1 and not re.fullmatch(r"[\w.-]*", first[0]):
+    are_words = all(re.fullmatch(r"[\w.-]*", cell) for cell in first)
+    if expected.texts and are_words and any(map(_TEXT_NAME.fullmatch, first)):
+        return "header" if first[1:] else "likely header"
+    if expected.texts == len(first) and not are_words:
         return "likely data" if body else "data"
     return "no evidence"
 

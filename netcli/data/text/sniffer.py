@@ -129,7 +129,7 @@ def _has_header(rows: Sequence[ParsedRow], expected: Expected, place: Place) -> 
     """Decide whether the first row is a header, with a notice or an error if that is in doubt."""
     first = rows[0].cells[: max(row.extent for row in rows)]
     verdict = header_verdict(first, [row.cells for row in rows[1:]], expected)
-    if verdict == "no evidence" and expected.is_one_text and len(rows) == len(first) == 1:
+    if verdict == "no evidence" and expected.texts == 1 and len(rows) == len(first) == 1:
         verdict = "likely data"  # As a header, it would leave nothing to read.
     usable_without = any(len(layout) == len(first) for layout in expected.layouts)
     if verdict == "no evidence" and wanted_names(expected) and not usable_without:
@@ -295,7 +295,7 @@ def _best_candidate(head: _Head, options: ReadOptions, expected: Expected, name:
 
 def _is_punctuation(candidate: _Candidate, expected: Expected) -> bool:
     """Tell whether lines of prose were split at their own commas, which a space follows."""
-    if not (expected.is_one_text and candidate.rows and candidate.dialect.delimiter in ",;"):
+    if not (expected.texts == 1 and candidate.rows and candidate.dialect.delimiter in ",;"):
         return False
     first, *body = rows = [row.cells for row in candidate.rows]
     later = [cell for row in rows for cell in row[1:]]
