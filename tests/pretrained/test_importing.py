@@ -239,9 +239,9 @@ def test_two_long_texts_are_cut_in_little_memory(cli, words, kept):
 def test_a_file_of_texts_alone_needs_no_flag(cli, header):
     classifier(1, sbert_ce_default_activation_function="torch.nn.Identity")
     cli("import tiny")
-    Path("pairs.csv").write_text(f"{header}query,a bad film\ngood film,very good\n")
+    Path("pairs.csv").write_text(f"{header}review,a bad film\ngood film,very good\n")
     found = [float(row["prediction"]) for row in cli.rows("run tiny.safetensors pairs.csv")]
-    pairs = [("query", "a bad film"), ("good film", "very good")]
+    pairs = [("review", "a bad film"), ("good film", "very good")]
     assert_allclose(found, netcli.predict("tiny.safetensors", pairs)["prediction"].ravel(), 1e-5)
 
 
