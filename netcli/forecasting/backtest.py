@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 from zlib import crc32
 
@@ -11,7 +11,8 @@ import numpy as np
 
 from netcli.arrays import Array
 from netcli.data.source import Categories
-from netcli.errors import NetcliError
+from netcli.data.writers import rows_of
+from netcli.errors import NetcliError, quoted
 from netcli.evaluation.margins import Dependence, time_ranks
 from netcli.evaluation.segments import by_label, by_period
 from netcli.forecasting.predict import Forecaster
@@ -28,12 +29,12 @@ def window_dependence(windows: Windows) -> Dependence:
     )
 
 
-def series_segments(windows: Windows) -> Categories | None:
+def series_segments(windows: Windows, names: Sequence[str]) -> Categories | None:
     """Divide windows into their series or, of many, those whose values change the most."""
     groups = windows.channels.grid.groups[windows.origins]
     if len(np.unique(groups)) < 2:
         return None
-    return by_label(Categories(groups, windows.names), windows.units.sum(axis=1))
+    return by_label(Categories(groups, names), windows.units.sum(axis=1))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,16 +44,22 @@ class Backtest(EvalSet):
     windows: Windows
     table: SeriesTable
 
+    @cached_property
+    def _names(self) -> list[str]:
+        """Each series' labels, joined by commas."""
+        labels = zip(*map(rows_of, self.table.labels), strict=True)
+        return list(map(", ".join, labels)) or [""]
+
     def keys(self) -> Array:
         grid, origins = self.windows.channels.grid, self.windows.origins
-        series = np.array([crc32(ascii(name).encode()) for name in self.windows.names])
+        series = np.array([crc32(ascii(name).encode()) for name in self._names])
         return np.asarray(series[grid.groups[origins]] + 1j * grid.times.instants[origins])
 
     def dependence(self) -> Dependence:
         return window_dependence(self.windows)
 
     def series(self) -> Categories | None:
-        return series_segments(self.windows)
+        return series_segments(self.windows, self._names)
 
     def training_overlap(self) -> float:
         channels = self.windows.channels
@@ -72,6 +79,9 @@ class Backtest(EvalSet):
         table, rows = self.table, self._first_rows()
         if [column] == table.time_names and table.times.are_dates:
             return by_period(table.times.values[rows])
+        if reason := table.why_left_out(column):
+            message = f"column {quoted(column)} is {reason}, so --by cannot divide the steps by it."
+            raise NetcliError(f"{message} Name another.", table.source.name)
         labels = self._labels(column)
         if column in table.series.groups:
             return by_label(labels, self.windows.units.sum(axis=1))
@@ -93,7 +103,7 @@ class Backtest(EvalSet):
         if len(signature.target_names) == 1:
             forecasts, actual = forecasts[..., 0], actual[..., 0]
         columns = {
-            "series": [self.windows.names[group] for group in grid.groups[origins]],
+            "series": [self._names[group] for group in grid.groups[origins]],
             "time": self._times(origins + 1),
             "target": as_json(actual),
             "prediction": as_json(forecasts.astype(np.float32)),

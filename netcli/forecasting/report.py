@@ -56,7 +56,7 @@ def with_forecast_cards(
 
 def _series_cards(evaluation: Evaluation, windows: Windows) -> list[Html]:
     """Score each series after training. `eval` has done so already."""
-    if not evaluation.is_from_training or not (series := series_segments(windows)):
+    if not evaluation.is_from_training or not (series := series_segments(windows, windows.names)):
         return []
     scores = segment_scores(evaluation, series, window_dependence(windows))
     baseline = NaiveForecasts(evaluation.scores, {})

@@ -18,6 +18,8 @@ from netcli.training.examples import Examples
 
 # Margins are estimated on a sample of at most this many rows, and values of targets and outputs.
 MARGIN_ROWS, MARGIN_VALUES = 20_000, 2**19
+# The margin of dependent rows cannot be scaled from a sample, so theirs is this much larger.
+_DEPENDENT_SAMPLE = 8
 
 
 class Predicted(NamedTuple):
@@ -76,6 +78,8 @@ def with_means(
 def sampled_blocks(codes: Array, dependence: Dependence, limit: int) -> Array:
     """Sample up to `limit` examples of each segment, and give their blocks. The rest get -1."""
     blocks = np.full(len(codes), -1, np.int8)
+    if not dependence.is_independent:
+        limit *= _DEPENDENT_SAMPLE
     for segment in range(codes.max() + 1):
         examples = np.flatnonzero(codes == segment)
         examples = examples[sample_rows(len(examples), limit)]

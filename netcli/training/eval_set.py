@@ -120,7 +120,9 @@ class TableEvalSet(EvalSet):
         if output.width <= _MAX_SHOWN_VALUES or len(output.sizes) == 1 <= len(output.labels):
             inputs = [select(values, examples) for values in self.examples.inputs]
             fields = output.fields(self.model.predictor.predict(inputs)[head], inputs)
-            columns["prediction"] = as_json(next(iter(fields.values())))
+            first = next(iter(fields.values()))
+            is_lone = isinstance(first, np.ndarray) and first.shape[1:] == (1,)
+            columns["prediction"] = as_json(first[:, 0] if is_lone else first)
         for name in keep:
             batches = self.dataset.cells(match.column(name), examples)
             columns[name] = [x for c in batches for x in as_json(c.batch.verbatim(c.columns[0]))]

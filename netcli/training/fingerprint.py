@@ -35,7 +35,8 @@ def fingerprint(examples: Examples, inputs: Sequence[int]) -> Fingerprint:
 
 def training_overlap(known: Fingerprint, examples: Examples) -> float:
     """Estimate the share of the examples that were training data, or 0 if there is no sign."""
-    distinct = np.unique(_row_hashes(examples))
+    # With counts NumPy sorts, which is several times faster here than its hash table.
+    distinct, _ = np.unique(_row_hashes(examples), return_counts=True)
     if _digest(distinct) == known["digest"]:
         return 1.0
     if not known["bits"]:

@@ -199,7 +199,7 @@ def test_worst_rows_are_numbered_as_in_the_file():
         {
             "row": row + 1,
             "target": pytest.approx(x.y),
-            "prediction": [pytest.approx(x.x)],
+            "prediction": pytest.approx(x.x),
             "loss": pytest.approx(x.loss, rel=1e-5),
             "shop": x.shop,
         }
@@ -315,7 +315,8 @@ def test_a_forecast_has_errors_by_step_and_by_series(cli):
     errors = forecast.prediction - forecast.units
     by_step, by_store = (errors.groupby(forecast[key]).agg(rmse) for key in ("date", "store"))
     assert [x["rmse"] for x in scores["steps"]] == pytest.approx(list(by_step), rel=1e-3)
-    assert [x["rmse"] for x in scores["series"].values()] == pytest.approx(list(by_store), rel=1e-3)
+    by_series = {name: x["rmse"] for name, x in scores["series"].items()}
+    assert by_series == pytest.approx(by_store.to_dict(), rel=1e-3)
     assert scores["by"]["large"]["rmse"] == pytest.approx(by_store["airport"], rel=1e-3)
     assert scores["bias"] == pytest.approx(errors.mean(), rel=1e-3)
     inside = forecast.units.between(forecast.lower, forecast.upper)
@@ -328,6 +329,16 @@ def test_a_forecast_has_errors_by_step_and_by_series(cli):
     against, alone = netcli.evaluate(model, data, against=other), netcli.evaluate(other, data)
     assert against["against"]["scores"]["rows"] == alone["rows"] < against["rows"]
     assert against["against"]["scores"]["rmse"] == pytest.approx(alone["rmse"])
+
+
+def test_a_logs_steps_cannot_be_divided_by_a_column_that_varies_within_them():
+    days = pd.date_range("2024-01-01", periods=40).repeat(2)
+    log = pd.DataFrame({"date": days, "units": np.arange(80) % 7, "till": ["a", "b"] * 40})
+    series = {"time": "date", "horizon": 2, "history": 7, "every": "day", "aggregate": "sum"}
+    spec = {"series": series, "layers": ["flatten", "linear"], "output": {"target": "units"}}
+    model = netcli.train(spec, log[["date", "units"]], epochs=1)
+    with pytest.raises(NetcliError, match="not the same in all rows of one day"):
+        netcli.evaluate(model, log, by="till")
 
 
 def test_the_training_report_scores_the_most_important_columns_larger_segments(cli):
