@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netcli.arrays import is_varying
+from netcli.arrays import describe, is_image, is_varying
 from netcli.data.names import TEXT_COLUMN, NameIndex, name_key
 from netcli.data.source import Batch, Source
 from netcli.errors import NetcliError, listed, quoted, suggestion
@@ -372,6 +372,13 @@ def _header_of(signature: Signature, source: Source) -> _Header:
         kind: str = "" if others else feature.encoder.medium
     else:
         kind = TEXT_COLUMN if source.id_columns and reads_one_text(signature) else ""
+    is_folder = found in (["image"], ["image", "label"]) and not source.cell_shapes[0]
+    if is_folder and not (kind or others or feature.columns) and is_image(feature.shape or ()):
+        raise NetcliError(
+            f"the net reads arrays of {describe(feature.shape or ())}, and not image files. Give "
+            "its spec an `image` encoder, with the size, mean and std that it was trained with.",
+            source.name,
+        )
     if kind and found in ([kind], [kind, "label"]):
         # A folder suits any net of one image, sound or text, whatever its columns were called.
         names = [(feature.columns or [kind])[0], (signature.target_names or ["label"])[0]]

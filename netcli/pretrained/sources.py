@@ -47,7 +47,7 @@ class PretrainedNet:
 
     @property
     def description(self) -> str:
-        return getattr(self.repository, "description", f"Read by {self.name}")
+        return getattr(self.repository, "description", "A backbone of your choice")
 
     @property
     def size(self) -> int:
@@ -144,13 +144,11 @@ def _unfrozen(layer: Layer) -> Layer:
 def catalogue() -> Mapping[str, PinnedRepository]:
     """Return the pinned repositories by their short names."""
     return {
-        name: PinnedRepository(short_name=name, name=entry["source"], **_without(entry, "source"))
+        name: PinnedRepository(
+            short_name=name, **{"name" if key == "source" else key: entry[key] for key in entry}
+        )
         for name, entry in _read_catalogue(CATALOGUE).items()
     }
-
-
-def _without(entry: Mapping[str, Any], key: str) -> dict[str, Any]:
-    return {name: value for name, value in entry.items() if name != key}
 
 
 @cache

@@ -36,8 +36,8 @@ def tokenizer_class(repository: Repository) -> str:
     """Name the class that transformers would load, such as Bert for BertTokenizerFast."""
     model, config = repository.config(), tokenizer_config(repository)
     stating = config if config.values.get("tokenizer_class") else model
-    name = stating.get("tokenizer_class", _IMPLIED_CLASSES[model.get("model_type", "")])
-    name = name.removesuffix("Fast").removesuffix("Tokenizer")
+    implied = _IMPLIED_CLASSES.get(model.get("model_type", ""), "PreTrained")
+    name = stating.get("tokenizer_class", implied).removesuffix("Fast").removesuffix("Tokenizer")
     if name not in (*WORDPIECE_CLASSES, *_OTHER_CLASSES):
         raise stating.refusal("tokenizer_class")
     return name

@@ -43,6 +43,7 @@ class Bench:
             self.network, self.parameters.tensors, self.parameters, dtype=self.dtype
         )
         # Training never asks for the input's gradient, but the checks do.
+        self.runner._terms.clear()  # Or each tensor would count as used twice.
         self.ctx = self.runner._context(self.network.main, not self.case.indices)
 
     def forward(self):

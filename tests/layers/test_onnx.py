@@ -151,6 +151,8 @@ def test_importing_a_file(cli):
     onnx.save(graph_of(shape=("n", "h", "w", 4)), "net.onnx")
     assert "--shape" in cli("import net.onnx", status=1).stderr
     assert "[2, 5, 4] to [2, 5, 3]" in cli("import net.onnx --shape 2,5,4").stderr
+    Image.new("RGB", (4, 5)).save("photo.png")
+    assert "an `image` encoder" in cli.error("run net.safetensors photo.png")
     onnx.save(graph_of(shape=("n", "steps", 4)), "net.onnx")
     assert "[varying, 4] to [varying, 3]" in cli("import net.onnx").stderr
 

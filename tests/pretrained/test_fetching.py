@@ -144,7 +144,7 @@ def test_the_catalogue_is_listed_and_its_specs_have_the_published_sizes(cli, off
         "minilm": 22_713_216 - 385 * 384 - 2 * 384,
         "minilm_multilingual": 117_653_760 - 385 * 384 - 2 * 384,
     }
-    assert [net["name"] for net in cli.json("info --pretrained --json")] == list(sizes)
+    assert [net["name"] for net in cli.json("info --pretrained --json")] == [*sizes, "whisper_tiny"]
     assert "46.8 MB  Apache-2.0" in cli("info --pretrained").stdout
     assert {name: cli.json(f"info {name} --json")["parameters"] for name in sizes} == sizes
     labels = cli.json("info resnet18 --spec --json")["output"]["decoder"]["labels"]
