@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,8 +31,12 @@ _QUICK, _TOO_SLOW = 120, 900  # Seconds.
 _MULTIPLY_ADDS_A_SECOND = 6e10
 _SECONDS_A_ROW = 0.002  # For the layers that are trained.
 _CHARACTERS_A_TOKEN, _UNSPACED_CHARACTERS_A_TOKEN = 4.3, 1.5
-# This cross-validates as well as the published central 224 pixels, in three quarters of the time.
-_ENCODER_CHANGES = {"dinov2_small": {"size": [196, 196]}}
+_ENCODER_CHANGES: dict[str, dict[str, Any]] = {
+    # This cross-validates as well as the published central 224 pixels, in 3/4 of the time.
+    "dinov2_small": {"size": [196, 196]},
+    # Whisper was trained with silence after each clip, and a little of it helps with short ones.
+    "whisper_tiny": {"padding": 0.25},
+}
 _INSTALL = 'pip install ".[pretrained]"'
 
 
@@ -161,12 +166,10 @@ def _with_backbone(
     )
     if input.kind == "text":
         return [backbone, bag_of_words(column, analysis, has_subwords=False)]
-    if input.kind == "audio":
-        return [backbone]
     reading = _ENCODER_CHANGES.get(name, {}) | {
         key: input.encoder[key] for key in ("range", "channels_first") if key in input.encoder
     }
-    return [backbone._replace(encoder=reading and {"type": "image", **reading})]
+    return [backbone._replace(encoder=reading and {"type": input.kind, **reading})]
 
 
 def _kind_read_by(name: str) -> str:

@@ -259,11 +259,12 @@ def image(encoder: Image, inputs: FeatureInputs) -> GraphBatch:
 
 def audio(encoder: Audio, inputs: FeatureInputs) -> GraphBatch:
     """Take a log-mel spectrogram, and describe how the caller must compute it."""
-    facts = {key: getattr(encoder, key) for key in ("rate", "window", "hop", "mels")}
+    facts = {key: getattr(encoder, key) for key in ("rate", "window", "hop", "mels", "padding")}
     meaning = (
-        "Whisper's log-mel features, transposed, for just the sound's own frames. Of mono samples "
-        "at `rate`, take a centred Hann `window` every `hop`, and its power in `mels` Slaney "
-        "bands. Take log10 of that or of 1e-10, at most 8 below the peak. Add 4, and divide by 4."
+        "Whisper's log-mel features, transposed, and not padded to 30 seconds. Of mono samples "
+        "at `rate`, then `padding` seconds of zeros, take a centred Hann `window` every `hop`, and "
+        "its power in `mels` Slaney bands. "
+        "Take log10 of that or of 1e-10, at most 8 below the peak. Add 4, and divide by 4."
     )
     return _finite_float32(inputs.array("float32", inputs.sizes, meaning, **facts))
 

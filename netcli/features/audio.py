@@ -36,6 +36,10 @@ class Audio(MediaEncoder, type="audio"):
         "The samples a second to which every sound is resampled: a multiple of 100.", default=16_000
     )
 
+    padding: Annotated[float, Schema(minimum=0, maximum=30)] = option(
+        "The seconds of silence that are added after each sound.", default=0.0
+    )
+
     def check(self) -> None:
         if self.rate % FRAMES_A_SECOND:
             message = f"rate must be a multiple of {FRAMES_A_SECOND}, such as 16000 or 44100."
@@ -82,7 +86,7 @@ class Audio(MediaEncoder, type="audio"):
                 break
             with suppress(NetcliError):  # Encoding it will say why.
                 seconds[row] = duration(file)
-        return seconds * FRAMES_A_SECOND * self.mels
+        return (seconds + self.padding) * FRAMES_A_SECOND * self.mels
 
     def spectrogram(self, samples: Samples) -> Array:
         """Compute (log10(mel power) + 4) / 4, at most 80 dB below its peak, for at least a frame.
@@ -90,7 +94,8 @@ class Audio(MediaEncoder, type="audio"):
         Frames are centred. The start is reflected, and silence follows the end.
         """
         hop, half = self.hop, self.window // 2
-        padded = np.zeros(len(samples) + half + self.window, np.float32)
+        length = len(samples) + round(self.padding * self.rate)
+        padded = np.zeros(length + half + self.window, np.float32)
         padded[half : half + len(samples)] = samples
         padded[:half] = padded[2 * half : half : -1]
         frames = sliding_window_view(padded, self.window)[::hop]
@@ -105,7 +110,7 @@ class Audio(MediaEncoder, type="audio"):
             levels[start : start + _FRAMES_AT_ONCE] = np.log10(np.maximum(power, 1e-10)) / 4 + 1
         # The frames that overlap the end count for the peak, and are then dropped.
         np.maximum(levels, levels.max() - 2, out=levels)
-        return levels[: max(len(samples) // hop, 1)]
+        return levels[: max(length // hop, 1)]
 
 
 def _are_files(cells: Cells) -> bool:

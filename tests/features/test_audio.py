@@ -72,6 +72,12 @@ def test_reading_in_blocks_leaves_no_seams(format, monkeypatch):
     assert_allclose(frames(file)[0], whole, atol=1e-3)
 
 
+def test_padding_is_silence_after_the_sound():
+    spec = {**FRAMES, "input": {"encoder": {"type": "audio", "padding": 0.25}}}
+    (found,) = netcli.predict(netcli.initialize(spec), saved(chord(16_000)))["output"]
+    assert_allclose(found, *frames(saved(np.append(chord(16_000), np.zeros(4000)))))
+
+
 def test_channels_are_averaged():
     left = np.column_stack([chord(16_000), np.zeros(8000)])
     assert_allclose(*frames(saved(left, subtype="FLOAT"), saved(left.mean(1), subtype="FLOAT")))
