@@ -119,7 +119,7 @@ class GraphBatch(NamedTuple):
             return self.x
         return self.is_step().unsqueeze(*range(2, len(self.sizes) + 1)).op("Where", self.x, fill)
 
-    def padded_to(self, steps: int) -> "GraphBatch":
+    def padded_to(self, steps: int | Value) -> "GraphBatch":
         """Pad the sequences to at least this many steps."""
         missing = self.x.graph.op("Sub", steps, self.steps()).op("Max", 0)
         # Pads for every axis, since ONNX Runtime's optimiser mishandles `axes` after a Transpose.
