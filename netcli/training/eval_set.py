@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from netcli.arrays import Array, select
+from netcli.arrays import Array
 from netcli.data.source import Categories
 from netcli.data.writers import OutputColumn, json_text, rows_of
 from netcli.errors import NetcliError, quoted
 from netcli.evaluation.margins import Dependence, time_ranks
 from netcli.evaluation.segments import MAX_DISTINCT_NUMBERS, OTHERS, by_label, by_period, by_range
-from netcli.features.base import Cells, Selection
+from netcli.features.base import Cells, ColumnNotices, Selection
 from netcli.model.model import Model
 from netcli.notices import notify
 from netcli.training.dataset import Dataset
@@ -118,15 +118,26 @@ class TableEvalSet(EvalSet):
             batches = self.dataset.cells(target, examples)
             columns["target"] = [x for cells in batches for x in _targets(cells, output.reads)]
         if output.width <= _MAX_SHOWN_VALUES or len(output.sizes) == 1 <= len(output.labels):
-            inputs = [select(values, examples) for values in self.examples.inputs]
-            fields = output.fields(self.model.predictor.predict(inputs)[head], inputs)
-            first = next(iter(fields.values()))
-            is_lone = isinstance(first, np.ndarray) and first.shape[1:] == (1,)
-            columns["prediction"] = as_json(first[:, 0] if is_lone else first)
+            columns["prediction"] = list(self._predictions(head, examples))
         for name in keep:
             batches = self.dataset.cells(match.column(name), examples)
             columns[name] = [x for c in batches for x in as_json(c.batch.verbatim(c.columns[0]))]
         return rows_of(columns)
+
+    def _predictions(self, head: int, examples: Array) -> Iterator[Any]:
+        """Predict these rows as `run` would: from their cells, which a head may quote."""
+        read, model = self.dataset.match.inputs, self.model
+        every = Selection(read[0].source, [column for x in read for column in x.columns])
+        unheard = ColumnNotices(every.source.name)  # Encoding all the rows has reported them.
+        for cells in self.dataset.cells(every, examples):
+            inputs = [
+                feature.encode(Cells(cells.source, cells.batch, selection.columns), unheard)
+                for feature, selection in zip(model.features, read, strict=True)
+            ]
+            fields = model.heads[head].fields(model.predictor.predict(inputs)[head], inputs)
+            first = next(iter(fields.values()))
+            is_lone = isinstance(first, np.ndarray) and first.shape[1:] == (1,)
+            yield from as_json(first[:, 0] if is_lone else first)
 
     def training_overlap(self) -> float | None:
         known = self.model.training and self.model.training.get("fingerprint")
