@@ -15,7 +15,7 @@ from netcli.arrays import Array
 from netcli.data.dates import DAY, HOUR
 from netcli.errors import NetcliError, extra, listed, quoted
 from netcli.forecasting.table import Grid
-from netcli.forecasting.times import Step
+from netcli.forecasting.times import Step, months_and_days
 
 MIN_GAIN = 0.25  # A day with less of its usual value says too little about the level.
 _YEARS_BEFORE, _YEARS_AFTER = 10, 30  # A model holds the dates for these years around its data.
@@ -107,7 +107,7 @@ def fit_calendar(
     is_recent = seconds > seconds.max() - _MAX_DAYS * DAY
     cells, seconds = cells[is_recent], seconds[is_recent]
     days, positions = np.unique((seconds // DAY).astype(int), return_inverse=True)
-    if not country and (_days_in(step) > 1 or np.ptp(days) < 365):
+    if not country and (step.seconds > DAY or np.ptp(days) < 365):
         return None
     first, last = days[[0, -1]].astype("M8[D]").astype("M8[Y]")
     years = np.arange(first - _YEARS_BEFORE, last + _YEARS_AFTER + 2)
@@ -120,9 +120,9 @@ def fit_calendar(
     if not terms:
         return None
     design = _counts([term.days for term in terms], days, step)
-    if _days_in(step) > 1:  # The neighbours have holidays too: every December has a Christmas.
-        around = np.rint(_NEIGHBOURS * _lag(step) * _days_in(step)).astype(int)
-        middles = days + (14 - _day_of_month(days)) * (step.unit == "month")
+    if step.seconds > DAY:  # The neighbours have holidays too: every December has a Christmas.
+        around = np.rint(_NEIGHBOURS * _lag(step) * step.seconds / DAY).astype(int)
+        middles = days + (15 - months_and_days(days.astype("M8[D]"))[1]) * (step.unit == "month")
         design -= np.median(
             [_counts([t.days for t in terms], middles + n, step) for n in around], 0
         )
@@ -159,11 +159,6 @@ def fit_calendar(
     )
 
 
-def _days_in(step: Step) -> float:
-    """Measure a step in days. A business step counts as its own length."""
-    return step.size * {"day": 1, "half month": 15.22, "month": 30.437}.get(step.unit, 1 / DAY)
-
-
 def _lag(step: Step) -> int:
     """Count the steps between neighbours that are alike: a week apart, or for months a year."""
     if step.unit in ("month", "half month"):
@@ -175,15 +170,9 @@ def _hours(seconds: Array, step: Step) -> Array:
     return np.asarray(seconds % DAY // HOUR * step.is_within_days, int)
 
 
-def _day_of_month(days: Array) -> Array:
-    """Count the days since each one's month began."""
-    dates = days.astype("M8[D]")
-    return np.asarray((dates - dates.astype("M8[M]")).astype(int))
-
-
 def _counts(terms: Sequence[Array | list[int]], days: Array, step: Step) -> Array:
     """Count each term's days within the steps that these days name, as [days, terms]."""
-    starts, ends = days, days + max(round(_days_in(step)), 1)
+    starts, ends = days, days + max(round(step.seconds / DAY), 1)
     if step.unit == "month":  # Any of its days may name a month or a quarter.
         months = days.astype("M8[D]").astype("M8[M]").astype(int) // int(step.size) * int(step.size)
         starts, ends = (
@@ -197,7 +186,7 @@ def _terms(
     holidays: Sequence[Array], unofficial: Sequence[Array], every_day: Array, step: Step
 ) -> Iterator[_Term]:
     """Yield the terms to select from: all holidays, each one, the days around, and fixed dates."""
-    is_daily = _days_in(step) <= 1
+    is_daily = step.seconds <= DAY
     for days in [np.unique(np.concatenate(holidays)), *holidays] if holidays else []:
         for offset in _DAYS_AROUND if is_daily else _WEEKS_AROUND:
             yield _Term(moved := days + offset, _HOLIDAY_Z, offset != 0)
@@ -207,8 +196,8 @@ def _terms(
         for offset in _DAYS_AROUND if is_daily else _WEEKS_AROUND:
             yield _Term(days + offset, _DATE_Z, True)
     if is_daily:
-        days = every_day.astype(int)
-        dates = every_day.astype("M8[M]").astype(int) % 12 * 31 + _day_of_month(days)
+        days, (months, numbers) = every_day.astype(int), months_and_days(every_day)
+        dates = months.astype(int) % 12 * 31 + numbers
         yield from (_Term(days[dates == date], _DATE_Z, True) for date in np.unique(dates))
 
 

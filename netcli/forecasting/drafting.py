@@ -32,7 +32,7 @@ from netcli.forecasting.encoder import (
     find_season,
     with_history,
 )
-from netcli.forecasting.gaps import has_only_closures, infer_gaps
+from netcli.forecasting.gaps import infer_gaps, infer_log_gaps
 from netcli.forecasting.reading import (
     read_rows,
     stated_targets,
@@ -257,24 +257,20 @@ def _choose_gaps(
     """Choose what a step with no row means, and give the reason, also as a notice if inferred."""
     is_total = series.gap_meaning == "zero"
     is_log = is_total and not rows.are_readings
-    zero: tuple[Gaps, str] = "zero", f"the {series.aggregate} of no rows is 0"
-    if is_log and (series.every != "day" or series.holidays):  # Holidays learn from their zeros.
-        return zero
-    with listening(lambda _: None):  # The final table will give the notices.
-        table, values = table_of(rows, series.replace(aggregate=None), targets, decoder)
-    if is_log and not has_only_closures(table):
-        return zero
-    gaps, reason = (
-        ("closed", f"the series is closed {table.step.closures}")
-        if is_log
-        else infer_gaps(table, values)
-    )
-    if gaps:
-        others = " or ".join(f"--gaps {other}" for other in get_args(Gaps) if other != gaps)
-        notify(f"{reason}, so the draft has gaps: {gaps}. If that is wrong, pass {others}.")
-    elif is_total:
+    # A holiday's effect is learned from its zeros.
+    if not is_log or (series.every == "day" and not series.holidays):
+        with listening(lambda _: None):  # The final table will give the notices.
+            table, values = table_of(rows, series.replace(aggregate=None), targets, decoder)
+        gaps, reason = infer_log_gaps(table) if is_log else infer_gaps(table, values)
+        if gaps:
+            others = " or ".join(f"--gaps {other}" for other in get_args(Gaps) if other != gaps)
+            notify(f"{reason}, so the draft has gaps: {gaps}. If that is wrong, pass {others}.")
+            return gaps, reason
+    if is_log:
+        return "zero", f"the {series.aggregate} of no rows is 0"
+    if is_total:
         return "closed" if table.step.closures else "missing", "the rows come at a steady pace"
-    return gaps, reason
+    return None, ""
 
 
 def _combined_role(role: Role, table: SeriesTable) -> Role:

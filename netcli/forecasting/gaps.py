@@ -9,7 +9,7 @@ from netcli.data.dates import DAY
 from netcli.errors import NetcliError, counted, listed
 from netcli.features.base import ColumnNotices
 from netcli.forecasting.table import Grid, SeriesTable
-from netcli.forecasting.times import day_of_year, with_closures
+from netcli.forecasting.times import dates_of, day_of_year, with_closures
 from netcli.notices import notify
 from netcli.spec.sections import Gaps
 from netcli.system import machine
@@ -40,11 +40,9 @@ def infer_gaps(table: SeriesTable, targets: Array) -> tuple[Gaps | None, str]:
         raise _unclear(
             table, f"there is no row for {absent} of {step}, the first before {table.place(row)}"
         )
-    if (
-        step.year_days
-        or step.skips(table.rows.times.values[~np.isnan(table.rows.times.values)]).any()
-    ):
-        return "closed", f"the series is closed {step.closures}"
+    times = table.rows.times.values
+    if step.year_days or step.skips(times[~np.isnan(times)]).any():
+        return _closed(table)
     plain = step.without_closures()
     if (seasonal := with_closures(plain, table.times.values, True)).year_days:
         last = np.full(series.horizon, table.times.values.argmax())
@@ -56,10 +54,15 @@ def infer_gaps(table: SeriesTable, targets: Array) -> tuple[Gaps | None, str]:
     return None, ""
 
 
-def has_only_closures(table: SeriesTable) -> bool:
-    """Tell whether the step skips closed times, and nearly every other step has a row."""
+def infer_log_gaps(table: SeriesTable) -> tuple[Gaps | None, str]:
+    """Take a log's gaps as closed if nearly all are at times that the table's step skips."""
     steps = table.steps[np.isfinite(table.steps)]
-    return bool(table.step.closures and (steps - 1).sum() < _SOME_GAPS * steps.sum())
+    is_closed = table.step.closures and (steps - 1).sum() < _SOME_GAPS * steps.sum()
+    return _closed(table) if is_closed else (None, "")
+
+
+def _closed(table: SeriesTable) -> tuple[Gaps, str]:
+    return "closed", f"the series is closed {table.step.closures}"
 
 
 def _unclear(table: SeriesTable, fact: str) -> NetcliError:
@@ -157,10 +160,7 @@ def closed_cells(table: SeriesTable, grid: Grid, cells: Array) -> Array:
     groups, values, every = grid.groups, grid.times.values, np.arange(len(grid.groups))
     is_past = (every >= grid.firsts[groups]) & (every <= grid.lasts[groups])
     is_recent = is_past & (values > values[grid.lasts[groups]] - 28 * DAY)
-    is_closed, dates = (
-        np.zeros(len(cells), bool),
-        day_of_year((values // DAY).astype(int).astype("M8[D]")),
-    )
+    is_closed, dates = np.zeros(len(cells), bool), day_of_year(dates_of(values))
     for slots, is_counted, least in ((values % (7 * DAY), is_recent, 4), (dates, is_past, 2)):
         # Each pair of a series and a time gets a number. Within a day, a date counts only once.
         keys = np.unique(groups + 1j * slots, return_inverse=True)[1]

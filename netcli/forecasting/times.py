@@ -83,11 +83,11 @@ class Step(NamedTuple):
         for name, seconds in (
             units | {"day": DAY, "hour": HOUR, "minute": 60, "second": 1}
         ).items():
-            if (count := round(self._seconds / seconds, 6)) and count.is_integer():
+            if (count := round(self.seconds / seconds, 6)) and count.is_integer():
                 return counted(
                     int(count), "business " * (self.unit == "business" and self.size <= DAY) + name
                 )
-        return f"{self._seconds:g} seconds"
+        return f"{self.seconds:g} seconds"
 
     @property
     def closures(self) -> str:
@@ -111,10 +111,11 @@ class Step(NamedTuple):
 
     @property
     def is_within_days(self) -> bool:
-        return self.are_dates and self._seconds < DAY
+        return self.are_dates and self.seconds < DAY
 
     @property
-    def _seconds(self) -> float:
+    def seconds(self) -> float:
+        """The mean length. A business step counts as its own length."""
         return self.size * {"day": DAY, "half month": _MONTH / 2, "month": _MONTH}.get(self.unit, 1)
 
     @property
@@ -144,15 +145,15 @@ class Step(NamedTuple):
     def skips(self, values: Array) -> Array:
         """Tell which of these times fall when the series is closed."""
         if self.unit == "month":
-            return ~np.isin(_days(values).astype("M8[M]").astype(int) % 12, self._open_months)
+            return ~np.isin(dates_of(values).astype("M8[M]").astype(int) % 12, self._open_months)
         if self.unit != "business":
             return np.zeros(len(values), bool)
-        is_open = np.is_busday(days := _days(values), busdaycal=self._calendar(days))
+        is_open = np.is_busday(days := dates_of(values), busdaycal=self._calendar(days))
         return np.asarray(~is_open | ~_mask(self.hours)[self._slots(values)])
 
     def _month_counts(self, values: Array) -> Array:
         """Count the open months from 1970 to each time."""
-        years, months = np.divmod(_days(values).astype("M8[M]").astype(int), 12)
+        years, months = np.divmod(dates_of(values).astype("M8[M]").astype(int), 12)
         return np.asarray(years * len(self._open_months) + self._open_months.searchsorted(months))
 
     def between(self, times: Times) -> Array:
@@ -161,16 +162,16 @@ class Step(NamedTuple):
             return np.diff(self._month_counts(times.values)) / self.size
         if self.unit == "business":
             lateness = times.values % self.size / self.size * self.is_within_days
-            days, hours = _days(times.values), self._open_hours
+            days, hours = dates_of(times.values), self._open_hours
             counts = np.busday_count(days.min(), days, busdaycal=self._calendar(days))
             return np.diff(
                 counts * len(hours) + hours.searchsorted(self._slots(times.values)) + lateness
             )
         if self.unit == "half month":
-            months, days = _months_and_days(_days(times.values))
+            months, days = months_and_days(dates_of(times.values))
             return np.asarray(np.diff(2 * (months.astype(int) + days.clip(max=30) / 30)))
         # Rows every six hours may follow the local clock through its changes, or ignore it.
-        real, local = (np.diff(clock) / self._seconds for clock in (times.instants, times.values))
+        real, local = (np.diff(clock) / self.seconds for clock in (times.instants, times.values))
         return np.where(np.abs(local - local.round()) < np.abs(real - real.round()), local, real)
 
     def after(self, times: Times, rows: Array, counts: Array) -> Times:
@@ -191,7 +192,7 @@ class Step(NamedTuple):
     def _local_after(self, values: Array, rows: Array, counts: Array) -> Array:
         """Add steps to these rows of `values`, on a clock that is never changed."""
         if self.unit == "business":
-            days, hours = _days(values[rows]), self._open_hours
+            days, hours = dates_of(values[rows]), self._open_hours
             more, ranks = np.divmod(
                 hours.searchsorted(self._slots(values[rows])) + counts, len(hours)
             )
@@ -204,20 +205,20 @@ class Step(NamedTuple):
             open_months, counts_after = self._open_months, self._month_counts(values)[rows]
             years, ranks = np.divmod(counts_after + counts * int(self.size), len(open_months))
             later = _same_day_of(
-                _days(values), rows, (12 * years + open_months[ranks]).astype("M8[M]")
+                dates_of(values), rows, (12 * years + open_months[ranks]).astype("M8[M]")
             )
         elif self.unit == "half month":
-            months, days = _months_and_days(_days(values[rows]))
+            months, days = months_and_days(dates_of(values[rows]))
             more, halves = np.divmod(counts + (days > np.mean(self.month_days)), 2)
             later = _day_of(months + more, np.take(self.month_days, halves))
         else:
-            return np.asarray(values[rows] + counts * self._seconds)
+            return np.asarray(values[rows] + counts * self.seconds)
         return np.where(counts == 0, values[rows], later.astype(int) * DAY + values[rows] % DAY)
 
     @property
     def periods(self) -> list[float]:
         """The lengths of the day, the week and the year in steps, where they span two or more."""
-        periods = [round(cycle / self._seconds, 6) for cycle in _CYCLES]
+        periods = [round(cycle / self.seconds, 6) for cycle in _CYCLES]
         if self.unit == "business":
             week = self.weekdays.count("1") * self.hours.count("1")
             open_share = _mask(self.year_days or "1").mean()
@@ -231,7 +232,7 @@ class Step(NamedTuple):
         """The lengths of the hour and the month in steps, which fewer series follow."""
         if not self.are_dates or self.unit == "business":
             return []
-        return [cycle / self._seconds for cycle in (HOUR, _MONTH) if cycle >= 2 * self._seconds]
+        return [cycle / self.seconds for cycle in (HOUR, _MONTH) if cycle >= 2 * self.seconds]
 
     @property
     def season(self) -> int:
@@ -244,7 +245,7 @@ class Step(NamedTuple):
             cycle / harmonic
             for cycle, most in _CYCLES.items()
             if self.are_dates and span >= _MIN_CYCLES * cycle
-            for harmonic in range(1, min(most, int(cycle / self._seconds / 2 + 0.01)) + 1)
+            for harmonic in range(1, min(most, int(cycle / self.seconds / 2 + 0.01)) + 1)
         ]
 
 
@@ -263,11 +264,13 @@ def step_starts(values: Array, every: Every) -> Array:
     """Round local times down to the start of their step. A week starts on Monday."""
     step = STEPS[every]
     if step.unit == "month":
-        months = _days(values).astype("M8[M]").astype(int) // int(step.size) * int(step.size)
+        months = dates_of(values).astype("M8[M]").astype(int) // int(step.size) * int(step.size)
         return np.asarray(months.astype("M8[M]").astype("M8[s]").astype(float))
     if every == "week":
-        return np.asarray(np.busday_offset(_days(values), 0, "backward", "Mon").astype(float) * DAY)
-    return np.asarray(values - values % step._seconds)
+        return np.asarray(
+            np.busday_offset(dates_of(values), 0, "backward", "Mon").astype(float) * DAY
+        )
+    return np.asarray(values - values % step.seconds)
 
 
 def _mask(digits: str) -> Array:
@@ -280,15 +283,16 @@ def _digits(mask: Array) -> str:
 
 def day_of_year(days: Array) -> Array:
     """Number dates from 0 to 364, in which 29 February is the 28th again."""
-    months, numbers = _months_and_days(days)
+    months, numbers = months_and_days(days)
     return _day_of((months.astype(int) % 12).astype("M8[M]"), numbers).astype(int)
 
 
-def _days(seconds: Array) -> Array:
+def dates_of(seconds: Array) -> Array:
+    """Round times down to NumPy dates."""
     return (seconds // DAY).astype(np.int64).astype("M8[D]")
 
 
-def _months_and_days(days: Array) -> tuple[Array, Array]:
+def months_and_days(days: Array) -> tuple[Array, Array]:
     """Split dates into months, and days of the month from 1."""
     months = days.astype("M8[M]")
     return months, (days - months).astype(int) + 1
@@ -301,7 +305,7 @@ def _day_of(months: Array, days: Array | int) -> Array:
 
 def _same_day_of(days: Array, rows: Array, later: Array) -> Array:
     """Move these rows to the `later` months, on the same day or the same end working day."""
-    months, numbers = _months_and_days(days)
+    months, numbers = months_and_days(days)
     to_end = (_day_of(months, 31) - days).astype(int)
     if not to_end.any():
         return _day_of(later, 31)
@@ -322,7 +326,7 @@ def find_step(times: Times, pairs: Array) -> Step:
     if not is_off or not times.are_dates or np.ptp(times.values % DAY):
         return step
     # A sparse series, as of a slow seller, may seldom have rows on two steps running.
-    months, numbers = _months_and_days(days := _days(times.values))
+    months, numbers = months_and_days(days := dates_of(times.values))
     unit: Literal["day", "month"] = "day" if np.ptp(numbers) else "month"
     return Step(unit, int(np.gcd.reduce(np.diff(days if unit == "day" else months).astype(int))))
 
@@ -339,12 +343,12 @@ def _commonest_step(times: Times, gaps: Array) -> Step:
     months, values = round(mean / _MONTH), np.unique(times.values)
     # Four weeks are no month, but three years without a leap day are still years.
     is_even = (
-        len(gaps) > 3 and not (gaps % size).any() and np.ptp(_months_and_days(_days(values))[1])
+        len(gaps) > 3 and not (gaps % size).any() and np.ptp(months_and_days(dates_of(values))[1])
     )
     if months and abs(mean - months * _MONTH) < 3 * DAY and not is_even:
         return Step("month", months)
     if abs(mean - _MONTH / 2) < 3 * DAY and len(values) > 2 and not is_even:
-        days = np.unique(_months_and_days(_days(values))[1]).tolist()
+        days = np.unique(months_and_days(dates_of(values))[1]).tolist()
         if len({min(day, 28) for day in days}) == 2:
             return Step("half month", 1, month_days=[days[0], days[-1]])
     if 2 * counts.max() <= counts.sum():  # No gap is in the majority, so the times have jitter.
@@ -358,8 +362,8 @@ def with_closures(step: Step, values: Array, is_declared: bool) -> Step:
 
     Less evidence is needed if it `is_declared` that a step with no row is closed.
     """
-    values, size = np.unique(values), step._seconds
-    days = np.unique(_days(values))
+    values, size = np.unique(values), step.seconds
+    days = np.unique(dates_of(values))
     if step == STEPS["month"]:
         months = np.unique(days.astype("M8[M]"))
         every = np.arange(months[0], months[-1] + 1, dtype="M8[D]")
@@ -380,7 +384,7 @@ def with_closures(step: Step, values: Array, is_declared: bool) -> Step:
         return step
     if size < DAY and (np.ptp(values % size) or is_repeated_hour(values).any()):
         return step
-    count, ranks = int(DAY // size), days.searchsorted(_days(values))
+    count, ranks = int(DAY // size), days.searchsorted(dates_of(values))
     weekdays = _still_open(_weekdays(days), np.arange(len(days)), 7, is_declared)
     hours = _still_open((values % DAY // size).astype(np.intp), ranks, count, is_declared)
     missing = max(1 - len(values) / (len(days) * hours.sum()), 0)
@@ -430,8 +434,8 @@ def is_repeated_hour(seconds: Array) -> Array:
 
     That is early on the last Sunday of October, or on the first of November or of April.
     """
-    days = _days(seconds)
-    months, day = _months_and_days(days)
+    days = dates_of(seconds)
+    months, day = months_and_days(days)
     month = months.astype(int) % 12 + 1
     is_date = ((month == 10) & (day >= 25)) | (np.isin(month, (4, 11)) & (day <= 7))
     is_early = (seconds % DAY >= HOUR) & (seconds % DAY < 4 * HOUR)

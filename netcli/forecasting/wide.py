@@ -32,12 +32,12 @@ def as_long(source: Source, series: Series, targets: Sequence[str]) -> Source:
 
 
 def _with_full_years(names: Sequence[str]) -> list[str]:
-    """Rewrite a spreadsheet's `Jan-24` as `Jan 2024`, unless `Jan-25` follows to make it a day."""
+    """Rewrite a spreadsheet's `Jan-24` as `Jan 2024`, unless its neighbours show it to be a day."""
     months = {}
     for name in names:
         with suppress(ValueError):
             months[name] = datetime.strptime(re.sub(r"[ '-]+", " ", name), "%b %y")
-    if any(a.month == b.month for a, b in pairwise(months.values())):
+    if any(abs(later - earlier).days >= 365 for earlier, later in pairwise(months.values())):
         return list(names)
     return [f"{months[name]:%b %Y}" if name in months else name for name in names]
 

@@ -317,8 +317,9 @@ def test_a_wide_files_totals_are_neither_steps_nor_names_nor_inputs(form):
     assert '"2022", "Q1 2023", "Grand Total": a summary' in notices[0]
 
 
-def test_days_with_no_year_are_not_taken_for_years():
-    wide = {f"Jan-{day}": [day] for day in range(10, 30)}
+@pytest.mark.parametrize("frequency", ["D", "ME"])
+def test_days_with_no_year_are_not_taken_for_years(frequency):
+    wide = {f"{day:%b-%d}": [1] for day in pd.date_range("2024", periods=12, freq=frequency)}
     with pytest.raises(netcli.NetcliError, match="here none is"):
         netcli.draft(wide, wide=True, horizon=1)
 
