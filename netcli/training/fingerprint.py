@@ -48,7 +48,8 @@ def training_overlap(known: Fingerprint, examples: Examples) -> float:
     error = 1 / math.sqrt(len(distinct)) / agreement
     # New rows repeat training rows about as often as those repeat each other.
     is_clear = share - _STANDARD_ERRORS * error > known["repeated"]
-    return min(float(share), known["distinct"] / len(distinct), 1.0) if is_clear else 0.0
+    # Only the digest can show that all of them are.
+    return min(float(share), known["distinct"] / len(distinct), 0.99) if is_clear else 0.0
 
 
 def _digest(hashes: Array) -> str:

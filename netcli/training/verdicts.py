@@ -215,7 +215,9 @@ def _cell(value: Any) -> str:
     """Write a JSON value in brief."""
     if isinstance(value, float):
         return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.5g}"
-    if isinstance(value, dict):
+    if isinstance(value, dict) and value.keys() >= {"label", "text", "start"}:  # An entity.
+        text = f"{value['text']} ({value['label']})"
+    elif isinstance(value, dict):
         text = " ".join(f"{key}={_cell(item)}" for key, item in value.items())
     elif isinstance(value, list):
         text = ", ".join(map(_cell, value[:_MAX_CELL]))
