@@ -30,6 +30,7 @@ _MELS = 20  # With finer bands, a small net learns the voices of its training se
 _LONGEST_SIDE = 64
 _SHORTEST_SIDE = 8
 _ROWS_PER_LABEL = 5  # On average, for integers to be tried as categories.
+_CLIPPED: dict[str, Any] = {"clip": True}  # A linear model would follow a wild value without limit.
 
 
 class InputDraft(NamedTuple):
@@ -99,6 +100,7 @@ def _numbers(roles: Sequence[Role], analysis: Analysis) -> Iterator[InputDraft]:
 
     is_embedded = recipes.embeds_numbers(analysis)
     scaling = recipes.number_scaling([role.column for role in roles], analysis) if roles else {}
+    scaling = scaling or _CLIPPED  # Robust scaling has bounds of its own.
     for group in _grouped(roles, key):
         columns = [role.column for role in group]
         missing = labels.missing_options(columns, group[0].sentinels)
@@ -115,8 +117,8 @@ def _numbers(roles: Sequence[Role], analysis: Analysis) -> Iterator[InputDraft]:
     peaks = {row for target in analysis.targets for c in target.columns for row in c.extreme_rows}
     for role in (role for role in roles if peaks and peaks.intersection(role.column.extreme_rows)):
         comment = "It peaks where the target does, which robust scaling would hide."
-        encoder = component("number", labels.missing_options([role.column], role.sentinels))
-        yield InputDraft(comment, [role.column], encoder)
+        missing = labels.missing_options([role.column], role.sentinels)
+        yield InputDraft(comment, [role.column], component("number", _CLIPPED | missing))
 
 
 def as_codes(analysis: Analysis) -> Iterator[InputDraft]:

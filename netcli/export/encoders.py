@@ -96,7 +96,12 @@ def number(encoder: Number, inputs: FeatureInputs) -> GraphBatch:
     for sentinel in _sentinels(encoder.missing_values):
         missing = missing.op("Or", batch.x.op("Equal", np.float64(sentinel)))
     fill = np.float64("nan") if refuses else np.reshape(encoder.state.get("fill", mean), step)
-    x = (missing.op("Where", fill, batch.x) - mean) / std
+    x = missing.op("Where", fill, batch.x)
+    if encoder.clip and encoder.is_fitted:
+        low, high = (np.reshape(bound, step).astype(float) for bound in encoder.usual_range)
+        # x - x is NaN for a NaN or an infinity, which Max and Min need not pass on.
+        x = x.op("Max", low).op("Min", high) + (x - x)
+    x = (x - mean) / std
     if encoder.soft_clips:
         x /= _hypot_with_one(x / np.float64(SOFT_LIMIT))
     if encoder.missing == "flag":

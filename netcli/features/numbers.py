@@ -161,6 +161,11 @@ class Number(Scaling, Encoder, type="number"):
         "for each column; error refuses it.",
         default="median",
     )
+    clip: bool = option(
+        "Clip values to the training range, widened by its own width on either side, so that a "
+        "wild value has a bounded effect.",
+        default=False,
+    )
 
     def check(self) -> None:
         if self.scale == "none" and (self.mean is not None or self.std is not None):
@@ -228,7 +233,8 @@ class Number(Scaling, Encoder, type="number"):
         return self.scaling(len(self.state["low"])) if self.is_fitted else None
 
     @cached_property
-    def _usual_range(self) -> tuple[Array, Array]:
+    def usual_range(self) -> tuple[Array, Array]:
+        """The bounds of each column, beyond which a value is far outside the training range."""
         return usual_range(self.state)
 
     def value_columns(self, sizes: Sizes) -> Array:
@@ -244,7 +250,7 @@ class Number(Scaling, Encoder, type="number"):
         if has_missing := np.count_nonzero(missing):
             self._impute(cells, values, table, missing, notices)
         if self.is_fitted:
-            count_out_of_range(cells, values, table, self._usual_range, notices)
+            count_out_of_range(cells, values, table, self.usual_range, notices, clip=self.clip)
         with np.errstate(over="ignore", divide="ignore"):
             table -= mean
             table /= std
@@ -300,11 +306,20 @@ def usual_range(state: Mapping[str, Any]) -> tuple[Array, Array]:
 
 
 def count_out_of_range(
-    cells: Cells, values: Values, table: Array, bounds: tuple[Array, Array], notices: ColumnNotices
+    cells: Cells,
+    values: Values,
+    table: Array,
+    bounds: tuple[Array, Array],
+    notices: ColumnNotices,
+    *,
+    clip: bool = False,
 ) -> None:
-    """Count the values of each column that lie outside these bounds, for a notice."""
+    """Count each column's values outside these bounds for a notice, and `clip` them in place."""
     if np.count_nonzero(far := (table < bounds[0]) | (table > bounds[1])):
         counts, remark = far.sum(axis=0), "far outside the training range"
+        if clip:
+            np.clip(table, *bounds, out=table)
+            remark += " and clipped"
         for position in counts.nonzero()[0].tolist():
             place = cells.batch.place(example_of(values, int(far[:, position].argmax())))
             notices.count(cells.name(position), counts[position], "value", remark, first=place)

@@ -65,12 +65,13 @@ def test_every_option_for_numbers_is_known():
     """A new one must be written into netcli/export, or exports would silently ignore it."""
     shared = {"mean", "std", "missing_values", "missing_words", "outliers"}
     assert set(Decoder.members["number"].options()) == shared | {"transform", "minimum"}
-    assert set(Encoder.members["number"].options()) == shared | {"scale", "missing"}
+    assert set(Encoder.members["number"].options()) == shared | {"scale", "missing", "clip"}
 
 
 INPUTS = {
     "standard": numbers(),
     "robust with flags": numbers(scale="robust", missing="flag"),
+    "clipped": numbers(clip=True, missing="flag"),
     "unscaled": numbers("depth", scale="none"),
     "stated": numbers(mean=[1e9, 1], std=2),
     "in a shape": numbers(missing="flag") | {"shape": [2, 2]},

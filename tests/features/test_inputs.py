@@ -63,6 +63,12 @@ def test_robust_scaling_centres_on_the_median_and_bounds_outliers():
     assert_allclose(values, [[0], [3]])
 
 
+def test_clipping_allows_as_much_again_as_the_training_range_on_either_side():
+    later = {"a": [-9999, -5, 16, 1e12]}
+    values = encoded(number(scale="none", clip=True), {"a": [1, 2, 9]}, later)
+    assert values.ravel().tolist() == [-7, -5, 16, 17]
+
+
 def test_stated_statistics_win_over_the_data():
     assert encoded(number(mean=[1, 2], std=2), np.array([[3, 4], [5, 8]])).tolist() == [
         [1, 1],
