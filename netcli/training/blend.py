@@ -121,7 +121,14 @@ def record_of(prepared: Prepared, blend: Blend, identity: Identity, rows: str) -
     }
     if 1 < prepared.split.fold_count < len(outcomes):
         record["split"]["folds"] = prepared.split.fold_count
-    return cast(TrainingRecord, record | (blend.choices or {}))
+    return cast(TrainingRecord, record | (blend.choices or _kept_candidates(prepared.model)))
+
+
+def _kept_candidates(model: Model) -> ChoiceRecord:
+    """Carry the names and weights of a model's candidates over to its further training."""
+    earlier = model.training.get("candidates", []) if model.training else []
+    kept = [candidate | {"loss": None} for candidate in earlier if candidate["weight"]]
+    return {"candidates": kept} if kept else {}
 
 
 def _epoch_record(epoch: Epoch) -> EpochRecord:

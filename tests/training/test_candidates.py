@@ -86,6 +86,18 @@ def test_a_blend_whose_nets_read_different_inputs_works_in_every_command(cli):
     assert_allclose(exported.ravel(), predictions("net.safetensors", "new.csv"), atol=1e-4)
     cli("run net.safetensors new.csv --layer member.0.hidden")
     cli("train net.safetensors data.csv -o more.safetensors --epochs 1")
+    assert 'Members 4 to 7 ("zones"), with' in cli("info more.safetensors").stdout
+
+
+def test_a_wild_value_has_a_bounded_effect_on_a_drafted_model(cli):
+    cli("new data.csv --target y -o net.yaml")
+    cli("train net.yaml data.csv --epochs 1 --set ensemble=2")
+    far = 2 * A.max() - A.min()
+    columns = {"a": [far, 1e9], "b": [0, 0], "noise": [0, 0], "zone": [1, 1], "site": [1, 1]}
+    write_table("new.csv", **columns, coin=[True, True])
+    result = cli("run net.safetensors new.csv")
+    assert "far outside the training range and clipped" in result.stderr
+    assert_allclose(*map(float, result.stdout.split()[1:]), rtol=1e-4)
 
 
 def test_only_the_optional_inputs_that_help_are_kept(cli):
