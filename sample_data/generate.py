@@ -46,6 +46,20 @@ WORDS = {
     "COMMA": [","],
     "STOP": [".", "!"],
 }
+NAMES = {
+    "PER": ("Ines,Jordan,Zoë,Omar,Mei,Anne-Marie", "Okafor,Núñez,O'Brien,Lindqvist"),
+    "LOC": ("Lisbon,Jordan,São Paulo,New York,St. Louis,Oslo", "Bay,Valley,Heights"),
+    "ORG": ("Brightwell,Norvik,Kestrel,A&B", "Labs,Bank,Ltd."),
+}
+FRAMES = (
+    "PER left LOC , and joined ORG .",
+    "Yesterday PER met PER in LOC !",
+    "ORG opened an office in LOC .",
+    "Did PER fly from LOC to LOC ?",
+    "The head of ORG , PER , lives near LOC .",
+    "We thank PER ( of ORG ) for the # 1 idea .",
+    "Nothing happened on Monday .",
+)
 
 
 def write_table(name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -131,6 +145,28 @@ def tagged_sentences(count: int, chance: random.Random) -> list[tuple[str, str]]
     return list(sentences.items())
 
 
+def entity_sentences(count: int, chance: random.Random) -> str:
+    """A CoNLL file of distinct sentences. Jordan may be a person or a place, and some names are
+    made up and occur once.
+    """
+
+    def name(kind: str) -> list[str]:
+        made_up = "".join(chance.choice("bdklmnrst") + chance.choice("aeiou") for _ in range(3))
+        first, last = (chance.choice([*words.split(","), made_up.title()]) for words in NAMES[kind])
+        return f"{first} {last}".split() if chance.random() < 0.6 else first.split()
+
+    sentences: dict[str, None] = {}
+    while len(sentences) < count:
+        lines = []
+        for word in chance.choice(FRAMES).split():
+            words = name(word) if word in NAMES else []
+            lines += [f"{x}\t{'I' if i else 'B'}-{word}" for i, x in enumerate(words)] or [
+                f"{word}\tO"
+            ]
+        sentences["\n".join(lines)] = None
+    return "\n\n".join(sentences) + "\n"
+
+
 def shapes(count: int, chance: random.Random) -> dict[str, np.ndarray]:
     """Images of one or two shapes, and masks: 0 for background, 1 for a disc and 2 for a square.
 
@@ -185,6 +221,8 @@ if __name__ == "__main__":
     write_table("pairs.csv", ["first", "second", "sentiments"], review_pairs(500, random.Random(0)))
     write_table("word_order.csv", ["text", "label"], word_orders(2000, random.Random(0)))
     write_table("tagged.csv", ["words", "tags"], tagged_sentences(400, random.Random(0)))
+    conll = entity_sentences(300, random.Random(0))
+    (FOLDER / "entities.conll").write_text(conll, "utf-8", newline="\n")
     write_table("sales.csv", ["date", "store", "promo", "units"], sales(200, 14, random.Random(0)))
     np.savez_compressed(FOLDER / "shapes.npz", **shapes(500, random.Random(0)))
     write_whistles(20, random.Random(0))

@@ -16,6 +16,7 @@ TARGETS = {
     "iris": ("accuracy", 0.9),
     "reviews": ("accuracy", 0.95),
     "tagger": ("mean_iou", 0.99),
+    "entities": ("f1", 0.95),
     "fine_tune": ("accuracy", 0.75),
     "siamese": ("accuracy", 0.9),
     "ratings": ("r2", 0.85),

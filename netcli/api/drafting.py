@@ -24,6 +24,7 @@ from netcli.drafting.request import (
     checked_types,
     split_request,
 )
+from netcli.drafting.tagging import find_tagged, tagger_text
 from netcli.errors import UsageError, listed, quoted, shell_command
 from netcli.options import as_list
 from netcli.spec.sections import Aggregate, Every, Gaps, Spec
@@ -152,7 +153,14 @@ def make_draft(
         declared = find_files(source, taken, declared, is_file=is_file)
         read = read._replace(folder=source.options.folder or read.folder)
     next_command = shell_command("netcli", "train", *files, *reading_flags(read))
-    if isinstance(split, SplitOptions):
+    may_tag = targets is None and not (task or declared)
+    if (
+        isinstance(split, SplitOptions)
+        and may_tag
+        and (tagged := find_tagged(source, target, ignore))
+    ):
+        text = f"{tagger_text(source, tagged, split, next_command, pretrained, fine_tune)}\n"
+    elif isinstance(split, SplitOptions):
         if may_have_weights and _declares_weights(source):
             split = replace(split, row_weights=INSTANCE_WEIGHT)
         analysis = analyze(opened, target, ignore, task, split, declared, keeps_all)

@@ -68,7 +68,7 @@ def spec_text(
         spec.line()
         _write_heads(spec, analysis.targets, recipe)
     spec.line()
-    spec.section("training", training | _split_settings(analysis.split))
+    spec.section("training", training | split_settings(analysis.split))
     if recipe.members > 1:
         spec.line()
         comment = "members, whose predictions are averaged; 1 is faster and less accurate"
@@ -87,7 +87,7 @@ def spec_text(
     return spec.finish()
 
 
-def _split_settings(split: SplitOptions) -> dict[str, Commented]:
+def split_settings(split: SplitOptions) -> dict[str, Commented]:
     """Return the keys of `training` that set the split. A split by time is refit by default."""
     refit = split.time is not None if split.refit is None else split.refit
     values = split.columns | ({"refit": True} if refit else {})

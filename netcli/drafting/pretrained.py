@@ -90,8 +90,8 @@ def with_pretrained(
             if not (name := requested if is_requested else _common_backbone(part, rows)):
                 result += part
                 continue
-            seconds = sum(_seconds_to_run(name, input, rows) for input in part)
-            if not (is_requested or fine_tune) and (notice := _why_skipped(name, seconds, spent)):
+            seconds = sum(seconds_to_run(name, input, rows) for input in part)
+            if not (is_requested or fine_tune) and (notice := why_skipped(name, seconds, spent)):
                 result += [x._replace(notice=notice, topic=Topic.PRETRAINED) for x in part]
             else:
                 spent += seconds * (1 + (is_pair and fine_tune))  # A candidate compares them.
@@ -107,8 +107,14 @@ def with_pretrained(
     if fine_tune:  # A backward pass costs two forward ones.
         runs = 1 + recipes.refits_after_fine_tuning(analysis)
         spent *= 3 * runs * recipes.fine_tuning_epochs(analysis)
-    notice = f"training will take about {_duration(spent + rows * _SECONDS_A_ROW)} on two cores."
-    return result, notice + f" It needs an extra: {_INSTALL}." * (not has_extra())
+    return result, time_notice(spent, rows)
+
+
+def time_notice(backbone_seconds: float, rows: float) -> str:
+    """Say how long training with a backbone will take, and what it needs."""
+    seconds = backbone_seconds + rows * _SECONDS_A_ROW
+    notice = f"training will take about {_duration(seconds)} on two cores."
+    return notice + f" It needs an extra: {_INSTALL}." * (not has_extra())
 
 
 def _common_backbone(inputs: Sequence[InputDraft], rows: float) -> str | None:
@@ -123,7 +129,7 @@ def _common_backbone(inputs: Sequence[InputDraft], rows: float) -> str | None:
 def _default_backbone(input: InputDraft, rows: float) -> str | None:
     """Name the backbone that suits an input of photos, sounds or prose, if it is one."""
     if input.kind == "image" and input.shorter_side >= _SHORTEST_SIDE:
-        is_quick = _seconds_to_run("dinov2_small", input, rows) <= _QUICK
+        is_quick = seconds_to_run("dinov2_small", input, rows) <= _QUICK
         return "dinov2_small" if is_quick else "resnet18"
     if input.kind == "audio":
         return "whisper_tiny"
@@ -132,7 +138,7 @@ def _default_backbone(input: InputDraft, rows: float) -> str | None:
     return None
 
 
-def _why_skipped(name: str, seconds: float, spent: float) -> str:
+def why_skipped(name: str, seconds: float, spent: float) -> str:
     """Say why a default backbone is not used, or return "" if it can be."""
     if spent + seconds > _TOO_SLOW:
         return (
@@ -182,7 +188,7 @@ def _tokenizer_of(name: str) -> Tokenizer | Tokens | None:
     return encoder if isinstance(encoder, Tokenizer | Tokens) else None
 
 
-def _seconds_to_run(name: str, input: InputDraft, rows: float) -> float:
+def seconds_to_run(name: str, input: InputDraft, rows: float) -> float:
     """Estimate how long this backbone takes on every row of an input."""
     # Whisper takes a step for every two frames.
     steps, column = max(input.seconds * FRAMES_A_SECOND / 2, 1), input.columns[0]

@@ -4,6 +4,9 @@ SCORE_NAMES = {
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
     "mean_iou": "mean IoU",
+    "precision": "precision",
+    "recall": "recall",
+    "f1": "F1",
     "log_loss": "log-loss",
     "auc": "AUC",
     "average_precision": "average precision",
@@ -17,7 +20,8 @@ SCORE_NAMES = {
     "bias": "bias",
     "coverage": "coverage",
 }
-_FRACTIONS = ("auc", "average_precision", "r2", "mean_iou")  # Shown to four decimals.
+# These are shown to four decimals.
+_FRACTIONS = ("precision", "recall", "f1", "auc", "average_precision", "r2", "mean_iou")
 _NEGLIGIBLE = 5e-6
 
 

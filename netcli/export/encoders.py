@@ -20,6 +20,7 @@ from netcli.features.plain import Plain
 from netcli.features.sets import LabelSet
 from netcli.features.tokenizer import Tokenizer
 from netcli.features.tokens import WORD, Tokens
+from netcli.features.words import WORDPUNCT
 from netcli.onnx_graph import Graph, GraphBatch, Port, Value
 
 
@@ -187,6 +188,12 @@ def tokens(encoder: Tokens, inputs: FeatureInputs) -> GraphBatch:
     clauses = [f"Take {text} in NFKC form{case}, with ' for U+2019. Its tokens are {units}"]
     if encoder.max_length:
         clauses[0] += f", up to the first {encoder.max_length}"
+    if encoder.word_features:
+        clauses.append(
+            "for each word w, as one step: w, 'shape ' + its shape, w[:3] + ' -', '- ' + w[-3:] "
+            "and '-- ' + w[-2:]. A shape has u, l or d for each upper-case letter, other letter or "
+            "digit of the original word, with repeats merged, and is cut to 6 characters"
+        )
     if encoder.ngrams > 1:
         glue = "nothing" if encoder.unit == "character" else "spaces"
         clauses.append(f"longer runs of those, up to {encoder.ngrams}, joined by {glue}")
@@ -198,7 +205,12 @@ def tokens(encoder: Tokens, inputs: FeatureInputs) -> GraphBatch:
         f"{', then '.join(clauses)}. Feed their positions in `vocabulary`, or {len(vocabulary)} "
         "for any other token.",
         **{key: getattr(encoder, key) for key in ("unit", "lowercase", "ngrams", "subwords")},
-        pattern={"word": WORD, "whitespace": r"\S+", "character": r"[\s\S]"}[encoder.unit],
+        pattern={
+            "word": WORD,
+            "whitespace": r"\S+",
+            "wordpunct": WORDPUNCT,
+            "character": r"[\s\S]",
+        }[encoder.unit],
         vocabulary=vocabulary,
         **({"max_length": encoder.max_length} if encoder.max_length else {}),
     )
@@ -215,6 +227,12 @@ def tokenizer(encoder: Tokenizer, inputs: FeatureInputs) -> GraphBatch:
         f"{', '.join(steps)}, unpadded and truncated to {encoder.max_length}"
         f"{' at the start' * (encoder.truncation == 'start')}, whatever that file sets."
     ) + " Each id is followed by its type id." * encoder.segments
+    if encoder.words:
+        split = "white space" if encoder.words == "whitespace" else "white space and punctuation"
+        meaning += (
+            f" Split the text at {split} first, and join the words by spaces. Each word's tag is "
+            "that of its first token. Feed a longer text as several overlapping ones."
+        )
     facts = {"max_length": encoder.max_length, "tokenizer": encoder.definition}
     facts |= {"prompt": encoder.prompt} if encoder.prompt else {}
     return inputs.array("int64", inputs.sizes, meaning, **facts)

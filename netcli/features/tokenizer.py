@@ -16,12 +16,14 @@ from netcli.arrays import VARYING, Array, Packed, Sizes, Values, describe, offse
 from netcli.data.source import CellShape
 from netcli.errors import NetcliError, counted, extra, listed, printable
 from netcli.features.base import Cells, ColumnNotices, Encoder
-from netcli.features.tokens import joined_texts, require_embedding
+from netcli.features.tokens import require_embedding
+from netcli.features.words import EncodedWords, Sentence, Splitting, joined_texts, read_sentences
 from netcli.options import Name, Schema, option
 from netcli.shapes import Origin, Shape
 from netcli.system import machine
 
 _MAX_BYTES = 200_000_000  # Of a tokenizer.json, once it is decompressed.
+_MAX_CACHED_WORDS = 2**16
 
 
 class Tokenizer(Encoder, type="tokenizer"):
@@ -51,6 +53,25 @@ class Tokenizer(Encoder, type="tokenizer"):
     prompt: str | None = option("Text that is put before every text.", default=None)
     lowercase: bool = option("Convert to lower case, whatever the tokenizer does.", default=False)
     keep_spaces: bool = option("Keep the white space at a text's ends.", default=False)
+    words: Splitting | None = option(
+        "For tagging: how a text is split into words, which are then tokenized. wordpunct splits "
+        "off punctuation and emoji, and bert only punctuation. A long text is not cut, but becomes "
+        "overlapping windows of max_length tokens, end to end.",
+        default=None,
+    )
+
+    def check(self) -> None:
+        if self.words and (self.texts == 2 or self.segments):
+            raise NetcliError("words is for one text, with no segments.", self.place("words"))
+
+    @property
+    def splitting(self) -> Splitting | None:
+        """How it splits a text, if it keeps each word's place in it."""
+        return self.words
+
+    @property
+    def takes_lists(self) -> bool:
+        return bool(self.words)
 
     @staticmethod
     def require_library() -> ModuleType:
@@ -116,6 +137,8 @@ class Tokenizer(Encoder, type="tokenizer"):
         shape.fix(sizes, Origin(f"the tokenizer gives {describe(sizes)}", self.place()))
 
     def encode(self, cells: Cells, sizes: Sizes, notices: ColumnNotices) -> Values:
+        if self.words:
+            return self._encode_words(read_sentences(cells, self.words))
         groups = [[column] for column in cells.columns] if self.texts == 2 else [cells.columns]
         parts = [self._texts(Cells(cells.source, cells.batch, group), notices) for group in groups]
         if self.prompt:
@@ -130,11 +153,51 @@ class Tokenizer(Encoder, type="tokenizer"):
         steps = np.concatenate([np.empty((0, *sizes[1:]), np.int32), *examples])
         return Packed(steps, offsets_of(list(map(len, examples))))
 
+    def _encode_words(self, sentences: list[Sentence]) -> EncodedWords:
+        """Tokenize word by word, since version 1 of the library gives no offsets."""
+        backend, examples, first_steps = self._backend, [], []
+        before, after = backend.special_tokens
+        before = before + (backend.pieces(self.prompt.rstrip()) if self.prompt else [])
+        for row, sentence in enumerate(sentences):
+            words = [word.lower() for word in sentence.words] if self.lowercase else sentence.words
+            # Byte-level tokenizers mark a word's start by the space before it.
+            pieces = [backend.pieces(" " * bool(i) + word) for i, word in enumerate(words)]
+            if self.words == "wordpunct" or sentence.is_list:  # Every tag needs a step.
+                pieces = [ids or backend.pieces("_") for ids in pieces]
+            lengths = np.array(list(map(len, pieces)), np.intp)
+            sentences[row] = sentence._replace(
+                spans=sentence.spans[lengths > 0], items=sentence.items[lengths > 0]
+            )
+            ids = [index for ids in pieces for index in ids]
+            steps, step_of_piece = _in_windows(ids, before, after, self.max_length)
+            examples.append(steps)
+            first_steps.append(step_of_piece[offsets_of(lengths)[:-1][lengths > 0]])
+        steps = np.concatenate([np.empty(0, np.int32), *examples])
+        return EncodedWords(steps, offsets_of(list(map(len, examples))), sentences, first_steps)
+
     def _texts(self, cells: Cells, notices: ColumnNotices) -> list[str]:
         texts = joined_texts(cells)
         stripped = [text.strip() for text in texts]
         notices.count(cells.name(0), stripped.count(""), "text", "left empty")
         return texts if self.keep_spaces else stripped
+
+
+def _in_windows(
+    ids: list[int], before: list[int], after: list[int], length: int
+) -> tuple[Array, Array]:
+    """Lay ids out as windows of `length`, and find the step at which each has the most context.
+
+    Each window has the special tokens `before` and `after`, and only the last may be shorter.
+    """
+    room = max(length - len(before) - len(after), 1)
+    margin = room // 8
+    stride = room - 2 * margin
+    starts = range(0, max(len(ids) - 2 * margin, 1), stride)
+    steps = [index for start in starts for index in (*before, *ids[start : start + room], *after)]
+    positions = np.arange(len(ids))
+    windows = ((positions - margin) // stride).clip(0, len(starts) - 1)
+    gap = len(before) + room + len(after) - stride
+    return np.array(steps, np.int32), len(before) + positions + windows * gap
 
 
 class _Backend:
@@ -156,6 +219,27 @@ class _Backend:
             tokenizer.no_padding()
             tokenizer.enable_truncation(self._max_length, direction=self._direction)
         self._tokenizer: Any = tokenizer if self._is_version_0 else tokenizer.compile()
+        self._known: dict[str, list[int]] = {}
+
+    def pieces(self, word: str) -> list[int]:
+        """Tokenize a word, or recall its ids."""
+        if (ids := self._known.get(word)) is None:
+            ids = self._pieces(word)
+            if len(self._known) < _MAX_CACHED_WORDS and len(word) < 100:
+                self._known[word] = ids
+        return ids
+
+    def _pieces(self, text: str, special: bool = False) -> list[int]:
+        """Tokenize a text. Version 0 cuts it to max_length."""
+        options = {} if self._is_version_0 else {"padding": None, "truncation": None}
+        return list(self._tokenizer.encode(text, add_special_tokens=special, **options).ids)
+
+    @cached_property
+    def special_tokens(self) -> tuple[list[int], list[int]]:
+        """The ids that it puts before a text, and those after."""
+        special, wrapped = self._pieces("", True), self._pieces("a", True)
+        count = next((i for i, index in enumerate(special) if index != wrapped[i]), len(special))
+        return special[:count], special[count:]
 
     @property
     def vocabulary_size(self) -> int:

@@ -10,12 +10,13 @@ from typing import Annotated, Literal, Self
 
 import numpy as np
 
-from netcli.arrays import VARYING, Packed, Sizes, Values
+from netcli.arrays import VARYING, Packed, Sizes, Values, describe, value_count
 from netcli.data.source import CellShape
 from netcli.data.text_lists import SPACE
 from netcli.errors import NetcliError
 from netcli.features.base import Cells, ColumnNotices, Encoder, Indices
 from netcli.features.sets import holds_lists
+from netcli.features.words import EncodedWords, Splitting, joined_texts, read_sentences, word_shape
 from netcli.options import Count, Labels, Schema, option
 from netcli.shapes import Origin, Shape
 
@@ -23,22 +24,10 @@ from netcli.shapes import Origin, Shape
 # `\w` would split the scripts that write vowels as combining marks.
 _LETTER = r"[^\s\x00-/:-@\[-^`{-\xa1\xab\xbb\xbf\u2010-\u205e\u3001-\u3003\u3008-\u3011]"
 WORD = f"{_LETTER}+(?:'{_LETTER}+)*"
-_SURROGATE = re.compile(r"[\ud800-\udfff]")  # As from an argument that is not UTF-8.
 _MAX_COUNTED = 2_000_000  # Past this many distinct tokens, the rarest are pruned.
 
 Text = str | list[str]  # Or its units, where a cell gives them.
 Length = Annotated[int, Schema(minimum=1, maximum=10)]
-
-
-def joined_texts(cells: Cells) -> list[str]:
-    """Read each row's text, with a space between its columns."""
-    columns = [cells.batch.texts(column) for column in cells.columns]
-    for column, texts in enumerate(columns):
-        for row, text in enumerate(texts):
-            if not text.isascii() and _SURROGATE.search(text):
-                message = "holds half of a surrogate pair. Give valid Unicode text."
-                raise cells.error(row, column, message)
-    return list(map(" ".join, zip(*columns, strict=True)))
 
 
 def require_embedding(encoder: Encoder, feeds_embedding: bool) -> None:
@@ -105,10 +94,10 @@ class Tokens(Encoder, type="tokens"):
 
     reads = "text"
 
-    unit: Literal["word", "whitespace", "character"] = option(
+    unit: Literal["word", "whitespace", "wordpunct", "character"] = option(
         "word splits at spaces and punctuation, and drops both. whitespace splits at spaces "
-        "alone, and takes each item of a list as a token. Left out, whitespace if the training "
-        "cells hold lists.",
+        "alone, and takes each item of a list as a token. wordpunct splits at punctuation too, "
+        "and keeps it. Left out, whitespace if the training cells hold lists.",
         default="word",
     )
     vocabulary: Labels | None = option("The tokens. Fitted if left out.", default=None)
@@ -117,6 +106,11 @@ class Tokens(Encoder, type="tokens"):
         "Also adds each word's pieces of these lengths, such as [3, 4], which helps with "
         "misspellings and word forms.",
         factory=list,
+    )
+    word_features: bool | None = option(
+        "For tagging: gives [varying, 5], with each word's shape (its capitals and digits), its "
+        "first three characters, and its last three and two.",
+        default=None,
     )
     lowercase: bool | None = option(
         "Ignore case. Left out, true unless the vocabulary tells cases apart.", default=None
@@ -135,6 +129,21 @@ class Tokens(Encoder, type="tokens"):
     def check(self) -> None:
         if self.subwords and self.unit == "character":
             raise NetcliError("subwords needs unit: word. Use ngrams.", self.place("subwords"))
+        if self.word_features and not (self.takes_lists and self._is_one_step_a_word):
+            raise NetcliError(
+                "word_features needs unit: whitespace or wordpunct, and no ngrams, subwords or "
+                "max_length.",
+                self.place("word_features"),
+            )
+
+    @property
+    def _is_one_step_a_word(self) -> bool:
+        return self.ngrams == 1 and not self.subwords and not self.max_length
+
+    @property
+    def splitting(self) -> Splitting | None:
+        """How it splits a text, if it keeps each word's place in it."""
+        return "wordpunct" if self.unit == "wordpunct" and self._is_one_step_a_word else None
 
     def bind(self, columns: Sequence[str], feeds_embedding: bool) -> Self:
         require_embedding(self, feeds_embedding)
@@ -154,10 +163,12 @@ class Tokens(Encoder, type="tokens"):
 
     @property
     def takes_lists(self) -> bool:
-        return self.unit == "whitespace"
+        return self.unit in ("whitespace", "wordpunct")
 
     def _units(self, text: Text) -> list[str]:
-        """Split a text into words or characters."""
+        """Split a text into words or characters. With `word_features`, each word gives five."""
+        if self.word_features:
+            return [token for word in text for token in self._features(word)]
         if isinstance(text, list):
             # White space that the vocabulary lacks reads as an empty item, which it may have.
             known = self._positions
@@ -167,6 +178,10 @@ class Tokens(Encoder, type="tokens"):
             ]
         text = self.normalize(text)
         return re.findall(WORD, text) if self.unit == "word" else list(text)
+
+    def _features(self, word: str) -> list[str]:
+        shape, word = self.normalize(word_shape(word)), self.normalize(word)
+        return [word, f"shape {shape}", f"{word[:3]} -", f"- {word[-3:]}", f"-- {word[-2:]}"]
 
     def _with_ngrams(self, units: list[str]) -> list[str]:
         """List the units and then their n-grams. Subwords follow these in a text's tokens."""
@@ -186,6 +201,8 @@ class Tokens(Encoder, type="tokens"):
 
     def _texts(self, cells: Cells) -> Sequence[Text]:
         """Read each row as a text, or as a list of tokens."""
+        if self.unit == "wordpunct":
+            return [sentence.words for sentence in read_sentences(cells, self.unit)]
         if self.takes_lists:
             (codes, names), offsets, _ = cells.lists(SPACE)
             words = Packed(np.array(names, object)[codes], offsets)
@@ -238,7 +255,8 @@ class Tokens(Encoder, type="tokens"):
     def constrain_shapes(
         self, shape: Shape, cells: Sequence[CellShape] | None, origin: Origin
     ) -> None:
-        shape.fix([VARYING], Origin("the tokens encoder gives [varying]", self.place()))
+        sizes = (VARYING, len(self._features(""))) if self.word_features else (VARYING,)
+        shape.fix(sizes, Origin(f"the tokens encoder gives {describe(sizes)}", self.place()))
 
     def indices(self) -> Indices | None:
         if self.vocabulary is None:
@@ -256,7 +274,8 @@ class Tokens(Encoder, type="tokens"):
 
         of_subwords = cache(lambda word: indices_of(self._subwords(word)).tobytes())
         indices, offsets, all_unknown, truncated = array("i"), [0], 0, 0
-        for units in map(self._units, self._texts(cells)):
+        sentences = read_sentences(cells, self.splitting) if self.splitting else []
+        for units in map(self._units, [x.words for x in sentences] or self._texts(cells)):
             if self.max_length and len(units) > self.max_length:
                 units, truncated = units[: self.max_length], truncated + 1
             found = indices_of(self._with_ngrams(units))
@@ -268,4 +287,8 @@ class Tokens(Encoder, type="tokens"):
         notices.count(cells.name(0), all_unknown, "text", "with no known token")
         remark = f"cut to the first {self.max_length or 0:,} tokens"
         notices.count(cells.name(0), truncated, "text", remark)
-        return Packed(np.array(indices, np.int32), np.array(offsets, np.intp))
+        steps = np.array(indices, np.int32).reshape(-1, *sizes[1:])
+        bounds = np.array(offsets, np.intp) // value_count(sizes)
+        if not self.splitting:
+            return Packed(steps, bounds)
+        return EncodedWords(steps, bounds, sentences, [np.arange(n) for n in np.diff(bounds)])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from netcli.arrays import Array, Packed, Sizes, Values, is_varying, steps_of, value_count
+from netcli.arrays import Array, Packed, Sizes, Stored, Values, is_varying, steps_of, value_count
 from netcli.errors import NetcliError, counted
 from netcli.evaluation.metrics import NumberScorer, Scorer
 from netcli.evaluation.postprocessing import FitData, LabelledBatch, PostProcessor, combine
@@ -90,6 +90,11 @@ class Head:
         """The labels that its outputs stand for, in order, if there are any."""
         return ()
 
+    @property
+    def gives_sequences(self) -> bool:
+        """Whether its fields have a value for each step, which CSV cannot hold."""
+        return is_varying(self.sizes)
+
     @cached_property
     def width(self) -> int:
         """The number of values in one output, or in one step of it."""
@@ -128,6 +133,10 @@ class Head:
         """Encode the targets of rows that have one, as the criterion takes them."""
         targets = Plain().encode(cells, self.sizes, notices)
         self.criterion.check(cells, targets)
+        return targets
+
+    def aligned(self, targets: Stored, feature: Feature, inputs: Iterable[Cells]) -> Stored:
+        """Match the encoded targets to the net's steps, given their rows of the first input."""
         return targets
 
     @cached_property

@@ -12,6 +12,13 @@ def step_positions(offsets: Array) -> Array:
     return concat_ranges(np.zeros_like(offsets[1:]), offsets)
 
 
+def window_offsets(offsets: Array, size: int | None) -> Array:
+    """Cut each sequence into windows of `size` steps, if given, and return their offsets."""
+    if size is None:
+        return offsets
+    return np.append(np.flatnonzero(step_positions(offsets) % size == 0), offsets[-1])
+
+
 class FixedAxis:
     """An ordinary array axis has the same length in every example."""
 

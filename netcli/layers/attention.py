@@ -21,11 +21,11 @@ from netcli.arrays import (
     is_varying,
     offsets_of,
 )
-from netcli.errors import ExampleError
+from netcli.errors import ExampleError, NetcliError
 from netcli.kernels.context import NO_GRADIENT, Context
 from netcli.kernels.lookup import gather
 from netcli.kernels.matmul import matmul
-from netcli.kernels.sequences import step_positions
+from netcli.kernels.sequences import step_positions, window_offsets
 from netcli.kernels.threads import ELEMENTWISE_COST, even_slices, parallel_map, threads_for
 from netcli.layers.base import Tensor, Trainable
 from netcli.layers.initializers import Normal, Xavier
@@ -108,6 +108,10 @@ class Attention(Trainable, type="attention"):
         default=1,
     )
     causal: bool = option("Each step attends only to itself and earlier steps.", default=False)
+    window: Count | None = option(
+        "Cut each sequence into windows of this many steps, and attend only within each.",
+        default=None,
+    )
 
     def constrain_shapes(self, shapes: LayerShapes) -> None:
         shapes.require_sequence()
@@ -137,10 +141,11 @@ class Attention(Trainable, type="attention"):
 
     def forward(self, x: Array, ctx: Context) -> Array:
         rows, saved = x.reshape(-1, x.shape[-1]), ctx.saved
-        saved["lengths"], saved["order"] = _sort_by_length(ctx.step_offsets())
+        offsets = window_offsets(ctx.step_offsets(), self.window)
+        saved["lengths"], saved["order"] = _sort_by_length(offsets)
         # Without a backward pass, use the shared scratch, which is already in cache.
         storage = ctx.buffers if ctx.needs_backward else ctx.scratch
-        if np.array_equal(saved["lengths"], np.diff(ctx.step_offsets())):
+        if np.array_equal(saved["lengths"], np.diff(offsets)):
             saved["order"] = None
         else:
             rows = gather(rows, saved["order"], storage.get("x", rows.shape))
@@ -247,11 +252,20 @@ class Positions(Trainable, type="positions"):
     allows_inplace = True
 
     length: Count = option("The maximum sequence length. A longer sequence is an error.")
+    window: Count | None = option(
+        "Count from 0 again after this many steps, so that a sequence may have any length.",
+        default=None,
+    )
+
+    def check(self) -> None:
+        super().check()
+        if (self.window or 0) > self.length:
+            raise NetcliError("window cannot be more than length.", self.place("window"))
 
     def constrain_shapes(self, shapes: LayerShapes) -> None:
         shapes.require_sequence()
         shapes.input.equate(shapes.output)
-        if (steps := shapes.input.known(0) or 0) > self.length:
+        if (steps := shapes.input.known(0) or 0) > self.length and not self.window:
             message = f"has length: {self.length}, but gets {steps} steps. Raise its length."
             raise shapes.error(message, "length")
 
@@ -263,7 +277,7 @@ class Positions(Trainable, type="positions"):
         return {"weight": Tensor((self.length, input[1]), Normal())}
 
     def forward(self, x: Array, ctx: Context) -> Array:
-        offsets = ctx.step_offsets()
+        offsets = window_offsets(ctx.step_offsets(), self.window)
         lengths = np.diff(offsets)
         for example in np.flatnonzero(lengths > self.length)[:1]:
             raise ExampleError(

@@ -10,7 +10,7 @@ from netcli.errors import ExampleError, NetcliError
 from netcli.kernels.buffers import Buffers
 from netcli.kernels.context import NO_GRADIENT, Context
 from netcli.kernels.lookup import embedding_bag, gather
-from netcli.kernels.sequences import VaryingAxis
+from netcli.kernels.sequences import VaryingAxis, window_offsets
 from netcli.layers.base import Container, Layer, Tensor, Trainable
 from netcli.layers.initializers import Normal
 from netcli.layers.pooling import Mean, Sum
@@ -53,6 +53,9 @@ class Embedding(Trainable, type="embedding"):
     padding_index: Annotated[int, Schema(minimum=0)] | None = option(
         "With `positions`, the index whose steps are not counted, and have it as their position.",
         default=None,
+    )
+    window: Count | None = option(
+        "With `positions`, count from the start again after this many steps.", default=None
     )
 
     def check(self) -> None:
@@ -119,7 +122,8 @@ class Embedding(Trainable, type="embedding"):
 
     def _positions_of(self, tokens: Array, ctx: Context) -> Array:
         """Number each sequence's steps from padding_index + 1, skipping those that are padding."""
-        offsets, is_counted = ctx.step_offsets(), tokens != self.padding_index
+        offsets = window_offsets(ctx.step_offsets(), self.window)
+        is_counted = tokens != self.padding_index
         totals = np.concatenate([[0], is_counted.cumsum()])
         counts = totals[1:] - totals[offsets[:-1]].repeat(np.diff(offsets))
         positions: Array = counts * is_counted + self.padding_index
@@ -128,7 +132,7 @@ class Embedding(Trainable, type="embedding"):
                 f"a sequence has more than the {counts[step] - 1:,} steps that the embedding has "
                 "positions for. Shorten it, or lower the encoder's max_length.",
                 self.place("positions"),
-                int(offsets.searchsorted(step, "right")) - 1,
+                int(ctx.step_offsets().searchsorted(step, "right")) - 1,
             )
         return positions
 

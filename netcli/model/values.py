@@ -131,6 +131,8 @@ def _depth_of_example(model: Model, value: Any, depth: int, innermost: Any) -> i
     encoder, sizes = model.features[0].encoder, model.features[0].sizes
     if not _holds_arrays(model):
         return max(len(sizes), 1) if len(model.features) == 1 and encoder.reads == "number" else 1
+    if getattr(encoder, "splitting", None) and depth == 1:  # A list of words, or of texts.
+        return int(not any(isinstance(item, str) and len(item.split()) > 1 for item in value))
     if encoder.takes_lists:
         return min(depth, 1)
     if isinstance(encoder, Image) and not isinstance(innermost, str):

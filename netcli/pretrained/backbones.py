@@ -10,16 +10,29 @@ from netcli.engine.network import Network
 from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError, Place, quoted
 from netcli.features import Encoder
-from netcli.layers.containers import Chain
+from netcli.features.tokenizer import Tokenizer
+from netcli.heads.entities import EntityDecoder, encoder_for_entities
+from netcli.layers.attention import Attention, Positions
+from netcli.layers.base import Layer
+from netcli.layers.containers import Chain, Residual
+from netcli.layers.embedding import Embedding
 from netcli.model.signature import Signature
 from netcli.options import build, plain
 from netcli.pretrained.sources import PretrainedNet, catalogue, pretrained_net
 from netcli.spec.sections import Input, Pretrained, Spec
 
+_POOLING = ("mean", "max", "first", "last", "sum", "weighted_sum", "parallel")
+
 
 def with_backbones(spec: Spec) -> Spec:
     """Add the encoder and layers of each pretrained network that a spec names. It is idempotent."""
-    return spec.with_parts(list(map(_with_backbone, spec.inputs)), spec.outputs)
+    tags = any(isinstance(output.decoder, EntityDecoder) for output in spec.outputs)
+    inputs = [_with_backbone(input, tags) for input in spec.inputs]
+    if tags:  # Then encoders of text, a backbone's or not, must keep each word's place.
+        inputs = [
+            x.replace(encoder=encoder_for_entities(x.encoder)) if x.encoder else x for x in inputs
+        ]
+    return spec.with_parts(inputs, spec.outputs)
 
 
 def without_backbones(spec: Spec) -> Spec:
@@ -27,7 +40,7 @@ def without_backbones(spec: Spec) -> Spec:
     return spec.with_parts(list(map(Input.without_backbone, spec.inputs)), spec.outputs)
 
 
-def _with_backbone(input: Input) -> Input:
+def _with_backbone(input: Input, tags: bool) -> Input:
     """Put an input's backbone after its augmentation, frozen or set up for fine-tuning."""
     if (choice := input.pretrained_net) is None:
         return input
@@ -35,9 +48,14 @@ def _with_backbone(input: Input) -> Input:
     net, layers = _net_of(input, choice), list(input.layers)
     choice = _resolved(choice, net, place or Place("spec"))
     input = input.replace(pretrained=choice)
+    encoder = _encoder(net, input.encoder, place or Place("spec"))
     if not any(input.is_backbone(layer) for layer in layers):
+        backbone = _first_blocks(net, choice)
+        if tags and isinstance(encoder, Tokenizer):
+            unpooled = takewhile(lambda layer: layer.type not in _POOLING, backbone)
+            backbone = [_in_windows(layer, encoder.max_length) for layer in unpooled]
         augmenting = list(takewhile(lambda layer: layer.type == "augment", layers))
-        layers.insert(len(augmenting), Chain(name=choice.layer_name, layers=net.backbone))
+        layers.insert(len(augmenting), Chain(name=choice.layer_name, layers=backbone))
     frozen = choice.frozen or list(net.template.always_frozen) or False
     multiplier = 1.0 if choice.frozen else choice.lr_multiplier or net.lr_multiplier
     layers = [
@@ -46,8 +64,31 @@ def _with_backbone(input: Input) -> Input:
         else layer
         for layer in layers
     ]
-    encoder = _encoder(net, input.encoder, place or Place("spec"))
     return input.replace(encoder=encoder, layers=layers)
+
+
+def _first_blocks(net: PretrainedNet, choice: Pretrained) -> list[Layer]:
+    """Return a backbone's layers, with only as many of a transformer's blocks as are chosen."""
+    if choice.blocks is None:
+        return net.backbone
+    chains = [layer for layer in net.backbone if isinstance(layer, Chain) and layer.repeat]
+    if len(chains) != 1 or choice.blocks > (chains[0].repeat or 0):
+        message = f"{net.name} is not a transformer of {choice.blocks} blocks or more."
+        raise NetcliError(f"{message} Lower this, or remove it.", choice.place("blocks"))
+    return [
+        x.replace(repeat=choice.blocks) if x.name == chains[0].name else x for x in net.backbone
+    ]
+
+
+def _in_windows(layer: Layer, size: int) -> Layer:
+    """Make a transformer's layer treat each `size` steps as a sequence of their own."""
+    if isinstance(layer, Chain | Residual):
+        return layer.replace(layers=[_in_windows(inner, size) for inner in layer.layers])
+    if isinstance(layer, Attention | Positions) or (
+        isinstance(layer, Embedding) and layer.positions
+    ):
+        return layer.replace(window=size)
+    return layer
 
 
 def _net_of(input: Input, choice: Pretrained) -> PretrainedNet:

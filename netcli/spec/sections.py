@@ -52,6 +52,7 @@ class Pretrained(Record):
         "Face Hub, a folder of such files, or a netcli model."
     )
     frozen: bool = option("Freeze its pretrained weights. false fine-tunes them.", default=True)
+    blocks: Count | None = option("Keep only a transformer's first blocks.", default=None)
     lr_multiplier: Positive | None = option(
         "Scales its learning rate in fine-tuning. Left out, a factor that suits the default rate.",
         default=None,

@@ -233,8 +233,19 @@ class Dataset(NamedTuple):
             if signature.heads[index - count].reconstructs:
                 targets.append(StoredTargets(_as_one_target(inputs)))
             else:
-                targets.append(StoredTargets(known.get(index, np.empty(0)), target_rows(present)))
+                values = known.get(index, np.empty(0))
+                if index in known:
+                    head, first = signature.heads[index - count], self._first_input(present)
+                    values = head.aligned(values, signature.features[0], first)
+                targets.append(StoredTargets(values, target_rows(present)))
         return Examples(inputs, targets)
+
+    def _first_input(self, present: Array) -> Iterator[Cells]:
+        """Yield the first input's cells, for those of the usable rows that are `present`."""
+        keep = self.usable.copy()
+        keep[self.usable] = present
+        for _, cells in _scan(self.match, {0: self.match.inputs[0]}, "Aligning", keep):
+            yield cells
 
     def require_aligned(self, examples: Examples, network: Network) -> None:
         """Refuse a target sequence that is not as long as the net's output for its row."""

@@ -286,9 +286,10 @@ def _terms(texts: Values, length: int) -> tuple[Array, Array]:
     """List each text's distinct runs of `length` tokens, as the text's row and the run's hash."""
     assert isinstance(texts, Packed)
     rows = np.arange(len(texts)).repeat(np.diff(texts.offsets))
-    terms = texts.steps.astype(np.int64)
+    tokens = texts.steps[:, 0] if texts.steps.ndim > 1 else texts.steps  # Less any features.
+    terms = tokens.astype(np.int64)
     for back in range(1, length):
-        terms[back:] += 61**back * (rows[back:] == rows[:-back]) * texts.steps[:-back]
+        terms[back:] += 61**back * (rows[back:] == rows[:-back]) * tokens[:-back]
     pairs = np.sort(rows * _TERMS + terms % _TERMS)
     return np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], _TERMS)
 

@@ -302,7 +302,7 @@ def _trainable_positions(model: Model, network: Network, index: int) -> list[Pos
         node.layer
         for chain in chains
         for node in chain.walk()
-        if isinstance(node.layer, Positions)
+        if isinstance(node.layer, Positions) and not node.layer.window
         for slot in network.slots_of(node)
         if slot.is_trained and (was_limited or slot.name in model.unlearned)
     ]

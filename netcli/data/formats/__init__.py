@@ -38,6 +38,12 @@ FORMATS = {
         rb"%b\s*(?:%%[^\n]*+\s*)*+(?i:@relation)\s" % _BOM,
         is_cacheable=True,
     ),
+    "conll": FileFormat(
+        "formats.conll:open_conll",
+        (".conll", ".conllu"),
+        rb"%b-DOCSTART-\s" % _BOM,
+        is_cacheable=True,
+    ),
     "workbook": FileFormat("formats.workbook:Sheet", (), rb"\xd0\xcf\x11\xe0", is_cacheable=True),
     "parquet": FileFormat("formats.parquet:ParquetTable", (".parquet", ".pq"), rb"PAR1\x15"),
     "npy": FileFormat("formats.npy:open_npy", (".npy",), rb"\x93NUMPY"),

@@ -67,6 +67,7 @@ def bert(repository: Repository) -> Template:
     config.require("position_embedding_type", "absolute")
     tasks = dict.fromkeys(["Model", "ForMaskedLM", "ForPreTraining"], _embedder)
     tasks["ForSequenceClassification"] = _classifier
+    tasks["ForTokenClassification"] = _tagger
     task = config.architecture({name + suffix: task for suffix, task in tasks.items()})
     if repository.has("modules.json") and repository.json("modules.json", list)[1:]:
         task = _embedder  # Those modules make the output, whatever class the encoder was saved as.
@@ -112,6 +113,25 @@ def _classifier(repository: Repository) -> Template:
     )
 
 
+def _tagger(repository: Repository) -> Template:
+    """Make the template of a token classifier, whose words are those of transformers' pipeline."""
+    base, labels = _encoder(repository, 1, in_windows=True), labels_of(repository.config())
+    # Without WordPiece's ## to go by, that pipeline splits at spaces alone.
+    words = "whitespace" if "Roberta" in tokenizer_class(repository) else "bert"
+    head = [
+        {"type": "chain", "name": "features", "layers": []},
+        {"type": "linear", "name": "classifier", "size": len(labels), "last_axis": True},
+        "softmax",
+    ]
+    return base._replace(
+        spec={
+            "input": {"encoder": base.spec["input"]["encoder"] | {"words": words}},
+            "layers": base.spec["layers"] + head,
+            "output": {"decoder": {"type": "entities", "labels": labels}},
+        }
+    )
+
+
 def _cross_encoder_settings(repository: Repository) -> tuple[Config, str] | None:
     """Find where Sentence Transformers notes a cross-encoder's activation, if this is one."""
     config, library = repository.config(), sentences.library_config(repository)
@@ -125,7 +145,7 @@ def _cross_encoder_settings(repository: Repository) -> tuple[Config, str] | None
     return next(found, places[0] if is_declared else None)
 
 
-def _encoder(repository: Repository, texts: int) -> Template:
+def _encoder(repository: Repository, texts: int, in_windows: bool = False) -> Template:
     """Make the template of the layers that give a vector for each token."""
     config = repository.config()
     kind = config.get("model_type", "")
@@ -150,7 +170,9 @@ def _encoder(repository: Repository, texts: int) -> Template:
     def norm(name: str) -> dict[str, Any]:
         return {"type": "layer_norm", "name": name, "eps": eps}
 
-    attention = {"type": "attention", "name": "attention", "heads": heads}
+    encoder = _tokenizer(repository, length) | {"texts": texts}
+    window = {"window": encoder["max_length"]} if in_windows else {}
+    attention = {"type": "attention", "name": "attention", "heads": heads, **window}
     feed_forward = [
         {
             "type": "linear",
@@ -169,12 +191,11 @@ def _encoder(repository: Repository, texts: int) -> Template:
     ]
     depth = count("num_hidden_layers", 6 if is_distilled else 12)
     layers = [
-        {"type": "embedding", "name": "words", **words},
-        *positions_layer,
+        {"type": "embedding", "name": "words", **words, **({} if positions_layer else window)},
+        *(layer | window for layer in positions_layer),
         norm("norm"),
         {"type": "chain", "name": "block", "repeat": depth, "layers": block},
     ]
-    encoder = _tokenizer(repository, length) | {"texts": texts}
     encoder |= {"segments": True} if has_segments else {}
     positions, segments = (f"embeddings.{x}_embeddings.weight" for x in ("position", "token_type"))
     tensors: dict[str, Any] = {

@@ -1,0 +1,241 @@
+"""Named-entity recognition: tags are learned at each step, and answered as spans of the text."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from netcli.arrays import (
+    Array,
+    Packed,
+    Sizes,
+    Stored,
+    Values,
+    is_varying,
+    offsets_of,
+    steps_of,
+    with_steps,
+)
+from netcli.data.numerals import is_number
+from netcli.errors import NetcliError, counted, listed
+from netcli.evaluation.entities import OUTSIDE, EntityScorer, TagScheme, split_tag
+from netcli.evaluation.metrics import Scorer
+from netcli.features.base import Cells, ColumnNotices, Encoder
+from netcli.features.feature import Feature
+from netcli.features.labels import require_distinct
+from netcli.features.tokenizer import Tokenizer
+from netcli.features.tokens import Tokens
+from netcli.features.words import EncodedWords, Sentence
+from netcli.heads.base import Fields, Head, TargetScan
+from netcli.heads.labels import LabelDecoder, unknown_label_error
+from netcli.heads.step_labels import StepCriterion, StepLabelHead, read_steps
+from netcli.kernels.buffers import Buffers
+from netcli.options import option
+
+
+class EntityDecoder(LabelDecoder, type="entities"):
+    """The entities in a text, each with its label, text, start, end and probability. Its targets
+    are a tag for each word, as BIO, IOB1, BIOES or BILOU.
+    """
+
+    axis: int | None = option("The output's axis of tags, which is its last.", default=-1)
+
+    def head_type(self) -> type[Head]:
+        return EntityHead
+
+    def check(self) -> None:
+        require_distinct(self.labels or [], self.place("labels"))
+        if self.axis not in (1, -1):
+            raise NetcliError("tags are on the last axis. Remove this.", self.place("axis"))
+        if self.min_count > 1:
+            message = "min_count would leave out parts of entities. Remove it."
+            raise NetcliError(message, self.place("min_count"))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EntityCriterion(StepCriterion):
+    """The loss of every word's tag, whether or not that word starts an item."""
+
+    def _tags(self, targets: Values) -> Values:
+        return with_steps(targets, np.fmod(steps_of(targets), len(self.step.labels)))  # Keeps -1.
+
+    def fit(self, targets: Iterable[Values]) -> Self:
+        return super().fit(map(self._tags, targets))
+
+    def normaliser(self, targets: Values, weights: Array | None = None) -> float:
+        return super().normaliser(self._tags(targets), weights)
+
+    def loss_and_gradient(
+        self,
+        outputs: Values,
+        targets: Values,
+        scale: float,
+        buffers: Buffers,
+        weights: Array | None,
+    ) -> tuple[float, Array]:
+        return super().loss_and_gradient(outputs, self._tags(targets), scale, buffers, weights)
+
+
+class EntityHead(StepLabelHead):
+    """A tagger whose predictions are entities.
+
+    Tags are given for a sentence's items, such as "U.S.". The encoder splits those into words, and
+    may split words into pieces. Each word's first piece learns a tag, and each item's is scored.
+    """
+
+    @cached_property
+    def _scheme(self) -> TagScheme:
+        return TagScheme(self.labels)
+
+    @property
+    def gives_sequences(self) -> bool:
+        return False
+
+    def solved(self, sizes: Sizes, features: Sequence[Feature]) -> Self:
+        encoder = features[0].encoder
+        if not isinstance(encoder, Tokens | Tokenizer) or not encoder.splitting:
+            raise NetcliError(
+                "entities need a first input that keeps every word's place. Give it `pretrained`, "
+                "a tokenizer, or the encoder {type: tokens, unit: wordpunct} with no ngrams, "
+                "subwords or max_length.",
+                self.decoder.place(),
+            )
+        if len(sizes) != 2 or not is_varying(sizes):
+            raise NetcliError(
+                "entities need a tag at each step. End the net with {type: linear, last_axis: "
+                "true} and softmax, and do not pool the sequence.",
+                self.decoder.place(),
+            )
+        return super().solved(sizes, features)
+
+    # Targets
+
+    def scan_targets(self, batches: Iterable[Cells], is_new: bool) -> TargetScan:
+        """Find the entity types. Whatever the data's scheme, a new head learns BIO tags."""
+        scan = super().scan_targets(batches, is_new)
+        if self.labels or not (found := scan.head.labels):
+            return scan
+        if all(map(is_number, found)):
+            raise NetcliError(
+                f"the tags are numbers ({listed(found, 3)}). Say what they stand for, in order, "
+                "as output.decoder: {type: entities, labels: [O, B-PER, I-PER, ...]}.",
+                self.decoder.place(),
+            )
+        tags = (f"{prefix}-{kind}" for kind in TagScheme(found).types for prefix in "BI")
+        decoder = self.decoder.replace(labels=[OUTSIDE, *tags])
+        return scan._replace(head=replace(self, decoder=decoder))
+
+    def encode(self, cells: Cells, notices: ColumnNotices) -> Values:
+        """Encode each item's tag as its entity's type, and whether it starts that entity."""
+        rows: list[Array] = []
+        for codes_by_row, names in read_steps(cells):
+            known = self._class_indices(names).tolist()
+            tags = [self.labels[i] if i >= 0 else x for x, i in zip(names, known, strict=True)]
+            is_missing = np.array(known, int) == -1
+            tags = [OUTSIDE if is_missing[i] else tag for i, tag in enumerate(tags)]
+            given = TagScheme(tags)
+            types = [*(_index(self._scheme.types, kind) for kind in given.types), -1]
+            for codes in codes_by_row:
+                kinds, starts = given.chunks(codes, np.arange(len(codes)) == 0)
+                mapped = np.array(types)[kinds]
+                for code in codes[(mapped < 0) & (kinds >= 0)][:1]:
+                    raise unknown_label_error(self.labels, cells, len(rows), names[code])
+                rows.append(np.column_stack([mapped, starts, is_missing[codes]]).astype(np.int32))
+        return Packed(np.concatenate(rows), offsets_of(list(map(len, rows))))
+
+    def aligned(self, targets: Stored, feature: Feature, inputs: Iterable[Cells]) -> Stored:
+        """Give each word's first step its tag, and leave the other steps unlabelled.
+
+        A word that only continues its item has the number of labels added to its tag's index.
+        """
+        assert isinstance(targets, Packed)
+        items_by_row, rows = iter(targets.unpacked()), []
+        for cells in inputs:
+            encoded = feature.encoder.encode(cells, feature.sizes, ColumnNotices(""))
+            assert isinstance(encoded, EncodedWords)
+            for row, sentence in enumerate(encoded.sentences):
+                items, of_word = next(items_by_row), sentence.items
+                if (count := int(of_word.max(initial=-1)) + 1) != len(items):
+                    message = (
+                        f"has {counted(count, 'word')}, but its row has "
+                        f"{counted(len(items), 'tag')}. Give a tag for each word, with spaces "
+                        "between the words, or as lists."
+                    )
+                    raise cells.error(row, 0, message)
+                kinds, starts, is_missing = items[of_word].T
+                is_first = np.diff(of_word, prepend=-1) > 0
+                tags = self._scheme.tags(kinds, is_first & (starts > 0))
+                tags = np.where(is_missing, -1, tags + len(self.labels) * ~is_first)
+                rows.append(np.full(encoded.offsets[row + 1] - encoded.offsets[row], -1, np.int32))
+                rows[-1][encoded.first_steps[row]] = tags
+        return Packed(np.concatenate(rows), offsets_of(list(map(len, rows))))
+
+    @cached_property
+    def criterion(self) -> StepCriterion:
+        step = super().criterion
+        return EntityCriterion(self.loss, self.sizes, self.ending, step.step, step.batch_axis)
+
+    # Predictions
+
+    def fields(self, predictions: Values, inputs: Sequence[Values]) -> Fields:
+        if not self.labels or not len(predictions):
+            return {"entities": []} if self.labels else super().fields(predictions, inputs)
+        encoded, table = inputs[0], self._probabilities(predictions).T
+        assert isinstance(encoded, EncodedWords)
+        rows = zip(encoded.sentences, encoded.offsets, encoded.first_steps, strict=False)
+        return {"entities": [self._entities(x, table[start + steps]) for x, start, steps in rows]}
+
+    def _entities(self, sentence: Sentence, probabilities: Array) -> list[dict[str, Any]]:
+        """Group one sentence's words into entities, each with its words' mean probability."""
+        starts, ends = sentence.spans.T
+        if sentence.is_list:  # Then its items are the words that the user means.
+            first = np.flatnonzero(np.diff(sentence.items, prepend=-1))
+            last = np.flatnonzero(np.diff(sentence.items, append=-1))
+            probabilities, starts, ends = probabilities[first], starts[first], ends[last]
+        found = self._scheme.spans(probabilities.argmax(axis=1), np.arange(len(starts)) == 0)
+        highest = probabilities.max(axis=1)
+        return [
+            {
+                "label": self._scheme.types[kind],
+                "text": sentence.text[starts[first] : ends[last]],
+                "start": int(starts[first]),
+                "end": int(ends[last]),
+                "probability": float(str(highest[first : last + 1].mean())),  # As a float32 prints.
+            }
+            for first, last, kind in found.tolist()
+        ]
+
+    # Scores
+
+    def scorer(self, rows: int, has_binary_targets: bool) -> Scorer:
+        return EntityScorer(self.labels)
+
+    def truth(self, targets: Values) -> Array:
+        """Keep each item's tag, with the number of labels added at the start of a sentence."""
+        assert isinstance(targets, Packed)
+        tags = np.where(steps_of(targets) < len(self.labels), steps_of(targets), -1)
+        scored = np.flatnonzero(tags >= 0)
+        rows = targets.offsets.searchsorted(scored, "right")
+        tags[scored[np.diff(rows, prepend=0) > 0]] += len(self.labels)
+        return tags
+
+
+def encoder_for_entities(encoder: Encoder) -> Encoder:
+    """Make an encoder of text split punctuation from words, unless it is already set up."""
+    if isinstance(encoder, Tokenizer) and not encoder.words:
+        return encoder.replace(words="wordpunct")
+    if isinstance(encoder, Tokens) and not encoder.is_fitted and encoder.unit != "character":
+        return encoder.replace(unit="wordpunct")
+    return encoder
+
+
+def _index(types: Sequence[str], kind: str) -> int:
+    return types.index(kind) if kind in types else -1
+
+
+def are_entity_tags(tags: Iterable[str]) -> bool:
+    """Tell whether these are O and tags such as B-PER, and not parts of speech, for example."""
+    prefixed = [split_tag(tag)[1] != tag for tag in tags if tag != OUTSIDE]
+    return bool(prefixed) and all(prefixed)
