@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from netcli.api.drafting import draft
+    from netcli.api.drift import drift
     from netcli.api.evaluating import evaluate
     from netcli.api.loading import load
     from netcli.api.models import export_onnx, import_model, initialize, save
@@ -23,6 +24,7 @@ __all__ = [
     "ReadOptions",
     "Spec",
     "draft",
+    "drift",
     "evaluate",
     "export_onnx",
     "import_model",
@@ -37,6 +39,7 @@ __all__ = [
 
 _HOMES = {
     "api.drafting": ("draft",),
+    "api.drift": ("drift",),
     "api.evaluating": ("evaluate",),
     "api.loading": ("load",),
     "api.models": ("export_onnx", "import_model", "initialize", "save"),

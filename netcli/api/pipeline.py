@@ -11,14 +11,18 @@ from netcli.data.source import Source
 from netcli.data.writers import Format, json_text, rows_of
 from netcli.errors import NetcliError, UsageError, quoted, require_count
 from netcli.evaluation.intervals import MOST_VALUES
+from netcli.features.base import Cells
+from netcli.features.feature import Feature
 from netcli.heads.base import Fields, Head
 from netcli.heads.classes import with_threshold
 from netcli.heads.numbers import Regressor
 from netcli.model.columns import match_kept
 from netcli.model.model import Model
 from netcli.model.predict import FieldOptions, PredictedBatch
+from netcli.notices import notify
 
 _ROWS_PER_CHUNK = 256
+_MIN_WATCHED_ROWS = 20  # Fewer, as from a live pipe, would pay for the check in latency.
 
 
 class PredictOptions(NamedTuple):
@@ -55,9 +59,12 @@ class PredictOptions(NamedTuple):
 class PredictionPipeline:
     """A model with its prediction options applied. It is thread-safe."""
 
-    def __init__(self, model: Model, options: PredictOptions) -> None:
+    def __init__(
+        self, model: Model, options: PredictOptions, *, warns_of_drift: bool = False
+    ) -> None:
+        """With `warns_of_drift`, a source of many rows gets a notice if it has changed grossly."""
         options.check()
-        self.options = options
+        self.options, self._warns_of_drift = options, warns_of_drift
         self.model = with_interval(_with_threshold(model, options.threshold), options.interval)
         flag = options.flag_among("keep", "explain", "layer")
         if flag and not model.signature.rows_are_examples:
@@ -120,7 +127,30 @@ class PredictionPipeline:
         self, source: Source, kept: Sequence[int] = (), typed: bool = False
     ) -> Iterator[PredictedBatch]:
         self.model.warn_if_untrained()
+        if self._warns_of_drift and self.model.data and self.model.signature.rows_are_examples:
+            return self._watched_stream(source, kept, typed)
         return self._predictor.stream(source, kept, typed)
+
+    def _watched_stream(
+        self, source: Source, kept: Sequence[int], typed: bool
+    ) -> Iterator[PredictedBatch]:
+        """Stream predictions, and then give one notice if an important column has gone wrong."""
+        sample = None
+
+        def watch(features: Sequence[Feature], cells: Sequence[Cells]) -> None:
+            nonlocal sample
+            if cells[0].batch.rows >= _MIN_WATCHED_ROWS:
+                from netcli.model.drift import watcher
+
+                sample = sample or watcher(self.model)
+                sample.add_inputs(features, cells)
+
+        yield from self._predictor.watched(watch).stream(source, kept, typed)
+        if sample:
+            from netcli.model.drift import gross_changes
+
+            if text := gross_changes(self.model, sample):
+                notify(f"{source.name}: {text}")
 
     def _kept_columns(self, source: Source, format: Format) -> dict[str, int]:
         """Find the position of each `--keep` column, refusing names that the output uses."""

@@ -80,7 +80,7 @@ def predict(
     with machine.at_most_threads(threads):
         with refusing_notices(strict):
             model, source = _open_inputs(loaded, data, read)
-            pipeline = PredictionPipeline(model, options)
+            pipeline = PredictionPipeline(model, options, warns_of_drift=True)
             if file is None:
                 return _as_columns(pipeline, source) if flat else _as_arrays(pipeline, source)
         file.write(pipeline, source)

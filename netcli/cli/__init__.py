@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from netcli.cli import info, models, run, specs, train
+from netcli.cli import drift, info, models, run, specs, train
 from netcli.cli.console import guard_standard_streams, show_error
 from netcli.errors import NetcliError, UsageError
 
@@ -55,6 +55,7 @@ for command in (
     run.run_command,
     run.serve_command,
     run.evaluate_command,
+    drift.drift_command,
     run.similar_command,
     info.info_command,
     models.extract_command,

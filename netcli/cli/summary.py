@@ -9,6 +9,7 @@ from netcli.evaluation import postprocessing
 from netcli.evaluation.baselines import PlainScores
 from netcli.evaluation.metrics import Scores, by_head
 from netcli.evaluation.score_text import SCORE_NAMES, format_margin, format_score
+from netcli.model.drift import describe_trained_on
 from netcli.model.model import Model
 from netcli.model.record import TrainingRecord
 from netcli.system.machine import format_bytes
@@ -147,6 +148,8 @@ def model_summary(model: Model) -> str:
             )
             steps += f"batch size {settings['batch_size']}, "
         lines.append(f"Optimiser {optimizer}, loss {loss}, {steps}seed {settings['seed']}.")
+        if model.trained_on:
+            lines.append(printable(f"Trained on {describe_trained_on(model.trained_on)}."))
         lines.append(training_summary(model).rstrip())
     elif model.origin != "described" and not model.source:
         lines.append("Not trained yet." if model.unlearned else "Its weights were given.")

@@ -194,6 +194,12 @@ class Class(Encoder, type="class"):
         result[np.arange(rows)[:, None], places] = positions >= 0 if with_unknown else 1
         return result.reshape(rows, *sizes)
 
+    def read_labels(self, cells: Cells) -> Array:
+        """Read [rows, columns] of labels, each spelled as in the vocabulary if it is there."""
+        codes, names, owners = self._read(cells, ColumnNotices(cells.source.name))
+        spelled = [self._finders[at].spelling(name) for at, name in zip(owners, names, strict=True)]
+        return np.array(spelled, object).take(codes)
+
     def _read(self, cells: Cells, notices: ColumnNotices) -> LabelGrid:
         """Read the labels so that a file and a data frame of it agree, whichever was trained on."""
         grid = cells.batch.label_grid(cells.columns)

@@ -97,6 +97,10 @@ class Date(Encoder, type="date"):
         values = np.concatenate([seconds, np.sin(angles), np.cos(angles)], axis=2)
         return values, [dates.order for dates in read]
 
+    def seconds(self, cells: Cells) -> Array:
+        """Read [rows, columns] of seconds since 1970, with NaN for missing values."""
+        return self._read(cells)[0][:, :, 0]
+
     def partial_fit(
         self, cells: Cells, summary: _Summary | None, rows: int, sizes: Sizes | None
     ) -> _Summary:

@@ -20,6 +20,7 @@ _IMPLEMENTATIONS: dict[Job, tuple[str, str]] = {
     "predictor": ("predict", "Forecaster"),
     "example_source": ("training", "WindowSource"),
     "onnx_inputs": ("export", "window_inputs"),
+    "column_sampler": ("samples", "sample_series"),
     "report_cards": ("report", "with_forecast_cards"),
 }
 _FORECASTS = {

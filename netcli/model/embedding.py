@@ -31,7 +31,7 @@ def embedder(model: Model, layer: str | None, *, is_output: bool = False) -> Pre
     elif is_output or not (predicts or first.width == 1):
         predictor = model.predictor
     else:  # The members' hidden units are unrelated, so they cannot be averaged.
-        hidden = member.network.cut(_embedding_depth(member.network, model.heads))[0]
+        hidden = member.network.cut(embedding_depth(member.network, model.heads))[0]
         predictor = Predictor(model.signature, [member._replace(network=hidden)])
         predictor.heads = [Head(sizes=hidden.main.output)]
     if predictor.heads[0].width < 2:
@@ -42,7 +42,7 @@ def embedder(model: Model, layer: str | None, *, is_output: bool = False) -> Pre
     return predictor
 
 
-def _embedding_depth(network: Network, heads: Sequence[Head]) -> int:
+def embedding_depth(network: Network, heads: Sequence[Head]) -> int:
     """Count the main layers up to an autoencoder's bottleneck, or to the last hidden layer."""
     steps = network.main.steps()
     last = network.last_weights()[0]

@@ -7,6 +7,7 @@ from typing import Any, NotRequired, TypedDict, cast
 
 from netcli.engine.parameters import Tensors, arranged
 from netcli.errors import NetcliError, Place, listed
+from netcli.evaluation.drift import TrainingData
 from netcli.features.feature import StepLimits, Typical
 from netcli.layers.base import Trainable
 from netcli.model.build import solve
@@ -67,6 +68,7 @@ class Document(TypedDict):
     training: TrainingRecord | None
     members: NotRequired[list[_NetworkEntry]]
     source: NotRequired[Source]
+    data: NotRequired[TrainingData]
     checksum: NotRequired[str]
 
 
@@ -111,6 +113,8 @@ def document_of(model: Model) -> Document:
     }
     if model.source:
         document["source"] = model.source
+    if model.data:
+        document["data"] = model.data
     if len(model.networks) > 1:
         document["members"] = [
             {"count": 1 + len(others), "weight": first.weight, "spec": _without_codecs(first.spec)}
@@ -201,7 +205,11 @@ def _model_from(document: Document, tensors: Tensors, path: Path) -> Model:
     ]
     history = document["origin"], document["unlearned"], document["training"]
     return Model(
-        first.signature, _with_file_tensors(members, tensors), *history, document.get("source")
+        first.signature,
+        _with_file_tensors(members, tensors),
+        *history,
+        document.get("source"),
+        document.get("data"),
     )
 
 

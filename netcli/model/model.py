@@ -8,6 +8,7 @@ from typing import Any, Literal, TypedDict
 from netcli.arrays import Array, as_written
 from netcli.engine.network import Network, Node
 from netcli.errors import counted
+from netcli.evaluation.drift import TrainingData
 from netcli.features.feature import Feature
 from netcli.heads import Head
 from netcli.model.members import Member, by_network, make_read_only, named_tensors, shared_names
@@ -39,6 +40,7 @@ class Model:
     unlearned: Sequence[str] = ()
     training: TrainingRecord | None = None  # Of the latest run.
     source: Source | None = None
+    data: TrainingData | None = None
 
     @property
     def spec(self) -> Spec:
@@ -143,6 +145,13 @@ class Model:
         if self.unlearned:
             notify("this model's weights are still random. Train it with netcli train.")
 
+    @property
+    def trained_on(self) -> dict[str, Any] | None:
+        """The name, the rows and the span of dates of its training data, if it has kept them."""
+        if not (data := self.data):
+            return None
+        return {"name": data["name"], "rows": data["rows"], "dates": data["dates"]}
+
     def summary(self) -> dict[str, Any]:
         """Describe the model as `info --json` does. Totals count every member, and layers one."""
         network, networks, names = self.network, self.networks, self.candidate_names
@@ -166,6 +175,7 @@ class Model:
             ],
             "calibration": calibrations[0] if len(calibrations) == 1 else calibrations,
             "training": self.training,
+            "trained_on": self.trained_on,
         } | ({"source": self.source} if self.source else {})
 
 

@@ -26,6 +26,7 @@ from netcli.engine.inference import Inference
 from netcli.errors import ExampleError, NetcliError, quoted
 from netcli.evaluation.postprocessing import combine
 from netcli.features.base import Cells, ColumnNotices
+from netcli.features.feature import Feature
 from netcli.heads.base import Fields, HasImageTargets, Head, no_images_error
 from netcli.heads.labels import can_rank, top_labels
 from netcli.kernels.threads import thread_limit
@@ -38,6 +39,9 @@ from netcli.system import machine
 from netcli.system.prefetch import prefetch
 
 _MIN_BATCHES_PER_CORE = 4
+
+# Is shown each batch's cells, for each feature, once they have been encoded.
+Watch = Callable[[Sequence[Feature], Sequence[Cells]], None]
 
 
 class PredictedBatch(NamedTuple):
@@ -60,6 +64,8 @@ class FieldOptions(NamedTuple):
 
 class Predictor:
     """Computes a model's predictions, or the activations of its layer named `layer`."""
+
+    _watch: Watch | None = None
 
     def __init__(
         self,
@@ -107,6 +113,12 @@ class Predictor:
             predictions.append(with_steps(outputs[0], mean))
         return predictions
 
+    def watched(self, watch: Watch) -> "Predictor":
+        """Return a copy that shows `watch` the cells that it streams."""
+        predictor = copy(self)
+        predictor._watch = watch
+        return predictor
+
     def stream(
         self, source: Source, kept: Sequence[int] = (), typed: bool = False
     ) -> Iterator[PredictedBatch]:
@@ -119,6 +131,8 @@ class Predictor:
 
         def encode(batch: Batch) -> tuple[Batch, PredictedBatch]:
             inputs = [f.encode(Cells(source, batch, positions), notices) for f, positions in pairs]
+            if self._watch:
+                self._watch(features, [Cells(source, batch, positions) for positions in columns])
             return batch, PredictedBatch(inputs, (), kept=[batch.verbatim(x, typed) for x in kept])
 
         encoded = map(encode, match.batches(source, [*columns, kept], self._values_per_row))

@@ -22,7 +22,7 @@ from netcli.spec.sections import Spec
 
 T = TypeVar("T")
 # The classes and functions that a forecasting model replaces with its own.
-Job = Literal["predictor", "example_source", "onnx_inputs", "report_cards"]
+Job = Literal["predictor", "example_source", "onnx_inputs", "report_cards", "column_sampler"]
 
 
 class Layout(NamedTuple):

@@ -2,9 +2,11 @@
 
 import html
 from collections.abc import Iterable, Sequence
+from importlib.resources import files
 
 from netcli.errors import counted, printable
 
+_CONTENT_SECURITY_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _EMPTY_ELEMENTS = ("img", "meta")
 
 
@@ -21,6 +23,20 @@ def tag(element: str, /, *children: str, **attributes: str) -> Html:
     if element in _EMPTY_ELEMENTS:
         return Html(f"<{element}{written}>")
     return Html(f"<{element}{written}>{''.join(map(_escaped, children))}</{element}>")
+
+
+def document(title: str, *body: str) -> bytes:
+    """Build a whole page, which has its own styles and may load nothing."""
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("meta", **{"http-equiv": "Content-Security-Policy"}, content=_CONTENT_SECURITY_POLICY),
+        tag("title", title),
+        tag("style", Html(files("netcli.report").joinpath("style.css").read_text("utf-8"))),
+    )
+    page = f"<!DOCTYPE html>\n{tag('html', head, tag('body', *body), lang='en')}\n"
+    return page.encode("utf-8", "backslashreplace")
 
 
 def _escaped(text: str) -> str:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from importlib.resources import files
 from typing import Literal
 
 import numpy as np
@@ -20,7 +19,18 @@ from netcli.model.record import LayerDiagnostics, TrainingRecord
 from netcli.notices import listening
 from netcli.report import plots
 from netcli.report.charts import chart_cards, table_card
-from netcli.report.markup import Html, card, name, names, note, table, tag, titled, truncation_note
+from netcli.report.markup import (
+    Html,
+    card,
+    document,
+    name,
+    names,
+    note,
+    table,
+    tag,
+    titled,
+    truncation_note,
+)
 from netcli.training import verdicts
 from netcli.training.analysis import segment_scores
 from netcli.training.evaluate import Evaluation, baselines_of
@@ -35,7 +45,6 @@ from netcli.training.findings import (
 )
 from netcli.training.importance import Importance, measure_importance
 
-_CONTENT_SECURITY_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _FEATURE_BARS, _LAYER_BARS = 20, 24
 _MIN_SEGMENT = 20
 _DECADES = 6  # The range of the log scale of a gradient's bar.
@@ -44,18 +53,11 @@ _DECADES = 6  # The range of the log scale of a gradient's bar.
 def render_report(evaluation: Evaluation) -> bytes:
     """Render one self-contained HTML file. The same evaluation always gives the same bytes."""
     targets = evaluation.model.signature.target_names
-    head = tag(
-        "head",
-        tag("meta", charset="utf-8"),
-        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("meta", **{"http-equiv": "Content-Security-Policy"}, content=_CONTENT_SECURITY_POLICY),
-        tag("title", " · ".join([*targets[:1], "netcli report"])),
-        tag("style", Html(files("netcli.report").joinpath("style.css").read_text("utf-8"))),
-    )
     top = [_header(evaluation), *_verdict_cards(evaluation), *_headline_scores(evaluation)]
-    body = tag("body", *top, tag("main", *_cards(evaluation)), _folded_details(evaluation.model))
-    page = f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
-    return page.encode("utf-8", "backslashreplace")
+    title = " · ".join([*targets[:1], "netcli report"])
+    return document(
+        title, *top, tag("main", *_cards(evaluation)), _folded_details(evaluation.model)
+    )
 
 
 def _cards(evaluation: Evaluation) -> list[Html]:

@@ -6,15 +6,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netcli.arrays import VARYING, Array, Packed, Sizes, Values, is_varying, sample_rows, select
+from netcli.arrays import (
+    VARYING,
+    Array,
+    Packed,
+    Sizes,
+    Values,
+    concatenate,
+    is_varying,
+    sample_rows,
+    select,
+    steps_of,
+)
 from netcli.engine.backbone import Backbone
 from netcli.engine.network import Network, Node
 from netcli.features.feature import Feature
 from netcli.model.members import Member, with_networks
 from netcli.model.model import Model
-from netcli.model.plan import Outputs, shared_backbone
+from netcli.model.plan import Outputs, PlanInference, shared_backbone
+from netcli.model.samples import is_by_column, names_of
 from netcli.training.evaluate import Fold, count_rows
-from netcli.training.examples import Minibatch
+from netcli.training.examples import Minibatch, Rows
 from netcli.training.objective import Objective
 
 _MAX_VALUES = 2**23
@@ -24,6 +36,7 @@ _PER_VALUE, _PER_OUTPUT, _PER_CALL = 50, 400, 1e6
 _MIN_ROWS, _ENOUGH_ROWS, _MAX_ROWS = 8, 200, 5000
 _MIN_GROUPS, _MAX_GROUPS = 8, 1024
 _MAX_REPEATS = 5
+_SUMMARY_SHARE = 0.02  # Of the budget, for the summaries that every model keeps.
 
 
 class ColumnGroup(NamedTuple):
@@ -78,7 +91,9 @@ def measure_importance(
                 if _permutes_examples(group, sample):  # Their outputs move with them.
                     moved: list[Outputs] = [[select(y, order) for y in fold] for fold in outputs]
                 else:
-                    moved = nets(_shuffled(sample, group, order, random))
+                    moved = nets(
+                        _shuffled(sample, group, order, random, _has_sequence_targets(sample))
+                    )
                 shuffled[index, repeat] += _loss_sums(objective, moved, sample)
     if head is not None:
         is_other = np.arange(len(model.heads)) != head
@@ -86,6 +101,62 @@ def measure_importance(
     loss = objective.value(intact)
     losses = np.array([list(map(objective.value, repeats)) for repeats in shuffled])
     return Importance(groups, losses - loss, loss, rows)
+
+
+def affordable_rows(members: Sequence[Member], rows: Rows, most: int) -> int:
+    """Count the rows that these members can predict for a model's summaries."""
+    return min(max(_Budget(members, [Fold(members, rows)], _SUMMARY_SHARE).rows_once(), 100), most)
+
+
+def measure_reliance(model: Model, members: Sequence[Member], rows: Rows) -> dict[str, float]:
+    """Measure how far shuffling each column moves the outputs, relative to the most that any does.
+
+    Unlike a rise in the loss, this needs no validation rows, and few rows settle it.
+    """
+    read = {index for member in members for index in member.network.read}
+    groups: dict[str, ColumnGroup] = {}
+    for index in sorted(read):
+        feature = model.features[index]
+        owners = np.array(feature.value_columns) if is_by_column(feature) else None
+        for at, name in enumerate(names_of(feature)):
+            group = groups.setdefault(name, ColumnGroup([name], {}))
+            group.values[index] = None if owners is None else np.flatnonzero(owners == at)
+    if len(groups) == 1:
+        return dict.fromkeys(groups, 1.0)
+    budget = _Budget(members, [Fold(members, rows)], _SUMMARY_SHARE)
+    count = min(max(budget.rows_once() // len(groups), 2 * _MIN_ROWS), _ENOUGH_ROWS)
+    sample = rows.examples.select(rows.positions[sample_rows(len(rows.positions), count)])
+    count, random, nets = len(sample.inputs[0]), np.random.default_rng(0), PlanInference(members)
+    order, moves = _derangement(count, random), []
+    intact = [
+        steps_of(y).reshape(1, -1, head.width).astype(float)
+        for y, head in zip(nets(sample.inputs)[0], model.heads, strict=True)
+    ]
+    # Many groups go through the nets in one batch, since a call costs more than its rows.
+    size = max(
+        _MAX_VALUES
+        // 8
+        // (count * (rows.examples.values_per_row + sum(y.size for y in intact) // count)),
+        1,
+    )
+    listed = list(groups.values())
+    for start in range(0, len(listed), size):
+        batch = [
+            _shuffled(sample, group, order, random, _predicts_steps(model))
+            for group in listed[start : start + size]
+        ]
+        outputs = nets(list(map(concatenate, zip(*batch, strict=True))))[0]
+        squares = [
+            np.square(steps_of(y).reshape(len(batch), *was.shape[1:]) - was).mean(axis=(1, 2))
+            / (was.var(axis=1).mean() or 1)
+            for y, was in zip(outputs, intact, strict=True)
+        ]
+        moves += np.sqrt(np.nan_to_num(np.max(squares, axis=0), posinf=0)).tolist()
+    return {name: move / (max(moves) or 1) for name, move in zip(groups, moves, strict=True)}
+
+
+def _predicts_steps(model: Model) -> bool:
+    return any(is_varying(head.sizes) for head in model.heads)
 
 
 def _split_backbone(
@@ -101,7 +172,7 @@ def _unshuffled_depths(model: Model) -> list[int]:
 
     Those are all of them if they end in a vector, which is small, and else the frozen ones.
     """
-    by_step, chains = any(is_varying(head.sizes) for head in model.heads), model.network.inputs
+    by_step, chains = _predicts_steps(model), model.network.inputs
     depths = list(shared_backbone(model.members, frozen=True, inputs_only=True).depths)
     for index, shared in enumerate(shared_backbone(model.members, inputs_only=True).depths):
         if by_step or model.features[index].value_columns:
@@ -171,10 +242,14 @@ def _derangement(count: int, random: np.random.Generator) -> Array:
 
 
 def _shuffled(
-    examples: Minibatch, group: ColumnGroup, order: Array, random: np.random.Generator
+    examples: Minibatch,
+    group: ColumnGroup,
+    order: Array,
+    random: np.random.Generator,
+    by_step: bool,
 ) -> list[Values]:
     """Return the inputs with one group's values permuted among the rows."""
-    inputs, by_step = list(examples.inputs), _has_sequence_targets(examples)
+    inputs = list(examples.inputs)
     for index, columns in group.values.items():
         values = inputs[index]
         if isinstance(values, Packed) and by_step:
@@ -207,6 +282,10 @@ class _Budget:
     def _passes(self, rows: int) -> int:
         """Count the forward passes over this many rows that the budget allows."""
         return int(self._budget / (self._per_pass + self._per_row * min(rows, self._available)))
+
+    def rows_once(self) -> int:
+        """Count the rows that the budget allows in a single pass."""
+        return int(self._budget / self._per_row)
 
     def groups(self) -> int:
         """Count the parts of an input that can be shuffled one by one."""

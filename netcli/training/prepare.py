@@ -10,6 +10,7 @@ from netcli.arrays import Array
 from netcli.engine.backbone import common_backbone
 from netcli.engine.network import Network
 from netcli.errors import NetcliError
+from netcli.evaluation.drift import TrainingData
 from netcli.layers.autoregression import Autoregression
 from netcli.layers.embedding import Embedding
 from netcli.model.build import solve
@@ -31,6 +32,7 @@ from netcli.training.initialize import (
 from netcli.training.objective import Objective
 from netcli.training.sources import ExampleSource, source_type
 from netcli.training.split import Split, random_blocks
+from netcli.training.summaries import describe_data
 
 # The columns that split and weigh the rows are saved in the spec, unlike other overrides.
 SAVED_SETTINGS = ("group", "time", "row_weights")
@@ -69,6 +71,7 @@ class Prepared(NamedTuple):
     split: Split
     validation: Examples | None  # From a file of its own.
     feature_cache: FeatureCache  # Shared with the refit, so that a frozen backbone runs once.
+    data: TrainingData  # With the summaries that need no trained model.
     # Prepares the same run on every row, where the settings ask for a refit.
     prepare_refit: "Callable[[], Prepared] | None"
     last_epochs: Sequence[int] = ()  # In a refit, each member's best epoch from before.
@@ -129,7 +132,7 @@ def prepare(
     seed = record["split"]["seed"] if record else section.seed
     signature = replace(signature, reserved=section.columns)
     source = source_class.fit(signature, data, spec, section, new_heads(start), seed=seed)
-    return _prepare_from(source, start, spec, freeze, validation)
+    return _prepare_from(source, start, spec, freeze, data, validation)
 
 
 def _prepare_from(
@@ -137,6 +140,7 @@ def _prepare_from(
     start: Spec | Model,
     spec: Spec,
     freeze: Sequence[str],
+    data: Data | TrainingData,
     validation: Data | None = None,
 ) -> Prepared:
     """Solve the net for a fitted source, choose the settings, and encode the examples."""
@@ -150,8 +154,9 @@ def _prepare_from(
         separate, outliers = source.validation_examples(model, validation)
         split = split._replace(outliers=outliers)
     model, refit = with_fitted_tensors(model, examples, split), None
+    data = describe_data(model, source, data) if isinstance(data, Data) else data
     if settings.section.refit and split.has_validation:
-        refit = partial(_prepare_refit, source, start, spec, settings)
+        refit = partial(_prepare_refit, source, start, spec, settings, data)
     return Prepared(
         model,
         network,
@@ -161,18 +166,19 @@ def _prepare_from(
         split,
         separate,
         source.feature_cache,
+        data,
         refit,
         eval_set=None if validation else source.as_eval_set(model, examples),
     )
 
 
 def _prepare_refit(
-    source: ExampleSource, start: Spec | Model, spec: Spec, settings: Settings
+    source: ExampleSource, start: Spec | Model, spec: Spec, settings: Settings, data: TrainingData
 ) -> Prepared:
     """Prepare the same run on every example, with the settings that were chosen for the first."""
     section = settings.as_section().replace(validation=0.0, refit=False)
     with listening(lambda _: None):  # The first run has already shown these notices.
-        return _prepare_from(source.without_validation(section), start, spec, settings.freeze)
+        return _prepare_from(source.without_validation(section), start, spec, settings.freeze, data)
 
 
 def _solved(start: Spec | Model, spec: Spec, source: ExampleSource) -> Model:

@@ -48,11 +48,13 @@ from netcli.training.linear_baseline import linear_baseline
 from netcli.training.loop import DivergedError, Outcome, Trainer
 from netcli.training.prepare import Prepared
 from netcli.training.scoring import (
+    Trained,
     finish_interrupted,
     finish_refit,
     score_trained,
     validation_scores,
 )
+from netcli.training.summaries import with_summaries
 from netcli.training.variants import TRIAL_SETTINGS, runs_of_model
 from netcli.training.workers import (
     Key,
@@ -160,17 +162,26 @@ def fit(trials: Trials, checkpoint: Checkpoint | None = None) -> Evaluation | Mo
                 record["linear_baseline"] = validation_scores(alone, linear.validation_outputs)
             trained = as_trained(prepared, blend, record)
             if not is_finished and not trials.is_search:
-                raise Interrupted(finish_interrupted(trained))
+                raise Interrupted(_summarized(finish_interrupted(trained), trained))
             result = score_trained(trained, blend.validation_outputs)
+            if is_kept := "discarded_loss" not in result.model.record:
+                result = result._replace(model=_summarized(result.model, trained))
             if not is_finished:
                 raise Interrupted(result.model)
-            if prepared.prepare_refit and "discarded_loss" not in result.model.record:
+            if prepared.prepare_refit and is_kept:
                 result = _refit(scheduler, trials, blend, prepared.prepare_refit(), result)
             return result._replace(model=without_unread_inputs(result.model))
     except DivergedError:
         if checkpoint:
             checkpoint.remove()  # Resuming could only diverge again.
         raise
+
+
+def _summarized(model: Model, trained: Trained) -> Model:
+    """Give a model the summaries of the data that it has just been trained on."""
+    _, prepared, cached, members = trained
+    with thread_limit(1):  # The same bytes on any number of cores.
+        return with_summaries(model, prepared.data, prepared.examples, cached.examples, members)
 
 
 def _identity(trials: Trials) -> tuple[Identity, str]:
@@ -257,7 +268,8 @@ def _refit(
     # No row is unseen any more, so a later run must not match this split.
     record = record | {"refit": True, "split": record["split"] | {"digest": None}}
     trained = as_trained(all_rows, Blend(blend.weights, runs, refit.outcomes, ()), record)
-    return finish_refit(result, trials.prepared, trained)
+    result = finish_refit(result, trials.prepared, trained)
+    return result._replace(model=_summarized(result.model, trained))
 
 
 class FixedTrials(Trials):

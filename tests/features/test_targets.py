@@ -177,7 +177,7 @@ def test_a_twin_of_a_listed_label_changes_nothing_in_training(cli, tmp_path):
             [
                 "train",
                 "specs/penguins.yaml",
-                write(f"{name}.csv", content),
+                write("penguins.csv", content),
                 "--epochs",
                 1,
                 "-o",

@@ -39,7 +39,9 @@ def test_a_model_is_complete_in_itself(cli):
 
 
 def test_the_record_holds_no_path(penguins):
-    assert "penguins" not in json.dumps(contents(penguins)[1])
+    document = contents(penguins)[1]
+    assert document["data"].pop("name") == "penguins.csv"
+    assert "penguins" not in json.dumps(document)
 
 
 def test_a_newer_format_and_a_foreign_file_are_told_apart(cli, penguins):

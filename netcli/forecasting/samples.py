@@ -1,0 +1,34 @@
+"""Sampling the targets and covariates of a series, for summaries and for drift."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from netcli.arrays import Array
+from netcli.data.source import Source
+from netcli.features.base import Cells
+from netcli.features.numbers import Number, Scaling
+from netcli.forecasting.encoder import encoder_of, row_feature
+from netcli.forecasting.reading import head_of, read_series
+from netcli.model.samples import ColumnSample
+from netcli.model.signature import Signature
+
+
+def sample_series(signature: Signature, source: Source, sample: ColumnSample) -> Array | None:
+    """Sample the steps that have a target, and return their times if those are dates."""
+    head, encoder = head_of(signature), encoder_of(signature)
+    assert isinstance(head.decoder, Scaling)
+    table, targets, *_ = read_series(signature, source)
+    number = Number(
+        missing_values=head.decoder.missing_values, missing_words=head.decoder.missing_words
+    )
+    features = [replace(row_feature(head.targets, number), shape=(len(head.targets),))]
+    keys = {*encoder.series.groups, *encoder.series.times}
+    features += [feature for feature in encoder.covariates if keys.isdisjoint(feature.columns)]
+    keep = ~np.isnan(targets).all(axis=1) & ~table.is_added
+    parts: list[tuple[Cells, ...]] = list(
+        zip(*(table.parts(feature.columns, keep) for feature in features), strict=True)
+    )
+    for cells in parts:
+        sample.add_inputs(features, cells)
+    return table.times.values[keep] if table.times.are_dates else None

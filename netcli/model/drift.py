@@ -1,0 +1,321 @@
+"""Comparing new data with the summaries that a model keeps of its training data."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NotRequired, TypedDict
+
+import numpy as np
+
+from netcli import progress
+from netcli.arrays import Values, select
+from netcli.data.source import Source
+from netcli.engine.inference import Inference
+from netcli.engine.network import Network
+from netcli.errors import NetcliError, counted, listed, quoted
+from netcli.evaluation.drift import (
+    GROSS,
+    THRESHOLD,
+    Cause,
+    Change,
+    Moments,
+    Summary,
+    compare,
+    compare_embeddings,
+    find_swaps,
+    moments,
+    severity,
+    summarize,
+)
+from netcli.features.feature import Feature
+from netcli.features.numbers import Number
+from netcli.features.profile import ColumnProfile
+from netcli.model.embedding import embedding_depth
+from netcli.model.members import Member
+from netcli.model.model import Model
+from netcli.model.samples import ColumnSample, is_by_column, names_of, pooled, series_sampler
+
+ENOUGH_ROWS = 100  # For a notice that nobody asked for, or for a verdict without summaries.
+_WATCHED_ROWS, _WATCHED_COLUMNS = 1000, 20
+
+
+class ColumnDrift(TypedDict):
+    """The verdict on one input column or one prediction."""
+
+    name: str
+    drifted: bool
+    severity: float  # The size times the reliance.
+    size: float
+    reliance: float | None
+    cause: Cause | None
+    change: str | None
+    training: NotRequired[Summary]
+    current: NotRequired[Summary]
+
+
+class Drift(TypedDict):
+    """The result of `netcli drift`, with the most serious columns first."""
+
+    drifted: bool
+    rows: int
+    trained_on: dict[str, Any] | None
+    columns: list[ColumnDrift]
+    predictions: list[ColumnDrift]
+    limits: list[str]  # Sentences on what could not be checked.
+
+
+class Embeddings:
+    """The running moments of the embeddings of each input that is not summarised by column.
+
+    An embedding is the output of the input's own layers or, for a lone input, the last hidden
+    layer. It comes from the first member that reads the input.
+    """
+
+    def __init__(self, model: Model, members: Sequence[Member]) -> None:
+        """`members` are the model's, perhaps without the layers of a backbone that has run."""
+        self._nets: dict[str, tuple[slice, Inference | None]] = {}
+        for index, feature in enumerate(model.features):
+            member = next((x for x in members if index in x.network.read), None)
+            if member is None or is_by_column(feature):
+                continue
+            network, span = member.network, slice(index, index + 1)
+            stem: Network | None
+            if len(network.read) == 1:
+                stem, span = network.cut(embedding_depth(network, model.heads))[0], slice(None)
+            else:
+                stem = network.cut_inputs([len(x.steps()) for x in network.inputs])[0][index]
+            self._nets.setdefault(
+                names_of(feature)[0], (span, Inference(stem, member.tensors) if stem else None)
+            )
+        self._sums = dict.fromkeys(self._nets, (0, np.zeros(1), 0.0))
+
+    def add(self, inputs: Sequence[Values], step: int = 1) -> None:
+        """Embed a batch, or only every `step`th example of it."""
+        for name, (span, net) in self._nets.items():
+            some = [select(x, np.arange(0, len(x), step)) for x in inputs[span]]
+            vectors, (rows, total, squares) = (
+                pooled((net(some) if net else some)[0]),
+                self._sums[name],
+            )
+            squares += float(np.square(vectors).sum())
+            self._sums[name] = rows + len(vectors), total + vectors.sum(axis=0), squares
+
+    def moments(self) -> dict[str, Moments]:
+        return {name: moments(*sums) for name, sums in self._sums.items() if sums[0]}
+
+
+def measure_drift(model: Model, source: Source) -> Drift:
+    """Predict for every row of a source, and compare its inputs and predictions with training."""
+    summaries, sampler = model.data, series_sampler(model.signature)
+    inputs, outputs = ColumnSample(), ColumnSample()
+    embeddings = Embeddings(model, model.members if summaries and not sampler else [])
+    if sampler:
+        sampler(model.signature, source, inputs)
+    for batch in () if sampler else model.predictor.watched(inputs.add_inputs).stream(source):
+        progress.observer().reading(f"Reading {source.name}", source.fraction_read())
+        outputs.add_predictions(model.heads, batch.predictions, batch.inputs)
+        # Embedding repeats the work of predicting, so half of the rows will do.
+        embeddings.add(batch.inputs, 1 + (inputs.rows > ENOUGH_ROWS // 2))
+    if not inputs.rows:
+        raise NetcliError("there are no rows of data here.", source.name)
+    limits = [f"With {counted(inputs.rows, 'row')}, only large changes show."]
+    limits *= inputs.rows < ENOUGH_ROWS
+    if not summaries:
+        columns, predictions = _without_summaries(model.features, inputs), []
+        limits.append(_what_is_checked(model, columns))
+    else:
+        columns = _verdicts(summaries["columns"], inputs, embeddings.moments())
+        # Predictions follow the calendar, wherever a date matters.
+        is_dated = any(
+            summary["kind"] == "date" and summary.get("reliance", 0) >= THRESHOLD
+            for summary in summaries["columns"].values()
+        )
+        predictions = _verdicts(summaries["predictions"], outputs, {}, 0 if is_dated else 0.5)
+        if sampler:
+            limits.append(
+                "A series is expected to move, so only a column that is blank, constant, rescaled "
+                "or swapped counts as drift."
+            )
+    drifted = any(verdict["drifted"] for verdict in (*columns, *predictions))
+    return Drift(
+        drifted=drifted,
+        rows=inputs.rows,
+        trained_on=model.trained_on,
+        columns=columns,
+        predictions=predictions,
+        limits=limits,
+    )
+
+
+def _verdicts(
+    summaries: Mapping[str, Summary],
+    sample: ColumnSample,
+    embeddings: Mapping[str, Moments],
+    weight: float | None = None,
+) -> list[ColumnDrift]:
+    """Judge each summarised column. Predictions have a `weight` in place of a reliance."""
+    profiles, verdicts = sample.profiles(), []
+    swaps = find_swaps(summaries, profiles) if weight is None else {}
+    for name, summary in summaries.items():
+        changes, details = [Change()], {}
+        if name in profiles and "missing" in summary:
+            vocabulary = sample.vocabularies[name]
+            changes.append(swaps.get(name) or compare(summary, profiles[name], vocabulary))
+            current = summarize(summary["kind"], profiles[name], summary.get("labels", ()))
+            details = {"training": summary.copy(), "current": current}
+            details["training"].pop("embedding", None)
+        if name in embeddings and "embedding" in summary:
+            changes.append(compare_embeddings(summary["embedding"], embeddings[name]))
+        change = max(changes, key=lambda x: (x.cause in GROSS, x.size))
+        weighted = severity(summary, change) if weight is None else weight * change.size
+        verdict = _verdict(name, change, weighted, summary.get("reliance"))
+        if details:
+            verdict["training"], verdict["current"] = details["training"], details["current"]
+        verdicts.append(verdict)
+    return _most_serious_first(verdicts)
+
+
+def _verdict(name: str, change: Change, weighted: float, reliance: float | None) -> ColumnDrift:
+    is_changed = change.size >= THRESHOLD
+    return ColumnDrift(
+        name=name,
+        drifted=weighted >= THRESHOLD,
+        severity=round(weighted, 3),
+        size=round(change.size, 3),
+        reliance=reliance,
+        cause=change.cause if is_changed else None,
+        change=change.text if is_changed else None,
+    )
+
+
+def _most_serious_first(verdicts: list[ColumnDrift]) -> list[ColumnDrift]:
+    return sorted(verdicts, key=lambda x: (-x["severity"], -x["size"], -(x["reliance"] or 0)))
+
+
+def _without_summaries(features: Sequence[Feature], sample: ColumnSample) -> list[ColumnDrift]:
+    """Judge the columns by what their encoders hold: ranges, standard deviations and labels."""
+    ranges = {
+        name: (low, high, std)
+        for feature in features
+        if isinstance(feature.encoder, Number) and is_by_column(feature)
+        if "low" in (state := feature.encoder.state)
+        for name, low, high, std in zip(
+            names_of(feature),
+            state["low"],
+            state["high"],
+            state.get("std", [0] * len(state["low"])),
+            strict=True,
+        )
+    }
+    verdicts = []
+    for name, column in sample.profiles().items():
+        labels = sample.vocabularies[name] if sample.kinds[name] == "label" else ()
+        change = _change_from_encoder(column, labels, ranges.get(name))
+        verdicts.append(_verdict(name, change, change.size, None))
+    return _most_serious_first(verdicts)
+
+
+def _change_from_encoder(
+    column: ColumnProfile, labels: Sequence[str], trained: tuple[float, float, float] | None
+) -> Change:
+    """Find a change in most of a column's rows, given its labels or its range and spread."""
+    values, is_enough = column.cells[column.present], len(column.cells) >= ENOUGH_ROWS
+    if not len(values):
+        return Change(float(is_enough), "blank", "missing in every row")
+    if labels:
+        counts, known = column.label_counts(), set(labels)
+        new = [label for label, _ in counts.most_common() if label not in known]
+        if (share := sum(counts[label] for label in new) / len(values)) > 0.5:
+            return Change(
+                share, "new_labels", f"new labels in {share:.0%} of rows: {listed(new, 3)}"
+            )
+    if trained is None or trained[0] == trained[1]:
+        return Change()
+    low, high, std = trained
+    text = f"from {values.min():.3g} to {values.max():.3g}, was from {low:.3g} to {high:.3g}"
+    # At least this share of the training rows were far from any one value.
+    varied = (std / (high - low)) ** 2
+    is_narrow = np.ptp(values) < std / 2 and (1 - varied / 2) ** len(values) < 0.01
+    if np.mean((values < low) | (values > high)) > 0.5 or is_narrow:
+        return Change(1.0, "rescaled" if np.ptp(values) else "constant", text)
+    return Change()
+
+
+def _what_is_checked(model: Model, columns: Sequence[ColumnDrift]) -> str:
+    """Say what was checked for a model that has no summaries, and how to get them."""
+    checked = (
+        "Only blank columns, new labels and numbers unlike the training range were looked for"
+        if columns
+        else "Only that it can read every row was checked"
+    )
+    return (
+        f"This model has no summaries of its training data. {checked}. "
+        f"For a full check, train it {'again' if model.training else 'on data of your own'}."
+    )
+
+
+def describe_verdict(result: Drift) -> str:
+    """Say in a sentence whether the data has drifted."""
+    count, total = sum(x["drifted"] for x in result["columns"]), len(result["columns"])
+    if count:
+        return f"Drift in {count:,} of {counted(total, 'column')}."
+    return "Drift in the predictions." if result["drifted"] else "No drift found."
+
+
+def describe_data(result: Drift) -> str:
+    """Say in a sentence what was compared."""
+    rows, trained_on = counted(result["rows"], "row"), result["trained_on"]
+    return (
+        f"Compared {rows} with {describe_trained_on(trained_on)}."
+        if trained_on
+        else f"Checked {rows}."
+    )
+
+
+def describe_trained_on(data: Mapping[str, Any]) -> str:
+    """Name a model's training data, with its rows and its span of dates."""
+    span = f", {' to '.join(dict.fromkeys(data['dates']))}" if data["dates"] else ""
+    return f"{data['name'] or 'the training data'} ({counted(data['rows'], 'row')}{span})"
+
+
+def sections(result: Drift) -> list[tuple[str, list[ColumnDrift]]]:
+    """Group what has changed under titles, the most serious first."""
+    changed = [x for x in result["columns"] if x["change"]]
+    return [
+        ("Drifted", [x for x in changed if x["drifted"]]),
+        ("Predictions", [x for x in result["predictions"] if x["change"]]),
+        (
+            "Changed, but too little to matter to the model",
+            [x for x in changed if not x["drifted"]],
+        ),
+    ]
+
+
+def watcher(model: Model) -> ColumnSample:
+    """Make a small sample for the columns that a model relies on most."""
+    reliance = {
+        name: summary["reliance"]
+        for name, summary in (model.data["columns"] if model.data else {}).items()
+        if "missing" in summary and summary.get("reliance", 0) >= THRESHOLD
+    }
+    names = sorted(reliance, key=lambda name: -reliance[name])[:_WATCHED_COLUMNS]
+    return ColumnSample(_WATCHED_ROWS, names)
+
+
+def gross_changes(model: Model, sample: ColumnSample) -> str | None:
+    """Describe the watched columns that are blank, constant or rescaled, if any are."""
+    if sample.rows < ENOUGH_ROWS or not model.data:
+        return None
+    summaries = model.data["columns"]
+    changes = {
+        name: change
+        for name, column in sample.profiles().items()
+        if (change := compare(summaries[name], column)).cause in GROSS
+    }
+    if not changes:
+        return None
+    first, *others = sorted(changes, key=lambda name: -summaries[name].get("reliance", 0))
+    return (
+        f"column {quoted(first)}, which the model relies on, has changed since training "
+        f"({changes[first].text})"
+        + f", and so {'have' if len(others) > 1 else 'has'} {listed(others, 3)}" * bool(others)
+        + ". The predictions may be wrong: check with netcli drift."
+    )
