@@ -17,7 +17,8 @@ _BERT_SETTINGS = {
     "strip_accents": ("strip_accents", None),
     "tokenize_chinese_chars": ("handle_chinese_chars", True),
 }
-_IMPLIED_CLASSES = {
+# How transformers' classes of models and of tokenizers begin, by model_type.
+CLASS_PREFIXES = {
     "bert": "Bert",
     "distilbert": "DistilBert",
     "roberta": "Roberta",
@@ -36,7 +37,7 @@ def tokenizer_class(repository: Repository) -> str:
     """Name the class that transformers would load, such as Bert for BertTokenizerFast."""
     model, config = repository.config(), tokenizer_config(repository)
     stating = config if config.values.get("tokenizer_class") else model
-    implied = _IMPLIED_CLASSES.get(model.get("model_type", ""), "PreTrained")
+    implied = CLASS_PREFIXES.get(model.get("model_type", ""), "PreTrained")
     name = stating.get("tokenizer_class", implied).removesuffix("Fast").removesuffix("Tokenizer")
     if name not in (*WORDPIECE_CLASSES, *_OTHER_CLASSES):
         raise stating.refusal("tokenizer_class")

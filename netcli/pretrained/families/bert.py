@@ -16,18 +16,13 @@ from netcli.pretrained.template import (
     task_head,
 )
 from netcli.pretrained.tokenizer_files import (
+    CLASS_PREFIXES,
     WORDPIECE_CLASSES,
     tokenizer_class,
     tokenizer_config,
     truncation_side,
 )
 
-_CLASSES = {
-    "bert": "Bert",
-    "distilbert": "DistilBert",
-    "roberta": "Roberta",
-    "xlm-roberta": "XLMRoberta",
-}
 _DISTILLED_KEYS = {
     "hidden_size": "dim",
     "num_hidden_layers": "n_layers",
@@ -56,10 +51,10 @@ _BUFFERS = r"embeddings\.(position|token_type)_ids"
 _PRETRAINING_HEADS = r"(cls|lm_head|vocab_transform|vocab_layer_norm|vocab_projector)\..*"
 
 
-@family(*_CLASSES)
+@family(*CLASS_PREFIXES)
 def bert(repository: Repository) -> Template:
     config = repository.config()
-    kind, name = config.get("model_type", ""), config.choose("model_type", _CLASSES, "")
+    kind, name = config.get("model_type", ""), config.choose("model_type", CLASS_PREFIXES, "")
     if config.get("is_decoder", False):
         raise generation_error(config, "is_decoder")
     config.require("add_cross_attention", False)
