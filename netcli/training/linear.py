@@ -38,6 +38,8 @@ _MAX_STACKED_VALUES = 2**21  # The outputs and weights of the folds that are fit
 _MIN_VALIDATION_ROWS, _INNER_ROWS = 200, 2000
 _MIN_GAIN, _OVERFITTED = 1e-3, 0.8  # Shares of the best point's validation and training losses.
 _WARM_UP_TOLERANCE, _PATH_TOLERANCE, _FINAL_TOLERANCE = 1e-2, 1e-4, 1e-9
+# Where passes are costly, tighter ones take twice as many, and do not lower the validation loss.
+_COSTLY_TOLERANCES = {_PATH_TOLERANCE: 1e-3, _FINAL_TOLERANCE: 1e-4}
 # With a summed training loss below this, the classes are separated. A weaker penalty would only
 # raise the confidence, which a few validation rows without an error would never hold back.
 _SEPARATED_NATS = 2
@@ -140,7 +142,8 @@ class LinearPath:
             rises = rises + 1 if has_risen and epoch.loss < _OVERFITTED * training_loss else 0
             if loss < lowest:
                 best, lowest, training_loss = problems.weights.copy(), loss, epoch.loss
-            if rises == 2 or effort > problems.passes(_PATH_TOLERANCE) or self._is_stopping:
+            is_past_minimum = rises == (1 if problems.is_costly else 2)
+            if is_past_minimum or effort > problems.passes(_PATH_TOLERANCE) or self._is_stopping:
                 break
         problems.weights[...], self.best_epoch = best, evidence.choice() + 1
         return float(alphas[self.best_epoch - 1])
@@ -294,6 +297,7 @@ class _Problems:
         self.separated_loss = objective.value([nats, self._normalisers])
         work = count * layout.outputs * (design.size + 100 * (design.rows + shape[1]))
         self._affordable = min(_WORK // work, _MAX_PASSES)
+        self.is_costly = self._affordable < _MIN_PASSES
 
     def passes(self, tolerance: float) -> int:
         """Count the most passes over the data that one penalty may take: fewer along the path."""
@@ -362,13 +366,14 @@ class _Problems:
         l2 = l2 + self._min_l2
         diagonal = self._curvatures() + l2
         preconditioner = is_free / np.where(diagonal > 0, diagonal, np.inf)
+        loosened = _COSTLY_TOLERANCES.get(tolerance, 0) if self.is_costly else 0
         passes = minimize(
             self._loss,
             self.weights,
             l1.ravel(),
             l2.ravel(),
             preconditioner.astype(l2.dtype).ravel(),
-            tolerance=max(tolerance, float(np.finfo(l2.dtype).eps)),
+            tolerance=max(tolerance, loosened, float(np.finfo(l2.dtype).eps)),
         )
         return islice(passes, self.passes(tolerance))
 
