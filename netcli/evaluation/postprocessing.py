@@ -4,6 +4,7 @@ A head lists its post-processors in order. Each is built from the head's `calibr
 data that a model file keeps, and its `fit` returns the entries that it needs there.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -24,8 +25,10 @@ class LabelledBatch(NamedTuple):
 
     @staticmethod
     def concatenate(batches: "Sequence[LabelledBatch]") -> "LabelledBatch":
-        """Join batches that have the same number of members."""
-        members, truth, weights = zip(*batches, strict=True)
+        """Join batches. Where folds differ in their number of members, those are repeated."""
+        given, truth, weights = zip(*batches, strict=True)
+        count = math.lcm(*map(len, given))  # Equal repeats leave each mean as it is.
+        members = (list(each) * (count // len(each)) for each in given)
         return LabelledBatch(
             [np.concatenate(parts) for parts in zip(*members, strict=True)],
             np.concatenate(truth),

@@ -62,6 +62,12 @@ def describe_validation(record: TrainingRecord, noun: str) -> str:
 
 
 def describe_epochs(record: TrainingRecord) -> str:
+    """Say how the first net trained, and name it if the model blends several candidates."""
+    kept = [x["name"] for x in record.get("candidates", []) if x["weight"]]
+    return _describe_members(record) + (f" for {quoted(kept[0])}" if len(kept) > 1 else "")
+
+
+def _describe_members(record: TrainingRecord) -> str:
     """Say how long the members trained, whether they stopped early, and which epochs were best."""
     members, settings = record["members"], record["settings"]
     lengths = [len(member["history"]) for member in members]

@@ -73,6 +73,7 @@ def test_a_blend_whose_nets_read_different_inputs_works_in_every_command(cli):
     summary = cli("train net.yaml data.csv --refit --report report.html").stdout
     assert "The blend is " in summary
     assert '% "zones"' in summary
+    assert ' for "base".\nThe blend is' in summary
     assert "zones</bdi>, with" in Path("report.html").read_text("utf-8")
     assert 'Members 4 to 7 ("zones"), with' in cli("info net.safetensors").stdout
     write_table("new.csv", a=A[:5], b=B[:5], zone=ZONE[:5])  # No net reads the noise.
@@ -87,6 +88,13 @@ def test_a_blend_whose_nets_read_different_inputs_works_in_every_command(cli):
     cli("run net.safetensors new.csv --layer member.0.hidden")
     cli("train net.safetensors data.csv -o more.safetensors --epochs 1")
     assert 'Members 4 to 7 ("zones"), with' in cli("info more.safetensors").stdout
+
+
+def test_a_blend_with_more_members_than_groups_is_reported(cli):
+    write("net.yaml", SPEC | {"candidates": {"linear": LINEAR}, "layers": [4, "relu", "linear"]})
+    summary = cli("train net.yaml data.csv --group zone --set ensemble=5 --report report.html")
+    assert 'cross-validation grouped by "zone"' in summary.stdout
+    assert "Learning curves" in Path("report.html").read_text("utf-8")
 
 
 def test_a_wild_value_has_a_bounded_effect_on_a_drafted_model(cli):
