@@ -48,6 +48,8 @@ def with_candidates(
     if recipe.alternative:
         lasso = linear | {"training.optimizer": {"type": "lbfgs", "penalty": "l1"}}
         candidates["lasso"] = Commented(lasso, "a sparse one, with an L1 penalty")
+        if kernel := _random_features(inputs, ending):
+            candidates["kernel"] = Commented(kernel, "ridge on random features, for smooth curves")
     return inputs, candidates | comparing_candidates(inputs, ending, linear)
 
 
@@ -60,6 +62,20 @@ def _linear(inputs: Sequence[InputDraft], outputs: int, ending: recipes.Layers) 
         linear[f"input.{input.name}.layers"] = [embedding, *input.layers[1:]]
         linear |= {f"input.{input.name}.ignore": False} if input.is_linear_only else {}
     return linear | {"layers": ending, "training.optimizer": "lbfgs"}
+
+
+def _random_features(inputs: Sequence[InputDraft], ending: recipes.Layers) -> dict[str, Any]:
+    """List the changes that approximate kernel ridge regression, or none for a wide table."""
+    columns = sum(len(input.columns) for input in inputs if not input.embeds_indices)
+    if not 0 < columns <= WIDE or any(input.pretrained or input.shares for input in inputs):
+        return {}
+    changes: dict[str, Any] = {"input.*.layers": []}
+    for input in (input for input in inputs if input.embeds_indices):
+        changes[f"input.{input.name}.layers"] = list(input.layers)
+        changes |= {} if input.is_linear_only else {f"input.{input.name}.ignore": True}
+    features = {"type": "linear", "size": 384, "frozen": True, "init": "normal"}
+    # With biases of 0, relu and silu could give only a line plus an even function.
+    return changes | {"layers": [features, "elu", *ending], "training.optimizer": "lbfgs"}
 
 
 def _may_follow_rules(analysis: Analysis) -> bool:

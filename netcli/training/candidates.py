@@ -16,13 +16,13 @@ from typing import Any
 from netcli.errors import NetcliError, Place, quoted
 from netcli.model.record import CandidateRecord, ChoiceRecord
 from netcli.notices import notify
-from netcli.optimization.optimizers import Lbfgs
 from netcli.pretrained.backbones import with_backbones, without_backbones
 from netcli.spec.paths import with_value
 from netcli.spec.sections import BASE_CANDIDATE, Input, Spec
 from netcli.system.cluster import Cluster
 from netcli.training.blend import Blend, Runs
 from netcli.training.design import LinearLayout
+from netcli.training.initialize import is_linear
 from netcli.training.loop import Outcome
 from netcli.training.prepare import SAVED_SETTINGS, Prepared
 from netcli.training.schedule import MemberTraining, RunStage, Trials
@@ -65,11 +65,6 @@ def _blaming(name: str) -> Iterator[None]:
         message = f"in the candidate {quoted(name)}, {error.message}"
         fix = f"To train without it, add --set candidates.{name}=null."
         raise NetcliError(f"{message} {fix}", error.place) from error
-
-
-def is_linear(spec: Spec) -> bool:
-    """Tell whether a spec is a linear model, fitted to convergence."""
-    return isinstance(spec.training.optimizer, Lbfgs)
 
 
 def input_name(input: Input) -> str:

@@ -1,6 +1,6 @@
 """Initialising a model from a spec: fitting its encoders to data, and filling its tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -25,6 +25,7 @@ from netcli.model.members import ensemble_of, sharing_frozen, with_tensors
 from netcli.model.model import Model
 from netcli.model.signature import Signature, signature_of
 from netcli.notices import notify
+from netcli.optimization.optimizers import Lbfgs
 from netcli.spec.sections import Spec
 from netcli.system import machine
 from netcli.training.dataset import Data
@@ -129,10 +130,7 @@ def new_model(
     taken: list[Tensors] = [{}] * spec.ensemble
     if weights:
         taken = matching_tensors(spec.ensemble, network, literals, imported, weights)
-    drawn = (
-        initial_tensors(network, seed, index, literals | tensors)
-        for index, tensors in enumerate(taken)
-    )
+    drawn = member_tensors(spec, network, seed, [literals | tensors for tensors in taken])
     members = sharing_frozen(ensemble_of(spec, network, drawn))
     given = literals.keys() | taken[0].keys()
     if weights and weights.model:
@@ -143,6 +141,20 @@ def new_model(
         if name not in given and (slot.has_random_init or slot.tensor.fitted)
     ]
     return Model(signature, members, "imported" if weights else "initialized", unlearned)
+
+
+def is_linear(spec: Spec) -> bool:
+    """Tell whether a spec is a linear model, fitted to convergence."""
+    return isinstance(spec.training.optimizer, Lbfgs)
+
+
+def member_tensors(
+    spec: Spec, network: Network, seed: int, given: Sequence[Tensors]
+) -> Iterator[Tensors]:
+    """Initialise the tensors that each member is not `given`."""
+    for member, tensors in enumerate(given):
+        # A linear model's folds share one design matrix, so their frozen layers must be equal.
+        yield initial_tensors(network, seed, 0 if is_linear(spec) else member, tensors)
 
 
 def with_fitted_tensors(model: Model, examples: Examples, split: Split) -> Model:

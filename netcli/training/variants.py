@@ -7,7 +7,7 @@ from typing import Any
 from netcli.arrays import as_written
 from netcli.engine.backbone import Backbone
 from netcli.engine.network import Network
-from netcli.engine.parameters import Tensors, initial_tensors
+from netcli.engine.parameters import Tensors
 from netcli.errors import NetcliError, Place, listed, quoted
 from netcli.layers.attention import Positions
 from netcli.layers.embedding import input_embeddings
@@ -20,7 +20,7 @@ from netcli.options import plain
 from netcli.progress import Observer, watched_by
 from netcli.spec.sections import Spec
 from netcli.training.backbone import is_worth_caching, with_backbone_features
-from netcli.training.initialize import with_fitted_tensors
+from netcli.training.initialize import member_tensors, with_fitted_tensors
 from netcli.training.prepare import Prepared, settings_for
 
 # The keys of the training section in which trials may differ. None bears on the data or its split.
@@ -74,7 +74,7 @@ class Variants:
         if any(slot.tensor.fitted and not slot.multiplier for slot in network.slots.values()):
             trained = ()  # A frozen tensor was fitted to the outputs of the untrained layers.
         given = [shared | tensors for tensors in trained or [{}] * spec.ensemble]
-        drawn = (initial_tensors(network, seed, *member) for member in enumerate(given))
+        drawn = member_tensors(spec, network, seed, given)
         unlearned = [name for name in network.slots if name not in given[0]]
         model = replace(
             base, members=ensemble_of(solution.spec, network, drawn), unlearned=unlearned

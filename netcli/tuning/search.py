@@ -23,8 +23,9 @@ from netcli.spec.sections import Spec
 from netcli.system import machine
 from netcli.system.cluster import Cluster
 from netcli.training.blend import Blend, Runs, Weights
-from netcli.training.candidates import CandidateTrials, is_linear, without_inputs
+from netcli.training.candidates import CandidateTrials, without_inputs
 from netcli.training.checkpoint import State, States
+from netcli.training.initialize import is_linear
 from netcli.training.linear import LinearPath, LinearTrainer
 from netcli.training.loop import DivergedError, Outcome, Trainer
 from netcli.training.prepare import Prepared, memory_to_train

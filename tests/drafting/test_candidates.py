@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LassoCV, RidgeCV
+from sklearn.model_selection import GridSearchCV
 
 import netcli
 from netcli.sklearn import NetRegressor
@@ -51,9 +53,20 @@ def test_an_estimator_is_level_with_a_tuned_linear_model(random, make):
 def test_the_nets_take_over_where_a_line_fails(new, cli, random):
     a, b = random.normal(size=(2, 300))
     new(write_table("data.csv", a=a, b=b, y=a * b), "--target", "y", epochs=0)
-    result = trained(cli, "--epochs 30 --set ensemble=3")
+    result = trained(cli, "--epochs 30 --set ensemble=3 --set candidates.kernel=null")
     assert weights(result)["base"] + weights(result)["flexible"] > 0.8
     assert result["linear_baseline"]["r2"] < 0.1
+
+
+def test_random_features_come_near_kernel_ridge_regression(random):
+    x = random.normal(size=(500, 3))
+    y = x[:, 0] * x[:, 1] + np.sin(x[:, 2]) + random.normal(scale=0.2, size=500)
+    grid = {"alpha": np.logspace(-4, 0, 5), "gamma": [0.03, 0.1, 0.3]}
+    ours, theirs = (
+        rmse(model.fit(x[:150], y[:150]).predict(x[150:]), y[150:])
+        for model in (NetRegressor(epochs=1), GridSearchCV(KernelRidge(kernel="rbf"), grid))
+    )
+    assert ours < 1.25 * theirs
 
 
 @pytest.mark.parametrize("is_code", [True, False])

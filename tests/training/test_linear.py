@@ -267,12 +267,19 @@ LABELS = {"columns": "island", "encoder": "class"}
         (LABELS, ["linear", "tanh", "softmax"], 'layer "1" (tanh) is not part of one'),
         (LABELS, [*embedding(3, "relu"), "linear", "softmax"], "(embedding) is not part of one"),
         (LABELS, [*embedding(2), "linear", "softmax"], "Set its size to 3"),
-        (LABELS, [{"type": "linear", "size": 3, "frozen": True}, 3, "softmax"], "differs among"),
     ],
 )
 def test_a_net_that_is_not_linear_is_refused(cli, input, layers, message):
     write("net.yaml", linear_spec(input, "species", ensemble=2) | {"layers": layers})
     assert message in cli.error("train net.yaml sample_data/penguins.csv")
+
+
+def test_members_whose_frozen_layers_differ_are_refused(cli):
+    layers = [{"type": "linear", "size": 3, "frozen": True}, 3, "softmax"]
+    write("net.yaml", linear_spec(LABELS, "species", ensemble=2) | {"layers": layers})
+    cli("train net.yaml sample_data/penguins.csv --set training.optimizer=adam --epochs 1")
+    again = "train net.safetensors sample_data/penguins.csv --set training.optimizer=lbfgs"
+    assert "differs among" in cli.error(again)
 
 
 def test_separated_classes_are_not_predicted_with_certainty():
