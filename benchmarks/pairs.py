@@ -9,6 +9,7 @@ takes about three minutes.
 import json
 import os
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +65,7 @@ def run_peers(training, test):
 
 
 def main():
+    warnings.simplefilter("ignore", FutureWarning)  # Of LogisticRegressionCV's defaults.
     folder = Path(os.environ["NETCLI_DATA"], "text")
     files = folder / "sick-train.csv.gz", folder / "sick-test.csv.gz"
     scores, sizes = zip(*(run_netcli(*files, target) for target in TARGETS), strict=True)

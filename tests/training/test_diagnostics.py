@@ -131,6 +131,13 @@ def test_a_deep_sigmoid_net_has_a_vanishing_gradient_in_its_first_layer(summary)
     assert 'Layer "0" (linear)' in text and "relu in place of sigmoid" in text
 
 
+def test_a_layer_that_the_last_one_finds_no_use_for_has_no_vanishing_gradient(summary):
+    last = {"type": "linear", "weight": [[1e-6] * 4], "lr_multiplier": {"weight": 1e-9}}
+    assert "vanishing" not in remedies(summary([4, last], target="noise"))
+    first = netcli.load("net.safetensors").training["diagnostics"]["layers"][0]
+    assert 0 < first["gradient"] < 1e-4
+
+
 def test_only_an_input_that_nothing_scales_is_called_unscaled(summary):
     assert 'likely reason: "big".' in summary([1], {"columns": ["b", "big"]}, "noise")
     none = {"columns": "big", "encoder": {"type": "number", "scale": "none"}}
