@@ -8,6 +8,7 @@ distance, in standard deviations. A size of 1 is about as harmful as shuffling t
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date, timedelta
+from itertools import islice, permutations, product
 from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
@@ -24,6 +25,7 @@ THRESHOLD = 0.25  # A change is drift if its size, times its column's reliance, 
 GROSS: Collection[Cause] = ("blank", "constant", "rescaled", "swapped")
 _GROSS_SIZE, _MAX_SIZE = 2.0, 4.0
 _MAX_QUANTILES, _MAX_LABELS = 19, 30
+_MAX_CORRELATED, _CORRELATED_ROWS = 256, 100
 _STANDARD_ERRORS = 3
 _CHANCE = 1e-4  # Unchanged rows are all equal, or all missing, less often than this.
 _NOTICEABLE = 0.05  # The least size for which other units or a swap are looked for.
@@ -52,6 +54,13 @@ class Moments(TypedDict):
     variance: float
 
 
+class Correlations(TypedDict):
+    """The rank correlations of some columns."""
+
+    names: list[str]
+    matrix: list[list[float]]
+
+
 class TrainingData(TypedDict):
     """What a model keeps about the data that it was last trained on."""
 
@@ -59,6 +68,7 @@ class TrainingData(TypedDict):
     rows: int
     dates: list[str] | None  # The first and the last.
     columns: dict[str, Summary]
+    correlations: NotRequired[Correlations]
     predictions: dict[str, Summary]
 
 
@@ -286,39 +296,94 @@ def severity(summary: Summary, change: Change) -> float:
     return min(change.size, _MAX_SIZE) * summary.get("reliance", float(change.cause in GROSS))
 
 
-def find_swaps(
-    summaries: Mapping[str, Summary], columns: Mapping[str, ColumnProfile]
-) -> dict[str, Change]:
-    """Find the pairs of columns that each differ from their own summary, and match the other's."""
+def rank_correlations(columns: Mapping[str, ColumnProfile]) -> Correlations:
+    """Compute Spearman's correlations of the columns of numbers that have enough different rows."""
+    ranks = {}
+    for name, column in islice(columns.items(), _MAX_CORRELATED):
+        if (
+            not column.holds_strings
+            and len(column.inverse) - column.counts.max(initial=0) >= _CORRELATED_ROWS
+        ):
+            midranks = column.counts.cumsum() - (column.counts + len(column.inverse)) / 2
+            ranks[name] = np.zeros(len(column.cells))  # A missing value gets the mean rank.
+            ranks[name][column.present] = midranks[column.inverse]
+    if len(ranks) < 3:
+        return Correlations(names=[], matrix=[])
+    return Correlations(
+        names=list(ranks), matrix=np.corrcoef(list(ranks.values())).round(2).tolist()
+    )
 
-    def distance(summary: Summary, name: str) -> float:
-        if "labels" in summary:
-            return float(_label_gaps(summary, columns[name]).sum())
-        return float(_quantile_gaps(summary, columns[name]).mean())
 
-    own = {
-        name: size
-        for name, summary in summaries.items()
+def among(correlations: Correlations, names: Sequence[str]) -> Correlations:
+    """Keep the correlations of those of these columns that have any, in this order."""
+    names = [name for name in names if name in correlations["names"]]
+    order = list(map(correlations["names"].index, names))
+    return Correlations(
+        names=names, matrix=[[correlations["matrix"][i][j] for j in order] for i in order]
+    )
+
+
+def _traded_correlations(
+    trained: Correlations, columns: Mapping[str, ColumnProfile], rows: int
+) -> set[tuple[str, str]]:
+    """Find the pairs of columns that have traded their correlations with the other columns."""
+    current = rank_correlations({x: columns[x] for x in trained["names"] if x in columns})
+    if not (names := current["names"]):
+        return set()
+    # Fisher's transform gives every correlation about the same standard error.
+    was, now = (
+        np.arctanh(np.clip(x["matrix"], -0.98, 0.98)) for x in (among(trained, names), current)
+    )
+    error = math.sqrt(1 / rows + 1 / len(columns[names[0]].cells))
+    least, pairs = (_STANDARD_ERRORS + 1) * error + _NOTICEABLE, set()
+    for first, second in permutations(np.flatnonzero(np.abs(now - was).max(axis=1) > least), 2):
+        own, crossed = (
+            np.delete(now[[first, second]] - was[order], [first, second], axis=1)
+            for order in ([first, second], [second, first])
+        )
+        if np.abs(own).max() > least and np.square(crossed).sum() < np.square(own).sum() / 3:
+            pairs.add((names[first], names[second]))
+    return pairs
+
+
+def find_swaps(data: TrainingData, columns: Mapping[str, ColumnProfile]) -> dict[str, Change]:
+    """Find the pairs of columns that each differ from their own summary, and match the other's.
+
+    Columns with the same distribution are told apart by their correlations with the rest.
+    """
+    summaries = {
+        name: summary
+        for name, summary in data["columns"].items()
         if name in columns and len(columns[name].distinct)
         if summary["kind"] in ("number", "label") and "mode_share" in summary
-        if (size := distance(summary, name)) > _NOTICEABLE
     }
-    swaps: dict[str, Change] = {}
+
+    def distance(name: str, like: str) -> float:
+        if "labels" in summaries[like]:
+            return float(_label_gaps(summaries[like], columns[name]).sum())
+        return float(_quantile_gaps(summaries[like], columns[name]).mean())
+
+    own = {name: distance(name, name) for name in summaries}
+    changed = [name for name in own if own[name] > _NOTICEABLE]
     # Pairs are quadratic, so one of the two must be among the columns that are relied on most.
-    for first in sorted(own, key=lambda name: -summaries[name].get("reliance", 0))[:10]:
-        crossed = {
-            second: there + back
-            for second in own
-            if second != first and not {first, second} & swaps.keys()
-            if summaries[first]["kind"] == summaries[second]["kind"]
-            if (there := distance(summaries[second], first)) < min(own[second], 1) / 5
-            if (back := distance(summaries[first], second)) < min(own[first], 1) / 5
-        }
-        if crossed:
-            second = min(crossed, key=crossed.__getitem__)
-            for name, other in ((first, second), (second, first)):
-                text = f"looks like {quoted(other)} in training, and the reverse; perhaps swapped"
-                swaps[name] = Change(_GROSS_SIZE, "swapped", text)
+    firsts = sorted(changed, key=lambda name: -summaries[name].get("reliance", 0))[:10]
+    rows = max((summary["rows"] for summary in summaries.values()), default=1)
+    pairs = set(product(firsts, changed))
+    if "correlations" in data:
+        pairs |= _traded_correlations(data["correlations"], columns, rows)
+    matches = sorted(
+        (there + back, first, second)
+        for first, second in pairs
+        if first != second and {first, second} <= own.keys()
+        if summaries[first]["kind"] == summaries[second]["kind"]
+        if (there := distance(first, second)) < np.clip(own[second], _NOTICEABLE, 1) / 5
+        if (back := distance(second, first)) < np.clip(own[first], _NOTICEABLE, 1) / 5
+    )
+    swaps: dict[str, Change] = {}
+    for _, *pair in matches:
+        for name, other in permutations(pair) if swaps.keys().isdisjoint(pair) else ():
+            text = f"looks like {quoted(other)} in training, and the reverse; perhaps swapped"
+            swaps[name] = Change(_GROSS_SIZE, "swapped", text)
     return swaps
 
 

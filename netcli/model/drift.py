@@ -122,13 +122,14 @@ def measure_drift(model: Model, source: Source) -> Drift:
         columns, predictions = _without_summaries(model.features, inputs), []
         limits.append(_what_is_checked(model, columns))
     else:
-        columns = _verdicts(summaries["columns"], inputs, embeddings.moments())
+        swaps = find_swaps(summaries, inputs.profiles)
+        columns = _verdicts(summaries["columns"], inputs, embeddings.moments(), swaps)
         # Predictions follow the calendar, wherever a date matters.
         is_dated = any(
             summary["kind"] == "date" and summary.get("reliance", 0) >= THRESHOLD
             for summary in summaries["columns"].values()
         )
-        predictions = _verdicts(summaries["predictions"], outputs, {}, 0 if is_dated else 0.5)
+        predictions = _verdicts(summaries["predictions"], outputs, {}, {}, 0 if is_dated else 0.5)
         if sampler:
             limits.append(
                 "A series is expected to move, so only a column that is blank, constant, rescaled "
@@ -149,11 +150,11 @@ def _verdicts(
     summaries: Mapping[str, Summary],
     sample: ColumnSample,
     embeddings: Mapping[str, Moments],
+    swaps: Mapping[str, Change],
     weight: float | None = None,
 ) -> list[ColumnDrift]:
     """Judge each summarised column. Predictions have a `weight` in place of a reliance."""
-    profiles, verdicts = sample.profiles(), []
-    swaps = find_swaps(summaries, profiles) if weight is None else {}
+    profiles, verdicts = sample.profiles, []
     for name, summary in summaries.items():
         changes, details = [Change()], {}
         if name in profiles and "missing" in summary:
@@ -206,7 +207,7 @@ def _without_summaries(features: Sequence[Feature], sample: ColumnSample) -> lis
         )
     }
     verdicts = []
-    for name, column in sample.profiles().items():
+    for name, column in sample.profiles.items():
         labels = sample.vocabularies[name] if sample.kinds[name] == "label" else ()
         change = _change_from_encoder(column, labels, ranges.get(name))
         verdicts.append(_verdict(name, change, change.size, None))
@@ -307,7 +308,7 @@ def gross_changes(model: Model, sample: ColumnSample) -> str | None:
     summaries = model.data["columns"]
     changes = {
         name: change
-        for name, column in sample.profiles().items()
+        for name, column in sample.profiles.items()
         if (change := compare(summaries[name], column)).cause in GROSS
     }
     if not changes:

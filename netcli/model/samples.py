@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -103,8 +104,9 @@ class ColumnSample:
         self._keys = self._keys[kept]
         self._cutoff = self._keys[-1] if len(kept) == self._limit else self._cutoff
 
+    @cached_property
     def profiles(self) -> dict[str, ColumnProfile]:
-        """Give each column's profile, once every row has been added."""
+        """Each column's profile. Read it only once every row has been added."""
         self._trim()
         return {name: ColumnProfile(cells) for name, (cells,) in self._parts.items()}
 

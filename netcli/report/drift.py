@@ -35,7 +35,7 @@ def render_drift(result: Drift) -> bytes:
 def _status(column: ColumnDrift) -> Html:
     if column["drifted"]:
         return tag("span.input", "drifted")
-    return tag("span.layer", "minor change") if column["change"] else tag("span", "")
+    return tag("span.layer", "changed") if column["change"] else tag("span", "")
 
 
 def _card(column: ColumnDrift, prefix: str = "") -> Html:
@@ -116,7 +116,7 @@ def _overview(columns: Sequence[ColumnDrift]) -> Html:
         for x in columns[:_MAX_ROWS]
     ]
     return tag(
-        "section",
+        "section.wide",
         tag("h2", "All columns"),
         note(
             "A change of size 1 is about one standard deviation. Reliance is how far shuffling a "

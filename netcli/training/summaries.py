@@ -8,7 +8,15 @@ import numpy as np
 
 from netcli.arrays import Array, sample_rows
 from netcli.data.dates import DAY
-from netcli.evaluation.drift import GROUP, Summary, TrainingData, day_of, summarize
+from netcli.evaluation.drift import (
+    GROUP,
+    Summary,
+    TrainingData,
+    among,
+    day_of,
+    rank_correlations,
+    summarize,
+)
 from netcli.features.base import Cells
 from netcli.features.dates import Date
 from netcli.model.drift import Embeddings
@@ -22,7 +30,7 @@ from netcli.training.examples import Examples, Rows
 from netcli.training.importance import affordable_rows, measure_reliance
 from netcli.training.sources import ExampleSource, TableSource
 
-_PREDICTED_ROWS = 1000
+_PREDICTED_ROWS, _CORRELATED_COLUMNS = 1000, 48
 
 
 def describe_data(model: Model, source: ExampleSource, data: Data) -> TrainingData:
@@ -47,6 +55,10 @@ def describe_data(model: Model, source: ExampleSource, data: Data) -> TrainingDa
         rows=sample.rows,
         dates=None if times is None else _span(times, is_input),
         columns=columns,
+        # A series' rows are not independent, so their correlations would be unreliable.
+        correlations=rank_correlations(
+            sample.profiles if model.signature.rows_are_examples else {}
+        ),
         predictions={},
     )
 
@@ -69,7 +81,7 @@ def _sample_table(model: Model, dataset: Dataset, sample: ColumnSample) -> None:
 def _summaries_of(sample: ColumnSample) -> dict[str, Summary]:
     return {
         name: summarize(sample.kinds[name], column, sample.vocabularies[name])
-        for name, column in sample.profiles().items()
+        for name, column in sample.profiles.items()
     }
 
 
@@ -121,4 +133,6 @@ def with_summaries(
         for name, share in reliance.items()
         if name in columns
     }
-    return replace(model, data=data | {"columns": columns, "predictions": _summaries_of(outputs)})
+    relied_on = sorted(columns, key=lambda name: -reliance[name])[:_CORRELATED_COLUMNS]
+    data = data | {"columns": columns, "correlations": among(data["correlations"], relied_on)}
+    return replace(model, data=data | {"predictions": _summaries_of(outputs)})

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.stats import wasserstein_distance
+from scipy.stats import spearmanr, wasserstein_distance
 
 import netcli
-from netcli.evaluation.drift import compare, summarize
+from netcli.evaluation.drift import compare, rank_correlations, summarize
 from netcli.features.profile import ColumnProfile
 from netcli.model.samples import ColumnSample
 from tests.shell import ROOT, write, write_table
@@ -97,6 +97,24 @@ def test_a_broken_column_is_named_first(cli, model, change, name, words, is_noti
         assert notices.count("netcli drift") == is_noticed
 
 
+def test_a_swap_of_columns_with_one_distribution_shows_in_their_correlations():
+    def rows(seed):
+        a, b, c, d = np.random.default_rng(seed).normal(size=(4, 1000))
+        return {"a": a, "b": b, "c": a + c, "d": d, "y": a - b / 2}
+
+    spec = SPEC | {"input": {"columns": list("abcd"), "encoder": "number"}}
+    model, new = netcli.train(spec, rows(0)), rows(1)
+    assert not netcli.drift(model, new)["drifted"]
+    columns = netcli.drift(model, new | {"a": new["b"], "b": new["a"]})["columns"]
+    assert [(x["name"], x["cause"]) for x in columns[:2]] == [("a", "swapped"), ("b", "swapped")]
+
+
+def test_rank_correlations_agree_with_scipy():
+    table = (np.random.default_rng(0).normal(size=(500, 3)).cumsum(axis=1) * 2).round()
+    found = rank_correlations({str(at): ColumnProfile(x) for at, x in enumerate(table.T)})
+    assert np.array(found["matrix"]) == pytest.approx(spearmanr(table).statistic, abs=0.005)
+
+
 def test_a_column_that_the_model_ignores_is_mentioned_without_alarm(cli, model):
     write_table("new.csv", **people(1000) | {"noise": [0] * 1000})
     assert (
@@ -121,7 +139,7 @@ def test_the_sample_is_uniform_over_a_stream():
     sample = ColumnSample(1000)
     for batch in np.split(np.arange(100_000.0), 50):
         sample.add("row", "number", batch[sample.choose(len(batch))])
-    cells = sample.profiles()["row"].cells
+    cells = sample.profiles["row"].cells
     assert len(set(cells)) == 1000
     assert np.histogram(cells, 4, (0, 100_000))[0] == pytest.approx([250] * 4, abs=45)
 
