@@ -86,7 +86,8 @@ class PredictionPipeline:
         """Check that `format` can hold the predictions. The default is CSV, where that can."""
         if not any(is_varying(head.sizes) for head in self._predictor.heads):
             return format or "csv"
-        if format not in (None, "jsonl", "parquet"):
+        fits_csv = not any(head.gives_sequences for head in self._predictor.heads)
+        if format not in (None, "jsonl", "parquet") and not (format == "csv" and fits_csv):
             raise NetcliError("outputs of varying length need --format jsonl, or parquet.")
         return format or "jsonl"
 
