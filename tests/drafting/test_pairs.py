@@ -40,6 +40,7 @@ def test_validation_chooses_to_compare_paraphrases(cli):
     assert netcli.evaluate("net.safetensors", "test.csv")["accuracy"] > 0.9
 
 
+@pytest.mark.reference
 def test_a_word_may_mean_one_thing_in_a_title_and_another_in_a_body(cli):
     random = np.random.default_rng(0)
     title, body = texts(300, random), texts(300, random)
@@ -51,6 +52,7 @@ def test_a_word_may_mean_one_thing_in_a_title_and_another_in_a_body(cli):
     assert netcli.evaluate("net.safetensors", "train.csv")["r2"] > 0.99
 
 
+@pytest.mark.reference
 def test_a_pair_is_compared_beside_other_columns(cli):
     write_table("train.csv", **paraphrases(100), size=np.random.default_rng(0).normal(size=100))
     cli("new train.csv --target y -o net.yaml")
