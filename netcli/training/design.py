@@ -50,13 +50,9 @@ class LinearLayout:
     def __init__(self, network: Network) -> None:
         """`network` is without the last layers that are fused into its losses."""
         self.network, self.tables = network, list[Table]()
-        scales = (node for node in network.nodes() if isinstance(node.layer, Scale))
-        self._scales = [s for node in scales for s in network.slots_of(node) if s.is_trained]
-        self._scale_names = {
-            node.name
-            for node in network.nodes()
-            if any(slot is scale for slot in network.slots_of(node) for scale in self._scales)
-        }
+        scales = [x for x in network.nodes() if isinstance(x.layer, Scale) and self._is_trained(x)]
+        self._scales = [slot for node in scales for slot in network.slots_of(node)]
+        self._scale_names = {node.name for node in scales}
         chains = [network.inputs[index] for index in network.read]
         routes = list(map(self._steps, chains))
         shared, heads = self._steps(network.main), [self._steps(head) for head in network.heads]
@@ -92,9 +88,8 @@ class LinearLayout:
                 is_dense[columns] = False
         self.dense = np.flatnonzero(is_dense)
         counts = [table.node.tensors()["weight"].shape[0] for table in self.tables]
-        self.starts = offsets_of([len(self.dense), *counts])[
-            1:
-        ]  # Of each table, and the intercept.
+        # The first feature of each table, and then the intercept.
+        self.starts = offsets_of([len(self.dense), *counts])[1:]
         self.have_bias = np.array(["bias" in node.tensors() for node in self.lasts]).repeat(
             np.diff(self.head_starts)
         )

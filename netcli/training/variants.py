@@ -175,6 +175,14 @@ def require_variable(spec: Spec, path: str, place: Place, verb: str) -> None:
 
 def solve_variant(model: Model, spec: Spec) -> Solution:
     """Solve the shapes of a variant of the model's spec, for the model's inputs and outputs."""
+    for position, input in enumerate(spec.inputs):
+        base, own = (bool(input_embeddings(x.route_of(position))) for x in (model.spec, spec))
+        if base != own:
+            path = f"input.{input.name or position}.layers"
+            raise IncompatibleVariantError(
+                f"{path} has {'no' if base else 'an'} embedding, unlike the spec's. All trials "
+                "read the same encoded rows, so give it an embedding in all or in none."
+            )
     pairs = zip(spec.outputs, model.heads, strict=True)
     outputs = [output.replace(shape=as_written(head.sizes)) for output, head in pairs]
     sized = spec.with_parts(spec.inputs, outputs).without_choices()

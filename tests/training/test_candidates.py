@@ -195,6 +195,7 @@ def test_candidates_are_changed_or_removed_from_the_command_line(cli):
         ({"x": {"input.*.ignore": True}}, "every input is ignored"),
         ({"x": {"join": "sum"}}, 'in the candidate "x"'),
         ({"x": {"training.optimizer": "lbfgs"}}, 'in the candidate "x"'),
+        ({"x": {"input.2.layers": [{"type": "embedding", "size": 2}]}}, "label.layers has an"),
         ({"base": {}}, "Use another name"),
     ],
 )
