@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from netcli.errors import NetcliError, quoted
 
+CONLL_COLUMNS = ["tokens", "tags"]
 INSTANCE_WEIGHT = "instance_weight"  # The column of an ARFF file's weights, when asked for.
 TEXT_COLUMN = "text"  # The usual name of the column that a text model reads.
 _INTEGRAL_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from netcli.data.names import CONLL_COLUMNS
 from netcli.data.numerals import is_number
 from netcli.data.source import Batch, Lists, Source
 from netcli.data.text_lists import SPACE
@@ -46,8 +47,8 @@ def find_tagged(
 
     Columns named `tokens` and `tags`, as a CoNLL file's are, need no --target.
     """
-    is_conll = names_of(source) == ["tokens", "tags"]
-    if len(targets := targets or ["tags"] * is_conll) != 1 or source.is_array:
+    is_conll = names_of(source) == CONLL_COLUMNS
+    if len(targets := targets or CONLL_COLUMNS[1:] * is_conll) != 1 or source.is_array:
         return None
     (target,) = find_columns(targets, source)
     if not (batch := _first_rows(source, [target])) or not (tags := _items(batch, target)):

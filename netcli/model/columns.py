@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from netcli.arrays import describe, is_image, is_varying
-from netcli.data.names import TEXT_COLUMN, NameIndex, name_key
+from netcli.data.names import CONLL_COLUMNS, TEXT_COLUMN, NameIndex, name_key
 from netcli.data.source import Batch, Source
 from netcli.errors import NetcliError, listed, quoted, suggestion
 from netcli.features.audio import Audio
@@ -460,7 +460,8 @@ def _text_columns(columns: list[int], kept: Sequence[int], count: int, source: S
     choices = ([column for column in likely if column not in kept], likely, others)
     found = next((choice for choice in choices if len(choice) >= count), [])
     if count == 1:
-        found = [column for column in found if keys[column] == TEXT_COLUMN] or found
+        usual = CONLL_COLUMNS[0] if names_of(source) == CONLL_COLUMNS else TEXT_COLUMN
+        found = [column for column in found if keys[column] == usual] or found
     names = listed(map(source.column_name, found or columns))
     if not found:
         message = f"the net reads a pair of texts, from two columns, and there is only {names}."

@@ -194,3 +194,17 @@ def test_a_backbone_tags_words_of_several_pieces_in_texts_of_any_length(cli):
     text = "good films a bad " * 30  # The backbone has 12 positions.
     found = cli.json(["run", "net.safetensors", "--value", text])["entities"]
     assert spans(found) == [("X", "films", start, start + 5) for start in range(5, len(text), 17)]
+
+
+def test_an_imported_tagger_is_run_scored_and_trained_on_a_conll_file(cli):
+    config = folders.BERT | {"architectures": ["BertForTokenClassification"]}
+    config["id2label"] = {"0": "O", "1": "I-X"}
+    tensors = folders.random_tensors(folders.bert_shapes() | {"classifier.weight": (2, 8)})
+    tensors["classifier.bias"] = np.array([0, 99], "f4")  # Every word is I-X.
+    files = {"config.json": config, "tokenizer.json": folders.tokenizer_json()}
+    cli(["import", folders.save_folder("tiny", files, tensors), "-o", "tiny.safetensors"])
+    write("data.conll", "good B-X\nfilms I-X\n\na O\nfilm B-X\n")
+    rows = cli("run tiny.safetensors data.conll").stdout.splitlines()
+    assert [json.loads(row)["entities"][0]["text"] for row in rows] == ["good films", "a film"]
+    assert cli.json("eval tiny.safetensors data.conll --json")["f1"] == 0.5
+    cli("train tiny.safetensors data.conll --epochs 1 -o tuned.safetensors")
