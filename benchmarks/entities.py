@@ -2,8 +2,8 @@
 
     NETCLI_DATA=FOLDER python -m benchmarks.entities
 
-It takes about two minutes. WNUT-17 is by Derczynski et al. (CC BY 4.0). The recipes and the CRF's
-penalties were chosen on its training file alone.
+It takes about two minutes. WNUT-17 is by Derczynski et al. (CC BY 4.0). The recipes were chosen
+on its training file alone. The CRF's penalties are not tuned.
 """
 
 import json
