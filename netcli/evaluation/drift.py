@@ -220,7 +220,10 @@ def _number_changes(summary: Summary, column: ColumnProfile) -> Iterator[Change]
     if not len(was):
         return
     gaps, at = _quantile_gaps(summary, column), levels(len(was))
-    now, size = np.quantile(values, at), float(gaps.mean())
+    now, size = (
+        np.interp(at * (len(values) - 1), np.arange(len(values)), values),
+        float(gaps.mean()),
+    )
     moved, middle = np.abs(now - was), len(was) // 2
 
     def described(index: int) -> str:
@@ -286,7 +289,7 @@ def compare_embeddings(was: Moments, now: Moments) -> Change:
     noise = _STANDARD_ERRORS**2 * (1 / was["rows"] + max(ratio, 1) / now["rows"])
     size, text = math.sqrt(max(distance - noise, 0)), "unlike the training examples"
     if now["rows"] >= 4 * GROUP and not 0.05 < ratio < 20:
-        size, text = max(size, 1), f"{text}, and far {'more' if ratio > 1 else 'less'} varied"
+        size, text = max(size, 1.0), f"{text}, and far {'more' if ratio > 1 else 'less'} varied"
     moved = f"the mean embedding moved by {math.sqrt(distance):.2g} standard deviations"
     return Change(size, "shifted", f"{text}: {moved}")
 
@@ -365,10 +368,10 @@ def find_swaps(data: TrainingData, columns: Mapping[str, ColumnProfile]) -> dict
 
     own = {name: distance(name, name) for name in summaries}
     changed = [name for name in own if own[name] > _NOTICEABLE]
-    # Pairs are quadratic, so one of the two must be among the columns that are relied on most.
-    firsts = sorted(changed, key=lambda name: -summaries[name].get("reliance", 0))[:10]
+    # Pairs are quadratic, so only the changed columns that are relied on most are tried.
+    changed.sort(key=lambda name: -summaries[name].get("reliance", 0))
     rows = max((summary["rows"] for summary in summaries.values()), default=1)
-    pairs = set(product(firsts, changed))
+    pairs = set(product(changed[:10], changed[:50]))
     if "correlations" in data:
         pairs |= _traded_correlations(data["correlations"], columns, rows)
     matches = sorted(

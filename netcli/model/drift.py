@@ -13,6 +13,7 @@ from netcli.engine.network import Network
 from netcli.errors import NetcliError, counted, listed, quoted
 from netcli.evaluation.drift import (
     GROSS,
+    GROUP,
     THRESHOLD,
     Cause,
     Change,
@@ -34,6 +35,7 @@ from netcli.model.model import Model
 from netcli.model.samples import ColumnSample, is_by_column, names_of, pooled, series_sampler
 
 ENOUGH_ROWS = 100  # For a notice that nobody asked for, or for a verdict without summaries.
+_DETAILED_COLUMNS = 50
 _WATCHED_ROWS, _WATCHED_COLUMNS = 1000, 20
 
 
@@ -113,7 +115,7 @@ def measure_drift(model: Model, source: Source) -> Drift:
         progress.observer().reading(f"Reading {source.name}", source.fraction_read())
         outputs.add_predictions(model.heads, batch.predictions, batch.inputs)
         # Embedding repeats the work of predicting, so half of the rows will do.
-        embeddings.add(batch.inputs, 1 + (inputs.rows > ENOUGH_ROWS // 2))
+        embeddings.add(batch.inputs, 1 + (inputs.rows > 2 * GROUP))
     if not inputs.rows:
         raise NetcliError("there are no rows of data here.", source.name)
     limits = [f"With {counted(inputs.rows, 'row')}, only large changes show."]
@@ -154,24 +156,29 @@ def _verdicts(
     weight: float | None = None,
 ) -> list[ColumnDrift]:
     """Judge each summarised column. Predictions have a `weight` in place of a reliance."""
-    profiles, verdicts = sample.profiles, []
+    profiles = {
+        name: x for name, x in sample.profiles.items() if "missing" in summaries.get(name, ())
+    }
+    verdicts = []
     for name, summary in summaries.items():
-        changes, details = [Change()], {}
-        if name in profiles and "missing" in summary:
+        changes = [Change()]
+        if name in profiles:
             vocabulary = sample.vocabularies[name]
             changes.append(swaps.get(name) or compare(summary, profiles[name], vocabulary))
-            current = summarize(summary["kind"], profiles[name], summary.get("labels", ()))
-            details = {"training": summary.copy(), "current": current}
-            details["training"].pop("embedding", None)
         if name in embeddings and "embedding" in summary:
             changes.append(compare_embeddings(summary["embedding"], embeddings[name]))
         change = max(changes, key=lambda x: (x.cause in GROSS, x.size))
         weighted = severity(summary, change) if weight is None else weight * change.size
-        verdict = _verdict(name, change, weighted, summary.get("reliance"))
-        if details:
-            verdict["training"], verdict["current"] = details["training"], details["current"]
-        verdicts.append(verdict)
-    return _most_serious_first(verdicts)
+        verdicts.append(_verdict(name, change, weighted, summary.get("reliance")))
+    verdicts = _most_serious_first(verdicts)
+    for verdict in verdicts[:_DETAILED_COLUMNS]:
+        if (name := verdict["name"]) in profiles:
+            verdict["training"] = trained = summaries[name].copy()
+            trained.pop("embedding", None)
+            verdict["current"] = summarize(
+                trained["kind"], profiles[name], trained.get("labels", ())
+            )
+    return verdicts
 
 
 def _verdict(name: str, change: Change, weighted: float, reliance: float | None) -> ColumnDrift:
