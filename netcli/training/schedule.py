@@ -354,14 +354,20 @@ class MemberTraining(Stage):
         return worker_pool(set_up, max(len(self._keys) - len(self._outcomes), 1), self._cluster)
 
     def describe(self, saved: States) -> str:
-        return f"epoch {max(len(state.counters['history']) for state in saved.values())}"
+        names = (self._name(key, x) for key in self._shown for x in ("running", "finished"))
+        epochs = (len(saved[name].counters["history"]) for name in names if name in saved)
+        return f"epoch {max(epochs, default=0)}"
+
+    @property
+    def _shown(self) -> list[Key]:
+        """The members whose epochs count. A linear model's are penalties, so not beside nets."""
+        return [key for key in self._keys if not self.runs[key[0]].is_linear] or self._keys
 
     def advance(self, pool: Pool, seconds: float) -> None:
         new = (key for key in self._keys if key not in self._statuses)
         pool.submit([Task(key, is_joint=self.runs[key[0]].is_linear) for key in new])
         self._record_reports(pool.advance(seconds), pool)
-        # A linear model's epochs are penalties, so beside nets it is not shown.
-        if keys := [key for key in self._keys if not self.runs[key[0]].is_linear] or self._keys:
+        if keys := self._shown:
             epochs = max(self.runs[trial].last_epoch(member) for trial, member in keys)
             statuses = [self._statuses[key] for key in keys]
             progress.observer().training(statuses, epochs, self._label)
