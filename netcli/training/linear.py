@@ -366,7 +366,8 @@ class _Problems:
         l2 = l2 + self._min_l2
         diagonal = self._curvatures() + l2
         preconditioner = is_free / np.where(diagonal > 0, diagonal, np.inf)
-        loosened = _COSTLY_TOLERANCES.get(tolerance, 0) if self.is_costly else 0
+        # An orthant-wise step can be short far from the minimum, so an L1 penalty is exempt.
+        loosened = _COSTLY_TOLERANCES.get(tolerance, 0) if self.is_costly and not l1.any() else 0
         passes = minimize(
             self._loss,
             self.weights,
