@@ -356,7 +356,8 @@ class MemberTraining(Stage):
     def describe(self, saved: States) -> str:
         names = (self._name(key, x) for key in self._shown for x in ("running", "finished"))
         epochs = (len(saved[name].counters["history"]) for name in names if name in saved)
-        return f"epoch {max(epochs, default=0)}"
+        is_path = all(self.runs[trial].is_linear for trial, _ in self._shown)
+        return f"{'penalty' if is_path else 'epoch'} {max(epochs, default=0)}"
 
     @property
     def _shown(self) -> list[Key]:

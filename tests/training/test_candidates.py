@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import netcli
+from netcli.notices import listening
 from netcli.progress import Observer, watched_by
 from netcli.training.schedule import Interrupted
 from tests.shell import write, write_table
@@ -164,7 +165,9 @@ def test_a_run_stopped_in_any_stage_resumes_to_the_same_model(monkeypatch, stage
         with pytest.raises(Interrupted) as stop:
             netcli.train(spec, "data.csv", output="parts", **options)
     assert np.isfinite(predictions(stop.value.model)).all()
-    netcli.train(spec, "data.csv", output="parts", resume=True, **options)
+    with listening((notices := []).append):
+        netcli.train(spec, "data.csv", output="parts", resume=True, **options)
+    assert "after penalty " in str(notices)  # The first stage has only the linear model.
     assert Path("parts").read_bytes() == Path("whole").read_bytes()
 
 
