@@ -5,8 +5,8 @@
 The thresholds were chosen on the `chosen` tables, and the `judged` ones had no part in that. Each
 model is drafted and trained on 2,000 random rows, and kept in the cache. Samples come from the
 other rows: with replacement, where those are too few. The important column is the one whose
-permutation raises the test error most, and it is swapped with a random column of its kind.
-A set takes about two minutes, and half of that once its models are cached.
+permutation raises the test loss most, among those that can have the fault. It is swapped with a
+random column of its kind. The judged set takes some five minutes of CPU, most of it to train.
 """
 
 import argparse
@@ -98,8 +98,10 @@ def rates(names, cache):
         ]
         ranked = case.most_important(("number", "label"), random)
         number = next(column for column in ranked if case.kinds[column] == "number")
+        kinds = list(case.kinds.values())
+        paired = next(column for column in ranked if kinds.count(case.kinds[column]) > 1)
         for fault in FAULTS:
-            column = number if fault == "rescaled" else ranked[0]
+            column = {"rescaled": number, "swapped": paired}.get(fault, ranked[0])
             trials = range(BROKEN_SAMPLES)
             found.append(sum(is_found(case, fault, column, trial, random) for trial in trials))
         totals += np.array(found)
