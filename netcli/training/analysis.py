@@ -97,9 +97,9 @@ class _Pass:
 
         return lambda: {name: scores(i) for i, name in enumerate(segments.names) if counts[i]}
 
-    def run(self) -> tuple[Scores, list[Scorer]]:
-        """Predict every row once, and return the overall scores."""
-        blocks = self._announced(predict_blocks(self.objective, self.folds))
+    def run(self, predicted: Sequence[Block] = ()) -> tuple[Scores, list[Scorer]]:
+        """Predict every row once, unless they are `predicted`, and return the overall scores."""
+        blocks = self._announced(predicted or predict_blocks(self.objective, self.folds))
         return score(self.objective, self.folds, blocks, [self.heads])
 
     def _announced(self, blocks: Iterable[Block]) -> Iterator[Block]:
@@ -129,7 +129,9 @@ def analyse(data: EvalSet, asked: Questions, other: EvalSet | None = None) -> Ev
     worst = [_Worst(main, head, asked.worst) for head in range(len(model.heads)) if asked.worst]
     comparison = other and _Comparison(data, main, dependence, other)
 
-    scores, scorers = main.run()
+    are_few = len(data.keys()) <= main.sample_size
+    blocks = list(predict_blocks(objective, main.folds)) if are_few else []
+    scores, scorers = main.run(blocks)
     for own, head in zip(by_head(scores).values(), overall, strict=True):
         own |= head.scores()
     if steps := scorers[0].steps():
@@ -148,7 +150,7 @@ def analyse(data: EvalSet, asked: Questions, other: EvalSet | None = None) -> Ev
         scores["worst"] = [row for head in worst for row in head.rows(data, asked.keep)]
     if comparison:
         scores["against"] = comparison.result()
-    return Evaluation(model, objective, main.folds, scores, scorers, data=data, by=asked.by)
+    return Evaluation(model, objective, main.folds, scores, scorers, None, data, asked.by, blocks)
 
 
 def segment_scores(evaluation: Evaluation, segments: Categories, dependence: Dependence) -> Scores:
@@ -156,7 +158,7 @@ def segment_scores(evaluation: Evaluation, segments: Categories, dependence: Dep
     folds = sample_folds(evaluation.folds, MARGIN_ROWS)
     again = _Pass((evaluation.scored or evaluation.model).heads, evaluation.objective, folds)
     result = again.by_segment(segments, dependence)
-    again.run()
+    again.run(evaluation.blocks)
     return result()
 
 

@@ -67,6 +67,7 @@ class Evaluation(NamedTuple):
     scored: Model | None = None
     data: EvalSet | None = None  # The examples of `folds`, if their columns can be read again.
     by: str | None = None  # The column whose segments `scores` has.
+    blocks: Sequence[Block] = ()  # The predictions for `folds`, if they are few enough to keep.
 
     @property
     def is_from_training(self) -> bool:

@@ -58,7 +58,14 @@ def numbers(columns=NUMBERS, **options):
 
 def test_every_encoder_and_decoder_is_known():
     assert set(Encoder.members.values()) <= set(ENCODERS)
-    assert set(Decoder.members) == {"class", "multi_label", "number", "image", "columns"}
+    assert set(Decoder.members) == {
+        "class",
+        "multi_label",
+        "number",
+        "image",
+        "columns",
+        "entities",
+    }
 
 
 def test_every_option_for_numbers_is_known():

@@ -35,7 +35,7 @@ def assert_matches_after_training(cli, spec, data, *options):
 
 
 # Their outputs are named apart, and tests/heads checks them.
-SPECS = [spec for spec in SPECS if spec.stem not in ("two_heads", "anomalies")]
+SPECS = [spec for spec in SPECS if spec.stem not in ("two_heads", "anomalies", "entities")]
 SPECS.remove(ROOT / "specs/sounds.yaml")  # tests/features/test_audio.py feeds it frames.
 
 

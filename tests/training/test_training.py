@@ -79,6 +79,8 @@ def test_a_frozen_backbone_is_computed_once_with_the_same_result(monkeypatch):
         return forward(layer, x, frame)
 
     monkeypatch.setattr(Linear, "forward", counting)
+    # The summaries for drift shuffle a sample's columns, which this backbone mixes.
+    monkeypatch.setattr("netcli.training.schedule.with_summaries", lambda model, *_: model)
     start = spec({"type": "linear", "size": 7, "frozen": True}, "relu", "dropout")
     cached = netcli.train(start, X, Y, epochs=5)
     assert sum(rows) == len(X)

@@ -163,6 +163,8 @@ def test_a_frozen_backbone_is_computed_once_for_all_trials_and_the_refit(cli, mo
         return forward(layer, x, frame)
 
     monkeypatch.setattr(Linear, "forward", counting)
+    # The summaries for drift shuffle a sample's columns, which this backbone mixes.
+    monkeypatch.setattr("netcli.training.schedule.with_summaries", lambda model, *_: model)
     backbone = {"type": "linear", "name": "backbone", "weight": [[1, 2], [3, -1]], "frozen": True}
     net = spec(input={"columns": ["a", "b"], "layers": [backbone]})
     model = netcli.tune(net, "data.csv", trials=4, refit=True)
